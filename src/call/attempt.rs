@@ -1,0 +1,196 @@
+//! One try at sending a call, and how it went.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Body, Moment, Time};
+
+/// Whether the cause of a bad outcome can pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Again {
+    /// Another attempt would meet the same end.
+    Never,
+    /// Another attempt may do better, after at least this long.
+    After(Duration),
+}
+
+/// Why an attempt did not succeed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    /// A clause for the "why" sentence, such as "the stream closed with no answer".
+    pub text: Box<str>,
+    pub again: Again,
+}
+
+impl Cause {
+    pub fn passing(text: impl Into<Box<str>>) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), again: Again::After(Duration::ZERO) })
+    }
+
+    pub fn lasting(text: impl Into<Box<str>>) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), again: Again::Never })
+    }
+}
+
+/// What the wire showed. An adapter picks the variant, and the variant alone decides the count.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// It ran.
+    Success,
+    /// The tool was entered, and asks for something before it can finish.
+    NeedsInput,
+    /// The tool or its validation reported an error. That does not mean nothing happened.
+    Failure(Box<Cause>),
+    /// The peer answered with something that is neither a result nor a refusal.
+    Unclear(Box<Cause>),
+    /// No answer from the peer came, and none is expected.
+    Lost(Box<Cause>),
+    /// A conforming peer sends this answer only before it dispatches the call.
+    Refused(Box<Cause>),
+    /// No byte of the request left.
+    NotSent(Box<Cause>),
+}
+
+impl Outcome {
+    pub fn cause(&self) -> Option<&Cause> {
+        match self {
+            Outcome::Success | Outcome::NeedsInput => None,
+            Outcome::Failure(cause)
+            | Outcome::Unclear(cause)
+            | Outcome::Lost(cause)
+            | Outcome::Refused(cause)
+            | Outcome::NotSent(cause) => Some(cause),
+        }
+    }
+
+    /// Whether the peer itself spoke.
+    pub fn is_answer(&self) -> bool {
+        !matches!(self, Outcome::Lost(_) | Outcome::NotSent(_))
+    }
+}
+
+/// Why the caller stopped waiting for an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Leave {
+    Timeout,
+    Budget,
+    Cancel,
+    Crash,
+}
+
+/// How the wait for an attempt ended. A late answer does not change it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    Answered,
+    Refused,
+    NotSent,
+    TimedOut,
+    Lost,
+    Abandoned,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub started: Moment,
+    /// The part of the budget that was left when it started.
+    pub budget_left: Option<Duration>,
+    /// When the peer last showed that it was working on it, or else when it started.
+    pub last_sign: Time,
+    /// The last progress reported, from 0 to 1, where the peer gave a total.
+    pub progress: Option<f32>,
+    pub left: Option<(Time, Leave)>,
+    pub cancel_requested: Option<Time>,
+    pub outcome: Option<(Time, Outcome)>,
+    pub answer: Option<Body>,
+    /// When it was first known to be answered, cancelled or without its connection.
+    pub(super) cut: Option<Time>,
+    /// The operator has cancelled it, which is all that can be done for an orphan.
+    pub(super) dismissed: bool,
+}
+
+impl Attempt {
+    pub(super) fn new(started: Moment, budget_left: Option<Duration>) -> Attempt {
+        Attempt {
+            started,
+            budget_left,
+            last_sign: started.steady,
+            progress: None,
+            left: None,
+            cancel_requested: None,
+            outcome: None,
+            answer: None,
+            cut: None,
+            dismissed: false,
+        }
+    }
+
+    pub(super) fn conclude(&mut self, at: Time, outcome: Outcome, answer: Option<Body>) {
+        let outcome = match outcome {
+            // Progress shows that the tool was entered, whatever the answer says.
+            Outcome::Refused(cause) if self.has_progressed() => Outcome::Unclear(cause),
+            other => other,
+        };
+        let supersedes = match self.result() {
+            None => true,
+            Some(Outcome::Success) => false,
+            Some(Outcome::Lost(_)) => outcome.is_answer(),
+            Some(_) => outcome == Outcome::Success,
+        };
+        if supersedes {
+            self.cut.get_or_insert(at);
+            self.outcome = Some((at, outcome));
+            self.answer = answer;
+        }
+    }
+
+    pub fn result(&self) -> Option<&Outcome> {
+        self.outcome.as_ref().map(|(_, outcome)| outcome)
+    }
+
+    pub fn has_progressed(&self) -> bool {
+        self.last_sign > self.started.steady
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.left.is_none() && self.outcome.is_none()
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.result() == Some(&Outcome::Success)
+    }
+
+    /// Whether the wire shows that it did not run.
+    pub fn is_void(&self) -> bool {
+        matches!(self.result(), Some(Outcome::Refused(_) | Outcome::NotSent(_)))
+    }
+
+    pub fn answered_at(&self) -> Option<Time> {
+        self.outcome.as_ref().filter(|(_, outcome)| outcome.is_answer()).map(|(at, _)| *at)
+    }
+
+    /// When the wait for it ended, and how.
+    pub fn end(&self) -> Option<(Time, End)> {
+        match (&self.outcome, self.left) {
+            (Some((at, Outcome::NotSent(_))), _) => Some((*at, End::NotSent)),
+            (_, Some((at, Leave::Timeout | Leave::Budget))) => Some((at, End::TimedOut)),
+            (_, Some((at, Leave::Cancel | Leave::Crash))) => Some((at, End::Abandoned)),
+            (Some((at, Outcome::Refused(_))), None) => Some((*at, End::Refused)),
+            (Some((at, Outcome::Lost(_))), None) => Some((*at, End::Lost)),
+            (Some((at, _)), None) => Some((*at, End::Answered)),
+            (None, None) => None,
+        }
+    }
+
+    /// The time from which `settle` counts. Any later sign of life starts it again.
+    pub(super) fn quiet_since(&self) -> Option<Time> {
+        Some(self.cut?.max(self.last_sign).max(self.answered_at().unwrap_or(self.last_sign)))
+    }
+
+    /// Whether its effect, if it has one, must show by `time`, on the user's word about `settle`.
+    pub(super) fn has_settled_by(&self, time: Time, settle: Option<Duration>) -> bool {
+        self.quiet_since().zip(settle).is_some_and(|(quiet, settle)| quiet + settle <= time)
+    }
+}

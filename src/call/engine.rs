@@ -1,0 +1,224 @@
+//! The one place that decides whether anything is sent, sent again, verified or given up.
+//!
+//! A driver calls [`next`], does what the command says, records the facts that came of it, and
+//! calls [`next`] again. The engine keeps no state of its own, so it may be asked at any time and
+//! as often as is convenient, and its answer holds only for the `now` that it was given.
+
+use std::time::Duration;
+
+use super::evidence::Sighting;
+use super::fold::Drive;
+use super::{Again, Approval, Attempt, Call, Contract, Goal, Leave, Moment, Outcome, Purpose, Reading, Source, Stop, Time};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+/// How long to keep looking for an effect where the user has declared no `settle`.
+const DEFAULT_LOOKING: Duration = Duration::from_secs(2);
+/// How many failed looks to put up with once a successful one would be the last.
+const MAX_FAILED_LOOKS: usize = 3;
+/// A budget is carried in whole milliseconds, so less than one is none.
+const LEAST_BUDGET: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// Learn the peer's claims and record `Prepared`, or else an attempt that was not sent.
+    Prepare,
+    /// Record `Held`, so that the operator is asked.
+    Hold,
+    /// Record `Approved`: the operator said yes in advance.
+    Approve,
+    /// Run the verify rule within `budget`, and record `Looked`.
+    Look { purpose: Purpose, budget: Option<Duration> },
+    /// Record `Sending` durably, then send one attempt that carries `budget`.
+    Send { budget: Option<Duration> },
+    /// Record `Left`, and ask the peer to cancel the attempt.
+    Leave { attempt: usize, why: Leave },
+    /// Ask again at this time, or as soon as a fact arrives.
+    Wait { until: Option<Time> },
+    /// Record `Stopped`. Nothing follows until there is a new order.
+    Stop(Stop),
+}
+
+/// The next step for a call, or `None` if the engine has no order for it.
+pub fn next(call: &Call, now: Moment) -> Option<Command> {
+    let drive = call.drive.as_deref().filter(|drive| drive.stopped.is_none())?;
+    let budget = call.budget(now.steady).map(|budget| budget.remaining);
+    Some(Step { call, drive, now, budget }.decide())
+}
+
+struct Step<'a> {
+    call: &'a Call,
+    drive: &'a Drive,
+    now: Moment,
+    budget: Option<Duration>,
+}
+
+impl Step<'_> {
+    fn decide(&self) -> Command {
+        if let Some(attempt) = self.call.awaited() {
+            return self.watch(attempt);
+        }
+        if let Some(why) = self.drive.halt {
+            return Command::Stop(why);
+        }
+        if self.is_achieved() {
+            return Command::Stop(Stop::Finished);
+        }
+        if let Some(since) = self.drive.held_since {
+            return match self.call.rules.approval_timeout.map(|timeout| since + timeout) {
+                Some(expiry) if expiry <= self.now.steady => Command::Stop(Stop::HoldExpired),
+                until => Command::Wait { until },
+            };
+        }
+        if self.is_spent() {
+            return Command::Stop(Stop::Budget);
+        }
+        match self.next_attempt() {
+            Ok(due) if due > self.now.steady => Command::Wait { until: Some(due) },
+            Ok(_) => self.send(),
+            Err(why) => self.verify().unwrap_or(Command::Stop(why)),
+        }
+    }
+
+    fn watch(&self, attempt: usize) -> Command {
+        let silent_at = self.call.rules.timeout.map(|timeout| self.call.attempts[attempt].last_sign + timeout);
+        let why = if self.drive.halt.is_some() {
+            Leave::Cancel
+        } else if self.is_spent() {
+            Leave::Budget
+        } else if silent_at.is_some_and(|at| at <= self.now.steady) {
+            Leave::Timeout
+        } else {
+            return Command::Wait { until: silent_at.into_iter().chain(self.deadline()).min() };
+        };
+        Command::Leave { attempt, why }
+    }
+
+    fn is_achieved(&self) -> bool {
+        let last = self.attempts().last().and_then(Attempt::result);
+        match self.drive.goal {
+            Goal::Verify => self.call.runs().is_exact(),
+            // A tool's own error is its last word, whatever the contract.
+            _ if matches!(last, Some(Outcome::Failure(_) | Outcome::NeedsInput)) => true,
+            _ => !self.is_forced() && self.call.runs().min > 0,
+        }
+    }
+
+    /// When the next attempt is due, or why there is to be none.
+    fn next_attempt(&self) -> Result<Time, Stop> {
+        if self.drive.goal == Goal::Verify || !(self.is_forced() || self.is_safe()) {
+            return Err(Stop::Doubt);
+        }
+        let Some(last) = self.attempts().last() else { return Ok(self.now.steady) };
+        let at_least = match last.result().and_then(Outcome::cause).map(|cause| cause.again) {
+            Some(Again::Never) => return Err(Stop::Finished),
+            Some(Again::After(pause)) => pause,
+            None => Duration::ZERO,
+        };
+        if self.attempts().len() >= self.call.rules.attempts as usize {
+            return Err(Stop::Attempts);
+        }
+        let ended = last.end().map_or(self.now.steady, |(at, _)| at);
+        let due = ended + self.jitter(backoff(self.attempts().len())).max(at_least);
+        if self.deadline().is_some_and(|deadline| due >= deadline) { Err(Stop::Budget) } else { Ok(due) }
+    }
+
+    /// Whether another attempt cannot make a write happen twice.
+    fn is_safe(&self) -> bool {
+        self.call.runs().max == 0
+            || match self.call.contract() {
+                (Contract::Unsafe, _) | (_, Source::Claimed) => false,
+                (Contract::Read | Contract::Idempotent, _) => true,
+                (Contract::AtMostOnce, _) => self.call.is_key_kept(self.now),
+            }
+    }
+
+    /// The operator's force is good for one attempt that may run.
+    fn is_forced(&self) -> bool {
+        self.drive.goal == Goal::Force && self.attempts().iter().all(Attempt::is_void)
+    }
+
+    /// Goes through what has to come before an attempt, and then the attempt.
+    fn send(&self) -> Command {
+        let (call, rules) = (self.call, &self.call.rules);
+        let is_clean = call.runs().max == 0;
+        let needs_baseline = rules.verify.as_ref().is_some_and(|proof| !proof.unique) && call.is_write();
+        if !self.drive.is_prepared {
+            Command::Prepare
+        } else if is_clean && rules.contract == Some(Contract::AtMostOnce) && !rules.is_keyed(call.claims) {
+            Command::Stop(Stop::NoKey)
+        } else if rules.needs_approval(call.claims) && call.approved().is_none() {
+            match self.drive.approval {
+                Approval::Ask => Command::Hold,
+                Approval::Granted => Command::Approve,
+                Approval::NobodyToAsk => Command::Stop(Stop::Unapproved),
+            }
+        } else if is_clean && needs_baseline && !self.sightings().iter().any(is_baseline) {
+            // A lookup that hangs must leave something for the call itself.
+            Command::Look { purpose: Purpose::Baseline, budget: self.budget.map(|budget| budget / 2) }
+        } else {
+            Command::Send { budget: self.budget }
+        }
+    }
+
+    /// The next step in looking for the effect, unless there is nothing more to learn that way.
+    fn verify(&self) -> Option<Command> {
+        let call = self.call;
+        if call.rules.verify.is_none() || call.runs().is_exact() {
+            return None;
+        }
+        let look = Command::Look { purpose: Purpose::Check, budget: self.budget };
+        let sent = call.suspects().next_back()?.started.steady;
+        let checks: Vec<&Sighting> = self.sightings().iter().filter(|s| !is_baseline(s) && s.asked >= sent).collect();
+        let Some(last) = checks.last() else { return Some(look) };
+
+        let quiet = call.suspects().map(|attempt| attempt.quiet_since().unwrap_or(self.drive.started)).max()?;
+        let settled = quiet + call.rules.settle.unwrap_or(DEFAULT_LOOKING);
+        let again = last.answered + backoff(checks.len());
+        let due = match last.reading {
+            Reading::NoBaseline | Reading::Rival(_) => return None,
+            // One look is timed for the moment from which absence counts.
+            _ if last.asked < settled => again.min(settled),
+            Reading::Failed if checks.iter().filter(|s| s.asked >= settled).count() < MAX_FAILED_LOOKS => again,
+            _ => return None,
+        };
+        Some(match self.deadline() {
+            _ if due <= self.now.steady => look,
+            Some(deadline) if due >= deadline => Command::Stop(Stop::Budget),
+            _ => Command::Wait { until: Some(due) },
+        })
+    }
+
+    fn attempts(&self) -> &[Attempt] {
+        &self.call.attempts[self.drive.first_attempt..]
+    }
+
+    fn sightings(&self) -> &[Sighting] {
+        &self.call.sightings()[self.drive.first_sighting..]
+    }
+
+    fn is_spent(&self) -> bool {
+        self.budget.is_some_and(|budget| budget < LEAST_BUDGET)
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.budget.map(|budget| self.now.steady + budget)
+    }
+
+    /// Full jitter. The call's id is random already, so mixing it with the attempt's number
+    /// spreads callers apart and still gives the same pause however often the engine is asked.
+    fn jitter(&self, ceiling: Duration) -> Duration {
+        let id = self.call.id.as_str().bytes().fold(0, |bits: u64, byte| bits << 8 | u64::from(byte));
+        let seed = id.wrapping_add(self.call.attempts.len() as u64);
+        ceiling.mul_f64(fastrand::Rng::with_seed(seed).f64())
+    }
+}
+
+fn is_baseline(sighting: &Sighting) -> bool {
+    sighting.look.purpose == Purpose::Baseline
+}
+
+/// The longest pause after this many tries.
+fn backoff(tries: usize) -> Duration {
+    (FIRST_BACKOFF * (1 << tries.saturating_sub(1).min(16))).min(MAX_BACKOFF)
+}

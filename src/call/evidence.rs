@@ -1,0 +1,109 @@
+//! What verifications and the operator have said about a call's effect.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, Digest, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// Counts the effects that were there before this call was sent.
+    Baseline,
+    /// Looks for this call's effect.
+    Check,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    /// This many effects.
+    Effects(u32),
+    /// This many signs of an effect, where one effect may leave several and two may share one.
+    Signs(u32),
+    /// The lookup failed, which is no evidence.
+    Failed(String),
+}
+
+/// One run of a verify rule. It is written to recordings, so its serialised form only ever grows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Look {
+    pub purpose: Purpose,
+    /// The read that did the looking, unless the rule could not be filled in.
+    pub by: Option<CallId>,
+    /// What was looked for. A baseline serves only the checks that share this.
+    pub lookup: Digest,
+    pub took_us: u64,
+    pub finding: Finding,
+    /// Another call that may have changed what this lookup sees since the baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rival: Option<CallId>,
+}
+
+/// What a look means for this call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Baseline,
+    Failed,
+    /// Nothing of this call's was there when the look began.
+    Absent,
+    /// At least this many of its effects were there; if `exact`, no more.
+    Found { effects: u32, exact: bool },
+    /// Something was there, and without a baseline it may be older than this call.
+    NoBaseline,
+    /// Something was there, and this other call may have put it there.
+    Rival(CallId),
+    /// The count moved, or stood still, in a way that this call cannot account for.
+    Unexplained,
+}
+
+/// A look, with what was known when it was taken.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub look: Look,
+    pub asked: Time,
+    pub answered: Time,
+    pub reading: Reading,
+    /// The time of its baseline. It says nothing of attempts before that.
+    pub(super) since: Option<Time>,
+    pub(super) settle: Option<Duration>,
+}
+
+/// The operator's word on whether a call ran.
+#[derive(Clone, Copy, Debug)]
+pub struct Word {
+    pub at: Time,
+    pub ran: bool,
+    /// How many attempts and sightings there were when it was given.
+    pub(super) attempts: usize,
+    pub(super) sightings: usize,
+}
+
+impl Look {
+    pub(super) fn count(&self) -> Option<u32> {
+        match self.finding {
+            Finding::Effects(count) | Finding::Signs(count) => Some(count),
+            Finding::Failed(_) => None,
+        }
+    }
+
+    /// Reads a look against the count `before` the call, given how many attempts `may_have_run`.
+    pub(super) fn read(&self, unique: bool, before: Option<u32>, may_have_run: u32) -> Reading {
+        let Some(count) = self.count() else { return Reading::Failed };
+        let exact = matches!(self.finding, Finding::Effects(_));
+        let found = |effects: u32| Reading::Found { effects: if exact { effects } else { 1 }, exact };
+        match (self.purpose, before, self.rival) {
+            (Purpose::Baseline, ..) => Reading::Baseline,
+            (_, None | Some(0), _) if count == 0 => Reading::Absent,
+            _ if unique => found(count),
+            (_, None, _) => Reading::NoBaseline,
+            (_, _, Some(rival)) => Reading::Rival(rival),
+            (_, Some(before), None) => match count.checked_sub(before) {
+                Some(0) if exact => Reading::Absent,
+                Some(more @ 1..) if !exact || more <= may_have_run => found(more),
+                _ => Reading::Unexplained,
+            },
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Everything that can happen to a call.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Body, Claims, Digest, Leave, Look, Outcome, Rules};
+
+/// What the engine is asked to achieve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    /// Get the call done, as far as its contract allows.
+    Complete,
+    /// Send it once more whatever is known: the operator accepts a duplicate.
+    Force,
+    /// Find out whether it ran, and send nothing else.
+    Verify,
+}
+
+/// What happens if the call turns out to need approval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Approval {
+    Ask,
+    Granted,
+    NobodyToAsk,
+}
+
+/// Sets the engine to work on a call, with a fresh budget.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub goal: Goal,
+    pub approval: Approval,
+    pub rules: Arc<Rules>,
+}
+
+/// Why the engine stopped working on a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// The outcome is known, or cannot get better.
+    Finished,
+    /// It may have run, and only the operator can take it further.
+    Doubt,
+    Attempts,
+    Budget,
+    Cancelled,
+    Denied,
+    /// It needs approval, and there is nobody to ask.
+    Unapproved,
+    HoldExpired,
+    /// It is declared at-most-once, and no key would reach the peer.
+    NoKey,
+    /// The process that was working on it ended.
+    Crashed,
+}
+
+/// One thing that happened to a call. Attempts are numbered from 0.
+#[derive(Clone, Debug)]
+pub enum Fact {
+    Ordered(Order),
+    /// The peer's claims are known. `arguments` are the ones to send, if the key was filled in.
+    Prepared { claims: Claims, arguments: Option<Body> },
+    Held,
+    Approved { edit: Option<(Body, Digest)> },
+    Denied { reason: Option<String> },
+    /// An attempt begins. This is on record before its first byte leaves.
+    Sending,
+    Progressed { attempt: usize, fraction: Option<f32> },
+    Concluded { attempt: usize, outcome: Outcome, answer: Option<Body> },
+    Left { attempt: usize, why: Leave },
+    CancelRequested { attempt: usize },
+    Looked(Look),
+    /// The operator wants it stopped.
+    Cancelled,
+    /// The operator says whether it ran.
+    Resolved { ran: bool },
+    Stopped(Stop),
+    /// The peer did something odd that is worth a line in the story.
+    Noted(String),
+    /// The process that owned the call is gone. When it went is not known.
+    OwnerGone,
+    /// Another process took over, so the old one's connections are closed by now.
+    Adopted,
+    /// Part of the recording is unreadable, and may have held an attempt.
+    Gap,
+}

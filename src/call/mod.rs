@@ -1,0 +1,34 @@
+//! What is known about a call, and what to do about it next.
+//!
+//! A [`Call`] is a fold of [`Fact`]s. Its [`Verdict`] and the engine's next [`Command`] are both
+//! pure functions of that fold, so recovering from a crash is nothing more than folding again.
+//!
+//! This module must never know a clock, a file, a socket, a random number or a protocol's name.
+//! That is what lets `sim` run it through any number of fault schedules.
+
+mod attempt;
+pub mod engine;
+mod evidence;
+mod fact;
+mod fold;
+mod id;
+mod rules;
+mod runs;
+mod time;
+mod verdict;
+mod why;
+
+#[cfg(test)]
+mod sim;
+#[cfg(test)]
+mod tests;
+
+pub use attempt::{Again, Attempt, Cause, End, Leave, Outcome};
+pub use evidence::{Finding, Look, Purpose, Reading};
+pub use fact::{Approval, Fact, Goal, Order, Stop};
+pub use fold::{Budget, Call, Subject};
+pub use id::{Body, CallId, Digest, Key};
+pub use rules::{Approve, Claims, Contract, Hints, Proof, Rules, Source};
+pub use runs::Runs;
+pub use time::{Moment, Time};
+pub use verdict::{Flag, State};

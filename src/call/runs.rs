@@ -1,0 +1,186 @@
+//! The least and the most times that a call can have taken effect.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::evidence::Sighting;
+use super::{Attempt, Call, Contract, Moment, Outcome, Reading, Source, Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Runs {
+    pub min: u32,
+    pub max: u32,
+}
+
+impl Runs {
+    pub fn is_exact(self) -> bool {
+        self.min == self.max
+    }
+}
+
+impl fmt::Display for Runs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.is_exact() {
+            true => f.pad(&self.min.to_string()),
+            false => f.pad(&format!("{}–{}", self.min, self.max)),
+        }
+    }
+}
+
+/// What a verdict rests on, beyond the wire. If all that it names is true, so are the bounds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Basis {
+    /// A refusal came before dispatch, as it does from a conforming server.
+    pub server: bool,
+    /// The declared at-most-once contract.
+    pub contract: bool,
+    /// The declared verify rule, and `settle`.
+    pub verification: bool,
+    pub operator: bool,
+}
+
+impl Basis {
+    pub fn names(self) -> Vec<&'static str> {
+        let rule = self.contract || self.verification;
+        let all = [(true, "wire"), (self.server, "server"), (rule, "rule"), (self.operator, "operator")];
+        all.into_iter().filter_map(|(holds, name)| holds.then_some(name)).collect()
+    }
+}
+
+/// Who says that an attempt had no effect.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Alibi {
+    Wire,
+    Verification,
+    Operator,
+}
+
+impl Call {
+    pub fn runs(&self) -> Runs {
+        self.tally().0
+    }
+
+    pub fn basis(&self) -> Basis {
+        self.tally().1
+    }
+
+    /// Starts from what the wire shows, and narrows that by each kind of evidence in turn.
+    fn tally(&self) -> (Runs, Basis) {
+        let successes = self.attempts.iter().filter(|attempt| attempt.succeeded()).count() as u32;
+        // A peer that reads the key may have answered the later successes from its memory.
+        let min = if self.rules.is_keyed(self.claims) { successes.min(1) } else { successes };
+        let sent = self.attempts.iter().filter(|attempt| !attempt.is_void()).count() as u32;
+        let server = self.attempts.iter().any(|attempt| matches!(attempt.result(), Some(Outcome::Refused(_))));
+        let wire = Basis { server, ..Basis::default() };
+        if min == sent {
+            return (Runs { min, max: sent }, wire);
+        }
+
+        let mut basis = wire;
+        let (found, is_operators) = self.found();
+        let min = min.max(found.min(sent));
+        if min > successes {
+            (basis.operator, basis.verification) = (is_operators, !is_operators);
+        }
+        let unnarrowed = (Runs { min, max: sent.max(found) }, basis);
+
+        for alibi in (0..self.attempts.len()).filter_map(|attempt| self.alibi(attempt)) {
+            basis.operator |= alibi == Alibi::Operator;
+            basis.verification |= alibi == Alibi::Verification;
+        }
+        let mut max = self.distinct_chances();
+        basis.contract = max < self.suspects().count() as u32;
+        let counted = self.sightings().iter().filter_map(|sighting| self.most_given(sighting)).next_back();
+        if let Some(most) = counted.filter(|most| (min..max).contains(most)) {
+            (max, basis.verification) = (most, true);
+        }
+        // An effect that was seen outweighs any reasoning by which it could not have happened.
+        if found > max { unnarrowed } else { (Runs { min, max }, basis) }
+    }
+
+    /// How many effects were seen, and whether that is only the operator's word.
+    fn found(&self) -> (u32, bool) {
+        // The operator's "not run" overrules what came before it.
+        let denial = self.words().iter().rposition(|word| !word.ran);
+        let words = &self.words()[denial.map_or(0, |at| at + 1)..];
+        let sightings = &self.sightings()[denial.map_or(0, |at| self.words()[at].sightings)..];
+        // With a key, a later success may be the peer's memory of the effect that was seen.
+        let successes_from = |time: Time| match self.rules.is_keyed(self.claims) {
+            true => 0,
+            false => self.attempts.iter().filter(|a| a.succeeded() && a.started.steady > time).count() as u32,
+        };
+        let said = words.iter().map(|word| 1 + successes_from(word.at)).max().unwrap_or(0);
+        let seen = sightings.iter().filter_map(|sighting| match sighting.reading {
+            Reading::Found { effects, .. } => Some(effects.saturating_add(successes_from(sighting.answered))),
+            _ => None,
+        });
+        let seen = seen.max().unwrap_or(0);
+        (seen.max(said), said > seen)
+    }
+
+    /// The most effects there can be, if this sighting counted all those that had settled.
+    fn most_given(&self, sighting: &Sighting) -> Option<u32> {
+        let Reading::Found { effects, exact: true } = sighting.reading else { return None };
+        let uncounted = self.suspects().filter(|attempt| !sighting.covers(attempt)).count();
+        Some(effects.saturating_add(uncounted as u32))
+    }
+
+    pub(super) fn alibi(&self, number: usize) -> Option<Alibi> {
+        let attempt = &self.attempts[number];
+        let is_absent = |sighting: &Sighting| sighting.reading == Reading::Absent && sighting.covers(attempt);
+        if attempt.is_void() {
+            Some(Alibi::Wire)
+        } else if attempt.succeeded() {
+            None
+        } else if self.words().iter().any(|word| !word.ran && number < word.attempts) {
+            Some(Alibi::Operator)
+        } else {
+            self.sightings().iter().any(is_absent).then_some(Alibi::Verification)
+        }
+    }
+
+    /// The attempts that ran, or may have.
+    pub(super) fn suspects(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
+        let numbered = self.attempts.iter().enumerate();
+        numbered.filter(|(number, _)| self.alibi(*number).is_none()).map(|(_, attempt)| attempt)
+    }
+
+    /// Counts the suspects, taking those that a declared at-most-once peer folds together as one.
+    fn distinct_chances(&self) -> u32 {
+        let is_declared = self.contract() == (Contract::AtMostOnce, Source::Declared);
+        let remembered = self.suspects().skip(1).filter(|attempt| is_declared && self.is_key_kept(attempt.started));
+        (self.suspects().count() - remembered.count()) as u32
+    }
+
+    /// Whether a peer that got the key with the first suspect would still know it `at` this time.
+    pub(super) fn is_key_kept(&self, at: Moment) -> bool {
+        self.rules.is_keyed(self.claims)
+            && self.suspects().next().is_some_and(|first| {
+                let window = self.rules.retention.or(first.budget_left).unwrap_or(Duration::ZERO);
+                at.longest_since(first.started) < window
+            })
+    }
+
+    /// Whether an effect of this call may have shown up at `time` or later.
+    ///
+    /// Such a call is a rival to any other that counts the same effects from a baseline at `time`.
+    pub fn may_show_after(&self, time: Time) -> bool {
+        let seen = self.sightings().iter().rfind(|sighting| matches!(sighting.reading, Reading::Found { .. }));
+        let accounted = seen.map(|sighting| sighting.answered).max(self.words().last().map(|word| word.at));
+        let accounted = accounted.filter(|at| *at < time && self.runs().is_exact());
+        self.suspects().any(|attempt| {
+            let is_final = matches!(attempt.result(), Some(Outcome::Success | Outcome::Failure(_)));
+            let settle = self.rules.settle.or(is_final.then_some(Duration::ZERO));
+            !attempt.has_settled_by(time, settle) && accounted.is_none_or(|at| at < attempt.started.steady)
+        })
+    }
+}
+
+impl Sighting {
+    /// Whether the look would have seen this attempt's effect, if it has or will ever have one.
+    fn covers(&self, attempt: &Attempt) -> bool {
+        Some(attempt.started.steady) >= self.since && attempt.has_settled_by(self.asked, self.settle)
+    }
+}

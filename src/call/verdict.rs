@@ -1,0 +1,172 @@
+//! A call's state and flags.
+
+use serde::Serialize;
+
+use super::{Attempt, Call, Leave, Outcome, Stop};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Held,
+    Running,
+    NeedsInput,
+    Done,
+    Failed,
+    NotRun,
+    InDoubt,
+    Canceled,
+}
+
+impl State {
+    pub const ALL: [State; 8] = [
+        State::Held,
+        State::Running,
+        State::NeedsInput,
+        State::Done,
+        State::Failed,
+        State::NotRun,
+        State::InDoubt,
+        State::Canceled,
+    ];
+
+    /// The name that scripts and filters use.
+    pub fn name(self) -> &'static str {
+        match self {
+            State::Held => "held",
+            State::Running => "running",
+            State::NeedsInput => "needs_input",
+            State::Done => "done",
+            State::Failed => "failed",
+            State::NotRun => "not_run",
+            State::InDoubt => "in_doubt",
+            State::Canceled => "canceled",
+        }
+    }
+
+    /// A glyph and the name in words, so that no state depends on colour.
+    pub fn label(self) -> &'static str {
+        match self {
+            State::Held => "‖ held",
+            State::Running => "● running",
+            State::NeedsInput => "… needs input",
+            State::Done => "✓ done",
+            State::Failed => "✗ failed",
+            State::NotRun => "○ not run",
+            State::InDoubt => "? in doubt",
+            State::Canceled => "⊘ canceled",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flag {
+    Duplicate,
+    MaybeDuplicate,
+    Orphan,
+    OverBudget,
+    LateReply,
+    Overlap,
+    Repeat,
+}
+
+impl Flag {
+    /// Every flag, the gravest first.
+    pub const ALL: [Flag; 7] = [
+        Flag::Duplicate,
+        Flag::MaybeDuplicate,
+        Flag::Orphan,
+        Flag::OverBudget,
+        Flag::LateReply,
+        Flag::Overlap,
+        Flag::Repeat,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Flag::Duplicate => "duplicate",
+            Flag::MaybeDuplicate => "maybe_duplicate",
+            Flag::Orphan => "orphan",
+            Flag::OverBudget => "over_budget",
+            Flag::LateReply => "late_reply",
+            Flag::Overlap => "overlap",
+            Flag::Repeat => "repeat",
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Flag::Duplicate => "this write ran more than once",
+            Flag::MaybeDuplicate => "this write may have run more than once",
+            Flag::Orphan => "it may still be running, and holding up later calls, with nobody waiting",
+            Flag::OverBudget => "its budget ran out",
+            Flag::LateReply => "an answer came after the caller had left",
+            Flag::Overlap => "a retry left while an earlier attempt could still be running",
+            Flag::Repeat => "it equals a recent write, and is not a retry of it",
+        }
+    }
+}
+
+impl Call {
+    pub fn state(&self) -> State {
+        if self.drive.as_ref().is_some_and(|drive| drive.held_since.is_some()) {
+            State::Held
+        } else if self.is_active() {
+            State::Running
+        } else {
+            self.resting_state()
+        }
+    }
+
+    /// The state that it would be in if nobody were waiting for it.
+    pub(super) fn resting_state(&self) -> State {
+        let runs = self.runs();
+        let is_definite = |a: &Attempt| matches!(a.result(), Some(Outcome::Failure(_) | Outcome::NeedsInput));
+        if runs.min > 0 {
+            State::Done
+        } else if runs.max == 0 {
+            State::NotRun
+        } else if !self.suspects().all(is_definite) {
+            State::InDoubt
+        } else if self.suspects().next_back().and_then(Attempt::result) == Some(&Outcome::NeedsInput) {
+            State::NeedsInput
+        } else {
+            State::Failed
+        }
+    }
+
+    pub fn flags(&self) -> impl Iterator<Item = Flag> {
+        Flag::ALL.into_iter().filter(|flag| self.has(*flag))
+    }
+
+    pub fn has(&self, flag: Flag) -> bool {
+        match flag {
+            Flag::Duplicate => self.is_write() && self.runs().min > 1,
+            Flag::MaybeDuplicate => self.is_write() && self.runs().min <= 1 && self.runs().max > 1,
+            Flag::Orphan => {
+                let is_adrift = |a: &Attempt| a.left.is_some() && a.outcome.is_none() && !a.dismissed;
+                self.suspects().any(is_adrift) && !self.is_active() && !self.runs().is_exact()
+            }
+            Flag::OverBudget => {
+                self.stopped() == Some(Stop::Budget)
+                    || self.attempts.iter().any(|attempt| matches!(attempt.left, Some((_, Leave::Budget))))
+            }
+            Flag::LateReply => self.attempts.iter().any(|a| a.left.is_some() && a.answered_at().is_some()),
+            Flag::Overlap => self.attempts.iter().skip(1).filter(|retry| !retry.is_void()).any(|retry| {
+                let left = retry.started.steady;
+                self.suspects().any(|a| a.started.steady < left && a.answered_at().is_none_or(|at| at > left))
+            }),
+            Flag::Repeat => self.is_repeat,
+        }
+    }
+
+    /// Whether it belongs in the operator's queue. A read in doubt harms nobody, so it does not.
+    pub fn needs_attention(&self) -> bool {
+        self.subject.is_work
+            && match self.state() {
+                State::Held | State::NeedsInput => true,
+                State::InDoubt if self.is_write() => true,
+                _ => self.has(Flag::Orphan),
+            }
+    }
+}

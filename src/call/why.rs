@@ -1,0 +1,168 @@
+//! The sentences that explain a verdict.
+
+use super::evidence::Sighting;
+use super::{Attempt, Call, Contract, Finding, Goal, Leave, Outcome, Reading, Source, State, Stop};
+use crate::text::{duration, plural};
+
+impl Call {
+    /// One sentence on why the call is in its state, which names what that rests on.
+    pub fn why(&self) -> String {
+        match self.state() {
+            State::Held => "It waits for the operator's approval, and has not been sent.".into(),
+            State::Running => self.why_running(),
+            State::NeedsInput => "The peer asks for input before it can finish.".into(),
+            State::Done => self.why_done(),
+            State::Failed => format!("{}, which does not mean that nothing happened.", capital(&self.last_fate())),
+            State::NotRun => self.why_not_run(),
+            State::InDoubt => self.why_in_doubt(),
+            State::Canceled => "The peer confirmed the cancellation, which undoes nothing.".into(),
+        }
+    }
+
+    fn why_running(&self) -> String {
+        let is_verifying = self.drive.as_ref().is_some_and(|drive| drive.goal == Goal::Verify);
+        match (self.awaited(), self.attempts.last()) {
+            (Some(number), _) => format!("Attempt {} is out, and its answer is awaited.", number + 1),
+            (None, None) => "It is about to be sent.".into(),
+            (None, Some(_)) if is_verifying => "Its effect is being looked for.".into(),
+            (None, Some(last)) => format!("{}, and the next step is under way.", capital(&last.fate())),
+        }
+    }
+
+    fn why_done(&self) -> String {
+        let (runs, basis) = (self.runs(), self.basis());
+        let successes: Vec<&Attempt> = self.attempts.iter().filter(|attempt| attempt.succeeded()).collect();
+        let mut why = match successes[..] {
+            [] if basis.operator && !basis.verification => "The operator says that it ran".into(),
+            [] => format!("No success came back, but your verify rule found its effect{}", self.with_tool()),
+            [only] if only.left.is_some() => "It ran, but the answer came after the caller had left".into(),
+            [_] => "The peer answered with success".into(),
+            _ => format!("The peer answered with success {} times", successes.len()),
+        };
+        let others = self.attempts.iter().filter(|attempt| !attempt.is_void() && !attempt.succeeded()).count();
+        why += &match (runs.min, runs.max) {
+            (1, 1) if basis.contract => ", and your at-most-once contract makes all its attempts one".into(),
+            (1, 1) if successes.is_empty() || others == 0 => String::new(),
+            (1, 1) if basis.operator => ", and the operator says that no other attempt ran".into(),
+            (1, 1) => ", and your verify rule found that no other attempt ran".into(),
+            (min, max) if min == max => format!(", and it ran {min} times"),
+            _ if others == 0 => ", and it may have replayed an answer for the key".into(),
+            _ => format!(", and {} may have run as well", plural((runs.max - runs.min) as usize, "other attempt")),
+        };
+        why + "."
+    }
+
+    fn why_not_run(&self) -> String {
+        let basis = self.basis();
+        let denial = self.drive.as_ref().and_then(|drive| drive.denial.as_ref());
+        let never_sent = match self.stopped() {
+            _ if basis.operator => return "The operator says that it did not run.".into(),
+            _ if basis.verification => {
+                return format!("Your verify rule found no effect{} after `settle` had passed.", self.with_tool());
+            }
+            Some(Stop::Denied) => match denial {
+                Some(reason) => format!("the operator denied it ({reason})"),
+                None => "the operator denied it".into(),
+            },
+            Some(Stop::Unapproved) => "it needs approval, and there was nobody to ask".into(),
+            Some(Stop::HoldExpired) => "nobody approved it in time".into(),
+            Some(Stop::NoKey) => "it is declared at-most-once, and the peer would read no key".into(),
+            _ if basis.server => {
+                let refused = self.attempts.iter().rfind(|a| matches!(a.result(), Some(Outcome::Refused(_))));
+                let fate = refused.map(Attempt::fate).unwrap_or_default();
+                return format!("{}, which a conforming server does before it runs anything.", capital(&fate));
+            }
+            _ if !self.attempts.is_empty() => self.last_fate(),
+            Some(Stop::Cancelled) => "it was cancelled first".into(),
+            Some(Stop::Budget) => "its budget ran out first".into(),
+            _ => "its session ended first".into(),
+        };
+        format!("Nothing was sent: {never_sent}.")
+    }
+
+    fn why_in_doubt(&self) -> String {
+        let is_open = |a: &&Attempt| !matches!(a.result(), Some(Outcome::Failure(_) | Outcome::NeedsInput));
+        let fate = self.suspects().rfind(is_open).map(Attempt::fate).unwrap_or_default();
+        let look = self.sightings().last().filter(|sighting| sighting.reading != Reading::Baseline);
+        let look = look.filter(|look| self.attempts.last().is_some_and(|a| a.started.steady <= look.asked));
+        match look {
+            Some(look) => format!("The request was sent, then {fate}; the verification {}.", self.describe(look)),
+            None => format!("The request was sent, then {fate}."),
+        }
+    }
+
+    fn last_fate(&self) -> String {
+        self.suspects().next_back().or(self.attempts.last()).map(Attempt::fate).unwrap_or_default()
+    }
+
+    fn with_tool(&self) -> String {
+        self.rules.verify.as_ref().map(|proof| format!(" with {}", proof.tool)).unwrap_or_default()
+    }
+
+    /// What a look showed, as a predicate: "found its effect".
+    pub fn describe(&self, sighting: &Sighting) -> String {
+        let matches = plural(sighting.look.count().unwrap_or(0) as usize, "match");
+        let has_settled = |a: &Attempt| {
+            a.is_void() || a.started.steady > sighting.asked || a.has_settled_by(sighting.asked, sighting.settle)
+        };
+        match (sighting.reading, &sighting.look.finding) {
+            (_, Finding::Failed(reason)) => format!("failed: {reason}"),
+            (Reading::Baseline | Reading::Failed, _) => format!("counted {matches} before sending"),
+            (Reading::Absent, _) if self.attempts.iter().all(has_settled) => "found the effect absent".into(),
+            (Reading::Absent, _) if sighting.settle.is_none() => {
+                "reads absent so far, which proves nothing without `settle`".into()
+            }
+            (Reading::Absent, _) => "reads absent so far".into(),
+            (Reading::Found { effects: 1, .. }, _) => "found its effect".into(),
+            (Reading::Found { effects, .. }, _) => format!("found {effects} of its effects"),
+            (Reading::NoBaseline, _) => format!("found {matches}, with no baseline to tell old from new"),
+            (Reading::Rival(rival), _) => format!("found {matches}, but call {rival} changes the same lookup"),
+            (Reading::Unexplained, _) => format!("found {matches}, which this call alone does not explain"),
+        }
+    }
+
+    /// The contract, where it comes from, and what it allows.
+    pub fn terms(&self) -> String {
+        let (contract, source) = self.contract();
+        let origin = match source {
+            Source::Declared => "declared",
+            Source::Trusted => "the peer's claim, trusted",
+            Source::Claimed => "only the peer's claim",
+            Source::Default => "nothing declared",
+        };
+        let allows = match (contract, source, self.rules.retention) {
+            (Contract::Unsafe, ..) => "it is not sent again until the effect is known absent".into(),
+            (_, Source::Claimed, _) => "it is not sent again unless you declare it or trust hints".into(),
+            (Contract::Read | Contract::Idempotent, ..) => "it may be sent again".into(),
+            (_, _, Some(retention)) => format!("it may be sent again with its key for {}", duration(retention)),
+            (_, _, None) => "it may be sent again with its key within the budget".to_owned(),
+        };
+        format!("{} ({origin}), so {allows}.", contract.name())
+    }
+}
+
+impl Attempt {
+    /// What became of it, as a clause: "the stream closed with no answer".
+    pub fn fate(&self) -> String {
+        let silence = |until| duration(super::Time::since(until, self.last_sign));
+        match (self.result(), self.left) {
+            (Some(Outcome::Success), None) => "the peer answered with success".into(),
+            (Some(Outcome::Success), Some(_)) => "the peer answered with success after the caller had left".into(),
+            (Some(Outcome::NeedsInput), _) => "the peer asked for input".into(),
+            (Some(Outcome::Lost(cause)), None) => cause.text.to_string(),
+            (None | Some(Outcome::Lost(_)), Some((at, why))) => match why {
+                Leave::Timeout => format!("it timed out after {} of silence", silence(at)),
+                Leave::Budget => "the budget ran out before an answer came".into(),
+                Leave::Cancel => "it was cancelled, which the peer has not confirmed".into(),
+                Leave::Crash => "the process that was waiting for it ended".into(),
+            },
+            (Some(outcome), _) => outcome.cause().map(|cause| cause.text.to_string()).unwrap_or_default(),
+            (None, None) => "its answer is awaited".into(),
+        }
+    }
+}
+
+fn capital(clause: &str) -> String {
+    let mut letters = clause.chars();
+    letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()
+}

@@ -1,0 +1,3 @@
+mod call;
+mod text;
+fn main(){}

@@ -1,0 +1,144 @@
+//! Words and numbers for people, and the gate that keeps other people's text from being code.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
+
+/// Whether a terminal would act on this character, or reorder its neighbours because of it.
+pub fn is_hazard(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
+}
+
+/// Makes control characters visible, line breaks included, so that the text is safe to draw.
+pub fn visible(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_hazard) {
+        return Cow::Borrowed(text);
+    }
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        match letter {
+            // Unicode's "control pictures", such as ␛, are in the same order as the controls.
+            '\0'..='\x1f' => shown.extend(char::from_u32(0x2400 + u32::from(letter))),
+            '\x7f' => shown.push('␡'),
+            _ if is_hazard(letter) => shown.extend(letter.escape_unicode()),
+            _ => shown.push(letter),
+        }
+    }
+    Cow::Owned(shown)
+}
+
+/// Makes text safe to print, and keeps its line breaks and indentation.
+pub fn visible_lines(text: &str) -> String {
+    let lines: Vec<String> = text.lines().map(|line| visible(&line.replace('\t', "    ")).into_owned()).collect();
+    lines.join("\n")
+}
+
+/// Makes text safe to draw, and cuts it to at most `width` columns.
+pub fn fit(text: &str, width: usize) -> String {
+    // Only the start can be shown, and the text may be megabytes long.
+    let head = &text[..text.floor_char_boundary(width.saturating_mul(32))];
+    let shown = visible(head);
+    if head.len() == text.len() && shown.width() <= width {
+        return shown.into_owned();
+    }
+    let mut used = 0;
+    let fits = |grapheme: &&str| {
+        used += grapheme.width();
+        used < width
+    };
+    let ellipsis = (width > 0).then_some("…");
+    shown.graphemes(true).take_while(fits).chain(ellipsis).collect()
+}
+
+/// Like [`fit`], and padded to exactly `width` columns.
+pub fn cell(text: &str, width: usize) -> String {
+    let shown = fit(text, width);
+    let padding = width.saturating_sub(shown.width());
+    shown + &" ".repeat(padding)
+}
+
+/// A short quotation from a peer, on one line.
+pub fn excerpt(text: &str) -> String {
+    let head = &text[..text.floor_char_boundary(4096)];
+    fit(&head.split_whitespace().collect::<Vec<&str>>().join(" "), 160)
+}
+
+/// A duration in at most about three digits: `0.4ms`, `250ms`, `2.1s`, `41s`, `4m59s`, `2h`.
+pub fn duration(span: Duration) -> String {
+    let pair = |big: u64, unit: &str, small: u64, subunit: &str| match small {
+        0 => format!("{big}{unit}"),
+        _ => format!("{big}{unit}{small:02}{subunit}"),
+    };
+    let (millis, seconds) = (span.as_millis(), span.as_secs());
+    match millis {
+        0 if span.is_zero() => "0s".into(),
+        0 => format!("0.{}ms", (span.as_micros() / 100).max(1)),
+        1..1_000 => format!("{millis}ms"),
+        1_000..10_000 if span.subsec_millis() >= 100 => format!("{seconds}.{}s", span.subsec_millis() / 100),
+        1_000..60_000 => format!("{seconds}s"),
+        60_000..3_600_000 => pair(seconds / 60, "m", seconds % 60, "s"),
+        3_600_000..360_000_000 => pair(seconds / 3_600, "h", seconds / 60 % 60, "m"),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// Reads a duration such as `250ms`, `30s` or `2h`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+    match humantime::parse_duration(text.trim()) {
+        Ok(span) if span <= LONGEST => Ok(span),
+        Ok(_) => Err(format!("`{text}` is longer than the limit of 100 years")),
+        Err(_) => Err(format!("`{text}` is not a duration; write a number and a unit, such as 250ms, 30s or 2h")),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..1_024 => format!("{bytes} B"),
+        1_024..1_048_576 => format!("{} KiB", bytes / 1_024),
+        _ => format!("{} MiB", bytes / 1_048_576),
+    }
+}
+
+pub fn plural(count: usize, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{count} {noun}{ending}")
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = &word[..word.floor_char_boundary(128)];
+    let likeness = |candidate: &&str| strsim::jaro_winkler(word, &candidate[..candidate.floor_char_boundary(128)]);
+    candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_control_gets_through() {
+        assert_eq!(visible("a\x1b[2J\r\n\u{9b}\u{202e}\x7f"), "a␛[2J␍␊\\u{9b}\\u{202e}␡");
+        assert_eq!(visible_lines("a\r\n\tb\rc"), "a\n    b␍c");
+    }
+
+    #[test]
+    fn wide_text_is_cut_by_columns() {
+        assert_eq!(cell("日本語のツール", 6), "日本… ");
+        assert_eq!(fit("short", 5), "short");
+        assert_eq!(fit("longer", 0), "");
+    }
+
+    #[test]
+    fn durations_stay_short() {
+        let shown = [400, 250_000, 2_140_000, 3_000_000, 41_900_000, 299_000_000, 7_200_000_000];
+        let shown = shown.map(|micros| duration(Duration::from_micros(micros)));
+        assert_eq!(shown, ["0.4ms", "250ms", "2.1s", "3s", "41s", "4m59s", "2h"]);
+    }
+}
