@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Moment, Time};
+use super::{Moment, Reply, Time};
 
 /// Whether the cause of a bad outcome can pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +104,7 @@ pub struct Attempt {
     pub left: Option<(Time, Leave)>,
     pub cancel_requested: Option<Time>,
     pub outcome: Option<(Time, Outcome)>,
-    pub answer: Option<Body>,
+    pub answer: Option<Reply>,
     /// When it was first known to be answered, cancelled or without its connection.
     pub(super) cut: Option<Time>,
     /// The operator has cancelled it, which is all that can be done for an orphan.
@@ -127,7 +127,7 @@ impl Attempt {
         }
     }
 
-    pub(super) fn conclude(&mut self, at: Time, outcome: Outcome, answer: Option<Body>) {
+    pub(super) fn conclude(&mut self, at: Time, outcome: Outcome, answer: Option<Reply>) {
         let outcome = match outcome {
             // Progress shows that the tool was entered, whatever the answer says.
             Outcome::Refused(cause) if self.has_progressed() => Outcome::Unclear(cause),

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use super::evidence::Sighting;
 use super::fold::Drive;
-use super::{Again, Approval, Attempt, Call, Contract, Goal, Leave, Moment, Outcome, Purpose, Reading, Source, Stop, Time};
+use super::{
+    Again, Approval, Attempt, Call, Contract, Goal, Leave, Moment, Outcome, Purpose, Reading, Source, Stop, Time,
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
@@ -174,12 +176,12 @@ impl Step<'_> {
 
         let quiet = call.suspects().map(|attempt| attempt.quiet_since().unwrap_or(self.drive.started)).max()?;
         let settled = quiet + call.rules.settle.unwrap_or(DEFAULT_LOOKING);
-        let again = last.answered + backoff(checks.len());
+        let late = checks.iter().filter(|check| check.asked >= settled).count();
         let due = match last.reading {
             Reading::NoBaseline | Reading::Rival(_) => return None,
             // One look is timed for the moment from which absence counts.
-            _ if last.asked < settled => again.min(settled),
-            Reading::Failed if checks.iter().filter(|s| s.asked >= settled).count() < MAX_FAILED_LOOKS => again,
+            _ if last.asked < settled => (last.answered + backoff(checks.len())).min(settled),
+            Reading::Failed if late < MAX_FAILED_LOOKS => last.answered + backoff(late),
             _ => return None,
         };
         Some(match self.deadline() {

@@ -49,7 +49,10 @@ pub enum Reading {
     /// Nothing of this call's was there when the look began.
     Absent,
     /// At least this many of its effects were there; if `exact`, no more.
-    Found { effects: u32, exact: bool },
+    Found {
+        effects: u32,
+        exact: bool,
+    },
     /// Something was there, and without a baseline it may be older than this call.
     NoBaseline,
     /// Something was there, and this other call may have put it there.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Claims, Digest, Leave, Look, Outcome, Rules};
+use super::{Body, Claims, Digest, Leave, Look, Outcome, Reply, Rules};
 
 /// What the engine is asked to achieve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,21 +61,42 @@ pub enum Stop {
 pub enum Fact {
     Ordered(Order),
     /// The peer's claims are known. `arguments` are the ones to send, if the key was filled in.
-    Prepared { claims: Claims, arguments: Option<Body> },
+    Prepared {
+        claims: Claims,
+        arguments: Option<Body>,
+    },
     Held,
-    Approved { edit: Option<(Body, Digest)> },
-    Denied { reason: Option<String> },
+    Approved {
+        edit: Option<(Body, Digest)>,
+    },
+    Denied {
+        reason: Option<String>,
+    },
     /// An attempt begins. This is on record before its first byte leaves.
     Sending,
-    Progressed { attempt: usize, fraction: Option<f32> },
-    Concluded { attempt: usize, outcome: Outcome, answer: Option<Body> },
-    Left { attempt: usize, why: Leave },
-    CancelRequested { attempt: usize },
+    Progressed {
+        attempt: usize,
+        fraction: Option<f32>,
+    },
+    Concluded {
+        attempt: usize,
+        outcome: Outcome,
+        answer: Option<Reply>,
+    },
+    Left {
+        attempt: usize,
+        why: Leave,
+    },
+    CancelRequested {
+        attempt: usize,
+    },
     Looked(Look),
     /// The operator wants it stopped.
     Cancelled,
     /// The operator says whether it ran.
-    Resolved { ran: bool },
+    Resolved {
+        ran: bool,
+    },
     Stopped(Stop),
     /// The peer did something odd that is worth a line in the story.
     Noted(String),

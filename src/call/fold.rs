@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::evidence::{Sighting, Word};
 use super::{
-    Approval, Attempt, Body, CallId, Cause, Claims, Contract, Digest, Fact, Goal, Key, Leave, Look, Moment,
-    Order, Outcome, Purpose, Rules, Source, Stop, Time,
+    Approval, Attempt, Body, CallId, Cause, Claims, Contract, Digest, Fact, Goal, Key, Leave, Look, Moment, Order,
+    Outcome, Purpose, Reply, Rules, Source, Stop, Time,
 };
 
 /// The most notes kept on one call. The frames that caused the rest are still in the recording.
@@ -16,10 +16,19 @@ const MAX_NOTES: usize = 16;
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Subject {
     pub peer: Box<str>,
+    /// Tells apart peers that share a name.
+    pub identity: Digest,
     pub method: Box<str>,
     pub name: Box<str>,
     /// False for the handshakes and lists that only make work possible.
     pub is_work: bool,
+}
+
+impl Subject {
+    /// Its name, or its method where it has no name.
+    pub fn title(&self) -> &str {
+        if self.name.is_empty() { &self.method } else { &self.name }
+    }
 }
 
 /// One intended action.
@@ -36,7 +45,7 @@ pub struct Call {
     pub rules: Arc<Rules>,
     pub claims: Claims,
     pub attempts: Vec<Attempt>,
-    /// An equal write came shortly before it.
+    /// An equal call came shortly before it.
     pub is_repeat: bool,
     /// The engine's latest stint on it. A call that was only observed has none.
     pub drive: Option<Box<Drive>>,
@@ -305,7 +314,7 @@ impl Call {
     }
 
     /// The answer that stands for the call: its first success, or else the latest thing said.
-    pub fn answer(&self) -> Option<Body> {
+    pub fn answer(&self) -> Option<Reply> {
         let success = self.attempts.iter().find(|attempt| attempt.succeeded());
         success.or(self.attempts.last())?.answer
     }

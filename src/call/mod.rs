@@ -1,6 +1,6 @@
 //! What is known about a call, and what to do about it next.
 //!
-//! A [`Call`] is a fold of [`Fact`]s. Its [`Verdict`] and the engine's next [`Command`] are both
+//! A [`Call`] is a fold of [`Fact`]s. Its verdict and the engine's next [`Command`] are both
 //! pure functions of that fold, so recovering from a crash is nothing more than folding again.
 //!
 //! This module must never know a clock, a file, a socket, a random number or a protocol's name.
@@ -27,7 +27,7 @@ pub use attempt::{Again, Attempt, Cause, End, Leave, Outcome};
 pub use evidence::{Finding, Look, Purpose, Reading};
 pub use fact::{Approval, Fact, Goal, Order, Stop};
 pub use fold::{Budget, Call, Subject};
-pub use id::{Body, CallId, Digest, Key};
+pub use id::{Body, CallId, Digest, Key, Reply};
 pub use rules::{Approve, Claims, Contract, Hints, Proof, Rules, Source};
 pub use runs::Runs;
 pub use time::{Moment, Time};

@@ -7,7 +7,9 @@ use super::engine::{self, Command};
 use super::*;
 
 pub fn blank_call(id: u64) -> Call {
-    let subject = Subject { peer: "shop".into(), method: "call".into(), name: "charge".into(), is_work: true };
+    let identity = Digest::default();
+    let subject =
+        Subject { peer: "shop".into(), identity, method: "call".into(), name: "charge".into(), is_work: true };
     Call::new(CallId::from_bits(id), Arc::new(subject), Body(0), Digest::default(), Moment::default())
 }
 

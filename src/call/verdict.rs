@@ -156,7 +156,7 @@ impl Call {
                 let left = retry.started.steady;
                 self.suspects().any(|a| a.started.steady < left && a.answered_at().is_none_or(|at| at > left))
             }),
-            Flag::Repeat => self.is_repeat,
+            Flag::Repeat => self.is_repeat && self.is_write(),
         }
     }
 

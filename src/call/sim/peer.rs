@@ -57,7 +57,8 @@ impl Peer {
         let done = now + span(rng, pace);
         let lag = span(rng, self.settle.unwrap_or(Duration::from_secs(3)) / 2);
         let again = Again::After(span(rng, Duration::from_secs(2)));
-        let cause = Box::new(Cause { text: "trouble".into(), again: if rng.u8(..8) == 0 { Again::Never } else { again } });
+        let cause =
+            Box::new(Cause { text: "trouble".into(), again: if rng.u8(..8) == 0 { Again::Never } else { again } });
         let (runs, reply) = match rng.u8(..12) {
             0..=2 => (true, Some(Outcome::Success)),
             3 => (false, Some(Outcome::Refused(cause))),

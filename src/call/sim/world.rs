@@ -13,8 +13,22 @@ use crate::call::*;
 
 /// The situations that a full run has to reach.
 pub const MARKS: [&str; 16] = [
-    "done", "failed", "not_run", "in_doubt", "duplicate", "maybe_duplicate", "orphan", "over_budget", "late_reply",
-    "overlap", "found", "resent once absent", "resent with its key", "rival", "crash before sending", "held",
+    "done",
+    "failed",
+    "not_run",
+    "in_doubt",
+    "duplicate",
+    "maybe_duplicate",
+    "orphan",
+    "over_budget",
+    "late_reply",
+    "overlap",
+    "found",
+    "resent once absent",
+    "resent with its key",
+    "rival",
+    "crash before sending",
+    "held",
 ];
 const MAX_STEPS: u32 = 5_000;
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -57,8 +71,12 @@ impl World {
             verify: (rng.u8(..4) > 0).then(|| Proof { tool: "lookup".into(), unique: rng.bool() }),
         };
         // The peer's claims are drawn apart from its behaviour, so they are often lies.
-        let claims =
-            Claims { read_only: rng.u8(..4) == 0, idempotent: rng.bool(), key_argument: rng.bool(), ..Claims::default() };
+        let claims = Claims {
+            read_only: rng.u8(..4) == 0,
+            idempotent: rng.bool(),
+            key_argument: rng.bool(),
+            ..Claims::default()
+        };
         let honours_key = claims.key_argument && (rules.contract == Some(Contract::AtMostOnce) || rng.bool());
         let peer = Peer::new(honours_key.then(|| rules.retention.unwrap_or(budget)), rules.settle);
         let others = vec![Time(0); rng.usize(..3)];
@@ -213,7 +231,8 @@ impl World {
         };
         let lookup = Digest::default();
         let baseline = self.call.baseline(lookup).filter(|_| purpose == Purpose::Check);
-        let is_rivalled = baseline.is_some_and(|b| self.others.iter().any(|shows| *shows > Time(0) && *shows >= b.asked));
+        let is_rivalled =
+            baseline.is_some_and(|b| self.others.iter().any(|shows| *shows > Time(0) && *shows >= b.asked));
         let rival = is_rivalled.then(|| CallId::from_bits(0));
         let took_us = self.now.steady.since(asked).as_micros() as u64;
         self.record(Fact::Looked(Look { purpose, by: None, lookup, took_us, finding, rival }));

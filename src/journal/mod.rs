@@ -1,0 +1,52 @@
+//! The recording: one append-only JSON Lines file per session.
+//!
+//! It holds facts and never verdicts. This module knows how records are spelled, made durable and
+//! followed, and must never know what they mean. `docs/recordings.md` describes the format.
+
+mod payload;
+mod reader;
+mod record;
+mod writer;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use payload::Payload;
+pub use reader::{Entry, Place, Reader};
+pub use record::*;
+pub use writer::Writer;
+
+/// The newest format that this build reads, and the one that it writes.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error(
+        "cannot record to {}: {cause}\nNothing is sent that cannot be recorded. \
+         Free some space, or set INDOUBT_HOME to a directory that you can write to.",
+        path.display()
+    )]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("{}: this is not an indoubt recording; its first line should be a header such as {{\"indoubt\":1,…}}", .0.display())]
+    Foreign(PathBuf),
+    #[error("{}: the recording ends before its header does, so it holds nothing", .0.display())]
+    Empty(PathBuf),
+    #[error(
+        "{}:1: this recording uses format {format}, and this build reads up to format {FORMAT}.\n\
+         Upgrade to open it. The file was not changed.",
+        path.display()
+    )]
+    Newer { path: PathBuf, format: u32 },
+}
+
+impl Error {
+    pub fn reading(path: &Path) -> impl Fn(io::Error) -> Error {
+        move |cause| Error::Read { path: path.to_owned(), cause }
+    }
+
+    pub fn writing(path: &Path) -> impl Fn(io::Error) -> Error {
+        move |cause| Error::Write { path: path.to_owned(), cause }
+    }
+}

@@ -1,0 +1,177 @@
+//! Reads a recording from start to end, follows it as it grows, and fetches single lines again.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::{Error, FORMAT, Header, Record};
+
+/// Twice what the largest frame can take up. A longer line is skipped as damaged.
+const MAX_LINE_BYTES: u64 = 256 << 20;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// A store may hold more recordings than a process may open files, so only large ones stay open.
+const KEEP_OPEN_BYTES: u64 = 1 << 20;
+
+/// Where a line is in its file.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub offset: u64,
+    pub len: u32,
+}
+
+pub enum Entry<'a> {
+    Record(Place, Record<'a>),
+    /// A line that ends too soon, as the last one does after a crash.
+    Torn {
+        line: u64,
+    },
+    Damaged {
+        line: u64,
+        cause: String,
+    },
+}
+
+/// How far a call to [`Reader::read`] got.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub is_caught_up: bool,
+    /// Whether some process owned the session.
+    pub is_live: bool,
+}
+
+pub struct Reader {
+    path: PathBuf,
+    file: Option<File>,
+    header: Header,
+    offset: u64,
+    /// The file's length when it was last looked at.
+    len: u64,
+    lines: u64,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Reader, Error> {
+        #[derive(Deserialize)]
+        struct Version {
+            indoubt: u32,
+        }
+
+        let file = File::open(path).map_err(Error::reading(path))?;
+        let mut head = BufReader::new((&file).take(MAX_HEADER_BYTES));
+        let (mut line, mut offset, mut lines) = (Vec::new(), 0, 0);
+        while is_blank(without_bom(&line)) {
+            line.clear();
+            match head.read_until(b'\n', &mut line).map_err(Error::reading(path))? {
+                0 => return Err(Error::Empty(path.to_owned())),
+                read => (offset, lines) = (offset + read as u64, lines + 1),
+            }
+        }
+        let line = without_bom(&line);
+        if let Some(version) = serde_json::from_slice::<Version>(line).ok().filter(|v| v.indoubt > FORMAT) {
+            return Err(Error::Newer { path: path.to_owned(), format: version.indoubt });
+        }
+        let begins_like_ours = line.iter().zip(br#"{"indoubt":"#).all(|(a, b)| a == b);
+        match serde_json::from_slice(line) {
+            Ok(header) => Ok(Reader { path: path.to_owned(), file: None, header, offset, len: offset, lines }),
+            Err(error) if error.is_eof() && begins_like_ours => Err(Error::Empty(path.to_owned())),
+            Err(_) => Err(Error::Foreign(path.to_owned())),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// How many bytes have been read, and how many there were to read.
+    pub fn extent(&self) -> (u64, u64) {
+        (self.offset, self.len)
+    }
+
+    /// Carries on from an offset that an earlier reader reached. Line numbers then mean nothing.
+    pub fn skip_to(&mut self, offset: u64) {
+        self.offset = self.offset.max(offset);
+    }
+
+    /// Passes on the lines that are new, and stops early once it has read `max_bytes`.
+    pub fn read(&mut self, max_bytes: u64, each: impl FnMut(Entry<'_>)) -> Result<Progress, Error> {
+        let file = self.file.take().map_or_else(|| File::open(&self.path), Ok);
+        let progress = file.and_then(|file| {
+            let progress = self.read_from(&file, max_bytes, each)?;
+            self.file = (progress.is_live || self.len >= KEEP_OPEN_BYTES).then_some(file);
+            Ok(progress)
+        });
+        progress.map_err(Error::reading(&self.path))
+    }
+
+    fn read_from(&mut self, mut file: &File, max_bytes: u64, mut each: impl FnMut(Entry<'_>)) -> io::Result<Progress> {
+        // The length is taken under the lock, so that "no owner" is true of exactly these bytes.
+        let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let len = file.metadata().map(|metadata| metadata.len());
+        _ = file.unlock();
+        self.len = len?;
+
+        let unread = self.len.saturating_sub(self.offset);
+        file.seek(SeekFrom::Start(self.offset))?;
+        let mut source = BufReader::with_capacity(unread.min(256 << 10) as usize, file.take(unread));
+        let (enough, mut line) = (self.offset.saturating_add(max_bytes), Vec::new());
+        while self.offset < self.len.min(enough) {
+            line.clear();
+            let mut len = source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64;
+            let is_whole = line.ends_with(b"\n");
+            if !is_whole && len == MAX_LINE_BYTES {
+                len += source.skip_until(b'\n')? as u64;
+                each(Entry::Damaged { line: self.lines + 1, cause: "it is over the limit of 256 MiB".into() });
+            } else if len == 0 || (!is_whole && is_live) {
+                // Its owner is still writing it.
+                return Ok(Progress { is_caught_up: true, is_live });
+            } else if !is_blank(&line) {
+                each(match serde_json::from_slice(&line) {
+                    Ok(record) => Entry::Record(Place { offset: self.offset, len: len as u32 }, record),
+                    Err(_) if !is_whole || is_torn(&line) => Entry::Torn { line: self.lines + 1 },
+                    Err(error) => Entry::Damaged { line: self.lines + 1, cause: error.to_string() },
+                });
+            }
+            (self.offset, self.lines) = (self.offset + len, self.lines + u64::from(is_whole));
+        }
+        Ok(Progress { is_caught_up: self.offset >= self.len, is_live })
+    }
+
+    /// Steps over a line that this process has just appended, and so need not read back.
+    pub fn pass(&mut self, len: usize) -> Place {
+        let place = Place { offset: self.offset, len: len as u32 };
+        (self.offset, self.lines) = (self.offset + len as u64, self.lines + 1);
+        self.len = self.offset;
+        place
+    }
+
+    /// Reads one line again.
+    pub fn fetch(&self, place: Place) -> Result<Vec<u8>, Error> {
+        let mut line = vec![0; place.len as usize];
+        let read = match &self.file {
+            Some(file) => file.read_exact_at(&mut line, place.offset),
+            None => File::open(&self.path).and_then(|file| file.read_exact_at(&mut line, place.offset)),
+        };
+        read.map(|()| line).map_err(Error::reading(&self.path))
+    }
+}
+
+fn without_bom(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
+}
+
+fn is_blank(line: &[u8]) -> bool {
+    let line = line.trim_ascii_start();
+    line.is_empty() || line.starts_with(b"#") || line.starts_with(b"//")
+}
+
+/// Whether this is the start of a record, which a later owner closed off with a line break.
+fn is_torn(line: &[u8]) -> bool {
+    serde_json::from_slice::<serde::de::IgnoredAny>(line.trim_ascii_end()).is_err_and(|error| error.is_eof())
+}

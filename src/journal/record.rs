@@ -1,0 +1,374 @@
+//! The lines of a recording. Every type here is a compatibility promise: add, and never change.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::Payload;
+use crate::call::{CallId, Claims, Digest, Key, Leave, Look, Order, Stop};
+
+/// The first line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    #[serde(rename = "indoubt")]
+    pub format: u32,
+    pub session: String,
+    pub started: Timestamp,
+    /// The release that began the recording.
+    pub version: String,
+}
+
+/// Every later line: `{"t": 1200, "<kind>": {…}}`.
+#[derive(Debug, Serialize)]
+pub struct Record<'a> {
+    /// Microseconds since the header's `started`, on a clock that never jumps.
+    pub t: u64,
+    #[serde(flatten)]
+    pub event: Event<'a>,
+}
+
+/// Declares the kinds of record. Serde's own tagged enums buffer their input, which loses the
+/// exact text of embedded JSON, so the dispatch on a kind's name is written out here.
+macro_rules! events {
+    ($($(#[$doc:meta])* $name:literal => $variant:ident($body:ty),)*) => {
+        #[derive(Debug, Serialize)]
+        pub enum Event<'a> {
+            $($(#[$doc])* #[serde(rename = $name)] $variant($body),)*
+            /// A kind that a later release added.
+            #[serde(skip)]
+            Unknown,
+        }
+
+        impl<'a> Event<'a> {
+            pub fn kind(&self) -> &'static str {
+                match self {
+                    $(Event::$variant(_) => $name,)*
+                    Event::Unknown => "unknown",
+                }
+            }
+
+            fn read<M: MapAccess<'a>>(kind: &str, map: &mut M) -> Result<Event<'a>, M::Error> {
+                match kind {
+                    $($name => map.next_value().map(Event::$variant),)*
+                    _ => map.next_value().map(|IgnoredAny| Event::Unknown),
+                }
+            }
+        }
+    };
+}
+
+events! {
+    /// The wall clock has moved apart from `t`, or another process has taken over the writing.
+    "clock" => Clock(Clock),
+    /// The previous owner is gone, and a new one holds the lock.
+    "adopt" => Adopt(Adopt),
+    "peer" => Peer(Peer),
+    "open" => Open(Open),
+    "close" => Close(Close),
+    /// Bytes for the peer, recorded before they leave.
+    "send" => Send(Frame<'a>),
+    "recv" => Recv(Frame<'a>),
+    "stderr" => Stderr(Frame<'a>),
+    /// The head of an HTTP response.
+    "response" => Response(Response),
+    /// The end of an HTTP exchange.
+    "end" => End(End),
+    "intent" => Intent(Intent<'a>),
+    "order" => Order(Reorder),
+    "prepare" => Prepare(Prepare<'a>),
+    "hold" => Hold(About),
+    "approve" => Approve(Approve<'a>),
+    "deny" => Deny(Deny),
+    "unsent" => Unsent(Unsent),
+    "leave" => Leave(Left),
+    "look" => Look(Looked),
+    "cancel" => Cancel(About),
+    "resolve" => Resolve(Resolve),
+    "stop" => Stop(Stopped),
+    "note" => Note(Note),
+}
+
+impl<'de> Deserialize<'de> for Record<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Record<'de>, D::Error> {
+        struct Members;
+
+        impl<'de> Visitor<'de> for Members {
+            type Value = Record<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a record")
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Record<'de>, M::Error> {
+                let (mut t, mut event) = (None, Event::Unknown);
+                while let Some(key) = map.next_key::<&str>()? {
+                    match (key, &event) {
+                        ("t", _) => t = Some(map.next_value()?),
+                        (kind, Event::Unknown) => event = Event::read(kind, &mut map)?,
+                        _ => _ = map.next_value::<IgnoredAny>()?,
+                    }
+                }
+                Ok(Record { t: t.ok_or_else(|| de::Error::missing_field("t"))?, event })
+            }
+        }
+
+        from.deserialize_map(Members)
+    }
+}
+
+/// One connection to a peer: a child process, or an HTTP session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LinkId(pub u32);
+
+/// One HTTP request and its response, numbered within a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ExchangeId(pub u64);
+
+/// HTTP headers by lower-case name, with credentials already removed.
+pub type Headers = BTreeMap<String, String>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Clock {
+    pub wall: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Adopt {
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: String,
+    pub protocol: String,
+    /// Its name plus its URL, or plus its command and directory.
+    pub identity: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
+    /// It was given on the command line, and nothing had to be left out of this record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standalone: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Open {
+    pub link: LinkId,
+    /// The peer's identity.
+    pub peer: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Close {
+    pub link: LinkId,
+    pub reason: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame<'a> {
+    pub link: LinkId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<ExchangeId>,
+    /// The call of which this request is an attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<Box<HttpRequest>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    pub json: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base64: Option<String>,
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(link: LinkId, bytes: &'a [u8]) -> Frame<'a> {
+        let frame = Frame { link, ..Frame::default() };
+        match Payload::spell(bytes) {
+            Payload::Json(json) => Frame { json: Some(json), ..frame },
+            Payload::Text(text) => Frame { text: Some(text.to_owned()), ..frame },
+            Payload::Base64(base64) => Frame { base64: Some(base64.into_owned()), ..frame },
+        }
+    }
+
+    pub fn payload(&self) -> Payload<'_> {
+        match (self.json, &self.base64) {
+            (Some(json), _) => Payload::Json(json),
+            (_, Some(base64)) => Payload::Base64(base64.into()),
+            _ => Payload::Text(self.text.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+/// How a frame differs from one whole line or body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    /// One block of a server-sent event stream, with its field names and its closing blank line.
+    Event,
+    /// The bytes so far of an event that has not been terminated.
+    Unterminated,
+    /// Only the start of a frame that was over its limit.
+    Cut,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: Headers,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Response {
+    pub link: LinkId,
+    pub exchange: ExchangeId,
+    pub status: u16,
+    pub headers: Headers,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct End {
+    pub link: LinkId,
+    pub exchange: ExchangeId,
+    pub how: Ending,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The response ended in good order.
+    Complete,
+    /// The connection failed after the request was released to it.
+    Broken,
+    /// No byte of the request's body left.
+    Unsent,
+    /// HTTP/2 refused the stream before processing it.
+    Refused,
+    /// Our side closed it.
+    Closed,
+}
+
+/// A call's arguments, and where in them its key travels.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Arguments<'a> {
+    #[serde(borrow)]
+    pub json: &'a RawValue,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_at: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Intent<'a> {
+    pub call: CallId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<CallId>,
+    /// The peer's identity.
+    pub peer: Digest,
+    pub method: String,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Key>,
+    /// The fingerprint of the peer, the method, the name and the arguments without the key.
+    pub request: Digest,
+    #[serde(borrow)]
+    pub arguments: Arguments<'a>,
+    pub order: Order,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reorder {
+    pub call: CallId,
+    pub order: Order,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prepare<'a> {
+    pub call: CallId,
+    pub claims: Claims,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Arguments<'a>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct About {
+    pub call: CallId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Approve<'a> {
+    pub call: CallId,
+    /// The fingerprint of exactly what was approved.
+    pub request: Digest,
+    /// The arguments, if the operator changed them.
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Arguments<'a>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Deny {
+    pub call: CallId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// An attempt of which no byte left.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unsent {
+    pub call: CallId,
+    /// The attempt whose frame was withdrawn, or none if it never got as far as a frame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<usize>,
+    pub reason: String,
+    /// The least pause before another attempt, or none if the cause will not pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub again_ms: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Left {
+    pub call: CallId,
+    pub attempt: usize,
+    pub why: Leave,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Looked {
+    pub call: CallId,
+    pub look: Look,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resolve {
+    pub call: CallId,
+    pub ran: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stopped {
+    pub call: CallId,
+    pub why: Stop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Note {
+    /// The peer's identity.
+    pub peer: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
+    pub text: String,
+}

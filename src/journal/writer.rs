@@ -1,0 +1,94 @@
+//! Appends to a recording. Holding a `Writer` is what it means to own a session.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{Error, Header};
+
+pub struct Writer {
+    file: File,
+    path: PathBuf,
+    /// The file's own name is not durable until its directory has been synced too.
+    is_name_synced: bool,
+    /// After a failed write there may be a hole in the story, so nothing may follow it.
+    failure: Option<(io::ErrorKind, String)>,
+}
+
+impl Writer {
+    pub fn create(path: &Path, header: &Header) -> Result<Writer, Error> {
+        let create = || -> io::Result<Writer> {
+            let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(path)?;
+            // A reader may be testing the lock this instant, and lets go at once.
+            file.lock()?;
+            let mut line = serde_json::to_vec(header)?;
+            line.push(b'\n');
+            (&file).write_all(&line).inspect_err(|_| _ = std::fs::remove_file(path))?;
+            Ok(Writer { file, path: path.to_owned(), is_name_synced: false, failure: None })
+        };
+        create().map_err(Error::writing(path))
+    }
+
+    /// Takes over a recording, unless it has an owner.
+    pub fn adopt(path: &Path) -> Result<Option<Writer>, Error> {
+        let adopt = || -> io::Result<Option<Writer>> {
+            let mut file = OpenOptions::new().read(true).append(true).open(path)?;
+            match file.try_lock() {
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+            // A torn last line is closed off and never cut away: it is evidence too.
+            let mut last = [0];
+            file.read_exact_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
+            if last != *b"\n" {
+                file.write_all(b"\n")?;
+            }
+            Ok(Some(Writer { file, path: path.to_owned(), is_name_synced: false, failure: None }))
+        };
+        adopt().map_err(Error::writing(path))
+    }
+
+    /// Hands whole lines to the operating system, where they survive the death of this process.
+    pub fn append(&mut self, lines: &[u8]) -> Result<(), Error> {
+        self.attempt(|writer| writer.file.write_all(lines))
+    }
+
+    /// Makes everything appended so far survive the death of the machine.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        self.attempt(|writer| {
+            writer.file.sync_data()?;
+            if let Some(directory) = writer.path.parent().filter(|_| !writer.is_name_synced) {
+                File::open(directory)?.sync_all()?;
+                writer.is_name_synced = true;
+            }
+            Ok(())
+        })
+    }
+
+    /// The failure that ended the recording, if there has been one.
+    pub fn check(&self) -> Result<(), Error> {
+        match &self.failure {
+            Some((kind, cause)) => Err(Error::writing(&self.path)(io::Error::new(*kind, cause.clone()))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn fail(&mut self, cause: &str) {
+        self.failure.get_or_insert_with(|| (io::ErrorKind::Other, cause.into()));
+    }
+
+    /// Gives up the session. Nothing can be appended afterwards.
+    pub fn release(&mut self) {
+        self.fail("the session has ended");
+        _ = self.file.unlock();
+    }
+
+    fn attempt(&mut self, action: impl FnOnce(&mut Writer) -> io::Result<()>) -> Result<(), Error> {
+        if self.failure.is_none() {
+            self.failure = action(self).err().map(|error| (error.kind(), error.to_string()));
+        }
+        self.check()
+    }
+}

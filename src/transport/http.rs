@@ -1,0 +1,204 @@
+//! One HTTP request, sent at most once, and its response piece by piece.
+
+use std::collections::VecDeque;
+use std::error::Error;
+use std::mem::take;
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
+use reqwest::{Body, Method, Response, StatusCode};
+use tokio::time::timeout;
+use url::{Host, Url};
+
+use super::sse::Blocks;
+use super::{CUT_BYTES, Gate, MAX_FRAME_BYTES, Piece};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a response may stall before what it has sent so far is worth showing.
+const STALL: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Client(reqwest::Client);
+
+impl Client {
+    /// A client for one origin, with each of the ways in which reqwest re-sends a POST turned off.
+    pub fn new(url: &Url) -> Result<Client, String> {
+        let mut builder = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            // A pooled connection can close just as it is reused, which leaves needless doubt.
+            .pool_max_idle_per_host(0)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("indoubt/", env!("CARGO_PKG_VERSION")));
+        if is_loopback(url) {
+            builder = builder.no_proxy();
+        }
+        if url.scheme() == "http" {
+            // Loading the system's certificates is slow, and fails where there are none.
+            builder = builder.tls_certs_only([]);
+        }
+        builder.build().map(Client).map_err(|error| root_cause(&error.without_url()))
+    }
+
+    /// Sends a request, and waits for the head of its response.
+    pub async fn send(&self, request: Request, gate: &Gate) -> Result<Reply, Failure> {
+        let mut builder = self.0.request(request.method, request.url).headers(request.headers);
+        if request.body.is_empty() {
+            gate.release();
+        } else {
+            // A stream is polled only when the connection is ready for it, and cannot be replayed.
+            let (len, gate) = (request.body.len(), gate.clone());
+            let body = async move { gate.release().then_some(request.body).ok_or("the request was withdrawn") };
+            builder = builder.header(CONTENT_LENGTH, len).body(Body::wrap_stream(futures_util::stream::once(body)));
+        }
+        builder.send().await.map(Reply::new).map_err(|error| {
+            let error = error.without_url();
+            let reason = root_cause(&error);
+            if gate.seal() {
+                Failure::Unsent(reason)
+            } else if causes(&error).filter_map(|cause| cause.downcast_ref()).any(is_refusal) {
+                Failure::Refused(reason)
+            } else {
+                Failure::Broken(reason)
+            }
+        })
+    }
+}
+
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+pub enum Failure {
+    Unsent(String),
+    /// HTTP/2 guarantees that the request was not processed.
+    Refused(String),
+    Broken(String),
+}
+
+pub enum Part {
+    /// A body that is not an event stream.
+    Body(Piece),
+    Event(Piece),
+    /// The bytes so far of an event that has stalled, or that the stream ended in.
+    Unterminated(Vec<u8>),
+}
+
+pub struct Reply {
+    response: Response,
+    /// Present if the response is an event stream.
+    blocks: Option<Blocks>,
+    body: Vec<u8>,
+    ready: VecDeque<Part>,
+    /// How much of the current unterminated event has been reported.
+    reported: usize,
+    ending: Option<Result<(), String>>,
+}
+
+impl Reply {
+    fn new(response: Response) -> Reply {
+        let kind = response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        let blocks = kind.is_some_and(|kind| kind.starts_with(b"text/event-stream")).then(Blocks::default);
+        Reply { response, blocks, body: Vec::new(), ready: VecDeque::new(), reported: 0, ending: None }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        self.response.headers()
+    }
+
+    /// The next part, `None` at a clean end, or why the response broke off. It is cancel safe.
+    pub async fn next(&mut self) -> Result<Option<Part>, String> {
+        loop {
+            if let Some(part) = self.ready.pop_front() {
+                return Ok(Some(part));
+            }
+            if let Some(ending) = &self.ending {
+                return ending.clone().map(|()| None);
+            }
+            let is_error = !self.status().is_success();
+            let is_unreported = self.reported == 0 && self.blocks.as_ref().and_then(Blocks::unterminated).is_some();
+            let patience = if is_error || is_unreported { STALL } else { Duration::MAX };
+            match timeout(patience, self.response.chunk()).await {
+                Ok(Ok(Some(chunk))) => self.push(&chunk),
+                Ok(Ok(None)) => self.end(Ok(())),
+                Ok(Err(error)) => self.end(Err(root_cause(&error.without_url()))),
+                // The status has said what matters, so an error page is not waited for.
+                Err(_) if is_error => self.end(Err("the body stalled".into())),
+                Err(_) => self.report_unterminated(),
+            }
+        }
+    }
+
+    /// Hangs up, and returns what had arrived but was not yet passed on.
+    pub fn abandon(mut self) -> VecDeque<Part> {
+        if self.ending.is_none() {
+            self.end(Ok(()));
+        }
+        self.ready
+    }
+
+    fn push(&mut self, chunk: &[u8]) {
+        if let Some(blocks) = &mut self.blocks {
+            for block in blocks.push(chunk) {
+                self.reported = 0;
+                self.ready.push_back(Part::Event(block));
+            }
+        } else {
+            self.body.extend_from_slice(chunk);
+            let is_error_page = !self.status().is_success() && !self.body.trim_ascii_start().starts_with(b"{");
+            if self.body.len() > if is_error_page { CUT_BYTES } else { MAX_FRAME_BYTES } {
+                self.ready.push_back(Part::Body(Piece::cut(take(&mut self.body))));
+            }
+        }
+        if matches!(self.ready.back(), Some(Part::Body(Piece::Cut(_)) | Part::Event(Piece::Cut(_)))) {
+            self.ending = Some(Err("the response was over its limit".into()));
+        }
+    }
+
+    fn end(&mut self, ending: Result<(), String>) {
+        self.report_unterminated();
+        if !self.body.is_empty() {
+            self.ready.push_back(Part::Body(Piece::Whole(take(&mut self.body))));
+        }
+        self.ending = Some(ending);
+    }
+
+    fn report_unterminated(&mut self) {
+        let pending = self.blocks.as_ref().and_then(Blocks::unterminated);
+        if let Some(pending) = pending.filter(|pending| pending.len() > self.reported) {
+            self.reported = pending.len();
+            self.ready.push_back(Part::Unterminated(pending.to_vec()));
+        }
+    }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+fn is_refusal(error: &h2::Error) -> bool {
+    // h2 fails a stream with the peer's GOAWAY only if the stream is above the last one processed.
+    let is_past_goaway = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+    error.is_remote() && (is_past_goaway || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
+}

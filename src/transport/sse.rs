@@ -1,0 +1,89 @@
+//! Server-sent events: cut into blocks as they arrive, and parsed only once they are recorded.
+
+use std::convert::Infallible;
+use std::mem::{replace, take};
+
+use eventsource_stream::Eventsource;
+use futures_util::{FutureExt, StreamExt, stream};
+
+use super::{MAX_FRAME_BYTES, Piece};
+
+/// Cuts a stream after each blank line. Put back together, the blocks are the stream exactly.
+#[derive(Default)]
+pub struct Blocks {
+    pending: Vec<u8>,
+    is_mid_line: bool,
+    /// The last byte was a CR, so a LF now would belong to the same line ending.
+    is_after_cr: bool,
+}
+
+impl Blocks {
+    pub fn push(&mut self, mut chunk: &[u8]) -> Vec<Piece> {
+        let mut blocks = Vec::new();
+        while !chunk.is_empty() {
+            let end = memchr::memchr2(b'\r', b'\n', chunk);
+            let len = end.map_or(chunk.len(), |end| end + if chunk[end..].starts_with(b"\r\n") { 2 } else { 1 });
+            let (line, rest) = chunk.split_at(len);
+            self.pending.extend_from_slice(line);
+            let ends_crlf = replace(&mut self.is_after_cr, line.ends_with(b"\r")) && line == b"\n";
+            let is_blank = !replace(&mut self.is_mid_line, end.is_none()) && end == Some(0) && !ends_crlf;
+            if self.pending.len() > MAX_FRAME_BYTES {
+                blocks.push(Piece::cut(take(&mut self.pending)));
+                break;
+            } else if is_blank {
+                blocks.push(Piece::Whole(take(&mut self.pending)));
+            }
+            chunk = rest;
+        }
+        blocks
+    }
+
+    /// The bytes of an event that has begun and not ended.
+    pub fn unterminated(&self) -> Option<&[u8]> {
+        (!self.pending.trim_ascii().is_empty()).then_some(&self.pending)
+    }
+}
+
+/// The data of each event in `text` that has any.
+///
+/// eventsource-stream takes quadratic time unless it is fed one whole line at a time, panics on
+/// a leading byte order mark, and never finishes a line that ends in a lone CR. Hence the guard.
+pub fn data(text: &str) -> Vec<String> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(|line| format!("{line}\n"));
+    // The opening comment keeps a second byte order mark away from the panic.
+    let guarded = std::iter::once(":\n".to_owned()).chain(lines).chain(["\n".to_owned()]);
+    let events = stream::iter(guarded.map(Ok::<String, Infallible>)).eventsource();
+    let data = events.take_while(|event| std::future::ready(event.is_ok())).collect::<Vec<_>>().now_or_never();
+    data.into_iter().flatten().flatten().map(|event| event.data).filter(|data| !data.trim().is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_line_ending_works_at_every_split() {
+        for ending in ["\n", "\r\n", "\r"] {
+            let stream = "\u{feff}data: {\"a\":|data: 1}||id: 0|data:||: hi||data: é||".replace('|', ending);
+            for size in 1..stream.len() {
+                let mut blocks = Blocks::default();
+                let pieces = stream.as_bytes().chunks(size).flat_map(|chunk| blocks.push(chunk));
+                let texts: Vec<String> = pieces
+                    .map(|piece| match piece {
+                        Piece::Whole(bytes) => String::from_utf8(bytes).unwrap(),
+                        Piece::Cut(_) => panic!("nothing here is large"),
+                    })
+                    .collect();
+                assert_eq!(texts.iter().flat_map(|text| data(text)).collect::<Vec<_>>(), ["{\"a\":\n1}", "é"]);
+                assert_eq!(blocks.unterminated(), None);
+                assert_eq!([texts.concat().as_bytes(), &blocks.pending].concat(), stream.as_bytes());
+            }
+        }
+    }
+
+    #[test]
+    fn a_second_byte_order_mark_is_harmless() {
+        assert_eq!(data("\u{feff}\u{feff}x\ndata: 1\n\n"), ["1"]);
+    }
+}

@@ -1,0 +1,210 @@
+//! A server as a child process, with its whole process group ended when it is done.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::ChildStdin;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
+
+use super::lines::Lines;
+use super::{Gate, MAX_FRAME_BYTES, Piece};
+
+/// How many frames may wait for a server that is not reading. Past this they are refused.
+const MAX_QUEUED_FRAMES: usize = 4_096;
+/// How much of one process's stderr is passed on. The rest is still drained, so that it never blocks.
+const MAX_STDERR_BYTES: usize = 64 << 20;
+/// How long a process has between SIGTERM and SIGKILL.
+const TERM_GRACE: Duration = Duration::from_secs(1);
+/// How long to wait for one sign of a server's death to be followed by the other: its exit, and
+/// the end of its output.
+const DEATH_GRACE: Duration = Duration::from_millis(200);
+
+#[derive(Clone, PartialEq)]
+pub struct Program {
+    pub command: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub cwd: PathBuf,
+}
+
+pub enum Output {
+    Line(Piece),
+    Stderr(Piece),
+    /// The last output. It holds how the process ended: "exited with status 1".
+    Ended(String),
+}
+
+pub struct Process {
+    outbox: mpsc::Sender<(Vec<u8>, Gate)>,
+    /// Set to how long it may take to exit by itself, once it should.
+    stop: watch::Sender<Option<Duration>>,
+}
+
+impl Process {
+    pub fn spawn(program: &Program) -> io::Result<(Process, mpsc::Receiver<Output>)> {
+        let (name, args) = program.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut command = CommandWrap::with_new(name, |command| {
+            command.args(args).envs(program.env.iter().cloned()).current_dir(&program.cwd);
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        });
+        // A session of its own is a process group of its own, with no way to open our terminal.
+        let child = command.wrap(ProcessSession).spawn()?;
+        let (outbox, frames) = mpsc::channel(MAX_QUEUED_FRAMES);
+        let (outputs, inbox) = mpsc::channel(16);
+        let (stop, stopped) = watch::channel(None);
+        tokio::spawn(supervise(child, frames, outputs, stopped));
+        Ok((Process { outbox, stop }, inbox))
+    }
+
+    /// Queues one line. Returns false, with the gate sealed, if it cannot be queued.
+    pub fn send(&self, mut line: Vec<u8>, gate: &Gate) -> bool {
+        line.push(b'\n');
+        self.outbox.try_send((line, gate.clone())).inspect_err(|_| gate.revoke()).is_ok()
+    }
+
+    pub fn is_listening(&self) -> bool {
+        !self.outbox.is_closed()
+    }
+
+    /// Closes its stdin, and after `grace` sends SIGTERM and then SIGKILL to its group.
+    pub fn stop(&self, grace: Duration) {
+        self.stop.send_replace(Some(grace));
+    }
+}
+
+/// A process group that we started. It is killed if its supervisor is dropped, as in a panic.
+struct Group(Option<Pid>);
+
+impl Group {
+    /// Returns whether the group has any member left. Once it has none, its id is forgotten,
+    /// because the system may give that id to someone else.
+    fn signal(&mut self, signal: impl Into<Option<Signal>>) -> bool {
+        let signal = signal.into();
+        self.0 = self.0.filter(|group| killpg(*group, signal).is_ok());
+        self.0.is_some()
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}
+
+async fn supervise(
+    mut child: Box<dyn ChildWrapper>,
+    frames: mpsc::Receiver<(Vec<u8>, Gate)>,
+    outputs: mpsc::Sender<Output>,
+    mut stop: watch::Receiver<Option<Duration>>,
+) {
+    let mut group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
+    let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
+    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { return };
+    let writer = tokio::spawn(write_frames(stdin, frames, stop.clone()));
+    let mut lines = tokio::spawn(read_lines(stdout, outputs.clone()));
+    let mut log = tokio::spawn(read_stderr(stderr, outputs.clone()));
+
+    // The wrapper's own `wait` waits for the whole group, and we want to know about the leader.
+    let leader = child.inner_mut();
+    let grace = tokio::select! {
+        _ = leader.wait() => Duration::ZERO,
+        _ = &mut lines => DEATH_GRACE,
+        grace = stop.wait_for(Option::is_some) => grace.ok().and_then(|grace| *grace).unwrap_or_default(),
+    };
+    let mut status = timeout(grace, leader.wait()).await.ok().and_then(Result::ok);
+    let left_by_itself = status.is_some();
+    writer.abort();
+
+    group.signal(Signal::SIGTERM);
+    let emptied = async {
+        while group.signal(None) {
+            sleep(Duration::from_millis(5)).await;
+            status = status.or(leader.try_wait().ok().flatten());
+        }
+    };
+    _ = timeout(TERM_GRACE, emptied).await;
+    drop(group);
+    _ = timeout(TERM_GRACE, leader.wait()).await;
+
+    // A process that escaped the group may hold the pipes open for ever.
+    for reader in [&mut lines, &mut log] {
+        while !reader.is_finished() && timeout(DEATH_GRACE, &mut *reader).await.is_err() {
+            if outputs.capacity() == outputs.max_capacity() {
+                reader.abort();
+            }
+        }
+    }
+    _ = outputs.send(Output::Ended(describe(status.filter(|_| left_by_itself)))).await;
+}
+
+fn describe(status: Option<ExitStatus>) -> String {
+    match status.map(|status| (status.code(), status.signal().and_then(|signal| Signal::try_from(signal).ok()))) {
+        Some((Some(code), _)) => format!("exited with status {code}"),
+        Some((_, Some(signal))) => format!("was killed by {signal}"),
+        _ => "was stopped".into(),
+    }
+}
+
+async fn write_frames(
+    mut stdin: ChildStdin,
+    mut frames: mpsc::Receiver<(Vec<u8>, Gate)>,
+    mut stop: watch::Receiver<Option<Duration>>,
+) {
+    loop {
+        let frame = tokio::select! {
+            // What was queued before the stop, such as a cancellation, still goes out.
+            biased;
+            frame = frames.recv() => frame,
+            _ = stop.wait_for(Option::is_some) => None,
+        };
+        let Some((line, gate)) = frame else { return };
+        if gate.release() {
+            match stdin.write(&line).await {
+                Ok(written) if stdin.write_all(&line[written..]).await.is_ok() => {}
+                Ok(_) => return,
+                Err(_) => return gate.revoke(),
+            }
+        }
+    }
+}
+
+async fn read_lines(mut stdout: impl AsyncRead + Unpin, outputs: mpsc::Sender<Output>) {
+    let (mut lines, mut buffer) = (Lines::new(MAX_FRAME_BYTES), vec![0; 64 << 10]);
+    while let Ok(len @ 1..) = stdout.read(&mut buffer).await {
+        for line in lines.push(&buffer[..len]) {
+            _ = outputs.send(Output::Line(line)).await;
+        }
+    }
+    if let Some(line) = lines.finish() {
+        _ = outputs.send(Output::Line(line)).await;
+    }
+}
+
+/// Passes on whole lines, as many at a time as have arrived, so that a credential is never split
+/// between two records where masking would miss it.
+async fn read_stderr(mut stderr: impl AsyncRead + Unpin, outputs: mpsc::Sender<Output>) {
+    let (mut lines, mut buffer, mut total) = (Lines::new(1 << 20), vec![0; 64 << 10], 0);
+    while let Ok(len @ 1..) = stderr.read(&mut buffer).await {
+        if total > MAX_STDERR_BYTES {
+            continue;
+        }
+        total += len;
+        let pieces = lines.push(&buffer[..len]);
+        let is_cut = total > MAX_STDERR_BYTES || pieces.iter().any(|piece| matches!(piece, Piece::Cut(_)));
+        let batch: Vec<Vec<u8>> = pieces.into_iter().map(|(Piece::Whole(line) | Piece::Cut(line))| line).collect();
+        if is_cut || !batch.is_empty() {
+            let piece = if is_cut { Piece::Cut } else { Piece::Whole };
+            _ = outputs.send(Output::Stderr(piece(batch.join(&b'\n')))).await;
+        }
+    }
+    if let Some(line) = lines.finish() {
+        _ = outputs.send(Output::Stderr(line)).await;
+    }
+}
