@@ -1,0 +1,163 @@
+//! How to reach a peer: as it was written, and then with today's variables filled in.
+
+use std::path::{Path, PathBuf};
+
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::json;
+use url::Url;
+
+use super::redact::{self, Secrets};
+use super::{Error, Origin, Peer, Protocol};
+use crate::call::Digest;
+
+/// A peer's address as it was written. It may hold credentials, so it has no `Debug`.
+#[derive(Clone, PartialEq)]
+pub enum Target {
+    Command { command: Vec<String>, env: Vec<(String, String)>, cwd: Option<PathBuf> },
+    Url { url: String, headers: Vec<(String, String)> },
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Endpoint {
+    Process { command: Vec<String>, env: Vec<(String, String)>, cwd: PathBuf },
+    Http { url: Url, headers: HeaderMap },
+}
+
+/// A peer's address, ready for use.
+#[derive(Clone, PartialEq)]
+pub struct Address {
+    pub endpoint: Endpoint,
+    pub secrets: Secrets,
+    /// Its name plus its URL, or plus its command and directory. A new credential does not change it.
+    pub identity: Digest,
+    /// The command, or the URL alone, as it may be recorded.
+    pub shown: Vec<String>,
+}
+
+impl Target {
+    pub fn command(command: Vec<String>, cwd: Option<PathBuf>) -> Target {
+        Target::Command { command, env: Vec::new(), cwd }
+    }
+
+    pub fn url(url: String) -> Target {
+        Target::Url { url, headers: Vec::new() }
+    }
+
+    /// One line for a list of peers, with no variable read and no credential shown.
+    pub fn summary(&self) -> String {
+        match self {
+            Target::Command { command, .. } => Secrets::default().hide_command(command).join(" "),
+            Target::Url { url, .. } => Url::parse(url).map_or_else(|_| redact::word(url), |url| redact::url(&url)),
+        }
+    }
+
+    /// A name for a peer that was given none: a host, or the program that a launcher starts.
+    pub(super) fn nickname(&self) -> String {
+        const LAUNCHERS: [&str; 15] = [
+            "npx", "node", "bun", "bunx", "deno", "uv", "uvx", "pipx", "python", "docker", "cargo", "go", "env", "run",
+            "exec",
+        ];
+        let name = match self {
+            Target::Url { url, .. } => {
+                Url::parse(url).ok().map(|url| url[url::Position::BeforeHost..url::Position::AfterPort].to_owned())
+            }
+            Target::Command { command, .. } => {
+                let command = Secrets::default().hide_command(command);
+                let plain = command.iter().filter(|word| !word.starts_with('-') && !word.contains(['=', ' ']));
+                let stems = plain.filter_map(|word| Path::new(word).file_name()?.to_str()?.split(['@', '.']).next());
+                let is_launcher =
+                    |stem: &&str| LAUNCHERS.contains(&stem.trim_end_matches(|c: char| c.is_ascii_digit()));
+                stems
+                    .clone()
+                    .find(|stem| !stem.is_empty() && !is_launcher(stem))
+                    .or(stems.take(1).last())
+                    .map(str::to_owned)
+            }
+        };
+        name.unwrap_or_else(|| "peer".into())
+    }
+}
+
+impl Peer {
+    pub fn address(&self) -> Result<Address, Error> {
+        self.resolve().map_err(|problem| {
+            let place = self.origin.file().map(|file| format!("{}: ", file.display())).unwrap_or_default();
+            Error(format!("{place}the peer `{}` {problem}", self.name))
+        })
+    }
+
+    fn resolve(&self) -> Result<Address, String> {
+        if self.protocol != Protocol::Mcp {
+            return Err(format!("speaks {}, and this release speaks only mcp", self.protocol.name()));
+        }
+        // On the command line, the shell has already expanded whatever was meant to be.
+        let mut variables = Variables { secrets: Secrets::default(), is_literal: self.origin == Origin::CommandLine };
+        let (endpoint, shown, identity) = match &self.target {
+            Target::Command { command, env, cwd } => {
+                let cwd = std::fs::canonicalize(cwd.as_deref().unwrap_or(Path::new(".")))
+                    .map_err(|error| format!("has a directory that cannot be used: {error}"))?;
+                let (command, public): (Vec<String>, Vec<String>) =
+                    command.iter().map(|word| variables.expand(word)).collect::<Result<_, String>>()?;
+                let env = env.iter().map(|(name, value)| Ok((name.clone(), variables.expand(value)?.0)));
+                let env: Vec<(String, String)> = env.collect::<Result<_, String>>()?;
+                // The process inherits our environment, and may print any of it.
+                let inherited = std::env::vars_os().filter_map(|(n, v)| n.into_string().ok().zip(v.into_string().ok()));
+                let inherited = inherited.filter(|(name, _)| redact::is_secret_name(name) && !name.contains("SESSION"));
+                env.iter()
+                    .cloned()
+                    .chain(inherited)
+                    .for_each(|(name, value)| variables.secrets.add_variable(&name, &value));
+                let shown = variables.secrets.hide_command(&public);
+                let identity = json!([self.name, shown, cwd.to_string_lossy()]);
+                (Endpoint::Process { command, env, cwd }, shown, identity)
+            }
+            Target::Url { url, headers } => {
+                let (url, public) = variables.expand(url)?;
+                let url = Url::parse(&url).map_err(|error| format!("has a `url` that is not valid: {error}"))?;
+                if !matches!(url.scheme(), "http" | "https") {
+                    return Err("has a `url` that does not start with http:// or https://".into());
+                }
+                let headers = headers.iter().map(|(name, value)| variables.header(name, value));
+                let headers = headers.collect::<Result<HeaderMap, String>>()?;
+                let identity = json!([self.name, variables.secrets.hide_url(&public)]);
+                let shown = variables.secrets.mask_text(&redact::url(&url));
+                (Endpoint::Http { url, headers }, vec![shown], identity)
+            }
+        };
+        Ok(Address { endpoint, secrets: variables.secrets, identity: crate::json::digest(&identity), shown })
+    }
+}
+
+struct Variables {
+    secrets: Secrets,
+    is_literal: bool,
+}
+
+impl Variables {
+    /// Fills in `${NAME}` and `${NAME:-default}`. The second string leaves credentials unfilled.
+    fn expand(&mut self, mut text: &str) -> Result<(String, String), String> {
+        let (mut whole, mut public) = (String::new(), String::new());
+        while let Some((before, rest)) = text.split_once("${").filter(|_| !self.is_literal) {
+            let Some((inside, after)) = rest.split_once('}') else { break };
+            let (name, default) =
+                inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+            let value = std::env::var(name).ok().filter(|value| !value.is_empty() || default.is_none());
+            let value = value.or(default.map(str::to_owned));
+            let value = value.ok_or_else(|| format!("needs the variable {name}, which is not set; export it first"))?;
+            self.secrets.add_variable(name, &value);
+            whole += &format!("{before}{value}");
+            public += &format!("{before}{}", if redact::is_secret_name(name) { format!("${{{name}}}") } else { value });
+            text = after;
+        }
+        Ok((whole + text, public + text))
+    }
+
+    fn header(&mut self, name: &str, template: &str) -> Result<(HeaderName, HeaderValue), String> {
+        let (value, _) = self.expand(template)?;
+        self.secrets.add_variable(name, &value);
+        let invalid = || format!("has a header `{name}` with a line break or another character that HTTP forbids");
+        let mut value = HeaderValue::from_str(value.trim()).map_err(|_| invalid())?;
+        value.set_sensitive(true);
+        Ok((HeaderName::try_from(name).map_err(|_| invalid())?, value))
+    }
+}

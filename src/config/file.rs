@@ -1,0 +1,79 @@
+//! Reads indoubt's own config file.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::section::Section;
+use super::{Config, Error, Layer, Origin, Peer, Target};
+use crate::call::Contract;
+
+const MAX_BYTES: u64 = 16 << 20;
+
+/// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
+pub fn read(path: &Path, origin: fn(PathBuf) -> Origin, defaults: &Layer) -> Result<Config, Error> {
+    let mut text = String::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+    match read {
+        Ok(len) if len as u64 > MAX_BYTES => Err(Error(format!("{}: it is over the limit of 16 MiB", path.display()))),
+        Ok(_) => parse(text.trim_start_matches('\u{feff}'), origin(path.to_owned()), defaults),
+        Err(error) => Err(Error(format!("cannot read {} as UTF-8 text: {error}", path.display()))),
+    }
+}
+
+pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Error> {
+    let mut root = Section::parse(origin.file().unwrap_or(Path::new("-")), text)?;
+    let own_defaults = root.section("defaults")?.map(Layer::from_section).transpose()?;
+    let defaults = defaults.over(&own_defaults.unwrap_or_default());
+    let peers = root.sections("peers")?;
+    let theme = root.take("theme")?;
+    root.take::<toml::Table>("model")?;
+    root.finish()?;
+    let peers = peers.into_iter().map(|(name, section)| peer(name, section, &origin, &defaults));
+    Ok(Config { peers: peers.collect::<Result<_, Error>>()?, theme, warnings: Vec::new(), defaults })
+}
+
+fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Layer) -> Result<Peer, Error> {
+    let pairs = |table: Option<BTreeMap<String, String>>| table.unwrap_or_default().into_iter().collect();
+    let protocol = section.take("protocol")?.unwrap_or_default();
+    let (command, args) = (section.take::<String>("command")?, section.take::<Vec<String>>("args")?);
+    let (env, cwd) = (section.take("env")?, section.take::<PathBuf>("cwd")?);
+    let (url, headers) = (section.take("url")?, section.take("headers")?);
+    let tools = section.sections("tools")?;
+    let rules = Layer::take(&mut section)?.over(defaults);
+    section.finish()?;
+
+    let is_process = args.is_some() || env.is_some() || cwd.is_some();
+    let target = match (command, url) {
+        (Some(_), Some(_)) => Err("has both `command` and `url`; keep one"),
+        (None, None) => Err("needs a `command` or a `url`"),
+        (Some(_), None) if headers.is_some() => Err("has `headers`, which go with a `url`; a command takes `env`"),
+        (None, Some(_)) if is_process => Err("has `args`, `env` or `cwd`, which go with a `command`"),
+        (None, Some(url)) => Ok(Target::Url { url, headers: pairs(headers) }),
+        (Some(command), None) => {
+            let base = origin.file().and_then(Path::parent).unwrap_or(Path::new(""));
+            let command = std::iter::once(command).chain(args.unwrap_or_default()).collect();
+            Ok(Target::Command { command, env: pairs(env), cwd: cwd.map(|cwd| base.join(cwd)) })
+        }
+    };
+    let target = target.map_err(|problem| section.error(format_args!("the peer `{name}` {problem}")))?;
+
+    let tools = tools.into_iter().map(|(glob, section)| Ok((glob, Layer::from_section(section)?)));
+    let mut tools: Vec<(String, Layer)> = tools.collect::<Result<_, Error>>()?;
+    tools.sort_by_key(|(glob, _)| (!glob.contains(['*', '?']), glob.chars().filter(|c| *c != '*').count()));
+    let peer = Peer { name, protocol, target, origin: origin.clone(), rules, tools };
+
+    // A lookup is sent again and again, and never waits for approval.
+    let is_write = |tool: &str| {
+        peer.tools
+            .iter()
+            .any(|(name, layer)| name == tool && layer.contract.is_some_and(|contract| contract != Contract::Read))
+    };
+    let layers = peer.tools.iter().map(|(_, layer)| layer).chain([&peer.rules]);
+    if let Some(verify) = layers.filter_map(|layer| layer.verify.as_ref()).find(|verify| is_write(&verify.tool)) {
+        let problem = format!("a verify rule calls `{}`, which is declared a write; it must name a read", verify.tool);
+        return Err(section.error(problem));
+    }
+    Ok(peer)
+}

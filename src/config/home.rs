@@ -1,0 +1,52 @@
+//! Where indoubt keeps its files.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::Error;
+
+#[derive(Clone, Debug)]
+pub struct Home {
+    config: PathBuf,
+    data: PathBuf,
+}
+
+impl Home {
+    /// `INDOUBT_HOME`, or else the platform's directories.
+    pub fn find() -> Result<Home, Error> {
+        if let Some(home) = std::env::var_os("INDOUBT_HOME").filter(|home| !home.is_empty()) {
+            return Ok(Home::at(Path::new(&home)));
+        }
+        let dirs = directories::ProjectDirs::from("", "", "indoubt")
+            .ok_or_else(|| Error("cannot find your home directory; set INDOUBT_HOME to a directory to use".into()))?;
+        Ok(Home { config: dirs.config_dir().to_owned(), data: dirs.data_dir().to_owned() })
+    }
+
+    pub fn at(directory: &Path) -> Home {
+        let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.to_owned());
+        Home { config: directory.clone(), data: directory }
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    pub fn themes(&self) -> PathBuf {
+        self.config.join("themes")
+    }
+
+    pub fn data(&self) -> &Path {
+        &self.data
+    }
+
+    pub fn sessions(&self) -> PathBuf {
+        self.data.join("sessions")
+    }
+
+    /// Creates a directory that only the user can enter, with any parents that are missing.
+    pub fn create_private(directory: &Path) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)
+    }
+}

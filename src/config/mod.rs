@@ -1,0 +1,176 @@
+//! Peers and their rules, as the user declared them.
+//!
+//! Nothing here starts a peer or reads a variable until that peer is used.
+
+mod address;
+mod file;
+mod home;
+mod layer;
+pub mod redact;
+mod section;
+mod template;
+mod verify;
+
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use address::{Address, Endpoint, Target};
+pub use home::Home;
+pub use layer::{Layer, ToolRules};
+pub use redact::Secrets;
+pub use verify::{Lookup, Verify};
+
+use crate::text::nearest;
+
+const PROJECT_FILE: &str = "indoubt.toml";
+
+/// Something wrong with the config, or with how a peer was named. It says where and what to do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    #[default]
+    Mcp,
+    A2a,
+    Acp,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Protocol::Mcp => "mcp",
+            Protocol::A2a => "a2a",
+            Protocol::Acp => "acp",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The user's own config, or the file given with `--config`.
+    User(PathBuf),
+    /// A file that happened to be in the current directory. Its peers start only when chosen.
+    Project(PathBuf),
+    CommandLine,
+}
+
+impl Origin {
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Origin::User(path) | Origin::Project(path) => Some(path),
+            Origin::CommandLine => None,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Peer {
+    pub name: String,
+    pub protocol: Protocol,
+    pub target: Target,
+    pub origin: Origin,
+    /// The defaults with the peer's own rules on top.
+    rules: Layer,
+    /// Rules by tool name or glob, the least specific first.
+    tools: Vec<(String, Layer)>,
+}
+
+impl Peer {
+    /// The rules for one tool, with `overrides` from the command line on top.
+    pub fn rules(&self, tool: &str, overrides: &Layer) -> ToolRules {
+        let matching = self.tools.iter().filter(|(glob, _)| wildmatch::WildMatch::new(glob).matches(tool));
+        let layer = matching.fold(self.rules.clone(), |below, (_, layer)| layer.over(&below));
+        overrides.over(&layer).finish()
+    }
+
+    /// The rules for the requests that make calls possible, such as a list of tools.
+    pub fn setup_rules(&self, overrides: &Layer) -> ToolRules {
+        overrides.over(&self.rules).finish().for_reading()
+    }
+}
+
+/// Where the config comes from. It is read again for each action, so edits apply at once.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub home: Home,
+    /// A file that replaces both the user's and the project's.
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Config {
+    pub peers: Vec<Peer>,
+    pub theme: Option<String>,
+    pub warnings: Vec<String>,
+    defaults: Layer,
+}
+
+impl Source {
+    pub fn user_file(&self) -> PathBuf {
+        self.file.clone().unwrap_or_else(|| self.home.config_file())
+    }
+
+    pub fn load(&self) -> Result<Config, Error> {
+        let (user, project) = (self.user_file(), Path::new(PROJECT_FILE));
+        let mut config = Config::default();
+        if self.file.is_some() || user.exists() {
+            config = file::read(&user, Origin::User, &Layer::default())?;
+        }
+        if self.file.is_none() && project.exists() {
+            for peer in file::read(project, Origin::Project, &config.defaults)?.peers {
+                match config.find(&peer.name) {
+                    None => config.peers.push(peer),
+                    Some(_) => config.warnings.push(format!(
+                        "{PROJECT_FILE}: its peer `{}` is ignored, because {} has one of that name",
+                        peer.name,
+                        user.display()
+                    )),
+                }
+            }
+        }
+        Ok(config)
+    }
+}
+
+impl Config {
+    pub fn find(&self, name: &str) -> Option<&Peer> {
+        self.peers.iter().find(|peer| peer.name == name)
+    }
+
+    /// The peer that a user means: a configured name, a URL, or `-` with a command.
+    pub fn choose(&self, name: &str, command: &[String]) -> Result<Peer, Error> {
+        let fail = |text: &str| Err(Error(text.into()));
+        match (name, command) {
+            ("-", []) => fail("the peer `-` needs a command: end the line with `-- COMMAND...`"),
+            ("-", _) => Ok(self.standalone(None, Target::command(command.to_vec(), None))),
+            (_, [_, ..]) => fail("a command after `--` goes with the peer `-`; write `-` in place of the peer's name"),
+            _ if name.starts_with("http://") || name.starts_with("https://") => {
+                Ok(self.standalone(None, Target::url(name.to_owned())))
+            }
+            _ => self.find(name).cloned().ok_or_else(|| {
+                let advice = match nearest(name, self.peers.iter().map(|peer| peer.name.as_str())) {
+                    Some(near) => format!("Did you mean `{near}`? `indoubt peers` lists them."),
+                    None => "None is configured. Give a URL, or `-` and then `-- COMMAND...` at the end.".into(),
+                };
+                Error(format!("there is no peer named `{}`. {advice}", redact::word(name)))
+            }),
+        }
+    }
+
+    /// A peer that is not in any file, and so has only the default rules.
+    pub fn standalone(&self, name: Option<String>, target: Target) -> Peer {
+        Peer {
+            name: name.unwrap_or_else(|| target.nickname()),
+            protocol: Protocol::Mcp,
+            target,
+            origin: Origin::CommandLine,
+            rules: self.defaults.clone(),
+            tools: Vec::new(),
+        }
+    }
+}

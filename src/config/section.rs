@@ -1,0 +1,113 @@
+//! Takes a TOML table apart key by key, so that every error can name its file and line.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use super::Error;
+use crate::text::{nearest, parse_duration};
+
+#[derive(Clone, Copy)]
+struct Document<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl Document<'_> {
+    /// The line itself is not quoted, because it may hold a credential.
+    fn error(self, offset: usize, problem: impl Display) -> Error {
+        let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        Error(format!("{}:{line}: {problem}", self.path.display()))
+    }
+}
+
+pub struct Section<'a> {
+    document: Document<'a>,
+    offset: usize,
+    table: DeTable<'a>,
+    /// The keys that were asked for, which are the valid ones.
+    known: Vec<&'static str>,
+}
+
+impl<'a> Section<'a> {
+    pub fn parse(path: &'a Path, text: &'a str) -> Result<Section<'a>, Error> {
+        let document = Document { path, text };
+        match DeTable::parse(text) {
+            Ok(table) => Ok(Section { document, offset: 0, table: table.into_inner(), known: Vec::new() }),
+            Err(error) => {
+                let offset = error.span().map_or(0, |span| span.start);
+                Err(document.error(offset, format_args!("not valid TOML: {}", error.message())))
+            }
+        }
+    }
+
+    pub fn error(&self, problem: impl Display) -> Error {
+        self.document.error(self.offset, problem)
+    }
+
+    pub fn take<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<Option<T>, Error> {
+        self.take_with(key, Ok::<T, String>)
+    }
+
+    pub fn take_with<T: DeserializeOwned, U>(
+        &mut self,
+        key: &'static str,
+        check: impl FnOnce(T) -> Result<U, String>,
+    ) -> Result<Option<U>, Error> {
+        let Some(value) = self.remove(key) else { return Ok(None) };
+        let (offset, found) = (value.span().start, value.get_ref().type_str());
+        let value = T::deserialize(ValueDeserializer::from(value)).map_err(|error| {
+            // Serde quotes a value of the wrong type, and that may be a credential.
+            match error.message().strip_prefix("invalid type").and_then(|rest| rest.rsplit_once(", expected ")) {
+                Some((_, wanted)) => format!("expected {wanted} (this {found} is not or does not hold that)"),
+                None => error.message().replace("unknown variant", "unknown value"),
+            }
+        });
+        value.and_then(check).map(Some).map_err(|problem| self.document.error(offset, format!("`{key}`: {problem}")))
+    }
+
+    pub fn duration(&mut self, key: &'static str) -> Result<Option<Duration>, Error> {
+        self.take_with(key, |value: toml::Value| match value {
+            toml::Value::String(text) => parse_duration(&text),
+            _ => Err(r#"a duration is a string with a unit, such as "30s""#.into()),
+        })
+    }
+
+    pub fn section(&mut self, key: &'static str) -> Result<Option<Section<'a>>, Error> {
+        self.remove(key).map(|value| self.nest(key, value)).transpose()
+    }
+
+    /// The tables under `key`, each with its name.
+    pub fn sections(&mut self, key: &'static str) -> Result<Vec<(String, Section<'a>)>, Error> {
+        let table = self.section(key)?.map(|section| section.table).unwrap_or_default();
+        table
+            .into_iter()
+            .map(|(name, value)| Ok((name.get_ref().to_string(), self.nest(name.get_ref(), value)?)))
+            .collect()
+    }
+
+    /// Refuses any key that was not asked for.
+    pub fn finish(&self) -> Result<(), Error> {
+        let Some(key) = self.table.keys().min_by_key(|key| key.span().start) else { return Ok(()) };
+        let near = nearest(key.get_ref(), self.known.iter().copied()).unwrap_or_default();
+        let problem = format!("unknown key `{}`; the nearest valid key here is `{near}`", key.get_ref());
+        Err(self.document.error(key.span().start, problem))
+    }
+
+    fn remove(&mut self, key: &'static str) -> Option<Spanned<DeValue<'a>>> {
+        self.known.push(key);
+        self.table.remove(key)
+    }
+
+    fn nest(&self, key: &str, value: Spanned<DeValue<'a>>) -> Result<Section<'a>, Error> {
+        let offset = value.span().start;
+        match value.into_inner() {
+            DeValue::Table(table) => Ok(Section { document: self.document, offset, table, known: Vec::new() }),
+            other => Err(self.document.error(offset, format!("`{key}` must be a table, not a {}", other.type_str()))),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! `{{args.order}}` and `{{key}}`. Templates fill JSON values, and never splice JSON text.
+
+use serde_json::Value;
+
+/// What placeholders can name.
+pub struct Scope<'a> {
+    pub args: &'a Value,
+    pub key: &'a str,
+}
+
+pub enum Part<'a> {
+    Text(&'a str),
+    Placeholder(&'a str),
+}
+
+pub fn parts(mut template: &str) -> Vec<Part<'_>> {
+    let mut parts = Vec::new();
+    while let Some((before, (name, after))) =
+        template.split_once("{{").and_then(|(b, r)| Some((b, r.split_once("}}")?)))
+    {
+        parts.extend((!before.is_empty()).then_some(Part::Text(before)));
+        parts.push(Part::Placeholder(name.trim()));
+        template = after;
+    }
+    parts.extend((!template.is_empty()).then_some(Part::Text(template)));
+    parts
+}
+
+/// The placeholders anywhere in a value.
+pub fn names(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => parts(text)
+            .into_iter()
+            .filter_map(|part| match part {
+                Part::Placeholder(name) => Some(name),
+                Part::Text(_) => None,
+            })
+            .collect(),
+        Value::Array(items) => items.iter().flat_map(names).collect(),
+        Value::Object(members) => members.values().flat_map(names).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// A value as it reads inside a longer string.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+impl Scope<'_> {
+    pub fn knows(name: &str) -> bool {
+        name == "key" || name == "args" || name.starts_with("args.")
+    }
+
+    pub fn get(&self, name: &str) -> Result<Value, String> {
+        if name == "key" {
+            return Ok(self.key.into());
+        }
+        let found = name.split('.').skip(1).try_fold(self.args, |value, step| match value {
+            Value::Array(items) => items.get(step.parse::<usize>().ok()?),
+            _ => value.get(step),
+        });
+        found.cloned().ok_or_else(|| format!("the rule uses {{{{{name}}}}}, which this call does not have"))
+    }
+
+    /// Fills every string in `template`. A string that is one placeholder keeps the value's type.
+    pub fn fill(&self, template: &Value) -> Result<Value, String> {
+        match template {
+            Value::String(text) => match parts(text)[..] {
+                [Part::Placeholder(name)] => self.get(name),
+                _ => self.fill_text(text).map(Value::String),
+            },
+            Value::Array(items) => items.iter().map(|item| self.fill(item)).collect(),
+            Value::Object(members) => members.iter().map(|(name, value)| Ok((name, self.fill(value)?))).collect(),
+            other => Ok(other.clone()),
+        }
+    }
+
+    pub fn fill_text(&self, template: &str) -> Result<String, String> {
+        let fill = |part: Part<'_>| match part {
+            Part::Text(text) => Ok(text.to_owned()),
+            Part::Placeholder(name) => self.get(name).map(|value| plain(&value)),
+        };
+        parts(template).into_iter().map(fill).collect()
+    }
+}

@@ -1,0 +1,131 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::call::{Contract, Finding};
+
+fn parse(text: &str) -> Result<Config, String> {
+    file::parse(text, Origin::User("c.toml".into()), &Layer::default()).map_err(|error| error.to_string())
+}
+
+fn shop(rules: &str) -> Peer {
+    parse(&format!("[peers.shop]\ncommand = 'shopd'\n{rules}")).unwrap().peers.remove(0)
+}
+
+fn lookup(matcher: &str, args: Value) -> Lookup {
+    let rules = shop(&format!("verify = {{ tool = 'lookup', {matcher} }}")).rules("charge", &Layer::default());
+    rules.verify.unwrap().lookup(&args, Some(&"k".parse().unwrap())).unwrap()
+}
+
+#[test]
+fn an_error_names_the_line_and_the_way_out() {
+    let error = |text| parse(text).err().unwrap();
+    assert_eq!(
+        error("[peers.shop]\nurl = 'http://x'\n\n[peers.shop.tools.pay]\ncontrct = 'read'"),
+        "c.toml:5: unknown key `contrct`; the nearest valid key here is `contract`"
+    );
+    assert!(error("[defaults]\ntimeout = 30").starts_with("c.toml:2: `timeout`: a duration is a string"));
+    assert!(error("[defaults]\nhints = 'trusty'").contains("`trust`"));
+    assert!(error("[peers.a]\ncomand = 'x'").contains("`command`"));
+    assert!(error("[peers.a]\nurl = 'http://x'\nverify = { tool = 'l', found = 'charges' }").contains("JSONPath"));
+    assert!(error("[defaults]\nverify = { tool = 'l', contains = '{{arg.x}}' }").contains("{{arg.x}}"));
+}
+
+#[test]
+fn an_error_never_quotes_a_value() {
+    for text in ["[peers.a]\nheaders = 'Bearer hunter2'", "[peers.a]\nenv = { T = \"hunter2 }"] {
+        assert!(!parse(text).err().unwrap().contains("hunter2"));
+    }
+}
+
+#[test]
+fn the_most_specific_rule_wins_whatever_the_order() {
+    let peer = shop(
+        "timeout = '1s'\ntools.delete_all.contract = 'unsafe'\ntools.'delete_*' = { contract = 'idempotent', \
+         timeout = '2s' }\ntools.'*'.contract = 'read'",
+    );
+    let rules = |tool| peer.rules(tool, &Layer::default()).rules;
+    assert_eq!(rules("delete_all").contract, Some(Contract::Unsafe));
+    assert_eq!(rules("delete_all").timeout, Some(Duration::from_secs(2)));
+    assert_eq!(rules("delete_one").contract, Some(Contract::Idempotent));
+    assert_eq!((rules("get").contract, rules("get").timeout), (Some(Contract::Read), Some(Duration::from_secs(1))));
+}
+
+#[test]
+fn a_template_fills_values_and_splices_nothing() {
+    let args = json!({"n": 7, "s": "x\", \"admin\": true"});
+    let filled = lookup("contains = 'x', args = { n = '{{args.n}}', s = '<{{ args.s }}>', k = ['{{key}}'] }", args);
+    assert_eq!(filled.args, json!({"n": 7, "s": "<x\", \"admin\": true>", "k": ["k"]}));
+
+    let hostile = "a' || @.id != 'b\\";
+    let result = json!({"rows": [{"id": "c"}, {"id": hostile}]});
+    for path in [r#""$.rows[?@.id == '{{args.id}}']""#, "'$.rows[?@.id == {{args.id}}]'"] {
+        let lookup = lookup(&format!("found = {path}"), json!({"id": hostile}));
+        assert_eq!(lookup.count(Some(&result), &[]), Finding::Effects(1));
+    }
+}
+
+#[test]
+fn nothing_but_an_empty_list_reads_as_absent() {
+    let count = |path: &str, result: Value| lookup(&format!("found = \"{path}\""), json!({})).count(Some(&result), &[]);
+    assert_eq!(count("$.a.b[*]", json!({"a": {"b": []}})), Finding::Effects(0));
+    assert_eq!(count("$['a*'].*", json!({"a*": [1, 2]})), Finding::Effects(2));
+    assert_eq!(count("$.a", json!({"a": [1, 2]})), Finding::Signs(1));
+    for (path, result) in [("$.a.c[*]", json!({"a": {}})), ("$.a[*]", json!({"a": "down"})), ("$.a", json!({"a": []}))]
+    {
+        assert!(matches!(count(path, result), Finding::Failed(_)), "{path}");
+    }
+    let in_text = lookup("found = '$.a[*]'", json!({}));
+    assert_eq!(in_text.count(Some(&json!({"result": "…"})), &["Found:", r#"{"a": [1]}"#]), Finding::Effects(1));
+    assert_eq!(in_text.count(None, &["no such order"]), Finding::Failed("the result is not JSON".into()));
+}
+
+#[test]
+fn a_command_line_is_shown_without_its_credentials() {
+    let words = [
+        "srv",
+        "--api-key",
+        "Sekret-01",
+        "--token=Sekret-02",
+        "DB_PASSWORD=Sekret-03",
+        "-H",
+        "Authorization: Bearer Sekret-04",
+        "postgres://me:Sekret-05@db/x",
+        "--url=https://h/mcp?a=1&key=Sekret-06",
+        "sk-Sekret-07aaaaaaaaaa",
+        "X-Api-Key:Sekret-08",
+        "export TOKEN='Sekret-09'; run",
+        "--port",
+        "80",
+        "/srv/a.py",
+    ];
+    let mut secrets = Secrets::default();
+    let shown = secrets.hide_command(&words.map(String::from)).join(" ");
+    assert!(!shown.contains("Sekret") && shown.contains("a=1") && shown.ends_with("--port 80 /srv/a.py"), "{shown}");
+    assert_eq!(secrets.mask_text("said Sekret-04 and Sekret-05"), "said [secret:Authorization] and [secret:password]");
+}
+
+#[test]
+fn a_masked_credential_can_be_restored() {
+    let mut secrets = Secrets::default();
+    secrets.add("TOKEN", "a\"b\\c-12345");
+    let json = json!({"t": "a\"b\\c-12345"}).to_string();
+    assert_eq!(secrets.mask_text(&json), r#"{"t":"[secret:TOKEN]"}"#);
+    assert_eq!(secrets.restore(secrets.mask_text(&json)), json);
+}
+
+#[test]
+fn a_new_credential_is_still_the_same_peer() {
+    let identity = |url: &str| Config::default().choose(url, &[]).unwrap().address().unwrap().identity;
+    assert_eq!(identity("https://h/mcp?t=a&token=one"), identity("https://h/mcp?t=a&token=two"));
+    assert_ne!(identity("https://h/mcp?t=a&token=one"), identity("https://h/mcp?t=b&token=one"));
+}
+
+#[test]
+fn a_launcher_does_not_name_the_peer() {
+    let name = |line: &str| Target::command(line.split(' ').map(String::from).collect(), None).nickname();
+    assert_eq!(name("npx -y @scope/server-filesystem@1.2 /tmp"), "server-filesystem");
+    assert_eq!(name("/usr/bin/python3.11 shop.py"), "shop");
+    assert_eq!(name("node"), "node");
+}

@@ -1,0 +1,170 @@
+//! What an answer proves. Only a check that the protocol places ahead of the tool proves "not run".
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::message::{Message, ToolResult, object};
+use crate::call::{Again, Cause, Outcome};
+use crate::text::excerpt;
+
+/// What is known of the HTTP exchange that an answer came on.
+#[derive(Debug, Default)]
+pub struct Http {
+    /// `None` until the head of the response has arrived.
+    pub status: Option<u16>,
+    pub is_modern: bool,
+    pub has_session: bool,
+    pub retry_after: Duration,
+    pub lacks_scope: bool,
+    pub is_json_or_events: bool,
+}
+
+impl Http {
+    pub fn is_session_lost(&self, error: Option<&RawValue>) -> bool {
+        let names_session = error.is_some_and(|error| RpcError::parse(error).is_about_session());
+        self.has_session && (self.status == Some(404) || (self.status == Some(400) && names_session))
+    }
+
+    fn passing(&self, text: String) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), again: Again::After(self.retry_after) })
+    }
+
+    /// The outcome that the status settles whatever the body says, if it does.
+    fn refusal(&self, body: &str) -> Option<Outcome> {
+        let is_refusal = match self.status? {
+            401 | 405 | 406 | 413 | 415 => true,
+            403 => self.lacks_scope || body.contains("insufficient_scope"),
+            _ => false,
+        };
+        is_refusal
+            .then(|| Outcome::Refused(Cause::lasting(format!("the server refused it with {}", self.status_line()))))
+    }
+
+    fn status_line(&self) -> String {
+        let status = self.status.unwrap_or_default();
+        let reason = reqwest::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+        format!("HTTP {status} {}", reason.unwrap_or_default()).trim_end().to_owned()
+    }
+
+    /// The outcome of an exchange that is over, and held no JSON-RPC answer.
+    pub fn without_answer(&self, body: &str, broke: Option<&str>) -> Outcome {
+        if let Some(refusal) = self.refusal(body) {
+            return refusal;
+        }
+        let status = self.status_line();
+        Outcome::Lost(match (self.status, broke) {
+            (None | Some(200..=299), Some(cause)) => {
+                self.passing(format!("the connection broke with no answer ({cause})"))
+            }
+            (None, None) => self.passing("the connection closed with no answer".into()),
+            (Some(200), None) if body.is_empty() => self.passing("the stream closed with no answer".into()),
+            (Some(200..=299), None) => self.passing(format!("{status} came back without a JSON-RPC answer")),
+            (Some(300..=399), _) => Cause::lasting(format!("{status} came back, and a call is never redirected")),
+            (Some(400 | 404), _) if self.has_session => {
+                self.passing(format!("{status} came back, most likely because the session has expired"))
+            }
+            (Some(408 | 425 | 429 | 500..), _) => self.passing(format!("{status} came back instead of an answer")),
+            (Some(_), _) => Cause::lasting(format!("{status} came back instead of an answer")),
+        })
+    }
+}
+
+struct RpcError {
+    code: Option<i64>,
+    message: String,
+    is_key_in_progress: bool,
+}
+
+impl RpcError {
+    fn parse(error: &RawValue) -> RpcError {
+        let error: Value = serde_json::from_str(error.get()).unwrap_or_default();
+        RpcError {
+            code: error["code"].as_i64(),
+            message: excerpt(error["message"].as_str().or(error.as_str()).unwrap_or_default()),
+            is_key_in_progress: error["data"]["type"] == "idempotency_key_in_progress",
+        }
+    }
+
+    fn is_about_session(&self) -> bool {
+        self.code.is_some() && self.message.to_ascii_lowercase().contains("session")
+    }
+
+    fn text(&self) -> String {
+        let code = self.code.map_or("an error".into(), |code| format!("error {code}"));
+        if self.message.is_empty() { code } else { format!("{code} ({})", self.message) }
+    }
+}
+
+/// Judges a response. `has_own_id` is false if only its HTTP exchange ties it to the request.
+pub fn response(message: &Message<'_>, http: Option<&Http>, has_own_id: bool) -> Outcome {
+    let unclear = |text: &str| Outcome::Unclear(Cause::passing(text));
+    match (message.result, message.error) {
+        (Some(_), Some(_)) => unclear("the peer answered with both a result and an error"),
+        (None, None) => unclear("the peer answered with neither a result nor an error"),
+        (Some(_), None) if !has_own_id => unclear("a result came back under another request's id"),
+        (Some(result), None) => judge_result(result),
+        (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), has_own_id),
+    }
+}
+
+fn judge_result(result: &RawValue) -> Outcome {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Marks<'a> {
+        #[serde(borrow)]
+        is_error: Option<&'a RawValue>,
+        #[serde(borrow)]
+        result_type: Option<&'a RawValue>,
+        #[serde(borrow)]
+        task: Option<&'a RawValue>,
+    }
+    let unclear = |text: String| Outcome::Unclear(Cause::lasting(text));
+    let Some(marks) = object::<Marks>(result.get()) else {
+        return unclear("the peer answered with a malformed result".into());
+    };
+    match marks.result_type.map_or(r#""complete""#, RawValue::get) {
+        r#""input_required""# => Outcome::NeedsInput,
+        r#""complete""# if marks.is_error.is_some_and(|flag| flag.get() != "false") => {
+            let said = ToolResult::parse(result.get()).map(|result| excerpt(&result.texts().join(" ")));
+            let said = said.filter(|said| !said.is_empty()).map(|said| format!(" ({said})")).unwrap_or_default();
+            Outcome::Failure(Cause::lasting(format!("the tool reported an error{said}")))
+        }
+        r#""complete""# if marks.task.is_some_and(|task| task.get().contains(r#""taskId""#)) => {
+            unclear("the peer started a task, which shows only that the work was accepted".into())
+        }
+        r#""complete""# => Outcome::Success,
+        other => unclear(format!("the peer answered with a result of type {}, which is not final", excerpt(other))),
+    }
+}
+
+fn judge_error(raw: &RawValue, http: &Http, has_own_id: bool) -> Outcome {
+    let error = RpcError::parse(raw);
+    let (status, text) = (http.status.unwrap_or(200), error.text());
+    let refused = || format!("the server refused it with {text}");
+    let answered = || match status {
+        200 => format!("the peer answered with {text}"),
+        _ => format!("the peer answered with {} and {text}", http.status_line()),
+    };
+    // A gateway's error, or one that is meant for another request, speaks for no dispatcher.
+    let is_dispatchers = matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && has_own_id);
+    match error.code {
+        _ if matches!(status, 400 | 404) && !http.is_modern && error.is_about_session() => {
+            Outcome::Refused(http.passing(refused()))
+        }
+        _ if http.is_session_lost(None) => Outcome::Unclear(http.passing(answered())),
+        Some(-32700 | -32600 | -32601 | -32020 | -32022) if is_dispatchers => {
+            Outcome::Refused(Cause::lasting(refused()))
+        }
+        Some(-32602) if status == 400 && http.is_modern && !error.is_key_in_progress => {
+            Outcome::Refused(Cause::lasting(refused()))
+        }
+        _ if let Some(refusal) = http.refusal(raw.get()) => refusal,
+        Some(-32602) if is_dispatchers && !error.is_key_in_progress => Outcome::Failure(Cause::lasting(answered())),
+        Some(-32021 | -32042) => Outcome::Unclear(Cause::lasting(answered())),
+        _ if status == 403 => Outcome::Unclear(Cause::lasting(answered())),
+        _ => Outcome::Unclear(http.passing(answered())),
+    }
+}

@@ -1,0 +1,27 @@
+//! The Model Context Protocol: requests into bytes, and bytes into facts.
+//!
+//! This adapter decides what each answer proves, and never what to do about it.
+
+mod catalog;
+mod decoder;
+mod judge;
+pub mod key;
+mod message;
+pub mod request;
+
+pub use catalog::{Catalog, Tool};
+pub use decoder::{Decoder, Signal, Ticket};
+pub use message::{Message, ToolResult, texts_of};
+pub use request::{Era, Server};
+
+pub const CALL_TOOL: &str = "tools/call";
+pub const LIST_TOOLS: &str = "tools/list";
+pub const DISCOVER: &str = "server/discover";
+pub const INITIALIZE: &str = "initialize";
+pub const LISTEN: &str = "subscriptions/listen";
+pub const SESSION_HEADER: &str = "mcp-session-id";
+
+/// Whether a method does something for the user, rather than making that possible.
+pub fn is_work(method: &str) -> bool {
+    matches!(method, CALL_TOOL | "resources/read" | "prompts/get")
+}

@@ -1,0 +1,192 @@
+//! What the host says, in either era.
+
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{CALL_TOOL, DISCOVER, INITIALIZE, LISTEN};
+use crate::call::Key;
+use crate::text::excerpt;
+
+pub const MODERN: &str = "2026-07-28";
+/// The revisions that begin with a handshake, the newest first.
+const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Era {
+    Modern,
+    /// The revision is `None` until the handshake has settled it.
+    Legacy(Option<&'static str>),
+}
+
+/// What a server said about itself when we connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub era: Era,
+    pub announces_changes: bool,
+    /// It advertises `tools.idempotency`, and so reads `params.idempotencyKey`.
+    pub reads_key_field: bool,
+}
+
+impl Server {
+    pub fn new(era: Era, capabilities: &Value) -> Server {
+        let tools = &capabilities["tools"];
+        Server {
+            era,
+            announces_changes: tools["listChanged"] == true,
+            reads_key_field: tools["idempotency"].is_object(),
+        }
+    }
+
+    /// Reads the result of `server/discover`. Some older servers answer any method with `{}`.
+    pub fn discovered(result: &Value) -> Option<Server> {
+        has_modern(&result["supportedVersions"]).then(|| Server::new(Era::Modern, &result["capabilities"]))
+    }
+
+    /// Reads the result of `initialize`.
+    pub fn initialized(result: &Value) -> Result<Server, String> {
+        let named = &result["protocolVersion"];
+        match LEGACY.into_iter().find(|version| named == version) {
+            Some(version) => Ok(Server::new(Era::Legacy(Some(version)), &result["capabilities"])),
+            None if named == MODERN => Ok(Server::new(Era::Modern, &result["capabilities"])),
+            None => Err(format!(
+                "the server speaks MCP revision {}, and indoubt speaks {} to {MODERN}",
+                excerpt(&named.to_string()),
+                LEGACY[LEGACY.len() - 1]
+            )),
+        }
+    }
+
+    /// Whether an error is one that only a server of the modern revision sends.
+    pub fn is_modern_error(error: &Value) -> bool {
+        match error["code"].as_i64() {
+            Some(-32022) => has_modern(&error["data"]["supported"]),
+            code => matches!(code, Some(-32020 | -32021)),
+        }
+    }
+}
+
+fn has_modern(versions: &Value) -> bool {
+    versions.as_array().is_some_and(|versions| versions.iter().any(|version| version == MODERN))
+}
+
+/// A message to send, with the HTTP headers that go with it.
+pub struct Outgoing {
+    pub body: Vec<u8>,
+    pub headers: Vec<(&'static str, String)>,
+}
+
+pub struct Request<'a> {
+    pub method: &'a str,
+    pub name: &'a str,
+    /// A tool's arguments, or any other method's parameters.
+    pub arguments: Value,
+    pub key: Option<&'a Key>,
+    pub has_key_field: bool,
+    pub budget: Option<Duration>,
+}
+
+impl Request<'_> {
+    fn plain(method: &'static str, arguments: Value) -> Request<'static> {
+        Request { method, name: "", arguments, key: None, has_key_field: false, budget: None }
+    }
+
+    pub fn discover() -> Request<'static> {
+        Request::plain(DISCOVER, json!({}))
+    }
+
+    pub fn initialize() -> Request<'static> {
+        Request::plain(INITIALIZE, json!({"protocolVersion": LEGACY[0], "capabilities": {}, "clientInfo": client()}))
+    }
+
+    pub fn listen() -> Request<'static> {
+        Request::plain(LISTEN, json!({"notifications": {"toolsListChanged": true}}))
+    }
+
+    pub fn encode(self, era: Era, id: u64) -> Outgoing {
+        let (mut meta, mut headers) = (serde_json::Map::new(), headers(era, Some(self.method)));
+        let mut params = self.arguments;
+        if self.method == CALL_TOOL {
+            params = json!({"name": self.name, "arguments": params});
+            meta.insert("progressToken".into(), id.into());
+            headers.extend((era == Era::Modern).then(|| ("mcp-name", header_text(self.name))));
+        }
+        if let Some(key) = self.key.map(Key::as_str) {
+            meta.insert("dev.indoubt/key".into(), key.into());
+            headers.push(("idempotency-key", header_text(key)));
+            if self.has_key_field {
+                params["idempotencyKey"] = key.into();
+            }
+        }
+        if let Some(budget) = self.budget {
+            meta.insert("budgetMs".into(), u64::try_from(budget.as_millis()).unwrap_or(u64::MAX).into());
+        }
+        if era == Era::Modern {
+            meta.insert("io.modelcontextprotocol/protocolVersion".into(), MODERN.into());
+            meta.insert("io.modelcontextprotocol/clientCapabilities".into(), json!({}));
+            meta.insert("io.modelcontextprotocol/clientInfo".into(), client());
+        }
+        if let Some(params) = params.as_object_mut().filter(|_| !meta.is_empty()) {
+            params.insert("_meta".into(), meta.into());
+        }
+        let body = json!({"jsonrpc": "2.0", "id": id, "method": self.method, "params": params});
+        Outgoing { body: body.to_string().into_bytes(), headers }
+    }
+}
+
+pub fn initialized(era: Era) -> Outgoing {
+    notification(era, "notifications/initialized", json!({}))
+}
+
+pub fn cancelled(era: Era, id: u64, reason: &str) -> Outgoing {
+    notification(era, "notifications/cancelled", json!({"requestId": id, "reason": reason}))
+}
+
+fn notification(era: Era, method: &str, params: Value) -> Outgoing {
+    let body = json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string().into_bytes();
+    Outgoing { body, headers: headers(era, Some(method)) }
+}
+
+/// Answers a server's own request. We declare no capabilities, so only a ping gets a result.
+pub fn reply(era: Era, id: &RawValue, method: &str) -> Outgoing {
+    let answer = match method {
+        "ping" => r#""result":{}"#,
+        _ => r#""error":{"code":-32601,"message":"Method not found"}"#,
+    };
+    Outgoing { body: format!(r#"{{"jsonrpc":"2.0","id":{id},{answer}}}"#).into_bytes(), headers: headers(era, None) }
+}
+
+/// A request with no body, for a GET or a DELETE.
+pub fn bodiless(era: Era) -> Outgoing {
+    Outgoing { body: Vec::new(), headers: headers(era, None).into_iter().filter(|h| h.0 != "content-type").collect() }
+}
+
+fn headers(era: Era, method: Option<&str>) -> Vec<(&'static str, String)> {
+    let version = match era {
+        Era::Modern => Some(MODERN),
+        Era::Legacy(version) => version,
+    };
+    let headers = [
+        ("content-type", Some("application/json")),
+        ("accept", Some("application/json, text/event-stream")),
+        ("mcp-protocol-version", version),
+        ("mcp-method", method.filter(|_| era == Era::Modern)),
+    ];
+    headers.into_iter().filter_map(|(name, value)| Some((name, value?.to_owned()))).collect()
+}
+
+fn client() -> Value {
+    json!({"name": "indoubt", "version": env!("CARGO_PKG_VERSION")})
+}
+
+/// Any text as a header's value: as it is where that is safe, and otherwise in MCP's wrapper.
+fn header_text(text: &str) -> String {
+    let is_plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
+    if is_plain && !(text.starts_with("=?base64?") && text.ends_with("?=")) {
+        return text.to_owned();
+    }
+    format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
+}
