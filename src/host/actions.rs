@@ -1,0 +1,224 @@
+//! What an operator can do to a call, and the checks that each action has to pass.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::to_raw_value;
+
+use super::Error;
+use super::arguments::{self, fingerprint};
+use super::job::Job;
+use super::owner::Owner;
+use crate::call::{Approval, Attempt, Call, CallId, Flag, Goal, Leave, State};
+use crate::config::{Config, Layer, Peer, Target};
+use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
+use crate::json::Object;
+use crate::mcp::key;
+use crate::session::Session;
+
+/// Limits from the command line, which override the config.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Limits {
+    pub budget: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub attempts: Option<u32>,
+}
+
+impl From<Limits> for Layer {
+    fn from(Limits { budget, timeout, attempts }: Limits) -> Layer {
+        Layer { budget, timeout, attempts, ..Layer::default() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Sets the engine to work on it again, through its own peer or the one named.
+    Order {
+        goal: Goal,
+        approval: Approval,
+        limits: Limits,
+        against: Option<String>,
+    },
+    Cancel,
+    Approve {
+        arguments: Option<Object>,
+    },
+    Deny {
+        reason: Option<String>,
+    },
+    Resolve {
+        ran: bool,
+    },
+}
+
+impl Action {
+    pub fn order(goal: Goal, approval: Approval) -> Action {
+        Action::Order { goal, approval, limits: Limits::default(), against: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub call: CallId,
+    /// How many attempts the operator knew of. Force is not applied to a call that has had more
+    /// since, so a request that arrives twice cannot send it twice.
+    pub attempts: usize,
+    pub action: Action,
+}
+
+impl Owner {
+    /// Records an action and sets it going. Returns what to tell the operator, if anything.
+    pub fn act(&self, request: Request, peer: Option<Peer>) -> Result<String, Error> {
+        let number = self.recorder.session().fold.number(request.call);
+        let number = number.ok_or_else(|| Error::Refused(format!("this session has no call {}", request.call)))?;
+        let call = self.recorder.call(number).clone();
+        let refuse = |problem: &str| Err(Error::Refused(format!("call {} {problem}", call.id)));
+        let state = call.state().name().replace('_', " ");
+        let told = match request.action {
+            _ if !call.subject.is_work => return refuse("is a handshake or a list, and takes no actions"),
+            Action::Order { goal: Goal::Force, .. } if call.is_active() || call.attempts.len() != request.attempts => {
+                return refuse("is under way or has just been sent again; look at it before you force it");
+            }
+            Action::Order { .. } if call.is_active() => return Ok(format!("call {} is already under way", call.id)),
+            Action::Order { goal, approval, limits, against } => {
+                let peer = peer.map_or_else(|| self.peer_for(&call, against.as_deref()), Ok)?;
+                let has_rule = peer.rules(&call.subject.name, &Layer::default()).verify.is_some();
+                if goal == Goal::Verify && !has_rule {
+                    return Ok(no_rule(&call, &peer));
+                }
+                Job::resume(&self.connection(peer)?, number, goal, approval, limits.into())?;
+                return Ok(String::new());
+            }
+            Action::Cancel if !call.is_active() && !call.has(Flag::Orphan) => {
+                return refuse(&format!("is {state}, and there is no request left to cancel"));
+            }
+            Action::Cancel => self.cancel(number, &call)?,
+            Action::Approve { .. } | Action::Deny { .. } if call.state() != State::Held => {
+                return refuse(&format!("is {state}, and is not waiting for approval"));
+            }
+            Action::Approve { arguments: Some(_) } if call.runs().max > 0 => {
+                return refuse("may already have run with its key, so its arguments cannot change; replay it instead");
+            }
+            Action::Approve { arguments } => self.approve(&call, arguments.map(Value::Object))?,
+            Action::Deny { reason } => {
+                self.recorder.record(Event::Deny(Deny { call: call.id, reason }))?;
+                "denied"
+            }
+            Action::Resolve { .. } if call.is_active() => {
+                return refuse("is still under way; wait, or cancel it first");
+            }
+            Action::Resolve { ran: true } if call.attempts.iter().all(Attempt::is_void) => {
+                return refuse("never reached the tool, so it cannot have run");
+            }
+            Action::Resolve { ran: false } if call.attempts.iter().any(Attempt::succeeded) => {
+                return refuse(
+                    "was answered with success, so it ran; to send it again, use `replay` or `retry --force`",
+                );
+            }
+            Action::Resolve { ran } => {
+                self.recorder.record(Event::Resolve(Resolve { call: call.id, ran }))?;
+                if ran { "marked as having run" } else { "marked as not run" }
+            }
+        };
+        self.recorder.sync()?;
+        Ok(format!("call {}: {told}", call.id))
+    }
+
+    fn cancel(&self, number: usize, call: &Call) -> Result<&'static str, Error> {
+        self.recorder.record(Event::Cancel(About { call: call.id }))?;
+        if call.is_active() {
+            // The engine cancels the attempt that is out, if there is one.
+            return Ok(if call.awaited().is_some() { "cancel requested" } else { "stopped" });
+        }
+        let mut told = "its connection is gone, so there was nothing to send; it is no longer listed as an orphan";
+        for link in self.connections().iter().flat_map(|connection| connection.links()) {
+            for ticket in link.tickets(number) {
+                link.cancel(ticket, Leave::Cancel)?;
+                told = "cancel requested";
+            }
+        }
+        Ok(told)
+    }
+
+    fn approve(&self, call: &Call, edit: Option<Value>) -> Result<&'static str, Error> {
+        let Some(mut edited) = edit else {
+            self.recorder.record(Event::Approve(Approve { call: call.id, request: call.request, arguments: None }))?;
+            return Ok("approved");
+        };
+        let key_at = self.recorder.session().arguments(call)?.1;
+        if call.key.as_ref().is_some_and(|key| !key_at.is_empty() && !key::fill(&mut edited, &key_at, key)) {
+            return Err(Error::Refused(format!(
+                "`{}` carries the call's key, and cannot be changed",
+                key_at.join(".")
+            )));
+        }
+        arguments::check(&edited).map_err(Error::Refused)?;
+        let subject = &call.subject;
+        let request = fingerprint(subject.identity, &subject.method, &subject.name, &edited, &key_at);
+        let json = to_raw_value(&edited).expect("a value can be serialised");
+        let arguments = Some(Arguments { json: &json, key_at });
+        self.recorder.record(Event::Approve(Approve { call: call.id, request, arguments }))?;
+        Ok("approved with new arguments")
+    }
+
+    fn peer_for(&self, call: &Call, against: Option<&str>) -> Result<Peer, Error> {
+        let found = peer_of(&self.source.load()?, &self.recorder.session(), call, against, true);
+        // A peer from our own command line is still at hand, even if its record had to leave parts out.
+        let known = self.connections().into_iter().rfind(|it| it.address.identity == call.subject.identity);
+        found.or_else(|error| known.filter(|_| against.is_none()).map(|it| it.peer.borrow().clone()).ok_or(error))
+    }
+}
+
+/// The peer through which a recorded call can be reached today. A command or URL is taken from
+/// the recording only if that `is_own`, since anyone can write a file.
+pub fn peer_of(
+    config: &Config,
+    session: &Session,
+    call: &Call,
+    against: Option<&str>,
+    is_own: bool,
+) -> Result<Peer, Error> {
+    if let Some(name) = against {
+        return Ok(config.choose(name, &[])?);
+    }
+    let name = &*call.subject.peer;
+    let record = session.fold.peer(call.subject.identity).map(|peer| &peer.record).filter(|_| is_own);
+    let mut configured = config.find(name).cloned();
+    if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
+        *cwd = record.and_then(|record| record.cwd.clone());
+    }
+    let standalone = record.filter(|record| record.standalone).map(|record| {
+        let command = || Target::command(record.command.clone(), record.cwd.clone());
+        config.standalone(Some(name.to_owned()), record.url.clone().map_or_else(command, Target::url))
+    });
+    let is_same = |peer: &Peer| peer.address().map(|address| address.identity == call.subject.identity);
+    match (configured, standalone) {
+        (Some(peer), _) if is_same(&peer).unwrap_or(false) => Ok(peer),
+        (_, Some(peer)) if !peer.target.summary().is_empty() => Ok(peer),
+        (Some(peer), _) => is_same(&peer).map_err(Error::from).and(Err(Error::Refused(format!(
+            "`{name}` is configured with another address than call {} used; if it is the same server, add `--against {name}`",
+            call.id
+        )))),
+        (None, _) => Err(Error::Refused(format!(
+            "the peer `{name}` of call {} is not configured; name one that reaches the same server with `--against PEER`",
+            call.id
+        ))),
+    }
+}
+
+fn no_rule(call: &Call, peer: &Peer) -> String {
+    if call.runs().is_exact() {
+        return String::new();
+    }
+    let table = |name: &str| toml::Value::from(name).to_string();
+    format!(
+        "{} has no verify rule, so there is nothing to look with. Add one to {}:\n  [peers.{}.tools.{}]\n  \
+         verify = {{ tool = \"A_READ_TOOL\", args = {{ id = \"{{{{args.id}}}}\" }}, found = \"$.items[*]\" }}",
+        call.subject.name,
+        peer.origin.file().map_or("a config that names this peer".into(), |file| file.display().to_string()),
+        table(&peer.name),
+        table(&call.subject.name),
+    )
+}

@@ -1,0 +1,93 @@
+//! A call's arguments: as a user gives them, as they are compared, and as they are read back.
+
+use std::str::FromStr;
+
+use serde_json::{Value, json};
+
+use crate::call::{Call, Digest};
+use crate::config::Secrets;
+use crate::journal;
+use crate::json::{self, Object};
+use crate::mcp::key::{self, Slot};
+use crate::session::Session;
+use crate::{schema, transport};
+
+pub enum Input {
+    Json(Object),
+    Pairs(Vec<Pair>),
+}
+
+/// `name=value`, which the tool's schema types, or `name:=JSON`.
+#[derive(Clone, Debug)]
+pub struct Pair {
+    name: String,
+    value: Value,
+    is_typed: bool,
+}
+
+impl FromStr for Pair {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Pair, String> {
+        let usage = "arguments are one JSON object, @file, -, or name=value pairs";
+        let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or(usage)?;
+        match name.strip_suffix(':') {
+            None => Ok(Pair { name: name.into(), value: value.into(), is_typed: false }),
+            Some(name) => serde_json::from_str(value)
+                .map(|value| Pair { name: name.into(), value, is_typed: true })
+                .map_err(|error| format!("the value of `{name}:=` is not JSON: {error}")),
+        }
+    }
+}
+
+impl Input {
+    /// The name of an argument that only the schema can type, such as `n=1`.
+    pub fn untyped(&self) -> Option<&str> {
+        let Input::Pairs(pairs) = self else { return None };
+        let is_json = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        pairs.iter().find(|pair| !pair.is_typed && pair.value.as_str().is_some_and(is_json)).map(|pair| &*pair.name)
+    }
+
+    pub fn to_value(&self, schema: &Value) -> Result<Value, String> {
+        let pairs = match self {
+            Input::Json(object) => return Ok(object.clone().into()),
+            Input::Pairs(pairs) => pairs,
+        };
+        let mut object = Object::new();
+        for Pair { name, value, is_typed } in pairs {
+            let value = match value.as_str().filter(|_| !is_typed) {
+                Some(text) => schema::Kind::of(schema, &schema["properties"][name])
+                    .read(text)
+                    .map_err(|problem| format!("`{name}` {problem}; to send it regardless, write {name}:=JSON"))?,
+                None => value.clone(),
+            };
+            if object.insert(name.clone(), value).is_some() {
+                return Err(format!("`{name}` is given twice; for a list, write {name}:='[…]'"));
+            }
+        }
+        Ok(object.into())
+    }
+}
+
+/// Refuses arguments that could not be sent, or read back to be sent again.
+pub fn check(arguments: &Value) -> Result<(), String> {
+    // Room is left for the envelope and the key.
+    const MAX_BYTES: usize = transport::MAX_FRAME_BYTES - (16 << 10);
+    let text = arguments.to_string();
+    if text.len() > MAX_BYTES {
+        return Err("the arguments make a frame over the limit of 64 MiB, so nothing was sent".into());
+    }
+    json::parse_object(&text).map(drop)
+}
+
+/// Equal for two calls that ask the same peer for the same thing, whatever their keys.
+pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
+    json::digest(&json!([peer, method, name, key::without(arguments.clone(), key_at)]))
+}
+
+/// A recorded call's arguments, with today's credentials where the recording has masks.
+pub fn recorded(session: &Session, call: &Call, secrets: &Secrets) -> Result<(Value, Slot), journal::Error> {
+    let (json, key_at) = session.arguments(call)?;
+    let arguments = serde_json::from_str(&secrets.restore(json));
+    Ok((arguments.map_err(|error| journal::Error::reading(session.path())(error.into()))?, key_at))
+}

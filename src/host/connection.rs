@@ -1,0 +1,276 @@
+//! One peer within one session: its current link, reopened when needed, and its cached tools.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, Shared, join_all};
+use reqwest::Method;
+use serde_json::json;
+use tokio::task::spawn_local;
+
+use super::handshake::{self, Failure};
+use super::job::{Job, Plan};
+use super::link::Link;
+use super::recorder::Recorder;
+use crate::call::{Cause, State};
+use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target};
+use crate::journal::{self, Event, LinkId, Note};
+use crate::mcp::request::{self, Request};
+use crate::mcp::{self, Catalog, Era};
+
+/// Starting a server or listing its tools gets at least this long, however short `timeout` is.
+const LEAST_SETUP_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to gather announcements of changed tools before listing them, and to rest between
+/// one stream of announcements and the next.
+const WATCH_PAUSE: Duration = Duration::from_millis(250);
+const REWATCH_PAUSE: Duration = Duration::from_secs(5);
+
+pub type Attempted<T> = Result<T, Box<Cause>>;
+
+/// Work that any number of calls may be waiting for, and that goes on if they all leave.
+struct Joint<T>(RefCell<Option<Shared<LocalBoxFuture<'static, Attempted<T>>>>>);
+
+impl<T: Clone + 'static> Joint<T> {
+    fn join(
+        &self,
+        work: impl Future<Output = Result<Attempted<T>, journal::Error>> + 'static,
+    ) -> Shared<LocalBoxFuture<'static, Attempted<T>>> {
+        let mut slot = self.0.borrow_mut();
+        slot.take_if(|running| running.peek().is_some());
+        let start = || {
+            let work = work.map(|done| done.unwrap_or_else(|error| Err(Cause::lasting(error.to_string()))));
+            let shared = work.boxed_local().shared();
+            spawn_local(shared.clone());
+            shared
+        };
+        slot.get_or_insert_with(start).clone()
+    }
+}
+
+struct Cached {
+    catalog: Rc<Catalog>,
+    /// When it stops being fresh. A list of the older era says nothing, and lasts as long as its link.
+    expiry: Option<Instant>,
+    /// The link that it came on, and how many changes that link had announced.
+    source: (LinkId, u64),
+}
+
+pub struct Connection {
+    pub recorder: Rc<Recorder>,
+    pub address: Address,
+    /// The peer as the config last described it.
+    pub peer: RefCell<Peer>,
+    /// Whether to listen for changes to its tools, which only a long-lived host needs.
+    is_watching: bool,
+    links: RefCell<Vec<Rc<Link>>>,
+    connecting: Joint<Rc<Link>>,
+    listing: Joint<Rc<Catalog>>,
+    cached: RefCell<Option<Cached>>,
+    may_probe: Cell<bool>,
+    is_closing: Cell<bool>,
+}
+
+impl Connection {
+    pub fn new(
+        recorder: &Rc<Recorder>,
+        peer: Peer,
+        address: Address,
+        is_watching: bool,
+    ) -> Result<Rc<Connection>, journal::Error> {
+        recorder.hide(&address.secrets);
+        if recorder.session().fold.peer(address.identity).is_none() {
+            recorder.record(Event::Peer(describe(&peer, &address)))?;
+        }
+        Ok(Rc::new(Connection {
+            recorder: recorder.clone(),
+            address,
+            peer: RefCell::new(peer),
+            is_watching,
+            links: RefCell::default(),
+            connecting: Joint(RefCell::default()),
+            listing: Joint(RefCell::default()),
+            cached: RefCell::default(),
+            may_probe: Cell::new(true),
+            is_closing: Cell::new(false),
+        }))
+    }
+
+    /// Takes over the tools that the same peer listed under other credentials, if they are public.
+    pub fn inherit(&self, earlier: &Connection) {
+        self.cached.replace(earlier.cached.take().filter(|cached| cached.catalog.is_public && cached.expiry.is_some()));
+    }
+
+    pub fn links(&self) -> Vec<Rc<Link>> {
+        self.links.borrow_mut().retain(|link| !link.is_closed());
+        self.links.borrow().clone()
+    }
+
+    pub fn ready(&self) -> Option<Rc<Link>> {
+        self.links.borrow().last().filter(|link| link.is_usable() && link.server.get().is_some()).cloned()
+    }
+
+    /// The link to use, after one try at opening it if there is none.
+    pub async fn connect(self: &Rc<Connection>, overrides: &Layer) -> Attempted<Rc<Link>> {
+        let timeout = self.peer.borrow().setup_rules(overrides).rules.timeout;
+        let patience = timeout.unwrap_or_default().max(LEAST_SETUP_TIMEOUT);
+        match self.ready() {
+            Some(link) => Ok(link),
+            None => self.connecting.join(self.clone().open(patience)).await,
+        }
+    }
+
+    async fn open(self: Rc<Connection>, patience: Duration) -> Result<Attempted<Rc<Link>>, journal::Error> {
+        let may_probe = self.may_probe.get();
+        for may_probe in [may_probe, false] {
+            if self.is_closing.get() {
+                break;
+            }
+            let link = match Link::open(&self.recorder, &self.address)? {
+                Ok(link) => link,
+                Err(cause) => return Ok(Err(cause)),
+            };
+            self.links.borrow_mut().push(link.clone());
+            match handshake::shake(&link, may_probe, patience).await? {
+                Ok(()) => {
+                    self.may_probe.set(may_probe);
+                    if self.is_watching {
+                        spawn_local(self.clone().watch(link.clone()));
+                    }
+                    return Ok(Ok(link));
+                }
+                Err(Failure::Probe) => link.close("the server did not survive the probe").await,
+                Err(Failure::Cause(cause)) => {
+                    let reason = cause.text.clone();
+                    spawn_local(async move { link.close(&reason).await });
+                    return Ok(Err(cause));
+                }
+            }
+        }
+        Ok(Err(Cause::lasting("the session is ending")))
+    }
+
+    /// Its tools: from the cache while that is fresh, and otherwise listed again. If listing them
+    /// fails, the last good list stands.
+    pub async fn tools(self: &Rc<Connection>, overrides: &Layer) -> Attempted<Rc<Catalog>> {
+        let link = self.connect(overrides).await?;
+        let source = (link.id, *link.tool_changes.borrow());
+        let is_fresh = |cached: &&Cached| match cached.expiry {
+            Some(expiry) => {
+                Instant::now() < expiry && source.1 == if cached.source.0 == link.id { cached.source.1 } else { 0 }
+            }
+            None => cached.source == source,
+        };
+        if let Some(cached) = self.cached.borrow().as_ref().filter(is_fresh) {
+            return Ok(cached.catalog.clone());
+        }
+        let listed = self.listing.join(self.clone().list(link, overrides.clone())).await;
+        listed.or_else(|cause| self.cached.borrow().as_ref().map(|cached| cached.catalog.clone()).ok_or(cause))
+    }
+
+    pub fn expire_tools(&self) {
+        self.cached.borrow_mut().iter_mut().for_each(|cached| cached.expiry = Some(Instant::now()));
+    }
+
+    async fn list(
+        self: Rc<Connection>,
+        link: Rc<Link>,
+        overrides: Layer,
+    ) -> Result<Attempted<Rc<Catalog>>, journal::Error> {
+        let mut rules = self.peer.borrow().setup_rules(&overrides);
+        if self.cached.borrow().is_none() {
+            rules.rules.timeout = rules.rules.timeout.max(Some(LEAST_SETUP_TIMEOUT));
+        }
+        let (source, began) = ((link.id, *link.tool_changes.borrow()), Instant::now());
+        let (mut catalog, mut params) = (Catalog::default(), json!({}));
+        loop {
+            let plan = Plan::read(mcp::LIST_TOOLS, "", params, rules.clone());
+            let number = Job::begin(&self, plan)?.finished().await?;
+            let session = self.recorder.session();
+            let call = &session.calls()[number];
+            let Some(page) = session.answer(call)?.filter(|_| call.state() == State::Done) else {
+                let fate = call.attempts.last().map_or_else(|| call.why(), |attempt| attempt.fate());
+                return Ok(Err(Cause::passing(format!("listing its tools failed: {fate}"))));
+            };
+            match catalog.add_page(page.value()) {
+                Some(cursor) => params = json!({"cursor": cursor}),
+                None => break,
+            }
+        }
+        if let Some(text) = catalog.warning.clone() {
+            self.recorder.record(Event::Note(Note { peer: self.address.identity, call: None, text }))?;
+        }
+        let is_modern = link.server.get().is_some_and(|server| server.era == Era::Modern);
+        let ttl = catalog.ttl.or(is_modern.then_some(Duration::ZERO));
+        let catalog = Rc::new(catalog);
+        self.cached.replace(Some(Cached {
+            catalog: catalog.clone(),
+            expiry: ttl.and_then(|ttl| began.checked_add(ttl)),
+            source,
+        }));
+        Ok(Ok(catalog))
+    }
+
+    /// Lists the tools again whenever the server says that they have changed.
+    async fn watch(self: Rc<Connection>, link: Rc<Link>) {
+        let mut changes = link.tool_changes.subscribe();
+        let refresh = async {
+            while changes.changed().await.is_ok() {
+                tokio::time::sleep(WATCH_PAUSE).await;
+                changes.mark_unchanged();
+                _ = self.tools(&Layer::default()).await;
+            }
+        };
+        tokio::select! {
+            () = link.closed() => {}
+            _ = futures_util::future::join(refresh, self.subscribe(&link)) => {}
+        }
+    }
+
+    /// Keeps open the stream on which changes are announced. Older stdio servers need none.
+    async fn subscribe(&self, link: &Rc<Link>) -> Result<(), journal::Error> {
+        let Some(server) = link.server.get().filter(|server| server.announces_changes) else { return Ok(()) };
+        if server.era != Era::Modern {
+            return link.http().map_or(Ok(()), |_| link.tell(Method::GET, request::bodiless(server.era)));
+        }
+        while link.is_usable() {
+            let ticket = link.request(self.recorder.new_id(), Request::listen(), server.era, false)?;
+            self.recorder.until(|session| !session.calls()[ticket.call].is_active()).await?;
+            if self.recorder.call(ticket.call).state() == State::NotRun {
+                break;
+            }
+            // Nothing is replayed on a new stream, so a change may be missed in between.
+            tokio::time::sleep(REWATCH_PAUSE).await;
+            self.expire_tools();
+        }
+        Ok(())
+    }
+
+    pub async fn close(&self) {
+        self.is_closing.set(true);
+        join_all(self.links().iter().map(|link| link.close("indoubt closed the connection"))).await;
+    }
+}
+
+fn describe(peer: &Peer, address: &Address) -> journal::Peer {
+    let (url, command, cwd) = match &address.endpoint {
+        Endpoint::Http { .. } => (address.shown.first().cloned(), Vec::new(), None),
+        Endpoint::Process { cwd, .. } => (None, address.shown.clone(), cwd.to_str().map(Into::into)),
+    };
+    let is_whole = match (&peer.target, &address.endpoint) {
+        (Target::Command { command: given, .. }, _) => *given == command && cwd.is_some(),
+        (_, Endpoint::Http { url: real, .. }) => url.as_deref() == Some(real.as_str()),
+        _ => false,
+    };
+    let standalone = peer.origin == Origin::CommandLine && is_whole;
+    journal::Peer {
+        name: peer.name.clone(),
+        protocol: peer.protocol.name().into(),
+        identity: address.identity,
+        url,
+        command,
+        cwd,
+        standalone,
+    }
+}

@@ -1,0 +1,288 @@
+//! The operator's desk: the one way in for the CLI, the TUI and the demo.
+//!
+//! New calls go into this process's own session. An action on a recorded call goes to whoever
+//! owns its session, and if nobody does, the desk takes the session over for as long as needed.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use serde_json::Value;
+use tokio::sync::Notify;
+use tokio::task::spawn_local;
+
+use super::actions::{Request, peer_of};
+use super::arguments::{self, fingerprint};
+use super::job::{Job, Plan};
+use super::owner::Owner;
+use super::recorder::Recorder;
+use super::{Action, Error, Input, Limits, control};
+use crate::call::{Approval, Approve, Call, Digest, Goal, Key, State};
+use crate::config::{Layer, Peer, Source};
+use crate::journal;
+use crate::json::Object;
+use crate::mcp::{self, Catalog, Tool, key};
+use crate::session::{Handle, Index, Session, Store};
+
+/// How long a session may be locked by an owner that does not answer. One that is closing holds
+/// the lock until its servers have gone.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct NewCall {
+    pub peer: Peer,
+    pub tool: String,
+    pub input: Input,
+    pub key: Option<Key>,
+    pub overrides: Layer,
+    pub approval: Approval,
+}
+
+pub struct Started {
+    pub handle: Handle,
+    /// Its key already belonged to this call, so no new one was made.
+    pub was_known: bool,
+}
+
+pub struct Desk {
+    pub source: Source,
+    pub store: Store,
+    is_long_lived: bool,
+    own: RefCell<Option<Rc<Owner>>>,
+    owners: RefCell<Vec<Rc<Owner>>>,
+    changed: Rc<Notify>,
+}
+
+impl Desk {
+    /// A desk that `is_long_lived` also listens for changes to its peers' tools.
+    pub fn new(source: Source, is_long_lived: bool) -> Desk {
+        let store = Store { home: source.home.clone() };
+        Desk {
+            source,
+            store,
+            is_long_lived,
+            own: RefCell::default(),
+            owners: RefCell::default(),
+            changed: Rc::default(),
+        }
+    }
+
+    /// Waits for the next record in any session that this desk owns.
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    /// The failure that ended one of its recordings, if there has been one.
+    pub fn check(&self) -> Result<(), journal::Error> {
+        self.owners.borrow().iter().try_for_each(|owner| owner.recorder.failure())
+    }
+
+    pub fn has_session(&self) -> bool {
+        !self.owners.borrow().is_empty()
+    }
+
+    /// What was odd about the peers in its own session.
+    pub fn warnings(&self) -> Vec<String> {
+        self.own.borrow().iter().flat_map(|owner| owner.recorder.session().fold.warnings.clone()).collect()
+    }
+
+    /// This process's session, which begins when it is first needed.
+    fn own(&self) -> Result<Rc<Owner>, Error> {
+        if let Some(owner) = self.own.borrow().as_ref().filter(|owner| owner.is_open()) {
+            return Ok(owner.clone());
+        }
+        let owner = self.keep(Recorder::create(&self.store, self.changed.clone())?, |_| true);
+        self.own.replace(Some(owner.clone()));
+        Ok(owner)
+    }
+
+    /// Owns a session for as long as it `is_needed`, and it can be recorded.
+    fn keep(&self, recorder: Recorder, is_needed: fn(&Session) -> bool) -> Rc<Owner> {
+        let owner = Owner::new(recorder, &self.source, self.is_long_lived);
+        self.owners.borrow_mut().retain(|owner| !owner.is_closed());
+        self.owners.borrow_mut().push(owner.clone());
+        let kept = owner.clone();
+        spawn_local(async move {
+            _ = kept.recorder.until(|session| !is_needed(session)).await;
+            kept.close().await;
+        });
+        owner
+    }
+
+    pub async fn tools(&self, peer: Peer, overrides: &Layer, is_refresh: bool) -> Result<Rc<Catalog>, Error> {
+        let (name, budget) = (peer.name.clone(), peer.setup_rules(overrides).rules.budget);
+        peer.address()?;
+        let connection = self.own()?.connection(peer)?;
+        if is_refresh {
+            connection.expire_tools();
+        }
+        let listed = tokio::time::timeout(budget.unwrap_or(Duration::MAX), connection.tools(overrides)).await;
+        connection.recorder.check()?;
+        let listed = listed.map_err(|_| "the budget ran out before it listed its tools".to_owned());
+        listed
+            .and_then(|it| it.map_err(|cause| cause.text.into()))
+            .map_err(|cause| Error::Unreachable { peer: name, cause })
+    }
+
+    pub async fn call(&self, new: NewCall) -> Result<Started, Error> {
+        let (identity, rules) = (new.peer.address()?.identity, new.peer.rules(&new.tool, &new.overrides));
+        let rough = new.input.to_value(&Value::Null).map_err(Error::Refused)?;
+        arguments::check(&rough).map_err(Error::Refused)?;
+
+        // The schema is asked for this early only if it bears on what the call is.
+        let mut catalog = None;
+        if new.input.untyped().is_some() || key::may_be_given(rules.key_arg.as_deref(), &rough) {
+            match (self.tools(new.peer.clone(), &new.overrides, false).await, new.input.untyped()) {
+                (Ok(listed), _) => catalog = Some(listed),
+                (Err(Error::Unreachable { peer, cause }), Some(name)) => {
+                    let cause =
+                        format!("{cause}\nNothing was sent, because only its schema says what type `{name}` has.");
+                    return Err(Error::Unreachable { peer, cause });
+                }
+                (Err(Error::Unreachable { .. }), None) => {}
+                (Err(error), _) => return Err(error),
+            }
+        }
+        let tool = catalog.as_ref().and_then(|catalog| catalog.find(&new.tool));
+        let arguments = new.input.to_value(tool.map_or(&Value::Null, Tool::schema)).map_err(Error::Refused)?;
+
+        // On a read, an argument like this names some earlier write, and is no key of this call's.
+        let is_write = rules.rules.is_write(tool.map(Tool::claims).unwrap_or_default());
+        let mut key_at = key::slot(tool, rules.key_arg.as_deref(), &arguments);
+        let carried: Option<Key> = key::get(&arguments, &key_at).filter(|_| is_write).and_then(|it| it.parse().ok());
+        if new.key.as_ref().zip(carried.as_ref()).is_some_and(|(given, carried)| given != carried) {
+            return Err(Error::Refused(format!("--key and the argument `{}` differ; give only one", key_at.join("."))));
+        }
+        if carried.is_none() {
+            key_at.clear();
+        }
+
+        let given = new.key.clone().or(carried);
+        let mut index = given.as_ref().map(|_| Index::lock(&self.store)).transpose()?;
+        if let Some((key, locked)) = given.as_ref().zip(index.as_mut())
+            && let Some(handle) = locked.holder(identity, key)?
+        {
+            drop(index);
+            let request = fingerprint(identity, mcp::CALL_TOOL, &new.tool, &arguments, &key_at);
+            return self.rejoin(handle, request, new).await;
+        }
+        let connection = self.own()?.connection(new.peer)?;
+        let key = Some(given.unwrap_or_else(|| uuid::Uuid::new_v4().into()));
+        let NewCall { tool: name, overrides, approval, .. } = new;
+        let plan = Plan {
+            parent: None,
+            method: mcp::CALL_TOOL,
+            name,
+            arguments,
+            key,
+            key_at,
+            rules,
+            overrides,
+            approval,
+            catalog,
+        };
+        let job = Job::begin(&connection, plan)?;
+        // The intent is in the recording now, where the next holder of the index will find it.
+        drop(index);
+        let handle = Handle { path: connection.recorder.session().path().to_owned(), call: job.id };
+        Ok(Started { handle, was_known: false })
+    }
+
+    /// Goes on with the call that already has a key, as far as its state allows.
+    async fn rejoin(&self, handle: Handle, request: Digest, new: NewCall) -> Result<Started, Error> {
+        let refuse =
+            |problem: &str| Err(Error::Refused(format!("this key belongs to call {}, {problem}", handle.call)));
+        let session = handle.path.exists().then(|| Session::load(&handle.path)).transpose()?;
+        let Some(call) = session.as_ref().and_then(|session| session.call(handle.call)) else {
+            return refuse("whose recording is gone, so it may have run; use another key to send this anyway");
+        };
+        if call.request != request {
+            return refuse("which had another tool or other arguments; a different request needs a new key");
+        }
+        if matches!(call.state(), State::InDoubt | State::NotRun) {
+            let Layer { budget, timeout, attempts, .. } = new.overrides;
+            let limits = Limits { budget, timeout, attempts };
+            let action = Action::Order { goal: Goal::Complete, approval: new.approval, limits, against: None };
+            self.route(&handle, Request { call: call.id, attempts: call.attempts.len(), action }, Some(new.peer))
+                .await?;
+        }
+        Ok(Started { handle, was_known: true })
+    }
+
+    /// Describes the same request as a new call, with the `edit`ed arguments if there are any.
+    pub fn replay(
+        &self,
+        handle: &Handle,
+        edit: Option<Object>,
+        against: Option<&str>,
+        approval: Approval,
+    ) -> Result<NewCall, Error> {
+        let session = Session::load(&handle.path)?;
+        let call: &Call =
+            session.call(handle.call).filter(|call| &*call.subject.method == mcp::CALL_TOOL).ok_or_else(|| {
+                Error::Refused(format!("call {} is not a tool call, and only those can be replayed", handle.call))
+            })?;
+        let is_own = self.store.own(&handle.path).is_some();
+        let peer = peer_of(&self.source.load()?, &session, call, against, is_own)?;
+        // Masks are filled in only for the peer that the credentials came from, and only in our own words.
+        let secrets = if is_own && against.is_none() { peer.address()?.secrets } else { Default::default() };
+        let (recorded, key_at) = arguments::recorded(&session, call, &secrets)?;
+        let Value::Object(arguments) = key::without(edit.map_or(recorded, Value::Object), &key_at) else {
+            return Err(Error::Refused(format!("the arguments of call {} are not an object", call.id)));
+        };
+        // Anything that may run a write again asks first.
+        let is_always = peer.rules(&call.subject.name, &Layer::default()).rules.approve == Approve::Always;
+        let overrides =
+            Layer { approve: (call.runs().max > 0 && !is_always).then_some(Approve::Writes), ..Layer::default() };
+        Ok(NewCall {
+            peer,
+            tool: call.subject.name.to_string(),
+            input: Input::Json(arguments),
+            key: None,
+            overrides,
+            approval,
+        })
+    }
+
+    /// Carries out an action on a call of which the operator has seen so many `attempts`.
+    pub async fn act(&self, handle: &Handle, attempts: usize, action: Action) -> Result<String, Error> {
+        self.route(handle, Request { call: handle.call, attempts, action }, None).await
+    }
+
+    async fn route(&self, handle: &Handle, request: Request, peer: Option<Peer>) -> Result<String, Error> {
+        let path = self.store.own(&handle.path).ok_or_else(|| {
+            Error::Refused(format!("{} is not one of your own sessions, so it is only read", handle.path.display()))
+        })?;
+        let deadline = Instant::now() + HANDOVER_PATIENCE;
+        loop {
+            let is_its = |owner: &&Rc<Owner>| owner.is_open() && owner.recorder.session().path() == path;
+            if let Some(owner) = self.owners.borrow().iter().find(is_its) {
+                return owner.act(request, peer);
+            }
+            if let Some(recorder) = Recorder::adopt(&self.store, &path, self.changed.clone())? {
+                let has_work = |it: &Session| it.fold.active.iter().any(|call| it.calls()[*call].is_driven());
+                return self.keep(recorder, has_work).act(request, peer);
+            }
+            match control::ask(&self.store.home, &path, &request).await {
+                Ok(reply) => return reply.map_err(Error::Refused),
+                Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(20)).await,
+                Err(error) => {
+                    let problem = format!("the process that owns {} does not answer ({error})", path.display());
+                    return Err(Error::Refused(problem + "; resume or end it, and try again"));
+                }
+            }
+        }
+    }
+
+    /// Waits for the work that other processes have asked of its sessions.
+    pub async fn finish(&self) {
+        let owners = self.owners.borrow().clone();
+        join_all(owners.iter().map(|owner| owner.idle(|call| call.subject.is_work))).await;
+    }
+
+    /// Cancels what is still out, and ends every session and every server that it started.
+    pub async fn close(&self) {
+        let owners = self.owners.borrow().clone();
+        join_all(owners.iter().map(|owner| owner.close())).await;
+    }
+}

@@ -1,0 +1,240 @@
+//! The loop that asks the engine what to do about one call, and does it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use serde_json::value::to_raw_value;
+use tokio::task::spawn_local;
+
+use super::arguments::fingerprint;
+use super::connection::{Attempted, Connection};
+use super::recorder::Recorder;
+use crate::call::engine::{self, Command};
+use crate::call::{Again, Approval, CallId, Claims, Contract, Goal, Key, Order};
+use crate::config::{Layer, ToolRules};
+use crate::journal::{self, About, Approve, Arguments, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent};
+use crate::mcp::key::{self, Slot};
+use crate::mcp::request::Request;
+use crate::mcp::{self, Catalog, Ticket, Tool};
+use crate::text::nearest;
+
+/// A call that is about to begin.
+pub struct Plan {
+    pub parent: Option<CallId>,
+    pub method: &'static str,
+    pub name: String,
+    pub arguments: Value,
+    pub key: Option<Key>,
+    /// Where the arguments already carry the key.
+    pub key_at: Slot,
+    pub rules: ToolRules,
+    pub overrides: Layer,
+    pub approval: Approval,
+    /// The peer's tools, if they were just asked for.
+    pub catalog: Option<Rc<Catalog>>,
+}
+
+impl Plan {
+    /// A read that the host makes for its own purposes.
+    pub fn read(method: &'static str, name: &str, arguments: Value, rules: ToolRules) -> Plan {
+        Plan {
+            parent: None,
+            method,
+            name: name.to_owned(),
+            arguments,
+            key: mcp::is_work(method).then(|| uuid::Uuid::new_v4().into()),
+            key_at: Slot::new(),
+            rules: rules.for_reading(),
+            overrides: Layer::default(),
+            approval: Approval::NobodyToAsk,
+            catalog: Some(Rc::default()),
+        }
+    }
+}
+
+pub struct Job {
+    pub connection: Rc<Connection>,
+    pub recorder: Rc<Recorder>,
+    pub id: CallId,
+    pub number: usize,
+    pub rules: ToolRules,
+    overrides: Layer,
+    catalog: Option<Rc<Catalog>>,
+}
+
+impl Job {
+    /// Records a new call's intent, and sets the engine to work on it.
+    pub fn begin(connection: &Rc<Connection>, plan: Plan) -> Result<Rc<Job>, journal::Error> {
+        let (recorder, peer) = (&connection.recorder, connection.address.identity);
+        let (id, number) = (recorder.new_id(), recorder.session().calls().len());
+        let json = to_raw_value(&plan.arguments).expect("a value can be serialised");
+        recorder.record(Event::Intent(Intent {
+            call: id,
+            parent: plan.parent,
+            peer,
+            request: fingerprint(peer, plan.method, &plan.name, &plan.arguments, &plan.key_at),
+            method: plan.method.into(),
+            name: plan.name,
+            key: plan.key,
+            arguments: Arguments { json: &json, key_at: plan.key_at },
+            order: Order { goal: Goal::Complete, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) },
+        }))?;
+        if recorder.session().fold.number(id) != Some(number) {
+            let cause = std::io::Error::other("the call's own record could not be read back");
+            return Err(journal::Error::writing(recorder.session().path())(cause));
+        }
+        let Plan { rules, overrides, catalog, .. } = plan;
+        Ok(Job { connection: connection.clone(), recorder: recorder.clone(), id, number, rules, overrides, catalog }
+            .spawn())
+    }
+
+    /// Gives a call that is at rest a new order, under today's rules.
+    pub fn resume(
+        connection: &Rc<Connection>,
+        number: usize,
+        goal: Goal,
+        approval: Approval,
+        overrides: Layer,
+    ) -> Result<Rc<Job>, journal::Error> {
+        let recorder = connection.recorder.clone();
+        let (id, subject) = (recorder.call(number).id, recorder.call(number).subject.clone());
+        let rules = connection.peer.borrow().rules(&subject.name, &overrides);
+        let order = Order { goal, approval, rules: Arc::new(rules.rules.clone()) };
+        recorder.record(Event::Order(Reorder { call: id, order }))?;
+        Ok(Job { connection: connection.clone(), recorder, id, number, rules, overrides, catalog: None }.spawn())
+    }
+
+    fn spawn(self) -> Rc<Job> {
+        let job = Rc::new(self);
+        let running = job.clone();
+        spawn_local(async move {
+            if let Err(error) = running.run().await {
+                running.recorder.fail(&error);
+            }
+        });
+        job
+    }
+
+    /// Waits until the engine has stopped, and returns the call's number.
+    pub async fn finished(&self) -> Result<usize, journal::Error> {
+        self.recorder.until(|session| !session.calls()[self.number].is_driven()).await.map(|()| self.number)
+    }
+
+    async fn run(&self) -> Result<(), journal::Error> {
+        let (recorder, call) = (&self.recorder, self.id);
+        loop {
+            recorder.check()?;
+            let Some(command) = engine::next(&recorder.call(self.number), recorder.now()) else { return Ok(()) };
+            match command {
+                Command::Prepare => self.prepare().await?,
+                Command::Hold => _ = recorder.record(Event::Hold(About { call }))?,
+                Command::Approve => {
+                    let request = recorder.call(self.number).request;
+                    recorder.record(Event::Approve(Approve { call, request, arguments: None }))?;
+                }
+                Command::Look { purpose, budget } => self.look(purpose, budget).await?,
+                Command::Send { budget } => self.send(budget).await?,
+                Command::Leave { attempt, why } => {
+                    recorder.record(Event::Leave(Left { call, attempt, why }))?;
+                    for link in self.connection.links() {
+                        link.cancel(Ticket { call: self.number, attempt }, why)?;
+                    }
+                }
+                Command::Wait { until } => recorder.changed(until).await,
+                Command::Stop(why) => return recorder.record(Event::Stop(Stopped { call, why })).map(drop),
+            }
+        }
+    }
+
+    /// Sends an attempt if there is a link. Otherwise it opens one and sends nothing, because that
+    /// takes time, and the engine's word was for the moment at which it was given.
+    async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
+        let Some((link, server)) = self.connection.ready().and_then(|link| link.server.get().map(|it| (link, it)))
+        else {
+            return self.reach(self.connection.connect(&self.overrides)).await.map(drop);
+        };
+        let call = self.recorder.call(self.number).clone();
+        let request = Request {
+            method: &call.subject.method,
+            name: &call.subject.name,
+            arguments: self.arguments()?.0,
+            key: call.key.as_ref(),
+            has_key_field: call.claims.key_field,
+            budget,
+        };
+        // A tool that only claims to be a read may be a write.
+        let may_write = call.rules.contract != Some(Contract::Read);
+        link.request(self.id, request, server.era, may_write).map(drop)
+    }
+
+    /// Learns what the peer claims of the tool, and fills in its key argument.
+    async fn prepare(&self) -> Result<(), journal::Error> {
+        let Some(link) = self.reach(self.connection.connect(&self.overrides)).await? else { return Ok(()) };
+        // A server that cannot list its tools may still run them, unless the list is what shows
+        // where the key goes.
+        let needs_list = self.rules.rules.contract == Some(Contract::AtMostOnce)
+            && self.rules.key_arg.is_none()
+            && !self.rules.rules.key_header;
+        let listed = async {
+            let listed = self.connection.tools(&self.overrides).await;
+            if needs_list { listed } else { Ok(listed.unwrap_or_default()) }
+        };
+        let catalog = match &self.catalog {
+            Some(catalog) => catalog.clone(),
+            None => match self.reach(listed).await? {
+                Some(catalog) => catalog,
+                None => return Ok(()),
+            },
+        };
+
+        let call = self.recorder.call(self.number).clone();
+        let tool = catalog.find(&call.subject.name);
+        if let Some(near) = nearest(&call.subject.name, catalog.tools.iter().map(Tool::name)).filter(|_| tool.is_none())
+        {
+            let text = format!("the server does not list this tool; the nearest that it lists is `{near}`");
+            self.recorder.record(Event::Note(Note { peer: call.subject.identity, call: Some(self.id), text }))?;
+        }
+        let mut claims = tool.map(Tool::claims).unwrap_or_default();
+        let (mut arguments, given_at) = self.arguments()?;
+        let key_at = key::slot(tool, self.rules.key_arg.as_deref(), &arguments);
+        if let Some(key) = call.key.as_ref().filter(|_| call.rules.is_write(claims)) {
+            let key_field = link.server.get().is_some_and(|server| server.reads_key_field);
+            claims = Claims { key_argument: key::fill(&mut arguments, &key_at, key), key_field, ..claims };
+        }
+        let json = (claims.key_argument && key_at != given_at).then(|| to_raw_value(&arguments).ok()).flatten();
+        let arguments = json.as_deref().map(|json| Arguments { json, key_at });
+        self.recorder.record(Event::Prepare(Prepare { call: self.id, claims, arguments })).map(drop)
+    }
+
+    /// Waits for something that an attempt needs. If that fails, it was an attempt that was not
+    /// sent. The wait is cut short by the operator's cancel or the end of the budget.
+    async fn reach<T>(&self, needed: impl Future<Output = Attempted<T>>) -> Result<Option<T>, journal::Error> {
+        let left = self.recorder.call(self.number).budget(self.recorder.now().steady);
+        let cause = tokio::select! {
+            reached = needed => match reached {
+                Ok(reached) => return Ok(Some(reached)),
+                Err(cause) => cause,
+            },
+            halted = self.halted() => return halted.map(|()| None),
+            () = tokio::time::sleep(left.map_or(Duration::MAX, |budget| budget.remaining)) => return Ok(None),
+        };
+        let again_ms = match cause.again {
+            Again::Never => None,
+            Again::After(pause) => Some(u64::try_from(pause.as_millis()).unwrap_or(u64::MAX)),
+        };
+        let unsent = Unsent { call: self.id, attempt: None, reason: cause.text.into(), again_ms };
+        self.recorder.record(Event::Unsent(unsent)).map(|_| None)
+    }
+
+    pub async fn halted(&self) -> Result<(), journal::Error> {
+        self.recorder.until(|session| session.calls()[self.number].is_halting()).await
+    }
+
+    /// The arguments to send, with today's credentials where the recording has masks.
+    pub fn arguments(&self) -> Result<(Value, Slot), journal::Error> {
+        let session = self.recorder.session();
+        super::arguments::recorded(&session, &session.calls()[self.number], &self.connection.address.secrets)
+    }
+}

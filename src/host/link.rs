@@ -1,0 +1,309 @@
+//! One connection to a peer. Every frame is recorded before it leaves and as soon as it arrives.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use reqwest::Method;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use super::exchange::Http;
+use super::recorder::Recorder;
+use crate::call::{CallId, Cause, Leave};
+use crate::config::{Address, Endpoint};
+use crate::journal::{self, Close, Event, Frame, LinkId, Open, Shape, Unsent};
+use crate::mcp::request::{self, Outgoing, Request};
+use crate::mcp::{Era, Server, Signal, Ticket};
+use crate::text::excerpt;
+use crate::transport::stdio::{Output, Process, Program};
+use crate::transport::{Gate, Piece};
+
+/// How long a closing link waits for answers that are still owed, since a late one settles a doubt.
+const LINGER: Duration = Duration::from_secs(2);
+/// How long a server that owes nothing gets to exit, or to hear that its session is over.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+enum Wire {
+    Process(Process),
+    Http(Rc<Http>),
+}
+
+/// A request that is out.
+struct Flight {
+    id: u64,
+    gate: Gate,
+    hang_up: Rc<Notify>,
+}
+
+pub struct Link {
+    pub id: LinkId,
+    pub recorder: Rc<Recorder>,
+    /// What the handshake learned. Calls use a link only once it has this.
+    pub server: Cell<Option<Server>>,
+    /// Counts the server's announcements that its tools have changed.
+    pub tool_changes: watch::Sender<u64>,
+    wire: Wire,
+    last_id: Cell<u64>,
+    flights: RefCell<BTreeMap<Ticket, Flight>>,
+    /// It takes no new requests, because it is closing or its session has expired.
+    is_retired: Cell<bool>,
+    is_closed: watch::Sender<bool>,
+}
+
+impl Link {
+    pub fn open(recorder: &Rc<Recorder>, address: &Address) -> Result<Result<Rc<Link>, Box<Cause>>, journal::Error> {
+        let id = recorder.session().fold.next_link();
+        recorder.record(Event::Open(Open { link: id, peer: address.identity }))?;
+        let opened = match address.endpoint.clone() {
+            Endpoint::Http { url, headers } => Http::new(url, headers).map(|http| (Wire::Http(Rc::new(http)), None)),
+            Endpoint::Process { command, env, cwd } => Process::spawn(&Program { command, env, cwd })
+                .map(|(process, outputs)| (Wire::Process(process), Some(outputs)))
+                .map_err(|error| format!("cannot start `{}`: {error}", address.shown[0])),
+        };
+        let (wire, outputs) = match opened {
+            Ok(opened) => opened,
+            Err(reason) => {
+                recorder.record(Event::Close(Close { link: id, reason: reason.clone() }))?;
+                return Ok(Err(Cause::lasting(reason)));
+            }
+        };
+        let link = Rc::new(Link {
+            id,
+            recorder: recorder.clone(),
+            server: Cell::new(None),
+            tool_changes: watch::Sender::new(0),
+            wire,
+            last_id: Cell::new(0),
+            flights: RefCell::default(),
+            is_retired: Cell::new(false),
+            is_closed: watch::Sender::new(false),
+        });
+        if let Some(outputs) = outputs {
+            spawn_local(link.clone().listen(outputs));
+        }
+        Ok(Ok(link))
+    }
+
+    pub fn http(&self) -> Option<&Rc<Http>> {
+        match &self.wire {
+            Wire::Http(http) => Some(http),
+            Wire::Process(_) => None,
+        }
+    }
+
+    pub fn is_usable(&self) -> bool {
+        let is_deaf = matches!(&self.wire, Wire::Process(process) if !process.is_listening());
+        !self.is_retired.get() && !is_deaf
+    }
+
+    pub fn is_closed(&self) -> bool {
+        *self.is_closed.borrow()
+    }
+
+    pub async fn closed(&self) {
+        _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;
+    }
+
+    fn era(&self) -> Era {
+        self.server.get().map_or(Era::Legacy(None), |server| server.era)
+    }
+
+    /// Sends one attempt of `call`. If it `is_write`, its record is on disk first.
+    pub fn request(
+        self: &Rc<Link>,
+        call: CallId,
+        request: Request<'_>,
+        era: Era,
+        is_write: bool,
+    ) -> Result<Ticket, journal::Error> {
+        let id = self.last_id.get() + 1;
+        self.last_id.set(id);
+        let flight = Flight { id, gate: Gate::default(), hang_up: Rc::default() };
+        let is_queued = self.transmit(Method::POST, request.encode(era, id), Some((call, &flight, is_write)))?;
+        let ticket = {
+            let session = self.recorder.session();
+            let number = session.fold.number(call).expect("a recorded request belongs to its call");
+            Ticket { call: number, attempt: session.calls()[number].attempts.len().saturating_sub(1) }
+        };
+        self.forget_landed();
+        self.flights.borrow_mut().insert(ticket, flight);
+        if !is_queued {
+            self.withdraw(ticket, "the server is not reading its input")?;
+        }
+        Ok(ticket)
+    }
+
+    /// Sends something that expects no answer.
+    pub fn tell(self: &Rc<Link>, method: Method, outgoing: Outgoing) -> Result<(), journal::Error> {
+        self.transmit(method, outgoing, None).map(drop)
+    }
+
+    /// Returns false if the frame was recorded and could not even be queued.
+    fn transmit(
+        self: &Rc<Link>,
+        method: Method,
+        outgoing: Outgoing,
+        attempt: Option<(CallId, &Flight, bool)>,
+    ) -> Result<bool, journal::Error> {
+        let call = attempt.map(|(call, ..)| call);
+        let (gate, hang_up) =
+            attempt.map(|(_, flight, _)| (flight.gate.clone(), flight.hang_up.clone())).unwrap_or_default();
+        let body = outgoing.body.clone();
+        let exchange = self.http().map(|http| http.prepare(method, outgoing));
+
+        // Record first. A crash after this then reads as "unknown", and not as a call nobody made.
+        self.recorder.record_frame(self.id, &body, |frame| {
+            let (exchange, http) = exchange.as_ref().map(|exchange| exchange.describe()).unzip();
+            Event::Send(Frame { call, exchange, http, ..frame })
+        })?;
+        if attempt.is_some_and(|(.., is_write)| is_write) {
+            self.recorder.sync()?;
+        }
+        if let Wire::Process(process) = &self.wire {
+            return Ok(process.send(body, &gate));
+        }
+        exchange.into_iter().for_each(|exchange| exchange.start(self.clone(), gate.clone(), hang_up.clone()));
+        Ok(true)
+    }
+
+    /// Withdraws an attempt if no byte of it has left, and otherwise asks the peer to cancel it.
+    pub fn cancel(self: &Rc<Link>, ticket: Ticket, why: Leave) -> Result<(), journal::Error> {
+        self.forget_landed();
+        let flight = self.flights.borrow().get(&ticket).map(|flight| (flight.id, flight.hang_up.clone()));
+        let Some((id, hang_up)) = flight.filter(|_| !self.is_closed()) else { return Ok(()) };
+        if self.withdraw(ticket, "the server had not taken it yet")?
+            || (self.http().is_some() && self.era() == Era::Modern)
+        {
+            hang_up.notify_one();
+            return Ok(());
+        }
+        let reason = if why == Leave::Cancel { "The operator cancelled the request" } else { "Request timed out" };
+        self.tell(Method::POST, request::cancelled(self.era(), id, reason))
+    }
+
+    /// The attempts of a call that are out on this link.
+    pub fn tickets(&self, call: usize) -> Vec<Ticket> {
+        self.forget_landed();
+        self.flights.borrow().keys().copied().filter(|ticket| ticket.call == call).collect()
+    }
+
+    fn withdraw(&self, ticket: Ticket, reason: &str) -> Result<bool, journal::Error> {
+        let is_unsent = self.flights.borrow().get(&ticket).is_some_and(|flight| flight.gate.seal());
+        if is_unsent {
+            let (call, attempt) = (self.recorder.call(ticket.call).id, Some(ticket.attempt));
+            self.recorder.record(Event::Unsent(Unsent { call, attempt, reason: reason.into(), again_ms: Some(0) }))?;
+        }
+        Ok(is_unsent)
+    }
+
+    fn forget_landed(&self) {
+        let session = self.recorder.session();
+        let is_out =
+            |it: &Ticket| session.calls()[it.call].attempts.get(it.attempt).is_some_and(|a| a.outcome.is_none());
+        self.flights.borrow_mut().retain(|ticket, _| is_out(ticket));
+    }
+
+    /// Acts on what a record from this link asked for.
+    pub fn heed(self: &Rc<Link>, signals: Result<Vec<Signal>, journal::Error>) {
+        // A failure to record is sticky, and every call that is waiting reports it.
+        for signal in signals.unwrap_or_default() {
+            match signal {
+                Signal::Asked { id, method } if self.server.get().is_none_or(|server| server.era != Era::Modern) => {
+                    _ = self.tell(Method::POST, request::reply(self.era(), &id, &method));
+                }
+                Signal::ToolsChanged => self.tool_changes.send_modify(|changes| *changes += 1),
+                Signal::SessionLost if !self.is_retired.replace(true) => _ = spawn_local(self.clone().expire()),
+                _ => {}
+            }
+        }
+    }
+
+    async fn listen(self: Rc<Link>, mut outputs: mpsc::Receiver<Output>) {
+        let (mut last_words, mut ending) = (String::new(), "was stopped".to_owned());
+        while let Some(output) = outputs.recv().await {
+            match output {
+                Output::Line(piece) => {
+                    let (bytes, shape) = unpack(piece, None);
+                    self.heed(self.recorder.record_frame(self.id, &bytes, |it| Event::Recv(Frame { shape, ..it })));
+                }
+                Output::Stderr(piece) => {
+                    let (bytes, shape) = unpack(piece, None);
+                    self.heed(self.recorder.record_frame(self.id, &bytes, |it| Event::Stderr(Frame { shape, ..it })));
+                    last_words = complaint(&self.recorder.mask(&bytes)).unwrap_or(last_words);
+                }
+                Output::Ended(how) => ending = how,
+            }
+        }
+        self.finish(match self.is_retired.get() {
+            true => "indoubt closed the connection".into(),
+            false if last_words.is_empty() => format!("the server {ending}"),
+            false => format!("the server {ending} (its stderr: {last_words})"),
+        });
+    }
+
+    /// Requests that are still out on an expired session may yet be answered.
+    async fn expire(self: Rc<Link>) {
+        _ = self.recorder.until(|session| !self.owes(session)).await;
+        self.hang_up("the session expired").await;
+    }
+
+    fn owes(&self, session: &crate::session::Session) -> bool {
+        self.flights.borrow().keys().map(|ticket| (&session.calls()[ticket.call], ticket.attempt)).any(
+            |(call, attempt)| {
+                call.subject.is_work && call.attempts.get(attempt).is_some_and(|attempt| attempt.outcome.is_none())
+            },
+        )
+    }
+
+    pub async fn close(self: &Rc<Link>, reason: &str) {
+        let was_retired = self.is_retired.replace(true);
+        match &self.wire {
+            Wire::Process(process) => {
+                process.stop(if self.owes(&self.recorder.session()) { LINGER } else { FAREWELL });
+                self.closed().await;
+            }
+            Wire::Http(http) => {
+                _ = timeout(LINGER, self.recorder.until(|session| !self.owes(session))).await;
+                if http.has_session() && !was_retired {
+                    _ = self.tell(Method::DELETE, request::bodiless(self.era()));
+                }
+                _ = timeout(FAREWELL, http.errands_done()).await;
+                self.hang_up(reason).await;
+            }
+        }
+    }
+
+    async fn hang_up(&self, reason: &str) {
+        if let Some(http) = self.http() {
+            http.hang_up().await;
+        }
+        self.finish(reason.into());
+    }
+
+    fn finish(&self, reason: String) {
+        self.is_retired.set(true);
+        if !self.is_closed.send_replace(true) {
+            self.forget_landed();
+            let tickets: Vec<Ticket> = self.flights.borrow().keys().copied().collect();
+            tickets.into_iter().for_each(|ticket| _ = self.withdraw(ticket, &reason));
+            _ = self.recorder.record(Event::Close(Close { link: self.id, reason }));
+        }
+    }
+}
+
+/// A piece's bytes, and its shape, which is `whole` unless it was cut.
+pub fn unpack(piece: Piece, whole: Option<Shape>) -> (Vec<u8>, Option<Shape>) {
+    match piece {
+        Piece::Whole(bytes) => (bytes, whole),
+        Piece::Cut(bytes) => (bytes, Some(Shape::Cut)),
+    }
+}
+
+/// The line of some stderr that most likely says what went wrong.
+fn complaint(stderr: &str) -> Option<String> {
+    let mut lines = stderr.lines().rev().filter(|line| !line.trim().is_empty());
+    lines.clone().take(40).find(|line| line.contains("Error")).or(lines.next()).map(excerpt)
+}

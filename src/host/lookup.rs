@@ -1,0 +1,123 @@
+//! Runs a verify rule once, and looks for calls that could be mistaken for this one.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::arguments::recorded;
+use super::job::{Job, Plan};
+use crate::call::{Call, CallId, Digest, Finding, Look, Purpose, State, Time};
+use crate::config::{Layer, Lookup};
+use crate::journal::{self, About, Event, Looked};
+use crate::mcp::{self, ToolResult};
+use crate::session::{self, Session, timestamp};
+
+/// File times are coarse, and a session's last effect may show a while after its last record.
+const FILE_TIME_SLACK: Duration = Duration::from_secs(2);
+
+impl Job {
+    pub(super) async fn look(&self, purpose: Purpose, budget: Option<Duration>) -> Result<(), journal::Error> {
+        let asked = self.recorder.now().steady;
+        let key = self.recorder.call(self.number).key.clone();
+        let lookup = match &self.rules.verify {
+            Some(verify) => verify.lookup(&self.arguments()?.0, key.as_ref()),
+            None => Err("there is no verify rule".into()),
+        };
+        let (by, digest, mut finding) = match &lookup {
+            Ok(lookup) => self.read(lookup, budget).await.map(|(by, finding)| (Some(by), lookup.digest(), finding))?,
+            Err(problem) => (None, Digest::default(), Finding::Failed(problem.clone())),
+        };
+
+        // Rivals are sought after the read, so that any whose effect it saw is on record by now.
+        let baseline = self.recorder.call(self.number).baseline(digest).map(|baseline| baseline.asked);
+        let has_seen_any = matches!(finding, Finding::Effects(1..) | Finding::Signs(1..));
+        let mut rival = None;
+        if let (Ok(lookup), Some(since), Purpose::Check, true) = (&lookup, baseline, purpose, has_seen_any) {
+            match self.rival(lookup, since) {
+                Ok(found) => rival = found,
+                Err(error) => {
+                    finding = Finding::Failed(format!("other sessions could not be searched for rivals: {error}"))
+                }
+            }
+        }
+        let took_us = self.recorder.now().steady.since(asked).as_micros() as u64;
+        let look = Look { purpose, by, lookup: digest, took_us, finding, rival };
+        self.recorder.record(Event::Look(Looked { call: self.id, look })).map(drop)
+    }
+
+    /// Makes the read as a child call with one attempt. The engine decides whether to look again.
+    async fn read(&self, lookup: &Lookup, budget: Option<Duration>) -> Result<(CallId, Finding), journal::Error> {
+        let mut rules =
+            self.connection.peer.borrow().rules(&lookup.tool, &Layer { attempts: Some(1), ..Layer::default() });
+        rules.rules.budget = rules.rules.budget.into_iter().chain(budget).min();
+        let plan =
+            Plan { parent: Some(self.id), ..Plan::read(mcp::CALL_TOOL, &lookup.tool, lookup.args.clone(), rules) };
+        let child = Job::begin(&self.connection, plan)?;
+        tokio::select! {
+            _ = child.finished() => {}
+            _ = self.halted() => drop(self.recorder.record(Event::Cancel(About { call: child.id }))?),
+        }
+        child.finished().await?;
+
+        let session = self.recorder.session();
+        let call = &session.calls()[child.number];
+        let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
+        let result = answer.map(|answer| self.connection.address.secrets.restore(answer.json().to_owned()));
+        let finding = match result.as_deref().map(ToolResult::parse) {
+            Some(Some(result)) => lookup.count(result.structured.as_ref(), &result.texts()),
+            Some(None) => Finding::Failed("its result is malformed".into()),
+            None => Finding::Failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.fate())),
+        };
+        Ok((child.id, finding))
+    }
+
+    /// A write in any session whose effect this lookup may have begun to see at `since` or later.
+    fn rival(&self, lookup: &Lookup, since: Time) -> Result<Option<CallId>, session::Error> {
+        let own = self.recorder.session();
+        if let Some(rival) = self.rival_in(&own, lookup, since)? {
+            return Ok(Some(rival));
+        }
+        // Each session has a steady clock of its own, so they are compared by the wall clock.
+        let since = since - drift(&own);
+        let quiet_before = timestamp(since - self.rules.rules.settle.unwrap_or_default() - FILE_TIME_SLACK);
+        for listing in self.recorder.store.list(drop)? {
+            let is_quiet = listing.modified < quiet_before && listing.summary.unsettled == 0;
+            if is_quiet || listing.path == own.path() {
+                continue;
+            }
+            let other = Session::load(&listing.path)?;
+            if let Some(rival) = self.rival_in(&other, lookup, since - drift(&other))? {
+                return Ok(Some(rival));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Another write is on the same lookup if its own rule says so, or if ours does with its
+    /// arguments. Only a rule of its own that looks with another tool puts it elsewhere.
+    fn rival_in(&self, session: &Session, lookup: &Lookup, since: Time) -> Result<Option<CallId>, journal::Error> {
+        // Peers are matched by name: one server started from two directories may keep one ledger.
+        let subject = self.recorder.call(self.number).subject.clone();
+        let is_candidate = |call: &&Call| {
+            call.id != self.id
+                && call.subject.peer == subject.peer
+                && call.is_write()
+                && call.may_show_after(since)
+                && call.rules.verify.as_ref().is_none_or(|proof| proof.tool == lookup.tool)
+        };
+        for call in session.calls().iter().filter(is_candidate) {
+            let arguments: Value = recorded(session, call, &self.connection.address.secrets)?.0;
+            let ours = self.rules.verify.as_ref().and_then(|verify| verify.lookup(&arguments, call.key.as_ref()).ok());
+            if ours.as_ref() == Some(lookup) || call.sightings().iter().any(|it| it.look.lookup == lookup.digest()) {
+                return Ok(Some(call.id));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// How far a session's steady clock has moved apart from the wall clock, in either direction.
+fn drift(session: &Session) -> Duration {
+    let last = session.fold.last();
+    last.wall.since(last.steady).max(last.steady.since(last.wall))
+}

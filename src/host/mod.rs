@@ -1,0 +1,65 @@
+//! Carries out the engine's commands: connections, timers, lookups and the operator's actions.
+//!
+//! Everything here runs on one thread, inside a `LocalSet`, so between two awaits nothing else
+//! can change a call. The host learns what happened only by reading its own records back through
+//! the fold. It must never decide by itself to send something again.
+
+mod actions;
+mod arguments;
+mod connection;
+mod control;
+mod desk;
+mod exchange;
+mod handshake;
+mod job;
+mod link;
+mod lookup;
+mod owner;
+mod recorder;
+
+use std::future::Future;
+
+pub use actions::{Action, Limits};
+pub use arguments::{Input, Pair};
+pub use desk::{Desk, NewCall, Started};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{config, journal, session};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Journal(#[from] journal::Error),
+    #[error(transparent)]
+    Session(#[from] session::Error),
+    /// What was asked does not fit the call or its input. The text says what would.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{peer}: {cause}")]
+    Unreachable { peer: String, cause: String },
+}
+
+/// Runs host code to its end on this thread.
+pub fn run<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let output = tokio::task::LocalSet::new().block_on(&runtime, async {
+        // A limit on file sizes then fails the write, as a full disk does, and does not kill us.
+        _ = signal(SignalKind::from_raw(nix::libc::SIGXFSZ));
+        work.await
+    });
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    Ok(output)
+}
+
+/// Starts to catch the signals that ask a process to end, and returns a wait for the first.
+pub fn interruption() -> impl Future<Output = ()> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
+    let mut signals: Vec<_> = kinds.into_iter().filter_map(|kind| signal(kind).ok()).collect();
+    std::future::poll_fn(move |context| match signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready()) {
+        true => std::task::Poll::Ready(()),
+        false => std::task::Poll::Pending,
+    })
+}

@@ -1,0 +1,367 @@
+//! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::call::{
+    Again, Body, Call, CallId, Cause, Contract, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time,
+};
+use crate::journal::{self, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
+use crate::mcp::{self, Decoder, Signal, Ticket};
+
+/// The most warnings kept for a session. The frames that caused the rest are still in the recording.
+const MAX_WARNINGS: usize = 100;
+/// How many distinct sets of rules are searched for one to share.
+const SHARED_RULES: usize = 64;
+
+/// One record's place in the file, and the call that it is about.
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    offset: u64,
+    len: u32,
+    call: u32,
+}
+
+impl Row {
+    const NO_CALL: u32 = u32::MAX;
+
+    pub fn place(self) -> Place {
+        Place { offset: self.offset, len: self.len }
+    }
+
+    pub fn call(self) -> Option<usize> {
+        (self.call != Row::NO_CALL).then_some(self.call as usize)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Connecting,
+    Up,
+    Down(String),
+}
+
+pub struct PeerState {
+    pub record: journal::Peer,
+    pub health: Health,
+    /// The numbers of the calls that listed its tools.
+    pub lists: Vec<usize>,
+    link: LinkId,
+}
+
+struct Link {
+    peer: Digest,
+    decoder: Decoder,
+}
+
+#[derive(Default)]
+pub struct Fold {
+    pub(super) calls: Vec<Call>,
+    /// For each call, the rows from its first record to its last.
+    pub(super) spans: Vec<Range<u32>>,
+    pub(super) rows: Vec<Row>,
+    pub peers: Vec<PeerState>,
+    pub warnings: Vec<String>,
+    /// The calls that someone is waiting for.
+    pub active: BTreeSet<usize>,
+    numbers: HashMap<CallId, u32>,
+    children: HashMap<usize, Vec<usize>>,
+    links: HashMap<LinkId, Link>,
+    last_link: LinkId,
+    subjects: HashSet<Arc<Subject>>,
+    rules: Vec<Arc<Rules>>,
+    started: Time,
+    last: Moment,
+    /// The latest moment at which both clocks were written down.
+    anchor: Moment,
+    /// The number of a line that ended too soon, until it is known whether anything follows it.
+    torn: Option<u64>,
+    /// The lowest number of a call that has changed since a viewer last asked.
+    touched: Option<usize>,
+}
+
+impl Fold {
+    pub(super) fn new(started: Time) -> Fold {
+        let anchor = Moment { steady: started, wall: started };
+        Fold { started, last: anchor, anchor, ..Fold::default() }
+    }
+
+    pub fn number(&self, id: CallId) -> Option<usize> {
+        self.numbers.get(&id).map(|number| *number as usize)
+    }
+
+    pub fn children(&self, call: usize) -> &[usize] {
+        self.children.get(&call).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn peer(&self, identity: Digest) -> Option<&PeerState> {
+        self.peers.iter().find(|peer| peer.record.identity == identity)
+    }
+
+    pub fn decoder(&self, link: LinkId) -> Option<&Decoder> {
+        self.links.get(&link).map(|link| &link.decoder)
+    }
+
+    pub fn next_link(&self) -> LinkId {
+        LinkId(self.last_link.0.saturating_add(1))
+    }
+
+    /// The moment of the latest record.
+    pub fn last(&self) -> Moment {
+        self.last
+    }
+
+    /// The moment that a record's `t` stands for.
+    pub fn moment(&self, t: u64) -> Moment {
+        let steady = self.started + Duration::from_micros(t);
+        Moment { steady, wall: self.anchor.wall + steady.since(self.anchor.steady) - self.anchor.steady.since(steady) }
+    }
+
+    pub(super) fn take_touched(&mut self) -> Option<usize> {
+        self.touched.take()
+    }
+
+    /// Folds in one line, and returns the signals that are for the session's owner.
+    pub(super) fn take_in(&mut self, entry: Entry<'_>) -> Vec<Signal> {
+        // A line torn by a crash is followed by nothing, or by the next owner's first record.
+        let is_adoption = matches!(&entry, Entry::Record(_, record) if matches!(record.event, Event::Adopt(_)));
+        let is_torn = matches!(entry, Entry::Torn { .. });
+        if let Some(line) = self.torn.take().filter(|_| !is_adoption && !is_torn) {
+            self.skip(line, "it ends too soon");
+        }
+        match entry {
+            Entry::Torn { line } => self.torn = Some(line),
+            Entry::Damaged { line, cause } => self.skip(line, &cause),
+            Entry::Record(place, record) => {
+                if is_adoption {
+                    self.abandon();
+                }
+                self.last = self.moment(record.t);
+                self.rows.push(Row { offset: place.offset, len: place.len, call: Row::NO_CALL });
+                return self.apply(record.event);
+            }
+        }
+        Vec::new()
+    }
+
+    /// The owner is gone, and with it everyone who was waiting.
+    pub(super) fn abandon(&mut self) {
+        self.tell_active(&Fact::OwnerGone);
+        self.links.clear();
+    }
+
+    fn skip(&mut self, line: u64, cause: &str) {
+        self.warn(format!("line {line} is damaged and was skipped: {cause}"));
+        self.tell_active(&Fact::Gap);
+    }
+
+    fn apply(&mut self, event: Event<'_>) -> Vec<Signal> {
+        let body = self.body();
+        match event {
+            Event::Send(frame) => return self.decode(frame.link, |fold, link| fold.sent(link, &frame)),
+            Event::Recv(frame) => return self.decode(frame.link, |_, link| link.decoder.received(&frame, body)),
+            Event::End(end) => return self.decode(end.link, |_, link| link.decoder.ended(&end)),
+            Event::Response(response) => {
+                return self.decode(response.link, |fold, link| link.decoder.responded(&response, fold.last.wall));
+            }
+            Event::Open(open) => {
+                self.last_link = self.last_link.max(open.link);
+                self.links.insert(open.link, Link { peer: open.peer, decoder: Decoder::default() });
+                if let Some(peer) = self.peer_mut(open.peer) {
+                    (peer.link, peer.health) = (open.link, Health::Connecting);
+                }
+            }
+            Event::Close(close) => {
+                self.decode(close.link, |_, link| link.decoder.closed(&close.reason));
+                self.links.remove(&close.link);
+                if let Some(peer) = self.peers.iter_mut().find(|peer| peer.link == close.link) {
+                    peer.health = Health::Down(close.reason);
+                }
+            }
+            Event::Clock(clock) => {
+                self.last.wall = Time(clock.wall.as_microsecond());
+                self.anchor = self.last;
+            }
+            Event::Adopt(_) => self.calls.iter_mut().for_each(|call| call.apply(self.last, Fact::Adopted)),
+            Event::Peer(record) if self.peer(record.identity).is_none() => {
+                self.peers.push(PeerState { record, health: Health::Connecting, lists: Vec::new(), link: LinkId(0) });
+            }
+            Event::Intent(intent) => self.intend(intent),
+            Event::Order(it) => {
+                let order = self.share(it.order);
+                self.tell_id(it.call, Fact::Ordered(order));
+            }
+            Event::Prepare(it) => {
+                self.tell_id(it.call, Fact::Prepared { claims: it.claims, arguments: it.arguments.map(|_| body) });
+            }
+            Event::Approve(it) => {
+                self.tell_id(it.call, Fact::Approved { edit: it.arguments.map(|_| (body, it.request)) })
+            }
+            Event::Hold(it) => self.tell_id(it.call, Fact::Held),
+            Event::Deny(it) => self.tell_id(it.call, Fact::Denied { reason: it.reason }),
+            Event::Unsent(unsent) => self.unsent(unsent),
+            Event::Leave(it) => self.tell_id(it.call, Fact::Left { attempt: it.attempt, why: it.why }),
+            Event::Look(it) => self.tell_id(it.call, Fact::Looked(it.look)),
+            Event::Cancel(it) => self.tell_id(it.call, Fact::Cancelled),
+            Event::Resolve(it) => self.tell_id(it.call, Fact::Resolved { ran: it.ran }),
+            Event::Stop(it) => self.tell_id(it.call, Fact::Stopped(it.why)),
+            Event::Note(note) => match note.call {
+                Some(call) => self.tell_id(call, Fact::Noted(note.text)),
+                None => self.warn_about(note.peer, &note.text),
+            },
+            Event::Peer(_) | Event::Stderr(_) | Event::Unknown => {}
+        }
+        Vec::new()
+    }
+
+    fn decode(&mut self, id: LinkId, feed: impl FnOnce(&mut Fold, &mut Link)) -> Vec<Signal> {
+        // Its `open` may be the line that is damaged, and its frames still count.
+        let mut link = self.links.remove(&id).unwrap_or(Link { peer: Digest::default(), decoder: Decoder::default() });
+        feed(self, &mut link);
+        let mut for_owner = Vec::new();
+        for signal in link.decoder.take_signals() {
+            match signal {
+                Signal::Fact(call, fact) => {
+                    if let Fact::Concluded { outcome, .. } = &fact {
+                        self.take_pulse(link.peer, outcome);
+                    }
+                    self.tell(call, fact);
+                }
+                Signal::Warning(text) => self.warn_about(link.peer, &text),
+                other => for_owner.push(other),
+            }
+        }
+        self.links.insert(id, link);
+        for_owner
+    }
+
+    fn take_pulse(&mut self, identity: Digest, outcome: &Outcome) {
+        match (self.peer_mut(identity), outcome) {
+            (Some(peer), Outcome::Success | Outcome::Failure(_)) => peer.health = Health::Up,
+            (Some(peer), Outcome::NotSent(cause)) => peer.health = Health::Down(cause.text.to_string()),
+            _ => {}
+        }
+    }
+
+    fn sent(&mut self, link: &mut Link, frame: &Frame<'_>) {
+        link.decoder.sent(frame, |message| {
+            let id = frame.call?;
+            // A handshake has no intent of its own, and is known only by its frame.
+            let call = self.number(id).unwrap_or_else(|| {
+                let call = self.begin(id, link.peer, message.method.as_deref().unwrap_or_default(), &message.name());
+                if !self.calls[call].subject.is_work {
+                    self.calls[call].rules = Arc::new(Rules { contract: Some(Contract::Read), ..Rules::default() });
+                }
+                call
+            });
+            self.tell(call, Fact::Sending);
+            Some(Ticket { call, attempt: self.calls[call].attempts.len() - 1 })
+        });
+    }
+
+    fn intend(&mut self, intent: Intent<'_>) {
+        if self.number(intent.call).is_some() {
+            return;
+        }
+        let parent = intent.parent.and_then(|parent| self.number(parent));
+        let number = self.begin(intent.call, intent.peer, &intent.method, &intent.name);
+        let call = &mut self.calls[number];
+        (call.parent, call.key, call.request) = (parent.and(intent.parent), intent.key, intent.request);
+        if let Some(parent) = parent {
+            self.children.entry(parent).or_default().push(number);
+        }
+        let order = self.share(intent.order);
+        self.tell(number, Fact::Ordered(order));
+    }
+
+    fn begin(&mut self, id: CallId, identity: Digest, method: &str, name: &str) -> usize {
+        let number = self.calls.len();
+        let peer = self.peer_name(identity).into();
+        let subject =
+            Subject { peer, identity, method: method.into(), name: name.into(), is_work: mcp::is_work(method) };
+        let subject = self.subjects.get(&subject).cloned().unwrap_or_else(|| Arc::new(subject));
+        self.subjects.insert(subject.clone());
+        if let Some(peer) = self.peer_mut(identity).filter(|_| method == mcp::LIST_TOOLS) {
+            peer.lists.push(number);
+        }
+        let body = self.body();
+        self.calls.push(Call::new(id, subject, body, Digest::default(), self.last));
+        self.spans.push(body.0..body.0);
+        self.numbers.insert(id, number as u32);
+        number
+    }
+
+    fn unsent(&mut self, unsent: Unsent) {
+        let Some(call) = self.number(unsent.call) else { return };
+        let attempt = unsent.attempt.unwrap_or_else(|| {
+            self.tell(call, Fact::Sending);
+            self.calls[call].attempts.len() - 1
+        });
+        let again = unsent.again_ms.map_or(Again::Never, |pause| Again::After(Duration::from_millis(pause)));
+        let outcome = Outcome::NotSent(Box::new(Cause { text: unsent.reason.into(), again }));
+        self.tell(call, Fact::Concluded { attempt, outcome, answer: None });
+    }
+
+    fn share(&mut self, order: Order) -> Order {
+        let known = self.rules.iter().find(|rules| **rules == order.rules).cloned();
+        if known.is_none() && self.rules.len() < SHARED_RULES {
+            self.rules.push(order.rules.clone());
+        }
+        Order { rules: known.unwrap_or(order.rules), ..order }
+    }
+
+    fn tell_id(&mut self, id: CallId, fact: Fact) {
+        if let Some(call) = self.number(id) {
+            self.tell(call, fact);
+        }
+    }
+
+    /// Tells a call what the latest record says about it.
+    fn tell(&mut self, call: usize, fact: Fact) {
+        if let Some(row) = self.rows.last_mut() {
+            row.call = call as u32;
+        }
+        self.spans[call].end = self.rows.len() as u32;
+        self.change(call, fact);
+    }
+
+    fn tell_active(&mut self, fact: &Fact) {
+        for call in self.active.clone() {
+            self.change(call, fact.clone());
+        }
+    }
+
+    fn change(&mut self, number: usize, fact: Fact) {
+        let call = &mut self.calls[number];
+        call.apply(self.last, fact);
+        match call.is_active() {
+            true => self.active.insert(number),
+            false => self.active.remove(&number),
+        };
+        self.touched = Some(self.touched.map_or(number, |lowest| lowest.min(number)));
+    }
+
+    fn body(&self) -> Body {
+        Body(self.rows.len().saturating_sub(1) as u32)
+    }
+
+    fn peer_mut(&mut self, identity: Digest) -> Option<&mut PeerState> {
+        self.peers.iter_mut().find(|peer| peer.record.identity == identity)
+    }
+
+    fn peer_name(&self, identity: Digest) -> &str {
+        self.peer(identity).map_or("unknown", |peer| &peer.record.name)
+    }
+
+    fn warn_about(&mut self, peer: Digest, text: &str) {
+        self.warn(format!("{}: {text}", self.peer_name(peer)));
+    }
+
+    fn warn(&mut self, text: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&text) {
+            self.warnings.push(text);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Keys and session summaries across all sessions, in SQLite.
+//!
+//! The recordings are the only truth. Before it answers about a key, the index reads whatever
+//! they have gained since last time, so a crash cannot leave it wrong, and deleting it loses
+//! nothing that a recording still holds.
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, ErrorCode, Params, params};
+
+use super::{Error, Handle, Listing, Store, Summary};
+use crate::call::{CallId, Digest, Key};
+use crate::config::Home;
+use crate::journal::{self, Entry, Event, Reader, Record};
+
+const SCHEMA: &str = "
+    PRAGMA synchronous = NORMAL;
+    CREATE TABLE IF NOT EXISTS scans (file TEXT PRIMARY KEY, bytes INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS calls (
+        id TEXT NOT NULL, file TEXT NOT NULL, peer TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (id, file)
+    );
+    CREATE INDEX IF NOT EXISTS calls_by_key ON calls (key, peer);
+    CREATE TABLE IF NOT EXISTS summaries (
+        file TEXT PRIMARY KEY, bytes INTEGER NOT NULL, release TEXT NOT NULL, summary TEXT NOT NULL
+    );";
+/// A summary holds verdicts, and another release may reach better ones.
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// The index, held by one process at a time. Hold it from asking about a key until the intent
+/// that claims the key is recorded, and of several racing processes exactly one will claim it.
+pub struct Index {
+    store: Store,
+    db: Connection,
+    path: PathBuf,
+    _lock: Option<File>,
+}
+
+impl Index {
+    pub fn lock(store: &Store) -> Result<Index, Error> {
+        let (data, path) = (store.home.data(), store.home.data().join("index.sqlite"));
+        let lock = Home::create_private(data).and_then(|()| private_file(&data.join("index.lock")));
+        let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(journal::Error::writing(data))?;
+        let db = open(&path).or_else(|_| rebuild(&path))?;
+        Ok(Index { store: store.clone(), db, path, _lock: Some(lock) })
+    }
+
+    /// For questions only. Where the home cannot be written to, an index in memory will do.
+    pub(super) fn borrow(store: &Store) -> Result<Index, Error> {
+        Index::lock(store).or_else(|_| {
+            let path = PathBuf::from("in memory");
+            let db = Connection::open_in_memory().and_then(|db| db.execute_batch(SCHEMA).map(|()| db));
+            let db = db.map_err(|cause| Error::Index { path: path.clone(), cause })?;
+            Ok(Index { store: store.clone(), db, path, _lock: None })
+        })
+    }
+
+    /// The call that has this key on this peer.
+    pub fn holder(&mut self, peer: Digest, key: &Key) -> Result<Option<Handle>, Error> {
+        let sql = "SELECT file, id FROM calls WHERE key = ?1 AND peer = ?2 ORDER BY file LIMIT 1";
+        // A recording that cannot be read may hold the key, so that is an error here.
+        self.healing(|index| {
+            index.catch_up()?.map_or(Ok(()), Err)?;
+            Ok(index.handles(sql, params![key.as_str(), String::from(peer)])?.pop())
+        })
+    }
+
+    /// The calls with exactly this id or key, or else with one that starts so.
+    pub(super) fn find(&mut self, prefix: &str) -> Result<Vec<Handle>, Error> {
+        let queries = [
+            "SELECT file, id FROM calls WHERE id = ?1",
+            "SELECT file, id FROM calls WHERE key = ?1 LIMIT 9",
+            "SELECT file, id FROM calls WHERE ?1 != '' AND
+                 (id BETWEEN ?1 AND ?1 || char(1114111) OR key BETWEEN ?1 AND ?1 || char(1114111)) LIMIT 99",
+        ];
+        self.healing(|index| {
+            index.catch_up()?;
+            for sql in queries {
+                let mut found = index.handles(sql, [prefix])?;
+                found.retain(|handle| handle.path.exists());
+                if !found.is_empty() {
+                    return Ok(found);
+                }
+            }
+            Ok(Vec::new())
+        })
+    }
+
+    pub(super) fn summaries(&mut self) -> Result<HashMap<PathBuf, (u64, Summary)>, Error> {
+        let sql = "SELECT file, bytes, summary FROM summaries WHERE release = ?1";
+        let rows: Vec<(String, i64, String)> = self.healing(|index| index.rows(sql, [RELEASE]))?;
+        let read = |(file, bytes, summary): (String, i64, String)| {
+            Some((self.store.home.sessions().join(file), (bytes as u64, serde_json::from_str(&summary).ok()?)))
+        };
+        Ok(rows.into_iter().filter_map(read).collect())
+    }
+
+    pub(super) fn remember(&mut self, listings: &[Listing]) -> Result<(), Error> {
+        let save = || {
+            let transaction = self.db.unchecked_transaction()?;
+            for listing in listings {
+                let summary = serde_json::to_string(&listing.summary).unwrap_or_default();
+                let values = params![file_name(&listing.path), listing.bytes as i64, RELEASE, summary];
+                transaction.execute("INSERT OR REPLACE INTO summaries VALUES (?1, ?2, ?3, ?4)", values)?;
+            }
+            transaction.commit()
+        };
+        save().map_err(self.failed())
+    }
+
+    /// Indexes every intent that is new. Returns the trouble with a recording that it could not read.
+    fn catch_up(&mut self) -> Result<Option<journal::Error>, Error> {
+        let scans: HashMap<String, i64> = self.rows("SELECT file, bytes FROM scans", [])?.into_iter().collect();
+        let transaction = self.db.unchecked_transaction().map_err(self.failed())?;
+        let mut unreadable = None;
+        for path in self.store.paths()? {
+            let scanned = scans.get(&file_name(&path)).map_or(0, |bytes| *bytes as u64);
+            let len = path.metadata().map_or(scanned, |metadata| metadata.len());
+            if len == scanned {
+                continue;
+            }
+            // It can be shorter than it was only if the machine died before all of it reached the disk.
+            match self.scan(&path, if len < scanned { 0 } else { scanned }) {
+                Ok(()) | Err(Error::Journal(journal::Error::Empty(_) | journal::Error::Foreign(_))) => {}
+                Err(Error::Journal(error)) => unreadable = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        transaction.commit().map_err(self.failed())?;
+        Ok(unreadable)
+    }
+
+    fn scan(&self, path: &Path, from: u64) -> Result<(), Error> {
+        let (mut reader, file) = (Reader::open(path)?, file_name(path));
+        let mut insert =
+            self.db.prepare("INSERT OR IGNORE INTO calls VALUES (?1, ?2, ?3, ?4)").map_err(self.failed())?;
+        let mut inserted = Ok(0);
+        reader.skip_to(from);
+        reader.read(u64::MAX, |entry| {
+            if let Entry::Record(_, Record { event: Event::Intent(intent), .. }) = entry
+                && let (Some(key), Ok(_)) = (&intent.key, &inserted)
+            {
+                inserted = insert.execute(params![intent.call.as_str(), file, String::from(intent.peer), key.as_str()]);
+            }
+        })?;
+        let values = params![file, reader.extent().0 as i64];
+        let saved = inserted.and_then(|_| self.db.execute("INSERT OR REPLACE INTO scans VALUES (?1, ?2)", values));
+        saved.map(drop).map_err(self.failed())
+    }
+
+    /// Runs an operation, and once more on a new index if this one turns out to be corrupt.
+    fn healing<T>(&mut self, operation: impl Fn(&mut Index) -> Result<T, Error>) -> Result<T, Error> {
+        match operation(self) {
+            Err(Error::Index { cause, .. }) if cause.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => {
+                self.db = rebuild(&self.path)?;
+                operation(self)
+            }
+            other => other,
+        }
+    }
+
+    fn handles(&self, sql: &str, params: impl Params) -> Result<Vec<Handle>, Error> {
+        let handle = |(file, id): (String, String)| {
+            Some(Handle { path: self.store.home.sessions().join(file), call: CallId::try_from(id.as_str()).ok()? })
+        };
+        Ok(self.rows(sql, params)?.into_iter().filter_map(handle).collect())
+    }
+
+    fn rows<T>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, Error>
+    where
+        T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
+    {
+        let rows =
+            self.db.prepare(sql).and_then(|mut query| query.query_map(params, |row| T::try_from(row))?.collect());
+        rows.map_err(self.failed())
+    }
+
+    fn failed(&self) -> impl Fn(rusqlite::Error) -> Error {
+        |cause| Error::Index { path: self.path.clone(), cause }
+    }
+}
+
+fn open(path: &Path) -> Result<Connection, Error> {
+    private_file(path).map_err(journal::Error::writing(path))?;
+    let db = Connection::open(path).and_then(|db| db.execute_batch(SCHEMA).map(|()| db));
+    db.map_err(|cause| Error::Index { path: path.to_owned(), cause })
+}
+
+fn rebuild(path: &Path) -> Result<Connection, Error> {
+    _ = std::fs::remove_file(path);
+    _ = std::fs::remove_file(path.with_extension("sqlite-journal"));
+    open(path)
+}
+
+fn private_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

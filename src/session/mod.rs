@@ -1,0 +1,165 @@
+//! Recordings, read through the adapters into the fold, and everything derived from that.
+//!
+//! The process that writes a session and a viewer that follows it use this same code on the same
+//! bytes, which is why live and replay cannot differ. Nothing here starts a command or contacts
+//! a URL.
+
+mod bodies;
+mod filter;
+mod fold;
+mod index;
+mod report;
+mod store;
+mod story;
+mod timeline;
+mod wire;
+
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use jiff::Timestamp;
+
+pub use bodies::Answer;
+pub use filter::Filter;
+pub use fold::{Fold, Health, PeerState};
+pub use index::Index;
+pub use report::Report;
+pub use store::{Handle, Listing, Store, Summary};
+pub use story::{Beat, Tone, advice, beats};
+pub use timeline::{Spot, Timeline};
+pub use wire::{Direction, WireLine};
+
+use crate::call::{Call, CallId, Key, Time};
+use crate::journal::{self, Entry, Reader, Record};
+use crate::mcp::Signal;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Journal(#[from] journal::Error),
+    #[error("cannot use the index {}: {cause}\nIt is only a cache, so you can delete it.", path.display())]
+    Index { path: std::path::PathBuf, cause: rusqlite::Error },
+    #[error("no call has an id or key that starts with `{0}`; `indoubt calls` lists them")]
+    NoSuchCall(String),
+    #[error("`{prefix}` fits several calls ({ids}); give one of their ids")]
+    Ambiguous { prefix: String, ids: String },
+}
+
+/// One recording, folded as far as it has been read.
+pub struct Session {
+    reader: Reader,
+    pub fold: Fold,
+    /// Whether some process owned it when it was last read.
+    pub is_live: bool,
+    pub is_caught_up: bool,
+}
+
+impl Session {
+    /// Reads only the header. [`Session::poll`] reads the rest.
+    pub fn open(path: &Path) -> Result<Session, journal::Error> {
+        let reader = Reader::open(path)?;
+        let fold = Fold::new(Time(reader.header().started.as_microsecond()));
+        Ok(Session { reader, fold, is_live: false, is_caught_up: false })
+    }
+
+    pub fn load(path: &Path) -> Result<Session, journal::Error> {
+        let mut session = Session::open(path)?;
+        session.poll(u64::MAX)?;
+        Ok(session)
+    }
+
+    /// Folds in what is new, up to about `max_bytes`. Returns whether anything changed.
+    pub fn poll(&mut self, max_bytes: u64) -> Result<bool, journal::Error> {
+        let before = (self.reader.extent(), self.is_live, self.is_caught_up);
+        let progress = self.reader.read(max_bytes, |entry| _ = self.fold.take_in(entry))?;
+        (self.is_live, self.is_caught_up) = (progress.is_live, progress.is_caught_up);
+        if self.is_caught_up && !self.is_live {
+            self.fold.abandon();
+        }
+        Ok(before != (self.reader.extent(), self.is_live, self.is_caught_up))
+    }
+
+    /// Folds in a line that this process has just appended, and returns what its owner must act on.
+    pub fn take_own(&mut self, line: &[u8]) -> Vec<Signal> {
+        let place = self.reader.pass(line.len());
+        self.fold.take_in(match serde_json::from_slice::<Record<'_>>(line) {
+            Ok(record) => Entry::Record(place, record),
+            Err(error) => Entry::Damaged { line: 0, cause: error.to_string() },
+        })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.reader.header().session
+    }
+
+    pub fn path(&self) -> &Path {
+        self.reader.path()
+    }
+
+    pub fn started(&self) -> Timestamp {
+        self.reader.header().started
+    }
+
+    /// How many bytes have been read, and how many there are.
+    pub fn extent(&self) -> (u64, u64) {
+        self.reader.extent()
+    }
+
+    pub fn calls(&self) -> &[Call] {
+        &self.fold.calls
+    }
+
+    pub fn call(&self, id: CallId) -> Option<&Call> {
+        self.fold.number(id).map(|number| &self.fold.calls[number])
+    }
+
+    /// The call with an id or key that starts so.
+    pub fn find(&self, prefix: &str) -> Result<CallId, Error> {
+        only(prefix, self.starting(prefix)).map(|handle| handle.call)
+    }
+
+    fn starting(&self, prefix: &str) -> Vec<Handle> {
+        let names = |call: &Call| {
+            [Some(call.id.as_str()), call.key.as_ref().map(Key::as_str)]
+                .iter()
+                .flatten()
+                .any(|it| it.starts_with(prefix))
+        };
+        self.calls().iter().filter(|call| !prefix.is_empty() && names(call)).map(|call| self.handle(call)).collect()
+    }
+
+    pub fn handle(&self, call: &Call) -> Handle {
+        Handle { path: self.path().to_owned(), call: call.id }
+    }
+
+    /// The present on this session's steady clock, or the end of a session that is over.
+    pub fn now(&self) -> Time {
+        let last = self.fold.last();
+        match self.is_live && self.is_caught_up {
+            true => last.steady + Time(Timestamp::now().as_microsecond()).since(last.wall),
+            false => last.steady,
+        }
+    }
+}
+
+fn only(prefix: &str, found: Vec<Handle>) -> Result<Handle, Error> {
+    match &found[..] {
+        [] => Err(Error::NoSuchCall(prefix.to_owned())),
+        [only] => Ok(only.clone()),
+        several => {
+            let ids: Vec<&str> = several.iter().take(6).map(|handle| handle.call.as_str()).collect();
+            Err(Error::Ambiguous { prefix: prefix.to_owned(), ids: ids.join(", ") })
+        }
+    }
+}
+
+pub fn timestamp(wall: Time) -> Timestamp {
+    Timestamp::from_microsecond(wall.0).unwrap_or_default()
+}
+
+/// A time of day in the user's zone, by a `strftime` pattern.
+pub fn local(wall: Time, pattern: &str) -> String {
+    timestamp(wall).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(pattern).to_string()
+}

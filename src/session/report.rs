@@ -1,0 +1,105 @@
+//! A call as `--json` prints it. Scripts depend on every field, so this only ever grows.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::{Answer, Session, timestamp};
+use crate::call::{Call, CallId, Contract, End, Flag, Key, Runs, Source, State};
+use crate::{journal, json};
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    id: CallId,
+    session: &'a str,
+    parent: Option<CallId>,
+    peer: &'a str,
+    protocol: &'a str,
+    method: &'a str,
+    name: &'a str,
+    arguments: Option<Box<RawValue>>,
+    key: Option<&'a Key>,
+    contract: Contract,
+    contract_source: Source,
+    state: State,
+    runs: Runs,
+    flags: Vec<Flag>,
+    why: String,
+    rests_on: Vec<&'static str>,
+    budget: Option<Budget>,
+    waited_ms: u64,
+    attempts: Vec<Attempt>,
+    notes: &'a [String],
+    task: Option<&'a str>,
+    result: Option<Box<RawValue>>,
+    error: Option<Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+struct Budget {
+    total_ms: u64,
+    remaining_ms: u64,
+}
+
+#[derive(Serialize)]
+struct Attempt {
+    started: String,
+    duration_ms: u64,
+    end: Option<End>,
+    detail: String,
+    cancel_requested: bool,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(session: &'a Session, call: &'a Call) -> Result<Report<'a>, journal::Error> {
+        let (now, (contract, contract_source)) = (session.now(), call.contract());
+        let (result, error) = match session.answer(call)? {
+            Some(Answer::Result(result)) => (one_line(&result), None),
+            Some(Answer::Error(error)) => (None, one_line(&error)),
+            None => (None, None),
+        };
+        let attempts = call.attempts.iter().map(|attempt| Attempt {
+            started: format!("{:.3}", timestamp(attempt.started.wall)),
+            duration_ms: millis(attempt.end().map_or(now, |(at, _)| at).since(attempt.started.steady)),
+            end: attempt.end().map(|(_, end)| end),
+            detail: attempt.fate(),
+            cancel_requested: attempt.cancel_requested.is_some(),
+        });
+        Ok(Report {
+            id: call.id,
+            session: session.id(),
+            parent: call.parent,
+            peer: &call.subject.peer,
+            protocol: session.fold.peer(call.subject.identity).map_or("mcp", |peer| &peer.record.protocol),
+            method: &call.subject.method,
+            name: call.subject.title(),
+            arguments: one_line(&session.arguments(call)?.0),
+            key: call.key.as_ref(),
+            contract,
+            contract_source,
+            state: call.state(),
+            runs: call.runs(),
+            flags: call.flags().collect(),
+            why: call.why(),
+            rests_on: call.basis().names(),
+            budget: call
+                .budget(now)
+                .map(|it| Budget { total_ms: millis(it.total), remaining_ms: millis(it.remaining) }),
+            waited_ms: call.drive.as_ref().map_or(0, |drive| millis(drive.waited(now))),
+            attempts: attempts.collect(),
+            notes: call.notes(),
+            task: None,
+            result,
+            error,
+        })
+    }
+}
+
+fn one_line(text: &str) -> Option<Box<RawValue>> {
+    RawValue::from_string(json::compact(text)).ok()
+}
+
+fn millis(span: Duration) -> u64 {
+    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,174 @@
+//! The user's own sessions: one recording each, in one directory.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Index, Session};
+use crate::call::{Call, CallId, Flag, State};
+use crate::config::Home;
+use crate::journal::{self, FORMAT, Header, Writer};
+use crate::text::plural;
+
+/// Names a call for any process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Handle {
+    pub path: PathBuf,
+    pub call: CallId,
+}
+
+/// What is worth knowing of a session without opening it. `sessions --json` prints these fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: String,
+    pub started: Timestamp,
+    pub live: bool,
+    pub peers: Vec<String>,
+    pub calls: usize,
+    pub in_doubt: usize,
+    pub duplicates: usize,
+    pub orphans: usize,
+    /// Calls in the operator's queue.
+    pub attention: usize,
+    /// Writes whose number of runs is not known exactly.
+    pub unsettled: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Listing {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub path: PathBuf,
+    pub bytes: u64,
+    #[serde(skip)]
+    pub modified: Timestamp,
+}
+
+impl Summary {
+    /// What stands out, in a few words.
+    pub fn status(&self) -> String {
+        let counts = [
+            (self.in_doubt, format!("{} in doubt", self.in_doubt)),
+            (self.duplicates, plural(self.duplicates, "duplicate")),
+            (self.orphans, plural(self.orphans, "orphan")),
+            (usize::from(self.live), "live".into()),
+        ];
+        counts.into_iter().filter(|(count, _)| *count > 0).map(|(_, words)| words).collect::<Vec<String>>().join(", ")
+    }
+
+    fn of(session: &Session) -> Summary {
+        let count = |test: fn(&Call) -> bool| session.calls().iter().filter(|c| c.subject.is_work && test(c)).count();
+        Summary {
+            id: session.id().to_owned(),
+            started: session.started(),
+            live: session.is_live,
+            peers: session.fold.peers.iter().map(|peer| peer.record.name.clone()).collect(),
+            calls: count(|_| true),
+            in_doubt: count(|call| call.state() == State::InDoubt),
+            duplicates: count(|call| call.has(Flag::Duplicate)),
+            orphans: count(|call| call.has(Flag::Orphan)),
+            attention: count(Call::needs_attention),
+            unsettled: count(|call| call.is_write() && !call.runs().is_exact()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub home: Home,
+}
+
+impl Store {
+    /// Begins a new session.
+    pub fn create(&self) -> Result<(Writer, Session), journal::Error> {
+        let (directory, started) = (self.home.sessions(), Timestamp::now());
+        Home::create_private(&directory).map_err(journal::Error::writing(&directory))?;
+        // The names sort by age.
+        let millis = started.subsec_millisecond();
+        let session =
+            format!("{}{millis:03}-{:.4}", started.strftime("%Y%m%d-%H%M%S"), CallId::from_bits(fastrand::u64(..)));
+        let path = directory.join(format!("{session}.jsonl"));
+        let header = Header { format: FORMAT, session, started, version: env!("CARGO_PKG_VERSION").into() };
+        Ok((Writer::create(&path, &header)?, Session::load(&path)?))
+    }
+
+    /// Every recording, oldest first.
+    pub fn paths(&self) -> Result<Vec<PathBuf>, journal::Error> {
+        let directory = self.home.sessions();
+        let entries =
+            std::fs::read_dir(&directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<PathBuf> = match entries {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            other => other.map_err(journal::Error::reading(&directory))?,
+        };
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// The path by which this store knows a file, if it is one of the user's own sessions.
+    pub fn own(&self, path: &Path) -> Option<PathBuf> {
+        let (real, directory) = path.canonicalize().ok().zip(self.home.sessions().canonicalize().ok())?;
+        real.file_name().filter(|_| real.parent() == Some(&directory)).map(|name| self.home.sessions().join(name))
+    }
+
+    /// Every session that can be read. `unreadable` is told of the others.
+    pub fn load_all(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Session>, journal::Error> {
+        Ok(self.paths()?.iter().filter_map(|path| load_or(path, &mut unreadable)).collect())
+    }
+
+    /// Every session's summary, oldest first. Only those that have changed are read.
+    pub fn list(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Listing>, Error> {
+        let paths = self.paths()?;
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The index is not held while sessions are read, since others may be waiting to claim a key.
+        let mut known: HashMap<PathBuf, (u64, Summary)> = Index::borrow(self)?.summaries()?;
+        let (mut listings, mut fresh) = (Vec::new(), Vec::new());
+        for path in paths {
+            let Ok(metadata) = path.metadata() else { continue };
+            let modified = metadata.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
+            let listing = |(bytes, summary): (u64, Summary)| Listing {
+                summary,
+                path: path.clone(),
+                bytes,
+                modified: modified.unwrap_or(Timestamp::MAX),
+            };
+            if let Some(cached) = known.remove(&path).filter(|(bytes, _)| *bytes == metadata.len()) {
+                listings.push(listing(cached));
+            } else if let Some(session) = load_or(&path, &mut unreadable) {
+                let listing = listing((session.extent().1, Summary::of(&session)));
+                fresh.extend((!session.is_live).then(|| listing.clone()));
+                listings.push(listing);
+            }
+        }
+        if !fresh.is_empty() {
+            // A cache that cannot be written only costs time.
+            _ = Index::borrow(self).and_then(|mut index| index.remember(&fresh));
+        }
+        Ok(listings)
+    }
+
+    /// The call with this id, or with an id or key that starts so.
+    pub fn find(&self, prefix: &str) -> Result<Handle, Error> {
+        let mut found = Index::borrow(self)?.find(prefix)?;
+        if found.is_empty() {
+            // Handshakes and lists have no key, and are not indexed.
+            let sessions = self.paths()?.into_iter().filter_map(|path| Session::load(&path).ok());
+            found = sessions.flat_map(|session| session.starting(prefix)).collect();
+        }
+        super::only(prefix, found)
+    }
+}
+
+fn load_or(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<Session> {
+    match Session::load(path) {
+        // Its owner has yet to write the header, or died first.
+        Err(journal::Error::Empty(_)) => None,
+        other => other.map_err(unreadable).ok(),
+    }
+}

@@ -1,0 +1,133 @@
+//! What happened to a call, in order and in words. The CLI and the TUI both tell it from here.
+
+use crate::call::{Attempt, Call, Flag, Outcome, Purpose, Reading, State, Stop, Time};
+use crate::text::{duration, plural};
+
+/// How a piece of news should feel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Good,
+    Doubt,
+    Bad,
+}
+
+/// One step in a call's story.
+pub struct Beat {
+    pub from: Time,
+    pub to: Time,
+    pub label: String,
+    pub text: String,
+    pub tone: Tone,
+    /// The attempt that this is, if it is one.
+    pub attempt: Option<usize>,
+}
+
+impl Beat {
+    fn instant(at: Time, label: &str, text: String, tone: Tone) -> Beat {
+        Beat { from: at, to: at, label: label.into(), text, tone, attempt: None }
+    }
+}
+
+pub fn beats(call: &Call, now: Time) -> Vec<Beat> {
+    let attempts = call.attempts.iter().enumerate().map(|(number, attempt)| attempt_beat(number, attempt, now));
+    let mut beats: Vec<Beat> = attempts.chain(decisions(call, now)).collect();
+    beats.extend(call.sightings().iter().map(|sighting| {
+        let label = if sighting.look.purpose == Purpose::Baseline { "baseline" } else { "verify" };
+        let tone = match sighting.reading {
+            Reading::Baseline | Reading::Absent => Tone::Plain,
+            Reading::Found { .. } => Tone::Good,
+            _ => Tone::Doubt,
+        };
+        Beat { from: sighting.asked, ..Beat::instant(sighting.answered, label, call.describe(sighting), tone) }
+    }));
+    beats.sort_by_key(|beat| beat.from);
+
+    // A run of looks that all saw the same is one step.
+    let mut merged: Vec<(Beat, usize)> = Vec::new();
+    for beat in beats {
+        match merged.last_mut() {
+            Some((last, count)) if (&last.label, &last.text) == (&beat.label, &beat.text) => {
+                (last.to, *count) = (beat.to, *count + 1);
+            }
+            _ => merged.push((beat, 1)),
+        }
+    }
+    let counted = |(beat, count): (Beat, usize)| match count {
+        1 => beat,
+        _ => Beat { text: format!("{} ({})", beat.text, plural(count, "look")), ..beat },
+    };
+    merged.into_iter().map(counted).collect()
+}
+
+fn attempt_beat(number: usize, attempt: &Attempt, now: Time) -> Beat {
+    let from = attempt.started.steady;
+    let to = attempt.end().map_or(now, |(at, _)| at);
+    let mut steps =
+        vec![if matches!(attempt.result(), Some(Outcome::NotSent(_))) { "not sent" } else { "sent" }.into()];
+    if attempt.has_progressed() && !attempt.succeeded() {
+        steps.push(attempt.progress.map_or("progress".into(), |done| format!("progress {:.0}%", done * 100.0)));
+    }
+    steps.push(match attempt.end() {
+        None => format!("waiting {}, silent {}", duration(now.since(from)), duration(now.since(attempt.last_sign))),
+        Some(_) => attempt.fate(),
+    });
+    if attempt.cancel_requested.is_some() {
+        steps.push("cancel requested".into());
+    }
+    let tone = match attempt.result() {
+        _ if attempt.is_awaited() || attempt.is_void() => Tone::Plain,
+        Some(Outcome::Success) => Tone::Good,
+        Some(Outcome::Failure(_)) => Tone::Bad,
+        _ => Tone::Doubt,
+    };
+    Beat { from, to, label: format!("attempt {}", number + 1), text: steps.join(" · "), tone, attempt: Some(number) }
+}
+
+fn decisions(call: &Call, now: Time) -> Vec<Beat> {
+    let said = |ran: bool| format!("says that it {}", if ran { "ran" } else { "did not run" });
+    let mut beats: Vec<Beat> =
+        call.words().iter().map(|word| Beat::instant(word.at, "operator", said(word.ran), Tone::Plain)).collect();
+    let Some(drive) = &call.drive else { return beats };
+    let waited = drive.waited(now);
+    if let Some(at) = call.approved() {
+        let wait = (!waited.is_zero()).then(|| format!(" after {}, which cost no budget", duration(waited)));
+        beats.push(Beat::instant(at, "operator", format!("approved it{}", wait.unwrap_or_default()), Tone::Plain));
+    }
+    if let Some(since) = drive.held_since {
+        let expiry =
+            call.rules.approval_timeout.map(|it| format!(" · expires in {}", duration((since + it).since(now))));
+        let text = format!("waiting {}{}", duration(waited), expiry.unwrap_or_default());
+        beats.push(Beat { from: since, ..Beat::instant(now, "held", text, Tone::Doubt) });
+    }
+    let stopped = drive.stopped.and_then(|(at, why)| match why {
+        Stop::Attempts => Some((at, format!("no attempt is left of the {} allowed", call.rules.attempts))),
+        Stop::Budget => Some((at, "the budget has no room for more".into())),
+        Stop::Cancelled => Some((at, "the operator cancelled it".into())),
+        Stop::Denied => Some((at, "the operator denied it".into())),
+        Stop::HoldExpired => Some((at, "the hold expired".into())),
+        _ => None,
+    });
+    beats.extend(stopped.map(|(at, text)| Beat::instant(at, "stopped", text, Tone::Plain)));
+    beats
+}
+
+/// What the operator could do next: an action's name, and what it would do.
+pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
+    let mut advice = Vec::new();
+    match call.state() {
+        State::Held => advice.extend([("approve", "sends it".into()), ("deny", "never sends it".into())]),
+        State::InDoubt if call.is_write() => {
+            advice.extend(
+                call.rules.verify.iter().map(|it| ("verify", format!("looks for its effect with {}", it.tool))),
+            );
+            advice.push(("resolve", "records whether it ran, once you have checked".into()));
+        }
+        State::NotRun if call.subject.is_work => advice.push(("retry", "sends it with the same key".into())),
+        _ => {}
+    }
+    if call.has(Flag::Orphan) {
+        advice.push(("cancel", "stops it, if it can still be reached".into()));
+    }
+    advice
+}

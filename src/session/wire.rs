@@ -1,0 +1,114 @@
+//! A recording's records, each put into one line for people.
+
+use super::Session;
+use crate::call::{Body, Time};
+use crate::journal::{self, Event, Frame, Shape};
+use crate::mcp::{Message, texts_of};
+use crate::text::size;
+
+/// How much of a frame goes into its line.
+const PREVIEW_BYTES: usize = 2_048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Out,
+    In,
+    Stderr,
+    /// A connection event or a decision.
+    Aside,
+}
+
+impl Direction {
+    pub fn arrow(self) -> &'static str {
+        match self {
+            Direction::Out => "→",
+            Direction::In => "←",
+            Direction::Stderr => "!",
+            Direction::Aside => "·",
+        }
+    }
+}
+
+pub struct WireLine {
+    pub wall: Time,
+    pub direction: Direction,
+    /// What it is, in a word or two: a method, "result", "HTTP 502".
+    pub label: String,
+    pub preview: String,
+    pub call: Option<usize>,
+}
+
+impl Session {
+    pub fn row_count(&self) -> usize {
+        self.fold.rows.len()
+    }
+
+    pub fn row_call(&self, row: usize) -> Option<usize> {
+        self.fold.rows[row].call()
+    }
+
+    /// The rows about one call, with those in between that are about no call, such as stderr.
+    pub fn rows_of(&self, call: usize) -> Vec<usize> {
+        let span = &self.fold.spans[call];
+        (span.start as usize..span.end as usize).filter(|row| self.row_call(*row).is_none_or(|it| it == call)).collect()
+    }
+
+    pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {
+        self.with_record(Body(row as u32), |record| {
+            let (direction, label, mut preview) = match &record.event {
+                Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
+                Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
+                Event::Stderr(frame) => (Direction::Stderr, "stderr".into(), content(frame)),
+                Event::Response(response) => {
+                    let kind = response.headers.get("content-type").cloned().unwrap_or_default();
+                    (Direction::In, format!("HTTP {}", response.status), kind)
+                }
+                Event::Close(close) => (Direction::Aside, "close".into(), close.reason.clone()),
+                Event::Note(note) => (Direction::Aside, "note".into(), note.text.clone()),
+                other => (Direction::Aside, other.kind().into(), members(other)),
+            };
+            preview.truncate(preview.floor_char_boundary(PREVIEW_BYTES));
+            WireLine { wall: self.fold.moment(record.t).wall, direction, label, preview, call: self.row_call(row) }
+        })
+    }
+
+    /// A frame's message in full, or any other record as it is written.
+    pub fn wire_text(&self, row: usize) -> Result<String, journal::Error> {
+        self.with_record(Body(row as u32), |record| match &record.event {
+            Event::Send(frame) | Event::Recv(frame) | Event::Stderr(frame) if frame.http.is_none() => content(frame),
+            other => serde_json::to_string(other).unwrap_or_default(),
+        })
+    }
+}
+
+fn content(frame: &Frame<'_>) -> String {
+    match texts_of(frame).0.as_slice() {
+        [message] => message.to_string(),
+        _ => frame.payload().lossy().0.into_owned(),
+    }
+}
+
+fn label(frame: &Frame<'_>) -> String {
+    let texts = texts_of(frame).0;
+    let messages: Vec<Message<'_>> = texts.iter().flat_map(|text| Message::parse(text)).collect();
+    match (&messages[..], frame.shape, &frame.http) {
+        ([Message { method: Some(method), .. }], ..) => method.to_string(),
+        ([Message { error: Some(_), .. }], ..) => "error".into(),
+        ([_], ..) => "result".into(),
+        ([_, ..], ..) => "batch".into(),
+        (_, Some(Shape::Cut), _) => format!("cut at {}", size(frame.payload().bytes().len() as u64)),
+        (_, Some(Shape::Unterminated), _) => "unterminated".into(),
+        (_, Some(Shape::Event), _) => "event".into(),
+        (_, _, Some(http)) => http.method.clone(),
+        _ if frame.exchange.is_some() => "body".into(),
+        _ => "noise".into(),
+    }
+}
+
+/// A record's members as `name=value`.
+fn members(event: &Event<'_>) -> String {
+    let record = serde_json::to_value(event).unwrap_or_default();
+    let mut members = record[event.kind()].as_object().cloned().unwrap_or_default();
+    members.retain(|name, _| !["call", "peer", "request", "identity"].contains(&name.as_str()));
+    crate::json::brief(&serde_json::Value::Object(members).to_string(), &[])
+}
