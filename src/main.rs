@@ -1,3 +1,19 @@
+//! A terminal debugger for agent harnesses. `docs/architecture.md` maps the modules.
+
 mod call;
+mod cli;
+mod config;
+mod demo;
+mod host;
+mod journal;
+mod json;
+mod mcp;
+mod schema;
+mod session;
 mod text;
-fn main(){}
+mod transport;
+mod tui;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

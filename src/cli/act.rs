@@ -1,0 +1,173 @@
+//! The commands that make a call or act on one.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+
+use anyhow::{Context as _, Result, anyhow, bail};
+
+use super::args::{CallArgs, Target};
+use super::follow::follow;
+use super::{Context, Exit, output, story};
+use crate::call::{Approval, Flag, Goal, State, Stop};
+use crate::host::{self, Action, Input, Limits, NewCall};
+use crate::json::{self, Object};
+use crate::session::{Handle, Report, Session};
+use crate::text::plural;
+use crate::transport::MAX_FRAME_BYTES;
+
+pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
+    let peer = context.config()?.choose(&args.peer, &args.command)?;
+    let is_whole =
+        |text: &str| text == "-" || text.starts_with('@') || text.trim_start().starts_with(['{', '[', '\u{feff}']);
+    let input = match &args.args[..] {
+        [whole] if is_whole(whole) => Input::Json(read_object(whole)?),
+        pairs => {
+            Input::Pairs(pairs.iter().map(|pair| pair.parse()).collect::<Result<_, String>>().map_err(|e| anyhow!(e))?)
+        }
+    };
+    let overrides = Limits::from(args.limits).into();
+    start(context, NewCall { peer, tool: args.tool, input, key: args.key, overrides, approval: approval(args.yes) })
+        .await
+}
+
+pub async fn replay(context: &Context, target: Target, args: Option<String>, yes: bool) -> Result<Exit> {
+    let handle = context.desk.store.find(&target.call)?;
+    let edit = args.as_deref().map(read_object).transpose()?;
+    start(context, context.desk.replay(&handle, edit, target.against.as_deref(), approval(yes))?).await
+}
+
+async fn start(context: &Context, new: NewCall) -> Result<Exit> {
+    let mut interruption = std::pin::pin!(host::interruption());
+    let may_ask = new.approval == Approval::Ask;
+    let started = tokio::select! {
+        started = context.desk.call(new) => started?,
+        () = &mut interruption => return Ok(Exit::NotRun),
+    };
+    if started.was_known && !context.out.is_json {
+        output::note(&format!("This key already belongs to call {}, so no new call is made.", started.handle.call));
+    }
+    let session = follow(context, &started.handle, may_ask, interruption).await?;
+    if io::stderr().is_terminal() {
+        mention_orphans(context);
+    }
+    conclude(context, &session, &started.handle).await
+}
+
+pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, limits: Limits) -> Result<Exit> {
+    let interruption = std::pin::pin!(host::interruption());
+    let (handle, approval) = (context.desk.store.find(&target.call)?, approval(yes));
+    let before = attempts(&handle)?;
+    let told =
+        context.desk.act(&handle, before, Action::Order { goal, approval, limits, against: target.against }).await?;
+    if !told.is_empty() {
+        output::note(&told);
+    }
+    let session = follow(context, &handle, approval == Approval::Ask, interruption).await?;
+    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    if goal == Goal::Complete && call.attempts.len() == before && call.runs().max > 0 {
+        let reason = if call.state() == State::Done { "it ran" } else { "it may have run" };
+        output::note(&format!("Not sent again, because {reason}. With --force it is sent, and may run twice."));
+    }
+    conclude(context, &session, &handle).await
+}
+
+async fn conclude(context: &Context, session: &Session, handle: &Handle) -> Result<Exit> {
+    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    match call.stopped() {
+        Some(Stop::NoKey) => output::error(&format!(
+            "`{}` is declared at-most-once, which needs a key that the peer reads, and its schema shows none.\n\
+             Set `key_arg` to one of its arguments, or `key_header = true`, or declare another contract.",
+            call.subject.name
+        )),
+        Some(Stop::Unapproved) => {
+            output::note("It needs approval, and there is no terminal to ask on. Add --yes to give it.")
+        }
+        _ => {}
+    }
+    story::outcome(&context.out, session, call)?;
+    context.out.flush().unwrap_or_else(|error| output::warn(&error.to_string()));
+    // Meanwhile another process may have asked something of our session.
+    tokio::select! {
+        () = context.desk.finish() => {}
+        () = host::interruption() => {}
+    }
+    Ok(if context.desk.check().is_err() && call.runs().max == 0 { Exit::Usage } else { Exit::of(call) })
+}
+
+/// Carries out a decision that takes no time.
+pub async fn decide(context: &Context, prefix: &str, action: Action) -> Result<Exit> {
+    carry_out(context, &context.desk.store.find(prefix)?, action).await.map(|()| Exit::Done)
+}
+
+pub async fn cancel_orphans(context: &Context) -> Result<Exit> {
+    let listings = context.desk.store.list(|error| output::warn(&error.to_string()))?;
+    let (mut exit, mut count) = (Exit::Done, 0);
+    for listing in listings.iter().filter(|listing| listing.summary.orphans > 0) {
+        let session = Session::load(&listing.path)?;
+        for call in session.calls().iter().filter(|call| call.subject.is_work && call.has(Flag::Orphan)) {
+            count += 1;
+            if let Err(error) = carry_out(context, &session.handle(call), Action::Cancel).await {
+                output::error(&error.to_string());
+                exit = Exit::Usage;
+            }
+        }
+    }
+    if count == 0 {
+        output::note("There are no orphans.");
+    }
+    Ok(exit)
+}
+
+async fn carry_out(context: &Context, handle: &Handle, action: Action) -> Result<()> {
+    let told = context.desk.act(handle, 0, action).await?;
+    if !context.out.is_json {
+        context.out.line(crate::text::visible(&told));
+        return Ok(());
+    }
+    let session = Session::load(&handle.path)?;
+    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    context.out.json(&Report::new(&session, call)?);
+    Ok(())
+}
+
+fn attempts(handle: &Handle) -> Result<usize> {
+    Ok(Session::load(&handle.path)?.call(handle.call).map_or(0, |call| call.attempts.len()))
+}
+
+fn mention_orphans(context: &Context) {
+    let listings = context.desk.store.list(drop).unwrap_or_default();
+    let orphans: usize = listings.iter().filter(|it| !it.summary.live).map(|it| it.summary.orphans).sum();
+    if orphans > 0 {
+        output::warn(&format!(
+            "a crash left {} behind; see `indoubt calls --filter flag:orphan`",
+            plural(orphans, "orphan")
+        ));
+    }
+}
+
+fn approval(yes: bool) -> Approval {
+    match (yes, io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        (true, _) => Approval::Granted,
+        (false, true) => Approval::Ask,
+        (false, false) => Approval::NobodyToAsk,
+    }
+}
+
+/// Reads a JSON object from the argument itself, from `@file`, or from stdin for `-`.
+pub fn read_object(argument: &str) -> Result<Object> {
+    let (place, source): (&str, Box<dyn Read + '_>) = match argument.strip_prefix('@') {
+        Some(file) => (file, Box::new(File::open(file).map_err(|error| anyhow!("cannot read {file}: {error}"))?)),
+        None if argument == "-" => ("stdin", Box::new(io::stdin())),
+        None => ("the arguments", Box::new(argument.as_bytes())),
+    };
+    let mut bytes = Vec::new();
+    source
+        .take(MAX_FRAME_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| anyhow!("cannot read {place}: {error}"))?;
+    if bytes.len() > MAX_FRAME_BYTES {
+        bail!("{place}: over the limit of 64 MiB for a frame, so nothing was sent");
+    }
+    let text = String::from_utf8(bytes).map_err(|_| anyhow!("{place}: not UTF-8 text; save it as UTF-8"))?;
+    json::parse_object(&text).map_err(|problem| anyhow!("{place}: {problem}"))
+}

@@ -1,0 +1,252 @@
+//! The command line. Scripts depend on every spelling here, so this only ever grows.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::call::Key;
+use crate::config::Layer;
+use crate::host::Limits;
+use crate::session::Filter;
+use crate::text::parse_duration;
+
+const AFTER_HELP: &str = "\
+Examples:
+  indoubt demo                                   see it work, with no set-up
+  indoubt call - echo message=hi -- npx -y @modelcontextprotocol/server-everything
+  indoubt                                        the TUI: your peers and every live session
+
+A command that makes or settles a call exits with its state:
+  0 done   1 failed or canceled   2 bad usage or config   3 in doubt   4 not run   5 needs input";
+
+/// Tells you what is known about every tool call, and never sends a write twice by accident.
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP, max_term_width = 100)]
+pub struct Cli {
+    /// Use this config file, in place of your own and ./indoubt.toml
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    pub config: Option<PathBuf>,
+    /// Print nothing but JSON Lines on stdout
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    /// The TUI's theme: dark, light, high-contrast, 16-colour, or one of your own
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
+    pub theme: Option<String>,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Play a short story against a built-in flaky shop
+    #[command(after_help = "Example:\n  indoubt demo --headless")]
+    Demo {
+        /// Print the story, and make the operator's decisions too
+        #[arg(long)]
+        headless: bool,
+        /// Keep the recording in this file
+        #[arg(long, value_name = "FILE")]
+        record: Option<PathBuf>,
+    },
+    /// Open recordings in the TUI, or pick one of your sessions
+    #[command(after_help = "Example:\n  indoubt open recordings/demo.jsonl")]
+    Open {
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// List the configured peers, and where each comes from
+    #[command(after_help = "Example:\n  indoubt peers --config team.toml")]
+    Peers,
+    /// List a peer's tools, with the contract that each would be called under
+    #[command(after_help = "Examples:\n  indoubt tools shop\n  indoubt tools - -- python server.py")]
+    Tools {
+        /// A configured name, an http(s) URL, or - with a command after --
+        peer: String,
+        /// The server to start, for the peer -
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Call a tool
+    #[command(after_help = "Examples:\n  indoubt call shop charge order=A-17 amount=40 --key nightly-A-17\n  \
+        indoubt call http://127.0.0.1:8000/mcp lookup '{\"order\": \"A-17\"}' --json\n  \
+        indoubt call - add a=1 b=2 -- python server.py")]
+    Call(CallArgs),
+    /// List your sessions, oldest first
+    #[command(after_help = "Example:\n  indoubt sessions --json | jq -r .path")]
+    Sessions,
+    /// List the calls in some recordings or in all your sessions, oldest first
+    #[command(after_help = "Examples:\n  indoubt calls --filter 'state:in_doubt peer:shop'\n  \
+        indoubt calls run.jsonl --filter 'name:charge* took:>2s -flag:repeat'")]
+    Calls {
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Words that must all hold: state: peer: name: flag: took: tries: or free text
+        #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+        filter: Option<Filter>,
+        /// Add handshakes and lists
+        #[arg(long)]
+        all: bool,
+    },
+    /// Tell one call's story
+    #[command(after_help = "Example:\n  indoubt show k3f9")]
+    Show {
+        #[command(flatten)]
+        target: Target,
+        /// Look for the call in this recording, and not in your sessions
+        #[arg(long = "in", value_name = "FILE")]
+        file: Option<PathBuf>,
+        /// Add its frames
+        #[arg(long)]
+        wire: bool,
+    },
+    /// Look for a call's effect with its tool's verify rule, and send nothing else
+    #[command(after_help = "Example:\n  indoubt verify k3f9")]
+    Verify {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        limits: LimitArgs,
+    },
+    /// Send a call again with the same key, once that is known to be safe
+    #[command(after_help = "Example:\n  indoubt retry k3f9")]
+    Retry {
+        #[command(flatten)]
+        target: Target,
+        /// Send it even though it may have run: you accept a duplicate
+        #[arg(long)]
+        force: bool,
+        /// Approve it, if it needs approval
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        limits: LimitArgs,
+    },
+    /// Send the same request as a new call, with a new key
+    #[command(after_help = "Example:\n  indoubt replay k3f9 --args '{\"order\": \"A-18\"}'")]
+    Replay {
+        #[command(flatten)]
+        target: Target,
+        /// Send these arguments instead: a JSON object, @file or -
+        #[arg(long, value_name = "JSON")]
+        args: Option<String>,
+        /// Do not ask before running a write again
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Stop waiting for a call, and ask its peer to cancel it
+    #[command(after_help = "Examples:\n  indoubt cancel k3f9\n  indoubt cancel --orphans")]
+    Cancel {
+        /// A call's id, or a unique prefix of its id or key
+        #[arg(required_unless_present = "orphans")]
+        call: Option<String>,
+        /// Cancel every call that may still be running with nobody waiting
+        #[arg(long, conflicts_with = "call")]
+        orphans: bool,
+        #[arg(long, value_name = "PEER", hide = true)]
+        against: Option<String>,
+    },
+    /// Let a held call go
+    #[command(after_help = "Example:\n  indoubt approve k3f9 --args '{\"order\": \"A-09\", \"amount\": 5}'")]
+    Approve {
+        #[command(flatten)]
+        target: Target,
+        /// Send these arguments instead: a JSON object, @file or -
+        #[arg(long, value_name = "JSON")]
+        args: Option<String>,
+    },
+    /// Refuse a held call
+    #[command(after_help = "Example:\n  indoubt deny k3f9 --reason 'wrong customer'")]
+    Deny {
+        #[command(flatten)]
+        target: Target,
+        /// Why, for the record
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Settle a doubt on your own word
+    #[command(after_help = "Example:\n  indoubt resolve k3f9 --not-run")]
+    Resolve {
+        #[command(flatten)]
+        target: Target,
+        /// You have checked, and it ran
+        #[arg(long, required_unless_present = "not_run")]
+        ran: bool,
+        /// You have checked that it did not run, and no longer can
+        #[arg(long, conflicts_with = "ran")]
+        not_run: bool,
+    },
+    /// The demo's shop, which the demo starts as a child process
+    #[command(hide = true)]
+    DemoShop,
+}
+
+#[derive(Args)]
+pub struct CallArgs {
+    /// A configured name, an http(s) URL, or - with a command after --
+    pub peer: String,
+    /// The tool's name, as `indoubt tools` lists it
+    pub tool: String,
+    /// A JSON object, @file, - for stdin, or pairs: name=value (typed by the schema) and name:=JSON
+    pub args: Vec<String>,
+    /// The execution key. A key that has been used returns its call's outcome, and is not sent twice
+    #[arg(long)]
+    pub key: Option<Key>,
+    /// Approve it, if it needs approval
+    #[arg(long, short)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+    /// The server to start, for the peer -
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// A call's id, or a unique prefix of its id or key
+    pub call: String,
+    /// Use this peer, where the call's own cannot be reached again
+    #[arg(long, value_name = "PEER")]
+    pub against: Option<String>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct LimitArgs {
+    /// The time for all its attempts, waits and verifications, such as 30s
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    budget: Option<Duration>,
+    /// The longest silence in one attempt; progress restarts it
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// The most attempts, where its contract allows more than one
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Layer::MAX_ATTEMPTS)))]
+    attempts: Option<u32>,
+}
+
+impl From<LimitArgs> for Limits {
+    fn from(LimitArgs { budget, timeout, attempts }: LimitArgs) -> Limits {
+        Limits { budget, timeout, attempts }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::Cli;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        let cli = Cli::command();
+        for command in cli.get_subcommands().filter(|command| !command.is_hide_set()) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<&str> = help.lines().filter(|line| line.starts_with("  indoubt ")).collect();
+            assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            for example in examples {
+                let words = shlex::split(example.split(" | ").next().unwrap()).unwrap();
+                Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+            }
+        }
+    }
+}

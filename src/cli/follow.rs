@@ -1,0 +1,125 @@
+//! Waits for a call by following its recording, whichever process is working on it.
+
+use std::io::{self, IsTerminal, Write};
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::oneshot;
+
+use super::Context;
+use super::output::{self, BOLD, DIM, paint};
+use crate::call::{Call, State};
+use crate::host::Action;
+use crate::session::{Handle, Session, beats};
+use crate::text::{duration, fit};
+
+const TICK: Duration = Duration::from_millis(50);
+/// A call that is over by now never shows a status line.
+const STATUS_DELAY: Duration = Duration::from_millis(200);
+
+/// Returns the session once nobody is waiting for the call, or once we are interrupted.
+pub async fn follow(
+    context: &Context,
+    handle: &Handle,
+    may_ask: bool,
+    mut interruption: Pin<&mut impl Future<Output = ()>>,
+) -> Result<Session> {
+    let (desk, mut session) = (&context.desk, Session::open(&handle.path)?);
+    let mut status = StatusLine { began: Instant::now(), is_shown: false };
+    let (mut question, mut was_asked) = (None, false);
+    loop {
+        session.poll(u64::MAX)?;
+        let Some(call) = session.call(handle.call).filter(|call| call.is_active()) else { return Ok(session) };
+        if let Err(error) = desk.check() {
+            status.clear();
+            output::error(&error.to_string());
+            break;
+        }
+        match call.state() {
+            State::Held if may_ask && !was_asked => {
+                status.clear();
+                (question, was_asked) = (Some(ask(&session, call)), true);
+            }
+            State::Held if question.is_some() => {}
+            _ => {
+                if question.take().is_some() {
+                    output::note("");
+                }
+                status.show(&session, call);
+            }
+        }
+        let answered = async {
+            match &mut question {
+                Some(answer) => answer.await.unwrap_or(false),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = desk.changed() => {}
+            () = tokio::time::sleep(TICK) => {}
+            () = &mut interruption => break,
+            is_approved = answered => {
+                question = None;
+                let action = if is_approved { Action::Approve { arguments: None } } else { Action::Deny { reason: None } };
+                // Someone else may have decided first, and then the outcome shows what they chose.
+                _ = desk.act(handle, 0, action).await;
+            }
+        }
+    }
+    status.clear();
+    desk.close().await;
+    session.poll(u64::MAX)?;
+    Ok(session)
+}
+
+/// Asks on the terminal. Anything but a yes is a no.
+fn ask(session: &Session, call: &Call) -> oneshot::Receiver<bool> {
+    let arguments = session.arguments(call).map(|(json, _)| json).unwrap_or_default();
+    let (peer, name) = (fit(&call.subject.peer, 40), paint(BOLD, fit(call.subject.title(), 60)));
+    let elsewhere = paint(DIM, format!("(or `indoubt approve {}` from anywhere)", call.id));
+    _ = write!(anstream::stderr(), "{peer} {name} {}\nSend it? {elsewhere} [y/N] ", fit(&arguments, 2_000));
+    let (answer, question) = oneshot::channel();
+    std::thread::spawn(move || {
+        let mut line = String::new();
+        _ = io::stdin().read_line(&mut line);
+        _ = answer.send(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"));
+    });
+    question
+}
+
+/// One line on stderr that is rewritten in place, if that is a terminal.
+struct StatusLine {
+    began: Instant,
+    is_shown: bool,
+}
+
+impl StatusLine {
+    fn show(&mut self, session: &Session, call: &Call) {
+        if self.began.elapsed() < STATUS_DELAY || !io::stderr().is_terminal() {
+            return;
+        }
+        let spinner =
+            ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'][self.began.elapsed().as_millis() as usize / 80 % 10];
+        let step =
+            beats(call, session.now()).pop().map_or("connecting".into(), |it| format!("{}: {}", it.label, it.text));
+        let left =
+            call.budget(session.now()).map(|it| format!(" · {} left", duration(it.remaining))).unwrap_or_default();
+        let width = crossterm::terminal::size().map_or(80, |(width, _)| usize::from(width).max(20));
+        let line = fit(&format!("{spinner} {}{left} · {step}", call.subject.title()), width - 1);
+        _ = write!(io::stderr(), "\r{line}\x1b[K");
+        self.is_shown = true;
+    }
+
+    fn clear(&mut self) {
+        if std::mem::take(&mut self.is_shown) {
+            _ = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

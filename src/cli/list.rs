@@ -1,0 +1,142 @@
+//! The commands that list things: peers, tools, sessions and calls.
+
+use std::path::PathBuf;
+
+use anstyle::Style;
+use anyhow::Result;
+use serde_json::json;
+
+use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, PLAIN, state_style};
+use super::{Context, Exit};
+use crate::call::{Call, Flag, Source, Time};
+use crate::config::{Layer, Origin, Target};
+use crate::mcp::key;
+use crate::session::{Filter, Report, Session, Timeline, local};
+use crate::text::duration;
+use crate::{host, schema};
+
+pub fn peers(context: &Context) -> Result<Exit> {
+    let (config, out) = (context.config()?, &context.out);
+    let mut rows = Vec::new();
+    for peer in &config.peers {
+        let transport = if matches!(peer.target, Target::Url { .. }) { "http" } else { "stdio" };
+        let (target, file) = (peer.target.summary(), peer.origin.file().map(|file| file.display().to_string()));
+        if out.is_json {
+            let scope = if matches!(peer.origin, Origin::Project(_)) { "project" } else { "user" };
+            let protocol = peer.protocol;
+            out.json(&json!({"name": peer.name, "protocol": protocol, "transport": transport, "target": target, "source": file, "scope": scope}));
+        }
+        let speaks = format!("{} {transport}", peer.protocol.name());
+        rows.push([(peer.name.clone(), BOLD), (speaks, PLAIN), (target, PLAIN), (file.unwrap_or_default(), DIM)]);
+    }
+    if rows.is_empty() {
+        let file = context.desk.source.user_file();
+        output::note(&format!(
+            "No peer is configured. Add one to {}:\n\n  [peers.files]\n  command = \"npx\"\n  \
+             args = [\"-y\", \"@modelcontextprotocol/server-filesystem\", \".\"]",
+            file.display()
+        ));
+    } else if !out.is_json {
+        out.table(["PEER", "SPEAKS", "AT", "FROM"], &rows);
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<Exit> {
+    let (peer, out) = (context.config()?.choose(name, command)?, &context.out);
+    let no_overrides = Layer::default();
+    let catalog = tokio::select! {
+        listed = context.desk.tools(peer.clone(), &no_overrides, false) => listed?,
+        () = host::interruption() => return Ok(Exit::NotRun),
+    };
+    let mut rows = Vec::new();
+    for tool in &catalog.tools {
+        let rules = peer.rules(tool.name(), &no_overrides);
+        let (contract, source) = rules.rules.contract(key::claims(tool, rules.key_arg.as_deref()));
+        if out.is_json {
+            let mut row = tool.definition().clone();
+            (row["peer"], row["contract"], row["contract_source"]) = (json!(peer.name), json!(contract), json!(source));
+            out.json(&row);
+            continue;
+        }
+        let fields = schema::fields(tool.schema());
+        let names = fields.iter().map(|field| format!("{}{}", field.name, if field.is_required { "" } else { "?" }));
+        let claimed = if matches!(source, Source::Claimed | Source::Trusted) { " (claimed)" } else { "" };
+        rows.push([
+            (tool.name().to_owned(), BOLD),
+            (format!("{}{claimed}", contract.name()), if source == Source::Default { DOUBT } else { PLAIN }),
+            (crate::text::fit(&names.collect::<Vec<String>>().join(" "), 32), ACCENT),
+            (tool.description().lines().next().unwrap_or_default().to_owned(), DIM),
+        ]);
+    }
+    if !out.is_json {
+        out.table(["TOOL", "CONTRACT", "ARGUMENTS", "DESCRIPTION"], &rows);
+    }
+    Ok(Exit::Done)
+}
+
+pub fn sessions(context: &Context) -> Result<Exit> {
+    let (listings, out) = (context.desk.store.list(|error| output::warn(&error.to_string()))?, &context.out);
+    if out.is_json {
+        listings.iter().for_each(|listing| out.json(listing));
+    } else if listings.is_empty() {
+        output::note("There are no sessions yet. `indoubt call` records one.");
+    } else {
+        let rows = listings.iter().map(|listing| &listing.summary).map(|summary| {
+            [
+                (summary.id.clone(), BOLD),
+                (local(Time(summary.started.as_microsecond()), "%F %T"), PLAIN),
+                (summary.peers.join(" "), PLAIN),
+                (summary.calls.to_string(), PLAIN),
+                (summary.status(), if summary.attention + summary.duplicates > 0 { DOUBT } else { PLAIN }),
+            ]
+        });
+        out.table(["SESSION", "STARTED", "PEERS", "CALLS", "STATUS"], &rows.collect::<Vec<_>>());
+        output::note(&format!("Each is SESSION.jsonl in {}", context.desk.store.home.sessions().display()));
+    }
+    Ok(Exit::Done)
+}
+
+pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -> Result<Exit> {
+    let sessions = match files {
+        [] => context.desk.store.load_all(|error| output::warn(&error.to_string()))?,
+        _ => files.iter().map(|file| Session::load(file)).collect::<Result<_, _>>()?,
+    };
+    for session in &sessions {
+        let damage = session.fold.warnings.iter().filter(|warning| !files.is_empty() || warning.starts_with("line "));
+        damage.for_each(|warning| output::warn(&format!("{}: {warning}", session.path().display())));
+    }
+    let (timeline, out) = (Timeline::new(sessions), &context.out);
+    let calls = timeline.order().iter().map(|spot| timeline.get(*spot));
+    let calls = calls.filter(|(session, call)| (all || call.subject.is_work) && filter.matches(session, call));
+    if out.is_json {
+        for (session, call) in calls.take_while(|_| out.is_open()) {
+            out.json(&Report::new(session, call)?);
+        }
+        return Ok(Exit::Done);
+    }
+    match calls.map(|(session, call)| row(session, call)).collect::<Vec<_>>() {
+        rows if rows.is_empty() => {
+            output::note(if filter.is_empty() { "There are no calls." } else { "No call matches." })
+        }
+        rows => out.table(["TIME", "ID", "PEER", "CALL", "KEY", "STATE", "RUNS", "TRIES", "TOOK", "FLAGS"], &rows),
+    }
+    Ok(Exit::Done)
+}
+
+fn row(session: &Session, call: &Call) -> [(String, Style); 10] {
+    let branch = if call.parent.is_some() { "└ " } else { "" };
+    let title = format!("{branch}{} {}", call.subject.title(), session.brief(call));
+    [
+        (local(call.opened.wall, "%b %d %T"), DIM),
+        (call.id.to_string(), ACCENT),
+        (call.subject.peer.to_string(), PLAIN),
+        (crate::text::fit(title.trim_end(), 40), PLAIN),
+        (call.key.as_ref().map_or("", |key| key.short()).to_owned(), DIM),
+        (call.state().label().to_owned(), state_style(call.state())),
+        (call.runs().to_string(), PLAIN),
+        (call.attempts.len().to_string(), PLAIN),
+        (call.took(session.now()).map(duration).unwrap_or_default(), PLAIN),
+        (call.flags().map(Flag::name).collect::<Vec<&str>>().join(" "), BAD),
+    ]
+}

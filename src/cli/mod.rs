@@ -1,0 +1,135 @@
+//! Arguments in, text and exit codes out. Nothing is decided here.
+
+mod act;
+mod args;
+mod follow;
+mod list;
+mod output;
+mod story;
+mod tour;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::call::{Call, Goal, State, Stop};
+use crate::config::{Config, Home, Source};
+use crate::host::{self, Action, Desk};
+use crate::{demo, tui};
+use args::{Cli, Command};
+use output::Output;
+
+/// What a command's exit code says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    InDoubt = 3,
+    NotRun = 4,
+    NeedsInput = 5,
+}
+
+impl Exit {
+    fn of(call: &Call) -> Exit {
+        match call.state() {
+            State::NotRun if call.stopped() == Some(Stop::NoKey) => Exit::Usage,
+            State::Done => Exit::Done,
+            State::Failed | State::Canceled => Exit::Failed,
+            // If another process is still working on it, its outcome is as unknown as any doubt's.
+            State::InDoubt | State::Running | State::Held => Exit::InDoubt,
+            State::NotRun => Exit::NotRun,
+            State::NeedsInput => Exit::NeedsInput,
+        }
+    }
+}
+
+/// What every command has to work with.
+struct Context {
+    desk: Desk,
+    out: Output,
+}
+
+impl Context {
+    fn config(&self) -> Result<Config> {
+        let config = self.desk.source.load()?;
+        config.warnings.iter().for_each(|warning| output::warn(warning));
+        Ok(config)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let exit = run(Cli::parse()).unwrap_or_else(|error| {
+        output::error(&error.to_string());
+        match error.downcast_ref() {
+            Some(host::Error::Unreachable { .. }) => Exit::NotRun,
+            _ => Exit::Usage,
+        }
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(Cli { config, json, theme, command }: Cli) -> Result<Exit> {
+    if let Some(Command::DemoShop) = command {
+        return demo::serve().map(|()| Exit::Done).map_err(Into::into);
+    }
+    let source = Source { home: Home::find()?, file: config };
+    let screen = |view: tui::Start| tui::run(source.clone(), view, theme.as_deref()).map(|()| Exit::Done);
+    match command {
+        None => screen(tui::Start::Live),
+        Some(Command::Open { files }) if files.is_empty() => screen(tui::Start::Picker),
+        Some(Command::Open { files }) => screen(tui::Start::Files(files)),
+        Some(Command::Demo { headless, record }) => {
+            let stage = demo::Stage::build()?;
+            let exit = match headless || json {
+                true => serve(stage.source(), json, async |context| tour::play(context, &stage).await),
+                false => screen(tui::Start::Demo(&stage)),
+            };
+            record.map(|file| stage.keep_recording(&file)).transpose()?;
+            exit
+        }
+        Some(command) => serve(source, json, async |context| dispatch(context, command).await),
+    }
+}
+
+/// Runs a command with a desk, and leaves no server running afterwards, however it ends.
+fn serve(source: Source, is_json: bool, command: impl AsyncFnOnce(&Context) -> Result<Exit>) -> Result<Exit> {
+    host::run(async {
+        let context = Context { desk: Desk::new(source, false), out: Output::new(is_json) };
+        let exit = command(&context).await;
+        let printed = context.out.flush();
+        context.desk.close().await;
+        context.desk.warnings().iter().for_each(|warning| output::warn(warning));
+        // The exit code of a call that was made has to say what became of it.
+        match (exit, printed) {
+            (Ok(Exit::Done), Err(error)) if !context.desk.has_session() => Err(error),
+            (exit, printed) => exit.inspect(|_| printed.unwrap_or_else(|error| output::warn(&error.to_string()))),
+        }
+    })?
+}
+
+async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
+    match command {
+        Command::Peers => list::peers(context),
+        Command::Tools { peer, command } => list::tools(context, &peer, &command).await,
+        Command::Sessions => list::sessions(context),
+        Command::Calls { files, filter, all } => list::calls(context, &files, &filter.unwrap_or_default(), all),
+        Command::Show { target, file, wire } => story::show(context, &target.call, file.as_deref(), wire),
+        Command::Call(args) => act::call(context, args).await,
+        Command::Verify { target, limits } => act::order(context, target, Goal::Verify, false, limits.into()).await,
+        Command::Retry { target, force, yes, limits } => {
+            act::order(context, target, if force { Goal::Force } else { Goal::Complete }, yes, limits.into()).await
+        }
+        Command::Replay { target, args, yes } => act::replay(context, target, args, yes).await,
+        Command::Cancel { call: Some(call), .. } => act::decide(context, &call, Action::Cancel).await,
+        Command::Cancel { call: None, .. } => act::cancel_orphans(context).await,
+        Command::Approve { target, args } => {
+            let arguments = args.as_deref().map(act::read_object).transpose()?;
+            act::decide(context, &target.call, Action::Approve { arguments }).await
+        }
+        Command::Deny { target, reason } => act::decide(context, &target.call, Action::Deny { reason }).await,
+        Command::Resolve { target, ran, .. } => act::decide(context, &target.call, Action::Resolve { ran }).await,
+        Command::Demo { .. } | Command::Open { .. } | Command::DemoShop => unreachable!("these need no desk"),
+    }
+}

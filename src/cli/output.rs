@@ -1,0 +1,136 @@
+//! Stdout and stderr. Text from a peer passes through `text::visible` on its way here.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use anstream::AutoStream;
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use crate::call::State;
+use crate::session::Tone;
+use crate::text::{cell, fit, is_hazard, visible_lines};
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBT: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const ACCENT: Style = AnsiColor::Cyan.on_default();
+
+/// The widest that a column of a table grows.
+const MAX_COLUMN: usize = 60;
+
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub fn state_style(state: State) -> Style {
+    match state {
+        State::Done => GOOD,
+        State::Failed => BAD,
+        State::InDoubt | State::NeedsInput => DOUBT,
+        State::Held => AnsiColor::Magenta.on_default(),
+        State::Running => ACCENT,
+        State::NotRun | State::Canceled => PLAIN,
+    }
+}
+
+pub fn tone_style(tone: Tone) -> Style {
+    match tone {
+        Tone::Plain => PLAIN,
+        Tone::Good => GOOD,
+        Tone::Doubt => DOUBT,
+        Tone::Bad => BAD,
+    }
+}
+
+pub fn error(text: &str) {
+    _ = writeln!(anstream::stderr(), "{} {}", paint(BAD.bold(), "error:"), visible_lines(text));
+}
+
+pub fn warn(text: &str) {
+    _ = writeln!(anstream::stderr(), "{} {}", paint(DOUBT.bold(), "warning:"), visible_lines(text));
+}
+
+pub fn note(text: &str) {
+    _ = writeln!(anstream::stderr(), "{}", visible_lines(text));
+}
+
+pub struct Output {
+    pub is_json: bool,
+    stream: RefCell<BufWriter<Box<dyn Write>>>,
+    failure: RefCell<Option<io::Error>>,
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Output {
+        let stream: Box<dyn Write> =
+            if is_json { Box::new(io::stdout()) } else { Box::new(AutoStream::auto(io::stdout())) };
+        Output {
+            is_json,
+            stream: RefCell::new(BufWriter::with_capacity(64 << 10, stream)),
+            failure: RefCell::default(),
+        }
+    }
+
+    pub fn line(&self, text: impl Display) {
+        if self.is_open() {
+            self.failure.replace(writeln!(self.stream.borrow_mut(), "{text}").err());
+        }
+    }
+
+    /// Whether anyone is still reading.
+    pub fn is_open(&self) -> bool {
+        self.failure.borrow().is_none()
+    }
+
+    pub fn json(&self, value: &impl Serialize) {
+        let line = serde_json::to_string(value).unwrap_or_default();
+        if line.is_ascii() && !line.contains('\x7f') {
+            return self.line(line);
+        }
+        // JSON lets some controls stand in a string unescaped, and this may be going to a terminal.
+        let escape =
+            |letter: char| if is_hazard(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
+        self.line(line.chars().map(escape).collect::<String>());
+    }
+
+    /// Prints rows in columns. The last column takes what is left of the terminal's width.
+    pub fn table<const N: usize>(&self, titles: [&str; N], rows: &[[(String, Style); N]]) {
+        let widest = |column: usize| rows.iter().map(|row| fit(&row[column].0, MAX_COLUMN).width()).max().unwrap_or(0);
+        let widths: [usize; N] = std::array::from_fn(|column| widest(column).max(titles[column].len()));
+        let used: usize = widths[..N - 1].iter().map(|width| width + 2).sum();
+        let rest = terminal_width().map_or(4_096, |width| width.saturating_sub(used).max(20));
+        let titles = titles.map(|title| (title.to_owned(), DIM));
+        for row in std::iter::once(&titles).chain(rows) {
+            let shown = row.iter().rposition(|(text, _)| !text.is_empty()).unwrap_or(0);
+            let cells = row[..=shown].iter().enumerate().map(|(column, (text, style))| match column {
+                _ if column == N - 1 => paint(*style, fit(text, rest)),
+                _ if column == shown => paint(*style, fit(text, widths[column])),
+                _ => paint(*style, cell(text, widths[column])),
+            });
+            self.line(cells.collect::<Vec<String>>().join("  "));
+        }
+    }
+
+    /// A reader that has seen enough, such as `head`, is no failure.
+    pub fn flush(&self) -> anyhow::Result<()> {
+        let flushed = self.stream.borrow_mut().flush();
+        match self.failure.take().or(flushed.err()) {
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                anyhow::bail!("cannot write to stdout: {error}")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn terminal_width() -> Option<usize> {
+    use std::io::IsTerminal;
+    let size = io::stdout().is_terminal().then(|| crossterm::terminal::size().ok()).flatten();
+    size.map(|(width, _)| width.into()).filter(|width| *width > 0)
+}

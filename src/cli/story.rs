@@ -1,0 +1,106 @@
+//! One call, printed for a person.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+
+use super::output::{ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
+use super::{Context, Exit};
+use crate::call::{Call, State};
+use crate::session::{Report, Session, advice, beats, local};
+use crate::text::{duration, fit, visible, visible_lines};
+
+pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: bool) -> Result<Exit> {
+    let (session, id) = match file {
+        Some(file) => {
+            let session = Session::load(file)?;
+            let id = session.find(prefix)?;
+            (session, id)
+        }
+        None => context.desk.store.find(prefix).and_then(|it| Ok((Session::load(&it.path)?, it.call)))?,
+    };
+    let number = session.fold.number(id).context("the call is no longer in its recording")?;
+    let (call, out) = (&session.calls()[number], &context.out);
+    if out.is_json {
+        out.json(&Report::new(&session, call)?);
+        return Ok(Exit::Done);
+    }
+    tell(out, &session, call, true)?;
+    if with_wire {
+        out.line("");
+        for row in session.rows_of(number) {
+            let line = session.wire_line(row)?;
+            let (time, text) = (paint(DIM, local(line.wall, "%T%.3f")), session.wire_text(row)?);
+            out.line(format!(
+                "{time} {} {} {}",
+                line.direction.arrow(),
+                paint(BOLD, visible(&line.label)),
+                visible(&text)
+            ));
+        }
+    }
+    Ok(Exit::Done)
+}
+
+/// Prints the outcome of a command: only the result if all went well, and otherwise the story.
+pub fn outcome(out: &Output, session: &Session, call: &Call) -> Result<()> {
+    if out.is_json {
+        out.json(&Report::new(session, call)?);
+        return Ok(());
+    }
+    tell(out, session, call, false)
+}
+
+pub fn headline(session: &Session, call: &Call) -> String {
+    let took = call.took(session.now()).map(|took| format!(" · {}", duration(took))).unwrap_or_default();
+    format!(
+        "{}  {} {}  {}",
+        paint(state_style(call.state()).bold(), call.state().label()),
+        fit(&call.subject.peer, 40),
+        paint(BOLD, fit(call.subject.title(), 60)),
+        paint(DIM, format!("runs {}{took} · call {}", call.runs(), call.id)),
+    )
+}
+
+fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool) -> Result<()> {
+    let fact = |label: &str, text: String| out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
+    let is_smooth = call.state() == State::Done && matches!(&call.attempts[..], [only] if only.succeeded());
+    out.line(headline(session, call));
+    if is_whole || !is_smooth {
+        out.line(visible(&call.why()));
+        out.line("");
+        if is_whole {
+            fact("started", format!("{} in session {}", local(call.opened.wall, "%F %T"), visible(session.id())));
+            call.parent.into_iter().for_each(|parent| fact("part of", format!("call {parent}")));
+            fact("arguments", fit(&crate::json::compact(&session.arguments(call)?.0), 4_096));
+        }
+        call.key.iter().for_each(|key| fact("key", visible(key.as_str()).into_owned()));
+        fact("contract", call.terms());
+        if let Some(budget) = call.budget(session.now()) {
+            fact("budget", format!("{} of {} left", duration(budget.remaining), duration(budget.total)));
+        }
+        steps(out, session, call);
+    }
+    call.flags().for_each(|flag| fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning())));
+    call.notes().iter().for_each(|note| fact("note", paint(DOUBT, visible(note))));
+    if let Some(answer) = session.answer(call)? {
+        if is_whole || !is_smooth {
+            out.line("");
+        }
+        out.line(visible_lines(&answer.readable()));
+    }
+    for (number, (action, effect)) in advice(call).into_iter().enumerate() {
+        let options = if action == "resolve" { " --ran|--not-run" } else { "" };
+        let command = paint(ACCENT, format!("indoubt {action} {}{options}", call.id));
+        out.line(format!("{}  {command}  {}", if number == 0 { "\n" } else { "" }, paint(DIM, visible(&effect))));
+    }
+    Ok(())
+}
+
+pub fn steps(out: &Output, session: &Session, call: &Call) {
+    for beat in beats(call, session.now()) {
+        let when = paint(DIM, format!("{:>7}", format!("+{}", duration(beat.from.since(call.opened.steady)))));
+        let text = paint(tone_style(beat.tone), visible(&beat.text));
+        out.line(format!("  {} {when}  {text}", paint(DIM, format!("{:<10}", beat.label))));
+    }
+}

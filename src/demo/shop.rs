@@ -1,0 +1,135 @@
+//! An MCP server on stdio whose first try at anything goes wrong.
+
+use std::io::{self, BufRead, Write};
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::ledger::{Entry, Ledger, VARIABLE};
+use crate::mcp::request::MODERN;
+
+const PRICE: u64 = 40;
+
+enum Reply {
+    Data(Value),
+    Error(i64, &'static str),
+    Silence,
+}
+
+struct Shop {
+    ledger: PathBuf,
+    has_listed: bool,
+}
+
+pub fn serve() -> io::Result<()> {
+    let ledger = std::env::var_os(VARIABLE).ok_or_else(|| io::Error::other("only `indoubt demo` starts the shop"))?;
+    let mut shop = Shop { ledger: ledger.into(), has_listed: false };
+    writeln!(io::stderr(), "shop: open for business")?;
+    for line in io::stdin().lock().lines() {
+        let request: Value = serde_json::from_str(&line?).unwrap_or_default();
+        let Some(id) = request.get("id") else { continue };
+        let reply = match request["method"].as_str().unwrap_or_default() {
+            "server/discover" => Reply::Data(json!({"supportedVersions": [MODERN], "capabilities": {"tools": {}}})),
+            "tools/list" => Reply::Data(json!({"tools": tools(), "ttlMs": 3_600_000, "cacheScope": "public"})),
+            "tools/call" => match shop.call(&request["params"])? {
+                Reply::Data(data) => Reply::Data(
+                    json!({"content": [{"type": "text", "text": data.to_string()}], "structuredContent": data}),
+                ),
+                other => other,
+            },
+            _ => Reply::Error(-32601, "Method not found"),
+        };
+        match reply {
+            Reply::Data(mut result) => {
+                result["resultType"] = "complete".into();
+                say(json!({"jsonrpc": "2.0", "id": id, "result": result}))?;
+            }
+            Reply::Error(code, message) => {
+                say(json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))?
+            }
+            Reply::Silence => {}
+        }
+    }
+    Ok(())
+}
+
+impl Shop {
+    fn call(&mut self, params: &Value) -> io::Result<Reply> {
+        let (args, meta, Ledger(entries)) = (&params["arguments"], &params["_meta"], Ledger::read(&self.ledger));
+        let (order, amount) = (args["order"].as_str().unwrap_or_default(), args["amount"].as_u64().unwrap_or(PRICE));
+        let key = args["idempotency_key"].as_str().or(meta["dev.indoubt/key"].as_str()).unwrap_or_default();
+        let all = |kind: &'static str| entries.iter().filter(move |entry| entry.kind == kind);
+        let commit = |kind: &str| {
+            Ledger::append(&self.ledger, &Entry { kind: kind.into(), order: order.into(), amount, key: key.into() })
+        };
+        sleep(Duration::from_millis(40));
+        Ok(match params["name"].as_str().unwrap_or_default() {
+            "list_orders" if !std::mem::replace(&mut self.has_listed, true) => {
+                Reply::Error(-32603, "database is locked")
+            }
+            "list_orders" => Reply::Data(
+                json!({"orders": [{"id": "A-09", "total": 15}, {"id": "A-12", "total": PRICE}, {"id": "A-17", "total": PRICE}]}),
+            ),
+            // After the crash, the ledger cannot be read until something has been written to it.
+            "list_charges" if entries.len() == 1 && all("charge").count() == 1 => {
+                Reply::Error(-32603, "ledger is recovering")
+            }
+            "list_charges" => {
+                let charges = all("charge").filter(|entry| entry.order == order);
+                Reply::Data(
+                    json!({"charges": charges.map(|it| json!({"order": it.order, "amount": it.amount})).collect::<Vec<Value>>()}),
+                )
+            }
+            "charge_card" => {
+                for progress in [20, 40] {
+                    let params = json!({"progressToken": meta["progressToken"], "progress": progress, "total": 100});
+                    say(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}))?;
+                    sleep(Duration::from_millis(400));
+                }
+                commit("charge")?;
+                if all("charge").count() == 0 {
+                    writeln!(io::stderr(), "shop: out of memory")?;
+                    std::process::exit(1);
+                }
+                Reply::Data(json!({"charged": order, "amount": amount}))
+            }
+            "create_invoice" if all("invoice").any(|entry| entry.key == key) => Reply::Data(json!({"invoiced": order})),
+            "create_invoice" if all("invoice").count() == 0 => commit("invoice").map(|()| Reply::Silence)?,
+            "create_invoice" => commit("invoice").map(|()| Reply::Data(json!({"invoiced": order})))?,
+            "refund" => commit("refund").map(|()| Reply::Data(json!({"refunded": order, "amount": amount})))?,
+            _ => Reply::Error(-32602, "Unknown tool"),
+        })
+    }
+}
+
+fn say(message: Value) -> io::Result<()> {
+    writeln!(io::stdout(), "{message}")
+}
+
+fn tools() -> Value {
+    let order = json!({"type": "string", "description": "The order's id, such as A-17", "pattern": "^[A-Z]-[0-9]+$"});
+    let amount = json!({"type": "integer", "description": "Whole dollars", "minimum": 1});
+    let tool = |name: &str, description: &str, properties: Value, required: &[&str]| {
+        let schema = json!({"type": "object", "properties": properties, "required": required});
+        json!({"name": name, "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": name.starts_with("list_")}})
+    };
+    json!([
+        tool("list_orders", "Lists the open orders.", json!({}), &[]),
+        tool("list_charges", "Lists the charges made for one order.", json!({"order": order}), &["order"]),
+        tool(
+            "charge_card",
+            "Charges the card. Every call charges it.",
+            json!({"order": order, "amount": amount}),
+            &["order", "amount"]
+        ),
+        tool(
+            "create_invoice",
+            "Issues an invoice, once for each key.",
+            json!({"order": order, "idempotency_key": {"type": "string"}}),
+            &["order"]
+        ),
+        tool("refund", "Pays money back.", json!({"order": order, "amount": amount}), &["order", "amount"]),
+    ])
+}
