@@ -89,7 +89,9 @@ impl RpcError {
     }
 
     fn is_about_session(&self) -> bool {
-        self.code.is_some() && self.message.to_ascii_lowercase().contains("session")
+        // An internal error or a code of the application's own may be about a checkout session.
+        let is_protocols = self.code.is_some_and(|code| (-32768..=-32000).contains(&code) && code != -32603);
+        is_protocols && self.message.to_ascii_lowercase().contains("session")
     }
 
     fn text(&self) -> String {
