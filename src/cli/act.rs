@@ -39,9 +39,11 @@ pub async fn replay(context: &Context, target: Target, args: Option<String>, yes
 async fn start(context: &Context, new: NewCall) -> Result<Exit> {
     let mut interruption = std::pin::pin!(host::interruption());
     let may_ask = new.approval == Approval::Ask;
+    // Until its key has been looked up, this may be a call that ran long ago.
+    let may_be_known = new.may_have_key();
     let started = tokio::select! {
         started = context.desk.call(new) => started?,
-        () = &mut interruption => return Ok(Exit::NotRun),
+        () = &mut interruption => return Ok(if may_be_known { Exit::InDoubt } else { Exit::NotRun }),
     };
     if started.was_known && !context.out.is_json {
         output::note(&format!("This key already belongs to call {}, so no new call is made.", started.handle.call));

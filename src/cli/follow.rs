@@ -30,12 +30,13 @@ pub async fn follow(
     let (mut question, mut was_asked) = (None, false);
     loop {
         session.poll(u64::MAX)?;
-        let Some(call) = session.call(handle.call).filter(|call| call.is_active()) else { return Ok(session) };
+        // This comes first, because a session that cannot be recorded soon looks like one that has ended.
         if let Err(error) = desk.check() {
             status.clear();
             output::error(&error.to_string());
             break;
         }
+        let Some(call) = session.call(handle.call).filter(|call| call.is_active()) else { return Ok(session) };
         match call.state() {
             State::Held if may_ask && !was_asked => {
                 status.clear();

@@ -5,11 +5,14 @@
 //! later, such as in a server's stderr.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use memchr::memmem;
 use url::Url;
 
 pub const HIDDEN: &str = "REDACTED";
+/// How the mask of a known credential begins.
+const MASK: &str = "[secret:";
 
 /// Whether a variable, flag, header or parameter is named like a credential.
 pub fn is_secret_name(name: &str) -> bool {
@@ -42,12 +45,29 @@ fn is_token(word: &str) -> bool {
     has_prefix || (!word.contains(['/', '.']) && word.split(['-', '_']).any(is_jumble))
 }
 
+/// Whether a value names a place on this machine. A credential in base64 may start with `/` too.
+fn is_path(value: &str) -> bool {
+    let top = value.strip_prefix('/').and_then(|rest| rest.split('/').next());
+    top.is_some_and(|top| !top.is_empty() && Path::new("/").join(top).exists())
+}
+
+/// The first mask in some recorded text.
+pub fn first_mask(text: &str) -> Option<&str> {
+    text[text.find(MASK)?..].split_inclusive(']').next()
+}
+
 /// The credentials that a peer was given, each with the name that stands in for it.
 #[derive(Clone, Default, PartialEq)]
 pub struct Secrets(Vec<(String, String)>);
 
 impl Secrets {
     pub fn add(&mut self, name: &str, value: &str) {
+        self.add_one(name, value);
+        // A server's output is recorded line by line, so each line has to be known by itself.
+        value.lines().for_each(|line| self.add_one(name, line.trim()));
+    }
+
+    fn add_one(&mut self, name: &str, value: &str) {
         let value = value.rsplit_once(' ').filter(|(scheme, _)| is_scheme(scheme)).map_or(value, |(_, token)| token);
         // Masking a plain word such as "postgres", or a number, would damage frames all over.
         let is_ordinary = (value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_lowercase()))
@@ -56,8 +76,13 @@ impl Secrets {
             return;
         }
         let name: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).collect();
-        let name = name.trim_start_matches('-');
-        let mut masks = (1..).map(|n| if n == 1 { format!("[secret:{name}]") } else { format!("[secret:{name}.{n}]") });
+        self.insert(value, &format!("{MASK}{}]", name.trim_start_matches('-')));
+    }
+
+    /// Numbers the mask if it is taken, so that each one stands for one value.
+    fn insert(&mut self, value: &str, mask: &str) {
+        let stem = mask.trim_end_matches(']');
+        let mut masks = (1..).map(|n| if n == 1 { mask.to_owned() } else { format!("{stem}.{n}]") });
         let mask = masks.find(|mask| self.0.iter().all(|(_, known)| known != mask)).unwrap_or_default();
         self.0.push((value.to_owned(), mask));
         // Of two that overlap, the longer has to go first.
@@ -68,14 +93,22 @@ impl Secrets {
     pub fn add_variable(&mut self, name: &str, value: &str) {
         if value.contains("://") {
             self.hide_word(value);
-        } else if (is_secret_name(name) && !value.starts_with('/')) || is_token(value) {
+        } else if (is_secret_name(name) && !is_path(value)) || is_token(value) {
             self.add(name, value);
         }
     }
 
     pub fn extend(&mut self, others: &Secrets) {
-        let new: Vec<(String, String)> = others.0.iter().filter(|secret| !self.0.contains(secret)).cloned().collect();
-        self.0.extend(new);
+        for (value, mask) in &others.0 {
+            if self.0.iter().all(|(known, _)| known != value) {
+                self.insert(value, mask);
+            }
+        }
+    }
+
+    /// Forgets any that `text` holds, because that text has to be recorded as it is.
+    pub fn reveal(&mut self, text: &str) {
+        self.0.retain(|(value, _)| !text.contains(value));
     }
 
     pub fn mask<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {

@@ -129,3 +129,16 @@ fn a_launcher_does_not_name_the_peer() {
     assert_eq!(name("/usr/bin/python3.11 shop.py"), "shop");
     assert_eq!(name("node"), "node");
 }
+
+#[test]
+fn two_peers_credentials_of_one_name_keep_masks_of_their_own() {
+    let mut all = Secrets::default();
+    for value in ["First-Secret", "First-Secret-And-More"] {
+        let mut own = Secrets::default();
+        own.add("TOKEN", value);
+        all.extend(&own);
+    }
+    let text = "First-Secret First-Secret-And-More";
+    assert_eq!(all.mask_text(text), "[secret:TOKEN] [secret:TOKEN.2]");
+    assert_eq!(all.restore(all.mask_text(text)), text);
+}

@@ -88,7 +88,10 @@ impl Owner {
                 if goal == Goal::Verify && !has_rule {
                     return Ok(no_rule(&call, &peer));
                 }
-                Job::resume(&self.connection(peer)?, number, goal, approval, limits.into())?;
+                let (connection, recorder) = (self.connection(peer)?, &self.recorder);
+                arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.secrets())?
+                    .map_err(Error::Refused)?;
+                Job::resume(&connection, number, goal, approval, limits.into())?;
                 return Ok(String::new());
             }
             Action::Cancel if !call.is_active() && !call.has(Flag::Orphan) => {

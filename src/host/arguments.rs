@@ -4,12 +4,13 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use crate::call::{Call, Digest};
-use crate::config::Secrets;
+use crate::call::{Call, Digest, Subject};
+use crate::config::{Secrets, redact};
 use crate::journal;
 use crate::json::{self, Object};
 use crate::mcp::key::{self, Slot};
 use crate::session::Session;
+use crate::text::excerpt;
 use crate::{schema, transport};
 
 pub enum Input {
@@ -48,6 +49,19 @@ impl Input {
         pairs.iter().find(|pair| !pair.is_typed && pair.value.as_str().is_some_and(is_json)).map(|pair| &*pair.name)
     }
 
+    /// The arguments that are strings only for as long as no schema says otherwise.
+    pub fn presumed_texts(&self) -> Vec<String> {
+        let Input::Pairs(pairs) = self else { return Vec::new() };
+        pairs.iter().filter(|pair| !pair.is_typed).map(|pair| pair.name.clone()).collect()
+    }
+
+    /// Types the pairs as an `earlier` call's were, for want of a schema.
+    pub fn like(&self, earlier: &Value) -> Result<Value, String> {
+        let fields = earlier.as_object().into_iter().flatten();
+        let properties: Object = fields.map(|(name, value)| (name.clone(), json!({"const": value}))).collect();
+        self.to_value(&json!({"properties": properties}))
+    }
+
     pub fn to_value(&self, schema: &Value) -> Result<Value, String> {
         let pairs = match self {
             Input::Json(object) => return Ok(object.clone().into()),
@@ -56,9 +70,7 @@ impl Input {
         let mut object = Object::new();
         for Pair { name, value, is_typed } in pairs {
             let value = match value.as_str().filter(|_| !is_typed) {
-                Some(text) => schema::Kind::of(schema, &schema["properties"][name])
-                    .read(text)
-                    .map_err(|problem| format!("`{name}` {problem}; to send it regardless, write {name}:=JSON"))?,
+                Some(text) => typed(schema, name, text)?,
                 None => value.clone(),
             };
             if object.insert(name.clone(), value).is_some() {
@@ -67,6 +79,13 @@ impl Input {
         }
         Ok(object.into())
     }
+}
+
+/// Reads the text of one argument as its tool's schema types it.
+pub fn typed(schema: &Value, name: &str, text: &str) -> Result<Value, String> {
+    schema::Kind::of(schema, &schema["properties"][name])
+        .read(text)
+        .map_err(|problem| format!("`{name}` {problem}; to send it regardless, write {name}:=JSON"))
 }
 
 /// Refuses arguments that could not be sent, or read back to be sent again.
@@ -90,4 +109,32 @@ pub fn recorded(session: &Session, call: &Call, secrets: &Secrets) -> Result<(Va
     let (json, key_at) = session.arguments(call)?;
     let arguments = serde_json::from_str(&secrets.restore(json));
     Ok((arguments.map_err(|error| journal::Error::reading(session.path())(error.into()))?, key_at))
+}
+
+/// Like [`recorded`], with whichever of `others` gives back what was asked for, if `own` does not.
+///
+/// If none does, a masked value is no longer at hand, and this would be another request. The
+/// error then says so.
+pub fn exact(
+    session: &Session,
+    call: &Call,
+    own: &Secrets,
+    others: &Secrets,
+) -> Result<Result<(Value, Slot), String>, journal::Error> {
+    let Some(mask) = redact::first_mask(&session.arguments(call)?.0).map(excerpt) else {
+        return recorded(session, call, own).map(Ok);
+    };
+    let Subject { identity, method, name, .. } = &*call.subject;
+    // A mask that the operator left in edited arguments was asked for as a mask, and is filled in.
+    for (compared, sent) in [(own, own), (others, others), (&Secrets::default(), own)] {
+        let (arguments, key_at) = recorded(session, call, compared)?;
+        if fingerprint(*identity, method, name, &arguments, &key_at) == call.request {
+            return recorded(session, call, sent).map(Ok);
+        }
+    }
+    Ok(Err(format!(
+        "the arguments of call {} were recorded with the mask {mask}, and a masked value has changed or is not set; \
+         set it as it was, or use `replay --args`",
+        call.id
+    )))
 }

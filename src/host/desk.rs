@@ -18,7 +18,7 @@ use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::recorder::Recorder;
 use super::{Action, Error, Input, Limits, control};
-use crate::call::{Approval, Approve, Call, Digest, Goal, Key, State};
+use crate::call::{Approval, Approve, Call, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
 use crate::json::Object;
@@ -36,6 +36,15 @@ pub struct NewCall {
     pub key: Option<Key>,
     pub overrides: Layer,
     pub approval: Approval,
+}
+
+impl NewCall {
+    /// Whether the caller may have given it a key, in its arguments or apart from them.
+    pub fn may_have_key(&self) -> bool {
+        let key_arg = self.peer.rules(&self.tool, &self.overrides).key_arg;
+        let is_carried = |arguments: Value| key::may_be_given(key_arg.as_deref(), &arguments);
+        self.key.is_some() || self.input.to_value(&Value::Null).is_ok_and(is_carried)
+    }
 }
 
 pub struct Started {
@@ -130,14 +139,14 @@ impl Desk {
         arguments::check(&rough).map_err(Error::Refused)?;
 
         // The schema is asked for this early only if it bears on what the call is.
-        let mut catalog = None;
+        let (mut catalog, mut untypable) = (None, None);
         if new.input.untyped().is_some() || key::may_be_given(rules.key_arg.as_deref(), &rough) {
             match (self.tools(new.peer.clone(), &new.overrides, false).await, new.input.untyped()) {
                 (Ok(listed), _) => catalog = Some(listed),
                 (Err(Error::Unreachable { peer, cause }), Some(name)) => {
                     let cause =
                         format!("{cause}\nNothing was sent, because only its schema says what type `{name}` has.");
-                    return Err(Error::Unreachable { peer, cause });
+                    untypable = Some(Error::Unreachable { peer, cause });
                 }
                 (Err(Error::Unreachable { .. }), None) => {}
                 (Err(error), _) => return Err(error),
@@ -163,18 +172,21 @@ impl Desk {
             && let Some(handle) = locked.holder(identity, key)?
         {
             drop(index);
-            let request = fingerprint(identity, mcp::CALL_TOOL, &new.tool, &arguments, &key_at);
-            return self.rejoin(handle, request, new).await;
+            let typed = untypable.is_none().then_some(arguments);
+            return self.rejoin(handle, typed, &key_at, new).await;
         }
+        // This waits until now, since "not run" would be the wrong thing to say of a key that has run.
+        untypable.map_or(Ok(()), Err)?;
         let connection = self.own()?.connection(new.peer)?;
-        let key = Some(given.unwrap_or_else(|| uuid::Uuid::new_v4().into()));
-        let NewCall { tool: name, overrides, approval, .. } = new;
+        let key = given.unwrap_or_else(|| uuid::Uuid::new_v4().into());
+        let NewCall { tool: name, input, overrides, approval, .. } = new;
         let plan = Plan {
             parent: None,
             method: mcp::CALL_TOOL,
             name,
             arguments,
-            key,
+            presumed_texts: input.presumed_texts(),
+            key: Some(key.clone()),
             key_at,
             rules,
             overrides,
@@ -182,21 +194,31 @@ impl Desk {
             catalog,
         };
         let job = Job::begin(&connection, plan)?;
-        // The intent is in the recording now, where the next holder of the index will find it.
-        drop(index);
         let handle = Handle { path: connection.recorder.session().path().to_owned(), call: job.id };
+        // The intent is in the recording now, where the next holder of the index will find it even if this fails.
+        _ = index.map(|index| index.claim(identity, &key, &handle));
         Ok(Started { handle, was_known: false })
     }
 
     /// Goes on with the call that already has a key, as far as its state allows.
-    async fn rejoin(&self, handle: Handle, request: Digest, new: NewCall) -> Result<Started, Error> {
+    ///
+    /// The arguments are `typed` unless the schema was needed for that, and could not be had.
+    async fn rejoin(
+        &self,
+        handle: Handle,
+        typed: Option<Value>,
+        key_at: &[String],
+        new: NewCall,
+    ) -> Result<Started, Error> {
         let refuse =
             |problem: &str| Err(Error::Refused(format!("this key belongs to call {}, {problem}", handle.call)));
         let session = handle.path.exists().then(|| Session::load(&handle.path)).transpose()?;
-        let Some(call) = session.as_ref().and_then(|session| session.call(handle.call)) else {
+        let Some((session, call)) = session.as_ref().and_then(|it| Some((it, it.call(handle.call)?))) else {
             return refuse("whose recording is gone, so it may have run; use another key to send this anyway");
         };
-        if call.request != request {
+        let earlier = || arguments::recorded(session, call, &Default::default()).unwrap_or_default().0;
+        let arguments = typed.map_or_else(|| new.input.like(&earlier()), Ok).map_err(Error::Refused)?;
+        if call.request != fingerprint(call.subject.identity, mcp::CALL_TOOL, &new.tool, &arguments, key_at) {
             return refuse("which had another tool or other arguments; a different request needs a new key");
         }
         if matches!(call.state(), State::InDoubt | State::NotRun) {
@@ -226,7 +248,10 @@ impl Desk {
         let peer = peer_of(&self.source.load()?, &session, call, against, is_own)?;
         // Masks are filled in only for the peer that the credentials came from, and only in our own words.
         let secrets = if is_own && against.is_none() { peer.address()?.secrets } else { Default::default() };
-        let (recorded, key_at) = arguments::recorded(&session, call, &secrets)?;
+        let (recorded, key_at) = match edit.is_none() && is_own && against.is_none() {
+            true => arguments::exact(&session, call, &secrets, &secrets)?.map_err(Error::Refused)?,
+            false => arguments::recorded(&session, call, &secrets)?,
+        };
         let Value::Object(arguments) = key::without(edit.map_or(recorded, Value::Object), &key_at) else {
             return Err(Error::Refused(format!("the arguments of call {} are not an object", call.id)));
         };

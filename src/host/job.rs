@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 use tokio::task::spawn_local;
 
-use super::arguments::fingerprint;
+use super::arguments::{self, fingerprint};
 use super::connection::{Attempted, Connection};
 use super::recorder::Recorder;
 use crate::call::engine::{self, Command};
@@ -27,6 +27,8 @@ pub struct Plan {
     pub name: String,
     pub arguments: Value,
     pub key: Option<Key>,
+    /// The arguments that were taken for strings without asking the schema.
+    pub presumed_texts: Vec<String>,
     /// Where the arguments already carry the key.
     pub key_at: Slot,
     pub rules: ToolRules,
@@ -45,6 +47,7 @@ impl Plan {
             name: name.to_owned(),
             arguments,
             key: mcp::is_work(method).then(|| uuid::Uuid::new_v4().into()),
+            presumed_texts: Vec::new(),
             key_at: Slot::new(),
             rules: rules.for_reading(),
             overrides: Layer::default(),
@@ -62,6 +65,7 @@ pub struct Job {
     pub rules: ToolRules,
     overrides: Layer,
     catalog: Option<Rc<Catalog>>,
+    presumed_texts: Vec<String>,
 }
 
 impl Job {
@@ -70,6 +74,7 @@ impl Job {
         let (recorder, peer) = (&connection.recorder, connection.address.identity);
         let (id, number) = (recorder.new_id(), recorder.session().calls().len());
         let json = to_raw_value(&plan.arguments).expect("a value can be serialised");
+        recorder.reveal(&plan.name, plan.key.as_ref());
         recorder.record(Event::Intent(Intent {
             call: id,
             parent: plan.parent,
@@ -85,9 +90,9 @@ impl Job {
             let cause = std::io::Error::other("the call's own record could not be read back");
             return Err(journal::Error::writing(recorder.session().path())(cause));
         }
-        let Plan { rules, overrides, catalog, .. } = plan;
-        Ok(Job { connection: connection.clone(), recorder: recorder.clone(), id, number, rules, overrides, catalog }
-            .spawn())
+        let Plan { rules, overrides, catalog, presumed_texts, .. } = plan;
+        let (connection, recorder) = (connection.clone(), recorder.clone());
+        Ok(Job { connection, recorder, id, number, rules, overrides, catalog, presumed_texts }.spawn())
     }
 
     /// Gives a call that is at rest a new order, under today's rules.
@@ -102,8 +107,10 @@ impl Job {
         let (id, subject) = (recorder.call(number).id, recorder.call(number).subject.clone());
         let rules = connection.peer.borrow().rules(&subject.name, &overrides);
         let order = Order { goal, approval, rules: Arc::new(rules.rules.clone()) };
+        recorder.reveal(&subject.name, recorder.call(number).key.as_ref());
         recorder.record(Event::Order(Reorder { call: id, order }))?;
-        Ok(Job { connection: connection.clone(), recorder, id, number, rules, overrides, catalog: None }.spawn())
+        let (connection, presumed_texts) = (connection.clone(), Vec::new());
+        Ok(Job { connection, recorder, id, number, rules, overrides, catalog: None, presumed_texts }.spawn())
     }
 
     fn spawn(self) -> Rc<Job> {
@@ -198,6 +205,12 @@ impl Job {
         }
         let mut claims = tool.map(Tool::claims).unwrap_or_default();
         let (mut arguments, given_at) = self.arguments()?;
+        // To many a server, the string "False" is true.
+        let mistyped = |name: &String| arguments::typed(tool?.schema(), name, arguments[name].as_str()?).err();
+        if let Some(reason) = self.presumed_texts.iter().find_map(mistyped) {
+            let unsent = Unsent { call: self.id, attempt: None, reason, again_ms: None };
+            return self.recorder.record(Event::Unsent(unsent)).map(drop);
+        }
         let key_at = key::slot(tool, self.rules.key_arg.as_deref(), &arguments);
         if let Some(key) = call.key.as_ref().filter(|_| call.rules.is_write(claims)) {
             let key_field = link.server.get().is_some_and(|server| server.reads_key_field);
@@ -235,6 +248,8 @@ impl Job {
     /// The arguments to send, with today's credentials where the recording has masks.
     pub fn arguments(&self) -> Result<(Value, Slot), journal::Error> {
         let session = self.recorder.session();
-        super::arguments::recorded(&session, &session.calls()[self.number], &self.connection.address.secrets)
+        let (call, own) = (&session.calls()[self.number], &self.connection.address.secrets);
+        arguments::exact(&session, call, own, &self.recorder.secrets())?
+            .or_else(|_| arguments::recorded(&session, call, own))
     }
 }

@@ -62,7 +62,7 @@ impl Job {
         let session = self.recorder.session();
         let call = &session.calls()[child.number];
         let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
-        let result = answer.map(|answer| self.connection.address.secrets.restore(answer.json().to_owned()));
+        let result = answer.map(|answer| self.recorder.secrets().restore(answer.json().to_owned()));
         let finding = match result.as_deref().map(ToolResult::parse) {
             Some(Some(result)) => lookup.count(result.structured.as_ref(), &result.texts()),
             Some(None) => Finding::Failed("its result is malformed".into()),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use crate::call::{Call, CallId, Moment, Time};
+use crate::call::{Call, CallId, Key, Moment, Time};
 use crate::config::Secrets;
 use crate::journal::{Adopt, Clock, Error, Event, Frame, LinkId, Record, Writer};
 use crate::mcp::Signal;
@@ -83,6 +83,18 @@ impl Recorder {
     /// From now on these values are masked wherever they appear.
     pub fn hide(&self, secrets: &Secrets) {
         self.secrets.borrow_mut().extend(secrets);
+    }
+
+    /// Keeps a call's name and key from being masked. Both are read back from the recording to be
+    /// sent and looked up, and a variable such as `IDEMPOTENCY_KEY` is only named like a credential.
+    pub fn reveal(&self, name: &str, key: Option<&Key>) {
+        let texts = [name].into_iter().chain(key.map(Key::as_str));
+        texts.for_each(|text| self.secrets.borrow_mut().reveal(text));
+    }
+
+    /// The credentials of every peer in the session, by the masks that they are recorded under.
+    pub fn secrets(&self) -> Ref<'_, Secrets> {
+        self.secrets.borrow()
     }
 
     /// Bytes from a peer as text that can be shortened without leaving half a credential.

@@ -76,9 +76,14 @@ pub fn fill(arguments: &mut Value, slot: &[String], key: &Key) -> bool {
 
 /// The arguments without the key, which is no part of what is asked for.
 pub fn without(mut arguments: Value, slot: &[String]) -> Value {
-    if let Some((last, parents)) = slot.split_last() {
-        let parent = parents.iter().try_fold(&mut arguments, |value, name| value.get_mut(name));
-        parent.and_then(Value::as_object_mut).and_then(|parent| parent.shift_remove(last));
+    if let Some(((first, rest), object)) = slot.split_first().zip(arguments.as_object_mut())
+        && let Some(inner) = object.get_mut(first)
+    {
+        *inner = without(inner.take(), rest);
+        // An object that held nothing else was made for the key.
+        if rest.is_empty() || inner.as_object().is_some_and(serde_json::Map::is_empty) {
+            object.shift_remove(first);
+        }
     }
     arguments
 }

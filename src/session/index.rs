@@ -27,6 +27,7 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS summaries (
         file TEXT PRIMARY KEY, bytes INTEGER NOT NULL, release TEXT NOT NULL, summary TEXT NOT NULL
     );";
+const INSERT_CALL: &str = "INSERT OR IGNORE INTO calls VALUES (?1, ?2, ?3, ?4)";
 /// A summary holds verdicts, and another release may reach better ones.
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
@@ -66,6 +67,12 @@ impl Index {
             index.catch_up()?.map_or(Ok(()), Err)?;
             Ok(index.handles(sql, params![key.as_str(), String::from(peer)])?.pop())
         })
+    }
+
+    /// Notes a key's new holder at once, so that the key stays used if its recording is deleted.
+    pub fn claim(&self, peer: Digest, key: &Key, holder: &Handle) -> Result<(), Error> {
+        let values = params![holder.call.as_str(), file_name(&holder.path), String::from(peer), key.as_str()];
+        self.db.execute(INSERT_CALL, values).map(drop).map_err(self.failed())
     }
 
     /// The calls with exactly this id or key, or else with one that starts so.
@@ -135,8 +142,7 @@ impl Index {
 
     fn scan(&self, path: &Path, from: u64) -> Result<(), Error> {
         let (mut reader, file) = (Reader::open(path)?, file_name(path));
-        let mut insert =
-            self.db.prepare("INSERT OR IGNORE INTO calls VALUES (?1, ?2, ?3, ?4)").map_err(self.failed())?;
+        let mut insert = self.db.prepare(INSERT_CALL).map_err(self.failed())?;
         let mut inserted = Ok(0);
         reader.skip_to(from);
         reader.read(u64::MAX, |entry| {
