@@ -1,0 +1,17 @@
+//! Black-box tests: the real binary against real processes and loopback sockets.
+//!
+//! They share one test binary, because linking is most of what a test binary costs.
+
+mod support;
+
+mod config;
+mod credentials;
+mod faults_http;
+mod faults_stdio;
+mod faults_writes;
+mod handshake;
+mod keys;
+mod operator;
+mod sdk;
+mod storage;
+mod usage;

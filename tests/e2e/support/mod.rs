@@ -1,0 +1,30 @@
+//! A private home to run the binary in, and a scripted server that knows what really ran.
+
+mod home;
+mod server;
+mod turn;
+
+use std::time::{Duration, Instant};
+
+pub use home::{BINARY, Home, Run, verdict};
+pub use server::{Era, Server, Wire};
+pub use turn::Turn;
+
+/// Only a test that is about to fail waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The rule that finds a charge on the standard server.
+pub const VERIFY: &str = r#"verify = { tool = "lookup", args = { order = "{{args.order}}" }, found = "$.charges[*]" }"#;
+
+/// Polls until `probe` gives something. Tests wait for events with this, and never for a time.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
