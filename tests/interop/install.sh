@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Installs the servers and SDKs that the interop tests call, under target/interop.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+# Both major versions are the one package `mcp`, so each gets an environment of its own.
+python_sdk() {
+    python3 -m venv "target/interop/$1"
+    "target/interop/$1/bin/pip" install --quiet --disable-pip-version-check "$2"
+}
+python_sdk mcp1 mcp==1.30.0
+python_sdk mcp2 mcp==2.4.1
+
+npm install --prefix target/interop/node --save-exact --ignore-scripts --no-audit --no-fund \
+    @modelcontextprotocol/server@2.6.0 \
+    @modelcontextprotocol/server-everything@2026.8.31 \
+    @modelcontextprotocol/server-filesystem@2026.8.31 \
+    zod@4.6.7
