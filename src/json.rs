@@ -1,11 +1,13 @@
 //! JSON with its digits and key order intact: fingerprints, and a flat outline for display.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 
 use crate::call::Digest;
+use crate::text::is_hazard;
 
 pub type Object = Map<String, Value>;
 
@@ -140,6 +142,16 @@ impl Outline {
 /// Drops the white space between the tokens of valid JSON, so that it fits on one line.
 pub fn compact(text: &str) -> String {
     tokens(text).map(|token| &text[token.start as usize..token.end as usize]).collect()
+}
+
+/// One line of JSON with the same meaning, and nothing in it that a terminal would act on. JSON
+/// lets some controls stand in a string unescaped.
+pub fn defuse(line: &str) -> Cow<'_, str> {
+    if !line.contains(is_hazard) {
+        return line.into();
+    }
+    let escape = |letter: char| if is_hazard(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
+    line.chars().map(escape).collect::<String>().into()
 }
 
 /// Arguments in a few words, for a list: `order=A-17 amount=40`.

@@ -33,6 +33,18 @@ impl Kind {
         kind
     }
 
+    /// The kind of a value that no schema describes.
+    pub fn like(value: &Value) -> Kind {
+        let name = match value {
+            Value::Null | Value::String(_) => "string",
+            Value::Bool(_) => "boolean",
+            Value::Number(_) => "number",
+            Value::Array(_) => "array",
+            Value::Object(_) => "object",
+        };
+        Kind { types: vec![name.into()], choices: Vec::new() }
+    }
+
     fn gather(&mut self, root: &Value, schema: &Value, depth: usize) {
         let list = |value: &Value| value.as_array().cloned().unwrap_or_else(|| vec![value.clone()]);
         let choices = schema["enum"].as_array().into_iter().flatten().chain(schema.get("const"));

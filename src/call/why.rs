@@ -1,7 +1,7 @@
 //! The sentences that explain a verdict.
 
 use super::evidence::Sighting;
-use super::{Attempt, Call, Contract, Finding, Goal, Leave, Outcome, Reading, Source, State, Stop};
+use super::{Attempt, Call, Claims, Contract, Finding, Goal, Leave, Outcome, Reading, Rules, Source, State, Stop};
 use crate::text::{duration, plural};
 
 impl Call {
@@ -123,14 +123,21 @@ impl Call {
 
     /// The contract, where it comes from, and what it allows.
     pub fn terms(&self) -> String {
-        let (contract, source) = self.contract();
+        self.rules.terms(self.claims)
+    }
+}
+
+impl Rules {
+    /// The contract of a tool that makes these claims, where it comes from, and what it allows.
+    pub fn terms(&self, claims: Claims) -> String {
+        let (contract, source) = self.contract(claims);
         let origin = match source {
             Source::Declared => "declared",
             Source::Trusted => "the peer's claim, trusted",
             Source::Claimed => "only the peer's claim",
             Source::Default => "nothing declared",
         };
-        let allows = match (contract, source, self.rules.retention) {
+        let allows = match (contract, source, self.retention) {
             (Contract::Unsafe, ..) => "it is not sent again until the effect is known absent".into(),
             (_, Source::Claimed, _) => "it is not sent again unless you declare it or trust hints".into(),
             (Contract::Read | Contract::Idempotent, ..) => "it may be sent again".into(),

@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::call::State;
 use crate::session::Tone;
-use crate::text::{cell, fit, is_hazard, visible_lines};
+use crate::text::{cell, fit, visible_lines};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -89,14 +89,7 @@ impl Output {
     }
 
     pub fn json(&self, value: &impl Serialize) {
-        let line = serde_json::to_string(value).unwrap_or_default();
-        if line.is_ascii() && !line.contains('\x7f') {
-            return self.line(line);
-        }
-        // JSON lets some controls stand in a string unescaped, and this may be going to a terminal.
-        let escape =
-            |letter: char| if is_hazard(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
-        self.line(line.chars().map(escape).collect::<String>());
+        self.line(crate::json::defuse(&serde_json::to_string(value).unwrap_or_default()));
     }
 
     /// Prints rows in columns. The last column takes what is left of the terminal's width.

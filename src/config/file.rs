@@ -1,25 +1,15 @@
 //! Reads indoubt's own config file.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::section::Section;
+use super::section::{Section, read_text};
 use super::{Config, Error, Layer, Origin, Peer, Target};
 use crate::call::Contract;
 
-const MAX_BYTES: u64 = 16 << 20;
-
 /// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
 pub fn read(path: &Path, origin: fn(PathBuf) -> Origin, defaults: &Layer) -> Result<Config, Error> {
-    let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
-    match read {
-        Ok(len) if len as u64 > MAX_BYTES => Err(Error(format!("{}: it is over the limit of 16 MiB", path.display()))),
-        Ok(_) => parse(text.trim_start_matches('\u{feff}'), origin(path.to_owned()), defaults),
-        Err(error) => Err(Error(format!("cannot read {} as UTF-8 text: {error}", path.display()))),
-    }
+    parse(&read_text(path)?, origin(path.to_owned()), defaults)
 }
 
 pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Error> {

@@ -20,6 +20,7 @@ pub use address::{Address, Endpoint, Target};
 pub use home::Home;
 pub use layer::{Layer, ToolRules};
 pub use redact::Secrets;
+pub use section::{Section, read_text};
 pub use verify::{Lookup, Verify};
 
 use crate::text::nearest;

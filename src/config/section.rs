@@ -1,6 +1,8 @@
 //! Takes a TOML table apart key by key, so that every error can name its file and line.
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +12,23 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::Error;
 use crate::text::{nearest, parse_duration};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// Reads a file that a person wrote.
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let mut text = String::new();
+    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
+        Ok(len) if len as u64 > MAX_FILE_BYTES => {
+            Err(Error(format!("{}: it is over the limit of 16 MiB", path.display())))
+        }
+        Ok(_) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            Err(Error(format!("{}: it is not UTF-8 text; save it as UTF-8", path.display())))
+        }
+        Err(error) => Err(Error(format!("cannot read {}: {error}", path.display()))),
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Document<'a> {

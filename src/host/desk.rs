@@ -4,6 +4,7 @@
 //! owns its session, and if nobody does, the desk takes the session over for as long as needed.
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -84,6 +85,12 @@ impl Desk {
     /// The failure that ended one of its recordings, if there has been one.
     pub fn check(&self) -> Result<(), journal::Error> {
         self.owners.borrow().iter().try_for_each(|owner| owner.recorder.failure())
+    }
+
+    /// The recordings of the sessions that it owns.
+    pub fn owned(&self) -> Vec<PathBuf> {
+        let owners = self.owners.borrow();
+        owners.iter().filter(|owner| owner.is_open()).map(|owner| owner.recorder.session().path().to_owned()).collect()
     }
 
     pub fn has_session(&self) -> bool {

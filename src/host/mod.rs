@@ -20,8 +20,8 @@ mod recorder;
 use std::future::Future;
 
 pub use actions::{Action, Limits};
-pub use arguments::{Input, Pair};
-pub use desk::{Desk, NewCall, Started};
+pub use arguments::Input;
+pub use desk::{Desk, NewCall};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{config, journal, session};

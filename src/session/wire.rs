@@ -47,6 +47,10 @@ impl Session {
         self.fold.rows[row].call()
     }
 
+    pub fn last_row_of(&self, call: usize) -> usize {
+        self.fold.spans[call].end as usize
+    }
+
     /// The rows about one call, with those in between that are about no call, such as stderr.
     pub fn rows_of(&self, call: usize) -> Vec<usize> {
         let span = &self.fold.spans[call];

@@ -1,10 +1,138 @@
+//! The screen. It shows folds of recordings, and asks the desk for everything else.
+//!
+//! `app` holds the state, `navigate` and `operate` change it, and `view` draws it. A frame costs
+//! only what is visible: reading and filtering happen between frames, a slice at a time.
+
+mod app;
+mod calls;
+mod catalog;
+mod cursor;
+mod details;
+mod document;
+mod events;
+mod form;
+mod input;
+mod keymap;
+mod library;
+mod navigate;
+mod operate;
+mod overlay;
+mod terminal;
+mod theme;
+mod view;
+mod wire;
+mod worker;
+
+#[cfg(test)]
+mod tests;
+
 use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use crate::config::Source;
+use crate::demo::Stage;
+use crate::session::{Listing, Store};
+use app::{App, Effect};
+use terminal::Screen;
+use worker::{Reply, Worker};
+
+/// How long reading and filtering may go on before keys are looked at again.
+const SLICE: Duration = Duration::from_millis(12);
+/// The least time between two frames that no key asked for.
+const FRAME: Duration = Duration::from_millis(50);
+/// How often recordings are checked while clocks are running on screen, and while none is.
+const BUSY_TICK: Duration = Duration::from_millis(100);
+const IDLE_TICK: Duration = Duration::from_millis(200);
+
 pub enum Start<'a> {
+    /// The configured peers, and the user's sessions as they happen.
     Live,
     Picker,
     Files(Vec<PathBuf>),
-    Demo(&'a crate::demo::Stage),
+    Demo(&'a Stage),
 }
-pub fn run(_: crate::config::Source, _: Start<'_>, _: Option<&str>) -> anyhow::Result<()> {
-    anyhow::bail!("no TUI")
+
+enum Message {
+    Input(crossterm::event::Event),
+    Reply(Reply),
+    /// Every stored session, and whether the user is waiting to pick one.
+    Listed(Vec<Listing>, bool),
+    /// This process has recorded something.
+    Recorded,
+    Interrupted,
+    Panicked,
+}
+
+pub fn run(source: Source, start: Start<'_>, theme: Option<&str>) -> Result<()> {
+    let mut app = App::new(source, start, theme, theme::Depth::detect())?;
+    Screen::check()?;
+    let (messages, inbox) = mpsc::channel();
+    let worker = Worker::start(app.source.clone(), messages.clone());
+    // The terminal is given back first, because servers may take a moment to stop.
+    let shown = Screen::take(messages.clone()).and_then(|screen| show(&mut app, screen, &worker, &messages, &inbox));
+    worker.finish();
+    shown
+}
+
+fn show(
+    app: &mut App<'_>,
+    mut screen: Screen,
+    worker: &Worker,
+    messages: &Sender<Message>,
+    inbox: &Receiver<Message>,
+) -> Result<()> {
+    let (mut drawn, mut is_stale, mut is_urgent) = (Instant::now(), true, true);
+    loop {
+        for effect in std::mem::take(&mut app.effects) {
+            match effect {
+                Effect::Quit => return Ok(()),
+                Effect::Ask(request) => _ = worker.requests.send(request),
+                Effect::Copy(text) => screen.copy(&text)?,
+                Effect::Edit(text) => app.edited(screen.edit(&text)),
+                Effect::ListSessions { is_for_picker } => {
+                    list_sessions(app.library.store.clone(), messages.clone(), is_for_picker)
+                }
+            }
+        }
+        let has_worked = app.advance(Instant::now() + SLICE);
+        is_stale |= has_worked || (app.is_ticking() && drawn.elapsed() >= BUSY_TICK);
+        if is_urgent || (is_stale && drawn.elapsed() >= FRAME) {
+            screen.draw(|frame| view::draw(frame, app))?;
+            (drawn, is_stale, is_urgent) = (Instant::now(), false, false);
+        }
+
+        let patience = match () {
+            () if app.is_busy() || !app.effects.is_empty() => Duration::ZERO,
+            () if is_stale || has_worked => FRAME.min(SLICE),
+            () if app.is_ticking() => BUSY_TICK,
+            () => IDLE_TICK,
+        };
+        let mut next = inbox.recv_timeout(patience).ok();
+        while let Some(message) = next {
+            is_urgent |= !matches!(message, Message::Recorded);
+            match message {
+                Message::Input(event) => app.handle(event),
+                Message::Reply(reply) => app.hear(reply),
+                Message::Listed(listings, is_for_picker) => app.listed(listings, is_for_picker),
+                Message::Recorded => {}
+                Message::Interrupted => return Ok(()),
+                Message::Panicked => bail!("that was a bug in indoubt; everything up to it is in the recording"),
+            }
+            // Keys that were typed ahead must find the state that the earlier ones asked for.
+            next = if app.effects.is_empty() && !app.is_busy() { inbox.try_recv().ok() } else { None };
+        }
+    }
+}
+
+/// Summing up sessions may mean reading them, so it has a thread of its own.
+fn list_sessions(store: Store, messages: Sender<Message>, is_for_picker: bool) {
+    std::thread::spawn(move || {
+        messages.send(match store.list(drop) {
+            Ok(listings) => Message::Listed(listings, is_for_picker),
+            Err(error) => Message::Reply(Reply::Failed(error.to_string())),
+        })
+    });
 }

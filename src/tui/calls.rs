@@ -1,0 +1,150 @@
+//! The rows of a list of calls, brought up to date a slice at a time so that no key has to wait.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use super::cursor::Cursor;
+use super::keymap::Motion;
+use crate::session::{Filter, Spot, Timeline};
+
+const MAX_DEPTH: u8 = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub spot: Spot,
+    /// The position in the timeline of the call at the top of its tree.
+    position: u32,
+    pub depth: u8,
+}
+
+#[derive(Default)]
+pub struct CallList {
+    pub rows: Vec<Row>,
+    pub cursor: Cursor,
+    pub filter: Filter,
+    pub shows_all: bool,
+    is_queue: bool,
+    /// Whether the selection moves on to each new call.
+    is_following: bool,
+    unfolded: HashSet<Spot>,
+    /// The position from which rows are out of date, and from which to go over them once more.
+    next: Option<usize>,
+    again: Option<usize>,
+}
+
+impl CallList {
+    pub fn of_all() -> CallList {
+        CallList { is_following: true, ..CallList::default() }
+    }
+
+    /// The operator's queue. Its selection never follows, so that a key lands on the call it was meant for.
+    pub fn of_attention() -> CallList {
+        CallList { is_queue: true, ..CallList::default() }
+    }
+
+    pub fn selected(&self) -> Option<Spot> {
+        self.rows.get(self.cursor.at).map(|row| row.spot)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.next.is_some()
+    }
+
+    pub fn is_tree(&self) -> bool {
+        !self.is_queue && self.filter.is_empty()
+    }
+
+    pub fn is_unfolded(&self, spot: Spot) -> bool {
+        self.unfolded.contains(&spot)
+    }
+
+    pub fn invalidate(&mut self, from: usize) {
+        match self.next {
+            None => self.next = Some(from),
+            Some(next) if from < next => self.again = Some(self.again.map_or(from, |again| again.min(from))),
+            Some(_) => {}
+        }
+    }
+
+    /// Starts over, because what belongs in the list has changed.
+    pub fn restart(&mut self) {
+        (self.next, self.again) = (Some(0), None);
+    }
+
+    pub fn go(&mut self, motion: Motion) {
+        self.cursor.go(motion, self.rows.len());
+        self.is_following = motion == Motion::Bottom && !self.is_queue;
+    }
+
+    pub fn pick(&mut self, row: usize) {
+        (self.cursor.at, self.is_following) = (row.min(self.rows.len().saturating_sub(1)), false);
+    }
+
+    /// Selects a call, and returns whether it is in the list.
+    pub fn select(&mut self, spot: Spot) -> bool {
+        self.rows.iter().rposition(|row| row.spot == spot).inspect(|row| self.pick(*row)).is_some()
+    }
+
+    pub fn stop_following(&mut self) {
+        self.is_following = false;
+    }
+
+    pub fn set_unfolded(&mut self, timeline: &Timeline, is_unfolded: bool) {
+        let Some(row) = self.rows.get(self.cursor.at).copied() else { return };
+        self.is_following = false;
+        if is_unfolded {
+            self.unfolded.insert(row.spot);
+        } else if !self.unfolded.remove(&row.spot) {
+            self.select(timeline.root(row.spot));
+        }
+        self.invalidate(row.position as usize);
+    }
+
+    /// Goes on until `deadline`. Returns whether it did anything.
+    pub fn advance(&mut self, timeline: &Timeline, deadline: Instant) -> bool {
+        let Some(from) = self.next else { return false };
+        let (order, selected) = (timeline.order(), self.selected());
+        let (mut fresh, mut to) = (Vec::new(), from);
+        while to < order.len() && (to == from || to % 64 != 0 || Instant::now() < deadline) {
+            if !self.is_tree() || timeline.get(order[to]).1.parent.is_none() {
+                self.gather(timeline, Row { spot: order[to], position: to as u32, depth: 0 }, &mut fresh);
+            }
+            to += 1;
+        }
+        self.next = if to < order.len() { Some(to) } else { self.again.take() };
+
+        let row_at = |position: usize| self.rows.partition_point(|row| (row.position as usize) < position);
+        let stale = row_at(from)..row_at(to);
+        let kept = fresh.iter().position(|row| Some(row.spot) == selected).map(|row| stale.start + row);
+        let shifted =
+            (self.cursor.at >= stale.end && selected.is_some()).then(|| self.cursor.at - stale.len() + fresh.len());
+        self.rows.splice(stale, fresh);
+        self.cursor.at = kept.or(shifted).unwrap_or(self.cursor.at).min(self.rows.len().saturating_sub(1));
+        // A call that needs the operator keeps the selection.
+        if self.is_following
+            && !self.selected().filter(|_| selected.is_some()).is_some_and(|it| timeline.get(it).1.needs_attention())
+        {
+            let after = &self.rows[self.cursor.at.min(self.rows.len())..];
+            let is_first_fill = selected.is_none();
+            let needs = |row: &Row| timeline.get(row.spot).1.needs_attention();
+            let needy = if is_first_fill { after.iter().rposition(needs) } else { after.iter().position(needs) };
+            self.cursor.at += needy.unwrap_or(after.len().saturating_sub(1));
+        }
+        true
+    }
+
+    fn gather(&self, timeline: &Timeline, row: Row, rows: &mut Vec<Row>) {
+        let (session, call) = timeline.get(row.spot);
+        let belongs = if self.is_queue { call.needs_attention() } else { self.shows_all || call.subject.is_work };
+        if !belongs || !self.filter.matches(session, call) {
+            return;
+        }
+        rows.push(row);
+        if self.is_tree() && row.depth < MAX_DEPTH && self.is_unfolded(row.spot) {
+            for child in session.fold.children(row.spot.call as usize) {
+                let spot = Spot { call: *child as u32, ..row.spot };
+                self.gather(timeline, Row { spot, depth: row.depth + 1, ..row }, rows);
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Every peer's tools in one list, as the recordings last saw them.
+
+use super::cursor::Cursor;
+use crate::config::Peer;
+use crate::mcp::{Catalog, Tool};
+use crate::session::{Health, Timeline};
+
+#[derive(Default)]
+pub struct Shelf {
+    pub name: String,
+    /// How to reach it, if it is configured or was connected to by hand.
+    pub peer: Option<Peer>,
+    pub catalog: Catalog,
+    /// A later attempt to list its tools failed.
+    pub is_stale: bool,
+    /// How its connection is, if it has one in a live session.
+    pub health: Option<Health>,
+    /// Why the last request to list its tools failed.
+    pub trouble: Option<String>,
+    pub was_asked: bool,
+    /// The session that the catalog came from, and how many of its lists had ended.
+    source: Option<(usize, usize)>,
+}
+
+/// A peer's heading, or one of its tools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Item {
+    pub shelf: usize,
+    pub tool: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Shelves {
+    pub shelves: Vec<Shelf>,
+    pub items: Vec<Item>,
+    pub cursor: Cursor,
+    pub query: String,
+}
+
+impl Shelves {
+    pub fn shelf(&mut self, name: &str) -> &mut Shelf {
+        let at = self.shelves.iter().position(|shelf| shelf.name == name).unwrap_or_else(|| {
+            self.shelves.push(Shelf { name: name.to_owned(), ..Shelf::default() });
+            self.arrange();
+            self.shelves.len() - 1
+        });
+        &mut self.shelves[at]
+    }
+
+    pub fn add(&mut self, peer: Peer) {
+        let shelf = self.shelf(&peer.name);
+        shelf.peer = Some(peer);
+    }
+
+    pub fn selected(&self) -> Option<(&Shelf, Option<&Tool>)> {
+        self.items.get(self.cursor.at).map(|item| self.get(*item))
+    }
+
+    pub fn get(&self, item: Item) -> (&Shelf, Option<&Tool>) {
+        let shelf = &self.shelves[item.shelf];
+        (shelf, item.tool.and_then(|tool| shelf.catalog.tools.get(tool)))
+    }
+
+    pub fn tool(&self, peer: &str, name: &str) -> Option<&Tool> {
+        self.shelves.iter().find(|shelf| shelf.name == peer)?.catalog.find(name)
+    }
+
+    /// Takes in what the sessions now say about their peers. Later lists win.
+    pub fn update(&mut self, timeline: &Timeline) {
+        self.shelves.iter_mut().for_each(|shelf| shelf.health = None);
+        let mut latest = std::collections::BTreeMap::new();
+        for (number, session) in timeline.sessions.iter().enumerate() {
+            for peer in &session.fold.peers {
+                let shelf = self.shelf(&peer.record.name);
+                if session.is_live && shelf.health != Some(Health::Up) {
+                    shelf.health = Some(peer.health.clone());
+                }
+                let calls = session.calls();
+                let Some(ended) = peer.lists.iter().rposition(|list| !calls[*list].is_active()) else { continue };
+                let candidate = (calls[peer.lists[ended]].opened.wall, number, ended, peer);
+                let best = latest.entry(&peer.record.name).or_insert(candidate);
+                if candidate.0 > best.0 {
+                    *best = candidate;
+                }
+            }
+        }
+        for (name, (_, number, ended, peer)) in latest {
+            let shelf = self.shelf(name);
+            if shelf.source.replace((number, ended)) == Some((number, ended)) {
+                continue;
+            }
+            if let Ok(Some((catalog, is_stale))) = timeline.sessions[number].catalog(peer) {
+                let selected =
+                    self.selected().map(|(shelf, tool)| (shelf.name.clone(), tool.map(|it| it.name().to_owned())));
+                let shelf = self.shelf(name);
+                (shelf.catalog, shelf.is_stale) = (catalog, is_stale);
+                self.arrange();
+                self.select(selected);
+            }
+        }
+    }
+
+    /// Keeps the selection on a tool when the list changes, or moves it from a heading to the first tool.
+    fn select(&mut self, names: Option<(String, Option<String>)>) {
+        let Some((peer, name)) = names else { return };
+        let is_it = |item: &Item| match self.get(*item) {
+            (shelf, Some(tool)) => shelf.name == peer && name.as_ref().is_none_or(|name| name == tool.name()),
+            (shelf, None) => shelf.name == peer && shelf.catalog.tools.is_empty(),
+        };
+        self.cursor.at = self.items.iter().position(is_it).unwrap_or(self.cursor.at);
+    }
+
+    pub fn search(&mut self, query: &str) {
+        (self.query, self.cursor.at) = (query.trim().to_owned(), 0);
+        self.arrange();
+    }
+
+    fn arrange(&mut self) {
+        let items = self.shelves.iter().enumerate().flat_map(|(shelf, it)| {
+            let tools = (0..it.catalog.tools.len()).map(Some);
+            std::iter::once(None).chain(tools).map(move |tool| Item { shelf, tool })
+        });
+        self.items = items.collect();
+        if self.query.is_empty() {
+            return;
+        }
+        let tools: Vec<(Item, &Shelf, &Tool)> =
+            self.items.iter().filter_map(|item| Some((*item, self.get(*item).0, self.get(*item).1?))).collect();
+        let names: Vec<String> =
+            tools.iter().map(|(_, shelf, tool)| format!("{} {}", tool.name(), shelf.name)).collect();
+        let mut found = fuzzy(&self.query, &names);
+        // Nearly any long text holds a few letters in order, so descriptions are searched exactly.
+        let needle = self.query.to_lowercase();
+        let described = (0..tools.len()).filter(|at| tools[*at].2.description().to_lowercase().contains(&needle));
+        let described: Vec<usize> = described.filter(|at| !found.contains(at)).collect();
+        found.extend(described);
+        self.items = found.into_iter().map(|at| tools[at].0).collect();
+    }
+}
+
+/// The positions of the names that match, the best first.
+pub fn fuzzy(query: &str, names: &[String]) -> Vec<usize> {
+    if query.trim().is_empty() {
+        return (0..names.len()).collect();
+    }
+    let matches = frizbee::Matcher::from_query(query, &frizbee::Config::default()).match_list(names);
+    matches.into_iter().map(|found| found.index as usize).collect()
+}

@@ -1,0 +1,148 @@
+//! The pane beside the list. Bodies are read when they are first shown, and not for each frame.
+
+use std::collections::HashMap;
+
+use super::app::{App, View};
+use super::cursor::Cursor;
+use super::document::Document;
+use crate::call::{Body, Reply};
+use crate::session::{Answer, Session, Spot, WireLine};
+
+/// How many one-line summaries are remembered: several screens' worth.
+const MAX_REMEMBERED: usize = 2_048;
+/// How much of an answer the story shows. The Result tab has all of it.
+const MAX_PREVIEW_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tab {
+    #[default]
+    Story,
+    Arguments,
+    Result,
+    Wire,
+}
+
+impl Tab {
+    pub const ALL: [(Tab, &str); 4] =
+        [(Tab::Story, "Story"), (Tab::Arguments, "Arguments"), (Tab::Result, "Result"), (Tab::Wire, "Wire")];
+}
+
+/// What the pane is about, down to the records that it was read from.
+#[derive(Clone, Debug, Default, PartialEq)]
+enum Topic {
+    #[default]
+    Nothing,
+    Story(Spot, Option<Reply>),
+    Arguments(Spot, Body),
+    Result(Spot, Option<Reply>),
+    Frames(Spot, usize),
+    Record(usize, usize),
+    Tool(String, String, bool),
+}
+
+#[derive(Default)]
+pub enum Pane {
+    #[default]
+    Empty,
+    /// A story or a tool's description, with the start of the answer if there is one.
+    Prose(Option<String>),
+    Document(Document),
+    Frames(Vec<usize>),
+}
+
+#[derive(Default)]
+pub struct Details {
+    pub tab: Tab,
+    pub has_focus: bool,
+    pub is_zoomed: bool,
+    pub pane: Pane,
+    /// The place in a pane that is not a document.
+    pub cursor: Cursor,
+    topic: Topic,
+    briefs: HashMap<(u32, u32), String>,
+    lines: HashMap<(usize, usize), Option<WireLine>>,
+}
+
+impl Details {
+    pub fn brief(&mut self, session: &Session, spot: Spot) -> &str {
+        if self.briefs.len() > MAX_REMEMBERED {
+            self.briefs.clear();
+        }
+        let call = &session.calls()[spot.call as usize];
+        self.briefs.entry((spot.session, call.arguments.0)).or_insert_with(|| session.brief(call))
+    }
+
+    pub fn line(&mut self, session: &Session, number: usize, row: usize) -> Option<&WireLine> {
+        if self.lines.len() > MAX_REMEMBERED {
+            self.lines.clear();
+        }
+        self.lines.entry((number, row)).or_insert_with(|| session.wire_line(row).ok()).as_ref()
+    }
+}
+
+impl App<'_> {
+    /// Makes the pane show what is selected.
+    pub fn load_details(&mut self) {
+        let topic = self.topic();
+        if topic == self.details.topic {
+            return;
+        }
+        let is_same_place = match (&topic, &self.details.topic) {
+            (Topic::Story(a, _), Topic::Story(b, _)) | (Topic::Frames(a, _), Topic::Frames(b, _)) => a == b,
+            _ => false,
+        };
+        if !is_same_place {
+            self.details.cursor = Cursor::default();
+        }
+        self.details.pane = self.read(&topic).unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
+        self.details.topic = topic;
+    }
+
+    fn topic(&self) -> Topic {
+        let topic = match self.view {
+            View::Calls | View::Attention => self.selected().map(|spot| {
+                let (session, call) = self.get(spot);
+                match self.details.tab {
+                    Tab::Story => Topic::Story(spot, call.answer()),
+                    Tab::Arguments => Topic::Arguments(spot, call.arguments),
+                    Tab::Result => Topic::Result(spot, call.answer()),
+                    Tab::Wire => Topic::Frames(spot, session.last_row_of(spot.call as usize)),
+                }
+            }),
+            View::Wire => self.wire.row(self.wire.cursor.at).map(|row| Topic::Record(self.wire.session, row)),
+            View::Catalog => self.catalog.selected().map(|(shelf, tool)| {
+                let is_raw = tool.is_some() && self.details.tab != Tab::Story;
+                Topic::Tool(shelf.name.clone(), tool.map(|it| it.definition().to_string()).unwrap_or_default(), is_raw)
+            }),
+        };
+        topic.unwrap_or_default()
+    }
+
+    fn read(&self, topic: &Topic) -> Result<Pane, crate::journal::Error> {
+        let document = |text: String| Pane::Document(Document::new(text));
+        let answer = |spot: &Spot| self.get(*spot).0.answer(self.get(*spot).1);
+        Ok(match topic {
+            Topic::Nothing => Pane::Empty,
+            Topic::Story(spot, _) => Pane::Prose(answer(spot)?.as_ref().map(preview)),
+            Topic::Arguments(spot, _) => document(self.get(*spot).0.arguments(self.get(*spot).1)?.0),
+            Topic::Result(spot, _) => {
+                document(answer(spot)?.map_or("No answer has come.".into(), |it| it.json().to_owned()))
+            }
+            Topic::Frames(spot, _) => Pane::Frames(self.get(*spot).0.rows_of(spot.call as usize)),
+            Topic::Record(session, row) => document(self.library.timeline.sessions[*session].wire_text(*row)?),
+            Topic::Tool(_, definition, true) => document(definition.clone()),
+            Topic::Tool(..) => Pane::Prose(None),
+        })
+    }
+}
+
+fn preview(answer: &Answer) -> String {
+    match answer.json().len() {
+        len if len > 64 * MAX_PREVIEW_BYTES => format!("({}; see the Result tab)", crate::text::size(len as u64)),
+        _ => {
+            let text = answer.readable();
+            let cut = text.floor_char_boundary(MAX_PREVIEW_BYTES);
+            if cut < text.len() { format!("{}… (see the Result tab)", &text[..cut]) } else { text }
+        }
+    }
+}

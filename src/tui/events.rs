@@ -1,0 +1,217 @@
+//! Sends each key, click and paste to whatever has the keyboard.
+
+use crossterm::event::{Event, KeyEvent, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
+use ratatui::layout::Position;
+
+use super::app::{App, Effect};
+use super::form::Form;
+use super::keymap::{self, Command, FormCommand, Motion};
+use super::overlay::{Dialog, Overlay, Picker, Prompt, Question};
+use super::view::Hit;
+use crate::session::Tone;
+
+const WHEEL_ROWS: usize = 3;
+
+impl App<'_> {
+    pub fn handle(&mut self, event: Event) {
+        self.load_details();
+        match event {
+            Event::Key(key) if key.kind != KeyEventKind::Release => self.press(key),
+            Event::Mouse(mouse) => self.click(mouse),
+            Event::Paste(text) => self.paste(&text),
+            _ => {}
+        }
+    }
+
+    fn press(&mut self, key: KeyEvent) {
+        self.toast = None;
+        let Some(overlay) = self.overlays.pop() else {
+            return keymap::command(key, false).into_iter().for_each(|command| self.perform(command));
+        };
+        // Each of these gives the overlay back if it is to stay, beneath any that it has opened.
+        let depth = self.overlays.len();
+        let kept = match overlay {
+            Overlay::Dialog(dialog) => self.press_in_dialog(dialog, key),
+            Overlay::Prompt(prompt) => self.press_in_prompt(prompt, key),
+            Overlay::Picker(picker) => self.press_in_picker(picker, key),
+            Overlay::Form(form) => self.press_in_form(form, key),
+            other => self.command_in_reader(other, keymap::command(key, false)),
+        };
+        kept.into_iter().for_each(|overlay| self.overlays.insert(depth, overlay));
+    }
+
+    fn press_in_dialog(&mut self, dialog: Dialog, key: KeyEvent) -> Option<Overlay> {
+        let key = keymap::spell(key);
+        let answer = dialog.answers.into_iter().find(|answer| answer.keys.contains(&key.as_str()))?;
+        self.effects.push(answer.effect);
+        // A form that asked a question has now been sent.
+        self.overlays.pop_if(|beneath| matches!(beneath, Overlay::Form(_)));
+        None
+    }
+
+    fn press_in_prompt(&mut self, mut prompt: Prompt, key: KeyEvent) -> Option<Overlay> {
+        match (keymap::spell(key).as_str(), &prompt.question) {
+            ("esc" | "ctrl-c", Question::Filter(before)) => _ = self.set_filter(before),
+            ("esc" | "ctrl-c", Question::Search(before)) => self.catalog.search(before),
+            ("esc" | "ctrl-c", _) => {}
+            ("enter", _) => {
+                prompt.problem = Some(self.answer(&prompt.question, &prompt.input.text()).err()?);
+                return Some(Overlay::Prompt(prompt));
+            }
+            (key @ ("up" | "down"), Question::Filter(_) | Question::Search(_)) => {
+                self.go(if key == "up" { Motion::Up } else { Motion::Down });
+                return Some(Overlay::Prompt(prompt));
+            }
+            _ => {
+                if prompt.input.press(key) {
+                    self.typed(&mut prompt);
+                }
+                return Some(Overlay::Prompt(prompt));
+            }
+        }
+        None
+    }
+
+    fn typed(&mut self, prompt: &mut Prompt) {
+        prompt.problem = None;
+        match prompt.question {
+            Question::Filter(_) => prompt.problem = self.set_filter(&prompt.input.text()),
+            Question::Search(_) => self.catalog.search(&prompt.input.text()),
+            Question::DenyReason(_) | Question::Connect => {}
+        }
+    }
+
+    fn press_in_picker(&mut self, mut picker: Picker, key: KeyEvent) -> Option<Overlay> {
+        match keymap::spell(key).as_str() {
+            "esc" | "ctrl-c" => return None,
+            "enter" => {
+                self.choose(picker.chosen()?);
+                return None;
+            }
+            "up" | "ctrl-p" | "shift-tab" => picker.cursor.go(Motion::Up, picker.matching.len()),
+            "down" | "ctrl-n" | "tab" => picker.cursor.go(Motion::Down, picker.matching.len()),
+            "pgup" => picker.cursor.go(Motion::PageUp, picker.matching.len()),
+            "pgdn" => picker.cursor.go(Motion::PageDown, picker.matching.len()),
+            _ if picker.input.press(key) => picker.search(),
+            _ => {}
+        }
+        Some(Overlay::Picker(picker))
+    }
+
+    fn press_in_form(&mut self, mut form: Box<Form>, key: KeyEvent) -> Option<Overlay> {
+        match keymap::command(key, true) {
+            Some(Command::Form(command)) if form.offers(command) => self.command_in_form(form, command),
+            _ => {
+                form.press(key);
+                Some(Overlay::Form(form))
+            }
+        }
+    }
+
+    fn command_in_form(&mut self, mut form: Box<Form>, command: FormCommand) -> Option<Overlay> {
+        match command {
+            FormCommand::Close => return None,
+            FormCommand::Next | FormCommand::Previous => form.step(command == FormCommand::Next),
+            FormCommand::Raw => form.toggle_raw(),
+            FormCommand::Editor => self.effects.extend(form.json().map(Effect::Edit)),
+            FormCommand::Send | FormCommand::Insist => {
+                if form
+                    .submit(command == FormCommand::Insist)
+                    .is_some_and(|arguments| self.send(&form.purpose, arguments))
+                {
+                    return None;
+                }
+            }
+        }
+        Some(Overlay::Form(form))
+    }
+
+    /// The user's editor has ended.
+    pub fn edited(&mut self, text: anyhow::Result<String>) {
+        match (self.overlays.last_mut(), text) {
+            (Some(Overlay::Form(form)), Ok(text)) => form.set_json(&text),
+            (_, Err(error)) => self.say(error.to_string(), Tone::Bad),
+            _ => {}
+        }
+    }
+
+    fn command_in_reader(&mut self, mut overlay: Overlay, command: Option<Command>) -> Option<Overlay> {
+        match (&mut overlay, command) {
+            (_, Some(Command::Back | Command::Quit | Command::Help)) => return None,
+            (Overlay::Help(cursor), Some(Command::Go(motion))) => cursor.scroll(motion),
+            (Overlay::Viewer { document, .. }, Some(command)) => match command {
+                Command::Go(motion) => document.go(motion),
+                Command::Fold | Command::Unfold => document.set_folded(command == Command::Fold),
+                Command::Open => self
+                    .overlays
+                    .extend(document.open().map(|document| Overlay::Viewer { title: "String".into(), document })),
+                Command::Copy => self.copy(document.selection()),
+                _ => {}
+            },
+            _ => {}
+        }
+        Some(overlay)
+    }
+
+    /// Pasted text goes into a field or nowhere. It is never taken for keys.
+    fn paste(&mut self, text: &str) {
+        let Some(mut overlay) = self.overlays.pop() else { return };
+        match &mut overlay {
+            Overlay::Form(form) => form.paste(text),
+            Overlay::Prompt(prompt) => {
+                prompt.input.paste(text);
+                self.typed(prompt);
+            }
+            Overlay::Picker(picker) => {
+                picker.input.paste(text);
+                picker.search();
+            }
+            _ => {}
+        }
+        self.overlays.push(overlay);
+    }
+
+    fn click(&mut self, mouse: MouseEvent) {
+        let hit = self.hits.at(Position::new(mouse.column, mouse.row));
+        let motion = match mouse.kind {
+            MouseEventKind::ScrollUp => Motion::Up,
+            MouseEventKind::ScrollDown => Motion::Down,
+            MouseEventKind::Down(MouseButton::Left) => return hit.into_iter().for_each(|hit| self.activate(hit)),
+            _ => return,
+        };
+        for _ in 0..WHEEL_ROWS {
+            match (self.overlays.last_mut(), hit) {
+                (Some(Overlay::Help(cursor)), _) => cursor.scroll(motion),
+                (Some(Overlay::Viewer { document, .. }), _) => document.go(motion),
+                (Some(Overlay::Picker(picker)), _) => picker.cursor.go(motion, picker.matching.len()),
+                (Some(_), _) => {}
+                (None, Some(Hit::Details | Hit::DetailRow(_))) => self.go_in_details(motion),
+                (None, _) => self.go_in_list(motion),
+            }
+        }
+    }
+
+    fn activate(&mut self, hit: Hit) {
+        match (self.overlays.pop(), hit) {
+            (Some(Overlay::Form(form)), Hit::Command(Command::Form(command))) => {
+                let depth = self.overlays.len();
+                self.command_in_form(form, command).into_iter().for_each(|form| self.overlays.insert(depth, form));
+            }
+            (Some(Overlay::Picker(mut picker)), Hit::OverlayRow(row)) => {
+                picker.cursor.at = row;
+                picker.chosen().into_iter().for_each(|choice| self.choose(choice));
+            }
+            (Some(Overlay::Form(mut form)), Hit::OverlayRow(row)) => {
+                form.cursor.at = row;
+                self.overlays.push(Overlay::Form(form));
+            }
+            (Some(overlay), _) => self.overlays.push(overlay),
+            (None, Hit::Command(command)) => self.perform(command),
+            (None, Hit::Tab(tab)) => self.details.tab = tab,
+            (None, Hit::Row(row)) => self.pick(row),
+            (None, Hit::DetailRow(row)) => self.pick_in_details(row),
+            (None, Hit::Details) => self.details.has_focus = true,
+            (None, Hit::OverlayRow(_)) => {}
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The one table of actions. The keys, the hint bar, the help and the palette all come from it.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::app::View;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Approve,
+    Deny,
+    Verify,
+    Retry,
+    Cancel,
+    Resolve,
+    Replay,
+    Edit,
+    NewCall,
+    Connect,
+    Refresh,
+    Show(View),
+    Filter,
+    ToggleAll,
+    Sessions,
+    Go(Motion),
+    Open,
+    Back,
+    Fold,
+    Unfold,
+    NextTab,
+    PreviousTab,
+    Zoom,
+    Copy,
+    CopyKey,
+    Theme,
+    Palette,
+    Help,
+    Quit,
+    Form(FormCommand),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motion {
+    Up,
+    Down,
+    PageUp,
+    PageDown,
+    Top,
+    Bottom,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FormCommand {
+    Send,
+    Next,
+    Previous,
+    Raw,
+    Editor,
+    Insist,
+    Close,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    Call,
+    Peers,
+    Views,
+    Move,
+    General,
+    /// These are the only keys while a form is open.
+    Form,
+}
+
+impl Group {
+    pub const ALL: [(Group, &str); 6] = [
+        (Group::Call, "The selected call"),
+        (Group::Peers, "Peers"),
+        (Group::Views, "Views"),
+        (Group::Move, "Moving"),
+        (Group::General, "General"),
+        (Group::Form, "In a form"),
+    ];
+}
+
+pub struct Binding {
+    pub command: Command,
+    pub group: Group,
+    /// The first is the one that hints show.
+    pub keys: &'static [&'static str],
+    pub name: &'static str,
+    pub help: &'static str,
+    /// Whether the hint bar offers it, where it fits what is selected.
+    pub is_hinted: bool,
+}
+
+const fn bind(
+    group: Group,
+    command: Command,
+    keys: &'static [&'static str],
+    name: &'static str,
+    help: &'static str,
+) -> Binding {
+    Binding { command, group, keys, name, help, is_hinted: false }
+}
+
+const fn hint(
+    group: Group,
+    command: Command,
+    keys: &'static [&'static str],
+    name: &'static str,
+    help: &'static str,
+) -> Binding {
+    Binding { is_hinted: true, ..bind(group, command, keys, name, help) }
+}
+
+#[rustfmt::skip]
+pub const BINDINGS: &[Binding] = {
+    use Command as C;
+    use FormCommand as F;
+    use Group::*;
+    &[
+        hint(Call, C::Approve, &["a"], "approve", "Send a held call"),
+        hint(Call, C::Deny, &["d"], "deny", "Refuse a held call"),
+        hint(Call, C::Verify, &["v"], "verify", "Look for its effect"),
+        hint(Call, C::Retry, &["r"], "retry", "Send it again with the same key"),
+        hint(Call, C::Cancel, &["x"], "cancel", "Ask the peer to stop it"),
+        hint(Call, C::Resolve, &["m"], "mark", "Resolve it as ran or not run"),
+        hint(Call, C::Replay, &["R"], "replay", "Send it as a new call"),
+        hint(Call, C::Edit, &["e"], "edit", "Edit, then replay or approve"),
+        bind(Call, C::CopyKey, &["Y"], "copy key", "Copy its key"),
+        hint(Peers, C::NewCall, &["n"], "new call", "Call a tool"),
+        hint(Peers, C::Connect, &["c"], "connect", "Connect to a URL or command"),
+        hint(Peers, C::Refresh, &["ctrl-r"], "refresh", "Reconnect and list tools again"),
+        bind(Views, C::Show(View::Calls), &["1"], "calls", "Every call"),
+        bind(Views, C::Show(View::Attention), &["2"], "attention", "Holds, doubts and orphans"),
+        bind(Views, C::Show(View::Catalog), &["3"], "catalog", "Every peer's tools"),
+        bind(Views, C::Show(View::Wire), &["4"], "wire", "Frames, stderr and decisions"),
+        bind(Views, C::Sessions, &["s"], "sessions", "Pick a session"),
+        bind(Views, C::ToggleAll, &["A"], "all", "Show handshakes and lists too"),
+        hint(Move, C::Open, &["enter"], "open", "Go in; fold; read a string"),
+        hint(Move, C::Back, &["esc"], "back", "Go out; clear the filter"),
+        bind(Move, C::Go(Motion::Down), &["j", "down"], "down", "Down"),
+        bind(Move, C::Go(Motion::Up), &["k", "up"], "up", "Up"),
+        bind(Move, C::Go(Motion::PageDown), &["ctrl-d", "pgdn"], "page down", "Down a page"),
+        bind(Move, C::Go(Motion::PageUp), &["ctrl-u", "pgup"], "page up", "Up a page"),
+        bind(Move, C::Go(Motion::Top), &["g", "home"], "top", "To the first"),
+        bind(Move, C::Go(Motion::Bottom), &["G", "end"], "bottom", "To the last, and follow"),
+        bind(Move, C::Fold, &["h", "left"], "fold", "Fold"),
+        bind(Move, C::Unfold, &["l", "right"], "unfold", "Unfold"),
+        hint(Move, C::NextTab, &["tab", "]"], "next tab", "The next tab of the details"),
+        bind(Move, C::PreviousTab, &["shift-tab", "["], "previous tab", "The previous tab"),
+        bind(Move, C::Zoom, &["z"], "zoom", "Give the details the screen"),
+        hint(General, C::Filter, &["/"], "filter", "Filter calls, or search tools"),
+        hint(General, C::Copy, &["y"], "copy", "Copy what is selected"),
+        bind(General, C::Theme, &["T"], "theme", "Pick a theme"),
+        hint(General, C::Palette, &[":"], "commands", "Find a command by name"),
+        hint(General, C::Help, &["?"], "help", "Show these keys"),
+        bind(General, C::Quit, &["q", "ctrl-c"], "quit", "Quit"),
+        hint(Form, C::Form(F::Send), &["enter"], "send", "Check the arguments and send"),
+        hint(Form, C::Form(F::Insist), &["ctrl-s"], "send", "Send; twice skips the check"),
+        hint(Form, C::Form(F::Next), &["tab", "down"], "next", "The next field"),
+        bind(Form, C::Form(F::Previous), &["shift-tab", "up"], "previous", "The previous field"),
+        hint(Form, C::Form(F::Raw), &["ctrl-r"], "fields/JSON", "Switch to raw JSON and back"),
+        hint(Form, C::Form(F::Editor), &["ctrl-o"], "$EDITOR", "Edit the JSON in $EDITOR"),
+        hint(Form, C::Form(F::Close), &["esc", "ctrl-c"], "close", "Close, and send nothing"),
+    ]
+};
+
+/// A key as the table spells it.
+pub fn spell(key: KeyEvent) -> String {
+    let name = match key.code {
+        KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::CONTROL) => return format!("ctrl-{letter}"),
+        KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::ALT) => return format!("alt-{letter}"),
+        KeyCode::Char(letter) => return letter.into(),
+        KeyCode::Enter => "enter",
+        KeyCode::Esc => "esc",
+        KeyCode::Tab => "tab",
+        KeyCode::BackTab => "shift-tab",
+        KeyCode::Up => "up",
+        KeyCode::Down => "down",
+        KeyCode::Left => "left",
+        KeyCode::Right => "right",
+        KeyCode::PageUp => "pgup",
+        KeyCode::PageDown => "pgdn",
+        KeyCode::Home => "home",
+        KeyCode::End => "end",
+        _ => "",
+    };
+    name.into()
+}
+
+pub fn command(key: KeyEvent, is_in_form: bool) -> Option<Command> {
+    let key = spell(key);
+    let mut active = BINDINGS.iter().filter(|binding| (binding.group == Group::Form) == is_in_form);
+    active.find(|binding| binding.keys.contains(&key.as_str())).map(|binding| binding.command)
+}
+
+pub fn binding(command: Command) -> &'static Binding {
+    BINDINGS.iter().find(|binding| binding.command == command).expect("every command is in the table")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn no_key_has_two_meanings() {
+        let mut seen = HashSet::new();
+        for binding in BINDINGS {
+            for key in binding.keys {
+                assert!(seen.insert((binding.group == Group::Form, key)), "{key} is bound twice");
+            }
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_every_key() {
+        let manual = include_str!("../../docs/tui.md");
+        for Binding { keys, help, .. } in BINDINGS {
+            let row = format!("| `{}` | {help} |", keys.join("` `"));
+            assert!(manual.contains(&row), "docs/tui.md lacks the row {row}");
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The sessions on screen: which are open, and keeping up with them as they grow.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::journal;
+use crate::session::{Handle, Session, Spot, Store, Timeline};
+
+/// How many of the latest sessions are opened at the start, besides those that need attention.
+const RECENT_SESSIONS: usize = 50;
+/// How much of one session is read between two looks at the clock.
+const SLICE_BYTES: u64 = 512 << 10;
+/// How often sessions that are over are checked for a new owner, for each thousand of them.
+const RESCAN: Duration = Duration::from_millis(500);
+
+pub struct Library {
+    pub timeline: Timeline,
+    pub store: Store,
+    /// Whether sessions that begin or grow in the store are opened.
+    is_following: bool,
+    /// The length of each stored recording when it was last looked at.
+    lengths: HashMap<PathBuf, u64>,
+    numbers: HashMap<PathBuf, usize>,
+    directory_changed: Option<SystemTime>,
+    rescanned: Instant,
+    /// What could not be read, for the screen to report once.
+    pub troubles: Vec<String>,
+}
+
+impl Library {
+    pub fn new(store: Store, is_following: bool) -> Library {
+        let paths = if is_following { store.paths() } else { Ok(Vec::new()) };
+        let mut library = Library {
+            timeline: Timeline::default(),
+            store,
+            is_following,
+            lengths: HashMap::new(),
+            numbers: HashMap::new(),
+            directory_changed: None,
+            rescanned: Instant::now(),
+            troubles: paths.as_ref().err().map(ToString::to_string).into_iter().collect(),
+        };
+        let paths = paths.unwrap_or_default();
+        let (older, recent) = paths.split_at(paths.len().saturating_sub(RECENT_SESSIONS));
+        library.lengths.extend(older.iter().map(|path| (path.clone(), length(path))));
+        recent.iter().for_each(|path| library.discover(path));
+        library
+    }
+
+    pub fn open(&mut self, path: &Path) -> Result<usize, journal::Error> {
+        let path = self.store.own(path).unwrap_or_else(|| path.to_owned());
+        if let Some(number) = self.numbers.get(&path) {
+            self.timeline.sessions[*number].is_caught_up = false;
+            return Ok(*number);
+        }
+        let number = self.timeline.sessions.len();
+        self.timeline.sessions.push(Session::open(&path)?);
+        self.numbers.insert(path, number);
+        Ok(number)
+    }
+
+    pub fn discover(&mut self, path: &Path) {
+        self.lengths.insert(path.to_owned(), length(path));
+        match self.open(path) {
+            // Its header is about to be written, and then it will have grown.
+            Ok(_) | Err(journal::Error::Empty(_)) => {}
+            Err(error) => self.troubles.push(error.to_string()),
+        }
+    }
+
+    pub fn spot(&self, handle: &Handle) -> Option<Spot> {
+        let session = *self.numbers.get(&handle.path)?;
+        let call = self.timeline.sessions[session].fold.number(handle.call)?;
+        Some(Spot { session: session as u32, call: call as u32 })
+    }
+
+    /// How much has been read, from 0 to 1, while there is more to read.
+    pub fn progress(&self) -> Option<f64> {
+        let sessions = &self.timeline.sessions;
+        let (read, total) = sessions.iter().map(Session::extent).fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        sessions.iter().any(|session| !session.is_caught_up).then(|| read as f64 / total.max(1) as f64)
+    }
+
+    /// Reads what is new until `deadline`. Returns whether anything changed.
+    pub fn poll(&mut self, deadline: Instant) -> bool {
+        self.rescan();
+        let mut has_changed = false;
+        // The newest go first, so that a live session does not wait for an old and large one.
+        for session in self.timeline.sessions.iter_mut().rev().filter(|it| it.is_live || !it.is_caught_up) {
+            loop {
+                match session.poll(SLICE_BYTES) {
+                    Ok(is_different) => has_changed |= is_different,
+                    Err(error) => {
+                        self.troubles.push(error.to_string());
+                        (session.is_live, session.is_caught_up) = (false, true);
+                    }
+                }
+                if session.is_caught_up || Instant::now() >= deadline {
+                    break;
+                }
+            }
+        }
+        has_changed
+    }
+
+    fn rescan(&mut self) {
+        let changed = self.store.home.sessions().metadata().and_then(|metadata| metadata.modified()).ok();
+        let is_due = self.rescanned.elapsed() >= RESCAN * (1 + self.lengths.len() as u32 / 1_000);
+        if !is_due && changed == self.directory_changed {
+            return;
+        }
+        (self.directory_changed, self.rescanned) = (changed, Instant::now());
+        let mut paths = if self.is_following { self.store.paths().unwrap_or_default() } else { Vec::new() };
+        paths.extend(self.numbers.keys().filter(|_| !self.is_following).cloned());
+        for path in paths {
+            if self.lengths.get(&path) != Some(&length(&path)) {
+                self.discover(&path);
+            }
+        }
+    }
+}
+
+fn length(path: &Path) -> u64 {
+    path.metadata().map_or(0, |metadata| metadata.len())
+}

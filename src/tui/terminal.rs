@@ -1,0 +1,133 @@
+//! Takes over the terminal, and gives it back however the program ends.
+
+use std::io::{self, IsTerminal, Stdout, Write};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use crossterm::clipboard::CopyToClipboard;
+use crossterm::event::{self, DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste};
+use crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{cursor, execute};
+use ratatui::Frame;
+use ratatui::backend::CrosstermBackend;
+
+use super::Message;
+
+/// Clicks and the wheel only. Crossterm's own command also reports every move of the pointer.
+const REPORT_CLICKS: &str = "\x1b[?1000h\x1b[?1006h";
+/// The longest that the keyboard is held before it can be lent to an editor.
+const KEYBOARD_TURN: Duration = Duration::from_millis(250);
+
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+#[derive(Default)]
+struct Keyboard {
+    is_lent: AtomicBool,
+    /// Held by whoever is reading from the terminal.
+    turn: Mutex<()>,
+}
+
+pub struct Screen {
+    terminal: ratatui::Terminal<CrosstermBackend<Stdout>>,
+    keyboard: Arc<Keyboard>,
+}
+
+impl Screen {
+    pub fn check() -> Result<()> {
+        if !io::stdout().is_terminal() {
+            bail!(
+                "the TUI needs a terminal, and stdout is not one; in a script, use `indoubt calls` or `indoubt demo --headless`"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn take(messages: Sender<Message>) -> Result<Screen> {
+        // A panic on any thread ends the program, with its message on the ordinary screen.
+        let (report, panicked) = (std::panic::take_hook(), messages.clone());
+        std::panic::set_hook(Box::new(move |info| {
+            restore();
+            report(info);
+            _ = panicked.send(Message::Panicked);
+        }));
+        let screen =
+            Screen { terminal: ratatui::Terminal::new(CrosstermBackend::new(io::stdout()))?, keyboard: Arc::default() };
+        enter().context("cannot take over the terminal")?;
+        let keyboard = screen.keyboard.clone();
+        std::thread::spawn(move || {
+            _ = read_keys(&keyboard, &messages);
+            _ = messages.send(Message::Interrupted);
+        });
+        Ok(screen)
+    }
+
+    pub fn draw(&mut self, paint: impl FnOnce(&mut Frame<'_>)) -> io::Result<()> {
+        if IS_TAKEN.load(SeqCst) { self.terminal.draw(paint).map(drop) } else { Ok(()) }
+    }
+
+    /// Asks the terminal to put text on the clipboard, which also works over SSH.
+    pub fn copy(&mut self, text: &str) -> io::Result<()> {
+        execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))
+    }
+
+    /// Lets the user edit some JSON in their own editor.
+    pub fn edit(&mut self, text: &str) -> Result<String> {
+        let chosen =
+            ["VISUAL", "EDITOR"].iter().filter_map(|name| std::env::var(name).ok()).find(|it| !it.trim().is_empty());
+        let command = shlex::split(chosen.as_deref().unwrap_or("vi")).context("$EDITOR has an unclosed quote")?;
+        let (program, options) = command.split_first().context("$EDITOR is empty")?;
+        let mut file = tempfile::Builder::new().prefix("arguments-").suffix(".json").tempfile()?;
+        writeln!(file, "{text}")?;
+
+        self.keyboard.is_lent.store(true, SeqCst);
+        let turn = self.keyboard.turn.lock();
+        restore();
+        let status = std::process::Command::new(program).args(options).arg(file.path()).status();
+        let entered = enter();
+        drop(turn);
+        self.keyboard.is_lent.store(false, SeqCst);
+        entered?;
+        // Resizing repaints everything, and unlike clearing it asks the terminal no question.
+        self.terminal.resize(self.terminal.size()?.into())?;
+        match status.with_context(|| format!("cannot start `{program}`; set $EDITOR to your editor"))? {
+            status if status.success() => Ok(crate::config::read_text(file.path())?),
+            status => bail!("`{program}` ended with {status}, so the arguments are as they were"),
+        }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        self.keyboard.is_lent.store(true, SeqCst);
+        restore();
+    }
+}
+
+fn enter() -> io::Result<()> {
+    terminal::enable_raw_mode()?;
+    IS_TAKEN.store(true, SeqCst);
+    execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, crossterm::style::Print(REPORT_CLICKS))
+}
+
+fn restore() {
+    if IS_TAKEN.swap(false, SeqCst) {
+        _ = execute!(io::stdout(), DisableMouseCapture, DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+        _ = terminal::disable_raw_mode();
+    }
+}
+
+fn read_keys(keyboard: &Keyboard, messages: &Sender<Message>) -> io::Result<()> {
+    loop {
+        if keyboard.is_lent.load(SeqCst) {
+            std::thread::sleep(Duration::from_millis(20));
+            continue;
+        }
+        let _turn = keyboard.turn.lock();
+        if event::poll(KEYBOARD_TURN)? && messages.send(Message::Input(event::read()?)).is_err() {
+            return Ok(());
+        }
+    }
+}

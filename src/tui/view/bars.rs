@@ -1,0 +1,135 @@
+//! The rows above and below the view: tabs and peers, the demo's ledger, and hints or a prompt.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Block;
+
+use super::Hit;
+use super::catalog::health;
+use super::parts::{input, put};
+use crate::text::fit;
+use crate::tui::app::{App, View};
+use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, binding};
+use crate::tui::overlay::{Overlay, Prompt, Question};
+
+const VIEWS: [(View, &str); 4] =
+    [(View::Calls, "Calls"), (View::Attention, "Attention"), (View::Catalog, "Catalog"), (View::Wire, "Wire")];
+
+pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let theme = &app.theme;
+    frame.render_widget(Block::new().style(theme.bar), area);
+    let mut left = Line::from(if area.width >= 64 {
+        vec![Span::styled(" in", theme.title), Span::styled("doubt ", theme.doubt.bold())]
+    } else {
+        vec![]
+    });
+    for (view, name) in VIEWS {
+        let (command, from) = (Command::Show(view), left.width() as u16);
+        let (key_style, style) = if view == app.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
+        left.extend([
+            Span::styled(format!(" {}", binding(command).keys[0]), key_style),
+            Span::styled(format!(" {name} "), style),
+        ]);
+        if view == View::Attention && !app.attention.rows.is_empty() {
+            left.push_span(Span::styled(
+                format!("({}) ", app.attention.rows.len()),
+                if view == app.view { style } else { theme.doubt.bold() },
+            ));
+        }
+        app.hits.add(Rect::new(area.x + from, area.y, left.width() as u16 - from, 1), Hit::Command(command));
+    }
+
+    let sessions = &app.library.timeline.sessions;
+    let mode = match app.library.progress() {
+        Some(done) => Span::styled(format!("loading {:.0}% ", done * 100.0), theme.running),
+        None if app.list().is_busy() => Span::styled("filtering… ", theme.running),
+        None if app.is_live || sessions.iter().any(|session| session.is_live) => Span::styled("● live ", theme.good),
+        None => Span::styled("■ recording ", theme.muted),
+    };
+    let (room, mut right) = (usize::from(area.width).saturating_sub(left.width() + 1), Line::from(mode));
+    for shelf in app.catalog.shelves.iter().filter(|shelf| shelf.health.is_some() || shelf.trouble.is_some()) {
+        let ((glyph, _, style), name) = (health(shelf, theme), Span::raw(format!(" {} ", fit(&shelf.name, 20))));
+        if right.width() + name.width() + 2 <= room {
+            right.extend([name, Span::styled(format!("{glyph} "), style)]);
+        }
+    }
+    if right.width() <= room {
+        put(frame, area, 0, right.right_aligned());
+    }
+    put(frame, area, 0, left);
+}
+
+pub fn demo(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
+    let (Some(demo), theme) = (&app.demo, &app.theme) else { return };
+    let room = usize::from(area.width).saturating_sub(4);
+    put(frame, area, 0, Line::styled(format!("  {}", fit(demo.narration, room)), theme.title));
+    let label = "  The shop's true ledger: ";
+    let ledger = Span::styled(fit(&demo.ledger.summary(), room.saturating_sub(label.len() - 2)), theme.accent);
+    put(frame, area, 1, Line::from(vec![Span::styled(label, theme.muted), ledger]));
+}
+
+pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    frame.render_widget(Block::new().style(app.theme.bar), area);
+    let hinted = BINDINGS.iter().filter(|binding| binding.is_hinted);
+    let offered: Vec<&Binding> = match (app.overlays.last(), &app.toast) {
+        (Some(Overlay::Prompt(prompt)), _) => return draw_prompt(frame, area, app, prompt),
+        (_, Some((text, tone, _))) => {
+            let text = fit(&text.replace('\n', " "), usize::from(area.width) - 2);
+            return put(frame, area, 0, Line::styled(format!(" {text}"), app.theme.tone(*tone).bold()));
+        }
+        (Some(Overlay::Form(form)), _) => {
+            let is_offered = |command: Command| match command {
+                Command::Form(FormCommand::Insist) => form.raw.is_some(),
+                Command::Form(command) => form.offers(command),
+                _ => false,
+            };
+            hinted.filter(|binding| is_offered(binding.command)).collect()
+        }
+        (Some(Overlay::Viewer { .. }), _) => [Command::Open, Command::Copy, Command::Back].map(binding).into(),
+        (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
+        (Some(_), _) => vec![binding(Command::Back)],
+        (None, None) => hinted.filter(|binding| app.offers(binding.command)).collect(),
+    };
+    draw_hints(frame, area, app, offered);
+}
+
+fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered: Vec<&Binding>) {
+    let width = |binding: &&Binding| binding.keys[0].len() + binding.name.len() + 3;
+    // The last one leads to all the others, so it is the last to go.
+    while offered.len() > 1 && offered.iter().map(width).sum::<usize>() > area.width.into() {
+        offered.remove(offered.len() - 2);
+    }
+    let mut line = Line::default();
+    for binding in offered {
+        app.hits.add(
+            Rect::new(area.x + line.width() as u16, area.y, width(&binding) as u16, 1),
+            Hit::Command(binding.command),
+        );
+        let key = Span::styled(format!(" {}", binding.keys[0]), app.theme.accent.bold());
+        line.extend([key, Span::styled(format!(" {} ", binding.name), app.theme.muted)]);
+    }
+    put(frame, area, 0, line);
+}
+
+fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt) {
+    let (label, example) = match prompt.question {
+        Question::Filter(_) => (" filter ", "state:in_doubt peer:shop name:charge* flag:orphan took:>2s -text"),
+        Question::Search(_) => (" search ", "a tool's name, or words in its description"),
+        Question::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
+        Question::Connect => (" connect ", "http://127.0.0.1:8000/mcp, or a command such as: python server.py"),
+    };
+    let theme = &app.theme;
+    let [label_area, _, field] =
+        Layout::horizontal([Constraint::Length(label.len() as u16), Constraint::Length(1), Constraint::Fill(1)])
+            .areas(area);
+    put(frame, label_area, 0, Line::styled(label, theme.tab));
+    if prompt.input.text().is_empty() {
+        put(frame, field, 0, Line::styled(example, theme.muted));
+    }
+    input(frame, field, &prompt.input, ratatui::style::Style::new(), true);
+    if let Some(problem) = &prompt.problem {
+        let text = format!(" {} ", fit(problem, usize::from(area.width) - 6));
+        frame.render_widget(Span::styled(text, theme.bad), Rect::new(area.x + 2, area.y - 1, area.width - 4, 1));
+    }
+}

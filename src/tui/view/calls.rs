@@ -1,0 +1,188 @@
+//! The table of calls, in the Calls and Attention views.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::Hit;
+use super::parts::{budget_bar, column, highlight, panel, put, scrollbar, title};
+use crate::call::{Flag, State};
+use crate::session::local;
+use crate::text::{duration, fit};
+use crate::tui::app::{App, View};
+use crate::tui::calls::Row;
+
+const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+
+/// The width of each column. Zero leaves it out.
+struct Columns {
+    time: usize,
+    peer: usize,
+    call: usize,
+    key: usize,
+    state: usize,
+    runs: usize,
+    ledger: usize,
+    tries: usize,
+    bar: usize,
+    budget: usize,
+    took: usize,
+}
+
+impl Columns {
+    /// Drops what matters least until the call's name has room.
+    fn fitting(width: usize, peer: usize, state: usize, has_ledger: bool) -> Columns {
+        let (ledger, gap) = (if has_ledger { 6 } else { 0 }, usize::from(width >= 100));
+        let mut it = Columns {
+            time: 8 + gap,
+            peer: peer + gap,
+            call: 0,
+            key: 8 + gap,
+            state: state + gap,
+            runs: 4 + gap,
+            ledger,
+            tries: 5 + gap,
+            bar: 8,
+            budget: 5 + gap,
+            took: 5,
+        };
+        let cuts: [fn(&mut Columns); 7] = [
+            |it| it.bar = 4,
+            |it| it.time = 0,
+            |it| it.took = 0,
+            |it| it.peer = it.peer.min(8),
+            |it| it.tries = 0,
+            |it| it.key = 0,
+            |it| (it.bar, it.budget) = (0, 0),
+        ];
+        let mut cuts = cuts.into_iter();
+        loop {
+            let fixed = [it.time, it.peer, it.key, it.state, it.runs, it.ledger, it.tries, it.bar, it.budget, it.took];
+            it.call = width.saturating_sub(fixed.iter().filter(|width| **width > 0).map(|width| width + 1).sum());
+            match cuts.next().filter(|_| it.call < 22) {
+                Some(cut) => cut(&mut it),
+                None => return it,
+            }
+        }
+    }
+}
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let (name, len) = (if app.view == View::Attention { "Attention" } else { "Calls" }, app.list().rows.len());
+    let filter = if app.filter_text.is_empty() { String::new() } else { format!(" / {}", app.filter_text) };
+    let remark = format!("{} of {len}{filter}", app.list().cursor.at + 1);
+    let inner = panel(frame, area, &app.theme, title(&app.theme, name, &remark), !app.details.has_focus);
+    let window = app.list_mut().cursor.window(len, usize::from(inner.height).saturating_sub(1));
+
+    let rows = app.list().rows[window.clone()].to_vec();
+    let widest = |text: fn(&crate::call::Call) -> &str| {
+        rows.iter().map(|row| text(app.get(row.spot).1).width()).max().unwrap_or(0)
+    };
+    let (peer, state) = (widest(|call| &call.subject.peer).clamp(4, 18), widest(|call| call.state().label()).max(10));
+    let it = Columns::fitting(inner.width.into(), peer, state, app.demo.is_some());
+    let titles = [
+        ("TIME", it.time),
+        ("PEER", it.peer),
+        ("CALL", it.call.saturating_sub(1)),
+        ("KEY", it.key),
+        ("STATE", it.state),
+        ("RUNS", it.runs),
+        ("LEDGER", it.ledger),
+        ("TRIES", it.tries),
+        ("BUDGET", if it.bar == 0 { 0 } else { it.bar + 1 + it.budget }),
+        (" TOOK", it.took),
+    ];
+    put(frame, inner, 0, Line::from_iter(titles.map(|(title, width)| column(title, width, app.theme.muted))));
+    for ((line, at), row) in (1..).zip(window.clone()).zip(rows) {
+        put(frame, inner, line, call_line(app, row, &it));
+        app.hits.add(Rect { y: inner.y + line, height: 1, ..inner }, Hit::Row(at));
+        if at == app.list().cursor.at {
+            highlight(frame, inner, line, &app.theme);
+        }
+    }
+    scrollbar(frame, area, &app.theme, window, len);
+}
+
+fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
+    let name = name_cell(app, row, it.call.saturating_sub(1));
+    let ((session, call), theme) = (app.get(row.spot), &app.theme);
+    let (now, state, runs) = (session.now(), call.state(), call.runs());
+    let label = match state {
+        State::Running => format!("{} running", SPINNER[(now.0 / 100_000).rem_euclid(10) as usize]),
+        _ => state.label().to_owned(),
+    };
+    let runs_style = match (call.is_write(), runs.min, runs.max) {
+        (true, 2.., _) => theme.bad,
+        (true, ..) if !runs.is_exact() && !call.is_active() => theme.doubt,
+        _ => Style::new(),
+    };
+    let truth = app.demo.as_ref().and_then(|demo| demo.ledger.effects_of(call));
+
+    let mut line = Line::from(vec![
+        column(&local(call.opened.wall, "%T"), it.time, theme.muted),
+        column(&call.subject.peer, it.peer, Style::new()),
+    ]);
+    line.extend(name);
+    line.extend([
+        column(call.key.as_ref().map_or("", |key| key.short()), it.key, theme.muted),
+        column(&label, it.state, theme.state(state)),
+        column(&runs.to_string(), it.runs, runs_style),
+        column(
+            &truth.map_or("read".into(), |truth| truth.to_string()),
+            it.ledger,
+            if truth.is_some() { theme.accent } else { theme.muted },
+        ),
+        column(&call.attempts.len().to_string(), it.tries, Style::new()),
+    ]);
+    match call.budget(now).filter(|_| it.bar > 0) {
+        Some(budget) => {
+            let left = if budget.remaining.as_millis() == 0 { "spent".into() } else { duration(budget.remaining) };
+            line.extend(budget_bar(budget, it.bar, call.is_active(), theme));
+            line.extend([Span::raw(" "), column(&left, it.budget, theme.muted)]);
+        }
+        None if it.bar > 0 => line.push_span(column("", it.bar + 1 + it.budget, Style::new())),
+        None => {}
+    }
+    line.push_span(column(&format!("{:>5}", call.took(now).map(duration).unwrap_or_default()), it.took, Style::new()));
+    line
+}
+
+/// The call's place in its tree, its name, its gravest flag, and as much of its arguments as fits.
+fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
+    let (session, call) = app.library.timeline.get(row.spot);
+    let children = if app.list().is_tree() { session.fold.children(row.spot.call as usize).len() } else { 0 };
+    let branch = match row.depth {
+        0 => String::new(),
+        depth => format!("{}└ ", "  ".repeat(usize::from(depth) - 1)),
+    };
+    let fold = match children {
+        0 => String::new(),
+        _ if app.list().is_unfolded(row.spot) => " ▾".into(),
+        count => format!(" ▸{count}"),
+    };
+    // A retry that its contract made safe overlaps as a matter of course.
+    let flag =
+        call.flags().find(|flag| *flag != Flag::Overlap).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
+    let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
+    let name_style = if call.subject.is_work && row.depth == 0 { theme.title } else { theme.muted };
+    let parts = [
+        (branch, theme.border),
+        (call.subject.title().to_owned(), name_style),
+        (fold, theme.accent),
+        (flag.unwrap_or_default(), theme.bad),
+        (brief, theme.muted),
+    ];
+
+    let mut room = width;
+    let mut spans: Vec<Span<'a>> = Vec::new();
+    for (text, style) in parts {
+        // A stub of one or two letters says nothing.
+        let text = if room < 4 && text.width() > room { String::new() } else { fit(&text, room) };
+        room -= text.width().min(room);
+        spans.push(Span::styled(text, style));
+    }
+    spans.push(Span::raw(" ".repeat(room + 1)));
+    spans
+}

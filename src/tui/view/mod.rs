@@ -1,0 +1,142 @@
+//! Draws the state. Text from outside reaches a cell only through `text::visible` or `text::fit`.
+
+mod bars;
+mod calls;
+mod catalog;
+mod document;
+mod form;
+mod overlay;
+mod parts;
+mod story;
+mod welcome;
+mod wire;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Position, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Block;
+
+use super::app::{App, View};
+use super::details::{Pane, Tab};
+use super::keymap::Command;
+use crate::text::fit;
+use parts::{panel, put};
+
+/// From this width, the details stand beside the list and not below it.
+const SIDE_BY_SIDE: u16 = 170;
+const LEAST: (u16, u16) = (40, 12);
+
+/// What a click means.
+#[derive(Clone, Copy, Debug)]
+pub enum Hit {
+    Command(Command),
+    Tab(Tab),
+    Row(usize),
+    Details,
+    DetailRow(usize),
+    OverlayRow(usize),
+}
+
+/// What is where in the last frame. Later entries lie on top.
+#[derive(Default)]
+pub struct Hits(Vec<(Rect, Hit)>);
+
+impl Hits {
+    fn add(&mut self, area: Rect, hit: Hit) {
+        self.0.push((area, hit));
+    }
+
+    pub fn at(&self, position: Position) -> Option<Hit> {
+        self.0.iter().rfind(|(area, _)| area.contains(position)).map(|(_, hit)| *hit)
+    }
+}
+
+pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
+    let area = frame.area();
+    app.hits.0.clear();
+    app.load_details();
+    frame.render_widget(Block::new().style(app.theme.base), area);
+    if area.width < LEAST.0 || area.height < LEAST.1 {
+        return put(frame, area, 0, Line::from(format!("indoubt needs {}×{}", LEAST.0, LEAST.1)));
+    }
+    let demo_height = if app.demo.is_some() { 2 } else { 0 };
+    let rows = [Constraint::Length(1), Constraint::Length(demo_height), Constraint::Fill(1), Constraint::Length(1)];
+    let [header, demo, body, footer] = Layout::vertical(rows).areas(area);
+    bars::header(frame, header, app);
+    bars::demo(frame, demo, app);
+    draw_body(frame, body, app);
+    bars::footer(frame, footer, app);
+    overlay::draw(frame, body, app);
+}
+
+fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    if matches!(app.details.pane, Pane::Empty) {
+        (app.details.has_focus, app.details.is_zoomed) = (false, false);
+        return welcome::draw(frame, area, app);
+    }
+    let [list, details] = match app.view {
+        _ if app.details.is_zoomed => [Rect::ZERO, area],
+        View::Catalog if area.width >= 100 => {
+            Layout::horizontal([Constraint::Percentage(45), Constraint::Fill(1)]).areas(area)
+        }
+        _ if area.width >= SIDE_BY_SIDE => {
+            Layout::horizontal([Constraint::Percentage(55), Constraint::Fill(1)]).areas(area)
+        }
+        view => {
+            // A short list leaves its room to the details.
+            let rows = match view {
+                View::Calls | View::Attention => app.list().rows.len().max(4) + 3,
+                View::Catalog => app.catalog.items.len().max(4) + 2,
+                View::Wire => usize::MAX,
+            };
+            let height = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height / 2);
+            Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]).areas(area)
+        }
+    };
+    if !list.is_empty() {
+        match app.view {
+            View::Calls | View::Attention => calls::draw(frame, list, app),
+            View::Catalog => catalog::list(frame, list, app),
+            View::Wire => wire::list(frame, list, app),
+        }
+    }
+    draw_details(frame, details, app);
+}
+
+fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let (name, tabs): (&str, &[(Tab, &str)]) = match (app.view, app.selected(), app.catalog.selected()) {
+        (View::Catalog, _, Some((_, Some(tool)))) => {
+            (tool.name(), &[(Tab::Story, "About"), (Tab::Arguments, "Definition")])
+        }
+        (View::Catalog, _, Some((shelf, None))) => (&shelf.name, &[]),
+        (View::Calls | View::Attention, Some(spot), _) => (app.get(spot).1.subject.title(), &Tab::ALL),
+        _ => ("Record", &[]),
+    };
+    let (name, theme) = (fit(name, usize::from(area.width).saturating_sub(46).max(8)), &app.theme);
+    let mut title = Line::from(Span::styled(format!(" {name} "), theme.title));
+    app.hits.add(area, Hit::Details);
+    for (tab, label) in tabs {
+        // The brackets mark the open tab where there is no colour to.
+        let span = match *tab == app.details.tab {
+            true => Span::styled(format!("[{label}]"), theme.accent.bold()),
+            false => Span::styled(format!(" {label} "), theme.muted),
+        };
+        app.hits.add(Rect::new(area.x + 1 + title.width() as u16, area.y, span.width() as u16, 1), Hit::Tab(*tab));
+        title.push_span(span);
+    }
+    let inner = panel(frame, area, theme, title, app.details.has_focus);
+
+    let (window, len) = match &mut app.details.pane {
+        Pane::Document(it) => document::draw(frame, inner, theme, it, app.details.has_focus),
+        Pane::Frames(_) => wire::frames(frame, inner, app),
+        Pane::Prose(_) | Pane::Empty => {
+            let width = inner.width.into();
+            let lines = if app.view == View::Catalog { catalog::about(app, width) } else { story::lines(app, width) };
+            let window = app.details.cursor.scrolled(lines.len(), inner.height.into());
+            (0..).zip(&lines[window.clone()]).for_each(|(row, line)| put(frame, inner, row, line.clone()));
+            return parts::scrollbar(frame, area, &app.theme, window, lines.len());
+        }
+    };
+    inner.rows().zip(window.clone()).for_each(|(area, row)| app.hits.add(area, Hit::DetailRow(row)));
+    parts::scrollbar(frame, area, &app.theme, window, len);
+}

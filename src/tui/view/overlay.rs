@@ -1,0 +1,116 @@
+//! Dialogs, pickers, the help and the viewer.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Clear};
+use unicode_width::UnicodeWidthStr;
+
+use super::parts::{column, highlight, input, labelled, panel, put, scrollbar, title, wrapped};
+use super::{Hit, Hits, document, form};
+use crate::text::fit;
+use crate::tui::app::App;
+use crate::tui::cursor::Cursor;
+use crate::tui::keymap::{BINDINGS, Group};
+use crate::tui::overlay::{Dialog, Overlay, Picker};
+use crate::tui::theme::Theme;
+
+const HELP_COLUMN: usize = 46;
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let (theme, hits) = (&app.theme, &mut app.hits);
+    let Some(overlay) = app.overlays.last_mut().filter(|overlay| !matches!(overlay, Overlay::Prompt(_))) else {
+        return;
+    };
+    frame.buffer_mut().set_style(area, theme.border.remove_modifier(ratatui::style::Modifier::BOLD));
+    match overlay {
+        Overlay::Help(cursor) => help(frame, area, theme, cursor),
+        Overlay::Dialog(it) => dialog(frame, area, theme, it),
+        Overlay::Picker(it) => picker(frame, area, theme, it, hits),
+        Overlay::Form(it) => form::draw(frame, area, theme, it, hits),
+        Overlay::Viewer { title, document } => {
+            let (outer, inner) = popup(frame, area, theme, title, (area.width - 4, area.height));
+            let (window, len) = document::draw(frame, inner, theme, document, true);
+            scrollbar(frame, outer, theme, window, len);
+        }
+        Overlay::Prompt(_) => {}
+    }
+}
+
+/// Clears a box in the middle, of at most `size` inside, and returns it and the room inside it.
+pub fn popup(frame: &mut Frame<'_>, area: Rect, theme: &Theme, name: &str, size: (u16, u16)) -> (Rect, Rect) {
+    let outer =
+        area.centered(Constraint::Length(size.0.saturating_add(4)), Constraint::Length(size.1.saturating_add(2)));
+    frame.render_widget(Clear, outer);
+    frame.render_widget(Block::new().style(theme.base), outer);
+    (outer, panel(frame, outer, theme, title(theme, &fit(name, usize::from(outer.width) - 6), ""), true))
+}
+
+fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
+    let width = area.width.saturating_sub(6).min(if dialog.answers.is_empty() { 96 } else { 68 });
+    let choice = |key: &str, label: &str, style: Style| {
+        labelled(Span::styled(format!("{key:>3}  "), theme.accent.bold()), label, width.into(), style)
+    };
+    let mut lines = wrapped(&dialog.text, width.into(), Style::new());
+    // Whatever is cut for want of room, the answers are not.
+    lines.truncate(usize::from(area.height).saturating_sub(5 + 2 * dialog.answers.len()).max(1));
+    lines.insert(0, Line::default());
+    lines.push(Line::default());
+    for answer in &dialog.answers {
+        lines.extend(choice(answer.keys[0], answer.label, if answer.is_dangerous { theme.bad } else { Style::new() }));
+    }
+    lines.extend(choice("esc", if dialog.answers.is_empty() { "close" } else { "do nothing" }, theme.muted));
+    let (_, inner) = popup(frame, area, theme, &dialog.title, (width, lines.len() as u16));
+    (0..).zip(lines).for_each(|(row, line)| put(frame, inner, row, line));
+}
+
+fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker, hits: &mut Hits) {
+    let (outer, inner) = popup(frame, area, theme, picker.title, (68, picker.entries.len().min(16) as u16 + 2));
+    put(frame, inner, 0, Line::styled("›", theme.accent));
+    input(
+        frame,
+        Rect { x: inner.x + 2, width: inner.width - 2, height: 1, ..inner },
+        &picker.input,
+        Style::new(),
+        true,
+    );
+    let window = picker.cursor.window(picker.matching.len(), usize::from(inner.height).saturating_sub(2));
+    for (row, at) in (2..).zip(window.clone()) {
+        let (label, remark, _) = &picker.entries[picker.matching[at]];
+        let room = usize::from(inner.width).saturating_sub(remark.width() + 1);
+        put(
+            frame,
+            inner,
+            row,
+            Line::from(vec![column(label, room, Style::new()), Span::styled(remark.as_str(), theme.accent)]),
+        );
+        hits.add(Rect { y: inner.y + row, height: 1, ..inner }, Hit::OverlayRow(at));
+        if at == picker.cursor.at {
+            highlight(frame, inner, row, theme);
+        }
+    }
+    scrollbar(frame, outer, theme, window, picker.matching.len());
+}
+
+fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
+    let section = |(group, name): &(Group, &'static str)| {
+        let rows = BINDINGS.iter().filter(|binding| binding.group == *group);
+        let rows = rows.map(|it| Line::from(vec![column(&it.keys.join(" "), 13, theme.accent), Span::raw(it.help)]));
+        std::iter::once(Line::styled(*name, theme.title))
+            .chain(rows)
+            .chain([Line::default()])
+            .collect::<Vec<Line<'_>>>()
+    };
+    let count = (usize::from(area.width - 4) / HELP_COLUMN).clamp(1, 2);
+    let columns: Vec<Vec<Line<'_>>> =
+        Group::ALL.chunks(Group::ALL.len() / count).map(|it| it.iter().flat_map(section).collect()).collect();
+    let len = columns.iter().map(Vec::len).max().unwrap_or(1) - 1;
+    let (outer, inner) = popup(frame, area, theme, "Keys", ((count * HELP_COLUMN) as u16, len as u16));
+    let window = cursor.scrolled(len, inner.height.into());
+    for (x, lines) in (inner.x..).step_by(HELP_COLUMN).zip(columns) {
+        let area = Rect { x, width: HELP_COLUMN as u16, ..inner }.intersection(inner);
+        (0..).zip(lines.into_iter().skip(window.start)).for_each(|(row, line)| put(frame, area, row, line));
+    }
+    scrollbar(frame, outer, theme, window, len);
+}

@@ -1,0 +1,118 @@
+//! The pieces that every view is made of.
+
+use std::ops::Range;
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Padding};
+use unicode_width::UnicodeWidthStr;
+
+use crate::call::Budget;
+use crate::text::{cell, fit, visible, visible_lines};
+use crate::tui::input::Input;
+use crate::tui::theme::Theme;
+
+/// The most text that is wrapped for one paragraph. A frame must stay cheap whatever a peer says.
+const MAX_WRAPPED_BYTES: usize = 32 << 10;
+
+/// Draws a titled border, and returns the room inside it.
+pub fn panel(frame: &mut Frame<'_>, area: Rect, theme: &Theme, title: Line<'_>, has_focus: bool) -> Rect {
+    let border = if has_focus { theme.focus } else { theme.border };
+    let block = Block::bordered().border_type(BorderType::Rounded).border_style(border).padding(Padding::horizontal(1));
+    let inner = block.inner(area);
+    frame.render_widget(block, area);
+    let title_area = Rect::new(area.x + 1, area.y, area.width.saturating_sub(2).min(title.width() as u16), 1);
+    frame.render_widget(ratatui::widgets::Clear, title_area);
+    frame.render_widget(title.style(theme.base), title_area);
+    inner
+}
+
+pub fn title<'a>(theme: &Theme, name: &str, remark: &str) -> Line<'a> {
+    let remark = (!remark.is_empty()).then(|| Span::styled(format!("{} ", fit(remark, 200)), theme.muted));
+    Line::from_iter([Span::styled(format!(" {} ", fit(name, 200)), theme.title)].into_iter().chain(remark))
+}
+
+/// Draws a line in one row of an area, if the area has that row.
+pub fn put(frame: &mut Frame<'_>, area: Rect, row: u16, line: Line<'_>) {
+    if row < area.height {
+        frame.render_widget(line, Rect { y: area.y + row, height: 1, ..area });
+    }
+}
+
+/// Marks a row as the selected one, out to the borders and with a pointer that needs no colour.
+pub fn highlight(frame: &mut Frame<'_>, inner: Rect, row: u16, theme: &Theme) {
+    if row < inner.height {
+        let area = Rect::new(inner.x - 1, inner.y + row, inner.width + 2, 1);
+        frame.render_widget(Span::styled("▌", theme.accent), area);
+        let is_reversed = theme.selection.add_modifier.contains(ratatui::style::Modifier::REVERSED);
+        frame.buffer_mut().set_style(
+            if is_reversed { Rect { x: inner.x, width: inner.width + 1, ..area } } else { area },
+            theme.selection,
+        );
+    }
+}
+
+/// Shows on a panel's right border which part of a list is in view, unless all of it is.
+pub fn scrollbar(frame: &mut Frame<'_>, area: Rect, theme: &Theme, window: Range<usize>, len: usize) {
+    let track = usize::from(area.height.saturating_sub(2));
+    if window.len() < len && track > 0 {
+        let thumb = (window.len() * track / len).max(1);
+        let top = window.start * (track - thumb) / (len - window.len());
+        for row in top..top + thumb {
+            frame.render_widget(
+                Span::styled("┃", theme.muted),
+                Rect::new(area.right() - 1, area.y + 1 + row as u16, 1, 1),
+            );
+        }
+    }
+}
+
+/// A table's cell, with the gap that follows it.
+pub fn column<'a>(text: &str, width: usize, style: Style) -> Span<'a> {
+    Span::styled(if width == 0 { String::new() } else { cell(text, width) + " " }, style)
+}
+
+pub fn wrapped<'a>(text: &str, width: usize, style: Style) -> Vec<Line<'a>> {
+    let text = visible_lines(&text[..text.floor_char_boundary(MAX_WRAPPED_BYTES)]);
+    textwrap::wrap(&text, width.max(8)).into_iter().map(|row| Line::styled(row.into_owned(), style)).collect()
+}
+
+/// A paragraph that hangs from a label.
+pub fn labelled<'a>(label: Span<'a>, text: &str, width: usize, style: Style) -> Vec<Line<'a>> {
+    let indent = Span::raw(" ".repeat(label.width()));
+    let rows = wrapped(text, width.saturating_sub(label.width()), style);
+    let leads = std::iter::once(label).chain(std::iter::repeat(indent));
+    rows.into_iter()
+        .zip(leads)
+        .map(|(row, lead)| Line::from(vec![lead, Span::styled(row.to_string(), style)]))
+        .collect()
+}
+
+/// What is left of a budget, as a bar so many cells wide.
+pub fn budget_bar<'a>(budget: Budget, cells: usize, is_running: bool, theme: &Theme) -> [Span<'a>; 2] {
+    let left = budget.remaining.as_secs_f64() / budget.total.as_secs_f64().max(f64::MIN_POSITIVE);
+    let full = ((left * cells as f64).ceil() as usize).min(cells);
+    let style = match left {
+        _ if !is_running => theme.muted,
+        ..0.15 => theme.bad,
+        ..0.4 => theme.doubt,
+        _ => theme.running,
+    };
+    [Span::styled("━".repeat(full), style), Span::styled("┄".repeat(cells - full), theme.border)]
+}
+
+/// Draws a field's text, scrolled so that its cursor is in view, and puts the terminal's cursor there.
+pub fn input(frame: &mut Frame<'_>, area: Rect, input: &Input, style: Style, has_focus: bool) {
+    let (width, text) = (usize::from(area.width), input.text());
+    let before = if has_focus { input.before_cursor() } else { String::new() };
+    let mut start = before.floor_char_boundary(before.len().saturating_sub(4 * width));
+    while start < before.len() && visible(&before[start..]).width() + 2 > width {
+        start = before.ceil_char_boundary(start + 1);
+    }
+    put(frame, area, 0, Line::styled(fit(&text[start..], width), style));
+    if has_focus && !area.is_empty() {
+        frame.set_cursor_position((area.x + visible(&before[start..]).width() as u16, area.y));
+    }
+}

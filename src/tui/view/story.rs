@@ -1,0 +1,147 @@
+//! The Story tab: the verdict, what it rests on, and the attempts on a timeline.
+
+use std::time::Duration;
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::parts::{budget_bar, column, labelled, wrapped};
+use crate::call::{Attempt, Call, End, Outcome, Time};
+use crate::session::{Beat, Tone, advice, beats};
+use crate::text::{duration, visible};
+use crate::tui::app::App;
+use crate::tui::details::Pane;
+use crate::tui::keymap::{Command, binding};
+use crate::tui::theme::Theme;
+
+const LABEL: usize = 10;
+/// The most steps that are drawn. A call with more shows its latest.
+const MAX_BEATS: usize = 200;
+
+pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
+    let Some(spot) = app.selected() else { return Vec::new() };
+    let ((session, call), theme) = (app.get(spot), &app.theme);
+    let (now, state) = (session.now(), call.state());
+    let label = |text: &str| column(text, LABEL, theme.muted);
+    let fact = |name: &str, text: &str, style: Style| labelled(label(name), text, width, style);
+
+    let mut lines = labelled(
+        column(state.label(), LABEL.max(state.label().chars().count()), theme.state(state).bold()),
+        &call.why(),
+        width,
+        theme.title,
+    );
+    for (action, effect) in advice(call) {
+        let command = match action {
+            "approve" => Command::Approve,
+            "deny" => Command::Deny,
+            "verify" => Command::Verify,
+            "resolve" => Command::Resolve,
+            "retry" => Command::Retry,
+            _ => Command::Cancel,
+        };
+        if app.suits(command, spot) {
+            let key = Span::styled(format!("{:>1$} ", binding(command).keys[0], LABEL), theme.accent.bold());
+            lines.extend(labelled(key, &effect, width, theme.accent));
+        }
+    }
+
+    let mut beats = beats(call, now);
+    beats.drain(..beats.len().saturating_sub(MAX_BEATS));
+    let scale = Scale::new(&beats, (width / 5).clamp(10, 30));
+    lines.extend((!beats.is_empty()).then(Line::default));
+    for beat in &beats {
+        let track = scale.track(beat, call, theme);
+        let rows = wrapped(&beat.text, width.saturating_sub(LABEL + 2 + scale.cells), theme.tone(beat.tone));
+        let leads = std::iter::once([vec![label(&beat.label)], track].concat());
+        let leads = leads.chain(std::iter::repeat(vec![Span::raw(" ".repeat(LABEL + 2 + scale.cells))]));
+        lines.extend(
+            rows.into_iter()
+                .zip(leads)
+                .map(|(row, lead)| Line::from([lead, vec![Span::styled(row.to_string(), row.style)]].concat())),
+        );
+    }
+
+    lines.push(Line::default());
+    for flag in call.flags() {
+        lines.extend(fact("flag", &format!("⚑ {}: {}", flag.name().replace('_', " "), flag.meaning()), theme.bad));
+    }
+    call.notes().iter().for_each(|note| lines.extend(fact("note", note, theme.doubt)));
+    lines.extend(call.key.iter().flat_map(|key| fact("key", &visible(key.as_str()), Style::new())));
+    if let Some(budget) = call.budget(now) {
+        let text = Span::raw(format!(" {} of {} left", duration(budget.remaining), duration(budget.total)));
+        lines.push(Line::from(
+            [&[label("budget")][..], &budget_bar(budget, scale.cells, call.is_active(), theme), &[text]].concat(),
+        ));
+    }
+    lines.extend(fact("contract", &call.terms(), Style::new()));
+    let basis = format!("runs {}, resting on: {}", call.runs(), call.basis().names().join(", "));
+    lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));
+    if let Pane::Prose(Some(answer)) = &app.details.pane {
+        lines.push(Line::default());
+        lines.extend(fact("answer", answer, Style::new()));
+    }
+    lines
+}
+
+/// Maps times to cells. Idle stretches are shortened, or an action taken an hour later would
+/// squeeze every attempt into one cell.
+struct Scale {
+    /// Points in time, and how far along the track each is.
+    marks: Vec<(Time, Duration)>,
+    cells: usize,
+}
+
+impl Scale {
+    fn new(beats: &[Beat], cells: usize) -> Scale {
+        let mut times: Vec<Time> = beats.iter().flat_map(|beat| [beat.from, beat.to]).collect();
+        times.sort();
+        let longest = beats.iter().map(|beat| beat.to.since(beat.from)).max().unwrap_or_default();
+        let (mut along, mut previous) = (Duration::ZERO, times.first().copied().unwrap_or_default());
+        let marks = times.into_iter().map(|time| {
+            along += time.since(previous).min(longest);
+            previous = time;
+            (time, along)
+        });
+        Scale { marks: marks.collect(), cells }
+    }
+
+    fn cell(&self, time: Time) -> usize {
+        let along = self.marks.iter().find(|(at, _)| *at >= time).map_or(Duration::ZERO, |(_, along)| *along);
+        let total = self.marks.last().map_or(0.0, |(_, total)| total.as_secs_f64()).max(f64::MIN_POSITIVE);
+        // The last two cells are kept for the tail of a doubt.
+        (along.as_secs_f64() / total * (self.cells - 3) as f64).round() as usize
+    }
+
+    fn track<'a>(&self, beat: &Beat, call: &Call, theme: &Theme) -> Vec<Span<'a>> {
+        let (from, to) = (self.cell(beat.from), self.cell(beat.to));
+        let attempt = beat.attempt.map(|number| &call.attempts[number]);
+        let mut bar = match attempt {
+            Some(attempt) if to > from => format!("├{}{}", "━".repeat(to - from - 1), ending(attempt)),
+            Some(attempt) => ending(attempt).to_owned(),
+            None if to > from => format!("◇{}◇", "·".repeat(to - from - 1)),
+            None => "◆".into(),
+        };
+        // An attempt that may have run stays open to the end of the track.
+        if attempt.is_some() && beat.tone == Tone::Doubt && !call.runs().is_exact() {
+            bar += &format!("{}?", "╌".repeat(self.cells - to - 2));
+        }
+        let style = if attempt.is_some_and(Attempt::is_awaited) {
+            theme.running
+        } else if beat.tone == Tone::Plain {
+            theme.muted
+        } else {
+            theme.tone(beat.tone)
+        };
+        vec![Span::raw(" ".repeat(from)), column(&bar, self.cells - from, style)]
+    }
+}
+
+fn ending(attempt: &Attempt) -> &'static str {
+    match (attempt.result(), attempt.end()) {
+        (Some(Outcome::Success), _) => "✓",
+        (_, None) => "▶",
+        (_, Some((_, End::NotSent | End::Refused))) => "○",
+        _ => "✕",
+    }
+}

@@ -1,0 +1,133 @@
+//! The thread that holds the desk, so that neither a peer nor a disk can make a key wait.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::mpsc::Sender;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::spawn_local;
+
+use super::Message;
+use crate::call::Approval;
+use crate::config::{Layer, Peer, Source};
+use crate::demo::SCENES;
+use crate::host::{self, Action, Desk, NewCall};
+use crate::json::Object;
+use crate::session::Handle;
+
+/// How long each of the demo's scenes stays on screen before the next.
+const SCENE_PAUSE: Duration = Duration::from_millis(900);
+
+pub enum Request {
+    Call(Box<NewCall>),
+    Replay { handle: Handle, edit: Option<Object>, approval: Approval },
+    Act { handle: Handle, attempts: usize, action: Action },
+    Tools { peer: Box<Peer>, is_refresh: bool },
+    PlayDemo,
+}
+
+pub enum Reply {
+    Started(Handle),
+    /// The action is on record. The call had so many attempts before it.
+    Acted {
+        handle: Handle,
+        attempts: usize,
+        action: Action,
+        told: String,
+    },
+    Listed {
+        peer: String,
+        trouble: Option<String>,
+    },
+    Narration(&'static str),
+    Failed(String),
+    /// The sessions that this process owns now.
+    Owning(Vec<PathBuf>),
+}
+
+pub struct Worker {
+    pub requests: UnboundedSender<Request>,
+    thread: JoinHandle<()>,
+}
+
+impl Worker {
+    pub fn start(source: Source, messages: Sender<Message>) -> Worker {
+        let (requests, inbox) = unbounded_channel();
+        let thread = std::thread::spawn(move || {
+            let served = host::run(serve(Rc::new(Desk::new(source, true)), inbox, messages.clone()));
+            served.unwrap_or_else(|error| _ = messages.send(Message::Reply(Reply::Failed(error.to_string()))));
+        });
+        Worker { requests, thread }
+    }
+
+    /// Waits until every call is cancelled and every server has gone.
+    pub fn finish(self) {
+        drop(self.requests);
+        _ = self.thread.join();
+    }
+}
+
+async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
+    let (interruption, signalled) = (host::interruption(), messages.clone());
+    spawn_local(async move {
+        interruption.await;
+        _ = signalled.send(Message::Interrupted);
+    });
+    let mut tasks = tokio::task::JoinSet::new();
+    let mut has_failed = false;
+    loop {
+        tokio::select! {
+            request = inbox.recv() => {
+                let Some(request) = request else { break };
+                let (desk, messages) = (desk.clone(), messages.clone());
+                while tasks.try_join_next().is_some() {}
+                tasks.spawn_local(async move {
+                    let tell = |reply: Reply| {
+                        _ = messages.send(Message::Reply(Reply::Owning(desk.owned())));
+                        _ = messages.send(Message::Reply(reply));
+                    };
+                    tell(carry_out(&desk, request, &tell).await.unwrap_or_else(|error| Reply::Failed(error.to_string())));
+                });
+            }
+            () = desk.changed() => {
+                let failure = desk.check().err();
+                let is_news = !std::mem::replace(&mut has_failed, failure.is_some());
+                let failure = failure.filter(|_| is_news).map(|error| Message::Reply(Reply::Failed(error.to_string())));
+                _ = messages.send(failure.unwrap_or(Message::Recorded));
+            }
+        }
+    }
+    tasks.shutdown().await;
+    desk.close().await;
+}
+
+async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Result<Reply, host::Error> {
+    Ok(match request {
+        Request::Call(new) => Reply::Started(desk.call(*new).await?.handle),
+        Request::Replay { handle, edit, approval } => {
+            Reply::Started(desk.call(desk.replay(&handle, edit, None, approval)?).await?.handle)
+        }
+        Request::Act { handle, attempts, action } => {
+            let told = desk.act(&handle, attempts, action.clone()).await?;
+            Reply::Acted { handle, attempts, action, told }
+        }
+        Request::Tools { peer, is_refresh } => {
+            let name = peer.name.clone();
+            let trouble = desk.tools(*peer, &Layer::default(), is_refresh).await.err().map(|error| match error {
+                host::Error::Unreachable { cause, .. } => cause,
+                other => other.to_string(),
+            });
+            Reply::Listed { peer: name, trouble }
+        }
+        Request::PlayDemo => {
+            for scene in &SCENES {
+                tell(Reply::Narration(scene.narration));
+                scene.play(desk).await?;
+                tokio::time::sleep(SCENE_PAUSE).await;
+            }
+            Reply::Narration("Your turn: press v to verify the charge, then a to approve the refund.")
+        }
+    })
+}
