@@ -228,6 +228,14 @@ impl Desk {
         if call.request != fingerprint(call.subject.identity, mcp::CALL_TOOL, &new.tool, &arguments, key_at) {
             return refuse("which had another tool or other arguments; a different request needs a new key");
         }
+        // A word that did not fit the schema may be why it was not run, and it fits no better now.
+        if call.state() == State::NotRun
+            && !new.input.presumed_texts().is_empty()
+            && let Ok(catalog) = self.tools(new.peer.clone(), &new.overrides, false).await
+            && let Some(tool) = catalog.find(&new.tool)
+        {
+            new.input.to_value(tool.schema()).map_err(Error::Refused)?;
+        }
         if matches!(call.state(), State::InDoubt | State::NotRun) {
             let Layer { budget, timeout, attempts, .. } = new.overrides;
             let limits = Limits { budget, timeout, attempts };

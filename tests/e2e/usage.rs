@@ -40,7 +40,9 @@ fn bad_arguments_are_refused_and_nothing_is_sent() {
     bad.iter().for_each(|arguments| _ = home.run(&format!("call shop charge {arguments}")).exits(2));
     // A plain word is held against the schema only once its call has begun.
     for word in ["amount=forty", "rush=False"] {
-        home.run(&format!("call shop charge {word}")).ends("not_run 0").says("must be of type");
+        let line = format!("call shop charge {word} --key {word}");
+        home.run(&line).ends("not_run 0").says("must be of type");
+        home.run(&line).exits(2).says("must be of type");
     }
     assert_eq!(server.charges(), (0, 0));
 }
