@@ -173,5 +173,8 @@ fn is_blank(line: &[u8]) -> bool {
 
 /// Whether this is the start of a record, which a later owner closed off with a line break.
 fn is_torn(line: &[u8]) -> bool {
-    serde_json::from_slice::<serde::de::IgnoredAny>(line.trim_ascii_end()).is_err_and(|error| error.is_eof())
+    let is_unfinished =
+        |text: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(text).is_err_and(|it| it.is_eof());
+    // Serde calls a number that ends at its sign or its point invalid, and one more digit mends that.
+    is_unfinished(line.trim_ascii_end()) || is_unfinished(&[line.trim_ascii_end(), b"0"].concat())
 }

@@ -1,1 +1,254 @@
+//! Recordings as they are found: old, cut short, damaged and saved by other editors.
 
+use std::fs::{self, File};
+use std::io::Write;
+
+use tempfile::NamedTempFile;
+
+use super::{Filter, Report, Session, Timeline, advice, beats};
+use crate::call::{Call, Flag, State};
+use crate::journal::{Error, FORMAT, Writer};
+
+/// One charge through four processes: killed, resolved as not run, lost to a 502, and forced.
+const HTTP: &str = include_str!("../../tests/fixtures/format-1-http.jsonl");
+/// The demo's story.
+const STDIO: &str = include_str!("../../tests/fixtures/format-1-stdio.jsonl");
+
+fn save(bytes: impl AsRef<[u8]>) -> NamedTempFile {
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(bytes.as_ref()).unwrap();
+    file
+}
+
+fn work(session: &Session) -> impl Iterator<Item = &Call> {
+    session.calls().iter().filter(|call| call.subject.is_work && call.parent.is_none())
+}
+
+fn verdicts(session: &Session) -> Vec<String> {
+    let verdict = |call: &Call| {
+        let flags: String = call.flags().map(|flag| format!(" {}", flag.name())).collect();
+        let basis = call.basis().names().join("+");
+        format!("{} {} {} on {basis}{flags}", call.subject.name, call.state().name(), call.runs())
+    };
+    work(session).map(verdict).collect()
+}
+
+/// Everything that `--json` would say of a recording.
+fn reports(session: &Session) -> Vec<String> {
+    session.calls().iter().map(|call| serde_json::to_string(&Report::new(session, call).unwrap()).unwrap()).collect()
+}
+
+fn reports_of(bytes: impl AsRef<[u8]>) -> Vec<String> {
+    let file = save(bytes);
+    let session = Session::load(file.path()).unwrap();
+    assert_eq!(session.fold.warnings, [""; 0]);
+    reports(&session)
+}
+
+#[test]
+fn recordings_of_format_1_keep_their_verdicts() {
+    let (http, stdio) = (save(HTTP), save(STDIO));
+    let session = Session::load(http.path()).unwrap();
+    assert_eq!(verdicts(&session), ["charge done 1–2 on wire+operator maybe_duplicate overlap"]);
+    let charge = work(&session).next().unwrap();
+    assert_eq!(charge.key.as_ref().unwrap().as_str(), "nightly-A-17");
+    assert_eq!(session.arguments(charge).unwrap().0, r#"{"order":"A-17"}"#);
+    assert_eq!(session.answer(charge).unwrap().unwrap().readable(), "charged 40 €");
+    assert_eq!(
+        verdicts(&Session::load(stdio.path()).unwrap()),
+        [
+            "list_orders done 1–2 on wire",
+            "charge_card done 1 on wire+rule",
+            "create_invoice done 1 on wire+rule overlap",
+            "refund done 1 on wire",
+        ]
+    );
+}
+
+#[test]
+fn a_cut_at_any_byte_loses_nothing_before_it() {
+    let (file, mut start) = (save(""), 0);
+    let mut before = (0, Vec::new());
+    for (number, line) in HTTP.split_inclusive('\n').enumerate() {
+        let end = start + line.len();
+        for cut in start + 1..=end {
+            file.as_file().write_all(&HTTP.as_bytes()[cut - 1..cut]).unwrap();
+            // A record counts from its last brace, with or without its line break.
+            let is_whole = cut >= end - 1;
+            let session = match Session::load(file.path()) {
+                Err(Error::Empty(_)) if number == 0 && !is_whole => continue,
+                loaded => loaded.unwrap(),
+            };
+            let after = (session.row_count(), verdicts(&session));
+            if cut == end - 1 {
+                assert_eq!(after.0, number);
+                before = after;
+            } else {
+                assert_eq!(after, before, "cut at {cut}");
+            }
+            assert_eq!(session.fold.warnings, [""; 0], "cut at {cut}");
+        }
+        start = end;
+    }
+}
+
+#[test]
+fn a_write_is_in_doubt_from_the_moment_that_its_frame_is_on_record() {
+    let frame = HTTP.lines().find(|line| line.contains(r#""send""#) && line.contains("tools/call")).unwrap();
+    let end = HTTP.find(frame).unwrap() + frame.len();
+    for (cut, verdict) in [(end - 1, "charge not_run 0 on wire"), (end, "charge in_doubt 0–1 on wire orphan")] {
+        assert_eq!(verdicts(&Session::load(save(&HTTP[..cut]).path()).unwrap()), [verdict]);
+    }
+}
+
+#[test]
+fn following_a_recording_byte_by_byte_ends_as_loading_it_does() {
+    for recording in [HTTP, STDIO] {
+        let (header, rest) = recording.split_at(recording.find('\n').unwrap() + 1);
+        let file = save(header);
+        let mut writer = Writer::adopt(file.path()).unwrap().unwrap();
+        let mut session = Session::open(file.path()).unwrap();
+        for byte in rest.bytes() {
+            writer.append(&[byte]).unwrap();
+            session.poll(u64::MAX).unwrap();
+            assert!(session.is_live);
+        }
+        writer.release();
+        session.poll(u64::MAX).unwrap();
+        assert_eq!(reports(&session), reports_of(recording));
+    }
+}
+
+#[test]
+fn a_torn_recording_can_be_adopted_and_keeps_its_torn_line() {
+    let adoption = HTTP[..HTTP.find(r#""adopt""#).unwrap()].rfind('\n').unwrap() + 1;
+    let (first, rest) = HTTP.split_at(adoption);
+    // Some of these tears fall inside a number, a word, an escape or a character.
+    let line = r#"{"t":30000,"recv":{"link":1,"json":{"a":[-1.5e3,true,null,"€\u00e9\n"]}}}"#.as_bytes();
+    for len in 1..line.len() {
+        let torn = [first.as_bytes(), &line[..len]].concat();
+        let file = save(&torn);
+        let mut follower = Session::load(file.path()).unwrap();
+        let mut writer = Writer::adopt(file.path()).unwrap().unwrap();
+        assert!(Writer::adopt(file.path()).unwrap().is_none());
+        writer.append(rest.as_bytes()).unwrap();
+        writer.release();
+
+        follower.poll(u64::MAX).unwrap();
+        let bytes = fs::read(file.path()).unwrap();
+        assert!(bytes.starts_with(&torn));
+        assert_eq!([reports(&follower), reports_of(bytes)], [reports_of(HTTP), reports_of(HTTP)], "torn at {len}");
+    }
+}
+
+#[test]
+fn a_damaged_line_is_reported_and_never_narrows_a_verdict() {
+    for recording in [HTTP, STDIO] {
+        let (file, lines) = (save(recording), recording.lines().collect::<Vec<&str>>());
+        let whole = Session::load(file.path()).unwrap();
+        for number in 1..lines.len() - 1 {
+            for damage in ["\0\0\0\0", &lines[number][..20]] {
+                let mut damaged = lines.clone();
+                damaged[number] = damage;
+                let file = save(damaged.join("\n"));
+                let session = Session::load(file.path()).unwrap();
+                // A line that ends too soon just before an adoption is what a crash leaves.
+                if damage.starts_with('{') && lines[number + 1].contains(r#""adopt""#) {
+                    continue;
+                }
+                let warning = format!("line {} is damaged", number + 1);
+                assert!(session.fold.warnings.iter().any(|it| it.starts_with(&warning)), "{warning}");
+                for call in work(&whole) {
+                    let (known, left) = (call.runs(), session.call(call.id).unwrap().runs());
+                    assert!(left.min <= known.min && left.max >= known.max, "{warning}: {left} for {known}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_byte_order_mark_crlf_and_blank_lines_change_nothing() {
+    for recording in [HTTP, STDIO] {
+        let edited = format!("\u{feff}\r\n{}", recording.replace('\n', "\r\n \t\r\n"));
+        assert_eq!(reports_of(edited), reports_of(recording));
+        assert_eq!(reports_of(format!("\u{feff}{}", recording.trim_end())), reports_of(recording));
+    }
+}
+
+#[test]
+fn kinds_and_members_from_a_later_release_are_passed_over() {
+    let later = HTTP.replace(r#""adopt":{"#, r#""adopt":{"new":[1],"#).replacen('\n', "\n{\"t\":1,\"novel\":{}}\n", 1);
+    assert_eq!(reports_of(later), reports_of(HTTP));
+}
+
+#[test]
+fn a_newer_format_and_a_foreign_file_are_refused() {
+    let newer = save(format!("{{\"indoubt\":{},\"all\":\"new\"}}\n", FORMAT + 1));
+    let error = Session::load(newer.path()).err().unwrap();
+    assert!(matches!(error, Error::Newer { .. }) && error.to_string().contains("Upgrade"));
+    for foreign in [&b"{\"jsonrpc\":\"2.0\"}\n"[..], b"[1]", b"\x89PNG\r\n"] {
+        assert!(matches!(Session::load(save(foreign).path()), Err(Error::Foreign(_))));
+    }
+}
+
+#[test]
+fn a_recording_that_changes_under_a_reader_is_an_error() {
+    let file = save(HTTP);
+    let mut session = Session::load(file.path()).unwrap();
+    File::create(file.path()).unwrap();
+    session.poll(u64::MAX).unwrap();
+    assert!(session.answer(work(&session).next().unwrap()).is_err());
+}
+
+/// Changes lines, their order, and the values in them. Most results are still JSON, and so reach the fold.
+fn mutate(recording: &str, rng: &mut fastrand::Rng) -> Vec<u8> {
+    const NUMBERS: [&str; 7] = ["0", "1", "-1", "1e999", "4294967295", "9223372036854775807", "18446744073709551615"];
+    let mut lines: Vec<Vec<u8>> = recording.lines().map(Vec::from).collect();
+    for _ in 0..rng.usize(1..24) {
+        let (this, other) = (rng.usize(1..lines.len()), rng.usize(1..lines.len()));
+        let (line, donor) = (&lines[this], &lines[other]);
+        let mut values = |line: &[u8], start: fn(&u8) -> bool| {
+            let starts: Vec<usize> = (1..line.len()).filter(|at| line[at - 1] == b':' && start(&line[*at])).collect();
+            let from = rng.choice(starts)?;
+            Some(from..from + line[from..].iter().position(|byte| b",}".contains(byte))?)
+        };
+        let number = values(line, u8::is_ascii_digit);
+        let strings = values(line, |byte| *byte == b'"').zip(values(donor, |byte| *byte == b'"'));
+        let strings = strings.map(|(to, from)| (to, donor[from].to_vec()));
+        match (rng.u8(..8), number, strings) {
+            (0, ..) => _ = lines.remove(this),
+            (1, ..) => lines.swap(this, other),
+            (2, ..) => lines.insert(this, lines[other].clone()),
+            (3..=5, Some(at), _) => _ = lines[this].splice(at, NUMBERS[rng.usize(..NUMBERS.len())].bytes()),
+            (6, _, Some((at, text))) => _ = lines[this].splice(at, text),
+            _ => rng.choice(&mut lines[this]).into_iter().for_each(|byte| *byte = rng.u8(..)),
+        }
+    }
+    lines.join(&b'\n')
+}
+
+#[test]
+fn no_mutation_of_a_recording_makes_a_view_panic() {
+    let count = std::env::var("INDOUBT_MUTATIONS").map_or(150, |count| count.parse().unwrap());
+    let filter: Filter = "-zzz took:>1ms,<1h".parse().unwrap();
+    for seed in 0..count {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let files = [HTTP, STDIO].map(|recording| save(mutate(recording, &mut rng)));
+        let view = || {
+            let timeline = Timeline::new(files.iter().map(|file| Session::load(file.path()).unwrap()).collect());
+            for spot in timeline.order() {
+                let (session, call) = timeline.get(*spot);
+                assert!(call.runs().min <= call.runs().max && call.state() != State::Running);
+                _ = (beats(call, session.now()), advice(call), call.terms(), call.has(Flag::Repeat));
+                _ = (timeline.root(*spot), session.rows_of(spot.call as usize), filter.matches(session, call));
+            }
+            for session in &timeline.sessions {
+                reports(session);
+                (0..session.row_count()).for_each(|row| _ = (session.wire_line(row), session.wire_text(row)));
+                session.fold.peers.iter().for_each(|peer| _ = session.catalog(peer));
+            }
+        };
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(view)).is_ok(), "seed {seed}");
+    }
+}
