@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
+use url::Position::{AfterPort, BeforeHost};
 use url::Url;
 
 use super::redact::{self, Secrets};
@@ -53,29 +54,24 @@ impl Target {
 
     /// A name for a peer that was given none: a host, or the program that a launcher starts.
     pub(super) fn nickname(&self) -> String {
-        const LAUNCHERS: [&str; 15] = [
-            "npx", "node", "bun", "bunx", "deno", "uv", "uvx", "pipx", "python", "docker", "cargo", "go", "env", "run",
-            "exec",
-        ];
         let name = match self {
-            Target::Url { url, .. } => {
-                Url::parse(url).ok().map(|url| url[url::Position::BeforeHost..url::Position::AfterPort].to_owned())
-            }
-            Target::Command { command, .. } => {
-                let command = Secrets::default().hide_command(command);
-                let plain = command.iter().filter(|word| !word.starts_with('-') && !word.contains(['=', ' ']));
-                let stems = plain.filter_map(|word| Path::new(word).file_name()?.to_str()?.split(['@', '.']).next());
-                let is_launcher =
-                    |stem: &&str| LAUNCHERS.contains(&stem.trim_end_matches(|c: char| c.is_ascii_digit()));
-                stems
-                    .clone()
-                    .find(|stem| !stem.is_empty() && !is_launcher(stem))
-                    .or(stems.take(1).last())
-                    .map(str::to_owned)
-            }
+            Target::Url { url, .. } => Url::parse(url).ok().map(|url| url[BeforeHost..AfterPort].to_owned()),
+            Target::Command { command, .. } => program_name(&Secrets::default().hide_command(command)),
         };
         name.unwrap_or_else(|| "peer".into())
     }
+}
+
+fn program_name(command: &[String]) -> Option<String> {
+    const LAUNCHERS: &str = "npx node bun bunx deno uv uvx pipx python docker cargo go env run exec";
+    const GENERIC: &str = "index main __main__ cli dist build src lib bin";
+    let is_in = |list: &str, stem: &str| list.split(' ').any(|it| it == stem.trim_end_matches(char::is_numeric));
+    let plain = command.iter().filter(|word| !word.starts_with('-') && !word.contains(['=', ' ']));
+    let stems = plain.filter_map(|word| {
+        let stems = word.rsplit('/').filter_map(|part| part.split(['@', '.']).next());
+        stems.into_iter().find(|stem| !stem.is_empty() && !is_in(GENERIC, stem))
+    });
+    stems.clone().find(|stem| !is_in(LAUNCHERS, stem)).or(stems.take(1).last()).map(str::to_owned)
 }
 
 impl Peer {

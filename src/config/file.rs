@@ -56,13 +56,15 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
 
     // A lookup is sent again and again, and never waits for approval.
     let is_write = |tool: &str| {
-        peer.tools
-            .iter()
-            .any(|(name, layer)| name == tool && layer.contract.is_some_and(|contract| contract != Contract::Read))
+        peer.tools.iter().any(|(name, layer)| {
+            name == tool
+                && (layer.verify.is_some() || layer.contract.is_some_and(|contract| contract != Contract::Read))
+        })
     };
     let layers = peer.tools.iter().map(|(_, layer)| layer).chain([&peer.rules]);
     if let Some(verify) = layers.filter_map(|layer| layer.verify.as_ref()).find(|verify| is_write(&verify.tool)) {
-        let problem = format!("a verify rule calls `{}`, which is declared a write; it must name a read", verify.tool);
+        let problem =
+            format!("a verify rule calls `{}`, which has the rules of a write; it must name a read", verify.tool);
         return Err(section.error(problem));
     }
     Ok(peer)

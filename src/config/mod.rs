@@ -86,7 +86,17 @@ impl Peer {
     pub fn rules(&self, tool: &str, overrides: &Layer) -> ToolRules {
         let matching = self.tools.iter().filter(|(glob, _)| wildmatch::WildMatch::new(glob).matches(tool));
         let layer = matching.fold(self.rules.clone(), |below, (_, layer)| layer.over(&below));
-        overrides.over(&layer).finish()
+        let mut layer = overrides.over(&layer);
+        // A rule for a whole peer also covers its own lookup, which must not run to verify itself.
+        layer.verify.take_if(|verify| verify.tool == tool);
+        layer.finish()
+    }
+
+    /// The tools that its rules name exactly, or look with.
+    pub fn named_tools(&self) -> impl Iterator<Item = &str> {
+        let layers = self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]);
+        let lookups = layers.filter_map(|layer| Some(layer.verify.as_ref()?.tool.as_str()));
+        self.tools.iter().map(|(name, _)| name.as_str()).filter(|name| !name.contains(['*', '?'])).chain(lookups)
     }
 
     /// The rules for the requests that make calls possible, such as a list of tools.
@@ -155,6 +165,7 @@ impl Config {
             }
             _ => self.find(name).cloned().ok_or_else(|| {
                 let advice = match nearest(name, self.peers.iter().map(|peer| peer.name.as_str())) {
+                    _ if name.contains([':', '/']) => "A URL starts with http:// or https://.".into(),
                     Some(near) => format!("Did you mean `{near}`? `indoubt peers` lists them."),
                     None => "None is configured. Give a URL, or `-` and then `-- COMMAND...` at the end.".into(),
                 };

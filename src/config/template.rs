@@ -26,20 +26,31 @@ pub fn parts(mut template: &str) -> Vec<Part<'_>> {
     parts
 }
 
-/// The placeholders anywhere in a value.
-pub fn names(value: &Value) -> Vec<&str> {
+/// The parts of every string in a value.
+fn all_parts(value: &Value) -> Vec<Part<'_>> {
     match value {
-        Value::String(text) => parts(text)
-            .into_iter()
-            .filter_map(|part| match part {
-                Part::Placeholder(name) => Some(name),
-                Part::Text(_) => None,
-            })
-            .collect(),
-        Value::Array(items) => items.iter().flat_map(names).collect(),
-        Value::Object(members) => members.values().flat_map(names).collect(),
+        Value::String(text) => parts(text),
+        Value::Array(items) => items.iter().flat_map(all_parts).collect(),
+        Value::Object(members) => members.values().flat_map(all_parts).collect(),
         _ => Vec::new(),
     }
+}
+
+/// The placeholders anywhere in a value.
+pub fn names(value: &Value) -> Vec<&str> {
+    let name = |part| if let Part::Placeholder(name) = part { Some(name) } else { None };
+    all_parts(value).into_iter().filter_map(name).collect()
+}
+
+/// Whether a value has text that was surely meant as a placeholder, such as `{args.id}` or `$key`.
+pub fn has_slip(value: &Value) -> bool {
+    let is_slip = |text: &str| {
+        let text = text.replace(' ', "");
+        ["{args.", "$args.", "{key}"].iter().any(|slip| text.contains(slip))
+            || text.starts_with("args.")
+            || text == "$key"
+    };
+    all_parts(value).into_iter().any(|part| matches!(part, Part::Text(text) if is_slip(text)))
 }
 
 /// A value as it reads inside a longer string.

@@ -82,6 +82,30 @@ fn nothing_but_an_empty_list_reads_as_absent() {
 }
 
 #[test]
+fn a_count_that_cannot_move_is_never_exact() {
+    let count =
+        |path: &str, result: Value| lookup(&format!("found = '{path}'"), json!({})).count(Some(&result), &["[]"]);
+    assert_eq!(count("$[*]", json!({"result": "[]"})), Finding::Effects(0));
+    assert_eq!(count("$[*]", json!({"result": [1, 2]})), Finding::Effects(2));
+    assert_eq!(count("$[*]", json!({"charges": [1, 2]})), Finding::Signs(1));
+    assert_eq!(count("$.a[*].charges", json!({"a": [{"charges": [1, 2]}]})), Finding::Signs(1));
+    assert_eq!(count("$.a[*].id", json!({"a": []})), Finding::Effects(0));
+    assert_eq!(count("$.a[*].di", json!({"a": [{"id": 1}]})), Finding::Failed("the result has no $.a[*].di".into()));
+}
+
+#[test]
+fn a_rule_that_would_mislead_is_refused() {
+    let error = |rule: &str| parse(&format!("[peers.a]\nurl = 'http://x'\ntools.pay.verify = {rule}")).err().unwrap();
+    assert!(error("{ tool = 'pay', found = '$[*]' }").contains("must name a read"));
+    for slip in ["{args.id}", "${args.id}", "{{args.id}", "args.id", "{key}"] {
+        assert!(
+            error(&format!("{{ tool = 'l', args.id = '{slip}', found = '$[*]' }}")).contains("two braces"),
+            "{slip}"
+        );
+    }
+}
+
+#[test]
 fn a_command_line_is_shown_without_its_credentials() {
     let words = [
         "srv",
@@ -127,6 +151,7 @@ fn a_launcher_does_not_name_the_peer() {
     let name = |line: &str| Target::command(line.split(' ').map(String::from).collect(), None).nickname();
     assert_eq!(name("npx -y @scope/server-filesystem@1.2 /tmp"), "server-filesystem");
     assert_eq!(name("/usr/bin/python3.11 shop.py"), "shop");
+    assert_eq!(name("node /opt/server-memory/dist/index.js"), "server-memory");
     assert_eq!(name("node"), "node");
 }
 
@@ -141,4 +166,14 @@ fn two_peers_credentials_of_one_name_keep_masks_of_their_own() {
     let text = "First-Secret First-Secret-And-More";
     assert_eq!(all.mask_text(text), "[secret:TOKEN] [secret:TOKEN.2]");
     assert_eq!(all.restore(all.mask_text(text)), text);
+}
+
+#[test]
+fn every_config_in_the_manual_loads() {
+    let pages = [include_str!("../../README.md"), include_str!("../../docs/config.md")];
+    for page in pages {
+        let examples: Vec<&str> = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+        assert!(!examples.is_empty());
+        examples.into_iter().for_each(|example| assert!(!parse(example).unwrap().peers.is_empty()));
+    }
 }

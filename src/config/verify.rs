@@ -51,8 +51,13 @@ impl Verify {
             (None, Some(text)) => Matcher::Text(text),
             _ => return Err(section.error("`verify` needs one of `found` (a JSONPath) and `contains` (some text)")),
         };
-        let (args, (Matcher::Path(pattern) | Matcher::Text(pattern))) = (args.unwrap_or(json!({})), &matcher);
+        let (Matcher::Path(pattern) | Matcher::Text(pattern)) = &matcher;
+        let args = args.unwrap_or(json!({}));
         let templates = json!([args, pattern]);
+        // Taken literally, such a slip would look for the wrong thing, and find it absent.
+        if template::has_slip(&templates) {
+            return Err(section.error("`verify` has a placeholder without two braces on each side, as in {{args.id}}"));
+        }
         let names = template::names(&templates);
         if let Some(name) = names.iter().find(|name| !Scope::knows(name)) {
             return Err(section.error(format_args!("`verify` uses {{{{{name}}}}}; it can use args.NAME and key")));
@@ -100,27 +105,44 @@ fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<
     let (whole, start) = (parse(path)?, parse(stem)?);
     let has_stem = |document: &&Value| !start.query(document).is_empty();
 
+    // SDKs wrap a result that is not an object as {"result": …}. A path from the root means what
+    // is inside, which is what the user sees as the result's text.
+    let wrapped = structured.and_then(Value::as_object).filter(|it| stem == "$" && it.len() == 1);
+    let structured = wrapped.and_then(|it| it.get("result")).or(structured).filter(|it| !it.is_string());
     let parsed: Vec<Value> = texts.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
     let documents: Vec<&Value> = match structured.filter(has_stem) {
         Some(structured) => vec![structured],
         None if structured.is_none() && parsed.is_empty() => return Err("the result is not JSON".into()),
         None => parsed.iter().filter(has_stem).collect(),
     };
-    let nodes: Vec<&Value> = documents.iter().flat_map(|document| start.query(document).all()).collect();
+    let find = |path: &JsonPath| documents.iter().flat_map(|it| path.query(it).all()).collect::<Vec<&Value>>();
+    let (nodes, matches) = (find(&start), find(&whole));
     if nodes.is_empty() {
-        Err(format!("the result has no {stem}"))
-    } else if stem == path {
+        return Err(format!("the result has no {stem}"));
+    }
+    if stem == path {
         // One fixed place always matches once, whatever it holds, so it cannot show absence.
         let blanks = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
-        match nodes.iter().find(|node| blanks.contains(node)) {
+        return match nodes.iter().find(|node| blanks.contains(node)) {
             Some(blank) => Err(format!("{path} is {blank}; to show absence, a path needs a wildcard or a filter")),
             None => Ok(Finding::Signs(1)),
-        }
-    } else if nodes.iter().all(|node| node.is_array() || node.is_object()) {
-        Ok(Finding::Effects(saturate(documents.iter().map(|document| whole.query(document).len()).sum())))
-    } else {
-        Err(format!("{stem} is not a list or an object"))
+        };
     }
+    if !nodes.iter().all(|node| node.is_array() || node.is_object()) {
+        return Err(format!("{stem} is not a list or an object"));
+    }
+    // A name that none of a list's items has is more likely a slip than an absence.
+    if let Some(tail) = path[stem.len()..].strip_prefix("[*]").filter(|_| matches.is_empty()) {
+        let (items, inner) = (format!("{stem}[*]"), format!("${tail}"));
+        let member = format!("{items}{}", &self::stem(&inner)[1..]);
+        if !find(&parse(&items)?).is_empty() && find(&parse(&member)?).is_empty() {
+            return Err(format!("the result has no {member}"));
+        }
+    }
+    // Only the items of a list are surely one effect each. A match that is itself a list, or a
+    // member of an object, may be there whether it stands for one effect or for ten.
+    let is_exact = nodes.iter().all(|node| node.is_array()) && !matches.iter().any(|it| it.is_array());
+    Ok(if is_exact { Finding::Effects } else { Finding::Signs }(saturate(matches.len())))
 }
 
 fn saturate(count: usize) -> u32 {
