@@ -12,6 +12,7 @@ impl Call {
             State::Running => self.why_running(),
             State::NeedsInput => "The peer asks for input before it can finish.".into(),
             State::Done => self.why_done(),
+            State::Failed if !self.is_write() => capital(&self.last_fate()) + ".",
             State::Failed => format!("{}, which does not mean that nothing happened.", capital(&self.last_fate())),
             State::NotRun => self.why_not_run(),
             State::InDoubt => self.why_in_doubt(),

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use super::args::{CallArgs, Target};
 use super::follow::follow;
 use super::{Context, Exit, output, story};
-use crate::call::{Approval, Flag, Goal, State, Stop};
+use crate::call::{Approval, Flag, Goal, Purpose, Reading, State, Stop};
 use crate::host::{self, Action, Input, Limits, NewCall};
 use crate::json::{self, Object};
 use crate::session::{Handle, Report, Session};
@@ -85,6 +85,14 @@ async fn conclude(context: &Context, session: &Session, handle: &Handle) -> Resu
             output::note("It needs approval, and there is no terminal to ask on. Add --yes to give it.")
         }
         _ => {}
+    }
+    for baseline in
+        call.sightings().iter().filter(|it| it.look.purpose == Purpose::Baseline && it.reading == Reading::Failed)
+    {
+        let outcome = call.describe(baseline);
+        output::warn(&format!(
+            "the verify rule's baseline {outcome}\nWithout one, or `unique = true`, it cannot prove that a call ran."
+        ));
     }
     story::outcome(&context.out, session, call)?;
     context.out.flush().unwrap_or_else(|error| output::warn(&error.to_string()));

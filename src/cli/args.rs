@@ -243,6 +243,8 @@ mod tests {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let examples: Vec<&str> = help.lines().filter(|line| line.starts_with("  indoubt ")).collect();
             assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            let row = format!("| `indoubt {}", command.get_name());
+            assert!(include_str!("../../docs/commands.md").contains(&row), "docs/commands.md lacks {row}");
             for example in examples {
                 let words = shlex::split(example.split(" | ").next().unwrap()).unwrap();
                 Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));

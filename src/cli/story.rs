@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 
 use super::output::{ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
 use super::{Context, Exit};
-use crate::call::{Call, State};
+use crate::call::{Call, Flag, State, Stop};
 use crate::session::{Report, Session, advice, beats, local};
 use crate::text::{duration, fit, visible, visible_lines};
 
@@ -81,7 +81,9 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool) -> Result<
         }
         steps(out, session, call);
     }
-    call.flags().for_each(|flag| fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning())));
+    // A command that has printed its outcome goes on to close the connection that an orphan is on.
+    let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan);
+    flags.for_each(|flag| fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning())));
     call.notes().iter().for_each(|note| fact("note", paint(DOUBT, visible(note))));
     if let Some(answer) = session.answer(call)? {
         if is_whole || !is_smooth {
@@ -89,8 +91,13 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool) -> Result<
         }
         out.line(visible_lines(&answer.readable()));
     }
-    for (number, (action, effect)) in advice(call).into_iter().enumerate() {
-        let options = if action == "resolve" { " --ran|--not-run" } else { "" };
+    let advice = advice(call).into_iter().filter(|(action, _)| is_whole || *action != "cancel");
+    for (number, (action, effect)) in advice.enumerate() {
+        let options = match (action, call.stopped()) {
+            ("resolve", _) => " --ran|--not-run",
+            ("retry", Some(Stop::Unapproved)) => " --yes",
+            _ => "",
+        };
         let command = paint(ACCENT, format!("indoubt {action} {}{options}", call.id));
         out.line(format!("{}  {command}  {}", if number == 0 { "\n" } else { "" }, paint(DIM, visible(&effect))));
     }

@@ -135,7 +135,7 @@ impl Owner {
             // The engine cancels the attempt that is out, if there is one.
             return Ok(if call.awaited().is_some() { "cancel requested" } else { "stopped" });
         }
-        let mut told = "its connection is gone, so there was nothing to send; it is no longer listed as an orphan";
+        let mut told = "no longer listed as an orphan; its connection is gone, so the peer could not be told";
         for link in self.connections().iter().flat_map(|connection| connection.links()) {
             for ticket in link.tickets(number) {
                 link.cancel(ticket, Leave::Cancel)?;

@@ -18,7 +18,8 @@ use crate::call::{Cause, State};
 use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target};
 use crate::journal::{self, Event, LinkId, Note};
 use crate::mcp::request::{self, Request};
-use crate::mcp::{self, Catalog, Era};
+use crate::mcp::{self, Catalog, Era, Tool};
+use crate::text::nearest;
 
 /// Starting a server or listing its tools gets at least this long, however short `timeout` is.
 const LEAST_SETUP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -198,7 +199,13 @@ impl Connection {
                 None => break,
             }
         }
-        if let Some(text) = catalog.warning.clone() {
+        // A slip in a tool's name would quietly leave that tool without its rules.
+        let unlisted = |name: &str| {
+            let near = nearest(name, catalog.tools.iter().map(Tool::name)).filter(|_| catalog.find(name).is_none())?;
+            Some(format!("the config names a tool `{name}` that it does not list; the nearest is `{near}`"))
+        };
+        let unlisted: Vec<String> = self.peer.borrow().named_tools().filter_map(unlisted).collect();
+        for text in catalog.warning.clone().into_iter().chain(unlisted) {
             self.recorder.record(Event::Note(Note { peer: self.address.identity, call: None, text }))?;
         }
         let is_modern = link.server.get().is_some_and(|server| server.era == Era::Modern);

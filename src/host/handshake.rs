@@ -95,7 +95,12 @@ impl Handshake<'_> {
             _ if may_probe && !self.link.is_usable() => Err(Failure::Probe),
             (outcome, _) => {
                 let cause = outcome.as_ref().and_then(Outcome::cause);
-                let text = format!("the handshake failed: {}", cause.map_or("it got no result", |cause| &cause.text));
+                let problem = cause.map_or("it got no result", |cause| &cause.text);
+                let hint = match ["HTTP 404", "HTTP 405"].iter().any(|status| problem.contains(status)) {
+                    true => "; check that the URL is a Streamable HTTP endpoint, which often ends in /mcp",
+                    false => "",
+                };
+                let text = format!("the handshake failed: {problem}{hint}");
                 // If it was the probe that met a passing fault, a modern server has just refused
                 // a greeting that it should never have been sent.
                 let probed = probe.and_then(|probe| self.outcome(probe)).filter(|it| matches!(it, Outcome::Lost(_)));

@@ -25,6 +25,8 @@ use crate::transport::{Gate, Piece};
 const LINGER: Duration = Duration::from_secs(2);
 /// How long a server that owes nothing gets to exit, or to hear that its session is over.
 const FAREWELL: Duration = Duration::from_millis(500);
+/// How much of a server's latest stderr is searched for why it died.
+const STDERR_TAIL_BYTES: usize = 8 << 10;
 
 enum Wire {
     Process(Process),
@@ -222,7 +224,7 @@ impl Link {
     }
 
     async fn listen(self: Rc<Link>, mut outputs: mpsc::Receiver<Output>) {
-        let (mut last_words, mut ending) = (String::new(), "was stopped".to_owned());
+        let (mut tail, mut ending) = (String::new(), "was stopped".to_owned());
         while let Some(output) = outputs.recv().await {
             match output {
                 Output::Line(piece) => {
@@ -232,15 +234,16 @@ impl Link {
                 Output::Stderr(piece) => {
                     let (bytes, shape) = unpack(piece, None);
                     self.heed(self.recorder.record_frame(self.id, &bytes, |it| Event::Stderr(Frame { shape, ..it })));
-                    last_words = complaint(&self.recorder.mask(&bytes)).unwrap_or(last_words);
+                    tail += &format!("\n{}", self.recorder.mask(&bytes));
+                    tail.drain(..tail.floor_char_boundary(tail.len().saturating_sub(STDERR_TAIL_BYTES)));
                 }
                 Output::Ended(how) => ending = how,
             }
         }
-        self.finish(match self.is_retired.get() {
-            true => "indoubt closed the connection".into(),
-            false if last_words.is_empty() => format!("the server {ending}"),
-            false => format!("the server {ending} (its stderr: {last_words})"),
+        self.finish(match complaint(&tail) {
+            _ if self.is_retired.get() => "indoubt closed the connection".into(),
+            Some(complaint) => format!("the server {ending} (last on its stderr: {complaint})"),
+            None => format!("the server {ending}"),
         });
     }
 

@@ -123,7 +123,9 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
             );
             advice.push(("resolve", "records whether it ran, once you have checked".into()));
         }
-        State::NotRun if call.subject.is_work => advice.push(("retry", "sends it with the same key".into())),
+        State::NotRun if call.subject.is_work && call.stopped() != Some(Stop::NoKey) => {
+            advice.push(("retry", "sends it with the same key".into()))
+        }
         _ => {}
     }
     if call.has(Flag::Orphan) {
