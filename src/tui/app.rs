@@ -22,6 +22,8 @@ use crate::host::Action;
 use crate::session::{Handle, Listing, Session, Spot, Store, Tone};
 
 const TOAST_TIME: Duration = Duration::from_secs(4);
+/// How long it takes to notice that the selection has moved, and to hold back a key.
+const REACTION_TIME: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -44,6 +46,8 @@ pub struct Demo<'a> {
     stage: &'a Stage,
     pub ledger: Ledger,
     pub narration: &'static str,
+    /// Whether the scenes are over, and the rest is up to the operator.
+    is_played: bool,
 }
 
 /// An order whose outcome the operator is to be told.
@@ -64,6 +68,8 @@ pub struct App<'a> {
     pub view: View,
     pub calls: CallList,
     pub attention: CallList,
+    /// The same with no filter, so that the count in the header never hides a call that waits.
+    pub waiting: CallList,
     pub catalog: Shelves,
     pub wire: WireList,
     pub details: Details,
@@ -75,6 +81,10 @@ pub struct App<'a> {
     pub effects: Vec<Effect>,
     /// The sessions that this process owns, whose calls end if it does.
     pub owned: Vec<PathBuf>,
+    /// When the selection moved by itself, while a key might still be meant for the call before.
+    pub slipped: Option<Instant>,
+    /// Whether the terminal is too small to show anything.
+    pub is_cramped: bool,
     /// A call to select as soon as it has been read.
     wanted: Option<Handle>,
     awaited: Vec<Awaited>,
@@ -102,6 +112,7 @@ impl<'a> App<'a> {
             view: View::Calls,
             calls: CallList::of_all(),
             attention: CallList::of_attention(),
+            waiting: CallList::of_attention(),
             catalog: Shelves::default(),
             wire: WireList::default(),
             details: Details::default(),
@@ -111,6 +122,8 @@ impl<'a> App<'a> {
             hits: Hits::default(),
             effects: Vec::new(),
             owned: Vec::new(),
+            slipped: None,
+            is_cramped: false,
             wanted: None,
             awaited: Vec::new(),
             hold_shown: Instant::now(),
@@ -124,7 +137,7 @@ impl<'a> App<'a> {
             Start::Picker => app.effects.push(Effect::ListSessions { is_for_picker: true }),
             Start::Files(files) => files.iter().try_for_each(|file| app.library.open(file).map(drop))?,
             Start::Demo(stage) => {
-                app.demo = Some(Demo { stage, ledger: Ledger::default(), narration: "" });
+                app.demo = Some(Demo { stage, ledger: Ledger::default(), narration: "", is_played: false });
                 app.ask(Request::PlayDemo);
             }
         }
@@ -133,6 +146,17 @@ impl<'a> App<'a> {
 
     pub fn ask(&mut self, request: Request) {
         self.effects.push(Effect::Ask(request));
+    }
+
+    /// Turns to where a new call will appear. Were that left until the call has started, a key
+    /// that repeats could open the same form and send it again.
+    pub fn expect(&mut self, request: &Request) {
+        if matches!(request, Request::Call(_) | Request::Replay { .. }) {
+            if !self.filter_text.is_empty() {
+                self.set_filter("");
+            }
+            self.show(View::Calls);
+        }
     }
 
     pub fn say(&mut self, text: impl Into<String>, tone: Tone) {
@@ -177,7 +201,8 @@ impl<'a> App<'a> {
 
     /// Whether there is reading or filtering left to do.
     pub fn is_busy(&self) -> bool {
-        self.calls.is_busy() || self.attention.is_busy() || self.library.progress().is_some()
+        [&self.calls, &self.attention, &self.waiting].iter().any(|list| list.is_busy())
+            || self.library.progress().is_some()
     }
 
     /// Whether anything on screen changes with time alone.
@@ -191,12 +216,23 @@ impl<'a> App<'a> {
 
     /// Reads and filters until `deadline`. Returns whether the screen is out of date.
     pub fn advance(&mut self, deadline: Instant) -> bool {
+        let selected = self.selected();
+        let has_changed = self.catch_up(deadline) | self.narrate();
+        // The palette covers the list, so a move behind it goes unseen for as long as it is open.
+        let is_covered = matches!(self.overlays.last(), Some(Overlay::Picker(_)));
+        self.slipped.take_if(|since| since.elapsed() >= REACTION_TIME && !is_covered);
+        if self.selected() != selected {
+            self.slipped = Some(Instant::now());
+        }
+        has_changed
+    }
+
+    fn catch_up(&mut self, deadline: Instant) -> bool {
         let has_read = self.library.poll(deadline);
         let timeline = &mut self.library.timeline;
         if let Some(from) = timeline.merge() {
             let from = timeline.position(timeline.root(timeline.order()[from]));
-            self.calls.invalidate(from);
-            self.attention.invalidate(from);
+            [&mut self.calls, &mut self.attention, &mut self.waiting].into_iter().for_each(|it| it.invalidate(from));
         }
         if has_read {
             self.catalog.update(timeline);
@@ -204,8 +240,10 @@ impl<'a> App<'a> {
         }
         // The lists get time of their own, or they would never keep up with a long recording.
         let deadline = deadline.max(Instant::now() + super::SLICE / 2);
-        let mut has_changed =
-            has_read | self.attention.advance(timeline, deadline) | self.calls.advance(timeline, deadline);
+        let mut has_changed = has_read;
+        for list in [&mut self.waiting, &mut self.attention, &mut self.calls] {
+            has_changed |= list.advance(timeline, deadline);
+        }
         if let Some(session) = timeline.sessions.get(self.wire.session).filter(|_| self.view == View::Wire) {
             has_changed |= self.wire.advance(session, &self.calls.filter, deadline);
         }
@@ -220,6 +258,23 @@ impl<'a> App<'a> {
             | self.report_outcomes()
             | self.toast.take_if(|(.., until)| *until <= Instant::now()).is_some()
             | self.is_hold_due()
+    }
+
+    /// Once the demo's scenes are over, says what is left to do, and what to select for it.
+    fn narrate(&mut self) -> bool {
+        let selected = self.selected();
+        let Some(demo) = self.demo.as_mut().filter(|demo| demo.is_played) else { return false };
+        let timeline = &self.library.timeline;
+        let next = timeline.order().iter().copied().find(|spot| timeline.get(*spot).1.needs_attention());
+        let narration = match next.map(|spot| (timeline.get(spot).1.state(), Some(spot) == selected)) {
+            _ if !self.awaited.is_empty() => return false,
+            Some((State::Held, true)) => "The refund is selected. Press a to approve it, or d to deny it.",
+            Some((State::Held, false)) => "Next, the refund is waiting. Select it with ↓ or j.",
+            Some((_, true)) => "Your turn: press v to verify the charge, and find out whether it ran.",
+            Some((_, false)) => "Your turn: the charge is still in doubt. Select it, and press v.",
+            None => "Nothing needs you now. Compare RUNS with LEDGER, then try R, 3, 4 or ?.",
+        };
+        std::mem::replace(&mut demo.narration, narration) != narration
     }
 
     /// A hold's countdown is in whole seconds, so it needs a frame only once in each.
@@ -255,8 +310,6 @@ impl<'a> App<'a> {
             }
             Reply::Started(handle) => {
                 self.library.discover(&handle.path);
-                self.set_filter("");
-                self.show(View::Calls);
                 self.wanted = Some(handle);
             }
             Reply::Acted { handle, attempts, action, told } => {
@@ -271,6 +324,7 @@ impl<'a> App<'a> {
             }
             Reply::Listed { peer, trouble } => self.catalog.shelf(&peer).trouble = trouble,
             Reply::Narration(text) => self.demo.iter_mut().for_each(|demo| demo.narration = text),
+            Reply::Played => self.demo.iter_mut().for_each(|demo| demo.is_played = true),
             Reply::Failed(text) => self.overlays.push(Overlay::notice("That did not work", text)),
         }
     }

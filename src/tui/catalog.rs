@@ -111,8 +111,12 @@ impl Shelves {
     }
 
     pub fn search(&mut self, query: &str) {
-        (self.query, self.cursor.at) = (query.trim().to_owned(), 0);
+        let selected = self.items.get(self.cursor.at).copied();
+        self.query = query.trim().to_owned();
         self.arrange();
+        // A search selects its best match, and leaving it keeps what was found.
+        let kept = self.items.iter().position(|item| self.query.is_empty() && Some(*item) == selected);
+        self.cursor.at = kept.unwrap_or(0);
     }
 
     fn arrange(&mut self) {

@@ -91,7 +91,9 @@ impl Document {
             Content::Json(tree) => tree,
             Content::Text(prose) => return prose.text.clone(),
         };
-        let (outline, line) = (&tree.outline, &tree.outline.lines[tree.shown[self.cursor.at] as usize]);
+        // A click names a row of the last frame, which may have shown a longer document.
+        let number = tree.shown[self.cursor.at.min(tree.shown.len() - 1)];
+        let (outline, line) = (&tree.outline, &tree.outline.lines[number as usize]);
         match line.token {
             Token::Open | Token::Close => {
                 let (a, b) = (&line.value, &outline.lines[line.partner as usize].value);

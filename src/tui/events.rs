@@ -16,6 +16,8 @@ impl App<'_> {
     pub fn handle(&mut self, event: Event) {
         self.load_details();
         match event {
+            // Nothing can be seen, so nothing can be meant but to leave.
+            Event::Key(key) if self.is_cramped && keymap::command(key, false) != Some(Command::Quit) => {}
             Event::Key(key) if key.kind != KeyEventKind::Release => self.press(key),
             Event::Mouse(mouse) => self.click(mouse),
             Event::Paste(text) => self.paste(&text),
@@ -40,10 +42,14 @@ impl App<'_> {
         kept.into_iter().for_each(|overlay| self.overlays.insert(depth, overlay));
     }
 
-    fn press_in_dialog(&mut self, dialog: Dialog, key: KeyEvent) -> Option<Overlay> {
+    fn press_in_dialog(&mut self, mut dialog: Dialog, key: KeyEvent) -> Option<Overlay> {
         let key = keymap::spell(key);
-        let answer = dialog.answers.into_iter().find(|answer| answer.keys.contains(&key.as_str()))?;
-        self.effects.push(answer.effect);
+        let Some(at) = dialog.answers.iter().position(|answer| answer.keys.contains(&key.as_str())) else {
+            // A notice can arrive in the middle of typing. If any key closed it, it would go unread.
+            let is_closed = ["esc", "ctrl-c", "q", "n", "enter"].contains(&key.as_str());
+            return (!is_closed).then_some(Overlay::Dialog(dialog));
+        };
+        self.effects.push(dialog.answers.swap_remove(at).effect);
         // A form that asked a question has now been sent.
         self.overlays.pop_if(|beneath| matches!(beneath, Overlay::Form(_)));
         None
@@ -205,6 +211,7 @@ impl App<'_> {
                 form.cursor.at = row;
                 self.overlays.push(Overlay::Form(form));
             }
+            (Some(_), Hit::Command(Command::Back)) => {}
             (Some(overlay), _) => self.overlays.push(overlay),
             (None, Hit::Command(command)) => self.perform(command),
             (None, Hit::Tab(tab)) => self.details.tab = tab,

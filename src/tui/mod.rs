@@ -26,6 +26,7 @@ mod worker;
 #[cfg(test)]
 mod tests;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -72,9 +73,11 @@ pub fn run(source: Source, start: Start<'_>, theme: Option<&str>) -> Result<()> 
     let (messages, inbox) = mpsc::channel();
     let worker = Worker::start(app.source.clone(), messages.clone());
     // The terminal is given back first, because servers may take a moment to stop.
-    let shown = Screen::take(messages.clone()).and_then(|screen| show(&mut app, screen, &worker, &messages, &inbox));
+    // Calls are cancelled and servers stopped even after a panic, which the hook has reported.
+    let shown =
+        catch_unwind(AssertUnwindSafe(|| show(&mut app, Screen::take(messages.clone())?, &worker, &messages, &inbox)));
     worker.finish();
-    shown
+    shown.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 fn show(
@@ -89,7 +92,10 @@ fn show(
         for effect in std::mem::take(&mut app.effects) {
             match effect {
                 Effect::Quit => return Ok(()),
-                Effect::Ask(request) => _ = worker.requests.send(request),
+                Effect::Ask(request) => {
+                    app.expect(&request);
+                    _ = worker.requests.send(request);
+                }
                 Effect::Copy(text) => screen.copy(&text)?,
                 Effect::Edit(text) => app.edited(screen.edit(&text)),
                 Effect::ListSessions { is_for_picker } => {
@@ -130,9 +136,9 @@ fn show(
 /// Summing up sessions may mean reading them, so it has a thread of its own.
 fn list_sessions(store: Store, messages: Sender<Message>, is_for_picker: bool) {
     std::thread::spawn(move || {
-        messages.send(match store.list(drop) {
+        _ = messages.send(match store.list(drop) {
             Ok(listings) => Message::Listed(listings, is_for_picker),
             Err(error) => Message::Reply(Reply::Failed(error.to_string())),
-        })
+        });
     });
 }

@@ -34,6 +34,7 @@ impl App<'_> {
             Command::ToggleAll => {
                 self.calls.shows_all = !self.calls.shows_all;
                 self.calls.restart();
+                self.show(View::Calls);
             }
             Command::Sessions => self.effects.push(Effect::ListSessions { is_for_picker: true }),
             Command::Copy => self.selection().into_iter().for_each(|text| self.copy(text)),
@@ -49,6 +50,7 @@ impl App<'_> {
                 )));
             }
             Command::Palette => {
+                self.list_mut().stop_following();
                 let listed = BINDINGS
                     .iter()
                     .filter(|it| !matches!(it.group, Group::Form | Group::Move) && it.command != command);
@@ -91,6 +93,11 @@ impl App<'_> {
         let session = self.selected().map_or(last, |spot| spot.session as usize);
         if view == View::Wire && self.view != View::Wire {
             self.wire = WireList::new(session, &self.calls.filter);
+            // It opens on the selected call's last record. From the latest call, it follows instead.
+            let latest = self.calls.rows.last().map(|row| row.spot);
+            if let Some(spot) = self.selected().filter(|spot| Some(*spot) != latest && self.filter_text.is_empty()) {
+                self.wire.pick(self.get(spot).0.last_row_of(spot.call as usize).saturating_sub(1));
+            }
         }
         if (view == View::Catalog) != (self.view == View::Catalog) {
             self.details.tab = Tab::Story;
@@ -121,6 +128,7 @@ impl App<'_> {
     }
 
     pub fn go_in_list(&mut self, motion: Motion) {
+        self.slipped = None;
         match self.view {
             View::Calls | View::Attention => self.list_mut().go(motion),
             View::Catalog => self.catalog.cursor.go(motion, self.catalog.items.len()),
@@ -137,7 +145,7 @@ impl App<'_> {
     }
 
     pub fn pick(&mut self, row: usize) {
-        self.details.has_focus = false;
+        (self.details.has_focus, self.slipped) = (false, None);
         match self.view {
             View::Calls | View::Attention => self.list_mut().pick(row),
             View::Catalog if self.catalog.cursor.at == row => self.open(),
@@ -227,6 +235,9 @@ impl App<'_> {
             },
             Choice::Session(path) => match self.library.open(&path) {
                 Ok(number) => {
+                    if self.view != View::Wire {
+                        self.show(View::Calls);
+                    }
                     self.set_filter(&format!("session:{}", self.library.timeline.sessions[number].id()));
                     self.wire = WireList::new(number, &self.calls.filter);
                 }

@@ -1,5 +1,7 @@
 //! The operator's actions. Anything that may run a write again asks first, and says what may happen.
 
+use std::time::Instant;
+
 use serde_json::Value;
 
 use super::app::{App, Effect, View};
@@ -57,6 +59,12 @@ impl App<'_> {
             return self.say(text, Tone::Plain);
         }
         self.list_mut().stop_following();
+        // These can act without a question that names the call. A key that is held down keeps being refused.
+        let is_immediate = matches!(command, Command::Approve | Command::Cancel | Command::Retry | Command::Replay);
+        if is_immediate && self.slipped.is_some() {
+            self.slipped = Some(Instant::now());
+            return self.say("The selection has just moved, so nothing was done. Look, and press again.", Tone::Doubt);
+        }
         match command {
             Command::Approve => self.effects.push(self.act(spot, Action::Approve { arguments: None })),
             Command::Deny => self.overlays.push(Overlay::prompt(Question::DenyReason(spot), "")),
@@ -76,9 +84,14 @@ impl App<'_> {
     }
 
     fn confirm(&mut self, verb: &str, spot: Spot, text: String, answers: Vec<Answer>) {
-        let (session, call) = self.get(spot);
-        let title = format!("{verb} {}?", format!("{} {}", call.subject.title(), session.brief(call)).trim_end());
+        let title = format!("{verb} {}?", self.name(spot));
         self.overlays.push(Overlay::Dialog(Dialog { title, text, answers }));
+    }
+
+    /// What a question calls the call that it is about.
+    pub fn name(&self, spot: Spot) -> String {
+        let (session, call) = self.get(spot);
+        format!("{} {}", call.subject.title(), session.brief(call)).trim_end().to_owned()
     }
 
     fn retry(&mut self, spot: Spot) {

@@ -13,7 +13,7 @@ use crate::session::Spot;
 
 pub enum Overlay {
     Help(Cursor),
-    /// A question that one key answers. Any other key leaves everything as it is.
+    /// A question that one key answers. No other key does more than close it.
     Dialog(Dialog),
     Prompt(Prompt),
     Picker(Picker),

@@ -1,6 +1,7 @@
 //! Takes over the terminal, and gives it back however the program ends.
 
 use std::io::{self, IsTerminal, Stdout, Write};
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
@@ -31,7 +32,8 @@ struct Keyboard {
 }
 
 pub struct Screen {
-    terminal: ratatui::Terminal<CrosstermBackend<Stdout>>,
+    /// Dropping it would print to a window that may have been closed, and so panic.
+    terminal: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Stdout>>>,
     keyboard: Arc<Keyboard>,
 }
 
@@ -53,8 +55,8 @@ impl Screen {
             report(info);
             _ = panicked.send(Message::Panicked);
         }));
-        let screen =
-            Screen { terminal: ratatui::Terminal::new(CrosstermBackend::new(io::stdout()))?, keyboard: Arc::default() };
+        let terminal = ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(io::stdout()))?);
+        let screen = Screen { terminal, keyboard: Arc::default() };
         enter().context("cannot take over the terminal")?;
         let keyboard = screen.keyboard.clone();
         std::thread::spawn(move || {
@@ -91,7 +93,8 @@ impl Screen {
         self.keyboard.is_lent.store(false, SeqCst);
         entered?;
         // Resizing repaints everything, and unlike clearing it asks the terminal no question.
-        self.terminal.resize(self.terminal.size()?.into())?;
+        let size = self.terminal.size()?;
+        self.terminal.resize(size.into())?;
         match status.with_context(|| format!("cannot start `{program}`; set $EDITOR to your editor"))? {
             status if status.success() => Ok(crate::config::read_text(file.path())?),
             status => bail!("`{program}` ended with {status}, so the arguments are as they were"),

@@ -42,6 +42,8 @@ pub enum Reply {
         trouble: Option<String>,
     },
     Narration(&'static str),
+    /// The demo's last scene is over.
+    Played,
     Failed(String),
     /// The sessions that this process owns now.
     Owning(Vec<PathBuf>),
@@ -127,7 +129,7 @@ async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Resu
                 scene.play(desk).await?;
                 tokio::time::sleep(SCENE_PAUSE).await;
             }
-            Reply::Narration("Your turn: press v to verify the charge, then a to approve the refund.")
+            Reply::Played
         }
     })
 }

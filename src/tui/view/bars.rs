@@ -4,13 +4,14 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Block;
+use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
 use super::catalog::health;
 use super::parts::{input, put};
 use crate::text::fit;
 use crate::tui::app::{App, View};
-use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, binding};
+use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, binding};
 use crate::tui::overlay::{Overlay, Prompt, Question};
 
 const VIEWS: [(View, &str); 4] =
@@ -31,9 +32,9 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             Span::styled(format!(" {}", binding(command).keys[0]), key_style),
             Span::styled(format!(" {name} "), style),
         ]);
-        if view == View::Attention && !app.attention.rows.is_empty() {
+        if view == View::Attention && !app.waiting.rows.is_empty() {
             left.push_span(Span::styled(
-                format!("({}) ", app.attention.rows.len()),
+                format!("({}) ", app.waiting.rows.len()),
                 if view == app.view { style } else { theme.doubt.bold() },
             ));
         }
@@ -49,7 +50,8 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     };
     let (room, mut right) = (usize::from(area.width).saturating_sub(left.width() + 1), Line::from(mode));
     for shelf in app.catalog.shelves.iter().filter(|shelf| shelf.health.is_some() || shelf.trouble.is_some()) {
-        let ((glyph, _, style), name) = (health(shelf, theme), Span::raw(format!(" {} ", fit(&shelf.name, 20))));
+        let name = fit(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
+        let ((glyph, _, style), name) = (health(shelf, theme), Span::raw(format!(" {name} ")));
         if right.width() + name.width() + 2 <= room {
             right.extend([name, Span::styled(format!("{glyph} "), style)]);
         }
@@ -87,6 +89,9 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             hinted.filter(|binding| is_offered(binding.command)).collect()
         }
         (Some(Overlay::Viewer { .. }), _) => [Command::Open, Command::Copy, Command::Back].map(binding).into(),
+        (Some(Overlay::Help(_)), _) => {
+            [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Back].map(binding).into()
+        }
         (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
         (Some(_), _) => vec![binding(Command::Back)],
         (None, None) => hinted.filter(|binding| app.offers(binding.command)).collect(),
@@ -119,9 +124,13 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
         Question::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
         Question::Connect => (" connect ", "http://127.0.0.1:8000/mcp, or a command such as: python server.py"),
     };
+    let label = match prompt.question {
+        Question::DenyReason(spot) => format!("{label}{} ", fit(&app.name(spot), usize::from(area.width) / 3)),
+        _ => label.to_owned(),
+    };
     let theme = &app.theme;
     let [label_area, _, field] =
-        Layout::horizontal([Constraint::Length(label.len() as u16), Constraint::Length(1), Constraint::Fill(1)])
+        Layout::horizontal([Constraint::Length(label.width() as u16), Constraint::Length(1), Constraint::Fill(1)])
             .areas(area);
     put(frame, label_area, 0, Line::styled(label, theme.tab));
     if prompt.input.text().is_empty() {

@@ -72,7 +72,8 @@ impl Columns {
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (name, len) = (if app.view == View::Attention { "Attention" } else { "Calls" }, app.list().rows.len());
     let filter = if app.filter_text.is_empty() { String::new() } else { format!(" / {}", app.filter_text) };
-    let remark = format!("{} of {len}{filter}", app.list().cursor.at + 1);
+    let all = if app.list().shows_all { ", with handshakes and lists" } else { "" };
+    let remark = format!("{} of {len}{all}{filter}", app.list().cursor.at + 1);
     let inner = panel(frame, area, &app.theme, title(&app.theme, name, &remark), !app.details.has_focus);
     let window = app.list_mut().cursor.window(len, usize::from(inner.height).saturating_sub(1));
 
@@ -118,6 +119,8 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
         (true, ..) if !runs.is_exact() && !call.is_active() => theme.doubt,
         _ => Style::new(),
     };
+    // A read in doubt has harmed nothing, and must not look like a write that may have.
+    let state_style = if state == State::InDoubt && !call.needs_attention() { theme.muted } else { theme.state(state) };
     let truth = app.demo.as_ref().and_then(|demo| demo.ledger.effects_of(call));
 
     let mut line = Line::from(vec![
@@ -127,7 +130,7 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
     line.extend(name);
     line.extend([
         column(call.key.as_ref().map_or("", |key| key.short()), it.key, theme.muted),
-        column(&label, it.state, theme.state(state)),
+        column(&label, it.state, state_style),
         column(&runs.to_string(), it.runs, runs_style),
         column(
             &truth.map_or("read".into(), |truth| truth.to_string()),

@@ -48,7 +48,8 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let names = catalog.items[window.clone()]
         .iter()
         .filter_map(|item| Some(name_of(catalog.get(*item).0, catalog.get(*item).1?)));
-    let widest = names.map(|name| name.width() + 1).max().unwrap_or(0).min(width.saturating_sub(14));
+    let widest =
+        names.map(|name| name.width() + 1).max().unwrap_or(0).min((width / 2).max(44)).min(width.saturating_sub(14));
 
     for (row, at) in (0..).zip(window.clone()) {
         let line = match catalog.get(catalog.items[at]) {
@@ -68,8 +69,9 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
                     Contract::Unsafe => theme.doubt,
                     Contract::Idempotent | Contract::AtMostOnce => theme.running,
                 };
-                let about =
-                    fit(tool.description().lines().next().unwrap_or_default(), width.saturating_sub(widest + 14));
+                // A stub of a few letters says nothing.
+                let room = width.checked_sub(widest + 14).filter(|room| *room >= 12).unwrap_or(0);
+                let about = fit(tool.description().lines().next().unwrap_or_default(), room);
                 let contract = column(&format!("{}{mark}", contract.name()), 12, style);
                 Line::from(vec![
                     column(&name_of(shelf, tool), widest, Style::new()),

@@ -56,7 +56,8 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     app.hits.0.clear();
     app.load_details();
     frame.render_widget(Block::new().style(app.theme.base), area);
-    if area.width < LEAST.0 || area.height < LEAST.1 {
+    app.is_cramped = area.width < LEAST.0 || area.height < LEAST.1;
+    if app.is_cramped {
         return put(frame, area, 0, Line::from(format!("indoubt needs {}×{}", LEAST.0, LEAST.1)));
     }
     let demo_height = if app.demo.is_some() { 2 } else { 0 };
@@ -80,7 +81,7 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             Layout::horizontal([Constraint::Percentage(45), Constraint::Fill(1)]).areas(area)
         }
         _ if area.width >= SIDE_BY_SIDE => {
-            Layout::horizontal([Constraint::Percentage(55), Constraint::Fill(1)]).areas(area)
+            Layout::horizontal([Constraint::Percentage(60), Constraint::Fill(1)]).areas(area)
         }
         view => {
             // A short list leaves its room to the details.
@@ -112,7 +113,8 @@ fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (View::Calls | View::Attention, Some(spot), _) => (app.get(spot).1.subject.title(), &Tab::ALL),
         _ => ("Record", &[]),
     };
-    let (name, theme) = (fit(name, usize::from(area.width).saturating_sub(46).max(8)), &app.theme);
+    let taken = 6 + tabs.iter().map(|(_, label)| label.len() + 2).sum::<usize>();
+    let (name, theme) = (fit(name, usize::from(area.width).saturating_sub(taken).max(8)), &app.theme);
     let mut title = Line::from(Span::styled(format!(" {name} "), theme.title));
     app.hits.add(area, Hit::Details);
     for (tab, label) in tabs {
