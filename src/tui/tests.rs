@@ -1,1 +1,124 @@
+//! The screen, driven by keys over a recording of the demo. No effect is carried out.
 
+mod actions;
+mod forms;
+mod lists;
+mod robustness;
+mod snapshots;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::time::Instant;
+
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+use tempfile::TempDir;
+
+use super::app::{App, Effect};
+use super::theme::Depth;
+use super::worker::Request;
+use super::{SLICE, Start, keymap, view};
+use crate::config::{Home, Source};
+
+/// A read that was retried, a charge in doubt, an invoice that was sent again, and a held refund.
+const SHOP: &str = include_str!("tests/shop.jsonl");
+
+struct Rig {
+    app: App<'static>,
+    terminal: Terminal<TestBackend>,
+    /// The recordings, locked as their owners would lock them.
+    sessions: Vec<File>,
+    home: TempDir,
+}
+
+impl Rig {
+    fn empty(config: &str) -> Rig {
+        let home = tempfile::tempdir().unwrap();
+        let source = Source { home: Home::at(home.path()), file: Some(home.path().join("config.toml")) };
+        fs::write(source.user_file(), config).unwrap();
+        fs::create_dir_all(source.home.sessions()).unwrap();
+        let mut app = App::new(source, Start::Live, None, Depth::True).unwrap();
+        app.effects.clear();
+        Rig { app, terminal: Terminal::new(TestBackend::new(80, 24)).unwrap(), sessions: Vec::new(), home }
+    }
+
+    fn with(recording: &str) -> Rig {
+        let mut rig = Rig::empty("[peers.shop]\ncommand = 'shop'");
+        rig.begin(recording);
+        rig.app.slipped = None;
+        rig
+    }
+
+    /// Adds a live session.
+    fn begin(&mut self, recording: &str) {
+        let path = self.app.source.home.sessions().join(format!("{}.jsonl", self.sessions.len()));
+        let mut file = File::create(&path).unwrap();
+        file.lock().unwrap();
+        file.write_all(recording.as_bytes()).unwrap();
+        self.sessions.push(file);
+        self.app.library.discover(&path);
+        self.settle();
+    }
+
+    /// Ends a session as a crash would.
+    fn end(&mut self, session: usize) {
+        self.sessions[session].unlock().unwrap();
+        self.settle();
+    }
+
+    fn settle(&mut self) {
+        while self.app.advance(Instant::now() + SLICE) || self.app.is_busy() {}
+        self.terminal.draw(|frame| view::draw(frame, &mut self.app)).unwrap();
+    }
+
+    fn resize(&mut self, width: u16, height: u16) {
+        self.terminal.backend_mut().resize(width, height);
+        self.settle();
+    }
+
+    /// Presses keys, spelled as in the table of actions.
+    fn press(&mut self, keys: &str) -> &mut Rig {
+        for name in keys.split_whitespace() {
+            self.app.handle(key(name));
+            self.settle();
+        }
+        self
+    }
+
+    fn paste(&mut self, text: &str) -> &mut Rig {
+        self.app.handle(Event::Paste(text.into()));
+        self.settle();
+        self
+    }
+
+    fn screen(&self) -> String {
+        let buffer = self.terminal.backend().buffer();
+        let rows = buffer.content.chunks(buffer.area.width.into());
+        rows.map(|row| row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned() + "\n").collect()
+    }
+
+    #[track_caller]
+    fn shows(&mut self, text: &str) -> &mut Rig {
+        assert!(self.screen().contains(text), "no `{text}` in\n{}", self.screen());
+        self
+    }
+
+    /// Takes what has been asked of the desk, apart from lists of tools.
+    fn requests(&mut self) -> Vec<Request> {
+        let request = |effect| match effect {
+            Effect::Ask(Request::Tools { .. }) => None,
+            Effect::Ask(request) => Some(request),
+            _ => None,
+        };
+        self.app.effects.drain(..).filter_map(request).collect()
+    }
+}
+
+fn key(name: &str) -> Event {
+    use KeyCode::*;
+    let named = [Enter, Esc, Tab, BackTab, Up, Down, Left, Right, PageUp, PageDown, Home, End].map(KeyEvent::from);
+    let modifiers = if name.starts_with("ctrl-") { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
+    let letter = KeyEvent::new(Char(name.chars().last().unwrap()), modifiers);
+    Event::Key(named.into_iter().find(|key| keymap::spell(*key) == name).unwrap_or(letter))
+}

@@ -12,6 +12,7 @@ mod faults_writes;
 mod handshake;
 mod keys;
 mod operator;
+mod screen;
 mod sdk;
 mod storage;
 mod usage;

@@ -1,0 +1,69 @@
+//! A list that is kept up to date piece by piece equals one that is built afresh.
+
+use std::io::Write;
+use std::time::Instant;
+
+use super::{Rig, SHOP};
+use crate::session::Spot;
+use crate::tui::calls::CallList;
+
+fn spots(list: &CallList) -> Vec<Spot> {
+    list.rows.iter().map(|row| row.spot).collect()
+}
+
+#[test]
+fn lists_are_right_after_every_line_of_two_growing_sessions() {
+    let (header, records) = SHOP.split_at(SHOP.find('\n').unwrap() + 1);
+    let mut rig = Rig::with(header);
+    rig.begin(header);
+    let (mut random, mut rest) = (fastrand::Rng::with_seed(1), [(); 2].map(|()| records.split_inclusive('\n')));
+    let mut picked = None;
+    for _ in 0..3 * records.lines().count() {
+        let session = random.usize(..2);
+        rig.sessions[session].write_all(rest[session].next().unwrap_or_default().as_bytes()).unwrap();
+        rig.settle();
+        for (list, mut fresh) in [(&rig.app.calls, CallList::of_all()), (&rig.app.attention, CallList::of_attention())]
+        {
+            fresh.restart();
+            while fresh.advance(&rig.app.library.timeline, Instant::now()) {}
+            assert_eq!(spots(list), spots(&fresh));
+        }
+        if picked.is_none() && rig.app.calls.rows.len() >= 3 {
+            picked = rig.press("G k").app.selected();
+        }
+        assert!(picked.is_none() || picked == rig.app.selected());
+    }
+    assert_eq!((rig.app.calls.rows.len(), rig.app.attention.rows.len()), (8, 4));
+}
+
+#[test]
+fn a_list_built_in_slices_keeps_its_selection() {
+    let mut rig = Rig::with(SHOP);
+    (0..12).for_each(|_| rig.begin(SHOP));
+    let (selected, rows) = (rig.press("G k k").app.selected(), spots(&rig.app.calls));
+    let (app, mut slices) = (&mut rig.app, 0);
+    app.calls.restart();
+    while app.calls.advance(&app.library.timeline, Instant::now()) {
+        slices += 1;
+        assert_eq!(app.selected(), selected);
+    }
+    assert!(slices > 1);
+    assert_eq!(spots(&app.calls), rows);
+}
+
+#[test]
+fn a_filter_does_not_hide_how_many_calls_wait() {
+    Rig::with(SHOP).press("/").paste("state:done").press("enter").shows("Attention (2)");
+}
+
+#[test]
+fn leaving_a_search_keeps_the_tool_that_was_found() {
+    Rig::with(SHOP).press("3 /").paste("refund").press("enter esc esc").shows("5 tools").shows("▌  refund");
+}
+
+#[test]
+fn the_wire_opens_on_the_selected_call() {
+    let mut rig = Rig::with(SHOP);
+    let selected = rig.press("g j").app.selected();
+    assert_eq!(rig.press("4").app.selected(), selected);
+}

@@ -1,0 +1,66 @@
+//! Neither a peer's text nor the user's fingers can wreck the screen.
+
+use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+
+use super::{Rig, SHOP, key};
+use crate::text::is_hazard;
+use crate::tui::keymap::BINDINGS;
+
+/// The demo with controls and wide letters in its names, arguments, answers, errors and stderr.
+fn unruly() -> String {
+    let tail = r"\u001b[2J\r\u0007\u009b\u202e注文👩‍👩‍👧";
+    let words = ["charge_card", "refund", "A-17", "out of memory", "is recovering", "amount"];
+    words.iter().fold(SHOP.to_owned(), |text, word| text.replace(word, &format!("{word}{tail}")))
+}
+
+#[test]
+fn no_control_character_from_a_peer_reaches_a_cell() {
+    let mut rig = Rig::with(&unruly());
+    rig.resize(180, 40);
+    let tours = [
+        ("1 g", "tab tab tab enter enter esc esc tab l r esc m esc R esc d esc e ctrl-r esc j", 10),
+        ("3 g j", "tab tab enter enter ctrl-r esc j", 5),
+        ("4 g", "j", SHOP.lines().count()),
+    ];
+    for (start, step, count) in tours {
+        rig.press(start);
+        let mut is_shown = false;
+        for name in std::iter::repeat_n(step, count).flat_map(str::split_whitespace) {
+            let screen = rig.press(name).screen();
+            assert!(!screen.contains(|letter| letter != '\n' && is_hazard(letter)), "{screen:?}");
+            is_shown |= screen.contains("␛[2J");
+        }
+        assert!(is_shown, "the controls were never shown after {start}");
+    }
+}
+
+#[test]
+fn random_keys_clicks_and_sizes_never_panic() {
+    let keys: Vec<&str> = BINDINGS.iter().flat_map(|it| it.keys.iter().copied()).chain(["注", "{", "F", "N"]).collect();
+    let clicks = [MouseEventKind::Down(MouseButton::Left), MouseEventKind::ScrollUp, MouseEventKind::ScrollDown];
+    let pastes = ["", "a\r\nb\t\x1b[2J", "👩‍👩‍👧e\u{301}注文", "state:done", &"long ".repeat(100)];
+    for seed in 0..std::env::var("INDOUBT_TUI_SEEDS").map_or(8, |count| count.parse().unwrap()) {
+        println!("seed {seed}");
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut rig = if seed % 2 == 0 { Rig::with(SHOP) } else { Rig::with(&unruly()) };
+        for _ in 0..500 {
+            let size = rig.terminal.backend().buffer().area;
+            let (column, row) = (random.u16(..=size.width), random.u16(..=size.height));
+            match random.u8(..40) {
+                0 => rig.resize(random.u16(..50), random.u16(..16)),
+                1 => rig.resize(random.u16(40..50), random.u16(12..15)),
+                2..5 => rig.resize(random.u16(40..190), random.u16(12..40)),
+                5 => rig.app.handle(Event::Paste(random.choice(pastes).unwrap().into())),
+                6..13 => {
+                    let kind = clicks[random.usize(..5).saturating_sub(2)];
+                    rig.app.handle(Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
+                }
+                _ => rig.app.handle(key(keys[random.usize(..keys.len())])),
+            }
+            // Input that is typed ahead meets a state that has not been drawn.
+            if random.bool() {
+                rig.settle();
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Every view and overlay, at the least size that is meant to look right and at a wide one.
+
+use super::{Rig, SHOP};
+use crate::tui::worker::Reply;
+
+/// Hides what the time zone changes: the hour and minute of a time, and a date before it.
+fn without_zone(screen: &str) -> String {
+    let mut letters: Vec<char> = screen.chars().collect();
+    for (shape, mask) in [("0000-00-00 00:00:", "yyyy-mm-dd hh:mm:"), (" 00:00:", " hh:mm:"), ("▌00:00:", "▌hh:mm:")]
+    {
+        let len = shape.chars().count();
+        for at in 0..letters.len().saturating_sub(len) {
+            if letters[at..].iter().zip(shape.chars()).all(|(a, b)| *a == b || (b == '0' && a.is_ascii_digit())) {
+                letters.splice(at..at + len, mask.chars());
+            }
+        }
+    }
+    letters.into_iter().collect()
+}
+
+fn snapshot(name: &str, rig: &mut Rig) {
+    let screens = [(80, 24), (180, 30)].map(|(width, height)| {
+        rig.resize(width, height);
+        without_zone(&rig.screen())
+    });
+    assert!(!screens.concat().contains(rig.home.path().to_str().unwrap()));
+    insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!(name, screens.join("\n"));
+    });
+}
+
+#[test]
+fn views_and_overlays() {
+    let cases = [
+        ("calls", "g j"),
+        ("calls_unfolded", "g j l"),
+        ("calls_filtered", "/ i n v o i c e enter"),
+        ("filter_mistake", "/ s t a t : x"),
+        ("filter_no_match", "/ z z z enter"),
+        ("arguments", "G tab enter j"),
+        ("result_zoomed", "g tab tab z"),
+        ("frames", "g j shift-tab"),
+        ("attention", "2"),
+        ("catalog", "3 j"),
+        ("catalog_search", "3 / r e f u n d enter tab"),
+        ("wire", "4 g j j j"),
+        ("viewer", "g j shift-tab enter enter"),
+        ("help", "g j ?"),
+        ("palette", "g j : r e"),
+        ("themes", "g j T"),
+        ("retry", "g j r"),
+        ("resolve", "g j m"),
+        ("replay", "g j R"),
+        ("deny", "G tab d"),
+        ("connect", "g j c"),
+        ("form_edit", "g j e"),
+        ("form_raw", "g j e ctrl-r"),
+        ("form_refused", "3 / r e f u n d enter enter enter"),
+    ];
+    // With a thread each, one case that fails does not hide the others.
+    std::thread::scope(|scope| {
+        for (name, keys) in cases {
+            scope.spawn(move || snapshot(name, Rig::with(SHOP).press(keys)));
+        }
+    });
+}
+
+#[test]
+fn the_first_screen() {
+    let mut rig = Rig::empty("");
+    rig.app.source.file = Some("config.toml".into());
+    snapshot("welcome", &mut rig);
+    snapshot("attention_empty", rig.press("2"));
+}
+
+#[test]
+fn a_notice_and_the_sessions() {
+    let mut rig = Rig::with(SHOP);
+    rig.end(0);
+    rig.press("g j").app.hear(Reply::Failed("cannot start `shop`: there is no such program".into()));
+    snapshot("notice", &mut rig);
+    let listings = rig.press("esc").app.library.store.list(drop).unwrap();
+    rig.app.listed(listings, true);
+    snapshot("sessions", &mut rig);
+}
