@@ -47,6 +47,8 @@ const FRAME: Duration = Duration::from_millis(50);
 /// How often recordings are checked while clocks are running on screen, and while none is.
 const BUSY_TICK: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_millis(200);
+/// How late a signal that was meant for the editor may arrive.
+const EDITOR_ECHO: Duration = Duration::from_secs(2);
 
 pub enum Start<'a> {
     /// The configured peers, and the user's sessions as they happen.
@@ -63,6 +65,8 @@ enum Message {
     Listed(Vec<Listing>, bool),
     /// This process has recorded something.
     Recorded,
+    /// A signal that a key can send, while an editor has the terminal.
+    Break,
     Interrupted,
     Panicked,
 }
@@ -88,6 +92,7 @@ fn show(
     inbox: &Receiver<Message>,
 ) -> Result<()> {
     let (mut drawn, mut is_stale, mut is_urgent) = (Instant::now(), true, true);
+    let mut edited: Option<Instant> = None;
     loop {
         for effect in std::mem::take(&mut app.effects) {
             match effect {
@@ -97,7 +102,10 @@ fn show(
                     _ = worker.requests.send(request);
                 }
                 Effect::Copy(text) => screen.copy(&text)?,
-                Effect::Edit(text) => app.edited(screen.edit(&text)),
+                Effect::Edit(text) => {
+                    app.edited(screen.edit(&text));
+                    (edited, is_urgent) = (Some(Instant::now()), true);
+                }
                 Effect::ListSessions { is_for_picker } => {
                     list_sessions(app.library.store.clone(), messages.clone(), is_for_picker)
                 }
@@ -124,7 +132,8 @@ fn show(
                 Message::Reply(reply) => app.hear(reply),
                 Message::Listed(listings, is_for_picker) => app.listed(listings, is_for_picker),
                 Message::Recorded => {}
-                Message::Interrupted => return Ok(()),
+                Message::Break if edited.is_some_and(|at| at.elapsed() < EDITOR_ECHO) => {}
+                Message::Break | Message::Interrupted => return Ok(()),
                 Message::Panicked => bail!("that was a bug in indoubt; everything up to it is in the recording"),
             }
             // Keys that were typed ahead must find the state that the earlier ones asked for.

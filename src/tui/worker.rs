@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 
@@ -72,11 +73,15 @@ impl Worker {
 }
 
 async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
-    let (interruption, signalled) = (host::interruption(), messages.clone());
-    spawn_local(async move {
-        interruption.await;
-        _ = signalled.send(Message::Interrupted);
-    });
+    for kind in [SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (Ok(mut signals), messages) = (signal(kind), messages.clone()) else { continue };
+        let is_typed = [SignalKind::interrupt(), SignalKind::quit()].contains(&kind);
+        spawn_local(async move {
+            while signals.recv().await.is_some() {
+                _ = messages.send(if is_typed { Message::Break } else { Message::Interrupted });
+            }
+        });
+    }
     let mut tasks = tokio::task::JoinSet::new();
     let mut has_failed = false;
     loop {

@@ -191,7 +191,9 @@ fn closing_the_window_cancels_what_is_in_flight() {
 fn the_terminal_is_restored_however_it_ends() {
     let home = Home::empty();
     ["q", "\x03"].into_iter().for_each(|key| Tui::start(&home, &[]).press(key).leaves());
-    [Signal::SIGTERM, Signal::SIGHUP].into_iter().for_each(|signal| Tui::start(&home, &[]).signal(signal).leaves());
+    [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT]
+        .into_iter()
+        .for_each(|signal| Tui::start(&home, &[]).signal(signal).leaves());
 }
 
 #[test]
@@ -215,6 +217,16 @@ fn arguments_are_written_in_the_users_editor_which_has_the_keyboard() {
     tui.open_charge().press(CTRL_O).sees("Which order?").press("B-2\r").sees(r#"{"order": "B-2"}"#);
     tui.press(CTRL_S).sees("✓ done");
     assert_eq!(server.awaits("charge").arguments(), &json!({"order": "B-2"}));
+}
+
+#[test]
+fn an_interrupt_ends_only_the_editor() {
+    let server = Server::sound(Wire::Stdio);
+    let mut home = Home::with(&server, "");
+    home.export("EDITOR", "sh -c 'echo Editing; read line'");
+    let mut tui = Tui::start(&home, &[]);
+    tui.open_charge().press(CTRL_O).sees("Editing").press("\x03").sees("the arguments are as they were");
+    tui.press("A\r").sees("✓ done");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::Style;
+use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Padding};
 use unicode_width::UnicodeWidthStr;
@@ -46,11 +46,13 @@ pub fn highlight(frame: &mut Frame<'_>, inner: Rect, row: u16, theme: &Theme) {
     if row < inner.height {
         let area = Rect::new(inner.x - 1, inner.y + row, inner.width + 2, 1);
         frame.render_widget(Span::styled("▌", theme.accent), area);
-        let is_reversed = theme.selection.add_modifier.contains(ratatui::style::Modifier::REVERSED);
-        frame.buffer_mut().set_style(
-            if is_reversed { Rect { x: inner.x, width: inner.width + 1, ..area } } else { area },
-            theme.selection,
-        );
+        if theme.selection.add_modifier.contains(Modifier::REVERSED) {
+            // Reversed, each colour in the row would become a patch of background.
+            let style = Style::new().fg(Color::Reset).patch(theme.selection);
+            frame.buffer_mut().set_style(Rect { x: inner.x, width: inner.width + 1, ..area }, style);
+        } else {
+            frame.buffer_mut().set_style(area, theme.selection);
+        }
     }
 }
 
