@@ -58,10 +58,17 @@ pub struct Worker {
 impl Worker {
     pub fn start(source: Source, messages: Sender<Message>) -> Worker {
         let (requests, inbox) = unbounded_channel();
+        let (ready, readiness) = std::sync::mpsc::channel();
         let thread = std::thread::spawn(move || {
-            let served = host::run(serve(Rc::new(Desk::new(source, true)), inbox, messages.clone()));
+            let served = host::run(async {
+                forward_signals(&messages);
+                _ = ready.send(());
+                serve(Rc::new(Desk::new(source, true)), inbox, messages.clone()).await
+            });
             served.unwrap_or_else(|error| _ = messages.send(Message::Reply(Reply::Failed(error.to_string()))));
         });
+        // Until signals are caught, one would end the process with the terminal still taken.
+        _ = readiness.recv();
         Worker { requests, thread }
     }
 
@@ -72,7 +79,7 @@ impl Worker {
     }
 }
 
-async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
+fn forward_signals(messages: &Sender<Message>) {
     for kind in [SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate(), SignalKind::hangup()] {
         let (Ok(mut signals), messages) = (signal(kind), messages.clone()) else { continue };
         let is_typed = [SignalKind::interrupt(), SignalKind::quit()].contains(&kind);
@@ -82,6 +89,9 @@ async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: 
             }
         });
     }
+}
+
+async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
     let mut tasks = tokio::task::JoinSet::new();
     let mut has_failed = false;
     loop {
