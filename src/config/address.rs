@@ -7,6 +7,7 @@ use serde_json::json;
 use url::Position::{AfterPort, BeforeHost};
 use url::Url;
 
+use super::clients::{Entry, hide};
 use super::redact::{self, Secrets};
 use super::{Error, Origin, Peer, Protocol};
 use crate::call::Digest;
@@ -47,8 +48,8 @@ impl Target {
     /// One line for a list of peers, with no variable read and no credential shown.
     pub fn summary(&self) -> String {
         match self {
-            Target::Command { command, .. } => Secrets::default().hide_command(command).join(" "),
-            Target::Url { url, .. } => Url::parse(url).map_or_else(|_| redact::word(url), |url| redact::url(&url)),
+            Target::Command { command, .. } => hide::command(&mut Secrets::default(), command).join(" "),
+            Target::Url { url, .. } => hide::url(url),
         }
     }
 
@@ -86,16 +87,23 @@ impl Peer {
         if self.protocol != Protocol::Mcp {
             return Err(format!("speaks {}, and this release speaks only mcp", self.protocol.name()));
         }
+        let entry = self.entry.as_deref();
+        if let Some(obstacle) = entry.and_then(Entry::obstacle) {
+            return Err(obstacle);
+        }
         // On the command line, the shell has already expanded whatever was meant to be.
-        let mut variables = Variables { secrets: Secrets::default(), is_literal: self.origin == Origin::CommandLine };
+        let mut variables =
+            Variables { secrets: Secrets::default(), is_literal: self.origin == Origin::CommandLine, entry };
         let (endpoint, shown, identity) = match &self.target {
             Target::Command { command, env, cwd } => {
+                let cwd = entry.map(|entry| entry.directory(cwd.as_deref())).transpose()?.or(cwd.clone());
                 let cwd = std::fs::canonicalize(cwd.as_deref().unwrap_or(Path::new(".")))
                     .map_err(|error| format!("has a directory that cannot be used: {error}"))?;
                 let (command, public): (Vec<String>, Vec<String>) =
                     command.iter().map(|word| variables.expand(word)).collect::<Result<_, String>>()?;
                 let env = env.iter().map(|(name, value)| Ok((name.clone(), variables.expand(value)?.0)));
-                let env: Vec<(String, String)> = env.collect::<Result<_, String>>()?;
+                let from_file = entry.map(Entry::file_variables).transpose()?.into_iter().flatten().map(Ok);
+                let env: Vec<(String, String)> = from_file.chain(env).collect::<Result<_, String>>()?;
                 // The process inherits our environment, and may print any of it.
                 let inherited = std::env::vars_os().filter_map(|(n, v)| n.into_string().ok().zip(v.into_string().ok()));
                 let inherited = inherited.filter(|(name, _)| redact::is_secret_name(name) && !name.contains("SESSION"));
@@ -103,7 +111,7 @@ impl Peer {
                     .cloned()
                     .chain(inherited)
                     .for_each(|(name, value)| variables.secrets.add_variable(&name, &value));
-                let shown = variables.secrets.hide_command(&public);
+                let shown = hide::command(&mut variables.secrets, &public);
                 let identity = json!([self.name, shown, cwd.to_string_lossy()]);
                 (Endpoint::Process { command, env, cwd }, shown, identity)
             }
@@ -124,14 +132,19 @@ impl Peer {
     }
 }
 
-struct Variables {
+struct Variables<'a> {
     secrets: Secrets,
     is_literal: bool,
+    /// Another client's entry has that client's syntax.
+    entry: Option<&'a Entry>,
 }
 
-impl Variables {
+impl Variables<'_> {
     /// Fills in `${NAME}` and `${NAME:-default}`. The second string leaves credentials unfilled.
     fn expand(&mut self, mut text: &str) -> Result<(String, String), String> {
+        if let Some(entry) = self.entry {
+            return entry.expand(text, &mut self.secrets);
+        }
         let (mut whole, mut public) = (String::new(), String::new());
         while let Some((before, rest)) = text.split_once("${").filter(|_| !self.is_literal) {
             let Some((inside, after)) = rest.split_once('}') else { break };

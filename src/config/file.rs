@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::section::{Section, read_text};
-use super::{Config, Error, Layer, Origin, Peer, Target};
+use super::{Config, Error, Layer, Origin, Peer, Target, clients};
 use crate::call::Contract;
 
 /// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
 pub fn read(path: &Path, origin: fn(PathBuf) -> Origin, defaults: &Layer) -> Result<Config, Error> {
-    parse(&read_text(path)?, origin(path.to_owned()), defaults)
+    let (text, origin) = (read_text(path)?, origin(path.to_owned()));
+    // A project's file has to be one of ours, so that it cannot get round the user's defaults.
+    if matches!(origin, Origin::User(_)) && clients::is_foreign(path, &text) {
+        return clients::read(path, &text, &origin);
+    }
+    parse(&text, origin, defaults)
 }
 
 pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Error> {
@@ -52,7 +57,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let tools = tools.into_iter().map(|(glob, section)| Ok((glob, Layer::from_section(section)?)));
     let mut tools: Vec<(String, Layer)> = tools.collect::<Result<_, Error>>()?;
     tools.sort_by_key(|(glob, _)| (!glob.contains(['*', '?']), glob.chars().filter(|c| *c != '*').count()));
-    let peer = Peer { name, protocol, target, origin: origin.clone(), rules, tools };
+    let peer = Peer { name, protocol, target, origin: origin.clone(), entry: None, rules, tools };
 
     // A lookup is sent again and again, and never waits for approval.
     let is_write = |tool: &str| {

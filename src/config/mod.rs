@@ -3,6 +3,7 @@
 //! Nothing here starts a peer or reads a variable until that peer is used.
 
 mod address;
+pub mod clients;
 mod file;
 mod home;
 mod layer;
@@ -15,6 +16,7 @@ mod verify;
 mod tests;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use address::{Address, Endpoint, Target};
 pub use home::Home;
@@ -75,6 +77,8 @@ pub struct Peer {
     pub protocol: Protocol,
     pub target: Target,
     pub origin: Origin,
+    /// What it was read from, if that is another client's config.
+    pub entry: Option<Arc<clients::Entry>>,
     /// The defaults with the peer's own rules on top.
     rules: Layer,
     /// Rules by tool name or glob, the least specific first.
@@ -181,6 +185,7 @@ impl Config {
             protocol: Protocol::Mcp,
             target,
             origin: Origin::CommandLine,
+            entry: None,
             rules: self.defaults.clone(),
             tools: Vec::new(),
         }

@@ -1,0 +1,200 @@
+//! One server in a client's config.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::tree::{Kind, Node};
+use super::{Client, Tap};
+use crate::config::Target;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    User,
+    Project,
+    /// One project's, but kept in the user's file.
+    Local,
+    /// The administrator's.
+    System,
+}
+
+impl Scope {
+    pub fn name(self) -> &'static str {
+        match self {
+            Scope::User => "user",
+            Scope::Project => "project",
+            Scope::Local => "local",
+            Scope::System => "system",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub name: String,
+    pub client: Client,
+    pub file: PathBuf,
+    pub scope: Scope,
+    /// The project that it belongs to, where its client starts it.
+    pub project: Option<PathBuf>,
+    /// The server itself, without any tap that is in front of it.
+    pub target: Target,
+    /// `stdio`, `http`, one that is not spoken here, or `none`.
+    pub transport: &'static str,
+    /// The words of its command as they are written, with any tap.
+    pub written: Vec<String>,
+    pub tap: Option<Tap>,
+    pub is_disabled: bool,
+    /// Why it names no server that can be reached, to follow "the peer `x`".
+    pub fault: Option<String>,
+    pub timeout: Option<Duration>,
+    pub node: Node,
+    /// The header values that stand for a variable, in a client that has no syntax for that.
+    pub(super) templates: Vec<String>,
+}
+
+impl Entry {
+    pub(super) fn new(name: &str, node: &Node, client: Client, file: &Path) -> Entry {
+        let mut entry = Entry {
+            name: name.to_owned(),
+            client,
+            file: file.to_owned(),
+            scope: Scope::User,
+            project: None,
+            target: Target::command(Vec::new(), None),
+            transport: "none",
+            written: Vec::new(),
+            tap: None,
+            is_disabled: node.flag("disabled") == Some(true) || node.flag("enabled") == Some(false),
+            fault: None,
+            timeout: None,
+            node: node.clone(),
+            templates: Vec::new(),
+        };
+        entry.fault = entry.read(node).err();
+        entry
+    }
+
+    /// Why it cannot be used as a peer, whatever today's variables are.
+    pub fn obstacle(&self) -> Option<String> {
+        if self.is_disabled {
+            Some("is disabled; enable it in that file to use it".into())
+        } else if self.node.get("headersHelper").is_some() {
+            Some("gets its headers from a `headersHelper` command, which indoubt does not run; use `headers`".into())
+        } else {
+            self.fault.clone()
+        }
+    }
+
+    /// How long its client waits for a tool, where that is known.
+    pub fn client_timeout(&self) -> Option<Duration> {
+        self.timeout.or(self.client.default_timeout())
+    }
+
+    /// The table that holds the program and its `args`, and the program's key in it.
+    pub fn launcher(&self) -> (&Node, &'static str) {
+        match self.node.get("command") {
+            Some(nested) if nested.is_table() => (nested, "path"),
+            _ => (&self.node, "command"),
+        }
+    }
+
+    /// Whether `command` is a whole command line, which some clients split or give to a shell.
+    pub fn is_one_string(&self) -> bool {
+        let (holder, key) = self.launcher();
+        let Some(program) = holder.get(key).and_then(Node::text) else { return false };
+        // A path with spaces in it is one word.
+        program
+            .trim()
+            .split_once(' ')
+            .is_some_and(|(first, _)| !first.contains(['/', '\\', '$']) || Path::new(first).is_file())
+    }
+
+    fn read(&mut self, node: &Node) -> Result<(), String> {
+        let declared = node.get("type").or(node.get("transportType")).and_then(Node::text);
+        let declared = declared.map(|name| name.to_lowercase().replace(['-', '_', ' '], ""));
+        let declared = declared.as_deref();
+        let url = ["httpUrl", "serverUrl", "url"].into_iter().find_map(|key| Some((key, node.get(key)?)));
+        match (node.get("command"), url) {
+            (Some(_), None) => self.read_command(),
+            (Some(_), Some(_)) if matches!(declared, None | Some("stdio" | "local")) => self.read_command(),
+            (_, Some((key, url))) => {
+                let url = url.text().ok_or_else(|| format!("has a `{key}` that is not a string"))?;
+                self.read_url(node, url, if key == "httpUrl" { Some("http") } else { declared })
+            }
+            _ if self.client == Client::Zed && node.get("settings").is_some() => {
+                Err("belongs to a Zed extension, and names nothing to start".into())
+            }
+            _ => Err("has no `command` and no `url`".into()),
+        }
+    }
+
+    fn read_command(&mut self) -> Result<(), String> {
+        self.transport = "stdio";
+        let (holder, key) = self.launcher();
+        let mut written = match holder.get(key).map(|program| &program.kind) {
+            Some(Kind::Text(program)) => [vec![program.clone()], words(holder, "args")?].concat(),
+            Some(Kind::List(_)) => words(holder, key)?,
+            _ => return Err(format!("has a `{key}` that is not a string")),
+        };
+        if written.first().is_none_or(|program| program.trim().is_empty()) {
+            return Err(format!("has an empty `{key}`"));
+        }
+        let env = [pairs(holder, "env")?, pairs(holder, "environment")?].concat();
+        let cwd = self.node.get("cwd").and_then(Node::text).map(PathBuf::from);
+        if let Some(split) = shlex::split(&written[0]).filter(|split| self.is_one_string() && !split.is_empty()) {
+            written.splice(..1, split);
+        }
+        self.tap = Tap::parse(&written);
+        let mut command = written.as_slice();
+        while let Some(tap) = Tap::parse(command) {
+            command = &command[tap.words.len()..];
+        }
+        self.target = Target::Command { command: command.to_vec(), env, cwd };
+        self.written = written;
+        Ok(())
+    }
+
+    fn read_url(&mut self, node: &Node, url: &str, declared: Option<&str>) -> Result<(), String> {
+        let mut headers = [pairs(node, "headers")?, pairs(node, "http_headers")?].concat();
+        let named = pairs(node, "env_http_headers")?.into_iter().map(|(name, var)| (name, format!("${{{var}}}")));
+        let bearer = node.get("bearer_token_env_var").and_then(Node::text);
+        for (name, template) in named.chain(bearer.map(|var| ("Authorization".into(), format!("Bearer ${{{var}}}")))) {
+            headers.retain(|(known, _)| !known.eq_ignore_ascii_case(&name));
+            self.templates.push(template.clone());
+            headers.push((name, template));
+        }
+        self.target = Target::Url { url: url.to_owned(), headers };
+
+        // A client that finds the transport by trying would end up with SSE at this usual path.
+        let looks_like_sse = url.split('?').next().is_some_and(|url| url.trim_end_matches('/').ends_with("/sse"));
+        self.transport = match (url.split_once("://").unwrap_or_default().0, declared) {
+            ("ws" | "wss", _) | (_, Some("ws" | "websocket")) => "ws",
+            ("unix" | "pipe", _) => "socket",
+            (_, Some("sse")) => "sse",
+            (_, None) if self.client == Client::Cline => "sse",
+            (_, None | Some("remote")) if looks_like_sse && self.client != Client::Codex => "sse",
+            (_, None | Some("http" | "streamablehttp" | "remote")) => "http",
+            _ => return Err("has a `url`, and a `type` that is none of `http`, `sse` and `ws`".into()),
+        };
+        match self.transport {
+            "http" => Ok(()),
+            other => Err(format!(
+                "uses the {other} transport, and indoubt speaks only stdio and Streamable HTTP; \
+                 if the server has such a URL, give it with the `type` `http`"
+            )),
+        }
+    }
+}
+
+fn words(table: &Node, key: &str) -> Result<Vec<String>, String> {
+    let Some(list) = table.get(key) else { return Ok(Vec::new()) };
+    let words = list.items().and_then(|items| items.iter().map(Node::word).collect());
+    words.ok_or_else(|| format!("needs `{key}` to be a list of strings"))
+}
+
+fn pairs(table: &Node, key: &str) -> Result<Vec<(String, String)>, String> {
+    let Some(node) = table.get(key) else { return Ok(Vec::new()) };
+    let set = node.members().iter().filter(|member| !matches!(member.value.kind, Kind::Null));
+    let pairs: Option<Vec<_>> = set.map(|member| Some((member.name.clone(), member.value.word()?))).collect();
+    pairs.filter(|_| node.is_table()).ok_or_else(|| format!("needs `{key}` to be a table of strings"))
+}

@@ -1,0 +1,159 @@
+//! Other MCP clients' configs, read as peers.
+//!
+//! These files belong to other programs, so unknown keys are ignored, and what is wrong with one
+//! entry matters only when that entry is used.
+
+mod client;
+mod discover;
+mod entry;
+pub mod hide;
+pub mod places;
+mod tap;
+pub(super) mod tree;
+mod variables;
+
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use client::Client;
+pub use discover::{Found, discover};
+pub use entry::{Entry, Scope};
+pub use tap::Tap;
+
+use super::{Config, Error, Layer, Origin, Peer, Protocol};
+use tree::{Format, Member, Node};
+
+pub struct Document {
+    pub format: Format,
+    /// Every entry in the file, including those of other projects.
+    pub entries: Vec<Entry>,
+    /// What Claude Code keeps for the current project.
+    project: Option<Member>,
+}
+
+/// Whether a file is another client's config, and not one of ours.
+pub fn is_foreign(path: &Path, text: &str) -> bool {
+    let is_codex = || {
+        let root = Node::parse(text, Format::Toml);
+        root.is_ok_and(|root| root.get("mcp_servers").is_some() && root.get("peers").is_none())
+    };
+    format(path, text) == Format::Json
+        || Client::by_place(path) == Some(Client::Codex)
+        || (text.contains("mcp_servers") && is_codex())
+}
+
+/// The peers that the file's client would have in the current directory.
+pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, Error> {
+    let document = Document::parse(path, text)?;
+    let entries = document.entries_here();
+    let mut config = Config::default();
+    if entries.is_empty() {
+        let others = if document.entries.is_empty() { "" } else { " for this directory, only other projects'" };
+        config.warnings.push(format!("{}: it has no MCP servers{others}", path.display()));
+    }
+    for entry in entries.iter().filter(|entry| !discover::is_overridden(entry, &entries)) {
+        let mut rules = Layer { timeout: entry.timeout, ..Layer::default() };
+        // The usual budget would cut a long timeout short.
+        rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > Layer::default().finish().rules.budget);
+        config.peers.push(Peer {
+            name: entry.name.clone(),
+            protocol: Protocol::Mcp,
+            target: entry.target.clone(),
+            origin: origin.clone(),
+            entry: Some(Arc::new(entry.clone())),
+            rules,
+            tools: Vec::new(),
+        });
+    }
+    Ok(config)
+}
+
+fn format(path: &Path, text: &str) -> Format {
+    let is_named_json = path.extension().is_some_and(|extension| extension == "json" || extension == "jsonc");
+    match text.trim_start().chars().next() {
+        Some('{' | '/') => Format::Json,
+        _ if is_named_json && (text.trim().is_empty() || Node::parse(text, Format::Toml).is_err()) => Format::Json,
+        _ => Format::Toml,
+    }
+}
+
+impl Document {
+    pub fn parse(path: &Path, text: &str) -> Result<Document, Error> {
+        let format = format(path, text);
+        let root = Node::parse(text, format);
+        let root = root.map_err(|(line, problem)| Error(format!("{}:{line}: {problem}", path.display())))?;
+        let file = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let client = Client::detect(&root, format, &file);
+        let read = |servers: Vec<&Member>, (scope, project): (Scope, Option<PathBuf>)| {
+            let is_last = |at: usize| servers[at + 1..].iter().all(|later| later.name != servers[at].name);
+            let entries = (0..servers.len()).filter(|at| is_last(*at)).map(|at| {
+                let Member { name, value, .. } = servers[at];
+                let mut entry = Entry::new(name, value, client, &file);
+                (entry.scope, entry.project, entry.timeout) = (scope, project.clone(), client.timeout(&root, value));
+                if let Some(mcp) = root.get("mcp").filter(|_| client == Client::Gemini) {
+                    entry.is_disabled |=
+                        mcp.lists("excluded", name) == Some(true) || mcp.lists("allowed", name) == Some(false);
+                }
+                entry
+            });
+            entries.collect::<Vec<Entry>>()
+        };
+        let servers = servers(&root, client).map_err(|key| {
+            Error(format!("{}: `{key}` must be a table with one entry for each server, by name", path.display()))
+        })?;
+        let mut entries = read(servers, places::scope(&file));
+
+        let projects = root.get("projects").filter(|_| client == Client::ClaudeCode);
+        let projects = projects.map(Node::members).unwrap_or_default();
+        for project in projects {
+            let servers = self::servers(&project.value, client).unwrap_or_default();
+            entries.extend(read(servers, (Scope::Local, Some(project.name.clone().into()))));
+        }
+        let at = |directory: &PathBuf| projects.iter().find(|it| places::is_same(Path::new(&it.name), directory));
+        let project = places::project_directories().iter().find_map(at).cloned();
+        Ok(Document { format, entries, project })
+    }
+
+    /// The entries that apply in the current directory.
+    fn entries_here(&self) -> Vec<Entry> {
+        let here = self.project.as_ref().map(|project| Path::new(&project.name));
+        let entries = self.entries.iter().filter(|it| it.scope != Scope::Local || it.project.as_deref() == here);
+        entries.map(|it| Entry { is_disabled: it.is_disabled || self.disables_here(it), ..it.clone() }).collect()
+    }
+
+    fn disables_here(&self, entry: &Entry) -> bool {
+        let lists = |key| self.project.as_ref().and_then(|it| it.value.lists(key, &entry.name)) == Some(true);
+        lists("disabledMcpServers") || (entry.scope == Scope::Project && lists("disabledMcpjsonServers"))
+    }
+}
+
+/// The entries under a client's key, or that key if it holds something else.
+fn servers(root: &Node, client: Client) -> Result<Vec<&Member>, &'static str> {
+    let key = match client {
+        Client::Codex => "mcp_servers",
+        Client::Zed => "context_servers",
+        Client::VsCode if root.get("servers").is_some() => "servers",
+        Client::VsCode | Client::OpenCode => "mcp",
+        _ => "mcpServers",
+    };
+    let Some(table) = root.get(key) else { return Ok(Vec::new()) };
+    if !table.is_table() {
+        return Err(key);
+    }
+    // In OpenCode 1, `servers` could be a server's name. Such an entry holds more than tables.
+    let is_nested = |inner: &&Node| key == "mcp" && inner.members().iter().all(|it| it.value.is_table());
+    let members = match table.get("servers").filter(is_nested) {
+        Some(inner) => table
+            .members()
+            .iter()
+            .filter(|it| it.value.get("type").and_then(Node::text).is_some())
+            .chain(inner.members())
+            .collect(),
+        None => Vec::from_iter(table.members()),
+    };
+    // People keep notes among the servers as strings, under keys such as "//".
+    Ok(members.into_iter().filter(|member| member.value.is_table()).collect())
+}

@@ -1,0 +1,94 @@
+//! Where clients keep their configs.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::{Client, Scope};
+
+/// The configs that exist: the user's, the current project's, and then the administrator's.
+pub fn existing() -> Vec<(Client, PathBuf)> {
+    let mut seen = HashSet::new();
+    let all = user_files().into_iter().chain(project_files()).chain(system_files());
+    // The home directory may also be the project, and one file may be a link to another.
+    all.filter(|(_, path)| path.is_file() && path.canonicalize().is_ok_and(|real| seen.insert(real))).collect()
+}
+
+/// The configs of one client that are the user's to edit, whether they exist or not.
+pub fn of(client: Client) -> Vec<PathBuf> {
+    let all = user_files().into_iter().chain(project_files());
+    all.filter(|(owner, _)| *owner == client).map(|(_, path)| path).collect()
+}
+
+/// Whose a file is by its absolute path, and its project if it has one.
+pub(super) fn scope(path: &Path) -> (Scope, Option<PathBuf>) {
+    let is_in = |files: Vec<(Client, PathBuf)>| files.iter().any(|(_, known)| known == path || is_same(known, path));
+    if is_in(system_files()) {
+        return (Scope::System, None);
+    }
+    let root = IN_PROJECT.iter().find(|(_, file)| path.ends_with(file));
+    match root.and_then(|(_, file)| path.ancestors().nth(Path::new(file).components().count())) {
+        Some(root) if !is_in(user_files()) => (Scope::Project, Some(root.to_owned())),
+        _ => (Scope::User, None),
+    }
+}
+
+pub(super) fn is_same(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
+/// The current directory, and those above it as far as the root of its repository.
+pub(super) fn project_directories() -> Vec<PathBuf> {
+    let Ok(here) = std::env::current_dir() else { return Vec::new() };
+    let depth = here.ancestors().position(|directory| directory.join(".git").exists()).unwrap_or(0);
+    here.ancestors().take(depth + 1).map(Path::to_owned).collect()
+}
+
+const IN_PROJECT: [(Client, &str); 8] = [
+    (Client::ClaudeCode, ".mcp.json"),
+    (Client::Cursor, ".cursor/mcp.json"),
+    (Client::VsCode, ".vscode/mcp.json"),
+    (Client::Gemini, ".gemini/settings.json"),
+    (Client::Codex, ".codex/config.toml"),
+    (Client::Zed, ".zed/settings.json"),
+    (Client::OpenCode, "opencode.json"),
+    (Client::OpenCode, "opencode.jsonc"),
+];
+
+fn project_files() -> Vec<(Client, PathBuf)> {
+    project_directories().iter().flat_map(|root| IN_PROJECT.map(|(client, file)| (client, root.join(file)))).collect()
+}
+
+fn user_files() -> Vec<(Client, PathBuf)> {
+    let Some(base) = directories::BaseDirs::new() else { return Vec::new() };
+    let (home, apps) = (base.home_dir(), base.config_dir());
+    let moved =
+        |name: &str, usual: PathBuf| std::env::var_os(name).filter(|it| !it.is_empty()).map_or(usual, PathBuf::from);
+    // Zed and OpenCode use this on macOS too.
+    let config = moved("XDG_CONFIG_HOME", home.join(".config"));
+    vec![
+        (Client::ClaudeDesktop, apps.join("Claude/claude_desktop_config.json")),
+        (Client::ClaudeCode, moved("CLAUDE_CONFIG_DIR", home.to_owned()).join(".claude.json")),
+        (Client::Cursor, home.join(".cursor/mcp.json")),
+        (Client::VsCode, apps.join("Code/User/mcp.json")),
+        (Client::VsCode, apps.join("Code/User/settings.json")),
+        (Client::Windsurf, home.join(".codeium/windsurf/mcp_config.json")),
+        (Client::Gemini, home.join(".gemini/settings.json")),
+        (Client::Codex, moved("CODEX_HOME", home.join(".codex")).join("config.toml")),
+        (Client::Zed, config.join("zed/settings.json")),
+        (Client::Cline, home.join(".cline/data/settings/cline_mcp_settings.json")),
+        (Client::Cline, apps.join("Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json")),
+        (Client::OpenCode, config.join("opencode/opencode.json")),
+        (Client::OpenCode, config.join("opencode/opencode.jsonc")),
+    ]
+}
+
+fn system_files() -> Vec<(Client, PathBuf)> {
+    let (claude, gemini) = match cfg!(target_os = "macos") {
+        true => ("/Library/Application Support/ClaudeCode", "/Library/Application Support/GeminiCli"),
+        false => ("/etc/claude-code", "/etc/gemini-cli"),
+    };
+    vec![
+        (Client::ClaudeCode, Path::new(claude).join("managed-mcp.json")),
+        (Client::Gemini, Path::new(gemini).join("settings.json")),
+    ]
+}

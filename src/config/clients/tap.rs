@@ -1,0 +1,49 @@
+//! Recognises a tap at the start of a command line.
+
+use std::path::Path;
+
+/// The words from the program up to and including `--`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tap {
+    pub words: Vec<String>,
+}
+
+impl Tap {
+    /// Finds a tap that `wrap` wrote, or that a person did.
+    pub fn parse(command: &[String]) -> Option<Tap> {
+        let end = command.iter().position(|word| word == "--").filter(|end| end + 1 < command.len())?;
+        let (program, options) = command[..end].split_first()?;
+        let program = Path::new(program);
+        let is_ours = || {
+            program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("indoubt"))
+                || std::env::current_exe().is_ok_and(|running| running == program)
+        };
+        (subcommand(options).is_some_and(|at| options[at] == "tap") && is_ours())
+            .then(|| Tap { words: command[..=end].to_vec() })
+    }
+
+    pub fn is_guard(&self) -> bool {
+        self.words.iter().any(|word| word == "--guard")
+    }
+
+    /// Its options but for those in `dropped`, each of which takes a value, and `--guard`.
+    pub fn options_without(&self, dropped: &[&str]) -> Vec<String> {
+        let mut options = self.words[1..self.words.len() - 1].to_vec();
+        subcommand(&options).map(|at| options.remove(at));
+        let (mut options, mut kept) = (options.into_iter(), Vec::new());
+        while let Some(word) = options.next() {
+            if dropped.contains(&word.as_str()) {
+                options.next();
+            } else if word != "--guard" && !word.split_once('=').is_some_and(|(name, _)| dropped.contains(&name)) {
+                kept.push(word);
+            }
+        }
+        kept
+    }
+}
+
+/// Where the subcommand is, after any global options.
+fn subcommand(words: &[String]) -> Option<usize> {
+    let is_value = |at: usize| at > 0 && ["--config", "--home", "--theme"].contains(&words[at - 1].as_str());
+    (0..words.len()).find(|at| !words[*at].starts_with('-') && !is_value(*at))
+}
