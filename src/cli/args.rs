@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::clients::{EditArgs, WrapArgs};
 use crate::call::Key;
 use crate::config::Layer;
 use crate::host::Limits;
@@ -27,6 +28,9 @@ pub struct Cli {
     /// Use this config file, in place of your own and ./indoubt.toml
     #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
     pub config: Option<PathBuf>,
+    /// Keep the config and the sessions in this directory, as INDOUBT_HOME does
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
+    pub home: Option<PathBuf>,
     /// Print nothing but JSON Lines on stdout
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
@@ -56,8 +60,19 @@ pub enum Command {
         files: Vec<PathBuf>,
     },
     /// List the configured peers, and where each comes from
-    #[command(after_help = "Example:\n  indoubt peers --config team.toml")]
-    Peers,
+    #[command(after_help = "Examples:\n  indoubt peers --config team.toml\n  indoubt peers --discover")]
+    Peers {
+        /// List the servers in your other MCP clients' configs instead. None is started
+        #[arg(long)]
+        discover: bool,
+    },
+    /// Put a tap in front of each server in an MCP client's own config
+    #[command(after_help = "Examples:\n  indoubt wrap claude-code --dry-run\n  \
+        indoubt wrap .cursor/mcp.json --guard --approve writes --only shop")]
+    Wrap(WrapArgs),
+    /// Take the taps out of a client's config, and keep every other edit
+    #[command(after_help = "Examples:\n  indoubt unwrap claude-code\n  indoubt unwrap .cursor/mcp.json --only shop")]
+    Unwrap(EditArgs),
     /// List a peer's tools, with the contract that each would be called under
     #[command(after_help = "Examples:\n  indoubt tools shop\n  indoubt tools - -- python server.py")]
     Tools {

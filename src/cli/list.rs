@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, PLAIN, state_style};
-use super::{Context, Exit};
+use super::{Context, Exit, clients};
 use crate::call::{Call, Flag, Source, Time};
 use crate::config::{Layer, Origin, Target};
 use crate::mcp::key;
@@ -20,23 +20,28 @@ pub fn peers(context: &Context) -> Result<Exit> {
     let mut rows = Vec::new();
     for peer in &config.peers {
         let transport = if matches!(peer.target, Target::Url { .. }) { "http" } else { "stdio" };
+        let transport = peer.entry.as_ref().map_or(transport, |entry| entry.transport);
         let (target, file) = (peer.target.summary(), peer.origin.file().map(|file| file.display().to_string()));
         if out.is_json {
             let scope = if matches!(peer.origin, Origin::Project(_)) { "project" } else { "user" };
             let protocol = peer.protocol;
-            out.json(&json!({"name": peer.name, "protocol": protocol, "transport": transport, "target": target, "source": file, "scope": scope}));
+            let mut row = json!({"name": peer.name, "protocol": protocol, "transport": transport, "target": target, "source": file, "scope": scope});
+            peer.entry.iter().for_each(|entry| clients::describe(entry, &mut row));
+            out.json(&row);
         }
-        let speaks = format!("{} {transport}", peer.protocol.name());
+        let status = peer.entry.as_deref().and_then(clients::status).map(|status| format!(" ({status})"));
+        let speaks = format!("{} {transport}{}", peer.protocol.name(), status.unwrap_or_default());
         rows.push([(peer.name.clone(), BOLD), (speaks, PLAIN), (target, PLAIN), (file.unwrap_or_default(), DIM)]);
     }
-    if rows.is_empty() {
+    if rows.is_empty() && config.warnings.is_empty() {
         let file = context.desk.source.user_file();
         output::note(&format!(
             "No peer is configured. Add one to {}:\n\n  [peers.files]\n  command = \"npx\"\n  \
-             args = [\"-y\", \"@modelcontextprotocol/server-filesystem\", \".\"]",
+             args = [\"-y\", \"@modelcontextprotocol/server-filesystem\", \".\"]\n\n\
+             `indoubt peers --discover` lists the servers of your other MCP clients.",
             file.display()
         ));
-    } else if !out.is_json {
+    } else if !out.is_json && !rows.is_empty() {
         out.table(["PEER", "SPEAKS", "AT", "FROM"], &rows);
     }
     Ok(Exit::Done)

@@ -2,6 +2,7 @@
 
 mod act;
 mod args;
+mod clients;
 mod follow;
 mod list;
 mod output;
@@ -70,11 +71,11 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn run(Cli { config, json, theme, command }: Cli) -> Result<Exit> {
+fn run(Cli { config, home, json, theme, command }: Cli) -> Result<Exit> {
     if let Some(Command::DemoShop) = command {
         return demo::serve().map(|()| Exit::Done).map_err(Into::into);
     }
-    let source = Source { home: Home::find()?, file: config };
+    let source = Source { home: home.map_or_else(Home::find, |home| Ok(Home::at(&home)))?, file: config };
     let screen = |view: tui::Start| tui::run(source.clone(), view, theme.as_deref()).map(|()| Exit::Done);
     match command {
         None => screen(tui::Start::Live),
@@ -111,7 +112,10 @@ fn serve(source: Source, is_json: bool, command: impl AsyncFnOnce(&Context) -> R
 
 async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
     match command {
-        Command::Peers => list::peers(context),
+        Command::Peers { discover: false } => list::peers(context),
+        Command::Peers { discover: true } => clients::discover(context),
+        Command::Wrap(args) => clients::wrap(context, &args),
+        Command::Unwrap(args) => clients::edit(context, &args, None),
         Command::Tools { peer, command } => list::tools(context, &peer, &command).await,
         Command::Sessions => list::sessions(context),
         Command::Calls { files, filter, all } => list::calls(context, &files, &filter.unwrap_or_default(), all),

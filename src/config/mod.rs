@@ -11,6 +11,7 @@ pub mod redact;
 mod section;
 mod template;
 mod verify;
+pub mod wrap;
 
 #[cfg(test)]
 mod tests;

@@ -16,3 +16,4 @@ mod screen;
 mod sdk;
 mod storage;
 mod usage;
+mod wrap;

@@ -1,0 +1,70 @@
+//! Puts taps into other clients' configs, and takes them out again.
+//!
+//! The file is the only state, so unwrapping undoes the taps and keeps every other edit.
+
+mod plan;
+mod save;
+mod splice;
+mod taps;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+pub use plan::{Change, Outcome, Plan};
+pub use taps::{Taps, moved_directories};
+
+use super::clients::{self, Client, places};
+use super::{Error, Home, read_text};
+use crate::text::nearest;
+
+/// Plans for every file that `config` means, so that none is written unless all can be read.
+/// Without `taps` they unwrap. With any names in `only`, they leave other entries alone.
+pub fn plan(config: &Path, taps: Option<&Taps>, only: &[String]) -> Result<Vec<Plan>, Error> {
+    let (mut plans, mut remotes) = (Vec::new(), 0);
+    for path in files(config)? {
+        let text = read_text(&path)?;
+        if path == config && !clients::is_foreign(&path, &text) {
+            // If it is not even TOML, the line at fault is of more use.
+            clients::Document::parse(&path, &text)?;
+            return Err(Error(format!("{}: it has no MCP servers in any client's format", path.display())));
+        }
+        plans.push(Plan::new(&path, text, taps, only, &mut remotes)?);
+    }
+    let is_found = |name: &&String| plans.iter().flat_map(|plan| &plan.changes).any(|it| it.entry.name == **name);
+    if let Some(name) = only.iter().find(|name| !is_found(name)) {
+        let all = plan(config, None, &[])?;
+        let names = all.iter().flat_map(|plan| &plan.changes).map(|change| change.entry.name.as_str());
+        let advice = nearest(name, names).map(|near| format!(". Did you mean `{near}`?")).unwrap_or_default();
+        return Err(Error(format!("{} has no server named `{name}`{advice}", config.display())));
+    }
+    Ok(plans)
+}
+
+impl Plan {
+    /// Writes the file, and returns its backup's path.
+    pub fn save(&self, home: &Home) -> Result<PathBuf, Error> {
+        save::replace(&self.path, &self.old, &self.new, home)
+    }
+}
+
+/// The file at that path, or else the user's and this project's files for the client of that name.
+fn files(config: &Path) -> Result<Vec<PathBuf>, Error> {
+    if config.is_file() {
+        return Ok(vec![config.to_owned()]);
+    }
+    let Some(client) = config.to_str().and_then(Client::named) else {
+        let names = Client::ALL.map(Client::name).join(", ");
+        return Err(Error(format!("`{}` is neither a file nor a client. The clients are {names}", config.display())));
+    };
+    let (places, mut seen) = (places::of(client), HashSet::new());
+    let files = places.iter().filter(|path| path.is_file() && seen.insert(path.canonicalize().ok()));
+    let files: Vec<PathBuf> = files.cloned().collect();
+    if files.is_empty() {
+        let tried: String = places.iter().map(|path| format!("\n  {}", path.display())).collect();
+        return Err(Error(format!("found no config of {}; give its path. It is not at:{tried}", client.name())));
+    }
+    Ok(files)
+}

@@ -1,0 +1,152 @@
+//! Decides what happens to each entry of one file, and works out the new text. It writes nothing.
+
+use std::path::{Path, PathBuf};
+
+use super::splice::Text;
+use super::taps::{Taps, added_args};
+use crate::config::clients::tree::Kind;
+use crate::config::clients::{Document, Entry, hide};
+use crate::config::{Error, Secrets, Target};
+
+/// The first port that is suggested for a remote server's tap.
+const FIRST_PORT: usize = 7701;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Wrapped,
+    /// It had a tap with other options.
+    Rewrapped,
+    Unwrapped,
+    Unchanged,
+    /// The reason follows the entry's name.
+    Skipped(String),
+    /// It needs a tap that the user keeps running, and that tap's URL in place of its own.
+    Remote {
+        command: Vec<String>,
+        url: String,
+    },
+}
+
+pub struct Change {
+    pub entry: Entry,
+    pub outcome: Outcome,
+    /// Its command before and after, without credentials.
+    pub commands: Option<[Vec<String>; 2]>,
+}
+
+pub struct Plan {
+    pub path: PathBuf,
+    pub changes: Vec<Change>,
+    pub(super) old: String,
+    pub(super) new: String,
+}
+
+impl Plan {
+    /// Without `taps`, this unwraps. `remotes` counts the ports that have been suggested so far.
+    pub(super) fn new(
+        path: &Path,
+        old: String,
+        taps: Option<&Taps>,
+        only: &[String],
+        remotes: &mut usize,
+    ) -> Result<Plan, Error> {
+        let document = Document::parse(path, &old)?;
+        let chosen = document.entries.iter().enumerate().filter(|(_, it)| only.is_empty() || only.contains(&it.name));
+        let (mut changes, mut edits) = (Vec::new(), Vec::new());
+        for (number, entry) in chosen {
+            let tap = taps.map(|taps| taps.words(entry)).unwrap_or_default();
+            let outcome = match taps {
+                Some(taps) => judge(entry, &tap, taps, !only.is_empty(), remotes),
+                None if entry.tap.is_some() => Outcome::Unwrapped,
+                None => Outcome::Unchanged,
+            };
+            if matches!(outcome, Outcome::Wrapped | Outcome::Rewrapped | Outcome::Unwrapped) {
+                edits.push(Edit { number, change: changes.len(), tap });
+            }
+            changes.push(Change { entry: entry.clone(), outcome, commands: None });
+        }
+
+        let rewrite = |edits: &[Edit]| rewrite(path, &old, &document, edits);
+        let new = rewrite(&edits).or_else(|| {
+            // One odd entry must not hold up the others.
+            for failed in edits.extract_if(.., |edit| rewrite(std::slice::from_ref(edit)).is_none()) {
+                let reason = "is written in a way that cannot be changed and put back exactly; edit it by hand";
+                changes[failed.change].outcome = Outcome::Skipped(reason.into());
+            }
+            rewrite(&edits)
+        });
+        let new =
+            new.ok_or_else(|| Error(format!("{}: it cannot be edited safely, and was not changed", path.display())))?;
+        for edit in &edits {
+            let change = &mut changes[edit.change];
+            let commands = [change.entry.written.clone(), edit.result(&change.entry)];
+            change.commands = Some(commands.map(|command| hide::command(&mut Secrets::default(), &command)));
+        }
+        Ok(Plan { path: path.to_owned(), changes, old, new })
+    }
+
+    pub fn is_change(&self) -> bool {
+        self.old != self.new
+    }
+}
+
+fn judge(entry: &Entry, words: &[String], taps: &Taps, is_named: bool, remotes: &mut usize) -> Outcome {
+    let skip = |reason: &str| Outcome::Skipped(reason.into());
+    let has_null_args = entry.launcher().0.member("args").is_some_and(|args| matches!(args.value.kind, Kind::Null));
+    match (&entry.tap, &entry.fault, &entry.target) {
+        (Some(tap), ..) if tap.words == words => Outcome::Unchanged,
+        (Some(_), ..) => Outcome::Rewrapped,
+        _ if entry.is_disabled && !is_named => skip("is disabled; name it with --only to wrap it anyway"),
+        (_, Some(fault), _) => skip(fault),
+        (.., Target::Url { url, .. }) => {
+            let address = format!("127.0.0.1:{}", FIRST_PORT + *remotes);
+            *remotes += 1;
+            Outcome::Remote { command: taps.listener(&entry.name, &address, url), url: format!("http://{address}") }
+        }
+        _ if entry.is_one_string() => skip("has a whole command line in `command`; move its arguments to `args`"),
+        _ if has_null_args => skip("has `args` set to null; remove that, or make it a list"),
+        _ => Outcome::Wrapped,
+    }
+}
+
+struct Edit {
+    /// Its entry's place in the document, and in the plan.
+    number: usize,
+    change: usize,
+    /// The tap that it is to have, or no words for none.
+    tap: Vec<String>,
+}
+
+impl Edit {
+    fn result(&self, entry: &Entry) -> Vec<String> {
+        [&self.tap, &entry.written[entry.tap.as_ref().map_or(0, |tap| tap.words.len())..]].concat()
+    }
+}
+
+/// The edited text, but only if it reads back as was meant and `unwrap` would undo it exactly.
+fn rewrite(path: &Path, old: &str, document: &Document, edits: &[Edit]) -> Option<String> {
+    if edits.is_empty() {
+        return Some(old.to_owned());
+    }
+    let parse = |text: &str| Document::parse(path, text).ok().filter(|it| it.entries.len() == document.entries.len());
+    let wraps = || edits.iter().filter(|edit| !edit.tap.is_empty());
+    let bare = strip(old, document, edits.iter())?;
+    let (text, stripped) = (Text { text: &bare, format: document.format }, parse(&bare)?);
+    let splices = wraps().map(|edit| text.wrap(&stripped.entries[edit.number], &edit.tap));
+    let new = text.apply(splices.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect());
+
+    let edited = parse(&new)?;
+    let is_meant = |edit: &Edit| edited.entries[edit.number].written == edit.result(&document.entries[edit.number]);
+    (edits.iter().all(is_meant) && strip(&new, &edited, wraps())? == bare).then_some(new)
+}
+
+/// The text without the taps of these entries.
+fn strip<'a>(text: &str, document: &Document, edits: impl Iterator<Item = &'a Edit>) -> Option<String> {
+    let (text, mut splices) = (Text { text, format: document.format }, Vec::new());
+    for entry in edits.map(|edit| &document.entries[edit.number]) {
+        if let Some(tap) = &entry.tap {
+            splices.extend(text.unwrap(entry, tap.words.len(), added_args(tap))?);
+        }
+    }
+    Some(text.apply(splices))
+}

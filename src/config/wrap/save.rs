@@ -1,0 +1,55 @@
+//! Replaces a file that another program owns, and keeps a copy.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use crate::config::{Error, Home};
+
+/// Changes the text of a file from `old` to `new` in one step, and returns the backup's path.
+/// Both are without the byte order mark, which stays if the file has one.
+pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf, Error> {
+    let fail =
+        |what: &str, error: io::Error| Error(format!("cannot {what} {}: {error}. It was not changed", path.display()));
+    // Renaming over a link would cut it off from the file that it names.
+    let real = fs::canonicalize(path).map_err(|error| fail("find", error))?;
+    let whole = fs::read_to_string(&real).map_err(|error| fail("read", error))?;
+    let mark = &whole[..whole.len() - whole.trim_start_matches('\u{feff}').len()];
+    let draft = draft(&real, &format!("{mark}{new}")).map_err(|error| fail("write", error))?;
+    let backup = back_up(path, &whole, home).map_err(|error| fail("back up", error))?;
+    // Some clients write to their config all the time, so this look comes as late as it can.
+    if fs::read_to_string(&real).ok() != Some(format!("{mark}{old}")) {
+        _ = fs::remove_file(backup);
+        return Err(Error(format!("{}: another program has just changed it; try again", path.display())));
+    }
+    draft.persist(&real).map_err(|error| fail("replace", error.error))?;
+    _ = real.parent().map(|directory| File::open(directory).and_then(|directory| directory.sync_all()));
+    Ok(backup)
+}
+
+/// A file beside `real` with the same owner and mode.
+fn draft(real: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
+    let mut draft = tempfile::Builder::new().prefix(".indoubt-").tempfile_in(real.parent().unwrap_or(real))?;
+    let (theirs, ours) = (fs::metadata(real)?, draft.as_file().metadata()?);
+    if (theirs.uid(), theirs.gid()) != (ours.uid(), ours.gid()) {
+        fchown(draft.as_file(), Some(theirs.uid()), Some(theirs.gid()))?;
+    }
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().set_permissions(theirs.permissions())?;
+    draft.as_file().sync_all()?;
+    Ok(draft)
+}
+
+/// The copy has mode 0600. It goes in our home, because beside a project's config it would escape
+/// the ignore rule that keeps the original's credentials out of the repository.
+fn back_up(path: &Path, text: &str, home: &Home) -> io::Result<PathBuf> {
+    let directory = home.data().join("backups");
+    Home::create_private(&directory)?;
+    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ-").to_string();
+    let name = format!("-{}", path.file_name().unwrap_or_default().display());
+    let mut copy = tempfile::Builder::new().prefix(&time).suffix(&name).tempfile_in(directory)?;
+    copy.write_all(text.as_bytes())?;
+    copy.as_file().sync_all()?;
+    Ok(copy.keep()?.1)
+}

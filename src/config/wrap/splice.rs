@@ -1,0 +1,170 @@
+//! The byte ranges to change, to put a tap in front of one entry's command or take it away.
+//!
+//! The parsers say where things are, but their own editing is not used: it reflows JSON, and
+//! rewrites TOML's line ends and the order of dotted keys. Each insertion here has a removal that
+//! undoes it exactly, and that still works once the file has been reformatted.
+
+use std::ops::Range;
+
+use crate::config::clients::Entry;
+use crate::config::clients::tree::{Format, Kind, Member, Node};
+
+pub struct Splice(Range<usize>, String);
+
+#[derive(Clone, Copy)]
+pub struct Text<'a> {
+    pub text: &'a str,
+    pub format: Format,
+}
+
+impl<'a> Text<'a> {
+    pub fn apply(self, mut splices: Vec<Splice>) -> String {
+        splices.sort_by_key(|Splice(range, _)| (range.start, range.end));
+        let (mut edited, mut done) = (String::new(), 0);
+        for Splice(range, new) in splices {
+            edited += &self.text[done..range.start.max(done)];
+            edited += &new;
+            done = done.max(range.end);
+        }
+        edited + &self.text[done..]
+    }
+
+    /// Puts the words of `tap` in front. The old program keeps its own quotes and escapes.
+    pub fn wrap(self, entry: &Entry, tap: &[String]) -> Option<Vec<Splice>> {
+        let (holder, key) = entry.launcher();
+        let program = holder.member(key)?;
+        let mut words: Vec<String> = tap.iter().map(|word| self.quote(word)).collect();
+        if program.value.items().is_some() {
+            return Some(vec![self.prepend(&program.value, &words)?]);
+        }
+        words.push(self.text.get(program.value.span.clone())?.to_owned());
+        let replaced = Splice(program.value.span.clone(), words.remove(0));
+        let args = match holder.member("args") {
+            Some(args) => self.prepend(&args.value, &words)?,
+            None => self.add_args(holder, program, &words),
+        };
+        Some(vec![replaced, args])
+    }
+
+    /// Takes away the first `count` words, and `args` itself if `is_args_ours` and it is left empty.
+    pub fn unwrap(self, entry: &Entry, count: usize, is_args_ours: bool) -> Option<Vec<Splice>> {
+        let (holder, key) = entry.launcher();
+        let program = holder.get(key)?;
+        if program.items().is_some() {
+            return self.remove_first(program, count);
+        }
+        let args = holder.member("args").filter(|_| !entry.is_one_string())?;
+        let items = args.value.items()?;
+        let original = self.text.get(items.get(count - 1)?.span.clone())?;
+        let mut splices = match is_args_ours && items.len() == count {
+            true => self.remove_member(holder, args),
+            false => self.remove_first(&args.value, count)?,
+        };
+        splices.push(Splice(program.span.clone(), original.to_owned()));
+        Some(splices)
+    }
+
+    fn quote(self, word: &str) -> String {
+        match self.format {
+            Format::Json => serde_json::Value::from(word).to_string(),
+            Format::Toml => toml_edit::Value::from(word).to_string(),
+        }
+    }
+
+    fn prepend(self, list: &Node, words: &[String]) -> Option<Splice> {
+        let (inside, words) = (list.span.start + 1, words.join(", "));
+        if list.items()?.is_empty() {
+            return Some(Splice(inside..inside, words));
+        }
+        let at = self.after_space(inside);
+        Some(Splice(at..at, format!("{words},{}", self.break_before(at).unwrap_or(" "))))
+    }
+
+    fn remove_first(self, list: &Node, count: usize) -> Option<Vec<Splice>> {
+        let items = list.items()?;
+        let mut splices = Vec::new();
+        for item in items.get(..count)? {
+            splices.push(cut(item.span.clone()));
+            if let Some(comma) = self.comma_after(item.span.end) {
+                splices.push(cut(comma..self.after_space(comma + 1)));
+            }
+        }
+        // An empty list was filled right after its bracket, so this one has been reformatted.
+        let inside = list.span.start + 1..list.span.end - 1;
+        if items.len() == count && items[0].span.start > inside.start && !self.has_comment(list) {
+            return Some(vec![cut(inside)]);
+        }
+        Some(splices)
+    }
+
+    fn add_args(self, holder: &Node, program: &Member, words: &[String]) -> Splice {
+        let (end, words) = (program.value.span.end, words.join(", "));
+        let name = if self.format == Format::Json { "\"args\":" } else { "args =" };
+        if matches!(holder.kind, Kind::Table { is_inline: true, .. }) {
+            return Splice(end..end, format!(",{}{name} [{words}]", self.break_before(program.start).unwrap_or(" ")));
+        }
+        // The new line repeats what is before the program's key: its indent, and any dotted keys.
+        let (lead, at) = (&self.text[self.line_start(program.start)..program.start], self.line_end(end));
+        let newline = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
+        Splice(at..at, format!("{newline}{lead}{name} [{words}]"))
+    }
+
+    fn remove_member(self, holder: &Node, member: &Member) -> Vec<Splice> {
+        let (start, end) = (member.start, member.value.span.end);
+        if matches!(holder.kind, Kind::Table { is_inline: false, .. }) {
+            let line = self.line_start(start);
+            let above = self.text[..line].strip_suffix('\n').map(|above| above.strip_suffix('\r').unwrap_or(above));
+            return vec![cut(above.filter(|_| self.line_end(end) == end).map_or(line, str::len)..end)];
+        }
+        let previous = holder.members().iter().rfind(|other| other.start < start);
+        match previous.and_then(|previous| self.comma_after(previous.value.span.end)) {
+            Some(comma) if self.after_space(comma + 1) == start => vec![cut(comma..end)],
+            before => match self.comma_after(end) {
+                Some(after) => vec![cut(start..end), cut(after..self.after_space(after + 1))],
+                None => before.map(|comma| cut(comma..comma + 1)).into_iter().chain([cut(start..end)]).collect(),
+            },
+        }
+    }
+
+    fn has_comment(self, list: &Node) -> bool {
+        let items = list.items().unwrap_or_default();
+        let starts = std::iter::once(list.span.start).chain(items.iter().map(|item| item.span.end));
+        let ends = items.iter().map(|item| item.span.start).chain([list.span.end]);
+        starts.zip(ends).any(|(start, end)| self.text[start..end].contains(['/', '#']))
+    }
+
+    /// The comma that follows a value, past any comments.
+    fn comma_after(self, mut at: usize) -> Option<usize> {
+        loop {
+            at = self.after_space(at);
+            at = match &self.text.as_bytes()[at..] {
+                [b',', ..] => return Some(at),
+                [b'/', b'*', ..] => at + 4 + self.text[at + 2..].find("*/")?,
+                [b'/' | b'#', ..] => self.line_end(at),
+                _ => return None,
+            };
+        }
+    }
+
+    fn after_space(self, at: usize) -> usize {
+        self.text.len() - self.text[at..].trim_start().len()
+    }
+
+    /// The line break and the indent before `at`, if it is the first thing on its line.
+    fn break_before(self, at: usize) -> Option<&'a str> {
+        let above = self.text[..at].trim_end_matches([' ', '\t']).strip_suffix('\n')?;
+        Some(&self.text[above.strip_suffix('\r').unwrap_or(above).len()..at])
+    }
+
+    fn line_start(self, at: usize) -> usize {
+        self.text[..at].rfind('\n').map_or(0, |newline| newline + 1)
+    }
+
+    fn line_end(self, at: usize) -> usize {
+        self.text[at..].find(['\r', '\n']).map_or(self.text.len(), |length| at + length)
+    }
+}
+
+fn cut(range: Range<usize>) -> Splice {
+    Splice(range, String::new())
+}

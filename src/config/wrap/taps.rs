@@ -1,0 +1,92 @@
+//! The command line of the taps that `wrap` writes.
+
+use std::path::Path;
+
+use crate::config::clients::tree::Node;
+use crate::config::clients::{Entry, Tap, hide};
+use crate::config::{Error, Home, Source};
+
+/// The options that a second `wrap` replaces, besides `--guard`. Any other is the user's, and stays.
+const REPLACED: [&str; 3] = ["--approve", "--home", "--config"];
+
+pub struct Taps {
+    program: String,
+    options: Vec<String>,
+}
+
+impl Taps {
+    /// Every path is absolute, because a client starts its servers in a directory of its own
+    /// choice, with a short PATH and few of the user's variables.
+    pub fn new(source: &Source, is_guard: bool, approve: Option<&str>) -> Result<Taps, Error> {
+        let program = std::env::current_exe().map_err(|error| Error(format!("cannot find this program: {error}")))?;
+        let mut options = Vec::from_iter(is_guard.then(|| "--guard".to_owned()));
+        options.extend(approve.into_iter().flat_map(|when| ["--approve".into(), when.into()]));
+        let home = Some(source.home.data()).filter(|_| is_chosen(&source.home));
+        for (option, path) in [("--home", home), ("--config", source.file.as_deref())] {
+            if let Some(path) = path {
+                options.extend([option.into(), absolute(path)?]);
+            }
+        }
+        Ok(Taps { program: absolute(&program)?, options })
+    }
+
+    #[cfg(test)]
+    pub(super) fn with(options: &[&str]) -> Taps {
+        Taps { program: "/bin/indoubt".into(), options: options.iter().map(|word| word.to_string()).collect() }
+    }
+
+    /// The words that go in front of an entry's own command.
+    ///
+    /// `--name=NAME` is written as one word where the entry had no `args`. That is how `unwrap`
+    /// knows to take the key away again, with no state but the file and whatever reformats it.
+    pub(super) fn words(&self, entry: &Entry) -> Vec<String> {
+        let mut kept = entry.tap.as_ref().map(|tap| tap.options_without(&REPLACED)).unwrap_or_default();
+        if !kept.iter().any(|word| word == "--name" || word.starts_with("--name=")) {
+            let (holder, key) = entry.launcher();
+            let lacks_args = holder.member("args").is_none() && holder.get(key).and_then(Node::items).is_none();
+            kept.splice(..0, name_option(&entry.name, lacks_args));
+        }
+        [vec![self.program.clone(), "tap".into()], kept, self.options.clone(), vec!["--".into()]].concat()
+    }
+
+    /// The command that taps a remote server, without the credentials in its URL.
+    pub(super) fn listener(&self, name: &str, address: &str, url: &str) -> Vec<String> {
+        let ends = ["--listen".into(), address.into(), "--to".into(), hide::url(url)];
+        [vec!["indoubt".into(), "tap".into()], name_option(name, false), self.options.clone(), ends.into()].concat()
+    }
+}
+
+/// Whether `wrap` added the `args` that hold this tap.
+pub(super) fn added_args(tap: &Tap) -> bool {
+    tap.words.iter().any(|word| word.starts_with("--name="))
+}
+
+/// Whether a tap needs telling where the home is.
+fn is_chosen(home: &Home) -> bool {
+    std::env::var_os("INDOUBT_HOME").is_some_and(|chosen| !chosen.is_empty())
+        || Home::find()
+            .ok()
+            .is_none_or(|usual| (usual.data(), usual.config_file()) != (home.data(), home.config_file()))
+}
+
+fn name_option(name: &str, is_joined: bool) -> Vec<String> {
+    if is_joined || name.starts_with('-') { vec![format!("--name={name}")] } else { vec!["--name".into(), name.into()] }
+}
+
+fn absolute(path: &Path) -> Result<String, Error> {
+    let whole = std::path::absolute(path).ok().and_then(|path| path.into_os_string().into_string().ok());
+    whole.ok_or_else(|| Error(format!("{}: a config can hold only a path that is UTF-8 text", path.display())))
+}
+
+/// A warning, if the user's directories hang on a variable that a client may not pass on.
+pub fn moved_directories(source: &Source) -> Option<String> {
+    let home = std::env::home_dir().filter(|_| cfg!(target_os = "linux") && !is_chosen(&source.home))?;
+    let is_moved = |(name, usual): &(&str, &str)| {
+        std::env::var_os(name).is_some_and(|it| !it.is_empty() && home.join(usual) != it)
+    };
+    let (name, _) = [("XDG_DATA_HOME", ".local/share"), ("XDG_CONFIG_HOME", ".config")].into_iter().find(is_moved)?;
+    Some(format!(
+        "{name} is set, and a client may not pass it on, so its taps would miss your sessions or rules. \
+         Add it to each entry's `env`, or set INDOUBT_HOME and wrap again"
+    ))
+}

@@ -1,0 +1,122 @@
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Outcome, Plan, Taps};
+
+fn plan(text: &str, taps: Option<&Taps>) -> Plan {
+    Plan::new(Path::new("config"), text.into(), taps, &[], &mut 0).unwrap()
+}
+
+fn wrap(text: &str, options: &[&str]) -> String {
+    plan(text, Some(&Taps::with(options))).new
+}
+
+fn unwrap(text: &str) -> String {
+    plan(text, None).new
+}
+
+fn json(entry: &str) -> String {
+    format!("{{\"mcpServers\": {{\"a\": {entry}}}}}")
+}
+
+fn layouts() -> Vec<String> {
+    let in_json = [
+        r#"{"command":"d"}"#,
+        r#"{"command": "d", "args": []}"#,
+        r#"{"command": "d", "args": [ ],}"#,
+        r#"{"args": [ "-v" , 80 ], "command": "\u0064\/é"}"#,
+        r#"{"command": "x", "command": "/my apps/d" /* , */, "env": {}}"#,
+        "{\n\t\"command\": \"d\" // last\n}",
+        "{\n  \"command\": \"d\",\n  \"args\": [ // why\n\n    \"-v\", /* so */\n  ]\n}",
+        "{\n  \"command\": \"d\",\n  \"args\": [\n    // \"-v\"\n  ]\n}",
+    ];
+    let others = [
+        r#"{"context_servers": {"a": {"command": {"path": "d", "env": null}}}}"#,
+        "{\"mcp\": {\"a\": {\"type\": \"local\", \"command\": [\n  \"d\"\n]}}}",
+        r#"{"mcp": {"servers": {"-a \"b\"": {"type": "local", "command": ["d", "-v"]}}}}"#,
+        "[mcp_servers.a]\ncommand = 'd'",
+        "[mcp_servers.a]\n  command = \"d\"  # mine\n[mcp_servers.a.env]\nA = '1'\n",
+        "[mcp_servers.'a.b']\nargs = [\n  # why\n  '-v',\n]\ncommand = '''d'''\n",
+        "mcp_servers.a.command = 'd'\nmodel = 'm'\nmcp_servers . b . command = 'e'\n",
+        "[mcp_servers]\na = { command = 'd' }\nb = {command='e',args=[]}\n",
+    ];
+    let texts = in_json.map(json).into_iter().chain(others.map(String::from));
+    texts.flat_map(|text| [text.replace('\n', "\r\n"), text]).collect()
+}
+
+#[test]
+fn every_layout_comes_back_byte_for_byte() {
+    for original in layouts() {
+        let first = plan(&original, Some(&Taps::with(&[])));
+        assert!(first.is_change() && first.changes.iter().all(|it| it.outcome == Outcome::Wrapped), "{original}");
+        let (plain, guarded) = (first.new, wrap(&original, &["--guard", "--approve", "writes"]));
+        assert_eq!(wrap(&plain, &[]), plain);
+        assert_eq!(wrap(&plain, &["--guard", "--approve", "writes"]), guarded);
+        assert_eq!(wrap(&guarded, &[]), plain);
+        assert_eq!([unwrap(&plain), unwrap(&guarded), unwrap(&original)], [original.as_str(); 3]);
+        assert!(!original.contains('\r') || !plain.replace("\r\n", "").contains('\n'), "{plain}");
+    }
+}
+
+#[test]
+fn a_tap_takes_one_line_at_the_files_own_indent() {
+    assert_eq!(
+        wrap(&json("{\n\t\"command\": \"d\",\n\t\"args\": [\n\t\t\"-v\"\n\t]\n}"), &[]),
+        json(
+            "{\n\t\"command\": \"/bin/indoubt\",\n\t\"args\": [\n\t\t\"tap\", \"--name\", \"a\", \"--\", \"d\",\n\t\t\"-v\"\n\t]\n}"
+        )
+    );
+    assert_eq!(
+        wrap("[mcp_servers.a]\ncommand = 'd' # mine\n", &[]),
+        "[mcp_servers.a]\ncommand = \"/bin/indoubt\" # mine\nargs = [\"tap\", \"--name=a\", \"--\", 'd']\n"
+    );
+}
+
+#[test]
+fn a_file_that_its_client_has_rewritten_still_unwraps() {
+    let pretty = |text: &str, is_sorted: bool| {
+        let mut value: Value = serde_json::from_str(text).unwrap();
+        if is_sorted {
+            value.sort_all_objects();
+        }
+        format!("{value:#}")
+    };
+    for rest in ["", r#", "env": {}"#, r#", "args": []"#, r#", "args": ["-v"]"#] {
+        let original = json(&format!(r#"{{"command": "d"{rest}}}"#));
+        for is_sorted in [false, true] {
+            assert_eq!(unwrap(&pretty(&wrap(&original, &[]), is_sorted)), pretty(&original, is_sorted));
+        }
+    }
+}
+
+#[test]
+fn what_the_user_added_to_a_wrapped_entry_stays() {
+    let wrapped = wrap(&json(r#"{"command": "d"}"#), &[]);
+    let edited = wrapped.replace(r#""d"]"#, r#""e" /* a, b */, "-v"]"#);
+    assert_eq!(unwrap(&edited), json(r#"{"command": "e", "args": [ /* a, b */"-v"]}"#));
+
+    let by_hand =
+        json(r#"{"command": "indoubt", "args": ["tap", "--fault", "x:drop-reply", "--name", "b", "--", "d"]}"#);
+    let guarded = by_hand.replace("indoubt", "/bin/indoubt").replace(r#""b","#, r#""b", "--guard","#);
+    assert_eq!(wrap(&by_hand, &["--guard"]), guarded);
+}
+
+#[test]
+fn an_entry_that_cannot_be_wrapped_says_why_and_stops_no_other() {
+    for (entry, why) in [
+        (r#"{"command": "npx -y d"}"#, "whole command line"),
+        (r#"{"command": "d", "args": null}"#, "null"),
+        (r#"{"command": "d", "args": "-v"}"#, "list of strings"),
+        (r#"{"command": "d", "disabled": true}"#, "disabled"),
+        (r#"{"url": "http://h", "type": "sse"}"#, "sse"),
+        (r#"{"url": "http://h/mcp"}"#, "--listen"),
+        ("{}", "no `command`"),
+    ] {
+        let plan = plan(&json(&format!(r#"{entry}, "b": {{"command": "d"}}"#)), Some(&Taps::with(&[])));
+        assert!(format!("{:?}", plan.changes[0].outcome).contains(why), "{entry}");
+        assert!(plan.changes[1].outcome == Outcome::Wrapped && plan.new.contains(entry));
+    }
+    let dotted = plan("mcp_servers = { a.command = 'd', b = { command = 'd' } }", Some(&Taps::with(&[])));
+    assert!(matches!(dotted.changes[0].outcome, Outcome::Skipped(_)) && dotted.changes[1].outcome == Outcome::Wrapped);
+}
