@@ -78,6 +78,13 @@ pub enum Leave {
     Budget,
     Cancel,
     Crash,
+    /// A tapped agent cancelled it.
+    Quit,
+    /// A tapped agent hung up, or sent it again without a word.
+    Disconnect,
+    Retry,
+    /// A guarded agent gave up, and the guard keeps the attempt alive for its retry.
+    Kept,
 }
 
 /// How the wait for an attempt ended. A late answer does not change it.
@@ -90,6 +97,8 @@ pub enum End {
     TimedOut,
     Lost,
     Abandoned,
+    /// The guard answered it, and sent nothing.
+    Absorbed,
 }
 
 #[derive(Clone, Debug)]
@@ -167,6 +176,10 @@ impl Attempt {
         matches!(self.result(), Some(Outcome::Refused(_) | Outcome::NotSent(_)))
     }
 
+    pub(super) fn leaves_doubt(&self) -> bool {
+        matches!(self.result(), Some(Outcome::Unclear(_) | Outcome::Lost(_)))
+    }
+
     pub fn answered_at(&self) -> Option<Time> {
         self.outcome.as_ref().filter(|(_, outcome)| outcome.is_answer()).map(|(at, _)| *at)
     }
@@ -176,7 +189,7 @@ impl Attempt {
         match (&self.outcome, self.left) {
             (Some((at, Outcome::NotSent(_))), _) => Some((*at, End::NotSent)),
             (_, Some((at, Leave::Timeout | Leave::Budget))) => Some((at, End::TimedOut)),
-            (_, Some((at, Leave::Cancel | Leave::Crash))) => Some((at, End::Abandoned)),
+            (_, Some((at, _))) => Some((at, End::Abandoned)),
             (Some((at, Outcome::Refused(_))), None) => Some((*at, End::Refused)),
             (Some((at, Outcome::Lost(_))), None) => Some((*at, End::Lost)),
             (Some((at, _)), None) => Some((*at, End::Answered)),

@@ -33,7 +33,7 @@ pub enum Command {
     Look { purpose: Purpose, budget: Option<Duration> },
     /// Record `Sending` durably, then send one attempt that carries `budget`.
     Send { budget: Option<Duration> },
-    /// Record `Left`, and ask the peer to cancel the attempt.
+    /// Record `Left`, and ask the peer to cancel the attempt unless it is to be `Kept`.
     Leave { attempt: usize, why: Leave },
     /// Ask again at this time, or as soon as a fact arrives.
     Wait { until: Option<Time> },
@@ -44,8 +44,16 @@ pub enum Command {
 /// The next step for a call, or `None` if the engine has no order for it.
 pub fn next(call: &Call, now: Moment) -> Option<Command> {
     let drive = call.drive.as_deref().filter(|drive| drive.stopped.is_none())?;
-    let budget = call.budget(now.steady).map(|budget| budget.remaining);
+    let budget = call.own_budget(now.steady).map(|budget| budget.remaining);
     Some(Step { call, drive, now, budget }.decide())
+}
+
+impl Call {
+    /// When a hold that began at `since` fails closed. An agent's own budget ends it too.
+    pub fn hold_expiry(&self, since: Time, now: Time) -> Option<Time> {
+        let spent = self.own_budget(now).filter(|_| self.rules.is_callers_budget).map(|budget| now + budget.remaining);
+        self.rules.approval_timeout.map(|timeout| since + timeout).into_iter().chain(spent).min()
+    }
 }
 
 struct Step<'a> {
@@ -60,14 +68,14 @@ impl Step<'_> {
         if let Some(attempt) = self.call.awaited() {
             return self.watch(attempt);
         }
-        if let Some(why) = self.drive.halt {
+        if let Some((why, _)) = self.drive.halt {
             return Command::Stop(why);
         }
         if self.is_achieved() {
             return Command::Stop(Stop::Finished);
         }
         if let Some(since) = self.drive.held_since {
-            return match self.call.rules.approval_timeout.map(|timeout| since + timeout) {
+            return match self.call.hold_expiry(since, self.now.steady) {
                 Some(expiry) if expiry <= self.now.steady => Command::Stop(Stop::HoldExpired),
                 until => Command::Wait { until },
             };
@@ -84,8 +92,8 @@ impl Step<'_> {
 
     fn watch(&self, attempt: usize) -> Command {
         let silent_at = self.call.rules.timeout.map(|timeout| self.call.attempts[attempt].last_sign + timeout);
-        let why = if self.drive.halt.is_some() {
-            Leave::Cancel
+        let why = if let Some((_, leave)) = self.drive.halt {
+            leave
         } else if self.is_spent() {
             Leave::Budget
         } else if silent_at.is_some_and(|at| at <= self.now.steady) {

@@ -1,9 +1,11 @@
 //! Everything that can happen to a call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::guard::Telling;
 use super::{Body, Claims, Digest, Leave, Look, Outcome, Reply, Rules};
 
 /// What the engine is asked to achieve.
@@ -54,6 +56,8 @@ pub enum Stop {
     NoKey,
     /// The process that was working on it ended.
     Crashed,
+    /// The agent that asked for it is no longer waiting.
+    CallerLeft,
 }
 
 /// One thing that happened to a call. Attempts are numbered from 0.
@@ -74,6 +78,33 @@ pub enum Fact {
     },
     /// An attempt begins. This is on record before its first byte leaves.
     Sending,
+    /// An attempt by a tapped agent begins, carrying this much of the agent's own budget.
+    Observed {
+        budget: Option<Duration>,
+    },
+    /// A guarded agent asks for the call, for the first time or again. Visits are numbered from 0.
+    Visited {
+        may_pose: bool,
+    },
+    /// The latest order was given for this visit.
+    OrderedFor {
+        visit: usize,
+    },
+    /// The agent is no longer waiting. If it `aborts`, the peer is to be told so.
+    Departed {
+        visit: usize,
+        aborts: bool,
+    },
+    Told {
+        visit: usize,
+        what: Telling,
+    },
+    /// What it was told has left this process.
+    Delivered {
+        visit: usize,
+    },
+    /// Its story goes on in another session.
+    Moved,
     Progressed {
         attempt: usize,
         fraction: Option<f32>,

@@ -1,9 +1,11 @@
 //! A call, as the fold of its facts.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::evidence::{Sighting, Word};
+use super::guard::Visit;
 use super::{
     Approval, Attempt, Body, CallId, Cause, Claims, Contract, Digest, Fact, Goal, Key, Leave, Look, Moment, Order,
     Outcome, Purpose, Reply, Rules, Source, Stop, Time,
@@ -31,6 +33,18 @@ impl Subject {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyOrigin {
+    /// It travels in every carrier that indoubt uses.
+    #[default]
+    Ours,
+    /// A tapped agent sent it, in some carrier of its own choosing.
+    Agents,
+    /// It was made up to name a tapped call, and the peer never saw it.
+    Derived,
+}
+
 /// One intended action.
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -38,7 +52,10 @@ pub struct Call {
     pub parent: Option<CallId>,
     pub subject: Arc<Subject>,
     pub key: Option<Key>,
+    pub key_origin: KeyOrigin,
     pub arguments: Body,
+    /// Which of the messages in that body is its request, if they came as a batch.
+    pub member: u16,
     /// Equal for calls that ask the same peer for the same thing.
     pub request: Digest,
     pub opened: Moment,
@@ -47,6 +64,12 @@ pub struct Call {
     pub attempts: Vec<Attempt>,
     /// An equal call came shortly before it.
     pub is_repeat: bool,
+    /// How many times its story has been taken over from another session.
+    pub generation: u16,
+    /// Its story goes on in another session, and this is only the start of it.
+    pub is_moved: bool,
+    /// Part of the id of the distributed trace that it belongs to.
+    pub trace: Option<NonZeroU64>,
     /// The engine's latest stint on it. A call that was only observed has none.
     pub drive: Option<Box<Drive>>,
     /// Most calls meet no trouble, and so pay one pointer for all of this.
@@ -59,6 +82,7 @@ struct Rest {
     words: Vec<Word>,
     notes: Vec<String>,
     approved: Option<Time>,
+    visits: Vec<Visit>,
 }
 
 /// The engine's work on one order.
@@ -73,8 +97,8 @@ pub struct Drive {
     pub denial: Option<String>,
     pub(super) approval: Approval,
     pub(super) is_prepared: bool,
-    /// A stop that the operator has asked for.
-    pub(super) halt: Option<Stop>,
+    /// A stop that has been asked for, and how to leave an attempt that is out.
+    pub(super) halt: Option<(Stop, Leave)>,
     pub(super) first_attempt: usize,
     pub(super) first_sighting: usize,
 }
@@ -83,6 +107,8 @@ pub struct Drive {
 pub struct Budget {
     pub total: Duration,
     pub remaining: Duration,
+    /// It is only a guess at how long a tapped agent waits, and limits nothing.
+    pub is_assumed: bool,
 }
 
 impl Drive {
@@ -110,7 +136,12 @@ impl Call {
             rules: Arc::default(),
             claims: Claims::default(),
             attempts: Vec::new(),
+            key_origin: KeyOrigin::Ours,
             is_repeat: false,
+            member: 0,
+            generation: 0,
+            is_moved: false,
+            trace: None,
             drive: None,
             rest: None,
         }
@@ -134,9 +165,26 @@ impl Call {
             }
             Fact::Denied { reason } => self.steer(|drive| {
                 drive.release(at);
-                (drive.halt, drive.denial) = (Some(Stop::Denied), reason);
+                (drive.halt, drive.denial) = (Some((Stop::Denied, Leave::Cancel)), reason);
             }),
-            Fact::Sending => self.begin_attempt(moment),
+            Fact::Sending => self.begin_attempt(moment, self.own_budget(at).map(|budget| budget.remaining)),
+            Fact::Observed { budget } => {
+                self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Retry));
+                self.begin_attempt(moment, budget);
+            }
+            Fact::Visited { may_pose } => {
+                let attempts = (self.attempts.len(), None);
+                let visit =
+                    Visit { at, may_pose, left: None, told: None, has_ordered: false, is_delivered: false, attempts };
+                self.rest().visits.push(visit);
+            }
+            Fact::OrderedFor { visit } => self.revisit(visit, |visit, _| visit.has_ordered = true),
+            Fact::Departed { visit, aborts } => self.depart(at, visit, aborts),
+            Fact::Told { visit, what } => self.revisit(visit, |visit, attempts| {
+                (visit.told, visit.attempts.1) = (Some((at, what)), Some(attempts));
+            }),
+            Fact::Delivered { visit } => self.revisit(visit, |visit, _| visit.is_delivered = true),
+            Fact::Moved => self.is_moved = true,
             Fact::Progressed { attempt, fraction } => self.amend(attempt, |attempt| {
                 attempt.last_sign = at.max(attempt.started.steady + Duration::from_micros(1));
                 attempt.progress = fraction.or(attempt.progress);
@@ -155,7 +203,7 @@ impl Call {
                 self.attempts.iter_mut().for_each(|attempt| attempt.dismissed = true);
                 self.steer(|drive| {
                     drive.release(at);
-                    drive.halt = Some(Stop::Cancelled);
+                    drive.halt = Some((Stop::Cancelled, Leave::Cancel));
                 });
             }
             Fact::Resolved { ran } => {
@@ -172,10 +220,13 @@ impl Call {
             Fact::OwnerGone => {
                 self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Crash));
                 self.stop(at, Stop::Crashed);
+                let unserved: Vec<usize> =
+                    (0..self.visits().len()).filter(|it| !self.visits()[*it].is_delivered).collect();
+                unserved.into_iter().for_each(|visit| self.depart(at, visit, false));
             }
             Fact::Adopted => self.attempts.iter_mut().for_each(|attempt| _ = attempt.cut.get_or_insert(at)),
             Fact::Gap if self.is_driven() && self.awaited().is_none() => {
-                self.begin_attempt(moment);
+                self.begin_attempt(moment, None);
                 let attempt = self.attempts.len() - 1;
                 let outcome = Outcome::Lost(Cause::lasting("the recording is damaged at that point"));
                 self.apply(moment, Fact::Concluded { attempt, outcome, answer: None });
@@ -188,6 +239,10 @@ impl Call {
         // Once an attempt may have run, the key has to keep travelling the way it did.
         let is_prepared = self.runs().max > 0;
         self.rules = order.rules;
+        if self.key_origin != KeyOrigin::Ours && self.rules.key_header {
+            // Nothing says that the agent's attempts had the key in that header.
+            Arc::make_mut(&mut self.rules).key_header = false;
+        }
         self.drive = Some(Box::new(Drive {
             goal: order.goal,
             started: at,
@@ -203,8 +258,27 @@ impl Call {
         }));
     }
 
-    fn begin_attempt(&mut self, at: Moment) {
-        let budget_left = self.budget(at.steady).map(|budget| budget.remaining);
+    fn depart(&mut self, at: Time, visit: usize, aborts: bool) {
+        self.revisit(visit, |visit, attempts| {
+            visit.left.get_or_insert(at);
+            visit.attempts.1.get_or_insert(attempts);
+        });
+        if !self.visits().iter().any(Visit::is_open) {
+            self.steer(|drive| {
+                drive.release(at);
+                drive.halt.get_or_insert((Stop::CallerLeft, if aborts { Leave::Quit } else { Leave::Kept }));
+            });
+        }
+    }
+
+    fn revisit(&mut self, visit: usize, change: impl FnOnce(&mut Visit, usize)) {
+        let attempts = self.attempts.len();
+        if let Some(visit) = self.rest.as_mut().and_then(|rest| rest.visits.get_mut(visit)) {
+            change(visit, attempts);
+        }
+    }
+
+    fn begin_attempt(&mut self, at: Moment, budget_left: Option<Duration>) {
         // Nearly every call has one attempt, and a vector would make room for four.
         self.attempts.reserve_exact(1);
         self.attempts.push(Attempt::new(at, budget_left));
@@ -256,6 +330,10 @@ impl Call {
         self.rest.as_ref().map_or(&[], |rest| &rest.notes)
     }
 
+    pub fn visits(&self) -> &[Visit] {
+        self.rest.as_ref().map_or(&[], |rest| &rest.visits)
+    }
+
     pub fn approved(&self) -> Option<Time> {
         self.rest.as_ref()?.approved
     }
@@ -266,6 +344,11 @@ impl Call {
             let look = &sighting.look;
             look.purpose == Purpose::Baseline && look.lookup == lookup && look.count().is_some()
         })
+    }
+
+    /// Its key, unless that only names it and the peer never saw it.
+    pub fn sent_key(&self) -> Option<&Key> {
+        self.key.as_ref().filter(|_| self.key_origin != KeyOrigin::Derived)
     }
 
     pub fn contract(&self) -> (Contract, Source) {
@@ -282,7 +365,12 @@ impl Call {
 
     /// Whether anyone is waiting for it.
     pub fn is_active(&self) -> bool {
-        self.is_driven() || self.awaited().is_some()
+        self.is_driven() || self.awaited().is_some() || self.visits().iter().any(Visit::is_open)
+    }
+
+    /// Whether the end of its process would change it.
+    pub fn is_under_way(&self) -> bool {
+        self.is_active() || self.visits().iter().any(|visit| visit.left.is_none() && !visit.is_delivered)
     }
 
     /// Whether the operator has asked the engine to stop, and it has yet to.
@@ -300,11 +388,24 @@ impl Call {
     }
 
     /// The budget of the latest order. It stands still once the engine has stopped.
-    pub fn budget(&self, now: Time) -> Option<Budget> {
+    pub fn own_budget(&self, now: Time) -> Option<Budget> {
         let (drive, total) = self.drive.as_ref().zip(self.rules.budget)?;
         let now = drive.stopped.map_or(now, |(at, _)| at);
-        let spent = now.since(drive.started).saturating_sub(drive.waited(now));
-        Some(Budget { total, remaining: total.saturating_sub(spent) })
+        let free = if self.rules.is_callers_budget { Duration::ZERO } else { drive.waited(now) };
+        let spent = now.since(drive.started).saturating_sub(free);
+        Some(Budget { total, remaining: total.saturating_sub(spent), is_assumed: false })
+    }
+
+    /// The budget to show: the engine's, or else what a tapped agent gave or is assumed to have.
+    pub fn budget(&self, now: Time) -> Option<Budget> {
+        self.own_budget(now).or_else(|| {
+            let observed =
+                self.attempts.last().map(|it| (it.started.steady, it.end().map(|(at, _)| at), it.budget_left));
+            let (from, to, given) = self.visits().last().map(|it| (it.at, it.ended(), None)).or(observed)?;
+            let total = given.or(self.rules.client_timeout)?;
+            let remaining = total.saturating_sub(to.unwrap_or(now).since(from));
+            Some(Budget { total, remaining, is_assumed: given.is_none() })
+        })
     }
 
     /// The time from the first attempt's start to the end of the last one's wait.
@@ -316,12 +417,14 @@ impl Call {
     /// The answer that stands for the call: its first success, or else the latest thing said.
     pub fn answer(&self) -> Option<Reply> {
         let success = self.attempts.iter().find(|attempt| attempt.succeeded());
-        success.or(self.attempts.last())?.answer
+        let sent = self.attempts.iter().rfind(|attempt| !matches!(attempt.result(), Some(Outcome::NotSent(_))));
+        success.or(sent)?.answer
     }
 }
 
 fn leave(attempt: &mut Attempt, at: Time, why: Leave) {
-    if attempt.is_awaited() {
+    // A cancel that crosses the answer on its way means that the agent never saw that answer.
+    if attempt.is_awaited() || (why == Leave::Quit && attempt.left.is_none() && attempt.answered_at().is_some()) {
         attempt.left = Some((at, why));
     }
 }

@@ -82,6 +82,15 @@ pub struct Rules {
     pub key_header: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<Proof>,
+    /// The budget is an agent's, whose clock does not stop while a person is asked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_callers_budget: bool,
+    /// How long a tapped agent waits before it may have given up without a word.
+    #[serde(rename = "client_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub client_timeout: Option<Duration>,
+    /// How long a doubt blocks a guarded tool that has no declared contract.
+    #[serde(rename = "block_for_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub block_for: Option<Duration>,
 }
 
 /// What a peer says about one of its tools. None of it is verified.

@@ -119,7 +119,7 @@ impl Call {
     }
 
     /// The state that it would be in if nobody were waiting for it.
-    pub(super) fn resting_state(&self) -> State {
+    pub fn resting_state(&self) -> State {
         let runs = self.runs();
         let is_definite = |a: &Attempt| matches!(a.result(), Some(Outcome::Failure(_) | Outcome::NeedsInput));
         if runs.min > 0 {
@@ -148,7 +148,11 @@ impl Call {
                 self.suspects().any(is_adrift) && !self.is_active() && !self.runs().is_exact()
             }
             Flag::OverBudget => {
+                let is_late = |a: &Attempt| {
+                    a.end().zip(a.budget_left).is_some_and(|((at, _), it)| at.since(a.started.steady) > it)
+                };
                 self.stopped() == Some(Stop::Budget)
+                    || (self.drive.is_none() && self.attempts.iter().any(is_late))
                     || self.attempts.iter().any(|attempt| matches!(attempt.left, Some((_, Leave::Budget))))
             }
             Flag::LateReply => self.attempts.iter().any(|a| a.left.is_some() && a.answered_at().is_some()),
@@ -160,9 +164,14 @@ impl Call {
         }
     }
 
+    /// Whether it belongs in a list of work.
+    pub fn is_listed(&self) -> bool {
+        self.subject.is_work && !self.is_moved
+    }
+
     /// Whether it belongs in the operator's queue. A read in doubt harms nobody, so it does not.
     pub fn needs_attention(&self) -> bool {
-        self.subject.is_work
+        self.is_listed()
             && match self.state() {
                 State::Held | State::NeedsInput => true,
                 State::InDoubt if self.is_write() => true,

@@ -1,13 +1,25 @@
 //! The sentences that explain a verdict.
 
 use super::evidence::Sighting;
-use super::{Attempt, Call, Claims, Contract, Finding, Goal, Leave, Outcome, Reading, Rules, Source, State, Stop};
+use super::{
+    Attempt, Budget, Call, Claims, Contract, Finding, Goal, KeyOrigin, Leave, Outcome, Reading, Rules, Source, State,
+    Stop, Time,
+};
 use crate::text::{duration, plural};
 
 impl Call {
     /// One sentence on why the call is in its state, which names what that rests on.
     pub fn why(&self) -> String {
-        match self.state() {
+        self.explain(self.state())
+    }
+
+    /// The same, as it would be if nobody were waiting for it.
+    pub fn resting_why(&self) -> String {
+        self.explain(self.resting_state())
+    }
+
+    fn explain(&self, state: State) -> String {
+        match state {
             State::Held => "It waits for the operator's approval, and has not been sent.".into(),
             State::Running => self.why_running(),
             State::NeedsInput => "The peer asks for input before it can finish.".into(),
@@ -24,6 +36,7 @@ impl Call {
         let is_verifying = self.drive.as_ref().is_some_and(|drive| drive.goal == Goal::Verify);
         match (self.awaited(), self.attempts.last()) {
             (Some(number), _) => format!("Attempt {} is out, and its answer is awaited.", number + 1),
+            _ if !self.is_driven() => "The agent asked again, and waits for the attempt that is still out.".into(),
             (None, None) => "It is about to be sent.".into(),
             (None, Some(_)) if is_verifying => "Its effect is being looked for.".into(),
             (None, Some(last)) => format!("{}, and the next step is under way.", capital(&last.fate())),
@@ -66,6 +79,7 @@ impl Call {
                 None => "the operator denied it".into(),
             },
             Some(Stop::Unapproved) => "it needs approval, and there was nobody to ask".into(),
+            Some(Stop::CallerLeft) if self.attempts.is_empty() => "the agent stopped waiting first".into(),
             Some(Stop::HoldExpired) => "nobody approved it in time".into(),
             Some(Stop::NoKey) => "it is declared at-most-once, and the peer would read no key".into(),
             _ if basis.server => {
@@ -128,6 +142,24 @@ impl Call {
     }
 }
 
+impl Call {
+    /// What to say after its key.
+    pub fn key_remark(&self) -> &'static str {
+        match self.key_origin {
+            KeyOrigin::Ours => "",
+            KeyOrigin::Agents => " (the agent's own)",
+            KeyOrigin::Derived => " (derived, not sent)",
+        }
+    }
+}
+
+impl Budget {
+    pub fn describe(self) -> String {
+        let remark = if self.is_assumed { " (assumed from client_timeout; it limits nothing)" } else { "" };
+        format!("{} of {} left{remark}", duration(self.remaining), duration(self.total))
+    }
+}
+
 impl Rules {
     /// The contract of a tool that makes these claims, where it comes from, and what it allows.
     pub fn terms(&self, claims: Claims) -> String {
@@ -152,16 +184,23 @@ impl Rules {
 impl Attempt {
     /// What became of it, as a clause: "the stream closed with no answer".
     pub fn fate(&self) -> String {
-        let silence = |until| duration(super::Time::since(until, self.last_sign));
+        let silence = |until: Time| duration(until.since(self.last_sign));
+        let waited = |until: Time| duration(until.since(self.started.steady));
         match (self.result(), self.left) {
             (Some(Outcome::Success), None) => "the peer answered with success".into(),
-            (Some(Outcome::Success), Some(_)) => "the peer answered with success after the caller had left".into(),
+            (Some(Outcome::Success), Some((at, _))) => {
+                format!("the caller left after {}, and never saw that the peer answered with success", waited(at))
+            }
             (Some(Outcome::NeedsInput), _) => "the peer asked for input".into(),
             (Some(Outcome::Lost(cause)), None) => cause.text.to_string(),
             (None | Some(Outcome::Lost(_)), Some((at, why))) => match why {
                 Leave::Timeout => format!("it timed out after {} of silence", silence(at)),
                 Leave::Budget => "the budget ran out before an answer came".into(),
                 Leave::Cancel => "it was cancelled, which the peer has not confirmed".into(),
+                Leave::Quit => format!("the agent cancelled it after {}", waited(at)),
+                Leave::Disconnect => format!("the agent disconnected after {}", waited(at)),
+                Leave::Retry => format!("the agent sent it again after {} with no answer", waited(at)),
+                Leave::Kept => format!("the agent gave up after {}, and the guard let it run on", waited(at)),
                 Leave::Crash => "the process that was waiting for it ended".into(),
             },
             (Some(outcome), _) => outcome.cause().map(|cause| cause.text.to_string()).unwrap_or_default(),

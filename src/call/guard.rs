@@ -1,0 +1,196 @@
+//! Tells an agent's retry from a new call, and decides what a retry gets.
+//!
+//! An agent sends no keys, so an equal request is a retry only if the agent never saw the earlier
+//! outcome. Anything else is a new call: swallowing a write that was meant is as bad as doubling one.
+//!
+//! The guard sends nothing itself. A driver records a visit for each request, and calls [`next`]
+//! until it says what to tell the agent. Whether anything is sent is left to the engine.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Attempt, Call, Goal, Key, KeyOrigin, Leave, Source, State, Stop, Time};
+
+/// An equal request that comes sooner than this was sent alongside, and not instead.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+/// How long an outcome may pose as the answer to a retry.
+const FRESH: Duration = Duration::from_secs(600);
+
+/// Why an equal request would be a retry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Absence {
+    /// The agent cancelled, disconnected, or got an error that leaves doubt.
+    Left,
+    /// It may have given up without a word, as some clients do.
+    MayHaveLeft,
+}
+
+/// What the guard tells the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Telling {
+    /// The outcome of what this very request set going.
+    Own,
+    /// An earlier request's outcome, as if it were this one's.
+    HandedOver,
+    /// An error that carries an earlier request's outcome, since this one may have been meant anew.
+    AlreadyRan,
+    Unknown,
+    NotRun,
+}
+
+/// One request from the agent for a guarded call.
+#[derive(Clone, Debug)]
+pub struct Visit {
+    pub at: Time,
+    /// Whether it surely stands in for an earlier request, with no other write in between.
+    pub may_pose: bool,
+    pub left: Option<Time>,
+    pub told: Option<(Time, Telling)>,
+    /// Whether the engine was given an order on its behalf.
+    pub(super) has_ordered: bool,
+    pub(super) is_delivered: bool,
+    /// How many attempts there were when it came, and when it was over.
+    pub(super) attempts: (usize, Option<usize>),
+}
+
+impl Visit {
+    pub fn is_open(&self) -> bool {
+        self.left.is_none() && self.told.is_none()
+    }
+
+    pub fn ended(&self) -> Option<Time> {
+        self.told.map(|(at, _)| at).or(self.left)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// Ask again at this time, or as soon as a fact arrives.
+    Wait {
+        until: Option<Time>,
+    },
+    Order(Goal),
+    /// Ask the peer to cancel an attempt that was kept alive for this moment, and has not answered.
+    Cancel {
+        attempt: usize,
+        why: Leave,
+    },
+    Tell(Telling),
+}
+
+/// How long a visit may wait for an attempt that is already out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Patience {
+    pub budget: Option<Duration>,
+    pub timeout: Option<Duration>,
+}
+
+impl Call {
+    /// Why an equal request would now be a retry of this call, or `None` if it would be a new one.
+    pub fn absence(&self, now: Time) -> Option<Absence> {
+        let is_slow = |from: Time, to: Time| self.rules.client_timeout.is_some_and(|limit| to.since(from) > limit);
+        let is_overdue = |from: Time| now.since(from) > LEAST_PATIENCE;
+        let maybe = |holds: bool| holds.then_some(Absence::MayHaveLeft);
+        if self.is_moved {
+            return None;
+        }
+        if let Some((last, earlier)) = self.visits().split_last() {
+            // If an earlier request got the outcome, the agent may be asking for another.
+            let saw = earlier.iter().any(|it| it.left.is_none() && matches!(it.told, Some((_, Telling::Own))));
+            return match (last.left, last.told) {
+                (Some(_), _) | (_, Some((_, Telling::Unknown))) if saw => Some(Absence::MayHaveLeft),
+                (Some(_), _) | (_, Some((_, Telling::Unknown))) => Some(Absence::Left),
+                (None, Some(_)) if self.state() == State::InDoubt => Some(Absence::Left),
+                (None, Some((at, _))) => maybe(is_slow(last.at, at)),
+                (None, None) => maybe(!earlier.is_empty() || is_overdue(last.at)),
+            };
+        }
+        let last = self.attempts.last()?;
+        match last.end() {
+            None => maybe(is_overdue(last.started.steady)),
+            Some(_) if last.left.is_some() || last.leaves_doubt() => Some(Absence::Left),
+            Some(_) if last.is_void() && self.state() == State::InDoubt => Some(Absence::Left),
+            Some((at, _)) => maybe(is_slow(last.started.steady, at)),
+        }
+    }
+
+    /// Whether a request with this key could be its retry. Two keys of the agent's own mean two calls.
+    pub fn fits_key(&self, key: Option<&Key>) -> bool {
+        key.is_none() || self.key_origin == KeyOrigin::Derived || self.key.as_ref() == key
+    }
+
+    /// When the agent last asked for it.
+    pub fn last_asked(&self) -> Time {
+        let attempt = self.attempts.last().map(|attempt| attempt.started.steady);
+        self.visits().last().map(|visit| visit.at).or(attempt).unwrap_or(self.opened.steady)
+    }
+
+    /// Whether its outcome could pose as the answer to a retry now, other writes aside.
+    pub fn may_pose(&self, now: Time) -> bool {
+        self.absence(now) == Some(Absence::Left) && now.since(self.last_asked()) < FRESH
+    }
+
+    /// The retries that the guard answered without sending anything.
+    pub fn absorbed(&self) -> impl Iterator<Item = &Visit> {
+        let is_absorbed = |(number, visit): &(usize, &Visit)| {
+            let (before, after) = visit.attempts;
+            (*number > 0 || before > 0) && (!visit.has_ordered || after.unwrap_or(self.attempts.len()) == before)
+        };
+        self.visits().iter().enumerate().filter(is_absorbed).map(|(_, visit)| visit)
+    }
+
+    /// Its attempts, counting those that the guard absorbed.
+    pub fn tries(&self) -> usize {
+        self.attempts.len() + self.absorbed().count()
+    }
+
+    /// A tool with no declared contract may well be a read, so a doubt blocks it only for a while.
+    pub fn has_lapsed(&self, now: Time) -> bool {
+        let since = self.suspects().next_back().map(|it| it.end().map_or(it.last_sign, |(at, _)| at.max(it.last_sign)));
+        let is_old = since.zip(self.rules.block_for).is_some_and(|(since, block)| now.since(since) >= block);
+        is_old && self.contract().1 != Source::Declared
+    }
+
+    /// An attempt that nobody has cancelled and that can still be answered.
+    pub fn open_attempt(&self) -> Option<usize> {
+        self.attempts.iter().rposition(|attempt| attempt.outcome.is_none() && attempt.cut.is_none())
+    }
+}
+
+/// The next step for one of the agent's requests, or `None` if that is no longer waiting.
+pub fn next(call: &Call, visit: usize, patience: Patience, now: Time) -> Option<Move> {
+    let visit = call.visits().get(visit).filter(|visit| visit.is_open())?;
+    if call.is_driven() {
+        return Some(Move::Wait { until: None });
+    }
+    // An order that ran its course while this request waited counts as this request's too.
+    let stopped = call.drive.as_ref().and_then(|drive| Some((drive.goal, drive.stopped?)));
+    let tried = stopped.filter(|(_, (at, why))| *at >= visit.at && !matches!(why, Stop::CallerLeft | Stop::Crashed));
+    let tried = tried.map(|(goal, _)| goal).filter(|goal| *goal != Goal::Verify);
+    let own = &call.attempts[visit.attempts.0..];
+    let has_lapsed = call.has_lapsed(visit.at) && own.is_empty() && tried != Some(Goal::Force);
+
+    let state = call.resting_state();
+    Some(match (state, call.open_attempt()) {
+        (State::InDoubt, Some(attempt)) if !has_lapsed && tried.is_none() => join(call, attempt, visit, patience, now),
+        (State::InDoubt | State::NotRun, _) if tried.is_none() => Move::Order(Goal::Complete),
+        (State::InDoubt, _) if has_lapsed => Move::Order(Goal::Force),
+        (State::InDoubt, _) => Move::Tell(Telling::Unknown),
+        (State::NotRun, _) => Move::Tell(Telling::NotRun),
+        _ if visit.has_ordered && !own.iter().all(Attempt::is_void) => Move::Tell(Telling::Own),
+        _ if visit.may_pose => Move::Tell(Telling::HandedOver),
+        _ => Move::Tell(Telling::AlreadyRan),
+    })
+}
+
+fn join(call: &Call, attempt: usize, visit: &Visit, patience: Patience, now: Time) -> Move {
+    let silent = patience.timeout.map(|timeout| (call.attempts[attempt].last_sign + timeout, Leave::Timeout));
+    let spent = patience.budget.map(|budget| (visit.at + budget, Leave::Budget));
+    match silent.into_iter().chain(spent).min_by_key(|(at, _)| *at) {
+        Some((at, why)) if at <= now => Move::Cancel { attempt, why },
+        limit => Move::Wait { until: limit.map(|(at, _)| at) },
+    }
+}
