@@ -10,6 +10,7 @@ mod json;
 mod mcp;
 mod schema;
 mod session;
+mod tap;
 mod text;
 mod transport;
 mod tui;

@@ -114,7 +114,7 @@ pub async fn cancel_orphans(context: &Context) -> Result<Exit> {
     let (mut exit, mut count) = (Exit::Done, 0);
     for listing in listings.iter().filter(|listing| listing.summary.orphans > 0) {
         let session = Session::load(&listing.path)?;
-        for call in session.calls().iter().filter(|call| call.subject.is_work && call.has(Flag::Orphan)) {
+        for call in session.calls().iter().filter(|call| call.is_listed() && call.has(Flag::Orphan)) {
             count += 1;
             if let Err(error) = carry_out(context, &session.handle(call), Action::Cancel).await {
                 output::error(&error.to_string());

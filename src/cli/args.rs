@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use super::clients::{EditArgs, WrapArgs};
-use crate::call::Key;
+use crate::call::{Approve, Key};
 use crate::config::Layer;
 use crate::host::Limits;
 use crate::session::Filter;
@@ -87,6 +87,10 @@ pub enum Command {
         indoubt call http://127.0.0.1:8000/mcp lookup '{\"order\": \"A-17\"}' --json\n  \
         indoubt call - add a=1 b=2 -- python server.py")]
     Call(CallArgs),
+    /// Stand between your own agent and its server, to watch its calls or guard its writes
+    #[command(after_help = "Examples:\n  indoubt tap --name shop --guard --approve writes -- python server.py\n  \
+        indoubt tap --listen 7701 --to https://shop.example/mcp")]
+    Tap(TapArgs),
     /// List your sessions, oldest first
     #[command(after_help = "Example:\n  indoubt sessions --json | jq -r .path")]
     Sessions,
@@ -169,13 +173,16 @@ pub enum Command {
         /// Send these arguments instead: a JSON object, @file or -
         #[arg(long, value_name = "JSON")]
         args: Option<String>,
+        /// Approve every other call of its tool too, for the rest of its session
+        #[arg(long, conflicts_with = "args")]
+        always: bool,
     },
     /// Refuse a held call
     #[command(after_help = "Example:\n  indoubt deny k3f9 --reason 'wrong customer'")]
     Deny {
         #[command(flatten)]
         target: Target,
-        /// Why, for the record
+        /// Why. A guarded agent is told
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
@@ -215,6 +222,41 @@ pub struct CallArgs {
     /// The server to start, for the peer -
     #[arg(last = true)]
     pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct TapArgs {
+    /// The peer's name. If it is configured, its rules apply
+    #[arg(long, value_name = "PEER")]
+    pub name: Option<String>,
+    /// Do not just watch: keep a retried write from running twice
+    #[arg(long)]
+    pub guard: bool,
+    /// Hold calls for approval: never, destructive, writes or always
+    #[arg(long, value_name = "WHEN", requires = "guard", value_parser = parse_approve)]
+    pub approve: Option<Approve>,
+    /// After this long, the agent may have given up without a word
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    pub client_timeout: Option<Duration>,
+    /// Be an HTTP proxy on this port of loopback, or on HOST:PORT
+    #[arg(long, value_name = "ADDR", requires = "to", conflicts_with = "command")]
+    pub listen: Option<String>,
+    /// The server that the proxy stands in front of
+    #[arg(long, value_name = "URL", requires = "listen")]
+    pub to: Option<String>,
+    /// Let the proxy be reached under this host name
+    #[arg(long, value_name = "NAME", requires = "listen")]
+    pub allow_host: Vec<String>,
+    /// Let pages from this origin use the proxy
+    #[arg(long, value_name = "ORIGIN", requires = "listen")]
+    pub allow_origin: Vec<String>,
+    /// The stdio server to start
+    #[arg(last = true, required_unless_present = "listen")]
+    pub command: Vec<String>,
+}
+
+fn parse_approve(text: &str) -> Result<Approve, &'static str> {
+    serde_json::from_value(text.into()).map_err(|_| "it is one of never, destructive, writes and always")
 }
 
 #[derive(Args)]

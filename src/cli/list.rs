@@ -113,7 +113,8 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
     }
     let (timeline, out) = (Timeline::new(sessions), &context.out);
     let calls = timeline.order().iter().map(|spot| timeline.get(*spot));
-    let calls = calls.filter(|(session, call)| (all || call.subject.is_work) && filter.matches(session, call));
+    let calls = calls
+        .filter(|(session, call)| !call.is_moved && (all || call.subject.is_work) && filter.matches(session, call));
     if out.is_json {
         for (session, call) in calls.take_while(|_| out.is_open()) {
             out.json(&Report::new(session, call)?);
@@ -140,7 +141,7 @@ fn row(session: &Session, call: &Call) -> [(String, Style); 10] {
         (call.key.as_ref().map_or("", |key| key.short()).to_owned(), DIM),
         (call.state().label().to_owned(), state_style(call.state())),
         (call.runs().to_string(), PLAIN),
-        (call.attempts.len().to_string(), PLAIN),
+        (call.tries().to_string(), PLAIN),
         (call.took(session.now()).map(duration).unwrap_or_default(), PLAIN),
         (call.flags().map(Flag::name).collect::<Vec<&str>>().join(" "), BAD),
     ]

@@ -15,24 +15,38 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::call::{Call, Goal, State, Stop};
-use crate::config::{Config, Home, Source};
+use crate::config::{Config, Home, Layer, Source};
 use crate::host::{self, Action, Desk};
-use crate::{demo, tui};
-use args::{Cli, Command};
+use crate::{demo, tap, tui};
+use args::{Cli, Command, TapArgs};
 use output::Output;
 
 /// What a command's exit code says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
-    Done = 0,
-    Failed = 1,
-    Usage = 2,
-    InDoubt = 3,
-    NotRun = 4,
-    NeedsInput = 5,
+    Done,
+    Failed,
+    Usage,
+    InDoubt,
+    NotRun,
+    NeedsInput,
+    /// A tapped server's own.
+    Server(u8),
 }
 
 impl Exit {
+    fn code(self) -> u8 {
+        match self {
+            Exit::Done => 0,
+            Exit::Failed => 1,
+            Exit::Usage => 2,
+            Exit::InDoubt => 3,
+            Exit::NotRun => 4,
+            Exit::NeedsInput => 5,
+            Exit::Server(code) => code,
+        }
+    }
+
     fn of(call: &Call) -> Exit {
         match call.state() {
             State::NotRun if call.stopped() == Some(Stop::NoKey) => Exit::Usage,
@@ -68,7 +82,17 @@ pub fn main() -> ExitCode {
             _ => Exit::Usage,
         }
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.code())
+}
+
+fn tap(source: Source, args: TapArgs) -> Result<Exit> {
+    let overrides = Layer { approve: args.approve, client_timeout: args.client_timeout, ..Layer::default() };
+    let options = tap::Options { name: args.name, is_guard: args.guard, overrides };
+    let Some((listen, to)) = args.listen.zip(args.to) else {
+        return tap::serve_stdio(source, options, args.command).map(Exit::Server);
+    };
+    let allowed = tap::Allowed { hosts: args.allow_host, origins: args.allow_origin };
+    tap::serve_http(source, options, &listen, to, allowed).map(|()| Exit::Done)
 }
 
 fn run(Cli { config, home, json, theme, command }: Cli) -> Result<Exit> {
@@ -81,6 +105,7 @@ fn run(Cli { config, home, json, theme, command }: Cli) -> Result<Exit> {
         None => screen(tui::Start::Live),
         Some(Command::Open { files }) if files.is_empty() => screen(tui::Start::Picker),
         Some(Command::Open { files }) => screen(tui::Start::Files(files)),
+        Some(Command::Tap(args)) => tap(source, args),
         Some(Command::Demo { headless, record }) => {
             let stage = demo::Stage::build()?;
             let exit = match headless || json {
@@ -128,12 +153,15 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Replay { target, args, yes } => act::replay(context, target, args, yes).await,
         Command::Cancel { call: Some(call), .. } => act::decide(context, &call, Action::Cancel).await,
         Command::Cancel { call: None, .. } => act::cancel_orphans(context).await,
-        Command::Approve { target, args } => {
+        Command::Approve { target, always: true, .. } => act::decide(context, &target.call, Action::Grant).await,
+        Command::Approve { target, args, .. } => {
             let arguments = args.as_deref().map(act::read_object).transpose()?;
             act::decide(context, &target.call, Action::Approve { arguments }).await
         }
         Command::Deny { target, reason } => act::decide(context, &target.call, Action::Deny { reason }).await,
         Command::Resolve { target, ran, .. } => act::decide(context, &target.call, Action::Resolve { ran }).await,
-        Command::Demo { .. } | Command::Open { .. } | Command::DemoShop => unreachable!("these need no desk"),
+        Command::Demo { .. } | Command::Tap(_) | Command::Open { .. } | Command::DemoShop => {
+            unreachable!("these need no desk")
+        }
     }
 }

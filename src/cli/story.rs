@@ -74,10 +74,10 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool) -> Result<
             call.parent.into_iter().for_each(|parent| fact("part of", format!("call {parent}")));
             fact("arguments", fit(&crate::json::compact(&session.arguments(call)?.0), 4_096));
         }
-        call.key.iter().for_each(|key| fact("key", visible(key.as_str()).into_owned()));
+        call.key.iter().for_each(|key| fact("key", format!("{}{}", visible(key.as_str()), call.key_remark())));
         fact("contract", call.terms());
         if let Some(budget) = call.budget(session.now()) {
-            fact("budget", format!("{} of {} left", duration(budget.remaining), duration(budget.total)));
+            fact("budget", budget.describe());
         }
         steps(out, session, call);
     }

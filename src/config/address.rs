@@ -95,6 +95,11 @@ impl Peer {
         let mut variables =
             Variables { secrets: Secrets::default(), is_literal: self.origin == Origin::CommandLine, entry };
         let (endpoint, shown, identity) = match &self.target {
+            Target::Command { command, .. } if command.is_empty() => {
+                return Err(
+                    "needs a `command` or a `url`; without one, its rules apply only to a tap of its name".into()
+                );
+            }
             Target::Command { command, env, cwd } => {
                 let cwd = entry.map(|entry| entry.directory(cwd.as_deref())).transpose()?.or(cwd.clone());
                 let cwd = std::fs::canonicalize(cwd.as_deref().unwrap_or(Path::new(".")))

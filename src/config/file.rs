@@ -20,7 +20,7 @@ pub fn read(path: &Path, origin: fn(PathBuf) -> Origin, defaults: &Layer) -> Res
 pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Error> {
     let mut root = Section::parse(origin.file().unwrap_or(Path::new("-")), text)?;
     let own_defaults = root.section("defaults")?.map(Layer::from_section).transpose()?;
-    let defaults = defaults.over(&own_defaults.unwrap_or_default());
+    let defaults = defaults.over(&own_defaults.unwrap_or_default().into_defaults());
     let peers = root.sections("peers")?;
     let theme = root.take("theme")?;
     root.take::<toml::Table>("model")?;
@@ -42,7 +42,9 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let is_process = args.is_some() || env.is_some() || cwd.is_some();
     let target = match (command, url) {
         (Some(_), Some(_)) => Err("has both `command` and `url`; keep one"),
-        (None, None) => Err("needs a `command` or a `url`"),
+        (None, None) if is_process || headers.is_some() => Err("needs a `command` or a `url`"),
+        // It has only rules, for a tap of its name.
+        (None, None) => Ok(Target::command(Vec::new(), None)),
         (Some(_), None) if headers.is_some() => Err("has `headers`, which go with a `url`; a command takes `env`"),
         (None, Some(_)) if is_process => Err("has `args`, `env` or `cwd`, which go with a `command`"),
         (None, Some(url)) => Ok(Target::Url { url, headers: pairs(headers) }),

@@ -11,10 +11,29 @@ const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_ATTEMPTS: u32 = 3;
+const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(600);
+/// Just under the minute after which most clients give up.
+const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(55);
+
+/// What a guard does with an agent's cancellation of a write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnCancel {
+    /// Hold it back if it gives no reason or says that it timed out.
+    #[default]
+    Auto,
+    Keep,
+    Forward,
+}
 
 /// The rules that one place sets. What it leaves unset shows through from the layer below.
 #[derive(Clone, Debug, Default)]
 pub struct Layer {
+    /// The budget and the timeout under `[defaults]`, which are kept apart since a guard ignores them.
+    pub default_limits: (Option<Duration>, Option<Duration>),
+    pub on_cancel: Option<OnCancel>,
+    pub block_for: Option<Duration>,
+    pub client_timeout: Option<Duration>,
     pub budget: Option<Duration>,
     pub timeout: Option<Duration>,
     pub attempts: Option<u32>,
@@ -35,6 +54,7 @@ pub struct ToolRules {
     pub rules: Rules,
     pub key_arg: Option<String>,
     pub verify: Option<Arc<Verify>>,
+    pub on_cancel: OnCancel,
 }
 
 impl Layer {
@@ -46,12 +66,13 @@ impl Layer {
     }
 
     pub(super) fn take(section: &mut Section<'_>) -> Result<Layer, Error> {
-        // These belong to the tap and to playbooks. A file that sets them is valid for the host too.
-        section.take::<String>("on_cancel")?;
-        section.duration("block_for")?;
-        section.duration("client_timeout")?;
+        // This belongs to playbooks. A file that sets it is valid here too.
         section.take::<toml::Table>("compensate")?;
         Ok(Layer {
+            default_limits: (None, None),
+            on_cancel: section.take("on_cancel")?,
+            block_for: section.duration("block_for")?,
+            client_timeout: section.duration("client_timeout")?,
             budget: section.duration("budget")?,
             timeout: section.duration("timeout")?,
             attempts: section.take_with("attempts", |count: i64| {
@@ -72,6 +93,13 @@ impl Layer {
 
     pub(super) fn over(&self, below: &Layer) -> Layer {
         Layer {
+            default_limits: (
+                self.default_limits.0.or(below.default_limits.0),
+                self.default_limits.1.or(below.default_limits.1),
+            ),
+            on_cancel: self.on_cancel.or(below.on_cancel),
+            block_for: self.block_for.or(below.block_for),
+            client_timeout: self.client_timeout.or(below.client_timeout),
             budget: self.budget.or(below.budget),
             timeout: self.timeout.or(below.timeout),
             attempts: self.attempts.or(below.attempts),
@@ -87,21 +115,35 @@ impl Layer {
         }
     }
 
+    pub(super) fn into_defaults(self) -> Layer {
+        Layer { default_limits: (self.budget, self.timeout), budget: None, timeout: None, ..self }
+    }
+
+    /// The rules for an agent's own calls, on which no limit is imposed by default.
+    pub(super) fn finish_for_tap(self) -> ToolRules {
+        let (budget, timeout) = (self.budget, self.timeout);
+        let client_timeout = self.client_timeout.or(Some(DEFAULT_CLIENT_TIMEOUT));
+        let block_for = self.block_for.or(Some(DEFAULT_BLOCK_FOR));
+        let finished = self.finish();
+        ToolRules { rules: Rules { budget, timeout, client_timeout, block_for, ..finished.rules }, ..finished }
+    }
+
     pub(super) fn finish(self) -> ToolRules {
         let rules = Rules {
             contract: self.contract,
             hints: self.hints.unwrap_or_default(),
             approve: self.approve.unwrap_or_default(),
             approval_timeout: self.approval_timeout.or(Some(DEFAULT_APPROVAL_TIMEOUT)),
-            budget: self.budget.or(Some(DEFAULT_BUDGET)),
-            timeout: self.timeout.or(Some(DEFAULT_TIMEOUT)),
+            budget: self.budget.or(self.default_limits.0).or(Some(DEFAULT_BUDGET)),
+            timeout: self.timeout.or(self.default_limits.1).or(Some(DEFAULT_TIMEOUT)),
             attempts: self.attempts.unwrap_or(DEFAULT_ATTEMPTS),
             settle: self.settle,
             retention: self.retention,
             key_header: self.key_header.unwrap_or(false),
             verify: self.verify.as_deref().map(Verify::proof),
+            ..Rules::default()
         };
-        ToolRules { rules, key_arg: self.key_arg, verify: self.verify }
+        ToolRules { rules, key_arg: self.key_arg, verify: self.verify, on_cancel: self.on_cancel.unwrap_or_default() }
     }
 }
 
@@ -110,6 +152,6 @@ impl ToolRules {
     pub fn for_reading(self) -> ToolRules {
         let Rules { budget, timeout, attempts, .. } = self.rules;
         let rules = Rules { contract: Some(Contract::Read), budget, timeout, attempts, ..Rules::default() };
-        ToolRules { rules, key_arg: None, verify: None }
+        ToolRules { rules, key_arg: None, verify: None, ..self }
     }
 }

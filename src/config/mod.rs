@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub use address::{Address, Endpoint, Target};
 pub use home::Home;
-pub use layer::{Layer, ToolRules};
+pub use layer::{Layer, OnCancel, ToolRules};
 pub use redact::Secrets;
 pub use section::{Section, read_text};
 pub use verify::{Lookup, Verify};
@@ -89,12 +89,36 @@ pub struct Peer {
 impl Peer {
     /// The rules for one tool, with `overrides` from the command line on top.
     pub fn rules(&self, tool: &str, overrides: &Layer) -> ToolRules {
+        self.layer(tool, overrides).finish()
+    }
+
+    /// The same, for a call that a tapped agent makes.
+    pub fn tap_rules(&self, tool: &str, overrides: &Layer) -> ToolRules {
+        self.layer(tool, overrides).finish_for_tap()
+    }
+
+    /// The names and globs that have rules, the least specific first.
+    pub fn globs(&self) -> impl Iterator<Item = &str> {
+        std::iter::once("*").chain(self.tools.iter().map(|(glob, _)| glob.as_str()))
+    }
+
+    fn layer(&self, tool: &str, overrides: &Layer) -> Layer {
         let matching = self.tools.iter().filter(|(glob, _)| wildmatch::WildMatch::new(glob).matches(tool));
         let layer = matching.fold(self.rules.clone(), |below, (_, layer)| layer.over(&below));
         let mut layer = overrides.over(&layer);
         // A rule for a whole peer also covers its own lookup, which must not run to verify itself.
         layer.verify.take_if(|verify| verify.tool == tool);
-        layer.finish()
+        layer
+    }
+
+    /// Adds the environment of a configured command, which the agent is no longer there to give.
+    pub fn with_credentials_of(mut self, configured: Option<&Peer>) -> Peer {
+        let endpoint = configured.and_then(|peer| peer.address().ok()).map(|address| address.endpoint);
+        if let (Target::Command { env, .. }, Some(Endpoint::Process { env: given, .. })) = (&mut self.target, endpoint)
+        {
+            *env = given;
+        }
+        self
     }
 
     /// The tools that its rules name exactly, or look with.
@@ -176,6 +200,15 @@ impl Config {
                 };
                 Error(format!("there is no peer named `{}`. {advice}", redact::word(name)))
             }),
+        }
+    }
+
+    /// The peer behind a tap: at the tap's own address, with the rules of the peer that is named.
+    pub fn tapped(&self, name: Option<&str>, target: Target) -> Peer {
+        let standalone = self.standalone(name.map(str::to_owned), target);
+        match name.and_then(|name| self.find(name)) {
+            Some(named) => Peer { rules: named.rules.clone(), tools: named.tools.clone(), ..standalone },
+            None => standalone,
         }
     }
 

@@ -98,6 +98,10 @@ impl Secrets {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn extend(&mut self, others: &Secrets) {
         for (value, mask) in &others.0 {
             if self.0.iter().all(|(known, _)| known != value) {

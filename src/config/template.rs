@@ -5,7 +5,7 @@ use serde_json::Value;
 /// What placeholders can name.
 pub struct Scope<'a> {
     pub args: &'a Value,
-    pub key: &'a str,
+    pub key: Option<&'a str>,
 }
 
 pub enum Part<'a> {
@@ -65,7 +65,7 @@ impl Scope<'_> {
 
     pub fn get(&self, name: &str) -> Result<Value, String> {
         if name == "key" {
-            return Ok(self.key.into());
+            return self.key.map(Value::from).ok_or("the rule uses {{key}}, and the peer was sent no key".into());
         }
         let found = name.split('.').skip(1).try_fold(self.args, |value, step| match value {
             Value::Array(items) => items.get(step.parse::<usize>().ok()?),

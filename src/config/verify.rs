@@ -70,7 +70,7 @@ impl Verify {
     }
 
     pub fn lookup(&self, args: &Value, key: Option<&Key>) -> Result<Lookup, String> {
-        let scope = Scope { args, key: key.map_or("", Key::as_str) };
+        let scope = Scope { args, key: key.map(Key::as_str) };
         let matcher = match &self.matcher {
             Matcher::Path(path) => Matcher::Path(fill_path(path, |name| scope.get(name))?),
             Matcher::Text(text) => Matcher::Text(scope.fill_text(text)?),

@@ -7,8 +7,8 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 
 use super::Error;
-use super::arguments::{self, fingerprint};
-use super::job::Job;
+use super::arguments;
+use super::job::{Job, Plan};
 use super::owner::Owner;
 use crate::call::{Approval, Attempt, Call, CallId, Flag, Goal, Leave, State};
 use crate::config::{Config, Layer, Peer, Target};
@@ -45,6 +45,12 @@ pub enum Action {
     Approve {
         arguments: Option<Object>,
     },
+    /// Approves it, and every other call of its tool for the rest of the session.
+    Grant,
+    /// Another session has taken it over.
+    Move {
+        generation: u16,
+    },
     Deny {
         reason: Option<String>,
     },
@@ -71,6 +77,7 @@ pub struct Request {
 impl Owner {
     /// Records an action and sets it going. Returns what to tell the operator, if anything.
     pub fn act(&self, request: Request, peer: Option<Peer>) -> Result<String, Error> {
+        self.recorder.catch_up()?;
         let number = self.recorder.session().fold.number(request.call);
         let number = number.ok_or_else(|| Error::Refused(format!("this session has no call {}", request.call)))?;
         let call = self.recorder.call(number).clone();
@@ -78,33 +85,53 @@ impl Owner {
         let state = call.state().name().replace('_', " ");
         let told = match request.action {
             _ if !call.subject.is_work => return refuse("is a handshake or a list, and takes no actions"),
+            _ if call.is_moved => return refuse("has been taken over by a later session; name it again by its id"),
+            Action::Move { generation } if generation <= call.generation => return refuse("has come back here since"),
+            Action::Move { .. } => self.recorder.record(Event::Move(About { call: call.id })).map(|_| "taken over")?,
             Action::Order { goal: Goal::Force, .. } if call.is_active() || call.attempts.len() != request.attempts => {
                 return refuse("is under way or has just been sent again; look at it before you force it");
             }
             Action::Order { .. } if call.is_active() => return Ok(format!("call {} is already under way", call.id)),
             Action::Order { goal, approval, limits, against } => {
-                let peer = peer.map_or_else(|| self.peer_for(&call, against.as_deref()), Ok)?;
-                let has_rule = peer.rules(&call.subject.name, &Layer::default()).verify.is_some();
-                if goal == Goal::Verify && !has_rule {
-                    return Ok(no_rule(&call, &peer));
+                let tap = self.tap.borrow().clone().filter(|_| peer.is_none() && against.is_none());
+                let connection = match tap {
+                    Some(tap) => tap.connection()?,
+                    None => self.connection(peer.map_or_else(|| self.peer_for(&call, against.as_deref()), Ok)?)?,
+                };
+                let (overrides, recorder) = (Layer::from(limits), &self.recorder);
+                let mut rules = connection.peer.borrow().rules(&call.subject.name, &overrides);
+                if goal == Goal::Verify && rules.verify.is_none() {
+                    return Ok(no_rule(&call, &connection.peer.borrow()));
                 }
-                let (connection, recorder) = (self.connection(peer)?, &self.recorder);
-                arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.secrets())?
+                (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
+                arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
                     .map_err(Error::Refused)?;
-                Job::resume(&connection, number, goal, approval, limits.into())?;
+                Job::resume(
+                    &connection,
+                    number,
+                    goal,
+                    Plan { overrides, ..Plan::tool(&call.subject.name, rules, approval) },
+                )?;
                 return Ok(String::new());
             }
             Action::Cancel if !call.is_active() && !call.has(Flag::Orphan) => {
                 return refuse(&format!("is {state}, and there is no request left to cancel"));
             }
             Action::Cancel => self.cancel(number, &call)?,
-            Action::Approve { .. } | Action::Deny { .. } if call.state() != State::Held => {
+            Action::Approve { .. } | Action::Grant | Action::Deny { .. } if call.state() != State::Held => {
                 return refuse(&format!("is {state}, and is not waiting for approval"));
             }
             Action::Approve { arguments: Some(_) } if call.runs().max > 0 => {
                 return refuse("may already have run with its key, so its arguments cannot change; replay it instead");
             }
             Action::Approve { arguments } => self.approve(&call, arguments.map(Value::Object))?,
+            Action::Grant => {
+                self.recorder.granted.borrow_mut().insert(call.subject.clone());
+                let held: Vec<Call> =
+                    self.recorder.session().held().filter(|it| it.subject == call.subject).cloned().collect();
+                held.iter().try_for_each(|call| self.approve(call, None).map(drop))?;
+                "approved, with every other call of its tool in this session"
+            }
             Action::Deny { reason } => {
                 self.recorder.record(Event::Deny(Deny { call: call.id, reason }))?;
                 "denied"
@@ -131,7 +158,10 @@ impl Owner {
 
     fn cancel(&self, number: usize, call: &Call) -> Result<&'static str, Error> {
         self.recorder.record(Event::Cancel(About { call: call.id }))?;
-        if call.is_active() {
+        if let Some(tap) = self.tap.borrow().clone().filter(|_| call.visits().is_empty() && !call.is_driven()) {
+            return tap.cancel(number).map(|()| "cancel requested");
+        }
+        if call.is_driven() {
             // The engine cancels the attempt that is out, if there is one.
             return Ok(if call.awaited().is_some() { "cancel requested" } else { "stopped" });
         }
@@ -159,7 +189,7 @@ impl Owner {
         }
         arguments::check(&edited).map_err(Error::Refused)?;
         let subject = &call.subject;
-        let request = fingerprint(subject.identity, &subject.method, &subject.name, &edited, &key_at);
+        let request = key::fingerprint(subject.identity, &subject.method, &subject.name, &edited, &key_at);
         let json = to_raw_value(&edited).expect("a value can be serialised");
         let arguments = Some(Arguments { json: &json, key_at });
         self.recorder.record(Event::Approve(Approve { call: call.id, request, arguments }))?;
@@ -194,7 +224,11 @@ pub fn peer_of(
     }
     let standalone = record.filter(|record| record.standalone).map(|record| {
         let command = || Target::command(record.command.clone(), record.cwd.clone());
-        config.standalone(Some(name.to_owned()), record.url.clone().map_or_else(command, Target::url))
+        let target = record.url.clone().map_or_else(command, Target::url);
+        match session.fold.is_tap {
+            true => config.tapped(Some(name), target).with_credentials_of(config.find(name)),
+            false => config.standalone(Some(name.to_owned()), target),
+        }
     });
     let is_same = |peer: &Peer| peer.address().map(|address| address.identity == call.subject.identity);
     match (configured, standalone) {

@@ -4,11 +4,11 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use crate::call::{Call, Digest, Subject};
+use crate::call::{Call, Subject};
 use crate::config::{Secrets, redact};
 use crate::journal;
 use crate::json::{self, Object};
-use crate::mcp::key::{self, Slot};
+use crate::mcp::key::{Slot, fingerprint};
 use crate::session::Session;
 use crate::text::excerpt;
 use crate::{schema, transport};
@@ -97,11 +97,6 @@ pub fn check(arguments: &Value) -> Result<(), String> {
         return Err("the arguments make a frame over the limit of 64 MiB, so nothing was sent".into());
     }
     json::parse_object(&text).map(drop)
-}
-
-/// Equal for two calls that ask the same peer for the same thing, whatever their keys.
-pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
-    json::digest(&json!([peer, method, name, key::without(arguments.clone(), key_at)]))
 }
 
 /// A recorded call's arguments, with today's credentials where the recording has masks.

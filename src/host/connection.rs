@@ -103,6 +103,12 @@ impl Connection {
         self.cached.replace(earlier.cached.take().filter(|cached| cached.catalog.is_public && cached.expiry.is_some()));
     }
 
+    /// Sends through a tap's link. If that is an HTTP session of the agent's, no other will do.
+    pub fn borrow(&self, link: Rc<Link>) {
+        self.is_closing.set(link.http().is_some());
+        self.links.borrow_mut().push(link);
+    }
+
     pub fn links(&self) -> Vec<Rc<Link>> {
         self.links.borrow_mut().retain(|link| !link.is_closed());
         self.links.borrow().clone()
@@ -149,7 +155,7 @@ impl Connection {
                 }
             }
         }
-        Ok(Err(Cause::lasting("the session is ending")))
+        Ok(Err(Cause::lasting("the session has ended")))
     }
 
     /// Its tools: from the cache while that is fresh, and otherwise listed again. If listing them

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
 use super::actions::{Request, peer_of};
-use super::arguments::{self, fingerprint};
+use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::recorder::Recorder;
@@ -103,7 +103,7 @@ impl Desk {
     }
 
     /// This process's session, which begins when it is first needed.
-    fn own(&self) -> Result<Rc<Owner>, Error> {
+    pub fn own(&self) -> Result<Rc<Owner>, Error> {
         if let Some(owner) = self.own.borrow().as_ref().filter(|owner| owner.is_open()) {
             return Ok(owner.clone());
         }
@@ -199,6 +199,7 @@ impl Desk {
             overrides,
             approval,
             catalog,
+            template: None,
         };
         let job = Job::begin(&connection, plan)?;
         let handle = Handle { path: connection.recorder.session().path().to_owned(), call: job.id };
@@ -225,7 +226,7 @@ impl Desk {
         };
         let earlier = || arguments::recorded(session, call, &Default::default()).unwrap_or_default().0;
         let arguments = typed.map_or_else(|| new.input.like(&earlier()), Ok).map_err(Error::Refused)?;
-        if call.request != fingerprint(call.subject.identity, mcp::CALL_TOOL, &new.tool, &arguments, key_at) {
+        if call.request != key::fingerprint(call.subject.identity, mcp::CALL_TOOL, &new.tool, &arguments, key_at) {
             return refuse("which had another tool or other arguments; a different request needs a new key");
         }
         // A word that did not fit the schema may be why it was not run, and it fits no better now.

@@ -3,19 +3,20 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use reqwest::Method;
-use reqwest::header::{HeaderMap, HeaderValue, LOCATION};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::{Method, StatusCode};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use url::Url;
 
 use super::link::{Link, unpack};
+use super::recorder::Recorder;
 use crate::config::redact;
-use crate::journal::{End, Ending, Event, ExchangeId, Frame, Headers, HttpRequest, Response, Shape};
-use crate::mcp::SESSION_HEADER;
+use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, Headers, HttpRequest, LinkId, Response, Shape};
 use crate::mcp::request::Outgoing;
-use crate::transport::Gate;
+use crate::mcp::{SESSION_HEADER, Signal};
 use crate::transport::http::{Client, Failure, Part, Reply, Request};
+use crate::transport::{Gate, Piece, sse};
 
 /// How many exchanges are under way, and how many of those only deliver something.
 #[derive(Clone, Copy, Default)]
@@ -31,7 +32,9 @@ pub struct Http {
     session: RefCell<Option<HeaderValue>>,
     /// The session and the redirect that the latest response offered. Only a handshake takes them.
     offer: RefCell<(Option<HeaderValue>, Option<Url>)>,
-    last_exchange: Cell<u64>,
+    /// The head of the latest response, if that was a 4xx. A guard passes it on to its agent.
+    pub refusal: RefCell<Option<(StatusCode, HeaderMap)>>,
+    last_exchange: Rc<Cell<u64>>,
     running: watch::Sender<Running>,
     is_hanging_up: watch::Sender<bool>,
 }
@@ -43,14 +46,15 @@ pub struct Exchange {
 }
 
 impl Http {
-    pub fn new(url: Url, headers: HeaderMap) -> Result<Http, String> {
-        Ok(Http {
-            client: Client::new(&url)?,
+    pub fn new(client: Client, url: Url, headers: HeaderMap, last_exchange: Rc<Cell<u64>>) -> Rc<Http> {
+        Rc::new(Http {
+            client,
             url: RefCell::new(url),
             headers,
             session: RefCell::default(),
             offer: RefCell::default(),
-            last_exchange: Cell::new(0),
+            refusal: RefCell::default(),
+            last_exchange,
             running: watch::Sender::default(),
             is_hanging_up: watch::Sender::default(),
         })
@@ -72,8 +76,13 @@ impl Http {
 
     pub fn prepare(self: &Rc<Http>, method: Method, outgoing: Outgoing) -> Exchange {
         let mut headers = self.headers.clone();
-        let own = outgoing.headers.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?)));
-        for (name, value) in own.chain(self.session.borrow().clone().map(|session| (SESSION_HEADER, session))) {
+        let own = outgoing
+            .headers
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.try_into().ok()?, value.try_into().ok()?)));
+        for (name, value) in
+            own.chain(self.session.borrow().clone().map(|session| (HeaderName::from_static(SESSION_HEADER), session)))
+        {
             headers.insert(name, value);
         }
         self.last_exchange.set(self.last_exchange.get() + 1);
@@ -140,6 +149,7 @@ impl Exchange {
         };
 
         http.offer.replace((reply.headers().get(SESSION_HEADER).cloned(), redirect(&reply, &url)));
+        http.refusal.replace(reply.status().is_client_error().then(|| (reply.status(), reply.headers().clone())));
         let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));
         link.heed(link.recorder.record(Event::Response(Response { link: link.id, exchange: id, status, headers })));
         // Some servers leave a stream open after the answer that should end it.
@@ -163,17 +173,28 @@ impl Exchange {
 }
 
 fn is_awaiting(link: &Link, exchange: ExchangeId) -> bool {
-    link.recorder.session().fold.decoder(link.id).is_some_and(|decoder| decoder.is_awaiting(exchange))
+    link.recorder.session().fold.decoder(link.id).is_some_and(|decoder| decoder.call_on(exchange).is_some())
 }
 
 fn record(link: &Rc<Link>, exchange: ExchangeId, part: Part) {
+    if let (Some(lease), Part::Event(Piece::Whole(event))) = (&link.lease, &part) {
+        sse::data(&String::from_utf8_lossy(event)).iter().for_each(|message| (lease.overhear)(message));
+    }
+    link.heed(record_part(&link.recorder, link.id, exchange, part));
+}
+
+pub fn record_part(
+    recorder: &Recorder,
+    link: LinkId,
+    exchange: ExchangeId,
+    part: Part,
+) -> Result<Vec<Signal>, journal::Error> {
     let (bytes, shape) = match part {
         Part::Body(piece) => unpack(piece, None),
         Part::Event(piece) => unpack(piece, Some(Shape::Event)),
         Part::Unterminated(bytes) => (bytes, Some(Shape::Unterminated)),
     };
-    let exchange = Some(exchange);
-    link.heed(link.recorder.record_frame(link.id, &bytes, |frame| Event::Recv(Frame { exchange, shape, ..frame })));
+    recorder.record_frame(link, &bytes, |frame| Event::Recv(Frame { exchange: Some(exchange), shape, ..frame }))
 }
 
 fn redirect(reply: &Reply, from: &Url) -> Option<Url> {
@@ -181,7 +202,8 @@ fn redirect(reply: &Reply, from: &Url) -> Option<Url> {
     from.join(location.to_str().ok()?).ok()
 }
 
-fn shown(headers: &HeaderMap, is_response: bool) -> Headers {
+/// Headers as they may be recorded.
+pub fn shown(headers: &HeaderMap, is_response: bool) -> Headers {
     let hide = |name: &str, value: &HeaderValue| match value.is_sensitive() && !is_response {
         true => redact::HIDDEN.to_owned(),
         false => redact::header(name, value.as_bytes(), is_response),

@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 use tokio::task::spawn_local;
 
-use super::arguments::{self, fingerprint};
+use super::arguments;
 use super::connection::{Attempted, Connection};
 use super::recorder::Recorder;
 use crate::call::engine::{self, Command};
@@ -16,7 +16,7 @@ use crate::call::{Again, Approval, CallId, Claims, Contract, Goal, Key, Order};
 use crate::config::{Layer, ToolRules};
 use crate::journal::{self, About, Approve, Arguments, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent};
 use crate::mcp::key::{self, Slot};
-use crate::mcp::request::Request;
+use crate::mcp::request::{Request, Template};
 use crate::mcp::{self, Catalog, Ticket, Tool};
 use crate::text::nearest;
 
@@ -36,24 +36,33 @@ pub struct Plan {
     pub approval: Approval,
     /// The peer's tools, if they were just asked for.
     pub catalog: Option<Rc<Catalog>>,
+    pub template: Option<Rc<Template>>,
 }
 
 impl Plan {
-    /// A read that the host makes for its own purposes.
-    pub fn read(method: &'static str, name: &str, arguments: Value, rules: ToolRules) -> Plan {
+    /// A call of a tool, with no arguments and no key yet.
+    pub fn tool(name: &str, rules: ToolRules, approval: Approval) -> Plan {
         Plan {
             parent: None,
-            method,
+            method: mcp::CALL_TOOL,
             name: name.to_owned(),
-            arguments,
-            key: mcp::is_work(method).then(|| uuid::Uuid::new_v4().into()),
+            arguments: Value::Null,
+            key: None,
             presumed_texts: Vec::new(),
             key_at: Slot::new(),
-            rules: rules.for_reading(),
+            rules,
             overrides: Layer::default(),
-            approval: Approval::NobodyToAsk,
-            catalog: Some(Rc::default()),
+            approval,
+            catalog: None,
+            template: None,
         }
+    }
+
+    /// A read that the host makes for its own purposes.
+    pub fn read(method: &'static str, name: &str, arguments: Value, rules: ToolRules) -> Plan {
+        let key = mcp::is_work(method).then(|| uuid::Uuid::new_v4().into());
+        let plan = Plan::tool(name, rules.for_reading(), Approval::NobodyToAsk);
+        Plan { method, arguments, key, catalog: Some(Rc::default()), ..plan }
     }
 }
 
@@ -66,55 +75,58 @@ pub struct Job {
     overrides: Layer,
     catalog: Option<Rc<Catalog>>,
     presumed_texts: Vec<String>,
+    template: Option<Rc<Template>>,
 }
 
 impl Job {
     /// Records a new call's intent, and sets the engine to work on it.
     pub fn begin(connection: &Rc<Connection>, plan: Plan) -> Result<Rc<Job>, journal::Error> {
         let (recorder, peer) = (&connection.recorder, connection.address.identity);
-        let (id, number) = (recorder.new_id(), recorder.session().calls().len());
+        let id = recorder.new_id();
         let json = to_raw_value(&plan.arguments).expect("a value can be serialised");
         recorder.reveal(&plan.name, plan.key.as_ref());
         recorder.record(Event::Intent(Intent {
             call: id,
             parent: plan.parent,
             peer,
-            request: fingerprint(peer, plan.method, &plan.name, &plan.arguments, &plan.key_at),
+            request: key::fingerprint(peer, plan.method, &plan.name, &plan.arguments, &plan.key_at),
             method: plan.method.into(),
-            name: plan.name,
-            key: plan.key,
-            arguments: Arguments { json: &json, key_at: plan.key_at },
+            name: plan.name.clone(),
+            key: plan.key.clone(),
+            arguments: Arguments { json: &json, key_at: plan.key_at.clone() },
             order: Order { goal: Goal::Complete, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) },
+            traceparent: plan
+                .template
+                .as_ref()
+                .and_then(|it| it.params.get("_meta")?["traceparent"].as_str().map(Into::into)),
         }))?;
-        if recorder.session().fold.number(id) != Some(number) {
+        let Some(number) = recorder.session().fold.number(id) else {
             let cause = std::io::Error::other("the call's own record could not be read back");
             return Err(journal::Error::writing(recorder.session().path())(cause));
-        }
-        let Plan { rules, overrides, catalog, presumed_texts, .. } = plan;
-        let (connection, recorder) = (connection.clone(), recorder.clone());
-        Ok(Job { connection, recorder, id, number, rules, overrides, catalog, presumed_texts }.spawn())
+        };
+        Ok(Job::spawn(connection, number, plan))
     }
 
-    /// Gives a call that is at rest a new order, under today's rules.
+    /// Gives a call that is at rest a new order. Of the plan, only how to go about it counts.
     pub fn resume(
         connection: &Rc<Connection>,
         number: usize,
         goal: Goal,
-        approval: Approval,
-        overrides: Layer,
+        plan: Plan,
     ) -> Result<Rc<Job>, journal::Error> {
-        let recorder = connection.recorder.clone();
-        let (id, subject) = (recorder.call(number).id, recorder.call(number).subject.clone());
-        let rules = connection.peer.borrow().rules(&subject.name, &overrides);
-        let order = Order { goal, approval, rules: Arc::new(rules.rules.clone()) };
-        recorder.reveal(&subject.name, recorder.call(number).key.as_ref());
-        recorder.record(Event::Order(Reorder { call: id, order }))?;
-        let (connection, presumed_texts) = (connection.clone(), Vec::new());
-        Ok(Job { connection, recorder, id, number, rules, overrides, catalog: None, presumed_texts }.spawn())
+        let (recorder, call) = (&connection.recorder, connection.recorder.call(number).id);
+        let order = Order { goal, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) };
+        recorder.reveal(&plan.name, recorder.call(number).key.as_ref());
+        recorder.record(Event::Order(Reorder { call, order }))?;
+        Ok(Job::spawn(connection, number, plan))
     }
 
-    fn spawn(self) -> Rc<Job> {
-        let job = Rc::new(self);
+    fn spawn(connection: &Rc<Connection>, number: usize, plan: Plan) -> Rc<Job> {
+        let Plan { rules, overrides, catalog, presumed_texts, template, .. } = plan;
+        let (connection, recorder) = (connection.clone(), connection.recorder.clone());
+        let id = recorder.call(number).id;
+        let job =
+            Rc::new(Job { connection, recorder, id, number, rules, overrides, catalog, presumed_texts, template });
         let running = job.clone();
         spawn_local(async move {
             if let Err(error) = running.run().await {
@@ -133,11 +145,14 @@ impl Job {
         let (recorder, call) = (&self.recorder, self.id);
         loop {
             recorder.check()?;
-            let Some(command) = engine::next(&recorder.call(self.number), recorder.now()) else { return Ok(()) };
+            let command = engine::next(&recorder.call(self.number), recorder.now());
+            let Some(command) = command else { return Ok(()) };
             match command {
                 Command::Prepare => self.prepare().await?,
-                Command::Hold => _ = recorder.record(Event::Hold(About { call }))?,
-                Command::Approve => {
+                Command::Hold if !recorder.granted.borrow().contains(&recorder.call(self.number).subject) => {
+                    recorder.record(Event::Hold(About { call }))?;
+                }
+                Command::Hold | Command::Approve => {
                     let request = recorder.call(self.number).request;
                     recorder.record(Event::Approve(Approve { call, request, arguments: None }))?;
                 }
@@ -170,6 +185,7 @@ impl Job {
             key: call.key.as_ref(),
             has_key_field: call.claims.key_field,
             budget,
+            template: self.template.as_deref(),
         };
         // A tool that only claims to be a read may be a write.
         let may_write = call.rules.contract != Some(Contract::Read);
@@ -224,7 +240,7 @@ impl Job {
     /// Waits for something that an attempt needs. If that fails, it was an attempt that was not
     /// sent. The wait is cut short by the operator's cancel or the end of the budget.
     async fn reach<T>(&self, needed: impl Future<Output = Attempted<T>>) -> Result<Option<T>, journal::Error> {
-        let left = self.recorder.call(self.number).budget(self.recorder.now().steady);
+        let left = self.recorder.call(self.number).own_budget(self.recorder.now().steady);
         let cause = tokio::select! {
             reached = needed => match reached {
                 Ok(reached) => return Ok(Some(reached)),
@@ -249,7 +265,7 @@ impl Job {
     pub fn arguments(&self) -> Result<(Value, Slot), journal::Error> {
         let session = self.recorder.session();
         let (call, own) = (&session.calls()[self.number], &self.connection.address.secrets);
-        arguments::exact(&session, call, own, &self.recorder.secrets())?
+        arguments::exact(&session, call, own, &self.recorder.tape.secrets())?
             .or_else(|_| arguments::recorded(&session, call, own))
     }
 }

@@ -3,9 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Method;
+use serde_json::Value;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
@@ -18,8 +20,9 @@ use crate::journal::{self, Close, Event, Frame, LinkId, Open, Shape, Unsent};
 use crate::mcp::request::{self, Outgoing, Request};
 use crate::mcp::{Era, Server, Signal, Ticket};
 use crate::text::excerpt;
+use crate::transport::http::Client;
 use crate::transport::stdio::{Output, Process, Program};
-use crate::transport::{Gate, Piece};
+use crate::transport::{Gate, Inlet, Piece};
 
 /// How long a closing link waits for answers that are still owed, since a late one settles a doubt.
 const LINGER: Duration = Duration::from_secs(2);
@@ -28,14 +31,25 @@ const FAREWELL: Duration = Duration::from_millis(500);
 /// How much of a server's latest stderr is searched for why it died.
 const STDERR_TAIL_BYTES: usize = 8 << 10;
 
-enum Wire {
+/// What goes with a link that a tap lends to the host.
+#[derive(Clone)]
+pub struct Lease {
+    /// Starts the id of each of our requests, so that none can be mistaken for the agent's.
+    pub tag: String,
+    /// Is told what else comes back on one of our HTTP exchanges, such as progress.
+    pub overhear: Rc<dyn Fn(&str)>,
+}
+
+pub enum Wire {
     Process(Process),
+    /// The stdin of a tapped server, whose output the tap records.
+    Pipe(Arc<Inlet>),
     Http(Rc<Http>),
 }
 
 /// A request that is out.
 struct Flight {
-    id: u64,
+    id: Value,
     gate: Gate,
     hang_up: Rc<Notify>,
 }
@@ -47,6 +61,7 @@ pub struct Link {
     pub server: Cell<Option<Server>>,
     /// Counts the server's announcements that its tools have changed.
     pub tool_changes: watch::Sender<u64>,
+    pub lease: Option<Lease>,
     wire: Wire,
     last_id: Cell<u64>,
     flights: RefCell<BTreeMap<Ticket, Flight>>,
@@ -60,7 +75,9 @@ impl Link {
         let id = recorder.session().fold.next_link();
         recorder.record(Event::Open(Open { link: id, peer: address.identity }))?;
         let opened = match address.endpoint.clone() {
-            Endpoint::Http { url, headers } => Http::new(url, headers).map(|http| (Wire::Http(Rc::new(http)), None)),
+            Endpoint::Http { url, headers } => {
+                Client::new(&url).map(|client| (Wire::Http(Http::new(client, url, headers, Rc::default())), None))
+            }
             Endpoint::Process { command, env, cwd } => Process::spawn(&Program { command, env, cwd })
                 .map(|(process, outputs)| (Wire::Process(process), Some(outputs)))
                 .map_err(|error| format!("cannot start `{}`: {error}", address.shown[0])),
@@ -72,33 +89,50 @@ impl Link {
                 return Ok(Err(Cause::lasting(reason)));
             }
         };
-        let link = Rc::new(Link {
-            id,
-            recorder: recorder.clone(),
-            server: Cell::new(None),
-            tool_changes: watch::Sender::new(0),
-            wire,
-            last_id: Cell::new(0),
-            flights: RefCell::default(),
-            is_retired: Cell::new(false),
-            is_closed: watch::Sender::new(false),
-        });
+        let link = Link::new(recorder, id, wire, None);
         if let Some(outputs) = outputs {
             spawn_local(link.clone().listen(outputs));
         }
         Ok(Ok(link))
     }
 
+    pub fn new(recorder: &Rc<Recorder>, id: LinkId, wire: Wire, lease: Option<Lease>) -> Rc<Link> {
+        Rc::new(Link {
+            id,
+            recorder: recorder.clone(),
+            server: Cell::new(None),
+            tool_changes: watch::Sender::new(0),
+            lease,
+            wire,
+            last_id: Cell::new(0),
+            flights: RefCell::default(),
+            is_retired: Cell::new(false),
+            is_closed: watch::Sender::new(false),
+        })
+    }
+
     pub fn http(&self) -> Option<&Rc<Http>> {
         match &self.wire {
             Wire::Http(http) => Some(http),
-            Wire::Process(_) => None,
+            Wire::Process(_) | Wire::Pipe(_) => None,
         }
     }
 
     pub fn is_usable(&self) -> bool {
         let is_deaf = matches!(&self.wire, Wire::Process(process) if !process.is_listening());
         !self.is_retired.get() && !is_deaf
+    }
+
+    /// Whether any of its requests can still be answered.
+    pub fn is_busy(&self) -> bool {
+        self.forget_landed();
+        !self.flights.borrow().is_empty()
+    }
+
+    /// Whether it has a request out that nobody has cancelled.
+    pub fn is_keeping(&self) -> bool {
+        let session = self.recorder.session();
+        self.flights.borrow().keys().any(|ticket| session.calls()[ticket.call].open_attempt() == Some(ticket.attempt))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -109,7 +143,7 @@ impl Link {
         _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;
     }
 
-    fn era(&self) -> Era {
+    pub fn era(&self) -> Era {
         self.server.get().map_or(Era::Legacy(None), |server| server.era)
     }
 
@@ -121,10 +155,12 @@ impl Link {
         era: Era,
         is_write: bool,
     ) -> Result<Ticket, journal::Error> {
-        let id = self.last_id.get() + 1;
-        self.last_id.set(id);
+        let number = self.last_id.get() + 1;
+        self.last_id.set(number);
+        let id = self.lease.as_ref().map_or(number.into(), |lease| format!("{}{call}-{number}", lease.tag).into());
         let flight = Flight { id, gate: Gate::default(), hang_up: Rc::default() };
-        let is_queued = self.transmit(Method::POST, request.encode(era, id), Some((call, &flight, is_write)))?;
+        let is_queued =
+            self.transmit(Method::POST, request.encode(era, &flight.id), Some((call, &flight, is_write)))?;
         let ticket = {
             let session = self.recorder.session();
             let number = session.fold.number(call).expect("a recorded request belongs to its call");
@@ -164,8 +200,10 @@ impl Link {
         if attempt.is_some_and(|(.., is_write)| is_write) {
             self.recorder.sync()?;
         }
-        if let Wire::Process(process) = &self.wire {
-            return Ok(process.send(body, &gate));
+        match &self.wire {
+            Wire::Process(process) => return Ok(process.send(body, &gate)),
+            Wire::Pipe(inlet) => return Ok(inlet.queue(body, &gate).is_some()),
+            Wire::Http(_) => {}
         }
         exchange.into_iter().for_each(|exchange| exchange.start(self.clone(), gate.clone(), hang_up.clone()));
         Ok(true)
@@ -174,16 +212,22 @@ impl Link {
     /// Withdraws an attempt if no byte of it has left, and otherwise asks the peer to cancel it.
     pub fn cancel(self: &Rc<Link>, ticket: Ticket, why: Leave) -> Result<(), journal::Error> {
         self.forget_landed();
-        let flight = self.flights.borrow().get(&ticket).map(|flight| (flight.id, flight.hang_up.clone()));
+        let flight = self.flights.borrow().get(&ticket).map(|flight| (flight.id.clone(), flight.hang_up.clone()));
         let Some((id, hang_up)) = flight.filter(|_| !self.is_closed()) else { return Ok(()) };
-        if self.withdraw(ticket, "the server had not taken it yet")?
-            || (self.http().is_some() && self.era() == Era::Modern)
-        {
+        let is_withdrawn = self.withdraw(ticket, "the server had not taken it yet")?;
+        if why == Leave::Kept && !is_withdrawn {
+            return Ok(());
+        }
+        if is_withdrawn || (self.http().is_some() && self.era() == Era::Modern) {
             hang_up.notify_one();
             return Ok(());
         }
-        let reason = if why == Leave::Cancel { "The operator cancelled the request" } else { "Request timed out" };
-        self.tell(Method::POST, request::cancelled(self.era(), id, reason))
+        let reason = match why {
+            Leave::Timeout | Leave::Budget => "Request timed out",
+            Leave::Cancel => "The operator cancelled the request",
+            _ => "The caller cancelled the request",
+        };
+        self.tell(Method::POST, request::cancelled(self.era(), &id, reason))
     }
 
     /// The attempts of a call that are out on this link.
@@ -213,6 +257,9 @@ impl Link {
         // A failure to record is sticky, and every call that is waiting reports it.
         for signal in signals.unwrap_or_default() {
             match signal {
+                // A tapped server's requests are for the agent, and so is its session.
+                Signal::SessionLost if self.lease.is_some() => self.is_retired.set(true),
+                _ if self.lease.is_some() => {}
                 Signal::Asked { id, method } if self.server.get().is_none_or(|server| server.era != Era::Modern) => {
                     _ = self.tell(Method::POST, request::reply(self.era(), &id, &method));
                 }
@@ -268,6 +315,7 @@ impl Link {
                 process.stop(if self.owes(&self.recorder.session()) { LINGER } else { FAREWELL });
                 self.closed().await;
             }
+            Wire::Pipe(_) => self.finish(reason.into()),
             Wire::Http(http) => {
                 _ = timeout(LINGER, self.recorder.until(|session| !self.owes(session))).await;
                 if http.has_session() && !was_retired {
@@ -286,13 +334,16 @@ impl Link {
         self.finish(reason.into());
     }
 
-    fn finish(&self, reason: String) {
+    pub fn finish(&self, reason: String) {
         self.is_retired.set(true);
         if !self.is_closed.send_replace(true) {
             self.forget_landed();
             let tickets: Vec<Ticket> = self.flights.borrow().keys().copied().collect();
             tickets.into_iter().for_each(|ticket| _ = self.withdraw(ticket, &reason));
-            _ = self.recorder.record(Event::Close(Close { link: self.id, reason }));
+            // Many links that a proxy lends share one id, which is the proxy's to close.
+            if self.lease.is_none() || self.http().is_none() {
+                _ = self.recorder.record(Event::Close(Close { link: self.id, reason }));
+            }
         }
     }
 }

@@ -18,7 +18,7 @@ const FILE_TIME_SLACK: Duration = Duration::from_secs(2);
 impl Job {
     pub(super) async fn look(&self, purpose: Purpose, budget: Option<Duration>) -> Result<(), journal::Error> {
         let asked = self.recorder.now().steady;
-        let key = self.recorder.call(self.number).key.clone();
+        let key = self.recorder.call(self.number).sent_key().cloned();
         let lookup = match &self.rules.verify {
             Some(verify) => verify.lookup(&self.arguments()?.0, key.as_ref()),
             None => Err("there is no verify rule".into()),
@@ -62,7 +62,7 @@ impl Job {
         let session = self.recorder.session();
         let call = &session.calls()[child.number];
         let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
-        let result = answer.map(|answer| self.recorder.secrets().restore(answer.json().to_owned()));
+        let result = answer.map(|answer| self.recorder.tape.secrets().restore(answer.json().to_owned()));
         let finding = match result.as_deref().map(ToolResult::parse) {
             Some(Some(result)) => lookup.count(result.structured.as_ref(), &result.texts()),
             Some(None) => Finding::Failed("its result is malformed".into()),
@@ -102,6 +102,7 @@ impl Job {
             call.id != self.id
                 && call.subject.peer == subject.peer
                 && call.is_write()
+                && !call.is_moved
                 && call.may_show_after(since)
                 && call.rules.verify.as_ref().is_none_or(|proof| proof.tool == lookup.tool)
         };

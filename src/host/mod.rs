@@ -16,12 +16,20 @@ mod link;
 mod lookup;
 mod owner;
 mod recorder;
+mod tape;
 
 use std::future::Future;
 
 pub use actions::{Action, Limits};
 pub use arguments::Input;
+pub use connection::Connection;
 pub use desk::{Desk, NewCall};
+pub use exchange::{Http, record_part, shown};
+pub use job::{Job, Plan};
+pub use link::{Lease, Link, Wire};
+pub use owner::{Owner, Tapped};
+pub use recorder::Recorder;
+pub use tape::Tape;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{config, journal, session};

@@ -14,7 +14,17 @@ use crate::config::{Peer, Source};
 use crate::journal::{About, Event};
 use crate::session::Session;
 
+/// What only a tap can do for the calls in its session.
+pub trait Tapped {
+    /// A connection through the agent's own link, under today's rules.
+    fn connection(&self) -> Result<Rc<Connection>, Error>;
+
+    /// Cancels what the agent itself sent for a call, and tells the agent so.
+    fn cancel(&self, call: usize) -> Result<(), Error>;
+}
+
 pub struct Owner {
+    pub tap: RefCell<Option<Rc<dyn Tapped>>>,
     pub recorder: Rc<Recorder>,
     pub source: Source,
     is_watching: bool,
@@ -29,6 +39,7 @@ impl Owner {
     pub fn new(recorder: Recorder, source: &Source, is_watching: bool) -> Rc<Owner> {
         let owner = Rc::new(Owner {
             recorder: Rc::new(recorder),
+            tap: RefCell::default(),
             source: source.clone(),
             is_watching,
             connections: RefCell::default(),
@@ -45,12 +56,27 @@ impl Owner {
         !self.is_closing.get() && self.recorder.check().is_ok()
     }
 
+    /// Whether nothing is waiting for the answer to a request of the host's own.
+    pub fn is_idle(&self) -> bool {
+        let is_busy = |connection: &Rc<Connection>| connection.links().iter().any(|link| link.is_busy());
+        driven(&self.recorder.session()).next().is_none() && !self.connections().iter().any(is_busy)
+    }
+
     pub fn is_closed(&self) -> bool {
         self.is_closing.get() && self.closing.try_lock().is_ok()
     }
 
     pub fn connections(&self) -> Vec<Rc<Connection>> {
         self.connections.borrow().clone()
+    }
+
+    /// Takes charge of a connection that a tap made, and lets go of those that are done with.
+    pub fn keep(&self, connection: Rc<Connection>) {
+        let is_in_use = |it: &Rc<Connection>| {
+            Rc::strong_count(it) > 1 || it.links().iter().any(|link| link.lease.is_none() || link.is_busy())
+        };
+        self.connections.borrow_mut().retain(is_in_use);
+        self.connections.borrow_mut().push(connection);
     }
 
     /// The connection to a peer as it is configured now. New credentials get a new one.
@@ -79,6 +105,7 @@ impl Owner {
             return;
         }
         self.listener.take();
+        self.tap.take();
         let calls: Vec<_> = driven(&self.recorder.session()).map(|call| call.id).collect();
         calls.iter().for_each(|call| _ = self.recorder.record(Event::Cancel(About { call: *call })));
         self.idle(|call| calls.contains(&call.id)).await;

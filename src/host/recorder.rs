@@ -1,29 +1,29 @@
 //! A session as its owner holds it: append a record, fold it, and wake whoever is waiting.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::HashSet;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use crate::call::{Call, CallId, Key, Moment, Time};
+use super::Tape;
+use crate::call::{Call, CallId, Key, Moment, Subject, Time};
 use crate::config::Secrets;
-use crate::journal::{Adopt, Clock, Error, Event, Frame, LinkId, Record, Writer};
+use crate::journal::{Adopt, Error, Event, Frame, LinkId, Writer};
 use crate::mcp::Signal;
 use crate::session::{Session, Store};
 
-/// How far the wall clock may drift from the recording's before that is written down.
-const MAX_DRIFT: Duration = Duration::from_millis(100);
-
 pub struct Recorder {
     pub store: Store,
-    writer: RefCell<Writer>,
+    pub tape: Arc<Tape>,
+    /// The tools that the operator has approved for the rest of the session.
+    pub granted: RefCell<HashSet<Arc<Subject>>>,
     session: RefCell<Session>,
-    secrets: RefCell<Secrets>,
-    /// One instant on this process's clock, and on the session's.
-    origin: (Instant, Time),
+    /// A plain tap does not fold its own traffic until it has a reason to, so its memory stays flat.
+    is_folding: Cell<bool>,
     changed: Rc<Notify>,
     is_released_whole: Cell<bool>,
 }
@@ -41,26 +41,24 @@ impl Recorder {
         let Some(writer) = Writer::adopt(path)? else { return Ok(None) };
         session.poll(u64::MAX)?;
         let recorder = Recorder::new(store, writer, session, changed);
-        recorder.append(recorder.now().steady, Event::Adopt(Adopt { version: env!("CARGO_PKG_VERSION").into() }))?;
+        recorder.record(Event::Adopt(Adopt { version: env!("CARGO_PKG_VERSION").into() }))?;
         Ok(Some(recorder))
     }
 
     fn new(store: &Store, writer: Writer, session: Session, changed: Rc<Notify>) -> Recorder {
-        let origin = (Instant::now(), session.now());
-        let (writer, session) = (RefCell::new(writer), RefCell::new(session));
         Recorder {
             store: store.clone(),
-            writer,
-            session,
-            secrets: RefCell::default(),
-            origin,
+            tape: Arc::new(Tape::new(writer, &session)),
+            granted: RefCell::default(),
+            session: RefCell::new(session),
+            is_folding: true.into(),
             changed,
             is_released_whole: false.into(),
         }
     }
 
     pub fn now(&self) -> Moment {
-        Moment { steady: self.origin.1 + self.origin.0.elapsed(), wall: Time(Timestamp::now().as_microsecond()) }
+        self.tape.now()
     }
 
     pub fn session(&self) -> Ref<'_, Session> {
@@ -82,35 +80,24 @@ impl Recorder {
 
     /// From now on these values are masked wherever they appear.
     pub fn hide(&self, secrets: &Secrets) {
-        self.secrets.borrow_mut().extend(secrets);
+        self.tape.change_secrets(|all| all.extend(secrets));
     }
 
     /// Keeps a call's name and key from being masked. Both are read back from the recording to be
     /// sent and looked up, and a variable such as `IDEMPOTENCY_KEY` is only named like a credential.
     pub fn reveal(&self, name: &str, key: Option<&Key>) {
         let texts = [name].into_iter().chain(key.map(Key::as_str));
-        texts.for_each(|text| self.secrets.borrow_mut().reveal(text));
-    }
-
-    /// The credentials of every peer in the session, by the masks that they are recorded under.
-    pub fn secrets(&self) -> Ref<'_, Secrets> {
-        self.secrets.borrow()
+        self.tape.change_secrets(|all| texts.for_each(|text| all.reveal(text)));
     }
 
     /// Bytes from a peer as text that can be shortened without leaving half a credential.
     pub fn mask(&self, bytes: &[u8]) -> String {
-        String::from_utf8_lossy(&self.secrets.borrow().mask(bytes)).into_owned()
+        String::from_utf8_lossy(&self.tape.secrets().mask(bytes)).into_owned()
     }
 
     /// Records an event, and returns what it asks of the owner.
     pub fn record(&self, event: Event<'_>) -> Result<Vec<Signal>, Error> {
-        let now = self.now();
-        let last = self.session().fold.last();
-        let expected = last.wall + now.steady.since(last.steady);
-        if now.wall.since(expected).max(expected.since(now.wall)) > MAX_DRIFT {
-            self.append(now.steady, Event::Clock(Clock { wall: crate::session::timestamp(now.wall) }))?;
-        }
-        self.append(now.steady, event)
+        self.fold(self.tape.append(event))
     }
 
     /// Records bytes from or for a peer. `describe` says what kind of frame they are.
@@ -120,31 +107,51 @@ impl Recorder {
         bytes: &[u8],
         describe: impl for<'a> FnOnce(Frame<'a>) -> Event<'a>,
     ) -> Result<Vec<Signal>, Error> {
-        // Masking the line is not enough here, because a frame may be escaped or encoded in it.
-        let bytes = self.secrets.borrow().mask(bytes);
-        self.record(describe(Frame::new(link, &bytes)))
+        self.fold(self.tape.frame(link, bytes, describe))
     }
 
-    fn append(&self, at: Time, event: Event<'_>) -> Result<Vec<Signal>, Error> {
+    fn fold(&self, appended: Result<(u64, Vec<u8>), Error>) -> Result<Vec<Signal>, Error> {
         // Waiters are woken by a failure too, so that they can give up.
         self.changed.notify_waiters();
-        let mut session = self.session.borrow_mut();
-        let t = at.since(Time(session.started().as_microsecond())).as_micros() as u64;
-        let mut line =
-            serde_json::to_vec(&Record { t, event }).map_err(|e| Error::writing(session.path())(e.into()))?;
-        line.push(b'\n');
-        let line = self.secrets.borrow().mask(&line);
-        self.writer.borrow_mut().append(&line)?;
-        Ok(session.take_own(&line))
+        let (offset, line) = appended?;
+        if !self.is_folding.get() {
+            return Ok(Vec::new());
+        }
+        self.fold_up_to(offset)?;
+        Ok(self.session.borrow_mut().take_own(&line))
+    }
+
+    /// Folds what other threads have appended.
+    fn fold_up_to(&self, offset: u64) -> Result<(), Error> {
+        let unread = offset.saturating_sub(self.session().extent().0);
+        if unread > 0 {
+            self.changed.notify_waiters();
+            self.session.borrow_mut().poll(unread).inspect_err(|error| self.fail(error))?;
+        }
+        Ok(())
+    }
+
+    /// Brings the fold up to date with a tap's traffic, and keeps it so at each record from now on.
+    pub fn catch_up(&self) -> Result<(), Error> {
+        self.is_folding.set(true);
+        self.fold_up_to(self.tape.with_writer(|writer| writer.len()))
+    }
+
+    pub fn stop_folding(&self) {
+        self.is_folding.set(false);
+    }
+
+    pub fn is_folding(&self) -> bool {
+        self.is_folding.get()
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        self.writer.borrow_mut().sync()
+        self.tape.with_writer(Writer::sync)
     }
 
     /// Fails once nothing more can be recorded, for whatever reason.
     pub fn check(&self) -> Result<(), Error> {
-        self.writer.borrow().check()
+        self.tape.with_writer(|writer| writer.check())
     }
 
     /// Fails if the recording ended for any other reason than that it was released.
@@ -154,13 +161,13 @@ impl Recorder {
 
     /// Ends the recording, because it can no longer be trusted to tell the whole story.
     pub fn fail(&self, error: &Error) {
-        self.writer.borrow_mut().fail(&error.to_string());
+        self.tape.with_writer(|writer| writer.fail(&error.to_string()));
         self.changed.notify_waiters();
     }
 
     pub fn release(&self) {
         self.is_released_whole.set(self.check().is_ok());
-        self.writer.borrow_mut().release();
+        self.tape.with_writer(Writer::release);
         self.changed.notify_waiters();
     }
 

@@ -99,6 +99,17 @@ impl Reader {
         self.offset = self.offset.max(offset);
     }
 
+    /// Skips to the first whole line within the last `bytes` of the file.
+    pub fn skip_to_tail(&mut self, bytes: u64) -> Result<(), Error> {
+        let skip = |mut file: File| {
+            let from = file.metadata()?.len().saturating_sub(bytes);
+            file.seek(SeekFrom::Start(from))?;
+            Ok(if from > self.offset { from + BufReader::new(file).skip_until(b'\n')? as u64 } else { self.offset })
+        };
+        self.offset = File::open(&self.path).and_then(skip).map_err(Error::reading(&self.path))?;
+        Ok(())
+    }
+
     /// Passes on the lines that are new, and stops early once it has read `max_bytes`.
     pub fn read(&mut self, max_bytes: u64, each: impl FnMut(Entry<'_>)) -> Result<Progress, Error> {
         let file = self.file.take().map_or_else(|| File::open(&self.path), Ok);

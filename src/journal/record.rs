@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::{self, IgnoredAny, MapAccess, Visitor};
@@ -10,7 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::Payload;
-use crate::call::{CallId, Claims, Digest, Key, Leave, Look, Order, Stop};
+use crate::call::guard::Telling;
+use crate::call::{CallId, Claims, Digest, Key, KeyOrigin, Leave, Look, Order, Past, Rules, Stop};
 
 /// The first line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,6 +93,17 @@ events! {
     "resolve" => Resolve(Resolve),
     "stop" => Stop(Stopped),
     "note" => Note(Note),
+    /// A link carries an agent's own traffic.
+    "tap" => Tap(Tap),
+    /// The agent has closed its end of a link.
+    "hangup" => Hangup(Hangup),
+    /// Bytes from the agent that were not forwarded as they were.
+    "ask" => Ask(Frame<'a>),
+    /// Bytes for the agent that did not come from the peer as they are.
+    "tell" => Tell(Frame<'a>),
+    "visit" => Visit(Visit),
+    "inherit" => Inherit(Box<Inherit<'a>>),
+    "move" => Move(About),
 }
 
 impl<'de> Deserialize<'de> for Record<'de> {
@@ -261,6 +274,8 @@ pub enum Ending {
     Refused,
     /// Our side closed it.
     Closed,
+    /// The tapped agent closed it.
+    Left,
 }
 
 /// A call's arguments, and where in them its key travels.
@@ -288,6 +303,9 @@ pub struct Intent<'a> {
     #[serde(borrow)]
     pub arguments: Arguments<'a>,
     pub order: Order,
+    /// The W3C trace context that the agent sent with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -371,4 +389,69 @@ pub struct Note {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<CallId>,
     pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tap {
+    pub link: LinkId,
+    pub guard: bool,
+    /// The rules in force, the least specific first.
+    pub rules: Vec<TapRules>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TapRules {
+    /// A tool's name, or a glob.
+    pub tools: String,
+    pub rules: Arc<Rules>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_arg: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hangup {
+    pub link: LinkId,
+}
+
+/// One step of a guarded agent's request. Its visits to a call are numbered from 0.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Visit {
+    pub call: CallId,
+    pub visit: usize,
+    pub step: Step,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Came { may_pose: bool },
+    Ordered,
+    Left { aborts: bool },
+    Told(Telling),
+    Delivered,
+}
+
+/// A call from another session, whose retry may come here. It is a call of this session only
+/// once that has happened.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inherit<'a> {
+    pub call: CallId,
+    pub from: String,
+    pub generation: u16,
+    pub peer: Digest,
+    pub method: String,
+    pub name: String,
+    pub key: Option<Key>,
+    pub key_origin: KeyOrigin,
+    /// The fingerprint of the request that would be its retry.
+    pub request: Digest,
+    #[serde(borrow)]
+    pub arguments: Arguments<'a>,
+    pub rules: Arc<Rules>,
+    pub claims: Claims,
+    pub history: Vec<Past>,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<&'a RawValue>,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<&'a RawValue>,
 }

@@ -10,6 +10,7 @@ use super::{Error, Header};
 pub struct Writer {
     file: File,
     path: PathBuf,
+    len: u64,
     /// The file's own name is not durable until its directory has been synced too.
     is_name_synced: bool,
     /// After a failed write there may be a hole in the story, so nothing may follow it.
@@ -25,7 +26,13 @@ impl Writer {
             let mut line = serde_json::to_vec(header)?;
             line.push(b'\n');
             (&file).write_all(&line).inspect_err(|_| _ = std::fs::remove_file(path))?;
-            Ok(Writer { file, path: path.to_owned(), is_name_synced: false, failure: None })
+            Ok(Writer {
+                len: file.metadata()?.len(),
+                file,
+                path: path.to_owned(),
+                is_name_synced: false,
+                failure: None,
+            })
         };
         create().map_err(Error::writing(path))
     }
@@ -45,14 +52,27 @@ impl Writer {
             if last != *b"\n" {
                 file.write_all(b"\n")?;
             }
-            Ok(Some(Writer { file, path: path.to_owned(), is_name_synced: false, failure: None }))
+            Ok(Some(Writer {
+                len: file.metadata()?.len(),
+                file,
+                path: path.to_owned(),
+                is_name_synced: false,
+                failure: None,
+            }))
         };
         adopt().map_err(Error::writing(path))
     }
 
     /// Hands whole lines to the operating system, where they survive the death of this process.
-    pub fn append(&mut self, lines: &[u8]) -> Result<(), Error> {
-        self.attempt(|writer| writer.file.write_all(lines))
+    /// Returns the offset at which they begin.
+    pub fn append(&mut self, lines: &[u8]) -> Result<u64, Error> {
+        self.attempt(|writer| writer.file.write_all(lines))?;
+        self.len += lines.len() as u64;
+        Ok(self.len - lines.len() as u64)
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
     }
 
     /// Makes everything appended so far survive the death of the machine.

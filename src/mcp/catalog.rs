@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::call::Claims;
 
@@ -34,13 +36,16 @@ impl Tool {
 
     /// What its annotations claim. A tool without any counts as a destructive write.
     pub fn claims(&self) -> Claims {
-        let hints = &self.0["annotations"];
-        Claims {
-            read_only: hints["readOnlyHint"] == true,
-            additive: hints["destructiveHint"] == false,
-            idempotent: hints["idempotentHint"] == true,
-            ..Claims::default()
-        }
+        claims(&self.0["annotations"])
+    }
+}
+
+fn claims(hints: &Value) -> Claims {
+    Claims {
+        read_only: hints["readOnlyHint"] == true,
+        additive: hints["destructiveHint"] == false,
+        idempotent: hints["idempotentHint"] == true,
+        ..Claims::default()
     }
 }
 
@@ -62,6 +67,22 @@ impl Catalog {
 
     pub fn find(&self, name: &str) -> Option<&Tool> {
         self.tools.iter().find(|tool| tool.name() == name)
+    }
+
+    /// What each tool claims of itself in the result of one `tools/list`.
+    pub fn claims_on(page: &RawValue) -> Vec<(Box<str>, Claims)> {
+        #[derive(Deserialize)]
+        struct Page {
+            tools: Vec<Annotated>,
+        }
+        #[derive(Deserialize)]
+        struct Annotated {
+            name: Box<str>,
+            #[serde(default)]
+            annotations: Value,
+        }
+        let tools = serde_json::from_str::<Page>(page.get()).map(|page| page.tools).unwrap_or_default();
+        tools.into_iter().map(|tool| (tool.name, claims(&tool.annotations))).collect()
     }
 
     /// Adds the result of one `tools/list`, and returns the cursor to ask with next.

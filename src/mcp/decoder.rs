@@ -6,27 +6,23 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::SESSION_HEADER;
 use super::judge::{self, Http};
 use super::message::{Message, texts_of};
+use super::pending::{Handle, Id, Pending, Request, Ticket};
 use super::request::MODERN;
-use crate::call::{Body, Cause, Fact, Outcome, Reply, Time};
+use super::{Asking, Catalog, LIST_TOOLS, SESSION_HEADER};
+use crate::call::{Body, Cause, Claims, Fact, Leave, Outcome, Reply, Time};
 use crate::journal::{End, Ending, ExchangeId, Frame, Response, Shape};
 use crate::text::{excerpt, size};
 use crate::transport::MAX_FRAME_BYTES;
-
-/// One attempt of one call, by their numbers in a session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
-    pub call: usize,
-    pub attempt: usize,
-}
 
 #[derive(Debug)]
 pub enum Signal {
     Fact(usize, Fact),
     /// Something odd that belongs to no call.
     Warning(String),
+    /// What the tools on one page of a list claim of themselves.
+    Listed(Vec<(Box<str>, Claims)>),
     ToolsChanged,
     /// The server has a request of its own, which wants an answer.
     Asked {
@@ -36,44 +32,21 @@ pub enum Signal {
     SessionLost,
 }
 
-/// A request's id or progress token, as it was written. `1`, `"1"` and `1.0` all differ.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Id(Box<str>);
-
-impl Id {
-    fn of(raw: &RawValue) -> Id {
-        // One string has many spellings, and a peer may pick another than ours.
-        let respelled = raw.get().contains('\\').then(|| serde_json::from_str::<String>(raw.get()).ok()).flatten();
-        Id(respelled.map_or_else(|| raw.get().into(), |text| format!("\"{text}\"").into()))
-    }
-
-    /// What is left if its type is ignored.
-    fn loosely(&self) -> &str {
-        let bare = self.0.trim_matches('"');
-        bare.split_once('.').filter(|(_, zeros)| zeros.bytes().all(|b| b == b'0')).map_or(bare, |(whole, _)| whole)
-    }
-}
-
-#[derive(Debug)]
-struct Pending {
-    ticket: Ticket,
-    token: Option<Id>,
-}
-
 #[derive(Debug, Default)]
 struct Exchange {
-    /// The request that it carried, until that has an answer.
-    request: Option<Id>,
+    /// The requests that it carried: one, or several in a batch.
+    requests: Vec<Id>,
+    session: Option<Box<str>>,
     http: Http,
     /// The start of a body that was no JSON-RPC message.
     body: String,
 }
 
-/// Call `sent`, `responded`, `received`, `ended` and `closed` in the order of the recording, and
-/// take the signals after each.
+/// Call `sent`, `responded`, `received`, `ended`, `hung_up` and `closed` in the order of the
+/// recording, and take the signals after each.
 #[derive(Debug, Default)]
 pub struct Decoder {
-    pending: HashMap<Id, Pending>,
+    pending: Pending,
     exchanges: HashMap<ExchangeId, Exchange>,
     signals: Vec<Signal>,
 }
@@ -83,53 +56,55 @@ impl Decoder {
         std::mem::take(&mut self.signals)
     }
 
-    /// Whether the request on this exchange is still without its answer.
-    pub fn is_awaiting(&self, exchange: ExchangeId) -> bool {
-        self.exchanges.get(&exchange).and_then(|e| e.request.as_ref()).is_some_and(|id| self.pending.contains_key(id))
+    /// The call whose request went out on this exchange, while that is without its answer.
+    pub fn call_on(&self, exchange: ExchangeId) -> Option<usize> {
+        self.open_on(exchange).first().map(|(_, ticket)| ticket.call)
     }
 
-    /// The call whose request went out on this exchange.
-    pub fn call_on(&self, exchange: ExchangeId) -> Option<usize> {
-        Some(self.pending.get(self.exchanges.get(&exchange)?.request.as_ref()?)?.ticket.call)
+    /// A call's requests that are without an answer.
+    pub fn requests_of(&self, call: usize) -> Vec<(Handle, Ticket)> {
+        let open = self.pending.open.iter().filter(|(_, request)| request.ticket.call == call);
+        open.map(|(handle, request)| (handle.clone(), request.ticket)).collect()
+    }
+
+    fn open_on(&self, exchange: ExchangeId) -> Vec<(Handle, Ticket)> {
+        let requests = self.exchanges.get(&exchange).into_iter().flat_map(|it| &it.requests);
+        let handles = requests.map(|id| (Some(exchange), id.clone()));
+        handles.filter_map(|handle| self.pending.ticket(&handle).map(|ticket| (handle, ticket))).collect()
     }
 
     /// Takes in a frame from our side. `begin` is asked which attempt each request in it is.
-    pub fn sent(&mut self, frame: &Frame<'_>, mut begin: impl FnMut(&Message<'_>) -> Option<Ticket>) {
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Params<'a> {
-            #[serde(borrow, rename = "_meta")]
-            meta: Option<Box<Params<'a>>>,
-            #[serde(borrow)]
-            progress_token: Option<&'a RawValue>,
-            #[serde(borrow)]
-            request_id: Option<&'a RawValue>,
-        }
-
-        let mut request = None;
+    pub fn sent(&mut self, frame: &Frame<'_>, mut begin: impl FnMut(&Asking<'_>, u16) -> Ticket) {
+        let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
+        let (session, mut requests, mut members) = (header(SESSION_HEADER), Vec::new(), 0..u16::MAX);
         for text in texts_of(frame).0 {
-            for message in Message::parse(&text) {
-                match (message.id, message.method.as_deref()) {
-                    (Some(id), Some(_)) => {
-                        let Some(ticket) = begin(&message) else { continue };
-                        let token = message.params::<Params>().meta.and_then(|meta| meta.progress_token).map(Id::of);
-                        self.pending.insert(Id::of(id), Pending { ticket, token });
-                        request = frame.exchange.map(|_| Id::of(id));
+            for (message, member) in Message::parse(&text).iter().zip(&mut members) {
+                let asking = Asking::new(message);
+                if let Some(id) = message.id.filter(|_| message.method.is_some()).map(Id::of) {
+                    let (token, lists_tools) = (asking.progress_token().map(Id::of), asking.method == LIST_TOOLS);
+                    let request = Request {
+                        ticket: begin(&asking, member),
+                        token,
+                        session: session.map(Into::into),
+                        lists_tools,
+                    };
+                    requests.extend(frame.exchange.map(|_| id.clone()));
+                    self.pending.open.insert((frame.exchange, id), request);
+                } else if let Some((id, _)) = asking.cancels()
+                    && let Some((ticket, is_open)) = self.pending.cancelled(session, Id::of(id))
+                {
+                    self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Quit });
+                    if is_open {
+                        self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
                     }
-                    (None, Some("notifications/cancelled")) => {
-                        let cancelled = message.params::<Params>().request_id.map(Id::of);
-                        if let Some(ticket) = cancelled.and_then(|id| self.ticket(&id)) {
-                            self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
-                        }
-                    }
-                    _ => {}
                 }
             }
         }
-        if let Some((exchange, sent)) = frame.exchange.zip(frame.http.as_deref()) {
-            let is_modern = sent.headers.get("mcp-protocol-version").is_some_and(|version| version.as_str() >= MODERN);
-            let http = Http { is_modern, has_session: sent.headers.contains_key(SESSION_HEADER), ..Http::default() };
-            self.exchanges.insert(exchange, Exchange { request, http, body: String::new() });
+        if let Some(exchange) = frame.exchange {
+            let is_modern = header("mcp-protocol-version").is_some_and(|version| version >= MODERN);
+            let http = Http { is_modern, has_session: session.is_some(), ..Http::default() };
+            self.exchanges
+                .insert(exchange, Exchange { requests, session: session.map(Into::into), http, body: String::new() });
         }
     }
 
@@ -182,14 +157,14 @@ impl Decoder {
     fn take_in(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, is_lossy: bool) {
         match (message.method.as_deref(), message.id) {
             (Some(method), Some(id)) => self.signals.push(Signal::Asked { id: id.to_owned(), method: method.into() }),
-            (Some("notifications/progress"), None) => self.progress(message),
+            (Some(super::PROGRESS), None) => self.progress(message, exchange),
             (Some("notifications/tools/list_changed"), None) => self.signals.push(Signal::ToolsChanged),
             (Some(_), None) => {}
             (None, _) => self.answer(message, exchange, reply, is_lossy),
         }
     }
 
-    fn progress(&mut self, message: &Message<'_>) {
+    fn progress(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>) {
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Params<'a> {
@@ -200,72 +175,85 @@ impl Decoder {
         }
         let params: Params = message.params();
         let Some(token) = params.progress_token.map(Id::of) else { return };
-        let is_its = |pending: &&Pending| pending.token.as_ref().is_some_and(|own| own.loosely() == token.loosely());
-        // A client that uses the request's id as its token, as most do, is found without a search.
-        let pending = self.pending.get(&token).filter(is_its).or_else(|| self.pending.values().find(is_its));
-        if let Some(ticket) = pending.map(|pending| pending.ticket) {
+        let is_its = |request: &Request| request.token.as_ref().is_some_and(|own| own.loosely() == token.loosely());
+        // A request on the same exchange, or whose id is its token, is found without a search.
+        let near = exchange.map(|it| self.open_on(it)).unwrap_or_default().into_iter().map(|(handle, _)| handle);
+        let mut near = near.chain([(exchange, token.clone())]);
+        let handle = near.find(|handle| self.pending.open.get(handle).is_some_and(is_its));
+        let handle = handle.or_else(|| self.pending.only(self.session(exchange), |_, request| is_its(request)));
+        if let Some(ticket) = handle.and_then(|handle| self.pending.ticket(&handle)) {
             let fraction = params.progress.zip(params.total.filter(|total| *total > 0.0));
             let fraction = fraction.map(|(progress, total)| (progress / total).clamp(0.0, 1.0) as f32);
             self.tell(ticket, Fact::Progressed { attempt: ticket.attempt, fraction });
         }
     }
 
+    /// The request that an answer is for. On a request's own exchange it can be for no other.
+    fn request_for(&self, id: &Id, exchange: Option<ExchangeId>) -> Option<Handle> {
+        match exchange.and_then(|exchange| self.exchanges.get(&exchange)).map(|carrier| &carrier.requests[..]) {
+            Some([only]) => Some((exchange, only.clone())),
+            Some([_, ..]) => Some((exchange, id.clone())),
+            _ if self.pending.open.contains_key(&(None, id.clone())) => Some((None, id.clone())),
+            _ => self.pending.only(self.session(exchange), |request, _| request.loosely() == id.loosely()),
+        }
+    }
+
     fn answer(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, is_lossy: bool) {
-        let id = message.id.map_or(Id("null".into()), Id::of);
-        let carrier = exchange.and_then(|exchange| self.exchanges.get(&exchange));
-        if carrier.is_some_and(|carrier| carrier.http.is_session_lost(message.error)) {
+        let id = message.id.map_or_else(Id::null, Id::of);
+        let http = exchange.and_then(|exchange| self.exchanges.get(&exchange)).map(|carrier| &carrier.http);
+        if http.is_some_and(|http| http.is_session_lost(message.error)) {
             self.signals.push(Signal::SessionLost);
         }
-        // An answer on a request's own exchange can settle that request and no other.
-        let request = match carrier.and_then(|carrier| carrier.request.clone()) {
-            Some(request) => Some(request),
-            None if self.pending.contains_key(&id) => Some(id.clone()),
-            None => self.only(|request| request.loosely() == id.loosely()),
-        };
-        let Some((ticket, request)) = request.and_then(|request| Some((self.ticket(&request)?, request))) else {
-            if carrier.is_none_or(|carrier| carrier.http.status == Some(200)) {
-                self.unmatched(&id);
+        let found = self.request_for(&id, exchange).and_then(|handle| Some((self.pending.open.get(&handle)?, handle)));
+        let Some((&Request { ticket, lists_tools, .. }, handle)) = found else {
+            if http.is_none_or(|http| http.status == Some(200)) {
+                self.unmatched(&id, exchange);
             }
             return;
         };
 
-        let http = carrier.map(|carrier| &carrier.http);
-        let has_own_id = request.loosely() == id.loosely();
-        let is_anonymous = &*id.0 == "null" && message.error.is_some();
+        // The status of a stream that resumes another says nothing about the request.
+        let http = http.filter(|_| handle.0 == exchange);
+        let has_own_id = handle.1.loosely() == id.loosely();
+        let is_anonymous = id.json() == "null" && message.error.is_some();
         let outcome = judge::response(message, http, has_own_id || is_anonymous);
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);
         let is_plain_refusal = matches!(outcome, Outcome::Refused(_)) && http.is_some();
         let notes = [
-            (request != id && !is_anonymous && !is_plain_refusal)
-                .then(|| format!("the answer's id is {}, and the request's was {}", excerpt(&id.0), request.0)),
+            (handle.1 != id && !is_anonymous && !is_plain_refusal).then(|| {
+                format!("the answer's id is {}, and the request's was {}", excerpt(id.json()), excerpt(handle.1.json()))
+            }),
             is_lossy.then(|| "the answer is not valid UTF-8; the recording keeps its bytes".into()),
             is_mislabelled
                 .then(|| "the answer has the wrong content type, so strict clients will report failure".into()),
         ];
         notes.into_iter().flatten().for_each(|note| self.tell(ticket, Fact::Noted(note)));
+        self.signals
+            .extend(message.result.filter(|_| lists_tools).map(|page| Signal::Listed(Catalog::claims_on(page))));
         // After an answer under the wrong id, the right one may still follow on the same stream.
         if has_own_id || is_anonymous {
-            self.pending.remove(&request);
+            self.pending.settle(handle);
         }
         self.tell(ticket, Fact::Concluded { attempt: ticket.attempt, outcome, answer: Some(reply) });
     }
 
-    fn unmatched(&mut self, id: &Id) {
+    fn unmatched(&mut self, id: &Id, exchange: Option<ExchangeId>) {
         let low_bits = |id: &Id| id.loosely().parse::<i128>().ok().map(|number| number as u32);
-        let truncated = self.only(|request| low_bits(request).is_some() && low_bits(request) == low_bits(id));
-        let hint = truncated.map(|request| format!("; it may be {} cut to 32 bits", request.0)).unwrap_or_default();
-        self.note(None, format!("an answer with id {} matches no open request{hint}", excerpt(&id.0)));
+        let is_truncated = |request: &Id, _: &Request| low_bits(request).is_some() && low_bits(request) == low_bits(id);
+        let truncated = self.pending.only(self.session(exchange), is_truncated);
+        let hint =
+            truncated.map(|(_, request)| format!("; it may be {} cut to 32 bits", request.json())).unwrap_or_default();
+        self.note(None, format!("an answer with id {} matches no open request{hint}", excerpt(id.json())));
     }
 
     fn refuse_oversized(&mut self, frame: &Frame<'_>) {
-        let exchange = frame.exchange.and_then(|exchange| self.exchanges.get(&exchange));
         let text = format!("a frame came that is over the limit of {}, and was cut", size(MAX_FRAME_BYTES as u64));
         // Its id may be in the part that is gone. Ending every wait is safe, since answers that
         // come later still count, and it is quicker than leaving one of them to time out.
-        let tickets = match exchange {
-            Some(exchange) if !matches!(exchange.http.status, Some(200..=299)) => return,
-            Some(exchange) => exchange.request.iter().filter_map(|request| self.ticket(request)).collect(),
-            None => self.tickets(),
+        let tickets = match frame.exchange.and_then(|id| Some((id, self.exchanges.get(&id)?))) {
+            Some((_, exchange)) if !matches!(exchange.http.status, Some(200..=299)) => return,
+            Some((id, _)) => self.open_on(id).into_iter().map(|(_, ticket)| ticket).collect(),
+            None => self.pending.tickets(),
         };
         for ticket in tickets {
             self.conclude(ticket, Outcome::Lost(Cause::lasting(text.as_str())));
@@ -274,52 +262,50 @@ impl Decoder {
     }
 
     pub fn ended(&mut self, end: &End) {
-        let Some(exchange) = self.exchanges.remove(&end.exchange) else { return };
-        let Some((ticket, request)) = exchange.request.and_then(|id| Some((self.ticket(&id)?, id))) else { return };
+        let open = self.open_on(end.exchange);
+        let Some(Exchange { http, body, .. }) = self.exchanges.remove(&end.exchange) else { return };
         let reason = end.reason.as_deref().unwrap_or("no reason given");
-        if exchange.http.has_session && matches!(exchange.http.status, Some(400 | 404)) {
+        if !open.is_empty() && http.has_session && matches!(http.status, Some(400 | 404)) {
             self.signals.push(Signal::SessionLost);
         }
-        // In the modern era, closing the response is how a request is cancelled.
-        if end.how == Ending::Closed && exchange.http.is_modern {
-            self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
-        }
-        // After a 202 the answer may yet come on another stream.
-        if exchange.http.status != Some(202) {
-            self.pending.remove(&request);
-        }
-        self.conclude(
-            ticket,
-            match end.how {
+        for (handle, ticket) in open {
+            if end.how == Ending::Left {
+                self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Disconnect });
+            }
+            // In the modern era, closing the response is how a request is cancelled.
+            if matches!(end.how, Ending::Closed | Ending::Left) && http.is_modern {
+                self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
+            }
+            // In the older one, the answer may yet come on another stream.
+            if http.is_modern || !matches!(http.status, Some(200 | 202)) {
+                self.pending.open.remove(&handle);
+            }
+            let outcome = match end.how {
                 Ending::Unsent => Outcome::NotSent(Cause::passing(reason)),
                 Ending::Refused => Outcome::Refused(Cause::passing("the server refused its HTTP/2 stream")),
-                Ending::Broken => exchange.http.without_answer(&exchange.body, Some(reason)),
-                Ending::Complete | Ending::Closed => exchange.http.without_answer(&exchange.body, None),
-            },
-        );
+                Ending::Broken => http.without_answer(&body, Some(reason)),
+                Ending::Complete | Ending::Closed | Ending::Left => http.without_answer(&body, None),
+            };
+            self.conclude(ticket, outcome);
+        }
+    }
+
+    /// A tapped agent has closed its end. Answers may still come.
+    pub fn hung_up(&mut self) {
+        for ticket in self.pending.tickets() {
+            self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Disconnect });
+        }
     }
 
     pub fn closed(&mut self, reason: &str) {
-        for ticket in self.tickets() {
+        for ticket in self.pending.tickets() {
             self.conclude(ticket, Outcome::Lost(Cause::passing(reason)));
         }
         (self.pending, self.exchanges) = Default::default();
     }
 
-    fn ticket(&self, id: &Id) -> Option<Ticket> {
-        self.pending.get(id).map(|pending| pending.ticket)
-    }
-
-    fn tickets(&self) -> Vec<Ticket> {
-        let mut tickets: Vec<Ticket> = self.pending.values().map(|pending| pending.ticket).collect();
-        tickets.sort();
-        tickets
-    }
-
-    /// The one open request that fits, if exactly one does.
-    fn only(&self, fits: impl Fn(&Id) -> bool) -> Option<Id> {
-        let mut fitting = self.pending.keys().filter(|id| fits(id));
-        fitting.next().filter(|_| fitting.next().is_none()).cloned()
+    fn session(&self, exchange: Option<ExchangeId>) -> Option<&str> {
+        self.exchanges.get(&exchange?)?.session.as_deref()
     }
 
     fn conclude(&mut self, ticket: Ticket, outcome: Outcome) {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Tool;
-use crate::call::{Claims, Key};
+use crate::call::{Claims, Digest, Key};
 use crate::schema::Kind;
 
 /// Arguments that mean "retry key" wherever they appear on a write.
@@ -86,6 +86,11 @@ pub fn without(mut arguments: Value, slot: &[String]) -> Value {
         }
     }
     arguments
+}
+
+/// Equal for two calls that ask the same peer for the same thing, whatever their keys.
+pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
+    crate::json::digest(&serde_json::json!([peer, method, name, without(arguments.clone(), key_at)]))
 }
 
 #[cfg(test)]

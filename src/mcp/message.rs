@@ -47,15 +47,14 @@ impl<'a> Message<'a> {
         self.params.and_then(|params| object(params.get())).unwrap_or_default()
     }
 
-    /// The name of the tool or prompt that a request is for, or the URI of its resource.
-    pub fn name(&self) -> String {
+    /// The token of the request that a progress notification reports on.
+    pub fn progress_token(&self) -> Option<&'a RawValue> {
         #[derive(Default, Deserialize)]
-        struct Named {
-            name: Option<String>,
-            uri: Option<String>,
+        struct Params<'a> {
+            #[serde(borrow, rename = "progressToken")]
+            token: Option<&'a RawValue>,
         }
-        let named: Named = self.params();
-        named.name.or(named.uri).unwrap_or_default()
+        self.params::<Params>().token.filter(|_| self.method.as_deref() == Some(super::PROGRESS))
     }
 
     /// A request's arguments: a tool's or a prompt's own, and otherwise all its parameters.

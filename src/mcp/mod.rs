@@ -2,16 +2,20 @@
 //!
 //! This adapter decides what each answer proves, and never what to do about it.
 
+mod asking;
 mod catalog;
 mod decoder;
 mod judge;
 pub mod key;
 mod message;
+mod pending;
 pub mod request;
 
+pub use asking::{Asking, trace};
 pub use catalog::{Catalog, Tool};
-pub use decoder::{Decoder, Signal, Ticket};
+pub use decoder::{Decoder, Signal};
 pub use message::{Message, ToolResult, texts_of};
+pub use pending::{Handle, Id, Ticket};
 pub use request::{Era, Server};
 
 pub const CALL_TOOL: &str = "tools/call";
@@ -19,6 +23,8 @@ pub const LIST_TOOLS: &str = "tools/list";
 pub const DISCOVER: &str = "server/discover";
 pub const INITIALIZE: &str = "initialize";
 pub const LISTEN: &str = "subscriptions/listen";
+pub const CANCELLED: &str = "notifications/cancelled";
+pub const PROGRESS: &str = "notifications/progress";
 pub const SESSION_HEADER: &str = "mcp-session-id";
 
 /// Whether a method does something for the user, rather than making that possible.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{CALL_TOOL, DISCOVER, INITIALIZE, LISTEN};
 use crate::call::Key;
+use crate::json::Object;
 use crate::text::excerpt;
 
 pub const MODERN: &str = "2026-07-28";
@@ -76,7 +77,15 @@ fn has_modern(versions: &Value) -> bool {
 /// A message to send, with the HTTP headers that go with it.
 pub struct Outgoing {
     pub body: Vec<u8>,
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: Vec<(String, String)>,
+}
+
+/// A tapped agent's own request, which a guard's attempts follow in all that it does not own.
+#[derive(Default)]
+pub struct Template {
+    pub params: Object,
+    /// The headers that belong to this request, and not to the agent's connection.
+    pub headers: Vec<(String, String)>,
 }
 
 pub struct Request<'a> {
@@ -87,11 +96,12 @@ pub struct Request<'a> {
     pub key: Option<&'a Key>,
     pub has_key_field: bool,
     pub budget: Option<Duration>,
+    pub template: Option<&'a Template>,
 }
 
 impl Request<'_> {
     fn plain(method: &'static str, arguments: Value) -> Request<'static> {
-        Request { method, name: "", arguments, key: None, has_key_field: false, budget: None }
+        Request { method, name: "", arguments, key: None, has_key_field: false, budget: None, template: None }
     }
 
     pub fn discover() -> Request<'static> {
@@ -106,30 +116,35 @@ impl Request<'_> {
         Request::plain(LISTEN, json!({"notifications": {"toolsListChanged": true}}))
     }
 
-    pub fn encode(self, era: Era, id: u64) -> Outgoing {
-        let (mut meta, mut headers) = (serde_json::Map::new(), headers(era, Some(self.method)));
-        let mut params = self.arguments;
+    pub fn encode(self, era: Era, id: &Value) -> Outgoing {
+        let mut params = self.template.map(|template| template.params.clone()).unwrap_or_default();
+        let mut meta = params.get("_meta").and_then(Value::as_object).cloned().unwrap_or_default();
+        let mut headers = headers(era, Some(self.method));
         if self.method == CALL_TOOL {
-            params = json!({"name": self.name, "arguments": params});
-            meta.insert("progressToken".into(), id.into());
-            headers.extend((era == Era::Modern).then(|| ("mcp-name", header_text(self.name))));
+            params.extend([("name".into(), self.name.into()), ("arguments".into(), self.arguments)]);
+            meta.insert("progressToken".into(), id.clone());
+            headers.extend((era == Era::Modern).then(|| ("mcp-name".into(), header_text(self.name))));
+        } else if let Value::Object(given) = self.arguments {
+            params = given;
         }
         if let Some(key) = self.key.map(Key::as_str) {
-            meta.insert("dev.indoubt/key".into(), key.into());
-            headers.push(("idempotency-key", header_text(key)));
+            meta.entry("dev.indoubt/key").or_insert(key.into());
+            headers.push(("idempotency-key".into(), header_text(key)));
             if self.has_key_field {
-                params["idempotencyKey"] = key.into();
+                params.entry("idempotencyKey").or_insert(key.into());
             }
         }
         if let Some(budget) = self.budget {
             meta.insert("budgetMs".into(), u64::try_from(budget.as_millis()).unwrap_or(u64::MAX).into());
         }
-        if era == Era::Modern {
+        if let Some(template) = self.template {
+            headers.extend(template.headers.iter().cloned());
+        } else if era == Era::Modern {
             meta.insert("io.modelcontextprotocol/protocolVersion".into(), MODERN.into());
             meta.insert("io.modelcontextprotocol/clientCapabilities".into(), json!({}));
             meta.insert("io.modelcontextprotocol/clientInfo".into(), client());
         }
-        if let Some(params) = params.as_object_mut().filter(|_| !meta.is_empty()) {
+        if !meta.is_empty() {
             params.insert("_meta".into(), meta.into());
         }
         let body = json!({"jsonrpc": "2.0", "id": id, "method": self.method, "params": params});
@@ -141,8 +156,8 @@ pub fn initialized(era: Era) -> Outgoing {
     notification(era, "notifications/initialized", json!({}))
 }
 
-pub fn cancelled(era: Era, id: u64, reason: &str) -> Outgoing {
-    notification(era, "notifications/cancelled", json!({"requestId": id, "reason": reason}))
+pub fn cancelled(era: Era, id: &Value, reason: &str) -> Outgoing {
+    notification(era, super::CANCELLED, json!({"requestId": id, "reason": reason}))
 }
 
 fn notification(era: Era, method: &str, params: Value) -> Outgoing {
@@ -164,7 +179,7 @@ pub fn bodiless(era: Era) -> Outgoing {
     Outgoing { body: Vec::new(), headers: headers(era, None).into_iter().filter(|h| h.0 != "content-type").collect() }
 }
 
-fn headers(era: Era, method: Option<&str>) -> Vec<(&'static str, String)> {
+fn headers(era: Era, method: Option<&str>) -> Vec<(String, String)> {
     let version = match era {
         Era::Modern => Some(MODERN),
         Era::Legacy(version) => version,
@@ -175,7 +190,7 @@ fn headers(era: Era, method: Option<&str>) -> Vec<(&'static str, String)> {
         ("mcp-protocol-version", version),
         ("mcp-method", method.filter(|_| era == Era::Modern)),
     ];
-    headers.into_iter().filter_map(|(name, value)| Some((name, value?.to_owned()))).collect()
+    headers.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect()
 }
 
 fn client() -> Value {

@@ -1,6 +1,7 @@
 //! Reads arguments, answers and tool lists from the recording, when someone asks for them.
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{PeerState, Session};
 use crate::call::{Body, Call, State};
@@ -53,9 +54,12 @@ impl Session {
             | Event::Approve(journal::Approve { arguments: Some(arguments), .. }) => {
                 Some((arguments.json.get().to_owned(), arguments.key_at))
             }
-            Event::Send(frame) => texts_of(&frame).0.iter().find_map(|text| {
-                Message::parse(text).first().map(|message| (message.arguments().to_owned(), Slot::new()))
-            }),
+            Event::Inherit(it) => Some((it.arguments.json.get().to_owned(), it.arguments.key_at)),
+            Event::Send(frame) => {
+                let texts = texts_of(&frame).0;
+                let message = texts.iter().flat_map(|text| Message::parse(text)).nth(call.member.into())?;
+                Some((message.arguments().to_owned(), Slot::new()))
+            }
             _ => None,
         })?;
         Ok(arguments.unwrap_or_else(|| ("{}".into(), Slot::new())))
@@ -69,11 +73,19 @@ impl Session {
     pub fn answer(&self, call: &Call) -> Result<Option<Answer>, journal::Error> {
         let Some((body, member)) = call.answer() else { return Ok(None) };
         self.with_record(body, |record| {
-            let Event::Recv(frame) = &record.event else { return None };
-            let texts = texts_of(frame).0;
-            let message = texts.iter().flat_map(|text| Message::parse(text)).nth(member.into())?;
-            let error = message.error.map(|error| Answer::Error(error.get().to_owned()));
-            error.or(message.result.map(|result| Answer::Result(result.get().to_owned())))
+            let answer = |result: Option<&RawValue>, error: Option<&RawValue>| {
+                let error = error.map(|error| Answer::Error(error.get().to_owned()));
+                error.or(result.map(|result| Answer::Result(result.get().to_owned())))
+            };
+            match &record.event {
+                Event::Recv(frame) => {
+                    let texts = texts_of(frame).0;
+                    let message = texts.iter().flat_map(|text| Message::parse(text)).nth(member.into())?;
+                    answer(message.result, message.error)
+                }
+                Event::Inherit(it) => answer(it.result, it.error),
+                _ => None,
+            }
         })
     }
 

@@ -117,7 +117,7 @@ impl Test {
             Test::Flag(flag) => call.has(*flag),
             Test::Glob(pick, glob) => glob.matches(pick(session, call)),
             Test::Took(bound) => call.took(session.now()).is_some_and(|took| bound.holds(&took)),
-            Test::Tries(bound) => bound.holds(&call.attempts.len()),
+            Test::Tries(bound) => bound.holds(&call.tries()),
             Test::Text(needle) => {
                 let has = |text: &str| text.to_lowercase().contains(needle);
                 let key = call.key.as_ref().map_or("", |key| key.as_str());

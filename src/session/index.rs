@@ -7,27 +7,36 @@
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, Params, params};
 
 use super::{Error, Handle, Listing, Store, Summary};
-use crate::call::{CallId, Digest, Key};
+use crate::call::{CallId, Contract, Digest, Key, Time};
 use crate::config::Home;
-use crate::journal::{self, Entry, Event, Reader, Record};
+use crate::journal::{self, Entry, Event, Intent, Reader, Record};
 
 const SCHEMA: &str = "
+    PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS scans (file TEXT PRIMARY KEY, bytes INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS calls (
         id TEXT NOT NULL, file TEXT NOT NULL, peer TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (id, file)
     );
     CREATE INDEX IF NOT EXISTS calls_by_key ON calls (key, peer);
+    CREATE TABLE IF NOT EXISTS writes (
+        request TEXT NOT NULL, file TEXT NOT NULL, id TEXT NOT NULL, peer TEXT NOT NULL, at INTEGER NOT NULL,
+        PRIMARY KEY (request, file, id)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS writes_by_time ON writes (peer, at);
+    CREATE INDEX IF NOT EXISTS writes_by_request ON writes (request, at);
     CREATE TABLE IF NOT EXISTS summaries (
         file TEXT PRIMARY KEY, bytes INTEGER NOT NULL, release TEXT NOT NULL, summary TEXT NOT NULL
     );";
 const INSERT_CALL: &str = "INSERT OR IGNORE INTO calls VALUES (?1, ?2, ?3, ?4)";
+const INSERT_WRITE: &str = "INSERT OR REPLACE INTO writes VALUES (?1, ?2, ?3, ?4, ?5)";
 /// A summary holds verdicts, and another release may reach better ones.
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
@@ -37,7 +46,9 @@ pub struct Index {
     store: Store,
     db: Connection,
     path: PathBuf,
-    _lock: Option<File>,
+    lock: Option<File>,
+    /// The file that `db` is open on, which someone may delete.
+    inode: Option<u64>,
 }
 
 impl Index {
@@ -45,8 +56,9 @@ impl Index {
         let (data, path) = (store.home.data(), store.home.data().join("index.sqlite"));
         let lock = Home::create_private(data).and_then(|()| private_file(&data.join("index.lock")));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(journal::Error::writing(data))?;
-        let db = open(&path).or_else(|_| rebuild(&path))?;
-        Ok(Index { store: store.clone(), db, path, _lock: Some(lock) })
+        // The log of an index that was deleted must not be replayed into a new one.
+        let db = if path.exists() { open(&path).or_else(|_| rebuild(&path))? } else { rebuild(&path)? };
+        Ok(Index { store: store.clone(), db, inode: inode(&path), path, lock: Some(lock) })
     }
 
     /// For questions only. Where the home cannot be written to, an index in memory will do.
@@ -55,8 +67,50 @@ impl Index {
             let path = PathBuf::from("in memory");
             let db = Connection::open_in_memory().and_then(|db| db.execute_batch(SCHEMA).map(|()| db));
             let db = db.map_err(|cause| Error::Index { path: path.clone(), cause })?;
-            Ok(Index { store: store.clone(), db, path, _lock: None })
+            Ok(Index { store: store.clone(), db, path, lock: None, inode: None })
         })
+    }
+
+    /// Opens the index for a guard, which keeps it open and takes it with [`Index::held`]. Guards
+    /// note each write as they begin it, so the recordings have to be read only now.
+    pub fn share(store: &Store) -> Result<Index, Error> {
+        let mut index = Index::lock(store)?;
+        index.healing(|index| index.catch_up().map(drop))?;
+        index.lock.iter().for_each(|lock| _ = lock.unlock());
+        Ok(index)
+    }
+
+    /// Does something while no other process can.
+    pub fn held<T, E: From<Error>>(&mut self, action: impl FnOnce(&Index) -> Result<T, E>) -> Result<T, E> {
+        if inode(&self.path) != self.inode {
+            *self = Index::share(&self.store)?;
+        }
+        let locked = self.lock.iter().try_for_each(File::lock).map_err(journal::Error::writing(&self.path));
+        let done = locked.map_err(|error| Error::from(error).into()).and_then(|()| action(self));
+        self.lock.iter().for_each(|lock| _ = lock.unlock());
+        done
+    }
+
+    /// Notes that a write was asked for `at` a time on the wall clock.
+    pub fn note_write(&self, peer: Digest, request: Digest, at: Time, call: &Handle) -> Result<(), Error> {
+        let values =
+            params![String::from(request), file_name(&call.path), call.call.as_str(), String::from(peer), at.0];
+        self.db
+            .prepare_cached(INSERT_WRITE)
+            .and_then(|mut insert| insert.execute(values))
+            .map(drop)
+            .map_err(self.failed())
+    }
+
+    /// The latest writes with this request, the newest first.
+    pub fn equal_writes(&self, request: Digest) -> Result<Vec<Handle>, Error> {
+        self.handles("SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT 8", [String::from(request)])
+    }
+
+    /// Whether any other write to a peer was asked for after a time on the wall clock.
+    pub fn has_other_write(&self, peer: Digest, request: Digest, since: Time) -> Result<bool, Error> {
+        let sql = "SELECT file, id FROM writes WHERE peer = ?1 AND at > ?2 AND request != ?3 LIMIT 1";
+        Ok(!self.handles(sql, params![String::from(peer), since.0, String::from(request)])?.is_empty())
     }
 
     /// The call that has this key on this peer.
@@ -143,13 +197,22 @@ impl Index {
     fn scan(&self, path: &Path, from: u64) -> Result<(), Error> {
         let (mut reader, file) = (Reader::open(path)?, file_name(path));
         let mut insert = self.db.prepare(INSERT_CALL).map_err(self.failed())?;
-        let mut inserted = Ok(0);
+        let mut write = self.db.prepare(INSERT_WRITE).map_err(self.failed())?;
+        let (mut inserted, started) = (Ok(0), Time(reader.header().started.as_microsecond()));
         reader.skip_to(from);
         reader.read(u64::MAX, |entry| {
-            if let Entry::Record(_, Record { event: Event::Intent(intent), .. }) = entry
-                && let (Some(key), Ok(_)) = (&intent.key, &inserted)
-            {
-                inserted = insert.execute(params![intent.call.as_str(), file, String::from(intent.peer), key.as_str()]);
+            let (Entry::Record(_, Record { t, event }), Ok(_)) = (entry, &inserted) else { return };
+            let (id, peer, request, rules) = match &event {
+                Event::Intent(it) => (it.call, it.peer, it.request, &it.order.rules),
+                Event::Inherit(it) => (it.call, it.peer, it.request, &it.rules),
+                _ => return,
+            };
+            if let Event::Intent(Intent { key: Some(key), .. }) = &event {
+                inserted = insert.execute(params![id.as_str(), file, String::from(peer), key.as_str()]);
+            }
+            if rules.contract != Some(Contract::Read) && inserted.is_ok() {
+                let at = started + Duration::from_micros(t);
+                inserted = write.execute(params![String::from(request), file, id.as_str(), String::from(peer), at.0]);
             }
         })?;
         let values = params![file, reader.extent().0 as i64];
@@ -179,8 +242,10 @@ impl Index {
     where
         T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
     {
-        let rows =
-            self.db.prepare(sql).and_then(|mut query| query.query_map(params, |row| T::try_from(row))?.collect());
+        let rows = self
+            .db
+            .prepare_cached(sql)
+            .and_then(|mut query| query.query_map(params, |row| T::try_from(row))?.collect());
         rows.map_err(self.failed())
     }
 
@@ -196,9 +261,14 @@ fn open(path: &Path) -> Result<Connection, Error> {
 }
 
 fn rebuild(path: &Path) -> Result<Connection, Error> {
-    _ = std::fs::remove_file(path);
-    _ = std::fs::remove_file(path.with_extension("sqlite-journal"));
+    for extension in ["sqlite", "sqlite-journal", "sqlite-wal", "sqlite-shm"] {
+        _ = std::fs::remove_file(path.with_extension(extension));
+    }
     open(path)
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|metadata| metadata.ino())
 }
 
 fn private_file(path: &Path) -> io::Result<File> {

@@ -31,7 +31,7 @@ pub use story::{Beat, Tone, advice, beats};
 pub use timeline::{Spot, Timeline};
 pub use wire::{Direction, WireLine};
 
-use crate::call::{Call, CallId, Key, Time};
+use crate::call::{Call, CallId, Key, State, Time};
 use crate::journal::{self, Entry, Reader, Record};
 use crate::mcp::Signal;
 
@@ -60,7 +60,7 @@ impl Session {
     /// Reads only the header. [`Session::poll`] reads the rest.
     pub fn open(path: &Path) -> Result<Session, journal::Error> {
         let reader = Reader::open(path)?;
-        let fold = Fold::new(Time(reader.header().started.as_microsecond()));
+        let fold = Fold::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
         Ok(Session { reader, fold, is_live: false, is_caught_up: false })
     }
 
@@ -68,6 +68,16 @@ impl Session {
         let mut session = Session::open(path)?;
         session.poll(u64::MAX)?;
         Ok(session)
+    }
+
+    /// Reads the first and the last `bytes` of a recording, for its peers and its latest calls.
+    /// Returns it with the number of the first call that was read to its end.
+    pub fn skim(mut self, bytes: u64) -> Result<(Session, usize), journal::Error> {
+        self.poll(bytes)?;
+        let (head, offset) = (self.calls().len(), self.extent().0);
+        self.reader.skip_to_tail(bytes)?;
+        let first = if self.extent().0 == offset { 0 } else { head };
+        self.poll(u64::MAX).map(|_| (self, first))
     }
 
     /// Folds in what is new, up to about `max_bytes`. Returns whether anything changed.
@@ -127,7 +137,16 @@ impl Session {
                 .flatten()
                 .any(|it| it.starts_with(prefix))
         };
-        self.calls().iter().filter(|call| !prefix.is_empty() && names(call)).map(|call| self.handle(call)).collect()
+        self.calls()
+            .iter()
+            .filter(|call| !prefix.is_empty() && !call.is_moved && names(call))
+            .map(|call| self.handle(call))
+            .collect()
+    }
+
+    /// The calls that wait for the operator's approval.
+    pub fn held(&self) -> impl Iterator<Item = &Call> {
+        self.fold.active.iter().map(|number| &self.calls()[*number]).filter(|call| call.state() == State::Held)
     }
 
     pub fn handle(&self, call: &Call) -> Handle {

@@ -20,6 +20,7 @@ pub struct Report<'a> {
     name: &'a str,
     arguments: Option<Box<RawValue>>,
     key: Option<&'a Key>,
+    key_sent: bool,
     contract: Contract,
     contract_source: Source,
     state: State,
@@ -40,6 +41,8 @@ pub struct Report<'a> {
 struct Budget {
     total_ms: u64,
     remaining_ms: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    assumed: bool,
 }
 
 #[derive(Serialize)]
@@ -66,6 +69,15 @@ impl<'a> Report<'a> {
             detail: attempt.fate(),
             cancel_requested: attempt.cancel_requested.is_some(),
         });
+        let absorbed = call.absorbed().map(|visit| Attempt {
+            started: format!("{:.3}", timestamp(call.opened.wall + visit.at.since(call.opened.steady))),
+            duration_ms: millis(visit.ended().unwrap_or(now).since(visit.at)),
+            end: visit.ended().map(|_| End::Absorbed),
+            detail: super::story::fate(visit),
+            cancel_requested: false,
+        });
+        let mut attempts: Vec<Attempt> = attempts.chain(absorbed).collect();
+        attempts.sort_by(|a, b| a.started.cmp(&b.started));
         Ok(Report {
             id: call.id,
             session: session.id(),
@@ -76,6 +88,7 @@ impl<'a> Report<'a> {
             name: call.subject.title(),
             arguments: one_line(&session.arguments(call)?.0),
             key: call.key.as_ref(),
+            key_sent: call.sent_key().is_some(),
             contract,
             contract_source,
             state: call.state(),
@@ -83,11 +96,13 @@ impl<'a> Report<'a> {
             flags: call.flags().collect(),
             why: call.why(),
             rests_on: call.basis().names(),
-            budget: call
-                .budget(now)
-                .map(|it| Budget { total_ms: millis(it.total), remaining_ms: millis(it.remaining) }),
+            budget: call.budget(now).map(|it| Budget {
+                total_ms: millis(it.total),
+                remaining_ms: millis(it.remaining),
+                assumed: it.is_assumed,
+            }),
             waited_ms: call.drive.as_ref().map_or(0, |drive| millis(drive.waited(now))),
-            attempts: attempts.collect(),
+            attempts,
             notes: call.notes(),
             task: None,
             result,

@@ -60,7 +60,7 @@ impl Summary {
     }
 
     fn of(session: &Session) -> Summary {
-        let count = |test: fn(&Call) -> bool| session.calls().iter().filter(|c| c.subject.is_work && test(c)).count();
+        let count = |test: fn(&Call) -> bool| session.calls().iter().filter(|c| c.is_listed() && test(c)).count();
         Summary {
             id: session.id().to_owned(),
             started: session.started(),
@@ -156,10 +156,14 @@ impl Store {
     /// The call with this id, or with an id or key that starts so.
     pub fn find(&self, prefix: &str) -> Result<Handle, Error> {
         let mut found = Index::borrow(self)?.find(prefix)?;
-        if found.is_empty() {
-            // Handshakes and lists have no key, and are not indexed.
+        let is_moved = |it: &Handle| Session::load(&it.path).is_ok_and(|s| s.call(it.call).is_some_and(|c| c.is_moved));
+        if found.is_empty() || matches!(&found[..], [only] if is_moved(only)) {
+            // Only intents are indexed, and not what a tap observed or took over, or any handshake.
             let sessions = self.paths()?.into_iter().filter_map(|path| Session::load(&path).ok());
             found = sessions.flat_map(|session| session.starting(prefix)).collect();
+            // A crash can leave a call in two sessions, and then the later one has more of it.
+            found.reverse();
+            found.dedup_by_key(|handle| handle.call);
         }
         super::only(prefix, found)
     }

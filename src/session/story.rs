@@ -1,5 +1,6 @@
 //! What happened to a call, in order and in words. The CLI and the TUI both tell it from here.
 
+use crate::call::guard::{Telling, Visit};
 use crate::call::{Attempt, Call, Flag, Outcome, Purpose, Reading, State, Stop, Time};
 use crate::text::{duration, plural};
 
@@ -41,6 +42,14 @@ pub fn beats(call: &Call, now: Time) -> Vec<Beat> {
         };
         Beat { from: sighting.asked, ..Beat::instant(sighting.answered, label, call.describe(sighting), tone) }
     }));
+    for (number, visit) in call.visits().iter().enumerate() {
+        // A request that simply got its answer has no story of its own.
+        if number > 0 || call.generation > 0 || !matches!(visit.told, None | Some((_, Telling::Own))) {
+            let (label, to) =
+                (if number > 0 || call.generation > 0 { "retry" } else { "agent" }, visit.ended().unwrap_or(now));
+            beats.push(Beat { from: visit.at, ..Beat::instant(to, label, fate(visit), Tone::Plain) });
+        }
+    }
     beats.sort_by_key(|beat| beat.from);
 
     // A run of looks that all saw the same is one step.
@@ -58,6 +67,22 @@ pub fn beats(call: &Call, now: Time) -> Vec<Beat> {
         _ => Beat { text: format!("{} ({})", beat.text, plural(count, "look")), ..beat },
     };
     merged.into_iter().map(counted).collect()
+}
+
+/// What became of one of a guarded agent's requests.
+pub fn fate(visit: &Visit) -> String {
+    let told = match visit.told {
+        None if visit.is_open() => return "the agent waits for what is already under way".into(),
+        None => {
+            return format!("the agent gave up after {}", duration(visit.ended().unwrap_or(visit.at).since(visit.at)));
+        }
+        Some((_, Telling::Own)) => "the outcome of a new attempt with the same key",
+        Some((_, Telling::HandedOver)) => "the earlier outcome, and nothing was sent",
+        Some((_, Telling::AlreadyRan)) => "an error: it already ran, and was not sent again",
+        Some((_, Telling::Unknown)) => "an error: its outcome is unknown",
+        Some((_, Telling::NotRun)) => "an error: it did not run",
+    };
+    format!("the guard gave the agent {told}")
 }
 
 fn attempt_beat(number: usize, attempt: &Attempt, now: Time) -> Beat {
@@ -95,9 +120,10 @@ fn decisions(call: &Call, now: Time) -> Vec<Beat> {
         beats.push(Beat::instant(at, "operator", format!("approved it{}", wait.unwrap_or_default()), Tone::Plain));
     }
     if let Some(since) = drive.held_since {
-        let expiry =
-            call.rules.approval_timeout.map(|it| format!(" · expires in {}", duration((since + it).since(now))));
-        let text = format!("waiting {}{}", duration(waited), expiry.unwrap_or_default());
+        let expiry = call.hold_expiry(since, now).map(|at| format!(" · expires in {}", duration(at.since(now))));
+        let rule = format!("{:?}", call.rules.approve).to_lowercase();
+        let text =
+            format!("by the rule approve = \"{rule}\" · waiting {}{}", duration(waited), expiry.unwrap_or_default());
         beats.push(Beat { from: since, ..Beat::instant(now, "held", text, Tone::Doubt) });
     }
     let stopped = drive.stopped.and_then(|(at, why)| match why {

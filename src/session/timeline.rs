@@ -1,13 +1,16 @@
 //! Several sessions as one list of calls, oldest first.
 
 use std::collections::HashMap;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use super::Session;
-use crate::call::{Call, Digest, State, Time};
+use crate::call::{Call, CallId, Digest, State, Time};
 
 /// How long a write counts as recent, for the `repeat` flag.
 const RECENT: Duration = Duration::from_secs(600);
+/// How many of a trace's latest calls are searched for a parent.
+const MAX_TRACED: usize = 64;
 
 /// A call's place in a [`Timeline`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +29,12 @@ pub struct Timeline {
     /// The latest call for each request that is still recent, and where in `order` recent begins.
     recent: HashMap<Digest, Spot>,
     recent_from: usize,
+    /// The latest copy of each call that one tap has taken over from another.
+    heirs: HashMap<CallId, u16>,
+    /// The latest calls in each distributed trace, and the tree that they make across sessions.
+    traces: HashMap<NonZeroU64, Vec<Spot>>,
+    parents: HashMap<Spot, Spot>,
+    children: HashMap<Spot, Vec<Spot>>,
 }
 
 impl Timeline {
@@ -52,11 +61,66 @@ impl Timeline {
 
     /// The call at the top of this one's tree.
     pub fn root(&self, mut spot: Spot) -> Spot {
-        while let (session, Call { parent: Some(parent), .. }) = self.get(spot) {
-            let Some(number) = session.fold.number(*parent) else { break };
-            spot.call = number as u32;
+        while let Some(parent) = self.parent(spot) {
+            spot = parent;
         }
         spot
+    }
+
+    fn parent(&self, spot: Spot) -> Option<Spot> {
+        let (session, call) = self.get(spot);
+        let own = || session.fold.number(call.parent?).filter(|it| *it < spot.call as usize);
+        self.parents.get(&spot).copied().or_else(|| own().map(|number| Spot { call: number as u32, ..spot }))
+    }
+
+    pub fn children(&self, spot: Spot) -> impl Iterator<Item = Spot> {
+        let own = self.get(spot).0.fold.children(spot.call as usize).iter();
+        own.map(move |call| Spot { call: *call as u32, ..spot })
+            .chain(self.children.get(&spot).into_iter().flatten().copied())
+    }
+
+    fn call_mut(&mut self, spot: Spot) -> &mut Call {
+        &mut self.sessions[spot.session as usize].fold.calls[spot.call as usize]
+    }
+
+    /// Hides the earlier copies of a call that was taken over. Returns those that it hid.
+    fn supersede(&mut self, spot: Spot) -> Vec<Spot> {
+        let Call { id, generation, .. } = *self.get(spot).1;
+        if generation == 0 && !self.heirs.contains_key(&id) {
+            return Vec::new();
+        }
+        let latest = *self.heirs.entry(id).and_modify(|it| *it = generation.max(*it)).or_insert(generation);
+        let copies = (0..)
+            .zip(&self.sessions)
+            .filter_map(|(session, it)| Some(Spot { session, call: it.fold.number(id)? as u32 }));
+        let earlier: Vec<Spot> = copies.filter(|copy| self.get(*copy).1.generation < latest).collect();
+        earlier.iter().for_each(|copy| self.call_mut(*copy).is_moved = true);
+        earlier
+    }
+
+    /// A call belongs under the latest one of its trace that another tap had open when it began.
+    fn nest(&mut self, spot: Spot) {
+        let call = self.get(spot).1;
+        let Some(trace) = call.trace else { return };
+        let was_open = |other: &&Spot| {
+            let (session, outer) = self.get(**other);
+            let heard = outer.attempts.last().and_then(|it| it.outcome.as_ref()).map(|(at, _)| *at);
+            let open_for = heard.unwrap_or(session.now()).since(outer.opened.steady);
+            let is_earlier = outer.opened.wall < call.opened.wall;
+            other.session != spot.session
+                && is_earlier
+                && (outer.is_active() || call.opened.wall <= outer.opened.wall + open_for)
+        };
+        let parent = self.traces.get(&trace).and_then(|calls| calls.iter().rfind(was_open)).copied();
+        if let Some(parent) = parent.filter(|_| call.parent.is_none()) {
+            self.call_mut(spot).parent = Some(self.get(parent).1.id);
+            self.parents.insert(spot, parent);
+            self.children.entry(parent).or_default().push(spot);
+        }
+        let calls = self.traces.entry(trace).or_default();
+        calls.retain(|other| *other != spot);
+        calls.drain(..calls.len().saturating_sub(MAX_TRACED));
+        calls.push(spot);
     }
 
     fn opened(&self, spot: Spot) -> Time {
@@ -81,6 +145,10 @@ impl Timeline {
         let from = earliest.map_or(known, |earliest| order[..known].partition_point(|s| self.opened(*s) <= earliest));
         order[from..].sort_by_key(|spot| self.opened(*spot));
         self.order = order;
+        for position in from..self.order.len() {
+            touched.extend(self.supersede(self.order[position]));
+            self.nest(self.order[position]);
+        }
         self.mark_repeats(from, from < known);
         touched.into_iter().map(|spot| self.position(spot)).chain(earliest.map(|_| from)).min()
     }
@@ -103,12 +171,12 @@ impl Timeline {
                 self.recent_from += 1;
             }
             let call = self.get(spot).1;
-            if call.request == Digest::default() || call.state() == State::NotRun {
+            if call.request == Digest::default() || call.is_moved || call.state() == State::NotRun {
                 continue;
             }
             let is_repeat = self.recent.insert(call.request, spot).is_some();
             if position >= marked_from {
-                self.sessions[spot.session as usize].fold.calls[spot.call as usize].is_repeat = is_repeat;
+                self.call_mut(spot).is_repeat = is_repeat;
             }
         }
     }

@@ -62,6 +62,8 @@ impl Session {
             let (direction, label, mut preview) = match &record.event {
                 Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
                 Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
+                Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame)), content(frame)),
+                Event::Tell(frame) => (Direction::In, format!("guard: {}", label(frame)), content(frame)),
                 Event::Stderr(frame) => (Direction::Stderr, "stderr".into(), content(frame)),
                 Event::Response(response) => {
                     let kind = response.headers.get("content-type").cloned().unwrap_or_default();
@@ -79,7 +81,11 @@ impl Session {
     /// A frame's message in full, or any other record as it is written.
     pub fn wire_text(&self, row: usize) -> Result<String, journal::Error> {
         self.with_record(Body(row as u32), |record| match &record.event {
-            Event::Send(frame) | Event::Recv(frame) | Event::Stderr(frame) if frame.http.is_none() => content(frame),
+            Event::Send(frame) | Event::Recv(frame) | Event::Stderr(frame) | Event::Ask(frame) | Event::Tell(frame)
+                if frame.http.is_none() =>
+            {
+                content(frame)
+            }
             other => serde_json::to_string(other).unwrap_or_default(),
         })
     }

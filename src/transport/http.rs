@@ -137,6 +137,24 @@ impl Reply {
         }
     }
 
+    /// The next bytes exactly as they came, with the parts that they complete. Past a limit the
+    /// bytes go on and the parts stop. It is cancel safe.
+    pub async fn relay(&mut self) -> (Result<Option<Bytes>, String>, VecDeque<Part>) {
+        let chunk = self.response.chunk().await.map_err(|error| root_cause(&error.without_url()));
+        match &chunk {
+            _ if self.ending.is_some() => {}
+            Ok(Some(chunk)) => {
+                self.push(chunk);
+                // The receiver has a whole body with these bytes, so it must be on record before them.
+                if self.response.content_length() == Some(0) {
+                    self.end(Ok(()));
+                }
+            }
+            _ => self.end(Ok(())),
+        }
+        (chunk, take(&mut self.ready))
+    }
+
     /// Hangs up, and returns what had arrived but was not yet passed on.
     pub fn abandon(mut self) -> VecDeque<Part> {
         if self.ending.is_none() {

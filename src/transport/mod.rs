@@ -4,16 +4,18 @@
 
 mod gate;
 pub mod http;
+mod inlet;
 mod lines;
 pub mod sse;
 pub mod stdio;
 
 pub use gate::Gate;
+pub use inlet::Inlet;
 
 /// The largest frame that is accepted, in either direction.
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
 /// How much is kept of a frame that is over its limit.
-const CUT_BYTES: usize = 64 << 10;
+pub const CUT_BYTES: usize = 64 << 10;
 
 /// One line, event or body.
 #[derive(Debug, PartialEq, Eq)]

@@ -144,7 +144,8 @@ async fn supervise(
     _ = outputs.send(Output::Ended(describe(status.filter(|_| left_by_itself)))).await;
 }
 
-fn describe(status: Option<ExitStatus>) -> String {
+/// How a process ended: "exited with status 1".
+pub fn describe(status: Option<ExitStatus>) -> String {
     match status.map(|status| (status.code(), status.signal().and_then(|signal| Signal::try_from(signal).ok()))) {
         Some((Some(code), _)) => format!("exited with status {code}"),
         Some((_, Some(signal))) => format!("was killed by {signal}"),

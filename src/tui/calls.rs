@@ -135,14 +135,14 @@ impl CallList {
 
     fn gather(&self, timeline: &Timeline, row: Row, rows: &mut Vec<Row>) {
         let (session, call) = timeline.get(row.spot);
-        let belongs = if self.is_queue { call.needs_attention() } else { self.shows_all || call.subject.is_work };
+        let belongs =
+            if self.is_queue { call.needs_attention() } else { call.is_listed() || (self.shows_all && !call.is_moved) };
         if !belongs || !self.filter.matches(session, call) {
             return;
         }
         rows.push(row);
         if self.is_tree() && row.depth < MAX_DEPTH && self.is_unfolded(row.spot) {
-            for child in session.fold.children(row.spot.call as usize) {
-                let spot = Spot { call: *child as u32, ..row.spot };
+            for spot in timeline.children(row.spot) {
                 self.gather(timeline, Row { spot, depth: row.depth + 1, ..row }, rows);
             }
         }

@@ -22,7 +22,7 @@ impl App<'_> {
         let (session, call) = self.get(spot);
         let is_own = session.path().parent() == Some(&self.library.store.home.sessions());
         let (state, runs, is_at_rest) = (call.state(), call.runs(), !call.is_active());
-        call.subject.is_work
+        call.is_listed()
             && match command {
                 Command::Approve | Command::Deny => is_own && state == State::Held,
                 Command::Verify => is_own && is_at_rest && call.is_write() && !runs.is_exact(),

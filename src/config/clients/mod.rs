@@ -55,7 +55,7 @@ pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, E
         config.warnings.push(format!("{}: it has no MCP servers{others}", path.display()));
     }
     for entry in entries.iter().filter(|entry| !discover::is_overridden(entry, &entries)) {
-        let mut rules = Layer { timeout: entry.timeout, ..Layer::default() };
+        let mut rules = Layer { timeout: entry.timeout, client_timeout: entry.client_timeout(), ..Layer::default() };
         // The usual budget would cut a long timeout short.
         rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > Layer::default().finish().rules.budget);
         config.peers.push(Peer {

@@ -137,7 +137,7 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
             it.ledger,
             if truth.is_some() { theme.accent } else { theme.muted },
         ),
-        column(&call.attempts.len().to_string(), it.tries, Style::new()),
+        column(&call.tries().to_string(), it.tries, Style::new()),
     ]);
     match call.budget(now).filter(|_| it.bar > 0) {
         Some(budget) => {
@@ -155,7 +155,7 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
 /// The call's place in its tree, its name, its gravest flag, and as much of its arguments as fits.
 fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     let (session, call) = app.library.timeline.get(row.spot);
-    let children = if app.list().is_tree() { session.fold.children(row.spot.call as usize).len() } else { 0 };
+    let children = if app.list().is_tree() { app.library.timeline.children(row.spot).count() } else { 0 };
     let branch = match row.depth {
         0 => String::new(),
         depth => format!("{}└ ", "  ".repeat(usize::from(depth) - 1)),

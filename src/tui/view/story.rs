@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 use super::parts::{budget_bar, column, labelled, wrapped};
 use crate::call::{Attempt, Call, End, Outcome, Time};
 use crate::session::{Beat, Tone, advice, beats};
-use crate::text::{duration, visible};
+use crate::text::visible;
 use crate::tui::app::App;
 use crate::tui::details::Pane;
 use crate::tui::keymap::{Command, binding};
@@ -67,9 +67,13 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         lines.extend(fact("flag", &format!("⚑ {}: {}", flag.name().replace('_', " "), flag.meaning()), theme.bad));
     }
     call.notes().iter().for_each(|note| lines.extend(fact("note", note, theme.doubt)));
-    lines.extend(call.key.iter().flat_map(|key| fact("key", &visible(key.as_str()), Style::new())));
+    lines.extend(
+        call.key
+            .iter()
+            .flat_map(|key| fact("key", &format!("{}{}", visible(key.as_str()), call.key_remark()), Style::new())),
+    );
     if let Some(budget) = call.budget(now) {
-        let text = Span::raw(format!(" {} of {} left", duration(budget.remaining), duration(budget.total)));
+        let text = Span::raw(format!(" {}", budget.describe()));
         lines.push(Line::from(
             [&[label("budget")][..], &budget_bar(budget, scale.cells, call.is_active(), theme), &[text]].concat(),
         ));

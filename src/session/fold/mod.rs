@@ -1,13 +1,13 @@
 //! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
 
+mod tapped;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::call::{
-    Again, Body, Call, CallId, Cause, Contract, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time,
-};
+use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
 use crate::journal::{self, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
 use crate::mcp::{self, Decoder, Signal, Ticket};
 
@@ -18,7 +18,7 @@ const SHARED_RULES: usize = 64;
 
 /// One record's place in the file, and the call that it is about.
 #[derive(Clone, Copy)]
-pub(super) struct Row {
+pub(in crate::session) struct Row {
     offset: u64,
     len: u32,
     call: u32,
@@ -58,12 +58,14 @@ struct Link {
 
 #[derive(Default)]
 pub struct Fold {
-    pub(super) calls: Vec<Call>,
+    pub(in crate::session) calls: Vec<Call>,
     /// For each call, the rows from its first record to its last.
-    pub(super) spans: Vec<Range<u32>>,
-    pub(super) rows: Vec<Row>,
+    pub(in crate::session) spans: Vec<Range<u32>>,
+    pub(in crate::session) rows: Vec<Row>,
     pub peers: Vec<PeerState>,
     pub warnings: Vec<String>,
+    /// Whether it is the session of a tap.
+    pub is_tap: bool,
     /// The calls that someone is waiting for.
     pub active: BTreeSet<usize>,
     numbers: HashMap<CallId, u32>,
@@ -72,6 +74,7 @@ pub struct Fold {
     last_link: LinkId,
     subjects: HashSet<Arc<Subject>>,
     rules: Vec<Arc<Rules>>,
+    tapped: tapped::Tapped,
     started: Time,
     last: Moment,
     /// The latest moment at which both clocks were written down.
@@ -83,9 +86,11 @@ pub struct Fold {
 }
 
 impl Fold {
-    pub(super) fn new(started: Time) -> Fold {
+    pub(in crate::session) fn new(id: &str, started: Time) -> Fold {
         let anchor = Moment { steady: started, wall: started };
-        Fold { started, last: anchor, anchor, ..Fold::default() }
+        let mut fold = Fold { started, last: anchor, anchor, ..Fold::default() };
+        fold.tapped.seed = u128::from_be_bytes(crate::json::digest(&id.into()).0) as u64;
+        fold
     }
 
     pub fn number(&self, id: CallId) -> Option<usize> {
@@ -119,12 +124,12 @@ impl Fold {
         Moment { steady, wall: self.anchor.wall + steady.since(self.anchor.steady) - self.anchor.steady.since(steady) }
     }
 
-    pub(super) fn take_touched(&mut self) -> Option<usize> {
+    pub(in crate::session) fn take_touched(&mut self) -> Option<usize> {
         self.touched.take()
     }
 
     /// Folds in one line, and returns the signals that are for the session's owner.
-    pub(super) fn take_in(&mut self, entry: Entry<'_>) -> Vec<Signal> {
+    pub(in crate::session) fn take_in(&mut self, entry: Entry<'_>) -> Vec<Signal> {
         // A line torn by a crash is followed by nothing, or by the next owner's first record.
         let is_adoption = matches!(&entry, Entry::Record(_, record) if matches!(record.event, Event::Adopt(_)));
         let is_torn = matches!(entry, Entry::Torn { .. });
@@ -147,7 +152,7 @@ impl Fold {
     }
 
     /// The owner is gone, and with it everyone who was waiting.
-    pub(super) fn abandon(&mut self) {
+    pub(in crate::session) fn abandon(&mut self) {
         self.tell_active(&Fact::OwnerGone);
         self.links.clear();
     }
@@ -211,6 +216,18 @@ impl Fold {
                 Some(call) => self.tell_id(call, Fact::Noted(note.text)),
                 None => self.warn_about(note.peer, &note.text),
             },
+            Event::Tap(tap) => {
+                self.is_tap = true;
+                self.tapped.rules =
+                    tap.rules.into_iter().map(|it| (wildmatch::WildMatch::new(&it.tools), it)).collect();
+            }
+            Event::Hangup(it) => return self.decode(it.link, |_, link| link.decoder.hung_up()),
+            Event::Visit(visit) => self.visit(visit),
+            Event::Inherit(inherit) => self.inherit(*inherit),
+            Event::Move(it) => self.tell_id(it.call, Fact::Moved),
+            Event::Ask(frame) | Event::Tell(frame) => {
+                frame.call.and_then(|id| self.number(id)).into_iter().for_each(|call| self.attribute(call));
+            }
             Event::Peer(_) | Event::Stderr(_) | Event::Unknown => {}
         }
         Vec::new()
@@ -229,6 +246,9 @@ impl Fold {
                     }
                     self.tell(call, fact);
                 }
+                Signal::Listed(tools) => {
+                    self.tapped.claims.extend(tools.into_iter().map(|(name, claims)| ((link.peer, name), claims)));
+                }
                 Signal::Warning(text) => self.warn_about(link.peer, &text),
                 other => for_owner.push(other),
             }
@@ -246,18 +266,12 @@ impl Fold {
     }
 
     fn sent(&mut self, link: &mut Link, frame: &Frame<'_>) {
-        link.decoder.sent(frame, |message| {
-            let id = frame.call?;
-            // A handshake has no intent of its own, and is known only by its frame.
-            let call = self.number(id).unwrap_or_else(|| {
-                let call = self.begin(id, link.peer, message.method.as_deref().unwrap_or_default(), &message.name());
-                if !self.calls[call].subject.is_work {
-                    self.calls[call].rules = Arc::new(Rules { contract: Some(Contract::Read), ..Rules::default() });
-                }
-                call
-            });
-            self.tell(call, Fact::Sending);
-            Some(Ticket { call, attempt: self.calls[call].attempts.len() - 1 })
+        link.decoder.sent(frame, |asking, member| match frame.call.and_then(|id| self.number(id)) {
+            Some(call) => {
+                self.tell(call, Fact::Sending);
+                Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
+            }
+            None => self.observe(link.peer, frame, asking, member),
         });
     }
 
@@ -269,6 +283,7 @@ impl Fold {
         let number = self.begin(intent.call, intent.peer, &intent.method, &intent.name);
         let call = &mut self.calls[number];
         (call.parent, call.key, call.request) = (parent.and(intent.parent), intent.key, intent.request);
+        call.trace = intent.traceparent.as_deref().and_then(mcp::trace);
         if let Some(parent) = parent {
             self.children.entry(parent).or_default().push(number);
         }
@@ -320,11 +335,15 @@ impl Fold {
 
     /// Tells a call what the latest record says about it.
     fn tell(&mut self, call: usize, fact: Fact) {
+        self.attribute(call);
+        self.change(call, fact);
+    }
+
+    fn attribute(&mut self, call: usize) {
         if let Some(row) = self.rows.last_mut() {
             row.call = call as u32;
         }
         self.spans[call].end = self.rows.len() as u32;
-        self.change(call, fact);
     }
 
     fn tell_active(&mut self, fact: &Fact) {
@@ -336,7 +355,7 @@ impl Fold {
     fn change(&mut self, number: usize, fact: Fact) {
         let call = &mut self.calls[number];
         call.apply(self.last, fact);
-        match call.is_active() {
+        match call.is_under_way() {
             true => self.active.insert(number),
             false => self.active.remove(&number),
         };

@@ -1,0 +1,122 @@
+//! The writing end of a session, which a tap's relay threads share with the host.
+
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use crate::call::{Moment, Time};
+use crate::config::Secrets;
+use crate::journal::{Clock, Error, Event, Frame, LinkId, Record, Writer};
+use crate::session::{Session, timestamp};
+
+/// How far the wall clock may drift from the recording's before that is written down.
+const MAX_DRIFT: Duration = Duration::from_millis(100);
+/// A buffer that one large frame has stretched beyond this is not kept.
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
+
+struct Head {
+    writer: Writer,
+    /// The latest moment at which both clocks were written down.
+    anchor: Moment,
+    lines: Vec<u8>,
+}
+
+pub struct Tape {
+    head: Mutex<Head>,
+    secrets: RwLock<Secrets>,
+    started: Time,
+    /// One instant on this process's clock, and on the session's.
+    origin: (Instant, Time),
+}
+
+impl Tape {
+    pub fn new(writer: Writer, session: &Session) -> Tape {
+        let head = Mutex::new(Head { writer, anchor: session.fold.last(), lines: Vec::new() });
+        let started = Time(session.started().as_microsecond());
+        Tape { head, secrets: RwLock::default(), started, origin: (Instant::now(), session.now()) }
+    }
+
+    pub fn now(&self) -> Moment {
+        Moment { steady: self.origin.1 + self.origin.0.elapsed(), wall: Time(Timestamp::now().as_microsecond()) }
+    }
+
+    /// The values that are masked wherever they appear.
+    pub fn secrets(&self) -> RwLockReadGuard<'_, Secrets> {
+        self.secrets.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn change_secrets(&self, change: impl FnOnce(&mut Secrets)) {
+        change(&mut self.secrets.write().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    /// Appends one record, and returns its line and the offset at which that begins.
+    pub fn append(&self, event: Event<'_>) -> Result<(u64, Vec<u8>), Error> {
+        let mut head = self.head();
+        // A new owner's first record has to be the one that says so.
+        let t = if matches!(event, Event::Adopt(_)) { self.t(self.now()) } else { self.stamp(&mut head)? };
+        let mut line = Vec::with_capacity(256);
+        spell(&mut line, t, event);
+        let line = self.secrets().mask(&line).into_owned();
+        Ok((head.writer.append(&line)?, line))
+    }
+
+    /// Appends one frame. `describe` says what kind it is.
+    pub fn frame(
+        &self,
+        link: LinkId,
+        bytes: &[u8],
+        describe: impl for<'a> FnOnce(Frame<'a>) -> Event<'a>,
+    ) -> Result<(u64, Vec<u8>), Error> {
+        // Masking the line is not enough here, because a frame may be escaped or encoded in it.
+        let bytes = self.secrets().mask(bytes);
+        self.append(describe(Frame::new(link, &bytes)))
+    }
+
+    /// Appends a frame for each line of `bytes`, all in one write. This is a tap's hot path.
+    pub fn lines(&self, link: LinkId, bytes: &[u8], describe: for<'a> fn(Frame<'a>) -> Event<'a>) -> Result<(), Error> {
+        let bytes = self.secrets().mask(bytes.strip_suffix(b"\n").unwrap_or(bytes));
+        let mut head = self.head();
+        let (t, head, mut from) = (self.stamp(&mut head)?, &mut *head, 0);
+        head.lines.clear();
+        for to in memchr::memchr_iter(b'\n', &bytes).chain([bytes.len()]) {
+            spell(&mut head.lines, t, describe(Frame::new(link, &bytes[from..to])));
+            from = to + 1;
+        }
+        let appended = head.writer.append(&head.lines).map(drop);
+        if head.lines.capacity() > KEPT_BUFFER_BYTES {
+            head.lines = Vec::new();
+        }
+        appended
+    }
+
+    /// The present as a record's `t`. It is taken under the lock, so that `t` never goes back.
+    fn stamp(&self, head: &mut Head) -> Result<u64, Error> {
+        let now = self.now();
+        let expected = head.anchor.wall + now.steady.since(head.anchor.steady);
+        if now.wall.since(expected).max(expected.since(now.wall)) > MAX_DRIFT {
+            let mut line = Vec::new();
+            spell(&mut line, self.t(now), Event::Clock(Clock { wall: timestamp(now.wall) }));
+            head.writer.append(&line)?;
+            head.anchor = now;
+        }
+        Ok(self.t(now))
+    }
+
+    fn t(&self, now: Moment) -> u64 {
+        now.steady.since(self.started).as_micros() as u64
+    }
+
+    pub fn with_writer<T>(&self, action: impl FnOnce(&mut Writer) -> T) -> T {
+        action(&mut self.head().writer)
+    }
+
+    fn head(&self) -> MutexGuard<'_, Head> {
+        self.head.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn spell(lines: &mut Vec<u8>, t: u64, event: Event<'_>) {
+    serde_json::to_writer(&mut *lines, &Record { t, event }).expect("every record can be serialised");
+    lines.push(b'\n');
+}

@@ -1,0 +1,116 @@
+//! What a request says of itself: its tool, its arguments, and what it carries in `_meta`.
+
+use std::borrow::Cow;
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::message::object;
+use super::{CALL_TOOL, Message, key};
+use crate::call::{Digest, Key};
+
+/// Every member is taken raw, so that one of the wrong type does not hide the others.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Params<'a> {
+    #[serde(borrow)]
+    name: Option<&'a RawValue>,
+    #[serde(borrow)]
+    uri: Option<&'a RawValue>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+    #[serde(borrow)]
+    idempotency_key: Option<&'a RawValue>,
+    #[serde(borrow)]
+    request_id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    reason: Option<&'a RawValue>,
+    #[serde(borrow, rename = "_meta")]
+    meta: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Meta<'a> {
+    #[serde(borrow)]
+    progress_token: Option<&'a RawValue>,
+    #[serde(borrow)]
+    budget_ms: Option<&'a RawValue>,
+    #[serde(borrow)]
+    traceparent: Option<&'a RawValue>,
+    #[serde(borrow, rename = "dev.indoubt/key")]
+    key: Option<&'a RawValue>,
+}
+
+pub struct Asking<'a> {
+    pub method: &'a str,
+    params: Params<'a>,
+    meta: Meta<'a>,
+}
+
+impl<'a> Asking<'a> {
+    pub fn new(message: &'a Message<'a>) -> Asking<'a> {
+        let params: Params<'a> = message.params();
+        let meta = params.meta.and_then(|meta| object(meta.get())).unwrap_or_default();
+        Asking { method: message.method.as_deref().unwrap_or_default(), params, meta }
+    }
+
+    /// The name of its tool or prompt, or the URI of its resource.
+    pub fn name(&self) -> Cow<'a, str> {
+        text(self.params.name.or(self.params.uri)).unwrap_or_default()
+    }
+
+    pub fn progress_token(&self) -> Option<&'a RawValue> {
+        self.meta.progress_token
+    }
+
+    /// For a cancellation: which request, and why.
+    pub fn cancels(&self) -> Option<(&'a RawValue, Cow<'a, str>)> {
+        let id = self.params.request_id.filter(|_| self.method == super::CANCELLED)?;
+        Some((id, text(self.params.reason).unwrap_or_default()))
+    }
+
+    pub fn budget(&self) -> Option<Duration> {
+        self.meta.budget_ms?.get().parse::<f64>().ok().map(|millis| Duration::from_millis(millis as u64))
+    }
+
+    pub fn traceparent(&self) -> Option<Cow<'a, str>> {
+        text(self.meta.traceparent)
+    }
+
+    /// Its arguments, or their text if they are nested too deeply to parse.
+    pub fn arguments(&self) -> Value {
+        let json = self.params.arguments.map_or("{}", RawValue::get);
+        serde_json::from_str(json).unwrap_or_else(|_| json.into())
+    }
+
+    /// Equal for two requests of which one could be a retry of the other.
+    pub fn fingerprint(&self, peer: Digest, arguments: &Value) -> Digest {
+        key::fingerprint(peer, self.method, &self.name(), arguments, &[])
+    }
+
+    /// The key that its sender gave it, and whether that is among its arguments.
+    pub fn key(&self, arguments: &Value, configured: Option<&str>, header: Option<&str>) -> Option<(Key, bool)> {
+        let slot = (self.method == CALL_TOOL).then(|| key::slot(None, configured, arguments));
+        let carried = slot.and_then(|slot| key::get(arguments, &slot)?.parse().ok()).map(|key| (key, true));
+        let apart = || text(self.params.idempotency_key.or(self.meta.key)).as_deref().or(header)?.parse().ok();
+        carried.or_else(|| apart().map(|key| (key, false)))
+    }
+}
+
+fn text(raw: Option<&RawValue>) -> Option<Cow<'_, str>> {
+    let json = raw?.get();
+    serde_json::from_str::<&str>(json)
+        .map(Cow::Borrowed)
+        .or_else(|_| serde_json::from_str::<String>(json).map(Cow::Owned))
+        .ok()
+}
+
+/// Enough of a W3C trace's id to tell traces apart.
+pub fn trace(traceparent: &str) -> Option<NonZeroU64> {
+    let id = u128::from_str_radix(traceparent.split('-').nth(1)?, 16).ok()?;
+    NonZeroU64::new((id >> 64) as u64 ^ id as u64)
+}

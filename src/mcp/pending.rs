@@ -1,0 +1,101 @@
+//! The requests on a link that are still without an answer, by the ids that their senders chose.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::journal::ExchangeId;
+
+/// How many answered requests are remembered, for a cancellation that crosses its answer.
+const MAX_ANSWERED: usize = 256;
+
+/// One attempt of one call, by their numbers in a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    pub call: usize,
+    pub attempt: usize,
+}
+
+/// A request's id or progress token, as it was written. `1`, `"1"` and `1.0` all differ.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Id(Box<str>);
+
+impl Id {
+    pub fn of(raw: &RawValue) -> Id {
+        // One string has many spellings, and a peer may pick another than ours.
+        let respelled = raw.get().contains('\\').then(|| serde_json::from_str::<Value>(raw.get()).ok()).flatten();
+        Id(respelled.map_or_else(|| raw.get().into(), |text| text.to_string().into()))
+    }
+
+    pub fn null() -> Id {
+        Id("null".into())
+    }
+
+    pub fn json(&self) -> &str {
+        &self.0
+    }
+
+    pub fn value(&self) -> Value {
+        serde_json::from_str(&self.0).unwrap_or_default()
+    }
+
+    /// What is left if its type is ignored.
+    pub fn loosely(&self) -> &str {
+        let bare = self.0.trim_matches('"');
+        bare.split_once('.').filter(|(_, zeros)| zeros.bytes().all(|b| b == b'0')).map_or(bare, |(whole, _)| whole)
+    }
+}
+
+/// Clients that share a proxy all number their requests from the start, so on HTTP an id means
+/// something only together with its exchange.
+pub type Handle = (Option<ExchangeId>, Id);
+
+#[derive(Debug)]
+pub struct Request {
+    pub ticket: Ticket,
+    pub token: Option<Id>,
+    /// The HTTP session that it belongs to.
+    pub session: Option<Box<str>>,
+    pub lists_tools: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Pending {
+    pub open: HashMap<Handle, Request>,
+    answered: VecDeque<(Id, Request)>,
+}
+
+impl Pending {
+    pub fn ticket(&self, handle: &Handle) -> Option<Ticket> {
+        self.open.get(handle).map(|request| request.ticket)
+    }
+
+    pub fn tickets(&self) -> Vec<Ticket> {
+        let mut tickets: Vec<Ticket> = self.open.values().map(|request| request.ticket).collect();
+        tickets.sort();
+        tickets
+    }
+
+    pub fn settle(&mut self, handle: Handle) {
+        if self.answered.len() == MAX_ANSWERED {
+            self.answered.pop_front();
+        }
+        self.answered.extend(self.open.remove(&handle).map(|request| (handle.1, request)));
+    }
+
+    /// The one open request in a session that fits, if exactly one does.
+    pub fn only(&self, session: Option<&str>, fits: impl Fn(&Id, &Request) -> bool) -> Option<Handle> {
+        let mut fitting =
+            self.open.iter().filter(|(handle, it)| it.session.as_deref() == session && fits(&handle.1, it));
+        fitting.next().filter(|_| fitting.next().is_none()).map(|(handle, _)| handle.clone())
+    }
+
+    /// The request that a cancellation is for, and whether it is still open.
+    pub fn cancelled(&self, session: Option<&str>, id: Id) -> Option<(Ticket, bool)> {
+        let open = self.ticket(&(None, id.clone())).or_else(|| self.ticket(&self.only(session, |it, _| *it == id)?));
+        let answered =
+            || self.answered.iter().rfind(|(it, request)| *it == id && request.session.as_deref() == session);
+        open.map(|ticket| (ticket, true)).or_else(|| answered().map(|(_, request)| (request.ticket, false)))
+    }
+}

@@ -1,0 +1,184 @@
+//! The part of the fold that makes calls of an agent's own requests, and links their retries.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use wildmatch::WildMatch;
+
+use super::Fold;
+use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Past, Rules, Time};
+use crate::journal::{Frame, Inherit, Step, TapRules, Visit};
+use crate::mcp::{self, Asking, Ticket};
+
+/// A call whose outcome the agent saw stays a candidate for this many later calls, because a
+/// cancellation may still turn up and show that it did not.
+const GRACE_CALLS: usize = 512;
+/// The most calls with one request that are candidates at once.
+const MAX_CANDIDATES: usize = 256;
+
+/// A call from another session that is waiting to be retried in this one.
+struct Dormant {
+    body: Body,
+    id: CallId,
+    generation: u16,
+    subject: (Digest, String, String),
+    key: (Option<Key>, KeyOrigin),
+    request: Digest,
+    terms: (Arc<Rules>, Claims),
+    history: Vec<Past>,
+}
+
+#[derive(Default)]
+pub(super) struct Tapped {
+    /// Makes the ids and keys of this session's calls differ from another's.
+    pub seed: u64,
+    pub rules: Vec<(WildMatch, TapRules)>,
+    pub claims: HashMap<(Digest, Box<str>), Claims>,
+    /// For each request, the calls that an equal one could be a retry of, oldest first.
+    candidates: HashMap<Digest, Vec<u32>>,
+    /// How many requests had candidates when those were last weeded.
+    weeded: usize,
+    dormant: Vec<Dormant>,
+    setup_rules: Option<Arc<Rules>>,
+}
+
+impl Fold {
+    /// The call of this session that an equal request would now be a retry of.
+    pub fn retried_by(&self, request: Digest, key: Option<&Key>, now: Time) -> Option<usize> {
+        let mut candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
+        candidates.find(|number| self.calls[*number].absence(now).is_some() && self.calls[*number].fits_key(key))
+    }
+
+    /// The attempt that a request is, where no intent of ours says so.
+    pub(super) fn observe(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> Ticket {
+        let call = match mcp::is_work(asking.method) {
+            true => self.observe_work(peer, frame, asking, member),
+            false => {
+                let id = frame.call.unwrap_or_else(|| self.derive_id(member));
+                let call = self.begin(id, peer, asking.method, &asking.name());
+                let read = || Arc::new(Rules { contract: Some(Contract::Read), ..Rules::default() });
+                self.calls[call].rules = self.tapped.setup_rules.get_or_insert_with(read).clone();
+                call
+            }
+        };
+        self.tell(call, Fact::Observed { budget: asking.budget() });
+        Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
+    }
+
+    fn observe_work(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> usize {
+        let (name, arguments) = (asking.name(), asking.arguments());
+        let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
+        let configured = self.tapped.rules.iter().rfind(|(glob, _)| glob.matches(&name)).map(|(_, it)| it);
+        let given = asking.key(&arguments, configured.and_then(|it| it.key_arg.as_deref()), header("idempotency-key"));
+        let mut rules = configured.map(|it| it.rules.clone()).unwrap_or_default();
+        let request = asking.fingerprint(peer, &arguments);
+        let earlier = self.retried_by(request, given.as_ref().map(|(key, _)| key), self.last.steady);
+        if let Some(call) = earlier.or_else(|| self.wake(|it| it.request == request)) {
+            return call;
+        }
+
+        let mut claims = self.tapped.claims.get(&(peer, name.as_ref().into())).copied().unwrap_or_default();
+        claims.key_argument = given.as_ref().is_some_and(|(_, is_argument)| *is_argument);
+        if asking.method != mcp::CALL_TOOL {
+            Arc::make_mut(&mut rules).contract = Some(Contract::Read);
+        } else if rules.key_header && header("idempotency-key").is_none() {
+            Arc::make_mut(&mut rules).key_header = false;
+        }
+        let id = frame.call.unwrap_or_else(|| self.derive_id(member));
+        let (number, derived) = (self.begin(id, peer, asking.method, &name), self.derive_key(member));
+        let call = &mut self.calls[number];
+        (call.key, call.key_origin) = match given {
+            Some((key, _)) => (Some(key), KeyOrigin::Agents),
+            None => (Some(derived), KeyOrigin::Derived),
+        };
+        (call.request, call.rules, call.claims, call.member) = (request, rules, claims, member);
+        call.trace = asking.traceparent().as_deref().or(header("traceparent")).and_then(mcp::trace);
+        self.nominate(number, request);
+        number
+    }
+
+    /// Ids come from the record's own time, so they are the same wherever reading began, and in
+    /// every later release.
+    fn derive_id(&self, member: u16) -> CallId {
+        let ids = (0..).map(|clash| CallId::from_bits(self.derive(member, clash)));
+        ids.into_iter().find(|id| self.number(*id).is_none()).expect("the ids never run out")
+    }
+
+    fn derive_key(&self, member: u16) -> Key {
+        let salt =
+            self.calls.last().map_or(0, |call| call.id.as_str().bytes().fold(0, |sum, it| sum << 8 | u64::from(it)));
+        let bits = u128::from(self.derive(member, salt)) << 64 | u128::from(self.derive(member, !salt));
+        uuid::Builder::from_custom_bytes(bits.to_be_bytes()).into_uuid().into()
+    }
+
+    fn derive(&self, member: u16, salt: u64) -> u64 {
+        // SplitMix64's finaliser. It is spelled out since a library's generator may change.
+        let mix = |bits: u64| {
+            let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+            bits ^ bits >> 31
+        };
+        [self.last.steady.0 as u64, member.into(), salt]
+            .into_iter()
+            .fold(self.tapped.seed, |sum, it| mix(sum ^ mix(it)))
+    }
+
+    /// Makes a call a candidate for retries, and forgets those that can no longer be retried.
+    pub(super) fn nominate(&mut self, number: usize, request: Digest) {
+        let (calls, now) = (&self.calls, self.last.steady);
+        let is_open = |it: &u32| calls[*it as usize].is_active() || calls[*it as usize].absence(now).is_some();
+        let is_kept = |it: &u32| *it as usize + GRACE_CALLS > number || is_open(it);
+        let equals = self.tapped.candidates.entry(request).or_default();
+        // Of many equal calls, only the last few can be what a late cancellation is for.
+        if equals.len() >= 8 && (equals.len() >= MAX_CANDIDATES || !is_open(&equals[0])) {
+            equals.remove(0);
+        }
+        equals.push(number as u32);
+        if self.tapped.candidates.len() > 2 * self.tapped.weeded.max(GRACE_CALLS) {
+            self.tapped.candidates.retain(|_, equals| equals.iter().any(is_kept));
+            self.tapped.weeded = self.tapped.candidates.len();
+        }
+    }
+
+    pub(super) fn visit(&mut self, Visit { call, visit, step }: Visit) {
+        if matches!(step, Step::Came { .. }) {
+            let Some(number) = self.wake(|it| it.id == call).or_else(|| self.number(call)) else { return };
+            if self.calls[number].visits().is_empty() && self.calls[number].generation == 0 {
+                self.nominate(number, self.calls[number].request);
+            }
+        }
+        self.tell_id(
+            call,
+            match step {
+                Step::Came { may_pose } => Fact::Visited { may_pose },
+                Step::Ordered => Fact::OrderedFor { visit },
+                Step::Left { aborts } => Fact::Departed { visit, aborts },
+                Step::Told(what) => Fact::Told { visit, what },
+                Step::Delivered => Fact::Delivered { visit },
+            },
+        );
+    }
+
+    pub(super) fn inherit(&mut self, it: Inherit<'_>) {
+        let (subject, key, terms) = ((it.peer, it.method, it.name), (it.key, it.key_origin), (it.rules, it.claims));
+        let Inherit { call: id, generation, request, history, .. } = it;
+        self.tapped.dormant.retain(|earlier| earlier.id != id);
+        self.tapped.dormant.push(Dormant { body: self.body(), id, generation, subject, key, request, terms, history });
+    }
+
+    /// Makes a dormant call one of this session's.
+    fn wake(&mut self, is_it: impl Fn(&Dormant) -> bool) -> Option<usize> {
+        let at = self.tapped.dormant.iter().position(is_it)?;
+        let it = self.tapped.dormant.remove(at);
+        // A call can come back to a session that it once left, and then the earlier copy gives way.
+        self.tell_id(it.id, Fact::Moved);
+        let number = self.begin(it.id, it.subject.0, &it.subject.1, &it.subject.2);
+        let call = &mut self.calls[number];
+        ((call.key, call.key_origin), (call.rules, call.claims)) = (it.key, it.terms);
+        (call.arguments, call.request, call.generation) = (it.body, it.request, it.generation.max(1));
+        call.inherit(&it.history, Some((it.body, 0)), self.last);
+        call.opened = call.attempts.first().map_or(call.opened, |first| first.started);
+        self.nominate(number, it.request);
+        Some(number)
+    }
+}

@@ -1,0 +1,51 @@
+//! Who may talk to the proxy. A web page can reach a loopback port too, by its address or by
+//! pointing a name of its own at it, so both `Origin` and `Host` are checked.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+
+use reqwest::header::{HOST, HeaderMap, ORIGIN};
+use url::{Host, Url};
+
+use crate::transport::http::is_loopback;
+
+#[derive(Default)]
+pub struct Allowed {
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+}
+
+/// Reads `HOST:PORT`. A port alone means loopback.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    match text.trim_start_matches(':').parse() {
+        Ok(port) => Ok(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), port)),
+        Err(_) => {
+            let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+            found.ok_or_else(|| {
+                format!("`{text}` is not an address to listen on; write a port, or HOST:PORT such as 127.0.0.1:7701")
+            })
+        }
+    }
+}
+
+impl Allowed {
+    /// Returns why a request to a proxy that is `bound` there is refused, if it is.
+    pub fn check(&self, headers: &HeaderMap, bound: IpAddr) -> Result<(), &'static str> {
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let host = text(HOST).and_then(|host| Url::parse(&format!("http://{host}")).ok());
+        let is_known_host = host.is_some_and(|url| match url.host() {
+            _ if is_loopback(&url) => true,
+            // An address cannot be pointed somewhere else, as a name can.
+            Some(Host::Ipv4(_) | Host::Ipv6(_)) if !bound.is_loopback() => true,
+            _ => self.hosts.iter().any(|allowed| url.host_str().is_some_and(|it| it.eq_ignore_ascii_case(allowed))),
+        });
+        let is_known_origin = text(ORIGIN).is_none_or(|origin| {
+            Url::parse(origin).is_ok_and(|url| is_loopback(&url))
+                || self.origins.iter().any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
+        });
+        match (is_known_host, is_known_origin) {
+            (false, _) => Err("This Host is not allowed. Start the tap with --allow-host to allow it."),
+            (_, false) => Err("This Origin is not allowed. Start the tap with --allow-origin to allow it."),
+            _ => Ok(()),
+        }
+    }
+}

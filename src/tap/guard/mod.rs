@@ -1,0 +1,333 @@
+//! Takes an agent's writes through the engine, and answers each as `call::guard` says.
+
+mod arrival;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::Setup;
+use super::heritage::Neighbours;
+use super::reply::{self, Asker};
+use super::sieve::Sieve;
+use super::station::{Station, first_line};
+use super::waiter::{Waiter, Waiters};
+use crate::call::guard::{self, Move, Patience, Telling};
+use crate::call::{Approval, CallId, Leave, State};
+use crate::config::{Layer, Secrets, ToolRules, redact};
+use crate::host::{Connection, Error, Job, Link, Plan};
+use crate::journal::{self, Event, Frame, Step, Visit};
+use crate::mcp::request::Template;
+use crate::mcp::{self, Asking, Catalog, Era, Id, Message, Server, Ticket, Tool};
+use crate::session::Index;
+
+/// How often an agent that is kept waiting by a hold is shown signs of life.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// How often the known reads are checked against the config and the server's latest list.
+const REVIEW: Duration = Duration::from_secs(1);
+
+/// The way to the server for one request.
+pub struct Way {
+    pub connection: Rc<Connection>,
+    pub link: Rc<Link>,
+    /// The HTTP headers that belong to this request alone.
+    pub headers: Vec<(String, String)>,
+}
+
+pub enum Served {
+    /// It is a read, and goes on as it is.
+    Forward,
+    /// The agent is no longer waiting.
+    Gone,
+    /// Call [`Guard::delivered`] once it is known whether this has gone out.
+    Answer { body: String, telling: Telling },
+}
+
+/// One of the agent's tool calls, taken apart.
+struct Request<'a> {
+    text: &'a str,
+    asking: Asking<'a>,
+    template: Rc<Template>,
+    rules: ToolRules,
+    catalog: Rc<Catalog>,
+    came: Instant,
+    waiter: &'a Rc<Waiter>,
+}
+
+pub struct Guard {
+    pub sieve: Arc<Sieve>,
+    pub waiters: Waiters,
+    /// The agent has closed its end, though it may still be reading ours.
+    pub is_hung_up: Cell<bool>,
+    setup: Rc<Setup>,
+    station: Option<Rc<Station>>,
+    /// The server's tools, and how many of the session's lists had ended when they were read.
+    catalog: RefCell<(usize, Rc<Catalog>)>,
+    index: RefCell<Option<Index>>,
+    neighbours: RefCell<Neighbours>,
+}
+
+impl Guard {
+    pub fn new(setup: &Rc<Setup>, station: Option<Rc<Station>>) -> Rc<Guard> {
+        let (sieve, waiters, is_hung_up, catalog, index, neighbours) = Default::default();
+        let guard =
+            Rc::new(Guard { sieve, waiters, is_hung_up, setup: setup.clone(), station, catalog, index, neighbours });
+        tokio::task::spawn_local(guard.clone().review());
+        guard
+    }
+
+    async fn review(self: Rc<Guard>) {
+        loop {
+            tokio::time::sleep(REVIEW).await;
+            self.setup.reload();
+            let catalog = self.recorded_catalog();
+            self.sieve.change(|reads| reads.retain(|name| is_free(&self.setup.rules(name), catalog.find(name))));
+        }
+    }
+
+    /// Serves one `tools/call`. The waiter must have been added to `waiters`.
+    pub async fn serve(&self, text: &str, waiter: &Rc<Waiter>, way: Result<Way, Error>, has_room: bool) -> Served {
+        let (came, messages) = (Instant::now(), Message::parse(text));
+        let params = messages.first().and_then(|message| crate::json::parse_object(message.params?.get()).ok());
+        let asking = messages.first().map(Asking::new);
+        let Some((asking, params)) =
+            asking.zip(params).filter(|(asking, it)| it.get("name").is_some_and(|name| *name == *asking.name()))
+        else {
+            let body = reply::refusal(text.as_bytes(), "its parameters do not name one tool, or are nested too deeply");
+            return Served::Answer { body, telling: Telling::NotRun };
+        };
+        let is_modern =
+            params.get("_meta").is_some_and(|meta| meta.get("io.modelcontextprotocol/protocolVersion").is_some());
+        let mut way = way.map_err(|error| first_line(&error));
+        if let (Ok(way), Some(station)) = (&way, &self.station) {
+            _ = station.recorder.catch_up();
+            let era = if is_modern { Era::Modern } else { Era::Legacy(None) };
+            way.link.server.set(Some(Server { era, ..station.server() }));
+            way.connection.peer.replace(self.setup.reload());
+        }
+
+        let (name, rules) = (asking.name(), self.setup.rules(&asking.name()));
+        waiter.on_cancel.set(rules.on_cancel);
+        let is_declared_read = is_free(&rules, None);
+        let catalog = self.catalog(&name, way.as_ref().ok().filter(|_| !is_declared_read)).await;
+        if is_free(&rules, catalog.find(&name)) && asking.budget().is_none_or(|budget| !budget.is_zero()) {
+            self.sieve.change(|reads| _ = reads.insert(name.into_owned()));
+            return if waiter.aborts.get().is_some() { Served::Gone } else { Served::Forward };
+        }
+
+        let headers = way.as_mut().map(|way| std::mem::take(&mut way.headers)).unwrap_or_default();
+        let request =
+            Request { text, asking, template: Rc::new(Template { params, headers }), rules, catalog, came, waiter };
+        let served = match (&way, &self.station) {
+            _ if !has_room => Err("too many calls are waiting".into()),
+            (Ok(way), Some(station)) => {
+                self.attend(station, way, &request, is_modern).await.map_err(|it| first_line(&it))
+            }
+            (Err(problem), _) => Err(problem.clone()),
+            (_, None) => Err("nothing can be recorded".into()),
+        };
+        served.unwrap_or_else(|problem| {
+            let (telling, fate) = match waiter.place.get() {
+                Some(_) => (Telling::Unknown, "The outcome of this call is unknown, so do not send it again"),
+                None => (Telling::NotRun, "This call was not sent"),
+            };
+            let asker = Asker {
+                id: &waiter.id,
+                is_modern,
+                has_output_schema: false,
+                was_edited: false,
+                secrets: &Secrets::default(),
+            };
+            let body = asker.result(
+                &format!("indoubt: {fate}. The guard cannot work: {problem}"),
+                true,
+                json!({"action": telling}),
+            );
+            Served::Answer { body, telling }
+        })
+    }
+
+    /// Sees a write through, from its arrival to the moment when there is something to say.
+    async fn attend(
+        &self,
+        station: &Station,
+        way: &Way,
+        request: &Request<'_>,
+        is_modern: bool,
+    ) -> Result<Served, Error> {
+        let (recorder, waiter) = (&station.recorder, request.waiter);
+        let Some((number, visit)) = self.arrive(station, way, request).await? else { return Ok(Served::Gone) };
+        let patience = Patience { budget: request.rules().rules.budget, timeout: request.rules.rules.timeout };
+        let mut reassured: Option<Instant> = None;
+        let telling = loop {
+            recorder.check()?;
+            let now = recorder.now().steady;
+            let (next, state, is_between_attempts) = {
+                let call = recorder.call(number);
+                let has_tried = call.attempts.last().is_some_and(|it| it.started.steady >= call.visits()[visit].at);
+                (
+                    guard::next(&call, visit, patience, now),
+                    call.state(),
+                    has_tried && call.awaited().is_none() && call.runs().min == 0,
+                )
+            };
+            match next {
+                None => return Ok(Served::Gone),
+                Some(Move::Tell(telling)) => break telling,
+                // What the agent sent before it hung up still goes, but nothing is held or sent again for it.
+                Some(_) if self.is_hung_up.get() && (state == State::Held || is_between_attempts) => {
+                    self.leave(waiter, false)
+                }
+                Some(Move::Order(goal)) => {
+                    Job::resume(&way.connection, number, goal, request.plan())?;
+                    self.step(waiter, Step::Ordered)?;
+                }
+                Some(Move::Cancel { attempt, why }) => {
+                    let mut links = station.owner.connections().into_iter().flat_map(|connection| connection.links());
+                    links.try_for_each(|link| link.cancel(Ticket { call: number, attempt }, why))?;
+                    if recorder.call(number).open_attempt() == Some(attempt) {
+                        break Telling::Unknown;
+                    }
+                }
+                Some(Move::Wait { .. }) if state == State::Held => {
+                    if reassured.is_none_or(|at| at.elapsed() >= KEEP_ALIVE) {
+                        reassured = Some(Instant::now());
+                        waiter.keep_alive("Waiting for the operator's approval");
+                    }
+                    recorder.changed(Some(now + KEEP_ALIVE)).await;
+                }
+                Some(Move::Wait { until }) => recorder.changed(until).await,
+            }
+        };
+
+        let body = {
+            let (session, none) = (recorder.session(), Secrets::default());
+            let (call, all) = (&session.calls()[number], recorder.tape.secrets());
+            // A mask that the agent wrote itself, and had the tool echo, stays a mask.
+            let secrets = if redact::first_mask(request.text).is_some() { &none } else { &*all };
+            let has_output_schema = request.tool().is_some_and(|tool| tool.definition()["outputSchema"].is_object());
+            let was_edited =
+                call.request != request.asking.fingerprint(call.subject.identity, &request.asking.arguments());
+            reply::compose(
+                &session,
+                call,
+                telling,
+                &Asker { id: &waiter.id, is_modern, has_output_schema, was_edited, secrets },
+            )?
+        };
+        let call = waiter.place.get().map(|(call, _)| call);
+        recorder.record_frame(station.link, body.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
+        self.step(waiter, Step::Told(telling))?;
+        Ok(Served::Answer { body, telling })
+    }
+
+    /// The server's tools, from the agent's own list where that has the tool.
+    async fn catalog(&self, tool: &str, way: Option<&Way>) -> Rc<Catalog> {
+        let recorded = self.recorded_catalog();
+        match way.filter(|_| recorded.find(tool).is_none()) {
+            Some(way) => {
+                way.connection.tools(&Layer { attempts: Some(1), ..Layer::default() }).await.unwrap_or(recorded)
+            }
+            None => recorded,
+        }
+    }
+
+    fn recorded_catalog(&self) -> Rc<Catalog> {
+        let mut cached = self.catalog.borrow_mut();
+        if let Some(station) = &self.station {
+            let session = station.recorder.session();
+            let peer = session.fold.peer(station.address.identity);
+            let ended = peer.and_then(|peer| peer.lists.iter().rposition(|list| !session.calls()[*list].is_active()));
+            if let Some((peer, ended)) = peer.zip(ended).filter(|(_, ended)| ended + 1 != cached.0) {
+                let listed = session.catalog(peer).ok().flatten().map(|(catalog, _)| Rc::new(catalog));
+                *cached = (ended + 1, listed.unwrap_or_else(|| cached.1.clone()));
+            }
+        }
+        cached.1.clone()
+    }
+
+    /// Takes a cancellation. Returns false if the peer is to get it as it is.
+    pub fn cancel(&self, text: &str, scope: &[u8]) -> bool {
+        let messages = Message::parse(text);
+        let Some((id, reason)) = messages.first().and_then(|message| Asking::new(message).cancels()) else {
+            return false;
+        };
+        let Some((waiter, is_waiting)) = self.waiters.find(scope, &Id::of(id)) else { return false };
+        if let Some(station) = self.station.as_ref().filter(|_| is_waiting) {
+            let call = waiter.place.get().map(|(call, _)| call);
+            _ = station.recorder.record_frame(station.link, text.as_bytes(), |it| Event::Ask(Frame { call, ..it }));
+        }
+        self.leave(&waiter, waiter.is_abort(&reason));
+        is_waiting
+    }
+
+    /// The agent is no longer waiting for this request.
+    pub fn leave(&self, waiter: &Waiter, aborts: bool) {
+        if waiter.aborts.replace(Some(aborts)).is_some() || self.step(waiter, Step::Left { aborts }).is_err() {
+            return;
+        }
+        // The engine cancels an attempt that it is watching, but not one that was only joined.
+        let Some((station, (id, _))) = self.station.as_ref().zip(waiter.place.get()).filter(|_| aborts) else { return };
+        let number = station.recorder.session().fold.number(id);
+        let Some(call) = number.filter(|number| !station.recorder.call(*number).is_active()) else { return };
+        for link in station.owner.connections().into_iter().flat_map(|connection| connection.links()) {
+            link.tickets(call).into_iter().for_each(|ticket| _ = link.cancel(ticket, Leave::Quit));
+        }
+    }
+
+    /// Says whether an answer reached the agent's side. One that did not is handed over again.
+    pub fn delivered(&self, waiter: &Waiter, is_delivered: bool) {
+        if is_delivered { _ = self.step(waiter, Step::Delivered) } else { self.leave(waiter, false) }
+    }
+
+    /// Passes on to the agent what came back on a request of ours, other than its answer.
+    pub fn overhear(&self, text: &str, tag: &str, carrier: Option<CallId>) {
+        let messages = Message::parse(text);
+        let Some(message) = messages.first().filter(|message| message.method.is_some()) else { return };
+        let params: Value =
+            message.params.and_then(|params| serde_json::from_str(params.get()).ok()).unwrap_or_default();
+        let token = params["progressToken"].as_str().filter(|_| message.method.as_deref() == Some(mcp::PROGRESS));
+        let reported = token.and_then(|token| CallId::try_from(token.strip_prefix(tag)?.split('-').next()?).ok());
+        let waiters = self.waiters.waiting();
+        let mut waiters =
+            waiters.iter().filter(|it| it.place.get().is_some_and(|(call, _)| Some(call) == reported.or(carrier)));
+        match reported {
+            Some(_) => waiters.for_each(|waiter| waiter.progress(params.clone())),
+            None => waiters.next_back().into_iter().for_each(|waiter| waiter.pass(text)),
+        }
+    }
+
+    fn step(&self, waiter: &Waiter, step: Step) -> Result<(), journal::Error> {
+        let Some((station, (call, visit))) = self.station.as_ref().zip(waiter.place.get()) else { return Ok(()) };
+        station.recorder.record(Event::Visit(Visit { call, visit, step })).map(drop)
+    }
+}
+
+impl Request<'_> {
+    fn tool(&self) -> Option<&Tool> {
+        self.catalog.find(&self.asking.name())
+    }
+
+    /// The rules for it, with what is left of the agent's budget if that is the tighter one.
+    fn rules(&self) -> ToolRules {
+        let mut rules = self.rules.clone();
+        let left = self.asking.budget().map(|budget| budget.saturating_sub(self.came.elapsed()));
+        rules.rules.is_callers_budget = left.is_some();
+        rules.rules.budget = rules.rules.budget.into_iter().chain(left).min();
+        rules
+    }
+
+    fn plan(&self) -> Plan {
+        let (catalog, template) = (Some(self.catalog.clone()), Some(self.template.clone()));
+        Plan { catalog, template, ..Plan::tool(&self.asking.name(), self.rules(), Approval::Ask) }
+    }
+}
+
+/// Whether a call of this tool may simply be forwarded.
+fn is_free(rules: &ToolRules, tool: Option<&Tool>) -> bool {
+    let claims = tool.map(Tool::claims).unwrap_or_default();
+    !rules.rules.is_write(claims) && !rules.rules.needs_approval(claims)
+}

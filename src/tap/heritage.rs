@@ -1,0 +1,148 @@
+//! Calls in other taps' sessions that this tap's agent may retry, as it does after a restart.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+
+use crate::call::{Call, Digest, Moment, Time};
+use crate::host::{Error, Recorder};
+use crate::journal::{self, Arguments, Event, Inherit};
+use crate::session::{Answer, Handle, Index, Session};
+
+/// How long after it was last asked for a call may be retried through a plain tap that started later.
+pub const WINDOW: Duration = Duration::from_secs(600);
+/// A tap reads other sessions before it forwards anything, so it reads little: so much of each
+/// end of so many sessions, for so many calls.
+const SKIM_BYTES: u64 = 512 << 10;
+const MAX_SESSIONS: usize = 8;
+const MAX_CALLS: usize = 64;
+/// How many other sessions a guard keeps folded.
+const MAX_NEIGHBOURS: usize = 16;
+
+/// The present, on another session's clocks.
+fn now_in(session: &Session, wall: Time) -> Moment {
+    let last = session.fold.last();
+    Moment { steady: last.steady + wall.since(last.wall), wall }
+}
+
+/// The recent calls of other taps on this peer whose outcome their agent may not have seen.
+fn unseen(
+    recorder: &Recorder,
+    peer: Digest,
+    mut each: impl FnMut(&Session, &Call) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (own, wall) = (recorder.session().path().to_owned(), recorder.now().wall);
+    let is_recent = |path: &PathBuf| {
+        let age = path.metadata().and_then(|metadata| metadata.modified()).map(|at| at.elapsed().unwrap_or_default());
+        *path != own && age.is_ok_and(|age| age < WINDOW)
+    };
+    let sessions = recorder.store.paths()?.into_iter().rev().filter(is_recent).filter_map(|path| {
+        // A tap's first record is its peer.
+        let mut session = Session::open(&path).ok()?;
+        session.poll(1).ok()?;
+        session.fold.peer(peer)?;
+        session.skim(SKIM_BYTES).ok().filter(|(session, _)| session.fold.is_tap)
+    });
+    let mut met = HashSet::new();
+    for (session, first) in sessions.take(MAX_SESSIONS) {
+        let now = now_in(&session, wall).steady;
+        for call in session.calls()[first..].iter().rev().filter(|call| call.is_listed() && !call.is_active()) {
+            let is_unseen = call.absence(now).is_some() && now.since(call.last_asked()) < WINDOW;
+            if call.parent.is_none()
+                && (is_unseen || call.generation > 0)
+                && met.len() < MAX_CALLS
+                && met.insert(call.id)
+                && is_unseen
+            {
+                each(&session, call)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// For a plain tap: copies such calls into its recording, where the fold links an equal request
+/// to them. Returns each with the generation that it would have here.
+pub fn bequeath(recorder: &Recorder, peer: Digest) -> Result<Vec<(Handle, u16)>, Error> {
+    let mut copied = Vec::new();
+    unseen(recorder, peer, |session, call| {
+        copied.push((session.handle(call), inherit(recorder, session, call, call.request)?));
+        Ok(())
+    })?;
+    Ok(copied)
+}
+
+/// Records a copy of a call for `request` to retry, and returns the copy's generation.
+pub fn inherit(recorder: &Recorder, session: &Session, call: &Call, request: Digest) -> Result<u16, journal::Error> {
+    let raw = |json: &str| RawValue::from_string(crate::json::compact(json)).unwrap_or_default();
+    let ((arguments, key_at), answer) = (session.arguments(call)?, session.answer(call)?);
+    let (arguments, body) = (raw(&arguments), answer.as_ref().map(|answer| raw(answer.json())));
+    let generation = call.generation.saturating_add(1);
+    recorder.reveal(&call.subject.name, call.key.as_ref());
+    recorder.record(Event::Inherit(Box::new(Inherit {
+        call: call.id,
+        from: session.id().to_owned(),
+        generation,
+        peer: call.subject.identity,
+        method: call.subject.method.to_string(),
+        name: call.subject.name.to_string(),
+        key: call.key.clone(),
+        key_origin: call.key_origin,
+        request,
+        arguments: Arguments { json: &arguments, key_at },
+        rules: call.rules.clone(),
+        claims: call.claims,
+        history: call.history(now_in(session, recorder.now().wall)),
+        result: body.as_deref().filter(|_| matches!(answer, Some(Answer::Result(_)))),
+        error: body.as_deref().filter(|_| matches!(answer, Some(Answer::Error(_)))),
+    })))?;
+    Ok(generation)
+}
+
+/// For a guard: the index of every guard's writes, and the other sessions that it has pointed to.
+#[derive(Default)]
+pub struct Neighbours(HashMap<PathBuf, Session>);
+
+impl Neighbours {
+    /// Opens the index, and adds to it the recent writes that plain taps could not.
+    pub fn index(recorder: &Recorder, peer: Digest) -> Result<Index, Error> {
+        let mut index = Index::share(&recorder.store)?;
+        unseen(recorder, peer, |session, call| {
+            let note = |index: &Index| index.note_write(peer, call.request, call.opened.wall, &session.handle(call));
+            let is_unindexed = call.visits().is_empty() && call.is_write();
+            is_unindexed.then(|| index.held(note)).unwrap_or(Ok(())).map_err(Error::from)
+        })?;
+        Ok(index)
+    }
+
+    /// The latest copy of each call with this request that another tap holds, the newest first.
+    pub fn equal(&mut self, index: &Index, request: Digest, own: &std::path::Path) -> Result<Vec<Handle>, Error> {
+        if self.0.len() > MAX_NEIGHBOURS {
+            self.0.clear();
+        }
+        let (mut found, mut met) = (Vec::new(), HashSet::new());
+        for handle in index.equal_writes(request)?.into_iter().filter(|handle| handle.path.exists()) {
+            if handle.path != own && !self.0.contains_key(&handle.path) {
+                self.0.insert(handle.path.clone(), Session::open(&handle.path)?);
+            }
+            match self.0.get_mut(&handle.path) {
+                None => _ = met.insert(handle.call),
+                Some(session) => {
+                    session.poll(u64::MAX)?;
+                    if session.fold.is_tap && session.call(handle.call).is_some() && met.insert(handle.call) {
+                        found.push(handle);
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// A call that `equal` has just returned, with the present on its session's steady clock.
+    pub fn get(&self, handle: &Handle, wall: Time) -> Option<(&Session, &Call, Time)> {
+        let session = self.0.get(&handle.path)?;
+        Some((session, session.call(handle.call)?, now_in(session, wall).steady))
+    }
+}

@@ -1,0 +1,169 @@
+//! One of the agent's exchanges, passed through as it happens.
+
+use std::rc::Rc;
+
+use hyper::header::{CONTENT_TYPE, HeaderMap, LOCATION};
+use hyper::{Method, StatusCode};
+use tokio::sync::oneshot;
+use url::{Position, Url};
+
+use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
+use crate::config::redact;
+use crate::host::{Connection, Error, Recorder, Tapped, record_part, shown};
+use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
+use crate::mcp::{Era, request};
+use crate::tap::station::first_line;
+use crate::transport::Gate;
+use crate::transport::http::{Failure, Reply, Request};
+
+type Ended = (Ending, Option<String>);
+
+impl Proxy {
+    pub(super) async fn forward(self: Rc<Proxy>, request: Request, responder: Responder) {
+        self.last_exchange.set(self.last_exchange.get() + 1);
+        let exchange = ExchangeId(self.last_exchange.get());
+        let (method, url, headers) =
+            (request.method.to_string(), redact::url(&request.url), shown(&request.headers, false));
+        let http = Some(Box::new(HttpRequest { method, url, headers }));
+        self.record(|recorder, link| {
+            recorder.record_frame(link, &request.body, |it| Event::Send(Frame { exchange: Some(exchange), http, ..it }))
+        });
+        let (cancel, cancelled) = oneshot::channel();
+        self.open.borrow_mut().insert(exchange, (request.headers.clone(), cancel));
+        let (how, reason) = self.exchange(exchange, request, responder, cancelled).await;
+        self.open.borrow_mut().remove(&exchange);
+        self.record(|recorder, link| recorder.record(Event::End(End { link, exchange, how, reason })));
+    }
+
+    /// Dropping the request or its reply closes the connection, which passes a disconnect upstream.
+    async fn exchange(
+        &self,
+        exchange: ExchangeId,
+        request: Request,
+        mut responder: Responder,
+        mut cancelled: oneshot::Receiver<String>,
+    ) -> Ended {
+        let (gate, url, is_post) = (Gate::default(), request.url.clone(), request.method == Method::POST);
+        let stopped = |how: Ending| {
+            if gate.seal() { (Ending::Unsent, Some("the connection stalled".into())) } else { (how, None) }
+        };
+        let sent = tokio::select! {
+            sent = self.client.send(request, &gate) => sent,
+            () = responder.closed() => return stopped(Ending::Left),
+            Ok(answer) = &mut cancelled => {
+                _ = responder.send(whole(StatusCode::OK, answer));
+                return stopped(Ending::Closed);
+            }
+        };
+        let reply = match sent {
+            Ok(reply) => reply,
+            Err(Failure::Broken(cause)) => return (Ending::Broken, Some(cause)),
+            Err(failure @ (Failure::Unsent(_) | Failure::Refused(_))) => {
+                let (Failure::Unsent(cause) | Failure::Refused(cause) | Failure::Broken(cause)) = &failure;
+                let reason = format!("cannot reach {}: {cause}", redact::url(&url));
+                _ = responder.send(whole(
+                    StatusCode::BAD_GATEWAY,
+                    serde_json::json!({"error": format!("indoubt: {reason}")}).to_string(),
+                ));
+                return (
+                    if matches!(failure, Failure::Unsent(_)) { Ending::Unsent } else { Ending::Refused },
+                    Some(reason),
+                );
+            }
+        };
+
+        let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));
+        self.record(|recorder, link| recorder.record(Event::Response(Response { link, exchange, status, headers })));
+        let mut headers = end_to_end(reply.headers().clone());
+        if let Some(target) = keep_redirect_here(&mut headers, &url).filter(|_| is_post && matches!(status, 307 | 308))
+        {
+            self.redirect.replace(Some((url, target)));
+        }
+        let (response, feed) = streamed(reply.status(), headers, 1);
+        _ = responder.send(response);
+        self.stream(exchange, reply, feed, cancelled).await
+    }
+
+    async fn stream(
+        &self,
+        exchange: ExchangeId,
+        mut reply: Reply,
+        feed: Feed,
+        mut cancelled: oneshot::Receiver<String>,
+    ) -> Ended {
+        let is_events =
+            reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        let how = loop {
+            let (chunk, parts) = tokio::select! {
+                biased;
+                relayed = reply.relay() => relayed,
+                () = feed.closed() => break Ending::Left,
+                Ok(answer) = &mut cancelled => {
+                    _ = feed.send(is_events.then(|| event(&answer)).ok_or(std::io::ErrorKind::Interrupted.into())).await;
+                    break Ending::Closed;
+                }
+            };
+            parts
+                .into_iter()
+                .for_each(|part| self.record(|recorder, link| record_part(recorder, link, exchange, part)));
+            match chunk {
+                Ok(Some(chunk)) if feed.send(Ok(chunk.clone())).await.is_ok() => {}
+                Ok(Some(_)) => break Ending::Left,
+                Ok(None) => return (Ending::Complete, None),
+                Err(cause) => {
+                    _ = feed.send(Err(std::io::Error::other(cause.clone()))).await;
+                    return (Ending::Broken, Some(cause));
+                }
+            }
+        };
+        reply
+            .abandon()
+            .into_iter()
+            .for_each(|part| self.record(|recorder, link| record_part(recorder, link, exchange, part)));
+        (how, None)
+    }
+
+    pub(super) fn record<T>(&self, record: impl FnOnce(&Recorder, LinkId) -> Result<T, journal::Error>) {
+        let failure = self.station.as_ref().and_then(|station| record(&station.recorder, station.link).err());
+        if let Some(error) = failure.filter(|_| !self.has_warned.replace(true)) {
+            crate::tap::warn(&format!(
+                "{}\nThe tap forwards without recording, and a guard sends no write.",
+                first_line(&error)
+            ));
+        }
+    }
+}
+
+/// Makes a redirect within the server's origin relative, or the agent would follow it past the tap.
+fn keep_redirect_here(headers: &mut HeaderMap, from: &Url) -> Option<Url> {
+    let target = from.join(headers.get(LOCATION)?.to_str().ok()?).ok().filter(|it| it.origin() == from.origin())?;
+    headers.insert(LOCATION, target[Position::BeforePath..].parse().ok()?);
+    Some(target)
+}
+
+impl Tapped for Proxy {
+    fn connection(&self) -> Result<Rc<Connection>, Error> {
+        let latest = self.latest.borrow().clone();
+        let (url, headers) =
+            latest.ok_or(Error::Refused("no agent has used this tap yet, so it has no credentials".into()))?;
+        self.station.iter().for_each(|station| _ = station.setup.reload());
+        self.way(url, headers, Rc::new(|_| {})).map(|way| way.connection)
+    }
+
+    fn cancel(&self, call: usize) -> Result<(), Error> {
+        let station = self.station.as_ref().expect("only a session has an owner");
+        for ((exchange, id), _) in station.abandon(call)? {
+            let Some((headers, cancel)) = exchange.and_then(|it| self.open.borrow_mut().remove(&it)) else { continue };
+            let url = self.latest.borrow().as_ref().map_or(self.to.clone(), |(url, _)| url.clone());
+            let link = self.way(url, headers, Rc::new(|_| {}))?.link;
+            if link.era() != Era::Modern {
+                link.tell(
+                    Method::POST,
+                    request::cancelled(link.era(), &id.value(), "The operator cancelled the request"),
+                )?;
+            }
+            _ = cancel.send(station.tell_cancelled(call, &id)?);
+        }
+        Ok(())
+    }
+}

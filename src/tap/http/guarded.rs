@@ -1,0 +1,159 @@
+//! One of the agent's exchanges that the guard answers.
+
+use std::rc::Rc;
+
+use hyper::StatusCode;
+use hyper::header::{self, HeaderMap, HeaderValue};
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use url::Url;
+
+use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
+use crate::call::guard::Telling;
+use crate::host::{Error, Http, Lease, Wire};
+use crate::journal::Event;
+use crate::mcp::request::MODERN;
+use crate::mcp::{self, Era, Server};
+use crate::tap::guard::{Guard, Served, Way};
+use crate::tap::reply;
+use crate::tap::sieve::Sort;
+use crate::tap::waiter::Waiter;
+use crate::transport::http::Request;
+
+/// How many messages may wait for an agent that is not reading. Later ones are dropped.
+const MAX_NOTICES: usize = 1_024;
+
+/// The agent's end of an exchange. It becomes an event stream once something precedes the answer.
+enum Outlet {
+    Unanswered(Responder),
+    Streaming(Feed),
+}
+
+impl Outlet {
+    async fn closed(&mut self) {
+        match self {
+            Outlet::Unanswered(responder) => responder.closed().await,
+            Outlet::Streaming(feed) => feed.closed().await,
+        }
+    }
+
+    fn notify(self, message: &str) -> Outlet {
+        let feed = match self {
+            Outlet::Streaming(feed) => feed,
+            Outlet::Unanswered(responder) => {
+                let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
+                let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value)));
+                let (response, feed) = streamed(StatusCode::OK, headers.collect(), MAX_NOTICES);
+                _ = responder.send(response);
+                feed
+            }
+        };
+        _ = feed.try_send(Ok(event(message)));
+        Outlet::Streaming(feed)
+    }
+}
+
+impl Proxy {
+    pub(super) fn sort(self: Rc<Proxy>, guard: &Rc<Guard>, request: Request, responder: Responder) {
+        let is_encoded = request.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity");
+        let text = || String::from_utf8_lossy(&request.body).into_owned();
+        match if is_encoded { Sort::Refuse("its body is compressed") } else { guard.sieve.sort(&request.body) } {
+            Sort::Refuse(problem) => {
+                let refusal = reply::refusal(&request.body, problem);
+                self.record(|recorder, link| recorder.record_frame(link, &request.body, |frame| Event::Ask(frame)));
+                self.record(|recorder, link| {
+                    recorder.record_frame(link, refusal.as_bytes(), |frame| Event::Tell(frame))
+                });
+                _ = responder.send(whole(StatusCode::BAD_REQUEST, refusal));
+            }
+            Sort::Cancel if guard.cancel(&text(), &scope(&request.headers)) => {
+                _ = responder.send(whole(StatusCode::ACCEPTED, String::new()));
+            }
+            Sort::Call => _ = spawn_local(self.serve(guard.clone(), text(), request, responder)),
+            Sort::Pass | Sort::Cancel => _ = spawn_local(self.forward(request, responder)),
+        }
+    }
+
+    async fn serve(self: Rc<Proxy>, guard: Rc<Guard>, text: String, request: Request, responder: Responder) {
+        let (notify, mut notices) = mpsc::channel(MAX_NOTICES);
+        let takes_events = request.headers.get(header::ACCEPT).is_none_or(|accept| {
+            accept.to_str().is_ok_and(|accept| accept.contains("text/event-stream") || accept.contains("*/*"))
+        });
+        let waiter = Waiter::new(&text, scope(&request.headers), move |message| {
+            _ = takes_events.then(|| notify.try_send(message))
+        });
+        let has_room = guard.waiters.add(&waiter);
+        let (listener, tag, carrier) = (guard.clone(), self.tag.clone(), waiter.clone());
+        let overhear = move |message: &str| listener.overhear(message, &tag, carrier.place.get().map(|(call, _)| call));
+        let way = self.way(request.url.clone(), request.headers.clone(), Rc::new(overhear));
+        let link = way.as_ref().ok().map(|way| way.link.clone());
+
+        let mut outlet = Outlet::Unanswered(responder);
+        let served = {
+            let mut serving = std::pin::pin!(guard.serve(&text, &waiter, way, has_room));
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(notice) = notices.recv() => outlet = outlet.notify(&notice),
+                    served = &mut serving => break served,
+                    // Hanging up is a cancellation only in the modern era, and it gives no reason.
+                    () = outlet.closed(), if waiter.aborts.get().is_none() => {
+                        guard.leave(&waiter, is_modern(&request.headers) && waiter.is_abort(""));
+                    }
+                }
+            }
+        };
+        guard.waiters.remove(&waiter);
+        match (served, outlet) {
+            (Served::Forward, Outlet::Unanswered(responder)) => self.forward(request, responder).await,
+            (Served::Gone, Outlet::Unanswered(responder)) => {
+                _ = responder.send(whole(StatusCode::ACCEPTED, String::new()))
+            }
+            (Served::Forward | Served::Gone, Outlet::Streaming(_)) => {}
+            (Served::Answer { body, .. }, Outlet::Streaming(feed)) => {
+                guard.delivered(&waiter, feed.send(Ok(event(&body))).await.is_ok());
+            }
+            (Served::Answer { body, telling }, Outlet::Unanswered(responder)) => {
+                // Only the server's own status makes a client log in, or open a new session.
+                let refusal = link.and_then(|link| link.http()?.refusal.take()).filter(|_| telling == Telling::NotRun);
+                let (status, mut headers) = refusal.unwrap_or((StatusCode::OK, HeaderMap::new()));
+                let mut response = whole(status, body);
+                [header::CONTENT_LENGTH, header::CONTENT_TYPE].into_iter().for_each(|name| _ = headers.remove(name));
+                response.headers_mut().extend(end_to_end(headers));
+                guard.delivered(&waiter, responder.send(response).is_ok());
+            }
+        }
+    }
+
+    /// A way to the server in the agent's name: with its credentials, and in its session.
+    pub(super) fn way(&self, url: Url, mut headers: HeaderMap, overhear: Rc<dyn Fn(&str)>) -> Result<Way, Error> {
+        let station = self.station.as_ref().ok_or(Error::Refused("nothing can be recorded".into()))?;
+        let era = if is_modern(&headers) { Era::Modern } else { Era::Legacy(None) };
+        let is_per_request = |name: &str| {
+            name.starts_with("mcp-param-") || ["mcp-name", "mcp-method", "idempotency-key"].contains(&name)
+        };
+        let names: Vec<_> = headers.keys().filter(|name| is_per_request(name.as_str())).cloned().collect();
+        let own = names
+            .into_iter()
+            .filter_map(|name| Some((name.to_string(), headers.remove(&name)?.to_str().ok()?.to_owned())));
+        let own = own.collect();
+
+        let redirected = self.redirect.borrow().as_ref().filter(|(from, _)| *from == url).map(|(_, to)| to.clone());
+        let http = Http::new(self.client.clone(), redirected.unwrap_or(url), headers, self.last_exchange.clone());
+        let (connection, link) = station.lend(Wire::Http(http), Lease { tag: self.tag.clone(), overhear })?;
+        link.server.set(Some(Server { era, ..station.server() }));
+        Ok(Way { connection, link, headers: own })
+    }
+}
+
+fn is_modern(headers: &HeaderMap) -> bool {
+    headers.get("mcp-protocol-version").is_some_and(|version| version.as_bytes() >= MODERN.as_bytes())
+}
+
+fn scope(headers: &HeaderMap) -> Vec<u8> {
+    headers
+        .get(mcp::SESSION_HEADER)
+        .or(headers.get(header::AUTHORIZATION))
+        .map(|it| it.as_bytes().to_vec())
+        .unwrap_or_default()
+}

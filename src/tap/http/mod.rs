@@ -1,0 +1,224 @@
+//! A tap as an HTTP reverse proxy.
+
+mod forward;
+mod guarded;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io::Write;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use bytes::Bytes;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderMap};
+use hyper::{Method, Response, StatusCode, Uri};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use url::Url;
+
+use super::gatekeeper::{self, Allowed};
+use super::guard::Guard;
+use super::station::{Station, new_tag};
+use super::{Options, Setup, reply};
+use crate::config::{Endpoint, Source, Target, redact};
+use crate::host;
+use crate::journal::{Close, Event, ExchangeId};
+use crate::mcp::Id;
+use crate::transport::MAX_FRAME_BYTES;
+use crate::transport::http::{Client, Request};
+
+/// How many of its clients' credentials a proxy remembers in order to mask them.
+const MAX_SECRETS: usize = 256;
+/// These describe one connection, and are not passed on to the next.
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+type Body = BoxBody<Bytes, std::io::Error>;
+/// Dropping it without a response breaks the agent's connection, as the server broke ours.
+type Responder = oneshot::Sender<Response<Body>>;
+type Feed = mpsc::Sender<std::io::Result<Bytes>>;
+
+struct Proxy {
+    to: Url,
+    client: Client,
+    bound: IpAddr,
+    allowed: Allowed,
+    tag: String,
+    station: Option<Rc<Station>>,
+    guard: Option<Rc<Guard>>,
+    last_exchange: Rc<Cell<u64>>,
+    /// The agent's exchanges that are open: their headers, and how to end each with a last message.
+    open: RefCell<HashMap<ExchangeId, (HeaderMap, oneshot::Sender<String>)>>,
+    /// The URL and headers of the agent's latest POST, for a request that the operator causes.
+    latest: RefCell<Option<(Url, HeaderMap)>>,
+    /// The latest redirect of a POST, which the agent follows and a guard must not meet.
+    redirect: RefCell<Option<(Url, Url)>>,
+    has_warned: Cell<bool>,
+}
+
+/// Serves until it is interrupted.
+pub fn serve_http(source: Source, options: Options, listen: &str, to: String, allowed: Allowed) -> Result<()> {
+    let listen = gatekeeper::address(listen).map_err(|problem| anyhow!(problem))?;
+    let setup = Rc::new(Setup::new(source, options, Target::url(to))?);
+    let address = setup.peer.borrow().address()?;
+    let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
+    let client = Client::new(&to).map_err(|problem| anyhow!(problem))?;
+    host::run(async {
+        let mut interruption = std::pin::pin!(host::interruption());
+        let listener =
+            TcpListener::bind(listen).await.map_err(|error| anyhow!("cannot listen on {listen}: {error}"))?;
+        let (bound, station) = (listener.local_addr()?, Station::open(&setup, address));
+        let guard = setup.options.is_guard.then(|| Guard::new(&setup, station.clone()));
+        // A path may hold a credential, and the proxy adds it to a request for `/`.
+        let path = if redact::url(&to).contains(to.path()) { to.path() } else { "/" };
+        _ = writeln!(std::io::stderr(), "listening on http://{bound}{path}");
+        if !bound.ip().is_loopback() {
+            super::warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
+        }
+        let (last_exchange, open, latest, redirect, has_warned) = Default::default();
+        let (bound, tag) = (bound.ip(), new_tag());
+        let proxy = Rc::new(Proxy {
+            to,
+            client,
+            bound,
+            allowed,
+            tag,
+            station,
+            guard,
+            last_exchange,
+            open,
+            latest,
+            redirect,
+            has_warned,
+        });
+        proxy.station.iter().for_each(|station| _ = station.owner.tap.replace(Some(proxy.clone())));
+
+        loop {
+            tokio::select! {
+                () = &mut interruption => break,
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => _ = spawn_local(proxy.clone().attend(stream)),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                },
+            }
+        }
+        proxy
+            .guard
+            .iter()
+            .for_each(|guard| guard.waiters.waiting().iter().for_each(|waiter| guard.leave(waiter, false)));
+        if let Some(station) = &proxy.station {
+            _ = station
+                .recorder
+                .record(Event::Close(Close { link: station.link, reason: "the tap was stopped".into() }));
+            station.close().await;
+        }
+        Ok(())
+    })?
+}
+
+impl Proxy {
+    async fn attend(self: Rc<Proxy>, stream: tokio::net::TcpStream) {
+        _ = stream.set_nodelay(true);
+        let service = hyper::service::service_fn(|request| self.clone().respond(request));
+        let mut http = hyper::server::conn::http1::Builder::new();
+        _ = http.auto_date_header(false).serve_connection(hyper_util::rt::TokioIo::new(stream), service).await;
+    }
+
+    /// The work is done in a task of its own, which learns that the agent has gone when this is dropped.
+    async fn respond(
+        self: Rc<Proxy>,
+        request: hyper::Request<Incoming>,
+    ) -> Result<Response<Body>, oneshot::error::RecvError> {
+        if let Err(problem) = self.allowed.check(request.headers(), self.bound) {
+            return Ok(whole(StatusCode::FORBIDDEN, reply::error(&Id::null(), -32600, problem)));
+        }
+        let (parts, body) = request.into_parts();
+        let Ok(body) = Limited::new(body, MAX_FRAME_BYTES).collect().await.map(|body| body.to_bytes()) else {
+            let problem = "The request broke off, or is over the limit of 64 MiB. It was not sent.";
+            return Ok(whole(StatusCode::PAYLOAD_TOO_LARGE, reply::error(&Id::null(), -32600, problem)));
+        };
+        let mut headers = end_to_end(parts.headers);
+        // A compressed answer could not be read, and every call would be in doubt.
+        for name in [header::HOST, header::CONTENT_LENGTH, header::ACCEPT_ENCODING, header::EXPECT] {
+            headers.remove(name);
+        }
+        self.learn_secrets(&headers);
+        let request = Request { method: parts.method, url: self.upstream(&parts.uri), headers, body };
+        if request.method == Method::POST {
+            self.latest.replace(Some((request.url.clone(), request.headers.clone())));
+        }
+        let (responder, response) = oneshot::channel();
+        match self.guard.clone().filter(|_| !request.body.is_empty()) {
+            Some(guard) => self.sort(&guard, request, responder),
+            None => _ = spawn_local(self.forward(request, responder)),
+        }
+        response.await
+    }
+
+    /// The same path on the server's origin. `/` stands for the URL that the tap was given.
+    fn upstream(&self, uri: &Uri) -> Url {
+        let mut url = self.to.clone();
+        if uri.path() != "/" {
+            url.set_path(uri.path());
+        }
+        if uri.query().is_some() || url.path() != self.to.path() {
+            url.set_query(uri.query());
+        }
+        url
+    }
+
+    fn learn_secrets(&self, headers: &HeaderMap) {
+        let Some(tape) = self.station.as_ref().map(|station| &station.recorder.tape) else { return };
+        let is_credential =
+            |name: &str| redact::is_secret_name(name) && !name.starts_with("mcp-") && name != "idempotency-key";
+        for (name, value) in headers.iter().filter(|(name, _)| is_credential(name.as_str())) {
+            if let Some(value) = value.to_str().ok().filter(|_| tape.secrets().len() < MAX_SECRETS) {
+                tape.change_secrets(|secrets| secrets.add(name.as_str(), value));
+            }
+        }
+    }
+}
+
+fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
+    HOP_BY_HOP.into_iter().for_each(|name| _ = headers.remove(name));
+    headers
+}
+
+fn whole(status: StatusCode, json: String) -> Response<Body> {
+    let is_empty = json.is_empty();
+    let mut response = Response::new(Full::new(Bytes::from(json)).map_err(|never| match never {}).boxed());
+    *response.status_mut() = status;
+    if !is_empty {
+        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
+    }
+    response
+}
+
+/// A response whose body follows piece by piece, with at most `room` pieces waiting.
+fn streamed(status: StatusCode, headers: HeaderMap, room: usize) -> (Response<Body>, Feed) {
+    let (feed, mut pieces) = mpsc::channel::<std::io::Result<Bytes>>(room);
+    let frames = futures_util::stream::poll_fn(move |cx| {
+        pieces.poll_recv(cx).map(|it| it.map(|it| it.map(hyper::body::Frame::data)))
+    });
+    let mut response = Response::new(BodyExt::boxed(StreamBody::new(frames)));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    (response, feed)
+}
+
+fn event(message: &str) -> Bytes {
+    format!("event: message\ndata: {}\n\n", crate::json::compact(message)).into()
+}

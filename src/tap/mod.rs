@@ -1,0 +1,72 @@
+//! Stands between a user's own agent and its server.
+//!
+//! A plain tap records each byte and passes it on, and understands nothing until someone asks. A
+//! guard takes writes out of that stream and gives them to the host, which sends them through the
+//! agent's own link. Like the host, a tap must never decide by itself to send something again.
+
+mod gatekeeper;
+mod guard;
+mod heritage;
+mod http;
+mod relay;
+mod reply;
+mod sieve;
+mod station;
+mod stdio;
+mod waiter;
+
+use std::cell::RefCell;
+use std::io::Write;
+
+pub use gatekeeper::Allowed;
+pub use http::serve_http;
+pub use stdio::serve_stdio;
+
+use crate::config::{self, Config, Layer, Peer, Source, Target, ToolRules};
+
+pub struct Options {
+    /// The peer's name in recordings, and the configured peer whose rules apply.
+    pub name: Option<String>,
+    pub is_guard: bool,
+    pub overrides: Layer,
+}
+
+/// The tapped peer, under the rules of the moment.
+struct Setup {
+    source: Source,
+    options: Options,
+    /// The peer as the config last described it.
+    peer: RefCell<Peer>,
+}
+
+impl Setup {
+    fn new(source: Source, options: Options, target: Target) -> Result<Setup, config::Error> {
+        let config = match source.load() {
+            // A guard without its rules would let through what the user meant to hold.
+            Err(error) if options.is_guard => return Err(error),
+            loaded => loaded.unwrap_or_else(|error| {
+                warn(&format!("{error}\nThe tap goes on without your rules."));
+                Config::default()
+            }),
+        };
+        let peer = RefCell::new(config.tapped(options.name.as_deref(), target));
+        Ok(Setup { source, options, peer })
+    }
+
+    /// Reads the config again. While it has a mistake, the last good rules stand.
+    fn reload(&self) -> Peer {
+        if let Ok(config) = self.source.load() {
+            self.peer.replace_with(|peer| config.tapped(self.options.name.as_deref(), peer.target.clone()));
+        }
+        self.peer.borrow().clone()
+    }
+
+    fn rules(&self, tool: &str) -> ToolRules {
+        self.peer.borrow().tap_rules(tool, &self.options.overrides)
+    }
+}
+
+/// Stdout belongs to the agent, so everything that a tap has to say goes to stderr.
+fn warn(text: &str) {
+    _ = writeln!(std::io::stderr(), "indoubt: {}", crate::text::visible_lines(text));
+}

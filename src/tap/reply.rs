@@ -1,0 +1,146 @@
+//! What the guard says to an agent. A model reads these, so each says what to do next.
+
+use serde_json::{Value, json};
+
+use crate::call::guard::Telling;
+use crate::call::{Call, Reading, State};
+use crate::config::Secrets;
+use crate::journal;
+use crate::mcp::Id;
+use crate::session::{Answer, Session};
+
+/// How much of a lookup's result is quoted as evidence.
+const MAX_EVIDENCE_BYTES: usize = 4 << 10;
+
+/// What is known of the request that is being answered.
+pub struct Asker<'a> {
+    pub id: &'a Id,
+    pub is_modern: bool,
+    /// A result that we make up cannot be a success then, because it would not fit the schema.
+    pub has_output_schema: bool,
+    pub was_edited: bool,
+    pub secrets: &'a Secrets,
+}
+
+pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'_>) -> Result<String, journal::Error> {
+    let (answer, state, why, id) = (session.answer(call)?, call.resting_state(), call.resting_why(), call.id);
+    let succeeded = call.attempts.iter().any(|attempt| attempt.succeeded());
+    let is_plain = call.tries() == 1 && !asker.was_edited;
+    let note =
+        |action: &str| json!({"action": action, "call": id, "key": call.key, "state": state, "runs": call.runs()});
+    let made = |action: &str, is_error: bool, text: String| asker.result(&text, is_error, note(action));
+
+    Ok(match (telling, answer) {
+        (Telling::Own | Telling::HandedOver, Some(answer)) if state != State::Done || (succeeded && is_plain) => {
+            asker.pass(&answer)
+        }
+        // A task's handle, for one, is no outcome, and yet the agent knows what to do with it.
+        (Telling::Unknown, Some(answer @ Answer::Result(_))) if is_plain => asker.pass(&answer),
+        (Telling::NotRun, Some(answer @ Answer::Error(_))) if call.basis().server && !call.basis().verification => {
+            asker.pass(&answer)
+        }
+        (Telling::Own | Telling::HandedOver, Some(answer)) if succeeded => {
+            let (action, text) = match telling {
+                Telling::HandedOver => (
+                    "handed_over",
+                    "This request repeats one whose answer you did not get. This is that answer, and the tool was not run again.",
+                ),
+                _ if call.tries() > 1 => {
+                    ("resent", "An earlier attempt got no answer, so this was sent again with the same key.")
+                }
+                _ => ("edited", "The operator changed this call before approving it."),
+            };
+            let edit = asker.was_edited.then(|| session.arguments(call)).transpose()?;
+            let edit =
+                edit.map(|(arguments, _)| format!(" It ran with these arguments: {arguments}")).unwrap_or_default();
+            asker.annotate(&answer, &format!("indoubt: {text}{edit}"), note(action))
+        }
+        (Telling::Own | Telling::HandedOver, _) => {
+            let text = format!(
+                "indoubt: This call ran, though its answer was lost. Do not send it again. {why}{}",
+                evidence(session, call)?
+            );
+            made("verified", asker.has_output_schema, text)
+        }
+        (Telling::AlreadyRan, answer) => {
+            let outcome = match answer.filter(|_| succeeded || state != State::Done) {
+                Some(answer) => format!(" Its outcome was:\n{}\n", answer.readable()),
+                None => format!(" {why}{}\n", evidence(session, call)?),
+            };
+            let text = format!(
+                "indoubt: An equal call already ran, so this one was not sent.{outcome}If you mean to run it once more, send it again."
+            );
+            made("already_ran", true, text)
+        }
+        (Telling::Unknown, _) => made(
+            "unknown",
+            true,
+            format!(
+                "indoubt: The outcome of this call is unknown, and it was not sent again, because it may have run. {why} \
+             Check with a read whether it took effect, or ask the user to settle it with `indoubt verify {id}` or \
+             `indoubt resolve {id} --ran` or `--not-run`. Until then an equal call gets this same answer."
+            ),
+        ),
+        (Telling::NotRun, _) => made("not_run", true, format!("indoubt: This call did not run. {why}")),
+    })
+}
+
+fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
+    let found = call.sightings().iter().rfind(|sighting| matches!(sighting.reading, Reading::Found { .. }));
+    let Some(lookup) = found.and_then(|sighting| session.call(sighting.look.by?)) else { return Ok(String::new()) };
+    let seen = session.answer(lookup)?.map(|answer| answer.readable()).unwrap_or_default();
+    Ok(format!(" The evidence:\n{}", &seen[..seen.floor_char_boundary(MAX_EVIDENCE_BYTES)]))
+}
+
+impl Asker<'_> {
+    /// The peer's answer as it came, under the agent's id.
+    fn pass(&self, answer: &Answer) -> String {
+        let member = if matches!(answer, Answer::Error(_)) { "error" } else { "result" };
+        envelope(self.id, member, &self.secrets.restore(crate::json::compact(answer.json())))
+    }
+
+    fn annotate(&self, answer: &Answer, text: &str, note: Value) -> String {
+        let mut result = answer.value();
+        let Some(members) = result.as_object_mut() else { return self.pass(answer) };
+        if let Some(content) = members.entry("content").or_insert(json!([])).as_array_mut() {
+            content.push(json!({"type": "text", "text": text}));
+        }
+        if let Some(meta) = members.entry("_meta").or_insert(json!({})).as_object_mut() {
+            meta.insert("dev.indoubt/guard".into(), note);
+        }
+        self.pass(&Answer::Result(result.to_string()))
+    }
+
+    pub fn result(&self, text: &str, is_error: bool, note: Value) -> String {
+        let mut result = json!({"content": [{"type": "text", "text": text}], "isError": is_error, "_meta": {"dev.indoubt/guard": note}});
+        if self.is_modern {
+            result["resultType"] = "complete".into();
+        }
+        envelope(self.id, "result", &result.to_string())
+    }
+}
+
+pub fn error(id: &Id, code: i64, message: &str) -> String {
+    envelope(id, "error", &json!({"code": code, "message": format!("indoubt: {message}")}).to_string())
+}
+
+/// What a tapped agent is told when the operator cancels its request.
+pub fn cancelled(id: &Id) -> String {
+    error(id, -32800, "The operator cancelled this call. It may or may not have run.")
+}
+
+/// The answers to a message that the guard does not let through.
+pub fn refusal(message: &[u8], problem: &str) -> String {
+    let (text, problem) =
+        (String::from_utf8_lossy(message), format!("The guard did not send this, because {problem}."));
+    let ids: Vec<Id> = crate::mcp::Message::parse(&text).iter().filter_map(|message| message.id).map(Id::of).collect();
+    match &ids[..] {
+        [] => error(&Id::null(), -32700, &problem),
+        [id] if !text.trim_start().starts_with('[') => error(id, -32600, &problem),
+        _ => format!("[{}]", ids.iter().map(|id| error(id, -32600, &problem)).collect::<Vec<String>>().join(",")),
+    }
+}
+
+fn envelope(id: &Id, member: &str, json: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{},"{member}":{json}}}"#, id.json())
+}

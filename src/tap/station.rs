@@ -1,0 +1,164 @@
+//! A tap's session: its recording, and the link that it lends to the host.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::{Setup, heritage, warn};
+use crate::call::{CallId, Leave, State};
+use crate::config::Address;
+use crate::host::{Action, Connection, Desk, Error, Lease, Link, Owner, Recorder, Wire};
+use crate::journal::{Event, Frame, Left, LinkId, Open, Tap, TapRules};
+use crate::mcp::{self, Era, Id, Server, Ticket};
+use crate::session::Handle;
+
+/// How often a tap that is folding catches up with traffic that nobody is waiting for.
+const TICK: Duration = Duration::from_millis(500);
+/// How many of a session's first calls are searched for its handshake.
+const HANDSHAKE_CALLS: usize = 16;
+
+pub struct Station {
+    pub setup: Rc<Setup>,
+    pub owner: Rc<Owner>,
+    pub recorder: Rc<Recorder>,
+    pub address: Address,
+    pub link: LinkId,
+    desk: Rc<Desk>,
+    /// The calls of other sessions that may be retried here, which a plain tap learns only by folding.
+    dormant: RefCell<Vec<(Handle, u16)>>,
+    farewells: RefCell<Vec<JoinHandle<()>>>,
+}
+
+impl Station {
+    /// Begins the session. If it cannot be recorded, that is said and the tap goes on without one.
+    pub fn open(setup: &Rc<Setup>, address: Address) -> Option<Rc<Station>> {
+        let consequence =
+            if setup.options.is_guard { "No write will be sent." } else { "The tap forwards without recording." };
+        let station = Station::begin(setup, address).map(Rc::new);
+        let station = station.map_err(|error| warn(&format!("{}\n{consequence}", first_line(&error)))).ok()?;
+        spawn_local(station.clone().tick());
+        Some(station)
+    }
+
+    fn begin(setup: &Rc<Setup>, address: Address) -> Result<Station, Error> {
+        let (desk, peer) = (Rc::new(Desk::new(setup.source.clone(), false)), setup.peer.borrow().clone());
+        let owner = desk.own()?;
+        let (recorder, guard) = (owner.recorder.clone(), setup.options.is_guard);
+        let rules = peer.globs().map(|glob| (glob.to_owned(), setup.rules(glob)));
+        let rules =
+            rules.map(|(tools, it)| TapRules { tools, rules: Arc::new(it.rules), key_arg: it.key_arg }).collect();
+        Connection::new(&recorder, peer.clone(), address.clone(), false)?;
+        let link = recorder.session().fold.next_link();
+        recorder.record(Event::Open(Open { link, peer: address.identity }))?;
+        recorder.record(Event::Tap(Tap { link, guard, rules }))?;
+        let mut dormant = Vec::new();
+        if !guard {
+            dormant = heritage::bequeath(&recorder, address.identity)?;
+            recorder.stop_folding();
+        }
+        let (setup, dormant, farewells) = (setup.clone(), RefCell::new(dormant), RefCell::default());
+        Ok(Station { setup, owner, recorder, address, link, desk, dormant, farewells })
+    }
+
+    /// A connection whose requests go out on the agent's own link.
+    pub fn lend(&self, wire: Wire, lease: Lease) -> Result<(Rc<Connection>, Rc<Link>), Error> {
+        let link = Link::new(&self.recorder, self.link, wire, Some(lease));
+        let connection =
+            Connection::new(&self.recorder, self.setup.peer.borrow().clone(), self.address.clone(), false)?;
+        connection.borrow(link.clone());
+        self.owner.keep(connection.clone());
+        Ok((connection, link))
+    }
+
+    /// What the server said of itself in the agent's handshake. Without one, it is modern.
+    pub fn server(&self) -> Server {
+        let session = self.recorder.session();
+        let answered = session.calls().iter().take(HANDSHAKE_CALLS).rev().filter(|call| call.state() == State::Done);
+        let mut servers = answered.filter_map(|call| {
+            let result = || session.answer(call).ok().flatten().map(|answer| answer.value());
+            match &*call.subject.method {
+                mcp::INITIALIZE => Some(Server::new(Era::Legacy(None), &result()?["capabilities"])),
+                mcp::DISCOVER => Server::discovered(&result()?),
+                _ => None,
+            }
+        });
+        servers.next().unwrap_or(Server::new(Era::Modern, &Value::Null))
+    }
+
+    /// Tells the session that a call came from that its story goes on here.
+    pub fn claim(&self, from: Handle, generation: u16) {
+        let desk = self.desk.clone();
+        let told = spawn_local(async move { _ = desk.act(&from, 0, Action::Move { generation }).await });
+        self.farewells.borrow_mut().retain(|task| !task.is_finished());
+        self.farewells.borrow_mut().push(told);
+    }
+
+    /// Records that the operator has given up on what the agent itself sent for a call. Returns
+    /// those requests, and for each whether the agent is still waiting for it.
+    pub fn abandon(&self, call: usize) -> Result<Vec<(mcp::Handle, bool)>, Error> {
+        let requests =
+            self.recorder.session().fold.decoder(self.link).map(|it| it.requests_of(call)).unwrap_or_default();
+        let abandon = |(handle, Ticket { attempt, .. })| {
+            let (id, is_awaited) =
+                (self.recorder.call(call).id, self.recorder.call(call).attempts[attempt].is_awaited());
+            self.recorder.record(Event::Leave(Left { call: id, attempt, why: Leave::Cancel }))?;
+            Ok((handle, is_awaited))
+        };
+        requests.into_iter().map(abandon).collect()
+    }
+
+    /// Records and returns the error that lets the agent stop waiting for a cancelled request.
+    pub fn tell_cancelled(&self, call: usize, id: &Id) -> Result<String, Error> {
+        let (answer, call) = (super::reply::cancelled(id), Some(self.recorder.call(call).id));
+        self.recorder.record_frame(self.link, answer.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
+        Ok(answer)
+    }
+
+    pub fn handle(&self, call: CallId) -> Handle {
+        Handle { path: self.recorder.session().path().to_owned(), call }
+    }
+
+    async fn tick(self: Rc<Station>) {
+        let began = Instant::now();
+        while self.owner.is_open() {
+            tokio::time::sleep(TICK).await;
+            self.catch_up();
+            if began.elapsed() > heritage::WINDOW {
+                self.dormant.take();
+            }
+            if !self.setup.options.is_guard && self.dormant.borrow().is_empty() && self.owner.is_idle() {
+                self.recorder.stop_folding();
+            }
+        }
+    }
+
+    fn catch_up(&self) {
+        if self.recorder.is_folding() || !self.dormant.borrow().is_empty() {
+            _ = self.recorder.catch_up();
+        }
+        let is_awake = |(handle, _): &mut (Handle, u16)| self.recorder.session().call(handle.call).is_some();
+        let woken: Vec<(Handle, u16)> = self.dormant.borrow_mut().extract_if(.., is_awake).collect();
+        woken.into_iter().for_each(|(handle, generation)| self.claim(handle, generation));
+    }
+
+    pub async fn close(&self) {
+        self.catch_up();
+        let farewells = futures_util::future::join_all(self.farewells.take());
+        _ = tokio::time::timeout(Duration::from_secs(2), farewells).await;
+        self.desk.close().await;
+    }
+}
+
+/// An error without the advice that is meant for a command that stops at it.
+pub fn first_line(error: &impl ToString) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+/// The start of the id of each request of our own on an agent's link.
+pub fn new_tag() -> String {
+    format!("indoubt-{:.6}-", CallId::from_bits(fastrand::u64(..)))
+}

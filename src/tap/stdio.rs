@@ -1,0 +1,281 @@
+//! A tap on stdio: it starts the server, and is that server to the agent, signals and exit code included.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::future::poll_fn;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus, Stdio};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use reqwest::Method;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use super::guard::{Guard, Served, Way};
+use super::relay::{Errand, Relay};
+use super::sieve::Sort;
+use super::station::{Station, new_tag};
+use super::waiter::Waiter;
+use super::{Options, Setup, reply};
+use crate::config::{Source, Target};
+use crate::host::{self, Connection, Error, Lease, Link, Tapped, Wire};
+use crate::journal::{About, Event};
+use crate::mcp::request;
+use crate::transport::{Gate, Inlet, stdio::describe};
+
+/// How long a guard keeps the server's input open for its writes, after the agent has hung up.
+const LINGER: Duration = Duration::from_secs(5);
+/// How long the output of a server that has exited may be quiet before it is taken to be over.
+/// A process that the server left behind may hold it open for ever.
+const QUIET: Duration = Duration::from_millis(200);
+const PASSED_ON: [Signal; 6] =
+    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
+
+struct Tap {
+    relay: Arc<Relay>,
+    tag: String,
+    station: Option<Rc<Station>>,
+    lent: Option<(Rc<Connection>, Rc<Link>)>,
+    guard: Option<Rc<Guard>>,
+    /// How many of the agent's lines the guard has taken and not yet dealt with.
+    taken: tokio::sync::watch::Sender<usize>,
+    was_signalled: Cell<bool>,
+}
+
+/// Returns the exit code that stands for the server's own.
+pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Result<u8> {
+    let setup = Rc::new(Setup::new(source, options, Target::command(command.clone(), None))?);
+    let address = setup.peer.borrow().address()?;
+    host::run(async {
+        let mut signals: Vec<_> =
+            PASSED_ON.into_iter().filter_map(|it| Some((it, signal(SignalKind::from_raw(it as i32)).ok()?))).collect();
+        // It stays in our process group, so that whatever the agent does to the group reaches it too.
+        let mut child = Command::new(&command[0])
+            .args(&command[1..])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .map_err(|error| anyhow::anyhow!("cannot start `{}`: {error}", address.shown[0]))?;
+        let pid = Pid::from_raw(i32::try_from(child.id())?);
+        let pipe = |pipe: Option<OwnedFd>| pipe.map(File::from).context("the server has no pipe");
+        let to_server = pipe(child.stdin.take().map(Into::into))?;
+        let (from_server, log) =
+            (pipe(child.stdout.take().map(Into::into))?, pipe(child.stderr.take().map(Into::into))?);
+
+        let station = Station::open(&setup, address);
+        let (errands, mut inbox) = mpsc::channel(1_024);
+        let relay = Arc::new(Relay {
+            tape: station.as_ref().map(|station| (station.recorder.tape.clone(), station.link)),
+            server: Inlet::new(to_server),
+            agent: Inlet::new(blocking(std::io::stdout())?),
+            errands,
+            beat: 0.into(),
+            has_warned: false.into(),
+        });
+        let tap = Tap::new(&setup, station, relay.clone())?;
+        let (from_agent, sieve, tag) =
+            (blocking(std::io::stdin())?, tap.guard.as_ref().map(|it| it.sieve.clone()), tap.tag.clone());
+        let start = |work: Box<dyn FnOnce(&Relay) + Send>| {
+            let relay = relay.clone();
+            thread::spawn(move || work(&relay))
+        };
+        start(Box::new(move |relay| relay.upstream(from_agent, sieve.as_deref())));
+        let outputs = [
+            start(Box::new(move |relay| relay.downstream(from_server, &tag))),
+            start(Box::new(|relay| relay.stderr(log))),
+        ];
+        start(Box::new(move |relay| _ = relay.errands.blocking_send(Errand::Exited(child.wait().unwrap_or_default()))));
+
+        let (mut tasks, mut status, mut ending) = (JoinSet::new(), None, None);
+        let mut outputs = Some(outputs);
+        loop {
+            let caught = poll_fn(|cx| {
+                signals
+                    .iter_mut()
+                    .find_map(|(it, s)| s.poll_recv(cx).is_ready().then_some(*it))
+                    .map_or(Poll::Pending, Poll::Ready)
+            });
+            tokio::select! {
+                caught = caught => {
+                    tap.was_signalled.set(true);
+                    if status.is_some() { break } else { _ = kill(pid, caught) }
+                }
+                Some(errand) = inbox.recv() => match errand {
+                    Errand::Exited(exited) => {
+                        status = Some(exited);
+                        ending = outputs.take().map(|outputs| spawn_local(tap.clone().wind_down(exited, outputs)));
+                    }
+                    errand => tap.heed(errand, &mut tasks),
+                },
+                _ = async { ending.as_mut().expect("the branch is guarded").await }, if ending.is_some() => break,
+            }
+        }
+        tap.leave_all();
+        if let Some(station) = &tap.station {
+            station.close().await;
+        }
+        let status = status.unwrap_or_default();
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    })?
+}
+
+/// Our own stdin or stdout with no buffer in front. Some clients leave theirs non-blocking.
+fn blocking(stream: impl AsFd) -> Result<File> {
+    let flags = OFlag::from_bits_retain(fcntl(&stream, FcntlArg::F_GETFL)?);
+    if flags.contains(OFlag::O_NONBLOCK) {
+        fcntl(&stream, FcntlArg::F_SETFL(flags - OFlag::O_NONBLOCK))?;
+    }
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+impl Tap {
+    fn new(setup: &Rc<Setup>, station: Option<Rc<Station>>, relay: Arc<Relay>) -> Result<Rc<Tap>> {
+        let tag = new_tag();
+        let lease = Lease { tag: tag.clone(), overhear: Rc::new(|_| {}) };
+        let lent = station.as_ref().map(|station| station.lend(Wire::Pipe(relay.server.clone()), lease)).transpose()?;
+        let guard = setup.options.is_guard.then(|| Guard::new(setup, station.clone()));
+        let tap =
+            Rc::new(Tap { relay, tag, station, lent, guard, taken: Default::default(), was_signalled: false.into() });
+        tap.station.iter().for_each(|station| _ = station.owner.tap.replace(Some(tap.clone())));
+        Ok(tap)
+    }
+
+    fn heed(self: &Rc<Tap>, errand: Errand, tasks: &mut JoinSet<()>) {
+        while tasks.try_join_next().is_some() {}
+        match (errand, self.guard.clone()) {
+            (Errand::Heard(progress), guard) => {
+                self.station.iter().for_each(|station| _ = station.recorder.catch_up());
+                guard.into_iter().for_each(|guard| guard.overhear(&progress, &self.tag, None));
+            }
+            (Errand::Hangup, _) => _ = tasks.spawn_local(self.clone().hang_up()),
+            (Errand::Taken(Sort::Refuse(problem), line), _) => {
+                let refusal = reply::refusal(&line, problem).into_bytes();
+                self.relay.record(&line, |frame| Event::Ask(frame));
+                self.relay.record(&refusal, |frame| Event::Tell(frame));
+                self.relay.agent.queue(refusal, &Gate::default());
+            }
+            (Errand::Taken(Sort::Cancel, line), Some(guard)) if guard.cancel(&String::from_utf8_lossy(&line), &[]) => {}
+            (Errand::Taken(Sort::Call, line), Some(guard)) => {
+                let (text, agent) = (String::from_utf8(line).unwrap_or_default(), self.relay.agent.clone());
+                let waiter = Waiter::new(&text, Vec::new(), move |message| {
+                    _ = agent.queue(message.into_bytes(), &Gate::default())
+                });
+                // It is registered at once, since its cancellation may be the very next line.
+                let has_room = guard.waiters.add(&waiter);
+                self.taken.send_modify(|taken| *taken += 1);
+                tasks.spawn_local(self.clone().serve(guard, text, waiter, has_room));
+            }
+            (Errand::Taken(_, line), _) => self.forward(line),
+            (Errand::Exited(_), _) => {}
+        }
+    }
+
+    fn forward(&self, line: Vec<u8>) {
+        self.relay.record(&line, |frame| Event::Send(frame));
+        self.relay.server.queue(line, &Gate::default());
+    }
+
+    async fn serve(self: Rc<Tap>, guard: Rc<Guard>, text: String, waiter: Rc<Waiter>, has_room: bool) {
+        let way = self.lent.clone().map(|(connection, link)| Way { connection, link, headers: Vec::new() });
+        let served =
+            guard.serve(&text, &waiter, way.ok_or(Error::Refused("nothing can be recorded".into())), has_room).await;
+        guard.waiters.remove(&waiter);
+        match served {
+            Served::Forward => self.forward(text.into_bytes()),
+            Served::Gone => {}
+            Served::Answer { body, .. } => {
+                // An agent may hang up as soon as it has its answer, and has seen that answer then.
+                let was_listening = !guard.is_hung_up.get();
+                let receipt = self.relay.agent.queue(body.into_bytes(), &Gate::default());
+                let is_written = if let Some(receipt) = receipt { receipt.await.is_ok() } else { false };
+                guard.delivered(&waiter, is_written && was_listening);
+            }
+        }
+        self.taken.send_modify(|taken| *taken -= 1);
+    }
+
+    async fn served(&self) {
+        _ = self.taken.subscribe().wait_for(|taken| *taken == 0).await;
+    }
+
+    async fn hang_up(self: Rc<Tap>) {
+        self.guard.iter().for_each(|guard| guard.is_hung_up.set(true));
+        self.relay.record_hangup();
+        // Some servers abandon a call when their input ends, and its answer is what a retry needs.
+        if let Some((station, _)) = self.station.as_ref().zip(self.guard.as_ref()) {
+            _ = station.recorder.catch_up();
+            let answered = async {
+                self.served().await;
+                _ = station.recorder.until(|_| !self.lent.iter().any(|(_, link)| link.is_keeping())).await;
+            };
+            _ = timeout(LINGER, answered).await;
+        } else {
+            _ = timeout(LINGER, self.served()).await;
+        }
+        self.leave_all();
+        self.relay.server.close();
+    }
+
+    fn leave_all(&self) {
+        self.guard
+            .iter()
+            .for_each(|guard| guard.waiters.waiting().iter().for_each(|waiter| guard.leave(waiter, false)));
+    }
+
+    /// The server has exited. Its last words go to the agent, and then the guard's.
+    async fn wind_down(self: Rc<Tap>, status: ExitStatus, outputs: [JoinHandle<()>; 2]) {
+        let (mut beat, mut quiet) = (0, Duration::ZERO);
+        while quiet < QUIET && !outputs.iter().all(JoinHandle::is_finished) {
+            sleep(QUIET / 100).await;
+            let earlier = std::mem::replace(&mut beat, self.relay.beat.load(Relaxed));
+            quiet = if beat == earlier && beat % 2 == 0 { quiet + QUIET / 100 } else { Duration::ZERO };
+        }
+        let Some((station, (_, link))) = self.station.as_ref().zip(self.lent.as_ref()) else { return };
+        if self.was_signalled.get() {
+            self.leave_all();
+        }
+        if station.recorder.is_folding() {
+            _ = station.recorder.catch_up();
+        }
+        link.finish(format!("the server {}", describe(Some(status))));
+        let held: Vec<_> = station.recorder.session().held().map(|call| call.id).collect();
+        held.into_iter().for_each(|call| _ = station.recorder.record(Event::Cancel(About { call })));
+        // A write that was lost with the server is verified through a server of the guard's own.
+        self.served().await;
+    }
+}
+
+impl Tapped for Tap {
+    fn connection(&self) -> Result<Rc<Connection>, Error> {
+        let (station, (connection, link)) =
+            self.station.as_ref().zip(self.lent.as_ref()).expect("only a session has an owner");
+        link.server.set(link.server.get().or_else(|| Some(station.server())));
+        connection.peer.replace(station.setup.reload());
+        Ok(connection.clone())
+    }
+
+    fn cancel(&self, call: usize) -> Result<(), Error> {
+        let (station, (_, link)) = self.station.as_ref().zip(self.lent.as_ref()).expect("only a session has an owner");
+        for ((_, id), is_awaited) in station.abandon(call)? {
+            link.tell(Method::POST, request::cancelled(link.era(), &id.value(), "The operator cancelled the request"))?;
+            if is_awaited {
+                let answer = station.tell_cancelled(call, &id)?;
+                self.relay.agent.queue(answer.into_bytes(), &Gate::default());
+            }
+        }
+        Ok(())
+    }
+}

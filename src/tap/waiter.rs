@@ -1,0 +1,117 @@
+//! The agent's requests that the guard has taken, from when they come until just after their answer.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::call::CallId;
+use crate::config::OnCancel;
+use crate::mcp::{self, Asking, Id, Message};
+
+/// How many requests may be waiting at once. Past this, a write is refused.
+const MAX_WAITING: usize = 4_096;
+/// How long after its answer a cancellation still means that the agent did not see that answer.
+const CROSSING_TIME: Duration = Duration::from_secs(5);
+const MAX_ANSWERED: usize = 256;
+
+pub struct Waiter {
+    pub id: Id,
+    /// What tells its client from the others that share a proxy.
+    scope: Vec<u8>,
+    token: Option<Id>,
+    /// Its call, and which visit to that call it is.
+    pub place: Cell<Option<(CallId, usize)>>,
+    /// Set once the agent has left: whether it wants the call aborted.
+    pub aborts: Cell<Option<bool>>,
+    pub on_cancel: Cell<OnCancel>,
+    last_progress: Cell<f64>,
+    /// Sends the agent a message ahead of the answer.
+    notify: Box<dyn Fn(String)>,
+}
+
+impl Waiter {
+    pub fn new(request: &str, scope: Vec<u8>, notify: impl Fn(String) + 'static) -> Rc<Waiter> {
+        let messages = Message::parse(request);
+        let id = messages.first().and_then(|message| message.id).map_or_else(Id::null, Id::of);
+        let token = messages.first().and_then(|message| Asking::new(message).progress_token()).map(Id::of);
+        let (place, aborts, on_cancel) = Default::default();
+        Rc::new(Waiter {
+            id,
+            scope,
+            token,
+            place,
+            aborts,
+            on_cancel,
+            last_progress: Cell::new(-1.0),
+            notify: Box::new(notify),
+        })
+    }
+
+    /// Whether a cancellation with this reason is the user's own wish, which the peer should hear.
+    pub fn is_abort(&self, reason: &str) -> bool {
+        let reason = reason.to_lowercase().replace(['-', '_', ' '], "");
+        let is_timeout = ["timeout", "timedout", "deadline"].iter().any(|word| reason.contains(word));
+        match self.on_cancel.get() {
+            OnCancel::Auto => !reason.is_empty() && !is_timeout,
+            choice => choice == OnCancel::Forward,
+        }
+    }
+
+    pub fn pass(&self, message: &str) {
+        (self.notify)(message.to_owned());
+    }
+
+    /// Reports progress under the agent's own token, if it asked for any. Progress has to increase.
+    pub fn progress(&self, mut params: Value) {
+        let progress = params["progress"].as_f64().filter(|progress| *progress > self.last_progress.get());
+        if let Some((token, progress)) = self.token.as_ref().zip(progress) {
+            self.last_progress.set(progress);
+            params["progressToken"] = token.value();
+            (self.notify)(json!({"jsonrpc": "2.0", "method": mcp::PROGRESS, "params": params}).to_string());
+        }
+    }
+
+    /// Shows life by a step so small that the peer's own progress will still be more.
+    pub fn keep_alive(&self, message: &str) {
+        self.progress(json!({"progress": self.last_progress.get().max(0.0) + 1e-6, "message": message}));
+    }
+}
+
+#[derive(Default)]
+pub struct Waiters {
+    waiting: RefCell<Vec<Rc<Waiter>>>,
+    answered: RefCell<VecDeque<(Instant, Rc<Waiter>)>>,
+}
+
+impl Waiters {
+    /// Returns false if there are too many.
+    pub fn add(&self, waiter: &Rc<Waiter>) -> bool {
+        self.waiting.borrow_mut().push(waiter.clone());
+        self.waiting.borrow().len() <= MAX_WAITING
+    }
+
+    pub fn remove(&self, waiter: &Rc<Waiter>) {
+        self.waiting.borrow_mut().retain(|other| !Rc::ptr_eq(other, waiter));
+        let mut answered = self.answered.borrow_mut();
+        if answered.len() == MAX_ANSWERED {
+            answered.pop_front();
+        }
+        answered.extend(waiter.place.get().map(|_| (Instant::now(), waiter.clone())));
+    }
+
+    pub fn waiting(&self) -> Vec<Rc<Waiter>> {
+        self.waiting.borrow().clone()
+    }
+
+    /// The request that a cancellation is for, and whether it is still waiting.
+    pub fn find(&self, scope: &[u8], id: &Id) -> Option<(Rc<Waiter>, bool)> {
+        let is_it = |waiter: &&Rc<Waiter>| waiter.scope == scope && waiter.id == *id;
+        let answered = self.answered.borrow();
+        let mut recent = answered.iter().filter(|(at, _)| at.elapsed() < CROSSING_TIME).map(|(_, waiter)| waiter);
+        let waiting = self.waiting.borrow().iter().rfind(is_it).map(|waiter| (waiter.clone(), true));
+        waiting.or_else(|| recent.rfind(is_it).map(|waiter| (waiter.clone(), false)))
+    }
+}
