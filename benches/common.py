@@ -33,8 +33,12 @@ def count_up_to(most: int) -> Callable[[str], int]:
 
 
 def echo_server() -> Path:
-    """Builds the echo server, unless it is up to date."""
-    source, binary = ROOT / "benches" / "echo" / "main.rs", WORK / "echo"
+    return built("echo")
+
+
+def built(name: str) -> Path:
+    """Builds one of the small Rust programs beside this file, unless it is up to date."""
+    source, binary = ROOT / "benches" / name / "main.rs", WORK / name
     WORK.mkdir(parents=True, exist_ok=True)
     if not binary.exists() or binary.stat().st_mtime < source.stat().st_mtime:
         subprocess.run(["rustc", "-O", "--edition", "2024", "-o", binary, source], check=True, timeout=300)

@@ -33,7 +33,13 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
 pub async fn replay(context: &Context, target: Target, args: Option<String>, yes: bool) -> Result<Exit> {
     let handle = context.desk.store.find(&target.call)?;
     let edit = args.as_deref().map(read_object).transpose()?;
-    start(context, context.desk.replay(&handle, edit, target.against.as_deref(), approval(yes))?).await
+    let (mut interruption, approval) = (std::pin::pin!(host::interruption()), approval(yes));
+    let replay = tokio::select! {
+        replay = context.desk.replay(&handle, edit, target.against.as_deref(), approval) => replay?,
+        () = &mut interruption => return Ok(Exit::InDoubt),
+    };
+    let session = follow(context, &replay, approval == Approval::Ask, interruption).await?;
+    conclude(context, &session, &replay).await
 }
 
 async fn start(context: &Context, new: NewCall) -> Result<Exit> {

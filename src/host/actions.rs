@@ -47,6 +47,11 @@ pub enum Action {
     },
     /// Approves it, and every other call of its tool for the rest of the session.
     Grant,
+    /// Sends its request as a new call through the tap that it came by. The reply is the new id.
+    Replay {
+        arguments: Option<Object>,
+        approval: Approval,
+    },
     /// Another session has taken it over.
     Move {
         generation: u16,
@@ -114,6 +119,7 @@ impl Owner {
                 )?;
                 return Ok(String::new());
             }
+            Action::Replay { arguments, approval } => return self.replay(&call, arguments, approval).map(String::from),
             Action::Cancel if !call.is_active() && !call.has(Flag::Orphan) => {
                 return refuse(&format!("is {state}, and there is no request left to cancel"));
             }

@@ -13,16 +13,15 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
-use super::actions::{Request, peer_of};
+use super::actions::Request;
 use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::recorder::Recorder;
 use super::{Action, Error, Input, Limits, control};
-use crate::call::{Approval, Approve, Call, Goal, Key, State};
+use crate::call::{Approval, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
-use crate::json::Object;
 use crate::mcp::{self, Catalog, Tool, key};
 use crate::session::{Handle, Index, Session, Store};
 
@@ -245,44 +244,6 @@ impl Desk {
                 .await?;
         }
         Ok(Started { handle, was_known: true })
-    }
-
-    /// Describes the same request as a new call, with the `edit`ed arguments if there are any.
-    pub fn replay(
-        &self,
-        handle: &Handle,
-        edit: Option<Object>,
-        against: Option<&str>,
-        approval: Approval,
-    ) -> Result<NewCall, Error> {
-        let session = Session::load(&handle.path)?;
-        let call: &Call =
-            session.call(handle.call).filter(|call| &*call.subject.method == mcp::CALL_TOOL).ok_or_else(|| {
-                Error::Refused(format!("call {} is not a tool call, and only those can be replayed", handle.call))
-            })?;
-        let is_own = self.store.own(&handle.path).is_some();
-        let peer = peer_of(&self.source.load()?, &session, call, against, is_own)?;
-        // Masks are filled in only for the peer that the credentials came from, and only in our own words.
-        let secrets = if is_own && against.is_none() { peer.address()?.secrets } else { Default::default() };
-        let (recorded, key_at) = match edit.is_none() && is_own && against.is_none() {
-            true => arguments::exact(&session, call, &secrets, &secrets)?.map_err(Error::Refused)?,
-            false => arguments::recorded(&session, call, &secrets)?,
-        };
-        let Value::Object(arguments) = key::without(edit.map_or(recorded, Value::Object), &key_at) else {
-            return Err(Error::Refused(format!("the arguments of call {} are not an object", call.id)));
-        };
-        // Anything that may run a write again asks first.
-        let is_always = peer.rules(&call.subject.name, &Layer::default()).rules.approve == Approve::Always;
-        let overrides =
-            Layer { approve: (call.runs().max > 0 && !is_always).then_some(Approve::Writes), ..Layer::default() };
-        Ok(NewCall {
-            peer,
-            tool: call.subject.name.to_string(),
-            input: Input::Json(arguments),
-            key: None,
-            overrides,
-            approval,
-        })
     }
 
     /// Carries out an action on a call of which the operator has seen so many `attempts`.

@@ -16,6 +16,7 @@ mod link;
 mod lookup;
 mod owner;
 mod recorder;
+mod replay;
 mod tape;
 
 use std::future::Future;

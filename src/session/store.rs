@@ -60,7 +60,14 @@ impl Summary {
     }
 
     fn of(session: &Session) -> Summary {
-        let count = |test: fn(&Call) -> bool| session.calls().iter().filter(|c| c.is_listed() && test(c)).count();
+        // A verify rule's lookups are part of the call that they are for.
+        let calls = || {
+            session
+                .calls()
+                .iter()
+                .filter(|call| call.is_listed() && (call.parent.is_none() || call.is_write() || call.needs_attention()))
+        };
+        let count = |test: fn(&Call) -> bool| calls().filter(|call| test(call)).count();
         Summary {
             id: session.id().to_owned(),
             started: session.started(),

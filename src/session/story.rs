@@ -142,7 +142,11 @@ fn decisions(call: &Call, now: Time) -> Vec<Beat> {
 pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
     let mut advice = Vec::new();
     match call.state() {
-        State::Held => advice.extend([("approve", "sends it".into()), ("deny", "never sends it".into())]),
+        State::Held => advice.extend([
+            ("approve", "sends it".into()),
+            ("approve --always", "sends it, and its tool's later calls in this session".into()),
+            ("deny", "never sends it".into()),
+        ]),
         State::InDoubt if call.is_write() => {
             advice.extend(
                 call.rules.verify.iter().map(|it| ("verify", format!("looks for its effect with {}", it.tool))),

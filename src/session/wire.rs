@@ -47,7 +47,7 @@ impl Session {
         self.fold.rows[row].call()
     }
 
-    pub fn last_row_of(&self, call: usize) -> usize {
+    pub fn rows_end_of(&self, call: usize) -> usize {
         self.fold.spans[call].end as usize
     }
 

@@ -1,5 +1,6 @@
 //! Everything that is on screen, and keeping it up to date.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ use crate::call::{Call, Goal, State};
 use crate::config::Source;
 use crate::demo::{Ledger, Stage};
 use crate::host::Action;
-use crate::session::{Handle, Listing, Session, Spot, Store, Tone};
+use crate::session::{Handle, Listing, Session, Spot, Store, Timeline, Tone};
 
 const TOAST_TIME: Duration = Duration::from_secs(4);
 /// How long it takes to notice that the selection has moved, and to hold back a key.
@@ -37,8 +38,12 @@ pub enum View {
 pub enum Effect {
     Ask(Request),
     Copy(String),
+    /// Calls the operator, who may be in another window.
+    Alert(String),
     Edit(String),
-    ListSessions { is_for_picker: bool },
+    ListSessions {
+        is_for_picker: bool,
+    },
     Quit,
 }
 
@@ -89,6 +94,8 @@ pub struct App<'a> {
     wanted: Option<Handle>,
     awaited: Vec<Awaited>,
     hold_shown: Instant,
+    /// The held calls that the operator has been called for.
+    announced: HashSet<Spot>,
 }
 
 impl<'a> App<'a> {
@@ -127,6 +134,7 @@ impl<'a> App<'a> {
             wanted: None,
             awaited: Vec::new(),
             hold_shown: Instant::now(),
+            announced: HashSet::new(),
         };
         if is_live {
             config.peers.into_iter().for_each(|peer| app.catalog.add(peer));
@@ -237,6 +245,7 @@ impl<'a> App<'a> {
         if has_read {
             self.catalog.update(timeline);
             self.demo.iter_mut().for_each(|demo| demo.ledger = demo.stage.ledger());
+            self.effects.extend(announce(timeline, &mut self.announced).map(Effect::Alert));
         }
         // The lists get time of their own, or they would never keep up with a long recording.
         let deadline = deadline.max(Instant::now() + super::SLICE / 2);
@@ -344,4 +353,16 @@ impl<'a> App<'a> {
             self.overlays.push(Overlay::Picker(Picker::new("Sessions", listings.into_iter().rev().map(entry))));
         }
     }
+}
+
+/// What to tell the operator of the calls that are newly held, if there are any.
+fn announce(timeline: &Timeline, announced: &mut HashSet<Spot>) -> Option<String> {
+    // A session that is still being read may show holds that ended long ago.
+    let sessions = (0..).zip(&timeline.sessions).filter(|(_, session)| session.is_live && session.is_caught_up);
+    let held = sessions.flat_map(|(session, it)| {
+        it.held().filter_map(move |call| Some(Spot { session, call: it.fold.number(call.id)? as u32 }))
+    });
+    let earlier = std::mem::replace(announced, held.collect());
+    let (_, call) = timeline.get(*announced.difference(&earlier).next()?);
+    Some(format!("{} {} waits for your approval", call.subject.peer, call.subject.title()))
 }

@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use super::app::{App, View};
 use super::cursor::Cursor;
 use super::document::Document;
-use crate::call::{Body, Reply};
+use crate::call::{Body, Reply, State};
 use crate::session::{Answer, Session, Spot, WireLine};
 
 /// How many one-line summaries are remembered: several screens' worth.
 const MAX_REMEMBERED: usize = 2_048;
 /// How much of an answer the story shows. The Result tab has all of it.
 const MAX_PREVIEW_BYTES: usize = 16 << 10;
+/// How much of a held call's arguments the story shows.
+const MAX_HELD_BYTES: usize = 400;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tab {
@@ -33,6 +35,7 @@ enum Topic {
     #[default]
     Nothing,
     Story(Spot, Option<Reply>),
+    Held(Spot, Body),
     Arguments(Spot, Body),
     Result(Spot, Option<Reply>),
     Frames(Spot, usize),
@@ -44,7 +47,7 @@ enum Topic {
 pub enum Pane {
     #[default]
     Empty,
-    /// A story or a tool's description, with the start of the answer if there is one.
+    /// A story or a tool's description, with the start of the answer or of held arguments.
     Prose(Option<String>),
     Document(Document),
     Frames(Vec<usize>),
@@ -103,10 +106,11 @@ impl App<'_> {
             View::Calls | View::Attention => self.selected().map(|spot| {
                 let (session, call) = self.get(spot);
                 match self.details.tab {
+                    Tab::Story if call.state() == State::Held => Topic::Held(spot, call.arguments),
                     Tab::Story => Topic::Story(spot, call.answer()),
                     Tab::Arguments => Topic::Arguments(spot, call.arguments),
                     Tab::Result => Topic::Result(spot, call.answer()),
-                    Tab::Wire => Topic::Frames(spot, session.last_row_of(spot.call as usize)),
+                    Tab::Wire => Topic::Frames(spot, session.rows_end_of(spot.call as usize)),
                 }
             }),
             View::Wire => self.wire.row(self.wire.cursor.at).map(|row| Topic::Record(self.wire.session, row)),
@@ -124,6 +128,12 @@ impl App<'_> {
         Ok(match topic {
             Topic::Nothing => Pane::Empty,
             Topic::Story(spot, _) => Pane::Prose(answer(spot)?.as_ref().map(preview)),
+            Topic::Held(spot, _) => {
+                let arguments = self.get(*spot).0.arguments(self.get(*spot).1)?.0;
+                let cut = arguments.floor_char_boundary(MAX_HELD_BYTES);
+                let rest = if cut < arguments.len() { "… (there is more in the Arguments tab)" } else { "" };
+                Pane::Prose(Some(format!("{}{rest}", &arguments[..cut])))
+            }
             Topic::Arguments(spot, _) => document(self.get(*spot).0.arguments(self.get(*spot).1)?.0),
             Topic::Result(spot, _) => {
                 document(answer(spot)?.map_or("No answer has come.".into(), |it| it.json().to_owned()))

@@ -101,6 +101,7 @@ fn show(
                     app.expect(&request);
                     _ = worker.requests.send(request);
                 }
+                Effect::Alert(text) => screen.alert(&text)?,
                 Effect::Copy(text) => screen.copy(&text)?,
                 Effect::Edit(text) => {
                     app.edited(screen.edit(&text));

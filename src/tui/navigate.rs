@@ -96,7 +96,7 @@ impl App<'_> {
             // It opens on the selected call's last record. From the latest call, it follows instead.
             let latest = self.calls.rows.last().map(|row| row.spot);
             if let Some(spot) = self.selected().filter(|spot| Some(*spot) != latest && self.filter_text.is_empty()) {
-                self.wire.pick(self.get(spot).0.last_row_of(spot.call as usize).saturating_sub(1));
+                self.wire.pick(self.get(spot).0.rows_end_of(spot.call as usize).saturating_sub(1));
             }
         }
         if (view == View::Catalog) != (self.view == View::Catalog) {

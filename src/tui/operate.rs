@@ -24,7 +24,7 @@ impl App<'_> {
         let (state, runs, is_at_rest) = (call.state(), call.runs(), !call.is_active());
         call.is_listed()
             && match command {
-                Command::Approve | Command::Deny => is_own && state == State::Held,
+                Command::Approve | Command::Grant | Command::Deny => is_own && state == State::Held,
                 Command::Verify => is_own && is_at_rest && call.is_write() && !runs.is_exact(),
                 Command::Retry => is_own && is_at_rest && state != State::Done,
                 Command::Cancel => is_own && (state == State::Running || call.has(Flag::Orphan)),
@@ -67,6 +67,20 @@ impl App<'_> {
         }
         match command {
             Command::Approve => self.effects.push(self.act(spot, Action::Approve { arguments: None })),
+            Command::Grant => {
+                let subject = &self.get(spot).1.subject;
+                let text = format!(
+                    "Every call of {} in this session of {} will be sent without asking, whatever its arguments.",
+                    subject.name, subject.peer
+                );
+                let effect = self.act(spot, Action::Grant);
+                self.confirm(
+                    "Always approve",
+                    spot,
+                    text,
+                    vec![Answer { keys: &["y"], label: "approve this one and the rest", is_dangerous: true, effect }],
+                );
+            }
             Command::Deny => self.overlays.push(Overlay::prompt(Question::DenyReason(spot), "")),
             Command::Verify => self.effects.push(self.act(spot, Action::order(Goal::Verify, Approval::Ask))),
             Command::Cancel => self.effects.push(self.act(spot, Action::Cancel)),

@@ -75,6 +75,13 @@ impl Screen {
         execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))
     }
 
+    /// Rings the bell and asks for a desktop notification, in both dialects that terminals speak.
+    pub fn alert(&mut self, text: &str) -> io::Result<()> {
+        let text = crate::text::fit(text, 120).replace(';', ",");
+        let alert = format!("\x07\x1b]9;indoubt: {text}\x1b\\\x1b]777;notify;indoubt;{text}\x1b\\");
+        execute!(io::stdout(), crossterm::style::Print(alert))
+    }
+
     /// Lets the user edit some JSON in their own editor.
     pub fn edit(&mut self, text: &str) -> Result<String> {
         let chosen =

@@ -123,9 +123,7 @@ async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: 
 async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Result<Reply, host::Error> {
     Ok(match request {
         Request::Call(new) => Reply::Started(desk.call(*new).await?.handle),
-        Request::Replay { handle, edit, approval } => {
-            Reply::Started(desk.call(desk.replay(&handle, edit, None, approval)?).await?.handle)
-        }
+        Request::Replay { handle, edit, approval } => Reply::Started(desk.replay(&handle, edit, None, approval).await?),
         Request::Act { handle, attempts, action } => {
             let told = desk.act(&handle, attempts, action.clone()).await?;
             Reply::Acted { handle, attempts, action, told }

@@ -69,6 +69,7 @@ impl World {
             retention: rng.bool().then_some(retention),
             key_header: false,
             verify: (rng.u8(..4) > 0).then(|| Proof { tool: "lookup".into(), unique: rng.bool() }),
+            ..Rules::default()
         };
         // The peer's claims are drawn apart from its behaviour, so they are often lies.
         let claims = Claims {

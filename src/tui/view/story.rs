@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::parts::{budget_bar, column, labelled, wrapped};
-use crate::call::{Attempt, Call, End, Outcome, Time};
+use crate::call::{Attempt, Call, End, Outcome, State, Time};
 use crate::session::{Beat, Tone, advice, beats};
 use crate::text::visible;
 use crate::tui::app::App;
@@ -31,9 +31,16 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         width,
         theme.title,
     );
+    // What is being approved has to be in sight of the key that approves it.
+    if let Pane::Prose(Some(arguments)) = &app.details.pane
+        && state == State::Held
+    {
+        lines.extend(fact("arguments", arguments, theme.held));
+    }
     for (action, effect) in advice(call) {
         let command = match action {
             "approve" => Command::Approve,
+            "approve --always" => Command::Grant,
             "deny" => Command::Deny,
             "verify" => Command::Verify,
             "resolve" => Command::Resolve,
@@ -81,7 +88,9 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     lines.extend(fact("contract", &call.terms(), Style::new()));
     let basis = format!("runs {}, resting on: {}", call.runs(), call.basis().names().join(", "));
     lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));
-    if let Pane::Prose(Some(answer)) = &app.details.pane {
+    if let Pane::Prose(Some(answer)) = &app.details.pane
+        && state != State::Held
+    {
         lines.push(Line::default());
         lines.extend(fact("answer", answer, Style::new()));
     }

@@ -1,0 +1,107 @@
+#!/usr/bin/env python3
+"""Measures what the tap and the guard add to a call, next to mcpsnoop and to no tap at all."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from common import WORK, built, count_up_to, echo_server, options
+
+MCPSNOOP = "@mcpsnoop/linux-x64@0.22.0"
+IN_FLIGHT = 64
+SERIAL_CALLS, PIPELINED_CALLS, WRITES = 20_000, 100_000, 2_000
+
+Figures = dict[str, float]
+
+
+@dataclass
+class Contender:
+    name: str
+    prefix: list[str | Path]
+    is_write: bool = False
+
+
+def mcpsnoop() -> Path:
+    home = WORK / "mcpsnoop"
+    if not home.exists():
+        subprocess.run(["npm", "install", "--silent", "--no-save", "--prefix", home, MCPSNOOP], check=True, timeout=600)
+    return next(path for path in (home / "node_modules").rglob("mcpsnoop") if path.is_file())
+
+
+def drive(contender: Contender, calls: int, in_flight: int) -> Figures:
+    """One run, in a new home on the checkout's disk."""
+    with tempfile.TemporaryDirectory(dir=WORK) as home:
+        Path(home, "config.toml").write_text('[peers.reads]\ncontract = "read"\n')
+        command = [built("driver"), str(calls), str(in_flight), *contender.prefix, echo_server()]
+        env = {**os.environ, "INDOUBT_HOME": home, "MCPSNOOP_HOME": home}
+        return json.loads(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, timeout=600).stdout)
+
+
+def fsync_us() -> float:
+    """The median time to append one record's worth of bytes and sync them."""
+    times = []
+    with tempfile.TemporaryFile(dir=WORK, buffering=0) as file:
+        for _ in range(WRITES):
+            began = time.perf_counter()
+            file.write(b"x" * 2_000)
+            os.fdatasync(file.fileno())
+            times.append((time.perf_counter() - began) * 1e6)
+    return statistics.median(times)
+
+
+def measure(contender: Contender) -> Figures:
+    serial = drive(contender, WRITES if contender.is_write else SERIAL_CALLS, 1)
+    pipelined = drive(contender, WRITES if contender.is_write else PIPELINED_CALLS, IN_FLIGHT)
+    return {**pipelined, "median_us": serial["median_us"], "p99_us": serial["p99_us"]}
+
+
+def main() -> int:
+    parser = options(__doc__)
+    parser.add_argument("--rounds", type=count_up_to(50), default=5)
+    parser.add_argument("--long", type=count_up_to(10_000_000), default=1_000_000, help="calls in the memory run")
+    args = parser.parse_args()
+    plain = Contender("tap", [args.indoubt, "tap", "--"])
+    contenders = [
+        Contender("direct", []),
+        Contender("mcpsnoop", [mcpsnoop(), "--"]),
+        plain,
+        Contender("guard, read", [args.indoubt, "tap", "--guard", "--name", "reads", "--"]),
+        Contender("guard, write", [args.indoubt, "tap", "--guard", "--"], is_write=True),
+    ]
+    rounds = [({it.name: measure(it) for it in contenders}, fsync_us()) for _ in range(args.rounds)]
+    medians = {
+        name: {figure: statistics.median(it[name][figure] for it, _ in rounds) for figure in figures}
+        for name, figures in rounds[0][0].items()
+    }
+    print(f"{'':14}{'calls/s':>10}{'median µs':>11}{'p99 µs':>9}{'peak MiB':>10}")
+    for name, it in medians.items():
+        print(f"{name:14}{it['per_second']:10,.0f}{it['median_us']:11.1f}{it['p99_us']:9.1f}{it['peak_kib'] / 1024:10.1f}")
+
+    long, fsync = drive(plain, args.long, IN_FLIGHT), statistics.median(fsync for _, fsync in rounds)
+    print(f"\nfsync: {fsync:.0f} µs; a guarded write takes {medians['guard, write']['median_us'] / fsync:.2f} of them")
+    print(f"tap over {args.long:,} calls: {long['early_kib']:.0f} KiB after a tenth, {long['peak_kib']:.0f} KiB at the end\n")
+    tap, peer = medians["tap"], medians["mcpsnoop"]
+    goals = [
+        ("calls/s, tap to mcpsnoop", tap["per_second"] / peer["per_second"], 3, None),
+        ("median, tap to mcpsnoop", tap["median_us"] / peer["median_us"], None, 1),
+        ("p99, tap to mcpsnoop", tap["p99_us"] / peer["p99_us"], None, 0.7),
+        ("memory, tap to mcpsnoop", tap["peak_kib"] / peer["peak_kib"], None, 0.5),
+        ("memory, end to a tenth", long["peak_kib"] / long["early_kib"], None, 1.05),
+        ("median, guarded read to tap", medians["guard, read"]["median_us"] / tap["median_us"], None, 2),
+    ]
+    missed = 0
+    for name, ratio, least, most in goals:
+        is_met = ratio >= least if least else ratio <= most
+        missed += not is_met
+        print(f"{name:29}{ratio:6.2f}  goal {f'≥ {least}' if least else f'≤ {most}'}{'' if is_met else '  MISSED'}")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

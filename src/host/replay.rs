@@ -1,0 +1,88 @@
+//! The same request as a new call, with a new key.
+
+use serde_json::Value;
+
+use super::actions::{Request, peer_of};
+use super::job::{Job, Plan};
+use super::owner::Owner;
+use super::{Action, Desk, Error, Input, NewCall, arguments, control};
+use crate::call::{Approval, Approve, Call, CallId, Key};
+use crate::config::{Layer, Peer, Secrets};
+use crate::json::Object;
+use crate::mcp::{self, key};
+use crate::session::{Handle, Session};
+
+impl Desk {
+    /// Begins the new call, with the `edit`ed arguments if there are any. A call that came through
+    /// a tap that is still there goes the same way, since only the tap has the agent's credentials.
+    pub async fn replay(
+        &self,
+        handle: &Handle,
+        edit: Option<Object>,
+        against: Option<&str>,
+        approval: Approval,
+    ) -> Result<Handle, Error> {
+        let session = Session::load(&handle.path)?;
+        let call =
+            session.call(handle.call).filter(|call| &*call.subject.method == mcp::CALL_TOOL).ok_or_else(|| {
+                Error::Refused(format!("call {} is not a tool call, and only those can be replayed", handle.call))
+            })?;
+        let own = self.store.own(&handle.path);
+        if let Some(path) = own.clone().filter(|_| session.is_live && session.fold.is_tap && against.is_none()) {
+            // It is asked only once, because a request whose reply is lost may have been carried out.
+            let request = Request { call: call.id, attempts: 0, action: Action::Replay { arguments: edit, approval } };
+            let unsure = |error| format!("its tap did not answer ({error}); see `indoubt calls` before you try again");
+            let reply = control::ask(&self.store.home, &path, &request).await.map_err(unsure).flatten();
+            let call = reply.and_then(|id| CallId::try_from(id.as_str()).map_err(str::to_owned));
+            return Ok(Handle { path, call: call.map_err(Error::Refused)? });
+        }
+        let peer = peer_of(&self.source.load()?, &session, call, against, own.is_some())?;
+        // Masks are filled in only for the peer that the credentials came from, and only in our own words.
+        let secrets = (own.is_some() && against.is_none()).then(|| peer.address()).transpose()?.map(|it| it.secrets);
+        let (arguments, overrides) = prepare(&session, call, edit, &peer, secrets.as_ref())?;
+        let (tool, input) = (call.subject.name.to_string(), Input::Json(arguments));
+        Ok(self.call(NewCall { peer, tool, input, key: None, overrides, approval }).await?.handle)
+    }
+}
+
+impl Owner {
+    pub(super) fn replay(&self, call: &Call, edit: Option<Object>, approval: Approval) -> Result<CallId, Error> {
+        let tap =
+            self.tap.borrow().clone().ok_or_else(|| Error::Refused("its tap has just ended; try again".into()))?;
+        let (connection, secrets) = (tap.connection()?, self.recorder.tape.secrets().clone());
+        let peer = connection.peer.borrow().clone();
+        let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Some(&secrets))?;
+        let (rules, arguments) = (peer.rules(&call.subject.name, &overrides), Value::Object(arguments));
+        arguments::check(&arguments).map_err(Error::Refused)?;
+        let key = Some(uuid::Uuid::new_v4().into());
+        let plan = Plan { arguments, key, overrides, ..Plan::tool(&call.subject.name, rules, approval) };
+        Ok(Job::begin(&connection, plan)?.id)
+    }
+}
+
+/// The arguments without the old key, and the rule that makes a write that may have run ask first.
+fn prepare(
+    session: &Session,
+    call: &Call,
+    edit: Option<Object>,
+    peer: &Peer,
+    secrets: Option<&Secrets>,
+) -> Result<(Object, Layer), Error> {
+    let (recorded, mut key_at) = match secrets {
+        Some(secrets) if edit.is_none() && call.drive.is_some() => {
+            arguments::exact(session, call, secrets, secrets)?.map_err(Error::Refused)?
+        }
+        _ => arguments::recorded(session, call, secrets.unwrap_or(&Secrets::default()))?,
+    };
+    let rules = peer.rules(&call.subject.name, &Layer::default());
+    // A tapped agent's own key is among the arguments with nothing to mark it.
+    let slot = key::slot(None, rules.key_arg.as_deref(), &recorded);
+    if key_at.is_empty() && call.is_write() && key::get(&recorded, &slot) == call.sent_key().map(Key::as_str) {
+        key_at = slot;
+    }
+    let Value::Object(arguments) = key::without(edit.map_or(recorded, Value::Object), &key_at) else {
+        return Err(Error::Refused(format!("the arguments of call {} are not an object", call.id)));
+    };
+    let asks = call.runs().max > 0 && rules.rules.approve != Approve::Always;
+    Ok((arguments, Layer { approve: asks.then_some(Approve::Writes), ..Layer::default() }))
+}
