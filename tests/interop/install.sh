@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the servers and SDKs that the interop tests call, under target/interop.
+# Installs the servers and SDKs that the interop tests use, under target/interop.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -12,6 +12,8 @@ python_sdk mcp1 mcp==1.30.0
 python_sdk mcp2 mcp==2.4.1
 
 npm install --prefix target/interop/node --save-exact --ignore-scripts --no-audit --no-fund \
+    @modelcontextprotocol/client@2.6.0 \
+    @modelcontextprotocol/sdk@1.32.3 \
     @modelcontextprotocol/server@2.6.0 \
     @modelcontextprotocol/server-everything@2026.8.31 \
     @modelcontextprotocol/server-filesystem@2026.8.31 \

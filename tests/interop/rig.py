@@ -26,6 +26,10 @@ PATIENCE_S = 60
 EXIT_CODES = {"done": 0, "failed": 1, "in_doubt": 3, "not_run": 4}
 
 
+def binary() -> str:
+    return str(Path(os.environ["INDOUBT"]).resolve())
+
+
 def installed(path: str) -> str:
     if not (INSTALLED / path).exists():
         raise FileNotFoundError(f"{INSTALLED / path} is missing. Run tests/interop/install.sh first.")
@@ -34,6 +38,10 @@ def installed(path: str) -> str:
 
 def npm_server(name: str) -> list[str]:
     return ["node", installed(f"node/node_modules/@modelcontextprotocol/{name}/dist/index.js")]
+
+
+def python_shop(sdk: str, books: Path) -> list[str]:
+    return [installed(f"{sdk}/bin/python"), str(SERVERS / "shop.py"), str(books)]
 
 
 def text(call: Json) -> str:
@@ -106,7 +114,7 @@ class Rig(unittest.TestCase):
 
     def start(self, *arguments: str) -> subprocess.Popen[str]:
         process = subprocess.Popen(
-            [Path(os.environ["INDOUBT"]).resolve(), "--json", *arguments],
+            [binary(), "--json", *arguments],
             cwd=self.home,
             env=os.environ | {"INDOUBT_HOME": str(self.home)},
             stdin=subprocess.DEVNULL,

@@ -5,14 +5,10 @@ import tempfile
 from pathlib import Path
 
 from proxy import Loss
-from rig import SERVERS, Rig, ends, installed, text
+from rig import SERVERS, Rig, ends, python_shop, text
 
 VERIFY = 'verify = { tool = "lookup", args = { order = "{{args.order}}" }, found = "$.charges[*]" }'
 CHARGE = ("call", "peer", "charge", "order=A-17")
-
-
-def python_shop(sdk: str, books: Path) -> list[str]:
-    return [installed(f"{sdk}/bin/python"), str(SERVERS / "shop.py"), str(books)]
 
 
 class Shop:

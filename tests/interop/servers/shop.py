@@ -9,9 +9,11 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import uvicorn
+from mcp.types import ToolAnnotations
 
 try:
     from mcp.server.mcpserver import Context, MCPServer
@@ -43,6 +45,12 @@ def crash_if_told(moment: str) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def stall_if_told() -> None:
+    """Waits for as long as the test leaves a file named `stall`."""
+    while (DIRECTORY / "stall").exists():
+        time.sleep(0.02)
+
+
 @shop.tool()
 def describe(count: int, price: float, urgent: bool, label: str, tags: list[str], limit: int | None = None) -> str:
     """Returns its arguments as JSON."""
@@ -55,10 +63,11 @@ def charge(order: str) -> str:
     crash_if_told("crash-before")
     append("charges", order)
     crash_if_told("crash-after")
+    stall_if_told()
     return "charged"
 
 
-@shop.tool()
+@shop.tool(annotations=ToolAnnotations(readOnlyHint=True))
 def lookup(order: str) -> str:
     """Lists an order's charges."""
     return json.dumps({"charges": [line for line in lines("charges") if line == order]})
