@@ -116,7 +116,9 @@ fn decisions(call: &Call, now: Time) -> Vec<Beat> {
     let Some(drive) = &call.drive else { return beats };
     let waited = drive.waited(now);
     if let Some(at) = call.approved() {
-        let wait = (!waited.is_zero()).then(|| format!(" after {}, which cost no budget", duration(waited)));
+        // An agent's own clock runs on while it waits.
+        let cost = if call.visits().is_empty() { ", which cost no budget" } else { "" };
+        let wait = (!waited.is_zero()).then(|| format!(" after {}{cost}", duration(waited)));
         beats.push(Beat::instant(at, "operator", format!("approved it{}", wait.unwrap_or_default()), Tone::Plain));
     }
     if let Some(since) = drive.held_since {
