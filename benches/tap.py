@@ -40,7 +40,10 @@ def drive(contender: Contender, calls: int, in_flight: int) -> Figures:
         Path(home, "config.toml").write_text('[peers.reads]\ncontract = "read"\n')
         command = [built("driver"), str(calls), str(in_flight), *contender.prefix, echo_server()]
         env = {**os.environ, "INDOUBT_HOME": home, "MCPSNOOP_HOME": home}
-        return json.loads(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, timeout=600).stdout)
+        run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, check=False)
+        if run.returncode:
+            sys.exit(f"{contender.name} failed:\n{run.stderr}")
+        return json.loads(run.stdout)
 
 
 def fsync_us() -> float:
@@ -81,11 +84,14 @@ def main() -> int:
     }
     print(f"{'':14}{'calls/s':>10}{'median µs':>11}{'p99 µs':>9}{'peak MiB':>10}")
     for name, it in medians.items():
-        print(f"{name:14}{it['per_second']:10,.0f}{it['median_us']:11.1f}{it['p99_us']:9.1f}{it['peak_kib'] / 1024:10.1f}")
+        peak = it["peak_kib"] / 1024
+        print(f"{name:14}{it['per_second']:10,.0f}{it['median_us']:11.1f}{it['p99_us']:9.1f}{peak:10.1f}")
 
     long, fsync = drive(plain, args.long, IN_FLIGHT), statistics.median(fsync for _, fsync in rounds)
     print(f"\nfsync: {fsync:.0f} µs; a guarded write takes {medians['guard, write']['median_us'] / fsync:.2f} of them")
-    print(f"tap over {args.long:,} calls: {long['early_kib']:.0f} KiB after a tenth, {long['peak_kib']:.0f} KiB at the end\n")
+    print(
+        f"tap over {args.long:,} calls: {long['early_kib']:.0f} KiB after a tenth, {long['peak_kib']:.0f} at the end\n"
+    )
     tap, peer = medians["tap"], medians["mcpsnoop"]
     goals = [
         ("calls/s, tap to mcpsnoop", tap["per_second"] / peer["per_second"], 3, None),
