@@ -245,8 +245,8 @@ impl<'a> App<'a> {
         if has_read {
             self.catalog.update(timeline);
             self.demo.iter_mut().for_each(|demo| demo.ledger = demo.stage.ledger());
-            self.effects.extend(announce(timeline, &mut self.announced).map(Effect::Alert));
         }
+        let held = has_read.then(|| newly_held(timeline, &mut self.announced)).flatten();
         // The lists get time of their own, or they would never keep up with a long recording.
         let deadline = deadline.max(Instant::now() + super::SLICE / 2);
         let mut has_changed = has_read;
@@ -259,6 +259,7 @@ impl<'a> App<'a> {
         if self.wanted.as_ref().and_then(|it| self.library.spot(it)).is_some_and(|spot| self.calls.select(spot)) {
             (self.wanted, has_changed) = (None, true);
         }
+        held.into_iter().for_each(|spot| self.announce(spot));
         if let Some(trouble) = self.library.troubles.pop() {
             self.say(trouble, Tone::Bad);
             has_changed = true;
@@ -267,6 +268,18 @@ impl<'a> App<'a> {
             | self.report_outcomes()
             | self.toast.take_if(|(.., until)| *until <= Instant::now()).is_some()
             | self.is_hold_due()
+    }
+
+    /// Calls the operator to a held call, and says where it is unless that is plain to see.
+    fn announce(&mut self, spot: Spot) {
+        let subject = &self.get(spot).1.subject;
+        let text = format!("{} {} waits for your approval", subject.peer, subject.title());
+        let is_in_sight = self.view == View::Attention || self.selected() == Some(spot) || self.demo.is_some();
+        // The bottom row of an overlay holds its keys, and a digit would be typed into it.
+        if !is_in_sight && self.overlays.is_empty() {
+            self.say(format!("Press 2: {text}."), Tone::Doubt);
+        }
+        self.effects.push(Effect::Alert(text));
     }
 
     /// Once the demo's scenes are over, says what is left to do, and what to select for it.
@@ -288,8 +301,7 @@ impl<'a> App<'a> {
 
     /// A hold's countdown is in whole seconds, so it needs a frame only once in each.
     fn is_hold_due(&mut self) -> bool {
-        let is_held = self.selected().is_some_and(|spot| self.get(spot).1.state() == State::Held);
-        let is_due = is_held && self.hold_shown.elapsed() >= Duration::from_secs(1);
+        let is_due = !self.announced.is_empty() && self.hold_shown.elapsed() >= Duration::from_secs(1);
         if is_due {
             self.hold_shown = Instant::now();
         }
@@ -355,14 +367,13 @@ impl<'a> App<'a> {
     }
 }
 
-/// What to tell the operator of the calls that are newly held, if there are any.
-fn announce(timeline: &Timeline, announced: &mut HashSet<Spot>) -> Option<String> {
+/// One of the calls that have been held since the last look, if there are any.
+fn newly_held(timeline: &Timeline, announced: &mut HashSet<Spot>) -> Option<Spot> {
     // A session that is still being read may show holds that ended long ago.
     let sessions = (0..).zip(&timeline.sessions).filter(|(_, session)| session.is_live && session.is_caught_up);
     let held = sessions.flat_map(|(session, it)| {
         it.held().filter_map(move |call| Some(Spot { session, call: it.fold.number(call.id)? as u32 }))
     });
     let earlier = std::mem::replace(announced, held.collect());
-    let (_, call) = timeline.get(*announced.difference(&earlier).next()?);
-    Some(format!("{} {} waits for your approval", call.subject.peer, call.subject.title()))
+    announced.difference(&earlier).next().copied()
 }

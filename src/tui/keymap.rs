@@ -120,7 +120,7 @@ pub const BINDINGS: &[Binding] = {
     use Group::*;
     &[
         hint(Call, C::Approve, &["a"], "approve", "Send a held call"),
-        bind(Call, C::Grant, &["S"], "approve all", "Approve its tool for the session"),
+        bind(Call, C::Grant, &["S"], "approve all", "Approve its tool this session"),
         hint(Call, C::Deny, &["d"], "deny", "Refuse a held call"),
         hint(Call, C::Verify, &["v"], "verify", "Look for its effect"),
         hint(Call, C::Retry, &["r"], "retry", "Send it again with the same key"),

@@ -73,7 +73,9 @@ impl App<'_> {
             Command::Back => has_focus || !self.query().is_empty(),
             Command::NextTab => self.view != View::Wire && !matches!(self.details.pane, Pane::Empty),
             Command::Copy => has_focus,
-            Command::NewCall => self.view != View::Catalog && self.is_live && !self.catalog.shelves.is_empty(),
+            Command::NewCall => {
+                self.view != View::Catalog && self.is_live && self.catalog.shelves.iter().any(|it| it.peer.is_some())
+            }
             Command::Connect => self.view == View::Catalog || (self.is_live && self.calls.rows.is_empty()),
             Command::Refresh => {
                 self.view == View::Catalog && self.catalog.selected().is_some_and(|it| it.0.peer.is_some())

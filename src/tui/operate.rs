@@ -307,8 +307,9 @@ impl App<'_> {
         let by_hand = shelf.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
         match self.source.load().map(|config| by_hand.or(config.find(&shelf.name).cloned())) {
             Ok(Some(peer)) => return Some(peer),
-            Ok(None) => self
-                .say(format!("{} is known only from a recording. Press c to connect to it.", shelf.name), Tone::Plain),
+            Ok(None) => {
+                self.say(format!("{} is not in your config. Press c to connect to it.", shelf.name), Tone::Plain)
+            }
             Err(error) => self.overlays.push(Overlay::notice("The config has a mistake", error.to_string())),
         }
         None

@@ -5,6 +5,7 @@ mod forms;
 mod lists;
 mod robustness;
 mod snapshots;
+mod taps;
 
 use std::fs::{self, File};
 use std::io::Write;

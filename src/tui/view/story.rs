@@ -7,8 +7,8 @@ use ratatui::text::{Line, Span};
 
 use super::parts::{budget_bar, column, labelled, wrapped};
 use crate::call::{Attempt, Call, End, Outcome, State, Time};
-use crate::session::{Beat, Tone, advice, beats};
-use crate::text::visible;
+use crate::session::{Beat, Session, Tone, advice, beats};
+use crate::text::{duration, visible};
 use crate::tui::app::App;
 use crate::tui::details::Pane;
 use crate::tui::keymap::{Command, binding};
@@ -25,9 +25,15 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let label = |text: &str| column(text, LABEL, theme.muted);
     let fact = |name: &str, text: &str, style: Style| labelled(label(name), text, width, style);
 
+    // Long arguments push the timeline out of sight, so a hold's time left is in its verdict too.
+    let held_since = call.drive.as_ref().and_then(|drive| drive.held_since).filter(|_| state == State::Held);
+    let why = match held_since.and_then(|since| call.hold_expiry(since, now)) {
+        Some(at) => format!("Not sent. It waits for your approval, and expires in {}.", duration(at.since(now))),
+        None => call.why(),
+    };
     let mut lines = labelled(
         column(state.label(), LABEL.max(state.label().chars().count()), theme.state(state).bold()),
-        &call.why(),
+        &why,
         width,
         theme.title,
     );
@@ -57,16 +63,17 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     beats.drain(..beats.len().saturating_sub(MAX_BEATS));
     let scale = Scale::new(&beats, (width / 5).clamp(10, 30));
     lines.extend((!beats.is_empty()).then(Line::default));
+    let beside = |label: Span<'a>, track: Vec<Span<'a>>, text: &str, style: Style| {
+        let indent = LABEL + 2 + scale.cells;
+        let mut lead = Line::from([vec![label], track].concat());
+        lead.push_span(" ".repeat(indent.saturating_sub(lead.width())));
+        let leads = std::iter::once(lead.spans).chain(std::iter::repeat(vec![Span::raw(" ".repeat(indent))]));
+        let rows = wrapped(text, width.saturating_sub(indent), style).into_iter().zip(leads);
+        rows.map(|(row, lead)| Line::from([lead, vec![Span::styled(row.to_string(), row.style)]].concat()))
+            .collect::<Vec<Line<'a>>>()
+    };
     for beat in &beats {
-        let track = scale.track(beat, call, theme);
-        let rows = wrapped(&beat.text, width.saturating_sub(LABEL + 2 + scale.cells), theme.tone(beat.tone));
-        let leads = std::iter::once([vec![label(&beat.label)], track].concat());
-        let leads = leads.chain(std::iter::repeat(vec![Span::raw(" ".repeat(LABEL + 2 + scale.cells))]));
-        lines.extend(
-            rows.into_iter()
-                .zip(leads)
-                .map(|(row, lead)| Line::from([lead, vec![Span::styled(row.to_string(), row.style)]].concat())),
-        );
+        lines.extend(beside(label(&beat.label), scale.track(beat, call, theme), &beat.text, theme.tone(beat.tone)));
     }
 
     lines.push(Line::default());
@@ -80,11 +87,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             .flat_map(|key| fact("key", &format!("{}{}", visible(key.as_str()), call.key_remark()), Style::new())),
     );
     if let Some(budget) = call.budget(now) {
-        let text = Span::raw(format!(" {}", budget.describe()));
-        lines.push(Line::from(
-            [&[label("budget")][..], &budget_bar(budget, scale.cells, call.is_active(), theme), &[text]].concat(),
-        ));
+        let bar = budget_bar(budget, scale.cells, call.is_active(), theme).to_vec();
+        lines.extend(beside(label("budget"), bar, &budget.describe(), Style::new()));
     }
+    lines.extend(origin(session, call).into_iter().flat_map(|text| fact("from", text, Style::new())));
     lines.extend(fact("contract", &call.terms(), Style::new()));
     let basis = format!("runs {}, resting on: {}", call.runs(), call.basis().names().join(", "));
     lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));
@@ -95,6 +101,16 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         lines.extend(fact("answer", answer, Style::new()));
     }
     lines
+}
+
+/// Who made a call in a tap's session, which decides whether anything protects it.
+fn origin(session: &Session, call: &Call) -> Option<&'static str> {
+    let text = match (call.visits().is_empty(), &call.drive) {
+        (false, _) => "your agent, through the guard",
+        (true, None) => "your agent, forwarded as it was",
+        (true, Some(_)) => "indoubt, not your agent",
+    };
+    session.fold.is_tap.then_some(text)
 }
 
 /// Maps times to cells. Idle stretches are shortened, or an action taken an hour later would

@@ -1,5 +1,7 @@
 //! What a view says when it has nothing to list: why not, and how to start.
 
+use std::collections::BTreeSet;
+
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
@@ -17,6 +19,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let width = usize::from(inner.width).min(72);
     let say =
         |heading: &str, text: &str| [wrapped(heading, width, theme.title), wrapped(text, width, theme.muted)].concat();
+    let taps = app.library.timeline.sessions.iter().filter(|session| session.is_live && session.fold.is_tap);
+    let tapped: BTreeSet<&str> = taps.flat_map(|it| &it.fold.peers).map(|peer| peer.record.name.as_str()).collect();
     let lines = match app.view {
         _ if app.is_busy() || app.demo.is_some() && app.calls.rows.is_empty() && app.query().is_empty() => {
             say("Reading…", "")
@@ -29,6 +33,10 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
         _ if !app.is_live => say(
             "There is nothing of this kind in the recording.",
             "Press A to list handshakes too, or 4 for every record.",
+        ),
+        View::Calls if !tapped.is_empty() => say(
+            &format!("● Tapping {}.", Vec::from_iter(tapped).join(", ")),
+            "Your agent's calls appear here as it makes them. Press A to list handshakes too, or 4 for every frame.",
         ),
         _ => start(app, width),
     };
@@ -55,6 +63,7 @@ fn start<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     lines.extend(key(Command::Connect, "to connect to an MCP server, by its URL or command"));
     lines.extend(step("indoubt demo", "plays a short story against a flaky shop, with no set-up"));
     lines.extend(step("indoubt call", "in another terminal shows up here as it happens"));
+    lines.extend(step("indoubt wrap", "taps your own agent, so that its calls show up here too"));
     if peers.is_empty() {
         lines.push(Line::default());
         lines.extend(wrapped(

@@ -1,0 +1,29 @@
+//! What the screen says of a user's own agent, and of calls that are held while they look elsewhere.
+
+use super::{Rig, SHOP};
+use crate::tui::app::Effect;
+
+const TAPPED: &str = include_str!("../../../recordings/tapped.jsonl");
+
+#[test]
+fn a_tap_is_shown_before_its_first_call() {
+    let opening: String = TAPPED.split_inclusive('\n').take_while(|line| !line.contains("tools/call")).collect();
+    let mut rig = Rig::empty("");
+    rig.begin(&opening);
+    assert!(!rig.shows("Tapping shop").screen().contains("new call"));
+    rig.end(0);
+    rig.shows("indoubt wrap");
+}
+
+#[test]
+fn a_tapped_call_says_who_made_it_and_that_its_budget_is_assumed() {
+    Rig::with(TAPPED).press("g").shows("your agent, forwarded as it was").shows("limits nothing)");
+}
+
+#[test]
+fn a_hold_that_is_not_selected_is_pointed_to() {
+    let mut rig = Rig::with(TAPPED);
+    rig.press("g").begin(SHOP);
+    rig.shows("Press 2: shop refund waits for your approval.");
+    assert!(matches!(rig.app.effects[..], [Effect::Alert(_)]));
+}
