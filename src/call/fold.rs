@@ -173,9 +173,7 @@ impl Call {
                 self.begin_attempt(moment, budget);
             }
             Fact::Visited { may_pose } => {
-                let attempts = (self.attempts.len(), None);
-                let visit =
-                    Visit { at, may_pose, left: None, told: None, has_ordered: false, is_delivered: false, attempts };
+                let visit = Visit::new(at, may_pose, self.attempts.len());
                 self.rest().visits.push(visit);
             }
             Fact::OrderedFor { visit } => self.revisit(visit, |visit, _| visit.has_ordered = true),
@@ -222,7 +220,10 @@ impl Call {
                 self.stop(at, Stop::Crashed);
                 let unserved: Vec<usize> =
                     (0..self.visits().len()).filter(|it| !self.visits()[*it].is_delivered).collect();
-                unserved.into_iter().for_each(|visit| self.depart(at, visit, false));
+                for visit in unserved {
+                    self.revisit(visit, |it, _| it.is_unconfirmed |= it.told.is_some() && it.left.is_none());
+                    self.depart(at, visit, false);
+                }
             }
             Fact::Adopted => self.attempts.iter_mut().for_each(|attempt| _ = attempt.cut.get_or_insert(at)),
             Fact::Gap if self.is_driven() && self.awaited().is_none() => {

@@ -52,17 +52,38 @@ pub struct Visit {
     /// Whether the engine was given an order on its behalf.
     pub(super) has_ordered: bool,
     pub(super) is_delivered: bool,
+    /// Its process ended between recording the answer and recording that it had gone out.
+    pub(super) is_unconfirmed: bool,
     /// How many attempts there were when it came, and when it was over.
     pub(super) attempts: (usize, Option<usize>),
 }
 
 impl Visit {
+    pub(super) fn new(at: Time, may_pose: bool, attempts: usize) -> Visit {
+        Visit {
+            at,
+            may_pose,
+            left: None,
+            told: None,
+            has_ordered: false,
+            is_delivered: false,
+            is_unconfirmed: false,
+            attempts: (attempts, None),
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.left.is_none() && self.told.is_none()
     }
 
     pub fn ended(&self) -> Option<Time> {
         self.told.map(|(at, _)| at).or(self.left)
+    }
+
+    /// Whether the agent was given the call's outcome in answer to it, as far as anyone can tell.
+    fn was_served(&self) -> bool {
+        let has_outcome = matches!(self.told, Some((_, Telling::Own | Telling::HandedOver | Telling::AlreadyRan)));
+        has_outcome && (self.left.is_none() || self.is_unconfirmed)
     }
 }
 
@@ -98,12 +119,12 @@ impl Call {
             return None;
         }
         if let Some((last, earlier)) = self.visits().split_last() {
-            // If an earlier request got the outcome, the agent may be asking for another.
-            let saw = earlier.iter().any(|it| it.left.is_none() && matches!(it.told, Some((_, Telling::Own))));
+            // If any request got the outcome, or still stands to, the agent may be asking for another.
+            let may_know = self.visits().iter().any(|it| it.is_open() || it.was_served());
+            let left = Some(if may_know { Absence::MayHaveLeft } else { Absence::Left });
             return match (last.left, last.told) {
-                (Some(_), _) | (_, Some((_, Telling::Unknown))) if saw => Some(Absence::MayHaveLeft),
-                (Some(_), _) | (_, Some((_, Telling::Unknown))) => Some(Absence::Left),
-                (None, Some(_)) if self.state() == State::InDoubt => Some(Absence::Left),
+                (Some(_), _) | (_, Some((_, Telling::Unknown))) => left,
+                (None, Some(_)) if self.state() == State::InDoubt => left,
                 (None, Some((at, _))) => maybe(is_slow(last.at, at)),
                 (None, None) => maybe(!earlier.is_empty() || is_overdue(last.at)),
             };
@@ -130,7 +151,21 @@ impl Call {
 
     /// Whether its outcome could pose as the answer to a retry now, other writes aside.
     pub fn may_pose(&self, now: Time) -> bool {
-        self.absence(now) == Some(Absence::Left) && now.since(self.last_asked()) < FRESH
+        // Once a request may have been meant anew, so may every retry of it.
+        let is_one_intent = self.visits().iter().all(|visit| visit.may_pose || !self.may_predate(visit));
+        self.absence(now) == Some(Absence::Left) && now.since(self.last_asked()) < FRESH && is_one_intent
+    }
+
+    /// Whether an attempt from before this visit may have run.
+    fn may_predate(&self, visit: &Visit) -> bool {
+        (0..visit.attempts.0).any(|attempt| self.alibi(attempt).is_none())
+    }
+
+    /// Whether the agent's latest request got a definite answer. Late news can put such a call back
+    /// in doubt, and yet a retry more likely belongs to an equal call that got none.
+    pub fn is_answered(&self) -> bool {
+        let last = self.visits().last().filter(|visit| visit.left.is_none());
+        last.and_then(|visit| visit.told).is_some_and(|(_, telling)| telling != Telling::Unknown)
     }
 
     /// The retries that the guard answered without sending anything.
@@ -180,10 +215,29 @@ pub fn next(call: &Call, visit: usize, patience: Patience, now: Time) -> Option<
         (State::InDoubt, _) if has_lapsed => Move::Order(Goal::Force),
         (State::InDoubt, _) => Move::Tell(Telling::Unknown),
         (State::NotRun, _) => Move::Tell(Telling::NotRun),
-        _ if visit.has_ordered && !own.iter().all(Attempt::is_void) => Move::Tell(Telling::Own),
-        _ if visit.may_pose => Move::Tell(Telling::HandedOver),
-        _ => Move::Tell(Telling::AlreadyRan),
+        _ => Move::Tell(hand_over(call, visit)),
     })
+}
+
+/// How a call's outcome is put to a request.
+fn hand_over(call: &Call, visit: &Visit) -> Telling {
+    let own = &call.attempts[visit.attempts.0..];
+    // A peer that reads the key may have answered from its memory of an earlier attempt.
+    let ran_anew = !call.rules.is_keyed(call.claims) && own.iter().any(Attempt::succeeded);
+    let is_own = visit.has_ordered && !own.iter().all(Attempt::is_void);
+    let is_new = ran_anew || !call.may_predate(visit);
+    // Of several requests that wait for one outcome, only one may take it for its own.
+    let is_taken = |it: &Visit| it.was_served() && !matches!(it.told, Some((_, Telling::AlreadyRan)));
+    let is_given = call.visits().iter().any(|it| is_taken(it) && it.attempts.1 == Some(call.attempts.len()));
+    if is_given {
+        Telling::AlreadyRan
+    } else if is_own && (visit.may_pose || is_new) {
+        Telling::Own
+    } else if visit.may_pose {
+        Telling::HandedOver
+    } else {
+        Telling::AlreadyRan
+    }
 }
 
 fn join(call: &Call, attempt: usize, visit: &Visit, patience: Patience, now: Time) -> Move {

@@ -45,8 +45,10 @@ pub(super) struct Tapped {
 impl Fold {
     /// The call of this session that an equal request would now be a retry of.
     pub fn retried_by(&self, request: Digest, key: Option<&Key>, now: Time) -> Option<usize> {
-        let mut candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
-        candidates.find(|number| self.calls[*number].absence(now).is_some() && self.calls[*number].fits_key(key))
+        let candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
+        candidates
+            .filter(|number| self.calls[*number].absence(now).is_some() && self.calls[*number].fits_key(key))
+            .min_by_key(|number| self.calls[*number].is_answered())
     }
 
     /// The attempt that a request is, where no intent of ours says so.

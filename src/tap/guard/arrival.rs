@@ -78,7 +78,8 @@ impl Arrival<'_> {
         if let Some(number) = own {
             let may_pose = self.may_pose(index, &recorder.session(), &recorder.call(number), now.steady)?;
             let (id, visits) = (recorder.call(number).id, recorder.call(number).visits().len());
-            return self.visit(id, visits, may_pose);
+            self.visit(id, visits, may_pose)?;
+            return self.note(index, id, now.wall);
         }
 
         for handle in elsewhere {
