@@ -20,6 +20,7 @@ enum Happening {
     Progressed { attempt: usize },
     Left { attempt: usize, why: Leave },
     Cancelled { attempt: usize },
+    Cut { attempt: usize },
     Ended { attempt: usize, outcome: Kind, text: String },
     Looked(Look),
     Resolved { ran: bool },
@@ -47,6 +48,7 @@ impl Call {
             steps.extend(it.has_progressed().then_some((it.last_sign, Happening::Progressed { attempt })));
             steps.extend(it.left.map(|(at, why)| (at, Happening::Left { attempt, why })));
             steps.extend(it.cancel_requested.map(|at| (at, Happening::Cancelled { attempt })));
+            steps.extend(it.cut.map(|at| (at, Happening::Cut { attempt })));
             steps.extend(it.outcome.iter().map(|(at, outcome)| {
                 let text = outcome.cause().map(|cause| cause.text.to_string()).unwrap_or_default();
                 (*at, Happening::Ended { attempt, outcome: Kind::of(outcome), text })
@@ -69,6 +71,10 @@ impl Call {
                 Happening::Progressed { attempt } => Fact::Progressed { attempt, fraction: None },
                 Happening::Left { attempt, why } => Fact::Left { attempt, why },
                 Happening::Cancelled { attempt } => Fact::CancelRequested { attempt },
+                Happening::Cut { attempt } => {
+                    self.attempts.get_mut(attempt).into_iter().for_each(|it| it.cut = Some(moment.steady));
+                    continue;
+                }
                 Happening::Ended { attempt, outcome, text } => {
                     let outcome = outcome.with(text);
                     Fact::Concluded { attempt, answer: answer.filter(|_| outcome.is_answer()), outcome }
