@@ -1,38 +1,53 @@
-//! The real fold and engine against a simulated peer that knows what really ran.
+//! The real fold, engine and guard against a simulated peer that knows what really ran.
 //!
 //! Each seed draws a set of rules, a peer that keeps to what those rules declare and to nothing
-//! else, and a schedule of faults, crashes and operator actions. `INDOUBT_SCHEDULES` sets how
-//! many seeds run, and `INDOUBT_SEED` runs one and prints its transcript.
+//! else, and a schedule of faults, crashes and operator actions. `world` makes one call as the host
+//! does, and `guarded` puts an impatient agent in front. `INDOUBT_SCHEDULES` sets how many seeds
+//! run, and `INDOUBT_SEED` runs one and prints its transcript.
 
+mod guarded;
 mod peer;
 mod world;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::catch_unwind;
 
-use world::World;
+const SCHEDULES: u64 = 20_000;
+
+/// The situations that a schedule reached.
+type Marks = BTreeSet<&'static str>;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-#[test]
-fn no_schedule_breaks_a_promise() {
+/// Runs every schedule, given as a function of its seed and of whether to print a transcript.
+fn explore(schedule: fn(u64, bool) -> Marks, required: &[&str]) {
     if let Some(seed) = setting("INDOUBT_SEED") {
-        World::new(seed, true).run();
+        schedule(seed, true);
         return;
     }
     let mut reached: BTreeMap<&str, u64> = BTreeMap::new();
-    let schedules = setting("INDOUBT_SCHEDULES").unwrap_or(20_000);
+    let schedules = setting("INDOUBT_SCHEDULES").unwrap_or(SCHEDULES);
     for seed in 0..schedules {
-        let Ok(marks) = catch_unwind(|| World::new(seed, false).run()) else {
+        let Ok(marks) = catch_unwind(|| schedule(seed, false)) else {
             panic!("schedule {seed} failed; run it alone with INDOUBT_SEED={seed}");
         };
         marks.into_iter().for_each(|mark| *reached.entry(mark).or_default() += 1);
     }
     println!("{schedules} schedules reached {reached:#?}");
     // A simulation that never gets into trouble proves nothing.
-    for mark in world::MARKS {
-        assert!(schedules < 20_000 || reached.get(mark) >= Some(&20), "too few schedules reached {mark:?}");
+    for mark in required {
+        assert!(schedules < SCHEDULES || reached.get(mark) >= Some(&20), "too few schedules reached {mark:?}");
     }
+}
+
+#[test]
+fn no_schedule_breaks_a_promise() {
+    explore(|seed, is_verbose| world::World::new(seed, is_verbose).run(), &world::MARKS);
+}
+
+#[test]
+fn no_schedule_doubles_or_swallows_an_agents_write() {
+    explore(|seed, is_verbose| guarded::World::new(seed, is_verbose).run(), &guarded::MARKS);
 }

@@ -10,6 +10,10 @@ pub fn span(rng: &mut Rng, most: Duration) -> Duration {
     Duration::from_micros(rng.u64(..most.as_micros().max(1) as u64))
 }
 
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
 /// A request that has left, and what is in store for it.
 struct Flight {
     attempt: usize,
@@ -30,6 +34,8 @@ pub struct Peer {
     pub retention: Option<Duration>,
     /// The bound that the user declared, which it keeps to.
     pub settle: Option<Duration>,
+    /// The longest that an effect takes to show in a lookup.
+    pub lag: Duration,
     flights: Vec<Flight>,
     /// For each effect of ours: when it shows, and when its request was sent by the wall clock.
     effects: Vec<(Time, Time)>,
@@ -37,7 +43,8 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(retention: Option<Duration>, settle: Option<Duration>) -> Peer {
-        Peer { retention, settle, flights: Vec::new(), effects: Vec::new() }
+        let lag = settle.unwrap_or(Duration::from_secs(3)) / 2;
+        Peer { retention, settle, lag, flights: Vec::new(), effects: Vec::new() }
     }
 
     pub fn effects(&self) -> u32 {
@@ -48,6 +55,11 @@ impl Peer {
         self.effects.iter().filter(|(shows, _)| *shows <= now).count() as u32
     }
 
+    /// Whether a request that was sent at this time on the wall clock, or later, took effect.
+    pub fn has_run_since(&self, wall: Time) -> bool {
+        self.effects.iter().any(|(_, sent)| *sent >= wall)
+    }
+
     pub fn is_busy(&self) -> bool {
         self.flights.iter().any(|flight| flight.effect.is_some())
     }
@@ -55,7 +67,7 @@ impl Peer {
     pub fn receive(&mut self, rng: &mut Rng, attempt: usize, now: Time, wall: Time) {
         let pace = Duration::from_millis([5, 300, 3_000, 20_000][rng.usize(..4)]);
         let done = now + span(rng, pace);
-        let lag = span(rng, self.settle.unwrap_or(Duration::from_secs(3)) / 2);
+        let lag = span(rng, self.lag);
         let again = Again::After(span(rng, Duration::from_secs(2)));
         let cause =
             Box::new(Cause { text: "trouble".into(), again: if rng.u8(..8) == 0 { Again::Never } else { again } });

@@ -1,11 +1,11 @@
 //! One schedule: a driver for the engine, an operator, and the promises checked after every step.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::Marks;
 use super::peer::{Arrival, Peer, span};
 use crate::call::engine::{self, Command};
 use crate::call::tests::blank_call;
@@ -47,7 +47,7 @@ pub struct World {
     approved: bool,
     /// When the current order's budget runs out, kept apart from the engine's own arithmetic.
     deadline: Time,
-    marks: BTreeSet<&'static str>,
+    marks: Marks,
 }
 
 impl World {
@@ -93,11 +93,11 @@ impl World {
             forced: 0,
             approved: false,
             deadline: Time(0),
-            marks: BTreeSet::new(),
+            marks: Marks::new(),
         }
     }
 
-    pub fn run(mut self) -> BTreeSet<&'static str> {
+    pub fn run(mut self) -> Marks {
         if self.is_verbose {
             println!("{:?}\n{:?}", self.rules, self.claims);
         }
