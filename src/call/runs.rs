@@ -168,7 +168,9 @@ impl Call {
     /// Such a call is a rival to any other that counts the same effects from a baseline at `time`.
     pub fn may_show_after(&self, time: Time) -> bool {
         let seen = self.sightings().iter().rfind(|sighting| matches!(sighting.reading, Reading::Found { .. }));
-        let accounted = seen.map(|sighting| sighting.answered).max(self.words().last().map(|word| word.at));
+        // The operator can know of an effect before a lookup shows it.
+        let said = self.words().last().filter(|word| word.at + self.rules.settle.unwrap_or_default() < time);
+        let accounted = seen.map(|sighting| sighting.answered).max(said.map(|word| word.at));
         let accounted = accounted.filter(|at| *at < time && self.runs().is_exact());
         self.suspects().any(|attempt| {
             let is_final = matches!(attempt.result(), Some(Outcome::Success | Outcome::Failure(_)));

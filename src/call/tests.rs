@@ -139,6 +139,16 @@ impl Story {
 }
 
 #[test]
+fn a_write_that_the_operator_says_ran_is_a_rival_until_settle_has_passed() {
+    let mut call = blank_call(0);
+    call.rules = Arc::new(verified(false, Some(1_000)));
+    call.apply(Moment::default(), Fact::Sending);
+    call.apply(Moment::default(), Fact::Resolved { ran: true });
+    assert!(call.may_show_after(Time(0) + ms(500)));
+    assert!(!call.may_show_after(Time(0) + ms(1_500)));
+}
+
+#[test]
 fn a_successful_retry_does_not_settle_the_lost_attempt() {
     let mut story = Story::new(rules(), Claims::default());
     story.sends().loses().stops(Stop::Doubt).is(State::InDoubt, 0, 1);
