@@ -136,10 +136,16 @@ impl Attempt {
         }
     }
 
+    pub(super) fn reopen(&mut self, at: Time) {
+        let last_sign = at.max(self.started.steady + Duration::from_micros(1));
+        *self = Attempt { last_sign, progress: self.progress, ..Attempt::new(self.started, self.budget_left) };
+    }
+
     pub(super) fn conclude(&mut self, at: Time, outcome: Outcome, answer: Option<Reply>) {
         let outcome = match outcome {
             // Progress shows that the tool was entered, whatever the answer says.
             Outcome::Refused(cause) if self.has_progressed() => Outcome::Unclear(cause),
+            Outcome::NotSent(cause) if self.has_progressed() => Outcome::Lost(cause),
             other => other,
         };
         let supersedes = match self.result() {

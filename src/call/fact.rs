@@ -82,6 +82,10 @@ pub enum Fact {
     Observed {
         budget: Option<Duration>,
     },
+    /// The input that an attempt asked for is being sent, so that attempt is out again.
+    Continued {
+        attempt: usize,
+    },
     /// A guarded agent asks for the call, for the first time or again. Visits are numbered from 0.
     Visited {
         may_pose: bool,

@@ -172,6 +172,13 @@ impl Call {
                 self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Retry));
                 self.begin_attempt(moment, budget);
             }
+            Fact::Continued { attempt } => {
+                self.amend(attempt, |attempt| attempt.reopen(at));
+                // It now counts as the attempt of the order, and of the visit, that carried it on.
+                self.steer(|drive| drive.first_attempt = drive.first_attempt.min(attempt));
+                let visit = self.visits().len().saturating_sub(1);
+                self.revisit(visit, |visit, _| visit.attempts.0 = visit.attempts.0.min(attempt));
+            }
             Fact::Visited { may_pose } => {
                 let visit = Visit::new(at, may_pose, self.attempts.len());
                 self.rest().visits.push(visit);

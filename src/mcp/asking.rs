@@ -28,6 +28,10 @@ struct Params<'a> {
     request_id: Option<&'a RawValue>,
     #[serde(borrow)]
     reason: Option<&'a RawValue>,
+    #[serde(borrow)]
+    input_responses: Option<&'a RawValue>,
+    #[serde(borrow)]
+    request_state: Option<&'a RawValue>,
     #[serde(borrow, rename = "_meta")]
     meta: Option<&'a RawValue>,
 }
@@ -65,6 +69,11 @@ impl<'a> Asking<'a> {
 
     pub fn progress_token(&self) -> Option<&'a RawValue> {
         self.meta.progress_token
+    }
+
+    /// Whether it answers an `input_required` result.
+    pub fn is_next_round(&self) -> bool {
+        self.params.input_responses.or(self.params.request_state).is_some()
     }
 
     /// For a cancellation: which request, and why.

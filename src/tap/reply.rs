@@ -34,6 +34,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
         (Telling::Own | Telling::HandedOver, Some(answer)) if state != State::Done || (succeeded && is_plain) => {
             asker.pass(&answer)
         }
+        (Telling::AlreadyRan, Some(answer)) if state == State::NeedsInput => asker.pass(&answer),
         // A task's handle, for one, is no outcome, and yet the agent knows what to do with it.
         (Telling::Unknown, Some(answer @ Answer::Result(_))) if is_plain => asker.pass(&answer),
         (Telling::NotRun, Some(answer @ Answer::Error(_))) if call.basis().server && !call.basis().verification => {

@@ -267,6 +267,7 @@ impl Fold {
 
     fn sent(&mut self, link: &mut Link, frame: &Frame<'_>) {
         link.decoder.sent(frame, |asking, member| match frame.call.and_then(|id| self.number(id)) {
+            Some(call) if asking.is_next_round() && self.awaits_input(call) => self.carry_on(call),
             Some(call) => {
                 self.tell(call, Fact::Sending);
                 Ticket { call, attempt: self.calls[call].attempts.len() - 1 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use super::Fold;
-use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Past, Rules, Time};
+use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Outcome, Past, Rules, Time};
 use crate::journal::{Frame, Inherit, Step, TapRules, Visit};
 use crate::mcp::{self, Asking, Ticket};
 
@@ -51,8 +51,30 @@ impl Fold {
             .min_by_key(|number| self.calls[*number].is_answered())
     }
 
+    /// The call of this session whose question an equal request with input would answer.
+    pub fn continued_by(&self, request: Digest) -> Option<usize> {
+        let mut candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
+        candidates.rfind(|number| self.awaits_input(*number) && !self.calls[*number].is_active())
+    }
+
+    pub(super) fn awaits_input(&self, call: usize) -> bool {
+        let call = &self.calls[call];
+        !call.is_moved && call.attempts.last().is_some_and(|it| it.result() == Some(&Outcome::NeedsInput))
+    }
+
+    /// A round of input belongs to the attempt that asked for it.
+    pub(super) fn carry_on(&mut self, call: usize) -> Ticket {
+        let attempt = self.calls[call].attempts.len() - 1;
+        self.tell(call, Fact::Continued { attempt });
+        Ticket { call, attempt }
+    }
+
     /// The attempt that a request is, where no intent of ours says so.
     pub(super) fn observe(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> Ticket {
+        let request = asking.is_next_round().then(|| asking.fingerprint(peer, &asking.arguments()));
+        if let Some(call) = request.and_then(|request| self.continued_by(request)) {
+            return self.carry_on(call);
+        }
         let call = match mcp::is_work(asking.method) {
             true => self.observe_work(peer, frame, asking, member),
             false => {
@@ -75,7 +97,10 @@ impl Fold {
         let mut rules = configured.map(|it| it.rules.clone()).unwrap_or_default();
         let request = asking.fingerprint(peer, &arguments);
         let earlier = self.retried_by(request, given.as_ref().map(|(key, _)| key), self.last.steady);
-        if let Some(call) = earlier.or_else(|| self.wake(|it| it.request == request)) {
+        let fits_key = |(own, origin): &(Option<Key>, KeyOrigin)| {
+            *origin == KeyOrigin::Derived || given.as_ref().is_none_or(|(key, _)| own.as_ref() == Some(key))
+        };
+        if let Some(call) = earlier.or_else(|| self.wake(|it| it.request == request && fits_key(&it.key))) {
             return call;
         }
 

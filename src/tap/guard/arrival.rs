@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Guard, Request, Way};
-use crate::call::{Call, CallId, Digest, Key, Time};
+use crate::call::{Call, CallId, Digest, Goal, Key, Time};
 use crate::host::{Error, Job, Plan};
 use crate::journal::{Event, Frame, Step};
 use crate::session::{Handle, Index, Session};
@@ -66,6 +66,10 @@ impl Arrival<'_> {
     /// Gives the request a place, unless it has to wait for another tap.
     fn place(&mut self, index: &Index) -> Result<(), Error> {
         let (recorder, now) = (&self.station.recorder, self.station.recorder.now());
+        let asker = recorder.session().fold.continued_by(self.fingerprint);
+        if let Some(number) = asker.filter(|_| self.request.asking.is_next_round()) {
+            return self.carry_on(number);
+        }
         let is_write = self.request.rules.rules.is_write(self.request.tool().map(|it| it.claims()).unwrap_or_default());
         if !is_write {
             return self.begin().map(drop);
@@ -108,6 +112,16 @@ impl Arrival<'_> {
         let last = session.fold.last();
         let since = last.wall - last.steady.since(call.opened.steady);
         Ok(call.may_pose(now) && !index.has_other_write(call.subject.identity, self.fingerprint, since)?)
+    }
+
+    /// The agent brings the input that the tool asked for. That is no retry, so it goes as it is,
+    /// with the key and the approval of the first round.
+    fn carry_on(&self, number: usize) -> Result<(), Error> {
+        let recorder = &self.station.recorder;
+        let (id, visits) = (recorder.call(number).id, recorder.call(number).visits().len());
+        self.visit(id, visits, true)?;
+        Job::resume(&self.way.connection, number, Goal::Force, self.request.plan())?;
+        Ok(self.guard.step(self.request.waiter, Step::Ordered)?)
     }
 
     fn begin(&self) -> Result<CallId, Error> {
