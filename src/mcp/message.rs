@@ -86,7 +86,33 @@ pub fn texts_of<'a>(frame: &'a Frame<'_>) -> (Vec<Cow<'a, str>>, bool) {
         None if text.trim().is_empty() => Vec::new(),
         None => vec![text],
     };
-    (texts, is_lossy)
+    let mended = |text: Cow<'a, str>| mend(&text).map_or(text, Cow::Owned);
+    (if frame.json.is_some() { texts } else { texts.into_iter().map(mended).collect() }, is_lossy)
+}
+
+/// The text with `null` for each bare `NaN` and `Infinity`, if it has any. Python writes and reads
+/// those, so a message that holds one still has to be tied to its request.
+pub fn mend(text: &str) -> Option<String> {
+    const WORDS: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
+    if !text.trim_start().starts_with(['{', '[']) || !(text.contains("NaN") || text.contains("Infinity")) {
+        return None;
+    }
+    let (mut mended, mut copied, mut is_in_string, mut is_escaped) = (String::new(), 0, false, false);
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = is_in_string,
+            b'"' => is_in_string = !is_in_string,
+            b'N' | b'-' | b'I' if !is_in_string && at >= copied => {
+                if let Some(word) = WORDS.iter().find(|word| text[at..].starts_with(**word)) {
+                    mended.extend([&text[copied..at], "null"]);
+                    copied = at + word.len();
+                }
+            }
+            _ => {}
+        }
+    }
+    (copied > 0).then(|| mended + &text[copied..])
 }
 
 /// What a tool said, for reading and for verify rules.

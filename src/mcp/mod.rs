@@ -14,7 +14,7 @@ pub mod request;
 pub use asking::{Asking, trace};
 pub use catalog::{Catalog, Tool};
 pub use decoder::{Decoder, Signal};
-pub use message::{Message, ToolResult, texts_of};
+pub use message::{Message, ToolResult, mend, texts_of};
 pub use pending::{Handle, Id, Ticket};
 pub use request::{Era, Server};
 

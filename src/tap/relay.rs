@@ -27,6 +27,8 @@ pub enum Errand {
     /// A line from the server that answers or reports on a request of our own. It is recorded.
     Heard(String),
     Hangup,
+    /// The server has closed its output.
+    Silence,
     Exited(std::process::ExitStatus),
 }
 
@@ -37,6 +39,8 @@ pub struct Relay {
     pub errands: Sender<Errand>,
     /// Counts up before and after each chunk from the server, so it is odd while one is in hand.
     pub beat: AtomicU64,
+    /// The same for its stderr.
+    pub log_beat: AtomicU64,
     pub has_warned: AtomicBool,
 }
 
@@ -78,6 +82,7 @@ impl Relay {
         let (finder, mut lines) = (Finder::new(tag), Chunks::new(from));
         let is_ours = |line: &[u8]| {
             let text = finder.find(line).map(|_| String::from_utf8_lossy(line))?;
+            let text = crate::mcp::mend(&text).map_or(text, Into::into);
             let message = Message::parse(&text).into_iter().next()?;
             let mark = message.id.filter(|_| message.method.is_none()).or_else(|| message.progress_token())?;
             let progress = || if message.method.is_some() { text.to_string() } else { String::new() };
@@ -96,6 +101,7 @@ impl Relay {
             }
             self.beat.fetch_add(1, Relaxed);
         }
+        _ = self.errands.blocking_send(Errand::Silence);
     }
 
     /// Passes stderr on as it comes, and records it in whole lines, so that no credential is split.
@@ -113,7 +119,9 @@ impl Relay {
             if len == 0 {
                 return;
             }
-            _ = io::stderr().write_all(&buffer[..len]);
+            self.log_beat.fetch_add(1, Relaxed);
+            log(&buffer[..len]);
+            self.log_beat.fetch_add(1, Relaxed);
         }
     }
 
@@ -140,6 +148,19 @@ impl Relay {
                 "{}\nThe tap forwards without recording, and a guard sends no write.",
                 first_line(&error)
             ));
+        }
+    }
+}
+
+/// Writes all of it to our stderr, which we share with an agent that may have made it non-blocking.
+fn log(mut bytes: &[u8]) {
+    while !bytes.is_empty() {
+        match io::stderr().write(bytes) {
+            Ok(len @ 1..) => bytes = &bytes[len..],
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+            _ => return,
         }
     }
 }

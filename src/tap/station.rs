@@ -136,9 +136,16 @@ impl Station {
         }
     }
 
+    /// Folds what the relay has recorded. If it could not record an answer, whoever waits for that is woken.
+    pub fn listen(&self) {
+        if let Err(error) = self.recorder.catch_up().and_then(|()| self.recorder.check()) {
+            self.recorder.fail(&error);
+        }
+    }
+
     fn catch_up(&self) {
         if self.recorder.is_folding() || !self.dormant.borrow().is_empty() {
-            _ = self.recorder.catch_up();
+            self.listen();
         }
         let is_awake = |(handle, _): &mut (Handle, u16)| self.recorder.session().call(handle.call).is_some();
         let woken: Vec<(Handle, u16)> = self.dormant.borrow_mut().extract_if(.., is_awake).collect();

@@ -40,6 +40,8 @@ const LINGER: Duration = Duration::from_secs(5);
 /// How long the output of a server that has exited may be quiet before it is taken to be over.
 /// A process that the server left behind may hold it open for ever.
 const QUIET: Duration = Duration::from_millis(200);
+/// How long a server that has closed its output gets to exit, which is the better thing to report.
+const LAST_BREATH: Duration = Duration::from_millis(500);
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
 
@@ -83,6 +85,7 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
             agent: Inlet::new(blocking(std::io::stdout())?),
             errands,
             beat: 0.into(),
+            log_beat: 0.into(),
             has_warned: false.into(),
         });
         let tap = Tap::new(&setup, station, relay.clone())?;
@@ -157,10 +160,11 @@ impl Tap {
         while tasks.try_join_next().is_some() {}
         match (errand, self.guard.clone()) {
             (Errand::Heard(progress), guard) => {
-                self.station.iter().for_each(|station| _ = station.recorder.catch_up());
+                self.station.iter().for_each(|station| station.listen());
                 guard.into_iter().for_each(|guard| guard.overhear(&progress, &self.tag, None));
             }
             (Errand::Hangup, _) => _ = tasks.spawn_local(self.clone().hang_up()),
+            (Errand::Silence, _) => _ = tasks.spawn_local(self.clone().fall_silent()),
             (Errand::Taken(Sort::Refuse(problem), line), _) => {
                 let refusal = reply::refusal(&line, problem).into_bytes();
                 self.relay.record(&line, |frame| Event::Ask(frame));
@@ -237,12 +241,30 @@ impl Tap {
 
     /// The server has exited. Its last words go to the agent, and then the guard's.
     async fn wind_down(self: Rc<Tap>, status: ExitStatus, outputs: [JoinHandle<()>; 2]) {
-        let (mut beat, mut quiet) = (0, Duration::ZERO);
+        let (mut beats, mut quiet) = ([0; 2], Duration::ZERO);
         while quiet < QUIET && !outputs.iter().all(JoinHandle::is_finished) {
             sleep(QUIET / 100).await;
-            let earlier = std::mem::replace(&mut beat, self.relay.beat.load(Relaxed));
-            quiet = if beat == earlier && beat % 2 == 0 { quiet + QUIET / 100 } else { Duration::ZERO };
+            let latest = [&self.relay.beat, &self.relay.log_beat].map(|beat| beat.load(Relaxed));
+            let earlier = std::mem::replace(&mut beats, latest);
+            // Only stdout starts the wait afresh, since a process that was left behind may log for ever.
+            quiet = match beats {
+                [beat, _] if beat != earlier[0] || beat % 2 == 1 => Duration::ZERO,
+                [_, log_beat] if log_beat % 2 == 1 => quiet,
+                _ => quiet + QUIET / 100,
+            };
         }
+        self.lose_server(format!("the server {}", describe(Some(status)))).await;
+    }
+
+    /// The server lives on with its output closed. The agent has to see that end too, or it waits for ever.
+    async fn fall_silent(self: Rc<Tap>) {
+        sleep(LAST_BREATH).await;
+        self.lose_server("the server closed its output".into()).await;
+        self.relay.agent.close();
+        _ = File::options().write(true).open("/dev/null").map(nix::unistd::dup2_stdout);
+    }
+
+    async fn lose_server(&self, reason: String) {
         let Some((station, (_, link))) = self.station.as_ref().zip(self.lent.as_ref()) else { return };
         if self.was_signalled.get() {
             self.leave_all();
@@ -250,7 +272,7 @@ impl Tap {
         if station.recorder.is_folding() {
             _ = station.recorder.catch_up();
         }
-        link.finish(format!("the server {}", describe(Some(status))));
+        link.finish(reason);
         let held: Vec<_> = station.recorder.session().held().map(|call| call.id).collect();
         held.into_iter().for_each(|call| _ = station.recorder.record(Event::Cancel(About { call })));
         // A write that was lost with the server is verified through a server of the guard's own.

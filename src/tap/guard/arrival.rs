@@ -28,8 +28,8 @@ struct Arrival<'a> {
 }
 
 impl Guard {
-    /// Records the request's visit to its call and returns their numbers, unless the agent left
-    /// while that call was still under way in another tap.
+    /// Records the request's visit to its call and returns their numbers, unless the agent left or
+    /// its time ran out while that call was still under way in another tap.
     pub(super) async fn arrive(
         &self,
         station: &Station,
@@ -51,7 +51,7 @@ impl Guard {
             self.index.replace(Some(index));
             match waiter.place.get() {
                 Some(_) => {}
-                None if waiter.aborts.get().is_some() || self.is_hung_up.get() => break,
+                None if waiter.aborts.get().is_some() || self.is_hung_up.get() || request.is_overdue() => break,
                 None => tokio::time::sleep(POLL).await,
             }
         }

@@ -96,7 +96,10 @@ impl Guard {
         let Some((asking, params)) =
             asking.zip(params).filter(|(asking, it)| it.get("name").is_some_and(|name| *name == *asking.name()))
         else {
-            let body = reply::refusal(text.as_bytes(), "its parameters do not name one tool, or are nested too deeply");
+            let problem = "its parameters do not name one tool, hold half a surrogate pair, or are nested too deeply";
+            let body = reply::refusal(text.as_bytes(), problem);
+            self.note(text, |frame| Event::Ask(frame));
+            self.note(&body, |frame| Event::Tell(frame));
             return Served::Answer { body, telling: Telling::NotRun };
         };
         let is_modern =
@@ -134,20 +137,22 @@ impl Guard {
                 Some(_) => (Telling::Unknown, "The outcome of this call is unknown, so do not send it again"),
                 None => (Telling::NotRun, "This call was not sent"),
             };
-            let asker = Asker {
-                id: &waiter.id,
-                is_modern,
-                has_output_schema: false,
-                was_edited: false,
-                secrets: &Secrets::default(),
-            };
-            let body = asker.result(
-                &format!("indoubt: {fate}. The guard cannot work: {problem}"),
-                true,
-                json!({"action": telling}),
-            );
-            Served::Answer { body, telling }
+            self.turn_away(waiter, is_modern, telling, &format!("{fate}. The guard cannot work: {problem}"))
         })
+    }
+
+    /// An error result that tells of no call's outcome.
+    fn turn_away(&self, waiter: &Waiter, is_modern: bool, telling: Telling, text: &str) -> Served {
+        let secrets = &Secrets::default();
+        let asker = Asker { id: &waiter.id, is_modern, has_output_schema: false, was_edited: false, secrets };
+        let body = asker.result(&format!("indoubt: {text}"), true, json!({"action": telling}));
+        self.note(&body, |frame| Event::Tell(frame));
+        Served::Answer { body, telling }
+    }
+
+    /// Records a frame that belongs to no call, if anything can be recorded.
+    fn note(&self, text: &str, describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
+        self.station.iter().for_each(|it| _ = it.recorder.record_frame(it.link, text.as_bytes(), describe));
     }
 
     /// Sees a write through, from its arrival to the moment when there is something to say.
@@ -159,7 +164,14 @@ impl Guard {
         is_modern: bool,
     ) -> Result<Served, Error> {
         let (recorder, waiter) = (&station.recorder, request.waiter);
-        let Some((number, visit)) = self.arrive(station, way, request).await? else { return Ok(Served::Gone) };
+        let Some((number, visit)) = self.arrive(station, way, request).await? else {
+            if waiter.aborts.get().is_some() || !request.is_overdue() {
+                return Ok(Served::Gone);
+            }
+            let text = "An equal call is still under way in another tap, so this one was not sent, and its outcome \
+                        is unknown. Send it again later to get that outcome.";
+            return Ok(self.turn_away(waiter, is_modern, Telling::Unknown, text));
+        };
         let patience = Patience { budget: request.rules().rules.budget, timeout: request.rules.rules.timeout };
         let mut reassured: Option<Instant> = None;
         let telling = loop {
@@ -318,6 +330,12 @@ impl Request<'_> {
         rules.rules.is_callers_budget = left.is_some();
         rules.rules.budget = rules.rules.budget.into_iter().chain(left).min();
         rules
+    }
+
+    /// Whether it has waited for as long as its budget or its timeout allows.
+    fn is_overdue(&self) -> bool {
+        let limits = [self.asking.budget(), self.rules.rules.budget, self.rules.rules.timeout];
+        limits.into_iter().flatten().any(|limit| self.came.elapsed() >= limit)
     }
 
     fn plan(&self) -> Plan {

@@ -1,5 +1,6 @@
 //! One of the agent's exchanges, passed through as it happens.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use hyper::header::{CONTENT_TYPE, HeaderMap, LOCATION};
@@ -14,7 +15,7 @@ use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, HttpRequest, L
 use crate::mcp::{Era, request};
 use crate::tap::station::first_line;
 use crate::transport::Gate;
-use crate::transport::http::{Failure, Reply, Request};
+use crate::transport::http::{Failure, Part, Reply, Request};
 
 type Ended = (Ending, Option<String>);
 
@@ -25,8 +26,10 @@ impl Proxy {
         let (method, url, headers) =
             (request.method.to_string(), redact::url(&request.url), shown(&request.headers, false));
         let http = Some(Box::new(HttpRequest { method, url, headers }));
+        // The bodies of a login hold credentials that no header has shown yet.
+        let body = if self.is_aside(&request) { &[][..] } else { &request.body };
         self.record(|recorder, link| {
-            recorder.record_frame(link, &request.body, |it| Event::Send(Frame { exchange: Some(exchange), http, ..it }))
+            recorder.record_frame(link, body, |it| Event::Send(Frame { exchange: Some(exchange), http, ..it }))
         });
         let (cancel, cancelled) = oneshot::channel();
         self.open.borrow_mut().insert(exchange, (request.headers.clone(), cancel));
@@ -43,7 +46,7 @@ impl Proxy {
         mut responder: Responder,
         mut cancelled: oneshot::Receiver<String>,
     ) -> Ended {
-        let (gate, url, is_post) = (Gate::default(), request.url.clone(), request.method == Method::POST);
+        let (gate, url, is_aside) = (Gate::default(), request.url.clone(), self.is_aside(&request));
         let stopped = |how: Ending| {
             if gate.seal() { (Ending::Unsent, Some("the connection stalled".into())) } else { (how, None) }
         };
@@ -75,24 +78,31 @@ impl Proxy {
         let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));
         self.record(|recorder, link| recorder.record(Event::Response(Response { link, exchange, status, headers })));
         let mut headers = end_to_end(reply.headers().clone());
-        if let Some(target) = keep_redirect_here(&mut headers, &url).filter(|_| is_post && matches!(status, 307 | 308))
+        if let Some(target) =
+            keep_redirect_here(&mut headers, &url).filter(|_| !is_aside && matches!(status, 307 | 308))
         {
             self.redirect.replace(Some((url, target)));
         }
         let (response, feed) = streamed(reply.status(), headers, 1);
         _ = responder.send(response);
-        self.stream(exchange, reply, feed, cancelled).await
+        self.stream(exchange, is_aside, reply, feed, cancelled).await
     }
 
     async fn stream(
         &self,
         exchange: ExchangeId,
+        is_aside: bool,
         mut reply: Reply,
         feed: Feed,
         mut cancelled: oneshot::Receiver<String>,
     ) -> Ended {
         let is_events =
             reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        let record = |parts: VecDeque<Part>| {
+            for part in parts.into_iter().filter(|_| is_events || !is_aside) {
+                self.record(|recorder, link| record_part(recorder, link, exchange, part));
+            }
+        };
         let how = loop {
             let (chunk, parts) = tokio::select! {
                 biased;
@@ -103,9 +113,7 @@ impl Proxy {
                     break Ending::Closed;
                 }
             };
-            parts
-                .into_iter()
-                .for_each(|part| self.record(|recorder, link| record_part(recorder, link, exchange, part)));
+            record(parts);
             match chunk {
                 Ok(Some(chunk)) if feed.send(Ok(chunk.clone())).await.is_ok() => {}
                 Ok(Some(_)) => break Ending::Left,
@@ -116,10 +124,7 @@ impl Proxy {
                 }
             }
         };
-        reply
-            .abandon()
-            .into_iter()
-            .for_each(|part| self.record(|recorder, link| record_part(recorder, link, exchange, part)));
+        record(reply.abandon());
         (how, None)
     }
 

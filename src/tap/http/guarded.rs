@@ -1,14 +1,15 @@
 //! One of the agent's exchanges that the guard answers.
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
-use tokio::sync::mpsc;
+use hyper::{Response, StatusCode};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use url::Url;
 
-use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
+use super::{Body, Feed, Proxy, Responder, end_to_end, event, streamed, whole};
 use crate::call::guard::Telling;
 use crate::host::{Error, Http, Lease, Wire};
 use crate::journal::Event;
@@ -22,6 +23,8 @@ use crate::transport::http::Request;
 
 /// How many messages may wait for an agent that is not reading. Later ones are dropped.
 const MAX_NOTICES: usize = 1_024;
+const MAX_SUSPECT_SESSIONS: usize = 64;
+const PING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The agent's end of an exchange. It becomes an event stream once something precedes the answer.
 enum Outlet {
@@ -88,6 +91,11 @@ impl Proxy {
         let way = self.way(request.url.clone(), request.headers.clone(), Rc::new(overhear));
         let link = way.as_ref().ok().map(|way| way.link.clone());
 
+        if let Some(expiry) = self.expiry(&request).await {
+            guard.waiters.remove(&waiter);
+            self.record(|recorder, link| recorder.record_frame(link, &request.body, |frame| Event::Ask(frame)));
+            return drop(responder.send(expiry));
+        }
         let mut outlet = Outlet::Unanswered(responder);
         let served = {
             let mut serving = std::pin::pin!(guard.serve(&text, &waiter, way, has_room));
@@ -104,6 +112,12 @@ impl Proxy {
             }
         };
         guard.waiters.remove(&waiter);
+        let has_met_404 = link.as_ref().is_some_and(|link| !link.is_usable());
+        if let Some(session) = request.headers.get(mcp::SESSION_HEADER).filter(|_| has_met_404) {
+            let mut suspects = self.suspect_sessions.borrow_mut();
+            suspects.push_front(session.clone());
+            suspects.truncate(MAX_SUSPECT_SESSIONS);
+        }
         match (served, outlet) {
             (Served::Forward, Outlet::Unanswered(responder)) => self.forward(request, responder).await,
             (Served::Gone, Outlet::Unanswered(responder)) => {
@@ -125,6 +139,30 @@ impl Proxy {
         }
     }
 
+    /// The server's 404 for a ping, if the request's session is suspect and turns out to be over.
+    ///
+    /// A bare 404 leaves a write in doubt, so the agent is told that and never sees the status. It
+    /// would stay in the dead session, and put each later write in doubt too.
+    async fn expiry(self: &Rc<Proxy>, request: &Request) -> Option<Response<Body>> {
+        let session = request.headers.get(mcp::SESSION_HEADER)?;
+        self.suspect_sessions.borrow().contains(session).then_some(())?;
+        let body = serde_json::json!({"jsonrpc": "2.0", "id": format!("{}ping", self.tag), "method": "ping"});
+        let (method, url, headers) = (request.method.clone(), self.redirected(&request.url), request.headers.clone());
+        let (responder, response) = oneshot::channel();
+        spawn_local(self.clone().forward(Request { method, url, headers, body: body.to_string().into() }, responder));
+        let response = tokio::time::timeout(PING_PATIENCE, response).await.ok()?.ok()?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Some(response);
+        }
+        self.suspect_sessions.borrow_mut().retain(|other| other != session);
+        spawn_local(http_body_util::BodyExt::collect(response.into_body()));
+        None
+    }
+
+    fn redirected(&self, url: &Url) -> Url {
+        self.redirect.borrow().as_ref().filter(|(from, _)| from == url).map_or(url, |(_, to)| to).clone()
+    }
+
     /// A way to the server in the agent's name: with its credentials, and in its session.
     pub(super) fn way(&self, url: Url, mut headers: HeaderMap, overhear: Rc<dyn Fn(&str)>) -> Result<Way, Error> {
         let station = self.station.as_ref().ok_or(Error::Refused("nothing can be recorded".into()))?;
@@ -138,8 +176,7 @@ impl Proxy {
             .filter_map(|name| Some((name.to_string(), headers.remove(&name)?.to_str().ok()?.to_owned())));
         let own = own.collect();
 
-        let redirected = self.redirect.borrow().as_ref().filter(|(from, _)| *from == url).map(|(_, to)| to.clone());
-        let http = Http::new(self.client.clone(), redirected.unwrap_or(url), headers, self.last_exchange.clone());
+        let http = Http::new(self.client.clone(), self.redirected(&url), headers, self.last_exchange.clone());
         let (connection, link) = station.lend(Wire::Http(http), Lease { tag: self.tag.clone(), overhear })?;
         link.server.set(Some(Server { era, ..station.server() }));
         Ok(Way { connection, link, headers: own })

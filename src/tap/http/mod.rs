@@ -4,7 +4,7 @@ mod forward;
 mod guarded;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::Write;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -29,7 +29,7 @@ use super::{Options, Setup, reply};
 use crate::config::{Endpoint, Source, Target, redact};
 use crate::host;
 use crate::journal::{Close, Event, ExchangeId};
-use crate::mcp::Id;
+use crate::mcp::{Id, Message};
 use crate::transport::MAX_FRAME_BYTES;
 use crate::transport::http::{Client, Request};
 
@@ -65,8 +65,10 @@ struct Proxy {
     open: RefCell<HashMap<ExchangeId, (HeaderMap, oneshot::Sender<String>)>>,
     /// The URL and headers of the agent's latest POST, for a request that the operator causes.
     latest: RefCell<Option<(Url, HeaderMap)>>,
-    /// The latest redirect of a POST, which the agent follows and a guard must not meet.
+    /// The latest redirect of an MCP request, which the agent follows and a guard must not meet.
     redirect: RefCell<Option<(Url, Url)>>,
+    /// The sessions in which a guarded write met a 404, the latest first.
+    suspect_sessions: RefCell<VecDeque<header::HeaderValue>>,
     has_warned: Cell<bool>,
 }
 
@@ -89,7 +91,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
         if !bound.ip().is_loopback() {
             super::warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
         }
-        let (last_exchange, open, latest, redirect, has_warned) = Default::default();
+        let (last_exchange, open, latest, redirect, suspect_sessions, has_warned) = Default::default();
         let (bound, tag) = (bound.ip(), new_tag());
         let proxy = Rc::new(Proxy {
             to,
@@ -103,6 +105,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             open,
             latest,
             redirect,
+            suspect_sessions,
             has_warned,
         });
         proxy.station.iter().for_each(|station| _ = station.owner.tap.replace(Some(proxy.clone())));
@@ -156,9 +159,9 @@ impl Proxy {
         for name in [header::HOST, header::CONTENT_LENGTH, header::ACCEPT_ENCODING, header::EXPECT] {
             headers.remove(name);
         }
-        self.learn_secrets(&headers);
         let request = Request { method: parts.method, url: self.upstream(&parts.uri), headers, body };
-        if request.method == Method::POST {
+        self.learn_secrets(&request);
+        if request.method == Method::POST && !self.is_aside(&request) {
             self.latest.replace(Some((request.url.clone(), request.headers.clone())));
         }
         let (responder, response) = oneshot::channel();
@@ -181,10 +184,22 @@ impl Proxy {
         url
     }
 
-    fn learn_secrets(&self, headers: &HeaderMap) {
+    /// Whether a request is for something else on the server's origin, such as a login.
+    fn is_aside(&self, request: &Request) -> bool {
+        request.url.path().trim_end_matches('/') != self.to.path().trim_end_matches('/')
+            && str::from_utf8(&request.body).is_ok_and(|body| Message::parse(body).iter().all(|it| it.method.is_none()))
+            && memchr::memmem::find(&request.body, br#""jsonrpc""#).is_none()
+    }
+
+    fn learn_secrets(&self, Request { url, headers, .. }: &Request) {
         let Some(tape) = self.station.as_ref().map(|station| &station.recorder.tape) else { return };
         let is_credential =
             |name: &str| redact::is_secret_name(name) && !name.starts_with("mcp-") && name != "idempotency-key";
+        for (name, value) in url.query_pairs().filter(|(name, _)| is_credential(name) && !name.contains("session")) {
+            if tape.secrets().len() < MAX_SECRETS {
+                tape.change_secrets(|secrets| secrets.add(&name, &value));
+            }
+        }
         for (name, value) in headers.iter().filter(|(name, _)| is_credential(name.as_str())) {
             if let Some(value) = value.to_str().ok().filter(|_| tape.secrets().len() < MAX_SECRETS) {
                 tape.change_secrets(|secrets| secrets.add(name.as_str(), value));
