@@ -2,7 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{Read, Seek};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
@@ -52,6 +53,13 @@ impl Home {
         home
     }
 
+    /// A home where `shop` is a peer with rules and no address, for a tap of that name.
+    pub fn ruled(rules: &str) -> Home {
+        let home = Home::empty();
+        home.configure(&format!("[peers.shop]\n{rules}\n"));
+        home
+    }
+
     /// What `INDOUBT_HOME` names.
     pub fn path(&self) -> PathBuf {
         self.root.path().join("home")
@@ -78,12 +86,16 @@ impl Home {
 
     /// Starts any program here, with the words of `line` as its arguments.
     pub fn spawn_program(&self, program: impl AsRef<OsStr>, line: &str) -> Running {
+        self.spawn_reading(program, line, Stdio::null())
+    }
+
+    pub fn spawn_reading(&self, program: impl AsRef<OsStr>, line: &str, stdin: Stdio) -> Running {
         // Files never fill up as pipes do, and no grandchild can keep a reader of them waiting.
         let outputs = [(); 2].map(|()| tempfile::tempfile().unwrap());
         let mut command = Command::new(program);
         command.args(shlex::split(line).unwrap()).env_clear().envs(self.env()).current_dir(self.cwd());
         let [stdout, stderr] = outputs.each_ref().map(|file| file.try_clone().unwrap());
-        Running { child: command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap(), outputs }
+        Running { child: command.stdin(stdin).stdout(stdout).stderr(stderr).spawn().unwrap(), outputs }
     }
 
     /// Starts `indoubt --json LINE`.
@@ -133,6 +145,12 @@ impl Home {
         eventually(filter, || Some(self.calls(filter).pop()?["id"].as_str()?.to_owned()))
     }
 
+    /// The verdict of each call that matches a filter.
+    #[track_caller]
+    pub fn verdicts(&self, filter: &str) -> Vec<String> {
+        self.calls(filter).iter().map(verdict).collect()
+    }
+
     /// Every regular file in the home.
     pub fn files(&self) -> Vec<PathBuf> {
         fn walk(path: &Path) -> Vec<PathBuf> {
@@ -158,6 +176,24 @@ impl Home {
 }
 
 impl Running {
+    /// Writes to its stdin, which has to be a pipe.
+    pub fn feed(&self, bytes: impl AsRef<[u8]>) {
+        self.child.stdin.as_ref().unwrap().write_all(bytes.as_ref()).unwrap();
+    }
+
+    pub fn close_input(&mut self) {
+        self.child.stdin.take();
+    }
+
+    /// Its stdout and stderr so far.
+    pub fn so_far(&self) -> [Vec<u8>; 2] {
+        self.outputs.each_ref().map(|file| {
+            let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+            file.read_exact_at(&mut bytes, 0).unwrap();
+            bytes
+        })
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
@@ -165,11 +201,7 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Run {
         let status = eventually("the process to exit", || self.child.try_wait().unwrap());
-        let [stdout, stderr] = self.outputs.each_mut().map(|file| {
-            let mut text = String::new();
-            file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
-            text
-        });
+        let [stdout, stderr] = self.so_far().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         assert!(!stderr.contains("panicked"), "{stderr}");
         Run { code: status.code(), stdout, stderr }
     }

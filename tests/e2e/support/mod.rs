@@ -1,11 +1,13 @@
 //! A private home to run the binary in, and a scripted server that knows what really ran.
 
+mod agent;
 mod home;
 mod server;
 mod turn;
 
 use std::time::{Duration, Instant};
 
+pub use agent::{Agent, said};
 pub use home::{BINARY, Home, Run, verdict};
 pub use server::{Era, Server, Wire};
 pub use turn::Turn;

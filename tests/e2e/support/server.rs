@@ -45,6 +45,8 @@ pub enum Era {
 
 impl Wire {
     pub const BOTH: [Wire; 2] = [Wire::Stdio, Wire::Http];
+    pub const IN_EACH_ERA: [(Wire, Era); 4] =
+        [(Wire::Stdio, Era::Legacy), (Wire::Stdio, Era::Modern), (Wire::Http, Era::Legacy), (Wire::Http, Era::Modern)];
 }
 
 /// A message as it reached the server.
@@ -114,7 +116,16 @@ impl Server {
 
     /// A server of the older era that gives only the messages of this name to `script`.
     pub fn on(wire: Wire, name: &'static str, script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
-        Server::scripted(wire, Era::Legacy, move |turn| if turn.name() == name { script(turn) } else { turn.behave() })
+        Server::of(wire, Era::Legacy, name, script)
+    }
+
+    /// The same, in either era.
+    pub fn of(wire: Wire, era: Era, name: &'static str, script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
+        Server::scripted(wire, era, move |turn| if turn.name() == name { script(turn) } else { turn.behave() })
+    }
+
+    pub fn era(&self) -> Era {
+        self.state.era
     }
 
     /// Its URL, or the command that starts it.

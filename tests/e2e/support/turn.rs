@@ -70,6 +70,14 @@ impl Turn {
         self
     }
 
+    /// Waits until the other end has closed the HTTP connection.
+    pub fn deserted(&self) -> &Turn {
+        if let Sink::Socket(socket) = &self.sink {
+            _ = std::io::copy(&mut { socket }, &mut std::io::sink());
+        }
+        self
+    }
+
     pub fn log(&self, text: &str) -> &Turn {
         if let Sink::Pipes(pipes) = &self.sink {
             _ = pipes.lock().unwrap().as_mut().map(|it| it.stderr.write_all(text.as_bytes()));

@@ -1,0 +1,204 @@
+//! A user's own agent, which reaches a scripted server through a tap on either wire.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use super::home::Running;
+use super::{BINARY, Era, Home, Server, eventually};
+
+pub struct Agent {
+    pub tap: Running,
+    /// The proxy's `HOST:PORT`, if the tap is one.
+    pub proxy: Option<String>,
+    /// Lines that go with each HTTP request.
+    pub headers: RefCell<Vec<String>>,
+    era: Era,
+    last_id: Cell<u64>,
+    exchanges: RefCell<HashMap<u64, Exchange>>,
+}
+
+/// One HTTP request. Dropping it closes the connection.
+pub struct Exchange {
+    socket: TcpStream,
+    received: Vec<u8>,
+    is_over: bool,
+}
+
+impl Agent {
+    /// Starts `indoubt tap --name shop OPTIONS` in front of the server, and shakes hands.
+    pub fn new(home: &Home, server: &Server, options: &str) -> Agent {
+        let agent = Agent::start(home, server, options, "");
+        agent.greet();
+        agent
+    }
+
+    /// Starts the tap after some shell commands, and sends nothing.
+    pub fn start(home: &Home, server: &Server, options: &str, prelude: &str) -> Agent {
+        let (target, era) = (server.target(), server.era());
+        let is_http = target.starts_with("http");
+        let way = if is_http { "--listen 0 --to" } else { "--" };
+        let line = format!(r#"-c '{prelude} exec "$0" "$@"' '{BINARY}' tap --name shop {options} {way} {target}"#);
+        let tap = home.spawn_reading("sh", &line, Stdio::piped());
+        let listening = || {
+            let log = String::from_utf8(tap.so_far()[1].clone()).unwrap();
+            Some(log.split_once("listening on http://")?.1.split_once('/')?.0.to_owned())
+        };
+        let proxy = is_http.then(|| eventually("the proxy to listen", listening));
+        let (headers, last_id, exchanges) = Default::default();
+        Agent { tap, proxy, headers, era, last_id, exchanges }
+    }
+
+    /// Shakes hands as its era asks, and lists the tools.
+    pub fn greet(&self) {
+        self.headers.borrow_mut().retain(|line| !line.starts_with("mcp-"));
+        if self.era == Era::Modern {
+            self.headers.borrow_mut().push("mcp-protocol-version: 2026-07-28".into());
+        } else {
+            let id = self.ask("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}}));
+            self.answer(id);
+            let session = self.exchanges.borrow_mut().get_mut(&id).and_then(|it| it.header("mcp-session-id"));
+            self.headers.borrow_mut().extend(session.map(|session| format!("mcp-session-id: {session}")));
+            self.notify("notifications/initialized", json!({}));
+        }
+        self.answer(self.ask("tools/list", json!({})));
+    }
+
+    /// Sends a request, and returns its id.
+    pub fn ask(&self, method: &str, mut params: Value) -> u64 {
+        if self.era == Era::Modern {
+            params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
+        }
+        self.ask_as(|id| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string())
+    }
+
+    /// Sends any text as the request with the next id.
+    pub fn ask_as(&self, spell: impl FnOnce(u64) -> String) -> u64 {
+        let id = self.last_id.get() + 1;
+        self.last_id.set(id);
+        self.exchanges.borrow_mut().extend(self.send(&spell(id)).map(|exchange| (id, exchange)));
+        id
+    }
+
+    /// Begins a call of a tool for an order.
+    pub fn begin(&self, tool: &str, order: &str) -> u64 {
+        self.ask("tools/call", json!({"name": tool, "arguments": {"order": order}}))
+    }
+
+    #[track_caller]
+    pub fn call(&self, tool: &str, order: &str) -> Value {
+        self.answer(self.begin(tool, order))
+    }
+
+    pub fn notify(&self, method: &str, params: Value) {
+        let message = json!({"jsonrpc": "2.0", "method": method, "params": params});
+        self.send(&message.to_string()).iter_mut().for_each(|exchange| _ = exchange.status());
+    }
+
+    /// Stops waiting as an SDK does at its timeout.
+    pub fn give_up(&self, id: u64) {
+        match (self.era, &self.proxy) {
+            (Era::Modern, Some(_)) => self.disconnect(id),
+            _ => self.notify("notifications/cancelled", json!({"requestId": id, "reason": "Request timed out"})),
+        }
+    }
+
+    pub fn disconnect(&self, id: u64) {
+        self.exchanges.borrow_mut().remove(&id);
+    }
+
+    pub fn exchange(&self, id: u64) -> Exchange {
+        self.exchanges.borrow_mut().remove(&id).unwrap()
+    }
+
+    #[track_caller]
+    pub fn answer(&self, id: u64) -> Value {
+        self.hears(|message| message["id"] == id && message["method"].is_null())
+    }
+
+    /// Waits for a message.
+    #[track_caller]
+    pub fn hears(&self, fits: impl Fn(&Value) -> bool) -> Value {
+        eventually("a message for the agent", || self.heard().into_iter().find(&fits))
+    }
+
+    pub fn heard(&self) -> Vec<Value> {
+        let mut texts: Vec<String> = self.exchanges.borrow_mut().values_mut().map(Exchange::so_far).collect();
+        texts.push(String::from_utf8_lossy(&self.tap.so_far()[0]).into_owned());
+        let lines = texts.iter().flat_map(|text| text.lines());
+        lines.filter_map(|line| serde_json::from_str(line.trim_start_matches("data:")).ok()).collect()
+    }
+
+    pub fn send(&self, text: &str) -> Option<Exchange> {
+        if self.proxy.is_none() {
+            self.tap.feed(format!("{text}\n"));
+        }
+        let usual = ["content-type: application/json", "accept: application/json, text/event-stream"];
+        self.proxy.as_ref().map(|_| self.http("POST /mcp", &usual, text))
+    }
+
+    /// Sends an HTTP request, such as `GET /mcp`.
+    pub fn http(&self, request: &str, headers: &[&str], body: &str) -> Exchange {
+        let proxy = self.proxy.as_ref().unwrap();
+        let mut lines: Vec<String> =
+            headers.iter().map(ToString::to_string).chain(self.headers.borrow().clone()).collect();
+        if !lines.iter().any(|line| line.starts_with("host:")) {
+            lines.push(format!("host: {proxy}"));
+        }
+        let (head, len) = (lines.join("\r\n"), body.len());
+        let text = format!("{request} HTTP/1.1\r\n{head}\r\nconnection: close\r\ncontent-length: {len}\r\n\r\n{body}");
+        let mut socket = TcpStream::connect(proxy).unwrap();
+        socket.write_all(text.as_bytes()).and_then(|()| socket.set_nonblocking(true)).unwrap();
+        Exchange { socket, received: Vec::new(), is_over: false }
+    }
+}
+
+impl Exchange {
+    /// The head and the rest, once the head is whole.
+    fn parts(&mut self) -> Option<(String, String)> {
+        let read = self.socket.read_to_end(&mut self.received);
+        self.is_over |= !read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        String::from_utf8_lossy(&self.received).split_once("\r\n\r\n").map(|(head, rest)| (head.into(), rest.into()))
+    }
+
+    #[track_caller]
+    pub fn status(&mut self) -> u16 {
+        eventually("a response", || self.parts()).0[9..12].parse().unwrap()
+    }
+
+    pub fn header(&mut self, name: &str) -> Option<String> {
+        let (head, _) = eventually("a response", || self.parts());
+        head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ").map(str::to_owned))
+    }
+
+    /// As much of the body as has come.
+    pub fn so_far(&mut self) -> String {
+        let (head, rest) = self.parts().unwrap_or_default();
+        if !head.contains("transfer-encoding: chunked") {
+            return rest;
+        }
+        let (mut body, mut rest) = (String::new(), &rest[..]);
+        while let Some((size, after)) = rest.trim_start_matches("\r\n").split_once("\r\n") {
+            let (chunk, after) = after.split_at(usize::from_str_radix(size, 16).unwrap().min(after.len()));
+            (body, rest) = (body + chunk, after);
+        }
+        body
+    }
+
+    /// The body, once the connection has closed.
+    #[track_caller]
+    pub fn body(&mut self) -> String {
+        eventually("the response to end", || Some(self.so_far()).filter(|_| self.is_over))
+    }
+}
+
+/// What the guard says that it did with an answer, or `passed`, with `!` if it is an error.
+pub fn said(answer: &Value) -> String {
+    let action = answer["result"]["_meta"]["dev.indoubt/guard"]["action"].as_str().unwrap_or("passed");
+    let is_error = answer["result"]["isError"] == true || answer["error"].is_object();
+    format!("{action}{}", if is_error { "!" } else { "" })
+}

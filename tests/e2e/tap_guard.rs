@@ -1,0 +1,214 @@
+//! What a guarded agent gets when it asks again, and what reaches the server.
+
+use serde_json::json;
+
+use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, eventually, said};
+
+/// An agent that has given up on a charge which the server has not answered yet.
+fn impatient(wire: Wire, era: Era) -> (Server, Home, Agent) {
+    let (server, home) = (Server::of(wire, era, "charge", |turn| turn.commit().pause().succeed()), Home::empty());
+    let agent = Agent::new(&home, &server, "--guard");
+    let first = agent.begin("charge", "A");
+    server.awaits("charge");
+    agent.give_up(first);
+    home.await_call("flag:orphan");
+    (server, home, agent)
+}
+
+/// Ends the first attempt in doubt, and answers the others.
+fn fumble(turn: &Turn) {
+    if turn.nth == 1 { turn.commit().send(turn.error(-32603, "boom")) } else { turn.behave() }
+}
+
+#[test]
+fn a_retry_joins_the_open_attempt() {
+    for (wire, era) in Wire::IN_EACH_ERA {
+        let (server, home, agent) = impatient(wire, era);
+        let retry = agent.begin("charge", "A");
+        home.await_call("state:running");
+        server.release();
+        let answer = agent.answer(retry);
+        assert_eq!((said(&answer), &answer["result"]["content"][0]["text"]), ("handed_over".into(), &json!("charged")));
+        assert_eq!((server.charges(), server.got("notifications/cancelled").len()), ((1, 1), 0));
+        assert_eq!(home.calls("")[0]["attempts"][1]["end"], "absorbed");
+    }
+}
+
+#[test]
+fn a_late_answer_is_handed_over_once() {
+    for (wire, era) in Wire::IN_EACH_ERA {
+        let (server, home, agent) = impatient(wire, era);
+        server.release();
+        home.await_call("state:done");
+        assert_eq!([(); 2].map(|()| said(&agent.call("charge", "A"))), ["handed_over", "passed"]);
+        assert_eq!(server.charges(), (2, 2));
+    }
+}
+
+#[test]
+fn after_another_write_an_outcome_does_not_pose_as_the_answer() {
+    let (server, _home, agent) = impatient(Wire::Stdio, Era::Legacy);
+    agent.call("refund", "A");
+    server.release();
+    assert_eq!([(); 2].map(|()| said(&agent.call("charge", "A"))), ["already_ran!", "passed"]);
+    assert_eq!(server.got("charge").len(), 2);
+}
+
+#[test]
+fn a_doubt_blocks_equal_writes_until_it_is_settled() {
+    for (wire, word, outcome, sent) in [(Wire::Stdio, "--ran", "verified", 1), (Wire::Http, "--not-run", "resent", 2)] {
+        let (server, home) = (Server::on(wire, "charge", fumble), Home::empty());
+        let agent = Agent::new(&home, &server, "--guard");
+        assert_eq!([(); 2].map(|()| said(&agent.call("charge", "A"))), ["unknown!"; 2]);
+        home.run(&format!("resolve {} {word}", home.await_call("state:in_doubt"))).exits(0);
+        assert_eq!((said(&agent.call("charge", "A")), server.got("charge").len()), (outcome.into(), sent));
+    }
+}
+
+#[test]
+fn a_block_lapses_only_where_no_contract_is_declared() {
+    for (contract, sent) in [("", 2), ("contract = 'unsafe'", 1)] {
+        let server = Server::on(Wire::Stdio, "charge", fumble);
+        let home = Home::ruled(&format!("block_for = '1ms'\n{contract}"));
+        let agent = Agent::new(&home, &server, "--guard");
+        agent.call("charge", "A");
+        home.await_call("state:in_doubt");
+        agent.call("charge", "A");
+        assert_eq!(server.got("charge").len(), sent);
+    }
+}
+
+#[test]
+fn a_lost_answer_is_verified_even_if_the_server_died() {
+    for (wire, era) in Wire::IN_EACH_ERA {
+        let server = Server::of(wire, era, "charge", |turn| turn.commit().hang_up());
+        let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}"));
+        let agent = Agent::new(&home, &server, "--guard");
+        assert_eq!((said(&agent.call("charge", "A")), server.charges()), ("verified".into(), (1, 1)));
+    }
+}
+
+#[test]
+fn a_contract_allows_another_attempt_with_the_same_key() {
+    let server = Server::on(Wire::Http, "invoice", fumble);
+    let home = Home::ruled("tools.invoice = { contract = 'at-most-once', retention = '1h' }");
+    assert_eq!(said(&Agent::new(&home, &server, "--guard").call("invoice", "A")), "resent");
+    let keys: Vec<_> = server.got("invoice").iter().map(|it| it.arguments()["idempotency_key"].clone()).collect();
+    assert_eq!(keys, [home.calls("")[0]["key"].clone(), keys[0].clone()]);
+}
+
+#[test]
+fn a_users_abort_passes_unless_the_rule_keeps_it() {
+    for (rule, reason, passes) in [("auto", "user", true), ("keep", "user", false), ("forward", "timed out", true)] {
+        let server = Server::on(Wire::Stdio, "charge", |turn| _ = turn.pause());
+        let home = Home::ruled(&format!("on_cancel = '{rule}'"));
+        let agent = Agent::new(&home, &server, "--guard");
+        let id = agent.begin("charge", "A");
+        let sent = server.awaits("charge");
+        agent.notify("notifications/cancelled", json!({"requestId": id, "reason": reason}));
+        home.await_call("state:in_doubt");
+        agent.call("refund", "B");
+        let told: Vec<_> =
+            server.got("notifications/cancelled").iter().map(|it| it.json["params"]["requestId"].clone()).collect();
+        assert_eq!(told, Vec::from_iter(passes.then(|| sent.json["id"].clone())), "{rule}");
+    }
+}
+
+#[test]
+fn only_the_agents_budget_or_the_peers_own_is_passed_on() {
+    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    home.configure("[defaults]\nbudget = '1s'");
+    let agent = Agent::new(&home, &server, "--guard");
+    let within =
+        |budget: u64| agent.answer(agent.ask("tools/call", json!({"name": "charge", "_meta": {"budgetMs": budget}})));
+    assert_eq!([said(&within(0)), said(&within(90_000))], ["not_run!", "passed"]);
+    agent.call("charge", "A");
+    let budgets: Vec<_> =
+        server.got("charge").iter().map(|it| it.json["params"]["_meta"]["budgetMs"].as_u64()).collect();
+    assert!(matches!(budgets[..], [Some(1_001..=90_000), None]), "{budgets:?}");
+}
+
+#[test]
+fn progress_and_the_servers_questions_reach_the_agent() {
+    for wire in Wire::BOTH {
+        let server = Server::on(wire, "charge", move |turn| {
+            let token = &turn.json["params"]["_meta"]["progressToken"];
+            let progress =
+                json!({"method": "notifications/progress", "params": {"progressToken": token, "progress": 1}});
+            let say = |message| {
+                turn.write(if wire == Wire::Http { format!("data: {message}\n\n") } else { format!("{message}\n") })
+            };
+            (wire == Wire::Http).then(|| turn.stream());
+            say(progress);
+            say(json!({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create"})).pause();
+            say(turn.text("charged"));
+        });
+        let home = Home::empty();
+        let agent = Agent::new(&home, &server, "--guard");
+        let id = agent.ask("tools/call", json!({"name": "charge", "_meta": {"progressToken": 7}}));
+        agent.hears(|it| it["params"]["progressToken"] == 7);
+        agent.hears(|it| it["id"] == "q");
+        let _reply = agent.send(r#"{"jsonrpc":"2.0","id":"q","result":{}}"#);
+        eventually("the reply", || server.arrivals().into_iter().find(|it| it.json["id"] == "q"));
+        server.release();
+        assert_eq!(said(&agent.answer(id)), "passed");
+    }
+}
+
+#[test]
+fn numbers_order_and_credentials_survive_the_guard() {
+    let server = Server::on(Wire::Stdio, "charge", |turn| turn.send(turn.result(turn.arguments().clone())));
+    let mut home = Home::empty();
+    home.export("SHOP_TOKEN", "s3cr3t-T0KEN");
+    let agent = Agent::new(&home, &server, "--guard");
+    let arguments = r#"{"z":9007199254740993,"a":1.10,"token":"s3cr3t-T0KEN"}"#;
+    let params = format!(r#"{{"name":"charge","arguments":{arguments},"extra":1}}"#);
+    agent.answer(agent.ask_as(|id| format!(r#"{{"id":{id},"method":"tools/call","params":{params}}}"#)));
+    assert!(server.awaits("charge").text.contains(&params[..params.len() - 1]));
+    assert!(String::from_utf8_lossy(&agent.tap.so_far()[0]).contains(arguments));
+    assert!(!home.recorded().contains("s3cr3t"));
+}
+
+#[test]
+fn an_answer_with_pythons_nan_is_still_an_answer() {
+    for wire in Wire::BOTH {
+        let server = Server::on(wire, "charge", |turn| {
+            turn.send(format!(r#"{{"id": {}, "result": {{"a": "\"NaN", "b": [NaN, -Infinity]}}}}"#, turn.json["id"]));
+        });
+        let home = Home::empty();
+        let answer = Agent::new(&home, &server, "--guard").call("charge", "A");
+        assert_eq!(answer["result"], json!({"a": "\"NaN", "b": [null, null]}));
+        assert_eq!(home.verdicts(""), ["done 1"]);
+    }
+}
+
+#[test]
+fn a_call_that_cannot_be_guarded_is_refused_under_its_own_id() {
+    for wire in Wire::BOTH {
+        let (server, home) = (Server::sound(wire), Home::empty());
+        let agent = Agent::new(&home, &server, "--guard");
+        let call = |id, order| {
+            format!(
+                r#"{{"id":{id},"method":"tools/call","params":{{"name":"charge","arguments":{{"order":{order}}}}}}}"#
+            )
+        };
+        for order in ["NaN", r#""\ud83d""#] {
+            assert_eq!(agent.answer(agent.ask_as(|id| call(id, order)))["error"]["code"], -32600);
+        }
+        let batch = agent.ask_as(|id| format!("[{}]", call(id, "1")));
+        agent.hears(|it| it[0]["id"] == batch);
+        assert_eq!((server.ran(), home.recorded().matches("The guard did not send this").count()), (0, 3));
+    }
+}
+
+#[test]
+fn a_disk_that_fills_up_under_an_answer_leaves_nobody_waiting() {
+    for wire in Wire::BOTH {
+        let server = Server::on(wire, "charge", |turn| turn.commit().send(turn.text(&"x".repeat(2 << 20))));
+        let home = Home::empty();
+        let agent = Agent::start(&home, &server, "--guard", "ulimit -f 1000;");
+        agent.greet();
+        assert_eq!(["A", "B"].map(|order| said(&agent.call("charge", order))), ["unknown!", "not_run!"]);
+        assert_eq!((said(&agent.call("lookup", "A")), server.ran()), ("passed".into(), 1));
+    }
+}

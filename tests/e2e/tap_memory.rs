@@ -1,0 +1,90 @@
+//! A guard remembers across a crash, a restart and a second tap on the same peer.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::{Agent, Home, Server, VERIFY, Wire, eventually, said};
+
+fn slow(wire: Wire) -> Server {
+    Server::on(wire, "charge", |turn| turn.commit().pause().succeed())
+}
+
+/// Kills a tap while its charge is out.
+fn crash(home: &Home, server: &Server, options: &str) {
+    let agent = Agent::new(home, server, options);
+    agent.begin("charge", "A");
+    eventually("the charge", || (server.ran() == 1).then_some(()));
+    agent.tap.signal(Signal::SIGKILL);
+    agent.tap.wait();
+}
+
+#[test]
+fn a_write_that_was_out_at_a_crash_is_not_sent_again() {
+    for (wire, options) in Wire::BOTH.into_iter().flat_map(|wire| [(wire, ""), (wire, "--guard")]) {
+        let (server, home) = (slow(wire), Home::empty());
+        crash(&home, &server, options);
+        for _ in 0..2 {
+            assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "unknown!");
+            _ = std::fs::remove_file(home.path().join("index.sqlite"));
+        }
+        assert_eq!((server.charges(), home.verdicts("")), ((1, 1), vec!["in_doubt 0-1".into()]));
+
+        let agent = Agent::new(&home, &server, "--guard");
+        home.run(&format!("resolve {} --ran", home.await_call("name:charge"))).exits(0);
+        server.release();
+        assert_eq!([(); 2].map(|()| said(&agent.call("charge", "A"))), ["verified", "passed"]);
+    }
+}
+
+#[test]
+fn the_baseline_from_before_a_crash_verifies_the_write() {
+    let (server, home) = (slow(Wire::Stdio), Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}")));
+    crash(&home, &server, "--guard");
+    assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "verified");
+    assert_eq!((server.charges(), home.verdicts("name:charge")), ((1, 1), vec!["done 1".into()]));
+}
+
+#[test]
+fn a_write_that_was_answered_is_no_bar_after_a_restart() {
+    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    for _ in 0..2 {
+        let mut agent = Agent::new(&home, &server, "--guard");
+        assert_eq!(said(&agent.call("charge", "A")), "passed");
+        agent.tap.close_input();
+        agent.tap.wait().exits(0);
+    }
+    assert_eq!(server.charges(), (2, 2));
+}
+
+#[test]
+fn a_guard_whose_agent_hung_up_keeps_the_answer_for_the_next() {
+    let (server, home) = (slow(Wire::Stdio), Home::empty());
+    let mut first = Agent::new(&home, &server, "--guard");
+    first.begin("charge", "A");
+    server.awaits("charge");
+    first.tap.close_input();
+    eventually("the hang-up", || home.recorded().contains("hangup").then_some(()));
+    server.release();
+    first.tap.wait().exits(0);
+    assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "handed_over");
+    assert_eq!((server.charges(), home.verdicts("")), ((1, 1), vec!["done 1".into()]));
+}
+
+#[test]
+fn a_retry_through_a_second_tap_waits_for_the_first_within_its_budget() {
+    for wire in Wire::BOTH {
+        let (server, home) = (slow(wire), Home::empty());
+        let (first, second) = (Agent::new(&home, &server, "--guard"), Agent::new(&home, &server, "--guard"));
+        let id = first.begin("charge", "A");
+        server.awaits("charge");
+        first.give_up(id);
+        home.await_call("flag:orphan");
+
+        let hurried = json!({"name": "charge", "arguments": {"order": "A"}, "_meta": {"budgetMs": 100}});
+        assert_eq!(said(&second.answer(second.ask("tools/call", hurried))), "unknown!");
+        let retry = second.begin("charge", "A");
+        server.release();
+        assert_eq!((said(&second.answer(retry)), server.charges()), ("handed_over".into(), (1, 1)));
+        assert_eq!(said(&first.call("charge", "A")), "passed");
+    }
+}
