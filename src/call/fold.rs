@@ -178,6 +178,7 @@ impl Call {
                 self.steer(|drive| drive.first_attempt = drive.first_attempt.min(attempt));
                 let visit = self.visits().len().saturating_sub(1);
                 self.revisit(visit, |visit, _| visit.attempts.0 = visit.attempts.0.min(attempt));
+                (0..visit).for_each(|earlier| self.revisit(earlier, |it, _| it.is_earlier_round = true));
             }
             Fact::Visited { may_pose } => {
                 let visit = Visit::new(at, may_pose, self.attempts.len());

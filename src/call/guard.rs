@@ -54,6 +54,8 @@ pub struct Visit {
     pub(super) is_delivered: bool,
     /// Its process ended between recording the answer and recording that it had gone out.
     pub(super) is_unconfirmed: bool,
+    /// What it was told was a question, which a later visit has answered.
+    pub(super) is_earlier_round: bool,
     /// How many attempts there were when it came, and when it was over.
     pub(super) attempts: (usize, Option<usize>),
 }
@@ -68,6 +70,7 @@ impl Visit {
             has_ordered: false,
             is_delivered: false,
             is_unconfirmed: false,
+            is_earlier_round: false,
             attempts: (attempts, None),
         }
     }
@@ -83,7 +86,7 @@ impl Visit {
     /// Whether the agent was given the call's outcome in answer to it, as far as anyone can tell.
     fn was_served(&self) -> bool {
         let has_outcome = matches!(self.told, Some((_, Telling::Own | Telling::HandedOver | Telling::AlreadyRan)));
-        has_outcome && (self.left.is_none() || self.is_unconfirmed)
+        has_outcome && !self.is_earlier_round && (self.left.is_none() || self.is_unconfirmed)
     }
 }
 
