@@ -212,3 +212,13 @@ fn a_disk_that_fills_up_under_an_answer_leaves_nobody_waiting() {
         assert_eq!((said(&agent.call("lookup", "A")), server.ran()), ("passed".into(), 1));
     }
 }
+
+#[test]
+fn a_list_that_hangs_does_not_use_up_the_call() {
+    for wire in Wire::BOTH {
+        let (server, home) = (Server::on(wire, "tools/list", |turn| _ = turn.pause()), Home::empty());
+        let agent = Agent::start(&home, &server, "--guard", "");
+        let id = agent.ask("tools/call", json!({"name": "charge", "_meta": {"budgetMs": 6_000}}));
+        assert_eq!((said(&agent.answer(id)), server.charges()), ("passed".into(), (1, 1)));
+    }
+}

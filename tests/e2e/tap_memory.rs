@@ -71,6 +71,20 @@ fn a_guard_whose_agent_hung_up_keeps_the_answer_for_the_next() {
 }
 
 #[test]
+fn a_retry_that_beats_the_old_guards_exit_is_still_a_retry() {
+    let (server, home) = (slow(Wire::Stdio), Home::empty());
+    let (mut old, new) = (Agent::new(&home, &server, "--guard"), Agent::new(&home, &server, "--guard"));
+    old.begin("charge", "A");
+    server.awaits("charge");
+    old.tap.close_input();
+    eventually("the hang-up", || home.recorded().contains("hangup").then_some(()));
+    let retry = new.begin("charge", "A");
+    new.call("lookup", "A");
+    server.release();
+    assert_eq!((said(&new.answer(retry)), server.charges()), ("handed_over".into(), (1, 1)));
+}
+
+#[test]
 fn a_retry_through_a_second_tap_waits_for_the_first_within_its_budget() {
     for wire in Wire::BOTH {
         let (server, home) = (slow(wire), Home::empty());

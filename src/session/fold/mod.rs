@@ -66,6 +66,8 @@ pub struct Fold {
     pub warnings: Vec<String>,
     /// Whether it is the session of a tap.
     pub is_tap: bool,
+    /// Whether that tap's agent has closed its end.
+    pub is_hung_up: bool,
     /// The calls that someone is waiting for.
     pub active: BTreeSet<usize>,
     numbers: HashMap<CallId, u32>,
@@ -221,7 +223,10 @@ impl Fold {
                 self.tapped.rules =
                     tap.rules.into_iter().map(|it| (wildmatch::WildMatch::new(&it.tools), it)).collect();
             }
-            Event::Hangup(it) => return self.decode(it.link, |_, link| link.decoder.hung_up()),
+            Event::Hangup(it) => {
+                self.is_hung_up = true;
+                return self.decode(it.link, |_, link| link.decoder.hung_up());
+            }
             Event::Visit(visit) => self.visit(visit),
             Event::Inherit(inherit) => self.inherit(*inherit),
             Event::Move(it) => self.tell_id(it.call, Fact::Moved),

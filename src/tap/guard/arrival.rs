@@ -89,7 +89,8 @@ impl Arrival<'_> {
         for handle in elsewhere {
             let Some((session, call, then)) = neighbours.get(&handle, now.wall) else { continue };
             let awaited = self.awaited.as_ref().filter(|(awaited, _)| awaited.call == handle.call).map(|(_, it)| *it);
-            if awaited.is_none() && !(call.absence(then).is_some() && call.fits_key(self.key.as_ref())) {
+            let is_unseen = call.absence(then).is_some() || is_deserted(session, call);
+            if awaited.is_none() && !(is_unseen && call.fits_key(self.key.as_ref())) {
                 continue;
             }
             let may_pose = awaited.map_or_else(|| self.may_pose(index, session, call, then), Ok)?;
@@ -111,7 +112,8 @@ impl Arrival<'_> {
     fn may_pose(&self, index: &Index, session: &Session, call: &Call, now: Time) -> Result<bool, Error> {
         let last = session.fold.last();
         let since = last.wall - last.steady.since(call.opened.steady);
-        Ok(call.may_pose(now) && !index.has_other_write(call.subject.identity, self.fingerprint, since)?)
+        let has_left = call.may_pose(now) || (is_deserted(session, call) && call.visits().len() == 1);
+        Ok(has_left && !index.has_other_write(call.subject.identity, self.fingerprint, since)?)
     }
 
     /// The agent brings the input that the tool asked for. That is no retry, so it goes as it is,
@@ -144,4 +146,9 @@ impl Arrival<'_> {
         let noted = index.note_write(self.station.address.identity, self.fingerprint, at, &self.station.handle(call));
         Ok(noted.inspect_err(|_| self.guard.leave(self.request.waiter, false))?)
     }
+}
+
+/// Whether a guard is still serving a request of an agent that has hung up, as at a restart.
+fn is_deserted(session: &Session, call: &Call) -> bool {
+    session.fold.is_hung_up && !call.is_moved && !call.visits().is_empty() && call.is_under_way()
 }

@@ -28,6 +28,8 @@ use crate::session::Index;
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// How often the known reads are checked against the config and the server's latest list.
 const REVIEW: Duration = Duration::from_secs(1);
+/// How long a call waits for a list of tools that the guard asked for, and how long once that was in vain.
+const LIST_PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(1)];
 
 /// The way to the server for one request.
 pub struct Way {
@@ -66,15 +68,25 @@ pub struct Guard {
     station: Option<Rc<Station>>,
     /// The server's tools, and how many of the session's lists had ended when they were read.
     catalog: RefCell<(usize, Rc<Catalog>)>,
+    was_list_late: Cell<bool>,
     index: RefCell<Option<Index>>,
     neighbours: RefCell<Neighbours>,
 }
 
 impl Guard {
     pub fn new(setup: &Rc<Setup>, station: Option<Rc<Station>>) -> Rc<Guard> {
-        let (sieve, waiters, is_hung_up, catalog, index, neighbours) = Default::default();
-        let guard =
-            Rc::new(Guard { sieve, waiters, is_hung_up, setup: setup.clone(), station, catalog, index, neighbours });
+        let (sieve, waiters, is_hung_up, catalog, was_list_late, index, neighbours) = Default::default();
+        let guard = Rc::new(Guard {
+            sieve,
+            waiters,
+            is_hung_up,
+            setup: setup.clone(),
+            station,
+            catalog,
+            was_list_late,
+            index,
+            neighbours,
+        });
         tokio::task::spawn_local(guard.clone().review());
         guard
     }
@@ -115,7 +127,7 @@ impl Guard {
         let (name, rules) = (asking.name(), self.setup.rules(&asking.name()));
         waiter.on_cancel.set(rules.on_cancel);
         let is_declared_read = is_free(&rules, None);
-        let catalog = self.catalog(&name, way.as_ref().ok().filter(|_| !is_declared_read)).await;
+        let catalog = self.catalog(&name, way.as_ref().ok().filter(|_| !is_declared_read), asking.budget()).await;
         if is_free(&rules, catalog.find(&name)) && asking.budget().is_none_or(|budget| !budget.is_zero()) {
             self.sieve.change(|reads| _ = reads.insert(name.into_owned()));
             return if waiter.aborts.get().is_some() { Served::Gone } else { Served::Forward };
@@ -237,14 +249,16 @@ impl Guard {
     }
 
     /// The server's tools, from the agent's own list where that has the tool.
-    async fn catalog(&self, tool: &str, way: Option<&Way>) -> Rc<Catalog> {
+    async fn catalog(&self, tool: &str, way: Option<&Way>, budget: Option<Duration>) -> Rc<Catalog> {
         let recorded = self.recorded_catalog();
-        match way.filter(|_| recorded.find(tool).is_none()) {
-            Some(way) => {
-                way.connection.tools(&Layer { attempts: Some(1), ..Layer::default() }).await.unwrap_or(recorded)
-            }
-            None => recorded,
-        }
+        let Some(way) = way.filter(|_| recorded.find(tool).is_none()) else { return recorded };
+        // A list that hangs must leave something of the agent's patience for the call itself.
+        let usual = LIST_PATIENCE[usize::from(self.was_list_late.get())];
+        let (patience, once) =
+            (budget.map_or(usual, |it| usual.min(it / 2)), Layer { attempts: Some(1), ..Layer::default() });
+        let listed = tokio::time::timeout(patience, way.connection.tools(&once)).await;
+        self.was_list_late.set(listed.is_err() && (patience == usual || self.was_list_late.get()));
+        listed.ok().and_then(Result::ok).unwrap_or(recorded)
     }
 
     fn recorded_catalog(&self) -> Rc<Catalog> {
