@@ -109,6 +109,7 @@ impl Relay {
         let (mut buffer, mut pending) = (vec![0; READ_BYTES], Vec::new());
         loop {
             let len = from.read(&mut buffer).unwrap_or(0);
+            self.log_beat.fetch_add(1, Relaxed);
             pending.extend_from_slice(&buffer[..len]);
             let is_due = len == 0 || pending.len() > MAX_STDERR_LINE_BYTES;
             let whole = if is_due { pending.len() } else { memchr::memrchr(b'\n', &pending).map_or(0, |at| at + 1) };
@@ -116,12 +117,11 @@ impl Relay {
                 self.record(&pending[..whole], |frame| Event::Stderr(frame));
                 pending.drain(..whole);
             }
+            log(&buffer[..len]);
+            self.log_beat.fetch_add(1, Relaxed);
             if len == 0 {
                 return;
             }
-            self.log_beat.fetch_add(1, Relaxed);
-            log(&buffer[..len]);
-            self.log_beat.fetch_add(1, Relaxed);
         }
     }
 

@@ -41,6 +41,13 @@ fn a_slow_reader_gets_all_of_stderr() {
 }
 
 #[test]
+fn a_process_that_the_server_left_behind_does_not_keep_the_tap() {
+    let home = Home::empty();
+    let line = "tap -- sh -c 'exec 3<&0; cat <&3 2>/dev/null & exit 3'";
+    home.spawn_reading(BINARY, line, Stdio::piped()).wait().exits(3);
+}
+
+#[test]
 fn a_signal_reaches_the_server() {
     let (home, server) = (Home::empty(), r#"sh -c 'trap "echo bye; exit 9" TERM; echo up; read line'"#);
     let tap = home.spawn_reading(BINARY, &format!("tap -- {server}"), Stdio::piped());
