@@ -50,12 +50,10 @@ fn unseen(
         let now = now_in(&session, wall).steady;
         for call in session.calls()[first..].iter().rev().filter(|call| call.is_listed() && !call.is_active()) {
             let is_unseen = call.absence(now).is_some() && now.since(call.last_asked()) < WINDOW;
-            if call.parent.is_none()
-                && (is_unseen || call.generation > 0)
-                && met.len() < MAX_CALLS
-                && met.insert(call.id)
-                && is_unseen
-            {
+            // A later copy hides the earlier ones, even if its own outcome was seen.
+            let counts = call.parent.is_none() && (is_unseen || call.generation > 0);
+            let is_latest = counts && met.len() < MAX_CALLS && met.insert(call.id);
+            if is_latest && is_unseen {
                 each(&session, call)?;
             }
         }
@@ -112,7 +110,7 @@ impl Neighbours {
         unseen(recorder, peer, |session, call| {
             let note = |index: &Index| index.note_write(peer, call.request, call.opened.wall, &session.handle(call));
             let is_unindexed = call.visits().is_empty() && call.is_write();
-            is_unindexed.then(|| index.held(note)).unwrap_or(Ok(())).map_err(Error::from)
+            if is_unindexed { Ok(index.held(note)?) } else { Ok(()) }
         })?;
         Ok(index)
     }

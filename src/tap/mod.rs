@@ -4,6 +4,8 @@
 //! guard takes writes out of that stream and gives them to the host, which sends them through the
 //! agent's own link. Like the host, a tap must never decide by itself to send something again.
 
+#![allow(clippy::redundant_closure, reason = "a variant's constructor is not general over its lifetime")]
+
 mod gatekeeper;
 mod guard;
 mod heritage;
