@@ -1,5 +1,6 @@
 //! A terminal debugger for agent harnesses. `docs/architecture.md` maps the modules.
 
+mod a2a;
 mod call;
 mod cli;
 mod config;
@@ -8,6 +9,7 @@ mod host;
 mod journal;
 mod json;
 mod mcp;
+mod rpc;
 mod schema;
 mod session;
 mod tap;

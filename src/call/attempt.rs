@@ -15,6 +15,20 @@ pub enum Again {
     After(Duration),
 }
 
+impl Again {
+    /// As it is recorded: the least pause, or none if the cause will not pass.
+    pub fn millis(self) -> Option<u64> {
+        match self {
+            Again::Never => None,
+            Again::After(pause) => Some(u64::try_from(pause.as_millis()).unwrap_or(u64::MAX)),
+        }
+    }
+
+    pub fn from_millis(pause: Option<u64>) -> Again {
+        pause.map_or(Again::Never, |pause| Again::After(Duration::from_millis(pause)))
+    }
+}
+
 /// Why an attempt did not succeed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cause {
@@ -38,6 +52,8 @@ impl Cause {
 pub enum Outcome {
     /// It ran.
     Success,
+    /// It ran, and goes on as a task.
+    Accepted,
     /// The tool was entered, and asks for something before it can finish.
     NeedsInput,
     /// The tool or its validation reported an error. That does not mean nothing happened.
@@ -55,13 +71,17 @@ pub enum Outcome {
 impl Outcome {
     pub fn cause(&self) -> Option<&Cause> {
         match self {
-            Outcome::Success | Outcome::NeedsInput => None,
+            Outcome::Success | Outcome::Accepted | Outcome::NeedsInput => None,
             Outcome::Failure(cause)
             | Outcome::Unclear(cause)
             | Outcome::Lost(cause)
             | Outcome::Refused(cause)
             | Outcome::NotSent(cause) => Some(cause),
         }
+    }
+
+    pub fn has_run(&self) -> bool {
+        matches!(self, Outcome::Success | Outcome::Accepted)
     }
 
     /// Whether the peer itself spoke.
@@ -85,6 +105,8 @@ pub enum Leave {
     Retry,
     /// A guarded agent gave up, and the guard keeps the attempt alive for its retry.
     Kept,
+    /// It said nothing, and its task was seen to end by other means.
+    Overtaken,
 }
 
 /// How the wait for an attempt ended. A late answer does not change it.
@@ -150,9 +172,11 @@ impl Attempt {
         };
         let supersedes = match self.result() {
             None => true,
-            Some(Outcome::Success) => false,
+            Some(Outcome::Success | Outcome::Accepted) => false,
             Some(Outcome::Lost(_)) => outcome.is_answer(),
-            Some(_) => outcome == Outcome::Success,
+            // An error can turn out to be one that the peer gives to every request.
+            Some(Outcome::Failure(_)) if answer == self.answer && matches!(outcome, Outcome::Refused(_)) => true,
+            Some(_) => outcome.has_run(),
         };
         if supersedes {
             self.cut.get_or_insert(at);
@@ -174,7 +198,7 @@ impl Attempt {
     }
 
     pub fn succeeded(&self) -> bool {
-        self.result() == Some(&Outcome::Success)
+        self.result().is_some_and(Outcome::has_run)
     }
 
     /// Whether the wire shows that it did not run.

@@ -4,7 +4,11 @@
 //! calls [`next`] again. The engine keeps no state of its own, so it may be asked at any time and
 //! as often as is convenient, and its answer holds only for the `now` that it was given.
 
+mod tasks;
+
 use std::time::Duration;
+
+pub use tasks::Chore;
 
 use super::evidence::Sighting;
 use super::fold::Drive;
@@ -35,6 +39,8 @@ pub enum Command {
     Send { budget: Option<Duration> },
     /// Record `Left`, and ask the peer to cancel the attempt unless it is to be `Kept`.
     Leave { attempt: usize, why: Leave },
+    /// Do something about the task with this number.
+    Tend { task: usize, chore: Chore },
     /// Ask again at this time, or as soon as a fact arrives.
     Wait { until: Option<Time> },
     /// Record `Stopped`. Nothing follows until there is a new order.
@@ -68,6 +74,9 @@ impl Step<'_> {
         if let Some(attempt) = self.call.awaited() {
             return self.watch(attempt);
         }
+        if let Some(command) = self.tend() {
+            return command;
+        }
         if let Some((why, _)) = self.drive.halt {
             return Command::Stop(why);
         }
@@ -99,7 +108,9 @@ impl Step<'_> {
         } else if silent_at.is_some_and(|at| at <= self.now.steady) {
             Leave::Timeout
         } else {
-            return Command::Wait { until: silent_at.into_iter().chain(self.deadline()).min() };
+            return self.look_ahead(attempt).unwrap_or_else(|due| Command::Wait {
+                until: [silent_at, self.deadline(), due].into_iter().flatten().min(),
+            });
         };
         Command::Leave { attempt, why }
     }
@@ -116,7 +127,7 @@ impl Step<'_> {
 
     /// When the next attempt is due, or why there is to be none.
     fn next_attempt(&self) -> Result<Time, Stop> {
-        if self.drive.goal == Goal::Verify || !(self.is_forced() || self.is_safe()) {
+        if !self.drive.goal.may_send() || !(self.is_forced() || self.is_safe()) {
             return Err(Stop::Doubt);
         }
         let Some(last) = self.attempts().last() else { return Ok(self.now.steady) };

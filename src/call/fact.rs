@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::guard::Telling;
-use super::{Body, Claims, Digest, Leave, Look, Outcome, Reply, Rules};
+use super::{Body, Claims, Digest, Leave, Look, News, Outcome, Reply, Rules, TaskId};
 
 /// What the engine is asked to achieve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,14 @@ pub enum Goal {
     Force,
     /// Find out whether it ran, and send nothing else.
     Verify,
+    /// Find its task and follow that to its end, and send nothing else.
+    Attach,
+}
+
+impl Goal {
+    pub fn may_send(self) -> bool {
+        matches!(self, Goal::Complete | Goal::Force)
+    }
 }
 
 /// What happens if the call turns out to need approval.
@@ -58,6 +66,8 @@ pub enum Stop {
     Crashed,
     /// The agent that asked for it is no longer waiting.
     CallerLeft,
+    /// Whoever was only looking on has gone, and has left its task running.
+    Detached,
 }
 
 /// One thing that happened to a call. Attempts are numbered from 0.
@@ -125,6 +135,7 @@ pub enum Fact {
     CancelRequested {
         attempt: usize,
     },
+    Task(TaskId, News),
     Looked(Look),
     /// The operator wants it stopped.
     Cancelled,

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::evidence::{Sighting, Word};
 use super::guard::Visit;
+use super::task::MAX_TASKS;
 use super::{
-    Approval, Attempt, Body, CallId, Cause, Claims, Contract, Digest, Fact, Goal, Key, Leave, Look, Moment, Order,
-    Outcome, Purpose, Reply, Rules, Source, Stop, Time,
+    Approval, Attempt, Body, CallId, Cause, Claims, Contract, Digest, Fact, Goal, Key, Leave, Look, Moment, News,
+    Order, Outcome, Phase, Purpose, Reply, Rules, Source, Stop, Task, TaskId, Time,
 };
 
 /// The most notes kept on one call. The frames that caused the rest are still in the recording.
@@ -83,6 +84,7 @@ struct Rest {
     notes: Vec<String>,
     approved: Option<Time>,
     visits: Vec<Visit>,
+    tasks: Vec<Task>,
 }
 
 /// The engine's work on one order.
@@ -204,6 +206,7 @@ impl Call {
                 attempt.cancel_requested.get_or_insert(at);
                 attempt.cut.get_or_insert(at);
             }),
+            Fact::Task(id, news) => self.hear(at, id, news),
             Fact::Looked(look) => self.sight(at, look),
             Fact::Cancelled => {
                 self.attempts.iter_mut().for_each(|attempt| attempt.dismissed = true);
@@ -225,6 +228,7 @@ impl Call {
             }
             Fact::OwnerGone => {
                 self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Crash));
+                self.each_task(|task| task.is_seen &= !task.phase.is_open());
                 self.stop(at, Stop::Crashed);
                 let unserved: Vec<usize> =
                     (0..self.visits().len()).filter(|it| !self.visits()[*it].is_delivered).collect();
@@ -248,6 +252,7 @@ impl Call {
         // Once an attempt may have run, the key has to keep travelling the way it did.
         let is_prepared = self.runs().max > 0;
         self.rules = order.rules;
+        self.each_task(Task::reorder);
         if self.key_origin != KeyOrigin::Ours && self.rules.key_header {
             // Nothing says that the agent's attempts had the key in that header.
             Arc::make_mut(&mut self.rules).key_header = false;
@@ -285,6 +290,21 @@ impl Call {
         if let Some(visit) = self.rest.as_mut().and_then(|rest| rest.visits.get_mut(visit)) {
             change(visit, attempts);
         }
+    }
+
+    fn hear(&mut self, at: Time, id: TaskId, news: News) {
+        let tasks = &mut self.rest().tasks;
+        if matches!(news, News::Named { .. }) && tasks.len() < MAX_TASKS && tasks.iter().all(|task| task.id != id) {
+            tasks.reserve_exact(1);
+            tasks.push(Task::new(id.clone(), at));
+        }
+        if let Some(task) = tasks.iter_mut().find(|task| task.id == id) {
+            task.take_in(at, news);
+        }
+    }
+
+    fn each_task(&mut self, change: impl FnMut(&mut Task)) {
+        self.rest.iter_mut().flat_map(|rest| &mut rest.tasks).for_each(change);
     }
 
     fn begin_attempt(&mut self, at: Moment, budget_left: Option<Duration>) {
@@ -343,6 +363,10 @@ impl Call {
         self.rest.as_ref().map_or(&[], |rest| &rest.visits)
     }
 
+    pub fn tasks(&self) -> &[Task] {
+        self.rest.as_ref().map_or(&[], |rest| &rest.tasks)
+    }
+
     pub fn approved(&self) -> Option<Time> {
         self.rest.as_ref()?.approved
     }
@@ -379,7 +403,9 @@ impl Call {
 
     /// Whether the end of its process would change it.
     pub fn is_under_way(&self) -> bool {
-        self.is_active() || self.visits().iter().any(|visit| visit.left.is_none() && !visit.is_delivered)
+        self.is_active()
+            || self.is_watched()
+            || self.visits().iter().any(|visit| visit.left.is_none() && !visit.is_delivered)
     }
 
     /// Whether the operator has asked the engine to stop, and it has yet to.
@@ -417,14 +443,23 @@ impl Call {
         })
     }
 
-    /// The time from the first attempt's start to the end of the last one's wait.
+    /// The time from the first attempt's start to the end of the last one's wait, or of its task.
     pub fn took(&self, now: Time) -> Option<Duration> {
         let (first, last) = self.attempts.first().zip(self.attempts.last())?;
-        Some(last.end().map_or(now, |(at, _)| at).since(first.started.steady))
+        let rested = self.task().and_then(|task| match task.phase {
+            Phase::Working if self.is_active() || self.is_watched() => Some(now),
+            Phase::Working => task.heard,
+            _ => Some(task.since),
+        });
+        let ended = last.end().map_or(now, |(at, _)| at);
+        Some(rested.map_or(ended, |rested| rested.max(ended)).since(first.started.steady))
     }
 
-    /// The answer that stands for the call: its first success, or else the latest thing said.
+    /// The answer that stands for the call: its task's latest, its first success, or the latest thing said.
     pub fn answer(&self) -> Option<Reply> {
+        if let Some(piece) = self.task().and_then(|task| task.pieces.last()) {
+            return Some(piece.reply);
+        }
         let success = self.attempts.iter().find(|attempt| attempt.succeeded());
         let sent = self.attempts.iter().rfind(|attempt| !matches!(attempt.result(), Some(Outcome::NotSent(_))));
         success.or(sent)?.answer

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Cause, Fact, Leave, Look, Moment, Outcome, Reply, Time};
+use super::{Call, Cause, Fact, Leave, Look, Moment, News, Outcome, Phase, Piece, Reply, TaskId, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Past {
@@ -22,6 +22,7 @@ enum Happening {
     Cancelled { attempt: usize },
     Cut { attempt: usize },
     Ended { attempt: usize, outcome: Kind, text: String },
+    Task { id: TaskId, attempt: Option<usize>, phase: Phase },
     Looked(Look),
     Resolved { ran: bool },
     Approved {},
@@ -31,6 +32,7 @@ enum Happening {
 #[serde(rename_all = "snake_case")]
 enum Kind {
     Success,
+    Accepted,
     NeedsInput,
     Failure,
     Unclear,
@@ -54,6 +56,9 @@ impl Call {
                 (*at, Happening::Ended { attempt, outcome: Kind::of(outcome), text })
             }));
         }
+        steps.extend(self.tasks().iter().map(|task| {
+            (task.since, Happening::Task { id: task.id.clone(), attempt: task.attempt, phase: task.phase })
+        }));
         steps.extend(self.sightings().iter().map(|it| (it.answered, Happening::Looked(it.look.clone()))));
         steps.extend(self.words().iter().map(|word| (word.at, Happening::Resolved { ran: word.ran })));
         steps.extend(self.approved().map(|at| (at, Happening::Approved {})));
@@ -79,6 +84,12 @@ impl Call {
                     let outcome = outcome.with(text);
                     Fact::Concluded { attempt, answer: answer.filter(|_| outcome.is_answer()), outcome }
                 }
+                Happening::Task { id, attempt, phase } => {
+                    self.apply(moment, Fact::Task(id.clone(), News::Named { attempt }));
+                    let Some(reply) = answer else { continue };
+                    let piece = Piece { reply, source: Piece::ANSWER, is_whole: true };
+                    Fact::Task(id, News::Heard { status: Some((phase, None)), piece })
+                }
                 Happening::Looked(look) => Fact::Looked(look),
                 Happening::Resolved { ran } => Fact::Resolved { ran },
                 Happening::Approved {} => Fact::Approved { edit: None },
@@ -94,6 +105,7 @@ impl Kind {
     fn of(outcome: &Outcome) -> Kind {
         match outcome {
             Outcome::Success => Kind::Success,
+            Outcome::Accepted => Kind::Accepted,
             Outcome::NeedsInput => Kind::NeedsInput,
             Outcome::Failure(_) => Kind::Failure,
             Outcome::Unclear(_) => Kind::Unclear,
@@ -107,6 +119,7 @@ impl Kind {
         let cause = Cause::passing(text);
         match self {
             Kind::Success => Outcome::Success,
+            Kind::Accepted => Outcome::Accepted,
             Kind::NeedsInput => Outcome::NeedsInput,
             Kind::Failure => Outcome::Failure(cause),
             Kind::Unclear => Outcome::Unclear(cause),

@@ -51,12 +51,22 @@ pub enum Approve {
 }
 
 /// As much of a verify rule as the engine needs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proof {
     /// The name of the read that looks for the effect.
     pub tool: String,
     /// Whether that read can find no effect but this call's. If not, it needs a baseline.
     pub unique: bool,
+    /// It is a search of the peer's own tasks, which also gives their ids.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finds_tasks: bool,
+}
+
+impl Proof {
+    /// The rule that every send has built in.
+    pub fn of_tasks() -> Proof {
+        Proof { tool: "the peer's list of tasks".into(), unique: true, finds_tasks: true }
+    }
 }
 
 /// The user's rules in force for one call. A limit of `None` is no limit.
@@ -122,6 +132,10 @@ pub enum Source {
 }
 
 impl Rules {
+    pub fn finds_tasks(&self) -> bool {
+        self.verify.as_ref().is_some_and(|proof| proof.finds_tasks)
+    }
+
     /// Whether the key reaches the peer somewhere that the peer reads.
     pub fn is_keyed(&self, claims: Claims) -> bool {
         self.key_header || claims.key_argument || claims.key_field

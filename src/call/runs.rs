@@ -68,10 +68,18 @@ impl Call {
 
     /// Starts from what the wire shows, and narrows that by each kind of evidence in turn.
     fn tally(&self) -> (Runs, Basis) {
-        let successes = self.attempts.iter().filter(|attempt| attempt.succeeded()).count() as u32;
+        let count = |test: fn(&Attempt) -> bool| self.attempts.iter().filter(|attempt| test(attempt)).count() as u32;
+        // Attempts that were answered with the same task started it once between them.
+        let accepted = count(|attempt| attempt.result() == Some(&Outcome::Accepted));
+        let named = self.tasks().iter().filter(|task| task.attempt.is_some()).count() as u32;
+        let folded = accepted.saturating_sub(named.max(1));
+        let (successes, sent) = (count(Attempt::succeeded) - folded, count(|attempt| !attempt.is_void()) - folded);
         // A peer that reads the key may have answered the later successes from its memory.
         let min = if self.rules.is_keyed(self.claims) { successes.min(1) } else { successes };
-        let sent = self.attempts.iter().filter(|attempt| !attempt.is_void()).count() as u32;
+        // Each task is one run, and one attempt can start two if something on the way repeats it.
+        let tasks = self.tasks().len() as u32;
+        let min = min.max(tasks + min.min(count(|attempt| attempt.result() == Some(&Outcome::Success))));
+        let (successes, sent) = (successes.max(min), sent.max(min));
         let server = self.attempts.iter().any(|attempt| matches!(attempt.result(), Some(Outcome::Refused(_))));
         let wire = Basis { server, ..Basis::default() };
         if min == sent {
@@ -90,14 +98,15 @@ impl Call {
             basis.operator |= alibi == Alibi::Operator;
             basis.verification |= alibi == Alibi::Verification;
         }
-        let mut max = self.distinct_chances();
-        basis.contract = max < self.suspects().count() as u32;
+        let chances = self.distinct_chances();
+        basis.contract = chances < self.suspects().count() as u32;
+        let mut max = chances.min(sent);
         let counted = self.sightings().iter().filter_map(|sighting| self.most_given(sighting)).next_back();
         if let Some(most) = counted.filter(|most| (min..max).contains(most)) {
             (max, basis.verification) = (most, true);
         }
         // An effect that was seen outweighs any reasoning by which it could not have happened.
-        if found > max { unnarrowed } else { (Runs { min, max }, basis) }
+        if found.max(min) > max { unnarrowed } else { (Runs { min, max }, basis) }
     }
 
     /// How many effects were seen, and whether that is only the operator's word.

@@ -22,7 +22,11 @@ fn rules() -> Rules {
 }
 
 fn verified(unique: bool, settle: Option<u64>) -> Rules {
-    Rules { verify: Some(Proof { tool: "lookup".into(), unique }), settle: settle.map(ms), ..rules() }
+    Rules {
+        verify: Some(Proof { tool: "lookup".into(), unique, finds_tasks: false }),
+        settle: settle.map(ms),
+        ..rules()
+    }
 }
 
 fn declared(contract: Contract) -> Rules {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Attempt, Call, Leave, Outcome, Stop};
+use super::{Attempt, Call, Leave, Outcome, Stop, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -98,7 +98,7 @@ impl Flag {
         match self {
             Flag::Duplicate => "this write ran more than once",
             Flag::MaybeDuplicate => "this write may have run more than once",
-            Flag::Orphan => "it may still be running, and holding up later calls, with nobody waiting",
+            Flag::Orphan => "it may still be running, with nobody waiting",
             Flag::OverBudget => "its budget ran out",
             Flag::LateReply => "an answer came after the caller had left",
             Flag::Overlap => "a retry left while an earlier attempt could still be running",
@@ -111,7 +111,7 @@ impl Call {
     pub fn state(&self) -> State {
         if self.drive.as_ref().is_some_and(|drive| drive.held_since.is_some()) {
             State::Held
-        } else if self.is_active() {
+        } else if self.is_active() || self.is_watched() {
             State::Running
         } else {
             self.resting_state()
@@ -122,7 +122,16 @@ impl Call {
     pub fn resting_state(&self) -> State {
         let runs = self.runs();
         let is_definite = |a: &Attempt| matches!(a.result(), Some(Outcome::Failure(_) | Outcome::NeedsInput));
-        if runs.min > 0 {
+        let is_known = |attempt: &Attempt| attempt.succeeded() || is_definite(attempt);
+        if let Some(task) = self.task() {
+            match task.phase.state() {
+                _ if self.attempts.iter().any(|a| a.result() == Some(&Outcome::Success)) => State::Done,
+                State::InDoubt if self.is_said_to_have_run() => State::Done,
+                // A task that came to nothing does not settle another attempt, which may have done the work.
+                State::Failed | State::Canceled if !runs.is_exact() && !self.suspects().all(is_known) => State::InDoubt,
+                state => state,
+            }
+        } else if runs.min > 0 {
             State::Done
         } else if runs.max == 0 {
             State::NotRun
@@ -145,7 +154,8 @@ impl Call {
             Flag::MaybeDuplicate => self.is_write() && self.runs().min <= 1 && self.runs().max > 1,
             Flag::Orphan => {
                 let is_adrift = |a: &Attempt| a.left.is_some() && a.outcome.is_none() && !a.dismissed;
-                self.suspects().any(is_adrift) && !self.is_active() && !self.runs().is_exact()
+                !self.is_active()
+                    && (self.has_stray_task() || (self.suspects().any(is_adrift) && !self.runs().is_exact()))
             }
             Flag::OverBudget => {
                 let is_late = |a: &Attempt| {
@@ -164,6 +174,12 @@ impl Call {
         }
     }
 
+    /// Whether it has a request or a task that may still be stopped.
+    pub fn is_cancellable(&self) -> bool {
+        let is_open = |task: &Task| task.phase.is_open() && task.heir.is_none();
+        self.is_listed() && (self.is_active() || self.has(Flag::Orphan) || self.tasks().iter().any(is_open))
+    }
+
     /// Whether it belongs in a list of work.
     pub fn is_listed(&self) -> bool {
         self.subject.is_work && !self.is_moved
@@ -172,6 +188,7 @@ impl Call {
     /// Whether it belongs in the operator's queue. A read in doubt harms nobody, so it does not.
     pub fn needs_attention(&self) -> bool {
         self.is_listed()
+            && self.task().is_none_or(|task| task.heir.is_none())
             && match self.state() {
                 State::Held | State::NeedsInput => true,
                 State::InDoubt if self.is_write() => true,

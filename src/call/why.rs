@@ -2,8 +2,8 @@
 
 use super::evidence::Sighting;
 use super::{
-    Attempt, Budget, Call, Claims, Contract, Finding, Goal, KeyOrigin, Leave, Outcome, Reading, Rules, Source, State,
-    Stop, Time,
+    Attempt, Budget, Call, Claims, Contract, Finding, KeyOrigin, Leave, Outcome, Phase, Reading, Rules, Source, State,
+    Stop, Task, Time,
 };
 use crate::text::{duration, plural};
 
@@ -20,6 +20,7 @@ impl Call {
 
     fn explain(&self, state: State) -> String {
         match state {
+            _ if let Some(why) = self.task().and_then(|task| self.why_by_task(task, state)) => why,
             State::Held => "It waits for the operator's approval, and has not been sent.".into(),
             State::Running => self.why_running(),
             State::NeedsInput => "The peer asks for input before it can finish.".into(),
@@ -32,8 +33,54 @@ impl Call {
         }
     }
 
+    fn why_by_task(&self, task: &Task, state: State) -> Option<String> {
+        let (runs, id) = (self.runs(), &task.id);
+        let lost = match task.attempt {
+            None => "No answer named its task, but the peer lists one for its key; task",
+            Some(_) => "Task",
+        };
+        let said = task.says.as_ref().map(|says| format!(" ({says})")).unwrap_or_default();
+        let fate = match (task.phase, task.cancel_state()) {
+            _ if state == State::Held
+                || (state == State::Done && task.phase.is_terminal() && task.phase != Phase::Completed) =>
+            {
+                return None;
+            }
+            (Phase::Working | Phase::Forgotten, _) if state == State::Done => {
+                "was not heard to end, and the operator says that it ran".into()
+            }
+            (Phase::Canceled, Some(_)) => {
+                "was canceled as requested, which the peer confirms and which undoes nothing".into()
+            }
+            (Phase::Canceled, None) => format!("was canceled{said}, which undoes nothing"),
+            (Phase::Completed, Some(_)) => "completed, since the request to cancel it came too late".into(),
+            (Phase::Completed, None) => "completed".into(),
+            (Phase::Failed | Phase::Rejected, _) => {
+                format!("{}{said}, which does not mean that nothing happened", task.phase.predicate())
+            }
+            (Phase::Forgotten, _) => "is no longer known to the peer, so how it ended is unknown".into(),
+            (_, Some(_)) => match task.cancel.as_ref().and_then(|cancel| cancel.problem.as_ref()) {
+                Some(problem) => format!("may still be running, since cancelling it failed: {}", problem.text),
+                None => "may still be running: its cancellation is requested, and not confirmed".into(),
+            },
+            _ if let Some(heir) = task.heir => format!("was answered by call {heir}, which has the rest of its story"),
+            (Phase::Working, None) if state == State::Running => format!("is working{said}"),
+            (Phase::Working, None) => match &task.miss {
+                Some((_, cause, _)) => format!("may still be running, and asking about it failed: {}", cause.text),
+                None => "was working when it was last heard of, and nobody is waiting for it".into(),
+            },
+            (phase, None) => format!("{}{said}", phase.predicate()),
+        };
+        let others = match (runs.min, runs.max) {
+            (1, 1) => String::new(),
+            (min, max) if min == max => format!("; it ran {min} times in all"),
+            (min, max) => format!("; {} may have started one as well", plural((max - min) as usize, "other attempt")),
+        };
+        Some(format!("{lost} {id} {fate}{others}."))
+    }
+
     fn why_running(&self) -> String {
-        let is_verifying = self.drive.as_ref().is_some_and(|drive| drive.goal == Goal::Verify);
+        let is_verifying = self.drive.as_ref().is_some_and(|drive| !drive.goal.may_send());
         match (self.awaited(), self.attempts.last()) {
             (Some(number), _) => format!("Attempt {} is out, and its answer is awaited.", number + 1),
             _ if !self.is_driven() => "The agent asked again, and waits for the attempt that is still out.".into(),
@@ -71,6 +118,9 @@ impl Call {
         let denial = self.drive.as_ref().and_then(|drive| drive.denial.as_ref());
         let never_sent = match self.stopped() {
             _ if basis.operator => return "The operator says that it did not run.".into(),
+            _ if basis.verification && self.rules.finds_tasks() => {
+                return "The peer lists no task for its key, and your `settle` has passed.".into();
+            }
             _ if basis.verification => {
                 return format!("Your verify rule found no effect{} after `settle` had passed.", self.with_tool());
             }
@@ -124,10 +174,16 @@ impl Call {
             (_, Finding::Failed(reason)) => format!("failed: {reason}"),
             (Reading::Baseline | Reading::Failed, _) => format!("counted {matches} before sending"),
             (Reading::Absent, _) if self.attempts.iter().all(has_settled) => "found the effect absent".into(),
+            (Reading::Absent, _) if sighting.settle.is_none() && self.rules.finds_tasks() => {
+                "lists no task so far, and an empty list is no proof without `settle`".into()
+            }
             (Reading::Absent, _) if sighting.settle.is_none() => {
                 "reads absent so far, which proves nothing without `settle`".into()
             }
             (Reading::Absent, _) => "reads absent so far".into(),
+            (Reading::Found { effects, .. }, _) if self.rules.finds_tasks() => {
+                format!("found {} for its key", plural(effects as usize, "task"))
+            }
             (Reading::Found { effects: 1, .. }, _) => "found its effect".into(),
             (Reading::Found { effects, .. }, _) => format!("found {effects} of its effects"),
             (Reading::NoBaseline, _) => format!("found {matches}, with no baseline to tell old from new"),
@@ -191,6 +247,10 @@ impl Attempt {
             (Some(Outcome::Success), Some((at, _))) => {
                 format!("the caller left after {}, and never saw that the peer answered with success", waited(at))
             }
+            (Some(Outcome::Accepted), None) => "the peer answered with a task".into(),
+            (Some(Outcome::Accepted), Some((at, _))) => {
+                format!("the caller left after {}, and never saw that the peer answered with a task", waited(at))
+            }
             (Some(Outcome::NeedsInput), _) => "the peer asked for input".into(),
             (Some(Outcome::Lost(cause)), None) => cause.text.to_string(),
             (None | Some(Outcome::Lost(_)), Some((at, why))) => match why {
@@ -201,6 +261,7 @@ impl Attempt {
                 Leave::Disconnect => format!("the agent disconnected after {}", waited(at)),
                 Leave::Retry => format!("the agent sent it again after {} with no answer", waited(at)),
                 Leave::Kept => format!("the agent gave up after {}, and the guard let it run on", waited(at)),
+                Leave::Overtaken => format!("it was silent for {}, by when its task had ended", waited(at)),
                 Leave::Crash => "the process that was waiting for it ended".into(),
             },
             (Some(outcome), _) => outcome.cause().map(|cause| cause.text.to_string()).unwrap_or_default(),

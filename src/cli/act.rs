@@ -6,17 +6,19 @@ use std::io::{self, IsTerminal, Read};
 use anyhow::{Context as _, Result, anyhow, bail};
 
 use super::args::{CallArgs, Target};
-use super::follow::follow;
-use super::{Context, Exit, output, story};
-use crate::call::{Approval, Flag, Goal, Purpose, Reading, State, Stop};
+use super::follow::{Watched, watch};
+use super::{Context, Exit, cancel, output, story};
+use crate::call::{Approval, Goal, Purpose, Reading, State, Stop};
 use crate::host::{self, Action, Input, Limits, NewCall};
 use crate::json::{self, Object};
 use crate::session::{Handle, Report, Session};
-use crate::text::plural;
 use crate::transport::MAX_FRAME_BYTES;
 
 pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
     let peer = context.config()?.choose(&args.peer, &args.command)?;
+    if peer.is_agent() {
+        bail!("`{}` is an agent, and has no tools; use `indoubt send {0} TEXT`", peer.name);
+    }
     let is_whole =
         |text: &str| text == "-" || text.starts_with('@') || text.trim_start().starts_with(['{', '[', '\u{feff}']);
     let input = match &args.args[..] {
@@ -26,8 +28,13 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
         }
     };
     let overrides = Limits::from(args.limits).into();
-    start(context, NewCall { peer, tool: args.tool, input, key: args.key, overrides, approval: approval(args.yes) })
-        .await
+    let new = NewCall { peer, tool: args.tool, input, key: args.key, overrides, approval: approval(args.yes) };
+    let (exit, _) = start(context, new).await?;
+    // This reads other sessions, which a script's call should not have to wait for.
+    if io::stderr().is_terminal() {
+        cancel::mention_orphans(context);
+    }
+    Ok(exit)
 }
 
 pub async fn replay(context: &Context, target: Target, args: Option<String>, yes: bool) -> Result<Exit> {
@@ -38,27 +45,29 @@ pub async fn replay(context: &Context, target: Target, args: Option<String>, yes
         replay = context.desk.replay(&handle, edit, target.against.as_deref(), approval) => replay?,
         () = &mut interruption => return Ok(Exit::InDoubt),
     };
-    let session = follow(context, &replay, approval == Approval::Ask, interruption).await?;
-    conclude(context, &session, &replay).await
+    let watched = watch(context, &replay, approval, interruption).await?;
+    conclude(context, &watched, &replay).await
 }
 
-async fn start(context: &Context, new: NewCall) -> Result<Exit> {
+/// Makes a call and prints what became of it. It has no handle if it was interrupted before it began.
+pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Handle>)> {
     let mut interruption = std::pin::pin!(host::interruption());
-    let may_ask = new.approval == Approval::Ask;
+    let approval = new.approval;
     // Until its key has been looked up, this may be a call that ran long ago.
     let may_be_known = new.may_have_key();
     let started = tokio::select! {
         started = context.desk.call(new) => started?,
-        () = &mut interruption => return Ok(if may_be_known { Exit::InDoubt } else { Exit::NotRun }),
+        () = &mut interruption => return Ok((if may_be_known { Exit::InDoubt } else { Exit::NotRun }, None)),
     };
     if started.was_known && !context.out.is_json {
         output::note(&format!("This key already belongs to call {}, so no new call is made.", started.handle.call));
     }
-    let session = follow(context, &started.handle, may_ask, interruption).await?;
-    if io::stderr().is_terminal() {
-        mention_orphans(context);
-    }
-    conclude(context, &session, &started.handle).await
+    let watching = watch(context, &started.handle, approval, interruption);
+    let (watched, kept) = tokio::join!(watching, context.desk.keep_in_step(&started.handle));
+    kept.unwrap_or_else(|error| {
+        output::warn(&format!("the earlier calls of its task were not brought up to date: {error}"))
+    });
+    Ok((conclude(context, &watched?, &started.handle).await?, Some(started.handle)))
 }
 
 pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, limits: Limits) -> Result<Exit> {
@@ -70,16 +79,16 @@ pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, lim
     if !told.is_empty() {
         output::note(&told);
     }
-    let session = follow(context, &handle, approval == Approval::Ask, interruption).await?;
-    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    let watched = watch(context, &handle, approval, interruption).await?;
+    let call = watched.session.call(handle.call).context("the call is no longer in its recording")?;
     if goal == Goal::Complete && call.attempts.len() == before && call.runs().max > 0 {
         let reason = if call.state() == State::Done { "it ran" } else { "it may have run" };
         output::note(&format!("Not sent again, because {reason}. With --force it is sent, and may run twice."));
     }
-    conclude(context, &session, &handle).await
+    conclude(context, &watched, &handle).await
 }
 
-async fn conclude(context: &Context, session: &Session, handle: &Handle) -> Result<Exit> {
+async fn conclude(context: &Context, Watched { session, shown }: &Watched, handle: &Handle) -> Result<Exit> {
     let call = session.call(handle.call).context("the call is no longer in its recording")?;
     match call.stopped() {
         Some(Stop::NoKey) => output::error(&format!(
@@ -100,7 +109,7 @@ async fn conclude(context: &Context, session: &Session, handle: &Handle) -> Resu
             "the verify rule's baseline {outcome}\nWithout one, or `unique = true`, it cannot prove that a call ran."
         ));
     }
-    story::outcome(&context.out, session, call)?;
+    story::outcome(&context.out, session, call, shown)?;
     context.out.flush().unwrap_or_else(|error| output::warn(&error.to_string()));
     // Meanwhile another process may have asked something of our session.
     tokio::select! {
@@ -115,26 +124,7 @@ pub async fn decide(context: &Context, prefix: &str, action: Action) -> Result<E
     carry_out(context, &context.desk.store.find(prefix)?, action).await.map(|()| Exit::Done)
 }
 
-pub async fn cancel_orphans(context: &Context) -> Result<Exit> {
-    let listings = context.desk.store.list(|error| output::warn(&error.to_string()))?;
-    let (mut exit, mut count) = (Exit::Done, 0);
-    for listing in listings.iter().filter(|listing| listing.summary.orphans > 0) {
-        let session = Session::load(&listing.path)?;
-        for call in session.calls().iter().filter(|call| call.is_listed() && call.has(Flag::Orphan)) {
-            count += 1;
-            if let Err(error) = carry_out(context, &session.handle(call), Action::Cancel).await {
-                output::error(&error.to_string());
-                exit = Exit::Usage;
-            }
-        }
-    }
-    if count == 0 {
-        output::note("There are no orphans.");
-    }
-    Ok(exit)
-}
-
-async fn carry_out(context: &Context, handle: &Handle, action: Action) -> Result<()> {
+pub async fn carry_out(context: &Context, handle: &Handle, action: Action) -> Result<()> {
     let told = context.desk.act(handle, 0, action).await?;
     if !context.out.is_json {
         context.out.line(crate::text::visible(&told));
@@ -150,18 +140,7 @@ fn attempts(handle: &Handle) -> Result<usize> {
     Ok(Session::load(&handle.path)?.call(handle.call).map_or(0, |call| call.attempts.len()))
 }
 
-fn mention_orphans(context: &Context) {
-    let listings = context.desk.store.list(drop).unwrap_or_default();
-    let orphans: usize = listings.iter().filter(|it| !it.summary.live).map(|it| it.summary.orphans).sum();
-    if orphans > 0 {
-        output::warn(&format!(
-            "a crash left {} behind; see `indoubt calls --filter flag:orphan`",
-            plural(orphans, "orphan")
-        ));
-    }
-}
-
-fn approval(yes: bool) -> Approval {
+pub fn approval(yes: bool) -> Approval {
     match (yes, io::stdin().is_terminal() && io::stderr().is_terminal()) {
         (true, _) => Approval::Granted,
         (false, true) => Approval::Ask,
@@ -169,8 +148,13 @@ fn approval(yes: bool) -> Approval {
     }
 }
 
-/// Reads a JSON object from the argument itself, from `@file`, or from stdin for `-`.
 pub fn read_object(argument: &str) -> Result<Object> {
+    let (place, text) = read_text(argument)?;
+    json::parse_object(&text).map_err(|problem| anyhow!("{place}: {problem}"))
+}
+
+/// Reads the argument itself, `@file`, or stdin for `-`. Returns where the text came from, and the text.
+pub fn read_text(argument: &str) -> Result<(&str, String)> {
     let (place, source): (&str, Box<dyn Read + '_>) = match argument.strip_prefix('@') {
         Some(file) => (file, Box::new(File::open(file).map_err(|error| anyhow!("cannot read {file}: {error}"))?)),
         None if argument == "-" => ("stdin", Box::new(io::stdin())),
@@ -185,5 +169,5 @@ pub fn read_object(argument: &str) -> Result<Object> {
         bail!("{place}: over the limit of 64 MiB for a frame, so nothing was sent");
     }
     let text = String::from_utf8(bytes).map_err(|_| anyhow!("{place}: not UTF-8 text; save it as UTF-8"))?;
-    json::parse_object(&text).map_err(|problem| anyhow!("{place}: {problem}"))
+    Ok((place, text))
 }

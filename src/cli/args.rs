@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::agent::SendArgs;
+use super::cancel::CancelArgs;
 use super::clients::{EditArgs, WrapArgs};
 use crate::call::{Approve, Key};
 use crate::config::Layer;
@@ -87,6 +89,17 @@ pub enum Command {
         indoubt call http://127.0.0.1:8000/mcp lookup '{\"order\": \"A-17\"}' --json\n  \
         indoubt call - add a=1 b=2 -- python server.py")]
     Call(CallArgs),
+    /// Show an agent's card: its skills, capabilities and security schemes
+    #[command(after_help = "Examples:\n  indoubt card courier\n  indoubt card http://127.0.0.1:9999")]
+    Card {
+        /// A configured name, or an http(s) URL
+        peer: String,
+    },
+    /// Send a message to an A2A agent, and wait for its task
+    #[command(after_help = "Examples:\n  indoubt send courier 'ship A-17' --budget 10m --save labels\n  \
+        indoubt send courier 'to the back door' --task 7f3e91c2\n  \
+        indoubt send http://127.0.0.1:9999 'check this' --file invoice.pdf --data '{\"order\": \"A-17\"}'")]
+    Send(SendArgs),
     /// Stand between your own agent and its server, to watch its calls or guard its writes
     #[command(after_help = "Examples:\n  indoubt tap --name shop --guard --approve writes -- python server.py\n  \
         indoubt tap --listen 7701 --to https://shop.example/mcp")]
@@ -153,18 +166,28 @@ pub enum Command {
         #[arg(long, short)]
         yes: bool,
     },
-    /// Stop waiting for a call, and ask its peer to cancel it
-    #[command(after_help = "Examples:\n  indoubt cancel k3f9\n  indoubt cancel --orphans")]
-    Cancel {
-        /// A call's id, or a unique prefix of its id or key
-        #[arg(required_unless_present = "orphans")]
-        call: Option<String>,
-        /// Cancel every call that may still be running with nobody waiting
-        #[arg(long, conflicts_with = "call")]
-        orphans: bool,
-        #[arg(long, value_name = "PEER", hide = true)]
-        against: Option<String>,
+    /// Wait again for a send's task, finding it first if need be, and send nothing
+    #[command(after_help = "Example:\n  indoubt attach k3f9")]
+    Attach {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        limits: LimitArgs,
     },
+    /// Save the artifacts of a send as files
+    #[command(after_help = "Example:\n  indoubt save k3f9 --to labels")]
+    Save {
+        /// A call's id, or a unique prefix of its id or key
+        call: String,
+        /// The directory. No file in it is overwritten
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        to: PathBuf,
+    },
+    /// Stop waiting for a call, and ask its peer to cancel it
+    #[command(
+        after_help = "Examples:\n  indoubt cancel k3f9\n  indoubt cancel k3f9 --tree\n  indoubt cancel --orphans"
+    )]
+    Cancel(CancelArgs),
     /// Let a held call go
     #[command(after_help = "Example:\n  indoubt approve k3f9 --args '{\"order\": \"A-09\", \"amount\": 5}'")]
     Approve {

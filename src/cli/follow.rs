@@ -8,8 +8,9 @@ use anyhow::Result;
 use tokio::sync::oneshot;
 
 use super::Context;
-use super::output::{self, BOLD, DIM, paint};
-use crate::call::{Call, State};
+use super::output::{self, BOLD, DIM, Output, paint};
+use crate::a2a;
+use crate::call::{Approval, Call, Reply, State};
 use crate::host::Action;
 use crate::session::{Handle, Session, beats};
 use crate::text::{duration, fit};
@@ -18,11 +19,43 @@ const TICK: Duration = Duration::from_millis(50);
 /// A call that is over by now never shows a status line.
 const STATUS_DELAY: Duration = Duration::from_millis(200);
 
-/// Returns the session once nobody is waiting for the call, or once we are interrupted.
+pub struct Watched {
+    pub session: Session,
+    /// The output of its task that was printed as it arrived.
+    pub shown: String,
+}
+
+/// Returns once nobody is waiting for the call, or once we are interrupted. Meanwhile it asks for
+/// approval if it may, and prints an agent's output as that arrives.
+pub async fn watch(
+    context: &Context,
+    handle: &Handle,
+    approval: Approval,
+    interruption: Pin<&mut impl Future<Output = ()>>,
+) -> Result<Watched> {
+    let mut feed = Feed::default();
+    let shows = (!context.out.is_json).then_some(&mut feed);
+    let session = wait(context, handle, approval == Approval::Ask, Call::is_active, shows, interruption).await?;
+    feed.end(&context.out);
+    Ok(Watched { session, shown: feed.shown })
+}
+
+/// Only waits, for as long as the call `is_pending`.
 pub async fn follow(
     context: &Context,
     handle: &Handle,
+    is_pending: impl Fn(&Call) -> bool,
+    interruption: Pin<&mut impl Future<Output = ()>>,
+) -> Result<Session> {
+    wait(context, handle, false, is_pending, None, interruption).await
+}
+
+async fn wait(
+    context: &Context,
+    handle: &Handle,
     may_ask: bool,
+    is_pending: impl Fn(&Call) -> bool,
+    mut feed: Option<&mut Feed>,
     mut interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Session> {
     let (desk, mut session) = (&context.desk, Session::open(&handle.path)?);
@@ -36,7 +69,14 @@ pub async fn follow(
             output::error(&error.to_string());
             break;
         }
-        let Some(call) = session.call(handle.call).filter(|call| call.is_active()) else { return Ok(session) };
+        let Some(call) = session.call(handle.call) else { return Ok(session) };
+        if let Some(text) = feed.as_mut().and_then(|feed| feed.news(&session, call, !is_pending(call))) {
+            status.clear();
+            context.out.stream(&text);
+        }
+        if !is_pending(call) {
+            return Ok(session);
+        }
         match call.state() {
             State::Held if may_ask && !was_asked => {
                 status.clear();
@@ -47,7 +87,10 @@ pub async fn follow(
                 if question.take().is_some() {
                     output::note("");
                 }
-                status.show(&session, call);
+                // The status line would overwrite a line of output that is still growing.
+                if !feed.as_ref().is_some_and(|feed| feed.is_mid_line()) {
+                    status.show(&session, call);
+                }
             }
         }
         let answered = async {
@@ -72,6 +115,44 @@ pub async fn follow(
     desk.close().await;
     session.poll(u64::MAX)?;
     Ok(session)
+}
+
+/// A task's output, piece by piece.
+#[derive(Default)]
+struct Feed {
+    shown: String,
+    /// The latest piece that was read, and when the next may be. Reading takes the whole task.
+    read: Option<(Option<Reply>, Instant)>,
+}
+
+impl Feed {
+    /// What is to be printed now. Output that the agent has replaced is printed afresh.
+    fn news(&mut self, session: &Session, call: &Call, is_last: bool) -> Option<String> {
+        let is_streaming = call.task().is_some() && (!is_last || !self.shown.is_empty());
+        let began = Instant::now();
+        if !is_streaming || self.read.is_some_and(|(reply, due)| reply == call.answer() || (began < due && !is_last)) {
+            return None;
+        }
+        let output = a2a::task::output(&session.answer(call).ok()??.of_agent()?);
+        self.read = Some((call.answer(), Instant::now() + began.elapsed() * 4));
+        let news = match output.strip_prefix(&self.shown) {
+            Some(more) => more.to_owned(),
+            None if is_last => format!("\n\n{output}"),
+            None => return None,
+        };
+        self.shown = output;
+        Some(news).filter(|news| !news.is_empty())
+    }
+
+    fn is_mid_line(&self) -> bool {
+        !self.shown.is_empty() && !self.shown.ends_with('\n')
+    }
+
+    fn end(&self, out: &Output) {
+        if self.is_mid_line() {
+            out.stream("\n");
+        }
+    }
 }
 
 /// Asks on the terminal. Anything but a yes is a no.

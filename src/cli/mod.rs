@@ -1,7 +1,9 @@
 //! Arguments in, text and exit codes out. Nothing is decided here.
 
 mod act;
+mod agent;
 mod args;
+mod cancel;
 mod clients;
 mod follow;
 mod list;
@@ -151,8 +153,11 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
             act::order(context, target, if force { Goal::Force } else { Goal::Complete }, yes, limits.into()).await
         }
         Command::Replay { target, args, yes } => act::replay(context, target, args, yes).await,
-        Command::Cancel { call: Some(call), .. } => act::decide(context, &call, Action::Cancel).await,
-        Command::Cancel { call: None, .. } => act::cancel_orphans(context).await,
+        Command::Card { peer } => agent::card(context, &peer).await,
+        Command::Send(args) => agent::send(context, args).await,
+        Command::Save { call, to } => agent::save(context, &call, &to),
+        Command::Attach { target, limits } => act::order(context, target, Goal::Attach, false, limits.into()).await,
+        Command::Cancel(args) => cancel::cancel(context, args).await,
         Command::Approve { target, always: true, .. } => act::decide(context, &target.call, Action::Grant).await,
         Command::Approve { target, args, .. } => {
             let arguments = args.as_deref().map(act::read_object).transpose()?;

@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::call::State;
 use crate::session::Tone;
-use crate::text::{cell, fit, visible_lines};
+use crate::text::{cell, fit, visible, visible_lines};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -80,6 +80,15 @@ impl Output {
     pub fn line(&self, text: impl Display) {
         if self.is_open() {
             self.failure.replace(writeln!(self.stream.borrow_mut(), "{text}").err());
+        }
+    }
+
+    /// Prints a peer's text at once, with no line break of ours.
+    pub fn stream(&self, text: &str) {
+        let lines: Vec<_> = text.split('\n').map(|line| visible(line.trim_end_matches('\r'))).collect();
+        let mut stream = self.stream.borrow_mut();
+        if self.is_open() {
+            self.failure.replace(write!(stream, "{}", lines.join("\n")).and_then(|()| stream.flush()).err());
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 
 use super::output::{ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
 use super::{Context, Exit};
-use crate::call::{Call, Flag, State, Stop};
+use crate::call::{Call, Flag, State, Stop, Task};
 use crate::session::{Report, Session, advice, beats, local};
 use crate::text::{duration, fit, visible, visible_lines};
 
@@ -25,7 +25,7 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         out.json(&Report::new(&session, call)?);
         return Ok(Exit::Done);
     }
-    tell(out, &session, call, true)?;
+    tell(out, &session, call, true, "")?;
     if with_wire {
         out.line("");
         for row in session.rows_of(number) {
@@ -43,12 +43,13 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
 }
 
 /// Prints the outcome of a command: only the result if all went well, and otherwise the story.
-pub fn outcome(out: &Output, session: &Session, call: &Call) -> Result<()> {
+/// The start of the result may have been `shown` already.
+pub fn outcome(out: &Output, session: &Session, call: &Call, shown: &str) -> Result<()> {
     if out.is_json {
         out.json(&Report::new(session, call)?);
         return Ok(());
     }
-    tell(out, session, call, false)
+    tell(out, session, call, false, shown)
 }
 
 pub fn headline(session: &Session, call: &Call) -> String {
@@ -62,9 +63,10 @@ pub fn headline(session: &Session, call: &Call) -> String {
     )
 }
 
-fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool) -> Result<()> {
+fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
     let fact = |label: &str, text: String| out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
-    let is_smooth = call.state() == State::Done && matches!(&call.attempts[..], [only] if only.succeeded());
+    let is_smooth =
+        call.state() == State::Done && matches!(&call.attempts[..], [only] if only.succeeded()) && call.runs().max == 1;
     out.line(headline(session, call));
     if is_whole || !is_smooth {
         out.line(visible(&call.why()));
@@ -75,6 +77,8 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool) -> Result<
             fact("arguments", fit(&crate::json::compact(&session.arguments(call)?.0), 4_096));
         }
         call.key.iter().for_each(|key| fact("key", format!("{}{}", visible(key.as_str()), call.key_remark())));
+        let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
+        dialect.into_iter().for_each(|dialect| fact("speaks", dialect.to_string()));
         fact("contract", call.terms());
         if let Some(budget) = call.budget(session.now()) {
             fact("budget", budget.describe());
@@ -82,23 +86,31 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool) -> Result<
         steps(out, session, call);
     }
     // A command that has printed its outcome goes on to close the connection that an orphan is on.
-    let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan);
+    let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan || call.rules.finds_tasks());
     flags.for_each(|flag| fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning())));
     call.notes().iter().for_each(|note| fact("note", paint(DOUBT, visible(note))));
-    if let Some(answer) = session.answer(call)? {
+    let answer = session.answer(call)?.map(|answer| answer.readable()).unwrap_or_default();
+    let answer =
+        answer.strip_prefix(shown).filter(|_| !shown.is_empty()).map_or(&*answer, |rest| rest.trim_start_matches('\n'));
+    if !answer.is_empty() {
         if is_whole || !is_smooth {
             out.line("");
         }
-        out.line(visible_lines(&answer.readable()));
+        out.line(visible_lines(answer));
     }
-    let advice = advice(call).into_iter().filter(|(action, _)| is_whole || *action != "cancel");
+    let advice =
+        advice(call).into_iter().filter(|(action, _)| is_whole || *action != "cancel" || call.rules.finds_tasks());
     for (number, (action, effect)) in advice.enumerate() {
-        let options = match (action, call.stopped()) {
-            ("resolve", _) => " --ran|--not-run",
-            ("retry", Some(Stop::Unapproved)) => " --yes",
-            _ => "",
+        let quote = |word: &str| visible(&shlex::try_quote(word).unwrap_or_default()).into_owned();
+        let id = |task: Option<&Task>| task.map(|task| quote(task.id.as_str())).unwrap_or_default();
+        let command = match (action, call.stopped()) {
+            ("resolve", _) => format!("resolve {} --ran|--not-run", call.id),
+            ("retry", Some(Stop::Unapproved)) => format!("retry {} --yes", call.id),
+            ("answer", _) => format!("send {} TEXT --task {}", quote(&session.peer_argument(call)), id(call.task())),
+            ("cancel --task", _) => format!("cancel {} --task {}", call.id, id(call.spare_task())),
+            _ => format!("{action} {}", call.id),
         };
-        let command = paint(ACCENT, format!("indoubt {action} {}{options}", call.id));
+        let command = paint(ACCENT, format!("indoubt {command}"));
         out.line(format!("{}  {command}  {}", if number == 0 { "\n" } else { "" }, paint(DIM, visible(&effect))));
     }
     Ok(())

@@ -5,7 +5,7 @@ use anyhow::{Context as _, Result};
 use super::follow::follow;
 use super::output::{BOLD, DIM, PLAIN, paint, state_style};
 use super::{Context, Exit, story};
-use crate::call::{Approval, Goal, State};
+use crate::call::{Approval, Call, Goal, State};
 use crate::demo::{SCENES, Stage};
 use crate::host::{self, Action};
 use crate::session::{Handle, Report, Session};
@@ -37,7 +37,7 @@ pub async fn play(context: &Context, stage: &Stage) -> Result<Exit> {
         };
         say(narration);
         desk.act(handle, 0, action).await?;
-        tell(context, &follow(context, handle, false, interruption.as_mut()).await?, handle)?;
+        tell(context, &follow(context, handle, Call::is_active, interruption.as_mut()).await?, handle)?;
     }
 
     say("The shop's true ledger, next to our verdicts:");

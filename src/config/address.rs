@@ -9,7 +9,7 @@ use url::Url;
 
 use super::clients::{Entry, hide};
 use super::redact::{self, Secrets};
-use super::{Error, Origin, Peer, Protocol};
+use super::{AgentOptions, Error, Origin, Peer, Protocol};
 use crate::call::Digest;
 
 /// A peer's address as it was written. It may hold credentials, so it has no `Debug`.
@@ -29,6 +29,7 @@ pub enum Endpoint {
 #[derive(Clone, PartialEq)]
 pub struct Address {
     pub endpoint: Endpoint,
+    pub agent: AgentOptions,
     pub secrets: Secrets,
     /// Its name plus its URL, or plus its command and directory. A new credential does not change it.
     pub identity: Digest,
@@ -84,8 +85,8 @@ impl Peer {
     }
 
     fn resolve(&self) -> Result<Address, String> {
-        if self.protocol != Protocol::Mcp {
-            return Err(format!("speaks {}, and this release speaks only mcp", self.protocol.name()));
+        if self.protocol == Protocol::Acp {
+            return Err(format!("speaks {}, and this release speaks only mcp and a2a", self.protocol.name()));
         }
         let entry = self.entry.as_deref();
         if let Some(obstacle) = entry.and_then(Entry::obstacle) {
@@ -133,7 +134,13 @@ impl Peer {
                 (Endpoint::Http { url, headers }, vec![shown], identity)
             }
         };
-        Ok(Address { endpoint, secrets: variables.secrets, identity: crate::json::digest(&identity), shown })
+        let mut expand =
+            |text: &Option<String>| text.as_ref().map(|text| variables.expand(text).map(|it| it.0)).transpose();
+        let agent =
+            AgentOptions { card: expand(&self.agent.card)?, api_key: expand(&self.agent.api_key)?, ..self.agent };
+        agent.card.iter().for_each(|card| _ = variables.secrets.hide_url(card));
+        agent.api_key.iter().for_each(|key| variables.secrets.add("api_key", key));
+        Ok(Address { endpoint, agent, secrets: variables.secrets, identity: crate::json::digest(&identity), shown })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::section::{Section, read_text};
-use super::{Config, Error, Layer, Origin, Peer, Target, clients};
+use super::{AgentOptions, Config, Error, Layer, Origin, Peer, Protocol, Target, clients};
 use crate::call::Contract;
 
 /// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
@@ -35,12 +35,20 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let (command, args) = (section.take::<String>("command")?, section.take::<Vec<String>>("args")?);
     let (env, cwd) = (section.take("env")?, section.take::<PathBuf>("cwd")?);
     let (url, headers) = (section.take("url")?, section.take("headers")?);
-    let tools = section.sections("tools")?;
+    let (agent, tools) = (AgentOptions::take(&mut section)?, section.sections("tools")?);
     let rules = Layer::take(&mut section)?.over(defaults);
     section.finish()?;
 
     let is_process = args.is_some() || env.is_some() || cwd.is_some();
+    let is_agent = protocol != Protocol::Mcp;
     let target = match (command, url) {
+        _ if !is_agent && agent != AgentOptions::default() => {
+            Err("has `version`, `binding`, `card`, `api_key` or `mint_context`, which go with `protocol = \"a2a\"`")
+        }
+        (Some(_), _) if is_agent => Err("is an agent, which is reached by a `url` and not by a `command`"),
+        _ if is_agent && rules.verify.is_some() && defaults.verify.is_none() => {
+            Err("is an agent, whose sends are looked for among its tasks; remove `verify`")
+        }
         (Some(_), Some(_)) => Err("has both `command` and `url`; keep one"),
         (None, None) if is_process || headers.is_some() => Err("needs a `command` or a `url`"),
         // It has only rules, for a tap of its name.
@@ -59,7 +67,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let tools = tools.into_iter().map(|(glob, section)| Ok((glob, Layer::from_section(section)?)));
     let mut tools: Vec<(String, Layer)> = tools.collect::<Result<_, Error>>()?;
     tools.sort_by_key(|(glob, _)| (!glob.contains(['*', '?']), glob.chars().filter(|c| *c != '*').count()));
-    let peer = Peer { name, protocol, target, origin: origin.clone(), entry: None, rules, tools };
+    let peer = Peer { name, protocol, target, agent, origin: origin.clone(), entry: None, rules, tools };
 
     // A lookup is sent again and again, and never waits for approval.
     let is_write = |tool: &str| {

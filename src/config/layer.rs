@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::section::Section;
 use super::{Error, Verify};
-use crate::call::{Approve, Contract, Hints, Rules};
+use crate::call::{Approve, Contract, Hints, Proof, Rules};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -128,6 +128,13 @@ impl Layer {
         ToolRules { rules: Rules { budget, timeout, client_timeout, block_for, ..finished.rules }, ..finished }
     }
 
+    /// The rules for a send, which may take hours, and so has a budget only if the user sets one.
+    pub(super) fn finish_for_send(self) -> ToolRules {
+        let budget = self.budget.or(self.default_limits.0);
+        let finished = self.finish().for_sending();
+        ToolRules { rules: Rules { budget, ..finished.rules }, ..finished }
+    }
+
     pub(super) fn finish(self) -> ToolRules {
         let rules = Rules {
             contract: self.contract,
@@ -148,6 +155,12 @@ impl Layer {
 }
 
 impl ToolRules {
+    /// The same rules for a send, whose key has one carrier and whose verify rule is built in.
+    pub fn for_sending(self) -> ToolRules {
+        let rules = Rules { verify: Some(Proof::of_tasks()), key_header: false, ..self.rules };
+        ToolRules { rules, key_arg: None, verify: None, ..self }
+    }
+
     /// The same limits, for a request that is a read by definition and needs nobody's approval.
     pub fn for_reading(self) -> ToolRules {
         let Rules { budget, timeout, attempts, .. } = self.rules;

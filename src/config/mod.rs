@@ -3,6 +3,7 @@
 //! Nothing here starts a peer or reads a variable until that peer is used.
 
 mod address;
+mod agent;
 pub mod clients;
 mod file;
 mod home;
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use address::{Address, Endpoint, Target};
+pub use agent::{AgentOptions, Binding, Version};
 pub use home::Home;
 pub use layer::{Layer, OnCancel, ToolRules};
 pub use redact::Secrets;
@@ -77,6 +79,7 @@ pub struct Peer {
     pub name: String,
     pub protocol: Protocol,
     pub target: Target,
+    pub agent: AgentOptions,
     pub origin: Origin,
     /// What it was read from, if that is another client's config.
     pub entry: Option<Arc<clients::Entry>>,
@@ -89,7 +92,19 @@ pub struct Peer {
 impl Peer {
     /// The rules for one tool, with `overrides` from the command line on top.
     pub fn rules(&self, tool: &str, overrides: &Layer) -> ToolRules {
-        self.layer(tool, overrides).finish()
+        match self.protocol {
+            Protocol::Mcp => self.layer(tool, overrides).finish(),
+            Protocol::A2a | Protocol::Acp => self.layer(tool, overrides).finish_for_send(),
+        }
+    }
+
+    /// The same peer as an agent, which a URL on the command line or behind a tap does not show.
+    pub fn into_agent(self) -> Peer {
+        Peer { protocol: Protocol::A2a, ..self }
+    }
+
+    pub fn is_agent(&self) -> bool {
+        self.protocol != Protocol::Mcp
     }
 
     /// The same, for a call that a tapped agent makes.
@@ -207,7 +222,10 @@ impl Config {
     pub fn tapped(&self, name: Option<&str>, target: Target) -> Peer {
         let standalone = self.standalone(name.map(str::to_owned), target);
         match name.and_then(|name| self.find(name)) {
-            Some(named) => Peer { rules: named.rules.clone(), tools: named.tools.clone(), ..standalone },
+            Some(named) => {
+                let agent = AgentOptions { keeps_contexts: named.agent.keeps_contexts, ..AgentOptions::default() };
+                Peer { rules: named.rules.clone(), tools: named.tools.clone(), agent, ..standalone }
+            }
             None => standalone,
         }
     }
@@ -218,6 +236,7 @@ impl Config {
             name: name.unwrap_or_else(|| target.nickname()),
             protocol: Protocol::Mcp,
             target,
+            agent: AgentOptions::default(),
             origin: Origin::CommandLine,
             entry: None,
             rules: self.defaults.clone(),

@@ -230,7 +230,9 @@ pub fn url(url: &Url) -> String {
 
 /// A header's value, fit for a recording. Only a response's headers are innocent until named.
 pub fn header(name: &str, value: &[u8], is_response: bool) -> String {
-    const HARMLESS: [&str; 12] = [
+    const HARMLESS: [&str; 14] = [
+        "a2a-extensions",
+        "a2a-version",
         "accept",
         "content-type",
         "content-length",

@@ -66,7 +66,7 @@ impl Verify {
     }
 
     pub(super) fn proof(&self) -> Proof {
-        Proof { tool: self.tool.clone(), unique: self.unique }
+        Proof { tool: self.tool.clone(), unique: self.unique, finds_tasks: false }
     }
 
     pub fn lookup(&self, args: &Value, key: Option<&Key>) -> Result<Lookup, String> {

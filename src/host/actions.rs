@@ -10,7 +10,7 @@ use super::Error;
 use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use crate::call::{Approval, Attempt, Call, CallId, Flag, Goal, Leave, State};
+use crate::call::{Approval, Attempt, Call, CallId, Flag, Goal, Leave, State, TaskId};
 use crate::config::{Config, Layer, Peer, Target};
 use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
 use crate::json::Object;
@@ -42,6 +42,16 @@ pub enum Action {
         against: Option<String>,
     },
     Cancel,
+    /// Cancels a send's tasks, or only the one whose id starts so.
+    CancelTasks {
+        only: Option<String>,
+        against: Option<String>,
+    },
+    /// A call in another session has answered one of its tasks.
+    HandOn {
+        task: TaskId,
+        to: CallId,
+    },
     Approve {
         arguments: Option<Object>,
     },
@@ -97,33 +107,23 @@ impl Owner {
                 return refuse("is under way or has just been sent again; look at it before you force it");
             }
             Action::Order { .. } if call.is_active() => return Ok(format!("call {} is already under way", call.id)),
-            Action::Order { goal, approval, limits, against } => {
-                let tap = self.tap.borrow().clone().filter(|_| peer.is_none() && against.is_none());
-                let connection = match tap {
-                    Some(tap) => tap.connection()?,
-                    None => self.connection(peer.map_or_else(|| self.peer_for(&call, against.as_deref()), Ok)?)?,
-                };
-                let (overrides, recorder) = (Layer::from(limits), &self.recorder);
-                let mut rules = connection.peer.borrow().rules(&call.subject.name, &overrides);
-                if goal == Goal::Verify && rules.verify.is_none() {
-                    return Ok(no_rule(&call, &connection.peer.borrow()));
-                }
-                (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
-                arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
-                    .map_err(Error::Refused)?;
-                Job::resume(
-                    &connection,
-                    number,
-                    goal,
-                    Plan { overrides, ..Plan::tool(&call.subject.name, rules, approval) },
-                )?;
-                return Ok(String::new());
+            Action::Order { goal: Goal::Attach, .. } if !call.rules.finds_tasks() => {
+                return refuse("is a tool call, which has no task to attach to; use `verify`");
             }
+            Action::Order { goal, approval, limits, against } => {
+                return self.order(number, goal, approval, limits, peer, against.as_deref());
+            }
+            Action::Cancel if call.rules.finds_tasks() => self.cancel_tasks(number, &call, None, None)?,
+            Action::CancelTasks { only, against } if call.rules.finds_tasks() => {
+                self.cancel_tasks(number, &call, only.as_deref(), against.as_deref())?
+            }
+            Action::CancelTasks { only: Some(_), .. } => return refuse("is a tool call, and has no tasks"),
+            Action::HandOn { task, to } => self.hand_on(&call, task, to)?,
             Action::Replay { arguments, approval } => return self.replay(&call, arguments, approval).map(String::from),
-            Action::Cancel if !call.is_active() && !call.has(Flag::Orphan) => {
+            Action::Cancel | Action::CancelTasks { .. } if !call.is_active() && !call.has(Flag::Orphan) => {
                 return refuse(&format!("is {state}, and there is no request left to cancel"));
             }
-            Action::Cancel => self.cancel(number, &call)?,
+            Action::Cancel | Action::CancelTasks { .. } => self.cancel(number, &call)?,
             Action::Approve { .. } | Action::Grant | Action::Deny { .. } if call.state() != State::Held => {
                 return refuse(&format!("is {state}, and is not waiting for approval"));
             }
@@ -148,7 +148,7 @@ impl Owner {
             Action::Resolve { ran: true } if call.attempts.iter().all(Attempt::is_void) => {
                 return refuse("never reached the tool, so it cannot have run");
             }
-            Action::Resolve { ran: false } if call.attempts.iter().any(Attempt::succeeded) => {
+            Action::Resolve { ran: false } if call.attempts.iter().any(Attempt::succeeded) || call.task().is_some() => {
                 return refuse(
                     "was answered with success, so it ran; to send it again, use `replay` or `retry --force`",
                 );
@@ -160,6 +160,33 @@ impl Owner {
         };
         self.recorder.sync()?;
         Ok(format!("call {}: {told}", call.id))
+    }
+
+    /// Sets the engine to work on a call that is at rest. Returns what to tell the operator if it cannot.
+    pub(super) fn order(
+        &self,
+        number: usize,
+        goal: Goal,
+        approval: Approval,
+        limits: Limits,
+        peer: Option<Peer>,
+        against: Option<&str>,
+    ) -> Result<String, Error> {
+        let (call, overrides, recorder) = (self.recorder.call(number).clone(), Layer::from(limits), &self.recorder);
+        let connection = match self.tap.borrow().clone().filter(|_| peer.is_none() && against.is_none()) {
+            Some(tap) => tap.connection()?,
+            None => self.connection(peer.map_or_else(|| self.peer_for(&call, against), Ok)?)?,
+        };
+        let peer = as_called(connection.peer.borrow().clone(), &call);
+        let mut rules = peer.rules(&call.subject.name, &overrides);
+        if goal == Goal::Verify && rules.rules.verify.is_none() {
+            return Ok(no_rule(&call, &peer));
+        }
+        (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
+        arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
+            .map_err(Error::Refused)?;
+        Job::resume(&connection, number, goal, Plan { overrides, ..Plan::work(&call.subject.name, rules, approval) })?;
+        Ok(String::new())
     }
 
     fn cancel(&self, number: usize, call: &Call) -> Result<&'static str, Error> {
@@ -194,8 +221,7 @@ impl Owner {
             )));
         }
         arguments::check(&edited).map_err(Error::Refused)?;
-        let subject = &call.subject;
-        let request = key::fingerprint(subject.identity, &subject.method, &subject.name, &edited, &key_at);
+        let request = arguments::refingerprint(call, &edited, &key_at);
         let json = to_raw_value(&edited).expect("a value can be serialised");
         let arguments = Some(Arguments { json: &json, key_at });
         self.recorder.record(Event::Approve(Approve { call: call.id, request, arguments }))?;
@@ -249,6 +275,11 @@ pub fn peer_of(
             call.id
         ))),
     }
+}
+
+/// A peer that a recording or a URL names says nothing of its protocol, and the call does.
+pub fn as_called(peer: Peer, call: &Call) -> Peer {
+    if call.rules.finds_tasks() { peer.into_agent() } else { peer }
 }
 
 fn no_rule(call: &Call, peer: &Peer) -> String {

@@ -4,11 +4,12 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use crate::call::{Call, Subject};
+use crate::a2a::{self, message};
+use crate::call::{Call, Digest, Subject};
 use crate::config::{Secrets, redact};
 use crate::journal;
 use crate::json::{self, Object};
-use crate::mcp::key::{Slot, fingerprint};
+use crate::mcp::key::{self, Slot};
 use crate::session::Session;
 use crate::text::excerpt;
 use crate::{schema, transport};
@@ -99,6 +100,28 @@ pub fn check(arguments: &Value) -> Result<(), String> {
     json::parse_object(&text).map(drop)
 }
 
+/// Equal for two calls that ask the same peer for the same thing, whatever their keys.
+pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
+    match method {
+        a2a::SEND => message::fingerprint(peer, arguments),
+        _ => key::fingerprint(peer, method, name, arguments, key_at),
+    }
+}
+
+/// The fingerprint that a call would have with these arguments.
+pub fn refingerprint(call: &Call, arguments: &Value, key_at: &[String]) -> Digest {
+    let Subject { identity, method, name, .. } = &*call.subject;
+    fingerprint(*identity, method, name, &bare(call, arguments.clone(), key_at), &[])
+}
+
+/// Arguments without what belongs to this one call: its key, and the context that it made up.
+pub fn bare(call: &Call, arguments: Value, key_at: &[String]) -> Value {
+    match call.key.as_ref().filter(|_| &*call.subject.method == a2a::SEND) {
+        Some(key) => message::bare(arguments, Some(&message::own_context(call.id, key))),
+        None => key::without(arguments, key_at),
+    }
+}
+
 /// A recorded call's arguments, with today's credentials where the recording has masks.
 pub fn recorded(session: &Session, call: &Call, secrets: &Secrets) -> Result<(Value, Slot), journal::Error> {
     let (json, key_at) = session.arguments(call)?;
@@ -119,11 +142,10 @@ pub fn exact(
     let Some(mask) = redact::first_mask(&session.arguments(call)?.0).map(excerpt) else {
         return recorded(session, call, own).map(Ok);
     };
-    let Subject { identity, method, name, .. } = &*call.subject;
     // A mask that the operator left in edited arguments was asked for as a mask, and is filled in.
     for (compared, sent) in [(own, own), (others, others), (&Secrets::default(), own)] {
         let (arguments, key_at) = recorded(session, call, compared)?;
-        if fingerprint(*identity, method, name, &arguments, &key_at) == call.request {
+        if refingerprint(call, &arguments, &key_at) == call.request {
             return recorded(session, call, sent).map(Ok);
         }
     }

@@ -10,15 +10,16 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::task::spawn_local;
 
+use super::agent::{Agent, Loan};
 use super::handshake::{self, Failure};
 use super::job::{Job, Plan};
 use super::link::Link;
 use super::recorder::Recorder;
-use crate::call::{Cause, State};
+use crate::call::{Cause, Leave, State};
 use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target};
 use crate::journal::{self, Event, LinkId, Note};
 use crate::mcp::request::{self, Request};
-use crate::mcp::{self, Catalog, Era, Tool};
+use crate::mcp::{self, Catalog, Era, Ticket, Tool};
 use crate::text::nearest;
 
 /// Starting a server or listing its tools gets at least this long, however short `timeout` is.
@@ -66,6 +67,8 @@ pub struct Connection {
     /// Whether to listen for changes to its tools, which only a long-lived host needs.
     is_watching: bool,
     links: RefCell<Vec<Rc<Link>>>,
+    /// The peer as an agent, once it has been spoken to as one.
+    agent: RefCell<Option<Rc<Agent>>>,
     connecting: Joint<Rc<Link>>,
     listing: Joint<Rc<Catalog>>,
     cached: RefCell<Option<Cached>>,
@@ -90,6 +93,7 @@ impl Connection {
             peer: RefCell::new(peer),
             is_watching,
             links: RefCell::default(),
+            agent: RefCell::default(),
             connecting: Joint(RefCell::default()),
             listing: Joint(RefCell::default()),
             cached: RefCell::default(),
@@ -107,6 +111,34 @@ impl Connection {
     pub fn borrow(&self, link: Rc<Link>) {
         self.is_closing.set(link.http().is_some());
         self.links.borrow_mut().push(link);
+    }
+
+    /// Speaks to the peer as an agent through a tap's link.
+    pub fn borrow_agent(&self, loan: Loan) {
+        self.agent.replace(Some(Agent::borrow(&self.recorder, loan, self.address.agent.clone())));
+    }
+
+    pub(super) fn agent(&self) -> Attempted<Rc<Agent>> {
+        if self.agent.borrow().is_none() {
+            let opened =
+                Agent::open(&self.recorder, &self.address).map_err(|error| Cause::lasting(error.to_string()))?;
+            self.agent.replace(opened);
+        }
+        self.agent
+            .borrow()
+            .clone()
+            .ok_or_else(|| Cause::lasting("an agent is reached by a URL, and this peer is a command"))
+    }
+
+    /// Stops waiting for an attempt, and has it cancelled if that is how its protocol works.
+    pub fn leave(&self, ticket: Ticket, why: Leave) -> Result<(), journal::Error> {
+        self.agent.borrow().iter().for_each(|agent| agent.leave(ticket, why));
+        self.links().iter().try_for_each(|link| link.cancel(ticket, why))
+    }
+
+    /// Whether any of its requests can still be answered.
+    pub fn is_busy(&self) -> bool {
+        self.links().iter().any(|link| link.is_busy()) || self.agent.borrow().as_ref().is_some_and(|it| it.is_busy())
     }
 
     pub fn links(&self) -> Vec<Rc<Link>> {
@@ -262,7 +294,11 @@ impl Connection {
 
     pub async fn close(&self) {
         self.is_closing.set(true);
-        join_all(self.links().iter().map(|link| link.close("indoubt closed the connection"))).await;
+        const REASON: &str = "indoubt closed the connection";
+        join_all(self.links().iter().map(|link| link.close(REASON))).await;
+        if let Some(agent) = self.agent.take() {
+            agent.close(REASON).await;
+        }
     }
 }
 

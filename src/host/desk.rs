@@ -22,8 +22,8 @@ use super::{Action, Error, Input, Limits, control};
 use crate::call::{Approval, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
-use crate::mcp::{self, Catalog, Tool, key};
-use crate::session::{Handle, Index, Session, Store};
+use crate::mcp::{Catalog, Tool, key};
+use crate::session::{Handle, Index, Session, Store, catalog_of};
 
 /// How long a session may be locked by an owner that does not answer. One that is closing holds
 /// the lock until its servers have gone.
@@ -125,6 +125,9 @@ impl Desk {
     }
 
     pub async fn tools(&self, peer: Peer, overrides: &Layer, is_refresh: bool) -> Result<Rc<Catalog>, Error> {
+        if peer.is_agent() {
+            return Ok(Rc::new(self.card(peer, is_refresh).await?.card.as_ref().map(catalog_of).unwrap_or_default()));
+        }
         let (name, budget) = (peer.name.clone(), peer.setup_rules(overrides).rules.budget);
         peer.address()?;
         let connection = self.own()?.connection(peer)?;
@@ -186,20 +189,8 @@ impl Desk {
         let connection = self.own()?.connection(new.peer)?;
         let key = given.unwrap_or_else(|| uuid::Uuid::new_v4().into());
         let NewCall { tool: name, input, overrides, approval, .. } = new;
-        let plan = Plan {
-            parent: None,
-            method: mcp::CALL_TOOL,
-            name,
-            arguments,
-            presumed_texts: input.presumed_texts(),
-            key: Some(key.clone()),
-            key_at,
-            rules,
-            overrides,
-            approval,
-            catalog,
-            template: None,
-        };
+        let (presumed_texts, plan) = (input.presumed_texts(), Plan::work(&name, rules, approval));
+        let plan = Plan { arguments, presumed_texts, key: Some(key.clone()), key_at, overrides, catalog, ..plan };
         let job = Job::begin(&connection, plan)?;
         let handle = Handle { path: connection.recorder.session().path().to_owned(), call: job.id };
         // The intent is in the recording now, where the next holder of the index will find it even if this fails.
@@ -225,7 +216,9 @@ impl Desk {
         };
         let earlier = || arguments::recorded(session, call, &Default::default()).unwrap_or_default().0;
         let arguments = typed.map_or_else(|| new.input.like(&earlier()), Ok).map_err(Error::Refused)?;
-        if call.request != key::fingerprint(call.subject.identity, mcp::CALL_TOOL, &new.tool, &arguments, key_at) {
+        if call.request
+            != arguments::fingerprint(call.subject.identity, &call.subject.method, &new.tool, &arguments, key_at)
+        {
             return refuse("which had another tool or other arguments; a different request needs a new key");
         }
         // A word that did not fit the schema may be why it was not run, and it fits no better now.

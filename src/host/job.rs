@@ -11,8 +11,9 @@ use tokio::task::spawn_local;
 use super::arguments;
 use super::connection::{Attempted, Connection};
 use super::recorder::Recorder;
+use crate::a2a;
 use crate::call::engine::{self, Command};
-use crate::call::{Again, Approval, CallId, Claims, Contract, Goal, Key, Order};
+use crate::call::{Approval, CallId, Claims, Contract, Goal, Key, Order};
 use crate::config::{Layer, ToolRules};
 use crate::journal::{self, About, Approve, Arguments, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent};
 use crate::mcp::key::{self, Slot};
@@ -37,6 +38,8 @@ pub struct Plan {
     /// The peer's tools, if they were just asked for.
     pub catalog: Option<Rc<Catalog>>,
     pub template: Option<Rc<Template>>,
+    /// What `template` is to a tool call, for a send.
+    pub original: Option<Rc<a2a::Template>>,
 }
 
 impl Plan {
@@ -55,6 +58,21 @@ impl Plan {
             approval,
             catalog: None,
             template: None,
+            original: None,
+        }
+    }
+
+    /// The same for a tool call or a send, whichever these rules are for.
+    pub fn work(name: &str, rules: ToolRules, approval: Approval) -> Plan {
+        let method = if rules.rules.finds_tasks() { a2a::SEND } else { mcp::CALL_TOOL };
+        Plan { method, ..Plan::tool(name, rules, approval) }
+    }
+
+    fn traceparent(&self, call: CallId) -> Option<String> {
+        match (&self.template, &self.original) {
+            (Some(template), _) => template.params.get("_meta")?["traceparent"].as_str().map(Into::into),
+            (_, Some(original)) => original.traceparent.clone(),
+            _ => self.key.as_ref().filter(|_| self.method == a2a::SEND).map(|key| a2a::message::own_trace(call, key)),
         }
     }
 
@@ -76,6 +94,7 @@ pub struct Job {
     catalog: Option<Rc<Catalog>>,
     presumed_texts: Vec<String>,
     template: Option<Rc<Template>>,
+    pub(super) original: Option<Rc<a2a::Template>>,
 }
 
 impl Job {
@@ -89,16 +108,13 @@ impl Job {
             call: id,
             parent: plan.parent,
             peer,
-            request: key::fingerprint(peer, plan.method, &plan.name, &plan.arguments, &plan.key_at),
+            request: arguments::fingerprint(peer, plan.method, &plan.name, &plan.arguments, &plan.key_at),
             method: plan.method.into(),
             name: plan.name.clone(),
             key: plan.key.clone(),
             arguments: Arguments { json: &json, key_at: plan.key_at.clone() },
             order: Order { goal: Goal::Complete, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) },
-            traceparent: plan
-                .template
-                .as_ref()
-                .and_then(|it| it.params.get("_meta")?["traceparent"].as_str().map(Into::into)),
+            traceparent: plan.traceparent(id),
         }))?;
         let Some(number) = recorder.session().fold.number(id) else {
             let cause = std::io::Error::other("the call's own record could not be read back");
@@ -122,11 +138,21 @@ impl Job {
     }
 
     fn spawn(connection: &Rc<Connection>, number: usize, plan: Plan) -> Rc<Job> {
-        let Plan { rules, overrides, catalog, presumed_texts, template, .. } = plan;
+        let Plan { rules, overrides, catalog, presumed_texts, template, original, .. } = plan;
         let (connection, recorder) = (connection.clone(), connection.recorder.clone());
         let id = recorder.call(number).id;
-        let job =
-            Rc::new(Job { connection, recorder, id, number, rules, overrides, catalog, presumed_texts, template });
+        let job = Rc::new(Job {
+            connection,
+            recorder,
+            id,
+            number,
+            rules,
+            overrides,
+            catalog,
+            presumed_texts,
+            template,
+            original,
+        });
         let running = job.clone();
         spawn_local(async move {
             if let Err(error) = running.run().await {
@@ -147,7 +173,12 @@ impl Job {
             recorder.check()?;
             let command = engine::next(&recorder.call(self.number), recorder.now());
             let Some(command) = command else { return Ok(()) };
+            let is_send = self.rules.rules.finds_tasks();
             match command {
+                Command::Prepare if is_send => self.prepare_message().await?,
+                Command::Look { purpose, budget } if is_send => self.search(purpose, budget).await?,
+                Command::Send { budget } if is_send => self.send_message(budget).await?,
+                Command::Tend { task, chore } => self.tend(task, chore).await?,
                 Command::Prepare => self.prepare().await?,
                 Command::Hold if !recorder.granted.borrow().contains(&recorder.call(self.number).subject) => {
                     recorder.record(Event::Hold(About { call }))?;
@@ -160,9 +191,7 @@ impl Job {
                 Command::Send { budget } => self.send(budget).await?,
                 Command::Leave { attempt, why } => {
                     recorder.record(Event::Leave(Left { call, attempt, why }))?;
-                    for link in self.connection.links() {
-                        link.cancel(Ticket { call: self.number, attempt }, why)?;
-                    }
+                    self.connection.leave(Ticket { call: self.number, attempt }, why)?;
                 }
                 Command::Wait { until } => recorder.changed(until).await,
                 Command::Stop(why) => return recorder.record(Event::Stop(Stopped { call, why })).map(drop),
@@ -239,7 +268,10 @@ impl Job {
 
     /// Waits for something that an attempt needs. If that fails, it was an attempt that was not
     /// sent. The wait is cut short by the operator's cancel or the end of the budget.
-    async fn reach<T>(&self, needed: impl Future<Output = Attempted<T>>) -> Result<Option<T>, journal::Error> {
+    pub(super) async fn reach<T>(
+        &self,
+        needed: impl Future<Output = Attempted<T>>,
+    ) -> Result<Option<T>, journal::Error> {
         let left = self.recorder.call(self.number).own_budget(self.recorder.now().steady);
         let cause = tokio::select! {
             reached = needed => match reached {
@@ -249,11 +281,7 @@ impl Job {
             halted = self.halted() => return halted.map(|()| None),
             () = tokio::time::sleep(left.map_or(Duration::MAX, |budget| budget.remaining)) => return Ok(None),
         };
-        let again_ms = match cause.again {
-            Again::Never => None,
-            Again::After(pause) => Some(u64::try_from(pause.as_millis()).unwrap_or(u64::MAX)),
-        };
-        let unsent = Unsent { call: self.id, attempt: None, reason: cause.text.into(), again_ms };
+        let unsent = Unsent { call: self.id, attempt: None, reason: cause.text.into(), again_ms: cause.again.millis() };
         self.recorder.record(Event::Unsent(unsent)).map(|_| None)
     }
 

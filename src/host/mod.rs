@@ -5,6 +5,7 @@
 //! the fold. It must never decide by itself to send something again.
 
 mod actions;
+mod agent;
 mod arguments;
 mod connection;
 mod control;
@@ -22,7 +23,8 @@ mod tape;
 use std::future::Future;
 
 pub use actions::{Action, Limits};
-pub use arguments::Input;
+pub use agent::{Draft, Loan, Terms, is_same_origin};
+pub use arguments::{Input, bare};
 pub use connection::Connection;
 pub use desk::{Desk, NewCall};
 pub use exchange::{Http, record_part, shown};
@@ -30,6 +32,7 @@ pub use job::{Job, Plan};
 pub use link::{Lease, Link, Wire};
 pub use owner::{Owner, Tapped};
 pub use recorder::Recorder;
+pub use replay::is_replayable;
 pub use tape::Tape;
 use tokio::signal::unix::{SignalKind, signal};
 

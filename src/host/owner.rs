@@ -9,9 +9,9 @@ use super::Error;
 use super::connection::Connection;
 use super::control::Listener;
 use super::recorder::Recorder;
-use crate::call::Call;
+use crate::call::{Call, Stop};
 use crate::config::{Peer, Source};
-use crate::journal::{About, Event};
+use crate::journal::{About, Event, Stopped};
 use crate::session::Session;
 
 /// What only a tap can do for the calls in its session.
@@ -58,8 +58,7 @@ impl Owner {
 
     /// Whether nothing is waiting for the answer to a request of the host's own.
     pub fn is_idle(&self) -> bool {
-        let is_busy = |connection: &Rc<Connection>| connection.links().iter().any(|link| link.is_busy());
-        driven(&self.recorder.session()).next().is_none() && !self.connections().iter().any(is_busy)
+        driven(&self.recorder.session()).next().is_none() && !self.connections().iter().any(|it| it.is_busy())
     }
 
     pub fn is_closed(&self) -> bool {
@@ -73,7 +72,7 @@ impl Owner {
     /// Takes charge of a connection that a tap made, and lets go of those that are done with.
     pub fn keep(&self, connection: Rc<Connection>) {
         let is_in_use = |it: &Rc<Connection>| {
-            Rc::strong_count(it) > 1 || it.links().iter().any(|link| link.lease.is_none() || link.is_busy())
+            Rc::strong_count(it) > 1 || it.is_busy() || it.links().iter().any(|link| link.lease.is_none())
         };
         self.connections.borrow_mut().retain(is_in_use);
         self.connections.borrow_mut().push(connection);
@@ -106,9 +105,14 @@ impl Owner {
         }
         self.listener.take();
         self.tap.take();
-        let calls: Vec<_> = driven(&self.recorder.session()).map(|call| call.id).collect();
-        calls.iter().for_each(|call| _ = self.recorder.record(Event::Cancel(About { call: *call })));
-        self.idle(|call| calls.contains(&call.id)).await;
+        let calls: Vec<_> = driven(&self.recorder.session()).map(|call| (call.id, is_looking_on(call))).collect();
+        for (call, is_looking_on) in calls.iter().copied() {
+            _ = self.recorder.record(match is_looking_on {
+                true => Event::Stop(Stopped { call, why: Stop::Detached }),
+                false => Event::Cancel(About { call }),
+            });
+        }
+        self.idle(|call| calls.iter().any(|(id, _)| *id == call.id)).await;
         join_all(self.connections().iter().map(|connection| connection.close())).await;
         self.recorder.release();
     }
@@ -116,4 +120,10 @@ impl Owner {
 
 fn driven(session: &Session) -> impl Iterator<Item = &Call> {
     session.fold.active.iter().map(|number| &session.calls()[*number]).filter(|call| call.is_driven())
+}
+
+/// A task is cancelled when whoever sent it goes, and not when someone does who only asked after it.
+fn is_looking_on(call: &Call) -> bool {
+    let has_sent = call.visits().is_empty() && call.drive.as_ref().is_some_and(|drive| drive.goal.may_send());
+    call.rules.finds_tasks() && !has_sent && !call.is_halting()
 }

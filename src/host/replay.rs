@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
-use super::actions::{Request, peer_of};
+use super::actions::{Request, as_called, peer_of};
 use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::{Action, Desk, Error, Input, NewCall, arguments, control};
+use crate::a2a;
 use crate::call::{Approval, Approve, Call, CallId, Key};
 use crate::config::{Layer, Peer, Secrets};
 use crate::json::Object;
@@ -23,10 +24,9 @@ impl Desk {
         approval: Approval,
     ) -> Result<Handle, Error> {
         let session = Session::load(&handle.path)?;
-        let call =
-            session.call(handle.call).filter(|call| &*call.subject.method == mcp::CALL_TOOL).ok_or_else(|| {
-                Error::Refused(format!("call {} is not a tool call, and only those can be replayed", handle.call))
-            })?;
+        let call = session.call(handle.call).filter(|call| is_replayable(call)).ok_or_else(|| {
+            Error::Refused(format!("call {} is not a tool call or a send, and only those can be replayed", handle.call))
+        })?;
         let own = self.store.own(&handle.path);
         if let Some(path) = own.clone().filter(|_| session.is_live && session.fold.is_tap && against.is_none()) {
             // It is asked only once, because a request whose reply is lost may have been carried out.
@@ -36,7 +36,7 @@ impl Desk {
             let call = reply.and_then(|id| CallId::try_from(id.as_str()).map_err(str::to_owned));
             return Ok(Handle { path, call: call.map_err(Error::Refused)? });
         }
-        let peer = peer_of(&self.source.load()?, &session, call, against, own.is_some())?;
+        let peer = as_called(peer_of(&self.source.load()?, &session, call, against, own.is_some())?, call);
         // Masks are filled in only for the peer that the credentials came from, and only in our own words.
         let secrets = (own.is_some() && against.is_none()).then(|| peer.address()).transpose()?.map(|it| it.secrets);
         let (arguments, overrides) = prepare(&session, call, edit, &peer, secrets.as_ref())?;
@@ -50,14 +50,18 @@ impl Owner {
         let tap =
             self.tap.borrow().clone().ok_or_else(|| Error::Refused("its tap has just ended; try again".into()))?;
         let (connection, secrets) = (tap.connection()?, self.recorder.tape.secrets().clone());
-        let peer = connection.peer.borrow().clone();
+        let peer = as_called(connection.peer.borrow().clone(), call);
         let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Some(&secrets))?;
         let (rules, arguments) = (peer.rules(&call.subject.name, &overrides), Value::Object(arguments));
         arguments::check(&arguments).map_err(Error::Refused)?;
         let key = Some(uuid::Uuid::new_v4().into());
-        let plan = Plan { arguments, key, overrides, ..Plan::tool(&call.subject.name, rules, approval) };
+        let plan = Plan { arguments, key, overrides, ..Plan::work(&call.subject.name, rules, approval) };
         Ok(Job::begin(&connection, plan)?.id)
     }
+}
+
+pub fn is_replayable(call: &Call) -> bool {
+    [mcp::CALL_TOOL, a2a::SEND].contains(&&*call.subject.method)
 }
 
 /// The arguments without the old key, and the rule that makes a write that may have run ask first.
@@ -80,7 +84,7 @@ fn prepare(
     if key_at.is_empty() && call.is_write() && key::get(&recorded, &slot) == call.sent_key().map(Key::as_str) {
         key_at = slot;
     }
-    let Value::Object(arguments) = key::without(edit.map_or(recorded, Value::Object), &key_at) else {
+    let Value::Object(arguments) = arguments::bare(call, edit.map_or(recorded, Value::Object), &key_at) else {
         return Err(Error::Refused(format!("the arguments of call {} are not an object", call.id)));
     };
     let asks = call.runs().max > 0 && rules.rules.approve != Approve::Always;

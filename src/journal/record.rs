@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::Payload;
 use crate::call::guard::Telling;
-use crate::call::{CallId, Claims, Digest, Key, KeyOrigin, Leave, Look, Order, Past, Rules, Stop};
+use crate::call::{CallId, Claims, Digest, Key, KeyOrigin, Leave, Look, Order, Past, Rules, Stop, TaskId};
 
 /// The first line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,6 +104,8 @@ events! {
     "visit" => Visit(Visit),
     "inherit" => Inherit(Box<Inherit<'a>>),
     "move" => Move(About),
+    /// A decision about a task, or what came of asking about it. What the agent says of it is in frames.
+    "task" => Task(TaskNote),
 }
 
 impl<'de> Deserialize<'de> for Record<'de> {
@@ -429,6 +431,37 @@ pub enum Step {
     Left { aborts: bool },
     Told(Telling),
     Delivered,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TaskNote {
+    pub call: CallId,
+    pub task: TaskId,
+    pub step: TaskStep,
+}
+
+/// `again_ms` is the least pause before asking again, or none if the cause will not pass.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskStep {
+    /// A search has shown it to be the call's.
+    Found,
+    Missed {
+        reason: String,
+        again_ms: Option<u64>,
+    },
+    /// Its agent no longer knows it.
+    Forgotten,
+    /// The operator wants it cancelled, and the call's other tasks left alone.
+    Unwanted,
+    /// A request to cancel it is about to be sent.
+    Cancel,
+    CancelFailed {
+        reason: String,
+        again_ms: Option<u64>,
+    },
+    /// This call, in another session, has answered it.
+    HandedOn(CallId),
 }
 
 /// A call from another session, whose retry may come here. It is a call of this session only

@@ -58,6 +58,8 @@ pub struct Catalog {
     pub is_public: bool,
     /// What was wrong with the paging.
     pub warning: Option<String>,
+    /// What an agent's card says beside its skills, as labels and lines. A server has none.
+    pub facts: Vec<(&'static str, String)>,
     cursors: HashSet<String>,
     names: HashSet<String>,
 }

@@ -1,10 +1,12 @@
 //! Reads arguments, answers and tool lists from the recording, when someone asks for them.
 
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::{PeerState, Session};
-use crate::call::{Body, Call, State};
+use crate::a2a::task::Assembly;
+use crate::a2a::{self, Asking, Card, Envelope, Said};
+use crate::call::{Body, Call, Reply, State, Task};
 use crate::journal::{self, Event, Record};
 use crate::json::Outline;
 use crate::mcp::{Catalog, Message, ToolResult, key::Slot, texts_of};
@@ -24,12 +26,22 @@ impl Answer {
     /// What a person would want to read: a tool's text and structured content, or else the JSON.
     pub fn readable(&self) -> String {
         let pretty = |text: &str| Outline::new(text.to_owned()).map_or_else(|text| text, |outline| outline.pretty());
+        if let Some(task) = self.of_agent() {
+            let parts = [a2a::task::output(&task), a2a::task::remark(&task)];
+            return parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join("\n");
+        }
         let result = ToolResult::parse(self.json()).filter(|_| matches!(self, Answer::Result(_))).unwrap_or_default();
         let mut parts: Vec<String> = result.content.iter().map(|block| pretty(&ToolResult::describe(block))).collect();
         if parts.is_empty() {
             parts.push(pretty(&result.structured.map_or_else(|| self.json().to_owned(), |it| it.to_string())));
         }
         parts.join("\n")
+    }
+
+    /// The task or the message that it is, if it is an agent's.
+    pub fn of_agent(&self) -> Option<Value> {
+        let may_be = matches!(self, Answer::Result(json) if json.contains(r#""status""#) || json.contains(r#""role""#));
+        may_be.then(|| self.value()).filter(a2a::task::is_result)
     }
 
     /// The parsed JSON, or null if it is nested too deeply to parse.
@@ -55,6 +67,9 @@ impl Session {
                 Some((arguments.json.get().to_owned(), arguments.key_at))
             }
             Event::Inherit(it) => Some((it.arguments.json.get().to_owned(), it.arguments.key_at)),
+            Event::Send(frame) if a2a::has_method(&call.subject.method) => {
+                Some((Asking::of(&frame, &frame.payload().lossy().0)?.arguments().to_owned(), Slot::new()))
+            }
             Event::Send(frame) => {
                 let texts = texts_of(&frame).0;
                 let message = texts.iter().flat_map(|text| Message::parse(text)).nth(call.member.into())?;
@@ -67,11 +82,26 @@ impl Session {
 
     /// A call's arguments in a few words.
     pub fn brief(&self, call: &Call) -> String {
-        self.arguments(call).map(|(json, key_at)| crate::json::brief(&json, &key_at)).unwrap_or_default()
+        let Ok((json, key_at)) = self.arguments(call) else { return String::new() };
+        let said = (&*call.subject.method == a2a::SEND).then(|| a2a::message::brief(&json)).flatten();
+        said.unwrap_or_else(|| crate::json::brief(&json, &key_at))
     }
 
     pub fn answer(&self, call: &Call) -> Result<Option<Answer>, journal::Error> {
         let Some((body, member)) = call.answer() else { return Ok(None) };
+        if let Some(task) = call.task().filter(|task| !task.pieces.is_empty()) {
+            return self.task(task).map(|json| Some(Answer::Result(json)));
+        } else if a2a::has_method(&call.subject.method)
+            && let Some(text) = self.text_of((body, member))?
+        {
+            let is_failure = !call.attempts.iter().any(|attempt| attempt.succeeded());
+            return Ok(Envelope::open(&text, is_failure).map(|envelope| match envelope {
+                Envelope::Result(result) => {
+                    Answer::Result(Said::read(result).map_or(result, |said| said.json).to_owned())
+                }
+                Envelope::Error(error, _) => Answer::Error(error.to_owned()),
+            }));
+        }
         self.with_record(body, |record| {
             let answer = |result: Option<&RawValue>, error: Option<&RawValue>| {
                 let error = error.map(|error| Answer::Error(error.get().to_owned()));
@@ -89,10 +119,41 @@ impl Session {
         })
     }
 
+    /// A task as it stands, put together from what was said of it.
+    pub fn task(&self, task: &Task) -> Result<String, journal::Error> {
+        let (chain, mut assembly) = (task.chain(), Assembly::default());
+        for piece in &chain {
+            let Some(text) = self.text_of(piece.reply)? else { continue };
+            let Some(Envelope::Result(result)) = Envelope::open(&text, false) else { continue };
+            match Said::read(result) {
+                Ok(said) if chain.len() == 1 && said.is_whole() => return Ok(said.json.to_owned()),
+                Ok(said) => assembly.add(&said),
+                Err(_) => {}
+            }
+        }
+        Ok(assembly.into_json())
+    }
+
+    /// One body or event from an agent, exactly as it came.
+    pub fn text_of(&self, (body, member): Reply) -> Result<Option<String>, journal::Error> {
+        self.with_record(body, |record| match &record.event {
+            Event::Recv(frame) => texts_of(frame).0.into_iter().nth(member.into()).map(String::from),
+            Event::Inherit(it) => it.result.map(|result| result.get().to_owned()),
+            _ => None,
+        })
+    }
+
     /// The latest whole list of a peer's tools, and whether a later attempt to list them failed.
     pub fn catalog(&self, peer: &PeerState) -> Result<Option<(Catalog, bool)>, journal::Error> {
         let (mut is_stale, mut pages) = (false, Vec::new());
         for call in peer.lists.iter().rev().map(|number| &self.calls()[*number]) {
+            if a2a::has_method(&call.subject.method) {
+                match self.answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
+                    Some(card) => return Ok(Some((catalog_of(&card), is_stale))),
+                    None => is_stale |= call.state() != State::Running && &*call.subject.method == a2a::Op::Card.name(),
+                }
+                continue;
+            }
             pages.push(call);
             if self.arguments(call)?.0.contains(r#""cursor""#) {
                 continue;
@@ -110,4 +171,28 @@ impl Session {
         }
         Ok(None)
     }
+}
+
+/// An agent's skills as tools. No skill can be addressed, so each takes the same message.
+pub fn catalog_of(card: &Card) -> Catalog {
+    let text = |description: &str| json!({"type": "string", "description": description});
+    let schema = json!({"type": "object", "properties": {
+        "text": text("What to tell the agent."),
+        "data": {"type": "object", "description": "JSON to send with it."},
+        "file": text("The path or the URL of a file to send with it."),
+        "task": text("The id of a task to answer, or to continue if it has ended."),
+        "context": text("The id of a conversation to go on with."),
+    }});
+    let tool =
+        |name: &str, description: String| json!({"name": name, "description": description, "inputSchema": schema});
+    let mut tools = Vec::from_iter(card.skills().into_iter().map(|skill| {
+        let examples = skill.examples.iter().map(|example| format!("\nFor example: {example}"));
+        tool(skill.id, skill.description.to_owned() + &examples.collect::<String>())
+    }));
+    tools.extend(tools.is_empty().then(|| tool(a2a::SEND_NAME, card.text("description").to_owned())));
+    let mut catalog = Catalog::default();
+    catalog.add_page(json!({"tools": tools}));
+    let title = format!("{} {}: {}", card.text("name"), card.text("version"), card.text("description"));
+    catalog.facts = [("agent", title)].into_iter().chain(card.facts()).collect();
+    catalog
 }

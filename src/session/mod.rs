@@ -4,6 +4,7 @@
 //! bytes, which is why live and replay cannot differ. Nothing here starts a command or contacts
 //! a URL.
 
+mod artifacts;
 mod bodies;
 mod filter;
 mod fold;
@@ -21,7 +22,8 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-pub use bodies::Answer;
+pub use artifacts::Saved;
+pub use bodies::{Answer, catalog_of};
 pub use filter::Filter;
 pub use fold::{Fold, Health, PeerState};
 pub use index::Index;
@@ -147,6 +149,12 @@ impl Session {
     /// The calls that wait for the operator's approval.
     pub fn held(&self) -> impl Iterator<Item = &Call> {
         self.fold.active.iter().map(|number| &self.calls()[*number]).filter(|call| call.state() == State::Held)
+    }
+
+    /// How a command line names a call's peer: by its URL if that is how it was given.
+    pub fn peer_argument(&self, call: &Call) -> String {
+        let record = self.fold.peer(call.subject.identity).map(|peer| &peer.record).filter(|it| it.standalone);
+        record.and_then(|record| record.url.clone()).unwrap_or_else(|| call.subject.peer.to_string())
     }
 
     pub fn handle(&self, call: &Call) -> Handle {

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{Answer, Session, timestamp};
-use crate::call::{Call, CallId, Contract, End, Flag, Key, Runs, Source, State};
-use crate::{journal, json};
+use crate::call::{Call, CallId, CancelState, Contract, End, Flag, Key, Phase, Runs, Source, State, TaskId};
+use crate::{a2a, journal, json};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -32,9 +32,23 @@ pub struct Report<'a> {
     waited_ms: u64,
     attempts: Vec<Attempt>,
     notes: &'a [String],
-    task: Option<&'a str>,
+    task: Option<&'a TaskId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tasks: Vec<Task<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    protocol_version: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    binding: Option<&'static str>,
     result: Option<Box<RawValue>>,
     error: Option<Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+struct Task<'a> {
+    id: &'a TaskId,
+    state: Phase,
+    cancel: Option<CancelState>,
+    answered_by: Option<CallId>,
 }
 
 #[derive(Serialize)]
@@ -67,7 +81,8 @@ impl<'a> Report<'a> {
             duration_ms: millis(attempt.end().map_or(now, |(at, _)| at).since(attempt.started.steady)),
             end: attempt.end().map(|(_, end)| end),
             detail: attempt.fate(),
-            cancel_requested: attempt.cancel_requested.is_some(),
+            cancel_requested: attempt.cancel_requested.is_some()
+                || (!attempt.is_void() && call.tasks().iter().any(|it| it.cancel.is_some())),
         });
         let absorbed = call.absorbed().map(|visit| Attempt {
             started: format!("{:.3}", timestamp(call.opened.wall + visit.at.since(call.opened.steady))),
@@ -78,12 +93,13 @@ impl<'a> Report<'a> {
         });
         let mut attempts: Vec<Attempt> = attempts.chain(absorbed).collect();
         attempts.sort_by(|a, b| a.started.cmp(&b.started));
+        let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
         Ok(Report {
             id: call.id,
             session: session.id(),
             parent: call.parent,
             peer: &call.subject.peer,
-            protocol: session.fold.peer(call.subject.identity).map_or("mcp", |peer| &peer.record.protocol),
+            protocol: if a2a::has_method(&call.subject.method) { "a2a" } else { "mcp" },
             method: &call.subject.method,
             name: call.subject.title(),
             arguments: one_line(&session.arguments(call)?.0),
@@ -104,7 +120,15 @@ impl<'a> Report<'a> {
             waited_ms: call.drive.as_ref().map_or(0, |drive| millis(drive.waited(now))),
             attempts,
             notes: call.notes(),
-            task: None,
+            task: call.task().map(|task| &task.id),
+            tasks: Vec::from_iter(call.tasks().iter().map(|task| Task {
+                id: &task.id,
+                state: task.phase,
+                cancel: task.cancel_state(),
+                answered_by: task.heir,
+            })),
+            protocol_version: dialect.map(|dialect| dialect.version.name()),
+            binding: dialect.map(|dialect| dialect.binding.name()),
             result,
             error,
         })

@@ -35,6 +35,9 @@ pub struct Summary {
     pub attention: usize,
     /// Writes whose number of runs is not known exactly.
     pub unsettled: usize,
+    /// Calls with a task that had not ended when it was last heard of.
+    #[serde(default)]
+    pub open_tasks: usize,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -79,6 +82,7 @@ impl Summary {
             orphans: count(|call| call.has(Flag::Orphan)),
             attention: count(Call::needs_attention),
             unsettled: count(|call| call.is_write() && !call.runs().is_exact()),
+            open_tasks: count(|call| call.tasks().iter().any(|task| task.phase.is_open())),
         }
     }
 }

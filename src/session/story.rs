@@ -1,7 +1,7 @@
 //! What happened to a call, in order and in words. The CLI and the TUI both tell it from here.
 
 use crate::call::guard::{Telling, Visit};
-use crate::call::{Attempt, Call, Flag, Outcome, Purpose, Reading, State, Stop, Time};
+use crate::call::{Attempt, Call, CancelState, Flag, Outcome, Phase, Purpose, Reading, State, Stop, Task, Time};
 use crate::text::{duration, plural};
 
 /// How a piece of news should feel.
@@ -50,6 +50,7 @@ pub fn beats(call: &Call, now: Time) -> Vec<Beat> {
             beats.push(Beat { from: visit.at, ..Beat::instant(to, label, fate(visit), Tone::Plain) });
         }
     }
+    beats.extend(call.tasks().iter().flat_map(|task| task_beats(call, task, now)));
     beats.sort_by_key(|beat| beat.from);
 
     // A run of looks that all saw the same is one step.
@@ -102,11 +103,37 @@ fn attempt_beat(number: usize, attempt: &Attempt, now: Time) -> Beat {
     }
     let tone = match attempt.result() {
         _ if attempt.is_awaited() || attempt.is_void() => Tone::Plain,
-        Some(Outcome::Success) => Tone::Good,
+        Some(Outcome::Success | Outcome::Accepted) => Tone::Good,
         Some(Outcome::Failure(_)) => Tone::Bad,
         _ => Tone::Doubt,
     };
     Beat { from, to, label: format!("attempt {}", number + 1), text: steps.join(" · "), tone, attempt: Some(number) }
+}
+
+fn task_beats(call: &Call, task: &Task, now: Time) -> impl Iterator<Item = Beat> {
+    let is_awaited = call.is_active() || call.is_watched();
+    let (to, fate, tone) = match task.phase {
+        Phase::Working if is_awaited => (now, task.phase.predicate(), Tone::Plain),
+        Phase::Working => (task.heard.unwrap_or(task.named), "was working when last heard of", Tone::Doubt),
+        Phase::Completed => (task.since, task.phase.predicate(), Tone::Good),
+        Phase::Failed | Phase::Rejected => (task.since, task.phase.predicate(), Tone::Bad),
+        Phase::Canceled => (task.since, task.phase.predicate(), Tone::Plain),
+        _ => (task.since, task.phase.predicate(), Tone::Doubt),
+    };
+    let mut steps = vec![format!("{} {fate}", task.id)];
+    steps.extend(task.says.as_deref().map(str::to_owned));
+    steps.extend(task.miss.as_ref().map(|(_, cause, _)| format!("out of reach: {}", cause.text)));
+    steps.extend(task.heir.map(|heir| format!("answered by call {heir}")));
+    let cancel = task.cancel.as_ref().zip(task.cancel_state()).map(|(cancel, state)| {
+        let (text, tone) = match (state, &cancel.problem) {
+            (CancelState::Confirmed, _) => ("confirmed, which undoes nothing".into(), Tone::Plain),
+            (CancelState::TooLate, _) => (format!("too late, it {}", task.phase.predicate()), Tone::Doubt),
+            (CancelState::Requested, None) => ("not confirmed".into(), Tone::Doubt),
+            (CancelState::Requested, Some(problem)) => (format!("failed: {}", problem.text), Tone::Doubt),
+        };
+        Beat::instant(cancel.requested, "cancel", format!("requested for {:.8} · {text}", task.id), tone)
+    });
+    [Beat { from: task.named, ..Beat::instant(to, "task", steps.join(" · "), tone) }].into_iter().chain(cancel)
 }
 
 fn decisions(call: &Call, now: Time) -> Vec<Beat> {
@@ -149,6 +176,12 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
             ("approve --always", "sends it, and its tool's later calls in this session".into()),
             ("deny", "never sends it".into()),
         ]),
+        State::NeedsInput if call.task().is_some_and(|task| task.heir.is_none()) => {
+            advice.extend([("answer", "answers its task".into()), ("cancel", "cancels its task".into())]);
+        }
+        State::InDoubt if call.task().is_some_and(|task| task.phase == Phase::Working && task.heir.is_none()) => {
+            advice.push(("attach", "waits for its task again".into()));
+        }
         State::InDoubt if call.is_write() => {
             advice.extend(
                 call.rules.verify.iter().map(|it| ("verify", format!("looks for its effect with {}", it.tool))),
@@ -160,7 +193,9 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
         }
         _ => {}
     }
-    if call.has(Flag::Orphan) {
+    if call.spare_task().is_some() {
+        advice.push(("cancel --task", "cancels the second task for its key, and leaves the first".into()));
+    } else if call.has(Flag::Orphan) {
         advice.push(("cancel", "stops it, if it can still be reached".into()));
     }
     advice

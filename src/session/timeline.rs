@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use super::Session;
-use crate::call::{Call, CallId, Digest, State, Time};
+use crate::call::{Call, CallId, Digest, Phase, State, Time};
 
 /// How long a write counts as recent, for the `repeat` flag.
 const RECENT: Duration = Duration::from_secs(600);
@@ -79,6 +79,17 @@ impl Timeline {
             .chain(self.children.get(&spot).into_iter().flatten().copied())
     }
 
+    /// The calls in a subtree that have something to cancel, each before those under it.
+    pub fn cancellable(&self, root: Spot) -> Vec<Spot> {
+        let (mut all, mut next) = (vec![root], 0);
+        while let Some(spot) = all.get(next).copied() {
+            all.extend(self.children(spot));
+            next += 1;
+        }
+        all.retain(|spot| self.get(*spot).1.is_cancellable());
+        all
+    }
+
     fn call_mut(&mut self, spot: Spot) -> &mut Call {
         &mut self.sessions[spot.session as usize].fold.calls[spot.call as usize]
     }
@@ -104,12 +115,15 @@ impl Timeline {
         let Some(trace) = call.trace else { return };
         let was_open = |other: &&Spot| {
             let (session, outer) = self.get(**other);
-            let heard = outer.attempts.last().and_then(|it| it.outcome.as_ref()).map(|(at, _)| *at);
+            let heard = match outer.task() {
+                Some(task) => Some(task.since).filter(|_| task.phase != Phase::Working),
+                None => outer.attempts.last().and_then(|it| it.outcome.as_ref()).map(|(at, _)| *at),
+            };
+            // A task that was left working may go on making calls long after its session has ended.
+            let is_open = outer.is_active() || (outer.task().is_some() && heard.is_none());
             let open_for = heard.unwrap_or(session.now()).since(outer.opened.steady);
             let is_earlier = outer.opened.wall < call.opened.wall;
-            other.session != spot.session
-                && is_earlier
-                && (outer.is_active() || call.opened.wall <= outer.opened.wall + open_for)
+            other.session != spot.session && is_earlier && (is_open || call.opened.wall <= outer.opened.wall + open_for)
         };
         let parent = self.traces.get(&trace).and_then(|calls| calls.iter().rfind(was_open)).copied();
         if let Some(parent) = parent.filter(|_| call.parent.is_none()) {

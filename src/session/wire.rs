@@ -1,6 +1,7 @@
 //! A recording's records, each put into one line for people.
 
 use super::Session;
+use crate::a2a::{self, Asking};
 use crate::call::{Body, Time};
 use crate::journal::{self, Event, Frame, Shape};
 use crate::mcp::{Message, texts_of};
@@ -101,6 +102,12 @@ fn content(frame: &Frame<'_>) -> String {
 fn label(frame: &Frame<'_>) -> String {
     let texts = texts_of(frame).0;
     let messages: Vec<Message<'_>> = texts.iter().flat_map(|text| Message::parse(text)).collect();
+    let asked = Asking::of(frame, texts.first().map_or("", |text| text)).filter(|it| it.id.is_none());
+    let said =
+        texts.first().filter(|_| frame.http.is_none() && frame.exchange.is_some()).and_then(|text| a2a::label(text));
+    if let Some(label) = asked.map(|asking| asking.op.name()).or(said) {
+        return label.into();
+    }
     match (&messages[..], frame.shape, &frame.http) {
         ([Message { method: Some(method), .. }], ..) => method.to_string(),
         ([Message { error: Some(_), .. }], ..) => "error".into(),

@@ -68,7 +68,7 @@ impl World {
             settle: (rng.u8(..3) > 0).then_some(settle),
             retention: rng.bool().then_some(retention),
             key_header: false,
-            verify: (rng.u8(..4) > 0).then(|| Proof { tool: "lookup".into(), unique: rng.bool() }),
+            verify: (rng.u8(..4) > 0).then(|| Proof { tool: "lookup".into(), unique: rng.bool(), finds_tasks: false }),
             ..Rules::default()
         };
         // The peer's claims are drawn apart from its behaviour, so they are often lies.

@@ -1,5 +1,6 @@
 //! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
 
+mod agents;
 mod tapped;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -7,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::a2a;
 use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
 use crate::journal::{self, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
 use crate::mcp::{self, Decoder, Signal, Ticket};
@@ -77,6 +79,7 @@ pub struct Fold {
     subjects: HashSet<Arc<Subject>>,
     rules: Vec<Arc<Rules>>,
     tapped: tapped::Tapped,
+    agents: agents::Agents,
     started: Time,
     last: Moment,
     /// The latest moment at which both clocks were written down.
@@ -157,6 +160,7 @@ impl Fold {
     pub(in crate::session) fn abandon(&mut self) {
         self.tell_active(&Fact::OwnerGone);
         self.links.clear();
+        self.agents.decoder = Default::default();
     }
 
     fn skip(&mut self, line: u64, cause: &str) {
@@ -167,6 +171,7 @@ impl Fold {
     fn apply(&mut self, event: Event<'_>) -> Vec<Signal> {
         let body = self.body();
         match event {
+            _ if self.overhear_agent(&event) => {}
             Event::Send(frame) => return self.decode(frame.link, |fold, link| fold.sent(link, &frame)),
             Event::Recv(frame) => return self.decode(frame.link, |_, link| link.decoder.received(&frame, body)),
             Event::End(end) => return self.decode(end.link, |_, link| link.decoder.ended(&end)),
@@ -181,6 +186,7 @@ impl Fold {
                 }
             }
             Event::Close(close) => {
+                self.agent_link_closed(close.link, &close.reason);
                 self.decode(close.link, |_, link| link.decoder.closed(&close.reason));
                 self.links.remove(&close.link);
                 if let Some(peer) = self.peers.iter_mut().find(|peer| peer.link == close.link) {
@@ -229,6 +235,7 @@ impl Fold {
             }
             Event::Visit(visit) => self.visit(visit),
             Event::Inherit(inherit) => self.inherit(*inherit),
+            Event::Task(note) => self.note_task(note),
             Event::Move(it) => self.tell_id(it.call, Fact::Moved),
             Event::Ask(frame) | Event::Tell(frame) => {
                 frame.call.and_then(|id| self.number(id)).into_iter().for_each(|call| self.attribute(call));
@@ -264,7 +271,7 @@ impl Fold {
 
     fn take_pulse(&mut self, identity: Digest, outcome: &Outcome) {
         match (self.peer_mut(identity), outcome) {
-            (Some(peer), Outcome::Success | Outcome::Failure(_)) => peer.health = Health::Up,
+            (Some(peer), Outcome::Success | Outcome::Accepted | Outcome::Failure(_)) => peer.health = Health::Up,
             (Some(peer), Outcome::NotSent(cause)) => peer.health = Health::Down(cause.text.to_string()),
             _ => {}
         }
@@ -300,8 +307,13 @@ impl Fold {
     fn begin(&mut self, id: CallId, identity: Digest, method: &str, name: &str) -> usize {
         let number = self.calls.len();
         let peer = self.peer_name(identity).into();
-        let subject =
-            Subject { peer, identity, method: method.into(), name: name.into(), is_work: mcp::is_work(method) };
+        let subject = Subject {
+            peer,
+            identity,
+            method: method.into(),
+            name: name.into(),
+            is_work: mcp::is_work(method) || method == a2a::SEND,
+        };
         let subject = self.subjects.get(&subject).cloned().unwrap_or_else(|| Arc::new(subject));
         self.subjects.insert(subject.clone());
         if let Some(peer) = self.peer_mut(identity).filter(|_| method == mcp::LIST_TOOLS) {
@@ -320,7 +332,7 @@ impl Fold {
             self.tell(call, Fact::Sending);
             self.calls[call].attempts.len() - 1
         });
-        let again = unsent.again_ms.map_or(Again::Never, |pause| Again::After(Duration::from_millis(pause)));
+        let again = Again::from_millis(unsent.again_ms);
         let outcome = Outcome::NotSent(Box::new(Cause { text: unsent.reason.into(), again }));
         self.tell(call, Fact::Concluded { attempt, outcome, answer: None });
     }

@@ -77,22 +77,40 @@ impl Fold {
         }
         let call = match mcp::is_work(asking.method) {
             true => self.observe_work(peer, frame, asking, member),
-            false => {
-                let id = frame.call.unwrap_or_else(|| self.derive_id(member));
-                let call = self.begin(id, peer, asking.method, &asking.name());
-                let read = || Arc::new(Rules { contract: Some(Contract::Read), ..Rules::default() });
-                self.calls[call].rules = self.tapped.setup_rules.get_or_insert_with(read).clone();
-                call
-            }
+            false => self.observe_setup(peer, frame, asking.method, &asking.name(), member),
         };
         self.tell(call, Fact::Observed { budget: asking.budget() });
         Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
     }
 
+    /// Begins a call that only makes work possible, such as a handshake or a list.
+    pub(super) fn observe_setup(
+        &mut self,
+        peer: Digest,
+        frame: &Frame<'_>,
+        method: &str,
+        name: &str,
+        member: u16,
+    ) -> usize {
+        let id = frame.call.unwrap_or_else(|| self.derive_id(member));
+        let call = self.begin(id, peer, method, name);
+        let read = || Arc::new(Rules { contract: Some(Contract::Read), ..Rules::default() });
+        self.calls[call].rules = self.tapped.setup_rules.get_or_insert_with(read).clone();
+        call
+    }
+
+    pub(super) fn tap_rules(&self, name: &str) -> Option<&TapRules> {
+        self.tapped.rules.iter().rfind(|(glob, _)| glob.matches(name)).map(|(_, rules)| rules)
+    }
+
+    pub(super) fn wake_for(&mut self, request: Digest) -> Option<usize> {
+        self.wake(|it| it.request == request)
+    }
+
     fn observe_work(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> usize {
         let (name, arguments) = (asking.name(), asking.arguments());
         let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
-        let configured = self.tapped.rules.iter().rfind(|(glob, _)| glob.matches(&name)).map(|(_, it)| it);
+        let configured = self.tap_rules(&name);
         let given = asking.key(&arguments, configured.and_then(|it| it.key_arg.as_deref()), header("idempotency-key"));
         let mut rules = configured.map(|it| it.rules.clone()).unwrap_or_default();
         let request = asking.fingerprint(peer, &arguments);
@@ -126,12 +144,12 @@ impl Fold {
 
     /// Ids come from the record's own time, so they are the same wherever reading began, and in
     /// every later release.
-    fn derive_id(&self, member: u16) -> CallId {
+    pub(super) fn derive_id(&self, member: u16) -> CallId {
         let ids = (0..).map(|clash| CallId::from_bits(self.derive(member, clash)));
         ids.into_iter().find(|id| self.number(*id).is_none()).expect("the ids never run out")
     }
 
-    fn derive_key(&self, member: u16) -> Key {
+    pub(super) fn derive_key(&self, member: u16) -> Key {
         let salt =
             self.calls.last().map_or(0, |call| call.id.as_str().bytes().fold(0, |sum, it| sum << 8 | u64::from(it)));
         let bits = u128::from(self.derive(member, salt)) << 64 | u128::from(self.derive(member, !salt));
@@ -206,6 +224,7 @@ impl Fold {
         call.inherit(&it.history, Some((it.body, 0)), self.last);
         call.opened = call.attempts.first().map_or(call.opened, |first| first.started);
         self.nominate(number, it.request);
+        self.adopt_tasks(number);
         Some(number)
     }
 }

@@ -1,0 +1,329 @@
+//! An agent's card, in the shape of either version or of both at once.
+
+use std::ops::Range;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use url::Url;
+
+use super::{Asking, Dialect, Op};
+use crate::config::{Binding, Version};
+use crate::rpc;
+use crate::text::excerpt;
+
+/// Where requests go, and in which dialect.
+#[derive(Clone, Debug)]
+pub struct Interface {
+    pub url: Url,
+    pub dialect: Dialect,
+    pub tenant: Option<String>,
+}
+
+impl Interface {
+    /// The interface that a client's own request went to.
+    pub fn of(asking: &Asking<'_>, url: &Url) -> Interface {
+        let mut base = url.clone();
+        if let Some((.., path)) =
+            super::asking::route("POST", url.path()).filter(|_| asking.dialect.binding == Binding::Rest)
+        {
+            base.set_path(if asking.dialect.version == Version::V0_3 { path.trim_end_matches("/v1") } else { path });
+        }
+        let params: Value = serde_json::from_str(asking.json).unwrap_or_default();
+        let tenant =
+            params["tenant"].as_str().filter(|it| !it.is_empty() && asking.dialect.binding == Binding::JsonRpc);
+        Interface { url: base, dialect: asking.dialect, tenant: tenant.map(str::to_owned) }
+    }
+}
+
+/// One way to reach the agent, as the card words it.
+pub struct Offer<'a> {
+    pub url: &'a str,
+    pub binding: &'a str,
+    pub version: &'a str,
+    tenant: Option<&'a str>,
+}
+
+pub struct Skill<'a> {
+    pub id: &'a str,
+    pub description: &'a str,
+    pub examples: Vec<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeyPlace {
+    Header(String),
+    Query(String),
+    Cookie(String),
+}
+
+#[derive(Debug)]
+pub struct Card(Value);
+
+impl Card {
+    /// The error says what is wrong with it.
+    pub fn parse(json: &str) -> Result<Card, String> {
+        let card = match serde_json::from_str(json.trim_start_matches('\u{feff}')) {
+            Ok(card @ Value::Object(_)) => Card(card),
+            Ok(_) => return Err("it is not a JSON object".into()),
+            Err(error) => return Err(format!("it is not JSON ({error}); it begins `{}`", excerpt(json))),
+        };
+        if card.offers().is_empty() {
+            Err("it has neither `supportedInterfaces` with a `url`, nor a `url`".into())
+        } else {
+            Ok(card)
+        }
+    }
+
+    pub fn json(&self) -> &Value {
+        &self.0
+    }
+
+    /// Its name, its own version or its description.
+    pub fn text(&self, member: &str) -> &str {
+        self.0[member].as_str().unwrap_or_default()
+    }
+
+    /// Its interfaces, the preferred one first.
+    pub fn offers(&self) -> Vec<Offer<'_>> {
+        let old_version = self.0["protocolVersion"].as_str().unwrap_or("0.3");
+        let all = each(&self.0["supportedInterfaces"]).map(|it| (it, "1.0"));
+        let all =
+            all.chain([&self.0].into_iter().chain(each(&self.0["additionalInterfaces"])).map(|it| (it, old_version)));
+        let mut offers: Vec<Offer<'_>> = Vec::new();
+        for (it, version) in all {
+            let text = |name: &str| it[name].as_str().filter(|text| !text.is_empty());
+            let binding = ["protocolBinding", "preferredTransport", "transport"].into_iter().find_map(text);
+            let (binding, version) = (binding.unwrap_or("JSONRPC"), text("protocolVersion").unwrap_or(version));
+            let is_new = |url: &&str| {
+                !offers.iter().any(|it| {
+                    (it.url, it.binding) == (*url, binding) && Version::of(it.version) == Version::of(version)
+                })
+            };
+            offers.extend(text("url").filter(is_new).map(|url| Offer {
+                url,
+                binding,
+                version,
+                tenant: text("tenant"),
+            }));
+        }
+        offers
+    }
+
+    /// The first interface that both sides speak. A pinned version is used even where the card is
+    /// silent about it, since servers answer in 0.3 without saying so.
+    pub fn choose(&self, from: &Url, version: Option<Version>, binding: Option<Binding>) -> Result<Interface, String> {
+        let offers = self.offers();
+        let spoken = offers.iter().filter_map(|offer| {
+            let dialect = Dialect { version: Version::of(offer.version)?, binding: Binding::of(offer.binding)? };
+            let url = from.join(offer.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+            Some(Interface { url, dialect, tenant: offer.tenant.map(str::to_owned) })
+        });
+        let spoken: Vec<Interface> = spoken.filter(|it| binding.is_none_or(|pin| it.dialect.binding == pin)).collect();
+        let chosen = spoken.iter().find(|it| version.is_none_or(|pin| it.dialect.version == pin)).or(spoken.first());
+        let mut chosen = chosen.cloned().ok_or_else(|| {
+            let offered = offers.iter().map(|it| format!("{} {} at {}", it.binding, it.version, it.url));
+            let wanted =
+                binding.map_or("JSONRPC or HTTP+JSON".into(), |pin| format!("{} (the config's `binding`)", pin.name()));
+            let offered = crate::text::fit(&offered.collect::<Vec<String>>().join(", "), 300);
+            format!("its card offers {offered}, and indoubt needs {wanted}, in 1.0 or 0.3, at an http(s) URL")
+        })?;
+        chosen.dialect.version = version.unwrap_or(chosen.dialect.version);
+        chosen.tenant.take_if(|_| chosen.dialect.version == Version::V0_3);
+        Ok(chosen)
+    }
+
+    pub fn streams(&self) -> bool {
+        self.0["capabilities"]["streaming"] == true
+    }
+
+    pub fn has_extended(&self) -> bool {
+        self.0["capabilities"]["extendedAgentCard"] == true || self.0["supportsAuthenticatedExtendedCard"] == true
+    }
+
+    pub fn skills(&self) -> Vec<Skill<'_>> {
+        let skill = |it| {
+            let [id, name, description] = ["id", "name", "description"]
+                .map(|member| Value::as_str(&Value::get(it, member).unwrap_or(&Value::Null)));
+            let examples = each(&it["examples"]).filter_map(Value::as_str).collect();
+            Some(Skill { id: id.or(name)?, description: description.or(name).unwrap_or_default(), examples })
+        };
+        each(&self.0["skills"]).filter_map(skill).collect()
+    }
+
+    /// Everything but its skills, as labels and lines for a person.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let offers =
+            self.offers().into_iter().map(|it| ("interface", format!("{} {} at {}", it.binding, it.version, it.url)));
+        let pushes = self.0["capabilities"]["pushNotifications"] == true;
+        let abilities =
+            [(self.streams(), "streaming"), (pushes, "push notifications"), (self.has_extended(), "extended card")];
+        let abilities: Vec<&str> = abilities.into_iter().filter_map(|(has, name)| has.then_some(name)).collect();
+        let extensions = each(&self.0["capabilities"]["extensions"]).filter_map(|it| {
+            Some((
+                "extension",
+                format!("{}{}", it["uri"].as_str()?, if it["required"] == true { " (required)" } else { "" }),
+            ))
+        });
+        let modes = |name: &str| each(&self.0[name]).filter_map(Value::as_str).collect::<Vec<&str>>().join(", ");
+        let schemes = self.schemes().map(|(name, kind, scheme)| {
+            let detail = [place(scheme), scheme["name"].as_str(), scheme["scheme"].as_str()];
+            (
+                "security",
+                format!(
+                    "{name}: {}",
+                    [Some(kind)].into_iter().chain(detail).flatten().collect::<Vec<&str>>().join(" ")
+                ),
+            )
+        });
+        let requirements =
+            each(&self.0["securityRequirements"]).map(|it| &it["schemes"]).chain(each(&self.0["security"]));
+        let mut requirements: Vec<String> = requirements
+            .filter_map(Value::as_object)
+            .map(|all| all.keys().cloned().collect::<Vec<String>>().join(" and "))
+            .collect();
+        requirements.dedup();
+        let facts = offers
+            .chain([("can do", if abilities.is_empty() { "polling only".into() } else { abilities.join(", ") })])
+            .chain(extensions)
+            .chain([("takes", modes("defaultInputModes")), ("gives", modes("defaultOutputModes"))])
+            .chain(schemes)
+            .chain([("requires", requirements.join(", or "))]);
+        facts.filter(|(_, text)| !text.is_empty()).collect()
+    }
+
+    /// Where its first scheme for API keys wants one.
+    pub fn key_place(&self) -> Option<KeyPlace> {
+        let (.., scheme) = self.schemes().find(|(_, kind, _)| *kind == "API key")?;
+        let name = scheme["name"].as_str()?.to_owned();
+        Some(match place(scheme) {
+            Some("query") => KeyPlace::Query(name),
+            Some("cookie") => KeyPlace::Cookie(name),
+            _ => KeyPlace::Header(name),
+        })
+    }
+
+    /// Each security scheme's name, kind and fields.
+    fn schemes(&self) -> impl Iterator<Item = (&str, &'static str, &Value)> {
+        const KINDS: [(&str, &str); 6] = [
+            ("apikey", "API key"),
+            ("http", "HTTP"),
+            ("oauth", "OAuth 2"),
+            ("openid", "OpenID Connect"),
+            ("mtls", "mutual TLS"),
+            ("mutual", "mutual TLS"),
+        ];
+        self.0["securitySchemes"].as_object().into_iter().flatten().map(|(name, scheme)| {
+            let keyed = scheme.as_object().into_iter().flatten().find(|(key, _)| key.ends_with("SecurityScheme"));
+            // The third form is one that the JavaScript SDK lets slip.
+            let (tag, fields) = (keyed.map(|(key, fields)| (key.as_str(), fields)))
+                .or(scheme["type"].as_str().map(|tag| (tag, scheme)))
+                .unwrap_or((scheme["scheme"]["$case"].as_str().unwrap_or_default(), &scheme["scheme"]["value"]));
+            let kind = KINDS.iter().find(|(prefix, _)| tag.to_lowercase().starts_with(prefix));
+            (name.as_str(), kind.map_or("unknown", |(_, kind)| kind), fields)
+        })
+    }
+}
+
+fn place(scheme: &Value) -> Option<&str> {
+    scheme["location"].as_str().or(scheme["in"].as_str())
+}
+
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Where to look for the card of an agent at this URL, the likeliest place first.
+pub fn card_urls(url: &Url) -> Vec<Url> {
+    if url.path().ends_with(".json") {
+        return vec![url.clone()];
+    }
+    let mut urls: Vec<Url> = Vec::new();
+    for file in [Op::Card.route(Version::V1_0).1, ".well-known/agent.json"] {
+        for base in [url.path().trim_end_matches('/'), ""] {
+            let mut card = url.clone();
+            card.set_path(&format!("{base}/{file}"));
+            urls.extend(Some(card).filter(|card| !urls.contains(card)));
+        }
+    }
+    urls
+}
+
+/// Replaces the URL of each HTTP interface in a card, or in the answer that holds one, and no other byte.
+pub fn rewrite_urls(text: &str, mut rewrite: impl FnMut(&str) -> Option<String>) -> String {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Holder<'a> {
+        #[serde(borrow)]
+        url: Option<&'a RawValue>,
+        #[serde(borrow)]
+        result: Option<&'a RawValue>,
+        #[serde(borrow, default)]
+        supported_interfaces: Option<Vec<&'a RawValue>>,
+        #[serde(borrow, default)]
+        additional_interfaces: Option<Vec<&'a RawValue>>,
+        protocol_binding: Option<String>,
+        preferred_transport: Option<String>,
+        transport: Option<String>,
+    }
+    let read = |json| rpc::object::<Holder<'_>>(json).unwrap_or_default();
+    let mut card = read(text.trim_start_matches('\u{feff}').trim_start());
+    card = card.result.map_or(card, |result| read(result.get()));
+    let inner = [&card.supported_interfaces, &card.additional_interfaces].into_iter().flatten().flatten();
+    let inner: Vec<Holder<'_>> = inner.map(|interface| read(interface.get())).collect();
+
+    let mut edits: Vec<(Range<usize>, String)> = Vec::new();
+    for holder in inner.iter().chain([&card]) {
+        let mut bindings =
+            [&holder.protocol_binding, &holder.preferred_transport, &holder.transport].into_iter().flatten();
+        if let Some(raw) = holder.url.filter(|_| bindings.all(|binding| !binding.eq_ignore_ascii_case("grpc")))
+            && let Some(url) = rpc::text(Some(raw)).and_then(|url| rewrite(&url))
+        {
+            let at = raw.get().as_ptr().addr() - text.as_ptr().addr();
+            edits.push((at..at + raw.get().len(), Value::from(url).to_string()));
+        }
+    }
+    edits.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
+    let mut text = text.to_owned();
+    edits.into_iter().for_each(|(range, url)| text.replace_range(range, &url));
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HYBRID: &str = r#"{ "name": "a", "url": "http://a/old", "protocolVersion": "0.3.0", "n": 1.50,
+        "provider": {"url": "http://maker"}, "supportedInterfaces": [
+            {"url": "a:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"},
+            {"url": "/rest", "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0", "tenant": "t"}] }"#;
+
+    #[test]
+    fn the_first_shared_interface_is_chosen_unless_one_is_pinned() {
+        let (card, from) = (Card::parse(HYBRID).unwrap(), Url::parse("http://a/card.json").unwrap());
+        let choose =
+            |version, binding| card.choose(&from, version, binding).map(|it| format!("{} {}", it.dialect, it.url));
+        assert_eq!(choose(None, None).unwrap(), "A2A 1.0 over HTTP+JSON http://a/rest");
+        assert_eq!(choose(Some(Version::V0_3), None).unwrap(), "A2A 0.3 over JSONRPC http://a/old");
+        assert_eq!(choose(Some(Version::V0_3), Some(Binding::Rest)).unwrap(), "A2A 0.3 over HTTP+JSON http://a/rest");
+    }
+
+    #[test]
+    fn a_rewrite_changes_the_urls_of_both_shapes_and_no_other_byte() {
+        let rewritten = rewrite_urls(HYBRID, |url| Some(format!("tap:{url}")));
+        assert_eq!(rewritten, HYBRID.replace("http://a/old", "tap:http://a/old").replace("/rest", "tap:/rest"));
+        assert_eq!(rewrite_urls("<html>", |_| Some("x".into())), "<html>");
+    }
+
+    #[test]
+    fn a_key_is_placed_by_any_form_of_its_scheme() {
+        for scheme in [
+            r#"{"apiKeySecurityScheme": {"name": "k", "location": "query"}}"#,
+            r#"{"type": "apiKey", "name": "k", "in": "query"}"#,
+            r#"{"scheme": {"$case": "apiKeySecurityScheme", "value": {"name": "k", "location": "query"}}}"#,
+        ] {
+            let card = Card::parse(&format!(r#"{{"url": "http://a", "securitySchemes": {{"s": {scheme}}}}}"#)).unwrap();
+            assert_eq!(card.key_place(), Some(KeyPlace::Query("k".into())));
+        }
+    }
+}

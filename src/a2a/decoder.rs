@@ -1,0 +1,256 @@
+//! Follows each exchange with an agent, and says what it shows about attempts and tasks.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::said::Kind;
+use super::{Asking, Dialect, Fault, Head, Op, Said, search};
+use crate::call::{Body, Cause, Fact, Key, Leave, News, Outcome, Phase, Piece, Reply, TaskId, Time};
+use crate::journal::{End, Ending, ExchangeId, Frame, LinkId, Response, Shape};
+use crate::rpc::{Ticket, texts_of};
+use crate::text::{excerpt, size};
+use crate::transport::MAX_FRAME_BYTES;
+
+#[derive(Debug)]
+pub enum Signal {
+    Fact(usize, Fact),
+    /// For every call on this peer that has the task.
+    News(TaskId, News),
+    /// A task's history holds the message with this key.
+    Holds(TaskId, Key),
+}
+
+/// Whose request an exchange carries.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    /// The call that it is an attempt of, or is made for.
+    pub call: usize,
+    pub attempt: Option<usize>,
+    /// It is a tapped agent's, so that agent hears the answer, and no decision of ours is on record.
+    pub is_tapped: bool,
+}
+
+struct Exchange {
+    op: Op,
+    dialect: Dialect,
+    origin: Origin,
+    source: u64,
+    /// The task that it is about, and whether that was working when it last said.
+    task: Option<(TaskId, bool)>,
+    /// It answers a task, so its stream may open with the question that it answers.
+    is_answer: bool,
+    head: Option<Head>,
+    has_spoken: bool,
+    /// Part of it was malformed, so the artifacts that it goes on to build would have a gap.
+    is_spoilt: bool,
+    /// It has told of its task's end.
+    is_complete: bool,
+}
+
+/// Call `sent`, `responded`, `received`, `ended` and `closed` in the order of the recording.
+#[derive(Default)]
+pub struct Decoder {
+    exchanges: HashMap<(LinkId, ExchangeId), Exchange>,
+    /// The sends that failed with an error which a read may show to be a refusal.
+    gated: HashMap<usize, (Ticket, Dialect, i64, Reply)>,
+}
+
+impl Decoder {
+    pub fn origin(&self, link: LinkId, exchange: ExchangeId) -> Option<Origin> {
+        self.exchanges.get(&(link, exchange)).map(|it| it.origin)
+    }
+
+    /// Whether anything more that comes on an exchange would count.
+    pub fn is_listening(&self, link: LinkId, exchange: ExchangeId) -> bool {
+        self.exchanges.get(&(link, exchange)).is_some_and(|it| !it.is_spoilt && !it.is_complete)
+    }
+
+    /// Whether a read that fails as this call's send did would show that the send never ran.
+    pub fn is_gated(&self, call: usize) -> bool {
+        self.gated.contains_key(&call)
+    }
+
+    /// The exchanges on which a tapped agent waits for a call.
+    pub fn tapped(&self, call: usize) -> impl Iterator<Item = (ExchangeId, Option<usize>)> {
+        let open = self.exchanges.iter().filter(move |(_, it)| it.origin.call == call && it.origin.is_tapped);
+        open.map(|((_, exchange), it)| (*exchange, it.origin.attempt))
+    }
+
+    pub fn sent(&mut self, at: (LinkId, ExchangeId), asking: &Asking<'_>, origin: Origin, body: Body) -> Vec<Signal> {
+        let exchange = Exchange {
+            op: asking.op,
+            dialect: asking.dialect,
+            origin,
+            source: if asking.op.is_stream() { body.0.into() } else { Piece::ANSWER },
+            task: asking.task.clone().map(|task| (task, false)),
+            is_answer: asking.is_answer(),
+            head: None,
+            has_spoken: false,
+            is_spoilt: false,
+            is_complete: false,
+        };
+        self.exchanges.insert(at, exchange);
+        let cancelled = asking.task.clone().filter(|_| asking.op == Op::Cancel && origin.is_tapped);
+        Vec::from_iter(cancelled.map(|task| Signal::News(task, News::CancelRequested)))
+    }
+
+    pub fn responded(&mut self, response: &Response, wall: Time) {
+        if let Some(exchange) = self.exchanges.get_mut(&(response.link, response.exchange)) {
+            exchange.head = Some(Head::of(response, wall));
+        }
+    }
+
+    pub fn received(&mut self, frame: &Frame<'_>, body: Body) -> Vec<Signal> {
+        let mut signals = Vec::new();
+        let Some(exchange) = frame.exchange.and_then(|id| self.exchanges.get_mut(&(frame.link, id))) else {
+            return signals;
+        };
+        let head = exchange.head.unwrap_or(Head { status: 200, retry_after: Duration::ZERO });
+        if frame.shape == Some(Shape::Cut) && !head.is_failure() {
+            exchange.spoil(
+                format!("is over the limit of {}, and was cut", size(MAX_FRAME_BYTES as u64)),
+                None,
+                &mut signals,
+            );
+        }
+        for (text, member) in texts_of(frame).0.iter().zip(0..u16::MAX) {
+            let reply = (body, member);
+            match Fault::sort(text, head) {
+                _ if exchange.is_spoilt => {}
+                None => exchange.spoil(format!("is not a JSON object: {}", excerpt(text)), None, &mut signals),
+                Some(Ok(result)) => exchange.take_in(result, reply, &mut signals),
+                Some(Err(fault)) => {
+                    let (Origin { call, attempt, .. }, dialect) = (exchange.origin, exchange.dialect);
+                    if let Some((attempt, code)) =
+                        attempt.zip(fault.gate()).filter(|_| exchange.op.is_send() && !exchange.has_spoken)
+                    {
+                        self.gated.insert(call, (Ticket { call, attempt }, dialect, code, reply));
+                    } else if exchange.op == Op::Get
+                        && let Some((Ticket { attempt, .. }, refused_in, code, answer)) = self.gated.remove(&call)
+                        && (refused_in, Some(code)) == (dialect, fault.gate())
+                    {
+                        let outcome =
+                            Outcome::Refused(Cause::lasting(format!("{}, to a read as well", fault.cause().text)));
+                        signals.push(Signal::Fact(call, Fact::Concluded { attempt, outcome, answer: Some(answer) }));
+                    }
+                    exchange.fail(&fault, Some(reply), &mut signals);
+                }
+            }
+        }
+        signals
+    }
+
+    pub fn ended(&mut self, end: &End) -> Vec<Signal> {
+        let mut signals = Vec::new();
+        let Some(mut exchange) = self.exchanges.remove(&(end.link, end.exchange)) else { return signals };
+        let Origin { call, attempt, .. } = exchange.origin;
+        if let Some(attempt) = attempt.filter(|_| end.how == Ending::Left) {
+            signals.push(Signal::Fact(call, Fact::Left { attempt, why: Leave::Disconnect }));
+        }
+        if let Some(Err(fault)) = exchange.head.filter(|_| !exchange.has_spoken).and_then(|head| Fault::sort("", head))
+        {
+            exchange.fail(&fault, None, &mut signals);
+        }
+        let reason = end.reason.as_deref().unwrap_or("no reason given");
+        let outcome = match end.how {
+            Ending::Unsent => Outcome::NotSent(Cause::passing(reason)),
+            Ending::Refused => Outcome::Refused(Cause::passing("the server refused its HTTP/2 stream")),
+            Ending::Broken => Outcome::Lost(Cause::passing(format!("the connection broke with no answer ({reason})"))),
+            _ => Outcome::Lost(Cause::passing("the connection closed with no answer")),
+        };
+        exchange.finish(outcome, &mut signals);
+        signals
+    }
+
+    pub fn closed(&mut self, link: LinkId, reason: &str) -> Vec<Signal> {
+        let mut signals = Vec::new();
+        for (_, exchange) in self.exchanges.extract_if(|(its, _), _| *its == link) {
+            exchange.finish(Outcome::Lost(Cause::passing(reason)), &mut signals);
+        }
+        signals
+    }
+}
+
+impl Exchange {
+    fn take_in(&mut self, result: &str, reply: Reply, signals: &mut Vec<Signal>) {
+        if self.op == Op::List && self.origin.is_tapped {
+            let page: Value = serde_json::from_str(result).unwrap_or_default();
+            page["tasks"].as_array().into_iter().flatten().for_each(|task| held_by(task, signals));
+        }
+        if self.op == Op::List || self.op.is_card() {
+            return self.conclude(Outcome::Success, Some(reply), signals);
+        }
+        let said = match Said::read(result) {
+            Ok(said) => said,
+            Err(problem) => return self.spoil(format!("{problem}: {}", excerpt(result)), Some(reply), signals),
+        };
+        let Some(id) = said.task.clone() else { return self.conclude(Outcome::Success, Some(reply), signals) };
+        let (mut status, is_first) = (said.status().filter(|_| said.kind != Kind::Artifact), !self.has_spoken);
+        // An agent may pass on the events of its own subtasks, which are no second run of this call.
+        if self.op.is_send() && self.task.is_none() {
+            let named = News::Named { attempt: self.origin.attempt.filter(|_| is_first) };
+            signals.push(Signal::Fact(self.origin.call, Fact::Task(id.clone(), named)));
+        } else if self.origin.is_tapped && said.is_whole() && self.origin.attempt.is_some() {
+            held_by(&said.value(), signals);
+        }
+        self.conclude(if self.op.is_send() { Outcome::Accepted } else { Outcome::Success }, Some(reply), signals);
+        status.take_if(|(phase, _)| {
+            phase.is_interrupted() && is_first && said.is_whole() && self.is_answer && self.op == Op::Stream
+        });
+        let (own, is_working) = self.task.get_or_insert((id.clone(), true));
+        if *own == id {
+            *is_working = status.as_ref().map_or(*is_working, |(phase, _)| *phase == Phase::Working);
+            self.is_complete = status.as_ref().is_some_and(|(phase, _)| phase.is_terminal());
+        }
+        let piece = Piece { reply, source: self.source, is_whole: said.is_whole() };
+        signals.push(Signal::News(id.clone(), News::Heard { status, piece }));
+        signals.extend(self.origin.is_tapped.then(|| Signal::News(id, News::Seen(true))));
+    }
+
+    fn fail(&mut self, fault: &Fault, reply: Option<Reply>, signals: &mut Vec<Signal>) {
+        if self.has_spoken {
+            signals.push(Signal::Fact(
+                self.origin.call,
+                Fact::Noted(format!("later in a stream, {}", fault.cause().text)),
+            ));
+        }
+        if let Some((task, _)) = self.task.clone().filter(|_| self.origin.is_tapped && !self.op.is_send()) {
+            signals
+                .extend((self.op == Op::Cancel).then(|| Signal::News(task.clone(), News::CancelFailed(fault.cause()))));
+            signals.extend(fault.is_not_found().then_some(Signal::News(task, News::Forgotten)));
+        }
+        self.conclude(fault.outcome(), reply, signals);
+    }
+
+    fn spoil(&mut self, problem: String, reply: Option<Reply>, signals: &mut Vec<Signal>) {
+        let what = if self.op.is_stream() { "an event" } else { "the answer" };
+        let text = format!("{what} for {} is malformed: it {problem}", self.op.name());
+        signals.push(Signal::Fact(self.origin.call, Fact::Noted(text.clone())));
+        self.conclude(Outcome::Unclear(Cause::passing(text)), reply, signals);
+        // A tapped agent will not ask again, so the rest of its stream is all that there is to go by.
+        self.is_spoilt = !self.origin.is_tapped && self.task.is_some();
+        self.has_spoken = self.task.is_some();
+    }
+
+    fn conclude(&mut self, outcome: Outcome, answer: Option<Reply>, signals: &mut Vec<Signal>) {
+        let is_first = !std::mem::replace(&mut self.has_spoken, true);
+        if let Some(attempt) = self.origin.attempt.filter(|_| is_first) {
+            signals.push(Signal::Fact(self.origin.call, Fact::Concluded { attempt, outcome, answer }));
+        }
+    }
+
+    fn finish(mut self, outcome: Outcome, signals: &mut Vec<Signal>) {
+        self.conclude(outcome, None, signals);
+        // A stream that closes while its task works has been lost, however tidily it closed.
+        if let Some((task, true)) = self.task.filter(|_| self.origin.is_tapped && self.op.is_stream()) {
+            signals.push(Signal::News(task, News::Seen(false)));
+        }
+    }
+}
+
+fn held_by(task: &Value, signals: &mut Vec<Signal>) {
+    let Some(id) = task["id"].as_str().map(TaskId::from) else { return };
+    signals.extend(search::keys_in(task).filter_map(|key| Some(Signal::Holds(id.clone(), key.parse().ok()?))));
+}

@@ -1,0 +1,98 @@
+//! The four ways to say the same thing, and what each calls its operations.
+
+use std::fmt;
+
+use reqwest::Method;
+
+use crate::config::{Binding, Version};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dialect {
+    pub version: Version,
+    pub binding: Binding,
+}
+
+impl Dialect {
+    /// 0.3's JSON-RPC tags each object with a `kind`. The other three follow protobuf's JSON.
+    pub fn has_kinds(self) -> bool {
+        self == Dialect { version: Version::V0_3, binding: Binding::JsonRpc }
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "A2A {} over {}", self.version.name(), self.binding.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Send,
+    Stream,
+    Get,
+    List,
+    Cancel,
+    Subscribe,
+    ExtendedCard,
+    /// Not an operation of any binding: the public card is a plain document.
+    Card,
+}
+
+impl Op {
+    pub const ALL: [Op; 8] =
+        [Op::Send, Op::Stream, Op::Get, Op::List, Op::Cancel, Op::Subscribe, Op::ExtendedCard, Op::Card];
+
+    /// Its name in 1.0.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Op::Send => "SendMessage",
+            Op::Stream => "SendStreamingMessage",
+            Op::Get => "GetTask",
+            Op::List => "ListTasks",
+            Op::Cancel => "CancelTask",
+            Op::Subscribe => "SubscribeToTask",
+            Op::ExtendedCard => "GetExtendedAgentCard",
+            Op::Card => "GetAgentCard",
+        }
+    }
+
+    pub fn is_send(self) -> bool {
+        matches!(self, Op::Send | Op::Stream)
+    }
+
+    pub fn is_stream(self) -> bool {
+        matches!(self, Op::Stream | Op::Subscribe)
+    }
+
+    pub fn is_card(self) -> bool {
+        matches!(self, Op::Card | Op::ExtendedCard)
+    }
+
+    pub(super) fn rpc_method(self, version: Version) -> &'static str {
+        match (version, self) {
+            (Version::V0_3, Op::Send) => "message/send",
+            (Version::V0_3, Op::Stream) => "message/stream",
+            (Version::V0_3, Op::Get) => "tasks/get",
+            (Version::V0_3, Op::Cancel) => "tasks/cancel",
+            (Version::V0_3, Op::Subscribe) => "tasks/resubscribe",
+            (Version::V0_3, Op::ExtendedCard) => "agent/getAuthenticatedExtendedCard",
+            _ => self.name(),
+        }
+    }
+
+    /// Its HTTP method, and its path below the interface's URL, with `*` for a task's id.
+    pub(super) fn route(self, version: Version) -> (Method, &'static str) {
+        match (self, version) {
+            (Op::Send, _) => (Method::POST, "message:send"),
+            (Op::Stream, _) => (Method::POST, "message:stream"),
+            (Op::Get, _) => (Method::GET, "tasks/*"),
+            (Op::List, _) => (Method::GET, "tasks"),
+            (Op::Cancel, _) => (Method::POST, "tasks/*:cancel"),
+            (Op::Subscribe, Version::V1_0) => (Method::POST, "tasks/*:subscribe"),
+            (Op::Subscribe, Version::V0_3) => (Method::GET, "tasks/*:subscribe"),
+            (Op::ExtendedCard, Version::V1_0) => (Method::GET, "extendedAgentCard"),
+            (Op::ExtendedCard, Version::V0_3) => (Method::GET, "card"),
+            (Op::Card, _) => (Method::GET, ".well-known/agent-card.json"),
+        }
+    }
+}

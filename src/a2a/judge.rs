@@ -1,0 +1,156 @@
+//! What a failure proves. An agent's own code can raise almost any error after it has acted, so
+//! very few of them prove "not run".
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Envelope;
+use crate::call::{Again, Cause, Outcome, Time};
+use crate::journal::Response;
+use crate::rpc::{retry_after, status_line};
+use crate::text::excerpt;
+
+const TASK_NOT_FOUND: i64 = -32001;
+/// The reasons by which HTTP+JSON names JSON-RPC's codes, from -32001 down.
+const REASONS: [&str; 9] = [
+    "TASK_NOT_FOUND",
+    "TASK_NOT_CANCELABLE",
+    "PUSH_NOTIFICATION_NOT_SUPPORTED",
+    "UNSUPPORTED_OPERATION",
+    "CONTENT_TYPE_NOT_SUPPORTED",
+    "INVALID_AGENT_RESPONSE",
+    "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
+    "EXTENSION_SUPPORT_REQUIRED",
+    "VERSION_NOT_SUPPORTED",
+];
+
+/// The head of a response.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub status: u16,
+    pub retry_after: Duration,
+}
+
+impl Head {
+    pub fn of(response: &Response, wall: Time) -> Head {
+        Head { status: response.status, retry_after: retry_after(response, wall) }
+    }
+
+    pub fn is_failure(self) -> bool {
+        !(200..300).contains(&self.status)
+    }
+}
+
+/// An error, or a status that is no success.
+#[derive(Debug)]
+pub struct Fault {
+    head: Head,
+    code: Option<i64>,
+    /// What an error of this protocol said. A page from some other layer has none.
+    message: Option<String>,
+    is_anonymous: bool,
+}
+
+impl Fault {
+    /// The result in one body or event, or else its fault. One that is not JSON has neither.
+    pub fn sort(text: &str, head: Head) -> Option<Result<&str, Fault>> {
+        let (error, is_anonymous) = match Envelope::open(text, head.is_failure()) {
+            Some(Envelope::Result(result)) => return Some(Ok(result)),
+            Some(Envelope::Error(error, is_anonymous)) => {
+                (serde_json::from_str(error).unwrap_or_default(), is_anonymous)
+            }
+            None if head.is_failure() => (Value::Null, false),
+            None => return None,
+        };
+        let details = error["details"].as_array().or(error["data"].as_array());
+        let mut reasons =
+            details.into_iter().flatten().filter_map(|it| REASONS.iter().position(|name| it["reason"] == *name));
+        let code =
+            error["code"].as_i64().filter(|code| *code < 0).or(reasons.next().map(|at| TASK_NOT_FOUND - at as i64));
+        Some(Err(Fault { head, code, message: error["message"].as_str().map(excerpt), is_anonymous }))
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code.map_or(self.head.status == 404 && self.message.is_some(), |code| code == TASK_NOT_FOUND)
+    }
+
+    /// Its code, if that is normally raised before dispatch. A read that fails alike shows that it was.
+    pub fn gate(&self) -> Option<i64> {
+        self.code.filter(|code| matches!(code, -32600 | -32601 | -32008 | -32009))
+    }
+
+    /// Why a request that is safe to repeat failed.
+    pub fn cause(&self) -> Box<Cause> {
+        let what = match (self.code, self.head.status) {
+            (Some(code), _) => format!("error {code}"),
+            (None, 200) => "an error".into(),
+            (None, status) => status_line(status),
+        };
+        let said = self.message.as_ref().filter(|it| !it.is_empty()).map(|it| format!(" ({it})")).unwrap_or_default();
+        let can_pass = matches!(self.head.status, 408 | 424 | 425 | 429 | 500..)
+            || (self.head.status < 300 && !self.is_definite());
+        let again = if can_pass { Again::After(self.head.retry_after) } else { Again::Never };
+        Box::new(Cause { text: format!("the agent answered with {what}{said}").into(), again })
+    }
+
+    /// Whether it is about the request, rather than about something that broke.
+    fn is_definite(&self) -> bool {
+        match self.code {
+            Some(code) => matches!(code, -32700 | -32602..=-32600 | -32005..=-32001 | -32009..=-32007),
+            None => matches!(self.head.status, 400 | 404 | 422) && self.message.is_some(),
+        }
+    }
+
+    /// What it means for the send that it answers.
+    pub fn outcome(&self) -> Outcome {
+        let (cause, is_agents) = (self.cause(), self.code.is_some() || self.message.is_some());
+        match self.head.status {
+            401 | 403 | 405 | 413 => Outcome::Refused(cause),
+            404 if !is_agents => Outcome::Refused(cause),
+            415 if self.code.is_none() => Outcome::Refused(cause),
+            _ if cause.again != Again::Never && is_agents => Outcome::Unclear(cause),
+            _ if self.is_definite() && self.is_anonymous => Outcome::Refused(cause),
+            _ if self.is_definite() => Outcome::Failure(cause),
+            _ if is_agents => Outcome::Unclear(cause),
+            _ => Outcome::Lost(cause),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judge(status: u16, body: &str) -> &'static str {
+        let fault = Fault::sort(body, Head { status, retry_after: Duration::ZERO }).unwrap().unwrap_err();
+        match fault.outcome() {
+            Outcome::Refused(_) => "not run",
+            Outcome::Failure(_) => "failed",
+            _ => "in doubt",
+        }
+    }
+
+    #[test]
+    fn only_a_refusal_before_dispatch_proves_that_nothing_ran() {
+        let error =
+            |id: &str, code: i64| format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":"no"}}}}"#);
+        let rest =
+            |reason: &str| format!(r#"{{"error":{{"code":400,"message":"no","details":[{{"reason":"{reason}"}}]}}}}"#);
+        for status in [401, 403, 404, 405, 413, 415] {
+            assert_eq!(judge(status, "<html>"), "not run", "{status}");
+        }
+        for status in [307, 400, 408, 429, 500, 502, 503, 504] {
+            assert_eq!(judge(status, "<html>"), "in doubt", "{status}");
+        }
+        for code in [-32600, -32601, -32602, -32001, -32004, -32005, -32008, -32009] {
+            assert_eq!(judge(200, &error("1", code)), "failed", "{code}");
+        }
+        assert_eq!(judge(200, &error("null", -32700)), "not run");
+        assert_eq!(judge(200, &error("null", -32603)), "in doubt");
+        assert_eq!(judge(502, &error("null", -32600)), "in doubt");
+        assert_eq!(judge(404, &rest("TASK_NOT_FOUND")), "failed");
+        assert_eq!(judge(415, &rest("CONTENT_TYPE_NOT_SUPPORTED")), "failed");
+        assert_eq!(judge(500, &rest("INVALID_AGENT_RESPONSE")), "in doubt");
+    }
+}

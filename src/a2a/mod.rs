@@ -1,0 +1,37 @@
+//! The Agent2Agent protocol, 1.0 and 0.3, over JSON-RPC and HTTP+JSON: requests into bytes, and
+//! bytes into facts.
+//!
+//! This adapter decides what each answer proves, and never what to do about it. What an agent
+//! says is kept in its own dialect, so everything that reads it here accepts all of them.
+
+mod asking;
+mod card;
+mod decoder;
+mod dialect;
+mod judge;
+pub mod message;
+mod part;
+mod request;
+mod said;
+pub mod search;
+pub mod task;
+
+pub use asking::Asking;
+pub use card::{Card, Interface, KeyPlace, card_urls, rewrite_urls};
+pub use decoder::{Decoder, Origin, Signal};
+pub use dialect::{Dialect, Op};
+pub use judge::{Fault, Head};
+pub use part::{Content, Part};
+pub use request::{Ask, Outgoing, Sending, Template};
+pub use said::{Envelope, Said, label};
+
+/// The method under which a send is recorded, whatever its dialect calls it.
+pub const SEND: &str = Op::Send.name();
+/// The name of every send, as a tool's name is that of its calls.
+pub const SEND_NAME: &str = "send";
+pub const VERSION_HEADER: &str = "a2a-version";
+
+/// Whether a recorded call's method is one of this protocol's.
+pub fn has_method(method: &str) -> bool {
+    Op::ALL.iter().any(|op| op.name() == method)
+}

@@ -1,0 +1,163 @@
+//! What the host says, in any dialect.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{Interface, Op, message};
+use crate::call::TaskId;
+use crate::config::{Binding, Version};
+use crate::json::Object;
+
+/// Unset, the length of a history is the server's choice, and a short one hides the opening message.
+const WHOLE_HISTORY: u32 = 10_000;
+const PAGE_SIZE: u32 = 100;
+
+pub enum Ask<'a> {
+    Send(Sending<'a>),
+    Get { task: &'a TaskId, wants_history: bool },
+    List { context: Option<&'a str>, page: Option<&'a str> },
+    Cancel(&'a TaskId),
+    Subscribe(&'a TaskId),
+    ExtendedCard,
+}
+
+pub struct Sending<'a> {
+    pub message: Value,
+    pub is_streamed: bool,
+    pub budget: Option<Duration>,
+    pub traceparent: Option<&'a str>,
+    pub template: Option<&'a Template>,
+}
+
+/// A tapped agent's own send, which a guard's attempts follow in all but the message and the budget.
+pub struct Template {
+    pub params: Object,
+    pub is_streamed: bool,
+    pub url: Url,
+    pub traceparent: Option<String>,
+}
+
+pub struct Outgoing {
+    pub method: Method,
+    pub url: Url,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Ask<'_> {
+    pub fn op(&self) -> Op {
+        match self {
+            Ask::Send(it) if it.template.map_or(it.is_streamed, |template| template.is_streamed) => Op::Stream,
+            Ask::Send(_) => Op::Send,
+            Ask::Get { .. } => Op::Get,
+            Ask::List { .. } => Op::List,
+            Ask::Cancel(_) => Op::Cancel,
+            Ask::Subscribe(_) => Op::Subscribe,
+            Ask::ExtendedCard => Op::ExtendedCard,
+        }
+    }
+
+    pub fn encode(self, interface: &Interface, id: u64) -> Outgoing {
+        let (op, dialect) = (self.op(), interface.dialect);
+        let accept = if op.is_stream() { "text/event-stream, application/json" } else { "application/json" };
+        let mut headers = vec![(super::VERSION_HEADER, dialect.version.name().into()), ("accept", accept.into())];
+        let (mut task, mut own_url) = (None, None);
+        let mut params = match self {
+            Ask::Send(sending) => {
+                headers.extend(sending.traceparent.map(|trace| ("traceparent", trace.to_owned())));
+                own_url = sending.template.map(|template| template.url.clone());
+                sending.params(interface)
+            }
+            Ask::Get { task: id, wants_history } => {
+                task = Some(id);
+                object([("historyLength", wants_history.then(|| WHOLE_HISTORY.into()))])
+            }
+            Ask::List { context, page } => object([
+                ("contextId", context.map(Value::from)),
+                ("pageToken", page.map(Value::from)),
+                ("pageSize", Some(PAGE_SIZE.into())),
+                ("historyLength", Some(WHOLE_HISTORY.into())),
+            ]),
+            Ask::Cancel(id) | Ask::Subscribe(id) => {
+                task = Some(id);
+                Object::new()
+            }
+            Ask::ExtendedCard => Object::new(),
+        };
+
+        let (method, mut url, body) = match dialect.binding {
+            Binding::JsonRpc => {
+                params.extend(object([
+                    ("id", task.map(|id| id.as_str().into())),
+                    ("tenant", interface.tenant.clone().map(Value::from)),
+                ]));
+                let body =
+                    json!({"jsonrpc": "2.0", "id": id, "method": op.rpc_method(dialect.version), "params": params});
+                (Method::POST, interface.url.clone(), Some(body))
+            }
+            Binding::Rest => {
+                let (method, path) = op.route(dialect.version);
+                let url = interface.below(path, task);
+                match method {
+                    Method::GET => (method, with_query(url, &params), None),
+                    _ => (method, url, Some(params.into())),
+                }
+            }
+        };
+        url = own_url.unwrap_or(url);
+        headers.extend(body.is_some().then(|| ("content-type", "application/json".into())));
+        Outgoing { method, url, headers, body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default() }
+    }
+}
+
+impl Sending<'_> {
+    fn params(self, interface: &Interface) -> Object {
+        let mut params = self.template.map(|template| template.params.clone()).unwrap_or_default();
+        if self.template.is_none() {
+            // An answer's task is known, and what came back at once might still show the old question.
+            let waits = self.is_streamed || message::task(&self.message).is_some();
+            params.insert(
+                "configuration".into(),
+                match interface.dialect.version {
+                    Version::V1_0 => json!({"returnImmediately": !waits}),
+                    Version::V0_3 => json!({"blocking": waits}),
+                },
+            );
+        }
+        params.shift_remove("request");
+        params.insert("message".into(), message::spell(self.message, interface.dialect));
+        if let Some(budget) = self.budget
+            && let Some(metadata) = params.entry("metadata").or_insert(json!({})).as_object_mut()
+        {
+            metadata.insert("budgetMs".into(), u64::try_from(budget.as_millis()).unwrap_or(u64::MAX).into());
+        }
+        params
+    }
+}
+
+impl Interface {
+    /// The URL of an HTTP+JSON route.
+    fn below(&self, path: &str, task: Option<&TaskId>) -> Url {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            let prefix = if self.dialect.version == Version::V0_3 { Some("v1") } else { self.tenant.as_deref() };
+            let route = path.split('/').map(|segment| segment.replace('*', task.map_or("", TaskId::as_str)));
+            segments.pop_if_empty().extend(prefix).extend(route);
+        }
+        url
+    }
+}
+
+fn with_query(mut url: Url, params: &Object) -> Url {
+    for (name, value) in params {
+        url.query_pairs_mut().append_pair(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    }
+    url
+}
+
+fn object<const N: usize>(members: [(&str, Option<Value>); N]) -> Object {
+    members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}

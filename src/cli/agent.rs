@@ -1,0 +1,154 @@
+//! The commands for agents: their cards, sending to them, and saving what they produce.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::args::LimitArgs;
+use super::output::{self, BOLD, DIM, PLAIN, paint};
+use super::{Context, Exit, act, cancel};
+use crate::a2a::{Card, SEND_NAME};
+use crate::call::Key;
+use crate::config::{Origin, Peer};
+use crate::host::{self, Draft, Input, Limits, NewCall};
+use crate::session::{Handle, Saved, Session};
+use crate::text::visible;
+use crate::transport::MAX_FRAME_BYTES;
+
+#[derive(Args)]
+pub struct SendArgs {
+    /// A configured name, or an http(s) URL
+    peer: String,
+    /// What to tell the agent, or - for stdin
+    #[arg(required_unless_present_any = ["data", "file"])]
+    text: Option<String>,
+    /// Answer this task if it asks for something, or continue it with a new one if it has ended
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    /// Send it in this conversation, and not in a new one
+    #[arg(long, value_name = "ID", conflicts_with = "task")]
+    context: Option<String>,
+    /// Add a data part: any JSON, or @file
+    #[arg(long, value_name = "JSON")]
+    data: Vec<String>,
+    /// Add a file, by its path or its URL
+    #[arg(long, value_name = "FILE")]
+    file: Vec<String>,
+    /// Save the artifacts in this directory
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+    /// The execution key. A key that has been used returns its call's outcome, and is not sent twice
+    #[arg(long)]
+    key: Option<Key>,
+    /// Approve it, if it needs approval
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
+    let peer = agent(context, &args.peer)?;
+    let text = args.text.map(|text| if text == "-" { read_stdin() } else { Ok(text) }).transpose()?;
+    let data = args.data.iter().map(|data| read_data(data)).collect::<Result<_>>()?;
+    let draft = Draft { text, data, files: args.file, task: args.task, context: args.context };
+    let input = Input::Json(draft.into_message().map_err(|problem| anyhow!(problem))?);
+    let (overrides, approval) = (Limits::from(args.limits).into(), act::approval(args.yes));
+    cancel::mention_orphans(context);
+    let new = NewCall { peer, tool: SEND_NAME.into(), input, key: args.key, overrides, approval };
+    let (exit, handle) = act::start(context, new).await?;
+    // The exit code has to say what became of the call, and its artifacts are still in the recording.
+    if let Some((handle, directory)) = handle.zip(args.save) {
+        match save_to(&handle, &directory) {
+            Ok(saved) => saved.iter().for_each(|saved| output::note(&describe(saved))),
+            Err(error) => output::error(&format!("{error}\n`indoubt save {}` tries again.", handle.call)),
+        }
+    }
+    Ok(exit)
+}
+
+pub fn save(context: &Context, prefix: &str, directory: &Path) -> Result<Exit> {
+    let handle = context.desk.store.find(prefix)?;
+    let saved = save_to(&handle, directory)?;
+    if saved.is_empty() {
+        bail!("call {} has no artifacts; `indoubt show {0}` tells what it has", handle.call);
+    }
+    for saved in &saved {
+        match saved {
+            _ if !context.out.is_json => context.out.line(visible(&describe(saved))),
+            Saved::File(path) => context.out.json(&json!({"path": path.to_string_lossy()})),
+            Saved::Link(link) => context.out.json(&json!({"path": null, "link": link})),
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn save_to(handle: &Handle, directory: &Path) -> Result<Vec<Saved>> {
+    let session = Session::load(&handle.path)?;
+    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))
+}
+
+fn describe(saved: &Saved) -> String {
+    match saved {
+        Saved::File(path) => format!("saved {}", path.display()),
+        Saved::Link(link) => format!("not fetched: {link}"),
+    }
+}
+
+pub async fn card(context: &Context, name: &str) -> Result<Exit> {
+    let (peer, out) = (agent(context, name)?, &context.out);
+    let terms = tokio::select! {
+        terms = context.desk.card(peer.clone(), false) => terms?,
+        () = host::interruption() => return Ok(Exit::NotRun),
+    };
+    let card: &Card = terms.card.as_ref().context("it has no card")?;
+    let (dialect, url) = (terms.interface.dialect, crate::config::redact::url(&terms.interface.url));
+    if out.is_json {
+        let mut row = card.json().clone();
+        let chosen = json!({"version": dialect.version.name(), "binding": dialect.binding.name(), "url": url});
+        (row["peer"], row["negotiated"]) = (json!(peer.name), chosen);
+        out.json(&row);
+        return Ok(Exit::Done);
+    }
+    out.line(format!("{} {}", paint(BOLD, visible(card.text("name"))), paint(DIM, visible(card.text("version")))));
+    out.line(format!("{}\n", visible(card.text("description"))));
+    for (label, text) in [("speaking", format!("{dialect} at {url}"))].into_iter().chain(card.facts()) {
+        out.line(format!("  {} {}", paint(DIM, format!("{label:<10}")), visible(&text)));
+    }
+    let skills = card.skills();
+    if !skills.is_empty() {
+        let rows = skills.iter().map(|skill| [(skill.id.to_owned(), BOLD), (skill.description.to_owned(), PLAIN)]);
+        out.line("");
+        out.table(["SKILL", "DESCRIPTION"], &rows.collect::<Vec<_>>());
+    }
+    Ok(Exit::Done)
+}
+
+fn agent(context: &Context, name: &str) -> Result<Peer> {
+    match context.config()?.choose(name, &[])? {
+        peer if peer.is_agent() => Ok(peer),
+        peer if peer.origin == Origin::CommandLine => Ok(peer.into_agent()),
+        _ => bail!(
+            "`{name}` is an MCP server, whose tools `indoubt call` calls; if it is an agent, set `protocol = \"a2a\"`"
+        ),
+    }
+}
+
+fn read_stdin() -> Result<String> {
+    let mut text = String::new();
+    std::io::stdin()
+        .take(MAX_FRAME_BYTES as u64)
+        .read_to_string(&mut text)
+        .context("cannot read stdin as UTF-8 text")?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
+fn read_data(argument: &str) -> Result<Value> {
+    let (place, text) = act::read_text(argument)?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| anyhow!("--data, {place}: not valid JSON: {error}"))
+}

@@ -1,0 +1,112 @@
+//! Cancels a call, the calls under it, or every orphan.
+
+use anyhow::{Context as _, Result, bail};
+use clap::Args;
+
+use super::follow::follow;
+use super::{Context, Exit, act, output, story};
+use crate::call::{Call, Flag};
+use crate::host::{self, Action};
+use crate::session::{Handle, Report, Session, Spot, Timeline};
+use crate::text::{fit, plural, visible};
+
+/// How many orphans are named at the start of another command.
+const MAX_MENTIONED: usize = 5;
+
+#[derive(Args)]
+pub struct CancelArgs {
+    /// A call's id, or a unique prefix of its id or key
+    #[arg(required_unless_present = "orphans")]
+    call: Option<String>,
+    /// Cancel every call that may still be running with nobody waiting
+    #[arg(long, conflicts_with = "call")]
+    orphans: bool,
+    /// Cancel what still runs in the calls under it too
+    #[arg(long, requires = "call")]
+    tree: bool,
+    /// Cancel only this one of its tasks, by a prefix of its id
+    #[arg(long, value_name = "ID", requires = "call", conflicts_with = "tree")]
+    task: Option<String>,
+    /// Use this peer, where the call's own cannot be reached again
+    #[arg(long, value_name = "PEER")]
+    against: Option<String>,
+}
+
+pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .. }: CancelArgs) -> Result<Exit> {
+    let action = Action::CancelTasks { only: task.clone(), against };
+    let handles = match call.map(|prefix| context.desk.store.find(&prefix)).transpose()? {
+        Some(handle) if !tree => return one(context, &handle, action, task.as_deref()).await,
+        Some(handle) => subtree(context, &handle)?,
+        None => orphans(context, false)?.iter().flat_map(|it| orphans_in(it).map(|call| it.handle(call))).collect(),
+    };
+    if handles.is_empty() {
+        output::note("There are no orphans.");
+    }
+    // One agent that is slow to answer must not keep the others' tasks running.
+    let all = futures_util::future::join_all(handles.iter().map(|handle| one(context, handle, action.clone(), None)));
+    let exits = all
+        .await
+        .into_iter()
+        .map(|exit| exit.inspect_err(|error| output::error(&error.to_string())).unwrap_or(Exit::Usage));
+    Ok(exits.max_by_key(|exit| exit.code()).unwrap_or(Exit::Done))
+}
+
+/// A tool call's cancellation is never confirmed. A task's is waited for, and is in doubt without it.
+async fn one(context: &Context, handle: &Handle, action: Action, only: Option<&str>) -> Result<Exit> {
+    if !Session::load(&handle.path)?.call(handle.call).is_some_and(|call| call.rules.finds_tasks()) {
+        return act::carry_out(context, handle, action).await.map(|()| Exit::Done);
+    }
+    let interruption = std::pin::pin!(host::interruption());
+    context.desk.act(handle, 0, action).await?;
+    let is_pending = |call: &Call| match only {
+        Some(_) => call.is_driven() && call.is_cancelling(),
+        None => call.is_driven(),
+    };
+    let session = follow(context, handle, is_pending, interruption).await?;
+    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    if context.out.is_json {
+        context.out.json(&Report::new(&session, call)?);
+    } else {
+        context.out.line(format!("{}\n{}", story::headline(&session, call), visible(&call.why())));
+    }
+    let mut meant = call.tasks().iter().filter(|task| only.is_none_or(|prefix| task.id.as_str().starts_with(prefix)));
+    Ok(if meant.any(|task| task.phase.is_open()) { Exit::InDoubt } else { Exit::Done })
+}
+
+fn subtree(context: &Context, root: &Handle) -> Result<Vec<Handle>> {
+    let timeline = Timeline::new(context.desk.store.load_all(|error| output::warn(&error.to_string()))?);
+    let is_root = |spot: &&Spot| timeline.get(**spot).0.handle(timeline.get(**spot).1) == *root;
+    let spots = timeline.order().iter().find(is_root).map(|spot| timeline.cancellable(*spot)).unwrap_or_default();
+    if spots.is_empty() {
+        bail!("nothing is left to cancel in call {} or under it", root.call);
+    }
+    Ok(spots.into_iter().map(|spot| timeline.get(spot)).map(|(session, call)| session.handle(call)).collect())
+}
+
+/// The sessions that have orphans.
+fn orphans(context: &Context, only_ended: bool) -> Result<Vec<Session>> {
+    let listings = context.desk.store.list(|error| _ = (!only_ended).then(|| output::warn(&error.to_string())))?;
+    let listings = listings.iter().filter(|it| it.summary.orphans > 0 && !(only_ended && it.summary.live));
+    Ok(listings.map(|listing| Session::load(&listing.path)).collect::<Result<_, _>>()?)
+}
+
+fn orphans_in(session: &Session) -> impl Iterator<Item = &Call> {
+    session.calls().iter().filter(|call| call.is_listed() && call.has(Flag::Orphan))
+}
+
+pub fn mention_orphans(context: &Context) {
+    let sessions = orphans(context, true).unwrap_or_default();
+    let all: Vec<(&Session, &Call)> =
+        sessions.iter().flat_map(|it| orphans_in(it).map(move |call| (it, call))).collect();
+    let lines = all.iter().rev().take(MAX_MENTIONED).map(|(session, call)| {
+        let what = format!("{} {} {}", call.subject.peer, call.subject.title(), session.brief(call));
+        format!("\n  {}  {}", call.id, fit(&what, 60))
+    });
+    if !all.is_empty() {
+        output::warn(&format!(
+            "{} from earlier may still be running:{}\n`indoubt cancel --orphans` cancels all, and `indoubt show CALL` says more.",
+            plural(all.len(), "orphan"),
+            lines.collect::<String>()
+        ));
+    }
+}

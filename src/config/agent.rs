@@ -1,0 +1,78 @@
+//! What a peer that is an agent may set, beyond its address and its rules.
+
+use serde::Deserialize;
+
+use super::Error;
+use super::section::Section;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Version {
+    #[serde(rename = "1.0")]
+    V1_0,
+    #[serde(rename = "0.3")]
+    V0_3,
+}
+
+impl Version {
+    pub fn name(self) -> &'static str {
+        match self {
+            Version::V1_0 => "1.0",
+            Version::V0_3 => "0.3",
+        }
+    }
+
+    /// The version in which to speak to an interface that a card labels so. 0.2's calls are 0.3's.
+    pub fn of(label: &str) -> Option<Version> {
+        match label.trim_start_matches('v').split('.').collect::<Vec<&str>>()[..] {
+            ["1", ..] => Some(Version::V1_0),
+            ["0", "2" | "3", ..] => Some(Version::V0_3),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Binding {
+    #[serde(rename = "jsonrpc", alias = "JSONRPC")]
+    JsonRpc,
+    #[serde(rename = "http+json", alias = "HTTP+JSON")]
+    Rest,
+}
+
+impl Binding {
+    pub fn name(self) -> &'static str {
+        match self {
+            Binding::JsonRpc => "JSONRPC",
+            Binding::Rest => "HTTP+JSON",
+        }
+    }
+
+    pub fn of(label: &str) -> Option<Binding> {
+        [Binding::JsonRpc, Binding::Rest].into_iter().find(|binding| binding.name().eq_ignore_ascii_case(label))
+    }
+}
+
+/// It may hold a credential, so it has no `Debug`. In an `Address`, its variables are filled in.
+#[derive(Clone, Default, PartialEq)]
+pub struct AgentOptions {
+    pub version: Option<Version>,
+    pub binding: Option<Binding>,
+    /// The URL of its card, where that is not the well-known one.
+    pub card: Option<String>,
+    /// A key that goes wherever the card asks for one.
+    pub api_key: Option<String>,
+    /// It refuses a context that a client has chosen.
+    pub keeps_contexts: bool,
+}
+
+impl AgentOptions {
+    pub(super) fn take(section: &mut Section<'_>) -> Result<AgentOptions, Error> {
+        Ok(AgentOptions {
+            version: section.take("version")?,
+            binding: section.take("binding")?,
+            card: section.take("card")?,
+            api_key: section.take("api_key")?,
+            keeps_contexts: section.take("mint_context")? == Some(false),
+        })
+    }
+}

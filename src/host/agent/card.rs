@@ -1,0 +1,179 @@
+//! Fetches an agent's card, and settles how to talk to it.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use reqwest::Method;
+use reqwest::header::{CACHE_CONTROL, HeaderMap, LOCATION};
+use url::Url;
+
+use super::Agent;
+use super::flight::{Heard, Held};
+use crate::a2a::{self, Ask, Card, Dialect, Fault, Interface, KeyPlace, Outgoing};
+use crate::call::Cause;
+use crate::config::{Version, redact};
+use crate::host::connection::Attempted;
+use crate::journal::{self, Event, Note};
+
+/// How long a card that says nothing about caching is kept.
+const DEFAULT_FRESHNESS: Duration = Duration::from_secs(300);
+const MAX_REDIRECTS: usize = 3;
+
+pub struct Terms {
+    /// A tap has none to go by, and does as its own agent did.
+    pub card: Option<Card>,
+    pub interface: Interface,
+    pub streams: bool,
+    /// Where to ask for a list of tasks, which only 1.0 has, and whether the card offers that.
+    pub(super) lists: Interface,
+    pub(super) is_list_offered: bool,
+    pub(super) key_place: Option<KeyPlace>,
+    expiry: Option<Instant>,
+}
+
+impl Terms {
+    pub fn new(interface: Interface, streams: bool) -> Terms {
+        let lists = Interface { dialect: Dialect { version: Version::V1_0, ..interface.dialect }, ..interface.clone() };
+        let is_list_offered = lists.dialect == interface.dialect;
+        Terms { card: None, interface, streams, lists, is_list_offered, key_place: None, expiry: None }
+    }
+}
+
+impl Agent {
+    /// The terms as they last stood, however old.
+    pub(super) fn known_terms(&self) -> Option<Rc<Terms>> {
+        self.terms.borrow().clone()
+    }
+
+    pub fn forget_card(&self) {
+        self.terms.take();
+    }
+
+    /// The terms, from a fresh card. If fetching that fails, the last good one stands.
+    pub async fn terms(&self, patience: Duration) -> Attempted<Rc<Terms>> {
+        let _meeting = self.meeting.lock().await;
+        if let Some(fresh) = self.known_terms().filter(|it| it.expiry.is_none_or(|expiry| Instant::now() < expiry)) {
+            return Ok(fresh);
+        }
+        let met = self.meet(patience).await.unwrap_or_else(|error| Err(Cause::lasting(error.to_string())));
+        let met = met.map(Rc::new).inspect(|terms| _ = self.terms.replace(Some(terms.clone())));
+        met.or_else(|cause| self.known_terms().ok_or(cause))
+    }
+
+    async fn meet(&self, patience: Duration) -> Result<Attempted<Terms>, journal::Error> {
+        let (card, from, headers) = match self.fetch(patience).await? {
+            Ok(fetched) => fetched,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let mut terms = match self.agree(card, &from) {
+            Ok(terms) => terms,
+            Err(problem) => return Ok(Err(Cause::lasting(problem))),
+        };
+        if self.has_credentials() && terms.card.as_ref().is_some_and(Card::has_extended) {
+            let outgoing = Ask::ExtendedCard.encode(&terms.interface, self.last_exchange.get() + 1);
+            let flight = Held(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
+            let json = flight.0.result(patience).await.map_err(|trouble| trouble.cause.text.into());
+            match json.and_then(|json| self.agree(Card::parse(&json)?, &from)) {
+                Ok(extended) => terms = Terms { key_place: terms.key_place, ..extended },
+                Err(problem) => self.warn(format!("its extended card is not used: {problem}"))?,
+            }
+        }
+        terms.expiry = Instant::now().checked_add(freshness(&headers));
+        Ok(Ok(terms))
+    }
+
+    fn agree(&self, card: Card, from: &Url) -> Result<Terms, String> {
+        let interface = card.choose(from, self.options.version, self.options.binding)?;
+        if self.has_credentials() && !self.is_trusted(&interface.url) {
+            return Err(format!(
+                "its card sends requests to {}, and your credentials are not for that origin; \
+                 if you trust it, set `url` to it and `card` to {}",
+                redact::url(&interface.url),
+                redact::url(from)
+            ));
+        }
+        let key_place = card.key_place();
+        if self.options.api_key.is_some() && key_place.is_none() && self.known_terms().is_none() && !card.has_extended()
+        {
+            return Err("the config has an `api_key`, and its card asks for none; for a token, use `headers`".into());
+        }
+        let mut terms = Terms { key_place, ..Terms::new(interface, card.streams()) };
+        let is_offered = card.offers().iter().any(|offer| Version::of(offer.version) == Some(Version::V1_0));
+        let newest = card.choose(from, Some(Version::V1_0), None).ok().filter(|_| is_offered && !terms.is_list_offered);
+        if let Some(newest) = newest.filter(|it| !self.has_credentials() || self.is_trusted(&it.url)) {
+            (terms.lists, terms.is_list_offered) = (newest, true);
+        }
+        Ok(Terms { card: Some(card), ..terms })
+    }
+
+    /// The public card, from the first place that has one.
+    async fn fetch(&self, patience: Duration) -> Result<Attempted<(Card, Url, HeaderMap)>, journal::Error> {
+        let named = self.options.card.as_ref().map(|card| self.url.join(card));
+        let places = match named.transpose() {
+            Ok(named) => named.map_or_else(|| a2a::card_urls(&self.url), |url| vec![url]),
+            Err(error) => return Ok(Err(Cause::lasting(format!("the config's `card` is not a valid URL: {error}")))),
+        };
+        let mut first_failure = None;
+        for place in places {
+            let (url, Heard { head, headers, body }) = match self.get(place, patience).await? {
+                Ok(got) => got,
+                Err(cause) => return Ok(Err(cause)),
+            };
+            let shown = redact::url(&url);
+            let cause = match (Fault::sort(&body, head), Card::parse(&body)) {
+                (Some(Err(fault)), _) if head.is_failure() => {
+                    let Cause { text, again } = *fault.cause();
+                    let advice = match head.status {
+                        401 | 403 => "; give its credentials in the peer's `headers`",
+                        404 | 405 => "; if its card is elsewhere, set `card` to that URL",
+                        _ => "",
+                    };
+                    Box::new(Cause {
+                        text: format!("cannot fetch its card from {shown}: {text}{advice}").into(),
+                        again,
+                    })
+                }
+                (_, Ok(card)) => return Ok(Ok((card, url, headers))),
+                (_, Err(problem)) => Cause::lasting(format!("the card at {shown} is malformed: {problem}")),
+            };
+            if !matches!(head.status, 404 | 405) {
+                return Ok(Err(cause));
+            }
+            first_failure.get_or_insert(cause);
+        }
+        Ok(Err(first_failure.unwrap_or_else(|| Cause::lasting("it has no card"))))
+    }
+
+    /// Fetching is safe to repeat, so here alone a redirect is followed.
+    async fn get(&self, mut url: Url, patience: Duration) -> Result<Attempted<(Url, Heard)>, journal::Error> {
+        let version = self.options.version.unwrap_or(Version::V1_0).name();
+        for _ in 0..=MAX_REDIRECTS {
+            let headers = vec![(a2a::VERSION_HEADER, version.into()), ("accept", "application/json".into())];
+            let outgoing = Outgoing { method: Method::GET, url: url.clone(), headers, body: Vec::new() };
+            let heard = match Held(self.start(outgoing, None, None, false)?).0.response(patience).await {
+                Ok(heard) => heard,
+                Err(cause) => return Ok(Err(cause)),
+            };
+            let location = heard.headers.get(LOCATION).filter(|_| (300..400).contains(&heard.head.status));
+            match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
+                Some(target) if matches!(target.scheme(), "http" | "https") => url = target,
+                _ => return Ok(Ok((url, heard))),
+            }
+        }
+        Ok(Err(Cause::lasting(format!("fetching its card was redirected more than {MAX_REDIRECTS} times"))))
+    }
+
+    fn warn(&self, text: String) -> Result<(), journal::Error> {
+        let peer = self.recorder.session().fold.peer_on(self.link);
+        self.recorder.record(Event::Note(Note { peer, call: None, text })).map(drop)
+    }
+}
+
+fn freshness(headers: &HeaderMap) -> Duration {
+    let control = headers.get(CACHE_CONTROL).and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase();
+    let mut ages = control.split(',').map(str::trim).filter_map(|directive| match directive {
+        "no-store" | "no-cache" => Some(0),
+        _ => directive.strip_prefix("max-age=")?.parse().ok(),
+    });
+    ages.next().map_or(DEFAULT_FRESHNESS, Duration::from_secs)
+}

@@ -1,0 +1,153 @@
+//! Does what the engine asks about a task: asks after it, follows it, or cancels it.
+
+use std::mem::discriminant;
+use std::time::Duration;
+
+use super::flight::{Flight, Held};
+use super::{Agent, Terms, Trouble};
+use crate::a2a::Ask;
+use crate::call::engine::{self, Chore, Command};
+use crate::call::{Cause, Phase, Task, TaskId, Time};
+use crate::host::Job;
+use crate::journal::{self, Event, TaskNote, TaskStep};
+use crate::rpc::Ticket;
+
+/// The pause between polls grows from the first of these to the second.
+const POLL_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
+/// So does the silence after which a stream is checked on, since a proxy may be holding it back.
+const STREAM_SILENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
+/// A task may be named a moment before every replica knows it.
+const INFANCY: Duration = Duration::from_secs(2);
+
+type Asked = Result<Result<(), Trouble>, journal::Error>;
+
+impl Job {
+    pub(in crate::host) async fn tend(&self, number: usize, chore: Chore) -> Result<(), journal::Error> {
+        let Task { id, named, .. } = self.task(number, Task::clone);
+        let now = self.recorder.now().steady;
+        let within = |until: Option<Time>| until.map_or(Duration::MAX, |until| until.since(now));
+        let late = |_| Ok(Err(Cause::passing("no answer came in time").into()));
+        let asked = match chore {
+            Chore::Cancel { until } => {
+                self.note_task(&id, TaskStep::Cancel)?;
+                let asked = tokio::time::timeout(within(Some(until)), self.ask_about(number, Ask::Cancel(&id))).await;
+                let Err(Trouble { cause, .. }) = asked.unwrap_or_else(late)? else { return Ok(()) };
+                return self.note_task(
+                    &id,
+                    TaskStep::CancelFailed { reason: cause.text.into(), again_ms: cause.again.millis() },
+                );
+            }
+            Chore::Refresh { until } => {
+                let asking = self.ask_about(number, Ask::Get { task: &id, wants_history: false });
+                self.while_needed(tokio::time::timeout(within(until), asking)).await?.map(|it| it.unwrap_or_else(late))
+            }
+            Chore::Follow { until } => self
+                .while_needed(tokio::time::timeout(within(until), self.follow(number, &id)))
+                .await?
+                .and_then(Result::ok),
+        };
+        match asked.transpose()? {
+            None | Some(Ok(())) => Ok(()),
+            Some(Err(Trouble { is_not_found: true, cause })) if now.since(named) < INFANCY => {
+                self.note_task(&id, TaskStep::Missed { reason: cause.text.into(), again_ms: Some(0) })
+            }
+            Some(Err(Trouble { is_not_found: true, .. })) => self.note_task(&id, TaskStep::Forgotten),
+            Some(Err(Trouble { cause, .. })) => {
+                self.note_task(&id, TaskStep::Missed { reason: cause.text.into(), again_ms: cause.again.millis() })
+            }
+        }
+    }
+
+    /// Makes a request whose answer is the task, which the fold then has.
+    async fn ask_about(&self, number: usize, ask: Ask<'_>) -> Asked {
+        let ((agent, terms), heard) = match self.meet().await {
+            Ok(met) => (met, self.task(number, |task| task.heard)),
+            Err(cause) => return Ok(Err(cause.into())),
+        };
+        let asked = agent.ask(&terms, ask, self.id, self.patience()).await?;
+        Ok(asked.and_then(|_| match self.task(number, |task| task.heard > heard) {
+            true => Ok(()),
+            false => Err(Cause::passing("the agent's answer is not that task").into()),
+        }))
+    }
+
+    /// Listens to a task's stream for as long as that speaks, and otherwise asks. A subscription opens
+    /// with the task as it stands, which replaces what was had of it, so no chunk is lost or doubled.
+    async fn follow(&self, number: usize, id: &TaskId) -> Asked {
+        let (agent, terms) = match self.meet().await {
+            Ok(met) => met,
+            Err(cause) => return Ok(Err(cause.into())),
+        };
+        let ticket = self.task(number, |task| task.attempt).map(|attempt| Ticket { call: self.number, attempt });
+        let sent = ticket.and_then(|ticket| agent.sends.borrow().get(&ticket).cloned());
+        let (mut subscription, mut subscribed_at) = (None::<Held>, None);
+        let (mut pause, mut silence) = (POLL_PAUSE.0, STREAM_SILENCE.0);
+        loop {
+            let stream = subscription.as_ref().map(|it| &it.0).or(sent.as_ref()).filter(|it| it.is_listening());
+            if let Some(stream) = stream {
+                self.listen(number, stream, silence).await?;
+                silence = (silence * 2).min(STREAM_SILENCE.1);
+            }
+            let is_listening = stream.is_some_and(|it| it.is_listening());
+            // A subscription that is refused, as it is once the task has ended, tells nothing.
+            let may_subscribe = terms.streams && self.task(number, |task| task.heard > subscribed_at);
+            if !is_listening {
+                let due = self.task(number, |task| task.heard.map(|heard| heard + pause));
+                tokio::time::sleep(due.map_or(Duration::ZERO, |due| due.since(self.recorder.now().steady))).await;
+                pause = (pause * 3 / 2).min(POLL_PAUSE.1);
+            }
+            if let Err(trouble) = self.ask_about(number, Ask::Get { task: id, wants_history: false }).await? {
+                return Ok(Err(trouble));
+            }
+            if !is_listening && self.task(number, |task| task.phase == Phase::Working) {
+                subscription = may_subscribe.then(|| self.subscribe(&agent, &terms, id)).transpose()?;
+                subscribed_at = Some(if may_subscribe { self.recorder.now().steady } else { Time(i64::MAX) });
+            }
+        }
+    }
+
+    fn subscribe(&self, agent: &Agent, terms: &Terms, id: &TaskId) -> Result<Held, journal::Error> {
+        let outgoing = Ask::Subscribe(id).encode(&terms.interface, agent.last_exchange.get() + 1);
+        agent.start(outgoing, terms.key_place.as_ref(), Some(self.id), false).map(Held)
+    }
+
+    /// Waits until a stream has ended, or nothing has been heard of its task for so long.
+    async fn listen(&self, number: usize, stream: &Flight, silence: Duration) -> Result<(), journal::Error> {
+        let began = self.recorder.now().steady;
+        loop {
+            self.recorder.check()?;
+            let due = self.task(number, |task| task.heard).unwrap_or(began).max(began) + silence;
+            if !stream.is_listening() || due <= self.recorder.now().steady {
+                return Ok(());
+            }
+            self.recorder.changed(Some(due)).await;
+        }
+    }
+
+    /// Does something that only asks, and drops it once the engine wants something else.
+    pub(super) async fn while_needed<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>, journal::Error> {
+        let wanted = || {
+            let call = self.recorder.call(self.number);
+            engine::next(&call, self.recorder.now()).map(|command| match command {
+                Command::Tend { task, chore } => {
+                    (discriminant(&command), Some((task, discriminant(&chore))), call.is_halting())
+                }
+                _ => (discriminant(&command), None, call.is_halting()),
+            })
+        };
+        let first = wanted();
+        tokio::select! {
+            biased;
+            changed = self.recorder.until(|_| wanted() != first) => changed.map(|()| None),
+            done = work => Ok(Some(done)),
+        }
+    }
+
+    pub(super) fn note_task(&self, task: &TaskId, step: TaskStep) -> Result<(), journal::Error> {
+        self.recorder.record(Event::Task(TaskNote { call: self.id, task: task.clone(), step })).map(drop)
+    }
+
+    fn task<T>(&self, number: usize, read: impl FnOnce(&Task) -> T) -> T {
+        read(&self.recorder.call(self.number).tasks()[number])
+    }
+}

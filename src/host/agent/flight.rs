@@ -1,0 +1,160 @@
+//! One exchange with an agent, recorded as it happens.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use reqwest::header::HeaderMap;
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_local;
+
+use super::Trouble;
+use crate::a2a::{Fault, Head};
+use crate::call::{CallId, Cause};
+use crate::config::redact;
+use crate::host::{Recorder, record_part, shown};
+use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
+use crate::text::{duration, excerpt};
+use crate::transport::http::{Client, Failure, Part, Request};
+use crate::transport::{Gate, Piece};
+
+/// A response that is no stream.
+#[derive(Clone)]
+pub struct Heard {
+    pub head: Head,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+pub struct Flight {
+    recorder: Rc<Recorder>,
+    at: (LinkId, ExchangeId),
+    gate: Gate,
+    hang_up: Notify,
+    heard: RefCell<Option<Heard>>,
+    /// Once it is over, why it broke off, if it did.
+    ending: watch::Sender<Option<Option<String>>>,
+}
+
+/// A flight that ends when nobody holds it.
+pub struct Held(pub Rc<Flight>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.hang_up();
+    }
+}
+
+impl Flight {
+    pub fn start(
+        recorder: &Rc<Recorder>,
+        (link, exchange): (LinkId, ExchangeId),
+        client: Result<Client, String>,
+        request: Request,
+        call: Option<CallId>,
+        is_write: bool,
+    ) -> Result<Rc<Flight>, journal::Error> {
+        let Request { method, url, headers, body } = &request;
+        let http = HttpRequest { method: method.to_string(), url: redact::url(url), headers: shown(headers, false) };
+        // Record first. A crash after this then reads as "unknown", and not as a call nobody made.
+        recorder.record_frame(link, body, |frame| {
+            Event::Send(Frame { call, exchange: Some(exchange), http: Some(Box::new(http)), ..frame })
+        })?;
+        if is_write {
+            recorder.sync()?;
+        }
+        let (gate, hang_up, heard, ending) = Default::default();
+        let flight = Rc::new(Flight { recorder: recorder.clone(), at: (link, exchange), gate, hang_up, heard, ending });
+        let running = flight.clone();
+        spawn_local(async move {
+            let (how, reason) = running.run(client, request).await;
+            // A failure to record is sticky, and every call that is waiting reports it.
+            _ = running.recorder.record(Event::End(End { link, exchange, how, reason: reason.clone() }));
+            running.ending.send_replace(Some(reason));
+        });
+        Ok(flight)
+    }
+
+    async fn run(&self, client: Result<Client, String>, request: Request) -> (Ending, Option<String>) {
+        let ((link, exchange), url) = (self.at, redact::url(&request.url));
+        let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {url}: {cause}")));
+        let sent = tokio::select! {
+            biased;
+            () = self.hang_up.notified() => return if self.withdraw() { unsent("the connection stalled") } else { (Ending::Closed, None) },
+            sent = async { client.map_err(Failure::Unsent)?.send(request, &self.gate).await } => sent,
+        };
+        let mut reply = match sent {
+            Ok(reply) => reply,
+            Err(Failure::Unsent(cause)) => return unsent(&cause),
+            Err(Failure::Refused(cause)) => return (Ending::Refused, Some(cause)),
+            Err(Failure::Broken(cause)) => return (Ending::Broken, Some(cause)),
+        };
+        let response =
+            Response { link, exchange, status: reply.status().as_u16(), headers: shown(reply.headers(), true) };
+        let head = Head::of(&response, self.recorder.now().wall);
+        self.heard.replace(Some(Heard { head, headers: reply.headers().clone(), body: String::new() }));
+        _ = self.recorder.record(Event::Response(response));
+        let ended = loop {
+            tokio::select! {
+                part = reply.next() => match part {
+                    Ok(Some(part)) => self.take_in(part),
+                    Ok(None) => break (Ending::Complete, None),
+                    Err(cause) => break (Ending::Broken, Some(cause)),
+                },
+                () = self.hang_up.notified() => break (Ending::Closed, None),
+            }
+            // Some servers leave a stream open after the event that should end it.
+            if !self.is_listening() {
+                break (Ending::Complete, None);
+            }
+        };
+        reply.abandon().into_iter().for_each(|part| self.take_in(part));
+        ended
+    }
+
+    fn take_in(&self, part: Part) {
+        if let (Part::Body(Piece::Whole(bytes)), Some(heard)) = (&part, self.heard.borrow_mut().as_mut()) {
+            heard.body = String::from_utf8_lossy(bytes).into_owned();
+        }
+        _ = record_part(&self.recorder, self.at.0, self.at.1, part);
+    }
+
+    /// Makes sure that no byte of the request leaves, unless one has.
+    pub fn withdraw(&self) -> bool {
+        self.gate.seal()
+    }
+
+    pub fn hang_up(&self) {
+        self.hang_up.notify_one();
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.recorder.session().fold.agent_decoder().is_listening(self.at.0, self.at.1)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.ending.borrow().is_some()
+    }
+
+    pub async fn over(&self) {
+        _ = self.ending.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Waits for the whole response.
+    pub async fn response(&self, patience: Duration) -> Result<Heard, Box<Cause>> {
+        if tokio::time::timeout(patience, self.over()).await.is_err() {
+            return Err(Cause::passing(format!("no answer came within {}", duration(patience))));
+        }
+        let broke = self.ending.borrow().clone().flatten();
+        let heard = self.heard.borrow().clone().filter(|heard| broke.is_none() || heard.head.is_failure());
+        heard.ok_or_else(|| Cause::passing(broke.unwrap_or("the connection was closed".into())))
+    }
+
+    pub async fn result(&self, patience: Duration) -> Result<String, Trouble> {
+        let Heard { head, body, .. } = self.response(patience).await?;
+        match Fault::sort(&body, head) {
+            Some(sorted) => Ok(sorted?.to_owned()),
+            None => Err(Cause::passing(format!("the agent's answer is not a JSON object: {}", excerpt(&body))).into()),
+        }
+    }
+}

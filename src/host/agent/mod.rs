@@ -1,0 +1,218 @@
+//! An agent that a session talks to: one recorded HTTP exchange for each request, and no session.
+
+mod card;
+mod chores;
+mod draft;
+mod flight;
+mod operate;
+mod search;
+mod sending;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use reqwest::header::{COOKIE, HeaderMap, HeaderName, HeaderValue};
+use url::Url;
+
+pub use card::Terms;
+pub use draft::Draft;
+use flight::{Flight, Held};
+
+use super::recorder::Recorder;
+use crate::a2a::{Ask, Fault, KeyPlace, Outgoing};
+use crate::call::{CallId, Cause, Leave};
+use crate::config::{Address, AgentOptions, Endpoint};
+use crate::journal::{self, Close, Event, LinkId, Open};
+use crate::rpc::Ticket;
+use crate::transport::http::{Client, Request, is_loopback};
+
+/// Why a request that is safe to repeat brought no result.
+pub struct Trouble {
+    pub cause: Box<Cause>,
+    /// The agent does not know the task that was asked about.
+    pub is_not_found: bool,
+}
+
+impl From<Box<Cause>> for Trouble {
+    fn from(cause: Box<Cause>) -> Trouble {
+        Trouble { cause, is_not_found: false }
+    }
+}
+
+impl From<Fault> for Trouble {
+    fn from(fault: Fault) -> Trouble {
+        Trouble { cause: fault.cause(), is_not_found: fault.is_not_found() }
+    }
+}
+
+pub struct Agent {
+    recorder: Rc<Recorder>,
+    link: LinkId,
+    /// The link is a tap's, and the requests go out in the name of that tap's own agent.
+    is_lent: bool,
+    url: Url,
+    headers: HeaderMap,
+    options: AgentOptions,
+    clients: RefCell<Vec<(url::Origin, Client)>>,
+    terms: RefCell<Option<Rc<Terms>>>,
+    /// Held while the card is fetched, so that calls which begin together fetch it once.
+    meeting: tokio::sync::Mutex<()>,
+    last_exchange: Rc<Cell<u64>>,
+    flights: RefCell<Vec<Rc<Flight>>>,
+    sends: RefCell<BTreeMap<Ticket, Rc<Flight>>>,
+}
+
+/// What a tap lends: its link, and the way in which its agent's own request went.
+pub struct Loan {
+    pub link: LinkId,
+    pub last_exchange: Rc<Cell<u64>>,
+    pub client: Client,
+    pub headers: HeaderMap,
+    pub terms: Terms,
+}
+
+impl Agent {
+    pub(super) fn open(recorder: &Rc<Recorder>, address: &Address) -> Result<Option<Rc<Agent>>, journal::Error> {
+        let Endpoint::Http { url, headers } = address.endpoint.clone() else { return Ok(None) };
+        let link = recorder.session().fold.next_link();
+        recorder.record(Event::Open(Open { link, peer: address.identity }))?;
+        Ok(Some(Rc::new(Agent::new(recorder, link, url, headers, address.agent.clone()))))
+    }
+
+    pub(super) fn borrow(recorder: &Rc<Recorder>, loan: Loan, options: AgentOptions) -> Rc<Agent> {
+        let url = loan.terms.interface.url.clone();
+        Rc::new(Agent {
+            is_lent: true,
+            clients: RefCell::new(vec![(url.origin(), loan.client)]),
+            terms: RefCell::new(Some(Rc::new(loan.terms))),
+            last_exchange: loan.last_exchange,
+            ..Agent::new(recorder, loan.link, url, loan.headers, AgentOptions { api_key: None, ..options })
+        })
+    }
+
+    fn new(recorder: &Rc<Recorder>, link: LinkId, url: Url, headers: HeaderMap, options: AgentOptions) -> Agent {
+        let (clients, terms, meeting, last_exchange, flights, sends) = Default::default();
+        let recorder = recorder.clone();
+        Agent {
+            recorder,
+            link,
+            is_lent: false,
+            url,
+            headers,
+            options,
+            clients,
+            terms,
+            meeting,
+            last_exchange,
+            flights,
+            sends,
+        }
+    }
+
+    /// Makes a request on behalf of a call, and returns its result as the agent wrote it.
+    async fn ask(
+        &self,
+        terms: &Terms,
+        ask: Ask<'_>,
+        call: CallId,
+        patience: Duration,
+    ) -> Result<Result<String, Trouble>, journal::Error> {
+        let interface = if matches!(ask, Ask::List { .. }) { &terms.lists } else { &terms.interface };
+        let outgoing = ask.encode(interface, self.last_exchange.get() + 1);
+        let flight = Held(self.start(outgoing, terms.key_place.as_ref(), Some(call), false)?);
+        Ok(flight.0.result(patience).await)
+    }
+
+    /// Records a request and lets it go. If it `is_write`, its record is on disk first.
+    fn start(
+        &self,
+        outgoing: Outgoing,
+        key_place: Option<&KeyPlace>,
+        call: Option<CallId>,
+        is_write: bool,
+    ) -> Result<Rc<Flight>, journal::Error> {
+        let Outgoing { method, url, headers: own, body } = outgoing;
+        let mut request = Request { method, url, headers: HeaderMap::new(), body: body.into() };
+        if self.is_trusted(&request.url) {
+            self.authorize(&mut request, key_place);
+        }
+        for (name, value) in own.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))) {
+            request.headers.insert(name, value);
+        }
+        self.last_exchange.set(self.last_exchange.get() + 1);
+        let exchange = journal::ExchangeId(self.last_exchange.get());
+        let flight =
+            Flight::start(&self.recorder, (self.link, exchange), self.client(&request.url), request, call, is_write)?;
+        self.flights.borrow_mut().retain(|flight| !flight.is_over());
+        self.sends.borrow_mut().retain(|_, flight| !flight.is_over());
+        self.flights.borrow_mut().push(flight.clone());
+        Ok(flight)
+    }
+
+    fn has_credentials(&self) -> bool {
+        !self.headers.is_empty() || self.options.api_key.is_some() || !self.url.username().is_empty()
+    }
+
+    /// Credentials go only to an origin that the user named, and never just because a card does.
+    fn is_trusted(&self, url: &Url) -> bool {
+        let card = self.options.card.as_ref().and_then(|card| self.url.join(card).ok());
+        card.iter().chain([&self.url]).any(|named| is_same_origin(named, url))
+    }
+
+    fn authorize(&self, request: &mut Request, key_place: Option<&KeyPlace>) {
+        request.headers = self.headers.clone();
+        if request.url.username().is_empty() {
+            _ = request.url.set_username(self.url.username());
+            _ = request.url.set_password(self.url.password());
+        }
+        let (name, value) = match key_place.zip(self.options.api_key.as_ref()) {
+            None => return,
+            Some((KeyPlace::Query(name), key)) => {
+                request.url.query_pairs_mut().append_pair(name, key);
+                return;
+            }
+            Some((KeyPlace::Cookie(name), key)) => (Ok(COOKIE), format!("{name}={key}")),
+            Some((KeyPlace::Header(name), key)) => (HeaderName::try_from(name), key.clone()),
+        };
+        if let (Ok(name), Ok(mut value)) = (name, HeaderValue::try_from(value)) {
+            value.set_sensitive(true);
+            request.headers.append(name, value);
+        }
+    }
+
+    fn client(&self, url: &Url) -> Result<Client, String> {
+        let mut clients = self.clients.borrow_mut();
+        if let Some((_, client)) = clients.iter().find(|(origin, _)| *origin == url.origin()) {
+            return Ok(client.clone());
+        }
+        Client::new(url).inspect(|client| clients.push((url.origin(), client.clone())))
+    }
+
+    /// Stops listening to an attempt, unless it is to be kept. That cancels nothing.
+    pub fn leave(&self, ticket: Ticket, why: Leave) {
+        let flight = self.sends.borrow().get(&ticket).cloned();
+        flight.filter(|flight| why != Leave::Kept || flight.withdraw()).into_iter().for_each(|flight| flight.hang_up());
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.flights.borrow().iter().any(|flight| !flight.is_over())
+    }
+
+    pub(super) async fn close(&self, reason: &str) {
+        let flights = self.flights.take();
+        flights.iter().for_each(|flight| flight.hang_up());
+        join_all(flights.iter().map(|flight| flight.over())).await;
+        if !self.is_lent {
+            _ = self.recorder.record(Event::Close(Close { link: self.link, reason: reason.into() }));
+        }
+    }
+}
+
+/// Whether two URLs reach the same server. Loopback has several names.
+pub fn is_same_origin(one: &Url, other: &Url) -> bool {
+    let is_alias = is_loopback(one) && is_loopback(other);
+    one.origin() == other.origin() || (is_alias && (one.scheme(), one.port()) == (other.scheme(), other.port()))
+}

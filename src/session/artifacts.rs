@@ -1,0 +1,74 @@
+//! Writes what an agent produced to files.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::Session;
+use crate::a2a::{Content, Part, task};
+use crate::call::Call;
+use crate::text::is_hazard;
+
+const MAX_NAME_BYTES: usize = 120;
+
+/// What became of one part of an artifact.
+pub enum Saved {
+    File(PathBuf),
+    /// The agent gave only a URL, which is never fetched.
+    Link(String),
+}
+
+impl Session {
+    /// Saves each part of a call's artifacts in a directory, and overwrites nothing.
+    pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<Saved>, String> {
+        let result = self.answer(call).map_err(|error| error.to_string())?.and_then(|answer| answer.of_agent());
+        let mut saved = Vec::new();
+        for artifact in result.iter().flat_map(task::artifacts) {
+            for part in &artifact.parts {
+                let Some(bytes) = part.bytes() else {
+                    saved.push(Saved::Link(part.describe()));
+                    continue;
+                };
+                let name = file_name(&artifact.name, part);
+                let bytes = bytes.map_err(|error| format!("the agent's file {name} is not valid base64: {error}"))?;
+                let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes));
+                saved.push(Saved::File(
+                    written.map_err(|error| format!("cannot write to {}: {error}", directory.display()))?,
+                ));
+            }
+        }
+        Ok(saved)
+    }
+}
+
+/// The agent chooses the name, so it must not lead out of the directory, or be hidden in it.
+fn file_name(artifact: &str, part: &Part) -> String {
+    let given = part.filename.as_deref().unwrap_or(artifact).rsplit(['/', '\\']).next().unwrap_or_default();
+    let name = given.trim().trim_start_matches(['.', '-']).replace(is_hazard, "_");
+    let name =
+        Some(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]).filter(|name| !name.is_empty()).unwrap_or("artifact");
+    let extension = match &part.content {
+        _ if name.contains('.') => return name.to_owned(),
+        Content::Text(_) => "txt",
+        Content::Data(_) => "json",
+        _ => part
+            .media_type
+            .as_deref()
+            .and_then(mime_guess::get_mime_extensions_str)
+            .and_then(|all| all.last())
+            .unwrap_or(&"bin"),
+    };
+    format!("{name}.{extension}")
+}
+
+fn write_new(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+    for number in 1.. {
+        let path = directory.join(if number == 1 { name.to_owned() } else { format!("{stem}-{number}.{extension}") });
+        match File::create_new(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            file => return file?.write_all(bytes).map(|()| path),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}

@@ -1,0 +1,216 @@
+//! The part of the fold that follows exchanges with agents, and gives each task's news to its calls.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Fold;
+use crate::a2a::{self, Asking, Decoder, Dialect, Origin, Signal, message};
+use crate::call::{Again, Cause, Digest, Fact, Key, KeyOrigin, News, Piece, Proof, TaskId};
+use crate::journal::{Event, Frame, LinkId, TaskNote, TaskStep};
+use crate::mcp;
+
+#[derive(Default)]
+pub(super) struct Agents {
+    pub decoder: Decoder,
+    /// The calls that have each task, oldest first. A task's identity is its peer plus its id.
+    tasks: HashMap<(Digest, TaskId), Vec<usize>>,
+    /// How a task stood when a call that was about to answer it asked.
+    primers: HashMap<usize, Piece>,
+    /// The send with each key.
+    keys: HashMap<(Digest, Key), usize>,
+    /// The other keys under which a tapped agent has sent a call again.
+    aliases: HashMap<usize, Vec<Key>>,
+    dialects: HashMap<usize, Dialect>,
+}
+
+impl Fold {
+    pub fn agent_decoder(&self) -> &Decoder {
+        &self.agents.decoder
+    }
+
+    /// The dialect of a call's latest request.
+    pub fn dialect(&self, call: usize) -> Option<Dialect> {
+        self.agents.dialects.get(&call).copied()
+    }
+
+    pub fn aliases_of(&self, call: usize) -> Vec<Key> {
+        self.agents.aliases.get(&call).cloned().unwrap_or_default()
+    }
+
+    pub fn calls_with(&self, peer: Digest, task: &TaskId) -> &[usize] {
+        self.agents.tasks.get(&(peer, task.clone())).map_or(&[], Vec::as_slice)
+    }
+
+    /// The send that has this request's very key, and that it therefore repeats whatever came of that.
+    pub fn resent_by(&self, peer: Digest, request: Digest, key: Option<&Key>) -> Option<usize> {
+        let same = key.and_then(|key| self.agents.keys.get(&(peer, key.clone())).copied());
+        same.filter(|call| self.calls[*call].request == request && !self.calls[*call].is_moved)
+    }
+
+    /// Takes in a record if it belongs to an exchange with an agent, and says whether it did.
+    pub(super) fn overhear_agent(&mut self, event: &Event<'_>) -> bool {
+        let (link, exchange) = match event {
+            Event::Send(frame) => return self.agent_asked(frame).is_some(),
+            Event::Recv(Frame { link, exchange: Some(exchange), .. }) => (*link, *exchange),
+            Event::Response(response) => (response.link, response.exchange),
+            Event::End(end) => (end.link, end.exchange),
+            _ => return false,
+        };
+        let Some(origin) = self.agents.decoder.origin(link, exchange) else { return false };
+        let body = self.body();
+        let signals = match event {
+            Event::Recv(frame) => self.agents.decoder.received(frame, body),
+            Event::End(end) => self.agents.decoder.ended(end),
+            Event::Response(response) => {
+                self.agents.decoder.responded(response, self.last.wall);
+                Vec::new()
+            }
+            _ => Vec::new(),
+        };
+        self.heed_agent(link, Some(origin), signals);
+        self.attribute(origin.call);
+        true
+    }
+
+    pub(super) fn agent_link_closed(&mut self, link: LinkId, reason: &str) {
+        let signals = self.agents.decoder.closed(link, reason);
+        self.heed_agent(link, None, signals);
+    }
+
+    fn agent_asked(&mut self, frame: &Frame<'_>) -> Option<()> {
+        let exchange = frame.exchange?;
+        let text = frame.payload().lossy().0;
+        let (asking, peer) = (Asking::of(frame, &text)?, self.peer_on(frame.link));
+        let ours = frame.call.and_then(|id| self.number(id));
+        let known = || self.calls_with(peer, asking.task.as_ref()?).last().copied();
+        let (call, begins) = match (ours, asking.op.is_send()) {
+            (Some(call), is_send) => (call, is_send.then_some(Fact::Sending)),
+            (None, true) => (self.observe_send(peer, frame, &asking), Some(Fact::Observed { budget: asking.budget() })),
+            (None, false) => match known() {
+                Some(call) => (call, None),
+                None => {
+                    (self.observe_setup(peer, frame, asking.op.name(), "", 0), Some(Fact::Observed { budget: None }))
+                }
+            },
+        };
+        let attempt = begins.map(|fact| {
+            self.agents.dialects.insert(call, asking.dialect);
+            self.tell(call, fact);
+            self.calls[call].attempts.len() - 1
+        });
+        if let Some(key) = self.calls[call].sent_key().filter(|_| attempt.is_some()) {
+            self.agents.keys.insert((peer, key.clone()), call);
+        }
+        if let Some(peer) = self.peer_mut(peer).filter(|_| asking.op.is_card() && attempt.is_some()) {
+            peer.lists.push(call);
+        }
+        let (origin, body) = (Origin { call, attempt, is_tapped: ours.is_none() }, self.body());
+        let signals = self.agents.decoder.sent((frame.link, exchange), &asking, origin, body);
+        self.heed_agent(frame.link, Some(origin), signals);
+        self.attribute(call);
+        Some(())
+    }
+
+    fn observe_send(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>) -> usize {
+        let (request, key) = (message::fingerprint(peer, &asking.message()), asking.key());
+        // A client makes up a key for each message, so a retry may well have a new one.
+        let earlier = self.resent_by(peer, request, key.as_ref()).or(self.retried_by(request, None, self.last.steady));
+        if let Some(call) = earlier.or_else(|| self.wake_for(request)) {
+            if let Some(alias) = key.filter(|key| self.agents.keys.insert((peer, key.clone()), call).is_none()) {
+                self.agents.aliases.entry(call).or_default().push(alias);
+            }
+            return call;
+        }
+        let mut rules = self.tap_rules(a2a::SEND_NAME).map(|it| it.rules.clone()).unwrap_or_default();
+        Arc::make_mut(&mut rules).verify = Some(Proof::of_tasks());
+        let (number, derived) = (self.begin(self.derive_id(0), peer, a2a::SEND, a2a::SEND_NAME), self.derive_key(0));
+        let call = &mut self.calls[number];
+        call.key_origin = if key.is_some() { KeyOrigin::Agents } else { KeyOrigin::Derived };
+        (call.key, call.request, call.rules) = (key.or(Some(derived)), request, rules);
+        let header = frame.http.as_ref().and_then(|http| http.headers.get("traceparent").cloned());
+        call.trace = header.or_else(|| asking.traceparent()).as_deref().and_then(mcp::trace);
+        self.nominate(number, request);
+        number
+    }
+
+    fn heed_agent(&mut self, link: LinkId, origin: Option<Origin>, signals: Vec<Signal>) {
+        let peer = self.peer_on(link);
+        for signal in signals {
+            match signal {
+                Signal::Fact(call, Fact::Task(task, News::Named { attempt })) => self.name_task(call, task, attempt),
+                Signal::Fact(call, fact) => {
+                    if let Fact::Concluded { outcome, .. } = &fact {
+                        self.take_pulse(peer, outcome);
+                    }
+                    self.tell(call, fact);
+                }
+                Signal::Holds(task, key) => {
+                    self.agents
+                        .keys
+                        .get(&(peer, key))
+                        .copied()
+                        .into_iter()
+                        .for_each(|call| self.name_task(call, task.clone(), None));
+                }
+                Signal::News(task, news) => {
+                    let calls = self.calls_with(peer, &task).to_vec();
+                    if let (News::Heard { piece, .. }, Some(origin), []) = (&news, origin, &calls[..]) {
+                        self.agents
+                            .primers
+                            .extend((piece.is_whole && !origin.is_tapped).then_some((origin.call, *piece)));
+                    }
+                    calls.into_iter().for_each(|call| self.tell(call, Fact::Task(task.clone(), news.clone())));
+                }
+            }
+        }
+    }
+
+    /// A call that answers a task takes it over, with what is known of it, since its own stream may
+    /// open with a mere update.
+    fn name_task(&mut self, call: usize, task: TaskId, attempt: Option<usize>) {
+        self.tell(call, Fact::Task(task.clone(), News::Named { attempt }));
+        let calls = self.agents.tasks.entry((self.calls[call].subject.identity, task.clone())).or_default();
+        if calls.contains(&call) {
+            return;
+        }
+        let earlier = calls.last().copied();
+        calls.push(call);
+        let mut pieces = Vec::from_iter(self.agents.primers.remove(&call));
+        if let Some(earlier) = earlier {
+            pieces =
+                self.calls[earlier].tasks().iter().find(|it| it.id == task).map(|it| it.chain()).unwrap_or_default();
+            self.change(earlier, Fact::Task(task.clone(), News::HandedOn(self.calls[call].id)));
+        }
+        pieces.into_iter().for_each(|piece| self.change(call, Fact::Task(task.clone(), News::Recalled(piece))));
+    }
+
+    /// Makes the tasks of a call that was taken over from another session known here.
+    pub(super) fn adopt_tasks(&mut self, call: usize) {
+        let (peer, key) = (self.calls[call].subject.identity, self.calls[call].key.clone());
+        for task in self.calls[call].tasks() {
+            self.agents.tasks.entry((peer, task.id.clone())).or_default().push(call);
+        }
+        self.agents.keys.extend(key.filter(|_| self.calls[call].rules.finds_tasks()).map(|key| ((peer, key), call)));
+    }
+
+    pub(super) fn note_task(&mut self, TaskNote { call, task, step }: TaskNote) {
+        let cause = |text: String, again_ms: Option<u64>| {
+            Box::new(Cause { text: text.into(), again: Again::from_millis(again_ms) })
+        };
+        let Some(call) = self.number(call) else { return };
+        let news = match step {
+            TaskStep::Found => return self.name_task(call, task, None),
+            TaskStep::Missed { reason, again_ms } => News::Missed(cause(reason, again_ms)),
+            TaskStep::Forgotten => News::Forgotten,
+            TaskStep::Unwanted => News::Unwanted,
+            TaskStep::Cancel => News::CancelRequested,
+            TaskStep::CancelFailed { reason, again_ms } => News::CancelFailed(cause(reason, again_ms)),
+            TaskStep::HandedOn(heir) => News::HandedOn(heir),
+        };
+        self.tell(call, Fact::Task(task, news));
+    }
+
+    pub fn peer_on(&self, link: LinkId) -> Digest {
+        self.links.get(&link).map(|link| link.peer).unwrap_or_default()
+    }
+}
