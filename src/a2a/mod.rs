@@ -16,7 +16,7 @@ mod said;
 pub mod search;
 pub mod task;
 
-pub use asking::Asking;
+pub use asking::{Asking, push_secrets};
 pub use card::{Card, Interface, KeyPlace, card_urls, rewrite_urls};
 pub use decoder::{Decoder, Origin, Signal};
 pub use dialect::{Dialect, Op};

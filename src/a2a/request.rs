@@ -34,6 +34,8 @@ pub struct Sending<'a> {
 
 /// A tapped agent's own send, which a guard's attempts follow in all but the message and the budget.
 pub struct Template {
+    /// Its JSON-RPC id.
+    pub id: Option<Value>,
     pub params: Object,
     pub is_streamed: bool,
     pub url: Url,
@@ -64,10 +66,11 @@ impl Ask<'_> {
         let (op, dialect) = (self.op(), interface.dialect);
         let accept = if op.is_stream() { "text/event-stream, application/json" } else { "application/json" };
         let mut headers = vec![(super::VERSION_HEADER, dialect.version.name().into()), ("accept", accept.into())];
-        let (mut task, mut own_url) = (None, None);
+        let (mut task, mut own_url, mut id) = (None, None, Value::from(id));
         let mut params = match self {
             Ask::Send(sending) => {
                 headers.extend(sending.traceparent.map(|trace| ("traceparent", trace.to_owned())));
+                id = sending.template.and_then(|template| template.id.clone()).unwrap_or(id);
                 own_url = sending.template.map(|template| template.url.clone());
                 sending.params(interface)
             }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::said::{Kind, phase};
 use super::{Content, Dialect, Part, Said};
 use crate::call::Phase;
+use crate::config::Version;
 
 /// A task as it stands after some events, in the dialect that they came in.
 #[derive(Default)]
@@ -35,6 +36,42 @@ impl Assembly {
             Some(known) => *known = artifact,
             None => artifacts.push(artifact),
         }
+    }
+
+    /// The events that bring a client which has had this much of a task up to how that stands `now`.
+    pub fn catch_up(&mut self, now: Value, dialect: Dialect) -> Vec<Value> {
+        if !self.0.is_object() {
+            self.0 = now;
+            return vec![opening(&self.0, dialect)];
+        }
+        let event = |name: &str, value: Value| json!({"taskId": now["id"], "contextId": now["contextId"], name: value});
+        let parts = |artifact: &Value| artifact["parts"].as_array().cloned().unwrap_or_default();
+        let mut events = Vec::new();
+        for mut artifact in
+            now["artifacts"].as_array().cloned().unwrap_or_default().into_iter().filter(Value::is_object)
+        {
+            let had =
+                list(&mut self.0["artifacts"]).iter().find(|it| it["artifactId"] == artifact["artifactId"]).map(parts);
+            let more = had.as_ref().and_then(|had| parts(&artifact).strip_prefix(&had[..]).map(<[Value]>::to_vec));
+            // One stream may lag behind another.
+            if had.is_some_and(|had| had.starts_with(&parts(&artifact))) {
+                continue;
+            }
+            more.iter().for_each(|more| artifact["parts"] = more.clone().into());
+            let mut update = event("artifact", artifact.clone());
+            update["append"] = more.is_some().into();
+            self.add_artifact(artifact, more.is_some());
+            events.push(wrap(Kind::Artifact, update, dialect));
+        }
+        if self.0["status"] != now["status"] {
+            let mut update = event("status", now["status"].clone());
+            if dialect.version == Version::V0_3 {
+                update["final"] = (phase_of(&now) != Phase::Working).into();
+            }
+            self.0["status"] = now["status"].clone();
+            events.push(wrap(Kind::Status, update, dialect));
+        }
+        events
     }
 
     pub fn into_json(self) -> String {
@@ -99,16 +136,10 @@ pub fn opening(result: &Value, dialect: Dialect) -> Value {
     wrap(if result.get("role").is_some() { Kind::Message } else { Kind::Task }, result.clone(), dialect)
 }
 
-/// The events that bring a client to this state of a task, whatever it has had of it before.
-pub fn catch_up(task: &Value, dialect: Dialect) -> Vec<Value> {
-    let event = |name: &str, value: &Value| json!({"taskId": task["id"], "contextId": task["contextId"], name: value});
-    let artifacts = task["artifacts"].as_array().into_iter().flatten();
-    let artifacts = artifacts.map(|artifact| wrap(Kind::Artifact, event("artifact", artifact), dialect));
-    let mut status = event("status", &task["status"]);
-    if dialect.version == crate::config::Version::V0_3 {
-        status["final"] = (phase_of(task) != Phase::Working).into();
-    }
-    artifacts.chain([wrap(Kind::Status, status, dialect)]).collect()
+/// Adds a member to the metadata of a task or a message.
+pub fn annotate(result: &mut Value, name: &str, note: Value) {
+    let metadata = result.as_object_mut().map(|members| members.entry("metadata").or_insert(json!({})));
+    metadata.and_then(Value::as_object_mut).into_iter().for_each(|it| _ = it.insert(name.into(), note.clone()));
 }
 
 fn wrap(kind: Kind, mut inner: Value, dialect: Dialect) -> Value {

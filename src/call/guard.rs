@@ -127,14 +127,19 @@ impl Call {
             let left = Some(if may_know { Absence::MayHaveLeft } else { Absence::Left });
             return match (last.left, last.told) {
                 (Some(_), _) | (_, Some((_, Telling::Unknown))) => left,
+                // An agent that has its task's id knows all that there is to know.
+                (None, Some(_)) if self.task().is_some() => None,
                 (None, Some(_)) if self.state() == State::InDoubt => left,
                 (None, Some((at, _))) => maybe(is_slow(last.at, at)),
                 (None, None) => maybe(!earlier.is_empty() || is_overdue(last.at)),
             };
         }
         let last = self.attempts.last()?;
+        let task = self.tasks().last().filter(|task| task.heard >= Some(last.started.steady));
         match last.end() {
             None => maybe(is_overdue(last.started.steady)),
+            Some(_) if task.is_some_and(|task| task.is_dropped) => Some(Absence::Left),
+            Some(_) if task.is_some_and(|task| task.is_seen) => None,
             Some(_) if last.left.is_some() || last.leaves_doubt() => Some(Absence::Left),
             Some(_) if last.is_void() && self.state() == State::InDoubt => Some(Absence::Left),
             Some((at, _)) => maybe(is_slow(last.started.steady, at)),
@@ -207,7 +212,7 @@ pub fn next(call: &Call, visit: usize, patience: Patience, now: Time) -> Option<
     // An order that ran its course while this request waited counts as this request's too.
     let stopped = call.drive.as_ref().and_then(|drive| Some((drive.goal, drive.stopped?)));
     let tried = stopped.filter(|(_, (at, why))| *at >= visit.at && !matches!(why, Stop::CallerLeft | Stop::Crashed));
-    let tried = tried.map(|(goal, _)| goal).filter(|goal| *goal != Goal::Verify);
+    let tried = tried.map(|(goal, _)| goal).filter(|goal| goal.may_send());
     let own = &call.attempts[visit.attempts.0..];
     let has_lapsed = call.has_lapsed(visit.at) && own.is_empty() && tried != Some(Goal::Force);
 
@@ -219,6 +224,40 @@ pub fn next(call: &Call, visit: usize, patience: Patience, now: Time) -> Option<
         (State::InDoubt, _) => Move::Tell(Telling::Unknown),
         (State::NotRun, _) => Move::Tell(Telling::NotRun),
         _ => Move::Tell(hand_over(call, visit)),
+    })
+}
+
+/// What a request that sends a message expects.
+#[derive(Clone, Copy, Debug)]
+pub struct Sender {
+    /// It wants no more than its task's id, and will ask after that by itself.
+    pub returns_at_once: bool,
+    /// It has the call's very key, and so cannot be meant anew.
+    pub has_its_key: bool,
+}
+
+/// The next step for a request whose call has a task, or may have. Where this has none, [`next`] does.
+pub fn next_by_task(call: &Call, visit: usize, sender: Sender) -> Option<Move> {
+    let visit = call.visits().get(visit).filter(|visit| visit.is_open())?;
+    let stopped = call.drive.as_ref().and_then(|drive| drive.stopped);
+    let tried = stopped.filter(|(at, why)| *at >= visit.at && !matches!(why, Stop::CallerLeft | Stop::Crashed));
+    let Some(task) = call.task() else {
+        // An attempt that was kept alive may say nothing until its task ends, so that is looked for.
+        let is_kept = call.open_attempt().is_some() && !call.is_driven();
+        return (is_kept && tried.is_none()).then_some(Move::Order(Goal::Attach));
+    };
+    let telling = match hand_over(call, visit) {
+        Telling::AlreadyRan if sender.has_its_key => Telling::HandedOver,
+        telling => telling,
+    };
+    let is_current = task.heard.is_some_and(|heard| heard >= visit.at || task.phase.is_terminal());
+    let has_tried = tried.is_some_and(|(at, _)| at >= task.named);
+    Some(match call.is_driven() {
+        _ if telling == Telling::AlreadyRan || (is_current && sender.returns_at_once) => Move::Tell(telling),
+        true => Move::Wait { until: None },
+        false if !has_tried && (task.phase.is_open() || !is_current) => Move::Order(Goal::Attach),
+        // A task that is out of reach is handed over as it last stood, since its id is what counts.
+        false => Move::Tell(if task.pieces.is_empty() { Telling::Unknown } else { telling }),
     })
 }
 

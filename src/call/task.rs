@@ -164,6 +164,8 @@ pub struct Task {
     pub heir: Option<CallId>,
     pub(super) is_unwanted: bool,
     pub(super) is_seen: bool,
+    /// A tapped agent lost its stream, and has heard nothing since.
+    pub(super) is_dropped: bool,
 }
 
 impl Task {
@@ -182,6 +184,7 @@ impl Task {
             heir: None,
             is_unwanted: false,
             is_seen: false,
+            is_dropped: false,
         }
     }
 
@@ -199,7 +202,7 @@ impl Task {
                 self.cancel = Some(Cancellation { requested: at, tries, problem: None });
             }
             News::CancelFailed(cause) => self.cancel.iter_mut().for_each(|it| it.problem = Some(cause.clone())),
-            News::Seen(is_seen) => self.is_seen = is_seen,
+            News::Seen(is_seen) => (self.is_seen, self.is_dropped) = (is_seen, !is_seen),
             News::HandedOn(heir) => self.heir = Some(heir),
         }
     }

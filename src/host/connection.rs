@@ -10,7 +10,7 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::task::spawn_local;
 
-use super::agent::{Agent, Loan};
+use super::agent::{Agent, Heard, Loan};
 use super::handshake::{self, Failure};
 use super::job::{Job, Plan};
 use super::link::Link;
@@ -116,6 +116,10 @@ impl Connection {
     /// Speaks to the peer as an agent through a tap's link.
     pub fn borrow_agent(&self, loan: Loan) {
         self.agent.replace(Some(Agent::borrow(&self.recorder, loan, self.address.agent.clone())));
+    }
+
+    pub fn latest_send(&self) -> Option<Heard> {
+        self.agent.borrow().as_ref()?.latest_send()
     }
 
     pub(super) fn agent(&self) -> Attempted<Rc<Agent>> {

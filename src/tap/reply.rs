@@ -73,17 +73,23 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
             );
             made("already_ran", true, text)
         }
-        (Telling::Unknown, _) => made(
-            "unknown",
-            true,
-            format!(
-                "indoubt: The outcome of this call is unknown, and it was not sent again, because it may have run. {why} \
-             Check with a read whether it took effect, or ask the user to settle it with `indoubt verify {id}` or \
-             `indoubt resolve {id} --ran` or `--not-run`. Until then an equal call gets this same answer."
-            ),
-        ),
-        (Telling::NotRun, _) => made("not_run", true, format!("indoubt: This call did not run. {why}")),
+        (Telling::Unknown, _) => made("unknown", true, unknown(call)),
+        (Telling::NotRun, _) => made("not_run", true, not_run(call)),
     })
+}
+
+pub fn unknown(call: &Call) -> String {
+    format!(
+        "indoubt: The outcome of this call is unknown, and it was not sent again, because it may have run. {} \
+         Check with a read whether it took effect, or ask the user to settle it with `indoubt verify {id}` or \
+         `indoubt resolve {id} --ran` or `--not-run`. Until then an equal call gets this same answer.",
+        call.resting_why(),
+        id = call.id
+    )
+}
+
+pub fn not_run(call: &Call) -> String {
+    format!("indoubt: This call did not run. {}", call.resting_why())
 }
 
 fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
@@ -143,6 +149,6 @@ pub fn refusal(message: &[u8], problem: &str) -> String {
     }
 }
 
-fn envelope(id: &Id, member: &str, json: &str) -> String {
+pub fn envelope(id: &Id, member: &str, json: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{},"{member}":{json}}}"#, id.json())
 }

@@ -54,7 +54,9 @@ impl Sieve {
 }
 
 fn mentions_a_call(bytes: &[u8]) -> bool {
-    [b"tools/call".as_slice(), br"tools\/call"].iter().any(|spelling| memmem::find(bytes, spelling).is_some())
+    let methods = ["tools/call", "SendMessage", "SendStreamingMessage", "message/send", "message/stream"];
+    let mut spellings = methods.into_iter().flat_map(|method| [method.to_owned(), method.replace('/', r"\/")]);
+    spellings.any(|spelling| memmem::find(bytes, spelling.as_bytes()).is_some())
 }
 
 #[cfg(test)]

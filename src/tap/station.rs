@@ -67,11 +67,17 @@ impl Station {
     /// A connection whose requests go out on the agent's own link.
     pub fn lend(&self, wire: Wire, lease: Lease) -> Result<(Rc<Connection>, Rc<Link>), Error> {
         let link = Link::new(&self.recorder, self.link, wire, Some(lease));
+        let connection = self.connect()?;
+        connection.borrow(link.clone());
+        Ok((connection, link))
+    }
+
+    /// A connection that has yet to be lent a way to the peer.
+    pub fn connect(&self) -> Result<Rc<Connection>, Error> {
         let connection =
             Connection::new(&self.recorder, self.setup.peer.borrow().clone(), self.address.clone(), false)?;
-        connection.borrow(link.clone());
         self.owner.keep(connection.clone());
-        Ok((connection, link))
+        Ok(connection)
     }
 
     /// What the server said of itself in the agent's handshake. Without one, it is modern.
@@ -100,8 +106,11 @@ impl Station {
     /// Records that the operator has given up on what the agent itself sent for a call. Returns
     /// those requests, and for each whether the agent is still waiting for it.
     pub fn abandon(&self, call: usize) -> Result<Vec<(mcp::Handle, bool)>, Error> {
-        let requests =
+        let mut requests =
             self.recorder.session().fold.decoder(self.link).map(|it| it.requests_of(call)).unwrap_or_default();
+        requests.extend(self.recorder.session().fold.agent_decoder().tapped(call).filter_map(|(exchange, attempt)| {
+            Some(((Some(exchange), Id::null()), Ticket { call, attempt: attempt? }))
+        }));
         let abandon = |(handle, Ticket { attempt, .. })| {
             let (id, is_awaited) =
                 (self.recorder.call(call).id, self.recorder.call(call).attempts[attempt].is_awaited());

@@ -31,7 +31,7 @@ pub struct Flight {
     at: (LinkId, ExchangeId),
     gate: Gate,
     hang_up: Notify,
-    heard: RefCell<Option<Heard>>,
+    pub heard: RefCell<Option<Heard>>,
     /// Once it is over, why it broke off, if it did.
     ending: watch::Sender<Option<Option<String>>>,
 }

@@ -19,6 +19,7 @@ use url::Url;
 
 pub use card::Terms;
 pub use draft::Draft;
+pub use flight::Heard;
 use flight::{Flight, Held};
 
 use super::recorder::Recorder;
@@ -147,7 +148,7 @@ impl Agent {
         let flight =
             Flight::start(&self.recorder, (self.link, exchange), self.client(&request.url), request, call, is_write)?;
         self.flights.borrow_mut().retain(|flight| !flight.is_over());
-        self.sends.borrow_mut().retain(|_, flight| !flight.is_over());
+        self.sends.borrow_mut().retain(|_, flight| self.is_lent || !flight.is_over());
         self.flights.borrow_mut().push(flight.clone());
         Ok(flight)
     }
@@ -195,6 +196,11 @@ impl Agent {
     pub fn leave(&self, ticket: Ticket, why: Leave) {
         let flight = self.sends.borrow().get(&ticket).cloned();
         flight.filter(|flight| why != Leave::Kept || flight.withdraw()).into_iter().for_each(|flight| flight.hang_up());
+    }
+
+    /// The response to its latest send. A lent agent serves one request, and so keeps them all.
+    pub fn latest_send(&self) -> Option<Heard> {
+        self.sends.borrow().values().next_back()?.heard.borrow().clone()
     }
 
     pub fn is_busy(&self) -> bool {

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-
-use super::{Guard, Request, Way};
-use crate::call::{Call, CallId, Digest, Goal, Key, Time};
+use super::Guard;
+use super::write::{Kind, Write};
+use crate::call::{Call, CallId, Goal, Time};
 use crate::host::{Error, Job, Plan};
 use crate::journal::{Event, Frame, Step};
 use crate::session::{Handle, Index, Session};
@@ -18,11 +17,7 @@ const POLL: Duration = Duration::from_millis(50);
 struct Arrival<'a> {
     guard: &'a Guard,
     station: &'a Station,
-    way: &'a Way,
-    request: &'a Request<'a>,
-    arguments: Value,
-    fingerprint: Digest,
-    key: Option<Key>,
+    request: &'a Write<'a>,
     /// A call in another tap that was found under way, and whether its outcome could pose then.
     awaited: Option<(Handle, bool)>,
 }
@@ -30,19 +25,9 @@ struct Arrival<'a> {
 impl Guard {
     /// Records the request's visit to its call and returns their numbers, unless the agent left or
     /// its time ran out while that call was still under way in another tap.
-    pub(super) async fn arrive(
-        &self,
-        station: &Station,
-        way: &Way,
-        request: &Request<'_>,
-    ) -> Result<Option<(usize, usize)>, Error> {
+    pub(super) async fn arrive(&self, station: &Station, request: &Write<'_>) -> Result<Option<(usize, usize)>, Error> {
         let (recorder, peer, waiter) = (&station.recorder, station.address.identity, request.waiter);
-        let arguments = request.asking.arguments();
-        let header =
-            request.template.headers.iter().find(|(name, _)| name == "idempotency-key").map(|(_, it)| it.as_str());
-        let key = request.asking.key(&arguments, request.rules.key_arg.as_deref(), header).map(|(key, _)| key);
-        let fingerprint = request.asking.fingerprint(peer, &arguments);
-        let mut arrival = Arrival { guard: self, station, way, request, arguments, fingerprint, key, awaited: None };
+        let mut arrival = Arrival { guard: self, station, request, awaited: None };
 
         // The index is held throughout, so of several guards that get one retry, one takes it over.
         while waiter.place.get().is_none() {
@@ -66,18 +51,22 @@ impl Arrival<'_> {
     /// Gives the request a place, unless it has to wait for another tap.
     fn place(&mut self, index: &Index) -> Result<(), Error> {
         let (recorder, now) = (&self.station.recorder, self.station.recorder.now());
-        let asker = recorder.session().fold.continued_by(self.fingerprint);
-        if let Some(number) = asker.filter(|_| self.request.asking.is_next_round()) {
-            return self.carry_on(number);
+        let Write { fingerprint, key, kind, .. } = self.request;
+        let asker = recorder.session().fold.continued_by(*fingerprint);
+        match (kind, asker) {
+            (Kind::NextRound, Some(number)) => return self.carry_on(number),
+            (Kind::Read, _) => return self.begin().map(drop),
+            _ => {}
         }
-        let is_write = self.request.rules.rules.is_write(self.request.tool().map(|it| it.claims()).unwrap_or_default());
-        if !is_write {
-            return self.begin().map(drop);
-        }
+        // A client makes up a key for each message, so a retry may well have a new one. The same
+        // key, though, is the same message, whatever came of it.
+        let (key, message_key) =
+            if matches!(kind, Kind::Send { .. }) { (None, key.as_ref()) } else { (key.as_ref(), None) };
         let mut neighbours = self.guard.neighbours.borrow_mut();
-        let elsewhere = neighbours.equal(index, self.fingerprint, recorder.session().path())?;
+        let elsewhere = neighbours.equal(index, self.request.fingerprint, recorder.session().path())?;
 
-        let own = recorder.session().fold.retried_by(self.fingerprint, self.key.as_ref(), now.steady);
+        let resent = recorder.session().fold.resent_by(self.station.address.identity, *fingerprint, message_key);
+        let own = resent.or(recorder.session().fold.retried_by(*fingerprint, key, now.steady));
         let own = own.filter(|number| elsewhere.iter().all(|handle| handle.call != recorder.call(*number).id));
         if let Some(number) = own {
             let may_pose = self.may_pose(index, &recorder.session(), &recorder.call(number), now.steady)?;
@@ -90,7 +79,8 @@ impl Arrival<'_> {
             let Some((session, call, then)) = neighbours.get(&handle, now.wall) else { continue };
             let awaited = self.awaited.as_ref().filter(|(awaited, _)| awaited.call == handle.call).map(|(_, it)| *it);
             let is_unseen = call.absence(then).is_some() || is_deserted(session, call);
-            if awaited.is_none() && !(is_unseen && call.fits_key(self.key.as_ref())) {
+            let is_resent = message_key.is_some() && call.key.as_ref() == message_key && !call.is_moved;
+            if awaited.is_none() && !is_resent && !(is_unseen && call.fits_key(key)) {
                 continue;
             }
             let may_pose = awaited.map_or_else(|| self.may_pose(index, session, call, then), Ok)?;
@@ -99,7 +89,7 @@ impl Arrival<'_> {
                 self.awaited = Some((handle, may_pose));
                 return Ok(());
             }
-            let generation = heritage::inherit(recorder, session, call, self.fingerprint)?;
+            let generation = heritage::inherit(recorder, session, call, self.request.fingerprint)?;
             self.visit(call.id, 0, may_pose)?;
             self.station.claim(handle, generation);
             return self.note(index, call.id, now.wall);
@@ -113,7 +103,7 @@ impl Arrival<'_> {
         let last = session.fold.last();
         let since = last.wall - last.steady.since(call.opened.steady);
         let has_left = call.may_pose(now) || (is_deserted(session, call) && call.visits().len() == 1);
-        Ok(has_left && !index.has_other_write(call.subject.identity, self.fingerprint, since)?)
+        Ok(has_left && !index.has_other_write(call.subject.identity, self.request.fingerprint, since)?)
     }
 
     /// The agent brings the input that the tool asked for. That is no retry, so it goes as it is,
@@ -122,15 +112,17 @@ impl Arrival<'_> {
         let recorder = &self.station.recorder;
         let (id, visits) = (recorder.call(number).id, recorder.call(number).visits().len());
         self.visit(id, visits, true)?;
-        Job::resume(&self.way.connection, number, Goal::Force, self.request.plan())?;
+        Job::resume(self.request.connection, number, Goal::Force, self.request.plan())?;
         Ok(self.guard.step(self.request.waiter, Step::Ordered)?)
     }
 
     fn begin(&self) -> Result<CallId, Error> {
-        let key = Some(self.key.clone().unwrap_or_else(|| uuid::Uuid::new_v4().into()));
-        let id =
-            Job::begin(&self.way.connection, Plan { arguments: self.arguments.clone(), key, ..self.request.plan() })?
-                .id;
+        let key = Some(self.request.key.clone().unwrap_or_else(|| uuid::Uuid::new_v4().into()));
+        let id = Job::begin(
+            self.request.connection,
+            Plan { arguments: self.request.arguments.clone(), key, ..self.request.plan() },
+        )?
+        .id;
         self.visit(id, 0, false)?;
         self.guard.step(self.request.waiter, Step::Ordered)?;
         Ok(id)
@@ -143,7 +135,8 @@ impl Arrival<'_> {
 
     /// If other guards cannot be told of the write, it is withdrawn before the engine gets to send it.
     fn note(&self, index: &Index, call: CallId, at: Time) -> Result<(), Error> {
-        let noted = index.note_write(self.station.address.identity, self.fingerprint, at, &self.station.handle(call));
+        let noted =
+            index.note_write(self.station.address.identity, self.request.fingerprint, at, &self.station.handle(call));
         Ok(noted.inspect_err(|_| self.guard.leave(self.request.waiter, false))?)
     }
 }

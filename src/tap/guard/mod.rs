@@ -1,6 +1,8 @@
 //! Takes an agent's writes through the engine, and answers each as `call::guard` says.
 
 mod arrival;
+mod sends;
+mod write;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -9,23 +11,24 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub use sends::{Ending, Sending};
+use write::{Attended, Kind, Write, breakdown};
+
 use super::Setup;
 use super::heritage::Neighbours;
 use super::reply::{self, Asker};
 use super::sieve::Sieve;
 use super::station::{Station, first_line};
 use super::waiter::{Waiter, Waiters};
-use crate::call::guard::{self, Move, Patience, Telling};
-use crate::call::{Approval, CallId, Leave, State};
+use crate::call::guard::Telling;
+use crate::call::{Approval, CallId, Leave};
 use crate::config::{Layer, Secrets, ToolRules, redact};
-use crate::host::{Connection, Error, Job, Link, Plan};
+use crate::host::{Connection, Error, Link, Plan};
 use crate::journal::{self, Event, Frame, Step, Visit};
 use crate::mcp::request::Template;
-use crate::mcp::{self, Asking, Catalog, Era, Id, Message, Server, Ticket, Tool};
+use crate::mcp::{self, Asking, Catalog, Era, Id, Message, Server, Tool};
 use crate::session::Index;
 
-/// How often an agent that is kept waiting by a hold is shown signs of life.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// How often the known reads are checked against the config and the server's latest list.
 const REVIEW: Duration = Duration::from_secs(1);
 /// How long a call waits for a list of tools that the guard asked for, and how long once that was in vain.
@@ -46,17 +49,6 @@ pub enum Served {
     Gone,
     /// Call [`Guard::delivered`] once it is known whether this has gone out.
     Answer { body: String, telling: Telling },
-}
-
-/// One of the agent's tool calls, taken apart.
-struct Request<'a> {
-    text: &'a str,
-    asking: Asking<'a>,
-    template: Rc<Template>,
-    rules: ToolRules,
-    catalog: Rc<Catalog>,
-    came: Instant,
-    waiter: &'a Rc<Waiter>,
 }
 
 pub struct Guard {
@@ -134,23 +126,60 @@ impl Guard {
         }
 
         let headers = way.as_mut().map(|way| std::mem::take(&mut way.headers)).unwrap_or_default();
-        let request =
-            Request { text, asking, template: Rc::new(Template { params, headers }), rules, catalog, came, waiter };
-        let served = match (&way, &self.station) {
-            _ if !has_room => Err("too many calls are waiting".into()),
-            (Ok(way), Some(station)) => {
-                self.attend(station, way, &request, is_modern).await.map_err(|it| first_line(&it))
-            }
-            (Err(problem), _) => Err(problem.clone()),
-            (_, None) => Err("nothing can be recorded".into()),
+        let (template, tool) = (Rc::new(Template { params, headers }), catalog.find(&name));
+        let plan = |rules: ToolRules| Plan {
+            catalog: Some(catalog.clone()),
+            template: Some(template.clone()),
+            ..Plan::tool(&name, rules, Approval::Ask)
         };
-        served.unwrap_or_else(|problem| {
-            let (telling, fate) = match waiter.place.get() {
-                Some(_) => (Telling::Unknown, "The outcome of this call is unknown, so do not send it again"),
-                None => (Telling::NotRun, "This call was not sent"),
-            };
-            self.turn_away(waiter, is_modern, telling, &format!("{fate}. The guard cannot work: {problem}"))
-        })
+        let attended = match (&way, &self.station) {
+            _ if !has_room => breakdown(waiter, "too many calls are waiting"),
+            (Ok(Way { connection, .. }), Some(station)) => {
+                let (arguments, budget) = (asking.arguments(), asking.budget());
+                let header = template.headers.iter().find(|(name, _)| name == "idempotency-key");
+                let key = asking
+                    .key(&arguments, rules.key_arg.as_deref(), header.map(|(_, key)| key.as_str()))
+                    .map(|(key, _)| key);
+                let fingerprint = asking.fingerprint(station.address.identity, &arguments);
+                let kind = match rules.rules.is_write(tool.map(Tool::claims).unwrap_or_default()) {
+                    _ if asking.is_next_round()
+                        && station.recorder.session().fold.continued_by(fingerprint).is_some() =>
+                    {
+                        Kind::NextRound
+                    }
+                    true => Kind::Write,
+                    false => Kind::Read,
+                };
+                let write = Write {
+                    text,
+                    waiter,
+                    came,
+                    connection,
+                    arguments,
+                    fingerprint,
+                    key,
+                    rules,
+                    budget,
+                    kind,
+                    plan: &plan,
+                };
+                match self.attend(station, &write).await {
+                    Attended::Told { call, telling } => {
+                        match self.answer(station, &write, call, telling, tool, is_modern) {
+                            Ok(body) => return Served::Answer { body, telling },
+                            Err(error) => breakdown(waiter, &first_line(&error)),
+                        }
+                    }
+                    other => other,
+                }
+            }
+            (Err(problem), _) => breakdown(waiter, problem),
+            (_, None) => breakdown(waiter, "nothing can be recorded"),
+        };
+        match attended {
+            Attended::TurnedAway(telling, text) => self.turn_away(waiter, is_modern, telling, &text),
+            _ => Served::Gone,
+        }
     }
 
     /// An error result that tells of no call's outcome.
@@ -167,85 +196,27 @@ impl Guard {
         self.station.iter().for_each(|it| _ = it.recorder.record_frame(it.link, text.as_bytes(), describe));
     }
 
-    /// Sees a write through, from its arrival to the moment when there is something to say.
-    async fn attend(
+    /// Composes and records the answer to a tool call.
+    fn answer(
         &self,
         station: &Station,
-        way: &Way,
-        request: &Request<'_>,
+        write: &Write<'_>,
+        call: usize,
+        telling: Telling,
+        tool: Option<&Tool>,
         is_modern: bool,
-    ) -> Result<Served, Error> {
-        let (recorder, waiter) = (&station.recorder, request.waiter);
-        let Some((number, visit)) = self.arrive(station, way, request).await? else {
-            if waiter.aborts.get().is_some() || !request.is_overdue() {
-                return Ok(Served::Gone);
-            }
-            let text = "An equal call is still under way in another tap, so this one was not sent, and its outcome \
-                        is unknown. Send it again later to get that outcome.";
-            return Ok(self.turn_away(waiter, is_modern, Telling::Unknown, text));
-        };
-        let patience = Patience { budget: request.rules().rules.budget, timeout: request.rules.rules.timeout };
-        let mut reassured: Option<Instant> = None;
-        let telling = loop {
-            recorder.check()?;
-            let now = recorder.now().steady;
-            let (next, state, is_between_attempts) = {
-                let call = recorder.call(number);
-                let has_tried = call.attempts.last().is_some_and(|it| it.started.steady >= call.visits()[visit].at);
-                (
-                    guard::next(&call, visit, patience, now),
-                    call.state(),
-                    has_tried && call.awaited().is_none() && call.runs().min == 0,
-                )
-            };
-            match next {
-                None => return Ok(Served::Gone),
-                Some(Move::Tell(telling)) => break telling,
-                // What the agent sent before it hung up still goes, but nothing is held or sent again for it.
-                Some(_) if self.is_hung_up.get() && (state == State::Held || is_between_attempts) => {
-                    self.leave(waiter, false)
-                }
-                Some(Move::Order(goal)) => {
-                    Job::resume(&way.connection, number, goal, request.plan())?;
-                    self.step(waiter, Step::Ordered)?;
-                }
-                Some(Move::Cancel { attempt, why }) => {
-                    let mut links = station.owner.connections().into_iter().flat_map(|connection| connection.links());
-                    links.try_for_each(|link| link.cancel(Ticket { call: number, attempt }, why))?;
-                    if recorder.call(number).open_attempt() == Some(attempt) {
-                        break Telling::Unknown;
-                    }
-                }
-                Some(Move::Wait { .. }) if state == State::Held => {
-                    if reassured.is_none_or(|at| at.elapsed() >= KEEP_ALIVE) {
-                        reassured = Some(Instant::now());
-                        waiter.keep_alive("Waiting for the operator's approval");
-                    }
-                    recorder.changed(Some(now + KEEP_ALIVE)).await;
-                }
-                Some(Move::Wait { until }) => recorder.changed(until).await,
-            }
-        };
-
+    ) -> Result<String, Error> {
         let body = {
-            let (session, none) = (recorder.session(), Secrets::default());
-            let (call, all) = (&session.calls()[number], recorder.tape.secrets());
+            let (session, none) = (station.recorder.session(), Secrets::default());
+            let (call, all) = (&session.calls()[call], station.recorder.tape.secrets());
             // A mask that the agent wrote itself, and had the tool echo, stays a mask.
-            let secrets = if redact::first_mask(request.text).is_some() { &none } else { &*all };
-            let has_output_schema = request.tool().is_some_and(|tool| tool.definition()["outputSchema"].is_object());
-            let was_edited =
-                call.request != request.asking.fingerprint(call.subject.identity, &request.asking.arguments());
-            reply::compose(
-                &session,
-                call,
-                telling,
-                &Asker { id: &waiter.id, is_modern, has_output_schema, was_edited, secrets },
-            )?
+            let secrets = if redact::first_mask(write.text).is_some() { &none } else { &*all };
+            let has_output_schema = tool.is_some_and(|tool| tool.definition()["outputSchema"].is_object());
+            let was_edited = call.request != write.fingerprint;
+            let asker = Asker { id: &write.waiter.id, is_modern, has_output_schema, was_edited, secrets };
+            reply::compose(&session, call, telling, &asker)?
         };
-        let call = waiter.place.get().map(|(call, _)| call);
-        recorder.record_frame(station.link, body.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
-        self.step(waiter, Step::Told(telling))?;
-        Ok(Served::Answer { body, telling })
+        self.tell(station, write.waiter, &body, telling).map(|()| body)
     }
 
     /// The server's tools, from the agent's own list where that has the tool.
@@ -329,32 +300,6 @@ impl Guard {
     fn step(&self, waiter: &Waiter, step: Step) -> Result<(), journal::Error> {
         let Some((station, (call, visit))) = self.station.as_ref().zip(waiter.place.get()) else { return Ok(()) };
         station.recorder.record(Event::Visit(Visit { call, visit, step })).map(drop)
-    }
-}
-
-impl Request<'_> {
-    fn tool(&self) -> Option<&Tool> {
-        self.catalog.find(&self.asking.name())
-    }
-
-    /// The rules for it, with what is left of the agent's budget if that is the tighter one.
-    fn rules(&self) -> ToolRules {
-        let mut rules = self.rules.clone();
-        let left = self.asking.budget().map(|budget| budget.saturating_sub(self.came.elapsed()));
-        rules.rules.is_callers_budget = left.is_some();
-        rules.rules.budget = rules.rules.budget.into_iter().chain(left).min();
-        rules
-    }
-
-    /// Whether it has waited for as long as its budget or its timeout allows.
-    fn is_overdue(&self) -> bool {
-        let limits = [self.asking.budget(), self.rules.rules.budget, self.rules.rules.timeout];
-        limits.into_iter().flatten().any(|limit| self.came.elapsed() >= limit)
-    }
-
-    fn plan(&self) -> Plan {
-        let (catalog, template) = (Some(self.catalog.clone()), Some(self.template.clone()));
-        Plan { catalog, template, ..Plan::tool(&self.asking.name(), self.rules(), Approval::Ask) }
     }
 }
 

@@ -47,11 +47,12 @@ impl Proxy {
         mut cancelled: oneshot::Receiver<String>,
     ) -> Ended {
         let (gate, url, is_aside) = (Gate::default(), request.url.clone(), self.is_aside(&request));
+        let client = self.client_for(&url);
         let stopped = |how: Ending| {
             if gate.seal() { (Ending::Unsent, Some("the connection stalled".into())) } else { (how, None) }
         };
         let sent = tokio::select! {
-            sent = self.client.send(request, &gate) => sent,
+            sent = client.send(request, &gate) => sent,
             () = responder.closed() => return stopped(Ending::Left),
             Ok(answer) = &mut cancelled => {
                 _ = responder.send(whole(StatusCode::OK, answer));
@@ -152,7 +153,9 @@ impl Tapped for Proxy {
         let (url, headers) =
             latest.ok_or(Error::Refused("no agent has used this tap yet, so it has no credentials".into()))?;
         self.station.iter().for_each(|station| _ = station.setup.reload());
-        self.way(url, headers, Rc::new(|_| {})).map(|way| way.connection)
+        let connection = self.way(url, headers, Rc::new(|_| {}))?.connection;
+        self.route.borrow().clone().map(|route| self.lend_route(&connection, route)).transpose()?;
+        Ok(connection)
     }
 
     fn cancel(&self, call: usize) -> Result<(), Error> {
@@ -161,7 +164,7 @@ impl Tapped for Proxy {
             let Some((headers, cancel)) = exchange.and_then(|it| self.open.borrow_mut().remove(&it)) else { continue };
             let url = self.latest.borrow().as_ref().map_or(self.to.clone(), |(url, _)| url.clone());
             let link = self.way(url, headers, Rc::new(|_| {}))?.link;
-            if link.era() != Era::Modern {
+            if link.era() != Era::Modern && !station.recorder.call(call).rules.finds_tasks() {
                 link.tell(
                     Method::POST,
                     request::cancelled(link.era(), &id.value(), "The operator cancelled the request"),

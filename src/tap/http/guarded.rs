@@ -27,13 +27,13 @@ const MAX_SUSPECT_SESSIONS: usize = 64;
 const PING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The agent's end of an exchange. It becomes an event stream once something precedes the answer.
-enum Outlet {
+pub enum Outlet {
     Unanswered(Responder),
     Streaming(Feed),
 }
 
 impl Outlet {
-    async fn closed(&mut self) {
+    pub async fn closed(&mut self) {
         match self {
             Outlet::Unanswered(responder) => responder.closed().await,
             Outlet::Streaming(feed) => feed.closed().await,
@@ -41,7 +41,21 @@ impl Outlet {
     }
 
     fn notify(self, message: &str) -> Outlet {
-        let feed = match self {
+        let feed = self.into_feed();
+        _ = feed.try_send(Ok(event(message)));
+        Outlet::Streaming(feed)
+    }
+
+    /// Sends messages of which none may be dropped, and says whether they went.
+    pub async fn stream(self, messages: &[String]) -> (Outlet, bool) {
+        let feed = self.into_feed();
+        let events: String = messages.iter().map(|it| format!("data: {}\n\n", crate::json::compact(it))).collect();
+        let is_sent = if events.is_empty() { !feed.is_closed() } else { feed.send(Ok(events.into())).await.is_ok() };
+        (Outlet::Streaming(feed), is_sent)
+    }
+
+    fn into_feed(self) -> Feed {
+        match self {
             Outlet::Streaming(feed) => feed,
             Outlet::Unanswered(responder) => {
                 let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
@@ -50,9 +64,7 @@ impl Outlet {
                 _ = responder.send(response);
                 feed
             }
-        };
-        _ = feed.try_send(Ok(event(message)));
-        Outlet::Streaming(feed)
+        }
     }
 }
 

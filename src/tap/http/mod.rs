@@ -1,7 +1,9 @@
 //! A tap as an HTTP reverse proxy.
 
+mod cards;
 mod forward;
 mod guarded;
+mod sends;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
@@ -69,6 +71,11 @@ struct Proxy {
     redirect: RefCell<Option<(Url, Url)>>,
     /// The sessions in which a guarded write met a 404, the latest first.
     suspect_sessions: RefCell<VecDeque<header::HeaderValue>>,
+    /// How the latest send went, for a request about a task that the operator causes.
+    route: RefCell<Option<sends::Route>>,
+    /// The other origins that the agent's card has named.
+    detours: RefCell<Vec<(Url, Client)>>,
+    push_secrets: RefCell<VecDeque<String>>,
     has_warned: Cell<bool>,
 }
 
@@ -91,7 +98,8 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
         if !bound.ip().is_loopback() {
             super::warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
         }
-        let (last_exchange, open, latest, redirect, suspect_sessions, has_warned) = Default::default();
+        let (last_exchange, open, latest, redirect, suspect_sessions, route, detours, push_secrets, has_warned) =
+            Default::default();
         let (bound, tag) = (bound.ip(), new_tag());
         let proxy = Rc::new(Proxy {
             to,
@@ -106,6 +114,9 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             latest,
             redirect,
             suspect_sessions,
+            route,
+            detours,
+            push_secrets,
             has_warned,
         });
         proxy.station.iter().for_each(|station| _ = station.owner.tap.replace(Some(proxy.clone())));
@@ -155,19 +166,36 @@ impl Proxy {
             return Ok(whole(StatusCode::PAYLOAD_TOO_LARGE, reply::error(&Id::null(), -32600, problem)));
         };
         let mut headers = end_to_end(parts.headers);
+        let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_owned();
         // A compressed answer could not be read, and every call would be in doubt.
         for name in [header::HOST, header::CONTENT_LENGTH, header::ACCEPT_ENCODING, header::EXPECT] {
             headers.remove(name);
         }
-        let request = Request { method: parts.method, url: self.upstream(&parts.uri), headers, body };
+        let request = Request {
+            method: parts.method,
+            url: self.detour(&parts.uri).unwrap_or_else(|| self.upstream(&parts.uri)),
+            headers,
+            body,
+        };
         self.learn_secrets(&request);
+        self.learn_push_secrets(&request.body);
+        let op = sends::asking(&request).map(|asking| {
+            if asking.op.is_send() {
+                self.route.replace(Some(sends::Route::of(&asking, &request)));
+            }
+            asking.op
+        });
         if request.method == Method::POST && !self.is_aside(&request) {
             self.latest.replace(Some((request.url.clone(), request.headers.clone())));
         }
         let (responder, response) = oneshot::channel();
-        match self.guard.clone().filter(|_| !request.body.is_empty()) {
-            Some(guard) => self.sort(&guard, request, responder),
-            None => _ = spawn_local(self.forward(request, responder)),
+        match (self.guard.clone().filter(|_| !request.body.is_empty()), op) {
+            (_, Some(op)) if op.is_card() => _ = spawn_local(self.forward_card(request, host, responder)),
+            (Some(guard), Some(op)) if op.is_send() && !guard.is_free_to_send() => {
+                _ = spawn_local(self.serve_send(guard, request, responder))
+            }
+            (Some(guard), None) => self.sort(&guard, request, responder),
+            _ => _ = spawn_local(self.forward(request, responder)),
         }
         response.await
     }
@@ -189,6 +217,7 @@ impl Proxy {
         request.url.path().trim_end_matches('/') != self.to.path().trim_end_matches('/')
             && str::from_utf8(&request.body).is_ok_and(|body| Message::parse(body).iter().all(|it| it.method.is_none()))
             && memchr::memmem::find(&request.body, br#""jsonrpc""#).is_none()
+            && sends::asking(request).is_none()
     }
 
     fn learn_secrets(&self, Request { url, headers, .. }: &Request) {
@@ -220,6 +249,15 @@ fn whole(status: StatusCode, json: String) -> Response<Body> {
     if !is_empty {
         response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
     }
+    response
+}
+
+/// A server's response with another body, or with its own after that has been read whole.
+fn relabelled(status: u16, headers: HeaderMap, body: Bytes) -> Response<Body> {
+    let mut response = Response::new(Full::new(body).map_err(|never| match never {}).boxed());
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+    *response.headers_mut() = end_to_end(headers);
+    response.headers_mut().remove(header::CONTENT_LENGTH);
     response
 }
 

@@ -1,0 +1,249 @@
+//! Takes an agent's sends to another agent through the engine, and retells their tasks to it.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use url::Url;
+
+use super::Guard;
+use super::write::{Attended, Kind, Write, breakdown};
+use crate::a2a::task::{self, Assembly};
+use crate::a2a::{self, Asking, Envelope, Op, Said, Template, message};
+use crate::call::guard::Telling;
+use crate::call::{Approval, Call, Outcome, Piece, Reply};
+use crate::config::{Binding, Secrets, ToolRules, redact};
+use crate::host::{Connection, Error, Plan};
+use crate::journal::{self, Event};
+use crate::session::{Answer, Session};
+use crate::tap::reply;
+use crate::tap::station::first_line;
+use crate::tap::waiter::Waiter;
+
+/// JSON-RPC leaves this code to servers, and A2A has not taken it.
+const GUARD_ERROR: i64 = -32000;
+const CONFLICT: u16 = 409;
+
+/// The end of a guarded send.
+pub enum Ending {
+    /// The agent is no longer waiting.
+    Gone,
+    /// The peer's own refusal or error is to be passed on as it came, if it is at hand. Otherwise this is.
+    Error { status: u16, body: String, is_peers: bool },
+    /// A body, or the last events of a stream.
+    Results(Vec<String>),
+}
+
+/// One send, and what its sender has been told of its task so far.
+pub struct Sending<'a> {
+    guard: &'a Guard,
+    text: &'a str,
+    asking: &'a Asking<'a>,
+    waiter: &'a Rc<Waiter>,
+    told: std::cell::RefCell<Told>,
+}
+
+#[derive(Default)]
+struct Told {
+    task: Assembly,
+    /// The latest piece that has been taken into account.
+    latest: Option<Reply>,
+    /// The one stream whose events have been passed on as they came, unless another has cut in.
+    source: Option<u64>,
+}
+
+impl Guard {
+    /// Whether a send may simply be forwarded, because the user says that this agent only reads.
+    pub fn is_free_to_send(&self) -> bool {
+        self.setup.reload();
+        super::is_free(&self.setup.rules(a2a::SEND_NAME), None)
+    }
+}
+
+impl<'a> Sending<'a> {
+    pub fn new(guard: &'a Guard, text: &'a str, asking: &'a Asking<'a>, waiter: &'a Rc<Waiter>) -> Sending<'a> {
+        Sending { guard, text, asking, waiter, told: Default::default() }
+    }
+
+    /// Sees it through. Call [`Guard::delivered`] once it is known whether the ending has gone out.
+    pub async fn serve(
+        &self,
+        connection: Result<Rc<Connection>, Error>,
+        url: Url,
+        traceparent: Option<String>,
+    ) -> Ending {
+        let (Sending { guard, text, asking, waiter, .. }, came) = (self, Instant::now());
+        let (params, arguments) = (crate::json::parse_object(asking.json), asking.message());
+        let attended = match (connection, &guard.station, params) {
+            (Ok(connection), Some(station), Ok(params)) if arguments["role"] != Value::Null => {
+                _ = station.recorder.catch_up();
+                let (id, traceparent) = (asking.id.map(|_| waiter.id.value()), traceparent.or(asking.traceparent()));
+                let original = Rc::new(Template { id, params, is_streamed: asking.op == Op::Stream, url, traceparent });
+                let plan = |rules: ToolRules| Plan {
+                    original: Some(original.clone()),
+                    ..Plan::work(a2a::SEND_NAME, rules, Approval::Ask)
+                };
+                let write = Write {
+                    text,
+                    waiter,
+                    came,
+                    connection: &connection,
+                    fingerprint: message::fingerprint(station.address.identity, &arguments),
+                    arguments,
+                    key: asking.key(),
+                    rules: guard.setup.rules(a2a::SEND_NAME).for_sending(),
+                    budget: asking.budget(),
+                    kind: Kind::Send { returns_at_once: asking.returns_at_once() },
+                    plan: &plan,
+                };
+                guard.attend(station, &write).await
+            }
+            (Err(error), ..) => breakdown(waiter, &first_line(&error)),
+            _ => {
+                guard.note(text, |frame| Event::Ask(frame));
+                let problem = "The guard did not send this, because it holds no message with a role that can be read.";
+                Attended::TurnedAway(Telling::NotRun, problem.into())
+            }
+        };
+        self.end(attended)
+            .unwrap_or_else(|error| self.end(breakdown(waiter, &first_line(&error))).unwrap_or(Ending::Gone))
+    }
+
+    fn end(&self, attended: Attended) -> Result<Ending, Error> {
+        let (number, telling, station) = match (attended, &self.guard.station) {
+            (Attended::Told { call, telling }, Some(station)) => (call, telling, station),
+            (Attended::TurnedAway(telling, text), _) => {
+                let (status, body) = self.refusal(&format!("indoubt: {text}"), json!({"action": telling}));
+                self.guard.note(&body, |frame| Event::Tell(frame));
+                return Ok(Ending::Error { status, body, is_peers: false });
+            }
+            _ => return Ok(Ending::Gone),
+        };
+        let ending = self.compose(&station.recorder.session(), &station.recorder.call(number), telling)?;
+        let body = match &ending {
+            Ending::Error { body, .. } => body.clone(),
+            Ending::Results(results) => results.join("\n"),
+            Ending::Gone => String::new(),
+        };
+        self.guard.tell(station, self.waiter, &body, telling).map(|()| ending)
+    }
+
+    fn compose(&self, session: &Session, call: &Call, telling: Telling) -> Result<Ending, journal::Error> {
+        let answer = session.answer(call)?;
+        let note = |action: &str| {
+            let task = call.task().map(|task| &task.id);
+            json!({"action": action, "call": call.id, "key": call.key, "task": task, "state": call.resting_state(), "runs": call.runs()})
+        };
+        let last = call.attempts.last().and_then(|attempt| attempt.result());
+        let is_peers = matches!(
+            (telling, last),
+            (Telling::Own, Some(Outcome::Failure(_))) | (Telling::NotRun, Some(Outcome::Refused(_)))
+        );
+        let (status, body) = match (telling, answer) {
+            (Telling::Own | Telling::HandedOver, Some(Answer::Error(error))) => self.error(&error),
+            (Telling::Own | Telling::HandedOver, Some(answer)) if !is_peers || self.told.borrow().latest.is_some() => {
+                if self.asking.op == Op::Stream && call.task().is_some() {
+                    return self.news(session, call).map(Ending::Results);
+                }
+                let mut result = answer.value();
+                let action = match telling {
+                    Telling::HandedOver => Some("handed_over"),
+                    _ => call.task().filter(|task| task.attempt.is_none()).map(|_| "verified"),
+                };
+                action.into_iter().for_each(|action| task::annotate(&mut result, "dev.indoubt/guard", note(action)));
+                return Ok(Ending::Results(vec![
+                    self.result(&task::opening(&result, self.asking.dialect).to_string()),
+                ]));
+            }
+            (Telling::NotRun, _) => self.refusal(&reply::not_run(call), note("not_run")),
+            (Telling::AlreadyRan | Telling::Own, _) if call.runs().min > 0 => {
+                let text = format!(
+                    "indoubt: An equal message was already sent, so this one was not. {} If you mean to start it once more, send it again.",
+                    call.resting_why()
+                );
+                self.refusal(&text, note("already_ran"))
+            }
+            _ => self.refusal(&reply::unknown(call), note("unknown")),
+        };
+        Ok(Ending::Error { status, body, is_peers })
+    }
+
+    /// The events that a streaming sender is to get now.
+    pub fn events(&self) -> Vec<String> {
+        let Some((station, (id, _))) = self.guard.station.as_ref().zip(self.waiter.place.get()) else {
+            return Vec::new();
+        };
+        let session = station.recorder.session();
+        session.call(id).and_then(|call| self.news(&session, call).ok()).unwrap_or_default()
+    }
+
+    /// Events pass as they came for as long as they all come from one stream. Once the task has been
+    /// polled or subscribed to anew, they are made from the difference, so no chunk comes twice.
+    fn news(&self, session: &Session, call: &Call) -> Result<Vec<String>, journal::Error> {
+        let (mut told, dialect) = (self.told.borrow_mut(), self.asking.dialect);
+        let Some((task, last)) =
+            call.task().and_then(|task| Some((task, *task.pieces.last().filter(|_| task.heard.is_some())?)))
+        else {
+            return Ok(Vec::new());
+        };
+        let before = told.latest.replace(last.reply);
+        let is_new =
+            |piece: &&Piece| before.is_none_or(|(body, member)| (piece.reply.0.0, piece.reply.1) > (body.0, member));
+        let fresh = &task.pieces[task.pieces.len() - task.pieces.iter().rev().take_while(is_new).count()..];
+        let source = if before.is_none() { Some(last.source) } else { told.source };
+        told.source = source
+            .filter(|it| *it != Piece::ANSWER && (before.is_none() || fresh.iter().all(|piece| piece.source == *it)));
+        let mut events = Vec::new();
+        if told.source.is_some() {
+            for piece in fresh.iter().filter(|piece| piece.source == last.source) {
+                let text = session.text_of(piece.reply)?.unwrap_or_default();
+                if let Some(Envelope::Result(result)) = Envelope::open(&text, false) {
+                    Said::read(result).iter().for_each(|said| told.task.add(said));
+                    events.push(self.result(result));
+                }
+            }
+        } else if !fresh.is_empty() {
+            let now: Value = serde_json::from_str(&session.task(task)?).unwrap_or_default();
+            events.extend(told.task.catch_up(now, dialect).iter().map(|event| self.result(&event.to_string())));
+        }
+        Ok(events)
+    }
+
+    fn result(&self, json: &str) -> String {
+        self.restore(match self.asking.dialect.binding {
+            Binding::JsonRpc => reply::envelope(&self.waiter.id, "result", json),
+            Binding::Rest => json.to_owned(),
+        })
+    }
+
+    fn error(&self, json: &str) -> (u16, String) {
+        let status = serde_json::from_str::<Value>(json).ok().and_then(|error| error["code"].as_u64());
+        match self.asking.dialect.binding {
+            Binding::JsonRpc => (200, self.restore(reply::envelope(&self.waiter.id, "error", json))),
+            Binding::Rest => (
+                status.filter(|it| (400..600).contains(it)).map_or(400, |it| it as u16),
+                self.restore(format!(r#"{{"error":{json}}}"#)),
+            ),
+        }
+    }
+
+    fn refusal(&self, text: &str, note: Value) -> (u16, String) {
+        let details = json!([{"@type": "dev.indoubt/guard", "dev.indoubt/guard": note}]);
+        match self.asking.dialect.binding {
+            Binding::JsonRpc => self.error(&json!({"code": GUARD_ERROR, "message": text, "data": details}).to_string()),
+            // 0.3's clients look for the message at the top.
+            Binding::Rest => {
+                let error = json!({"code": CONFLICT, "status": "ABORTED", "message": text, "details": details});
+                (CONFLICT, json!({"error": error, "message": text}).to_string())
+            }
+        }
+    }
+
+    /// A mask that the agent wrote itself, and had echoed, stays a mask.
+    fn restore(&self, json: String) -> String {
+        match self.guard.station.as_ref().filter(|_| redact::first_mask(self.text).is_none()) {
+            Some(station) => station.recorder.tape.secrets().restore(json),
+            None => Secrets::default().restore(json),
+        }
+    }
+}

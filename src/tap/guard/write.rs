@@ -1,0 +1,162 @@
+//! One of the agent's writes in any protocol, from its arrival to the moment when there is something to say.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::Guard;
+use crate::call::guard::{self, Move, Patience, Sender, Telling};
+use crate::call::{Digest, Key, State};
+use crate::config::ToolRules;
+use crate::host::{Connection, Error, Job, Plan};
+use crate::journal::{Event, Frame, Step};
+use crate::rpc::Ticket;
+use crate::tap::station::{Station, first_line};
+use crate::tap::waiter::Waiter;
+
+/// How often an agent that is kept waiting by a hold is shown signs of life.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+pub struct Write<'a> {
+    pub text: &'a str,
+    pub waiter: &'a Rc<Waiter>,
+    pub came: Instant,
+    pub connection: &'a Rc<Connection>,
+    pub arguments: Value,
+    pub fingerprint: Digest,
+    /// The agent's own key.
+    pub key: Option<Key>,
+    pub rules: ToolRules,
+    /// The agent's own budget.
+    pub budget: Option<Duration>,
+    pub kind: Kind,
+    /// How to go about it under some rules.
+    pub plan: &'a dyn Fn(ToolRules) -> Plan,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A read that needs approval.
+    Read,
+    Write,
+    /// It brings the input that its tool asked for.
+    NextRound,
+    Send {
+        returns_at_once: bool,
+    },
+}
+
+pub enum Attended {
+    /// The agent is no longer waiting.
+    Gone,
+    /// There is no outcome to tell of, for this reason.
+    TurnedAway(Telling, String),
+    Told {
+        call: usize,
+        telling: Telling,
+    },
+}
+
+impl Guard {
+    pub(super) async fn attend(&self, station: &Station, write: &Write<'_>) -> Attended {
+        self.see_through(station, write).await.unwrap_or_else(|error| breakdown(write.waiter, &first_line(&error)))
+    }
+
+    async fn see_through(&self, station: &Station, write: &Write<'_>) -> Result<Attended, Error> {
+        let (recorder, waiter) = (&station.recorder, write.waiter);
+        let Some((number, visit)) = self.arrive(station, write).await? else {
+            if waiter.aborts.get().is_some() || !write.is_overdue() {
+                return Ok(Attended::Gone);
+            }
+            let text = "An equal call is still under way in another tap, so this one was not sent, and its outcome \
+                        is unknown. Send it again later to get that outcome.";
+            return Ok(Attended::TurnedAway(Telling::Unknown, text.into()));
+        };
+        let patience = Patience { budget: write.rules().rules.budget, timeout: write.rules.rules.timeout };
+        let told = |telling: Telling| Ok(Attended::Told { call: number, telling });
+        let mut reassured: Option<Instant> = None;
+        loop {
+            recorder.check()?;
+            let now = recorder.now().steady;
+            let (next, state, is_between_attempts) = {
+                let call = recorder.call(number);
+                let has_tried = call.attempts.last().is_some_and(|it| it.started.steady >= call.visits()[visit].at);
+                let by_task = match write.kind {
+                    Kind::Send { returns_at_once } => guard::next_by_task(
+                        &call,
+                        visit,
+                        Sender { returns_at_once, has_its_key: write.key == call.key },
+                    ),
+                    _ => None,
+                };
+                let next = by_task.or_else(|| guard::next(&call, visit, patience, now));
+                (next, call.state(), has_tried && call.awaited().is_none() && call.runs().min == 0)
+            };
+            match next {
+                None => return Ok(Attended::Gone),
+                Some(Move::Tell(telling)) => return told(telling),
+                // What the agent sent before it hung up still goes, but nothing is held or sent again for it.
+                Some(_) if self.is_hung_up.get() && (state == State::Held || is_between_attempts) => {
+                    self.leave(waiter, false)
+                }
+                Some(Move::Order(goal)) => {
+                    Job::resume(write.connection, number, goal, write.plan())?;
+                    self.step(waiter, Step::Ordered)?;
+                }
+                Some(Move::Cancel { attempt, why }) => {
+                    let ticket = Ticket { call: number, attempt };
+                    station.owner.connections().iter().try_for_each(|connection| connection.leave(ticket, why))?;
+                    if recorder.call(number).open_attempt() == Some(attempt) {
+                        return told(Telling::Unknown);
+                    }
+                }
+                Some(Move::Wait { .. }) if state == State::Held => {
+                    if reassured.is_none_or(|at| at.elapsed() >= KEEP_ALIVE) {
+                        reassured = Some(Instant::now());
+                        waiter.keep_alive("Waiting for the operator's approval");
+                    }
+                    recorder.changed(Some(now + KEEP_ALIVE)).await;
+                }
+                Some(Move::Wait { until }) => recorder.changed(until).await,
+            }
+        }
+    }
+
+    /// Records what the agent is about to be told of its call.
+    pub(super) fn tell(&self, station: &Station, waiter: &Waiter, body: &str, telling: Telling) -> Result<(), Error> {
+        let call = waiter.place.get().map(|(call, _)| call);
+        station.recorder.record_frame(station.link, body.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
+        Ok(self.step(waiter, Step::Told(telling))?)
+    }
+}
+
+/// What there is to say when the guard itself cannot work.
+pub fn breakdown(waiter: &Waiter, problem: &str) -> Attended {
+    let (telling, fate) = match waiter.place.get() {
+        Some(_) => (Telling::Unknown, "The outcome of this call is unknown, so do not send it again"),
+        None => (Telling::NotRun, "This call was not sent"),
+    };
+    Attended::TurnedAway(telling, format!("{fate}. The guard cannot work: {problem}"))
+}
+
+impl Write<'_> {
+    /// The rules for it, with what is left of the agent's budget if that is the tighter one.
+    fn rules(&self) -> ToolRules {
+        let mut rules = self.rules.clone();
+        let left = self.budget.map(|budget| budget.saturating_sub(self.came.elapsed()));
+        rules.rules.is_callers_budget = left.is_some();
+        rules.rules.budget = rules.rules.budget.into_iter().chain(left).min();
+        rules
+    }
+
+    /// Whether it has waited for as long as its budget or its timeout allows.
+    pub fn is_overdue(&self) -> bool {
+        let limits = [self.budget, self.rules.rules.budget, self.rules.rules.timeout];
+        limits.into_iter().flatten().any(|limit| self.came.elapsed() >= limit)
+    }
+
+    pub fn plan(&self) -> Plan {
+        (self.plan)(self.rules())
+    }
+}

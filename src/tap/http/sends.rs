@@ -1,0 +1,134 @@
+//! The proxy's part in a send to an agent: noting its way, and answering it for the guard.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use hyper::header::HeaderMap;
+use serde_json::Value;
+
+use super::guarded::Outlet;
+use super::{Proxy, Responder, relabelled, whole};
+use crate::a2a::{self, Asking, Interface, Op};
+use crate::host::{Connection, Error, Loan, Terms};
+use crate::tap::guard::{Ending, Guard, Sending};
+use crate::tap::waiter::Waiter;
+use crate::transport::http::Request;
+
+/// How many secrets of push notifications are masked at once. Each task may have its own.
+const MAX_PUSH_SECRETS: usize = 64;
+
+/// How a send went to its agent.
+#[derive(Clone)]
+pub struct Route {
+    interface: Interface,
+    headers: HeaderMap,
+    is_streamed: bool,
+}
+
+impl Route {
+    pub fn of(asking: &Asking<'_>, request: &Request) -> Route {
+        let interface = Interface::of(asking, &request.url);
+        Route { interface, headers: request.headers.clone(), is_streamed: asking.op == Op::Stream }
+    }
+}
+
+/// The request as one of A2A's, if it is that.
+pub fn asking(request: &Request) -> Option<Asking<'_>> {
+    let version = request.headers.get(a2a::VERSION_HEADER).and_then(|version| version.to_str().ok());
+    let body = (!request.headers.contains_key("mcp-protocol-version"))
+        .then(|| str::from_utf8(&request.body).unwrap_or_default())?;
+    Asking::new(request.method.as_str(), request.url.path(), version, body)
+}
+
+impl Proxy {
+    /// Lets a connection speak to the agent in the name of the one that is tapped.
+    pub(super) fn lend_route(&self, connection: &Connection, route: Route) -> Result<(), Error> {
+        let station = self.station.as_ref().ok_or(Error::Refused("nothing can be recorded".into()))?;
+        connection.borrow_agent(Loan {
+            link: station.link,
+            last_exchange: self.last_exchange.clone(),
+            client: self.client_for(&route.interface.url),
+            headers: route.headers,
+            terms: Terms::new(route.interface, route.is_streamed),
+        });
+        Ok(())
+    }
+
+    pub(super) async fn serve_send(self: Rc<Proxy>, guard: Rc<Guard>, request: Request, responder: Responder) {
+        let (Some(asking), text) = (asking(&request), String::from_utf8_lossy(&request.body)) else { return };
+        let waiter = Waiter::new(&text, Vec::new(), drop);
+        let connection = match self.station.as_ref().filter(|_| guard.waiters.add(&waiter)) {
+            Some(station) => {
+                station.connect().and_then(|it| self.lend_route(&it, Route::of(&asking, &request)).map(|()| it))
+            }
+            None => Err(Error::Refused("nothing can be recorded, or too many calls are waiting".into())),
+        };
+        let way = connection.as_ref().ok().cloned();
+        let traceparent = request.headers.get("traceparent").and_then(|it| it.to_str().ok()).map(str::to_owned);
+        let sending = Sending::new(&guard, &text, &asking, &waiter);
+        let mut serving = std::pin::pin!(sending.serve(connection, request.url.clone(), traceparent));
+        let mut outlet = Outlet::Unanswered(responder);
+        let recorder = self.station.as_ref().map(|station| &station.recorder).filter(|_| asking.op == Op::Stream);
+        let ending = loop {
+            let news = async {
+                loop {
+                    match (recorder, recorder.map(|_| sending.events()).unwrap_or_default()) {
+                        (Some(recorder), events) if events.is_empty() => recorder.changed(None).await,
+                        (Some(_), events) => return events,
+                        (None, _) => std::future::pending().await,
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                ending = &mut serving => break ending,
+                () = outlet.closed(), if waiter.aborts.get().is_none() => guard.leave(&waiter, false),
+                events = news => outlet = outlet.stream(&events).await.0,
+            }
+        };
+        guard.waiters.remove(&waiter);
+        let is_delivered = match (ending, outlet) {
+            (Ending::Gone, _) => return,
+            (Ending::Error { status, body, is_peers }, Outlet::Unanswered(responder)) => {
+                // Only the server's own status and headers make a client log in.
+                let response = match way
+                    .filter(|_| is_peers)
+                    .and_then(|way| way.latest_send())
+                    .filter(|it| !it.body.is_empty() || it.head.is_failure())
+                {
+                    Some(heard) => relabelled(heard.head.status, heard.headers, heard.body.into()),
+                    None => whole(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), body),
+                };
+                responder.send(response).is_ok()
+            }
+            (Ending::Results(results), Outlet::Unanswered(responder)) if asking.op == Op::Send => {
+                responder.send(whole(StatusCode::OK, results.concat())).is_ok()
+            }
+            (Ending::Results(events), outlet) => outlet.stream(&events).await.1,
+            (Ending::Error { body, .. }, outlet) => outlet.stream(&[body]).await.1,
+        };
+        guard.delivered(&waiter, is_delivered);
+    }
+
+    /// The secrets of a webhook are in the body, where no header has shown them.
+    pub(super) fn learn_push_secrets(&self, body: &Bytes) {
+        let mentions = |word: &[u8]| memchr::memmem::find(body, word).is_some();
+        let Some(station) =
+            self.station.as_ref().filter(|_| mentions(b"ushNotificationConfig") || mentions(b"push_notification"))
+        else {
+            return;
+        };
+        let (request, mut known) =
+            (serde_json::from_slice::<Value>(body).unwrap_or_default(), self.push_secrets.borrow_mut());
+        for secret in a2a::push_secrets(&request) {
+            station.recorder.tape.change_secrets(|secrets| {
+                secrets.add("push", secret);
+                known.retain(|other| other != secret);
+                known.push_back(secret.to_owned());
+                let excess = known.len().saturating_sub(MAX_PUSH_SECRETS);
+                known.drain(..excess).for_each(|old| secrets.reveal(&old));
+            });
+        }
+    }
+}
