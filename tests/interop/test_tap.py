@@ -6,7 +6,8 @@ from pathlib import Path
 from agents import Agent, Era, Sdk, Server, tap
 from rig import Json, Rig, ends, eventually, python_shop
 
-IMPATIENCE_S = 0.5
+# Long enough for a request to reach the shop on a busy machine. One that is given up sooner never runs.
+IMPATIENCE_S = 1.5
 
 
 def texts(result: Json) -> list[str]:
