@@ -15,7 +15,7 @@ from common import WORK, built, count_up_to, echo_server, options
 
 MCPSNOOP = "@mcpsnoop/linux-x64@0.22.0"
 IN_FLIGHT = 64
-SERIAL_CALLS, PIPELINED_CALLS, WRITES = 20_000, 100_000, 2_000
+SERIAL_CALLS, PIPELINED_CALLS, WRITES = 5_000, 100_000, 1_000
 
 Figures = dict[str, float]
 
@@ -66,15 +66,16 @@ def measure(contender: Contender) -> Figures:
 
 def main() -> int:
     parser = options(__doc__)
-    parser.add_argument("--rounds", type=count_up_to(50), default=5)
+    parser.add_argument("--rounds", type=count_up_to(50), default=15)
     parser.add_argument("--long", type=count_up_to(10_000_000), default=1_000_000, help="calls in the memory run")
     args = parser.parse_args()
     plain = Contender("tap", [args.indoubt, "tap", "--"])
+    reads = Contender("guard, read", [args.indoubt, "tap", "--guard", "--name", "reads", "--"])
     contenders = [
         Contender("direct", []),
         Contender("mcpsnoop", [mcpsnoop(), "--"]),
         plain,
-        Contender("guard, read", [args.indoubt, "tap", "--guard", "--name", "reads", "--"]),
+        reads,
         Contender("guard, write", [args.indoubt, "tap", "--guard", "--"], is_write=True),
     ]
     rounds = [({it.name: measure(it) for it in contenders}, fsync_us()) for _ in range(args.rounds)]
@@ -82,24 +83,29 @@ def main() -> int:
         name: {figure: statistics.median(it[name][figure] for it, _ in rounds) for figure in figures}
         for name, figures in rounds[0][0].items()
     }
-    print(f"{'':14}{'calls/s':>10}{'median µs':>11}{'p99 µs':>9}{'peak MiB':>10}")
+    print(f"{'':14}{'calls/s':>10}{'median µs':>11}{'p99 µs':>9}{'peak MiB':>10}{'private MiB':>13}  rounds' medians")
     for name, it in medians.items():
-        peak = it["peak_kib"] / 1024
-        print(f"{name:14}{it['per_second']:10,.0f}{it['median_us']:11.1f}{it['p99_us']:9.1f}{peak:10.1f}")
+        trips = [figures[name]["median_us"] for figures, _ in rounds]
+        speed = f"{it['per_second']:10,.0f}{it['median_us']:11.1f}{it['p99_us']:9.1f}"
+        memory = f"{it['peak_kib'] / 1024:10.1f}{it['private_kib'] / 1024:13.1f}"
+        print(f"{name:14}{speed}{memory}  {min(trips):.0f} to {max(trips):.0f}")
 
-    long, fsync = drive(plain, args.long, IN_FLIGHT), statistics.median(fsync for _, fsync in rounds)
-    print(f"\nfsync: {fsync:.0f} µs; a guarded write takes {medians['guard, write']['median_us'] / fsync:.2f} of them")
-    print(
-        f"tap over {args.long:,} calls: {long['early_kib']:.0f} KiB after a tenth, {long['peak_kib']:.0f} at the end\n"
-    )
+    fsync = statistics.median(fsync for _, fsync in rounds)
+    print(f"\nfsync: {fsync:.0f} µs")
+    long = {it.name: drive(it, args.long, IN_FLIGHT) for it in (plain, reads)}
+    for name, it in long.items():
+        early, peak = it["early_kib"] / 1024, it["peak_kib"] / 1024
+        print(f"{name}, {args.long:,} calls: {early:.1f} MiB after a tenth, {peak:.1f} MiB at the end")
+    print()
     tap, peer = medians["tap"], medians["mcpsnoop"]
     goals = [
         ("calls/s, tap to mcpsnoop", tap["per_second"] / peer["per_second"], 3, None),
         ("median, tap to mcpsnoop", tap["median_us"] / peer["median_us"], None, 1),
         ("p99, tap to mcpsnoop", tap["p99_us"] / peer["p99_us"], None, 0.7),
         ("memory, tap to mcpsnoop", tap["peak_kib"] / peer["peak_kib"], None, 0.5),
-        ("memory, end to a tenth", long["peak_kib"] / long["early_kib"], None, 1.05),
+        ("memory, end to a tenth", long["tap"]["peak_kib"] / long["tap"]["early_kib"], None, 1.05),
         ("median, guarded read to tap", medians["guard, read"]["median_us"] / tap["median_us"], None, 2),
+        ("guarded write to fsync", medians["guard, write"]["median_us"] / fsync, None, 1.5),
     ]
     missed = 0
     for name, ratio, least, most in goals:

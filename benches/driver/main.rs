@@ -53,10 +53,10 @@ impl<W: Write, R: std::io::Read> Client<W, R> {
     }
 }
 
-/// The most memory that a process has had resident, in KiB.
-fn peak_kib(pid: u32) -> Result<u64, Failure> {
+/// One of the memory figures that Linux keeps for a process.
+fn kib(pid: u32, field: &str) -> Result<u64, Failure> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("no VmHWM")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).ok_or_else(|| format!("no {field}"))?;
     Ok(line.trim().trim_end_matches(" kB").parse()?)
 }
 
@@ -78,15 +78,16 @@ fn main() -> Result<(), Failure> {
 
     let began = Instant::now();
     let mut trips = client.run(calls / 10, in_flight)?;
-    let early_kib = peak_kib(child.id())?;
+    let early_kib = kib(child.id(), "VmHWM:")?;
     trips.append(&mut client.run(calls - calls / 10, in_flight)?);
-    let (per_second, peak_kib) = (calls as f64 / began.elapsed().as_secs_f64(), peak_kib(child.id())?);
+    let per_second = calls as f64 / began.elapsed().as_secs_f64();
+    let (peak_kib, private_kib) = (kib(child.id(), "VmHWM:")?, kib(child.id(), "RssAnon:")?);
     drop(client);
     child.wait()?;
 
     trips.sort_by(f64::total_cmp);
     let (median, p99) = (trips[calls / 2], trips[calls * 99 / 100]);
-    let memory = format!(r#""early_kib":{early_kib},"peak_kib":{peak_kib}"#);
+    let memory = format!(r#""early_kib":{early_kib},"peak_kib":{peak_kib},"private_kib":{private_kib}"#);
     println!(r#"{{"per_second":{per_second:.0},"median_us":{median:.1},"p99_us":{p99:.1},{memory}}}"#);
     Ok(())
 }
