@@ -2,9 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::oneshot;
 
 use super::Gate;
@@ -19,13 +22,15 @@ enum Errand {
 
 pub struct Inlet {
     pipe: Mutex<Option<File>>,
-    /// The host must never block on a pipe, so its lines go by way of a thread.
+    /// The host must never block on a pipe, so a line that might have to wait goes by way of a thread.
     errands: OnceLock<SyncSender<Errand>>,
+    /// How many errands the thread has yet to finish.
+    backlog: AtomicUsize,
 }
 
 impl Inlet {
     pub fn new(pipe: File) -> Arc<Inlet> {
-        Arc::new(Inlet { pipe: Mutex::new(Some(pipe)), errands: OnceLock::new() })
+        Arc::new(Inlet { pipe: Mutex::new(Some(pipe)), errands: OnceLock::new(), backlog: 0.into() })
     }
 
     /// Blocks until all of it is written.
@@ -43,16 +48,29 @@ impl Inlet {
     pub fn queue(self: &Arc<Inlet>, mut line: Vec<u8>, gate: &Gate) -> Option<oneshot::Receiver<()>> {
         let (written, receipt) = oneshot::channel();
         line.push(b'\n');
-        self.errands()
-            .try_send(Errand::Line(line, gate.clone(), written))
-            .inspect_err(|_| gate.revoke())
-            .ok()
-            .map(|()| receipt)
+        // Waking the thread costs more than the write does.
+        if line.len() <= nix::libc::PIPE_BUF
+            && self.backlog.load(SeqCst) == 0
+            && let Ok(mut pipe) = self.pipe.try_lock()
+            && let Some(pipe) = pipe.as_mut().filter(|pipe| has_room(pipe))
+        {
+            _ = write_gated(pipe, &line, gate).map(|()| written.send(()));
+        } else if !self.defer(Errand::Line(line, gate.clone(), written)) {
+            gate.revoke();
+            return None;
+        }
+        Some(receipt)
     }
 
     /// Closes the pipe after what is queued.
     pub fn close(self: &Arc<Inlet>) {
-        _ = self.errands().try_send(Errand::Close);
+        self.defer(Errand::Close);
+    }
+
+    /// Returns false if the queue is full.
+    fn defer(self: &Arc<Inlet>, errand: Errand) -> bool {
+        self.backlog.fetch_add(1, SeqCst);
+        self.errands().try_send(errand).inspect_err(|_| _ = self.backlog.fetch_sub(1, SeqCst)).is_ok()
     }
 
     fn errands(self: &Arc<Inlet>) -> &SyncSender<Errand> {
@@ -64,15 +82,40 @@ impl Inlet {
     }
 
     fn run(&self, errand: Errand) {
-        let Errand::Line(line, gate, written) = errand else {
-            return drop(self.pipe.lock().unwrap_or_else(PoisonError::into_inner).take());
-        };
-        let write = |pipe: &mut File| {
-            let first = gate.release().then(|| pipe.write(&line).inspect_err(|_| gate.revoke()));
-            pipe.write_all(&line[first.ok_or(io::ErrorKind::Interrupted)??..])
-        };
-        if self.hold(write).is_ok() {
-            _ = written.send(());
+        match errand {
+            Errand::Line(line, gate, written) => {
+                _ = self.hold(|pipe| write_gated(pipe, &line, &gate)).map(|()| written.send(()));
+            }
+            Errand::Close => drop(self.pipe.lock().unwrap_or_else(PoisonError::into_inner).take()),
         }
+        self.backlog.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Whether `PIPE_BUF` bytes can be written without waiting.
+fn has_room(pipe: &File) -> bool {
+    let mut asked = [PollFd::new(pipe.as_fd(), PollFlags::POLLOUT)];
+    poll(&mut asked, PollTimeout::ZERO).is_ok() && asked[0].revents() == Some(PollFlags::POLLOUT)
+}
+
+fn write_gated(pipe: &mut File, line: &[u8], gate: &Gate) -> io::Result<()> {
+    let first = gate.release().then(|| pipe.write(line).inspect_err(|_| gate.revoke()));
+    pipe.write_all(&line[first.ok_or(io::ErrorKind::Interrupted)??..])
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::OwnedFd;
+
+    use super::*;
+
+    #[test]
+    fn lines_keep_their_order_and_never_wait_for_a_full_pipe() {
+        let (reader, writer) = io::pipe().unwrap();
+        let inlet = Inlet::new(OwnedFd::from(writer).into());
+        let lines: Vec<String> = (0..2_000).map(|number| format!("{number:0>200}")).collect();
+        lines.iter().for_each(|line| assert!(inlet.queue(line.clone().into(), &Gate::default()).is_some()));
+        inlet.close();
+        assert!(io::read_to_string(reader).unwrap().lines().eq(&lines));
     }
 }
