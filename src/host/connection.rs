@@ -19,7 +19,8 @@ use crate::call::{Cause, Leave, State};
 use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target};
 use crate::journal::{self, Event, LinkId, Note};
 use crate::mcp::request::{self, Request};
-use crate::mcp::{self, Catalog, Era, Ticket, Tool};
+use crate::mcp::{self, Catalog, Era, Tool};
+use crate::rpc::Ticket;
 use crate::text::nearest;
 
 /// Starting a server or listing its tools gets at least this long, however short `timeout` is.

@@ -11,7 +11,8 @@ use super::link::Link;
 use crate::call::{Again, Cause, Leave, Outcome};
 use crate::journal::{self, Event, Left};
 use crate::mcp::request::{self, Request};
-use crate::mcp::{Era, Server, Ticket};
+use crate::mcp::{Era, Server};
+use crate::rpc::Ticket;
 use crate::session::{Answer, Session};
 use crate::text::duration;
 

@@ -18,7 +18,8 @@ use crate::config::{Layer, ToolRules};
 use crate::journal::{self, About, Approve, Arguments, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent};
 use crate::mcp::key::{self, Slot};
 use crate::mcp::request::{Request, Template};
-use crate::mcp::{self, Catalog, Ticket, Tool};
+use crate::mcp::{self, Catalog, Tool};
+use crate::rpc::Ticket;
 use crate::text::nearest;
 
 /// A call that is about to begin.

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::message::object;
-use super::{CALL_TOOL, Message, key};
+use super::{CALL_TOOL, key};
 use crate::call::{Digest, Key};
+use crate::rpc::{Message, object, text};
 
 /// Every member is taken raw, so that one of the wrong type does not hide the others.
 #[derive(Default, Deserialize)]
@@ -108,14 +108,6 @@ impl<'a> Asking<'a> {
         let apart = || text(self.params.idempotency_key.or(self.meta.key)).as_deref().or(header)?.parse().ok();
         carried.or_else(|| apart().map(|key| (key, false)))
     }
-}
-
-fn text(raw: Option<&RawValue>) -> Option<Cow<'_, str>> {
-    let json = raw?.get();
-    serde_json::from_str::<&str>(json)
-        .map(Cow::Borrowed)
-        .or_else(|_| serde_json::from_str::<String>(json).map(Cow::Owned))
-        .ok()
 }
 
 /// Enough of a W3C trace's id to tell traces apart.

@@ -1,18 +1,17 @@
 //! Follows one link's frames, and ties each answer to the attempt that it belongs to.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::judge::{self, Http};
-use super::message::{Message, texts_of};
-use super::pending::{Handle, Id, Pending, Request, Ticket};
+use super::pending::{Handle, Id, Pending, Request};
 use super::request::MODERN;
 use super::{Asking, Catalog, LIST_TOOLS, SESSION_HEADER};
 use crate::call::{Body, Cause, Claims, Fact, Leave, Outcome, Reply, Time};
 use crate::journal::{End, Ending, ExchangeId, Frame, Response, Shape};
+use crate::rpc::{Message, Ticket, retry_after, texts_of};
 use crate::text::{excerpt, size};
 use crate::transport::MAX_FRAME_BYTES;
 
@@ -113,7 +112,7 @@ impl Decoder {
         let header =
             |name: &str| response.headers.get(name).map(|value| value.to_ascii_lowercase()).unwrap_or_default();
         http.status = Some(response.status);
-        http.retry_after = response.headers.get("retry-after").and_then(|v| retry_after(v, wall)).unwrap_or_default();
+        http.retry_after = retry_after(response, wall);
         http.lacks_scope = header("www-authenticate").contains("insufficient_scope");
         http.is_json_or_events =
             ["application/json", "text/event-stream"].iter().any(|t| header("content-type").starts_with(t));
@@ -322,10 +321,4 @@ impl Decoder {
             None => Signal::Warning(text),
         });
     }
-}
-
-/// Reads `Retry-After`, which is a number of seconds or a date.
-fn retry_after(value: &str, wall: Time) -> Option<Duration> {
-    let date = || jiff::fmt::rfc2822::parse(value).ok().map(|date| Time(date.timestamp().as_microsecond()).since(wall));
-    value.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(date)
 }

@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::message::{Message, ToolResult, object};
+use super::ToolResult;
 use crate::call::{Again, Cause, Outcome};
+use crate::rpc::{self, Message, object};
 use crate::text::excerpt;
 
 /// What is known of the HTTP exchange that an answer came on.
@@ -44,9 +45,7 @@ impl Http {
     }
 
     fn status_line(&self) -> String {
-        let status = self.status.unwrap_or_default();
-        let reason = reqwest::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
-        format!("HTTP {status} {}", reason.unwrap_or_default()).trim_end().to_owned()
+        rpc::status_line(self.status.unwrap_or_default())
     }
 
     /// The outcome of an exchange that is over, and held no JSON-RPC answer.

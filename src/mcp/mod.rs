@@ -14,8 +14,8 @@ pub mod request;
 pub use asking::{Asking, trace};
 pub use catalog::{Catalog, Tool};
 pub use decoder::{Decoder, Signal};
-pub use message::{Message, ToolResult, mend, texts_of};
-pub use pending::{Handle, Id, Ticket};
+pub use message::ToolResult;
+pub use pending::{Handle, Id};
 pub use request::{Era, Server};
 
 pub const CALL_TOOL: &str = "tools/call";

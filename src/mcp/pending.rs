@@ -6,16 +6,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::journal::ExchangeId;
+use crate::rpc::Ticket;
 
 /// How many answered requests are remembered, for a cancellation that crosses its answer.
 const MAX_ANSWERED: usize = 256;
-
-/// One attempt of one call, by their numbers in a session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
-    pub call: usize,
-    pub attempt: usize,
-}
 
 /// A request's id or progress token, as it was written. `1`, `"1"` and `1.0` all differ.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -9,7 +9,8 @@ use crate::a2a::{self, Asking, Card, Envelope, Said};
 use crate::call::{Body, Call, Reply, State, Task};
 use crate::journal::{self, Event, Record};
 use crate::json::Outline;
-use crate::mcp::{Catalog, Message, ToolResult, key::Slot, texts_of};
+use crate::mcp::{Catalog, ToolResult, key::Slot};
+use crate::rpc::{Message, texts_of};
 
 /// The JSON of a response, exactly as the peer wrote it.
 pub enum Answer {

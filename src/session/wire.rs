@@ -4,7 +4,7 @@ use super::Session;
 use crate::a2a::{self, Asking};
 use crate::call::{Body, Time};
 use crate::journal::{self, Event, Frame, Shape};
-use crate::mcp::{Message, texts_of};
+use crate::rpc::{Message, texts_of};
 use crate::text::size;
 
 /// How much of a frame goes into its line.

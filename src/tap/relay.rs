@@ -13,7 +13,7 @@ use super::sieve::{Sieve, Sort};
 use super::station::first_line;
 use crate::host::Tape;
 use crate::journal::{self, Event, Frame, Hangup, LinkId, Shape};
-use crate::mcp::Message;
+use crate::rpc::Message;
 use crate::transport::{CUT_BYTES, Inlet, MAX_FRAME_BYTES};
 
 const READ_BYTES: usize = 64 << 10;
@@ -82,7 +82,7 @@ impl Relay {
         let (finder, mut lines) = (Finder::new(tag), Chunks::new(from));
         let is_ours = |line: &[u8]| {
             let text = finder.find(line).map(|_| String::from_utf8_lossy(line))?;
-            let text = crate::mcp::mend(&text).map_or(text, Into::into);
+            let text = crate::rpc::mend(&text).map_or(text, Into::into);
             let message = Message::parse(&text).into_iter().next()?;
             let mark = message.id.filter(|_| message.method.is_none()).or_else(|| message.progress_token())?;
             let progress = || if message.method.is_some() { text.to_string() } else { String::new() };

@@ -140,8 +140,8 @@ pub fn cancelled(id: &Id) -> String {
 pub fn refusal(message: &[u8], problem: &str) -> String {
     let (text, problem) =
         (String::from_utf8_lossy(message), format!("The guard did not send this, because {problem}."));
-    let text = crate::mcp::mend(&text).map_or(text, Into::into);
-    let ids: Vec<Id> = crate::mcp::Message::parse(&text).iter().filter_map(|message| message.id).map(Id::of).collect();
+    let text = crate::rpc::mend(&text).map_or(text, Into::into);
+    let ids: Vec<Id> = crate::rpc::Message::parse(&text).iter().filter_map(|message| message.id).map(Id::of).collect();
     match &ids[..] {
         [] => error(&Id::null(), -32700, &problem),
         [id] if !text.trim_start().starts_with('[') => error(id, -32600, &problem),

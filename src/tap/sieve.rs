@@ -5,7 +5,8 @@ use std::sync::{PoisonError, RwLock};
 
 use memchr::memmem;
 
-use crate::mcp::{self, Asking, Message};
+use crate::mcp::{self, Asking};
+use crate::rpc::Message;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sort {

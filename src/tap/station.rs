@@ -13,7 +13,8 @@ use crate::call::{CallId, Leave, State};
 use crate::config::Address;
 use crate::host::{Action, Connection, Desk, Error, Lease, Link, Owner, Recorder, Wire};
 use crate::journal::{Event, Frame, Left, LinkId, Open, Tap, TapRules};
-use crate::mcp::{self, Era, Id, Server, Ticket};
+use crate::mcp::{self, Era, Id, Server};
+use crate::rpc::Ticket;
 use crate::session::Handle;
 
 /// How often a tap that is folding catches up with traffic that nobody is waiting for.

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::call::CallId;
 use crate::config::OnCancel;
-use crate::mcp::{self, Asking, Id, Message};
+use crate::mcp::{self, Asking, Id};
+use crate::rpc::Message;
 
 /// How many requests may be waiting at once. Past this, a write is refused.
 const MAX_WAITING: usize = 4_096;

@@ -11,7 +11,8 @@ use std::time::Duration;
 use crate::a2a;
 use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
 use crate::journal::{self, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
-use crate::mcp::{self, Decoder, Signal, Ticket};
+use crate::mcp::{self, Decoder, Signal};
+use crate::rpc::Ticket;
 
 /// The most warnings kept for a session. The frames that caused the rest are still in the recording.
 const MAX_WARNINGS: usize = 100;

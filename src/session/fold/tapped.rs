@@ -8,7 +8,8 @@ use wildmatch::WildMatch;
 use super::Fold;
 use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Outcome, Past, Rules, Time};
 use crate::journal::{Frame, Inherit, Step, TapRules, Visit};
-use crate::mcp::{self, Asking, Ticket};
+use crate::mcp::{self, Asking};
+use crate::rpc::Ticket;
 
 /// A call whose outcome the agent saw stays a candidate for this many later calls, because a
 /// cancellation may still turn up and show that it did not.

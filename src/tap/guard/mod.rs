@@ -26,7 +26,8 @@ use crate::config::{Layer, Secrets, ToolRules, redact};
 use crate::host::{Connection, Error, Link, Plan};
 use crate::journal::{self, Event, Frame, Step, Visit};
 use crate::mcp::request::Template;
-use crate::mcp::{self, Asking, Catalog, Era, Id, Message, Server, Tool};
+use crate::mcp::{self, Asking, Catalog, Era, Id, Server, Tool};
+use crate::rpc::Message;
 use crate::session::Index;
 
 /// How often the known reads are checked against the config and the server's latest list.

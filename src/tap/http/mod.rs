@@ -31,7 +31,8 @@ use super::{Options, Setup, reply};
 use crate::config::{Endpoint, Source, Target, redact};
 use crate::host;
 use crate::journal::{Close, Event, ExchangeId};
-use crate::mcp::{Id, Message};
+use crate::mcp::Id;
+use crate::rpc::Message;
 use crate::transport::MAX_FRAME_BYTES;
 use crate::transport::http::{Client, Request};
 
