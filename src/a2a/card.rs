@@ -11,6 +11,7 @@ use super::{Asking, Dialect, Op};
 use crate::config::{Binding, Version};
 use crate::rpc;
 use crate::text::excerpt;
+use crate::transport::http::is_loopback;
 
 /// Where requests go, and in which dialect.
 #[derive(Clone, Debug)]
@@ -117,7 +118,7 @@ impl Card {
         let spoken = offers.iter().filter_map(|offer| {
             let dialect = Dialect { version: Version::of(offer.version)?, binding: Binding::of(offer.binding)? };
             let url = from.join(offer.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-            Some(Interface { url, dialect, tenant: offer.tenant.map(str::to_owned) })
+            Some(Interface { url: reachable(url, from), dialect, tenant: offer.tenant.map(str::to_owned) })
         });
         let spoken: Vec<Interface> = spoken.filter(|it| binding.is_none_or(|pin| it.dialect.binding == pin)).collect();
         let chosen = spoken.iter().find(|it| version.is_none_or(|pin| it.dialect.version == pin)).or(spoken.first());
@@ -225,6 +226,18 @@ impl Card {
     }
 }
 
+/// Many a card names the address that its server binds to, which from here is nothing or another server.
+fn reachable(url: Url, from: &Url) -> Url {
+    let is_wildcard = matches!(url.host_str(), Some("0.0.0.0" | "[::]"));
+    if !is_wildcard && (!is_loopback(&url) || is_loopback(from)) {
+        return url;
+    }
+    let mut moved = from.clone();
+    moved.set_path(url.path());
+    moved.set_query(url.query());
+    moved
+}
+
 fn place(scheme: &Value) -> Option<&str> {
     scheme["location"].as_str().or(scheme["in"].as_str())
 }
@@ -306,6 +319,19 @@ mod tests {
         assert_eq!(choose(None, None).unwrap(), "A2A 1.0 over HTTP+JSON http://a/rest");
         assert_eq!(choose(Some(Version::V0_3), None).unwrap(), "A2A 0.3 over JSONRPC http://a/old");
         assert_eq!(choose(Some(Version::V0_3), Some(Binding::Rest)).unwrap(), "A2A 0.3 over HTTP+JSON http://a/rest");
+    }
+
+    #[test]
+    fn an_address_that_only_the_agent_can_use_gives_way_to_that_of_its_card() {
+        for (named, from, chosen) in [
+            ("http://0.0.0.0:80/rpc", "http://127.0.0.1:7/card.json?v=1", "http://127.0.0.1:7/rpc"),
+            ("http://localhost:9/rpc", "https://a/card.json", "https://a/rpc"),
+            ("http://localhost:9/rpc", "http://127.0.0.1:7/card.json", "http://localhost:9/rpc"),
+            ("http://b/rpc", "https://a/card.json", "http://b/rpc"),
+        ] {
+            let card = Card::parse(&format!(r#"{{"url": "{named}"}}"#)).unwrap();
+            assert_eq!(card.choose(&from.parse().unwrap(), None, None).unwrap().url.as_str(), chosen);
+        }
     }
 
     #[test]
