@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::said::Kind;
-use super::{Asking, Dialect, Fault, Head, Op, Said, search};
+use super::{Asking, Dialect, Fault, Head, Op, Said, search, task};
 use crate::call::{Body, Cause, Fact, Key, Leave, News, Outcome, Phase, Piece, Reply, TaskId, Time};
 use crate::journal::{End, Ending, ExchangeId, Frame, LinkId, Response, Shape};
 use crate::rpc::{Ticket, texts_of};
@@ -43,8 +43,12 @@ struct Exchange {
     is_answer: bool,
     head: Option<Head>,
     has_spoken: bool,
+    /// It is a subscription that did not open with its task, so it may have missed some chunks.
+    is_adrift: bool,
     /// Part of it was malformed, so the artifacts that it goes on to build would have a gap.
     is_spoilt: bool,
+    /// The start of a body that stops short, which is the agent's fault only if the connection held.
+    torn: Option<String>,
     /// It has told of its task's end.
     is_complete: bool,
 }
@@ -88,7 +92,9 @@ impl Decoder {
             is_answer: asking.is_answer(),
             head: None,
             has_spoken: false,
+            is_adrift: false,
             is_spoilt: false,
+            torn: None,
             is_complete: false,
         };
         self.exchanges.insert(at, exchange);
@@ -119,6 +125,7 @@ impl Decoder {
             let reply = (body, member);
             match Fault::sort(text, head) {
                 _ if exchange.is_spoilt => {}
+                None if frame.shape.is_none() && stops_short(text) => exchange.torn = Some(excerpt(text)),
                 None => exchange.spoil(format!("is not a JSON object: {}", excerpt(text)), None, &mut signals),
                 Some(Ok(result)) => exchange.take_in(result, reply, &mut signals),
                 Some(Err(fault)) => {
@@ -153,6 +160,9 @@ impl Decoder {
         {
             exchange.fail(&fault, None, &mut signals);
         }
+        if let Some(start) = exchange.torn.take().filter(|_| end.how == Ending::Complete) {
+            exchange.spoil(format!("is not a JSON object: {start}"), None, &mut signals);
+        }
         let reason = end.reason.as_deref().unwrap_or("no reason given");
         let outcome = match end.how {
             Ending::Unsent => Outcome::NotSent(Cause::passing(reason)),
@@ -186,7 +196,14 @@ impl Exchange {
             Ok(said) => said,
             Err(problem) => return self.spoil(format!("{problem}: {}", excerpt(result)), Some(reply), signals),
         };
-        let Some(id) = said.task.clone() else { return self.conclude(Outcome::Success, Some(reply), signals) };
+        let Some(id) = said.task.clone() else {
+            if self.has_spoken {
+                let words = excerpt(&task::output(&said.value()));
+                let text = format!("the agent ended its task's stream with a message, which is no status: {words}");
+                signals.push(Signal::Fact(self.origin.call, Fact::Noted(text)));
+            }
+            return self.conclude(Outcome::Success, Some(reply), signals);
+        };
         let (mut status, is_first) = (said.status().filter(|_| said.kind != Kind::Artifact), !self.has_spoken);
         // An agent may pass on the events of its own subtasks, which are no second run of this call.
         if self.op.is_send() && self.task.is_none() {
@@ -203,6 +220,12 @@ impl Exchange {
         if *own == id {
             *is_working = status.as_ref().map_or(*is_working, |(phase, _)| *phase == Phase::Working);
             self.is_complete = status.as_ref().is_some_and(|(phase, _)| phase.is_terminal());
+        }
+        // Leaving such a stream's end unsaid has the whole task fetched.
+        self.is_adrift = !said.is_whole() && (self.is_adrift || (is_first && self.op == Op::Subscribe));
+        if self.is_adrift && !self.origin.is_tapped && status.as_ref().is_some_and(|it| it.0 != Phase::Working) {
+            self.is_complete = true;
+            return;
         }
         let piece = Piece { reply, source: self.source, is_whole: said.is_whole() };
         signals.push(Signal::News(id.clone(), News::Heard { status, piece }));
@@ -248,6 +271,10 @@ impl Exchange {
             signals.push(Signal::News(task, News::Seen(false)));
         }
     }
+}
+
+fn stops_short(text: &str) -> bool {
+    serde_json::from_str::<serde::de::IgnoredAny>(text).is_err_and(|error| error.is_eof())
 }
 
 fn held_by(task: &Value, signals: &mut Vec<Signal>) {
