@@ -17,6 +17,11 @@ impl Dialect {
     pub fn has_kinds(self) -> bool {
         self == Dialect { version: Version::V0_3, binding: Binding::JsonRpc }
     }
+
+    /// 0.3's HTTP+JSON follows an older protobuf schema than 1.0's, with other names and fewer members.
+    pub fn is_old_rest(self) -> bool {
+        self == Dialect { version: Version::V0_3, binding: Binding::Rest }
+    }
 }
 
 impl fmt::Display for Dialect {

@@ -1,7 +1,9 @@
 //! The message of a send, which is that call's arguments.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
+use super::part::WRAPPED;
 use super::{Content, Dialect, Part};
 use crate::call::{CallId, Digest, Key, TaskId};
 use crate::config::{Binding, Version};
@@ -10,6 +12,7 @@ use crate::json::Object;
 /// The member that carries the key.
 pub const KEY: &str = "messageId";
 const NEWEST: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
+const OLD_REST: Dialect = Dialect { version: Version::V0_3, binding: Binding::Rest };
 
 /// A message as the user asks for it, with no key yet.
 pub fn new(parts: Vec<Part>, task: Option<&str>, context: Option<&str>) -> Object {
@@ -91,33 +94,42 @@ pub fn fingerprint(peer: Digest, message: &Value) -> Digest {
 
 /// The same message in another dialect. One that is in it already is left exactly as it is.
 pub fn spell(message: Value, dialect: Dialect) -> Value {
-    let is_old_rest = |dialect: Dialect| dialect.version == Version::V0_3 && !dialect.has_kinds();
     let (has_kinds, has_content) =
         (message["role"] == "user" || message["kind"].is_string(), message["content"].is_array());
     let Value::Object(mut members) = message else { return message };
-    if (has_kinds, has_content) == (dialect.has_kinds(), is_old_rest(dialect)) {
+    if (has_kinds, has_content) == (dialect.has_kinds(), dialect.is_old_rest()) {
         return members.into();
     }
     let parts = members.shift_remove("parts").or_else(|| members.shift_remove("content")).unwrap_or_default();
     let respell = |given: &Value| {
-        let mut part = Part::read(given);
-        if let Content::Data(data) = &mut part.content
-            && has_content
-        {
-            *data = data.get("data").cloned().unwrap_or_default();
+        let mut spelled = Part::read(given).unwrapped(if has_content { OLD_REST } else { NEWEST }).spell(dialect);
+        for (name, value) in given["metadata"].as_object().into_iter().flatten().filter(|(name, _)| *name != WRAPPED) {
+            spelled["metadata"][name] = value.clone();
         }
-        let mut spelled = part.spell(dialect);
-        given.get("metadata").into_iter().for_each(|metadata| spelled["metadata"] = metadata.clone());
         spelled
     };
     let parts: Vec<Value> = parts.as_array().into_iter().flatten().map(respell).collect();
-    members.insert(if is_old_rest(dialect) { "content" } else { "parts" }.into(), parts.into());
+    members.insert(if dialect.is_old_rest() { "content" } else { "parts" }.into(), parts.into());
     members.insert("role".into(), if dialect.has_kinds() { "user" } else { "ROLE_USER" }.into());
     members.shift_remove("kind");
     members.extend(dialect.has_kinds().then(|| ("kind".to_owned(), "message".into())));
     // That dialect has no such member, and a strict server refuses a message that has it.
-    members.retain(|name, _| !(is_old_rest(dialect) && name == "referenceTaskIds"));
+    members.retain(|name, _| !(dialect.is_old_rest() && name == "referenceTaskIds"));
     members.into()
+}
+
+/// Whether a message of the user's carries the bytes of a file.
+pub fn has_bytes(message: &Value) -> bool {
+    message["parts"].as_array().into_iter().flatten().any(|part| part["raw"].is_string())
+}
+
+/// Encodes its files a second time, which is how the Python SDK reads them in 0.3's HTTP+JSON.
+pub fn encode_twice(message: &mut Value) {
+    for part in message.get_mut("parts").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(Value::String(raw)) = part.get_mut("raw") {
+            *raw = BASE64_STANDARD.encode(&raw);
+        }
+    }
 }
 
 /// What a message says, in a few words for a list.

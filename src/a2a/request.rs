@@ -126,7 +126,8 @@ impl Sending<'_> {
                 "configuration".into(),
                 match interface.dialect.version {
                     Version::V1_0 => json!({"returnImmediately": !waits}),
-                    Version::V0_3 => json!({"blocking": waits}),
+                    // 0.2 requires the list, and an empty one rules nothing out.
+                    Version::V0_3 => json!({"blocking": waits, "acceptedOutputModes": []}),
                 },
             );
         }

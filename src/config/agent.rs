@@ -63,6 +63,8 @@ pub struct AgentOptions {
     pub api_key: Option<String>,
     /// It refuses a context that a client has chosen.
     pub keeps_contexts: bool,
+    /// Whether it wants a file encoded twice in 0.3's HTTP+JSON, if the user has said.
+    pub double_base64: Option<bool>,
 }
 
 impl AgentOptions {
@@ -73,6 +75,7 @@ impl AgentOptions {
             card: section.take("card")?,
             api_key: section.take("api_key")?,
             keeps_contexts: section.take("mint_context")? == Some(false),
+            double_base64: section.take("double_base64")?,
         })
     }
 }

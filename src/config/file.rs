@@ -43,7 +43,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let is_agent = protocol != Protocol::Mcp;
     let target = match (command, url) {
         _ if !is_agent && agent != AgentOptions::default() => {
-            Err("has `version`, `binding`, `card`, `api_key` or `mint_context`, which go with `protocol = \"a2a\"`")
+            Err("has keys such as `version`, `binding`, `card` or `api_key`, which go with `protocol = \"a2a\"`")
         }
         (Some(_), _) if is_agent => Err("is an agent, which is reached by a `url` and not by a `command`"),
         _ if is_agent && rules.verify.is_some() && defaults.verify.is_none() => {

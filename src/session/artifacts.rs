@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::Session;
-use crate::a2a::{Content, Part, task};
+use crate::a2a::{Part, task};
 use crate::call::Call;
 use crate::text::is_hazard;
 
@@ -22,14 +22,16 @@ impl Session {
     /// Saves each part of a call's artifacts in a directory, and overwrites nothing.
     pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<Saved>, String> {
         let result = self.answer(call).map_err(|error| error.to_string())?.and_then(|answer| answer.of_agent());
+        let dialect = self.fold.number(call.id).and_then(|number| self.fold.dialect(number));
         let mut saved = Vec::new();
         for artifact in result.iter().flat_map(task::artifacts) {
-            for part in &artifact.parts {
+            for part in artifact.parts {
+                let part = dialect.into_iter().fold(part, Part::unwrapped);
                 let Some(bytes) = part.bytes() else {
                     saved.push(Saved::Link(part.describe()));
                     continue;
                 };
-                let name = file_name(&artifact.name, part);
+                let name = file_name(&artifact.name, &part);
                 let bytes = bytes.map_err(|error| format!("the agent's file {name} is not valid base64: {error}"))?;
                 let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes));
                 saved.push(Saved::File(
@@ -47,18 +49,7 @@ fn file_name(artifact: &str, part: &Part) -> String {
     let name = given.trim().trim_start_matches(['.', '-']).replace(is_hazard, "_");
     let name =
         Some(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]).filter(|name| !name.is_empty()).unwrap_or("artifact");
-    let extension = match &part.content {
-        _ if name.contains('.') => return name.to_owned(),
-        Content::Text(_) => "txt",
-        Content::Data(_) => "json",
-        _ => part
-            .media_type
-            .as_deref()
-            .and_then(mime_guess::get_mime_extensions_str)
-            .and_then(|all| all.last())
-            .unwrap_or(&"bin"),
-    };
-    format!("{name}.{extension}")
+    if name.contains('.') { name.to_owned() } else { format!("{name}.{}", part.extension()) }
 }
 
 fn write_new(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {

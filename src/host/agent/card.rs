@@ -163,7 +163,7 @@ impl Agent {
         Ok(Err(Cause::lasting(format!("fetching its card was redirected more than {MAX_REDIRECTS} times"))))
     }
 
-    fn warn(&self, text: String) -> Result<(), journal::Error> {
+    pub(super) fn warn(&self, text: String) -> Result<(), journal::Error> {
         let peer = self.recorder.session().fold.peer_on(self.link);
         self.recorder.record(Event::Note(Note { peer, call: None, text })).map(drop)
     }

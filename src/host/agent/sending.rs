@@ -16,6 +16,8 @@ use crate::rpc::Ticket;
 
 /// A request that only asks gets at least this long, however short `timeout` is.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+const FILE_ADVICE: &str = "in 0.3 over HTTP+JSON, an agent on the Python SDK misreads a file unless the peer has \
+    `double_base64 = true`; for any other agent, set it to false";
 
 impl Job {
     /// How long to wait for a request that only asks.
@@ -97,6 +99,13 @@ impl Job {
         let (mut message, key) = (self.arguments()?.0, self.recorder.call(self.number).key.clone());
         // The operator may have edited the key out of it.
         key.iter().for_each(|key: &Key| message::complete(&mut message, key, None));
+        if terms.interface.dialect.is_old_rest() && message::has_bytes(&message) {
+            match agent.options.double_base64 {
+                Some(true) => message::encode_twice(&mut message),
+                Some(false) => {}
+                None => agent.warn(FILE_ADVICE.into())?,
+            }
+        }
         let traceparent = key.filter(|_| self.original.is_none()).map(|key| message::own_trace(self.id, &key));
         let (is_streamed, template) = (terms.streams, self.original.as_deref());
         let sending = Sending { message, is_streamed, budget, traceparent: traceparent.as_deref(), template };
