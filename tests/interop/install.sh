@@ -6,15 +6,18 @@ cd "$(dirname "$0")/../.."
 # Both major versions are the one package `mcp`, so each gets an environment of its own.
 python_sdk() {
     python3 -m venv "target/interop/$1"
-    "target/interop/$1/bin/pip" install --quiet --disable-pip-version-check "$2"
+    "target/interop/$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 python_sdk mcp1 mcp==1.30.0
 python_sdk mcp2 mcp==2.4.1
+python_sdk a2a 'a2a-sdk[http-server]==1.3.0' uvicorn==0.58.0
 
 npm install --prefix target/interop/node --save-exact --ignore-scripts --no-audit --no-fund \
+    @a2a-js/sdk@1.3.0 \
     @modelcontextprotocol/client@2.6.0 \
     @modelcontextprotocol/sdk@1.32.3 \
     @modelcontextprotocol/server@2.6.0 \
     @modelcontextprotocol/server-everything@2026.8.31 \
     @modelcontextprotocol/server-filesystem@2026.8.31 \
+    express@5.3.0 \
     zod@4.6.7

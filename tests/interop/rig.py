@@ -23,7 +23,7 @@ HERE = Path(__file__).resolve().parent
 SERVERS = HERE / "servers"
 INSTALLED = HERE.parents[1] / "target" / "interop"
 PATIENCE_S = 60
-EXIT_CODES = {"done": 0, "failed": 1, "in_doubt": 3, "not_run": 4}
+EXIT_CODES = {"done": 0, "failed": 1, "canceled": 1, "in_doubt": 3, "not_run": 4, "needs_input": 5}
 
 
 def binary() -> str:
@@ -96,7 +96,10 @@ class Rig(unittest.TestCase):
 
     @classmethod
     def serve(cls, command: list[str], unix_socket: Path, **environment: str) -> Proxy:
-        """Starts an HTTP server for the whole class. Only its proxy has a port, on loopback."""
+        """Starts an HTTP server for the whole class. Only its proxy has a port, on loopback, at $ORIGIN."""
+        proxy = Proxy(unix_socket)
+        cls.addClassCleanup(proxy.close)
+        environment["ORIGIN"] = proxy.origin
         server = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
         cls.addClassCleanup(server.wait)
         cls.addClassCleanup(server.kill)
@@ -108,8 +111,6 @@ class Rig(unittest.TestCase):
         eventually(lambda: server.poll() is not None or is_listening())
         if not is_listening():
             raise RuntimeError(f"{command} did not start listening")
-        proxy = Proxy(unix_socket)
-        cls.addClassCleanup(proxy.close)
         return proxy
 
     def start(self, *arguments: str) -> subprocess.Popen[str]:
