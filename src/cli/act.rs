@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, anyhow, bail};
 
 use super::args::{CallArgs, Target};
 use super::follow::{Watched, watch};
-use super::{Context, Exit, cancel, output, story};
+use super::{Context, Exit, agent, cancel, output, story};
 use crate::call::{Approval, Goal, Purpose, Reading, State, Stop};
 use crate::host::{self, Action, Input, Limits, NewCall};
 use crate::json::{self, Object};
@@ -63,7 +63,15 @@ pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Hand
         output::note(&format!("This key already belongs to call {}, so no new call is made.", started.handle.call));
     }
     let watching = watch(context, &started.handle, approval, interruption);
-    let (watched, kept) = tokio::join!(watching, context.desk.keep_in_step(&started.handle));
+    // The call may be another process's, which goes on with it after we have been interrupted.
+    let keeping = async {
+        tokio::select! {
+            biased;
+            kept = context.desk.keep_in_step(&started.handle) => kept,
+            () = host::interruption() => Ok(()),
+        }
+    };
+    let (watched, kept) = tokio::join!(watching, keeping);
     kept.unwrap_or_else(|error| {
         output::warn(&format!("the earlier calls of its task were not brought up to date: {error}"))
     });
@@ -100,6 +108,9 @@ async fn conclude(context: &Context, Watched { session, shown }: &Watched, handl
             output::note("It needs approval, and there is no terminal to ask on. Add --yes to give it.")
         }
         _ => {}
+    }
+    if let Some(hint) = agent::hint(call) {
+        output::note(hint);
     }
     for baseline in
         call.sightings().iter().filter(|it| it.look.purpose == Purpose::Baseline && it.reading == Reading::Failed)

@@ -11,7 +11,7 @@ use super::args::LimitArgs;
 use super::output::{self, BOLD, DIM, PLAIN, paint};
 use super::{Context, Exit, act, cancel};
 use crate::a2a::{Card, SEND_NAME};
-use crate::call::Key;
+use crate::call::{Call, Key, Phase, State};
 use crate::config::{Origin, Peer};
 use crate::host::{self, Draft, Input, Limits, NewCall};
 use crate::session::{Handle, Saved, Session};
@@ -70,6 +70,20 @@ pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
     Ok(exit)
 }
 
+/// The setting that may help a send which its agent turned down.
+pub fn hint(call: &Call) -> Option<&'static str> {
+    let is_turned_down = call.rules.finds_tasks() && call.tasks().is_empty() && call.state() != State::Done;
+    let fate = call.attempts.last().filter(|_| is_turned_down)?.fate().to_lowercase();
+    let hints = [
+        ("http 401", "The agent wants credentials. Give them in the peer's `headers`, or as its `api_key`."),
+        ("context", "If the agent takes no context of a client's choosing, set `mint_context = false` on the peer."),
+        ("error -32008", "`indoubt card` lists its extensions. Name them in the peer's header `A2A-Extensions`."),
+        ("error -32009", "If its card is wrong about its version, set the peer's `version` to \"1.0\" or \"0.3\"."),
+        ("error -32004", "If its card offers streams that it does not have, set `streaming = false` on the peer."),
+    ];
+    hints.into_iter().find(|(sign, _)| fate.contains(sign)).map(|(_, hint)| hint)
+}
+
 pub fn save(context: &Context, prefix: &str, directory: &Path) -> Result<Exit> {
     let handle = context.desk.store.find(prefix)?;
     let saved = save_to(&handle, directory)?;
@@ -89,7 +103,11 @@ pub fn save(context: &Context, prefix: &str, directory: &Path) -> Result<Exit> {
 fn save_to(handle: &Handle, directory: &Path) -> Result<Vec<Saved>> {
     let session = Session::load(&handle.path)?;
     let call = session.call(handle.call).context("the call is no longer in its recording")?;
-    session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))
+    let saved = session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))?;
+    if !saved.is_empty() && call.task().is_some_and(|task| task.phase != Phase::Completed) {
+        output::warn("its task has not completed, so these files may not be whole");
+    }
+    Ok(saved)
 }
 
 fn describe(saved: &Saved) -> String {
@@ -106,6 +124,9 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
         () = host::interruption() => return Ok(Exit::NotRun),
     };
     let card: &Card = terms.card.as_ref().context("it has no card")?;
+    // An extended card may repeat the credentials that it was fetched with.
+    let masked = Card::parse(&peer.address()?.secrets.mask_text(&card.json().to_string()));
+    let card = masked.as_ref().unwrap_or(card);
     let (dialect, url) = (terms.interface.dialect, crate::config::redact::url(&terms.interface.url));
     if out.is_json {
         let mut row = card.json().clone();

@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::follow::follow;
 use super::{Context, Exit, act, output, story};
-use crate::call::{Call, Flag};
+use crate::call::{Call, Flag, State};
 use crate::host::{self, Action};
 use crate::session::{Handle, Report, Session, Spot, Timeline};
 use crate::text::{fit, plural, visible};
@@ -69,8 +69,14 @@ async fn one(context: &Context, handle: &Handle, action: Action, only: Option<&s
     } else {
         context.out.line(format!("{}\n{}", story::headline(&session, call), visible(&call.why())));
     }
-    let mut meant = call.tasks().iter().filter(|task| only.is_none_or(|prefix| task.id.as_str().starts_with(prefix)));
-    Ok(if meant.any(|task| task.phase.is_open()) { Exit::InDoubt } else { Exit::Done })
+    let is_whole_id = call.tasks().iter().any(|task| Some(task.id.as_str()) == only);
+    let is_meant = |id: &str| only.is_none_or(|given| if is_whole_id { id == given } else { id.starts_with(given) });
+    let is_open = call.tasks().iter().any(|task| is_meant(task.id.as_str()) && task.phase.is_open());
+    let is_unfound = call.tasks().is_empty() && call.state() == State::InDoubt;
+    if is_unfound {
+        output::note(&format!("No task of call {} could be found, so nothing was cancelled.", call.id));
+    }
+    Ok(if is_open || is_unfound { Exit::InDoubt } else { Exit::Done })
 }
 
 fn subtree(context: &Context, root: &Handle) -> Result<Vec<Handle>> {

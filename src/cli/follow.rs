@@ -18,6 +18,7 @@ use crate::text::{duration, fit};
 const TICK: Duration = Duration::from_millis(50);
 /// A call that is over by now never shows a status line.
 const STATUS_DELAY: Duration = Duration::from_millis(200);
+const REVISED: &str = "--- The agent changed what is above. This is its whole output. ---";
 
 pub struct Watched {
     pub session: Session,
@@ -137,7 +138,7 @@ impl Feed {
         self.read = Some((call.answer(), Instant::now() + began.elapsed() * 4));
         let news = match output.strip_prefix(&self.shown) {
             Some(more) => more.to_owned(),
-            None if is_last => format!("\n\n{output}"),
+            None if is_last && !output.is_empty() => format!("\n\n{REVISED}\n{output}"),
             None => return None,
         };
         self.shown = output;

@@ -136,10 +136,17 @@ impl Peer {
         };
         let mut expand =
             |text: &Option<String>| text.as_ref().map(|text| variables.expand(text).map(|it| it.0)).transpose();
-        let agent =
-            AgentOptions { card: expand(&self.agent.card)?, api_key: expand(&self.agent.api_key)?, ..self.agent };
+        let api_key = expand(&self.agent.api_key)?.map(|key| key.trim().to_owned());
+        if api_key.as_ref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
+            return Err("has an `api_key` with a line break or another character that HTTP forbids".into());
+        }
+        let agent = AgentOptions { card: expand(&self.agent.card)?, api_key, ..self.agent };
         agent.card.iter().for_each(|card| _ = variables.secrets.hide_url(card));
-        agent.api_key.iter().for_each(|key| variables.secrets.add("api_key", key));
+        if let Some(key) = &agent.api_key {
+            variables.secrets.add("api_key", key);
+            // An error page may repeat the URL that it went in.
+            variables.secrets.add("api_key", &url::form_urlencoded::byte_serialize(key.as_bytes()).collect::<String>());
+        }
         Ok(Address { endpoint, agent, secrets: variables.secrets, identity: crate::json::digest(&identity), shown })
     }
 }

@@ -65,6 +65,8 @@ pub struct AgentOptions {
     pub keeps_contexts: bool,
     /// Whether it wants a file encoded twice in 0.3's HTTP+JSON, if the user has said.
     pub double_base64: Option<bool>,
+    /// It is polled even if its card offers streams.
+    pub is_polled: bool,
 }
 
 impl AgentOptions {
@@ -76,6 +78,7 @@ impl AgentOptions {
             api_key: section.take("api_key")?,
             keeps_contexts: section.take("mint_context")? == Some(false),
             double_base64: section.take("double_base64")?,
+            is_polled: section.take("streaming")? == Some(false),
         })
     }
 }

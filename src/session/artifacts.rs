@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::Session;
-use crate::a2a::{Part, task};
+use crate::a2a::{Content, Part, task};
 use crate::call::Call;
 use crate::text::is_hazard;
 
@@ -25,15 +25,16 @@ impl Session {
         let dialect = self.fold.number(call.id).and_then(|number| self.fold.dialect(number));
         let mut saved = Vec::new();
         for artifact in result.iter().flat_map(task::artifacts) {
-            for part in artifact.parts {
-                let part = dialect.into_iter().fold(part, Part::unwrapped);
-                let Some(bytes) = part.bytes() else {
-                    saved.push(Saved::Link(part.describe()));
+            let unwrap = |part: Part| dialect.into_iter().fold(part, Part::unwrapped);
+            let parts: Vec<Part> = artifact.parts.into_iter().map(unwrap).collect();
+            for chunks in parts.chunk_by(is_continued) {
+                let Some(bytes) = chunks.iter().map(Part::bytes).collect::<Option<Result<Vec<Vec<u8>>, _>>>() else {
+                    saved.push(Saved::Link(chunks[0].describe()));
                     continue;
                 };
-                let name = file_name(&artifact.name, &part);
+                let name = file_name(&artifact.name, &chunks[0]);
                 let bytes = bytes.map_err(|error| format!("the agent's file {name} is not valid base64: {error}"))?;
-                let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes));
+                let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes.concat()));
                 saved.push(Saved::File(
                     written.map_err(|error| format!("cannot write to {}: {error}", directory.display()))?,
                 ));
@@ -41,6 +42,15 @@ impl Session {
         }
         Ok(saved)
     }
+}
+
+/// A file that was streamed stays in as many parts as it had chunks, which repeat its name or have none.
+fn is_continued(part: &Part, next: &Part) -> bool {
+    let is_same_kind = matches!(
+        (&part.content, &next.content),
+        (Content::Raw(_), Content::Raw(_)) | (Content::Text(_), Content::Text(_))
+    );
+    is_same_kind && if next.filename.is_some() { next.filename == part.filename } else { next.media_type.is_none() }
 }
 
 /// The agent chooses the name, so it must not lead out of the directory, or be hidden in it.

@@ -4,6 +4,12 @@
 
 mod support;
 
+mod agent_artifacts;
+mod agent_cancel;
+mod agent_cards;
+mod agent_input;
+mod agent_lost;
+mod agent_streams;
 mod config;
 mod credentials;
 mod faults_http;

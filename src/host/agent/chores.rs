@@ -3,14 +3,18 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
+use serde::Deserialize;
+use serde_json::Value;
+
 use super::flight::{Flight, Held};
 use super::{Agent, Terms, Trouble};
-use crate::a2a::Ask;
+use crate::a2a::{Ask, Said, task};
 use crate::call::engine::{self, Chore, Command};
-use crate::call::{Cause, Phase, Task, TaskId, Time};
+use crate::call::{Cause, Phase, Piece, Task, TaskId, Time};
 use crate::host::Job;
 use crate::journal::{self, Event, TaskNote, TaskStep};
-use crate::rpc::Ticket;
+use crate::rpc::{self, Ticket};
+use crate::text::excerpt;
 
 /// The pause between polls grows from the first of these to the second.
 const POLL_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
@@ -18,8 +22,11 @@ const POLL_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::f
 const STREAM_SILENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
 /// A task may be named a moment before every replica knows it.
 const INFANCY: Duration = Duration::from_secs(2);
+/// How long to wait for the whole of a task that has ended with a gap in its output.
+const MENDING: Duration = Duration::from_secs(3);
 
-type Asked = Result<Result<(), Trouble>, journal::Error>;
+/// The task as the agent wrote it.
+type Asked = Result<Result<String, Trouble>, journal::Error>;
 
 impl Job {
     pub(in crate::host) async fn tend(&self, number: usize, chore: Chore) -> Result<(), journal::Error> {
@@ -41,13 +48,17 @@ impl Job {
                 let asking = self.ask_about(number, Ask::Get { task: &id, wants_history: false });
                 self.while_needed(tokio::time::timeout(within(until), asking)).await?.map(|it| it.unwrap_or_else(late))
             }
-            Chore::Follow { until } => self
-                .while_needed(tokio::time::timeout(within(until), self.follow(number, &id)))
-                .await?
-                .and_then(Result::ok),
+            Chore::Follow { until } => {
+                let followed = self.while_needed(tokio::time::timeout(within(until), self.follow(number, &id))).await?;
+                if self.task(number, has_gap) {
+                    let asking = self.ask_about(number, Ask::Get { task: &id, wants_history: false });
+                    _ = tokio::time::timeout(MENDING, asking).await.ok().transpose()?;
+                }
+                followed.and_then(Result::ok)
+            }
         };
         match asked.transpose()? {
-            None | Some(Ok(())) => Ok(()),
+            None | Some(Ok(_)) => Ok(()),
             Some(Err(Trouble { is_not_found: true, cause })) if now.since(named) < INFANCY => {
                 self.note_task(&id, TaskStep::Missed { reason: cause.text.into(), again_ms: Some(0) })
             }
@@ -65,8 +76,8 @@ impl Job {
             Err(cause) => return Ok(Err(cause.into())),
         };
         let asked = agent.ask(&terms, ask, self.id, self.patience()).await?;
-        Ok(asked.and_then(|_| match self.task(number, |task| task.heard > heard) {
-            true => Ok(()),
+        Ok(asked.and_then(|result| match self.task(number, |task| task.heard > heard) {
+            true => Ok(result),
             false => Err(Cause::passing("the agent's answer is not that task").into()),
         }))
     }
@@ -82,6 +93,7 @@ impl Job {
         let sent = ticket.and_then(|ticket| agent.sends.borrow().get(&ticket).cloned());
         let (mut subscription, mut subscribed_at) = (None::<Held>, None);
         let (mut pause, mut silence) = (POLL_PAUSE.0, STREAM_SILENCE.0);
+        let mut understood = self.recorder.now().steady;
         loop {
             let stream = subscription.as_ref().map(|it| &it.0).or(sent.as_ref()).filter(|it| it.is_listening());
             if let Some(stream) = stream {
@@ -98,8 +110,19 @@ impl Job {
                 tokio::time::sleep(due.map_or(Duration::ZERO, |due| due.since(self.recorder.now().steady))).await;
                 pause = (pause * 3 / 2).min(POLL_PAUSE.1);
             }
-            if let Err(trouble) = self.ask_about(number, Ask::Get { task: id, wants_history: false }).await? {
-                return Ok(Err(trouble));
+            let now = self.recorder.now().steady;
+            match self
+                .ask_about(number, Ask::Get { task: id, wants_history: false })
+                .await?
+                .map(|it| strange_state(&it))
+            {
+                Err(trouble) => return Ok(Err(trouble)),
+                Ok(None) => understood = now,
+                // It would be taken for working, and be waited for without end.
+                Ok(Some(state)) if self.rules.rules.timeout.is_some_and(|it| now.since(understood) >= it) => {
+                    return Ok(Err(Cause::lasting(format!("its state is {state}, which says nothing in A2A")).into()));
+                }
+                Ok(Some(_)) => {}
             }
             if !is_listening && self.task(number, |task| task.phase == Phase::Working) {
                 subscription = may_subscribe.then(|| self.subscribe(&agent, &terms, id)).transpose()?;
@@ -152,4 +175,27 @@ impl Job {
     fn task<T>(&self, number: usize, read: impl FnOnce(&Task) -> T) -> T {
         read(&self.recorder.call(self.number).tasks()[number])
     }
+}
+
+/// Whether a task has come to rest on a subscription that did not open with the task as it stood, so
+/// that chunks may have been missed before it.
+fn has_gap(task: &Task) -> bool {
+    let Some(last) = task.pieces.last().filter(|_| task.phase != Phase::Working) else { return false };
+    let (own, others): (Vec<&Piece>, Vec<&Piece>) = task.pieces.iter().partition(|it| it.source == last.source);
+    !others.is_empty() && !own.iter().any(|piece| piece.is_whole)
+}
+
+/// The state of a task, if it neither says that the task works nor that it has stopped.
+fn strange_state(result: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Brief {
+        #[serde(default)]
+        status: Value,
+    }
+    let Brief { status } = rpc::object(Said::read(result).ok()?.json)?;
+    let state = status["state"].to_string();
+    let name = state.to_ascii_lowercase();
+    let is_working = name.contains("working") || name.contains("submitted") || name == "1" || name == "2";
+    let is_at_rest = task::phase_of(&serde_json::json!({"status": status})) != Phase::Working;
+    (!is_working && !is_at_rest).then(|| excerpt(&state))
 }

@@ -115,6 +115,10 @@ impl Flight {
     fn take_in(&self, part: Part) {
         if let (Part::Body(Piece::Whole(bytes)), Some(heard)) = (&part, self.heard.borrow_mut().as_mut()) {
             heard.body = String::from_utf8_lossy(bytes).into_owned();
+            // An error is quoted in part, and half a credential could no longer be masked.
+            if heard.head.is_failure() {
+                heard.body = self.recorder.tape.secrets().mask_text(&heard.body);
+            }
         }
         _ = record_part(&self.recorder, self.at.0, self.at.1, part);
     }

@@ -25,7 +25,7 @@ use flight::{Flight, Held};
 use super::recorder::Recorder;
 use crate::a2a::{Ask, Fault, KeyPlace, Outgoing};
 use crate::call::{CallId, Cause, Leave};
-use crate::config::{Address, AgentOptions, Endpoint};
+use crate::config::{Address, AgentOptions, Endpoint, redact};
 use crate::journal::{self, Close, Event, LinkId, Open};
 use crate::rpc::Ticket;
 use crate::transport::http::{Client, Request, is_loopback};
@@ -154,7 +154,10 @@ impl Agent {
     }
 
     fn has_credentials(&self) -> bool {
-        !self.headers.is_empty() || self.options.api_key.is_some() || !self.url.username().is_empty()
+        let is_in_url = !self.url.username().is_empty()
+            || self.url.password().is_some()
+            || self.url.query_pairs().any(|(name, _)| redact::is_secret_name(&name));
+        !self.headers.is_empty() || self.options.api_key.is_some() || is_in_url
     }
 
     /// Credentials go only to an origin that the user named, and never just because a card does.
@@ -169,18 +172,27 @@ impl Agent {
             _ = request.url.set_username(self.url.username());
             _ = request.url.set_password(self.url.password());
         }
+        // A card is public, so its URLs lack the parameters of the one that the user gave.
+        let present: Vec<String> = request.url.query_pairs().map(|(name, _)| name.into_owned()).collect();
+        for (name, value) in self.url.query_pairs().filter(|(name, _)| present.iter().all(|it| it != name)) {
+            request.url.query_pairs_mut().append_pair(&name, &value);
+        }
         let (name, value) = match key_place.zip(self.options.api_key.as_ref()) {
             None => return,
             Some((KeyPlace::Query(name), key)) => {
                 request.url.query_pairs_mut().append_pair(name, key);
                 return;
             }
-            Some((KeyPlace::Cookie(name), key)) => (Ok(COOKIE), format!("{name}={key}")),
+            Some((KeyPlace::Cookie(name), key)) => {
+                // Servers read only one such header.
+                let others = self.headers.get(COOKIE).and_then(|it| it.to_str().ok()).map(|it| format!("{it}; "));
+                (Ok(COOKIE), format!("{}{name}={key}", others.unwrap_or_default()))
+            }
             Some((KeyPlace::Header(name), key)) => (HeaderName::try_from(name), key.clone()),
         };
         if let (Ok(name), Ok(mut value)) = (name, HeaderValue::try_from(value)) {
             value.set_sensitive(true);
-            request.headers.append(name, value);
+            request.headers.insert(name, value);
         }
     }
 

@@ -29,7 +29,7 @@ impl Desk {
         };
         let met = met.await;
         connection.recorder.check()?;
-        met.map_err(|cause| Error::Unreachable { peer: name, cause: cause.text.into() })
+        met.map_err(|cause| Error::Unreachable { peer: name, cause: connection.address.secrets.mask_text(&cause.text) })
     }
 
     /// If a call answers a task, this keeps the calls of other sessions that have that task in step
@@ -53,6 +53,7 @@ impl Desk {
         for (is_waiting, action) in steps.into_iter().filter(|_| !earlier.is_empty()) {
             while session.call(answer.call).is_some_and(is_waiting) {
                 _ = tokio::time::timeout(Duration::from_millis(100), self.changed()).await;
+                self.check()?;
                 session.poll(u64::MAX)?;
             }
             if session.call(answer.call).is_some_and(|call| call.tasks().iter().any(|it| it.id == task)) {

@@ -60,7 +60,12 @@ impl Job {
             Some(task) => self.read_history(&agent, &terms, &task, &mut search).await?,
             None => self.list(&agent, &terms, message::context(&message), &mut search).await?,
         };
-        let found = listed.and_then(|()| search.finish(&known).map_err(str::to_owned));
+        let (has_found, found) = (search.has_found(), search.finish(&known).map_err(str::to_owned));
+        // A list that broke off gives no count, and yet a task that it showed has started.
+        if let (Err(_), Ok(tasks), true) = (&listed, &found, has_found) {
+            tasks.iter().try_for_each(|task| self.note_task(task, TaskStep::Found))?;
+        }
+        let found = listed.and(found);
         // A tapped agent's retry in another session may have had a key that is not known here.
         let is_partial = call.key_origin == KeyOrigin::Agents && call.generation > 0 && call.attempts.len() > 1;
         Ok(match found {
@@ -112,8 +117,7 @@ impl Job {
                 Ok(None) if tokens.is_empty() => return Ok(Ok(())),
                 Ok(None) => is_rereading = true,
                 Ok(Some(token)) if tokens.contains(&token) || tokens.len() >= MAX_PAGES => {
-                    let endless = format!("its list of tasks did not end within {} pages", tokens.len() + 1);
-                    return Ok(if search.has_found() { Ok(()) } else { Err(endless) });
+                    return Ok(Err(format!("its list of tasks did not end within {} pages", tokens.len() + 1)));
                 }
                 Ok(Some(token)) => tokens.push(token),
             }

@@ -250,6 +250,7 @@ impl Run {
     #[track_caller]
     pub fn ends(self, expected: &str) -> Run {
         assert_eq!(verdict(&self.call()), expected, "{:.2000}{:.2000}", self.stdout, self.stderr);
+        let expected = expected.replace("canceled", "failed");
         let states = ["done", "failed", "", "in_doubt", "not_run", "needs_input"];
         self.exits(states.iter().position(|state| expected.split(' ').next() == Some(state)).unwrap() as i32)
     }

@@ -1,6 +1,7 @@
 //! A private home to run the binary in, and a scripted server that knows what really ran.
 
 mod agent;
+mod courier;
 mod home;
 mod server;
 mod turn;
@@ -8,6 +9,7 @@ mod turn;
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, said};
+pub use courier::{Courier, Errand, Speech, output};
 pub use home::{BINARY, Home, Run, verdict};
 pub use server::{Era, Server, Wire};
 pub use turn::Turn;

@@ -77,7 +77,7 @@ pub(super) struct State {
     /// The arguments of each write that took effect.
     pub effects: Mutex<Vec<Value>>,
     pub is_released: AtomicBool,
-    is_over: AtomicBool,
+    pub is_over: AtomicBool,
     script: Box<dyn Fn(&Turn) + Send + Sync>,
 }
 

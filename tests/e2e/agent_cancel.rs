@@ -1,0 +1,173 @@
+//! Budgets, orphans and duplicates, and what becomes of a request to cancel.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Courier, Home, Speech, eventually, output, verdict};
+
+/// Sends `linger`, and kills the process once it knows of its task. Returns the call's id.
+fn orphan(home: &Home, peer: &str, key: &str) -> String {
+    let sending = home.spawn(&format!("send {peer} linger --key {key}"));
+    let id = await_task(home, key);
+    sending.signal(Signal::SIGKILL);
+    sending.wait();
+    id
+}
+
+fn await_task(home: &Home, key: &str) -> String {
+    let call = eventually("a task", || home.calls(&format!("key:{key}")).pop().filter(|call| call["task"].is_string()));
+    call["id"].as_str().unwrap().to_owned()
+}
+
+fn cancels(call: &Value) -> Vec<&str> {
+    call["tasks"].as_array().unwrap().iter().map(|task| task["cancel"].as_str().unwrap_or("none")).collect()
+}
+
+#[test]
+fn a_spent_budget_cancels_the_task_and_that_undoes_nothing() {
+    for speech in Speech::ALL {
+        let courier = Courier::sound(speech);
+        let call =
+            courier.home("").run("send courier linger --budget 1s").ends("canceled 1").says("undoes nothing").call();
+        assert_eq!((cancels(&call), &call["flags"]), (vec!["confirmed"], &json!(["over_budget"])));
+        assert_eq!((courier.states(), courier.got("cancel").len()), (vec!["canceled".into()], 1));
+    }
+}
+
+#[test]
+fn a_task_that_was_never_named_is_found_in_order_to_cancel_it() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| _ = errand.start());
+    courier.home("").run("send courier go --budget 1s").ends("canceled 1");
+    assert_eq!(courier.states(), ["canceled"]);
+}
+
+#[test]
+fn an_interruption_cancels_the_task() {
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let courier = Courier::sound(Speech::Rest);
+        let home = courier.home("");
+        let sending = home.spawn("send courier linger --key k");
+        await_task(&home, "k");
+        sending.signal(signal);
+        sending.wait().ends("canceled 1");
+        assert_eq!(courier.states(), ["canceled"]);
+    }
+}
+
+#[test]
+fn another_process_can_cancel_a_live_send() {
+    let courier = Courier::sound(Speech::Rpc);
+    let home = courier.home("");
+    let sending = home.spawn("send courier linger --key k");
+    let id = await_task(&home, "k");
+    assert_eq!(cancels(&home.run(&format!("cancel {id}")).exits(0).call()), ["confirmed"]);
+    sending.wait().ends("canceled 1");
+    home.run(&format!("cancel {id}")).exits(2);
+}
+
+#[test]
+fn orphans_are_listed_at_the_next_start_and_the_same_id_on_two_peers_is_two_tasks() {
+    let (east, west, home) = (Courier::sound(Speech::Rpc), Courier::sound(Speech::Old), Home::empty());
+    home.configure(&(east.peer("east", "") + &west.peer("west", "")));
+    let ids = [orphan(&home, "east", "e"), orphan(&home, "west", "w")];
+    assert_eq!(home.verdicts("flag:orphan"), ["in_doubt 1"; 2]);
+    home.run("send east go").ends("done 1").says("2 orphans").says(&ids[0]).says(&ids[1]);
+    home.run(&format!("cancel {}", ids[1])).exits(0);
+    assert_eq!((&east.states()[0][..], &west.states()[0][..]), ("working", "canceled"));
+    assert_eq!(home.run("cancel --orphans").exits(0).id(), ids[0]);
+    assert_eq!(east.states(), ["canceled", "completed"]);
+    home.run("cancel --orphans").exits(0).says("no orphans");
+}
+
+#[test]
+fn an_orphan_is_rejoined_by_attach_or_by_its_key() {
+    for line in ["attach nightly", "retry nightly", "send courier linger --key nightly"] {
+        let courier = Courier::sound(Speech::Rpc);
+        let home = courier.home("settle = '1ms'");
+        orphan(&home, "courier", "nightly");
+        let rejoined = home.spawn(line);
+        courier.awaits("subscribe");
+        courier.finish("t1");
+        assert_eq!((output(&rejoined.wait().ends("done 1").call()).as_str(), courier.sends()), ("shipped", (1, 1)));
+        assert!(home.calls("flag:orphan").is_empty());
+    }
+}
+
+#[test]
+fn leaving_an_attached_task_does_not_cancel_it() {
+    let courier = Courier::sound(Speech::Rpc);
+    let home = courier.home("");
+    let attached = home.spawn(&format!("attach {}", orphan(&home, "courier", "k")));
+    courier.awaits("subscribe");
+    attached.signal(Signal::SIGINT);
+    attached.wait().ends("in_doubt 1");
+    assert_eq!((courier.states(), home.calls("flag:orphan").len()), (vec!["working".into()], 1));
+}
+
+#[test]
+fn a_crash_before_the_first_reply_leaves_an_orphan_that_can_be_cancelled() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| _ = errand.start());
+    let home = courier.home("");
+    let sending = home.spawn("send courier go");
+    eventually("the task", || courier.task("t1"));
+    sending.signal(Signal::SIGKILL);
+    sending.wait();
+    assert_eq!(verdict(&home.run("cancel --orphans").exits(0).call()), "canceled 1");
+    assert_eq!(courier.states(), ["canceled"]);
+}
+
+#[test]
+fn requested_confirmed_and_too_late_are_kept_apart() {
+    for (way, code, expected, cancel) in [
+        ("late", 0, "done 1", "too_late"),
+        ("slow", 0, "canceled 1", "confirmed"),
+        ("lost", 0, "canceled 1", "confirmed"),
+        ("deaf", 3, "in_doubt 1", "requested"),
+        ("refused", 3, "in_doubt 1", "requested"),
+    ] {
+        let courier = Courier::on(Speech::Rpc, "cancel", move |errand| {
+            let working = errand.task("t1").unwrap();
+            match way {
+                "late" => _ = errand.finish("t1"),
+                "slow" | "lost" => _ = errand.set("t1", "canceled"),
+                _ => {}
+            }
+            match way {
+                "slow" | "deaf" => errand.answer(working),
+                "lost" => errand.hang_up(),
+                _ => errand.refuse(-32002, "Task cannot be canceled"),
+            }
+        });
+        let home = courier.home("");
+        let call = home.run(&format!("cancel {}", orphan(&home, "courier", "k"))).exits(code).call();
+        assert_eq!((verdict(&call).as_str(), cancels(&call)), (expected, vec![cancel]), "{way}");
+        assert_eq!(home.calls("flag:orphan").len(), usize::from(code == 3), "{way}");
+    }
+}
+
+#[test]
+fn a_task_that_its_agent_has_forgotten_is_no_orphan_and_is_not_sent_again() {
+    let courier = Courier::sound(Speech::Rest);
+    let home = courier.home("settle = '1ms'");
+    let id = orphan(&home, "courier", "k");
+    courier.forget();
+    home.run(&format!("retry {id}")).ends("in_doubt 1").says("no longer known");
+    assert_eq!((courier.got("send").len(), home.calls("flag:orphan").len()), (1, 0));
+}
+
+#[test]
+fn two_tasks_for_one_key_are_a_duplicate_and_one_can_be_cancelled() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| {
+        errand.open(&errand.start());
+        errand.edit(&errand.start(), |task| task["id"] = "t12".into());
+    });
+    let home = courier.home("");
+    let id = orphan(&home, "courier", "k");
+    eventually("the second task", || courier.task("t12"));
+    home.plain(&format!("verify {id}")).exits(3).says("duplicate").says(&format!("cancel {id} --task t12"));
+    home.run(&format!("cancel {id} --task t")).exits(2).says("not exactly one");
+    assert_eq!(cancels(&home.run(&format!("cancel {id} --task t1")).exits(0).call()), ["confirmed", "none"]);
+    assert_eq!(courier.states(), ["canceled", "working"]);
+    courier.finish("t12");
+    assert_eq!(home.run(&format!("attach {id}")).ends("done 2").call()["flags"], json!(["duplicate"]));
+}

@@ -1,0 +1,216 @@
+//! A send whose answer is lost or is an error: what that proves, and when it may be sent again.
+
+use serde_json::{Value, json};
+
+use crate::support::{Courier, Errand, Home, Speech, eventually, output};
+
+/// An agent that does the work of a send, hangs up, and gives its lists to `list`.
+fn forgetful(speech: Speech, list: impl Fn(&Errand<'_>) + Send + Sync + 'static) -> Courier {
+    Courier::scripted(speech, move |errand| match errand.op {
+        "send" => {
+            errand.finish(&errand.start());
+            errand.hang_up();
+        }
+        "list" => list(errand),
+        _ => errand.behave(),
+    })
+}
+
+fn page(tasks: Vec<Value>, next: &str) -> Value {
+    json!({"tasks": tasks, "nextPageToken": next})
+}
+
+#[test]
+fn a_lost_first_reply_is_found_by_its_context_and_key() {
+    for speech in Speech::NEW {
+        let courier = forgetful(speech, |errand| match errand.nth {
+            1 => errand.answer(json!({})),
+            _ => errand.behave(),
+        });
+        let call = courier.home("settle = '1m'").run("send courier go").ends("done 1").call();
+        assert_eq!((output(&call).as_str(), courier.sends()), ("shipped", (1, 1)));
+        assert_eq!(courier.awaits("list").params["contextId"], courier.awaits("send").params["message"]["contextId"]);
+    }
+}
+
+#[test]
+fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
+    let statuses = [401, 403, 404, 405, 413, 415].map(|status| (status, "not_run 0")).into_iter();
+    let statuses = statuses.chain([307, 400, 408, 429, 500, 502, 503, 504].map(|status| (status, "in_doubt 0-1")));
+    let codes = [-32001, -32003, -32004, -32005, -32009, -32600, -32601, -32602].map(|code| (code, "failed 0-1"));
+    let others = [(-32603, "in_doubt 0-1"), (-32006, "in_doubt 0-1"), (-32700, "not_run 0")];
+    for (code, verdict) in statuses.chain(codes).chain(others) {
+        let courier = Courier::on(Speech::Rpc, "send", move |errand| match code {
+            -32700 => errand.turn.send(json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": "no"}})),
+            ..0 => errand.refuse(code, "no"),
+            _ => errand.turn.head(code as u16, &["location: /a2a"]).hang_up(),
+        });
+        let home = courier.home("settle = '1h'");
+        // The budget leaves no room to wait for `settle`.
+        let budget = if verdict.starts_with("in_doubt") { "--budget 1s" } else { "" };
+        home.run(&format!("send courier go {budget}")).ends(verdict).says(&code.to_string());
+        assert_eq!(courier.got("send").len(), 1, "{code}");
+    }
+}
+
+#[test]
+fn an_error_that_a_read_gets_as_well_came_before_dispatch() {
+    let courier = Courier::scripted(Speech::Rpc, |errand| match errand.op {
+        "card" => errand.behave(),
+        _ => errand.refuse(-32009, "Version not supported"),
+    });
+    courier.home("").run("send courier go").ends("not_run 0").says("`version`");
+}
+
+#[test]
+fn an_error_after_the_work_shows_the_task_that_it_left() {
+    for code in [-32602, -32603] {
+        let courier = Courier::on(Speech::Rest, "send", move |errand| {
+            errand.set(&errand.start(), "failed");
+            errand.refuse(code, "no");
+        });
+        assert_eq!(courier.home("settle = '1ms'").run("send courier go").ends("failed 1").call()["task"], "t1");
+        assert_eq!(courier.sends(), (1, 1));
+    }
+}
+
+#[test]
+fn an_empty_list_is_no_proof_until_settle_is_declared() {
+    let courier =
+        Courier::on(Speech::Rpc, "send", |errand| if errand.nth == 1 { errand.hang_up() } else { errand.behave() });
+    let home = courier.home("");
+    let id = home.run("send courier go --key k").ends("in_doubt 0-1").says("an empty list is no proof").id();
+    home.run(&format!("cancel {id}")).exits(3).says("nothing was cancelled");
+    assert_eq!(courier.sends(), (1, 0));
+    home.configure(&courier.peer("courier", "settle = '1ms'"));
+    home.run(&format!("verify {id}")).ends("not_run 0");
+    home.run(&format!("retry {id}")).ends("done 1");
+    let sent = courier.got("send");
+    assert_eq!((&sent[0].params["message"], courier.sends()), (&sent[1].params["message"], (2, 1)));
+}
+
+#[test]
+fn a_task_on_a_later_page_is_found() {
+    for speech in Speech::NEW {
+        let courier = forgetful(speech, |errand| {
+            let stranger = json!({"id": "x", "contextId": "other", "history": [{"messageId": "other"}]});
+            errand.answer(match errand.params["pageToken"].as_str() {
+                None => page(vec![stranger], "a+b/="),
+                Some("a+b/=") => page(Vec::new(), "last"),
+                Some(_) => page(errand.tasks(), ""),
+            });
+        });
+        courier.home("settle = '1ms'").run("send courier go").ends("done 1");
+        assert_eq!(courier.sends(), (1, 1));
+    }
+}
+
+#[test]
+fn a_task_that_jumps_ahead_of_the_cursor_is_found() {
+    let courier = forgetful(Speech::Rpc, |errand| match errand.nth {
+        1 => errand.answer(page(Vec::new(), "next")),
+        2 => errand.answer(page(Vec::new(), "")),
+        _ => errand.behave(),
+    });
+    courier.home("settle = '0ms'").run("send courier go").ends("done 1");
+    assert_eq!(courier.sends(), (1, 1));
+}
+
+#[test]
+fn a_task_that_was_listed_counts_even_if_the_list_then_breaks() {
+    let courier = forgetful(Speech::Rpc, |errand| match errand.params["pageToken"].is_null() {
+        true => errand.answer(page(errand.tasks(), "next")),
+        false => errand.refuse(-32602, "bad token"),
+    });
+    courier.home("settle = '1ms'").run("send courier go").ends("done 1");
+}
+
+#[test]
+fn a_list_that_cannot_be_trusted_never_reads_as_absent() {
+    type Script = fn(&Errand<'_>);
+    let scripts: [(Script, &str); 5] = [
+        (|errand| errand.answer(page(Vec::new(), "same")), "did not end"),
+        (|errand| errand.answer(page(Vec::new(), &errand.nth.to_string())), "did not end"),
+        (|errand| errand.answer(json!({"items": []})), "not a list of tasks"),
+        (|errand| errand.turn.send("<html>"), "not a JSON object"),
+        (|errand| errand.refuse(-32601, "Method not found"), "-32601"),
+    ];
+    for (script, said) in scripts {
+        let courier = forgetful(Speech::Rpc, script);
+        courier.home("settle = '1ms'").run("send courier go").ends("in_doubt 0-1").says(said);
+        assert_eq!(courier.sends(), (1, 1));
+    }
+}
+
+#[test]
+fn a_task_with_no_history_is_ours_only_in_a_context_of_our_own() {
+    for (option, verdict) in [("", "done 1"), ("--context shared", "in_doubt 0-1")] {
+        let courier = forgetful(Speech::Rpc, |errand| {
+            errand.edit("t1", |task| task["history"] = json!([]));
+            errand.behave();
+        });
+        courier.home("settle = '1ms'").run(&format!("send courier go {option}")).ends(verdict);
+        assert_eq!(courier.sends(), (1, 1));
+    }
+}
+
+#[test]
+fn an_old_agent_has_no_list_and_that_is_said() {
+    let courier = forgetful(Speech::Old, |errand| errand.answer(page(Vec::new(), "")));
+    let home = courier.home("settle = '1ms'");
+    let id = home.run("send courier go").ends("in_doubt 0-1").says("speaks 0.3").id();
+    home.run(&format!("retry {id}")).ends("in_doubt 0-1").says("Not sent again");
+    assert_eq!(courier.sends(), (1, 1));
+}
+
+#[test]
+fn an_agent_that_keeps_its_contexts_is_searched_by_key_alone() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.params["message"]["contextId"].is_null() {
+        true => {
+            errand.finish(&errand.start());
+            errand.hang_up();
+        }
+        false => errand.refuse(-32602, "unknown contextId"),
+    });
+    courier.home("").run("send courier go").ends("failed 0-1").says("mint_context = false");
+    let home = courier.home("mint_context = false");
+    for task in ["t1", "t2"] {
+        assert_eq!(home.run("send courier go").ends("done 1").call()["task"], task);
+    }
+}
+
+#[test]
+fn a_key_sends_once_however_many_processes_race_and_is_then_remembered() {
+    let courier = Courier::sound(Speech::Rpc);
+    let home = courier.home("");
+    let racers = [(); 4].map(|()| home.spawn("send courier linger --key k"));
+    eventually("the task", || courier.task("t1"));
+    courier.finish("t1");
+    let ids = racers.map(|racer| racer.wait().ends("done 1").id());
+    assert_eq!(ids.to_vec(), vec![home.run("send courier linger --key k").ends("done 1").id(); 4]);
+    home.run("send courier other --key k").exits(2);
+    assert_eq!(courier.sends(), (1, 1));
+}
+
+#[test]
+fn a_replay_is_a_new_task_with_a_key_and_a_context_of_its_own() {
+    let courier = Courier::sound(Speech::Rpc);
+    let home = courier.home("");
+    let id = home.run("send courier go").ends("done 1").id();
+    home.run(&format!("replay {id}")).ends("not_run 0");
+    assert_eq!(home.run(&format!("replay {id} --yes")).ends("done 1").call()["task"], "t2");
+    let sent = courier.got("send");
+    for name in ["messageId", "contextId"] {
+        assert_ne!(sent[0].params["message"][name], sent[1].params["message"][name]);
+    }
+}
+
+#[test]
+fn a_send_to_a_url_can_be_verified_with_no_config() {
+    let courier = forgetful(Speech::Rest, |errand| errand.turn.respond(503, "text/plain", ""));
+    let home = Home::empty();
+    let id = home.run(&format!("send {} go --budget 1s", courier.url())).ends("in_doubt 0-1").id();
+    let before = courier.got("list").len();
+    home.run(&format!("verify {id} --budget 1s")).ends("in_doubt 0-1");
+    assert!(courier.got("list").len() > before && courier.sends() == (1, 1));
+}
