@@ -115,10 +115,6 @@ impl Flight {
     fn take_in(&self, part: Part) {
         if let (Part::Body(Piece::Whole(bytes)), Some(heard)) = (&part, self.heard.borrow_mut().as_mut()) {
             heard.body = String::from_utf8_lossy(bytes).into_owned();
-            // An error is quoted in part, and half a credential could no longer be masked.
-            if heard.head.is_failure() {
-                heard.body = self.recorder.tape.secrets().mask_text(&heard.body);
-            }
         }
         _ = record_part(&self.recorder, self.at.0, self.at.1, part);
     }
@@ -150,7 +146,11 @@ impl Flight {
             return Err(Cause::passing(format!("no answer came within {}", duration(patience))));
         }
         let broke = self.ending.borrow().clone().flatten();
-        let heard = self.heard.borrow().clone().filter(|heard| broke.is_none() || heard.head.is_failure());
+        let mut heard = self.heard.borrow().clone().filter(|heard| broke.is_none() || heard.head.is_failure());
+        // An error is quoted in part, and half a credential could no longer be masked.
+        if let Some(heard) = heard.as_mut().filter(|heard| heard.head.is_failure()) {
+            heard.body = self.recorder.tape.secrets().mask_text(&heard.body);
+        }
         heard.ok_or_else(|| Cause::passing(broke.unwrap_or("the connection was closed".into())))
     }
 

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use super::home::Running;
-use super::{BINARY, Era, Home, Server, eventually};
+use super::{BINARY, Courier, Era, Home, Server, eventually};
 
 pub struct Agent {
     pub tap: Running,
@@ -39,10 +39,18 @@ impl Agent {
 
     /// Starts the tap after some shell commands, and sends nothing.
     pub fn start(home: &Home, server: &Server, options: &str, prelude: &str) -> Agent {
-        let (target, era) = (server.target(), server.era());
+        Agent::towards(home, &server.target(), server.era(), &format!("--name shop {options}"), prelude)
+    }
+
+    /// Starts `indoubt tap --name courier OPTIONS` in front of an A2A agent.
+    pub fn before(home: &Home, courier: &Courier, options: &str) -> Agent {
+        Agent::towards(home, &courier.url(), Era::Legacy, &format!("--name courier {options}"), "")
+    }
+
+    fn towards(home: &Home, target: &str, era: Era, options: &str, prelude: &str) -> Agent {
         let is_http = target.starts_with("http");
         let way = if is_http { "--listen 0 --to" } else { "--" };
-        let line = format!(r#"-c '{prelude} exec "$0" "$@"' '{BINARY}' tap --name shop {options} {way} {target}"#);
+        let line = format!(r#"-c '{prelude} exec "$0" "$@"' '{BINARY}' tap {options} {way} {target}"#);
         let tap = home.spawn_reading("sh", &line, Stdio::piped());
         let listening = || {
             let log = String::from_utf8(tap.so_far()[1].clone()).unwrap();
@@ -141,6 +149,13 @@ impl Agent {
         self.proxy.as_ref().map(|_| self.http("POST /mcp", &usual, text))
     }
 
+    /// Makes a request of A2A 1.0 or 0.3 over JSON-RPC.
+    pub fn a2a(&self, method: &str, params: Value) -> Exchange {
+        let version = if method.contains('/') { "a2a-version: 0.3" } else { "a2a-version: 1.0" };
+        let request = json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params});
+        self.http("POST /a2a", &["content-type: application/json", version], &request.to_string())
+    }
+
     /// Sends an HTTP request, such as `GET /mcp`.
     pub fn http(&self, request: &str, headers: &[&str], body: &str) -> Exchange {
         let proxy = self.proxy.as_ref().unwrap();
@@ -187,6 +202,13 @@ impl Exchange {
             (body, rest) = (body + chunk, after);
         }
         body
+    }
+
+    /// The body as JSON, once the connection has closed.
+    #[track_caller]
+    pub fn json(&mut self) -> Value {
+        let body = self.body();
+        serde_json::from_str(&body).unwrap_or_else(|_| panic!("not JSON: {body}"))
     }
 
     /// The body, once the connection has closed.

@@ -378,6 +378,11 @@ fn age(mut value: Value) -> Value {
     value
 }
 
+/// The parameters of a send, as a tapped client writes them.
+pub fn message(key: &str, text: &str) -> Value {
+    json!({"message": {"messageId": key, "role": "ROLE_USER", "parts": [{"text": text}]}})
+}
+
 /// The text of all the artifacts in a call's result.
 pub fn output(call: &Value) -> String {
     let parts = call["result"]["artifacts"].as_array().into_iter().flatten().flat_map(|it| it["parts"].as_array());

@@ -9,7 +9,7 @@ mod turn;
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, said};
-pub use courier::{Courier, Errand, Speech, output};
+pub use courier::{Courier, Errand, Speech, message, output};
 pub use home::{BINARY, Home, Run, verdict};
 pub use server::{Era, Server, Wire};
 pub use turn::Turn;

@@ -1,0 +1,224 @@
+//! What a guard gives a client that sends a message to an A2A agent again.
+
+use serde_json::{Value, json};
+
+use crate::support::{Agent, Courier, Errand, Home, Speech, eventually, message};
+
+/// The task in an answer, if there is one, and what the guard says that it did.
+fn said(answer: &Value) -> String {
+    let task = &answer["result"]["task"];
+    let notes = [&task["metadata"], &answer["error"]["data"][0], &answer["error"]["details"][0]];
+    let action = notes.into_iter().find_map(|note| note["dev.indoubt/guard"]["action"].as_str()).unwrap_or("passed");
+    format!("{action} {}", task["id"].as_str().unwrap_or("error"))
+}
+
+fn send(tap: &Agent, key: &str, text: &str) -> String {
+    said(&tap.a2a("SendMessage", message(key, text)).json())
+}
+
+fn at_once(key: &str, text: &str) -> Value {
+    let mut params = message(key, text);
+    params["configuration"] = json!({"returnImmediately": true});
+    params
+}
+
+/// An agent that gives its first send to `script`.
+fn first(speech: Speech, script: fn(&Errand<'_>)) -> Courier {
+    Courier::on(speech, "send", move |errand| if errand.nth == 1 { script(errand) } else { errand.behave() })
+}
+
+/// Sends `linger`, and hangs up once its task has started.
+fn give_up(home: &Home, tap: &Agent, courier: &Courier) {
+    let waiting = tap.a2a("SendMessage", message("m1", "linger"));
+    eventually("the task", || courier.task("t1"));
+    drop(waiting);
+    home.await_call("flag:orphan");
+}
+
+#[test]
+fn a_lost_reply_is_found_again_and_the_client_never_notices() {
+    let courier = first(Speech::Rpc, |errand| {
+        errand.finish(&errand.start());
+        errand.hang_up();
+    });
+    let home = Home::empty();
+    let tap = Agent::before(&home, &courier, "--guard");
+    assert_eq!((send(&tap, "m1", "go").as_str(), courier.sends()), ("verified t1", (1, 1)));
+    assert_eq!(send(&tap, "m2", "go"), "passed t2");
+}
+
+#[test]
+fn a_retry_gets_the_task_that_is_running_or_has_ended_meanwhile() {
+    for has_ended in [true, false] {
+        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let tap = Agent::before(&home, &courier, "--guard");
+        give_up(&home, &tap, &courier);
+        if has_ended {
+            courier.finish("t1");
+            home.await_call("state:done");
+        }
+        let mut retry = tap.a2a("SendMessage", message("m2", "linger"));
+        if !has_ended {
+            home.await_call("state:running");
+            courier.finish("t1");
+        }
+        let answer = retry.json();
+        assert_eq!((said(&answer).as_str(), courier.sends()), ("handed_over t1", (1, 1)));
+        assert_eq!(answer["result"]["task"]["status"]["state"], "TASK_STATE_COMPLETED");
+    }
+}
+
+#[test]
+fn a_retry_that_wants_only_the_id_gets_it_while_the_first_attempt_is_still_silent() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard");
+    give_up(&home, &tap, &courier);
+    assert_eq!(said(&tap.a2a("SendMessage", at_once("m2", "linger")).json()), "handed_over t1");
+    assert_eq!(courier.sends(), (1, 1));
+}
+
+#[test]
+fn the_same_key_never_starts_a_second_task() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard");
+    let answers = ["m1", "m1", "m2"].map(|key| said(&tap.a2a("SendMessage", at_once(key, "linger")).json()));
+    assert_eq!((answers.join(", ").as_str(), courier.sends()), ("passed t1, handed_over t1, passed t2", (2, 2)));
+    assert!(home.calls("flag:orphan").is_empty());
+}
+
+#[test]
+fn the_key_of_a_retry_that_was_absorbed_is_remembered_too() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard");
+    give_up(&home, &tap, &courier);
+    courier.finish("t1");
+    assert_eq!(
+        [send(&tap, "m2", "linger"), said(&tap.a2a("SendMessage", at_once("m2", "linger")).json())],
+        ["handed_over t1"; 2]
+    );
+}
+
+#[test]
+fn after_another_message_a_retry_may_be_meant_and_is_told_what_happened() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard");
+    give_up(&home, &tap, &courier);
+    courier.finish("t1");
+    home.await_call("state:done");
+    assert_eq!([send(&tap, "m2", "other"), send(&tap, "m3", "linger")], ["passed t2", "already_ran error"]);
+    assert_eq!(said(&tap.a2a("SendMessage", at_once("m4", "linger")).json()), "passed t3");
+}
+
+#[test]
+fn a_doubt_blocks_the_retry_until_the_operator_settles_it() {
+    let (courier, home) = (first(Speech::Old, |errand| errand.hang_up()), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard");
+    let old = |key: &str| json!({"message": {"kind": "message", "messageId": key, "role": "user", "parts": []}});
+    for key in ["m1", "m2"] {
+        assert_eq!(said(&tap.a2a("message/send", old(key)).json()), "unknown error");
+    }
+    assert_eq!(courier.sends(), (1, 0));
+    home.run(&format!("resolve {} --not-run", home.await_call("state:in_doubt"))).exits(0);
+    assert_eq!(tap.a2a("message/send", old("m3")).json()["result"]["status"]["state"], "completed");
+    assert_eq!((home.verdicts(""), courier.sends()), (vec!["done 1".into()], (2, 1)));
+}
+
+#[test]
+fn a_send_that_is_known_absent_goes_again_with_its_first_key() {
+    let courier = first(Speech::Rpc, |errand| errand.hang_up());
+    let home = courier.home("settle = '1ms'");
+    let tap = Agent::before(&home, &courier, "--guard");
+    assert_eq!(send(&tap, "m1", "go"), "passed t1");
+    assert_eq!(courier.got("send")[1].params["message"]["messageId"], "m1");
+}
+
+#[test]
+fn a_stream_that_breaks_behind_the_guard_reaches_the_client_whole() {
+    let courier = Courier::scripted(Speech::Rest, |errand| match errand.op {
+        "send" => {
+            errand.open(&errand.start()).emit(errand.chunk("t1", "<1>")).chunk("t1", "<2>");
+            errand.hang_up();
+        }
+        "subscribe" => errand.open("t1").emit(errand.chunk("t1", "<3>")).emit(errand.set("t1", "completed")).hang_up(),
+        _ => errand.behave(),
+    });
+    let home = Home::empty();
+    let tap = Agent::before(&home, &courier, "--guard");
+    let events = tap.http("POST /a2a/message:stream", &["a2a-version: 1.0"], &message("m1", "go").to_string()).body();
+    assert_eq!(["<1>", "<2>", "<3>", "COMPLETED"].map(|text| events.matches(text).count()), [1; 4], "{events}");
+}
+
+#[test]
+fn the_refusals_and_errors_of_the_agent_pass_as_they_came() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.nth {
+        1 => errand.turn.head(401, &["www-authenticate: Bearer"]).write("log in").hang_up(),
+        _ => errand.refuse(-32005, "text only"),
+    });
+    let home = Home::empty();
+    let tap = Agent::before(&home, &courier, "--guard");
+    let mut refusal = tap.a2a("SendMessage", message("m1", "go"));
+    let header = refusal.header("www-authenticate");
+    assert_eq!((refusal.status(), header, refusal.body()), (401, Some("Bearer".into()), "log in".into()));
+    let error = json!({"jsonrpc": "2.0", "id": 7, "error": {"code": -32005, "message": "text only"}});
+    assert_eq!(tap.a2a("SendMessage", message("m1", "go")).json(), error);
+}
+
+#[test]
+fn a_held_send_goes_only_when_approved_and_while_its_client_waits() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard --approve writes");
+    let mut denied = tap.a2a("SendStreamingMessage", message("m1", "one"));
+    home.run(&format!("deny {} --reason 'wrong van'", home.await_call("state:held"))).exits(0);
+    assert!(denied.body().contains("wrong van"));
+    let left = tap.a2a("SendMessage", message("m2", "two"));
+    let id = home.await_call("state:held");
+    drop(left);
+    home.await_call("state:not_run two");
+    home.run(&format!("approve {id}")).exits(2);
+    assert_eq!(courier.sends(), (0, 0));
+    let mut approved = tap.a2a("SendMessage", message("m3", "three"));
+    home.run(&format!("approve {}", home.await_call("state:held"))).exits(0);
+    assert_eq!((said(&approved.json()).as_str(), courier.sends()), ("passed t1", (1, 1)));
+}
+
+#[test]
+fn a_send_that_the_guard_cannot_take_apart_does_not_slip_past_it() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard --approve writes");
+    let request =
+        json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": message("m1", "go")}).to_string();
+    for body in [format!("[{request}]"), request.replace("\"go\"", "NaN"), request.replace("\"role\"", "\"roll\"")] {
+        assert!(tap.http("POST /a2a", &[], &body).body().contains("error"), "{body}");
+    }
+    assert!(courier.got("other").is_empty() && courier.sends() == (0, 0));
+}
+
+#[test]
+fn the_budget_of_the_client_is_passed_on_and_cancels_the_task() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard");
+    let mut params = message("m1", "linger");
+    params["metadata"] = json!({"budgetMs": 1_000, "mine": true});
+    let answer = tap.a2a("SendMessage", params).json();
+    assert_eq!(answer["result"]["task"]["status"]["state"], "TASK_STATE_CANCELED", "{answer}");
+    let metadata = &courier.awaits("send").params["metadata"];
+    assert!(metadata["mine"] == true && metadata["budgetMs"].as_u64().is_some_and(|left| left <= 1_000));
+}
+
+#[test]
+fn a_guard_that_was_killed_leaves_its_memory_to_the_next() {
+    for (method, key) in [("SendMessage", "m1"), ("SendMessage", "m2"), ("SendStreamingMessage", "m2")] {
+        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let tap = Agent::before(&home, &courier, "--guard");
+        let mut waiting = tap.a2a(method, message("m1", "linger"));
+        eventually("the task", || {
+            courier.task("t1").filter(|_| method == "SendMessage" || waiting.so_far().contains("t1"))
+        });
+        drop(tap);
+        courier.finish("t1");
+        let tap = Agent::before(&home, &courier, "--guard");
+        let answer = tap.a2a(method, message(key, "linger")).body();
+        assert!(answer.contains("shipped") && courier.sends() == (1, 1), "{method} {key}: {answer}");
+        assert_eq!(home.verdicts(""), ["done 1"]);
+    }
+}
