@@ -129,7 +129,9 @@ impl Peer {
                 }
                 let headers = headers.iter().map(|(name, value)| variables.header(name, value));
                 let headers = headers.collect::<Result<HeaderMap, String>>()?;
-                let identity = json!([self.name, variables.secrets.hide_url(&public)]);
+                // An origin is the same peer with or without its slash, which a recording always has.
+                let public = public.strip_suffix('/').filter(|_| url.path() == "/").unwrap_or(&public);
+                let identity = json!([self.name, variables.secrets.hide_url(public)]);
                 let shown = variables.secrets.mask_text(&redact::url(&url));
                 (Endpoint::Http { url, headers }, vec![shown], identity)
             }

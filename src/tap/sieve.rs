@@ -32,7 +32,7 @@ impl Sieve {
             // A server may read what we cannot: NaN, a member given twice, or broken UTF-8.
             _ if !mentions_a_call(bytes) => Sort::Pass,
             [] => Sort::Refuse("it is not valid JSON-RPC"),
-            _ => Sort::Refuse("it is a batch with a tool call in it; send each call by itself"),
+            _ => Sort::Refuse("it is a batch with a tool call or a send in it; send each call by itself"),
         }
     }
 

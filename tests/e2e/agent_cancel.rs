@@ -171,3 +171,13 @@ fn two_tasks_for_one_key_are_a_duplicate_and_one_can_be_cancelled() {
     courier.finish("t12");
     assert_eq!(home.run(&format!("attach {id}")).ends("done 2").call()["flags"], json!(["duplicate"]));
 }
+
+#[test]
+fn an_orphan_can_be_reached_by_its_bare_url_or_under_another_name() {
+    for against in ["", "--against courier"] {
+        let courier = Courier::sound(Speech::Rpc);
+        let home = courier.home("");
+        let id = orphan(&home, &courier.url(), "k");
+        assert_eq!(cancels(&home.run(&format!("cancel {id} {against}")).exits(0).call()), ["confirmed"]);
+    }
+}

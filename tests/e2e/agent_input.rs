@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Courier, Speech, eventually, output};
+use crate::support::{Courier, Home, Speech, eventually, output};
 
 #[test]
 fn an_interrupted_task_is_answered_from_another_process_and_never_retried() {
@@ -97,4 +97,13 @@ fn a_question_can_be_cancelled_and_an_authorization_can_resume_by_itself() {
     courier.finish("t2");
     home.run(&format!("attach {}", ids[1])).ends("done 1");
     assert_eq!((home.verdicts(""), courier.sends()), (vec!["canceled 1".into(), "done 1".into()], (2, 2)));
+}
+
+#[test]
+fn the_command_that_a_question_suggests_answers_it() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let asked = home.plain(&format!("send {} input_required", courier.url())).exits(5).stdout;
+    let command = asked.lines().find_map(|line| line.trim().strip_prefix("indoubt send")?.split("  ").next());
+    home.run(&format!("send {}", command.unwrap())).ends("done 1");
+    assert_eq!(home.verdicts(""), ["done 1"; 2]);
 }

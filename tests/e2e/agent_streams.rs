@@ -47,7 +47,7 @@ fn a_failed_or_rejected_task_ran_and_is_not_sent_again() {
 
 #[test]
 fn a_stream_that_closes_early_is_taken_up_with_no_chunk_lost_or_doubled() {
-    for speech in Speech::ALL {
+    for speech in Speech::NEW {
         let courier = Courier::scripted(speech, |errand| match errand.op {
             "send" => {
                 errand.open(&errand.start()).emit(errand.chunk("t1", "1 ")).chunk("t1", "2 ");

@@ -15,7 +15,6 @@ use crate::config::{Version, redact};
 use crate::host::connection::Attempted;
 use crate::journal::{self, Event, Note};
 use crate::text::excerpt;
-use crate::transport::http::is_loopback;
 
 /// How long a card that says nothing about caching is kept.
 const DEFAULT_FRESHNESS: Duration = Duration::from_secs(300);
@@ -85,7 +84,7 @@ impl Agent {
     }
 
     fn agree(&self, card: Card, from: &Url) -> Result<Terms, String> {
-        let interface = reachable(card.choose(from, self.options.version, self.options.binding)?, from);
+        let interface = card.choose(from, self.options.version, self.options.binding)?;
         if self.has_credentials() && !self.is_trusted(&interface.url) {
             return Err(format!(
                 "its card sends requests to {}, and your credentials are not for that origin; \
@@ -106,7 +105,6 @@ impl Agent {
         let mut terms = Terms { key_place, ..Terms::new(interface, card.streams() && !self.options.is_polled) };
         let is_offered = card.offers().iter().any(|offer| Version::of(offer.version) == Some(Version::V1_0));
         let newest = card.choose(from, Some(Version::V1_0), None).ok().filter(|_| is_offered && !terms.is_list_offered);
-        let newest = newest.map(|newest| reachable(newest, from));
         if let Some(newest) = newest.filter(|it| !self.has_credentials() || self.is_trusted(&it.url)) {
             (terms.lists, terms.is_list_offered) = (newest, true);
         }
@@ -176,18 +174,6 @@ impl Agent {
     }
 }
 
-/// Many a card names the address that its server is bound to. Taken at its word, that would send the
-/// message to whatever listens on the user's own machine.
-fn reachable(mut interface: Interface, from: &Url) -> Interface {
-    let is_wildcard = matches!(interface.url.host_str(), Some("0.0.0.0" | "[::]"));
-    if is_wildcard || (is_loopback(&interface.url) && !is_loopback(from)) {
-        let named = std::mem::replace(&mut interface.url, from.clone());
-        interface.url.set_path(named.path());
-        interface.url.set_query(named.query());
-    }
-    interface
-}
-
 fn freshness(headers: &HeaderMap) -> Duration {
     let control = headers.get(CACHE_CONTROL).and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase();
     let mut ages = control.split(',').map(str::trim).filter_map(|directive| match directive {
@@ -195,21 +181,4 @@ fn freshness(headers: &HeaderMap) -> Duration {
         _ => directive.strip_prefix("max-age=")?.parse().ok(),
     });
     ages.next().map_or(DEFAULT_FRESHNESS, Duration::from_secs)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_card_from_elsewhere_cannot_name_this_machine() {
-        let reach = |named: &str, from: &str| {
-            let (card, from) = (Card::parse(&format!(r#"{{"url": "{named}"}}"#)).unwrap(), from.parse().unwrap());
-            reachable(card.choose(&from, None, None).unwrap(), &from).url.to_string()
-        };
-        assert_eq!(reach("http://localhost:9/a2a?v=1", "https://a.test/card.json?k=2"), "https://a.test/a2a?v=1");
-        assert_eq!(reach("http://0.0.0.0:9/", "http://localhost:8/card.json"), "http://localhost:8/");
-        assert_eq!(reach("http://localhost:9/", "http://localhost:8/card.json"), "http://localhost:9/");
-        assert_eq!(reach("https://b.test/", "https://a.test/card.json"), "https://b.test/");
-    }
 }

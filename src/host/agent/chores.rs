@@ -10,7 +10,7 @@ use super::flight::{Flight, Held};
 use super::{Agent, Terms, Trouble};
 use crate::a2a::{Ask, Said, task};
 use crate::call::engine::{self, Chore, Command};
-use crate::call::{Cause, Phase, Piece, Task, TaskId, Time};
+use crate::call::{Cause, Phase, Task, TaskId, Time};
 use crate::host::Job;
 use crate::journal::{self, Event, TaskNote, TaskStep};
 use crate::rpc::{self, Ticket};
@@ -22,8 +22,6 @@ const POLL_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::f
 const STREAM_SILENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
 /// A task may be named a moment before every replica knows it.
 const INFANCY: Duration = Duration::from_secs(2);
-/// How long to wait for the whole of a task that has ended with a gap in its output.
-const MENDING: Duration = Duration::from_secs(3);
 
 /// The task as the agent wrote it.
 type Asked = Result<Result<String, Trouble>, journal::Error>;
@@ -48,14 +46,10 @@ impl Job {
                 let asking = self.ask_about(number, Ask::Get { task: &id, wants_history: false });
                 self.while_needed(tokio::time::timeout(within(until), asking)).await?.map(|it| it.unwrap_or_else(late))
             }
-            Chore::Follow { until } => {
-                let followed = self.while_needed(tokio::time::timeout(within(until), self.follow(number, &id))).await?;
-                if self.task(number, has_gap) {
-                    let asking = self.ask_about(number, Ask::Get { task: &id, wants_history: false });
-                    _ = tokio::time::timeout(MENDING, asking).await.ok().transpose()?;
-                }
-                followed.and_then(Result::ok)
-            }
+            Chore::Follow { until } => self
+                .while_needed(tokio::time::timeout(within(until), self.follow(number, &id)))
+                .await?
+                .and_then(Result::ok),
         };
         match asked.transpose()? {
             None | Some(Ok(_)) => Ok(()),
@@ -175,14 +169,6 @@ impl Job {
     fn task<T>(&self, number: usize, read: impl FnOnce(&Task) -> T) -> T {
         read(&self.recorder.call(self.number).tasks()[number])
     }
-}
-
-/// Whether a task has come to rest on a subscription that did not open with the task as it stood, so
-/// that chunks may have been missed before it.
-fn has_gap(task: &Task) -> bool {
-    let Some(last) = task.pieces.last().filter(|_| task.phase != Phase::Working) else { return false };
-    let (own, others): (Vec<&Piece>, Vec<&Piece>) = task.pieces.iter().partition(|it| it.source == last.source);
-    !others.is_empty() && !own.iter().any(|piece| piece.is_whole)
 }
 
 /// The state of a task, if it neither says that the task works nor that it has stopped.

@@ -51,6 +51,10 @@ impl Fold {
     pub(super) fn overhear_agent(&mut self, event: &Event<'_>) -> bool {
         let (link, exchange) = match event {
             Event::Send(frame) => return self.agent_asked(frame).is_some(),
+            Event::Ask(frame) => {
+                self.note_stand_in(frame);
+                return false;
+            }
             Event::Recv(Frame { link, exchange: Some(exchange), .. }) => (*link, *exchange),
             Event::Response(response) => (response.link, response.exchange),
             Event::End(end) => (end.link, end.exchange),
@@ -111,6 +115,15 @@ impl Fold {
         Some(())
     }
 
+    /// A guard has taken a request for a retry, so that request's own key names the call from now on.
+    fn note_stand_in(&mut self, frame: &Frame<'_>) -> Option<()> {
+        let number = self.number(frame.call?)?;
+        let call = Some(&self.calls[number]).filter(|call| call.rules.finds_tasks())?;
+        call.visits().last().filter(|visit| visit.may_pose)?;
+        let key = Asking::new("POST", "/message:send", None, &frame.payload().lossy().0)?.key()?;
+        self.agents.keys.insert((call.subject.identity, key), number).map(drop)
+    }
+
     fn observe_send(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>) -> usize {
         let (request, key) = (message::fingerprint(peer, &asking.message()), asking.key());
         // A client makes up a key for each message, so a retry may well have a new one.
@@ -134,7 +147,8 @@ impl Fold {
     }
 
     fn heed_agent(&mut self, link: LinkId, origin: Option<Origin>, signals: Vec<Signal>) {
-        let peer = self.peer_on(link);
+        // The operator may have reached a call's peer under another name or address.
+        let peer = origin.map_or(self.peer_on(link), |origin| self.calls[origin.call].subject.identity);
         for signal in signals {
             match signal {
                 Signal::Fact(call, Fact::Task(task, News::Named { attempt })) => self.name_task(call, task, attempt),

@@ -65,6 +65,7 @@ impl Guard {
 
     async fn see_through(&self, station: &Station, write: &Write<'_>) -> Result<Attended, Error> {
         let (recorder, waiter) = (&station.recorder, write.waiter);
+        let resent = recorder.session().fold.resent_by(station.address.identity, write.fingerprint, write.key.as_ref());
         let Some((number, visit)) = self.arrive(station, write).await? else {
             if waiter.aborts.get().is_some() || !write.is_overdue() {
                 return Ok(Attended::Gone);
@@ -86,7 +87,7 @@ impl Guard {
                     Kind::Send { returns_at_once } => guard::next_by_task(
                         &call,
                         visit,
-                        Sender { returns_at_once, has_its_key: write.key == call.key },
+                        Sender { returns_at_once, has_its_key: write.key == call.key || resent == Some(number) },
                     ),
                     _ => None,
                 };

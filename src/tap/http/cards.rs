@@ -12,6 +12,7 @@ use super::{Proxy, Responder, relabelled};
 use crate::a2a::rewrite_urls;
 use crate::host::is_same_origin;
 use crate::journal::Event;
+use crate::tap::warn;
 use crate::transport::MAX_FRAME_BYTES;
 use crate::transport::http::{Client, Request};
 
@@ -57,6 +58,10 @@ impl Proxy {
         let known = detours.iter().position(|(origin, _)| origin.origin() == url.origin());
         if known.is_none() && detours.len() < MAX_DETOURS && matches!(url.scheme(), "http" | "https") {
             detours.push((url.clone(), Client::new(url).ok()?));
+            if !is_same_origin(url, &self.to) {
+                let origin = url.origin().ascii_serialization();
+                warn(&format!("The agent's card names {origin}. Requests go there, with their credentials."));
+            }
         }
         let number = detours.iter().position(|(origin, _)| origin.origin() == url.origin())?;
         Some(format!("{DETOUR}{number}{rest}"))
