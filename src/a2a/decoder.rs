@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::chunks::Chunks;
 use super::said::Kind;
 use super::{Asking, Dialect, Fault, Head, Op, Said, search, task};
 use crate::call::{Body, Cause, Fact, Key, Leave, News, Outcome, Phase, Piece, Reply, TaskId, Time};
@@ -43,6 +44,7 @@ struct Exchange {
     is_answer: bool,
     head: Option<Head>,
     has_spoken: bool,
+    chunks: Chunks,
     /// It is a subscription that did not open with its task, so it may have missed some chunks.
     is_adrift: bool,
     /// Part of it was malformed, so the artifacts that it goes on to build would have a gap.
@@ -92,6 +94,7 @@ impl Decoder {
             is_answer: asking.is_answer(),
             head: None,
             has_spoken: false,
+            chunks: Chunks::default(),
             is_adrift: false,
             is_spoilt: false,
             torn: None,
@@ -218,6 +221,8 @@ impl Exchange {
         });
         let (own, is_working) = self.task.get_or_insert((id.clone(), true));
         if *own == id {
+            let problem = self.op.is_stream().then(|| self.chunks.check(&said)).flatten();
+            signals.extend(problem.map(|problem| Signal::Fact(self.origin.call, Fact::Noted(problem))));
             *is_working = status.as_ref().map_or(*is_working, |(phase, _)| *phase == Phase::Working);
             self.is_complete = status.as_ref().is_some_and(|(phase, _)| phase.is_terminal());
         }

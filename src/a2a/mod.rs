@@ -6,6 +6,7 @@
 
 mod asking;
 mod card;
+mod chunks;
 mod decoder;
 mod dialect;
 mod judge;
