@@ -45,7 +45,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Play a short story against a built-in flaky shop
+    /// Play a short story against a built-in flaky shop and courier
     #[command(after_help = "Example:\n  indoubt demo --headless")]
     Demo {
         /// Print the story, and make the operator's decisions too

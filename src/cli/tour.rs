@@ -5,11 +5,14 @@ use anyhow::{Context as _, Result};
 use super::follow::follow;
 use super::output::{BOLD, DIM, PLAIN, paint, state_style};
 use super::{Context, Exit, story};
-use crate::call::{Approval, Call, Goal, State};
-use crate::demo::{SCENES, Stage};
+use crate::a2a;
+use crate::call::{Approval, Call, Flag, Goal, State};
+use crate::demo::{self, SCENES, Stage};
 use crate::host::{self, Action};
 use crate::session::{Handle, Report, Session};
 use crate::text::visible;
+
+const ANSWER: &str = "With the neighbour";
 
 pub async fn play(context: &Context, stage: &Stage) -> Result<Exit> {
     let mut interruption = std::pin::pin!(host::interruption());
@@ -22,25 +25,35 @@ pub async fn play(context: &Context, stage: &Stage) -> Result<Exit> {
     let mut handles: Vec<Handle> = Vec::new();
     for scene in &SCENES {
         say(scene.narration);
-        let handle = tokio::select! {
-            handle = scene.play(desk) => handle?,
+        let handle = scene.begin(desk).await?;
+        tokio::select! {
+            rested = demo::rest(desk, &handle) => rested?,
             () = &mut interruption => return Ok(Exit::Failed),
-        };
+        }
         tell(context, &Session::load(&handle.path)?, &handle)?;
         handles.push(handle);
     }
-    for handle in &handles {
-        let (narration, action) = match Session::load(&handle.path)?.call(handle.call).map(|call| call.state()) {
-            Some(State::InDoubt) => ("The operator verifies the charge.", Action::order(Goal::Verify, Approval::Ask)),
-            Some(State::Held) => ("The operator approves the refund.", Action::Approve { arguments: None }),
+    for mut handle in handles.clone() {
+        let session = Session::load(&handle.path)?;
+        let call = session.call(handle.call).context("the demo lost a call")?;
+        let (narration, action) = match call.state() {
+            _ if call.has(Flag::Orphan) => ("The operator cancels the orphan.", Some(Action::Cancel)),
+            State::InDoubt => ("The operator verifies the charge.", Some(Action::order(Goal::Verify, Approval::Ask))),
+            State::Held => ("The operator approves the refund.", Some(Action::Approve { arguments: None })),
+            State::NeedsInput => ("The operator answers the question.", None),
             _ => continue,
         };
         say(narration);
-        desk.act(handle, 0, action).await?;
-        tell(context, &follow(context, handle, Call::is_active, interruption.as_mut()).await?, handle)?;
+        if let Some(action) = action {
+            desk.act(&handle, 0, action).await?;
+        } else {
+            handle = demo::send(desk, ANSWER, call.task().map(|task| task.id.as_str())).await?;
+            handles.push(handle.clone());
+        }
+        tell(context, &follow(context, &handle, Call::is_active, interruption.as_mut()).await?, &handle)?;
     }
 
-    say("The shop's true ledger, next to our verdicts:");
+    say("The true ledger, next to our verdicts:");
     let (ledger, mut rows, mut exit) = (stage.ledger(), Vec::new(), Exit::Done);
     for handle in &handles {
         let session = Session::load(&handle.path)?;
@@ -72,6 +85,10 @@ fn tell(context: &Context, session: &Session, handle: &Handle) -> Result<()> {
         out.line(story::headline(session, call));
         story::steps(out, session, call);
         out.line(format!("  {}", visible(&call.why())));
+        let output = session.answer(call)?.and_then(|answer| answer.of_agent()).map(|task| a2a::task::output(&task));
+        for line in output.unwrap_or_default().lines() {
+            out.line(format!("  {} {}", paint(DIM, "│"), visible(line)));
+        }
     }
     out.flush()
 }

@@ -1,10 +1,11 @@
-//! What really happened in the shop. Only the demo can know this; a verdict never reads it.
+//! What really happened in the shop and at the courier. Only the demo can know this; a verdict never reads it.
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use unicode_width::UnicodeWidthStr;
 
 use crate::call::Call;
 
@@ -13,9 +14,10 @@ pub const VARIABLE: &str = "SHOP_LEDGER";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// `charge`, `invoice` or `refund`.
+    /// What was done, such as `charge` or `shipment`.
     pub kind: String,
     pub order: String,
+    /// Whole dollars, or zero where no money moved.
     pub amount: u64,
     /// The key of the call that caused it.
     pub key: String,
@@ -41,8 +43,16 @@ impl Ledger {
         Some(self.0.iter().filter(|entry| entry.key == key.as_str()).count() as u32)
     }
 
-    pub fn summary(&self) -> String {
-        let entries = self.0.iter().map(|entry| format!("{} {} ${}", entry.kind, entry.order, entry.amount));
-        Some(entries.collect::<Vec<String>>().join(" · ")).filter(|it| !it.is_empty()).unwrap_or("empty".into())
+    /// As many of the latest entries as fit in so many columns.
+    pub fn summary(&self, room: usize) -> String {
+        let describe = |Entry { kind, order, amount, .. }: &Entry| match amount {
+            0 => format!("{kind} {order}"),
+            _ => format!("{kind} {order} ${amount}"),
+        };
+        let entries: Vec<String> = self.0.iter().map(describe).collect();
+        let tails = (0..entries.len())
+            .map(|from| format!("{}{}", if from > 0 { "… " } else { "" }, entries[from..].join(" · ")));
+        let fitting = tails.into_iter().find(|tail| tail.width() <= room);
+        fitting.or(entries.last().cloned()).unwrap_or("empty".into())
     }
 }

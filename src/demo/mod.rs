@@ -1,7 +1,9 @@
-//! A flaky shop, and a short story played against it through the real engine.
+//! A flaky shop and a courier, and a short story played against them through the real engine.
 //!
 //! The demo has a home of its own in a temporary directory, so the user's sessions stay as they are.
 
+mod courier;
+mod errand;
 mod ledger;
 mod shop;
 
@@ -13,12 +15,14 @@ use tempfile::TempDir;
 pub use ledger::Ledger;
 pub use shop::serve;
 
+use crate::a2a::SEND_NAME;
 use crate::call::{Approval, State};
 use crate::config::{Home, Layer, Source};
-use crate::host::{self, Desk, Input, NewCall};
+use crate::host::{self, Desk, Draft, Input, NewCall};
+use crate::json::Object;
 use crate::session::{Handle, Session, Store};
 
-const RULES: &str = r#"
+const SHOP_RULES: &str = r#"
 budget = "30s"
 
 [peers.shop.tools."list_*"]
@@ -38,56 +42,83 @@ approve = "always"
 approval_timeout = "1h"
 "#;
 
+const COURIER_RULES: &str = r#"
+protocol = "a2a"
+budget = "30s"
+timeout = "1s"
+settle = "500ms"
+"#;
+
 pub struct Scene {
     pub narration: &'static str,
-    tool: &'static str,
-    arguments: &'static str,
+    cue: Cue,
 }
 
-pub const SCENES: [Scene; 4] = [
+enum Cue {
+    /// One of the shop's tools, and its arguments.
+    Call(&'static str, &'static str),
+    /// A message for the courier.
+    Send(&'static str),
+}
+
+pub const SCENES: [Scene; 7] = [
     Scene {
         narration: "A read meets an error. Reads are safe, so it retries itself.",
-        tool: "list_orders",
-        arguments: "{}",
+        cue: Cue::Call("list_orders", "{}"),
     },
     Scene {
         narration: "The shop crashes in the middle of a charge. Did it run?",
-        tool: "charge_card",
-        arguments: r#"{"order": "A-17", "amount": 40}"#,
+        cue: Cue::Call("charge_card", r#"{"order": "A-17", "amount": 40}"#),
     },
     Scene {
         narration: "An invoice times out. The shop reads its key, so it is sent again.",
-        tool: "create_invoice",
-        arguments: r#"{"order": "A-12"}"#,
+        cue: Cue::Call("create_invoice", r#"{"order": "A-12"}"#),
     },
     Scene {
         narration: "A refund needs approval, so it is held.",
-        tool: "refund",
-        arguments: r#"{"order": "A-09", "amount": 15}"#,
+        cue: Cue::Call("refund", r#"{"order": "A-09", "amount": 15}"#),
+    },
+    Scene {
+        narration: "The courier's first reply is lost. Its task is found, not started again.",
+        cue: Cue::Send("Ship A-17"),
+    },
+    Scene { narration: "The courier has a question, so its task waits for an answer.", cue: Cue::Send("Deliver A-12") },
+    Scene {
+        narration: "A van goes out of reach. Its task runs on with nobody waiting: an orphan.",
+        cue: Cue::Send("Collect A-09"),
     },
 ];
 
 impl Scene {
-    /// Makes the scene's call, and waits until it is over or needs the operator.
-    pub async fn play(&self, desk: &Desk) -> Result<Handle, host::Error> {
-        let peer = desk.source.load()?.choose("shop", &[])?;
-        let input = Input::Json(crate::json::parse_object(self.arguments).map_err(host::Error::Refused)?);
-        let new = NewCall {
-            peer,
-            tool: self.tool.into(),
-            input,
-            key: None,
-            overrides: Layer::default(),
-            approval: Approval::Ask,
-        };
-        let handle = desk.call(new).await?.handle;
-        let mut session = Session::load(&handle.path)?;
-        while session.call(handle.call).is_some_and(|call| call.state() == State::Running) {
-            desk.changed().await;
-            session.poll(u64::MAX)?;
+    pub async fn begin(&self, desk: &Desk) -> Result<Handle, host::Error> {
+        match self.cue {
+            Cue::Call(tool, arguments) => call(desk, "shop", tool, crate::json::parse_object(arguments)).await,
+            Cue::Send(text) => send(desk, text, None).await,
         }
-        Ok(handle)
     }
+}
+
+/// Sends the courier a message, which may be the answer that one of its tasks waits for.
+pub async fn send(desk: &Desk, text: &str, task: Option<&str>) -> Result<Handle, host::Error> {
+    let draft = Draft { text: Some(text.into()), task: task.map(str::to_owned), ..Draft::default() };
+    call(desk, "courier", SEND_NAME, draft.into_message()).await
+}
+
+async fn call(desk: &Desk, peer: &str, tool: &str, arguments: Result<Object, String>) -> Result<Handle, host::Error> {
+    let (peer, input) = (desk.source.load()?.choose(peer, &[])?, Input::Json(arguments.map_err(host::Error::Refused)?));
+    let new =
+        NewCall { peer, tool: tool.into(), input, key: None, overrides: Layer::default(), approval: Approval::Ask };
+    Ok(desk.call(new).await?.handle)
+}
+
+/// Waits until a call is over or needs the operator.
+pub async fn rest(desk: &Desk, handle: &Handle) -> Result<(), host::Error> {
+    let mut session = Session::load(&handle.path)?;
+    while session.call(handle.call).is_some_and(|call| call.state() == State::Running) {
+        desk.changed().await;
+        session.poll(u64::MAX)?;
+    }
+    Ok(())
 }
 
 /// The demo's home, which is deleted when this is dropped.
@@ -101,7 +132,9 @@ impl Stage {
             (quote(std::env::current_exe()?), quote(stage.ledger_file()), ledger::VARIABLE);
         let peer =
             format!("command = {program}\nargs = [\"demo-shop\"]\ncwd = \"/\"\nenv = {{ {variable} = {ledger} }}");
-        std::fs::write(stage.source().user_file(), format!("[peers.shop]\n{peer}{RULES}"))?;
+        let url = courier::start(stage.ledger_file())?;
+        let config = format!("[peers.shop]\n{peer}{SHOP_RULES}\n[peers.courier]\nurl = \"{url}\"{COURIER_RULES}");
+        std::fs::write(stage.source().user_file(), config)?;
         Ok(stage)
     }
 

@@ -16,7 +16,7 @@ use super::theme::{Depth, Theme};
 use super::view::Hits;
 use super::wire::WireList;
 use super::worker::{Reply, Request};
-use crate::call::{Call, Goal, State};
+use crate::call::{Call, Flag, Goal, State};
 use crate::config::Source;
 use crate::demo::{Ledger, Stage};
 use crate::host::Action;
@@ -288,12 +288,27 @@ impl<'a> App<'a> {
         let Some(demo) = self.demo.as_mut().filter(|demo| demo.is_played) else { return false };
         let timeline = &self.library.timeline;
         let next = timeline.order().iter().copied().find(|spot| timeline.get(*spot).1.needs_attention());
-        let narration = match next.map(|spot| (timeline.get(spot).1.state(), Some(spot) == selected)) {
+        let turn = |spot: Spot| match timeline.get(spot).1 {
+            call if call.has(Flag::Orphan) => [
+                "The orphan is selected. Press x to cancel it. That undoes nothing.",
+                "Last, the pickup is an orphan. Select it, and press x.",
+            ],
+            call if call.state() == State::NeedsInput => [
+                "The courier's question is selected. Press i to answer it.",
+                "Next, the courier has a question. Select it, and press i.",
+            ],
+            call if call.state() == State::Held => [
+                "The refund is selected. Press a to approve it, or d to deny it.",
+                "Next, the refund is waiting. Select it with ↓ or j.",
+            ],
+            _ => [
+                "Your turn: press v to verify the charge, and find out whether it ran.",
+                "Your turn: the charge is still in doubt. Select it, and press v.",
+            ],
+        };
+        let narration = match next {
             _ if !self.awaited.is_empty() => return false,
-            Some((State::Held, true)) => "The refund is selected. Press a to approve it, or d to deny it.",
-            Some((State::Held, false)) => "Next, the refund is waiting. Select it with ↓ or j.",
-            Some((_, true)) => "Your turn: press v to verify the charge, and find out whether it ran.",
-            Some((_, false)) => "Your turn: the charge is still in doubt. Select it, and press v.",
+            Some(spot) => turn(spot)[usize::from(Some(spot) != selected)],
             None => "Nothing needs you now. Compare RUNS with LEDGER, then try R, 3, 4 or ?.",
         };
         std::mem::replace(&mut demo.narration, narration) != narration
@@ -345,7 +360,11 @@ impl<'a> App<'a> {
             }
             Reply::Listed { peer, trouble } => self.catalog.shelf(&peer).trouble = trouble,
             Reply::Narration(text) => self.demo.iter_mut().for_each(|demo| demo.narration = text),
-            Reply::Played => self.demo.iter_mut().for_each(|demo| demo.is_played = true),
+            Reply::Played => {
+                self.demo.iter_mut().for_each(|demo| demo.is_played = true);
+                let first = self.waiting.rows.first().map(|row| self.get(row.spot));
+                self.wanted = first.map(|(session, call)| session.handle(call));
+            }
             Reply::Failed(text) => self.overlays.push(Overlay::notice("That did not work", text)),
         }
     }

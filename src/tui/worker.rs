@@ -13,13 +13,13 @@ use tokio::task::spawn_local;
 use super::Message;
 use crate::call::Approval;
 use crate::config::{Layer, Peer, Source};
-use crate::demo::SCENES;
+use crate::demo::{self, SCENES};
 use crate::host::{self, Action, Desk, NewCall};
 use crate::json::Object;
 use crate::session::Handle;
 
 /// How long each of the demo's scenes stays on screen before the next.
-const SCENE_PAUSE: Duration = Duration::from_millis(900);
+const SCENE_PAUSE: Duration = Duration::from_millis(1_100);
 
 pub enum Request {
     Call(Box<NewCall>),
@@ -139,7 +139,9 @@ async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Resu
         Request::PlayDemo => {
             for scene in &SCENES {
                 tell(Reply::Narration(scene.narration));
-                scene.play(desk).await?;
+                let handle = scene.begin(desk).await?;
+                tell(Reply::Started(handle.clone()));
+                demo::rest(desk, &handle).await?;
                 tokio::time::sleep(SCENE_PAUSE).await;
             }
             Reply::Played

@@ -82,12 +82,26 @@ fn every_word_of_a_filter_must_hold() {
     assert!(home.run("calls --all").column("method").contains(&"tools/list".to_owned()));
 }
 
+const DEMO_STATES: [&str; 8] = ["done", "done", "done", "done", "done", "done", "canceled", "done"];
+
 #[test]
 fn the_headless_demo_tells_its_story_and_leaves_the_home_untouched() {
     let home = Home::empty();
     home.plain("demo --headless --record demo.jsonl").exits(0).says("in doubt").says("LEDGER");
     assert_eq!(fs::read_dir(home.path()).unwrap().count(), 0);
     let calls = home.run("calls demo.jsonl --filter -name:list_charges").exits(0);
-    assert_eq!(calls.column("name"), ["list_orders", "charge_card", "create_invoice", "refund"]);
-    assert_eq!(calls.column("state"), ["done"; 4]);
+    assert_eq!(
+        calls.column("name"),
+        ["list_orders", "charge_card", "create_invoice", "refund", "send", "send", "send", "send"]
+    );
+    assert_eq!(calls.column("state"), DEMO_STATES);
+}
+
+#[test]
+fn the_shipped_recording_of_the_demo_opens() {
+    let home = Home::empty();
+    let recording = include_str!("../../recordings/demo.jsonl");
+    fs::write(home.cwd().join("demo.jsonl"), recording).unwrap();
+    assert_eq!(home.run("calls demo.jsonl --filter -name:list_charges").exits(0).column("state"), DEMO_STATES);
+    home.plain("calls demo.jsonl").exits(0).says("Ship A-17");
 }

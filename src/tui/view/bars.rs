@@ -66,8 +66,9 @@ pub fn demo(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let (Some(demo), theme) = (&app.demo, &app.theme) else { return };
     let room = usize::from(area.width).saturating_sub(4);
     put(frame, area, 0, Line::styled(format!("  {}", fit(demo.narration, room)), theme.title));
-    let label = "  The shop's true ledger: ";
-    let ledger = Span::styled(fit(&demo.ledger.summary(), room.saturating_sub(label.len() - 2)), theme.accent);
+    let label = "  The true ledger: ";
+    let room = room.saturating_sub(label.len() - 2);
+    let ledger = Span::styled(fit(&demo.ledger.summary(room), room), theme.accent);
     put(frame, area, 1, Line::from(vec![Span::styled(label, theme.muted), ledger]));
 }
 

@@ -1,0 +1,176 @@
+//! An A2A agent on loopback HTTP. Like the official servers, it starts a task for every message.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{self, LocalBoxStream, StreamExt};
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::{Method, Request, StatusCode};
+use serde_json::{Value, json};
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+use super::errand::{Errand, Kind};
+use super::ledger::{Entry, Ledger};
+use crate::transport::MAX_FRAME_BYTES;
+
+/// How often a stream looks for news of its task.
+const STREAM_TICK: Duration = Duration::from_millis(20);
+
+type Response = hyper::Response<StreamBody<LocalBoxStream<'static, io::Result<Frame<Bytes>>>>>;
+
+enum Reply {
+    Data(Value),
+    Stream(Rc<Errand>),
+    Error(i64, &'static str),
+    Unavailable,
+    HangUp,
+}
+
+struct Courier {
+    url: String,
+    ledger: PathBuf,
+    errands: RefCell<Vec<Rc<Errand>>>,
+    has_hung_up: Cell<bool>,
+}
+
+/// Serves on a thread of its own until the process ends, and returns its URL.
+pub fn start(ledger: PathBuf) -> io::Result<String> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    let url = format!("http://{}/", listener.local_addr()?);
+    let own_url = url.clone();
+    std::thread::Builder::new().name("courier".into()).spawn(move || {
+        let courier = Courier { url: own_url, ledger, errands: RefCell::default(), has_hung_up: Cell::default() };
+        crate::host::run(Rc::new(courier).serve(listener))
+    })?;
+    Ok(url)
+}
+
+impl Courier {
+    async fn serve(self: Rc<Courier>, listener: TcpListener) -> io::Result<()> {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        loop {
+            let (stream, courier) = (listener.accept().await?.0, self.clone());
+            _ = stream.set_nodelay(true);
+            let service = hyper::service::service_fn(move |request| courier.clone().respond(request));
+            let http = hyper::server::conn::http1::Builder::new();
+            spawn_local(http.serve_connection(hyper_util::rt::TokioIo::new(stream), service));
+        }
+    }
+
+    /// An error breaks the connection with no response.
+    async fn respond(self: Rc<Courier>, request: Request<Incoming>) -> io::Result<Response> {
+        if request.method() == Method::GET {
+            return Ok(whole(&self.card()));
+        }
+        let body = Limited::new(request.into_body(), MAX_FRAME_BYTES).collect().await.map_err(io::Error::other)?;
+        let request: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
+        let id = request["id"].clone();
+        sleep(Duration::from_millis(40)).await;
+        Ok(match self.call(request["method"].as_str().unwrap_or_default(), &request["params"])? {
+            Reply::Data(result) => whole(&json!({"jsonrpc": "2.0", "id": id, "result": result})),
+            Reply::Stream(errand) => events(errand, id),
+            Reply::Error(code, message) => {
+                whole(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))
+            }
+            Reply::Unavailable => {
+                let mut response = response("text/plain", stream::empty().boxed_local());
+                *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+                response.headers_mut().insert(RETRY_AFTER, 1.into());
+                response
+            }
+            Reply::HangUp => return Err(io::ErrorKind::ConnectionAborted.into()),
+        })
+    }
+
+    fn call(&self, method: &str, params: &Value) -> io::Result<Reply> {
+        Ok(match (method, self.find(&params["id"])) {
+            ("SendStreamingMessage", _) => self.take(&params["message"])?,
+            ("ListTasks", _) => {
+                let (errands, context) = (self.errands.borrow(), &params["contextId"]);
+                let listed = errands.iter().filter(|errand| context.is_null() || errand.context == *context);
+                Reply::Data(json!({"tasks": Value::from_iter(listed.map(|errand| errand.task())), "nextPageToken": ""}))
+            }
+            ("GetTask" | "SubscribeToTask" | "CancelTask", None) => Reply::Error(-32001, "Task not found"),
+            ("GetTask" | "SubscribeToTask", Some(errand)) if errand.is_out_of_reach() => Reply::Unavailable,
+            ("GetTask", Some(errand)) => Reply::Data(errand.task()),
+            ("SubscribeToTask", Some(errand)) => Reply::Stream(errand),
+            ("CancelTask", Some(errand)) if errand.cancel() => Reply::Data(errand.task()),
+            ("CancelTask", _) => Reply::Error(-32002, "Task cannot be canceled"),
+            _ => Reply::Error(-32601, "Method not found"),
+        })
+    }
+
+    fn take(&self, message: &Value) -> io::Result<Reply> {
+        let (errand, effect) = match self.find(&message["taskId"]) {
+            Some(errand) if errand.answer(message) => (errand, "answer"),
+            Some(_) => return Ok(Reply::Error(-32004, "The task asks for nothing")),
+            None if message["taskId"].is_string() => return Ok(Reply::Error(-32001, "Task not found")),
+            None => {
+                let errand = Errand::begin(self.errands.borrow().len() + 1, message);
+                self.errands.borrow_mut().push(errand.clone());
+                (errand.clone(), errand.kind.effect())
+            }
+        };
+        let key = message["messageId"].as_str().unwrap_or_default().into();
+        Ledger::append(&self.ledger, &Entry { kind: effect.into(), order: errand.order.clone(), amount: 0, key })?;
+        let is_lost = errand.kind == Kind::Ship && !self.has_hung_up.replace(true);
+        Ok(if is_lost { Reply::HangUp } else { Reply::Stream(errand) })
+    }
+
+    fn find(&self, id: &Value) -> Option<Rc<Errand>> {
+        self.errands.borrow().iter().find(|errand| *id == errand.id).cloned()
+    }
+
+    fn card(&self) -> Value {
+        let skill = |id: &str, description: &str, example: &str| json!({"id": id, "name": id, "description": description, "tags": ["parcels"], "examples": [example]});
+        json!({
+            "name": "Courier",
+            "version": "1.0.0",
+            "description": "Moves the shop's parcels. Every message starts a task.",
+            "supportedInterfaces": [{"url": self.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
+            "capabilities": {"streaming": true},
+            "defaultInputModes": ["text/plain"],
+            "defaultOutputModes": ["text/plain"],
+            "skills": [
+                skill("ship", "Ships an order, and prints its label.", "Ship A-17"),
+                skill("deliver", "Delivers an order, and asks where to leave it.", "Deliver A-12"),
+                skill("collect", "Sends a van for a return. It is soon out of reach.", "Collect A-09"),
+            ],
+        })
+    }
+}
+
+/// The task as it stands, and then each update until it comes to rest or goes out of reach.
+fn events(errand: Rc<Errand>, id: Value) -> Response {
+    let opening = stream::iter([json!({"task": errand.task()})]);
+    let updates = stream::unfold((errand.update_count(), errand), |(next, errand)| async move {
+        loop {
+            match errand.update(next) {
+                Some(update) => return Some((update, (next + 1, errand))),
+                None if !errand.is_working() || errand.is_out_of_reach() => return None,
+                None => sleep(STREAM_TICK).await,
+            }
+        }
+    });
+    let event = move |result: Value| format!("data: {}\n\n", json!({"jsonrpc": "2.0", "id": id, "result": result}));
+    response("text/event-stream", opening.chain(updates).map(event).boxed_local())
+}
+
+fn whole(json: &Value) -> Response {
+    response("application/json", stream::iter([json.to_string()]).boxed_local())
+}
+
+fn response(media_type: &'static str, chunks: LocalBoxStream<'static, String>) -> Response {
+    let mut response = Response::new(StreamBody::new(chunks.map(|text| Ok(Frame::data(text.into()))).boxed_local()));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}

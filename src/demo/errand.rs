@@ -1,0 +1,169 @@
+//! One of the courier's tasks. It goes on whether or not anyone is listening.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::task::spawn_local;
+
+/// How long each step of its work takes.
+const STEP: Duration = Duration::from_millis(350);
+
+const WORKING: &str = "TASK_STATE_WORKING";
+const ASKING: &str = "TASK_STATE_INPUT_REQUIRED";
+const COMPLETED: &str = "TASK_STATE_COMPLETED";
+const CANCELED: &str = "TASK_STATE_CANCELED";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Ship,
+    Deliver,
+    Collect,
+}
+
+impl Kind {
+    /// What the ledger calls it.
+    pub fn effect(self) -> &'static str {
+        match self {
+            Kind::Ship => "shipment",
+            Kind::Deliver => "delivery",
+            Kind::Collect => "pickup",
+        }
+    }
+}
+
+pub struct Errand {
+    pub id: String,
+    pub context: Value,
+    pub kind: Kind,
+    pub order: String,
+    history: RefCell<Vec<Value>>,
+    status: RefCell<Value>,
+    /// The lines of its label so far.
+    label: RefCell<Vec<Value>>,
+    updates: RefCell<Vec<Value>>,
+    has_left: Cell<bool>,
+}
+
+impl Errand {
+    pub fn begin(number: usize, message: &Value) -> Rc<Errand> {
+        let text = message["parts"][0]["text"].as_str().unwrap_or_default();
+        let kind = match text.to_lowercase() {
+            text if text.contains("deliver") => Kind::Deliver,
+            text if text.contains("collect") => Kind::Collect,
+            _ => Kind::Ship,
+        };
+        let errand = Rc::new(Errand {
+            id: format!("job-{number}"),
+            context: message["contextId"].as_str().map_or_else(|| format!("talk-{number}"), str::to_owned).into(),
+            kind,
+            order: text.split_whitespace().find(|word| word.contains('-')).unwrap_or("a parcel").into(),
+            history: vec![message.clone()].into(),
+            status: json!({"state": WORKING}).into(),
+            label: RefCell::default(),
+            updates: RefCell::default(),
+            has_left: Cell::default(),
+        });
+        spawn_local(errand.clone().work());
+        errand
+    }
+
+    async fn work(self: Rc<Errand>) {
+        match self.kind {
+            _ if !self.step().await => {}
+            Kind::Deliver => self.enter(ASKING, "Nobody is home. Where should I leave it?"),
+            Kind::Collect => self.has_left.set(true),
+            Kind::Ship => {
+                let heading = format!("PARCEL {}, express\n", self.order);
+                let lines = [&heading, "To: 12 Harbour Road, Leith\n", "Weight: 1.2 kg\n", "Tracking: CR 4417 0093\n"];
+                for (at, line) in lines.iter().enumerate() {
+                    self.print(line, at + 1 == lines.len());
+                    if !self.step().await {
+                        return;
+                    }
+                }
+                self.enter(COMPLETED, "It is on its way.");
+            }
+        }
+    }
+
+    /// Takes the answer to its question. Returns false if it has asked none.
+    pub fn answer(self: &Rc<Errand>, message: &Value) -> bool {
+        if !self.is_in(ASKING) {
+            return false;
+        }
+        self.history.borrow_mut().push(message.clone());
+        self.enter(WORKING, "Going back.");
+        let errand = self.clone();
+        spawn_local(async move {
+            if errand.step().await {
+                errand.enter(COMPLETED, "Delivered, and left where you said.");
+            }
+        });
+        true
+    }
+
+    /// Returns false if it is too late.
+    pub fn cancel(&self) -> bool {
+        let is_open = self.is_working() || self.is_in(ASKING);
+        if is_open {
+            self.enter(CANCELED, "The van has turned back.");
+        }
+        is_open
+    }
+
+    pub fn is_working(&self) -> bool {
+        self.is_in(WORKING)
+    }
+
+    /// Whether the courier can say nothing of it, though it can still call it off.
+    pub fn is_out_of_reach(&self) -> bool {
+        self.has_left.get() && self.is_working()
+    }
+
+    pub fn task(&self) -> Value {
+        let label = Some(self.label.borrow().clone()).filter(|parts| !parts.is_empty()).map(artifact);
+        json!({"id": self.id, "contextId": self.context, "status": *self.status.borrow(),
+            "artifacts": Value::from_iter(label), "history": *self.history.borrow()})
+    }
+
+    pub fn update_count(&self) -> usize {
+        self.updates.borrow().len()
+    }
+
+    pub fn update(&self, number: usize) -> Option<Value> {
+        self.updates.borrow().get(number).cloned()
+    }
+
+    /// Lets time pass, and returns whether it is still wanted.
+    async fn step(&self) -> bool {
+        tokio::time::sleep(STEP).await;
+        self.is_working()
+    }
+
+    fn is_in(&self, state: &str) -> bool {
+        self.status.borrow()["state"] == state
+    }
+
+    fn enter(&self, state: &str, remark: &str) {
+        let id = format!("{}.{}", self.id, self.update_count());
+        let status =
+            json!({"state": state, "message": {"messageId": id, "role": "ROLE_AGENT", "parts": [{"text": remark}]}});
+        let update = json!({"taskId": self.id, "contextId": self.context, "status": status});
+        self.updates.borrow_mut().push(json!({"statusUpdate": update}));
+        self.status.replace(status);
+    }
+
+    fn print(&self, line: &str, is_last: bool) {
+        let (part, appends) = (json!({"text": line}), !self.label.borrow().is_empty());
+        let update = json!({"taskId": self.id, "contextId": self.context, "artifact": artifact(vec![part.clone()]),
+            "append": appends, "lastChunk": is_last});
+        self.updates.borrow_mut().push(json!({"artifactUpdate": update}));
+        self.label.borrow_mut().push(part);
+    }
+}
+
+fn artifact(parts: Vec<Value>) -> Value {
+    json!({"artifactId": "label", "name": "label", "parts": parts})
+}
