@@ -22,7 +22,7 @@ mod tape;
 
 use std::future::Future;
 
-pub use actions::{Action, Limits};
+pub use actions::{Action, Limits, peer_of};
 pub use agent::{Draft, Loan, Terms, is_same_origin};
 pub use arguments::{Input, bare};
 pub use connection::Connection;

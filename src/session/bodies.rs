@@ -174,16 +174,21 @@ impl Session {
     }
 }
 
-/// An agent's skills as tools. No skill can be addressed, so each takes the same message.
-pub fn catalog_of(card: &Card) -> Catalog {
+/// The fields of a message to an agent.
+pub fn message_schema() -> Value {
     let text = |description: &str| json!({"type": "string", "description": description});
-    let schema = json!({"type": "object", "properties": {
+    json!({"type": "object", "properties": {
         "text": text("What to tell the agent."),
         "data": {"type": "object", "description": "JSON to send with it."},
         "file": text("The path or the URL of a file to send with it."),
         "task": text("The id of a task to answer, or to continue if it has ended."),
         "context": text("The id of a conversation to go on with."),
-    }});
+    }})
+}
+
+/// An agent's skills as tools. No skill can be addressed, so each takes the same message.
+pub fn catalog_of(card: &Card) -> Catalog {
+    let schema = message_schema();
     let tool =
         |name: &str, description: String| json!({"name": name, "description": description, "inputSchema": schema});
     let mut tools = Vec::from_iter(card.skills().into_iter().map(|skill| {

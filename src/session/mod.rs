@@ -23,7 +23,7 @@ use std::path::Path;
 use jiff::Timestamp;
 
 pub use artifacts::Saved;
-pub use bodies::{Answer, catalog_of};
+pub use bodies::{Answer, catalog_of, message_schema};
 pub use filter::Filter;
 pub use fold::{Fold, Health, PeerState};
 pub use index::Index;

@@ -11,12 +11,13 @@ use super::calls::CallList;
 use super::catalog::Shelves;
 use super::details::Details;
 use super::library::Library;
+use super::narrate::Awaited;
 use super::overlay::{Choice, Overlay, Picker};
 use super::theme::{Depth, Theme};
 use super::view::Hits;
 use super::wire::WireList;
 use super::worker::{Reply, Request};
-use crate::call::{Call, Flag, Goal, State};
+use crate::call::{Call, State};
 use crate::config::Source;
 use crate::demo::{Ledger, Stage};
 use crate::host::Action;
@@ -41,6 +42,7 @@ pub enum Effect {
     /// Calls the operator, who may be in another window.
     Alert(String),
     Edit(String),
+    Save(Spot),
     ListSessions {
         is_for_picker: bool,
     },
@@ -52,14 +54,7 @@ pub struct Demo<'a> {
     pub ledger: Ledger,
     pub narration: &'static str,
     /// Whether the scenes are over, and the rest is up to the operator.
-    is_played: bool,
-}
-
-/// An order whose outcome the operator is to be told.
-struct Awaited {
-    handle: Handle,
-    attempts: usize,
-    goal: Goal,
+    pub is_played: bool,
 }
 
 pub struct App<'a> {
@@ -92,10 +87,12 @@ pub struct App<'a> {
     pub is_cramped: bool,
     /// A call to select as soon as it has been read.
     wanted: Option<Handle>,
-    awaited: Vec<Awaited>,
+    pub awaited: Vec<Awaited>,
     hold_shown: Instant,
     /// The held calls that the operator has been called for.
     announced: HashSet<Spot>,
+    /// The same for the tasks that wait for an answer.
+    pub asking: HashSet<Spot>,
 }
 
 impl<'a> App<'a> {
@@ -135,6 +132,7 @@ impl<'a> App<'a> {
             awaited: Vec::new(),
             hold_shown: Instant::now(),
             announced: HashSet::new(),
+            asking: HashSet::new(),
         };
         if is_live {
             config.peers.into_iter().for_each(|peer| app.catalog.add(peer));
@@ -200,11 +198,11 @@ impl<'a> App<'a> {
         self.library.timeline.sessions.get(self.wire.session)
     }
 
-    /// How many of this process's calls are out, or about to be.
-    pub fn in_flight(&self) -> usize {
+    /// This process's calls that are out, or about to be.
+    pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
         let own = self.library.timeline.sessions.iter().filter(|it| self.owned.iter().any(|path| path == it.path()));
         let active = own.flat_map(|session| session.fold.active.iter().map(|call| &session.calls()[*call]));
-        active.filter(|call| call.subject.is_work && call.parent.is_none() && call.state() == State::Running).count()
+        active.filter(|call| call.subject.is_work && call.parent.is_none() && call.state() == State::Running)
     }
 
     /// Whether there is reading or filtering left to do.
@@ -260,6 +258,9 @@ impl<'a> App<'a> {
             (self.wanted, has_changed) = (None, true);
         }
         held.into_iter().for_each(|spot| self.announce(spot));
+        if has_changed {
+            self.announce_questions();
+        }
         if let Some(trouble) = self.library.troubles.pop() {
             self.say(trouble, Tone::Bad);
             has_changed = true;
@@ -270,50 +271,6 @@ impl<'a> App<'a> {
             | self.is_hold_due()
     }
 
-    /// Calls the operator to a held call, and says where it is unless that is plain to see.
-    fn announce(&mut self, spot: Spot) {
-        let subject = &self.get(spot).1.subject;
-        let text = format!("{} {} waits for your approval", subject.peer, subject.title());
-        let is_in_sight = self.view == View::Attention || self.selected() == Some(spot) || self.demo.is_some();
-        // The bottom row of an overlay holds its keys, and a digit would be typed into it.
-        if !is_in_sight && self.overlays.is_empty() {
-            self.say(format!("Press 2: {text}."), Tone::Doubt);
-        }
-        self.effects.push(Effect::Alert(text));
-    }
-
-    /// Once the demo's scenes are over, says what is left to do, and what to select for it.
-    fn narrate(&mut self) -> bool {
-        let selected = self.selected();
-        let Some(demo) = self.demo.as_mut().filter(|demo| demo.is_played) else { return false };
-        let timeline = &self.library.timeline;
-        let next = timeline.order().iter().copied().find(|spot| timeline.get(*spot).1.needs_attention());
-        let turn = |spot: Spot| match timeline.get(spot).1 {
-            call if call.has(Flag::Orphan) => [
-                "The orphan is selected. Press x to cancel it. That undoes nothing.",
-                "Last, the pickup is an orphan. Select it, and press x.",
-            ],
-            call if call.state() == State::NeedsInput => [
-                "The courier's question is selected. Press i to answer it.",
-                "Next, the courier has a question. Select it, and press i.",
-            ],
-            call if call.state() == State::Held => [
-                "The refund is selected. Press a to approve it, or d to deny it.",
-                "Next, the refund is waiting. Select it with ↓ or j.",
-            ],
-            _ => [
-                "Your turn: press v to verify the charge, and find out whether it ran.",
-                "Your turn: the charge is still in doubt. Select it, and press v.",
-            ],
-        };
-        let narration = match next {
-            _ if !self.awaited.is_empty() => return false,
-            Some(spot) => turn(spot)[usize::from(Some(spot) != selected)],
-            None => "Nothing needs you now. Compare RUNS with LEDGER, then try R, 3, 4 or ?.",
-        };
-        std::mem::replace(&mut demo.narration, narration) != narration
-    }
-
     /// A hold's countdown is in whole seconds, so it needs a frame only once in each.
     fn is_hold_due(&mut self) -> bool {
         let is_due = !self.announced.is_empty() && self.hold_shown.elapsed() >= Duration::from_secs(1);
@@ -321,21 +278,6 @@ impl<'a> App<'a> {
             self.hold_shown = Instant::now();
         }
         is_due
-    }
-
-    fn report_outcomes(&mut self) -> bool {
-        let is_over = |it: &Awaited| {
-            let found = self.library.spot(&it.handle).map(|spot| self.get(spot));
-            found.is_some_and(|(session, call)| session.is_caught_up && !call.is_active())
-        };
-        let Some(at) = self.awaited.iter().position(is_over) else { return false };
-        let Awaited { handle, attempts, goal } = self.awaited.remove(at);
-        let Some((_, call)) = self.library.spot(&handle).map(|spot| self.get(spot)) else { return false };
-        let is_refused = goal == Goal::Complete && call.attempts.len() == attempts && call.runs().max > 0;
-        let verdict = format!("{}: {}, runs {}", call.subject.title(), call.state().label(), call.runs());
-        let tone = if call.state() == State::Done { Tone::Good } else { Tone::Doubt };
-        self.say(if is_refused { format!("Not sent again. {verdict}") } else { verdict }, tone);
-        true
     }
 
     pub fn hear(&mut self, reply: Reply) {
@@ -352,7 +294,11 @@ impl<'a> App<'a> {
                 self.library.discover(&handle.path);
                 match action {
                     Action::Order { goal, .. } if told.is_empty() => {
-                        self.awaited.push(Awaited { handle, attempts, goal })
+                        self.awaited.push(Awaited { handle, attempts, goal: Some(goal) })
+                    }
+                    Action::Cancel | Action::CancelTasks { .. } => {
+                        self.say(told, Tone::Plain);
+                        self.awaited.push(Awaited { handle, attempts, goal: None })
                     }
                     _ if told.contains('\n') => self.overlays.push(Overlay::notice("Nothing to verify with", told)),
                     _ => self.say(told, Tone::Plain),
@@ -365,6 +311,7 @@ impl<'a> App<'a> {
                 let first = self.waiting.rows.first().map(|row| self.get(row.spot));
                 self.wanted = first.map(|(session, call)| session.handle(call));
             }
+            Reply::Finished => {}
             Reply::Failed(text) => self.overlays.push(Overlay::notice("That did not work", text)),
         }
     }
@@ -372,6 +319,11 @@ impl<'a> App<'a> {
     pub fn listed(&mut self, listings: Vec<Listing>, is_for_picker: bool) {
         let wanted = listings.iter().filter(|it| self.is_live && (it.summary.live || it.summary.attention > 0));
         wanted.for_each(|listing| self.library.discover(&listing.path));
+        let orphans: usize = listings.iter().filter(|it| !it.summary.live).map(|it| it.summary.orphans).sum();
+        if orphans > 0 && !is_for_picker && self.overlays.is_empty() {
+            let orphans = crate::text::plural(orphans, "orphan");
+            self.say(format!("Press 2: {orphans} from earlier may still be running."), Tone::Doubt);
+        }
         if is_for_picker && listings.is_empty() {
             self.say("There are no sessions yet.", Tone::Plain);
         } else if is_for_picker {

@@ -22,6 +22,12 @@ pub struct Shelf {
     source: Option<(usize, usize)>,
 }
 
+impl Shelf {
+    pub fn is_agent(&self) -> bool {
+        !self.catalog.facts.is_empty() || self.peer.as_ref().is_some_and(Peer::is_agent)
+    }
+}
+
 /// A peer's heading, or one of its tools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Item {
@@ -104,6 +110,8 @@ impl Shelves {
     fn select(&mut self, names: Option<(String, Option<String>)>) {
         let Some((peer, name)) = names else { return };
         let is_it = |item: &Item| match self.get(*item) {
+            // An agent's heading has its card to show.
+            (shelf, None) if shelf.is_agent() && name.is_none() => shelf.name == peer,
             (shelf, Some(tool)) => shelf.name == peer && name.as_ref().is_none_or(|name| name == tool.name()),
             (shelf, None) => shelf.name == peer && shelf.catalog.tools.is_empty(),
         };

@@ -5,13 +5,17 @@ use std::collections::HashMap;
 use super::app::{App, View};
 use super::cursor::Cursor;
 use super::document::Document;
+use crate::a2a::{Content, Part, task};
 use crate::call::{Body, Reply, State};
 use crate::session::{Answer, Session, Spot, WireLine};
+use crate::text::{plural, size};
 
 /// How many one-line summaries are remembered: several screens' worth.
 const MAX_REMEMBERED: usize = 2_048;
 /// How much of an answer the story shows. The Result tab has all of it.
 const MAX_PREVIEW_BYTES: usize = 16 << 10;
+/// How much of the end of an artifact the story can show.
+const MAX_TAIL_BYTES: usize = 2 << 10;
 /// How much of a held call's arguments the story shows.
 const MAX_HELD_BYTES: usize = 400;
 
@@ -49,8 +53,25 @@ pub enum Pane {
     Empty,
     /// A story or a tool's description, with the start of the answer or of held arguments.
     Prose(Option<String>),
+    /// The story of a send that an agent has answered.
+    Task(Work),
     Document(Document),
     Frames(Vec<usize>),
+}
+
+/// What an agent has said and produced so far.
+pub struct Work {
+    /// Its question, or its last word.
+    pub remark: String,
+    pub artifacts: Vec<Glimpse>,
+    /// The start of all of it.
+    pub preview: String,
+}
+
+pub struct Glimpse {
+    pub name: String,
+    pub extent: String,
+    pub tail: String,
 }
 
 #[derive(Default)]
@@ -127,7 +148,11 @@ impl App<'_> {
         let answer = |spot: &Spot| self.get(*spot).0.answer(self.get(*spot).1);
         Ok(match topic {
             Topic::Nothing => Pane::Empty,
-            Topic::Story(spot, _) => Pane::Prose(answer(spot)?.as_ref().map(preview)),
+            Topic::Story(spot, _) => {
+                let answer = answer(spot)?;
+                let work = answer.as_ref().filter(|_| self.get(*spot).1.rules.finds_tasks()).and_then(work);
+                work.map_or_else(|| Pane::Prose(answer.as_ref().map(preview)), Pane::Task)
+            }
             Topic::Held(spot, _) => {
                 let arguments = self.get(*spot).0.arguments(self.get(*spot).1)?.0;
                 let cut = arguments.floor_char_boundary(MAX_HELD_BYTES);
@@ -146,9 +171,22 @@ impl App<'_> {
     }
 }
 
+fn work(answer: &Answer) -> Option<Work> {
+    let result = answer.of_agent()?;
+    let glimpse = |artifact: task::Artifact| {
+        let text = Vec::from_iter(artifact.parts.iter().map(Part::describe)).join("\n");
+        let is_text = artifact.parts.iter().all(|part| matches!(part.content, Content::Text(_)));
+        let extent = if is_text { size(text.len() as u64) } else { plural(artifact.parts.len(), "part") };
+        let tail = text[text.ceil_char_boundary(text.len().saturating_sub(MAX_TAIL_BYTES))..].to_owned();
+        Glimpse { name: artifact.name, extent, tail }
+    };
+    let artifacts = task::artifacts(&result).into_iter().map(glimpse).collect();
+    Some(Work { remark: task::remark(&result), artifacts, preview: preview(answer) })
+}
+
 fn preview(answer: &Answer) -> String {
     match answer.json().len() {
-        len if len > 64 * MAX_PREVIEW_BYTES => format!("({}; see the Result tab)", crate::text::size(len as u64)),
+        len if len > 64 * MAX_PREVIEW_BYTES => format!("({}; see the Result tab)", size(len as u64)),
         _ => {
             let text = answer.readable();
             let cut = text.floor_char_boundary(MAX_PREVIEW_BYTES);

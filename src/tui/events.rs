@@ -83,7 +83,7 @@ impl App<'_> {
         match prompt.question {
             Question::Filter(_) => prompt.problem = self.set_filter(&prompt.input.text()),
             Question::Search(_) => self.catalog.search(&prompt.input.text()),
-            Question::DenyReason(_) | Question::Connect => {}
+            _ => {}
         }
     }
 

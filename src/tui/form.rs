@@ -14,9 +14,14 @@ use crate::session::Spot;
 
 /// What sending the form does.
 pub enum Purpose {
-    Call { peer: Box<Peer>, tool: String },
+    Call {
+        peer: Box<Peer>,
+        tool: String,
+    },
     Replay(Spot),
     Approve(Spot),
+    /// The same, with the message that the fields make up.
+    Draft(Box<Purpose>),
 }
 
 pub struct Entry {

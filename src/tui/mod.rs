@@ -1,6 +1,6 @@
 //! The screen. It shows folds of recordings, and asks the desk for everything else.
 //!
-//! `app` holds the state, `navigate` and `operate` change it, and `view` draws it. A frame costs
+//! `app` holds the state, `navigate`, `operate` and `tasks` change it, and `view` draws it. A frame costs
 //! only what is visible: reading and filtering happen between frames, a slice at a time.
 
 mod app;
@@ -14,9 +14,12 @@ mod form;
 mod input;
 mod keymap;
 mod library;
+mod narrate;
 mod navigate;
 mod operate;
 mod overlay;
+mod peers;
+mod tasks;
 mod terminal;
 mod theme;
 mod view;
@@ -27,7 +30,7 @@ mod worker;
 mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
@@ -103,6 +106,10 @@ fn show(
                 }
                 Effect::Alert(text) => screen.alert(&text)?,
                 Effect::Copy(text) => screen.copy(&text)?,
+                Effect::Save(spot) => {
+                    app.save(spot, Path::new("."));
+                    is_urgent = true;
+                }
                 Effect::Edit(text) => {
                     app.edited(screen.edit(&text));
                     (edited, is_urgent) = (Some(Instant::now()), true);

@@ -55,7 +55,7 @@ impl App<'_> {
                     .iter()
                     .filter(|it| !matches!(it.group, Group::Form | Group::Move) && it.command != command);
                 let entries = listed.map(|it| {
-                    (format!("{:<10} {}", it.name, it.help), it.keys[0].to_owned(), Choice::Command(it.command))
+                    (format!("{:<15} {}", it.name, it.help), it.keys[0].to_owned(), Choice::Command(it.command))
                 });
                 self.overlays.push(Overlay::Picker(Picker::new("Commands", entries)));
             }
@@ -76,10 +76,14 @@ impl App<'_> {
             Command::NewCall => {
                 self.view != View::Catalog && self.is_live && self.catalog.shelves.iter().any(|it| it.peer.is_some())
             }
-            Command::Connect => self.view == View::Catalog || (self.is_live && self.calls.rows.is_empty()),
+            Command::Connect | Command::ConnectAgent => {
+                self.view == View::Catalog || (self.is_live && self.calls.rows.is_empty())
+            }
             Command::Refresh => {
                 self.view == View::Catalog && self.catalog.selected().is_some_and(|it| it.0.peer.is_some())
             }
+            Command::CancelOrphans => self.view == View::Attention && self.orphans().nth(1).is_some(),
+            Command::Save if matches!(&self.details.pane, Pane::Task(work) if work.artifacts.is_empty()) => false,
             Command::Filter | Command::Palette | Command::Help => true,
             other => self.selected().is_some_and(|spot| self.suits(other, spot)),
         }
@@ -142,7 +146,7 @@ impl App<'_> {
         match &mut self.details.pane {
             Pane::Document(document) => document.go(motion),
             Pane::Frames(rows) => self.details.cursor.go(motion, rows.len()),
-            Pane::Prose(_) | Pane::Empty => self.details.cursor.scroll(motion),
+            Pane::Prose(_) | Pane::Task(_) | Pane::Empty => self.details.cursor.scroll(motion),
         }
     }
 
@@ -180,7 +184,7 @@ impl App<'_> {
         let opened = match &mut self.details.pane {
             Pane::Document(document) => document.open().map(|document| ("String", document)),
             Pane::Frames(_) => self.selection().map(|text| ("Record", Document::new(text))),
-            Pane::Prose(_) | Pane::Empty => None,
+            Pane::Prose(_) | Pane::Task(_) | Pane::Empty => None,
         };
         self.overlays.extend(opened.map(|(title, document)| Overlay::Viewer { title: title.into(), document }));
     }
@@ -251,12 +255,11 @@ impl App<'_> {
     fn quit(&mut self) {
         let quit =
             Answer { keys: &["y", "q", "ctrl-c"], label: "cancel and quit", is_dangerous: true, effect: Effect::Quit };
-        match self.in_flight() {
+        match self.in_flight().count() {
             0 => self.effects.push(Effect::Quit),
             count => self.overlays.push(Overlay::Dialog(Dialog {
                 title: format!("Quit with {} in flight?", plural(count, "call")),
-                text: "Quitting cancels them. A write that was already sent may still run, and will be in doubt."
-                    .into(),
+                text: self.cost_of_quitting(),
                 answers: vec![quit],
             })),
         }

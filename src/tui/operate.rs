@@ -6,33 +6,46 @@ use serde_json::Value;
 
 use super::app::{App, Effect, View};
 use super::form::{Form, Purpose};
-use super::keymap::Command;
+use super::keymap::{Command, Group};
 use super::overlay::{Answer, Dialog, Overlay, Question};
+use super::tasks;
 use super::worker::Request;
-use crate::call::{Approval, Call, Flag, Goal, State};
-use crate::config::{Layer, Origin, Peer};
-use crate::host::{Action, Input, NewCall};
+use crate::call::{Approval, Call, Goal, State};
+use crate::config::{Layer, Peer};
+use crate::host::{self, Action, Input, NewCall};
 use crate::json::{self, Object};
-use crate::mcp::{self, key};
-use crate::session::{Spot, Tone};
+use crate::mcp::key;
+use crate::session::{Spot, Tone, message_schema};
 
 impl App<'_> {
     /// Whether an action makes sense for a call. Only the user's own sessions can be added to.
     pub fn suits(&self, command: Command, spot: Spot) -> bool {
-        let (session, call) = self.get(spot);
-        let is_own = session.path().parent() == Some(&self.library.store.home.sessions());
+        let (call, is_own) = (self.get(spot).1, self.is_own(spot));
+        let (is_send, task) = (call.rules.finds_tasks(), call.task());
         let (state, runs, is_at_rest) = (call.state(), call.runs(), !call.is_active());
         call.is_listed()
             && match command {
                 Command::Approve | Command::Grant | Command::Deny => is_own && state == State::Held,
-                Command::Verify => is_own && is_at_rest && call.is_write() && !runs.is_exact(),
-                Command::Retry => is_own && is_at_rest && state != State::Done,
-                Command::Cancel => is_own && (state == State::Running || call.has(Flag::Orphan)),
+                Command::Verify => {
+                    is_own && is_at_rest && call.is_write() && (!runs.is_exact() || (is_send && runs.max > 0))
+                }
+                // A task that is still alive is answered or attached to, and never retried.
+                Command::Retry => {
+                    is_own && is_at_rest && state != State::Done && task.is_none_or(|it| !it.phase.is_open())
+                }
+                Command::Cancel => is_own && state != State::Held && (state == State::Running || call.is_cancellable()),
+                Command::CancelTree => !self.subtree(spot).is_empty(),
+                Command::Resolve if task.is_some() && runs.min > 0 => is_own && state == State::InDoubt,
                 Command::Resolve => is_own && is_at_rest && runs.min == 0 && runs.max > 0,
-                Command::Replay => is_at_rest && &*call.subject.method == mcp::CALL_TOOL,
+                Command::Replay => is_at_rest && host::is_replayable(call),
                 Command::Edit => self.suits(Command::Approve, spot) || self.suits(Command::Replay, spot),
-                _ => false,
+                Command::Save => tasks::suits(command, call),
+                _ => is_own && tasks::suits(command, call),
             }
+    }
+
+    pub fn is_own(&self, spot: Spot) -> bool {
+        self.get(spot).0.path().parent() == Some(&self.library.store.home.sessions())
     }
 
     pub fn operate(&mut self, command: Command) {
@@ -40,18 +53,25 @@ impl App<'_> {
             Command::NewCall if self.view == View::Catalog => return self.open_catalog_item(),
             Command::NewCall => {
                 self.show(View::Catalog);
-                return self.say("Pick a tool and press enter. / searches.", Tone::Plain);
+                return self.say("Pick a tool or a skill, and press enter. / searches.", Tone::Plain);
             }
             Command::Connect => return self.overlays.push(Overlay::prompt(Question::Connect, "")),
+            Command::ConnectAgent => return self.overlays.push(Overlay::prompt(Question::ConnectAgent, "")),
+            Command::CancelOrphans => return self.cancel_orphans(),
             Command::Refresh => return self.refresh(),
             _ => {}
         }
         let Some(spot) = self.selected() else { return self.say("Select a call first.", Tone::Plain) };
         if !self.suits(command, spot) {
             let (session, call) = self.get(spot);
-            let name = super::keymap::binding(command).name;
+            let binding = super::keymap::binding(command);
+            let name = binding.name;
             let text = match self.library.store.own(session.path()) {
                 None => "This recording is not one of your own sessions, so it can only be read and replayed.".into(),
+                Some(_) if command == Command::CancelTree => "Nothing under this call is left to cancel.".into(),
+                Some(_) if binding.group == Group::Task && !call.rules.finds_tasks() => {
+                    "This is a tool call, and has no task.".into()
+                }
                 Some(_) => {
                     format!("There is nothing to {name}: this call is {}.", call.state().name().replace('_', " "))
                 }
@@ -83,7 +103,16 @@ impl App<'_> {
             }
             Command::Deny => self.overlays.push(Overlay::prompt(Question::DenyReason(spot), "")),
             Command::Verify => self.effects.push(self.act(spot, Action::order(Goal::Verify, Approval::Ask))),
-            Command::Cancel => self.effects.push(self.act(spot, Action::Cancel)),
+            Command::Cancel => self.cancel(spot),
+            Command::CancelTree => self.cancel_all(&self.subtree(spot), "call"),
+            Command::Attach => self.effects.push(self.act(spot, Action::order(Goal::Attach, Approval::Ask))),
+            Command::Answer | Command::Continue => {
+                let question = self.get(spot).1.task().map(|task| Question::Task(spot, task.id.clone()));
+                // The question has to be in sight while it is answered.
+                (self.details.tab, self.details.cursor) = Default::default();
+                self.overlays.extend(question.map(|question| Overlay::prompt(question, "")));
+            }
+            Command::Save => self.effects.push(Effect::Save(spot)),
             Command::Retry => self.retry(spot),
             Command::Resolve => self.resolve(spot),
             Command::Replay => self.replay(spot),
@@ -92,12 +121,12 @@ impl App<'_> {
         }
     }
 
-    fn act(&self, spot: Spot, action: Action) -> Effect {
+    pub fn act(&self, spot: Spot, action: Action) -> Effect {
         let (session, call) = self.get(spot);
         Effect::Ask(Request::Act { handle: session.handle(call), attempts: call.attempts.len(), action })
     }
 
-    fn confirm(&mut self, verb: &str, spot: Spot, text: String, answers: Vec<Answer>) {
+    pub fn confirm(&mut self, verb: &str, spot: Spot, text: String, answers: Vec<Answer>) {
         let title = format!("{verb} {}?", self.name(spot));
         self.overlays.push(Overlay::Dialog(Dialog { title, text, answers }));
     }
@@ -134,7 +163,7 @@ impl App<'_> {
 
     fn resolve(&mut self, spot: Spot) {
         let word = |ran: bool| self.act(spot, Action::Resolve { ran });
-        let answers = vec![
+        let mut answers = vec![
             Answer { keys: &["r"], label: "it ran", is_dangerous: false, effect: word(true) },
             Answer {
                 keys: &["N"],
@@ -143,12 +172,15 @@ impl App<'_> {
                 effect: word(false),
             },
         ];
-        self.confirm(
-            "Resolve",
-            spot,
-            "The verdict will rest on your word, so check with the peer first.".into(),
-            answers,
-        );
+        let mut text = "The verdict will rest on your word, so check with the peer first.".to_owned();
+        if let Some(task) = self.get(spot).1.task() {
+            answers.truncate(1);
+            text = format!(
+                "It started task {}, so it cannot be marked as not run. Marking it stops nothing.\n\n{text}",
+                task.id
+            );
+        }
+        self.confirm("Resolve", spot, text, answers);
     }
 
     fn replay(&mut self, spot: Spot) {
@@ -173,11 +205,22 @@ impl App<'_> {
         let Some(arguments) = self.bare_arguments(spot) else {
             return self.say("Its arguments are not a JSON object that can be edited.", Tone::Bad);
         };
-        let schema =
+        let mut schema =
             self.schema(&call.subject.peer, &call.subject.name, &session.arguments(call).unwrap_or_default().1);
         let (verb, purpose) = match call.state() {
             State::Held => ("Edit and approve", Purpose::Approve(spot)),
             _ => ("Edit and replay", Purpose::Replay(spot)),
+        };
+        let (purpose, arguments) = match call.rules.finds_tasks().then(|| tasks::fields_of(&arguments)) {
+            Some(Some(fields)) => {
+                schema = message_schema();
+                (Purpose::Draft(Box::new(purpose)), fields)
+            }
+            Some(None) => {
+                schema = Value::Null;
+                (purpose, arguments)
+            }
+            None => (purpose, arguments),
         };
         let mut form =
             Form::new(format!("{verb} {} {}", call.subject.peer, call.subject.name), purpose, schema, arguments);
@@ -191,11 +234,15 @@ impl App<'_> {
     fn bare_arguments(&self, spot: Spot) -> Option<Object> {
         let (session, call) = self.get(spot);
         let (text, key_at) = session.arguments(call).ok()?;
-        key::without(json::parse_object(&text).ok()?.into(), &key_at).as_object().cloned()
+        let arguments = json::parse_object(&text).ok()?.into();
+        // A held send stays the same call, and so keeps the context that it was given.
+        let is_held = call.state() == State::Held;
+        let bare = if is_held { key::without(arguments, &key_at) } else { host::bare(call, arguments, &key_at) };
+        bare.as_object().cloned()
     }
 
     /// A tool's schema, in which the argument that indoubt fills with the key is optional.
-    fn schema(&self, peer: &str, tool: &str, key_at: &[String]) -> Value {
+    pub fn schema(&self, peer: &str, tool: &str, key_at: &[String]) -> Value {
         let mut schema = self.catalog.tool(peer, tool).map(|tool| tool.schema().clone()).unwrap_or_default();
         if let [name] = key_at {
             if let Some(required) = schema.get_mut("required").and_then(Value::as_array_mut) {
@@ -220,6 +267,7 @@ impl App<'_> {
                 self.ask(Request::Replay { handle: session.handle(call), edit: Some(arguments), approval });
                 return true;
             }
+            Purpose::Draft(purpose) => return self.send_draft(purpose, arguments),
             Purpose::Call { peer, tool } => (Peer::clone(peer), tool.clone()),
         };
         let twin = self.library.timeline.order().iter().copied().rfind(|spot| {
@@ -227,7 +275,7 @@ impl App<'_> {
             (&*call.subject.peer, &*call.subject.name) == (&peer.name, &tool)
                 && call.is_write()
                 && matches!(call.state(), State::InDoubt | State::Running)
-                && self.bare_arguments(*spot).as_ref() == Some(&arguments)
+                && self.bare_arguments(*spot).is_some_and(|earlier| tasks::is_same_request(call, &earlier, &arguments))
         });
         let new = NewCall {
             peer,
@@ -265,6 +313,14 @@ impl App<'_> {
                 let reason = Some(text.trim().to_owned()).filter(|reason| !reason.is_empty());
                 self.effects.push(self.act(*spot, Action::Deny { reason }));
             }
+            Question::Task(spot, task) => self.tell_task(*spot, task, text)?,
+            Question::ConnectAgent if !text.contains("://") => {
+                return Err("Type a URL that starts with http:// or https://.".into());
+            }
+            Question::ConnectAgent => {
+                let peer = self.source.load().and_then(|config| config.choose(text.trim(), &[]));
+                self.connect(peer.map_err(|error| error.to_string())?.into_agent(), false);
+            }
             Question::Connect => {
                 let words = shlex::split(text)
                     .filter(|words| !words.is_empty())
@@ -272,67 +328,10 @@ impl App<'_> {
                 let config = self.source.load().map_err(|error| error.to_string())?;
                 let is_named = matches!(&words[..], [word] if word.contains("://") || config.find(word).is_some());
                 let peer = if is_named { config.choose(&words[0], &[]) } else { config.choose("-", &words) };
-                let mut peer = peer.map_err(|error| error.to_string())?;
-                // It must not take over the shelf, or the rules, of a configured peer.
-                if !is_named && config.find(&peer.name).is_some() {
-                    peer.name += "-2";
-                }
-                self.show(View::Catalog);
-                self.catalog.search("");
-                self.list_tools(peer.clone(), true);
-                let heading = self.catalog.items.iter().position(|item| self.catalog.get(*item).0.name == peer.name);
-                self.catalog.cursor.at = heading.unwrap_or(0);
+                self.connect(peer.map_err(|error| error.to_string())?, config.find(&words[0]).is_some() && is_named);
             }
         }
         Ok(())
-    }
-
-    /// Lists the tools of the user's own peers. A project's peers start only when they are chosen.
-    pub fn list_own_peers(&mut self) {
-        let waiting = self.catalog.shelves.iter().filter(|shelf| self.is_live && !shelf.was_asked);
-        let own: Vec<Peer> =
-            waiting.filter_map(|it| it.peer.clone()).filter(|it| matches!(it.origin, Origin::User(_))).collect();
-        own.into_iter().for_each(|peer| self.list_tools(peer, false));
-    }
-
-    fn list_tools(&mut self, peer: Peer, is_refresh: bool) {
-        let shelf = self.catalog.shelf(&peer.name);
-        (shelf.peer, shelf.was_asked, shelf.trouble) = (Some(peer.clone()), true, None);
-        self.ask(Request::Tools { peer: Box::new(peer), is_refresh });
-    }
-
-    /// The peer on the selected shelf, as the config describes it now.
-    fn selected_peer(&mut self) -> Option<Peer> {
-        let shelf = self.catalog.selected()?.0;
-        let by_hand = shelf.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
-        match self.source.load().map(|config| by_hand.or(config.find(&shelf.name).cloned())) {
-            Ok(Some(peer)) => return Some(peer),
-            Ok(None) => {
-                self.say(format!("{} is not in your config. Press c to connect to it.", shelf.name), Tone::Plain)
-            }
-            Err(error) => self.overlays.push(Overlay::notice("The config has a mistake", error.to_string())),
-        }
-        None
-    }
-
-    fn refresh(&mut self) {
-        if let Some(config) = self.source.load().ok().filter(|_| self.is_live) {
-            config.peers.into_iter().for_each(|peer| self.catalog.add(peer));
-        }
-        self.show(View::Catalog);
-        self.selected_peer().into_iter().for_each(|peer| self.list_tools(peer, true));
-    }
-
-    pub fn open_catalog_item(&mut self) {
-        let Some(peer) = self.selected_peer() else { return };
-        let Some((_, Some(tool))) = self.catalog.selected() else { return self.list_tools(peer, true) };
-        let rules = peer.rules(tool.name(), &Layer::default());
-        let is_write = rules.rules.is_write(tool.claims());
-        let key_at = if is_write { key::slot(Some(tool), rules.key_arg.as_deref(), &Value::Null) } else { Vec::new() };
-        let (title, schema) =
-            (format!("Call {} {}", peer.name, tool.name()), self.schema(&peer.name, tool.name(), &key_at));
-        let purpose = Purpose::Call { peer: Box::new(peer), tool: tool.name().to_owned() };
-        self.overlays.push(Overlay::Form(Box::new(Form::new(title, purpose, schema, Object::new()))));
     }
 }
 

@@ -9,6 +9,7 @@ use super::document::Document;
 use super::form::Form;
 use super::input::Input;
 use super::keymap::Command;
+use crate::call::TaskId;
 use crate::session::Spot;
 
 pub enum Overlay {
@@ -44,6 +45,9 @@ pub enum Question {
     Search(String),
     DenyReason(Spot),
     Connect,
+    ConnectAgent,
+    /// A message for a task that waits for one, or that has ended.
+    Task(Spot, TaskId),
 }
 
 pub struct Prompt {

@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
@@ -25,6 +26,7 @@ pub enum Request {
     Call(Box<NewCall>),
     Replay { handle: Handle, edit: Option<Object>, approval: Approval },
     Act { handle: Handle, attempts: usize, action: Action },
+    CancelAll(Vec<Handle>),
     Tools { peer: Box<Peer>, is_refresh: bool },
     PlayDemo,
 }
@@ -45,6 +47,8 @@ pub enum Reply {
     Narration(&'static str),
     /// The demo's last scene is over.
     Played,
+    /// The request needs no further word.
+    Finished,
     Failed(String),
     /// The sessions that this process owns now.
     Owning(Vec<PathBuf>),
@@ -120,10 +124,32 @@ async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: 
     desk.close().await;
 }
 
+/// A new call may answer a task that a call in another session has too.
+async fn started(desk: &Desk, handle: Handle, tell: &impl Fn(Reply)) -> Reply {
+    tell(Reply::Started(handle.clone()));
+    match desk.keep_in_step(&handle).await {
+        Ok(()) => Reply::Finished,
+        Err(error) => Reply::Failed(format!("It was sent, but the earlier calls of its task are out of date: {error}")),
+    }
+}
+
 async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Result<Reply, host::Error> {
     Ok(match request {
-        Request::Call(new) => Reply::Started(desk.call(*new).await?.handle),
-        Request::Replay { handle, edit, approval } => Reply::Started(desk.replay(&handle, edit, None, approval).await?),
+        Request::Call(new) => started(desk, desk.call(*new).await?.handle, tell).await,
+        Request::Replay { handle, edit, approval } => {
+            started(desk, desk.replay(&handle, edit, None, approval).await?, tell).await
+        }
+        Request::CancelAll(handles) => {
+            // One peer that is slow to answer must not keep the others' work running.
+            let cancel = async |handle: Handle| {
+                let told = desk.act(&handle, 0, Action::Cancel).await.map_err(|error| error.to_string())?;
+                tell(Reply::Acted { handle, attempts: 0, action: Action::Cancel, told });
+                Ok(())
+            };
+            let problems: Vec<String> =
+                join_all(handles.into_iter().map(cancel)).await.into_iter().filter_map(Result::err).collect();
+            if problems.is_empty() { Reply::Finished } else { Reply::Failed(problems.join("\n")) }
+        }
         Request::Act { handle, attempts, action } => {
             let told = desk.act(&handle, attempts, action.clone()).await?;
             Reply::Acted { handle, attempts, action, told }

@@ -123,10 +123,19 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
         Question::Filter(_) => (" filter ", "state:in_doubt peer:shop name:charge* flag:orphan took:>2s -text"),
         Question::Search(_) => (" search ", "a tool's name, or words in its description"),
         Question::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
+        Question::ConnectAgent => (" connect agent ", "http://127.0.0.1:9999, or the URL of its card"),
+        Question::Task(spot, _) if app.suits(Command::Answer, spot) => (" answer ", "enter sends it to the agent"),
+        Question::Task(..) => (" follow up ", "enter starts a new task that refers to this one"),
         Question::Connect => (" connect ", "http://127.0.0.1:8000/mcp, or a command such as: python server.py"),
     };
     let label = match prompt.question {
         Question::DenyReason(spot) => format!("{label}{} ", fit(&app.name(spot), usize::from(area.width) / 3)),
+        Question::Task(spot, ref task) => {
+            format!(
+                "{label}{} ",
+                fit(&format!("{} {task:.8}", app.get(spot).1.subject.peer), usize::from(area.width) / 3)
+            )
+        }
         _ => label.to_owned(),
     };
     let theme = &app.theme;

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
 use super::parts::{budget_bar, column, highlight, panel, put, scrollbar, title};
-use crate::call::{Flag, State};
+use crate::call::{CancelState, Flag, State};
 use crate::session::local;
 use crate::text::{duration, fit};
 use crate::tui::app::{App, View};
@@ -168,6 +168,12 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     // A retry that its contract made safe overlaps as a matter of course.
     let flag =
         call.flags().find(|flag| *flag != Flag::Overlap).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
+    // A confirmed cancellation is the call's state, and needs no second word.
+    let cancel = call.tasks().iter().find_map(|task| match task.cancel_state()? {
+        CancelState::Requested => Some(" ⊘ requested"),
+        CancelState::TooLate => Some(" ⊘ too late"),
+        CancelState::Confirmed => None,
+    });
     let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
     let name_style = if call.subject.is_work && row.depth == 0 { theme.title } else { theme.muted };
     let parts = [
@@ -175,6 +181,7 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
         (call.subject.title().to_owned(), name_style),
         (fold, theme.accent),
         (flag.unwrap_or_default(), theme.bad),
+        (cancel.unwrap_or_default().to_owned(), theme.doubt),
         (brief, theme.muted),
     ];
 

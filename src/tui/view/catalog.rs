@@ -8,6 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
 use super::parts::{column, highlight, labelled, panel, put, scrollbar, title, wrapped};
+use crate::a2a::SEND_NAME;
 use crate::call::{Claims, Contract, Rules, Source};
 use crate::config::Layer;
 use crate::mcp::{Tool, key};
@@ -31,14 +32,21 @@ pub fn health<'a>(shelf: &'a Shelf, theme: &Theme) -> (&'static str, &'a str, St
 }
 
 fn terms(shelf: &Shelf, tool: &Tool) -> (Rules, Claims) {
-    let rules = shelf.peer.as_ref().map(|peer| peer.rules(tool.name(), &Layer::default()));
+    let name = if shelf.is_agent() { SEND_NAME } else { tool.name() };
+    let rules = shelf.peer.as_ref().map(|peer| peer.rules(name, &Layer::default()));
     let claims = key::claims(tool, rules.as_ref().and_then(|it| it.key_arg.as_deref()));
     (rules.map(|it| it.rules).unwrap_or_default(), claims)
 }
 
 pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (catalog, theme) = (&mut app.catalog, &app.theme);
-    let tools = plural(catalog.items.iter().filter(|item| item.tool.is_some()).count(), "tool");
+    let listed = catalog.items.iter().filter(|item| item.tool.is_some());
+    let skills = listed.clone().filter(|item| catalog.shelves[item.shelf].is_agent()).count();
+    let tools = match (listed.count() - skills, skills) {
+        (tools, 0) => plural(tools, "tool"),
+        (0, skills) => plural(skills, "skill"),
+        (tools, skills) => format!("{}, {}", plural(tools, "tool"), plural(skills, "skill")),
+    };
     let remark = if catalog.query.is_empty() { tools } else { format!("{tools} / {}", catalog.query) };
     let inner = panel(frame, area, theme, title(theme, "Catalog", &remark), !app.details.has_focus);
     let (width, window) = (usize::from(inner.width), catalog.cursor.window(catalog.items.len(), inner.height.into()));
@@ -95,7 +103,12 @@ pub fn about<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let Some(tool) = tool else {
         let (_, words, style) = health(shelf, theme);
         let mut lines = fact("status", words, style);
-        lines.extend(fact("tools", &shelf.catalog.tools.len().to_string(), Style::new()));
+        lines.extend(shelf.catalog.facts.iter().flat_map(|(label, text)| fact(label, text, Style::new())));
+        lines.extend(fact(
+            if shelf.is_agent() { "skills" } else { "tools" },
+            &shelf.catalog.tools.len().to_string(),
+            Style::new(),
+        ));
         if let Some(peer) = &shelf.peer {
             lines.extend(fact("at", &peer.target.summary(), Style::new()));
             lines.extend(

@@ -1,5 +1,6 @@
 //! Draws the state. Text from outside reaches a cell only through `text::visible` or `text::fit`.
 
+mod artifacts;
 mod bars;
 mod calls;
 mod catalog;
@@ -131,7 +132,7 @@ fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (window, len) = match &mut app.details.pane {
         Pane::Document(it) => document::draw(frame, inner, theme, it, app.details.has_focus),
         Pane::Frames(_) => wire::frames(frame, inner, app),
-        Pane::Prose(_) | Pane::Empty => {
+        Pane::Prose(_) | Pane::Task(_) | Pane::Empty => {
             let width = inner.width.into();
             let lines = if app.view == View::Catalog { catalog::about(app, width) } else { story::lines(app, width) };
             let window = app.details.cursor.scrolled(lines.len(), inner.height.into());

@@ -104,7 +104,7 @@ fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
     };
     let count = (usize::from(area.width - 4) / HELP_COLUMN).clamp(1, 2);
     let columns: Vec<Vec<Line<'_>>> =
-        Group::ALL.chunks(Group::ALL.len() / count).map(|it| it.iter().flat_map(section).collect()).collect();
+        Group::ALL.chunks(Group::ALL.len().div_ceil(count)).map(|it| it.iter().flat_map(section).collect()).collect();
     let len = columns.iter().map(Vec::len).max().unwrap_or(1) - 1;
     let (outer, inner) = popup(frame, area, theme, "Keys", ((count * HELP_COLUMN) as u16, len as u16));
     let window = cursor.scrolled(len, inner.height.into());

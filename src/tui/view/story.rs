@@ -5,13 +5,15 @@ use std::time::Duration;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+use super::artifacts;
 use super::parts::{budget_bar, column, labelled, wrapped};
 use crate::call::{Attempt, Call, End, Outcome, State, Time};
 use crate::session::{Beat, Session, Tone, advice, beats};
 use crate::text::{duration, visible};
 use crate::tui::app::App;
-use crate::tui::details::Pane;
+use crate::tui::details::{Pane, Work};
 use crate::tui::keymap::{Command, binding};
+use crate::tui::tasks;
 use crate::tui::theme::Theme;
 
 const LABEL: usize = 10;
@@ -25,10 +27,15 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let label = |text: &str| column(text, LABEL, theme.muted);
     let fact = |name: &str, text: &str, style: Style| labelled(label(name), text, width, style);
 
+    let work = if let Pane::Task(work) = &app.details.pane { Some(work) } else { None };
+    let asking = call.task().filter(|task| tasks::suits(Command::Answer, call) && task.cancel.is_none());
+    let question = asking.zip(work.map(|work| work.remark.as_str()).filter(|remark| !remark.is_empty()));
     // Long arguments push the timeline out of sight, so a hold's time left is in its verdict too.
     let held_since = call.drive.as_ref().and_then(|drive| drive.held_since).filter(|_| state == State::Held);
     let why = match held_since.and_then(|since| call.hold_expiry(since, now)) {
         Some(at) => format!("Not sent. It waits for your approval, and expires in {}.", duration(at.since(now))),
+        // The question has a row of its own.
+        None if let Some((task, _)) = question => format!("Task {} {}.", task.id, task.phase.predicate()),
         None => call.why(),
     };
     let mut lines = labelled(
@@ -43,6 +50,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     {
         lines.extend(fact("arguments", arguments, theme.held));
     }
+    lines.extend(question.into_iter().flat_map(|(_, question)| fact("question", question, theme.doubt)));
     for (action, effect) in advice(call) {
         let command = match action {
             "approve" => Command::Approve,
@@ -51,6 +59,8 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             "verify" => Command::Verify,
             "resolve" => Command::Resolve,
             "retry" => Command::Retry,
+            "answer" => Command::Answer,
+            "attach" => Command::Attach,
             _ => Command::Cancel,
         };
         if app.suits(command, spot) {
@@ -58,6 +68,9 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             lines.extend(labelled(key, &effect, width, theme.accent));
         }
     }
+
+    lines
+        .extend(work.into_iter().flat_map(|work| artifacts::lines(work, LABEL, width, state == State::Running, theme)));
 
     let mut beats = beats(call, now);
     beats.drain(..beats.len().saturating_sub(MAX_BEATS));
@@ -94,8 +107,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     lines.extend(fact("contract", &call.terms(), Style::new()));
     let basis = format!("runs {}, resting on: {}", call.runs(), call.basis().names().join(", "));
     lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));
-    if let Pane::Prose(Some(answer)) = &app.details.pane
+    if let Pane::Prose(Some(answer)) | Pane::Task(Work { preview: answer, .. }) = &app.details.pane
         && state != State::Held
+        && !answer.is_empty()
+        && question.is_none()
     {
         lines.push(Line::default());
         lines.extend(fact("answer", answer, Style::new()));
@@ -168,7 +183,7 @@ impl Scale {
 
 fn ending(attempt: &Attempt) -> &'static str {
     match (attempt.result(), attempt.end()) {
-        (Some(Outcome::Success), _) => "✓",
+        (Some(Outcome::Success | Outcome::Accepted), _) => "✓",
         (_, None) => "▶",
         (_, Some((_, End::NotSent | End::Refused))) => "○",
         _ => "✕",

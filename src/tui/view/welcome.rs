@@ -27,7 +27,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
         }
         _ if !app.query().is_empty() => say("Nothing matches.", "Press / to change the filter, or esc to clear it."),
         View::Attention => {
-            say("✓ Nothing needs you.", "Held writes, writes in doubt and orphans from every session appear here.")
+            say("✓ Nothing needs you.", "Holds, questions, writes in doubt and orphans from every session appear here.")
         }
         View::Wire => say("Nothing has been recorded yet.", "Every frame, line of stderr and decision appears here."),
         _ if !app.is_live => say(
@@ -61,6 +61,7 @@ fn start<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         ));
     }
     lines.extend(key(Command::Connect, "to connect to an MCP server, by its URL or command"));
+    lines.extend(key(Command::ConnectAgent, "to connect to an A2A agent, by its URL"));
     lines.extend(step("indoubt demo", "plays a short story against a flaky shop, with no set-up"));
     lines.extend(step("indoubt call", "in another terminal shows up here as it happens"));
     lines.extend(step("indoubt wrap", "taps your own agent, so that its calls show up here too"));

@@ -1,0 +1,100 @@
+//! What the screen says unasked: who waits for the operator, how an order ended, and the demo's next step.
+
+use std::collections::HashSet;
+
+use super::app::{App, Effect, View};
+use super::keymap::Command;
+use super::tasks;
+use crate::call::{Call, Flag, Goal, State};
+use crate::session::{Handle, Spot, Tone};
+
+/// An order whose outcome the operator is to be told.
+pub struct Awaited {
+    pub handle: Handle,
+    pub attempts: usize,
+    /// A cancellation has none.
+    pub goal: Option<Goal>,
+}
+
+impl App<'_> {
+    /// Calls the operator to a task that has begun to wait for an answer.
+    pub fn announce_questions(&mut self) {
+        let is_asking = |spot: &Spot| tasks::suits(Command::Answer, self.get(*spot).1) && self.is_own(*spot);
+        // A session that is still being read may show questions that were answered long ago.
+        let is_current = |spot: &Spot| self.get(*spot).0.is_caught_up || self.asking.contains(spot);
+        let asking: HashSet<Spot> =
+            self.waiting.rows.iter().map(|row| row.spot).filter(is_asking).filter(is_current).collect();
+        let earlier = std::mem::replace(&mut self.asking, asking);
+        if let Some(spot) = self.asking.difference(&earlier).next().copied().filter(|_| self.is_live) {
+            self.announce(spot);
+        }
+    }
+
+    /// Calls the operator to a call that waits, and says where it is unless that is plain to see.
+    pub fn announce(&mut self, spot: Spot) {
+        let call = self.get(spot).1;
+        let text = match call.state() {
+            State::Held => format!("{} {} waits for your approval", call.subject.peer, call.subject.title()),
+            _ => format!("{} waits for your answer", call.subject.peer),
+        };
+        let is_in_sight = self.view == View::Attention || self.selected() == Some(spot) || self.demo.is_some();
+        // The bottom row of an overlay holds its keys, and a digit would be typed into it.
+        if !is_in_sight && self.overlays.is_empty() {
+            self.say(format!("Press 2: {text}."), Tone::Doubt);
+        }
+        self.effects.push(Effect::Alert(text));
+    }
+
+    /// Once the demo's scenes are over, says what is left to do, and what to select for it.
+    pub fn narrate(&mut self) -> bool {
+        let selected = self.selected();
+        let Some(demo) = self.demo.as_mut().filter(|demo| demo.is_played) else { return false };
+        let timeline = &self.library.timeline;
+        let next = timeline.order().iter().copied().find(|spot| timeline.get(*spot).1.needs_attention());
+        let turn = |spot: Spot| match timeline.get(spot).1 {
+            call if call.has(Flag::Orphan) => [
+                "The orphan is selected. Press x to cancel it. That undoes nothing.",
+                "Last, the pickup is an orphan. Select it, and press x.",
+            ],
+            call if call.state() == State::NeedsInput => [
+                "The courier's question is selected. Press i to answer it.",
+                "Next, the courier has a question. Select it, and press i.",
+            ],
+            call if call.state() == State::Held => [
+                "The refund is selected. Press a to approve it, or d to deny it.",
+                "Next, the refund is waiting. Select it with ↓ or j.",
+            ],
+            _ => [
+                "Your turn: press v to verify the charge, and find out whether it ran.",
+                "Your turn: the charge is still in doubt. Select it, and press v.",
+            ],
+        };
+        let narration = match next {
+            _ if !self.awaited.is_empty() => return false,
+            Some(spot) => turn(spot)[usize::from(Some(spot) != selected)],
+            None => "Nothing needs you now. Compare RUNS with LEDGER, then try R, 3, 4 or ?.",
+        };
+        std::mem::replace(&mut demo.narration, narration) != narration
+    }
+
+    pub fn report_outcomes(&mut self) -> bool {
+        let is_over = |it: &Awaited| {
+            let found = self.library.spot(&it.handle).map(|spot| self.get(spot));
+            // A call goes on when only its spare task is cancelled.
+            let is_spared = |call: &Call| it.goal.is_none() && !call.is_halting() && !call.is_cancelling();
+            found.is_some_and(|(session, call)| session.is_caught_up && (!call.is_active() || is_spared(call)))
+        };
+        let Some(at) = self.awaited.iter().position(is_over) else { return false };
+        let Awaited { handle, attempts, goal } = self.awaited.remove(at);
+        let Some((_, call)) = self.library.spot(&handle).map(|spot| self.get(spot)) else { return false };
+        let Some(goal) = goal else {
+            tasks::cancellation(call).into_iter().for_each(|(text, tone)| self.say(text, tone));
+            return true;
+        };
+        let is_refused = goal == Goal::Complete && call.attempts.len() == attempts && call.runs().max > 0;
+        let verdict = format!("{}: {}, runs {}", call.subject.title(), call.state().label(), call.runs());
+        let tone = if call.state() == State::Done { Tone::Good } else { Tone::Doubt };
+        self.say(if is_refused { format!("Not sent again. {verdict}") } else { verdict }, tone);
+        true
+    }
+}

@@ -1,0 +1,81 @@
+//! Connecting to peers, and opening the form of a tool or a skill.
+
+use serde_json::Value;
+
+use super::app::{App, View};
+use super::form::{Form, Purpose};
+use super::overlay::Overlay;
+use super::worker::Request;
+use crate::a2a::SEND_NAME;
+use crate::config::{Layer, Origin, Peer};
+use crate::json::Object;
+use crate::mcp::key;
+use crate::session::{Tone, message_schema};
+
+impl App<'_> {
+    pub fn connect(&mut self, mut peer: Peer, is_configured: bool) {
+        // It must not take over the shelf, or the rules, of a configured peer.
+        if !is_configured && self.source.load().is_ok_and(|config| config.find(&peer.name).is_some()) {
+            peer.name += "-2";
+        }
+        self.show(View::Catalog);
+        self.catalog.search("");
+        self.list_tools(peer.clone(), true);
+        let heading = self.catalog.items.iter().position(|item| self.catalog.get(*item).0.name == peer.name);
+        self.catalog.cursor.at = heading.unwrap_or(0);
+    }
+
+    /// Lists the tools of the user's own peers. A project's peers start only when they are chosen.
+    pub fn list_own_peers(&mut self) {
+        let waiting = self.catalog.shelves.iter().filter(|shelf| self.is_live && !shelf.was_asked);
+        let own: Vec<Peer> =
+            waiting.filter_map(|it| it.peer.clone()).filter(|it| matches!(it.origin, Origin::User(_))).collect();
+        own.into_iter().for_each(|peer| self.list_tools(peer, false));
+    }
+
+    fn list_tools(&mut self, peer: Peer, is_refresh: bool) {
+        let shelf = self.catalog.shelf(&peer.name);
+        (shelf.peer, shelf.was_asked, shelf.trouble) = (Some(peer.clone()), true, None);
+        self.ask(Request::Tools { peer: Box::new(peer), is_refresh });
+    }
+
+    /// The peer on the selected shelf, as the config describes it now.
+    fn selected_peer(&mut self) -> Option<Peer> {
+        let shelf = self.catalog.selected()?.0;
+        let by_hand = shelf.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
+        match self.source.load().map(|config| by_hand.or(config.find(&shelf.name).cloned())) {
+            Ok(Some(peer)) => return Some(peer),
+            Ok(None) => {
+                self.say(format!("{} is not in your config. Press c to connect to it.", shelf.name), Tone::Plain)
+            }
+            Err(error) => self.overlays.push(Overlay::notice("The config has a mistake", error.to_string())),
+        }
+        None
+    }
+
+    pub fn refresh(&mut self) {
+        if let Some(config) = self.source.load().ok().filter(|_| self.is_live) {
+            config.peers.into_iter().for_each(|peer| self.catalog.add(peer));
+        }
+        self.show(View::Catalog);
+        self.selected_peer().into_iter().for_each(|peer| self.list_tools(peer, true));
+    }
+
+    pub fn open_catalog_item(&mut self) {
+        let Some(peer) = self.selected_peer() else { return };
+        let Some((_, Some(tool))) = self.catalog.selected() else { return self.list_tools(peer, true) };
+        if peer.is_agent() {
+            let title = format!("Send to {}: {}", peer.name, tool.name());
+            let purpose = Purpose::Draft(Box::new(Purpose::Call { peer: Box::new(peer), tool: SEND_NAME.into() }));
+            let form = Form::new(title, purpose, message_schema(), Object::new());
+            return self.overlays.push(Overlay::Form(Box::new(form)));
+        }
+        let rules = peer.rules(tool.name(), &Layer::default());
+        let is_write = rules.rules.is_write(tool.claims());
+        let key_at = if is_write { key::slot(Some(tool), rules.key_arg.as_deref(), &Value::Null) } else { Vec::new() };
+        let (title, schema) =
+            (format!("Call {} {}", peer.name, tool.name()), self.schema(&peer.name, tool.name(), &key_at));
+        let purpose = Purpose::Call { peer: Box::new(peer), tool: tool.name().to_owned() };
+        self.overlays.push(Overlay::Form(Box::new(Form::new(title, purpose, schema, Object::new()))));
+    }
+}

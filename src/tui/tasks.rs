@@ -1,0 +1,208 @@
+//! The operator's actions on an agent's tasks, and on several calls at once.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::app::{App, Effect};
+use super::form::Purpose;
+use super::keymap::Command;
+use super::overlay::{Answer, Dialog, Overlay};
+use super::worker::Request;
+use crate::a2a::{Content, Part, SEND_NAME, message};
+use crate::call::{Call, CancelState, Flag, Phase, State, Task, TaskId};
+use crate::host::{self, Action, Draft};
+use crate::json::Object;
+use crate::session::{Saved, Spot, Tone};
+use crate::text::plural;
+
+/// How many calls a question names.
+const MAX_NAMED: usize = 6;
+
+/// Whether an action on its task makes sense for a call.
+pub fn suits(command: Command, call: &Call) -> bool {
+    let task = call.task().filter(|task| task.heir.is_none());
+    call.rules.finds_tasks()
+        && match command {
+            Command::Answer => call.state() == State::NeedsInput && task.is_some(),
+            Command::Continue => !call.is_active() && call.task().is_some_and(|task| task.phase.is_terminal()),
+            Command::Attach => {
+                let may_be_working = call.task().is_none() || task.is_some_and(|task| task.phase == Phase::Working);
+                call.state() == State::InDoubt && may_be_working
+            }
+            Command::Save => call.answer().is_some(),
+            _ => false,
+        }
+}
+
+impl App<'_> {
+    /// Answers a task, or continues it with a new one if it has ended.
+    pub fn tell_task(&mut self, spot: Spot, task: &TaskId, text: &str) -> Result<(), String> {
+        if text.trim().is_empty() {
+            return Err("Type what to tell the agent, or press esc.".into());
+        }
+        let ((session, call), config) = (self.get(spot), self.source.load().map_err(|error| error.to_string())?);
+        let peer = host::peer_of(&config, session, call, None, true).map_err(|error| error.to_string())?;
+        let draft = Draft { text: Some(text.into()), task: Some(task.as_str().into()), ..Draft::default() };
+        self.send(&Purpose::Call { peer: Box::new(peer.into_agent()), tool: SEND_NAME.into() }, draft.into_message()?);
+        Ok(())
+    }
+
+    /// Sends the message that a form's fields make up. Returns whether the form is done with.
+    pub fn send_draft(&mut self, purpose: &Purpose, fields: Object) -> bool {
+        let draft = serde_json::from_value::<Draft>(fields.into()).map_err(|error| error.to_string());
+        match draft.and_then(Draft::into_message) {
+            Ok(message) => self.send(purpose, message),
+            Err(problem) => {
+                self.overlays.push(Overlay::notice("Nothing was sent", problem));
+                false
+            }
+        }
+    }
+
+    /// Of two tasks for one key, the operator chooses which to stop.
+    pub fn cancel(&mut self, spot: Spot) {
+        let (call, all) = (self.get(spot).1, self.act(spot, Action::Cancel));
+        let Some((lead, spare)) = call.task().zip(call.spare_task()) else { return self.effects.push(all) };
+        let text = format!(
+            "Its key has {}. Task {} {}, and the spare one, {}, {}.\n\nCancelling undoes nothing that a task has done.",
+            plural(call.tasks().len(), "task"),
+            lead.id,
+            lead.phase.predicate(),
+            spare.id,
+            spare.phase.predicate(),
+        );
+        let one = self.act(spot, Action::CancelTasks { only: Some(spare.id.as_str().into()), against: None });
+        let answers = vec![
+            Answer { keys: &["s"], label: "cancel only the spare task", is_dangerous: false, effect: one },
+            Answer { keys: &["A"], label: "cancel all its tasks", is_dangerous: true, effect: all },
+        ];
+        self.confirm("Cancel a task of", spot, text, answers);
+    }
+
+    /// What can be cancelled in a call and under it, if there is more to that than the call itself.
+    pub fn subtree(&self, root: Spot) -> Vec<Spot> {
+        let mut spots = self.library.timeline.cancellable(root);
+        spots.retain(|spot| self.is_own(*spot));
+        if spots == [root] { Vec::new() } else { spots }
+    }
+
+    pub fn orphans(&self) -> impl Iterator<Item = Spot> {
+        let waiting = self.waiting.rows.iter().map(|row| row.spot);
+        waiting.filter(|spot| self.get(*spot).1.has(Flag::Orphan) && self.is_own(*spot))
+    }
+
+    pub fn cancel_orphans(&mut self) {
+        match Vec::from_iter(self.orphans()) {
+            orphans if orphans.is_empty() => self.say("There are no orphans.", Tone::Plain),
+            orphans => self.cancel_all(&orphans, "orphan"),
+        }
+    }
+
+    /// Asks first, and cancels only the calls that were there to be seen.
+    pub fn cancel_all(&mut self, spots: &[Spot], noun: &str) {
+        let name = |spot: &Spot| format!("• {} {}", self.get(*spot).1.subject.peer, self.name(*spot));
+        let mut lines: Vec<String> = spots.iter().take(MAX_NAMED).map(|it| crate::text::fit(&name(it), 66)).collect();
+        lines.extend((spots.len() > MAX_NAMED).then(|| format!("  and {} more", spots.len() - MAX_NAMED)));
+        let handles = spots.iter().map(|spot| self.get(*spot)).map(|(session, call)| session.handle(call));
+        let effect = Effect::Ask(Request::CancelAll(handles.collect()));
+        self.overlays.push(Overlay::Dialog(Dialog {
+            title: format!("Cancel {}?", plural(spots.len(), noun)),
+            text: lines.join("\n") + "\n\nA peer may refuse, and cancelling undoes nothing.",
+            answers: vec![Answer { keys: &["y"], label: "ask each peer to cancel", is_dangerous: true, effect }],
+        }));
+    }
+
+    pub fn save(&mut self, spot: Spot, directory: &Path) {
+        let (session, call) = self.get(spot);
+        let saved = match session.save_artifacts(call, directory) {
+            Ok(saved) => saved,
+            Err(problem) => return self.overlays.push(Overlay::notice("Saving failed", problem)),
+        };
+        let is_partial = call.task().is_some_and(|task| task.phase.is_open());
+        let remark = if is_partial { ", as far as it has come" } else { "" };
+        let describe = |saved: &Saved| match saved {
+            Saved::File(path) => format!("Saved {}{remark}.", path.display()),
+            Saved::Link(link) => format!("Not fetched: {link}"),
+        };
+        match &saved[..] {
+            [] => self.say("It has no artifacts.", Tone::Plain),
+            [only @ Saved::File(_)] => self.say(describe(only), Tone::Good),
+            all => {
+                self.overlays.push(Overlay::notice("Artifacts", Vec::from_iter(all.iter().map(describe)).join("\n")))
+            }
+        }
+    }
+
+    /// What quitting would do to the calls in flight, and to the tasks that wait.
+    pub fn cost_of_quitting(&self) -> String {
+        let (sends, calls): (Vec<&Call>, Vec<&Call>) = self.in_flight().partition(|call| call.rules.finds_tasks());
+        let is_ours = |call: &&Call| call.drive.as_ref().is_some_and(|drive| drive.goal.may_send());
+        let is_asking = self.waiting.rows.iter().any(|row| suits(Command::Answer, self.get(row.spot).1));
+        let costs = [
+            (
+                !calls.is_empty(),
+                "Quitting cancels them. A write that was already sent may still run, and will be in doubt.",
+            ),
+            (
+                sends.iter().any(is_ours),
+                "Each task that was sent from here is cancelled, which undoes nothing. One whose agent does not \
+                 confirm that is listed as an orphan at the next start.",
+            ),
+            (!sends.iter().all(is_ours), "A task that you are only attached to goes on, and is listed as an orphan."),
+            (is_asking, "A task that waits for your answer goes on waiting."),
+        ];
+        Vec::from_iter(costs.into_iter().filter_map(|(applies, cost)| applies.then_some(cost))).join("\n\n")
+    }
+}
+
+/// What has come of the latest request to cancel one of a call's tasks.
+pub fn cancellation(call: &Call) -> Option<(String, Tone)> {
+    let task: &Task = call.tasks().iter().max_by_key(|task| task.cancel.as_ref().map(|cancel| cancel.requested))?;
+    let id = format!("{:.12}", task.id);
+    Some(match (task.cancel_state()?, &task.cancel.as_ref()?.problem) {
+        (CancelState::Confirmed, _) => (format!("Cancel confirmed for task {id}. That undoes nothing."), Tone::Good),
+        (CancelState::TooLate, _) => {
+            (format!("Too late to cancel: task {id} {}.", task.phase.predicate()), Tone::Doubt)
+        }
+        (CancelState::Requested, None) => {
+            (format!("Cancel requested, and not confirmed: task {id} may still be running."), Tone::Doubt)
+        }
+        (CancelState::Requested, Some(problem)) => {
+            (format!("Cancelling task {id} failed: {}", problem.text), Tone::Bad)
+        }
+    })
+}
+
+/// A message as the fields of a skill's form, if they can say all that it does.
+pub fn fields_of(message: &Object) -> Option<Object> {
+    let mut fields = Object::new();
+    for (name, value) in message {
+        match name.as_str() {
+            "role" | "kind" | "parts" | "content" => {}
+            "taskId" => _ = fields.insert("task".into(), value.clone()),
+            "contextId" => _ = fields.insert("context".into(), value.clone()),
+            _ => return None,
+        }
+    }
+    let message = Value::Object(message.clone());
+    let has_metadata = message["parts"].as_array()?.iter().any(|part| part.get("metadata").is_some());
+    for part in Part::all_of(&message) {
+        let (name, value) = match part.content {
+            _ if has_metadata || part.filename.is_some() || part.media_type.is_some() => return None,
+            Content::Text(text) if fields.get("data").is_none() => ("text", text.into()),
+            Content::Data(data @ Value::Object(_)) => ("data", data),
+            _ => return None,
+        };
+        if fields.insert(name.into(), value).is_some() {
+            return None;
+        }
+    }
+    Some(fields)
+}
+
+/// Whether two requests of a call's kind ask for the same thing.
+pub fn is_same_request(call: &Call, one: &Object, other: &Object) -> bool {
+    let print = |message: &Object| message::fingerprint(call.subject.identity, &message.clone().into());
+    one == other || (call.rules.finds_tasks() && print(one) == print(other))
+}
