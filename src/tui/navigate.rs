@@ -253,8 +253,7 @@ impl App<'_> {
     }
 
     fn quit(&mut self) {
-        let quit =
-            Answer { keys: &["y", "q", "ctrl-c"], label: "cancel and quit", is_dangerous: true, effect: Effect::Quit };
+        let quit = Answer { keys: &["y", "q", "ctrl-c"], label: "quit", is_dangerous: true, effect: Effect::Quit };
         match self.in_flight().count() {
             0 => self.effects.push(Effect::Quit),
             count => self.overlays.push(Overlay::Dialog(Dialog {

@@ -1,6 +1,7 @@
 //! The screen, driven by keys over a recording of the demo. No effect is carried out.
 
 mod actions;
+mod agents;
 mod forms;
 mod lists;
 mod robustness;
@@ -24,6 +25,9 @@ use crate::config::{Home, Source};
 
 /// A read that was retried, a charge in doubt, an invoice that was sent again, and a held refund.
 const SHOP: &str = include_str!("tests/shop.jsonl");
+
+/// A shipment that was found again, a question, and an orphan.
+const COURIER: &str = include_str!("tests/courier.jsonl");
 
 struct Rig {
     app: App<'static>,

@@ -128,12 +128,16 @@ fn listing(turn: &Turn, name: &str, description: &str) {
 }
 
 #[test]
-fn the_demo_leads_through_verifying_and_approving() {
+fn the_demo_leads_through_every_decision() {
     let mut home = Home::empty();
     home.export("TMPDIR", home.cwd().to_str().unwrap());
     let mut tui = Tui::start(&home, &["demo"]);
     tui.sees("press v to verify the charge").press("v").sees("the refund is waiting");
-    tui.press("jj").sees("The refund is selected").press("a").sees("refund A-09 $15").sees("Nothing needs you now");
+    tui.press("jj").sees("The refund is selected").press("a").sees("refund A-09 $15").sees("has a question");
+    tui.press("j").sees("Tracking: CR 4417 0093").press("w").sees("Saved ./label.txt");
+    assert!(std::fs::read_to_string(home.cwd().join("label.txt")).unwrap().starts_with("PARCEL A-17, express\nTo:"));
+    tui.press("j").sees("Where should I leave it?").press("iNext door\r").sees("left where you said");
+    tui.press("k").sees("The orphan is selected").press("x").sees("Cancel confirmed").sees("Nothing needs you now");
     tui.press("2").sees("Nothing needs you.").press("1").sees("R replay").press("q").leaves();
     assert!(home.recordings().is_empty());
 }

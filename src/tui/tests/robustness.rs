@@ -2,7 +2,7 @@
 
 use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
-use super::{Rig, SHOP, key};
+use super::{COURIER, Rig, SHOP, key};
 use crate::text::is_hazard;
 use crate::tui::keymap::BINDINGS;
 
@@ -43,6 +43,9 @@ fn random_keys_clicks_and_sizes_never_panic() {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         let mut rig = if seed % 2 == 0 { Rig::with(SHOP) } else { Rig::with(&unruly()) };
+        if seed % 4 >= 2 {
+            rig.begin(COURIER);
+        }
         for _ in 0..500 {
             let size = rig.terminal.backend().buffer().area;
             let (column, row) = (random.u16(..=size.width), random.u16(..=size.height));

@@ -18,7 +18,7 @@ fn without_zone(screen: &str) -> String {
     letters.into_iter().collect()
 }
 
-fn snapshot(name: &str, rig: &mut Rig) {
+pub fn snapshot(name: &str, rig: &mut Rig) {
     let screens = [(80, 24), (180, 30)].map(|(width, height)| {
         rig.resize(width, height);
         without_zone(&rig.screen())

@@ -12,13 +12,14 @@ use crate::tui::theme::Theme;
 const MAX_SHOWN: usize = 3;
 const MAX_ROWS: usize = 4;
 
-/// The end of each of the latest artifacts, which is where they grow.
-pub fn lines<'a>(work: &Work, label: usize, width: usize, is_growing: bool, theme: &Theme) -> Vec<Line<'a>> {
+/// The end of each of the latest artifacts, which is where they grow, and whether that is all of them.
+pub fn lines<'a>(work: &Work, label: usize, width: usize, is_growing: bool, theme: &Theme) -> (Vec<Line<'a>>, bool) {
     let (room, hidden) = (width.saturating_sub(label + 1), work.artifacts.len().saturating_sub(MAX_SHOWN));
-    let mut lines = Vec::new();
+    let (mut lines, mut is_whole) = (Vec::new(), hidden == 0);
     for artifact in &work.artifacts[hidden..] {
         let rows = wrapped(artifact.tail.trim_end(), room.saturating_sub(2), Style::new());
         let from = rows.len().saturating_sub(MAX_ROWS);
+        is_whole &= from == 0;
         let remarks = [
             Some(artifact.extent.as_str()),
             is_growing.then_some("so far"),
@@ -40,5 +41,5 @@ pub fn lines<'a>(work: &Work, label: usize, width: usize, is_growing: bool, them
         let rest = Span::styled(format!("and {} in the Result tab", plural(hidden, "earlier one")), theme.muted);
         lines.push(Line::from(vec![column("", label, Style::new()), rest]));
     }
-    lines
+    (lines, is_whole)
 }

@@ -139,6 +139,11 @@ pub fn about<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     if rules.needs_approval(claims) {
         lines.extend(fact("approval", "it is held until you approve it", theme.held));
     }
+    if shelf.is_agent() {
+        let note = "Enter opens a message. It cannot name a skill, so the agent chooses one by what it says.";
+        lines.extend(fact("send", note, Style::new()));
+        return lines;
+    }
     for field in schema::fields(tool.schema()) {
         let choices = field.kind.choices.iter().map(text_of).collect::<Vec<String>>().join(" | ");
         let default = field.default.map(|default| format!(" = {default}")).unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::call::{Attempt, Call, End, Outcome, State, Time};
 use crate::session::{Beat, Session, Tone, advice, beats};
 use crate::text::{duration, visible};
 use crate::tui::app::App;
-use crate::tui::details::{Pane, Work};
+use crate::tui::details::Pane;
 use crate::tui::keymap::{Command, binding};
 use crate::tui::tasks;
 use crate::tui::theme::Theme;
@@ -69,8 +69,9 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         }
     }
 
-    lines
-        .extend(work.into_iter().flat_map(|work| artifacts::lines(work, LABEL, width, state == State::Running, theme)));
+    let (shown, is_whole) =
+        work.map(|work| artifacts::lines(work, LABEL, width, state == State::Running, theme)).unwrap_or_default();
+    lines.extend(shown);
 
     let mut beats = beats(call, now);
     beats.drain(..beats.len().saturating_sub(MAX_BEATS));
@@ -107,11 +108,13 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     lines.extend(fact("contract", &call.terms(), Style::new()));
     let basis = format!("runs {}, resting on: {}", call.runs(), call.basis().names().join(", "));
     lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));
-    if let Pane::Prose(Some(answer)) | Pane::Task(Work { preview: answer, .. }) = &app.details.pane
-        && state != State::Held
-        && !answer.is_empty()
-        && question.is_none()
-    {
+    let answer = match &app.details.pane {
+        Pane::Prose(Some(answer)) if state != State::Held => answer,
+        Pane::Task(work) if !is_whole => &work.preview,
+        Pane::Task(work) if question.is_none() => &work.remark,
+        _ => "",
+    };
+    if !answer.is_empty() {
         lines.push(Line::default());
         lines.extend(fact("answer", answer, Style::new()));
     }

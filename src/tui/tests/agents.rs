@@ -1,0 +1,143 @@
+//! Sends and their tasks: what is shown, and what each key asks of the desk.
+
+use serde_json::{Value, json};
+
+use super::snapshots::snapshot;
+use super::{COURIER, Rig};
+use crate::call::Goal;
+use crate::host::{Action, Input};
+use crate::text::is_hazard;
+use crate::tui::app::Effect;
+use crate::tui::worker::{Reply, Request};
+
+const ORPHAN: &str = "wcx09amg";
+
+fn rig(recording: &str) -> Rig {
+    let mut rig = Rig::empty("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:43911/'");
+    rig.begin(recording);
+    rig.app.slipped = None;
+    rig
+}
+
+/// The recording, with one more step for a task of the orphan's.
+fn with_step(task: &str, step: &str) -> String {
+    format!("{COURIER}{}\n", json!({"t": 8_000_000, "task": {"call": ORPHAN, "task": task, "step": step}}))
+}
+
+#[track_caller]
+fn sent(rig: &mut Rig) -> Value {
+    match &rig.requests()[..] {
+        [Request::Call(new)] if let Input::Json(message) = &new.input => {
+            assert!(new.peer.is_agent() && new.tool == "send");
+            message.clone().into()
+        }
+        _ => panic!("not exactly one send in\n{}", rig.screen()),
+    }
+}
+
+#[track_caller]
+fn action(rig: &mut Rig) -> Action {
+    match &rig.requests()[..] {
+        [Request::Act { action, .. }] => action.clone(),
+        _ => panic!("not exactly one action in\n{}", rig.screen()),
+    }
+}
+
+#[test]
+fn views_and_overlays() {
+    let cases = [
+        ("agent_artifact", COURIER.to_owned(), "g"),
+        ("agent_question", COURIER.to_owned(), "g j i"),
+        ("agent_orphans", COURIER.to_owned(), "2 G O"),
+        ("agent_skill", COURIER.to_owned(), "3 g j"),
+        ("agent_form", COURIER.to_owned(), "3 g j enter"),
+        ("agent_cancel_requested", with_step("job-3", "cancel"), "G"),
+        ("agent_spare_task", with_step("job-4", "found"), "G x"),
+    ];
+    std::thread::scope(|scope| {
+        for (name, recording, keys) in cases {
+            scope.spawn(move || snapshot(name, rig(&recording).press(keys)));
+        }
+    });
+}
+
+#[test]
+fn an_agents_heading_shows_its_card() {
+    rig(COURIER).press("3 g").shows("JSONRPC 1.0 at http://127.0.0.1:43911/").shows("can do     streaming");
+}
+
+#[test]
+fn a_skills_form_sends_a_message_unless_it_is_empty() {
+    let mut rig = rig(COURIER);
+    assert!(rig.press("3 g j enter enter").shows("the message is empty").requests().is_empty());
+    rig.press("esc").paste("Ship B-1").press("tab").paste(r#"{"kg": 2}"#).press("enter");
+    assert_eq!(sent(&mut rig)["parts"], json!([{"text": "Ship B-1"}, {"data": {"kg": 2}}]));
+}
+
+#[test]
+fn a_message_that_equals_a_send_in_doubt_asks_first() {
+    let mut rig = rig(COURIER);
+    rig.press("3 g j enter").paste("Collect A-09").press("enter");
+    assert!(rig.shows("asked for exactly this").requests().is_empty());
+}
+
+#[test]
+fn a_question_is_announced_once_and_is_answered_and_never_retried() {
+    let mut rig = rig(COURIER);
+    rig.press("g j");
+    assert_eq!(rig.app.effects.iter().filter(|effect| matches!(effect, Effect::Alert(_))).count(), 1);
+    assert!(rig.press("r").shows("nothing to retry").press("i enter").shows("Type what").requests().is_empty());
+    assert_eq!(sent(rig.paste("Next door").press("enter"))["taskId"], "job-2");
+}
+
+#[test]
+fn an_ended_task_is_continued_verified_and_edited() {
+    let mut rig = rig(COURIER);
+    assert_eq!(sent(rig.press("g f").paste("And another").press("enter"))["taskId"], "job-1");
+    assert!(matches!(action(rig.press("v")), Action::Order { goal: Goal::Verify, .. }));
+    let requests = rig.press("e").shows("has already run").paste("0").press("enter").requests();
+    let [Request::Replay { edit: Some(edit), .. }] = &requests[..] else { panic!("no replay") };
+    assert_eq!(Value::from(edit.clone()), json!({"role": "ROLE_USER", "parts": [{"text": "Ship A-170"}]}));
+}
+
+#[test]
+fn an_orphan_is_attached_to_cancelled_or_marked() {
+    let mut rig = rig(COURIER);
+    assert!(matches!(action(rig.press("G t")), Action::Order { goal: Goal::Attach, .. }));
+    assert!(matches!(action(rig.press("x")), Action::Cancel));
+    assert!(matches!(action(rig.press("m N r")), Action::Resolve { ran: true }));
+    assert!(matches!(&rig.press("g O y").requests()[..], [Request::CancelAll(all)] if all.len() == 1));
+}
+
+#[test]
+fn only_the_spare_task_can_be_cancelled() {
+    let action = action(rig(&with_step("job-4", "found")).press("G x s"));
+    assert!(matches!(action, Action::CancelTasks { only: Some(id), .. } if id == "job-4"));
+}
+
+#[test]
+fn a_cancellation_that_is_not_confirmed_is_never_told_as_one() {
+    let mut rig = rig(&with_step("job-3", "cancel"));
+    let Some(Request::Act { handle, attempts, action }) = rig.press("G x").requests().pop() else { panic!() };
+    rig.app.hear(Reply::Acted { handle, attempts, action, told: "cancel requested".into() });
+    rig.settle();
+    rig.shows("Cancel requested, and not confirmed").shows("⊘ requested");
+}
+
+#[test]
+fn no_control_character_from_an_agent_reaches_a_cell() {
+    let tail = r"\u001b[2J\u0007\u009b\u202e";
+    let words = ["job-", "label", "Leith", "Nobody", "Moves", "Ships", "text/pl"];
+    // In an event, the JSON may itself be inside a string.
+    let spoil = |line: &str| {
+        let tail = if line.contains(r#"\"jsonrpc\""#) { tail.replace('\\', r"\\") } else { tail.into() };
+        words.iter().fold(format!("{line}\n"), |text, word| text.replace(word, &format!("{word}{tail}")))
+    };
+    let mut rig = rig(&COURIER.lines().map(spoil).collect::<String>());
+    rig.resize(180, 40);
+    rig.press("g").shows("Leith␛[2J").press("j").shows("Nobody␛[2J");
+    for name in "g f esc e esc j i esc j m esc O esc 3 g j enter".split_whitespace() {
+        let screen = rig.press(name).screen();
+        assert!(!screen.contains(|letter| letter != '\n' && is_hazard(letter)), "{screen:?}");
+    }
+}
