@@ -10,10 +10,10 @@ use crate::text::is_hazard;
 use crate::tui::app::Effect;
 use crate::tui::worker::{Reply, Request};
 
-const ORPHAN: &str = "wcx09amg";
+const ORPHAN: &str = "emtnpaph";
 
 fn rig(recording: &str) -> Rig {
-    let mut rig = Rig::empty("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:43911/'");
+    let mut rig = Rig::empty("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:46207/'");
     rig.begin(recording);
     rig.app.slipped = None;
     rig
@@ -21,7 +21,7 @@ fn rig(recording: &str) -> Rig {
 
 /// The recording, with one more step for a task of the orphan's.
 fn with_step(task: &str, step: &str) -> String {
-    format!("{COURIER}{}\n", json!({"t": 8_000_000, "task": {"call": ORPHAN, "task": task, "step": step}}))
+    format!("{COURIER}{}\n", json!({"t": 20_000_000, "task": {"call": ORPHAN, "task": task, "step": step}}))
 }
 
 #[track_caller]
@@ -63,7 +63,7 @@ fn views_and_overlays() {
 
 #[test]
 fn an_agents_heading_shows_its_card() {
-    rig(COURIER).press("3 g").shows("JSONRPC 1.0 at http://127.0.0.1:43911/").shows("can do     streaming");
+    rig(COURIER).press("3 g").shows("JSONRPC 1.0 at http://127.0.0.1:46207/").shows("can do     streaming");
 }
 
 #[test]

@@ -165,15 +165,15 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
         _ if app.list().is_unfolded(row.spot) => " ▾".into(),
         count => format!(" ▸{count}"),
     };
-    // A retry that its contract made safe overlaps as a matter of course.
-    let flag =
-        call.flags().find(|flag| *flag != Flag::Overlap).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
     // A confirmed cancellation is the call's state, and needs no second word.
     let cancel = call.tasks().iter().find_map(|task| match task.cancel_state()? {
         CancelState::Requested => Some(" ⊘ requested"),
         CancelState::TooLate => Some(" ⊘ too late"),
         CancelState::Confirmed => None,
     });
+    // A retry that its contract made safe overlaps as a matter of course, and a cancellation says more than "orphan".
+    let is_news = |flag: &Flag| *flag != Flag::Overlap && (*flag != Flag::Orphan || cancel.is_none());
+    let flag = call.flags().find(is_news).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
     let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
     let name_style = if call.subject.is_work && row.depth == 0 { theme.title } else { theme.muted };
     let parts = [
