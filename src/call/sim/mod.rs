@@ -2,11 +2,13 @@
 //!
 //! Each seed draws a set of rules, a peer that keeps to what those rules declare and to nothing
 //! else, and a schedule of faults, crashes and operator actions. `world` makes one call as the host
-//! does, and `guarded` puts an impatient agent in front. `INDOUBT_SCHEDULES` sets how many seeds
-//! run, and `INDOUBT_SEED` runs one and prints its transcript.
+//! does, `guarded` puts an impatient agent in front, and `tasks` calls a peer that answers with tasks.
+//! `INDOUBT_SCHEDULES` sets how many seeds run, and `INDOUBT_SEED` runs one and prints its transcript.
 
+mod chunks;
 mod guarded;
 mod peer;
+mod tasks;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,4 +52,14 @@ fn no_schedule_breaks_a_promise() {
 #[test]
 fn no_schedule_doubles_or_swallows_an_agents_write() {
     explore(|seed, is_verbose| guarded::World::new(seed, is_verbose).run(), &guarded::MARKS);
+}
+
+#[test]
+fn no_schedule_doubles_or_strands_a_task() {
+    explore(|seed, is_verbose| tasks::World::new(seed, is_verbose).run(), tasks::MARKS);
+}
+
+#[test]
+fn no_schedule_doubles_or_loses_a_chunk() {
+    explore(chunks::run, chunks::MARKS);
 }

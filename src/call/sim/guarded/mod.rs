@@ -82,7 +82,7 @@ impl World {
             ),
             approve: if rng.u8(..4) == 0 { Approve::Writes } else { Approve::Never },
             attempts: rng.u32(1..4),
-            verify: rng.bool().then(|| Proof { tool: "lookup".into(), unique: rng.bool() }),
+            verify: rng.bool().then(|| Proof { tool: "lookup".into(), unique: rng.bool(), finds_tasks: false }),
             is_callers_budget: rng.bool(),
             ..Rules::default()
         };
