@@ -108,9 +108,12 @@ impl Step<'_> {
         } else if silent_at.is_some_and(|at| at <= self.now.steady) {
             Leave::Timeout
         } else {
-            return self.look_ahead(attempt).unwrap_or_else(|due| Command::Wait {
-                until: [silent_at, self.deadline(), due].into_iter().flatten().min(),
-            });
+            let due = match self.look_ahead(attempt) {
+                None => None,
+                Some(Command::Wait { until }) => until,
+                Some(command) => return command,
+            };
+            return Command::Wait { until: [silent_at, self.deadline(), due].into_iter().flatten().min() };
         };
         Command::Leave { attempt, why }
     }

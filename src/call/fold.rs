@@ -101,6 +101,8 @@ pub struct Drive {
     pub(super) is_prepared: bool,
     /// A stop that has been asked for, and how to leave an attempt that is out.
     pub(super) halt: Option<(Stop, Leave)>,
+    /// When the operator first asked for that.
+    pub(super) cancelled: Option<Time>,
     pub(super) first_attempt: usize,
     pub(super) first_sighting: usize,
 }
@@ -213,6 +215,7 @@ impl Call {
                 self.steer(|drive| {
                     drive.release(at);
                     drive.halt = Some((Stop::Cancelled, Leave::Cancel));
+                    drive.cancelled.get_or_insert(at);
                 });
             }
             Fact::Resolved { ran } => {
@@ -267,6 +270,7 @@ impl Call {
             approval: order.approval,
             is_prepared,
             halt: None,
+            cancelled: None,
             first_attempt: self.attempts.len(),
             first_sighting: self.sightings().len(),
         }));
@@ -422,13 +426,18 @@ impl Call {
         self.attempts.iter().rposition(Attempt::is_awaited)
     }
 
+    /// When the budget of the latest order runs out, or ran out, unless a person is waited for after `now`.
+    pub(super) fn budget_end(&self, now: Time) -> Option<Time> {
+        let (drive, total) = self.drive.as_ref().zip(self.rules.budget)?;
+        let free = if self.rules.is_callers_budget { Duration::ZERO } else { drive.waited(now) };
+        Some(drive.started + total + free)
+    }
+
     /// The budget of the latest order. It stands still once the engine has stopped.
     pub fn own_budget(&self, now: Time) -> Option<Budget> {
         let (drive, total) = self.drive.as_ref().zip(self.rules.budget)?;
         let now = drive.stopped.map_or(now, |(at, _)| at);
-        let free = if self.rules.is_callers_budget { Duration::ZERO } else { drive.waited(now) };
-        let spent = now.since(drive.started).saturating_sub(free);
-        Some(Budget { total, remaining: total.saturating_sub(spent), is_assumed: false })
+        Some(Budget { total, remaining: self.budget_end(now)?.since(now).min(total), is_assumed: false })
     }
 
     /// The budget to show: the engine's, or else what a tapped agent gave or is assumed to have.

@@ -78,8 +78,9 @@ impl Call {
         let min = if self.rules.is_keyed(self.claims) { successes.min(1) } else { successes };
         // Each task is one run, and one attempt can start two if something on the way repeats it.
         let tasks = self.tasks().len() as u32;
-        let min = min.max(tasks + min.min(count(|attempt| attempt.result() == Some(&Outcome::Success))));
-        let (successes, sent) = (successes.max(min), sent.max(min));
+        let min = min.max(tasks + min.min(self.bare_successes()));
+        let repeats = self.repeats();
+        let (successes, sent) = (successes.max(min), (sent + repeats).max(min));
         let server = self.attempts.iter().any(|attempt| matches!(attempt.result(), Some(Outcome::Refused(_))));
         let wire = Basis { server, ..Basis::default() };
         if min == sent {
@@ -100,13 +101,27 @@ impl Call {
         }
         let chances = self.distinct_chances();
         basis.contract = chances < self.suspects().count() as u32;
-        let mut max = chances.min(sent);
+        let mut max = (chances + repeats).min(sent);
         let counted = self.sightings().iter().filter_map(|sighting| self.most_given(sighting)).next_back();
         if let Some(most) = counted.filter(|most| (min..max).contains(most)) {
             (max, basis.verification) = (most, true);
         }
         // An effect that was seen outweighs any reasoning by which it could not have happened.
         if found.max(min) > max { unnarrowed } else { (Runs { min, max }, basis) }
+    }
+
+    fn bare_successes(&self) -> u32 {
+        self.attempts.iter().filter(|attempt| attempt.result() == Some(&Outcome::Success)).count() as u32
+    }
+
+    /// How many tasks there were that no attempt could explain when they were named. Later attempts add to these.
+    fn repeats(&self) -> u32 {
+        let surplus = self.tasks().iter().enumerate().map(|(earlier, task)| {
+            let sent =
+                self.attempts.iter().filter(|attempt| !attempt.is_void() && attempt.started.steady <= task.named);
+            (earlier + 1).saturating_sub(sent.count().max(1))
+        });
+        surplus.max().unwrap_or(0) as u32
     }
 
     /// How many effects were seen, and whether that is only the operator's word.
@@ -132,8 +147,12 @@ impl Call {
     /// The most effects there can be, if this sighting counted all those that had settled.
     fn most_given(&self, sighting: &Sighting) -> Option<u32> {
         let Reading::Found { effects, exact: true } = sighting.reading else { return None };
-        let uncounted = self.suspects().filter(|attempt| !sighting.covers(attempt)).count();
-        Some(effects.saturating_add(uncounted as u32))
+        // A success that named no task is in no list of tasks.
+        let is_unlisted = |attempt: &Attempt| self.rules.finds_tasks() && attempt.result() == Some(&Outcome::Success);
+        let uncounted = self.suspects().filter(|attempt| !sighting.covers(attempt) || is_unlisted(attempt)).count();
+        // A list leaves out the tasks that the peer has forgotten.
+        let named = self.tasks().iter().filter(|task| task.named <= sighting.answered).count() as u32;
+        Some(effects.max(named).saturating_add(uncounted as u32))
     }
 
     pub(super) fn alibi(&self, number: usize) -> Option<Alibi> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, CallId, Cause, Reply, State, Time};
+use super::{Attempt, Call, CallId, Cause, Reply, State, Time};
 use crate::text::excerpt;
 
 /// The most tasks kept for one call. The frames that name the rest are still in the recording.
@@ -133,6 +133,7 @@ pub struct Cancellation {
     pub(super) tries: usize,
     /// Why the last request was not carried out, if that is known.
     pub problem: Option<Box<Cause>>,
+    pub(super) failed: Option<Time>,
 }
 
 /// What has come of asking the peer to cancel a task. None of it undoes anything.
@@ -199,9 +200,13 @@ impl Task {
             News::Unwanted => self.is_unwanted = true,
             News::CancelRequested => {
                 let tries = self.cancel.as_ref().map_or(1, |cancel| cancel.tries + 1);
-                self.cancel = Some(Cancellation { requested: at, tries, problem: None });
+                self.cancel = Some(Cancellation { requested: at, tries, problem: None, failed: None });
             }
-            News::CancelFailed(cause) => self.cancel.iter_mut().for_each(|it| it.problem = Some(cause.clone())),
+            News::CancelFailed(cause) => {
+                if let Some(cancel) = &mut self.cancel {
+                    (cancel.problem, cancel.failed) = (Some(cause), Some(at));
+                }
+            }
             News::Seen(is_seen) => (self.is_seen, self.is_dropped) = (is_seen, !is_seen),
             News::HandedOn(heir) => self.heir = Some(heir),
         }
@@ -264,9 +269,12 @@ impl Piece {
 }
 
 impl Call {
-    /// The task that speaks for it.
+    /// The task that speaks for it. One that is being cancelled yields to all but those that came to nothing.
     pub fn task(&self) -> Option<&Task> {
-        self.tasks().iter().min_by_key(|task| (task.is_unwanted && task.phase.is_open(), task.phase))
+        self.tasks().iter().min_by_key(|task| match task.is_unwanted && task.phase.is_open() {
+            true => (Phase::Forgotten, true),
+            false => (task.phase, false),
+        })
     }
 
     /// Whether the operator has asked for one of its tasks to be cancelled, and that has yet to succeed or fail.
@@ -294,7 +302,8 @@ impl Call {
         self.tasks().iter().any(is_stray) && !self.is_said_to_have_run()
     }
 
+    /// Whether the operator says that it ran, and nothing has been sent since.
     pub(super) fn is_said_to_have_run(&self) -> bool {
-        self.words().last().is_some_and(|word| word.ran)
+        self.words().last().is_some_and(|word| word.ran && self.attempts[word.attempts..].iter().all(Attempt::is_void))
     }
 }

@@ -35,20 +35,17 @@ impl Call {
 
     fn why_by_task(&self, task: &Task, state: State) -> Option<String> {
         let (runs, id) = (self.runs(), &task.id);
-        let lost = match task.attempt {
-            None => "No answer named its task, but the peer lists one for its key; task",
-            Some(_) => "Task",
-        };
+        let is_named = self.tasks().iter().any(|task| task.attempt.is_some());
+        let lost = if is_named { "Task" } else { "No answer named its task, but the peer lists one for its key; task" };
         let said = task.says.as_ref().map(|says| format!(" ({says})")).unwrap_or_default();
         let fate = match (task.phase, task.cancel_state()) {
-            _ if state == State::Held
-                || (state == State::Done && task.phase.is_terminal() && task.phase != Phase::Completed) =>
-            {
-                return None;
-            }
-            (Phase::Working | Phase::Forgotten, _) if state == State::Done => {
+            _ if state == State::Held => return None,
+            (phase, _) if state == State::Running && phase.is_terminal() && self.awaited().is_some() => return None,
+            (Phase::Working | Phase::Forgotten, _) if state == State::Done && self.is_said_to_have_run() => {
                 "was not heard to end, and the operator says that it ran".into()
             }
+            // Another attempt was answered with a bare success.
+            (phase, _) if state == State::Done && phase != Phase::Completed => return None,
             (Phase::Canceled, Some(_)) => {
                 "was canceled as requested, which the peer confirms and which undoes nothing".into()
             }
@@ -71,10 +68,16 @@ impl Call {
             },
             (phase, None) => format!("{}{said}", phase.predicate()),
         };
+        let basis = self.basis();
+        let more = plural((runs.max - runs.min) as usize, "other attempt");
         let others = match (runs.min, runs.max) {
+            (1, 1) if basis.contract => "; your at-most-once contract makes all its attempts one".into(),
+            (1, 1) if basis.operator => "; the operator says that no other attempt ran".into(),
+            (1, 1) if basis.verification => "; the peer lists no other, and your `settle` has passed".into(),
             (1, 1) => String::new(),
-            (min, max) if min == max => format!("; it ran {min} times in all"),
-            (min, max) => format!("; {} may have started one as well", plural((max - min) as usize, "other attempt")),
+            (min, max) if min == max => format!("; the call ran {min} times in all"),
+            (1, _) => format!("; {more} may have started one as well"),
+            (min, _) => format!("; the call ran {min} times, and {more} may have started a task as well"),
         };
         Some(format!("{lost} {id} {fate}{others}."))
     }

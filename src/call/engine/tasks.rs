@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Command, Step, backoff, is_baseline};
+use super::{Command, LEAST_BUDGET, Step, backoff, is_baseline};
 use crate::call::evidence::Sighting;
 use crate::call::{Again, Goal, Leave, Outcome, Phase, Purpose, Reading, Stop, Task, Time};
 
@@ -30,74 +30,73 @@ pub enum Chore {
 
 impl Step<'_> {
     /// What can be done while an attempt says nothing, as behind a proxy that holds its stream back.
-    /// If that is nothing yet, it returns when to ask again.
-    pub(super) fn look_ahead(&self, attempt: usize) -> Result<Command, Option<Time>> {
+    pub(super) fn look_ahead(&self, attempt: usize) -> Option<Command> {
         let (now, sent) = (self.now.steady, self.call.attempts[attempt].started.steady);
-        let until = self.deadline().into_iter().chain([now + GRACE]).min();
-        let mut found = self.numbered().filter(|(_, task)| task.named >= sent);
-        let (due, command) = match found.next() {
-            Some((_, task)) if task.phase.is_terminal() => (now, Command::Leave { attempt, why: Leave::Overtaken }),
-            Some((number, task)) => {
-                let due = task.last_contact().map_or(now, |at| at + IMPATIENCE / 2);
-                (due, Command::Tend { task: number, chore: Chore::Refresh { until } })
-            }
-            None => {
-                let looks = self.looks_since(sent);
-                if !self.call.rules.finds_tasks() || looks.iter().any(|look| look.reading == Reading::Failed) {
-                    return Err(None);
-                }
-                let pause = (IMPATIENCE * (1 << looks.len().min(8))).min(MAX_IMPATIENCE);
-                let look = Command::Look { purpose: Purpose::Check, budget: until.map(|until| until.since(now)) };
-                (looks.last().map_or(sent, |look| look.answered) + pause, look)
-            }
-        };
-        if due <= now { Ok(command) } else { Err(Some(due)) }
+        if let Some(step) = most_urgent(self.cancellations(false)) {
+            return Some(step);
+        }
+        let until = self.within_budget(now + GRACE);
+        let found = || self.numbered().filter(|(_, task)| task.named >= sent);
+        if let Some((number, task)) = found().next().filter(|(_, task)| !task.phase.is_terminal()) {
+            let due = task.last_contact().map_or(now, |at| at + IMPATIENCE / 2);
+            return Some(self.at(due, Command::Tend { task: number, chore: Chore::Refresh { until: Some(until) } }));
+        }
+        // While the count is open, the task that has ended may be an earlier attempt's.
+        if found().next().is_some() && self.call.runs().is_exact() {
+            return Some(Command::Leave { attempt, why: Leave::Overtaken });
+        }
+        let looks = self.looks_since(sent);
+        if !self.call.rules.finds_tasks() || looks.iter().any(|look| look.reading == Reading::Failed) {
+            return None;
+        }
+        let pause = (IMPATIENCE * (1 << looks.len().min(8))).min(MAX_IMPATIENCE);
+        Some(self.at(looks.last().map_or(sent, |look| look.answered) + pause, search(Some(until.since(now)))))
     }
 
     /// The next step for its tasks, if they need one before anything else is decided.
     pub(super) fn tend(&self) -> Option<Command> {
-        let is_cancelled = match self.drive.halt {
-            _ if !self.call.rules.finds_tasks() => return None,
-            Some((Stop::Cancelled, _)) => true,
-            Some(_) => return None,
-            None => false,
-        };
-        let is_over = is_cancelled || (self.is_spent() && self.drive.goal != Goal::Verify);
-        if let Some(search) = is_over.then(|| self.search_to_cancel()).flatten() {
-            return Some(search);
-        }
-        // A task that waits for a person costs no budget.
-        let is_doomed = |task: &Task| match task.phase {
-            Phase::Working => task.is_unwanted || is_over,
-            phase => phase.is_open() && (task.is_unwanted || is_cancelled),
-        };
-        let mut steps = self.numbered().filter(|(_, task)| is_doomed(task)).filter_map(|it| self.cancel(it));
-        // Every task is asked before any is waited for.
-        let step = steps.clone().find(|step| matches!(step, Command::Tend { chore: Chore::Cancel { .. }, .. }));
-        if let Some(step) = step.or(steps.next()) {
-            return Some(step);
-        }
-        if is_over {
-            let was_cut_short = self.call.tasks().iter().any(|task| cancel_tries(task) > 0 && !task.is_unwanted);
-            return (was_cut_short && !is_cancelled).then_some(Command::Stop(Stop::Budget));
-        }
-        if self.is_spent() || self.is_forced() {
+        if !self.call.rules.finds_tasks() || self.drive.halt.is_some_and(|(why, _)| why != Stop::Cancelled) {
             return None;
         }
-        self.search_once().or_else(|| self.follow()).or_else(|| self.refresh())
+        let Some(since) = self.over_since() else {
+            let may_ask = !self.is_spent() && !self.is_forced();
+            let ask = || self.search_once().or_else(|| self.follow()).or_else(|| self.refresh());
+            return most_urgent(self.cancellations(false)).or_else(|| may_ask.then(ask)?);
+        };
+        most_urgent(self.cancellations(true).chain(self.search_to_cancel(since))).or_else(|| {
+            let was_cut_short = self.call.tasks().iter().any(|task| cancel_tries(task) > 0 && !task.is_unwanted);
+            (was_cut_short && self.drive.cancelled.is_none()).then_some(Command::Stop(Stop::Budget))
+        })
+    }
+
+    /// Since when all of its work is to be stopped. A mere verification stops nothing, however long it takes.
+    fn over_since(&self) -> Option<Time> {
+        let spent =
+            self.call.budget_end(self.now.steady).filter(|_| self.is_spent() && self.drive.goal != Goal::Verify);
+        self.drive.cancelled.or(spent.map(|end| end - LEAST_BUDGET))
+    }
+
+    /// The next step for each task that is to be cancelled.
+    fn cancellations(&self, is_over: bool) -> impl Iterator<Item = Command> {
+        // A task that waits for a person costs no budget.
+        let is_doomed = move |task: &Task| {
+            task.is_unwanted || self.drive.cancelled.is_some() || (is_over && task.phase == Phase::Working)
+        };
+        self.numbered()
+            .filter(move |(_, task)| task.phase.is_open() && is_doomed(task))
+            .filter_map(|it| self.cancel(it))
     }
 
     /// A task that nobody can name cannot be cancelled, so it is looked for even on a spent budget.
-    fn search_to_cancel(&self) -> Option<Command> {
-        let (now, ended) = (self.now.steady, self.call.suspects().next_back()?.end()?.0);
-        let looks = self.looks_since(ended);
-        let due = match looks.last() {
-            _ if self.call.runs().is_exact() || looks.len() >= MAX_TRIES => return None,
-            None => now,
-            Some(last) if last.reading == Reading::Absent => last.answered + backoff(looks.len()),
-            Some(_) => return None,
-        };
-        Some(self.at(due, Command::Look { purpose: Purpose::Check, budget: Some(GRACE) }))
+    fn search_to_cancel(&self, since: Time) -> Option<Command> {
+        let (ended, _) = self.call.suspects().next_back()?.end()?;
+        let looks = self.looks_since(ended.max(since));
+        let has_failed = looks.last().is_some_and(|last| last.reading == Reading::Failed);
+        if self.call.runs().is_exact() || has_failed || looks.len() >= MAX_TRIES {
+            return None;
+        }
+        let due = looks.last().map_or(self.now.steady, |last| last.answered + backoff(looks.len()));
+        Some(self.at(due, search(Some(GRACE))))
     }
 
     /// One search shows a second task for the key, or the task that an error left behind.
@@ -107,28 +106,25 @@ impl Step<'_> {
             _ if self.drive.goal == Goal::Verify && self.call.runs().min > 0 => self.drive.started,
             _ => return None,
         };
-        self.looks_since(since).is_empty().then_some(Command::Look { purpose: Purpose::Check, budget: self.budget })
+        self.looks_since(since).is_empty().then_some(search(self.budget))
     }
 
     fn cancel(&self, (number, task): (usize, &Task)) -> Option<Command> {
-        let tend = |chore: Chore| Command::Tend { task: number, chore };
-        let Some(cancel) = task.cancel.as_ref().filter(|_| cancel_tries(task) > 0) else {
-            return Some(tend(Chore::Cancel { until: self.now.steady + GRACE }));
+        let (now, tend) = (self.now.steady, |chore: Chore| Command::Tend { task: number, chore });
+        let request = tend(Chore::Cancel { until: now + GRACE });
+        let Some(cancel) = task.cancel.as_ref().filter(|cancel| cancel.tries > 0) else { return Some(request) };
+        let Some((failed, problem)) = cancel.failed.zip(cancel.problem.as_ref()) else {
+            let until = cancel.requested + GRACE;
+            let due = task.last_contact().unwrap_or(cancel.requested).max(cancel.requested) + CONFIRMATION_PAUSE;
+            return (due.max(now) < until).then(|| self.at(due, tend(Chore::Refresh { until: Some(until) })));
         };
-        let (asked, until) = (cancel.requested, cancel.requested + GRACE);
-        let contact = task.last_contact().filter(|at| *at > asked);
-        match (cancel.problem.as_ref().map(|problem| problem.again), contact) {
+        match problem.again {
             // A refusal may mean that it has ended meanwhile, and a lost answer that it was cancelled.
-            (Some(_), None) => Some(tend(Chore::Refresh { until: Some(self.now.steady + GRACE) })),
-            (Some(Again::After(_)), Some(at)) if cancel_tries(task) < MAX_TRIES => {
-                let due = at + backoff(cancel_tries(task));
-                Some(self.at(due, tend(Chore::Cancel { until: self.now.steady + GRACE })))
+            _ if task.last_contact() < Some(failed) => Some(tend(Chore::Refresh { until: Some(now + GRACE) })),
+            Again::After(pause) if cancel.tries < MAX_TRIES && pause <= GRACE => {
+                Some(self.at(failed + backoff(cancel.tries).max(pause), request))
             }
-            (Some(_), Some(_)) => None,
-            (None, _) => {
-                let due = contact.unwrap_or(asked) + CONFIRMATION_PAUSE;
-                (due.max(self.now.steady) < until).then(|| self.at(due, tend(Chore::Refresh { until: Some(until) })))
-            }
+            _ => None,
         }
     }
 
@@ -146,8 +142,7 @@ impl Step<'_> {
         let silent_for = at.since(task.heard.unwrap_or(task.named).max(self.drive.started));
         Some(match cause.again {
             Again::After(pause) if silent_for < self.call.rules.timeout.unwrap_or(DEFAULT_SILENCE) => {
-                let due = *at + self.jitter(backoff(*count)).max(pause);
-                self.at(self.deadline().map_or(due, |deadline| due.min(deadline)), follow)
+                self.at(self.within_budget(*at + self.jitter(backoff(*count)).max(pause)), follow)
             }
             _ => Command::Stop(Stop::Doubt),
         })
@@ -165,13 +160,31 @@ impl Step<'_> {
         if due <= self.now.steady { command } else { Command::Wait { until: Some(due) } }
     }
 
-    fn numbered(&self) -> impl Iterator<Item = (usize, &Task)> + Clone {
+    fn within_budget(&self, time: Time) -> Time {
+        self.deadline().map_or(time, |deadline| deadline.min(time))
+    }
+
+    fn numbered(&self) -> impl Iterator<Item = (usize, &Task)> {
         self.call.tasks().iter().enumerate()
     }
 
     fn looks_since(&self, time: Time) -> Vec<&Sighting> {
         self.sightings().iter().filter(|sighting| !is_baseline(sighting) && sighting.asked >= time).collect()
     }
+}
+
+fn search(budget: Option<Duration>) -> Command {
+    Command::Look { purpose: Purpose::Check, budget }
+}
+
+/// Every task is told to stop, and every lost one is looked for, before any is waited for.
+fn most_urgent(steps: impl Iterator<Item = Command>) -> Option<Command> {
+    steps.min_by_key(|step| match step {
+        Command::Tend { chore: Chore::Cancel { .. }, .. } => (0, None),
+        Command::Look { .. } => (1, None),
+        Command::Wait { until } => (3, *until),
+        _ => (2, None),
+    })
 }
 
 /// How often the latest order has asked for a task to be cancelled.
