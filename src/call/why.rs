@@ -56,11 +56,14 @@ impl Call {
                 format!("{}{said}, which does not mean that nothing happened", task.phase.predicate())
             }
             (Phase::Forgotten, _) => "is no longer known to the peer, so how it ended is unknown".into(),
-            (_, Some(_)) => match task.cancel.as_ref().and_then(|cancel| cancel.problem.as_ref()) {
-                Some(problem) => format!("may still be running, since cancelling it failed: {}", problem.text),
-                None => "may still be running: its cancellation is requested, and not confirmed".into(),
-            },
             _ if let Some(heir) = task.heir => format!("was answered by call {heir}, which has the rest of its story"),
+            (phase, Some(_)) => {
+                let still = if phase.is_interrupted() { phase.predicate() } else { "may still be running" };
+                match task.cancel.as_ref().and_then(|cancel| cancel.problem.as_ref()) {
+                    Some(problem) => format!("{still}, and cancelling it failed: {}", problem.text),
+                    None => format!("{still}: its cancellation is requested, and not confirmed"),
+                }
+            }
             (Phase::Working, None) if state == State::Running => format!("is working{said}"),
             (Phase::Working, None) => match &task.miss {
                 Some((_, cause, _)) => format!("may still be running, and asking about it failed: {}", cause.text),
@@ -178,7 +181,7 @@ impl Call {
             (Reading::Baseline | Reading::Failed, _) => format!("counted {matches} before sending"),
             (Reading::Absent, _) if self.attempts.iter().all(has_settled) => "found the effect absent".into(),
             (Reading::Absent, _) if sighting.settle.is_none() && self.rules.finds_tasks() => {
-                "lists no task so far, and an empty list is no proof without `settle`".into()
+                "found no task so far, and an empty list is no proof without `settle`".into()
             }
             (Reading::Absent, _) if sighting.settle.is_none() => {
                 "reads absent so far, which proves nothing without `settle`".into()

@@ -58,6 +58,7 @@ pub struct Stint {
     pub reached: Vec<usize>,
     pub refused: Vec<usize>,
     searched: Option<Time>,
+    refreshes: usize,
 }
 
 impl Stint {
@@ -139,6 +140,10 @@ impl World {
                 self.mark("cancelled for the budget", is_for_budget);
                 self.mark("cancel sent again", self.stint.asked.contains(&job));
                 self.stint.asked.push(job);
+            }
+            Command::Tend { chore: Chore::Refresh { .. }, .. } if self.stint.goal == Some(Goal::Verify) => {
+                self.stint.refreshes += usize::from(self.stint.asked.is_empty());
+                assert!(self.stint.refreshes <= tasks.len() * (tasks.len() + 2), "a verification keeps polling");
             }
             Command::Stop(_) => self.check_stop(),
             _ => {}
