@@ -196,6 +196,7 @@ impl Task {
             News::Recalled(piece) => self.pieces.push(piece),
             News::Missed(cause) => self.miss = Some((at, cause, self.miss.as_ref().map_or(1, |miss| miss.2 + 1))),
             News::Forgotten if self.phase.is_terminal() => {}
+            News::Forgotten if self.phase == Phase::Forgotten => self.heard = Some(at),
             News::Forgotten => (self.phase, self.since, self.heard) = (Phase::Forgotten, at, Some(at)),
             News::Unwanted => self.is_unwanted = true,
             News::CancelRequested => {

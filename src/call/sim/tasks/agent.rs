@@ -30,10 +30,17 @@ enum Answer {
 }
 
 enum Event {
-    Arrive { attempt: usize, answer: Answer },
+    Arrive {
+        attempt: usize,
+        answer: Answer,
+    },
     Change(usize, Phase),
-    Chunk { job: usize, more: u8 },
-    Forget(usize),
+    Chunk {
+        job: usize,
+        more: u8,
+    },
+    /// It restarts, and its tasks were only in memory.
+    Forget,
     Deliver(usize, Arrival),
 }
 
@@ -156,7 +163,7 @@ impl Agent {
         }
         if self.rng.u8(..8) == 0 {
             let at = now + self.delay(&[3_000, 20_000]);
-            self.events.push((at, Event::Forget(job)));
+            self.events.push((at, Event::Forget));
         }
         job
     }
@@ -216,7 +223,9 @@ impl Agent {
                     self.events.push((now + Duration::from_millis(150), Event::Chunk { job, more: more - 1 }));
                 }
             }
-            Event::Forget(job) => self.jobs[job].is_forgotten = self.settle.is_none() || self.jobs[job].is_known,
+            Event::Forget => {
+                self.jobs.iter_mut().for_each(|job| job.is_forgotten = self.settle.is_none() || job.is_known)
+            }
             Event::Deliver(attempt, arrival) => return (!self.closed.contains(&attempt)).then_some((attempt, arrival)),
         }
         None
