@@ -89,7 +89,7 @@ impl Step<'_> {
 
     /// A task that nobody can name cannot be cancelled, so it is looked for even on a spent budget.
     fn search_to_cancel(&self, since: Time) -> Option<Command> {
-        let (ended, _) = self.call.suspects().next_back()?.end()?;
+        let (ended, _) = self.call.attempts.iter().rfind(|attempt| !attempt.is_void())?.end()?;
         let looks = self.looks_since(ended.max(since));
         let has_failed = looks.last().is_some_and(|last| last.reading == Reading::Failed);
         if self.call.runs().is_exact() || has_failed || looks.len() >= MAX_TRIES {
