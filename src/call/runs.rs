@@ -147,6 +147,10 @@ impl Call {
     /// The most effects there can be, if this sighting counted all those that had settled.
     fn most_given(&self, sighting: &Sighting) -> Option<u32> {
         let Reading::Found { effects, exact: true } = sighting.reading else { return None };
+        // A later search has found more, and a crash kept its count from the record.
+        if self.tasks().iter().any(|task| task.attempt.is_none() && task.named > sighting.answered) {
+            return None;
+        }
         // A success that named no task is in no list of tasks.
         let is_unlisted = |attempt: &Attempt| self.rules.finds_tasks() && attempt.result() == Some(&Outcome::Success);
         let uncounted = self.suspects().filter(|attempt| !sighting.covers(attempt) || is_unlisted(attempt)).count();
