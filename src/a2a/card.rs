@@ -227,7 +227,7 @@ impl Card {
 }
 
 /// Many a card names the address that its server binds to, which from here is nothing or another server.
-fn reachable(url: Url, from: &Url) -> Url {
+pub fn reachable(url: Url, from: &Url) -> Url {
     let is_wildcard = matches!(url.host_str(), Some("0.0.0.0" | "[::]"));
     if !is_wildcard && (!is_loopback(&url) || is_loopback(from)) {
         return url;

@@ -18,7 +18,7 @@ pub mod search;
 pub mod task;
 
 pub use asking::{Asking, push_secrets};
-pub use card::{Card, Interface, KeyPlace, card_urls, rewrite_urls};
+pub use card::{Card, Interface, KeyPlace, card_urls, reachable, rewrite_urls};
 pub use decoder::{Decoder, Origin, Signal};
 pub use dialect::{Dialect, Op};
 pub use judge::{Fault, Head};

@@ -38,6 +38,20 @@ impl Assembly {
         }
     }
 
+    /// Whether it has a chunk that this view of the task has not come to yet.
+    pub fn is_ahead_of(&self, task: &Value) -> bool {
+        let chunks = |task: &Value| -> usize {
+            task["artifacts"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it["parts"].as_array())
+                .map(Vec::len)
+                .sum()
+        };
+        chunks(&self.0) > chunks(task)
+    }
+
     /// The events that bring a client which has had this much of a task up to how that stands `now`.
     pub fn catch_up(&mut self, now: Value, dialect: Dialect) -> Vec<Value> {
         if !self.0.is_object() {
@@ -60,6 +74,7 @@ impl Assembly {
             more.iter().for_each(|more| artifact["parts"] = more.clone().into());
             let mut update = event("artifact", artifact.clone());
             update["append"] = more.is_some().into();
+            update["lastChunk"] = (phase_of(&now) == Phase::Completed).into();
             self.add_artifact(artifact, more.is_some());
             events.push(wrap(Kind::Artifact, update, dialect));
         }

@@ -48,7 +48,7 @@ struct Told {
     task: Assembly,
     /// The latest piece that has been taken into account.
     latest: Option<Reply>,
-    /// The one stream whose events have been passed on as they came, unless another has cut in.
+    /// The stream whose next event continues what has been told, if there is one.
     source: Option<u64>,
 }
 
@@ -177,8 +177,8 @@ impl<'a> Sending<'a> {
         session.call(id).and_then(|call| self.news(&session, call).ok()).unwrap_or_default()
     }
 
-    /// Events pass as they came for as long as they all come from one stream. Once the task has been
-    /// polled or subscribed to anew, they are made from the difference, so no chunk comes twice.
+    /// Events pass as they came from the one stream that the sender is level with. What a poll or
+    /// another stream adds is made from the difference, so no chunk comes twice.
     fn news(&self, session: &Session, call: &Call) -> Result<Vec<String>, journal::Error> {
         let (mut told, dialect) = (self.told.borrow_mut(), self.asking.dialect);
         let Some((task, last)) =
@@ -190,21 +190,22 @@ impl<'a> Sending<'a> {
         let is_new =
             |piece: &&Piece| before.is_none_or(|(body, member)| (piece.reply.0.0, piece.reply.1) > (body.0, member));
         let fresh = &task.pieces[task.pieces.len() - task.pieces.iter().rev().take_while(is_new).count()..];
-        let source = if before.is_none() { Some(last.source) } else { told.source };
-        told.source = source
-            .filter(|it| *it != Piece::ANSWER && (before.is_none() || fresh.iter().all(|piece| piece.source == *it)));
-        let mut events = Vec::new();
-        if told.source.is_some() {
-            for piece in fresh.iter().filter(|piece| piece.source == last.source) {
-                let text = session.text_of(piece.reply)?.unwrap_or_default();
-                if let Some(Envelope::Result(result)) = Envelope::open(&text, false) {
-                    Said::read(result).iter().for_each(|said| told.task.add(said));
-                    events.push(self.result(result));
-                }
+        let stream = Some(last.source).filter(|source| *source != Piece::ANSWER);
+        let (source, mut events) = (if before.is_none() { stream } else { told.source }, Vec::new());
+        told.source = source;
+        for piece in fresh.iter().filter(|piece| Some(piece.source) == source) {
+            let text = session.text_of(piece.reply)?.unwrap_or_default();
+            if let Some(Envelope::Result(result)) = Envelope::open(&text, false) {
+                Said::read(result).iter().for_each(|said| told.task.add(said));
+                events.push(self.result(result));
             }
-        } else if !fresh.is_empty() {
+        }
+        if !fresh.is_empty() && source != Some(last.source) {
             let now: Value = serde_json::from_str(&session.task(task)?).unwrap_or_default();
-            events.extend(told.task.catch_up(now, dialect).iter().map(|event| self.result(&event.to_string())));
+            let is_ahead = told.task.is_ahead_of(&now);
+            let missed = told.task.catch_up(now, dialect);
+            told.source = stream.filter(|_| !is_ahead).or(source.filter(|_| missed.is_empty()));
+            events.extend(missed.iter().map(|event| self.result(&event.to_string())));
         }
         Ok(events)
     }

@@ -9,7 +9,7 @@ use tokio::task::spawn_local;
 use url::{Position, Url};
 
 use super::{Proxy, Responder, relabelled};
-use crate::a2a::rewrite_urls;
+use crate::a2a::{reachable, rewrite_urls};
 use crate::host::is_same_origin;
 use crate::journal::Event;
 use crate::tap::warn;
@@ -36,8 +36,9 @@ impl Proxy {
             return;
         };
         if let Ok(card) = str::from_utf8(&body) {
-            let rewritten =
-                rewrite_urls(card, |url| Some(format!("http://{host}{}", self.path_for(&from.join(url).ok()?)?)));
+            let rewritten = rewrite_urls(card, |url| {
+                Some(format!("http://{host}{}", self.path_for(&reachable(from.join(url).ok()?, &from))?))
+            });
             if rewritten != card {
                 self.record(|recorder, link| {
                     recorder.record_frame(link, rewritten.as_bytes(), |frame| Event::Tell(frame))
