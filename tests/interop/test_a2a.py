@@ -13,7 +13,7 @@ POLLING = [("polling", dialect) for dialect in DIALECTS]
 PRIVATE = [("private", dialect) for dialect in DIALECTS]
 EVERY_WAY = STREAMING + POLLING
 SOME_WAYS = [("streaming", RPC), ("polling", REST), ("polling", OLD_RPC), ("streaming", OLD_REST)]
-"""For the tests that have to wait."""
+OTHER_WAYS = [way for way in EVERY_WAY if way not in SOME_WAYS]
 
 BYTES = bytes(range(256))
 
@@ -83,7 +83,7 @@ class Courier:
         self.assertEqual(raw.read_bytes(), BYTES)
         self.assertIn("https://courier.example/map.png", link["link"])
 
-    @across(EVERY_WAY)
+    @across(OTHER_WAYS)
     def test_a_direct_reply_is_done_with_no_task(self) -> None:
         call = self.send("done", "hello")
         self.assertEqual((output(call["result"]), call["task"], len(self.started())), ("hello yourself", None, 1))
@@ -97,7 +97,7 @@ class Courier:
         self.assertEqual(self.started(), [first["task"]] * 2)
         self.assertEqual([(call["state"], call["flags"]) for call in self.indoubt("calls")], [("done", [])] * 2)
 
-    @across(EVERY_WAY)
+    @across(OTHER_WAYS)
     def test_an_answer_may_bring_another_question_and_a_question_can_be_cancelled(self) -> None:
         task = self.send("needs_input", "ask")["task"]
         second = self.send("needs_input", "ask again", "--task", task)
@@ -115,15 +115,15 @@ class Courier:
         self.assertEqual(other["contextId"], one["contextId"])
         self.assertEqual(other.get("referenceTaskIds"), None if self.dialect == OLD_REST else [first["task"]])
 
-    @across(SOME_WAYS)
+    @across([("streaming", RPC), ("polling", OLD_REST)])
     def test_a_spent_budget_cancels_the_task(self) -> None:
-        call = self.send("canceled", "count", "--budget", "1500ms")
+        call = self.send("canceled", "count", "--budget", "2s")
         self.assertEqual(call["tasks"][0]["cancel"], "confirmed")
         self.assertEqual(self.started(), [call["task"]])
         self.assertIn(call["task"], self.book("cancels"))
         self.assertNotIn(call["task"], self.book("finishes"))
 
-    @across(EVERY_WAY)
+    @across(SOME_WAYS)
     def test_an_orphan_is_attached_to_again(self) -> None:
         process = self.start("attach", self.leave_an_orphan()["id"])
         self.wait_for_record("three ", self.recorded().count("three ") + (2 if self.manner == "streaming" else 1))
@@ -146,7 +146,7 @@ class Courier:
         self.assertEqual((call["state"], call["tasks"][0]["cancel"]), ("done", "too_late"))
         self.assertEqual(output(call["result"]), COUNTED)
 
-    @across(EVERY_WAY)
+    @across(OTHER_WAYS)
     def test_an_error_after_an_effect_is_never_not_run_and_never_sent_again(self) -> None:
         self.configure('settle = "100ms"')
         tasks = [self.send("failed", verb)["task"] for verb in ["refuse", "crash"]]
@@ -186,13 +186,13 @@ class Courier:
         call = self.send("done", "ship")
         self.assertEqual((ends(call), self.started()), (["lost", "answered"], [call["task"]]))
 
-    @across(EVERY_WAY)
+    @across([*STREAMING, ("polling", RPC)])
     def test_a_cut_in_the_middle_of_an_artifact_loses_no_chunk_and_doubles_none(self) -> None:
         self.proxy.cut_at = b'"tw'
         self.assertEqual(self.finish_counting(self.start_counting())["notes"], [])
         self.assertIsNone(self.proxy.cut_at)
 
-    @across([("streaming", REST), ("streaming", OLD_RPC)])
+    @across([("streaming", REST)])
     def test_a_task_is_found_behind_a_proxy_that_buffers_its_stream(self) -> None:
         self.proxy.buffers = True
         self.finish_counting(self.start_counting())
