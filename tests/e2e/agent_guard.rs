@@ -139,7 +139,10 @@ fn a_stream_that_breaks_behind_the_guard_reaches_the_client_whole() {
             errand.open(&errand.start()).emit(errand.chunk("t1", "<1>")).chunk("t1", "<2>");
             errand.hang_up();
         }
-        "subscribe" => errand.open("t1").emit(errand.chunk("t1", "<3>")).emit(errand.set("t1", "completed")).hang_up(),
+        "get" if errand.nth == 2 => {
+            _ = [errand.chunk("t1", "<3>"), errand.set("t1", "completed")];
+            errand.behave();
+        }
         _ => errand.behave(),
     });
     let home = Home::empty();

@@ -97,8 +97,10 @@ impl Job {
             let is_listening = stream.is_some_and(|it| it.is_listening());
             // A subscription that is refused, as it is once the task has ended, tells nothing.
             // An agent with only 0.3 is polled: subscribing makes the Python SDK 0.3 store each chunk twice.
+            // A guard polls too, because a subscription may repeat a chunk, and that cannot be taken back.
             let may_subscribe = terms.streams
                 && terms.is_list_offered
+                && !agent.is_lent
                 && (subscribed_at.is_none() || self.task(number, |task| task.heard > subscribed_at));
             if !is_listening {
                 let due = self.task(number, |task| task.heard.map(|heard| heard + pause));
