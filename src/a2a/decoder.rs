@@ -44,9 +44,13 @@ struct Exchange {
     is_answer: bool,
     head: Option<Head>,
     has_spoken: bool,
+    /// It has told where a task stands.
+    is_heard: bool,
     chunks: Chunks,
-    /// It is a subscription that did not open with its task, so it may have missed some chunks.
-    is_adrift: bool,
+    /// How its task came to rest, if that is kept back.
+    unsaid: Option<(TaskId, News)>,
+    /// What its latest event says, if that is a message where an update was due.
+    last_words: Option<String>,
     /// Part of it was malformed, so the artifacts that it goes on to build would have a gap.
     is_spoilt: bool,
     /// The start of a body that stops short, which is the agent's fault only if the connection held.
@@ -61,6 +65,8 @@ pub struct Decoder {
     exchanges: HashMap<(LinkId, ExchangeId), Exchange>,
     /// The sends that failed with an error which a read may show to be a refusal.
     gated: HashMap<usize, (Ticket, Dialect, i64, Reply)>,
+    /// The end of a call's subscription, which counts if the task then cannot be fetched.
+    unsaid: HashMap<usize, (TaskId, News)>,
 }
 
 impl Decoder {
@@ -94,8 +100,10 @@ impl Decoder {
             is_answer: asking.is_answer(),
             head: None,
             has_spoken: false,
+            is_heard: false,
             chunks: Chunks::default(),
-            is_adrift: false,
+            unsaid: None,
+            last_words: None,
             is_spoilt: false,
             torn: None,
             is_complete: false,
@@ -149,6 +157,7 @@ impl Decoder {
                 }
             }
         }
+        self.unsaid.extend(exchange.unsaid.take().map(|news| (exchange.origin.call, news)));
         signals
     }
 
@@ -165,6 +174,19 @@ impl Decoder {
         }
         if let Some(start) = exchange.torn.take().filter(|_| end.how == Ending::Complete) {
             exchange.spoil(format!("is not a JSON object: {start}"), None, &mut signals);
+        }
+        if exchange.op == Op::Get
+            && let Some((task, news)) = self.unsaid.remove(&call).filter(|_| !exchange.is_heard)
+        {
+            signals.push(Signal::News(task, news));
+        }
+        // On the SDKs of 0.3, a message ends the agent's work, and its task is then working for ever.
+        if let (Some(words), Some((task, true))) = (exchange.last_words.take(), exchange.task.clone())
+            && end.how == Ending::Complete
+            && !exchange.origin.is_tapped
+        {
+            let text = format!("its stream ended with a message, and with no final state: {words}");
+            signals.push(Signal::News(task, News::Missed(Cause::lasting(text))));
         }
         let reason = end.reason.as_deref().unwrap_or("no reason given");
         let outcome = match end.how {
@@ -199,10 +221,10 @@ impl Exchange {
             Ok(said) => said,
             Err(problem) => return self.spoil(format!("{problem}: {}", excerpt(result)), Some(reply), signals),
         };
+        self.last_words = (said.task.is_none() && self.has_spoken).then(|| excerpt(&task::output(&said.value())));
         let Some(id) = said.task.clone() else {
-            if self.has_spoken {
-                let words = excerpt(&task::output(&said.value()));
-                let text = format!("the agent ended its task's stream with a message, which is no status: {words}");
+            if let Some(words) = &self.last_words {
+                let text = format!("the agent put a message in its task's stream: {words}");
                 signals.push(Signal::Fact(self.origin.call, Fact::Noted(text)));
             }
             return self.conclude(Outcome::Success, Some(reply), signals);
@@ -226,14 +248,16 @@ impl Exchange {
             *is_working = status.as_ref().map_or(*is_working, |(phase, _)| *phase == Phase::Working);
             self.is_complete = status.as_ref().is_some_and(|(phase, _)| phase.is_terminal());
         }
-        // Leaving such a stream's end unsaid has the whole task fetched.
-        self.is_adrift = !said.is_whole() && (self.is_adrift || (is_first && self.op == Op::Subscribe));
-        if self.is_adrift && !self.origin.is_tapped && status.as_ref().is_some_and(|it| it.0 != Phase::Working) {
-            self.is_complete = true;
+        // A subscription may miss chunks, or repeat one that its snapshot held, as the Python SDK's does.
+        // Leaving its end unsaid has the whole task fetched.
+        let is_end = *own == id && !*is_working && said.kind == Kind::Status;
+        let heard = News::Heard { status, piece: Piece { reply, source: self.source, is_whole: said.is_whole() } };
+        if is_end && self.op == Op::Subscribe && !self.origin.is_tapped {
+            (self.unsaid, self.is_complete) = (Some((id, heard)), true);
             return;
         }
-        let piece = Piece { reply, source: self.source, is_whole: said.is_whole() };
-        signals.push(Signal::News(id.clone(), News::Heard { status, piece }));
+        self.is_heard = true;
+        signals.push(Signal::News(id.clone(), heard));
         signals.extend(self.origin.is_tapped.then(|| Signal::News(id, News::Seen(true))));
     }
 

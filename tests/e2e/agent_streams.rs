@@ -81,6 +81,39 @@ fn a_subscription_that_opens_with_an_update_leaves_no_gap() {
 }
 
 #[test]
+fn a_chunk_that_a_subscription_repeats_is_in_the_result_once() {
+    let courier = Courier::scripted(Speech::Rpc, |errand| match errand.op {
+        "send" => errand.open(&errand.start()).emit(errand.chunk("t1", "1")).hang_up(),
+        "subscribe" => {
+            let second = errand.chunk("t1", "2");
+            errand.open("t1").emit(second).emit(errand.set("t1", "completed")).hang_up();
+        }
+        _ => errand.behave(),
+    });
+    assert_eq!(output(&courier.home("").run("send courier go").ends("done 1").call()), "12");
+}
+
+#[test]
+fn the_end_of_a_subscription_stands_if_its_task_is_gone_at_once() {
+    let courier = Courier::scripted(Speech::Rpc, |errand| match errand.op {
+        "send" => errand.open(&errand.start()).emit(errand.chunk("t1", "1")).hang_up(),
+        "subscribe" => errand.open("t1").emit(errand.chunk("t1", "2")).emit(errand.set("t1", "completed")).hang_up(),
+        "get" if errand.nth > 1 => errand.refuse(-32001, "Task not found"),
+        _ => errand.behave(),
+    });
+    assert_eq!(output(&courier.home("").run("send courier go").ends("done 1").call()), "12");
+}
+
+#[test]
+fn a_stream_that_ends_with_a_message_is_not_waited_for_without_end() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| {
+        let message = json!({"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "All done"}]}});
+        errand.open(&errand.start()).emit(message).hang_up();
+    });
+    courier.home("").run("send courier go").ends("in_doubt 1").says("All done");
+}
+
+#[test]
 fn a_subscription_that_is_refused_or_silent_falls_back_to_asking() {
     for is_silent in [false, true] {
         let courier = Courier::scripted(Speech::Rest, move |errand| match errand.op {
