@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::message;
+use super::{Part, message};
 use crate::call::{Key, TaskId};
 
 /// One search for the tasks that a message started.
@@ -47,6 +47,15 @@ impl<'a> Search<'a> {
         self.has_own_context = !super::task::phase_of(task).is_interrupted();
         self.add(task);
         self.unclear.iter_mut().for_each(|(_, is_anonymous)| *is_anonymous = false);
+    }
+
+    /// Takes in a page from beyond the message's context, where a stranger may have used the same key.
+    pub fn add_keyed(&mut self, page: &Value) {
+        let (keys, parts) = (self.keys, Part::all_of(self.message));
+        let is_own =
+            |it: &Value| keys.iter().any(|key| message::key(it) == Some(key.as_str())) && Part::all_of(it) == parts;
+        let holds_it = |task: &&Value| task["history"].as_array().is_some_and(|history| history.iter().any(is_own));
+        page["tasks"].as_array().into_iter().flatten().filter(holds_it).for_each(|task| self.add(task));
     }
 
     pub fn has_found(&self) -> bool {
