@@ -84,6 +84,9 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
             fact("budget", budget.describe());
         }
         steps(out, session, call);
+    } else if let Some(task) = call.task() {
+        // It is what `send --task` needs in order to continue.
+        fact("task", visible(task.id.as_str()).into_owned());
     }
     // A command that has printed its outcome goes on to close the connection that an orphan is on.
     let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan || call.rules.finds_tasks());
@@ -93,7 +96,7 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
     let answer =
         answer.strip_prefix(shown).filter(|_| !shown.is_empty()).map_or(&*answer, |rest| rest.trim_start_matches('\n'));
     if !answer.is_empty() {
-        if is_whole || !is_smooth {
+        if is_whole || !is_smooth || call.task().is_some() {
             out.line("");
         }
         out.line(visible_lines(answer));

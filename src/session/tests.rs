@@ -13,6 +13,8 @@ use crate::journal::{Error, FORMAT, Writer};
 const HTTP: &str = include_str!("../../tests/fixtures/format-1-http.jsonl");
 /// The demo's story.
 const STDIO: &str = include_str!("../../tests/fixtures/format-1-stdio.jsonl");
+/// A send whose reply is lost: its task is found, polled, left by a crash, attached to and cancelled.
+const A2A: &str = include_str!("../../tests/fixtures/format-1-a2a.jsonl");
 
 fn save(bytes: impl AsRef<[u8]>) -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
@@ -66,6 +68,21 @@ fn recordings_of_format_1_keep_their_verdicts() {
 }
 
 #[test]
+fn a_recording_of_a_send_keeps_its_verdict_at_each_step() {
+    let until = |record: &str| &A2A[..A2A[..A2A.find(record).unwrap()].rfind('\n').unwrap()];
+    for (recording, verdict) in [
+        (until(r#""step":"found""#), "send in_doubt 0–1 on wire"),
+        (until(r#""adopt""#), "send in_doubt 1 on wire orphan"),
+        (A2A, "send canceled 1 on wire over_budget"),
+    ] {
+        assert_eq!(verdicts(&Session::load(save(recording).path()).unwrap()), [verdict]);
+    }
+    let file = save(A2A);
+    let session = Session::load(file.path()).unwrap();
+    assert_eq!(session.answer(work(&session).next().unwrap()).unwrap().unwrap().readable(), "packed, labelled, ");
+}
+
+#[test]
 fn a_cut_at_any_byte_loses_nothing_before_it() {
     let (file, mut start) = (save(""), 0);
     let mut before = (0, Vec::new());
@@ -103,7 +120,7 @@ fn a_write_is_in_doubt_from_the_moment_that_its_frame_is_on_record() {
 
 #[test]
 fn following_a_recording_byte_by_byte_ends_as_loading_it_does() {
-    for recording in [HTTP, STDIO] {
+    for recording in [HTTP, STDIO, A2A] {
         let (header, rest) = recording.split_at(recording.find('\n').unwrap() + 1);
         let file = save(header);
         let mut writer = Writer::adopt(file.path()).unwrap().unwrap();

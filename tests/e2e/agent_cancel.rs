@@ -181,3 +181,32 @@ fn an_orphan_can_be_reached_by_its_bare_url_or_under_another_name() {
         assert_eq!(cancels(&home.run(&format!("cancel {id} {against}")).exits(0).call()), ["confirmed"]);
     }
 }
+
+#[test]
+fn a_stream_that_never_pauses_does_not_outlast_the_budget() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| {
+        let chunk = errand.open(&errand.start()).chunk("t1", "more");
+        while errand.states() == ["working"] {
+            errand.emit(chunk.clone());
+        }
+    });
+    courier.home("").run("send courier go --budget 1s").ends("canceled 1");
+}
+
+#[test]
+fn a_cancellation_is_confirmed_by_asking_when_it_is_never_answered() {
+    let courier = Courier::on(Speech::Rest, "cancel", |errand| _ = errand.set("t1", "canceled"));
+    let home = courier.home("");
+    assert_eq!(cancels(&home.run(&format!("cancel {}", orphan(&home, "courier", "k"))).exits(0).call()), ["confirmed"]);
+}
+
+#[test]
+fn an_agent_that_is_down_keeps_its_orphan_and_spares_no_other() {
+    let down =
+        Courier::on(Speech::Rpc, "card", |errand| if errand.nth == 1 { errand.behave() } else { errand.hang_up() });
+    let (up, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    home.configure(&(down.peer("down", "") + &up.peer("up", "")));
+    let ids = [orphan(&home, "down", "d"), orphan(&home, "up", "u")];
+    home.run("cancel --orphans").exits(3).says("cancelling it failed");
+    assert_eq!((up.states(), home.await_call("flag:orphan")), (vec!["canceled".into()], ids[0].clone()));
+}

@@ -214,3 +214,65 @@ fn a_send_to_a_url_can_be_verified_with_no_config() {
     home.run(&format!("verify {id} --budget 1s")).ends("in_doubt 0-1");
     assert!(courier.got("list").len() > before && courier.sends() == (1, 1));
 }
+
+#[test]
+fn a_task_is_found_and_streamed_even_if_its_agent_swapped_the_context() {
+    let courier = Courier::on(Speech::Rest, "send", |errand| {
+        errand.edit(&errand.start(), |task| task["contextId"] = "mine".into());
+        errand.hang_up();
+    });
+    let home = courier.home("settle = '1ms'");
+    let sending = home.spawn("send courier go");
+    courier.awaits("subscribe");
+    courier.finish("t1");
+    sending.wait().ends("done 1");
+    assert_eq!(courier.sends(), (1, 1));
+}
+
+#[test]
+fn a_crash_with_the_send_out_leaves_a_doubt_that_its_key_does_not_send_again() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| _ = errand.finish(&errand.start()));
+    let home = courier.home("settle = '1ms'");
+    let sending = home.spawn("send courier go --key k");
+    eventually("the task", || courier.task("t1"));
+    drop(sending);
+    home.run("send courier go --key k").ends("done 1");
+    assert_eq!(courier.sends(), (1, 1));
+}
+
+#[test]
+fn a_forced_retry_whose_first_task_turns_up_is_a_duplicate() {
+    let courier = Courier::scripted(Speech::Rpc, |errand| match (errand.op, errand.sends().0) {
+        ("send", 1) => {
+            errand.start();
+            errand.hang_up();
+        }
+        ("list", 1) => errand.refuse(-32603, "index is behind"),
+        _ => errand.behave(),
+    });
+    let home = courier.home("settle = '1ms'");
+    let id = home.run("send courier go").ends("in_doubt 0-1").id();
+    home.run(&format!("retry {id} --force")).ends("done 1-2");
+    home.plain(&format!("verify {id}")).exits(0).says("duplicate").says(&format!("cancel {id} --task t1"));
+}
+
+#[test]
+fn an_agent_that_is_declared_to_honour_the_key_is_simply_asked_again() {
+    let courier = Courier::on(Speech::Old, "send", |errand| match errand.nth {
+        1 => {
+            errand.finish(&errand.start());
+            errand.hang_up();
+        }
+        _ => errand.open("t1").hang_up(),
+    });
+    courier.home("contract = 'at-most-once'\nretention = '1h'").run("send courier go").ends("done 1");
+    assert_eq!(courier.sends(), (2, 1));
+}
+
+#[test]
+fn another_message_with_the_same_key_in_another_context_is_not_taken_for_ours() {
+    let courier =
+        Courier::on(Speech::Rpc, "send", |errand| if errand.nth == 2 { errand.hang_up() } else { errand.behave() });
+    courier.home("").run("send courier theirs --key k").ends("done 1");
+    assert_eq!(courier.home("settle = '1ms'").run("send courier ours --key k").ends("done 1").call()["task"], "t2");
+}

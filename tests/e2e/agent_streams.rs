@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{BINARY, Courier, Speech, eventually, output};
+use crate::support::{Agent, BINARY, Courier, Home, Speech, eventually, output};
 
 #[test]
 fn every_dialect_is_streamed_or_polled_to_its_end() {
@@ -225,5 +225,24 @@ fn a_task_that_cannot_be_followed_ends_in_doubt_and_is_not_sent_again() {
         let home = courier.home(&format!("streaming = false\nsettle = '1ms'\ntimeout = '{timeout}'"));
         home.run("send courier linger").ends("in_doubt 1").says(said);
         assert!(courier.sends() == (1, 1) && courier.got("get").len() < 40);
+    }
+}
+
+#[test]
+fn thousands_of_chunks_come_out_in_order_through_a_guard_too() {
+    let words = || (0..3_000).map(|number| format!("{number} "));
+    let courier = Courier::on(Speech::Rpc, "send", move |errand| {
+        let id = errand.start();
+        errand.open(&id);
+        for (number, word) in words().enumerate() {
+            let artifact = json!({"artifactId": "a", "parts": [{"text": word}]});
+            errand.emit(json!({"artifactUpdate": {"taskId": id, "artifact": artifact, "append": number > 0}}));
+        }
+        errand.emit(errand.set(&id, "completed")).hang_up();
+    });
+    let home = Home::empty();
+    let tap = Agent::before(&home, &courier, "--guard");
+    for url in [courier.url(), format!("http://{}", tap.proxy.as_ref().unwrap())] {
+        assert!(output(&home.run(&format!("send {url} go")).ends("done 1").call()) == words().collect::<String>());
     }
 }

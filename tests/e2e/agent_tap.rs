@@ -157,3 +157,11 @@ fn a_send_and_the_tool_calls_of_its_agent_form_one_tree_that_can_be_cancelled() 
     shop.awaits("notifications/cancelled");
     assert!(tools.answer(charge)["error"].is_object());
 }
+
+#[test]
+fn a_card_that_names_the_address_it_is_bound_to_means_its_own_origin() {
+    let courier = Courier::on(Speech::Rpc, "card", |errand| errand.turn.send(json!({"url": "http://0.0.0.0:80/a2a"})));
+    let home = Home::empty();
+    let tap = Agent::before(&home, &courier, "");
+    assert_eq!(tap.http("GET /.well-known/agent-card.json", &[], "").json()["url"], format!("{}/a2a", url(&tap)));
+}

@@ -60,6 +60,15 @@ impl Job {
             Some(task) => self.read_history(&agent, &terms, &task, &mut search).await?,
             None => self.list(&agent, &terms, message::context(&message), &mut search).await?,
         };
+        // An agent may have put a context of its own in place of the one that it was given.
+        if listed.is_ok()
+            && message::task(&message).is_none()
+            && message::context(&message).is_some()
+            && !search.has_found()
+        {
+            let newest = agent.ask(&terms, Ask::List { context: None, page: None }, self.id, self.patience()).await?;
+            newest.iter().for_each(|page| search.add_keyed(&serde_json::from_str(page).unwrap_or_default()));
+        }
         let (has_found, found) = (search.has_found(), search.finish(&known).map_err(str::to_owned));
         // A list that broke off gives no count, and yet a task that it showed has started.
         if let (Err(_), Ok(tasks), true) = (&listed, &found, has_found) {
