@@ -144,8 +144,8 @@ impl Card {
 
     pub fn skills(&self) -> Vec<Skill<'_>> {
         let skill = |it| {
-            let [id, name, description] = ["id", "name", "description"]
-                .map(|member| Value::as_str(&Value::get(it, member).unwrap_or(&Value::Null)));
+            let [id, name, description] =
+                ["id", "name", "description"].map(|member| Value::get(it, member).and_then(Value::as_str));
             let examples = each(&it["examples"]).filter_map(Value::as_str).collect();
             Some(Skill { id: id.or(name)?, description: description.or(name).unwrap_or_default(), examples })
         };

@@ -258,7 +258,7 @@ impl Exchange {
         }
         self.is_heard = true;
         signals.push(Signal::News(id.clone(), heard));
-        signals.extend(self.origin.is_tapped.then(|| Signal::News(id, News::Seen(true))));
+        signals.extend(self.origin.is_tapped.then_some(Signal::News(id, News::Seen(true))));
     }
 
     fn fail(&mut self, fault: &Fault, reply: Option<Reply>, signals: &mut Vec<Signal>) {

@@ -74,7 +74,7 @@ pub fn continue_after(message: &mut Value, task: &TaskId) {
 pub fn bare(mut message: Value, own: Option<&str>) -> Value {
     let is_own = own.is_some() && context(&message) == own;
     if let Some(members) = message.as_object_mut() {
-        members.retain(|name, _| !matches!(name.as_str(), KEY | "message_id") && !(is_own && name == "contextId"));
+        members.retain(|name, _| !(matches!(name.as_str(), KEY | "message_id") || (is_own && name == "contextId")));
     }
     message
 }
