@@ -46,7 +46,8 @@ impl Desk {
             earlier.extend(calls.filter(|call| call.is_listed()).map(|call| other.handle(call)));
         }
         let hand_on = Action::HandOn { task: task.clone(), to: answer.call };
-        let steps: [(fn(&Call) -> bool, Action); 2] = [
+        type Test = fn(&Call) -> bool;
+        let steps: [(Test, Action); 2] = [
             (|call| call.is_active() && call.tasks().is_empty(), hand_on),
             (Call::is_active, Action::order(Goal::Verify, Approval::NobodyToAsk)),
         ];
