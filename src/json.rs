@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
+use smallvec::SmallVec;
 
 use crate::call::Digest;
 use crate::text::is_hazard;
@@ -13,10 +15,30 @@ pub type Object = Map<String, Value>;
 
 /// Fingerprints a value. Key order does not count, and every digit of a number does.
 pub fn digest(value: &Value) -> Digest {
-    let mut sorted = value.clone();
-    sorted.sort_all_objects();
-    let hash = Sha256::digest(sorted.to_string());
+    digest_of(&Sorted(value))
+}
+
+/// The same for anything that serialises as such a value would.
+pub fn digest_of(value: &impl Serialize) -> Digest {
+    let hash = Sha256::digest(serde_json::to_vec(value).unwrap_or_default());
     Digest(std::array::from_fn(|at| hash[at]))
+}
+
+/// A value with the members of each object in order.
+pub struct Sorted<'a>(pub &'a Value);
+
+impl Serialize for Sorted<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Array(items) => to.collect_seq(items.iter().map(Sorted)),
+            Value::Object(members) => {
+                let mut members: SmallVec<[(&String, &Value); 8]> = members.iter().collect();
+                members.sort_unstable_by_key(|(name, _)| *name);
+                to.collect_map(members.into_iter().map(|(name, value)| (name, Sorted(value))))
+            }
+            other => other.serialize(to),
+        }
+    }
 }
 
 /// Reads a JSON object as a person may have saved it.

@@ -9,6 +9,7 @@ mod host;
 mod journal;
 mod json;
 mod mcp;
+mod replay;
 mod rpc;
 mod schema;
 mod session;

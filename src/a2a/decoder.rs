@@ -84,6 +84,11 @@ impl Decoder {
         self.gated.contains_key(&call)
     }
 
+    /// What was kept back from a call that is not going to fetch its task after all.
+    pub fn take_unsaid(&mut self, call: usize) -> Option<(TaskId, News)> {
+        self.unsaid.remove(&call)
+    }
+
     /// The exchanges on which a tapped agent waits for a call.
     pub fn tapped(&self, call: usize) -> impl Iterator<Item = (ExchangeId, Option<usize>)> {
         let open = self.exchanges.iter().filter(move |(_, it)| it.origin.call == call && it.origin.is_tapped);

@@ -396,6 +396,11 @@ impl Call {
         self.subject.is_work && self.rules.is_write(self.claims)
     }
 
+    /// Frees all that it holds, and leaves a shell that no list shows.
+    pub fn forget(&mut self) {
+        (self.key, self.attempts, self.drive, self.rest, self.is_moved) = (None, Vec::new(), None, None, true);
+    }
+
     pub fn is_driven(&self) -> bool {
         self.drive.as_ref().is_some_and(|drive| drive.stopped.is_none())
     }

@@ -185,6 +185,11 @@ impl Call {
         self.subject.is_work && !self.is_moved
     }
 
+    /// Whether it counts as a call by itself. A verify rule's lookups are part of the call that they are for.
+    pub fn is_own_work(&self) -> bool {
+        self.is_listed() && (self.parent.is_none() || self.trace.is_some() || self.is_write())
+    }
+
     /// Whether it belongs in the operator's queue. A read in doubt harms nobody, so it does not.
     pub fn needs_attention(&self) -> bool {
         self.is_listed()

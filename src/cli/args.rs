@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::agent::SendArgs;
 use super::cancel::CancelArgs;
+use super::check::CheckArgs;
 use super::clients::{EditArgs, WrapArgs};
 use crate::call::{Approve, Key};
 use crate::config::Layer;
@@ -221,6 +222,10 @@ pub enum Command {
         #[arg(long, conflicts_with = "ran")]
         not_run: bool,
     },
+    /// For CI: exit 1 if a recording has a duplicate, a write in doubt or an orphan
+    #[command(after_help = "Examples:\n  indoubt check run.jsonl\n  \
+        indoubt check run.jsonl --fail-on duplicate,maybe_duplicate,failed --junit report.xml")]
+    Check(CheckArgs),
     /// The demo's shop, which the demo starts as a child process
     #[command(hide = true)]
     DemoShop,

@@ -4,6 +4,7 @@ mod act;
 mod agent;
 mod args;
 mod cancel;
+mod check;
 mod clients;
 mod follow;
 mod list;
@@ -147,6 +148,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Sessions => list::sessions(context),
         Command::Calls { files, filter, all } => list::calls(context, &files, &filter.unwrap_or_default(), all),
         Command::Show { target, file, wire } => story::show(context, &target.call, file.as_deref(), wire),
+        Command::Check(args) => check::check(context, args),
         Command::Call(args) => act::call(context, args).await,
         Command::Verify { target, limits } => act::order(context, target, Goal::Verify, false, limits.into()).await,
         Command::Retry { target, force, yes, limits } => {

@@ -11,6 +11,10 @@ use super::{Error, FORMAT, Header, Record};
 
 /// Twice what the largest frame can take up. A longer line is skipped as damaged.
 const MAX_LINE_BYTES: u64 = 256 << 20;
+/// How much is read at once, from how much a second thread parses it, and how much that hands over at once.
+const WINDOW_BYTES: u64 = 4 << 20;
+const SHARED_BYTES: usize = 128 << 10;
+const BATCH_LINES: usize = 128;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// A store may hold more recordings than a process may open files, so only large ones stay open.
 const KEEP_OPEN_BYTES: u64 = 1 << 20;
@@ -128,28 +132,32 @@ impl Reader {
         _ = file.unlock();
         self.len = len?;
 
-        let unread = self.len.saturating_sub(self.offset);
         file.seek(SeekFrom::Start(self.offset))?;
-        let mut source = BufReader::with_capacity(unread.min(256 << 10) as usize, file.take(unread));
-        let (enough, mut line) = (self.offset.saturating_add(max_bytes), Vec::new());
-        while self.offset < self.len.min(enough) {
-            line.clear();
-            let mut len = source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64;
-            let is_whole = line.ends_with(b"\n");
-            if !is_whole && len == MAX_LINE_BYTES {
-                len += source.skip_until(b'\n')? as u64;
-                each(Entry::Damaged { line: self.lines + 1, cause: "it is over the limit of 256 MiB".into() });
-            } else if len == 0 || (!is_whole && is_live) {
-                // Its owner is still writing it.
-                return Ok(Progress { is_caught_up: true, is_live });
-            } else if !is_blank(&line) {
-                each(match serde_json::from_slice(&line) {
-                    Ok(record) => Entry::Record(Place { offset: self.offset, len: len as u32 }, record),
-                    Err(_) if !is_whole || is_torn(&line) => Entry::Torn { line: self.lines + 1 },
-                    Err(error) => Entry::Damaged { line: self.lines + 1, cause: error.to_string() },
-                });
+        let mut source = BufReader::new(file.take(self.len.saturating_sub(self.offset)));
+        let (enough, mut window) = (self.len.min(self.offset.saturating_add(max_bytes)), Vec::new());
+        while self.offset < enough {
+            // A window ends where a line does.
+            window.clear();
+            let wanted = WINDOW_BYTES.min(enough - self.offset);
+            window.reserve(wanted as usize);
+            source.by_ref().take(wanted).read_to_end(&mut window)?;
+            let mut rest = 0;
+            if !window.ends_with(b"\n") {
+                rest = source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut window)? as u64;
             }
-            (self.offset, self.lines) = (self.offset + len, self.lines + u64::from(is_whole));
+            let whole = memchr::memrchr(b'\n', &window).map_or(0, |end| end + 1);
+            let is_endless = whole < window.len() && rest == MAX_LINE_BYTES;
+            // The owner of a live session is still writing its last line.
+            let usable = if is_endless || is_live { whole } else { window.len() };
+            self.lines += parse_lines(&window[..usable], self.offset, self.lines, &mut each);
+            self.offset += usable as u64;
+            if is_endless {
+                self.offset += (window.len() - usable + source.skip_until(b'\n')?) as u64;
+                self.lines += 1;
+                each(Entry::Damaged { line: self.lines, cause: "it is over the limit of 256 MiB".into() });
+            } else if usable == 0 || usable < window.len() {
+                return Ok(Progress { is_caught_up: true, is_live });
+            }
         }
         Ok(Progress { is_caught_up: self.offset >= self.len, is_live })
     }
@@ -171,6 +179,39 @@ impl Reader {
         };
         read.map(|()| line).map_err(Error::reading(&self.path))
     }
+}
+
+/// Passes on the lines in some bytes that begin at `offset`, after so many lines. Returns how many ended.
+fn parse_lines<'a>(bytes: &'a [u8], offset: u64, before: u64, each: &mut impl FnMut(Entry<'a>)) -> u64 {
+    let ends = memchr::memchr_iter(b'\n', bytes).map(|end| end + 1).chain([bytes.len()]);
+    let lines = ends.scan(0, |from, to| Some(std::mem::replace(from, to)..to)).zip(before + 1..);
+    let mut entries = lines.filter(|(range, _)| !is_blank(&bytes[range.clone()])).map(|(range, line)| {
+        let (place, text) = (Place { offset: offset + range.start as u64, len: range.len() as u32 }, &bytes[range]);
+        // Text that is known to be UTF-8 is not checked again for each string in it.
+        match str::from_utf8(text).map_or_else(|_| serde_json::from_slice(text), serde_json::from_str) {
+            Ok(record) => Entry::Record(place, record),
+            Err(_) if !text.ends_with(b"\n") || is_torn(text) => Entry::Torn { line },
+            Err(error) => Entry::Damaged { line, cause: error.to_string() },
+        }
+    });
+    if bytes.len() >= SHARED_BYTES {
+        let (parsed, batches) = std::sync::mpsc::sync_channel::<Vec<Entry<'a>>>(16);
+        let entries = &mut entries;
+        let parse = move || loop {
+            let mut batch = Vec::with_capacity(BATCH_LINES);
+            batch.extend(entries.by_ref().take(BATCH_LINES));
+            if batch.is_empty() || parsed.send(batch).is_err() {
+                break;
+            }
+        };
+        std::thread::scope(|scope| {
+            // If there is no thread to be had, every line is still there to be parsed below.
+            _ = std::thread::Builder::new().spawn_scoped(scope, parse);
+            batches.into_iter().flatten().for_each(&mut *each);
+        });
+    }
+    entries.for_each(each);
+    memchr::memchr_iter(b'\n', bytes).count() as u64
 }
 
 fn without_bom(line: &[u8]) -> &[u8] {

@@ -1,9 +1,12 @@
 //! Which of a tool's arguments carries the execution key.
 
+use std::slice;
+
 use serde_json::Value;
 
 use super::Tool;
 use crate::call::{Claims, Digest, Key};
+use crate::json::{Sorted, digest_of};
 use crate::schema::Kind;
 
 /// Arguments that mean "retry key" wherever they appear on a write.
@@ -28,23 +31,17 @@ pub fn slot(tool: Option<&Tool>, configured: Option<&str>, arguments: &Value) ->
         tool.map(Tool::schema).filter(|schema| schema["properties"].as_object().is_some_and(|p| !p.is_empty()));
     let declared = |path: &[&str]| path.iter().try_fold(schema?, |schema, name| schema["properties"].get(name));
     let is_described = |name: &&str| {
-        let description = declared(&[name]).and_then(|field| field["description"].as_str()).unwrap_or_default();
-        ["idempoten", "retry", "retries"].iter().any(|word| description.to_lowercase().contains(word))
+        let description = declared(&[name]).and_then(|field| field["description"].as_str()).map(str::to_lowercase);
+        description.is_some_and(|text| ["idempoten", "retry", "retries"].iter().any(|word| text.contains(word)))
     };
-    let candidates: Vec<Vec<&str>> = match configured {
-        Some(name) => vec![vec![name]],
-        None => CERTAIN
-            .map(<[&str]>::to_vec)
-            .into_iter()
-            .chain(IF_DESCRIBED.into_iter().filter(is_described).map(|name| vec![name]))
-            .collect(),
-    };
+    let known = CERTAIN.into_iter().chain(IF_DESCRIBED.iter().filter(|name| is_described(name)).map(slice::from_ref));
+    let mut candidates = configured.iter().map(slice::from_ref).chain(known.filter(|_| configured.is_none()));
     // A configured name that the schema lacks is a slip, and the peer would never read the key.
-    let fits = |path: &Vec<&str>| match schema {
+    let fits = |path: &&[&str]| match schema {
         Some(schema) => declared(path).is_some_and(|field| Kind::of(schema, field).takes_text()),
         None => configured.is_some() || get(arguments, path).is_some(),
     };
-    candidates.into_iter().find(fits).unwrap_or_default().into_iter().map(String::from).collect()
+    candidates.find(fits).unwrap_or_default().iter().copied().map(String::from).collect()
 }
 
 /// What a tool claims of itself, its key argument included.
@@ -90,7 +87,8 @@ pub fn without(mut arguments: Value, slot: &[String]) -> Value {
 
 /// Equal for two calls that ask the same peer for the same thing, whatever their keys.
 pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
-    crate::json::digest(&serde_json::json!([peer, method, name, without(arguments.clone(), key_at)]))
+    let bare = (!key_at.is_empty()).then(|| without(arguments.clone(), key_at));
+    digest_of(&(peer, method, name, Sorted(bare.as_ref().unwrap_or(arguments))))
 }
 
 #[cfg(test)]

@@ -1,7 +1,9 @@
 //! The requests on a link that are still without an answer, by the ids that their senders chose.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use compact_str::CompactString;
+use hashbrown::HashMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -13,7 +15,7 @@ const MAX_ANSWERED: usize = 256;
 
 /// A request's id or progress token, as it was written. `1`, `"1"` and `1.0` all differ.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Id(Box<str>);
+pub struct Id(CompactString);
 
 impl Id {
     pub fn of(raw: &RawValue) -> Id {

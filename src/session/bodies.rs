@@ -147,7 +147,9 @@ impl Session {
     /// The latest whole list of a peer's tools, and whether a later attempt to list them failed.
     pub fn catalog(&self, peer: &PeerState) -> Result<Option<(Catalog, bool)>, journal::Error> {
         let (mut is_stale, mut pages) = (false, Vec::new());
-        for call in peer.lists.iter().rev().map(|number| &self.calls()[*number]) {
+        for call in
+            peer.lists.iter().rev().filter(|number| self.fold.is_known(**number)).map(|number| &self.calls()[*number])
+        {
             if a2a::has_method(&call.subject.method) {
                 match self.answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
                     Some(card) => return Ok(Some((catalog_of(&card), is_stale))),

@@ -13,6 +13,7 @@ mod report;
 mod store;
 mod story;
 mod timeline;
+mod travel;
 mod wire;
 
 #[cfg(test)]
@@ -31,6 +32,7 @@ pub use report::Report;
 pub use store::{Handle, Listing, Store, Summary};
 pub use story::{Beat, Tone, advice, beats};
 pub use timeline::{Spot, Timeline};
+pub use travel::Instant;
 pub use wire::{Direction, WireLine};
 
 use crate::call::{Call, CallId, Key, State, Time};
@@ -72,6 +74,31 @@ impl Session {
         Ok(session)
     }
 
+    /// Like [`Session::open`], for a session that can be shown as it was at any earlier moment.
+    pub fn open_with_past(path: &Path) -> Result<Session, journal::Error> {
+        let mut session = Session::open(path)?;
+        session.fold.keep_past();
+        Ok(session)
+    }
+
+    /// Reads a whole recording in little memory. Of the calls that were simply answered, it may keep
+    /// only those that are `wanted`. Returns it with the number of calls that it has left out.
+    pub fn sift(
+        path: &Path,
+        is_wanted: impl Fn(&Call) -> bool + Send + 'static,
+    ) -> Result<(Session, usize), journal::Error> {
+        let mut session = Session::open(path)?;
+        session.fold.sieve = Some(fold::Sieve { is_wanted: Box::new(is_wanted), forgotten: 0, has_erred: false });
+        session.poll(u64::MAX)?;
+        match session.fold.sieve.take().filter(|sieve| !sieve.has_erred) {
+            Some(sieve) => Ok((session, sieve.forgotten)),
+            None => {
+                drop(session);
+                Ok((Session::load(path)?, 0))
+            }
+        }
+    }
+
     /// Reads the first and the last `bytes` of a recording, for its peers and its latest calls.
     /// Returns it with the number of the first call that was read to its end.
     pub fn skim(mut self, bytes: u64) -> Result<(Session, usize), journal::Error> {
@@ -85,11 +112,20 @@ impl Session {
     /// Folds in what is new, up to about `max_bytes`. Returns whether anything changed.
     pub fn poll(&mut self, max_bytes: u64) -> Result<bool, journal::Error> {
         let before = (self.reader.extent(), self.is_live, self.is_caught_up);
-        let progress = self.reader.read(max_bytes, |entry| _ = self.fold.take_in(entry))?;
-        (self.is_live, self.is_caught_up) = (progress.is_live, progress.is_caught_up);
+        let cut = self.fold.cut();
+        let touched = cut.map(|_| self.fold.take_touched());
+        self.fold.rewind(None);
+        let progress = self.reader.read(max_bytes, |entry| _ = self.fold.take_in(entry));
+        if let Ok(progress) = progress {
+            (self.is_live, self.is_caught_up) = (progress.is_live, progress.is_caught_up);
+        }
         if self.is_caught_up && !self.is_live {
             self.fold.abandon();
         }
+        self.fold.rewind(cut);
+        // Nothing that was read is known yet at the moment that is shown.
+        touched.into_iter().for_each(|touched| self.fold.touched = touched);
+        progress?;
         Ok(before != (self.reader.extent(), self.is_live, self.is_caught_up))
     }
 
@@ -117,6 +153,11 @@ impl Session {
     /// How many bytes have been read, and how many there are.
     pub fn extent(&self) -> (u64, u64) {
         self.reader.extent()
+    }
+
+    /// What could not be read, line by line.
+    pub fn damage(&self) -> impl Iterator<Item = &str> {
+        self.fold.warnings.iter().map(String::as_str).filter(|warning| warning.starts_with("line "))
     }
 
     pub fn calls(&self) -> &[Call] {
@@ -165,6 +206,7 @@ impl Session {
     pub fn now(&self) -> Time {
         let last = self.fold.last();
         match self.is_live && self.is_caught_up {
+            _ if let Some((_, then)) = self.fold.cut() => then,
             true => last.steady + Time(Timestamp::now().as_microsecond()).since(last.wall),
             false => last.steady,
         }

@@ -63,13 +63,7 @@ impl Summary {
     }
 
     fn of(session: &Session) -> Summary {
-        // A verify rule's lookups are part of the call that they are for.
-        let calls = || {
-            session
-                .calls()
-                .iter()
-                .filter(|call| call.is_listed() && (call.parent.is_none() || call.is_write() || call.needs_attention()))
-        };
+        let calls = || session.calls().iter().filter(|call| call.is_own_work() || call.needs_attention());
         let count = |test: fn(&Call) -> bool| calls().filter(|call| test(call)).count();
         Summary {
             id: session.id().to_owned(),

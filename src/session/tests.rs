@@ -269,3 +269,70 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(view)).is_ok(), "seed {seed}");
     }
 }
+
+/// The reports of what is known, apart from the clocks that run on in a session that is still open.
+fn known(session: &Session) -> Vec<String> {
+    let calls = session.calls().iter().enumerate().filter(|(number, _)| session.fold.is_known(*number));
+    let tell = |(_, call): (usize, &Call)| {
+        let answer = session.answer(call).unwrap().map(|answer| answer.json().to_owned());
+        let flags: Vec<Flag> = call.flags().collect();
+        format!(
+            "{} {} {flags:?} {} {:?} {answer:?}",
+            call.why(),
+            call.runs(),
+            call.terms(),
+            session.arguments(call).unwrap()
+        )
+    };
+    calls.map(tell).collect()
+}
+
+#[test]
+fn every_earlier_moment_is_what_a_viewer_who_followed_it_saw() {
+    let shipped = [include_str!("../../recordings/demo.jsonl"), include_str!("../../recordings/tapped.jsonl")];
+    for recording in [HTTP, STDIO].into_iter().chain(shipped) {
+        let file = save(recording);
+        let mut follower = Session::open(file.path()).unwrap();
+        let mut seen = Vec::new();
+        while follower.poll(1).unwrap() {
+            seen.push(known(&follower));
+        }
+        let mut session = Session::open_with_past(file.path()).unwrap();
+        session.poll(u64::MAX).unwrap();
+        let mut timeline = Timeline::new(vec![session]);
+        let mut rng = fastrand::Rng::with_seed(5);
+        // A reader learns that an owner has gone only from the next owner's first record.
+        let is_before_adoption =
+            |row: usize| recording.lines().nth(row + 2).is_some_and(|it| it.contains(r#""adopt":"#));
+        for row in (0..200).map(|_| rng.usize(..seen.len())).filter(|row| !is_before_adoption(*row)) {
+            timeline.go_to(timeline.instant(0, row).unwrap());
+            assert_eq!(known(&timeline.sessions[0]), seen[row], "after row {row}");
+            assert_eq!(timeline.order().len(), seen[row].len());
+        }
+        timeline.return_to_present();
+        assert_eq!(reports(&timeline.sessions[0]), reports_of(recording));
+    }
+}
+
+#[test]
+fn sifting_forgets_only_calls_that_have_no_more_to_tell() {
+    let call = |n: usize| {
+        let request =
+            format!(r#"{{"id":{n},"method":"tools/call","params":{{"name":"pay","arguments":{{"n":{n}}}}}}}"#);
+        let answer = format!(r#"{{"t":{n},"recv":{{"link":1,"json":{{"id":{n},"result":{{}}}}}}}}"#);
+        format!("{{\"t\":{n},\"send\":{{\"link\":1,\"json\":{request}}}}}\n{}\n", if n == 7 { "" } else { &answer })
+    };
+    let recording = format!("{}\n{}", STDIO.lines().next().unwrap(), (0..5_000).map(call).collect::<String>());
+    let (file, states) = (save(&recording), |session: &Session| {
+        Vec::from_iter(session.calls().iter().filter(|call| call.is_listed()).map(|call| (call.id, call.state())))
+    });
+    let (whole, (sifted, forgotten)) =
+        (Session::load(file.path()).unwrap(), Session::sift(file.path(), |_| false).unwrap());
+    assert!(forgotten > 500);
+    assert_eq!(states(&sifted).len() + forgotten, 5_000);
+    assert_eq!(states(&sifted)[0], (whole.calls()[7].id, State::InDoubt));
+
+    let late = save(format!("{recording}{{\"t\":9000,\"cancel\":{{\"call\":\"{}\"}}}}\n", whole.calls()[0].id));
+    let (sifted, forgotten) = Session::sift(late.path(), |_| false).unwrap();
+    assert_eq!((states(&sifted), forgotten), (states(&whole), 0));
+}

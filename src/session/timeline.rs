@@ -1,8 +1,9 @@
 //! Several sessions as one list of calls, oldest first.
 
-use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::time::Duration;
+
+use hashbrown::HashMap;
 
 use super::Session;
 use crate::call::{Call, CallId, Digest, Phase, State, Time};
@@ -22,6 +23,8 @@ pub struct Spot {
 #[derive(Default)]
 pub struct Timeline {
     pub sessions: Vec<Session>,
+    /// The time on the wall clock that is shown, unless that is the present.
+    pub moment: Option<Time>,
     /// Every call, oldest first.
     order: Vec<Spot>,
     /// How many of each session's calls are in `order`.
@@ -44,8 +47,21 @@ impl Timeline {
         timeline
     }
 
+    /// The calls that have begun by the moment that is shown, oldest first.
     pub fn order(&self) -> &[Spot] {
+        match self.moment {
+            None => &self.order,
+            Some(_) => &self.order[..self.order.partition_point(|spot| self.is_known(*spot))],
+        }
+    }
+
+    /// Every call, whatever moment is shown.
+    pub fn whole_order(&self) -> &[Spot] {
         &self.order
+    }
+
+    fn is_known(&self, spot: Spot) -> bool {
+        self.sessions[spot.session as usize].fold.is_known(spot.call as usize)
     }
 
     pub fn get(&self, spot: Spot) -> (&Session, &Call) {
@@ -77,6 +93,7 @@ impl Timeline {
         let own = self.get(spot).0.fold.children(spot.call as usize).iter();
         own.map(move |call| Spot { call: *call as u32, ..spot })
             .chain(self.children.get(&spot).into_iter().flatten().copied())
+            .filter(|child| self.is_known(*child))
     }
 
     /// The calls in a subtree that have something to cancel, each before those under it.

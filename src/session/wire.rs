@@ -1,5 +1,7 @@
 //! A recording's records, each put into one line for people.
 
+use std::ops::Range;
+
 use super::Session;
 use crate::a2a::{self, Asking};
 use crate::call::{Body, Time};
@@ -40,22 +42,24 @@ pub struct WireLine {
 }
 
 impl Session {
-    pub fn row_count(&self) -> usize {
-        self.fold.rows.len()
-    }
-
     pub fn row_call(&self, row: usize) -> Option<usize> {
         self.fold.rows[row].call()
     }
 
     pub fn rows_end_of(&self, call: usize) -> usize {
-        self.fold.spans[call].end as usize
+        (self.fold.spans[call].end as usize).min(self.row_count())
+    }
+
+    /// The rows from a call's first record to its last, whatever moment is shown.
+    pub fn span(&self, call: usize) -> Range<usize> {
+        self.fold.spans[call].start as usize..self.fold.spans[call].end as usize
     }
 
     /// The rows about one call, with those in between that are about no call, such as stderr.
     pub fn rows_of(&self, call: usize) -> Vec<usize> {
-        let span = &self.fold.spans[call];
-        (span.start as usize..span.end as usize).filter(|row| self.row_call(*row).is_none_or(|it| it == call)).collect()
+        (self.span(call).start..self.rows_end_of(call))
+            .filter(|row| self.row_call(*row).is_none_or(|it| it == call))
+            .collect()
     }
 
     pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {

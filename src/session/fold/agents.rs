@@ -76,6 +76,13 @@ impl Fold {
         true
     }
 
+    /// Nobody is working on a call any more, so the end that its subscription told of has to do.
+    pub(super) fn say_unsaid(&mut self, call: usize) {
+        if let Some((task, news)) = self.agents.decoder.take_unsaid(call) {
+            self.change(call, Fact::Task(task, news));
+        }
+    }
+
     pub(super) fn agent_link_closed(&mut self, link: LinkId, reason: &str) {
         let signals = self.agents.decoder.closed(link, reason);
         self.heed_agent(link, None, signals);

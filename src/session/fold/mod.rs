@@ -1,12 +1,16 @@
 //! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
 
 mod agents;
+mod numbers;
+mod past;
 mod tapped;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
+
+use hashbrown::{HashMap, HashSet};
 
 use crate::a2a;
 use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
@@ -18,6 +22,8 @@ use crate::rpc::Ticket;
 const MAX_WARNINGS: usize = 100;
 /// How many distinct sets of rules are searched for one to share.
 const SHARED_RULES: usize = 64;
+/// How many later calls there have to be before one may be forgotten.
+const SIEVE_LAG: usize = 4_096;
 
 /// One record's place in the file, and the call that it is about.
 #[derive(Clone, Copy)]
@@ -54,9 +60,19 @@ pub struct PeerState {
     link: LinkId,
 }
 
+#[derive(Default)]
 struct Link {
     peer: Digest,
     decoder: Decoder,
+}
+
+/// Forgets the calls that went well, for a reader that is after the others.
+pub(in crate::session) struct Sieve {
+    pub is_wanted: Box<dyn Fn(&Call) -> bool + Send>,
+    /// How many calls of work it has forgotten.
+    pub forgotten: usize,
+    /// One of them turned out to have more to its story.
+    pub has_erred: bool,
 }
 
 #[derive(Default)]
@@ -73,14 +89,16 @@ pub struct Fold {
     pub is_hung_up: bool,
     /// The calls that someone is waiting for.
     pub active: BTreeSet<usize>,
-    numbers: HashMap<CallId, u32>,
+    numbers: numbers::Numbers,
     children: HashMap<usize, Vec<usize>>,
-    links: HashMap<LinkId, Link>,
+    links: HashMap<LinkId, Box<Link>>,
     last_link: LinkId,
     subjects: HashSet<Arc<Subject>>,
     rules: Vec<Arc<Rules>>,
     tapped: tapped::Tapped,
     agents: agents::Agents,
+    past: Option<Box<past::Past>>,
+    pub(in crate::session) sieve: Option<Sieve>,
     started: Time,
     last: Moment,
     /// The latest moment at which both clocks were written down.
@@ -88,7 +106,7 @@ pub struct Fold {
     /// The number of a line that ended too soon, until it is known whether anything follows it.
     torn: Option<u64>,
     /// The lowest number of a call that has changed since a viewer last asked.
-    touched: Option<usize>,
+    pub(in crate::session) touched: Option<usize>,
 }
 
 impl Fold {
@@ -100,7 +118,12 @@ impl Fold {
     }
 
     pub fn number(&self, id: CallId) -> Option<usize> {
-        self.numbers.get(&id).map(|number| *number as usize)
+        self.numbers.get(&self.calls, id)
+    }
+
+    /// Keeps what it takes to show any earlier moment. It has to be asked for before the first record.
+    pub(in crate::session) fn keep_past(&mut self) {
+        self.past = self.past.take().or(self.rows.is_empty().then(Box::default));
     }
 
     pub fn children(&self, call: usize) -> &[usize] {
@@ -151,6 +174,11 @@ impl Fold {
                 }
                 self.last = self.moment(record.t);
                 self.rows.push(Row { offset: place.offset, len: place.len, call: Row::NO_CALL });
+                if let Event::Clock(clock) = &record.event {
+                    self.last.wall = Time(clock.wall.as_microsecond());
+                    self.anchor = self.last;
+                }
+                self.past.iter_mut().for_each(|past| past.note_record(self.last));
                 return self.apply(record.event);
             }
         }
@@ -159,6 +187,7 @@ impl Fold {
 
     /// The owner is gone, and with it everyone who was waiting.
     pub(in crate::session) fn abandon(&mut self) {
+        self.active.clone().into_iter().for_each(|call| self.say_unsaid(call));
         self.tell_active(&Fact::OwnerGone);
         self.links.clear();
         self.agents.decoder = Default::default();
@@ -181,7 +210,7 @@ impl Fold {
             }
             Event::Open(open) => {
                 self.last_link = self.last_link.max(open.link);
-                self.links.insert(open.link, Link { peer: open.peer, decoder: Decoder::default() });
+                self.links.insert(open.link, Box::new(Link { peer: open.peer, ..Link::default() }));
                 if let Some(peer) = self.peer_mut(open.peer) {
                     (peer.link, peer.health) = (open.link, Health::Connecting);
                 }
@@ -194,11 +223,11 @@ impl Fold {
                     peer.health = Health::Down(close.reason);
                 }
             }
-            Event::Clock(clock) => {
-                self.last.wall = Time(clock.wall.as_microsecond());
-                self.anchor = self.last;
+            Event::Adopt(_) => {
+                let is_uncut = |call: &usize| self.calls[*call].open_attempt().is_some();
+                let uncut: Vec<usize> = (0..self.calls.len()).filter(is_uncut).collect();
+                uncut.into_iter().for_each(|call| self.change(call, Fact::Adopted));
             }
-            Event::Adopt(_) => self.calls.iter_mut().for_each(|call| call.apply(self.last, Fact::Adopted)),
             Event::Peer(record) if self.peer(record.identity).is_none() => {
                 self.peers.push(PeerState { record, health: Health::Connecting, lists: Vec::new(), link: LinkId(0) });
             }
@@ -220,7 +249,10 @@ impl Fold {
             Event::Look(it) => self.tell_id(it.call, Fact::Looked(it.look)),
             Event::Cancel(it) => self.tell_id(it.call, Fact::Cancelled),
             Event::Resolve(it) => self.tell_id(it.call, Fact::Resolved { ran: it.ran }),
-            Event::Stop(it) => self.tell_id(it.call, Fact::Stopped(it.why)),
+            Event::Stop(it) => {
+                self.number(it.call).into_iter().for_each(|call| self.say_unsaid(call));
+                self.tell_id(it.call, Fact::Stopped(it.why));
+            }
             Event::Note(note) => match note.call {
                 Some(call) => self.tell_id(call, Fact::Noted(note.text)),
                 None => self.warn_about(note.peer, &note.text),
@@ -241,14 +273,14 @@ impl Fold {
             Event::Ask(frame) | Event::Tell(frame) => {
                 frame.call.and_then(|id| self.number(id)).into_iter().for_each(|call| self.attribute(call));
             }
-            Event::Peer(_) | Event::Stderr(_) | Event::Unknown => {}
+            Event::Clock(_) | Event::Peer(_) | Event::Stderr(_) | Event::Unknown => {}
         }
         Vec::new()
     }
 
     fn decode(&mut self, id: LinkId, feed: impl FnOnce(&mut Fold, &mut Link)) -> Vec<Signal> {
         // Its `open` may be the line that is damaged, and its frames still count.
-        let mut link = self.links.remove(&id).unwrap_or(Link { peer: Digest::default(), decoder: Decoder::default() });
+        let mut link = self.links.remove(&id).unwrap_or_default();
         feed(self, &mut link);
         let mut for_owner = Vec::new();
         for signal in link.decoder.take_signals() {
@@ -259,9 +291,7 @@ impl Fold {
                     }
                     self.tell(call, fact);
                 }
-                Signal::Listed(tools) => {
-                    self.tapped.claims.extend(tools.into_iter().map(|(name, claims)| ((link.peer, name), claims)));
-                }
+                Signal::Listed(tools) => self.tapped.claims.entry(link.peer).or_default().extend(tools),
                 Signal::Warning(text) => self.warn_about(link.peer, &text),
                 other => for_owner.push(other),
             }
@@ -307,24 +337,38 @@ impl Fold {
 
     fn begin(&mut self, id: CallId, identity: Digest, method: &str, name: &str) -> usize {
         let number = self.calls.len();
-        let peer = self.peer_name(identity).into();
-        let subject = Subject {
-            peer,
-            identity,
-            method: method.into(),
-            name: name.into(),
-            is_work: mcp::is_work(method) || method == a2a::SEND,
-        };
-        let subject = self.subjects.get(&subject).cloned().unwrap_or_else(|| Arc::new(subject));
-        self.subjects.insert(subject.clone());
+        let subject = self.subject(identity, method, name);
         if let Some(peer) = self.peer_mut(identity).filter(|_| method == mcp::LIST_TOOLS) {
             peer.lists.push(number);
         }
         let body = self.body();
         self.calls.push(Call::new(id, subject, body, Digest::default(), self.last));
         self.spans.push(body.0..body.0);
-        self.numbers.insert(id, number as u32);
+        self.numbers.add_last(&self.calls);
+        number.checked_sub(SIEVE_LAG).into_iter().for_each(|old| self.sift(old));
         number
+    }
+
+    fn subject(&mut self, identity: Digest, method: &str, name: &str) -> Arc<Subject> {
+        let mut latest = self.calls.iter().rev().take(4).map(|call| &call.subject);
+        if let Some(same) = latest.find(|it| (it.identity, &*it.method, &*it.name) == (identity, method, name)) {
+            return same.clone();
+        }
+        let (peer, is_work) = (self.peer_name(identity).into(), mcp::is_work(method) || method == a2a::SEND);
+        let subject = Subject { peer, identity, method: method.into(), name: name.into(), is_work };
+        self.subjects.get_or_insert(Arc::new(subject)).clone()
+    }
+
+    /// Leaves only the shell of a call that is over and not wanted, marked so that no list shows it.
+    fn sift(&mut self, number: usize) {
+        let (Some(sieve), call) = (&mut self.sieve, &mut self.calls[number]) else { return };
+        let is_over = matches!(&call.attempts[..], [only] if only.answered_at().is_some()) && !call.is_under_way();
+        let is_dull =
+            is_over && call.tasks().is_empty() && call.generation == 0 && call.absence(self.last.steady).is_none();
+        if is_dull && call.is_listed() && !(sieve.is_wanted)(call) {
+            sieve.forgotten += usize::from(call.is_own_work());
+            call.forget();
+        }
     }
 
     fn unsent(&mut self, unsent: Unsent) {
@@ -373,6 +417,8 @@ impl Fold {
 
     fn change(&mut self, number: usize, fact: Fact) {
         let call = &mut self.calls[number];
+        self.past.iter_mut().for_each(|past| past.note_fact(number, call, &fact));
+        self.sieve.iter_mut().for_each(|sieve| sieve.has_erred |= call.is_moved && call.attempts.is_empty());
         call.apply(self.last, fact);
         match call.is_under_way() {
             true => self.active.insert(number),

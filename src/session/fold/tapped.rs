@@ -1,8 +1,9 @@
 //! The part of the fold that makes calls of an agent's own requests, and links their retries.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
+use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
 use super::Fold;
@@ -34,9 +35,9 @@ pub(super) struct Tapped {
     /// Makes the ids and keys of this session's calls differ from another's.
     pub seed: u64,
     pub rules: Vec<(WildMatch, TapRules)>,
-    pub claims: HashMap<(Digest, Box<str>), Claims>,
+    pub claims: HashMap<Digest, HashMap<Box<str>, Claims>>,
     /// For each request, the calls that an equal one could be a retry of, oldest first.
-    candidates: HashMap<Digest, Vec<u32>>,
+    candidates: HashMap<Digest, SmallVec<[u32; 4]>>,
     /// How many requests had candidates when those were last weeded.
     weeded: usize,
     dormant: Vec<Dormant>,
@@ -123,7 +124,7 @@ impl Fold {
             return call;
         }
 
-        let mut claims = self.tapped.claims.get(&(peer, name.as_ref().into())).copied().unwrap_or_default();
+        let mut claims = self.tapped.claims.get(&peer).and_then(|tools| tools.get(&*name)).copied().unwrap_or_default();
         claims.key_argument = given.as_ref().is_some_and(|(_, is_argument)| *is_argument);
         if asking.method != mcp::CALL_TOOL {
             Arc::make_mut(&mut rules).contract = Some(Contract::Read);

@@ -1,0 +1,104 @@
+//! `check`: the gate for CI.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use serde::Serialize;
+
+use super::output::{self, BAD, DIM, GOOD, paint};
+use super::{Context, Exit};
+use crate::replay::check::{Check, Rule, names};
+use crate::session::Report;
+use crate::text::{plural, visible};
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Recordings, or other tools' traces
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// What to fail on: any flag, any state but done, or damage
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = Rule::DEFAULT)]
+    fail_on: Vec<Rule>,
+    /// Write a JUnit report to this file too, or for - print only that
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+}
+
+/// A call as `calls` prints it, with what it was found to break.
+#[derive(Serialize)]
+struct Row<'a> {
+    file: String,
+    findings: Vec<&'static str>,
+    #[serde(flatten)]
+    call: Report<'a>,
+}
+
+pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) -> Result<Exit> {
+    let (out, is_xml) = (&context.out, junit.as_ref().is_some_and(|path| path.as_os_str() == "-"));
+    if is_xml && out.is_json {
+        bail!("--json and `--junit -` both want stdout; give --junit a file");
+    }
+    // A slip in a command line must not cost a recording.
+    if let Some(path) =
+        junit.as_ref().filter(|path| files.contains(path) || path.extension().is_some_and(|it| it == "jsonl"))
+    {
+        bail!("--junit would overwrite {}; give it a file of its own, such as report.xml", path.display());
+    }
+    let check = Check::run(&files, fail_on)?;
+    for session in &check.timeline.sessions {
+        session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", session.path().display())));
+    }
+    if is_xml {
+        let mut xml = Vec::new();
+        check.write_junit(&mut xml)?;
+        out.line(String::from_utf8_lossy(xml.trim_ascii_end()));
+    } else {
+        if let Some(path) = junit {
+            let written = File::create(&path)
+                .map(BufWriter::new)
+                .and_then(|mut file| check.write_junit(&mut file).and_then(|()| file.flush()));
+            written.map_err(|error| anyhow!("cannot write {}: {error}", path.display()))?;
+        }
+        print(context, &check)?;
+    }
+    Ok(if check.has_passed() { Exit::Done } else { Exit::Failed })
+}
+
+fn print(context: &Context, check: &Check) -> Result<()> {
+    let out = &context.out;
+    for finding in check.findings.iter().take_while(|_| out.is_open()) {
+        let (session, call) = check.timeline.get(finding.spot);
+        let file = session.path().to_string_lossy().into_owned();
+        if out.is_json {
+            let findings = finding.rules.iter().map(|rule| rule.name()).collect();
+            out.json(&Row { file, findings, call: Report::new(session, call)? });
+            continue;
+        }
+        let place = if check.counts.len() > 1 { format!("  in {}", visible(&file)) } else { String::new() };
+        out.line(format!(
+            "{} {}{}",
+            paint(BAD.bold(), format!("✗ {}:", names(&finding.rules))),
+            check.name(finding),
+            paint(DIM, place)
+        ));
+        out.line(format!("  {}", visible(&check.why(finding))));
+    }
+    if !out.is_json {
+        let (calls, files) = (plural(check.counts.iter().sum(), "call"), plural(check.counts.len(), "file"));
+        out.line(match (check.has_passed(), check.findings.len()) {
+            (true, _) => format!("{} {calls} in {files}", paint(GOOD.bold(), "✓ passed:")),
+            (false, 0) => {
+                format!("{} {calls} in {files}, and lines that could not be read", paint(BAD.bold(), "✗ failed:"))
+            }
+            (false, found) => format!("{} {found} of {calls} in {files}", paint(BAD.bold(), "✗ failed:")),
+        });
+    }
+    if check.unjudged > 0 {
+        let writes = plural(check.unjudged, "write");
+        output::warn(&format!("{writes} may have run twice; to fail on that, add maybe_duplicate to --fail-on"));
+    }
+    Ok(())
+}

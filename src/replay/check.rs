@@ -1,0 +1,183 @@
+//! Holds recordings against what a CI run must not have in it.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, BytesText, Event};
+
+use crate::call::{Call, Flag, State};
+use crate::journal;
+use crate::session::{Session, Spot, Timeline};
+use crate::text::{nearest, visible};
+
+/// Something to fail on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Flag(Flag),
+    /// A call that ended so. For `in_doubt` only a write counts, since a read in doubt harms nobody.
+    State(State),
+    /// A line that could not be read, and may have held anything.
+    Damage,
+}
+
+impl Rule {
+    pub const DEFAULT: &str = "duplicate,in_doubt,orphan";
+
+    fn all() -> impl Iterator<Item = Rule> {
+        let states = State::ALL.into_iter().filter(|state| *state != State::Done);
+        Flag::ALL.into_iter().map(Rule::Flag).chain(states.map(Rule::State)).chain([Rule::Damage])
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Rule::Flag(flag) => flag.name(),
+            Rule::State(state) => state.name(),
+            Rule::Damage => "damage",
+        }
+    }
+
+    fn is_broken_by(self, call: &Call) -> bool {
+        match self {
+            Rule::Flag(flag) => call.has(flag),
+            Rule::State(state) => call.state() == state && (state != State::InDoubt || call.is_write()),
+            Rule::Damage => false,
+        }
+    }
+}
+
+impl FromStr for Rule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Rule, String> {
+        let name = text.trim().to_lowercase().replace('-', "_");
+        Rule::all().find(|rule| rule.name() == name).ok_or_else(|| {
+            let names: Vec<&str> = Rule::all().map(Rule::name).collect();
+            format!(
+                "did you mean `{}`? It is any of: {}",
+                nearest(&name, names.clone()).unwrap_or_default(),
+                names.join(", ")
+            )
+        })
+    }
+}
+
+pub struct Finding {
+    pub spot: Spot,
+    pub rules: Vec<Rule>,
+}
+
+pub struct Check {
+    pub timeline: Timeline,
+    pub findings: Vec<Finding>,
+    /// How many calls there were in each session.
+    pub counts: Vec<usize>,
+    /// The writes that may have run twice, and yet are no findings.
+    pub unjudged: usize,
+    rules: Vec<Rule>,
+}
+
+impl Check {
+    pub fn run(files: &[PathBuf], rules: Vec<Rule>) -> Result<Check, journal::Error> {
+        let (mut sessions, mut counts) = (Vec::new(), Vec::new());
+        for file in files {
+            // A repeat shows only beside the write that it repeats.
+            let (rules, keeps_writes) = (rules.clone(), rules.contains(&Rule::Flag(Flag::Repeat)));
+            let is_wanted =
+                move |call: &Call| (keeps_writes && call.is_write()) || rules.iter().any(|it| it.is_broken_by(call));
+            let (session, forgotten) = Session::sift(file, is_wanted)?;
+            sessions.push(session);
+            counts.push(forgotten);
+        }
+        let (timeline, mut findings, mut unjudged) = (Timeline::new(sessions), Vec::new(), 0);
+        for (spot, call) in
+            timeline.order().iter().map(|spot| (*spot, timeline.get(*spot).1)).filter(|(_, it)| it.is_listed())
+        {
+            counts[spot.session as usize] += usize::from(call.is_own_work());
+            match rules.iter().copied().filter(|rule| rule.is_broken_by(call)).collect::<Vec<Rule>>() {
+                rules if rules.is_empty() => unjudged += usize::from(call.has(Flag::MaybeDuplicate)),
+                rules => findings.push(Finding { spot, rules }),
+            }
+        }
+        Ok(Check { timeline, findings, counts, unjudged, rules })
+    }
+
+    /// The damage in a session that counts against it.
+    pub fn damage<'a>(&self, session: &'a Session) -> Vec<&'a str> {
+        session.damage().filter(|_| self.rules.contains(&Rule::Damage)).collect()
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.findings.is_empty() && self.timeline.sessions.iter().all(|session| self.damage(session).is_empty())
+    }
+
+    /// What a finding calls its call: `shop charge order=A-17 (call k3f9x2ab)`.
+    pub fn name(&self, finding: &Finding) -> String {
+        let (session, call) = self.timeline.get(finding.spot);
+        let asked = format!("{} {} {}", call.subject.peer, call.subject.title(), session.brief(call));
+        format!("{} (call {})", crate::text::fit(asked.trim_end(), 80), call.id)
+    }
+
+    pub fn why(&self, finding: &Finding) -> String {
+        let call = self.timeline.get(finding.spot).1;
+        let meanings = finding.rules.iter().filter_map(|rule| match rule {
+            Rule::Flag(flag) => Some(format!(" Flagged {}: {}.", flag.name(), flag.meaning())),
+            _ => None,
+        });
+        format!("Runs {}. {}{}", call.runs(), call.why(), meanings.collect::<String>())
+    }
+
+    /// One suite for each file, with a failed case for each finding and a passed one for each rule without any.
+    pub fn write_junit(&self, to: impl Write) -> io::Result<()> {
+        let mut xml = Writer::new_with_indent(to, ' ', 2);
+        xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+        xml.create_element("testsuites").with_attribute(("name", "indoubt check")).write_inner_content(|xml| {
+            (0..).zip(&self.timeline.sessions).try_for_each(|(number, session)| self.write_suite(xml, number, session))
+        })?;
+        writeln!(xml.into_inner())
+    }
+
+    fn write_suite(&self, xml: &mut Writer<impl Write>, number: u32, session: &Session) -> io::Result<()> {
+        let findings = self.findings.iter().filter(|finding| finding.spot.session == number);
+        let mut failures: Vec<(&[Rule], String, String)> =
+            findings.map(|it| (&it.rules[..], self.name(it), self.why(it))).collect();
+        failures.extend(
+            self.damage(session).into_iter().map(|text| (&[Rule::Damage][..], text.to_owned(), text.to_owned())),
+        );
+        let passed: Vec<&Rule> =
+            self.rules.iter().filter(|rule| failures.iter().all(|(rules, ..)| !rules.contains(rule))).collect();
+        // XML has no way to spell a control character, or these two.
+        let clean = |text: &str| visible(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+        let (file, tests, failed) =
+            (clean(&session.path().to_string_lossy()), failures.len() + passed.len(), failures.len());
+        let (tests, failed) = (tests.to_string(), failed.to_string());
+        let suite = xml.create_element("testsuite").with_attributes([
+            ("name", &*file),
+            ("tests", &tests),
+            ("failures", &failed),
+        ]);
+        let written = suite.write_inner_content(|xml| {
+            for rule in &passed {
+                let name = format!("no {}", rule.name());
+                xml.create_element("testcase")
+                    .with_attributes([("classname", &*file), ("name", &name)])
+                    .write_empty()?;
+            }
+            for (rules, name, why) in &failures {
+                let (kind, name, why) = (names(rules), clean(name), clean(why));
+                let case = xml.create_element("testcase").with_attributes([("classname", &*file), ("name", &name)]);
+                case.write_inner_content(|xml| {
+                    let failure = xml.create_element("failure").with_attributes([("type", &*kind), ("message", &why)]);
+                    failure.write_text_content(BytesText::new(&why)).map(drop)
+                })?;
+            }
+            Ok(())
+        });
+        written.map(drop)
+    }
+}
+
+pub fn names(rules: &[Rule]) -> String {
+    rules.iter().map(|rule| rule.name()).collect::<Vec<&str>>().join(", ")
+}
