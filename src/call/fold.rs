@@ -1,7 +1,7 @@
 //! A call, as the fold of its facts.
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::evidence::{Sighting, Word};
@@ -14,6 +14,8 @@ use super::{
 
 /// The most notes kept on one call. The frames that caused the rest are still in the recording.
 const MAX_NOTES: usize = 16;
+
+static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
 
 /// What is called, and where. Calls to the same tool share one.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -137,7 +139,7 @@ impl Call {
             arguments,
             request,
             opened,
-            rules: Arc::default(),
+            rules: NO_RULES.clone(),
             claims: Claims::default(),
             attempts: Vec::new(),
             key_origin: KeyOrigin::Ours,

@@ -3,6 +3,7 @@
 //! It holds facts and never verdicts. This module knows how records are spelled, made durable and
 //! followed, and must never know what they mean. `docs/recordings.md` describes the format.
 
+mod lines;
 mod payload;
 mod reader;
 mod record;
@@ -11,8 +12,9 @@ mod writer;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use lines::Foresight;
 pub use payload::Payload;
-pub use reader::{Entry, Place, Reader};
+pub use reader::{Entry, Place, Progress, Reader};
 pub use record::*;
 pub use writer::Writer;
 

@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Error, FORMAT, Header, Record};
+use super::lines::{Lines, is_blank};
+use super::{Error, FORMAT, Foresight, Header, Record};
 
 /// Twice what the largest frame can take up. A longer line is skipped as damaged.
 const MAX_LINE_BYTES: u64 = 256 << 20;
-/// How much is read at once, from how much a second thread parses it, and how much that hands over at once.
+/// How much is read at once.
 const WINDOW_BYTES: u64 = 4 << 20;
-const SHARED_BYTES: usize = 128 << 10;
-const BATCH_LINES: usize = 128;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// A store may hold more recordings than a process may open files, so only large ones stay open.
 const KEEP_OPEN_BYTES: u64 = 1 << 20;
@@ -115,17 +114,33 @@ impl Reader {
     }
 
     /// Passes on the lines that are new, and stops early once it has read `max_bytes`.
-    pub fn read(&mut self, max_bytes: u64, each: impl FnMut(Entry<'_>)) -> Result<Progress, Error> {
+    pub fn read(&mut self, max_bytes: u64, mut each: impl FnMut(Entry<'_>)) -> Result<Progress, Error> {
+        self.read_ahead(max_bytes, &(), |entry, _| each(entry))
+    }
+
+    /// The same, with what `foresight` makes of each record.
+    pub fn read_ahead<F: Foresight>(
+        &mut self,
+        max_bytes: u64,
+        foresight: &F,
+        each: impl for<'a> FnMut(Entry<'a>, Option<F::Gist<'a>>),
+    ) -> Result<Progress, Error> {
         let file = self.file.take().map_or_else(|| File::open(&self.path), Ok);
         let progress = file.and_then(|file| {
-            let progress = self.read_from(&file, max_bytes, each)?;
+            let progress = self.read_from(&file, max_bytes, foresight, each)?;
             self.file = (progress.is_live || self.len >= KEEP_OPEN_BYTES).then_some(file);
             Ok(progress)
         });
         progress.map_err(Error::reading(&self.path))
     }
 
-    fn read_from(&mut self, mut file: &File, max_bytes: u64, mut each: impl FnMut(Entry<'_>)) -> io::Result<Progress> {
+    fn read_from<F: Foresight>(
+        &mut self,
+        mut file: &File,
+        max_bytes: u64,
+        foresight: &F,
+        mut each: impl for<'a> FnMut(Entry<'a>, Option<F::Gist<'a>>),
+    ) -> io::Result<Progress> {
         // The length is taken under the lock, so that "no owner" is true of exactly these bytes.
         let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         let len = file.metadata().map(|metadata| metadata.len());
@@ -149,12 +164,13 @@ impl Reader {
             let is_endless = whole < window.len() && rest == MAX_LINE_BYTES;
             // The owner of a live session is still writing its last line.
             let usable = if is_endless || is_live { whole } else { window.len() };
-            self.lines += parse_lines(&window[..usable], self.offset, self.lines, &mut each);
+            self.lines =
+                Lines { bytes: &window[..usable], offset: self.offset, before: self.lines }.parse(foresight, &mut each);
             self.offset += usable as u64;
             if is_endless {
                 self.offset += (window.len() - usable + source.skip_until(b'\n')?) as u64;
                 self.lines += 1;
-                each(Entry::Damaged { line: self.lines, cause: "it is over the limit of 256 MiB".into() });
+                each(Entry::Damaged { line: self.lines, cause: "it is over the limit of 256 MiB".into() }, None);
             } else if usable == 0 || usable < window.len() {
                 return Ok(Progress { is_caught_up: true, is_live });
             }
@@ -181,52 +197,6 @@ impl Reader {
     }
 }
 
-/// Passes on the lines in some bytes that begin at `offset`, after so many lines. Returns how many ended.
-fn parse_lines<'a>(bytes: &'a [u8], offset: u64, before: u64, each: &mut impl FnMut(Entry<'a>)) -> u64 {
-    let ends = memchr::memchr_iter(b'\n', bytes).map(|end| end + 1).chain([bytes.len()]);
-    let lines = ends.scan(0, |from, to| Some(std::mem::replace(from, to)..to)).zip(before + 1..);
-    let mut entries = lines.filter(|(range, _)| !is_blank(&bytes[range.clone()])).map(|(range, line)| {
-        let (place, text) = (Place { offset: offset + range.start as u64, len: range.len() as u32 }, &bytes[range]);
-        // Text that is known to be UTF-8 is not checked again for each string in it.
-        match str::from_utf8(text).map_or_else(|_| serde_json::from_slice(text), serde_json::from_str) {
-            Ok(record) => Entry::Record(place, record),
-            Err(_) if !text.ends_with(b"\n") || is_torn(text) => Entry::Torn { line },
-            Err(error) => Entry::Damaged { line, cause: error.to_string() },
-        }
-    });
-    if bytes.len() >= SHARED_BYTES {
-        let (parsed, batches) = std::sync::mpsc::sync_channel::<Vec<Entry<'a>>>(16);
-        let entries = &mut entries;
-        let parse = move || loop {
-            let mut batch = Vec::with_capacity(BATCH_LINES);
-            batch.extend(entries.by_ref().take(BATCH_LINES));
-            if batch.is_empty() || parsed.send(batch).is_err() {
-                break;
-            }
-        };
-        std::thread::scope(|scope| {
-            // If there is no thread to be had, every line is still there to be parsed below.
-            _ = std::thread::Builder::new().spawn_scoped(scope, parse);
-            batches.into_iter().flatten().for_each(&mut *each);
-        });
-    }
-    entries.for_each(each);
-    memchr::memchr_iter(b'\n', bytes).count() as u64
-}
-
 fn without_bom(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
-}
-
-fn is_blank(line: &[u8]) -> bool {
-    let line = line.trim_ascii_start();
-    line.is_empty() || line.starts_with(b"#") || line.starts_with(b"//")
-}
-
-/// Whether this is the start of a record, which a later owner closed off with a line break.
-fn is_torn(line: &[u8]) -> bool {
-    let is_unfinished =
-        |text: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(text).is_err_and(|it| it.is_eof());
-    // Serde calls a number that ends at its sign or its point invalid, and one more digit mends that.
-    is_unfinished(line.trim_ascii_end()) || is_unfinished(&[line.trim_ascii_end(), b"0"].concat())
 }

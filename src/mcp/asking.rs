@@ -53,13 +53,43 @@ pub struct Asking<'a> {
     pub method: &'a str,
     params: Params<'a>,
     meta: Meta<'a>,
+    /// A peer, and its fingerprint if it went there. Its arguments then hold no key of a well-known name.
+    foreseen: Option<(Digest, Digest)>,
 }
 
 impl<'a> Asking<'a> {
     pub fn new(message: &'a Message<'a>) -> Asking<'a> {
-        let params: Params<'a> = message.params();
+        Asking::read(message.method.as_deref().unwrap_or_default(), message.params())
+    }
+
+    /// The same for a message that will not outlive it, unless its method is spelled with escapes.
+    pub(super) fn ahead(message: &Message<'a>) -> Option<Asking<'a>> {
+        let Some(Cow::Borrowed(method)) = message.method else { return None };
+        Some(Asking::read(method, message.params()))
+    }
+
+    fn read(method: &'a str, params: Params<'a>) -> Asking<'a> {
         let meta = params.meta.and_then(|meta| object(meta.get())).unwrap_or_default();
-        Asking { method: message.method.as_deref().unwrap_or_default(), params, meta }
+        Asking { method, params, meta, foreseen: None }
+    }
+
+    pub(super) fn foresee(&mut self, peer: Digest) {
+        let arguments = Some(self.arguments()).filter(|arguments| !key::may_be_given(None, arguments));
+        self.foreseen = arguments.map(|arguments| (peer, self.fingerprint(peer, &arguments)));
+    }
+
+    /// Its fingerprint, with its key as [`Asking::key`] gives it.
+    pub fn identify(
+        &self,
+        peer: Digest,
+        configured: Option<&str>,
+        header: Option<&str>,
+    ) -> (Digest, Option<(Key, bool)>) {
+        if let Some((_, fingerprint)) = self.foreseen.filter(|(guess, _)| *guess == peer && configured.is_none()) {
+            return (fingerprint, self.key_apart(header));
+        }
+        let arguments = self.arguments();
+        (self.fingerprint(peer, &arguments), self.key(&arguments, configured, header))
     }
 
     /// The name of its tool or prompt, or the URI of its resource.
@@ -105,8 +135,11 @@ impl<'a> Asking<'a> {
     pub fn key(&self, arguments: &Value, configured: Option<&str>, header: Option<&str>) -> Option<(Key, bool)> {
         let slot = (self.method == CALL_TOOL).then(|| key::slot(None, configured, arguments));
         let carried = slot.and_then(|slot| key::get(arguments, &slot)?.parse().ok()).map(|key| (key, true));
-        let apart = || text(self.params.idempotency_key.or(self.meta.key)).as_deref().or(header)?.parse().ok();
-        carried.or_else(|| apart().map(|key| (key, false)))
+        carried.or_else(|| self.key_apart(header))
+    }
+
+    fn key_apart(&self, header: Option<&str>) -> Option<(Key, bool)> {
+        Some((text(self.params.idempotency_key.or(self.meta.key)).as_deref().or(header)?.parse().ok()?, false))
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::judge::{self, Http};
 use super::pending::{Handle, Id, Pending, Request};
 use super::request::MODERN;
-use super::{Asking, Catalog, LIST_TOOLS, SESSION_HEADER};
+use super::{Asking, Catalog, Gist, LIST_TOOLS, SESSION_HEADER};
 use crate::call::{Body, Cause, Claims, Fact, Leave, Outcome, Reply, Time};
 use crate::journal::{End, Ending, ExchangeId, Frame, Response, Shape};
 use crate::rpc::{Message, Ticket, retry_after, texts_of};
@@ -31,6 +31,16 @@ pub enum Signal {
     SessionLost,
 }
 
+/// What is known of an answer before it is judged.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Plain,
+    /// Its encoding was broken.
+    Lossy,
+    /// It is a success, if it has its request's id.
+    Success,
+}
+
 #[derive(Debug, Default)]
 struct Exchange {
     /// The requests that it carried: one, or several in a batch.
@@ -51,8 +61,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn take_signals(&mut self) -> Vec<Signal> {
-        std::mem::take(&mut self.signals)
+    pub fn take_signals(&mut self) -> impl Iterator<Item = Signal> {
+        self.signals.drain(..)
     }
 
     /// The call whose request went out on this exchange, while that is without its answer.
@@ -73,29 +83,36 @@ impl Decoder {
     }
 
     /// Takes in a frame from our side. `begin` is asked which attempt each request in it is.
-    pub fn sent(&mut self, frame: &Frame<'_>, mut begin: impl FnMut(&Asking<'_>, u16) -> Ticket) {
+    pub fn sent(
+        &mut self,
+        frame: &Frame<'_>,
+        gist: Option<&Gist<'_>>,
+        mut begin: impl FnMut(&Asking<'_>, u16) -> Ticket,
+    ) {
         let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
         let (session, mut requests, mut members) = (header(SESSION_HEADER), Vec::new(), 0..u16::MAX);
-        for text in texts_of(frame).0 {
-            for (message, member) in Message::parse(&text).iter().zip(&mut members) {
-                let asking = Asking::new(message);
-                if let Some(id) = message.id.filter(|_| message.method.is_some()).map(Id::of) {
-                    let (token, lists_tools) = (asking.progress_token().map(Id::of), asking.method == LIST_TOOLS);
-                    let request = Request {
-                        ticket: begin(&asking, member),
-                        token,
-                        session: session.map(Into::into),
-                        lists_tools,
-                    };
-                    requests.extend(frame.exchange.map(|_| id.clone()));
-                    self.pending.open.insert((frame.exchange, id), request);
-                } else if let Some((id, _)) = asking.cancels()
-                    && let Some((ticket, is_open)) = self.pending.cancelled(session, Id::of(id))
-                {
-                    self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Quit });
-                    if is_open {
-                        self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
-                    }
+        let mut take_in = |id: Option<&RawValue>, asking: &Asking<'_>, member: u16| {
+            if let Some(id) = id.map(Id::of) {
+                let (token, lists_tools) = (asking.progress_token().map(Id::of), asking.method == LIST_TOOLS);
+                let request =
+                    Request { ticket: begin(asking, member), token, session: session.map(Into::into), lists_tools };
+                requests.extend(frame.exchange.map(|_| id.clone()));
+                self.pending.open.insert((frame.exchange, id), request);
+            } else if let Some((id, _)) = asking.cancels()
+                && let Some((ticket, is_open)) = self.pending.cancelled(session, Id::of(id))
+            {
+                self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Quit });
+                if is_open {
+                    self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
+                }
+            }
+        };
+        if let Some(Gist::Request { id, asking }) = gist {
+            take_in(Some(id), asking, 0);
+        } else {
+            for text in texts_of(frame).0 {
+                for (message, member) in Message::parse(&text).iter().zip(&mut members) {
+                    take_in(message.id.filter(|_| message.method.is_some()), &Asking::new(message), member);
                 }
             }
         }
@@ -118,8 +135,11 @@ impl Decoder {
             ["application/json", "text/event-stream"].iter().any(|t| header("content-type").starts_with(t));
     }
 
-    pub fn received(&mut self, frame: &Frame<'_>, body: Body) {
+    pub fn received(&mut self, frame: &Frame<'_>, gist: Option<&Gist<'_>>, body: Body) {
         match frame.shape {
+            _ if let Some(Gist::Success(message)) = gist => {
+                return self.answer(message, frame.exchange, (body, 0), Reading::Success);
+            }
             Some(Shape::Cut) => return self.refuse_oversized(frame),
             Some(Shape::Unterminated) => {
                 let bytes = size(frame.payload().bytes().len() as u64);
@@ -159,7 +179,7 @@ impl Decoder {
             (Some(super::PROGRESS), None) => self.progress(message, exchange),
             (Some("notifications/tools/list_changed"), None) => self.signals.push(Signal::ToolsChanged),
             (Some(_), None) => {}
-            (None, _) => self.answer(message, exchange, reply, is_lossy),
+            (None, _) => self.answer(message, exchange, reply, if is_lossy { Reading::Lossy } else { Reading::Plain }),
         }
     }
 
@@ -197,7 +217,7 @@ impl Decoder {
         }
     }
 
-    fn answer(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, is_lossy: bool) {
+    fn answer(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, reading: Reading) {
         let id = message.id.map_or_else(Id::null, Id::of);
         let http = exchange.and_then(|exchange| self.exchanges.get(&exchange)).map(|carrier| &carrier.http);
         if http.is_some_and(|http| http.is_session_lost(message.error)) {
@@ -213,16 +233,19 @@ impl Decoder {
 
         // The status of a stream that resumes another says nothing about the request.
         let http = http.filter(|_| handle.0 == exchange);
-        let has_own_id = handle.1.loosely() == id.loosely();
+        let has_own_id = handle.1 == id || handle.1.loosely() == id.loosely();
         let is_anonymous = id.json() == "null" && message.error.is_some();
-        let outcome = judge::response(message, http, has_own_id || is_anonymous);
+        let outcome = match reading {
+            Reading::Success if has_own_id => Outcome::Success,
+            _ => judge::response(message, http, has_own_id || is_anonymous),
+        };
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);
         let is_plain_refusal = matches!(outcome, Outcome::Refused(_)) && http.is_some();
         let notes = [
             (handle.1 != id && !is_anonymous && !is_plain_refusal).then(|| {
                 format!("the answer's id is {}, and the request's was {}", excerpt(id.json()), excerpt(handle.1.json()))
             }),
-            is_lossy.then(|| "the answer is not valid UTF-8; the recording keeps its bytes".into()),
+            (reading == Reading::Lossy).then(|| "the answer is not valid UTF-8; the recording keeps its bytes".into()),
             is_mislabelled
                 .then(|| "the answer has the wrong content type, so strict clients will report failure".into()),
         ];

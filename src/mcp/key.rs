@@ -51,8 +51,12 @@ pub fn claims(tool: &Tool, configured: Option<&str>) -> Claims {
 
 /// Whether these arguments have anything that could be a key, so that the schema is worth asking.
 pub fn may_be_given(configured: Option<&str>, arguments: &Value) -> bool {
-    let named = IF_DESCRIBED.into_iter().chain(configured).any(|name| get(arguments, &[name]).is_some());
-    named || CERTAIN.iter().any(|path| get(arguments, path).is_some())
+    // Most tools take fewer arguments than there are names for a key.
+    arguments.as_object().into_iter().flatten().any(|(name, value)| {
+        let is_named = IF_DESCRIBED.contains(&name.as_str()) || configured == Some(name);
+        (is_named && value.is_string())
+            || CERTAIN.iter().any(|path| path[0] == name && get(value, &path[1..]).is_some())
+    })
 }
 
 pub fn get<'a>(arguments: &'a Value, slot: &[impl AsRef<str>]) -> Option<&'a str> {

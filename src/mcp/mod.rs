@@ -5,6 +5,7 @@
 mod asking;
 mod catalog;
 mod decoder;
+mod gist;
 mod judge;
 pub mod key;
 mod message;
@@ -14,6 +15,7 @@ pub mod request;
 pub use asking::{Asking, trace};
 pub use catalog::{Catalog, Tool};
 pub use decoder::{Decoder, Signal};
+pub use gist::Gist;
 pub use message::ToolResult;
 pub use pending::{Handle, Id};
 pub use request::{Era, Server};

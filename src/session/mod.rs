@@ -36,8 +36,10 @@ pub use travel::Instant;
 pub use wire::{Direction, WireLine};
 
 use crate::call::{Call, CallId, Key, State, Time};
-use crate::journal::{self, Entry, Reader, Record};
+use crate::journal::{self, Entry, Progress, Reader, Record};
 use crate::mcp::Signal;
+
+const HEAD_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -115,7 +117,7 @@ impl Session {
         let cut = self.fold.cut();
         let touched = cut.map(|_| self.fold.take_touched());
         self.fold.rewind(None);
-        let progress = self.reader.read(max_bytes, |entry| _ = self.fold.take_in(entry));
+        let progress = self.read(max_bytes);
         if let Ok(progress) = progress {
             (self.is_live, self.is_caught_up) = (progress.is_live, progress.is_caught_up);
         }
@@ -129,13 +131,29 @@ impl Session {
         Ok(before != (self.reader.extent(), self.is_live, self.is_caught_up))
     }
 
+    fn read(&mut self, max_bytes: u64) -> Result<Progress, journal::Error> {
+        // The first records name the peer that the rest are read ahead for.
+        let end = self.extent().0.saturating_add(max_bytes);
+        let mut step = if self.fold.peers.is_empty() { max_bytes.min(HEAD_BYTES) } else { max_bytes };
+        loop {
+            let scout = self.fold.scout();
+            let progress =
+                self.reader.read_ahead(step, &scout, |entry, gist| _ = self.fold.take_in(entry, gist.as_ref()))?;
+            step = end.saturating_sub(self.extent().0);
+            if progress.is_caught_up || step == 0 {
+                return Ok(progress);
+            }
+        }
+    }
+
     /// Folds in a line that this process has just appended, and returns what its owner must act on.
     pub fn take_own(&mut self, line: &[u8]) -> Vec<Signal> {
         let place = self.reader.pass(line.len());
-        self.fold.take_in(match serde_json::from_slice::<Record<'_>>(line) {
+        let entry = match serde_json::from_slice::<Record<'_>>(line) {
             Ok(record) => Entry::Record(place, record),
             Err(error) => Entry::Damaged { line: 0, cause: error.to_string() },
-        })
+        };
+        self.fold.take_in(entry, None)
     }
 
     pub fn id(&self) -> &str {

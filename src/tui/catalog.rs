@@ -1,5 +1,8 @@
 //! Every peer's tools in one list, as the recordings last saw them.
 
+use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
+use nucleo_matcher::{Matcher, Utf32Str};
+
 use super::cursor::Cursor;
 use crate::config::Peer;
 use crate::mcp::{Catalog, Tool};
@@ -155,6 +158,11 @@ pub fn fuzzy(query: &str, names: &[String]) -> Vec<usize> {
     if query.trim().is_empty() {
         return (0..names.len()).collect();
     }
-    let matches = frizbee::Matcher::from_query(query, &frizbee::Config::default()).match_list(names);
-    matches.into_iter().map(|found| found.index as usize).collect()
+    let (pattern, mut matcher) =
+        (Pattern::new(query, CaseMatching::Smart, Normalization::Smart, AtomKind::Fuzzy), Matcher::default());
+    let mut letters = Vec::new();
+    let scores = names.iter().map(|name| pattern.score(Utf32Str::new(name, &mut letters), &mut matcher));
+    let mut found: Vec<(usize, u32)> = scores.enumerate().filter_map(|(at, score)| Some((at, score?))).collect();
+    found.sort_by_key(|(_, score)| std::cmp::Reverse(*score));
+    found.into_iter().map(|(at, _)| at).collect()
 }

@@ -14,8 +14,8 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::a2a;
 use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
-use crate::journal::{self, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
-use crate::mcp::{self, Decoder, Signal};
+use crate::journal::{self, Entry, Event, Foresight, Frame, Intent, LinkId, Place, Record, Unsent};
+use crate::mcp::{self, Decoder, Gist, Signal};
 use crate::rpc::Ticket;
 
 /// The most warnings kept for a session. The frames that caused the rest are still in the recording.
@@ -64,6 +64,21 @@ pub struct PeerState {
 struct Link {
     peer: Digest,
     decoder: Decoder,
+}
+
+/// Reads frames ahead of the fold, on the guess that they are for the peer that it met last.
+pub(in crate::session) struct Scout(Digest);
+
+impl Foresight for Scout {
+    type Gist<'a> = Gist<'a>;
+
+    fn gist<'a>(&self, record: &Record<'a>) -> Option<Gist<'a>> {
+        match &record.event {
+            Event::Send(frame) => Gist::of_sent(frame, self.0),
+            Event::Recv(frame) => Gist::of_received(frame),
+            _ => None,
+        }
+    }
 }
 
 /// Forgets the calls that went well, for a reader that is after the others.
@@ -126,6 +141,10 @@ impl Fold {
         self.past = self.past.take().or(self.rows.is_empty().then(Box::default));
     }
 
+    pub(in crate::session) fn scout(&self) -> Scout {
+        Scout(self.peers.last().map(|peer| peer.record.identity).unwrap_or_default())
+    }
+
     pub fn children(&self, call: usize) -> &[usize] {
         self.children.get(&call).map_or(&[], Vec::as_slice)
     }
@@ -158,7 +177,7 @@ impl Fold {
     }
 
     /// Folds in one line, and returns the signals that are for the session's owner.
-    pub(in crate::session) fn take_in(&mut self, entry: Entry<'_>) -> Vec<Signal> {
+    pub(in crate::session) fn take_in(&mut self, entry: Entry<'_>, gist: Option<&Gist<'_>>) -> Vec<Signal> {
         // A line torn by a crash is followed by nothing, or by the next owner's first record.
         let is_adoption = matches!(&entry, Entry::Record(_, record) if matches!(record.event, Event::Adopt(_)));
         let is_torn = matches!(entry, Entry::Torn { .. });
@@ -179,7 +198,7 @@ impl Fold {
                     self.anchor = self.last;
                 }
                 self.past.iter_mut().for_each(|past| past.note_record(self.last));
-                return self.apply(record.event);
+                return self.apply(record.event, gist);
             }
         }
         Vec::new()
@@ -198,12 +217,12 @@ impl Fold {
         self.tell_active(&Fact::Gap);
     }
 
-    fn apply(&mut self, event: Event<'_>) -> Vec<Signal> {
+    fn apply(&mut self, event: Event<'_>, gist: Option<&Gist<'_>>) -> Vec<Signal> {
         let body = self.body();
         match event {
             _ if self.overhear_agent(&event) => {}
-            Event::Send(frame) => return self.decode(frame.link, |fold, link| fold.sent(link, &frame)),
-            Event::Recv(frame) => return self.decode(frame.link, |_, link| link.decoder.received(&frame, body)),
+            Event::Send(frame) => return self.decode(frame.link, |fold, link| fold.sent(link, &frame, gist)),
+            Event::Recv(frame) => return self.decode(frame.link, |_, link| link.decoder.received(&frame, gist, body)),
             Event::End(end) => return self.decode(end.link, |_, link| link.decoder.ended(&end)),
             Event::Response(response) => {
                 return self.decode(response.link, |fold, link| link.decoder.responded(&response, fold.last.wall));
@@ -308,8 +327,8 @@ impl Fold {
         }
     }
 
-    fn sent(&mut self, link: &mut Link, frame: &Frame<'_>) {
-        link.decoder.sent(frame, |asking, member| match frame.call.and_then(|id| self.number(id)) {
+    fn sent(&mut self, link: &mut Link, frame: &Frame<'_>, gist: Option<&Gist<'_>>) {
+        link.decoder.sent(frame, gist, |asking, member| match frame.call.and_then(|id| self.number(id)) {
             Some(call) if asking.is_next_round() && self.awaits_input(call) => self.carry_on(call),
             Some(call) => {
                 self.tell(call, Fact::Sending);

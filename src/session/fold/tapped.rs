@@ -110,12 +110,12 @@ impl Fold {
     }
 
     fn observe_work(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> usize {
-        let (name, arguments) = (asking.name(), asking.arguments());
+        let name = asking.name();
         let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
         let configured = self.tap_rules(&name);
-        let given = asking.key(&arguments, configured.and_then(|it| it.key_arg.as_deref()), header("idempotency-key"));
+        let (request, given) =
+            asking.identify(peer, configured.and_then(|it| it.key_arg.as_deref()), header("idempotency-key"));
         let mut rules = configured.map(|it| it.rules.clone()).unwrap_or_default();
-        let request = asking.fingerprint(peer, &arguments);
         let earlier = self.retried_by(request, given.as_ref().map(|(key, _)| key), self.last.steady);
         let fits_key = |(own, origin): &(Option<Key>, KeyOrigin)| {
             *origin == KeyOrigin::Derived || given.as_ref().is_none_or(|(key, _)| own.as_ref() == Some(key))
