@@ -9,6 +9,8 @@ use super::agent::SendArgs;
 use super::cancel::CancelArgs;
 use super::check::CheckArgs;
 use super::clients::{EditArgs, WrapArgs};
+use super::diff::DiffArgs;
+use super::replay::ReplayArgs;
 use crate::call::{Approve, Key};
 use crate::config::Layer;
 use crate::host::Limits;
@@ -155,18 +157,14 @@ pub enum Command {
         #[command(flatten)]
         limits: LimitArgs,
     },
-    /// Send the same request as a new call, with a new key
-    #[command(after_help = "Example:\n  indoubt replay k3f9 --args '{\"order\": \"A-18\"}'")]
-    Replay {
-        #[command(flatten)]
-        target: Target,
-        /// Send these arguments instead: a JSON object, @file or -
-        #[arg(long, value_name = "JSON")]
-        args: Option<String>,
-        /// Do not ask before running a write again
-        #[arg(long, short)]
-        yes: bool,
-    },
+    /// Send a call again with a new key, or a recording's reads to a live peer and compare
+    #[command(after_help = "Examples:\n  indoubt replay k3f9 --args '{\"order\": \"A-18\"}'\n  \
+        indoubt replay run.jsonl --against staging --ignore updated_at\n  \
+        indoubt replay run.jsonl --writes --against - -- python server.py")]
+    Replay(ReplayArgs),
+    /// Compare two recordings: their calls, tools and cards
+    #[command(after_help = "Example:\n  indoubt diff monday.jsonl tuesday.jsonl --ignore '$..items[*].id'")]
+    Diff(DiffArgs),
     /// Wait again for a send's task, finding it first if need be, and send nothing
     #[command(after_help = "Example:\n  indoubt attach k3f9")]
     Attach {

@@ -6,9 +6,11 @@ mod args;
 mod cancel;
 mod check;
 mod clients;
+mod diff;
 mod follow;
 mod list;
 mod output;
+mod replay;
 mod story;
 mod tour;
 
@@ -154,7 +156,8 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Retry { target, force, yes, limits } => {
             act::order(context, target, if force { Goal::Force } else { Goal::Complete }, yes, limits.into()).await
         }
-        Command::Replay { target, args, yes } => act::replay(context, target, args, yes).await,
+        Command::Replay(args) => replay::replay(context, args).await,
+        Command::Diff(args) => diff::diff(context, args),
         Command::Card { peer } => agent::card(context, &peer).await,
         Command::Send(args) => agent::send(context, args).await,
         Command::Save { call, to } => agent::save(context, &call, &to),

@@ -123,9 +123,11 @@ impl Request<'_> {
         if self.method == CALL_TOOL {
             params.extend([("name".into(), self.name.into()), ("arguments".into(), self.arguments)]);
             meta.insert("progressToken".into(), id.clone());
-            headers.extend((era == Era::Modern).then(|| ("mcp-name".into(), header_text(self.name))));
         } else if let Value::Object(given) = self.arguments {
             params = given;
+        }
+        if era == Era::Modern && super::is_work(self.method) {
+            headers.push(("mcp-name".into(), header_text(self.name)));
         }
         if let Some(key) = self.key.map(Key::as_str) {
             meta.entry("dev.indoubt/key").or_insert(key.into());

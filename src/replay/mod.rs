@@ -1,3 +1,8 @@
 //! What can be done with a recording once its session is over.
 
 pub mod check;
+pub mod comparison;
+pub mod diff;
+mod gist;
+pub mod rerun;
+pub mod structure;

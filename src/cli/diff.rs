@@ -1,0 +1,56 @@
+//! `diff`: two recordings side by side.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+
+use super::output::{self, Output, paint, tone_style};
+use super::{Context, Exit};
+use crate::replay::comparison::{Entry, Line, Tally};
+use crate::replay::structure::Ignore;
+use crate::session::Session;
+
+#[derive(Args)]
+pub struct DiffArgs {
+    /// The earlier recording, or another tool's trace
+    #[arg(value_name = "A")]
+    before: PathBuf,
+    /// The later one
+    #[arg(value_name = "B")]
+    after: PathBuf,
+    /// Leave this out of the comparison: a member's name, or a JSONPath
+    #[arg(long, value_name = "PATH")]
+    ignore: Vec<Ignore>,
+}
+
+pub fn diff(context: &Context, DiffArgs { before, after, ignore }: DiffArgs) -> Result<Exit> {
+    let (out, before, after) = (&context.out, load(&before)?, load(&after)?);
+    let tally = crate::replay::diff::diff(&before, &after, &ignore, |entry| print(out, &entry))?;
+    Ok(conclude(out, tally))
+}
+
+/// Reads a recording, and says what is damaged in it.
+pub fn load(file: &Path) -> Result<Session> {
+    let session = Session::load(file)?;
+    session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", file.display())));
+    Ok(session)
+}
+
+pub fn print(out: &Output, entry: &Entry) {
+    match out.is_json {
+        true => out.json(entry),
+        false => entry.lines().into_iter().for_each(|line| print_line(out, line)),
+    }
+}
+
+pub fn conclude(out: &Output, tally: Tally) -> Exit {
+    if !out.is_json {
+        print_line(out, tally.line());
+    }
+    if tally.differs() { Exit::Failed } else { Exit::Done }
+}
+
+fn print_line(out: &Output, Line { tone, text }: Line) {
+    out.line(paint(tone_style(tone), text));
+}

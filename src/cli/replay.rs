@@ -1,0 +1,73 @@
+//! `replay`: one call again, or a recording's calls against a live peer.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::args::Target;
+use super::{Context, Exit, act, diff, output};
+use crate::host;
+use crate::replay::rerun::{Options, rerun};
+use crate::replay::structure::Ignore;
+
+#[derive(Args)]
+pub struct ReplayArgs {
+    /// A recording, if there is such a file; otherwise a call's id, or a unique prefix of its id or key
+    #[arg(value_name = "CALL|FILE")]
+    target: String,
+    /// The live peer for a FILE, or for a CALL whose own peer cannot be reached again
+    #[arg(long, value_name = "PEER")]
+    against: Option<String>,
+    /// Approve what needs approval, such as running a CALL's write again
+    #[arg(long, short)]
+    yes: bool,
+    /// Send these arguments instead: a JSON object, @file or -
+    #[arg(long, value_name = "JSON", help_heading = "With a CALL")]
+    args: Option<String>,
+    /// Send the writes too, each once and with a new key. They really run
+    #[arg(long, help_heading = "With a FILE")]
+    writes: bool,
+    /// Leave this out of the comparison: a member's name, or a JSONPath
+    #[arg(long, value_name = "PATH", help_heading = "With a FILE")]
+    ignore: Vec<Ignore>,
+    /// Whose calls to send, where the recording has several peers
+    #[arg(long, value_name = "PEER", help_heading = "With a FILE")]
+    peer: Option<String>,
+    /// The server to start, for --against -
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
+    let ReplayArgs { target, against, yes, args, writes, ignore, peer, command } = given;
+    let file = Path::new(&target);
+    if !file.exists() || file.is_dir() {
+        if writes || !ignore.is_empty() || peer.is_some() || !command.is_empty() || target.ends_with(".jsonl") {
+            bail!("there is no file `{target}`; `indoubt sessions --json` gives the paths of your recordings");
+        }
+        return act::replay(context, Target { call: target, against }, args, yes).await;
+    }
+    if args.is_some() {
+        bail!("`{target}` is a file, and --args edits one call; name that call by its id");
+    }
+    let Some(against) = against else {
+        bail!(
+            "`{target}` is a file, and the peer that it names is never started; say where to send with --against PEER"
+        );
+    };
+    let (out, against, session) = (&context.out, context.config()?.choose(&against, &command)?, diff::load(file)?);
+    let options = Options { against, recorded_peer: peer, sends_writes: writes, is_approved: yes, ignored: ignore };
+    let report = |entry| {
+        diff::print(out, &entry);
+        out.stream("");
+    };
+    tokio::select! {
+        biased;
+        () = host::interruption() => {
+            output::note("Interrupted. `indoubt calls` shows what was sent, and what became of it.");
+            Ok(Exit::InDoubt)
+        }
+        tally = rerun(&context.desk, &session, options, report) => Ok(diff::conclude(out, tally?)),
+    }
+}

@@ -1,0 +1,132 @@
+//! What `diff` and a replay of a recording find, as data and as lines for the CLI and the TUI.
+
+use serde::Serialize;
+
+use super::structure::Differences;
+use crate::call::{Call, CallId};
+use crate::session::{Session, Tone};
+use crate::text::{fit, visible};
+
+const TITLE_COLUMNS: usize = 80;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Call,
+    Tool,
+    Card,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Same,
+    Changed,
+    Added,
+    Missing,
+    /// It was sent, and the recording has no answer to hold the new one against.
+    Sent,
+    Skipped,
+}
+
+impl Change {
+    const ALL: [Change; 6] =
+        [Change::Same, Change::Changed, Change::Added, Change::Missing, Change::Sent, Change::Skipped];
+
+    fn looks(self) -> (&'static str, &'static str, Tone) {
+        match self {
+            Change::Same => ("=", "same", Tone::Good),
+            Change::Changed => ("~", "changed", Tone::Doubt),
+            Change::Added => ("+", "added", Tone::Doubt),
+            Change::Missing => ("-", "missing", Tone::Bad),
+            Change::Sent => ("→", "sent", Tone::Plain),
+            Change::Skipped => ("○", "skipped", Tone::Plain),
+        }
+    }
+}
+
+/// One call, tool or card. `--json` prints these fields.
+#[derive(Debug, Serialize)]
+pub struct Entry {
+    pub kind: Kind,
+    pub change: Change,
+    pub peer: String,
+    pub name: String,
+    /// A call's arguments in a few words.
+    pub brief: String,
+    /// The ids of the earlier and the later call.
+    pub before: Option<CallId>,
+    pub after: Option<CallId>,
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub differences: Differences,
+}
+
+/// A line that is safe to draw.
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub tone: Tone,
+    pub text: String,
+}
+
+impl Entry {
+    pub(super) fn new(kind: Kind, change: Change, peer: &str, name: &str) -> Entry {
+        let (peer, name, (brief, before, after, reason, differences)) = (peer.into(), name.into(), Default::default());
+        Entry { kind, change, peer, name, brief, before, after, reason, differences }
+    }
+
+    pub(super) fn of_call(change: Change, session: &Session, call: &Call) -> Entry {
+        let entry = Entry::new(Kind::Call, change, &call.subject.peer, call.subject.title());
+        let (before, after) = if change == Change::Added { (None, Some(call.id)) } else { (Some(call.id), None) };
+        Entry { brief: fit(&session.brief(call), TITLE_COLUMNS), before, after, ..entry }
+    }
+
+    pub fn lines(&self) -> Vec<Line> {
+        let (sign, word, tone) = self.change.looks();
+        let title = match self.kind {
+            Kind::Call => format!("{} {} {}", self.peer, self.name, self.brief),
+            Kind::Tool => format!("{} tool {}", self.peer, self.name),
+            Kind::Card => format!("{} card", self.peer),
+        };
+        let ids: Vec<&str> = self.before.iter().chain(&self.after).map(CallId::as_str).collect();
+        let ids = if ids.is_empty() { String::new() } else { format!(" (call {})", ids.join(" → ")) };
+        let head = Line { tone, text: format!("{sign} {word}: {}{ids}", fit(title.trim_end(), TITLE_COLUMNS)) };
+        let Differences { kept, more } = &self.differences;
+        let details = (self.reason.iter().map(|reason| visible(reason).into_owned()))
+            .chain(kept.iter().map(|difference| difference.describe()))
+            .chain((*more > 0).then(|| format!("and {more} more")));
+        [head].into_iter().chain(details.map(|text| Line { tone: Tone::Plain, text: format!("    {text}") })).collect()
+    }
+}
+
+/// How many entries there were of each change.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally([usize; Change::ALL.len()]);
+
+impl Tally {
+    pub(super) fn add(&mut self, change: Change) {
+        self.0[change as usize] += 1;
+    }
+
+    pub fn count(&self, change: Change) -> usize {
+        self.0[change as usize]
+    }
+
+    pub fn differs(&self) -> bool {
+        [Change::Changed, Change::Added, Change::Missing].into_iter().any(|change| self.count(change) > 0)
+    }
+
+    pub fn line(&self) -> Line {
+        let counts = Change::ALL.into_iter().filter(|change| self.count(*change) > 0);
+        let counts: Vec<String> = counts.map(|change| format!("{} {}", self.count(change), change.looks().1)).collect();
+        let (tone, verdict) = match (self.differs(), self.count(Change::Same)) {
+            (true, _) => (Tone::Bad, "✗ different"),
+            (false, 0) => (Tone::Doubt, "○ nothing was compared"),
+            (false, _) => (Tone::Good, "✓ no difference"),
+        };
+        Line {
+            tone,
+            text: if counts.is_empty() { verdict.into() } else { format!("{verdict}: {}", counts.join(", ")) },
+        }
+    }
+}

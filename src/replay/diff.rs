@@ -1,0 +1,137 @@
+//! Compares two recordings: their calls, and what their peers said of themselves.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde_json::Value;
+
+use super::comparison::{Change, Entry, Kind, Tally};
+use super::gist;
+use super::structure::{Differences, Ignore, blanked};
+use crate::a2a::{self, Card};
+use crate::call::{Call, Digest};
+use crate::journal;
+use crate::json::{Sorted, digest_of};
+use crate::mcp::Catalog;
+use crate::session::Session;
+
+/// Gives `report` each entry that differs, as it is found.
+pub fn diff(
+    before: &Session,
+    after: &Session,
+    ignored: &[Ignore],
+    report: impl FnMut(Entry),
+) -> Result<Tally, journal::Error> {
+    let (old, new) = (gist::peers(before), gist::peers(after));
+    // A lone peer may be recorded under two names, as when a URL has another port.
+    let is_one_peer = old.len() == 1 && new.len() == 1;
+    let mut diff = Diff { before, after, ignored, is_one_peer, report, tally: Tally::default() };
+    diff.calls()?;
+    for peer in old {
+        diff.descriptions(peer, if is_one_peer { new[0] } else { peer })?;
+    }
+    Ok(diff.tally)
+}
+
+struct Diff<'a, R> {
+    before: &'a Session,
+    after: &'a Session,
+    ignored: &'a [Ignore],
+    is_one_peer: bool,
+    report: R,
+    tally: Tally,
+}
+
+impl<R: FnMut(Entry)> Diff<'_, R> {
+    fn found(&mut self, entry: Entry) {
+        self.tally.add(entry.change);
+        (self.report)(entry);
+    }
+
+    fn request(&self, session: &Session, call: &Call) -> Result<Digest, journal::Error> {
+        let (subject, asked) = (&call.subject, blanked(gist::asked(session, call)?, self.ignored));
+        Ok(digest_of(&((!self.is_one_peer).then_some(&subject.peer), &subject.method, &subject.name, Sorted(&asked))))
+    }
+
+    /// Equal requests are paired in order.
+    fn calls(&mut self) -> Result<(), journal::Error> {
+        let (before, after) = (self.before, self.after);
+        let mut unpaired: HashMap<Digest, VecDeque<usize>> = HashMap::new();
+        for (number, call) in after.calls().iter().enumerate().filter(|(_, call)| call.is_own_work()) {
+            unpaired.entry(self.request(after, call)?).or_default().push_back(number);
+        }
+        for old in before.calls().iter().filter(|call| call.is_own_work()) {
+            let Some(number) = unpaired.get_mut(&self.request(before, old)?).and_then(VecDeque::pop_front) else {
+                self.found(Entry::of_call(Change::Missing, before, old));
+                continue;
+            };
+            let (new, mut differences) = (&after.calls()[number], Differences::default());
+            differences.note("state", old.state().name(), new.state().name());
+            differences.note("runs", old.runs().to_string(), new.runs().to_string());
+            match (gist::got(before, old)?, gist::got(after, new)?) {
+                (Some(old), Some(new)) => differences.compare(&old, &new, self.ignored),
+                // Where the states differ, they say this already.
+                (old, new) if differences.is_empty() => differences.note("answered", old.is_some(), new.is_some()),
+                _ => {}
+            }
+            match differences.is_empty() {
+                true => self.tally.add(Change::Same),
+                false => self.found(Entry {
+                    after: Some(new.id),
+                    differences,
+                    ..Entry::of_call(Change::Changed, before, old)
+                }),
+            }
+        }
+        let mut added: Vec<usize> = unpaired.into_values().flatten().collect();
+        added.sort_unstable();
+        added.into_iter().for_each(|number| self.found(Entry::of_call(Change::Added, after, &after.calls()[number])));
+        Ok(())
+    }
+
+    /// A recording that has no list or card says nothing about it, so then nothing is compared.
+    fn descriptions(&mut self, peer: &str, later: &str) -> Result<(), journal::Error> {
+        if let Some((old, new)) = card(self.before, peer)?.zip(card(self.after, later)?) {
+            self.values(Entry::new(Kind::Card, Change::Changed, peer, old.text("name")), old.json(), new.json());
+        }
+        let Some((old, new)) = tools(self.before, peer)?.zip(tools(self.after, later)?) else { return Ok(()) };
+        let entry = |change: Change, name: &str| Entry::new(Kind::Tool, change, peer, name);
+        for tool in &old.tools {
+            match new.find(tool.name()) {
+                Some(now) => self.values(entry(Change::Changed, tool.name()), tool.definition(), now.definition()),
+                None => self.found(entry(Change::Missing, tool.name())),
+            }
+        }
+        for tool in new.tools.iter().filter(|tool| old.find(tool.name()).is_none()) {
+            self.found(entry(Change::Added, tool.name()));
+        }
+        Ok(())
+    }
+
+    fn values(&mut self, mut entry: Entry, before: &Value, after: &Value) {
+        entry.differences.compare(before, after, self.ignored);
+        if entry.differences.is_empty() { self.tally.add(Change::Same) } else { self.found(entry) }
+    }
+}
+
+/// The latest whole list of a server's tools.
+pub(super) fn tools(session: &Session, peer: &str) -> Result<Option<Catalog>, journal::Error> {
+    for peer in session.fold.peers.iter().rev().filter(|it| it.record.name == peer) {
+        // An agent's skills come as a catalog too, and only then are there facts.
+        if let Some((catalog, _)) = session.catalog(peer)?.filter(|(catalog, _)| catalog.facts.is_empty()) {
+            return Ok(Some(catalog));
+        }
+    }
+    Ok(None)
+}
+
+/// The latest card of an agent.
+pub(super) fn card(session: &Session, peer: &str) -> Result<Option<Card>, journal::Error> {
+    let peers = session.fold.peers.iter().filter(|it| it.record.name == peer);
+    let lists = peers.flat_map(|peer| &peer.lists).filter_map(|number| session.calls().get(*number));
+    for call in lists.rev().filter(|call| a2a::has_method(&call.subject.method)) {
+        if let Some(card) = session.answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
+            return Ok(Some(card));
+        }
+    }
+    Ok(None)
+}

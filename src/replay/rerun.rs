@@ -1,0 +1,207 @@
+//! Sends a recording's calls to a live peer, one at a time, and compares the answers.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::comparison::{Change, Entry, Tally};
+use super::gist;
+use super::structure::{Differences, Ignore};
+use crate::a2a::message;
+use crate::call::{Approval, Call, CallId, Contract, Hints, Source, State};
+use crate::config::{Layer, Peer, redact};
+use crate::host::{self, Desk, Error, Input, Job, NewCall, Plan};
+use crate::json::Object;
+use crate::mcp::{self, Catalog, Tool, key};
+use crate::session::Session;
+
+const READS: [&str; 2] = ["resources/read", "prompts/get"];
+
+pub struct Options {
+    pub against: Peer,
+    /// Whose calls to send, where the recording has several peers and none is named as the live one is.
+    pub recorded_peer: Option<String>,
+    pub sends_writes: bool,
+    /// Whether a call that the user's rules would hold for approval has it.
+    pub is_approved: bool,
+    pub ignored: Vec<Ignore>,
+}
+
+/// Gives `report` an entry for each recorded call, as soon as that has been sent or skipped.
+pub async fn rerun(
+    desk: &Desk,
+    session: &Session,
+    mut options: Options,
+    mut report: impl FnMut(Entry),
+) -> Result<Tally, Error> {
+    let name = gist::peer(session, options.recorded_peer.as_deref(), Some(&options.against.name));
+    let name = name.map_err(Error::Refused)?;
+    let calls = || session.calls().iter().filter(|call| call.is_own_work() && *call.subject.peer == name);
+    if calls().any(gist::is_send) {
+        options.against = options.against.into_agent();
+    } else if options.against.is_agent() && calls().next().is_some() {
+        let (file, live) = (session.path().display(), &options.against.name);
+        return Err(Error::Refused(format!("{file}: `{name}` is an MCP server, and `{live}` an agent; name a server")));
+    }
+    let catalog = match calls().any(|call| &*call.subject.method == mcp::CALL_TOOL) {
+        true => desk.tools(options.against.clone(), &Layer::default(), true).await?,
+        false => Rc::default(),
+    };
+    let is_own = desk.store.own(session.path()).is_some();
+    let mut rerun = Rerun { desk, session, options, catalog, is_own, doubt: None, ids: HashMap::new() };
+    let mut tally = Tally::default();
+    for call in calls() {
+        let entry = rerun.one(call).await?;
+        tally.add(entry.change);
+        report(entry);
+    }
+    Ok(tally)
+}
+
+struct Rerun<'a> {
+    desk: &'a Desk,
+    session: &'a Session,
+    options: Options,
+    catalog: Rc<Catalog>,
+    /// The recording is one of the user's own sessions, so the rules in it were the user's.
+    is_own: bool,
+    /// A write of this run that ended in doubt. Later writes may build on it.
+    doubt: Option<CallId>,
+    /// The live agent's id for each recorded task and context: at most two for each send.
+    ids: HashMap<String, String>,
+}
+
+impl Rerun<'_> {
+    async fn one(&mut self, call: &Call) -> Result<Entry, Error> {
+        let session = self.session;
+        let entry = |change: Change, reason: Option<String>| Entry { reason, ..Entry::of_call(change, session, call) };
+        let skip = |reason: String| Ok(entry(Change::Skipped, Some(reason)));
+        let (catalog, is_tool) = (self.catalog.clone(), &*call.subject.method == mcp::CALL_TOOL);
+        let tool = catalog.find(&call.subject.name).filter(|_| is_tool);
+        let write = self.why_write(call, tool);
+        if call.runs().max == 0 && call.attempts.iter().all(|attempt| attempt.is_void()) {
+            return skip("It never reached the recorded peer.".into());
+        } else if is_tool && tool.is_none() && call.state() == State::Done && !call.is_write() {
+            return Ok(entry(Change::Missing, Some("The live peer does not list this tool.".into())));
+        } else if let Some(why) = write.filter(|_| !self.options.sends_writes) {
+            return skip(format!("{why} --writes sends it."));
+        } else if let Some(doubt) = self.doubt.filter(|_| write.is_some()) {
+            return skip(format!("It is a write, and call {doubt} before it is in doubt."));
+        }
+        let arguments = match self.arguments(call, tool, write.is_some())? {
+            Ok(arguments) => arguments,
+            Err(reason) => return skip(reason.into()),
+        };
+
+        let (owner, id) = (self.desk.own()?, self.begin(call, arguments, write.is_some()).await?);
+        owner.recorder.until(|live| live.call(id).is_none_or(|call| !call.is_active())).await?;
+        let live = owner.recorder.session();
+        let new = live.call(id).ok_or_else(|| Error::Refused(format!("call {id} is no longer in its recording")))?;
+        self.doubt = self.doubt.or((write.is_some() && new.state() == State::InDoubt).then_some(id));
+        self.learn_ids(call, &live, new)?;
+        let (before, after) = (gist::got(session, call)?, gist::got(&live, new)?);
+        let mut differences = Differences::default();
+        if before.is_none() && after.is_some() {
+            let reason = format!("The recording has no answer to compare. Now it is {}.", new.state().name());
+            return Ok(Entry { after: Some(id), ..entry(Change::Sent, Some(reason)) });
+        }
+        differences.note("state", call.state().name(), new.state().name());
+        if let Some((before, after)) = before.as_ref().zip(after.as_ref()) {
+            differences.compare(before, after, &self.options.ignored);
+        }
+        let change = if differences.is_empty() { Change::Same } else { Change::Changed };
+        Ok(Entry { after: Some(id), differences, ..entry(change, after.is_none().then(|| new.why())) })
+    }
+
+    /// Why a call is not known to be a read. Anyone can write a recording, so that alone never
+    /// makes one, unless the user's own rule is what it recorded.
+    fn why_write(&self, call: &Call, tool: Option<&Tool>) -> Option<&'static str> {
+        let rules = self.options.against.rules(&call.subject.name, &Layer::default()).rules;
+        let hint = tool.and_then(|tool| tool.definition()["annotations"]["readOnlyHint"].as_bool());
+        match (rules.contract, call.contract()) {
+            _ if READS.contains(&&*call.subject.method) => None,
+            (Some(Contract::Read), _) => None,
+            (Some(_), _) => Some("Your config makes it a write."),
+            _ if gist::is_send(call) => Some("A message to an agent is a write."),
+            (_, (Contract::Read, Source::Declared)) if self.is_own && hint != Some(false) => None,
+            (_, (contract, Source::Declared)) if contract != Contract::Read => Some("It was recorded as a write."),
+            _ if hint == Some(true) && rules.hints != Hints::Ignore => None,
+            _ if hint == Some(true) => Some("Your config ignores the hint that it is a read."),
+            (_, (Contract::Read, _)) => {
+                Some("Only the recording calls it a read, and not your config or the live peer.")
+            }
+            _ => Some("Nothing says that it is a read."),
+        }
+    }
+
+    /// What to send, or why the same request cannot be made.
+    fn arguments(
+        &self,
+        call: &Call,
+        tool: Option<&Tool>,
+        is_write: bool,
+    ) -> Result<Result<Object, &'static str>, Error> {
+        let (mut arguments, key_at) = gist::arguments(self.session, call)?;
+        if redact::first_mask(&arguments.to_string()).is_some() {
+            return Ok(Err("Its arguments were recorded with a secret masked."));
+        }
+        match &*call.subject.method {
+            _ if gist::is_send(call) => {
+                let task = message::task(&arguments).map(|task| self.ids.get(task.as_str()));
+                if task == Some(None) {
+                    return Ok(Err("It answers a task that this run has not started."));
+                }
+                let context = message::context(&arguments).and_then(|context| self.ids.get(context));
+                let parts = crate::a2a::Part::all_of(&arguments).into_iter();
+                let parts = parts.map(|part| part.unwrapped(gist::dialect(self.session, call))).collect();
+                let mut new = message::new(parts, task.flatten().map(|id| &**id), context.map(|id| &**id));
+                new.extend(arguments.get_mut("metadata").map(|it| ("metadata".to_owned(), it.take())));
+                return Ok(Ok(new));
+            }
+            // On a read, an argument that looks like a key names some earlier write.
+            mcp::CALL_TOOL if !is_write => {}
+            mcp::CALL_TOOL => {
+                let key_arg = self.options.against.rules(&call.subject.name, &Layer::default()).key_arg;
+                let live_at = key::slot(tool, key_arg.as_deref(), &arguments);
+                arguments = key::without(host::bare(call, arguments, &key_at), &live_at);
+            }
+            method => arguments = gist::bare(method, arguments, &[]),
+        }
+        Ok(match arguments {
+            Value::Object(arguments) => Ok(arguments),
+            _ => Err("Its arguments are not an object that can be sent."),
+        })
+    }
+
+    async fn begin(&self, call: &Call, mut arguments: Object, is_write: bool) -> Result<CallId, Error> {
+        let (peer, name) = (self.options.against.clone(), &*call.subject.name);
+        let Some(method) = READS.into_iter().find(|method| *method == &*call.subject.method) else {
+            let approval = if self.options.is_approved { Approval::Granted } else { Approval::NobodyToAsk };
+            let overrides = Layer { attempts: is_write.then_some(1), ..Layer::default() };
+            let new =
+                NewCall { peer, tool: name.into(), input: Input::Json(arguments), key: None, overrides, approval };
+            return Ok(self.desk.call(new).await?.handle.call);
+        };
+        // A tap records a prompt's own arguments, and not the parameters around them.
+        if method == "prompts/get" && arguments.get("name").is_none_or(|given| given != name) {
+            arguments = [("name".into(), name.into()), ("arguments".into(), arguments.into())].into_iter().collect();
+        }
+        let plan = Plan::read(method, name, arguments.into(), peer.setup_rules(&Layer::default()));
+        Ok(Job::begin(&self.desk.own()?.connection(peer)?, plan)?.id)
+    }
+
+    /// Keeps a conversation together, whose later messages name what the recorded agent answered.
+    fn learn_ids(&mut self, old: &Call, live: &Session, new: &Call) -> Result<(), Error> {
+        if let Some((before, after)) = old.task().zip(new.task()) {
+            self.ids.insert(before.id.as_str().into(), after.id.as_str().into());
+        }
+        if gist::is_send(old)
+            && let Some((before, after)) = self.session.answer(old)?.zip(live.answer(new)?)
+            && let Some((before, after)) = message::context(&before.value()).zip(message::context(&after.value()))
+        {
+            self.ids.insert(before.into(), after.into());
+        }
+        Ok(())
+    }
+}
