@@ -6,6 +6,7 @@ mod cli;
 mod config;
 mod demo;
 mod host;
+mod import;
 mod journal;
 mod json;
 mod mcp;

@@ -48,6 +48,19 @@ pub enum KeyOrigin {
     Derived,
 }
 
+/// What an imported trace lacks of a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Gaps {
+    /// Its arguments, or some of them, so that it cannot be said to equal any other call.
+    pub arguments: bool,
+    pub times: bool,
+    /// Whether the request that the agent asked for ever left.
+    pub sending: bool,
+    /// The frames. It has the caller's own account, in which the caller never gives up without a word.
+    pub frames: bool,
+}
+
 /// One intended action.
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -64,6 +77,7 @@ pub struct Call {
     pub opened: Moment,
     pub rules: Arc<Rules>,
     pub claims: Claims,
+    pub gaps: Gaps,
     pub attempts: Vec<Attempt>,
     /// An equal call came shortly before it.
     pub is_repeat: bool,
@@ -141,6 +155,7 @@ impl Call {
             opened,
             rules: NO_RULES.clone(),
             claims: Claims::default(),
+            gaps: Gaps::default(),
             attempts: Vec::new(),
             key_origin: KeyOrigin::Ours,
             is_repeat: false,
@@ -461,7 +476,7 @@ impl Call {
 
     /// The time from the first attempt's start to the end of the last one's wait, or of its task.
     pub fn took(&self, now: Time) -> Option<Duration> {
-        let (first, last) = self.attempts.first().zip(self.attempts.last())?;
+        let (first, last) = self.attempts.first().zip(self.attempts.last()).filter(|_| !self.gaps.times)?;
         let rested = self.task().and_then(|task| match task.phase {
             Phase::Working if self.is_active() || self.is_watched() => Some(now),
             Phase::Working => task.heard,

@@ -137,7 +137,7 @@ impl Call {
         let last = self.attempts.last()?;
         let task = self.tasks().last().filter(|task| task.heard >= Some(last.started.steady));
         match last.end() {
-            None => maybe(is_overdue(last.started.steady)),
+            None => maybe(is_overdue(last.started.steady) && !self.gaps.frames),
             Some(_) if task.is_some_and(|task| task.is_dropped) => Some(Absence::Left),
             Some(_) if task.is_some_and(|task| task.is_seen) => None,
             Some(_) if last.left.is_some() || last.leaves_doubt() => Some(Absence::Left),

@@ -29,7 +29,7 @@ mod tests;
 pub use attempt::{Again, Attempt, Cause, End, Leave, Outcome};
 pub use evidence::{Finding, Look, Purpose, Reading};
 pub use fact::{Approval, Fact, Goal, Order, Stop};
-pub use fold::{Budget, Call, KeyOrigin, Subject};
+pub use fold::{Budget, Call, Gaps, KeyOrigin, Subject};
 pub use history::Past;
 pub use id::{Body, CallId, Digest, Key, Reply};
 pub use rules::{Approve, Claims, Contract, Hints, Proof, Rules, Source};

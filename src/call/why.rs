@@ -158,6 +158,7 @@ impl Call {
         let look = look.filter(|look| self.attempts.last().is_some_and(|a| a.started.steady <= look.asked));
         match look {
             Some(look) => format!("The request was sent, then {fate}; the verification {}.", self.describe(look)),
+            None if self.gaps.sending => format!("The agent asked for it, then {fate}."),
             None => format!("The request was sent, then {fate}."),
         }
     }

@@ -3,6 +3,7 @@
 //! It holds facts and never verdicts. This module knows how records are spelled, made durable and
 //! followed, and must never know what they mean. `docs/recordings.md` describes the format.
 
+mod imported;
 mod lines;
 mod payload;
 mod reader;
@@ -12,6 +13,7 @@ mod writer;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use imported::*;
 pub use lines::Foresight;
 pub use payload::Payload;
 pub use reader::{Entry, Place, Progress, Reader};
@@ -33,6 +35,19 @@ pub enum Error {
     Write { path: PathBuf, cause: io::Error },
     #[error("{}: this is not an indoubt recording; its first line should be a header such as {{\"indoubt\":1,…}}", .0.display())]
     Foreign(PathBuf),
+    #[error(
+        "{}: this is not an indoubt recording, nor a trace in a format that can be imported.\n\
+         Those are Claude Code transcripts, Codex rollouts, mcpsnoop recordings, OTLP JSON and HAR, \
+         each plain or packed with gzip or zstd.",
+        .0.display()
+    )]
+    Unknown(PathBuf),
+    #[error(
+        "cannot import {}: {cause}\nAn import needs room for a temporary copy. \
+         Free some space, or set TMPDIR to a directory that has it.",
+        path.display()
+    )]
+    Import { path: PathBuf, cause: io::Error },
     #[error("{}: the recording ends before its header does, so it holds nothing", .0.display())]
     Empty(PathBuf),
     #[error(

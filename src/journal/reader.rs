@@ -1,9 +1,10 @@
 //! Reads a recording from start to end, follows it as it grows, and fetches single lines again.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -47,7 +48,9 @@ pub struct Progress {
 
 pub struct Reader {
     path: PathBuf,
-    file: Option<File>,
+    file: Option<Arc<File>>,
+    /// The file has no name, and stands in for what is at `path`.
+    is_copy: bool,
     header: Header,
     offset: u64,
     /// The file's length when it was last looked at.
@@ -57,13 +60,21 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Reader, Error> {
+        Reader::begin(path, &File::open(path).map_err(Error::reading(path))?)
+    }
+
+    /// Reads a finished recording in the place of what is at `path`.
+    pub fn instead(path: &Path, file: Arc<File>) -> Result<Reader, Error> {
+        Reader::begin(path, &file).map(|reader| Reader { file: Some(file), is_copy: true, ..reader })
+    }
+
+    fn begin(path: &Path, file: &File) -> Result<Reader, Error> {
         #[derive(Deserialize)]
         struct Version {
             indoubt: u32,
         }
 
-        let file = File::open(path).map_err(Error::reading(path))?;
-        let mut head = BufReader::new((&file).take(MAX_HEADER_BYTES));
+        let mut head = BufReader::new(At(file, 0).take(MAX_HEADER_BYTES));
         let (mut line, mut offset, mut lines) = (Vec::new(), 0, 0);
         while is_blank(without_bom(&line)) {
             line.clear();
@@ -78,7 +89,9 @@ impl Reader {
         }
         let begins_like_ours = line.iter().zip(br#"{"indoubt":"#).all(|(a, b)| a == b);
         match serde_json::from_slice(line) {
-            Ok(header) => Ok(Reader { path: path.to_owned(), file: None, header, offset, len: offset, lines }),
+            Ok(header) => {
+                Ok(Reader { path: path.to_owned(), file: None, is_copy: false, header, offset, len: offset, lines })
+            }
             Err(error) if error.is_eof() && begins_like_ours => Err(Error::Empty(path.to_owned())),
             Err(_) => Err(Error::Foreign(path.to_owned())),
         }
@@ -86,6 +99,14 @@ impl Reader {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.is_copy
+    }
+
+    fn file(&self) -> io::Result<Arc<File>> {
+        self.file.clone().map_or_else(|| File::open(&self.path).map(Arc::new), Ok)
     }
 
     pub fn header(&self) -> &Header {
@@ -104,12 +125,15 @@ impl Reader {
 
     /// Skips to the first whole line within the last `bytes` of the file.
     pub fn skip_to_tail(&mut self, bytes: u64) -> Result<(), Error> {
-        let skip = |mut file: File| {
+        let skip = |file: Arc<File>| {
             let from = file.metadata()?.len().saturating_sub(bytes);
-            file.seek(SeekFrom::Start(from))?;
-            Ok(if from > self.offset { from + BufReader::new(file).skip_until(b'\n')? as u64 } else { self.offset })
+            Ok(if from > self.offset {
+                from + BufReader::new(At(&file, from)).skip_until(b'\n')? as u64
+            } else {
+                self.offset
+            })
         };
-        self.offset = File::open(&self.path).and_then(skip).map_err(Error::reading(&self.path))?;
+        self.offset = self.file().and_then(skip).map_err(Error::reading(&self.path))?;
         Ok(())
     }
 
@@ -125,10 +149,9 @@ impl Reader {
         foresight: &F,
         each: impl for<'a> FnMut(Entry<'a>, Option<F::Gist<'a>>),
     ) -> Result<Progress, Error> {
-        let file = self.file.take().map_or_else(|| File::open(&self.path), Ok);
-        let progress = file.and_then(|file| {
+        let progress = self.file().and_then(|file| {
             let progress = self.read_from(&file, max_bytes, foresight, each)?;
-            self.file = (progress.is_live || self.len >= KEEP_OPEN_BYTES).then_some(file);
+            self.file = (progress.is_live || self.is_copy || self.len >= KEEP_OPEN_BYTES).then_some(file);
             Ok(progress)
         });
         progress.map_err(Error::reading(&self.path))
@@ -136,7 +159,7 @@ impl Reader {
 
     fn read_from<F: Foresight>(
         &mut self,
-        mut file: &File,
+        file: &File,
         max_bytes: u64,
         foresight: &F,
         mut each: impl for<'a> FnMut(Entry<'a>, Option<F::Gist<'a>>),
@@ -147,8 +170,7 @@ impl Reader {
         _ = file.unlock();
         self.len = len?;
 
-        file.seek(SeekFrom::Start(self.offset))?;
-        let mut source = BufReader::new(file.take(self.len.saturating_sub(self.offset)));
+        let mut source = BufReader::new(At(file, self.offset).take(self.len.saturating_sub(self.offset)));
         let (enough, mut window) = (self.len.min(self.offset.saturating_add(max_bytes)), Vec::new());
         while self.offset < enough {
             // A window ends where a line does.
@@ -194,6 +216,15 @@ impl Reader {
             None => File::open(&self.path).and_then(|file| file.read_exact_at(&mut line, place.offset)),
         };
         read.map(|()| line).map_err(Error::reading(&self.path))
+    }
+}
+
+/// Reads on from an offset and leaves the file's own position alone, since readers may share a file.
+struct At<'a>(&'a File, u64);
+
+impl Read for At<'_> {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(to, self.1).inspect(|read| self.1 += *read as u64)
     }
 }
 

@@ -10,7 +10,7 @@ use serde::de::{self, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::Payload;
+use super::{Fate, Payload, Reported};
 use crate::call::guard::Telling;
 use crate::call::{CallId, Claims, Digest, Key, KeyOrigin, Leave, Look, Order, Past, Rules, Stop, TaskId};
 
@@ -106,6 +106,8 @@ events! {
     "move" => Move(About),
     /// A decision about a task, or what came of asking about it. What the agent says of it is in frames.
     "task" => Task(TaskNote),
+    /// What another tool's trace says became of a request.
+    "fate" => Fate(Fate),
 }
 
 impl<'de> Deserialize<'de> for Record<'de> {
@@ -200,6 +202,8 @@ pub struct Frame<'a> {
     pub http: Option<Box<HttpRequest>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shape: Option<Shape>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported: Option<Reported>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     pub json: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{Error, Header};
+use super::{Error, Header, Reader};
 
 pub struct Writer {
     file: File,
@@ -39,6 +39,10 @@ impl Writer {
 
     /// Takes over a recording, unless it has an owner.
     pub fn adopt(path: &Path) -> Result<Option<Writer>, Error> {
+        // Another tool's file can be opened as a session, and must never be written to.
+        if let Err(foreign @ Error::Foreign(_)) = Reader::open(path) {
+            return Err(foreign);
+        }
         let adopt = || -> io::Result<Option<Writer>> {
             let mut file = OpenOptions::new().read(true).append(true).open(path)?;
             match file.try_lock() {

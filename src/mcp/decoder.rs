@@ -10,7 +10,7 @@ use super::pending::{Handle, Id, Pending, Request};
 use super::request::MODERN;
 use super::{Asking, Catalog, Gist, LIST_TOOLS, SESSION_HEADER};
 use crate::call::{Body, Cause, Claims, Fact, Leave, Outcome, Reply, Time};
-use crate::journal::{End, Ending, ExchangeId, Frame, Response, Shape};
+use crate::journal::{End, Ending, ExchangeId, Fate, Frame, Response, Shape};
 use crate::rpc::{Message, Ticket, retry_after, texts_of};
 use crate::text::{excerpt, size};
 use crate::transport::MAX_FRAME_BYTES;
@@ -310,6 +310,18 @@ impl Decoder {
             };
             self.conclude(ticket, outcome);
         }
+    }
+
+    /// The open requests that another tool's trace speaks of. If its word is final, they are closed.
+    pub fn reported(&mut self, fate: &Fate, is_final: bool) -> Vec<Ticket> {
+        let handles = match (fate.id.as_deref().map(serde_json::from_str), fate.exchange) {
+            (Some(Ok(id)), exchange) => vec![(exchange, Id::of(id))],
+            (None, Some(exchange)) => self.open_on(exchange).into_iter().map(|(handle, _)| handle).collect(),
+            _ => Vec::new(),
+        };
+        let tickets = handles.iter().filter_map(|handle| self.pending.ticket(handle)).collect();
+        handles.into_iter().filter(|_| is_final).for_each(|handle| self.pending.settle(handle));
+        tickets
     }
 
     /// A tapped agent has closed its end. Answers may still come.

@@ -12,6 +12,9 @@ use crate::json::Outline;
 use crate::mcp::{Catalog, ToolResult, key::Slot};
 use crate::rpc::{Message, texts_of};
 
+/// The arguments of a call from a trace that does not hold them.
+const UNKNOWN: &str = "null";
+
 /// The JSON of a response, exactly as the peer wrote it.
 pub enum Answer {
     Result(String),
@@ -74,7 +77,8 @@ impl Session {
             Event::Send(frame) => {
                 let texts = texts_of(&frame).0;
                 let message = texts.iter().flat_map(|text| Message::parse(text)).nth(call.member.into())?;
-                Some((message.arguments().to_owned(), Slot::new()))
+                let is_unknown = call.gaps.arguments && message.arguments() == "{}";
+                Some((if is_unknown { UNKNOWN } else { message.arguments() }.to_owned(), Slot::new()))
             }
             _ => None,
         })?;
@@ -84,6 +88,9 @@ impl Session {
     /// A call's arguments in a few words.
     pub fn brief(&self, call: &Call) -> String {
         let Ok((json, key_at)) = self.arguments(call) else { return String::new() };
+        if json == UNKNOWN && call.gaps.arguments {
+            return "(arguments unknown)".into();
+        }
         let said = (&*call.subject.method == a2a::SEND).then(|| a2a::message::brief(&json)).flatten();
         said.unwrap_or_else(|| crate::json::brief(&json, &key_at))
     }

@@ -63,10 +63,11 @@ pub struct Session {
 }
 
 impl Session {
-    /// Reads only the header. [`Session::poll`] reads the rest.
+    /// Reads only the header, and [`Session::poll`] the rest. Any other tool's trace is imported first.
     pub fn open(path: &Path) -> Result<Session, journal::Error> {
-        let reader = Reader::open(path)?;
-        let fold = Fold::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
+        let (reader, warnings) = crate::import::open(path)?;
+        let mut fold = Fold::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
+        fold.warnings = warnings;
         Ok(Session { reader, fold, is_live: false, is_caught_up: false })
     }
 
@@ -164,6 +165,20 @@ impl Session {
         self.reader.path()
     }
 
+    /// Whether it was read from a converted copy of what is at its path.
+    pub fn is_imported(&self) -> bool {
+        self.reader.is_copy()
+    }
+
+    /// What a call's peer speaks, or `builtin` for an agent's own tool.
+    pub fn protocol(&self, call: &Call) -> &'static str {
+        match self.fold.peer(call.subject.identity) {
+            _ if crate::a2a::has_method(&call.subject.method) => "a2a",
+            Some(peer) if peer.record.protocol == journal::BUILT_IN => journal::BUILT_IN,
+            _ => "mcp",
+        }
+    }
+
     pub fn started(&self) -> Timestamp {
         self.reader.header().started
     }
@@ -246,7 +261,15 @@ pub fn timestamp(wall: Time) -> Timestamp {
     Timestamp::from_microsecond(wall.0).unwrap_or_default()
 }
 
+/// A trace that gives no times at all is laid out from the start of 1970.
+fn is_unknown(wall: Time) -> bool {
+    wall < Time(0) + std::time::Duration::from_secs(60)
+}
+
 /// A time of day in the user's zone, by a `strftime` pattern.
 pub fn local(wall: Time, pattern: &str) -> String {
+    if is_unknown(wall) {
+        return "unknown".into();
+    }
     timestamp(wall).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(pattern).to_string()
 }

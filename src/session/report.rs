@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::{Answer, Session, timestamp};
-use crate::call::{Call, CallId, CancelState, Contract, End, Flag, Key, Phase, Runs, Source, State, TaskId};
-use crate::{a2a, journal, json};
+use super::{Answer, Session, is_unknown, timestamp};
+use crate::call::{Call, CallId, CancelState, Contract, End, Flag, Key, Phase, Runs, Source, State, TaskId, Time};
+use crate::{journal, json};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -61,8 +61,9 @@ struct Budget {
 
 #[derive(Serialize)]
 struct Attempt {
-    started: String,
-    duration_ms: u64,
+    /// These two are null where an imported trace does not give them.
+    started: Option<String>,
+    duration_ms: Option<u64>,
     end: Option<End>,
     detail: String,
     cancel_requested: bool,
@@ -77,16 +78,17 @@ impl<'a> Report<'a> {
             None => (None, None),
         };
         let attempts = call.attempts.iter().map(|attempt| Attempt {
-            started: format!("{:.3}", timestamp(attempt.started.wall)),
-            duration_ms: millis(attempt.end().map_or(now, |(at, _)| at).since(attempt.started.steady)),
+            started: moment(attempt.started.wall),
+            duration_ms: Some(millis(attempt.end().map_or(now, |(at, _)| at).since(attempt.started.steady)))
+                .filter(|_| !call.gaps.times),
             end: attempt.end().map(|(_, end)| end),
             detail: attempt.fate(),
             cancel_requested: attempt.cancel_requested.is_some()
                 || (!attempt.is_void() && call.tasks().iter().any(|it| it.cancel.is_some())),
         });
         let absorbed = call.absorbed().map(|visit| Attempt {
-            started: format!("{:.3}", timestamp(call.opened.wall + visit.at.since(call.opened.steady))),
-            duration_ms: millis(visit.ended().unwrap_or(now).since(visit.at)),
+            started: moment(call.opened.wall + visit.at.since(call.opened.steady)),
+            duration_ms: Some(millis(visit.ended().unwrap_or(now).since(visit.at))),
             end: visit.ended().map(|_| End::Absorbed),
             detail: super::story::fate(visit),
             cancel_requested: false,
@@ -99,7 +101,7 @@ impl<'a> Report<'a> {
             session: session.id(),
             parent: call.parent,
             peer: &call.subject.peer,
-            protocol: if a2a::has_method(&call.subject.method) { "a2a" } else { "mcp" },
+            protocol: session.protocol(call),
             method: &call.subject.method,
             name: call.subject.title(),
             arguments: one_line(&session.arguments(call)?.0),
@@ -111,7 +113,7 @@ impl<'a> Report<'a> {
             runs: call.runs(),
             flags: call.flags().collect(),
             why: call.why(),
-            rests_on: call.basis().names(),
+            rests_on: call.basis().names().into_iter().chain(call.gaps.frames.then_some("trace")).collect(),
             budget: call.budget(now).map(|it| Budget {
                 total_ms: millis(it.total),
                 remaining_ms: millis(it.remaining),
@@ -133,6 +135,10 @@ impl<'a> Report<'a> {
             error,
         })
     }
+}
+
+fn moment(wall: Time) -> Option<String> {
+    (!is_unknown(wall)).then(|| format!("{:.3}", timestamp(wall)))
 }
 
 fn one_line(text: &str) -> Option<Box<RawValue>> {

@@ -178,6 +178,10 @@ fn load_or(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<S
     match Session::load(path) {
         // Its owner has yet to write the header, or died first.
         Err(journal::Error::Empty(_)) => None,
+        Ok(session) if session.is_imported() => {
+            unreadable(journal::Error::Foreign(path.to_owned()));
+            None
+        }
         other => other.map_err(unreadable).ok(),
     }
 }

@@ -1,6 +1,7 @@
 //! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
 
 mod agents;
+mod imported;
 mod numbers;
 mod past;
 mod tapped;
@@ -287,6 +288,7 @@ impl Fold {
             }
             Event::Visit(visit) => self.visit(visit),
             Event::Inherit(inherit) => self.inherit(*inherit),
+            Event::Fate(fate) => return self.decode(fate.link, |fold, link| fold.hear_fate(link, &fate)),
             Event::Task(note) => self.note_task(note),
             Event::Move(it) => self.tell_id(it.call, Fact::Moved),
             Event::Ask(frame) | Event::Tell(frame) => {

@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use super::Fold;
 use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Outcome, Past, Rules, Time};
-use crate::journal::{Frame, Inherit, Step, TapRules, Visit};
+use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Step, TapRules, Visit};
 use crate::mcp::{self, Asking};
 use crate::rpc::Ticket;
 
@@ -116,7 +116,10 @@ impl Fold {
         let (request, given) =
             asking.identify(peer, configured.and_then(|it| it.key_arg.as_deref()), header("idempotency-key"));
         let mut rules = configured.map(|it| it.rules.clone()).unwrap_or_default();
+        let Reported { gaps, is_read } = frame.reported.unwrap_or_default();
         let earlier = self.retried_by(request, given.as_ref().map(|(key, _)| key), self.last.steady);
+        let earlier = earlier.filter(|_| !gaps.arguments);
+        earlier.into_iter().for_each(|call| self.calls[call].gaps.times |= gaps.times);
         let fits_key = |(own, origin): &(Option<Key>, KeyOrigin)| {
             *origin == KeyOrigin::Derived || given.as_ref().is_none_or(|(key, _)| own.as_ref() == Some(key))
         };
@@ -125,6 +128,7 @@ impl Fold {
         }
 
         let mut claims = self.tapped.claims.get(&peer).and_then(|tools| tools.get(&*name)).copied().unwrap_or_default();
+        claims.read_only |= is_read;
         claims.key_argument = given.as_ref().is_some_and(|(_, is_argument)| *is_argument);
         if asking.method != mcp::CALL_TOOL {
             Arc::make_mut(&mut rules).contract = Some(Contract::Read);
@@ -140,8 +144,22 @@ impl Fold {
         };
         (call.request, call.rules, call.claims, call.member) = (request, rules, claims, member);
         call.trace = asking.traceparent().as_deref().or(header("traceparent")).and_then(mcp::trace);
-        self.nominate(number, request);
+        call.gaps = gaps;
+        // An agent runs the same command over and over, and that is not worth a flag.
+        let is_built_in = gaps.frames && self.peer(peer).is_some_and(|it| it.record.protocol == BUILT_IN);
+        if gaps.arguments || is_built_in {
+            self.calls[number].request = Digest::default();
+        }
+        if !gaps.arguments {
+            self.nominate(number, request);
+        }
         number
+    }
+
+    /// Keeps any later request from being taken for a call's retry.
+    pub(super) fn withdraw(&mut self, call: usize) {
+        let equals = self.tapped.candidates.get_mut(&self.calls[call].request);
+        equals.into_iter().for_each(|equals| equals.retain(|it| *it as usize != call));
     }
 
     /// Ids come from the record's own time, so they are the same wherever reading began, and in

@@ -1,0 +1,146 @@
+//! Other tools' traces, and recordings that are packed or piped, as recordings of our own.
+//!
+//! A reader writes records to a temporary file that has no name, and the fold reads that in the
+//! file's place. A reader states only what its file shows, and never draws a verdict.
+//! `docs/import.md` describes each format.
+
+mod node;
+mod otlp;
+mod otlp_span;
+mod report;
+mod scan;
+mod sink;
+mod source;
+mod spool;
+
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use node::Members;
+use scan::{Layout, Piece, Scanner};
+use sink::Sink;
+use source::{Limits, Source};
+
+use crate::journal::{Error, Reader};
+
+/// How many lines are tried in order to tell the format.
+const MAX_TRIED_LINES: usize = 500;
+
+/// A recording, and what could not be put into it.
+type Converted = (Arc<File>, Vec<String>);
+
+/// A pipe can be read only once, and some commands open their file twice.
+static PIPES: Mutex<Vec<(PathBuf, Converted)>> = Mutex::new(Vec::new());
+
+/// The reader of one format.
+trait Reading {
+    /// Takes in one record of the file, as its text and as its members.
+    fn take(&mut self, piece: &Piece, json: &str, members: Members<'_>, sink: &mut Sink);
+
+    fn finish(&mut self, sink: &mut Sink) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Format {
+    Ours,
+    Otlp,
+}
+
+impl Format {
+    fn of(head: &str) -> Option<Format> {
+        let starts = [0].into_iter().chain(memchr::memchr2_iter(b'\n', b'\r', head.as_bytes()));
+        let lines =
+            starts.take(MAX_TRIED_LINES).map(|at| head[at..].trim_start_matches(['[', ' ', '\t', '\r', '\n', '\x1e']));
+        let mut records = lines.filter(|rest| rest.starts_with('{')).map(|rest| Members::salvage(rest).0);
+        // Tracing backends wrap OTLP in an object of their own.
+        let is_wrapped = || head.trim_start().starts_with(['{', '[']) && head.contains(r#""resourceSpans""#);
+        records.find_map(|record| Format::of_record(&record, head)).or_else(|| is_wrapped().then_some(Format::Otlp))
+    }
+
+    fn of_record(record: &Members<'_>, head: &str) -> Option<Format> {
+        let has = |names: &[&str]| names.iter().any(|name| record.has(name));
+        Some(match &*record.text("type") {
+            _ if record.get("indoubt").number().is_some() => Format::Ours,
+            _ if has(&["resourceSpans", "resource_spans"]) || has(&["batches"]) && head.contains("Spans\"") => {
+                Format::Otlp
+            }
+            _ => return None,
+        })
+    }
+
+    /// Its name, its layout and its reader. Our own needs none.
+    fn reader(self) -> io::Result<Option<(&'static str, Layout, Box<dyn Reading>)>> {
+        Ok(Some(match self {
+            Format::Ours => return Ok(None),
+            Format::Otlp => ("otlp", otlp::LAYOUT, Box::new(otlp::Otlp::new()?)),
+        }))
+    }
+}
+
+/// Opens a file in any format that is known, or standard input for `-`. Returns it with warnings.
+pub fn open(path: &Path) -> Result<(Reader, Vec<String>), Error> {
+    let is_stdin = path.as_os_str() == "-";
+    let (file, warnings) = if !is_stdin && path.metadata().map_err(Error::reading(path))?.is_file() {
+        match Reader::open(path) {
+            Err(Error::Foreign(_)) => convert(path, File::open(path).map_err(Error::reading(path))?, source::LIMITS)?,
+            ours => return ours.map(|reader| (reader, Vec::new())),
+        }
+    } else {
+        let mut pipes = PIPES.lock().unwrap_or_else(PoisonError::into_inner);
+        let converted = match pipes.iter().find(|(known, _)| known == path) {
+            Some((_, converted)) => return Ok((Reader::instead(path, converted.0.clone())?, converted.1.clone())),
+            None if is_stdin && io::stdin().is_terminal() => {
+                return Err(Error::reading(path)(io::Error::other("it stands for a pipe, and nothing is piped in")));
+            }
+            None if is_stdin => convert(path, io::stdin(), source::LIMITS)?,
+            None => convert(path, File::open(path).map_err(Error::reading(path))?, source::LIMITS)?,
+        };
+        pipes.push((path.to_owned(), converted.clone()));
+        converted
+    };
+    Ok((Reader::instead(path, file)?, warnings))
+}
+
+fn convert(path: &Path, file: impl Read + 'static, limits: Limits) -> Result<Converted, Error> {
+    let Source { head, mut text, fault } = Source::new(file, limits).map_err(Error::reading(path))?;
+    let Some(format) = Format::of(&head) else {
+        return Err(match fault.take() {
+            Some(cause) => Error::reading(path)(cause),
+            None if head.trim().is_empty() => Error::Empty(path.to_owned()),
+            None => Error::Unknown(path.to_owned()),
+        });
+    };
+    let mut convert = || -> io::Result<(File, Vec<String>, u64)> {
+        let Some((name, layout, mut reading)) = format.reader()? else { return copy(&mut text) };
+        let (mut scanner, mut sink) = (Scanner::new(&mut text, layout), Sink::new()?);
+        while let Some(piece) = scanner.next()?.filter(|_| !sink.has_failed()) {
+            match piece.json.as_deref().map(|json| (json, Members::parse(json))) {
+                Ok((json, Ok(members))) => reading.take(&piece, json, members, &mut sink),
+                Ok((_, Err(cause))) => sink.damage(piece.line, &cause),
+                Err(cause) => sink.damage(piece.line, cause),
+            }
+        }
+        reading.finish(&mut sink)?;
+        sink.finish(name).map(|(file, warnings)| (file, warnings, scanner.line))
+    };
+    let (file, mut warnings, line) = convert().map_err(|cause| match cause.kind() {
+        ErrorKind::FileTooLarge | ErrorKind::Other => Error::reading(path)(cause),
+        _ => Error::Import { path: path.to_owned(), cause },
+    })?;
+    warnings.extend(fault.take().map(|cause| format!("line {line} and all after it could not be read: {cause}")));
+    Ok((Arc::new(file), warnings))
+}
+
+/// Copies a recording of our own line for line, and counts the lines.
+fn copy(text: &mut impl io::BufRead) -> io::Result<(File, Vec<String>, u64)> {
+    let (mut file, mut line) = (BufWriter::new(tempfile::tempfile()?), 1);
+    while let bytes @ [_, ..] = text.fill_buf()? {
+        file.write_all(bytes)?;
+        line += memchr::memchr_iter(b'\n', bytes).count() as u64;
+        let len = bytes.len();
+        text.consume(len);
+    }
+    Ok((file.into_inner()?, Vec::new(), line))
+}

@@ -1,0 +1,244 @@
+//! What one OpenTelemetry span says of a call, under any of the conventions in use.
+
+use std::borrow::Cow;
+
+use super::node::{Members, Node, quote};
+use super::report::{Arguments, Outcome};
+use super::sink::Stamp;
+use crate::journal::How;
+use crate::text::excerpt;
+use crate::{json, mcp};
+
+const NAME: [&str; 8] = [
+    "gen_ai.tool.name",
+    "mcp.tool.name",
+    "mcpsnoop.call.tool_name",
+    "tool.name",
+    "ai.toolCall.name",
+    "traceloop.entity.name",
+    "gen_ai.prompt.name",
+    "mcp.resource.uri",
+];
+const ARGUMENTS: [&str; 9] = [
+    "gen_ai.tool.call.arguments",
+    "gen_ai.tool.arguments",
+    "gen_ai.tool.input",
+    GOOGLES_ARGUMENTS,
+    "ai.toolCall.args",
+    "ai.toolCall.input",
+    "tool_arguments",
+    "traceloop.entity.input",
+    "input.value",
+];
+const GOOGLES_ARGUMENTS: &str = "gcp.vertex.agent.tool_call_args";
+const RESULT: [&str; 8] = [
+    "gen_ai.tool.call.result",
+    "gen_ai.tool.output",
+    "gcp.vertex.agent.tool_response",
+    "ai.toolCall.result",
+    "ai.toolCall.output",
+    "tool_response",
+    "traceloop.entity.output",
+    "output.value",
+];
+/// How deeply a structured attribute is followed.
+const MAX_DEPTH: usize = 48;
+
+/// Who wrote a span. One call can have one of each, the outermost first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Tool,
+    Client,
+    Server,
+}
+
+/// The attributes of a span, an event or a resource.
+#[derive(Default)]
+pub struct Attributes<'a>(Members<'a>);
+
+impl<'a> Attributes<'a> {
+    pub fn of(owner: &Members<'a>) -> Attributes<'a> {
+        let list = owner.get("attributes");
+        let pairs = list.items().into_iter().map(Node::members).map(|pair| (pair.text("key"), pair.get("value")));
+        Attributes(if list.is_object() { list.members() } else { pairs.collect() })
+    }
+
+    /// A plain value, out of its wrapper.
+    pub fn get(&self, name: &str) -> Node<'a> {
+        let value = self.0.get(name);
+        if value.is_object() { value.members().iter().next().map(|(_, it)| *it).unwrap_or_default() } else { value }
+    }
+
+    pub fn text(&self, name: &str) -> Cow<'a, str> {
+        self.get(name).text()
+    }
+
+    /// The first of these that says something.
+    pub fn first(&self, names: &[&str]) -> Option<Cow<'a, str>> {
+        names.iter().map(|name| self.text(name)).find(|text| !text.is_empty())
+    }
+
+    /// The first of these that is there, as ordinary JSON, unless it is nested too deeply.
+    pub fn json(&self, names: &[&str]) -> Option<String> {
+        plain(Some(self.0.any(names)).filter(|it| it.is_some())?, 0)
+    }
+}
+
+fn plain(value: Node<'_>, depth: usize) -> Option<String> {
+    let members = value.members();
+    let Some((kind, inner)) = members.iter().next() else {
+        return Some(if value.is_object() { "null" } else { value.json() }.into());
+    };
+    let values = || (depth < MAX_DEPTH).then(|| inner.get("values").items().into_iter());
+    Some(match &**kind {
+        "arrayValue" | "array_value" => {
+            format!("[{}]", values()?.map(|it| plain(it, depth + 1)).collect::<Option<Vec<String>>>()?.join(","))
+        }
+        "kvlistValue" | "kvlist_value" => {
+            let pair =
+                |it: Members<'_>| Some(format!("{}:{}", quote(&it.text("key")), plain(it.get("value"), depth + 1)?));
+            format!("{{{}}}", values()?.map(Node::members).map(pair).collect::<Option<Vec<String>>>()?.join(","))
+        }
+        "intValue" | "int_value" if let Ok(number) = inner.text().parse::<i128>() => number.to_string(),
+        _ if kind.ends_with("Value") || kind.ends_with("_value") => inner.json().into(),
+        _ => value.json().into(),
+    })
+}
+
+pub struct Span<'a> {
+    pub members: Members<'a>,
+    pub attributes: Attributes<'a>,
+}
+
+impl<'a> Span<'a> {
+    pub fn new(members: Members<'a>) -> Span<'a> {
+        Span { attributes: Attributes::of(&members), members }
+    }
+
+    pub fn trace(&self) -> Cow<'a, str> {
+        self.members.any(&["traceId", "trace_id"]).text()
+    }
+
+    pub fn id(&self) -> Cow<'a, str> {
+        self.members.any(&["spanId", "span_id"]).text()
+    }
+
+    pub fn parent(&self) -> Cow<'a, str> {
+        self.members.any(&["parentSpanId", "parent_span_id"]).text()
+    }
+
+    pub fn started(&self) -> Stamp {
+        let time = self.members.any(&["startTimeUnixNano", "start_time_unix_nano"]).time();
+        time.map_or(Stamp { is_guess: true, ..Stamp::default() }, Stamp::at)
+    }
+
+    pub fn ended(&self) -> Stamp {
+        let time = self.members.any(&["endTimeUnixNano", "end_time_unix_nano"]).time();
+        time.map_or(Stamp { is_guess: true, ..self.started() }, Stamp::at)
+    }
+
+    /// Its MCP method, if it is an MCP span.
+    pub fn method(&self) -> Option<Cow<'a, str>> {
+        let is_mcp = || self.attributes.first(&["rpc.system", "rpc.system.name"]).is_some_and(|it| it == "mcp");
+        self.attributes
+            .first(&["mcp.method.name"])
+            .or_else(|| self.attributes.first(&["rpc.method"]).filter(|_| is_mcp()))
+    }
+
+    /// `None` if it is no call, as a model's turn or a notification is not.
+    pub fn role(&self) -> Option<Role> {
+        let is = |name: &str, value: &str| self.attributes.text(name).eq_ignore_ascii_case(value);
+        let is_tool = || {
+            is("gen_ai.operation.name", "execute_tool")
+                || is("openinference.span.kind", "tool")
+                || is("traceloop.span.kind", "tool")
+                || self.attributes.first(&["ai.toolCall.name"]).is_some()
+                || self.attributes.first(&["gen_ai.operation.name"]).is_none()
+                    && (self.attributes.first(&NAME[..1]).is_some()
+                        || self.members.text("name").starts_with("execute_tool "))
+        };
+        match self.method() {
+            Some(method) if method.starts_with("notifications/") => None,
+            Some(_) if matches!(&*self.members.text("kind"), "2" | "SPAN_KIND_SERVER" | "SERVER") => Some(Role::Server),
+            Some(_) => Some(Role::Client),
+            // Google's agents sum up parallel calls in a span of this name, beside their own spans.
+            None => (is_tool() && !self.name().starts_with("(merged")).then_some(Role::Tool),
+        }
+    }
+
+    /// The name of its tool or prompt, or the URI of its resource. It is empty if it is not known.
+    pub fn name(&self) -> String {
+        let (title, method) = (self.members.text("name"), self.method());
+        let target = match &method {
+            Some(method) if !mcp::is_work(method) => return String::new(),
+            Some(method) => title.strip_prefix(&**method).unwrap_or_default(),
+            None => title.strip_prefix("execute_tool").unwrap_or(&title),
+        };
+        self.attributes.first(&NAME).map_or_else(|| target.trim().to_owned(), Cow::into_owned)
+    }
+
+    pub fn arguments(&self) -> Arguments {
+        let json = self.attributes.json(&ARGUMENTS).unwrap_or_default();
+        // That is what Google's agents write when they are told to capture nothing.
+        if json == r#""{}""# && self.attributes.get(GOOGLES_ARGUMENTS).is_some() {
+            return Arguments::Unknown;
+        }
+        Arguments::of_telemetry(Node::parse(&json))
+    }
+
+    /// Its result, if that was captured.
+    pub fn result(&self, is_error: bool) -> Option<Outcome> {
+        let json = self.attributes.json(&RESULT)?;
+        let (node, text) = (Node::parse(&json), Node::parse(&json).string());
+        let inner = text.as_deref().map_or(node, Node::parse);
+        let members = inner.members();
+        let is_flagged = members.any(&["isError", "is_error"]).is_true();
+        let is_whole = members.get("content").json().starts_with('[') || members.has("structuredContent");
+        let is_faithful = members.get("isError").is_true() == (is_error || is_flagged);
+        Some(match is_whole && is_faithful {
+            true => Outcome::Result(json::compact(inner.json())),
+            false => Outcome::said(node, is_error || is_flagged),
+        })
+    }
+
+    pub fn outcome(&self, role: Role) -> Outcome {
+        let fate = |how: How, text: &str| Outcome::Fate(how, text.into());
+        match &*self.attributes.text("mcpsnoop.call.status") {
+            _ if self.attributes.get("mcpsnoop.call.tool_error").is_true() => {
+                return fate(How::Failure, "the tool reported an error");
+            }
+            _ if self.attributes.get("mcpsnoop.call.is_error").is_true() => {
+                return fate(How::Unclear, "the peer answered with an error that the trace does not hold");
+            }
+            "" | "ok" | "late_result" | "error" => {}
+            _ => return fate(How::Lost, "the trace holds no answer"),
+        }
+        let status = self.members.get("status").members();
+        let events = self.members.get("events").items().into_iter().map(Node::members);
+        let thrown =
+            events.rev().find(|it| it.text("name") == "exception").map(|it| Attributes::of(&it)).unwrap_or_default();
+        let (class, message) = (self.attributes.text("error.type"), status.text("message"));
+        let code = self.attributes.first(&["rpc.response.status_code", "rpc.jsonrpc.error_code", "error.type"]);
+        let code = code.and_then(|code| code.parse::<i64>().ok()).filter(|code| *code < 0);
+        let has_failed = matches!(&*status.text("code"), "2" | "STATUS_CODE_ERROR" | "ERROR" | "Error");
+        let is_ok = matches!(&*status.text("code"), "1" | "STATUS_CODE_OK" | "OK" | "Ok");
+        let words = [class.clone(), message.clone(), thrown.text("exception.type"), thrown.text("exception.message")];
+        let words = words.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": ");
+        let said = if words.is_empty() { String::new() } else { format!(" ({})", excerpt(&words)) };
+        let failure = || self.result(true).unwrap_or(fate(How::Failure, &format!("the tool reported an error{said}")));
+        match code {
+            _ if class == "tool_error" => failure(),
+            None if !has_failed && class.is_empty() && (is_ok || thrown.first(&["exception.type"]).is_none()) => {
+                match self.result(false) {
+                    Some(result) => result,
+                    None if self.ended().is_guess && !is_ok => fate(How::Lost, "its span has no end"),
+                    None => fate(How::Success, ""),
+                }
+            }
+            None | Some(-32000 | -32001) if let Some(silence) = Outcome::of_silence(&words) => silence,
+            Some(code) => Outcome::error(code, &message),
+            None if role == Role::Client => fate(How::Unclear, &format!("it ended with an error{said}")),
+            None => failure(),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Cuts JSON into records one at a time, however it is laid out, and finds its feet after damage.
+//!
+//! Serde cannot do this part: it stops for good at the first fault.
+
+use std::io::{self, BufRead};
+
+/// The most that one record may take up. A longer one is skipped as damaged.
+const MAX_RECORD_BYTES: usize = 128 << 20;
+/// How deeply what surrounds the records may nest.
+const MAX_DEPTH: usize = 256;
+const TORN: &str = "it ends too soon";
+
+/// Where a format keeps its records.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    /// One after another, or as the items of one array.
+    Sequence,
+    /// In documents that begin with one of the `roots`: the objects that are, or are listed, under `names`.
+    Nested { roots: &'static [&'static str], names: &'static [&'static str] },
+}
+
+pub struct Piece {
+    /// The line on which it begins.
+    pub line: u64,
+    /// The name that it is under, in a nested layout.
+    pub name: &'static str,
+    /// Counts the objects directly under a root, so that pieces of one of them can be told from another's.
+    pub group: u32,
+    /// Its text without white space, or what is wrong with it.
+    pub json: Result<String, &'static str>,
+}
+
+pub struct Scanner<R> {
+    source: R,
+    layout: Layout,
+    pub line: u64,
+    /// For each open bracket, the name that the objects directly in it are under.
+    open: Vec<&'static str>,
+    /// The latest member's name, if it is one of the layout's.
+    name: &'static str,
+    group: u32,
+    /// The line of the latest token.
+    last_line: u64,
+}
+
+impl<R: BufRead> Scanner<R> {
+    pub fn new(source: R, layout: Layout) -> Scanner<R> {
+        Scanner { source, layout, line: 1, open: Vec::new(), name: "", group: 0, last_line: 1 }
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Piece>> {
+        while let Some(byte) = self.peek()? {
+            let (line, is_outside) = (self.line, self.open.is_empty());
+            let fault = match (byte, self.layout) {
+                (b'\n' | b'\r', _) => {
+                    self.end_line()?;
+                    continue;
+                }
+                // The last three make a byte order mark, which joining files leaves in the middle.
+                (b' ' | b'\t' | 0x1a | 0x1e | 0xef | 0xbb | 0xbf, _) => {
+                    self.source.consume(1);
+                    continue;
+                }
+                (b'#' | b'/', _) => self.skip_line().map(|()| None)?,
+                (b'{', Layout::Sequence) => return self.record("").map(Some),
+                (b'[' | b']' | b',', _) if is_outside => self.step(None),
+                (b'{', Layout::Nested { roots, names }) => {
+                    let under = self.open.last().copied().filter(|it| !it.is_empty()).unwrap_or(self.name);
+                    self.name = "";
+                    if names.contains(&under) {
+                        return self.record(under).map(Some);
+                    }
+                    self.group = self.group.saturating_add(roots.contains(&under).into());
+                    self.enter("")?
+                }
+                _ if is_outside => self.skip_line().map(|()| Some("it is not a JSON object"))?,
+                (b'[', _) => {
+                    let name = std::mem::take(&mut self.name);
+                    self.enter(name)?
+                }
+                (b'}' | b']', _) => {
+                    self.open.pop();
+                    self.step(None)
+                }
+                (b'"', Layout::Nested { roots, names }) => {
+                    let mut text = Vec::new();
+                    let is_whole = self.string(&mut text)?;
+                    let known = roots.iter().chain(names).find(|it| text.get(1..text.len() - 1) == Some(it.as_bytes()));
+                    self.name = known.copied().unwrap_or_default();
+                    // A root within a list of records is the next document, after one that was torn.
+                    if roots.contains(&self.name) && self.open.iter().any(|it| !it.is_empty()) {
+                        self.open = vec![""];
+                        return Ok(Some(self.piece(line.saturating_sub(1).max(1), "", Err(TORN))));
+                    }
+                    (!is_whole).then_some(TORN)
+                }
+                _ => self.step(None),
+            };
+            self.last_line = line;
+            if let Some(fault) = fault {
+                self.recover()?;
+                return Ok(Some(self.piece(line, "", Err(fault))));
+            }
+        }
+        let is_torn = !std::mem::take(&mut self.open).is_empty();
+        Ok(is_torn.then(|| self.piece(self.last_line, "", Err(TORN))))
+    }
+
+    fn piece(&self, line: u64, name: &'static str, json: Result<String, &'static str>) -> Piece {
+        Piece { line, name, group: self.group, json }
+    }
+
+    fn peek(&mut self) -> io::Result<Option<u8>> {
+        Ok(self.source.fill_buf()?.first().copied())
+    }
+
+    fn step<T>(&mut self, result: T) -> T {
+        self.source.consume(1);
+        result
+    }
+
+    fn enter(&mut self, name: &'static str) -> io::Result<Option<&'static str>> {
+        if self.open.len() == MAX_DEPTH {
+            self.open.clear();
+            return self.skip_line().map(|()| Some("it is nested too deeply"));
+        }
+        self.open.push(name);
+        Ok(self.step(None))
+    }
+
+    /// After a fault, an unindented object begins a new document, unless it is the next record of a list.
+    fn recover(&mut self) -> io::Result<()> {
+        if matches!(self.peek()?, Some(b'\n' | b'\r')) {
+            self.end_line()?;
+        }
+        let Layout::Nested { roots, .. } = self.layout else { return Ok(()) };
+        let next = self.source.fill_buf()?;
+        let is_root = |name: &[u8]| roots.iter().any(|root| name.starts_with(root.as_bytes()));
+        if next.is_empty() || next.strip_prefix(b"{\"").is_some_and(is_root) {
+            self.open.clear();
+        }
+        Ok(())
+    }
+
+    /// Steps over a LF, a CR or both.
+    fn end_line(&mut self) -> io::Result<()> {
+        for ending in [b'\r', b'\n'] {
+            if self.peek()? == Some(ending) {
+                self.source.consume(1);
+            }
+        }
+        self.line += 1;
+        Ok(())
+    }
+
+    fn skip_line(&mut self) -> io::Result<()> {
+        loop {
+            let bytes = self.source.fill_buf()?;
+            match memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len()) {
+                0 => return Ok(()),
+                len => self.source.consume(len),
+            }
+        }
+    }
+
+    /// Copies a string with its quotes, and says whether it ended before its line did.
+    fn string(&mut self, to: &mut Vec<u8>) -> io::Result<bool> {
+        to.push(self.step(b'"'));
+        let mut is_escaped = false;
+        loop {
+            let bytes = self.source.fill_buf()?;
+            let len = match bytes.first() {
+                None | Some(b'\n' | b'\r') => return Ok(false),
+                Some(_) if is_escaped => 1,
+                Some(b'"') => {
+                    to.push(self.step(b'"'));
+                    return Ok(true);
+                }
+                Some(b'\\') => 1,
+                Some(_) => memchr::memchr3(b'"', b'\\', b'\n', bytes).unwrap_or(bytes.len()),
+            };
+            is_escaped = !is_escaped && bytes[0] == b'\\';
+            if to.len() <= MAX_RECORD_BYTES {
+                to.extend_from_slice(&bytes[..len]);
+            }
+            self.source.consume(len);
+        }
+    }
+
+    fn record(&mut self, name: &'static str) -> io::Result<Piece> {
+        let (line, mut json, mut depth, mut is_spread) = (self.line, Vec::with_capacity(512), 0_usize, false);
+        let fault = loop {
+            match self.peek()? {
+                None => break Some(TORN),
+                Some(b'"') if self.string(&mut json)? => {}
+                Some(b'"') if !is_spread => break Some(TORN),
+                Some(b'"') => {}
+                Some(b'\n' | b'\r') => {
+                    self.end_line()?;
+                    is_spread |= json.len() == 1;
+                    // An object at the margin is the next record, unless this one is spread out and expects it.
+                    let is_expected = is_spread && matches!(json.last(), Some(b'[' | b','));
+                    if self.peek()? == Some(b'{') && !is_expected {
+                        break Some(TORN);
+                    }
+                }
+                Some(b' ' | b'\t') => self.source.consume(1),
+                Some(byte) => {
+                    json.extend(self.step(json.len() <= MAX_RECORD_BYTES).then_some(byte));
+                    depth = depth + usize::from(matches!(byte, b'{' | b'[')) - usize::from(matches!(byte, b'}' | b']'));
+                    if depth == 0 {
+                        break (json.len() > MAX_RECORD_BYTES).then_some("it is over the limit of 128 MiB");
+                    }
+                }
+            }
+        };
+        self.last_line = self.line;
+        if let Some(fault) = fault {
+            self.recover()?;
+            return Ok(self.piece(line, name, Err(fault)));
+        }
+        let text = String::from_utf8(json).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
+        Ok(self.piece(line, name, Ok(text)))
+    }
+}

@@ -1,0 +1,47 @@
+//! Texts put aside in a temporary file, so that a large trace can be reordered in little memory.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
+
+use crate::journal::Place;
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub struct Spool {
+    file: BufWriter<File>,
+    len: u64,
+    /// What was read last, and from where. Texts are mostly wanted in nearly the order they came in.
+    window: (u64, Vec<u8>),
+}
+
+impl Spool {
+    pub fn new() -> io::Result<Spool> {
+        Ok(Spool {
+            file: BufWriter::with_capacity(BUFFER_BYTES, tempfile::tempfile()?),
+            len: 0,
+            window: (0, Vec::new()),
+        })
+    }
+
+    pub fn put(&mut self, bytes: &[u8]) -> io::Result<Place> {
+        let place = Place { offset: self.len, len: u32::try_from(bytes.len()).map_err(io::Error::other)? };
+        self.file.write_all(bytes)?;
+        self.len += bytes.len() as u64;
+        Ok(place)
+    }
+
+    pub fn get(&mut self, Place { offset, len }: Place) -> io::Result<&[u8]> {
+        let ((from, bytes), end) = (&mut self.window, offset + u64::from(len));
+        if offset < *from || end > *from + bytes.len() as u64 {
+            self.file.flush()?;
+            // Only a reader that is moving along gains by reading ahead.
+            let is_near = offset.abs_diff(*from + bytes.len() as u64) < BUFFER_BYTES as u64;
+            let margin = if is_near { BUFFER_BYTES as u64 / 2 } else { 0 };
+            *from = offset.saturating_sub(margin / 4);
+            bytes.resize((self.len.min(end + margin) - *from) as usize, 0);
+            self.file.get_ref().read_exact_at(bytes, *from)?;
+        }
+        Ok(&bytes[(offset - *from) as usize..(end - *from) as usize])
+    }
+}
