@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
@@ -42,8 +43,10 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
         bail!("--json and `--junit -` both want stdout; give --junit a file");
     }
     // A slip in a command line must not cost a recording.
-    if let Some(path) =
-        junit.as_ref().filter(|path| files.contains(path) || path.extension().is_some_and(|it| it == "jsonl"))
+    let identity = |path: &PathBuf| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let is_input =
+        |path: &PathBuf| identity(path).is_some_and(|own| files.iter().any(|file| identity(file) == Some(own)));
+    if let Some(path) = junit.as_ref().filter(|path| is_input(path) || path.extension().is_some_and(|it| it == "jsonl"))
     {
         bail!("--junit would overwrite {}; give it a file of its own, such as report.xml", path.display());
     }

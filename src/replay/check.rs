@@ -79,7 +79,9 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(files: &[PathBuf], rules: Vec<Rule>) -> Result<Check, journal::Error> {
+    pub fn run(files: &[PathBuf], given: Vec<Rule>) -> Result<Check, journal::Error> {
+        let mut rules: Vec<Rule> = Vec::new();
+        given.into_iter().for_each(|rule| rules.extend(Some(rule).filter(|rule| !rules.contains(rule))));
         let (mut sessions, mut counts) = (Vec::new(), Vec::new());
         for file in files {
             // A repeat shows only beside the write that it repeats.
