@@ -13,6 +13,7 @@ mod judge;
 pub mod message;
 mod part;
 mod request;
+pub mod respell;
 mod said;
 pub mod search;
 pub mod task;

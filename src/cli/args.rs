@@ -11,6 +11,7 @@ use super::check::CheckArgs;
 use super::clients::{EditArgs, WrapArgs};
 use super::diff::DiffArgs;
 use super::replay::ReplayArgs;
+use super::serve::ServeArgs;
 use crate::call::{Approve, Key};
 use crate::config::Layer;
 use crate::host::Limits;
@@ -165,6 +166,11 @@ pub enum Command {
     /// Compare two recordings: their calls, tools and cards
     #[command(after_help = "Example:\n  indoubt diff monday.jsonl tuesday.jsonl --ignore '$..items[*].id'")]
     Diff(DiffArgs),
+    /// Stand in for a recorded MCP server or A2A agent, and run nothing
+    #[command(
+        after_help = "Examples:\n  indoubt serve run.jsonl\n  indoubt serve run.jsonl --peer courier --listen 7701"
+    )]
+    Serve(ServeArgs),
     /// Wait again for a send's task, finding it first if need be, and send nothing
     #[command(after_help = "Example:\n  indoubt attach k3f9")]
     Attach {

@@ -11,6 +11,7 @@ mod follow;
 mod list;
 mod output;
 mod replay;
+mod serve;
 mod story;
 mod tour;
 
@@ -22,6 +23,7 @@ use clap::Parser;
 use crate::call::{Call, Goal, State, Stop};
 use crate::config::{Config, Home, Layer, Source};
 use crate::host::{self, Action, Desk};
+use crate::transport::gatekeeper::Allowed;
 use crate::{demo, tap, tui};
 use args::{Cli, Command, TapArgs};
 use output::Output;
@@ -96,13 +98,17 @@ fn tap(source: Source, args: TapArgs) -> Result<Exit> {
     let Some((listen, to)) = args.listen.zip(args.to) else {
         return tap::serve_stdio(source, options, args.command).map(Exit::Server);
     };
-    let allowed = tap::Allowed { hosts: args.allow_host, origins: args.allow_origin };
+    let allowed = Allowed { hosts: args.allow_host, origins: args.allow_origin };
     tap::serve_http(source, options, &listen, to, allowed).map(|()| Exit::Done)
 }
 
 fn run(Cli { config, home, json, theme, command }: Cli) -> Result<Exit> {
     if let Some(Command::DemoShop) = command {
         return demo::serve().map(|()| Exit::Done).map_err(Into::into);
+    }
+    // A client may give its server an environment with no home, and this needs none.
+    if let Some(Command::Serve(args)) = command {
+        return serve::serve(args);
     }
     let source = Source { home: home.map_or_else(Home::find, |home| Ok(Home::at(&home)))?, file: config };
     let screen = |view: tui::Start| tui::run(source.clone(), view, theme.as_deref()).map(|()| Exit::Done);
@@ -170,7 +176,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         }
         Command::Deny { target, reason } => act::decide(context, &target.call, Action::Deny { reason }).await,
         Command::Resolve { target, ran, .. } => act::decide(context, &target.call, Action::Resolve { ran }).await,
-        Command::Demo { .. } | Command::Tap(_) | Command::Open { .. } | Command::DemoShop => {
+        Command::Demo { .. } | Command::Tap(_) | Command::Serve(_) | Command::Open { .. } | Command::DemoShop => {
             unreachable!("these need no desk")
         }
     }

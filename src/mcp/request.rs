@@ -14,7 +14,7 @@ use crate::text::excerpt;
 
 pub const MODERN: &str = "2026-07-28";
 /// The revisions that begin with a handshake, the newest first.
-const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+pub const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Era {

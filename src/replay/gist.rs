@@ -65,7 +65,11 @@ pub fn is_send(call: &Call) -> bool {
 
 /// Equal for two calls of one name that ask for the same thing.
 pub fn asked(session: &Session, call: &Call) -> Result<Value, journal::Error> {
-    let (arguments, key_at) = arguments(session, call)?;
+    let (mut arguments, key_at) = arguments(session, call)?;
+    // The host records all the parameters of a prompt, and a tap only the prompt's own arguments.
+    if &*call.subject.method == "prompts/get" && call.drive.is_some() && arguments["name"] == *call.subject.name {
+        arguments = arguments["arguments"].take();
+    }
     Ok(match is_send(call) {
         true => words(&arguments, dialect(session, call)),
         false => bare(&call.subject.method, arguments, &key_at),

@@ -5,4 +5,5 @@ pub mod comparison;
 pub mod diff;
 mod gist;
 pub mod rerun;
+pub mod serve;
 pub mod structure;

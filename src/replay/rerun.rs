@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::comparison::{Change, Entry, Tally};
 use super::gist;
@@ -100,14 +100,17 @@ impl Rerun<'_> {
         let new = live.call(id).ok_or_else(|| Error::Refused(format!("call {id} is no longer in its recording")))?;
         self.doubt = self.doubt.or((write.is_some() && new.state() == State::InDoubt).then_some(id));
         self.learn_ids(call, &live, new)?;
+        // Such a call shows its task as a later message left it, and that message is compared in its turn.
+        let was_answered = call.task().is_some_and(|task| task.heir.is_some());
         let (before, after) = (gist::got(session, call)?, gist::got(&live, new)?);
         let mut differences = Differences::default();
         if before.is_none() && after.is_some() {
             let reason = format!("The recording has no answer to compare. Now it is {}.", new.state().name());
             return Ok(Entry { after: Some(id), ..entry(Change::Sent, Some(reason)) });
         }
-        differences.note("state", call.state().name(), new.state().name());
-        if let Some((before, after)) = before.as_ref().zip(after.as_ref()) {
+        let state = if was_answered { State::NeedsInput } else { call.state() };
+        differences.note("state", state.name(), new.state().name());
+        if let Some((before, after)) = before.as_ref().zip(after.as_ref()).filter(|_| !was_answered) {
             differences.compare(before, after, &self.options.ignored);
         }
         let change = if differences.is_empty() { Change::Same } else { Change::Changed };
@@ -166,7 +169,10 @@ impl Rerun<'_> {
                 let live_at = key::slot(tool, key_arg.as_deref(), &arguments);
                 arguments = key::without(host::bare(call, arguments, &key_at), &live_at);
             }
-            method => arguments = gist::bare(method, arguments, &[]),
+            "prompts/get" => {
+                arguments = json!({"name": call.subject.name, "arguments": gist::asked(self.session, call)?})
+            }
+            _ => arguments = gist::asked(self.session, call)?,
         }
         Ok(match arguments {
             Value::Object(arguments) => Ok(arguments),
@@ -174,7 +180,7 @@ impl Rerun<'_> {
         })
     }
 
-    async fn begin(&self, call: &Call, mut arguments: Object, is_write: bool) -> Result<CallId, Error> {
+    async fn begin(&self, call: &Call, arguments: Object, is_write: bool) -> Result<CallId, Error> {
         let (peer, name) = (self.options.against.clone(), &*call.subject.name);
         let Some(method) = READS.into_iter().find(|method| *method == &*call.subject.method) else {
             let approval = if self.options.is_approved { Approval::Granted } else { Approval::NobodyToAsk };
@@ -183,10 +189,6 @@ impl Rerun<'_> {
                 NewCall { peer, tool: name.into(), input: Input::Json(arguments), key: None, overrides, approval };
             return Ok(self.desk.call(new).await?.handle.call);
         };
-        // A tap records a prompt's own arguments, and not the parameters around them.
-        if method == "prompts/get" && arguments.get("name").is_none_or(|given| given != name) {
-            arguments = [("name".into(), name.into()), ("arguments".into(), arguments.into())].into_iter().collect();
-        }
         let plan = Plan::read(method, name, arguments.into(), peer.setup_rules(&Layer::default()));
         Ok(Job::begin(&self.desk.own()?.connection(peer)?, plan)?.id)
     }

@@ -110,6 +110,11 @@ impl Session {
                 Envelope::Error(error, _) => Answer::Error(error.to_owned()),
             }));
         }
+        self.reply((body, member))
+    }
+
+    /// One JSON-RPC response, such as that to an earlier attempt.
+    pub fn reply(&self, (body, member): Reply) -> Result<Option<Answer>, journal::Error> {
         self.with_record(body, |record| {
             let answer = |result: Option<&RawValue>, error: Option<&RawValue>| {
                 let error = error.map(|error| Answer::Error(error.get().to_owned()));

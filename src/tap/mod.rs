@@ -6,7 +6,6 @@
 
 #![allow(clippy::redundant_closure, reason = "a variant's constructor is not general over its lifetime")]
 
-mod gatekeeper;
 mod guard;
 mod heritage;
 mod http;
@@ -20,7 +19,6 @@ mod waiter;
 use std::cell::RefCell;
 use std::io::Write;
 
-pub use gatekeeper::Allowed;
 pub use http::serve_http;
 pub use stdio::serve_stdio;
 

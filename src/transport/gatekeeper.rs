@@ -1,4 +1,4 @@
-//! Who may talk to the proxy. A web page can reach a loopback port too, by its address or by
+//! Who may talk to a listener. A web page can reach a loopback port too, by its address or by
 //! pointing a name of its own at it, so both `Origin` and `Host` are checked.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use reqwest::header::{HOST, HeaderMap, ORIGIN};
 use url::{Host, Url};
 
-use crate::transport::http::is_loopback;
+use super::http::is_loopback;
 
 #[derive(Default)]
 pub struct Allowed {
@@ -28,7 +28,7 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 impl Allowed {
-    /// Returns why a request to a proxy that is `bound` there is refused, if it is.
+    /// Returns why a request to a listener that is `bound` there is refused, if it is.
     pub fn check(&self, headers: &HeaderMap, bound: IpAddr) -> Result<(), &'static str> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(HOST).and_then(|host| Url::parse(&format!("http://{host}")).ok());
@@ -43,8 +43,8 @@ impl Allowed {
                 || self.origins.iter().any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
         });
         match (is_known_host, is_known_origin) {
-            (false, _) => Err("This Host is not allowed. Start the tap with --allow-host to allow it."),
-            (_, false) => Err("This Origin is not allowed. Start the tap with --allow-origin to allow it."),
+            (false, _) => Err("This Host is not allowed. Start indoubt with --allow-host to allow it."),
+            (_, false) => Err("This Origin is not allowed. Start indoubt with --allow-origin to allow it."),
             _ => Ok(()),
         }
     }

@@ -3,14 +3,17 @@
 //! Nothing here knows what a frame means, and nothing here ever sends one twice.
 
 mod gate;
+pub mod gatekeeper;
 pub mod http;
 mod inlet;
 mod lines;
+pub mod server;
 pub mod sse;
 pub mod stdio;
 
 pub use gate::Gate;
 pub use inlet::Inlet;
+pub use lines::Lines;
 
 /// The largest frame that is accepted, in either direction.
 pub const MAX_FRAME_BYTES: usize = 64 << 20;

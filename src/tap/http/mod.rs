@@ -10,21 +10,17 @@ use std::collections::{HashMap, VecDeque};
 use std::io::Write;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
-use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap};
 use hyper::{Method, Response, StatusCode, Uri};
-use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use url::Url;
 
-use super::gatekeeper::{self, Allowed};
 use super::guard::Guard;
 use super::station::{Station, new_tag};
 use super::{Options, Setup, reply};
@@ -33,8 +29,9 @@ use crate::host;
 use crate::journal::{Close, Event, ExchangeId};
 use crate::mcp::Id;
 use crate::rpc::Message;
-use crate::transport::MAX_FRAME_BYTES;
+use crate::transport::gatekeeper::{self, Allowed};
 use crate::transport::http::{Client, Request};
+use crate::transport::server::{self, Body, Feed, event, streamed, whole};
 
 /// How many of its clients' credentials a proxy remembers in order to mask them.
 const MAX_SECRETS: usize = 256;
@@ -50,10 +47,8 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 
-type Body = BoxBody<Bytes, std::io::Error>;
 /// Dropping it without a response breaks the agent's connection, as the server broke ours.
 type Responder = oneshot::Sender<Response<Body>>;
-type Feed = mpsc::Sender<std::io::Result<Bytes>>;
 
 struct Proxy {
     to: Url,
@@ -88,10 +83,9 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
     let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
     let client = Client::new(&to).map_err(|problem| anyhow!(problem))?;
     host::run(async {
-        let mut interruption = std::pin::pin!(host::interruption());
-        let listener =
-            TcpListener::bind(listen).await.map_err(|error| anyhow!("cannot listen on {listen}: {error}"))?;
-        let (bound, station) = (listener.local_addr()?, Station::open(&setup, address));
+        let interruption = host::interruption();
+        let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;
+        let station = Station::open(&setup, address);
         let guard = setup.options.is_guard.then(|| Guard::new(&setup, station.clone()));
         // A path may hold a credential, and the proxy adds it to a request for `/`.
         let path = if redact::url(&to).contains(to.path()) { to.path() } else { "/" };
@@ -122,15 +116,8 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
         });
         proxy.station.iter().for_each(|station| _ = station.owner.tap.replace(Some(proxy.clone())));
 
-        loop {
-            tokio::select! {
-                () = &mut interruption => break,
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => _ = spawn_local(proxy.clone().attend(stream)),
-                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-                },
-            }
-        }
+        let serving = proxy.clone();
+        server::accept(listener, interruption, move |request| serving.clone().respond(request)).await;
         proxy
             .guard
             .iter()
@@ -146,25 +133,14 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
 }
 
 impl Proxy {
-    async fn attend(self: Rc<Proxy>, stream: tokio::net::TcpStream) {
-        _ = stream.set_nodelay(true);
-        let service = hyper::service::service_fn(|request| self.clone().respond(request));
-        let mut http = hyper::server::conn::http1::Builder::new();
-        _ = http.auto_date_header(false).serve_connection(hyper_util::rt::TokioIo::new(stream), service).await;
-    }
-
     /// The work is done in a task of its own, which learns that the agent has gone when this is dropped.
     async fn respond(
         self: Rc<Proxy>,
         request: hyper::Request<Incoming>,
     ) -> Result<Response<Body>, oneshot::error::RecvError> {
-        if let Err(problem) = self.allowed.check(request.headers(), self.bound) {
-            return Ok(whole(StatusCode::FORBIDDEN, reply::error(&Id::null(), -32600, problem)));
-        }
-        let (parts, body) = request.into_parts();
-        let Ok(body) = Limited::new(body, MAX_FRAME_BYTES).collect().await.map(|body| body.to_bytes()) else {
-            let problem = "The request broke off, or is over the limit of 64 MiB. It was not sent.";
-            return Ok(whole(StatusCode::PAYLOAD_TOO_LARGE, reply::error(&Id::null(), -32600, problem)));
+        let (parts, body) = match server::admit(request, &self.allowed, self.bound).await {
+            Ok(request) => request,
+            Err((status, problem)) => return Ok(whole(status, reply::error(&Id::null(), -32600, problem))),
         };
         let mut headers = end_to_end(parts.headers);
         let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_owned();
@@ -243,16 +219,6 @@ fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     headers
 }
 
-fn whole(status: StatusCode, json: String) -> Response<Body> {
-    let is_empty = json.is_empty();
-    let mut response = Response::new(Full::new(Bytes::from(json)).map_err(|never| match never {}).boxed());
-    *response.status_mut() = status;
-    if !is_empty {
-        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
-    }
-    response
-}
-
 /// A server's response with another body, or with its own after that has been read whole.
 fn relabelled(status: u16, headers: HeaderMap, body: Bytes) -> Response<Body> {
     let mut response = Response::new(Full::new(body).map_err(|never| match never {}).boxed());
@@ -260,19 +226,4 @@ fn relabelled(status: u16, headers: HeaderMap, body: Bytes) -> Response<Body> {
     *response.headers_mut() = end_to_end(headers);
     response.headers_mut().remove(header::CONTENT_LENGTH);
     response
-}
-
-/// A response whose body follows piece by piece, with at most `room` pieces waiting.
-fn streamed(status: StatusCode, headers: HeaderMap, room: usize) -> (Response<Body>, Feed) {
-    let (feed, mut pieces) = mpsc::channel::<std::io::Result<Bytes>>(room);
-    let frames = futures_util::stream::poll_fn(move |cx| {
-        pieces.poll_recv(cx).map(|it| it.map(|it| it.map(hyper::body::Frame::data)))
-    });
-    let mut response = Response::new(BodyExt::boxed(StreamBody::new(frames)));
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    (response, feed)
-}
-
-fn event(message: &str) -> Bytes {
-    format!("event: message\ndata: {}\n\n", crate::json::compact(message)).into()
 }

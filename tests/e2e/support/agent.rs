@@ -9,7 +9,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use super::home::Running;
-use super::{BINARY, Courier, Era, Home, Server, eventually};
+use super::{BINARY, Courier, Era, Home, Server, Wire, eventually};
 
 pub struct Agent {
     pub tap: Running,
@@ -51,7 +51,16 @@ impl Agent {
         let is_http = target.starts_with("http");
         let way = if is_http { "--listen 0 --to" } else { "--" };
         let line = format!(r#"-c '{prelude} exec "$0" "$@"' '{BINARY}' tap {options} {way} {target}"#);
-        let tap = home.spawn_reading("sh", &line, Stdio::piped());
+        Agent::attach(home.spawn_reading("sh", &line, Stdio::piped()), is_http, era)
+    }
+
+    /// Starts `indoubt serve OPTIONS`, and sends nothing.
+    pub fn served(home: &Home, wire: Wire, era: Era, options: &str) -> Agent {
+        let line = format!("serve {options} {}", if wire == Wire::Http { "--listen 0" } else { "" });
+        Agent::attach(home.spawn_reading(BINARY, &line, Stdio::piped()), wire == Wire::Http, era)
+    }
+
+    fn attach(tap: Running, is_http: bool, era: Era) -> Agent {
         let listening = || {
             let log = String::from_utf8(tap.so_far()[1].clone()).unwrap();
             Some(log.split_once("listening on http://")?.1.split_once('/')?.0.to_owned())

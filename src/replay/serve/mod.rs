@@ -1,0 +1,50 @@
+//! Stands in for a recorded peer. It reads the recording and nothing else, and so runs nothing.
+
+mod agent;
+mod http;
+mod script;
+mod server;
+mod stdio;
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+
+pub use self::http::serve_http;
+pub use self::stdio::serve_stdio;
+use super::gist;
+use crate::a2a;
+use crate::session::Session;
+
+/// Tells the operator something, on stderr.
+pub type Tell = fn(&str);
+
+pub enum StandIn {
+    Server(Box<server::Server>),
+    Agent(Box<agent::Agent>),
+}
+
+impl StandIn {
+    pub fn new(file: &Path, peer: Option<&str>, tell: Tell) -> Result<StandIn> {
+        let session = Session::load(file)?;
+        session.damage().for_each(|damage| tell(&format!("{}: {damage}", file.display())));
+        let peer = gist::peer(&session, peer, None).map_err(|problem| anyhow!(problem))?;
+        if !session.calls().iter().any(|it| *it.subject.peer == peer && a2a::has_method(&it.subject.method)) {
+            return Ok(StandIn::Server(Box::new(server::Server::new(session, peer, tell)?)));
+        }
+        // A task has to be shown as it stood before it was answered or cancelled.
+        let mut session = Session::open_with_past(file)?;
+        session.poll(u64::MAX)?;
+        Ok(StandIn::Agent(Box::new(agent::Agent::new(session, peer, tell)?)))
+    }
+}
+
+/// A JSON-RPC response, with its `result` or its `error`, on one line.
+fn response(id: &str, member: &str, json: &str) -> String {
+    let line = crate::json::compact(&format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{json}}}"#));
+    crate::json::defuse(&line).into_owned()
+}
+
+fn refusal(id: &str, code: i64, message: &str) -> String {
+    response(id, "error", &serde_json::json!({"code": code, "message": message}).to_string())
+}

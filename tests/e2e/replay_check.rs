@@ -1,0 +1,128 @@
+//! `check` fails on what it is told to, and says so in a form that CI can read.
+
+use std::fs;
+
+use quick_xml::events::Event;
+use serde_json::json;
+
+use crate::support::{Agent, Home, Server, Wire};
+
+/// Records one call of each tool as a file of this name. The order `doubt` leaves one, and `fail` fails.
+fn record(home: &Home, file: &str, calls: &[(&str, &str)]) {
+    let server = Server::scripted(Wire::Stdio, crate::support::Era::Legacy, |turn| {
+        match turn.arguments()["order"].as_str().unwrap_or_default() {
+            order if order.starts_with("doubt") => turn.send(turn.error(-32603, order)),
+            "fail" => turn.send(turn.result(json!({"content": [], "isError": true}))),
+            "flaky" if turn.nth == 1 => turn.send(turn.error(-32603, "boom")),
+            "hang" => {}
+            _ => turn.behave(),
+        }
+    });
+    let agent = Agent::new(home, &server, "");
+    for (tool, order) in calls {
+        match *order {
+            "hang" => _ = (agent.begin(tool, order), server.awaits(tool)),
+            _ => _ = agent.call(tool, order),
+        }
+    }
+    fs::copy(home.recordings().pop().unwrap(), home.cwd().join(file)).unwrap();
+}
+
+#[test]
+fn only_a_write_in_doubt_fails_by_default() {
+    let home = Home::empty();
+    record(&home, "good.jsonl", &[("charge", "A"), ("charge", "fail"), ("lookup", "doubt")]);
+    record(&home, "bad.jsonl", &[("lookup", "A"), ("charge", "doubt")]);
+    home.plain("check good.jsonl").exits(0).says("passed: 3 calls in 1 file");
+    let run = home.plain("check good.jsonl bad.jsonl").exits(1).says("failed: 1 of 5 calls in 2 files");
+    run.says("in_doubt: shop charge order=doubt (call ").says("in bad.jsonl").says("Runs 0–1.");
+    let row = home.run("check good.jsonl bad.jsonl").exits(1).call();
+    assert_eq!(
+        (&row["file"], &row["findings"], &row["name"]),
+        (&json!("bad.jsonl"), &json!(["in_doubt"]), &json!("charge"))
+    );
+    assert!(home.run("check good.jsonl").exits(0).stdout.is_empty());
+}
+
+#[test]
+fn a_request_that_was_left_running_is_an_orphan() {
+    let home = Home::empty();
+    record(&home, "run.jsonl", &[("charge", "hang")]);
+    assert_eq!(home.run("check run.jsonl").exits(1).call()["findings"], json!(["in_doubt", "orphan"]));
+}
+
+#[test]
+fn a_write_that_ran_twice_is_a_duplicate() {
+    let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| turn.commit().pause().succeed()), Home::empty());
+    let agent = Agent::new(&home, &server, "");
+    let first = agent.begin("charge", "A");
+    agent.give_up(first);
+    let second = agent.begin("charge", "A");
+    server.release();
+    [first, second].into_iter().for_each(|id| _ = agent.answer(id));
+    home.plain(&format!("check {}", home.recordings()[0].display()))
+        .exits(1)
+        .says("duplicate: shop charge")
+        .says("Runs 2.");
+}
+
+#[test]
+fn fail_on_replaces_the_rules() {
+    let home = Home::empty();
+    record(&home, "run.jsonl", &[("charge", "flaky"), ("charge", "flaky"), ("charge", "fail")]);
+    home.plain("check run.jsonl").exits(0).says("1 write may have run twice");
+    let rows = home.run("check run.jsonl --fail-on Maybe-Duplicate,failed --fail-on failed").exits(1).rows();
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| &row["findings"])),
+        [&json!(["maybe_duplicate"]), &json!(["failed"])]
+    );
+    home.plain("check run.jsonl --fail-on orfan").exits(2).says("did you mean `orphan`");
+}
+
+#[test]
+fn junit_is_well_formed_whatever_a_peer_says() {
+    let (home, hostile) = (Home::empty(), "doubt ]]><a b='\"&\u{0}\u{1b}[2J\u{9b}\u{ffff}");
+    record(&home, "a&b.jsonl", &[("charge</testcase>", hostile)]);
+    record(&home, "good.jsonl", &[("charge", "A")]);
+    let printed = home.plain("check 'a&b.jsonl' good.jsonl --junit report.xml").exits(1).stdout;
+    let xml = fs::read_to_string(home.cwd().join("report.xml")).unwrap();
+    assert_eq!(home.plain("check 'a&b.jsonl' good.jsonl --junit -").exits(1).stdout, xml);
+    assert!(!(printed + &xml).contains(|it: char| it.is_control() && it != '\n') && !xml.contains('\u{ffff}'));
+
+    let (mut reader, mut names) = (quick_xml::Reader::from_str(&xml), Vec::new());
+    loop {
+        match reader.read_event().unwrap() {
+            Event::Start(tag) | Event::Empty(tag) => {
+                assert!(tag.attributes().all(|attribute| attribute.is_ok()));
+                names.push(String::from_utf8_lossy(AsRef::<[u8]>::as_ref(tag.name().into_inner())).into_owned());
+            }
+            Event::Eof => break,
+            _ => {}
+        }
+    }
+    let count = |name: &str| names.iter().filter(|it| *it == name).count();
+    assert_eq!((count("testsuite"), count("testcase"), count("failure"), names.len()), (2, 6, 1, 10), "{xml}");
+}
+
+#[test]
+fn a_report_never_overwrites_a_recording() {
+    let home = Home::empty();
+    record(&home, "run.log", &[("charge", "A")]);
+    for report in ["run.log", "./run.log", "../project/run.log", "other.jsonl"] {
+        home.plain(&format!("check run.log --junit {report}")).exits(2).says("would overwrite");
+    }
+    home.run("check run.log --junit -").exits(2).says("both want stdout");
+    home.plain("check run.log --junit missing/report.xml").exits(2).says("cannot write missing/report.xml");
+}
+
+#[test]
+fn damage_is_reported_and_fails_only_on_request() {
+    let (home, file) = (Home::empty(), "run.jsonl");
+    record(&home, file, &[("charge", "A")]);
+    let text = fs::read_to_string(home.cwd().join(file)).unwrap();
+    fs::write(home.cwd().join(file), text.replacen('\n', "\nnot a record\n", 1)).unwrap();
+    home.plain("check run.jsonl").exits(0).says("run.jsonl: line 2 is damaged");
+    home.plain("check run.jsonl --fail-on damage").exits(1).says("lines that could not be read");
+    home.plain("check run.jsonl --fail-on damage --junit -").exits(1).says(r#"<failure type="damage""#);
+    home.plain("check run.jsonl missing.jsonl").exits(2).says("missing.jsonl");
+}
