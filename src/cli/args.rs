@@ -124,6 +124,15 @@ pub enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// Sum up calls for each peer and tool: outcomes, retries, latency and budget used
+    #[command(after_help = "Example:\n  indoubt stats run.jsonl --filter 'peer:shop'")]
+    Stats {
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Count only the calls that match, as for `calls`
+        #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+        filter: Option<Filter>,
+    },
     /// Tell one call's story
     #[command(after_help = "Example:\n  indoubt show k3f9")]
     Show {

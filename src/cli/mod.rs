@@ -12,6 +12,7 @@ mod list;
 mod output;
 mod replay;
 mod serve;
+mod stats;
 mod story;
 mod tour;
 
@@ -155,6 +156,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Tools { peer, command } => list::tools(context, &peer, &command).await,
         Command::Sessions => list::sessions(context),
         Command::Calls { files, filter, all } => list::calls(context, &files, &filter.unwrap_or_default(), all),
+        Command::Stats { files, filter } => stats::stats(context, &files, &filter.unwrap_or_default()),
         Command::Show { target, file, wire } => story::show(context, &target.call, file.as_deref(), wire),
         Command::Check(args) => check::check(context, args),
         Command::Call(args) => act::call(context, args).await,

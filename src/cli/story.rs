@@ -26,6 +26,7 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         return Ok(Exit::Done);
     }
     tell(out, &session, call, true, "")?;
+    let session = super::stats::waterfall(out, session, number);
     if with_wire {
         out.line("");
         for row in session.rows_of(number) {

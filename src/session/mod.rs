@@ -10,10 +10,13 @@ mod filter;
 mod fold;
 mod index;
 mod report;
+mod stats;
 mod store;
 mod story;
 mod timeline;
 mod travel;
+mod trouble;
+mod waterfall;
 mod wire;
 
 #[cfg(test)]
@@ -29,10 +32,13 @@ pub use filter::Filter;
 pub use fold::{Fold, Health, PeerState};
 pub use index::Index;
 pub use report::Report;
+pub use stats::{Stats, Tally, percent};
 pub use store::{Handle, Listing, Store, Summary};
 pub use story::{Beat, Tone, advice, beats};
 pub use timeline::{Spot, Timeline};
 pub use travel::Instant;
+pub use trouble::Trouble;
+pub use waterfall::{Activity, Lane, Waterfall};
 pub use wire::{Direction, WireLine};
 
 use crate::call::{Call, CallId, Key, State, Time};

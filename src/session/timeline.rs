@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::Session;
+use super::{Instant, Session};
 use crate::call::{Call, CallId, Digest, Phase, State, Time};
 
 /// How long a write counts as recent, for the `repeat` flag.
 const RECENT: Duration = Duration::from_secs(600);
+const TABLES: usize = 64;
 /// How many of a trace's latest calls are searched for a parent.
 const MAX_TRACED: usize = 64;
 
@@ -23,15 +24,18 @@ pub struct Spot {
 #[derive(Default)]
 pub struct Timeline {
     pub sessions: Vec<Session>,
-    /// The time on the wall clock that is shown, unless that is the present.
-    pub moment: Option<Time>,
+    /// The moment that is shown, unless that is the present.
+    pub shown: Option<Instant>,
+    /// The one session that time travel goes by, if it is not all of them.
+    pub focus: Option<usize>,
     /// Every call, oldest first.
     order: Vec<Spot>,
     /// How many of each session's calls are in `order`.
     merged: Vec<usize>,
-    /// The latest call for each request that is still recent, and where in `order` recent begins.
-    recent: HashMap<Digest, Spot>,
-    recent_from: usize,
+    /// The position of the latest call for each request, in tables small enough to grow unnoticed.
+    latest: Vec<HashMap<u64, u32>>,
+    /// Each position that took another's place there, and that other, so that it can be undone.
+    displaced: Vec<(u32, u32)>,
     /// The latest copy of each call that one tap has taken over from another.
     heirs: HashMap<CallId, u16>,
     /// The latest calls in each distributed trace, and the tree that they make across sessions.
@@ -49,7 +53,7 @@ impl Timeline {
 
     /// The calls that have begun by the moment that is shown, oldest first.
     pub fn order(&self) -> &[Spot] {
-        match self.moment {
+        match self.shown {
             None => &self.order,
             Some(_) => &self.order[..self.order.partition_point(|spot| self.is_known(*spot))],
         }
@@ -174,41 +178,44 @@ impl Timeline {
         let mut order = std::mem::take(&mut self.order);
         let earliest = order[known..].iter().map(|spot| self.opened(*spot)).min();
         let from = earliest.map_or(known, |earliest| order[..known].partition_point(|s| self.opened(*s) <= earliest));
+        (from..known).rev().for_each(|position| self.forget_request(position as u32, order[position]));
         order[from..].sort_by_key(|spot| self.opened(*spot));
         self.order = order;
         for position in from..self.order.len() {
             touched.extend(self.supersede(self.order[position]));
             self.nest(self.order[position]);
         }
-        self.mark_repeats(from, from < known);
+        (from..self.order.len()).for_each(|position| self.mark_repeat(position));
         touched.into_iter().map(|spot| self.position(spot)).chain(earliest.map(|_| from)).min()
     }
 
-    fn mark_repeats(&mut self, mut from: usize, is_reordered: bool) {
-        let marked_from = from;
-        if is_reordered {
-            let horizon = self.opened(self.order[from]) - RECENT;
-            from = self.order.partition_point(|spot| self.opened(*spot) < horizon);
-            (self.recent, self.recent_from) = (HashMap::new(), from);
+    /// The table that a call's request belongs in, and its key there.
+    fn table_of(&mut self, spot: Spot) -> (&mut HashMap<u64, u32>, u64) {
+        let request = u128::from_le_bytes(self.get(spot).1.request.0);
+        self.latest.resize_with(TABLES, HashMap::new);
+        (&mut self.latest[(request >> 64) as usize % TABLES], request as u64)
+    }
+
+    fn mark_repeat(&mut self, position: usize) {
+        let spot = self.order[position];
+        let call = self.get(spot).1;
+        if call.request == Digest::default() || call.is_moved || call.state() == State::NotRun {
+            return;
         }
-        for position in from..self.order.len() {
-            let spot = self.order[position];
-            while self.opened(self.order[self.recent_from]) + RECENT < self.opened(spot) {
-                let old = self.order[self.recent_from];
-                let request = self.get(old).1.request;
-                if self.recent.get(&request) == Some(&old) {
-                    self.recent.remove(&request);
-                }
-                self.recent_from += 1;
-            }
-            let call = self.get(spot).1;
-            if call.request == Digest::default() || call.is_moved || call.state() == State::NotRun {
-                continue;
-            }
-            let is_repeat = self.recent.insert(call.request, spot).is_some();
-            if position >= marked_from {
-                self.call_mut(spot).is_repeat = is_repeat;
-            }
+        let (table, key) = self.table_of(spot);
+        let earlier = table.insert(key, position as u32).filter(|earlier| (*earlier as usize) < position);
+        self.displaced.extend(earlier.map(|earlier| (position as u32, earlier)));
+        let is_recent = |earlier: u32| self.opened(self.order[earlier as usize]) + RECENT >= self.opened(spot);
+        self.call_mut(spot).is_repeat = earlier.is_some_and(is_recent);
+    }
+
+    /// Undoes that for the last position, which is about to be given to an earlier call.
+    fn forget_request(&mut self, position: u32, spot: Spot) {
+        let earlier = self.displaced.pop_if(|(by, _)| *by == position);
+        let (table, key) = self.table_of(spot);
+        if table.get(&key) == Some(&position) {
+            table.remove(&key);
+            table.extend(earlier.map(|(_, earlier)| (key, earlier)));
         }
     }
 }

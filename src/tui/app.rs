@@ -13,7 +13,9 @@ use super::details::Details;
 use super::library::Library;
 use super::narrate::Awaited;
 use super::overlay::{Choice, Overlay, Picker};
+use super::stats::StatsList;
 use super::theme::{Depth, Theme};
+use super::travel::Player;
 use super::view::Hits;
 use super::wire::WireList;
 use super::worker::{Reply, Request};
@@ -21,11 +23,9 @@ use crate::call::{Call, State};
 use crate::config::Source;
 use crate::demo::{Ledger, Stage};
 use crate::host::Action;
-use crate::session::{Handle, Listing, Session, Spot, Store, Timeline, Tone};
+use crate::session::{Handle, Listing, Session, Spot, Store, Tone};
 
 const TOAST_TIME: Duration = Duration::from_secs(4);
-/// How long it takes to notice that the selection has moved, and to hold back a key.
-const REACTION_TIME: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -33,6 +33,7 @@ pub enum View {
     Attention,
     Catalog,
     Wire,
+    Stats,
 }
 
 /// Something that the state cannot do for itself.
@@ -50,7 +51,7 @@ pub enum Effect {
 }
 
 pub struct Demo<'a> {
-    stage: &'a Stage,
+    pub stage: &'a Stage,
     pub ledger: Ledger,
     pub narration: &'static str,
     /// Whether the scenes are over, and the rest is up to the operator.
@@ -72,6 +73,8 @@ pub struct App<'a> {
     pub waiting: CallList,
     pub catalog: Shelves,
     pub wire: WireList,
+    pub stats: StatsList,
+    pub player: Player,
     pub details: Details,
     pub filter_text: String,
     /// The last is on top, and has the keyboard.
@@ -86,11 +89,13 @@ pub struct App<'a> {
     /// Whether the terminal is too small to show anything.
     pub is_cramped: bool,
     /// A call to select as soon as it has been read.
-    wanted: Option<Handle>,
+    pub wanted: Option<Handle>,
+    /// The call that a move through time was about, to select once the list has it.
+    pub sought: Option<Spot>,
     pub awaited: Vec<Awaited>,
-    hold_shown: Instant,
+    pub hold_shown: Instant,
     /// The held calls that the operator has been called for.
-    announced: HashSet<Spot>,
+    pub announced: HashSet<Spot>,
     /// The same for the tasks that wait for an answer.
     pub asking: HashSet<Spot>,
 }
@@ -119,6 +124,8 @@ impl<'a> App<'a> {
             waiting: CallList::of_attention(),
             catalog: Shelves::default(),
             wire: WireList::default(),
+            stats: StatsList::default(),
+            player: Player::default(),
             details: Details::default(),
             filter_text: String::new(),
             overlays: Vec::new(),
@@ -129,6 +136,7 @@ impl<'a> App<'a> {
             slipped: None,
             is_cramped: false,
             wanted: None,
+            sought: None,
             awaited: Vec::new(),
             hold_shown: Instant::now(),
             announced: HashSet::new(),
@@ -182,7 +190,7 @@ impl<'a> App<'a> {
     pub fn selected(&self) -> Option<Spot> {
         match self.view {
             View::Calls | View::Attention => self.list().selected(),
-            View::Catalog => None,
+            View::Catalog | View::Stats => None,
             View::Wire => {
                 let call = self.wire_session()?.row_call(self.wire.row(self.wire.cursor.at)?)?;
                 Some(Spot { session: self.wire.session as u32, call: call as u32 })
@@ -201,83 +209,8 @@ impl<'a> App<'a> {
     /// This process's calls that are out, or about to be.
     pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
         let own = self.library.timeline.sessions.iter().filter(|it| self.owned.iter().any(|path| path == it.path()));
-        let active = own.flat_map(|session| session.fold.active.iter().map(|call| &session.calls()[*call]));
+        let active = own.flat_map(|session| session.fold.under_way().map(|(_, call)| call));
         active.filter(|call| call.subject.is_work && call.parent.is_none() && call.state() == State::Running)
-    }
-
-    /// Whether there is reading or filtering left to do.
-    pub fn is_busy(&self) -> bool {
-        [&self.calls, &self.attention, &self.waiting].iter().any(|list| list.is_busy())
-            || self.library.progress().is_some()
-    }
-
-    /// Whether anything on screen changes with time alone.
-    pub fn is_ticking(&self) -> bool {
-        let is_running = |session: &Session| {
-            let mut active = session.fold.active.iter().map(|call| &session.calls()[*call]);
-            active.any(|call| call.subject.is_work && call.state() == State::Running)
-        };
-        self.library.timeline.sessions.iter().any(is_running)
-    }
-
-    /// Reads and filters until `deadline`. Returns whether the screen is out of date.
-    pub fn advance(&mut self, deadline: Instant) -> bool {
-        let selected = self.selected();
-        let has_changed = self.catch_up(deadline) | self.narrate();
-        // The palette covers the list, so a move behind it goes unseen for as long as it is open.
-        let is_covered = matches!(self.overlays.last(), Some(Overlay::Picker(_)));
-        self.slipped.take_if(|since| since.elapsed() >= REACTION_TIME && !is_covered);
-        if self.selected() != selected {
-            self.slipped = Some(Instant::now());
-        }
-        has_changed
-    }
-
-    fn catch_up(&mut self, deadline: Instant) -> bool {
-        let has_read = self.library.poll(deadline);
-        let timeline = &mut self.library.timeline;
-        if let Some(from) = timeline.merge() {
-            let from = timeline.position(timeline.root(timeline.order()[from]));
-            [&mut self.calls, &mut self.attention, &mut self.waiting].into_iter().for_each(|it| it.invalidate(from));
-        }
-        if has_read {
-            self.catalog.update(timeline);
-            self.demo.iter_mut().for_each(|demo| demo.ledger = demo.stage.ledger());
-        }
-        let held = has_read.then(|| newly_held(timeline, &mut self.announced)).flatten();
-        // The lists get time of their own, or they would never keep up with a long recording.
-        let deadline = deadline.max(Instant::now() + super::SLICE / 2);
-        let mut has_changed = has_read;
-        for list in [&mut self.waiting, &mut self.attention, &mut self.calls] {
-            has_changed |= list.advance(timeline, deadline);
-        }
-        if let Some(session) = timeline.sessions.get(self.wire.session).filter(|_| self.view == View::Wire) {
-            has_changed |= self.wire.advance(session, &self.calls.filter, deadline);
-        }
-        if self.wanted.as_ref().and_then(|it| self.library.spot(it)).is_some_and(|spot| self.calls.select(spot)) {
-            (self.wanted, has_changed) = (None, true);
-        }
-        held.into_iter().for_each(|spot| self.announce(spot));
-        if has_changed {
-            self.announce_questions();
-        }
-        if let Some(trouble) = self.library.troubles.pop() {
-            self.say(trouble, Tone::Bad);
-            has_changed = true;
-        }
-        has_changed
-            | self.report_outcomes()
-            | self.toast.take_if(|(.., until)| *until <= Instant::now()).is_some()
-            | self.is_hold_due()
-    }
-
-    /// A hold's countdown is in whole seconds, so it needs a frame only once in each.
-    fn is_hold_due(&mut self) -> bool {
-        let is_due = !self.announced.is_empty() && self.hold_shown.elapsed() >= Duration::from_secs(1);
-        if is_due {
-            self.hold_shown = Instant::now();
-        }
-        is_due
     }
 
     pub fn hear(&mut self, reply: Reply) {
@@ -327,24 +260,15 @@ impl<'a> App<'a> {
         if is_for_picker && listings.is_empty() {
             self.say("There are no sessions yet.", Tone::Plain);
         } else if is_for_picker {
-            let entry = |Listing { summary, path, .. }: Listing| {
+            let width = listings.iter().map(|it| it.summary.calls.to_string().len()).max().unwrap_or(0);
+            let entry = |Listing { summary, path, bytes, .. }: Listing| {
                 let started = crate::session::local(crate::call::Time(summary.started.as_microsecond()), "%F %T");
-                let label =
-                    format!("{started}  {}  {}", summary.peers.join(" "), crate::text::plural(summary.calls, "call"));
+                let (calls, size) = (summary.calls, crate::text::size(bytes));
+                let noun = if calls == 1 { "call " } else { "calls" };
+                let label = format!("{started}  {calls:>width$} {noun} {size:>8}  {}", summary.peers.join(" "));
                 (label, summary.status(), Choice::Session(path))
             };
             self.overlays.push(Overlay::Picker(Picker::new("Sessions", listings.into_iter().rev().map(entry))));
         }
     }
-}
-
-/// One of the calls that have been held since the last look, if there are any.
-fn newly_held(timeline: &Timeline, announced: &mut HashSet<Spot>) -> Option<Spot> {
-    // A session that is still being read may show holds that ended long ago.
-    let sessions = (0..).zip(&timeline.sessions).filter(|(_, session)| session.is_live && session.is_caught_up);
-    let held = sessions.flat_map(|(session, it)| {
-        it.held().filter_map(move |call| Some(Spot { session, call: it.fold.number(call.id)? as u32 }))
-    });
-    let earlier = std::mem::replace(announced, held.collect());
-    announced.difference(&earlier).next().copied()
 }

@@ -5,9 +5,12 @@ use std::time::Instant;
 
 use super::cursor::Cursor;
 use super::keymap::Motion;
+use super::sweep::Sweep;
 use crate::session::{Filter, Spot, Timeline};
 
 const MAX_DEPTH: u8 = 16;
+/// How many rows are searched for one call, or for one that needs the operator.
+const MAX_SEARCHED: usize = 16_384;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
@@ -27,9 +30,9 @@ pub struct CallList {
     /// Whether the selection moves on to each new call.
     is_following: bool,
     unfolded: HashSet<Spot>,
-    /// The position from which rows are out of date, and from which to go over them once more.
-    next: Option<usize>,
-    again: Option<usize>,
+    sweep: Sweep,
+    /// How many calls the timeline had when it was last looked at.
+    known: usize,
 }
 
 impl CallList {
@@ -47,7 +50,7 @@ impl CallList {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.next.is_some()
+        self.sweep.is_busy()
     }
 
     pub fn is_tree(&self) -> bool {
@@ -59,16 +62,27 @@ impl CallList {
     }
 
     pub fn invalidate(&mut self, from: usize) {
-        match self.next {
-            None => self.next = Some(from),
-            Some(next) if from < next => self.again = Some(self.again.map_or(from, |again| again.min(from))),
-            Some(_) => {}
+        self.sweep.invalidate(from);
+    }
+
+    /// Drops the rows from after the moment that is shown, or makes room for those up to it.
+    pub fn resize(&mut self, known: usize) {
+        if known > self.known {
+            self.sweep.invalidate(self.known);
         }
+        self.known = known;
+        self.rows.truncate(self.row_at(known));
+        self.cursor.at = self.cursor.at.min(self.rows.len().saturating_sub(1));
+    }
+
+    /// The first row of the calls from a position on.
+    fn row_at(&self, position: usize) -> usize {
+        self.rows.partition_point(|row| (row.position as usize) < position)
     }
 
     /// Starts over, because what belongs in the list has changed.
     pub fn restart(&mut self) {
-        (self.next, self.again) = (Some(0), None);
+        self.sweep.restart();
     }
 
     pub fn go(&mut self, motion: Motion) {
@@ -81,8 +95,14 @@ impl CallList {
     }
 
     /// Selects a call, and returns whether it is in the list.
-    pub fn select(&mut self, spot: Spot) -> bool {
-        self.rows.iter().rposition(|row| row.spot == spot).inspect(|row| self.pick(*row)).is_some()
+    pub fn select(&mut self, timeline: &Timeline, spot: Spot) -> bool {
+        let from = self.row_at(timeline.position(if self.is_tree() { timeline.root(spot) } else { spot }));
+        let found = self.rows[from..].iter().take(MAX_SEARCHED).position(|row| row.spot == spot);
+        found.inspect(|row| self.pick(from + row)).is_some()
+    }
+
+    pub fn follow(&mut self) {
+        self.go(Motion::Bottom);
     }
 
     pub fn stop_following(&mut self) {
@@ -95,39 +115,43 @@ impl CallList {
         if is_unfolded {
             self.unfolded.insert(row.spot);
         } else if !self.unfolded.remove(&row.spot) {
-            self.select(timeline.root(row.spot));
+            self.select(timeline, timeline.root(row.spot));
         }
         self.invalidate(row.position as usize);
     }
 
     /// Goes on until `deadline`. Returns whether it did anything.
     pub fn advance(&mut self, timeline: &Timeline, deadline: Instant) -> bool {
-        let Some(from) = self.next else { return false };
-        let (order, selected) = (timeline.order(), self.selected());
-        let (mut fresh, mut to) = (Vec::new(), from);
-        while to < order.len() && (to == from || to % 64 != 0 || Instant::now() < deadline) {
-            if !self.is_tree() || timeline.get(order[to]).1.parent.is_none() {
-                self.gather(timeline, Row { spot: order[to], position: to as u32, depth: 0 }, &mut fresh);
+        let (order, selected, mut fresh) = (timeline.order(), self.selected(), Vec::new());
+        let mut sweep = std::mem::take(&mut self.sweep);
+        let swept = sweep.run(order.len(), &self.filter, deadline, |position| {
+            if !self.is_tree() || timeline.get(order[position]).1.parent.is_none() {
+                self.gather(timeline, Row { spot: order[position], position: position as u32, depth: 0 }, &mut fresh);
             }
-            to += 1;
-        }
-        self.next = if to < order.len() { Some(to) } else { self.again.take() };
+        });
+        self.sweep = sweep;
+        let Some(swept) = swept else { return false };
 
-        let row_at = |position: usize| self.rows.partition_point(|row| (row.position as usize) < position);
-        let stale = row_at(from)..row_at(to);
+        let stale = self.row_at(swept.start)..self.row_at(swept.end);
         let kept = fresh.iter().position(|row| Some(row.spot) == selected).map(|row| stale.start + row);
         let shifted =
             (self.cursor.at >= stale.end && selected.is_some()).then(|| self.cursor.at - stale.len() + fresh.len());
         self.rows.splice(stale, fresh);
         self.cursor.at = kept.or(shifted).unwrap_or(self.cursor.at).min(self.rows.len().saturating_sub(1));
-        // A call that needs the operator keeps the selection.
-        if self.is_following
+        // In the present, a call that needs the operator keeps the selection.
+        if self.is_following && timeline.is_past() {
+            self.follow();
+        } else if self.is_following
             && !self.selected().filter(|_| selected.is_some()).is_some_and(|it| timeline.get(it).1.needs_attention())
         {
             let after = &self.rows[self.cursor.at.min(self.rows.len())..];
             let is_first_fill = selected.is_none();
             let needs = |row: &Row| timeline.get(row.spot).1.needs_attention();
-            let needy = if is_first_fill { after.iter().rposition(needs) } else { after.iter().position(needs) };
+            let needy = if is_first_fill {
+                after.iter().rposition(needs)
+            } else {
+                after.iter().take(MAX_SEARCHED).position(needs)
+            };
             self.cursor.at += needy.unwrap_or(after.len().saturating_sub(1));
         }
         true

@@ -21,6 +21,8 @@ pub struct Shelf {
     /// Why the last request to list its tools failed.
     pub trouble: Option<String>,
     pub was_asked: bool,
+    /// Nothing was known of it at the moment that is shown.
+    is_hidden: bool,
     /// The session that the catalog came from, and how many of its lists had ended.
     source: Option<(usize, usize)>,
 }
@@ -81,11 +83,12 @@ impl Shelves {
         for (number, session) in timeline.sessions.iter().enumerate() {
             for peer in &session.fold.peers {
                 let shelf = self.shelf(&peer.record.name);
-                if session.is_live && shelf.health != Some(Health::Up) {
+                if session.is_live && !timeline.is_past() && shelf.health != Some(Health::Up) {
                     shelf.health = Some(peer.health.clone());
                 }
                 let calls = session.calls();
-                let Some(ended) = peer.lists.iter().rposition(|list| !calls[*list].is_active()) else { continue };
+                let known = &peer.lists[..peer.lists.partition_point(|list| session.fold.is_known(*list))];
+                let Some(ended) = known.iter().rposition(|list| !calls[*list].is_active()) else { continue };
                 let candidate = (calls[peer.lists[ended]].opened.wall, number, ended, peer);
                 let best = latest.entry(&peer.record.name).or_insert(candidate);
                 if candidate.0 > best.0 {
@@ -93,12 +96,27 @@ impl Shelves {
                 }
             }
         }
+        let mut has_changed = false;
+        for shelf in &mut self.shelves {
+            let is_unlisted = !latest.contains_key(&shelf.name);
+            if shelf.source.take_if(|_| is_unlisted).is_some() {
+                (shelf.catalog, shelf.is_stale, has_changed) = (Catalog::default(), false, true);
+            }
+            let is_hidden = is_unlisted && timeline.is_past();
+            has_changed |= std::mem::replace(&mut shelf.is_hidden, is_hidden) != is_hidden;
+        }
+        if has_changed {
+            self.arrange();
+            self.cursor.at = self.cursor.at.min(self.items.len().saturating_sub(1));
+        }
         for (name, (_, number, ended, peer)) in latest {
             let shelf = self.shelf(name);
             if shelf.source.replace((number, ended)) == Some((number, ended)) {
                 continue;
             }
-            if let Ok(Some((catalog, is_stale))) = timeline.sessions[number].catalog(peer) {
+            let listed = timeline.sessions[number].catalog(peer).ok().flatten();
+            // The list that it has may be from after the moment that is shown.
+            if let Some((catalog, is_stale)) = listed.or_else(|| timeline.is_past().then(Default::default)) {
                 let selected =
                     self.selected().map(|(shelf, tool)| (shelf.name.clone(), tool.map(|it| it.name().to_owned())));
                 let shelf = self.shelf(name);
@@ -131,7 +149,7 @@ impl Shelves {
     }
 
     fn arrange(&mut self) {
-        let items = self.shelves.iter().enumerate().flat_map(|(shelf, it)| {
+        let items = self.shelves.iter().enumerate().filter(|(_, it)| !it.is_hidden).flat_map(|(shelf, it)| {
             let tools = (0..it.catalog.tools.len()).map(Some);
             std::iter::once(None).chain(tools).map(move |tool| Item { shelf, tool })
         });

@@ -25,12 +25,18 @@ pub enum Tab {
     Story,
     Arguments,
     Result,
+    Waterfall,
     Wire,
 }
 
 impl Tab {
-    pub const ALL: [(Tab, &str); 4] =
-        [(Tab::Story, "Story"), (Tab::Arguments, "Arguments"), (Tab::Result, "Result"), (Tab::Wire, "Wire")];
+    pub const ALL: [(Tab, &str); 5] = [
+        (Tab::Story, "Story"),
+        (Tab::Arguments, "Arguments"),
+        (Tab::Result, "Result"),
+        (Tab::Waterfall, "Waterfall"),
+        (Tab::Wire, "Wire"),
+    ];
 }
 
 /// What the pane is about, down to the records that it was read from.
@@ -43,6 +49,8 @@ enum Topic {
     Arguments(Spot, Body),
     Result(Spot, Option<Reply>),
     Frames(Spot, usize),
+    Waterfall(Spot),
+    Tally(usize),
     Record(usize, usize),
     Tool(String, String, bool),
 }
@@ -51,7 +59,7 @@ enum Topic {
 pub enum Pane {
     #[default]
     Empty,
-    /// A story or a tool's description, with the start of the answer or of held arguments.
+    /// Whatever is laid out for each frame, with the start of the answer or of held arguments.
     Prose(Option<String>),
     /// The story of a send that an agent has answered.
     Task(Work),
@@ -131,10 +139,12 @@ impl App<'_> {
                     Tab::Story => Topic::Story(spot, call.answer()),
                     Tab::Arguments => Topic::Arguments(spot, call.arguments),
                     Tab::Result => Topic::Result(spot, call.answer()),
+                    Tab::Waterfall => Topic::Waterfall(spot),
                     Tab::Wire => Topic::Frames(spot, session.rows_end_of(spot.call as usize)),
                 }
             }),
             View::Wire => self.wire.row(self.wire.cursor.at).map(|row| Topic::Record(self.wire.session, row)),
+            View::Stats => self.stats.groups.get(self.stats.cursor.at).copied().map(Topic::Tally),
             View::Catalog => self.catalog.selected().map(|(shelf, tool)| {
                 let is_raw = tool.is_some() && self.details.tab != Tab::Story;
                 Topic::Tool(shelf.name.clone(), tool.map(|it| it.definition().to_string()).unwrap_or_default(), is_raw)
@@ -166,7 +176,7 @@ impl App<'_> {
             Topic::Frames(spot, _) => Pane::Frames(self.get(*spot).0.rows_of(spot.call as usize)),
             Topic::Record(session, row) => document(self.library.timeline.sessions[*session].wire_text(*row)?),
             Topic::Tool(_, definition, true) => document(definition.clone()),
-            Topic::Tool(..) => Pane::Prose(None),
+            Topic::Tool(..) | Topic::Waterfall(_) | Topic::Tally(_) => Pane::Prose(None),
         })
     }
 }

@@ -5,7 +5,7 @@ use ratatui::layout::Position;
 
 use super::app::{App, Effect};
 use super::form::Form;
-use super::keymap::{self, Command, FormCommand, Motion};
+use super::keymap::{self, Command, FormCommand, Motion, Travel};
 use super::overlay::{Dialog, Overlay, Picker, Prompt, Question};
 use super::view::Hit;
 use crate::session::Tone;
@@ -179,6 +179,14 @@ impl App<'_> {
 
     fn click(&mut self, mouse: MouseEvent) {
         let hit = self.hits.at(Position::new(mouse.column, mouse.row));
+        if matches!(mouse.kind, MouseEventKind::Down(_) | MouseEventKind::Up(_)) {
+            self.player.is_dragged =
+                mouse.kind == MouseEventKind::Down(MouseButton::Left) && matches!(hit, Some(Hit::Track));
+        }
+        let is_held = matches!(mouse.kind, MouseEventKind::Down(_) | MouseEventKind::Drag(_)) && self.player.is_dragged;
+        if let Some(track) = self.hits.track().filter(|_| is_held && self.overlays.is_empty()) {
+            return self.scrub(mouse.column.saturating_sub(track.x).into(), track.width.into());
+        }
         let motion = match mouse.kind {
             MouseEventKind::ScrollUp => Motion::Up,
             MouseEventKind::ScrollDown => Motion::Down,
@@ -191,6 +199,9 @@ impl App<'_> {
                 (Some(Overlay::Viewer { document, .. }), _) => document.go(motion),
                 (Some(Overlay::Picker(picker)), _) => picker.cursor.go(motion, picker.matching.len()),
                 (Some(_), _) => {}
+                (None, Some(Hit::Track)) => {
+                    return self.travel(if motion == Motion::Up { Travel::PreviousEvent } else { Travel::NextEvent });
+                }
                 (None, Some(Hit::Details | Hit::DetailRow(_))) => self.go_in_details(motion),
                 (None, _) => self.go_in_list(motion),
             }
@@ -218,7 +229,7 @@ impl App<'_> {
             (None, Hit::Row(row)) => self.pick(row),
             (None, Hit::DetailRow(row)) => self.pick_in_details(row),
             (None, Hit::Details) => self.details.has_focus = true,
-            (None, Hit::OverlayRow(_)) => {}
+            (None, Hit::OverlayRow(_) | Hit::Track) => {}
         }
     }
 }

@@ -30,6 +30,7 @@ pub enum Command {
     ToggleAll,
     Sessions,
     Go(Motion),
+    Travel(Travel),
     Open,
     Back,
     Fold,
@@ -57,6 +58,24 @@ pub enum Motion {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Travel {
+    Play,
+    Faster,
+    Slower,
+    SkipIdle,
+    NextEvent,
+    PreviousEvent,
+    NextCall,
+    PreviousCall,
+    NextTrouble,
+    PreviousTrouble,
+    Forward,
+    Backward,
+    Start,
+    End,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FormCommand {
     Send,
     Next,
@@ -73,6 +92,7 @@ pub enum Group {
     Task,
     Peers,
     Views,
+    Time,
     Move,
     General,
     /// These are the only keys while a form is open.
@@ -80,11 +100,12 @@ pub enum Group {
 }
 
 impl Group {
-    pub const ALL: [(Group, &str); 7] = [
+    pub const ALL: [(Group, &str); 8] = [
         (Group::Call, "The selected call"),
         (Group::Task, "An agent's task"),
         (Group::Peers, "Peers"),
         (Group::Views, "Views"),
+        (Group::Time, "Time travel"),
         (Group::Move, "Moving"),
         (Group::General, "General"),
         (Group::Form, "In a form"),
@@ -127,6 +148,7 @@ pub const BINDINGS: &[Binding] = {
     use Command as C;
     use FormCommand as F;
     use Group::*;
+    use Travel as T;
     &[
         hint(Call, C::Approve, &["a"], "approve", "Send a held call"),
         bind(Call, C::Grant, &["S"], "approve all", "Approve its tool this session"),
@@ -152,8 +174,23 @@ pub const BINDINGS: &[Binding] = {
         bind(Views, C::Show(View::Attention), &["2"], "attention", "Holds, questions and doubts"),
         bind(Views, C::Show(View::Catalog), &["3"], "catalog", "Every peer's tools and skills"),
         bind(Views, C::Show(View::Wire), &["4"], "wire", "Frames, stderr and decisions"),
+        bind(Views, C::Show(View::Stats), &["5"], "stats", "Sums for each peer and tool"),
         bind(Views, C::Sessions, &["s"], "sessions", "Pick a session"),
         bind(Views, C::ToggleAll, &["A"], "all", "Show handshakes and lists too"),
+        hint(Time, C::Travel(T::Play), &["space"], "play", "Play, or pause"),
+        hint(Time, C::Travel(T::PreviousEvent), &[","], "back", "One event back"),
+        hint(Time, C::Travel(T::NextEvent), &["."], "step", "One event on"),
+        bind(Time, C::Travel(T::PreviousCall), &["<"], "previous call", "One call back"),
+        bind(Time, C::Travel(T::NextCall), &[">"], "next call", "One call on"),
+        bind(Time, C::Travel(T::PreviousTrouble), &["{"], "last trouble", "Back to the trouble before"),
+        hint(Time, C::Travel(T::NextTrouble), &["}"], "trouble", "On to the next trouble"),
+        bind(Time, C::Travel(T::Backward), &["H"], "rewind", "Scrub back along the timeline"),
+        bind(Time, C::Travel(T::Forward), &["L"], "forward", "Scrub on along the timeline"),
+        bind(Time, C::Travel(T::Start), &["0"], "start", "To the first event"),
+        hint(Time, C::Travel(T::End), &["$"], "present", "To the end, which is the present"),
+        hint(Time, C::Travel(T::Faster), &["+", "="], "faster", "Play faster"),
+        hint(Time, C::Travel(T::Slower), &["-"], "slower", "Play slower"),
+        bind(Time, C::Travel(T::SkipIdle), &["I"], "skip idle", "Skip idle time, or do not"),
         hint(Move, C::Open, &["enter"], "open", "Go in; fold; read a string"),
         hint(Move, C::Back, &["esc"], "back", "Go out; clear the filter"),
         bind(Move, C::Go(Motion::Down), &["j", "down"], "down", "Down"),
@@ -188,6 +225,7 @@ pub fn spell(key: KeyEvent) -> String {
     let name = match key.code {
         KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::CONTROL) => return format!("ctrl-{letter}"),
         KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::ALT) => return format!("alt-{letter}"),
+        KeyCode::Char(' ') => "space",
         KeyCode::Char(letter) => return letter.into(),
         KeyCode::Enter => "enter",
         KeyCode::Esc => "esc",

@@ -10,7 +10,9 @@ use crate::session::{Handle, Session, Spot, Store, Timeline};
 /// How many of the latest sessions are opened at the start, besides those that need attention.
 const RECENT_SESSIONS: usize = 50;
 /// How much of one session is read between two looks at the clock.
-const SLICE_BYTES: u64 = 512 << 10;
+const SLICE_BYTES: u64 = 256 << 10;
+/// A session with no more than this left to read does not wait for its turn.
+const SHORT_BYTES: u64 = 4 << 20;
 /// How often sessions that are over are checked for a new owner, for each thousand of them.
 const RESCAN: Duration = Duration::from_millis(500);
 
@@ -55,7 +57,7 @@ impl Library {
             return Ok(*number);
         }
         let number = self.timeline.sessions.len();
-        self.timeline.sessions.push(Session::open(&path)?);
+        self.timeline.sessions.push(Session::open_with_past(&path)?);
         self.numbers.insert(path, number);
         Ok(number)
     }
@@ -85,22 +87,35 @@ impl Library {
     /// Reads what is new until `deadline`. Returns whether anything changed.
     pub fn poll(&mut self, deadline: Instant) -> bool {
         self.rescan();
-        let mut has_changed = false;
+        let is_late = || Instant::now() >= deadline;
+        let (sessions, mut has_changed) = (&mut self.timeline.sessions, false);
+        let mut poll = |session: &mut Session| match session.poll(SLICE_BYTES) {
+            Ok(is_different) => has_changed |= is_different,
+            Err(error) => {
+                self.troubles.push(error.to_string());
+                (session.is_live, session.is_caught_up) = (false, true);
+            }
+        };
         // The newest go first, so that a live session does not wait for an old and large one.
-        for session in self.timeline.sessions.iter_mut().rev().filter(|it| it.is_live || !it.is_caught_up) {
-            loop {
-                match session.poll(SLICE_BYTES) {
-                    Ok(is_different) => has_changed |= is_different,
-                    Err(error) => {
-                        self.troubles.push(error.to_string());
-                        (session.is_live, session.is_caught_up) = (false, true);
-                    }
-                }
-                if session.is_caught_up || Instant::now() >= deadline {
-                    break;
-                }
+        let is_long = |session: &Session| session.extent().1.saturating_sub(session.extent().0) > SHORT_BYTES;
+        for session in sessions.iter_mut().rev().filter(|it| !is_long(it) && (it.is_live || !it.is_caught_up)) {
+            if session.is_live || !is_late() {
+                poll(session);
+            }
+            while !session.is_caught_up && !is_long(session) && !is_late() {
+                poll(session);
             }
         }
+        // Long ones are read abreast, since calls that come in order are the cheapest to merge.
+        while let Some(session) = sessions.iter_mut().filter(|it| !it.is_caught_up).min_by_key(|it| it.fold.last().wall)
+        {
+            poll(session);
+            if is_late() {
+                break;
+            }
+        }
+        // What has been read may be from before the moment that is shown, or from a new session.
+        self.timeline.shown.filter(|_| has_changed).into_iter().for_each(|shown| self.timeline.go_to(shown));
         has_changed
     }
 

@@ -1,8 +1,9 @@
 //! The screen. It shows folds of recordings, and asks the desk for everything else.
 //!
-//! `app` holds the state, `navigate`, `operate` and `tasks` change it, and `view` draws it. A frame costs
-//! only what is visible: reading and filtering happen between frames, a slice at a time.
+//! `app` holds the state, `navigate`, `travel`, `operate` and `tasks` change it, and `view` draws it.
+//! A frame costs only what is visible: reading and filtering happen between frames, a slice at a time.
 
+mod advance;
 mod app;
 mod calls;
 mod catalog;
@@ -19,9 +20,12 @@ mod navigate;
 mod operate;
 mod overlay;
 mod peers;
+mod stats;
+mod sweep;
 mod tasks;
 mod terminal;
 mod theme;
+mod travel;
 mod view;
 mod wire;
 mod worker;
@@ -44,7 +48,9 @@ use terminal::Screen;
 use worker::{Reply, Worker};
 
 /// How long reading and filtering may go on before keys are looked at again.
-const SLICE: Duration = Duration::from_millis(12);
+const SLICE: Duration = Duration::from_millis(3);
+/// How long the lists may take to follow a key before its frame is drawn.
+const PREPARATION: Duration = Duration::from_millis(2);
 /// The least time between two frames that no key asked for.
 const FRAME: Duration = Duration::from_millis(50);
 /// How often recordings are checked while clocks are running on screen, and while none is.
@@ -96,6 +102,7 @@ fn show(
 ) -> Result<()> {
     let (mut drawn, mut is_stale, mut is_urgent) = (Instant::now(), true, true);
     let mut edited: Option<Instant> = None;
+    app.advance(Instant::now() + SLICE);
     loop {
         for effect in std::mem::take(&mut app.effects) {
             match effect {
@@ -119,16 +126,22 @@ fn show(
                 }
             }
         }
+        // A key gets its frame before anything else gets any time.
+        if std::mem::take(&mut is_urgent) {
+            app.prepare_frame(Instant::now() + PREPARATION);
+            screen.draw(|frame| view::draw(frame, app))?;
+            (drawn, is_stale) = (Instant::now(), false);
+        }
         let has_worked = app.advance(Instant::now() + SLICE);
         is_stale |= has_worked || (app.is_ticking() && drawn.elapsed() >= BUSY_TICK);
-        if is_urgent || (is_stale && drawn.elapsed() >= FRAME) {
+        if is_stale && drawn.elapsed() >= FRAME {
             screen.draw(|frame| view::draw(frame, app))?;
-            (drawn, is_stale, is_urgent) = (Instant::now(), false, false);
+            (drawn, is_stale) = (Instant::now(), false);
         }
 
         let patience = match () {
             () if app.is_busy() || !app.effects.is_empty() => Duration::ZERO,
-            () if is_stale || has_worked => FRAME.min(SLICE),
+            () if is_stale || has_worked => FRAME / 4,
             () if app.is_ticking() => BUSY_TICK,
             () => IDLE_TICK,
         };

@@ -8,6 +8,9 @@ use super::tasks;
 use crate::call::{Call, Flag, Goal, State};
 use crate::session::{Handle, Spot, Tone};
 
+/// How many of the latest calls in the queue are looked at for a new question.
+const MAX_ASKING: usize = 4_096;
+
 /// An order whose outcome the operator is to be told.
 pub struct Awaited {
     pub handle: Handle,
@@ -22,8 +25,16 @@ impl App<'_> {
         let is_asking = |spot: &Spot| tasks::suits(Command::Answer, self.get(*spot).1) && self.is_own(*spot);
         // A session that is still being read may show questions that were answered long ago.
         let is_current = |spot: &Spot| self.get(*spot).0.is_caught_up || self.asking.contains(spot);
-        let asking: HashSet<Spot> =
-            self.waiting.rows.iter().map(|row| row.spot).filter(is_asking).filter(is_current).collect();
+        let asking: HashSet<Spot> = self
+            .waiting
+            .rows
+            .iter()
+            .rev()
+            .take(MAX_ASKING)
+            .map(|row| row.spot)
+            .filter(is_asking)
+            .filter(is_current)
+            .collect();
         let earlier = std::mem::replace(&mut self.asking, asking);
         if let Some(spot) = self.asking.difference(&earlier).next().copied().filter(|_| self.is_live) {
             self.announce(spot);
@@ -34,12 +45,16 @@ impl App<'_> {
     pub fn announce(&mut self, spot: Spot) {
         let call = self.get(spot).1;
         let text = match call.state() {
-            State::Held => format!("{} {} waits for your approval", call.subject.peer, call.subject.title()),
+            _ if self.announced.contains(&spot) => {
+                format!("{} {} waits for your approval", call.subject.peer, call.subject.title())
+            }
             _ => format!("{} waits for your answer", call.subject.peer),
         };
         let is_in_sight = self.view == View::Attention || self.selected() == Some(spot) || self.demo.is_some();
         // The bottom row of an overlay holds its keys, and a digit would be typed into it.
-        if !is_in_sight && self.overlays.is_empty() {
+        if self.is_past() && self.overlays.is_empty() {
+            self.say(format!("Press $ and 2: {text}."), Tone::Doubt);
+        } else if !is_in_sight && self.overlays.is_empty() {
             self.say(format!("Press 2: {text}."), Tone::Doubt);
         }
         self.effects.push(Effect::Alert(text));

@@ -4,13 +4,15 @@ use super::app::{App, Effect, View};
 use super::cursor::Cursor;
 use super::details::{Pane, Tab};
 use super::document::Document;
-use super::keymap::{BINDINGS, Command, Group, Motion};
+use super::keymap::{BINDINGS, Command, Group, Motion, Travel};
 use super::overlay::{Answer, Choice, Dialog, Overlay, Picker, Question};
 use super::theme::Theme;
 use super::wire::WireList;
 use crate::session::{Filter, Report, Tone};
 use crate::text::{plural, size};
 
+/// How many of the latest calls in the queue a hint takes into account.
+const MAX_COUNTED: usize = 1_024;
 /// Terminals drop a longer clipboard request, or stall on it.
 const MAX_COPY_BYTES: usize = 1 << 20;
 
@@ -19,6 +21,7 @@ impl App<'_> {
         match command {
             Command::Show(view) => self.show(view),
             Command::Go(motion) => self.go(motion),
+            Command::Travel(travel) => self.travel(travel),
             Command::Open => self.open(),
             Command::Back => self.back(),
             Command::Fold | Command::Unfold => self.fold(command == Command::Fold),
@@ -69,9 +72,27 @@ impl App<'_> {
     pub fn offers(&self, command: Command) -> bool {
         let has_focus = self.details.has_focus;
         match command {
+            Command::Travel(Travel::Faster | Travel::Slower) => self.player.is_playing(),
+            Command::Travel(Travel::End) => self.is_past(),
+            Command::Travel(Travel::NextEvent) => self.is_past() && !self.player.is_playing(),
+            Command::Travel(Travel::PreviousEvent) => self.has_timeline() && !self.player.is_playing(),
+            Command::Travel(_) => self.has_timeline(),
+            Command::Open if self.view == View::Stats => !has_focus && self.stats.selected().is_some(),
+            Command::Open
+            | Command::NewCall
+            | Command::Connect
+            | Command::ConnectAgent
+            | Command::Refresh
+            | Command::CancelOrphans
+                if self.is_past() =>
+            {
+                false
+            }
             Command::Open => !has_focus && self.view == View::Catalog && !self.catalog.items.is_empty(),
             Command::Back => has_focus || !self.query().is_empty(),
-            Command::NextTab => self.view != View::Wire && !matches!(self.details.pane, Pane::Empty),
+            Command::NextTab => {
+                !matches!(self.view, View::Wire | View::Stats) && !matches!(self.details.pane, Pane::Empty)
+            }
             Command::Copy => has_focus,
             Command::NewCall => {
                 self.view != View::Catalog && self.is_live && self.catalog.shelves.iter().any(|it| it.peer.is_some())
@@ -82,7 +103,12 @@ impl App<'_> {
             Command::Refresh => {
                 self.view == View::Catalog && self.catalog.selected().is_some_and(|it| it.0.peer.is_some())
             }
-            Command::CancelOrphans => self.view == View::Attention && self.orphans().nth(1).is_some(),
+            Command::CancelOrphans => {
+                self.view == View::Attention && {
+                    let latest = self.waiting.rows.iter().rev().take(MAX_COUNTED);
+                    latest.filter(|row| self.is_orphan(row.spot)).nth(1).is_some()
+                }
+            }
             Command::Save if matches!(&self.details.pane, Pane::Task(work) if work.artifacts.is_empty()) => false,
             Command::Filter | Command::Palette | Command::Help => true,
             other => self.selected().is_some_and(|spot| self.suits(other, spot)),
@@ -96,6 +122,7 @@ impl App<'_> {
 
     pub fn show(&mut self, view: View) {
         let last = self.library.timeline.sessions.len().saturating_sub(1);
+        let last = self.library.timeline.latest_instant().filter(|_| self.has_timeline()).map_or(last, |it| it.session);
         let session = self.selected().map_or(last, |spot| spot.session as usize);
         if view == View::Wire && self.view != View::Wire {
             self.wire = WireList::new(session, &self.calls.filter);
@@ -109,7 +136,7 @@ impl App<'_> {
             self.details.tab = Tab::Story;
         }
         (self.view, self.details.has_focus, self.details.is_zoomed) = (view, false, false);
-        if view == View::Catalog {
+        if view == View::Catalog && !self.is_past() {
             self.list_own_peers();
         }
     }
@@ -126,6 +153,10 @@ impl App<'_> {
             list.filter = filter.clone();
             list.restart();
         }
+        self.stats.sweep.restart();
+        let timeline = &mut self.library.timeline;
+        let is_named = |id: &str| text.split_whitespace().any(|word| word.strip_prefix("session:") == Some(id));
+        timeline.focus = timeline.sessions.iter().position(|session| is_named(session.id()));
         None
     }
 
@@ -134,11 +165,12 @@ impl App<'_> {
     }
 
     pub fn go_in_list(&mut self, motion: Motion) {
-        self.slipped = None;
+        (self.slipped, self.sought) = (None, None);
         match self.view {
             View::Calls | View::Attention => self.list_mut().go(motion),
             View::Catalog => self.catalog.cursor.go(motion, self.catalog.items.len()),
             View::Wire => self.wire.go(motion),
+            View::Stats => self.stats.cursor.go(motion, self.stats.groups.len()),
         }
     }
 
@@ -157,6 +189,7 @@ impl App<'_> {
             View::Catalog if self.catalog.cursor.at == row => self.open(),
             View::Catalog => self.catalog.cursor.at = row,
             View::Wire => self.wire.pick(row),
+            View::Stats => self.stats.cursor.at = row,
         }
     }
 
@@ -176,6 +209,8 @@ impl App<'_> {
         if !self.details.has_focus {
             if self.view == View::Catalog {
                 return self.open_catalog_item();
+            } else if self.view == View::Stats {
+                return self.open_tally();
             }
             self.details.has_focus = !matches!(self.details.pane, Pane::Empty);
             self.wire.pick(self.wire.cursor.at);
@@ -187,6 +222,15 @@ impl App<'_> {
             Pane::Prose(_) | Pane::Task(_) | Pane::Empty => None,
         };
         self.overlays.extend(opened.map(|(title, document)| Overlay::Viewer { title: title.into(), document }));
+    }
+
+    /// Lists the calls that the selected row of Stats sums up.
+    fn open_tally(&mut self) {
+        let Some(words) = self.stats.selected().map(super::stats::filter_for) else { return };
+        let fresh = words.split_whitespace().filter(|word| !self.filter_text.split_whitespace().any(|it| it == *word));
+        let text = fresh.fold(self.filter_text.clone(), |text, word| format!("{text} {word}"));
+        self.set_filter(&text);
+        self.show(View::Calls);
     }
 
     fn back(&mut self) {
@@ -218,6 +262,7 @@ impl App<'_> {
             (Pane::Document(document), _) => Some(document.selection()),
             (Pane::Frames(rows), Some((session, _))) => session.wire_text(*rows.get(self.details.cursor.at)?).ok(),
             (_, Some((session, call))) => serde_json::to_string(&Report::new(session, call).ok()?).ok(),
+            (_, None) if self.view == View::Stats => Some(self.stats.selected()?.json().to_string()),
             (_, None) => Some(self.catalog.selected()?.1?.definition().to_string()),
         }
     }
@@ -241,6 +286,9 @@ impl App<'_> {
             },
             Choice::Session(path) => match self.library.open(&path) {
                 Ok(number) => {
+                    if self.is_past() {
+                        self.travel(Travel::End);
+                    }
                     if self.view != View::Wire {
                         self.show(View::Calls);
                     }

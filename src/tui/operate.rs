@@ -24,6 +24,7 @@ impl App<'_> {
         let (is_send, task) = (call.rules.finds_tasks(), call.task());
         let (state, runs, is_at_rest) = (call.state(), call.runs(), !call.is_active());
         call.is_listed()
+            && (command == Command::Save || !self.is_past())
             && match command {
                 Command::Approve | Command::Grant | Command::Deny => is_own && state == State::Held,
                 Command::Verify => {
@@ -49,6 +50,9 @@ impl App<'_> {
     }
 
     pub fn operate(&mut self, command: Command) {
+        if command != Command::Save && self.refuses_in_past() {
+            return;
+        }
         match command {
             Command::NewCall if self.view == View::Catalog => return self.open_catalog_item(),
             Command::NewCall => {

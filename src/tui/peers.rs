@@ -62,6 +62,9 @@ impl App<'_> {
     }
 
     pub fn open_catalog_item(&mut self) {
+        if self.refuses_in_past() {
+            return;
+        }
         let Some(peer) = self.selected_peer() else { return };
         let Some((_, Some(tool))) = self.catalog.selected() else { return self.list_tools(peer, true) };
         if peer.is_agent() {

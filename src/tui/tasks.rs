@@ -89,7 +89,11 @@ impl App<'_> {
 
     pub fn orphans(&self) -> impl Iterator<Item = Spot> {
         let waiting = self.waiting.rows.iter().map(|row| row.spot);
-        waiting.filter(|spot| self.get(*spot).1.has(Flag::Orphan) && self.is_own(*spot))
+        waiting.filter(|spot| self.is_orphan(*spot))
+    }
+
+    pub fn is_orphan(&self, spot: Spot) -> bool {
+        self.get(spot).1.has(Flag::Orphan) && self.is_own(spot)
     }
 
     pub fn cancel_orphans(&mut self) {

@@ -124,6 +124,6 @@ fn key(name: &str) -> Event {
     use KeyCode::*;
     let named = [Enter, Esc, Tab, BackTab, Up, Down, Left, Right, PageUp, PageDown, Home, End].map(KeyEvent::from);
     let modifiers = if name.starts_with("ctrl-") { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
-    let letter = KeyEvent::new(Char(name.chars().last().unwrap()), modifiers);
+    let letter = KeyEvent::new(Char(if name == "space" { ' ' } else { name.chars().last().unwrap() }), modifiers);
     Event::Key(named.into_iter().find(|key| keymap::spell(*key) == name).unwrap_or(letter))
 }

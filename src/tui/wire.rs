@@ -41,6 +41,20 @@ impl WireList {
         (self.cursor.at, self.is_following) = (at, false);
     }
 
+    pub fn follow(&mut self) {
+        self.go(Motion::Bottom);
+    }
+
+    pub fn is_behind(&self, session: &Session) -> bool {
+        self.scanned < session.row_count()
+    }
+
+    /// Forgets the records from this one on, which are no longer known or may no longer pass.
+    pub fn rewind(&mut self, row: usize) {
+        (self.scanned, self.tested) = (self.scanned.min(row), None);
+        self.passing.iter_mut().for_each(|rows| rows.truncate(rows.partition_point(|it| (*it as usize) < row)));
+    }
+
     /// Goes on until `deadline`. Returns whether it did anything.
     pub fn advance(&mut self, session: &Session, filter: &Filter, deadline: Instant) -> bool {
         let before = self.scanned;
@@ -58,7 +72,7 @@ impl WireList {
                 }
             }
         }
-        if self.is_following {
+        if self.is_following || (self.cursor.at >= self.len() && !self.is_behind(session)) {
             self.cursor.go(Motion::Bottom, self.len());
         }
         self.scanned > before

@@ -441,6 +441,7 @@ impl Fold {
         self.past.iter_mut().for_each(|past| past.note_fact(number, call, &fact));
         self.sieve.iter_mut().for_each(|sieve| sieve.has_erred |= call.is_moved && call.attempts.is_empty());
         call.apply(self.last, fact);
+        self.past.iter_mut().for_each(|past| past.note_change(number, call));
         match call.is_under_way() {
             true => self.active.insert(number),
             false => self.active.remove(&number),

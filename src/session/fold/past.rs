@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Fold;
 use crate::call::{Body, Call, Claims, Fact, Moment, Time};
+use crate::session::trouble::{Mark, Marks, Trouble};
 
 /// For each so many calls, the latest change to any of them is noted.
 const BLOCK: usize = 256;
@@ -32,6 +33,7 @@ pub(super) struct Past {
     blocks: Vec<u32>,
     /// How a call began, where its present version no longer shows that.
     births: HashMap<usize, Call>,
+    marks: Marks,
     cut: Option<Cut>,
 }
 
@@ -59,6 +61,11 @@ impl Past {
         let (rows, previous) = (self.moments.len() as u32, self.lasts[number]);
         (self.lasts[number], self.blocks[number / BLOCK]) = (self.entries.len() as u32, rows);
         self.entries.push(Entry { rows, call: number as u32, previous, fact: fact.clone() });
+    }
+
+    /// Looks at a call that a fact has just been applied to.
+    pub fn note_change(&mut self, number: usize, call: &Call) {
+        self.marks.note(number, call, &self.moments);
     }
 
     fn changes_after(&self, call: usize, rows: usize) -> bool {
@@ -103,10 +110,21 @@ impl Fold {
         self.cut().is_none_or(|(rows, _)| (self.spans[call].start as usize) < rows)
     }
 
-    /// A call as it is at the end of the recording, wherever the cut is.
-    pub fn present(&self, call: usize) -> &Call {
-        let aside = self.past.as_ref().and_then(|past| past.cut.as_ref()?.present.get(&call));
-        aside.unwrap_or(&self.calls[call])
+    /// How many calls have begun, as of the cut.
+    pub(in crate::session) fn known(&self) -> usize {
+        self.cut().map_or(self.calls.len(), |(rows, _)| self.spans.partition_point(|it| (it.start as usize) < rows))
+    }
+
+    /// The records that brought one kind of trouble, wherever the cut is.
+    pub(in crate::session) fn marks(&self, trouble: Trouble) -> &[Mark] {
+        self.past.as_ref().map_or(&[], |past| past.marks.of(trouble))
+    }
+
+    /// The calls that someone is waiting for at the end of the recording, wherever the cut is.
+    pub fn under_way(&self) -> impl Iterator<Item = (usize, &Call)> {
+        let cut = self.past.as_ref().and_then(|past| past.cut.as_ref());
+        let present = move |call: usize| cut.and_then(|cut| cut.present.get(&call)).unwrap_or(&self.calls[call]);
+        cut.map_or(&self.active, |cut| &cut.active).iter().map(move |call| (*call, present(*call)))
     }
 
     /// Shows what was known after so many records, at a time no earlier than the last of them.

@@ -18,7 +18,7 @@ fn no_control_character_from_a_peer_reaches_a_cell() {
     let mut rig = Rig::with(&unruly());
     rig.resize(180, 40);
     let tours = [
-        ("1 g", "tab tab tab enter enter esc esc tab l r esc m esc R esc d esc e ctrl-r esc j", 10),
+        ("1 g", "tab tab tab tab enter enter esc esc tab l r esc m esc R esc d esc e ctrl-r esc j", 10),
         ("3 g j", "tab tab enter enter ctrl-r esc j", 5),
         ("4 g", "j", SHOP.lines().count()),
     ];

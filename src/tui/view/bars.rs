@@ -11,16 +11,21 @@ use super::catalog::health;
 use super::parts::{input, put};
 use crate::text::fit;
 use crate::tui::app::{App, View};
-use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, binding};
+use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};
 use crate::tui::overlay::{Overlay, Prompt, Question};
 
-const VIEWS: [(View, &str); 4] =
-    [(View::Calls, "Calls"), (View::Attention, "Attention"), (View::Catalog, "Catalog"), (View::Wire, "Wire")];
+const VIEWS: [(View, &str); 5] = [
+    (View::Calls, "Calls"),
+    (View::Attention, "Attention"),
+    (View::Catalog, "Catalog"),
+    (View::Wire, "Wire"),
+    (View::Stats, "Stats"),
+];
 
 pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let theme = &app.theme;
     frame.render_widget(Block::new().style(theme.bar), area);
-    let mut left = Line::from(if area.width >= 64 {
+    let mut left = Line::from(if area.width >= 76 {
         vec![Span::styled(" in", theme.title), Span::styled("doubt ", theme.doubt.bold())]
     } else {
         vec![]
@@ -30,7 +35,7 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         let (key_style, style) = if view == app.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
         left.extend([
             Span::styled(format!(" {}", binding(command).keys[0]), key_style),
-            Span::styled(format!(" {name} "), style),
+            Span::styled(if area.width >= 56 || view == app.view { format!(" {name} ") } else { " ".into() }, style),
         ]);
         if view == View::Attention && !app.waiting.rows.is_empty() {
             left.push_span(Span::styled(
@@ -42,13 +47,18 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     }
 
     let sessions = &app.library.timeline.sessions;
+    let room = usize::from(area.width).saturating_sub(left.width() + 1);
     let mode = match app.library.progress() {
-        Some(done) => Span::styled(format!("loading {:.0}% ", done * 100.0), theme.running),
-        None if app.list().is_busy() => Span::styled("filtering… ", theme.running),
+        Some(done) => Span::styled(progress(done, room), theme.running),
+        None if app.is_view_busy() && !app.player.is_playing() => {
+            let is_filtering = app.view != View::Stats && !app.filter_text.is_empty();
+            Span::styled(if is_filtering { "filtering… " } else { "counting… " }, theme.running)
+        }
+        None if app.is_past() => Span::styled("◀ the past ", theme.held.bold()),
         None if app.is_live || sessions.iter().any(|session| session.is_live) => Span::styled("● live ", theme.good),
         None => Span::styled("■ recording ", theme.muted),
     };
-    let (room, mut right) = (usize::from(area.width).saturating_sub(left.width() + 1), Line::from(mode));
+    let mut right = Line::from(mode);
     for shelf in app.catalog.shelves.iter().filter(|shelf| shelf.health.is_some() || shelf.trouble.is_some()) {
         let name = fit(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
         let ((glyph, _, style), name) = (health(shelf, theme), Span::raw(format!(" {name} ")));
@@ -60,6 +70,14 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         put(frame, area, 0, right.right_aligned());
     }
     put(frame, area, 0, left);
+}
+
+/// How much has been loaded, in as much detail as there is room for.
+fn progress(done: f64, room: usize) -> String {
+    let label = if room >= 22 { "loading " } else { "" };
+    let cells = room.saturating_sub(label.len() + 5).min(20);
+    let full = ((done * cells as f64) as usize).min(cells);
+    format!("{label}{}{} {:2.0}% ", "━".repeat(full), "┄".repeat(cells - full), (done * 100.0).min(99.0))
 }
 
 pub fn demo(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
@@ -101,7 +119,9 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 }
 
 fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered: Vec<&Binding>) {
-    let width = |binding: &&Binding| binding.keys[0].len() + binding.name.len() + 3;
+    let is_playing = app.player.is_playing();
+    let name = |it: &Binding| if is_playing && it.command == Command::Travel(Travel::Play) { "pause" } else { it.name };
+    let width = |binding: &&Binding| binding.keys[0].len() + name(binding).len() + 3;
     // The last one leads to all the others, so it is the last to go.
     while offered.len() > 1 && offered.iter().map(width).sum::<usize>() > area.width.into() {
         offered.remove(offered.len() - 2);
@@ -113,7 +133,7 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
             Hit::Command(binding.command),
         );
         let key = Span::styled(format!(" {}", binding.keys[0]), app.theme.accent.bold());
-        line.extend([key, Span::styled(format!(" {} ", binding.name), app.theme.muted)]);
+        line.extend([key, Span::styled(format!(" {} ", name(binding)), app.theme.muted)]);
     }
     put(frame, area, 0, line);
 }

@@ -8,7 +8,10 @@ mod document;
 mod form;
 mod overlay;
 mod parts;
+mod stats;
 mod story;
+mod timeline;
+mod waterfall;
 mod welcome;
 mod wire;
 
@@ -36,6 +39,8 @@ pub enum Hit {
     Details,
     DetailRow(usize),
     OverlayRow(usize),
+    /// The timeline.
+    Track,
 }
 
 /// What is where in the last frame. Later entries lie on top.
@@ -45,6 +50,10 @@ pub struct Hits(Vec<(Rect, Hit)>);
 impl Hits {
     fn add(&mut self, area: Rect, hit: Hit) {
         self.0.push((area, hit));
+    }
+
+    pub fn track(&self) -> Option<Rect> {
+        self.0.iter().find(|(_, hit)| matches!(hit, Hit::Track)).map(|(area, _)| *area)
     }
 
     pub fn at(&self, position: Position) -> Option<Hit> {
@@ -62,11 +71,20 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
         return put(frame, area, 0, Line::from(format!("indoubt needs {}×{}", LEAST.0, LEAST.1)));
     }
     let demo_height = if app.demo.is_some() { 2 } else { 0 };
-    let rows = [Constraint::Length(1), Constraint::Length(demo_height), Constraint::Fill(1), Constraint::Length(1)];
-    let [header, demo, body, footer] = Layout::vertical(rows).areas(area);
+    let rows = [
+        Constraint::Length(1),
+        Constraint::Length(demo_height),
+        Constraint::Fill(1),
+        Constraint::Length(app.has_timeline().into()),
+        Constraint::Length(1),
+    ];
+    let [header, demo, body, track, footer] = Layout::vertical(rows).areas(area);
     bars::header(frame, header, app);
     bars::demo(frame, demo, app);
     draw_body(frame, body, app);
+    if !track.is_empty() {
+        timeline::draw(frame, track, app);
+    }
     bars::footer(frame, footer, app);
     overlay::draw(frame, body, app);
 }
@@ -90,6 +108,7 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
                 View::Calls | View::Attention => app.list().rows.len().max(4) + 3,
                 View::Catalog => app.catalog.items.len().max(4) + 2,
                 View::Wire => usize::MAX,
+                View::Stats => app.stats.groups.len() + 3,
             };
             let height = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height / 2);
             Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]).areas(area)
@@ -100,6 +119,7 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             View::Calls | View::Attention => calls::draw(frame, list, app),
             View::Catalog => catalog::list(frame, list, app),
             View::Wire => wire::list(frame, list, app),
+            View::Stats => stats::list(frame, list, app),
         }
     }
     draw_details(frame, details, app);
@@ -112,6 +132,7 @@ fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         }
         (View::Catalog, _, Some((shelf, None))) => (&shelf.name, &[]),
         (View::Calls | View::Attention, Some(spot), _) => (app.get(spot).1.subject.title(), &Tab::ALL),
+        (View::Stats, ..) => (app.stats.selected().map_or("", stats::name), &[]),
         _ => ("Record", &[]),
     };
     let taken = 6 + tabs.iter().map(|(_, label)| label.len() + 2).sum::<usize>();
@@ -134,7 +155,12 @@ fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         Pane::Frames(_) => wire::frames(frame, inner, app),
         Pane::Prose(_) | Pane::Task(_) | Pane::Empty => {
             let width = inner.width.into();
-            let lines = if app.view == View::Catalog { catalog::about(app, width) } else { story::lines(app, width) };
+            let lines = match app.view {
+                View::Catalog => catalog::about(app, width),
+                View::Stats => stats::about(app, width),
+                _ if app.details.tab == Tab::Waterfall => waterfall::lines(app, width),
+                _ => story::lines(app, width),
+            };
             let window = app.details.cursor.scrolled(lines.len(), inner.height.into());
             (0..).zip(&lines[window.clone()]).for_each(|(row, line)| put(frame, inner, row, line.clone()));
             return parts::scrollbar(frame, area, &app.theme, window, lines.len());

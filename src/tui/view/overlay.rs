@@ -66,7 +66,9 @@ fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
 }
 
 fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker, hits: &mut Hits) {
-    let (outer, inner) = popup(frame, area, theme, picker.title, (68, picker.entries.len().min(16) as u16 + 2));
+    let widest = picker.entries.iter().take(256).map(|(label, remark, _)| label.width() + remark.width() + 2).max();
+    let width = widest.unwrap_or(0).clamp(68, 110) as u16;
+    let (outer, inner) = popup(frame, area, theme, picker.title, (width, picker.entries.len().min(16) as u16 + 2));
     put(frame, inner, 0, Line::styled("›", theme.accent));
     input(
         frame,

@@ -26,6 +26,11 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
             say("Reading…", "")
         }
         _ if !app.query().is_empty() => say("Nothing matches.", "Press / to change the filter, or esc to clear it."),
+        View::Attention if app.is_past() => say("Nothing needed you at this moment.", "Press } for the next trouble."),
+        _ if app.is_past() => {
+            say("Nothing of this kind had happened yet.", "Press space to play, or > for the next call.")
+        }
+        View::Stats => say("There are no calls to sum up.", "Outcomes, retries, latency and budgets appear here."),
         View::Attention => {
             say("✓ Nothing needs you.", "Holds, questions, writes in doubt and orphans from every session appear here.")
         }

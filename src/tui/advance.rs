@@ -1,0 +1,146 @@
+//! Keeps what is on screen up to date with the recordings, in slices that no key has to wait long for.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use super::app::{App, View};
+use super::overlay::Overlay;
+use crate::call::State;
+use crate::session::{Session, Spot, Timeline, Tone};
+
+/// How long it takes to notice that the selection has moved, and to hold back a key.
+const REACTION_TIME: Duration = Duration::from_millis(600);
+
+impl App<'_> {
+    /// Whether there is reading, filtering or summing left to do.
+    pub fn is_busy(&self) -> bool {
+        [&self.calls, &self.attention, &self.waiting].iter().any(|list| list.is_busy())
+            || self.is_view_busy()
+            || self.library.progress().is_some()
+    }
+
+    /// Whether the view on screen has yet to catch up with what has been read.
+    pub fn is_view_busy(&self) -> bool {
+        match self.view {
+            View::Calls | View::Attention => self.list().is_busy(),
+            View::Catalog => false,
+            View::Wire => self.wire_session().is_some_and(|session| self.wire.is_behind(session)),
+            View::Stats => self.stats.is_busy(),
+        }
+    }
+
+    /// Whether anything on screen changes with time alone.
+    pub fn is_ticking(&self) -> bool {
+        let is_running = |session: &Session| {
+            session.fold.under_way().any(|(_, call)| call.subject.is_work && call.state() == State::Running)
+        };
+        !self.is_past() && self.library.timeline.sessions.iter().any(is_running)
+    }
+
+    /// Reads until `deadline`, and then brings the views on. Returns whether the screen is out of date.
+    pub fn advance(&mut self, deadline: Instant) -> bool {
+        self.watch_selection(|app| {
+            let has_read = app.read_on(deadline);
+            // The lists get time of their own, or they would never keep up with a long recording.
+            let has_changed = has_read | app.play() | app.sweep(deadline.max(Instant::now() + super::SLICE / 2));
+            let held = has_read.then(|| newly_held(&app.library.timeline, &mut app.announced)).flatten();
+            held.into_iter().for_each(|spot| app.announce(spot));
+            if has_changed && !app.is_past() {
+                app.announce_questions();
+            }
+            let trouble = app.library.troubles.pop().map(|trouble| app.say(trouble, Tone::Bad));
+            has_changed
+                | trouble.is_some()
+                | (!app.is_past() && (app.report_outcomes() | app.is_hold_due() | app.narrate()))
+                | app.toast.take_if(|(.., until)| *until <= Instant::now()).is_some()
+        })
+    }
+
+    /// Does what a key has left to do, as far as there is time before its frame, and reads nothing.
+    pub fn prepare_frame(&mut self, deadline: Instant) {
+        self.watch_selection(|app| app.sweep(deadline));
+    }
+
+    fn watch_selection(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
+        let selected = self.selected();
+        let has_changed = work(self);
+        // The palette covers the list, so a move behind it goes unseen for as long as it is open.
+        let is_covered = matches!(self.overlays.last(), Some(Overlay::Picker(_)));
+        self.slipped.take_if(|since| since.elapsed() >= REACTION_TIME && !is_covered);
+        if self.selected() != selected {
+            self.slipped = Some(Instant::now());
+        }
+        has_changed
+    }
+
+    fn read_on(&mut self, deadline: Instant) -> bool {
+        let has_read = self.library.poll(deadline);
+        self.take_changes();
+        if has_read {
+            self.catalog.update(&self.library.timeline);
+            self.demo.iter_mut().for_each(|demo| demo.ledger = demo.stage.ledger());
+        }
+        has_read
+    }
+
+    /// Tells the lists what has been read or travelled over, and returns the first position that changed.
+    pub fn take_changes(&mut self) -> Option<usize> {
+        let timeline = &mut self.library.timeline;
+        let from = timeline.merge().map(|from| timeline.position(timeline.root(timeline.whole_order()[from])));
+        let known = timeline.order().len();
+        for list in [&mut self.calls, &mut self.attention, &mut self.waiting] {
+            from.into_iter().for_each(|from| list.invalidate(from));
+            list.resize(known);
+        }
+        from.into_iter().for_each(|from| self.stats.sweep.invalidate(from));
+        from
+    }
+
+    /// Brings the lists on until `deadline`, the one on screen first. Returns whether any has changed.
+    fn sweep(&mut self, deadline: Instant) -> bool {
+        let (timeline, filter) = (&self.library.timeline, &self.calls.filter);
+        let mut has_changed = match (self.view, timeline.sessions.get(self.wire.session)) {
+            (View::Wire, Some(session)) => self.wire.advance(session, filter, deadline),
+            (View::Stats, _) => self.stats.advance(timeline, filter, deadline),
+            _ => false,
+        };
+        let mut lists = [&mut self.calls, &mut self.waiting, &mut self.attention];
+        if self.view == View::Attention {
+            lists.reverse();
+        }
+        for list in lists {
+            has_changed |= list.advance(timeline, deadline);
+        }
+        let wanted = self.wanted.as_ref().and_then(|it| self.library.spot(it));
+        if wanted.is_some_and(|spot| self.calls.select(timeline, spot)) {
+            (self.wanted, has_changed) = (None, true);
+        }
+        if let Some(spot) = self.sought.take_if(|_| !self.calls.is_busy() && !self.attention.is_busy()) {
+            for list in [&mut self.calls, &mut self.attention] {
+                has_changed |= list.select(timeline, spot) || list.select(timeline, timeline.root(spot));
+            }
+        }
+        has_changed
+    }
+
+    /// A hold's countdown is in whole seconds, so it needs a frame only once in each.
+    fn is_hold_due(&mut self) -> bool {
+        let is_due = !self.announced.is_empty() && self.hold_shown.elapsed() >= Duration::from_secs(1);
+        if is_due {
+            self.hold_shown = Instant::now();
+        }
+        is_due
+    }
+}
+
+/// One of the calls that have been held since the last look, if there are any, whatever moment is shown.
+fn newly_held(timeline: &Timeline, announced: &mut HashSet<Spot>) -> Option<Spot> {
+    // A session that is still being read may show holds that ended long ago.
+    let sessions = (0..).zip(&timeline.sessions).filter(|(_, session)| session.is_live && session.is_caught_up);
+    let held = sessions.flat_map(|(session, it)| {
+        let held = it.fold.under_way().filter(|(_, call)| call.state() == State::Held);
+        held.map(move |(call, _)| Spot { session, call: call as u32 })
+    });
+    let earlier = std::mem::replace(announced, held.collect());
+    announced.difference(&earlier).next().copied()
+}

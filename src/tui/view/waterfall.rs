@@ -1,0 +1,49 @@
+//! The Waterfall tab: where the selected call, and those under it, spent their time.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::parts::{column, wrapped};
+use crate::session::{Activity, Lane, Tone, Waterfall};
+use crate::text::{duration, fit};
+use crate::tui::app::App;
+
+const MAX_LABEL: usize = 28;
+/// From this width, there is room to say how each step went.
+const WORDY: usize = 72;
+
+pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
+    let (Some(spot), theme) = (app.selected(), &app.theme) else { return Vec::new() };
+    let waterfall = Waterfall::of(&app.library.timeline, spot);
+    let name = |lane: &Lane| "  ".repeat(lane.depth) + &fit(&lane.label, MAX_LABEL);
+    let label = waterfall.lanes.iter().map(|lane| name(lane).width()).max().unwrap_or(0).min(width / 3);
+    let room = width.saturating_sub(label + 11);
+    let cells = if width >= WORDY { room * 11 / 20 } else { room };
+
+    let mut lines = wrapped(&waterfall.summary(), width, theme.title);
+    let end = duration(waterfall.length());
+    let scale = format!("{:1$}0s{end:>2$}", "", label + 8, cells);
+    lines.push(Line::styled(scale, theme.muted));
+    for lane in &waterfall.lanes {
+        let style = match (lane.activity, lane.tone) {
+            (Activity::Wait, _) => theme.muted,
+            (Activity::Hold, _) => theme.held,
+            (Activity::Verify, _) => theme.accent,
+            (_, Tone::Plain) => theme.running,
+            (_, tone) => theme.tone(tone),
+        };
+        let (is_call, (before, bar)) = (lane.activity == Activity::Call, waterfall.bar(lane, cells));
+        let after = cells.saturating_sub(before + bar.width());
+        lines.push(Line::from(vec![
+            column(&name(lane), label, if is_call { theme.title } else { theme.muted }),
+            column(&format!("{:>6}", duration(lane.to.since(lane.from))), 6, Style::new()),
+            Span::styled(format!("│{:before$}", ""), theme.border),
+            Span::styled(bar, style),
+            Span::styled(format!("{:after$}│ ", ""), theme.border),
+            Span::styled(fit(&lane.text, room - cells), if is_call { theme.tone(lane.tone) } else { theme.muted }),
+        ]));
+    }
+    lines.extend(waterfall.is_cut.then(|| Line::styled("The rest of the tree is left out.", theme.muted)));
+    lines
+}
