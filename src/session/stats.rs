@@ -265,5 +265,5 @@ impl Stats {
 
 /// A part of a whole, as people read it.
 pub fn percent(part: f64) -> String {
-    if part < 0.005 { "<1%".into() } else { format!("{:.0}%", part * 100.0) }
+    if part < 0.01 { "<1%".into() } else { format!("{:.0}%", part * 100.0) }
 }

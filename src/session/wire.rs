@@ -46,6 +46,11 @@ impl Session {
         self.fold.rows[row].call()
     }
 
+    /// How many bytes a record takes up.
+    pub fn size_of(&self, body: Body) -> usize {
+        self.fold.rows[body.0 as usize].place().len as usize
+    }
+
     pub fn rows_end_of(&self, call: usize) -> usize {
         (self.fold.spans[call].end as usize).min(self.row_count())
     }

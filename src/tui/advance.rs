@@ -16,6 +16,7 @@ impl App<'_> {
     pub fn is_busy(&self) -> bool {
         [&self.calls, &self.attention, &self.waiting].iter().any(|list| list.is_busy())
             || self.is_view_busy()
+            || self.details.due.is_some()
             || self.library.progress().is_some()
     }
 
@@ -51,6 +52,7 @@ impl App<'_> {
             let trouble = app.library.troubles.pop().map(|trouble| app.say(trouble, Tone::Bad));
             has_changed
                 | trouble.is_some()
+                | (app.details.due.is_some() && app.load_large_details())
                 | (!app.is_past() && (app.report_outcomes() | app.is_hold_due() | app.narrate()))
                 | app.toast.take_if(|(.., until)| *until <= Instant::now()).is_some()
         })

@@ -1,6 +1,7 @@
 //! The pane beside the list. Bodies are read when they are first shown, and not for each frame.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use super::app::{App, View};
 use super::cursor::Cursor;
@@ -18,6 +19,9 @@ const MAX_PREVIEW_BYTES: usize = 16 << 10;
 const MAX_TAIL_BYTES: usize = 2 << 10;
 /// How much of a held call's arguments the story shows.
 const MAX_HELD_BYTES: usize = 400;
+/// A body larger than this is only read once the selection has rested on it for so long.
+const LARGE_BYTES: usize = 1 << 20;
+const REST: Duration = Duration::from_millis(120);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tab {
@@ -91,6 +95,8 @@ pub struct Details {
     /// The place in a pane that is not a document.
     pub cursor: Cursor,
     topic: Topic,
+    /// When to read the large body that the topic is about.
+    pub due: Option<Instant>,
     briefs: HashMap<(u32, u32), String>,
     lines: HashMap<(usize, usize), Option<WireLine>>,
 }
@@ -101,7 +107,10 @@ impl Details {
             self.briefs.clear();
         }
         let call = &session.calls()[spot.call as usize];
-        self.briefs.entry((spot.session, call.arguments.0)).or_insert_with(|| session.brief(call))
+        self.briefs.entry((spot.session, call.arguments.0)).or_insert_with(|| match session.size_of(call.arguments) {
+            bytes if bytes > LARGE_BYTES => format!("({})", size(bytes as u64)),
+            _ => session.brief(call),
+        })
     }
 
     pub fn line(&mut self, session: &Session, number: usize, row: usize) -> Option<&WireLine> {
@@ -126,8 +135,42 @@ impl App<'_> {
         if !is_same_place {
             self.details.cursor = Cursor::default();
         }
-        self.details.pane = self.read(&topic).unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
+        let (bytes, due) = (self.bytes_to_read(&topic), self.details.due.take().filter(|_| is_same_place));
         self.details.topic = topic;
+        if bytes <= LARGE_BYTES {
+            return self.fill_pane();
+        }
+        self.details.due = due.or(Some(Instant::now() + REST));
+        if !is_same_place {
+            self.details.pane = Pane::Document(Document::new(format!("Reading {}…", size(bytes as u64))));
+        }
+    }
+
+    /// Reads a large body if it is time to, and returns whether it was.
+    pub fn load_large_details(&mut self) -> bool {
+        self.load_details();
+        self.details.due.take_if(|due| *due <= Instant::now()).map(|_| self.fill_pane()).is_some()
+    }
+
+    fn fill_pane(&mut self) {
+        let pane = self.read(&self.details.topic);
+        self.details.pane = pane.unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
+    }
+
+    fn bytes_to_read(&self, topic: &Topic) -> usize {
+        let size = |spot: &Spot, body: &Body| self.get(*spot).0.size_of(*body);
+        match topic {
+            Topic::Story(spot, _) if !self.get(*spot).1.rules.finds_tasks() => 0,
+            Topic::Story(spot, Some((body, _))) | Topic::Result(spot, Some((body, _))) => {
+                match self.get(*spot).1.task() {
+                    Some(task) => task.pieces.iter().map(|piece| size(spot, &piece.reply.0)).sum(),
+                    None => size(spot, body),
+                }
+            }
+            Topic::Arguments(spot, body) => size(spot, body),
+            Topic::Record(session, row) => self.library.timeline.sessions[*session].size_of(Body(*row as u32)),
+            _ => 0,
+        }
     }
 
     fn topic(&self) -> Topic {
@@ -158,6 +201,13 @@ impl App<'_> {
         let answer = |spot: &Spot| self.get(*spot).0.answer(self.get(*spot).1);
         Ok(match topic {
             Topic::Nothing => Pane::Empty,
+            Topic::Story(spot, Some((body, _)))
+                if let (session, call) = self.get(*spot)
+                    && !call.rules.finds_tasks()
+                    && session.size_of(*body) > LARGE_BYTES =>
+            {
+                Pane::Prose(Some(too_large(session.size_of(*body))))
+            }
             Topic::Story(spot, _) => {
                 let answer = answer(spot)?;
                 let work = answer.as_ref().filter(|_| self.get(*spot).1.rules.finds_tasks()).and_then(work);
@@ -194,9 +244,13 @@ fn work(answer: &Answer) -> Option<Work> {
     Some(Work { remark: task::remark(&result), artifacts, preview: preview(answer) })
 }
 
+fn too_large(bytes: usize) -> String {
+    format!("({}; see the Result tab)", size(bytes as u64))
+}
+
 fn preview(answer: &Answer) -> String {
     match answer.json().len() {
-        len if len > 64 * MAX_PREVIEW_BYTES => format!("({}; see the Result tab)", size(len as u64)),
+        len if len > LARGE_BYTES => too_large(len),
         _ => {
             let text = answer.readable();
             let cut = text.floor_char_boundary(MAX_PREVIEW_BYTES);

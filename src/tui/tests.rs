@@ -7,6 +7,7 @@ mod lists;
 mod robustness;
 mod snapshots;
 mod taps;
+mod travel;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -55,6 +56,18 @@ impl Rig {
         rig
     }
 
+    /// As `open` shows some recordings from elsewhere.
+    fn on_files(recordings: &[&str]) -> Rig {
+        let mut rig = Rig::empty("");
+        let files = recordings.iter().enumerate().map(|(number, recording)| {
+            let path = rig.home.path().join(format!("{number}.jsonl"));
+            fs::write(&path, recording).map(|()| path).unwrap()
+        });
+        rig.app = App::new(rig.app.source.clone(), Start::Files(files.collect()), None, Depth::True).unwrap();
+        rig.settle();
+        rig
+    }
+
     /// Adds a live session.
     fn begin(&mut self, recording: &str) {
         let path = self.app.source.home.sessions().join(format!("{}.jsonl", self.sessions.len()));
@@ -73,7 +86,10 @@ impl Rig {
     }
 
     fn settle(&mut self) {
-        while self.app.advance(Instant::now() + SLICE) || self.app.is_busy() {}
+        self.app.load_details();
+        while (self.app.advance(Instant::now() + SLICE) && !self.app.player.is_playing()) || self.app.is_busy() {
+            self.app.load_details();
+        }
         self.terminal.draw(|frame| view::draw(frame, &mut self.app)).unwrap();
     }
 

@@ -25,6 +25,7 @@ mod replay_diff;
 mod replay_serve;
 mod screen;
 mod sdk;
+mod stats;
 mod storage;
 mod tap_approvals;
 mod tap_guard;

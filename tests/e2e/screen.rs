@@ -282,3 +282,12 @@ fn fault_38_a_peers_controls_are_shown_and_never_reach_the_terminal() {
     assert!(["\x1b]0", "\x07", "\x1b[5i", "\u{9b}"].iter().all(|control| !tui.written().contains(control)));
     assert!(home.recorded().contains(r"before\u001b]0;title\u0007"));
 }
+
+#[test]
+fn a_recording_is_stepped_through_played_and_scrubbed() {
+    let home = Home::empty();
+    let mut tui = Tui::start(&home, &["open", concat!(env!("CARGO_MANIFEST_DIR"), "/recordings/demo.jsonl")]);
+    tui.sees("■ recording").press("0").sees("had happened yet").press(">>").sees("? in doubt").sees("Attention (1)");
+    tui.press("R").sees("This is the past").press("5").sees("PEER, TOOL").press("1+++ ").sees("■ recording");
+    tui.press(&format!("\x1b[<0;30;{0}M\x1b[<0;30;{0}m", ROWS - 1)).sees("◀ the past").press("q").leaves();
+}
