@@ -1,13 +1,35 @@
-"""What the benchmarks share: the binary under test and the echo server."""
+"""What the benchmarks share: the binary under test, its peer, the echo server and the goals."""
 
 import argparse
 import os
 import subprocess
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / "target" / "bench"
+MCPSNOOP = "@mcpsnoop/linux-x64@0.22.0"
+
+
+@dataclass
+class Goal:
+    name: str
+    ratio: float
+    least: float | None = None
+    most: float | None = None
+
+    def is_met(self) -> bool:
+        return self.ratio >= self.least if self.least else self.ratio <= self.most
+
+
+def judge(goals: list[Goal]) -> int:
+    """Prints each ratio beside its goal, and returns the exit code."""
+    print()
+    for goal in goals:
+        bound = f"≥ {goal.least}" if goal.least else f"≤ {goal.most}"
+        print(f"{goal.name:33}{goal.ratio:7.3f}  goal {bound}{'' if goal.is_met() else '  MISSED'}")
+    return 0 if all(goal.is_met() for goal in goals) else 1
 
 
 def options(description: str) -> argparse.ArgumentParser:
@@ -30,6 +52,13 @@ def count_up_to(most: int) -> Callable[[str], int]:
         return int(text)
 
     return count
+
+
+def mcpsnoop() -> Path:
+    home = WORK / "mcpsnoop"
+    if not home.exists():
+        subprocess.run(["npm", "install", "--silent", "--no-save", "--prefix", home, MCPSNOOP], check=True, timeout=600)
+    return next(path for path in (home / "node_modules").rglob("mcpsnoop") if path.is_file())
 
 
 def echo_server() -> Path:

@@ -11,9 +11,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import WORK, built, count_up_to, echo_server, options
+from common import WORK, Goal, built, count_up_to, echo_server, judge, mcpsnoop, options
 
-MCPSNOOP = "@mcpsnoop/linux-x64@0.22.0"
 IN_FLIGHT = 64
 SERIAL_CALLS, PIPELINED_CALLS, WRITES = 5_000, 100_000, 1_000
 
@@ -25,13 +24,6 @@ class Contender:
     name: str
     prefix: list[str | Path]
     is_write: bool = False
-
-
-def mcpsnoop() -> Path:
-    home = WORK / "mcpsnoop"
-    if not home.exists():
-        subprocess.run(["npm", "install", "--silent", "--no-save", "--prefix", home, MCPSNOOP], check=True, timeout=600)
-    return next(path for path in (home / "node_modules").rglob("mcpsnoop") if path.is_file())
 
 
 def drive(contender: Contender, calls: int, in_flight: int) -> Figures:
@@ -96,7 +88,6 @@ def main() -> int:
     for name, it in long.items():
         early, peak = it["early_kib"] / 1024, it["peak_kib"] / 1024
         print(f"{name}, {args.long:,} calls: {early:.1f} MiB after a tenth, {peak:.1f} MiB at the end")
-    print()
     tap, peer = medians["tap"], medians["mcpsnoop"]
     goals = [
         ("calls/s, tap to mcpsnoop", tap["per_second"] / peer["per_second"], 3, None),
@@ -107,12 +98,7 @@ def main() -> int:
         ("median, guarded read to tap", medians["guard, read"]["median_us"] / tap["median_us"], None, 2),
         ("guarded write to fsync", medians["guard, write"]["median_us"] / fsync, None, 1.5),
     ]
-    missed = 0
-    for name, ratio, least, most in goals:
-        is_met = ratio >= least if least else ratio <= most
-        missed += not is_met
-        print(f"{name:29}{ratio:6.2f}  goal {f'≥ {least}' if least else f'≤ {most}'}{'' if is_met else '  MISSED'}")
-    return 1 if missed else 0
+    return judge([Goal(*goal) for goal in goals])
 
 
 if __name__ == "__main__":

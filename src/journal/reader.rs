@@ -14,7 +14,7 @@ use super::{Error, FORMAT, Foresight, Header, Record};
 /// Twice what the largest frame can take up. A longer line is skipped as damaged.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 /// How much is read at once.
-const WINDOW_BYTES: u64 = 4 << 20;
+const WINDOW_BYTES: u64 = 2 << 20;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// A store may hold more recordings than a process may open files, so only large ones stay open.
 const KEEP_OPEN_BYTES: u64 = 1 << 20;

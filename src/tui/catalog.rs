@@ -178,6 +178,7 @@ pub fn fuzzy(query: &str, names: &[String]) -> Vec<usize> {
     }
     let (pattern, mut matcher) =
         (Pattern::new(query, CaseMatching::Smart, Normalization::Smart, AtomKind::Fuzzy), Matcher::default());
+    matcher.config.prefer_prefix = true;
     let mut letters = Vec::new();
     let scores = names.iter().map(|name| pattern.score(Utf32Str::new(name, &mut letters), &mut matcher));
     let mut found: Vec<(usize, u32)> = scores.enumerate().filter_map(|(at, score)| Some((at, score?))).collect();

@@ -20,6 +20,11 @@ impl Numbers {
         found.map(|(_, number)| *number as usize)
     }
 
+    pub fn remove(&mut self, id: CallId, number: usize) {
+        let tag = self.hasher.hash_one(id) as u32;
+        _ = self.table.find_entry(spread(tag), |entry| *entry == (tag, number as u32)).map(|entry| entry.remove());
+    }
+
     /// Adds the last call. It takes the place of an earlier one with its id.
     pub fn add_last(&mut self, calls: &[Call]) {
         let Some((last, earlier)) = calls.split_last() else { return };
