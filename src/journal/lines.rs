@@ -35,16 +35,19 @@ pub(super) struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     /// Returns the number of the last line that ended.
-    pub fn parse<F: Foresight>(self, foresight: &F, each: &mut impl FnMut(Entry<'a>, Option<F::Gist<'a>>)) -> u64 {
+    pub fn parse<F: Foresight>(self, foresight: &F, each: &mut impl FnMut(Entry<'a>, Option<&F::Gist<'a>>)) -> u64 {
         let (batches, last) = self.cut();
         let next = AtomicUsize::new(0);
         let claim = || {
             let number = next.fetch_add(1, Relaxed);
             let batch = batches.get(number)?;
-            let mut entries =
-                Vec::with_capacity((batches.get(number + 1).map_or(last, |it| it.before) - batch.before) as usize + 1);
-            entries.extend(batch.entries(foresight));
-            Some((number, entries))
+            let count = (batches.get(number + 1).map_or(last, |next| next.before) - batch.before) as usize + 1;
+            let mut entries = Vec::with_capacity(count);
+            batch.entries().for_each(|entry| entries.push(entry));
+            let gist =
+                |entry: &Entry<'a>| if let Entry::Record(_, record) = entry { foresight.gist(record) } else { None };
+            let gists: Vec<Option<F::Gist<'a>>> = entries.iter().map(gist).collect();
+            Some((number, (entries, gists)))
         };
         let (parsed, arrivals) = sync_channel(WAITING_BATCHES);
         std::thread::scope(|scope| {
@@ -63,7 +66,8 @@ impl<'a> Lines<'a> {
                     };
                     ready.extend([batch]);
                 }
-                ready.remove(&number).into_iter().flatten().for_each(|(entry, gist)| each(entry, gist));
+                let (entries, gists) = ready.remove(&number).unwrap_or_default();
+                entries.into_iter().zip(&gists).for_each(|(entry, gist)| each(entry, gist.as_ref()));
             }
         });
         last
@@ -82,7 +86,7 @@ impl<'a> Lines<'a> {
         (batches, self.before)
     }
 
-    fn entries<F: Foresight>(self, foresight: &F) -> impl Iterator<Item = (Entry<'a>, Option<F::Gist<'a>>)> {
+    fn entries(self) -> impl Iterator<Item = Entry<'a>> {
         let ends = memchr::memchr_iter(b'\n', self.bytes).map(|end| end + 1).chain([self.bytes.len()]);
         let lines = ends.scan(0, |from, to| Some(std::mem::replace(from, to)..to)).zip(self.before + 1..);
         // Text that is known to be UTF-8 is not checked again for each string in it.
@@ -93,12 +97,9 @@ impl<'a> Lines<'a> {
                 &self.bytes[range.clone()],
             );
             match all.map_or_else(|| serde_json::from_slice(text), |all| serde_json::from_str(&all[range])) {
-                Ok(record) => {
-                    let gist = foresight.gist(&record);
-                    (Entry::Record(place, record), gist)
-                }
-                Err(_) if !text.ends_with(b"\n") || is_torn(text) => (Entry::Torn { line }, None),
-                Err(error) => (Entry::Damaged { line, cause: error.to_string() }, None),
+                Ok(record) => Entry::Record(place, record),
+                Err(_) if !text.ends_with(b"\n") || is_torn(text) => Entry::Torn { line },
+                Err(error) => Entry::Damaged { line, cause: error.to_string() },
             }
         })
     }

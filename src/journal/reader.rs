@@ -147,7 +147,7 @@ impl Reader {
         &mut self,
         max_bytes: u64,
         foresight: &F,
-        each: impl for<'a> FnMut(Entry<'a>, Option<F::Gist<'a>>),
+        each: impl for<'a> FnMut(Entry<'a>, Option<&F::Gist<'a>>),
     ) -> Result<Progress, Error> {
         let progress = self.file().and_then(|file| {
             let progress = self.read_from(&file, max_bytes, foresight, each)?;
@@ -162,7 +162,7 @@ impl Reader {
         file: &File,
         max_bytes: u64,
         foresight: &F,
-        mut each: impl for<'a> FnMut(Entry<'a>, Option<F::Gist<'a>>),
+        mut each: impl for<'a> FnMut(Entry<'a>, Option<&F::Gist<'a>>),
     ) -> io::Result<Progress> {
         // The length is taken under the lock, so that "no owner" is true of exactly these bytes.
         let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));

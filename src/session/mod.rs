@@ -144,8 +144,7 @@ impl Session {
         let mut step = if self.fold.peers.is_empty() { max_bytes.min(HEAD_BYTES) } else { max_bytes };
         loop {
             let scout = self.fold.scout();
-            let progress =
-                self.reader.read_ahead(step, &scout, |entry, gist| _ = self.fold.take_in(entry, gist.as_ref()))?;
+            let progress = self.reader.read_ahead(step, &scout, |entry, gist| _ = self.fold.take_in(entry, gist))?;
             step = end.saturating_sub(self.extent().0);
             if progress.is_caught_up || step == 0 {
                 return Ok(progress);

@@ -1,6 +1,7 @@
 //! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
 
 mod agents;
+mod haste;
 mod imported;
 mod numbers;
 mod past;
@@ -13,9 +14,11 @@ use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
+pub(in crate::session) use haste::Sieve;
+
 use crate::a2a;
 use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
-use crate::journal::{self, Entry, Event, Foresight, Frame, Intent, LinkId, Place, Record, Unsent};
+use crate::journal::{self, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
 use crate::mcp::{self, Decoder, Gist, Signal};
 use crate::rpc::Ticket;
 
@@ -23,8 +26,6 @@ use crate::rpc::Ticket;
 const MAX_WARNINGS: usize = 100;
 /// How many distinct sets of rules are searched for one to share.
 const SHARED_RULES: usize = 64;
-/// How many later calls there have to be before one may be forgotten.
-const SIEVE_LAG: usize = 4_096;
 
 /// One record's place in the file, and the call that it is about.
 #[derive(Clone, Copy)]
@@ -65,30 +66,6 @@ pub struct PeerState {
 struct Link {
     peer: Digest,
     decoder: Decoder,
-}
-
-/// Reads frames ahead of the fold, on the guess that they are for the peer that it met last.
-pub(in crate::session) struct Scout(Digest);
-
-impl Foresight for Scout {
-    type Gist<'a> = Gist<'a>;
-
-    fn gist<'a>(&self, record: &Record<'a>) -> Option<Gist<'a>> {
-        match &record.event {
-            Event::Send(frame) => Gist::of_sent(frame, self.0),
-            Event::Recv(frame) => Gist::of_received(frame),
-            _ => None,
-        }
-    }
-}
-
-/// Forgets the calls that went well, for a reader that is after the others.
-pub(in crate::session) struct Sieve {
-    pub is_wanted: Box<dyn Fn(&Call) -> bool + Send>,
-    /// How many calls of work it has forgotten.
-    pub forgotten: usize,
-    /// One of them turned out to have more to its story.
-    pub has_erred: bool,
 }
 
 #[derive(Default)]
@@ -140,10 +117,6 @@ impl Fold {
     /// Keeps what it takes to show any earlier moment. It has to be asked for before the first record.
     pub(in crate::session) fn keep_past(&mut self) {
         self.past = self.past.take().or(self.rows.is_empty().then(Box::default));
-    }
-
-    pub(in crate::session) fn scout(&self) -> Scout {
-        Scout(self.peers.last().map(|peer| peer.record.identity).unwrap_or_default())
     }
 
     pub fn children(&self, call: usize) -> &[usize] {
@@ -366,7 +339,7 @@ impl Fold {
         self.calls.push(Call::new(id, subject, body, Digest::default(), self.last));
         self.spans.push(body.0..body.0);
         self.numbers.add_last(&self.calls);
-        number.checked_sub(SIEVE_LAG).into_iter().for_each(|old| self.sift(old));
+        self.sift();
         number
     }
 
@@ -378,18 +351,6 @@ impl Fold {
         let (peer, is_work) = (self.peer_name(identity).into(), mcp::is_work(method) || method == a2a::SEND);
         let subject = Subject { peer, identity, method: method.into(), name: name.into(), is_work };
         self.subjects.get_or_insert(Arc::new(subject)).clone()
-    }
-
-    /// Leaves only the shell of a call that is over and not wanted, marked so that no list shows it.
-    fn sift(&mut self, number: usize) {
-        let (Some(sieve), call) = (&mut self.sieve, &mut self.calls[number]) else { return };
-        let is_over = matches!(&call.attempts[..], [only] if only.answered_at().is_some()) && !call.is_under_way();
-        let is_dull =
-            is_over && call.tasks().is_empty() && call.generation == 0 && call.absence(self.last.steady).is_none();
-        if is_dull && call.is_listed() && !(sieve.is_wanted)(call) {
-            sieve.forgotten += usize::from(call.is_own_work());
-            call.forget();
-        }
     }
 
     fn unsent(&mut self, unsent: Unsent) {
@@ -412,8 +373,9 @@ impl Fold {
     }
 
     fn tell_id(&mut self, id: CallId, fact: Fact) {
-        if let Some(call) = self.number(id) {
-            self.tell(call, fact);
+        match self.number(id) {
+            Some(call) => self.tell(call, fact),
+            None => self.sieve.iter_mut().for_each(|sieve| sieve.has_erred |= sieve.forgotten > 0),
         }
     }
 
