@@ -190,7 +190,7 @@ pub fn brief(arguments: &str, leave_out: &[String]) -> String {
 }
 
 /// The tokens of valid JSON.
-fn tokens(text: &str) -> impl Iterator<Item = Range<u32>> {
+pub fn tokens(text: &str) -> impl Iterator<Item = Range<u32>> {
     let (bytes, mut at) = (text.as_bytes(), 0);
     std::iter::from_fn(move || {
         let start = at + bytes.get(at..)?.iter().position(|byte| !byte.is_ascii_whitespace())?;

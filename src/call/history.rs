@@ -2,9 +2,15 @@
 //!
 //! These types are written to recordings, so their serialised form only ever grows.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Cause, Fact, Leave, Look, Moment, News, Outcome, Phase, Piece, Reply, TaskId, Time};
+use super::guard::Telling;
+use super::{
+    Approval, Call, CallId, Cause, Fact, Finding, Goal, Leave, Look, Moment, News, Order, Outcome, Phase, Piece, Reply,
+    Stop, TaskId, Time,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Past {
@@ -26,6 +32,24 @@ enum Happening {
     Looked(Look),
     Resolved { ran: bool },
     Approved {},
+    // The rest are only in a whole history.
+    Began { attempt: usize, wall: i64, budget_us: Option<u64> },
+    Dismissed { attempt: usize },
+    Ordered { goal: Goal, approval: Approval },
+    Held {},
+    Denied { reason: Option<String> },
+    Stopped { why: Stop },
+    Named { id: TaskId, attempt: Option<usize> },
+    Heard { id: TaskId, phase: Phase, says: Option<String> },
+    TaskCancelled { id: TaskId },
+    Unwanted { id: TaskId },
+    HandedOn { id: TaskId, heir: CallId },
+    Came { may_pose: bool },
+    Served { visit: usize },
+    Departed { visit: usize },
+    Told { visit: usize, what: Telling },
+    Delivered { visit: usize },
+    Noted { text: String },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -41,9 +65,75 @@ enum Kind {
     NotSent,
 }
 
+impl Past {
+    pub fn at(&self) -> Time {
+        Time(self.at)
+    }
+}
+
 impl Call {
     /// Everything that its verdict depends on, by the wall clock as it stood at `now`.
     pub fn history(&self, now: Moment) -> Vec<Past> {
+        let mut steps = self.steps();
+        steps.sort_by_key(|(at, _)| *at);
+        steps.into_iter().map(|(at, what)| Past { at: (now.wall - now.steady.since(at)).0, what }).collect()
+    }
+
+    /// The same, and all else that its story tells, for a copy that nobody goes on with. Text that a
+    /// peer or a person wrote passes through `clean`.
+    pub fn whole_history(&self, clean: impl Fn(&str) -> String) -> Vec<Past> {
+        // Of two steps at one instant, the one that is listed first happens first.
+        let mut steps = Vec::new();
+        steps.extend(
+            self.drive.iter().map(|it| (it.started, Happening::Ordered { goal: it.goal, approval: it.approval })),
+        );
+        steps.extend(self.visits().iter().map(|it| (it.at, Happening::Came { may_pose: it.may_pose })));
+        steps.extend(self.steps().into_iter().filter(|(_, what)| !matches!(what, Happening::Task { .. })));
+        for (attempt, it) in self.attempts.iter().enumerate() {
+            let budget_us = it.budget_left.map(|left| u64::try_from(left.as_micros()).unwrap_or(u64::MAX));
+            steps.push((it.started.steady, Happening::Began { attempt, wall: it.started.wall.0, budget_us }));
+            steps.extend(it.dismissed.then_some((it.started.steady, Happening::Dismissed { attempt })));
+        }
+        for task in self.tasks() {
+            let (id, last) = (|| task.id.clone(), task.heard.unwrap_or(task.since).max(task.since));
+            let heard = || Happening::Heard { id: id(), phase: task.phase, says: task.says.as_deref().map(&clean) };
+            steps.push((task.named, Happening::Named { id: id(), attempt: task.attempt }));
+            steps.extend(task.heard.iter().flat_map(|_| [(task.since, heard()), (last, heard())]));
+            steps.extend(task.cancel.iter().map(|it| (it.requested, Happening::TaskCancelled { id: id() })));
+            let ordered = self.drive.as_ref().map_or(last, |drive| drive.started.max(last));
+            steps.extend(task.is_unwanted.then(|| (ordered, Happening::Unwanted { id: id() })));
+            steps.extend(task.heir.map(|heir| (last, Happening::HandedOn { id: id(), heir })));
+        }
+        for (visit, it) in self.visits().iter().enumerate() {
+            steps.extend(it.has_ordered.then_some((it.at, Happening::Served { visit })));
+            steps.extend(it.told.map(|(at, what)| (at, Happening::Told { visit, what })));
+            steps.extend(it.told.filter(|_| it.is_delivered).map(|(at, _)| (at, Happening::Delivered { visit })));
+            steps.extend(it.left.map(|at| (at, Happening::Departed { visit })));
+        }
+        if let Some(drive) = &self.drive {
+            let released = self.approved().filter(|at| *at >= drive.started).or(drive.stopped.map(|(at, _)| at));
+            let held = drive.held_since.or(released.map(|at| at - drive.waited(at)).filter(|at| Some(*at) < released));
+            steps.extend(held.map(|at| (at, Happening::Held {})));
+            if let Some((at, why)) = drive.stopped {
+                let reason = drive.denial.as_deref().map(&clean);
+                steps.extend((why == Stop::Denied).then_some((at, Happening::Denied { reason })));
+                steps.push((at, Happening::Stopped { why }));
+            }
+        }
+        steps.extend(self.notes().iter().map(|text| (self.opened.steady, Happening::Noted { text: clean(text) })));
+        steps.sort_by_key(|(at, _)| *at);
+        let past = |(at, mut what): (Time, Happening)| {
+            if let Happening::Ended { text, .. } | Happening::Looked(Look { finding: Finding::Failed(text), .. }) =
+                &mut what
+            {
+                *text = clean(text);
+            }
+            Past { at: (self.opened.wall + at.since(self.opened.steady)).0, what }
+        };
+        steps.into_iter().map(past).collect()
+    }
+
+    fn steps(&self) -> Vec<(Time, Happening)> {
         let mut steps: Vec<(Time, Happening)> = Vec::new();
         for (attempt, it) in self.attempts.iter().enumerate() {
             steps.push((it.started.steady, Happening::Sent {}));
@@ -62,8 +152,7 @@ impl Call {
         steps.extend(self.sightings().iter().map(|it| (it.answered, Happening::Looked(it.look.clone()))));
         steps.extend(self.words().iter().map(|word| (word.at, Happening::Resolved { ran: word.ran })));
         steps.extend(self.approved().map(|at| (at, Happening::Approved {})));
-        steps.sort_by_key(|(at, _)| *at);
-        steps.into_iter().map(|(at, what)| Past { at: (now.wall - now.steady.since(at)).0, what }).collect()
+        steps
     }
 
     /// Takes over a history `now`. Nobody is waiting for what was still out, and whatever connection
@@ -93,6 +182,37 @@ impl Call {
                 Happening::Looked(look) => Fact::Looked(look),
                 Happening::Resolved { ran } => Fact::Resolved { ran },
                 Happening::Approved {} => Fact::Approved { edit: None },
+                Happening::Began { attempt, wall, budget_us } => {
+                    if let Some(it) = self.attempts.get_mut(attempt) {
+                        (it.started.wall, it.budget_left) = (Time(wall), budget_us.map(Duration::from_micros));
+                    }
+                    continue;
+                }
+                Happening::Dismissed { attempt } => {
+                    self.attempts.get_mut(attempt).into_iter().for_each(|it| it.dismissed = true);
+                    continue;
+                }
+                Happening::Ordered { goal, approval } => {
+                    Fact::Ordered(Order { goal, approval, rules: self.rules.clone() })
+                }
+                Happening::Held {} => Fact::Held,
+                Happening::Denied { reason } => Fact::Denied { reason },
+                Happening::Stopped { why } => Fact::Stopped(why),
+                Happening::Named { id, attempt } => Fact::Task(id, News::Named { attempt }),
+                Happening::Heard { id, phase, says } => {
+                    let Some(reply) = answer else { continue };
+                    let piece = Piece { reply, source: Piece::ANSWER, is_whole: true };
+                    Fact::Task(id, News::Heard { status: Some((phase, says.map(Into::into))), piece })
+                }
+                Happening::TaskCancelled { id } => Fact::Task(id, News::CancelRequested),
+                Happening::Unwanted { id } => Fact::Task(id, News::Unwanted),
+                Happening::HandedOn { id, heir } => Fact::Task(id, News::HandedOn(heir)),
+                Happening::Came { may_pose } => Fact::Visited { may_pose },
+                Happening::Served { visit } => Fact::OrderedFor { visit },
+                Happening::Departed { visit } => Fact::Departed { visit, aborts: false },
+                Happening::Told { visit, what } => Fact::Told { visit, what },
+                Happening::Delivered { visit } => Fact::Delivered { visit },
+                Happening::Noted { text } => Fact::Noted(text),
             };
             self.apply(moment, fact);
         }

@@ -10,6 +10,7 @@ use super::cancel::CancelArgs;
 use super::check::CheckArgs;
 use super::clients::{EditArgs, WrapArgs};
 use super::diff::DiffArgs;
+use super::export::{ExportArgs, PruneArgs};
 use super::replay::ReplayArgs;
 use super::serve::ServeArgs;
 use crate::call::{Approve, Key};
@@ -43,6 +44,9 @@ pub struct Cli {
     /// The TUI's theme: dark, light, high-contrast, 16-colour, or one of your own
     #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
     pub theme: Option<String>,
+    /// Stream each call to this OpenTelemetry collector, by OTLP/HTTP, such as http://127.0.0.1:4318
+    #[arg(long, global = true, value_name = "URL", help_heading = "Global options")]
+    pub otlp_endpoint: Option<String>,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -239,6 +243,13 @@ pub enum Command {
     #[command(after_help = "Examples:\n  indoubt check run.jsonl\n  \
         indoubt check run.jsonl --fail-on duplicate,maybe_duplicate,failed --junit report.xml")]
     Check(CheckArgs),
+    /// Write a recording as an OTLP trace, a HAR file, a Markdown report or JSON Lines
+    #[command(after_help = "Examples:\n  indoubt export run.jsonl --format otlp --output trace.json\n  \
+        indoubt export 20261225-1042 --format markdown --filter peer:shop --mask email")]
+    Export(ExportArgs),
+    /// Remove old sessions that have nothing left to settle, and keep their keys as done-markers
+    #[command(after_help = "Examples:\n  indoubt prune --dry-run\n  indoubt prune --older-than 7d")]
+    Prune(PruneArgs),
     /// The demo's shop, which the demo starts as a child process
     #[command(hide = true)]
     DemoShop,

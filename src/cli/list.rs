@@ -11,8 +11,8 @@ use super::{Context, Exit, clients};
 use crate::call::{Call, Flag, Source, Time};
 use crate::config::{Layer, Origin, Target};
 use crate::mcp::key;
-use crate::session::{Filter, Report, Session, Timeline, local};
-use crate::text::duration;
+use crate::session::{Filter, Listing, Report, Session, Timeline, local};
+use crate::text::{duration, size};
 use crate::{host, schema};
 
 pub fn peers(context: &Context) -> Result<Exit> {
@@ -87,16 +87,17 @@ pub fn sessions(context: &Context) -> Result<Exit> {
     } else if listings.is_empty() {
         output::note("There are no sessions yet. `indoubt call` records one.");
     } else {
-        let rows = listings.iter().map(|listing| &listing.summary).map(|summary| {
+        let rows = listings.iter().map(|Listing { summary, bytes, .. }| {
             [
                 (summary.id.clone(), BOLD),
                 (local(Time(summary.started.as_microsecond()), "%F %T"), PLAIN),
                 (summary.peers.join(" "), PLAIN),
                 (summary.calls.to_string(), PLAIN),
+                (size(*bytes), PLAIN),
                 (summary.status(), if summary.attention + summary.duplicates > 0 { DOUBT } else { PLAIN }),
             ]
         });
-        out.table(["SESSION", "STARTED", "PEERS", "CALLS", "STATUS"], &rows.collect::<Vec<_>>());
+        out.table(["SESSION", "STARTED", "PEERS", "CALLS", "SIZE", "STATUS"], &rows.collect::<Vec<_>>());
         output::note(&format!("Each is SESSION.jsonl in {}", context.desk.store.home.sessions().display()));
     }
     Ok(Exit::Done)

@@ -7,8 +7,10 @@ mod cancel;
 mod check;
 mod clients;
 mod diff;
+mod export;
 mod follow;
 mod list;
+mod otlp;
 mod output;
 mod replay;
 mod serve;
@@ -103,7 +105,7 @@ fn tap(source: Source, args: TapArgs) -> Result<Exit> {
     tap::serve_http(source, options, &listen, to, allowed).map(|()| Exit::Done)
 }
 
-fn run(Cli { config, home, json, theme, command }: Cli) -> Result<Exit> {
+fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result<Exit> {
     if let Some(Command::DemoShop) = command {
         return demo::serve().map(|()| Exit::Done).map_err(Into::into);
     }
@@ -112,6 +114,8 @@ fn run(Cli { config, home, json, theme, command }: Cli) -> Result<Exit> {
         return serve::serve(args);
     }
     let source = Source { home: home.map_or_else(Home::find, |home| Ok(Home::at(&home)))?, file: config };
+    let has_screen = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
+    let _streaming = otlp::Streaming::prepare(&source, otlp_endpoint.as_deref(), has_screen)?;
     let screen = |view: tui::Start| tui::run(source.clone(), view, theme.as_deref()).map(|()| Exit::Done);
     match command {
         None => screen(tui::Start::Live),
@@ -159,6 +163,8 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Stats { files, filter } => stats::stats(context, &files, &filter.unwrap_or_default()),
         Command::Show { target, file, wire } => story::show(context, &target.call, file.as_deref(), wire),
         Command::Check(args) => check::check(context, args),
+        Command::Export(args) => export::export(context, args),
+        Command::Prune(args) => export::prune(context, &args),
         Command::Call(args) => act::call(context, args).await,
         Command::Verify { target, limits } => act::order(context, target, Goal::Verify, false, limits.into()).await,
         Command::Retry { target, force, yes, limits } => {

@@ -153,6 +153,11 @@ impl Peer {
     }
 }
 
+/// Fills in the variables of a value that belongs to no peer.
+pub(super) fn expand(text: &str) -> Result<String, String> {
+    Variables { secrets: Secrets::default(), is_literal: false, entry: None }.expand(text).map(|(whole, _)| whole)
+}
+
 struct Variables<'a> {
     secrets: Secrets,
     is_literal: bool,

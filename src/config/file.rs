@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::section::{Section, read_text};
-use super::{AgentOptions, Config, Error, Layer, Origin, Peer, Protocol, Target, clients};
+use super::{AgentOptions, Config, Error, Layer, MaskRules, Origin, Otlp, Peer, Protocol, Target, clients};
 use crate::call::Contract;
 
 /// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
@@ -23,10 +23,12 @@ pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Err
     let defaults = defaults.over(&own_defaults.unwrap_or_default().into_defaults());
     let peers = root.sections("peers")?;
     let theme = root.take("theme")?;
+    let mask = root.section("mask")?.map(MaskRules::from_section).transpose()?.unwrap_or_default();
+    let otlp = root.section("otlp")?.map(Otlp::from_section).transpose()?.unwrap_or_default();
     root.take::<toml::Table>("model")?;
     root.finish()?;
     let peers = peers.into_iter().map(|(name, section)| peer(name, section, &origin, &defaults));
-    Ok(Config { peers: peers.collect::<Result<_, Error>>()?, theme, warnings: Vec::new(), defaults })
+    Ok(Config { peers: peers.collect::<Result<_, Error>>()?, theme, mask, otlp, warnings: Vec::new(), defaults })
 }
 
 fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Layer) -> Result<Peer, Error> {

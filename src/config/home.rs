@@ -45,6 +45,11 @@ impl Home {
         self.data.join("sessions")
     }
 
+    /// The done-markers of the sessions that have been pruned.
+    pub fn markers(&self) -> PathBuf {
+        self.data.join("markers")
+    }
+
     /// Creates a directory that only the user can enter, with any parents that are missing.
     pub fn create_private(directory: &Path) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)

@@ -5,6 +5,7 @@
 mod address;
 mod agent;
 pub mod clients;
+mod export;
 mod file;
 mod home;
 mod layer;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 pub use address::{Address, Endpoint, Target};
 pub use agent::{AgentOptions, Binding, Version};
+pub use export::{Collector, MaskRules, Otlp, parse_pattern, traces_url};
 pub use home::Home;
 pub use layer::{Layer, OnCancel, ToolRules};
 pub use redact::Secrets;
@@ -161,6 +163,8 @@ pub struct Source {
 pub struct Config {
     pub peers: Vec<Peer>,
     pub theme: Option<String>,
+    pub mask: MaskRules,
+    pub otlp: Otlp,
     pub warnings: Vec<String>,
     defaults: Layer,
 }

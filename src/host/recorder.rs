@@ -46,6 +46,7 @@ impl Recorder {
     }
 
     fn new(store: &Store, writer: Writer, session: Session, changed: Rc<Notify>) -> Recorder {
+        Store::announce_owning(&session);
         Recorder {
             store: store.clone(),
             tape: Arc::new(Tape::new(writer, &session)),

@@ -104,6 +104,8 @@ events! {
     "visit" => Visit(Visit),
     "inherit" => Inherit(Box<Inherit<'a>>),
     "move" => Move(About),
+    /// The copy that `inherit` has just given is a call of this session as it stands.
+    "restore" => Restore(Restore),
     /// A decision about a task, or what came of asking about it. What the agent says of it is in frames.
     "task" => Task(TaskNote),
     /// What another tool's trace says became of a request.
@@ -491,4 +493,18 @@ pub struct Inherit<'a> {
     pub result: Option<&'a RawValue>,
     #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
     pub error: Option<&'a RawValue>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Restore {
+    pub call: CallId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<CallId>,
+    pub opened: Timestamp,
+    /// Part of the id of its distributed trace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<std::num::NonZeroU64>,
+    /// The peer's identity and the key, if the call is their done-marker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marks: Option<(Digest, Key)>,
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::{Error, Header, Reader};
@@ -49,6 +49,10 @@ impl Writer {
                 Ok(()) => {}
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(error)) => return Err(error),
+            }
+            // It was pruned while this waited, and whatever went into it now would be lost.
+            if file.metadata()?.nlink() == 0 {
+                return Err(io::ErrorKind::NotFound.into());
             }
             // A torn last line is closed off and never cut away: it is evidence too.
             let mut last = [0];

@@ -3,6 +3,7 @@
 pub mod check;
 pub mod comparison;
 pub mod diff;
+pub mod export;
 mod gist;
 pub mod rerun;
 pub mod serve;

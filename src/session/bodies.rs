@@ -16,6 +16,7 @@ use crate::rpc::{Message, texts_of};
 const UNKNOWN: &str = "null";
 
 /// The JSON of a response, exactly as the peer wrote it.
+#[derive(Clone)]
 pub enum Answer {
     Result(String),
     Error(String),

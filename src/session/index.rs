@@ -16,7 +16,7 @@ use rusqlite::{Connection, ErrorCode, Params, params};
 use super::{Error, Handle, Listing, Store, Summary};
 use crate::call::{CallId, Contract, Digest, Key, Time};
 use crate::config::Home;
-use crate::journal::{self, Entry, Event, Intent, Reader, Record};
+use crate::journal::{self, Entry, Event, Intent, Reader, Record, Restore};
 
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
@@ -119,8 +119,22 @@ impl Index {
         // A recording that cannot be read may hold the key, so that is an error here.
         self.healing(|index| {
             index.catch_up()?.map_or(Ok(()), Err)?;
-            Ok(index.handles(sql, params![key.as_str(), String::from(peer)])?.pop())
+            let holder = index.handles(sql, params![key.as_str(), String::from(peer)])?.pop();
+            holder.map(|handle| index.store.revive(index, handle)).transpose()
         })
+    }
+
+    /// Forgets how far it has read a session and its markers, before one takes the place of the other.
+    pub(super) fn forget(&self, path: &Path) -> Result<(), Error> {
+        let (file, marker) = (file_name(path), self.scan_name(&self.store.marker_of(path)));
+        let delete = |table| self.db.execute(&format!("DELETE FROM {table} WHERE file IN (?1, ?2)"), [&file, &marker]);
+        ["scans", "summaries"].into_iter().try_for_each(|table| delete(table).map(drop)).map_err(self.failed())
+    }
+
+    /// A marker file has its session's name, and other bytes.
+    fn scan_name(&self, path: &Path) -> String {
+        let prefix = if path.starts_with(self.store.home.markers()) { "markers/" } else { "" };
+        format!("{prefix}{}", file_name(path))
     }
 
     /// Notes a key's new holder at once, so that the key stays used if its recording is deleted.
@@ -177,8 +191,8 @@ impl Index {
         let scans: HashMap<String, i64> = self.rows("SELECT file, bytes FROM scans", [])?.into_iter().collect();
         let transaction = self.db.unchecked_transaction().map_err(self.failed())?;
         let mut unreadable = None;
-        for path in self.store.paths()? {
-            let scanned = scans.get(&file_name(&path)).map_or(0, |bytes| *bytes as u64);
+        for path in self.store.paths_with_markers()? {
+            let scanned = scans.get(&self.scan_name(&path)).map_or(0, |bytes| *bytes as u64);
             let len = path.metadata().map_or(scanned, |metadata| metadata.len());
             if len == scanned {
                 continue;
@@ -205,6 +219,10 @@ impl Index {
             let (id, peer, request, rules) = match &event {
                 Event::Intent(it) => (it.call, it.peer, it.request, &it.order.rules),
                 Event::Inherit(it) => (it.call, it.peer, it.request, &it.rules),
+                Event::Restore(Restore { call, marks: Some((peer, key)), .. }) => {
+                    inserted = insert.execute(params![call.as_str(), file, String::from(*peer), key.as_str()]);
+                    return;
+                }
                 _ => return,
             };
             if let Event::Intent(Intent { key: Some(key), .. }) = &event {
@@ -215,7 +233,7 @@ impl Index {
                 inserted = write.execute(params![String::from(request), file, id.as_str(), String::from(peer), at.0]);
             }
         })?;
-        let values = params![file, reader.extent().0 as i64];
+        let values = params![self.scan_name(path), reader.extent().0 as i64];
         let saved = inserted.and_then(|_| self.db.execute("INSERT OR REPLACE INTO scans VALUES (?1, ?2)", values));
         saved.map(drop).map_err(self.failed())
     }
@@ -233,7 +251,7 @@ impl Index {
 
     fn handles(&self, sql: &str, params: impl Params) -> Result<Vec<Handle>, Error> {
         let handle = |(file, id): (String, String)| {
-            Some(Handle { path: self.store.home.sessions().join(file), call: CallId::try_from(id.as_str()).ok()? })
+            Some(Handle { path: self.store.locate(&file), call: CallId::try_from(id.as_str()).ok()? })
         };
         Ok(self.rows(sql, params)?.into_iter().filter_map(handle).collect())
     }

@@ -6,9 +6,11 @@
 
 mod artifacts;
 mod bodies;
+mod copy;
 mod filter;
 mod fold;
 mod index;
+mod prune;
 mod report;
 mod stats;
 mod store;
@@ -28,9 +30,11 @@ use jiff::Timestamp;
 
 pub use artifacts::Saved;
 pub use bodies::{Answer, catalog_of, message_schema};
+pub use copy::{Transcript, raw};
 pub use filter::Filter;
 pub use fold::{Fold, Health, PeerState};
 pub use index::Index;
+pub use prune::Pruned;
 pub use report::Report;
 pub use stats::{Stats, Tally, percent};
 pub use store::{Handle, Listing, Store, Summary};
@@ -53,6 +57,8 @@ pub enum Error {
     Journal(#[from] journal::Error),
     #[error("cannot use the index {}: {cause}\nIt is only a cache, so you can delete it.", path.display())]
     Index { path: std::path::PathBuf, cause: rusqlite::Error },
+    #[error("cannot prune {}: {cause}\nIt stays as it is. Check that there is room, and that you may write there.", path.display())]
+    Prune { path: std::path::PathBuf, cause: std::io::Error },
     #[error("no call has an id or key that starts with `{0}`; `indoubt calls` lists them")]
     NoSuchCall(String),
     #[error("`{prefix}` fits several calls ({ids}); give one of their ids")]
@@ -106,6 +112,11 @@ impl Session {
                 Ok((Session::load(path)?, 0))
             }
         }
+    }
+
+    /// From now on, keeps only the shell of an old call that was simply answered and is not `wanted`.
+    pub fn forget_unless(&mut self, is_wanted: impl Fn(&Call) -> bool + Send + 'static) {
+        self.fold.sieve = Some(fold::Sieve { is_wanted: Box::new(is_wanted), forgotten: 0, has_erred: false });
     }
 
     /// Reads the first and the last `bytes` of a recording, for its peers and its latest calls.

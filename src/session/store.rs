@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,9 @@ use crate::call::{Call, CallId, Flag, State};
 use crate::config::Home;
 use crate::journal::{self, FORMAT, Header, Writer};
 use crate::text::plural;
+
+type Observer = Box<dyn Fn(&Session) + Send + Sync>;
+static OBSERVER: OnceLock<Observer> = OnceLock::new();
 
 /// Names a call for any process.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +91,15 @@ pub struct Store {
 }
 
 impl Store {
+    /// Sets who is told, for the rest of this process, of each session that it begins or takes over.
+    pub fn on_owning(observer: impl Fn(&Session) + Send + Sync + 'static) {
+        _ = OBSERVER.set(Box::new(observer));
+    }
+
+    pub fn announce_owning(session: &Session) {
+        OBSERVER.get().into_iter().for_each(|observer| observer(session));
+    }
+
     /// Begins a new session.
     pub fn create(&self) -> Result<(Writer, Session), journal::Error> {
         let (directory, started) = (self.home.sessions(), Timestamp::now());
@@ -102,16 +115,19 @@ impl Store {
 
     /// Every recording, oldest first.
     pub fn paths(&self) -> Result<Vec<PathBuf>, journal::Error> {
-        let directory = self.home.sessions();
-        let entries =
-            std::fs::read_dir(&directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> = match entries {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            other => other.map_err(journal::Error::reading(&directory))?,
-        };
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
-        paths.sort();
-        Ok(paths)
+        recordings_in(&self.home.sessions())
+    }
+
+    /// Every file that may hold a key: the sessions, and the markers of those that were pruned.
+    pub(super) fn paths_with_markers(&self) -> Result<Vec<PathBuf>, journal::Error> {
+        Ok([self.paths()?, recordings_in(&self.home.markers())?].concat())
+    }
+
+    /// The recording of this name, or what is left of it once it has been pruned.
+    pub(super) fn locate(&self, name: &str) -> PathBuf {
+        let path = self.home.sessions().join(name);
+        let marker = (!path.exists()).then(|| self.marker_of(&path)).filter(|marker| marker.exists());
+        marker.unwrap_or(path)
     }
 
     /// The path by which this store knows a file, if it is one of the user's own sessions.
@@ -184,4 +200,15 @@ fn load_or(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<S
         }
         other => other.map_err(unreadable).ok(),
     }
+}
+
+fn recordings_in(directory: &Path) -> Result<Vec<PathBuf>, journal::Error> {
+    let entries = std::fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match entries {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        other => other.map_err(journal::Error::reading(directory))?,
+    };
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+    paths.sort();
+    Ok(paths)
 }

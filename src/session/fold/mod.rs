@@ -262,6 +262,7 @@ impl Fold {
             Event::Visit(visit) => self.visit(visit),
             Event::Inherit(inherit) => self.inherit(*inherit),
             Event::Fate(fate) => return self.decode(fate.link, |fold, link| fold.hear_fate(link, &fate)),
+            Event::Restore(it) => self.restore(&it),
             Event::Task(note) => self.note_task(note),
             Event::Move(it) => self.tell_id(it.call, Fact::Moved),
             Event::Ask(frame) | Event::Tell(frame) => {

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
 use super::Fold;
-use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Outcome, Past, Rules, Time};
-use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Step, TapRules, Visit};
+use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Restore, Step, TapRules, Visit};
+use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Outcome, Past, Rules, Time};
 use crate::mcp::{self, Asking};
 use crate::rpc::Ticket;
 
@@ -229,6 +229,27 @@ impl Fold {
         let Inherit { call: id, generation, request, history, .. } = it;
         self.tapped.dormant.retain(|earlier| earlier.id != id);
         self.tapped.dormant.push(Dormant { body: self.body(), id, generation, subject, key, request, terms, history });
+    }
+
+    pub(super) fn restore(&mut self, it: &Restore) {
+        let Some(copy) = self.tapped.dormant.iter().find(|copy| copy.id == it.call) else { return };
+        let (generation, now) = (copy.generation, self.last);
+        if self.number(it.call).is_some_and(|known| self.calls[known].generation > generation) {
+            return;
+        }
+        // The record stands where the call began, and its history has to be taken in from its end.
+        let ahead = copy.history.iter().map(Past::at).fold(now.wall, Time::max).since(now.wall);
+        let parent = it.parent.filter(|parent| *parent != it.call).and_then(|parent| self.number(parent));
+        self.last = Moment { steady: now.steady + ahead, wall: now.wall + ahead };
+        let woken = self.wake(|copy| copy.id == it.call);
+        self.last = now;
+        let Some(number) = woken else { return };
+        let (call, wall) = (&mut self.calls[number], Time(it.opened.as_microsecond()));
+        call.opened = Moment { steady: self.last.steady - self.last.wall.since(wall), wall };
+        (call.generation, call.parent, call.trace) = (generation, parent.and(it.parent), it.trace);
+        parent.into_iter().for_each(|parent| self.children.entry(parent).or_default().push(number));
+        // Its history has ended so already. This lets a viewer know of the call.
+        self.tell(number, Fact::Adopted);
     }
 
     /// Makes a dormant call one of this session's.

@@ -1,0 +1,131 @@
+//! `export` and `prune`: taking sessions elsewhere, and letting them go.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+
+use super::output::{self, BOLD, DOUBT, PLAIN};
+use super::{Context, Exit};
+use crate::config::parse_pattern;
+use crate::replay::export::{self, Format, Mask, Options};
+use crate::session::{Filter, Pruned, Session, Store, Timeline};
+use crate::text::{parse_duration, plural, size};
+
+#[derive(Args)]
+pub struct ExportArgs {
+    /// A recording, another tool's trace, or a session's id or a unique prefix of it
+    file: PathBuf,
+    #[arg(long)]
+    format: Format,
+    /// Write to this file, and not to stdout
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Only the calls that match, as for `calls`
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    filter: Option<Filter>,
+    /// Also mask the values with this name, which may be a glob
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    mask: Vec<String>,
+    /// Also mask what this regular expression matches, or its first group if it has one
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    mask_pattern: Vec<String>,
+    /// Mask nothing
+    #[arg(long, conflicts_with_all = ["mask", "mask_pattern"])]
+    no_mask: bool,
+}
+
+#[derive(Args)]
+pub struct PruneArgs {
+    /// Only the sessions that have not changed for this long
+    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "30d")]
+    older_than: Duration,
+    /// Say what would go, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
+    let (out, output) = (&context.out, args.output.filter(|path| path.as_os_str() != "-"));
+    if out.is_json && output.is_none() && args.format != Format::Jsonl {
+        bail!("--json and this format both want stdout; add --output FILE, or use --format jsonl");
+    }
+    let mut rules = context.config()?.mask;
+    rules.names.extend(args.mask);
+    for pattern in &args.mask_pattern {
+        rules.patterns.push(parse_pattern(pattern).map_err(|problem| anyhow!("--mask-pattern: {problem}"))?);
+    }
+    let mask = if args.no_mask { Mask::off() } else { Mask::new(rules) };
+    let options = Options { format: args.format, filter: args.filter.unwrap_or_default(), mask };
+
+    // It takes a timeline to flag repeats.
+    let timeline = Timeline::new(vec![Session::load(&locate(&context.desk.store, &args.file)?)?]);
+    let session = &timeline.sessions[0];
+    session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", session.path().display())));
+    let Some(path) = output else {
+        return match export::write(session, &options, io::stdout().lock()) {
+            // A reader that has seen enough, such as `head`, is no failure.
+            Err(export::Error::Write(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Done),
+            written => Ok(written.map(|_| Exit::Done)?),
+        };
+    };
+    if path.canonicalize().is_ok_and(|real| args.file.canonicalize().is_ok_and(|source| source == real)) {
+        return Err(export::Error::Occupied(path).into());
+    }
+    let calls = export::save(session, &options, &path)?;
+    match out.is_json {
+        true => out.json(&serde_json::json!({"path": path.to_string_lossy(), "calls": calls})),
+        false => output::note(&format!("Wrote {} to {}", plural(calls, "call"), path.display())),
+    }
+    Ok(Exit::Done)
+}
+
+/// The file of that name, or else the session whose id starts so.
+fn locate(store: &Store, file: &Path) -> Result<PathBuf> {
+    let name = file.to_string_lossy();
+    if file.exists() || name.contains('/') || name == "-" {
+        return Ok(file.to_owned());
+    }
+    let mut paths = store.paths()?;
+    paths.retain(|path| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&*name)));
+    match &paths[..] {
+        [only] => Ok(only.clone()),
+        [] => bail!("there is no file `{name}`, and no session's id starts so; `indoubt sessions` lists them"),
+        several => bail!("`{name}` fits {} sessions; give more of the id", several.len()),
+    }
+}
+
+pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
+    let (out, mut all, mut exit) = (&context.out, Vec::new(), Exit::Done);
+    context.desk.store.prune(args.older_than, args.dry_run, |outcome| match outcome {
+        Ok(pruned) if out.is_json => out.json(&pruned),
+        Ok(pruned) => all.push(pruned),
+        Err(error) => {
+            output::warn(&error.to_string());
+            exit = Exit::Usage;
+        }
+    })?;
+    if out.is_json {
+        return Ok(exit);
+    } else if all.is_empty() {
+        output::note(&format!("No session is older than {}.", humantime::format_duration(args.older_than)));
+        return Ok(exit);
+    }
+    let verb = if args.dry_run { "would remove" } else { "removed" };
+    let row = |pruned: &Pruned| {
+        let kept = pruned.kept_for.map(|reason| (format!("kept: {}", reason.meaning()), DOUBT));
+        [(pruned.id.clone(), BOLD), (size(pruned.bytes), PLAIN), kept.unwrap_or((verb.into(), PLAIN))]
+    };
+    out.table(["SESSION", "SIZE", "FATE"], &all.iter().map(row).collect::<Vec<_>>());
+    all.retain(|pruned| pruned.kept_for.is_none());
+    let freed = size(all.iter().map(|pruned| pruned.bytes.saturating_sub(pruned.marker_bytes)).sum());
+    let (sessions, markers) =
+        (plural(all.len(), "session"), plural(all.iter().map(|it| it.markers).sum(), "done-marker"));
+    out.line(match args.dry_run {
+        true => format!("This would remove {sessions}, free {freed} and keep {markers}."),
+        false => format!("Removed {sessions}, freed {freed} and kept {markers}."),
+    });
+    Ok(exit)
+}

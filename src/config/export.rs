@@ -1,0 +1,87 @@
+//! What leaves the machine: the user's rules for masking, and the collector that sessions stream to.
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use url::Url;
+
+use super::address::expand;
+use super::{Error, Section, redact};
+
+/// What to mask in an export, on top of the built-in rules.
+#[derive(Clone, Debug, Default)]
+pub struct MaskRules {
+    /// Globs for the names of members and variables.
+    pub names: Vec<String>,
+    pub patterns: Vec<Regex>,
+}
+
+impl MaskRules {
+    pub(super) fn from_section(mut section: Section<'_>) -> Result<MaskRules, Error> {
+        let names = section.take("names")?.unwrap_or_default();
+        let compile = |texts: Vec<String>| texts.iter().map(|text| parse_pattern(text)).collect();
+        let patterns = section.take_with("patterns", compile)?.unwrap_or_default();
+        section.finish().map(|()| MaskRules { names, patterns })
+    }
+}
+
+/// The pattern is not quoted in the error, because it may be the very secret that is to be masked.
+pub fn parse_pattern(text: &str) -> Result<Regex, String> {
+    Regex::new(text).map_err(|error| {
+        let cause = error.to_string().lines().next_back().unwrap_or_default().replace("error: ", "");
+        format!("it is not a regular expression: {cause}")
+    })
+}
+
+/// The `[otlp]` table as it was written. It may hold credentials, so it has no `Debug`.
+#[derive(Clone, Default)]
+pub struct Otlp {
+    endpoint: Option<String>,
+    headers: BTreeMap<String, String>,
+}
+
+/// A collector, ready for use.
+pub struct Collector {
+    pub url: Url,
+    pub headers: HeaderMap,
+}
+
+impl Otlp {
+    pub(super) fn from_section(mut section: Section<'_>) -> Result<Otlp, Error> {
+        let check = |text: String| if text.contains("${") { Ok(text) } else { traces_url(&text).map(|_| text) };
+        let (endpoint, headers) = (section.take_with("endpoint", check)?, section.take("headers")?.unwrap_or_default());
+        section.finish().map(|()| Otlp { endpoint, headers })
+    }
+
+    /// The collector to stream to, if there is one: the one that was `given`, or else the config's.
+    pub fn collector(&self, given: Option<&Url>) -> Result<Option<Collector>, String> {
+        let own = self.endpoint.as_deref().map(|text| traces_url(&expand(text)?));
+        let url = match (given, own.clone()) {
+            (Some(given), _) => given.clone(),
+            (None, Some(own)) => own.map_err(|problem| format!("`otlp.endpoint`: {problem}"))?,
+            (None, None) => return Ok(None),
+        };
+        // One collector's credentials are not for another.
+        let is_own = own.is_none_or(|own| own.is_ok_and(|own| own.origin() == url.origin()));
+        let header = |(name, value): (&String, &String)| {
+            let problem = |problem: &str| format!("the header `{}` in `otlp.headers` {problem}", redact::word(name));
+            let value = expand(value).map_err(|text| problem(&text))?;
+            let mut value = HeaderValue::try_from(value).map_err(|_| problem("has a character that HTTP forbids"))?;
+            value.set_sensitive(true);
+            Ok((HeaderName::try_from(name).map_err(|_| problem("has a name that HTTP forbids"))?, value))
+        };
+        let headers = self.headers.iter().filter(|_| is_own).map(header).collect::<Result<_, String>>()?;
+        Ok(Some(Collector { url, headers }))
+    }
+}
+
+/// Where a collector takes traces. The text is not quoted in the error, because it may hold a credential.
+pub fn traces_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let mut url = url.ok_or("it is not an http(s) URL, such as http://127.0.0.1:4318")?;
+    if !url.path().trim_end_matches('/').ends_with("/traces") {
+        url.set_path(&format!("{}/v1/traces", url.path().trim_end_matches('/')));
+    }
+    Ok(url)
+}

@@ -1,0 +1,123 @@
+//! Calls as an HTTP archive, HAR 1.2: one JSON-RPC exchange for each attempt that left.
+//!
+//! The exchanges are composed from the calls, so that stdio has them too.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::{Bodies, Error, Mask, masked, write_item};
+use crate::call::{Attempt, Call, Flag, Outcome};
+use crate::rpc::Message;
+use crate::session::{Answer, Session, timestamp};
+use crate::{a2a, journal, mcp};
+
+const JSON: &str = "application/json";
+
+pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+    let creator = json!({"name": "indoubt", "version": env!("CARGO_PKG_VERSION")});
+    write!(to, r#"{{"log":{{"version":"1.2","creator":{creator},"entries":["#)?;
+    let mut id = 0;
+    for call in calls {
+        let bodies = Bodies::read(session, call, mask)?;
+        for attempt in call.attempts.iter().filter(|it| !matches!(it.result(), Some(Outcome::NotSent(_)))) {
+            id += 1;
+            write_item(to, id == 1, &entry(session, call, &bodies, attempt, id)?.to_string())?;
+        }
+    }
+    Ok(writeln!(to, "\n]}}}}")?)
+}
+
+fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, attempt: &Attempt, id: u64) -> Result<Value, Error> {
+    let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
+    let is_old = dialect.is_some_and(|dialect| dialect.version.name() == "0.3");
+    let header = |name: &str, value: &str| json!({"name": name, "value": value});
+    let mut headers = vec![header("Content-Type", JSON)];
+    headers.extend(call.sent_key().map(|key| header("Idempotency-Key", key.as_str())));
+    let request = format!(r#"{{"jsonrpc":"2.0","id":{id},{}}}"#, request(call, bodies, is_old));
+
+    let response = answer(session, call, bodies, attempt)?.map(|answer| {
+        let member = match &answer {
+            Answer::Error(error) => format!(r#""error":{error}"#),
+            Answer::Result(result) if a2a::has_method(&call.subject.method) && !is_old => {
+                let kind = if call.tasks().is_empty() { "message" } else { "task" };
+                format!(r#""result":{{"{kind}":{result}}}"#)
+            }
+            Answer::Result(result) => format!(r#""result":{result}"#),
+        };
+        format!(r#"{{"jsonrpc":"2.0","id":{id},{member}}}"#)
+    });
+    let fate = bodies.masking.text(&attempt.fate());
+    let quoted = fate.split_once("HTTP ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
+    let status = if response.is_some() { 200 } else { quoted.unwrap_or(0) };
+    let (text, kinds) =
+        (response.unwrap_or_default(), Vec::from_iter((status == 200).then(|| header("Content-Type", JSON))));
+    let ended = attempt.answered_at().or(attempt.end().map(|(at, _)| at)).unwrap_or(session.now());
+    let took_ms = ended.since(attempt.started.steady).as_micros() as f64 / 1_000.0;
+    Ok(json!({
+        "startedDateTime": format!("{:.3}", timestamp(attempt.started.wall)),
+        "time": took_ms,
+        "request": {
+            "method": "POST", "url": url(session, call, bodies), "httpVersion": "HTTP/1.1", "cookies": [],
+            "headers": headers, "queryString": [], "postData": {"mimeType": JSON, "text": request},
+            "headersSize": -1, "bodySize": request.len(),
+        },
+        "response": {
+            "status": status, "statusText": if status == 200 { "OK" } else { "" }, "httpVersion": "HTTP/1.1",
+            "cookies": [], "headers": kinds, "content": {"size": text.len(), "mimeType": JSON, "text": text},
+            "redirectURL": "", "headersSize": -1, "bodySize": text.len(),
+        },
+        "cache": {},
+        "timings": {"send": 0, "wait": took_ms, "receive": 0},
+        "comment": fate,
+        "_indoubt": {
+            "call": call.id, "peer": bodies.masking.text(&call.subject.peer), "key": call.key, "state": call.state(),
+            "runs": call.runs(), "flags": call.flags().collect::<Vec<Flag>>(), "end": attempt.end().map(|(_, end)| end),
+        },
+    }))
+}
+
+/// A request's method and parameters, as members of an object.
+fn request(call: &Call, bodies: &Bodies<'_>, is_old: bool) -> String {
+    let (method, name, arguments) =
+        (&*call.subject.method, json!(bodies.masking.text(&call.subject.name)), &bodies.arguments);
+    if a2a::has_method(method) {
+        let method = if is_old { "message/send" } else { "SendMessage" };
+        return format!(r#""method":"{method}","params":{{"message":{arguments}}}"#);
+    }
+    let meta =
+        call.sent_key().map(|key| format!(r#","_meta":{}"#, json!({"dev.indoubt/key": key}))).unwrap_or_default();
+    let params = match method {
+        mcp::CALL_TOOL | "prompts/get" => format!(r#""name":{name},"arguments":{arguments}"#),
+        _ => format!(r#""uri":{name}"#),
+    };
+    format!(r#""method":{},"params":{{{params}{meta}}}"#, json!(method))
+}
+
+/// What the peer answered to this very attempt. A task is given as it last stood.
+fn answer(
+    session: &Session,
+    call: &Call,
+    bodies: &Bodies<'_>,
+    attempt: &Attempt,
+) -> Result<Option<Answer>, journal::Error> {
+    let is_task = attempt.result() == Some(&Outcome::Accepted);
+    let Some(reply) = attempt.answer.filter(|reply| !is_task && Some(*reply) != call.answer()) else {
+        return Ok(bodies.answer.as_ref().filter(|_| is_task || attempt.answer.is_some()).cloned());
+    };
+    let text = session.text_of((reply.0, 0))?.unwrap_or_default();
+    let answer = Message::parse(&text).into_iter().nth(reply.1.into()).and_then(|message| {
+        let error = message.error.map(|error| Answer::Error(error.get().to_owned()));
+        error.or(message.result.map(|result| Answer::Result(result.get().to_owned())))
+    });
+    Ok(answer.map(|answer| masked(&answer, &bodies.masking)))
+}
+
+/// A peer on stdio gets a host that can never exist.
+fn url(session: &Session, call: &Call, bodies: &Bodies<'_>) -> String {
+    let recorded = session.fold.peer(call.subject.identity).and_then(|peer| peer.record.url.as_deref());
+    recorded.map(|url| bodies.masking.text(url)).unwrap_or_else(|| {
+        let name = bodies.masking.text(&call.subject.peer);
+        format!("http://{:.63}.invalid/", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-"))
+    })
+}

@@ -1,0 +1,206 @@
+//! An incident report: what needs a decision, the story of each such call, and the calls around it.
+//!
+//! Text from a recording goes only through [`prose`], [`code`] and [`block`], which leave it no way
+//! to become markup, a link or a mention.
+
+use std::io::Write;
+
+use super::{Bodies, Error, Mask};
+use crate::a2a;
+use crate::call::{Call, Flag, State, Time};
+use crate::json::{self, Outline};
+use crate::session::{Answer, Session, advice, beats, timestamp};
+use crate::text::{duration, fit, plural, visible, visible_lines};
+
+/// A report is for pasting, so it tells so many stories, lists so many calls, and quotes so much of a body.
+const MAX_STORIES: usize = 20;
+const MAX_ROWS: usize = 100;
+const MAX_BEATS: usize = 20;
+const MAX_QUOTED_BYTES: usize = 1_000;
+
+pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+    let mut findings: Vec<(usize, &Call)> = calls.iter().filter_map(|call| Some((gravity(call)?, *call))).collect();
+    findings.sort_by_key(|(gravity, _)| *gravity);
+    writeln!(to, "# Incident report: session {}\n", code(session.id()))?;
+    summarise(session, calls, mask, to)?;
+
+    if !findings.is_empty() {
+        writeln!(to, "\n## Findings")?;
+    }
+    for (number, (_, call)) in findings.iter().take(MAX_STORIES).enumerate() {
+        tell(session, call, number + 1, mask, to)?;
+    }
+    rest(findings.len(), MAX_STORIES, "finding", to)?;
+
+    if !calls.is_empty() {
+        writeln!(to, "\n## Calls\n\n| Time (UTC) | Id | Peer | Call | State | Runs | Tries | Took | Flags |")?;
+        writeln!(to, "|{}", " --- |".repeat(9))?;
+    }
+    // Of a long list, the part to show is the one that leads up to the gravest finding.
+    let gravest = findings.first().and_then(|(_, gravest)| calls.iter().position(|call| call.id == gravest.id));
+    let from = gravest.unwrap_or(0).saturating_sub(MAX_ROWS / 2).min(calls.len().saturating_sub(MAX_ROWS));
+    for call in calls[from..].iter().take(MAX_ROWS) {
+        let bodies = Bodies::read(session, call, mask)?;
+        let cells = [
+            clock(call.opened.wall),
+            code(call.id.as_str()),
+            code(&bodies.masking.text(&call.subject.peer)),
+            format!("{}{}", if call.parent.is_some() { "└ " } else { "" }, code(&title(call, &bodies))),
+            call.state().label().into(),
+            call.runs().to_string(),
+            call.tries().to_string(),
+            call.took(session.now()).map(duration).unwrap_or_default(),
+            call.flags().map(Flag::name).collect::<Vec<&str>>().join(", "),
+        ];
+        writeln!(to, "| {} |", cells.join(" | "))?;
+    }
+    rest(calls.len(), MAX_ROWS, "call", to)?;
+    let masked = if mask.is_on() { "Likely secrets are masked." } else { "**Secrets are not masked.**" };
+    Ok(writeln!(to, "\n*Runs* is the least and the most times that a call can have taken effect. {masked}")?)
+}
+
+/// The rank of a call that deserves a story, the gravest first.
+fn gravity(call: &Call) -> Option<usize> {
+    let state = call.state();
+    let troubles = [
+        call.has(Flag::Duplicate),
+        state == State::InDoubt && call.is_write(),
+        call.has(Flag::MaybeDuplicate),
+        call.needs_attention(),
+        call.is_own_work()
+            && !matches!(state, State::Done | State::Running)
+            && call.task().is_none_or(|it| it.heir.is_none()),
+        call.is_write() && (call.tries() > 1 || !call.attempts.iter().any(|it| it.succeeded())) && state == State::Done,
+    ];
+    troubles.iter().position(|has| *has)
+}
+
+fn summarise(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+    let count = |test: &dyn Fn(&Call) -> bool| calls.iter().filter(|call| test(call)).count();
+    let troubles = [
+        (count(&|call| call.has(Flag::Duplicate)), "write", "ran more than once"),
+        (count(&|call| call.state() == State::InDoubt && call.is_write()), "write", "may or may not have run"),
+        (count(&|call| call.has(Flag::MaybeDuplicate)), "write", "may have run more than once"),
+        (count(&|call| call.has(Flag::Orphan)), "call", "may still be running with nobody waiting"),
+    ];
+    let troubles = troubles.iter().filter(|(count, ..)| *count > 0);
+    let troubles: Vec<String> =
+        troubles.map(|(count, noun, what)| format!("{} {what}.", plural(*count, noun))).collect();
+    let headline =
+        if troubles.is_empty() { "No duplicate, write in doubt or orphan.".into() } else { troubles.join(" ") };
+    writeln!(to, "**{headline}**\n")?;
+
+    let span = session.fold.last().wall.since(Time(session.started().as_microsecond()));
+    let live = if session.is_live { ", and still live" } else { "" };
+    writeln!(to, "- **When:** {} UTC, for {}{live}", session.started().strftime("%F %T"), duration(span))?;
+    let peers: Vec<String> =
+        session.fold.peers.iter().take(MAX_ROWS).map(|it| code(&mask.text(&it.record.name))).collect();
+    writeln!(to, "- **Peers:** {}", peers.join(", "))?;
+    let states = State::ALL.map(|state| (count(&|call| call.state() == state), state.name().replace('_', " ")));
+    let states = states.iter().filter(|(count, _)| *count > 0).map(|(count, name)| format!(", {count} {name}"));
+    writeln!(to, "- **Calls:** {} in all{}", calls.len(), states.collect::<String>())?;
+    for damage in session.damage().take(MAX_BEATS) {
+        writeln!(to, "- **Damage:** {}", prose(&mask.text(damage)))?;
+    }
+    Ok(())
+}
+
+fn tell(session: &Session, call: &Call, number: usize, mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+    let bodies = Bodies::read(session, call, mask)?;
+    let said = |text: &str| prose(&bodies.masking.text(text));
+    let (peer, state) = (code(&bodies.masking.text(&call.subject.peer)), call.state().name().replace('_', " "));
+    writeln!(to, "\n### {number}. {} on {peer}: {state}, runs {}\n", code(&title(call, &bodies)), call.runs())?;
+    writeln!(to, "- **Why:** {}", said(&call.why()))?;
+    for flag in call.flags() {
+        writeln!(to, "- **Flagged {}:** {}.", flag.name(), flag.meaning())?;
+    }
+    let key = call.sent_key().map(|key| format!(", key {}", code(key.as_str()))).unwrap_or_default();
+    writeln!(to, "- **Call:** {}{key}, contract {}", code(call.id.as_str()), call.contract().0.name())?;
+    for (action, effect) in advice(call).into_iter().filter(|(action, _)| *action != "answer") {
+        let (verb, flag) = action.split_at(action.find(' ').unwrap_or(action.len()));
+        writeln!(to, "- **Next:** `indoubt {verb} {}{flag}` {}.", call.id, said(&effect))?;
+    }
+
+    let beats = beats(call, session.now());
+    if !beats.is_empty() {
+        writeln!(to, "\n| Time (UTC) | Step | What happened |\n| --- | --- | --- |")?;
+    }
+    for beat in beats.iter().take(MAX_BEATS) {
+        let at = call.opened.wall + beat.from.since(call.opened.steady);
+        writeln!(to, "| {} | {} | {} |", clock(at), beat.label, said(&beat.text))?;
+    }
+    rest(beats.len(), MAX_BEATS, "step", to)?;
+    writeln!(to, "\nArguments:\n\n{}", block(&bodies.arguments))?;
+    if let Some(answer) = &bodies.answer {
+        let kind = if matches!(answer, Answer::Error(_)) { "Error" } else { "Answer" };
+        writeln!(to, "\n{kind}:\n\n{}", block(&answer.readable()))?;
+    }
+    Ok(())
+}
+
+fn rest(count: usize, shown: usize, noun: &str, to: &mut impl Write) -> std::io::Result<()> {
+    match count.saturating_sub(shown) {
+        0 => Ok(()),
+        more => writeln!(to, "\n*Not shown: {}.*", plural(more, noun)),
+    }
+}
+
+fn title(call: &Call, bodies: &Bodies<'_>) -> String {
+    let said = (&*call.subject.method == a2a::SEND).then(|| a2a::message::brief(&bodies.arguments)).flatten();
+    let brief = said.unwrap_or_else(|| json::brief(&bodies.arguments, &bodies.key_at));
+    fit(format!("{} {brief}", bodies.masking.text(call.subject.title())).trim_end(), 60)
+}
+
+fn clock(wall: Time) -> String {
+    timestamp(wall).strftime("%T%.3f").to_string()
+}
+
+/// A sentence for the middle of a line. A word stays as it is only if no dialect reads anything into it.
+fn prose(text: &str) -> String {
+    let is_plain = |word: &str| {
+        let core =
+            word.trim_start_matches(['(', '"', '\'']).trim_end_matches(['.', ',', ':', ';', ')', '"', '\'', '?', '%']);
+        let is_measure = core.starts_with(|it: char| it.is_ascii_digit())
+            && core.trim_end_matches(['m', 's']).chars().all(|it| it.is_ascii_digit() || it == '.');
+        let is_word = core.chars().all(|it| it.is_alphanumeric() || "-–·'…_=".contains(it));
+        is_measure || (is_word && !core.starts_with('_') && !core.ends_with('_') && !core.contains("=="))
+    };
+    let shown = visible(text);
+    let words = shown.split_whitespace().map(|word| if is_plain(word) { word.to_owned() } else { code(word) });
+    words.collect::<Vec<String>>().join(" ")
+}
+
+/// A code span. A bar would end a table's cell even there, so it becomes a broken one.
+fn code(text: &str) -> String {
+    let text = fit(text, 1_024).replace('|', "¦");
+    let (ticks, pad) = (fence(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
+    format!("{ticks}{pad}{text}{pad}{ticks}")
+}
+
+fn block(text: &str) -> String {
+    let laid_out = Outline::new(text.to_owned()).map(|outline| outline.pretty());
+    let (language, text) = laid_out.map_or_else(|text| ("text", text), |json| ("json", json));
+    let head = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
+    let (shown, cut) = (visible_lines(head), if head.len() < text.len() { "…" } else { "" });
+    let ticks = fence(&shown, 3);
+    format!("{ticks}{language}\n{shown}{cut}\n{ticks}")
+}
+
+/// More backticks than the text has in a row, so that it cannot close its own quotation.
+fn fence(text: &str, least: usize) -> String {
+    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(least.max(longest + 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text() {
+        assert_eq!(prose("It timed out (after 2.1s), runs 0–1."), "It timed out (after 2.1s), runs 0–1.");
+        assert_eq!(prose("<b>x</b> [a](b) @all www.a.b _i_ a|b"), "`<b>x</b>` `[a](b)` `@all` `www.a.b` `_i_` `a¦b`");
+        assert_eq!(prose("`x\n#\x1b"), "`` `x␊#␛ ``");
+        assert_eq!(block("```\n# a"), "````text\n```\n# a\n````");
+    }
+}

@@ -1,0 +1,129 @@
+//! A session in the formats of other tools, written call by call.
+
+mod har;
+mod markdown;
+mod mask;
+pub mod otlp;
+mod stream;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+pub use mask::Mask;
+pub use stream::Stream;
+
+use crate::call::Call;
+use crate::mcp::key::Slot;
+use crate::session::{Answer, Filter, Report, Session};
+use crate::{journal, json};
+use mask::Masking;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// An OpenTelemetry trace, which indoubt reads back with the same verdicts
+    Otlp,
+    /// An HTTP archive, with an entry for each attempt
+    Har,
+    /// An incident report
+    #[value(alias = "md")]
+    Markdown,
+    /// One call on each line, as `calls --json` prints it
+    Jsonl,
+}
+
+pub struct Options {
+    pub format: Format,
+    pub filter: Filter,
+    pub mask: Mask,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Journal(#[from] journal::Error),
+    #[error("cannot write the export: {0}")]
+    Write(#[from] io::Error),
+    #[error("cannot write {}: {cause}", path.display())]
+    Save { path: PathBuf, cause: io::Error },
+    #[error("{} is a recording, and an export must not replace it; give the export a file of its own", .0.display())]
+    Occupied(PathBuf),
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Error {
+        Error::Write(error.into())
+    }
+}
+
+/// Writes the calls that match the filter, and returns how many there were. It holds the bodies of
+/// one call at a time.
+pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usize, Error> {
+    let is_known = |(number, call): &(usize, &Call)| session.fold.is_known(*number) && call.is_listed();
+    let calls = session.calls().iter().enumerate().filter(is_known).map(|(_, call)| call);
+    let calls: Vec<&Call> = calls.filter(|call| options.filter.matches(session, call)).collect();
+    let (mut to, mask) = (BufWriter::with_capacity(64 << 10, to), &options.mask);
+    match options.format {
+        Format::Otlp => otlp::write(session, &calls, mask, &mut to)?,
+        Format::Har => har::write(session, &calls, mask, &mut to)?,
+        Format::Markdown => markdown::write(session, &calls, mask, &mut to)?,
+        Format::Jsonl => {
+            for call in &calls {
+                let line = serde_json::to_string(&Report::new(session, call)?)?;
+                let masking = mask.of(call);
+                // The first pass learns the secrets that its sentences may quote.
+                masking.json(&line);
+                writeln!(to, "{}", json::defuse(&masking.json(&line)))?;
+            }
+        }
+    }
+    to.flush()?;
+    Ok(calls.len())
+}
+
+/// Like [`write`], to a file that only the user can read, and that is whole or else untouched.
+pub fn save(session: &Session, options: &Options, path: &Path) -> Result<usize, Error> {
+    let failed = |cause| Error::Save { path: path.to_owned(), cause };
+    let named = |error| if let Error::Write(cause) = error { failed(cause) } else { error };
+    // A pipe or a device is written to, and never replaced.
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return write(session, options, File::create(path).map_err(failed)?).map_err(named);
+    }
+    let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let is_recording = matches!(journal::Reader::open(path), Ok(_) | Err(journal::Error::Newer { .. }));
+    if is_recording || session.path().canonicalize().is_ok_and(|source| source == real) {
+        return Err(Error::Occupied(path.to_owned()));
+    }
+    let directory = real.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let file = tempfile::NamedTempFile::new_in(directory).map_err(|error| failed(error.kind().into()))?;
+    let count = write(session, options, file.as_file()).map_err(named)?;
+    file.persist(&real).map(|_| count).map_err(|error| failed(error.error))
+}
+
+/// A call's bodies, masked and each on one line.
+struct Bodies<'a> {
+    arguments: String,
+    key_at: Slot,
+    answer: Option<Answer>,
+    /// For any other text about the call.
+    masking: Masking<'a>,
+}
+
+impl<'a> Bodies<'a> {
+    fn read(session: &Session, call: &'a Call, mask: &'a Mask) -> Result<Bodies<'a>, journal::Error> {
+        let (masking, (arguments, key_at)) = (mask.of(call), session.arguments(call)?);
+        let arguments = json::compact(&masking.json(&arguments));
+        let answer = session.answer(call)?.map(|answer| masked(&answer, &masking));
+        Ok(Bodies { arguments, key_at, answer, masking })
+    }
+}
+
+fn masked(answer: &Answer, masking: &Masking<'_>) -> Answer {
+    let json = json::compact(&masking.json(answer.json()));
+    if matches!(answer, Answer::Result(_)) { Answer::Result(json) } else { Answer::Error(json) }
+}
+
+/// Writes the items of a JSON array, one on each line, and each with nothing that a terminal would act on.
+fn write_item(to: &mut impl Write, is_first: bool, item: &str) -> io::Result<()> {
+    write!(to, "{}\n{}", if is_first { "" } else { "," }, json::defuse(item))
+}

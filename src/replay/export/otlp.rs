@@ -1,0 +1,273 @@
+//! Calls as spans in OTLP JSON, under the OpenTelemetry conventions for MCP and GenAI.
+//!
+//! A call is one client span, and its attempts and verifications are that span's events.
+
+use std::io::Write;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Bodies, Error, Mask, write_item};
+use crate::a2a::{self, message};
+use crate::call::{Call, End, Flag, State, Time};
+use crate::journal::{self, Arguments};
+use crate::session::{Answer, Session, beats, raw};
+use crate::{json, mcp};
+
+/// The attributes that are read back. `RECORD` is a [`crate::session::Transcript`] without its bodies.
+pub const RECORD: &str = "indoubt.record";
+pub const PEER: &str = "indoubt.peer";
+/// A tool's bodies go under the first name, and any other call's under the second.
+pub const ARGUMENTS: [&str; 2] = ["gen_ai.tool.call.arguments", "indoubt.arguments"];
+pub const RESULT: [&str; 2] = ["gen_ai.tool.call.result", "indoubt.result"];
+pub const ERROR: &str = "indoubt.error";
+pub(super) const TAIL: &str = "]}]}]}";
+
+const KIND_CLIENT: u8 = 3;
+const STATUS_ERROR: u8 = 2;
+/// The most events on a span, which is what OpenTelemetry's own SDKs allow.
+const MAX_EVENTS: usize = 128;
+/// How far up a tree its root is looked for.
+const MAX_DEPTH: usize = 64;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Span {
+    trace_id: String,
+    span_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent_span_id: Option<String>,
+    name: String,
+    kind: u8,
+    start_time_unix_nano: String,
+    end_time_unix_nano: String,
+    attributes: Attributes,
+    events: Vec<Event>,
+    dropped_events_count: usize,
+    status: Status,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Event {
+    time_unix_nano: String,
+    name: String,
+    attributes: Attributes,
+}
+
+#[derive(Default, Serialize)]
+struct Status {
+    code: u8,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    message: String,
+}
+
+#[derive(Default, Serialize)]
+struct Attributes(Vec<Attribute>);
+
+#[derive(Serialize)]
+struct Attribute {
+    key: &'static str,
+    value: Any,
+}
+
+#[derive(Serialize)]
+enum Any {
+    #[serde(rename = "stringValue")]
+    Text(String),
+    /// OTLP JSON spells 64-bit numbers as strings.
+    #[serde(rename = "intValue")]
+    Int(String),
+    #[serde(rename = "arrayValue")]
+    List { values: Vec<Any> },
+}
+
+impl Attributes {
+    fn text(&mut self, key: &'static str, value: impl Into<String>) {
+        self.0.push(Attribute { key, value: Any::Text(value.into()) });
+    }
+
+    fn int(&mut self, key: &'static str, value: impl TryInto<i64>) {
+        self.0.push(Attribute { key, value: Any::Int(value.try_into().unwrap_or(i64::MAX).to_string()) });
+    }
+
+    fn list<'a>(&mut self, key: &'static str, values: impl Iterator<Item = &'a str>) {
+        let values: Vec<Any> = values.map(|value| Any::Text(value.into())).collect();
+        self.0.extend((!values.is_empty()).then_some(Attribute { key, value: Any::List { values } }));
+    }
+}
+
+/// How a span differs when it is streamed.
+#[derive(Clone, Copy)]
+pub(super) struct Edition {
+    /// Tells apart the spans of a call that changed after its first was sent.
+    pub revision: Option<usize>,
+    pub max_body_bytes: usize,
+}
+
+pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+    write!(to, "{}", head())?;
+    for (number, call) in calls.iter().enumerate() {
+        write_item(
+            to,
+            number == 0,
+            &span(session, call, mask, Edition { revision: None, max_body_bytes: usize::MAX })?,
+        )?;
+    }
+    Ok(writeln!(to, "\n{TAIL}")?)
+}
+
+/// A document up to its first span. [`TAIL`] follows the last.
+pub(super) fn head() -> String {
+    let (mut attributes, version) = (Attributes::default(), env!("CARGO_PKG_VERSION"));
+    attributes.text("service.name", "indoubt");
+    attributes.text("service.version", version);
+    let (resource, scope) = (json!({"attributes": attributes}), json!({"name": "indoubt", "version": version}));
+    format!(r#"{{"resourceSpans":[{{"resource":{resource},"scopeSpans":[{{"scope":{scope},"spans":["#)
+}
+
+pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition) -> Result<String, Error> {
+    let (bodies, now) = (Bodies::read(session, call, mask)?, session.now());
+    let clean = |text: &str| bodies.masking.text(text);
+    let (mut attributes, peer) = (Attributes::default(), clean(&call.subject.peer));
+    let name = describe(call, &bodies, &peer, &mut attributes);
+    locate(session, call, &mut attributes);
+
+    let why = clean(&call.why());
+    attributes.text("indoubt.call.id", call.id);
+    attributes.text("indoubt.session", session.id());
+    attributes.text(PEER, peer);
+    call.key.iter().for_each(|key| attributes.text("indoubt.key", key.as_str()));
+    attributes.text("indoubt.contract", call.contract().0.name());
+    attributes.text("indoubt.state", call.state().name());
+    attributes.int("indoubt.runs.min", call.runs().min);
+    attributes.int("indoubt.runs.max", call.runs().max);
+    attributes.int("indoubt.attempts", call.tries());
+    attributes.list("indoubt.flags", call.flags().map(Flag::name));
+    attributes.list("indoubt.tasks", call.tasks().iter().map(|task| task.id.as_str()));
+    attributes.text("indoubt.why", &why);
+    edition.revision.into_iter().for_each(|revision| attributes.int("indoubt.revision", revision));
+
+    let other = usize::from(&*call.subject.method != mcp::CALL_TOOL);
+    let answer = bodies
+        .answer
+        .as_ref()
+        .map(|it| (if matches!(it, Answer::Error(_)) { ERROR } else { RESULT[other] }, it.json()));
+    let all = [(ARGUMENTS[other], &*bodies.arguments)].into_iter().chain(answer);
+    let (fitting, omitted): (Vec<_>, Vec<_>) = all.partition(|(_, json)| json.len() <= edition.max_body_bytes);
+    fitting.into_iter().for_each(|(key, json)| attributes.text(key, json));
+    attributes.list("indoubt.omitted", omitted.into_iter().map(|(key, _)| key));
+
+    let none = raw("{}");
+    let mut transcript = session.transcript(call, Arguments { json: &none, key_at: bodies.key_at.clone() }, clean);
+    transcript.inherit.request = mask.fingerprint(call.request);
+    attributes.text(RECORD, serde_json::to_string(&transcript)?);
+
+    let status = error_type(call, &bodies, &mut attributes).map(|kind| {
+        attributes.text("error.type", kind);
+        Status { code: STATUS_ERROR, message: why }
+    });
+    let nanos = |at: Time| (call.opened.wall + at.since(call.opened.steady)).0.max(0).saturating_mul(1_000).to_string();
+    let beats = beats(call, now);
+    let events = beats.iter().take(MAX_EVENTS).map(|beat| {
+        let mut attributes = Attributes::default();
+        attributes.text("indoubt.detail", clean(&beat.text));
+        attributes.int("indoubt.duration_us", beat.to.since(beat.from).as_micros());
+        let name = format!("indoubt.{}", beat.label.split(' ').next().unwrap_or_default());
+        Event { time_unix_nano: nanos(beat.from), name, attributes }
+    });
+    let (trace_id, mut span_id, mut parent_span_id) = ids(session, call)?;
+    if let Some(revision) = edition.revision {
+        parent_span_id = Some(std::mem::replace(&mut span_id, hex(&(call.id, session.id(), revision), 16)));
+    }
+    Ok(serde_json::to_string(&Span {
+        trace_id,
+        span_id,
+        parent_span_id,
+        name,
+        kind: KIND_CLIENT,
+        start_time_unix_nano: nanos(call.opened.steady),
+        end_time_unix_nano: nanos(beats.iter().map(|beat| beat.to).fold(call.opened.steady, Time::max)),
+        attributes,
+        events: events.collect(),
+        dropped_events_count: beats.len().saturating_sub(MAX_EVENTS),
+        status: status.unwrap_or_default(),
+    })?)
+}
+
+/// Adds what the conventions say of this kind of call, and returns the span's name.
+fn describe(call: &Call, bodies: &Bodies<'_>, peer: &str, attributes: &mut Attributes) -> String {
+    let (method, name) = (&*call.subject.method, bodies.masking.text(&call.subject.name));
+    if a2a::has_method(method) {
+        attributes.text("gen_ai.operation.name", "invoke_agent");
+        attributes.text("gen_ai.provider.name", "a2a");
+        attributes.text("gen_ai.agent.name", peer);
+        let said = [bodies.answer.as_ref().map(Answer::value), serde_json::from_str(&bodies.arguments).ok()];
+        let context = said.iter().flatten().find_map(message::context);
+        context.into_iter().for_each(|context| attributes.text("gen_ai.conversation.id", context));
+        return format!("invoke_agent {peer}");
+    }
+    attributes.text("mcp.method.name", method);
+    match method {
+        mcp::CALL_TOOL => {
+            attributes.text("gen_ai.operation.name", "execute_tool");
+            attributes.text("gen_ai.tool.name", &name);
+        }
+        "prompts/get" => attributes.text("gen_ai.prompt.name", &name),
+        // A URI stays out of the name, where it would make too many different ones.
+        _ => {
+            attributes.text("mcp.resource.uri", name);
+            return method.to_owned();
+        }
+    }
+    format!("{method} {name}")
+}
+
+fn locate(session: &Session, call: &Call, attributes: &mut Attributes) {
+    let Some(peer) = session.fold.peer(call.subject.identity).map(|peer| &peer.record) else { return };
+    if let Some(url) = peer.url.as_deref().and_then(|url| url::Url::parse(url).ok()) {
+        attributes.text("network.transport", "tcp");
+        attributes.text("network.protocol.name", "http");
+        url.host_str().into_iter().for_each(|host| attributes.text("server.address", host));
+        url.port_or_known_default().into_iter().for_each(|port| attributes.int("server.port", port));
+    } else if !peer.command.is_empty() {
+        attributes.text("network.transport", "pipe");
+    }
+}
+
+/// A JSON-RPC code, `tool_error`, `timeout`, or else the state, if the call did not go well.
+fn error_type(call: &Call, bodies: &Bodies<'_>, attributes: &mut Attributes) -> Option<String> {
+    let (state, end) = (call.state(), call.attempts.last().and_then(|attempt| attempt.end()).map(|(_, end)| end));
+    let code =
+        bodies.answer.as_ref().filter(|it| matches!(it, Answer::Error(_))).and_then(|it| it.value()["code"].as_i64());
+    Some(match (state, code) {
+        (State::Done | State::Held | State::Running | State::NeedsInput, _) => return None,
+        (_, Some(code)) => {
+            attributes.text("rpc.response.status_code", code.to_string());
+            code.to_string()
+        }
+        (State::Failed, _) if &*call.subject.method == mcp::CALL_TOOL => "tool_error".into(),
+        (State::InDoubt, _) if end == Some(End::TimedOut) => "timeout".into(),
+        _ => state.name().into(),
+    })
+}
+
+/// The ids of a call's trace, of its span and of its parent's. They are the same in every export.
+fn ids(session: &Session, call: &Call) -> Result<(String, String, Option<String>), journal::Error> {
+    let parent = |call: &Call| session.call(call.parent?);
+    let root = std::iter::successors(Some(call), |call| parent(call)).take(MAX_DEPTH).last().unwrap_or(call);
+    // A send of ours names its own span, and an agent names the span that made the request.
+    let own = |call: &Call| {
+        let key = call.key.as_ref().filter(|_| a2a::has_method(&call.subject.method));
+        key.map(|key| message::own_trace(call.id, key)).filter(|own| mcp::trace(own) == call.trace)
+    };
+    let part = |context: &Option<String>, place: usize| Some(context.as_ref()?.split('-').nth(place)?.to_owned());
+    let span = |call: &Call| part(&own(call), 2).unwrap_or_else(|| hex(&("span", call.id), 16));
+    let given = if own(root).is_some() { None } else { session.traceparent(root)? };
+    let trace = part(&own(root), 1).or(part(&given, 1)).unwrap_or_else(|| hex(&("trace", root.id), 32));
+    Ok((trace, span(call), parent(call).map(span).or(part(&given, 2))))
+}
+
+fn hex(of: &impl Serialize, digits: usize) -> String {
+    String::from(json::digest_of(of))[..digits].to_owned()
+}

@@ -1,0 +1,270 @@
+//! Streams the sessions that this process owns to an OpenTelemetry collector.
+//!
+//! It runs on a thread of its own and reads the recordings as any viewer does, so no call can ever
+//! wait for it. What a collector does not take is dropped here, and is still in the recording.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::Method;
+use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::otlp::{self, Edition};
+use super::{Error, Mask};
+use crate::call::{Call, State};
+use crate::config::{Collector, redact};
+use crate::session::Session;
+use crate::transport::http::{Client, Failure, Part, Request};
+use crate::transport::{Gate, Piece};
+
+const TICK: Duration = Duration::from_millis(200);
+/// How much of a recording is read at once. It holds too few calls for any to be forgotten unsent.
+const SLICE_BYTES: u64 = 128 << 10;
+const MAX_QUEUED_BYTES: usize = 16 << 20;
+const MAX_BATCH_BYTES: usize = 1 << 20;
+/// Larger arguments and answers are left out of a span.
+const MAX_BODY_BYTES: usize = 64 << 10;
+const TRIES: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the process stays for the last spans.
+const FLUSH: Duration = Duration::from_secs(2);
+
+/// Dropping it sends what is left, for at most [`FLUSH`].
+pub struct Stream {
+    running: Option<(Sender<(PathBuf, u64)>, oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Stream {
+    /// `warn` is called at most once, when spans are first dropped.
+    pub fn start(collector: Collector, mask: Mask, warn: impl Fn(String) + Send + 'static) -> std::io::Result<Stream> {
+        let ((sessions, arrivals), (end, ended)) = (mpsc::channel(), oneshot::channel());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let thread = std::thread::Builder::new().name("otlp".into()).spawn(move || {
+            let outbox = Outbox {
+                collector,
+                spans: RefCell::default(),
+                bytes: Cell::default(),
+                is_complete: Cell::default(),
+                changed: Notify::new(),
+                warn: Cell::new(Some(Box::new(warn))),
+            };
+            runtime.block_on(run(&outbox, &mask, arrivals, ended));
+            // A name lookup that hangs must not keep the process alive.
+            runtime.shutdown_background();
+        })?;
+        Ok(Stream { running: Some((sessions, end, thread)) })
+    }
+
+    /// Streams what a recording gains after so many bytes.
+    pub fn follow(&self, path: PathBuf, from: u64) {
+        if let Some((sessions, ..)) = &self.running {
+            _ = sessions.send((path, from));
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if let Some((sessions, end, thread)) = self.running.take() {
+            drop((sessions, end));
+            _ = thread.join();
+        }
+    }
+}
+
+async fn run(outbox: &Outbox, mask: &Mask, arrivals: Receiver<(PathBuf, u64)>, ended: oneshot::Receiver<()>) {
+    let hurry = Notify::new();
+    let deadline = async {
+        _ = ended.await;
+        hurry.notify_one();
+        sleep(FLUSH).await;
+    };
+    tokio::select! {
+        _ = async { tokio::join!(follow(outbox, mask, arrivals, &hurry), outbox.deliver()) } => {}
+        () = deadline => outbox.give_up("it had not taken them all when indoubt ended"),
+    }
+}
+
+async fn follow(outbox: &Outbox, mask: &Mask, arrivals: Receiver<(PathBuf, u64)>, hurry: &Notify) {
+    let (mut followers, mut is_ending) = (Vec::new(), false);
+    while !is_ending {
+        loop {
+            match arrivals.try_recv() {
+                Ok((path, from)) => followers.push((Follower::open(&path, from), path)),
+                Err(error) => break is_ending = error == TryRecvError::Disconnected,
+            }
+        }
+        for (follower, path) in std::mem::take(&mut followers) {
+            let read = async { follower?.catch_up(outbox, mask, is_ending).await };
+            match read.await {
+                // A session that is taken over again gets a new follower.
+                Ok(follower) if follower.session.is_live => followers.push((Ok(follower), path)),
+                Ok(_) => {}
+                Err(error) => outbox.give_up(&error.to_string()),
+            }
+        }
+        if !is_ending {
+            _ = timeout(TICK, hurry.notified()).await;
+        }
+    }
+    outbox.is_complete.set(true);
+    outbox.changed.notify_one();
+}
+
+struct Follower {
+    session: Session,
+    /// The bytes before this are an earlier owner's, and so were its to send.
+    from: u64,
+    rows: usize,
+    /// The calls that have changed, and have yet to come to rest.
+    pending: BTreeSet<usize>,
+    /// For each call, the hash of the verdict that was last sent, or 0.
+    sent: Vec<u32>,
+}
+
+impl Follower {
+    fn open(path: &std::path::Path, from: u64) -> Result<Follower, Error> {
+        let mut session = Session::open(path)?;
+        session.forget_unless(|call| call.state() != State::Done);
+        Ok(Follower { session, from, rows: 0, pending: BTreeSet::new(), sent: Vec::new() })
+    }
+
+    async fn catch_up(mut self, outbox: &Outbox, mask: &Mask, is_ending: bool) -> Result<Follower, Error> {
+        loop {
+            let earlier = self.from.saturating_sub(self.session.extent().0);
+            self.session.poll(if earlier > 0 { earlier.min(SLICE_BYTES) } else { SLICE_BYTES })?;
+            let session = &self.session;
+            self.sent.resize(session.calls().len(), 0);
+            self.pending.extend((self.rows..session.row_count()).filter_map(|row| session.row_call(row)));
+            self.rows = session.row_count();
+
+            let is_last = is_ending && session.is_caught_up;
+            for number in self.pending.extract_if(.., |number| is_last || !session.calls()[*number].is_under_way()) {
+                let (call, sent) = (&session.calls()[number], &mut self.sent[number]);
+                let before = std::mem::replace(sent, verdict(call));
+                if earlier == 0 && before != *sent && call.is_listed() {
+                    let revision = (before != 0).then(|| session.span(number).end);
+                    outbox.push(otlp::span(session, call, mask, Edition { revision, max_body_bytes: MAX_BODY_BYTES })?);
+                }
+            }
+            if self.session.is_caught_up {
+                return Ok(self);
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+fn verdict(call: &Call) -> u32 {
+    let (mut hasher, runs) = (DefaultHasher::new(), call.runs());
+    (call.state().name(), runs.min, runs.max, call.attempts.len(), call.visits().len()).hash(&mut hasher);
+    call.flags().for_each(|flag| flag.name().hash(&mut hasher));
+    hasher.finish() as u32 | 1
+}
+
+type Warn = Box<dyn Fn(String)>;
+
+struct Outbox {
+    collector: Collector,
+    spans: RefCell<VecDeque<String>>,
+    bytes: Cell<usize>,
+    /// No more spans will come.
+    is_complete: Cell<bool>,
+    changed: Notify,
+    warn: Cell<Option<Warn>>,
+}
+
+/// Why a batch was not taken, and the least pause before another try if one may do better.
+type Setback = (String, Option<Duration>);
+
+impl Outbox {
+    fn push(&self, span: String) {
+        if self.bytes.get() + span.len() > MAX_QUEUED_BYTES {
+            return self.give_up("it takes them too slowly");
+        }
+        self.bytes.set(self.bytes.get() + span.len());
+        self.spans.borrow_mut().push_back(span);
+        self.changed.notify_one();
+    }
+
+    fn give_up(&self, cause: &str) {
+        if let Some(warn) = self.warn.take() {
+            warn(format!(
+                "spans for the collector at {} were dropped: {cause}. Calls are not affected, and \
+                 `indoubt export SESSION --format otlp` still has them all.",
+                redact::url(&self.collector.url)
+            ));
+        }
+    }
+
+    fn batch(&self) -> Option<Bytes> {
+        let mut spans = self.spans.borrow_mut();
+        let mut body = otlp::head() + &spans.pop_front()?;
+        while let Some(span) = spans.pop_front_if(|span| body.len() + span.len() < MAX_BATCH_BYTES) {
+            body.extend([",", &span]);
+        }
+        self.bytes.set(spans.iter().map(String::len).sum());
+        Some((body + otlp::TAIL).into())
+    }
+
+    async fn deliver(&self) {
+        let client = match Client::new(&self.collector.url) {
+            Ok(client) => client,
+            Err(cause) => return self.give_up(&cause),
+        };
+        loop {
+            let Some(batch) = self.batch() else {
+                if self.is_complete.get() {
+                    return;
+                }
+                self.changed.notified().await;
+                continue;
+            };
+            for tried in 1..=TRIES {
+                let posted = timeout(TIMEOUT, self.post(&client, batch.clone())).await;
+                match posted.unwrap_or_else(|_| Err(("it does not answer".into(), Some(Duration::ZERO)))) {
+                    Ok(()) => break,
+                    // A process that is ending does not stay long for a collector that is down.
+                    Err((_, Some(least))) if tried < if self.is_complete.get() { 2 } else { TRIES } => {
+                        let pause = (FIRST_PAUSE * 2_u32.pow(tried - 1)).mul_f64(0.5 + fastrand::f64() / 2.0);
+                        sleep(pause.max(least).min(LONGEST_PAUSE)).await;
+                    }
+                    Err((cause, _)) => break self.give_up(&cause),
+                }
+            }
+        }
+    }
+
+    /// Nothing that the collector says is quoted, because it may repeat a header.
+    async fn post(&self, client: &Client, body: Bytes) -> Result<(), Setback> {
+        let Collector { url, headers } = &self.collector;
+        let mut request = Request { method: Method::POST, url: url.clone(), headers: headers.clone(), body };
+        request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let mut reply = client.send(request, &Gate::default()).await.map_err(|failure| {
+            let (Failure::Unsent(cause) | Failure::Refused(cause) | Failure::Broken(cause)) = failure;
+            (cause, Some(Duration::ZERO))
+        })?;
+        let status = reply.status().as_u16();
+        if !reply.status().is_success() {
+            let asked = reply.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            let pause = matches!(status, 429 | 502..=504).then(|| Duration::from_secs(asked.unwrap_or(0)));
+            return Err((format!("it answered with HTTP {status}"), pause));
+        }
+        let Ok(Some(Part::Body(Piece::Whole(body)))) = reply.next().await else { return Ok(()) };
+        let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        match answer["partialSuccess"]["rejectedSpans"].to_string().trim_matches('"').parse::<u64>() {
+            Ok(rejected @ 1..) => Err((format!("it rejected {rejected} of them"), None)),
+            _ => Ok(()),
+        }
+    }
+}
