@@ -166,6 +166,11 @@ pub fn compact(text: &str) -> String {
     tokens(text).map(|token| &text[token.start as usize..token.end as usize]).collect()
 }
 
+/// Valid JSON on one line, fit to be embedded in a record.
+pub fn raw(text: &str) -> Box<serde_json::value::RawValue> {
+    serde_json::value::RawValue::from_string(compact(text)).unwrap_or_default()
+}
+
 /// One line of JSON with the same meaning, and nothing in it that a terminal would act on. JSON
 /// lets some controls stand in a string unescaped.
 pub fn defuse(line: &str) -> Cow<'_, str> {

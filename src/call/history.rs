@@ -42,6 +42,8 @@ enum Happening {
     Named { id: TaskId, attempt: Option<usize> },
     Heard { id: TaskId, phase: Phase, says: Option<String> },
     TaskCancelled { id: TaskId },
+    CancelFailed { id: TaskId, text: String },
+    Missed { id: TaskId, text: String },
     Unwanted { id: TaskId },
     HandedOn { id: TaskId, heir: CallId },
     Came { may_pose: bool },
@@ -100,6 +102,11 @@ impl Call {
             steps.push((task.named, Happening::Named { id: id(), attempt: task.attempt }));
             steps.extend(task.heard.iter().flat_map(|_| [(task.since, heard()), (last, heard())]));
             steps.extend(task.cancel.iter().map(|it| (it.requested, Happening::TaskCancelled { id: id() })));
+            let failed = task.cancel.as_ref().and_then(|it| it.failed.zip(it.problem.as_ref()));
+            steps.extend(failed.map(|(at, it)| (at, Happening::CancelFailed { id: id(), text: clean(&it.text) })));
+            steps.extend(
+                task.miss.iter().map(|(at, it, _)| (*at, Happening::Missed { id: id(), text: clean(&it.text) })),
+            );
             let ordered = self.drive.as_ref().map_or(last, |drive| drive.started.max(last));
             steps.extend(task.is_unwanted.then(|| (ordered, Happening::Unwanted { id: id() })));
             steps.extend(task.heir.map(|heir| (last, Happening::HandedOn { id: id(), heir })));
@@ -205,6 +212,8 @@ impl Call {
                     Fact::Task(id, News::Heard { status: Some((phase, says.map(Into::into))), piece })
                 }
                 Happening::TaskCancelled { id } => Fact::Task(id, News::CancelRequested),
+                Happening::CancelFailed { id, text } => Fact::Task(id, News::CancelFailed(Cause::passing(text))),
+                Happening::Missed { id, text } => Fact::Task(id, News::Missed(Cause::passing(text))),
                 Happening::Unwanted { id } => Fact::Task(id, News::Unwanted),
                 Happening::HandedOn { id, heir } => Fact::Task(id, News::HandedOn(heir)),
                 Happening::Came { may_pose } => Fact::Visited { may_pose },

@@ -174,6 +174,8 @@ fn every_config_in_the_manual_loads() {
     for page in pages {
         let examples: Vec<&str> = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
         assert!(!examples.is_empty());
-        examples.into_iter().for_each(|example| assert!(!parse(example).unwrap().peers.is_empty()));
+        for example in examples {
+            assert_eq!(parse(example).unwrap().peers.is_empty(), !example.contains("[peers."));
+        }
     }
 }

@@ -208,6 +208,7 @@ impl Desk {
         key_at: &[String],
         new: NewCall,
     ) -> Result<Started, Error> {
+        let handle = self.store.relocate(handle);
         let refuse =
             |problem: &str| Err(Error::Refused(format!("this key belongs to call {}, {problem}", handle.call)));
         let session = handle.path.exists().then(|| Session::load(&handle.path)).transpose()?;

@@ -8,6 +8,7 @@ mod lines;
 mod payload;
 mod reader;
 mod record;
+mod transcript;
 mod writer;
 
 use std::io;
@@ -18,6 +19,7 @@ pub use lines::Foresight;
 pub use payload::Payload;
 pub use reader::{Entry, Place, Progress, Reader};
 pub use record::*;
+pub use transcript::Transcript;
 pub use writer::Writer;
 
 /// The newest format that this build reads, and the one that it writes.

@@ -501,6 +501,9 @@ pub struct Restore {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<CallId>,
     pub opened: Timestamp,
+    /// What the trace that it was imported from lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gaps: Option<crate::call::Gaps>,
     /// Part of the id of its distributed trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<std::num::NonZeroU64>,

@@ -1,35 +1,8 @@
-//! A call as two records that stand for it anywhere: in an export, or once its session is pruned.
-
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+//! Copies a call out of its session.
 
 use super::{Session, timestamp};
-use crate::call::{Body, Call, Past, Time};
-use crate::journal::{self, Arguments, Event, Inherit, Restore};
-
-#[derive(Serialize, Deserialize)]
-pub struct Transcript<'a> {
-    #[serde(borrow)]
-    pub inherit: Inherit<'a>,
-    pub restore: Restore,
-}
-
-impl<'a> Transcript<'a> {
-    /// When the last thing happened to the call, on the wall clock.
-    pub fn ended(&self) -> Time {
-        let opened = Time(self.restore.opened.as_microsecond());
-        self.inherit.history.iter().map(Past::at).fold(opened, Time::max)
-    }
-
-    pub fn into_events(self) -> [Event<'a>; 2] {
-        [Event::Inherit(Box::new(self.inherit)), Event::Restore(self.restore)]
-    }
-}
-
-/// JSON on one line, or null if it is not JSON.
-pub fn raw(json: &str) -> Box<RawValue> {
-    RawValue::from_string(crate::json::compact(json)).unwrap_or_default()
-}
+use crate::call::{Body, Call, Gaps};
+use crate::journal::{self, Arguments, Event, Inherit, Restore, Transcript};
 
 impl Session {
     /// A copy of a call, as yet without its answer. Text that a peer wrote passes through `clean`.
@@ -57,7 +30,11 @@ impl Session {
             error: None,
         };
         let (opened, trace) = (timestamp(call.opened.wall), call.trace);
-        Transcript { inherit, restore: Restore { call: call.id, parent: call.parent, opened, trace, marks: None } }
+        let gaps = Some(call.gaps).filter(|gaps| *gaps != Gaps::default());
+        Transcript {
+            inherit,
+            restore: Restore { call: call.id, parent: call.parent, opened, gaps, trace, marks: None },
+        }
     }
 
     /// The W3C trace context that came with a call. The fold keeps only enough to recognise it.

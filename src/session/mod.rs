@@ -30,7 +30,6 @@ use jiff::Timestamp;
 
 pub use artifacts::Saved;
 pub use bodies::{Answer, catalog_of, message_schema};
-pub use copy::{Transcript, raw};
 pub use filter::Filter;
 pub use fold::{Fold, Health, PeerState};
 pub use index::Index;

@@ -14,10 +14,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
-use super::{Answer, Error, Handle, Index, Listing, Session, Store, raw};
+use super::{Answer, Error, Handle, Index, Listing, Session, Store};
 use crate::call::{Call, Flag, Purpose, State, Time};
 use crate::config::Home;
 use crate::journal::{self, About, Arguments, Event, FORMAT, Header, Record};
+use crate::json::raw;
 
 /// How long a tapped agent is expected to retry a write whose outcome it never saw.
 const RETRY_WINDOW: Duration = Duration::from_secs(86_400);
@@ -120,6 +121,11 @@ impl Store {
         index.forget(path)?;
         fs::remove_file(path).map_err(failed)?;
         Ok(Pruned { removed: true, markers: markers.0, marker_bytes: markers.1, ..pruned })
+    }
+
+    /// Where a call is now, since its session may have been pruned after it was looked up.
+    pub fn relocate(&self, handle: Handle) -> Handle {
+        Handle { path: self.locate(&handle.path.file_name().unwrap_or_default().to_string_lossy()), ..handle }
     }
 
     pub(super) fn marker_of(&self, session: &Path) -> PathBuf {

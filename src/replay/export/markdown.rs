@@ -96,9 +96,11 @@ fn summarise(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Writ
     let peers: Vec<String> =
         session.fold.peers.iter().take(MAX_ROWS).map(|it| code(&mask.text(&it.record.name))).collect();
     writeln!(to, "- **Peers:** {}", peers.join(", "))?;
-    let states = State::ALL.map(|state| (count(&|call| call.state() == state), state.name().replace('_', " ")));
+    let states = State::ALL.map(|state| (count(&|call| call.is_own_work() && call.state() == state), state.name()));
     let states = states.iter().filter(|(count, _)| *count > 0).map(|(count, name)| format!(", {count} {name}"));
-    writeln!(to, "- **Calls:** {} in all{}", calls.len(), states.collect::<String>())?;
+    let (own, states) = (count(&Call::is_own_work), states.collect::<String>().replace('_', " "));
+    let lookups = (own < calls.len()).then(|| format!("; and {} to verify them", plural(calls.len() - own, "lookup")));
+    writeln!(to, "- **Calls:** {own} in all{states}{}", lookups.unwrap_or_default())?;
     for damage in session.damage().take(MAX_BEATS) {
         writeln!(to, "- **Damage:** {}", prose(&mask.text(damage)))?;
     }

@@ -11,10 +11,10 @@ use super::{Bodies, Error, Mask, write_item};
 use crate::a2a::{self, message};
 use crate::call::{Call, End, Flag, State, Time};
 use crate::journal::{self, Arguments};
-use crate::session::{Answer, Session, beats, raw};
+use crate::session::{Answer, Session, beats};
 use crate::{json, mcp};
 
-/// The attributes that are read back. `RECORD` is a [`crate::session::Transcript`] without its bodies.
+/// The attributes that are read back. `RECORD` is a [`journal::Transcript`] without its bodies.
 pub const RECORD: &str = "indoubt.record";
 pub const PEER: &str = "indoubt.peer";
 /// A tool's bodies go under the first name, and any other call's under the second.
@@ -158,7 +158,7 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
     fitting.into_iter().for_each(|(key, json)| attributes.text(key, json));
     attributes.list("indoubt.omitted", omitted.into_iter().map(|(key, _)| key));
 
-    let none = raw("{}");
+    let none = json::raw("{}");
     let mut transcript = session.transcript(call, Arguments { json: &none, key_at: bodies.key_at.clone() }, clean);
     transcript.inherit.request = mask.fingerprint(call.request);
     attributes.text(RECORD, serde_json::to_string(&transcript)?);

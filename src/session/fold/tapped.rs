@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
 use super::Fold;
-use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Restore, Step, TapRules, Visit};
 use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Outcome, Past, Rules, Time};
+use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Restore, Step, TapRules, Visit};
 use crate::mcp::{self, Asking};
 use crate::rpc::Ticket;
 
@@ -246,6 +246,7 @@ impl Fold {
         let Some(number) = woken else { return };
         let (call, wall) = (&mut self.calls[number], Time(it.opened.as_microsecond()));
         call.opened = Moment { steady: self.last.steady - self.last.wall.since(wall), wall };
+        call.gaps = it.gaps.unwrap_or_default();
         (call.generation, call.parent, call.trace) = (generation, parent.and(it.parent), it.trace);
         parent.into_iter().for_each(|parent| self.children.entry(parent).or_default().push(number));
         // Its history has ended so already. This lets a viewer know of the call.

@@ -1,0 +1,133 @@
+//! `export`: each format, masking, and reading a trace back.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Agent, Courier, Home, Server, Speech, VERIFY, Wire};
+
+const FORMATS: [&str; 4] = ["otlp", "har", "markdown", "jsonl"];
+const TOKEN: &str = "ghp_0123456789abcdefghij";
+
+#[track_caller]
+fn export(home: &Home, options: &str) -> String {
+    home.plain(&format!("export '{}' {options}", home.recordings()[0].display())).exits(0).stdout
+}
+
+pub fn spans(trace: &Value) -> Vec<Value> {
+    trace["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().cloned().unwrap_or_default()
+}
+
+pub fn attribute(span: &Value, key: &str) -> String {
+    let found = span["attributes"].as_array().unwrap().iter().find(|it| it["key"] == key);
+    let value = found.and_then(|it| it["value"].as_object()?.values().next()?.as_str());
+    value.unwrap_or_default().to_owned()
+}
+
+#[test]
+fn a_verified_write_is_a_span_with_its_lookups_under_it() {
+    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up());
+    let home = Home::with(&server, VERIFY);
+    home.run("call shop charge order=A --key k1").ends("done 1");
+    let spans = spans(&serde_json::from_str(&export(&home, "--format otlp")).unwrap());
+    let (charge, lookups) = spans.split_first().unwrap();
+    assert_eq!((&charge["name"], &charge["kind"], lookups.len()), (&json!("tools/call charge"), &json!(3), 2));
+    let told = ["mcp.method.name", "gen_ai.tool.name", "indoubt.key", "indoubt.state", "indoubt.runs.max"];
+    assert_eq!(told.map(|key| attribute(charge, key)), ["tools/call", "charge", "k1", "done", "1"]);
+    assert!(lookups.iter().all(|it| (&it["traceId"], &it["parentSpanId"]) == (&charge["traceId"], &charge["spanId"])));
+}
+
+#[test]
+fn a_span_joins_the_trace_that_its_call_carried() {
+    let (server, home, courier) = (Server::sound(Wire::Stdio), Home::ruled(""), Courier::sound(Speech::Rpc));
+    let (agent, trace, parent) = (Agent::new(&home, &server, ""), "ab".repeat(8) + &"12".repeat(8), "cd".repeat(8));
+    let meta = json!({"traceparent": format!("00-{trace}-{parent}-01")});
+    agent.answer(agent.ask("tools/call", json!({"name": "charge", "_meta": meta})));
+    let span = spans(&serde_json::from_str(&export(&home, "--format otlp")).unwrap()).remove(0);
+    assert_eq!((&span["traceId"], &span["parentSpanId"]), (&json!(trace), &json!(parent)));
+
+    let home = courier.home("");
+    home.run("send courier done").ends("done 1");
+    let span = spans(&serde_json::from_str(&export(&home, "--format otlp")).unwrap()).remove(0);
+    let ids = ["traceId", "spanId"].map(|id| span[id].as_str().unwrap().to_owned());
+    assert_eq!(span["name"], "invoke_agent courier");
+    assert!(home.recorded().contains(&format!("00-{}-01", ids.join("-"))));
+}
+
+#[test]
+fn an_archive_has_an_entry_for_each_attempt() {
+    let server = Server::on(Wire::Stdio, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.behave() });
+    let home = Home::with(&server, "contract = 'idempotent'");
+    home.run("call shop charge order=A").ends("done 1-2");
+    let har: Value = serde_json::from_str(&export(&home, "--format har")).unwrap();
+    let [lost, answered] = &har["log"]["entries"].as_array().unwrap()[..] else { panic!("{har}") };
+    assert_eq!((&lost["response"]["status"], &answered["response"]["status"]), (&json!(0), &json!(200)));
+    let body = |text: &Value| serde_json::from_str::<Value>(text.as_str().unwrap()).unwrap();
+    let (request, response) =
+        (body(&answered["request"]["postData"]["text"]), body(&answered["response"]["content"]["text"]));
+    assert_eq!((&request["id"], &request["params"]["arguments"]), (&response["id"], &json!({"order": "A"})));
+}
+
+#[test]
+fn no_format_lets_a_secret_out_unless_it_is_told_to() {
+    let said = format!("no: hunter22 is wrong for {TOKEN}, ACC-4711 {}", json!({"api_key": "inner-one"}));
+    let server = Server::on(Wire::Http, "charge", move |turn| turn.send(turn.error(-32603, &said)));
+    let home = Home::with(&server, "[mask]\nnames = ['e*mail']");
+    let line = "call shop charge password=hunter22 email=ann@shop.example pin=tiny-pin --key sk-key-0123456789";
+    home.run(line).ends("in_doubt 0-1");
+    for format in FORMATS {
+        let masked = export(&home, &format!(r"--format {format} --mask pin --mask-pattern 'ACC-\d+'"));
+        let plain = export(&home, &format!("--format {format} --no-mask"));
+        for secret in ["hunter22", TOKEN, "inner-one", "ann@shop", "tiny-pin", "ACC-4711"] {
+            assert!(!masked.contains(secret) && plain.contains(secret), "{secret} in {masked}");
+        }
+        assert!(masked.contains("sk-key-0123456789"), "{masked}");
+    }
+}
+
+#[test]
+fn a_peers_text_stays_text_in_a_report() {
+    let said = "<img src=x> [a](b) @all |\x1b[2J\n```\n# Owned";
+    let server = Server::on(Wire::Http, "charge", move |turn| turn.send(turn.error(-32603, said)));
+    let home = Home::with(&server, "");
+    let id = home.run("call shop charge order='`|<b>'").ends("in_doubt 0-1").id();
+    let report = export(&home, "--format markdown");
+    assert!(report.contains("1 write may or may not have run") && report.contains(&format!("indoubt resolve {id}")));
+    assert!(!report.contains('\x1b') && !report.contains("\n# Owned") && report.contains("`(<img`"), "{report}");
+    assert_eq!(report.lines().find(|line| line.contains(&format!("| `{id}` |"))).unwrap().matches('|').count(), 10);
+}
+
+#[test]
+fn a_session_is_named_by_its_id_filtered_and_never_overwritten() {
+    let (server, home) = (Server::sound(Wire::Stdio), Home::ruled(""));
+    let agent = Agent::new(&home, &server, "");
+    ["charge", "lookup"].iter().for_each(|tool| _ = agent.call(tool, "A"));
+    let (id, file) = (home.run("sessions").column("id").remove(0), home.recordings().remove(0));
+    assert_eq!(home.run(&format!("export {id} --format jsonl --filter name:charge")).rows(), home.calls("name:charge"));
+    assert_eq!(home.run(&format!("export {id:.8} --format otlp -o trace.json")).exits(0).call()["calls"], 2);
+    assert_eq!(spans(&serde_json::from_slice(&fs::read(home.cwd().join("trace.json")).unwrap()).unwrap()).len(), 2);
+    home.run(&format!("export {id} --format har -o '{}'", file.display())).exits(2).says("is a recording");
+    home.run(&format!("export {id} --format har -o no/such.har")).exits(2).says("no/such.har");
+    home.plain(&format!("export {id} --format har --mask-pattern '('")).exits(2).says("unclosed group");
+    home.plain("export 1999 --format har").exits(2).says("indoubt sessions");
+}
+
+#[test]
+fn a_trace_reads_back_with_every_verdict() {
+    let (home, root) = (Home::empty(), env!("CARGO_MANIFEST_DIR"));
+    let files =
+        ["recordings/demo", "recordings/tapped", "src/tui/tests/shop", "src/tui/tests/courier"].map(String::from);
+    for file in files.into_iter().chain(["a2a", "http", "stdio"].map(|it| format!("tests/fixtures/format-1-{it}"))) {
+        let file = format!("'{root}/{file}.jsonl'");
+        home.run(&format!("export {file} --format otlp --output trace.json")).exits(0);
+        let (before, after) = (home.run(&format!("calls {file}")).rows(), home.run("calls trace.json").exits(0).rows());
+        assert_eq!(before.len(), after.len(), "{file}");
+        for (before, after) in before.iter().zip(&after) {
+            let verdict = ["state", "runs", "flags", "why", "attempts", "tasks"];
+            for field in ["id", "parent", "peer", "name", "key", "arguments", "result", "error"].iter().chain(&verdict)
+            {
+                assert_eq!(before[field], after[field], "{field} of {} in {file}", before["id"]);
+            }
+        }
+    }
+}

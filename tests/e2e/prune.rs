@@ -1,0 +1,113 @@
+//! `prune`: what goes, what stays, and the done-markers that outlive their sessions.
+
+use std::fs;
+
+use crate::support::{Agent, Courier, Home, Server, Speech, VERIFY, Wire};
+
+const PRUNE: &str = "prune --older-than 0s";
+const KEYED: &str = "call shop charge order=A --key nightly-A";
+
+fn delete_index(home: &Home) {
+    let is_index = |file: &&std::path::PathBuf| file.to_string_lossy().contains("index.sqlite");
+    home.files().iter().filter(is_index).for_each(|file| fs::remove_file(file).unwrap());
+}
+
+/// Why each session was kept, or "" for one that was not.
+fn fates(home: &Home) -> Vec<String> {
+    home.run(PRUNE).exits(0).rows().iter().map(|row| row["kept_for"].as_str().unwrap_or_default().into()).collect()
+}
+
+#[test]
+fn a_pruned_key_returns_its_outcome_even_without_the_index() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "");
+    let first = home.run(KEYED).ends("done 1").call();
+    home.plain("sessions").says("SIZE").says(" KiB");
+    assert!(home.run("prune").exits(0).rows().is_empty());
+    assert_eq!(home.run(&format!("{PRUNE} --dry-run")).call()["markers"], 1);
+    assert_eq!(home.run("sessions").rows().len(), 1);
+    home.plain(PRUNE).exits(0).says("Removed 1 session").says("kept 1 done-marker");
+    assert!(home.run("sessions").rows().is_empty() && home.calls("").is_empty());
+    for _ in 0..2 {
+        assert_eq!(home.run(KEYED).ends("done 1").call(), first);
+        home.run("call shop charge order=B --key nightly-A").exits(2).says("other arguments");
+        assert_eq!(home.show("nightly-A"), first);
+        delete_index(&home);
+    }
+    assert_eq!(server.charges(), (1, 1));
+}
+
+#[test]
+fn a_pruned_send_returns_its_task_and_an_open_task_stays() {
+    let courier = Courier::sound(Speech::Rpc);
+    let home = courier.home("");
+    let first = home.run("send courier done --key k").ends("done 1").call();
+    home.run("send courier input_required").ends("needs_input 1");
+    assert_eq!(fates(&home), ["", "open_task"]);
+    delete_index(&home);
+    assert_eq!(home.run("send courier done --key k").ends("done 1").call()["result"], first["result"]);
+    assert_eq!(courier.sends().0, 2);
+}
+
+#[test]
+fn a_pruned_key_that_never_ran_is_sent_once() {
+    let server = Server::sound(Wire::Http);
+    let home = Home::with(&server, "approve = 'always'");
+    let id = home.run(KEYED).ends("not_run 0").id();
+    for _ in 0..2 {
+        assert!(fates(&home).iter().all(String::is_empty));
+        delete_index(&home);
+        assert_eq!(home.run(&format!("{KEYED} --yes")).ends("done 1").id(), id);
+    }
+    assert_eq!(server.charges(), (1, 1));
+}
+
+#[test]
+fn a_live_session_and_a_doubt_stay_until_they_are_over() {
+    let server = Server::on(Wire::Http, "charge", |turn| turn.hang_up());
+    let home = Home::with(&server, "");
+    let id = home.run(KEYED).ends("in_doubt 0-1").id();
+    let _agent = Agent::new(&home, &server, "");
+    assert_eq!(fates(&home), ["unsettled", "live"]);
+    home.run(&format!("resolve {id} --ran")).exits(0);
+    assert_eq!(fates(&home), ["", "live"]);
+    home.run(KEYED).ends("done 1");
+    assert_eq!(server.got("charge").len(), 1);
+}
+
+#[test]
+fn a_write_that_could_explain_a_verification_stays() {
+    let server = Server::on(Wire::Http, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.behave() });
+    let home = Home::with(&server, VERIFY);
+    let id = home.run("call shop charge order=A --budget 1s").ends("in_doubt 0-1").id();
+    home.run("call shop charge order=A").ends("done 1");
+    assert_eq!(fates(&home), ["unsettled", "rival"]);
+    home.run(&format!("verify {id}")).ends("in_doubt 0-1");
+}
+
+#[test]
+fn a_prune_that_died_halfway_or_races_others_loses_no_key() {
+    let server = Server::sound(Wire::Http);
+    let home = Home::with(&server, "");
+    home.run(KEYED).ends("done 1");
+    let (path, recorded) = (home.recordings().remove(0), home.recorded());
+    assert_eq!(fates(&home), [""]);
+    fs::write(path, recorded).unwrap();
+    delete_index(&home);
+    home.run(KEYED).ends("done 1");
+    let racers = [PRUNE, KEYED, PRUNE, KEYED].map(|line| home.spawn(line));
+    racers.into_iter().for_each(|racer| _ = racer.wait());
+    delete_index(&home);
+    home.run(KEYED).ends("done 1");
+    assert_eq!((server.charges(), home.calls("").len()), ((1, 1), 0));
+}
+
+#[test]
+fn a_session_stays_if_its_markers_cannot_be_kept() {
+    let server = Server::sound(Wire::Http);
+    let home = Home::with(&server, "");
+    home.run(KEYED).ends("done 1");
+    fs::write(home.path().join("markers"), "").unwrap();
+    home.run(PRUNE).exits(2).says("cannot prune");
+    assert_eq!(home.verdicts(""), ["done 1"]);
+}
