@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -98,17 +98,18 @@ async fn run(outbox: &Outbox, mask: &Mask, arrivals: Receiver<(PathBuf, u64)>, e
 async fn follow(outbox: &Outbox, mask: &Mask, arrivals: Receiver<(PathBuf, u64)>, hurry: &Notify) {
     let (mut followers, mut is_ending) = (Vec::new(), false);
     while !is_ending {
-        loop {
+        is_ending = loop {
             match arrivals.try_recv() {
-                Ok((path, from)) => followers.push((Follower::open(&path, from), path)),
-                Err(error) => break is_ending = error == TryRecvError::Disconnected,
+                // A session that this process takes over again may still have its follower.
+                Ok((path, _)) if followers.iter().flatten().any(|it: &Follower| it.session.path() == path) => {}
+                Ok((path, from)) => followers.push(Follower::open(&path, from)),
+                Err(error) => break error == TryRecvError::Disconnected,
             }
-        }
-        for (follower, path) in std::mem::take(&mut followers) {
+        };
+        for follower in std::mem::take(&mut followers) {
             let read = async { follower?.catch_up(outbox, mask, is_ending).await };
             match read.await {
-                // A session that is taken over again gets a new follower.
-                Ok(follower) if follower.session.is_live => followers.push((Ok(follower), path)),
+                Ok(follower) if follower.session.is_live => followers.push(Ok(follower)),
                 Ok(_) => {}
                 Err(error) => outbox.give_up(&error.to_string()),
             }
@@ -133,7 +134,7 @@ struct Follower {
 }
 
 impl Follower {
-    fn open(path: &std::path::Path, from: u64) -> Result<Follower, Error> {
+    fn open(path: &Path, from: u64) -> Result<Follower, Error> {
         let mut session = Session::open(path)?;
         session.forget_unless(|call| call.state() != State::Done);
         Ok(Follower { session, from, rows: 0, pending: BTreeSet::new(), sent: Vec::new() })
@@ -239,7 +240,10 @@ impl Outbox {
                         let pause = (FIRST_PAUSE * 2_u32.pow(tried - 1)).mul_f64(0.5 + fastrand::f64() / 2.0);
                         sleep(pause.max(least).min(LONGEST_PAUSE)).await;
                     }
-                    Err((cause, _)) => break self.give_up(&cause),
+                    Err((cause, _)) => {
+                        self.give_up(&cause);
+                        break;
+                    }
                 }
             }
         }
