@@ -7,6 +7,7 @@
 mod node;
 mod otlp;
 mod otlp_span;
+pub mod ours;
 mod report;
 mod scan;
 mod sink;

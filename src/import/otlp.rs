@@ -47,12 +47,14 @@ pub struct Otlp {
     words: Vec<String>,
     numbers: HashMap<String, u32>,
     hasher: DefaultHashBuilder,
+    has_ours: bool,
 }
 
 impl Otlp {
     pub fn new() -> io::Result<Otlp> {
         let (marks, spans, resources, numbers, hasher) = Default::default();
-        let mut otlp = Otlp { spool: Spool::new()?, marks, spans, resources, words: Vec::new(), numbers, hasher };
+        let mut otlp =
+            Otlp { spool: Spool::new()?, marks, spans, resources, words: Vec::new(), numbers, hasher, has_ours: false };
         otlp.number("");
         Ok(otlp)
     }
@@ -162,6 +164,10 @@ impl Reading for Otlp {
             self.resources.insert(piece.group, (service, label));
             return;
         }
+        if super::ours::take(json, &members, sink) {
+            self.has_ours = true;
+            return;
+        }
         let span = Span::new(members);
         let (trace, id) = (span.trace(), span.id());
         let parent = self.hash((&trace, span.parent()));
@@ -189,7 +195,7 @@ impl Reading for Otlp {
     }
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
-        if self.marks.is_empty() {
+        if self.marks.is_empty() && !self.has_ours {
             sink.warnings.push(format!("it holds {}, and none is a tool call", plural(self.spans.len(), "span")));
         }
         self.tie();

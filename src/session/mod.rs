@@ -56,7 +56,7 @@ pub enum Error {
     Journal(#[from] journal::Error),
     #[error("cannot use the index {}: {cause}\nIt is only a cache, so you can delete it.", path.display())]
     Index { path: std::path::PathBuf, cause: rusqlite::Error },
-    #[error("cannot prune {}: {cause}\nIt stays as it is. Check that there is room, and that you may write there.", path.display())]
+    #[error("cannot prune {}: {cause}\nIt stays as it is. Pruning needs some room, and a data directory that you can write to.", path.display())]
     Prune { path: std::path::PathBuf, cause: std::io::Error },
     #[error("no call has an id or key that starts with `{0}`; `indoubt calls` lists them")]
     NoSuchCall(String),

@@ -94,6 +94,9 @@ impl Store {
         let failed = |cause| Error::Prune { path: path.clone(), cause };
         let file = File::open(path).map_err(failed)?;
         let session = Session::load(path)?;
+        if session.is_imported() {
+            return Err(failed(io::Error::other("it is not a recording that indoubt made")));
+        }
         pruned.kept_for = reprieve(&session, baselines);
         if pruned.kept_for.is_some() {
             return Ok(pruned);

@@ -3,7 +3,7 @@
 mod har;
 mod markdown;
 mod mask;
-pub mod otlp;
+mod otlp;
 mod stream;
 
 use std::fs::File;

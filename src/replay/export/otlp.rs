@@ -10,17 +10,11 @@ use serde_json::json;
 use super::{Bodies, Error, Mask, write_item};
 use crate::a2a::{self, message};
 use crate::call::{Call, End, Flag, State, Time};
+use crate::import::ours::{ARGUMENTS, ERROR, PEER, PROTOCOL, RECORD, RESULT, REVISION, SESSION};
 use crate::journal::{self, Arguments};
 use crate::session::{Answer, Session, beats};
 use crate::{json, mcp};
 
-/// The attributes that are read back. `RECORD` is a [`journal::Transcript`] without its bodies.
-pub const RECORD: &str = "indoubt.record";
-pub const PEER: &str = "indoubt.peer";
-/// A tool's bodies go under the first name, and any other call's under the second.
-pub const ARGUMENTS: [&str; 2] = ["gen_ai.tool.call.arguments", "indoubt.arguments"];
-pub const RESULT: [&str; 2] = ["gen_ai.tool.call.result", "indoubt.result"];
-pub const ERROR: &str = "indoubt.error";
 pub(super) const TAIL: &str = "]}]}]}";
 
 const KIND_CLIENT: u8 = 3;
@@ -130,13 +124,14 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
     let (bodies, now) = (Bodies::read(session, call, mask)?, session.now());
     let clean = |text: &str| bodies.masking.text(text);
     let (mut attributes, peer) = (Attributes::default(), clean(&call.subject.peer));
-    let name = describe(call, &bodies, &peer, &mut attributes);
+    let name = describe(call, session.protocol(call), &bodies, &peer, &mut attributes);
     locate(session, call, &mut attributes);
 
     let why = clean(&call.why());
     attributes.text("indoubt.call.id", call.id);
-    attributes.text("indoubt.session", session.id());
+    attributes.text(SESSION, session.id());
     attributes.text(PEER, peer);
+    attributes.text(PROTOCOL, session.protocol(call));
     call.key.iter().for_each(|key| attributes.text("indoubt.key", key.as_str()));
     attributes.text("indoubt.contract", call.contract().0.name());
     attributes.text("indoubt.state", call.state().name());
@@ -146,7 +141,7 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
     attributes.list("indoubt.flags", call.flags().map(Flag::name));
     attributes.list("indoubt.tasks", call.tasks().iter().map(|task| task.id.as_str()));
     attributes.text("indoubt.why", &why);
-    edition.revision.into_iter().for_each(|revision| attributes.int("indoubt.revision", revision));
+    edition.revision.into_iter().for_each(|revision| attributes.int(REVISION, revision));
 
     let other = usize::from(&*call.subject.method != mcp::CALL_TOOL);
     let answer = bodies
@@ -196,7 +191,7 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
 }
 
 /// Adds what the conventions say of this kind of call, and returns the span's name.
-fn describe(call: &Call, bodies: &Bodies<'_>, peer: &str, attributes: &mut Attributes) -> String {
+fn describe(call: &Call, protocol: &str, bodies: &Bodies<'_>, peer: &str, attributes: &mut Attributes) -> String {
     let (method, name) = (&*call.subject.method, bodies.masking.text(&call.subject.name));
     if a2a::has_method(method) {
         attributes.text("gen_ai.operation.name", "invoke_agent");
@@ -206,6 +201,11 @@ fn describe(call: &Call, bodies: &Bodies<'_>, peer: &str, attributes: &mut Attri
         let context = said.iter().flatten().find_map(message::context);
         context.into_iter().for_each(|context| attributes.text("gen_ai.conversation.id", context));
         return format!("invoke_agent {peer}");
+    }
+    if protocol == journal::BUILT_IN {
+        attributes.text("gen_ai.operation.name", "execute_tool");
+        attributes.text("gen_ai.tool.name", &name);
+        return format!("execute_tool {name}");
     }
     attributes.text("mcp.method.name", method);
     match method {
