@@ -104,7 +104,8 @@ impl Rerun<'_> {
         let was_answered = call.task().is_some_and(|task| task.heir.is_some());
         let (before, after) = (gist::got(session, call)?, gist::got(&live, new)?);
         let mut differences = Differences::default();
-        if before.is_none() && after.is_some() {
+        let is_comparable = matches!(call.state(), State::Done | State::Failed) && call.state() != new.state();
+        if before.is_none() && after.is_some() && !is_comparable {
             let reason = format!("The recording has no answer to compare. Now it is {}.", new.state().name());
             return Ok(Entry { after: Some(id), ..entry(Change::Sent, Some(reason)) });
         }
@@ -146,7 +147,9 @@ impl Rerun<'_> {
         is_write: bool,
     ) -> Result<Result<Object, &'static str>, Error> {
         let (mut arguments, key_at) = gist::arguments(self.session, call)?;
-        if redact::first_mask(&arguments.to_string()).is_some() {
+        if arguments.is_null() && call.gaps.arguments {
+            return Ok(Err("The trace does not hold its arguments."));
+        } else if redact::first_mask(&arguments.to_string()).is_some() {
             return Ok(Err("Its arguments were recorded with a secret masked."));
         }
         match &*call.subject.method {

@@ -186,3 +186,24 @@ fn the_task_of_a_lost_send_can_be_found_again() {
     let again = client_of(&served, "").run("send courier ship").ends("done 1").call();
     assert_eq!((&again["attempts"][0]["end"], &again["task"]), (&json!("lost"), &recorded["task"]));
 }
+
+#[test]
+fn a_trace_without_arguments_or_answers_is_served_by_name() {
+    let (live, text) =
+        (Server::sound(Wire::Stdio), |key: &str, text: &str| json!({"key": key, "value": {"stringValue": text}}));
+    let span = |second: u64, status: u8| {
+        json!({"traceId": "1".repeat(32), "spanId": format!("{second:016}"), "name": "tools/call charge", "kind": 3,
+            "startTimeUnixNano": format!("17000000{second}000000000"), "endTimeUnixNano": format!("17000000{second}500000000"),
+            "status": {"code": status}, "attributes": [text("mcp.method.name", "tools/call"), text("gen_ai.tool.name", "charge")]})
+    };
+    let (home, trace) =
+        (Home::with(&live, ""), json!({"resourceSpans": [{"scopeSpans": [{"spans": [span(10, 1), span(20, 2)]}]}]}));
+    fs::write(home.cwd().join("trace.json"), trace.to_string()).unwrap();
+    let agent = Agent::served(&home, Wire::Stdio, Era::Legacy, "trace.json");
+    agent.greet();
+    let answers = ["A", "B"].map(|order| agent.call("charge", order));
+    assert_eq!(answers.each_ref().map(crate::support::said), ["passed", "passed!"]);
+    assert!(answers[0].to_string().contains("does not hold this answer"));
+    home.plain("replay trace.json --against shop --writes").exits(0).says("does not hold its arguments");
+    assert_eq!(live.ran(), 0);
+}

@@ -149,7 +149,7 @@ impl Agent {
         }
         let (text, is_success) = match (take.turn, started) {
             (Turn::Silence, _) => return Ok(Heard::Silence),
-            (Turn::Break, _) => return Ok(Heard::Break),
+            (Turn::Break | Turn::Untold(_), _) => return Ok(Heard::Break),
             (Turn::Answer(_, true), Some(task)) => return Ok(Heard::Task(task.id.clone())),
             (Turn::Answer(reply, is_success), _) => (self.session().text_of(reply)?.unwrap_or_default(), is_success),
         };

@@ -26,15 +26,17 @@ pub enum StandIn {
 
 impl StandIn {
     pub fn new(file: &Path, peer: Option<&str>, tell: Tell) -> Result<StandIn> {
-        let session = Session::load(file)?;
+        // An agent's task has to be shown as it stood before it was answered or cancelled. Keeping
+        // the past costs memory, so a file is read for it only then, and a pipe at once.
+        let with_past = || Session::open_with_past(file).and_then(|mut it| it.poll(u64::MAX).map(|_| it));
+        let is_file = file.is_file();
+        let session = if is_file { Session::load(file)? } else { with_past()? };
         session.damage().for_each(|damage| tell(&format!("{}: {damage}", file.display())));
         let peer = gist::peer(&session, peer, None).map_err(|problem| anyhow!(problem))?;
         if !session.calls().iter().any(|it| *it.subject.peer == peer && a2a::has_method(&it.subject.method)) {
             return Ok(StandIn::Server(Box::new(server::Server::new(session, peer, tell)?)));
         }
-        // A task has to be shown as it stood before it was answered or cancelled.
-        let mut session = Session::open_with_past(file)?;
-        session.poll(u64::MAX)?;
+        let session = if is_file { with_past()? } else { session };
         Ok(StandIn::Agent(Box::new(agent::Agent::new(session, peer, tell)?)))
     }
 }

@@ -23,6 +23,8 @@ const NAMED_DIFFERENCES: usize = 3;
 pub enum Turn {
     /// What the peer said, and whether that was a success.
     Answer(Reply, bool),
+    /// An imported trace says how the attempt with this number ended, and does not hold the answer.
+    Untold(usize),
     /// The caller gave up before anything came.
     Silence,
     /// The connection broke.
@@ -50,7 +52,7 @@ struct Cue {
 pub struct Request<'a> {
     pub method: &'a str,
     pub name: &'a str,
-    /// Without ids, keys and `_meta`.
+    /// Without ids, keys and `_meta`. Where a trace does not hold them they are null, and any match.
     pub arguments: Value,
 }
 
@@ -107,14 +109,16 @@ impl Script {
     /// The next take of a request, and the last one again once they have run out. Without any, the
     /// JSON-RPC error that says so.
     pub fn next(&mut self, session: &Session, request: &Request<'_>) -> Result<Take, Value> {
-        let Some(cue) = self.cues.get_mut(&request.digest()) else { return Err(self.miss(session, request)) };
+        let unknown = Request { arguments: Value::Null, ..*request };
+        let digest = if self.has(request) { request.digest() } else { unknown.digest() };
+        let Some(cue) = self.cues.get_mut(&digest) else { return Err(self.miss(session, request)) };
         cue.asked += 1;
         let take = cue.takes[cue.asked.min(cue.takes.len()) - 1];
         if cue.asked == cue.takes.len() + 1 && session.calls()[take.call].is_write() {
             let recorded = plural(cue.takes.len(), "time");
             (self.tell)(&format!("`{}` was recorded {recorded}, so its last answer is repeated.", request.title()));
         }
-        if !matches!(take.turn, Turn::Answer(..)) {
+        if matches!(take.turn, Turn::Silence | Turn::Break) {
             (self.tell)(&format!("`{}` gets no answer, as in the recording.", request.title()));
         }
         Ok(take)
@@ -171,7 +175,7 @@ fn takes(session: &Session, number: usize, call: &Call) -> Vec<Take> {
         let is_passed_over = attempt.is_void() && (attempt.answer.is_none() || at + 1 < call.attempts.len());
         if !is_inherited && !is_passed_over {
             let task = call.tasks().iter().position(|task| task.attempt == Some(at)).or_else(|| found.next());
-            takes.push(take(turn(attempt), task, attempt.started.steady));
+            takes.push(take(turn(at, attempt, call.gaps.frames), task, attempt.started.steady));
         }
     }
     // A retry that a guard answered never reached the peer, and gets the answer that the peer gave.
@@ -183,13 +187,14 @@ fn takes(session: &Session, number: usize, call: &Call) -> Vec<Take> {
     takes
 }
 
-fn turn(attempt: &Attempt) -> Turn {
+fn turn(number: usize, attempt: &Attempt, is_reported: bool) -> Turn {
     // Whoever leaves a task's stream has had the answer that began it.
     let is_heard =
         matches!((&attempt.outcome, attempt.left), (Some((at, Outcome::Accepted)), Some((left, _))) if *at <= left);
     match (attempt.end(), attempt.answer) {
         (None | Some((_, End::TimedOut | End::Abandoned)), _) if !is_heard => Turn::Silence,
         (_, Some(reply)) => Turn::Answer(reply, attempt.succeeded()),
+        (_, None) if attempt.answered_at().is_some() && is_reported => Turn::Untold(number),
         (_, None) => Turn::Break,
     }
 }

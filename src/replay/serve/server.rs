@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::script::{Request, Script, Turn};
 use super::{Tell, refusal, response};
-use crate::call::Call;
+use crate::call::{Attempt, Call, Outcome};
 use crate::journal;
 use crate::json::Object;
 use crate::mcp::request::{LEGACY, MODERN};
@@ -163,10 +163,11 @@ impl Server {
         };
         let answer = match made {
             Some(result) => Answer::Result(result.to_string()),
-            None => match self.script.next(&self.session, &request).map(|take| take.turn) {
+            None => match self.script.next(&self.session, &request).map(|take| (take.turn, take.call)) {
                 Err(error) => Answer::Error(error.to_string()),
-                Ok(Turn::Answer(reply, _)) if let Some(answer) = self.session.reply(reply)? => answer,
-                Ok(Turn::Silence) => return Ok(Said::Silence),
+                Ok((Turn::Answer(reply, _), _)) if let Some(answer) = self.session.reply(reply)? => answer,
+                Ok((Turn::Untold(attempt), call)) => untold(method, &self.session.calls()[call].attempts[attempt]),
+                Ok((Turn::Silence, _)) => return Ok(Said::Silence),
                 Ok(_) => return Ok(Said::Break),
             },
         };
@@ -186,6 +187,19 @@ impl Server {
             tool.retain(|name, schema| name != "outputSchema" || schema["type"] == "object");
         }
         tools
+    }
+}
+
+/// An answer of the kind that a trace tells of, where it does not hold the answer itself.
+fn untold(method: &str, attempt: &Attempt) -> Answer {
+    let how = attempt.result().and_then(Outcome::cause).map_or("it succeeded", |cause| &cause.text);
+    let text = format!("indoubt: the trace does not hold this answer, only that {how}.");
+    match attempt.result().filter(|_| method == mcp::CALL_TOOL) {
+        Some(Outcome::Success | Outcome::Failure(_)) => {
+            let result = json!({"content": [{"type": "text", "text": text}], "isError": !attempt.succeeded()});
+            Answer::Result(result.to_string())
+        }
+        _ => Answer::Error(json!({"code": -32603, "message": text}).to_string()),
     }
 }
 
