@@ -75,7 +75,8 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
         if is_whole {
             fact("started", format!("{} in session {}", local(call.opened.wall, "%F %T"), visible(session.id())));
             call.parent.into_iter().for_each(|parent| fact("part of", format!("call {parent}")));
-            fact("arguments", fit(&crate::json::compact(&session.arguments(call)?.0), 4_096));
+            let json = crate::json::compact(&session.arguments(call)?.0);
+            fact("arguments", if call.gaps.arguments && json == "null" { "unknown".into() } else { fit(&json, 4_096) });
         }
         call.key.iter().for_each(|key| fact("key", format!("{}{}", visible(key.as_str()), call.key_remark())));
         let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));

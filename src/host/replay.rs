@@ -72,6 +72,9 @@ fn prepare(
     peer: &Peer,
     secrets: Option<&Secrets>,
 ) -> Result<(Object, Layer), Error> {
+    if call.gaps.arguments && edit.is_none() {
+        return Err(Error::Refused(format!("the trace does not hold all the arguments of call {}", call.id)));
+    }
     let (recorded, mut key_at) = match secrets {
         Some(secrets) if edit.is_none() && call.drive.is_some() => {
             arguments::exact(session, call, secrets, secrets)?.map_err(Error::Refused)?

@@ -4,15 +4,24 @@
 //! file's place. A reader states only what its file shows, and never draws a verdict.
 //! `docs/import.md` describes each format.
 
+mod claude;
+mod codex;
+mod har;
+mod har_entry;
 mod node;
 mod otlp;
 mod otlp_span;
 pub mod ours;
 mod report;
 mod scan;
+mod seen;
 mod sink;
+mod snoop;
 mod source;
 mod spool;
+
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
@@ -32,6 +41,9 @@ const MAX_TRIED_LINES: usize = 500;
 /// A recording, and what could not be put into it.
 type Converted = (Arc<File>, Vec<String>);
 
+/// A format's name, its layout and its reader.
+type Importer = (&'static str, Layout, Box<dyn Reading>);
+
 /// A pipe can be read only once, and some commands open their file twice.
 static PIPES: Mutex<Vec<(PathBuf, Converted)>> = Mutex::new(Vec::new());
 
@@ -46,6 +58,10 @@ trait Reading {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Format {
     Ours,
+    Claude,
+    Codex,
+    Snoop,
+    Har,
     Otlp,
 }
 
@@ -67,14 +83,34 @@ impl Format {
             _ if has(&["resourceSpans", "resource_spans"]) || has(&["batches"]) && head.contains("Spans\"") => {
                 Format::Otlp
             }
+            _ if has(&["log"])
+                && head.contains(r#""entries""#)
+                && !record.get("log").json().starts_with(['"', '[']) =>
+            {
+                Format::Har
+            }
+            _ if has(&["direction"]) && has(&["session_id", "server_label"]) => Format::Snoop,
+            "session_meta" | "response_item" | "event_msg" | "turn_context" if has(&["payload"]) => Format::Codex,
+            "function_call" | "local_shell_call" if has(&["call_id"]) => Format::Codex,
+            "thread.started" | "item.started" | "item.completed" => Format::Codex,
+            "" if has(&["record_type"]) || has(&["instructions"]) && has(&["id"]) && has(&["timestamp"]) => {
+                Format::Codex
+            }
+            "user" | "assistant" if has(&["message"]) => Format::Claude,
+            "file-history-snapshot" | "queue-operation" => Format::Claude,
+            _ if has(&["leafUuid", "isSidechain"]) => Format::Claude,
             _ => return None,
         })
     }
 
-    /// Its name, its layout and its reader. Our own needs none.
-    fn reader(self) -> io::Result<Option<(&'static str, Layout, Box<dyn Reading>)>> {
+    /// Our own needs none.
+    fn reader(self) -> io::Result<Option<Importer>> {
         Ok(Some(match self {
             Format::Ours => return Ok(None),
+            Format::Claude => ("claude-code", Layout::Sequence, Box::<claude::Claude>::default()),
+            Format::Codex => ("codex", Layout::Sequence, Box::<codex::Codex>::default()),
+            Format::Snoop => ("mcpsnoop", Layout::Sequence, Box::<snoop::Snoop>::default()),
+            Format::Har => ("har", har::LAYOUT, Box::<har::Har>::default()),
             Format::Otlp => ("otlp", otlp::LAYOUT, Box::new(otlp::Otlp::new()?)),
         }))
     }

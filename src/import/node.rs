@@ -58,7 +58,11 @@ impl<'a> Node<'a> {
     /// A string's text or a number's digits, and otherwise nothing.
     pub fn text(self) -> Cow<'a, str> {
         let is_number = self.json().starts_with(|first: char| first == '-' || first.is_ascii_digit());
-        if is_number { self.json().into() } else { self.string().unwrap_or_default() }
+        if is_number {
+            self.json().strip_suffix(".0").unwrap_or(self.json()).into()
+        } else {
+            self.string().unwrap_or_default()
+        }
     }
 
     pub fn number(self) -> Option<f64> {

@@ -84,7 +84,9 @@ impl Otlp {
         let is_prefixed = outers.strip_suffix(name).is_some_and(|start| start.ends_with(['_', '-', '.', '/', ':']));
         let is_same =
             name == outers || (outer.role < mark.role && (is_prefixed || name.is_empty() || outers.is_empty()));
-        (is_same && outer.method == mark.method).then_some(number)
+        // A tool may call itself, and then the model gave each call its own id.
+        let is_other = outer.role == mark.role && outer.request.zip(mark.request).is_some_and(|(a, b)| a != b);
+        (is_same && !is_other && outer.method == mark.method).then_some(number)
     }
 
     fn tie(&mut self) {
@@ -186,7 +188,7 @@ impl Reading for Otlp {
         let method = span.method().filter(|it| it != crate::mcp::CALL_TOOL).unwrap_or_default();
         let (method, name) = (self.number(&method), self.number(&span.name()));
         let session = span.attributes.first(&["mcp.session.id"]).unwrap_or(trace);
-        let request = span.attributes.first(&["jsonrpc.request.id", "mcp.request.id"]);
+        let request = span.attributes.first(&["jsonrpc.request.id", "mcp.request.id", "gen_ai.tool.call.id"]);
         let request = request.map(|id| self.hash((session, id, method, name)));
         let place = self.spool.put(json.as_bytes()).map_err(|error| sink.fail(error));
         let (place, started) = (place.unwrap_or(Place { offset: 0, len: 0 }), span.started().time);

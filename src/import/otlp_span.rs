@@ -220,8 +220,9 @@ impl<'a> Span<'a> {
         let (class, message) = (self.attributes.text("error.type"), status.text("message"));
         let code = self.attributes.first(&["rpc.response.status_code", "rpc.jsonrpc.error_code", "error.type"]);
         let code = code.and_then(|code| code.parse::<i64>().ok()).filter(|code| *code < 0);
-        let has_failed = matches!(&*status.text("code"), "2" | "STATUS_CODE_ERROR" | "ERROR" | "Error");
-        let is_ok = matches!(&*status.text("code"), "1" | "STATUS_CODE_OK" | "OK" | "Ok");
+        let stated = status.text("code").to_ascii_uppercase();
+        let has_failed = stated == "2" || stated.ends_with("ERROR");
+        let is_ok = stated == "1" || stated.ends_with("OK");
         let words = [class.clone(), message.clone(), thrown.text("exception.type"), thrown.text("exception.message")];
         let words = words.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": ");
         let said = if words.is_empty() { String::new() } else { format!(" ({})", excerpt(&words)) };

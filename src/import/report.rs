@@ -1,5 +1,7 @@
 //! A call that another program reports without its frames, put into the frames that it would have had.
 
+use std::borrow::Cow;
+
 use super::node::{Node, quote};
 use super::sink::{Sink, Stamp};
 use crate::call::Gaps;
@@ -72,6 +74,39 @@ impl Outcome {
             _ => format!(r#"[{{"type":"text","text":{}}}]"#, quote(content.json())),
         };
         Outcome::Result(format!(r#"{{"content":{blocks}{}}}"#, if is_error { r#","isError":true"# } else { "" }))
+    }
+
+    pub fn text(text: &str, is_error: bool) -> Outcome {
+        Outcome::said(Node::parse(&quote(text)), is_error)
+    }
+
+    /// What an error shows that a client passed on as text, unless it is simply the tool's own.
+    pub fn of_error(code: Option<i64>, text: &str) -> Option<Outcome> {
+        const SILENCES: [&str; 9] = [
+            "request timed out",
+            "operation timed out",
+            "timed out after",
+            "no response or progress",
+            "aborterror",
+            "connection closed",
+            "fetch failed",
+            "socket hang up",
+            "econnreset",
+        ];
+        const TRANSPORTS: [&str; 4] =
+            ["error posting to endpoint", "streamable http error", "transport dropped", "session expired"];
+        let opening = opening(text).to_ascii_lowercase();
+        match code {
+            // A tool can pass on a refusal from further along, so in a text that proves nothing.
+            Some(-32700 | -32600 | -32601 | -32602 | -32020 | -32022) => None,
+            Some(-32000 | -32001) if let Some(silence) = Outcome::of_silence(text) => Some(silence),
+            Some(code) => Some(Outcome::error(code, text)),
+            None if SILENCES.iter().any(|sign| opening.contains(sign)) => Outcome::of_silence(text),
+            None if TRANSPORTS.iter().any(|sign| opening.contains(sign)) => {
+                Some(Outcome::Fate(How::Lost, format!("no answer came ({})", excerpt(text))))
+            }
+            None => None,
+        }
     }
 
     pub fn error(code: i64, message: &str) -> Outcome {
@@ -192,4 +227,10 @@ impl Sink {
 /// The start of a text.
 pub fn opening(text: &str) -> &str {
     text[..text.floor_char_boundary(OPENING_BYTES)].trim_start()
+}
+
+/// The text of some content, which is a string or a list of blocks.
+pub fn text_of(content: Node<'_>) -> Cow<'_, str> {
+    let texts = || content.items().into_iter().filter_map(|block| block.get("text").string());
+    content.string().unwrap_or_else(|| texts().collect::<Vec<_>>().join("\n").into())
 }

@@ -54,7 +54,11 @@ impl<R: BufRead> Scanner<R> {
             let fault = match (byte, self.layout) {
                 (b'\n' | b'\r', _) => {
                     self.end_line()?;
-                    continue;
+                    if is_outside || !self.is_at_document()? {
+                        continue;
+                    }
+                    self.open.clear();
+                    return Ok(Some(self.piece(self.last_line, "", Err(TORN))));
                 }
                 // The last three make a byte order mark, which joining files leaves in the middle.
                 (b' ' | b'\t' | 0x1a | 0x1e | 0xef | 0xbb | 0xbf, _) => {
@@ -128,15 +132,19 @@ impl<R: BufRead> Scanner<R> {
         Ok(self.step(None))
     }
 
-    /// After a fault, an unindented object begins a new document, unless it is the next record of a list.
+    /// Whether a new document is next, and not one more record of a list.
+    fn is_at_document(&mut self) -> io::Result<bool> {
+        let Layout::Nested { roots, .. } = self.layout else { return Ok(false) };
+        let name = self.source.fill_buf()?.strip_prefix(b"{\"").unwrap_or_default();
+        Ok(roots.iter().any(|root| name.strip_prefix(root.as_bytes()).is_some_and(|rest| rest.starts_with(b"\""))))
+    }
+
+    /// Gives up on the document that had a fault if nothing of it is left, so that it is reported once.
     fn recover(&mut self) -> io::Result<()> {
-        if matches!(self.peek()?, Some(b'\n' | b'\r')) {
+        while matches!(self.peek()?, Some(b'\n' | b'\r')) {
             self.end_line()?;
         }
-        let Layout::Nested { roots, .. } = self.layout else { return Ok(()) };
-        let next = self.source.fill_buf()?;
-        let is_root = |name: &[u8]| roots.iter().any(|root| name.starts_with(root.as_bytes()));
-        if next.is_empty() || next.strip_prefix(b"{\"").is_some_and(is_root) {
+        if self.peek()?.is_none() || self.is_at_document()? {
             self.open.clear();
         }
         Ok(())
@@ -206,6 +214,8 @@ impl<R: BufRead> Scanner<R> {
                 }
                 Some(b' ' | b'\t') => self.source.consume(1),
                 Some(byte) => {
+                    // An editor leaves a comma behind when the last member is deleted.
+                    json.pop_if(|last| *last == b',' && matches!(byte, b'}' | b']'));
                     json.extend(self.step(json.len() <= MAX_RECORD_BYTES).then_some(byte));
                     depth = depth + usize::from(matches!(byte, b'{' | b'[')) - usize::from(matches!(byte, b'}' | b']'));
                     if depth == 0 {
@@ -220,6 +230,6 @@ impl<R: BufRead> Scanner<R> {
             return Ok(self.piece(line, name, Err(fault)));
         }
         let text = String::from_utf8(json).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
-        Ok(self.piece(line, name, Ok(text)))
+        Ok(self.piece(line, name, Ok(crate::rpc::mend(&text).unwrap_or(text))))
     }
 }

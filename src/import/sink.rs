@@ -121,6 +121,10 @@ impl Sink {
         self.links.get((link.0 as usize).wrapping_sub(1)).copied().unwrap_or_default()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     pub fn fail(&mut self, error: io::Error) {
         self.failure.get_or_insert(error);
     }

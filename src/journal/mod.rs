@@ -3,6 +3,7 @@
 //! It holds facts and never verdicts. This module knows how records are spelled, made durable and
 //! followed, and must never know what they mean. `docs/recordings.md` describes the format.
 
+mod decision;
 mod imported;
 mod lines;
 mod payload;
@@ -14,6 +15,7 @@ mod writer;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use decision::*;
 pub use imported::*;
 pub use lines::Foresight;
 pub use payload::Payload;

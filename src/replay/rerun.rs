@@ -147,7 +147,7 @@ impl Rerun<'_> {
         is_write: bool,
     ) -> Result<Result<Object, &'static str>, Error> {
         let (mut arguments, key_at) = gist::arguments(self.session, call)?;
-        if arguments.is_null() && call.gaps.arguments {
+        if call.gaps.arguments {
             return Ok(Err("The trace does not hold its arguments."));
         } else if redact::first_mask(&arguments.to_string()).is_some() {
             return Ok(Err("Its arguments were recorded with a secret masked."));

@@ -205,7 +205,7 @@ fn a_newer_format_and_a_foreign_file_are_refused() {
     let error = Session::load(newer.path()).err().unwrap();
     assert!(matches!(error, Error::Newer { .. }) && error.to_string().contains("Upgrade"));
     for foreign in [&b"{\"jsonrpc\":\"2.0\"}\n"[..], b"[1]", b"\x89PNG\r\n"] {
-        assert!(matches!(Session::load(save(foreign).path()), Err(Error::Foreign(_))));
+        assert!(matches!(Session::load(save(foreign).path()), Err(Error::Unknown(_))));
     }
 }
 

@@ -20,6 +20,7 @@ mod faults_http;
 mod faults_stdio;
 mod faults_writes;
 mod handshake;
+mod import;
 mod keys;
 mod operator;
 mod prune;

@@ -1,0 +1,259 @@
+//! Claude Code's transcripts. They hold what the model was told, so a timeout is only a text.
+
+use std::io;
+
+use hashbrown::HashMap;
+
+use super::Reading;
+use super::node::{Members, Node};
+use super::report::{Arguments, Outcome, Report, opening, text_of};
+use super::scan::Piece;
+use super::seen::Seen;
+use super::sink::{Sink, Stamp};
+use crate::journal::How;
+use crate::text::excerpt;
+
+const AGENT: &str = "claude-code";
+/// The built-in tools that change nothing beyond the conversation.
+const READS: [&str; 25] = [
+    "AgentOutputTool",
+    "AskUserQuestion",
+    "BashOutput",
+    "CronList",
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "Glob",
+    "Grep",
+    "LS",
+    "LSP",
+    "ListMcpResourcesTool",
+    "NotebookRead",
+    "Read",
+    "ReadMcpResourceTool",
+    "TaskGet",
+    "TaskList",
+    "TaskOutput",
+    "TodoRead",
+    "ToolSearch",
+    "View",
+    "WebFetch",
+    "WebSearch",
+    "exit_plan_mode",
+    "web_fetch",
+    "web_search",
+];
+/// How a result begins if the call was stopped before it reached the tool.
+const UNSENT: [&str; 4] = [
+    "<tool_use_error>InputValidationError",
+    "<tool_use_error>Error: No such tool available",
+    "Claude requested permissions to ",
+    "PreToolUse:",
+];
+/// How it begins if the user stopped the call, which may have been running by then.
+const STOPPED: [&str; 6] = [
+    "The user doesn't want to proceed",
+    "The user doesn't want to take this action",
+    "User rejected tool use",
+    "[Request interrupted by user",
+    "[Tool call interrupted",
+    "Interrupted by user",
+];
+
+struct Open {
+    report: Report,
+    /// What it was answered with when it was moved to the background, which names its task.
+    receipt: Option<String>,
+}
+
+/// The latest turn of the model, in the main conversation or in a subagent's.
+#[derive(Default)]
+struct Turn {
+    message: String,
+    calls: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Claude {
+    now: Stamp,
+    open: HashMap<String, Open>,
+    turns: HashMap<String, Turn>,
+    /// The calls that were moved to the background.
+    background: Vec<String>,
+    seen: Seen,
+}
+
+impl Claude {
+    fn ask(&mut self, block: &Members<'_>, thread: Option<&str>, sink: &mut Sink) {
+        let (id, name, server) = (block.text("id"), block.text("name"), block.text("server_name"));
+        let mut report = match server.is_empty() {
+            true => Report::of_tool(AGENT, &name),
+            false => Report { peer: server.into(), name: name.to_string(), ..Report::default() },
+        };
+        report.is_read = report.is_built_in && READS.contains(&&*name);
+        (report.arguments, report.started) = (Arguments::of(block.get("input")), self.now);
+        // A resumed session copies earlier lines, and a message may be written again as it grows.
+        let is_copy =
+            !self.seen.ask(&id, &report) || self.open.get(&*id).is_some_and(|it| it.report.name == report.name);
+        if is_copy && !id.is_empty() {
+            let open = self.open.get_mut(&*id).filter(|it| it.report.arguments.json().is_none_or(|json| json == "{}"));
+            open.into_iter().for_each(|open| open.report.arguments = report.arguments.clone());
+            return;
+        }
+        thread.into_iter().for_each(|thread| self.turns.entry_ref(thread).or_default().calls.push(id.to_string()));
+        let displaced = self.open.insert(id.into(), Open { report, receipt: None });
+        displaced.into_iter().for_each(|open| sink.report(&open.report));
+    }
+
+    fn answer(&mut self, block: &Members<'_>, line: &Members<'_>, sink: &mut Sink) {
+        let id = block.text("tool_use_id");
+        let Some(Open { mut report, .. }) = self.open.remove(&*id) else { return self.seen.answer(&id) };
+        let text = text_of(block.get("content"));
+        let start = opening(&text);
+        report.outcomes.clear();
+        if !report.is_built_in && start.contains("is still running after") && start.contains("moved to the background")
+        {
+            (report.note, report.was_sent) = (Some("it was moved to the background".into()), true);
+            self.background.push(id.to_string());
+            self.open.insert(id.into(), Open { report, receipt: Some(start.into()) });
+            return;
+        }
+        if start.starts_with("<persisted-output>") {
+            report.note = Some("the transcript holds only the start of its result".into());
+        }
+        let outcome = judge(block, line, start, report.is_built_in);
+        report.was_sent = !matches!(outcome, Outcome::Fate(How::Quit | How::Lost, _));
+        report.outcomes.push((self.now, outcome));
+        sink.report(&report);
+    }
+
+    /// The conversation has gone on, so nobody waits for the calls of its last turn. A result may still turn up.
+    fn end_turn(&mut self, thread: &str, outcome: &Outcome) {
+        for id in self.turns.get_mut(thread).into_iter().flat_map(|turn| turn.calls.drain(..)) {
+            let open = self.open.get_mut(&id).filter(|it| it.receipt.is_none() && it.report.outcomes.is_empty());
+            open.into_iter().for_each(|open| open.report.outcomes.push((self.now, outcome.clone())));
+        }
+    }
+
+    /// Takes in any news of calls that were moved to the background.
+    fn notify(&mut self, text: &str, sink: &mut Sink) {
+        for notice in text.split("<task-notification>").skip(1) {
+            let tag = |name: &str| {
+                let rest = notice.split_once(&format!("<{name}>"))?.1;
+                Some(rest.split_once(&format!("</{name}>"))?.0.trim()).filter(|text| !text.is_empty())
+            };
+            let names_task = |receipt: &str| {
+                receipt.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).any(|it| Some(it) == tag("task-id"))
+            };
+            let is_its = |id: &String| {
+                tag("tool-use-id") == Some(id)
+                    || self.open.get(id).and_then(|it| it.receipt.as_deref()).is_some_and(names_task)
+            };
+            let said = tag("result").or(tag("summary")).unwrap_or_default();
+            let outcome = match tag("status") {
+                Some("completed") => Outcome::text(said, false),
+                Some("failed") => of_error(said).unwrap_or_else(|| Outcome::text(said, true)),
+                Some("killed" | "stopped" | "cancelled") => Outcome::Fate(How::Quit, excerpt(said)),
+                _ => continue,
+            };
+            let id = self.background.iter().position(is_its).map(|at| self.background.remove(at));
+            if let Some(Open { mut report, .. }) = id.and_then(|id| self.open.remove(&id)) {
+                report.outcomes.push((self.now, outcome));
+                sink.report(&report);
+            }
+        }
+    }
+}
+
+impl Reading for Claude {
+    fn take(&mut self, _: &Piece, _: &str, line: Members<'_>, sink: &mut Sink) {
+        self.now = self.now.next(line.get("timestamp").time());
+        sink.name_session(&line.any(&["sessionId", "session_id"]).text());
+        let (kind, message) = (line.text("type"), line.get("message").members());
+        let content = message.get("content");
+        if !self.background.is_empty() && kind != "assistant" {
+            self.notify(&text_of(content.or(line.get("content")).or(line.get("attachment").get("prompt"))), sink);
+        }
+        if kind != "user" && kind != "assistant" {
+            return;
+        }
+        // Early releases mix all subagents into one file, with nothing to tell their turns apart.
+        let thread = line.any(&["agentId", "parent_tool_use_id"]).text();
+        let thread = Some(&*thread).filter(|it| !it.is_empty() || !line.get("isSidechain").is_true());
+        let blocks: Vec<Members<'_>> = content.items().into_iter().map(Node::members).collect();
+        let is_result = |block: &Members<'_>| block.text("type").ends_with("tool_result");
+        let lost = || Outcome::Fate(How::Lost, "the conversation went on without its result".into());
+        match thread {
+            Some(thread) if kind == "assistant" => {
+                let id = message.text("id");
+                if self.turns.entry_ref(thread).or_default().message != id {
+                    self.end_turn(thread, &lost());
+                    self.turns.entry_ref(thread).or_default().message = id.into();
+                }
+            }
+            Some(thread) if !blocks.iter().any(is_result) && !line.get("isMeta").is_true() => {
+                let is_interrupt = text_of(content).starts_with("[Request interrupted by user");
+                let quit = is_interrupt.then(|| Outcome::Fate(How::Quit, "the user interrupted it".into()));
+                self.end_turn(thread, &quit.unwrap_or_else(lost));
+            }
+            _ => {}
+        }
+        // What a line says beside its blocks can be tied to a result only if there is just one.
+        let beside = if blocks.iter().filter(|it| is_result(it)).count() == 1 { &line } else { &Members::default() };
+        for block in &blocks {
+            if is_result(block) {
+                self.answer(block, beside, sink);
+            } else if block.text("type").ends_with("tool_use") {
+                self.ask(block, thread, sink);
+            }
+        }
+    }
+
+    fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
+        let mut open: Vec<(String, Open)> = self.open.drain().collect();
+        open.sort_by(|(a, _), (b, _)| a.cmp(b));
+        open.iter().for_each(|(_, open)| sink.report(&open.report));
+        sink.warnings.extend(self.seen.warning());
+        Ok(())
+    }
+}
+
+fn judge(block: &Members<'_>, line: &Members<'_>, start: &str, is_built_in: bool) -> Outcome {
+    let (content, denial) = (block.get("content"), line.text("toolDenialKind"));
+    let is_error = block.get("is_error").is_true() || content.get("type").text().ends_with("_error");
+    let begins = |signs: &[&str]| signs.iter().any(|sign| start.starts_with(sign));
+    let is_denied = denial == "permission-rule" || line.get("permissionDecision").get("decision").text() == "reject";
+    let is_forbidden = begins(&["Permission to use ", "Permission for this action "]) && start.contains("denied");
+    // A shell's own words come before the command's, which may be anything.
+    let heading = |sign: &str| start.lines().take(2).any(|line| line.trim_start_matches("Error: ").starts_with(sign));
+    match () {
+        () if is_error && (is_denied || is_forbidden || begins(&UNSENT)) && denial != "interrupted" => {
+            Outcome::Fate(How::NotSent, format!("Claude Code stopped it first ({})", excerpt(start)))
+        }
+        () if (is_error || start.len() < 64) && begins(&STOPPED) || !denial.is_empty() => Outcome::Fate(
+            How::Quit,
+            "it was refused or interrupted, and the transcript does not show whether it had begun".into(),
+        ),
+        () if is_error && (heading("Command timed out") || heading("<error>Command timed out")) => {
+            Outcome::Fate(How::TimedOut, excerpt(start))
+        }
+        () if line.get("toolUseResult").get("interrupted").is_true()
+            || is_error && heading("[Request interrupted by user") =>
+        {
+            Outcome::Fate(How::Quit, "it was interrupted while it ran".into())
+        }
+        () if begins(&["<tool_use_error>Sibling tool call", "<tool_use_error>Cancelled", "[Tool result missing"]) => {
+            Outcome::Fate(How::Lost, format!("Claude Code dropped it ({})", excerpt(start)))
+        }
+        // Some releases leave out `is_error` on the client's own errors.
+        () if !is_built_in && (is_error || begins(&["MCP error -", "Error: MCP error -"])) => {
+            of_error(start).unwrap_or_else(|| Outcome::said(content, true))
+        }
+        () => Outcome::said(content, is_error),
+    }
+}
+
+/// What the text of an MCP call's error shows, unless it is simply the tool's own.
+fn of_error(text: &str) -> Option<Outcome> {
+    let coded = text.split_once("MCP error ").and_then(|(_, rest)| rest.split_once(':'));
+    Outcome::of_error(coded.and_then(|(code, _)| code.parse().ok()), coded.map_or(text, |(_, message)| message.trim()))
+}

@@ -1,0 +1,353 @@
+//! Codex's rollouts. One call may be there as the model's request, as an event and as the output
+//! for the model, or as any one of them, and the event knows the most.
+
+use std::io;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+
+use super::Reading;
+use super::node::{Members, Node, quote};
+use super::report::{Arguments, Outcome, Report, opening, text_of};
+use super::scan::Piece;
+use super::seen::Seen;
+use super::sink::{Sink, Stamp};
+use crate::journal::How;
+use crate::json;
+use crate::text::excerpt;
+
+const AGENT: &str = "codex";
+/// The built-in tools that change nothing beyond the conversation.
+const READS: [&str; 14] = [
+    "get_goal",
+    "grep_files",
+    "list_agents",
+    "list_dir",
+    "list_mcp_resource_templates",
+    "list_mcp_resources",
+    "read_file",
+    "read_mcp_resource",
+    "request_user_input",
+    "tool_search",
+    "view_image",
+    "wait",
+    "wait_agent",
+    "web_search",
+];
+/// How an output begins if the call was stopped before it reached the tool.
+const UNSENT: [&str; 7] = [
+    "exec command rejected",
+    "patch rejected",
+    "rejected by user",
+    "user rejected MCP tool call",
+    "unsupported call",
+    "unsupported custom tool call",
+    "failed to parse function arguments",
+];
+
+#[derive(Default)]
+pub struct Codex {
+    now: Stamp,
+    open: HashMap<String, Report>,
+    /// The ids of this turn's calls.
+    turn: Vec<String>,
+    /// Calls that got no answer, and so no event that gives their server's true name.
+    unnamed: Vec<Report>,
+    /// The true names of servers and tools, by the model's spelling, which has no hyphens.
+    names: HashMap<(String, String), (String, String)>,
+    seen: Seen,
+    /// The id of the latest call that began with its end.
+    ended: String,
+}
+
+impl Codex {
+    fn ask(&mut self, id: &str, name: &str, arguments: Arguments, sink: &mut Sink) {
+        let mut report = Report::of_tool(AGENT, name);
+        // Early releases put no `mcp__` in front.
+        if let Some((peer, name)) = name.split_once("__").filter(|_| report.is_built_in) {
+            report = Report { peer: peer.into(), name: name.into(), ..Report::default() };
+        }
+        report.is_read = report.is_built_in && READS.contains(&name);
+        (report.arguments, report.started) = (arguments, self.now);
+        let is_known = self.open.get(id).is_some_and(|open| spelling(open) == spelling(&report)) || self.ended == id;
+        if id.is_empty() || (self.seen.ask(id, &report) && !is_known) {
+            self.turn.push(id.into());
+            self.open.insert(id.into(), report).into_iter().for_each(|displaced| self.close(displaced, sink));
+        }
+    }
+
+    fn close(&mut self, mut report: Report, sink: &mut Sink) {
+        match self.names.get(&spelling(&report)) {
+            Some(names) => (report.peer, report.name) = names.clone(),
+            None if !report.is_built_in && report.outcomes.iter().all(|(_, it)| it.is_silence()) => {
+                return self.unnamed.push(report);
+            }
+            None => {}
+        }
+        sink.report(&report);
+    }
+
+    fn output(&mut self, item: &Members<'_>, sink: &mut Sink) {
+        let id = item.text("call_id");
+        let Some(mut report) = self.open.remove(&*id) else { return self.seen.answer(&id) };
+        let output = item.any(&["output", "tools"]);
+        let outcome = judge(output, report.is_built_in);
+        if !report.is_built_in && matches!(&outcome, Outcome::Result(json) if !json.ends_with(r#""isError":true}"#)) {
+            report.note = Some("the rollout holds its output, and not whether the tool marked that as an error".into());
+        }
+        report.was_sent = matches!(outcome, Outcome::Fate(How::TimedOut, _)) || !outcome.is_silence();
+        report.outcomes = vec![(self.now, outcome)];
+        self.close(report, sink);
+    }
+
+    /// Takes in the end of a call, which may be all that there is of it.
+    fn end(&mut self, id: &str, told: Report, took: Option<Duration>, outcome: Outcome, sink: &mut Sink) {
+        let mut report = match self.open.remove(id) {
+            Some(asked) if told.is_built_in => asked,
+            Some(asked) if told.arguments.json().is_none() => {
+                Report { arguments: asked.arguments, started: asked.started, ..told }
+            }
+            Some(asked) => Report { started: asked.started, ..told },
+            None if self.seen.has(id) && !id.is_empty() => return,
+            None => {
+                let time = self.now.time - took.filter(|_| !self.now.is_guess).unwrap_or_default();
+                let report = Report {
+                    started: Stamp { time, is_guess: self.now.is_guess || took.is_none(), ..self.now },
+                    ..told
+                };
+                self.seen.ask(id, &report);
+                self.ended = id.into();
+                report
+            }
+        };
+        if !report.is_built_in {
+            self.names.insert(spelling(&report), (report.peer.clone(), report.name.clone()));
+        }
+        report.was_sent = !matches!(outcome, Outcome::Fate(How::Quit, _));
+        report.outcomes = vec![(self.now, outcome)];
+        sink.report(&report);
+    }
+
+    /// Takes in an event or an item that is about a call, in any of their spellings.
+    fn event(&mut self, kind: &str, item: &Members<'_>, is_over: bool, sink: &mut Sink) {
+        let id = item.any(&["call_id", "id"]).text();
+        let built_in = |name: &str, members: &[&str]| {
+            let members = members.iter().filter(|it| item.get(it).is_some());
+            let members: Vec<String> =
+                members.map(|it| format!("{}:{}", quote(it), json::compact(item.get(it).json()))).collect();
+            let arguments = if members.is_empty() {
+                Arguments::Unknown
+            } else {
+                Arguments::Exact(format!("{{{}}}", members.join(",")))
+            };
+            Report { arguments, is_read: READS.contains(&name), ..Report::of_tool(AGENT, name) }
+        };
+        let told = match &*kind.replace('_', "").to_ascii_lowercase() {
+            "mcptoolcall" => {
+                let invocation = item.get("invocation").members();
+                let get = |name: &str| invocation.get(name).or(item.get(name));
+                let is_bare = !get("arguments").is_some() && (invocation.has("arguments") || item.has("arguments"));
+                let arguments = if is_bare { Arguments::Exact("{}".into()) } else { Arguments::of(get("arguments")) };
+                let is_read = get("read_only_hint").or(get("readOnlyHint")).is_true();
+                match (get("server").text(), get("tool").text(), self.open.get(&*id)) {
+                    (_, name, Some(asked)) if name.is_empty() => Report { is_read, ..asked.clone() },
+                    // Codex reports its own tools for resources as calls to the server that they ask.
+                    (peer, name, _) => {
+                        let is_read = is_read || name.contains("_mcp_resource") && READS.contains(&&*name);
+                        Report { peer: peer.into(), name: name.into(), arguments, is_read, ..Report::default() }
+                    }
+                }
+            }
+            "commandexecution" | "execcommand" => built_in("exec_command", &["command", "cwd"]),
+            "filechange" | "patchapply" => built_in("apply_patch", &["changes"]),
+            _ => return,
+        };
+        if !is_over {
+            let report = Report { started: self.now, ..told };
+            if self.seen.ask(&id, &report) && !self.open.contains_key(&*id) {
+                self.turn.push(id.to_string());
+                self.open.insert(id.into(), report);
+            }
+            return;
+        }
+        let duration = item.get("duration").members();
+        let seconds =
+            duration.get("secs").number().map(|secs| secs + duration.get("nanos").number().unwrap_or(0.0) / 1e9);
+        let seconds = seconds.or(item.any(&["duration_ms", "durationMs"]).number().map(|millis| millis / 1e3));
+        let took = seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).filter(|it| it.as_secs() < 1 << 24);
+        if let Some(outcome) = outcome_of(item, told.is_built_in) {
+            self.end(&id, told, took, outcome, sink);
+        } else if !self.seen.has(&id) {
+            self.end(&id, told, took, Outcome::Fate(How::Lost, "the rollout does not say how it ended".into()), sink);
+        }
+    }
+
+    /// Nobody waits for this turn's calls any more. An output may still turn up.
+    fn end_turn(&mut self, outcome: &Outcome) {
+        for id in self.turn.drain(..) {
+            let open = self.open.get_mut(&id).filter(|report| report.outcomes.is_empty());
+            open.into_iter().for_each(|report| report.outcomes.push((self.now, outcome.clone())));
+        }
+    }
+}
+
+impl Reading for Codex {
+    fn take(&mut self, _: &Piece, _: &str, line: Members<'_>, sink: &mut Sink) {
+        self.now = self.now.next(line.get("timestamp").time());
+        let (outer, payload) = (line.text("type"), line.get("payload"));
+        // The earliest rollouts have no envelope.
+        let item = if payload.is_object() { payload.members() } else { line };
+        let (kind, id) = (item.text("type"), item.any(&["call_id", "id"]).text());
+        let lost = || Outcome::Fate(How::Lost, "the conversation went on without its result".into());
+        match &*kind {
+            _ if outer == "session_meta" => sink.name_session(&id),
+            "thread.started" => sink.name_session(&item.text("thread_id")),
+            "function_call" | "custom_tool_call" => {
+                let (space, name) = (item.text("namespace"), item.text("name"));
+                let name = if space.starts_with("mcp__") {
+                    format!("{}__{name}", space.trim_end_matches("__"))
+                } else {
+                    name.into()
+                };
+                self.ask(&id, &name, Arguments::of(item.any(&["arguments", "input"])), sink);
+            }
+            "local_shell_call" => self.ask(&id, "local_shell", Arguments::of(item.get("action")), sink),
+            "tool_search_call" => self.ask(&id, "tool_search", Arguments::of(item.get("arguments")), sink),
+            "web_search_call" => {
+                let outcome = match &*item.text("status") {
+                    "completed" => Outcome::Fate(How::Success, String::new()),
+                    _ => Outcome::Fate(How::Lost, "the rollout does not say that it completed".into()),
+                };
+                let (arguments, started) = (Arguments::of(item.get("action")), Stamp { is_guess: true, ..self.now });
+                let outcomes = vec![(self.now, outcome)];
+                sink.report(&Report {
+                    arguments,
+                    started,
+                    outcomes,
+                    is_read: true,
+                    ..Report::of_tool(AGENT, "web_search")
+                });
+            }
+            "function_call_output" | "custom_tool_call_output" | "local_shell_call_output" | "tool_search_output" => {
+                self.output(&item, sink);
+            }
+            "item_completed" | "item.completed" | "item_started" | "item.started" => {
+                let inner = item.get("item").members();
+                self.event(&inner.text("type"), &inner, kind.ends_with("completed"), sink);
+            }
+            "turn_aborted" => self.end_turn(&Outcome::Fate(
+                How::Quit,
+                format!("its turn was aborted ({})", excerpt(&item.text("reason"))),
+            )),
+            "task_started" | "turn_started" | "turn.started" | "user_message" => self.end_turn(&lost()),
+            _ if let Some(kind) = kind.strip_suffix("_end") => self.event(kind, &item, true, sink),
+            _ if let Some(kind) = kind.strip_suffix("_begin") => self.event(kind, &item, false, sink),
+            _ => {}
+        }
+    }
+
+    fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
+        let mut rest: Vec<Report> = self.unnamed.drain(..).chain(self.open.drain().map(|(_, report)| report)).collect();
+        rest.sort_by_key(|report| report.started);
+        for mut report in rest {
+            if let Some(names) = self.names.get(&spelling(&report)) {
+                (report.peer, report.name) = names.clone();
+            }
+            sink.report(&report);
+        }
+        sink.warnings.extend(self.seen.warning());
+        Ok(())
+    }
+}
+
+fn spelling(report: &Report) -> (String, String) {
+    let spell = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+    (spell(&report.peer), spell(&report.name))
+}
+
+/// What an event says became of its call.
+fn outcome_of(item: &Members<'_>, is_built_in: bool) -> Option<Outcome> {
+    let (result, error, status) = (item.get("result"), item.get("error"), item.text("status"));
+    let members = result.members();
+    let (result, error) = (members.get("Ok").or(result), members.get("Err").or(error.get("message")).or(error));
+    let has_failed = status == "failed" || item.get("success").json() == "false";
+    let code = item.any(&["exit_code", "exitCode"]).number();
+    let output = item.any(&["aggregated_output", "formatted_output", "stdout"]);
+    Some(match () {
+        () if status == "declined" => Outcome::Fate(How::NotSent, "its approval was declined".into()),
+        () if error.is_some() => of_error(&error.string().unwrap_or(error.json().into())),
+        () if is_built_in && code == Some(124.0) => Outcome::Fate(How::TimedOut, String::new()),
+        () if is_built_in && (code.is_some() || has_failed || status == "completed" || item.has("success")) => {
+            Outcome::said(output, has_failed || code.is_some_and(|code| code != 0.0))
+        }
+        () if result.is_object() && (has_failed || result.get("is_error").is_true()) => {
+            Outcome::said(result.get("content"), true)
+        }
+        () if result.is_object() => Outcome::Result(json::compact(result.json())),
+        () if has_failed => Outcome::Fate(How::Unclear, "it failed, and the rollout does not say how".into()),
+        () if status == "completed" => Outcome::Fate(How::Success, String::new()),
+        () => return None,
+    })
+}
+
+/// What an error of Codex's own MCP client shows. None of them is the tool's answer.
+fn of_error(text: &str) -> Outcome {
+    let coded = text.split_once("Mcp error: ").and_then(|(_, rest)| rest.split_once(':'));
+    let code = coded.and_then(|(code, _)| code.parse().ok());
+    // The first lines name the tool, and a tool may be named `set_timeout`.
+    let cause = coded.map_or(text.rsplit_once("Caused by:").map_or(text, |it| it.1), |it| it.1).trim();
+    match () {
+        () if UNSENT.iter().any(|sign| text.starts_with(sign)) => unsent(text),
+        () if code.is_some() => Outcome::of_error(code, cause).unwrap_or_else(|| Outcome::text(text, true)),
+        () => Outcome::of_silence(cause)
+            .unwrap_or_else(|| Outcome::Fate(How::Unclear, format!("Codex reported an error ({})", excerpt(cause)))),
+    }
+}
+
+fn unsent(text: &str) -> Outcome {
+    Outcome::Fate(How::NotSent, format!("Codex stopped it first ({})", excerpt(text)))
+}
+
+/// What the output for the model shows.
+fn judge(output: Node<'_>, is_built_in: bool) -> Outcome {
+    let text = text_of(output.get("content").or(output));
+    // The output may be JSON in a string, and either may be under a heading of a few lines.
+    let (heading, body) = text.split_once("Output:\n").filter(|(it, _)| it.len() < 200).unwrap_or(("", &text));
+    let (inner, wrapped) = (Node::parse(body), Node::parse(body).members());
+    let blocks = Some(text_of(wrapped.get("content").or(inner))).filter(|it| !is_built_in && !it.is_empty());
+    let start = opening(blocks.as_deref().unwrap_or(body));
+    let stated = heading.lines().chain(opening(&text).lines().take(1)).find_map(|line| {
+        line.strip_prefix("Exit code: ").or(line.strip_prefix("Process exited with code "))?.trim().parse().ok()
+    });
+    let code = wrapped.get("metadata").get("exit_code").number().or(stated).filter(|_| is_built_in);
+    let is_aborted = |line: &str| line == "aborted" || line.starts_with("aborted by user");
+    let is_refused = |text: &str| UNSENT.iter().any(|sign| text.starts_with(sign));
+    let is_clients = ["tool call error", "tool call failed", "err: ", "timed out awaiting", "user cancelled"];
+    match () {
+        () if code.is_none() && (is_refused(opening(&text)) || !is_built_in && is_refused(start)) => unsent(start),
+        () if start.len() < 100 && start.lines().any(is_aborted) => Outcome::Fate(How::Quit, excerpt(start)),
+        () if code == Some(124.0) || is_built_in && code != Some(0.0) && start.starts_with("command timed out") => {
+            Outcome::Fate(How::TimedOut, String::new())
+        }
+        () if !is_built_in && is_clients.iter().any(|sign| start.starts_with(sign)) => of_error(start),
+        () => {
+            let failures = [
+                "apply_patch verification failed",
+                "execution error",
+                "exec_command failed",
+                "write_stdin failed",
+                "failed ",
+                "Script failed",
+            ];
+            let has_failed = code.is_some_and(|code| code != 0.0)
+                || is_built_in && failures.iter().any(|sign| text.starts_with(sign))
+                || output.get("success").json() == "false"
+                || wrapped.get("isError").is_true();
+            match wrapped.get("output").string().filter(|_| wrapped.has("metadata")) {
+                Some(inner) => Outcome::text(&inner, has_failed),
+                None if text.is_empty() => Outcome::said(output, has_failed),
+                None => Outcome::text(&text, has_failed),
+            }
+        }
+    }
+}

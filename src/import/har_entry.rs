@@ -1,0 +1,145 @@
+//! One entry of an HTTP archive, with its credentials left out.
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use url::Url;
+
+use super::node::{Members, Node};
+use super::report::{Arguments, Outcome, Report};
+use super::sink::Stamp;
+use crate::config::{Secrets, redact};
+use crate::journal::{Ending, Headers, How, Shape};
+use crate::text::excerpt;
+use crate::{json, mcp};
+
+/// What browsers say of a request that had no connection to leave on.
+const UNSENT: [&str; 6] =
+    ["CONNECTION_REFUSED", "ECONNREFUSED", "NAME_NOT_RESOLVED", "ENOTFOUND", "ERR_CERT_", "ERR_BLOCKED_BY_CLIENT"];
+
+pub struct Entry<'a> {
+    pub members: Members<'a>,
+    pub request: Members<'a>,
+    pub response: Members<'a>,
+    pub url: Url,
+    pub status: u16,
+    pub started: Stamp,
+    pub ended: Stamp,
+    pub secrets: Secrets,
+}
+
+impl Entry<'_> {
+    /// A body, or `None` if it was not captured.
+    pub fn body(&self, holder: Node<'_>) -> Option<String> {
+        let holder = holder.members();
+        let text = holder.get("text").string().filter(|it| !it.is_empty())?;
+        if holder.any(&["encoding", "_encoding"]).text() != "base64" {
+            return Some(self.secrets.mask_text(&text));
+        }
+        let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok()?;
+        Some(String::from_utf8_lossy(&self.secrets.mask(&bytes)).into_owned())
+    }
+
+    /// The response in frames, each with its time if that is known.
+    pub fn frames(&self) -> Vec<(Option<Stamp>, Option<Shape>, String)> {
+        let events = self.members.get("_eventSourceMessages").items().into_iter().map(Node::members);
+        let events = events.filter(|event| !event.text("data").is_empty()).map(|event| {
+            let data = self.secrets.mask_text(&event.text("data")).replace('\n', "\ndata: ");
+            let at = event.get("time").time().map(|time| Stamp { time, ..self.started }.max(self.started));
+            (at, Some(Shape::Event), format!("data: {data}\n\n"))
+        });
+        let events: Vec<_> = events.collect();
+        let body = self.body(self.response.get("content")).filter(|_| events.is_empty());
+        let Some(body) = body else { return events };
+        let start = body.trim_start_matches(['\u{feff}', '\r', '\n']);
+        if !["data:", "event:", "id:", "retry:", ":"].iter().any(|field| start.starts_with(field)) {
+            return vec![(None, None, body)];
+        }
+        // Some writers trim the blank line that ends the last event.
+        let whole = format!("{}\n\n", start.replace("\r\n", "\n").trim_end());
+        whole.split_inclusive("\n\n").map(|block| (None, Some(Shape::Event), block.to_owned())).collect()
+    }
+
+    pub fn peer(&self) -> String {
+        let host = self.url.host_str().unwrap_or_default();
+        self.url.port().map_or(host.into(), |port| format!("{host}:{port}"))
+    }
+
+    /// Its URL without credentials or a query.
+    pub fn endpoint(&self) -> String {
+        redact::url(&self.url).split(['?', '#']).next().unwrap_or_default().to_owned()
+    }
+
+    /// How its exchange ended, if no whole response came.
+    pub fn fault(&self) -> Option<(Ending, String)> {
+        let error = self.response.any(&["_error", "_failureText"]).or(self.members.get("_error")).text();
+        let how = match () {
+            () if self.status == 0 && UNSENT.iter().any(|sign| error.contains(sign)) => Ending::Unsent,
+            () if error.contains("ABORTED") => Ending::Left,
+            () if self.status == 0 || !error.is_empty() => Ending::Broken,
+            () => return None,
+        };
+        let error = error.split(' ').map(redact::word).collect::<Vec<String>>().join(" ");
+        Some((how, if error.is_empty() { "the archive has no response".into() } else { excerpt(&error) }))
+    }
+}
+
+pub fn headers_of(message: &Members<'_>, is_response: bool) -> Headers {
+    const OF_RESPONSES: [&str; 4] = ["content-type", "retry-after", "www-authenticate", mcp::SESSION_HEADER];
+    let headers = message.get("headers").items().into_iter().map(Node::members).filter_map(|header| {
+        let name = header.text("name").to_ascii_lowercase();
+        let value = redact::header(&name, header.text("value").as_bytes(), is_response);
+        (!name.starts_with(':') && (!is_response || OF_RESPONSES.contains(&&*name))).then_some((name, value))
+    });
+    headers.collect()
+}
+
+/// What stands for the session that a URL of MCP's older transport names.
+pub fn session_in(url: &Url) -> Option<String> {
+    let (_, id) = url.query_pairs().find(|(name, _)| name.replace('_', "").eq_ignore_ascii_case("sessionid"))?;
+    Some(redact::header(mcp::SESSION_HEADER, id.as_bytes(), false))
+}
+
+/// An entry of mcpsnoop's export, whose URL is `mcp://` and then this `place`: a label, a method and a tool.
+/// Its bodies have no envelope, and its status is made up.
+pub fn of_snoop(place: &str, request: &Members<'_>, response: &Members<'_>, times: (Stamp, Stamp)) -> Report {
+    const FAMILIES: [&str; 5] = ["/tools/", "/resources/", "/prompts/", "/tasks/", "/server/"];
+    // A label may have a slash in it.
+    let at = FAMILIES.iter().filter_map(|it| place.find(it)).min().or(place.find('/')).unwrap_or(place.len());
+    let (peer, rest) = (&place[..at], place.get(at + 1..).unwrap_or_default());
+    let (method, tool) = rest.strip_prefix("tools/call/").map_or((rest, ""), |tool| (mcp::CALL_TOOL, tool));
+    let (asked, said) = (request.get("postData").get("text").text(), response.get("content").get("text").text());
+    let (params, answer) = (Node::parse(&asked), Node::parse(&said));
+    let arguments = match params.get("arguments") {
+        given if given.json().contains("[REDACTED]") => Arguments::Partial(json::compact(given.json())),
+        given if given.is_some() || !params.is_object() => Arguments::of(given),
+        _ if matches!(method, mcp::CALL_TOOL | "prompts/get") => Arguments::Exact("{}".into()),
+        _ => Arguments::Unknown,
+    };
+    let fate = |how: How, text: &str| Outcome::Fate(how, text.into());
+    let (status, title) = (response.get("status").number().unwrap_or(0.0) as u16, response.text("statusText"));
+    let is_rpc_error = answer.get("code").number().is_some() && answer.get("message").is_some();
+    let outcome = match status {
+        200 | 500 if is_rpc_error && title != "OK" => Outcome::Error(json::compact(answer.json())),
+        200 if answer.is_object() => Outcome::Result(json::compact(answer.json())),
+        200 if title == "OK" => fate(How::Success, ""),
+        500 if answer.get("isError").is_true() => Outcome::Result(json::compact(answer.json())),
+        200 | 500 => fate(How::Unclear, "an answer came that the archive does not hold in full"),
+        _ if title == "Cancelled" => fate(How::Quit, ""),
+        _ => fate(How::Lost, "the archive holds no answer"),
+    };
+    // The export does not say when the caller cancelled, only that it was before the answer.
+    let left =
+        (title == "Late Result").then(|| (times.0, fate(How::Quit, "the archive does not say when it was cancelled")));
+    let ended = Stamp { is_guess: times.1.is_guess || left.is_some() || outcome.is_silence(), ..times.1 };
+    Report {
+        peer: peer.into(),
+        method: method.into(),
+        name: params.get("name").or(params.get("uri")).string().map_or(tool.into(), String::from),
+        meta: Some(params.get("_meta")).filter(|it| it.is_object()).map(|it| json::compact(it.json())),
+        outcomes: left.into_iter().chain([(ended, outcome)]).collect(),
+        was_sent: true,
+        started: times.0,
+        arguments,
+        ..Report::default()
+    }
+}

@@ -1,0 +1,168 @@
+//! mcpsnoop's recordings. They hold frames, so they are read as a tap's are.
+
+use std::io;
+
+use hashbrown::HashMap;
+
+use super::Reading;
+use super::node::{Members, quote};
+use super::scan::Piece;
+use super::sink::{Sink, Stamp, peer};
+use crate::call::Gaps;
+use crate::config::Secrets;
+use crate::journal::{
+    End, Ending, Event, ExchangeId, Fate, Frame, Headers, How, HttpRequest, LinkId, Peer, Reported, Response,
+};
+use crate::text::plural;
+
+/// How many unanswered requests of one connection are searched for the one that an answer is for.
+const MAX_OPEN: usize = 1_024;
+
+struct Session {
+    link: LinkId,
+    now: Stamp,
+    seq: u64,
+    secrets: Secrets,
+    /// For each connection, the HTTP requests without an answer: their ids, and their exchanges.
+    open: HashMap<String, Vec<(String, ExchangeId)>>,
+    /// The request that is the latest frame on its connection, and so the one that an HTTP error is for.
+    latest: HashMap<String, ExchangeId>,
+}
+
+#[derive(Default)]
+pub struct Snoop {
+    now: Stamp,
+    sessions: HashMap<String, Session>,
+    exchanges: u64,
+    dropped: u64,
+}
+
+impl Session {
+    fn begin(line: &Members<'_>, sink: &mut Sink) -> Session {
+        let (mut secrets, meta) = (Secrets::default(), line.get("raw").members());
+        let command: Vec<String> = meta.get("command").items().into_iter().map(|word| word.text().into()).collect();
+        let url = meta.any(&["target", "url"]).text().parse().ok().map(|url| crate::config::redact::url(&url));
+        let link = sink.connect(Peer {
+            command: secrets.hide_command(&command),
+            url,
+            ..peer(&line.text("server_label"), "mcp")
+        });
+        Session { link, now: Stamp::default(), seq: 0, secrets, open: HashMap::new(), latest: HashMap::new() }
+    }
+
+    fn send(&mut self, line: &Members<'_>, text: &str, exchange: Option<ExchangeId>, sink: &mut Sink) {
+        let (message, fault) = Members::salvage(text);
+        let is_cut = fault.is_some() && line.get("truncated").is_true();
+        let stand_in = is_cut.then(|| {
+            let params = text.split_once(r#""params":"#).map(|(_, rest)| Members::salvage(rest).0).unwrap_or_default();
+            let (method, name) =
+                (message.get("method").or(line.get("mcp_method")), params.get("name").or(line.get("mcp_name")));
+            // Some clients write the id last, and then the answer cannot be told from another's.
+            let id =
+                message.get("id").raw().map_or_else(|| quote(&format!("cut-{}", self.now.order)), |id| id.get().into());
+            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{{"name":{}}}}}"#, method.json(), name.json())
+        });
+        let is_masked =
+            line.get("redacted").is_true() && message.get("params").get("arguments").json().contains("[REDACTED]");
+        let reported = (is_cut || is_masked)
+            .then_some(Reported { gaps: Gaps { arguments: true, ..Gaps::default() }, is_read: false });
+        let version = line.text("mcp_protocol_version");
+        let http = (!version.is_empty()).then(|| {
+            let headers = Headers::from([("mcp-protocol-version".into(), version.into())]);
+            Box::new(HttpRequest { method: "POST".into(), url: String::new(), headers })
+        });
+        // What is not a request has no answer, and needs no exchange.
+        let exchange = exchange.filter(|_| is_cut || message.has("id") && message.has("method"));
+        self.latest.remove(&*line.text("conn_id"));
+        if let Some(exchange) = exchange {
+            self.latest.insert(line.text("conn_id").into(), exchange);
+            let open = self.open.entry_ref(&*line.text("conn_id")).or_default();
+            open.drain(..open.len().saturating_sub(MAX_OPEN));
+            open.push((message.get("id").json().into(), exchange));
+        }
+        let frame = Frame::new(self.link, stand_in.as_deref().unwrap_or(text).as_bytes());
+        sink.record(self.now, Event::Send(Frame { exchange, reported, http, ..frame }));
+    }
+
+    fn receive(&mut self, line: &Members<'_>, text: &str, sink: &mut Sink) {
+        let ((message, fault), link, at) = (Members::salvage(text), self.link, self.now);
+        let status = line.get("status").number().map(|status| status as u16);
+        let id = message.get("id").raw().filter(|_| !message.has("method"));
+        let connection = line.text("conn_id");
+        // A 405 is most likely for a GET, which leaves no frame.
+        let is_error = id.is_none() && status.is_some_and(|status| status >= 300 && status != 405);
+        let refused = self.latest.remove(&*connection).filter(|_| is_error);
+        let exchange = self.open.get_mut(&*connection).and_then(|open| {
+            let refused = refused.filter(|_| !connection.is_empty() || open.len() == 1);
+            let at = open.iter().rposition(|(own, it)| refused == Some(*it) || id.is_some_and(|id| id.get() == own))?;
+            Some(open.remove(at).1)
+        });
+        if self.open.get(&*connection).is_some_and(Vec::is_empty) {
+            self.open.remove(&*connection);
+        }
+        if let Some(exchange) = exchange {
+            let mut headers = Headers::from([("content-type".into(), "application/json".into())]);
+            headers.extend(line.get("auth_challenge").string().map(|it| ("www-authenticate".into(), it.into())));
+            sink.record(at, Event::Response(Response { link, exchange, status: status.unwrap_or(200), headers }));
+        }
+        if let Some(id) = id.filter(|_| fault.is_some() && line.get("truncated").is_true()) {
+            let text = "an answer came, of which the recording holds only the start".into();
+            sink.record(
+                at,
+                Event::Fate(Fate { link, exchange, id: Some(id.get().into()), how: How::Uncaptured, text }),
+            );
+        } else if !text.is_empty() && (exchange.is_some() || message.has("jsonrpc") || status.is_none()) {
+            sink.record(at, Event::Recv(Frame { exchange, ..Frame::new(link, text.as_bytes()) }));
+        }
+        if let Some(exchange) = exchange {
+            sink.record(at, Event::End(End { link, exchange, how: Ending::Complete, reason: None }));
+        }
+    }
+}
+
+impl Reading for Snoop {
+    fn take(&mut self, piece: &Piece, _: &str, line: Members<'_>, sink: &mut Sink) {
+        let (id, direction) = (line.text("session_id"), line.text("direction"));
+        if direction.is_empty() {
+            return sink.damage(piece.line, "it has no `direction`");
+        }
+        sink.name_session(&id);
+        self.now = self.now.next(line.get("ts").time());
+        let session = self.sessions.entry_ref(&*id).or_insert_with(|| Session::begin(&line, sink));
+        // The order of its frames counts for more than a clock that was set back.
+        session.now = Stamp { time: self.now.time.max(session.now.time), ..self.now };
+        // Its threads may write their frames a little out of order.
+        match line.get("seq").number().map(|seq| seq as u64) {
+            Some(seq) if seq > session.seq => {
+                self.dropped = self.dropped.saturating_add(seq - session.seq - 1);
+                session.seq = seq;
+            }
+            _ => self.dropped = self.dropped.saturating_sub(1),
+        }
+        let raw = line.get("raw");
+        let text = raw.string().or(raw.raw().map(|raw| raw.get().into())).unwrap_or_else(|| line.text("text"));
+        let text = session.secrets.mask_text(&text);
+        match &*direction {
+            "c2s" => {
+                self.exchanges += 1;
+                session.send(
+                    &line,
+                    &text,
+                    (line.text("transport") == "http").then_some(ExchangeId(self.exchanges)),
+                    sink,
+                );
+            }
+            "s2c" => session.receive(&line, &text, sink),
+            "stderr" => sink.record(session.now, Event::Stderr(Frame::new(session.link, text.as_bytes()))),
+            _ => {}
+        }
+    }
+
+    fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
+        if self.dropped > 0 && sink.warnings.is_empty() {
+            let frames = plural(self.dropped as usize, "frame");
+            sink.warnings.push(format!("its numbering skips {frames}, so calls or answers may be missing"));
+        }
+        Ok(())
+    }
+}
