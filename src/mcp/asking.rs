@@ -15,7 +15,7 @@ use crate::rpc::{Message, object, text};
 /// Every member is taken raw, so that one of the wrong type does not hide the others.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Params<'a> {
+pub(super) struct Params<'a> {
     #[serde(borrow)]
     name: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -62,13 +62,7 @@ impl<'a> Asking<'a> {
         Asking::read(message.method.as_deref().unwrap_or_default(), message.params())
     }
 
-    /// The same for a message that will not outlive it, unless its method is spelled with escapes.
-    pub(super) fn ahead(message: &Message<'a>) -> Option<Asking<'a>> {
-        let Some(Cow::Borrowed(method)) = message.method else { return None };
-        Some(Asking::read(method, message.params()))
-    }
-
-    fn read(method: &'a str, params: Params<'a>) -> Asking<'a> {
+    pub(super) fn read(method: &'a str, params: Params<'a>) -> Asking<'a> {
         let meta = params.meta.and_then(|meta| object(meta.get())).unwrap_or_default();
         Asking { method, params, meta, foreseen: None }
     }

@@ -31,16 +31,6 @@ pub enum Signal {
     SessionLost,
 }
 
-/// What is known of an answer before it is judged.
-#[derive(Clone, Copy, PartialEq)]
-enum Reading {
-    Plain,
-    /// Its encoding was broken.
-    Lossy,
-    /// It is a success, if it has its request's id.
-    Success,
-}
-
 #[derive(Debug, Default)]
 struct Exchange {
     /// The requests that it carried: one, or several in a batch.
@@ -137,8 +127,10 @@ impl Decoder {
 
     pub fn received(&mut self, frame: &Frame<'_>, gist: Option<&Gist<'_>>, body: Body) {
         match frame.shape {
-            _ if let Some(Gist::Success(message)) = gist => {
-                return self.answer(message, frame.exchange, (body, 0), Reading::Success);
+            _ if let Some(Gist::Success { id }) = gist
+                && self.succeed(Id::of(id), frame.exchange, body) =>
+            {
+                return;
             }
             Some(Shape::Cut) => return self.refuse_oversized(frame),
             Some(Shape::Unterminated) => {
@@ -173,13 +165,30 @@ impl Decoder {
         }
     }
 
+    /// Takes in a success of which there is no more to say, and returns whether it was one.
+    fn succeed(&mut self, id: Id, exchange: Option<ExchangeId>, body: Body) -> bool {
+        let is_in_order = |http: &Http| http.status == Some(200) && http.is_json_or_events;
+        let is_plain = exchange.is_none_or(|it| self.exchanges.get(&it).is_some_and(|it| is_in_order(&it.http)));
+        let handle = (exchange, id);
+        let Some(&Request { ticket, lists_tools: false, .. }) = self.pending.open.get(&handle).filter(|_| is_plain)
+        else {
+            return false;
+        };
+        self.pending.settle(handle);
+        self.tell(
+            ticket,
+            Fact::Concluded { attempt: ticket.attempt, outcome: Outcome::Success, answer: Some((body, 0)) },
+        );
+        true
+    }
+
     fn take_in(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, is_lossy: bool) {
         match (message.method.as_deref(), message.id) {
             (Some(method), Some(id)) => self.signals.push(Signal::Asked { id: id.to_owned(), method: method.into() }),
             (Some(super::PROGRESS), None) => self.progress(message, exchange),
             (Some("notifications/tools/list_changed"), None) => self.signals.push(Signal::ToolsChanged),
             (Some(_), None) => {}
-            (None, _) => self.answer(message, exchange, reply, if is_lossy { Reading::Lossy } else { Reading::Plain }),
+            (None, _) => self.answer(message, exchange, reply, is_lossy),
         }
     }
 
@@ -217,7 +226,7 @@ impl Decoder {
         }
     }
 
-    fn answer(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, reading: Reading) {
+    fn answer(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, is_lossy: bool) {
         let id = message.id.map_or_else(Id::null, Id::of);
         let http = exchange.and_then(|exchange| self.exchanges.get(&exchange)).map(|carrier| &carrier.http);
         if http.is_some_and(|http| http.is_session_lost(message.error)) {
@@ -235,17 +244,14 @@ impl Decoder {
         let http = http.filter(|_| handle.0 == exchange);
         let has_own_id = handle.1 == id || handle.1.loosely() == id.loosely();
         let is_anonymous = id.json() == "null" && message.error.is_some();
-        let outcome = match reading {
-            Reading::Success if has_own_id => Outcome::Success,
-            _ => judge::response(message, http, has_own_id || is_anonymous),
-        };
+        let outcome = judge::response(message, http, has_own_id || is_anonymous);
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);
         let is_plain_refusal = matches!(outcome, Outcome::Refused(_)) && http.is_some();
         let notes = [
             (handle.1 != id && !is_anonymous && !is_plain_refusal).then(|| {
                 format!("the answer's id is {}, and the request's was {}", excerpt(id.json()), excerpt(handle.1.json()))
             }),
-            (reading == Reading::Lossy).then(|| "the answer is not valid UTF-8; the recording keeps its bytes".into()),
+            is_lossy.then(|| "the answer is not valid UTF-8; the recording keeps its bytes".into()),
             is_mislabelled
                 .then(|| "the answer has the wrong content type, so strict clients will report failure".into()),
         ];

@@ -1,24 +1,43 @@
 //! What a frame says by itself. Reading that needs no state, so any thread can do it ahead of the decoder.
+//!
+//! The decoder reads a message and then its members. Here both are read in one pass, which gives up at
+//! anything unusual.
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::{Asking, judge};
-use crate::call::{Digest, Outcome};
+use super::Asking;
+use super::asking::Params;
+use super::judge::Marks;
+use crate::call::Digest;
 use crate::journal::Frame;
-use crate::rpc::{Message, object};
+use crate::rpc::{Members, object};
 
-/// The two commonest kinds of frame. The decoder reads any other for itself.
+/// The two commonest kinds of frame.
 #[allow(clippy::large_enum_variant, reason = "a box would be made on one thread and freed on another")]
 pub enum Gist<'a> {
     Request { id: &'a RawValue, asking: Asking<'a> },
-    Success(Message<'a>),
+    Success { id: &'a RawValue },
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    id: &'a RawValue,
+    method: Option<&'a str>,
+    #[serde(borrow)]
+    params: Option<Members<Params<'a>>>,
+    #[serde(borrow)]
+    result: Option<Members<Marks<'a>>>,
+    error: Option<IgnoredAny>,
 }
 
 impl<'a> Gist<'a> {
     /// `peer` is a guess at where a request went, and a wrong one costs only time.
     pub fn of_sent(frame: &Frame<'a>, peer: Digest) -> Option<Gist<'a>> {
-        let message = message(frame)?;
-        let (id, mut asking) = (message.id?, Asking::ahead(&message)?);
+        let Message { id, method, params, .. } = message(frame)?;
+        let mut asking = Asking::read(method?, params?.0);
         if frame.call.is_none() {
             asking.foresee(peer);
         }
@@ -26,10 +45,8 @@ impl<'a> Gist<'a> {
     }
 
     pub fn of_received(frame: &Frame<'a>) -> Option<Gist<'a>> {
-        let is_answer = |message: &Message<'_>| message.id.is_some() && message.method.is_none();
-        message(frame)
-            .filter(|it| is_answer(it) && judge::response(it, None, true) == Outcome::Success)
-            .map(Gist::Success)
+        let Message { id, method: None, result: Some(marks), error: None, .. } = message(frame)? else { return None };
+        marks.0.is_plain_success().then_some(Gist::Success { id })
     }
 }
 

@@ -111,17 +111,26 @@ pub fn response(message: &Message<'_>, http: Option<&Http>, has_own_id: bool) ->
     }
 }
 
-fn judge_result(result: &RawValue) -> Outcome {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Marks<'a> {
-        #[serde(borrow)]
-        is_error: Option<&'a RawValue>,
-        #[serde(borrow)]
-        result_type: Option<&'a RawValue>,
-        #[serde(borrow)]
-        task: Option<&'a RawValue>,
+/// What in a result can make it anything but a success.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Marks<'a> {
+    #[serde(borrow)]
+    is_error: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result_type: Option<&'a RawValue>,
+    #[serde(borrow)]
+    task: Option<&'a RawValue>,
+}
+
+impl Marks<'_> {
+    pub fn is_plain_success(&self) -> bool {
+        let is = |mark: Option<&RawValue>, plain: &str| mark.is_none_or(|mark| mark.get() == plain);
+        is(self.result_type, r#""complete""#) && is(self.is_error, "false") && self.task.is_none()
     }
+}
+
+fn judge_result(result: &RawValue) -> Outcome {
     let unclear = |text: String| Outcome::Unclear(Cause::lasting(text));
     let Some(marks) = object::<Marks>(result.get()) else {
         return unclear("the peer answered with a malformed result".into());

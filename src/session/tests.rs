@@ -336,3 +336,38 @@ fn sifting_forgets_only_calls_that_have_no_more_to_tell() {
     let (sifted, forgotten) = Session::sift(late.path(), |_| false).unwrap();
     assert_eq!((states(&sifted), forgotten), (states(&whole), 0));
 }
+
+#[test]
+fn reading_ahead_changes_no_verdict() {
+    let mut rng = fastrand::Rng::with_seed(9);
+    let params = [
+        r#"{"name":"pay","arguments":{"b":1,"a":{"z":1.0,"y":"\u0041"}}}"#,
+        r#"{"name":"pay","arguments":{"a":{"y":"A","z":1.0},"b":1}}"#,
+        r#"["pay"]"#,
+        r#"{"name":"pay","arguments":{"idempotency_key":"k"}}"#,
+    ];
+    let ends = [
+        r#""result":{}"#,
+        r#""result":[null,null,null]"#,
+        r#""result":{"isError":true}"#,
+        r#""result":{},"error":{}"#,
+        r#""result":{"resultType":"input_required"}"#,
+        r#""result":null"#,
+    ];
+    let mut frame = |t: usize| {
+        let (id, is_sent) = (["1", "2", "\"1\"", "null"][rng.usize(..4)], rng.bool());
+        let (params, end) = (params[rng.usize(..params.len())], ends[rng.usize(..ends.len())]);
+        let json = if is_sent { format!(r#""method":"tools/call","params":{params}"#) } else { end.to_owned() };
+        format!(
+            "{{\"t\":{t}000000,\"{}\":{{\"link\":1,\"json\":{{\"id\":{id},{json}}}}}}}\n",
+            if is_sent { "send" } else { "recv" }
+        )
+    };
+    let (header, lines) = (format!("{}\n", STDIO.lines().next().unwrap()), Vec::from_iter((1..1_500).map(&mut frame)));
+    let file = save(header + &lines.concat());
+    // The owner of a session folds each of its lines by itself.
+    let mut owner = Session::open(file.path()).unwrap();
+    lines.iter().for_each(|line| _ = owner.take_own(line.as_bytes()));
+    owner.poll(u64::MAX).unwrap();
+    assert_eq!(reports(&Session::load(file.path()).unwrap()), reports(&owner));
+}

@@ -1,5 +1,6 @@
 //! The part of the fold that makes calls of an agent's own requests, and links their retries.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -40,6 +41,8 @@ pub(super) struct Tapped {
     candidates: HashMap<Digest, SmallVec<[u32; 4]>>,
     /// How many requests had candidates when those were last weeded.
     weeded: usize,
+    /// The time and member of the latest id that was derived, and how many were taken before it.
+    clashes: Cell<((Time, u16), u64)>,
     dormant: Vec<Dormant>,
     setup_rules: Option<Arc<Rules>>,
 }
@@ -165,8 +168,13 @@ impl Fold {
     /// Ids come from the record's own time, so they are the same wherever reading began, and in
     /// every later release.
     pub(super) fn derive_id(&self, member: u16) -> CallId {
-        let ids = (0..).map(|clash| CallId::from_bits(self.derive(member, clash)));
-        ids.into_iter().find(|id| self.number(*id).is_none()).expect("the ids never run out")
+        // Frames that came together share a time, and each would try the ids of all before it.
+        let (at, clashes) = ((self.last.steady, member), self.tapped.clashes.get());
+        let mut ids =
+            (if clashes.0 == at { clashes.1 } else { 0 }..).map(|it| (it, CallId::from_bits(self.derive(member, it))));
+        let (clash, id) = ids.find(|(_, id)| self.number(*id).is_none()).expect("the ids never run out");
+        self.tapped.clashes.set((at, clash));
+        id
     }
 
     pub(super) fn derive_key(&self, member: u16) -> Key {
@@ -199,7 +207,7 @@ impl Fold {
             equals.remove(0);
         }
         equals.push(number as u32);
-        if self.tapped.candidates.len() > 2 * self.tapped.weeded.max(GRACE_CALLS) {
+        if self.tapped.candidates.len() > 4 * self.tapped.weeded.max(GRACE_CALLS) {
             self.tapped.candidates.retain(|_, equals| equals.iter().any(is_kept));
             self.tapped.weeded = self.tapped.candidates.len();
         }
