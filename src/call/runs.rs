@@ -39,12 +39,20 @@ pub struct Basis {
     /// The declared verify rule, and `settle`.
     pub verification: bool,
     pub operator: bool,
+    /// Another tool's account of the call, in place of its frames.
+    pub trace: bool,
 }
 
 impl Basis {
     pub fn names(self) -> Vec<&'static str> {
         let rule = self.contract || self.verification;
-        let all = [(true, "wire"), (self.server, "server"), (rule, "rule"), (self.operator, "operator")];
+        let all = [
+            (true, "wire"),
+            (self.server, "server"),
+            (rule, "rule"),
+            (self.operator, "operator"),
+            (self.trace, "trace"),
+        ];
         all.into_iter().filter_map(|(holds, name)| holds.then_some(name)).collect()
     }
 }
@@ -82,7 +90,7 @@ impl Call {
         let repeats = self.repeats();
         let (successes, sent) = (successes.max(min), (sent + repeats).max(min));
         let server = self.attempts.iter().any(|attempt| matches!(attempt.result(), Some(Outcome::Refused(_))));
-        let wire = Basis { server, ..Basis::default() };
+        let wire = Basis { server, trace: self.gaps.frames, ..Basis::default() };
         if min == sent {
             return (Runs { min, max: sent }, wire);
         }

@@ -126,7 +126,9 @@ impl Har {
                 || self.agents.contains(&channel.0)
         });
         let times = entry.ended.is_guess || entry.status == 202 && !self.has_timed_events;
-        let mut gaps = Gaps { times, ..Gaps::default() };
+        // Our own export says what the trace that it was made from lacked.
+        let stated: Gaps = serde_json::from_str(entry.members.get("_indoubt").get("gaps").json()).unwrap_or_default();
+        let mut gaps = Gaps { times: times || stated.times, ..stated };
         if is_agent {
             self.agents.insert(channel.0.clone());
         } else if method == "GET" {

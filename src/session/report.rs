@@ -113,7 +113,7 @@ impl<'a> Report<'a> {
             runs: call.runs(),
             flags: call.flags().collect(),
             why: call.why(),
-            rests_on: call.basis().names().into_iter().chain(call.gaps.frames.then_some("trace")).collect(),
+            rests_on: call.basis().names(),
             budget: call.budget(now).map(|it| Budget {
                 total_ms: millis(it.total),
                 remaining_ms: millis(it.remaining),

@@ -31,7 +31,7 @@ impl Beat {
 }
 
 pub fn beats(call: &Call, now: Time) -> Vec<Beat> {
-    let attempts = call.attempts.iter().enumerate().map(|(number, attempt)| attempt_beat(number, attempt, now));
+    let attempts = call.attempts.iter().enumerate().map(|(number, attempt)| attempt_beat(call, number, attempt, now));
     let mut beats: Vec<Beat> = attempts.chain(decisions(call, now)).collect();
     beats.extend(call.sightings().iter().map(|sighting| {
         let label = if sighting.look.purpose == Purpose::Baseline { "baseline" } else { "verify" };
@@ -86,11 +86,11 @@ pub fn fate(visit: &Visit) -> String {
     format!("the guard gave the agent {told}")
 }
 
-fn attempt_beat(number: usize, attempt: &Attempt, now: Time) -> Beat {
+fn attempt_beat(call: &Call, number: usize, attempt: &Attempt, now: Time) -> Beat {
+    let sent = if call.gaps.sending { "asked for" } else { "sent" };
     let from = attempt.started.steady;
     let to = attempt.end().map_or(now, |(at, _)| at);
-    let mut steps =
-        vec![if matches!(attempt.result(), Some(Outcome::NotSent(_))) { "not sent" } else { "sent" }.into()];
+    let mut steps = vec![if matches!(attempt.result(), Some(Outcome::NotSent(_))) { "not sent" } else { sent }.into()];
     if attempt.has_progressed() && !attempt.succeeded() {
         steps.push(attempt.progress.map_or("progress".into(), |done| format!("progress {:.0}%", done * 100.0)));
     }

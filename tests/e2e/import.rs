@@ -145,3 +145,10 @@ fn damage_is_named_by_its_line_and_an_unknown_file_by_its_name() {
         home_with(text).plain("calls trace").exits(2).says("trace: this is not");
     }
 }
+
+#[test]
+fn unknown_arguments_stay_unknown_through_an_export() {
+    let archive = home_with(&fixture("codex.jsonl")).plain("export trace --format har").exits(0).stdout;
+    let calls = home_with(&archive).run("calls trace --filter name:deploy").exits(0).rows();
+    assert!(calls.len() == 2 && calls.iter().all(|call| call["arguments"].is_null()), "{calls:?}");
+}

@@ -72,7 +72,7 @@ fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, attempt: &Attempt,
         "comment": fate,
         "_indoubt": {
             "call": call.id, "peer": bodies.masking.text(&call.subject.peer), "key": call.key, "state": call.state(),
-            "runs": call.runs(), "flags": call.flags().collect::<Vec<Flag>>(), "end": attempt.end().map(|(_, end)| end),
+            "gaps": call.gaps, "runs": call.runs(), "flags": call.flags().collect::<Vec<Flag>>(), "end": attempt.end().map(|(_, end)| end),
         },
     }))
 }
