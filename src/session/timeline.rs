@@ -111,6 +111,13 @@ impl Timeline {
         all
     }
 
+    /// Hides every call of a session whose recording is gone.
+    pub fn hide(&mut self, session: usize) {
+        let fold = &mut self.sessions[session].fold;
+        fold.calls.iter_mut().for_each(|call| call.is_moved = true);
+        fold.touched = (!fold.calls.is_empty()).then_some(0);
+    }
+
     fn call_mut(&mut self, spot: Spot) -> &mut Call {
         &mut self.sessions[spot.session as usize].fold.calls[spot.call as usize]
     }

@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::Start;
 use super::calls::CallList;
 use super::catalog::Shelves;
+use super::chores::Chore;
 use super::details::Details;
 use super::library::Library;
 use super::narrate::Awaited;
@@ -44,6 +45,7 @@ pub enum Effect {
     Alert(String),
     Edit(String),
     Save(Spot),
+    Chore(Chore),
     ListSessions {
         is_for_picker: bool,
     },
@@ -244,6 +246,13 @@ impl<'a> App<'a> {
                 let first = self.waiting.rows.first().map(|row| self.get(row.spot));
                 self.wanted = first.map(|(session, call)| session.handle(call));
             }
+            Reply::Report(report) => {
+                self.toast = None;
+                self.overlays.push(Overlay::Report(report));
+            }
+            Reply::Told(text) => self.say(text, Tone::Good),
+            Reply::Prunable { age, text } => self.confirm_pruning(age, text),
+            Reply::Pruned { removed, text } => self.pruned(&removed, text),
             Reply::Finished => {}
             Reply::Failed(text) => self.overlays.push(Overlay::notice("That did not work", text)),
         }

@@ -145,6 +145,8 @@ impl App<'_> {
         match (&mut overlay, command) {
             (_, Some(Command::Back | Command::Quit | Command::Help)) => return None,
             (Overlay::Help(cursor), Some(Command::Go(motion))) => cursor.scroll(motion),
+            (Overlay::Report(report), Some(Command::Go(motion))) => report.cursor.scroll(motion),
+            (Overlay::Report(report), Some(Command::Copy)) => self.copy(report.text()),
             (Overlay::Viewer { document, .. }, Some(command)) => match command {
                 Command::Go(motion) => document.go(motion),
                 Command::Fold | Command::Unfold => document.set_folded(command == Command::Fold),
@@ -196,6 +198,7 @@ impl App<'_> {
         for _ in 0..WHEEL_ROWS {
             match (self.overlays.last_mut(), hit) {
                 (Some(Overlay::Help(cursor)), _) => cursor.scroll(motion),
+                (Some(Overlay::Report(report)), _) => report.cursor.scroll(motion),
                 (Some(Overlay::Viewer { document, .. }), _) => document.go(motion),
                 (Some(Overlay::Picker(picker)), _) => picker.cursor.go(motion, picker.matching.len()),
                 (Some(_), _) => {}

@@ -3,6 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::app::View;
+use crate::replay::export::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
@@ -31,6 +32,7 @@ pub enum Command {
     Sessions,
     Go(Motion),
     Travel(Travel),
+    File(FileCommand),
     Open,
     Back,
     Fold,
@@ -76,6 +78,16 @@ pub enum Travel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileCommand {
+    Export(Format),
+    Check,
+    Compare,
+    Replay,
+    Serve,
+    Prune,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FormCommand {
     Send,
     Next,
@@ -93,6 +105,7 @@ pub enum Group {
     Peers,
     Views,
     Time,
+    Session,
     Move,
     General,
     /// These are the only keys while a form is open.
@@ -100,12 +113,13 @@ pub enum Group {
 }
 
 impl Group {
-    pub const ALL: [(Group, &str); 8] = [
+    pub const ALL: [(Group, &str); 9] = [
         (Group::Call, "The selected call"),
         (Group::Task, "An agent's task"),
         (Group::Peers, "Peers"),
         (Group::Views, "Views"),
         (Group::Time, "Time travel"),
+        (Group::Session, "The selected session"),
         (Group::Move, "Moving"),
         (Group::General, "General"),
         (Group::Form, "In a form"),
@@ -115,12 +129,22 @@ impl Group {
 pub struct Binding {
     pub command: Command,
     pub group: Group,
-    /// The first is the one that hints show.
+    /// The first is the one that hints show. With none, it is only in the palette.
     pub keys: &'static [&'static str],
     pub name: &'static str,
     pub help: &'static str,
     /// Whether the hint bar offers it, where it fits what is selected.
     pub is_hinted: bool,
+}
+
+impl Binding {
+    /// What to type for it.
+    pub fn spellings(&self) -> Vec<String> {
+        match self.keys {
+            [] => vec![format!(":{}", self.name)],
+            keys => keys.iter().map(|key| (*key).to_owned()).collect(),
+        }
+    }
 }
 
 const fn bind(
@@ -191,6 +215,15 @@ pub const BINDINGS: &[Binding] = {
         hint(Time, C::Travel(T::Faster), &["+", "="], "faster", "Play faster"),
         hint(Time, C::Travel(T::Slower), &["-"], "slower", "Play slower"),
         bind(Time, C::Travel(T::SkipIdle), &["I"], "skip idle", "Skip idle time, or do not"),
+        bind(Session, C::File(FileCommand::Export(Format::Otlp)), &[], "export otlp", "Save it as an OTLP trace"),
+        bind(Session, C::File(FileCommand::Export(Format::Har)), &[], "export har", "Save it as an HTTP archive"),
+        bind(Session, C::File(FileCommand::Export(Format::Markdown)), &[], "export md", "Save it as a Markdown report"),
+        bind(Session, C::File(FileCommand::Export(Format::Jsonl)), &[], "export jsonl", "Save its calls as JSON Lines"),
+        bind(Session, C::File(FileCommand::Check), &[], "check", "Check it as CI would"),
+        bind(Session, C::File(FileCommand::Compare), &[], "compare", "Diff it with another session"),
+        bind(Session, C::File(FileCommand::Replay), &[], "rerun", "Replay its reads against a peer"),
+        bind(Session, C::File(FileCommand::Serve), &[], "serve", "Show how to stand in for a peer"),
+        bind(Session, C::File(FileCommand::Prune), &[], "prune", "Remove old sessions"),
         hint(Move, C::Open, &["enter"], "open", "Go in; fold; read a string"),
         hint(Move, C::Back, &["esc"], "back", "Go out; clear the filter"),
         bind(Move, C::Go(Motion::Down), &["j", "down"], "down", "Down"),
@@ -273,8 +306,8 @@ mod tests {
     #[test]
     fn the_manual_lists_every_key() {
         let manual = include_str!("../../docs/tui.md");
-        for Binding { keys, help, .. } in BINDINGS {
-            let row = format!("| `{}` | {help} |", keys.join("` `"));
+        for binding in BINDINGS {
+            let row = format!("| `{}` | {} |", binding.spellings().join("` `"), binding.help);
             assert!(manual.contains(&row), "docs/tui.md lacks the row {row}");
         }
     }

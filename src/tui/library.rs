@@ -71,6 +71,12 @@ impl Library {
         }
     }
 
+    /// Takes the calls of a session that has been removed out of every list.
+    pub fn close(&mut self, path: &Path) {
+        self.lengths.remove(path);
+        self.numbers.remove(path).into_iter().for_each(|number| self.timeline.hide(number));
+    }
+
     pub fn spot(&self, handle: &Handle) -> Option<Spot> {
         let session = *self.numbers.get(&handle.path)?;
         let call = self.timeline.sessions[session].fold.number(handle.call)?;

@@ -7,6 +7,7 @@ mod advance;
 mod app;
 mod calls;
 mod catalog;
+mod chores;
 mod cursor;
 mod details;
 mod document;
@@ -20,6 +21,7 @@ mod navigate;
 mod operate;
 mod overlay;
 mod peers;
+mod recordings;
 mod stats;
 mod sweep;
 mod tasks;
@@ -42,7 +44,7 @@ use anyhow::{Result, bail};
 
 use crate::config::Source;
 use crate::demo::Stage;
-use crate::session::{Listing, Store};
+use crate::session::{Listing, Store, Tone};
 use app::{App, Effect};
 use terminal::Screen;
 use worker::{Reply, Worker};
@@ -116,6 +118,11 @@ fn show(
                 Effect::Save(spot) => {
                     app.save(spot, Path::new("."));
                     is_urgent = true;
+                }
+                Effect::Chore(chore) => {
+                    app.say(chore.doing(), Tone::Plain);
+                    let (source, messages) = (app.source.clone(), messages.clone());
+                    std::thread::spawn(move || _ = messages.send(Message::Reply(chore.run(&source))));
                 }
                 Effect::Edit(text) => {
                     app.edited(screen.edit(&text));

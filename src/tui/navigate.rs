@@ -22,6 +22,7 @@ impl App<'_> {
             Command::Show(view) => self.show(view),
             Command::Go(motion) => self.go(motion),
             Command::Travel(travel) => self.travel(travel),
+            Command::File(command) => self.work_on_files(command),
             Command::Open => self.open(),
             Command::Back => self.back(),
             Command::Fold | Command::Unfold => self.fold(command == Command::Fold),
@@ -58,7 +59,7 @@ impl App<'_> {
                     .iter()
                     .filter(|it| !matches!(it.group, Group::Form | Group::Move) && it.command != command);
                 let entries = listed.map(|it| {
-                    (format!("{:<15} {}", it.name, it.help), it.keys[0].to_owned(), Choice::Command(it.command))
+                    (format!("{:<15} {}", it.name, it.help), it.keys.first().copied().unwrap_or_default().to_owned(), Choice::Command(it.command))
                 });
                 self.overlays.push(Overlay::Picker(Picker::new("Commands", entries)));
             }
@@ -280,6 +281,7 @@ impl App<'_> {
     pub fn choose(&mut self, choice: Choice) {
         match choice {
             Choice::Command(command) => self.perform(command),
+            Choice::Rival(one, other) => self.compare(one, other),
             Choice::Theme(name) => match Theme::load(&name, &self.source.home.themes(), self.depth) {
                 Ok(theme) => self.theme = theme,
                 Err(error) => self.overlays.push(Overlay::notice("That theme has a mistake", error.to_string())),

@@ -326,14 +326,12 @@ impl App<'_> {
                 self.connect(peer.map_err(|error| error.to_string())?.into_agent(), false);
             }
             Question::Connect => {
-                let words = shlex::split(text)
-                    .filter(|words| !words.is_empty())
-                    .ok_or("Type a URL, or a command with its arguments.")?;
-                let config = self.source.load().map_err(|error| error.to_string())?;
-                let is_named = matches!(&words[..], [word] if word.contains("://") || config.find(word).is_some());
-                let peer = if is_named { config.choose(&words[0], &[]) } else { config.choose("-", &words) };
-                self.connect(peer.map_err(|error| error.to_string())?, config.find(&words[0]).is_some() && is_named);
+                let (peer, is_configured) = self.peer_from(text)?;
+                self.connect(peer, is_configured);
             }
+            Question::ExportTo(from, format) => self.export(from, *format, text)?,
+            Question::Against(file, peer) => self.replay_against(file, peer.clone(), text)?,
+            Question::PruneAge => self.plan_pruning(text)?,
         }
         Ok(())
     }

@@ -10,7 +10,10 @@ use super::form::Form;
 use super::input::Input;
 use super::keymap::Command;
 use crate::call::TaskId;
+use crate::replay::comparison::Line;
+use crate::replay::export::Format;
 use crate::session::Spot;
+use crate::text::fit;
 
 pub enum Overlay {
     Help(Cursor),
@@ -19,6 +22,7 @@ pub enum Overlay {
     Prompt(Prompt),
     Picker(Picker),
     Form(Box<Form>),
+    Report(Report),
     Viewer {
         title: String,
         document: Document,
@@ -48,6 +52,10 @@ pub enum Question {
     ConnectAgent,
     /// A message for a task that waits for one, or that has ended.
     Task(Spot, TaskId),
+    ExportTo(PathBuf, Format),
+    /// The live peer for a recording, and the recorded peer whose reads it is to get.
+    Against(PathBuf, Option<String>),
+    PruneAge,
 }
 
 pub struct Prompt {
@@ -59,6 +67,8 @@ pub struct Prompt {
 pub enum Choice {
     Command(Command),
     Session(PathBuf),
+    /// Two sessions to compare.
+    Rival(usize, usize),
     Theme(String),
 }
 
@@ -70,6 +80,39 @@ pub struct Picker {
     /// The entries that match the input, the best first.
     pub matching: Vec<usize>,
     pub cursor: Cursor,
+}
+
+/// What a command on a whole recording has found.
+pub struct Report {
+    pub title: String,
+    pub cursor: Cursor,
+    lines: Vec<Line>,
+    /// The lines, as they were wrapped to this width.
+    rows: (usize, Vec<Line>),
+}
+
+impl Report {
+    const MAX_COLUMNS: usize = 2_000;
+
+    pub fn new(title: String, lines: Vec<Line>) -> Report {
+        let lines = lines.into_iter().map(|line| Line { text: fit(&line.text, Report::MAX_COLUMNS), ..line });
+        Report { title, cursor: Cursor::default(), lines: lines.collect(), rows: (0, Vec::new()) }
+    }
+
+    pub fn text(&self) -> String {
+        Vec::from_iter(self.lines.iter().map(|line| line.text.as_str())).join("\n")
+    }
+
+    pub fn rows(&mut self, width: usize) -> &[Line] {
+        if self.rows.0 != width {
+            let wrap = |line: &Line| {
+                let rows = textwrap::wrap(&line.text, textwrap::Options::new(width.max(8)).subsequent_indent("    "));
+                Vec::from_iter(rows.into_iter().map(|row| Line { text: row.into_owned(), tone: line.tone }))
+            };
+            self.rows = (width, self.lines.iter().flat_map(wrap).collect());
+        }
+        &self.rows.1
+    }
 }
 
 impl Overlay {
@@ -97,6 +140,9 @@ impl Picker {
     pub fn search(&mut self) {
         let labels: Vec<String> = self.entries.iter().map(|(label, ..)| label.clone()).collect();
         (self.matching, self.cursor.at) = (fuzzy(&self.input.text(), &labels), 0);
+        // A name that is being typed out goes before anything that only has those letters.
+        let typed = self.input.text();
+        self.matching.sort_by_key(|at| !labels[*at].starts_with(typed.trim()));
     }
 
     pub fn chosen(mut self) -> Option<Choice> {

@@ -13,6 +13,16 @@ use crate::mcp::key;
 use crate::session::{Tone, message_schema};
 
 impl App<'_> {
+    /// The peer that a name, a URL or a command line stands for, and whether it is a configured one.
+    pub fn peer_from(&self, text: &str) -> Result<(Peer, bool), String> {
+        let words =
+            shlex::split(text).filter(|words| !words.is_empty()).ok_or("Type a URL, or a command with its arguments.")?;
+        let config = self.source.load().map_err(|error| error.to_string())?;
+        let is_named = matches!(&words[..], [word] if word.contains("://") || config.find(word).is_some());
+        let peer = if is_named { config.choose(&words[0], &[]) } else { config.choose("-", &words) };
+        Ok((peer.map_err(|error| error.to_string())?, config.find(&words[0]).is_some() && is_named))
+    }
+
     pub fn connect(&mut self, mut peer: Peer, is_configured: bool) {
         // It must not take over the shelf, or the rules, of a configured peer.
         if !is_configured && self.source.load().is_ok_and(|config| config.find(&peer.name).is_some()) {

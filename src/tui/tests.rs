@@ -4,6 +4,7 @@ mod actions;
 mod agents;
 mod forms;
 mod lists;
+mod recordings;
 mod robustness;
 mod snapshots;
 mod taps;

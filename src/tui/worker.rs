@@ -11,12 +11,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 
-use super::Message;
+use super::overlay::Report;
+use super::{Message, chores};
 use crate::call::Approval;
 use crate::config::{Layer, Peer, Source};
 use crate::demo::{self, SCENES};
 use crate::host::{self, Action, Desk, NewCall};
 use crate::json::Object;
+use crate::replay::rerun;
 use crate::session::Handle;
 
 /// How long each of the demo's scenes stays on screen before the next.
@@ -28,6 +30,7 @@ pub enum Request {
     Act { handle: Handle, attempts: usize, action: Action },
     CancelAll(Vec<Handle>),
     Tools { peer: Box<Peer>, is_refresh: bool },
+    Rerun(PathBuf, Box<rerun::Options>),
     PlayDemo,
 }
 
@@ -43,6 +46,17 @@ pub enum Reply {
     Listed {
         peer: String,
         trouble: Option<String>,
+    },
+    Report(Report),
+    Told(String),
+    /// What pruning would do, and what it has done.
+    Prunable {
+        age: Duration,
+        text: String,
+    },
+    Pruned {
+        removed: Vec<PathBuf>,
+        text: String,
     },
     Narration(&'static str),
     /// The demo's last scene is over.
@@ -162,6 +176,7 @@ async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Resu
             });
             Reply::Listed { peer: name, trouble }
         }
+        Request::Rerun(file, options) => chores::replay(desk, file, *options).await.unwrap_or_else(|error| Reply::Failed(error.to_string())),
         Request::PlayDemo => {
             for scene in &SCENES {
                 tell(Reply::Narration(scene.narration));

@@ -291,3 +291,14 @@ fn a_recording_is_stepped_through_played_and_scrubbed() {
     tui.press("R").sees("This is the past").press("5").sees("PEER, TOOL").press("1+++ ").sees("■ recording");
     tui.press(&format!("\x1b[<0;30;{0}M\x1b[<0;30;{0}m", ROWS - 1)).sees("◀ the past").press("q").leaves();
 }
+
+#[test]
+fn a_session_is_checked_exported_and_rerun_from_the_palette() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "");
+    let mut tui = Tui::start(&home, &[]);
+    tui.open_charge().press("A\t40\r").sees("✓ done").press(":check\r").sees("✓ passed").press("q");
+    tui.press(":export md\r").sees("export to").press("\r").sees("Wrote 1 call");
+    tui.press(":rerun\r").sees("send its reads to").press("shop\r").sees("1 skipped").press("qq").leaves();
+    assert_eq!(server.charges(), (1, 1));
+}

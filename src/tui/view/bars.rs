@@ -111,6 +111,7 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (Some(Overlay::Help(_)), _) => {
             [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Back].map(binding).into()
         }
+        (Some(Overlay::Report(_)), _) => [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Copy, Command::Back].map(binding).into(),
         (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
         (Some(_), _) => vec![binding(Command::Back)],
         (None, None) => hinted.filter(|binding| app.offers(binding.command)).collect(),
@@ -146,6 +147,9 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
         Question::ConnectAgent => (" connect agent ", "http://127.0.0.1:9999, or the URL of its card"),
         Question::Task(spot, _) if app.suits(Command::Answer, spot) => (" answer ", "enter sends it to the agent"),
         Question::Task(..) => (" follow up ", "enter starts a new task that refers to this one"),
+        Question::ExportTo(..) => (" export to ", "the name of a new file"),
+        Question::Against(..) => (" send its reads to ", "a configured peer, a URL or a command"),
+        Question::PruneAge => (" prune what is older than ", "30d; enter shows what would go"),
         Question::Connect => (" connect ", "http://127.0.0.1:8000/mcp, or a command such as: python server.py"),
     };
     let label = match prompt.question {

@@ -13,7 +13,7 @@ use crate::text::fit;
 use crate::tui::app::App;
 use crate::tui::cursor::Cursor;
 use crate::tui::keymap::{BINDINGS, Group};
-use crate::tui::overlay::{Dialog, Overlay, Picker};
+use crate::tui::overlay::{Dialog, Overlay, Picker, Report};
 use crate::tui::theme::Theme;
 
 const HELP_COLUMN: usize = 46;
@@ -34,6 +34,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             let (window, len) = document::draw(frame, inner, theme, document, true);
             scrollbar(frame, outer, theme, window, len);
         }
+        Overlay::Report(it) => report(frame, area, theme, it),
         Overlay::Prompt(_) => {}
     }
 }
@@ -63,6 +64,17 @@ fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
     lines.extend(choice("esc", if dialog.answers.is_empty() { "close" } else { "do nothing" }, theme.muted));
     let (_, inner) = popup(frame, area, theme, &dialog.title, (width, lines.len() as u16));
     (0..).zip(lines).for_each(|(row, line)| put(frame, inner, row, line));
+}
+
+fn report(frame: &mut Frame<'_>, area: Rect, theme: &Theme, report: &mut Report) {
+    let width = area.width.saturating_sub(6).min(110);
+    let len = report.rows(width.into()).len();
+    let (outer, inner) = popup(frame, area, theme, &report.title, (width, u16::try_from(len).unwrap_or(u16::MAX)));
+    let window = report.cursor.scrolled(len, inner.height.into());
+    for (row, line) in (0..).zip(&report.rows(width.into())[window.clone()]) {
+        put(frame, inner, row, Line::styled(line.text.as_str(), theme.tone(line.tone)));
+    }
+    scrollbar(frame, outer, theme, window, len);
 }
 
 fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker, hits: &mut Hits) {
@@ -98,7 +110,7 @@ fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker,
 fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
     let section = |(group, name): &(Group, &'static str)| {
         let rows = BINDINGS.iter().filter(|binding| binding.group == *group);
-        let rows = rows.map(|it| Line::from(vec![column(&it.keys.join(" "), 13, theme.accent), Span::raw(it.help)]));
+        let rows = rows.map(|it| Line::from(vec![column(&it.spellings().join(" "), 13, theme.accent), Span::raw(it.help)]));
         std::iter::once(Line::styled(*name, theme.title))
             .chain(rows)
             .chain([Line::default()])

@@ -1,0 +1,150 @@
+//! Work on whole recordings. Each reads its files afresh, away from the thread that draws.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::overlay::Report;
+use super::worker::Reply;
+use crate::config::Source;
+use crate::host::Desk;
+use crate::replay::check::{Check, Rule, names};
+use crate::replay::comparison::Line;
+use crate::replay::export::{self, Format, Mask};
+use crate::replay::{diff, rerun};
+use crate::session::{Filter, Session, Store, Timeline, Tone};
+use crate::text::{plural, size};
+
+/// The most lines in a report.
+const MAX_LINES: usize = 1_000;
+
+pub enum Chore {
+    Export { from: PathBuf, to: PathBuf, format: Format },
+    Check(Vec<PathBuf>),
+    Compare { before: PathBuf, after: PathBuf },
+    Prune { age: Duration, is_dry: bool },
+}
+
+/// The lines of a report, as they are found.
+#[derive(Default)]
+struct Findings {
+    lines: Vec<Line>,
+    left_out: usize,
+}
+
+impl Findings {
+    fn add(&mut self, lines: impl FnOnce() -> Vec<Line>) {
+        match self.lines.len() < MAX_LINES {
+            true => self.lines.extend(lines()),
+            false => self.left_out += 1,
+        }
+    }
+
+    /// The verdict goes first, so that it is in sight however long the rest is.
+    fn report(self, title: String, verdict: Line, command: &str) -> Reply {
+        let gap = (!self.lines.is_empty()).then(|| plain(String::new()));
+        let rest = (self.left_out > 0).then(|| plain(format!("and {} more; `indoubt {command}` prints all", self.left_out)));
+        Reply::Report(Report::new(title, [verdict].into_iter().chain(gap).chain(self.lines).chain(rest).collect()))
+    }
+}
+
+pub fn plain(text: String) -> Line {
+    Line { tone: Tone::Plain, text }
+}
+
+impl Chore {
+    /// What to say while it is under way.
+    pub fn doing(&self) -> &'static str {
+        match self {
+            Chore::Export { .. } => "Exporting…",
+            Chore::Check(_) => "Checking…",
+            Chore::Compare { .. } => "Comparing…",
+            Chore::Prune { is_dry: true, .. } => "Looking for old sessions…",
+            Chore::Prune { .. } => "Pruning…",
+        }
+    }
+
+    pub fn run(self, source: &Source) -> Reply {
+        let done = match self {
+            Chore::Export { from, to, format } => save(source, &from, &to, format),
+            Chore::Check(files) => check(&files),
+            Chore::Compare { before, after } => compare(&before, &after),
+            Chore::Prune { age, is_dry } => prune(&Store { home: source.home.clone() }, age, is_dry),
+        };
+        done.unwrap_or_else(|error| Reply::Failed(error.to_string()))
+    }
+}
+
+fn save(source: &Source, from: &Path, to: &Path, format: Format) -> Result<Reply> {
+    let options = export::Options { format, filter: Filter::default(), mask: Mask::new(source.load()?.mask) };
+    // It takes a timeline to flag repeats.
+    let timeline = Timeline::new(vec![Session::load(from)?]);
+    let calls = plural(export::save(&timeline.sessions[0], &options, to)?, "call");
+    Ok(Reply::Told(format!("Wrote {calls} to {}, with likely secrets masked.", to.display())))
+}
+
+fn check(files: &[PathBuf]) -> Result<Reply> {
+    let rules: Vec<Rule> = Rule::DEFAULT.split(',').flat_map(str::parse).collect();
+    let (sought, check, mut findings) = (names(&rules), Check::run(files, rules)?, Findings::default());
+    for finding in &check.findings {
+        findings.add(|| {
+            let head = Line { tone: Tone::Bad, text: format!("✗ {}: {}", names(&finding.rules), check.name(finding)) };
+            vec![head, plain(format!("  {}", check.why(finding)))]
+        });
+    }
+    let doubt = |text: String| vec![Line { tone: Tone::Doubt, text }];
+    check.timeline.sessions.iter().flat_map(Session::damage).for_each(|damage| findings.add(|| doubt(format!("? {damage}"))));
+    if check.unjudged > 0 {
+        findings.add(|| doubt(format!("? {} may have run twice.", plural(check.unjudged, "write"))));
+    }
+    let calls = format!("{} in {}", plural(check.counts.iter().sum(), "call"), plural(files.len(), "file"));
+    let verdict = match check.has_passed() {
+        true => Line { tone: Tone::Good, text: format!("✓ passed: {calls}") },
+        false => Line { tone: Tone::Bad, text: format!("✗ failed: {} of {calls}", check.findings.len()) },
+    };
+    Ok(findings.report(format!("Check for {sought}"), verdict, "check"))
+}
+
+fn compare(before: &Path, after: &Path) -> Result<Reply> {
+    let (before, after, mut findings) = (Session::load(before)?, Session::load(after)?, Findings::default());
+    let tally = diff::diff(&before, &after, &[], |entry| findings.add(|| entry.lines()))?;
+    Ok(findings.report(format!("From {} to {}", before.id(), after.id()), tally.line(), "diff"))
+}
+
+fn prune(store: &Store, age: Duration, is_dry: bool) -> Result<Reply> {
+    let (mut going, mut freed, mut kept) = (Vec::new(), 0, Vec::new());
+    store.prune(age, is_dry, |outcome| match outcome {
+        Ok(pruned) => match pruned.kept_for {
+            Some(reason) => kept.push(format!("• {} stays: {}.", pruned.id, reason.meaning())),
+            None => {
+                freed += pruned.bytes.saturating_sub(pruned.marker_bytes);
+                going.push(pruned.path);
+            }
+        },
+        Err(error) => kept.push(format!("• {error}")),
+    })?;
+    let (sessions, freed) = (plural(going.len(), "session"), size(freed));
+    let summary = match (going.is_empty(), is_dry) {
+        (true, _) if kept.is_empty() => format!("No session is older than {}.", humantime::format_duration(age)),
+        (true, _) => "No session can go.".to_owned(),
+        (_, true) => format!("This removes {sessions} for good, and frees {freed}. Every done-marker is kept."),
+        (_, false) => format!("Removed {sessions}, and freed {freed}."),
+    };
+    let text = format!("{summary}\n\n{}", kept.join("\n")).trim_end().to_owned();
+    Ok(match is_dry && !going.is_empty() {
+        true => Reply::Prunable { age, text },
+        false => Reply::Pruned { removed: going, text },
+    })
+}
+
+/// Sends a recording's reads to a live peer. It takes the desk, so it runs on the desk's thread.
+pub async fn replay(desk: &Desk, file: PathBuf, options: rerun::Options) -> Result<Reply> {
+    let (loaded, loading) = tokio::sync::oneshot::channel();
+    // Reading may take seconds, and the desk's other calls cannot wait for that.
+    std::thread::spawn(move || _ = loaded.send(Session::load(&file)));
+    let session = loading.await.map_err(|_| anyhow!("the recording could not be read"))??;
+    let (title, mut findings) = (format!("{} against {}", session.id(), options.against.name), Findings::default());
+    let tally = rerun::rerun(desk, &session, options, |entry| findings.add(|| entry.lines())).await?;
+    Ok(findings.report(title, tally.line(), "replay"))
+}
