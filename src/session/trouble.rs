@@ -77,7 +77,8 @@ impl Marks {
         let signs = [
             (state == State::Failed, Trouble::Failure),
             (state == State::NotRun && call.attempts.iter().any(Attempt::is_void), Trouble::Failure),
-            (state == State::InDoubt, Trouble::Doubt),
+            // A task that a later call has answered goes on there.
+            (state == State::InDoubt && call.task().is_none_or(|task| task.heir.is_none()), Trouble::Doubt),
             (call.has(Flag::Duplicate), Trouble::Flag),
             // Any retry that is out may be one, for as long as it is out.
             (state != State::Running && call.has(Flag::MaybeDuplicate), Trouble::Flag),

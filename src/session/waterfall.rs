@@ -57,6 +57,9 @@ impl Waterfall {
     pub fn of(timeline: &Timeline, root: Spot) -> Waterfall {
         let mut waterfall = Waterfall { lanes: Vec::new(), is_cut: false };
         waterfall.add(timeline, root, 0);
+        // A wait of under a hundredth of the whole is not worth a row.
+        let least = waterfall.length() / 100;
+        waterfall.lanes.retain(|lane| lane.activity != Activity::Wait || lane.to.since(lane.from) >= least);
         waterfall.is_cut |= waterfall.lanes.len() > MAX_LANES;
         waterfall.lanes.truncate(MAX_LANES);
         waterfall
@@ -144,7 +147,7 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
     let (mut lanes, mut free_from) = (Vec::new(), call.opened.wall);
     for lane in busy {
         if lane.from.since(free_from) >= LEAST_WAIT {
-            let text = format!("before {}", lane.label);
+            let text = format!("before {}", if lane.activity == Activity::Hold { "the hold" } else { &lane.label });
             lanes.push(step("wait", Activity::Wait, free_from, lane.from, &text));
         }
         free_from = free_from.max(lane.to);

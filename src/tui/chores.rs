@@ -44,7 +44,8 @@ impl Findings {
     /// The verdict goes first, so that it is in sight however long the rest is.
     fn report(self, title: String, verdict: Line, command: &str) -> Reply {
         let gap = (!self.lines.is_empty()).then(|| plain(String::new()));
-        let rest = (self.left_out > 0).then(|| plain(format!("and {} more; `indoubt {command}` prints all", self.left_out)));
+        let rest =
+            (self.left_out > 0).then(|| plain(format!("and {} more; `indoubt {command}` prints all", self.left_out)));
         Reply::Report(Report::new(title, [verdict].into_iter().chain(gap).chain(self.lines).chain(rest).collect()))
     }
 }
@@ -89,12 +90,18 @@ fn check(files: &[PathBuf]) -> Result<Reply> {
     let (sought, check, mut findings) = (names(&rules), Check::run(files, rules)?, Findings::default());
     for finding in &check.findings {
         findings.add(|| {
-            let head = Line { tone: Tone::Bad, text: format!("✗ {}: {}", names(&finding.rules), check.name(finding)) };
+            let head =
+                Line { tone: Tone::Bad, text: format!("✗ {}: {}", names(&finding.rules), check.name(finding)) };
             vec![head, plain(format!("  {}", check.why(finding)))]
         });
     }
     let doubt = |text: String| vec![Line { tone: Tone::Doubt, text }];
-    check.timeline.sessions.iter().flat_map(Session::damage).for_each(|damage| findings.add(|| doubt(format!("? {damage}"))));
+    check
+        .timeline
+        .sessions
+        .iter()
+        .flat_map(Session::damage)
+        .for_each(|damage| findings.add(|| doubt(format!("? {damage}"))));
     if check.unjudged > 0 {
         findings.add(|| doubt(format!("? {} may have run twice.", plural(check.unjudged, "write"))));
     }

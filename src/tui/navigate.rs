@@ -59,7 +59,11 @@ impl App<'_> {
                     .iter()
                     .filter(|it| !matches!(it.group, Group::Form | Group::Move) && it.command != command);
                 let entries = listed.map(|it| {
-                    (format!("{:<15} {}", it.name, it.help), it.keys.first().copied().unwrap_or_default().to_owned(), Choice::Command(it.command))
+                    (
+                        format!("{:<15} {}", it.name, it.help),
+                        it.keys.first().copied().unwrap_or_default().to_owned(),
+                        Choice::Command(it.command),
+                    )
                 });
                 self.overlays.push(Overlay::Picker(Picker::new("Commands", entries)));
             }

@@ -15,8 +15,9 @@ use crate::session::{Tone, message_schema};
 impl App<'_> {
     /// The peer that a name, a URL or a command line stands for, and whether it is a configured one.
     pub fn peer_from(&self, text: &str) -> Result<(Peer, bool), String> {
-        let words =
-            shlex::split(text).filter(|words| !words.is_empty()).ok_or("Type a URL, or a command with its arguments.")?;
+        let words = shlex::split(text)
+            .filter(|words| !words.is_empty())
+            .ok_or("Type a URL, or a command with its arguments.")?;
         let config = self.source.load().map_err(|error| error.to_string())?;
         let is_named = matches!(&words[..], [word] if word.contains("://") || config.find(word).is_some());
         let peer = if is_named { config.choose(&words[0], &[]) } else { config.choose("-", &words) };

@@ -102,7 +102,8 @@ impl App<'_> {
     pub fn replay_against(&mut self, file: &Path, recorded_peer: Option<String>, peer: &str) -> Result<(), String> {
         let against = self.peer_from(peer)?.0;
         self.say(format!("Sending the reads to {}…", against.name), Tone::Plain);
-        let options = rerun::Options { against, recorded_peer, sends_writes: false, is_approved: false, ignored: Vec::new() };
+        let options =
+            rerun::Options { against, recorded_peer, sends_writes: false, is_approved: false, ignored: Vec::new() };
         self.ask(Request::Rerun(file.to_owned(), Box::new(options)));
         Ok(())
     }

@@ -176,7 +176,9 @@ async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Resu
             });
             Reply::Listed { peer: name, trouble }
         }
-        Request::Rerun(file, options) => chores::replay(desk, file, *options).await.unwrap_or_else(|error| Reply::Failed(error.to_string())),
+        Request::Rerun(file, options) => {
+            chores::replay(desk, file, *options).await.unwrap_or_else(|error| Reply::Failed(error.to_string()))
+        }
         Request::PlayDemo => {
             for scene in &SCENES {
                 tell(Reply::Narration(scene.narration));

@@ -23,7 +23,8 @@ impl Rig {
     }
 
     fn retype(&mut self, text: &str) -> &mut Rig {
-        (0..60).for_each(|_| self.app.handle(crossterm::event::Event::Key(crossterm::event::KeyCode::Backspace.into())));
+        (0..60)
+            .for_each(|_| self.app.handle(crossterm::event::Event::Key(crossterm::event::KeyCode::Backspace.into())));
         self.paste(text).press("enter")
     }
 }
@@ -65,7 +66,9 @@ fn a_replay_sends_only_reads_and_not_from_the_past() {
     let mut rig = Rig::with(SHOP);
     rig.press(",").command("rerun").shows("This is the past").press("$");
     rig.command("rerun").paste("shop").press("enter");
-    assert!(matches!(&rig.requests()[..], [Request::Rerun(_, options)] if !options.sends_writes && !options.is_approved));
+    assert!(
+        matches!(&rig.requests()[..], [Request::Rerun(_, options)] if !options.sends_writes && !options.is_approved)
+    );
 }
 
 #[test]

@@ -111,7 +111,9 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (Some(Overlay::Help(_)), _) => {
             [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Back].map(binding).into()
         }
-        (Some(Overlay::Report(_)), _) => [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Copy, Command::Back].map(binding).into(),
+        (Some(Overlay::Report(_)), _) => {
+            [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Copy, Command::Back].map(binding).into()
+        }
         (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
         (Some(_), _) => vec![binding(Command::Back)],
         (None, None) => hinted.filter(|binding| app.offers(binding.command)).collect(),

@@ -110,7 +110,8 @@ fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker,
 fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
     let section = |(group, name): &(Group, &'static str)| {
         let rows = BINDINGS.iter().filter(|binding| binding.group == *group);
-        let rows = rows.map(|it| Line::from(vec![column(&it.spellings().join(" "), 13, theme.accent), Span::raw(it.help)]));
+        let rows =
+            rows.map(|it| Line::from(vec![column(&it.spellings().join(" "), 13, theme.accent), Span::raw(it.help)]));
         std::iter::once(Line::styled(*name, theme.title))
             .chain(rows)
             .chain([Line::default()])
