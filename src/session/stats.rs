@@ -234,10 +234,7 @@ impl Stats {
             is_duplicate: call.has(Flag::Duplicate),
             retries: u16::try_from(call.tries().saturating_sub(1)).unwrap_or(u16::MAX),
             budget: budget.map(|it| (1_000.0 * (1.0 - it.remaining.div_duration_f64(it.total))).round() as u16),
-            took_us: call
-                .took(now)
-                .filter(|_| is_over && !call.gaps.times)
-                .map(|took| u64::try_from(took.as_micros()).unwrap_or(u64::MAX)),
+            took_us: call.took(now).filter(|_| is_over).map(|took| u64::try_from(took.as_micros()).unwrap_or(u64::MAX)),
         }
     }
 

@@ -53,6 +53,10 @@ impl Session {
         self.fold.cut().map_or(self.fold.rows.len(), |(rows, _)| rows)
     }
 
+    pub fn written(&self, row: usize) -> Option<Time> {
+        self.fold.moments().get(row).map(|moment| moment.wall)
+    }
+
     /// How many records were written before a time.
     pub fn rows_before(&self, wall: Time) -> usize {
         self.fold.moments().partition_point(|moment| moment.wall < wall)
@@ -99,7 +103,7 @@ impl Timeline {
 
     /// The record with this number in a session, wherever the timeline stands.
     pub fn instant(&self, session: usize, row: usize) -> Option<Instant> {
-        Some(Instant { wall: self.sessions.get(session)?.fold.moments().get(row)?.wall, session, row })
+        Some(Instant { wall: self.sessions.get(session)?.written(row)?, session, row })
     }
 
     /// The call that a record is about.

@@ -8,7 +8,7 @@ use super::cursor::Cursor;
 use super::document::Document;
 use crate::a2a::{Content, Part, task};
 use crate::call::{Body, Reply, State};
-use crate::session::{Answer, Session, Spot, WireLine};
+use crate::session::{Answer, Direction, Session, Spot, WireLine};
 use crate::text::{plural, size};
 
 /// How many one-line summaries are remembered: several screens' worth.
@@ -117,8 +117,27 @@ impl Details {
         if self.lines.len() > MAX_REMEMBERED {
             self.lines.clear();
         }
-        self.lines.entry((number, row)).or_insert_with(|| session.wire_line(row).ok()).as_ref()
+        self.lines
+            .entry((number, row))
+            .or_insert_with(|| large_line(session, row).or_else(|| session.wire_line(row).ok()))
+            .as_ref()
     }
+}
+
+/// The line for a record that is too large to be read only because it has scrolled into view.
+fn large_line(session: &Session, row: usize) -> Option<WireLine> {
+    let body = Body(row as u32);
+    let bytes = Some(session.size_of(body)).filter(|bytes| *bytes > LARGE_BYTES)?;
+    let call = session.row_call(row);
+    let (direction, label) = match call.map(|call| &session.calls()[call]) {
+        Some(it) if it.attempts.iter().any(|it| it.answer.is_some_and(|reply| reply.0 == body)) => {
+            (Direction::In, "answer")
+        }
+        Some(it) if it.arguments == body && it.drive.is_none() => (Direction::Out, &*it.subject.method),
+        _ => (Direction::Aside, "record"),
+    };
+    let preview = format!("({}; open it to read it)", size(bytes as u64));
+    Some(WireLine { wall: session.written(row)?, direction, label: label.into(), preview, call })
 }
 
 impl App<'_> {
