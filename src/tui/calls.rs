@@ -25,6 +25,8 @@ pub struct CallList {
     pub rows: Vec<Row>,
     pub cursor: Cursor,
     pub filter: Filter,
+    /// The filter only names a session, which leaves the trees in it whole.
+    pub is_scoped: bool,
     pub shows_all: bool,
     is_queue: bool,
     /// Whether the selection moves on to each new call.
@@ -54,7 +56,7 @@ impl CallList {
     }
 
     pub fn is_tree(&self) -> bool {
-        !self.is_queue && self.filter.is_empty()
+        !self.is_queue && (self.filter.is_empty() || self.is_scoped)
     }
 
     pub fn is_unfolded(&self, spot: Spot) -> bool {
@@ -96,9 +98,12 @@ impl CallList {
 
     /// Selects a call, and returns whether it is in the list.
     pub fn select(&mut self, timeline: &Timeline, spot: Spot) -> bool {
-        let from = self.row_at(timeline.position(if self.is_tree() { timeline.root(spot) } else { spot }));
-        let found = self.rows[from..].iter().take(MAX_SEARCHED).position(|row| row.spot == spot);
-        found.inspect(|row| self.pick(from + row)).is_some()
+        // Its row is near its own place in the timeline, or else near that of its tree.
+        let near = |anchor: Spot| {
+            let from = self.row_at(timeline.position(anchor));
+            Some(from + self.rows[from..].iter().take(MAX_SEARCHED).position(|row| row.spot == spot)?)
+        };
+        near(spot).or_else(|| near(timeline.root(spot))).inspect(|row| self.pick(*row)).is_some()
     }
 
     pub fn follow(&mut self) {
@@ -125,7 +130,9 @@ impl CallList {
         let (order, selected, mut fresh) = (timeline.order(), self.selected(), Vec::new());
         let mut sweep = std::mem::take(&mut self.sweep);
         let swept = sweep.run(order.len(), &self.filter, deadline, |position| {
-            if !self.is_tree() || timeline.get(order[position]).1.parent.is_none() {
+            let (session, call) = timeline.get(order[position]);
+            let is_elsewhere = |parent| self.is_scoped && session.fold.number(parent).is_none();
+            if !self.is_tree() || call.parent.is_none_or(is_elsewhere) {
                 self.gather(timeline, Row { spot: order[position], position: position as u32, depth: 0 }, &mut fresh);
             }
         });

@@ -162,6 +162,7 @@ impl App<'_> {
         let timeline = &mut self.library.timeline;
         let is_named = |id: &str| text.split_whitespace().any(|word| word.strip_prefix("session:") == Some(id));
         timeline.focus = timeline.sessions.iter().position(|session| is_named(session.id()));
+        self.calls.is_scoped = timeline.focus.is_some() && text.split_whitespace().count() == 1;
         None
     }
 

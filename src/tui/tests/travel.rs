@@ -146,6 +146,8 @@ fn a_picked_session_is_travelled_by_itself() {
     rig.begin(COURIER);
     rig.app.choose(Choice::Session(rig.app.library.timeline.sessions[1].path().to_owned()));
     rig.press("0 >").shows("1 of 1 ").shows("courier").shows("space play");
+    rig.app.choose(Choice::Session(rig.app.library.timeline.sessions[0].path().to_owned()));
+    rig.press("g j").shows("2 of 4 ").press("l").shows("2 of 10 ");
 }
 
 #[test]
