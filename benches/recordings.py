@@ -89,14 +89,14 @@ class Screen:
             last = time.perf_counter()
         return last
 
-    def press(self, key: str) -> float:
-        """The milliseconds from a key to the first bytes of the next frame, which is drawn in full by then."""
+    def press(self, key: str, sign: bytes = b"") -> float:
+        """The milliseconds from a key to the next frame, or to the next one that draws `sign`."""
         while self.read(0):
             pass
-        began = time.perf_counter()
+        began, output = time.perf_counter(), b""
         os.write(self.terminal, key.encode())
-        if not self.read(5):
-            sys.exit(f"the key {key!r} drew nothing")
+        while not output or sign not in output:
+            output = self.read(5) or sys.exit(f"the key {key!r} drew nothing")
         took = time.perf_counter() - began
         time.sleep(0.02)
         return took * 1000
@@ -108,7 +108,8 @@ class Screen:
 
 
 def measure_keys(screen: Screen) -> dict[str, list[float]]:
-    times = {"while loading": [screen.press(key) for key in "41" * 10]}
+    # The progress bar draws frames too, and only a change of view draws the tabs again.
+    times = {"while loading": [screen.press(key, b"Wire") for key in "41" * 20]}
     print(f"indoubt has read everything after {screen.rest(1) - screen.began:.1f} s")
     screen.press("\x1b[F\x1b[A")
     for name, keys in KEYS.items():
