@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use tasks::Chore;
 
 use super::evidence::Sighting;
-use super::fold::Drive;
+use super::model::Drive;
 use super::{
     Again, Approval, Attempt, Call, Contract, Goal, Leave, Moment, Outcome, Purpose, Reading, Source, Stop, Time,
 };
