@@ -4,7 +4,7 @@ import json
 import subprocess
 import urllib.request
 
-from rig import HERE, SERVERS, Json, Rig, installed, npm_server
+from rig import HERE, PATIENCE_S, SERVERS, Json, Rig, installed, npm_server
 
 
 def attributes(span: Json) -> Json:
@@ -14,14 +14,13 @@ def attributes(span: Json) -> Json:
 class Otlp(Rig):
     def setUp(self) -> None:
         super().setUp()
-        command = [installed("otlp/bin/python"), str(SERVERS / "collector.py")]
+        command = [installed("otlp/bin/python"), str(SERVERS / "collector.py"), str(self.home / "spans")]
         self.collector = self.enterContext(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         self.addCleanup(self.collector.kill)
         self.url = f"http://127.0.0.1:{int(self.collector.stdout.readline())}"
 
     def spans(self) -> list[Json]:
-        self.collector.kill()
-        return [json.loads(line) for line in self.collector.stdout]
+        return [json.loads(line) for line in (self.home / "spans").read_text().splitlines()]
 
     def test_a_call_is_streamed_under_the_mcp_conventions(self) -> None:
         self.use_stdio([*npm_server("server-filesystem"), str(self.data)])
@@ -39,6 +38,6 @@ class Otlp(Rig):
         self.indoubt("export", recording, "--format", "otlp", "--output", "trace.json")
         body, headers = (self.home / "trace.json").read_bytes(), {"content-type": "application/json"}
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        direct.open(urllib.request.Request(f"{self.url}/v1/traces", body, headers)).close()
+        direct.open(urllib.request.Request(f"{self.url}/v1/traces", body, headers), timeout=PATIENCE_S).close()
         states = [attributes(span)["indoubt.state"] for span in self.spans()]
         self.assertEqual(states, [call["state"] for call in self.indoubt("calls", recording)])

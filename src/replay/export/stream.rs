@@ -39,9 +39,12 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the process stays for the last spans.
 const FLUSH: Duration = Duration::from_secs(2);
 
+/// A recording, and how many of its bytes an earlier owner wrote.
+type Arrival = (PathBuf, u64);
+
 /// Dropping it sends what is left, for at most [`FLUSH`].
 pub struct Stream {
-    running: Option<(Sender<(PathBuf, u64)>, oneshot::Sender<()>, JoinHandle<()>)>,
+    running: Option<(Sender<Arrival>, oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Stream {
@@ -82,7 +85,7 @@ impl Drop for Stream {
     }
 }
 
-async fn run(outbox: &Outbox, mask: &Mask, arrivals: Receiver<(PathBuf, u64)>, ended: oneshot::Receiver<()>) {
+async fn run(outbox: &Outbox, mask: &Mask, arrivals: Receiver<Arrival>, ended: oneshot::Receiver<()>) {
     let hurry = Notify::new();
     let deadline = async {
         _ = ended.await;
@@ -95,7 +98,7 @@ async fn run(outbox: &Outbox, mask: &Mask, arrivals: Receiver<(PathBuf, u64)>, e
     }
 }
 
-async fn follow(outbox: &Outbox, mask: &Mask, arrivals: Receiver<(PathBuf, u64)>, hurry: &Notify) {
+async fn follow(outbox: &Outbox, mask: &Mask, arrivals: Receiver<Arrival>, hurry: &Notify) {
     let (mut followers, mut is_ending) = (Vec::new(), false);
     while !is_ending {
         is_ending = loop {

@@ -1,10 +1,11 @@
 """An OTLP/HTTP receiver on OpenTelemetry's own protobuf types. An unknown or ill-typed field gets a 400.
 
-It prints its port, and then each span that it has accepted as a line of JSON.
+It prints its port, and writes each span that it accepts as a line of JSON to the file that it is given.
 """
 
 import base64
 import json
+import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
@@ -34,10 +35,9 @@ class Receiver(BaseHTTPRequestHandler):
         except (ValueError, json_format.ParseError) as error:
             self.send_error(400, explain=str(error))
             return
-        for resource in request.resource_spans:
-            for scope in resource.scope_spans:
-                for span in scope.spans:
-                    print(json.dumps(json_format.MessageToDict(span)), flush=True)
+        spans = [span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans]
+        with open(sys.argv[1], "a") as accepted:
+            accepted.writelines(json.dumps(json_format.MessageToDict(span)) + "\n" for span in spans)
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.end_headers()
