@@ -1,6 +1,7 @@
 //! Claude Code's transcripts. They hold what the model was told, so a timeout is only a text.
 
 use std::io;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 
@@ -14,6 +15,7 @@ use crate::journal::How;
 use crate::text::excerpt;
 
 const AGENT: &str = "claude-code";
+const TURN_TIME: Duration = Duration::from_secs(1);
 /// The built-in tools that change nothing beyond the conversation.
 const READS: [&str; 25] = [
     "AgentOutputTool",
@@ -69,6 +71,7 @@ struct Open {
 #[derive(Default)]
 struct Turn {
     message: String,
+    began: Stamp,
     calls: Vec<String>,
 }
 
@@ -185,7 +188,11 @@ impl Reading for Claude {
         match thread {
             Some(thread) if kind == "assistant" => {
                 let id = message.text("id");
-                if self.turns.entry_ref(thread).or_default().message != id {
+                let turn = self.turns.entry_ref(thread).or_default();
+                // Where messages have no ids, the calls of one turn are written together.
+                let is_later = id.is_empty() && self.now > turn.began.after(TURN_TIME);
+                if turn.message != id || is_later || turn.calls.is_empty() {
+                    turn.began = self.now;
                     self.end_turn(thread, &lost());
                     self.turns.entry_ref(thread).or_default().message = id.into();
                 }

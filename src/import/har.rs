@@ -52,6 +52,7 @@ pub struct Har {
     has_timed_events: bool,
     /// How many requests to MCP servers had no body in the file.
     bodiless: usize,
+    is_ours: bool,
 }
 
 impl Har {
@@ -161,6 +162,13 @@ impl Har {
             entry.started,
             Event::Send(Frame { exchange: Some(exchange), http, reported, ..Frame::new(link, body.as_bytes()) }),
         );
+        // An archive cannot show that a caller left before an answer that came all the same. Ours says so.
+        let left = entry.members.get("_indoubt").get("left_ms").number().filter(|_| !is_agent);
+        if let Some(after) = left.and_then(|millis| Duration::try_from_secs_f64(millis.min(1e9) / 1e3).ok()) {
+            let fate = Fate { link, exchange: Some(exchange), id: None, how: How::TimedOut, text: String::new() };
+            sink.record(entry.started.after(after).min(entry.ended), Event::Fate(fate));
+        }
+        self.is_ours |= entry.members.has("_indoubt");
         let asked = Message::parse(&body).into_iter().filter(|it| it.method.is_some() && !is_agent);
         let ids = asked.filter_map(|it| it.id).map(|id| id.get().to_owned()).collect();
         let (times, is_accepted) = ((entry.started, entry.ended), entry.status == 202);
@@ -269,6 +277,9 @@ impl Reading for Har {
             if is_accepted {
                 sink.record(at, Event::End(End { link, exchange, how: Ending::Complete, reason: None }));
             }
+        }
+        if self.is_ours {
+            sink.warnings.push("a HAR export has no verifications and no operator's word; an OTLP export keeps them".into());
         }
         if self.bodiless > 0 {
             let requests = plural(self.bodiless, "MCP request");

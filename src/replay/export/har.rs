@@ -72,6 +72,7 @@ fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, attempt: &Attempt,
         "comment": fate,
         "_indoubt": {
             "call": call.id, "peer": bodies.masking.text(&call.subject.peer), "key": call.key, "state": call.state(),
+            "left_ms": attempt.left.map(|(at, _)| at.since(attempt.started.steady).as_millis() as u64),
             "gaps": call.gaps, "runs": call.runs(), "flags": call.flags().collect::<Vec<Flag>>(), "end": attempt.end().map(|(_, end)| end),
         },
     }))

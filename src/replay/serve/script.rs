@@ -175,7 +175,7 @@ fn takes(session: &Session, number: usize, call: &Call) -> Vec<Take> {
         let is_passed_over = attempt.is_void() && (attempt.answer.is_none() || at + 1 < call.attempts.len());
         if !is_inherited && !is_passed_over {
             let task = call.tasks().iter().position(|task| task.attempt == Some(at)).or_else(|| found.next());
-            takes.push(take(turn(at, attempt, call.gaps.frames), task, attempt.started.steady));
+            takes.push(take(turn(at, attempt, call.gaps.frames || !call.rules.finds_tasks()), task, attempt.started.steady));
         }
     }
     // A retry that a guard answered never reached the peer, and gets the answer that the peer gave.
@@ -187,14 +187,14 @@ fn takes(session: &Session, number: usize, call: &Call) -> Vec<Take> {
     takes
 }
 
-fn turn(number: usize, attempt: &Attempt, is_reported: bool) -> Turn {
+fn turn(number: usize, attempt: &Attempt, may_be_untold: bool) -> Turn {
     // Whoever leaves a task's stream has had the answer that began it.
     let is_heard =
         matches!((&attempt.outcome, attempt.left), (Some((at, Outcome::Accepted)), Some((left, _))) if *at <= left);
     match (attempt.end(), attempt.answer) {
         (None | Some((_, End::TimedOut | End::Abandoned)), _) if !is_heard => Turn::Silence,
         (_, Some(reply)) => Turn::Answer(reply, attempt.succeeded()),
-        (_, None) if attempt.answered_at().is_some() && is_reported => Turn::Untold(number),
+        (_, None) if attempt.answered_at().is_some() && may_be_untold => Turn::Untold(number),
         (_, None) => Turn::Break,
     }
 }
