@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::output::{self, BAD, DIM, GOOD, paint};
 use super::{Context, Exit};
 use crate::replay::check::{Check, Rule, names};
+use crate::replay::export::Mask;
 use crate::session::Report;
 use crate::text::{plural, visible};
 
@@ -50,7 +51,7 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
     {
         bail!("--junit would overwrite {}; give it a file of its own, such as report.xml", path.display());
     }
-    let check = Check::run(&files, fail_on)?;
+    let check = Check::run(&files, fail_on, Mask::new(context.desk.source.load()?.mask))?;
     for session in &check.timeline.sessions {
         session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", session.path().display())));
     }
@@ -77,7 +78,7 @@ fn print(context: &Context, check: &Check) -> Result<()> {
         let file = session.path().to_string_lossy().into_owned();
         if out.is_json {
             let findings = finding.rules.iter().map(|rule| rule.name()).collect();
-            out.json(&Row { file, findings, call: Report::new(session, call)? });
+            out.line(check.mask.report(call, &Row { file, findings, call: Report::new(session, call)? })?);
             continue;
         }
         let place = if check.counts.len() > 1 { format!("  in {}", visible(&file)) } else { String::new() };

@@ -247,7 +247,10 @@ impl Desk {
 
     async fn route(&self, handle: &Handle, request: Request, peer: Option<Peer>) -> Result<String, Error> {
         let path = self.store.own(&handle.path).ok_or_else(|| {
-            Error::Refused(format!("{} is not one of your own sessions, so it is only read", handle.path.display()))
+            Error::Refused(match handle.path.starts_with(self.store.home.markers()) {
+                true => format!("the session of call {} was pruned, and only its done-marker is left", handle.call),
+                false => format!("{} is not one of your own sessions, so it is only read", handle.path.display()),
+            })
         })?;
         let deadline = Instant::now() + HANDOVER_PATIENCE;
         loop {

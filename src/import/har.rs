@@ -279,7 +279,8 @@ impl Reading for Har {
             }
         }
         if self.is_ours {
-            sink.warnings.push("a HAR export has no verifications and no operator's word; an OTLP export keeps them".into());
+            sink.warnings
+                .push("a HAR export has no verifications and no operator's word; an OTLP export keeps them".into());
         }
         if self.bodiless > 0 {
             let requests = plural(self.bodiless, "MCP request");

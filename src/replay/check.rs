@@ -7,6 +7,7 @@ use std::str::FromStr;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
+use super::export::Mask;
 use crate::call::{Call, Flag, State};
 use crate::journal;
 use crate::session::{Session, Spot, Timeline};
@@ -75,11 +76,13 @@ pub struct Check {
     pub counts: Vec<usize>,
     /// The writes that may have run twice, and yet are no findings.
     pub unjudged: usize,
+    /// Findings end up in the logs of a CI run, so they are masked as an export is.
+    pub mask: Mask,
     rules: Vec<Rule>,
 }
 
 impl Check {
-    pub fn run(files: &[PathBuf], given: Vec<Rule>) -> Result<Check, journal::Error> {
+    pub fn run(files: &[PathBuf], given: Vec<Rule>, mask: Mask) -> Result<Check, journal::Error> {
         let mut rules: Vec<Rule> = Vec::new();
         given.into_iter().for_each(|rule| rules.extend(Some(rule).filter(|rule| !rules.contains(rule))));
         let (mut sessions, mut counts) = (Vec::new(), Vec::new());
@@ -102,7 +105,7 @@ impl Check {
                 rules => findings.push(Finding { spot, rules }),
             }
         }
-        Ok(Check { timeline, findings, counts, unjudged, rules })
+        Ok(Check { timeline, findings, counts, unjudged, mask, rules })
     }
 
     /// The damage in a session that counts against it.
@@ -117,17 +120,18 @@ impl Check {
     /// What a finding calls its call: `shop charge order=A-17 (call k3f9x2ab)`.
     pub fn name(&self, finding: &Finding) -> String {
         let (session, call) = self.timeline.get(finding.spot);
-        let asked = format!("{} {} {}", call.subject.peer, call.subject.title(), session.brief(call));
+        let brief = session.brief_of(call, |arguments| self.mask.arguments(call, arguments));
+        let asked = format!("{} {} {brief}", call.subject.peer, call.subject.title());
         format!("{} (call {})", crate::text::fit(asked.trim_end(), 80), call.id)
     }
 
     pub fn why(&self, finding: &Finding) -> String {
-        let call = self.timeline.get(finding.spot).1;
+        let (session, call) = self.timeline.get(finding.spot);
         let meanings = finding.rules.iter().filter_map(|rule| match rule {
             Rule::Flag(flag) => Some(format!(" Flagged {}: {}.", flag.name(), flag.meaning())),
             _ => None,
         });
-        format!("Runs {}. {}{}", call.runs(), call.why(), meanings.collect::<String>())
+        format!("Runs {}. {}{}", call.runs(), self.mask.about(session, call, &call.why()), meanings.collect::<String>())
     }
 
     /// One suite for each file, with a failed case for each finding and a passed one for each rule without any.

@@ -88,10 +88,16 @@ impl Session {
 
     /// A call's arguments in a few words.
     pub fn brief(&self, call: &Call) -> String {
+        self.brief_of(call, |json| json)
+    }
+
+    /// Like [`Session::brief`], for the arguments as `edit` leaves them.
+    pub fn brief_of(&self, call: &Call, edit: impl FnOnce(String) -> String) -> String {
         let Ok((json, key_at)) = self.arguments(call) else { return String::new() };
         if json == UNKNOWN && call.gaps.arguments {
             return "(arguments unknown)".into();
         }
+        let json = edit(json);
         let said = (&*call.subject.method == a2a::SEND).then(|| a2a::message::brief(&json)).flatten();
         said.unwrap_or_else(|| crate::json::brief(&json, &key_at))
     }

@@ -69,7 +69,7 @@ impl Chore {
     pub fn run(self, source: &Source) -> Reply {
         let done = match self {
             Chore::Export { from, to, format } => save(source, &from, &to, format),
-            Chore::Check(files) => check(&files),
+            Chore::Check(files) => check(source, &files),
             Chore::Compare { before, after } => compare(&before, &after),
             Chore::Prune { age, is_dry } => prune(&Store { home: source.home.clone() }, age, is_dry),
         };
@@ -85,9 +85,10 @@ fn save(source: &Source, from: &Path, to: &Path, format: Format) -> Result<Reply
     Ok(Reply::Told(format!("Wrote {calls} to {}, with likely secrets masked.", to.display())))
 }
 
-fn check(files: &[PathBuf]) -> Result<Reply> {
+fn check(source: &Source, files: &[PathBuf]) -> Result<Reply> {
     let rules: Vec<Rule> = Rule::DEFAULT.split(',').flat_map(str::parse).collect();
-    let (sought, check, mut findings) = (names(&rules), Check::run(files, rules)?, Findings::default());
+    let (sought, mut findings) = (names(&rules), Findings::default());
+    let check = Check::run(files, rules, Mask::new(source.load()?.mask))?;
     for finding in &check.findings {
         findings.add(|| {
             let head =

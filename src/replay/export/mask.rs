@@ -8,11 +8,13 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde::Serialize;
 use wildmatch::WildMatch;
 
 use crate::call::{Call, Digest};
 use crate::config::MaskRules;
 use crate::json;
+use crate::session::Session;
 
 const MASKED: &str = "[masked]";
 /// How deeply JSON inside strings is read as JSON. Below that it is masked as text.
@@ -22,7 +24,7 @@ const MAX_ECHOES: usize = 32;
 const ECHO_BYTES: Range<usize> = 6..4_096;
 
 /// Each has the secret as its only group, or is the secret as a whole.
-const SHAPES: [&str; 8] = [
+const SHAPES: [&str; 9] = [
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|$)",
     r"(?-u:\b)eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_.-]{4,}",
     r"(?-u:\b)(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|ya29\.|AIza)[A-Za-z0-9_-]{10,}",
@@ -31,6 +33,7 @@ const SHAPES: [&str; 8] = [
     r#"://[^\s/:@"]*:([^\s/"]+)@"#,
     r"hooks\.slack\.com/services/([A-Za-z0-9/]+)",
     r#"--(?:password|token|secret|api-key) +([^\s"'-][^\s"']*)"#,
+    r#"(?-u:\b)curl [^\n|;]*?(?:-u|--user) +["']?[^\s:"']+:([^\s"']+)"#,
 ];
 
 struct Patterns {
@@ -85,6 +88,27 @@ impl Mask {
         Masking { mask: self, kept, echoes: RefCell::default() }
     }
 
+    pub(in crate::replay) fn arguments(&self, call: &Call, json: String) -> String {
+        self.of(call).json(&json).into_owned()
+    }
+
+    /// Masks a sentence about a call, which may quote the secrets in its arguments.
+    pub(in crate::replay) fn about(&self, session: &Session, call: &Call, text: &str) -> String {
+        let masking = self.of(call);
+        if let Ok((arguments, _)) = session.arguments(call) {
+            masking.json(&arguments);
+        }
+        masking.text(text)
+    }
+
+    /// A call's report, masked and on one line.
+    pub fn report(&self, call: &Call, report: &impl Serialize) -> serde_json::Result<String> {
+        let (line, masking) = (serde_json::to_string(report)?, self.of(call));
+        // The first pass learns the secrets that its sentences may quote.
+        masking.json(&line);
+        Ok(json::defuse(&masking.json(&line)).to_string())
+    }
+
     /// For text that is about no call.
     pub(super) fn text(&self, text: &str) -> String {
         Masking { mask: self, kept: Vec::new(), echoes: RefCell::default() }.text(text)
@@ -124,7 +148,7 @@ impl Masking<'_> {
         let mut tokens = json::tokens(json).map(|range| range.start as usize..range.end as usize).peekable();
         // The depth of the member that is being masked whole, and what the latest name announced.
         let (mut depth, mut secret_at, mut is_label, mut is_labelled) = (0_usize, None, false, false);
-        let mut edits = Vec::new();
+        let (mut edits, mut is_flag) = (Vec::new(), false);
         while let Some(range) = tokens.next() {
             let token = &json[range.clone()];
             let is_name = tokens.peek().is_some_and(|next| &json[next.clone()] == ":");
@@ -133,6 +157,7 @@ impl Masking<'_> {
                 "}" | "]" | "," => {
                     secret_at.take_if(|at| *at >= depth);
                     is_labelled &= token == ",";
+                    is_flag &= token == ",";
                     depth = depth.saturating_sub(usize::from(token != ","));
                 }
                 ":" | "true" | "false" | "null" | "\"\"" => {}
@@ -146,9 +171,13 @@ impl Masking<'_> {
                     } else if std::mem::take(&mut is_label) {
                         is_labelled = self.mask.hides(&text);
                     }
-                    let masked = match secret_at {
+                    // A command line is often spelled ["--password", "…"].
+                    let is_secret_flag = text.starts_with("--") && !text.contains(['=', ' ']) && self.mask.hides(&text);
+                    let follows_flag = std::mem::replace(&mut is_flag, is_secret_flag && !is_name);
+                    let is_secret = secret_at.is_some() || (follows_flag && !text.starts_with("--"));
+                    let masked = match is_secret {
                         _ if self.kept.contains(&&*text) => continue,
-                        Some(_) if !is_name => {
+                        true if !is_name => {
                             self.remember(&text);
                             MASKED.into()
                         }
@@ -300,6 +329,8 @@ mod tests {
             (r#""pg://u:p@ss@db/x?access_token=a&b=1""#, r#""pg://u:_@db/x?access_token=_&b=1""#),
             (r#"["é ghp_0123456789abcdef.","aB3xY7kLm2Qw9ZtR5vNc8HdJ4sFg6PuE"]"#, r#"["é _.","_"]"#),
             (r#"{"pwd":"hunter22","said":"not hunter22"}"#, r#"{"pwd":"_","said":"not _"}"#),
+            (r#"["--db-password","x","--port","1"]"#, r#"["--db-password","_","--port","1"]"#),
+            (r#""curl -s -u ann:x""#, r#""curl -s -u ann:_""#),
             (r#"{"CARD_NO":4111,"note":"to ACC-17"}"#, r#"{"CARD_NO":"_","note":"to ACC-_"}"#),
         ] {
             assert_eq!(

@@ -69,11 +69,7 @@ pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usi
         Format::Markdown => markdown::write(session, &calls, mask, &mut to)?,
         Format::Jsonl => {
             for call in &calls {
-                let line = serde_json::to_string(&Report::new(session, call)?)?;
-                let masking = mask.of(call);
-                // The first pass learns the secrets that its sentences may quote.
-                masking.json(&line);
-                writeln!(to, "{}", json::defuse(&masking.json(&line)))?;
+                writeln!(to, "{}", mask.report(call, &Report::new(session, call)?)?)?;
             }
         }
     }

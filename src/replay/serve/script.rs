@@ -175,7 +175,11 @@ fn takes(session: &Session, number: usize, call: &Call) -> Vec<Take> {
         let is_passed_over = attempt.is_void() && (attempt.answer.is_none() || at + 1 < call.attempts.len());
         if !is_inherited && !is_passed_over {
             let task = call.tasks().iter().position(|task| task.attempt == Some(at)).or_else(|| found.next());
-            takes.push(take(turn(at, attempt, call.gaps.frames || !call.rules.finds_tasks()), task, attempt.started.steady));
+            takes.push(take(
+                turn(at, attempt, call.gaps.frames || !call.rules.finds_tasks()),
+                task,
+                attempt.started.steady,
+            ));
         }
     }
     // A retry that a guard answered never reached the peer, and gets the answer that the peer gave.
