@@ -194,6 +194,8 @@ impl Reading for Claude {
                 if turn.message != id || is_later || turn.calls.is_empty() {
                     turn.began = self.now;
                     self.end_turn(thread, &lost());
+                    // This line's calls come after that end, so one of them can be a retry.
+                    self.now.order = self.now.order.saturating_add(1);
                     self.turns.entry_ref(thread).or_default().message = id.into();
                 }
             }

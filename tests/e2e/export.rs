@@ -83,6 +83,11 @@ fn no_format_lets_a_secret_out_unless_it_is_told_to() {
         }
         assert!(masked.contains("sk-key-0123456789"), "{masked}");
     }
+    let check = format!("check {}", home.recordings()[0].display());
+    for run in [home.plain(&check), home.run(&check), home.plain(&format!("{check} --junit -"))] {
+        let found = run.exits(1).stdout;
+        assert!(["hunter22", TOKEN, "inner-one", "ann@shop"].iter().all(|it| !found.contains(it)), "{found}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{BINARY, Home, verdict};
 
@@ -151,4 +151,21 @@ fn unknown_arguments_stay_unknown_through_an_export() {
     let archive = home_with(&fixture("codex.jsonl")).plain("export trace --format har").exits(0).stdout;
     let calls = home_with(&archive).run("calls trace --filter name:deploy").exits(0).rows();
     assert!(calls.len() == 2 && calls.iter().all(|call| call["arguments"].is_null()), "{calls:?}");
+}
+
+#[test]
+fn a_call_made_again_with_no_result_between_is_a_retry() {
+    let line = |second: u8, id: &str| {
+        let call = json!({"type": "tool_use", "id": id, "name": "mcp__shop__pay", "input": {"n": 1}});
+        json!({"type": "assistant", "timestamp": format!("2026-01-01T00:00:{second}Z"), "message": {"content": [call]}})
+    };
+    let home = home_with(&format!("{}\n{}\n", line(10, "a"), line(41, "b")));
+    assert_eq!(verdict(&home.run("calls trace").exits(0).call()), "in_doubt 0-2");
+}
+
+#[test]
+fn a_duplicate_survives_an_export_as_har() {
+    let home = home_with(&fixture("mcpsnoop.jsonl"));
+    home.plain("export trace --format har --output trace.har").exits(0);
+    assert_eq!(verdict(&home.run("calls trace.har --filter flag:duplicate").exits(0).call()), "done 2");
 }
