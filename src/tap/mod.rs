@@ -6,6 +6,7 @@
 
 #![allow(clippy::redundant_closure, reason = "a variant's constructor is not general over its lifetime")]
 
+mod eager;
 mod guard;
 mod heritage;
 mod http;
