@@ -55,10 +55,12 @@ pub fn next(call: &Call, now: Moment) -> Option<Command> {
 }
 
 impl Call {
-    /// When a hold that began at `since` fails closed. An agent's own budget ends it too.
+    /// When a hold that began at `since` fails closed. An agent's own budget ends it too, and is all
+    /// that ends a pause at a breakpoint.
     pub fn hold_expiry(&self, since: Time, now: Time) -> Option<Time> {
         let spent = self.own_budget(now).filter(|_| self.rules.is_callers_budget).map(|budget| now + budget.remaining);
-        self.rules.approval_timeout.map(|timeout| since + timeout).into_iter().chain(spent).min()
+        let timeout = self.rules.approval_timeout.filter(|_| self.paused().is_none());
+        timeout.map(|timeout| since + timeout).into_iter().chain(spent).min()
     }
 }
 
@@ -81,7 +83,7 @@ impl Step<'_> {
             return Command::Stop(why);
         }
         if self.is_achieved() {
-            return Command::Stop(Stop::Finished);
+            return self.confirm().unwrap_or(Command::Stop(Stop::Finished));
         }
         if let Some(since) = self.drive.held_since {
             return match self.call.hold_expiry(since, self.now.steady) {
@@ -211,6 +213,16 @@ impl Step<'_> {
             Some(deadline) if due >= deadline => Command::Stop(Stop::Budget),
             _ => Command::Wait { until: Some(due) },
         })
+    }
+
+    /// A compensation's success is only the peer's claim, so its effect is looked for once.
+    fn confirm(&self) -> Option<Command> {
+        let call = self.call;
+        let answered = call.compensates().and(call.attempts.iter().rfind(|it| it.succeeded()))?.answered_at()?;
+        let has_looked = self.sightings().iter().any(|it| !is_baseline(it) && it.answered >= answered);
+        let may_look = call.rules.verify.is_some() && !call.rules.finds_tasks() && !self.is_spent();
+        (may_look && !has_looked && !call.is_confirmed())
+            .then_some(Command::Look { purpose: Purpose::Check, budget: self.budget })
     }
 
     fn attempts(&self) -> &[Attempt] {

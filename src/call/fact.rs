@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::guard::Telling;
-use super::{Body, Claims, Digest, Leave, Look, News, Outcome, Reply, Rules, TaskId};
+use super::{Body, CallId, Claims, Digest, Ending, Injected, Leave, Look, News, Outcome, Point, Reply, Rules, TaskId};
 
 /// What the engine is asked to achieve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +86,21 @@ pub enum Fact {
     Denied {
         reason: Option<String>,
     },
+    /// A breakpoint has stopped it. `by` is the filter that matched.
+    Paused {
+        point: Point,
+        by: Option<Box<str>>,
+    },
+    /// It goes on, with the operator's arguments or result if there is an `edit`.
+    Resumed {
+        edit: Option<(Body, Digest)>,
+    },
+    /// No call under this scope waits for a person any longer.
+    Released,
+    /// The scope is over.
+    Closed(Ending, Box<str>),
+    Compensates(CallId),
+    Faulted(Box<Injected>),
     /// An attempt begins. This is on record before its first byte leaves.
     Sending,
     /// An attempt by a tapped agent begins, carrying this much of the agent's own budget.

@@ -8,7 +8,7 @@ use super::guard::Visit;
 use super::model::{Drive, Rest};
 use super::task::MAX_TASKS;
 use super::{
-    Attempt, Call, Cause, Fact, KeyOrigin, Leave, Look, Moment, News, Order, Outcome, Stop, Task, TaskId, Time,
+    Attempt, Call, Cause, Fact, KeyOrigin, Leave, Look, Moment, News, Order, Outcome, Point, Stop, Task, TaskId, Time,
 };
 
 /// The most notes kept on one call. The frames that caused the rest are still in the recording.
@@ -35,6 +35,16 @@ impl Call {
                 drive.release(at);
                 (drive.halt, drive.denial) = (Some((Stop::Denied, Leave::Cancel)), reason);
             }),
+            Fact::Paused { point, by } => self.pause(at, point, by),
+            Fact::Resumed { edit } => self.resume(at, edit),
+            Fact::Released => self.steer(|drive| drive.release(at)),
+            Fact::Closed(how, why) if self.is_scope() && self.is_driven() => {
+                self.rest().ending = Some((how, why));
+                self.stop(at, Stop::Finished);
+            }
+            Fact::Closed(..) => {}
+            Fact::Compensates(call) => self.rest().compensates = Some(call),
+            Fact::Faulted(fault) => self.suffer(at, *fault),
             Fact::Sending => self.begin_attempt(moment, self.own_budget(at).map(|budget| budget.remaining)),
             Fact::Observed { budget } => {
                 self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Retry));
@@ -97,6 +107,7 @@ impl Call {
                 self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Crash));
                 self.each_task(|task| task.is_seen &= !task.phase.is_open());
                 self.stop(at, Stop::Crashed);
+                self.end_pause(at);
                 let unserved: Vec<usize> =
                     (0..self.visits().len()).filter(|it| !self.visits()[*it].is_delivered).collect();
                 for visit in unserved {
@@ -105,13 +116,17 @@ impl Call {
                 }
             }
             Fact::Adopted => self.attempts.iter_mut().for_each(|attempt| _ = attempt.cut.get_or_insert(at)),
-            Fact::Gap if self.is_driven() && self.awaited().is_none() => {
+            Fact::Gap if self.is_driven() && !self.is_scope() && self.awaited().is_none() => {
                 self.begin_attempt(moment, None);
                 let attempt = self.attempts.len() - 1;
                 let outcome = Outcome::Lost(Cause::lasting("the recording is damaged at that point"));
                 self.apply(moment, Fact::Concluded { attempt, outcome, answer: None });
             }
             Fact::Gap => {}
+        }
+        // Whatever ends a hold ends the pause that it was for.
+        if self.paused() == Some(Point::Call) && !self.is_held() {
+            self.end_pause(at);
         }
     }
 
@@ -146,6 +161,7 @@ impl Call {
             visit.attempts.1.get_or_insert(attempts);
         });
         if !self.visits().iter().any(Visit::is_open) {
+            self.end_pause(at);
             self.steer(|drive| {
                 drive.release(at);
                 drive.halt.get_or_insert((Stop::CallerLeft, if aborts { Leave::Quit } else { Leave::Kept }));
@@ -199,7 +215,7 @@ impl Call {
         });
     }
 
-    fn steer(&mut self, change: impl FnOnce(&mut Drive)) {
+    pub(super) fn steer(&mut self, change: impl FnOnce(&mut Drive)) {
         if let Some(drive) = self.drive.as_deref_mut().filter(|drive| drive.stopped.is_none()) {
             change(drive);
         }
@@ -211,7 +227,7 @@ impl Call {
         }
     }
 
-    fn rest(&mut self) -> &mut Rest {
+    pub(super) fn rest(&mut self) -> &mut Rest {
         self.rest.get_or_insert_default()
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::guard::Telling;
 use super::{
-    Approval, Call, CallId, Cause, Fact, Finding, Goal, Leave, Look, Moment, News, Order, Outcome, Phase, Piece, Reply,
-    Stop, TaskId, Time,
+    Approval, Call, CallId, Cause, Ending, Fact, Finding, Goal, Leave, Look, Moment, News, Order, Outcome, Phase,
+    Piece, Reply, Stop, TaskId, Time,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +52,8 @@ enum Happening {
     Told { visit: usize, what: Telling },
     Delivered { visit: usize },
     Noted { text: String },
+    Compensates { call: CallId },
+    Closed { how: Ending, text: String },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -124,9 +126,11 @@ impl Call {
             if let Some((at, why)) = drive.stopped {
                 let reason = drive.denial.as_deref().map(&clean);
                 steps.extend((why == Stop::Denied).then_some((at, Happening::Denied { reason })));
+                steps.extend(self.ending().map(|(how, text)| (at, Happening::Closed { how: *how, text: clean(text) })));
                 steps.push((at, Happening::Stopped { why }));
             }
         }
+        steps.extend(self.compensates().map(|call| (self.opened.steady, Happening::Compensates { call })));
         steps.extend(self.notes().iter().map(|text| (self.opened.steady, Happening::Noted { text: clean(text) })));
         steps.sort_by_key(|(at, _)| *at);
         let past = |(at, mut what): (Time, Happening)| {
@@ -222,6 +226,8 @@ impl Call {
                 Happening::Told { visit, what } => Fact::Told { visit, what },
                 Happening::Delivered { visit } => Fact::Delivered { visit },
                 Happening::Noted { text } => Fact::Noted(text),
+                Happening::Compensates { call } => Fact::Compensates(call),
+                Happening::Closed { how, text } => Fact::Closed(how, text.into()),
             };
             self.apply(moment, fact);
         }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::evidence::{Sighting, Word};
 use super::guard::Visit;
 use super::{
-    Approval, Attempt, Body, CallId, Claims, Contract, Digest, Goal, Key, Leave, Moment, Outcome, Phase, Purpose,
-    Reply, Rules, Source, Stop, Task, Time,
+    Approval, Attempt, Body, CallId, Claims, Contract, Digest, Ending, Goal, Injected, Key, Leave, Moment, Outcome,
+    Pause, Phase, Purpose, Reading, Reply, Rules, Source, Stop, Task, Time,
 };
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
@@ -23,6 +23,8 @@ pub struct Subject {
     pub name: Box<str>,
     /// False for the handshakes and lists that only make work possible.
     pub is_work: bool,
+    /// It stands for a whole playbook, conversation or probe.
+    pub is_scope: bool,
 }
 
 impl Subject {
@@ -77,6 +79,8 @@ pub struct Call {
     pub attempts: Vec<Attempt>,
     /// An equal call came shortly before it.
     pub is_repeat: bool,
+    /// It was made under a scope for its own sake, and not to look for its parent's effect.
+    pub is_step: bool,
     /// How many times its story has been taken over from another session.
     pub generation: u16,
     /// Its story goes on in another session, and this is only the start of it.
@@ -97,6 +101,10 @@ pub(super) struct Rest {
     pub approved: Option<Time>,
     pub visits: Vec<Visit>,
     pub tasks: Vec<Task>,
+    pub faults: Vec<Injected>,
+    pub pauses: Vec<Pause>,
+    pub compensates: Option<CallId>,
+    pub ending: Option<(Ending, Box<str>)>,
 }
 
 /// The engine's work on one order.
@@ -155,6 +163,7 @@ impl Call {
             attempts: Vec::new(),
             key_origin: KeyOrigin::Ours,
             is_repeat: false,
+            is_step: false,
             member: 0,
             generation: 0,
             is_moved: false,
@@ -186,6 +195,16 @@ impl Call {
 
     pub fn approved(&self) -> Option<Time> {
         self.rest.as_ref()?.approved
+    }
+
+    /// The call that it is meant to undo.
+    pub fn compensates(&self) -> Option<CallId> {
+        self.rest.as_ref()?.compensates
+    }
+
+    /// Whether a verification has found its effect.
+    pub fn is_confirmed(&self) -> bool {
+        self.sightings().iter().any(|sighting| matches!(sighting.reading, Reading::Found { .. }))
     }
 
     /// The latest baseline that was taken of `lookup`.
@@ -227,6 +246,7 @@ impl Call {
     pub fn is_under_way(&self) -> bool {
         self.is_active()
             || self.is_watched()
+            || self.paused().is_some()
             || self.visits().iter().any(|visit| visit.left.is_none() && !visit.is_delivered)
     }
 
@@ -272,6 +292,9 @@ impl Call {
 
     /// The time from the first attempt's start to the end of the last one's wait, or of its task.
     pub fn took(&self, now: Time) -> Option<Duration> {
+        if let Some(drive) = self.drive.as_ref().filter(|_| self.is_scope()) {
+            return Some(drive.stopped.map_or(now, |(at, _)| at).since(drive.started));
+        }
         let (first, last) = self.attempts.first().zip(self.attempts.last()).filter(|_| !self.gaps.times)?;
         let rested = self.task().and_then(|task| match task.phase {
             Phase::Working if self.is_active() || self.is_watched() => Some(now),

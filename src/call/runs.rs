@@ -76,6 +76,9 @@ impl Call {
 
     /// Starts from what the wire shows, and narrows that by each kind of evidence in turn.
     fn tally(&self) -> (Runs, Basis) {
+        if self.is_scope() {
+            return (Runs { min: 1, max: 1 }, Basis::default());
+        }
         let count = |test: fn(&Attempt) -> bool| self.attempts.iter().filter(|attempt| test(attempt)).count() as u32;
         // Attempts that were answered with the same task started it once between them.
         let accepted = count(|attempt| attempt.result() == Some(&Outcome::Accepted));

@@ -8,8 +8,14 @@ use super::*;
 
 pub fn blank_call(id: u64) -> Call {
     let identity = Digest::default();
-    let subject =
-        Subject { peer: "shop".into(), identity, method: "call".into(), name: "charge".into(), is_work: true };
+    let subject = Subject {
+        peer: "shop".into(),
+        identity,
+        method: "call".into(),
+        name: "charge".into(),
+        is_work: true,
+        is_scope: false,
+    };
     Call::new(CallId::from_bits(id), Arc::new(subject), Body(0), Digest::default(), Moment::default())
 }
 

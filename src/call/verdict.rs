@@ -109,7 +109,7 @@ impl Flag {
 
 impl Call {
     pub fn state(&self) -> State {
-        if self.drive.as_ref().is_some_and(|drive| drive.held_since.is_some()) {
+        if self.is_held() && !self.is_scope() {
             State::Held
         } else if self.is_active() || self.is_watched() {
             State::Running
@@ -123,7 +123,9 @@ impl Call {
         let runs = self.runs();
         let is_definite = |a: &Attempt| matches!(a.result(), Some(Outcome::Failure(_) | Outcome::NeedsInput));
         let is_known = |attempt: &Attempt| attempt.succeeded() || is_definite(attempt);
-        if let Some(task) = self.task() {
+        if self.is_scope() {
+            self.scope_state()
+        } else if let Some(task) = self.task() {
             match task.phase.state() {
                 _ if self.attempts.iter().any(|a| a.result() == Some(&Outcome::Success)) => State::Done,
                 State::InDoubt if self.is_said_to_have_run() => State::Done,
@@ -185,18 +187,26 @@ impl Call {
         self.subject.is_work && !self.is_moved
     }
 
-    /// Whether it counts as a call by itself. A verify rule's lookups are part of the call that they are for.
+    /// Whether it counts as a call by itself. A scope does not, and a verify rule's lookups are part of
+    /// the call that they are for.
     pub fn is_own_work(&self) -> bool {
-        self.is_listed() && (self.parent.is_none() || self.trace.is_some() || self.is_write())
+        let is_own = self.parent.is_none() || self.is_step || self.trace.is_some() || self.is_write();
+        self.is_listed() && !self.is_scope() && is_own
     }
 
     /// Whether it belongs in the operator's queue. A read in doubt harms nobody, so it does not.
     pub fn needs_attention(&self) -> bool {
         self.is_listed()
+            && !self.is_scope()
             && self.task().is_none_or(|task| task.heir.is_none())
             && match self.state() {
                 State::Held | State::NeedsInput => true,
+                _ if self.paused().is_some() => true,
                 State::InDoubt if self.is_write() => true,
+                // What it was to undo still stands, until the operator has had a word on that.
+                State::Failed | State::NotRun | State::Canceled if self.compensates().is_some() => {
+                    self.words().is_empty() || self.has(Flag::Orphan)
+                }
                 _ => self.has(Flag::Orphan),
             }
     }

@@ -2,8 +2,8 @@
 
 use super::evidence::Sighting;
 use super::{
-    Attempt, Budget, Call, Claims, Contract, Finding, KeyOrigin, Leave, Outcome, Phase, Reading, Rules, Source, State,
-    Stop, Task, Time,
+    Attempt, Budget, Call, CallId, Claims, Contract, Finding, KeyOrigin, Leave, Outcome, Phase, Reading, Rules, Source,
+    State, Stop, Task, Time,
 };
 use crate::text::{duration, plural};
 
@@ -20,6 +20,10 @@ impl Call {
 
     fn explain(&self, state: State) -> String {
         match state {
+            _ if self.is_scope() => self.why_scope(),
+            State::Held if self.paused().is_some() => "It is stopped at a breakpoint, and has not been sent.".into(),
+            State::Running if self.paused().is_some() => self.resting_why(),
+            State::Done if let Some(undone) = self.compensates() => self.why_compensated(undone),
             _ if let Some(why) = self.task().and_then(|task| self.why_by_task(task, state)) => why,
             State::Held => "It waits for the operator's approval, and has not been sent.".into(),
             State::Running => self.why_running(),
@@ -119,6 +123,16 @@ impl Call {
         why + "."
     }
 
+    fn why_compensated(&self, undone: CallId) -> String {
+        let why = self.task().and_then(|task| self.why_by_task(task, State::Done)).unwrap_or_else(|| self.why_done());
+        let why = why.trim_end_matches('.');
+        match self.is_confirmed() && !self.rules.finds_tasks() {
+            true => format!("{why}; your verify rule confirms that it compensated call {undone}."),
+            false if self.basis().operator => format!("{why}; it was to compensate call {undone}."),
+            false => format!("{why}; that it undid call {undone} is the peer's claim, which nothing has verified."),
+        }
+    }
+
     fn why_not_run(&self) -> String {
         let basis = self.basis();
         let denial = self.drive.as_ref().and_then(|drive| drive.denial.as_ref());
@@ -201,6 +215,9 @@ impl Call {
 
     /// The contract, where it comes from, and what it allows.
     pub fn terms(&self) -> String {
+        if self.is_scope() {
+            return "none, since it sends nothing itself.".into();
+        }
         self.rules.terms(self.claims)
     }
 }

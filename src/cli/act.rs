@@ -28,7 +28,7 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
         }
     };
     let overrides = Limits::from(args.limits).into();
-    let new = NewCall { peer, tool: args.tool, input, key: args.key, overrides, approval: approval(args.yes) };
+    let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, &args.tool, input, approval(args.yes)) };
     let (exit, _) = start(context, new).await?;
     // This reads other sessions, which a script's call should not have to wait for.
     if io::stderr().is_terminal() {

@@ -58,7 +58,7 @@ pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
     let input = Input::Json(draft.into_message().map_err(|problem| anyhow!(problem))?);
     let (overrides, approval) = (Limits::from(args.limits).into(), act::approval(args.yes));
     cancel::mention_orphans(context);
-    let new = NewCall { peer, tool: SEND_NAME.into(), input, key: args.key, overrides, approval };
+    let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, SEND_NAME, input, approval) };
     let (exit, handle) = act::start(context, new).await?;
     // The exit code has to say what became of the call, and its artifacts are still in the recording.
     if let Some((handle, directory)) = handle.zip(args.save) {

@@ -9,11 +9,15 @@ use super::agent::SendArgs;
 use super::cancel::CancelArgs;
 use super::check::CheckArgs;
 use super::clients::{EditArgs, WrapArgs};
+use super::converse::{self, AgentArgs};
+use super::debug::{BreakArgs, Live, ResumeArgs};
 use super::diff::DiffArgs;
 use super::export::{ExportArgs, PruneArgs};
+use super::probe::{self, ProbeArgs};
 use super::replay::ReplayArgs;
 use super::serve::ServeArgs;
-use crate::call::{Approve, Key};
+use super::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
+use crate::call::Key;
 use crate::config::Layer;
 use crate::host::Limits;
 use crate::session::Filter;
@@ -112,6 +116,30 @@ pub enum Command {
     #[command(after_help = "Examples:\n  indoubt tap --name shop --guard --approve writes -- python server.py\n  \
         indoubt tap --listen 7701 --to https://shop.example/mcp")]
     Tap(TapArgs),
+    /// Switch the faults that a live tap injects, or list them
+    #[command(after_help = FAULT_EXAMPLES)]
+    Fault(FaultArgs),
+    /// Test whether a tool keeps the contract that it claims. This sends real writes
+    #[command(after_help = probe::EXAMPLES)]
+    Probe(ProbeArgs),
+    /// Let a model work with your peers' tools, under the guard's rules
+    #[command(after_help = converse::EXAMPLES)]
+    Agent(AgentArgs),
+    /// Set, list or clear the breakpoints of a running playbook, agent or guarded tap
+    #[command(
+        after_help = "Examples:\n  indoubt break name:charge\n  indoubt break 'peer:shop state:failed' --result\n  \
+        indoubt break --clear --session shop"
+    )]
+    Break(BreakArgs),
+    /// Stop a running playbook, agent or guarded tap at its next call or result
+    #[command(after_help = "Example:\n  indoubt pause")]
+    Pause(Live),
+    /// Let a paused call go, and stop at the next call or result
+    #[command(after_help = "Examples:\n  indoubt step\n  indoubt step k3f9 --args '{\"order\": \"A-18\"}'")]
+    Step(ResumeArgs),
+    /// Let paused calls go, as far as the next breakpoint
+    #[command(after_help = "Examples:\n  indoubt continue\n  indoubt continue k3f9 --result 'The card was declined.'")]
+    Continue(ResumeArgs),
     /// List your sessions, oldest first
     #[command(after_help = "Example:\n  indoubt sessions --json | jq -r .path")]
     Sessions,
@@ -274,41 +302,6 @@ pub struct CallArgs {
     /// The server to start, for the peer -
     #[arg(last = true)]
     pub command: Vec<String>,
-}
-
-#[derive(Args)]
-pub struct TapArgs {
-    /// The peer's name. If it is configured, its rules apply
-    #[arg(long, value_name = "PEER")]
-    pub name: Option<String>,
-    /// Do not just watch: keep a retried write from running twice
-    #[arg(long)]
-    pub guard: bool,
-    /// Hold calls for approval: never, destructive, writes or always
-    #[arg(long, value_name = "WHEN", requires = "guard", value_parser = parse_approve)]
-    pub approve: Option<Approve>,
-    /// After this long, the agent may have given up without a word
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
-    pub client_timeout: Option<Duration>,
-    /// Be an HTTP proxy on this port of loopback, or on HOST:PORT
-    #[arg(long, value_name = "ADDR", requires = "to", conflicts_with = "command")]
-    pub listen: Option<String>,
-    /// The server that the proxy stands in front of
-    #[arg(long, value_name = "URL", requires = "listen")]
-    pub to: Option<String>,
-    /// Let the proxy be reached under this host name
-    #[arg(long, value_name = "NAME", requires = "listen")]
-    pub allow_host: Vec<String>,
-    /// Let pages from this origin use the proxy
-    #[arg(long, value_name = "ORIGIN", requires = "listen")]
-    pub allow_origin: Vec<String>,
-    /// The stdio server to start
-    #[arg(last = true, required_unless_present = "listen")]
-    pub command: Vec<String>,
-}
-
-fn parse_approve(text: &str) -> Result<Approve, &'static str> {
-    serde_json::from_value(text.into()).map_err(|_| "it is one of never, destructive, writes and always")
 }
 
 #[derive(Args)]

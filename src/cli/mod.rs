@@ -3,19 +3,24 @@
 mod act;
 mod agent;
 mod args;
+mod attend;
 mod cancel;
 mod check;
 mod clients;
+mod converse;
+mod debug;
 mod diff;
 mod export;
 mod follow;
 mod list;
 mod otlp;
 mod output;
+mod probe;
 mod replay;
 mod serve;
 mod stats;
 mod story;
+mod tap;
 mod tour;
 
 use std::process::ExitCode;
@@ -24,11 +29,10 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::call::{Call, Goal, State, Stop};
-use crate::config::{Config, Home, Layer, Source};
+use crate::config::{Config, Home, Source};
 use crate::host::{self, Action, Desk};
-use crate::transport::gatekeeper::Allowed;
-use crate::{demo, tap, tui};
-use args::{Cli, Command, TapArgs};
+use crate::{demo, tui};
+use args::{Cli, Command};
 use output::Output;
 
 /// What a command's exit code says.
@@ -95,16 +99,6 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit.code())
 }
 
-fn tap(source: Source, args: TapArgs) -> Result<Exit> {
-    let overrides = Layer { approve: args.approve, client_timeout: args.client_timeout, ..Layer::default() };
-    let options = tap::Options { name: args.name, is_guard: args.guard, overrides };
-    let Some((listen, to)) = args.listen.zip(args.to) else {
-        return tap::serve_stdio(source, options, args.command).map(Exit::Server);
-    };
-    let allowed = Allowed { hosts: args.allow_host, origins: args.allow_origin };
-    tap::serve_http(source, options, &listen, to, allowed).map(|()| Exit::Done)
-}
-
 fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result<Exit> {
     if let Some(Command::DemoShop) = command {
         return demo::serve().map(|()| Exit::Done).map_err(Into::into);
@@ -121,7 +115,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result
         None => screen(tui::Start::Live),
         Some(Command::Open { files }) if files.is_empty() => screen(tui::Start::Picker),
         Some(Command::Open { files }) => screen(tui::Start::Files(files)),
-        Some(Command::Tap(args)) => tap(source, args),
+        Some(Command::Tap(args)) => tap::tap(source, args),
         Some(Command::Demo { headless, record }) => {
             let stage = demo::Stage::build()?;
             let exit = match headless || json {
@@ -172,6 +166,13 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         }
         Command::Replay(args) => replay::replay(context, args).await,
         Command::Diff(args) => diff::diff(context, args),
+        Command::Fault(args) => tap::fault(context, args).await,
+        Command::Probe(args) => probe::probe(context, args).await,
+        Command::Agent(args) => converse::agent(context, args).await,
+        Command::Break(args) => debug::set(context, args).await,
+        Command::Pause(live) => debug::pause(context, live).await,
+        Command::Step(args) => debug::resume(context, args, true).await,
+        Command::Continue(args) => debug::resume(context, args, false).await,
         Command::Card { peer } => agent::card(context, &peer).await,
         Command::Send(args) => agent::send(context, args).await,
         Command::Save { call, to } => agent::save(context, &call, &to),

@@ -5,10 +5,13 @@
 mod address;
 mod agent;
 pub mod clients;
+pub mod compensate;
 mod export;
 mod file;
 mod home;
 mod layer;
+pub mod model;
+pub mod playbook;
 pub mod redact;
 mod section;
 mod template;

@@ -17,7 +17,7 @@ pub use shop::serve;
 
 use crate::a2a::SEND_NAME;
 use crate::call::{Approval, State};
-use crate::config::{Home, Layer, Source};
+use crate::config::{Home, Source};
 use crate::host::{self, Desk, Draft, Input, NewCall};
 use crate::json::Object;
 use crate::session::{Handle, Session, Store};
@@ -106,9 +106,7 @@ pub async fn send(desk: &Desk, text: &str, task: Option<&str>) -> Result<Handle,
 
 async fn call(desk: &Desk, peer: &str, tool: &str, arguments: Result<Object, String>) -> Result<Handle, host::Error> {
     let (peer, input) = (desk.source.load()?.choose(peer, &[])?, Input::Json(arguments.map_err(host::Error::Refused)?));
-    let new =
-        NewCall { peer, tool: tool.into(), input, key: None, overrides: Layer::default(), approval: Approval::Ask };
-    Ok(desk.call(new).await?.handle)
+    Ok(desk.call(NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
 }
 
 /// Waits until a call is over or needs the operator.

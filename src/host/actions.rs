@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::to_raw_value;
+use serde_json::value::{RawValue, to_raw_value};
 
-use super::Error;
-use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use crate::call::{Approval, Attempt, Call, CallId, Flag, Goal, Leave, State, TaskId};
+use super::{Edit, Error, arguments};
+use crate::call::{Approval, Attempt, Call, CallId, Digest, Flag, Goal, Leave, State, TaskId};
 use crate::config::{Config, Layer, Peer, Target};
 use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
 use crate::json::Object;
-use crate::mcp::key;
+use crate::mcp::key::{self, Slot};
 use crate::session::Session;
 
 /// Limits from the command line, which override the config.
@@ -54,6 +53,11 @@ pub enum Action {
     },
     Approve {
         arguments: Option<Object>,
+    },
+    /// Lets it go on from a breakpoint. If the operator `steps`, the next call or result stops too.
+    Resume {
+        edit: Option<Edit>,
+        steps: bool,
     },
     /// Approves it, and every other call of its tool for the rest of the session.
     Grant,
@@ -101,6 +105,15 @@ impl Owner {
         let told = match request.action {
             _ if !call.subject.is_work => return refuse("is a handshake or a list, and takes no actions"),
             _ if call.is_moved => return refuse("has been taken over by a later session; name it again by its id"),
+            Action::Cancel | Action::CancelTasks { only: None, .. } if call.is_scope() && call.is_driven() => {
+                self.recorder.record(Event::Cancel(About { call: call.id }))?;
+                self.recorder.cancel_under(number).map(|()| "cancelled, with the calls under it")?
+            }
+            _ if call.is_scope() => return refuse(&format!("is {state}, and only stands for the calls under it")),
+            Action::Order { .. } if &*call.subject.method == crate::model::TURN => {
+                return refuse("is a model's turn; `indoubt agent --fork` asks for it again");
+            }
+            Action::Resume { edit, steps } => self.resume(&call, edit, steps)?,
             Action::Move { generation } if generation <= call.generation => return refuse("has come back here since"),
             Action::Move { .. } => self.recorder.record(Event::Move(About { call: call.id })).map(|_| "taken over")?,
             Action::Order { goal: Goal::Force, .. } if call.is_active() || call.attempts.len() != request.attempts => {
@@ -127,14 +140,16 @@ impl Owner {
             Action::Approve { .. } | Action::Grant | Action::Deny { .. } if call.state() != State::Held => {
                 return refuse(&format!("is {state}, and is not waiting for approval"));
             }
-            Action::Approve { arguments: Some(_) } if call.runs().max > 0 => {
-                return refuse("may already have run with its key, so its arguments cannot change; replay it instead");
-            }
-            Action::Approve { arguments } => self.approve(&call, arguments.map(Value::Object))?,
+            Action::Approve { arguments } => self.approve(&call, arguments)?,
             Action::Grant => {
                 self.recorder.granted.borrow_mut().insert(call.subject.clone());
-                let held: Vec<Call> =
-                    self.recorder.session().held().filter(|it| it.subject == call.subject).cloned().collect();
+                let held: Vec<Call> = self
+                    .recorder
+                    .session()
+                    .held()
+                    .filter(|it| it.subject == call.subject && (it.paused().is_none() || it.id == call.id))
+                    .cloned()
+                    .collect();
                 held.iter().try_for_each(|call| self.approve(call, None).map(drop))?;
                 "approved, with every other call of its tool in this session"
             }
@@ -208,12 +223,26 @@ impl Owner {
         Ok(told)
     }
 
-    fn approve(&self, call: &Call, edit: Option<Value>) -> Result<&'static str, Error> {
-        let Some(mut edited) = edit else {
+    fn approve(&self, call: &Call, edit: Option<Object>) -> Result<&'static str, Error> {
+        let Some(edit) = edit else {
             self.recorder.record(Event::Approve(Approve { call: call.id, request: call.request, arguments: None }))?;
             return Ok("approved");
         };
-        let key_at = self.recorder.session().arguments(call)?.1;
+        let (json, key_at, request) = self.edited(call, edit)?;
+        let arguments = Some(Arguments { json: &json, key_at });
+        self.recorder.record(Event::Approve(Approve { call: call.id, request, arguments }))?;
+        Ok("approved with new arguments")
+    }
+
+    /// A call's new arguments with its key in them, where that key is, and their fingerprint.
+    pub(super) fn edited(&self, call: &Call, edit: Object) -> Result<(Box<RawValue>, Slot, Digest), Error> {
+        if call.runs().max > 0 {
+            return Err(Error::Refused(format!(
+                "call {} may already have run with its key, so its arguments cannot change; replay it instead",
+                call.id
+            )));
+        }
+        let (mut edited, key_at) = (Value::Object(edit), self.recorder.session().arguments(call)?.1);
         if call.key.as_ref().is_some_and(|key| !key_at.is_empty() && !key::fill(&mut edited, &key_at, key)) {
             return Err(Error::Refused(format!(
                 "`{}` carries the call's key, and cannot be changed",
@@ -222,10 +251,7 @@ impl Owner {
         }
         arguments::check(&edited).map_err(Error::Refused)?;
         let request = arguments::refingerprint(call, &edited, &key_at);
-        let json = to_raw_value(&edited).expect("a value can be serialised");
-        let arguments = Some(Arguments { json: &json, key_at });
-        self.recorder.record(Event::Approve(Approve { call: call.id, request, arguments }))?;
-        Ok("approved with new arguments")
+        Ok((to_raw_value(&edited).expect("a value can be serialised"), key_at, request))
     }
 
     fn peer_for(&self, call: &Call, against: Option<&str>) -> Result<Peer, Error> {

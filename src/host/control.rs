@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
+use super::Steer;
 use super::actions::Request;
 use super::owner::Owner;
 use crate::config::Home;
@@ -26,6 +27,13 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_PATH_BYTES: usize = 103;
 
 pub type Reply = Result<String, String>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    Act(Request),
+    Steer(Steer),
+}
 
 pub struct Listener {
     path: PathBuf,
@@ -60,18 +68,22 @@ impl Drop for Listener {
 }
 
 async fn serve(mut stream: UnixStream, owner: Weak<Owner>) -> io::Result<()> {
-    let request: Request = read(&mut stream).await?;
+    let message: Message = read(&mut stream).await?;
     // An owner that is closing says nothing, and the other process takes the session over.
     let Some(owner) = owner.upgrade().filter(|owner| owner.is_open()) else { return Ok(()) };
-    let reply: Reply = owner.act(request, None).map_err(|error| error.to_string());
+    let reply = match message {
+        Message::Act(request) => owner.act(request, None),
+        Message::Steer(steer) => owner.steer(steer),
+    };
+    let reply: Reply = reply.map_err(|error| error.to_string());
     write(&mut stream, &reply).await
 }
 
 /// Asks the owner of a session. An error means that no owner answered.
-pub async fn ask(home: &Home, session: &Path, request: &Request) -> io::Result<Reply> {
+pub async fn ask(home: &Home, session: &Path, message: &Message) -> io::Result<Reply> {
     let mut stream = UnixStream::connect(socket_path(home, session)?).await?;
     timeout(PATIENCE, async {
-        write(&mut stream, request).await?;
+        write(&mut stream, message).await?;
         read(&mut stream).await
     })
     .await?

@@ -4,7 +4,7 @@
 //! owns its session, and if nobody does, the desk takes the session over for as long as needed.
 
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,8 @@ use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::recorder::Recorder;
-use super::{Action, Error, Input, Limits, control};
-use crate::call::{Approval, Goal, Key, State};
+use super::{Action, Error, Input, Limits, Steer, control};
+use crate::call::{Approval, CallId, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
 use crate::mcp::{Catalog, Tool, key};
@@ -36,9 +36,17 @@ pub struct NewCall {
     pub key: Option<Key>,
     pub overrides: Layer,
     pub approval: Approval,
+    /// A call of this process's own session, such as a scope.
+    pub parent: Option<CallId>,
+    pub compensates: Option<CallId>,
 }
 
 impl NewCall {
+    pub fn new(peer: Peer, tool: &str, input: Input, approval: Approval) -> NewCall {
+        let (key, overrides, parent, compensates) = Default::default();
+        NewCall { peer, tool: tool.into(), input, key, overrides, approval, parent, compensates }
+    }
+
     /// Whether the caller may have given it a key, in its arguments or apart from them.
     pub fn may_have_key(&self) -> bool {
         let key_arg = self.peer.rules(&self.tool, &self.overrides).key_arg;
@@ -88,8 +96,12 @@ impl Desk {
 
     /// The recordings of the sessions that it owns.
     pub fn owned(&self) -> Vec<PathBuf> {
-        let owners = self.owners.borrow();
-        owners.iter().filter(|owner| owner.is_open()).map(|owner| owner.recorder.session().path().to_owned()).collect()
+        self.owners().iter().map(|owner| owner.recorder.session().path().to_owned()).collect()
+    }
+
+    /// The owners of the sessions that it has open.
+    pub fn owners(&self) -> Vec<Rc<Owner>> {
+        self.owners.borrow().iter().filter(|owner| owner.is_open()).cloned().collect()
     }
 
     pub fn has_session(&self) -> bool {
@@ -188,10 +200,10 @@ impl Desk {
         untypable.map_or(Ok(()), Err)?;
         let connection = self.own()?.connection(new.peer)?;
         let key = given.unwrap_or_else(|| uuid::Uuid::new_v4().into());
-        let NewCall { tool: name, input, overrides, approval, .. } = new;
+        let NewCall { tool: name, input, overrides, approval, parent, compensates, .. } = new;
         let (presumed_texts, plan) = (input.presumed_texts(), Plan::work(&name, rules, approval));
         let plan = Plan { arguments, presumed_texts, key: Some(key.clone()), key_at, overrides, catalog, ..plan };
-        let job = Job::begin(&connection, plan)?;
+        let job = Job::begin(&connection, Plan { parent, compensates, ..plan })?;
         let handle = Handle { path: connection.recorder.session().path().to_owned(), call: job.id };
         // The intent is in the recording now, where the next holder of the index will find it even if this fails.
         _ = index.map(|index| index.claim(identity, &key, &handle));
@@ -245,6 +257,19 @@ impl Desk {
         self.route(handle, Request { call: handle.call, attempts, action }, None).await
     }
 
+    /// Asks something of a live session as a whole. Returns what to tell the operator.
+    pub async fn steer(&self, session: &Path, steer: Steer) -> Result<String, Error> {
+        let ended = || Error::Refused(format!("{} is not one of your live sessions", session.display()));
+        let path = self.store.own(session).ok_or_else(ended)?;
+        match self.owners().iter().find(|owner| owner.recorder.session().path() == path) {
+            Some(owner) => owner.steer(steer),
+            None => {
+                let reply = control::ask(&self.store.home, &path, &control::Message::Steer(steer)).await;
+                reply.map_err(|_| ended())?.map_err(Error::Refused)
+            }
+        }
+    }
+
     async fn route(&self, handle: &Handle, request: Request, peer: Option<Peer>) -> Result<String, Error> {
         let path = self.store.own(&handle.path).ok_or_else(|| {
             Error::Refused(match handle.path.starts_with(self.store.home.markers()) {
@@ -262,7 +287,7 @@ impl Desk {
                 let has_work = |it: &Session| it.fold.active.iter().any(|call| it.calls()[*call].is_driven());
                 return self.keep(recorder, has_work).act(request, peer);
             }
-            match control::ask(&self.store.home, &path, &request).await {
+            match control::ask(&self.store.home, &path, &control::Message::Act(request.clone())).await {
                 Ok(reply) => return reply.map_err(Error::Refused),
                 Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(20)).await,
                 Err(error) => {
@@ -276,7 +301,7 @@ impl Desk {
     /// Waits for the work that other processes have asked of its sessions.
     pub async fn finish(&self) {
         let owners = self.owners.borrow().clone();
-        join_all(owners.iter().map(|owner| owner.idle(|call| call.subject.is_work))).await;
+        join_all(owners.iter().map(|owner| owner.idle(|call| call.subject.is_work && !call.is_scope()))).await;
     }
 
     /// Cancels what is still out, and ends every session and every server that it started.

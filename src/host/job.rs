@@ -13,7 +13,7 @@ use super::connection::{Attempted, Connection};
 use super::recorder::Recorder;
 use crate::a2a;
 use crate::call::engine::{self, Command};
-use crate::call::{Approval, CallId, Claims, Contract, Goal, Key, Order};
+use crate::call::{Approval, CallId, Claims, Contract, Goal, Key, Order, Point};
 use crate::config::{Layer, ToolRules};
 use crate::journal::{self, About, Approve, Arguments, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent};
 use crate::mcp::key::{self, Slot};
@@ -25,6 +25,7 @@ use crate::text::nearest;
 /// A call that is about to begin.
 pub struct Plan {
     pub parent: Option<CallId>,
+    pub compensates: Option<CallId>,
     pub method: &'static str,
     pub name: String,
     pub arguments: Value,
@@ -48,6 +49,7 @@ impl Plan {
     pub fn tool(name: &str, rules: ToolRules, approval: Approval) -> Plan {
         Plan {
             parent: None,
+            compensates: None,
             method: mcp::CALL_TOOL,
             name: name.to_owned(),
             arguments: Value::Null,
@@ -99,13 +101,20 @@ pub struct Job {
 }
 
 impl Job {
-    /// Records a new call's intent, and sets the engine to work on it.
-    pub fn begin(connection: &Rc<Connection>, plan: Plan) -> Result<Rc<Job>, journal::Error> {
+    /// Records a new call's intent, and sets the engine to work on it. Under a scope, it gets no more
+    /// than is left of that scope's budget.
+    pub fn begin(connection: &Rc<Connection>, mut plan: Plan) -> Result<Rc<Job>, journal::Error> {
         let (recorder, peer) = (&connection.recorder, connection.address.identity);
         let id = recorder.new_id();
+        let parent = plan.parent.and_then(|parent| recorder.session().fold.number(parent));
+        // A lookup is bound by the call that it is for, which an operator may verify long after its scope.
+        let is_step = |parent: &usize| !super::is_replayable(&recorder.call(*parent));
+        let scope = parent.filter(is_step).and_then(|parent| recorder.session().fold.scope_of(parent));
+        let left = scope.and_then(|scope| recorder.remaining(scope));
+        plan.rules.rules.budget = plan.rules.rules.budget.into_iter().chain(left).min();
         let json = to_raw_value(&plan.arguments).expect("a value can be serialised");
         recorder.reveal(&plan.name, plan.key.as_ref());
-        recorder.record(Event::Intent(Intent {
+        let number = recorder.intend(Intent {
             call: id,
             parent: plan.parent,
             peer,
@@ -116,11 +125,11 @@ impl Job {
             arguments: Arguments { json: &json, key_at: plan.key_at.clone() },
             order: Order { goal: Goal::Complete, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) },
             traceparent: plan.traceparent(id),
-        }))?;
-        let Some(number) = recorder.session().fold.number(id) else {
-            let cause = std::io::Error::other("the call's own record could not be read back");
-            return Err(journal::Error::writing(recorder.session().path())(cause));
-        };
+            compensates: plan.compensates,
+        })?;
+        if scope.is_some_and(|scope| recorder.is_cancelled(scope)) {
+            recorder.record(Event::Cancel(About { call: id }))?;
+        }
         Ok(Job::spawn(connection, number, plan))
     }
 
@@ -170,12 +179,19 @@ impl Job {
 
     async fn run(&self) -> Result<(), journal::Error> {
         let (recorder, call) = (&self.recorder, self.id);
+        let is_turn = &*recorder.call(self.number).subject.method == crate::model::TURN;
+        let mut may_pause = recorder.call(self.number).runs().max == 0;
         loop {
             recorder.check()?;
             let command = engine::next(&recorder.call(self.number), recorder.now());
             let Some(command) = command else { return Ok(()) };
             let is_send = self.rules.rules.finds_tasks();
+            if is_leaving(command) && std::mem::take(&mut may_pause) && recorder.trip(self.number, Point::Call)? {
+                continue;
+            }
             match command {
+                Command::Prepare if is_turn => self.prepare_turn().await?,
+                Command::Send { budget } if is_turn => self.send_turn(budget).await?,
                 Command::Prepare if is_send => self.prepare_message().await?,
                 Command::Look { purpose, budget } if is_send => self.search(purpose, budget).await?,
                 Command::Send { budget } if is_send => self.send_message(budget).await?,
@@ -297,4 +313,10 @@ impl Job {
         arguments::exact(&session, call, own, &self.recorder.tape.secrets())?
             .or_else(|_| arguments::recorded(&session, call, own))
     }
+}
+
+/// Whether a command is a step in sending a call whose arguments are complete.
+fn is_leaving(command: Command) -> bool {
+    use Command::{Approve, Hold, Look, Send, Stop};
+    matches!(command, Hold | Approve | Look { .. } | Send { .. } | Stop(crate::call::Stop::Unapproved))
 }

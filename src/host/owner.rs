@@ -9,7 +9,8 @@ use super::Error;
 use super::connection::Connection;
 use super::control::Listener;
 use super::recorder::Recorder;
-use crate::call::{Call, Stop};
+use super::scope::CUT_SHORT;
+use crate::call::{Call, Ending, Stop};
 use crate::config::{Peer, Source};
 use crate::journal::{About, Event, Stopped};
 use crate::session::Session;
@@ -21,6 +22,11 @@ pub trait Tapped {
 
     /// Cancels what the agent itself sent for a call, and tells the agent so.
     fn cancel(&self, call: usize) -> Result<(), Error>;
+
+    /// Replaces the fault rules, and returns what to tell the operator.
+    fn set_faults(&self, _rules: &[String]) -> Result<String, Error> {
+        Err(Error::Refused("this tap injects no faults".into()))
+    }
 }
 
 pub struct Owner {
@@ -112,7 +118,11 @@ impl Owner {
                 false => Event::Cancel(About { call }),
             });
         }
-        self.idle(|call| calls.iter().any(|(id, _)| *id == call.id)).await;
+        self.idle(|call| !call.is_scope() && calls.iter().any(|(id, _)| *id == call.id)).await;
+        let active = self.recorder.session().fold.active.clone();
+        for scope in active.into_iter().filter(|call| self.recorder.call(*call).is_scope()) {
+            _ = self.recorder.conclude(scope, Ending::Canceled, CUT_SHORT);
+        }
         join_all(self.connections().iter().map(|connection| connection.close())).await;
         self.recorder.release();
     }

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::Tape;
 use crate::call::{Call, CallId, Key, Moment, Subject, Time};
 use crate::config::Secrets;
-use crate::journal::{Adopt, Error, Event, Frame, LinkId, Writer};
+use crate::journal::{Adopt, Error, Event, Frame, Intent, LinkId, Writer};
 use crate::mcp::Signal;
 use crate::session::{Session, Store};
 
@@ -21,6 +21,8 @@ pub struct Recorder {
     pub tape: Arc<Tape>,
     /// The tools that the operator has approved for the rest of the session.
     pub granted: RefCell<HashSet<Arc<Subject>>>,
+    /// Wakes whoever has to know at once that the breakpoints have changed.
+    pub debugged: Notify,
     session: RefCell<Session>,
     /// A plain tap does not fold its own traffic until it has a reason to, so its memory stays flat.
     is_folding: Cell<bool>,
@@ -51,6 +53,7 @@ impl Recorder {
             store: store.clone(),
             tape: Arc::new(Tape::new(writer, &session)),
             granted: RefCell::default(),
+            debugged: Notify::new(),
             session: RefCell::new(session),
             is_folding: true.into(),
             changed,
@@ -99,6 +102,14 @@ impl Recorder {
     /// Records an event, and returns what it asks of the owner.
     pub fn record(&self, event: Event<'_>) -> Result<Vec<Signal>, Error> {
         self.fold(self.tape.append(event))
+    }
+
+    /// Records a new call, and returns its number.
+    pub(super) fn intend(&self, intent: Intent<'_>) -> Result<usize, Error> {
+        let id = intent.call;
+        self.record(Event::Intent(intent))?;
+        let lost = || std::io::Error::other("the call's own record could not be read back");
+        self.session().fold.number(id).ok_or_else(|| Error::writing(self.session().path())(lost()))
     }
 
     /// Records bytes from or for a peer. `describe` says what kind of frame they are.

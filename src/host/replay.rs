@@ -32,7 +32,8 @@ impl Desk {
             // It is asked only once, because a request whose reply is lost may have been carried out.
             let request = Request { call: call.id, attempts: 0, action: Action::Replay { arguments: edit, approval } };
             let unsure = |error| format!("its tap did not answer ({error}); see `indoubt calls` before you try again");
-            let reply = control::ask(&self.store.home, &path, &request).await.map_err(unsure).flatten();
+            let reply =
+                control::ask(&self.store.home, &path, &control::Message::Act(request)).await.map_err(unsure).flatten();
             let call = reply.and_then(|id| CallId::try_from(id.as_str()).map_err(str::to_owned));
             return Ok(Handle { path, call: call.map_err(Error::Refused)? });
         }
@@ -40,8 +41,8 @@ impl Desk {
         // Masks are filled in only for the peer that the credentials came from, and only in our own words.
         let secrets = (own.is_some() && against.is_none()).then(|| peer.address()).transpose()?.map(|it| it.secrets);
         let (arguments, overrides) = prepare(&session, call, edit, &peer, secrets.as_ref())?;
-        let (tool, input) = (call.subject.name.to_string(), Input::Json(arguments));
-        Ok(self.call(NewCall { peer, tool, input, key: None, overrides, approval }).await?.handle)
+        let new = NewCall::new(peer, &call.subject.name, Input::Json(arguments), approval);
+        Ok(self.call(NewCall { overrides, ..new }).await?.handle)
     }
 }
 

@@ -38,6 +38,9 @@ pub struct Intent<'a> {
     /// The W3C trace context that the agent sent with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
+    /// The call that it is meant to undo, in any session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compensates: Option<CallId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

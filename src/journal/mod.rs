@@ -4,11 +4,14 @@
 //! followed, and must never know what they mean. `docs/recordings.md` describes the format.
 
 mod decision;
+mod fault;
+mod harness;
 mod imported;
 mod lines;
 mod payload;
 mod reader;
 mod record;
+mod talk;
 mod transcript;
 mod writer;
 
@@ -16,11 +19,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use decision::*;
+pub use fault::*;
+pub use harness::*;
 pub use imported::*;
 pub use lines::Foresight;
 pub use payload::Payload;
 pub use reader::{Entry, Place, Progress, Reader};
 pub use record::*;
+pub use talk::*;
 pub use transcript::Transcript;
 pub use writer::Writer;
 

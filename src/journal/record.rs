@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::decision::*;
-use super::{Fate, Payload, Reported};
+use super::{Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Reported, Resume, Talk};
 use crate::call::{CallId, Digest};
 
 /// The first line.
@@ -109,6 +109,17 @@ events! {
     "task" => Task(TaskNote),
     /// What another tool's trace says became of a request.
     "fate" => Fate(Fate),
+    /// A scope is over.
+    "conclude" => Conclude(Conclude),
+    "breakpoints" => Breakpoints(Breakpoints),
+    "pause" => Pause(Paused),
+    "resume" => Resume(Resume<'a>),
+    /// The fault rules in force from now on.
+    "faults" => Faults(Faults),
+    /// A fault was injected.
+    "fault" => Fault(Fault),
+    /// A step in a conversation with a model that its frames do not show.
+    "talk" => Talk(Talk<'a>),
 }
 
 impl<'de> Deserialize<'de> for Record<'de> {

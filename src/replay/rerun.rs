@@ -188,8 +188,7 @@ impl Rerun<'_> {
         let Some(method) = READS.into_iter().find(|method| *method == &*call.subject.method) else {
             let approval = if self.options.is_approved { Approval::Granted } else { Approval::NobodyToAsk };
             let overrides = Layer { attempts: is_write.then_some(1), ..Layer::default() };
-            let new =
-                NewCall { peer, tool: name.into(), input: Input::Json(arguments), key: None, overrides, approval };
+            let new = NewCall { overrides, ..NewCall::new(peer, name, Input::Json(arguments), approval) };
             return Ok(self.desk.call(new).await?.handle.call);
         };
         let plan = Plan::read(method, name, arguments.into(), peer.setup_rules(&Layer::default()));

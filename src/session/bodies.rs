@@ -68,7 +68,8 @@ impl Session {
         let arguments = self.with_record(call.arguments, |record| match record.event {
             Event::Intent(journal::Intent { arguments, .. })
             | Event::Prepare(journal::Prepare { arguments: Some(arguments), .. })
-            | Event::Approve(journal::Approve { arguments: Some(arguments), .. }) => {
+            | Event::Approve(journal::Approve { arguments: Some(arguments), .. })
+            | Event::Resume(journal::Resume { arguments: Some(arguments), .. }) => {
                 Some((arguments.json.get().to_owned(), arguments.key_at))
             }
             Event::Inherit(it) => Some((it.arguments.json.get().to_owned(), it.arguments.key_at)),
@@ -103,6 +104,9 @@ impl Session {
     }
 
     pub fn answer(&self, call: &Call) -> Result<Option<Answer>, journal::Error> {
+        if &*call.subject.method == crate::model::TURN {
+            return self.turn_answer(call);
+        }
         let Some((body, member)) = call.answer() else { return Ok(None) };
         if let Some(task) = call.task().filter(|task| !task.pieces.is_empty()) {
             return self.task(task).map(|json| Some(Answer::Result(json)));
@@ -118,6 +122,15 @@ impl Session {
             }));
         }
         self.reply((body, member))
+    }
+
+    /// What the operator had passed on in place of a call's result.
+    pub fn edited_result(&self, call: &Call) -> Result<Option<Answer>, journal::Error> {
+        let read = |record: Record<'_>| match record.event {
+            Event::Resume(resume) => resume.result.map(|result| Answer::Result(result.get().to_owned())),
+            _ => None,
+        };
+        call.edited_result().map_or(Ok(None), |body| self.with_record(body, read))
     }
 
     /// One JSON-RPC response, such as that to an earlier attempt.

@@ -8,13 +8,14 @@ mod artifacts;
 mod bodies;
 mod copy;
 mod filter;
-mod fold;
+pub mod fold;
 mod index;
 mod prune;
 mod report;
 mod stats;
 mod store;
 mod story;
+pub mod talk;
 mod timeline;
 mod travel;
 mod trouble;
@@ -188,6 +189,8 @@ impl Session {
     /// What a call's peer speaks, or `builtin` for an agent's own tool.
     pub fn protocol(&self, call: &Call) -> &'static str {
         match self.fold.peer(call.subject.identity) {
+            _ if call.is_scope() => "indoubt",
+            _ if &*call.subject.method == crate::model::TURN => "model",
             _ if crate::a2a::has_method(&call.subject.method) => "a2a",
             Some(peer) if peer.record.protocol == journal::BUILT_IN => journal::BUILT_IN,
             _ => "mcp",
@@ -238,6 +241,16 @@ impl Session {
     /// The calls that wait for the operator's approval.
     pub fn held(&self) -> impl Iterator<Item = &Call> {
         self.fold.active.iter().map(|number| &self.calls()[*number]).filter(|call| call.state() == State::Held)
+    }
+
+    /// The calls that are stopped at a breakpoint.
+    pub fn paused(&self) -> impl Iterator<Item = &Call> {
+        self.fold.active.iter().map(|number| &self.calls()[*number]).filter(|call| call.paused().is_some())
+    }
+
+    /// Whether it is live, and has calls that a breakpoint could stop.
+    pub fn is_debuggable(&self) -> bool {
+        self.is_live && (self.fold.is_guard || self.fold.under_way().any(|(_, call)| call.is_scope()))
     }
 
     /// How a command line names a call's peer: by its URL if that is how it was given.

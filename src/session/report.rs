@@ -6,7 +6,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{Answer, Session, is_unknown, timestamp};
-use crate::call::{Call, CallId, CancelState, Contract, End, Flag, Key, Phase, Runs, Source, State, TaskId, Time};
+use crate::call::{
+    Call, CallId, CancelState, Contract, End, Flag, Injected, Key, Phase, Point, Runs, Source, State, TaskId, Time,
+};
 use crate::{journal, json};
 
 #[derive(Serialize)]
@@ -41,6 +43,14 @@ pub struct Report<'a> {
     binding: Option<&'static str>,
     result: Option<Box<RawValue>>,
     error: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    edited_result: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paused: Option<Point>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compensates: Option<CallId>,
+    #[serde(skip_serializing_if = "<[Injected]>::is_empty")]
+    faults: &'a [Injected],
 }
 
 #[derive(Serialize)]
@@ -133,6 +143,10 @@ impl<'a> Report<'a> {
             binding: dialect.map(|dialect| dialect.binding.name()),
             result,
             error,
+            edited_result: session.edited_result(call)?.and_then(|edit| one_line(edit.json())),
+            paused: call.paused(),
+            compensates: call.compensates(),
+            faults: call.faults(),
         })
     }
 }

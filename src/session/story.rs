@@ -1,7 +1,9 @@
 //! What happened to a call, in order and in words. The CLI and the TUI both tell it from here.
 
 use crate::call::guard::{Telling, Visit};
-use crate::call::{Attempt, Call, CancelState, Flag, Outcome, Phase, Purpose, Reading, State, Stop, Task, Time};
+use crate::call::{
+    Attempt, Call, CancelState, Flag, Outcome, Pause, Phase, Point, Purpose, Reading, State, Stop, Task, Time,
+};
 use crate::text::{duration, plural};
 
 /// How a piece of news should feel.
@@ -51,6 +53,8 @@ pub fn beats(call: &Call, now: Time) -> Vec<Beat> {
         }
     }
     beats.extend(call.tasks().iter().flat_map(|task| task_beats(call, task, now)));
+    beats.extend(call.faults().iter().map(|fault| Beat::instant(fault.at, "fault", fault.describe(), Tone::Doubt)));
+    beats.extend(call.pauses().iter().map(|pause| pause_beat(pause, now)));
     beats.sort_by_key(|beat| beat.from);
 
     // A run of looks that all saw the same is one step.
@@ -136,6 +140,21 @@ fn task_beats(call: &Call, task: &Task, now: Time) -> impl Iterator<Item = Beat>
     [Beat { from: task.named, ..Beat::instant(to, "task", steps.join(" · "), tone) }].into_iter().chain(cancel)
 }
 
+fn pause_beat(pause: &Pause, now: Time) -> Beat {
+    let (place, what) = match pause.point {
+        Point::Call => ("before it was sent", "arguments"),
+        Point::Result => ("before its result was passed on", "result"),
+    };
+    let cause = pause.by.as_ref().map_or("while stepping".into(), |filter| format!("at the breakpoint {filter}"));
+    let to = pause.until.unwrap_or(now);
+    let (fate, tone) = match (pause.until, pause.edit) {
+        (None, _) => (format!("waiting {}", duration(to.since(pause.since))), Tone::Doubt),
+        (Some(_), None) => (format!("for {}", duration(to.since(pause.since))), Tone::Plain),
+        (Some(_), Some(_)) => (format!("the operator edited the {what}"), Tone::Doubt),
+    };
+    Beat { from: pause.since, ..Beat::instant(to, "paused", format!("{cause}, {place} · {fate}"), tone) }
+}
+
 fn decisions(call: &Call, now: Time) -> Vec<Beat> {
     let said = |ran: bool| format!("says that it {}", if ran { "ran" } else { "did not run" });
     let mut beats: Vec<Beat> =
@@ -148,7 +167,7 @@ fn decisions(call: &Call, now: Time) -> Vec<Beat> {
         let wait = (!waited.is_zero()).then(|| format!(" after {}{cost}", duration(waited)));
         beats.push(Beat::instant(at, "operator", format!("approved it{}", wait.unwrap_or_default()), Tone::Plain));
     }
-    if let Some(since) = drive.held_since {
+    if let Some(since) = drive.held_since.filter(|_| call.paused().is_none() && !call.is_scope()) {
         let expiry = call.hold_expiry(since, now).map(|at| format!(" · expires in {}", duration(at.since(now))));
         let rule = format!("{:?}", call.rules.approve).to_lowercase();
         let text =
@@ -171,6 +190,13 @@ fn decisions(call: &Call, now: Time) -> Vec<Beat> {
 pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
     let mut advice = Vec::new();
     match call.state() {
+        _ if call.is_scope() => {
+            advice.extend(call.is_driven().then(|| ("cancel", "stops it, and undoes nothing".into())))
+        }
+        _ if call.paused().is_some() => advice.extend([
+            ("continue", "goes on to the next breakpoint".into()),
+            ("step", "goes on to the next call or result".into()),
+        ]),
         State::Held => advice.extend([
             ("approve", "sends it".into()),
             ("approve --always", "sends it, and its tool's later calls in this session".into()),
@@ -186,6 +212,10 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
             advice.extend(
                 call.rules.verify.iter().map(|it| ("verify", format!("looks for its effect with {}", it.tool))),
             );
+            advice.push(("resolve", "records whether it ran, once you have checked".into()));
+        }
+        State::Failed if call.compensates().is_some() && call.words().is_empty() => {
+            advice.push(("retry --force", "sends it again with the same key".into()));
             advice.push(("resolve", "records whether it ran, once you have checked".into()));
         }
         State::NotRun if call.subject.is_work && call.stopped() != Some(Stop::NoKey) => {

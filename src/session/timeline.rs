@@ -137,9 +137,22 @@ impl Timeline {
         earlier
     }
 
-    /// A call belongs under the latest one of its trace that another tap had open when it began.
+    fn put_under(&mut self, spot: Spot, parent: Spot) {
+        self.call_mut(spot).parent = Some(self.get(parent).1.id);
+        self.parents.insert(spot, parent);
+        self.children.entry(parent).or_default().push(spot);
+    }
+
+    /// A call belongs under the one that it compensates, or else under the latest one of its trace that
+    /// another tap had open when it began.
     fn nest(&mut self, spot: Spot) {
         let call = self.get(spot).1;
+        if let Some(undone) = call.compensates().filter(|_| call.parent.is_none()) {
+            let found = |(session, it): (u32, &Session)| Some(Spot { session, call: it.fold.number(undone)? as u32 });
+            let is_earlier = |other: &Spot| self.get(*other).1.opened.wall < call.opened.wall;
+            let parent = (0..).zip(&self.sessions).filter_map(found).filter(is_earlier).last();
+            return parent.into_iter().for_each(|parent| self.put_under(spot, parent));
+        }
         let Some(trace) = call.trace else { return };
         let was_open = |other: &&Spot| {
             let (session, outer) = self.get(**other);
@@ -155,9 +168,7 @@ impl Timeline {
         };
         let parent = self.traces.get(&trace).and_then(|calls| calls.iter().rfind(was_open)).copied();
         if let Some(parent) = parent.filter(|_| call.parent.is_none()) {
-            self.call_mut(spot).parent = Some(self.get(parent).1.id);
-            self.parents.insert(spot, parent);
-            self.children.entry(parent).or_default().push(spot);
+            self.put_under(spot, parent);
         }
         let calls = self.traces.entry(trace).or_default();
         calls.retain(|other| *other != spot);

@@ -24,12 +24,14 @@ pub use http::serve_http;
 pub use stdio::serve_stdio;
 
 use crate::config::{self, Config, Layer, Peer, Source, Target, ToolRules};
+use crate::journal::Breakpoints;
 
 pub struct Options {
     /// The peer's name in recordings, and the configured peer whose rules apply.
     pub name: Option<String>,
     pub is_guard: bool,
     pub overrides: Layer,
+    pub breakpoints: Breakpoints,
 }
 
 /// The tapped peer, under the rules of the moment.

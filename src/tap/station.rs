@@ -56,6 +56,7 @@ impl Station {
         let link = recorder.session().fold.next_link();
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
         recorder.record(Event::Tap(Tap { link, guard, rules }))?;
+        recorder.set_breakpoints(setup.options.breakpoints.clone())?;
         let mut dormant = Vec::new();
         if !guard {
             dormant = heritage::bequeath(&recorder, address.identity)?;

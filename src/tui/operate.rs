@@ -11,7 +11,7 @@ use super::overlay::{Answer, Dialog, Overlay, Question};
 use super::tasks;
 use super::worker::Request;
 use crate::call::{Approval, Call, Goal, State};
-use crate::config::{Layer, Peer};
+use crate::config::Peer;
 use crate::host::{self, Action, Input, NewCall};
 use crate::json::{self, Object};
 use crate::mcp::key;
@@ -281,14 +281,7 @@ impl App<'_> {
                 && matches!(call.state(), State::InDoubt | State::Running)
                 && self.bare_arguments(*spot).is_some_and(|earlier| tasks::is_same_request(call, &earlier, &arguments))
         });
-        let new = NewCall {
-            peer,
-            tool,
-            input: Input::Json(arguments),
-            key: None,
-            overrides: Layer::default(),
-            approval: Approval::Ask,
-        };
+        let new = NewCall::new(peer, &tool, Input::Json(arguments), Approval::Ask);
         let effect = Effect::Ask(Request::Call(Box::new(new)));
         match twin {
             None => self.effects.push(effect),

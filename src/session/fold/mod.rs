@@ -1,10 +1,13 @@
 //! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
 
 mod agents;
+pub mod faults;
 mod haste;
 mod imported;
+pub mod model;
 mod numbers;
 mod past;
+mod scopes;
 mod tapped;
 
 use std::collections::BTreeSet;
@@ -18,7 +21,7 @@ pub(in crate::session) use haste::Sieve;
 
 use crate::a2a;
 use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
-use crate::journal::{self, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
+use crate::journal::{self, Breakpoints, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
 use crate::mcp::{self, Decoder, Gist, Signal};
 use crate::rpc::Ticket;
 
@@ -78,10 +81,16 @@ pub struct Fold {
     pub warnings: Vec<String>,
     /// Whether it is the session of a tap.
     pub is_tap: bool,
+    /// Whether that tap is a guard.
+    pub is_guard: bool,
     /// Whether that tap's agent has closed its end.
     pub is_hung_up: bool,
     /// The calls that someone is waiting for.
     pub active: BTreeSet<usize>,
+    pub breakpoints: Breakpoints,
+    pub faults: faults::Faults,
+    pub talks: model::Talks,
+    waiting: scopes::Waiting,
     numbers: numbers::Numbers,
     children: HashMap<usize, Vec<usize>>,
     links: HashMap<LinkId, Box<Link>>,
@@ -194,7 +203,7 @@ impl Fold {
     fn apply(&mut self, event: Event<'_>, gist: Option<&Gist<'_>>) -> Vec<Signal> {
         let body = self.body();
         match event {
-            _ if self.overhear_agent(&event) => {}
+            _ if self.overhear_fault(&event) || self.overhear_model(&event) || self.overhear_agent(&event) => {}
             Event::Send(frame) => return self.decode(frame.link, |fold, link| fold.sent(link, &frame, gist)),
             Event::Recv(frame) => return self.decode(frame.link, |_, link| link.decoder.received(&frame, gist, body)),
             Event::End(end) => return self.decode(end.link, |_, link| link.decoder.ended(&end)),
@@ -251,7 +260,7 @@ impl Fold {
                 None => self.warn_about(note.peer, &note.text),
             },
             Event::Tap(tap) => {
-                self.is_tap = true;
+                (self.is_tap, self.is_guard) = (true, tap.guard);
                 self.tapped.rules =
                     tap.rules.into_iter().map(|it| (wildmatch::WildMatch::new(&it.tools), it)).collect();
             }
@@ -268,6 +277,14 @@ impl Fold {
             Event::Ask(frame) | Event::Tell(frame) => {
                 frame.call.and_then(|id| self.number(id)).into_iter().for_each(|call| self.attribute(call));
             }
+            Event::Conclude(it) => self.tell_id(it.call, Fact::Closed(it.how, it.text.into())),
+            Event::Breakpoints(breakpoints) => self.breakpoints = breakpoints,
+            Event::Pause(it) => self.tell_id(it.call, Fact::Paused { point: it.point, by: it.by }),
+            Event::Resume(it) => {
+                let is_edited = it.arguments.is_some() || it.result.is_some();
+                self.tell_id(it.call, Fact::Resumed { edit: is_edited.then_some((body, it.request)) });
+            }
+            Event::Faults(_) | Event::Fault(_) | Event::Talk(_) => {}
             Event::Clock(_) | Event::Peer(_) | Event::Stderr(_) | Event::Unknown => {}
         }
         Vec::new()
@@ -323,11 +340,10 @@ impl Fold {
         let call = &mut self.calls[number];
         (call.parent, call.key, call.request) = (parent.and(intent.parent), intent.key, intent.request);
         call.trace = intent.traceparent.as_deref().and_then(mcp::trace);
-        if let Some(parent) = parent {
-            self.children.entry(parent).or_default().push(number);
-        }
+        parent.into_iter().for_each(|parent| self.attach(number, parent));
         let order = self.share(intent.order);
         self.tell(number, Fact::Ordered(order));
+        intent.compensates.into_iter().for_each(|undone| self.tell(number, Fact::Compensates(undone)));
     }
 
     fn begin(&mut self, id: CallId, identity: Digest, method: &str, name: &str) -> usize {
@@ -349,8 +365,11 @@ impl Fold {
         if let Some(same) = latest.find(|it| (it.identity, &*it.method, &*it.name) == (identity, method, name)) {
             return same.clone();
         }
-        let (peer, is_work) = (self.peer_name(identity).into(), mcp::is_work(method) || method == a2a::SEND);
-        let subject = Subject { peer, identity, method: method.into(), name: name.into(), is_work };
+        // A tapped agent can send any method, but only to a peer.
+        let scope = journal::scope::kind(method).filter(|_| identity == Digest::default());
+        let (peer, is_scope) = (scope.unwrap_or(self.peer_name(identity)).into(), scope.is_some());
+        let is_work = is_scope || mcp::is_work(method) || [a2a::SEND, crate::model::TURN].contains(&method);
+        let subject = Subject { peer, identity, method: method.into(), name: name.into(), is_work, is_scope };
         self.subjects.get_or_insert(Arc::new(subject)).clone()
     }
 
@@ -410,6 +429,9 @@ impl Fold {
             false => self.active.remove(&number),
         };
         self.touched = Some(self.touched.map_or(number, |lowest| lowest.min(number)));
+        if self.calls[number].is_step {
+            self.relay_waiting(number);
+        }
     }
 
     fn body(&self) -> Body {

@@ -78,7 +78,7 @@ impl Past {
         // An intent's call has claims only once it is prepared, and a tapped one from the start.
         let claims = if call.drive.is_some() { Claims::default() } else { call.claims };
         let mut earlier = self.births.get(&number).cloned().unwrap_or_else(|| blank(call, Body(first_row), claims));
-        (earlier.parent, earlier.is_repeat) = (call.parent, call.is_repeat);
+        (earlier.parent, earlier.is_repeat, earlier.is_step) = (call.parent, call.is_repeat, call.is_step);
         for entry in entries.into_iter().rev().take_while(|entry| entry.rows as usize <= rows) {
             earlier.apply(self.moments[entry.rows as usize - 1], entry.fact.clone());
         }

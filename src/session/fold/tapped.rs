@@ -256,7 +256,7 @@ impl Fold {
         call.opened = Moment { steady: self.last.steady - self.last.wall.since(wall), wall };
         call.gaps = it.gaps.unwrap_or_default();
         (call.generation, call.parent, call.trace) = (generation, parent.and(it.parent), it.trace);
-        parent.into_iter().for_each(|parent| self.children.entry(parent).or_default().push(number));
+        parent.into_iter().for_each(|parent| self.attach(number, parent));
         // Its history has ended so already. This lets a viewer know of the call.
         self.tell(number, Fact::Adopted);
     }

@@ -1,0 +1,152 @@
+//! Keeps a harness company on the terminal: asks about its held and paused calls, and takes Ctrl-C.
+
+use std::io::{self, BufRead, IsTerminal, Write};
+use std::pin::pin;
+
+use anyhow::Result;
+use tokio::sync::oneshot;
+
+use super::debug::DebugArgs;
+use super::output::{self, BOLD, DIM, DOUBT, paint};
+use super::{Context, act, story};
+use crate::call::{Call, Point};
+use crate::host::{self, Action, Edit};
+use crate::session::{Handle, Session};
+use crate::text::{fit, visible_lines};
+
+/// How much of a call's arguments or result a question shows.
+const SHOWN: usize = 2_000;
+
+/// One wait for the operator. A call can have several, one after another.
+#[derive(Clone, PartialEq)]
+struct Wait {
+    handle: Handle,
+    point: Option<Point>,
+    pauses: usize,
+}
+
+/// Runs a harness's `work` under these breakpoints. The first interruption cancels its scopes and lets
+/// it tell what became of them. After a second it is not waited for, and there is `None`.
+pub async fn attend<T>(context: &Context, debug: &DebugArgs, work: impl Future<Output = T>) -> Result<Option<T>> {
+    let interruption = host::interruption();
+    context.desk.own()?.recorder.set_breakpoints(debug.breakpoints())?;
+    let interrupted = async {
+        interruption.await;
+        let again = host::interruption();
+        for scope in under_way(context, |session, call| call.is_scope().then(|| session.handle(call))) {
+            _ = context.desk.act(&scope, 0, Action::Cancel).await;
+        }
+        again.await;
+    };
+    tokio::select! {
+        biased;
+        done = work => Ok(Some(done)),
+        () = interrupted => Ok(None),
+        () = ask_each(context) => Ok(None),
+    }
+}
+
+fn under_way<T>(context: &Context, pick: impl Fn(&Session, &Call) -> Option<T>) -> Vec<T> {
+    let mut picked = Vec::new();
+    for owner in context.desk.owners() {
+        let session = owner.recorder.session();
+        picked.extend(session.fold.under_way().filter_map(|(_, call)| pick(&session, call)));
+    }
+    picked
+}
+
+fn waits(context: &Context) -> Vec<(Wait, String)> {
+    under_way(context, |session, call| {
+        let wait = Wait { handle: session.handle(call), point: call.paused(), pauses: call.pauses().len() };
+        call.awaits_operator().then(|| (wait, describe(session, call)))
+    })
+}
+
+async fn ask_each(context: &Context) {
+    let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
+    let (mut line, mut told) = (None, Vec::new());
+    loop {
+        let mut waiting = waits(context);
+        told.retain(|wait| waiting.iter().any(|(it, _)| it == wait));
+        waiting.retain(|(wait, _)| !told.contains(wait));
+        let Some((wait, what)) = waiting.into_iter().next() else {
+            context.desk.changed().await;
+            continue;
+        };
+        _ = context.out.flush();
+        _ = write!(anstream::stderr(), "{what}\n{}", question(&wait, has_terminal));
+        if !has_terminal {
+            told.push(wait);
+            continue;
+        }
+        let decided_elsewhere = pin!(async {
+            while waits(context).iter().any(|(it, _)| *it == wait) {
+                context.desk.changed().await;
+            }
+        });
+        // A read cannot be taken back, so one that is left over serves the next question.
+        tokio::select! {
+            answer = line.get_or_insert_with(read_line) => {
+                line = None;
+                let acted = async { Ok(context.desk.act(&wait.handle, 0, decide(&wait, answer.ok())?).await?) };
+                acted.await.map(drop).unwrap_or_else(|error: anyhow::Error| output::error(&error.to_string()));
+            }
+            () = decided_elsewhere => output::note(""),
+        }
+    }
+}
+
+fn describe(session: &Session, call: &Call) -> String {
+    if call.paused() == Some(Point::Result) {
+        let answer = session.answer(call).ok().flatten().map_or_else(|| call.why(), |answer| answer.readable());
+        let shown = &answer[..answer.floor_char_boundary(SHOWN)];
+        return format!("{} {}\n{}", paint(DOUBT, "‖ result of"), story::headline(session, call), visible_lines(shown));
+    }
+    let arguments = session.arguments(call).map(|(json, _)| json).unwrap_or_default();
+    let state = paint(DOUBT, if call.paused().is_some() { "‖ paused" } else { "‖ held" });
+    let (peer, name) = (fit(&call.subject.peer, 40), paint(BOLD, fit(call.subject.title(), 60)));
+    format!("{state}  {peer} {name} {}", fit(&arguments, SHOWN))
+}
+
+fn question(wait: &Wait, has_terminal: bool) -> String {
+    let (command, asked) = match wait.point {
+        None => ("approve", "Send it? [y/N, or n REASON]"),
+        Some(Point::Call) => ("continue", "[c]ontinue, [s]tep, [e]dit JSON or [d]eny?"),
+        Some(Point::Result) => ("continue", "[c]ontinue, [s]tep or [e]dit TEXT?"),
+    };
+    match has_terminal {
+        true => format!("{asked} {} ", paint(DIM, format!("(or `indoubt {command} {}`)", wait.handle.call))),
+        false => format!("It waits for `indoubt {command} {}`.\n", wait.handle.call),
+    }
+}
+
+/// For a hold, anything but a yes is a no. At the end of the input, nothing is sent.
+fn decide(wait: &Wait, line: Option<String>) -> Result<Action> {
+    let Some(line) = line else {
+        let go_on = Action::Resume { edit: None, steps: false };
+        return Ok(if wait.point == Some(Point::Result) { go_on } else { Action::Deny { reason: None } });
+    };
+    let (word, rest) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
+    let (word, rest) = (word.to_lowercase(), rest.trim());
+    let step = |edit: Option<Edit>| Action::Resume { edit, steps: true };
+    Ok(match (wait.point, word.as_str()) {
+        (None, "y" | "yes") if rest.is_empty() => Action::Approve { arguments: None },
+        (None, "n" | "no") | (Some(Point::Call), "d" | "deny") if !rest.is_empty() => {
+            Action::Deny { reason: Some(rest.into()) }
+        }
+        (None, _) | (Some(Point::Call), "d" | "deny") => Action::Deny { reason: None },
+        (_, "c" | "continue") => Action::Resume { edit: None, steps: false },
+        (_, "s" | "step") => step(None),
+        (_, "e" | "edit") if rest.is_empty() || rest == "-" => anyhow::bail!("write the new text after `e`, or @file"),
+        (Some(Point::Call), "e" | "edit") => step(Some(Edit::Arguments(act::read_object(rest)?))),
+        (_, "e" | "edit") => step(Some(Edit::Result(act::read_text(rest)?.1))),
+        _ => anyhow::bail!("answer with one of the letters in brackets"),
+    })
+}
+
+/// The next line from the terminal. At the end of the input, the sender is dropped.
+fn read_line() -> oneshot::Receiver<String> {
+    let (answer, line) = oneshot::channel();
+    std::thread::spawn(move || io::stdin().lock().lines().next().and_then(Result::ok).map(|line| answer.send(line)));
+    line
+}

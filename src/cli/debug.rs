@@ -1,0 +1,164 @@
+//! Sets breakpoints in a live session, and lets its calls go on.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use serde_json::json;
+
+pub use super::attend::attend;
+use super::output::{self, DIM, paint};
+use super::{Context, Exit, act};
+use crate::host::{Action, Edit, Steer};
+use crate::journal::Breakpoints;
+use crate::session::{Filter, Handle, Session};
+use crate::text::visible;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Breakpoints")]
+pub struct DebugArgs {
+    /// Stop before each call that matches this filter, such as name:charge
+    #[arg(long = "break", value_name = "EXPR", allow_hyphen_values = true, value_parser = filter)]
+    calls: Vec<String>,
+    /// Stop before the result of each call that matches is passed on
+    #[arg(long = "break-result", value_name = "EXPR", allow_hyphen_values = true, value_parser = filter)]
+    results: Vec<String>,
+    /// Stop at the first call, and at every call and result until you continue
+    #[arg(long)]
+    step: bool,
+}
+
+impl DebugArgs {
+    pub fn breakpoints(&self) -> Breakpoints {
+        Breakpoints { calls: self.calls.clone(), results: self.results.clone(), stepping: self.step }
+    }
+}
+
+fn filter(text: &str) -> Result<String, String> {
+    text.parse().map(|_: Filter| text.to_owned())
+}
+
+#[derive(Args)]
+pub struct Live {
+    /// The session, by a prefix of its id or by a peer's name, where several are live
+    #[arg(long, value_name = "SESSION")]
+    session: Option<String>,
+}
+
+#[derive(Args)]
+pub struct BreakArgs {
+    /// The calls to stop, as a filter such as name:charge. Without one, the breakpoints are listed
+    #[arg(value_name = "EXPR", value_parser = filter)]
+    filter: Option<String>,
+    /// Stop before the result is passed on, and not before the call is sent
+    #[arg(long, requires = "filter")]
+    result: bool,
+    /// Remove this breakpoint, or without EXPR all of them
+    #[arg(long)]
+    clear: bool,
+    #[command(flatten)]
+    live: Live,
+}
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    /// A paused call. It can be left out where only one session is being debugged
+    call: Option<String>,
+    /// Send these arguments instead: a JSON object, @file or -
+    #[arg(long, value_name = "JSON")]
+    args: Option<String>,
+    /// Pass this on in place of its result: JSON or any text, @file or -
+    #[arg(long, value_name = "TEXT", conflicts_with = "args")]
+    result: Option<String>,
+    #[command(flatten)]
+    live: Live,
+}
+
+pub async fn set(context: &Context, BreakArgs { filter, result, clear, live }: BreakArgs) -> Result<Exit> {
+    let session = live.choose(context, |_| true)?;
+    let mut set = session.fold.breakpoints.clone();
+    let list = if result { &mut set.results } else { &mut set.calls };
+    match (filter, clear) {
+        (Some(filter), false) => list.extend(Some(filter).filter(|filter| !list.contains(filter))),
+        (Some(filter), true) if !list.contains(&filter) => {
+            bail!("there is no such breakpoint; `indoubt break` lists them")
+        }
+        (Some(filter), true) => list.retain(|it| *it != filter),
+        (None, true) => (set.calls, set.results) = Default::default(),
+        (None, false) => {}
+    }
+    if set != session.fold.breakpoints {
+        context.desk.steer(session.path(), Steer::Breakpoints(set.clone())).await?;
+    }
+    let Breakpoints { calls, results, stepping } = &set;
+    if context.out.is_json {
+        context.out.json(&json!({"session": session.id(), "calls": calls, "results": results, "stepping": stepping}));
+        return Ok(Exit::Done);
+    }
+    for (place, filters) in [("before the call  ", calls), ("before the result", results)] {
+        filters.iter().for_each(|filter| context.out.line(format!("{}  {}", paint(DIM, place), visible(filter))));
+    }
+    if calls.is_empty() && results.is_empty() {
+        output::note(&format!("Session {} has no breakpoints.", session.id()));
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn pause(context: &Context, live: Live) -> Result<Exit> {
+    steer(context, &live.choose(context, |_| true)?, Steer::Pause).await
+}
+
+pub async fn resume(context: &Context, args: ResumeArgs, steps: bool) -> Result<Exit> {
+    let result = args.result.as_deref().map(|text| act::read_text(text).map(|(_, text)| Edit::Result(text)));
+    let edit = result.or(args.args.as_deref().map(|json| act::read_object(json).map(Edit::Arguments))).transpose()?;
+    let handle = match args.call {
+        Some(prefix) => context.desk.store.find(&prefix)?,
+        None => {
+            let session = args.live.choose(context, |session| session.paused().next().is_some())?;
+            let paused: Vec<Handle> = session.paused().map(|call| session.handle(call)).collect();
+            match &paused[..] {
+                [only] => only.clone(),
+                _ if edit.is_none() && !steps => return steer(context, &session, Steer::Continue).await,
+                [] => bail!("no call is stopped at a breakpoint; `indoubt pause` stops the next one"),
+                [first, ..] if edit.is_none() => first.clone(),
+                several => {
+                    let ids: Vec<&str> = several.iter().map(|handle| handle.call.as_str()).collect();
+                    bail!("several calls are stopped ({}); name the one to edit", ids.join(", "));
+                }
+            }
+        }
+    };
+    act::carry_out(context, &handle, Action::Resume { edit, steps }).await.map(|()| Exit::Done)
+}
+
+async fn steer(context: &Context, session: &Session, steer: Steer) -> Result<Exit> {
+    let stepping = matches!(steer, Steer::Pause);
+    let told = context.desk.steer(session.path(), steer).await?;
+    match context.out.is_json {
+        true => context.out.json(&json!({"session": session.id(), "stepping": stepping})),
+        false => context.out.line(visible(&told)),
+    }
+    Ok(Exit::Done)
+}
+
+impl Live {
+    /// The one session that fits, or the one of several that `is_preferred`.
+    fn choose(&self, context: &Context, is_preferred: impl Fn(&Session) -> bool) -> Result<Session> {
+        let listings = context.desk.store.list(drop)?.into_iter().filter(|listing| listing.summary.live);
+        let is_named = |id: &str, peers: &[String]| {
+            self.session.as_ref().is_none_or(|name| id.starts_with(name) || peers.contains(name))
+        };
+        let named = listings.filter(|it| is_named(&it.summary.id, &it.summary.peers));
+        let mut fitting: Vec<Session> =
+            named.filter_map(|it| Session::load(&it.path).ok()).filter(Session::is_debuggable).collect();
+        if fitting.iter().any(&is_preferred) {
+            fitting.retain(is_preferred);
+        }
+        match fitting.len() {
+            1 => Ok(fitting.remove(0)),
+            0 => bail!("no such playbook, agent or guarded tap is running; `indoubt sessions` shows which are live"),
+            _ => {
+                let ids: Vec<&str> = fitting.iter().map(Session::id).collect();
+                bail!("several sessions fit ({}); choose one with --session", ids.join(", "))
+            }
+        }
+    }
+}

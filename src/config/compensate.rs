@@ -1,0 +1,1 @@
+//! A compensation rule: the call that undoes another.

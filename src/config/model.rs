@@ -1,0 +1,1 @@
+//! The model that `agent` talks to.

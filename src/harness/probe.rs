@@ -1,0 +1,1 @@
+//! Tests a tool's claimed contract.

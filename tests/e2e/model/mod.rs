@@ -1,0 +1,1 @@
+//! The model loop, against scripted servers of both APIs.
