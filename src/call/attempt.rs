@@ -140,6 +140,8 @@ pub struct Attempt {
     pub(super) cut: Option<Time>,
     /// The operator has cancelled it, which is all that can be done for an orphan.
     pub(super) dismissed: bool,
+    /// An injected fault has kept its answer from the caller for good.
+    pub(super) is_withheld: bool,
 }
 
 impl Attempt {
@@ -155,6 +157,7 @@ impl Attempt {
             answer: None,
             cut: None,
             dismissed: false,
+            is_withheld: false,
         }
     }
 
@@ -214,12 +217,18 @@ impl Attempt {
         self.outcome.as_ref().filter(|(_, outcome)| outcome.is_answer()).map(|(at, _)| *at)
     }
 
+    /// Whether its answer came after the caller had left. One that a fault kept back may have been in good time.
+    pub fn is_late(&self) -> bool {
+        self.left.zip(self.answered_at()).is_some_and(|((left, _), answered)| left < answered || !self.is_withheld)
+    }
+
     /// When the wait for it ended, and how.
     pub fn end(&self) -> Option<(Time, End)> {
         match (&self.outcome, self.left) {
             (Some((at, Outcome::NotSent(_))), _) => Some((*at, End::NotSent)),
             (_, Some((at, Leave::Timeout | Leave::Budget))) => Some((at, End::TimedOut)),
             (_, Some((at, _))) => Some((at, End::Abandoned)),
+            (Some((at, _)), None) if self.is_withheld => Some((*at, End::Lost)),
             (Some((at, Outcome::Refused(_))), None) => Some((*at, End::Refused)),
             (Some((at, Outcome::Lost(_))), None) => Some((*at, End::Lost)),
             (Some((at, _)), None) => Some((*at, End::Answered)),

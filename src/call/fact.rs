@@ -100,7 +100,7 @@ pub enum Fact {
     /// The scope is over.
     Closed(Ending, Box<str>),
     Compensates(CallId),
-    Faulted(Box<Injected>),
+    Faulted(Injected),
     /// An attempt begins. This is on record before its first byte leaves.
     Sending,
     /// An attempt by a tapped agent begins, carrying this much of the agent's own budget.

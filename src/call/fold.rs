@@ -44,7 +44,7 @@ impl Call {
             }
             Fact::Closed(..) => {}
             Fact::Compensates(call) => self.rest().compensates = Some(call),
-            Fact::Faulted(fault) => self.suffer(at, *fault),
+            Fact::Faulted(step) => self.suffer(at, step),
             Fact::Sending => self.begin_attempt(moment, self.own_budget(at).map(|budget| budget.remaining)),
             Fact::Observed { budget } => {
                 self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Retry));
@@ -133,7 +133,9 @@ impl Call {
     fn order(&mut self, at: Time, order: Order) {
         // Once an attempt may have run, the key has to keep travelling the way it did.
         let is_prepared = self.runs().max > 0;
-        self.rules = order.rules;
+        if std::mem::replace(&mut self.rules, order.rules).is_key_reused {
+            Arc::make_mut(&mut self.rules).is_key_reused = true;
+        }
         self.each_task(Task::reorder);
         if self.key_origin != KeyOrigin::Ours && self.rules.key_header {
             // Nothing says that the agent's attempts had the key in that header.

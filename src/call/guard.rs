@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Attempt, Call, Goal, Key, KeyOrigin, Leave, Source, State, Stop, Time};
 
 /// An equal request that comes sooner than this was sent alongside, and not instead.
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 /// How long an outcome may pose as the answer to a retry.
 const FRESH: Duration = Duration::from_secs(600);
 
@@ -115,12 +115,16 @@ pub struct Patience {
 impl Call {
     /// Why an equal request would now be a retry of this call, or `None` if it would be a new one.
     pub fn absence(&self, now: Time) -> Option<Absence> {
-        let is_slow = |from: Time, to: Time| self.rules.client_timeout.is_some_and(|limit| to.since(from) > limit);
-        let is_overdue = |from: Time| now.since(from) > LEAST_PATIENCE;
-        let maybe = |holds: bool| holds.then_some(Absence::MayHaveLeft);
         if self.is_moved {
             return None;
         }
+        self.evident_absence(now).or_else(|| self.absence_by_fault(now))
+    }
+
+    fn evident_absence(&self, now: Time) -> Option<Absence> {
+        let is_slow = |from: Time, to: Time| self.rules.client_timeout.is_some_and(|limit| to.since(from) > limit);
+        let is_overdue = |from: Time| now.since(from) > LEAST_PATIENCE;
+        let maybe = |holds: bool| holds.then_some(Absence::MayHaveLeft);
         if let Some((last, earlier)) = self.visits().split_last() {
             // If any request got the outcome, or still stands to, the agent may be asking for another.
             let may_know = self.visits().iter().any(|it| it.is_open() || it.was_served());

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::guard::Telling;
 use super::{
-    Approval, Call, CallId, Cause, Ending, Fact, Finding, Goal, Leave, Look, Moment, News, Order, Outcome, Phase,
-    Piece, Reply, Stop, TaskId, Time,
+    Approval, Call, CallId, Cause, Ending, Fact, Finding, Goal, Injected, Leave, Look, Moment, News, Order, Outcome,
+    Phase, Piece, Reply, Stop, TaskId, Time,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +32,7 @@ enum Happening {
     Looked(Look),
     Resolved { ran: bool },
     Approved {},
+    Faulted(Injected),
     // The rest are only in a whole history.
     Began { attempt: usize, wall: i64, budget_us: Option<u64> },
     Dismissed { attempt: usize },
@@ -79,6 +80,7 @@ impl Call {
     /// Everything that its verdict depends on, by the wall clock as it stood at `now`.
     pub fn history(&self, now: Moment) -> Vec<Past> {
         let mut steps = self.steps();
+        steps.extend(self.fault_steps(false));
         steps.sort_by_key(|(at, _)| *at);
         steps.into_iter().map(|(at, what)| Past { at: (now.wall - now.steady.since(at)).0, what }).collect()
     }
@@ -93,6 +95,7 @@ impl Call {
         );
         steps.extend(self.visits().iter().map(|it| (it.at, Happening::Came { may_pose: it.may_pose })));
         steps.extend(self.steps().into_iter().filter(|(_, what)| !matches!(what, Happening::Task { .. })));
+        steps.extend(self.fault_steps(true));
         for (attempt, it) in self.attempts.iter().enumerate() {
             let budget_us = it.budget_left.map(|left| u64::try_from(left.as_micros()).unwrap_or(u64::MAX));
             steps.push((it.started.steady, Happening::Began { attempt, wall: it.started.wall.0, budget_us }));
@@ -166,6 +169,11 @@ impl Call {
         steps
     }
 
+    fn fault_steps(&self, has_visits: bool) -> impl Iterator<Item = (Time, Happening)> {
+        let steps = self.faults().iter().flat_map(move |fault| fault.steps(has_visits));
+        steps.map(|(at, step)| (at, Happening::Faulted(step)))
+    }
+
     /// Takes over a history `now`. Nobody is waiting for what was still out, and whatever connection
     /// it was on cannot be reached from here.
     pub fn inherit(&mut self, history: &[Past], answer: Option<Reply>, now: Moment) {
@@ -193,6 +201,7 @@ impl Call {
                 Happening::Looked(look) => Fact::Looked(look),
                 Happening::Resolved { ran } => Fact::Resolved { ran },
                 Happening::Approved {} => Fact::Approved { edit: None },
+                Happening::Faulted(step) => Fact::Faulted(step),
                 Happening::Began { attempt, wall, budget_us } => {
                     if let Some(it) = self.attempts.get_mut(attempt) {
                         (it.started.wall, it.budget_left) = (Time(wall), budget_us.map(Duration::from_micros));

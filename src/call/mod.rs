@@ -33,7 +33,7 @@ mod tests;
 pub use attempt::{Again, Attempt, Cause, End, Leave, Outcome};
 pub use evidence::{Finding, Look, Purpose, Reading};
 pub use fact::{Approval, Fact, Goal, Order, Stop};
-pub use fault::Injected;
+pub use fault::*;
 pub use history::Past;
 pub use id::{Body, CallId, Digest, Key, Reply};
 pub use model::{Budget, Call, Gaps, KeyOrigin, Subject};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::evidence::{Sighting, Word};
 use super::guard::Visit;
 use super::{
-    Approval, Attempt, Body, CallId, Claims, Contract, Digest, Ending, Goal, Injected, Key, Leave, Moment, Outcome,
-    Pause, Phase, Purpose, Reading, Reply, Rules, Source, Stop, Task, Time,
+    Approval, Attempt, Body, CallId, Claims, Contract, Digest, Ending, Fault, Goal, Key, Leave, Moment, Outcome, Pause,
+    Phase, Purpose, Reading, Reply, Rules, Source, Stop, Task, Time,
 };
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
@@ -101,7 +101,7 @@ pub(super) struct Rest {
     pub approved: Option<Time>,
     pub visits: Vec<Visit>,
     pub tasks: Vec<Task>,
-    pub faults: Vec<Injected>,
+    pub faults: Vec<Fault>,
     pub pauses: Vec<Pause>,
     pub compensates: Option<CallId>,
     pub ending: Option<(Ending, Box<str>)>,

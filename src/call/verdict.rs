@@ -167,7 +167,7 @@ impl Call {
                     || (self.drive.is_none() && self.attempts.iter().any(is_late))
                     || self.attempts.iter().any(|attempt| matches!(attempt.left, Some((_, Leave::Budget))))
             }
-            Flag::LateReply => self.attempts.iter().any(|a| a.left.is_some() && a.answered_at().is_some()),
+            Flag::LateReply => self.attempts.iter().any(Attempt::is_late),
             Flag::Overlap => self.attempts.iter().skip(1).filter(|retry| !retry.is_void()).any(|retry| {
                 let left = retry.started.steady;
                 self.suspects().any(|a| a.started.steady < left && a.answered_at().is_none_or(|at| at > left))

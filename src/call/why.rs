@@ -10,7 +10,7 @@ use crate::text::{duration, plural};
 impl Call {
     /// One sentence on why the call is in its state, which names what that rests on.
     pub fn why(&self) -> String {
-        self.explain(self.state())
+        self.with_faults(self.explain(self.state()))
     }
 
     /// The same, as it would be if nobody were waiting for it.
@@ -106,7 +106,7 @@ impl Call {
         let mut why = match successes[..] {
             [] if basis.operator && !basis.verification => "The operator says that it ran".into(),
             [] => format!("No success came back, but your verify rule found its effect{}", self.with_tool()),
-            [only] if only.left.is_some() => "It ran, but the answer came after the caller had left".into(),
+            [only] if only.is_late() => "It ran, but the answer came after the caller had left".into(),
             [_] => "The peer answered with success".into(),
             _ => format!("The peer answered with success {} times", successes.len()),
         };

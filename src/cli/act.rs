@@ -19,15 +19,7 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
     if peer.is_agent() {
         bail!("`{}` is an agent, and has no tools; use `indoubt send {0} TEXT`", peer.name);
     }
-    let is_whole =
-        |text: &str| text == "-" || text.starts_with('@') || text.trim_start().starts_with(['{', '[', '\u{feff}']);
-    let input = match &args.args[..] {
-        [whole] if is_whole(whole) => Input::Json(read_object(whole)?),
-        pairs => {
-            Input::Pairs(pairs.iter().map(|pair| pair.parse()).collect::<Result<_, String>>().map_err(|e| anyhow!(e))?)
-        }
-    };
-    let overrides = Limits::from(args.limits).into();
+    let (input, overrides) = (input(&args.args)?, Limits::from(args.limits).into());
     let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, &args.tool, input, approval(args.yes)) };
     let (exit, _) = start(context, new).await?;
     // This reads other sessions, which a script's call should not have to wait for.
@@ -35,6 +27,18 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
         cancel::mention_orphans(context);
     }
     Ok(exit)
+}
+
+/// Reads a call's ARGS.
+pub fn input(args: &[String]) -> Result<Input> {
+    let is_whole =
+        |text: &str| text == "-" || text.starts_with('@') || text.trim_start().starts_with(['{', '[', '\u{feff}']);
+    Ok(match args {
+        [whole] if is_whole(whole) => Input::Json(read_object(whole)?),
+        pairs => {
+            Input::Pairs(pairs.iter().map(|pair| pair.parse()).collect::<Result<_, String>>().map_err(|e| anyhow!(e))?)
+        }
+    })
 }
 
 pub async fn replay(context: &Context, target: Target, args: Option<String>, yes: bool) -> Result<Exit> {

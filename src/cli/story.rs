@@ -68,6 +68,7 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
     let fact = |label: &str, text: String| out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
     let is_smooth =
         call.state() == State::Done && matches!(&call.attempts[..], [only] if only.succeeded()) && call.runs().max == 1;
+    let is_smooth = is_smooth && call.faults().is_empty() && call.compensates().is_none();
     out.line(headline(session, call));
     if is_whole || !is_smooth {
         out.line(visible(&call.why()));

@@ -218,7 +218,7 @@ impl Job {
 
     /// Sends an attempt if there is a link. Otherwise it opens one and sends nothing, because that
     /// takes time, and the engine's word was for the moment at which it was given.
-    async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
+    pub(super) async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
         let Some((link, server)) = self.connection.ready().and_then(|link| link.server.get().map(|it| (link, it)))
         else {
             return self.reach(self.connection.connect(&self.overrides)).await.map(drop);

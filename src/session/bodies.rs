@@ -73,10 +73,10 @@ impl Session {
                 Some((arguments.json.get().to_owned(), arguments.key_at))
             }
             Event::Inherit(it) => Some((it.arguments.json.get().to_owned(), it.arguments.key_at)),
-            Event::Send(frame) if a2a::has_method(&call.subject.method) => {
+            Event::Send(frame) | Event::Ask(frame) if a2a::has_method(&call.subject.method) => {
                 Some((Asking::of(&frame, &frame.payload().lossy().0)?.arguments().to_owned(), Slot::new()))
             }
-            Event::Send(frame) => {
+            Event::Send(frame) | Event::Ask(frame) => {
                 let texts = texts_of(&frame).0;
                 let message = texts.iter().flat_map(|text| Message::parse(text)).nth(call.member.into())?;
                 let is_unknown = call.gaps.arguments && message.arguments() == "{}";

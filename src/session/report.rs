@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{Answer, Session, is_unknown, timestamp};
 use crate::call::{
-    Call, CallId, CancelState, Contract, End, Flag, Injected, Key, Phase, Point, Runs, Source, State, TaskId, Time,
+    Call, CallId, CancelState, Contract, End, Flag, Key, Phase, Point, Runs, Source, State, TaskId, Time,
 };
 use crate::{journal, json};
 
@@ -49,8 +49,15 @@ pub struct Report<'a> {
     paused: Option<Point>,
     #[serde(skip_serializing_if = "Option::is_none")]
     compensates: Option<CallId>,
-    #[serde(skip_serializing_if = "<[Injected]>::is_empty")]
-    faults: &'a [Injected],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    faults: Vec<Fault<'a>>,
+}
+
+#[derive(Serialize)]
+struct Fault<'a> {
+    kind: &'a str,
+    attempt: Option<usize>,
+    detail: String,
 }
 
 #[derive(Serialize)]
@@ -146,7 +153,11 @@ impl<'a> Report<'a> {
             edited_result: session.edited_result(call)?.and_then(|edit| one_line(edit.json())),
             paused: call.paused(),
             compensates: call.compensates(),
-            faults: call.faults(),
+            faults: Vec::from_iter(call.faults().iter().map(|fault| Fault {
+                kind: &fault.kind,
+                attempt: fault.attempt(),
+                detail: fault.effect(),
+            })),
         })
     }
 }

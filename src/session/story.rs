@@ -53,7 +53,10 @@ pub fn beats(call: &Call, now: Time) -> Vec<Beat> {
         }
     }
     beats.extend(call.tasks().iter().flat_map(|task| task_beats(call, task, now)));
-    beats.extend(call.faults().iter().map(|fault| Beat::instant(fault.at, "fault", fault.describe(), Tone::Doubt)));
+    beats.extend(call.faults().iter().map(|fault| {
+        let to = fault.released.or(fault.withheld).unwrap_or(fault.at);
+        Beat { from: fault.at, ..Beat::instant(to, "fault", fault.describe(), Tone::Doubt) }
+    }));
     beats.extend(call.pauses().iter().map(|pause| pause_beat(pause, now)));
     beats.sort_by_key(|beat| beat.from);
 

@@ -52,7 +52,7 @@ impl Marks {
     pub fn note(&mut self, number: usize, call: &Call, moments: &[Moment]) {
         let is_smooth = |it: &Attempt| it.left.is_none() && it.result().is_none_or(|it| *it == Outcome::Success);
         let is_calm = call.attempts.len() <= 1 && call.attempts.iter().all(is_smooth) && call.tasks().is_empty();
-        if !call.is_own_work() || (is_calm && call.stopped() != Some(Stop::Budget)) {
+        if !call.is_own_work() || (is_calm && call.faults().is_empty() && call.stopped() != Some(Stop::Budget)) {
             return;
         }
         let (Some(mut trouble), Some(now)) = (self.news(number, call), moments.last()) else { return };
@@ -84,6 +84,7 @@ impl Marks {
             (state != State::Running && call.has(Flag::MaybeDuplicate), Trouble::Flag),
             (call.has(Flag::Orphan), Trouble::Flag),
             (call.has(Flag::OverBudget), Trouble::Flag),
+            (!call.faults().is_empty(), Trouble::Doubt),
         ];
         self.seen.resize(self.seen.len().max(number + 1), Seen::default());
         let seen = &mut self.seen[number];

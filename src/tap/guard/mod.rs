@@ -85,11 +85,17 @@ impl Guard {
     }
 
     async fn review(self: Rc<Guard>) {
+        let debugged = || async {
+            match &self.station {
+                Some(station) => station.recorder.debugged.notified().await,
+                None => std::future::pending().await,
+            }
+        };
         loop {
-            tokio::time::sleep(REVIEW).await;
+            _ = tokio::time::timeout(REVIEW, debugged()).await;
             self.setup.reload();
             let catalog = self.recorded_catalog();
-            self.sieve.change(|reads| reads.retain(|name| is_free(&self.setup.rules(name), catalog.find(name))));
+            self.sieve.change(|reads| reads.retain(|name| self.lets_pass(&self.setup.rules(name), catalog.find(name))));
         }
     }
 
@@ -121,7 +127,7 @@ impl Guard {
         waiter.on_cancel.set(rules.on_cancel);
         let is_declared_read = is_free(&rules, None);
         let catalog = self.catalog(&name, way.as_ref().ok().filter(|_| !is_declared_read), asking.budget()).await;
-        if is_free(&rules, catalog.find(&name)) && asking.budget().is_none_or(|budget| !budget.is_zero()) {
+        if self.lets_pass(&rules, catalog.find(&name)) && asking.budget().is_none_or(|budget| !budget.is_zero()) {
             self.sieve.change(|reads| _ = reads.insert(name.into_owned()));
             return if waiter.aborts.get().is_some() { Served::Gone } else { Served::Forward };
         }
@@ -163,6 +169,7 @@ impl Guard {
                     budget,
                     kind,
                     plan: &plan,
+                    was_reviewed: Cell::default(),
                 };
                 match self.attend(station, &write).await {
                     Attended::Told { call, telling } => {
@@ -181,6 +188,11 @@ impl Guard {
             Attended::TurnedAway(telling, text) => self.turn_away(waiter, is_modern, telling, &text),
             _ => Served::Gone,
         }
+    }
+
+    /// Whether a call may simply be forwarded. While there are breakpoints, a read has to be stoppable too.
+    fn lets_pass(&self, rules: &ToolRules, tool: Option<&Tool>) -> bool {
+        is_free(rules, tool) && self.station.iter().all(|it| it.recorder.session().fold.breakpoints.is_empty())
     }
 
     /// An error result that tells of no call's outcome.
@@ -215,7 +227,10 @@ impl Guard {
             let has_output_schema = tool.is_some_and(|tool| tool.definition()["outputSchema"].is_object());
             let was_edited = call.request != write.fingerprint;
             let asker = Asker { id: &write.waiter.id, is_modern, has_output_schema, was_edited, secrets };
-            reply::compose(&session, call, telling, &asker)?
+            match session.edited_result(call)?.filter(|_| write.was_reviewed.get()) {
+                Some(edit) => reply::envelope(asker.id, "result", &secrets.restore(complete(edit.value(), is_modern))),
+                None => reply::compose(&session, call, telling, &asker)?,
+            }
         };
         self.tell(station, write.waiter, &body, telling).map(|()| body)
     }
@@ -302,6 +317,14 @@ impl Guard {
         let Some((station, (call, visit))) = self.station.as_ref().zip(waiter.place.get()) else { return Ok(()) };
         station.recorder.record(Event::Visit(Visit { call, visit, step })).map(drop)
     }
+}
+
+/// The operator's result, as a client of its era can read it.
+fn complete(mut result: Value, is_modern: bool) -> String {
+    if let Some(members) = result.as_object_mut().filter(|_| is_modern) {
+        members.entry("resultType").or_insert("complete".into());
+    }
+    result.to_string()
 }
 
 /// Whether a call of this tool may simply be forwarded.

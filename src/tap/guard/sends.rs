@@ -56,7 +56,7 @@ impl Guard {
     /// Whether a send may simply be forwarded, because the user says that this agent only reads.
     pub fn is_free_to_send(&self) -> bool {
         self.setup.reload();
-        super::is_free(&self.setup.rules(a2a::SEND_NAME), None)
+        self.lets_pass(&self.setup.rules(a2a::SEND_NAME), None)
     }
 }
 
@@ -95,6 +95,7 @@ impl<'a> Sending<'a> {
                     budget: asking.budget(),
                     kind: Kind::Send { returns_at_once: asking.returns_at_once() },
                     plan: &plan,
+                    was_reviewed: Default::default(),
                 };
                 guard.attend(station, &write).await
             }

@@ -1,5 +1,6 @@
 //! One of the agent's writes in any protocol, from its arrival to the moment when there is something to say.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use serde_json::Value;
 
 use super::Guard;
 use crate::call::guard::{self, Move, Patience, Sender, Telling};
-use crate::call::{Digest, Key, State};
+use crate::call::{Digest, Key, Point, State};
 use crate::config::ToolRules;
 use crate::host::{Connection, Error, Job, Plan};
 use crate::journal::{Event, Frame, Step};
@@ -33,6 +34,8 @@ pub struct Write<'a> {
     pub kind: Kind,
     /// How to go about it under some rules.
     pub plan: &'a dyn Fn(ToolRules) -> Plan,
+    /// What it is to be told has been stopped at a breakpoint.
+    pub was_reviewed: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +80,12 @@ impl Guard {
         let patience = Patience { budget: write.rules().rules.budget, timeout: write.rules.rules.timeout };
         let told = |telling: Telling| Ok(Attended::Told { call: number, telling });
         let mut reassured: Option<Instant> = None;
+        let mut reassure = |message: &str| {
+            if reassured.is_none_or(|at| at.elapsed() >= KEEP_ALIVE) {
+                reassured = Some(Instant::now());
+                waiter.keep_alive(message);
+            }
+        };
         loop {
             recorder.check()?;
             let now = recorder.now().steady;
@@ -94,9 +103,19 @@ impl Guard {
                 let next = by_task.or_else(|| guard::next(&call, visit, patience, now));
                 (next, call.state(), has_tried && call.awaited().is_none() && call.runs().min == 0)
             };
+            let is_paused = recorder.call(number).paused().is_some();
             match next {
                 None => return Ok(Attended::Gone),
-                Some(Move::Tell(telling)) => return told(telling),
+                Some(Move::Tell(_)) if is_paused && !self.is_hung_up.get() => {
+                    write.was_reviewed.set(true);
+                    reassure("Stopped at a breakpoint");
+                    recorder.changed(Some(now + KEEP_ALIVE)).await;
+                }
+                Some(Move::Tell(telling)) => {
+                    if write.was_reviewed.get() || self.is_hung_up.get() || !recorder.trip(number, Point::Result)? {
+                        return told(telling);
+                    }
+                }
                 // What the agent sent before it hung up still goes, but nothing is held or sent again for it.
                 Some(_) if self.is_hung_up.get() && (state == State::Held || is_between_attempts) => {
                     self.leave(waiter, false)
@@ -113,10 +132,7 @@ impl Guard {
                     }
                 }
                 Some(Move::Wait { .. }) if state == State::Held => {
-                    if reassured.is_none_or(|at| at.elapsed() >= KEEP_ALIVE) {
-                        reassured = Some(Instant::now());
-                        waiter.keep_alive("Waiting for the operator's approval");
-                    }
+                    reassure(if is_paused { "Stopped at a breakpoint" } else { "Waiting for the operator's approval" });
                     recorder.changed(Some(now + KEEP_ALIVE)).await;
                 }
                 Some(Move::Wait { until }) => recorder.changed(until).await,
