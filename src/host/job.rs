@@ -79,6 +79,16 @@ impl Plan {
         }
     }
 
+    /// Cuts its budget to what is left of its scope's, and returns that scope if it has one.
+    fn bind(&mut self, recorder: &Recorder) -> Option<usize> {
+        let parent = recorder.session().fold.number(self.parent?);
+        // A lookup is bound by the call that it is for, which an operator may verify long after its scope.
+        let parent = parent.filter(|parent| !super::is_replayable(&recorder.call(*parent)))?;
+        let scope = recorder.session().fold.scope_of(parent)?;
+        self.rules.rules.budget = self.rules.rules.budget.into_iter().chain(recorder.remaining(scope)).min();
+        Some(scope)
+    }
+
     /// A read that the host makes for its own purposes.
     pub fn read(method: &'static str, name: &str, arguments: Value, rules: ToolRules) -> Plan {
         let key = mcp::is_work(method).then(|| uuid::Uuid::new_v4().into());
@@ -106,12 +116,7 @@ impl Job {
     pub fn begin(connection: &Rc<Connection>, mut plan: Plan) -> Result<Rc<Job>, journal::Error> {
         let (recorder, peer) = (&connection.recorder, connection.address.identity);
         let id = recorder.new_id();
-        let parent = plan.parent.and_then(|parent| recorder.session().fold.number(parent));
-        // A lookup is bound by the call that it is for, which an operator may verify long after its scope.
-        let is_step = |parent: &usize| !super::is_replayable(&recorder.call(*parent));
-        let scope = parent.filter(is_step).and_then(|parent| recorder.session().fold.scope_of(parent));
-        let left = scope.and_then(|scope| recorder.remaining(scope));
-        plan.rules.rules.budget = plan.rules.rules.budget.into_iter().chain(left).min();
+        let scope = plan.bind(recorder);
         let json = to_raw_value(&plan.arguments).expect("a value can be serialised");
         recorder.reveal(&plan.name, plan.key.as_ref());
         let number = recorder.intend(Intent {
@@ -138,8 +143,9 @@ impl Job {
         connection: &Rc<Connection>,
         number: usize,
         goal: Goal,
-        plan: Plan,
+        mut plan: Plan,
     ) -> Result<Rc<Job>, journal::Error> {
+        plan.bind(&connection.recorder);
         let (recorder, call) = (&connection.recorder, connection.recorder.call(number).id);
         let order = Order { goal, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) };
         recorder.reveal(&plan.name, recorder.call(number).key.as_ref());

@@ -28,7 +28,7 @@ use std::future::Future;
 
 pub use actions::{Action, Limits, peer_of};
 pub use agent::{Draft, Loan, Terms, is_same_origin};
-pub use arguments::{Input, bare};
+pub use arguments::{Input, bare, check as check_arguments, fingerprint};
 pub use connection::Connection;
 pub use debug::{Edit, Steer};
 pub use desk::{Desk, NewCall};

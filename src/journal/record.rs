@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::decision::*;
-use super::{Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Reported, Resume, Talk};
+use super::{Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Repeats, Reported, Resume, Talk};
 use crate::call::{CallId, Digest};
 
 /// The first line.
@@ -216,6 +216,9 @@ pub struct Frame<'a> {
     pub shape: Option<Shape>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<Reported>,
+    /// What a request to a model has in common with an earlier one, and so leaves out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<Box<Repeats>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     pub json: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -8,3 +8,9 @@ pub struct Talk<'a> {
     #[serde(borrow)]
     pub json: &'a RawValue,
 }
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Repeats {
+    pub exchange: super::ExchangeId,
+    pub messages: usize,
+}
