@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
+use std::pin::Pin;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 
@@ -49,8 +50,17 @@ pub async fn replay(context: &Context, target: Target, args: Option<String>, yes
         replay = context.desk.replay(&handle, edit, target.against.as_deref(), approval) => replay?,
         () = &mut interruption => return Ok(Exit::InDoubt),
     };
-    let watched = watch(context, &replay, approval, interruption).await?;
-    conclude(context, &watched, &replay).await
+    see_through(context, &replay, approval, interruption).await
+}
+
+/// Waits for a call that has begun, and prints what became of it.
+pub async fn see_through(
+    context: &Context,
+    handle: &Handle,
+    approval: Approval,
+    interruption: Pin<&mut impl Future<Output = ()>>,
+) -> Result<Exit> {
+    conclude(context, &watch(context, handle, approval, interruption).await?, handle).await
 }
 
 /// Makes a call and prints what became of it. It has no handle if it was interrupted before it began.

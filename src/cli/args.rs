@@ -15,6 +15,7 @@ use super::diff::DiffArgs;
 use super::export::{ExportArgs, PruneArgs};
 use super::probe::{self, ProbeArgs};
 use super::replay::ReplayArgs;
+use super::run::RunArgs;
 use super::serve::ServeArgs;
 use super::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
 use crate::call::Key;
@@ -122,6 +123,19 @@ pub enum Command {
     /// Test whether a tool keeps the contract that it claims. This sends real writes
     #[command(after_help = probe::EXAMPLES)]
     Probe(ProbeArgs),
+    /// Run a playbook's steps, and compensate them in reverse if one fails
+    #[command(after_help = "Examples:\n  indoubt run recordings/order.toml --demo\n  \
+        indoubt run nightly.toml --id 2026-12-25 --yes\n  indoubt run nightly.toml --break name:charge")]
+    Run(RunArgs),
+    /// Undo a call with the call that its `compensate` rule names
+    #[command(after_help = "Example:\n  indoubt compensate k3f9")]
+    Compensate {
+        #[command(flatten)]
+        target: Target,
+        /// Approve it, if it needs approval
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Let a model work with your peers' tools, under the guard's rules
     #[command(after_help = converse::EXAMPLES)]
     Agent(AgentArgs),

@@ -33,10 +33,13 @@ pub async fn attend<T>(context: &Context, debug: &DebugArgs, work: impl Future<O
     let interrupted = async {
         interruption.await;
         let again = host::interruption();
-        for scope in under_way(context, |session, call| call.is_scope().then(|| session.handle(call))) {
-            _ = context.desk.act(&scope, 0, Action::Cancel).await;
+        let scopes = under_way(context, |session, call| call.is_scope().then(|| session.handle(call)));
+        for scope in &scopes {
+            _ = context.desk.act(scope, 0, Action::Cancel).await;
         }
-        again.await;
+        if !scopes.is_empty() {
+            again.await;
+        }
     };
     tokio::select! {
         biased;

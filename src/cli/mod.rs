@@ -17,6 +17,7 @@ mod otlp;
 mod output;
 mod probe;
 mod replay;
+mod run;
 mod serve;
 mod stats;
 mod story;
@@ -64,6 +65,12 @@ impl Exit {
     fn of(call: &Call) -> Exit {
         match call.state() {
             State::NotRun if call.stopped() == Some(Stop::NoKey) => Exit::Usage,
+            state => Exit::of_state(state),
+        }
+    }
+
+    fn of_state(state: State) -> Exit {
+        match state {
             State::Done => Exit::Done,
             State::Failed | State::Canceled => Exit::Failed,
             // If another process is still working on it, its outcome is as unknown as any doubt's.
@@ -125,6 +132,12 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result
             record.map(|file| stage.keep_recording(&file)).transpose()?;
             exit
         }
+        Some(Command::Run(args)) if args.demo => {
+            let stage = demo::Stage::build()?;
+            let exit = serve(stage.source(), json, async |context| run::run(context, &args).await)?;
+            args.record.map(|file| stage.keep_recording(&file)).transpose()?;
+            Ok(exit)
+        }
         Some(command) => serve(source, json, async |context| dispatch(context, command).await),
     }
 }
@@ -166,6 +179,8 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         }
         Command::Replay(args) => replay::replay(context, args).await,
         Command::Diff(args) => diff::diff(context, args),
+        Command::Run(args) => run::run(context, &args).await,
+        Command::Compensate { target, yes } => run::compensate(context, target, yes).await,
         Command::Fault(args) => tap::fault(context, args).await,
         Command::Probe(args) => probe::probe(context, args).await,
         Command::Agent(args) => converse::agent(context, args).await,

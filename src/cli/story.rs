@@ -7,7 +7,8 @@ use anyhow::{Context as _, Result};
 use super::output::{ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
 use super::{Context, Exit};
 use crate::call::{Call, Flag, State, Stop, Task};
-use crate::session::{Report, Session, advice, beats, local};
+use crate::harness;
+use crate::session::{Report, Session, beats, local};
 use crate::text::{duration, fit, visible, visible_lines};
 
 pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: bool) -> Result<Exit> {
@@ -26,6 +27,10 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         return Ok(Exit::Done);
     }
     tell(out, &session, call, true, "")?;
+    if let Some(Ok(Some(undoing))) = file.is_none().then(|| harness::compensation_of(&context.desk.store, id)) {
+        let told = context.desk.read(&undoing, headline)?;
+        out.line(format!("\n  {} {told}", paint(DIM, "its compensation:")));
+    }
     let session = super::stats::waterfall(out, session, number);
     if with_wire {
         out.line("");
@@ -66,9 +71,7 @@ pub fn headline(session: &Session, call: &Call) -> String {
 
 fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
     let fact = |label: &str, text: String| out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
-    let is_smooth =
-        call.state() == State::Done && matches!(&call.attempts[..], [only] if only.succeeded()) && call.runs().max == 1;
-    let is_smooth = is_smooth && call.faults().is_empty() && call.compensates().is_none();
+    let is_smooth = is_smooth(call);
     out.line(headline(session, call));
     if is_whole || !is_smooth {
         out.line(visible(&call.why()));
@@ -76,6 +79,7 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
         if is_whole {
             fact("started", format!("{} in session {}", local(call.opened.wall, "%F %T"), visible(session.id())));
             call.parent.into_iter().for_each(|parent| fact("part of", format!("call {parent}")));
+            call.compensates().into_iter().for_each(|undone| fact("undoes", format!("call {undone}")));
             let json = crate::json::compact(&session.arguments(call)?.0);
             fact("arguments", if call.gaps.arguments && json == "null" { "unknown".into() } else { fit(&json, 4_096) });
         }
@@ -104,9 +108,29 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
         }
         out.line(visible_lines(answer));
     }
-    let advice =
-        advice(call).into_iter().filter(|(action, _)| is_whole || *action != "cancel" || call.rules.finds_tasks());
-    for (number, (action, effect)) in advice.enumerate() {
+    if let Some(edit) = session.edited_result(call)? {
+        out.line(format!(
+            "\n{}\n{}",
+            paint(DOUBT, "The operator had this passed on instead:"),
+            visible_lines(&edit.readable())
+        ));
+    }
+    for (number, line) in advice(session, call, is_whole).into_iter().enumerate() {
+        out.line(format!("{}  {line}", if number == 0 { "\n" } else { "" }));
+    }
+    Ok(())
+}
+
+/// Whether there is no more to say than that it is done.
+pub fn is_smooth(call: &Call) -> bool {
+    let is_once = matches!(&call.attempts[..], [only] if only.succeeded()) && call.runs().max == 1;
+    call.state() == State::Done && is_once && call.faults().is_empty() && call.compensates().is_none()
+}
+
+/// The commands that could come next, each with what it would do. Unless the call's connection
+/// `outlives` this command, cancelling a tool call is not among them.
+pub fn advice(session: &Session, call: &Call, outlives: bool) -> Vec<String> {
+    let line = |(action, effect): (&str, String)| {
         let quote = |word: &str| visible(&shlex::try_quote(word).unwrap_or_default()).into_owned();
         let id = |task: Option<&Task>| task.map(|task| quote(task.id.as_str())).unwrap_or_default();
         let command = match (action, call.stopped()) {
@@ -116,10 +140,10 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
             ("cancel --task", _) => format!("cancel {} --task {}", call.id, id(call.spare_task())),
             _ => format!("{action} {}", call.id),
         };
-        let command = paint(ACCENT, format!("indoubt {command}"));
-        out.line(format!("{}  {command}  {}", if number == 0 { "\n" } else { "" }, paint(DIM, visible(&effect))));
-    }
-    Ok(())
+        format!("{}  {}", paint(ACCENT, format!("indoubt {command}")), paint(DIM, visible(&effect)))
+    };
+    let advice = crate::session::advice(call).into_iter();
+    advice.filter(|(action, _)| outlives || *action != "cancel" || call.rules.finds_tasks()).map(line).collect()
 }
 
 pub fn steps(out: &Output, session: &Session, call: &Call) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::compensate::Deed;
 use super::section::Section;
 use super::{Error, Verify};
 use crate::call::{Approve, Contract, Hints, Proof, Rules};
@@ -46,6 +47,7 @@ pub struct Layer {
     pub key_arg: Option<String>,
     pub key_header: Option<bool>,
     pub verify: Option<Arc<Verify>>,
+    pub compensate: Option<Arc<Deed>>,
 }
 
 /// The rules in force for one tool: the engine's, and what the host needs to carry them out.
@@ -55,6 +57,7 @@ pub struct ToolRules {
     pub key_arg: Option<String>,
     pub verify: Option<Arc<Verify>>,
     pub on_cancel: OnCancel,
+    pub compensate: Option<Arc<Deed>>,
 }
 
 impl Layer {
@@ -66,19 +69,10 @@ impl Layer {
     }
 
     pub(super) fn take(section: &mut Section<'_>) -> Result<Layer, Error> {
-        // This belongs to playbooks. A file that sets it is valid here too.
-        section.take::<toml::Table>("compensate")?;
         Ok(Layer {
-            default_limits: (None, None),
             on_cancel: section.take("on_cancel")?,
             block_for: section.duration("block_for")?,
             client_timeout: section.duration("client_timeout")?,
-            budget: section.duration("budget")?,
-            timeout: section.duration("timeout")?,
-            attempts: section.take_with("attempts", |count: i64| {
-                let count = u32::try_from(count).ok().filter(|count| (1..=Layer::MAX_ATTEMPTS).contains(count));
-                count.ok_or(format!("it must be from 1 to {}", Layer::MAX_ATTEMPTS))
-            })?,
             hints: section.take("hints")?,
             approve: section.take("approve")?,
             approval_timeout: section.duration("approval_timeout")?,
@@ -88,6 +82,20 @@ impl Layer {
             key_arg: section.take("key_arg")?,
             key_header: section.take("key_header")?,
             verify: section.section("verify")?.map(Verify::from_section).transpose()?.map(Arc::new),
+            compensate: section.section("compensate")?.map(Deed::from_rule).transpose()?.map(Arc::new),
+            ..Layer::take_limits(section)?
+        })
+    }
+
+    pub(super) fn take_limits(section: &mut Section<'_>) -> Result<Layer, Error> {
+        Ok(Layer {
+            budget: section.duration("budget")?,
+            timeout: section.duration("timeout")?,
+            attempts: section.take_with("attempts", |count: i64| {
+                let count = u32::try_from(count).ok().filter(|count| (1..=Layer::MAX_ATTEMPTS).contains(count));
+                count.ok_or(format!("it must be from 1 to {}", Layer::MAX_ATTEMPTS))
+            })?,
+            ..Layer::default()
         })
     }
 
@@ -112,6 +120,7 @@ impl Layer {
             key_arg: self.key_arg.clone().or_else(|| below.key_arg.clone()),
             key_header: self.key_header.or(below.key_header),
             verify: self.verify.clone().or_else(|| below.verify.clone()),
+            compensate: self.compensate.clone().or_else(|| below.compensate.clone()),
         }
     }
 
@@ -150,7 +159,8 @@ impl Layer {
             verify: self.verify.as_deref().map(Verify::proof),
             ..Rules::default()
         };
-        ToolRules { rules, key_arg: self.key_arg, verify: self.verify, on_cancel: self.on_cancel.unwrap_or_default() }
+        let Layer { key_arg, verify, compensate, on_cancel, .. } = self;
+        ToolRules { rules, key_arg, verify, compensate, on_cancel: on_cancel.unwrap_or_default() }
     }
 }
 

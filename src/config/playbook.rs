@@ -1,1 +1,138 @@
-//! Reads a playbook.
+//! Reads a playbook, and checks all of it that can be checked without asking a peer.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::compensate::{Deed, OF_CALL};
+use super::section::{Section, read_text};
+use super::template::root;
+use super::{Config, Error, Layer, Origin, Peer};
+use crate::text::nearest;
+
+const MAX_STEPS: usize = 10_000;
+
+pub struct Playbook {
+    /// Its file's name, without the extension.
+    pub name: String,
+    pub budget: Option<Duration>,
+    pub compensation_budget: Option<Duration>,
+    pub steps: Vec<Step>,
+}
+
+pub struct Step {
+    pub id: String,
+    /// Its file and line.
+    pub place: String,
+    /// Steps of one group stand together, and run at once.
+    group: Option<String>,
+    pub peer: Peer,
+    pub deed: Deed,
+    pub limits: Layer,
+    /// Its own compensation, or else its tool's, with the peer that it goes to.
+    pub compensate: Option<(Peer, Deed)>,
+    /// Its tool is to be called even if the peer does not list it.
+    pub is_unlisted: bool,
+}
+
+impl Playbook {
+    pub fn read(path: &Path, config: &Config) -> Result<Playbook, Error> {
+        let text = read_text(path)?;
+        let mut root = Section::parse(path, &text)?;
+        let (budget, compensation_budget) = (root.duration("budget")?, root.duration("compensation_budget")?);
+        let sections = root.list("step")?;
+        root.finish()?;
+        if !(1..=MAX_STEPS).contains(&sections.len()) {
+            return Err(root.error(format_args!("a playbook has 1 to {MAX_STEPS} steps; begin each with [[step]]")));
+        }
+        let mut steps = Vec::new();
+        for section in sections {
+            steps.push(Step::read(section, &steps, config)?);
+        }
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Playbook { name, budget, compensation_budget, steps })
+    }
+
+    /// Its steps, in sets that run one after another.
+    pub fn stages(&self) -> impl Iterator<Item = &[Step]> {
+        self.steps.chunk_by(|a, b| a.group.is_some() && a.group == b.group)
+    }
+}
+
+impl Step {
+    fn read(mut section: Section<'_>, earlier: &[Step], config: &Config) -> Result<Step, Error> {
+        let id = section.take_with("id", |id: String| {
+            let is_word = !id.is_empty() && id.chars().all(|it| it.is_alphanumeric() || "-_".contains(it));
+            is_word.then_some(id).ok_or("it is made of letters, digits, `-` and `_`".into())
+        })?;
+        let (group, is_unlisted) = (section.take::<String>("group")?, section.take("unlisted")?.unwrap_or(false));
+        let (deed, limits) = (Deed::take(&mut section)?, Layer::take_limits(&mut section)?);
+        let mut own = section.section("compensate")?;
+        let undo = own.as_mut().map(Deed::take).transpose()?;
+        own.iter().chain([&section]).try_for_each(Section::finish)?;
+
+        let id = id.ok_or_else(|| section.error("this step needs an `id`, from which its key is derived"))?;
+        let fail = |problem: &str| section.error(format_args!("step `{id}` {problem}"));
+        let fail_undo = |problem: &str| section.error(format_args!("the compensation of step `{id}` {problem}"));
+        if earlier.iter().any(|step| step.id == id) {
+            return Err(fail("has the id of an earlier step; give each its own"));
+        }
+        let mates = earlier.iter().rev().take_while(|step| group.is_some() && step.group == group).count();
+        let before = &earlier[..earlier.len() - mates];
+        if group.is_some() && before.iter().any(|step| step.group == group) {
+            return Err(fail("stands apart from the rest of its `group`; put them next to each other"));
+        }
+
+        let deed = deed.map_err(fail)?;
+        let peer = deed.peer(config, None).map_err(|problem| fail(&problem))?;
+        check_names(&deed, &["key", "run"], before.iter().map(|it| &*it.id), earlier).map_err(|it| fail(&it))?;
+        let tool = deed.name();
+        let rule = || peer.rules(tool, &Layer::default()).compensate.as_deref().cloned();
+        let compensate = undo.transpose().map_err(fail_undo)?.or_else(rule).map(|undo| {
+            let (words, ids) = ([&OF_CALL[..], &["run"]].concat(), before.iter().map(|it| &*it.id).chain([&*id]));
+            check_names(&undo, &words, ids, earlier)?;
+            Ok::<_, String>((undo.peer(config, Some(&peer))?, undo))
+        });
+        let compensate = compensate.transpose().map_err(|problem| fail_undo(&problem))?;
+        Ok(Step { place: section.place(), id, group, peer, deed, limits, compensate, is_unlisted })
+    }
+}
+
+impl Deed {
+    /// The peer that it goes to, which is `usual` if it names none.
+    pub fn peer(&self, config: &Config, usual: Option<&Peer>) -> Result<Peer, String> {
+        let named = self.peer.as_ref().map(|name| config.choose(name, &[]));
+        let peer = match named.transpose().map_err(|error| format!("cannot be sent: {error}"))? {
+            Some(peer) if peer.origin == Origin::CommandLine && self.tool.is_none() => peer.into_agent(),
+            named => named.or(usual.cloned()).ok_or("needs a `peer`")?,
+        };
+        peer.address().map_err(|error| format!("cannot be sent: {error}"))?;
+        match (peer.is_agent(), self.tool.is_some()) {
+            (true, true) => Err(format!("calls a `tool` of `{}`, which is an agent; use `send`", peer.name)),
+            (false, false) => Err(format!("would `send` to `{}`, which is an MCP server; name a `tool`", peer.name)),
+            _ => Ok(peer),
+        }
+    }
+}
+
+/// Checks that each placeholder begins with one of these `words`, or names one of the steps with these `ids`.
+fn check_names<'a>(
+    deed: &Deed,
+    words: &[&str],
+    ids: impl Iterator<Item = &'a str> + Clone,
+    earlier: &[Step],
+) -> Result<(), String> {
+    for name in deed.names().into_iter().filter(|name| !words.contains(&root(name))) {
+        let problem = match name.split('.').collect::<Vec<&str>>()[..] {
+            ["steps", id, part, ..] if ids.clone().any(|it| it == id) && OF_CALL.contains(&part) => continue,
+            ["steps", id, ..] if ids.clone().any(|it| it == id) => format!("a step has {}", OF_CALL.join(", ")),
+            ["steps", id, ..] if earlier.iter().any(|step| step.id == id) => "that step runs at the same time".into(),
+            ["steps", id, ..] => match nearest(id, ids.clone()) {
+                Some(near) => format!("no step `{id}` comes before it, and the nearest that does is `{near}`"),
+                None => "no step comes before it".into(),
+            },
+            _ => format!("it can use steps.ID.result.PATH, {}", words.join(", ")),
+        };
+        return Err(format!("uses {{{{{name}}}}}, but {problem}"));
+    }
+    Ok(())
+}

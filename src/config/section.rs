@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
@@ -39,8 +40,12 @@ struct Document<'a> {
 impl Document<'_> {
     /// The line itself is not quoted, because it may hold a credential.
     fn error(self, offset: usize, problem: impl Display) -> Error {
-        let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        Error(format!("{}:{line}: {problem}", self.path.display()))
+        Error(format!("{}: {problem}", self.place(offset)))
+    }
+
+    fn place(self, offset: usize) -> String {
+        let before = &self.text.as_bytes()[..offset.min(self.text.len())];
+        format!("{}:{}", self.path.display(), 1 + memchr::memchr_iter(b'\n', before).count())
     }
 }
 
@@ -66,6 +71,11 @@ impl<'a> Section<'a> {
 
     pub fn error(&self, problem: impl Display) -> Error {
         self.document.error(self.offset, problem)
+    }
+
+    /// Its file and line.
+    pub fn place(&self) -> String {
+        self.document.place(self.offset)
     }
 
     pub fn take<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<Option<T>, Error> {
@@ -96,6 +106,11 @@ impl<'a> Section<'a> {
         })
     }
 
+    /// Any value, as JSON.
+    pub fn json(&mut self, key: &'static str) -> Result<Option<Value>, Error> {
+        self.take_with(key, to_json)
+    }
+
     pub fn section(&mut self, key: &'static str) -> Result<Option<Section<'a>>, Error> {
         self.remove(key).map(|value| self.nest(key, value)).transpose()
     }
@@ -107,6 +122,16 @@ impl<'a> Section<'a> {
             .into_iter()
             .map(|(name, value)| Ok((name.get_ref().to_string(), self.nest(name.get_ref(), value)?)))
             .collect()
+    }
+
+    /// The tables of the array `key`.
+    pub fn list(&mut self, key: &'static str) -> Result<Vec<Section<'a>>, Error> {
+        let Some(value) = self.remove(key) else { return Ok(Vec::new()) };
+        let offset = value.span().start;
+        match value.into_inner() {
+            DeValue::Array(items) => items.into_iter().map(|item| self.nest(key, item)).collect(),
+            _ => Err(self.document.error(offset, format!("`{key}` must be a list; begin each with [[{key}]]"))),
+        }
     }
 
     /// Refuses any key that was not asked for.
@@ -128,5 +153,18 @@ impl<'a> Section<'a> {
             DeValue::Table(table) => Ok(Section { document: self.document, offset, table, known: Vec::new() }),
             other => Err(self.document.error(offset, format!("`{key}` must be a table, not a {}", other.type_str()))),
         }
+    }
+}
+
+fn to_json(value: toml::Value) -> Result<Value, String> {
+    match value {
+        toml::Value::String(text) => Ok(text.into()),
+        toml::Value::Integer(number) => Ok(number.into()),
+        toml::Value::Float(number) if !number.is_finite() => Err(format!("JSON has no number {number}")),
+        toml::Value::Float(number) => Ok(number.into()),
+        toml::Value::Boolean(truth) => Ok(truth.into()),
+        toml::Value::Datetime(moment) => Ok(moment.to_string().into()),
+        toml::Value::Array(items) => items.into_iter().map(to_json).collect(),
+        toml::Value::Table(members) => members.into_iter().map(|(name, it)| Ok((name, to_json(it)?))).collect(),
     }
 }

@@ -1,12 +1,9 @@
-//! `{{args.order}}` and `{{key}}`. Templates fill JSON values, and never splice JSON text.
+//! `{{args.order}}`, `{{key}}` and the like. Templates fill JSON values, and never splice JSON text.
 
 use serde_json::Value;
 
-/// What placeholders can name.
-pub struct Scope<'a> {
-    pub args: &'a Value,
-    pub key: Option<&'a str>,
-}
+/// What placeholders can name: each value under the word that they begin with.
+pub struct Scope<'a>(pub &'a [(&'static str, &'a Value)]);
 
 pub enum Part<'a> {
     Text(&'a str),
@@ -46,7 +43,7 @@ pub fn names(value: &Value) -> Vec<&str> {
 pub fn has_slip(value: &Value) -> bool {
     let is_slip = |text: &str| {
         let text = text.replace(' ', "");
-        ["{args.", "$args.", "{key}"].iter().any(|slip| text.contains(slip))
+        ["{args.", "$args.", "{key}", "{result.", "{steps."].iter().any(|slip| text.contains(slip))
             || text.starts_with("args.")
             || text == "$key"
     };
@@ -58,20 +55,25 @@ pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-impl Scope<'_> {
-    pub fn knows(name: &str) -> bool {
-        name == "key" || name == "args" || name.starts_with("args.")
-    }
+/// The word that a placeholder begins with.
+pub fn root(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
+}
 
+impl Scope<'_> {
     pub fn get(&self, name: &str) -> Result<Value, String> {
-        if name == "key" {
-            return self.key.map(Value::from).ok_or("the rule uses {{key}}, and the peer was sent no key".into());
-        }
-        let found = name.split('.').skip(1).try_fold(self.args, |value, step| match value {
-            Value::Array(items) => items.get(step.parse::<usize>().ok()?),
-            _ => value.get(step),
+        let start = self.0.iter().find(|(word, value)| *word == root(name) && !value.is_null());
+        let found = start.and_then(|(_, start)| {
+            name.split('.').skip(1).try_fold(*start, |value, step| match value {
+                Value::Array(items) => items.get(step.parse::<usize>().ok()?),
+                _ => value.get(step),
+            })
         });
-        found.cloned().ok_or_else(|| format!("the rule uses {{{{{name}}}}}, which this call does not have"))
+        found.cloned().ok_or_else(|| match root(name) {
+            "key" => "the rule uses {{key}}, and the peer was sent no key".into(),
+            "steps" => format!("it uses {{{{{name}}}}}, which that step does not have"),
+            _ => format!("the rule uses {{{{{name}}}}}, which this call does not have"),
+        })
     }
 
     /// Fills every string in `template`. A string that is one placeholder keeps the value's type.

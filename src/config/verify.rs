@@ -59,7 +59,7 @@ impl Verify {
             return Err(section.error("`verify` has a placeholder without two braces on each side, as in {{args.id}}"));
         }
         let names = template::names(&templates);
-        if let Some(name) = names.iter().find(|name| !Scope::knows(name)) {
+        if let Some(name) = names.iter().find(|name| **name != "key" && template::root(name) != "args") {
             return Err(section.error(format_args!("`verify` uses {{{{{name}}}}}; it can use args.NAME and key")));
         }
         Ok(Verify { tool, args, matcher, unique: unique || names.contains(&"key") })
@@ -70,7 +70,8 @@ impl Verify {
     }
 
     pub fn lookup(&self, args: &Value, key: Option<&Key>) -> Result<Lookup, String> {
-        let scope = Scope { args, key: key.map(Key::as_str) };
+        let key = json!(key);
+        let scope = Scope(&[("args", args), ("key", &key)]);
         let matcher = match &self.matcher {
             Matcher::Path(path) => Matcher::Path(fill_path(path, |name| scope.get(name))?),
             Matcher::Text(text) => Matcher::Text(scope.fill_text(text)?),

@@ -3,4 +3,8 @@
 //! Each makes its calls under one scope, gives its results as data, and prints nothing.
 
 pub mod agent;
+mod compensate;
+pub mod playbook;
 pub mod probe;
+
+pub use compensate::{compensate, compensation_of};

@@ -19,7 +19,7 @@ use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::recorder::Recorder;
 use super::{Action, Error, Input, Limits, Steer, control};
-use crate::call::{Approval, CallId, Goal, Key, State};
+use crate::call::{Approval, Call, CallId, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
 use crate::mcp::{Catalog, Tool, key};
@@ -28,6 +28,9 @@ use crate::session::{Handle, Index, Session, Store, catalog_of};
 /// How long a session may be locked by an owner that does not answer. One that is closing holds
 /// the lock until its servers have gone.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(15);
+
+/// How often another process's recording is looked at while a call in it is awaited.
+const FOLLOW_TICK: Duration = Duration::from_millis(50);
 
 pub struct NewCall {
     pub peer: Peer,
@@ -229,9 +232,10 @@ impl Desk {
         };
         let earlier = || arguments::recorded(session, call, &Default::default()).unwrap_or_default().0;
         let arguments = typed.map_or_else(|| new.input.like(&earlier()), Ok).map_err(Error::Refused)?;
-        if call.request
-            != arguments::fingerprint(call.subject.identity, &call.subject.method, &new.tool, &arguments, key_at)
-        {
+        let request =
+            arguments::fingerprint(call.subject.identity, &call.subject.method, &new.tool, &arguments, key_at);
+        let first = session.fold.number(call.id).map(|number| session.first_request(number)).transpose()?;
+        if request != call.request && Some(request) != first {
             return refuse("which had another tool or other arguments; a different request needs a new key");
         }
         // A word that did not fit the schema may be why it was not run, and it fits no better now.
@@ -296,6 +300,41 @@ impl Desk {
                 }
             }
         }
+    }
+
+    /// Waits until nobody is waiting for a call, in whichever process that is.
+    pub async fn rest(&self, handle: &Handle) -> Result<(), Error> {
+        let is_resting = |session: &Session| session.call(handle.call).is_none_or(|call| !call.is_active());
+        if let Some(owner) = self.owner_of(handle).filter(|owner| self.is_own(owner)) {
+            return Ok(owner.recorder.until(is_resting).await?);
+        }
+        let mut session = Session::load(&handle.path)?;
+        while !is_resting(&session) {
+            _ = tokio::time::timeout(FOLLOW_TICK, self.changed()).await;
+            self.check()?;
+            session.poll(u64::MAX)?;
+        }
+        Ok(())
+    }
+
+    /// Reads a call as it stands.
+    pub fn read<T>(&self, handle: &Handle, read: impl FnOnce(&Session, &Call) -> T) -> Result<T, Error> {
+        let gone = || Error::Refused(format!("the recording of call {} is gone, so it may have run", handle.call));
+        let read = |session: &Session| session.call(handle.call).map(|call| read(session, call)).ok_or_else(gone);
+        match (self.owner_of(handle), self.store.relocate(handle.clone()).path) {
+            (Some(owner), _) => read(&owner.recorder.session()),
+            (None, path) if path.exists() => read(&Session::load(&path)?),
+            (None, _) => Err(gone()),
+        }
+    }
+
+    /// The owner of a call's session, if that is this desk.
+    pub fn owner_of(&self, handle: &Handle) -> Option<Rc<Owner>> {
+        self.owners().into_iter().find(|owner| owner.recorder.session().path() == handle.path)
+    }
+
+    fn is_own(&self, owner: &Rc<Owner>) -> bool {
+        self.own.borrow().as_ref().is_some_and(|own| Rc::ptr_eq(own, owner))
     }
 
     /// Waits for the work that other processes have asked of its sessions.

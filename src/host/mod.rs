@@ -26,12 +26,12 @@ mod tape;
 
 use std::future::Future;
 
-pub use actions::{Action, Limits, peer_of};
+pub use actions::{Action, Limits, as_called, peer_of};
 pub use agent::{Draft, Loan, Terms, is_same_origin};
 pub use arguments::{Input, bare, check as check_arguments, fingerprint};
 pub use connection::Connection;
 pub use debug::{Edit, Steer};
-pub use desk::{Desk, NewCall};
+pub use desk::{Desk, NewCall, Started};
 pub use exchange::{Http, record_part, shown};
 pub use job::{Job, Plan};
 pub use link::{Lease, Link, Wire};

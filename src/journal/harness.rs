@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 
 use super::Arguments;
 use crate::call::{CallId, Digest, Ending, Point};
+use crate::config::compensate::Deed;
 
 /// The methods of scopes. A scope begins with an `intent`, like any call, and has no peer.
 pub mod scope {
@@ -29,6 +30,13 @@ pub struct Conclude {
     pub call: CallId,
     pub how: Ending,
     pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Undo {
+    pub call: CallId,
+    /// The compensation, with its placeholders filled in.
+    pub by: Deed,
 }
 
 /// Where a session's calls stop from now on. Each breakpoint is a filter.

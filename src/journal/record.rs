@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::decision::*;
-use super::{Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Repeats, Reported, Resume, Talk};
+use super::{Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Repeats, Reported, Resume, Talk, Undo};
 use crate::call::{CallId, Digest};
 
 /// The first line.
@@ -111,6 +111,8 @@ events! {
     "fate" => Fate(Fate),
     /// A scope is over.
     "conclude" => Conclude(Conclude),
+    /// What would compensate a step of a playbook.
+    "undo" => Undo(Undo),
     "breakpoints" => Breakpoints(Breakpoints),
     "pause" => Pause(Paused),
     "resume" => Resume(Resume<'a>),

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::{PeerState, Session};
 use crate::a2a::task::Assembly;
 use crate::a2a::{self, Asking, Card, Envelope, Said};
-use crate::call::{Body, Call, Reply, State, Task};
+use crate::call::{Body, Call, Digest, Reply, State, Task};
+use crate::config::compensate::Deed;
 use crate::journal::{self, Event, Record};
 use crate::json::Outline;
 use crate::mcp::{Catalog, ToolResult, key::Slot};
@@ -122,6 +123,21 @@ impl Session {
             }));
         }
         self.reply((body, member))
+    }
+
+    /// The fingerprint of what a call was first asked to send, before any edit by the operator.
+    pub fn first_request(&self, number: usize) -> Result<Digest, journal::Error> {
+        self.with_record(Body(self.span(number).start as u32), |record| match record.event {
+            Event::Intent(intent) => intent.request,
+            _ => self.calls()[number].request,
+        })
+    }
+
+    /// The compensation that a playbook gave for one of its steps.
+    pub fn undo(&self, number: usize) -> Result<Option<Deed>, journal::Error> {
+        let read = |record: Record<'_>| if let Event::Undo(undo) = record.event { Some(undo.by) } else { None };
+        let rows = self.span(number).rev().filter(|row| self.row_call(*row) == Some(number));
+        rows.map(|row| self.with_record(Body(row as u32), read)).find_map(Result::transpose).transpose()
     }
 
     /// What the operator had passed on in place of a call's result.

@@ -124,6 +124,15 @@ impl Index {
         })
     }
 
+    /// The call that has each of these keys, on whichever peer.
+    pub fn holders(&mut self, keys: &[Key]) -> Result<Vec<Option<Handle>>, Error> {
+        let sql = "SELECT file, id FROM calls WHERE key = ?1 ORDER BY file LIMIT 1";
+        self.healing(|index| {
+            index.catch_up()?.map_or(Ok(()), Err)?;
+            keys.iter().map(|key| Ok(index.handles(sql, [key.as_str()])?.pop())).collect()
+        })
+    }
+
     /// Forgets how far it has read a session and its markers, before one takes the place of the other.
     pub(super) fn forget(&self, path: &Path) -> Result<(), Error> {
         let (file, marker) = (file_name(path), self.scan_name(&self.store.marker_of(path)));

@@ -278,6 +278,7 @@ impl Fold {
                 frame.call.and_then(|id| self.number(id)).into_iter().for_each(|call| self.attribute(call));
             }
             Event::Conclude(it) => self.tell_id(it.call, Fact::Closed(it.how, it.text.into())),
+            Event::Undo(it) => self.number(it.call).into_iter().for_each(|call| self.attribute(call)),
             Event::Breakpoints(breakpoints) => self.breakpoints = breakpoints,
             Event::Pause(it) => self.tell_id(it.call, Fact::Paused { point: it.point, by: it.by }),
             Event::Resume(it) => {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, said};
 pub use courier::{Courier, Errand, Speech, message, output};
 pub use home::{BINARY, Home, Run, verdict};
-pub use server::{Era, Server, Wire};
+pub use server::{Arrival, Era, Server, Wire};
 pub use turn::Turn;
 
 /// Only a test that is about to fail waits this long.

@@ -1,0 +1,143 @@
+//! Runs a playbook and prints each step as it ends, or compensates one call by hand.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde::Serialize;
+
+use super::args::Target;
+use super::debug::{DebugArgs, attend};
+use super::output::{self, ACCENT, BOLD, DIM, paint, state_style};
+use super::{Context, Exit, act, story};
+use crate::call::{Call, State};
+use crate::config::playbook::Playbook;
+use crate::harness::playbook::{self, Halt, News, Outcome, Progress};
+use crate::session::{Report, Session};
+use crate::text::{cell, visible, visible_lines};
+use crate::{harness, host};
+
+/// The widest that the column of steps' ids grows.
+const MAX_ID_WIDTH: usize = 24;
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// A TOML file of steps
+    playbook: PathBuf,
+    /// Names the run. Running again with the same id goes on with it, and repeats nothing
+    #[arg(long, value_name = "RUN", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    id: Option<String>,
+    /// Approve every call that needs approval
+    #[arg(long, short)]
+    yes: bool,
+    /// Run it against the demo's shop and courier, in a home that is thrown away
+    #[arg(long, conflicts_with = "id")]
+    pub demo: bool,
+    /// Keep the demo run's recording in this file
+    #[arg(long, value_name = "FILE", requires = "demo")]
+    pub record: Option<PathBuf>,
+    #[command(flatten)]
+    debug: DebugArgs,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    call: Report<'a>,
+    run: &'a str,
+    step: Option<&'a str>,
+}
+
+pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
+    let playbook = Playbook::read(&args.playbook, &context.config()?)?;
+    let (id, out) = (args.id.clone().unwrap_or_else(playbook::new_id), &context.out);
+    // Whoever is cut off without a word needs the id in order to go on.
+    if args.id.is_none() && !args.demo {
+        output::note(&format!("This is run {id}."));
+    }
+    let width = playbook.steps.iter().map(|step| step.id.chars().count()).max().unwrap_or(0).min(MAX_ID_WIDTH);
+    let report = |news: News<'_>| {
+        let News::Rested(progress) = news else {
+            return output::note(&format!("Another process is at work on run {id}, so this one waits for it."));
+        };
+        let printed = context.desk.read(progress.handle, |session, call| match out.is_json {
+            true => Ok(out.json(&Row { call: Report::new(session, call)?, run: &id, step: Some(progress.step) })),
+            false => tell(context, session, call, &progress, width),
+        });
+        let printed = printed.map_err(anyhow::Error::from).flatten().and_then(|()| out.flush());
+        printed.unwrap_or_else(|error| output::warn(&error.to_string()));
+    };
+    let running = playbook::run(&context.desk, &playbook, &id, act::approval(args.yes), &report);
+    let Some(outcome) = attend(context, &args.debug, running).await? else { return Ok(Exit::InDoubt) };
+    let Outcome { handle, stop, may_go_on } = outcome?;
+
+    context.desk.read(&handle, |session, call| -> Result<()> {
+        if out.is_json {
+            out.json(&Row { call: Report::new(session, call)?, run: &id, step: None });
+        } else {
+            let (state, name) =
+                (paint(state_style(call.state()).bold(), call.state().label()), visible(&playbook.name));
+            out.line(format!("\n{state}  {}  {}", paint(BOLD, name), visible_lines(&call.why())));
+        }
+        if stop == Some(Halt::Mistake) && out.is_json {
+            output::error(&call.why());
+        }
+        Ok(())
+    })??;
+    if may_go_on && !args.demo && !out.is_json {
+        let words = ["indoubt", "run", &args.playbook.to_string_lossy(), "--id", &id];
+        let command = paint(ACCENT, visible(&shlex::try_join(words).unwrap_or_default()));
+        out.line(format!("  {command}  {}", paint(DIM, "goes on from there, and repeats nothing")));
+    }
+    Ok(match stop {
+        None => Exit::Done,
+        Some(Halt::Step(state)) => Exit::of_state(state),
+        Some(Halt::Mistake) => Exit::Usage,
+        Some(Halt::Cancelled) => Exit::Failed,
+    })
+}
+
+fn tell(context: &Context, session: &Session, call: &Call, progress: &Progress<'_>, width: usize) -> Result<()> {
+    let mark = if call.compensates().is_some() { "↶" } else { " " };
+    let earlier = if progress.was_known { paint(DIM, " · from an earlier run") } else { String::new() };
+    let (out, id) = (&context.out, paint(BOLD, cell(progress.step, width)));
+    out.line(format!("{mark} {id}  {}{earlier}", story::headline(session, call)));
+    let indent = " ".repeat(width + 4);
+    if !story::is_smooth(call) {
+        out.line(format!("{indent}{}", visible(&call.why())));
+    }
+    if call.state() != State::Done {
+        let answer = session.answer(call)?.map(|answer| answer.readable()).unwrap_or_default();
+        answer.lines().take(10).for_each(|line| out.line(format!("{indent}{} {}", paint(DIM, "│"), visible(line))));
+        // Sending a step by itself would take it out of its run.
+        let advice = story::advice(session, call, false).into_iter();
+        advice
+            .filter(|line| call.compensates().is_some() || !line.contains("indoubt retry"))
+            .for_each(|line| out.line(format!("{indent}{line}")));
+    }
+    Ok(())
+}
+
+pub async fn compensate(context: &Context, target: Target, yes: bool) -> Result<Exit> {
+    let (handle, approval) = (context.desk.store.find(&target.call)?, act::approval(yes));
+    let mut interruption = std::pin::pin!(host::interruption());
+    let (state, runs) = context.desk.read(&handle, |_, call| (call.state(), call.runs()))?;
+    let started = tokio::select! {
+        started = harness::compensate(&context.desk, &handle, target.against.as_deref(), approval) => started,
+        () = &mut interruption => return Ok(Exit::InDoubt),
+    };
+    let started = match started {
+        Err(refusal) if state == State::InDoubt => {
+            output::error(&refusal.to_string());
+            return Ok(Exit::InDoubt);
+        }
+        other => other?,
+    };
+    if started.was_known {
+        output::note(&format!("Call {} already compensates it, so no new call is made.", started.handle.call));
+    }
+    if runs.max > 1 {
+        output::warn(&format!("call {} has runs {runs}, and a compensation undoes one run", handle.call));
+    }
+    act::see_through(context, &started.handle, approval, interruption).await
+}

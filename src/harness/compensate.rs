@@ -1,0 +1,135 @@
+//! Undoes a call with another. Its key derives from the call, so no call is compensated twice.
+
+use serde_json::{Value, json};
+
+use crate::call::{Approval, Call, CallId, Key, State};
+use crate::config::compensate::{Deed, Values};
+use crate::config::{Layer, Peer};
+use crate::host::{Desk, Draft, Error, Input, NewCall, Started, as_called, is_replayable, peer_of};
+use crate::journal;
+use crate::mcp::ToolResult;
+use crate::session::{Answer, Handle, Index, Session, Store};
+
+/// Compensates a call by hand, as its playbook said or else by its tool's rule. If that has been done
+/// or tried before, this goes on with that compensation.
+pub async fn compensate(
+    desk: &Desk,
+    handle: &Handle,
+    against: Option<&str>,
+    approval: Approval,
+) -> Result<Started, Error> {
+    let (config, is_own) = (desk.source.load()?, desk.store.own(&handle.path).is_some());
+    let plan = |session: &Session, call: &Call| {
+        let refuse = |problem: &str| Error::Refused(format!("call {} {problem}", call.id));
+        match call.state() {
+            _ if !is_replayable(call) => return Err(refuse("is not a tool call or a send, so it cannot be undone")),
+            State::Done | State::Failed | State::Canceled => {}
+            State::NotRun => return Err(refuse("did not run, so there is nothing to undo")),
+            State::InDoubt => {
+                return Err(refuse("may not have run; `verify` or `resolve` it before you undo it"));
+            }
+            _ => return Err(refuse("has not ended; wait for it, or cancel it first")),
+        }
+        let usual = as_called(peer_of(&config, session, call, against, is_own)?, call);
+        let given = session.fold.number(call.id).filter(|_| is_own).map(|number| session.undo(number));
+        let deed = match (given.transpose()?.flatten(), usual.rules(&call.subject.name, &Layer::default()).compensate) {
+            (Some(given), _) => given,
+            (None, Some(rule)) => fill(&rule, &parts(session, call)?, &[])
+                .map_err(|problem| refuse(&format!("cannot be compensated: {problem}")))?,
+            (None, None) => return Err(refuse(&no_rule(call, &usual))),
+        };
+        let peer = deed.peer(&config, Some(&usual)).map_err(|it| refuse(&format!("has a compensation that {it}")))?;
+        Ok(NewCall { parent: Some(call.id), ..undoing(call.id, peer, deed, approval)? })
+    };
+    let new = desk.read(handle, plan)??;
+    check_earlier(desk, handle.call, &new.peer)?;
+    desk.call(new).await
+}
+
+/// The call that compensates this one, in any of the user's sessions.
+pub fn compensation_of(store: &Store, call: CallId) -> Result<Option<Handle>, Error> {
+    Ok(Index::lock(store)?.holders(&[key_for(call)])?.pop().flatten())
+}
+
+/// Refuses to compensate a call through another peer than an earlier compensation of it went to.
+pub(super) fn check_earlier(desk: &Desk, call: CallId, peer: &Peer) -> Result<(), Error> {
+    compensation_of(&desk.store, call)?.iter().try_for_each(|earlier| check_peer(desk, earlier, peer))
+}
+
+/// Refuses a peer that is not where an earlier call with the same key went, since it would take the key for new.
+pub(super) fn check_peer(desk: &Desk, earlier: &Handle, peer: &Peer) -> Result<(), Error> {
+    if desk.read(earlier, |_, call| call.subject.identity)? == peer.address()?.identity {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "it was sent before as call {}, when `{}` had another address, command or directory; go back to that one",
+        earlier.call, peer.name
+    )))
+}
+
+pub(super) fn key_for(call: CallId) -> Key {
+    derive_key(&json!(["compensate", call]))
+}
+
+/// A key that looks like any other, and is the same for the same `seed` in every release.
+pub(super) fn derive_key(seed: &Value) -> Key {
+    uuid::Builder::from_custom_bytes(crate::json::digest(seed).0).into_uuid().into()
+}
+
+pub(super) fn undoing(call: CallId, peer: Peer, deed: Deed, approval: Approval) -> Result<NewCall, Error> {
+    Ok(NewCall { key: Some(key_for(call)), compensates: Some(call), ..doing(peer, deed, approval)? })
+}
+
+/// The call that a deed stands for, once it has been filled in.
+pub(super) fn doing(peer: Peer, deed: Deed, approval: Approval) -> Result<NewCall, Error> {
+    let name = deed.name().to_owned();
+    let arguments = match deed.tool {
+        Some(_) => deed.args,
+        None => {
+            let draft = serde_json::from_value::<Draft>(deed.args.into()).map_err(|error| error.to_string());
+            draft.and_then(Draft::into_message).map_err(Error::Refused)?
+        }
+    };
+    Ok(NewCall::new(peer, &name, Input::Json(arguments), approval))
+}
+
+/// What placeholders can name of a call. Whatever it lacks is left out, so that using that is an error.
+pub(super) fn parts(session: &Session, call: &Call) -> Result<Value, journal::Error> {
+    let args: Value = serde_json::from_str(&session.arguments(call)?.0).unwrap_or_default();
+    let answer = session.edited_result(call)?.or(session.answer(call)?).filter(|it| matches!(it, Answer::Result(_)));
+    // What an attempt said in failing is not the result of a later one whose effect was found.
+    let answer = answer.filter(|_| call.state() != State::Done || has_result(call));
+    let text = answer.as_ref().map(|answer| match answer.of_agent() {
+        Some(task) => Some(crate::a2a::task::output(&task)).filter(|it| !it.is_empty()).unwrap_or(answer.readable()),
+        None => ToolResult::parse(answer.json()).unwrap_or_default().texts().join("\n"),
+    });
+    let parsed = text.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let (result, task) = (answer.map(|answer| answer.value()), call.task().map(|task| &task.id));
+    let mut parts =
+        json!({"args": args, "key": call.sent_key(), "result": result, "text": text, "json": parsed, "task": task});
+    parts.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| !part.is_null()));
+    Ok(parts)
+}
+
+fn has_result(call: &Call) -> bool {
+    call.edited_result().is_some() || call.task().is_some() || call.attempts.iter().any(|it| it.succeeded())
+}
+
+/// Fills in a compensation from the [`parts`] of the call that it undoes, and from `more`.
+pub(super) fn fill(deed: &Deed, parts: &Value, more: &[(&'static str, &Value)]) -> Result<Deed, String> {
+    let own = ["args", "key", "result", "text", "json", "task"].map(|word| (word, &parts[word]));
+    deed.fill(&Values(&[&own[..], more].concat()))
+}
+
+fn no_rule(call: &Call, peer: &Peer) -> String {
+    let table = |name: &str| toml::Value::from(name).to_string();
+    let (head, deed) = match peer.is_agent() {
+        true => (table(&peer.name), r#"send = "Call off task {{task}}""#),
+        false => (
+            format!("{}.tools.{}", table(&peer.name), table(&call.subject.name)),
+            r#"tool = "THE_TOOL_THAT_UNDOES_IT", args = { id = "{{args.id}}" }"#,
+        ),
+    };
+    let file = peer.origin.file().map_or("a config that names its peer".into(), |file| file.display().to_string());
+    format!("has no rule that says what undoes it. Add one to {file}:\n  [peers.{head}]\n  compensate = {{ {deed} }}")
+}

@@ -1,0 +1,75 @@
+//! What has to hold before a run sends its first step.
+
+use std::collections::HashMap;
+use std::fs::{File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::config::playbook::Step;
+use crate::config::{Home, Layer};
+use crate::host::Desk;
+use crate::journal;
+use crate::mcp::Tool;
+use crate::text::nearest;
+
+/// How often a run whose id is in use looks whether it is free.
+const TICK: Duration = Duration::from_millis(50);
+
+/// Looks for slips in the names of tools. A peer that is down may be up by the time of its step.
+pub async fn tools(desk: &Desk, steps: impl Iterator<Item = &Step>) -> Result<(), String> {
+    let mut catalogs = HashMap::new();
+    for step in steps.filter(|step| !step.is_unlisted) {
+        let Some(name) = &step.deed.tool else { continue };
+        if !catalogs.contains_key(&step.peer.name) {
+            let once = Layer { attempts: Some(1), ..step.limits.clone() };
+            catalogs.insert(&step.peer.name, desk.tools(step.peer.clone(), &once, false).await.ok());
+        }
+        let Some(catalog) = catalogs[&step.peer.name].as_ref().filter(|it| it.find(name).is_none()) else { continue };
+        if let Some(near) = nearest(name, catalog.tools.iter().map(Tool::name)) {
+            return Err(format!(
+                "{}: step `{}` calls `{name}`, which `{}` does not list; the nearest is `{near}`.\n\
+                 No step was sent. To call it all the same, add `unlisted = true`.",
+                step.place, step.id, step.peer.name
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The sole right to run under an id, so that one process cannot go on while another turns back.
+pub struct Turn {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Turn {
+    pub async fn take(desk: &Desk, id: &str, on_waiting: impl FnOnce()) -> Result<Turn, journal::Error> {
+        let directory = desk.store.home.data().join("run");
+        let path = directory.join(format!("{}.lock", String::from(crate::json::digest(&id.into()))));
+        let try_lock = || -> io::Result<Option<File>> {
+            let file = Home::create_private(&directory).and_then(|()| File::create(&path))?;
+            match file.try_lock() {
+                // Its last holder may have removed this very file meanwhile.
+                Ok(()) => Ok((file.metadata()?.nlink() > 0).then_some(file)),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(error)) => Err(error),
+            }
+        };
+        let mut on_waiting = Some(on_waiting);
+        loop {
+            if let Some(_lock) = try_lock().map_err(journal::Error::writing(&path))? {
+                return Ok(Turn { path, _lock });
+            }
+            on_waiting.take().into_iter().for_each(|tell| tell());
+            tokio::time::sleep(TICK).await;
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.path);
+    }
+}

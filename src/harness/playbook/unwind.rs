@@ -1,0 +1,108 @@
+//! Compensates the steps of a run that has failed, and says what stands afterwards.
+
+use serde_json::json;
+
+use super::{Halt, Made, News, Progress, Run, Verdict, predicate, settled};
+use crate::call::{Ending, State};
+use crate::config::compensate::Deed;
+use crate::harness::compensate::{check_earlier, fill, undoing};
+use crate::host::{Error, NewCall, NewScope, Scope};
+use crate::journal::scope;
+use crate::session::Handle;
+use crate::text::plural;
+
+impl Run<'_> {
+    /// A step's compensation, filled in.
+    pub(super) fn undo(&self, made: &Made<'_>) -> Option<Result<Deed, String>> {
+        let ((_, deed), results) = (made.step.compensate.as_ref()?, self.results.borrow());
+        Some(fill(deed, &results[&made.step.id], &[("steps", &results), ("run", &self.id)]))
+    }
+
+    /// Finishes the unwinding of an earlier run, and sends none of its steps.
+    pub(super) async fn turn_back(&self, known: Vec<Option<Handle>>) -> Result<Verdict, Error> {
+        for (step, handle) in self.playbook.steps.iter().zip(known).filter_map(|(step, it)| Some((step, it?))) {
+            let made = self.take_in(step, handle, true)?;
+            self.made.borrow_mut().push(made);
+        }
+        self.unwind().await
+    }
+
+    /// Compensates the steps that are done, the last first. One that fails does not stop the others.
+    pub(super) async fn unwind(&self) -> Result<Verdict, Error> {
+        let mut done = self.made.borrow().clone();
+        done.retain(|made| made.state == State::Done);
+        let (budget, parent) = (self.playbook.compensation_budget, Some(self.scope.id()));
+        let new = NewScope { method: scope::UNWIND, name: "compensate".into(), arguments: json!({}), budget, parent };
+        let scope =
+            done.iter().any(|it| it.step.compensate.is_some()).then(|| self.desk.open_scope(new)).transpose()?;
+        let mut tally = Tally::default();
+        for made in done.iter().rev() {
+            let id = &made.step.id;
+            let Some(((peer, _), (deed, scope))) =
+                made.step.compensate.as_ref().zip(self.undo(made).zip(scope.as_ref()))
+            else {
+                let is_write = self.desk.read(&made.handle, |_, call| call.is_write())?;
+                tally.left.extend(is_write.then(|| format!("Step `{id}` has no compensation, so its effect stands.")));
+                continue;
+            };
+            let new =
+                deed.map_err(Error::Refused).and_then(|it| undoing(made.handle.call, peer.clone(), it, self.approval));
+            match async { self.compensate(scope, made, new?).await }.await {
+                Ok((State::Done, is_confirmed)) => tally.undone.push((id, is_confirmed)),
+                Ok((state, _)) => tally.failed.push(format!("The compensation of `{id}` {}.", predicate(state))),
+                Err(error) => tally.failed.push(format!("Step `{id}` could not be compensated: {error}.")),
+            }
+            self.desk.check()?;
+            if self.desk.read(&made.handle, |_, call| call.runs().max > 1)? {
+                tally.left.push(format!("Step `{id}` may have run more than once, and a compensation undoes one run."));
+            }
+        }
+        let how = if tally.failed.is_empty() { Ending::Done } else { Ending::Failed };
+        scope.iter().try_for_each(|scope| scope.end(how, &tally.sentences().join(" ")))?;
+
+        let (stopper, has_turned) = (self.stopper(), !tally.undone.is_empty() || !tally.failed.is_empty());
+        let cause = match stopper.as_ref().map(|made| (&made.step.id, made.state)) {
+            Some((id, State::NotRun)) => format!("Step `{id}` did not run."),
+            Some((id, state)) => {
+                format!(
+                    "Step `{id}` {}, and may itself have had an effect, which was not compensated.",
+                    predicate(state)
+                )
+            }
+            None => "A step of this run has been compensated, so it goes no further.".into(),
+        };
+        let halt = Halt::Step(stopper.as_ref().map_or(State::Failed, |made| made.state));
+        let may_go_on = !tally.failed.is_empty() || (!has_turned && halt == Halt::Step(State::NotRun));
+        Ok((Ending::Failed, [vec![cause], tally.sentences()].concat().join(" "), Some(halt), may_go_on))
+    }
+
+    /// Returns the compensation's state, and whether a verification confirms it.
+    async fn compensate(&self, scope: &Scope, made: &Made<'_>, new: NewCall) -> Result<(State, bool), Error> {
+        check_earlier(self.desk, made.handle.call, &new.peer)?;
+        let (handle, was_known) = self.make(scope, new).await?;
+        (self.report)(News::Rested(Progress { step: &made.step.id, handle: &handle, was_known }));
+        self.desk.read(&handle, |_, call| (settled(call.state()), call.is_confirmed() && !call.rules.finds_tasks()))
+    }
+}
+
+/// What came of an unwinding.
+#[derive(Default)]
+struct Tally<'a> {
+    /// The steps that were compensated, and for each whether a verification confirms that.
+    undone: Vec<(&'a String, bool)>,
+    failed: Vec<String>,
+    left: Vec<String>,
+}
+
+impl Tally<'_> {
+    fn sentences(&self) -> Vec<String> {
+        let list = |confirmed: bool, basis: &str| {
+            let ids: Vec<String> =
+                self.undone.iter().filter(|it| it.1 == confirmed).map(|it| format!("`{}`", it.0)).collect();
+            (!ids.is_empty())
+                .then(|| format!("Compensated {} ({}), {basis}.", plural(ids.len(), "step"), ids.join(", ")))
+        };
+        let undone = [list(true, "which verification confirms"), list(false, "by the peer's claim")];
+        undone.into_iter().flatten().chain(self.failed.clone()).chain(self.left.clone()).collect()
+    }
+}
