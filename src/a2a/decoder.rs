@@ -57,6 +57,8 @@ struct Exchange {
     torn: Option<String>,
     /// It has told of its task's end.
     is_complete: bool,
+    /// A fault keeps what it says from the tapped agent that asked.
+    is_muted: bool,
 }
 
 /// Call `sent`, `responded`, `received`, `ended` and `closed` in the order of the recording.
@@ -112,10 +114,16 @@ impl Decoder {
             is_spoilt: false,
             torn: None,
             is_complete: false,
+            is_muted: false,
         };
         self.exchanges.insert(at, exchange);
         let cancelled = asking.task.clone().filter(|_| asking.op == Op::Cancel && origin.is_tapped);
         Vec::from_iter(cancelled.map(|task| Signal::News(task, News::CancelRequested)))
+    }
+
+    /// Says whether a fault keeps what comes on an exchange from the tapped agent that asked.
+    pub fn set_muted(&mut self, at: (LinkId, ExchangeId), is_muted: bool) {
+        self.exchanges.entry(at).and_modify(|exchange| exchange.is_muted = is_muted);
     }
 
     pub fn responded(&mut self, response: &Response, wall: Time) {
@@ -214,6 +222,11 @@ impl Decoder {
 }
 
 impl Exchange {
+    /// Whether a tapped agent hears what it says.
+    fn is_overheard(&self) -> bool {
+        self.origin.is_tapped && !self.is_muted
+    }
+
     fn take_in(&mut self, result: &str, reply: Reply, signals: &mut Vec<Signal>) {
         if self.op == Op::List && self.origin.is_tapped {
             let page: Value = serde_json::from_str(result).unwrap_or_default();
@@ -263,7 +276,7 @@ impl Exchange {
         }
         self.is_heard = true;
         signals.push(Signal::News(id.clone(), heard));
-        signals.extend(self.origin.is_tapped.then_some(Signal::News(id, News::Seen(true))));
+        signals.extend(self.is_overheard().then_some(Signal::News(id, News::Seen(true))));
     }
 
     fn fail(&mut self, fault: &Fault, reply: Option<Reply>, signals: &mut Vec<Signal>) {
@@ -301,7 +314,7 @@ impl Exchange {
     fn finish(mut self, outcome: Outcome, signals: &mut Vec<Signal>) {
         self.conclude(outcome, None, signals);
         // A stream that closes while its task works has been lost, however tidily it closed.
-        if let Some((task, true)) = self.task.filter(|_| self.origin.is_tapped && self.op.is_stream()) {
+        if let Some((task, true)) = self.task.take().filter(|_| self.is_overheard() && self.op.is_stream()) {
             signals.push(Signal::News(task, News::Seen(false)));
         }
     }

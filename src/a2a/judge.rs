@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Envelope;
 use crate::call::{Again, Cause, Outcome, Time};
@@ -24,6 +24,21 @@ const REASONS: [&str; 9] = [
     "EXTENSION_SUPPORT_REQUIRED",
     "VERSION_NOT_SUPPORTED",
 ];
+
+/// The status and the body by which HTTP+JSON gives one of JSON-RPC's errors.
+pub fn rest_error(code: i64, message: &str) -> (u16, String) {
+    let (status, name) = match code {
+        TASK_NOT_FOUND => (404, "NOT_FOUND"),
+        -32700 | -32602..=-32600 | -32005..=-32002 | -32009..=-32007 => (400, "INVALID_ARGUMENT"),
+        _ => (500, "INTERNAL"),
+    };
+    let reason = usize::try_from(TASK_NOT_FOUND.saturating_sub(code)).ok().and_then(|at| REASONS.get(at));
+    let info = |reason: &&str| json!({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": "a2a-protocol.org"});
+    let error =
+        json!({"code": status, "status": name, "message": message, "details": Vec::from_iter(reason.map(info))});
+    // 0.3's clients look for the code and the message at the top.
+    (status, json!({"error": error, "code": code, "message": message}).to_string())
+}
 
 /// The head of a response.
 #[derive(Clone, Copy, Debug)]

@@ -22,7 +22,7 @@ pub use asking::{Asking, push_secrets};
 pub use card::{Card, Interface, KeyPlace, card_urls, reachable, rewrite_urls};
 pub use decoder::{Decoder, Origin, Signal};
 pub use dialect::{Dialect, Op};
-pub use judge::{Fault, Head};
+pub use judge::{Fault, Head, rest_error};
 pub use part::{Content, Part};
 pub use request::{Ask, Outgoing, Sending, Template};
 pub use said::{Envelope, Said, label};

@@ -95,16 +95,26 @@ impl Fault {
         }
     }
 
+    /// The same as a clause: "an injected fault (drop-reply) kept the answer from the agent".
+    pub fn clause(&self) -> String {
+        format!("{INJECTED} ({}) {}", self.kind, self.effect())
+    }
+
     /// Its line in a story.
     pub fn describe(&self) -> String {
         format!("{} · {}", self.kind, self.effect())
     }
 
+    /// The step that began it.
+    pub fn beginning(&self) -> Injected {
+        Injected::Struck { strike: self.strike, kind: self.kind.clone(), harm: self.harm, target: self.target }
+    }
+
     /// Its steps, for a copy of its call. A copy that has no visits can point at none.
     pub(super) fn steps(&self, has_visits: bool) -> impl Iterator<Item = (Time, Injected)> {
-        let Fault { strike, harm, .. } = *self;
+        let strike = self.strike;
         let target = if matches!(self.target, Target::Visit(_)) && !has_visits { Target::Aside } else { self.target };
-        let struck = (self.at, Injected::Struck { strike, kind: self.kind.clone(), harm, target });
+        let struck = (self.at, Fault { target, ..self.clone() }.beginning());
         let withheld = self.withheld.map(|at| (at, Injected::Withheld { strike }));
         [struck].into_iter().chain(withheld).chain(self.released.map(|at| (at, Injected::Released { strike })))
     }
@@ -113,6 +123,12 @@ impl Fault {
 impl Call {
     pub fn faults(&self) -> &[Fault] {
         self.rest.as_ref().map_or(&[], |rest| &rest.faults)
+    }
+
+    /// Whether faults have stopped every request for it.
+    pub fn is_only_stopped(&self) -> bool {
+        let is_stop = |fault: &&Fault| fault.harm == Harm::Stop;
+        self.drive.is_none() && self.faults().iter().filter(is_stop).count() >= self.attempts.len().max(1)
     }
 
     pub(super) fn suffer(&mut self, at: Time, step: Injected) {
@@ -142,7 +158,9 @@ impl Call {
                 attempt.left = attempt.left.or(retried.map(|at| (at, Leave::Retry)));
             }
             (Injected::Released { .. }, None) => fault.released = Some(at),
-            (Injected::Left { .. }, Some(attempt)) => _ = attempt.left.get_or_insert((at, Leave::Disconnect)),
+            (Injected::Left { .. }, Some(attempt)) if !attempt.is_void() => {
+                _ = attempt.left.get_or_insert((at, Leave::Disconnect))
+            }
             _ => {}
         }
     }
@@ -155,7 +173,7 @@ impl Call {
         };
         let fault = self.faults().iter().rfind(|fault| fault.target == latest)?;
         // A round of input that went out since then has an answer of its own.
-        let is_outlived = |at: Time| fault.attempt().and_then(|it| self.attempts[it].answered_at()) > Some(at);
+        let is_outlived = |at: Time| fault.attempt().and_then(|it| self.attempts.get(it)?.answered_at()) > Some(at);
         let is_slow = |at: Time| self.rules.client_timeout.is_some_and(|limit| at.since(fault.at) > limit);
         match (fault.harm, fault.released) {
             _ if fault.withheld.is_some_and(is_outlived) => None,
@@ -171,7 +189,7 @@ impl Call {
     pub(super) fn with_faults(&self, why: String) -> String {
         let has_harmed = |fault: &&Fault| fault.harm == Harm::Stop || fault.withheld.is_some();
         match self.faults().iter().rfind(has_harmed).filter(|_| !why.contains(INJECTED)) {
-            Some(fault) => format!("{}; {INJECTED} ({}) {}.", why.trim_end_matches('.'), fault.kind, fault.effect()),
+            Some(fault) => format!("{}; {}.", why.trim_end_matches('.'), fault.clause()),
             None => why,
         }
     }

@@ -4,12 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use serde_json::json;
 
 use super::debug::DebugArgs;
+use super::output::{self, DIM, DOUBT, PLAIN};
 use super::{Context, Exit};
 use crate::call::Approve;
 use crate::config::{Layer, Source};
-use crate::tap;
+use crate::host::Steer;
+use crate::journal::Armed;
+use crate::session::Session;
+use crate::tap::{self, faults::Rule};
 use crate::text::parse_duration;
 use crate::transport::gatekeeper::Allowed;
 
@@ -27,6 +32,9 @@ pub struct TapArgs {
     /// After this long, the agent may have given up without a word
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub client_timeout: Option<Duration>,
+    /// Break calls on purpose: TOOL:KIND[:N], such as charge:drop-reply. `indoubt fault --help` lists the kinds
+    #[arg(long = "fault", value_name = "RULE")]
+    pub faults: Vec<Rule>,
     #[command(flatten)]
     pub debug: DebugArgs,
     /// Be an HTTP proxy on this port of loopback, or on HOST:PORT
@@ -56,7 +64,7 @@ pub fn tap(source: Source, args: TapArgs) -> Result<Exit> {
     if !args.guard && !breakpoints.is_empty() {
         bail!("a plain tap holds nothing back, so it has no breakpoints; add --guard");
     }
-    let options = tap::Options { name: args.name, is_guard: args.guard, overrides, breakpoints };
+    let options = tap::Options { name: args.name, is_guard: args.guard, overrides, breakpoints, faults: args.faults };
     let Some((listen, to)) = args.listen.zip(args.to) else {
         return tap::serve_stdio(source, options, args.command).map(Exit::Server);
     };
@@ -66,11 +74,93 @@ pub fn tap(source: Source, args: TapArgs) -> Result<Exit> {
 
 #[derive(Args)]
 pub struct FaultArgs {
-    rules: Vec<String>,
+    /// The rules that replace the tap's own, each TOOL:KIND[:N]. Without any, the live taps are listed
+    #[arg(value_name = "RULE")]
+    rules: Vec<Rule>,
+    /// Remove all its rules
+    #[arg(long, conflicts_with = "rules")]
+    clear: bool,
+    /// The tap, by its peer's name or a prefix of its session's id, where several are live
+    #[arg(long, value_name = "SESSION")]
+    session: Option<String>,
 }
 
-pub async fn fault(_context: &Context, _args: FaultArgs) -> Result<Exit> {
-    bail!("faults are not built yet")
+pub const FAULT_EXAMPLES: &str = "\
+TOOL is a call's name or a glob, and `send` for a message to an A2A agent.
+N is how many calls to strike: 1 by default, or `always`.
+
+Kinds:
+  drop-request       The request goes nowhere, and the agent hears nothing
+  error=CODE         It goes nowhere, and the agent gets this JSON-RPC error
+  status=CODE        It goes nowhere, and the agent gets this HTTP status
+  drop-reply         It runs, and the agent hears nothing
+  disconnect         It runs, and the agent's connection breaks
+  error-after=CODE   It runs, and the agent gets this JSON-RPC error
+  status-after=CODE  It runs, and the agent gets this HTTP status
+  delay=D            It runs, and the agent gets the answer this much later
+  duplicate          It runs, is delivered again, and the agent gets the second answer
+
+Examples:
+  indoubt fault
+  indoubt fault charge:drop-reply 'list_*:delay=2s:always'
+  indoubt fault --clear --session shop";
+
+pub async fn fault(context: &Context, FaultArgs { rules, clear, session }: FaultArgs) -> Result<Exit> {
+    let is_named =
+        |id: &str, peers: &[String]| session.as_ref().is_none_or(|it| id.starts_with(it) || peers.contains(it));
+    let listings = context.desk.store.list(drop)?.into_iter();
+    let named = listings.filter(|it| it.summary.live && is_named(&it.summary.id, &it.summary.peers));
+    let mut taps: Vec<Session> =
+        named.filter_map(|it| Session::load(&it.path).ok()).filter(|it| it.fold.is_tap).collect();
+    let is_change = clear || !rules.is_empty();
+    match (&mut taps[..], &session) {
+        ([], Some(name)) => {
+            bail!("no live tap has the peer or the session `{name}`; `indoubt fault` lists those that are live")
+        }
+        ([], None) if is_change => {
+            bail!("no tap is live; start one with `indoubt tap`, which takes rules with --fault too")
+        }
+        ([], None) => output::note("No tap is live."),
+        ([tap], _) if is_change => {
+            context
+                .desk
+                .steer(tap.path(), Steer::Faults(rules.iter().map(|it| it.armed.to_string()).collect()))
+                .await?;
+            tap.poll(u64::MAX)?;
+        }
+        (several, _) if is_change => {
+            let names: Vec<String> = several.iter().map(|tap| format!("{} on {}", tap.id(), peer(tap))).collect();
+            bail!("several taps are live ({}); choose one with --session", names.join(", "));
+        }
+        _ => {}
+    }
+    list(context, &taps);
+    Ok(Exit::Done)
 }
 
-pub const FAULT_EXAMPLES: &str = "Example:\n  indoubt fault charge:drop-reply";
+fn list(context: &Context, taps: &[Session]) {
+    let mut rows = Vec::new();
+    for tap in taps {
+        let (rules, is_guard) = (&tap.fold.faults.rules, tap.fold.is_guard);
+        if context.out.is_json {
+            context.out.json(&json!({"session": tap.id(), "peer": peer(tap), "guard": is_guard, "rules": rules}));
+            continue;
+        }
+        let row = |rule: String, left: String, style| {
+            let kind = if is_guard { "guard" } else { "tap" };
+            [(tap.id().into(), DIM), (peer(tap).into(), PLAIN), (kind.into(), PLAIN), (rule, style), (left, style)]
+        };
+        rows.extend(rules.is_empty().then(|| row("none".into(), String::new(), DIM)));
+        rows.extend(rules.iter().map(|rule @ Armed { tools, kind, left }| {
+            let left = left.map_or("always".into(), |left| left.to_string());
+            row(format!("{tools}:{kind}"), left, if rule.is_spent() { DIM } else { DOUBT })
+        }));
+    }
+    if !rows.is_empty() {
+        context.out.table(["SESSION", "PEER", "AS", "FAULT", "STRIKES LEFT"], &rows);
+    }
+}
+
+fn peer(tap: &Session) -> &str {
+    tap.fold.peers.first().map_or("", |peer| &peer.record.name)
+}

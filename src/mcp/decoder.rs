@@ -66,6 +66,15 @@ impl Decoder {
         open.map(|(handle, request)| (handle.clone(), request.ticket)).collect()
     }
 
+    /// The request that a frame answers once more, on a stream that carried no request of its own.
+    pub fn answered_again(&self, frame: &Frame<'_>) -> Option<Ticket> {
+        let carrier = self.exchanges.get(&frame.exchange?).filter(|carrier| carrier.requests.is_empty())?;
+        let text = texts_of(frame).0.into_iter().next()?;
+        let id = Id::of(Message::parse(&text).first().filter(|message| message.method.is_none())?.id?);
+        let is_open = self.request_for(&id, frame.exchange).is_some();
+        self.pending.answered(carrier.session.as_deref(), &id).filter(|_| !is_open)
+    }
+
     fn open_on(&self, exchange: ExchangeId) -> Vec<(Handle, Ticket)> {
         let requests = self.exchanges.get(&exchange).into_iter().flat_map(|it| &it.requests);
         let handles = requests.map(|id| (Some(exchange), id.clone()));

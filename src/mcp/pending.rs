@@ -90,8 +90,12 @@ impl Pending {
     /// The request that a cancellation is for, and whether it is still open.
     pub fn cancelled(&self, session: Option<&str>, id: Id) -> Option<(Ticket, bool)> {
         let open = self.ticket(&(None, id.clone())).or_else(|| self.ticket(&self.only(session, |it, _| *it == id)?));
-        let answered =
-            || self.answered.iter().rfind(|(it, request)| *it == id && request.session.as_deref() == session);
-        open.map(|ticket| (ticket, true)).or_else(|| answered().map(|(_, request)| (request.ticket, false)))
+        open.map(|ticket| (ticket, true)).or_else(|| Some((self.answered(session, &id)?, false)))
+    }
+
+    /// The latest request in a session that had this id, and was answered.
+    pub fn answered(&self, session: Option<&str>, id: &Id) -> Option<Ticket> {
+        let answered = self.answered.iter().rfind(|(it, request)| it == id && request.session.as_deref() == session);
+        answered.map(|(_, request)| request.ticket)
     }
 }

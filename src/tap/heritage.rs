@@ -27,10 +27,16 @@ fn now_in(session: &Session, wall: Time) -> Moment {
     Moment { steady: last.steady + wall.since(last.wall), wall }
 }
 
-/// The recent calls of other taps on this peer whose outcome their agent may not have seen.
-fn unseen(
+/// Whether a call's agent may not have seen its outcome.
+fn is_unseen(call: &Call, now: Time) -> bool {
+    call.absence(now).is_some()
+}
+
+/// The recent calls of other taps on this peer that are `wanted`.
+fn recent(
     recorder: &Recorder,
     peer: Digest,
+    is_wanted: impl Fn(&Call, Time) -> bool,
     mut each: impl FnMut(&Session, &Call) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let (own, wall) = (recorder.session().path().to_owned(), recorder.now().wall);
@@ -49,11 +55,11 @@ fn unseen(
     for (session, first) in sessions.take(MAX_SESSIONS) {
         let now = now_in(&session, wall).steady;
         for call in session.calls()[first..].iter().rev().filter(|call| call.is_listed() && !call.is_active()) {
-            let is_unseen = call.absence(now).is_some() && now.since(call.last_asked()) < WINDOW;
+            let is_wanted = is_wanted(call, now) && now.since(call.last_asked()) < WINDOW;
             // A later copy hides the earlier ones, even if its own outcome was seen.
-            let counts = call.parent.is_none() && (is_unseen || call.generation > 0);
+            let counts = call.parent.is_none() && (is_wanted || call.generation > 0);
             let is_latest = counts && met.len() < MAX_CALLS && met.insert(call.id);
-            if is_latest && is_unseen {
+            if is_latest && is_wanted {
                 each(&session, call)?;
             }
         }
@@ -61,15 +67,27 @@ fn unseen(
     Ok(())
 }
 
-/// For a plain tap: copies such calls into its recording, where the fold links an equal request
+/// For a plain tap: copies the calls whose outcome is unseen into its recording, where the fold links an equal request
 /// to them. Returns each with the generation that it would have here.
 pub fn bequeath(recorder: &Recorder, peer: Digest) -> Result<Vec<(Handle, u16)>, Error> {
     let mut copied = Vec::new();
-    unseen(recorder, peer, |session, call| {
+    recent(recorder, peer, is_unseen, |session, call| {
         copied.push((session.handle(call), inherit(recorder, session, call, call.request)?));
         Ok(())
     })?;
     Ok(copied)
+}
+
+/// The faults that struck calls whose outcome is unseen, each as its call's request and its kind.
+pub fn faults(recorder: &Recorder, peer: Digest) -> Result<Vec<(Digest, String)>, Error> {
+    // What was stopped ahead of a guard is no call to retry, and yet the agent will ask again.
+    let is_unserved = |call: &Call, now: Time| is_unseen(call, now) || call.is_only_stopped();
+    let mut struck = Vec::new();
+    recent(recorder, peer, is_unserved, |_, call| {
+        struck.extend(call.faults().iter().map(|fault| (call.request, fault.kind.clone())));
+        Ok(())
+    })?;
+    Ok(struck)
 }
 
 /// Records a copy of a call for `request` to retry, and returns the copy's generation.
@@ -107,7 +125,7 @@ impl Neighbours {
     /// Opens the index, and adds to it the recent writes that plain taps could not.
     pub fn index(recorder: &Recorder, peer: Digest) -> Result<Index, Error> {
         let mut index = Index::share(&recorder.store)?;
-        unseen(recorder, peer, |session, call| {
+        recent(recorder, peer, is_unseen, |session, call| {
             let note = |index: &Index| index.note_write(peer, call.request, call.opened.wall, &session.handle(call));
             let is_unindexed = call.visits().is_empty() && call.is_write();
             if is_unindexed { Ok(index.held(note)?) } else { Ok(()) }

@@ -7,6 +7,7 @@
 #![allow(clippy::redundant_closure, reason = "a variant's constructor is not general over its lifetime")]
 
 mod eager;
+pub mod faults;
 mod guard;
 mod heritage;
 mod http;
@@ -32,6 +33,7 @@ pub struct Options {
     pub is_guard: bool,
     pub overrides: Layer,
     pub breakpoints: Breakpoints,
+    pub faults: Vec<faults::Rule>,
 }
 
 /// The tapped peer, under the rules of the moment.

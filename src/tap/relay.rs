@@ -10,6 +10,7 @@ use memchr::memmem::Finder;
 use tokio::sync::mpsc::Sender;
 
 use super::eager::Eager;
+use super::faults::pipes::{Ambush, Struck};
 use super::sieve::{Sieve, Sort};
 use super::station::first_line;
 use crate::host::Tape;
@@ -27,6 +28,14 @@ pub enum Errand {
     Taken(Sort, Vec<u8>),
     /// A line from the server that answers or reports on a request of our own. It is recorded.
     Heard(String),
+    /// A line for the guard, whose answer a fault is to strike.
+    Struck(Box<Struck>, Vec<u8>),
+    /// The server's answer to a struck request. It is recorded.
+    Caught(Box<Struck>, Vec<u8>),
+    /// A fault has broken the agent's connection.
+    Cut,
+    /// The server is still there, a while after that.
+    Overstayed,
     Hangup,
     /// The server has closed its output.
     Silence,
@@ -38,6 +47,7 @@ pub struct Relay {
     pub server: Arc<Inlet>,
     pub agent: Arc<Inlet>,
     pub errands: Sender<Errand>,
+    pub ambush: Ambush,
     /// Counts up before and after each chunk from the server, so it is odd while one is in hand.
     pub beat: AtomicU64,
     /// The same for its stderr.
@@ -48,13 +58,15 @@ pub struct Relay {
 impl Relay {
     /// Carries the agent's lines to the server. With a sieve, some go to the guard instead.
     pub fn upstream(&self, from: File, sieve: Option<&Sieve>) {
-        let pass = |lines: &[u8]| {
-            self.record(lines, |frame| Event::Send(frame));
-            _ = self.server.write(lines);
-        };
+        let pass = |lines: &[u8]| self.pass(lines);
         let mut lines = Chunks::new(from);
         while let Some(chunk) = lines.next() {
             match (chunk, sieve) {
+                (Chunk::Lines(lines), _) if self.ambush.wants_requests() => {
+                    for line in lines.split_inclusive(|byte| *byte == b'\n') {
+                        self.admit(line, sieve.map_or(Sort::Pass, |sieve| sieve.sort(line)));
+                    }
+                }
                 (Chunk::Lines(lines), None) => pass(lines),
                 (Chunk::Lines(lines), Some(sieve)) => split(
                     lines,
@@ -78,6 +90,11 @@ impl Relay {
         _ = self.errands.blocking_send(Errand::Hangup);
     }
 
+    pub fn pass(&self, lines: &[u8]) {
+        self.record(lines, |frame| Event::Send(frame));
+        _ = self.server.write(lines);
+    }
+
     /// Carries the server's lines to the agent, apart from those that carry our own `tag`.
     pub fn downstream(&self, from: File, tag: &str) {
         let (finder, mut lines) = (Finder::new(tag), Chunks::new(from));
@@ -96,7 +113,11 @@ impl Relay {
                     self.record(lines, |frame| Event::Recv(frame));
                     // An agent that has gone leaves the answers to be recorded all the same.
                     let pass = |lines: &[u8]| _ = self.agent.write(lines);
-                    if finder.find(lines).is_none() { pass(lines) } else { split(lines, pass, is_ours, &self.errands) }
+                    if self.ambush.wants_answers() || finder.find(lines).is_some() {
+                        split(lines, pass, |line| is_ours(line).or_else(|| self.ambush.catch(line)), &self.errands);
+                    } else {
+                        pass(lines);
+                    }
                 }
                 Chunk::Oversized => self.pass_oversized(&mut lines, &self.agent, |frame| Event::Recv(frame)),
             }

@@ -19,10 +19,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use reqwest::Method;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_local};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::faults::pipes::{Ambush, Struck};
+use super::faults::{self, Injector};
 use super::guard::{Guard, Served, Way};
 use super::relay::{Errand, Relay};
 use super::sieve::Sort;
@@ -42,22 +44,28 @@ const LINGER: Duration = Duration::from_secs(5);
 const QUIET: Duration = Duration::from_millis(200);
 /// How long a server that has closed its output gets to exit, which is the better thing to report.
 const LAST_BREATH: Duration = Duration::from_millis(500);
+/// How long a server gets to exit once a fault has broken the agent's connection. Some clients
+/// notice only when the process ends.
+const CUT_GRACE: Duration = Duration::from_secs(1);
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
 
-struct Tap {
-    relay: Arc<Relay>,
+pub(super) struct Tap {
+    pub relay: Arc<Relay>,
     tag: String,
-    station: Option<Rc<Station>>,
+    pub station: Option<Rc<Station>>,
     lent: Option<(Rc<Connection>, Rc<Link>)>,
-    guard: Option<Rc<Guard>>,
-    /// How many of the agent's lines the guard has taken and not yet dealt with.
-    taken: tokio::sync::watch::Sender<usize>,
+    pub guard: Option<Rc<Guard>>,
+    /// How many of the agent's requests the guard or a fault has taken and not yet dealt with.
+    taken: watch::Sender<usize>,
+    /// Once the agent has gone: until when an answer that a fault holds back may still go out.
+    pub deadline: watch::Sender<Option<Instant>>,
     was_signalled: Cell<bool>,
 }
 
 /// Returns the exit code that stands for the server's own.
 pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Result<u8> {
+    faults::check(&options.faults, true)?;
     let setup = Rc::new(Setup::new(source, options, Target::command(command.clone(), None))?);
     let address = setup.peer.borrow().address()?;
     host::run(async {
@@ -84,6 +92,7 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
             server: Inlet::new(to_server),
             agent: Inlet::new(blocking(std::io::stdout())?),
             errands,
+            ambush: Ambush::new(Injector::new(station.as_deref(), &setup.options.faults, true)),
             beat: 0.into(),
             log_beat: 0.into(),
             has_warned: false.into(),
@@ -112,23 +121,31 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
                     .map_or(Poll::Pending, Poll::Ready)
             });
             tokio::select! {
-                caught = caught => {
-                    tap.was_signalled.set(true);
-                    if status.is_some() { break } else { _ = kill(pid, caught) }
-                }
-                Some(errand) = inbox.recv() => match errand {
-                    Errand::Exited(exited) => {
-                        status = Some(exited);
-                        ending = outputs.take().map(|outputs| spawn_local(tap.clone().wind_down(exited, outputs)));
-                    }
-                    errand => tap.heed(errand, &mut tasks),
-                },
-                _ = async { ending.as_mut().expect("the branch is guarded").await }, if ending.is_some() => break,
+                            caught = caught => {
+                                tap.was_signalled.set(true);
+                                if status.is_some() { break } else { _ = kill(pid, caught) }
+                            }
+                            Some(errand) = inbox.recv() => match errand {
+                                Errand::Exited(exited) => {
+                                    status = Some(exited);
+                                    ending = outputs.take().map(|outputs| spawn_local(tap.clone().wind_down(exited, outputs)));
+                                }
+                                Errand::Overstayed if status.is_none() => {
+            _ = kill(pid, Signal::SIGTERM);
+            break;
             }
+                                errand => tap.heed(errand, &mut tasks),
+                            },
+                            _ = async { ending.as_mut().expect("the branch is guarded").await }, if ending.is_some() => break,
+                        }
         }
         tap.leave_all();
+        relay.ambush.injector.close();
         if let Some(station) = &tap.station {
             station.close().await;
+        }
+        if relay.ambush.is_cut() {
+            return Ok(1);
         }
         let status = status.unwrap_or_default();
         Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
@@ -150,8 +167,8 @@ impl Tap {
         let lease = Lease { tag: tag.clone(), overhear: Rc::new(|_| {}) };
         let lent = station.as_ref().map(|station| station.lend(Wire::Pipe(relay.server.clone()), lease)).transpose()?;
         let guard = setup.options.is_guard.then(|| Guard::new(setup, station.clone()));
-        let tap =
-            Rc::new(Tap { relay, tag, station, lent, guard, taken: Default::default(), was_signalled: false.into() });
+        let (taken, deadline, was_signalled) = Default::default();
+        let tap = Rc::new(Tap { relay, tag, station, lent, guard, taken, deadline, was_signalled });
         tap.station.iter().for_each(|station| _ = station.owner.tap.replace(Some(tap.clone())));
         Ok(tap)
     }
@@ -172,19 +189,26 @@ impl Tap {
                 self.relay.agent.queue(refusal, &Gate::default());
             }
             (Errand::Taken(Sort::Cancel, line), Some(guard)) if guard.cancel(&String::from_utf8_lossy(&line), &[]) => {}
-            (Errand::Taken(Sort::Call, line), Some(guard)) => {
-                let (text, agent) = (String::from_utf8(line).unwrap_or_default(), self.relay.agent.clone());
-                let waiter = Waiter::new(&text, Vec::new(), move |message| {
-                    _ = agent.queue(message.into_bytes(), &Gate::default())
-                });
-                // It is registered at once, since its cancellation may be the very next line.
-                let has_room = guard.waiters.add(&waiter);
+            (Errand::Taken(Sort::Call, line), Some(guard)) => self.take(guard, line, None, tasks),
+            (Errand::Struck(struck, line), Some(guard)) => self.take(guard, line, Some(*struck), tasks),
+            (Errand::Taken(_, line) | Errand::Struck(_, line), _) => self.forward(line),
+            (Errand::Caught(struck, answer), _) => {
                 self.taken.send_modify(|taken| *taken += 1);
-                tasks.spawn_local(self.clone().serve(guard, text, waiter, has_room));
+                tasks.spawn_local(self.clone().pass_late(*struck, answer));
             }
-            (Errand::Taken(_, line), _) => self.forward(line),
-            (Errand::Exited(_), _) => {}
+            (Errand::Cut, _) => _ = tasks.spawn_local(self.clone().cut()),
+            (Errand::Exited(_) | Errand::Overstayed, _) => {}
         }
+    }
+
+    fn take(self: &Rc<Tap>, guard: Rc<Guard>, line: Vec<u8>, struck: Option<Struck>, tasks: &mut JoinSet<()>) {
+        let (text, agent) = (String::from_utf8(line).unwrap_or_default(), self.relay.agent.clone());
+        let waiter =
+            Waiter::new(&text, Vec::new(), move |message| _ = agent.queue(message.into_bytes(), &Gate::default()));
+        // It is registered at once, since its cancellation may be the very next line.
+        let has_room = guard.waiters.add(&waiter);
+        self.taken.send_modify(|taken| *taken += 1);
+        tasks.spawn_local(self.clone().serve(guard, text, waiter, has_room, struck));
     }
 
     fn forward(&self, line: Vec<u8>) {
@@ -192,23 +216,51 @@ impl Tap {
         self.relay.server.queue(line, &Gate::default());
     }
 
-    async fn serve(self: Rc<Tap>, guard: Rc<Guard>, text: String, waiter: Rc<Waiter>, has_room: bool) {
+    async fn serve(
+        self: Rc<Tap>,
+        guard: Rc<Guard>,
+        text: String,
+        waiter: Rc<Waiter>,
+        has_room: bool,
+        mut struck: Option<Struck>,
+    ) {
         let way = self.lent.clone().map(|(connection, link)| Way { connection, link, headers: Vec::new() });
-        let served =
-            guard.serve(&text, &waiter, way.ok_or(Error::Refused("nothing can be recorded".into())), has_room).await;
+        let serving =
+            guard.serve(&text, &waiter, way.ok_or(Error::Refused("nothing can be recorded".into())), has_room);
+        let mut served = faults::following(struck.as_ref().map(|it| &it.strike), &waiter, serving).await;
+        if let Some(struck) = struck.take_if(|_| matches!(served, Served::Answer { .. }))
+            && !self.waylay(struck).await
+        {
+            served = Served::Gone;
+        }
         guard.waiters.remove(&waiter);
         match served {
-            Served::Forward => self.forward(text.into_bytes()),
+            Served::Forward => {
+                struck.into_iter().for_each(|struck| self.relay.ambush.lie_in_wait(struck));
+                self.forward(text.into_bytes());
+            }
             Served::Gone => {}
             Served::Answer { body, .. } => {
                 // An agent may hang up as soon as it has its answer, and has seen that answer then.
                 let was_listening = !guard.is_hung_up.get();
-                let receipt = self.relay.agent.queue(body.into_bytes(), &Gate::default());
-                let is_written = if let Some(receipt) = receipt { receipt.await.is_ok() } else { false };
-                guard.delivered(&waiter, is_written && was_listening);
+                guard.delivered(&waiter, self.write(body.into_bytes()).await && was_listening);
             }
         }
         self.taken.send_modify(|taken| *taken -= 1);
+    }
+
+    /// Gives the agent the server's answer to a struck request, if the fault lets it go.
+    async fn pass_late(self: Rc<Tap>, struck: Struck, answer: Vec<u8>) {
+        if self.waylay(struck).await {
+            self.write(answer).await;
+        }
+        self.taken.send_modify(|taken| *taken -= 1);
+    }
+
+    /// Gives the agent a line, and says whether it went.
+    async fn write(&self, line: Vec<u8>) -> bool {
+        let Some(receipt) = self.relay.agent.queue(line, &Gate::default()) else { return false };
+        receipt.await.is_ok()
     }
 
     async fn served(&self) {
@@ -218,6 +270,7 @@ impl Tap {
     async fn hang_up(self: Rc<Tap>) {
         self.guard.iter().for_each(|guard| guard.is_hung_up.set(true));
         self.relay.record_hangup();
+        self.deadline.send_replace(Some(Instant::now() + LINGER));
         // Some servers abandon a call when their input ends, and its answer is what a retry needs.
         if let Some((station, _)) = self.station.as_ref().zip(self.guard.as_ref()) {
             _ = station.recorder.catch_up();
@@ -260,6 +313,18 @@ impl Tap {
     async fn fall_silent(self: Rc<Tap>) {
         sleep(LAST_BREATH).await;
         self.lose_server("the server closed its output".into()).await;
+        self.close_output();
+    }
+
+    /// To the agent the server has died, and to the server the agent has hung up.
+    async fn cut(self: Rc<Tap>) {
+        // The hang-up is on record before the agent can learn of it.
+        tokio::join!(biased; self.clone().hang_up(), async { self.close_output() });
+        sleep(CUT_GRACE).await;
+        _ = self.relay.errands.send(Errand::Overstayed).await;
+    }
+
+    fn close_output(&self) {
         self.relay.agent.close();
         _ = File::options().write(true).open("/dev/null").map(nix::unistd::dup2_stdout);
     }
@@ -267,6 +332,7 @@ impl Tap {
     async fn lose_server(&self, reason: String) {
         let Some((station, (_, link))) = self.station.as_ref().zip(self.lent.as_ref()) else { return };
         if self.was_signalled.get() {
+            self.deadline.send_replace(Some(Instant::now()));
             self.leave_all();
         }
         if station.recorder.is_folding() {
@@ -287,6 +353,10 @@ impl Tapped for Tap {
         link.server.set(link.server.get().or_else(|| Some(station.server())));
         connection.peer.replace(station.setup.reload());
         Ok(connection.clone())
+    }
+
+    fn set_faults(&self, rules: &[String]) -> Result<String, Error> {
+        self.relay.ambush.injector.set(rules)
     }
 
     fn cancel(&self, call: usize) -> Result<(), Error> {

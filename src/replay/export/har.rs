@@ -20,15 +20,18 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     let mut id = 0;
     for call in calls {
         let bodies = Bodies::read(session, call, mask)?;
-        for attempt in call.attempts.iter().filter(|it| !matches!(it.result(), Some(Outcome::NotSent(_)))) {
+        for number in
+            (0..call.attempts.len()).filter(|it| !matches!(call.attempts[*it].result(), Some(Outcome::NotSent(_))))
+        {
             id += 1;
-            write_item(to, id == 1, &entry(session, call, &bodies, attempt, id)?.to_string())?;
+            write_item(to, id == 1, &entry(session, call, &bodies, number, id)?.to_string())?;
         }
     }
     Ok(writeln!(to, "\n]}}}}")?)
 }
 
-fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, attempt: &Attempt, id: u64) -> Result<Value, Error> {
+fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, number: usize, id: u64) -> Result<Value, Error> {
+    let attempt = &call.attempts[number];
     let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
     let is_old = dialect.is_some_and(|dialect| dialect.version.name() == "0.3");
     let header = |name: &str, value: &str| json!({"name": name, "value": value});
@@ -47,7 +50,9 @@ fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, attempt: &Attempt,
         };
         format!(r#"{{"jsonrpc":"2.0","id":{id},{member}}}"#)
     });
-    let fate = bodies.masking.text(&attempt.fate());
+    let struck = call.faults().iter().filter(|fault| fault.attempt() == Some(number));
+    let struck: String = struck.map(|fault| format!("; {}", fault.clause())).collect();
+    let fate = bodies.masking.text(&(attempt.fate() + &struck));
     let quoted = fate.split_once("HTTP ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
     let status = if response.is_some() { 200 } else { quoted.unwrap_or(0) };
     let (text, kinds) =

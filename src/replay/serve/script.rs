@@ -175,11 +175,13 @@ fn takes(session: &Session, number: usize, call: &Call) -> Vec<Take> {
         let is_passed_over = attempt.is_void() && (attempt.answer.is_none() || at + 1 < call.attempts.len());
         if !is_inherited && !is_passed_over {
             let task = call.tasks().iter().position(|task| task.attempt == Some(at)).or_else(|| found.next());
-            takes.push(take(
-                turn(at, attempt, call.gaps.frames || !call.rules.finds_tasks()),
-                task,
-                attempt.started.steady,
-            ));
+            // An injected fault was the tap's doing, and the peer did answer.
+            let struck = attempt.answer.filter(|_| call.faults().iter().any(|fault| fault.attempt() == Some(at)));
+            let turn = struck.map_or_else(
+                || turn(at, attempt, call.gaps.frames || !call.rules.finds_tasks()),
+                |reply| Turn::Answer(reply, attempt.succeeded()),
+            );
+            takes.push(take(turn, task, attempt.started.steady));
         }
     }
     // A retry that a guard answered never reached the peer, and gets the answer that the peer gave.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Fold;
+use super::faults::Stopped;
 use crate::a2a::{self, Asking, Decoder, Dialect, Origin, Signal, message};
 use crate::call::{Again, Cause, Digest, Fact, Key, KeyOrigin, News, Piece, Proof, TaskId};
 use crate::journal::{Event, Frame, LinkId, TaskNote, TaskStep};
@@ -120,6 +121,21 @@ impl Fold {
         self.heed_agent(frame.link, Some(origin), signals);
         self.attribute(call);
         Some(())
+    }
+
+    /// The call of a request that a fault stopped, if that is a send.
+    pub(super) fn stopped_send(&mut self, frame: &Frame<'_>) -> Option<Stopped> {
+        let text = frame.payload().lossy().0;
+        let (asking, peer) = (Asking::of(frame, &text)?, self.peer_on(frame.link));
+        let (request, key) = (message::fingerprint(peer, &asking.message()), asking.key());
+        let earlier = self.resent_by(peer, request, key.as_ref()).or(self.retried_by(request, None, self.last.steady));
+        self.place_of_stopped(request, earlier).or_else(|| {
+            let call = self.observe_send(peer, frame, &asking);
+            self.agents.dialects.insert(call, asking.dialect);
+            let key = self.calls[call].sent_key().filter(|_| !self.is_for_guard(call)).cloned();
+            self.agents.keys.extend(key.map(|key| ((peer, key), call)));
+            Some(Stopped::Attempt(call))
+        })
     }
 
     /// A guard has taken a request for a retry, so that request's own key names the call from now on.

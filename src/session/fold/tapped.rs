@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
 use super::Fold;
+use super::faults::Stopped;
 use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Outcome, Past, Rules, Time};
 use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Restore, Step, TapRules, Visit};
 use crate::mcp::{self, Asking};
@@ -88,6 +89,16 @@ impl Fold {
         Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
     }
 
+    /// The call of a request that a fault stopped.
+    pub(super) fn stopped_request(&mut self, frame: &Frame<'_>, asking: &Asking<'_>) -> Stopped {
+        let peer = self.peer_on(frame.link);
+        let (request, given) = self.identify(peer, frame, asking);
+        let earlier = self.retried_by(request, given.as_ref().map(|(key, _)| key), self.last.steady);
+        let asker = self.continued_by(request).filter(|_| asking.is_next_round());
+        let known = asker.map(Stopped::Aside).or_else(|| self.place_of_stopped(request, earlier));
+        known.unwrap_or_else(|| Stopped::Attempt(self.observe_work(peer, frame, asking, 0)))
+    }
+
     /// Begins a call that only makes work possible, such as a handshake or a list.
     pub(super) fn observe_setup(
         &mut self,
@@ -110,6 +121,12 @@ impl Fold {
 
     pub(super) fn wake_for(&mut self, request: Digest) -> Option<usize> {
         self.wake(|it| it.request == request)
+    }
+
+    /// A request's fingerprint, with any key of the agent's own and whether that is an argument.
+    fn identify(&self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>) -> (Digest, Option<(Key, bool)>) {
+        let header = frame.http.as_ref().and_then(|http| http.headers.get("idempotency-key")).map(String::as_str);
+        asking.identify(peer, self.tap_rules(&asking.name()).and_then(|it| it.key_arg.as_deref()), header)
     }
 
     fn observe_work(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> usize {
@@ -219,6 +236,7 @@ impl Fold {
             if self.calls[number].visits().is_empty() && self.calls[number].generation == 0 {
                 self.nominate(number, self.calls[number].request);
             }
+            self.take_over_stopped(number);
         }
         self.tell_id(
             call,

@@ -24,7 +24,7 @@ impl Proxy {
     /// Forwards a request for a card. The client reached the tap as `host`.
     pub(super) async fn forward_card(self: Rc<Proxy>, request: Request, host: String, mut responder: Responder) {
         let (from, (inner, response)) = (request.url.clone(), oneshot::channel());
-        spawn_local(self.clone().forward(request, inner));
+        spawn_local(self.clone().forward(request, inner, None));
         let fetched = async {
             let (head, body) = response.await.ok()?.into_parts();
             Some((head, Limited::new(body, MAX_FRAME_BYTES).collect().await.ok()?.to_bytes()))

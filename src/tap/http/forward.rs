@@ -11,8 +11,9 @@ use url::{Position, Url};
 use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
 use crate::config::redact;
 use crate::host::{Connection, Error, Recorder, Tapped, record_part, shown};
-use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
+use crate::journal::{self, Aim, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
 use crate::mcp::{Era, request};
+use crate::tap::faults::Strike;
 use crate::tap::station::first_line;
 use crate::transport::Gate;
 use crate::transport::http::{Failure, Part, Reply, Request};
@@ -20,17 +21,30 @@ use crate::transport::http::{Failure, Part, Reply, Request};
 type Ended = (Ending, Option<String>);
 
 impl Proxy {
-    pub(super) async fn forward(self: Rc<Proxy>, request: Request, responder: Responder) {
+    /// Numbers an exchange, and records its request. `describe` says what kind of frame that is.
+    pub(super) fn record_request(
+        &self,
+        request: &Request,
+        strike: Option<&Strike>,
+        describe: for<'a> fn(Frame<'a>) -> Event<'a>,
+    ) -> ExchangeId {
         self.last_exchange.set(self.last_exchange.get() + 1);
         let exchange = ExchangeId(self.last_exchange.get());
+        strike.into_iter().for_each(|strike| strike.aim(Aim::Exchange(exchange)));
         let (method, url, headers) =
             (request.method.to_string(), redact::url(&request.url), shown(&request.headers, false));
         let http = Some(Box::new(HttpRequest { method, url, headers }));
         // The bodies of a login hold credentials that no header has shown yet.
-        let body = if self.is_aside(&request) { &[][..] } else { &request.body };
+        let body = if self.is_aside(request) { &[][..] } else { &request.body };
         self.record(|recorder, link| {
-            recorder.record_frame(link, body, |it| Event::Send(Frame { exchange: Some(exchange), http, ..it }))
+            recorder.record_frame(link, body, |it| describe(Frame { exchange: Some(exchange), http, ..it }))
         });
+        exchange
+    }
+
+    pub(super) async fn forward(self: Rc<Proxy>, request: Request, responder: Responder, strike: Option<Rc<Strike>>) {
+        let exchange = self.record_request(&request, strike.as_deref(), |frame| Event::Send(frame));
+        drop(strike);
         let (cancel, cancelled) = oneshot::channel();
         self.open.borrow_mut().insert(exchange, (request.headers.clone(), cancel));
         let (how, reason) = self.exchange(exchange, request, responder, cancelled).await;
@@ -156,6 +170,10 @@ impl Tapped for Proxy {
         let connection = self.way(url, headers, Rc::new(|_| {}))?.connection;
         self.route.borrow().clone().map(|route| self.lend_route(&connection, route)).transpose()?;
         Ok(connection)
+    }
+
+    fn set_faults(&self, rules: &[String]) -> Result<String, Error> {
+        self.faults.set(rules)
     }
 
     fn cancel(&self, call: usize) -> Result<(), Error> {

@@ -10,11 +10,13 @@ use tokio::task::spawn_local;
 use url::Url;
 
 use super::{Body, Feed, Proxy, Responder, end_to_end, event, streamed, whole};
+use crate::call::Harm;
 use crate::call::guard::Telling;
 use crate::host::{Error, Http, Lease, Wire};
 use crate::journal::Event;
 use crate::mcp::request::MODERN;
 use crate::mcp::{self, Era, Server};
+use crate::tap::faults::{Strike, following};
 use crate::tap::guard::{Guard, Served, Way};
 use crate::tap::reply;
 use crate::tap::sieve::Sort;
@@ -69,7 +71,13 @@ impl Outlet {
 }
 
 impl Proxy {
-    pub(super) fn sort(self: Rc<Proxy>, guard: &Rc<Guard>, request: Request, responder: Responder) {
+    pub(super) fn sort(
+        self: Rc<Proxy>,
+        guard: &Rc<Guard>,
+        request: Request,
+        responder: Responder,
+        strike: Option<Rc<Strike>>,
+    ) {
         let is_encoded = request.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity");
         let text = || String::from_utf8_lossy(&request.body).into_owned();
         match if is_encoded { Sort::Refuse("its body is compressed") } else { guard.sieve.sort(&request.body) } {
@@ -84,12 +92,19 @@ impl Proxy {
             Sort::Cancel if guard.cancel(&text(), &scope(&request.headers)) => {
                 _ = responder.send(whole(StatusCode::ACCEPTED, String::new()));
             }
-            Sort::Call => _ = spawn_local(self.serve(guard.clone(), text(), request, responder)),
-            Sort::Pass | Sort::Cancel => _ = spawn_local(self.forward(request, responder)),
+            Sort::Call => _ = spawn_local(self.serve(guard.clone(), text(), request, responder, strike)),
+            Sort::Pass | Sort::Cancel => _ = spawn_local(self.forward(request, responder, strike)),
         }
     }
 
-    async fn serve(self: Rc<Proxy>, guard: Rc<Guard>, text: String, request: Request, responder: Responder) {
+    async fn serve(
+        self: Rc<Proxy>,
+        guard: Rc<Guard>,
+        text: String,
+        request: Request,
+        responder: Responder,
+        strike: Option<Rc<Strike>>,
+    ) {
         let (notify, mut notices) = mpsc::channel(MAX_NOTICES);
         let takes_events = request.headers.get(header::ACCEPT).is_none_or(|accept| {
             accept.to_str().is_ok_and(|accept| accept.contains("text/event-stream") || accept.contains("*/*"))
@@ -110,7 +125,8 @@ impl Proxy {
         }
         let mut outlet = Outlet::Unanswered(responder);
         let served = {
-            let mut serving = std::pin::pin!(guard.serve(&text, &waiter, way, has_room));
+            let mut serving =
+                std::pin::pin!(following(strike.as_deref(), &waiter, guard.serve(&text, &waiter, way, has_room)));
             loop {
                 tokio::select! {
                     biased;
@@ -131,7 +147,7 @@ impl Proxy {
             suspects.truncate(MAX_SUSPECT_SESSIONS);
         }
         match (served, outlet) {
-            (Served::Forward, Outlet::Unanswered(responder)) => self.forward(request, responder).await,
+            (Served::Forward, Outlet::Unanswered(responder)) => return self.forward(request, responder, strike).await,
             (Served::Gone, Outlet::Unanswered(responder)) => {
                 _ = responder.send(whole(StatusCode::ACCEPTED, String::new()))
             }
@@ -149,6 +165,12 @@ impl Proxy {
                 guard.delivered(&waiter, responder.send(response).is_ok());
             }
         }
+        // While a fault holds the answer back, the agent is still waiting, and may cancel.
+        if let Some(strike) = strike.filter(|strike| strike.kind().harm() == Harm::Delay) {
+            guard.waiters.add(&waiter);
+            strike.over().await;
+            guard.waiters.remove(&waiter);
+        }
     }
 
     /// The server's 404 for a ping, if the request's session is suspect and turns out to be over.
@@ -161,7 +183,11 @@ impl Proxy {
         let body = serde_json::json!({"jsonrpc": "2.0", "id": format!("{}ping", self.tag), "method": "ping"});
         let (method, url, headers) = (request.method.clone(), self.redirected(&request.url), request.headers.clone());
         let (responder, response) = oneshot::channel();
-        spawn_local(self.clone().forward(Request { method, url, headers, body: body.to_string().into() }, responder));
+        spawn_local(self.clone().forward(
+            Request { method, url, headers, body: body.to_string().into() },
+            responder,
+            None,
+        ));
         let response = tokio::time::timeout(PING_PATIENCE, response).await.ok()?.ok()?;
         if response.status() == StatusCode::NOT_FOUND {
             return Some(response);

@@ -1,15 +1,18 @@
 //! A tap as an HTTP reverse proxy.
 
 mod cards;
+mod faults;
 mod forward;
 mod guarded;
 mod sends;
+mod victim;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::io::Write;
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
@@ -21,9 +24,11 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use url::Url;
 
+use super::faults::{Injector, Strike};
 use super::guard::Guard;
 use super::station::{Station, new_tag};
 use super::{Options, Setup, reply};
+use crate::a2a::Op;
 use crate::config::{Endpoint, Source, Target, redact};
 use crate::host;
 use crate::journal::{Close, Event, ExchangeId};
@@ -58,6 +63,7 @@ struct Proxy {
     tag: String,
     station: Option<Rc<Station>>,
     guard: Option<Rc<Guard>>,
+    faults: Arc<Injector>,
     last_exchange: Rc<Cell<u64>>,
     /// The agent's exchanges that are open: their headers, and how to end each with a last message.
     open: RefCell<HashMap<ExchangeId, (HeaderMap, oneshot::Sender<String>)>>,
@@ -78,6 +84,7 @@ struct Proxy {
 /// Serves until it is interrupted.
 pub fn serve_http(source: Source, options: Options, listen: &str, to: String, allowed: Allowed) -> Result<()> {
     let listen = gatekeeper::address(listen).map_err(|problem| anyhow!(problem))?;
+    super::faults::check(&options.faults, false)?;
     let setup = Rc::new(Setup::new(source, options, Target::url(to))?);
     let address = setup.peer.borrow().address()?;
     let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
@@ -87,6 +94,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
         let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;
         let station = Station::open(&setup, address);
         let guard = setup.options.is_guard.then(|| Guard::new(&setup, station.clone()));
+        let faults = Injector::new(station.as_deref(), &setup.options.faults, false);
         // A path may hold a credential, and the proxy adds it to a request for `/`.
         let path = if redact::url(&to).contains(to.path()) { to.path() } else { "/" };
         _ = writeln!(std::io::stderr(), "listening on http://{bound}{path}");
@@ -104,6 +112,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             tag,
             station,
             guard,
+            faults,
             last_exchange,
             open,
             latest,
@@ -122,6 +131,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             .guard
             .iter()
             .for_each(|guard| guard.waiters.waiting().iter().for_each(|waiter| guard.leave(waiter, false)));
+        proxy.faults.close();
         if let Some(station) = &proxy.station {
             _ = station
                 .recorder
@@ -166,15 +176,23 @@ impl Proxy {
             self.latest.replace(Some((request.url.clone(), request.headers.clone())));
         }
         let (responder, response) = oneshot::channel();
-        match (self.guard.clone().filter(|_| !request.body.is_empty()), op) {
-            (_, Some(op)) if op.is_card() => _ = spawn_local(self.forward_card(request, host, responder)),
-            (Some(guard), Some(op)) if op.is_send() && !guard.is_free_to_send() => {
-                _ = spawn_local(self.serve_send(guard, request, responder))
-            }
-            (Some(guard), None) => self.sort(&guard, request, responder),
-            _ => _ = spawn_local(self.forward(request, responder)),
+        match self.strike(&request) {
+            Some(struck) => _ = spawn_local(self.sabotage(struck, request, responder)),
+            None if op.is_some_and(Op::is_card) => _ = spawn_local(self.forward_card(request, host, responder)),
+            None => self.dispatch(request, op, responder, None),
         }
         response.await
+    }
+
+    /// Gives a request to the guard or the server. Whichever takes it aims its `strike`.
+    fn dispatch(self: Rc<Proxy>, request: Request, op: Option<Op>, responder: Responder, strike: Option<Rc<Strike>>) {
+        match (self.guard.clone().filter(|_| !request.body.is_empty()), op) {
+            (Some(guard), Some(op)) if op.is_send() && !guard.is_free_to_send() => {
+                _ = spawn_local(self.serve_send(guard, request, responder, strike))
+            }
+            (Some(guard), None) => self.sort(&guard, request, responder, strike),
+            _ => _ = spawn_local(self.forward(request, responder, strike)),
+        }
     }
 
     /// The same path on the server's origin. `/` stands for the URL that the tap was given.

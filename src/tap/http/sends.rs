@@ -11,6 +11,7 @@ use super::guarded::Outlet;
 use super::{Proxy, Responder, relabelled, whole};
 use crate::a2a::{self, Asking, Interface, Op};
 use crate::host::{Connection, Error, Loan, Terms};
+use crate::tap::faults::{Strike, following};
 use crate::tap::guard::{Ending, Guard, Sending};
 use crate::tap::waiter::Waiter;
 use crate::transport::http::Request;
@@ -55,7 +56,13 @@ impl Proxy {
         Ok(())
     }
 
-    pub(super) async fn serve_send(self: Rc<Proxy>, guard: Rc<Guard>, request: Request, responder: Responder) {
+    pub(super) async fn serve_send(
+        self: Rc<Proxy>,
+        guard: Rc<Guard>,
+        request: Request,
+        responder: Responder,
+        strike: Option<Rc<Strike>>,
+    ) {
         let (Some(asking), text) = (asking(&request), String::from_utf8_lossy(&request.body)) else { return };
         let waiter = Waiter::new(&text, Vec::new(), drop);
         let connection = match self.station.as_ref().filter(|_| guard.waiters.add(&waiter)) {
@@ -67,7 +74,8 @@ impl Proxy {
         let way = connection.as_ref().ok().cloned();
         let traceparent = request.headers.get("traceparent").and_then(|it| it.to_str().ok()).map(str::to_owned);
         let sending = Sending::new(&guard, &text, &asking, &waiter);
-        let mut serving = std::pin::pin!(sending.serve(connection, request.url.clone(), traceparent));
+        let serving = sending.serve(connection, request.url.clone(), traceparent);
+        let mut serving = std::pin::pin!(following(strike.as_deref(), &waiter, serving));
         let mut outlet = Outlet::Unanswered(responder);
         let recorder = self.station.as_ref().map(|station| &station.recorder).filter(|_| asking.op == Op::Stream);
         let ending = loop {

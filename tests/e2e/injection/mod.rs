@@ -1,1 +1,30 @@
-//! Injected faults, and probes.
+//! Faults that a tap injects on purpose, and probes of a contract.
+
+mod kinds;
+mod recordings;
+mod rules;
+mod sends;
+
+use serde_json::Value;
+
+use crate::support::{Home, eventually, verdict};
+
+/// Waits until a fault has done to a call what `detail` says.
+#[track_caller]
+fn struck(home: &Home, detail: &str) -> Value {
+    let has_it = |call: &Value| call["faults"].to_string().contains(detail);
+    eventually(detail, || home.calls("").into_iter().rfind(has_it))
+}
+
+/// Each call's verdict, how its attempts ended, and its flags: `done 2 lost,answered duplicate`.
+fn stories(home: &Home, filter: &str) -> Vec<String> {
+    let words = |list: &Value, pick: fn(&Value) -> &Value| {
+        let words = list.as_array().unwrap().iter().map(|it| pick(it).as_str().unwrap_or("awaited"));
+        words.collect::<Vec<&str>>().join(",")
+    };
+    let story = |call: &Value| {
+        let (ends, flags) = (words(&call["attempts"], |it| &it["end"]), words(&call["flags"], |it| it));
+        format!("{} {ends} {flags}", verdict(call)).trim_end().to_owned()
+    };
+    home.calls(filter).iter().map(story).collect()
+}

@@ -1,0 +1,217 @@
+//! Injects faults between an agent and its tap, so that a guard meets them as it would real ones.
+//!
+//! The [`Injector`] picks the requests to strike, and a [`Strike`] puts each step on record before
+//! the agent can feel it. What a kind does to the bytes is up to each transport: `pipes` for stdio,
+//! and `http::faults` for the proxy.
+
+pub(super) mod pipes;
+mod rule;
+mod strike;
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use wildmatch::WildMatch;
+
+pub use rule::{Failure, Kind, Rule};
+pub(super) use strike::{Strike, following};
+
+use super::station::Station;
+use super::{heritage, warn};
+use crate::call::Digest;
+use crate::host::{Error, Tape};
+use crate::journal::{Event, Faults};
+use crate::mcp::{self, Asking, Id};
+use crate::rpc::Message;
+use crate::text::plural;
+
+const MAX_RULES: usize = 64;
+/// How many struck requests may be under way at once. Past this, requests pass unharmed.
+const MAX_STRIKES: usize = 1_024;
+
+pub(super) struct Injector {
+    /// Whether any rule has strikes left. It is all that a tap without faults ever looks at.
+    is_armed: AtomicBool,
+    state: Mutex<State>,
+    /// The recording, and the identity of its peer.
+    tape: Option<(Arc<Tape>, Digest)>,
+    is_stdio: bool,
+}
+
+#[derive(Default)]
+struct State {
+    slots: Vec<Slot>,
+    /// Counts the sets of rules, so that a strike is never given back to a later set.
+    edition: u64,
+    last_strike: u64,
+    under_way: usize,
+    /// Each fault in an earlier tap whose call the agent may still retry, as its request and its kind.
+    earlier: Vec<(Digest, String)>,
+}
+
+struct Slot {
+    rule: Rule,
+    glob: WildMatch,
+    /// How often it has struck, or been spared the trouble by an earlier tap.
+    strikes: u64,
+}
+
+/// Refuses rules that a tap cannot take.
+pub(super) fn check(rules: &[Rule], is_stdio: bool) -> Result<(), Error> {
+    if rules.len() > MAX_RULES {
+        return Err(Error::Refused(format!(
+            "a tap takes at most {MAX_RULES} fault rules; a glob can stand for several"
+        )));
+    }
+    rules.iter().filter(|_| is_stdio).try_for_each(Rule::check_for_stdio).map_err(Error::Refused)
+}
+
+impl Injector {
+    /// Begins with rules that have passed [`check`].
+    pub fn new(station: Option<&Station>, rules: &[Rule], is_stdio: bool) -> Arc<Injector> {
+        let tape = station.map(|station| (station.recorder.tape.clone(), station.address.identity));
+        let injector = Injector { is_armed: false.into(), state: Mutex::default(), tape, is_stdio };
+        if !rules.is_empty() {
+            let earlier = station.and_then(|it| heritage::faults(&it.recorder, it.address.identity).ok());
+            injector.arm(rules.to_vec(), earlier.unwrap_or_default());
+        }
+        Arc::new(injector)
+    }
+
+    /// Replaces its rules. Strikes that are under way run their course. Returns what to tell the operator.
+    pub fn set(&self, rules: &[String]) -> Result<String, Error> {
+        let parse = |text: &String| text.parse().map_err(|problem| Error::Refused(format!("`{text}`: {problem}")));
+        let rules: Vec<Rule> = rules.iter().map(parse).collect::<Result<_, Error>>()?;
+        check(&rules, self.is_stdio)?;
+        let told = if rules.is_empty() { "faults cleared".into() } else { plural(rules.len(), "fault rule") + " set" };
+        self.arm(rules, Vec::new());
+        Ok(told)
+    }
+
+    fn arm(&self, rules: Vec<Rule>, earlier: Vec<(Digest, String)>) {
+        let mut state = self.state();
+        let slot = |rule: Rule| Slot { glob: WildMatch::new(&rule.armed.tools), rule, strikes: 0 };
+        (state.slots, state.earlier) = (rules.into_iter().map(slot).collect(), earlier);
+        state.edition += 1;
+        self.publish(&state);
+    }
+
+    pub fn is_armed(&self) -> bool {
+        self.is_armed.load(SeqCst)
+    }
+
+    /// The strike for an MCP message and its id, if it is one request for work and a rule wants it.
+    pub fn strike_message(self: &Arc<Injector>, bytes: &[u8]) -> Option<(Strike, Id)> {
+        let text = readable(bytes);
+        let messages = Message::parse(&text);
+        let message = messages.first().filter(|_| !text.trim_start().starts_with('['))?;
+        let asking = Asking::new(message);
+        let id = message.id.filter(|_| mcp::is_work(asking.method))?;
+        Some((self.strike(&asking.name(), |peer| asking.fingerprint(peer, &asking.arguments()))?, Id::of(id)))
+    }
+
+    /// Takes one strike from the first rule that matches a call's name and has any left.
+    pub fn strike(self: &Arc<Injector>, name: &str, fingerprint: impl FnOnce(Digest) -> Digest) -> Option<Strike> {
+        let mut state = self.state();
+        if let Some((_, peer)) = self.tape.as_ref().filter(|_| !state.earlier.is_empty()) {
+            self.carry_over(&mut state, name, fingerprint(*peer));
+        }
+        let number = state.slots.iter().position(|slot| slot.wants(name)).filter(|_| state.under_way < MAX_STRIKES)?;
+        (state.last_strike, state.under_way) = (state.last_strike + 1, state.under_way + 1);
+        if state.slots[number].spend() {
+            self.publish(&state);
+        }
+        Some(Strike::new(self.clone(), state.last_strike, state.slots[number].rule.clone(), (state.edition, number)))
+    }
+
+    /// An agent that restarts its server restarts this tap with the same rules. If they began
+    /// afresh, its retry would meet the same fault for ever.
+    fn carry_over(&self, state: &mut State, name: &str, request: Digest) {
+        let met: Vec<(Digest, String)> = state.earlier.extract_if(.., |(earlier, _)| *earlier == request).collect();
+        for (_, kind) in met {
+            let slot = state.slots.iter_mut().find(|slot| slot.wants(name) && slot.rule.armed.kind == kind);
+            if slot.is_some_and(Slot::spend) {
+                warn(&format!("This call met the fault {kind} in an earlier tap, which counts as a strike here."));
+                self.publish(state);
+            }
+        }
+    }
+
+    fn give_back(&self, (edition, number): (u64, usize)) {
+        let mut state = self.state();
+        if state.edition == edition {
+            let Slot { rule, strikes, .. } = &mut state.slots[number];
+            *strikes -= 1;
+            rule.armed.left = rule.armed.left.map(|left| left + 1);
+            self.publish(&state);
+        }
+    }
+
+    /// Says which rules never struck, since a test that met no fault has shown nothing.
+    pub fn close(&self) {
+        for Slot { rule: Rule { armed, .. }, .. } in self.state().slots.iter().filter(|slot| slot.strikes == 0) {
+            warn(&format!(
+                "The fault `{}:{}` never struck. TOOL matches the names that `indoubt calls` shows.",
+                armed.tools, armed.kind
+            ));
+        }
+    }
+
+    /// This is done under the lock, so that the last such record is the true one.
+    fn publish(&self, state: &State) {
+        self.record(Event::Faults(Faults { rules: state.slots.iter().map(|slot| slot.rule.armed.clone()).collect() }));
+        self.is_armed.store(state.slots.iter().any(|slot| !slot.rule.armed.is_spent()), SeqCst);
+    }
+
+    /// A failure to record is sticky, and the next frame reports it.
+    fn record(&self, event: Event<'_>) {
+        if let Some((tape, _)) = &self.tape {
+            _ = tape.append(event);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Slot {
+    fn wants(&self, name: &str) -> bool {
+        !self.rule.armed.is_spent() && self.glob.matches(name)
+    }
+
+    /// Returns whether that changed what is left.
+    fn spend(&mut self) -> bool {
+        self.strikes += 1;
+        self.rule.armed.left.as_mut().map(|left| *left -= 1).is_some()
+    }
+}
+
+/// A message as the fold will read it.
+pub(super) fn readable(bytes: &[u8]) -> Cow<'_, str> {
+    let text = String::from_utf8_lossy(bytes);
+    crate::rpc::mend(&text).map_or(text, Cow::Owned)
+}
+
+impl Failure {
+    /// What it says to the agent.
+    pub(super) fn text(self) -> String {
+        let what = match self {
+            Failure::Status(status) => crate::rpc::status_line(status),
+            Failure::Error(-32700) => "Parse error".into(),
+            Failure::Error(-32600) => "Invalid request".into(),
+            Failure::Error(-32601) => "Method not found".into(),
+            Failure::Error(-32602) => "Invalid params".into(),
+            Failure::Error(-32603) => "Internal error".into(),
+            Failure::Error(_) => "Server error".into(),
+        };
+        format!("{what} (injected by indoubt)")
+    }
+}
+
+/// The JSON-RPC error that a fault answers a request with.
+pub(super) fn error(id: &Id, code: i32) -> String {
+    let error = serde_json::json!({"code": code, "message": Failure::Error(code).text()});
+    super::reply::envelope(id, "error", &error.to_string())
+}

@@ -1,0 +1,183 @@
+//! A fault rule as a user writes it: `TOOL:KIND[:N]`.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::call::Harm;
+use crate::journal::Armed;
+use crate::text::{excerpt, nearest, parse_duration};
+
+const MAX_RULE_BYTES: usize = 1_024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    DropRequest,
+    DropReply,
+    Delay(Duration),
+    Duplicate,
+    Disconnect,
+    /// The agent gets this, and the request goes nowhere.
+    Refuse(Failure),
+    /// The request goes on, and the agent gets this in place of its answer.
+    Replace(Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Error(i32),
+    Status(u16),
+}
+
+impl Kind {
+    /// Every kind as it is written, for help and for errors.
+    pub const ALL: [&str; 9] = [
+        "drop-request",
+        "drop-reply",
+        "delay=D",
+        "duplicate",
+        "disconnect",
+        "error=CODE",
+        "status=CODE",
+        "error-after=CODE",
+        "status-after=CODE",
+    ];
+
+    pub fn harm(self) -> Harm {
+        match self {
+            Kind::DropRequest | Kind::Refuse(_) => Harm::Stop,
+            Kind::DropReply | Kind::Disconnect | Kind::Replace(_) => Harm::Loss,
+            Kind::Delay(_) => Harm::Delay,
+            Kind::Duplicate => Harm::Echo,
+        }
+    }
+
+    /// What the agent gets in place of an answer, if it gets anything.
+    pub fn failure(self) -> Option<Failure> {
+        if let Kind::Refuse(failure) | Kind::Replace(failure) = self { Some(failure) } else { None }
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Kind, String> {
+        let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+        let error = || {
+            let code = value.and_then(|code| code.parse().ok());
+            code.map(Failure::Error).ok_or(format!("`{name}` needs a JSON-RPC error code, as in {name}=-32603"))
+        };
+        let status = || {
+            let status = value.and_then(|status| status.parse().ok()).filter(|status| (400..600).contains(status));
+            status
+                .map(Failure::Status)
+                .ok_or(format!("`{name}` needs an HTTP status from 400 to 599, as in {name}=503"))
+        };
+        let bare = |kind: Kind| value.is_none().then_some(kind).ok_or(format!("`{name}` takes no value"));
+        match name {
+            "drop-request" => bare(Kind::DropRequest),
+            "drop-reply" => bare(Kind::DropReply),
+            "duplicate" => bare(Kind::Duplicate),
+            "disconnect" => bare(Kind::Disconnect),
+            "delay" => parse_duration(value.ok_or("`delay` needs a duration, as in delay=5s")?).map(Kind::Delay),
+            "error" => error().map(Kind::Refuse),
+            "status" => status().map(Kind::Refuse),
+            "error-after" => error().map(Kind::Replace),
+            "status-after" => status().map(Kind::Replace),
+            _ => Err(format!(
+                "`{}` is no kind of fault; did you mean `{}`? It is one of: {}",
+                excerpt(name),
+                nearest(name, Kind::ALL).unwrap_or_default(),
+                Kind::ALL.join(", ")
+            )),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub armed: Armed,
+    pub kind: Kind,
+}
+
+impl Rule {
+    /// Refuses a rule that needs HTTP, for a tap that is on stdio.
+    pub fn check_for_stdio(&self) -> Result<(), String> {
+        let Some(Failure::Status(_)) = self.kind.failure() else { return Ok(()) };
+        let instead = if self.kind.harm() == Harm::Stop { "error" } else { "error-after" };
+        Err(format!(
+            "the fault `{}:{}` needs HTTP, and this tap is on stdio, which has no statuses.\n\
+             Use {instead}=CODE, or tap an HTTP server with --listen and --to.",
+            self.armed.tools, self.armed.kind
+        ))
+    }
+}
+
+impl FromStr for Rule {
+    type Err = String;
+
+    /// Reads from the right, because a name may hold colons, and neither a kind nor a count can.
+    fn from_str(text: &str) -> Result<Rule, String> {
+        const FORM: &str = "a fault rule is TOOL:KIND or TOOL:KIND:N, as in charge:drop-reply or '*:delay=2s:always'";
+        if text.len() > MAX_RULE_BYTES {
+            return Err(format!("a fault rule is at most {MAX_RULE_BYTES} bytes long"));
+        }
+        let (before, last) = text.rsplit_once(':').ok_or(FORM)?;
+        let (tools, kind, left) = match (last.parse::<Kind>(), before.rsplit_once(':')) {
+            (Err(_), Some((tools, kind))) if kind.parse::<Kind>().is_ok() || count(last).is_ok() => {
+                (tools, kind, count(last)?)
+            }
+            (Err(_), None) if before.parse::<Kind>().is_ok() => return Err(FORM.into()),
+            _ => (before, last, Some(1)),
+        };
+        if tools.is_empty() {
+            return Err("it names no tool; for every call, begin it with `*`".into());
+        }
+        Ok(Rule { kind: kind.parse()?, armed: Armed { tools: tools.into(), kind: kind.into(), left } })
+    }
+}
+
+fn count(text: &str) -> Result<Option<u32>, String> {
+    match (text, text.parse()) {
+        ("always", _) => Ok(None),
+        (_, Ok(count @ 1..)) => Ok(Some(count)),
+        _ => Err(format!("`{}` is no count of strikes; it is a number from 1, or `always`", excerpt(text))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> String {
+        text.parse::<Rule>().map_or_else(|problem| problem, |it| format!("{} {:?}", it.armed, it.kind))
+    }
+
+    #[test]
+    fn a_rule_is_read_from_the_right() {
+        assert_eq!(read("charge:drop-reply"), "charge:drop-reply:1 DropReply");
+        assert_eq!(read("shop::pay:*:delay=1500ms:3"), "shop::pay:*:delay=1500ms:3 Delay(1.5s)");
+        assert_eq!(read("a:7:error=-32603:always"), "a:7:error=-32603:always Refuse(Error(-32603))");
+        assert_eq!(read("duplicate:status-after=502"), "duplicate:status-after=502:1 Replace(Status(502))");
+        assert_eq!(read("x:duplicate:disconnect"), "x:duplicate:disconnect:1 Disconnect");
+    }
+
+    #[test]
+    fn a_bad_rule_is_told_what_would_do() {
+        for (text, hint) in [
+            ("drop-reply", "TOOL:KIND"),
+            ("drop-reply:2", "TOOL:KIND"),
+            (":drop-reply", "names no tool"),
+            ("pay:drop-replay", "did you mean `drop-reply`"),
+            ("pay:drop-replay:2", "did you mean `drop-reply`"),
+            ("pay:drop-reply:0", "from 1, or `always`"),
+            ("pay:drop-reply:*", "from 1, or `always`"),
+            ("pay:duplicate=2", "takes no value"),
+            ("pay:delay", "delay=5s"),
+            ("pay:delay=5", "a number and a unit"),
+            ("pay:error=oops", "error=-32603"),
+            ("pay:status=200", "from 400 to 599"),
+        ] {
+            assert!(read(text).contains(hint), "{text}: {}", read(text));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Faults on HTTP. A struck exchange is served as any other, but to a stand-in for the agent, which
+//! decides what the agent gets of it.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::StatusCode;
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use tokio::sync::oneshot;
+use tokio::task::spawn_local;
+
+use super::victim::{Catch, Victim, is_events};
+use super::{Body, Proxy, Responder, event, relabelled, sends, whole};
+use crate::a2a::{self, Op, message};
+use crate::call::Harm;
+use crate::journal::{Event, FaultStep};
+use crate::mcp::Id;
+use crate::tap::faults::{self, Failure, Kind, Strike};
+use crate::transport::MAX_FRAME_BYTES;
+use crate::transport::http::Request;
+
+/// How long a response that the agent will never get is still read, so that its end is on record.
+const DRAIN: Duration = Duration::from_secs(600);
+
+pub struct Struck {
+    strike: Rc<Strike>,
+    /// The request's JSON-RPC id. One in HTTP+JSON has none.
+    id: Option<Id>,
+    op: Option<Op>,
+}
+
+impl Proxy {
+    /// The fault for a request, if a rule wants it.
+    pub(super) fn strike(&self, request: &Request) -> Option<Struck> {
+        let (strike, id, op) = match self.faults.is_armed().then(|| sends::asking(request))? {
+            Some(asking) if asking.op.is_send() => {
+                let strike =
+                    self.faults.strike(a2a::SEND_NAME, |peer| message::fingerprint(peer, &asking.message()))?;
+                (strike, asking.id.map(Id::of), Some(asking.op))
+            }
+            Some(_) => return None,
+            None => self.faults.strike_message(&request.body).map(|(strike, id)| (strike, Some(id), None))?,
+        };
+        Some(Struck { strike: Rc::new(strike), id, op })
+    }
+
+    pub(super) async fn sabotage(self: Rc<Proxy>, struck: Struck, request: Request, responder: Responder) {
+        let (strike, mut victim) = (&struck.strike, Victim::new(responder));
+        if strike.kind().harm() == Harm::Stop {
+            self.record_request(&request, Some(strike), |frame| Event::Ask(frame));
+            return self.deprive(&struck, victim).await;
+        }
+        let (stand_in, response) = oneshot::channel();
+        self.clone().dispatch(copy(&request), struck.op, stand_in, Some(strike.clone()));
+        let rest = match victim.catch(response, strike, struck.op.is_some()).await {
+            Catch::Answer(rest) => rest,
+            Catch::Missed => return,
+            Catch::Left => return strike.note(FaultStep::Left),
+        };
+        // Nothing is sent again for an agent that is no longer waiting.
+        if strike.kind() == Kind::Duplicate && strike.is_abandoned(self.station.as_deref()) {
+            strike.note(FaultStep::Missed);
+            return victim.release(rest).await;
+        }
+        strike.note(FaultStep::Withheld);
+        match strike.kind() {
+            Kind::Delay(delay) => tokio::select! {
+                () = victim.closed() => strike.note(FaultStep::Left),
+                () = tokio::time::sleep(delay) => {
+                    strike.note(FaultStep::Released);
+                    victim.release(rest).await;
+                }
+            },
+            Kind::Duplicate => {
+                self.discard(rest);
+                self.deliver_again(request, struck.op, victim).await;
+            }
+            _ => {
+                self.discard(rest);
+                self.deprive(&struck, victim).await;
+            }
+        }
+    }
+
+    /// Lets go of a response. A guard has to learn at once that nobody is listening.
+    fn discard(&self, mut rest: Body) {
+        if self.guard.is_none() {
+            spawn_local(tokio::time::timeout(DRAIN, async move { while let Some(Ok(_)) = rest.frame().await {} }));
+        }
+    }
+
+    /// Gives the agent what it gets in place of its answer: a failure, a broken connection or silence.
+    async fn deprive(&self, Struck { strike, id, .. }: &Struck, mut victim: Victim) {
+        let Some(failure) = strike.kind().failure() else {
+            if strike.kind() != Kind::Disconnect {
+                victim.closed().await;
+                strike.note(FaultStep::Left);
+            }
+            return victim.cut().await;
+        };
+        let (status, body) = match (failure, id) {
+            (Failure::Status(_), _) if victim.has_begun() => return victim.cut().await,
+            (Failure::Status(status), _) => (status, failure.text()),
+            (Failure::Error(code), Some(id)) => (200, faults::error(id, code)),
+            (Failure::Error(code), None) => a2a::rest_error(code.into(), &failure.text()),
+        };
+        self.record(|recorder, link| recorder.record_frame(link, body.as_bytes(), |frame| Event::Tell(frame)));
+        match (victim.take_responder(), failure) {
+            (None, _) => _ = victim.send(event(&body)).await,
+            (Some(responder), Failure::Status(_)) => {
+                let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("text/plain"))]);
+                _ = responder.send(relabelled(status, headers, body.into()));
+            }
+            (Some(responder), Failure::Error(_)) => {
+                _ = responder.send(whole(StatusCode::from_u16(status).unwrap_or(StatusCode::OK), body));
+            }
+        }
+    }
+
+    /// The agent gets the second response, within the stream that the first began if it began one.
+    async fn deliver_again(self: Rc<Proxy>, request: Request, op: Option<Op>, mut victim: Victim) {
+        if let Some(responder) = victim.take_responder() {
+            return self.dispatch(request, op, responder, None);
+        }
+        let (stand_in, response) = oneshot::channel();
+        self.dispatch(request, op, stand_in, None);
+        let second = async {
+            let (head, body) = response.await.ok()?.into_parts();
+            if is_events(&head.headers) {
+                return Some(body);
+            }
+            let answer = http_body_util::Limited::new(body, MAX_FRAME_BYTES).collect().await.ok()?.to_bytes();
+            Some(single(event(&String::from_utf8_lossy(&answer))))
+        };
+        tokio::select! {
+            () = victim.closed() => {}
+            second = second => match second {
+                Some(second) => victim.pipe(second).await,
+                None => victim.cut().await,
+            },
+        }
+    }
+}
+
+fn single(bytes: Bytes) -> Body {
+    http_body_util::Full::new(bytes).map_err(|never| -> io::Error { match never {} }).boxed()
+}
+
+fn copy(Request { method, url, headers, body }: &Request) -> Request {
+    Request { method: method.clone(), url: url.clone(), headers: headers.clone(), body: body.clone() }
+}

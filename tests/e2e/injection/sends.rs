@@ -1,0 +1,125 @@
+//! Each kind of fault on a send to an A2A agent, in each dialect, streamed or not.
+
+use serde_json::json;
+
+use super::struck;
+use crate::support::{Agent, Courier, Home, Speech, eventually, message};
+
+struct Scene {
+    speech: Speech,
+    is_streamed: bool,
+    courier: Courier,
+    home: Home,
+    tap: Agent,
+}
+
+/// A send with this key, which stays open for as long as the result is kept.
+macro_rules! send {
+    ($scene:expr, $key:expr) => {{
+        let Scene { speech, is_streamed, tap, .. } = $scene;
+        let old = json!({"message": {"messageId": $key, "role": "user", "parts": [{"kind": "text", "text": "go"}]}});
+        let (verb, new) = (if *is_streamed { "stream" } else { "send" }, message($key, "go"));
+        match speech {
+            Speech::Rpc => tap.a2a(if *is_streamed { "SendStreamingMessage" } else { "SendMessage" }, new),
+            Speech::Old => tap.a2a(&format!("message/{verb}"), old),
+            Speech::Rest => tap.http(&format!("POST /a2a/message:{verb}"), &["a2a-version: 1.0"], &new.to_string()),
+        }
+    }};
+}
+
+fn everywhere(options: &str, test: impl Fn(&Scene) + Sync) {
+    std::thread::scope(|scope| {
+        for (speech, is_streamed) in Speech::ALL.into_iter().flat_map(|speech| [(speech, false), (speech, true)]) {
+            let (test, name) = (&test, format!("{speech:?} streamed={is_streamed} {options}"));
+            let run = move || {
+                let (courier, home) = (Courier::sound(speech), Home::empty());
+                let tap = Agent::before(&home, &courier, options);
+                test(&Scene { speech, is_streamed, courier, home, tap });
+            };
+            std::thread::Builder::new().name(name).spawn_scoped(scope, run).unwrap();
+        }
+    });
+}
+
+impl Scene {
+    /// Waits for its calls' verdicts, and checks how many tasks there really are.
+    #[track_caller]
+    fn ends(&self, verdicts: &[&str], tasks: usize) {
+        eventually(verdicts[0], || (self.home.verdicts("") == verdicts).then_some(()));
+        assert_eq!(self.courier.tasks().len(), tasks);
+    }
+}
+
+#[test]
+fn a_retry_of_a_lost_answer_starts_a_second_task_unless_it_is_guarded() {
+    for kind in ["drop-reply", "disconnect", "error-after=-32603", "status-after=502"] {
+        for (guard, verdict, tasks, last) in [("", "done 2", 2, "t2"), ("--guard", "done 1", 1, "t1")] {
+            everywhere(&format!("{guard} --fault send:{kind}"), |scene| {
+                let mut first = send!(scene, "m1");
+                struck(&scene.home, "kept the answer");
+                let retry = send!(scene, "m2").body();
+                assert!(retry.contains(last) && retry.contains("shipped"), "{retry}");
+                scene.ends(&[verdict], tasks);
+                let seen = if kind == "drop-reply" { first.so_far() } else { first.body() };
+                assert!(!seen.contains("t1") && seen.contains("injected") == kind.contains('='), "{seen}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_send_that_is_stopped_starts_no_task() {
+    for guard in ["", "--guard"] {
+        let rules = "--fault send:drop-request --fault '*:error=-32001' --fault send:status=503";
+        everywhere(&format!("{guard} {rules}"), |scene| {
+            let _first = send!(scene, "m1");
+            assert_eq!(struck(&scene.home, "stopped")["arguments"]["messageId"], "m1");
+            let mut second = send!(scene, "m1");
+            let (status, error) = (second.status(), second.json()["error"].take());
+            match scene.speech {
+                Speech::Rest => assert_eq!((status, &error["details"][0]["reason"]), (404, &json!("TASK_NOT_FOUND"))),
+                _ => assert_eq!((status, &error["code"]), (200, &json!(-32001))),
+            }
+            assert_eq!(send!(scene, "m2").status(), 503);
+            scene.ends(&["not_run 0"], 0);
+            assert!(send!(scene, "m1").body().contains("shipped"));
+            scene.ends(&["done 1"], 1);
+        });
+    }
+}
+
+#[test]
+fn a_duplicate_has_the_same_key() {
+    for (guard, verdict, tasks) in [("", "done 2", 2), ("--guard", "done 1", 1)] {
+        everywhere(&format!("{guard} --fault send:duplicate"), |scene| {
+            let body = send!(scene, "m1").body();
+            assert!(body.contains(&format!("t{tasks}")) && body.contains("shipped"), "{body}");
+            scene.ends(&[verdict], tasks);
+            assert!(scene.courier.got("send").iter().all(|it| it.params["message"]["messageId"] == "m1"));
+        });
+    }
+}
+
+#[test]
+fn a_delayed_task_is_seen_so_an_equal_send_is_a_new_one() {
+    for guard in ["", "--guard"] {
+        everywhere(&format!("{guard} --fault send:delay=50ms"), |scene| {
+            assert!(send!(scene, "m1").body().contains("shipped"));
+            struck(&scene.home, "held the answer back for");
+            assert!(send!(scene, "m2").body().contains("t2"));
+            scene.ends(&["done 1", "done 1"], 2);
+        });
+    }
+}
+
+#[test]
+fn a_task_whose_id_was_dropped_is_an_orphan() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--fault send:disconnect");
+    tap.a2a("SendStreamingMessage", message("m1", "linger")).body();
+    let call = struck(&home, "kept the answer");
+    assert_eq!((crate::support::verdict(&call).as_str(), &call["flags"]), ("in_doubt 1", &json!(["orphan"])));
+    // The tap goes on listening, so the recording has the end that the client never saw.
+    courier.finish("t1");
+    eventually("the task's end", || (home.verdicts("") == ["done 1"]).then_some(()));
+}
