@@ -80,7 +80,10 @@ impl Peer {
     pub fn address(&self) -> Result<Address, Error> {
         self.resolve().map_err(|problem| {
             let place = self.origin.file().map(|file| format!("{}: ", file.display())).unwrap_or_default();
-            Error(format!("{place}the peer `{}` {problem}", self.name))
+            Error(match self.protocol {
+                Protocol::Model(_) => format!("{place}[model] {}", problem.replace("`url`", "`base_url`")),
+                _ => format!("{place}the peer `{}` {problem}", self.name),
+            })
         })
     }
 
@@ -127,6 +130,7 @@ impl Peer {
                 if !matches!(url.scheme(), "http" | "https") {
                     return Err("has a `url` that does not start with http:// or https://".into());
                 }
+                let url = if let Protocol::Model(api) = self.protocol { api.endpoint(url) } else { url };
                 let headers = headers.iter().map(|(name, value)| variables.header(name, value));
                 let headers = headers.collect::<Result<HeaderMap, String>>()?;
                 // An origin is the same peer with or without its slash, which a recording always has.

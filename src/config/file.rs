@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::section::{Section, read_text};
-use super::{AgentOptions, Config, Error, Layer, MaskRules, Origin, Otlp, Peer, Protocol, Target, clients};
+use super::{AgentOptions, Config, Error, Layer, MaskRules, Model, Origin, Otlp, Peer, Protocol, Target, clients};
 use crate::call::Contract;
 
 /// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
@@ -25,10 +25,13 @@ pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Err
     let theme = root.take("theme")?;
     let mask = root.section("mask")?.map(MaskRules::from_section).transpose()?.unwrap_or_default();
     let otlp = root.section("otlp")?.map(Otlp::from_section).transpose()?.unwrap_or_default();
-    root.take::<toml::Table>("model")?;
+    // A project's file must not choose where the user's key and conversations go.
+    let model = root.section("model")?.filter(|_| !matches!(origin, Origin::Project(_)));
+    let model = model.map(|section| Model::from_section(section, &origin, &defaults)).transpose()?;
     root.finish()?;
     let peers = peers.into_iter().map(|(name, section)| peer(name, section, &origin, &defaults));
-    Ok(Config { peers: peers.collect::<Result<_, Error>>()?, theme, mask, otlp, warnings: Vec::new(), defaults })
+    let peers = peers.collect::<Result<_, Error>>()?;
+    Ok(Config { peers, model, theme, mask, otlp, warnings: Vec::new(), defaults })
 }
 
 fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Layer) -> Result<Peer, Error> {

@@ -10,7 +10,7 @@ mod export;
 mod file;
 mod home;
 mod layer;
-pub mod model;
+mod model;
 pub mod playbook;
 pub mod redact;
 mod section;
@@ -29,10 +29,12 @@ pub use agent::{AgentOptions, Binding, Version};
 pub use export::{Collector, MaskRules, Otlp, parse_pattern, traces_url};
 pub use home::Home;
 pub use layer::{Layer, OnCancel, ToolRules};
+pub use model::{Api, Model};
 pub use redact::Secrets;
 pub use section::{Section, read_text};
 pub use verify::{Lookup, Verify};
 
+use crate::call::Approve;
 use crate::text::nearest;
 
 const PROJECT_FILE: &str = "indoubt.toml";
@@ -49,6 +51,9 @@ pub enum Protocol {
     Mcp,
     A2a,
     Acp,
+    /// Only the server of `[model]` speaks this.
+    #[serde(skip)]
+    Model(Api),
 }
 
 impl Protocol {
@@ -57,6 +62,7 @@ impl Protocol {
             Protocol::Mcp => "mcp",
             Protocol::A2a => "a2a",
             Protocol::Acp => "acp",
+            Protocol::Model(api) => api.name(),
         }
     }
 }
@@ -98,9 +104,23 @@ impl Peer {
     /// The rules for one tool, with `overrides` from the command line on top.
     pub fn rules(&self, tool: &str, overrides: &Layer) -> ToolRules {
         match self.protocol {
-            Protocol::Mcp => self.layer(tool, overrides).finish(),
+            Protocol::Mcp | Protocol::Model(_) => self.layer(tool, overrides).finish(),
             Protocol::A2a | Protocol::Acp => self.layer(tool, overrides).finish_for_send(),
         }
+    }
+
+    /// The same, for a call that a model makes. Its writes need approval unless the config says
+    /// otherwise, and a doubt blocks them for good unless the config sets `block_for`.
+    pub fn model_rules(&self, tool: &str) -> ToolRules {
+        let Layer { approve, block_for, .. } = self.layer(tool, &Layer::default());
+        let mut rules = self.rules(tool, &Layer { approve: approve.or(Some(Approve::Writes)), ..Layer::default() });
+        rules.rules.block_for = block_for;
+        rules
+    }
+
+    /// Whether it is more than rules for a tap of its name.
+    pub fn has_address(&self) -> bool {
+        !matches!(&self.target, Target::Command { command, .. } if command.is_empty())
     }
 
     /// The same peer as an agent, which a URL on the command line or behind a tap does not show.
@@ -109,7 +129,7 @@ impl Peer {
     }
 
     pub fn is_agent(&self) -> bool {
-        self.protocol != Protocol::Mcp
+        matches!(self.protocol, Protocol::A2a | Protocol::Acp)
     }
 
     /// The same, for a call that a tapped agent makes.
@@ -165,6 +185,7 @@ pub struct Source {
 #[derive(Default)]
 pub struct Config {
     pub peers: Vec<Peer>,
+    pub model: Option<Model>,
     pub theme: Option<String>,
     pub mask: MaskRules,
     pub otlp: Otlp,

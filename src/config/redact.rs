@@ -230,10 +230,11 @@ pub fn url(url: &Url) -> String {
 
 /// A header's value, fit for a recording. Only a response's headers are innocent until named.
 pub fn header(name: &str, value: &[u8], is_response: bool) -> String {
-    const HARMLESS: [&str; 14] = [
+    const HARMLESS: [&str; 15] = [
         "a2a-extensions",
         "a2a-version",
         "accept",
+        "anthropic-version",
         "content-type",
         "content-length",
         "host",
@@ -251,6 +252,8 @@ pub fn header(name: &str, value: &[u8], is_response: bool) -> String {
         "location" => value.split('?').next().map(word).unwrap_or_default(),
         // A session's id is a credential, and yet it helps to see when it changes.
         "mcp-session-id" => format!("{HIDDEN}:{:.6}", String::from(crate::json::digest(&value.into()))),
+        // These count tokens, and hold none.
+        _ if is_response && name.contains("ratelimit-") => value.into_owned(),
         _ if HARMLESS.contains(&name) || (is_response && !is_secret_name(name)) => value.into_owned(),
         _ => HIDDEN.into(),
     }

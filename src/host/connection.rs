@@ -14,6 +14,7 @@ use super::agent::{Agent, Heard, Loan};
 use super::handshake::{self, Failure};
 use super::job::{Job, Plan};
 use super::link::Link;
+use super::model::Turns;
 use super::recorder::Recorder;
 use crate::call::{Cause, Leave, State};
 use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target};
@@ -70,6 +71,8 @@ pub struct Connection {
     links: RefCell<Vec<Rc<Link>>>,
     /// The peer as an agent, once it has been spoken to as one.
     agent: RefCell<Option<Rc<Agent>>>,
+    /// The peer as a model.
+    pub(super) turns: RefCell<Turns>,
     connecting: Joint<Rc<Link>>,
     listing: Joint<Rc<Catalog>>,
     cached: RefCell<Option<Cached>>,
@@ -95,6 +98,7 @@ impl Connection {
             is_watching,
             links: RefCell::default(),
             agent: RefCell::default(),
+            turns: RefCell::default(),
             connecting: Joint(RefCell::default()),
             listing: Joint(RefCell::default()),
             cached: RefCell::default(),
@@ -153,6 +157,17 @@ impl Connection {
 
     pub fn ready(&self) -> Option<Rc<Link>> {
         self.links.borrow().last().filter(|link| link.is_usable() && link.server.get().is_some()).cloned()
+    }
+
+    /// The link to a peer that has no handshake.
+    pub(super) fn plain_link(&self) -> Result<Attempted<Rc<Link>>, journal::Error> {
+        match self.links().pop() {
+            _ if self.is_closing.get() => Ok(Err(Cause::lasting("the session has ended"))),
+            Some(link) => Ok(Ok(link)),
+            None => {
+                Ok(Link::open(&self.recorder, &self.address)?.inspect(|it| self.links.borrow_mut().push(it.clone())))
+            }
+        }
     }
 
     /// The link to use, after one try at opening it if there is none.

@@ -173,7 +173,9 @@ impl Exchange {
 }
 
 fn is_awaiting(link: &Link, exchange: ExchangeId) -> bool {
-    link.recorder.session().fold.decoder(link.id).is_some_and(|decoder| decoder.call_on(exchange).is_some())
+    let fold = &link.recorder.session().fold;
+    fold.decoder(link.id).is_some_and(|decoder| decoder.call_on(exchange).is_some())
+        || fold.talks.is_listening(link.id, exchange)
 }
 
 fn record(link: &Rc<Link>, exchange: ExchangeId, part: Part) {

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::exchange::Http;
+use super::exchange::{Exchange, Http};
 use super::recorder::Recorder;
 use crate::call::{CallId, Cause, Leave};
 use crate::config::{Address, Endpoint};
@@ -50,6 +50,7 @@ pub enum Wire {
 
 /// A request that is out.
 struct Flight {
+    /// It is null for a request that is not JSON-RPC, which only hanging up can cancel.
     id: Value,
     gate: Gate,
     hang_up: Rc<Notify>,
@@ -162,17 +163,27 @@ impl Link {
         let flight = Flight { id, gate: Gate::default(), hang_up: Rc::default() };
         let is_queued =
             self.transmit(Method::POST, request.encode(era, &flight.id), Some((call, &flight, is_write)))?;
-        let ticket = {
-            let session = self.recorder.session();
-            let number = session.fold.number(call).expect("a recorded request belongs to its call");
-            Ticket { call: number, attempt: session.calls()[number].attempts.len().saturating_sub(1) }
-        };
-        self.forget_landed();
-        self.flights.borrow_mut().insert(ticket, flight);
+        let ticket = self.track(call, flight);
         if !is_queued {
             self.withdraw(ticket, "the server is not reading its input")?;
         }
         Ok(ticket)
+    }
+
+    /// Starts an attempt of `call` that is not JSON-RPC, and whose frame has been recorded.
+    pub(super) fn launch(self: &Rc<Link>, call: CallId, exchange: Exchange) {
+        let flight = Flight { id: Value::Null, gate: Gate::default(), hang_up: Rc::default() };
+        exchange.start(self.clone(), flight.gate.clone(), flight.hang_up.clone());
+        self.track(call, flight);
+    }
+
+    fn track(&self, call: CallId, flight: Flight) -> Ticket {
+        let session = self.recorder.session();
+        let number = session.fold.number(call).expect("a recorded request belongs to its call");
+        let ticket = Ticket { call: number, attempt: session.calls()[number].attempts.len().saturating_sub(1) };
+        self.forget_landed();
+        self.flights.borrow_mut().insert(ticket, flight);
+        ticket
     }
 
     /// Sends something that expects no answer.
@@ -219,7 +230,7 @@ impl Link {
         if why == Leave::Kept && !is_withdrawn {
             return Ok(());
         }
-        if is_withdrawn || (self.http().is_some() && self.era() == Era::Modern) {
+        if is_withdrawn || id.is_null() || (self.http().is_some() && self.era() == Era::Modern) {
             hang_up.notify_one();
             return Ok(());
         }

@@ -121,7 +121,7 @@ events! {
     /// A fault was injected.
     "fault" => Fault(Fault),
     /// A step in a conversation with a model that its frames do not show.
-    "talk" => Talk(Talk<'a>),
+    "talk" => Talk(Talk),
 }
 
 impl<'de> Deserialize<'de> for Record<'de> {

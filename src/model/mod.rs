@@ -1,4 +1,24 @@
-//! The APIs of language models: requests into bytes, and bytes into facts.
+//! The adapter for language models: a conversation into a request, and a response into facts.
+//!
+//! It speaks OpenAI's chat completions, as the many servers that copy it do, and Anthropic's
+//! messages. It must never know what to do about a reply.
 
-/// The method of one turn of a model.
+mod anthropic;
+mod fault;
+mod hearing;
+mod openai;
+mod reply;
+mod request;
+mod tool;
+
+#[cfg(test)]
+mod tests;
+
+pub use fault::Remedy;
+pub use hearing::Hearing;
+pub use reply::{Finish, Reply, Usage, arguments_of};
+pub use request::{Asking, Body, Message, headers};
+pub use tool::{Names, Offer};
+
+/// The method of a call that asks a model for one turn.
 pub const TURN: &str = "model/turn";

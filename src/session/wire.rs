@@ -6,6 +6,7 @@ use super::Session;
 use crate::a2a::{self, Asking};
 use crate::call::{Body, Time};
 use crate::journal::{self, Event, Frame, Shape};
+use crate::model;
 use crate::rpc::{Message, texts_of};
 use crate::text::size;
 
@@ -69,11 +70,19 @@ impl Session {
 
     pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {
         self.with_record(Body(row as u32), |record| {
+            let is_turn = self.row_call(row).is_some_and(|call| &*self.calls()[call].subject.method == model::TURN);
             let (direction, label, mut preview) = match &record.event {
+                Event::Send(frame) if is_turn => (Direction::Out, model::TURN.into(), content(frame)),
+                Event::Recv(frame) if is_turn && frame.shape == Some(Shape::Event) => {
+                    (Direction::In, "event".into(), content(frame))
+                }
+                Event::Recv(frame) if is_turn && frame.shape.is_none() => {
+                    (Direction::In, "body".into(), content(frame))
+                }
                 Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
                 Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
                 Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame)), content(frame)),
-                Event::Tell(frame) => (Direction::In, format!("guard: {}", label(frame)), content(frame)),
+                Event::Tell(frame) => (Direction::In, format!("tap: {}", label(frame)), content(frame)),
                 Event::Stderr(frame) => (Direction::Stderr, "stderr".into(), content(frame)),
                 Event::Response(response) => {
                     let kind = response.headers.get("content-type").cloned().unwrap_or_default();
@@ -95,6 +104,11 @@ impl Session {
                 if frame.http.is_none() =>
             {
                 content(frame)
+            }
+            Event::Send(frame) if let Some(whole) = self.whole_request(row, frame) => {
+                let mut record = serde_json::to_value(&record.event).unwrap_or_default();
+                record["send"]["json"] = serde_json::from_str(&whole).unwrap_or_default();
+                record.to_string()
             }
             other => serde_json::to_string(other).unwrap_or_default(),
         })
