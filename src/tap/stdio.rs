@@ -121,23 +121,23 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
                     .map_or(Poll::Pending, Poll::Ready)
             });
             tokio::select! {
-                            caught = caught => {
-                                tap.was_signalled.set(true);
-                                if status.is_some() { break } else { _ = kill(pid, caught) }
-                            }
-                            Some(errand) = inbox.recv() => match errand {
-                                Errand::Exited(exited) => {
-                                    status = Some(exited);
-                                    ending = outputs.take().map(|outputs| spawn_local(tap.clone().wind_down(exited, outputs)));
-                                }
-                                Errand::Overstayed if status.is_none() => {
-            _ = kill(pid, Signal::SIGTERM);
-            break;
+                caught = caught => {
+                    tap.was_signalled.set(true);
+                    if status.is_some() { break } else { _ = kill(pid, caught) }
+                }
+                Some(errand) = inbox.recv() => match errand {
+                    Errand::Exited(exited) => {
+                        status = Some(exited);
+                        ending = outputs.take().map(|outputs| spawn_local(tap.clone().wind_down(exited, outputs)));
+                    }
+                    Errand::Overstayed if status.is_none() => {
+                        _ = kill(pid, Signal::SIGTERM);
+                        break;
+                    }
+                    errand => tap.heed(errand, &mut tasks),
+                },
+                _ = async { ending.as_mut().expect("the branch is guarded").await }, if ending.is_some() => break,
             }
-                                errand => tap.heed(errand, &mut tasks),
-                            },
-                            _ = async { ending.as_mut().expect("the branch is guarded").await }, if ending.is_some() => break,
-                        }
         }
         tap.leave_all();
         relay.ambush.injector.close();

@@ -24,7 +24,7 @@ impl App<'_> {
     pub fn is_view_busy(&self) -> bool {
         match self.view {
             View::Calls | View::Attention => self.list().is_busy(),
-            View::Catalog => false,
+            View::Catalog | View::Agent => false,
             View::Wire => self.wire_session().is_some_and(|session| self.wire.is_behind(session)),
             View::Stats => self.stats.is_busy(),
         }
@@ -104,6 +104,8 @@ impl App<'_> {
         let mut has_changed = match (self.view, timeline.sessions.get(self.wire.session)) {
             (View::Wire, Some(session)) => self.wire.advance(session, filter, deadline),
             (View::Stats, _) => self.stats.advance(timeline, filter, deadline),
+            // A record that cannot be read is reported by the session, as it is polled.
+            (View::Agent, _) => self.talks.advance(timeline).unwrap_or(false),
             _ => false,
         };
         let mut lists = [&mut self.calls, &mut self.waiting, &mut self.attention];
@@ -135,13 +137,14 @@ impl App<'_> {
     }
 }
 
-/// One of the calls that have been held since the last look, if there are any, whatever moment is shown.
+/// One of the calls that have been held or paused since the last look, if there are any, whatever moment is shown.
 fn newly_held(timeline: &Timeline, announced: &mut HashSet<Spot>) -> Option<Spot> {
     // A session that is still being read may show holds that ended long ago.
     let sessions = (0..).zip(&timeline.sessions).filter(|(_, session)| session.is_live && session.is_caught_up);
     let held = sessions.flat_map(|(session, it)| {
-        let held = it.fold.under_way().filter(|(_, call)| call.state() == State::Held);
-        held.map(move |(call, _)| Spot { session, call: call as u32 })
+        let held = it.fold.under_way().filter(|(_, call)| call.state() == State::Held).map(|(number, _)| number);
+        held.chain(it.paused().filter_map(|call| it.fold.number(call.id)))
+            .map(move |call| Spot { session, call: call as u32 })
     });
     let earlier = std::mem::replace(announced, held.collect());
     announced.difference(&earlier).next().copied()

@@ -14,7 +14,9 @@ use super::details::Details;
 use super::library::Library;
 use super::narrate::Awaited;
 use super::overlay::{Choice, Overlay, Picker};
+use super::runner::Task;
 use super::stats::StatsList;
+use super::talks::{Talks, Thread};
 use super::theme::{Depth, Theme};
 use super::travel::Player;
 use super::view::Hits;
@@ -35,6 +37,7 @@ pub enum View {
     Catalog,
     Wire,
     Stats,
+    Agent,
 }
 
 /// Something that the state cannot do for itself.
@@ -76,6 +79,9 @@ pub struct App<'a> {
     pub catalog: Shelves,
     pub wire: WireList,
     pub stats: StatsList,
+    pub talks: Talks,
+    /// Whether the config names a model.
+    pub has_model: bool,
     pub player: Player,
     pub details: Details,
     pub filter_text: String,
@@ -127,6 +133,8 @@ impl<'a> App<'a> {
             catalog: Shelves::default(),
             wire: WireList::default(),
             stats: StatsList::default(),
+            talks: Talks::default(),
+            has_model: config.model.is_some(),
             player: Player::default(),
             details: Details::default(),
             filter_text: String::new(),
@@ -167,7 +175,12 @@ impl<'a> App<'a> {
     /// Turns to where a new call will appear. Were that left until the call has started, a key
     /// that repeats could open the same form and send it again.
     pub fn expect(&mut self, request: &Request) {
-        if matches!(request, Request::Call(_) | Request::Replay { .. }) {
+        if matches!(request, Request::Run(Task::Playbook(..))) {
+            self.calls.follow();
+        }
+        if matches!(request, Request::Run(Task::Talk(..))) {
+            self.show(View::Agent);
+        } else if matches!(request, Request::Call(_) | Request::Replay { .. } | Request::Run(_)) {
             if !self.filter_text.is_empty() {
                 self.set_filter("");
             }
@@ -193,6 +206,7 @@ impl<'a> App<'a> {
         match self.view {
             View::Calls | View::Attention => self.list().selected(),
             View::Catalog | View::Stats => None,
+            View::Agent => self.talks.selected()?.spot,
             View::Wire => {
                 let call = self.wire_session()?.row_call(self.wire.row(self.wire.cursor.at)?)?;
                 Some(Spot { session: self.wire.session as u32, call: call as u32 })
@@ -212,7 +226,9 @@ impl<'a> App<'a> {
     pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
         let own = self.library.timeline.sessions.iter().filter(|it| self.owned.iter().any(|path| path == it.path()));
         let active = own.flat_map(|session| session.fold.under_way().map(|(_, call)| call));
-        active.filter(|call| call.subject.is_work && call.parent.is_none() && call.state() == State::Running)
+        active.filter(|call| {
+            call.subject.is_work && (call.parent.is_none() || call.is_step) && call.state() == State::Running
+        })
     }
 
     pub fn hear(&mut self, reply: Reply) {
@@ -250,7 +266,11 @@ impl<'a> App<'a> {
                 self.toast = None;
                 self.overlays.push(Overlay::Report(report));
             }
-            Reply::Told(text) => self.say(text, Tone::Good),
+            Reply::Told(text, tone) => self.say(text, tone),
+            Reply::Talking(handle) => {
+                let session = self.library.open(&handle.path).ok();
+                session.into_iter().for_each(|session| self.talks.choose(Thread { session, id: handle.call }));
+            }
             Reply::Prunable { age, text } => self.confirm_pruning(age, text),
             Reply::Pruned { removed, text } => self.pruned(&removed, text),
             Reply::Finished => {}

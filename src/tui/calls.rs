@@ -31,7 +31,8 @@ pub struct CallList {
     is_queue: bool,
     /// Whether the selection moves on to each new call.
     is_following: bool,
-    unfolded: HashSet<Spot>,
+    /// The calls that the operator has folded, or unfolded, against the rule.
+    toggled: HashSet<Spot>,
     sweep: Sweep,
     /// How many calls the timeline had when it was last looked at.
     known: usize,
@@ -59,8 +60,10 @@ impl CallList {
         !self.is_queue && (self.filter.is_empty() || self.is_scoped)
     }
 
-    pub fn is_unfolded(&self, spot: Spot) -> bool {
-        self.unfolded.contains(&spot)
+    /// A playbook's steps and a model's tool calls are the work itself, and a lookup is a detail.
+    pub fn is_unfolded(&self, timeline: &Timeline, spot: Spot) -> bool {
+        let call = timeline.get(spot).1;
+        (call.is_scope() || &*call.subject.method == crate::model::TURN) != self.toggled.contains(&spot)
     }
 
     pub fn invalidate(&mut self, from: usize) {
@@ -117,9 +120,9 @@ impl CallList {
     pub fn set_unfolded(&mut self, timeline: &Timeline, is_unfolded: bool) {
         let Some(row) = self.rows.get(self.cursor.at).copied() else { return };
         self.is_following = false;
-        if is_unfolded {
-            self.unfolded.insert(row.spot);
-        } else if !self.unfolded.remove(&row.spot) {
+        if is_unfolded != self.is_unfolded(timeline, row.spot) {
+            _ = self.toggled.remove(&row.spot) || self.toggled.insert(row.spot);
+        } else if !is_unfolded {
             self.select(timeline, timeline.root(row.spot));
         }
         self.invalidate(row.position as usize);
@@ -172,7 +175,7 @@ impl CallList {
             return;
         }
         rows.push(row);
-        if self.is_tree() && row.depth < MAX_DEPTH && self.is_unfolded(row.spot) {
+        if self.is_tree() && row.depth < MAX_DEPTH && self.is_unfolded(timeline, row.spot) {
             for spot in timeline.children(row.spot) {
                 self.gather(timeline, Row { spot, depth: row.depth + 1, ..row }, rows);
             }

@@ -82,7 +82,7 @@ fn save(source: &Source, from: &Path, to: &Path, format: Format) -> Result<Reply
     // It takes a timeline to flag repeats.
     let timeline = Timeline::new(vec![Session::load(from)?]);
     let calls = plural(export::save(&timeline.sessions[0], &options, to)?, "call");
-    Ok(Reply::Told(format!("Wrote {calls} to {}, with likely secrets masked.", to.display())))
+    Ok(Reply::Told(format!("Wrote {calls} to {}, with likely secrets masked.", to.display()), Tone::Good))
 }
 
 fn check(source: &Source, files: &[PathBuf]) -> Result<Reply> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::app::{App, View};
 use super::cursor::Cursor;
 use super::document::Document;
+use super::talks::Said;
 use crate::a2a::{Content, Part, task};
 use crate::call::{Body, Reply, State};
 use crate::session::{Answer, Direction, Session, Spot, WireLine};
@@ -57,6 +58,8 @@ enum Topic {
     Tally(usize),
     Record(usize, usize),
     Tool(String, String, bool),
+    /// A moment of a conversation, and the version of that.
+    Said(usize, usize),
 }
 
 #[derive(Default)]
@@ -192,9 +195,19 @@ impl App<'_> {
         }
     }
 
+    /// Whether the pane is to show what was said in a conversation, and not a call.
+    fn is_reading_words(&self) -> bool {
+        let is_turn =
+            matches!(self.talks.selected().and_then(|it| self.talks.said(it)), Some(Said::Turn(it)) if it.is_whole);
+        self.selected().is_none() || (is_turn && self.details.tab == Tab::Story)
+    }
+
     fn topic(&self) -> Topic {
         let topic = match self.view {
-            View::Calls | View::Attention => self.selected().map(|spot| {
+            View::Agent if self.is_reading_words() => {
+                self.talks.selected().map(|_| Topic::Said(self.talks.at, self.talks.version))
+            }
+            View::Calls | View::Attention | View::Agent => self.selected().map(|spot| {
                 let (session, call) = self.get(spot);
                 match self.details.tab {
                     Tab::Story if call.state() == State::Held => Topic::Held(spot, call.arguments),
@@ -244,6 +257,9 @@ impl App<'_> {
             }
             Topic::Frames(spot, _) => Pane::Frames(self.get(*spot).0.rows_of(spot.call as usize)),
             Topic::Record(session, row) => document(self.library.timeline.sessions[*session].wire_text(*row)?),
+            Topic::Said(..) => document(
+                self.talks.selected().and_then(|it| self.talks.said(it)).map(|it| it.text()).unwrap_or_default(),
+            ),
             Topic::Tool(_, definition, true) => document(definition.clone()),
             Topic::Tool(..) | Topic::Waterfall(_) | Topic::Tally(_) => Pane::Prose(None),
         })

@@ -20,6 +20,9 @@ pub enum Purpose {
     },
     Replay(Spot),
     Approve(Spot),
+    /// A paused call goes on with these arguments, or with this in place of its result.
+    Resume(Spot),
+    Result(Spot),
     /// The same, with the message that the fields make up.
     Draft(Box<Purpose>),
 }

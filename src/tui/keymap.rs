@@ -3,6 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::app::View;
+use crate::call::Point;
 use crate::replay::export::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,11 @@ pub enum Command {
     Save,
     CancelTree,
     CancelOrphans,
+    Compensate,
+    Resume,
+    Step,
+    Debug(Debug),
+    Launch(Launch),
     NewCall,
     Connect,
     ConnectAgent,
@@ -47,6 +53,24 @@ pub enum Command {
     Help,
     Quit,
     Form(FormCommand),
+}
+
+/// What is asked of a live session as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Debug {
+    Pause,
+    Break(Point),
+    Faults,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launch {
+    Ask,
+    FollowUp,
+    Fork,
+    Conversations,
+    Playbook,
+    Probe,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +126,8 @@ pub enum FormCommand {
 pub enum Group {
     Call,
     Task,
+    Debugger,
+    Harness,
     Peers,
     Views,
     Time,
@@ -113,9 +139,11 @@ pub enum Group {
 }
 
 impl Group {
-    pub const ALL: [(Group, &str); 9] = [
+    pub const ALL: [(Group, &str); 11] = [
         (Group::Call, "The selected call"),
         (Group::Task, "An agent's task"),
+        (Group::Debugger, "The debugger"),
+        (Group::Harness, "Models and playbooks"),
         (Group::Peers, "Peers"),
         (Group::Views, "Views"),
         (Group::Time, "Time travel"),
@@ -174,6 +202,8 @@ pub const BINDINGS: &[Binding] = {
     use Group::*;
     use Travel as T;
     &[
+        hint(Debugger, C::Resume, &["p"], "continue", "Proceed to the next breakpoint"),
+        hint(Debugger, C::Step, &["N"], "step", "Go on to the next call or result"),
         hint(Call, C::Approve, &["a"], "approve", "Send a held call"),
         bind(Call, C::Grant, &["S"], "approve all", "Approve its tool this session"),
         hint(Call, C::Deny, &["d"], "deny", "Refuse a held call"),
@@ -187,8 +217,19 @@ pub const BINDINGS: &[Binding] = {
         hint(Call, C::CancelTree, &["X"], "cancel tree", "Cancel it and all under it"),
         hint(Call, C::Resolve, &["m"], "mark", "Resolve it as ran or not run"),
         hint(Call, C::Replay, &["R"], "replay", "Send it as a new call"),
-        hint(Call, C::Edit, &["e"], "edit", "Edit, then replay or approve"),
+        hint(Call, C::Edit, &["e"], "edit", "Edit, then send or pass it on"),
+        bind(Call, C::Compensate, &["U"], "compensate", "Undo it with another call"),
         bind(Call, C::CopyKey, &["Y"], "copy key", "Copy its key"),
+        hint(Harness, C::Launch(Launch::FollowUp), &["u"], "prompt", "Go on with the conversation"),
+        hint(Harness, C::Launch(Launch::Fork), &["K"], "fork", "Fork it at the selected turn"),
+        hint(Harness, C::Launch(Launch::Ask), &["M"], "ask", "Start a new conversation"),
+        hint(Harness, C::Launch(Launch::Conversations), &["o"], "others", "Pick a conversation"),
+        bind(Harness, C::Launch(Launch::Playbook), &[], "run playbook", "Run a playbook, or resume it"),
+        hint(Harness, C::Launch(Launch::Probe), &["!"], "probe", "Test a tool's contract"),
+        hint(Debugger, C::Debug(Debug::Pause), &["P"], "pause", "Stop at the next call or result"),
+        hint(Debugger, C::Debug(Debug::Break(Point::Call)), &["b"], "break", "Set breakpoints before calls"),
+        bind(Debugger, C::Debug(Debug::Break(Point::Result)), &["B"], "break result", "Set breakpoints before results"),
+        hint(Debugger, C::Debug(Debug::Faults), &["F"], "faults", "Switch a tap's faults"),
         hint(Peers, C::CancelOrphans, &["O"], "cancel orphans", "Cancel every orphan"),
         hint(Peers, C::NewCall, &["n"], "new call", "Call a tool or an agent"),
         hint(Peers, C::Connect, &["c"], "connect", "Connect to a URL or command"),
@@ -199,11 +240,12 @@ pub const BINDINGS: &[Binding] = {
         bind(Views, C::Show(View::Catalog), &["3"], "catalog", "Every peer's tools and skills"),
         bind(Views, C::Show(View::Wire), &["4"], "wire", "Frames, stderr and decisions"),
         bind(Views, C::Show(View::Stats), &["5"], "stats", "Sums for each peer and tool"),
+        bind(Views, C::Show(View::Agent), &["6"], "agent", "A conversation with a model"),
         bind(Views, C::Sessions, &["s"], "sessions", "Pick a session"),
         bind(Views, C::ToggleAll, &["A"], "all", "Show handshakes and lists too"),
         hint(Time, C::Travel(T::Play), &["space"], "play", "Play, or pause"),
         hint(Time, C::Travel(T::PreviousEvent), &[","], "back", "One event back"),
-        hint(Time, C::Travel(T::NextEvent), &["."], "step", "One event on"),
+        hint(Time, C::Travel(T::NextEvent), &["."], "on", "One event on"),
         bind(Time, C::Travel(T::PreviousCall), &["<"], "previous call", "One call back"),
         bind(Time, C::Travel(T::NextCall), &[">"], "next call", "One call on"),
         bind(Time, C::Travel(T::PreviousTrouble), &["{"], "last trouble", "Back to the trouble before"),

@@ -1,6 +1,6 @@
 //! The screen. It shows folds of recordings, and asks the desk for everything else.
 //!
-//! `app` holds the state, `navigate`, `travel`, `operate` and `tasks` change it, and `view` draws it.
+//! `app` holds the state, `view` draws it, and the modules of commands, such as `navigate` and `operate`, change it.
 //! A frame costs only what is visible: reading and filtering happen between frames, a slice at a time.
 
 mod advance;
@@ -15,6 +15,7 @@ mod events;
 mod form;
 mod input;
 mod keymap;
+mod launch;
 mod library;
 mod narrate;
 mod navigate;
@@ -22,8 +23,11 @@ mod operate;
 mod overlay;
 mod peers;
 mod recordings;
+mod runner;
 mod stats;
+mod steer;
 mod sweep;
+mod talks;
 mod tasks;
 mod terminal;
 mod theme;

@@ -45,6 +45,9 @@ impl App<'_> {
     pub fn announce(&mut self, spot: Spot) {
         let call = self.get(spot).1;
         let text = match call.state() {
+            _ if call.paused().is_some() => {
+                format!("{} {} is stopped at a breakpoint", call.subject.peer, call.subject.title())
+            }
             _ if self.announced.contains(&spot) => {
                 format!("{} {} waits for your approval", call.subject.peer, call.subject.title())
             }

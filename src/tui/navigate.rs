@@ -4,8 +4,9 @@ use super::app::{App, Effect, View};
 use super::cursor::Cursor;
 use super::details::{Pane, Tab};
 use super::document::Document;
-use super::keymap::{BINDINGS, Command, Group, Motion, Travel};
+use super::keymap::{BINDINGS, Command, Debug, Group, Launch, Motion, Travel};
 use super::overlay::{Answer, Choice, Dialog, Overlay, Picker, Question};
+use super::talks::{Thread, threads};
 use super::theme::Theme;
 use super::wire::WireList;
 use crate::session::{Filter, Report, Tone};
@@ -23,6 +24,8 @@ impl App<'_> {
             Command::Go(motion) => self.go(motion),
             Command::Travel(travel) => self.travel(travel),
             Command::File(command) => self.work_on_files(command),
+            Command::Debug(command) => self.debug(command),
+            Command::Launch(launch) => self.launch(launch),
             Command::Open => self.open(),
             Command::Back => self.back(),
             Command::Fold | Command::Unfold => self.fold(command == Command::Fold),
@@ -30,6 +33,10 @@ impl App<'_> {
             Command::Zoom => {
                 self.details.is_zoomed = !self.details.is_zoomed;
                 self.details.has_focus = self.details.is_zoomed;
+            }
+            Command::Filter if self.view == View::Agent => {
+                self.show(View::Calls);
+                self.perform(command);
             }
             Command::Filter => self.overlays.push(match self.view {
                 View::Catalog => Overlay::prompt(Question::Search(self.catalog.query.clone()), &self.catalog.query),
@@ -89,6 +96,7 @@ impl App<'_> {
             | Command::ConnectAgent
             | Command::Refresh
             | Command::CancelOrphans
+            | Command::Launch(Launch::Ask | Launch::FollowUp | Launch::Fork | Launch::Probe)
                 if self.is_past() =>
             {
                 false
@@ -96,9 +104,27 @@ impl App<'_> {
             Command::Open => !has_focus && self.view == View::Catalog && !self.catalog.items.is_empty(),
             Command::Back => has_focus || !self.query().is_empty(),
             Command::NextTab => {
-                !matches!(self.view, View::Wire | View::Stats) && !matches!(self.details.pane, Pane::Empty)
+                self.view == View::Catalog && !matches!(self.details.pane, Pane::Empty)
+                    || self.view != View::Wire && self.selected().is_some()
             }
             Command::Copy => has_focus,
+            Command::Debug(Debug::Pause) if self.selected().is_some_and(|it| self.get(it).1.paused().is_some()) => {
+                false
+            }
+            Command::Debug(command) => self.is_steerable(command),
+            Command::Launch(Launch::Probe) => {
+                self.view == View::Catalog
+                    && self.catalog.selected().is_some_and(|(shelf, tool)| tool.is_some() && !shelf.is_agent())
+            }
+            Command::Launch(_) if self.view != View::Agent => false,
+            Command::Launch(Launch::Conversations) => threads(&self.library.timeline).len() > 1,
+            Command::Launch(Launch::Ask) => !self.is_talking(),
+            Command::Launch(_) => self.talks.thread().is_some() && !self.is_talking(),
+            Command::NewCall | Command::Connect | Command::ConnectAgent | Command::Filter
+                if self.view == View::Agent =>
+            {
+                false
+            }
             Command::NewCall => {
                 self.view != View::Catalog && self.is_live && self.catalog.shelves.iter().any(|it| it.peer.is_some())
             }
@@ -116,13 +142,17 @@ impl App<'_> {
             }
             Command::Save if matches!(&self.details.pane, Pane::Task(work) if work.artifacts.is_empty()) => false,
             Command::Filter | Command::Palette | Command::Help => true,
-            other => self.selected().is_some_and(|spot| self.suits(other, spot)),
+            other => self.target(other).is_some_and(|spot| self.suits(other, spot)),
         }
     }
 
     /// The filter or the search that narrows this view.
     pub fn query(&self) -> &str {
-        if self.view == View::Catalog { &self.catalog.query } else { &self.filter_text }
+        match self.view {
+            View::Catalog => &self.catalog.query,
+            View::Agent => "",
+            _ => &self.filter_text,
+        }
     }
 
     pub fn show(&mut self, view: View) {
@@ -136,6 +166,10 @@ impl App<'_> {
             if let Some(spot) = self.selected().filter(|spot| Some(*spot) != latest && self.filter_text.is_empty()) {
                 self.wire.pick(self.get(spot).0.rows_end_of(spot.call as usize).saturating_sub(1));
             }
+        }
+        let conversation = self.selected().and_then(|spot| self.get(spot).0.conversation_of(spot.call as usize));
+        if let Some(id) = conversation.filter(|_| view == View::Agent && self.view != View::Agent) {
+            self.talks.choose(Thread { session, id });
         }
         if (view == View::Catalog) != (self.view == View::Catalog) {
             self.details.tab = Tab::Story;
@@ -176,6 +210,7 @@ impl App<'_> {
             View::Calls | View::Attention => self.list_mut().go(motion),
             View::Catalog => self.catalog.cursor.go(motion, self.catalog.items.len()),
             View::Wire => self.wire.go(motion),
+            View::Agent => self.talks.go(motion),
             View::Stats => self.stats.cursor.go(motion, self.stats.groups.len()),
         }
     }
@@ -195,6 +230,7 @@ impl App<'_> {
             View::Catalog if self.catalog.cursor.at == row => self.open(),
             View::Catalog => self.catalog.cursor.at = row,
             View::Wire => self.wire.pick(row),
+            View::Agent => self.talks.pick(row),
             View::Stats => self.stats.cursor.at = row,
         }
     }
@@ -220,6 +256,7 @@ impl App<'_> {
             }
             self.details.has_focus = !matches!(self.details.pane, Pane::Empty);
             self.wire.pick(self.wire.cursor.at);
+            self.talks.is_still |= self.view == View::Agent;
             return self.list_mut().stop_following();
         }
         let opened = match &mut self.details.pane {
@@ -286,6 +323,11 @@ impl App<'_> {
     pub fn choose(&mut self, choice: Choice) {
         match choice {
             Choice::Command(command) => self.perform(command),
+            Choice::Steer(command, target) => self.steer(command, target),
+            Choice::Conversation(thread) => {
+                self.show(View::Agent);
+                self.talks.choose(thread);
+            }
             Choice::Rival(one, other) => self.compare(one, other),
             Choice::Theme(name) => match Theme::load(&name, &self.source.home.themes(), self.depth) {
                 Ok(theme) => self.theme = theme,

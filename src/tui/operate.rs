@@ -8,11 +8,11 @@ use super::app::{App, Effect, View};
 use super::form::{Form, Purpose};
 use super::keymap::{Command, Group};
 use super::overlay::{Answer, Dialog, Overlay, Question};
-use super::tasks;
 use super::worker::Request;
-use crate::call::{Approval, Call, Goal, State};
+use super::{steer, tasks};
+use crate::call::{Approval, Call, Goal, Point, State};
 use crate::config::Peer;
-use crate::host::{self, Action, Input, NewCall};
+use crate::host::{self, Action, Edit, Input, NewCall};
 use crate::json::{self, Object};
 use crate::mcp::key;
 use crate::session::{Spot, Tone, message_schema};
@@ -26,7 +26,19 @@ impl App<'_> {
         call.is_listed()
             && (command == Command::Save || !self.is_past())
             && match command {
-                Command::Approve | Command::Grant | Command::Deny => is_own && state == State::Held,
+                // A scope only stands for the calls under it.
+                Command::Cancel if call.is_scope() => is_own && call.is_driven(),
+                Command::CancelTree if call.is_scope() => !call.is_driven() && !self.subtree(spot).is_empty(),
+                _ if call.is_scope() => false,
+                Command::Resume | Command::Step => is_own && call.paused().is_some(),
+                Command::Deny => is_own && state == State::Held,
+                _ if call.paused().is_some() => is_own && command == Command::Edit,
+                Command::Approve | Command::Grant => is_own && state == State::Held,
+                Command::Retry | Command::Resolve if &*call.subject.method == crate::model::TURN => false,
+                Command::Compensate => {
+                    let has_ended = matches!(state, State::Done | State::Failed | State::Canceled);
+                    is_own && has_ended && call.is_write() && host::is_replayable(call)
+                }
                 Command::Verify => {
                     is_own && is_at_rest && call.is_write() && (!runs.is_exact() || (is_send && runs.max > 0))
                 }
@@ -65,7 +77,7 @@ impl App<'_> {
             Command::Refresh => return self.refresh(),
             _ => {}
         }
-        let Some(spot) = self.selected() else { return self.say("Select a call first.", Tone::Plain) };
+        let Some(spot) = self.target(command) else { return self.say("Select a call first.", Tone::Plain) };
         if !self.suits(command, spot) {
             let (session, call) = self.get(spot);
             let binding = super::keymap::binding(command);
@@ -73,6 +85,8 @@ impl App<'_> {
             let text = match self.library.store.own(session.path()) {
                 None => "This recording is not one of your own sessions, so it can only be read and replayed.".into(),
                 Some(_) if command == Command::CancelTree => "Nothing under this call is left to cancel.".into(),
+                Some(_) if binding.group == Group::Debugger => "This call is not stopped at a breakpoint.".into(),
+                Some(_) if call.paused().is_some() => "It is stopped at a breakpoint. Press p to continue.".into(),
                 Some(_) if binding.group == Group::Task && !call.rules.finds_tasks() => {
                     "This is a tool call, and has no task.".into()
                 }
@@ -82,9 +96,12 @@ impl App<'_> {
             };
             return self.say(text, Tone::Plain);
         }
-        self.list_mut().stop_following();
+        if self.view != View::Agent && steer::steps(command).is_none() {
+            self.list_mut().stop_following();
+        }
         // These can act without a question that names the call. A key that is held down keeps being refused.
-        let is_immediate = matches!(command, Command::Approve | Command::Cancel | Command::Retry | Command::Replay);
+        let is_immediate = matches!(command, Command::Approve | Command::Cancel | Command::Retry | Command::Replay)
+            || steer::steps(command).is_some();
         if is_immediate && self.slipped.is_some() {
             self.slipped = Some(Instant::now());
             return self.say("The selection has just moved, so nothing was done. Look, and press again.", Tone::Doubt);
@@ -120,8 +137,24 @@ impl App<'_> {
             Command::Retry => self.retry(spot),
             Command::Resolve => self.resolve(spot),
             Command::Replay => self.replay(spot),
+            Command::Edit if self.get(spot).1.paused() == Some(Point::Result) => self.edit_result(spot),
             Command::Edit => self.edit(spot),
+            Command::Compensate => self.compensate(spot),
+            _ if let Some(steps) = steer::steps(command) => {
+                self.effects.push(self.act(spot, Action::Resume { edit: None, steps }))
+            }
             _ => {}
+        }
+    }
+
+    /// The call that a command is about. Away from a tool call, cancelling ends the whole conversation.
+    pub fn target(&self, command: Command) -> Option<Spot> {
+        let is_tool_call = |spot: &Spot| host::is_replayable(self.get(*spot).1) && self.suits(command, *spot);
+        match (self.view, command) {
+            (View::Agent, Command::Cancel) => {
+                self.selected().filter(is_tool_call).or(self.talking_scope()).or(self.selected())
+            }
+            _ => self.selected(),
         }
     }
 
@@ -212,6 +245,7 @@ impl App<'_> {
         let mut schema =
             self.schema(&call.subject.peer, &call.subject.name, &session.arguments(call).unwrap_or_default().1);
         let (verb, purpose) = match call.state() {
+            State::Held if call.paused().is_some() => ("Edit and continue", Purpose::Resume(spot)),
             State::Held => ("Edit and approve", Purpose::Approve(spot)),
             _ => ("Edit and replay", Purpose::Replay(spot)),
         };
@@ -263,6 +297,14 @@ impl App<'_> {
         let (peer, tool) = match purpose {
             Purpose::Approve(spot) => {
                 self.effects.push(self.act(*spot, Action::Approve { arguments: Some(arguments) }));
+                return true;
+            }
+            Purpose::Resume(spot) => {
+                self.resume_with(*spot, Edit::Arguments(arguments));
+                return true;
+            }
+            Purpose::Result(spot) => {
+                self.resume_with(*spot, Edit::Result(Value::from(arguments).to_string()));
                 return true;
             }
             Purpose::Replay(spot) => {
@@ -325,6 +367,10 @@ impl App<'_> {
             Question::ExportTo(from, format) => self.export(from, *format, text)?,
             Question::Against(file, peer) => self.replay_against(file, peer.clone(), text)?,
             Question::PruneAge => self.plan_pruning(text)?,
+            Question::Breakpoints(target, point) => self.set_breakpoints(*target, *point, text)?,
+            Question::Faults(target) => self.set_faults(*target, text)?,
+            Question::Playbook => self.run_playbook(text)?,
+            Question::Prompt(opening) => self.prompt_model(opening, text)?,
         }
         Ok(())
     }

@@ -8,8 +8,11 @@ use super::cursor::Cursor;
 use super::document::Document;
 use super::form::Form;
 use super::input::Input;
-use super::keymap::Command;
-use crate::call::TaskId;
+use super::keymap::{Command, Debug};
+use super::runner::Opening;
+use super::steer::Target;
+use super::talks::Thread;
+use crate::call::{Point, TaskId};
 use crate::replay::comparison::Line;
 use crate::replay::export::Format;
 use crate::session::Spot;
@@ -56,6 +59,10 @@ pub enum Question {
     /// The live peer for a recording, and the recorded peer whose reads it is to get.
     Against(PathBuf, Option<String>),
     PruneAge,
+    Breakpoints(Target, Point),
+    Faults(Target),
+    Playbook,
+    Prompt(Opening),
 }
 
 pub struct Prompt {
@@ -70,6 +77,8 @@ pub enum Choice {
     /// Two sessions to compare.
     Rival(usize, usize),
     Theme(String),
+    Steer(Debug, Target),
+    Conversation(Thread),
 }
 
 pub struct Picker {

@@ -72,6 +72,8 @@ impl App<'_> {
         self.selected_peer().into_iter().for_each(|peer| self.list_tools(peer, true));
     }
 
+    pub fn open_probe(&mut self) {}
+
     pub fn open_catalog_item(&mut self) {
         if self.refuses_in_past() {
             return;

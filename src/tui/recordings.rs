@@ -58,7 +58,7 @@ impl App<'_> {
     fn current_session(&self) -> Option<usize> {
         let timeline = &self.library.timeline;
         let on_wire = (self.view == View::Wire).then_some(self.wire.session).filter(|it| *it < timeline.sessions.len());
-        let selected = self.list().selected().map(|spot| spot.session as usize);
+        let selected = self.selected().or(self.list().selected()).map(|spot| spot.session as usize);
         on_wire.or(timeline.focus).or(selected).or(timeline.sessions.len().checked_sub(1))
     }
 
@@ -88,10 +88,7 @@ impl App<'_> {
     }
 
     pub fn export(&mut self, from: &Path, format: Format, to: &str) -> Result<(), String> {
-        let to = match (to.trim().strip_prefix("~/"), std::env::home_dir()) {
-            (Some(rest), Some(home)) => home.join(rest),
-            _ => PathBuf::from(to.trim()),
-        };
+        let to = typed_path(to);
         if to.as_os_str().is_empty() || to.symlink_metadata().is_ok() {
             return Err("Type the name of a file that does not exist yet.".into());
         }
@@ -130,6 +127,14 @@ impl App<'_> {
         self.toast = None;
         removed.iter().for_each(|path| self.library.close(path));
         self.overlays.push(Overlay::notice("Prune", text));
+    }
+}
+
+/// A path as a shell would take it.
+pub fn typed_path(text: &str) -> PathBuf {
+    match (text.trim().strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => PathBuf::from(text.trim()),
     }
 }
 

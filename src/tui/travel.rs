@@ -170,6 +170,7 @@ impl App<'_> {
     fn arrive(&mut self, about: Option<Spot>) {
         (self.player.ticked, self.sought) = (None, about);
         self.calls.follow();
+        self.talks.is_still = false;
         let latest = self.library.timeline.latest_instant().map_or(self.wire.session, |instant| instant.session);
         if latest != self.wire.session {
             self.wire = WireList::new(latest, &self.calls.filter);

@@ -12,30 +12,47 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 
 use super::overlay::Report;
+use super::runner::{Runner, Task};
 use super::{Message, chores};
 use crate::call::Approval;
 use crate::config::{Layer, Peer, Source};
 use crate::demo::{self, SCENES};
-use crate::host::{self, Action, Desk, NewCall};
+use crate::host::{self, Action, Desk, NewCall, Steer};
 use crate::json::Object;
 use crate::replay::rerun;
-use crate::session::Handle;
+use crate::session::{Handle, Tone};
 
 /// How long each of the demo's scenes stays on screen before the next.
 const SCENE_PAUSE: Duration = Duration::from_millis(1_100);
 
 pub enum Request {
     Call(Box<NewCall>),
-    Replay { handle: Handle, edit: Option<Object>, approval: Approval },
-    Act { handle: Handle, attempts: usize, action: Action },
+    Replay {
+        handle: Handle,
+        edit: Option<Object>,
+        approval: Approval,
+    },
+    Act {
+        handle: Handle,
+        attempts: usize,
+        action: Action,
+    },
     CancelAll(Vec<Handle>),
-    Tools { peer: Box<Peer>, is_refresh: bool },
+    Tools {
+        peer: Box<Peer>,
+        is_refresh: bool,
+    },
     Rerun(PathBuf, Box<rerun::Options>),
+    Run(Task),
+    /// For this session, or else for our own.
+    Steer(Option<PathBuf>, Steer),
     PlayDemo,
 }
 
 pub enum Reply {
     Started(Handle),
+    /// A conversation has a new prompt.
+    Talking(Handle),
     /// The action is on record. The call had so many attempts before it.
     Acted {
         handle: Handle,
@@ -48,7 +65,7 @@ pub enum Reply {
         trouble: Option<String>,
     },
     Report(Report),
-    Told(String),
+    Told(String, Tone),
     /// What pruning would do, and what it has done.
     Prunable {
         age: Duration,
@@ -111,19 +128,20 @@ fn forward_signals(messages: &Sender<Message>) {
 
 async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
     let mut tasks = tokio::task::JoinSet::new();
-    let mut has_failed = false;
+    let (runner, mut has_failed) = (Rc::new(Runner::default()), false);
     loop {
         tokio::select! {
             request = inbox.recv() => {
                 let Some(request) = request else { break };
-                let (desk, messages) = (desk.clone(), messages.clone());
+                let (desk, runner, messages) = (desk.clone(), runner.clone(), messages.clone());
                 while tasks.try_join_next().is_some() {}
                 tasks.spawn_local(async move {
                     let tell = |reply: Reply| {
                         _ = messages.send(Message::Reply(Reply::Owning(desk.owned())));
                         _ = messages.send(Message::Reply(reply));
                     };
-                    tell(carry_out(&desk, request, &tell).await.unwrap_or_else(|error| Reply::Failed(error.to_string())));
+                    let reply = carry_out(&desk, &runner, request, &tell).await;
+                    tell(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())));
                 });
             }
             () = desk.changed() => {
@@ -147,7 +165,12 @@ async fn started(desk: &Desk, handle: Handle, tell: &impl Fn(Reply)) -> Reply {
     }
 }
 
-async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Result<Reply, host::Error> {
+async fn carry_out(
+    desk: &Desk,
+    runner: &Runner,
+    request: Request,
+    tell: &impl Fn(Reply),
+) -> Result<Reply, host::Error> {
     Ok(match request {
         Request::Call(new) => started(desk, desk.call(*new).await?.handle, tell).await,
         Request::Replay { handle, edit, approval } => {
@@ -179,6 +202,9 @@ async fn carry_out(desk: &Desk, request: Request, tell: &impl Fn(Reply)) -> Resu
         Request::Rerun(file, options) => {
             chores::replay(desk, file, *options).await.unwrap_or_else(|error| Reply::Failed(error.to_string()))
         }
+        Request::Run(task) => runner.run(desk, task, tell).await?,
+        Request::Steer(Some(session), steer) => Reply::Told(desk.steer(&session, steer).await?, Tone::Plain),
+        Request::Steer(None, steer) => Reply::Told(desk.own()?.steer(steer)?, Tone::Plain),
         Request::PlayDemo => {
             for scene in &SCENES {
                 tell(Reply::Narration(scene.narration));

@@ -1,5 +1,7 @@
 //! The TUI on a real terminal, read back through a terminal emulator.
 
+mod harness;
+
 use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

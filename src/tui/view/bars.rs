@@ -9,17 +9,20 @@ use unicode_width::UnicodeWidthStr;
 use super::Hit;
 use super::catalog::health;
 use super::parts::{input, put};
+use crate::call::Point;
 use crate::text::fit;
 use crate::tui::app::{App, View};
 use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};
 use crate::tui::overlay::{Overlay, Prompt, Question};
+use crate::tui::runner::Opening;
 
-const VIEWS: [(View, &str); 5] = [
+const VIEWS: [(View, &str); 6] = [
     (View::Calls, "Calls"),
     (View::Attention, "Attention"),
     (View::Catalog, "Catalog"),
     (View::Wire, "Wire"),
     (View::Stats, "Stats"),
+    (View::Agent, "Agent"),
 ];
 
 pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
@@ -30,12 +33,22 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     } else {
         vec![]
     });
-    for (view, name) in VIEWS {
+    // In a narrow header, the peers' health is worth more than a view that has nothing to show.
+    let mut conversations = app.library.timeline.sessions.iter().flat_map(|session| session.conversations());
+    let has_agent = area.width >= 100 || app.view == View::Agent || app.has_model || conversations.next().is_some();
+    for (view, name) in VIEWS.into_iter().filter(|(view, _)| has_agent || *view != View::Agent) {
         let (command, from) = (Command::Show(view), left.width() as u16);
         let (key_style, style) = if view == app.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
         left.extend([
             Span::styled(format!(" {}", binding(command).keys[0]), key_style),
-            Span::styled(if area.width >= 56 || view == app.view { format!(" {name} ") } else { " ".into() }, style),
+            Span::styled(
+                if area.width >= if has_agent { 66 } else { 56 } || view == app.view {
+                    format!(" {name} ")
+                } else {
+                    " ".into()
+                },
+                style,
+            ),
         ]);
         if view == View::Attention && !app.waiting.rows.is_empty() {
             left.push_span(Span::styled(
@@ -152,6 +165,17 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
         Question::ExportTo(..) => (" export to ", "the name of a new file"),
         Question::Against(..) => (" send its reads to ", "a configured peer, a URL or a command"),
         Question::PruneAge => (" prune what is older than ", "30d; enter shows what would go"),
+        Question::Breakpoints(_, Point::Call) => {
+            (" break before ", "filters such as name:charge; peer:courier, or none")
+        }
+        Question::Breakpoints(..) => {
+            (" break on the result of ", "filters such as state:in_doubt; name:list*, or none")
+        }
+        Question::Faults(_) => (" faults ", "rules such as charge:drop-reply 'list*:delay=2s:always', or none"),
+        Question::Playbook => (" run playbook ", "its file, and then a run's id to go on with that"),
+        Question::Prompt(Opening::New) => (" ask ", "what the model is to do"),
+        Question::Prompt(Opening::FollowUp(_)) => (" prompt ", "what the model is to do next"),
+        Question::Prompt(Opening::Fork(..)) => (" fork at turn ", "a new prompt, or none to ask for that turn again"),
         Question::Connect => (" connect ", "http://127.0.0.1:8000/mcp, or a command such as: python server.py"),
     };
     let label = match prompt.question {
@@ -162,6 +186,7 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
                 fit(&format!("{} {task:.8}", app.get(spot).1.subject.peer), usize::from(area.width) / 3)
             )
         }
+        Question::Prompt(Opening::Fork(_, turn)) => format!("{label}{turn} "),
         _ => label.to_owned(),
     };
     let theme = &app.theme;

@@ -8,8 +8,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
 use super::parts::{budget_bar, column, highlight, panel, put, scrollbar, title};
-use crate::call::{CancelState, Flag, State};
-use crate::session::local;
+use crate::call::{Call, CancelState, Flag, State};
+use crate::session::{Session, local};
 use crate::text::{duration, fit};
 use crate::tui::app::{App, View};
 use crate::tui::calls::Row;
@@ -73,14 +73,12 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (name, len) = (if app.view == View::Attention { "Attention" } else { "Calls" }, app.list().rows.len());
     let filter = if app.filter_text.is_empty() { String::new() } else { format!(" / {}", app.filter_text) };
     let all = if app.list().shows_all { ", with handshakes and lists" } else { "" };
-    let remark = format!("{} of {len}{all}{filter}", app.list().cursor.at + 1);
+    let remark = format!("{} of {len}{all}{filter}{}", app.list().cursor.at + 1, armed(app));
     let inner = panel(frame, area, &app.theme, title(&app.theme, name, &remark), !app.details.has_focus);
     let window = app.list_mut().cursor.window(len, usize::from(inner.height).saturating_sub(1));
 
     let rows = app.list().rows[window.clone()].to_vec();
-    let widest = |text: fn(&crate::call::Call) -> &str| {
-        rows.iter().map(|row| text(app.get(row.spot).1).width()).max().unwrap_or(0)
-    };
+    let widest = |text: fn(&Call) -> &str| rows.iter().map(|row| text(app.get(row.spot).1).width()).max().unwrap_or(0);
     let (peer, state) = (widest(|call| &call.subject.peer).clamp(4, 18), widest(|call| call.state().label()).max(10));
     let it = Columns::fitting(inner.width.into(), peer, state, app.demo.is_some());
     let titles = [
@@ -106,14 +104,31 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     scrollbar(frame, area, &app.theme, window, len);
 }
 
+pub fn state_label(session: &Session, call: &Call) -> String {
+    match call.state() {
+        _ if call.paused().is_some() => "◉ paused".into(),
+        State::Running => format!("{} running", SPINNER[(session.now().0 / 100_000).rem_euclid(10) as usize]),
+        state => state.label().into(),
+    }
+}
+
+/// The breakpoints and the faults that lie in wait in live sessions, for a panel's title.
+pub fn armed(app: &App<'_>) -> String {
+    let live = app.library.timeline.sessions.iter().filter(|session| session.is_live && !app.is_past());
+    let of = |session: &Session| {
+        let (set, faults) = (&session.fold.breakpoints, session.fold.faults.rules.iter().filter(|it| !it.is_spent()));
+        let stops = set.calls.iter().cloned().chain(set.results.iter().map(|filter| format!("result of {filter}")));
+        let stops = set.stepping.then(|| "stepping".into()).into_iter().chain(stops).map(|it| format!(" · ◉ {it}"));
+        String::from_iter(stops.chain(faults.map(|rule| format!(" · ↯ {rule}"))))
+    };
+    live.map(of).collect()
+}
+
 fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
     let name = name_cell(app, row, it.call.saturating_sub(1));
     let ((session, call), theme) = (app.get(row.spot), &app.theme);
     let (now, state, runs) = (session.now(), call.state(), call.runs());
-    let label = match state {
-        State::Running => format!("{} running", SPINNER[(now.0 / 100_000).rem_euclid(10) as usize]),
-        _ => state.label().to_owned(),
-    };
+    let label = state_label(session, call);
     let runs_style = match (call.is_write(), runs.min, runs.max) {
         (true, 2.., _) => theme.bad,
         (true, ..) if !runs.is_exact() && !call.is_active() => theme.doubt,
@@ -131,13 +146,13 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
     line.extend([
         column(call.key.as_ref().map_or("", |key| key.short()), it.key, theme.muted),
         column(&label, it.state, state_style),
-        column(&runs.to_string(), it.runs, runs_style),
+        column(&if call.is_scope() { String::new() } else { runs.to_string() }, it.runs, runs_style),
         column(
             &truth.map_or("read".into(), |truth| truth.to_string()),
             it.ledger,
             if truth.is_some() { theme.accent } else { theme.muted },
         ),
-        column(&call.tries().to_string(), it.tries, Style::new()),
+        column(&if call.is_scope() { String::new() } else { call.tries().to_string() }, it.tries, Style::new()),
     ]);
     match call.budget(now).filter(|_| it.bar > 0) {
         Some(budget) => {
@@ -162,7 +177,7 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     };
     let fold = match children {
         0 => String::new(),
-        _ if app.list().is_unfolded(row.spot) => " ▾".into(),
+        _ if app.list().is_unfolded(&app.library.timeline, row.spot) => " ▾".into(),
         count => format!(" ▸{count}"),
     };
     // A confirmed cancellation is the call's state, and needs no second word.
@@ -175,7 +190,11 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     let is_news = |flag: &Flag| *flag != Flag::Overlap && (*flag != Flag::Orphan || cancel.is_none());
     let flag = call.flags().find(is_news).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
     let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
-    let name_style = if call.subject.is_work && row.depth == 0 { theme.title } else { theme.muted };
+    let name_style = if call.subject.is_work && (row.depth == 0 || (call.is_step && crate::host::is_replayable(call))) {
+        theme.title
+    } else {
+        theme.muted
+    };
     let parts = [
         (branch, theme.border),
         (call.subject.title().to_owned(), name_style),

@@ -10,6 +10,7 @@ mod overlay;
 mod parts;
 mod stats;
 mod story;
+mod talk;
 mod timeline;
 mod waterfall;
 mod welcome;
@@ -99,6 +100,10 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         View::Catalog if area.width >= 100 => {
             Layout::horizontal([Constraint::Percentage(45), Constraint::Fill(1)]).areas(area)
         }
+        View::Agent if area.width >= 140 => {
+            Layout::horizontal([Constraint::Percentage(55), Constraint::Fill(1)]).areas(area)
+        }
+        View::Agent => Layout::vertical([Constraint::Percentage(62), Constraint::Fill(1)]).areas(area),
         _ if area.width >= SIDE_BY_SIDE => {
             Layout::horizontal([Constraint::Percentage(60), Constraint::Fill(1)]).areas(area)
         }
@@ -107,7 +112,7 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             let rows = match view {
                 View::Calls | View::Attention => app.list().rows.len().max(4) + 3,
                 View::Catalog => app.catalog.items.len().max(4) + 2,
-                View::Wire => usize::MAX,
+                View::Wire | View::Agent => usize::MAX,
                 View::Stats => app.stats.groups.len() + 3,
             };
             let height = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height / 2);
@@ -120,6 +125,7 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             View::Catalog => catalog::list(frame, list, app),
             View::Wire => wire::list(frame, list, app),
             View::Stats => stats::list(frame, list, app),
+            View::Agent => talk::draw(frame, list, app),
         }
     }
     draw_details(frame, details, app);
@@ -131,7 +137,8 @@ fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             (tool.name(), &[(Tab::Story, "About"), (Tab::Arguments, "Definition")])
         }
         (View::Catalog, _, Some((shelf, None))) => (&shelf.name, &[]),
-        (View::Calls | View::Attention, Some(spot), _) => (app.get(spot).1.subject.title(), &Tab::ALL),
+        (View::Calls | View::Attention | View::Agent, Some(spot), _) => (app.get(spot).1.subject.title(), &Tab::ALL),
+        (View::Agent, ..) => ("Text", &[]),
         (View::Stats, ..) => (app.stats.selected().map_or("", stats::name), &[]),
         _ => ("Record", &[]),
     };

@@ -8,11 +8,13 @@ use ratatui::text::{Line, Span};
 use super::artifacts;
 use super::parts::{budget_bar, column, labelled, wrapped};
 use crate::call::{Attempt, Call, End, Outcome, State, Time};
+use crate::session::talk::Use;
 use crate::session::{Beat, Session, Tone, advice, beats};
 use crate::text::{duration, visible};
-use crate::tui::app::App;
+use crate::tui::app::{App, View};
 use crate::tui::details::Pane;
 use crate::tui::keymap::{Command, binding};
+use crate::tui::talks::Said;
 use crate::tui::tasks;
 use crate::tui::theme::Theme;
 
@@ -58,15 +60,23 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             "deny" => Command::Deny,
             "verify" => Command::Verify,
             "resolve" => Command::Resolve,
-            "retry" => Command::Retry,
+            "retry" | "retry --force" => Command::Retry,
             "answer" => Command::Answer,
             "attach" => Command::Attach,
+            "continue" => Command::Resume,
+            "step" => Command::Step,
             _ => Command::Cancel,
         };
         if app.suits(command, spot) {
             let key = Span::styled(format!("{:>1$} ", binding(command).keys[0], LABEL), theme.accent.bold());
             lines.extend(labelled(key, &effect, width, theme.accent));
         }
+    }
+
+    if let Some(Said::Use(Use { told: Some(told), .. })) = app.talks.selected().and_then(|it| app.talks.said(it))
+        && app.view == View::Agent
+    {
+        lines.extend(fact("told", &told.text, Style::new()));
     }
 
     let (shown, is_whole) =
@@ -105,6 +115,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         lines.extend(beside(label("budget"), bar, &budget.describe(), Style::new()));
     }
     lines.extend(origin(session, call).into_iter().flat_map(|text| fact("from", text, Style::new())));
+    if call.is_scope() {
+        lines.extend(fact("call", call.id.as_str(), Style::new()));
+        return lines;
+    }
     lines.extend(fact("contract", &call.terms(), Style::new()));
     let basis = format!("runs {}, resting on: {}", call.runs(), call.basis().names().join(", "));
     lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));

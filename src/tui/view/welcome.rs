@@ -30,6 +30,18 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
         _ if app.is_past() => {
             say("Nothing of this kind had happened yet.", "Press space to play, or > for the next call.")
         }
+        View::Agent if app.has_model => say(
+            "Press M to give the model a prompt.",
+            "It gets the tools of your own peers, and each write waits for your approval.",
+        ),
+        View::Agent => say(
+            "No model is configured, and no open session holds a conversation.",
+            &format!(
+                "Add one to {}, and press M:\n\n  [model]\n  api = \"openai\"\n  \
+                 base_url = \"http://127.0.0.1:8080/v1\"\n  name = \"local\"",
+                app.source.user_file().display()
+            ),
+        ),
         View::Stats => say("There are no calls to sum up.", "Outcomes, retries, latency and budgets appear here."),
         View::Attention => {
             say("✓ Nothing needs you.", "Holds, questions, writes in doubt and orphans from every session appear here.")

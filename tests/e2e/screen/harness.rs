@@ -1,0 +1,59 @@
+//! Playbooks, conversations, breakpoints and faults, from the screen.
+
+use super::{CTRL_S, Tui};
+use crate::playbook::{charge, orders, write};
+use crate::support::{Agent, Home, Server, Wire, said};
+
+const CTRL_U: &str = "\x15";
+
+#[test]
+fn a_playbook_stops_at_a_breakpoint_takes_edits_and_is_compensated() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "");
+    let last = charge("C", "").replacen("order = 'C'", "order = '{{steps.B.text}}'", 1);
+    write(&home, &[charge("A", ""), charge("B", ""), last].concat());
+    let mut tui = Tui::start(&home, &[]);
+    tui.press("bstate:nonsense\r").sees("nonsense").press(CTRL_U).press("name:charge B\r").sees("breakpoints set");
+    tui.press("Bname:charge edited\r").sees("breakpoints set");
+    tui.press(":run playbook\r").sees("its file").press("saga.toml\r").sees("◉ paused").sees("◉ name:charge B");
+    assert_eq!(orders(&server), ["A"]);
+
+    tui.press("Ga").sees("Press p to continue").press("e").sees("Edit and continue");
+    tui.press(CTRL_U).press("edited\r").sees("before its result was passed on");
+    tui.press("e").sees("Edit the result").sees("\"charged\"");
+    // To the end of the line that holds the text, and back over it.
+    tui.press("\x1b[B\x1b[B\x1b[B\x1b[B\x05\x7f-up\"").press(CTRL_S).sees("All 3 steps are done");
+    assert_eq!(orders(&server), ["A", "edited", "charged-up"]);
+
+    tui.press("gjU").sees("Compensate charge").press("y").sees("undo-A");
+    server.awaits("refund");
+    tui.press("gjU").sees("Compensate charge").press("y").sees("already compensates it");
+    assert_eq!(server.got("refund").len(), 1);
+}
+
+#[test]
+fn a_playbook_with_a_mistake_sends_nothing() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "");
+    write(&home, &(charge("A", "") + &charge("B", "tol = 1")));
+    Tui::start(&home, &[]).press(":run playbook\rsaga.toml\r").sees("Nothing was sent").sees("saga.toml:");
+    assert_eq!(server.arrivals().len(), 0);
+}
+
+#[test]
+fn a_live_guard_is_given_faults_paused_and_stepped() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "");
+    let mut tui = Tui::start(&home, &[]);
+    tui.press("F").sees("No tap is live");
+    let agent = Agent::new(&home, &server, "--guard");
+    agent.call("charge", "A");
+    tui.sees("F faults").press("Fcharge:vanish\r").sees("vanish").press(CTRL_U).press("charge:error=-32000\r");
+    tui.sees("↯ charge:error=-32000:1");
+    assert_eq!(agent.call("charge", "B")["error"]["code"], -32000);
+
+    tui.press("P").sees("◉ stepping");
+    let asked = agent.begin("charge", "C");
+    tui.sees("◉ paused").press("GN").sees("before its result was passed on").press("Gp");
+    assert_eq!((said(&agent.answer(asked)), orders(&server)), ("charged".into(), vec!["A".into(), "C".into()]));
+}
