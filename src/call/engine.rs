@@ -126,7 +126,7 @@ impl Step<'_> {
             Goal::Verify => self.call.runs().is_exact(),
             // A tool's own error is its last word, whatever the contract.
             _ if matches!(last, Some(Outcome::Failure(_) | Outcome::NeedsInput)) => true,
-            _ => !self.is_forced() && self.call.runs().min > 0,
+            _ => !self.is_forced() && (self.call.runs().min > 0 || self.call.is_answered_repeat()),
         }
     }
 

@@ -200,7 +200,7 @@ impl Call {
     }
 
     fn sight(&mut self, answered: Time, look: Look) {
-        let unique = self.rules.verify.as_ref().is_some_and(|proof| proof.unique);
+        let unique = self.rules.verify.as_ref().is_some_and(|proof| proof.unique) && !self.rules.is_key_reused;
         let baseline = self.baseline(look.lookup).filter(|_| !unique);
         let since = baseline.map(|baseline| baseline.asked);
         let counted = self.attempts.iter().filter(|a| !a.is_void() && Some(a.started.steady) >= since);

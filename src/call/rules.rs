@@ -95,7 +95,7 @@ pub struct Rules {
     /// The budget is an agent's, whose clock does not stop while a person is asked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_callers_budget: bool,
-    /// An earlier call carried its key, so a success may be the peer's memory of that one.
+    /// A probe sent its key in another call too, so a success may be the peer's memory of that one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_key_reused: bool,
     /// How long a tapped agent waits before it may have given up without a word.

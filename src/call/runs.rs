@@ -87,6 +87,8 @@ impl Call {
         let (successes, sent) = (count(Attempt::succeeded) - folded, count(|attempt| !attempt.is_void()) - folded);
         // A peer that reads the key may have answered the later successes from its memory.
         let min = if self.rules.is_keyed(self.claims) { successes.min(1) } else { successes };
+        // If another call carried the key too, it may have answered the first one so.
+        let min = if self.rules.is_key_reused { 0 } else { min };
         // Each task is one run, and one attempt can start two if something on the way repeats it.
         let tasks = self.tasks().len() as u32;
         let min = min.max(tasks + min.min(self.bare_successes()));
@@ -119,6 +121,11 @@ impl Call {
         }
         // An effect that was seen outweighs any reasoning by which it could not have happened.
         if found.max(min) > max { unnarrowed } else { (Runs { min, max }, basis) }
+    }
+
+    /// Whether it is a probe's repeat that was answered with success, and so is done whether it ran or not.
+    pub(super) fn is_answered_repeat(&self) -> bool {
+        self.rules.is_key_reused && self.attempts.iter().any(Attempt::succeeded)
     }
 
     fn bare_successes(&self) -> u32 {

@@ -133,7 +133,7 @@ impl Call {
                 State::Failed | State::Canceled if !runs.is_exact() && !self.suspects().all(is_known) => State::InDoubt,
                 state => state,
             }
-        } else if runs.min > 0 {
+        } else if runs.min > 0 || self.is_answered_repeat() {
             State::Done
         } else if runs.max == 0 {
             State::NotRun

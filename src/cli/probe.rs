@@ -1,17 +1,104 @@
 //! Prints what a probe will send, and what it found.
 
-use anyhow::{Result, bail};
-use clap::Args;
+use std::time::Duration;
 
-use super::{Context, Exit};
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use serde_json::{Value, json};
 
-pub const EXAMPLES: &str = "Example:\n  indoubt probe shop";
+use super::debug::{DebugArgs, attend};
+use super::output::{self, paint, tone_style};
+use super::{Context, Exit, act};
+use crate::call::{Approval, Contract};
+use crate::config::Layer;
+use crate::harness::probe::{self, Verdict};
+use crate::host::{self, NewCall};
+use crate::text::parse_duration;
+
+pub const EXAMPLES: &str = "Examples:\n  indoubt probe shop invoice order=TEST-1\n  \
+    indoubt probe shop invoice order=TEST-1 --key-arg request_id --changed '{\"amount\": 2}' --yes";
 
 #[derive(Args)]
 pub struct ProbeArgs {
+    /// A configured MCP server
     peer: String,
+    /// A tool that has a verify rule
+    tool: String,
+    /// A JSON object, @file, - for stdin, or pairs: name=value (typed by the schema) and name:=JSON
+    args: Vec<String>,
+    /// Send the writes. Without this, it only says what they would be
+    #[arg(long, short)]
+    yes: bool,
+    /// What to change for the last trial, as a JSON object or @file. By default, only a remark is changed
+    #[arg(long, value_name = "JSON")]
+    changed: Option<String>,
+    /// The contract to test, if not the one that is declared or that the tool claims
+    #[arg(long)]
+    contract: Option<Claim>,
+    /// The argument that takes the key, where its name is not a well-known one
+    #[arg(long, value_name = "NAME")]
+    key_arg: Option<String>,
+    /// Test whether the server honours the Idempotency-Key header
+    #[arg(long)]
+    key_header: bool,
+    /// The time for the whole probe, such as 2m
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    budget: Option<Duration>,
+    /// The longest silence in one send; progress restarts it
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    timeout: Option<Duration>,
 }
 
-pub async fn probe(_context: &Context, _args: ProbeArgs) -> Result<Exit> {
-    bail!("probe is not built yet")
+#[derive(Clone, Copy, ValueEnum)]
+enum Claim {
+    AtMostOnce,
+    Idempotent,
+}
+
+pub async fn probe(context: &Context, args: ProbeArgs) -> Result<Exit> {
+    let ProbeArgs { key_arg, budget, timeout, .. } = args;
+    let (peer, out) = (context.config()?.choose(&args.peer, &[])?, &context.out);
+    let contract = args.contract.map(|claim| match claim {
+        Claim::AtMostOnce => Contract::AtMostOnce,
+        Claim::Idempotent => Contract::Idempotent,
+    });
+    let key_header = args.key_header.then_some(true);
+    let overrides = Layer { contract, key_arg, key_header, budget, timeout, ..Layer::default() };
+    let new = NewCall { overrides, ..NewCall::new(peer, &args.tool, act::input(&args.args)?, Approval::Granted) };
+    let changed = args.changed.as_deref().map(act::read_object).transpose()?;
+    let probe = tokio::select! {
+        probe = probe::plan(&context.desk, new, changed) => probe?,
+        () = host::interruption() => return Ok(Exit::NotRun),
+    };
+
+    if !args.yes {
+        let sends = probe.sends().into_iter().map(|(trial, arguments)| json!({"trial": trial, "arguments": arguments}));
+        match out.is_json {
+            true => out.json(
+                &json!({"verdict": Verdict::Unknown, "why": probe.describe(), "sends": sends.collect::<Value>()}),
+            ),
+            false => out.line(probe.describe()),
+        }
+        _ = out.flush();
+        output::note("No write was sent. Add --yes to run the probe.");
+        return Ok(Exit::NotRun);
+    }
+    output::note(&format!("{}\n", probe.describe()));
+    let Some(findings) = attend(context, &DebugArgs::default(), probe.run(&context.desk)).await? else {
+        return Ok(Exit::InDoubt);
+    };
+    let findings = findings?;
+    match out.is_json {
+        true => out.json(&findings),
+        false => findings.lines().iter().for_each(|line| out.line(paint(tone_style(line.tone), &line.text))),
+    }
+    if !out.is_json {
+        _ = out.flush();
+        output::note(&format!("\n`indoubt show {}` has the probe and its calls.", findings.handle.call));
+    }
+    Ok(match findings.verdict {
+        Verdict::Holds => Exit::Done,
+        Verdict::Broken => Exit::Failed,
+        Verdict::Unknown => Exit::InDoubt,
+    })
 }

@@ -113,6 +113,9 @@ impl Owner {
             Action::Order { .. } if &*call.subject.method == crate::model::TURN => {
                 return refuse("is a model's turn; `indoubt agent --fork` asks for it again");
             }
+            Action::Order { goal, .. } if goal.may_send() && call.rules.is_key_reused => {
+                return refuse("shares its key with another call of its probe, so only a new probe sends it again");
+            }
             Action::Resume { edit, steps } => self.resume(&call, edit, steps)?,
             Action::Move { generation } if generation <= call.generation => return refuse("has come back here since"),
             Action::Move { .. } => self.recorder.record(Event::Move(About { call: call.id })).map(|_| "taken over")?,

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::arguments::recorded;
 use super::job::{Job, Plan};
+use super::recorder::Recorder;
 use crate::call::{Call, CallId, Digest, Finding, Look, Purpose, State, Time};
-use crate::config::{Layer, Lookup};
+use crate::config::{Layer, Lookup, ToolRules};
 use crate::journal::{self, About, Event, Looked};
 use crate::mcp::{self, ToolResult};
 use crate::session::{self, Session, timestamp};
@@ -33,7 +34,7 @@ impl Job {
         let has_seen_any = matches!(finding, Finding::Effects(1..) | Finding::Signs(1..));
         let mut rival = None;
         if let (Ok(lookup), Some(since), Purpose::Check, true) = (&lookup, baseline, purpose, has_seen_any) {
-            match self.rival(lookup, since) {
+            match self.rival(&self.rules, lookup, since, None) {
                 Ok(found) => rival = found,
                 Err(error) => {
                     finding = Finding::Failed(format!("other sessions could not be searched for rivals: {error}"))
@@ -57,36 +58,32 @@ impl Job {
             _ = child.finished() => {}
             _ = self.halted() => drop(self.recorder.record(Event::Cancel(About { call: child.id }))?),
         }
-        child.finished().await?;
-
-        let session = self.recorder.session();
-        let call = &session.calls()[child.number];
-        let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
-        let result = answer.map(|answer| self.recorder.tape.secrets().restore(answer.json().to_owned()));
-        let finding = match result.as_deref().map(ToolResult::parse) {
-            Some(Some(result)) => lookup.count(result.structured.as_ref(), &result.texts()),
-            Some(None) => Finding::Failed("its result is malformed".into()),
-            None => Finding::Failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.fate())),
-        };
-        Ok((child.id, finding))
+        Ok((child.id, finding(&self.recorder, child.finished().await?, lookup)?))
     }
 
     /// A write in any session whose effect this lookup may have begun to see at `since` or later.
-    fn rival(&self, lookup: &Lookup, since: Time) -> Result<Option<CallId>, session::Error> {
+    /// The calls of a `probe` are no rivals to each other.
+    pub(super) fn rival(
+        &self,
+        rules: &ToolRules,
+        lookup: &Lookup,
+        since: Time,
+        probe: Option<CallId>,
+    ) -> Result<Option<CallId>, session::Error> {
         let own = self.recorder.session();
-        if let Some(rival) = self.rival_in(&own, lookup, since)? {
+        if let Some(rival) = self.rival_in(&own, rules, lookup, since, probe)? {
             return Ok(Some(rival));
         }
         // Each session has a steady clock of its own, so they are compared by the wall clock.
         let since = since - drift(&own);
-        let quiet_before = timestamp(since - self.rules.rules.settle.unwrap_or_default() - FILE_TIME_SLACK);
+        let quiet_before = timestamp(since - rules.rules.settle.unwrap_or_default() - FILE_TIME_SLACK);
         for listing in self.recorder.store.list(drop)? {
             let is_quiet = listing.modified < quiet_before && listing.summary.unsettled == 0;
             if is_quiet || listing.path == own.path() {
                 continue;
             }
             let other = Session::load(&listing.path)?;
-            if let Some(rival) = self.rival_in(&other, lookup, since - drift(&other))? {
+            if let Some(rival) = self.rival_in(&other, rules, lookup, since - drift(&other), None)? {
                 return Ok(Some(rival));
             }
         }
@@ -95,11 +92,19 @@ impl Job {
 
     /// Another write is on the same lookup if its own rule says so, or if ours does with its
     /// arguments. Only a rule of its own that looks with another tool puts it elsewhere.
-    fn rival_in(&self, session: &Session, lookup: &Lookup, since: Time) -> Result<Option<CallId>, journal::Error> {
+    fn rival_in(
+        &self,
+        session: &Session,
+        rules: &ToolRules,
+        lookup: &Lookup,
+        since: Time,
+        probe: Option<CallId>,
+    ) -> Result<Option<CallId>, journal::Error> {
         // Peers are matched by name: one server started from two directories may keep one ledger.
         let subject = self.recorder.call(self.number).subject.clone();
         let is_candidate = |call: &&Call| {
             call.id != self.id
+                && (probe.is_none() || call.parent != probe)
                 && call.subject.peer == subject.peer
                 && call.is_write()
                 && !call.is_moved
@@ -108,13 +113,26 @@ impl Job {
         };
         for call in session.calls().iter().filter(is_candidate) {
             let arguments: Value = recorded(session, call, &self.connection.address.secrets)?.0;
-            let ours = self.rules.verify.as_ref().and_then(|verify| verify.lookup(&arguments, call.key.as_ref()).ok());
+            let ours = rules.verify.as_ref().and_then(|verify| verify.lookup(&arguments, call.key.as_ref()).ok());
             if ours.as_ref() == Some(lookup) || call.sightings().iter().any(|it| it.look.lookup == lookup.digest()) {
                 return Ok(Some(call.id));
             }
         }
         Ok(None)
     }
+}
+
+/// What the answer to a lookup's read shows.
+pub(super) fn finding(recorder: &Recorder, read: usize, lookup: &Lookup) -> Result<Finding, journal::Error> {
+    let session = recorder.session();
+    let call = &session.calls()[read];
+    let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
+    let result = answer.map(|answer| recorder.tape.secrets().restore(answer.json().to_owned()));
+    Ok(match result.as_deref().map(ToolResult::parse) {
+        Some(Some(result)) => lookup.count(result.structured.as_ref(), &result.texts()),
+        Some(None) => Finding::Failed("its result is malformed".into()),
+        None => Finding::Failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.fate())),
+    })
 }
 
 /// How far a session's steady clock has moved apart from the wall clock, in either direction.

@@ -224,7 +224,8 @@ impl Timeline {
         let earlier = table.insert(key, position as u32).filter(|earlier| (*earlier as usize) < position);
         self.displaced.extend(earlier.map(|earlier| (position as u32, earlier)));
         let is_recent = |earlier: u32| self.opened(self.order[earlier as usize]) + RECENT >= self.opened(spot);
-        self.call_mut(spot).is_repeat = earlier.is_some_and(is_recent);
+        // A probe means its repeats.
+        self.call_mut(spot).is_repeat = earlier.is_some_and(is_recent) && !self.get(spot).1.rules.is_key_reused;
     }
 
     /// Undoes that for the last position, which is about to be given to an earlier call.

@@ -27,6 +27,7 @@ mod keys;
 mod model;
 mod operator;
 mod playbook;
+mod probe;
 mod prune;
 mod replay_check;
 mod replay_diff;

@@ -182,15 +182,19 @@ fn a_group_runs_at_once_and_its_doubt_outweighs_its_failure() {
 
 #[test]
 fn steps_share_one_budget_and_compensation_has_its_own() {
-    let server = shop("B", |turn| turn.respond(429, "text/plain", "later"));
-    let home = Home::with(&server, "attempts = 1000");
-    write(&home, &format!("budget = '2s'\ncompensation_budget = '1h'\n{}{}", charge("A", ""), charge("B", "")));
-    home.run("run saga.toml").exits(4);
+    let server = shop("B", decline);
+    let home = Home::with(&server, "");
+    write(&home, &format!("budget = '100s'\ncompensation_budget = '1h'\n{}{}", charge("A", ""), charge("B", "")));
+    home.run("run saga.toml").exits(1);
     let budgets = |name: &str| {
         let budget = |it: &crate::support::Arrival| it.json["params"]["_meta"]["budgetMs"].as_u64().unwrap();
         server.got(name).iter().map(budget).collect::<Vec<u64>>()
     };
-    assert!(budgets("charge")[0] <= 2_000 && budgets("charge").is_sorted_by(|a, b| a >= b), "{:?}", budgets("charge"));
+    assert!(
+        budgets("charge")[0] <= 100_000 && budgets("charge").is_sorted_by(|a, b| a >= b),
+        "{:?}",
+        budgets("charge")
+    );
     assert!(budgets("refund")[0] > 200_000);
 }
 

@@ -1,4 +1,4 @@
-//! Faults that a tap injects on purpose, and probes of a contract.
+//! Faults that a tap injects on purpose.
 
 mod kinds;
 mod recordings;

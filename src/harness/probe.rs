@@ -1,1 +1,0 @@
-//! Tests a tool's claimed contract.

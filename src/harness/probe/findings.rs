@@ -1,0 +1,119 @@
+//! What a probe found, as data and as lines for the CLI and the TUI.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Probe, Trial, table};
+use crate::call::{CallId, Contract};
+use crate::replay::comparison::Line;
+use crate::session::{Handle, Tone};
+use crate::text::{duration, visible};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Holds,
+    Broken,
+    Unknown,
+}
+
+/// `--json` prints these fields.
+#[derive(Serialize)]
+pub struct Findings {
+    /// The probe's scope.
+    #[serde(skip)]
+    pub handle: Handle,
+    pub verdict: Verdict,
+    id: CallId,
+    peer: String,
+    name: String,
+    contract: Contract,
+    pub why: String,
+    trials: Vec<Evidence>,
+    /// The lines to paste.
+    config: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Evidence {
+    trial: Trial,
+    /// None if it was not tried.
+    pub verdict: Option<Verdict>,
+    pub calls: Vec<CallId>,
+    /// The effects that were counted.
+    pub before: Option<u32>,
+    pub after: Option<u32>,
+    pub why: String,
+}
+
+impl Evidence {
+    /// That of a trial which has not been tried.
+    pub fn new(trial: Trial, why: &str) -> Evidence {
+        Evidence { trial, verdict: None, calls: Vec::new(), before: None, after: None, why: why.into() }
+    }
+}
+
+impl Verdict {
+    fn looks(self) -> (&'static str, &'static str, Tone) {
+        match self {
+            Verdict::Holds => ("✓", "holds", Tone::Good),
+            Verdict::Broken => ("✗", "broken", Tone::Bad),
+            Verdict::Unknown => ("?", "unknown", Tone::Doubt),
+        }
+    }
+}
+
+impl Findings {
+    pub(super) fn new(probe: &Probe, handle: Handle, mut trials: Vec<Evidence>) -> Findings {
+        let (title, contract, rules) = (probe.title(), probe.contract.name(), &probe.bench.rules);
+        let stopper = trials.iter().find(|it| it.verdict != Some(Verdict::Holds));
+        let verdict = stopper.map_or(Verdict::Holds, |it| it.verdict.unwrap_or(Verdict::Unknown));
+        let why = match (stopper, rules.rules.settle) {
+            (Some(it), _) if verdict == Verdict::Broken => format!("{title} is not {contract}: {}.", it.why),
+            (Some(it), _) => format!("Whether {title} is {contract} is unknown: {}.", it.why),
+            (None, Some(_)) => format!("{title} was {contract} in each trial, by your verify rule and `settle`."),
+            (None, None) => format!(
+                "{title} was {contract} in each trial, by your verify rule, if an effect shows within {}.",
+                duration(probe.wait())
+            ),
+        };
+        match trials.last_mut().filter(|it| it.trial == Trial::Changed) {
+            Some(changed) if !changed.calls.is_empty() => changed.why += &format!(" (the change: {})", probe.change),
+            Some(_) => {}
+            None => trials.push(Evidence::new(Trial::Changed, &probe.change)),
+        }
+
+        let mut config = vec![table(&probe.peer, &probe.bench.tool)];
+        config.push(format!("contract = \"{}\"", if verdict == Verdict::Holds { contract } else { "unsafe" }));
+        if verdict == Verdict::Holds {
+            config.extend(rules.key_arg.as_deref().map(|name| format!("key_arg = {}", Value::from(name))));
+            config.extend(rules.rules.key_header.then(|| "key_header = true".into()));
+            let lacks_retention = probe.contract == Contract::AtMostOnce && rules.rules.retention.is_none();
+            config.extend(
+                lacks_retention.then(|| "# retention = \"24h\"  # how long keys are kept was not tested".into()),
+            );
+        }
+        let (id, peer, name) = (handle.call, probe.peer.clone(), probe.bench.tool.clone());
+        Findings { handle, verdict, id, peer, name, contract: probe.contract, why, trials, config }
+    }
+
+    /// The verdict, each trial's evidence, and the config lines.
+    pub fn lines(&self) -> Vec<Line> {
+        let line = |tone: Tone, text: String| Line { tone, text: visible(&text).into_owned() };
+        let (sign, word, tone) = self.verdict.looks();
+        let mut lines = vec![line(tone, format!("{sign} {word}: {}", self.why)), line(Tone::Plain, String::new())];
+        for Evidence { trial, verdict, calls, before, after, why } in &self.trials {
+            let (sign, word, tone) = verdict.map_or(("○", "not tried", Tone::Plain), Verdict::looks);
+            let counts = before.zip(*after).map(|(before, after)| format!(", effects {before} → {after}"));
+            let ids: Vec<&str> = calls.iter().map(CallId::as_str).collect();
+            let ids = if ids.is_empty() { String::new() } else { format!(" (call {})", ids.join(", ")) };
+            lines.push(line(tone, format!("{sign} {}: {word}{}{ids}", trial.label(), counts.unwrap_or_default())));
+            lines.push(line(Tone::Plain, format!("    {why}")));
+        }
+        let lead =
+            if self.verdict == Verdict::Unknown { "For your config, until a probe holds:" } else { "For your config:" };
+        lines.extend(["", lead].map(|text| line(Tone::Plain, text.into())));
+        lines.extend(self.config.iter().map(|text| line(Tone::Plain, format!("  {text}"))));
+        lines
+    }
+}

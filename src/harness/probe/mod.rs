@@ -1,0 +1,282 @@
+//! Tests a tool's claimed contract, by sending one key more than once and counting the effects.
+//!
+//! This plans a probe and says what it will send. `trial` sends it, and `findings` tells what came of it.
+
+mod change;
+mod findings;
+mod trial;
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::call::{Claims, Contract, Finding, Key};
+use crate::config::{Layer, Lookup, Peer, Target, ToolRules, Verify};
+use crate::host::probe::Bench;
+use crate::host::{Desk, Error, NewCall, check_arguments};
+use crate::json::Object;
+use crate::mcp::Tool;
+use crate::mcp::key::{self, Slot};
+use crate::text::{duration, fit, nearest, plural, visible};
+pub use findings::{Findings, Verdict};
+
+/// How long to wait before each count where the user has declared no `settle`.
+const DEFAULT_WAIT: Duration = Duration::from_secs(2);
+/// How much of some arguments a description shows.
+const SHOWN: usize = 2_000;
+
+pub struct Probe {
+    bench: Bench,
+    peer: String,
+    /// The contract that is on trial: `AtMostOnce` or `Idempotent`.
+    contract: Contract,
+    claims: Claims,
+    key_at: Slot,
+    keys: Vec<Key>,
+    rounds: Vec<Round>,
+    /// What is changed for the last trial, or why there is no such trial.
+    change: String,
+    budget: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trial {
+    /// One ordinary call, which shows that the lookup sees an effect.
+    First,
+    InARow,
+    AtOnce,
+    Changed,
+}
+
+/// One trial's sends.
+struct Round {
+    trial: Trial,
+    /// Which of the probe's keys they carry.
+    key: usize,
+    /// The arguments, without the key.
+    arguments: Value,
+    /// Where an effect could show. Changed arguments may have a lookup of their own.
+    lookups: Vec<Lookup>,
+}
+
+impl Trial {
+    fn label(self) -> &'static str {
+        match self {
+            Trial::First => "first",
+            Trial::InARow => "in a row",
+            Trial::AtOnce => "at once",
+            Trial::Changed => "changed",
+        }
+    }
+
+    fn sends(self) -> usize {
+        if self == Trial::AtOnce { 2 } else { 1 }
+    }
+
+    /// The effects that it adds where the contract holds: one for a new key, and none for a used one.
+    fn due(self) -> u32 {
+        u32::from(matches!(self, Trial::First | Trial::AtOnce))
+    }
+}
+
+/// Works out what a probe would send, and sends no write. The members of `changed` replace the call's
+/// own in the last trial.
+pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<Probe, Error> {
+    let NewCall { peer, tool: name, input, key: given, overrides, .. } = new;
+    let refuse = |problem: String| Error::Refused(format!("`{name}` cannot be probed: {problem}"));
+    if peer.is_agent() {
+        return Err(refuse(format!("`{}` is an agent, and a probe tests a tool of an MCP server", peer.name)));
+    }
+    let bench = Bench::reach(desk, peer.clone(), name.clone(), overrides.clone()).await?;
+    let tool = bench.catalog.find(&name).ok_or_else(|| {
+        let near = nearest(&name, bench.catalog.tools.iter().map(Tool::name));
+        let near = near.map(|near| format!("; the nearest that it lists is `{near}`")).unwrap_or_default();
+        refuse(format!("`{}` does not list it{near}", peer.name))
+    })?;
+    let (rules, key_arg) = (&bench.rules, bench.rules.key_arg.as_deref());
+    let verify = rules.verify.as_deref().ok_or_else(|| refuse(no_rule(&peer, &name)))?;
+
+    let arguments = input.to_value(tool.schema()).map_err(Error::Refused)?;
+    check_arguments(&arguments).map_err(Error::Refused)?;
+    let key_at = key::slot(Some(tool), key_arg, &arguments);
+    let has_key = |arguments: &Value| !key::fill(&mut arguments.clone(), &key_at, &new_key()) && !key_at.is_empty();
+    let own_keys = || refuse("a probe makes keys of its own; leave the key out".into());
+    if given.is_some() || has_key(&arguments) {
+        return Err(own_keys());
+    }
+    let claims = Claims { key_argument: !key_at.is_empty(), key_field: bench.reads_key_field(), ..tool.claims() };
+    let contract = claimed(&peer, rules, &overrides, claims).map_err(refuse)?;
+
+    let keys = vec![new_key(), new_key()];
+    let look = |arguments: &Value, key: usize| lookup(verify, arguments, &key_at, &keys[key]).map_err(refuse);
+    let round = |trial: Trial, key: usize| {
+        look(&arguments, key).map(|lookup| Round { trial, key, arguments: arguments.clone(), lookups: vec![lookup] })
+    };
+    // Where equal arguments can have only one effect, the race is for that one.
+    let is_unique = rules.rules.verify.as_ref().is_some_and(|proof| proof.unique);
+    let mut rounds =
+        match contract == Contract::Idempotent || (is_unique && look(&arguments, 0)? == look(&arguments, 1)?) {
+            true => vec![round(Trial::AtOnce, 0)?, round(Trial::InARow, 0)?],
+            false => vec![round(Trial::First, 0)?, round(Trial::InARow, 0)?, round(Trial::AtOnce, 1)?],
+        };
+
+    let usual = look(&arguments, 0)?;
+    let is_seen = |other: &Value| !has_key(other) && look(other, 0).is_ok_and(|it| it == usual);
+    let (other, change) = match (contract, changed) {
+        (Contract::Idempotent, None) => (None, "to an idempotent tool, other arguments are another request".into()),
+        (Contract::Idempotent, Some(_)) => {
+            return Err(refuse("`idempotent` says nothing of changed arguments; leave them out".into()));
+        }
+        (_, Some(members)) => change::given(&arguments, members).map_err(refuse)?,
+        (_, None) => change::harmless(tool.schema(), &arguments, is_seen),
+    };
+    if let Some(arguments) = other {
+        check_arguments(&arguments).map_err(Error::Refused)?;
+        if has_key(&arguments) {
+            return Err(own_keys());
+        }
+        let own = Some(look(&arguments, 0)?).filter(|own| *own != usual);
+        let lookups = [usual].into_iter().chain(own).collect();
+        rounds.push(Round { trial: Trial::Changed, key: 0, arguments, lookups });
+    }
+    Ok(Probe { bench, peer: peer.name, contract, claims, key_at, keys, rounds, change, budget: overrides.budget })
+}
+
+/// The contract to test: the user's word, or else the strongest that the tool's own claims imply.
+fn claimed(peer: &Peer, rules: &ToolRules, overrides: &Layer, claims: Claims) -> Result<Contract, String> {
+    if let Some(name) = rules.key_arg.as_ref().filter(|_| !claims.key_argument) {
+        return Err(format!("its schema has no string argument `{name}` to carry the key; correct `key_arg`"));
+    }
+    if overrides.key_header == Some(true) && !matches!(peer.target, Target::Url { .. }) {
+        return Err(format!("`{}` is not on HTTP, so no header reaches it; use --key-arg", peer.name));
+    }
+    let carriers = "name the argument that takes a key with --key-arg, or try --key-header";
+    match (rules.rules.contract, rules.rules.is_keyed(claims)) {
+        (Some(Contract::Read), _) => Err("it is declared a read, which has no effect to count".into()),
+        (Some(Contract::Idempotent), _) => Ok(Contract::Idempotent),
+        (Some(Contract::AtMostOnce), false) => Err(format!("it would read no key; {carriers}")),
+        (None, _) if claims.read_only => {
+            Err("it claims to be a read; if it writes, say what to test with --contract".into())
+        }
+        (_, true) => Ok(Contract::AtMostOnce),
+        (_, false) if claims.idempotent => Ok(Contract::Idempotent),
+        (_, false) => Err(format!(
+            "it takes no key and claims no contract, so each send would simply run.\n\
+             To test it all the same, {carriers} or --contract idempotent."
+        )),
+    }
+}
+
+fn new_key() -> Key {
+    uuid::Uuid::new_v4().into()
+}
+
+fn keyed(arguments: &Value, key_at: &[String], key: &Key) -> Value {
+    let mut arguments = arguments.clone();
+    key::fill(&mut arguments, key_at, key);
+    arguments
+}
+
+fn lookup(verify: &Verify, arguments: &Value, key_at: &[String], key: &Key) -> Result<Lookup, String> {
+    verify.lookup(&keyed(arguments, key_at, key), Some(key))
+}
+
+fn table(peer: &str, tool: &str) -> String {
+    let is_bare =
+        |name: &str| !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it));
+    let quote = |name: &str| if is_bare(name) { name.to_owned() } else { Value::from(name).to_string() };
+    format!("[peers.{}.tools.{}]", quote(peer), quote(tool))
+}
+
+fn no_rule(peer: &Peer, tool: &str) -> String {
+    format!(
+        "it has no verify rule to count its effects with. Add one to {}:\n  {}\n  \
+         verify = {{ tool = \"A_READ_TOOL\", args = {{ id = \"{{{{args.id}}}}\" }}, found = \"$.items[*]\" }}",
+        peer.origin.file().map_or("a config that names its peer".into(), |file| file.display().to_string()),
+        table(&peer.name, tool),
+    )
+}
+
+impl Probe {
+    /// What it will send, as lines that are safe to draw. Each run makes new keys, so they go by number.
+    pub fn describe(&self) -> String {
+        let (title, rounds) = (self.title(), &self.rounds);
+        let mut lines = vec![match self.can_count() {
+            true => format!("This tests whether {title} is {}, with up to {}:", self.contract.name(), self.writes()),
+            false => return visible(&format!("This sends no write to {title}: {}.", trial::CANNOT_COUNT)).into_owned(),
+        }];
+        for round in rounds {
+            let (times, sent) = (if round.trial.sends() == 2 { "twice" } else { "once" }, self.arguments(round));
+            let (label, key) = (round.trial.label(), round.key + 1);
+            lines.push(format!("  {label:<8}  key {key}, {times:<5}  {}", self.shown(&sent)));
+        }
+        lines.push(match rounds.iter().any(|round| round.trial == Trial::Changed) {
+            true => format!("The change: {}.", self.change),
+            false => format!("No changed arguments are sent: {}.", self.change),
+        });
+        lines.push(format!("The key travels {}.", self.carrier()));
+        let mut reads: Vec<String> = Vec::new();
+        for lookup in rounds.iter().flat_map(|round| &round.lookups) {
+            let read = format!("{} {}", lookup.tool, self.shown(&lookup.args));
+            reads.extend(Some(read).filter(|read| !reads.contains(read)));
+        }
+        let wait = duration(self.wait());
+        lines.push(format!("Effects are counted first, and {wait} after each trial, with {}.", reads.join(" and ")));
+        let due: u32 = rounds.iter().map(|round| round.trial.due()).sum();
+        lines.push(format!(
+            "If the contract holds, that leaves {}, and otherwise up to {}. Nothing is undone.",
+            plural(due as usize, "real effect"),
+            due + 1
+        ));
+        lines.iter().map(|line| visible(line).into_owned()).collect::<Vec<String>>().join("\n")
+    }
+
+    /// Each write that it will send, with its trial.
+    pub fn sends(&self) -> Vec<(Trial, Value)> {
+        let each = |round: &Round| vec![(round.trial, self.numbered(&self.arguments(round))); round.trial.sends()];
+        self.rounds.iter().filter(|_| self.can_count()).flat_map(each).collect()
+    }
+
+    fn writes(&self) -> String {
+        plural(self.sends().len(), "real write")
+    }
+
+    fn title(&self) -> String {
+        format!("{} {}", self.peer, self.bench.tool)
+    }
+
+    fn arguments(&self, round: &Round) -> Value {
+        keyed(&round.arguments, &self.key_at, &self.keys[round.key])
+    }
+
+    fn numbered(&self, value: &Value) -> Value {
+        let number =
+            |text: String, (number, key): (usize, &Key)| text.replace(key.as_str(), &format!("<key {number}>"));
+        serde_json::from_str(&(1..).zip(&self.keys).fold(value.to_string(), number)).unwrap_or_default()
+    }
+
+    fn shown(&self, value: &Value) -> String {
+        fit(&self.numbered(value).to_string(), SHOWN)
+    }
+
+    fn carrier(&self) -> String {
+        match self.claims {
+            Claims { key_argument: true, .. } => format!("in the argument `{}`", self.key_at.join(".")),
+            Claims { key_field: true, .. } => "in `params.idempotencyKey`, which the server advertises".into(),
+            _ if self.bench.rules.rules.key_header => "in the Idempotency-Key header".into(),
+            _ => "only in `_meta` and a header, which the tool is not known to read".into(),
+        }
+    }
+
+    /// False for a rule that is known not to count before it has seen any result.
+    fn can_count(&self) -> bool {
+        let mut lookups = self.rounds.iter().flat_map(|round| &round.lookups);
+        !lookups.any(|lookup| matches!(lookup.count(None, &[]), Finding::Signs(_)))
+    }
+
+    fn wait(&self) -> Duration {
+        self.bench.rules.rules.settle.unwrap_or(DEFAULT_WAIT)
+    }
+}

@@ -1,0 +1,253 @@
+//! Sends a probe's trials one after another, and judges each by what the verify rule counts.
+//!
+//! It stops at the first trial that does not hold, since every further send is a real write.
+
+use std::rc::Rc;
+
+use serde_json::json;
+
+use super::findings::{Evidence, Findings, Verdict};
+use super::{Probe, Round, Trial};
+use crate::call::{Attempt, Digest, Ending, Finding, Outcome, State, Stop, Time};
+use crate::config::Lookup;
+use crate::host::probe::Count;
+use crate::host::{Desk, Error, Job, NewScope, Scope, fingerprint};
+use crate::journal::scope;
+use crate::mcp;
+use crate::session::Answer;
+use crate::text::plural;
+
+pub const CANNOT_COUNT: &str = "the verify rule finds signs of an effect and cannot count them; give it a `found` path to a list's items, such as $.items[*]";
+
+/// What came back for one send.
+#[derive(Clone, Copy, PartialEq)]
+enum Reply {
+    Success,
+    /// An error that is about the key, or about the arguments that were changed under it.
+    Refusal,
+    /// Anything else, which does not show what the peer does with a key.
+    Other,
+}
+
+struct Run<'a> {
+    probe: &'a Probe,
+    scope: Scope,
+    started: Time,
+    /// What the latest trial counted last, which is the next one's baseline.
+    known: Vec<(Digest, u32)>,
+}
+
+impl Probe {
+    /// Sends the writes, which the caller has approved by running it.
+    pub async fn run(self, desk: &Desk) -> Result<Findings, Error> {
+        let arguments = json!({"peer": self.peer, "contract": self.contract});
+        let (name, budget) = (self.bench.tool.clone(), self.budget);
+        let scope = desk.open_scope(NewScope { method: scope::PROBE, name, arguments, budget, parent: None })?;
+        let mut run = Run { probe: &self, started: scope.owner.recorder.now().steady, scope, known: Vec::new() };
+        let mut trials: Vec<Evidence> = Vec::new();
+        for round in &self.rounds {
+            let mut evidence = Evidence::new(round.trial, "an earlier trial did not hold");
+            if trials.iter().all(|it| it.verdict == Some(Verdict::Holds)) {
+                let (verdict, why) =
+                    run.round(round, &mut evidence).await?.unwrap_or_else(|why| (Verdict::Unknown, why));
+                (evidence.verdict, evidence.why) = (Some(verdict), why);
+            }
+            trials.push(evidence);
+        }
+        let findings = Findings::new(&self, run.scope.handle.clone(), trials);
+        let how = match findings.verdict {
+            Verdict::Holds => Ending::Done,
+            Verdict::Broken => Ending::Failed,
+            Verdict::Unknown if run.scope.halt() == Some(Stop::Cancelled) => Ending::Canceled,
+            Verdict::Unknown => Ending::Doubt,
+        };
+        run.scope.end(how, &findings.why)?;
+        Ok(findings)
+    }
+}
+
+/// A value, or the reason why the trial shows nothing.
+type Shown<T> = Result<Result<T, String>, Error>;
+
+impl Run<'_> {
+    async fn round(&mut self, round: &Round, evidence: &mut Evidence) -> Shown<(Verdict, String)> {
+        let before = match self.baseline(round).await? {
+            Ok(before) => before,
+            Err(why) => return Ok(Err(format!("{why}, so nothing was sent for it"))),
+        };
+        evidence.before = Some(total(&before));
+        let jobs = self.send(round).await?;
+        evidence.calls = jobs.iter().map(|job| job.id).collect();
+        let replies = jobs.iter().map(|job| self.reply(round, job)).collect::<Result<Vec<(Reply, String)>, Error>>()?;
+        let (replies, fates): (Vec<Reply>, Vec<String>) = replies.into_iter().unzip();
+        let fates = match &fates[..] {
+            [one, other] if one == other => format!("{one} both times"),
+            _ => fates.join(", and "),
+        };
+
+        tokio::select! {
+            () = tokio::time::sleep(self.probe.wait()) => {}
+            _ = self.scope.halted() => {}
+        }
+        let mut after = Vec::new();
+        for lookup in &round.lookups {
+            match self.count(lookup).await? {
+                Ok(counted) => after.push(counted),
+                Err(why) => return Ok(Err(format!("{fates}; then {why}"))),
+            }
+        }
+        let (after, counts): (Vec<u32>, Vec<Count>) = after.into_iter().unzip();
+        evidence.after = Some(total(&after));
+        self.known = round.lookups.iter().map(Lookup::digest).zip(after.iter().copied()).collect();
+
+        // Two lookups may both show one effect.
+        let added = before.iter().zip(&after).map(|(before, after)| after.checked_sub(*before));
+        let added = added.collect::<Option<Vec<u32>>>().and_then(|added| added.into_iter().max());
+        let judged = match self.flaw(round, &jobs)? {
+            Some(flaw) => Err(flaw),
+            None => judge(round.trial, added, &replies, self.have_overlapped(&jobs)),
+        };
+        if let (Ok((Verdict::Holds, _)), Some((lookup, count))) = (&judged, round.lookups.iter().zip(&counts).next()) {
+            for job in jobs.iter().filter(|job| job.recorder.call(job.number).state() == State::InDoubt) {
+                self.probe.bench.acquit(job.id, lookup, count)?;
+            }
+        }
+        Ok(judged.map(|(verdict, why)| (verdict, format!("{fates}; {why}"))).map_err(|why| format!("{fates}; {why}")))
+    }
+
+    async fn baseline(&self, round: &Round) -> Shown<Vec<u32>> {
+        if !self.probe.can_count() {
+            return Ok(Err(CANNOT_COUNT.into()));
+        }
+        let mut counts = Vec::new();
+        for lookup in &round.lookups {
+            match self.known.iter().find(|(digest, _)| *digest == lookup.digest()) {
+                Some((_, count)) => counts.push(*count),
+                None => match self.count(lookup).await? {
+                    Ok((count, _)) => counts.push(count),
+                    Err(why) => return Ok(Err(why)),
+                },
+            }
+        }
+        Ok(self.halt().map_or(Ok(counts), Err))
+    }
+
+    async fn count(&self, lookup: &Lookup) -> Shown<(u32, Count)> {
+        if let Some(why) = self.halt() {
+            return Ok(Err(why));
+        }
+        let count = self.probe.bench.count(&self.scope, lookup).await?;
+        Ok(match &count.finding {
+            Finding::Effects(effects) => Ok((*effects, count)),
+            Finding::Signs(_) => Err(CANNOT_COUNT.into()),
+            Finding::Failed(why) => Err(format!("the lookup failed ({why})")),
+        })
+    }
+
+    fn halt(&self) -> Option<String> {
+        let is_spent = self.scope.halt()? == Stop::Budget;
+        Some(if is_spent { "the probe's budget ran out" } else { "the probe was cancelled" }.into())
+    }
+
+    async fn send(&self, round: &Round) -> Result<Vec<Rc<Job>>, Error> {
+        let Probe { bench, key_at, keys, .. } = self.probe;
+        let send = |_| {
+            let arguments = (self.probe.arguments(round), key_at.clone());
+            bench.send(&self.scope, arguments, &keys[round.key], round.trial != Trial::First)
+        };
+        let jobs = (0..round.trial.sends()).map(send).collect::<Result<Vec<Rc<Job>>, _>>()?;
+        for job in &jobs {
+            job.finished().await?;
+        }
+        Ok(jobs)
+    }
+
+    /// What came back for a send, and the same as a clause.
+    fn reply(&self, round: &Round, job: &Job) -> Result<(Reply, String), Error> {
+        let session = job.recorder.session();
+        let call = &session.calls()[job.number];
+        let Some(attempt) = call.attempts.last() else { return Ok((Reply::Other, "it was not sent".into())) };
+        let is_refusal = |answer: Answer| {
+            let (text, slot) = (answer.json().to_lowercase(), self.probe.key_at.last().map(|it| it.to_lowercase()));
+            let mut names = ["idempoten", self.probe.keys[round.key].as_str()].into_iter().chain(slot.as_deref());
+            let is_invalid = matches!(answer, Answer::Error(_)) && answer.value()["code"] == -32602;
+            names.any(|name| text.contains(name)) || (is_invalid && round.trial == Trial::Changed)
+        };
+        let reply = match attempt.result() {
+            Some(Outcome::Success) => Reply::Success,
+            Some(Outcome::Failure(_) | Outcome::Refused(_)) if session.answer(call)?.is_some_and(is_refusal) => {
+                Reply::Refusal
+            }
+            // An unclear result may be work that has only been accepted.
+            Some(Outcome::Unclear(_))
+                if session.answer(call)?.filter(|it| matches!(it, Answer::Error(_))).is_some_and(is_refusal) =>
+            {
+                Reply::Refusal
+            }
+            _ => Reply::Other,
+        };
+        Ok((reply, attempt.fate()))
+    }
+
+    /// Why the counts may be about something other than what was planned, if they may.
+    fn flaw(&self, round: &Round, jobs: &[Rc<Job>]) -> Result<Option<String>, Error> {
+        let Probe { bench, key_at, .. } = self.probe;
+        let peer = bench.connection.address.identity;
+        let planned = fingerprint(peer, mcp::CALL_TOOL, &bench.tool, &self.probe.arguments(round), key_at);
+        if let Some(job) = jobs.iter().find(|job| job.recorder.call(job.number).request != planned) {
+            return Ok(Some(format!("the arguments of call {} were edited on the way", job.id)));
+        }
+        for (lookup, job) in round.lookups.iter().zip(jobs.iter().cycle()) {
+            if let Some(rival) = bench.rival(&self.scope, job, lookup, self.started)? {
+                return Ok(Some(format!(
+                    "call {rival} may have changed what the lookup shows; settle it or wait, or use other arguments"
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether every send had left before any was answered.
+    fn have_overlapped(&self, jobs: &[Rc<Job>]) -> bool {
+        let attempts: Vec<Attempt> =
+            jobs.iter().filter_map(|job| job.recorder.call(job.number).attempts.last().cloned()).collect();
+        attempts.iter().all(|one| attempts.iter().all(|other| other.answered_at() >= Some(one.started.steady)))
+    }
+}
+
+fn total(counts: &[u32]) -> u32 {
+    counts.iter().fold(0, |total, count| total.saturating_add(*count))
+}
+
+/// What it shows that the count rose by `added`, or fell. A second effect is evidence whatever the
+/// replies were, and its absence only if the peer was seen to deal with every send.
+fn judge(
+    trial: Trial,
+    added: Option<u32>,
+    replies: &[Reply],
+    have_overlapped: bool,
+) -> Result<(Verdict, String), String> {
+    let added = added.ok_or("the count fell, so something else changes what the lookup shows")?;
+    let (due, effects) = (trial.due(), plural(added as usize, "effect"));
+    let has_all = !replies.contains(&Reply::Other) && (due == 0 || replies.contains(&Reply::Success));
+    let (verdict, why) = match trial {
+        _ if added as usize > trial.sends() => {
+            return Err(format!("the lookup shows {effects} more, and the verify rule must match each effect once"));
+        }
+        Trial::AtOnce if added > due => (Verdict::Broken, "one key, sent twice at once, took effect twice"),
+        Trial::Changed if added > due => (Verdict::Broken, "a used key took effect again with other arguments"),
+        _ if added > due => (Verdict::Broken, "a used key took effect again"),
+        _ if !has_all => return Err("that does not show what the tool does with a key".into()),
+        _ if added < due => {
+            return Err("the lookup shows no effect for a new key, so it might miss a second one too".into());
+        }
+        Trial::AtOnce if !have_overlapped => return Err("one was answered before the other left".into()),
+        Trial::First => (Verdict::Holds, "the lookup shows its effect"),
+        Trial::AtOnce => (Verdict::Holds, "the two took effect once"),
+        Trial::Changed if replies == [Reply::Success] => {
+            (Verdict::Holds, "it added no effect, though a caller is not told that the change was ignored")
+        }
+        Trial::InARow | Trial::Changed => (Verdict::Holds, "it added no effect"),
+    };
+    Ok((verdict, why.into()))
+}
