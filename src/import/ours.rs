@@ -34,9 +34,11 @@ pub(super) fn take(json: &str, span: &Members<'_>, sink: &mut Sink) -> bool {
     let (record, arguments, result, error) = (attributes.text(RECORD), body(&ARGUMENTS), body(&RESULT), body(&[ERROR]));
     let Ok(mut copy) = serde_json::from_str::<Transcript<'_>>(&record) else { return false };
 
-    let link = sink.link(&attributes.text(PEER), &attributes.text(PROTOCOL), "");
+    // A scope is known by having no peer.
+    let protocol = attributes.text(PROTOCOL);
+    let link = (protocol != "indoubt").then(|| sink.link(&attributes.text(PEER), &protocol, ""));
     sink.name_session(&attributes.text(SESSION));
-    copy.inherit.peer = sink.identity(link);
+    copy.inherit.peer = link.map(|link| sink.identity(link)).unwrap_or_default();
     copy.inherit.arguments.json = arguments.as_deref().unwrap_or(copy.inherit.arguments.json);
     (copy.inherit.result, copy.inherit.error, copy.restore.marks) = (result.as_deref(), error.as_deref(), None);
 

@@ -121,7 +121,8 @@ fn a_session_is_named_by_its_id_filtered_and_never_overwritten() {
 fn a_trace_reads_back_with_every_verdict() {
     let (home, root) = (Home::empty(), env!("CARGO_MANIFEST_DIR"));
     let files =
-        ["recordings/demo", "recordings/tapped", "src/tui/tests/shop", "src/tui/tests/courier"].map(String::from);
+        ["recordings/demo", "recordings/order", "recordings/tapped", "src/tui/tests/shop", "src/tui/tests/courier"]
+            .map(String::from);
     for file in files.into_iter().chain(["a2a", "http", "stdio"].map(|it| format!("tests/fixtures/format-1-{it}"))) {
         let file = format!("'{root}/{file}.jsonl'");
         home.run(&format!("export {file} --format otlp --output trace.json")).exits(0);
