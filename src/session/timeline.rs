@@ -87,7 +87,7 @@ impl Timeline {
         spot
     }
 
-    fn parent(&self, spot: Spot) -> Option<Spot> {
+    pub fn parent(&self, spot: Spot) -> Option<Spot> {
         let (session, call) = self.get(spot);
         let own = || session.fold.number(call.parent?).filter(|it| *it < spot.call as usize);
         self.parents.get(&spot).copied().or_else(|| own().map(|number| Spot { call: number as u32, ..spot }))

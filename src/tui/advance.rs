@@ -116,6 +116,7 @@ impl App<'_> {
             has_changed |= list.advance(timeline, deadline);
         }
         let wanted = self.wanted.as_ref().and_then(|it| self.library.spot(it));
+        wanted.into_iter().for_each(|spot| self.calls.reveal(timeline, spot));
         if wanted.is_some_and(|spot| self.calls.select(timeline, spot)) {
             (self.wanted, has_changed) = (None, true);
         }

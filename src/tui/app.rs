@@ -175,7 +175,7 @@ impl<'a> App<'a> {
     /// Turns to where a new call will appear. Were that left until the call has started, a key
     /// that repeats could open the same form and send it again.
     pub fn expect(&mut self, request: &Request) {
-        if matches!(request, Request::Run(Task::Playbook(..))) {
+        if matches!(request, Request::Run(Task::Playbook(..) | Task::Probe(_))) {
             self.calls.follow();
         }
         if matches!(request, Request::Run(Task::Talk(..))) {
@@ -271,6 +271,7 @@ impl<'a> App<'a> {
                 let session = self.library.open(&handle.path).ok();
                 session.into_iter().for_each(|session| self.talks.choose(Thread { session, id: handle.call }));
             }
+            Reply::Probable { number, text } => self.confirm_probe(number, text),
             Reply::Prunable { age, text } => self.confirm_pruning(age, text),
             Reply::Pruned { removed, text } => self.pruned(&removed, text),
             Reply::Finished => {}

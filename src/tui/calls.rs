@@ -109,6 +109,20 @@ impl CallList {
         near(spot).or_else(|| near(timeline.root(spot))).inspect(|row| self.pick(*row)).is_some()
     }
 
+    /// Unfolds whatever a call is under.
+    pub fn reveal(&mut self, timeline: &Timeline, spot: Spot) {
+        for above in std::iter::successors(timeline.parent(spot), |it| timeline.parent(*it)) {
+            if !self.is_unfolded(timeline, above) {
+                self.toggle(above);
+                self.invalidate(timeline.position(timeline.root(spot)));
+            }
+        }
+    }
+
+    fn toggle(&mut self, spot: Spot) {
+        _ = self.toggled.remove(&spot) || self.toggled.insert(spot);
+    }
+
     pub fn follow(&mut self) {
         self.go(Motion::Bottom);
     }
@@ -121,7 +135,7 @@ impl CallList {
         let Some(row) = self.rows.get(self.cursor.at).copied() else { return };
         self.is_following = false;
         if is_unfolded != self.is_unfolded(timeline, row.spot) {
-            _ = self.toggled.remove(&row.spot) || self.toggled.insert(row.spot);
+            self.toggle(row.spot);
         } else if !is_unfolded {
             self.select(timeline, timeline.root(row.spot));
         }

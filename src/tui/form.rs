@@ -18,6 +18,10 @@ pub enum Purpose {
         peer: Box<Peer>,
         tool: String,
     },
+    Probe {
+        peer: Box<Peer>,
+        tool: String,
+    },
     Replay(Spot),
     Approve(Spot),
     /// A paused call goes on with these arguments, or with this in place of its result.

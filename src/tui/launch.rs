@@ -2,7 +2,7 @@
 
 use super::app::{App, Effect, View};
 use super::keymap::Launch;
-use super::overlay::{Answer, Choice, Overlay, Picker, Question};
+use super::overlay::{Answer, Choice, Dialog, Overlay, Picker, Question};
 use super::recordings::typed_path;
 use super::runner::{Opening, Task};
 use super::talks::{Thread, threads};
@@ -78,6 +78,14 @@ impl App<'_> {
                     like any other, and is made only once.";
         let answer = Answer { keys: &["y"], label: "send the compensation", is_dangerous: true, effect };
         self.confirm("Compensate", spot, text.into(), vec![answer]);
+    }
+
+    pub fn confirm_probe(&mut self, number: usize, text: String) {
+        // This question may come up in the middle of other keys, so its answer is a key that has no other use.
+        let effect = Effect::Ask(Request::Run(Task::Probe(number)));
+        let answers =
+            vec![Answer { keys: &["W"], label: "send these writes, which nothing undoes", is_dangerous: true, effect }];
+        self.overlays.push(Overlay::Dialog(Dialog { title: "Probe it?".into(), text, answers }));
     }
 
     fn pick_conversation(&mut self) {

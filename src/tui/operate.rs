@@ -8,6 +8,7 @@ use super::app::{App, Effect, View};
 use super::form::{Form, Purpose};
 use super::keymap::{Command, Group};
 use super::overlay::{Answer, Dialog, Overlay, Question};
+use super::runner::Task;
 use super::worker::Request;
 use super::{steer, tasks};
 use crate::call::{Approval, Call, Goal, Point, State};
@@ -311,6 +312,11 @@ impl App<'_> {
                 let (session, call) = self.get(*spot);
                 let approval = if call.is_write() { Approval::Granted } else { Approval::Ask };
                 self.ask(Request::Replay { handle: session.handle(call), edit: Some(arguments), approval });
+                return true;
+            }
+            Purpose::Probe { peer, tool } => {
+                let new = NewCall::new(Peer::clone(peer), tool, Input::Json(arguments), Approval::Granted);
+                self.ask(Request::Run(Task::PlanProbe(Box::new(new))));
                 return true;
             }
             Purpose::Draft(purpose) => return self.send_draft(purpose, arguments),

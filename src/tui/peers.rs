@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::app::{App, View};
 use super::form::{Form, Purpose};
+use super::keymap::{Command, Launch};
 use super::overlay::Overlay;
 use super::worker::Request;
 use crate::a2a::SEND_NAME;
@@ -72,7 +73,22 @@ impl App<'_> {
         self.selected_peer().into_iter().for_each(|peer| self.list_tools(peer, true));
     }
 
-    pub fn open_probe(&mut self) {}
+    /// Opens the selected tool's form, for a probe and not for a call.
+    pub fn open_probe(&mut self) {
+        if !self.offers(Command::Launch(Launch::Probe)) {
+            self.show(View::Catalog);
+            return self.say("Select a server's tool, and press ! to probe it.", Tone::Plain);
+        }
+        self.open_catalog_item();
+        if let Some(Overlay::Form(form)) = self.overlays.last_mut()
+            && let Purpose::Call { peer, tool } = &form.purpose
+        {
+            form.title = format!("Probe {} {tool}", peer.name);
+            form.warning =
+                Some("A probe makes real writes with these arguments. It says which, and asks first.".into());
+            form.purpose = Purpose::Probe { peer: peer.clone(), tool: tool.clone() };
+        }
+    }
 
     pub fn open_catalog_item(&mut self) {
         if self.refuses_in_past() {

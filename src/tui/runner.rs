@@ -1,21 +1,26 @@
 //! Runs the harness on the desk's thread, for the screen.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
+use super::overlay::Report;
 use super::worker::Reply;
 use crate::call::{Approval, CallId};
 use crate::config::playbook::Playbook;
 use crate::harness;
 use crate::harness::agent::{Agent, Fork, Setup};
 use crate::harness::playbook::{self, News};
-use crate::host::{Desk, Error};
+use crate::harness::probe::{self, Probe};
+use crate::host::{Desk, Error, NewCall};
 use crate::session::{Handle, Tone};
 
 pub enum Task {
     Talk(Opening, Option<String>),
     Playbook(Box<Playbook>, Option<String>),
     Compensate(Handle),
+    PlanProbe(Box<NewCall>),
+    /// Sends the probe that was planned under this number.
+    Probe(usize),
 }
 
 /// What a prompt goes on from.
@@ -30,6 +35,9 @@ pub enum Opening {
 pub struct Runner {
     /// The conversations that were begun here, and wait for another prompt.
     resting: RefCell<HashMap<CallId, Agent>>,
+    /// The latest probe that the operator has been asked about, and how many have been planned.
+    planned: RefCell<Option<Probe>>,
+    plans: Cell<usize>,
 }
 
 impl Runner {
@@ -43,6 +51,18 @@ impl Runner {
                 Ok(Reply::Finished)
             }
             Task::Playbook(playbook, id) => play(desk, &playbook, &id.unwrap_or_else(playbook::new_id), tell).await,
+            Task::PlanProbe(new) => {
+                let probe = probe::plan(desk, *new, None).await?;
+                let (text, number) = (probe.describe(), self.plans.get() + 1);
+                self.planned.replace(Some(probe));
+                self.plans.set(number);
+                Ok(Reply::Probable { number, text })
+            }
+            Task::Probe(number) => {
+                let probe = self.planned.borrow_mut().take_if(|_| number == self.plans.get());
+                let probe = probe.ok_or_else(|| Error::Refused("a later probe has taken this one's place".into()))?;
+                Ok(Reply::Report(Report::new("Probe".into(), probe.run(desk).await?.lines())))
+            }
             Task::Compensate(handle) => {
                 let started = harness::compensate(desk, &handle, None, Approval::Ask).await?;
                 let (call, was_known) = (started.handle.call, started.was_known);

@@ -66,6 +66,11 @@ pub enum Reply {
     },
     Report(Report),
     Told(String, Tone),
+    /// What a probe would send.
+    Probable {
+        number: usize,
+        text: String,
+    },
     /// What pruning would do, and what it has done.
     Prunable {
         age: Duration,

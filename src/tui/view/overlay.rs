@@ -49,7 +49,8 @@ pub fn popup(frame: &mut Frame<'_>, area: Rect, theme: &Theme, name: &str, size:
 }
 
 fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
-    let width = area.width.saturating_sub(6).min(if dialog.answers.is_empty() { 96 } else { 68 });
+    let width =
+        area.width.saturating_sub(6).min(if dialog.answers.is_empty() || dialog.text.len() > 480 { 96 } else { 68 });
     let choice = |key: &str, label: &str, style: Style| {
         labelled(Span::styled(format!("{key:>3}  "), theme.accent.bold()), label, width.into(), style)
     };

@@ -2,7 +2,7 @@
 
 use super::{CTRL_S, Tui};
 use crate::playbook::{charge, orders, write};
-use crate::support::{Agent, Home, Server, Wire, said};
+use crate::support::{Agent, Home, Server, VERIFY, Wire};
 
 const CTRL_U: &str = "\x15";
 
@@ -41,6 +41,21 @@ fn a_playbook_with_a_mistake_sends_nothing() {
 }
 
 #[test]
+fn a_probe_says_what_it_will_send_and_waits_for_a_yes() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
+    home.configure(&format!(
+        "[peers.shop]\n{}\n[peers.shop.tools.invoice]\n{VERIFY}\nsettle = '50ms'",
+        server.address()
+    ));
+    let mut tui = Tui::start(&home, &[]);
+    tui.press("3").sees("lookup").press("gjj!").sees("Probe shop invoice").press("A\r").sees("real writes:");
+    assert_eq!(server.ran(), 0);
+    tui.press("W").sees("broken");
+    assert_eq!(server.ran(), 2);
+}
+
+#[test]
 fn a_live_guard_is_given_faults_paused_and_stepped() {
     let server = Server::sound(Wire::Stdio);
     let home = Home::with(&server, "");
@@ -55,5 +70,6 @@ fn a_live_guard_is_given_faults_paused_and_stepped() {
     tui.press("P").sees("◉ stepping");
     let asked = agent.begin("charge", "C");
     tui.sees("◉ paused").press("GN").sees("before its result was passed on").press("Gp");
-    assert_eq!((said(&agent.answer(asked)), orders(&server)), ("charged".into(), vec!["A".into(), "C".into()]));
+    assert_eq!(agent.answer(asked)["result"]["content"][0]["text"], "charged");
+    assert_eq!(orders(&server), ["A", "C"]);
 }
