@@ -7,7 +7,7 @@ use crate::support::{Agent, Era, Home, Server, Wire, eventually, said};
 
 /// Waits for a call to be stopped at this point, and returns it.
 #[track_caller]
-fn paused(home: &Home, point: &str) -> Value {
+pub fn paused(home: &Home, point: &str) -> Value {
     eventually(point, || home.run("calls").rows().into_iter().find(|call| call["paused"] == point))
 }
 
