@@ -4,7 +4,7 @@ use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
 use nucleo_matcher::{Matcher, Utf32Str};
 
 use super::cursor::Cursor;
-use crate::config::Peer;
+use crate::config::{Api, Peer};
 use crate::mcp::{Catalog, Tool};
 use crate::session::{Health, Timeline};
 
@@ -81,7 +81,8 @@ impl Shelves {
         self.shelves.iter_mut().for_each(|shelf| shelf.health = None);
         let mut latest = std::collections::BTreeMap::new();
         for (number, session) in timeline.sessions.iter().enumerate() {
-            for peer in &session.fold.peers {
+            // A model has no tools to list.
+            for peer in session.fold.peers.iter().filter(|peer| Api::named(&peer.record.protocol).is_none()) {
                 let shelf = self.shelf(&peer.record.name);
                 if session.is_live && !timeline.is_past() && shelf.health != Some(Health::Up) {
                     shelf.health = Some(peer.health.clone());

@@ -102,7 +102,7 @@ fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: Moment, width: usize) -> V
     head.push_span(Span::styled(fit(&facts, width.saturating_sub(head.width())), theme.muted));
 
     let mut lines = vec![Line::default(), head];
-    lines.extend(aside(&turn.reply.thinking(), "", width, theme.muted.italic()));
+    lines.extend(aside(&turn.reply.thinking(), "∴ ", width, theme.muted.italic()));
     let (text, style) = (turn.reply.text(), if is_dropped { theme.muted } else { Style::new() });
     lines
         .extend((!text.trim().is_empty()).then(|| labelled(indent(""), text.trim(), width, style)).unwrap_or_default());

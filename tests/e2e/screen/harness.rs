@@ -2,7 +2,7 @@
 
 use super::{CTRL_S, Tui};
 use crate::playbook::{charge, orders, write};
-use crate::support::{Agent, Home, Server, VERIFY, Wire};
+use crate::support::{Agent, Api, Home, Model, Server, VERIFY, Wire};
 
 const CTRL_U: &str = "\x15";
 
@@ -53,6 +53,30 @@ fn a_probe_says_what_it_will_send_and_waits_for_a_yes() {
     assert_eq!(server.ran(), 0);
     tui.press("W").sees("broken");
     assert_eq!(server.ran(), 2);
+}
+
+#[test]
+fn a_conversation_is_approved_followed_up_forked_and_cancelled() {
+    let server = Server::sound(Wire::Stdio);
+    let model = Model::scripted(Api::Anthropic, |ask| match ask.nth {
+        1 | 4 => ask.call(&[("shop__charge", r#"{"order": "A"}"#), ("shop__charg", "{")]),
+        2 => ask.say("It is paid.\x1b]0;title\x07"),
+        3 => ask.say("You are welcome."),
+        _ => _ = ask.play(&ask.events("Let me think about it", &[])[..4]).deserted(),
+    });
+    let home = model.with("", &server, "");
+    let mut tui = Tui::start(&home, &[]);
+    tui.press("6").sees("Press M").press("MCharge A\r").sees("‖ held").sees("○ not sent").sees("a approve");
+    assert_eq!(server.ran(), 0);
+    tui.press("gjjaG").sees("It is paid.␛]0;title").sees("↳ charged").sees("u prompt").sees("tokens in");
+    tui.press("uThanks\r").sees("You are welcome.").sees("K fork");
+    assert!(model.latest().to_string().contains("It is paid."));
+
+    tui.press("gjK").sees("fork at turn 1").press("\r").sees("fork of").sees("It was not run again");
+    tui.sees("Let me think").press("Gx").sees("It was cancelled").press("o").sees("Conversations");
+    tui.press("\x1b[B\r").sees("You are welcome.").press("0").sees("had happened yet").press("$q").leaves();
+    assert_eq!(server.charges(), (1, 1));
+    assert!(!tui.written().contains("\x1b]0"));
 }
 
 #[test]
