@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::evidence::Sighting;
-use super::{Attempt, Call, Contract, Moment, Outcome, Reading, Source, Time};
+use super::{Attempt, Call, Contract, Moment, Outcome, Reading, Source, State, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Runs {
@@ -126,6 +126,13 @@ impl Call {
     /// Whether it is a probe's repeat that was answered with success, and so is done whether it ran or not.
     pub(super) fn is_answered_repeat(&self) -> bool {
         self.rules.is_key_reused && self.attempts.iter().any(Attempt::succeeded)
+    }
+
+    /// Whether it is a write whose runs are still to be found out. No more can be learnt of a probe's
+    /// repeat once that has been answered.
+    pub fn is_unsettled(&self) -> bool {
+        let is_over = self.rules.is_key_reused && matches!(self.state(), State::Done | State::Failed);
+        self.is_write() && !self.runs().is_exact() && !is_over
     }
 
     fn bare_successes(&self) -> u32 {

@@ -7,11 +7,11 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use super::debug::{DebugArgs, attend};
-use super::output::{self, paint, tone_style};
+use super::output::{self, Output, paint, tone_style};
 use super::{Context, Exit, act};
 use crate::call::{Approval, Contract};
 use crate::config::Layer;
-use crate::harness::probe::{self, Verdict};
+use crate::harness::probe::{self, Findings, Verdict};
 use crate::host::{self, NewCall};
 use crate::text::parse_duration;
 
@@ -87,18 +87,21 @@ pub async fn probe(context: &Context, args: ProbeArgs) -> Result<Exit> {
     let Some(findings) = attend(context, &DebugArgs::default(), probe.run(&context.desk)).await? else {
         return Ok(Exit::InDoubt);
     };
-    let findings = findings?;
+    Ok(report(out, &findings?))
+}
+
+fn report(out: &Output, findings: &Findings) -> Exit {
     match out.is_json {
-        true => out.json(&findings),
+        true => out.json(findings),
         false => findings.lines().iter().for_each(|line| out.line(paint(tone_style(line.tone), &line.text))),
     }
     if !out.is_json {
         _ = out.flush();
         output::note(&format!("\n`indoubt show {}` has the probe and its calls.", findings.handle.call));
     }
-    Ok(match findings.verdict {
+    match findings.verdict {
         Verdict::Holds => Exit::Done,
         Verdict::Broken => Exit::Failed,
         Verdict::Unknown => Exit::InDoubt,
-    })
+    }
 }

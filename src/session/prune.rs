@@ -184,7 +184,7 @@ fn baselines(listings: &[Listing]) -> Result<Baselines, Error> {
 }
 
 fn is_unsettled(call: &Call) -> bool {
-    call.is_listed() && call.is_write() && (!call.runs().is_exact() || call.needs_attention())
+    call.is_listed() && call.is_write() && (call.is_unsettled() || call.needs_attention())
 }
 
 fn reprieve(session: &Session, baselines: &Baselines) -> Option<Reprieve> {

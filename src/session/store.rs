@@ -79,7 +79,7 @@ impl Summary {
             duplicates: count(|call| call.has(Flag::Duplicate)),
             orphans: count(|call| call.has(Flag::Orphan)),
             attention: count(Call::needs_attention),
-            unsettled: count(|call| call.is_write() && !call.runs().is_exact()),
+            unsettled: count(Call::is_unsettled),
             open_tasks: count(|call| call.tasks().iter().any(|task| task.phase.is_open())),
         }
     }

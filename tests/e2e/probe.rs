@@ -83,6 +83,8 @@ fn a_kept_contract_holds_and_its_repeats_are_no_accidents() {
         home.run(&format!("call shop invoice order=A --key {key}")).ends("done 1");
         let repeat = found["trials"][3]["calls"][0].as_str().unwrap();
         home.run(&format!("retry {repeat} --force")).exits(2).says("only a new probe");
+        assert_eq!(home.run("prune --older-than 0s").exits(0).rows()[0]["removed"], true);
+        home.run(&format!("call shop invoice order=A --key {key}")).ends("done 1");
         assert_eq!(server.got("invoice").len(), 5);
     }
 }
@@ -158,10 +160,11 @@ fn changed_arguments_are_counted_where_they_would_show() {
 #[test]
 fn a_lost_reply_or_an_unrelated_error_is_unknown_and_never_sent_again() {
     let declined = |turn: &Turn| turn.send(turn.result(json!({"isError": true, "content": []})));
+    let crashed = |turn: &Turn| turn.send(turn.error(-32603, "the idempotency store is down"));
     for (nth, expected) in
         [(1, "unknown - - -"), (2, "holds unknown - -"), (4, "holds holds unknown -"), (5, "holds holds holds unknown")]
     {
-        for server in [except(nth, Turn::hang_up), except(nth, declined)] {
+        for server in [except(nth, Turn::hang_up), except(nth, declined), except(nth, crashed)] {
             let run = home(&server).run(PROBE).exits(3);
             assert_eq!((verdicts(&run), server.got("invoice").len()), (format!("unknown: {expected}"), nth));
         }

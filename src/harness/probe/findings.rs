@@ -70,7 +70,7 @@ impl Findings {
         let verdict = stopper.map_or(Verdict::Holds, |it| it.verdict.unwrap_or(Verdict::Unknown));
         let why = match (stopper, rules.rules.settle) {
             (Some(it), _) if verdict == Verdict::Broken => format!("{title} is not {contract}: {}.", it.why),
-            (Some(it), _) => format!("Whether {title} is {contract} is unknown: {}.", it.why),
+            (Some(it), _) => format!("{title} may or may not be {contract}: {}.", it.why),
             (None, Some(_)) => format!("{title} was {contract} in each trial, by your verify rule and `settle`."),
             (None, None) => format!(
                 "{title} was {contract} in each trial, by your verify rule, if an effect shows within {}.",

@@ -96,8 +96,6 @@ pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<
         refuse(format!("`{}` does not list it{near}", peer.name))
     })?;
     let (rules, key_arg) = (&bench.rules, bench.rules.key_arg.as_deref());
-    let verify = rules.verify.as_deref().ok_or_else(|| refuse(no_rule(&peer, &name)))?;
-
     let arguments = input.to_value(tool.schema()).map_err(Error::Refused)?;
     check_arguments(&arguments).map_err(Error::Refused)?;
     let key_at = key::slot(Some(tool), key_arg, &arguments);
@@ -108,6 +106,7 @@ pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<
     }
     let claims = Claims { key_argument: !key_at.is_empty(), key_field: bench.reads_key_field(), ..tool.claims() };
     let contract = claimed(&peer, rules, &overrides, claims).map_err(refuse)?;
+    let verify = rules.verify.as_deref().ok_or_else(|| refuse(no_rule(&peer, &name)))?;
 
     let keys = vec![new_key(), new_key()];
     let look = |arguments: &Value, key: usize| lookup(verify, arguments, &key_at, &keys[key]).map_err(refuse);

@@ -170,8 +170,12 @@ impl Run<'_> {
         let is_refusal = |answer: Answer| {
             let (text, slot) = (answer.json().to_lowercase(), self.probe.key_at.last().map(|it| it.to_lowercase()));
             let mut names = ["idempoten", self.probe.keys[round.key].as_str()].into_iter().chain(slot.as_deref());
-            let is_invalid = matches!(answer, Answer::Error(_)) && answer.value()["code"] == -32602;
-            names.any(|name| text.contains(name)) || (is_invalid && round.trial == Trial::Changed)
+            match answer.value()["code"].as_i64().filter(|_| matches!(answer, Answer::Error(_))) {
+                Some(-32602) if round.trial == Trial::Changed => true,
+                // An internal error may name the key in saying that its store is down.
+                Some(-32603) => false,
+                _ => names.any(|name| text.contains(name)),
+            }
         };
         let reply = match attempt.result() {
             Some(Outcome::Success) => Reply::Success,
