@@ -61,7 +61,10 @@ pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
             return output::note(&format!("Another process is at work on run {id}, so this one waits for it."));
         };
         let printed = context.desk.read(progress.handle, |session, call| match out.is_json {
-            true => Ok(out.json(&Row { call: Report::new(session, call)?, run: &id, step: Some(progress.step) })),
+            true => {
+                out.json(&Row { call: Report::new(session, call)?, run: &id, step: Some(progress.step) });
+                Ok(())
+            }
             false => tell(context, session, call, &progress, width),
         });
         let printed = printed.map_err(anyhow::Error::from).flatten().and_then(|()| out.flush());

@@ -200,9 +200,10 @@ impl<'a> Run<'a> {
         let started = self.desk.call(new).await?;
         let handle = started.handle;
         let cancelled = async {
-            if scope.halted().await != Stop::Cancelled || !started.was_known {
-                return std::future::pending().await;
-            } else if self.desk.owner_of(&handle).is_some() && self.desk.act(&handle, 0, Action::Cancel).await.is_ok() {
+            if scope.halted().await != Stop::Cancelled
+                || !started.was_known
+                || (self.desk.owner_of(&handle).is_some() && self.desk.act(&handle, 0, Action::Cancel).await.is_ok())
+            {
                 std::future::pending().await
             }
         };
