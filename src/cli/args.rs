@@ -56,7 +56,9 @@ pub struct Cli {
     pub command: Option<Command>,
 }
 
+// Only the arguments of the command that runs are built, which keeps the others out of a tap's memory.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Play a short story against a built-in flaky shop and courier
     #[command(after_help = "Example:\n  indoubt demo --headless")]

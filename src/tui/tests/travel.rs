@@ -145,8 +145,10 @@ fn a_picked_session_is_travelled_by_itself() {
     let mut rig = Rig::with(SHOP);
     rig.begin(COURIER);
     rig.app.choose(Choice::Session(rig.app.library.timeline.sessions[1].path().to_owned()));
+    rig.settle();
     rig.press("0 >").shows("1 of 1 ").shows("courier").shows("space play");
     rig.app.choose(Choice::Session(rig.app.library.timeline.sessions[0].path().to_owned()));
+    rig.settle();
     rig.press("g j").shows("2 of 4 ").press("l").shows("2 of 10 ");
 }
 
