@@ -19,7 +19,7 @@ use crate::json::Object;
 use crate::mcp::Tool;
 use crate::mcp::key::{self, Slot};
 use crate::text::{duration, fit, nearest, plural, visible};
-pub use findings::Verdict;
+pub use findings::{Findings, Verdict};
 
 /// How long to wait before each count where the user has declared no `settle`.
 const DEFAULT_WAIT: Duration = Duration::from_secs(2);
