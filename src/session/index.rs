@@ -16,7 +16,7 @@ use rusqlite::{Connection, ErrorCode, Params, params};
 use super::{Error, Handle, Listing, Store, Summary};
 use crate::call::{CallId, Contract, Digest, Key, Time};
 use crate::config::Home;
-use crate::journal::{self, Entry, Event, Intent, Reader, Record, Restore};
+use crate::journal::{self, Approve, Entry, Event, Intent, Reader, Record, Restore, Resume};
 
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
@@ -37,6 +37,8 @@ const SCHEMA: &str = "
     );";
 const INSERT_CALL: &str = "INSERT OR IGNORE INTO calls VALUES (?1, ?2, ?3, ?4)";
 const INSERT_WRITE: &str = "INSERT OR REPLACE INTO writes VALUES (?1, ?2, ?3, ?4, ?5)";
+/// An edited write goes by what was asked for and by what was sent.
+const INSERT_EDIT: &str = "INSERT OR IGNORE INTO writes SELECT ?1, file, id, peer, min(at) FROM writes WHERE file = ?2 AND id = ?3 GROUP BY id";
 /// A summary holds verdicts, and another release may reach better ones.
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
@@ -230,6 +232,11 @@ impl Index {
                 Event::Inherit(it) => (it.call, it.peer, it.request, &it.rules),
                 Event::Restore(Restore { call, marks: Some((peer, key)), .. }) => {
                     inserted = insert.execute(params![call.as_str(), file, String::from(*peer), key.as_str()]);
+                    return;
+                }
+                Event::Approve(Approve { call, request, arguments: Some(_) })
+                | Event::Resume(Resume { call, request, arguments: Some(_), .. }) => {
+                    inserted = self.db.execute(INSERT_EDIT, params![String::from(*request), file, call.as_str()]);
                     return;
                 }
                 _ => return,

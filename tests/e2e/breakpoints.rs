@@ -106,6 +106,19 @@ fn an_agent_that_gives_up_on_a_paused_result_gets_it_on_its_retry() {
 }
 
 #[test]
+fn a_guard_knows_an_edited_write_by_its_new_arguments_too() {
+    let (server, home) = (Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up()), Home::empty());
+    let agent = Agent::new(&home, &server, "--guard --step");
+    let id = agent.begin("charge", "A");
+    paused(&home, "call");
+    home.run(r#"continue --args '{"order": "B"}'"#).exits(0);
+    agent.answer(id);
+    assert_eq!(["A", "B"].map(|order| said(&agent.call("charge", order))), ["unknown!"; 2]);
+    let restarted = Agent::new(&home, &server, "--guard");
+    assert_eq!((said(&restarted.call("charge", "B")), server.ran()), ("unknown!".into(), 1));
+}
+
+#[test]
 fn a_plain_tap_and_a_bad_filter_are_refused() {
     let home = Home::empty();
     home.run("tap --step -- true").exits(2).says("add --guard");

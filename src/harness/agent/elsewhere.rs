@@ -10,7 +10,7 @@ use super::{Agent, words};
 use crate::call::guard::Telling;
 use crate::call::{Approval, Call, CallId, Contract, Goal, Source, State, Time};
 use crate::host::{Action, Desk, Error};
-use crate::journal::{self, Told};
+use crate::journal::{self, Serving, Told};
 use crate::session::{Handle, Index, Session};
 
 /// How often a verification in another process is looked at.
@@ -44,12 +44,15 @@ impl Agent {
             cleared.contains(&call)
                 || uses.any(|it| it.by.is_some_and(|by| by.call == call) && it.told.as_ref().is_some_and(has_outcome))
         };
+        let equals = index.equal_writes(request.fingerprint)?;
+        // The operator may have edited it into what the model asks for now.
+        let is_equal = |it: &Serving| it.write == request.write || equals.iter().any(|equal| equal.call == it.call);
         let mut unseen = self.conversation.opening.fork.iter().flat_map(|fork| &fork.unseen);
-        if let Some(original) = unseen.find(|it| it.write == request.write && !is_spent(it.call)) {
+        if let Some(original) = unseen.find(|it| is_equal(it) && !is_spent(it.call)) {
             return Ok(Some(Precedent { call: original.call, telling: Telling::HandedOver }));
         }
         let mut is_latest = true;
-        for handle in index.equal_writes(request.fingerprint)?.into_iter().filter(|handle| handle.path.exists()) {
+        for handle in equals.into_iter().filter(|handle| handle.path.exists()) {
             let stands = self.with_session(&handle, |session| {
                 let call = session.call(handle.call).filter(|it| !it.is_moved && it.state() != State::NotRun)?;
                 let is_unseen = is_latest && call.absence(session.now()).is_some() && !is_spent(call.id);

@@ -242,7 +242,8 @@ impl Fold {
                 self.tell_id(it.call, Fact::Prepared { claims: it.claims, arguments: it.arguments.map(|_| body) });
             }
             Event::Approve(it) => {
-                self.tell_id(it.call, Fact::Approved { edit: it.arguments.map(|_| (body, it.request)) })
+                self.tell_id(it.call, Fact::Approved { edit: it.arguments.is_some().then_some((body, it.request)) });
+                it.arguments.into_iter().for_each(|_| self.nominate_edited(it.call));
             }
             Event::Hold(it) => self.tell_id(it.call, Fact::Held),
             Event::Deny(it) => self.tell_id(it.call, Fact::Denied { reason: it.reason }),
@@ -284,6 +285,7 @@ impl Fold {
             Event::Resume(it) => {
                 let is_edited = it.arguments.is_some() || it.result.is_some();
                 self.tell_id(it.call, Fact::Resumed { edit: is_edited.then_some((body, it.request)) });
+                it.arguments.into_iter().for_each(|_| self.nominate_edited(it.call));
             }
             Event::Faults(_) | Event::Fault(_) | Event::Talk(_) => {}
             Event::Clock(_) | Event::Peer(_) | Event::Stderr(_) | Event::Unknown => {}

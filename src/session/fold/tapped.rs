@@ -230,6 +230,13 @@ impl Fold {
         }
     }
 
+    /// An agent is told of the operator's edit, so its retry may have either arguments.
+    pub(super) fn nominate_edited(&mut self, call: CallId) {
+        if let Some(number) = self.number(call).filter(|number| !self.calls[*number].visits().is_empty()) {
+            self.nominate(number, self.calls[number].request);
+        }
+    }
+
     pub(super) fn visit(&mut self, Visit { call, visit, step }: Visit) {
         if matches!(step, Step::Came { .. }) {
             let Some(number) = self.wake(|it| it.id == call).or_else(|| self.number(call)) else { return };

@@ -31,13 +31,28 @@ fn the_operator_edits_arguments_and_results_from_another_process() {
 
 #[test]
 fn an_edited_write_in_doubt_is_not_doubled_under_either_arguments() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_A], &[CHARGE_B]]), forgetful());
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_A], &[CHARGE_B], &[], &[CHARGE_B]]);
+    let server = forgetful();
     let home = model.with("", &server, "");
     let run = home.spawn("agent Go --yes --step");
     paused(&home, "call");
     home.run(r#"continue --args '{"order": "B"}'"#).exits(0);
     run.wait().exits(3);
     hold(&model.told(), &["is unknown"; 3]);
+    home.run("agent Again --yes").exits(3);
+    assert_eq!(orders(&server), ["B"]);
+}
+
+#[test]
+fn a_fork_does_not_make_a_write_that_the_operator_had_edited_into_being() {
+    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A], &[], &[CHARGE_B]]), Server::sound(Wire::Http));
+    let home = model.with("", &server, "");
+    let run = home.spawn_on_terminal("agent Go");
+    let id = home.await_call("state:held");
+    home.run(&format!(r#"approve {id} --args '{{"order": "B"}}'"#)).exits(0);
+    assert_eq!(run.wait(), 0);
+    home.run(&format!("agent --fork {id} --turn 1 --yes 'It is order B.'")).exits(0);
+    hold(&model.told(), &["It was not run again"]);
     assert_eq!(orders(&server), ["B"]);
 }
 
