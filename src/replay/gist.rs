@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::a2a::{self, Dialect, Part, task};
 use crate::call::{Call, Key};
+use crate::config::Api;
 use crate::config::{Binding, Version};
 use crate::journal;
 use crate::mcp::{self, key, key::Slot};
@@ -98,9 +99,10 @@ pub fn got(session: &Session, call: &Call) -> Result<Option<Value>, journal::Err
     }))
 }
 
-/// The names of a recording's peers, each once.
+/// The names of a recording's peers, each once. A model's server is none.
 pub fn peers(session: &Session) -> Vec<&str> {
-    let mut names: Vec<&str> = session.fold.peers.iter().map(|peer| peer.record.name.as_str()).collect();
+    let peers = session.fold.peers.iter().filter(|peer| Api::named(&peer.record.protocol).is_none());
+    let mut names: Vec<&str> = peers.map(|peer| peer.record.name.as_str()).collect();
     names.sort_unstable();
     names.dedup();
     names

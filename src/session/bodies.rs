@@ -37,7 +37,11 @@ impl Answer {
             return parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join("\n");
         }
         let result = ToolResult::parse(self.json()).filter(|_| matches!(self, Answer::Result(_))).unwrap_or_default();
-        let mut parts: Vec<String> = result.content.iter().map(|block| pretty(&ToolResult::describe(block))).collect();
+        let describe = |block: &Value| match (block["name"].as_str(), block["arguments"].as_str()) {
+            (Some(name), Some(arguments)) if block["type"] == "tool_call" => format!("{name} {}", pretty(arguments)),
+            _ => pretty(&ToolResult::describe(block)),
+        };
+        let mut parts: Vec<String> = result.content.iter().map(describe).collect();
         if parts.is_empty() {
             parts.push(pretty(&result.structured.map_or_else(|| self.json().to_owned(), |it| it.to_string())));
         }

@@ -10,7 +10,7 @@ use super::{Bodies, Error, Mask, masked, write_item};
 use crate::call::{Attempt, Call, Flag, Outcome};
 use crate::rpc::Message;
 use crate::session::{Answer, Session, timestamp};
-use crate::{a2a, journal, mcp};
+use crate::{a2a, journal, mcp, model};
 
 const JSON: &str = "application/json";
 
@@ -18,7 +18,8 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     let creator = json!({"name": "indoubt", "version": env!("CARGO_PKG_VERSION")});
     write!(to, r#"{{"log":{{"version":"1.2","creator":{creator},"entries":["#)?;
     let mut id = 0;
-    for call in calls {
+    // A model speaks no JSON-RPC.
+    for call in calls.iter().filter(|call| &*call.subject.method != model::TURN) {
         let bodies = Bodies::read(session, call, mask)?;
         for number in
             (0..call.attempts.len()).filter(|it| !matches!(call.attempts[*it].result(), Some(Outcome::NotSent(_))))

@@ -99,7 +99,8 @@ fn summarise(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Writ
     let states = State::ALL.map(|state| (count(&|call| call.is_own_work() && call.state() == state), state.name()));
     let states = states.iter().filter(|(count, _)| *count > 0).map(|(count, name)| format!(", {count} {name}"));
     let (own, states) = (count(&Call::is_own_work), states.collect::<String>().replace('_', " "));
-    let lookups = (own < calls.len()).then(|| format!("; and {} to verify them", plural(calls.len() - own, "lookup")));
+    let lookups = calls.len() - own - count(&Call::is_scope);
+    let lookups = (lookups > 0).then(|| format!("; and {} to verify them", plural(lookups, "lookup")));
     writeln!(to, "- **Calls:** {own} in all{states}{}", lookups.unwrap_or_default())?;
     for damage in session.damage().take(MAX_BEATS) {
         writeln!(to, "- **Damage:** {}", prose(&mask.text(damage)))?;

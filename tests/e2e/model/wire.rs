@@ -264,18 +264,20 @@ fn no_escape_code_reaches_the_terminal() {
 }
 
 #[test]
-fn a_recording_holds_each_message_once_and_exports_whole_requests() {
+fn a_recording_holds_each_message_once_and_other_commands_can_read_it() {
     let (model, server) = (Model::calling(Api::OpenAi, &[&[LOOKUP_A], &[LOOKUP_A]]), Server::sound(Wire::Http));
     let home = model.with("system = 'Mind the till.'", &server, "");
-    home.run("agent Go").exits(0);
-    assert_eq!(home.recorded().matches("Mind the till.").count(), 1);
-    let har = home.plain(&format!("export {} --format har", home.recordings()[0].display())).exits(0).stdout;
-    let har: Value = serde_json::from_str(&har).unwrap();
-    let requests = har["log"]["entries"].as_array().unwrap().iter().map(|entry| &entry["request"]);
-    let turns = requests.filter(|it| it["url"].as_str().unwrap().ends_with("/chat/completions"));
-    let bodies: Vec<&str> = turns.map(|it| it["postData"]["text"].as_str().unwrap()).collect();
-    assert_eq!(bodies, Vec::from_iter(model.requests().iter().map(|it| it.text.as_str())));
+    let (turn, file) = (lines(&home.run("agent Go").exits(0), "turn").remove(0), home.recordings().remove(0));
     hold(&model.told(), &["charges"; 2]);
+    assert_eq!(home.recorded().matches("Mind the till.").count(), 1);
+
+    let on_file = |line: &str| home.plain(&format!("{line} {}", file.display())).exits(0);
+    home.plain(&format!("show {}", turn["id"])).exits(0).says("shop__lookup {");
+    home.run(&format!("retry {}", turn["id"])).exits(2).says("--fork");
+    on_file("export --format markdown").says("5 in all, 5 done\n");
+    assert!(!on_file("export --format har").says("tools/call").stdout.contains("model/turn"));
+    on_file("serve");
+    assert_eq!(model.requests().len(), 3);
 }
 
 #[test]
