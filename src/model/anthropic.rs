@@ -119,13 +119,12 @@ pub(super) fn messages(conversation: &[Message<'_>]) -> Vec<Value> {
         _ if blocks.is_empty() => {}
         _ => messages.push((role, blocks)),
     };
-    // An id is unique in the whole request here, and not only in its turn.
-    let mut ids = Ids::after(0, false);
+    let mut ids = Ids::default();
     for message in conversation {
         match message {
             Message::User(text) => push("user", vec![json!({"type": "text", "text": text})]),
             Message::Turn { reply, echoes, results, .. } => {
-                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id)).collect();
+                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, false)).collect();
                 push("assistant", assistant(reply, *echoes, &ids));
                 let result = |(id, (text, is_error)): (&String, &(String, bool))| json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error});
                 push("user", ids.iter().zip(results).map(result).collect());

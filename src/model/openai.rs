@@ -137,6 +137,7 @@ pub(super) fn tool(offer: &Offer) -> Value {
 
 pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Vec<Value> {
     let mut messages = Vec::from_iter(system.map(|text| json!({"role": "system", "content": text})));
+    let mut ids = Ids::default();
     for message in conversation {
         match message {
             // Many chat templates refuse two messages in a row from the user.
@@ -145,8 +146,7 @@ pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Ve
                 None => messages.push(json!({"role": "user", "content": text})),
             },
             Message::Turn { reply, echoes, is_native, results } => {
-                let mut ids = Ids::after(messages.len(), *is_native);
-                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id)).collect();
+                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, *is_native)).collect();
                 messages.extend(assistant(reply, *echoes, &ids));
                 let result = |(id, (text, _)): (&String, &(String, bool))| json!({"role": "tool", "tool_call_id": id, "content": text});
                 messages.extend(ids.iter().zip(results).map(result));

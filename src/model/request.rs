@@ -112,25 +112,17 @@ pub fn headers(api: Api) -> Vec<(String, String)> {
 }
 
 /// Gives each tool call an id that ties it to its result, where the server's own will not do.
-pub(super) struct Ids {
-    taken: HashSet<String>,
-    place: usize,
-    /// They go back to the server that made them, and so need not be checked.
-    are_native: bool,
-}
+/// Some servers count from the start in each turn, and others refuse an id that is in a request twice.
+#[derive(Default)]
+pub(super) struct Ids(HashSet<String>);
 
 impl Ids {
-    /// `place` keeps the ids that are made up here apart from those elsewhere in the request.
-    pub fn after(place: usize, are_native: bool) -> Ids {
-        Ids { taken: HashSet::new(), place, are_native }
-    }
-
-    pub fn assign(&mut self, given: &str) -> String {
-        let fits = self.are_native || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));
+    /// One that `is_native` goes back to the server that made it, and so may have any form.
+    pub fn assign(&mut self, given: &str, is_native: bool) -> String {
+        let fits = is_native || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));
         let kept = (fits && !given.is_empty()).then(|| given.to_owned());
         // Nine letters and digits are the one form that every server takes.
-        let place = self.place;
-        let made_up = (self.taken.len()..).map(|number| format!("c{place:04}{number:04}"));
-        kept.into_iter().chain(made_up).find(|id| self.taken.insert(id.clone())).unwrap_or_default()
+        let made_up = (self.0.len()..).map(|number| format!("c{number:08}"));
+        kept.into_iter().chain(made_up).find(|id| self.0.insert(id.clone())).unwrap_or_default()
     }
 }

@@ -203,9 +203,9 @@ fn names_and_ids_fit_and_never_collide() {
     assert!(given.iter().all(|name| tool::spell(name) == *name), "{given:?}");
     assert_eq!((given[0].as_str(), std::collections::HashSet::from(given.clone()).len()), ("a_b", 6));
 
-    let mut ids = Ids::after(3, false);
-    assert_eq!(["a", "a", "", "f:0"].map(|id| ids.assign(id)), ["a", "c00030001", "c00030002", "c00030003"]);
-    assert_eq!(Ids::after(3, true).assign("f:0"), "f:0");
+    let mut ids = Ids::default();
+    assert_eq!(["a", "a", "", "f:0"].map(|id| ids.assign(id, false)), ["a", "c00000001", "c00000002", "c00000003"]);
+    assert_eq!(["f:0"; 2].map(|id| ids.assign(id, true)), ["f:0", "c00000005"]);
 }
 
 #[test]
@@ -237,4 +237,19 @@ fn a_body_comes_back_from_what_it_adds_to_an_earlier_one() {
     let (shared, rest) = body(text).beyond(&earlier).unwrap();
     assert_eq!((shared, earlier.clone().followed_by(shared, rest).to_json().as_str()), (1, text));
     assert_eq!(body(r#"{"model":"n","messages":[]}"#).beyond(&earlier), None);
+}
+
+/// It was recorded with llama.cpp's server.
+#[test]
+fn a_real_conversation_reads_back_with_its_whole_requests() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/tui/tests/talk.jsonl");
+    let session = crate::session::Session::load(path.as_ref()).unwrap();
+    let conversation = session.conversation(session.conversations().next().unwrap()).unwrap();
+    let first = &conversation.turns().next().unwrap().uses[0];
+    assert_eq!((&*first.asked.name, &*first.asked.arguments), ("shop__charge", r#"{"order": "A-17"}"#));
+
+    let records = (0..session.row_count()).filter_map(|row| serde_json::from_str(&session.wire_text(row).ok()?).ok());
+    let request = records.map(|record: Value| record["send"].clone()).rfind(|it| it["repeats"].is_object()).unwrap();
+    let (messages, told) = (&request["json"]["messages"], &first.told.as_ref().unwrap().text);
+    assert!(request["json"]["tools"].is_array() && messages[0]["role"] == "user" && messages[2]["content"] == **told);
 }

@@ -99,7 +99,7 @@ impl Shown {
             self.end_line(out);
             let attempts = call.iter().flat_map(|call| &call.attempts).take(turn.attempts - 1);
             for attempt in attempts.skip(self.attempts.saturating_sub(1)) {
-                aside(&paint(DOUBT, format!("The model is asked again, since {}.", visible(&attempt.fate()))));
+                aside(&paint(DOUBT, format!("The model is asked again: {}.", visible(&attempt.fate()))));
             }
         }
         self.attempts = turn.attempts;
@@ -107,7 +107,7 @@ impl Shown {
             return self.add_uses(out, session, turn);
         }
         if let Some(news) = text.strip_prefix(&self.text).filter(|_| !out.is_json) {
-            out.stream(news);
+            out.stream(&news.replace('\t', "    "));
             self.text = text.clone();
         }
         if turn.is_whole || is_past {
