@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::struck;
-use crate::support::{Agent, Era, Home, Server, Wire};
+use super::{stories, struck};
+use crate::support::{Agent, Era, Home, Server, Wire, eventually};
 
 /// An agent that retries blindly when its first request and then its first answer are lost.
 fn record(wire: Wire, guard: &str) -> (Home, String) {
@@ -16,6 +16,8 @@ fn record(wire: Wire, guard: &str) -> (Home, String) {
         agent.give_up(id);
     }
     agent.call("charge", "A");
+    // This agent reads an answer before its body has ended, and a tap records a body at its end.
+    eventually("the last answer", || stories(&home, "").iter().all(|it| !it.contains("awaited")).then_some(()));
     drop(agent);
     let path = home.recordings()[0].display().to_string();
     (home, path)

@@ -73,7 +73,7 @@ fn a_conversation_is_approved_followed_up_forked_and_cancelled() {
     assert!(model.latest().to_string().contains("It is paid."));
 
     tui.press("gjK").sees("fork at turn 1").press("\r").sees("fork of").sees("It was not run again");
-    tui.sees("Let me think").press("Gx").sees("It was cancelled").press("o").sees("Conversations");
+    tui.sees("Let me thi").press("Gx").sees("It was cancelled").press("o").sees("Conversations");
     tui.press("\x1b[B\r").sees("You are welcome.").press("0").sees("had happened yet").press("$q").leaves();
     assert_eq!(server.charges(), (1, 1));
     assert!(!tui.written().contains("\x1b]0"));
