@@ -104,8 +104,9 @@ fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: Moment, width: usize) -> V
     let mut lines = vec![Line::default(), head];
     lines.extend(aside(&turn.reply.thinking(), "∴ ", width, theme.muted.italic()));
     let (text, style) = (turn.reply.text(), if is_dropped { theme.muted } else { Style::new() });
-    lines
-        .extend((!text.trim().is_empty()).then(|| labelled(indent(""), text.trim(), width, style)).unwrap_or_default());
+    if !text.trim().is_empty() {
+        lines.extend(labelled(indent(""), text.trim(), width, style));
+    }
     lines
 }
 
