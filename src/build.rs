@@ -1,8 +1,7 @@
-//! Packs the binary's relocations where the system can load them so.
-//!
-//! The loader reads all of them at start-up, and unpacked they are an eighth of a tap's memory.
+//! Links the binary so that a tap touches few of its pages. Most of a tap's memory is those pages.
 
 use std::env::var;
+use std::path::Path;
 use std::process::Command;
 
 /// The first glibc that understands `DT_RELR`.
@@ -10,12 +9,31 @@ const LEAST_GLIBC: (u32, u32) = (2, 36);
 
 fn main() {
     println!("cargo::rerun-if-changed=src/build.rs");
-    if var("HOST") == var("TARGET")
-        && var("CARGO_CFG_TARGET_ENV").is_ok_and(|it| it == "gnu")
-        && glibc() >= Some(LEAST_GLIBC)
-    {
+    if var("HOST") != var("TARGET") || !var("CARGO_CFG_TARGET_ENV").is_ok_and(|it| it == "gnu") {
+        return;
+    }
+    // The loader reads every relocation at start-up, and unpacked they are an eighth of a tap's memory.
+    if glibc() >= Some(LEAST_GLIBC) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
+    if var("PROFILE").is_ok_and(|it| it == "release") && has_usual_linker() {
+        let script = Path::new(&var("OUT_DIR").expect("cargo sets it")).join("tap.ld");
+        std::fs::write(&script, gathering(include_str!("tap.order"))).expect("OUT_DIR can be written to");
+        println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+    }
+}
+
+/// A linker script that puts these functions side by side. The kernel maps 64 KiB around each one
+/// that runs. A pattern that matches nothing costs only memory.
+fn gathering(patterns: &str) -> String {
+    let patterns = patterns.lines().filter(|line| !line.starts_with('#'));
+    let sections: String = patterns.map(|it| format!("*(.text.{it} .text.unlikely.{it})\n")).collect();
+    format!("SECTIONS {{ .text.tap : {{\n{sections}}} }} INSERT BEFORE .text;\n")
+}
+
+/// GNU ld and lld take a script with `INSERT`, and mold and gold do not.
+fn has_usual_linker() -> bool {
+    var("RUSTC_LINKER").is_err() && !var("CARGO_ENCODED_RUSTFLAGS").is_ok_and(|flags| flags.contains("link"))
 }
 
 fn glibc() -> Option<(u32, u32)> {
