@@ -25,6 +25,17 @@ pub fn attribute(span: &Value, key: &str) -> String {
 }
 
 #[test]
+fn a_playbooks_span_lasts_until_its_last_step_has_ended() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/recordings/order.jsonl");
+    let trace = Home::empty().plain(&format!("export '{file}' --format otlp")).exits(0).stdout;
+    let spans = spans(&serde_json::from_str(&trace).unwrap());
+    let end = |span: &Value| span["endTimeUnixNano"].as_str().unwrap().parse::<u64>().unwrap();
+    let (run, steps) = spans.split_first().unwrap();
+    assert_eq!(run["name"], "indoubt/run");
+    assert!(end(run) >= steps.iter().map(end).max().unwrap());
+}
+
+#[test]
 fn a_verified_write_is_a_span_with_its_lookups_under_it() {
     let server = Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up());
     let home = Home::with(&server, VERIFY);

@@ -164,6 +164,8 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
     });
     let nanos = |at: Time| (call.opened.wall + at.since(call.opened.steady)).0.max(0).saturating_mul(1_000).to_string();
     let beats = beats(call, now);
+    // A playbook or a conversation lasts though it has no beats.
+    let least_end = call.opened.steady + call.took(now).unwrap_or_default();
     let events = beats.iter().take(MAX_EVENTS).map(|beat| {
         let mut attributes = Attributes::default();
         attributes.text("indoubt.detail", clean(&beat.text));
@@ -182,7 +184,7 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
         name,
         kind: KIND_CLIENT,
         start_time_unix_nano: nanos(call.opened.steady),
-        end_time_unix_nano: nanos(beats.iter().map(|beat| beat.to).fold(call.opened.steady, Time::max)),
+        end_time_unix_nano: nanos(beats.iter().map(|beat| beat.to).fold(least_end, Time::max)),
         attributes,
         events: events.collect(),
         dropped_events_count: beats.len().saturating_sub(MAX_EVENTS),
