@@ -13,13 +13,15 @@ pub enum Again {
     Never,
     /// Another attempt may do better, after at least this long.
     After(Duration),
+    /// Another attempt may do better only with other credentials.
+    WithCredentials,
 }
 
 impl Again {
     /// As it is recorded: the least pause, or none if the cause will not pass.
     pub fn millis(self) -> Option<u64> {
         match self {
-            Again::Never => None,
+            Again::Never | Again::WithCredentials => None,
             Again::After(pause) => Some(u64::try_from(pause.as_millis()).unwrap_or(u64::MAX)),
         }
     }
@@ -164,6 +166,15 @@ impl Attempt {
     pub(super) fn reopen(&mut self, at: Time) {
         let last_sign = at.max(self.started.steady + Duration::from_micros(1));
         *self = Attempt { last_sign, progress: self.progress, ..Attempt::new(self.started, self.budget_left) };
+    }
+
+    /// Takes in whether the credentials that it was refused for have been replaced.
+    pub(super) fn reauthorize(&mut self, is_renewed: bool) {
+        if let Some((_, Outcome::Refused(cause))) = &mut self.outcome
+            && cause.again == Again::WithCredentials
+        {
+            cause.again = if is_renewed { Again::After(Duration::ZERO) } else { Again::Never };
+        }
     }
 
     pub(super) fn conclude(&mut self, at: Time, outcome: Outcome, answer: Option<Reply>) {

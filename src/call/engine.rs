@@ -39,6 +39,8 @@ pub enum Command {
     Send { budget: Option<Duration> },
     /// Record `Left`, and ask the peer to cancel the attempt unless it is to be `Kept`.
     Leave { attempt: usize, why: Leave },
+    /// Try to get other credentials, and record `Authorized`.
+    Authorize,
     /// Do something about the task with this number.
     Tend { task: usize, chore: Chore },
     /// Ask again at this time, or as soon as a fact arrives.
@@ -95,6 +97,7 @@ impl Step<'_> {
             return Command::Stop(Stop::Budget);
         }
         match self.next_attempt() {
+            Err(Stop::Finished) if self.wants_credentials() => Command::Authorize,
             Ok(due) if due > self.now.steady => Command::Wait { until: Some(due) },
             Ok(_) => self.send(),
             Err(why) => self.verify().unwrap_or(Command::Stop(why)),
@@ -137,7 +140,7 @@ impl Step<'_> {
         }
         let Some(last) = self.attempts().last() else { return Ok(self.now.steady) };
         let at_least = match last.result().and_then(Outcome::cause).map(|cause| cause.again) {
-            Some(Again::Never) => return Err(Stop::Finished),
+            Some(Again::Never | Again::WithCredentials) => return Err(Stop::Finished),
             Some(Again::After(pause)) => pause,
             None => Duration::ZERO,
         };
@@ -147,6 +150,13 @@ impl Step<'_> {
         let ended = last.end().map_or(self.now.steady, |(at, _)| at);
         let due = ended + self.jitter(backoff(self.attempts().len())).max(at_least);
         if self.deadline().is_some_and(|deadline| due >= deadline) { Err(Stop::Budget) } else { Ok(due) }
+    }
+
+    /// Whether the last attempt was refused for its credentials, and another could follow with new ones.
+    fn wants_credentials(&self) -> bool {
+        let last = self.attempts().last().and_then(Attempt::result);
+        matches!(last, Some(Outcome::Refused(cause)) if cause.again == Again::WithCredentials)
+            && self.attempts().len() < self.call.rules.attempts as usize
     }
 
     /// Whether another attempt cannot make a write happen twice.

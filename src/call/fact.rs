@@ -150,6 +150,12 @@ pub enum Fact {
     CancelRequested {
         attempt: usize,
     },
+    /// New credentials were sought after its last attempt was refused.
+    Authorized {
+        is_renewed: bool,
+    },
+    /// It waits for a person's input or login, or no longer does.
+    Waiting(bool),
     Task(TaskId, News),
     Looked(Look),
     /// The operator wants it stopped.

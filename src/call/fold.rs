@@ -82,6 +82,11 @@ impl Call {
                 attempt.cancel_requested.get_or_insert(at);
                 attempt.cut.get_or_insert(at);
             }),
+            Fact::Authorized { is_renewed } => {
+                self.attempts.last_mut().into_iter().for_each(|attempt| attempt.reauthorize(is_renewed));
+            }
+            Fact::Waiting(true) => self.steer(|drive| _ = drive.asked_since.get_or_insert(at)),
+            Fact::Waiting(false) => self.steer(|drive| drive.answer(at)),
             Fact::Task(id, news) => self.hear(at, id, news),
             Fact::Looked(look) => self.sight(at, look),
             Fact::Cancelled => {
@@ -145,6 +150,8 @@ impl Call {
             goal: order.goal,
             started: at,
             held_since: None,
+            asked_since: None,
+            answered: None,
             waited: Duration::ZERO,
             stopped: None,
             denial: None,

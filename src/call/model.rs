@@ -113,6 +113,9 @@ pub struct Drive {
     pub goal: Goal,
     pub started: Time,
     pub held_since: Option<Time>,
+    /// Since when it has waited for a person's input or login, and when it last got that.
+    pub asked_since: Option<Time>,
+    pub(super) answered: Option<Time>,
     /// The time spent waiting for a person in holds that have ended. The budget does not pay for it.
     pub(super) waited: Duration,
     pub stopped: Option<(Time, Stop)>,
@@ -138,12 +141,19 @@ pub struct Budget {
 impl Drive {
     /// The time spent waiting for a person.
     pub fn waited(&self, now: Time) -> Duration {
-        self.waited + self.held_since.map_or(Duration::ZERO, |since| now.since(since))
+        self.waited + self.held_since.or(self.asked_since).map_or(Duration::ZERO, |since| now.since(since))
     }
 
     pub(super) fn release(&mut self, at: Time) {
         self.waited = self.waited(at);
-        self.held_since = None;
+        (self.held_since, self.asked_since) = (None, None);
+    }
+
+    pub(super) fn answer(&mut self, at: Time) {
+        if self.asked_since.is_some() {
+            self.release(at);
+            self.answered = Some(at);
+        }
     }
 }
 

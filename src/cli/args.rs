@@ -13,6 +13,7 @@ use super::converse::{self, AgentArgs};
 use super::debug::{BreakArgs, Live, ResumeArgs};
 use super::diff::DiffArgs;
 use super::export::{ExportArgs, PruneArgs};
+use super::login::{LOGIN_EXAMPLES, LoginArgs};
 use super::probe::{self, ProbeArgs};
 use super::replay::ReplayArgs;
 use super::run::RunArgs;
@@ -104,6 +105,15 @@ pub enum Command {
         indoubt call http://127.0.0.1:8000/mcp lookup '{\"order\": \"A-17\"}' --json\n  \
         indoubt call - add a=1 b=2 -- python server.py")]
     Call(CallArgs),
+    /// Log in to a server with OAuth, in your browser
+    #[command(after_help = LOGIN_EXAMPLES)]
+    Login(LoginArgs),
+    /// Forget a server's tokens
+    #[command(after_help = "Example:\n  indoubt logout shop")]
+    Logout {
+        /// A configured name, or an http(s) URL
+        peer: String,
+    },
     /// Show an agent's card: its skills, capabilities and security schemes
     #[command(after_help = "Examples:\n  indoubt card courier\n  indoubt card http://127.0.0.1:9999")]
     Card {

@@ -13,6 +13,7 @@ mod diff;
 mod export;
 mod follow;
 mod list;
+mod login;
 mod otlp;
 mod output;
 mod probe;
@@ -165,6 +166,8 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Wrap(args) => clients::wrap(context, &args),
         Command::Unwrap(args) => clients::edit(context, &args, None),
         Command::Tools { peer, command } => list::tools(context, &peer, &command).await,
+        Command::Login(args) => login::login(context, args).await,
+        Command::Logout { peer } => login::logout(context, &peer).await,
         Command::Sessions => list::sessions(context),
         Command::Calls { files, filter, all } => list::calls(context, &files, &filter.unwrap_or_default(), all),
         Command::Stats { files, filter } => stats::stats(context, &files, &filter.unwrap_or_default()),

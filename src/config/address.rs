@@ -9,7 +9,7 @@ use url::Url;
 
 use super::clients::{Entry, hide};
 use super::redact::{self, Secrets};
-use super::{AgentOptions, Error, Origin, Peer, Protocol};
+use super::{Access, AgentOptions, Error, Origin, Peer, Protocol};
 use crate::call::Digest;
 
 /// A peer's address as it was written. It may hold credentials, so it has no `Debug`.
@@ -30,6 +30,7 @@ pub enum Endpoint {
 pub struct Address {
     pub endpoint: Endpoint,
     pub agent: AgentOptions,
+    pub access: Access,
     pub secrets: Secrets,
     /// Its name plus its URL, or plus its command and directory. A new credential does not change it.
     pub identity: Digest,
@@ -153,7 +154,15 @@ impl Peer {
             // An error page may repeat the URL that it went in.
             variables.secrets.add("api_key", &url::form_urlencoded::byte_serialize(key.as_bytes()).collect::<String>());
         }
-        Ok(Address { endpoint, agent, secrets: variables.secrets, identity: crate::json::digest(&identity), shown })
+        let access = Access::default();
+        Ok(Address {
+            endpoint,
+            agent,
+            access,
+            secrets: variables.secrets,
+            identity: crate::json::digest(&identity),
+            shown,
+        })
     }
 }
 

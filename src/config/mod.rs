@@ -2,6 +2,7 @@
 //!
 //! Nothing here starts a peer or reads a variable until that peer is used.
 
+mod access;
 mod address;
 mod agent;
 pub mod clients;
@@ -24,6 +25,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use access::{Access, Network};
 pub use address::{Address, Endpoint, Target};
 pub use agent::{AgentOptions, Binding, Version};
 pub use export::{Collector, MaskRules, Otlp, parse_pattern, traces_url};

@@ -11,12 +11,13 @@ use serde_json::json;
 use tokio::task::spawn_local;
 
 use super::agent::{Agent, Heard, Loan};
+use super::credentials::Credentials;
 use super::handshake::{self, Failure};
 use super::job::{Job, Plan};
 use super::link::Link;
 use super::model::Turns;
 use super::recorder::Recorder;
-use crate::call::{Cause, Leave, State};
+use crate::call::{Again, Cause, Leave, State};
 use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target};
 use crate::journal::{self, Event, LinkId, Note};
 use crate::mcp::request::{self, Request};
@@ -30,6 +31,8 @@ const LEAST_SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// one stream of announcements and the next.
 const WATCH_PAUSE: Duration = Duration::from_millis(250);
 const REWATCH_PAUSE: Duration = Duration::from_secs(5);
+/// A stale token may be refreshed, and the new one found wanting, before a login gives one that works.
+const MAX_RENEWALS: usize = 2;
 
 pub type Attempted<T> = Result<T, Box<Cause>>;
 
@@ -64,6 +67,7 @@ struct Cached {
 pub struct Connection {
     pub recorder: Rc<Recorder>,
     pub address: Address,
+    pub credentials: Rc<Credentials>,
     /// The peer as the config last described it.
     pub peer: RefCell<Peer>,
     /// Whether to listen for changes to its tools, which only a long-lived host needs.
@@ -93,6 +97,7 @@ impl Connection {
         }
         Ok(Rc::new(Connection {
             recorder: recorder.clone(),
+            credentials: Credentials::new(recorder, &peer, &address),
             address,
             peer: RefCell::new(peer),
             is_watching,
@@ -156,7 +161,8 @@ impl Connection {
     }
 
     pub fn ready(&self) -> Option<Rc<Link>> {
-        self.links.borrow().last().filter(|link| link.is_usable() && link.server.get().is_some()).cloned()
+        let link = self.links.borrow().last().filter(|link| link.is_usable() && link.server.get().is_some()).cloned();
+        link.filter(|link| link.lease.is_some() || self.credentials.is_fresh())
     }
 
     /// The link to a peer that has no handshake.
@@ -164,9 +170,8 @@ impl Connection {
         match self.links().pop() {
             _ if self.is_closing.get() => Ok(Err(Cause::lasting("the session has ended"))),
             Some(link) => Ok(Ok(link)),
-            None => {
-                Ok(Link::open(&self.recorder, &self.address)?.inspect(|it| self.links.borrow_mut().push(it.clone())))
-            }
+            None => Ok(Link::open(&self.recorder, &self.address, &self.credentials)?
+                .inspect(|it| self.links.borrow_mut().push(it.clone()))),
         }
     }
 
@@ -174,19 +179,37 @@ impl Connection {
     pub async fn connect(self: &Rc<Connection>, overrides: &Layer) -> Attempted<Rc<Link>> {
         let timeout = self.peer.borrow().setup_rules(overrides).rules.timeout;
         let patience = timeout.unwrap_or_default().max(LEAST_SETUP_TIMEOUT);
+        if self.ready().is_none() {
+            self.credentials.prepare().await?;
+        }
         match self.ready() {
             Some(link) => Ok(link),
             None => self.connecting.join(self.clone().open(patience)).await,
         }
     }
 
+    /// A handshake changes nothing, so one that is refused is made again with each new token.
     async fn open(self: Rc<Connection>, patience: Duration) -> Result<Attempted<Rc<Link>>, journal::Error> {
+        let mut renewals = 0..MAX_RENEWALS;
+        loop {
+            match self.greet(patience).await? {
+                Err(cause) if cause.again == Again::WithCredentials && renewals.next().is_some() => {
+                    if let Err(problem) = self.credentials.renew().await {
+                        return Ok(Err(Cause::lasting(format!("{}; {}", cause.text, problem.text))));
+                    }
+                }
+                opened => return Ok(opened),
+            }
+        }
+    }
+
+    async fn greet(self: &Rc<Connection>, patience: Duration) -> Result<Attempted<Rc<Link>>, journal::Error> {
         let may_probe = self.may_probe.get();
         for may_probe in [may_probe, false] {
             if self.is_closing.get() {
                 break;
             }
-            let link = match Link::open(&self.recorder, &self.address)? {
+            let link = match Link::open(&self.recorder, &self.address, &self.credentials)? {
                 Ok(link) => link,
                 Err(cause) => return Ok(Err(cause)),
             };

@@ -3,12 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, StatusCode};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use url::Url;
 
+use super::credentials::Credentials;
 use super::link::{Link, unpack};
 use super::recorder::Recorder;
 use crate::config::redact;
@@ -29,6 +30,7 @@ pub struct Http {
     client: Client,
     url: RefCell<Url>,
     headers: HeaderMap,
+    credentials: Option<Rc<Credentials>>,
     session: RefCell<Option<HeaderValue>>,
     /// The session and the redirect that the latest response offered. Only a handshake takes them.
     offer: RefCell<(Option<HeaderValue>, Option<Url>)>,
@@ -46,11 +48,18 @@ pub struct Exchange {
 }
 
 impl Http {
-    pub fn new(client: Client, url: Url, headers: HeaderMap, last_exchange: Rc<Cell<u64>>) -> Rc<Http> {
+    pub fn new(
+        client: Client,
+        url: Url,
+        headers: HeaderMap,
+        last_exchange: Rc<Cell<u64>>,
+        credentials: Option<Rc<Credentials>>,
+    ) -> Rc<Http> {
         Rc::new(Http {
             client,
             url: RefCell::new(url),
             headers,
+            credentials,
             session: RefCell::default(),
             offer: RefCell::default(),
             refusal: RefCell::default(),
@@ -76,6 +85,9 @@ impl Http {
 
     pub fn prepare(self: &Rc<Http>, method: Method, outgoing: Outgoing) -> Exchange {
         let mut headers = self.headers.clone();
+        if let Some(token) = self.credentials.as_ref().and_then(|credentials| credentials.header()) {
+            headers.insert(AUTHORIZATION, token);
+        }
         let own = outgoing
             .headers
             .into_iter()
@@ -136,7 +148,7 @@ impl Exchange {
                 _ = is_hanging_up.wait_for(|is| *is) => {}
             }
         });
-        let url = request.url.clone();
+        let (url, token) = (request.url.clone(), request.headers.get(AUTHORIZATION).cloned());
         let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {}: {cause}", redact::url(&url))));
         let mut reply = tokio::select! {
             sent = http.client.send(request, gate) => match sent {
@@ -148,6 +160,7 @@ impl Exchange {
             () = &mut hung_up => return if gate.seal() { unsent("the connection stalled") } else { (Ending::Closed, None) },
         };
 
+        http.credentials.iter().for_each(|it| it.hear(reply.status(), reply.headers(), token.as_ref()));
         http.offer.replace((reply.headers().get(SESSION_HEADER).cloned(), redirect(&reply, &url)));
         http.refusal.replace(reply.status().is_client_error().then(|| (reply.status(), reply.headers().clone())));
         let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));

@@ -74,6 +74,10 @@ impl Handshake<'_> {
                 (_, Some(Outcome::NotSent(cause))) if self.link.http().is_some() => {
                     return Ok(Err(Failure::Cause(cause)));
                 }
+                // That says nothing about the era.
+                (_, Some(Outcome::Refused(cause))) if cause.again == Again::WithCredentials => {
+                    return Ok(Err(Failure::Cause(cause)));
+                }
                 _ if !self.link.is_usable() => return Ok(Err(Failure::Probe)),
                 _ => {}
             }

@@ -15,7 +15,9 @@ use crate::a2a;
 use crate::call::engine::{self, Command};
 use crate::call::{Approval, CallId, Claims, Contract, Goal, Key, Order, Point};
 use crate::config::{Layer, ToolRules};
-use crate::journal::{self, About, Approve, Arguments, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent};
+use crate::journal::{
+    self, About, Approve, Arguments, Authorize, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent,
+};
 use crate::mcp::key::{self, Slot};
 use crate::mcp::request::{Request, Template};
 use crate::mcp::{self, Catalog, Tool};
@@ -202,6 +204,7 @@ impl Job {
                 Command::Look { purpose, budget } if is_send => self.search(purpose, budget).await?,
                 Command::Send { budget } if is_send => self.send_message(budget).await?,
                 Command::Tend { task, chore } => self.tend(task, chore).await?,
+                Command::Authorize => self.authorize().await?,
                 Command::Prepare => self.prepare().await?,
                 Command::Hold if !recorder.granted.borrow().contains(&recorder.call(self.number).subject) => {
                     recorder.record(Event::Hold(About { call }))?;
@@ -295,17 +298,46 @@ impl Job {
         &self,
         needed: impl Future<Output = Attempted<T>>,
     ) -> Result<Option<T>, journal::Error> {
-        let left = self.recorder.call(self.number).own_budget(self.recorder.now().steady);
-        let cause = tokio::select! {
-            reached = needed => match reached {
-                Ok(reached) => return Ok(Some(reached)),
-                Err(cause) => cause,
-            },
-            halted = self.halted() => return halted.map(|()| None),
-            () = tokio::time::sleep(left.map_or(Duration::MAX, |budget| budget.remaining)) => return Ok(None),
+        let cause = match self.within_budget(needed).await? {
+            Some(Err(cause)) => cause,
+            reached => return Ok(reached.and_then(Result::ok)),
         };
         let unsent = Unsent { call: self.id, attempt: None, reason: cause.text.into(), again_ms: cause.again.millis() };
         self.recorder.record(Event::Unsent(unsent)).map(|_| None)
+    }
+
+    async fn authorize(&self) -> Result<(), journal::Error> {
+        let problem = match self.connection.links().last().is_some_and(|link| link.lease.is_some()) {
+            true => Some("the credentials are the agent's own, so only it can renew them".into()),
+            false => match self.within_budget(self.connection.credentials.renew()).await? {
+                Some(renewed) => renewed.err().map(|cause| cause.text.into()),
+                None => return Ok(()),
+            },
+        };
+        self.recorder.record(Event::Authorize(Authorize { call: self.id, problem })).map(drop)
+    }
+
+    /// The result of `work`, unless the operator cancels or the budget ends first. A login stops the budget's clock.
+    async fn within_budget<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>, journal::Error> {
+        let (mut work, mut page) = (std::pin::pin!(work), self.connection.credentials.page.subscribe());
+        loop {
+            let is_waiting = page.borrow_and_update().is_some();
+            self.wait_for_person(is_waiting)?;
+            let left = self.recorder.call(self.number).own_budget(self.recorder.now().steady).filter(|_| !is_waiting);
+            tokio::select! {
+                done = &mut work => return self.wait_for_person(false).map(|()| Some(done)),
+                halted = self.halted() => return halted.map(|()| None),
+                () = tokio::time::sleep(left.map_or(Duration::MAX, |budget| budget.remaining)) => return Ok(None),
+                _ = page.changed() => {}
+            }
+        }
+    }
+
+    pub(super) fn wait_for_person(&self, begins: bool) -> Result<(), journal::Error> {
+        if self.recorder.call(self.number).drive.as_ref().is_some_and(|drive| drive.asked_since.is_some()) != begins {
+            self.recorder.record(Event::Wait(journal::Wait { call: self.id, begins }))?;
+        }
+        Ok(())
     }
 
     pub async fn halted(&self) -> Result<(), journal::Error> {

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+use super::credentials::Credentials;
 use super::exchange::{Exchange, Http};
 use super::recorder::Recorder;
 use crate::call::{CallId, Cause, Leave};
@@ -73,13 +74,17 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn open(recorder: &Rc<Recorder>, address: &Address) -> Result<Result<Rc<Link>, Box<Cause>>, journal::Error> {
+    pub fn open(
+        recorder: &Rc<Recorder>,
+        address: &Address,
+        credentials: &Rc<Credentials>,
+    ) -> Result<Result<Rc<Link>, Box<Cause>>, journal::Error> {
         let id = recorder.session().fold.next_link();
         recorder.record(Event::Open(Open { link: id, peer: address.identity }))?;
         let opened = match address.endpoint.clone() {
-            Endpoint::Http { url, headers } => {
-                Client::new(&url).map(|client| (Wire::Http(Http::new(client, url, headers, Rc::default())), None))
-            }
+            Endpoint::Http { url, headers } => Client::new(&url, &address.access.network).map(|client| {
+                (Wire::Http(Http::new(client, url, headers, Rc::default(), Some(credentials.clone()))), None)
+            }),
             Endpoint::Process { command, env, cwd } => Process::spawn(&Program { command, env, cwd })
                 .map(|(process, outputs)| (Wire::Process(process), Some(outputs)))
                 .map_err(|error| format!("cannot start `{}`: {error}", address.shown[0])),

@@ -9,6 +9,7 @@ mod agent;
 mod arguments;
 mod connection;
 mod control;
+mod credentials;
 mod debug;
 mod desk;
 mod exchange;

@@ -126,6 +126,20 @@ pub struct Note {
     pub text: String,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Authorize {
+    pub call: CallId,
+    /// Why there are none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub call: CallId,
+    pub begins: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tap {
     pub link: LinkId,

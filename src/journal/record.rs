@@ -92,6 +92,10 @@ events! {
     "resolve" => Resolve(Resolve),
     "stop" => Stop(Stopped),
     "note" => Note(Note),
+    /// New credentials were sought after an attempt was refused.
+    "authorize" => Authorize(Authorize),
+    /// A call begins or ends a wait for a person, which its budget does not pay for.
+    "wait" => Wait(Wait),
     /// A link carries an agent's own traffic.
     "tap" => Tap(Tap),
     /// The agent has closed its end of a link.

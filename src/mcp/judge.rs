@@ -35,13 +35,14 @@ impl Http {
 
     /// The outcome that the status settles whatever the body says, if it does.
     fn refusal(&self, body: &str) -> Option<Outcome> {
-        let is_refusal = match self.status? {
-            401 | 405 | 406 | 413 | 415 => true,
-            403 => self.lacks_scope || body.contains("insufficient_scope"),
-            _ => false,
+        let again = match self.status? {
+            401 => Again::WithCredentials,
+            403 if self.lacks_scope || body.contains("insufficient_scope") => Again::WithCredentials,
+            405 | 406 | 413 | 415 => Again::Never,
+            _ => return None,
         };
-        is_refusal
-            .then(|| Outcome::Refused(Cause::lasting(format!("the server refused it with {}", self.status_line()))))
+        let text = format!("the server refused it with {}", self.status_line());
+        Some(Outcome::Refused(Box::new(Cause { text: text.into(), again })))
     }
 
     fn status_line(&self) -> String {
@@ -161,6 +162,11 @@ fn judge_error(raw: &RawValue, http: &Http, has_own_id: bool) -> Outcome {
     // A gateway's error, or one that is meant for another request, speaks for no dispatcher.
     let is_dispatchers = matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && has_own_id);
     match error.code {
+        _ if matches!(status, 401 | 403)
+            && let Some(refusal) = http.refusal(raw.get()) =>
+        {
+            refusal
+        }
         _ if matches!(status, 400 | 404) && !http.is_modern && error.is_about_session() => {
             Outcome::Refused(http.passing(refused()))
         }

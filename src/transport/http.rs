@@ -13,6 +13,7 @@ use url::{Host, Url};
 
 use super::sse::Blocks;
 use super::{CUT_BYTES, Gate, MAX_FRAME_BYTES, Piece};
+use crate::config::Network;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a response may stall before what it has sent so far is worth showing.
@@ -23,7 +24,7 @@ pub struct Client(reqwest::Client);
 
 impl Client {
     /// A client for one origin, with each of the ways in which reqwest re-sends a POST turned off.
-    pub fn new(url: &Url) -> Result<Client, String> {
+    pub fn new(url: &Url, _network: &Network) -> Result<Client, String> {
         let mut builder = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())

@@ -177,7 +177,7 @@ impl World {
                 self.pass(until, true);
             }
             Command::Stop(why) => self.record(Fact::Stopped(why)),
-            Command::Tend { .. } => unreachable!("this peer has no tasks"),
+            Command::Tend { .. } | Command::Authorize => unreachable!("this peer has no tasks or tokens"),
         }
     }
 

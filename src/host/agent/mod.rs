@@ -201,7 +201,7 @@ impl Agent {
         if let Some((_, client)) = clients.iter().find(|(origin, _)| *origin == url.origin()) {
             return Ok(client.clone());
         }
-        Client::new(url).inspect(|client| clients.push((url.origin(), client.clone())))
+        Client::new(url, &Default::default()).inspect(|client| clients.push((url.origin(), client.clone())))
     }
 
     /// Stops listening to an attempt, unless it is to be kept. That cancels nothing.

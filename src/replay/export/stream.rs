@@ -222,7 +222,7 @@ impl Outbox {
     }
 
     async fn deliver(&self) {
-        let client = match Client::new(&self.collector.url) {
+        let client = match Client::new(&self.collector.url, &Default::default()) {
             Ok(client) => client,
             Err(cause) => return self.give_up(&cause),
         };

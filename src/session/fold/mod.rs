@@ -260,6 +260,11 @@ impl Fold {
                 Some(call) => self.tell_id(call, Fact::Noted(note.text)),
                 None => self.warn_about(note.peer, &note.text),
             },
+            Event::Authorize(it) => {
+                self.tell_id(it.call, Fact::Authorized { is_renewed: it.problem.is_none() });
+                it.problem.into_iter().for_each(|problem| self.tell_id(it.call, Fact::Noted(problem)));
+            }
+            Event::Wait(it) => self.tell_id(it.call, Fact::Waiting(it.begins)),
             Event::Tap(tap) => {
                 (self.is_tap, self.is_guard) = (true, tap.guard);
                 self.tapped.rules =

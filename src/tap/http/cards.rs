@@ -58,7 +58,7 @@ impl Proxy {
         let mut detours = self.detours.borrow_mut();
         let known = detours.iter().position(|(origin, _)| origin.origin() == url.origin());
         if known.is_none() && detours.len() < MAX_DETOURS && matches!(url.scheme(), "http" | "https") {
-            detours.push((url.clone(), Client::new(url).ok()?));
+            detours.push((url.clone(), Client::new(url, &Default::default()).ok()?));
             if !is_same_origin(url, &self.to) {
                 let origin = url.origin().ascii_serialization();
                 warn(&format!("The agent's card names {origin}. Requests go there, with their credentials."));

@@ -214,7 +214,7 @@ impl Proxy {
             .filter_map(|name| Some((name.to_string(), headers.remove(&name)?.to_str().ok()?.to_owned())));
         let own = own.collect();
 
-        let http = Http::new(self.client.clone(), self.redirected(&url), headers, self.last_exchange.clone());
+        let http = Http::new(self.client.clone(), self.redirected(&url), headers, self.last_exchange.clone(), None);
         let (connection, link) = station.lend(Wire::Http(http), Lease { tag: self.tag.clone(), overhear })?;
         link.server.set(Some(Server { era, ..station.server() }));
         Ok(Way { connection, link, headers: own })

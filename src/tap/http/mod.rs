@@ -88,7 +88,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
     let setup = Rc::new(Setup::new(source, options, Target::url(to))?);
     let address = setup.peer.borrow().address()?;
     let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
-    let client = Client::new(&to).map_err(|problem| anyhow!(problem))?;
+    let client = Client::new(&to, &address.access.network).map_err(|problem| anyhow!(problem))?;
     host::run(async {
         let interruption = host::interruption();
         let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;

@@ -250,7 +250,7 @@ impl World {
                 }
             }
             Command::Stop(why) => self.record(write, Fact::Stopped(why)),
-            Command::Tend { .. } => unreachable!("this peer has no tasks"),
+            Command::Tend { .. } | Command::Authorize => unreachable!("this peer has no tasks or tokens"),
             Command::Approve | Command::Wait { .. } => unreachable!("nothing is granted, and a wait is never due"),
         }
     }
