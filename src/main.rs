@@ -5,6 +5,7 @@ mod call;
 mod cli;
 mod config;
 mod demo;
+mod desktop;
 mod harness;
 mod host;
 mod import;

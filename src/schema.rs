@@ -7,6 +7,9 @@ use serde_json::Value;
 const MAX_DEPTH: usize = 8;
 /// How many choices are followed at each step.
 const MAX_BRANCHES: usize = 4;
+/// A schema is used for checking only if it has at most so many values, with references followed so deep.
+const MAX_EXPANDED_NODES: usize = 200_000;
+const MAX_REFERENCES: usize = 20;
 
 /// The types that an argument may have.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -120,10 +123,41 @@ pub fn fields(schema: &Value) -> Vec<Field> {
     fields
 }
 
+pub struct Validator(jsonschema::Validator);
+
+impl Validator {
+    /// There is none for a schema that is broken, or whose references multiply beyond all use.
+    pub fn new(schema: &Value) -> Option<Validator> {
+        let mut room = MAX_EXPANDED_NODES;
+        expand(schema, schema, 0, &mut room)?;
+        jsonschema::options().offline().build(schema).ok().map(Validator)
+    }
+
+    /// The first thing that is wrong with a value. It does not quote that value, which may be large or private.
+    pub fn problem(&self, value: &Value) -> Option<String> {
+        let error = self.0.validate(value).err()?;
+        let place = Some(error.instance_path().as_str()).filter(|path| !path.is_empty()).unwrap_or("it");
+        Some(crate::text::fit(&error.masked_with(place).to_string(), 200))
+    }
+}
+
+/// Walks a schema with its references followed, for as long as there is `room`.
+fn expand(root: &Value, schema: &Value, references: usize, room: &mut usize) -> Option<()> {
+    *room = room.checked_sub(1)?;
+    let referred = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
+    if let Some(referred) = referred.filter(|_| references < MAX_REFERENCES) {
+        expand(root, referred, references + 1, room)?;
+    }
+    let members =
+        schema.as_object().into_iter().flatten().filter(|(name, _)| !["$defs", "definitions"].contains(&name.as_str()));
+    let mut inner = members.map(|(_, inner)| inner).chain(schema.as_array().into_iter().flatten());
+    inner.try_for_each(|inner| expand(root, inner, references, room))
+}
+
 /// What is wrong with some arguments: for each problem, the argument that has it, if one does.
 /// A schema that cannot be compiled finds none.
 pub fn problems(schema: &Value, arguments: &Value) -> Vec<(Option<String>, String)> {
-    let Ok(validator) = jsonschema::options().offline().build(schema) else { return Vec::new() };
+    let Some(Validator(validator)) = Validator::new(schema) else { return Vec::new() };
     let describe = |error: jsonschema::ValidationError<'_>| match error.kind() {
         jsonschema::error::ValidationErrorKind::Required { property } if error.instance_path().is_empty() => {
             (property.as_str().map(str::to_owned), "is required".to_owned())

@@ -15,13 +15,15 @@ pub enum Again {
     After(Duration),
     /// Another attempt may do better only with other credentials.
     WithCredentials,
+    /// The same, with a newer definition of its tool.
+    WithNewList,
 }
 
 impl Again {
     /// As it is recorded: the least pause, or none if the cause will not pass.
     pub fn millis(self) -> Option<u64> {
         match self {
-            Again::Never | Again::WithCredentials => None,
+            Again::Never | Again::WithCredentials | Again::WithNewList => None,
             Again::After(pause) => Some(u64::try_from(pause.as_millis()).unwrap_or(u64::MAX)),
         }
     }
@@ -56,6 +58,8 @@ pub enum Outcome {
     Success,
     /// It ran, and goes on as a task.
     Accepted,
+    /// A task was started for it, and whether it runs shows only in how that task ends.
+    Deferred,
     /// The tool was entered, and asks for something before it can finish.
     NeedsInput,
     /// The tool or its validation reported an error. That does not mean nothing happened.
@@ -73,7 +77,7 @@ pub enum Outcome {
 impl Outcome {
     pub fn cause(&self) -> Option<&Cause> {
         match self {
-            Outcome::Success | Outcome::Accepted | Outcome::NeedsInput => None,
+            Outcome::Success | Outcome::Accepted | Outcome::Deferred | Outcome::NeedsInput => None,
             Outcome::Failure(cause)
             | Outcome::Unclear(cause)
             | Outcome::Lost(cause)
@@ -109,6 +113,8 @@ pub enum Leave {
     Kept,
     /// It said nothing, and its task was seen to end by other means.
     Overtaken,
+    /// The peer has a question that needs its connection, and there is nobody to ask.
+    Unanswered,
 }
 
 /// How the wait for an attempt ended. A late answer does not change it.
@@ -168,10 +174,10 @@ impl Attempt {
         *self = Attempt { last_sign, progress: self.progress, ..Attempt::new(self.started, self.budget_left) };
     }
 
-    /// Takes in whether the credentials that it was refused for have been replaced.
-    pub(super) fn reauthorize(&mut self, is_renewed: bool) {
+    /// Takes in whether what it was refused for has been replaced.
+    pub(super) fn renew(&mut self, is_renewed: bool) {
         if let Some((_, Outcome::Refused(cause))) = &mut self.outcome
-            && cause.again == Again::WithCredentials
+            && matches!(cause.again, Again::WithCredentials | Again::WithNewList)
         {
             cause.again = if is_renewed { Again::After(Duration::ZERO) } else { Again::Never };
         }
@@ -188,12 +194,14 @@ impl Attempt {
             None => true,
             Some(Outcome::Success | Outcome::Accepted) => false,
             Some(Outcome::Lost(_)) => outcome.is_answer(),
+            Some(Outcome::Deferred) => matches!(outcome, Outcome::Success | Outcome::Failure(_) | Outcome::Unclear(_)),
             // An error can turn out to be one that the peer gives to every request.
             Some(Outcome::Failure(_)) if answer == self.answer && matches!(outcome, Outcome::Refused(_)) => true,
             Some(_) => outcome.has_run(),
         };
         if supersedes {
-            self.cut.get_or_insert(at);
+            // A task works on whatever becomes of the connection, so `settle` counts only from its end.
+            self.cut = (outcome != Outcome::Deferred).then(|| self.cut.unwrap_or(at));
             self.outcome = Some((at, outcome));
             self.answer = answer;
         }
@@ -218,6 +226,16 @@ impl Attempt {
     /// Whether the wire shows that it did not run.
     pub fn is_void(&self) -> bool {
         matches!(self.result(), Some(Outcome::Refused(_) | Outcome::NotSent(_)))
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.result() == Some(&Outcome::Deferred)
+    }
+
+    /// Whether it got as far as a question, and nobody has given up on that.
+    pub fn needs_input(&self) -> bool {
+        let was_left = matches!(self.left, Some((_, Leave::Unanswered))) && !self.succeeded();
+        !self.dismissed && (was_left || self.result() == Some(&Outcome::NeedsInput))
     }
 
     pub(super) fn leaves_doubt(&self) -> bool {

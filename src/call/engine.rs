@@ -4,6 +4,7 @@
 //! calls [`next`] again. The engine keeps no state of its own, so it may be asked at any time and
 //! as often as is convenient, and its answer holds only for the `now` that it was given.
 
+mod questions;
 mod tasks;
 
 use std::time::Duration;
@@ -13,7 +14,7 @@ pub use tasks::Chore;
 use super::evidence::Sighting;
 use super::model::Drive;
 use super::{
-    Again, Approval, Attempt, Call, Contract, Goal, Leave, Moment, Outcome, Purpose, Reading, Source, Stop, Time,
+    Again, Approval, Attempt, Call, Contract, Goal, Leave, Moment, Outcome, Phase, Purpose, Reading, Source, Stop, Time,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
@@ -39,8 +40,12 @@ pub enum Command {
     Send { budget: Option<Duration> },
     /// Record `Left`, and ask the peer to cancel the attempt unless it is to be `Kept`.
     Leave { attempt: usize, why: Leave },
-    /// Try to get other credentials, and record `Authorized`.
+    /// Try to get other credentials, and record `Renewed`.
     Authorize,
+    /// List the peer's tools again, and record `Renewed` with whether that changes the request.
+    Relist,
+    /// Send the answer to the question with this number. A round carries `budget`, and is recorded as an attempt is.
+    Reply { question: usize, budget: Option<Duration> },
     /// Do something about the task with this number.
     Tend { task: usize, chore: Chore },
     /// Ask again at this time, or as soon as a fact arrives.
@@ -75,6 +80,9 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn decide(&self) -> Command {
+        if let Some(command) = self.attend() {
+            return command;
+        }
         if let Some(attempt) = self.call.awaited() {
             return self.watch(attempt);
         }
@@ -97,7 +105,7 @@ impl Step<'_> {
             return Command::Stop(Stop::Budget);
         }
         match self.next_attempt() {
-            Err(Stop::Finished) if self.wants_credentials() => Command::Authorize,
+            Err(Stop::Finished) if let Some(renewal) = self.renewal() => renewal,
             Ok(due) if due > self.now.steady => Command::Wait { until: Some(due) },
             Ok(_) => self.send(),
             Err(why) => self.verify().unwrap_or(Command::Stop(why)),
@@ -105,7 +113,8 @@ impl Step<'_> {
     }
 
     fn watch(&self, attempt: usize) -> Command {
-        let silent_at = self.call.rules.timeout.map(|timeout| self.call.attempts[attempt].last_sign + timeout);
+        let quiet_since = self.call.attempts[attempt].last_sign.max(self.drive.answered.unwrap_or_default());
+        let silent_at = self.call.rules.timeout.map(|timeout| quiet_since + timeout);
         let why = if let Some((_, leave)) = self.drive.halt {
             leave
         } else if self.is_spent() {
@@ -124,11 +133,16 @@ impl Step<'_> {
     }
 
     fn is_achieved(&self) -> bool {
-        let last = self.attempts().last().and_then(Attempt::result);
+        let last = self.attempts().last();
+        let is_unanswered = last.is_some_and(|it| matches!(it.left, Some((_, Leave::Unanswered))));
+        let (last, deferral) = (last.and_then(Attempt::result), self.call.deferral());
         match self.drive.goal {
             Goal::Verify => self.call.runs().is_exact(),
             // A tool's own error is its last word, whatever the contract.
-            _ if matches!(last, Some(Outcome::Failure(_) | Outcome::NeedsInput)) => true,
+            _ if matches!(last, Some(Outcome::Failure(_) | Outcome::NeedsInput)) || is_unanswered => true,
+            // Nothing is sent beside a task that is alive, or in place of one that has just been cancelled.
+            _ if !self.is_forced() && deferral.is_some_and(|task| task.phase.is_open()) => true,
+            _ if last == Some(&Outcome::Deferred) && deferral.is_some_and(|it| it.phase != Phase::Forgotten) => true,
             _ => !self.is_forced() && (self.call.runs().min > 0 || self.call.is_answered_repeat()),
         }
     }
@@ -140,7 +154,7 @@ impl Step<'_> {
         }
         let Some(last) = self.attempts().last() else { return Ok(self.now.steady) };
         let at_least = match last.result().and_then(Outcome::cause).map(|cause| cause.again) {
-            Some(Again::Never | Again::WithCredentials) => return Err(Stop::Finished),
+            Some(Again::Never | Again::WithCredentials | Again::WithNewList) => return Err(Stop::Finished),
             Some(Again::After(pause)) => pause,
             None => Duration::ZERO,
         };
@@ -152,11 +166,14 @@ impl Step<'_> {
         if self.deadline().is_some_and(|deadline| due >= deadline) { Err(Stop::Budget) } else { Ok(due) }
     }
 
-    /// Whether the last attempt was refused for its credentials, and another could follow with new ones.
-    fn wants_credentials(&self) -> bool {
-        let last = self.attempts().last().and_then(Attempt::result);
-        matches!(last, Some(Outcome::Refused(cause)) if cause.again == Again::WithCredentials)
-            && self.attempts().len() < self.call.rules.attempts as usize
+    /// How to replace what the last attempt was refused for, if another could then follow.
+    fn renewal(&self) -> Option<Command> {
+        match self.attempts().last()?.result()? {
+            _ if self.attempts().len() >= self.call.rules.attempts as usize => None,
+            Outcome::Refused(cause) if cause.again == Again::WithCredentials => Some(Command::Authorize),
+            Outcome::Refused(cause) if cause.again == Again::WithNewList => Some(Command::Relist),
+            _ => None,
+        }
     }
 
     /// Whether another attempt cannot make a write happen twice.

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::guard::Telling;
-use super::{Body, CallId, Claims, Digest, Ending, Injected, Leave, Look, News, Outcome, Point, Reply, Rules, TaskId};
+use super::{
+    Body, CallId, Claims, Digest, Ending, Injected, Leave, Look, News, Outcome, Point, Question, Reply, Rules, TaskId,
+};
 
 /// What the engine is asked to achieve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,12 +152,25 @@ pub enum Fact {
     CancelRequested {
         attempt: usize,
     },
-    /// New credentials were sought after its last attempt was refused.
-    Authorized {
+    /// New credentials or a new list of tools were sought after its last attempt was refused.
+    Renewed {
         is_renewed: bool,
     },
-    /// It waits for a person's input or login, or no longer does.
+    /// It waits for a person to log in, or no longer does.
     Waiting(bool),
+    Asked(Box<Question>),
+    /// The operator has answered the question with this number.
+    Decided {
+        question: usize,
+        answer: Body,
+    },
+    /// Whoever was there to answer its questions cannot.
+    Unattended,
+    /// The question that came in `source` got its answer, or else is no longer asked.
+    Replied {
+        source: Reply,
+        is_answer: bool,
+    },
     Task(TaskId, News),
     Looked(Look),
     /// The operator wants it stopped.
@@ -167,6 +182,8 @@ pub enum Fact {
     Stopped(Stop),
     /// The peer did something odd that is worth a line in the story.
     Noted(String),
+    /// The peer broke its protocol.
+    Breached(String),
     /// The process that owned the call is gone. When it went is not known.
     OwnerGone,
     /// Another process took over, so the old one's connections are closed by now.

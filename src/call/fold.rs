@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::evidence::{Sighting, Word};
-use super::guard::Visit;
+use super::guard::{Telling, Visit};
 use super::model::{Drive, Rest};
 use super::task::MAX_TASKS;
 use super::{
-    Attempt, Call, Cause, Fact, KeyOrigin, Leave, Look, Moment, News, Order, Outcome, Point, Stop, Task, TaskId, Time,
+    Approval, Attempt, Call, Cause, Fact, KeyOrigin, Leave, Look, Moment, News, Order, Outcome, Point, Stop, Task,
+    TaskId, Time,
 };
 
 /// The most notes kept on one call. The frames that caused the rest are still in the recording.
@@ -17,7 +18,10 @@ const MAX_NOTES: usize = 16;
 impl Call {
     /// Folds in one fact. A fact that does not fit is ignored, since recordings come from outside.
     pub fn apply(&mut self, moment: Moment, fact: Fact) {
-        let at = moment.steady;
+        let (at, was_waiting) = (moment.steady, self.awaits_answer());
+        if !self.questions().is_empty() {
+            self.overtake_questions(at, &fact);
+        }
         match fact {
             Fact::Ordered(order) => self.order(at, order),
             Fact::Prepared { claims, arguments } => {
@@ -52,6 +56,9 @@ impl Call {
             }
             Fact::Continued { attempt } => {
                 self.amend(attempt, |attempt| attempt.reopen(at));
+                // What the operator said of it was said of its earlier rounds.
+                let words = self.rest.iter_mut().flat_map(|rest| &mut rest.words);
+                words.for_each(|word| word.attempts = word.attempts.min(attempt));
                 // It now counts as the attempt of the order, and of the visit, that carried it on.
                 self.steer(|drive| drive.first_attempt = drive.first_attempt.min(attempt));
                 let visit = self.visits().len().saturating_sub(1);
@@ -64,9 +71,13 @@ impl Call {
             }
             Fact::OrderedFor { visit } => self.revisit(visit, |visit, _| visit.has_ordered = true),
             Fact::Departed { visit, aborts } => self.depart(at, visit, aborts),
-            Fact::Told { visit, what } => self.revisit(visit, |visit, attempts| {
-                (visit.told, visit.attempts.1) = (Some((at, what)), Some(attempts));
-            }),
+            Fact::Told { visit, what } => {
+                self.revisit(visit, |visit, attempts| {
+                    (visit.told, visit.attempts.1) = (Some((at, what)), Some(attempts))
+                });
+                let is_handle = !self.rules.finds_tasks() && matches!(what, Telling::Own | Telling::HandedOver);
+                self.each_task(|task| task.is_seen |= is_handle);
+            }
             Fact::Delivered { visit } => self.revisit(visit, |visit, _| visit.is_delivered = true),
             Fact::Moved => self.is_moved = true,
             Fact::Progressed { attempt, fraction } => self.amend(attempt, |attempt| {
@@ -82,9 +93,16 @@ impl Call {
                 attempt.cancel_requested.get_or_insert(at);
                 attempt.cut.get_or_insert(at);
             }),
-            Fact::Authorized { is_renewed } => {
-                self.attempts.last_mut().into_iter().for_each(|attempt| attempt.reauthorize(is_renewed));
+            Fact::Renewed { is_renewed } => {
+                self.attempts.last_mut().into_iter().for_each(|attempt| attempt.renew(is_renewed));
             }
+            Fact::Asked(question) => self.take_question(at, *question),
+            Fact::Decided { question, answer } => {
+                let question = self.rest().questions.get_mut(question).filter(|it| it.closed.is_none());
+                question.into_iter().for_each(|it| it.decided = Some((at, answer)));
+            }
+            Fact::Unattended => self.steer(|drive| drive.is_attended = false),
+            Fact::Replied { .. } => {}
             Fact::Waiting(true) => self.steer(|drive| _ = drive.asked_since.get_or_insert(at)),
             Fact::Waiting(false) => self.steer(|drive| drive.answer(at)),
             Fact::Task(id, news) => self.hear(at, id, news),
@@ -102,11 +120,10 @@ impl Call {
                 self.rest().words.push(word);
             }
             Fact::Stopped(why) => self.stop(at, why),
-            Fact::Noted(note) => {
-                let notes = &mut self.rest().notes;
-                if notes.len() < MAX_NOTES && !notes.contains(&note) {
-                    notes.push(note);
-                }
+            Fact::Noted(note) => note_once(&mut self.rest().notes, note),
+            Fact::Breached(note) => {
+                note_once(&mut self.rest().findings, note.clone());
+                note_once(&mut self.rest().notes, note);
             }
             Fact::OwnerGone => {
                 self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Crash));
@@ -120,7 +137,9 @@ impl Call {
                     self.depart(at, visit, false);
                 }
             }
-            Fact::Adopted => self.attempts.iter_mut().for_each(|attempt| _ = attempt.cut.get_or_insert(at)),
+            Fact::Adopted => {
+                self.attempts.iter_mut().filter(|it| !it.is_deferred()).for_each(|it| _ = it.cut.get_or_insert(at));
+            }
             Fact::Gap if self.is_driven() && !self.is_scope() && self.awaited().is_none() => {
                 self.begin_attempt(moment, None);
                 let attempt = self.attempts.len() - 1;
@@ -128,6 +147,11 @@ impl Call {
                 self.apply(moment, Fact::Concluded { attempt, outcome, answer: None });
             }
             Fact::Gap => {}
+        }
+        match (was_waiting, self.awaits_answer()) {
+            (false, true) => self.steer(|drive| _ = drive.asked_since.get_or_insert(at)),
+            (true, false) => self.steer(|drive| drive.answer(at)),
+            _ => {}
         }
         // Whatever ends a hold ends the pause that it was for.
         if self.paused() == Some(Point::Call) && !self.is_held() {
@@ -156,6 +180,7 @@ impl Call {
             stopped: None,
             denial: None,
             approval: order.approval,
+            is_attended: order.approval == Approval::Ask || self.rules.is_attended,
             is_prepared,
             halt: None,
             cancelled: None,
@@ -191,8 +216,12 @@ impl Call {
             tasks.reserve_exact(1);
             tasks.push(Task::new(id.clone(), at));
         }
-        if let Some(task) = tasks.iter_mut().find(|task| task.id == id) {
-            task.take_in(at, news);
+        let Some(task) = tasks.iter_mut().find(|task| task.id == id) else { return };
+        task.take_in(at, news);
+        let (is_open, attempt) = (task.phase.is_open(), task.attempt);
+        if let Some(attempt) = attempt.and_then(|it| self.attempts.get_mut(it)).filter(|it| it.is_deferred()) {
+            attempt.cut = (!is_open).then(|| attempt.cut.unwrap_or(at));
+            self.close_questions(at, false, |_| !is_open);
         }
     }
 
@@ -245,5 +274,11 @@ fn leave(attempt: &mut Attempt, at: Time, why: Leave) {
     // A cancel that crosses the answer on its way means that the agent never saw that answer.
     if attempt.is_awaited() || (why == Leave::Quit && attempt.left.is_none() && attempt.answered_at().is_some()) {
         attempt.left = Some((at, why));
+    }
+}
+
+fn note_once(notes: &mut Vec<String>, note: String) {
+    if notes.len() < MAX_NOTES && !notes.contains(&note) {
+        notes.push(note);
     }
 }

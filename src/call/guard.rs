@@ -222,6 +222,8 @@ pub fn next(call: &Call, visit: usize, patience: Patience, now: Time) -> Option<
 
     let state = call.resting_state();
     Some(match (state, call.open_attempt()) {
+        // An agent that has a task's id can ask after it by itself.
+        _ if call.deferral().is_some_and(|task| task.phase.is_open()) => Move::Tell(hand_over(call, visit)),
         (State::InDoubt, Some(attempt)) if !has_lapsed && tried.is_none() => join(call, attempt, visit, patience, now),
         (State::InDoubt | State::NotRun, _) if tried.is_none() => Move::Order(Goal::Complete),
         (State::InDoubt, _) if has_lapsed => Move::Order(Goal::Force),

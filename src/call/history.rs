@@ -53,6 +53,7 @@ enum Happening {
     Told { visit: usize, what: Telling },
     Delivered { visit: usize },
     Noted { text: String },
+    Breached { text: String },
     Compensates { call: CallId },
     Closed { how: Ending, text: String },
 }
@@ -62,6 +63,7 @@ enum Happening {
 enum Kind {
     Success,
     Accepted,
+    Deferred,
     NeedsInput,
     Failure,
     Unclear,
@@ -135,6 +137,7 @@ impl Call {
         }
         steps.extend(self.compensates().map(|call| (self.opened.steady, Happening::Compensates { call })));
         steps.extend(self.notes().iter().map(|text| (self.opened.steady, Happening::Noted { text: clean(text) })));
+        steps.extend(self.findings().iter().map(|it| (self.opened.steady, Happening::Breached { text: clean(it) })));
         steps.sort_by_key(|(at, _)| *at);
         let past = |(at, mut what): (Time, Happening)| {
             if let Happening::Ended { text, .. } | Happening::Looked(Look { finding: Finding::Failed(text), .. }) =
@@ -235,6 +238,7 @@ impl Call {
                 Happening::Told { visit, what } => Fact::Told { visit, what },
                 Happening::Delivered { visit } => Fact::Delivered { visit },
                 Happening::Noted { text } => Fact::Noted(text),
+                Happening::Breached { text } => Fact::Breached(text),
                 Happening::Compensates { call } => Fact::Compensates(call),
                 Happening::Closed { how, text } => Fact::Closed(how, text.into()),
             };
@@ -250,6 +254,7 @@ impl Kind {
         match outcome {
             Outcome::Success => Kind::Success,
             Outcome::Accepted => Kind::Accepted,
+            Outcome::Deferred => Kind::Deferred,
             Outcome::NeedsInput => Kind::NeedsInput,
             Outcome::Failure(_) => Kind::Failure,
             Outcome::Unclear(_) => Kind::Unclear,
@@ -264,6 +269,7 @@ impl Kind {
         match self {
             Kind::Success => Outcome::Success,
             Kind::Accepted => Outcome::Accepted,
+            Kind::Deferred => Outcome::Deferred,
             Kind::NeedsInput => Outcome::NeedsInput,
             Kind::Failure => Outcome::Failure(cause),
             Kind::Unclear => Outcome::Unclear(cause),

@@ -8,7 +8,7 @@ use super::evidence::{Sighting, Word};
 use super::guard::Visit;
 use super::{
     Approval, Attempt, Body, CallId, Claims, Contract, Digest, Ending, Fault, Goal, Key, Leave, Moment, Outcome, Pause,
-    Phase, Purpose, Reading, Reply, Rules, Source, Stop, Task, Time,
+    Phase, Purpose, Question, Reading, Reply, Rules, Source, Stop, Task, Time,
 };
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
@@ -98,6 +98,9 @@ pub(super) struct Rest {
     pub sightings: Vec<Sighting>,
     pub words: Vec<Word>,
     pub notes: Vec<String>,
+    /// Those of its notes that tell of a broken protocol.
+    pub findings: Vec<String>,
+    pub questions: Vec<Question>,
     pub approved: Option<Time>,
     pub visits: Vec<Visit>,
     pub tasks: Vec<Task>,
@@ -121,6 +124,8 @@ pub struct Drive {
     pub stopped: Option<(Time, Stop)>,
     pub denial: Option<String>,
     pub(super) approval: Approval,
+    /// Someone is there to answer the peer's questions.
+    pub(super) is_attended: bool,
     pub(super) is_prepared: bool,
     /// A stop that has been asked for, and how to leave an attempt that is out.
     pub(super) halt: Option<(Stop, Leave)>,
@@ -193,6 +198,10 @@ impl Call {
 
     pub fn notes(&self) -> &[String] {
         self.rest.as_ref().map_or(&[], |rest| &rest.notes)
+    }
+
+    pub fn findings(&self) -> &[String] {
+        self.rest.as_ref().map_or(&[], |rest| &rest.findings)
     }
 
     pub fn visits(&self) -> &[Visit] {
@@ -315,9 +324,9 @@ impl Call {
         Some(rested.map_or(ended, |rested| rested.max(ended)).since(first.started.steady))
     }
 
-    /// The answer that stands for the call: its task's latest, its first success, or the latest thing said.
+    /// The answer that stands for the call: a send's task's latest, its first success, or the latest thing said.
     pub fn answer(&self) -> Option<Reply> {
-        if let Some(piece) = self.task().and_then(|task| task.pieces.last()) {
+        if let Some(piece) = self.sent_task().and_then(|task| task.pieces.last()) {
             return Some(piece.reply);
         }
         let success = self.attempts.iter().find(|attempt| attempt.succeeded());

@@ -95,6 +95,9 @@ pub struct Rules {
     /// The budget is an agent's, whose clock does not stop while a person is asked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_callers_budget: bool,
+    /// Someone is there to answer the peer's questions, even if not to approve.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_attended: bool,
     /// A probe sent its key in another call too, so a success may be the peer's memory of that one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_key_reused: bool,
@@ -118,6 +121,9 @@ pub struct Claims {
     pub key_argument: bool,
     /// The key travels in a request field that the peer advertises.
     pub key_field: bool,
+    /// It may answer with a task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub defers: bool,
 }
 
 /// Where a contract comes from.

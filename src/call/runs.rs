@@ -82,7 +82,7 @@ impl Call {
         let count = |test: fn(&Attempt) -> bool| self.attempts.iter().filter(|attempt| test(attempt)).count() as u32;
         // Attempts that were answered with the same task started it once between them.
         let accepted = count(|attempt| attempt.result() == Some(&Outcome::Accepted));
-        let named = self.tasks().iter().filter(|task| task.attempt.is_some()).count() as u32;
+        let named = self.sent_tasks().iter().filter(|task| task.attempt.is_some()).count() as u32;
         let folded = accepted.saturating_sub(named.max(1));
         let (successes, sent) = (count(Attempt::succeeded) - folded, count(|attempt| !attempt.is_void()) - folded);
         // A peer that reads the key may have answered the later successes from its memory.
@@ -90,7 +90,7 @@ impl Call {
         // If another call carried the key too, it may have answered the first one so.
         let min = if self.rules.is_key_reused { 0 } else { min };
         // Each task is one run, and one attempt can start two if something on the way repeats it.
-        let tasks = self.tasks().len() as u32;
+        let tasks = self.sent_tasks().len() as u32;
         let min = min.max(tasks + min.min(self.bare_successes()));
         let repeats = self.repeats();
         let (successes, sent) = (successes.max(min), (sent + repeats).max(min));
@@ -141,7 +141,7 @@ impl Call {
 
     /// How many tasks there were that no attempt could explain when they were named. Later attempts add to these.
     fn repeats(&self) -> u32 {
-        let surplus = self.tasks().iter().enumerate().map(|(earlier, task)| {
+        let surplus = self.sent_tasks().iter().enumerate().map(|(earlier, task)| {
             let sent =
                 self.attempts.iter().filter(|attempt| !attempt.is_void() && attempt.started.steady <= task.named);
             (earlier + 1).saturating_sub(sent.count().max(1))
@@ -180,7 +180,7 @@ impl Call {
         let is_unlisted = |attempt: &Attempt| self.rules.finds_tasks() && attempt.result() == Some(&Outcome::Success);
         let uncounted = self.suspects().filter(|attempt| !sighting.covers(attempt) || is_unlisted(attempt)).count();
         // A list leaves out the tasks that the peer has forgotten.
-        let named = self.tasks().iter().filter(|task| task.named <= sighting.answered).count() as u32;
+        let named = self.sent_tasks().iter().filter(|task| task.named <= sighting.answered).count() as u32;
         Some(effects.max(named).saturating_add(uncounted as u32))
     }
 

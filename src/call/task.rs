@@ -278,6 +278,30 @@ impl Call {
         })
     }
 
+    /// The tasks of a send, each of which is one run. A tool call's task shows only that the work was accepted.
+    pub(super) fn sent_tasks(&self) -> &[Task] {
+        if self.rules.finds_tasks() { self.tasks() } else { &[] }
+    }
+
+    /// The task that speaks for a send.
+    pub fn sent_task(&self) -> Option<&Task> {
+        self.task().filter(|_| self.rules.finds_tasks())
+    }
+
+    /// Whether it is a send, or a tool call that waits on a task.
+    pub fn has_tasks(&self) -> bool {
+        self.rules.finds_tasks() || (self.deferral().is_some() && self.awaited().is_none())
+    }
+
+    /// The task in which a tool call's outcome is still to come.
+    pub fn deferral(&self) -> Option<&Task> {
+        self.tasks().iter().filter(|task| self.is_owed_by(task)).min_by_key(|task| (!task.phase.is_open(), task.phase))
+    }
+
+    pub(super) fn is_owed_by(&self, task: &Task) -> bool {
+        task.attempt.and_then(|attempt| self.attempts.get(attempt)).is_some_and(Attempt::is_deferred)
+    }
+
     /// Whether the operator has asked for one of its tasks to be cancelled, and that has yet to succeed or fail.
     pub fn is_cancelling(&self) -> bool {
         let has_failed = |task: &Task| {

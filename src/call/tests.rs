@@ -39,8 +39,14 @@ fn declared(contract: Contract) -> Rules {
     Rules { contract: Some(contract), ..rules() }
 }
 
-const KEYED: Claims =
-    Claims { read_only: false, additive: false, idempotent: false, key_argument: true, key_field: false };
+const KEYED: Claims = Claims {
+    read_only: false,
+    additive: false,
+    idempotent: false,
+    key_argument: true,
+    key_field: false,
+    defers: false,
+};
 
 struct Story {
     call: Call,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Attempt, Call, Leave, Outcome, Stop, Task};
+use super::{Attempt, Call, Leave, Outcome, Phase, Question, Stop, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -112,7 +112,7 @@ impl Call {
         if self.is_held() && !self.is_scope() {
             State::Held
         } else if self.is_active() || self.is_watched() {
-            State::Running
+            if self.questions().iter().any(Question::is_pending) { State::NeedsInput } else { State::Running }
         } else {
             self.resting_state()
         }
@@ -121,11 +121,11 @@ impl Call {
     /// The state that it would be in if nobody were waiting for it.
     pub fn resting_state(&self) -> State {
         let runs = self.runs();
-        let is_definite = |a: &Attempt| matches!(a.result(), Some(Outcome::Failure(_) | Outcome::NeedsInput));
+        let is_definite = |a: &Attempt| matches!(a.result(), Some(Outcome::Failure(_))) || a.needs_input();
         let is_known = |attempt: &Attempt| attempt.succeeded() || is_definite(attempt);
         if self.is_scope() {
             self.scope_state()
-        } else if let Some(task) = self.task() {
+        } else if let Some(task) = self.sent_task() {
             match task.phase.state() {
                 _ if self.attempts.iter().any(|a| a.result() == Some(&Outcome::Success)) => State::Done,
                 State::InDoubt if self.is_said_to_have_run() => State::Done,
@@ -137,9 +137,16 @@ impl Call {
             State::Done
         } else if runs.max == 0 {
             State::NotRun
+        } else if let Some(task) = self.deferral().filter(|_| self.suspects().any(Attempt::is_deferred)) {
+            let is_alone = self.suspects().filter(|it| !is_definite(it)).count() == 1;
+            match task.phase {
+                Phase::InputRequired => State::NeedsInput,
+                Phase::Failed | Phase::Canceled if is_alone => task.phase.state(),
+                _ => State::InDoubt,
+            }
         } else if !self.suspects().all(is_definite) {
             State::InDoubt
-        } else if self.suspects().next_back().and_then(Attempt::result) == Some(&Outcome::NeedsInput) {
+        } else if self.suspects().next_back().is_some_and(Attempt::needs_input) {
             State::NeedsInput
         } else {
             State::Failed
@@ -170,16 +177,19 @@ impl Call {
             Flag::LateReply => self.attempts.iter().any(Attempt::is_late),
             Flag::Overlap => self.attempts.iter().skip(1).filter(|retry| !retry.is_void()).any(|retry| {
                 let left = retry.started.steady;
-                self.suspects().any(|a| a.started.steady < left && a.answered_at().is_none_or(|at| at > left))
+                let ended = |a: &Attempt| if a.is_deferred() { a.quiet_since() } else { a.answered_at() };
+                self.suspects().any(|a| a.started.steady < left && ended(a).is_none_or(|at| at > left))
             }),
             Flag::Repeat => self.is_repeat && self.is_write(),
         }
     }
 
-    /// Whether it has a request or a task that may still be stopped.
+    /// Whether it has a request or a task that may still be stopped, or a question to give up on.
     pub fn is_cancellable(&self) -> bool {
         let is_open = |task: &Task| task.phase.is_open() && task.heir.is_none();
-        self.is_listed() && (self.is_active() || self.has(Flag::Orphan) || self.tasks().iter().any(is_open))
+        let is_asking = self.state() == State::NeedsInput && self.tasks().is_empty() && !self.is_scope();
+        self.is_listed()
+            && (self.is_active() || is_asking || self.has(Flag::Orphan) || self.tasks().iter().any(is_open))
     }
 
     /// Whether it belongs in a list of work.

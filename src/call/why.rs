@@ -24,10 +24,15 @@ impl Call {
             State::Held if self.paused().is_some() => "It is stopped at a breakpoint, and has not been sent.".into(),
             State::Running if self.paused().is_some() => self.resting_why(),
             State::Done if let Some(undone) = self.compensates() => self.why_compensated(undone),
-            _ if let Some(why) = self.task().and_then(|task| self.why_by_task(task, state)) => why,
+            _ if let Some(why) = self.sent_task().and_then(|task| self.why_by_task(task, state)) => why,
+            State::NeedsInput => self.why_asking(),
+            State::Running | State::InDoubt | State::Failed | State::Canceled
+                if let Some(task) = self.deferral().filter(|_| self.awaited().is_none()) =>
+            {
+                self.why_deferred(task, state)
+            }
             State::Held => "It waits for the operator's approval, and has not been sent.".into(),
             State::Running => self.why_running(),
-            State::NeedsInput => "The peer asks for input before it can finish.".into(),
             State::Done => self.why_done(),
             State::Failed if !self.is_write() => capital(&self.last_fate()) + ".",
             State::Failed => format!("{}, which does not mean that nothing happened.", capital(&self.last_fate())),
@@ -41,39 +46,15 @@ impl Call {
         let (runs, id) = (self.runs(), &task.id);
         let is_named = self.tasks().iter().any(|task| task.attempt.is_some());
         let lost = if is_named { "Task" } else { "No answer named its task, but the peer lists one for its key; task" };
-        let said = task.says.as_ref().map(|says| format!(" ({says})")).unwrap_or_default();
-        let fate = match (task.phase, task.cancel_state()) {
+        let fate = match task.phase {
             _ if state == State::Held => return None,
-            (phase, _) if state == State::Running && phase.is_terminal() && self.awaited().is_some() => return None,
-            (Phase::Working | Phase::Forgotten, _) if state == State::Done && self.is_said_to_have_run() => {
+            phase if state == State::Running && phase.is_terminal() && self.awaited().is_some() => return None,
+            Phase::Working | Phase::Forgotten if state == State::Done && self.is_said_to_have_run() => {
                 "was not heard to end, and the operator says that it ran".into()
             }
             // Another attempt was answered with a bare success.
-            (phase, _) if state == State::Done && phase != Phase::Completed => return None,
-            (Phase::Canceled, Some(_)) => {
-                "was canceled as requested, which the peer confirms and which undoes nothing".into()
-            }
-            (Phase::Canceled, None) => format!("was canceled{said}, which undoes nothing"),
-            (Phase::Completed, Some(_)) => "completed, since the request to cancel it came too late".into(),
-            (Phase::Completed, None) => "completed".into(),
-            (Phase::Failed | Phase::Rejected, _) => {
-                format!("{}{said}, which does not mean that nothing happened", task.phase.predicate())
-            }
-            (Phase::Forgotten, _) => "is no longer known to the peer, so how it ended is unknown".into(),
-            _ if let Some(heir) = task.heir => format!("was answered by call {heir}, which has the rest of its story"),
-            (phase, Some(_)) => {
-                let still = if phase.is_interrupted() { phase.predicate() } else { "may still be running" };
-                match task.cancel.as_ref().and_then(|cancel| cancel.problem.as_ref()) {
-                    Some(problem) => format!("{still}, and cancelling it failed: {}", problem.text),
-                    None => format!("{still}: its cancellation is requested, and not confirmed"),
-                }
-            }
-            (Phase::Working, None) if state == State::Running => format!("is working{said}"),
-            (Phase::Working, None) => match &task.miss {
-                Some((_, cause, _)) => format!("may still be running, and asking about it failed: {}", cause.text),
-                None => "was working when it was last heard of, and nobody is waiting for it".into(),
-            },
-            (phase, None) => format!("{}{said}", phase.predicate()),
+            phase if state == State::Done && phase != Phase::Completed => return None,
+            _ => task.fate(state == State::Running),
         };
         let basis = self.basis();
         let more = plural((runs.max - runs.min) as usize, "other attempt");
@@ -87,6 +68,30 @@ impl Call {
             (min, _) => format!("; the call ran {min} times, and {more} may have started a task as well"),
         };
         Some(format!("{lost} {id} {fate}{others}."))
+    }
+
+    fn why_deferred(&self, task: &Task, state: State) -> String {
+        let caveat = match task.phase {
+            Phase::Completed => ", and its result has not been seen",
+            Phase::Canceled => "; its work may have gone on regardless",
+            _ => "",
+        };
+        format!("Task {} {}{caveat}.", task.id, task.fate(state == State::Running))
+    }
+
+    fn why_asking(&self) -> String {
+        let question = self.questions().iter().find(|it| it.is_pending()).or(self.questions().last());
+        let gist = question.and_then(|it| it.gist.as_ref()).map(|gist| format!(" ({gist})")).unwrap_or_default();
+        match question {
+            Some(it) if it.closed.is_some() && self.deferral().is_none() => {
+                format!("The peer asked for input{gist} and there was nobody to ask, so the request was cancelled.")
+            }
+            Some(it) if it.gist.is_none() && it.is_ours => {
+                "The peer asks for round after round, and never ends.".into()
+            }
+            Some(it) if !it.is_ours => format!("The peer asks the agent for input{gist} before it can finish."),
+            _ => format!("The peer asks for input{gist} before it can finish."),
+        }
     }
 
     fn why_running(&self) -> String {
@@ -107,6 +112,9 @@ impl Call {
             [] if basis.operator && !basis.verification => "The operator says that it ran".into(),
             [] => format!("No success came back, but your verify rule found its effect{}", self.with_tool()),
             [only] if only.is_late() => "It ran, but the answer came after the caller had left".into(),
+            [_] if let Some(task) = self.task().filter(|it| it.phase == Phase::Completed) => {
+                format!("Task {} completed with success", task.id)
+            }
             [_] => "The peer answered with success".into(),
             _ => format!("The peer answered with success {} times", successes.len()),
         };
@@ -124,7 +132,8 @@ impl Call {
     }
 
     fn why_compensated(&self, undone: CallId) -> String {
-        let why = self.task().and_then(|task| self.why_by_task(task, State::Done)).unwrap_or_else(|| self.why_done());
+        let why =
+            self.sent_task().and_then(|task| self.why_by_task(task, State::Done)).unwrap_or_else(|| self.why_done());
         let why = why.trim_end_matches('.');
         match self.is_confirmed() && !self.rules.finds_tasks() {
             true => format!("{why}; your verify rule confirms that it compensated call {undone}."),
@@ -166,8 +175,12 @@ impl Call {
     }
 
     fn why_in_doubt(&self) -> String {
-        let is_open = |a: &&Attempt| !matches!(a.result(), Some(Outcome::Failure(_) | Outcome::NeedsInput));
-        let fate = self.suspects().rfind(is_open).map(Attempt::fate).unwrap_or_default();
+        let is_open = |a: &&Attempt| !matches!(a.result(), Some(Outcome::Failure(_))) && !a.needs_input();
+        let open = self.suspects().rfind(is_open);
+        let mut fate = open.map(Attempt::fate).unwrap_or_default();
+        if self.claims.defers && open.is_some_and(|it| it.answered_at().is_none()) {
+            fate += "; a task that it started cannot be looked up, since only that answer ties one to the request";
+        }
         let look = self.sightings().last().filter(|sighting| sighting.reading != Reading::Baseline);
         let look = look.filter(|look| self.attempts.last().is_some_and(|a| a.started.steady <= look.asked));
         match look {
@@ -233,6 +246,39 @@ impl Call {
     }
 }
 
+impl Task {
+    /// What it does or did, as a predicate.
+    fn fate(&self, is_awaited: bool) -> String {
+        let said = self.says.as_ref().map(|says| format!(" ({says})")).unwrap_or_default();
+        match (self.phase, self.cancel_state()) {
+            (Phase::Canceled, Some(_)) => {
+                "was canceled as requested, which the peer confirms and which undoes nothing".into()
+            }
+            (Phase::Canceled, None) => format!("was canceled{said}, which undoes nothing"),
+            (Phase::Completed, Some(_)) => "completed, since the request to cancel it came too late".into(),
+            (Phase::Completed, None) => "completed".into(),
+            (Phase::Failed | Phase::Rejected, _) => {
+                format!("{}{said}, which does not mean that nothing happened", self.phase.predicate())
+            }
+            (Phase::Forgotten, _) => "is no longer known to the peer, so how it ended is unknown".into(),
+            _ if let Some(heir) = self.heir => format!("was answered by call {heir}, which has the rest of its story"),
+            (phase, Some(_)) => {
+                let still = if phase.is_interrupted() { phase.predicate() } else { "may still be running" };
+                match self.cancel.as_ref().and_then(|cancel| cancel.problem.as_ref()) {
+                    Some(problem) => format!("{still}, and cancelling it failed: {}", problem.text),
+                    None => format!("{still}: its cancellation is requested, and not confirmed"),
+                }
+            }
+            (Phase::Working, None) if is_awaited => format!("is working{said}"),
+            (Phase::Working, None) => match &self.miss {
+                Some((_, cause, _)) => format!("may still be running, and asking about it failed: {}", cause.text),
+                None => "was working when it was last heard of, and nobody is waiting for it".into(),
+            },
+            (phase, None) => format!("{}{said}", phase.predicate()),
+        }
+    }
+}
+
 impl Budget {
     pub fn describe(self) -> String {
         let remark = if self.is_assumed { " (assumed from client_timeout; it limits nothing)" } else { "" };
@@ -271,10 +317,11 @@ impl Attempt {
             (Some(Outcome::Success), Some((at, _))) => {
                 format!("the caller left after {}, and never saw that the peer answered with success", waited(at))
             }
-            (Some(Outcome::Accepted), None) => "the peer answered with a task".into(),
-            (Some(Outcome::Accepted), Some((at, _))) => {
+            (Some(Outcome::Accepted | Outcome::Deferred), None) => "the peer answered with a task".into(),
+            (Some(Outcome::Accepted | Outcome::Deferred), Some((at, _))) => {
                 format!("the caller left after {}, and never saw that the peer answered with a task", waited(at))
             }
+            (Some(Outcome::NeedsInput), _) if self.dismissed => "the peer asked for input, and was given up on".into(),
             (Some(Outcome::NeedsInput), _) => "the peer asked for input".into(),
             (Some(Outcome::Lost(cause)), None) => cause.text.to_string(),
             (None | Some(Outcome::Lost(_)), Some((at, why))) => match why {
@@ -286,6 +333,7 @@ impl Attempt {
                 Leave::Retry => format!("the agent sent it again after {} with no answer", waited(at)),
                 Leave::Kept => format!("the agent gave up after {}, and the guard let it run on", waited(at)),
                 Leave::Overtaken => format!("it was silent for {}, by when its task had ended", waited(at)),
+                Leave::Unanswered => "the peer asked for input, and there was nobody to ask".into(),
                 Leave::Crash => "the process that was waiting for it ended".into(),
             },
             (Some(outcome), _) => outcome.cause().map(|cause| cause.text.to_string()).unwrap_or_default(),

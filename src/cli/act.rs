@@ -6,7 +6,7 @@ use std::pin::Pin;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 
-use super::args::{CallArgs, Target};
+use super::args::{CallArgs, LimitArgs, Target};
 use super::follow::{Watched, watch};
 use super::{Context, Exit, agent, cancel, output, story};
 use crate::call::{Approval, Goal, Purpose, Reading, State, Stop};
@@ -20,9 +20,11 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
     if peer.is_agent() {
         bail!("`{}` is an agent, and has no tools; use `indoubt send {0} TEXT`", peer.name);
     }
+    context.expect_questions(args.answers)?;
     let (input, overrides) = (input(&args.args)?, Limits::from(args.limits).into());
     let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, &args.tool, input, approval(args.yes)) };
-    let (exit, _) = start(context, new).await?;
+    let (exit, handle) = start(context, new).await?;
+    handle.iter().for_each(|handle| args.files.carry_out(context, handle));
     // This reads other sessions, which a script's call should not have to wait for.
     if io::stderr().is_terminal() {
         cancel::mention_orphans(context);
@@ -92,18 +94,20 @@ pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Hand
     Ok((conclude(context, &watched?, &started.handle).await?, Some(started.handle)))
 }
 
-pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, limits: Limits) -> Result<Exit> {
+pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, limits: LimitArgs) -> Result<Exit> {
+    let limits = Limits { is_attended: context.desk.is_attended.get(), ..limits.into() };
     let interruption = std::pin::pin!(host::interruption());
     let (handle, approval) = (context.desk.store.find(&target.call)?, approval(yes));
-    let before = attempts(&handle)?;
+    let (before, was_asking) =
+        context.desk.read(&handle, |_, call| (call.attempts.len(), call.state() == State::NeedsInput))?;
     let told =
         context.desk.act(&handle, before, Action::Order { goal, approval, limits, against: target.against }).await?;
-    if !told.is_empty() {
+    if !told.is_empty() && !was_asking {
         output::note(&told);
     }
     let watched = watch(context, &handle, approval, interruption).await?;
     let call = watched.session.call(handle.call).context("the call is no longer in its recording")?;
-    if goal == Goal::Complete && call.attempts.len() == before && call.runs().max > 0 {
+    if goal == Goal::Complete && !was_asking && call.attempts.len() == before && call.runs().max > 0 {
         let reason = if call.state() == State::Done { "it ran" } else { "it may have run" };
         output::note(&format!("Not sent again, because {reason}. With --force it is sent, and may run twice."));
     }
@@ -161,12 +165,8 @@ pub async fn carry_out(context: &Context, handle: &Handle, action: Action) -> Re
     Ok(())
 }
 
-fn attempts(handle: &Handle) -> Result<usize> {
-    Ok(Session::load(&handle.path)?.call(handle.call).map_or(0, |call| call.attempts.len()))
-}
-
 pub fn approval(yes: bool) -> Approval {
-    match (yes, io::stdin().is_terminal() && io::stderr().is_terminal()) {
+    match (yes, output::has_terminal()) {
         (true, _) => Approval::Granted,
         (false, true) => Approval::Ask,
         (false, false) => Approval::NobodyToAsk,

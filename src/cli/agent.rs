@@ -1,20 +1,19 @@
-//! The commands for agents: their cards, sending to them, and saving what they produce.
+//! The commands for agents: their cards, and sending to them.
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use clap::Args;
 use serde_json::{Value, json};
 
 use super::args::LimitArgs;
-use super::output::{self, BOLD, DIM, PLAIN, paint};
+use super::files::FileArgs;
+use super::output::{BOLD, DIM, PLAIN, paint};
 use super::{Context, Exit, act, cancel};
 use crate::a2a::{Card, SEND_NAME};
-use crate::call::{Call, Key, Phase, State};
+use crate::call::{Call, Key, State};
 use crate::config::{Origin, Peer};
 use crate::host::{self, Draft, Input, Limits, NewCall};
-use crate::session::{Handle, Saved, Session};
 use crate::text::visible;
 use crate::transport::MAX_FRAME_BYTES;
 
@@ -37,9 +36,8 @@ pub struct SendArgs {
     /// Add a file, by its path or its URL
     #[arg(long, value_name = "FILE")]
     file: Vec<String>,
-    /// Save the artifacts in this directory
-    #[arg(long, value_name = "DIR")]
-    save: Option<PathBuf>,
+    #[command(flatten)]
+    files: FileArgs,
     /// The execution key. A key that has been used returns its call's outcome, and is not sent twice
     #[arg(long)]
     key: Option<Key>,
@@ -60,13 +58,7 @@ pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
     cancel::mention_orphans(context);
     let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, SEND_NAME, input, approval) };
     let (exit, handle) = act::start(context, new).await?;
-    // The exit code has to say what became of the call, and its artifacts are still in the recording.
-    if let Some((handle, directory)) = handle.zip(args.save) {
-        match save_to(&handle, &directory) {
-            Ok(saved) => saved.iter().for_each(|saved| output::note(&describe(saved))),
-            Err(error) => output::error(&format!("{error}\n`indoubt save {}` tries again.", handle.call)),
-        }
-    }
+    handle.iter().for_each(|handle| args.files.carry_out(context, handle));
     Ok(exit)
 }
 
@@ -82,39 +74,6 @@ pub fn hint(call: &Call) -> Option<&'static str> {
         ("error -32004", "If its card offers streams that it does not have, set `streaming = false` on the peer."),
     ];
     hints.into_iter().find(|(sign, _)| fate.contains(sign)).map(|(_, hint)| hint)
-}
-
-pub fn save(context: &Context, prefix: &str, directory: &Path) -> Result<Exit> {
-    let handle = context.desk.store.find(prefix)?;
-    let saved = save_to(&handle, directory)?;
-    if saved.is_empty() {
-        bail!("call {} has no artifacts; `indoubt show {0}` tells what it has", handle.call);
-    }
-    for saved in &saved {
-        match saved {
-            _ if !context.out.is_json => context.out.line(visible(&describe(saved))),
-            Saved::File(path) => context.out.json(&json!({"path": path.to_string_lossy()})),
-            Saved::Link(link) => context.out.json(&json!({"path": null, "link": link})),
-        }
-    }
-    Ok(Exit::Done)
-}
-
-fn save_to(handle: &Handle, directory: &Path) -> Result<Vec<Saved>> {
-    let session = Session::load(&handle.path)?;
-    let call = session.call(handle.call).context("the call is no longer in its recording")?;
-    let saved = session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))?;
-    if !saved.is_empty() && call.task().is_some_and(|task| task.phase != Phase::Completed) {
-        output::warn("its task has not completed, so these files may not be whole");
-    }
-    Ok(saved)
-}
-
-fn describe(saved: &Saved) -> String {
-    match saved {
-        Saved::File(path) => format!("saved {}", path.display()),
-        Saved::Link(link) => format!("not fetched: {link}"),
-    }
 }
 
 pub async fn card(context: &Context, name: &str) -> Result<Exit> {

@@ -13,11 +13,14 @@ use super::converse::{self, AgentArgs};
 use super::debug::{BreakArgs, Live, ResumeArgs};
 use super::diff::DiffArgs;
 use super::export::{ExportArgs, PruneArgs};
+use super::files::FileArgs;
 use super::login::{LOGIN_EXAMPLES, LoginArgs};
 use super::probe::{self, ProbeArgs};
+use super::question::AnswerArgs;
 use super::replay::ReplayArgs;
 use super::run::RunArgs;
 use super::serve::ServeArgs;
+use super::shelves::{CompleteArgs, ListArgs, PromptArgs, ReadArgs};
 use super::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
 use crate::call::Key;
 use crate::config::Layer;
@@ -105,6 +108,34 @@ pub enum Command {
         indoubt call http://127.0.0.1:8000/mcp lookup '{\"order\": \"A-17\"}' --json\n  \
         indoubt call - add a=1 b=2 -- python server.py")]
     Call(CallArgs),
+    /// List a server's resources, and its templates for more
+    #[command(after_help = "Example:\n  indoubt resources docs")]
+    Resources(ListArgs),
+    /// Read a resource
+    #[command(after_help = "Examples:\n  indoubt read docs file:///notes/today.md --watch\n  \
+        indoubt read shop 'invoice://{order}' order=A-17 --save invoices")]
+    Read(ReadArgs),
+    /// List a server's prompts
+    #[command(after_help = "Example:\n  indoubt prompts docs")]
+    Prompts(ListArgs),
+    /// Get a prompt, with its arguments filled in
+    #[command(after_help = "Example:\n  indoubt prompt docs review file=notes.md")]
+    Prompt(PromptArgs),
+    /// List the values that a server offers for an argument of a prompt or a template
+    #[command(after_help = "Example:\n  indoubt complete docs review file=no")]
+    Complete(CompleteArgs),
+    /// Answer the question that a server has put to a call
+    #[command(
+        after_help = "Examples:\n  indoubt answer k3f9\n  indoubt answer k3f9 --answer depot=Oslo --answer rush=true"
+    )]
+    Answer {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        limits: LimitArgs,
+        #[command(flatten)]
+        answers: AnswerArgs,
+    },
     /// Log in to a server with OAuth, in your browser
     #[command(after_help = LOGIN_EXAMPLES)]
     Login(LoginArgs),
@@ -224,6 +255,8 @@ pub enum Command {
         yes: bool,
         #[command(flatten)]
         limits: LimitArgs,
+        #[command(flatten)]
+        answers: AnswerArgs,
     },
     /// Send a call again with a new key, or a recording's reads to a live peer and compare
     #[command(after_help = "Examples:\n  indoubt replay k3f9 --args '{\"order\": \"A-18\"}'\n  \
@@ -238,15 +271,17 @@ pub enum Command {
         after_help = "Examples:\n  indoubt serve run.jsonl\n  indoubt serve run.jsonl --peer courier --listen 7701"
     )]
     Serve(ServeArgs),
-    /// Wait again for a send's task, finding it first if need be, and send nothing
+    /// Wait again for a call's task, finding it first if need be, and send nothing
     #[command(after_help = "Example:\n  indoubt attach k3f9")]
     Attach {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
         limits: LimitArgs,
+        #[command(flatten)]
+        answers: AnswerArgs,
     },
-    /// Save the artifacts of a send as files
+    /// Save a send's artifacts, or the images, sounds and resources in a result, as files
     #[command(after_help = "Example:\n  indoubt save k3f9 --to labels")]
     Save {
         /// A call's id, or a unique prefix of its id or key
@@ -254,6 +289,9 @@ pub enum Command {
         /// The directory. No file in it is overwritten
         #[arg(long, value_name = "DIR", default_value = ".")]
         to: PathBuf,
+        /// Open them with your desktop's programs
+        #[arg(long)]
+        open: bool,
     },
     /// Stop waiting for a call, and ask its peer to cancel it
     #[command(
@@ -328,6 +366,10 @@ pub struct CallArgs {
     /// The server to start, for the peer -
     #[arg(last = true)]
     pub command: Vec<String>,
+    #[command(flatten)]
+    pub files: FileArgs,
+    #[command(flatten)]
+    pub answers: AnswerArgs,
 }
 
 #[derive(Args)]
@@ -354,7 +396,7 @@ pub struct LimitArgs {
 
 impl From<LimitArgs> for Limits {
     fn from(LimitArgs { budget, timeout, attempts }: LimitArgs) -> Limits {
-        Limits { budget, timeout, attempts }
+        Limits { budget, timeout, attempts, is_attended: false }
     }
 }
 

@@ -1,13 +1,13 @@
-//! Keeps a harness company on the terminal: asks about its held and paused calls, and takes Ctrl-C.
+//! Keeps a harness company on the terminal: asks about its held and paused calls and its servers' questions, and takes Ctrl-C.
 
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::io::Write;
 use std::pin::pin;
 
 use anyhow::Result;
-use tokio::sync::oneshot;
 
 use super::debug::DebugArgs;
 use super::output::{self, BOLD, DIM, DOUBT, paint};
+use super::question::{self, Open};
 use super::{Context, act, story};
 use crate::call::{Call, Point};
 use crate::host::{self, Action, Edit};
@@ -29,6 +29,7 @@ struct Wait {
 /// it tell what became of them. After a second it is not waited for, and there is `None`.
 pub async fn attend<T>(context: &Context, debug: &DebugArgs, work: impl Future<Output = T>) -> Result<Option<T>> {
     let interruption = host::interruption();
+    context.desk.is_attended.set(context.desk.is_attended.get() || output::has_terminal());
     context.desk.own()?.recorder.set_breakpoints(debug.breakpoints())?;
     let interrupted = async {
         interruption.await;
@@ -66,9 +67,21 @@ fn waits(context: &Context) -> Vec<(Wait, String)> {
 }
 
 async fn ask_each(context: &Context) {
-    let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
-    let (mut line, mut told) = (None, Vec::new());
+    let (has_terminal, mut told) = (output::has_terminal(), Vec::new());
     loop {
+        if let Some(open) = under_way(context, Open::of).into_iter().next() {
+            let asked = (open.handle.clone(), open.number);
+            let answered_elsewhere = async {
+                while under_way(context, Open::of).iter().any(|it| (&it.handle, it.number) == (&asked.0, asked.1)) {
+                    context.desk.changed().await;
+                }
+            };
+            tokio::select! {
+                _ = question::settle(context, open) => tokio::task::yield_now().await,
+                () = answered_elsewhere => output::note(""),
+            }
+            continue;
+        }
         let mut waiting = waits(context);
         told.retain(|wait| waiting.iter().any(|(it, _)| it == wait));
         waiting.retain(|(wait, _)| !told.contains(wait));
@@ -87,11 +100,9 @@ async fn ask_each(context: &Context) {
                 context.desk.changed().await;
             }
         });
-        // A read cannot be taken back, so one that is left over serves the next question.
         tokio::select! {
-            answer = line.get_or_insert_with(read_line) => {
-                line = None;
-                let acted = async { Ok(context.desk.act(&wait.handle, 0, decide(&wait, answer.ok())?).await?) };
+            answer = context.lines.next() => {
+                let acted = async { Ok(context.desk.act(&wait.handle, 0, decide(&wait, answer)?).await?) };
                 acted.await.map(drop).unwrap_or_else(|error: anyhow::Error| output::error(&error.to_string()));
             }
             () = decided_elsewhere => output::note(""),
@@ -145,11 +156,4 @@ fn decide(wait: &Wait, line: Option<String>) -> Result<Action> {
         (_, "e" | "edit") => step(Some(Edit::Result(act::read_text(rest)?.1))),
         _ => anyhow::bail!("answer with one of the letters in brackets"),
     })
-}
-
-/// The next line from the terminal. At the end of the input, the sender is dropped.
-fn read_line() -> oneshot::Receiver<String> {
-    let (answer, line) = oneshot::channel();
-    std::thread::spawn(move || io::stdin().lock().lines().next().and_then(Result::ok).map(|line| answer.send(line)));
-    line
 }

@@ -51,9 +51,9 @@ pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .
     Ok(exits.max_by_key(|exit| exit.code()).unwrap_or(Exit::Done))
 }
 
-/// A tool call's cancellation is never confirmed. A task's is waited for, and is in doubt without it.
+/// A request's cancellation is never confirmed. A task's is waited for, and is in doubt without it.
 async fn one(context: &Context, handle: &Handle, action: Action, only: Option<&str>) -> Result<Exit> {
-    if !Session::load(&handle.path)?.call(handle.call).is_some_and(|call| call.rules.finds_tasks()) {
+    if !Session::load(&handle.path)?.call(handle.call).is_some_and(Call::has_tasks) {
         return act::carry_out(context, handle, action).await.map(|()| Exit::Done);
     }
     let interruption = std::pin::pin!(host::interruption());

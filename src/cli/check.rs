@@ -21,7 +21,7 @@ pub struct CheckArgs {
     /// Recordings, or other tools' traces
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// What to fail on: any flag, any state but done, or damage
+    /// What to fail on: any flag, any state but done, damage or protocol
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = Rule::DEFAULT)]
     fail_on: Vec<Rule>,
     /// Write a JUnit report to this file too, or for - print only that
@@ -90,10 +90,23 @@ fn print(context: &Context, check: &Check) -> Result<()> {
         ));
         out.line(format!("  {}", visible(&check.why(finding))));
     }
+    for (number, session) in (0..).zip(&check.timeline.sessions) {
+        let file = session.path().to_string_lossy();
+        for (_, text) in check.faults(number).into_iter().filter(|(rule, _)| *rule == [Rule::Protocol]) {
+            let place = if check.counts.len() > 1 { format!("  in {}", visible(&file)) } else { String::new() };
+            match out.is_json {
+                true => out.json(&serde_json::json!({"file": file, "findings": ["protocol"], "id": null, "protocol_findings": [text]})),
+                false => out.line(format!("{} {}{}", paint(BAD.bold(), "✗ protocol:"), visible(&text), paint(DIM, place))),
+            }
+        }
+    }
     if !out.is_json {
         let (calls, files) = (plural(check.counts.iter().sum(), "call"), plural(check.counts.len(), "file"));
         out.line(match (check.has_passed(), check.findings.len()) {
             (true, _) => format!("{} {calls} in {files}", paint(GOOD.bold(), "✓ passed:")),
+            (false, 0) if check.timeline.sessions.iter().all(|session| session.damage().next().is_none()) => {
+                format!("{} {calls} in {files}, and a peer that broke its protocol", paint(BAD.bold(), "✗ failed:"))
+            }
             (false, 0) => {
                 format!("{} {calls} in {files}, and lines that could not be read", paint(BAD.bold(), "✗ failed:"))
             }

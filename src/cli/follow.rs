@@ -5,10 +5,12 @@ use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::oneshot;
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, OptionFuture};
 
 use super::Context;
 use super::output::{self, BOLD, DIM, Output, paint};
+use super::question::{self, Open};
 use crate::a2a;
 use crate::call::{Approval, Call, Reply, State};
 use crate::host::Action;
@@ -27,7 +29,7 @@ pub struct Watched {
 }
 
 /// Returns once nobody is waiting for the call, or once we are interrupted. Meanwhile it asks for
-/// approval if it may, and prints an agent's output as that arrives.
+/// approval if it may, answers the peer's questions if it can, and prints an agent's output as that arrives.
 pub async fn watch(
     context: &Context,
     handle: &Handle,
@@ -61,7 +63,8 @@ async fn wait(
 ) -> Result<Session> {
     let (desk, mut session) = (&context.desk, Session::open(&handle.path)?);
     let mut status = StatusLine { began: Instant::now(), is_shown: false };
-    let (mut question, mut was_asked) = (None, false);
+    // What is being asked, and the asking, which ends with whether to wait on.
+    let (mut asking, mut last_asked) = (None::<LocalBoxFuture<'_, bool>>, None);
     loop {
         session.poll(u64::MAX)?;
         // This comes first, because a session that cannot be recorded soon looks like one that has ended.
@@ -78,38 +81,32 @@ async fn wait(
         if !is_pending(call) {
             return Ok(session);
         }
-        match call.state() {
-            State::Held if may_ask && !was_asked => {
-                status.clear();
-                (question, was_asked) = (Some(ask(&session, call)), true);
-            }
-            State::Held if question.is_some() => {}
-            _ => {
-                if question.take().is_some() {
-                    output::note("");
-                }
-                // The status line would overwrite a line of output that is still growing.
-                if !feed.as_ref().is_some_and(|feed| feed.is_mid_line()) {
-                    status.show(&session, call);
-                }
-            }
-        }
-        let answered = async {
-            match &mut question {
-                Some(answer) => answer.await.unwrap_or(false),
-                None => std::future::pending().await,
-            }
+        let wanted = match call.question().filter(|_| call.awaits_answer() && desk.is_attended.get()) {
+            Some((number, _)) => Some(Asked::Question(number)),
+            None => (call.state() == State::Held && may_ask).then_some(Asked::Approval),
         };
+        if wanted != last_asked && asking.take().is_some() {
+            output::note("");
+        }
+        if wanted != std::mem::replace(&mut last_asked, wanted) && wanted.is_some() {
+            status.clear();
+            asking = Some(match Open::of(&session, call) {
+                Some(open) => question::settle(context, open).boxed_local(),
+                None => approve(context, handle, describe(&session, call)).boxed_local(),
+            });
+        }
+        // The status line would overwrite a question, or a line of output that is still growing.
+        if asking.is_none() && !feed.as_ref().is_some_and(|feed| feed.is_mid_line()) {
+            status.show(&session, call);
+        }
         tokio::select! {
             () = desk.changed() => {}
             () = tokio::time::sleep(TICK) => {}
             () = &mut interruption => break,
-            is_approved = answered => {
-                question = None;
-                let action = if is_approved { Action::Approve { arguments: None } } else { Action::Deny { reason: None } };
-                // Someone else may have decided first, and then the outcome shows what they chose.
-                _ = desk.act(handle, 0, action).await;
-            }
+            Some(waits_on) = OptionFuture::from(asking.as_mut()) => match waits_on {
+                true => asking = None,
+                false => break,
+            },
         }
     }
     status.clear();
@@ -129,7 +126,7 @@ struct Feed {
 impl Feed {
     /// What is to be printed now. Output that the agent has replaced is printed afresh.
     fn news(&mut self, session: &Session, call: &Call, is_last: bool) -> Option<String> {
-        let is_streaming = call.task().is_some() && (!is_last || !self.shown.is_empty());
+        let is_streaming = call.sent_task().is_some() && (!is_last || !self.shown.is_empty());
         let began = Instant::now();
         if !is_streaming || self.read.is_some_and(|(reply, due)| reply == call.answer() || (began < due && !is_last)) {
             return None;
@@ -156,19 +153,29 @@ impl Feed {
     }
 }
 
-/// Asks on the terminal. Anything but a yes is a no.
-fn ask(session: &Session, call: &Call) -> oneshot::Receiver<bool> {
+#[derive(Clone, Copy, PartialEq)]
+enum Asked {
+    Approval,
+    Question(usize),
+}
+
+fn describe(session: &Session, call: &Call) -> String {
     let arguments = session.arguments(call).map(|(json, _)| json).unwrap_or_default();
     let (peer, name) = (fit(&call.subject.peer, 40), paint(BOLD, fit(call.subject.title(), 60)));
-    let elsewhere = paint(DIM, format!("(or `indoubt approve {}` from anywhere)", call.id));
-    _ = write!(anstream::stderr(), "{peer} {name} {}\nSend it? {elsewhere} [y/N] ", fit(&arguments, 2_000));
-    let (answer, question) = oneshot::channel();
-    std::thread::spawn(move || {
-        let mut line = String::new();
-        _ = io::stdin().read_line(&mut line);
-        _ = answer.send(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"));
-    });
-    question
+    format!("{peer} {name} {}", fit(&arguments, 2_000))
+}
+
+/// Asks on the terminal. Anything but a yes is a no.
+async fn approve(context: &Context, handle: &Handle, call: String) -> bool {
+    let elsewhere = paint(DIM, format!("(or `indoubt approve {}` from anywhere)", handle.call));
+    _ = write!(anstream::stderr(), "{call}\nSend it? {elsewhere} [y/N] ");
+    let action = match context.lines.next().await.unwrap_or_default().trim().to_lowercase().as_str() {
+        "y" | "yes" => Action::Approve { arguments: None },
+        _ => Action::Deny { reason: None },
+    };
+    // Someone else may have decided first, and then the outcome shows what they chose.
+    _ = context.desk.act(handle, 0, action).await;
+    true
 }
 
 /// One line on stderr that is rewritten in place, if that is a terminal.

@@ -11,20 +11,25 @@ mod converse;
 mod debug;
 mod diff;
 mod export;
+mod files;
 mod follow;
+mod lines;
 mod list;
 mod login;
 mod otlp;
 mod output;
 mod probe;
+mod question;
 mod replay;
 mod run;
 mod serve;
+mod shelves;
 mod stats;
 mod story;
 mod tap;
 mod tour;
 
+use std::cell::OnceCell;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -33,6 +38,7 @@ use clap::Parser;
 use crate::call::{Call, Goal, State, Stop};
 use crate::config::{Config, Home, Source};
 use crate::host::{self, Action, Desk};
+use crate::mcp::shelf::Shelf;
 use crate::{demo, tui};
 use args::{Cli, Command};
 use output::Output;
@@ -86,6 +92,8 @@ impl Exit {
 struct Context {
     desk: Desk,
     out: Output,
+    lines: lines::Lines,
+    script: OnceCell<question::Script>,
 }
 
 impl Context {
@@ -146,10 +154,12 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result
 /// Runs a command with a desk, and leaves no server running afterwards, however it ends.
 fn serve(source: Source, is_json: bool, command: impl AsyncFnOnce(&Context) -> Result<Exit>) -> Result<Exit> {
     host::run(async {
-        let context = Context { desk: Desk::new(source, false), out: Output::new(is_json) };
+        let (lines, script) = Default::default();
+        let context = Context { desk: Desk::new(source, false), out: Output::new(is_json), lines, script };
         let exit = command(&context).await;
         let printed = context.out.flush();
         context.desk.close().await;
+        context.mention_unused_answers();
         context.desk.warnings().iter().for_each(|warning| output::warn(warning));
         // The exit code of a call that was made has to say what became of it.
         match (exit, printed) {
@@ -166,6 +176,12 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Wrap(args) => clients::wrap(context, &args),
         Command::Unwrap(args) => clients::edit(context, &args, None),
         Command::Tools { peer, command } => list::tools(context, &peer, &command).await,
+        Command::Resources(args) => shelves::list(context, args, &[Shelf::Resources, Shelf::Templates]).await,
+        Command::Prompts(args) => shelves::list(context, args, &[Shelf::Prompts]).await,
+        Command::Read(args) => shelves::read(context, args).await,
+        Command::Prompt(args) => shelves::prompt(context, args).await,
+        Command::Complete(args) => shelves::complete(context, args).await,
+        Command::Answer { target, limits, answers } => question::answer(context, target, answers, limits).await,
         Command::Login(args) => login::login(context, args).await,
         Command::Logout { peer } => login::logout(context, &peer).await,
         Command::Sessions => list::sessions(context),
@@ -176,9 +192,10 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Export(args) => export::export(context, args),
         Command::Prune(args) => export::prune(context, &args),
         Command::Call(args) => act::call(context, args).await,
-        Command::Verify { target, limits } => act::order(context, target, Goal::Verify, false, limits.into()).await,
-        Command::Retry { target, force, yes, limits } => {
-            act::order(context, target, if force { Goal::Force } else { Goal::Complete }, yes, limits.into()).await
+        Command::Verify { target, limits } => act::order(context, target, Goal::Verify, false, limits).await,
+        Command::Retry { target, force, yes, limits, answers } => {
+            context.expect_questions(answers)?;
+            act::order(context, target, if force { Goal::Force } else { Goal::Complete }, yes, limits).await
         }
         Command::Replay(args) => replay::replay(context, args).await,
         Command::Diff(args) => diff::diff(context, args),
@@ -193,8 +210,11 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Continue(args) => debug::resume(context, args, false).await,
         Command::Card { peer } => agent::card(context, &peer).await,
         Command::Send(args) => agent::send(context, args).await,
-        Command::Save { call, to } => agent::save(context, &call, &to),
-        Command::Attach { target, limits } => act::order(context, target, Goal::Attach, false, limits.into()).await,
+        Command::Save { call, to, open } => files::save(context, &call, &to, open),
+        Command::Attach { target, limits, answers } => {
+            context.expect_questions(answers)?;
+            act::order(context, target, Goal::Attach, false, limits).await
+        }
         Command::Cancel(args) => cancel::cancel(context, args).await,
         Command::Approve { target, always: true, .. } => act::decide(context, &target.call, Action::Grant).await,
         Command::Approve { target, args, .. } => {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
@@ -46,6 +46,11 @@ pub fn tone_style(tone: Tone) -> Style {
         Tone::Doubt => DOUBT,
         Tone::Bad => BAD,
     }
+}
+
+/// Whether there is a person to ask.
+pub fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
 pub fn error(text: &str) {
@@ -132,7 +137,6 @@ impl Output {
 }
 
 fn terminal_width() -> Option<usize> {
-    use std::io::IsTerminal;
     let size = io::stdout().is_terminal().then(|| crossterm::terminal::size().ok()).flatten();
     size.map(|(width, _)| width.into()).filter(|width| *width > 0)
 }

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use super::args::Target;
+use super::question::AnswerArgs;
 use super::{Context, Exit, act, diff, output};
 use crate::host;
 use crate::replay::rerun::{Options, rerun};
@@ -37,15 +38,18 @@ pub struct ReplayArgs {
     /// The server to start, for --against -
     #[arg(last = true)]
     command: Vec<String>,
+    #[command(flatten)]
+    answers: AnswerArgs,
 }
 
 pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
-    let ReplayArgs { target, against, yes, args, writes, ignore, peer, command } = given;
+    let ReplayArgs { target, against, yes, args, writes, ignore, peer, command, answers } = given;
     let file = Path::new(&target);
     if !file.exists() || file.is_dir() {
         if writes || !ignore.is_empty() || peer.is_some() || !command.is_empty() || target.ends_with(".jsonl") {
             bail!("there is no file `{target}`; `indoubt sessions --json` gives the paths of your recordings");
         }
+        context.expect_questions(answers)?;
         return act::replay(context, Target { call: target, against }, args, yes).await;
     }
     if args.is_some() {

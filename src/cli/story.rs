@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 
 use super::output::{ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
-use super::{Context, Exit};
+use super::{Context, Exit, question};
 use crate::call::{Call, Flag, State, Stop, Task};
 use crate::harness;
 use crate::session::{Report, Session, beats, local};
@@ -91,19 +91,31 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
             fact("budget", budget.describe());
         }
         steps(out, session, call);
-    } else if let Some(task) = call.task() {
+    } else if let Some(task) = call.sent_task() {
         // It is what `send --task` needs in order to continue.
         fact("task", visible(task.id.as_str()).into_owned());
     }
     // A command that has printed its outcome goes on to close the connection that an orphan is on.
-    let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan || call.rules.finds_tasks());
+    let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan || call.has_tasks());
     flags.for_each(|flag| fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning())));
-    call.notes().iter().for_each(|note| fact("note", paint(DOUBT, visible(note))));
-    let answer = session.answer(call)?.map(|answer| answer.readable()).unwrap_or_default();
+    let label = |note: &String| if call.findings().contains(note) { "protocol" } else { "note" };
+    call.notes().iter().for_each(|note| fact(label(note), paint(DOUBT, visible(note))));
+    let asked = call.questions().last().filter(|_| call.state() == State::NeedsInput);
+    let asked = call.question().map(|(_, it)| it).or(asked).map(|it| session.questionnaire(call, it)).transpose()?;
+    for (_, need) in asked.iter().flat_map(|asked| asked.personal()) {
+        out.line(format!(
+            "\n{}\n{}",
+            question::describe(need).join("\n"),
+            paint(DIM, format!("({})", question::flags_for(need)))
+        ));
+    }
+    // A question and a task's handle have been told of already.
+    let is_told = asked.is_some() || (call.deferral().is_some() && call.runs().min == 0);
+    let answer = session.answer(call)?.filter(|_| !is_told).map(|answer| answer.readable()).unwrap_or_default();
     let answer =
         answer.strip_prefix(shown).filter(|_| !shown.is_empty()).map_or(&*answer, |rest| rest.trim_start_matches('\n'));
     if !answer.is_empty() {
-        if is_whole || !is_smooth || call.task().is_some() {
+        if is_whole || !is_smooth || call.sent_task().is_some() {
             out.line("");
         }
         out.line(visible_lines(answer));
@@ -136,14 +148,19 @@ pub fn advice(session: &Session, call: &Call, outlives: bool) -> Vec<String> {
         let command = match (action, call.stopped()) {
             ("resolve", _) => format!("resolve {} --ran|--not-run", call.id),
             ("retry", Some(Stop::Unapproved)) => format!("retry {} --yes", call.id),
-            ("answer", _) => format!("send {} TEXT --task {}", quote(&session.peer_argument(call)), id(call.task())),
+            ("answer", _) if call.rules.finds_tasks() => {
+                format!("send {} TEXT --task {}", quote(&session.peer_argument(call)), id(call.task()))
+            }
             ("cancel --task", _) => format!("cancel {} --task {}", call.id, id(call.spare_task())),
             _ => format!("{action} {}", call.id),
         };
         format!("{}  {}", paint(ACCENT, format!("indoubt {command}")), paint(DIM, visible(&effect)))
     };
     let advice = crate::session::advice(call).into_iter();
-    advice.filter(|(action, _)| outlives || *action != "cancel" || call.rules.finds_tasks()).map(line).collect()
+    advice
+        .filter(|(action, _)| outlives || *action != "cancel" || call.has_tasks() || call.state() == State::NeedsInput)
+        .map(line)
+        .collect()
 }
 
 pub fn steps(out: &Output, session: &Session, call: &Call) {

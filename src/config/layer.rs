@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use url::Url;
+
 use super::compensate::Deed;
 use super::section::Section;
 use super::{Error, Verify};
@@ -48,6 +50,10 @@ pub struct Layer {
     pub key_header: Option<bool>,
     pub verify: Option<Arc<Verify>>,
     pub compensate: Option<Arc<Deed>>,
+    pub task: Option<bool>,
+    pub roots: Option<Arc<[Url]>>,
+    /// Someone is there to answer the peer's questions. Only a command sets this.
+    pub is_attended: bool,
 }
 
 /// The rules in force for one tool: the engine's, and what the host needs to carry them out.
@@ -58,6 +64,10 @@ pub struct ToolRules {
     pub verify: Option<Arc<Verify>>,
     pub on_cancel: OnCancel,
     pub compensate: Option<Arc<Deed>>,
+    /// Whether to ask for a task where the tool leaves that to us.
+    pub wants_task: bool,
+    /// The directories that a server is told of when it asks.
+    pub roots: Arc<[Url]>,
 }
 
 impl Layer {
@@ -83,6 +93,8 @@ impl Layer {
             key_header: section.take("key_header")?,
             verify: section.section("verify")?.map(Verify::from_section).transpose()?.map(Arc::new),
             compensate: section.section("compensate")?.map(Deed::from_rule).transpose()?.map(Arc::new),
+            task: section.take("task")?,
+            roots: take_roots(section)?,
             ..Layer::take_limits(section)?
         })
     }
@@ -121,6 +133,9 @@ impl Layer {
             key_header: self.key_header.or(below.key_header),
             verify: self.verify.clone().or_else(|| below.verify.clone()),
             compensate: self.compensate.clone().or_else(|| below.compensate.clone()),
+            task: self.task.or(below.task),
+            roots: self.roots.clone().or_else(|| below.roots.clone()),
+            is_attended: self.is_attended || below.is_attended,
         }
     }
 
@@ -157,10 +172,13 @@ impl Layer {
             retention: self.retention,
             key_header: self.key_header.unwrap_or(false),
             verify: self.verify.as_deref().map(Verify::proof),
+            is_attended: self.is_attended,
             ..Rules::default()
         };
-        let Layer { key_arg, verify, compensate, on_cancel, .. } = self;
-        ToolRules { rules, key_arg, verify, compensate, on_cancel: on_cancel.unwrap_or_default() }
+        let Layer { key_arg, verify, compensate, on_cancel, task, roots, .. } = self;
+        let (on_cancel, wants_task, roots) =
+            (on_cancel.unwrap_or_default(), task == Some(true), roots.unwrap_or_default());
+        ToolRules { rules, key_arg, verify, compensate, on_cancel, wants_task, roots }
     }
 }
 
@@ -173,8 +191,27 @@ impl ToolRules {
 
     /// The same limits, for a request that is a read by definition and needs nobody's approval.
     pub fn for_reading(self) -> ToolRules {
-        let Rules { budget, timeout, attempts, .. } = self.rules;
-        let rules = Rules { contract: Some(Contract::Read), budget, timeout, attempts, ..Rules::default() };
+        let Rules { budget, timeout, attempts, is_attended, .. } = self.rules;
+        let rules =
+            Rules { contract: Some(Contract::Read), budget, timeout, attempts, is_attended, ..Rules::default() };
         ToolRules { rules, key_arg: None, verify: None, ..self }
     }
+}
+
+/// A root is a `file:` URL or a path, which may start at `~` or at the config's own directory.
+fn take_roots(section: &mut Section<'_>) -> Result<Option<Arc<[Url]>>, Error> {
+    let base = section.directory();
+    let read = |root: String| {
+        let path = match root.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+            Some(rest) => std::env::home_dir().map(|home| home.join(rest.trim_start_matches('/'))),
+            None if root.contains("://") => {
+                Url::parse(&root).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
+            }
+            None => std::path::absolute(base.join(&root)).ok(),
+        };
+        // Parsing it again takes out each `..`.
+        let url = path.and_then(|path| Url::from_file_path(path).ok()).and_then(|url| Url::parse(url.as_str()).ok());
+        url.ok_or(format!("`{root}` is neither a path nor a file:// URL"))
+    };
+    section.take_with("roots", |roots: Vec<String>| roots.into_iter().map(read).collect())
 }

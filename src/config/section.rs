@@ -78,6 +78,11 @@ impl<'a> Section<'a> {
         self.document.place(self.offset)
     }
 
+    /// The directory of its file.
+    pub fn directory(&self) -> std::path::PathBuf {
+        self.document.path.parent().unwrap_or(Path::new("")).to_owned()
+    }
+
     pub fn take<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<Option<T>, Error> {
         self.take_with(key, Ok::<T, String>)
     }

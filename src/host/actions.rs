@@ -13,6 +13,7 @@ use crate::call::{Approval, Attempt, Call, CallId, Digest, Flag, Goal, Leave, St
 use crate::config::{Config, Layer, Peer, Target};
 use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
 use crate::json::Object;
+use crate::mcp;
 use crate::mcp::key::{self, Slot};
 use crate::session::Session;
 
@@ -22,11 +23,14 @@ pub struct Limits {
     pub budget: Option<Duration>,
     pub timeout: Option<Duration>,
     pub attempts: Option<u32>,
+    /// Someone is there to answer the peer's questions.
+    #[serde(default)]
+    pub is_attended: bool,
 }
 
 impl From<Limits> for Layer {
-    fn from(Limits { budget, timeout, attempts }: Limits) -> Layer {
-        Layer { budget, timeout, attempts, ..Layer::default() }
+    fn from(Limits { budget, timeout, attempts, is_attended }: Limits) -> Layer {
+        Layer { budget, timeout, attempts, is_attended, ..Layer::default() }
     }
 }
 
@@ -53,6 +57,12 @@ pub enum Action {
     },
     Approve {
         arguments: Option<Object>,
+    },
+    /// Answers the question with this number, with a result for each key. Without any, nobody is there to.
+    Answer {
+        question: usize,
+        responses: Option<Object>,
+        against: Option<String>,
     },
     /// Lets it go on from a breakpoint. If the operator `steps`, the next call or result stops too.
     Resume {
@@ -117,25 +127,31 @@ impl Owner {
                 return refuse("shares its key with another call of its probe, so only a new probe sends it again");
             }
             Action::Resume { edit, steps } => self.resume(&call, edit, steps)?,
+            Action::Answer { question, responses, against } => {
+                self.answer(number, &call, question, responses, against.as_deref())?
+            }
             Action::Move { generation } if generation <= call.generation => return refuse("has come back here since"),
             Action::Move { .. } => self.recorder.record(Event::Move(About { call: call.id })).map(|_| "taken over")?,
             Action::Order { goal: Goal::Force, .. } if call.is_active() || call.attempts.len() != request.attempts => {
                 return refuse("is under way or has just been sent again; look at it before you force it");
             }
             Action::Order { .. } if call.is_active() => return Ok(format!("call {} is already under way", call.id)),
-            Action::Order { goal: Goal::Attach, .. } if !call.rules.finds_tasks() => {
+            Action::Order { goal: Goal::Attach, .. } if !call.has_tasks() => {
                 return refuse("is a tool call, which has no task to attach to; use `verify`");
             }
             Action::Order { goal, approval, limits, against } => {
                 return self.order(number, goal, approval, limits, peer, against.as_deref());
             }
-            Action::Cancel if call.rules.finds_tasks() => self.cancel_tasks(number, &call, None, None)?,
-            Action::CancelTasks { only, against } if call.rules.finds_tasks() => {
+            Action::Cancel if call.has_tasks() => self.cancel_tasks(number, &call, None, None)?,
+            Action::CancelTasks { only, against } if call.has_tasks() => {
                 self.cancel_tasks(number, &call, only.as_deref(), against.as_deref())?
             }
             Action::CancelTasks { only: Some(_), .. } => return refuse("is a tool call, and has no tasks"),
             Action::HandOn { task, to } => self.hand_on(&call, task, to)?,
             Action::Replay { arguments, approval } => return self.replay(&call, arguments, approval).map(String::from),
+            Action::Cancel | Action::CancelTasks { .. } if !call.is_active() && call.state() == State::NeedsInput => {
+                self.recorder.record(Event::Cancel(About { call: call.id })).map(|_| "given up on")?
+            }
             Action::Cancel | Action::CancelTasks { .. } if !call.is_active() && !call.has(Flag::Orphan) => {
                 return refuse(&format!("is {state}, and there is no request left to cancel"));
             }
@@ -166,10 +182,17 @@ impl Owner {
             Action::Resolve { ran: true } if call.attempts.iter().all(Attempt::is_void) => {
                 return refuse("never reached the tool, so it cannot have run");
             }
-            Action::Resolve { ran: false } if call.attempts.iter().any(Attempt::succeeded) || call.task().is_some() => {
+            Action::Resolve { ran: false }
+                if call.attempts.iter().any(Attempt::succeeded) || call.sent_task().is_some() =>
+            {
                 return refuse(
                     "was answered with success, so it ran; to send it again, use `replay` or `retry --force`",
                 );
+            }
+            Action::Resolve { ran: false }
+                if call.deferral().is_some_and(|task| task.phase.is_open() && task.miss.is_none()) =>
+            {
+                return refuse("has a task that may still run it; `attach` or `cancel` asks the server about that");
             }
             Action::Resolve { ran } => {
                 self.recorder.record(Event::Resolve(Resolve { call: call.id, ran }))?;
@@ -196,8 +219,9 @@ impl Owner {
             None => self.connection(peer.map_or_else(|| self.peer_for(&call, against), Ok)?)?,
         };
         let peer = as_called(connection.peer.borrow().clone(), &call);
-        let mut rules = peer.rules(&call.subject.name, &overrides);
-        if goal == Goal::Verify && rules.rules.verify.is_none() {
+        let is_read = matches!(&*call.subject.method, mcp::READ | mcp::GET_PROMPT);
+        let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.subject.name, &overrides) };
+        if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
             return Ok(no_rule(&call, &peer));
         }
         (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared, join_all};
-use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
 use super::agent::{Agent, Heard, Loan};
@@ -18,9 +17,9 @@ use super::link::Link;
 use super::model::Turns;
 use super::recorder::Recorder;
 use crate::call::{Again, Cause, Leave, State};
-use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target};
+use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target, ToolRules};
 use crate::journal::{self, Event, LinkId, Note};
-use crate::mcp::request::{self, Request};
+use crate::mcp::request::Request;
 use crate::mcp::{self, Catalog, Era, Tool};
 use crate::rpc::Ticket;
 use crate::text::nearest;
@@ -214,6 +213,7 @@ impl Connection {
                 Err(cause) => return Ok(Err(cause)),
             };
             self.links.borrow_mut().push(link.clone());
+            link.roots.replace(self.peer.borrow().setup_rules(&Layer::default()).roots);
             match handshake::shake(&link, may_probe, patience).await? {
                 Ok(()) => {
                     self.may_probe.set(may_probe);
@@ -248,7 +248,42 @@ impl Connection {
             return Ok(cached.catalog.clone());
         }
         let listed = self.listing.join(self.clone().list(link, overrides.clone())).await;
-        listed.or_else(|cause| self.cached.borrow().as_ref().map(|cached| cached.catalog.clone()).ok_or(cause))
+        listed.or_else(|cause| self.known_tools().ok_or(cause))
+    }
+
+    /// The tools that it listed last, however long ago.
+    pub fn known_tools(&self) -> Option<Rc<Catalog>> {
+        self.cached.borrow().as_ref().map(|cached| cached.catalog.clone())
+    }
+
+    /// Makes a read of the host's own, and returns its result, or else its call's number.
+    pub(super) async fn ask(self: &Rc<Connection>, plan: Plan) -> Result<Result<Value, usize>, journal::Error> {
+        let number = Job::begin(self, plan)?.finished().await?;
+        let session = self.recorder.session();
+        let call = &session.calls()[number];
+        Ok(session.answer(call)?.filter(|_| call.state() == State::Done).map(|answer| answer.value()).ok_or(number))
+    }
+
+    /// Asks for a list page by page, for as long as `take` gives a cursor. It may end with the call that failed.
+    pub(super) async fn turn_pages(
+        self: &Rc<Connection>,
+        method: &'static str,
+        rules: &ToolRules,
+        mut take: impl FnMut(Value) -> Option<String>,
+    ) -> Result<Result<(), usize>, journal::Error> {
+        let mut params = json!({});
+        loop {
+            match self.ask(Plan::read(method, "", params, rules.clone())).await?.map(&mut take) {
+                Ok(Some(cursor)) => params = json!({"cursor": cursor}),
+                done => return Ok(done.map(drop)),
+            }
+        }
+    }
+
+    /// What became of a read that failed.
+    pub(super) fn fate(&self, call: usize) -> String {
+        let call = self.recorder.call(call);
+        call.attempts.last().map_or_else(|| call.why(), |attempt| attempt.fate())
     }
 
     pub fn expire_tools(&self) {
@@ -265,20 +300,9 @@ impl Connection {
             rules.rules.timeout = rules.rules.timeout.max(Some(LEAST_SETUP_TIMEOUT));
         }
         let (source, began) = ((link.id, *link.tool_changes.borrow()), Instant::now());
-        let (mut catalog, mut params) = (Catalog::default(), json!({}));
-        loop {
-            let plan = Plan::read(mcp::LIST_TOOLS, "", params, rules.clone());
-            let number = Job::begin(&self, plan)?.finished().await?;
-            let session = self.recorder.session();
-            let call = &session.calls()[number];
-            let Some(page) = session.answer(call)?.filter(|_| call.state() == State::Done) else {
-                let fate = call.attempts.last().map_or_else(|| call.why(), |attempt| attempt.fate());
-                return Ok(Err(Cause::passing(format!("listing its tools failed: {fate}"))));
-            };
-            match catalog.add_page(page.value()) {
-                Some(cursor) => params = json!({"cursor": cursor}),
-                None => break,
-            }
+        let mut catalog = Catalog::default();
+        if let Err(call) = self.turn_pages(mcp::LIST_TOOLS, &rules, |page| catalog.add_page(page)).await? {
+            return Ok(Err(Cause::passing(format!("listing its tools failed: {}", self.fate(call)))));
         }
         // A slip in a tool's name would quietly leave that tool without its rules.
         let unlisted = |name: &str| {
@@ -286,10 +310,13 @@ impl Connection {
             Some(format!("the config names a tool `{name}` that it does not list; the nearest is `{near}`"))
         };
         let unlisted: Vec<String> = self.peer.borrow().named_tools().filter_map(unlisted).collect();
-        for text in catalog.warning.clone().into_iter().chain(unlisted) {
+        for text in catalog.paging.problem.iter().map(|problem| format!("its tool list {problem}")).chain(unlisted) {
             self.recorder.record(Event::Note(Note { peer: self.address.identity, call: None, text }))?;
         }
         let is_modern = link.server.get().is_some_and(|server| server.era == Era::Modern);
+        if is_modern && link.http().is_some() && link.lease.is_none() {
+            catalog.drop_flawed();
+        }
         let ttl = catalog.ttl.or(is_modern.then_some(Duration::ZERO));
         let catalog = Rc::new(catalog);
         self.cached.replace(Some(Cached {
@@ -316,14 +343,11 @@ impl Connection {
         }
     }
 
-    /// Keeps open the stream on which changes are announced. Older stdio servers need none.
+    /// Keeps open the request on which changes are announced. Older servers need none.
     async fn subscribe(&self, link: &Rc<Link>) -> Result<(), journal::Error> {
-        let Some(server) = link.server.get().filter(|server| server.announces_changes) else { return Ok(()) };
-        if server.era != Era::Modern {
-            return link.http().map_or(Ok(()), |_| link.tell(Method::GET, request::bodiless(server.era)));
-        }
-        while link.is_usable() {
-            let ticket = link.request(self.recorder.new_id(), Request::listen(), server.era, false)?;
+        let Some(server) = link.server.get().filter(|server| server.era == Era::Modern) else { return Ok(()) };
+        while let Some(request) = Request::listen(server).filter(|_| link.is_usable()) {
+            let ticket = link.request(self.recorder.new_id(), request, server.era, false)?;
             self.recorder.until(|session| !session.calls()[ticket.call].is_active()).await?;
             if self.recorder.call(ticket.call).state() == State::NotRun {
                 break;

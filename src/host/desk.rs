@@ -3,7 +3,7 @@
 //! New calls go into this process's own session. An action on a recorded call goes to whoever
 //! owns its session, and if nobody does, the desk takes the session over for as long as needed.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -67,6 +67,8 @@ pub struct Started {
 pub struct Desk {
     pub source: Source,
     pub store: Store,
+    /// Someone is there to answer the questions of its new calls, even if those need no approval.
+    pub is_attended: Cell<bool>,
     is_long_lived: bool,
     own: RefCell<Option<Rc<Owner>>>,
     owners: RefCell<Vec<Rc<Owner>>>,
@@ -80,6 +82,7 @@ impl Desk {
         Desk {
             source,
             store,
+            is_attended: Cell::new(false),
             is_long_lived,
             own: RefCell::default(),
             owners: RefCell::default(),
@@ -157,7 +160,8 @@ impl Desk {
             .map_err(|cause| Error::Unreachable { peer: name, cause })
     }
 
-    pub async fn call(&self, new: NewCall) -> Result<Started, Error> {
+    pub async fn call(&self, mut new: NewCall) -> Result<Started, Error> {
+        new.overrides.is_attended |= self.is_attended.get() && !new.peer.is_agent();
         let (identity, rules) = (new.peer.address()?.identity, new.peer.rules(&new.tool, &new.overrides));
         let rough = new.input.to_value(&Value::Null).map_err(Error::Refused)?;
         arguments::check(&rough).map_err(Error::Refused)?;
@@ -246,9 +250,10 @@ impl Desk {
         {
             new.input.to_value(tool.schema()).map_err(Error::Refused)?;
         }
-        if matches!(call.state(), State::InDoubt | State::NotRun) {
-            let Layer { budget, timeout, attempts, .. } = new.overrides;
-            let limits = Limits { budget, timeout, attempts };
+        let is_asking = call.state() == State::NeedsInput && (call.question().is_some() || call.deferral().is_some());
+        if matches!(call.state(), State::InDoubt | State::NotRun) || is_asking {
+            let Layer { budget, timeout, attempts, is_attended, .. } = new.overrides;
+            let limits = Limits { budget, timeout, attempts, is_attended };
             let action = Action::Order { goal: Goal::Complete, approval: new.approval, limits, against: None };
             self.route(&handle, Request { call: call.id, attempts: call.attempts.len(), action }, Some(new.peer))
                 .await?;

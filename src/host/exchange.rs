@@ -2,8 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, StatusCode};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
@@ -13,18 +14,39 @@ use super::credentials::Credentials;
 use super::link::{Link, unpack};
 use super::recorder::Recorder;
 use crate::config::redact;
-use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, Headers, HttpRequest, LinkId, Response, Shape};
-use crate::mcp::request::Outgoing;
-use crate::mcp::{SESSION_HEADER, Signal};
+use crate::journal::{
+    self, End, Ending, Event, ExchangeId, Frame, Headers, HttpRequest, LinkId, Note, Response, Shape,
+};
+use crate::mcp::request::{self, Outgoing};
+use crate::mcp::{Era, SESSION_HEADER, Signal};
 use crate::transport::http::{Client, Failure, Part, Reply, Request};
 use crate::transport::{Gate, Piece, sse};
+
+/// How often in a row a stream is taken up again with nothing new coming of it, and the first pause before that.
+const MAX_FRUITLESS: u32 = 3;
+const RESUME_PAUSE: Duration = Duration::from_millis(200);
+/// A server's own `retry` is kept to, but no stream is taken up sooner than this.
+const LEAST_RESUME_PAUSE: Duration = Duration::from_millis(10);
 
 /// How many exchanges are under way, and how many of those only deliver something.
 #[derive(Clone, Copy, Default)]
 struct Running {
     all: usize,
     errands: usize,
+    /// How many GETs are without the head of their response.
+    unheard: usize,
 }
+
+/// How far a stream got, and so where it can be taken up again.
+#[derive(Default)]
+struct Bookmark {
+    /// Whether the latest response was a stream. There is none if no response came.
+    is_stream: Option<bool>,
+    last_id: Option<HeaderValue>,
+    retry: Option<Duration>,
+}
+
+type Ended = (Ending, Option<String>);
 
 pub struct Http {
     client: Client,
@@ -36,6 +58,8 @@ pub struct Http {
     offer: RefCell<(Option<HeaderValue>, Option<Url>)>,
     /// The head of the latest response, if that was a 4xx. A guard passes it on to its agent.
     pub refusal: RefCell<Option<(StatusCode, HeaderMap)>>,
+    /// In the HTTP+SSE transport, the stream on which all answers come, and where it said to POST.
+    stream: watch::Sender<Option<(ExchangeId, Url)>>,
     last_exchange: Rc<Cell<u64>>,
     running: watch::Sender<Running>,
     is_hanging_up: watch::Sender<bool>,
@@ -63,6 +87,7 @@ impl Http {
             session: RefCell::default(),
             offer: RefCell::default(),
             refusal: RefCell::default(),
+            stream: watch::Sender::default(),
             last_exchange,
             running: watch::Sender::default(),
             is_hanging_up: watch::Sender::default(),
@@ -71,6 +96,28 @@ impl Http {
 
     pub fn has_session(&self) -> bool {
         self.session.borrow().is_some()
+    }
+
+    pub fn join_stream(&self, stream: ExchangeId, endpoint: Url) {
+        self.stream.send_replace(Some((stream, endpoint)));
+    }
+
+    pub fn has_stream(&self) -> bool {
+        self.stream.borrow().is_some()
+    }
+
+    /// Waits until a stream has said where to POST, or nothing is open any more.
+    pub async fn stream_found(&self) {
+        let mut stream = self.stream.subscribe();
+        tokio::select! {
+            _ = stream.wait_for(Option::is_some) => {}
+            () = self.idle() => {}
+        }
+    }
+
+    /// Waits until every GET has been answered, if only with the head of a stream.
+    pub async fn streams_open(&self) {
+        _ = self.running.subscribe().wait_for(|running| running.unheard == 0).await;
     }
 
     pub fn join_session(&self) {
@@ -98,7 +145,8 @@ impl Http {
             headers.insert(name, value);
         }
         self.last_exchange.set(self.last_exchange.get() + 1);
-        let request = Request { method, url: self.url.borrow().clone(), headers, body: outgoing.body.into() };
+        let url = self.stream.borrow().as_ref().map_or_else(|| self.url.borrow().clone(), |(_, url)| url.clone());
+        let request = Request { method, url, headers, body: outgoing.body.into() };
         Exchange { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request }
     }
 
@@ -120,53 +168,72 @@ impl Http {
 impl Exchange {
     pub fn describe(&self) -> (ExchangeId, Box<HttpRequest>) {
         let Request { method, url, headers, .. } = &self.request;
-        (
-            self.id,
-            Box::new(HttpRequest { method: method.to_string(), url: redact::url(url), headers: shown(headers, false) }),
-        )
+        let stream = self.http.stream.borrow().as_ref().map(|(stream, _)| *stream);
+        let (method, url, headers) = (method.to_string(), redact::url(url), shown(headers, false));
+        (self.id, Box::new(HttpRequest { method, url, headers, stream }))
     }
 
     pub fn start(self, link: Rc<Link>, gate: Gate, hang_up: Rc<Notify>) {
-        let is_request = is_awaiting(&link, self.id);
-        let errand = usize::from(!is_request && self.request.method != Method::GET);
+        let (is_request, is_get) = (is_awaiting(&link, self.id), self.request.method == Method::GET);
+        let errand = usize::from(!is_request && !is_get);
         let http = self.http.clone();
-        http.running.send_modify(|it| *it = Running { all: it.all + 1, errands: it.errands + errand });
+        let unheard = usize::from(is_get);
+        http.running.send_modify(|it| {
+            *it = Running { all: it.all + 1, errands: it.errands + errand, unheard: it.unheard + unheard }
+        });
         spawn_local(async move {
-            let exchange = self.id;
-            let (how, reason) = self.run(&link, &gate, &hang_up, is_request).await;
-            link.heed(link.recorder.record(Event::End(End { link: link.id, exchange, how, reason })));
-            http.running.send_modify(|it| *it = Running { all: it.all - 1, errands: it.errands - errand });
+            let (exchange, mut bookmark) = (self.id, Bookmark::default());
+            let awaited = is_request.then_some(exchange);
+            let mut ended = self.run(&link, &gate, &hang_up, awaited, &mut bookmark).await;
+            if is_request && matches!(ended.0, Ending::Complete | Ending::Broken) && bookmark.last_id.is_some() {
+                ended = http.resume(&link, &hang_up, awaited, &mut bookmark).await.unwrap_or(ended);
+            }
+            end(&link, exchange, ended);
+            if is_get && !http.has_stream() {
+                http.resume(&link, &hang_up, None, &mut bookmark).await;
+            }
+            http.running.send_modify(|it| *it = Running { all: it.all - 1, errands: it.errands - errand, ..*it });
         });
     }
 
-    async fn run(self, link: &Rc<Link>, gate: &Gate, hang_up: &Notify, is_request: bool) -> (Ending, Option<String>) {
+    /// Runs it for as long as an answer is `awaited` on that exchange, or else to its end.
+    async fn run(
+        self,
+        link: &Rc<Link>,
+        gate: &Gate,
+        hang_up: &Notify,
+        awaited: Option<ExchangeId>,
+        bookmark: &mut Bookmark,
+    ) -> Ended {
         let Exchange { http, id, request } = self;
-        let mut is_hanging_up = http.is_hanging_up.subscribe();
-        let mut hung_up = std::pin::pin!(async {
-            tokio::select! {
-                () = hang_up.notified() => {}
-                _ = is_hanging_up.wait_for(|is| *is) => {}
-            }
-        });
+        let mut hung_up = std::pin::pin!(http.hung_up(hang_up));
         let (url, token) = (request.url.clone(), request.headers.get(AUTHORIZATION).cloned());
+        let is_get = request.method == Method::GET;
         let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {}: {cause}", redact::url(&url))));
-        let mut reply = tokio::select! {
-            sent = http.client.send(request, gate) => match sent {
-                Ok(reply) => reply,
-                Err(Failure::Unsent(cause)) => return unsent(&cause),
-                Err(Failure::Refused(cause)) => return (Ending::Refused, Some(cause)),
-                Err(Failure::Broken(cause)) => return (Ending::Broken, Some(cause)),
-            },
-            () = &mut hung_up => return if gate.seal() { unsent("the connection stalled") } else { (Ending::Closed, None) },
+        let sent = tokio::select! {
+            sent = http.client.send(request, gate) => sent.map_err(|failure| match failure {
+                Failure::Unsent(cause) => unsent(&cause),
+                Failure::Refused(cause) => (Ending::Refused, Some(cause)),
+                Failure::Broken(cause) => (Ending::Broken, Some(cause)),
+            }),
+            () = &mut hung_up => Err(if gate.seal() { unsent("the connection stalled") } else { (Ending::Closed, None) }),
+        };
+        http.running.send_modify(|it| it.unheard = it.unheard.saturating_sub(is_get.into()));
+        bookmark.is_stream = sent.as_ref().ok().map(|reply| reply.status() == StatusCode::OK && is_events(reply));
+        let mut reply = match sent {
+            Ok(reply) => reply,
+            Err(ended) => return ended,
         };
 
         http.credentials.iter().for_each(|it| it.hear(reply.status(), reply.headers(), token.as_ref()));
         http.offer.replace((reply.headers().get(SESSION_HEADER).cloned(), redirect(&reply, &url)));
-        http.refusal.replace(reply.status().is_client_error().then(|| (reply.status(), reply.headers().clone())));
+        if !is_get {
+            http.refusal.replace(reply.status().is_client_error().then(|| (reply.status(), reply.headers().clone())));
+        }
         let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));
         link.heed(link.recorder.record(Event::Response(Response { link: link.id, exchange: id, status, headers })));
         // Some servers leave a stream open after the answer that should end it.
-        while !is_request || is_awaiting(link, id) {
+        while awaited.is_none_or(|exchange| is_awaiting(link, exchange)) {
             let part = tokio::select! {
                 part = reply.next() => part,
                 () = &mut hung_up => {
@@ -174,6 +241,17 @@ impl Exchange {
                     return (Ending::Closed, None);
                 }
             };
+            if let Ok(Some(Part::Event(Piece::Whole(event)))) = &part {
+                let event = String::from_utf8_lossy(event);
+                bookmark.read(&event);
+                // Credentials go only to the origin that the user named.
+                let endpoint =
+                    sse::endpoint(&event).and_then(|to| url.join(to).ok()).filter(|to| to.origin() == url.origin());
+                endpoint
+                    .filter(|_| is_get && link.server.get().is_none())
+                    .into_iter()
+                    .for_each(|to| http.join_stream(id, to));
+            }
             match part {
                 Ok(Some(part)) => record(link, id, part),
                 Ok(None) => return (Ending::Complete, None),
@@ -183,6 +261,78 @@ impl Exchange {
         reply.abandon().into_iter().for_each(|part| record(link, id, part));
         (Ending::Complete, None)
     }
+}
+
+impl Http {
+    async fn hung_up(&self, hang_up: &Notify) {
+        let mut is_hanging_up = self.is_hanging_up.subscribe();
+        tokio::select! {
+            () = hang_up.notified() => {}
+            _ = is_hanging_up.wait_for(|is| *is) => {}
+        }
+    }
+
+    /// Takes up a stream of the older era where it ended, with GETs that cannot run anything. That is the stream
+    /// on which an answer is `awaited`, or else the server's own. Returns how the former ended, if that differs now.
+    async fn resume(
+        self: &Rc<Http>,
+        link: &Rc<Link>,
+        hang_up: &Notify,
+        awaited: Option<ExchangeId>,
+        bookmark: &mut Bookmark,
+    ) -> Option<Ended> {
+        let era = link.server.get().map(|server| server.era).filter(|era| *era != Era::Modern)?;
+        let caller = |exchange: ExchangeId| {
+            let session = link.recorder.session();
+            let call = &session.calls()[session.fold.decoder(link.id)?.call_on(exchange)?];
+            call.open_attempt().map(|_| (call.subject.identity, call.id))
+        };
+        let is_wanted = || awaited.map_or(link.is_usable(), |exchange| caller(exchange).is_some());
+        let (mut fruitless, has_begun) = (0, bookmark.is_stream == Some(true));
+        while has_begun && bookmark.is_stream != Some(false) && fruitless < MAX_FRUITLESS && is_wanted() {
+            let pause = bookmark.retry.map_or(RESUME_PAUSE, |retry| retry.max(LEAST_RESUME_PAUSE));
+            tokio::select! {
+                () = tokio::time::sleep(pause.saturating_mul(1 << fruitless)) => {}
+                () = self.hung_up(hang_up) => return Some((Ending::Closed, None)),
+            }
+            if let Some((peer, call)) = awaited.and_then(caller) {
+                let text = "its stream ended early, and the rest was asked for with Last-Event-ID".into();
+                link.heed(link.recorder.record(Event::Note(Note { peer, call: Some(call), text })));
+            } else if !is_wanted() {
+                break;
+            }
+            let (mut exchange, from) = (self.prepare(Method::GET, request::bodiless(era)), bookmark.last_id.clone());
+            exchange.request.headers.extend(from.clone().map(|id| (HeaderName::from_static("last-event-id"), id)));
+            let (id, http) = exchange.describe();
+            let describe = |frame| Event::Send(Frame { exchange: Some(id), http: Some(http), ..frame });
+            link.recorder.record(describe(Frame::new(link.id, b""))).ok()?;
+            let began = tokio::time::Instant::now();
+            end(link, id, exchange.run(link, &Gate::default(), hang_up, awaited, bookmark).await);
+            // A server's own stream may have nothing to say for a long while.
+            let has_served = bookmark.last_id != from || (awaited.is_none() && began.elapsed() > RESUME_PAUSE * 10);
+            fruitless = if has_served { 0 } else { fruitless + 1 };
+        }
+        None
+    }
+}
+
+impl Bookmark {
+    fn read(&mut self, event: &str) {
+        if let Some(id) = sse::field(event, "id") {
+            self.last_id = HeaderValue::from_bytes(id.as_bytes()).ok().filter(|id| !id.is_empty());
+        }
+        self.retry =
+            sse::field(event, "retry").and_then(|it| it.parse().ok()).map(Duration::from_millis).or(self.retry);
+    }
+}
+
+fn end(link: &Rc<Link>, exchange: ExchangeId, (how, reason): Ended) {
+    link.heed(link.recorder.record(Event::End(End { link: link.id, exchange, how, reason })));
+}
+
+fn is_events(reply: &Reply) -> bool {
+    let kind = reply.headers().get(CONTENT_TYPE);
+    kind.is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"))
 }
 
 fn is_awaiting(link: &Link, exchange: ExchangeId) -> bool {

@@ -7,6 +7,7 @@ use reqwest::Method;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::exchange::Http;
 use super::link::Link;
 use crate::call::{Again, Cause, Leave, Outcome};
 use crate::journal::{self, Event, Left};
@@ -20,6 +21,8 @@ use crate::text::duration;
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 /// How long to wait for `notifications/initialized` to be taken before going on regardless.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for the stream on which an older server may put its questions.
+const STREAM_PATIENCE: Duration = Duration::from_millis(250);
 const MAX_REDIRECTS: usize = 3;
 
 pub enum Failure {
@@ -55,6 +58,10 @@ pub async fn shake(
         if let Some(http) = link.http() {
             _ = timeout(NOTICE_PATIENCE, http.errands_done()).await;
         }
+        if let Some(http) = link.http().filter(|http| !http.has_stream()) {
+            link.tell(Method::GET, request::bodiless(server.era))?;
+            _ = timeout(STREAM_PATIENCE, http.streams_open()).await;
+        }
     }
     link.server.set(Some(server));
     Ok(Ok(()))
@@ -84,13 +91,12 @@ impl Handshake<'_> {
         }
 
         // A slow starter may still answer the probe, and that answer comes first.
-        let greeting = self.ask(Request::initialize(), Era::Legacy(None))?;
-        let is_decided = |_: &Session| {
-            self.outcome(greeting).is_some() || probe.is_some_and(|probe| matches!(self.modern(probe), Ok(Some(_))))
-        };
-        self.link.recorder.until(is_decided).await?;
+        let mut greeting = self.greet(probe).await?;
         if let Some(server) = probe.map(|probe| self.modern(probe)).transpose()?.flatten() {
             return Ok(Ok(server));
+        }
+        if self.find_stream().await? {
+            greeting = self.greet(None).await?;
         }
         Ok(match (self.outcome(greeting), self.answer(greeting)?) {
             (Some(Outcome::Success), Some(result)) => {
@@ -102,7 +108,7 @@ impl Handshake<'_> {
                 let cause = outcome.as_ref().and_then(Outcome::cause);
                 let problem = cause.map_or("it got no result", |cause| &cause.text);
                 let hint = match ["HTTP 404", "HTTP 405"].iter().any(|status| problem.contains(status)) {
-                    true => "; check that the URL is a Streamable HTTP endpoint, which often ends in /mcp",
+                    true => "; check that the URL is an MCP endpoint, which often ends in /mcp or /sse",
                     false => "",
                 };
                 let text = format!("the handshake failed: {problem}{hint}");
@@ -116,13 +122,42 @@ impl Handshake<'_> {
         })
     }
 
+    /// Sends `initialize`, and waits for its outcome or for a late answer to the probe.
+    async fn greet(&mut self, probe: Option<Ticket>) -> Result<Ticket, journal::Error> {
+        let greeting = self.ask(Request::initialize(), Era::Legacy(None))?;
+        let is_decided = |_: &Session| {
+            self.outcome(greeting).is_some() || probe.is_some_and(|probe| matches!(self.modern(probe), Ok(Some(_))))
+        };
+        self.link.recorder.until(is_decided).await.map(|()| greeting)
+    }
+
+    /// Whether a URL that has just refused a POST opens a stream of the HTTP+SSE transport.
+    async fn find_stream(&self) -> Result<bool, journal::Error> {
+        let is_refused = |http: &&Rc<Http>| {
+            http.refusal.borrow().as_ref().is_some_and(|it| matches!(it.0.as_u16(), 400 | 404 | 405))
+        };
+        let Some(http) = self.link.http().filter(is_refused) else { return Ok(false) };
+        self.link.tell(Method::GET, request::bodiless(Era::Legacy(None)))?;
+        _ = timeout(PROBE_PATIENCE, http.stream_found()).await;
+        Ok(http.has_stream())
+    }
+
     /// Sends `server/discover`, and waits a little for its outcome.
     async fn probe(&mut self) -> Result<Ticket, journal::Error> {
-        let mut redirects = 0..MAX_REDIRECTS;
+        let (mut redirects, mut second_try) = (0..MAX_REDIRECTS, 0..1);
         loop {
             let probe = self.ask(Request::discover(), Era::Modern)?;
             let concluded = self.link.recorder.until(|_| self.outcome(probe).is_some());
             timeout(PROBE_PATIENCE, concluded).await.unwrap_or(Ok(()))?;
+            // A refusal that lists our own revision tells the era, and none of what the server can do.
+            let is_unsupported =
+                |answer: Answer| matches!(answer, Answer::Error(_)) && answer.value()["code"] == -32022;
+            if self.answer(probe)?.is_some_and(is_unsupported)
+                && self.modern(probe)?.is_some()
+                && second_try.next().is_some()
+            {
+                continue;
+            }
             if redirects.next().is_none() || !self.link.http().is_some_and(|http| http.follow_redirect()) {
                 return Ok(probe);
             }

@@ -1,5 +1,6 @@
 //! The loop that asks the engine what to do about one call, and does it.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use tokio::task::spawn_local;
 
 use super::arguments;
 use super::connection::{Attempted, Connection};
+use super::link::Link;
 use super::recorder::Recorder;
 use crate::a2a;
 use crate::call::engine::{self, Command};
@@ -18,9 +20,10 @@ use crate::config::{Layer, ToolRules};
 use crate::journal::{
     self, About, Approve, Arguments, Authorize, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent,
 };
+use crate::json::Object;
 use crate::mcp::key::{self, Slot};
 use crate::mcp::request::{Request, Template};
-use crate::mcp::{self, Catalog, Tool};
+use crate::mcp::{self, Catalog, Era, Tool, mirror};
 use crate::rpc::Ticket;
 use crate::text::nearest;
 
@@ -105,7 +108,9 @@ pub struct Job {
     pub id: CallId,
     pub number: usize,
     pub rules: ToolRules,
-    overrides: Layer,
+    pub(super) overrides: Layer,
+    /// The request for a task's result that is out, which the task's questions come on.
+    pub(super) fetching: RefCell<Option<Rc<Job>>>,
     catalog: Option<Rc<Catalog>>,
     presumed_texts: Vec<String>,
     template: Option<Rc<Template>>,
@@ -166,6 +171,7 @@ impl Job {
             number,
             rules,
             overrides,
+            fetching: RefCell::default(),
             catalog,
             presumed_texts,
             template,
@@ -173,7 +179,7 @@ impl Job {
         });
         let running = job.clone();
         spawn_local(async move {
-            if let Err(error) = running.run().await {
+            if let Err(error) = running.run().await.and_then(|()| running.stop_fetching()) {
                 running.recorder.fail(&error);
             }
         });
@@ -203,7 +209,10 @@ impl Job {
                 Command::Prepare if is_send => self.prepare_message().await?,
                 Command::Look { purpose, budget } if is_send => self.search(purpose, budget).await?,
                 Command::Send { budget } if is_send => self.send_message(budget).await?,
-                Command::Tend { task, chore } => self.tend(task, chore).await?,
+                Command::Tend { task, chore } if is_send => self.tend(task, chore).await?,
+                Command::Tend { task, chore } => self.tend_deferral(task, chore).await?,
+                Command::Reply { question, budget } => self.reply(question, budget).await?,
+                Command::Relist => self.relist().await?,
                 Command::Authorize => self.authorize().await?,
                 Command::Prepare => self.prepare().await?,
                 Command::Hold if !recorder.granted.borrow().contains(&recorder.call(self.number).subject) => {
@@ -218,6 +227,7 @@ impl Job {
                 Command::Leave { attempt, why } => {
                     recorder.record(Event::Leave(Left { call, attempt, why }))?;
                     self.connection.leave(Ticket { call: self.number, attempt }, why)?;
+                    self.turn_down_questions()?;
                 }
                 Command::Wait { until } => recorder.changed(until).await,
                 Command::Stop(why) => return recorder.record(Event::Stop(Stopped { call, why })).map(drop),
@@ -228,15 +238,36 @@ impl Job {
     /// Sends an attempt if there is a link. Otherwise it opens one and sends nothing, because that
     /// takes time, and the engine's word was for the moment at which it was given.
     pub(super) async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let Some((link, server)) = self.connection.ready().and_then(|link| link.server.get().map(|it| (link, it)))
-        else {
+        let Some(link) = self.connection.ready() else {
             return self.reach(self.connection.connect(&self.overrides)).await.map(drop);
         };
-        let call = self.recorder.call(self.number).clone();
+        // Only a tool's definition says which headers its request needs.
+        let has_listed = || {
+            self.recorder.session().fold.peer(self.connection.address.identity).is_some_and(|it| !it.lists.is_empty())
+        };
+        if self.mirrors_on(&link) && self.template.is_none() && !has_listed() {
+            return self.reach(async { Ok(_ = self.connection.tools(&self.overrides).await) }).await.map(drop);
+        }
+        self.transmit(&link, budget, Object::new())
+    }
+
+    /// Sends its request, as a new attempt unless the `extra` parameters make it a next round.
+    pub(super) fn transmit(
+        &self,
+        link: &Rc<Link>,
+        budget: Option<Duration>,
+        mut extra: Object,
+    ) -> Result<(), journal::Error> {
+        let (call, arguments) = (self.recorder.call(self.number).clone(), self.arguments()?.0);
+        if call.claims.defers && link.era() != Era::Modern && self.template.is_none() {
+            extra.insert("task".into(), Object::new().into());
+        }
         let request = Request {
             method: &call.subject.method,
             name: &call.subject.name,
-            arguments: self.arguments()?.0,
+            mirrored: self.mirrors_on(link).then(|| self.mirrored(&arguments)).flatten(),
+            arguments,
+            extra,
             key: call.key.as_ref(),
             has_key_field: call.claims.key_field,
             budget,
@@ -244,12 +275,45 @@ impl Job {
         };
         // A tool that only claims to be a read may be a write.
         let may_write = call.rules.contract != Some(Contract::Read);
-        link.request(self.id, request, server.era, may_write).map(drop)
+        link.request(self.id, request, link.era(), may_write).map(drop)
+    }
+
+    fn mirrors_on(&self, link: &Link) -> bool {
+        link.http().is_some()
+            && link.era() == Era::Modern
+            && &*self.recorder.call(self.number).subject.method == mcp::CALL_TOOL
+    }
+
+    /// The headers that repeat these arguments, by the latest definition of its tool.
+    fn mirrored(&self, arguments: &Value) -> Option<Vec<(String, String)>> {
+        let (session, name) = (self.recorder.session(), &self.recorder.call(self.number).subject.name);
+        let has_it = |catalog: &Rc<Catalog>| catalog.find(name).is_some();
+        let recorded = || Some(Rc::new(session.catalog(session.fold.peer(self.connection.address.identity)?).ok()??.0));
+        let catalog =
+            self.connection.known_tools().or_else(|| self.catalog.clone().filter(has_it)).or_else(recorded)?;
+        mirror::headers(catalog.find(name)?.schema(), arguments).ok()
+    }
+
+    /// A refusal for its headers is believed, and the request sent again, only if a new list changes those.
+    async fn relist(&self) -> Result<(), journal::Error> {
+        let arguments = self.arguments()?.0;
+        let before = self.mirrored(&arguments);
+        self.connection.expire_tools();
+        if self.within_budget(self.connection.tools(&self.overrides)).await?.is_none() {
+            return Ok(());
+        }
+        let is_same = self.mirrored(&arguments).unwrap_or_default() == before.unwrap_or_default();
+        let problem = is_same.then(|| "a new list of its tools asks for no other headers".into());
+        self.recorder.record(Event::Relist(Authorize { call: self.id, problem })).map(drop)
     }
 
     /// Learns what the peer claims of the tool, and fills in its key argument.
     async fn prepare(&self) -> Result<(), journal::Error> {
         let Some(link) = self.reach(self.connection.connect(&self.overrides)).await? else { return Ok(()) };
+        if &*self.recorder.call(self.number).subject.method != mcp::CALL_TOOL {
+            let prepared = Prepare { call: self.id, claims: Claims::default(), arguments: None };
+            return self.recorder.record(Event::Prepare(prepared)).map(drop);
+        }
         // A server that cannot list its tools may still run them, unless the list is what shows
         // where the key goes.
         let needs_list = self.rules.rules.contract == Some(Contract::AtMostOnce)
@@ -269,12 +333,26 @@ impl Job {
 
         let call = self.recorder.call(self.number).clone();
         let tool = catalog.find(&call.subject.name);
+        if let Some((_, flaw)) = catalog.dropped.iter().find(|(name, _)| **name == *call.subject.name) {
+            let reason = format!("a client must not call this tool over HTTP, because {flaw}");
+            return self
+                .recorder
+                .record(Event::Unsent(Unsent { call: self.id, attempt: None, reason, again_ms: None }))
+                .map(drop);
+        }
         if let Some(near) = nearest(&call.subject.name, catalog.tools.iter().map(Tool::name)).filter(|_| tool.is_none())
         {
             let text = format!("the server does not list this tool; the nearest that it lists is `{near}`");
             self.recorder.record(Event::Note(Note { peer: call.subject.identity, call: Some(self.id), text }))?;
         }
         let mut claims = tool.map(Tool::claims).unwrap_or_default();
+        let (needs_task, allows_task) = tool.map(Tool::task_support).unwrap_or_default();
+        // Some servers run tasks without declaring that they do.
+        claims.defers = match (link.era(), link.server.get().is_some_and(|server| server.has_tasks)) {
+            (Era::Modern, has_tasks) => has_tasks,
+            _ if let Some(template) = &self.template => template.params.contains_key("task"),
+            (_, has_tasks) => needs_task || (has_tasks && allows_task && self.rules.wants_task),
+        };
         let (mut arguments, given_at) = self.arguments()?;
         // To many a server, the string "False" is true.
         let mistyped = |name: &String| arguments::typed(tool?.schema(), name, arguments[name].as_str()?).err();
@@ -318,7 +396,7 @@ impl Job {
     }
 
     /// The result of `work`, unless the operator cancels or the budget ends first. A login stops the budget's clock.
-    async fn within_budget<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>, journal::Error> {
+    pub(super) async fn within_budget<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>, journal::Error> {
         let (mut work, mut page) = (std::pin::pin!(work), self.connection.credentials.page.subscribe());
         loop {
             let is_waiting = page.borrow_and_update().is_some();

@@ -1,6 +1,6 @@
 //! One connection to a peer. Every frame is recorded before it leaves and as soon as it arrives.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use reqwest::Method;
 use serde_json::Value;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
+use url::Url;
 
 use super::credentials::Credentials;
 use super::exchange::{Exchange, Http};
@@ -19,7 +20,7 @@ use crate::call::{CallId, Cause, Leave};
 use crate::config::{Address, Endpoint};
 use crate::journal::{self, Close, Event, Frame, LinkId, Open, Shape, Unsent};
 use crate::mcp::request::{self, Outgoing, Request};
-use crate::mcp::{Era, Server, Signal};
+use crate::mcp::{Era, Server, Signal, Update, input};
 use crate::rpc::Ticket;
 use crate::text::excerpt;
 use crate::transport::http::Client;
@@ -32,6 +33,9 @@ const LINGER: Duration = Duration::from_secs(2);
 const FAREWELL: Duration = Duration::from_millis(500);
 /// How much of a server's latest stderr is searched for why it died.
 const STDERR_TAIL_BYTES: usize = 8 << 10;
+
+/// How many announcements a subscriber may fall behind. It then takes its resource for changed.
+const MAX_UPDATES: usize = 64;
 
 /// What goes with a link that a tap lends to the host.
 #[derive(Clone)]
@@ -64,6 +68,10 @@ pub struct Link {
     pub server: Cell<Option<Server>>,
     /// Counts the server's announcements that its tools have changed.
     pub tool_changes: watch::Sender<u64>,
+    /// Is there once someone listens for changes to resources.
+    updates: OnceCell<broadcast::Sender<Update>>,
+    /// What the server is told when it asks for our roots.
+    pub roots: RefCell<Arc<[Url]>>,
     pub lease: Option<Lease>,
     wire: Wire,
     last_id: Cell<u64>,
@@ -109,6 +117,8 @@ impl Link {
             recorder: recorder.clone(),
             server: Cell::new(None),
             tool_changes: watch::Sender::new(0),
+            updates: OnceCell::new(),
+            roots: RefCell::default(),
             lease,
             wire,
             last_id: Cell::new(0),
@@ -150,6 +160,10 @@ impl Link {
         _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;
     }
 
+    pub fn updates(&self) -> broadcast::Receiver<Update> {
+        self.updates.get_or_init(|| broadcast::Sender::new(MAX_UPDATES)).subscribe()
+    }
+
     pub fn era(&self) -> Era {
         self.server.get().map_or(Era::Legacy(None), |server| server.era)
     }
@@ -166,8 +180,8 @@ impl Link {
         self.last_id.set(number);
         let id = self.lease.as_ref().map_or(number.into(), |lease| format!("{}{call}-{number}", lease.tag).into());
         let flight = Flight { id, gate: Gate::default(), hang_up: Rc::default() };
-        let is_queued =
-            self.transmit(Method::POST, request.encode(era, &flight.id), Some((call, &flight, is_write)))?;
+        let outgoing = request.encode(era, &flight.id, !self.roots.borrow().is_empty());
+        let is_queued = self.transmit(Method::POST, outgoing, Some((call, &flight, is_write)))?;
         let ticket = self.track(call, flight);
         if !is_queued {
             self.withdraw(ticket, "the server is not reading its input")?;
@@ -241,6 +255,7 @@ impl Link {
         }
         let reason = match why {
             Leave::Timeout | Leave::Budget => "Request timed out",
+            Leave::Unanswered => "There is nobody to answer the request for input",
             Leave::Cancel => "The operator cancelled the request",
             _ => "The caller cancelled the request",
         };
@@ -277,9 +292,11 @@ impl Link {
                 // A tapped server's requests are for the agent, and so is its session.
                 Signal::SessionLost if self.lease.is_some() => self.is_retired.set(true),
                 _ if self.lease.is_some() => {}
-                Signal::Asked { id, method } if self.server.get().is_none_or(|server| server.era != Era::Modern) => {
-                    _ = self.tell(Method::POST, request::reply(self.era(), &id, &method));
+                Signal::Asked { id, method, .. } => {
+                    let answer = input::unattended(&method, &self.roots.borrow());
+                    _ = self.tell(Method::POST, request::reply(self.era(), &id, answer));
                 }
+                Signal::Updated(update) => self.updates.get().into_iter().for_each(|it| _ = it.send(update.clone())),
                 Signal::ToolsChanged => self.tool_changes.send_modify(|changes| *changes += 1),
                 Signal::SessionLost if !self.is_retired.replace(true) => _ = spawn_local(self.clone().expire()),
                 _ => {}

@@ -6,11 +6,13 @@
 
 mod actions;
 mod agent;
+mod answers;
 mod arguments;
 mod connection;
 mod control;
 mod credentials;
 mod debug;
+mod deferral;
 mod desk;
 mod exchange;
 mod handshake;
@@ -23,6 +25,7 @@ pub mod probe;
 mod recorder;
 mod replay;
 mod scope;
+mod shelves;
 mod tape;
 
 use std::future::Future;
@@ -40,6 +43,7 @@ pub use owner::{Owner, Tapped};
 pub use recorder::Recorder;
 pub use replay::is_replayable;
 pub use scope::{NewScope, Scope};
+pub use shelves::{Fetch, Subscription};
 pub use tape::Tape;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -133,7 +133,9 @@ fn driven(session: &Session) -> impl Iterator<Item = &Call> {
 }
 
 /// A task is cancelled when whoever sent it goes, and not when someone does who only asked after it.
+/// A question that can be answered later is left standing.
 fn is_looking_on(call: &Call) -> bool {
     let has_sent = call.visits().is_empty() && call.drive.as_ref().is_some_and(|drive| drive.goal.may_send());
-    call.rules.finds_tasks() && !has_sent && !call.is_halting()
+    let can_wait = call.awaits_answer() && call.awaited().is_none();
+    (can_wait || (call.has_tasks() && !has_sent)) && !call.is_halting()
 }

@@ -129,7 +129,7 @@ pub struct Note {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Authorize {
     pub call: CallId,
-    /// Why there are none.
+    /// Why another attempt would do no better.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
@@ -138,6 +138,16 @@ pub struct Authorize {
 pub struct Wait {
     pub call: CallId,
     pub begins: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answered {
+    pub call: CallId,
+    /// The call's questions are numbered from 0.
+    pub question: usize,
+    /// A result for each of its keys. Without any, nobody is there to answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub responses: Option<crate::json::Object>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

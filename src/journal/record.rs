@@ -94,8 +94,12 @@ events! {
     "note" => Note(Note),
     /// New credentials were sought after an attempt was refused.
     "authorize" => Authorize(Authorize),
-    /// A call begins or ends a wait for a person, which its budget does not pay for.
+    /// The tools were listed again after an attempt was refused for its headers.
+    "relist" => Relist(Authorize),
+    /// A call begins or ends a wait for a login, which its budget does not pay for.
     "wait" => Wait(Wait),
+    /// The operator's answer to a question of the peer's.
+    "answer" => Answer(Answered),
     /// A link carries an agent's own traffic.
     "tap" => Tap(Tap),
     /// The agent has closed its end of a link.
@@ -269,6 +273,9 @@ pub struct HttpRequest {
     pub method: String,
     pub url: String,
     pub headers: Headers,
+    /// In the HTTP+SSE transport, the exchange on which its answer is to come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<ExchangeId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

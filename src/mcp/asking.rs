@@ -21,6 +21,8 @@ pub(super) struct Params<'a> {
     #[serde(borrow)]
     uri: Option<&'a RawValue>,
     #[serde(borrow)]
+    task_id: Option<&'a RawValue>,
+    #[serde(borrow)]
     arguments: Option<&'a RawValue>,
     #[serde(borrow)]
     idempotency_key: Option<&'a RawValue>,
@@ -86,18 +88,22 @@ impl<'a> Asking<'a> {
         (self.fingerprint(peer, &arguments), self.key(&arguments, configured, header))
     }
 
-    /// The name of its tool or prompt, or the URI of its resource.
+    /// The name of its tool or prompt, the URI of its resource, or the id of its task.
     pub fn name(&self) -> Cow<'a, str> {
-        text(self.params.name.or(self.params.uri)).unwrap_or_default()
+        text(self.params.name.or(self.params.uri).or(self.params.task_id)).unwrap_or_default()
     }
 
     pub fn progress_token(&self) -> Option<&'a RawValue> {
         self.meta.progress_token
     }
 
+    pub fn has_key_field(&self) -> bool {
+        self.params.idempotency_key.is_some()
+    }
+
     /// Whether it answers an `input_required` result.
     pub fn is_next_round(&self) -> bool {
-        self.params.input_responses.or(self.params.request_state).is_some()
+        super::is_work(self.method) && self.params.input_responses.or(self.params.request_state).is_some()
     }
 
     /// For a cancellation: which request, and why.

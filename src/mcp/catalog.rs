@@ -7,6 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::mirror;
+use super::shelf::Paging;
 use crate::call::Claims;
 
 /// A tool's definition, whole, as its server gave it.
@@ -38,6 +40,17 @@ impl Tool {
     pub fn claims(&self) -> Claims {
         claims(&self.0["annotations"])
     }
+
+    /// Whether it runs only as a task, and whether it can at all. Only the core design says so.
+    pub fn task_support(&self) -> (bool, bool) {
+        let support = &self.0["execution"]["taskSupport"];
+        (support == "required", support == "required" || support == "optional")
+    }
+
+    /// Why a client must not call it over HTTP, if it must not.
+    pub fn flaw(&self) -> Option<String> {
+        mirror::headers(self.schema(), &Value::Null).err()
+    }
 }
 
 fn claims(hints: &Value) -> Claims {
@@ -56,40 +69,37 @@ pub struct Catalog {
     pub ttl: Option<Duration>,
     /// Whether every page may be shared between sets of credentials.
     pub is_public: bool,
-    /// What was wrong with the paging.
-    pub warning: Option<String>,
+    pub paging: Paging,
+    /// The tools that were taken out, each with its flaw.
+    pub dropped: Vec<(String, String)>,
     /// What an agent's card says beside its skills, as labels and lines. A server has none.
     pub facts: Vec<(&'static str, String)>,
-    cursors: HashSet<String>,
     names: HashSet<String>,
 }
 
 impl Catalog {
-    pub const MAX_PAGES: usize = 1_000;
-
     pub fn find(&self, name: &str) -> Option<&Tool> {
         self.tools.iter().find(|tool| tool.name() == name)
     }
 
-    /// What each tool claims of itself in the result of one `tools/list`.
-    pub fn claims_on(page: &RawValue) -> Vec<(Box<str>, Claims)> {
+    /// The tools in the result of one `tools/list`.
+    pub fn tools_on(page: &RawValue) -> Vec<Tool> {
         #[derive(Deserialize)]
         struct Page {
-            tools: Vec<Annotated>,
-        }
-        #[derive(Deserialize)]
-        struct Annotated {
-            name: Box<str>,
-            #[serde(default)]
-            annotations: Value,
+            tools: Vec<Value>,
         }
         let tools = serde_json::from_str::<Page>(page.get()).map(|page| page.tools).unwrap_or_default();
-        tools.into_iter().map(|tool| (tool.name, claims(&tool.annotations))).collect()
+        tools.into_iter().filter_map(Tool::new).collect()
+    }
+
+    /// Takes out the tools that cannot be called over HTTP in the modern era.
+    pub fn drop_flawed(&mut self) {
+        self.tools.retain(|tool| tool.flaw().map(|flaw| self.dropped.push((tool.name().to_owned(), flaw))).is_none());
     }
 
     /// Adds the result of one `tools/list`, and returns the cursor to ask with next.
     pub fn add_page(&mut self, mut page: Value) -> Option<String> {
-        let is_first = self.cursors.is_empty();
+        let is_first = self.paging.is_first();
         self.is_public = page["cacheScope"] == "public" && (is_first || self.is_public);
         let ttl = page["ttlMs"].as_f64().map(|millis| Duration::from_millis(millis as u64));
         self.ttl = self.ttl.into_iter().chain(ttl).min();
@@ -97,19 +107,6 @@ impl Catalog {
             let tools = definitions.into_iter().filter_map(Tool::new);
             self.tools.extend(tools.filter(|tool| self.names.insert(tool.name().to_owned())));
         }
-
-        let cursor = page["nextCursor"].as_str()?.to_owned();
-        if !self.cursors.insert(cursor.clone()) {
-            // To some servers an empty cursor means "done", and then asking with it starts over.
-            self.warning =
-                (!cursor.is_empty()).then(|| "its tool list repeats a cursor, so paging stopped there".into());
-            return None;
-        }
-        if self.cursors.len() >= Catalog::MAX_PAGES {
-            self.warning =
-                Some(format!("its tool list is over the limit of {} pages, and was cut", Catalog::MAX_PAGES));
-            return None;
-        }
-        Some(cursor)
+        self.paging.next(&page)
     }
 }

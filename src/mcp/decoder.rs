@@ -1,34 +1,71 @@
 //! Follows one link's frames, and ties each answer to the attempt that it belongs to.
 
+mod unbidden;
+
 use std::collections::HashMap;
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::input::Questionnaire;
 use super::judge::{self, Http};
-use super::pending::{Handle, Id, Pending, Request};
+use super::pending::{Handle, Id, Kind, Pending, Request};
 use super::request::MODERN;
-use super::{Asking, Catalog, Gist, LIST_TOOLS, SESSION_HEADER};
-use crate::call::{Body, Cause, Claims, Fact, Leave, Outcome, Reply, Time};
+use super::task::{Op, Status};
+use super::{Asking, Catalog, Gist, SESSION_HEADER, Tool};
+use crate::call::{Body, Cause, Fact, Leave, Outcome, Question, Reply, TaskId, Time, Via};
 use crate::journal::{End, Ending, ExchangeId, Fate, Frame, Response, Shape};
 use crate::rpc::{Message, Ticket, retry_after, texts_of};
 use crate::text::{excerpt, size};
-use crate::transport::MAX_FRAME_BYTES;
+use crate::transport::{MAX_FRAME_BYTES, sse};
+
+/// The one revision that has batches.
+const BATCHING: &str = "2025-03-26";
 
 #[derive(Debug)]
 pub enum Signal {
     Fact(usize, Fact),
     /// Something odd that belongs to no call.
     Warning(String),
-    /// What the tools on one page of a list claim of themselves.
-    Listed(Vec<(Box<str>, Claims)>),
+    /// The server broke the protocol, in no call's own answer. The call is the only one that was waiting, if one was.
+    Breach(Option<usize>, String),
+    /// The tools on one page of a list, and whether they have to follow the rules for headers.
+    Listed(Vec<Tool>, bool),
     ToolsChanged,
-    /// The server has a request of its own, which wants an answer.
+    /// Its resources or its prompts have changed.
+    ShelvesChanged,
+    Updated(Update),
+    /// The server has a request of its own, which wants an answer. It may be a question, to a call or about a task.
     Asked {
         id: Box<RawValue>,
         method: String,
+        question: Option<(Box<Question>, Option<usize>, Option<TaskId>)>,
     },
+    /// The request that came in this place has been answered, or else withdrawn.
+    Replied(Reply, bool),
+    /// An attempt was answered with a question.
+    Round(Ticket, Box<Question>),
+    /// News of a task, with the request that it came of and where it can be read.
+    Task(TaskId, Box<TaskNews>, Option<Ticket>, Reply),
     SessionLost,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Update {
+    /// The server has taken a subscription, with so many resources in it.
+    Acknowledged(usize),
+    Resource(String),
+}
+
+#[derive(Debug)]
+pub enum TaskNews {
+    Started(Status),
+    Stands(Status),
+    /// What came of asking for its result, and whether that was an error, which may be the asking's own.
+    Ended(Outcome, bool),
+    Answered,
+    Unknown,
+    /// It is being asked about.
+    Asked(Op),
 }
 
 #[derive(Debug, Default)]
@@ -39,6 +76,8 @@ struct Exchange {
     http: Http,
     /// The start of a body that was no JSON-RPC message.
     body: String,
+    /// In the HTTP+SSE transport, the exchange on which its answers come. For that one, it is itself.
+    stream: Option<ExchangeId>,
 }
 
 /// Call `sent`, `responded`, `received`, `ended`, `hung_up` and `closed` in the order of the
@@ -47,6 +86,10 @@ struct Exchange {
 pub struct Decoder {
     pending: Pending,
     exchanges: HashMap<ExchangeId, Exchange>,
+    /// The server's own requests that are without an answer: each one's session, id and place.
+    asked: Vec<(Option<Box<str>>, Id, Reply)>,
+    /// The revision that the latest handshake settled on.
+    revision: Option<Box<str>>,
     signals: Vec<Signal>,
 }
 
@@ -64,6 +107,12 @@ impl Decoder {
     pub fn requests_of(&self, call: usize) -> Vec<(Handle, Ticket)> {
         let open = self.pending.open.iter().filter(|(_, request)| request.ticket.call == call);
         open.map(|(handle, request)| (handle.clone(), request.ticket)).collect()
+    }
+
+    /// In the HTTP+SSE transport, the stream on which a request's answer is to come.
+    pub fn stream_of(&self, request: &Handle) -> Option<ExchangeId> {
+        let session = &self.pending.open.get(request)?.session;
+        self.exchanges.values().find(|it| it.session == *session)?.stream
     }
 
     /// The request that a frame answers once more, on a stream that carried no request of its own.
@@ -86,20 +135,29 @@ impl Decoder {
         &mut self,
         frame: &Frame<'_>,
         gist: Option<&Gist<'_>>,
+        body: Body,
         mut begin: impl FnMut(&Asking<'_>, u16) -> Ticket,
     ) {
         let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
-        let (session, mut requests, mut members) = (header(SESSION_HEADER), Vec::new(), 0..u16::MAX);
-        let mut take_in = |id: Option<&RawValue>, asking: &Asking<'_>, member: u16| {
-            if let Some(id) = id.map(Id::of) {
-                let (token, lists_tools) = (asking.progress_token().map(Id::of), asking.method == LIST_TOOLS);
-                let request =
-                    Request { ticket: begin(asking, member), token, session: session.map(Into::into), lists_tools };
+        let (stream, body) = (frame.http.as_ref().and_then(|http| http.stream), (body, 0));
+        let stream_name: Option<Box<str>> = stream.map(|stream| format!("stream {}", stream.0).into());
+        let session = stream_name.as_deref().or_else(|| header(SESSION_HEADER));
+        let (mut requests, mut members) = (Vec::new(), 0..u16::MAX);
+        let mut take_in = |id: Option<&RawValue>, asking: &Asking<'_>, member: u16| match id.map(Id::of) {
+            Some(id) if asking.method.is_empty() => self.settle_asked(session, &id, true),
+            Some(id) => {
+                let (ticket, kind, token) =
+                    (begin(asking, member), Kind::of(asking), asking.progress_token().map(Id::of));
+                if let Kind::Task(op, task) = &kind {
+                    self.signals.push(Signal::Task(task.clone(), TaskNews::Asked(*op).into(), Some(ticket), body));
+                }
+                let (session, has_key_field) = (session.map(Into::into), asking.has_key_field());
                 requests.extend(frame.exchange.map(|_| id.clone()));
-                self.pending.open.insert((frame.exchange, id), request);
-            } else if let Some((id, _)) = asking.cancels()
-                && let Some((ticket, is_open)) = self.pending.cancelled(session, Id::of(id))
-            {
+                self.pending.open.insert((frame.exchange, id), Request { ticket, token, session, kind, has_key_field });
+            }
+            None => {
+                let cancelled = asking.cancels().and_then(|(id, _)| self.pending.cancelled(session, Id::of(id)));
+                let Some((ticket, is_open)) = cancelled else { return };
                 self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Quit });
                 if is_open {
                     self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
@@ -111,15 +169,18 @@ impl Decoder {
         } else {
             for text in texts_of(frame).0 {
                 for (message, member) in Message::parse(&text).iter().zip(&mut members) {
-                    take_in(message.id.filter(|_| message.method.is_some()), &Asking::new(message), member);
+                    take_in(message.id, &Asking::new(message), member);
                 }
             }
+        }
+        if let Some(carrier) = stream.and_then(|stream| self.exchanges.get_mut(&stream)) {
+            (carrier.session, carrier.stream) = (stream_name.clone(), stream);
         }
         if let Some(exchange) = frame.exchange {
             let is_modern = header("mcp-protocol-version").is_some_and(|version| version >= MODERN);
             let http = Http { is_modern, has_session: session.is_some(), ..Http::default() };
-            self.exchanges
-                .insert(exchange, Exchange { requests, session: session.map(Into::into), http, body: String::new() });
+            let session = session.map(Into::into);
+            self.exchanges.insert(exchange, Exchange { requests, session, http, body: String::new(), stream });
         }
     }
 
@@ -163,13 +224,20 @@ impl Decoder {
             };
             match exchange {
                 _ if messages.iter().any(is_rpc) => {
+                    if text.trim_start().starts_with('[') && self.revision.as_deref().is_some_and(|it| it != BATCHING) {
+                        self.breach(frame.exchange, format!("it sent a batch, which only revision {BATCHING} has"));
+                    }
                     for (message, member) in numbered {
                         self.take_in(message, frame.exchange, (body, member), is_lossy);
                     }
                 }
                 Some(exchange) if frame.shape.is_none() => exchange.body = excerpt(&text),
-                Some(_) => self.note(frame.exchange, format!("an event held no JSON-RPC message: {}", excerpt(&text))),
-                None => self.note(None, format!("it wrote to stdout what belongs on stderr: {}", excerpt(&text))),
+                // Only an event of the type `message` is meant to hold one.
+                Some(_) if sse::field(&frame.payload().lossy().0, "event").is_some_and(|it| it != "message") => {}
+                Some(_) => {
+                    self.breach(frame.exchange, format!("an event held no JSON-RPC message: {}", excerpt(&text)))
+                }
+                None => self.breach(None, format!("it wrote to stdout what belongs on stderr: {}", excerpt(&text))),
             }
         }
     }
@@ -179,7 +247,8 @@ impl Decoder {
         let is_in_order = |http: &Http| http.status == Some(200) && http.is_json_or_events;
         let is_plain = exchange.is_none_or(|it| self.exchanges.get(&it).is_some_and(|it| is_in_order(&it.http)));
         let handle = (exchange, id);
-        let Some(&Request { ticket, lists_tools: false, .. }) = self.pending.open.get(&handle).filter(|_| is_plain)
+        let Some(&Request { ticket, kind: Kind::Work | Kind::Other, .. }) =
+            self.pending.open.get(&handle).filter(|_| is_plain)
         else {
             return false;
         };
@@ -193,35 +262,9 @@ impl Decoder {
 
     fn take_in(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, is_lossy: bool) {
         match (message.method.as_deref(), message.id) {
-            (Some(method), Some(id)) => self.signals.push(Signal::Asked { id: id.to_owned(), method: method.into() }),
-            (Some(super::PROGRESS), None) => self.progress(message, exchange),
-            (Some("notifications/tools/list_changed"), None) => self.signals.push(Signal::ToolsChanged),
-            (Some(_), None) => {}
+            (Some(method), Some(id)) => self.take_request(message, method, id, exchange, reply),
+            (Some(method), None) => self.take_notification(message, method, exchange, reply),
             (None, _) => self.answer(message, exchange, reply, is_lossy),
-        }
-    }
-
-    fn progress(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>) {
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Params<'a> {
-            #[serde(borrow)]
-            progress_token: Option<&'a RawValue>,
-            progress: Option<f64>,
-            total: Option<f64>,
-        }
-        let params: Params = message.params();
-        let Some(token) = params.progress_token.map(Id::of) else { return };
-        let is_its = |request: &Request| request.token.as_ref().is_some_and(|own| own.loosely() == token.loosely());
-        // A request on the same exchange, or whose id is its token, is found without a search.
-        let near = exchange.map(|it| self.open_on(it)).unwrap_or_default().into_iter().map(|(handle, _)| handle);
-        let mut near = near.chain([(exchange, token.clone())]);
-        let handle = near.find(|handle| self.pending.open.get(handle).is_some_and(is_its));
-        let handle = handle.or_else(|| self.pending.only(self.session(exchange), |_, request| is_its(request)));
-        if let Some(ticket) = handle.and_then(|handle| self.pending.ticket(&handle)) {
-            let fraction = params.progress.zip(params.total.filter(|total| *total > 0.0));
-            let fraction = fraction.map(|(progress, total)| (progress / total).clamp(0.0, 1.0) as f32);
-            self.tell(ticket, Fact::Progressed { attempt: ticket.attempt, fraction });
         }
     }
 
@@ -242,7 +285,7 @@ impl Decoder {
             self.signals.push(Signal::SessionLost);
         }
         let found = self.request_for(&id, exchange).and_then(|handle| Some((self.pending.open.get(&handle)?, handle)));
-        let Some((&Request { ticket, lists_tools, .. }, handle)) = found else {
+        let Some((&Request { ticket, has_key_field, ref kind, .. }, handle)) = found else {
             if http.is_none_or(|http| http.status == Some(200)) {
                 self.unmatched(&id, exchange);
             }
@@ -253,7 +296,8 @@ impl Decoder {
         let http = http.filter(|_| handle.0 == exchange);
         let has_own_id = handle.1 == id || handle.1.loosely() == id.loosely();
         let is_anonymous = id.json() == "null" && message.error.is_some();
-        let outcome = judge::response(message, http, has_own_id || is_anonymous);
+        let (kind, is_modern) = (kind.clone(), http.is_some_and(|http| http.is_modern));
+        let outcome = judge::response(message, http, has_own_id || is_anonymous, has_key_field);
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);
         let is_plain_refusal = matches!(outcome, Outcome::Refused(_)) && http.is_some();
         let notes = [
@@ -263,15 +307,49 @@ impl Decoder {
             is_lossy.then(|| "the answer is not valid UTF-8; the recording keeps its bytes".into()),
             is_mislabelled
                 .then(|| "the answer has the wrong content type, so strict clients will report failure".into()),
+            judge::malformation(message).map(Into::into),
         ];
-        notes.into_iter().flatten().for_each(|note| self.tell(ticket, Fact::Noted(note)));
-        self.signals
-            .extend(message.result.filter(|_| lists_tools).map(|page| Signal::Listed(Catalog::claims_on(page))));
+        notes.into_iter().flatten().for_each(|note| self.tell(ticket, Fact::Breached(note)));
         // After an answer under the wrong id, the right one may still follow on the same stream.
         if has_own_id || is_anonymous {
             self.pending.settle(handle);
         }
-        self.tell(ticket, Fact::Concluded { attempt: ticket.attempt, outcome, answer: Some(reply) });
+        self.tell(ticket, Fact::Concluded { attempt: ticket.attempt, outcome: outcome.clone(), answer: Some(reply) });
+        match (kind, message.result.filter(|_| has_own_id && message.error.is_none())) {
+            (Kind::Work, Some(result)) => self.take_unfinished(ticket, &outcome, result, reply),
+            (Kind::Tools, Some(page)) => self.signals.push(Signal::Listed(Catalog::tools_on(page), is_modern)),
+            (Kind::Handshake, Some(result)) => {
+                self.revision = super::request::revision(result).or(self.revision.take())
+            }
+            (Kind::Task(op, task), _) if has_own_id => {
+                let news =
+                    task_news(op, message, &outcome).filter(|it| !matches!(it, TaskNews::Stands(it) if it.id != task));
+                self.signals.extend(news.map(|news| Signal::Task(task, news.into(), Some(ticket), reply)));
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes in a result that is a question or a task.
+    fn take_unfinished(&mut self, ticket: Ticket, outcome: &Outcome, result: &RawValue, reply: Reply) {
+        match outcome {
+            Outcome::NeedsInput => match Questionnaire::read(result.get()) {
+                // The next round would be the very same request.
+                asked if asked.is_empty() => {
+                    self.tell(ticket, Fact::Breached("its `input_required` result asks for nothing".into()));
+                }
+                asked => self.signals.push(Signal::Round(ticket, Question::new(Via::Round, reply, asked.gist()))),
+            },
+            Outcome::Deferred if let Some(status) = Status::read(result.get()) => {
+                self.signals.push(Signal::Task(
+                    status.id.clone(),
+                    TaskNews::Started(status).into(),
+                    Some(ticket),
+                    reply,
+                ));
+            }
+            _ => {}
+        }
     }
 
     fn unmatched(&mut self, id: &Id, exchange: Option<ExchangeId>) {
@@ -280,7 +358,7 @@ impl Decoder {
         let truncated = self.pending.only(self.session(exchange), is_truncated);
         let hint =
             truncated.map(|(_, request)| format!("; it may be {} cut to 32 bits", request.json())).unwrap_or_default();
-        self.note(None, format!("an answer with id {} matches no open request{hint}", excerpt(id.json())));
+        self.breach(None, format!("an answer with id {} matches no open request{hint}", excerpt(id.json())));
     }
 
     fn refuse_oversized(&mut self, frame: &Frame<'_>) {
@@ -300,8 +378,13 @@ impl Decoder {
 
     pub fn ended(&mut self, end: &End) {
         let open = self.open_on(end.exchange);
-        let Some(Exchange { http, body, .. }) = self.exchanges.remove(&end.exchange) else { return };
+        let Some(Exchange { http, body, session, stream, .. }) = self.exchanges.remove(&end.exchange) else { return };
         let reason = end.reason.as_deref().unwrap_or("no reason given");
+        if stream == Some(end.exchange) {
+            return self.lose_stream(session.as_deref(), end, &http);
+        } else if matches!(http.status, Some(200..=299)) && stream.is_some_and(|it| self.exchanges.contains_key(&it)) {
+            return;
+        }
         if !open.is_empty() && http.has_session && matches!(http.status, Some(400 | 404)) {
             self.signals.push(Signal::SessionLost);
         }
@@ -327,6 +410,23 @@ impl Decoder {
         }
     }
 
+    /// In the HTTP+SSE transport, a session and all that is owed in it end with its stream.
+    fn lose_stream(&mut self, session: Option<&str>, end: &End, http: &Http) {
+        // The fate of a request that is still being posted shows on its own exchange.
+        let is_posted = |handle: &Handle| handle.0.is_none_or(|it| !self.exchanges.contains_key(&it));
+        let lost = self.pending.open.extract_if(|handle, it| it.session.as_deref() == session && is_posted(handle));
+        let mut lost: Vec<Ticket> = lost.map(|(_, request)| request.ticket).collect();
+        lost.sort();
+        for ticket in lost {
+            if end.how == Ending::Left {
+                self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Disconnect });
+            }
+            self.conclude(ticket, http.without_answer("", end.reason.as_deref()));
+        }
+        self.withdraw_asked(|asked_in| asked_in == session);
+        self.signals.push(Signal::SessionLost);
+    }
+
     /// The open requests that another tool's trace speaks of. If its word is final, they are closed.
     pub fn reported(&mut self, fate: &Fate, is_final: bool) -> Vec<Ticket> {
         let handles = match (fate.id.as_deref().map(serde_json::from_str), fate.exchange) {
@@ -350,6 +450,7 @@ impl Decoder {
         for ticket in self.pending.tickets() {
             self.conclude(ticket, Outcome::Lost(Cause::passing(reason)));
         }
+        self.withdraw_asked(|_| true);
         (self.pending, self.exchanges) = Default::default();
     }
 
@@ -365,10 +466,30 @@ impl Decoder {
         self.signals.push(Signal::Fact(ticket.call, fact));
     }
 
+    fn breach(&mut self, exchange: Option<ExchangeId>, text: String) {
+        let waiting = || self.pending.only(self.session(exchange), |_, request| request.kind == Kind::Work);
+        self.signals.push(match exchange.and_then(|exchange| self.call_on(exchange)) {
+            Some(call) => Signal::Fact(call, Fact::Breached(text)),
+            None => Signal::Breach(waiting().and_then(|it| self.pending.ticket(&it)).map(|ticket| ticket.call), text),
+        });
+    }
+
     fn note(&mut self, exchange: Option<ExchangeId>, text: String) {
         self.signals.push(match exchange.and_then(|exchange| self.call_on(exchange)) {
             Some(call) => Signal::Fact(call, Fact::Noted(text)),
             None => Signal::Warning(text),
         });
+    }
+}
+
+/// What the answer to a request about a task says of that task.
+fn task_news(op: Op, message: &Message<'_>, outcome: &Outcome) -> Option<TaskNews> {
+    match (op, message.result, message.error) {
+        (Op::Get | Op::Cancel, Some(result), None) => Status::read(result.get()).map(TaskNews::Stands),
+        (Op::Get, None, Some(_)) => matches!(outcome, Outcome::Failure(_)).then_some(TaskNews::Unknown),
+        (Op::Update, Some(_), None) => Some(TaskNews::Answered),
+        (Op::Result, Some(result), None) => Some(TaskNews::Ended(judge::task_result(result), false)),
+        (Op::Result, None, Some(error)) => Some(TaskNews::Ended(judge::task_error(error), true)),
+        _ => None,
     }
 }

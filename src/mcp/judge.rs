@@ -7,9 +7,15 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::ToolResult;
+use super::task::Status;
 use crate::call::{Again, Cause, Outcome};
 use crate::rpc::{self, Message, object};
 use crate::text::excerpt;
+
+/// How long to leave an earlier attempt with the same key to finish.
+const IN_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
+/// How many of the pages that an error names are told of.
+const MAX_PAGES: usize = 4;
 
 /// What is known of the HTTP exchange that an answer came on.
 #[derive(Debug, Default)]
@@ -76,15 +82,25 @@ struct RpcError {
     code: Option<i64>,
     message: String,
     is_key_in_progress: bool,
+    is_key_conflict: bool,
+    /// The pages that it wants visited before another try.
+    pages: Vec<String>,
 }
 
 impl RpcError {
     fn parse(error: &RawValue) -> RpcError {
         let error: Value = serde_json::from_str(error.get()).unwrap_or_default();
+        let pages = error["data"]["elicitations"].as_array().into_iter().flatten();
         RpcError {
             code: error["code"].as_i64(),
             message: excerpt(error["message"].as_str().or(error.as_str()).unwrap_or_default()),
             is_key_in_progress: error["data"]["type"] == "idempotency_key_in_progress",
+            is_key_conflict: error["data"]["type"] == "idempotency_key_conflict",
+            pages: pages
+                .filter_map(|it| it["url"].as_str())
+                .take(MAX_PAGES)
+                .map(|url| crate::text::fit(url, 2_048))
+                .collect(),
         }
     }
 
@@ -101,15 +117,37 @@ impl RpcError {
 }
 
 /// Judges a response. `has_own_id` is false if only its HTTP exchange ties it to the request.
-pub fn response(message: &Message<'_>, http: Option<&Http>, has_own_id: bool) -> Outcome {
+pub fn response(message: &Message<'_>, http: Option<&Http>, has_own_id: bool, has_key_field: bool) -> Outcome {
     let unclear = |text: &str| Outcome::Unclear(Cause::passing(text));
     match (message.result, message.error) {
         (Some(_), Some(_)) => unclear("the peer answered with both a result and an error"),
         (None, None) => unclear("the peer answered with neither a result nor an error"),
         (Some(_), None) if !has_own_id => unclear("a result came back under another request's id"),
         (Some(result), None) => judge_result(result),
-        (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), has_own_id),
+        (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), has_own_id, has_key_field),
     }
+}
+
+/// How a response is not JSON-RPC, if it is not.
+pub fn malformation(message: &Message<'_>) -> Option<&'static str> {
+    match (message.result, message.error) {
+        (Some(_), Some(_)) => Some("the answer has both a result and an error"),
+        (None, None) => Some("the answer has neither a result nor an error"),
+        (Some(result), None) if !result.get().starts_with('{') => Some("the answer's result is not an object"),
+        _ => None,
+    }
+}
+
+/// Judges the result that a task ended with, which has to be final.
+pub fn task_result(result: &RawValue) -> Outcome {
+    match judge_result(result) {
+        Outcome::NeedsInput | Outcome::Deferred => Outcome::Unclear(Cause::lasting("its task ended without a result")),
+        outcome => outcome,
+    }
+}
+
+pub fn task_error(error: &RawValue) -> Outcome {
+    Outcome::Failure(Cause::lasting(format!("its task failed with {}", RpcError::parse(error).text())))
 }
 
 /// What in a result can make it anything but a success.
@@ -136,6 +174,10 @@ fn judge_result(result: &RawValue) -> Outcome {
     let Some(marks) = object::<Marks>(result.get()) else {
         return unclear("the peer answered with a malformed result".into());
     };
+    let handle = || match Status::read(result.get()) {
+        Some(_) => Outcome::Deferred,
+        None => unclear("the peer started a task, and did not give its id".into()),
+    };
     match marks.result_type.map_or(r#""complete""#, RawValue::get) {
         r#""input_required""# => Outcome::NeedsInput,
         r#""complete""# if marks.is_error.is_some_and(|flag| flag.get() != "false") => {
@@ -143,15 +185,14 @@ fn judge_result(result: &RawValue) -> Outcome {
             let said = said.filter(|said| !said.is_empty()).map(|said| format!(" ({said})")).unwrap_or_default();
             Outcome::Failure(Cause::lasting(format!("the tool reported an error{said}")))
         }
-        r#""complete""# if marks.task.is_some_and(|task| task.get().contains(r#""taskId""#)) => {
-            unclear("the peer started a task, which shows only that the work was accepted".into())
-        }
+        r#""complete""# if marks.task.is_some_and(|task| task.get().contains(r#""taskId""#)) => handle(),
+        r#""task""# => handle(),
         r#""complete""# => Outcome::Success,
         other => unclear(format!("the peer answered with a result of type {}, which is not final", excerpt(other))),
     }
 }
 
-fn judge_error(raw: &RawValue, http: &Http, has_own_id: bool) -> Outcome {
+fn judge_error(raw: &RawValue, http: &Http, has_own_id: bool, has_key_field: bool) -> Outcome {
     let error = RpcError::parse(raw);
     let (status, text) = (http.status.unwrap_or(200), error.text());
     let refused = || format!("the server refused it with {text}");
@@ -171,14 +212,25 @@ fn judge_error(raw: &RawValue, http: &Http, has_own_id: bool) -> Outcome {
             Outcome::Refused(http.passing(refused()))
         }
         _ if http.is_session_lost(None) => Outcome::Unclear(http.passing(answered())),
-        Some(-32700 | -32600 | -32601 | -32020 | -32022) if is_dispatchers => {
-            Outcome::Refused(Cause::lasting(refused()))
+        _ if error.is_key_in_progress => {
+            let text = format!("{}: an earlier request with its key is still running", answered());
+            Outcome::Unclear(Box::new(Cause { text: text.into(), again: Again::After(IN_PROGRESS_PAUSE) }))
         }
-        Some(-32602) if status == 400 && http.is_modern && !error.is_key_in_progress => {
-            Outcome::Refused(Cause::lasting(refused()))
+        Some(-32602) if is_dispatchers && error.is_key_conflict && has_key_field => {
+            Outcome::Refused(Cause::lasting(format!("{}, as it knows its key from another request", refused())))
         }
+        Some(-32020) if is_dispatchers => {
+            Outcome::Refused(Box::new(Cause { text: refused().into(), again: Again::WithNewList }))
+        }
+        Some(-32700 | -32600 | -32601 | -32022) if is_dispatchers => Outcome::Refused(Cause::lasting(refused())),
+        Some(-32602) if status == 400 && http.is_modern => Outcome::Refused(Cause::lasting(refused())),
         _ if let Some(refusal) = http.refusal(raw.get()) => refusal,
-        Some(-32602) if is_dispatchers && !error.is_key_in_progress => Outcome::Failure(Cause::lasting(answered())),
+        Some(-32602) if is_dispatchers => Outcome::Failure(Cause::lasting(answered())),
+        Some(-32042) if !error.pages.is_empty() => Outcome::Unclear(Cause::lasting(format!(
+            "{}, and wants a visit to {}",
+            answered(),
+            error.pages.join(" and ")
+        ))),
         Some(-32021 | -32042) => Outcome::Unclear(Cause::lasting(answered())),
         _ if status == 403 => Outcome::Unclear(Cause::lasting(answered())),
         _ => Outcome::Unclear(http.passing(answered())),

@@ -6,15 +6,19 @@ mod asking;
 mod catalog;
 mod decoder;
 mod gist;
+pub mod input;
 mod judge;
 pub mod key;
 mod message;
+pub mod mirror;
 mod pending;
 pub mod request;
+pub mod shelf;
+pub mod task;
 
 pub use asking::{Asking, trace};
 pub use catalog::{Catalog, Tool};
-pub use decoder::{Decoder, Signal};
+pub use decoder::{Decoder, Signal, TaskNews, Update};
 pub use gist::Gist;
 pub use message::ToolResult;
 pub use pending::{Handle, Id};
@@ -22,6 +26,9 @@ pub use request::{Era, Server};
 
 pub const CALL_TOOL: &str = "tools/call";
 pub const LIST_TOOLS: &str = "tools/list";
+pub const READ: &str = "resources/read";
+pub const GET_PROMPT: &str = "prompts/get";
+pub const COMPLETE: &str = "completion/complete";
 pub const DISCOVER: &str = "server/discover";
 pub const INITIALIZE: &str = "initialize";
 pub const LISTEN: &str = "subscriptions/listen";
@@ -31,5 +38,5 @@ pub const SESSION_HEADER: &str = "mcp-session-id";
 
 /// Whether a method does something for the user, rather than making that possible.
 pub fn is_work(method: &str) -> bool {
-    matches!(method, CALL_TOOL | "resources/read" | "prompts/get")
+    matches!(method, CALL_TOOL | READ | GET_PROMPT)
 }

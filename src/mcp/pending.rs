@@ -7,6 +7,9 @@ use hashbrown::HashMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Asking;
+use super::task::Op;
+use crate::call::TaskId;
 use crate::journal::ExchangeId;
 use crate::rpc::Ticket;
 
@@ -53,7 +56,31 @@ pub struct Request {
     pub token: Option<Id>,
     /// The HTTP session that it belongs to.
     pub session: Option<Box<str>>,
-    pub lists_tools: bool,
+    pub kind: Kind,
+    pub has_key_field: bool,
+}
+
+/// What the answer to a request can tell, beyond that request's own outcome.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Work,
+    Handshake,
+    Tools,
+    Listen,
+    Task(Op, TaskId),
+    Other,
+}
+
+impl Kind {
+    pub fn of(asking: &Asking<'_>) -> Kind {
+        match asking.method {
+            method if super::is_work(method) => Kind::Work,
+            super::INITIALIZE | super::DISCOVER => Kind::Handshake,
+            super::LIST_TOOLS => Kind::Tools,
+            super::LISTEN => Kind::Listen,
+            method => Op::of(method).map_or(Kind::Other, |op| Kind::Task(op, (&*asking.name()).into())),
+        }
+    }
 }
 
 #[derive(Debug, Default)]

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{CALL_TOOL, DISCOVER, INITIALIZE, LISTEN};
+use super::{CALL_TOOL, DISCOVER, GET_PROMPT, INITIALIZE, LISTEN, mirror, task};
 use crate::call::Key;
 use crate::json::Object;
 use crate::text::excerpt;
@@ -30,6 +30,10 @@ pub struct Server {
     pub announces_changes: bool,
     /// It advertises `tools.idempotency`, and so reads `params.idempotencyKey`.
     pub reads_key_field: bool,
+    /// It can run a tool call as a task, in the design of its era.
+    pub has_tasks: bool,
+    /// It announces changes to its lists of resources, and of prompts.
+    pub announces_shelves: (bool, bool),
 }
 
 impl Server {
@@ -39,6 +43,11 @@ impl Server {
             era,
             announces_changes: tools["listChanged"] == true,
             reads_key_field: tools["idempotency"].is_object(),
+            has_tasks: match era {
+                Era::Modern => capabilities["extensions"][task::EXTENSION].is_object(),
+                Era::Legacy(_) => capabilities["tasks"]["requests"]["tools"]["call"].is_object(),
+            },
+            announces_shelves: ["resources", "prompts"].map(|it| capabilities[it]["listChanged"] == true).into(),
         }
     }
 
@@ -70,6 +79,13 @@ impl Server {
     }
 }
 
+/// The revision that the result of a handshake settles on.
+pub(super) fn revision(result: &RawValue) -> Option<Box<str>> {
+    let result: Value = serde_json::from_str(result.get()).ok()?;
+    let modern = has_modern(&result["supportedVersions"]).then_some(MODERN);
+    result["protocolVersion"].as_str().or(modern).map(|revision| excerpt(revision).into())
+}
+
 fn has_modern(versions: &Value) -> bool {
     versions.as_array().is_some_and(|versions| versions.iter().any(|version| version == MODERN))
 }
@@ -88,20 +104,25 @@ pub struct Template {
     pub headers: Vec<(String, String)>,
 }
 
+#[derive(Default)]
 pub struct Request<'a> {
     pub method: &'a str,
     pub name: &'a str,
-    /// A tool's arguments, or any other method's parameters.
+    /// A tool's or a prompt's arguments, or any other method's parameters.
     pub arguments: Value,
+    /// More parameters, such as those of a next round.
+    pub extra: Object,
     pub key: Option<&'a Key>,
     pub has_key_field: bool,
     pub budget: Option<Duration>,
     pub template: Option<&'a Template>,
+    /// The headers that repeat its arguments, if its tool's definition is known.
+    pub mirrored: Option<Vec<(String, String)>>,
 }
 
 impl Request<'_> {
     fn plain(method: &'static str, arguments: Value) -> Request<'static> {
-        Request { method, name: "", arguments, key: None, has_key_field: false, budget: None, template: None }
+        Request { method, arguments, ..Request::default() }
     }
 
     pub fn discover() -> Request<'static> {
@@ -112,21 +133,37 @@ impl Request<'_> {
         Request::plain(INITIALIZE, json!({"protocolVersion": LEGACY[0], "capabilities": {}, "clientInfo": client()}))
     }
 
-    pub fn listen() -> Request<'static> {
-        Request::plain(LISTEN, json!({"notifications": {"toolsListChanged": true}}))
+    /// Asks to hear of the changes to its lists that a server announces, if there are any.
+    pub fn listen(server: Server) -> Option<Request<'static>> {
+        let lists = [
+            ("toolsListChanged", server.announces_changes),
+            ("resourcesListChanged", server.announces_shelves.0),
+            ("promptsListChanged", server.announces_shelves.1),
+        ];
+        let lists: Object = lists.into_iter().filter(|it| it.1).map(|(name, _)| (name.into(), true.into())).collect();
+        (!lists.is_empty()).then(|| Request::plain(LISTEN, json!({"notifications": lists})))
     }
 
-    pub fn encode(self, era: Era, id: &Value) -> Outgoing {
+    pub fn listen_to(uri: &str) -> Request<'static> {
+        Request::plain(LISTEN, json!({"notifications": {"resourceSubscriptions": [uri]}}))
+    }
+
+    pub fn encode(self, era: Era, id: &Value, has_roots: bool) -> Outgoing {
         let mut params = self.template.map(|template| template.params.clone()).unwrap_or_default();
         let mut meta = params.get("_meta").and_then(Value::as_object).cloned().unwrap_or_default();
         let mut headers = headers(era, Some(self.method));
-        if self.method == CALL_TOOL {
+        if matches!(self.method, CALL_TOOL | GET_PROMPT) {
             params.extend([("name".into(), self.name.into()), ("arguments".into(), self.arguments)]);
-            meta.insert("progressToken".into(), id.clone());
         } else if let Value::Object(given) = self.arguments {
             params = given;
         }
-        if era == Era::Modern && super::is_work(self.method) {
+        params.extend(self.extra);
+        match self.method {
+            CALL_TOOL => _ = meta.insert("progressToken".into(), id.clone()),
+            INITIALIZE => _ = params.insert("capabilities".into(), capabilities(era, has_roots)),
+            _ => {}
+        }
+        if era == Era::Modern && (super::is_work(self.method) || task::Op::of(self.method).is_some()) {
             headers.push(("mcp-name".into(), header_text(self.name)));
         }
         if let Some(key) = self.key.map(Key::as_str) {
@@ -140,12 +177,15 @@ impl Request<'_> {
             meta.insert("budgetMs".into(), u64::try_from(budget.as_millis()).unwrap_or(u64::MAX).into());
         }
         if let Some(template) = self.template {
-            headers.extend(template.headers.iter().cloned());
+            // The key or the operator may have changed the arguments that the agent's headers repeat.
+            let is_stale = |name: &str| self.mirrored.is_some() && name.starts_with(mirror::PREFIX);
+            headers.extend(template.headers.iter().filter(|(name, _)| !is_stale(name)).cloned());
         } else if era == Era::Modern {
             meta.insert("io.modelcontextprotocol/protocolVersion".into(), MODERN.into());
-            meta.insert("io.modelcontextprotocol/clientCapabilities".into(), json!({}));
+            meta.insert("io.modelcontextprotocol/clientCapabilities".into(), capabilities(era, has_roots));
             meta.insert("io.modelcontextprotocol/clientInfo".into(), client());
         }
+        headers.extend(self.mirrored.into_iter().flatten());
         if !meta.is_empty() {
             params.insert("_meta".into(), meta.into());
         }
@@ -167,12 +207,9 @@ fn notification(era: Era, method: &str, params: Value) -> Outgoing {
     Outgoing { body, headers: headers(era, Some(method)) }
 }
 
-/// Answers a server's own request. We declare no capabilities, so only a ping gets a result.
-pub fn reply(era: Era, id: &RawValue, method: &str) -> Outgoing {
-    let answer = match method {
-        "ping" => r#""result":{}"#,
-        _ => r#""error":{"code":-32601,"message":"Method not found"}"#,
-    };
+/// Answers a server's own request, with a result or an error.
+pub fn reply(era: Era, id: &RawValue, answer: Result<Value, Value>) -> Outgoing {
+    let answer = answer.map_or_else(|error| format!(r#""error":{error}"#), |result| format!(r#""result":{result}"#));
     Outgoing { body: format!(r#"{{"jsonrpc":"2.0","id":{id},{answer}}}"#).into_bytes(), headers: headers(era, None) }
 }
 
@@ -195,12 +232,24 @@ fn headers(era: Era, method: Option<&str>) -> Vec<(String, String)> {
     headers.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect()
 }
 
+fn capabilities(era: Era, has_roots: bool) -> Value {
+    let mut capabilities = json!({"elicitation": {"form": {}, "url": {}}, "sampling": {}});
+    // Some servers put the roots in place of their own settings, even if there are none.
+    if has_roots {
+        capabilities["roots"] = json!({});
+    }
+    if era == Era::Modern {
+        capabilities["extensions"] = json!({task::EXTENSION: {}});
+    }
+    capabilities
+}
+
 fn client() -> Value {
     json!({"name": "indoubt", "version": env!("CARGO_PKG_VERSION")})
 }
 
 /// Any text as a header's value: as it is where that is safe, and otherwise in MCP's wrapper.
-fn header_text(text: &str) -> String {
+pub(super) fn header_text(text: &str) -> String {
     let is_plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
     if is_plain && !(text.starts_with("=?base64?") && text.ends_with("?=")) {
         return text.to_owned();

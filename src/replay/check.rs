@@ -21,6 +21,8 @@ pub enum Rule {
     State(State),
     /// A line that could not be read, and may have held anything.
     Damage,
+    /// A peer broke its protocol.
+    Protocol,
 }
 
 impl Rule {
@@ -28,7 +30,7 @@ impl Rule {
 
     fn all() -> impl Iterator<Item = Rule> {
         let states = State::ALL.into_iter().filter(|state| *state != State::Done);
-        Flag::ALL.into_iter().map(Rule::Flag).chain(states.map(Rule::State)).chain([Rule::Damage])
+        Flag::ALL.into_iter().map(Rule::Flag).chain(states.map(Rule::State)).chain([Rule::Damage, Rule::Protocol])
     }
 
     pub fn name(self) -> &'static str {
@@ -36,6 +38,7 @@ impl Rule {
             Rule::Flag(flag) => flag.name(),
             Rule::State(state) => state.name(),
             Rule::Damage => "damage",
+            Rule::Protocol => "protocol",
         }
     }
 
@@ -44,6 +47,7 @@ impl Rule {
             Rule::Flag(flag) => call.has(flag),
             Rule::State(state) => call.state() == state && (state != State::InDoubt || call.is_write()),
             Rule::Damage => false,
+            Rule::Protocol => !call.findings().is_empty(),
         }
     }
 }
@@ -108,13 +112,20 @@ impl Check {
         Ok(Check { timeline, findings, counts, unjudged, mask, rules })
     }
 
-    /// The damage in a session that counts against it.
-    pub fn damage<'a>(&self, session: &'a Session) -> Vec<&'a str> {
-        session.damage().filter(|_| self.rules.contains(&Rule::Damage)).collect()
+    /// What counts against one of the sessions, apart from its calls.
+    pub fn faults(&self, number: u32) -> Vec<(&'static [Rule], String)> {
+        let session = &self.timeline.sessions[number as usize];
+        let calls = self.findings.iter().filter(|it| it.spot.session == number).map(|it| self.timeline.get(it.spot).1);
+        let told: Vec<&String> = calls.flat_map(Call::findings).collect();
+        let breaches = session.fold.findings.iter().filter(|finding| !told.iter().any(|it| finding.ends_with(*it)));
+        let damage = session.damage().map(|text| (&[Rule::Damage][..], text.to_owned()));
+        let all = damage.chain(breaches.map(|text| (&[Rule::Protocol][..], self.mask.text(text))));
+        all.filter(|(rule, _)| self.rules.contains(&rule[0])).collect()
     }
 
     pub fn has_passed(&self) -> bool {
-        self.findings.is_empty() && self.timeline.sessions.iter().all(|session| self.damage(session).is_empty())
+        self.findings.is_empty()
+            && (0..self.timeline.sessions.len() as u32).all(|session| self.faults(session).is_empty())
     }
 
     /// What a finding calls its call: `shop charge order=A-17 (call k3f9x2ab)`.
@@ -129,6 +140,10 @@ impl Check {
         let (session, call) = self.timeline.get(finding.spot);
         let meanings = finding.rules.iter().filter_map(|rule| match rule {
             Rule::Flag(flag) => Some(format!(" Flagged {}: {}.", flag.name(), flag.meaning())),
+            Rule::Protocol => Some(format!(
+                " The peer broke the protocol: {}.",
+                self.mask.about(session, call, &call.findings().join("; "))
+            )),
             _ => None,
         });
         format!("Runs {}. {}{}", call.runs(), self.mask.about(session, call, &call.why()), meanings.collect::<String>())
@@ -148,9 +163,7 @@ impl Check {
         let findings = self.findings.iter().filter(|finding| finding.spot.session == number);
         let mut failures: Vec<(&[Rule], String, String)> =
             findings.map(|it| (&it.rules[..], self.name(it), self.why(it))).collect();
-        failures.extend(
-            self.damage(session).into_iter().map(|text| (&[Rule::Damage][..], text.to_owned(), text.to_owned())),
-        );
+        failures.extend(self.faults(number).into_iter().map(|(rule, text)| (rule, text.clone(), text)));
         let passed: Vec<&Rule> =
             self.rules.iter().filter(|rule| failures.iter().all(|(rules, ..)| !rules.contains(rule))).collect();
         // XML has no way to spell a control character, or these two.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::comparison::{Change, Entry, Tally};
 use super::gist;
@@ -171,9 +171,6 @@ impl Rerun<'_> {
                 let key_arg = self.options.against.rules(&call.subject.name, &Layer::default()).key_arg;
                 let live_at = key::slot(tool, key_arg.as_deref(), &arguments);
                 arguments = key::without(host::bare(call, arguments, &key_at), &live_at);
-            }
-            "prompts/get" => {
-                arguments = json!({"name": call.subject.name, "arguments": gist::asked(self.session, call)?})
             }
             _ => arguments = gist::asked(self.session, call)?,
         }

@@ -1,12 +1,15 @@
-//! Writes what an agent produced to files.
+//! Writes what an agent produced, or what a server gave, to files.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use super::Session;
 use crate::a2a::{Content, Part, task};
 use crate::call::Call;
+use crate::mcp::ToolResult;
 use crate::text::is_hazard;
 
 const MAX_NAME_BYTES: usize = 120;
@@ -18,22 +21,38 @@ pub enum Saved {
     Link(String),
 }
 
+impl Saved {
+    pub fn files(all: &[Saved]) -> impl Iterator<Item = &Path> {
+        all.iter().filter_map(|saved| if let Saved::File(path) = saved { Some(path.as_path()) } else { None })
+    }
+}
+
 impl Session {
-    /// Saves each part of a call's artifacts in a directory, and overwrites nothing.
+    /// Saves each part of a call's artifacts, or each file in its result, in a directory. It overwrites nothing.
     pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<Saved>, String> {
-        let result = self.answer(call).map_err(|error| error.to_string())?.and_then(|answer| answer.of_agent());
+        let answer = self.answer(call).map_err(|error| error.to_string())?;
         let dialect = self.fold.number(call.id).and_then(|number| self.fold.dialect(number));
+        let unwrap = |part: Part| dialect.into_iter().fold(part, Part::unwrapped);
+        let artifacts: Vec<(String, Vec<Part>)> = match answer.as_ref().and_then(|answer| answer.of_agent()) {
+            Some(result) => task::artifacts(&result)
+                .into_iter()
+                .map(|it| (it.name, it.parts.into_iter().map(unwrap).collect()))
+                .collect(),
+            None => {
+                let result = answer.and_then(|answer| ToolResult::parse(answer.json())).unwrap_or_default();
+                let files = result.blocks().filter_map(|(_, block)| ToolResult::file(block));
+                files.map(|file| (call.subject.title().to_owned(), vec![part_of(file)])).collect()
+            }
+        };
         let mut saved = Vec::new();
-        for artifact in result.iter().flat_map(task::artifacts) {
-            let unwrap = |part: Part| dialect.into_iter().fold(part, Part::unwrapped);
-            let parts: Vec<Part> = artifact.parts.into_iter().map(unwrap).collect();
+        for (artifact, parts) in artifacts {
             for chunks in parts.chunk_by(is_continued) {
                 let Some(bytes) = chunks.iter().map(Part::bytes).collect::<Option<Result<Vec<Vec<u8>>, _>>>() else {
                     saved.push(Saved::Link(chunks[0].describe()));
                     continue;
                 };
-                let name = file_name(&artifact.name, &chunks[0]);
-                let bytes = bytes.map_err(|error| format!("the agent's file {name} is not valid base64: {error}"))?;
+                let name = file_name(&artifact, &chunks[0]);
+                let bytes = bytes.map_err(|error| format!("the file {name} is not valid base64: {error}"))?;
                 let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes.concat()));
                 saved.push(Saved::File(
                     written.map_err(|error| format!("cannot write to {}: {error}", directory.display()))?,
@@ -42,6 +61,17 @@ impl Session {
         }
         Ok(saved)
     }
+}
+
+/// A file in an MCP result. A resource is named by the end of its URI.
+fn part_of(file: &Value) -> Part {
+    let text = |name: &str| file[name].as_str().map(str::to_owned);
+    let path =
+        file["uri"].as_str().and_then(|uri| uri.split(['?', '#']).next()?.rsplit(['/', ':']).find(|it| !it.is_empty()));
+    let filename = path.map(|name| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned());
+    let content =
+        text("text").map_or_else(|| Content::Raw(text("blob").or(text("data")).unwrap_or_default()), Content::Text);
+    Part { content, filename, media_type: text("mimeType") }
 }
 
 /// A file that was streamed stays in as many parts as it had chunks, which repeat its name or have none.
@@ -53,7 +83,7 @@ fn is_continued(part: &Part, next: &Part) -> bool {
     is_same_kind && if next.filename.is_some() { next.filename == part.filename } else { next.media_type.is_none() }
 }
 
-/// The agent chooses the name, so it must not lead out of the directory, or be hidden in it.
+/// The peer chooses the name, so it must not lead out of the directory, or be hidden in it.
 fn file_name(artifact: &str, part: &Part) -> String {
     let given = part.filename.as_deref().unwrap_or(artifact).rsplit(['/', '\\']).next().unwrap_or_default();
     let name = given.trim().trim_start_matches(['.', '-']).replace(is_hazard, "_");

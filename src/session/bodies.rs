@@ -10,7 +10,7 @@ use crate::call::{Body, Call, Digest, Reply, State, Task};
 use crate::config::compensate::Deed;
 use crate::journal::{self, Event, Record};
 use crate::json::Outline;
-use crate::mcp::{Catalog, ToolResult, key::Slot};
+use crate::mcp::{self, Catalog, ToolResult, key::Slot};
 use crate::rpc::{Message, texts_of};
 
 /// The arguments of a call from a trace that does not hold them.
@@ -41,7 +41,10 @@ impl Answer {
             (Some(name), Some(arguments)) if block["type"] == "tool_call" => format!("{name} {}", pretty(arguments)),
             _ => pretty(&ToolResult::describe(block)),
         };
-        let mut parts: Vec<String> = result.content.iter().map(describe).collect();
+        let said = |(role, block): (Option<&str>, &Value)| {
+            role.map_or_else(|| describe(block), |role| format!("{role}: {}", describe(block)))
+        };
+        let mut parts: Vec<String> = result.blocks().map(said).collect();
         if parts.is_empty() {
             parts.push(pretty(&result.structured.map_or_else(|| self.json().to_owned(), |it| it.to_string())));
         }
@@ -113,7 +116,7 @@ impl Session {
             return self.turn_answer(call);
         }
         let Some((body, member)) = call.answer() else { return Ok(None) };
-        if let Some(task) = call.task().filter(|task| !task.pieces.is_empty()) {
+        if let Some(task) = call.sent_task().filter(|task| !task.pieces.is_empty()) {
             return self.task(task).map(|json| Some(Answer::Result(json)));
         } else if a2a::has_method(&call.subject.method)
             && let Some(text) = self.text_of((body, member))?
@@ -126,7 +129,13 @@ impl Session {
                 Envelope::Error(error, _) => Answer::Error(error.to_owned()),
             }));
         }
-        self.reply((body, member))
+        let answer = self.reply((body, member))?;
+        let has_task = !call.tasks().is_empty();
+        Ok(match answer.as_ref().filter(|_| has_task).and_then(|answer| mcp::task::embedded(answer.json())) {
+            Some(Ok(result)) => Some(Answer::Result(result.to_owned())),
+            Some(Err(error)) => Some(Answer::Error(error.to_owned())),
+            None => answer,
+        })
     }
 
     /// The fingerprint of what a call was first asked to send, before any edit by the operator.
@@ -164,7 +173,8 @@ impl Session {
                 Event::Recv(frame) => {
                     let texts = texts_of(frame).0;
                     let message = texts.iter().flat_map(|text| Message::parse(text)).nth(member.into())?;
-                    answer(message.result, message.error)
+                    // A task can end in a notification.
+                    answer(message.result.or(message.params), message.error)
                 }
                 Event::Inherit(it) => answer(it.result, it.error),
                 _ => None,

@@ -11,6 +11,7 @@ mod filter;
 pub mod fold;
 mod index;
 mod prune;
+mod questions;
 mod report;
 mod stats;
 mod store;

@@ -34,6 +34,10 @@ pub struct Report<'a> {
     waited_ms: u64,
     attempts: Vec<Attempt>,
     notes: &'a [String],
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    protocol_findings: &'a [String],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    questions: Vec<Question<'a>>,
     task: Option<&'a TaskId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tasks: Vec<Task<'a>>,
@@ -58,6 +62,13 @@ struct Fault<'a> {
     kind: &'a str,
     attempt: Option<usize>,
     detail: String,
+}
+
+#[derive(Serialize)]
+struct Question<'a> {
+    /// It is null where no person is needed.
+    asks: Option<&'a str>,
+    state: &'static str,
 }
 
 #[derive(Serialize)]
@@ -139,6 +150,11 @@ impl<'a> Report<'a> {
             waited_ms: call.drive.as_ref().map_or(0, |drive| millis(drive.waited(now))),
             attempts,
             notes: call.notes(),
+            protocol_findings: call.findings(),
+            questions: Vec::from_iter(call.questions().iter().map(|it| Question {
+                asks: it.gist.as_deref(),
+                state: it.closed.map_or("open", |(_, is_answered)| if is_answered { "answered" } else { "dropped" }),
+            })),
             task: call.task().map(|task| &task.id),
             tasks: Vec::from_iter(call.tasks().iter().map(|task| Task {
                 id: &task.id,

@@ -91,6 +91,11 @@ pub struct Store {
 }
 
 impl Store {
+    /// Where a call's files are put so that they can be opened.
+    pub fn viewing_place(&self, call: CallId) -> PathBuf {
+        self.home.data().join("opened").join(call.as_str())
+    }
+
     /// Sets who is told, for the rest of this process, of each session that it begins or takes over.
     pub fn on_owning(observer: impl Fn(&Session) + Send + Sync + 'static) {
         _ = OBSERVER.set(Box::new(observer));

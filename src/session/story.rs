@@ -2,7 +2,7 @@
 
 use crate::call::guard::{Telling, Visit};
 use crate::call::{
-    Attempt, Call, CancelState, Flag, Outcome, Pause, Phase, Point, Purpose, Reading, State, Stop, Task, Time,
+    Attempt, Call, CancelState, Flag, Outcome, Pause, Phase, Point, Purpose, Question, Reading, State, Stop, Task, Time,
 };
 use crate::text::{duration, plural};
 
@@ -53,6 +53,7 @@ pub fn beats(call: &Call, now: Time) -> Vec<Beat> {
         }
     }
     beats.extend(call.tasks().iter().flat_map(|task| task_beats(call, task, now)));
+    beats.extend(call.questions().iter().map(|question| question_beat(call, question, now)));
     beats.extend(call.faults().iter().map(|fault| {
         let to = fault.released.or(fault.withheld).unwrap_or(fault.at);
         Beat { from: fault.at, ..Beat::instant(to, "fault", fault.describe(), Tone::Doubt) }
@@ -111,6 +112,7 @@ fn attempt_beat(call: &Call, number: usize, attempt: &Attempt, now: Time) -> Bea
     let tone = match attempt.result() {
         _ if attempt.is_awaited() || attempt.is_void() => Tone::Plain,
         Some(Outcome::Success | Outcome::Accepted) => Tone::Good,
+        Some(Outcome::Deferred) => Tone::Plain,
         Some(Outcome::Failure(_)) => Tone::Bad,
         _ => Tone::Doubt,
     };
@@ -141,6 +143,23 @@ fn task_beats(call: &Call, task: &Task, now: Time) -> impl Iterator<Item = Beat>
         Beat::instant(cancel.requested, "cancel", format!("requested for {:.8} · {text}", task.id), tone)
     });
     [Beat { from: task.named, ..Beat::instant(to, "task", steps.join(" · "), tone) }].into_iter().chain(cancel)
+}
+
+fn question_beat(call: &Call, question: &Question, now: Time) -> Beat {
+    let to = question.decided.map(|(at, _)| at).or(question.closed.map(|(at, _)| at)).unwrap_or(now);
+    let (waited, who) =
+        (duration(to.since(question.asked)), if question.is_ours { "the operator" } else { "the agent" });
+    let cost = if question.is_ours { ", which cost no budget" } else { "" };
+    let (fate, tone) = match (question.closed, &question.gist) {
+        (Some((_, true)), None) => ("answered with no need for a person".into(), Tone::Plain),
+        (Some((_, true)), Some(_)) => (format!("{who} answered after {waited}{cost}"), Tone::Plain),
+        (Some((_, false)), _) => ("never answered".into(), Tone::Doubt),
+        (None, _) if question.decided.is_some() => ("its answer has yet to be delivered".into(), Tone::Doubt),
+        (None, _) if call.is_active() => (format!("waiting {waited} for {who}"), Tone::Doubt),
+        (None, _) => (format!("waits for {who}"), Tone::Doubt),
+    };
+    let text = question.gist.as_ref().map_or(fate.clone(), |gist| format!("{gist} · {fate}"));
+    Beat { from: question.asked, ..Beat::instant(to, "input", text, tone) }
 }
 
 fn pause_beat(pause: &Pause, now: Time) -> Beat {
@@ -205,11 +224,21 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
             ("approve --always", "sends it, and its tool's later calls in this session".into()),
             ("deny", "never sends it".into()),
         ]),
+        State::NeedsInput if !call.rules.finds_tasks() => {
+            let can_answer = call.question().is_some() || (call.deferral().is_some() && !call.is_under_way());
+            let is_over = call.questions().last().is_some_and(|it| it.is_ours && it.closed.is_some()) && !can_answer;
+            advice.extend(can_answer.then(|| ("answer", "gives what it asks for".into())));
+            advice.extend(is_over.then(|| ("replay", "sends it as a new call, which can be answered".into())));
+            advice.push(("cancel", "gives up on it".into()));
+        }
         State::NeedsInput if call.task().is_some_and(|task| task.heir.is_none()) => {
             advice.extend([("answer", "answers its task".into()), ("cancel", "cancels its task".into())]);
         }
         State::InDoubt if call.task().is_some_and(|task| task.phase == Phase::Working && task.heir.is_none()) => {
             advice.push(("attach", "waits for its task again".into()));
+        }
+        State::InDoubt if call.deferral().is_some_and(|task| task.phase == Phase::Completed) => {
+            advice.push(("attach", "fetches its task's result".into()));
         }
         State::InDoubt if call.is_write() => {
             advice.extend(

@@ -58,6 +58,18 @@ pub fn data(text: &str) -> Vec<String> {
     data.into_iter().flatten().flatten().map(|event| event.data).filter(|data| !data.trim().is_empty()).collect()
 }
 
+/// The last value of one of an event's fields. The parser above reports none from an event without data.
+pub fn field<'a>(event: &'a str, name: &str) -> Option<&'a str> {
+    let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let value = lines.rev().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(value.strip_prefix(' ').unwrap_or(value))
+}
+
+/// Where to POST, if this is the event that opens a stream of the HTTP+SSE transport.
+pub fn endpoint(event: &str) -> Option<&str> {
+    field(event, "data").filter(|_| field(event, "event") == Some("endpoint")).map(str::trim)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,9 +16,15 @@ python_sdk otlp opentelemetry-proto==1.45.2
 npm install --prefix target/interop/node --save-exact --ignore-scripts --no-audit --no-fund \
     @a2a-js/sdk@1.3.0 \
     @modelcontextprotocol/client@2.6.0 \
+    @modelcontextprotocol/conformance@0.2.0-alpha.12 \
     @modelcontextprotocol/sdk@1.32.3 \
     @modelcontextprotocol/server@2.6.0 \
     @modelcontextprotocol/server-everything@2026.8.31 \
     @modelcontextprotocol/server-filesystem@2026.8.31 \
     express@5.3.0 \
     zod@4.6.7
+
+# The conformance suite needs Node 22. Where the machine's own is older, conda-forge has one.
+if [ "$(node --print 'parseInt(process.versions.node)')" -lt 22 ] && [ ! -x target/interop/node22/bin/node ]; then
+    micromamba create --yes --quiet --prefix "$PWD/target/interop/node22" --channel conda-forge nodejs=22
+fi

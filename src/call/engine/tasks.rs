@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Command, LEAST_BUDGET, Step, backoff, is_baseline};
 use crate::call::evidence::Sighting;
+use crate::call::guard::Visit;
 use crate::call::{Again, Goal, Leave, Outcome, Phase, Purpose, Reading, Stop, Task, Time};
 
 /// How long a request may be out before its task is looked for, and how often that is then asked about.
@@ -55,7 +56,11 @@ impl Step<'_> {
 
     /// The next step for its tasks, if they need one before anything else is decided.
     pub(super) fn tend(&self) -> Option<Command> {
-        if !self.call.rules.finds_tasks() || self.drive.halt.is_some_and(|(why, _)| why != Stop::Cancelled) {
+        // A guarded agent follows a tool call's task by itself.
+        let is_deferred = !self.call.tasks().is_empty() && !self.call.visits().iter().any(Visit::is_open);
+        if !(self.call.rules.finds_tasks() || is_deferred)
+            || self.drive.halt.is_some_and(|(why, _)| why != Stop::Cancelled)
+        {
             return None;
         }
         let Some(since) = self.over_since() else {
@@ -92,7 +97,7 @@ impl Step<'_> {
         let (ended, _) = self.call.attempts.iter().rfind(|attempt| !attempt.is_void())?.end()?;
         let looks = self.looks_since(ended.max(since));
         let has_failed = looks.last().is_some_and(|last| last.reading == Reading::Failed);
-        if self.call.runs().is_exact() || has_failed || looks.len() >= MAX_TRIES {
+        if !self.call.rules.finds_tasks() || self.call.runs().is_exact() || has_failed || looks.len() >= MAX_TRIES {
             return None;
         }
         let due = looks.last().map_or(self.now.steady, |last| last.answered + backoff(looks.len()));
@@ -102,6 +107,7 @@ impl Step<'_> {
     /// One search shows a second task for the key, or the task that an error left behind.
     fn search_once(&self) -> Option<Command> {
         let since = match self.attempts().last().and_then(|attempt| attempt.outcome.as_ref()) {
+            _ if !self.call.rules.finds_tasks() => return None,
             Some((at, Outcome::Failure(_))) => *at,
             _ if self.drive.goal == Goal::Verify && self.call.runs().min > 0 => self.drive.started,
             _ => return None,
@@ -130,16 +136,26 @@ impl Step<'_> {
 
     fn follow(&self) -> Option<Command> {
         let own = self.call.tasks().iter().rfind(|task| task.attempt >= Some(self.drive.first_attempt));
-        let id = &own.filter(|task| !task.is_unwanted).or(self.call.task())?.id;
+        let id = &own.filter(|task| !task.is_unwanted).or(self.call.deferral()).or(self.call.task())?.id;
         let (number, task) = self.numbered().find(|(_, task)| task.id == *id)?;
-        if task.phase != Phase::Working || task.is_unwanted || self.drive.goal == Goal::Verify {
+        let is_patient = self.drive.goal != Goal::Verify;
+        let has_more = match task.phase {
+            Phase::Working => is_patient,
+            _ if !self.call.is_owed_by(task) => false,
+            // Its question has yet to be fetched, or has been answered.
+            Phase::InputRequired => is_patient && self.call.questions().iter().all(|it| it.closed.is_some()),
+            // Its result has yet to be fetched.
+            phase => matches!(phase, Phase::Completed | Phase::Failed),
+        };
+        if !has_more || task.is_unwanted {
             return None;
         }
         let follow = Command::Tend { task: number, chore: Chore::Follow { until: self.deadline() } };
         let Some((at, cause, count)) = task.miss.as_ref().filter(|miss| miss.0 >= self.drive.started) else {
             return Some(follow);
         };
-        let silent_for = at.since(task.heard.unwrap_or(task.named).max(self.drive.started));
+        let awaited_since = self.drive.answered.unwrap_or(self.drive.started);
+        let silent_for = at.since(task.heard.unwrap_or(task.named).max(awaited_since));
         Some(match cause.again {
             Again::After(pause) if silent_for < self.call.rules.timeout.unwrap_or(DEFAULT_SILENCE) => {
                 self.at(self.within_budget(*at + self.jitter(backoff(*count)).max(pause)), follow)

@@ -177,7 +177,9 @@ impl World {
                 self.pass(until, true);
             }
             Command::Stop(why) => self.record(Fact::Stopped(why)),
-            Command::Tend { .. } | Command::Authorize => unreachable!("this peer has no tasks or tokens"),
+            Command::Tend { .. } | Command::Reply { .. } | Command::Authorize | Command::Relist => {
+                unreachable!("this peer has no tasks, questions, tokens or headers")
+            }
         }
     }
 

@@ -147,7 +147,10 @@ impl Job {
     }
 
     /// Does something that only asks, and drops it once the engine wants something else.
-    pub(super) async fn while_needed<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>, journal::Error> {
+    pub(in crate::host) async fn while_needed<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, journal::Error> {
         let wanted = || {
             let call = self.recorder.call(self.number);
             engine::next(&call, self.recorder.now()).map(|command| match command {
@@ -165,11 +168,11 @@ impl Job {
         }
     }
 
-    pub(super) fn note_task(&self, task: &TaskId, step: TaskStep) -> Result<(), journal::Error> {
+    pub(in crate::host) fn note_task(&self, task: &TaskId, step: TaskStep) -> Result<(), journal::Error> {
         self.recorder.record(Event::Task(TaskNote { call: self.id, task: task.clone(), step })).map(drop)
     }
 
-    fn task<T>(&self, number: usize, read: impl FnOnce(&Task) -> T) -> T {
+    pub(in crate::host) fn task<T>(&self, number: usize, read: impl FnOnce(&Task) -> T) -> T {
         read(&self.recorder.call(self.number).tasks()[number])
     }
 }

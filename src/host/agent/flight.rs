@@ -55,7 +55,12 @@ impl Flight {
         is_write: bool,
     ) -> Result<Rc<Flight>, journal::Error> {
         let Request { method, url, headers, body } = &request;
-        let http = HttpRequest { method: method.to_string(), url: redact::url(url), headers: shown(headers, false) };
+        let http = HttpRequest {
+            method: method.to_string(),
+            url: redact::url(url),
+            headers: shown(headers, false),
+            stream: None,
+        };
         // Record first. A crash after this then reads as "unknown", and not as a call nobody made.
         recorder.record_frame(link, body, |frame| {
             Event::Send(Frame { call, exchange: Some(exchange), http: Some(Box::new(http)), ..frame })

@@ -80,8 +80,9 @@ impl Owner {
         let only = only.map(|prefix| one_task(call, prefix).map_err(refuse)).transpose()?;
         let is_open =
             call.tasks().iter().any(|task| task.phase.is_open() && only.as_ref().is_none_or(|id| *id == task.id));
-        let may_have_more =
-            only.is_none() && (call.is_active() || (call.state() != State::Failed && !call.runs().is_exact()));
+        let may_have_more = only.is_none()
+            && (call.is_active()
+                || (call.state() != State::Failed && !call.runs().is_exact() && call.rules.finds_tasks()));
         if !is_open && !may_have_more {
             return Err(refuse(format!(
                 "is {}, and has no such task left to cancel",

@@ -110,7 +110,7 @@ impl Mask {
     }
 
     /// For text that is about no call.
-    pub(super) fn text(&self, text: &str) -> String {
+    pub(in crate::replay) fn text(&self, text: &str) -> String {
         Masking { mask: self, kept: Vec::new(), echoes: RefCell::default() }.text(text)
     }
 

@@ -24,6 +24,18 @@ pub(super) struct Agents {
     dialects: HashMap<usize, Dialect>,
 }
 
+impl Agents {
+    /// Has a call hear of a task from now on.
+    pub fn share_task(&mut self, task: (Digest, TaskId), call: usize) {
+        let calls = self.tasks.entry(task).or_default();
+        calls.extend(Some(call).filter(|call| !calls.contains(call)));
+    }
+
+    pub fn release_task(&mut self, task: &(Digest, TaskId)) -> Vec<usize> {
+        self.tasks.remove(task).unwrap_or_default()
+    }
+}
+
 impl Fold {
     pub fn agent_decoder(&self) -> &Decoder {
         &self.agents.decoder

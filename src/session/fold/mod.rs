@@ -1,6 +1,8 @@
 //! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
 
 mod agents;
+mod deferred;
+mod definitions;
 pub mod faults;
 mod haste;
 mod imported;
@@ -20,7 +22,9 @@ use hashbrown::{HashMap, HashSet};
 pub(in crate::session) use haste::Sieve;
 
 use crate::a2a;
-use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
+use crate::call::{
+    Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Reply, Rules, Subject, Time,
+};
 use crate::journal::{self, Breakpoints, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
 use crate::mcp::{self, Decoder, Gist, Signal};
 use crate::rpc::Ticket;
@@ -62,6 +66,8 @@ pub struct PeerState {
     pub health: Health,
     /// The numbers of the calls that listed its tools.
     pub lists: Vec<usize>,
+    /// How often it has said that its resources or prompts have changed.
+    pub shelf_changes: u64,
     link: LinkId,
 }
 
@@ -79,6 +85,8 @@ pub struct Fold {
     pub(in crate::session) rows: Vec<Row>,
     pub peers: Vec<PeerState>,
     pub warnings: Vec<String>,
+    /// How its peers broke their protocols, apart from what a call of work says of its own answer.
+    pub findings: Vec<String>,
     /// Whether it is the session of a tap.
     pub is_tap: bool,
     /// Whether that tap is a guard.
@@ -99,6 +107,8 @@ pub struct Fold {
     rules: Vec<Arc<Rules>>,
     tapped: tapped::Tapped,
     agents: agents::Agents,
+    deferred: deferred::Deferred,
+    definitions: definitions::Definitions,
     past: Option<Box<past::Past>>,
     pub(in crate::session) sieve: Option<Sieve>,
     started: Time,
@@ -205,7 +215,11 @@ impl Fold {
         match event {
             _ if self.overhear_fault(&event) || self.overhear_model(&event) || self.overhear_agent(&event) => {}
             Event::Send(frame) => return self.decode(frame.link, |fold, link| fold.sent(link, &frame, gist)),
-            Event::Recv(frame) => return self.decode(frame.link, |_, link| link.decoder.received(&frame, gist, body)),
+            Event::Recv(frame) => {
+                let signals = self.decode(frame.link, |_, link| link.decoder.received(&frame, gist, body));
+                self.check_outputs(&frame);
+                return signals;
+            }
             Event::End(end) => return self.decode(end.link, |_, link| link.decoder.ended(&end)),
             Event::Response(response) => {
                 return self.decode(response.link, |fold, link| link.decoder.responded(&response, fold.last.wall));
@@ -231,7 +245,8 @@ impl Fold {
                 uncut.into_iter().for_each(|call| self.change(call, Fact::Adopted));
             }
             Event::Peer(record) if self.peer(record.identity).is_none() => {
-                self.peers.push(PeerState { record, health: Health::Connecting, lists: Vec::new(), link: LinkId(0) });
+                let (lists, shelf_changes, link) = Default::default();
+                self.peers.push(PeerState { record, health: Health::Connecting, lists, shelf_changes, link });
             }
             Event::Intent(intent) => self.intend(intent),
             Event::Order(it) => {
@@ -260,8 +275,12 @@ impl Fold {
                 Some(call) => self.tell_id(call, Fact::Noted(note.text)),
                 None => self.warn_about(note.peer, &note.text),
             },
-            Event::Authorize(it) => {
-                self.tell_id(it.call, Fact::Authorized { is_renewed: it.problem.is_none() });
+            Event::Answer(it) => {
+                let decided = Fact::Decided { question: it.question, answer: body };
+                self.tell_id(it.call, if it.responses.is_some() { decided } else { Fact::Unattended });
+            }
+            Event::Authorize(it) | Event::Relist(it) => {
+                self.tell_id(it.call, Fact::Renewed { is_renewed: it.problem.is_none() });
                 it.problem.into_iter().for_each(|problem| self.tell_id(it.call, Fact::Noted(problem)));
             }
             Event::Wait(it) => self.tell_id(it.call, Fact::Waiting(it.begins)),
@@ -305,13 +324,26 @@ impl Fold {
         let mut for_owner = Vec::new();
         for signal in link.decoder.take_signals() {
             match signal {
-                Signal::Fact(call, fact) => {
-                    if let Fact::Concluded { outcome, .. } = &fact {
-                        self.take_pulse(link.peer, outcome);
-                    }
-                    self.tell(call, fact);
+                Signal::Fact(call, Fact::Concluded { attempt, outcome, answer }) => {
+                    self.take_pulse(link.peer, &outcome);
+                    self.conclude(call, attempt, outcome, answer);
                 }
-                Signal::Listed(tools) => self.tapped.claims.entry(link.peer).or_default().extend(tools),
+                Signal::Fact(call, Fact::Breached(text)) if !self.calls[call].subject.is_work => {
+                    self.list_finding(link.peer, &format!("{}: {text}", self.calls[call].subject.method));
+                    self.tell(call, Fact::Breached(text));
+                }
+                Signal::Fact(call, fact) => self.tell(call, fact),
+                Signal::Breach(call, text) => self.breach(link.peer, call, text),
+                Signal::Listed(tools, mirrors) => self.take_tools(link.peer, &tools, mirrors),
+                Signal::ShelvesChanged => self.peer_mut(link.peer).into_iter().for_each(|it| it.shelf_changes += 1),
+                Signal::Round(ticket, question) => self.take_round(ticket, question),
+                Signal::Replied(source, is_answer) => self.take_reply(source, is_answer),
+                Signal::Task(id, news, by, reply) => self.take_task_news(link.peer, id, *news, by, reply),
+                Signal::Asked { id, method, question } => {
+                    if !question.is_some_and(|question| self.take_request(link.peer, question)) {
+                        for_owner.push(Signal::Asked { id, method, question: None });
+                    }
+                }
                 Signal::Warning(text) => self.warn_about(link.peer, &text),
                 other => for_owner.push(other),
             }
@@ -320,22 +352,51 @@ impl Fold {
         for_owner
     }
 
+    fn conclude(&mut self, call: usize, attempt: usize, outcome: Outcome, answer: Option<Reply>) {
+        if let (Outcome::Success, Some((_, member))) = (&outcome, answer) {
+            self.definitions.note_success(call, member);
+        }
+        self.tell(call, Fact::Concluded { attempt, outcome, answer });
+    }
+
+    /// Takes note of a breach that is in no call's own answer. It may have come while a `call` was waiting.
+    fn breach(&mut self, peer: Digest, call: Option<usize>, text: String) {
+        self.warn_about(peer, &text);
+        self.list_finding(peer, &text);
+        call.into_iter().for_each(|call| self.tell(call, Fact::Breached(text.clone())));
+    }
+
+    fn list_finding(&mut self, peer: Digest, text: &str) {
+        let text = format!("{}: {text}", self.peer_name(peer));
+        if self.findings.len() < MAX_WARNINGS && !self.findings.contains(&text) {
+            self.findings.push(text);
+        }
+    }
+
     fn take_pulse(&mut self, identity: Digest, outcome: &Outcome) {
         match (self.peer_mut(identity), outcome) {
-            (Some(peer), Outcome::Success | Outcome::Accepted | Outcome::Failure(_)) => peer.health = Health::Up,
+            (Some(peer), Outcome::Success | Outcome::Accepted | Outcome::Deferred | Outcome::Failure(_)) => {
+                peer.health = Health::Up
+            }
             (Some(peer), Outcome::NotSent(cause)) => peer.health = Health::Down(cause.text.to_string()),
             _ => {}
         }
     }
 
     fn sent(&mut self, link: &mut Link, frame: &Frame<'_>, gist: Option<&Gist<'_>>) {
-        link.decoder.sent(frame, gist, |asking, member| match frame.call.and_then(|id| self.number(id)) {
-            Some(call) if asking.is_next_round() && self.awaits_input(call) => self.carry_on(call),
-            Some(call) => {
-                self.tell(call, Fact::Sending);
-                Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
+        link.decoder.sent(frame, gist, self.body(), |asking, member| {
+            let ticket = match frame.call.and_then(|id| self.number(id)) {
+                Some(call) if asking.is_next_round() && self.awaits_input(call) => self.carry_on(call),
+                Some(call) => {
+                    self.tell(call, Fact::Sending);
+                    Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
+                }
+                None => self.observe(link.peer, frame, asking, member),
+            };
+            if !self.findings.is_empty() {
+                self.mention_change(ticket.call);
             }
-            None => self.observe(link.peer, frame, asking, member),
+            ticket
         });
     }
 

@@ -42,7 +42,7 @@ impl Fold {
         let Some(scope) = self.scope_of(call).filter(|scope| *scope != call) else { return };
         let is_held = |waiting: &Waiting| waiting.0.values().any(|it| *it == scope);
         let was_held = is_held(&self.waiting);
-        match self.calls[call].awaits_operator() {
+        match self.calls[call].awaits_operator() || self.calls[call].awaits_answer() {
             true => self.waiting.0.insert(call, scope),
             false => self.waiting.0.remove(&call),
         };

@@ -37,7 +37,6 @@ pub(super) struct Tapped {
     /// Makes the ids and keys of this session's calls differ from another's.
     pub seed: u64,
     pub rules: Vec<(WildMatch, TapRules)>,
-    pub claims: HashMap<Digest, HashMap<Box<str>, Claims>>,
     /// For each request, the calls that an equal one could be a retry of, oldest first.
     candidates: HashMap<Digest, SmallVec<[u32; 4]>>,
     /// How many requests had candidates when those were last weeded.
@@ -147,7 +146,7 @@ impl Fold {
             return call;
         }
 
-        let mut claims = self.tapped.claims.get(&peer).and_then(|tools| tools.get(&*name)).copied().unwrap_or_default();
+        let mut claims = self.definitions.claims(peer, &name).unwrap_or_default();
         claims.read_only |= is_read;
         claims.key_argument = given.as_ref().is_some_and(|(_, is_argument)| *is_argument);
         if asking.method != mcp::CALL_TOOL {

@@ -8,6 +8,7 @@ use hyper::{Method, StatusCode};
 use tokio::sync::oneshot;
 use url::{Position, Url};
 
+use super::streams::Sifter;
 use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
 use crate::config::redact;
 use crate::host::{Connection, Error, Recorder, Tapped, record_part, shown};
@@ -33,7 +34,8 @@ impl Proxy {
         strike.into_iter().for_each(|strike| strike.aim(Aim::Exchange(exchange)));
         let (method, url, headers) =
             (request.method.to_string(), redact::url(&request.url), shown(&request.headers, false));
-        let http = Some(Box::new(HttpRequest { method, url, headers }));
+        let stream = self.stream_for(&request.url).filter(|_| request.method == Method::POST).map(|it| it.exchange);
+        let http = Some(Box::new(HttpRequest { method, url, headers, stream }));
         // The bodies of a login hold credentials that no header has shown yet.
         let body = if self.is_aside(request) { &[][..] } else { &request.body };
         self.record(|recorder, link| {
@@ -49,6 +51,7 @@ impl Proxy {
         self.open.borrow_mut().insert(exchange, (request.headers.clone(), cancel));
         let (how, reason) = self.exchange(exchange, request, responder, cancelled).await;
         self.open.borrow_mut().remove(&exchange);
+        self.close_stream(exchange);
         self.record(|recorder, link| recorder.record(Event::End(End { link, exchange, how, reason })));
     }
 
@@ -61,7 +64,7 @@ impl Proxy {
         mut cancelled: oneshot::Receiver<String>,
     ) -> Ended {
         let (gate, url, is_aside) = (Gate::default(), request.url.clone(), self.is_aside(&request));
-        let client = self.client_for(&url);
+        let (client, opens) = (self.client_for(&url), (request.method == Method::GET).then(|| url.clone()));
         let stopped = |how: Ending| {
             if gate.seal() { (Ending::Unsent, Some("the connection stalled".into())) } else { (how, None) }
         };
@@ -100,13 +103,16 @@ impl Proxy {
         }
         let (response, feed) = streamed(reply.status(), headers, 1);
         _ = responder.send(response);
-        self.stream(exchange, is_aside, reply, feed, cancelled).await
+        self.stream(exchange, is_aside, opens, reply, feed, cancelled).await
     }
 
+    /// Passes a body on as it comes. The response to a GET of a URL that `opens` may be a stream of the HTTP+SSE
+    /// transport, which goes event by event, because a guard's answers go in between.
     async fn stream(
         &self,
         exchange: ExchangeId,
         is_aside: bool,
+        opens: Option<Url>,
         mut reply: Reply,
         feed: Feed,
         mut cancelled: oneshot::Receiver<String>,
@@ -118,6 +124,7 @@ impl Proxy {
                 self.record(|recorder, link| record_part(recorder, link, exchange, part));
             }
         };
+        let mut sifter = opens.filter(|_| is_events).map(|url| Sifter::new(self, exchange, url, &feed));
         let how = loop {
             let (chunk, parts) = tokio::select! {
                 biased;
@@ -128,8 +135,17 @@ impl Proxy {
                     break Ending::Closed;
                 }
             };
+            let chunk = match (&mut sifter, chunk) {
+                (Some(sifter), Ok(Some(chunk))) => sifter.pass(&chunk, &parts).map(Some),
+                (Some(sifter), end) => {
+                    sifter.flush().await;
+                    end
+                }
+                (None, chunk) => chunk,
+            };
             record(parts);
             match chunk {
+                Ok(Some(chunk)) if chunk.is_empty() => {}
                 Ok(Some(chunk)) if feed.send(Ok(chunk.clone())).await.is_ok() => {}
                 Ok(Some(_)) => break Ending::Left,
                 Ok(None) => return (Ending::Complete, None),
@@ -179,7 +195,10 @@ impl Tapped for Proxy {
     fn cancel(&self, call: usize) -> Result<(), Error> {
         let station = self.station.as_ref().expect("only a session has an owner");
         for ((exchange, id), _) in station.abandon(call)? {
-            let Some((headers, cancel)) = exchange.and_then(|it| self.open.borrow_mut().remove(&it)) else { continue };
+            let Some((headers, cancel)) = exchange.and_then(|it| self.open.borrow_mut().remove(&it)) else {
+                self.cancel_on_stream(call, exchange, &id)?;
+                continue;
+            };
             let url = self.latest.borrow().as_ref().map_or(self.to.clone(), |(url, _)| url.clone());
             let link = self.way(url, headers, Rc::new(|_| {}))?.link;
             if link.era() != Era::Modern && !station.recorder.call(call).rules.finds_tasks() {

@@ -89,7 +89,7 @@ impl Proxy {
                 });
                 _ = responder.send(whole(StatusCode::BAD_REQUEST, refusal));
             }
-            Sort::Cancel if guard.cancel(&text(), &scope(&request.headers)) => {
+            Sort::Cancel if guard.cancel(&text(), &self.scope(&request)) => {
                 _ = responder.send(whole(StatusCode::ACCEPTED, String::new()));
             }
             Sort::Call => _ = spawn_local(self.serve(guard.clone(), text(), request, responder, strike)),
@@ -106,12 +106,13 @@ impl Proxy {
         strike: Option<Rc<Strike>>,
     ) {
         let (notify, mut notices) = mpsc::channel(MAX_NOTICES);
-        let takes_events = request.headers.get(header::ACCEPT).is_none_or(|accept| {
-            accept.to_str().is_ok_and(|accept| accept.contains("text/event-stream") || accept.contains("*/*"))
-        });
-        let waiter = Waiter::new(&text, scope(&request.headers), move |message| {
-            _ = takes_events.then(|| notify.try_send(message))
-        });
+        let stream = self.stream_for(&request.url);
+        let takes_events = stream.is_some()
+            || request.headers.get(header::ACCEPT).is_none_or(|accept| {
+                accept.to_str().is_ok_and(|accept| accept.contains("text/event-stream") || accept.contains("*/*"))
+            });
+        let waiter =
+            Waiter::new(&text, self.scope(&request), move |message| _ = takes_events.then(|| notify.try_send(message)));
         let has_room = guard.waiters.add(&waiter);
         let (listener, tag, carrier) = (guard.clone(), self.tag.clone(), waiter.clone());
         let overhear = move |message: &str| listener.overhear(message, &tag, carrier.place.get().map(|(call, _)| call));
@@ -123,7 +124,13 @@ impl Proxy {
             self.record(|recorder, link| recorder.record_frame(link, &request.body, |frame| Event::Ask(frame)));
             return drop(responder.send(expiry));
         }
-        let mut outlet = Outlet::Unanswered(responder);
+        let mut outlet = match &stream {
+            Some(stream) => {
+                _ = responder.send(whole(StatusCode::ACCEPTED, String::new()));
+                Outlet::Streaming(stream.feed.clone())
+            }
+            None => Outlet::Unanswered(responder),
+        };
         let served = {
             let mut serving =
                 std::pin::pin!(following(strike.as_deref(), &waiter, guard.serve(&text, &waiter, way, has_room)));
@@ -148,6 +155,9 @@ impl Proxy {
         }
         match (served, outlet) {
             (Served::Forward, Outlet::Unanswered(responder)) => return self.forward(request, responder, strike).await,
+            (Served::Forward, Outlet::Streaming(feed)) if stream.is_some() => {
+                return self.forward_accepted(request, &waiter, feed, strike).await;
+            }
             (Served::Gone, Outlet::Unanswered(responder)) => {
                 _ = responder.send(whole(StatusCode::ACCEPTED, String::new()))
             }
@@ -171,6 +181,35 @@ impl Proxy {
             strike.over().await;
             guard.waiters.remove(&waiter);
         }
+    }
+
+    /// Forwards a read whose POST has been accepted already, so that a refusal has to go on its stream.
+    async fn forward_accepted(
+        self: Rc<Proxy>,
+        request: Request,
+        waiter: &Waiter,
+        feed: Feed,
+        strike: Option<Rc<Strike>>,
+    ) {
+        let (responder, response) = oneshot::channel();
+        spawn_local(self.forward(request, responder, strike));
+        let status = response.await.ok().map(|response| {
+            let status = response.status();
+            spawn_local(http_body_util::BodyExt::collect(response.into_body()));
+            status
+        });
+        if !status.is_some_and(|status| status.is_success()) {
+            let fate = status.map_or("the connection broke".into(), |status| format!("it answered with HTTP {status}"));
+            let refusal = reply::error(&waiter.id, -32000, &format!("The server did not take this request: {fate}."));
+            _ = feed.send(Ok(event(&refusal))).await;
+        }
+    }
+
+    /// What tells a request's client from the others.
+    fn scope(&self, Request { url, headers, .. }: &Request) -> Vec<u8> {
+        let named =
+            headers.get(mcp::SESSION_HEADER).or(headers.get(header::AUTHORIZATION)).map(|it| it.as_bytes().to_vec());
+        self.stream_for(url).map(|stream| stream.exchange.0.to_be_bytes().to_vec()).or(named).unwrap_or_default()
     }
 
     /// The server's 404 for a ping, if the request's session is suspect and turns out to be over.
@@ -215,6 +254,7 @@ impl Proxy {
         let own = own.collect();
 
         let http = Http::new(self.client.clone(), self.redirected(&url), headers, self.last_exchange.clone(), None);
+        self.stream_for(&url).iter().for_each(|stream| http.join_stream(stream.exchange, url.clone()));
         let (connection, link) = station.lend(Wire::Http(http), Lease { tag: self.tag.clone(), overhear })?;
         link.server.set(Some(Server { era, ..station.server() }));
         Ok(Way { connection, link, headers: own })
@@ -223,12 +263,4 @@ impl Proxy {
 
 fn is_modern(headers: &HeaderMap) -> bool {
     headers.get("mcp-protocol-version").is_some_and(|version| version.as_bytes() >= MODERN.as_bytes())
-}
-
-fn scope(headers: &HeaderMap) -> Vec<u8> {
-    headers
-        .get(mcp::SESSION_HEADER)
-        .or(headers.get(header::AUTHORIZATION))
-        .map(|it| it.as_bytes().to_vec())
-        .unwrap_or_default()
 }

@@ -5,6 +5,7 @@ mod faults;
 mod forward;
 mod guarded;
 mod sends;
+mod streams;
 mod victim;
 
 use std::cell::{Cell, RefCell};
@@ -78,6 +79,7 @@ struct Proxy {
     /// The other origins that the agent's card has named.
     detours: RefCell<Vec<(Url, Client)>>,
     push_secrets: RefCell<VecDeque<String>>,
+    streams: RefCell<Vec<Rc<streams::Stream>>>,
     has_warned: Cell<bool>,
 }
 
@@ -121,6 +123,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             route,
             detours,
             push_secrets,
+            streams: RefCell::default(),
             has_warned,
         });
         proxy.station.iter().for_each(|station| _ = station.owner.tap.replace(Some(proxy.clone())));
@@ -175,6 +178,7 @@ impl Proxy {
         if request.method == Method::POST && !self.is_aside(&request) {
             self.latest.replace(Some((request.url.clone(), request.headers.clone())));
         }
+        self.stream_for(&request.url).iter().for_each(|stream| _ = stream.headers.replace(request.headers.clone()));
         let (responder, response) = oneshot::channel();
         match self.strike(&request) {
             Some(struck) => _ = spawn_local(self.sabotage(struck, request, responder)),

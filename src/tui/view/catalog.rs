@@ -115,7 +115,14 @@ pub fn about<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
                 peer.origin.file().into_iter().flat_map(|file| fact("from", &file.display().to_string(), Style::new())),
             );
         }
-        lines.extend(shelf.catalog.warning.iter().flat_map(|warning| fact("note", warning, theme.doubt)));
+        lines.extend(
+            shelf
+                .catalog
+                .paging
+                .problem
+                .iter()
+                .flat_map(|it| fact("note", &format!("its tool list {it}"), theme.doubt)),
+        );
         return lines;
     };
 

@@ -250,7 +250,9 @@ impl World {
                 }
             }
             Command::Stop(why) => self.record(write, Fact::Stopped(why)),
-            Command::Tend { .. } | Command::Authorize => unreachable!("this peer has no tasks or tokens"),
+            Command::Tend { .. } | Command::Reply { .. } | Command::Authorize | Command::Relist => {
+                unreachable!("this peer has no tasks, questions, tokens or headers")
+            }
             Command::Approve | Command::Wait { .. } => unreachable!("nothing is granted, and a wait is never due"),
         }
     }

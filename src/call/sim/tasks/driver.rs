@@ -69,7 +69,7 @@ impl World {
                 self.record(Fact::Concluded { attempt, outcome, answer: None });
             }
             Command::Look { purpose, budget } => self.search(purpose, budget.unwrap()),
-            Command::Authorize => unreachable!("this agent asks for no token"),
+            Command::Authorize | Command::Relist | Command::Reply { .. } => unreachable!("these are for servers"),
             Command::Tend { task, chore } => {
                 let job = job_of(&self.call.tasks()[task]);
                 match chore {

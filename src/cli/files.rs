@@ -1,0 +1,71 @@
+//! Saves or opens the files in a result: an agent's artifacts, and a server's images, sounds and resources.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use clap::Args;
+use serde_json::json;
+
+use super::{Context, Exit, output};
+use crate::call::Phase;
+use crate::desktop;
+use crate::session::{Handle, Saved, Session};
+use crate::text::visible;
+
+#[derive(Args)]
+pub struct FileArgs {
+    /// Save the files in its result in this directory. No file there is overwritten
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+    /// Open those files with your desktop's programs
+    #[arg(long)]
+    open: bool,
+}
+
+impl FileArgs {
+    /// The exit code has to say what became of the call, and its files are still in the recording.
+    pub fn carry_out(&self, context: &Context, handle: &Handle) {
+        let place = self.save.clone().or_else(|| self.open.then(|| context.desk.store.viewing_place(handle.call)));
+        match place.map(|directory| save_to(handle, &directory, self.open)) {
+            Some(Ok(saved)) => saved.iter().for_each(|saved| output::note(&describe(saved))),
+            Some(Err(error)) => output::error(&format!("{error}\n`indoubt save {}` tries again.", handle.call)),
+            None => {}
+        }
+    }
+}
+
+pub fn save(context: &Context, prefix: &str, directory: &Path, opens: bool) -> Result<Exit> {
+    let handle = context.desk.store.find(prefix)?;
+    let saved = save_to(&handle, directory, opens)?;
+    if saved.is_empty() {
+        bail!("call {} has no artifacts or other files; `indoubt show {0}` tells what it has", handle.call);
+    }
+    for saved in &saved {
+        match saved {
+            _ if !context.out.is_json => context.out.line(visible(&describe(saved))),
+            Saved::File(path) => context.out.json(&json!({"path": path.to_string_lossy()})),
+            Saved::Link(link) => context.out.json(&json!({"path": null, "link": link})),
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn save_to(handle: &Handle, directory: &Path, opens: bool) -> Result<Vec<Saved>> {
+    let session = Session::load(&handle.path)?;
+    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    let saved = session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))?;
+    if !saved.is_empty() && call.task().is_some_and(|task| task.phase != Phase::Completed) {
+        output::warn("its task has not completed, so these files may not be whole");
+    }
+    for path in Saved::files(&saved).take(if opens { desktop::MAX_OPENED } else { 0 }) {
+        desktop::open_file(path).unwrap_or_else(|problem| output::warn(&format!("{}: {problem}", path.display())));
+    }
+    Ok(saved)
+}
+
+fn describe(saved: &Saved) -> String {
+    match saved {
+        Saved::File(path) => format!("saved {}", path.display()),
+        Saved::Link(link) => format!("not fetched: {link}"),
+    }
+}

@@ -1,0 +1,280 @@
+//! Answers a server's questions, from flags or on the terminal.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use serde_json::Value;
+
+use super::args::{LimitArgs, Target};
+use super::output::{self, ACCENT, BOLD, DIM, DOUBT, paint};
+use super::{Context, Exit, act};
+use crate::call::{Call, Goal, State};
+use crate::desktop;
+use crate::host::{Action, Input};
+use crate::json::Object;
+use crate::mcp::input::{Need, Questionnaire, Sampling};
+use crate::schema::{self, Field};
+use crate::session::{Handle, Session};
+use crate::text::{fit, visible, visible_lines};
+
+/// How many questions one command's flags answer. A server that asks for more is going in circles.
+const MAX_SCRIPTED: usize = 32;
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "If the server asks")]
+pub struct AnswerArgs {
+    /// Fill in a form with this: name=value, name:=JSON, or a JSON object or @file for all of it
+    #[arg(long, value_name = "NAME=VALUE")]
+    answer: Vec<String>,
+    /// Accept a form with its defaults, and consent to a URL, which is printed
+    #[arg(long)]
+    accept: bool,
+    /// Decline whatever no other flag answers
+    #[arg(long, conflicts_with = "accept")]
+    decline: bool,
+    /// Give this as the reply, where it asks for a model's
+    #[arg(long, value_name = "TEXT")]
+    sample: Option<String>,
+    /// Let your configured model give that reply
+    #[arg(long, conflicts_with = "sample")]
+    sample_model: bool,
+}
+
+/// The answers that a command was given in advance.
+#[derive(Default)]
+pub struct Script {
+    args: AnswerArgs,
+    fields: Option<Input>,
+    /// The names that no form has asked for so far.
+    unused: RefCell<BTreeSet<String>>,
+    uses: Cell<usize>,
+}
+
+/// A question that is open, with all that it takes to answer it.
+pub struct Open {
+    pub handle: Handle,
+    pub number: usize,
+    title: String,
+    asked: Questionnaire,
+}
+
+impl Open {
+    /// The question that the engine is waiting to have answered, if there is one.
+    pub fn of(session: &Session, call: &Call) -> Option<Open> {
+        let (number, question) = call.question().filter(|_| call.awaits_answer())?;
+        let title = format!("{} {}", fit(&call.subject.peer, 40), paint(BOLD, fit(call.subject.title(), 60)));
+        Some(Open { handle: session.handle(call), number, title, asked: session.questionnaire(call, question).ok()? })
+    }
+}
+
+impl Context {
+    /// Has the command's calls wait for their answers, if there are flags or a terminal to give those.
+    pub(super) fn expect_questions(&self, args: AnswerArgs) -> Result<()> {
+        let fields = (!args.answer.is_empty()).then(|| act::input(&args.answer)).transpose()?;
+        let names = fields.iter().map(|it| it.to_value(&Value::Null)).next().transpose().map_err(|it| anyhow!(it))?;
+        let unused = names.iter().filter_map(Value::as_object).flat_map(|it| it.keys().cloned()).collect();
+        let has_any = fields.is_some() || args.accept || args.decline || args.sample.is_some() || args.sample_model;
+        self.desk.is_attended.set(has_any || output::has_terminal());
+        _ = self.script.set(Script { args, fields, unused: RefCell::new(unused), uses: Cell::new(0) });
+        Ok(())
+    }
+
+    pub(super) fn mention_unused_answers(&self) {
+        let script = self.script.get().filter(|script| script.uses.get() > 0);
+        for name in script.into_iter().flat_map(|script| script.unused.take()) {
+            output::warn(&format!("no form had a field `{name}`, so that answer was not used"));
+        }
+    }
+}
+
+/// `indoubt answer`.
+pub async fn answer(context: &Context, target: Target, args: AnswerArgs, limits: LimitArgs) -> Result<Exit> {
+    context.expect_questions(args)?;
+    let handle = context.desk.store.find(&target.call)?;
+    let goal = context.desk.read(&handle, |session, call| match call.state() {
+        State::NeedsInput if call.rules.finds_tasks() => {
+            bail!(
+                "call {} is a send; answer it with `indoubt send {} TEXT --task ID`",
+                call.id,
+                session.peer_argument(call)
+            )
+        }
+        State::NeedsInput if call.has_tasks() => Ok(Goal::Attach),
+        State::NeedsInput if call.question().is_some() => Ok(Goal::Complete),
+        _ => bail!("call {} has no question that you can answer; `indoubt show {0}` tells where it stands", call.id),
+    })??;
+    if !context.desk.is_attended.get() {
+        bail!("there is no terminal to ask on; give --answer, --accept, --decline or --sample");
+    }
+    act::order(context, target, goal, false, limits).await
+}
+
+/// Answers a question. Returns false if it cannot, and the call is another process's to go on waiting for.
+pub async fn settle(context: &Context, open: Open) -> bool {
+    let responses = gather(context, &open).await.inspect_err(|error| output::error(&error.to_string())).ok();
+    if responses.is_none() && context.desk.owner_of(&open.handle).is_none() {
+        return false;
+    }
+    // Someone else may have answered first, and then the outcome shows what they said.
+    _ = context.desk.act(&open.handle, 0, Action::Answer { question: open.number, responses, against: None }).await;
+    true
+}
+
+async fn gather(context: &Context, open: &Open) -> Result<Object> {
+    let mut responses = Object::new();
+    for (key, need) in open.asked.personal() {
+        let scripted = match context.script.get() {
+            Some(script) => script.respond(context, open, need).await,
+            None => Ok(None),
+        };
+        let response = match scripted {
+            Ok(Some(response)) => response,
+            Ok(None) if !output::has_terminal() => bail!("no flag answers the server's question; {}", flags_for(need)),
+            Err(problem) if !output::has_terminal() => bail!(problem),
+            other => {
+                other.err().into_iter().for_each(|problem| output::warn(&problem.to_string()));
+                _ = context.out.flush();
+                _ = writeln!(
+                    anstream::stderr(),
+                    "{} {}\n{}",
+                    paint(DOUBT, "… input for"),
+                    open.title,
+                    describe(need).join("\n")
+                );
+                converse(context, open, need).await?
+            }
+        };
+        responses.insert(key.clone(), response);
+    }
+    Ok(responses)
+}
+
+impl Script {
+    async fn respond(&self, context: &Context, open: &Open, need: &Need) -> Result<Option<Value>> {
+        let AnswerArgs { accept, decline, sample, sample_model, .. } = &self.args;
+        let response = match need {
+            Need::Form { schema, .. } if let Some(content) = self.content(schema)?.or(accept.then(Object::new)) => need
+                .acceptance(content)
+                .map_err(|problem| anyhow!("the answer does not fit the server's form: {problem}"))?,
+            Need::Url { url, .. } if *accept => {
+                output::note(&format!("The server asks you to visit {}", visible(url)));
+                need.acceptance(Object::new()).map_err(|problem| anyhow!(problem))?
+            }
+            Need::Sampling(_) if let Some(text) = sample => Sampling::by_hand(text),
+            Need::Sampling(sampling) if *sample_model && self.uses.get() < MAX_SCRIPTED => {
+                context.desk.sample(open.handle.call, sampling).await?
+            }
+            _ if *decline => need.refusal(),
+            _ => return Ok(None),
+        };
+        if self.uses.replace(self.uses.get() + 1) >= MAX_SCRIPTED {
+            bail!("the server has asked more than {MAX_SCRIPTED} questions, and flags answer no more than that");
+        }
+        Ok(Some(response))
+    }
+
+    /// The given fields that a form has, if it has any of them.
+    fn content(&self, schema: &Value) -> Result<Option<Object>> {
+        let Some(fields) = &self.fields else { return Ok(None) };
+        let Value::Object(given) = fields.to_value(schema).map_err(|problem| anyhow!(problem))? else {
+            return Ok(None);
+        };
+        let (content, others): (Object, Object) =
+            given.into_iter().partition(|(name, _)| schema["properties"].get(name).is_some());
+        // A slip in a name would quietly leave that field at its default.
+        for field in schema::fields(schema).iter().filter(|field| !content.contains_key(&field.name)) {
+            let is_slip = |name: &&String| {
+                strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &field.name.to_lowercase()) > 0.8
+            };
+            if let Some(slip) = others.keys().filter(|name| self.unused.borrow().contains(*name)).find(is_slip) {
+                bail!("the server's form has no field `{slip}`; did you mean `{}`?", field.name);
+            }
+        }
+        self.unused.borrow_mut().retain(|name| !content.contains_key(name));
+        Ok(Some(content).filter(|content| !content.is_empty() || others.is_empty()))
+    }
+}
+
+/// What is asked, in lines that are safe to print.
+pub fn describe(need: &Need) -> Vec<String> {
+    match need {
+        Need::Form { message, schema } => {
+            let fields = schema::fields(schema).into_iter().map(|field| format!("  {}", label(&field)));
+            [visible_lines(message)].into_iter().chain(fields).collect()
+        }
+        Need::Url { message, url } => vec![visible_lines(message), format!("  {}", paint(ACCENT, visible(url)))],
+        Need::Sampling(sampling) => {
+            vec!["It asks for a model's reply to this:".into(), visible_lines(&sampling.transcript())]
+        }
+        Need::Roots => Vec::new(),
+        Need::Other(method) => vec![format!("It asks for {}, which indoubt does not offer.", fit(method, 80))],
+    }
+}
+
+pub fn flags_for(need: &Need) -> &'static str {
+    match need {
+        Need::Form { .. } => "it takes --answer NAME=VALUE, --accept or --decline",
+        Need::Url { .. } => "it takes --accept or --decline",
+        Need::Sampling(_) => "it takes --sample TEXT, --sample-model or --decline",
+        Need::Roots | Need::Other(_) => "it takes only --decline",
+    }
+}
+
+fn label(field: &Field) -> String {
+    let choices: Vec<String> =
+        field.kind.choices.iter().map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into)).collect();
+    let mut facts = vec![if choices.is_empty() { field.kind.name() } else { choices.join(" | ") }];
+    facts.extend(field.is_required.then(|| "required".into()));
+    facts.extend(field.default.as_ref().map(|default| format!("default {default}")));
+    let remark = format!("({}) {}", fit(&facts.join(", "), 200), fit(&field.description, 200));
+    format!("{} {}", paint(ACCENT, fit(&field.name, 60)), paint(DIM, remark.trim_end()))
+}
+
+/// Asks on the terminal. At the end of the input, nothing is answered.
+async fn converse(context: &Context, open: &Open, need: &Need) -> Result<Value> {
+    let ask = async |prompt: &str| {
+        _ = write!(anstream::stderr(), "{prompt} ");
+        context.lines.next().await.ok_or(anyhow!("the input has ended, so the question was not answered"))
+    };
+    let choices = match need {
+        Need::Form { .. } => "[a]nswer or [d]ecline?",
+        Need::Url { .. } => "[o]pen it, [a]ccept and open it yourself, or [d]ecline?",
+        Need::Sampling(_) => "[w]rite the reply, let your [m]odel, or [d]ecline?",
+        Need::Roots | Need::Other(_) => "[d]ecline?",
+    };
+    loop {
+        let choice = ask(choices).await?.trim().to_lowercase();
+        let response = match (need, choice.chars().next()) {
+            (_, Some('d')) => Ok(need.refusal()),
+            (Need::Form { schema, .. }, Some('a')) => {
+                let mut content = Object::new();
+                for field in schema::fields(schema) {
+                    loop {
+                        let text = ask(&format!("{}:", label(&field))).await?;
+                        match field.kind.read(text.trim_end_matches('\r')) {
+                            _ if text.is_empty() && (!field.is_required || field.default.is_some()) => break,
+                            _ if text.is_empty() => output::note("It is required."),
+                            Ok(value) => break content.extend([(field.name.clone(), value)]),
+                            Err(problem) => output::note(&format!("It {problem}.")),
+                        }
+                    }
+                }
+                need.acceptance(content)
+            }
+            (Need::Url { url, .. }, Some('o')) => desktop::open_url(url).and_then(|()| need.acceptance(Object::new())),
+            (Need::Url { .. }, Some('a')) => need.acceptance(Object::new()),
+            (Need::Sampling(_), Some('w')) => Ok(Sampling::by_hand(&ask("The reply:").await?)),
+            (Need::Sampling(it), Some('m')) => {
+                context.desk.sample(open.handle.call, it).await.map_err(|it| it.to_string())
+            }
+            _ => Err("answer with one of the letters in brackets".into()),
+        };
+        match response {
+            Ok(response) => return Ok(response),
+            Err(problem) => output::error(&problem),
+        }
+    }
+}

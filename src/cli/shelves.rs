@@ -1,0 +1,228 @@
+//! The commands for a server's resources and prompts.
+
+use std::pin::pin;
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::args::LimitArgs;
+use super::files::FileArgs;
+use super::output::{self, ACCENT, BOLD, DIM, PLAIN};
+use super::question::AnswerArgs;
+use super::{Context, Exit, act};
+use crate::config::Peer;
+use crate::host::{self, Fetch, Limits};
+use crate::json::Object;
+use crate::mcp::shelf::{self, Entry, Shelf};
+use crate::schema;
+use crate::text::{fit, nearest, size, visible};
+
+#[derive(Args)]
+pub struct Server {
+    /// A configured name, an http(s) URL, or - with a command after --
+    peer: String,
+}
+
+#[derive(Args)]
+pub struct Launch {
+    /// The server to start, for the peer -
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+#[derive(Args)]
+pub struct ReadArgs {
+    #[command(flatten)]
+    server: Server,
+    /// The resource's URI, or a template of one
+    uri: String,
+    /// The template's variables, as name=value
+    variables: Vec<String>,
+    /// Read it again whenever the server says that it has changed, until interrupted
+    #[arg(long)]
+    watch: bool,
+    #[command(flatten)]
+    launch: Launch,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(Args)]
+pub struct PromptArgs {
+    #[command(flatten)]
+    server: Server,
+    /// The prompt's name, as `indoubt prompts` lists it
+    name: String,
+    /// A JSON object, @file, - for stdin, or name=value pairs
+    args: Vec<String>,
+    #[command(flatten)]
+    launch: Launch,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(Args)]
+pub struct CompleteArgs {
+    #[command(flatten)]
+    server: Server,
+    /// A prompt's name, or a resource template
+    #[arg(value_name = "PROMPT|TEMPLATE")]
+    of: String,
+    /// The arguments so far, as name=value. The last one is completed, and its value may be empty
+    #[arg(required = true, value_name = "NAME=VALUE")]
+    args: Vec<String>,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+#[derive(Args)]
+struct Manner {
+    #[command(flatten)]
+    limits: LimitArgs,
+    #[command(flatten)]
+    files: FileArgs,
+    #[command(flatten)]
+    answers: AnswerArgs,
+}
+
+impl Server {
+    fn choose(&self, context: &Context, launch: &Launch) -> Result<Peer> {
+        Ok(context.config()?.choose(&self.peer, &launch.command)?)
+    }
+}
+
+pub async fn list(context: &Context, args: ListArgs, shelves: &[Shelf]) -> Result<Exit> {
+    let (peer, out) = (args.server.choose(context, &args.launch)?, &context.out);
+    let Some(entries) = unless_interrupted(entries(context, &peer, shelves)).await? else { return Ok(Exit::NotRun) };
+    if out.is_json {
+        for Entry { shelf, mut definition } in entries {
+            (definition["peer"], definition["kind"]) = (json!(peer.name), json!(shelf.noun()));
+            out.json(&definition);
+        }
+    } else if entries.is_empty() {
+        output::note(&format!("{} lists no {}s.", peer.name, shelves[0].noun()));
+    } else if shelves == [Shelf::Prompts] {
+        let row = |entry: &Entry| {
+            let fields = schema::fields(&entry.schema());
+            let names =
+                fields.iter().map(|field| format!("{}{}", field.name, if field.is_required { "" } else { "?" }));
+            [
+                (entry.address().to_owned(), BOLD),
+                (fit(&Vec::from_iter(names).join(" "), 32), ACCENT),
+                (summary(entry), DIM),
+            ]
+        };
+        out.table(["PROMPT", "ARGUMENTS", "DESCRIPTION"], &Vec::from_iter(entries.iter().map(row)));
+    } else {
+        let row = |entry: &Entry| {
+            let bytes = entry.definition["size"].as_u64().map(size).unwrap_or_default();
+            let style = if entry.shelf == Shelf::Templates { ACCENT } else { BOLD };
+            [
+                (entry.address().to_owned(), style),
+                (format!("{} {bytes}", entry.text("mimeType")).trim().into(), PLAIN),
+                (summary(entry), DIM),
+            ]
+        };
+        out.table(["URI", "TYPE", "DESCRIPTION"], &Vec::from_iter(entries.iter().map(row)));
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
+    let (peer, variables) = (args.server.choose(context, &args.launch)?, texts(&args.variables)?);
+    let uri = match args.uri.contains('{') || !variables.is_empty() {
+        true => shelf::expand(&args.uri, &variables).map_err(|problem| anyhow!(problem))?,
+        false => args.uri,
+    };
+    context.expect_questions(args.manner.answers.clone())?;
+    let read = async || fetch(context, &peer, Fetch::Resource(uri.clone()), &args.manner).await;
+    if !args.watch {
+        return read().await;
+    }
+    let mut interruption = pin!(host::interruption());
+    // Subscribing first leaves no gap in which a change could be missed.
+    let Some(mut subscription) = unless_interrupted(context.desk.subscribe(peer.clone(), &uri)).await? else {
+        return Ok(Exit::NotRun);
+    };
+    loop {
+        let exit = read().await?;
+        tokio::select! {
+            biased;
+            () = &mut interruption => return Ok(exit),
+            () = async {}, if !context.out.is_open() => return Ok(exit),
+            changed = subscription.changed() => changed?,
+        }
+    }
+}
+
+pub async fn prompt(context: &Context, args: PromptArgs) -> Result<Exit> {
+    let (peer, arguments) = (args.server.choose(context, &args.launch)?, texts(&args.args)?);
+    context.expect_questions(args.manner.answers.clone())?;
+    fetch(context, &peer, Fetch::Prompt(args.name, arguments), &args.manner).await
+}
+
+pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit> {
+    let (peer, last) = (args.server.choose(context, &args.launch)?, args.args.pop().unwrap_or_default());
+    let (others, argument) = (texts(&args.args)?, last.split_once('=').unwrap_or((&last, "")));
+    let completed = unless_interrupted(async {
+        let shelf = if args.of.contains('{') { Shelf::Templates } else { Shelf::Prompts };
+        let entries = context.desk.shelf(peer.clone(), shelf).await?;
+        let Some(entry) = entries.iter().find(|entry| entry.address() == args.of) else {
+            let near =
+                nearest(&args.of, entries.iter().map(Entry::address)).map(|near| format!("; did you mean `{near}`?"));
+            bail!("{} lists no {} `{}`{}", peer.name, shelf.noun(), args.of, near.unwrap_or_default());
+        };
+        Ok(context.desk.complete(peer.clone(), entry, argument, others).await?)
+    });
+    let Some(values) = completed.await? else { return Ok(Exit::NotRun) };
+    for value in &values {
+        match context.out.is_json {
+            true => context.out.json(&json!({"name": argument.0, "value": value})),
+            false => context.out.line(visible(value)),
+        }
+    }
+    Ok(Exit::Done)
+}
+
+async fn fetch(context: &Context, peer: &Peer, fetch: Fetch, manner: &Manner) -> Result<Exit> {
+    let (interruption, approval) = (pin!(host::interruption()), act::approval(false));
+    let handle = context.desk.fetch(peer.clone(), fetch, Limits::from(manner.limits).into(), approval)?;
+    let exit = act::see_through(context, &handle, approval, interruption).await?;
+    manner.files.carry_out(context, &handle);
+    Ok(exit)
+}
+
+async fn entries(context: &Context, peer: &Peer, shelves: &[Shelf]) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for shelf in shelves {
+        entries.extend(context.desk.shelf(peer.clone(), *shelf).await?);
+    }
+    Ok(entries)
+}
+
+async fn unless_interrupted<T, E>(work: impl Future<Output = Result<T, E>>) -> Result<Option<T>, E> {
+    tokio::select! {
+        done = work => done.map(Some),
+        () = host::interruption() => Ok(None),
+    }
+}
+
+/// A prompt's arguments and a template's variables are all strings.
+fn texts(args: &[String]) -> Result<Object> {
+    let given = act::input(args)?.to_value(&Value::Null).map_err(|problem| anyhow!(problem))?;
+    let text = |value: &Value| if value.is_string() { value.clone() } else { value.to_string().into() };
+    Ok(given.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect())
+}
+
+fn summary(entry: &Entry) -> String {
+    entry.description().lines().next().unwrap_or_default().to_owned()
+}
