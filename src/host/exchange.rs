@@ -106,6 +106,11 @@ impl Http {
         self.stream.borrow().is_some()
     }
 
+    /// Credentials go only to the origin that the user named.
+    pub fn is_endpoint_ours(&self) -> bool {
+        self.stream.borrow().as_ref().is_none_or(|(_, endpoint)| endpoint.origin() == self.url.borrow().origin())
+    }
+
     /// Waits until a stream has said where to POST, or nothing is open any more.
     pub async fn stream_found(&self) {
         let mut stream = self.stream.subscribe();
@@ -145,7 +150,8 @@ impl Http {
             headers.insert(name, value);
         }
         self.last_exchange.set(self.last_exchange.get() + 1);
-        let url = self.stream.borrow().as_ref().map_or_else(|| self.url.borrow().clone(), |(_, url)| url.clone());
+        let endpoint = self.stream.borrow().as_ref().filter(|_| self.is_endpoint_ours()).map(|(_, url)| url.clone());
+        let url = endpoint.unwrap_or_else(|| self.url.borrow().clone());
         let request = Request { method, url, headers, body: outgoing.body.into() };
         Exchange { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request }
     }
@@ -244,13 +250,9 @@ impl Exchange {
             if let Ok(Some(Part::Event(Piece::Whole(event)))) = &part {
                 let event = String::from_utf8_lossy(event);
                 bookmark.read(&event);
-                // Credentials go only to the origin that the user named.
-                let endpoint =
-                    sse::endpoint(&event).and_then(|to| url.join(to).ok()).filter(|to| to.origin() == url.origin());
-                endpoint
-                    .filter(|_| is_get && link.server.get().is_none())
-                    .into_iter()
-                    .for_each(|to| http.join_stream(id, to));
+                if let Some(to) = sse::endpoint(&event).filter(|_| is_get && link.server.get().is_none()) {
+                    url.join(to).into_iter().for_each(|to| http.join_stream(id, to));
+                }
             }
             match part {
                 Ok(Some(part)) => record(link, id, part),

@@ -96,6 +96,11 @@ impl Handshake<'_> {
             return Ok(Ok(server));
         }
         if self.find_stream().await? {
+            if !self.link.http().is_some_and(|http| http.is_endpoint_ours()) {
+                let text =
+                    "its stream says to POST to another origin, which gets nothing; name the server by that origin";
+                return Ok(Err(Failure::Cause(Cause::lasting(text))));
+            }
             greeting = self.greet(None).await?;
         }
         Ok(match (self.outcome(greeting), self.answer(greeting)?) {

@@ -66,13 +66,9 @@ pub fn is_send(call: &Call) -> bool {
 
 /// Equal for two calls of one name that ask for the same thing. It is null if a trace does not say.
 pub fn asked(session: &Session, call: &Call) -> Result<Value, journal::Error> {
-    let (mut arguments, key_at) = arguments(session, call)?;
+    let (arguments, key_at) = arguments(session, call)?;
     if call.gaps.arguments && arguments.is_null() {
         return Ok(arguments);
-    }
-    // The host records all the parameters of a prompt, and a tap only the prompt's own arguments.
-    if &*call.subject.method == "prompts/get" && call.drive.is_some() && arguments["name"] == *call.subject.name {
-        arguments = arguments["arguments"].take();
     }
     Ok(match is_send(call) {
         true => words(&arguments, dialect(session, call)),

@@ -12,7 +12,7 @@ fn charge(options: &str, script: impl Fn(&Turn) + Send + Sync + 'static) -> (Hom
     let server = Server::on(Wire::Http, "charge", move |turn| script(turn.commit()));
     let home = Home::with(&server, "timeout = '1h'");
     let run = home.run(&format!("call shop charge order=A {options}"));
-    assert_eq!((server.charges(), server.got("GET").len()), ((1, 1), 0));
+    assert_eq!(server.charges(), (1, 1));
     (home, run)
 }
 
@@ -115,7 +115,7 @@ fn fault_17_an_unterminated_event_is_kept_as_evidence_and_is_no_answer() {
 }
 
 #[test]
-fn fault_18_a_stream_that_dies_is_unknown_at_once_and_never_posted_again() {
+fn fault_18_a_stream_that_dies_and_cannot_be_resumed_is_unknown_and_never_posted_again() {
     let (_, run) = charge("", |turn| {
         turn.head(200, &["content-type: text/event-stream", "transfer-encoding: chunked"]);
         turn.write("d\r\nid: 1\ndata:\n\n\r\n").hang_up();

@@ -27,7 +27,13 @@ fn an_older_server_is_greeted_and_its_session_is_used_and_ended() {
     for wire in Wire::BOTH {
         let server = Server::sound(wire);
         Home::with(&server, "").run("call shop charge order=A").ends("done 1");
-        assert!(names(&server).starts_with("server/discover initialize notifications/initialized tools/list charge"));
+        let names = names(&server);
+        assert!(
+            names
+                .replace(" GET", "")
+                .starts_with("server/discover initialize notifications/initialized tools/list charge")
+        );
+        assert_eq!(names.contains("GET"), wire == Wire::Http);
         assert!(!server.awaits("charge").text.contains("io.modelcontextprotocol"));
         if wire == Wire::Http {
             assert_eq!(server.awaits("charge").headers["mcp-protocol-version"], "2025-11-25");

@@ -2,10 +2,12 @@
 //!
 //! Each seed draws a set of rules, a peer that keeps to what those rules declare and to nothing
 //! else, and a schedule of faults, crashes and operator actions. `world` makes one call as the host
-//! does, `guarded` puts an impatient agent in front, and `tasks` calls a peer that answers with tasks.
+//! does, `guarded` puts an impatient agent in front, `tasks` calls a peer that answers with tasks, and
+//! `deferred` one that asks questions first.
 //! `INDOUBT_SCHEDULES` sets how many seeds run, and `INDOUBT_SEED` runs one and prints its transcript.
 
 mod chunks;
+mod deferred;
 mod guarded;
 mod peer;
 mod tasks;
@@ -62,4 +64,9 @@ fn no_schedule_doubles_or_strands_a_task() {
 #[test]
 fn no_schedule_doubles_or_loses_a_chunk() {
     explore(chunks::run, chunks::MARKS);
+}
+
+#[test]
+fn no_schedule_doubles_a_write_that_asks_or_defers() {
+    explore(|seed, is_verbose| deferred::World::new(seed, is_verbose).run(), deferred::MARKS);
 }

@@ -66,6 +66,9 @@ impl<'a> Sifter<'a> {
             passed.extend(opening.or_else(|| self.proxy.sift_event(event)).unwrap_or_default());
             whole += event.len();
         }
+        // An event that has begun with a message is not that first one, and is not held back.
+        let begun = String::from_utf8_lossy(self.held.get(whole..).filter(|_| self.url.is_some()).unwrap_or_default());
+        self.url.take_if(|_| sse::field(&begun, "data").is_some_and(|data| data.starts_with(['{', '['])));
         if self.url.is_none() && !self.is_stream {
             return Ok(take(&mut self.held).into());
         }

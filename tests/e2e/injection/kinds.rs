@@ -73,6 +73,7 @@ fn a_dropped_reply_has_run_and_even_an_instant_retry_is_a_duplicate() {
         assert_eq!(stories(home, ""), ["done 2 lost,answered duplicate"]);
         // The agent has seen an outcome now, so it means the next one.
         agent.answer(begin(agent));
+        home.await_call("state:done tries:1");
         assert_eq!((home.verdicts(""), server.ran()), (vec!["done 2".into(), "done 1".into()], 3));
         assert!(!has_answer(agent, first));
     });

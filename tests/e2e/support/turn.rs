@@ -116,6 +116,26 @@ impl Turn {
         }
     }
 
+    /// Sends one message of several: as a line, or as an event of a stream that has begun.
+    pub fn emit(&self, message: Value) -> &Turn {
+        match self.sink {
+            Sink::Pipes(_) => self.write(format!("{message}\n")),
+            Sink::Socket(_) => self.write(format!("data: {message}\n\n")),
+        }
+    }
+
+    /// Begins to answer with several messages.
+    pub fn begin(&self) -> &Turn {
+        if matches!(self.sink, Sink::Socket(_)) { self.stream() } else { self }
+    }
+
+    /// Makes a request of the server's own, and waits for the response.
+    pub fn asks(&self, id: &str, method: &str, params: Value) -> Value {
+        self.emit(json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
+        let is_reply = |it: &&Arrival| it.json["id"] == id && it.json["method"].is_null();
+        eventually("a response", || self.state.arrivals.lock().unwrap().iter().find(is_reply).map(|it| it.json.clone()))
+    }
+
     pub fn result(&self, result: Value) -> Value {
         json!({"jsonrpc": "2.0", "id": self.json["id"], "result": result})
     }
@@ -135,7 +155,12 @@ impl Turn {
 
     /// Answers the handshake of its era with these capabilities for its tools.
     pub fn greet(&self, tools: Value) {
-        let mut result = json!({"capabilities": {"tools": tools}, "serverInfo": {"name": "shop", "version": "1"}});
+        self.offer(json!({"tools": tools}));
+    }
+
+    /// The same, with all its capabilities.
+    pub fn offer(&self, capabilities: Value) {
+        let mut result = json!({"capabilities": capabilities, "serverInfo": {"name": "shop", "version": "1"}});
         match self.state.era {
             Era::Legacy => result["protocolVersion"] = "2025-11-25".into(),
             Era::Modern => result["supportedVersions"] = json!(["2026-07-28"]),

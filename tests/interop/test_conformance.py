@@ -1,0 +1,40 @@
+"""Every scored client scenario of the official conformance suite, through the driver in conformance/."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from rig import HERE, INSTALLED, binary, installed
+
+
+def node() -> str:
+    """The suite needs Node 22, which install.sh provides where the machine's own is older."""
+    own = INSTALLED / "node22" / "bin" / "node"
+    return str(own) if own.exists() else "node"
+
+
+class Conformance(unittest.TestCase):
+    def passes(self, revision: str, scored: int) -> None:
+        results = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        driver = shlex.join([sys.executable, "-B", str(HERE / "conformance" / "driver.py")])
+        suite = [node(), installed("node/node_modules/.bin/conformance"), "client", "--command", driver]
+        done = subprocess.run(
+            [*suite, "--requirements", revision, "--timeout", "120000", "--output-dir", str(results)],
+            env=os.environ | {"INDOUBT": binary()},
+            capture_output=True,
+            text=True,
+        )
+        self.assertEqual(done.returncode, 0, done.stdout[-6000:] + done.stderr[-6000:])
+        checks = {path.parent.name: json.loads(path.read_text()) for path in results.rglob("checks.json")}
+        self.assertGreaterEqual(len(checks), scored)
+
+    def test_revision_2025_11_25(self) -> None:
+        self.passes("2025-11-25", 18)
+
+    def test_revision_2026_07_28(self) -> None:
+        self.passes("2026-07-28", 32)
