@@ -12,6 +12,7 @@ mod journal;
 mod json;
 mod mcp;
 mod model;
+mod oauth;
 mod replay;
 mod rpc;
 mod schema;

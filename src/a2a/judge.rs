@@ -121,7 +121,8 @@ impl Fault {
     pub fn outcome(&self) -> Outcome {
         let (cause, is_agents) = (self.cause(), self.code.is_some() || self.message.is_some());
         match self.head.status {
-            401 | 403 | 405 | 413 => Outcome::Refused(cause),
+            401 => Outcome::Refused(Box::new(Cause { again: Again::WithCredentials, ..*cause })),
+            403 | 405 | 413 => Outcome::Refused(cause),
             404 if !is_agents => Outcome::Refused(cause),
             415 if self.code.is_none() => Outcome::Refused(cause),
             _ if cause.again != Again::Never && is_agents => Outcome::Unclear(cause),

@@ -15,6 +15,7 @@ use crate::json::Object;
 const WHOLE_HISTORY: u32 = 10_000;
 const PAGE_SIZE: u32 = 100;
 
+#[derive(Clone)]
 pub enum Ask<'a> {
     Send(Sending<'a>),
     Get { task: &'a TaskId, wants_history: bool },
@@ -24,6 +25,7 @@ pub enum Ask<'a> {
     ExtendedCard,
 }
 
+#[derive(Clone)]
 pub struct Sending<'a> {
     pub message: Value,
     pub is_streamed: bool,

@@ -1,22 +1,128 @@
-//! The commands that log in to a peer, and out again.
+//! The commands that log in to a peer and out again, and the terminal's part in any login.
 
-use anyhow::{Result, bail};
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
 use clap::Args;
+use jiff::Timestamp;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde_json::json;
+use tokio::task::spawn_local;
 
+use super::output::{self, GOOD, paint};
 use super::{Context, Exit};
+use crate::host::{self, Attendant};
+use crate::oauth::{Place, Visit, browser};
+use crate::text::{duration, visible};
 
-pub const LOGIN_EXAMPLES: &str = "Example:\n  indoubt login shop";
+pub const LOGIN_EXAMPLES: &str = "Examples:\n  indoubt login shop\n  \
+    indoubt login https://crm.example/mcp --scope contacts:write\n  \
+    indoubt login shop --no-browser     # over SSH: open the page anywhere, and paste where it leads";
+
+const MAX_PASTE_BYTES: usize = 64 << 10;
+const PASTE_TICK: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
 pub struct LoginArgs {
     /// A configured name, or an http(s) URL
     peer: String,
+    /// Ask for this scope too; repeat it for several
+    #[arg(long)]
+    scope: Vec<String>,
+    /// Print the page's address, and open nothing
+    #[arg(long)]
+    no_browser: bool,
 }
 
-pub async fn login(_context: &Context, args: LoginArgs) -> Result<Exit> {
-    bail!("{} has no login", args.peer)
+pub async fn login(context: &Context, args: LoginArgs) -> Result<Exit> {
+    let (peer, out) = (context.config()?.choose(&args.peer, &[])?, &context.out);
+    let name = peer.name.clone();
+    let (grant, place) = tokio::select! {
+        done = context.desk.log_in(peer, &args.scope, |visit| show(visit, !args.no_browser, true)) => done?,
+        () = host::interruption() => return Ok(Exit::NotRun),
+    };
+    let file = match &place {
+        Place::Keyring => None,
+        Place::File(path) => Some(path.display().to_string()),
+    };
+    if out.is_json {
+        let (issuer, scopes, expires) = (grant.issuer(), &grant.scopes, grant.expires);
+        out.json(&json!({"peer": name, "issuer": issuer, "scopes": scopes, "expires": expires, "file": file}));
+        return Ok(Exit::Done);
+    }
+    out.line(format!("{} Logged in to {}.", paint(GOOD, "✓"), visible(&name)));
+    let life = grant.expires.map(|expires| Timestamp::now().duration_until(expires).try_into().unwrap_or_default());
+    let facts = [
+        ("issuer", Some(grant.issuer().to_owned())),
+        ("scopes", Some(grant.scopes.join(" ")).filter(|scopes| !scopes.is_empty())),
+        ("expires", life.map(|life| format!("in {}", duration(life)))),
+        ("kept in", file.or(Some("the system's keyring".into()))),
+    ];
+    for (label, fact) in facts {
+        fact.iter().for_each(|fact| out.line(format!("  {label:8} {}", visible(fact))));
+    }
+    Ok(Exit::Done)
 }
 
-pub async fn logout(_context: &Context, peer: &str) -> Result<Exit> {
-    bail!("{peer} has no login")
+pub async fn logout(context: &Context, peer: &str) -> Result<Exit> {
+    let (peer, out) = (context.config()?.choose(peer, &[])?, &context.out);
+    match context.desk.log_out(&peer).await? {
+        had_login if out.is_json => out.json(&json!({"peer": peer.name, "had_login": had_login})),
+        true => out.line(format!("Logged out of {}.", visible(&peer.name))),
+        false => out.line(format!("There was no login to {}.", visible(&peer.name))),
+    }
+    Ok(Exit::Done)
+}
+
+/// For a login that a call starts. Unless stdin is a terminal, it is that command's own.
+pub fn attendant() -> Attendant {
+    let is_present = io::stdin().is_terminal() && io::stderr().is_terminal();
+    Attendant { is_present, show: Rc::new(move |visit| show(visit, true, is_present)) }
+}
+
+fn show(visit: Rc<Visit>, may_open: bool, may_paste: bool) {
+    let how = if may_open && browser::open(&visit.page) { "your browser is opening" } else { "open this page" };
+    output::note(&format!("To log in to {}, {how}:\n\n  {}\n", visit.peer, visit.page));
+    if may_paste {
+        output::note("A browser on another machine ends at a page that does not load. Paste its address here.");
+        spawn_local(async move {
+            tokio::select! {
+                biased;
+                () = visit.over() => {}
+                () = take_pastes(&visit) => {}
+            }
+        });
+    }
+}
+
+async fn take_pastes(visit: &Visit) {
+    while let Some(line) = read_line().await {
+        match visit.paste(&line) {
+            Ok(()) => return,
+            Err(_) if line.trim().is_empty() => {}
+            Err(problem) => output::warn(problem),
+        }
+    }
+}
+
+/// It reads only what is there already, so giving up on it takes no answer away from a later question.
+async fn read_line() -> Option<String> {
+    let (stdin, mut line, mut byte) = (io::stdin(), Vec::new(), [0]);
+    while line.len() < MAX_PASTE_BYTES {
+        if poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(1) {
+            tokio::time::sleep(PASTE_TICK).await;
+            continue;
+        }
+        match nix::unistd::read(&stdin, &mut byte).ok()? {
+            0 if line.is_empty() => return None,
+            1 if byte != *b"\n" => line.extend(byte),
+            _ => break,
+        }
+    }
+    // An input that never ends must not keep the browser's return from being heard.
+    tokio::time::sleep(PASTE_TICK).await;
+    Some(String::from_utf8_lossy(&line).into_owned())
 }

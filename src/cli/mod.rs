@@ -147,6 +147,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result
 fn serve(source: Source, is_json: bool, command: impl AsyncFnOnce(&Context) -> Result<Exit>) -> Result<Exit> {
     host::run(async {
         let context = Context { desk: Desk::new(source, false), out: Output::new(is_json) };
+        context.desk.attend(login::attendant());
         let exit = command(&context).await;
         let printed = context.out.flush();
         context.desk.close().await;

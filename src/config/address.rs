@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
 use url::Position::{AfterPort, BeforeHost};
 use url::Url;
@@ -36,6 +36,14 @@ pub struct Address {
     pub identity: Digest,
     /// The command, or the URL alone, as it may be recorded.
     pub shown: Vec<String>,
+}
+
+impl Endpoint {
+    /// Whether the config itself fills the `Authorization` header.
+    pub fn has_authorization(&self) -> bool {
+        let Endpoint::Http { url, headers } = self else { return false };
+        headers.contains_key(AUTHORIZATION) || !url.username().is_empty() || url.password().is_some()
+    }
 }
 
 impl Target {
@@ -154,7 +162,13 @@ impl Peer {
             // An error page may repeat the URL that it went in.
             variables.secrets.add("api_key", &url::form_urlencoded::byte_serialize(key.as_bytes()).collect::<String>());
         }
-        let access = Access::default();
+        // These come from a file, even for a tap whose URL does not.
+        variables.is_literal = false;
+        let access = self.access.resolve(|text| variables.expand(text).map(|it| it.0))?;
+        access.add_secrets(&mut variables.secrets);
+        if access.oauth.is_some() && endpoint.has_authorization() {
+            return Err("has `oauth`, and also an `Authorization` header or a user in its `url`; keep one".into());
+        }
         Ok(Address {
             endpoint,
             agent,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::access::Written;
 use super::section::{Section, read_text};
 use super::{AgentOptions, Config, Error, Layer, MaskRules, Model, Origin, Otlp, Peer, Protocol, Target, clients};
 use crate::call::Contract;
@@ -41,6 +42,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let (env, cwd) = (section.take("env")?, section.take::<PathBuf>("cwd")?);
     let (url, headers) = (section.take("url")?, section.take("headers")?);
     let (agent, tools) = (AgentOptions::take(&mut section)?, section.sections("tools")?);
+    let access = Written::take(&mut section, origin)?;
     let rules = Layer::take(&mut section)?.over(defaults);
     section.finish()?;
 
@@ -55,10 +57,13 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
             Err("is an agent, whose sends are looked for among its tasks; remove `verify`")
         }
         (Some(_), Some(_)) => Err("has both `command` and `url`; keep one"),
-        (None, None) if is_process || headers.is_some() => Err("needs a `command` or a `url`"),
+        (None, None) if is_process || headers.is_some() || access.has_login() => Err("needs a `command` or a `url`"),
         // It has only rules, for a tap of its name.
         (None, None) => Ok(Target::command(Vec::new(), None)),
         (Some(_), None) if headers.is_some() => Err("has `headers`, which go with a `url`; a command takes `env`"),
+        (Some(_), None) if access != Written::default() => {
+            Err("has keys such as `oauth`, `ca_file`, `client_cert` or `proxy`, which go with a `url`")
+        }
         (None, Some(_)) if is_process => Err("has `args`, `env` or `cwd`, which go with a `command`"),
         (None, Some(url)) => Ok(Target::Url { url, headers: pairs(headers) }),
         (Some(command), None) => {
@@ -72,7 +77,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let tools = tools.into_iter().map(|(glob, section)| Ok((glob, Layer::from_section(section)?)));
     let mut tools: Vec<(String, Layer)> = tools.collect::<Result<_, Error>>()?;
     tools.sort_by_key(|(glob, _)| (!glob.contains(['*', '?']), glob.chars().filter(|c| *c != '*').count()));
-    let peer = Peer { name, protocol, target, agent, origin: origin.clone(), entry: None, rules, tools };
+    let peer = Peer { name, protocol, target, agent, access, origin: origin.clone(), entry: None, rules, tools };
 
     // A lookup is sent again and again, and never waits for approval.
     let is_write = |tool: &str| {

@@ -11,6 +11,8 @@ use super::Error;
 pub struct Home {
     config: PathBuf,
     data: PathBuf,
+    /// A home that the user named keeps everything inside it, tokens included.
+    pub has_keyring: bool,
 }
 
 impl Home {
@@ -21,12 +23,12 @@ impl Home {
         }
         let dirs = directories::ProjectDirs::from("", "", "indoubt")
             .ok_or_else(|| Error("cannot find your home directory; set INDOUBT_HOME to a directory to use".into()))?;
-        Ok(Home { config: dirs.config_dir().to_owned(), data: dirs.data_dir().to_owned() })
+        Ok(Home { config: dirs.config_dir().to_owned(), data: dirs.data_dir().to_owned(), has_keyring: true })
     }
 
     pub fn at(directory: &Path) -> Home {
         let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.to_owned());
-        Home { config: directory.clone(), data: directory }
+        Home { config: directory.clone(), data: directory, has_keyring: false }
     }
 
     pub fn config_file(&self) -> PathBuf {
@@ -48,6 +50,10 @@ impl Home {
     /// The done-markers of the sessions that have been pruned.
     pub fn markers(&self) -> PathBuf {
         self.data.join("markers")
+    }
+
+    pub fn logins(&self) -> PathBuf {
+        self.data.join("logins")
     }
 
     /// Creates a directory that only the user can enter, with any parents that are missing.

@@ -12,6 +12,7 @@ mod file;
 mod home;
 mod layer;
 mod model;
+mod oauth;
 pub mod playbook;
 pub mod redact;
 mod section;
@@ -25,13 +26,14 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use access::{Access, Network};
+pub use access::{Access, Network, Route};
 pub use address::{Address, Endpoint, Target};
 pub use agent::{AgentOptions, Binding, Version};
 pub use export::{Collector, MaskRules, Otlp, parse_pattern, traces_url};
 pub use home::Home;
 pub use layer::{Layer, OnCancel, ToolRules};
 pub use model::{Api, Model};
+pub use oauth::{Flow, OAuth, Prompt, SecretPlace};
 pub use redact::Secrets;
 pub use section::{Section, read_text};
 pub use verify::{Lookup, Verify};
@@ -93,6 +95,7 @@ pub struct Peer {
     pub protocol: Protocol,
     pub target: Target,
     pub agent: AgentOptions,
+    access: access::Written,
     pub origin: Origin,
     /// What it was read from, if that is another client's config.
     pub entry: Option<Arc<clients::Entry>>,
@@ -248,13 +251,15 @@ impl Config {
         }
     }
 
-    /// The peer behind a tap: at the tap's own address, with the rules of the peer that is named.
+    /// The peer behind a tap: at the tap's own address, with the rules and the network of the peer that is named.
     pub fn tapped(&self, name: Option<&str>, target: Target) -> Peer {
         let standalone = self.standalone(name.map(str::to_owned), target);
         match name.and_then(|name| self.find(name)) {
             Some(named) => {
                 let agent = AgentOptions { keeps_contexts: named.agent.keeps_contexts, ..AgentOptions::default() };
-                Peer { rules: named.rules.clone(), tools: named.tools.clone(), agent, ..standalone }
+                // The agent behind a tap brings its own token.
+                let access = named.access.without_login();
+                Peer { rules: named.rules.clone(), tools: named.tools.clone(), agent, access, ..standalone }
             }
             None => standalone,
         }
@@ -267,6 +272,7 @@ impl Config {
             protocol: Protocol::Mcp,
             target,
             agent: AgentOptions::default(),
+            access: Default::default(),
             origin: Origin::CommandLine,
             entry: None,
             rules: self.defaults.clone(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use url::Url;
 
+use super::access::Written;
 use super::section::Section;
 use super::{AgentOptions, Error, Layer, Origin, Peer, Protocol, Target};
 use crate::json::Object;
@@ -92,6 +93,7 @@ impl Model {
         let (budget, timeout) = (section.duration("budget")?, section.duration("timeout")?);
         let attempts = count(&mut section, "attempts", 1..=Layer::MAX_ATTEMPTS as usize)?.map(|count| count as u32);
         let options = section.take_with("options", options)?.unwrap_or_default();
+        let access = Written::take_network(&mut section, origin)?;
         section.finish()?;
 
         let missing = |what: &str| section.error(format_args!("[model] needs {what}"));
@@ -116,6 +118,7 @@ impl Model {
             protocol: Protocol::Model(api),
             target: Target::Url { url, headers: credential.into_iter().chain(headers).collect() },
             agent: AgentOptions::default(),
+            access,
             origin: origin.clone(),
             entry: None,
             rules,

@@ -110,6 +110,11 @@ impl Secrets {
         }
     }
 
+    /// Forgets these, which are no longer valid.
+    pub fn remove(&mut self, others: &Secrets) {
+        self.0.retain(|(value, _)| others.0.iter().all(|(other, _)| other != value));
+    }
+
     /// Forgets any that `text` holds, because that text has to be recorded as it is.
     pub fn reveal(&mut self, text: &str) {
         self.0.retain(|(value, _)| !text.contains(value));

@@ -33,6 +33,24 @@ fn an_error_names_the_line_and_the_way_out() {
 }
 
 #[test]
+fn an_oauth_table_that_cannot_work_is_refused() {
+    for (keys, why) in [
+        ("client_secret = 's'", "needs a `client_id`"),
+        ("grant = 'client_credentials', client_id = 'c'", "`client_secret` or a `private_key`"),
+        ("grant = 'client_credentials', client_id = 'c', private_key = 'k'", "`signing_algorithm`"),
+        ("client_id = 'c', token_url = 'https://h/t'", "`authorization_url`"),
+        ("redirect_uri = 'http://0.0.0.0:80/'", "loopback"),
+        ("scope = ['a']", "`scopes`"),
+    ] {
+        let error = parse(&format!("[peers.a]\nurl = 'http://x'\noauth = {{ {keys} }}")).err().unwrap();
+        assert!(error.starts_with("c.toml:3:") && error.contains(why), "{error}");
+    }
+    assert!(parse("[peers.a]\ncommand = 'x'\noauth = {}").err().unwrap().contains("go with a `url`"));
+    let both = parse("[peers.a]\nurl = 'http://x'\noauth = {}\nheaders.authorization = 'x'").unwrap();
+    assert!(both.peers[0].address().err().unwrap().to_string().contains("keep one"));
+}
+
+#[test]
 fn an_error_never_quotes_a_value() {
     for text in ["[peers.a]\nheaders = 'Bearer hunter2'", "[peers.a]\nenv = { T = \"hunter2 }"] {
         assert!(!parse(text).err().unwrap().contains("hunter2"));
@@ -170,7 +188,8 @@ fn two_peers_credentials_of_one_name_keep_masks_of_their_own() {
 
 #[test]
 fn every_config_in_the_manual_loads() {
-    let pages = [include_str!("../../README.md"), include_str!("../../docs/config.md")];
+    let pages =
+        [include_str!("../../README.md"), include_str!("../../docs/config.md"), include_str!("../../docs/login.md")];
     for page in pages {
         let examples: Vec<&str> = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
         assert!(!examples.is_empty());

@@ -134,8 +134,8 @@ impl Connection {
 
     pub(super) fn agent(&self) -> Attempted<Rc<Agent>> {
         if self.agent.borrow().is_none() {
-            let opened =
-                Agent::open(&self.recorder, &self.address).map_err(|error| Cause::lasting(error.to_string()))?;
+            let opened = Agent::open(&self.recorder, &self.address, &self.credentials)
+                .map_err(|error| Cause::lasting(error.to_string()))?;
             self.agent.replace(opened);
         }
         self.agent

@@ -18,7 +18,7 @@ use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::recorder::Recorder;
-use super::{Action, Error, Input, Limits, Steer, control};
+use super::{Action, Attendant, Error, Input, Limits, Steer, control};
 use crate::call::{Approval, Call, CallId, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
@@ -67,6 +67,7 @@ pub struct Started {
 pub struct Desk {
     pub source: Source,
     pub store: Store,
+    pub(super) attendant: RefCell<Option<Attendant>>,
     is_long_lived: bool,
     own: RefCell<Option<Rc<Owner>>>,
     owners: RefCell<Vec<Rc<Owner>>>,
@@ -80,6 +81,7 @@ impl Desk {
         Desk {
             source,
             store,
+            attendant: RefCell::default(),
             is_long_lived,
             own: RefCell::default(),
             owners: RefCell::default(),
@@ -128,6 +130,7 @@ impl Desk {
 
     /// Owns a session for as long as it `is_needed`, and it can be recorded.
     fn keep(&self, recorder: Recorder, is_needed: fn(&Session) -> bool) -> Rc<Owner> {
+        recorder.attendant.replace(self.attendant.borrow().clone());
         let owner = Owner::new(recorder, &self.source, self.is_long_lived);
         self.owners.borrow_mut().retain(|owner| !owner.is_closed());
         self.owners.borrow_mut().push(owner.clone());

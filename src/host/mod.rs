@@ -16,6 +16,7 @@ mod exchange;
 mod handshake;
 mod job;
 mod link;
+mod login;
 mod lookup;
 pub mod model;
 mod owner;
@@ -24,6 +25,7 @@ mod recorder;
 mod replay;
 mod scope;
 mod tape;
+mod tokens;
 
 use std::future::Future;
 
@@ -36,6 +38,7 @@ pub use desk::{Desk, NewCall, Started};
 pub use exchange::{Http, record_part, shown};
 pub use job::{Job, Plan};
 pub use link::{Lease, Link, Wire};
+pub use login::Attendant;
 pub use owner::{Owner, Tapped};
 pub use recorder::Recorder;
 pub use replay::is_replayable;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::Tape;
+use super::{Attendant, Tape};
 use crate::call::{Call, CallId, Key, Moment, Subject, Time};
 use crate::config::Secrets;
 use crate::journal::{Adopt, Error, Event, Frame, Intent, LinkId, Writer};
@@ -23,6 +23,7 @@ pub struct Recorder {
     pub granted: RefCell<HashSet<Arc<Subject>>>,
     /// Wakes whoever has to know at once that the breakpoints have changed.
     pub debugged: Notify,
+    pub attendant: RefCell<Option<Attendant>>,
     session: RefCell<Session>,
     /// A plain tap does not fold its own traffic until it has a reason to, so its memory stays flat.
     is_folding: Cell<bool>,
@@ -54,6 +55,7 @@ impl Recorder {
             tape: Arc::new(Tape::new(writer, &session)),
             granted: RefCell::default(),
             debugged: Notify::new(),
+            attendant: RefCell::default(),
             session: RefCell::new(session),
             is_folding: true.into(),
             changed,

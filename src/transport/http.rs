@@ -3,14 +3,17 @@
 use std::collections::VecDeque;
 use std::error::Error;
 use std::mem::take;
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
-use reqwest::{Body, Method, Response, StatusCode};
+use reqwest::{Body, ClientBuilder, Method, Response, StatusCode};
 use tokio::time::timeout;
 use url::{Host, Url};
 
+use super::network::{self, Fence};
 use super::sse::Blocks;
 use super::{CUT_BYTES, Gate, MAX_FRAME_BYTES, Piece};
 use crate::config::Network;
@@ -20,31 +23,49 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub struct Client(reqwest::Client);
+pub struct Client {
+    inner: reqwest::Client,
+    network: Arc<Network>,
+}
 
 impl Client {
     /// A client for one origin, with each of the ways in which reqwest re-sends a POST turned off.
-    pub fn new(url: &Url, _network: &Network) -> Result<Client, String> {
-        let mut builder = reqwest::Client::builder()
+    pub fn new(url: &Url, network: &Network) -> Result<Client, String> {
+        Client::build(reqwest::Client::builder(), url, network)
+    }
+
+    /// The same, for a host whose name may lead only to the addresses that it `allows`.
+    pub fn fenced(
+        url: &Url,
+        network: &Network,
+        allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
+    ) -> Result<Client, String> {
+        let fence = Fence { host: url.host_str().unwrap_or_default().into(), allows: Arc::new(allows) };
+        Client::build(reqwest::Client::builder().dns_resolver(fence), url, network)
+    }
+
+    fn build(builder: ClientBuilder, url: &Url, network: &Network) -> Result<Client, String> {
+        let builder = builder
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             // A pooled connection can close just as it is reused, which leaves needless doubt.
             .pool_max_idle_per_host(0)
             .connect_timeout(CONNECT_TIMEOUT)
             .user_agent(concat!("indoubt/", env!("CARGO_PKG_VERSION")));
-        if is_loopback(url) {
-            builder = builder.no_proxy();
-        }
-        if url.scheme() == "http" {
-            // Loading the system's certificates is slow, and fails where there are none.
-            builder = builder.tls_certs_only([]);
-        }
-        builder.build().map(Client).map_err(|error| root_cause(&error.without_url()))
+        let inner = network::apply(builder, url, network).and_then(ClientBuilder::build).map_err(|error| {
+            let advice = if network.identity.is_some() { "; check `client_cert` and `client_key`" } else { "" };
+            root_cause(&error.without_url()) + advice
+        })?;
+        Ok(Client { inner, network: Arc::new(network.clone()) })
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
     }
 
     /// Sends a request, and waits for the head of its response.
     pub async fn send(&self, request: Request, gate: &Gate) -> Result<Reply, Failure> {
-        let mut builder = self.0.request(request.method, request.url).headers(request.headers);
+        let mut builder = self.inner.request(request.method, request.url).headers(request.headers);
         if request.body.is_empty() {
             gate.release();
         } else {
@@ -219,5 +240,5 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 }
 
 fn root_cause(error: &reqwest::Error) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
+    network::advise(causes(error).last().map(ToString::to_string).unwrap_or_default())
 }

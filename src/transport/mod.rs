@@ -7,6 +7,7 @@ pub mod gatekeeper;
 pub mod http;
 mod inlet;
 mod lines;
+mod network;
 pub mod server;
 pub mod sse;
 pub mod stdio;

@@ -54,13 +54,14 @@ fn a_clients_config_gives_peers_and_a_bad_one_matters_only_when_used() {
         home.run("peers --config c.json").exits(0).column("transport"),
         ["stdio", "http", "stdio", "http", "sse"]
     );
-    for (peer, why) in [("asks", "${input:key}"), ("unset", "NEVER_SET"), ("old", "sse transport")] {
+    for (peer, why) in [("asks", "${input:key}"), ("unset", "NEVER_SET")] {
         home.run(&format!("--config c.json call {peer} charge")).exits(2).says("c.json").says(why);
     }
     home.run("--config c.json call remote charge").ends("done 1");
+    home.run("--config c.json call old charge").ends("done 1");
     home.run("wrap c.json").exits(0);
     home.run("--config c.json call local charge").ends("done 1");
-    assert_eq!((local.ran(), remote.ran(), home.recordings().len()), (1, 1, 2));
+    assert_eq!((local.ran(), remote.ran(), home.recordings().len()), (1, 2, 3));
     assert!(!home.recorded().contains("Sekret"));
 }
 

@@ -38,7 +38,7 @@ pub struct Entry {
     pub project: Option<PathBuf>,
     /// The server itself, without any tap that is in front of it.
     pub target: Target,
-    /// `stdio`, `http`, one that is not spoken here, or `none`.
+    /// `stdio`, `http`, `sse`, one that is not spoken here, or `none`.
     pub transport: &'static str,
     /// The words of its command as they are written, with any tap.
     pub written: Vec<String>,
@@ -177,9 +177,9 @@ impl Entry {
             _ => return Err("has a `url`, and a `type` that is none of `http`, `sse` and `ws`".into()),
         };
         match self.transport {
-            "http" => Ok(()),
+            "http" | "sse" => Ok(()),
             other => Err(format!(
-                "uses the {other} transport, and indoubt speaks only stdio and Streamable HTTP; \
+                "uses the {other} transport, and indoubt speaks only stdio, Streamable HTTP and HTTP+SSE; \
                  if the server has such a URL, give it with the `type` `http`"
             )),
         }

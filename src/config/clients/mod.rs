@@ -60,6 +60,7 @@ pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, E
         rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > Layer::default().finish().rules.budget);
         config.peers.push(Peer {
             agent: Default::default(),
+            access: Default::default(),
             name: entry.name.clone(),
             protocol: Protocol::Mcp,
             target: entry.target.clone(),

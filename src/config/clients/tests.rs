@@ -77,7 +77,11 @@ fn a_url_means_the_transport_that_its_client_would_use() {
         ("windsurf.json", r#""serverUrl": "https://h/mcp""#, "http"),
     ] {
         let entry = entry(path, fields);
-        assert_eq!((entry.transport, entry.obstacle().is_none()), (transport, transport == "http"), "{fields}");
+        assert_eq!(
+            (entry.transport, entry.obstacle().is_none()),
+            (transport, matches!(transport, "http" | "sse")),
+            "{fields}"
+        );
     }
 }
 

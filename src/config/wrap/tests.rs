@@ -109,7 +109,8 @@ fn an_entry_that_cannot_be_wrapped_says_why_and_stops_no_other() {
         (r#"{"command": "d", "args": null}"#, "null"),
         (r#"{"command": "d", "args": "-v"}"#, "list of strings"),
         (r#"{"command": "d", "disabled": true}"#, "disabled"),
-        (r#"{"url": "http://h", "type": "sse"}"#, "sse"),
+        (r#"{"url": "ws://h", "type": "ws"}"#, "ws transport"),
+        (r#"{"url": "http://h", "type": "sse"}"#, "--listen"),
         (r#"{"url": "http://h/mcp"}"#, "--listen"),
         ("{}", "no `command`"),
     ] {

@@ -53,6 +53,7 @@ impl Agent {
     /// The terms, from a fresh card. If fetching that fails, the last good one stands.
     pub async fn terms(&self, patience: Duration) -> Attempted<Rc<Terms>> {
         let _meeting = self.meeting.lock().await;
+        self.prepare().await?;
         if let Some(fresh) = self.known_terms().filter(|it| it.expiry.is_none_or(|expiry| Instant::now() < expiry)) {
             return Ok(fresh);
         }
@@ -162,6 +163,7 @@ impl Agent {
             let location = heard.headers.get(LOCATION).filter(|_| (300..400).contains(&heard.head.status));
             match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
                 Some(target) if matches!(target.scheme(), "http" | "https") => url = target,
+                _ if self.has_renewed(heard.head.status).await? => {}
                 _ => return Ok(Ok((url, heard))),
             }
         }

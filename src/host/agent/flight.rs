@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use reqwest::header::HeaderMap;
+use reqwest::header::{AUTHORIZATION, HeaderMap};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
@@ -12,6 +12,7 @@ use super::Trouble;
 use crate::a2a::{Fault, Head};
 use crate::call::{CallId, Cause};
 use crate::config::redact;
+use crate::host::credentials::Credentials;
 use crate::host::{Recorder, record_part, shown};
 use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
 use crate::text::{duration, excerpt};
@@ -51,6 +52,7 @@ impl Flight {
         (link, exchange): (LinkId, ExchangeId),
         client: Result<Client, String>,
         request: Request,
+        credentials: Option<Rc<Credentials>>,
         call: Option<CallId>,
         is_write: bool,
     ) -> Result<Rc<Flight>, journal::Error> {
@@ -67,7 +69,7 @@ impl Flight {
         let flight = Rc::new(Flight { recorder: recorder.clone(), at: (link, exchange), gate, hang_up, heard, ending });
         let running = flight.clone();
         spawn_local(async move {
-            let (how, reason) = running.run(client, request).await;
+            let (how, reason) = running.run(client, request, credentials).await;
             // A failure to record is sticky, and every call that is waiting reports it.
             _ = running.recorder.record(Event::End(End { link, exchange, how, reason: reason.clone() }));
             running.ending.send_replace(Some(reason));
@@ -75,7 +77,13 @@ impl Flight {
         Ok(flight)
     }
 
-    async fn run(&self, client: Result<Client, String>, request: Request) -> (Ending, Option<String>) {
+    async fn run(
+        &self,
+        client: Result<Client, String>,
+        request: Request,
+        credentials: Option<Rc<Credentials>>,
+    ) -> (Ending, Option<String>) {
+        let token = request.headers.get(AUTHORIZATION).cloned();
         let ((link, exchange), url) = (self.at, redact::url(&request.url));
         let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {url}: {cause}")));
         let sent = tokio::select! {
@@ -89,6 +97,7 @@ impl Flight {
             Err(Failure::Refused(cause)) => return (Ending::Refused, Some(cause)),
             Err(Failure::Broken(cause)) => return (Ending::Broken, Some(cause)),
         };
+        credentials.iter().for_each(|it| it.hear(reply.status(), reply.headers(), token.as_ref()));
         let response =
             Response { link, exchange, status: reply.status().as_u16(), headers: shown(reply.headers(), true) };
         let head = Head::of(&response, self.recorder.now().wall);

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use reqwest::header::{COOKIE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 pub use card::Terms;
@@ -22,13 +22,18 @@ pub use draft::Draft;
 pub use flight::Heard;
 use flight::{Flight, Held};
 
+use super::connection::Attempted;
+use super::credentials::Credentials;
 use super::recorder::Recorder;
 use crate::a2a::{Ask, Fault, KeyPlace, Outgoing};
 use crate::call::{CallId, Cause, Leave};
-use crate::config::{Address, AgentOptions, Endpoint, redact};
+use crate::config::{Address, AgentOptions, Endpoint, Network, redact};
 use crate::journal::{self, Close, Event, LinkId, Open};
 use crate::rpc::Ticket;
 use crate::transport::http::{Client, Request, is_loopback};
+
+/// How often a request that is no send is made again with a new token.
+const MAX_RENEWALS: usize = 2;
 
 /// Why a request that is safe to repeat brought no result.
 pub struct Trouble {
@@ -57,6 +62,9 @@ pub struct Agent {
     url: Url,
     headers: HeaderMap,
     options: AgentOptions,
+    network: Network,
+    /// Present if the peer has a login.
+    credentials: Option<Rc<Credentials>>,
     clients: RefCell<Vec<(url::Origin, Client)>>,
     terms: RefCell<Option<Rc<Terms>>>,
     /// Held while the card is fetched, so that calls which begin together fetch it once.
@@ -76,17 +84,26 @@ pub struct Loan {
 }
 
 impl Agent {
-    pub(super) fn open(recorder: &Rc<Recorder>, address: &Address) -> Result<Option<Rc<Agent>>, journal::Error> {
+    pub(super) fn open(
+        recorder: &Rc<Recorder>,
+        address: &Address,
+        credentials: &Rc<Credentials>,
+    ) -> Result<Option<Rc<Agent>>, journal::Error> {
         let Endpoint::Http { url, headers } = address.endpoint.clone() else { return Ok(None) };
         let link = recorder.session().fold.next_link();
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
-        Ok(Some(Rc::new(Agent::new(recorder, link, url, headers, address.agent.clone()))))
+        Ok(Some(Rc::new(Agent {
+            network: address.access.network.clone(),
+            credentials: address.access.oauth.as_ref().map(|_| credentials.clone()),
+            ..Agent::new(recorder, link, url, headers, address.agent.clone())
+        })))
     }
 
     pub(super) fn borrow(recorder: &Rc<Recorder>, loan: Loan, options: AgentOptions) -> Rc<Agent> {
         let url = loan.terms.interface.url.clone();
         Rc::new(Agent {
             is_lent: true,
+            network: loan.client.network().clone(),
             clients: RefCell::new(vec![(url.origin(), loan.client)]),
             terms: RefCell::new(Some(Rc::new(loan.terms))),
             last_exchange: loan.last_exchange,
@@ -95,7 +112,7 @@ impl Agent {
     }
 
     fn new(recorder: &Rc<Recorder>, link: LinkId, url: Url, headers: HeaderMap, options: AgentOptions) -> Agent {
-        let (clients, terms, meeting, last_exchange, flights, sends) = Default::default();
+        let (network, credentials, clients, terms, meeting, last_exchange, flights, sends) = Default::default();
         let recorder = recorder.clone();
         Agent {
             recorder,
@@ -104,6 +121,8 @@ impl Agent {
             url,
             headers,
             options,
+            network,
+            credentials,
             clients,
             terms,
             meeting,
@@ -122,9 +141,40 @@ impl Agent {
         patience: Duration,
     ) -> Result<Result<String, Trouble>, journal::Error> {
         let interface = if matches!(ask, Ask::List { .. }) { &terms.lists } else { &terms.interface };
-        let outgoing = ask.encode(interface, self.last_exchange.get() + 1);
-        let flight = Held(self.start(outgoing, terms.key_place.as_ref(), Some(call), false)?);
-        Ok(flight.0.result(patience).await)
+        if let Err(cause) = self.prepare().await {
+            return Ok(Err(cause.into()));
+        }
+        let mut renewals = 0..MAX_RENEWALS;
+        loop {
+            let outgoing = ask.clone().encode(interface, self.last_exchange.get() + 1);
+            let flight = Held(self.start(outgoing, terms.key_place.as_ref(), Some(call), false)?);
+            let result = flight.0.result(patience).await;
+            let status = flight.0.heard.borrow().as_ref().map(|heard| heard.head.status);
+            if renewals.next().is_none() || !self.has_renewed(status.unwrap_or_default()).await? {
+                return Ok(result);
+            }
+        }
+    }
+
+    /// Whether a request may leave without `prepare`.
+    fn is_fresh(&self) -> bool {
+        self.credentials.as_ref().is_none_or(|credentials| credentials.is_fresh())
+    }
+
+    async fn prepare(&self) -> Attempted<()> {
+        match &self.credentials {
+            Some(credentials) => credentials.prepare().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether there is a new token after a response of this status. Only the engine repeats a send.
+    async fn has_renewed(&self, status: u16) -> Result<bool, journal::Error> {
+        let Some(credentials) = self.credentials.as_ref().filter(|_| status == 401) else { return Ok(false) };
+        match credentials.renew().await {
+            Ok(()) => Ok(true),
+            Err(cause) => self.warn(cause.text.into()).map(|()| false),
+        }
     }
 
     /// Records a request and lets it go. If it `is_write`, its record is on disk first.
@@ -140,13 +190,18 @@ impl Agent {
         if self.is_trusted(&request.url) {
             self.authorize(&mut request, key_place);
         }
+        let credentials = self.credentials.clone().filter(|_| is_same_origin(&self.url, &request.url));
+        if let Some(token) = credentials.as_ref().and_then(|credentials| credentials.header()) {
+            request.headers.insert(AUTHORIZATION, token);
+        }
         for (name, value) in own.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))) {
             request.headers.insert(name, value);
         }
         self.last_exchange.set(self.last_exchange.get() + 1);
         let exchange = journal::ExchangeId(self.last_exchange.get());
+        let client = self.client(&request.url);
         let flight =
-            Flight::start(&self.recorder, (self.link, exchange), self.client(&request.url), request, call, is_write)?;
+            Flight::start(&self.recorder, (self.link, exchange), client, request, credentials, call, is_write)?;
         self.flights.borrow_mut().retain(|flight| !flight.is_over());
         self.sends.borrow_mut().retain(|_, flight| self.is_lent || !flight.is_over());
         self.flights.borrow_mut().push(flight.clone());
@@ -157,7 +212,8 @@ impl Agent {
         let is_in_url = !self.url.username().is_empty()
             || self.url.password().is_some()
             || self.url.query_pairs().any(|(name, _)| redact::is_secret_name(&name));
-        !self.headers.is_empty() || self.options.api_key.is_some() || is_in_url
+        let has_identity = self.credentials.is_some() || self.network.identity.is_some();
+        !self.headers.is_empty() || self.options.api_key.is_some() || is_in_url || has_identity
     }
 
     /// Credentials go only to an origin that the user named, and never just because a card does.
@@ -201,7 +257,8 @@ impl Agent {
         if let Some((_, client)) = clients.iter().find(|(origin, _)| *origin == url.origin()) {
             return Ok(client.clone());
         }
-        Client::new(url, &Default::default()).inspect(|client| clients.push((url.origin(), client.clone())))
+        Client::new(url, &self.network.towards(self.is_trusted(url)))
+            .inspect(|client| clients.push((url.origin(), client.clone())))
     }
 
     /// Stops listening to an attempt, unless it is to be kept. That cancels nothing.

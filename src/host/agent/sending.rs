@@ -28,6 +28,7 @@ impl Job {
     /// The agent and how to talk to it. A call goes by one card, however soon that expires.
     pub(super) async fn meet(&self) -> Attempted<(Rc<Agent>, Rc<Terms>)> {
         let agent = self.connection.agent()?;
+        agent.prepare().await?;
         match agent.known_terms() {
             Some(terms) => Ok((agent, terms)),
             None => agent.terms(self.patience()).await.map(|terms| (agent, terms)),
@@ -94,7 +95,12 @@ impl Job {
     /// Sends an attempt if the terms are known. Otherwise it learns them and sends nothing, because
     /// that takes time, and the engine's word was for the moment at which it was given.
     pub(in crate::host) async fn send_message(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let known = self.connection.agent().ok().and_then(|agent| agent.known_terms().map(|terms| (agent, terms)));
+        let known = self
+            .connection
+            .agent()
+            .ok()
+            .filter(|agent| agent.is_fresh())
+            .and_then(|agent| agent.known_terms().map(|terms| (agent, terms)));
         let Some((agent, terms)) = known else { return self.reach(self.meet()).await.map(drop) };
         let (mut message, key) = (self.arguments()?.0, self.recorder.call(self.number).key.clone());
         // The operator may have edited the key out of it.

@@ -58,8 +58,9 @@ impl Proxy {
         let mut detours = self.detours.borrow_mut();
         let known = detours.iter().position(|(origin, _)| origin.origin() == url.origin());
         if known.is_none() && detours.len() < MAX_DETOURS && matches!(url.scheme(), "http" | "https") {
-            detours.push((url.clone(), Client::new(url, &Default::default()).ok()?));
-            if !is_same_origin(url, &self.to) {
+            let is_named = is_same_origin(url, &self.to);
+            detours.push((url.clone(), Client::new(url, &self.client.network().towards(is_named)).ok()?));
+            if !is_named {
                 let origin = url.origin().ascii_serialization();
                 warn(&format!("The agent's card names {origin}. Requests go there, with their credentials."));
             }

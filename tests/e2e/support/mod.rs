@@ -3,6 +3,7 @@
 mod agent;
 mod courier;
 mod home;
+mod issuer;
 mod model;
 mod server;
 mod turn;
@@ -11,7 +12,8 @@ use std::time::{Duration, Instant};
 
 pub use agent::{Agent, said};
 pub use courier::{Courier, Errand, Speech, message, output};
-pub use home::{BINARY, Home, Run, verdict};
+pub use home::{BINARY, Home, Run, Running, verdict};
+pub use issuer::{Issuer, MARK, browse};
 pub use model::{Api, Ask, Model, ToolCall};
 pub use server::{Arrival, Era, Server, Wire};
 pub use turn::Turn;

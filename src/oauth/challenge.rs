@@ -1,0 +1,47 @@
+//! What a server says when it turns a request away for its token.
+
+use reqwest::StatusCode;
+use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
+use rmcp::transport::auth::WWWAuthenticateParams;
+use url::Url;
+
+const MAX_HEADER_BYTES: usize = 8 << 10;
+const MAX_SCOPES: usize = 200;
+
+#[derive(Clone, Default)]
+pub struct Challenge {
+    /// Its `WWW-Authenticate` headers.
+    pub(super) header: Option<String>,
+    pub scopes: Vec<String>,
+    /// The token is good, and does not allow this much.
+    pub lacks_scope: bool,
+}
+
+impl Challenge {
+    pub fn of(status: StatusCode, headers: &HeaderMap, from: &Url) -> Option<Challenge> {
+        if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return None;
+        }
+        let values: Vec<&str> = headers.get_all(WWW_AUTHENTICATE).iter().flat_map(|value| value.to_str()).collect();
+        let header = Some(values.join(", ")).filter(|header| (1..=MAX_HEADER_BYTES).contains(&header.len()));
+        let said = WWWAuthenticateParams::parse(header.as_deref().unwrap_or_default(), from);
+        let lacks_scope = status == StatusCode::FORBIDDEN || said.is_insufficient_scope();
+        Some(Challenge { header, scopes: union(&said.scope), lacks_scope })
+    }
+
+    pub fn is_bearer(&self) -> bool {
+        self.header.as_ref().is_some_and(|header| header.to_ascii_lowercase().contains("bearer"))
+    }
+}
+
+/// Each scope of these lists once, leaving out any that is not plain ASCII.
+pub(super) fn union<'a>(lists: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let mut scopes: Vec<String> = Vec::new();
+    for scope in lists.into_iter().flat_map(|list| list.split_whitespace()) {
+        let is_new = scopes.len() < MAX_SCOPES && scopes.iter().all(|known| known != scope);
+        if is_new && scope.bytes().all(|byte| byte.is_ascii_graphic()) {
+            scopes.push(scope.to_owned());
+        }
+    }
+    scopes
+}

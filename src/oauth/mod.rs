@@ -1,0 +1,24 @@
+//! Gets tokens for a peer, and keeps them.
+//!
+//! Its requests go only to metadata and to an authorization server, and none is recorded. It must
+//! never know of a call, and it prints nothing.
+
+mod account;
+mod authority;
+pub mod browser;
+mod challenge;
+mod grant;
+mod vault;
+mod visit;
+mod web;
+
+pub use account::Account;
+pub use challenge::Challenge;
+pub use grant::Grant;
+pub use vault::{Place, Stamp};
+pub use visit::Visit;
+
+/// Why there is no token. It holds no credential and no control character.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);

@@ -1,0 +1,130 @@
+//! Makes the requests of a login, by the peer's own way and only to where a server may send us.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use rmcp::transport::OAuthAddressPolicy;
+use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
+use url::Url;
+
+use crate::config::{Network, OAuth, redact};
+use crate::transport::Gate;
+use crate::transport::http::{Client, Failure, Request, is_loopback};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Web {
+    /// The peer's URL, without the parts that may be credentials.
+    pub resource: Url,
+    /// The peer's headers, which a gateway may want for its metadata too.
+    headers: HeaderMap,
+    network: Network,
+    /// The origins that the user has named.
+    named: Vec<url::Origin>,
+    last_failure: Mutex<Option<String>>,
+}
+
+impl Web {
+    pub fn new(url: &Url, headers: HeaderMap, network: Network, settings: &OAuth) -> Web {
+        let mut resource = url.clone();
+        resource.set_query(None);
+        resource.set_fragment(None);
+        let named = [&settings.issuer, &settings.authorization_url, &settings.token_url].into_iter().flatten();
+        let named = named.flat_map(|url| Url::parse(url)).map(|url| url.origin()).chain([url.origin()]).collect();
+        Web { resource, headers, network, named, last_failure: Mutex::default() }
+    }
+
+    /// Why the latest request that got no answer got none.
+    pub fn last_failure(&self) -> Option<String> {
+        self.last_failure.lock().ok()?.clone()
+    }
+
+    /// A company's authorization server is often on its private network, as its peers are.
+    fn policy(&self) -> OAuthAddressPolicy {
+        OAuthAddressPolicy::new(&self.resource).allowing_private_addresses()
+    }
+
+    /// Refuses a URL that neither we nor a browser should be sent to.
+    pub fn check(&self, url: &Url) -> Result<(), &'static str> {
+        let is_local = is_loopback(&self.resource);
+        match url.scheme() {
+            _ if self.named.contains(&url.origin()) => Ok(()),
+            scheme if !matches!(scheme, "http" | "https") => Err("it is not an http(s) URL"),
+            _ if !self.policy().allows_url(url) || (is_loopback(url) && !is_local) => {
+                Err("it is an address that a server may not send us to")
+            }
+            "http" if self.resource.scheme() == "https" && !is_loopback(url) => Err("it is not https, as the peer is"),
+            _ => Ok(()),
+        }
+    }
+
+    async fn fetch(&self, mut request: Request) -> Result<hyper::Response<Vec<u8>>, String> {
+        self.check(&request.url)?;
+        let (origin, policy) = (request.url.origin(), self.policy());
+        let client = match self.named.contains(&origin) {
+            true => Client::new(&request.url, &self.network)?,
+            false => Client::fenced(&request.url, &self.network, move |ip| policy.allows_resolved_ip(ip))?,
+        };
+        for (name, value) in self.headers.iter().filter(|_| origin == self.resource.origin()) {
+            request.headers.entry(name).or_insert(value.clone());
+        }
+        let sent = client.send(request, &Gate::default()).await;
+        let mut reply = sent.map_err(|(Failure::Unsent(why) | Failure::Refused(why) | Failure::Broken(why))| why)?;
+        let mut response = hyper::Response::new(Vec::new());
+        (*response.status_mut(), *response.headers_mut()) = (reply.status(), reply.headers().clone());
+        // A server that needs no token for a GET may answer it with a stream that never ends.
+        if reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+            return Ok(response);
+        }
+        while let Some(chunk) = reply.relay().await.0? {
+            if response.body().len() + chunk.len() > MAX_BODY_BYTES {
+                return Err("its answer is over the limit of 1 MiB".into());
+            }
+            response.body_mut().extend_from_slice(&chunk);
+        }
+        Ok(response)
+    }
+}
+
+impl OAuthHttpClient for Web {
+    fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
+        Box::pin(async move {
+            let (head, body) = request.request.into_parts();
+            let url = Url::parse(&head.uri.to_string())?;
+            let shown = redact::url(&url);
+            let request = Request { method: head.method, url, headers: head.headers, body: body.into() };
+            let fetched = tokio::time::timeout(PATIENCE, self.fetch(request)).await;
+            let fetched = fetched.unwrap_or_else(|_| Err("no answer came in time".into()));
+            fetched.map_err(|why| {
+                let failure = format!("cannot use {shown}: {why}");
+                _ = self.last_failure.lock().map(|mut last| last.replace(failure.clone()));
+                failure.into()
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_server_cannot_send_us_to_this_machine_or_away_from_https() {
+        let allows = |peer: &str, issuer: Option<&str>, url: &str| {
+            let settings = OAuth { issuer: issuer.map(Into::into), ..OAuth::default() };
+            let web = Web::new(&peer.parse().unwrap(), HeaderMap::new(), Network::default(), &settings);
+            web.check(&url.parse().unwrap()).is_ok()
+        };
+        let (remote, local) = ("https://shop.example/mcp", "http://127.0.0.1:8000/mcp");
+        for url in ["https://127.0.0.1/a", "https://localhost/a", "https://[fe80::1]/a", "http://id.example/a"] {
+            assert!(!allows(remote, None, url), "{url}");
+            assert!(allows(remote, Some(url), url), "{url}");
+        }
+        for url in ["file:///a", "javascript:a", "ssh://id.example"] {
+            assert!(!allows(local, None, url), "{url}");
+        }
+        assert!(allows(remote, None, "https://id.example/a") && allows(local, None, "http://localhost:9/a"));
+    }
+}
