@@ -182,6 +182,10 @@ impl StatusLine {
         if self.began.elapsed() < STATUS_DELAY || !io::stderr().is_terminal() {
             return;
         }
+        // It would draw over what a person is typing.
+        if call.drive.as_ref().is_some_and(|drive| drive.asked_since.is_some()) {
+            return self.clear();
+        }
         let spinner =
             ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'][self.began.elapsed().as_millis() as usize / 80 % 10];
         let step =

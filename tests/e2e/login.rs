@@ -86,6 +86,27 @@ fn a_login_lasts_until_the_logout() {
 }
 
 #[test]
+fn a_process_that_is_running_stops_using_a_token_at_the_logout() {
+    let issuer = Issuer::new();
+    let gate = issuer.clone();
+    let shop = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+        if gate.admits(turn, "read") {
+            if turn.name() == "charge" { turn.pause() } else { turn }.behave();
+        }
+    });
+    let home = home(&shop, "");
+    agreeing(&home, "login shop").exits(0);
+    let step = |id: &str| format!("[[step]]\nid = '{id}'\npeer = 'shop'\ntool = 'charge'\nargs.order = '{id}'\n");
+    fs::write(home.cwd().join("two.toml"), step("a") + &step("b")).unwrap();
+    let run = home.spawn("run two.toml");
+    shop.awaits("charge");
+    home.run("logout shop").exits(0);
+    shop.release();
+    run.wait().exits(4).says("it needs a login");
+    assert_eq!(shop.ran(), 1);
+}
+
+#[test]
 fn a_pasted_address_finishes_a_login_and_a_wrong_one_does_not_end_it() {
     let issuer = Issuer::new();
     let shop = issuer.shop(Era::Legacy, "read");

@@ -100,8 +100,8 @@ impl Books {
         match target.split_once('?').unwrap_or((target, "")) {
             ("/.well-known/oauth-authorization-server", _) => {
                 let mut metadata = json!({"issuer": origin, "code_challenge_methods_supported": ["S256"],
-                    "authorization_endpoint": format!("{origin}/authorize"), "token_endpoint": format!("{origin}/token"),
-                    "registration_endpoint": format!("{origin}/register")});
+                    "authorization_endpoint": format!("{origin}/authorize"),
+                    "token_endpoint": format!("{origin}/token"), "registration_endpoint": format!("{origin}/register")});
                 self.metadata.as_object().into_iter().flatten().for_each(|(name, it)| metadata[name] = it.clone());
                 turn.send(metadata);
             }
@@ -127,7 +127,7 @@ impl Books {
         self.requests.push(request.clone());
         let basic = turn.headers.get("authorization").and_then(|it| BASE64_STANDARD.decode(&it[6..]).ok());
         let basic = String::from_utf8(basic.unwrap_or_default()).unwrap();
-        if !basic.split_once(':').is_some_and(|(id, secret)| secret == format!("{MARK}-{id}")) {
+        if basic.split_once(':').is_none_or(|(id, secret)| secret != format!("{MARK}-{id}")) {
             let error = json!({"error": "invalid_client", "error_description": format!("\x1b[2Jwho is {basic}?")});
             return turn.respond(401, "application/json", error);
         }
