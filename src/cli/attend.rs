@@ -101,7 +101,7 @@ async fn ask_each(context: &Context) {
             }
         });
         tokio::select! {
-            answer = context.lines.next() => {
+            answer = super::lines::next() => {
                 let acted = async { Ok(context.desk.act(&wait.handle, 0, decide(&wait, answer)?).await?) };
                 acted.await.map(drop).unwrap_or_else(|error: anyhow::Error| output::error(&error.to_string()));
             }

@@ -169,7 +169,7 @@ fn describe(session: &Session, call: &Call) -> String {
 async fn approve(context: &Context, handle: &Handle, call: String) -> bool {
     let elsewhere = paint(DIM, format!("(or `indoubt approve {}` from anywhere)", handle.call));
     _ = write!(anstream::stderr(), "{call}\nSend it? {elsewhere} [y/N] ");
-    let action = match context.lines.next().await.unwrap_or_default().trim().to_lowercase().as_str() {
+    let action = match super::lines::next().await.unwrap_or_default().trim().to_lowercase().as_str() {
         "y" | "yes" => Action::Approve { arguments: None },
         _ => Action::Deny { reason: None },
     };
@@ -188,6 +188,10 @@ impl StatusLine {
     fn show(&mut self, session: &Session, call: &Call) {
         if self.began.elapsed() < STATUS_DELAY || !io::stderr().is_terminal() {
             return;
+        }
+        // It would draw over what a person is typing.
+        if call.drive.as_ref().is_some_and(|drive| drive.asked_since.is_some()) {
+            return self.clear();
         }
         let spinner =
             ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'][self.began.elapsed().as_millis() as usize / 80 % 10];

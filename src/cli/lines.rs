@@ -1,32 +1,30 @@
 //! Lines from the terminal.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
-use std::io::{self, BufRead};
-use std::task::Poll;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::sync::oneshot;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-/// A read cannot be taken back, so one that is left over serves the next question.
-#[derive(Default)]
-pub struct Lines(RefCell<Option<oneshot::Receiver<String>>>);
+const MAX_LINE_BYTES: usize = 64 << 10;
+const TICK: Duration = Duration::from_millis(25);
 
-impl Lines {
-    /// The next line, unless the input has ended. It is cancel safe.
-    pub async fn next(&self) -> Option<String> {
-        poll_fn(|context| {
-            let mut reading = self.0.borrow_mut();
-            let line = std::task::ready!(reading.get_or_insert_with(read).poll_unpin(context));
-            *reading = None;
-            Poll::Ready(line.ok())
-        })
-        .await
+/// The next line, unless the input has ended. It reads only what is there already, so giving up on it
+/// takes no answer away from a later question.
+pub async fn next() -> Option<String> {
+    // An input that never ends must not keep everything else from being heard.
+    tokio::time::sleep(TICK).await;
+    let (stdin, mut line, mut byte) = (io::stdin(), Vec::new(), [0]);
+    while line.len() < MAX_LINE_BYTES {
+        if poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(1) {
+            tokio::time::sleep(TICK).await;
+            continue;
+        }
+        match nix::unistd::read(&stdin, &mut byte).ok()? {
+            0 if line.is_empty() => return None,
+            1 if byte != *b"\n" => line.extend(byte),
+            _ => break,
+        }
     }
-}
-
-fn read() -> oneshot::Receiver<String> {
-    let (answer, line) = oneshot::channel();
-    std::thread::spawn(move || io::stdin().lock().lines().next().and_then(Result::ok).map(|line| answer.send(line)));
-    line
+    Some(String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned())
 }

@@ -18,6 +18,7 @@ mod exchange;
 mod handshake;
 mod job;
 mod link;
+mod login;
 mod lookup;
 pub mod model;
 mod owner;
@@ -27,6 +28,7 @@ mod replay;
 mod scope;
 mod shelves;
 mod tape;
+mod tokens;
 
 use std::future::Future;
 
@@ -39,6 +41,7 @@ pub use desk::{Desk, NewCall, Started};
 pub use exchange::{Http, record_part, shown};
 pub use job::{Job, Plan};
 pub use link::{Lease, Link, Wire};
+pub use login::Attendant;
 pub use owner::{Owner, Tapped};
 pub use recorder::Recorder;
 pub use replay::is_replayable;
