@@ -173,10 +173,8 @@ impl Http {
 
 impl Exchange {
     pub fn describe(&self) -> (ExchangeId, Box<HttpRequest>) {
-        let Request { method, url, headers, .. } = &self.request;
         let stream = self.http.stream.borrow().as_ref().map(|(stream, _)| *stream);
-        let (method, url, headers) = (method.to_string(), redact::url(url), shown(headers, false));
-        (self.id, Box::new(HttpRequest { method, url, headers, stream }))
+        (self.id, Box::new(HttpRequest { stream, ..described(&self.request) }))
     }
 
     pub fn start(self, link: Rc<Link>, gate: Gate, hang_up: Rc<Notify>) {
@@ -367,6 +365,16 @@ pub fn record_part(
 fn redirect(reply: &Reply, from: &Url) -> Option<Url> {
     let location = reply.headers().get(LOCATION).filter(|_| reply.status().is_redirection())?;
     from.join(location.to_str().ok()?).ok()
+}
+
+/// The head of a request as it may be recorded.
+pub fn described(Request { method, url, headers, .. }: &Request) -> HttpRequest {
+    HttpRequest {
+        method: method.to_string(),
+        url: redact::url(url),
+        headers: shown(headers, false),
+        ..HttpRequest::default()
+    }
 }
 
 /// Headers as they may be recorded.

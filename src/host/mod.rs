@@ -38,7 +38,7 @@ pub use arguments::{Input, bare, check as check_arguments, fingerprint};
 pub use connection::Connection;
 pub use debug::{Edit, Steer};
 pub use desk::{Desk, NewCall, Started};
-pub use exchange::{Http, record_part, shown};
+pub use exchange::{Http, described, record_part, shown};
 pub use job::{Job, Plan};
 pub use link::{Lease, Link, Wire};
 pub use login::Attendant;

@@ -82,8 +82,10 @@ impl Har {
 
     fn open_stream(&mut self, link: LinkId, session: &str, at: Stamp, sink: &mut Sink) -> ExchangeId {
         let headers = (!session.is_empty()).then(|| (SESSION_HEADER.into(), session.into())).into_iter().collect();
-        let (exchange, http) =
-            (self.exchange(), HttpRequest { method: "GET".into(), url: String::new(), headers, stream: None });
+        let (exchange, http) = (
+            self.exchange(),
+            HttpRequest { method: "GET".into(), url: String::new(), headers, ..HttpRequest::default() },
+        );
         sink.record(
             at,
             Event::Send(Frame { link, exchange: Some(exchange), http: Some(http.into()), ..Frame::default() }),
@@ -157,7 +159,8 @@ impl Har {
             true => sink.link(&entry.peer(), "a2a", &channel.0),
             false => sink.link(&entry.peer(), "mcp", &entry.endpoint()),
         };
-        let (exchange, http) = (self.exchange(), Some(Box::new(HttpRequest { method, url, headers, stream: None })));
+        let (exchange, http) =
+            (self.exchange(), Some(Box::new(HttpRequest { method, url, headers, ..HttpRequest::default() })));
         let reported = (gaps != Gaps::default()).then_some(Reported { gaps, is_read: false });
         sink.record(
             entry.started,

@@ -69,7 +69,7 @@ impl Session {
         let version = line.text("mcp_protocol_version");
         let http = (!version.is_empty()).then(|| {
             let headers = Headers::from([("mcp-protocol-version".into(), version.into())]);
-            Box::new(HttpRequest { method: "POST".into(), url: String::new(), headers, stream: None })
+            Box::new(HttpRequest { method: "POST".into(), url: String::new(), headers, ..HttpRequest::default() })
         });
         // What is not a request has no answer, and needs no exchange.
         let exchange = exchange.filter(|_| is_cut || message.has("id") && message.has("method"));

@@ -268,7 +268,7 @@ pub enum Shape {
     Cut,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct HttpRequest {
     pub method: String,
     pub url: String,

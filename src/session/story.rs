@@ -257,7 +257,7 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
     }
     if call.spare_task().is_some() {
         advice.push(("cancel --task", "cancels the second task for its key, and leaves the first".into()));
-    } else if call.has(Flag::Orphan) {
+    } else if call.has(Flag::Orphan) && advice.iter().all(|(action, _)| *action != "cancel") {
         advice.push(("cancel", "stops it, if it can still be reached".into()));
     }
     advice

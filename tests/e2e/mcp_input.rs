@@ -211,7 +211,7 @@ fn a_tapped_agent_answers_its_own_questions_within_one_attempt() {
         let request = agent.begin("charge", "A-17");
         let id = home.await_call("state:needs_input");
         home.run(&format!("answer {id} --accept")).exits(2);
-        agent.send(r#"{"jsonrpc":"2.0","id":"q1","result":{"action":"decline"}}"#);
+        let _posted = agent.send(r#"{"jsonrpc":"2.0","id":"q1","result":{"action":"decline"}}"#);
         assert!(agent.answer(request).to_string().contains("decline"));
         home.await_call("state:done tries:1");
     }

@@ -62,7 +62,7 @@ fn resources_are_listed_read_and_saved() {
         let server = library(wire, era);
         let home = Home::with(&server, "");
         assert_eq!(home.run("resources shop").exits(0).column("kind"), ["resource", "resource", "template"]);
-        assert!(!home.plain("resources shop").says("scan://{name}{?page}").says("2.0 KiB").stdout.contains('\u{1b}'));
+        assert!(!home.plain("resources shop").says("scan://{name}{?page}").says("2 KiB").stdout.contains('\u{1b}'));
         assert_eq!(home.run("read shop note://a").ends("done 1").call()["contract"], "read");
 
         home.plain("read shop 'scan://{name}{?page}' 'name=a b/c' --save out").exits(0).says("image/png, 3 B");

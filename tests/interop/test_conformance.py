@@ -1,7 +1,7 @@
 """Every scored client scenario of the official conformance suite, through the driver in conformance/."""
 
-import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -30,8 +30,10 @@ class Conformance(unittest.TestCase):
             text=True,
         )
         self.assertEqual(done.returncode, 0, done.stdout[-6000:] + done.stderr[-6000:])
-        checks = {path.parent.name: json.loads(path.read_text()) for path in results.rglob("checks.json")}
-        self.assertGreaterEqual(len(checks), scored)
+        summary, _, rest = done.stdout.partition("=== SUITE SUMMARY ===")[2].partition("Not scored")
+        unscored = set(re.findall(r"^ +[✓✗] (\S+)", rest, re.MULTILINE))
+        passed = set(re.findall(r"^✓ (\S+): [1-9]\d* passed, 0 failed$", summary, re.MULTILINE))
+        self.assertGreaterEqual(len(passed - unscored), scored, summary)
 
     def test_revision_2025_11_25(self) -> None:
         self.passes("2025-11-25", 18)

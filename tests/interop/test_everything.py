@@ -1,4 +1,4 @@
-"""npm's @modelcontextprotocol/server-everything, over stdio and Streamable HTTP."""
+"""npm's @modelcontextprotocol/server-everything, over stdio, Streamable HTTP and HTTP+SSE."""
 
 import signal
 import tempfile
@@ -44,6 +44,40 @@ class Everything:
     def test_a_tools_error_is_a_failure(self) -> None:
         call = self.expect("failed", (0, 1), "call", "peer", "get-resource-reference", "resourceId=-1")
         self.assertIn("Invalid resourceId", text(call))
+
+    def test_a_form_a_url_and_a_sample_are_answered_from_flags(self) -> None:
+        form = self.call("trigger-elicitation-request", "--answer", "name=Ada", "--answer", "integer=7")
+        self.assertIn("Name: Ada\n- Favorite Integer: 7", form["result"]["content"][1]["text"])
+        self.assertIn("accept", str(self.call("trigger-url-elicitation", "url=https://shop.example", "--accept")))
+        self.assertIn("Paris", text(self.call("trigger-sampling-request", "prompt=Where?", "--sample", "Paris")))
+        self.expect("needs_input", (0, 1), "call", "peer", "trigger-elicitation-request")
+
+    def test_roots_come_from_the_config(self) -> None:
+        with (self.home / "config.toml").open("a") as config:
+            print('roots = ["data"]', file=config)
+        self.assertIn(self.data.as_uri(), text(self.call("get-roots-list")))
+
+    def test_a_task_asks_its_question_and_ends_with_its_result(self) -> None:
+        call = self.call("simulate-research-query", "topic=x", "ambiguous=true", "--answer", "interpretation=current")
+        self.assertIn("current", text(call))
+        self.assertEqual([task["state"] for task in call["tasks"]], ["completed"])
+
+    def test_a_spent_budget_cancels_a_task(self) -> None:
+        self.tools()
+        self.expect("canceled", (0, 1), "call", "peer", "simulate-research-query", "topic=x", "--budget", "3s")
+
+    def test_resources_and_prompts_are_listed_completed_and_fetched(self) -> None:
+        entries = self.indoubt("resources", "peer")
+        first = self.expect("done", (1, 1), "read", "peer", entries[0]["uri"])
+        self.assertIn("text", first["result"]["contents"][0])
+        self.expect("done", (1, 1), "read", "peer", entries[-1]["uriTemplate"], "resourceId=3", "--save", "saved")
+        self.assertIn(b"Resource 3", next((self.home / "saved").iterdir()).read_bytes())
+
+        self.assertIn("args-prompt", [prompt["name"] for prompt in self.indoubt("prompts", "peer")])
+        self.assertIn("Oslo", str(self.expect("done", (1, 1), "prompt", "peer", "args-prompt", "city=Oslo")["result"]))
+        completed = self.indoubt("complete", "peer", "completable-prompt", "department=Sales", "name=")
+        self.assertIn("David", [row["value"] for row in completed])
+        self.indoubt("check", *map(str, (self.home / "sessions").iterdir()), "--fail-on", "protocol")
 
 
 class Stdio(Everything, Rig):
@@ -95,3 +129,16 @@ class Http(Everything, Rig):
         self.proxy.lose("reply", "echo")
         call = self.expect("done", (1, 2), "call", "peer", "echo", "message=hi")
         self.assertEqual(ends(call), ["lost", "answered"])
+
+
+class Sse(Everything, Rig):
+    @classmethod
+    def setUpClass(cls) -> None:
+        unix_socket = Path(cls.enterClassContext(tempfile.TemporaryDirectory())) / "socket"
+        quietly = ["sh", "-c", 'exec "$@" 2>/dev/null', "sh"]
+        cls.proxy = cls.serve([*quietly, *npm_server("server-everything"), "sse"], unix_socket, PORT=str(unix_socket))
+        cls.proxy.url = f"{cls.proxy.origin}/sse"
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.use_http(self.proxy)

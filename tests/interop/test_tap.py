@@ -124,13 +124,16 @@ class OverStdio(Tapped):
 
 
 class OverHttp(Tapped):
+    transport = "mcp"
+
     @classmethod
     def setUpClass(cls) -> None:
         directory = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         cls.books = directory / "books"
         cls.books.mkdir()
         unix_socket = directory / "socket"
-        cls.server = cls.serve([*python_shop("mcp2", cls.books), str(unix_socket)], unix_socket).url
+        proxy = cls.serve([*python_shop("mcp2", cls.books), str(unix_socket)], unix_socket, TRANSPORT=cls.transport)
+        cls.server = f"{proxy.origin}/{cls.transport}"
 
     def setUp(self) -> None:
         super().setUp()
@@ -168,6 +171,10 @@ class Python2ModernHttp(OverHttp, Rig):
 
 class TypeScript1LegacyHttp(OverHttp, Rig):
     sdk, era = "typescript1", "legacy"
+
+
+class TypeScript1LegacySse(OverHttp, Rig):
+    sdk, era, transport = "typescript1", "legacy", "sse"
 
 
 class TypeScript2LegacyHttp(OverHttp, Rig):

@@ -13,8 +13,8 @@ use crate::a2a::{Fault, Head};
 use crate::call::{CallId, Cause};
 use crate::config::redact;
 use crate::host::credentials::Credentials;
-use crate::host::{Recorder, record_part, shown};
-use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
+use crate::host::{Recorder, described, record_part, shown};
+use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, LinkId, Response};
 use crate::text::{duration, excerpt};
 use crate::transport::http::{Client, Failure, Part, Request};
 use crate::transport::{Gate, Piece};
@@ -56,13 +56,7 @@ impl Flight {
         call: Option<CallId>,
         is_write: bool,
     ) -> Result<Rc<Flight>, journal::Error> {
-        let Request { method, url, headers, body } = &request;
-        let http = HttpRequest {
-            method: method.to_string(),
-            url: redact::url(url),
-            headers: shown(headers, false),
-            stream: None,
-        };
+        let (http, body) = (described(&request), &request.body);
         // Record first. A crash after this then reads as "unknown", and not as a call nobody made.
         recorder.record_frame(link, body, |frame| {
             Event::Send(Frame { call, exchange: Some(exchange), http: Some(Box::new(http)), ..frame })

@@ -11,7 +11,7 @@ use url::{Position, Url};
 use super::streams::Sifter;
 use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
 use crate::config::redact;
-use crate::host::{Connection, Error, Recorder, Tapped, record_part, shown};
+use crate::host::{Connection, Error, Recorder, Tapped, described, record_part, shown};
 use crate::journal::{self, Aim, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
 use crate::mcp::{Era, request};
 use crate::tap::faults::Strike;
@@ -32,10 +32,8 @@ impl Proxy {
         self.last_exchange.set(self.last_exchange.get() + 1);
         let exchange = ExchangeId(self.last_exchange.get());
         strike.into_iter().for_each(|strike| strike.aim(Aim::Exchange(exchange)));
-        let (method, url, headers) =
-            (request.method.to_string(), redact::url(&request.url), shown(&request.headers, false));
         let stream = self.stream_for(&request.url).filter(|_| request.method == Method::POST).map(|it| it.exchange);
-        let http = Some(Box::new(HttpRequest { method, url, headers, stream }));
+        let http = Some(Box::new(HttpRequest { stream, ..described(request) }));
         // The bodies of a login hold credentials that no header has shown yet.
         let body = if self.is_aside(request) { &[][..] } else { &request.body };
         self.record(|recorder, link| {

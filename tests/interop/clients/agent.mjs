@@ -18,7 +18,9 @@ function sdk1() {
   return {
     client,
     Stdio: load("client/stdio").StdioClientTransport,
-    Http: load("client/streamableHttp").StreamableHTTPClientTransport,
+    Http: target.endsWith("/sse")
+      ? load("client/sse").SSEClientTransport
+      : load("client/streamableHttp").StreamableHTTPClientTransport,
     elicitation: types.ElicitRequestSchema,
     sampling: types.CreateMessageRequestSchema,
     timedOut: types.ErrorCode.RequestTimeout,

@@ -42,6 +42,11 @@ def run(indoubt: str, url: str, scenario: str, context: Json) -> int:
             case "http-custom-headers":
                 for call in context["toolCalls"]:
                     ask("call", call["name"], json.dumps(call["arguments"]))
+            case "json-schema-2020-12-preservation":
+                tools = {tool["name"]: tool for tool in ask("tools")}
+                ask(
+                    "call", "json_schema_echo", json.dumps({"schema": tools["json_schema_2020_12_tool"]["inputSchema"]})
+                )
             case _:
                 raise LookupError(f"no commands are chosen for the scenario {scenario}")
     return 0

@@ -1,7 +1,8 @@
 """A shop on the official Python SDK, 1.x or 2.x: `shop.py DIRECTORY [SOCKET]`.
 
 Its effects are lines in files in DIRECTORY, where a test can count them. It speaks stdio, or
-Streamable HTTP on the Unix socket SOCKET. `shop.mjs` is the same shop on the TypeScript SDK.
+Streamable HTTP on the Unix socket SOCKET, or HTTP+SSE there if $TRANSPORT is `sse`.
+`shop.mjs` is the same shop on the TypeScript SDK.
 """
 
 import asyncio
@@ -101,6 +102,7 @@ async def pack(steps: int, report: bool, ctx: Context) -> str:
 
 
 if len(sys.argv) > 2:
-    uvicorn.run(shop.streamable_http_app(), uds=sys.argv[2], log_level="warning")
+    app = shop.sse_app() if os.environ.get("TRANSPORT") == "sse" else shop.streamable_http_app()
+    uvicorn.run(app, uds=sys.argv[2], log_level="warning")
 else:
     shop.run()
