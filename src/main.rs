@@ -9,6 +9,7 @@ mod desktop;
 mod harness;
 mod host;
 mod import;
+mod jose;
 mod journal;
 mod json;
 mod mcp;

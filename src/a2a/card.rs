@@ -138,6 +138,10 @@ impl Card {
         self.0["capabilities"]["streaming"] == true
     }
 
+    pub fn pushes(&self) -> bool {
+        self.0["capabilities"]["pushNotifications"] == true
+    }
+
     pub fn has_extended(&self) -> bool {
         self.0["capabilities"]["extendedAgentCard"] == true || self.0["supportsAuthenticatedExtendedCard"] == true
     }
@@ -156,9 +160,11 @@ impl Card {
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let offers =
             self.offers().into_iter().map(|it| ("interface", format!("{} {} at {}", it.binding, it.version, it.url)));
-        let pushes = self.0["capabilities"]["pushNotifications"] == true;
-        let abilities =
-            [(self.streams(), "streaming"), (pushes, "push notifications"), (self.has_extended(), "extended card")];
+        let abilities = [
+            (self.streams(), "streaming"),
+            (self.pushes(), "push notifications"),
+            (self.has_extended(), "extended card"),
+        ];
         let abilities: Vec<&str> = abilities.into_iter().filter_map(|(has, name)| has.then_some(name)).collect();
         let extensions = each(&self.0["capabilities"]["extensions"]).filter_map(|it| {
             Some((

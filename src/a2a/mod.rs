@@ -16,6 +16,7 @@ mod request;
 pub mod respell;
 mod said;
 pub mod search;
+pub mod signed;
 pub mod task;
 
 pub use asking::{Asking, push_secrets};
@@ -24,7 +25,7 @@ pub use decoder::{Decoder, Origin, Signal};
 pub use dialect::{Dialect, Op};
 pub use judge::{Fault, Head, rest_error};
 pub use part::{Content, Part};
-pub use request::{Ask, Outgoing, Sending, Template};
+pub use request::{Ask, Outgoing, Sending, Template, Webhook};
 pub use said::{Envelope, Said, label};
 
 /// The method under which a send is recorded, whatever its dialect calls it.

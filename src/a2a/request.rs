@@ -32,6 +32,16 @@ pub struct Sending<'a> {
     pub budget: Option<Duration>,
     pub traceparent: Option<&'a str>,
     pub template: Option<&'a Template>,
+    pub webhook: Option<Webhook>,
+}
+
+/// Where a task's events are to be pushed, and the secret that has to come with them.
+#[derive(Clone)]
+pub struct Webhook {
+    pub url: Url,
+    pub secret: String,
+    /// The secret may travel as a bearer token too. It does not where that header is for the agent's own JWT.
+    pub is_bearer: bool,
 }
 
 /// A tapped agent's own send, which a guard's attempts follow in all but the message and the budget.
@@ -132,6 +142,20 @@ impl Sending<'_> {
                     Version::V0_3 => json!({"blocking": waits, "acceptedOutputModes": []}),
                 },
             );
+        }
+        if let Some((webhook, configuration)) = self.webhook.zip(params.get_mut("configuration")) {
+            let (name, scheme) = match interface.dialect.version {
+                Version::V1_0 => ("taskPushNotificationConfig", json!({"scheme": "Bearer"})),
+                Version::V0_3 if interface.dialect.has_kinds() => {
+                    ("pushNotificationConfig", json!({"schemes": ["Bearer"]}))
+                }
+                Version::V0_3 => ("pushNotification", json!({"schemes": ["Bearer"]})),
+            };
+            configuration[name] = json!({"url": webhook.url.as_str(), "token": webhook.secret});
+            if webhook.is_bearer {
+                configuration[name]["authentication"] = scheme;
+                configuration[name]["authentication"]["credentials"] = webhook.secret.into();
+            }
         }
         params.shift_remove("request");
         params.insert("message".into(), message::spell(self.message, interface.dialect));

@@ -87,16 +87,24 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     let masked = Card::parse(&peer.address()?.secrets.mask_text(&card.json().to_string()));
     let card = masked.as_ref().unwrap_or(card);
     let (dialect, url) = (terms.interface.dialect, crate::config::redact::url(&terms.interface.url));
+    let identity = peer.address()?.identity;
+    let vetted = context.desk.own()?.recorder.session().fold.peer(identity).and_then(|peer| peer.card.clone());
     if out.is_json {
         let mut row = card.json().clone();
         let chosen = json!({"version": dialect.version.name(), "binding": dialect.binding.name(), "url": url});
         (row["peer"], row["negotiated"]) = (json!(peer.name), chosen);
+        (row["signature"], row["changed"]) =
+            (json!(vetted.as_ref().map(|it| it.signature)), json!(vetted.map(|it| it.changed)));
         out.json(&row);
         return Ok(Exit::Done);
     }
     out.line(format!("{} {}", paint(BOLD, visible(card.text("name"))), paint(DIM, visible(card.text("version")))));
     out.line(format!("{}\n", visible(card.text("description"))));
-    for (label, text) in [("speaking", format!("{dialect} at {url}"))].into_iter().chain(card.facts()) {
+    for (label, text) in [("speaking", format!("{dialect} at {url}"))]
+        .into_iter()
+        .chain(vetted.iter().flat_map(|it| it.facts()))
+        .chain(card.facts())
+    {
         out.line(format!("  {} {}", paint(DIM, format!("{label:<10}")), visible(&text)));
     }
     let skills = card.skills();

@@ -155,7 +155,7 @@ impl Peer {
         if api_key.as_ref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
             return Err("has an `api_key` with a line break or another character that HTTP forbids".into());
         }
-        let agent = AgentOptions { card: expand(&self.agent.card)?, api_key, ..self.agent };
+        let agent = AgentOptions { card: expand(&self.agent.card)?, api_key, ..self.agent.clone() };
         agent.card.iter().for_each(|card| _ = variables.secrets.hide_url(card));
         if let Some(key) = &agent.api_key {
             variables.secrets.add("api_key", key);

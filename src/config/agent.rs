@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::Error;
 use super::section::Section;
+use super::{Error, Push, Signing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Version {
@@ -67,6 +67,8 @@ pub struct AgentOptions {
     pub double_base64: Option<bool>,
     /// It is polled even if its card offers streams.
     pub is_polled: bool,
+    pub signing: Signing,
+    pub push: Option<Push>,
 }
 
 impl AgentOptions {
@@ -79,6 +81,8 @@ impl AgentOptions {
             keeps_contexts: section.take("mint_context")? == Some(false),
             double_base64: section.take("double_base64")?,
             is_polled: section.take("streaming")? == Some(false),
+            signing: section.section("signature")?.map(Signing::from_section).transpose()?.unwrap_or_default(),
+            push: section.section("push")?.map(Push::from_section).transpose()?,
         })
     }
 }

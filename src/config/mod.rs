@@ -17,6 +17,7 @@ pub mod playbook;
 pub mod redact;
 mod section;
 mod template;
+mod trust;
 mod verify;
 pub mod wrap;
 
@@ -36,6 +37,7 @@ pub use model::{Api, Model};
 pub use oauth::{Flow, OAuth, Prompt, SecretPlace};
 pub use redact::Secrets;
 pub use section::{Section, read_text};
+pub use trust::{KeySources, Push, Signing};
 pub use verify::{Lookup, Verify};
 
 use crate::call::Approve;

@@ -9,7 +9,7 @@ use futures_util::future::{LocalBoxFuture, Shared, join_all};
 use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
-use super::agent::{Agent, Heard, Loan};
+use super::agent::{Agent, Heard, Loan, Receiver};
 use super::credentials::Credentials;
 use super::handshake::{self, Failure};
 use super::job::{Job, Plan};
@@ -74,6 +74,8 @@ pub struct Connection {
     links: RefCell<Vec<Rc<Link>>>,
     /// The peer as an agent, once it has been spoken to as one.
     agent: RefCell<Option<Rc<Agent>>>,
+    /// Where that agent pushes its notifications, once a send has asked for them.
+    pub(super) receiver: RefCell<Option<Rc<Receiver>>>,
     /// The peer as a model.
     pub(super) turns: RefCell<Turns>,
     connecting: Joint<Rc<Link>>,
@@ -102,6 +104,7 @@ impl Connection {
             is_watching,
             links: RefCell::default(),
             agent: RefCell::default(),
+            receiver: RefCell::default(),
             turns: RefCell::default(),
             connecting: Joint(RefCell::default()),
             listing: Joint(RefCell::default()),
@@ -361,6 +364,7 @@ impl Connection {
 
     pub async fn close(&self) {
         self.is_closing.set(true);
+        self.receiver.take();
         const REASON: &str = "indoubt closed the connection";
         join_all(self.links().iter().map(|link| link.close(REASON))).await;
         if let Some(agent) = self.agent.take() {

@@ -3,6 +3,7 @@
 //! It holds facts and never verdicts. This module knows how records are spelled, made durable and
 //! followed, and must never know what they mean. `docs/recordings.md` describes the format.
 
+mod card;
 mod decision;
 mod fault;
 mod harness;
@@ -18,6 +19,7 @@ mod writer;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use card::*;
 pub use decision::*;
 pub use fault::*;
 pub use harness::*;

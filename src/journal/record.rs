@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::decision::*;
-use super::{Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Repeats, Reported, Resume, Talk, Undo};
+use super::{
+    Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Repeats, Reported, Resume, Talk, Undo, Vetted,
+};
 use crate::call::{CallId, Digest};
 
 /// The first line.
@@ -115,6 +117,10 @@ events! {
     "restore" => Restore(Restore),
     /// A decision about a task, or what came of asking about it. What the agent says of it is in frames.
     "task" => Task(TaskNote),
+    /// A notification that an agent has pushed for a call, and that had the secret of its task.
+    "push" => Push(Frame<'a>),
+    /// An agent's card has been checked.
+    "card" => Card(Vetted),
     /// What another tool's trace says became of a request.
     "fate" => Fate(Fate),
     /// A scope is over.

@@ -200,7 +200,9 @@ impl Session {
     /// One body or event from an agent, exactly as it came.
     pub fn text_of(&self, (body, member): Reply) -> Result<Option<String>, journal::Error> {
         self.with_record(body, |record| match &record.event {
-            Event::Recv(frame) => texts_of(frame).0.into_iter().nth(member.into()).map(String::from),
+            Event::Recv(frame) | Event::Push(frame) => {
+                texts_of(frame).0.into_iter().nth(member.into()).map(String::from)
+            }
             Event::Inherit(it) => it.result.map(|result| result.get().to_owned()),
             _ => None,
         })
@@ -214,7 +216,11 @@ impl Session {
         {
             if a2a::has_method(&call.subject.method) {
                 match self.answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
-                    Some(card) => return Ok(Some((catalog_of(&card), is_stale))),
+                    Some(card) => {
+                        let mut catalog = catalog_of(&card);
+                        catalog.facts.splice(1..1, peer.card.iter().flat_map(journal::Vetted::facts));
+                        return Ok(Some((catalog, is_stale)));
+                    }
                     None => is_stale |= call.state() != State::Running && &*call.subject.method == a2a::Op::Card.name(),
                 }
                 continue;

@@ -83,6 +83,10 @@ impl Session {
                 Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
                 Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame)), content(frame)),
                 Event::Tell(frame) => (Direction::In, format!("tap: {}", label(frame)), content(frame)),
+                Event::Push(frame) => {
+                    let kind = a2a::label(&frame.payload().lossy().0).unwrap_or_default();
+                    (Direction::In, format!("push: {kind}"), content(frame))
+                }
                 Event::Stderr(frame) => (Direction::Stderr, "stderr".into(), content(frame)),
                 Event::Response(response) => {
                     let kind = response.headers.get("content-type").cloned().unwrap_or_default();
@@ -100,7 +104,12 @@ impl Session {
     /// A frame's message in full, or any other record as it is written.
     pub fn wire_text(&self, row: usize) -> Result<String, journal::Error> {
         self.with_record(Body(row as u32), |record| match &record.event {
-            Event::Send(frame) | Event::Recv(frame) | Event::Stderr(frame) | Event::Ask(frame) | Event::Tell(frame)
+            Event::Send(frame)
+            | Event::Recv(frame)
+            | Event::Stderr(frame)
+            | Event::Ask(frame)
+            | Event::Tell(frame)
+            | Event::Push(frame)
                 if frame.http.is_none() =>
             {
                 content(frame)

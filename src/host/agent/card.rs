@@ -10,7 +10,7 @@ use url::Url;
 use super::Agent;
 use super::flight::{Heard, Held};
 use crate::a2a::{self, Ask, Card, Dialect, Fault, Interface, KeyPlace, Outgoing};
-use crate::call::Cause;
+use crate::call::{Again, Cause};
 use crate::config::{Version, redact};
 use crate::host::connection::Attempted;
 use crate::journal::{self, Event, Note};
@@ -59,6 +59,10 @@ impl Agent {
         }
         let met = self.meet(patience).await.unwrap_or_else(|error| Err(Cause::lasting(error.to_string())));
         let met = met.map(Rc::new).inspect(|terms| _ = self.terms.replace(Some(terms.clone())));
+        // A card that has lost its signature is no passing fault.
+        if met.as_ref().is_err_and(|cause| cause.again == Again::Never) && self.options.signing.is_required {
+            self.forget_card();
+        }
         met.or_else(|cause| self.known_terms().ok_or(cause))
     }
 
@@ -67,7 +71,7 @@ impl Agent {
             Ok(fetched) => fetched,
             Err(cause) => return Ok(Err(cause)),
         };
-        let mut terms = match self.agree(card, &from) {
+        let mut terms = match self.vet(card, false).await?.and_then(|card| self.agree(card, &from)) {
             Ok(terms) => terms,
             Err(problem) => return Ok(Err(Cause::lasting(problem))),
         };
@@ -75,7 +79,11 @@ impl Agent {
             let outgoing = Ask::ExtendedCard.encode(&terms.interface, self.last_exchange.get() + 1);
             let flight = Held(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
             let json = flight.0.result(patience).await.map_err(|trouble| trouble.cause.text.into());
-            match json.and_then(|json| self.agree(Card::parse(&json)?, &from)) {
+            let vetted = match json.and_then(|json| Card::parse(&json)) {
+                Ok(card) => self.vet(card, true).await?,
+                unread => unread,
+            };
+            match vetted.and_then(|card| self.agree(card, &from)) {
                 Ok(extended) => terms = Terms { key_place: terms.key_place, ..extended },
                 Err(problem) => self.warn(format!("its extended card is not used: {problem}"))?,
             }

@@ -14,11 +14,14 @@ use crate::call::{Cause, Phase, Task, TaskId, Time};
 use crate::host::Job;
 use crate::journal::{self, Event, TaskNote, TaskStep};
 use crate::rpc::{self, Ticket};
+use crate::session::Session;
 use crate::text::excerpt;
 
 /// The pause between polls grows from the first of these to the second.
 const POLL_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
-/// So does the silence after which a stream is checked on, since a proxy may be holding it back.
+/// Or to this, once a push notification has shown that the agent can reach us.
+const PUSHED_POLL_PAUSE: Duration = Duration::from_secs(30);
+/// The silence after which a stream is checked on grows too, since a proxy may be holding it back.
 const STREAM_SILENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
 /// A task may be named a moment before every replica knows it.
 const INFANCY: Duration = Duration::from_secs(2);
@@ -87,7 +90,7 @@ impl Job {
         let sent = ticket.and_then(|ticket| agent.sends.borrow().get(&ticket).cloned());
         let (mut subscription, mut subscribed_at) = (None::<Held>, None);
         let (mut pause, mut silence) = (POLL_PAUSE.0, STREAM_SILENCE.0);
-        let mut understood = self.recorder.now().steady;
+        let (mut understood, mut pushes) = (self.recorder.now().steady, 0);
         loop {
             let stream = subscription.as_ref().map(|it| &it.0).or(sent.as_ref()).filter(|it| it.is_listening());
             if let Some(stream) = stream {
@@ -103,10 +106,17 @@ impl Job {
                 && !agent.is_lent
                 && (subscribed_at.is_none() || self.task(number, |task| task.heard > subscribed_at));
             if !is_listening {
-                let due = self.task(number, |task| task.heard.map(|heard| heard + pause));
-                tokio::time::sleep(due.map_or(Duration::ZERO, |due| due.since(self.recorder.now().steady))).await;
-                pause = (pause * 3 / 2).min(POLL_PAUSE.1);
+                let until = |pause: Duration| {
+                    let due = self.task(number, |task| task.heard.map(|heard| heard + pause));
+                    due.map_or(Duration::ZERO, |due| due.since(self.recorder.now().steady))
+                };
+                tokio::time::sleep(until(POLL_PAUSE.0)).await;
+                let is_pushed = |session: &Session| session.fold.pushes(self.number) > pushes;
+                tokio::time::timeout(until(pause), self.recorder.until(is_pushed)).await.unwrap_or(Ok(()))?;
+                let is_ending = self.recorder.session().fold.has_pushed_end(self.number);
+                pause = (pause * 3 / 2).min(if pushes > 0 && !is_ending { PUSHED_POLL_PAUSE } else { POLL_PAUSE.1 });
             }
+            pushes = self.recorder.session().fold.pushes(self.number);
             let now = self.recorder.now().steady;
             match self
                 .ask_about(number, Ask::Get { task: id, wants_history: false })

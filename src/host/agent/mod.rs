@@ -5,8 +5,10 @@ mod chores;
 mod draft;
 mod flight;
 mod operate;
+mod push;
 mod search;
 mod sending;
+mod vetting;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -21,6 +23,7 @@ pub use card::Terms;
 pub use draft::Draft;
 pub use flight::Heard;
 use flight::{Flight, Held};
+pub use push::Receiver;
 
 use super::connection::Attempted;
 use super::credentials::Credentials;

@@ -114,7 +114,8 @@ impl Job {
         }
         let traceparent = key.filter(|_| self.original.is_none()).map(|key| message::own_trace(self.id, &key));
         let (is_streamed, template) = (terms.streams, self.original.as_deref());
-        let sending = Sending { message, is_streamed, budget, traceparent: traceparent.as_deref(), template };
+        let webhook = self.webhook(&terms, agent.link)?;
+        let sending = Sending { message, is_streamed, budget, traceparent: traceparent.as_deref(), template, webhook };
         let outgoing = Ask::Send(sending).encode(&terms.interface, agent.last_exchange.get() + 1);
         let flight = agent.start(outgoing, terms.key_place.as_ref(), Some(self.id), true)?;
         let attempt = self.recorder.call(self.number).attempts.len().saturating_sub(1);

@@ -216,7 +216,7 @@ impl Fold {
 
     /// A call that answers a task takes it over, with what is known of it, since its own stream may
     /// open with a mere update.
-    fn name_task(&mut self, call: usize, task: TaskId, attempt: Option<usize>) {
+    pub(super) fn name_task(&mut self, call: usize, task: TaskId, attempt: Option<usize>) {
         self.tell(call, Fact::Task(task.clone(), News::Named { attempt }));
         let calls = self.agents.tasks.entry((self.calls[call].subject.identity, task.clone())).or_default();
         if calls.contains(&call) {

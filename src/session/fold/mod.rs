@@ -9,6 +9,7 @@ mod imported;
 pub mod model;
 mod numbers;
 mod past;
+mod pushed;
 mod scopes;
 mod tapped;
 
@@ -68,6 +69,8 @@ pub struct PeerState {
     pub lists: Vec<usize>,
     /// How often it has said that its resources or prompts have changed.
     pub shelf_changes: u64,
+    /// What was found out about its latest card.
+    pub card: Option<journal::Vetted>,
     link: LinkId,
 }
 
@@ -107,6 +110,7 @@ pub struct Fold {
     rules: Vec<Arc<Rules>>,
     tapped: tapped::Tapped,
     agents: agents::Agents,
+    pushed: pushed::Pushed,
     deferred: deferred::Deferred,
     definitions: definitions::Definitions,
     past: Option<Box<past::Past>>,
@@ -245,8 +249,8 @@ impl Fold {
                 uncut.into_iter().for_each(|call| self.change(call, Fact::Adopted));
             }
             Event::Peer(record) if self.peer(record.identity).is_none() => {
-                let (lists, shelf_changes, link) = Default::default();
-                self.peers.push(PeerState { record, health: Health::Connecting, lists, shelf_changes, link });
+                let (lists, shelf_changes, card, link) = Default::default();
+                self.peers.push(PeerState { record, health: Health::Connecting, lists, shelf_changes, card, link });
             }
             Event::Intent(intent) => self.intend(intent),
             Event::Order(it) => {
@@ -298,6 +302,8 @@ impl Fold {
             Event::Fate(fate) => return self.decode(fate.link, |fold, link| fold.hear_fate(link, &fate)),
             Event::Restore(it) => self.restore(&it),
             Event::Task(note) => self.note_task(note),
+            Event::Push(frame) => _ = self.take_push(&frame),
+            Event::Card(card) => self.take_card(card),
             Event::Move(it) => self.tell_id(it.call, Fact::Moved),
             Event::Ask(frame) | Event::Tell(frame) => {
                 frame.call.and_then(|id| self.number(id)).into_iter().for_each(|call| self.attribute(call));
@@ -488,6 +494,10 @@ impl Fold {
     }
 
     fn change(&mut self, number: usize, fact: Fact) {
+        if let Some(end) = self.pushed_end(number, &fact) {
+            self.change(number, fact);
+            return self.change(number, end);
+        }
         let call = &mut self.calls[number];
         self.past.iter_mut().for_each(|past| past.note_fact(number, call, &fact));
         self.sieve.iter_mut().for_each(|sieve| sieve.has_erred |= call.is_moved && call.attempts.is_empty());
