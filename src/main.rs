@@ -15,6 +15,7 @@ mod json;
 mod mcp;
 mod model;
 mod oauth;
+mod platform;
 mod replay;
 mod rpc;
 mod schema;

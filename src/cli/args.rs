@@ -342,6 +342,25 @@ pub enum Command {
     /// Remove old sessions that have nothing left to settle, and keep their keys as done-markers
     #[command(after_help = "Examples:\n  indoubt prune --dry-run\n  indoubt prune --older-than 7d")]
     Prune(PruneArgs),
+    /// Test your config, your storage and your peers. It calls no tool
+    #[command(after_help = "Examples:\n  indoubt doctor\n  indoubt doctor shop --json")]
+    Doctor {
+        /// Test only these peers
+        #[arg(value_name = "PEER")]
+        peers: Vec<String>,
+    },
+    /// Print completions for a shell
+    #[command(
+        after_help = "Example:\n  indoubt completions zsh | sudo tee /usr/local/share/zsh/site-functions/_indoubt"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(after_help = "Examples:\n  indoubt man | man -l -\n  indoubt man --to ~/.local/share/man/man1")]
+    Man {
+        /// Write it to this directory, with a page for each command
+        #[arg(long, value_name = "DIR")]
+        to: Option<PathBuf>,
+    },
     /// The demo's shop, which the demo starts as a child process
     #[command(hide = true)]
     DemoShop,

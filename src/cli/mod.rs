@@ -10,12 +10,14 @@ mod clients;
 mod converse;
 mod debug;
 mod diff;
+mod doctor;
 mod export;
 mod files;
 mod follow;
 mod lines;
 mod list;
 mod login;
+mod manual;
 mod otlp;
 mod output;
 mod probe;
@@ -115,13 +117,14 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result<Exit> {
-    if let Some(Command::DemoShop) = command {
-        return demo::serve().map(|()| Exit::Done).map_err(Into::into);
-    }
-    // A client may give its server an environment with no home, and this needs none.
-    if let Some(Command::Serve(args)) = command {
-        return serve::serve(args);
-    }
+    // These need no home, which a client may not give its server.
+    let command = match command {
+        Some(Command::DemoShop) => return demo::serve().map(|()| Exit::Done).map_err(Into::into),
+        Some(Command::Serve(args)) => return serve::serve(args),
+        Some(Command::Completions { shell }) => return manual::completions(shell),
+        Some(Command::Man { to }) => return manual::man(to.as_deref()),
+        command => command,
+    };
     let source = Source { home: home.map_or_else(Home::find, |home| Ok(Home::at(&home)))?, file: config };
     let has_screen = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
     let _streaming = otlp::Streaming::prepare(&source, otlp_endpoint.as_deref(), has_screen)?;
@@ -183,6 +186,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Answer { target, limits, answers } => question::answer(context, target, answers, limits).await,
         Command::Login(args) => login::login(context, args).await,
         Command::Logout { peer } => login::logout(context, &peer).await,
+        Command::Doctor { peers } => doctor::doctor(context, &peers).await,
         Command::Sessions => list::sessions(context),
         Command::Calls { files, filter, all } => list::calls(context, &files, &filter.unwrap_or_default(), all),
         Command::Stats { files, filter } => stats::stats(context, &files, &filter.unwrap_or_default()),
@@ -222,7 +226,13 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         }
         Command::Deny { target, reason } => act::decide(context, &target.call, Action::Deny { reason }).await,
         Command::Resolve { target, ran, .. } => act::decide(context, &target.call, Action::Resolve { ran }).await,
-        Command::Demo { .. } | Command::Tap(_) | Command::Serve(_) | Command::Open { .. } | Command::DemoShop => {
+        Command::Demo { .. }
+        | Command::Tap(_)
+        | Command::Serve(_)
+        | Command::Open { .. }
+        | Command::DemoShop
+        | Command::Completions { .. }
+        | Command::Man { .. } => {
             unreachable!("these need no desk")
         }
     }

@@ -188,13 +188,19 @@ fn two_peers_credentials_of_one_name_keep_masks_of_their_own() {
 
 #[test]
 fn every_config_in_the_manual_loads() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages =
-        [include_str!("../../README.md"), include_str!("../../docs/config.md"), include_str!("../../docs/login.md")];
-    for page in pages {
-        let examples: Vec<&str> = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-        assert!(!examples.is_empty());
-        for example in examples {
-            assert_eq!(parse(example).unwrap().peers.is_empty(), !example.contains("[peers."));
+        std::fs::read_dir(root.join("docs")).unwrap().map(|it| it.unwrap().path()).chain([root.join("README.md")]);
+    let mut loaded = 0;
+    for path in pages.filter(|path| path.extension().is_some_and(|it| it == "md")) {
+        let page = std::fs::read_to_string(&path).unwrap();
+        // Playbooks and themes are loaded by tests of their own.
+        let is_config = |example: &&str| !example.contains("[[step]]") && !example.contains("extends =");
+        for example in page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).filter(is_config) {
+            let config = parse(example).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+            assert_eq!(config.peers.is_empty(), !example.contains("[peers."));
+            loaded += 1;
         }
     }
+    assert!(loaded > 10);
 }

@@ -304,6 +304,7 @@ impl Connection {
         }
         let (source, began) = ((link.id, *link.tool_changes.borrow()), Instant::now());
         let mut catalog = Catalog::default();
+        catalog.reads_key_field = link.server.get().is_some_and(|server| server.reads_key_field);
         if let Err(call) = self.turn_pages(mcp::LIST_TOOLS, &rules, |page| catalog.add_page(page)).await? {
             return Ok(Err(Cause::passing(format!("listing its tools failed: {}", self.fate(call)))));
         }

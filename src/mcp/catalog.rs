@@ -70,6 +70,8 @@ pub struct Catalog {
     /// Whether every page may be shared between sets of credentials.
     pub is_public: bool,
     pub paging: Paging,
+    /// Its server reads `params.idempotencyKey`.
+    pub reads_key_field: bool,
     /// The tools that were taken out, each with its flaw.
     pub dropped: Vec<(String, String)>,
     /// What an agent's card says beside its skills, as labels and lines. A server has none.

@@ -16,6 +16,7 @@ mod report;
 mod stats;
 mod store;
 mod story;
+mod suggest;
 pub mod talk;
 mod timeline;
 mod travel;

@@ -86,6 +86,10 @@ enum Message {
     Panicked,
 }
 
+pub fn check_theme(name: &str, home: &crate::config::Home) -> Result<()> {
+    theme::Theme::load(name, &home.themes(), theme::Depth::detect()).map(drop)
+}
+
 pub fn run(source: Source, start: Start<'_>, theme: Option<&str>) -> Result<()> {
     let mut app = App::new(source, start, theme, theme::Depth::detect())?;
     Screen::check()?;

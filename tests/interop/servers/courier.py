@@ -1,7 +1,8 @@
 """A courier on the official Python A2A SDK: `courier.py DIRECTORY SOCKET`, reached at $ORIGIN.
 
 It is three agents, each in 1.0 and 0.3 over both bindings: `/streaming`, `/polling`, and `/private`,
-which wants a bearer token or an API key. The first word of a message says what to do:
+which wants a bearer token or an API key. A fourth, `/pushing`, lists no tasks, sends push notifications,
+and signs its card with a key that it leaves in DIRECTORY/key.pem. The first word of a message says what to do:
 
     hello    answers with a message, and starts no task
     label    completes with a text, a data and two file parts
@@ -20,15 +21,25 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
+import httpx
 import uvicorn
 from a2a.helpers import new_data_part, new_task_from_user_message, new_text_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCard, InvalidParamsError, Part
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
+from a2a.types import AgentCard, InvalidParamsError, Part, UnsupportedOperationError
+from a2a.utils.signing import create_agent_card_signer
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -101,7 +112,11 @@ def card(name: str, *skills: str) -> AgentCard:
             for version in ["1.0", "0.3"]
             for binding, path in [("JSONRPC", "rpc"), ("HTTP+JSON", "rest")]
         ],
-        "capabilities": {"streaming": name != "polling", "extendedAgentCard": name == "private"},
+        "capabilities": {
+            "streaming": name in ["streaming", "private"],
+            "pushNotifications": name == "pushing",
+            "extendedAgentCard": name == "private",
+        },
         "securitySchemes": schemes if name == "private" else {},
         "defaultInputModes": ["*/*"],
         "defaultOutputModes": ["*/*"],
@@ -120,11 +135,33 @@ def guarded(app: ASGIApp) -> ASGIApp:
     return check
 
 
+class Pusher(DefaultRequestHandler):
+    def __init__(self, public: AgentCard) -> None:
+        hooks = InMemoryPushNotificationConfigStore()
+        sender = BasePushNotificationSender(httpx.AsyncClient(trust_env=False), hooks)
+        super().__init__(Courier(), InMemoryTaskStore(), public, push_config_store=hooks, push_sender=sender)
+
+    async def on_list_tasks(self, *_: object) -> NoReturn:
+        raise UnsupportedOperationError
+
+
+def signed(public: AgentCard) -> AgentCard:
+    key = ec.generate_private_key(ec.SECP256R1())
+    pem = key.public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    (BOOKS / "key.pem").write_bytes(pem)
+    # The SDK leaves both of these out of what it signs, and the specification does not.
+    public.skills.add(id="größe", name="Size", description="", tags=["📦"])
+    public.security_requirements.add().schemes.get_or_create("token")
+    return create_agent_card_signer(key, {"alg": "ES256", "kid": "courier-1", "typ": "JOSE"})(public)
+
+
 def agent(name: str) -> Mount:
     public = card(name, "ship")
-    handler = DefaultRequestHandler(
-        Courier(), InMemoryTaskStore(), public, extended_agent_card=card(name, "ship", "insure")
-    )
+    if name == "pushing":
+        handler = Pusher(signed(public))
+    else:
+        extended = card(name, "ship", "insure")
+        handler = DefaultRequestHandler(Courier(), InMemoryTaskStore(), public, extended_agent_card=extended)
     app = Starlette(
         routes=[
             *create_agent_card_routes(public),
@@ -137,4 +174,4 @@ def agent(name: str) -> Mount:
 
 # The SDK logs a traceback for each error that the tests provoke.
 logging.disable(logging.CRITICAL)
-uvicorn.run(Starlette(routes=[agent(name) for name in ["streaming", "polling", "private"]]), uds=sys.argv[2])
+uvicorn.run(Starlette(routes=[agent(name) for name in ["streaming", "polling", "private", "pushing"]]), uds=sys.argv[2])

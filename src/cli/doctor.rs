@@ -1,0 +1,229 @@
+//! `doctor`: tests the config, the storage and the peers, and says how to put right what it finds.
+
+use std::io::Write;
+use std::time::Instant;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use serde::Serialize;
+
+use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
+use super::{Context, Exit};
+use crate::call::{Contract, Hints};
+use crate::config::{Config, Home, Layer, Origin, Peer};
+use crate::mcp::{Catalog, Tool, key};
+use crate::session::{Index, Summary};
+use crate::text::{duration, fit, nearest, plural, size, visible_lines};
+use crate::{host, platform, tui};
+
+/// Less room than this is soon used up by a few large frames.
+const LEAST_ROOM: u64 = 256 << 20;
+const PEERS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    /// `config`, `storage`, `model` or `peer`.
+    check: &'static str,
+    peer: Option<String>,
+    status: Status,
+    detail: String,
+}
+
+impl Check {
+    fn new(check: &'static str, status: Status, detail: impl ToString) -> Check {
+        Check { check, peer: None, status, detail: detail.to_string() }
+    }
+
+    fn of(check: &'static str, result: Result<String>) -> Check {
+        result.map_or_else(
+            |error| Check::new(check, Status::Failed, error),
+            |detail| Check::new(check, Status::Ok, detail),
+        )
+    }
+}
+
+pub async fn doctor(context: &Context, names: &[String]) -> Result<Exit> {
+    let mut has_failed = false;
+    let mut report = |checks: Vec<Check>| {
+        has_failed |= checks.iter().any(|check| check.status == Status::Failed);
+        checks.iter().for_each(|check| print(context, check));
+        context.out.stream("");
+    };
+    let loaded = context.desk.source.load();
+    let config = loaded.inspect_err(|error| report(vec![Check::new("config", Status::Failed, error)])).ok();
+    config.iter().for_each(|config| report(check_config(context, config)));
+    report(check_storage(context));
+
+    let peers: Vec<Peer> = match (&config, names) {
+        (None, _) => Vec::new(),
+        (Some(config), []) => config.peers.clone(),
+        (Some(config), names) => names.iter().map(|name| config.choose(name, &[])).collect::<Result<_, _>>()?,
+    };
+    let checks = futures_util::stream::iter(&peers).map(|peer| check_peer(context, peer, !names.is_empty()));
+    tokio::select! {
+        () = checks.buffered(PEERS_AT_ONCE).for_each(|checks| std::future::ready(report(checks))) => {}
+        () = host::interruption() => return Ok(Exit::Failed),
+    }
+    Ok(if has_failed { Exit::Failed } else { Exit::Done })
+}
+
+fn print(context: &Context, check: &Check) {
+    if context.out.is_json {
+        return context.out.json(check);
+    }
+    let mark = match check.status {
+        Status::Ok => paint(GOOD, "✓"),
+        Status::Warning => paint(DOUBT, "!"),
+        Status::Failed => paint(BAD, "✗"),
+    };
+    let subject = format!("{:<10}", fit(check.peer.as_deref().unwrap_or(check.check), 40));
+    let detail = visible_lines(&check.detail).replace('\n', &format!("\n{:13}", ""));
+    context.out.line(format!("{mark} {} {detail}", paint(BOLD, subject)));
+}
+
+fn check_config(context: &Context, config: &Config) -> Vec<Check> {
+    let (source, file) = (&context.desk.source, context.desk.source.user_file());
+    let found =
+        if file.exists() { format!("{} loads", file.display()) } else { format!("there is no {} yet", file.display()) };
+    let mut checks = vec![Check::new("config", Status::Ok, format!("{found}; {}", plural(config.peers.len(), "peer")))];
+    checks.extend(config.warnings.iter().map(|warning| Check::new("config", Status::Warning, warning)));
+    let theme = config.theme.as_ref().and_then(|name| tui::check_theme(name, &source.home).err());
+    checks.extend(theme.map(|error| Check::new("config", Status::Failed, error)));
+    checks.extend(config.model.as_ref().map(|model| {
+        let addressed =
+            model.peer.address().map(|_| format!("{} is configured, and was not asked anything", model.name));
+        Check::of("model", addressed.map_err(Into::into))
+    }));
+    checks
+}
+
+fn check_storage(context: &Context) -> Vec<Check> {
+    let (store, directory) = (&context.desk.store, context.desk.store.home.sessions());
+    let write = || {
+        Home::create_private(&directory)?;
+        let (mut file, began) = (tempfile::tempfile_in(&directory)?, Instant::now());
+        file.write_all(b"{}\n").and_then(|()| file.sync_data()).and_then(|()| file.lock())?;
+        Ok((began.elapsed(), platform::free_bytes(&directory)?))
+    };
+    let (took, room) = match write() {
+        Ok(written) => written,
+        Err(cause) => {
+            return vec![Check::new("storage", Status::Failed, crate::journal::Error::writing(&directory)(cause))];
+        }
+    };
+    let (status, advice) =
+        if room < LEAST_ROOM { (Status::Warning, "; `indoubt prune` makes room") } else { (Status::Ok, "") };
+    let detail = format!(
+        "{} takes a synced write in {}, and has {} free{advice}",
+        directory.display(),
+        duration(took),
+        size(room)
+    );
+    let mut checks = vec![Check::new("storage", status, detail)];
+    if !platform::is_private(&directory) {
+        let detail = format!("other users can look into {0}; `chmod 700 {0}` stops that", directory.display());
+        checks.push(Check::new("storage", Status::Warning, detail));
+    }
+    checks.extend(Index::lock(store).err().map(|error| Check::new("storage", Status::Failed, error)));
+    let mut unreadable = Vec::new();
+    let listed = store.list(|error| unreadable.push(Check::new("storage", Status::Warning, error)));
+    checks.extend(unreadable);
+    checks.push(listed.map_or_else(
+        |error| Check::new("storage", Status::Failed, error),
+        |listings| {
+            let sum = |count: fn(&Summary) -> usize| listings.iter().map(|it| count(&it.summary)).sum::<usize>();
+            let held =
+                format!("{} in {}", plural(listings.len(), "session"), size(listings.iter().map(|it| it.bytes).sum()));
+            match sum(|it| it.attention) {
+                0 => Check::new("storage", Status::Ok, held),
+                calls => Check::new(
+                    "storage",
+                    Status::Warning,
+                    format!("{held}; the TUI's Attention view has {}", plural(calls, "call")),
+                ),
+            }
+        },
+    ));
+    checks
+}
+
+/// A project's peer starts only if it `is_named`.
+async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check> {
+    let (began, name) = (Instant::now(), &peer.name);
+    let findings = match &peer.origin {
+        _ if !peer.has_address() => vec![(Status::Ok, "it has only rules, for a tap of its name".into())],
+        Origin::Project(file) if !is_named => {
+            vec![(
+                Status::Warning,
+                format!(
+                    "it is from {}, and is not started unless you name it: `indoubt doctor {name}`",
+                    file.display()
+                ),
+            )]
+        }
+        _ => match context.desk.tools(peer.clone(), &Layer::default(), false).await {
+            Err(host::Error::Unreachable { cause, .. }) => vec![(Status::Failed, cause)],
+            Err(error) => vec![(Status::Failed, error.to_string())],
+            Ok(catalog) => {
+                let offers = plural(catalog.tools.len(), if peer.is_agent() { "skill" } else { "tool" });
+                let reached = (Status::Ok, format!("answers in {} with {offers}", duration(began.elapsed())));
+                [reached]
+                    .into_iter()
+                    .chain(check_rules(peer, &catalog).into_iter().filter(|_| !peer.is_agent()))
+                    .collect()
+            }
+        },
+    };
+    findings
+        .into_iter()
+        .map(|(status, detail)| Check { check: "peer", peer: Some(name.clone()), status, detail })
+        .collect()
+}
+
+fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
+    let mut findings = Vec::new();
+    for name in peer.named_tools().filter(|name| catalog.find(name).is_none()) {
+        let near = nearest(name, catalog.tools.iter().map(Tool::name)).map(|near| format!("; did you mean `{near}`?"));
+        findings.push((
+            Status::Failed,
+            format!("its rules name a tool `{name}` that it does not list{}", near.unwrap_or_default()),
+        ));
+    }
+    let mut unverified = Vec::new();
+    for tool in &catalog.tools {
+        let (name, rules) = (tool.name(), peer.rules(tool.name(), &Layer::default()));
+        let mut claims = key::claims(tool, rules.key_arg.as_deref());
+        claims.key_field = catalog.reads_key_field;
+        let (contract, _) = rules.rules.contract(claims);
+        if rules.rules.contract == Some(Contract::AtMostOnce) && !rules.rules.is_keyed(claims) {
+            findings.push((
+                Status::Failed,
+                format!("`{name}` is at-most-once and reads no key; set `key_arg` or `key_header`"),
+            ));
+        }
+        let looker = rules.verify.as_ref().and_then(|verify| catalog.find(&verify.tool));
+        let writes =
+            |it: &&Tool| it.definition()["annotations"]["readOnlyHint"] == false && rules.rules.hints != Hints::Ignore;
+        if let Some(looker) = looker.filter(writes) {
+            findings.push((
+                Status::Warning,
+                format!("`{name}` is verified with `{}`, which says that it writes", looker.name()),
+            ));
+        }
+        unverified.extend((contract == Contract::Unsafe && rules.verify.is_none()).then_some(name));
+    }
+    if !unverified.is_empty() {
+        let names = fit(&unverified.join(", "), 120);
+        findings.push((Status::Warning, format!("with no verify rule, a lost reply leaves these in doubt: {names}")));
+    }
+    findings.dedup();
+    findings
+}

@@ -1,0 +1,51 @@
+//! What helps a new user along: `doctor`, the rule that a doubt suggests, completions and the man page.
+
+use std::fs;
+
+use crate::support::{Home, Server, VERIFY, Wire};
+
+#[test]
+fn a_sound_setup_passes_and_no_tool_is_called() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, &format!("[peers.shop.tools.charge]\n{VERIFY}"));
+    home.plain("doctor").exits(0).says("with 3 tools").says("in doubt: invoice");
+    assert!(server.arrivals().iter().all(|it| it.json["method"] != "tools/call"));
+    assert_eq!(Home::empty().run("doctor").exits(0).column("status"), ["ok"; 3]);
+}
+
+#[test]
+fn each_fault_is_named_with_its_way_out() {
+    let server = Server::sound(Wire::Http);
+    for (rules, said) in [
+        ("[peers.shop.tools.chrage]\ncontract = 'read'", "did you mean `charge`"),
+        ("[peers.shop.tools.charge]\ncontract = 'at-most-once'", "set `key_arg`"),
+        ("[peers.gone]\ncommand = 'no-such-program'", "cannot start"),
+        ("[peers.locked]\nurl = 'http://127.0.0.1:1'\nheaders = { A = '${UNSET}' }", "UNSET"),
+        ("budgett = '1s'", "budget"),
+    ] {
+        Home::with(&server, rules).run("doctor").exits(1).says(said);
+    }
+    let home = Home::empty();
+    fs::write(home.path().join("sessions"), "").unwrap();
+    home.plain("doctor").exits(1).says("cannot record");
+}
+
+#[test]
+fn a_projects_peer_is_started_only_when_it_is_named() {
+    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    fs::write(home.cwd().join("indoubt.toml"), format!("[peers.shop]\n{}", server.address())).unwrap();
+    home.plain("doctor").exits(0).says("not started unless");
+    assert!(server.arrivals().is_empty());
+    home.plain("doctor shop").exits(0).says("with 3 tools");
+}
+
+#[test]
+fn completions_and_man_pages_cover_the_commands_and_their_options() {
+    let home = Home::empty();
+    for shell in ["bash", "zsh", "fish"] {
+        home.plain(&format!("completions {shell}")).exits(0).says("compensate").says("fail-on");
+    }
+    home.plain("man").exits(0).says(".TH indoubt 1");
+    home.plain("man --to pages").exits(0);
+    assert!(fs::read_to_string(home.cwd().join("pages/indoubt-retry.1")).unwrap().contains("force"));
+}
