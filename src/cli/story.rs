@@ -86,6 +86,7 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
         call.key.iter().for_each(|key| fact("key", format!("{}{}", visible(key.as_str()), call.key_remark())));
         let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
         dialect.into_iter().for_each(|dialect| fact("speaks", dialect.to_string()));
+        session.identity_lines(call)?.into_iter().for_each(|(label, text)| fact(label, visible(&text).into_owned()));
         fact("contract", call.terms());
         if let Some(budget) = call.budget(session.now()) {
             fact("budget", budget.describe());

@@ -6,7 +6,7 @@ use reqwest::{Certificate, Identity};
 use url::Url;
 
 use super::section::{Section, read_text};
-use super::{Error, OAuth, Origin, Secrets};
+use super::{Cloud, Error, Flow, OAuth, Origin, Secrets};
 
 #[derive(Clone, Default, PartialEq)]
 pub enum Route {
@@ -32,6 +32,7 @@ pub struct Network {
 pub struct Access {
     pub network: Network,
     pub oauth: Option<OAuth>,
+    pub cloud: Cloud,
 }
 
 /// The same, as the config has it.
@@ -42,6 +43,7 @@ pub(super) struct Written {
     client_key: Option<String>,
     proxy: Option<String>,
     oauth: Option<OAuth>,
+    cloud: Cloud,
     /// What its files are relative to, if it names any.
     directory: PathBuf,
 }
@@ -67,7 +69,17 @@ impl Access {
 impl Written {
     pub fn take(section: &mut Section<'_>, origin: &Origin) -> Result<Written, Error> {
         let oauth = section.section("oauth")?.map(OAuth::from_section).transpose()?;
-        Ok(Written { oauth, ..Written::take_network(section, origin)? }.at(origin))
+        let cloud = Cloud::take(section, origin)?;
+        if [oauth.is_some(), cloud.token.is_some(), cloud.sigv4.is_some()].into_iter().filter(|has| *has).count() > 1 {
+            return Err(section.error("a peer has only one of `oauth`, `token` and `sigv4`; remove the others"));
+        }
+        let is_machine = oauth.as_ref().is_some_and(|oauth| oauth.flow == Flow::ClientCredentials);
+        if cloud.requires_user && (is_machine || cloud.sigv4.is_some()) {
+            return Err(section.error(
+                "`require_user` can never be met with `sigv4` or `client_credentials`, which name no user; remove one",
+            ));
+        }
+        Ok(Written { oauth, cloud, ..Written::take_network(section, origin)? }.at(origin))
     }
 
     pub fn take_network(section: &mut Section<'_>, origin: &Origin) -> Result<Written, Error> {
@@ -90,11 +102,11 @@ impl Written {
     }
 
     pub fn has_login(&self) -> bool {
-        self.oauth.is_some()
+        self.oauth.is_some() || self.cloud != Cloud::default()
     }
 
     pub fn without_login(&self) -> Written {
-        Written { oauth: None, ..self.clone() }
+        Written { oauth: None, cloud: Cloud::default(), ..self.clone() }
     }
 
     /// An error follows "the peer `x`".
@@ -118,7 +130,8 @@ impl Written {
         if let Some(oauth) = &mut oauth {
             oauth.private_key = read("private_key", oauth.private_key.take())?;
         }
-        Ok(Access { network: Network { authorities, identity, route }, oauth })
+        let cloud = self.cloud.filled(&self.directory, expand)?;
+        Ok(Access { network: Network { authorities, identity, route }, oauth, cloud })
     }
 
     fn read(&self, key: &str, path: &str) -> Result<String, String> {

@@ -169,6 +169,7 @@ impl Peer {
         if access.oauth.is_some() && endpoint.has_authorization() {
             return Err("has `oauth`, and also an `Authorization` header or a user in its `url`; keep one".into());
         }
+        access.cloud.check(&endpoint)?;
         Ok(Address {
             endpoint,
             agent,

@@ -33,6 +33,16 @@ pub enum SecretPlace {
     Post,
 }
 
+/// The `resource` parameter of a login.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Resource {
+    /// The peer's own URL, as MCP requires.
+    #[default]
+    Peer,
+    Named(String),
+    Omitted,
+}
+
 /// It may hold a credential, so it has no `Debug`. In an `Address`, its variables are filled in.
 #[derive(Clone, Default, PartialEq)]
 pub struct OAuth {
@@ -46,6 +56,8 @@ pub struct OAuth {
     pub signing_algorithm: Option<String>,
     pub client_metadata_url: Option<String>,
     pub scopes: Option<Vec<String>>,
+    pub audience: Option<String>,
+    pub resource: Resource,
     pub redirect_uri: Option<Url>,
     pub issuer: Option<String>,
     pub authorization_url: Option<String>,
@@ -64,6 +76,8 @@ impl OAuth {
             signing_algorithm: section.take_with("signing_algorithm", algorithm)?,
             client_metadata_url: section.take("client_metadata_url")?,
             scopes: section.take("scopes")?,
+            audience: section.take("audience")?,
+            resource: section.take_with("resource", resource)?.unwrap_or_default(),
             redirect_uri: section.take_with("redirect_uri", redirect_uri)?,
             issuer: section.take("issuer")?,
             authorization_url: section.take("authorization_url")?,
@@ -111,6 +125,11 @@ impl OAuth {
             client_id: fill(&self.client_id)?,
             client_secret: fill(&self.client_secret)?.map(|secret| secret.trim().to_owned()),
             private_key: fill(&self.private_key)?,
+            audience: fill(&self.audience)?,
+            resource: match &self.resource {
+                Resource::Named(name) => Resource::Named(fill(&Some(name.clone()))?.unwrap_or_default()),
+                other => other.clone(),
+            },
             ..self.clone()
         };
         let document = filled.client_metadata_url.as_deref().and_then(|url| Url::parse(url).ok());
@@ -118,6 +137,14 @@ impl OAuth {
             return Err("needs `oauth.client_metadata_url` to be an https URL with a path".into());
         }
         Ok(filled)
+    }
+}
+
+fn resource(value: toml::Value) -> Result<Resource, String> {
+    match value {
+        toml::Value::String(name) if !name.is_empty() => Ok(Resource::Named(name)),
+        toml::Value::Boolean(is_sent) => Ok(if is_sent { Resource::Peer } else { Resource::Omitted }),
+        _ => Err("it must be the name of a resource, or false to send none".into()),
     }
 }
 

@@ -13,6 +13,13 @@ use url::Url;
 pub const HIDDEN: &str = "REDACTED";
 /// How the mask of a known credential begins.
 const MASK: &str = "[secret:";
+/// How the value of a `session_header` begins. A UUID follows.
+pub const OWN_SESSION: &str = "indoubt-";
+
+/// Whether a header's value is a session that we named. It derives from the recording, so it is no secret from it.
+pub fn is_own_session(value: &str) -> bool {
+    value.strip_prefix(OWN_SESSION).is_some_and(|id| id.len() == 36 && uuid::Uuid::try_parse(id).is_ok())
+}
 
 /// Whether a variable, flag, header or parameter is named like a credential.
 pub fn is_secret_name(name: &str) -> bool {
@@ -42,7 +49,9 @@ fn is_token(word: &str) -> bool {
         run.len() >= 24 && run.contains(|c: char| c.is_ascii_digit()) && run.contains(|c: char| c.is_ascii_alphabetic())
     };
     let has_prefix = word.len() >= 16 && PREFIXES.iter().any(|prefix| word.starts_with(prefix));
-    has_prefix || (!word.contains(['/', '.']) && word.split(['-', '_']).any(is_jumble))
+    // An ARN in a URL is what tells one peer from another.
+    let is_arn = ["arn:aws", "arn%3Aaws", "arn%3aaws"].iter().any(|prefix| word.starts_with(prefix));
+    has_prefix || (!is_arn && !word.contains(['/', '.']) && word.split(['-', '_']).any(is_jumble))
 }
 
 /// Whether a value names a place on this machine. A credential in base64 may start with `/` too.
@@ -235,7 +244,7 @@ pub fn url(url: &Url) -> String {
 
 /// A header's value, fit for a recording. Only a response's headers are innocent until named.
 pub fn header(name: &str, value: &[u8], is_response: bool) -> String {
-    const HARMLESS: [&str; 15] = [
+    const HARMLESS: [&str; 16] = [
         "a2a-extensions",
         "a2a-version",
         "accept",
@@ -251,9 +260,11 @@ pub fn header(name: &str, value: &[u8], is_response: bool) -> String {
         "mcp-protocol-version",
         "traceparent",
         "www-authenticate",
+        "x-amz-date",
     ];
     let value = String::from_utf8_lossy(value);
     match name {
+        _ if !is_response && is_own_session(&value) => value.into_owned(),
         "location" => value.split('?').next().map(word).unwrap_or_default(),
         // A session's id is a credential, and yet it helps to see when it changes.
         "mcp-session-id" => format!("{HIDDEN}:{:.6}", String::from(crate::json::digest(&value.into()))),

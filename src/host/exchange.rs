@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, StatusCode};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
@@ -69,6 +69,8 @@ pub struct Exchange {
     http: Rc<Http>,
     id: ExchangeId,
     request: Request,
+    /// Why it must not leave.
+    obstacle: Option<String>,
 }
 
 impl Http {
@@ -137,8 +139,8 @@ impl Http {
 
     pub fn prepare(self: &Rc<Http>, method: Method, outgoing: Outgoing) -> Exchange {
         let mut headers = self.headers.clone();
-        if let Some(token) = self.credentials.as_ref().and_then(|credentials| credentials.header()) {
-            headers.insert(AUTHORIZATION, token);
+        if let Some(affinity) = self.credentials.as_ref().and_then(|credentials| credentials.affinity.as_ref()) {
+            headers.insert(&affinity.header, affinity.shared.clone());
         }
         let own = outgoing
             .headers
@@ -152,8 +154,9 @@ impl Http {
         self.last_exchange.set(self.last_exchange.get() + 1);
         let endpoint = self.stream.borrow().as_ref().filter(|_| self.is_endpoint_ours()).map(|(_, url)| url.clone());
         let url = endpoint.unwrap_or_else(|| self.url.borrow().clone());
-        let request = Request { method, url, headers, body: outgoing.body.into() };
-        Exchange { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request }
+        let mut request = Request { method, url, headers, body: outgoing.body.into() };
+        let obstacle = self.credentials.as_ref().and_then(|credentials| credentials.authorize(&mut request).err());
+        Exchange { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request, obstacle }
     }
 
     /// Waits until every notification has been delivered, or has failed to be.
@@ -209,13 +212,17 @@ impl Exchange {
         awaited: Option<ExchangeId>,
         bookmark: &mut Bookmark,
     ) -> Ended {
-        let Exchange { http, id, request } = self;
+        let Exchange { http, id, request, obstacle } = self;
         let mut hung_up = std::pin::pin!(http.hung_up(hang_up));
-        let (url, token) = (request.url.clone(), request.headers.get(AUTHORIZATION).cloned());
+        let (url, token) = (request.url.clone(), http.credentials.as_ref().and_then(|it| it.mark_in(&request.headers)));
         let is_get = request.method == Method::GET;
         let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {}: {cause}", redact::url(&url))));
+        let sending = async {
+            obstacle.map_or(Ok(()), |obstacle| Err(Failure::Unsent(obstacle)))?;
+            http.client.send(request, gate).await
+        };
         let sent = tokio::select! {
-            sent = http.client.send(request, gate) => sent.map_err(|failure| match failure {
+            sent = sending => sent.map_err(|failure| match failure {
                 Failure::Unsent(cause) => unsent(&cause),
                 Failure::Refused(cause) => (Ending::Refused, Some(cause)),
                 Failure::Broken(cause) => (Ending::Broken, Some(cause)),
@@ -295,6 +302,13 @@ impl Http {
                 () = tokio::time::sleep(pause.saturating_mul(1 << fruitless)) => {}
                 () = self.hung_up(hang_up) => return Some((Ending::Closed, None)),
             }
+            if let Some(credentials) = &self.credentials {
+                // A stream may outlive its token. If there is no new one, the server is the judge of the old.
+                tokio::select! {
+                    _ = credentials.prepare() => {}
+                    () = self.hung_up(hang_up) => return Some((Ending::Closed, None)),
+                }
+            }
             if let Some((peer, call)) = awaited.and_then(caller) {
                 let text = "its stream ended early, and the rest was asked for with Last-Event-ID".into();
                 link.heed(link.recorder.record(Event::Note(Note { peer, call: Some(call), text })));
@@ -373,6 +387,7 @@ pub fn described(Request { method, url, headers, .. }: &Request) -> HttpRequest 
         method: method.to_string(),
         url: redact::url(url),
         headers: shown(headers, false),
+        identity: crate::oauth::identity(headers),
         ..HttpRequest::default()
     }
 }

@@ -1,7 +1,6 @@
 //! A connection's OAuth token: when to refresh it, when to ask for a login, and when to give up.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -10,8 +9,9 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 use url::Url;
 
+use super::masks::Masks;
 use super::recorder::Recorder;
-use crate::config::{Address, Origin, Peer, Prompt, Secrets};
+use crate::config::{Address, Origin, Peer, Prompt};
 use crate::oauth::{Account, Challenge, Grant, Stamp};
 use crate::text::excerpt;
 
@@ -19,8 +19,6 @@ use crate::text::excerpt;
 const RESPITE: SignedDuration = SignedDuration::from_secs(30);
 /// The least time for which a token counts as fresh, so that a request can leave with it.
 const LEAST_USE: SignedDuration = SignedDuration::from_secs(1);
-/// How many of a connection's latest grants are masked.
-const MAX_MASKED: usize = 16;
 
 /// What has been tried since the peer last accepted a token.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +37,7 @@ pub struct Tokens {
     /// What the store looked like when it was last read, and when to read it again regardless.
     read: Cell<Option<(Stamp, Option<Timestamp>)>>,
     tried: Cell<Tried>,
-    masked: RefCell<VecDeque<Secrets>>,
+    masks: Masks,
 }
 
 /// Takes the page down however the wait for its visitor ends.
@@ -56,7 +54,7 @@ impl Tokens {
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Option<Tokens> {
         let account = Rc::new(Account::new(&recorder.store.home, peer, address).ok()?);
         let argument = quoted(if peer.origin == Origin::CommandLine { address.shown.first()? } else { &peer.name });
-        let (grant, read, masked) = Default::default();
+        let (grant, read) = Default::default();
         Some(Tokens {
             recorder: recorder.clone(),
             account,
@@ -64,7 +62,7 @@ impl Tokens {
             grant,
             read,
             tried: Tried::Nothing.into(),
-            masked,
+            masks: Masks::new(recorder),
         })
     }
 
@@ -76,6 +74,11 @@ impl Tokens {
 
     pub fn header(&self) -> Option<HeaderValue> {
         self.grant.borrow().as_ref()?.header()
+    }
+
+    /// Whether its tokens come from a person's login in the browser.
+    pub fn is_personal(&self) -> bool {
+        self.account.needs_person()
     }
 
     pub fn note_accepted(&self) {
@@ -158,15 +161,7 @@ impl Tokens {
     }
 
     fn hold(&self, grant: Option<Grant>, tried: Tried) {
-        let mut masked = self.masked.borrow_mut();
-        if let Some(secrets) = grant.as_ref().map(Grant::secrets).filter(|new| masked.back() != Some(new)) {
-            masked.push_back(secrets);
-            let oldest = if masked.len() > MAX_MASKED { masked.pop_front() } else { None };
-            self.recorder.tape.change_secrets(|all| {
-                oldest.iter().for_each(|oldest| all.remove(oldest));
-                masked.iter().for_each(|secrets| all.extend(secrets));
-            });
-        }
+        grant.iter().for_each(|grant| self.masks.add(grant.secrets()));
         let now = Timestamp::now();
         let until = grant.as_ref().and_then(|grant| grant.due);
         let until = until.map(|due| if due <= now { now + RESPITE } else { due.max(now + LEAST_USE) });
@@ -175,7 +170,7 @@ impl Tokens {
         self.tried.set(tried);
     }
 
-    fn command(&self) -> String {
+    pub fn command(&self) -> String {
         format!("indoubt login {}", self.argument)
     }
 }

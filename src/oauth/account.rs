@@ -12,7 +12,7 @@ use super::vault::Vault;
 use super::visit::Door;
 use super::web::Web;
 use super::{Challenge, Error, Grant, Place, Stamp, Visit};
-use crate::config::{Address, Endpoint, Flow, Home, OAuth, Peer, Protocol, Secrets};
+use crate::config::{Address, Endpoint, Flow, Home, OAuth, Peer, Protocol, Resource, Secrets};
 use crate::json::digest;
 
 pub struct Account {
@@ -31,7 +31,9 @@ impl Account {
         };
         let settings = match &address.access.oauth {
             Some(settings) => settings.clone(),
-            None if address.endpoint.has_authorization() => return Err("has its credentials in its config"),
+            None if address.endpoint.has_authorization() || address.access.cloud.has_credentials() => {
+                return Err("has its credentials in its config");
+            }
             None if peer.protocol == Protocol::Mcp => OAuth::default(),
             None => return Err("has no `oauth` table in its config"),
         };
@@ -173,7 +175,10 @@ impl Account {
     }
 
     fn fingerprint(&self) -> String {
-        let OAuth { flow, client_id, client_metadata_url, scopes, issuer, token_url, .. } = &self.settings;
-        digest(&json!([flow, client_id, client_metadata_url, scopes, issuer, token_url])).into()
+        let OAuth { flow, client_id, client_metadata_url, scopes, issuer, token_url, audience, resource, .. } =
+            &self.settings;
+        let usual = json!([flow, client_id, client_metadata_url, scopes, issuer, token_url]);
+        let is_aimed = audience.is_some() || *resource != Resource::Peer;
+        digest(&if is_aimed { json!([usual, audience, resource]) } else { usual }).into()
     }
 }

@@ -147,7 +147,10 @@ impl<'a> Authority<'a> {
     pub async fn page(&self, scopes: &[String]) -> Result<Url, Error> {
         let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
         let page = self.manager.get_authorization_url(&scopes).await.and_then(|page| Ok(Url::parse(&page)?));
-        let page = page.map_err(|error| self.explain("starting the login", &error))?;
+        let mut page = page.map_err(|error| self.explain("starting the login", &error))?;
+        if let Some(query) = self.web.aim(page.query().unwrap_or_default().as_bytes()) {
+            page.set_query(Some(&query));
+        }
         let unfit = |why| self.error(&format!("its login page is {}, and {why}", self.metadata.authorization_endpoint));
         self.web.check(&page).map_err(unfit).map(|()| page)
     }

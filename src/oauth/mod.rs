@@ -6,6 +6,7 @@
 mod account;
 mod authority;
 mod challenge;
+mod claims;
 mod grant;
 mod vault;
 mod visit;
@@ -13,6 +14,7 @@ mod web;
 
 pub use account::Account;
 pub use challenge::Challenge;
+pub use claims::{Claims, identity, signing_scope};
 pub use grant::Grant;
 pub use vault::{Place, Stamp};
 pub use visit::Visit;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use rmcp::transport::OAuthAddressPolicy;
 use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
-use url::Url;
+use url::{Url, form_urlencoded};
 
-use crate::config::{Network, OAuth, redact};
+use crate::config::{Network, OAuth, Resource, redact};
 use crate::transport::Gate;
 use crate::transport::http::{Client, Failure, Request, is_loopback};
 
@@ -23,6 +23,8 @@ pub struct Web {
     network: Network,
     /// The origins that the user has named.
     named: Vec<url::Origin>,
+    /// What the user has said a token is to be for: the `resource` and the `audience`.
+    target: (Resource, Option<String>),
     last_failure: Mutex<Option<String>>,
 }
 
@@ -33,7 +35,25 @@ impl Web {
         resource.set_fragment(None);
         let named = [&settings.issuer, &settings.authorization_url, &settings.token_url].into_iter().flatten();
         let named = named.flat_map(|url| Url::parse(url)).map(|url| url.origin()).chain([url.origin()]).collect();
-        Web { resource, headers, network, named, last_failure: Mutex::default() }
+        let target = (settings.resource.clone(), settings.audience.clone());
+        Web { resource, headers, network, named, target, last_failure: Mutex::default() }
+    }
+
+    /// The parameters of a login page or of a request for a token, with the target that the user gave, if any.
+    pub fn aim(&self, form: &[u8]) -> Option<String> {
+        let (resource, audience) = &self.target;
+        let is_kept = |name: &str| match name {
+            "resource" => *resource == Resource::Peer,
+            "audience" => audience.is_none(),
+            _ => true,
+        };
+        let mut aimed = form_urlencoded::Serializer::new(String::new());
+        aimed.extend_pairs(form_urlencoded::parse(form).filter(|(name, _)| is_kept(name)));
+        if let Resource::Named(name) = resource {
+            aimed.append_pair("resource", name);
+        }
+        aimed.extend_pairs(audience.iter().map(|audience| ("audience", audience)));
+        (self.target != Default::default()).then(|| aimed.finish())
     }
 
     /// Why the latest request that got no answer got none.
@@ -94,6 +114,9 @@ impl OAuthHttpClient for Web {
             let (head, body) = request.request.into_parts();
             let url = Url::parse(&head.uri.to_string())?;
             let shown = redact::url(&url);
+            let is_form =
+                head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-www-form-urlencoded");
+            let body = is_form.then(|| self.aim(&body)).flatten().map_or(body, String::into_bytes);
             let request = Request { method: head.method, url, headers: head.headers, body: body.into() };
             let fetched = tokio::time::timeout(PATIENCE, self.fetch(request)).await;
             let fetched = fetched.unwrap_or_else(|_| Err("no answer came in time".into()));

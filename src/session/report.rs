@@ -9,7 +9,8 @@ use super::{Answer, Session, is_unknown, timestamp};
 use crate::call::{
     Call, CallId, CancelState, Contract, End, Flag, Key, Phase, Point, Runs, Source, State, TaskId, Time,
 };
-use crate::{journal, json};
+use crate::journal::{self, Identity};
+use crate::json;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -45,6 +46,11 @@ pub struct Report<'a> {
     protocol_version: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     binding: Option<&'static str>,
+    /// That of its latest attempt, and the others that came before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    identity: Option<Identity>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier_identities: Vec<Identity>,
     result: Option<Box<RawValue>>,
     error: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -124,6 +130,7 @@ impl<'a> Report<'a> {
         let mut attempts: Vec<Attempt> = attempts.chain(absorbed).collect();
         attempts.sort_by(|a, b| a.started.cmp(&b.started));
         let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
+        let mut identities = session.identities(call)?;
         Ok(Report {
             id: call.id,
             session: session.id(),
@@ -164,6 +171,8 @@ impl<'a> Report<'a> {
             })),
             protocol_version: dialect.map(|dialect| dialect.version.name()),
             binding: dialect.map(|dialect| dialect.binding.name()),
+            identity: identities.pop(),
+            earlier_identities: identities,
             result,
             error,
             edited_result: session.edited_result(call)?.and_then(|edit| one_line(edit.json())),

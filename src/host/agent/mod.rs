@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{COOKIE, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 pub use card::Terms;
@@ -22,14 +22,17 @@ pub use draft::Draft;
 pub use flight::Heard;
 use flight::{Flight, Held};
 
+use super::affinity::Affinity;
 use super::connection::Attempted;
 use super::credentials::Credentials;
 use super::recorder::Recorder;
 use crate::a2a::{Ask, Fault, KeyPlace, Outgoing};
 use crate::call::{CallId, Cause, Leave};
-use crate::config::{Address, AgentOptions, Endpoint, Network, redact};
-use crate::journal::{self, Close, Event, LinkId, Open};
+use crate::config::{Access, Address, AgentOptions, Endpoint, Network, redact};
+use crate::journal::{self, Close, Credential, Event, HttpRequest, Identity, LinkId, Open};
+use crate::oauth;
 use crate::rpc::Ticket;
+use crate::text::fit;
 use crate::transport::http::{Client, Request, is_loopback};
 
 /// How often a request that is no send is made again with a new token.
@@ -63,8 +66,9 @@ pub struct Agent {
     headers: HeaderMap,
     options: AgentOptions,
     network: Network,
-    /// Present if the peer has a login.
+    /// Present if the peer has more than fixed credentials, or requires a user.
     credentials: Option<Rc<Credentials>>,
+    affinity: Option<Rc<Affinity>>,
     clients: RefCell<Vec<(url::Origin, Client)>>,
     terms: RefCell<Option<Rc<Terms>>>,
     /// Held while the card is fetched, so that calls which begin together fetch it once.
@@ -92,9 +96,12 @@ impl Agent {
         let Endpoint::Http { url, headers } = address.endpoint.clone() else { return Ok(None) };
         let link = recorder.session().fold.next_link();
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
+        let Access { oauth, cloud, .. } = &address.access;
         Ok(Some(Rc::new(Agent {
             network: address.access.network.clone(),
-            credentials: address.access.oauth.as_ref().map(|_| credentials.clone()),
+            credentials: (oauth.is_some() || cloud.has_credentials() || cloud.requires_user)
+                .then(|| credentials.clone()),
+            affinity: credentials.affinity.clone(),
             ..Agent::new(recorder, link, url, headers, address.agent.clone())
         })))
     }
@@ -123,6 +130,7 @@ impl Agent {
             options,
             network,
             credentials,
+            affinity: None,
             clients,
             terms,
             meeting,
@@ -146,6 +154,11 @@ impl Agent {
         }
         let mut renewals = 0..MAX_RENEWALS;
         loop {
+            if matches!(ask, Ask::List { .. })
+                && let Some(why) = self.blind_spot(call)?
+            {
+                return Ok(Err(Cause::lasting(why).into()));
+            }
             let outgoing = ask.clone().encode(interface, self.last_exchange.get() + 1);
             let flight = Held(self.start(outgoing, terms.key_place.as_ref(), Some(call), false)?);
             let result = flight.0.result(patience).await;
@@ -154,6 +167,29 @@ impl Agent {
                 return Ok(result);
             }
         }
+    }
+
+    /// Why a list would lack a send's task even if it has one. An agent lists only its caller's tasks, and
+    /// another session is another machine.
+    fn blind_spot(&self, call: CallId) -> Result<Option<String>, journal::Error> {
+        let session = self.recorder.session();
+        let heads = session.call(call).map(|call| session.request_heads(call)).transpose()?.unwrap_or_default();
+        let mut headers = self.headers.clone();
+        self.credentials.iter().for_each(|credentials| credentials.add_token(&mut headers));
+        let now = oauth::identity(&headers).unwrap_or_default();
+        let is_other = |then: &&Identity| {
+            then.credential == Credential::Jwt && (&then.issuer, &then.subject) != (&now.issuer, &now.subject)
+        };
+        if let Some(then) = heads.iter().flat_map(|head| &head.identity).find(is_other) {
+            return Ok(Some(format!("it was sent in another name ({}); log in as that", fit(&then.summary(), 200))));
+        }
+        let own = self.affinity.as_ref().map(|it| it.header.as_str());
+        let is_elsewhere = |head: &HttpRequest| {
+            head.headers.iter().find(|(_, value)| redact::is_own_session(value)).map(|(name, _)| name.as_str()) != own
+        };
+        // A tap's requests carry its agent's own headers, whatever they are.
+        let is_moved = !self.is_lent && heads.iter().any(is_elsewhere);
+        Ok(is_moved.then(|| "it was not sent with the `session_header` that the peer has now".into()))
     }
 
     /// Whether a request may leave without `prepare`.
@@ -190,16 +226,26 @@ impl Agent {
         if self.is_trusted(&request.url) {
             self.authorize(&mut request, key_place);
         }
-        let credentials = self.credentials.clone().filter(|_| is_same_origin(&self.url, &request.url));
-        if let Some(token) = credentials.as_ref().and_then(|credentials| credentials.header()) {
-            request.headers.insert(AUTHORIZATION, token);
+        if let Some(affinity) = &self.affinity {
+            let value = call.map_or(Ok(affinity.shared.clone()), |call| affinity.of(&self.recorder, call))?;
+            request.headers.insert(&affinity.header, value);
         }
         for (name, value) in own.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))) {
             request.headers.insert(name, value);
         }
+        let credentials = self.credentials.clone().filter(|it| match it.is_bound_to_url() {
+            true => is_same_origin(&self.url, &request.url),
+            false => self.is_trusted(&request.url),
+        });
+        let allowed = match (&credentials, &self.credentials) {
+            (Some(credentials), _) => credentials.authorize(&mut request),
+            // Only a card may be asked for in nobody's name.
+            (None, Some(withheld)) if call.is_some() => withheld.check(&request.headers),
+            _ => Ok(()),
+        };
         self.last_exchange.set(self.last_exchange.get() + 1);
         let exchange = journal::ExchangeId(self.last_exchange.get());
-        let client = self.client(&request.url);
+        let client = allowed.and_then(|()| self.client(&request.url));
         let flight =
             Flight::start(&self.recorder, (self.link, exchange), client, request, credentials, call, is_write)?;
         self.flights.borrow_mut().retain(|flight| !flight.is_over());

@@ -1,0 +1,56 @@
+//! Whom a request's credential speaks for. It holds nothing with which to make another request.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    pub kind: Principal,
+    pub credential: Credential,
+    pub subject: Option<String>,
+    /// What people call the subject, which is often only an id.
+    pub name: Option<String>,
+    pub issuer: Option<String>,
+    pub audience: Vec<String>,
+    /// Who acts for the subject, from the token's `act` claim: the present actor, and then the earlier ones.
+    pub actors: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Principal {
+    User,
+    Workload,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Credential {
+    Jwt,
+    Sigv4,
+    /// Only its issuer can read it.
+    #[default]
+    #[serde(other)]
+    Opaque,
+}
+
+impl Identity {
+    /// Its kind and its subject in a few words.
+    pub fn summary(&self) -> String {
+        let kind = match self.kind {
+            Principal::User => "user",
+            Principal::Workload => "workload",
+            Principal::Unknown => "unknown",
+        };
+        let who = match (self.name.as_ref().filter(|_| self.name != self.subject), &self.subject) {
+            (Some(name), Some(subject)) => format!("{name} ({subject})"),
+            (Some(only), None) | (None, Some(only)) => only.clone(),
+            (None, None) if self.credential == Credential::Opaque => "an opaque credential".into(),
+            (None, None) => "a token with no subject".into(),
+        };
+        format!("{kind}: {who}")
+    }
+}
