@@ -5,9 +5,11 @@
 //! the fold. It must never decide by itself to send something again.
 
 mod actions;
+mod affinity;
 mod agent;
 mod answers;
 mod arguments;
+mod cloud;
 mod connection;
 mod control;
 mod credentials;
@@ -20,6 +22,7 @@ mod job;
 mod link;
 mod login;
 mod lookup;
+mod masks;
 pub mod model;
 mod owner;
 pub mod probe;

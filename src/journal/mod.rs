@@ -6,6 +6,7 @@
 mod decision;
 mod fault;
 mod harness;
+mod identity;
 mod imported;
 mod lines;
 mod payload;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 pub use decision::*;
 pub use fault::*;
 pub use harness::*;
+pub use identity::*;
 pub use imported::*;
 pub use lines::Foresight;
 pub use payload::Payload;

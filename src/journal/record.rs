@@ -276,6 +276,8 @@ pub struct HttpRequest {
     /// In the HTTP+SSE transport, the exchange on which its answer is to come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream: Option<ExchangeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<super::Identity>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod bodies;
 mod copy;
 mod filter;
 pub mod fold;
+mod identity;
 mod index;
 mod prune;
 mod questions;

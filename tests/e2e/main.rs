@@ -13,6 +13,8 @@ mod agent_lost;
 mod agent_streams;
 mod agent_tap;
 mod breakpoints;
+mod cloud_credentials;
+mod cloud_recipes;
 mod config;
 mod credentials;
 mod export;

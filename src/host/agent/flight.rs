@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap};
+use reqwest::header::HeaderMap;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
@@ -82,7 +82,7 @@ impl Flight {
         request: Request,
         credentials: Option<Rc<Credentials>>,
     ) -> (Ending, Option<String>) {
-        let token = request.headers.get(AUTHORIZATION).cloned();
+        let token = credentials.as_ref().and_then(|it| it.mark_in(&request.headers));
         let ((link, exchange), url) = (self.at, redact::url(&request.url));
         let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {url}: {cause}")));
         let sent = tokio::select! {

@@ -1,6 +1,7 @@
 //! A private home to run the binary in, and a scripted server that knows what really ran.
 
 mod agent;
+mod cloud;
 mod courier;
 mod home;
 mod issuer;
@@ -11,6 +12,7 @@ mod turn;
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, said};
+pub use cloud::jwt;
 pub use courier::{Courier, Errand, Speech, message, output};
 pub use home::{BINARY, Home, Run, Running, verdict};
 pub use issuer::{Issuer, MARK, browse};
