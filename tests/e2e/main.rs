@@ -15,6 +15,8 @@ mod agent_signed;
 mod agent_streams;
 mod agent_tap;
 mod breakpoints;
+mod cloud_credentials;
+mod cloud_recipes;
 mod config;
 mod credentials;
 mod doctor;
