@@ -2,11 +2,12 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use url::Url;
+
+use crate::platform;
 
 /// How many of one result's files are opened.
 pub const MAX_OPENED: usize = 8;
@@ -22,7 +23,8 @@ pub fn open_url(url: &str) -> Result<(), String> {
     let url = url.ok_or("only an http or https URL is opened")?;
     let programs = env::var("BROWSER").ok().filter(|programs| !programs.trim().is_empty()).map_or_else(opener, Ok)?;
     let start = |line: &str| launch(line, url.as_str().as_ref());
-    programs.split(':').fold(Err(String::new()), |started, line| started.or_else(|_| start(line)))
+    let mut failure = String::new();
+    programs.split(':').any(|line| start(line).map_err(|error| failure = error).is_ok()).then_some(()).ok_or(failure)
 }
 
 pub fn open_file(path: &Path) -> Result<(), String> {
@@ -35,7 +37,7 @@ pub fn open_file(path: &Path) -> Result<(), String> {
 
 fn opener() -> Result<String, String> {
     let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some());
-    match cfg!(target_os = "macos") && env::var_os("SSH_CONNECTION").is_none() {
+    match platform::IS_MACOS && env::var_os("SSH_CONNECTION").is_none() {
         true => Ok("open".into()),
         false if has_desktop => Ok("xdg-open".into()),
         false => Err("there is no desktop to open it on".into()),
@@ -50,8 +52,7 @@ fn launch(line: &str, target: &OsStr) -> Result<(), String> {
     let mut command = Command::new(program);
     command.args(arguments.iter().map(|word| if word == "%s" { target } else { word.as_ref() }));
     command.args(arguments.iter().all(|word| word != "%s").then_some(target));
-    // In a group of its own, it outlives a Ctrl-C that is meant for us.
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    platform::set_apart(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()));
     let mut child = command.spawn().map_err(|error| format!("cannot start `{program}`: {error}"))?;
     std::thread::spawn(move || child.wait());
     Ok(())

@@ -67,7 +67,10 @@ pub fn hint(call: &Call) -> Option<&'static str> {
     let is_turned_down = call.rules.finds_tasks() && call.tasks().is_empty() && call.state() != State::Done;
     let fate = call.attempts.last().filter(|_| is_turned_down)?.fate().to_lowercase();
     let hints = [
-        ("http 401", "The agent wants credentials. Give them in the peer's `headers`, `api_key` or `oauth`."),
+        (
+            "http 401",
+            "The agent wants credentials. Give them in the peer's `headers`, `api_key`, `token`, `oauth` or `sigv4`.",
+        ),
         ("context", "If the agent takes no context of a client's choosing, set `mint_context = false` on the peer."),
         ("error -32008", "`indoubt card` lists its extensions. Name them in the peer's header `A2A-Extensions`."),
         ("error -32009", "If its card is wrong about its version, set the peer's `version` to \"1.0\" or \"0.3\"."),

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
@@ -11,6 +10,7 @@ use serde::Serialize;
 
 use super::output::{self, BAD, DIM, GOOD, paint};
 use super::{Context, Exit};
+use crate::platform;
 use crate::replay::check::{Check, Rule, names};
 use crate::replay::export::Mask;
 use crate::session::Report;
@@ -44,7 +44,7 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
         bail!("--json and `--junit -` both want stdout; give --junit a file");
     }
     // A slip in a command line must not cost a recording.
-    let identity = |path: &PathBuf| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let identity = |path: &PathBuf| platform::FileId::of(path);
     let is_input =
         |path: &PathBuf| identity(path).is_some_and(|own| files.iter().any(|file| identity(file) == Some(own)));
     if let Some(path) = junit.as_ref().filter(|path| is_input(path) || path.extension().is_some_and(|it| it == "jsonl"))

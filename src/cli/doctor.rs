@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use super::{Context, Exit};
 use crate::call::{Contract, Hints};
-use crate::config::{Config, Home, Layer, Origin, Peer};
+use crate::config::{Config, Layer, Origin, Peer};
 use crate::mcp::{Catalog, Tool, key};
 use crate::session::{Index, Summary};
 use crate::text::{duration, fit, nearest, plural, size, visible_lines};
@@ -108,7 +108,7 @@ fn check_config(context: &Context, config: &Config) -> Vec<Check> {
 fn check_storage(context: &Context) -> Vec<Check> {
     let (store, directory) = (&context.desk.store, context.desk.store.home.sessions());
     let write = || {
-        Home::create_private(&directory)?;
+        platform::create_private_directory(&directory)?;
         let (mut file, began) = (tempfile::tempfile_in(&directory)?, Instant::now());
         file.write_all(b"{}\n").and_then(|()| file.sync_data()).and_then(|()| file.lock())?;
         Ok((began.elapsed(), platform::free_bytes(&directory)?))

@@ -1,10 +1,9 @@
 //! Lines from the terminal.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use crate::platform;
 
 const MAX_LINE_BYTES: usize = 64 << 10;
 const TICK: Duration = Duration::from_millis(25);
@@ -16,11 +15,11 @@ pub async fn next() -> Option<String> {
     tokio::time::sleep(TICK).await;
     let (stdin, mut line, mut byte) = (io::stdin(), Vec::new(), [0]);
     while line.len() < MAX_LINE_BYTES {
-        if poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(1) {
+        if !platform::has_input(&stdin) {
             tokio::time::sleep(TICK).await;
             continue;
         }
-        match nix::unistd::read(&stdin, &mut byte).ok()? {
+        match platform::read_unbuffered(&stdin, &mut byte).ok()? {
             0 if line.is_empty() => return None,
             1 if byte != *b"\n" => line.extend(byte),
             _ => break,

@@ -128,6 +128,11 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
             visible_lines(&edit.readable())
         ));
     }
+    if let Some(suggestion) = session.suggestion(call).filter(|_| call.state() == State::InDoubt) {
+        let introduction = format!("{} Add this to your config:", suggestion.introduction());
+        out.line(format!("\n  {}", visible(&introduction)));
+        suggestion.config.lines().for_each(|line| out.line(format!("    {}", paint(DIM, visible(line)))));
+    }
     for (number, line) in advice(session, call, is_whole).into_iter().enumerate() {
         out.line(format!("{}  {line}", if number == 0 { "\n" } else { "" }));
     }

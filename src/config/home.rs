@@ -1,8 +1,5 @@
 //! Where indoubt keeps its files.
 
-use std::fs::DirBuilder;
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::Error;
@@ -54,10 +51,5 @@ impl Home {
 
     pub fn logins(&self) -> PathBuf {
         self.data.join("logins")
-    }
-
-    /// Creates a directory that only the user can enter, with any parents that are missing.
-    pub fn create_private(directory: &Path) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)
     }
 }

@@ -15,7 +15,7 @@ use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
 use crate::json::Object;
 use crate::mcp;
 use crate::mcp::key::{self, Slot};
-use crate::session::Session;
+use crate::session::{Session, Suggestion};
 
 /// Limits from the command line, which override the config.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -222,7 +222,7 @@ impl Owner {
         let is_read = matches!(&*call.subject.method, mcp::READ | mcp::GET_PROMPT);
         let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.subject.name, &overrides) };
         if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
-            return Ok(no_rule(&call, &peer));
+            return Ok(no_rule(&call, &peer, recorder.session().suggestion(&call)));
         }
         (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
         arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
@@ -335,17 +335,12 @@ pub fn as_called(peer: Peer, call: &Call) -> Peer {
     if call.rules.finds_tasks() { peer.into_agent() } else { peer }
 }
 
-fn no_rule(call: &Call, peer: &Peer) -> String {
+fn no_rule(call: &Call, peer: &Peer, suggestion: Option<Suggestion>) -> String {
     if call.runs().is_exact() {
         return String::new();
     }
-    let table = |name: &str| toml::Value::from(name).to_string();
-    format!(
-        "{} has no verify rule, so there is nothing to look with. Add one to {}:\n  [peers.{}.tools.{}]\n  \
-         verify = {{ tool = \"A_READ_TOOL\", args = {{ id = \"{{{{args.id}}}}\" }}, found = \"$.items[*]\" }}",
-        call.subject.name,
-        peer.origin.file().map_or("a config that names this peer".into(), |file| file.display().to_string()),
-        table(&peer.name),
-        table(&call.subject.name),
-    )
+    let lack = format!("{} has no verify rule, so there is nothing to look with.", call.subject.name);
+    let Some(suggestion) = suggestion else { return lack };
+    let file = peer.origin.file().map_or("your config".into(), |file| file.display().to_string());
+    format!("{lack}\n{} Add this to {file}:\n\n{}", suggestion.introduction(), suggestion.config)
 }

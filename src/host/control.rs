@@ -4,7 +4,6 @@
 //! record; whoever asked follows the recording to see what came of it.
 
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -12,7 +11,6 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
@@ -20,6 +18,7 @@ use super::Steer;
 use super::actions::Request;
 use super::owner::Owner;
 use crate::config::Home;
+use crate::platform;
 use crate::transport::MAX_FRAME_BYTES;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -45,8 +44,8 @@ impl Listener {
         let path = socket_path(&owner.recorder.store.home, owner.recorder.session().path())?;
         // We hold the session's lock, so a socket of this name is a dead owner's.
         _ = std::fs::remove_file(&path);
-        let listener = UnixListener::bind(&path)?;
-        std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600))?;
+        let listener = platform::LocalListener::bind(&path)?;
+        platform::make_private(&path)?;
         let owner = Rc::downgrade(owner);
         let task = spawn_local(async move {
             loop {
@@ -67,7 +66,7 @@ impl Drop for Listener {
     }
 }
 
-async fn serve(mut stream: UnixStream, owner: Weak<Owner>) -> io::Result<()> {
+async fn serve(mut stream: platform::LocalStream, owner: Weak<Owner>) -> io::Result<()> {
     let message: Message = read(&mut stream).await?;
     // An owner that is closing says nothing, and the other process takes the session over.
     let Some(owner) = owner.upgrade().filter(|owner| owner.is_open()) else { return Ok(()) };
@@ -81,7 +80,7 @@ async fn serve(mut stream: UnixStream, owner: Weak<Owner>) -> io::Result<()> {
 
 /// Asks the owner of a session. An error means that no owner answered.
 pub async fn ask(home: &Home, session: &Path, message: &Message) -> io::Result<Reply> {
-    let mut stream = UnixStream::connect(socket_path(home, session)?).await?;
+    let mut stream = platform::LocalStream::connect(socket_path(home, session)?).await?;
     timeout(PATIENCE, async {
         write(&mut stream, message).await?;
         read(&mut stream).await
@@ -89,13 +88,13 @@ pub async fn ask(home: &Home, session: &Path, message: &Message) -> io::Result<R
     .await?
 }
 
-async fn read<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {
+async fn read<T: DeserializeOwned>(stream: &mut platform::LocalStream) -> io::Result<T> {
     let mut line = Vec::new();
     BufReader::new(stream.take(MAX_FRAME_BYTES as u64)).read_until(b'\n', &mut line).await?;
     Ok(serde_json::from_slice(&line)?)
 }
 
-async fn write(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<()> {
+async fn write(stream: &mut platform::LocalStream, message: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     stream.write_all(&line).await
@@ -106,14 +105,12 @@ async fn write(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<
 fn socket_path(home: &Home, session: &Path) -> io::Result<PathBuf> {
     let name =
         format!("{:.16}.sock", String::from(crate::json::digest(&session.canonicalize()?.to_string_lossy().into())));
-    let user = nix::unistd::geteuid().as_raw();
     let mut directory = home.data().canonicalize()?.join("run");
     if directory.join(&name).as_os_str().len() > MAX_PATH_BYTES {
-        directory = format!("/tmp/indoubt-{user}").into();
+        directory = format!("/tmp/indoubt-{}", platform::user_id()).into();
     }
-    Home::create_private(&directory)?;
-    let metadata = directory.symlink_metadata()?;
-    if !metadata.is_dir() || metadata.uid() != user || metadata.mode() & 0o077 != 0 {
+    platform::create_private_directory(&directory)?;
+    if !platform::is_private(&directory) {
         return Err(io::Error::other(format!("{} is not private to you", directory.display())));
     }
     Ok(directory.join(name))

@@ -51,8 +51,8 @@ pub use replay::is_replayable;
 pub use scope::{NewScope, Scope};
 pub use shelves::{Fetch, Subscription};
 pub use tape::Tape;
-use tokio::signal::unix::{SignalKind, signal};
 
+use crate::platform;
 use crate::{config, journal, session};
 
 #[derive(Debug, thiserror::Error)]
@@ -74,8 +74,7 @@ pub enum Error {
 pub fn run<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let output = tokio::task::LocalSet::new().block_on(&runtime, async {
-        // A limit on file sizes then fails the write, as a full disk does, and does not kill us.
-        _ = signal(SignalKind::from_raw(nix::libc::SIGXFSZ));
+        platform::survive_file_limit();
         work.await
     });
     // A name lookup that hangs must not keep the process alive.
@@ -85,10 +84,6 @@ pub fn run<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
 
 /// Starts to catch the signals that ask a process to end, and returns a wait for the first.
 pub fn interruption() -> impl Future<Output = ()> {
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
-    let mut signals: Vec<_> = kinds.into_iter().filter_map(|kind| signal(kind).ok()).collect();
-    std::future::poll_fn(move |context| match signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready()) {
-        true => std::task::Poll::Ready(()),
-        false => std::task::Poll::Pending,
-    })
+    let mut signals = platform::Signals::catch(platform::ENDINGS);
+    async move { _ = signals.next().await }
 }

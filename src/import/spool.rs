@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::FileExt;
 
 use crate::journal::Place;
+use crate::platform;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -40,7 +40,7 @@ impl Spool {
             let margin = if is_near { BUFFER_BYTES as u64 / 2 } else { 0 };
             *from = offset.saturating_sub(margin / 4);
             bytes.resize((self.len.min(end + margin) - *from) as usize, 0);
-            self.file.get_ref().read_exact_at(bytes, *from)?;
+            platform::read_exact_at(self.file.get_ref(), bytes, *from)?;
         }
         Ok(&bytes[(offset - *from) as usize..(end - *from) as usize])
     }

@@ -2,7 +2,6 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use serde::Deserialize;
 
 use super::lines::{Lines, is_blank};
 use super::{Error, FORMAT, Foresight, Header, Record};
+use crate::platform;
 
 /// Twice what the largest frame can take up. A longer line is skipped as damaged.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -212,8 +212,8 @@ impl Reader {
     pub fn fetch(&self, place: Place) -> Result<Vec<u8>, Error> {
         let mut line = vec![0; place.len as usize];
         let read = match &self.file {
-            Some(file) => file.read_exact_at(&mut line, place.offset),
-            None => File::open(&self.path).and_then(|file| file.read_exact_at(&mut line, place.offset)),
+            Some(file) => platform::read_exact_at(file, &mut line, place.offset),
+            None => File::open(&self.path).and_then(|file| platform::read_exact_at(&file, &mut line, place.offset)),
         };
         read.map(|()| line).map_err(Error::reading(&self.path))
     }
@@ -224,7 +224,7 @@ struct At<'a>(&'a File, u64);
 
 impl Read for At<'_> {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(to, self.1).inspect(|read| self.1 += *read as u64)
+        platform::read_at(self.0, to, self.1).inspect(|read| self.1 += *read as u64)
     }
 }
 

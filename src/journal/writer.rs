@@ -2,10 +2,10 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::{Error, Header, Reader};
+use crate::platform;
 
 pub struct Writer {
     file: File,
@@ -20,7 +20,7 @@ pub struct Writer {
 impl Writer {
     pub fn create(path: &Path, header: &Header) -> Result<Writer, Error> {
         let create = || -> io::Result<Writer> {
-            let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(path)?;
+            let file = platform::private_file().append(true).create_new(true).open(path)?;
             // A reader may be testing the lock this instant, and lets go at once.
             file.lock()?;
             let mut line = serde_json::to_vec(header)?;
@@ -51,12 +51,12 @@ impl Writer {
                 Err(TryLockError::Error(error)) => return Err(error),
             }
             // It was pruned while this waited, and whatever went into it now would be lost.
-            if file.metadata()?.nlink() == 0 {
+            if !platform::is_linked(&file.metadata()?) {
                 return Err(io::ErrorKind::NotFound.into());
             }
             // A torn last line is closed off and never cut away: it is evidence too.
             let mut last = [0];
-            file.read_exact_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
+            platform::read_exact_at(&file, &mut last, file.metadata()?.len().saturating_sub(1))?;
             if last != *b"\n" {
                 file.write_all(b"\n")?;
             }

@@ -5,7 +5,6 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -14,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Error, Grant};
 use crate::config::{Home, read_text};
+use crate::platform;
 use crate::text::excerpt;
 
 const SERVICE: &str = "indoubt";
@@ -36,7 +36,7 @@ pub enum Place {
 
 /// It changes whenever any process saves or forgets the grant.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp(Option<(u64, SystemTime)>);
+pub struct Stamp(Option<(platform::FileId, SystemTime)>);
 
 /// Held by whoever changes the grant. A refresh token that is used twice may end the whole login.
 pub struct Lock(#[expect(dead_code, reason = "closing it is what unlocks it")] File);
@@ -57,14 +57,13 @@ impl Vault {
     }
 
     pub fn stamp(&self) -> Stamp {
-        Stamp(fs::metadata(self.path()).and_then(|file| Ok((file.ino(), file.modified()?))).ok())
+        Stamp(fs::metadata(self.path()).and_then(|file| Ok((platform::FileId::from(&file), file.modified()?))).ok())
     }
 
     pub async fn lock(&self) -> Result<Lock, Error> {
         let locking = async {
-            Home::create_private(&self.directory)?;
-            let file =
-                File::options().append(true).create(true).mode(0o600).open(self.path().with_extension("lock"))?;
+            platform::create_private_directory(&self.directory)?;
+            let file = platform::private_file().append(true).create(true).open(self.path().with_extension("lock"))?;
             loop {
                 match file.try_lock() {
                     Ok(()) => return Ok(Lock(file)),

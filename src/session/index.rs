@@ -5,9 +5,8 @@
 //! nothing that a recording still holds.
 
 use std::collections::HashMap;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,8 +14,8 @@ use rusqlite::{Connection, ErrorCode, Params, params};
 
 use super::{Error, Handle, Listing, Store, Summary};
 use crate::call::{CallId, Contract, Digest, Key, Time};
-use crate::config::Home;
 use crate::journal::{self, Approve, Entry, Event, Intent, Reader, Record, Restore, Resume};
+use crate::platform;
 
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
@@ -50,17 +49,17 @@ pub struct Index {
     path: PathBuf,
     lock: Option<File>,
     /// The file that `db` is open on, which someone may delete.
-    inode: Option<u64>,
+    inode: Option<platform::FileId>,
 }
 
 impl Index {
     pub fn lock(store: &Store) -> Result<Index, Error> {
         let (data, path) = (store.home.data(), store.home.data().join("index.sqlite"));
-        let lock = Home::create_private(data).and_then(|()| private_file(&data.join("index.lock")));
+        let lock = platform::create_private_directory(data).and_then(|()| private_file(&data.join("index.lock")));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(journal::Error::writing(data))?;
         // The log of an index that was deleted must not be replayed into a new one.
         let db = if path.exists() { open(&path).or_else(|_| rebuild(&path))? } else { rebuild(&path)? };
-        Ok(Index { store: store.clone(), db, inode: inode(&path), path, lock: Some(lock) })
+        Ok(Index { store: store.clone(), db, inode: platform::FileId::of(&path), path, lock: Some(lock) })
     }
 
     /// For questions only. Where the home cannot be written to, an index in memory will do.
@@ -84,7 +83,7 @@ impl Index {
 
     /// Does something while no other process can.
     pub fn held<T, E: From<Error>>(&mut self, action: impl FnOnce(&Index) -> Result<T, E>) -> Result<T, E> {
-        if inode(&self.path) != self.inode {
+        if platform::FileId::of(&self.path) != self.inode {
             *self = Index::share(&self.store)?;
         }
         let locked = self.lock.iter().try_for_each(File::lock).map_err(journal::Error::writing(&self.path));
@@ -301,12 +300,8 @@ fn rebuild(path: &Path) -> Result<Connection, Error> {
     open(path)
 }
 
-fn inode(path: &Path) -> Option<u64> {
-    path.metadata().ok().map(|metadata| metadata.ino())
-}
-
 fn private_file(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+    platform::private_file().write(true).create(true).truncate(false).open(path)
 }
 
 fn file_name(path: &Path) -> String {

@@ -42,6 +42,7 @@ pub use report::Report;
 pub use stats::{Stats, Tally, percent};
 pub use store::{Handle, Listing, Store, Summary};
 pub use story::{Beat, Tone, advice, beats};
+pub use suggest::Suggestion;
 pub use timeline::{Spot, Timeline};
 pub use travel::Instant;
 pub use trouble::Trouble;

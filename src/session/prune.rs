@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,9 +15,9 @@ use tempfile::NamedTempFile;
 
 use super::{Answer, Error, Handle, Index, Listing, Session, Store};
 use crate::call::{Call, Flag, Purpose, State, Time};
-use crate::config::Home;
 use crate::journal::{self, About, Arguments, Event, FORMAT, Header, Record};
 use crate::json::raw;
+use crate::platform;
 
 /// How long a tapped agent is expected to retry a write whose outcome it never saw.
 const RETRY_WINDOW: Duration = Duration::from_secs(86_400);
@@ -105,14 +104,16 @@ impl Store {
             return Ok(pruned);
         }
         let directory = self.home.markers();
-        let draft = Home::create_private(&directory).and_then(|()| NamedTempFile::with_prefix_in(DRAFT, &directory));
+        let draft = platform::create_private_directory(&directory)
+            .and_then(|()| NamedTempFile::with_prefix_in(DRAFT, &directory));
         let draft = draft.map_err(failed)?;
         let markers = write_markers(&session, draft.as_file()).map_err(failed)?;
         (markers.0 > 0).then(|| draft.as_file().sync_all()).transpose().map_err(failed)?;
 
         // Nobody looks up a key while the index is held, and nobody adopts the session while it is locked.
         let index = Index::lock(self)?;
-        let is_unchanged = |it: fs::Metadata| it.nlink() > 0 && it.len() == bytes && bytes == session.extent().1;
+        let is_unchanged =
+            |it: fs::Metadata| platform::is_linked(&it) && it.len() == bytes && bytes == session.extent().1;
         if file.try_lock_shared().is_err() || !file.metadata().is_ok_and(is_unchanged) {
             path.metadata().map_err(failed)?;
             return Ok(Pruned { kept_for: Some(Reprieve::Live), ..pruned });
@@ -151,7 +152,7 @@ impl Store {
         let (directory, name) = (self.home.sessions(), marker.file_name().unwrap_or_default());
         let path = directory.join(name);
         index.forget(&path)?;
-        let moved = Home::create_private(&directory).and_then(|()| fs::rename(&marker, &path));
+        let moved = platform::create_private_directory(&directory).and_then(|()| fs::rename(&marker, &path));
         moved.map_err(journal::Error::writing(&path))?;
         Ok(Handle { path, ..handle })
     }

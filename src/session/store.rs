@@ -12,6 +12,7 @@ use super::{Error, Index, Session};
 use crate::call::{Call, CallId, Flag, State};
 use crate::config::Home;
 use crate::journal::{self, FORMAT, Header, Writer};
+use crate::platform;
 use crate::text::plural;
 
 type Observer = Box<dyn Fn(&Session) + Send + Sync>;
@@ -108,7 +109,7 @@ impl Store {
     /// Begins a new session.
     pub fn create(&self) -> Result<(Writer, Session), journal::Error> {
         let (directory, started) = (self.home.sessions(), Timestamp::now());
-        Home::create_private(&directory).map_err(journal::Error::writing(&directory))?;
+        platform::create_private_directory(&directory).map_err(journal::Error::writing(&directory))?;
         // The names sort by age.
         let millis = started.subsec_millisecond();
         let session =

@@ -6,10 +6,9 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use crate::platform;
 
 /// The longest wait that counts as part of a burst, and so the longest that it stays awake.
 const BURST_GAP: Duration = Duration::from_micros(250);
@@ -23,16 +22,12 @@ impl Eager {
     pub fn new(from: File) -> Eager {
         Eager { from, is_in_burst: false }
     }
-
-    fn is_empty(&self) -> bool {
-        poll(&mut [PollFd::new(self.from.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0)
-    }
 }
 
 impl Read for Eager {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let began = Instant::now();
-        while self.is_in_burst && self.is_empty() && began.elapsed() < BURST_GAP {
+        while self.is_in_burst && !platform::has_input(&self.from) && began.elapsed() < BURST_GAP {
             std::thread::yield_now();
         }
         let read = self.from.read(buffer);

@@ -2,23 +2,15 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::future::poll_fn;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use reqwest::Method;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
@@ -35,7 +27,8 @@ use crate::config::{Source, Target};
 use crate::host::{self, Connection, Error, Lease, Link, Tapped, Wire};
 use crate::journal::{About, Event};
 use crate::mcp::request;
-use crate::transport::{Gate, Inlet, stdio::describe};
+use crate::platform::{self, Signal, Signals, blocking, into_file};
+use crate::transport::{Gate, Inlet};
 
 /// How long a guard keeps the server's input open for its writes, after the agent has hung up.
 const LINGER: Duration = Duration::from_secs(5);
@@ -47,8 +40,6 @@ const LAST_BREATH: Duration = Duration::from_millis(500);
 /// How long a server gets to exit once a fault has broken the agent's connection. Some clients
 /// notice only when the process ends.
 const CUT_GRACE: Duration = Duration::from_secs(1);
-const PASSED_ON: [Signal; 6] =
-    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
 
 pub(super) struct Tap {
     pub relay: Arc<Relay>,
@@ -69,8 +60,7 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
     let setup = Rc::new(Setup::new(source, options, Target::command(command.clone(), None))?);
     let address = setup.peer.borrow().address()?;
     host::run(async {
-        let mut signals: Vec<_> =
-            PASSED_ON.into_iter().filter_map(|it| Some((it, signal(SignalKind::from_raw(it as i32)).ok()?))).collect();
+        let mut signals = Signals::catch(platform::ENDINGS.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]));
         // It stays in our process group, so that whatever the agent does to the group reaches it too.
         let mut child = Command::new(&command[0])
             .args(&command[1..])
@@ -79,11 +69,9 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
             .stderr(Stdio::piped())
             .spawn()
             .map_err(|error| anyhow::anyhow!("cannot start `{}`: {error}", address.shown[0]))?;
-        let pid = Pid::from_raw(i32::try_from(child.id())?);
-        let pipe = |pipe: Option<OwnedFd>| pipe.map(File::from).context("the server has no pipe");
-        let to_server = pipe(child.stdin.take().map(Into::into))?;
-        let (from_server, log) =
-            (pipe(child.stdout.take().map(Into::into))?, pipe(child.stderr.take().map(Into::into))?);
+        let (pid, pipe) = (child.id(), |pipe: Option<File>| pipe.context("the server has no pipe"));
+        let to_server = pipe(child.stdin.take().map(into_file))?;
+        let (from_server, log) = (pipe(child.stdout.take().map(into_file))?, pipe(child.stderr.take().map(into_file))?);
 
         let station = Station::open(&setup, address);
         let (errands, mut inbox) = mpsc::channel(1_024);
@@ -114,16 +102,10 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
         let (mut tasks, mut status, mut ending) = (JoinSet::new(), None, None);
         let mut outputs = Some(outputs);
         loop {
-            let caught = poll_fn(|cx| {
-                signals
-                    .iter_mut()
-                    .find_map(|(it, s)| s.poll_recv(cx).is_ready().then_some(*it))
-                    .map_or(Poll::Pending, Poll::Ready)
-            });
             tokio::select! {
-                caught = caught => {
+                caught = signals.next() => {
                     tap.was_signalled.set(true);
-                    if status.is_some() { break } else { _ = kill(pid, caught) }
+                    if status.is_some() { break } else { platform::kill(pid, caught) }
                 }
                 Some(errand) = inbox.recv() => match errand {
                     Errand::Exited(exited) => {
@@ -131,7 +113,7 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
                         ending = outputs.take().map(|outputs| spawn_local(tap.clone().wind_down(exited, outputs)));
                     }
                     Errand::Overstayed if status.is_none() => {
-                        _ = kill(pid, Signal::SIGTERM);
+                        platform::kill(pid, Signal::SIGTERM);
                         break;
                     }
                     errand => tap.heed(errand, &mut tasks),
@@ -147,18 +129,8 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
         if relay.ambush.is_cut() {
             return Ok(1);
         }
-        let status = status.unwrap_or_default();
-        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+        Ok(platform::exit_code(status.unwrap_or_default()))
     })?
-}
-
-/// Our own stdin or stdout with no buffer in front. Some clients leave theirs non-blocking.
-fn blocking(stream: impl AsFd) -> Result<File> {
-    let flags = OFlag::from_bits_retain(fcntl(&stream, FcntlArg::F_GETFL)?);
-    if flags.contains(OFlag::O_NONBLOCK) {
-        fcntl(&stream, FcntlArg::F_SETFL(flags - OFlag::O_NONBLOCK))?;
-    }
-    Ok(stream.as_fd().try_clone_to_owned()?.into())
 }
 
 impl Tap {
@@ -306,7 +278,7 @@ impl Tap {
                 _ => quiet + QUIET / 100,
             };
         }
-        self.lose_server(format!("the server {}", describe(Some(status)))).await;
+        self.lose_server(format!("the server {}", platform::describe_exit(Some(status)))).await;
     }
 
     /// The server lives on with its output closed. The agent has to see that end too, or it waits for ever.
@@ -326,7 +298,7 @@ impl Tap {
 
     fn close_output(&self) {
         self.relay.agent.close();
-        _ = File::options().write(true).open("/dev/null").map(nix::unistd::dup2_stdout);
+        platform::close_stdout();
     }
 
     async fn lose_server(&self, reason: String) {

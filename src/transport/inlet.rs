@@ -2,15 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::oneshot;
 
 use super::Gate;
+use crate::platform;
 
 /// How many of the host's lines may wait for a reader that is not reading.
 const MAX_QUEUED_LINES: usize = 4_096;
@@ -49,10 +48,9 @@ impl Inlet {
         let (written, receipt) = oneshot::channel();
         line.push(b'\n');
         // Waking the thread costs more than the write does.
-        if line.len() <= nix::libc::PIPE_BUF
-            && self.backlog.load(SeqCst) == 0
+        if self.backlog.load(SeqCst) == 0
             && let Ok(mut pipe) = self.pipe.try_lock()
-            && let Some(pipe) = pipe.as_mut().filter(|pipe| has_room(pipe))
+            && let Some(pipe) = pipe.as_mut().filter(|pipe| platform::takes_at_once(pipe, line.len()))
         {
             _ = write_gated(pipe, &line, gate).map(|()| written.send(()));
         } else if !self.defer(Errand::Line(line, gate.clone(), written)) {
@@ -92,12 +90,6 @@ impl Inlet {
     }
 }
 
-/// Whether `PIPE_BUF` bytes can be written without waiting.
-fn has_room(pipe: &File) -> bool {
-    let mut asked = [PollFd::new(pipe.as_fd(), PollFlags::POLLOUT)];
-    poll(&mut asked, PollTimeout::ZERO).is_ok() && asked[0].revents() == Some(PollFlags::POLLOUT)
-}
-
 fn write_gated(pipe: &mut File, line: &[u8], gate: &Gate) -> io::Result<()> {
     let first = gate.release().then(|| pipe.write(line).inspect_err(|_| gate.revoke()));
     pipe.write_all(&line[first.ok_or(io::ErrorKind::Interrupted)??..])
@@ -105,14 +97,12 @@ fn write_gated(pipe: &mut File, line: &[u8], gate: &Gate) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::OwnedFd;
-
     use super::*;
 
     #[test]
     fn lines_keep_their_order_and_never_wait_for_a_full_pipe() {
         let (reader, writer) = io::pipe().unwrap();
-        let inlet = Inlet::new(OwnedFd::from(writer).into());
+        let inlet = Inlet::new(platform::into_file(writer));
         let lines: Vec<String> = (0..2_000).map(|number| format!("{number:0>200}")).collect();
         lines.iter().for_each(|line| assert!(inlet.queue(line.clone().into(), &Gate::default()).is_some()));
         inlet.close();

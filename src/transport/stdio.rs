@@ -1,21 +1,19 @@
 //! A server as a child process, with its whole process group ended when it is done.
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
+use process_wrap::tokio::ChildWrapper;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::ChildStdin;
+use tokio::process::{ChildStdin, Command};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::lines::Lines;
 use super::{Gate, MAX_FRAME_BYTES, Piece};
+use crate::platform::{Group, Signal, describe_exit};
 
 /// How many frames may wait for a server that is not reading. Past this they are refused.
 const MAX_QUEUED_FRAMES: usize = 4_096;
@@ -50,16 +48,14 @@ pub struct Process {
 impl Process {
     pub fn spawn(program: &Program) -> io::Result<(Process, mpsc::Receiver<Output>)> {
         let (name, args) = program.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut command = CommandWrap::with_new(name, |command| {
-            command.args(args).envs(program.env.iter().cloned()).current_dir(&program.cwd);
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        });
-        // A session of its own is a process group of its own, with no way to open our terminal.
-        let child = command.wrap(ProcessSession).spawn()?;
+        let mut command = Command::new(name);
+        command.args(args).envs(program.env.iter().cloned()).current_dir(&program.cwd);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (child, group) = Group::spawn(command)?;
         let (outbox, frames) = mpsc::channel(MAX_QUEUED_FRAMES);
         let (outputs, inbox) = mpsc::channel(16);
         let (stop, stopped) = watch::channel(None);
-        tokio::spawn(supervise(child, frames, outputs, stopped));
+        tokio::spawn(supervise(child, group, frames, outputs, stopped));
         Ok((Process { outbox, stop }, inbox))
     }
 
@@ -79,32 +75,13 @@ impl Process {
     }
 }
 
-/// A process group that we started. It is killed if its supervisor is dropped, as in a panic.
-struct Group(Option<Pid>);
-
-impl Group {
-    /// Returns whether the group has any member left. Once it has none, its id is forgotten,
-    /// because the system may give that id to someone else.
-    fn signal(&mut self, signal: impl Into<Option<Signal>>) -> bool {
-        let signal = signal.into();
-        self.0 = self.0.filter(|group| killpg(*group, signal).is_ok());
-        self.0.is_some()
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.signal(Signal::SIGKILL);
-    }
-}
-
 async fn supervise(
     mut child: Box<dyn ChildWrapper>,
+    mut group: Group,
     frames: mpsc::Receiver<(Vec<u8>, Gate)>,
     outputs: mpsc::Sender<Output>,
     mut stop: watch::Receiver<Option<Duration>>,
 ) {
-    let mut group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
     let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
     let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { return };
     let writer = tokio::spawn(write_frames(stdin, frames, stop.clone()));
@@ -141,16 +118,7 @@ async fn supervise(
             }
         }
     }
-    _ = outputs.send(Output::Ended(describe(status.filter(|_| left_by_itself)))).await;
-}
-
-/// How a process ended: "exited with status 1".
-pub fn describe(status: Option<ExitStatus>) -> String {
-    match status.map(|status| (status.code(), status.signal().and_then(|signal| Signal::try_from(signal).ok()))) {
-        Some((Some(code), _)) => format!("exited with status {code}"),
-        Some((_, Some(signal))) => format!("was killed by {signal}"),
-        _ => "was stopped".into(),
-    }
+    _ = outputs.send(Output::Ended(describe_exit(status.filter(|_| left_by_itself)))).await;
 }
 
 async fn write_frames(

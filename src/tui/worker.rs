@@ -7,7 +7,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 
@@ -19,6 +18,7 @@ use crate::config::{Layer, Peer, Source};
 use crate::demo::{self, SCENES};
 use crate::host::{self, Action, Desk, NewCall, Steer};
 use crate::json::Object;
+use crate::platform::{ENDINGS, Signal, Signals};
 use crate::replay::rerun;
 use crate::session::{Handle, Tone};
 
@@ -120,15 +120,13 @@ impl Worker {
 }
 
 fn forward_signals(messages: &Sender<Message>) {
-    for kind in [SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate(), SignalKind::hangup()] {
-        let (Ok(mut signals), messages) = (signal(kind), messages.clone()) else { continue };
-        let is_typed = [SignalKind::interrupt(), SignalKind::quit()].contains(&kind);
-        spawn_local(async move {
-            while signals.recv().await.is_some() {
-                _ = messages.send(if is_typed { Message::Break } else { Message::Interrupted });
-            }
-        });
-    }
+    let (mut signals, messages) = (Signals::catch(ENDINGS), messages.clone());
+    spawn_local(async move {
+        loop {
+            let is_typed = matches!(signals.next().await, Signal::SIGINT | Signal::SIGQUIT);
+            _ = messages.send(if is_typed { Message::Break } else { Message::Interrupted });
+        }
+    });
 }
 
 async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {

@@ -49,3 +49,18 @@ fn completions_and_man_pages_cover_the_commands_and_their_options() {
     home.plain("man --to pages").exits(0);
     assert!(fs::read_to_string(home.cwd().join("pages/indoubt-retry.1")).unwrap().contains("force"));
 }
+
+#[test]
+fn a_doubt_offers_a_rule_that_loads_and_settles_nothing_until_it_is_filled_in() {
+    let server = Server::losing(Wire::Stdio, true);
+    let home = Home::with(&server, "timeout = '200ms'");
+    let id = home.run("call shop charge order=7").ends("in_doubt 0-1").id();
+    let story = home.plain(&format!("show {id}")).says("has these reads: lookup").stdout.clone();
+    let rule: Vec<_> = story.lines().skip_while(|line| !line.contains("[peers.")).take(3).collect();
+    let rule = format!("{}\nsettle = '1ms'", rule.join("\n"));
+
+    home.configure(&server, &rule);
+    home.run(&format!("verify {id}")).ends("in_doubt 0-1");
+    home.configure(&server, &rule.replace("ITS_LIST[*]\"", "charges[*]\", args = { order = '{{args.order}}' }"));
+    home.run(&format!("verify {id}")).ends("ran 1");
+}

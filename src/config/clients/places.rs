@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Client, Scope};
+use crate::platform;
 
 /// The configs that exist: the user's, the current project's, and then the administrator's.
 pub fn existing() -> Vec<(Client, PathBuf)> {
@@ -83,7 +84,7 @@ fn user_files() -> Vec<(Client, PathBuf)> {
 }
 
 fn system_files() -> Vec<(Client, PathBuf)> {
-    let (claude, gemini) = match cfg!(target_os = "macos") {
+    let (claude, gemini) = match platform::IS_MACOS {
         true => ("/Library/Application Support/ClaudeCode", "/Library/Application Support/GeminiCli"),
         false => ("/etc/claude-code", "/etc/gemini-cli"),
     };

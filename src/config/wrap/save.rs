@@ -2,10 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use crate::config::{Error, Home};
+use crate::platform;
 
 /// Changes the text of a file from `old` to `new` in one step, and returns the backup's path.
 /// Both are without the byte order mark, which stays if the file has one.
@@ -31,10 +31,8 @@ pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf
 /// A file beside `real` with the same owner and mode.
 fn draft(real: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
     let mut draft = tempfile::Builder::new().prefix(".indoubt-").tempfile_in(real.parent().unwrap_or(real))?;
-    let (theirs, ours) = (fs::metadata(real)?, draft.as_file().metadata()?);
-    if (theirs.uid(), theirs.gid()) != (ours.uid(), ours.gid()) {
-        fchown(draft.as_file(), Some(theirs.uid()), Some(theirs.gid()))?;
-    }
+    let theirs = fs::metadata(real)?;
+    platform::match_owner(draft.as_file(), &theirs)?;
     draft.write_all(text.as_bytes())?;
     draft.as_file().set_permissions(theirs.permissions())?;
     draft.as_file().sync_all()?;
@@ -45,7 +43,7 @@ fn draft(real: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
 /// the ignore rule that keeps the original's credentials out of the repository.
 fn back_up(path: &Path, text: &str, home: &Home) -> io::Result<PathBuf> {
     let directory = home.data().join("backups");
-    Home::create_private(&directory)?;
+    platform::create_private_directory(&directory)?;
     let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ-").to_string();
     let name = format!("-{}", path.file_name().unwrap_or_default().display());
     let mut copy = tempfile::Builder::new().prefix(&time).suffix(&name).tempfile_in(directory)?;

@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::config::clients::tree::Node;
 use crate::config::clients::{Entry, Tap, hide};
 use crate::config::{Error, Home, Source};
+use crate::platform;
 
 /// The options that a second `wrap` replaces, besides `--guard`. Any other is the user's, and stays.
 const REPLACED: [&str; 3] = ["--approve", "--home", "--config"];
@@ -80,7 +81,7 @@ fn absolute(path: &Path) -> Result<String, Error> {
 
 /// A warning, if the user's directories hang on a variable that a client may not pass on.
 pub fn moved_directories(source: &Source) -> Option<String> {
-    let home = std::env::home_dir().filter(|_| cfg!(target_os = "linux") && !is_chosen(&source.home))?;
+    let home = std::env::home_dir().filter(|_| platform::FOLLOWS_XDG && !is_chosen(&source.home))?;
     let is_moved = |(name, usual): &(&str, &str)| {
         std::env::var_os(name).is_some_and(|it| !it.is_empty() && home.join(usual) != it)
     };

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::config::Layer;
 use crate::config::playbook::Step;
-use crate::config::{Home, Layer};
 use crate::host::Desk;
 use crate::journal;
 use crate::mcp::Tool;
+use crate::platform;
 use crate::text::nearest;
 
 /// How often a run whose id is in use looks whether it is free.
@@ -49,10 +49,10 @@ impl Turn {
         let directory = desk.store.home.data().join("run");
         let path = directory.join(format!("{}.lock", String::from(crate::json::digest(&id.into()))));
         let try_lock = || -> io::Result<Option<File>> {
-            let file = Home::create_private(&directory).and_then(|()| File::create(&path))?;
+            let file = platform::create_private_directory(&directory).and_then(|()| File::create(&path))?;
             match file.try_lock() {
                 // Its last holder may have removed this very file meanwhile.
-                Ok(()) => Ok((file.metadata()?.nlink() > 0).then_some(file)),
+                Ok(()) => Ok(platform::is_linked(&file.metadata()?).then_some(file)),
                 Err(TryLockError::WouldBlock) => Ok(None),
                 Err(TryLockError::Error(error)) => Err(error),
             }

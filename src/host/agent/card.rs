@@ -138,7 +138,7 @@ impl Agent {
                 (Some(Err(fault)), _) if head.is_failure() => {
                     let Cause { text, again } = *fault.cause();
                     let advice = match head.status {
-                        401 | 403 => "; give its credentials in the peer's `headers`",
+                        401 | 403 => "; give the peer credentials, in `headers`, `token`, `oauth` or `sigv4`",
                         404 | 405 => "; if its card is elsewhere, set `card` to that URL",
                         _ => "",
                     };

@@ -9,10 +9,11 @@ use url::Url;
 
 use super::Agent;
 use crate::a2a::{Card, signed};
-use crate::config::{Home, KeySources, Network, redact};
+use crate::config::{KeySources, Network, redact};
 use crate::jose::{Keys, Protected};
 use crate::journal::{self, Event, Signature, Vetted};
 use crate::json::{self, Object};
+use crate::platform;
 use crate::text::excerpt;
 use crate::transport::http::{Client, Failure, Part, Request};
 use crate::transport::{Gate, Piece};
@@ -89,7 +90,8 @@ impl Agent {
         let before: Option<Object> = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
         if before.as_ref() != Some(&now) {
             // It only serves a warning, so a failure to keep it stops nothing.
-            _ = Home::create_private(&directory).and_then(|()| fs::write(&path, Value::from(now.clone()).to_string()));
+            _ = platform::create_private_directory(&directory)
+                .and_then(|()| fs::write(&path, Value::from(now.clone()).to_string()));
         }
         let Some(before) = before else { return Vec::new() };
         let names = now.keys().chain(before.keys().filter(|name| !now.contains_key(*name)));

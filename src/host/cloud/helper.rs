@@ -2,24 +2,13 @@
 
 use std::process::Stdio;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use process_wrap::tokio::{CommandWrap, ProcessSession};
 use tokio::io::AsyncReadExt;
 
 use crate::config::{Helper, redact};
+use crate::platform;
 use crate::text::duration;
 
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
-
-/// Kills a program and what it has started, unless that program has been waited for.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.0.into_iter().for_each(|group| _ = killpg(group, Signal::SIGKILL));
-    }
-}
 
 /// The program, as the subject of a sentence. Its arguments may be credentials.
 pub fn title(helper: &Helper) -> String {
@@ -34,13 +23,11 @@ pub async fn run(helper: &Helper) -> Result<String, String> {
 }
 
 async fn output(words: &[String]) -> Result<String, String> {
-    let mut command = CommandWrap::with_new(&words[0], |command| {
-        command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    });
-    // In a session of its own it cannot open our terminal, so one that wants to ask something fails.
-    let spawned = command.wrap(ProcessSession).spawn();
-    let mut child = spawned.map_err(|error| format!("cannot be started ({error}); install it, or give its path"))?;
-    let mut group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
+    let mut command = tokio::process::Command::new(&words[0]);
+    command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    // It cannot open our terminal, so one that wants to ask something fails.
+    let (mut child, group) = platform::Group::spawn(command)
+        .map_err(|error| format!("cannot be started ({error}); install it, or give its path"))?;
     let (mut bytes, unread) = (Vec::new(), |error| format!("could not be read: {error}"));
     if let Some(stdout) = child.stdout().take() {
         stdout.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(unread)?;
@@ -49,7 +36,7 @@ async fn output(words: &[String]) -> Result<String, String> {
         return Err("printed more than the limit of 64 KiB; it must print only the credential".into());
     }
     let status = child.inner_mut().wait().await.map_err(unread)?;
-    group.0 = None;
+    group.release();
     if !status.success() {
         return Err(format!("failed ({status}); run it yourself to see why, as you may have to log in"));
     }

@@ -1,0 +1,75 @@
+//! Files: who may read them, which one a path names, and reading at an offset.
+
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::Path;
+
+/// Tells one file from another, whatever their names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(path: &Path) -> Option<FileId> {
+        path.metadata().ok().map(|it| FileId::from(&it))
+    }
+}
+
+impl From<&Metadata> for FileId {
+    fn from(metadata: &Metadata) -> FileId {
+        FileId(metadata.dev(), metadata.ino())
+    }
+}
+
+/// Whether an open file still has a name.
+pub fn is_linked(metadata: &Metadata) -> bool {
+    metadata.nlink() > 0
+}
+
+pub fn read_at(file: &File, to: &mut [u8], offset: u64) -> io::Result<usize> {
+    file.read_at(to, offset)
+}
+
+pub fn read_exact_at(file: &File, to: &mut [u8], offset: u64) -> io::Result<()> {
+    file.read_exact_at(to, offset)
+}
+
+pub fn free_bytes(directory: &Path) -> io::Result<u64> {
+    let disk = nix::sys::statvfs::statvfs(directory)?;
+    #[allow(clippy::useless_conversion, reason = "their types differ between systems")]
+    Ok(u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into()))
+}
+
+pub fn user_id() -> u32 {
+    nix::unistd::geteuid().as_raw()
+}
+
+/// Options under which a new file is for this user alone.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+/// Creates a directory that only this user can enter, with any parents that are missing.
+pub fn create_private_directory(directory: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)
+}
+
+pub fn make_private(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(0o600))
+}
+
+/// Whether a file or a directory is this user's, and nobody else has any right to it. A link is not.
+pub fn is_private(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| !it.is_symlink() && it.uid() == user_id() && it.mode() & 0o077 == 0)
+}
+
+/// Gives a file the owner and the group of another.
+pub fn match_owner(file: &File, other: &Metadata) -> io::Result<()> {
+    let own = file.metadata()?;
+    match (other.uid(), other.gid()) == (own.uid(), own.gid()) {
+        true => Ok(()),
+        false => fchown(file, Some(other.uid()), Some(other.gid())),
+    }
+}

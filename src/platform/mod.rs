@@ -1,0 +1,17 @@
+//! All that depends on the operating system. It is written for Unix, and a port starts here.
+
+mod files;
+mod pipes;
+mod processes;
+
+pub use files::{
+    FileId, create_private_directory, free_bytes, is_linked, is_private, make_private, match_owner, private_file,
+    read_at, read_exact_at, user_id,
+};
+pub use pipes::{blocking, close_stdout, has_input, into_file, read_unbuffered, takes_at_once};
+pub use processes::{ENDINGS, Group, Signal, Signals, describe_exit, exit_code, kill, set_apart, survive_file_limit};
+pub use tokio::net::{UnixListener as LocalListener, UnixStream as LocalStream};
+
+pub const IS_MACOS: bool = cfg!(target_os = "macos");
+/// Whether the `XDG_` variables say where a user's directories are.
+pub const FOLLOWS_XDG: bool = cfg!(target_os = "linux");
