@@ -7,7 +7,7 @@ use url::Url;
 
 use super::compensate::Deed;
 use super::section::Section;
-use super::{Error, Verify};
+use super::{Config, Error, Peer, Source, Verify};
 use crate::call::{Approve, Contract, Hints, Proof, Rules};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
@@ -27,6 +27,15 @@ pub enum OnCancel {
     Auto,
     Keep,
     Forward,
+}
+
+/// What a recording keeps of a call's content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Full,
+    /// Only its size and a keyed hash.
+    Hash,
 }
 
 /// The rules that one place sets. What it leaves unset shows through from the layer below.
@@ -52,6 +61,7 @@ pub struct Layer {
     pub compensate: Option<Arc<Deed>>,
     pub task: Option<bool>,
     pub roots: Option<Arc<[Url]>>,
+    pub record: Option<Record>,
     /// Someone is there to answer the peer's questions. Only a command sets this.
     pub is_attended: bool,
 }
@@ -68,6 +78,8 @@ pub struct ToolRules {
     pub wants_task: bool,
     /// The directories that a server is told of when it asks.
     pub roots: Arc<[Url]>,
+    /// Its content may not be recorded.
+    pub is_withheld: bool,
 }
 
 impl Layer {
@@ -95,6 +107,7 @@ impl Layer {
             compensate: section.section("compensate")?.map(Deed::from_rule).transpose()?.map(Arc::new),
             task: section.take("task")?,
             roots: take_roots(section)?,
+            record: section.take("record")?,
             ..Layer::take_limits(section)?
         })
     }
@@ -135,6 +148,7 @@ impl Layer {
             compensate: self.compensate.clone().or_else(|| below.compensate.clone()),
             task: self.task.or(below.task),
             roots: self.roots.clone().or_else(|| below.roots.clone()),
+            record: self.record.or(below.record),
             is_attended: self.is_attended || below.is_attended,
         }
     }
@@ -175,10 +189,40 @@ impl Layer {
             is_attended: self.is_attended,
             ..Rules::default()
         };
-        let Layer { key_arg, verify, compensate, on_cancel, task, roots, .. } = self;
+        let Layer { key_arg, verify, compensate, on_cancel, task, roots, record, .. } = self;
         let (on_cancel, wants_task, roots) =
             (on_cancel.unwrap_or_default(), task == Some(true), roots.unwrap_or_default());
-        ToolRules { rules, key_arg, verify, compensate, on_cancel, wants_task, roots }
+        ToolRules {
+            rules,
+            key_arg,
+            verify,
+            compensate,
+            on_cancel,
+            wants_task,
+            roots,
+            is_withheld: record == Some(Record::Hash),
+        }
+    }
+}
+
+impl Peer {
+    /// Whether any of its rules keeps content out of recordings.
+    pub fn withholds(&self) -> bool {
+        self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]).any(|layer| layer.record == Some(Record::Hash))
+    }
+}
+
+impl Source {
+    /// What to go by where the config has a mistake. If that may have a rule to withhold something, everything is.
+    pub fn fallback(&self) -> Config {
+        let files = [self.user_file()].into_iter().chain(self.file.is_none().then(|| super::PROJECT_FILE.into()));
+        let may_withhold = files
+            .filter(|file| file.exists())
+            .any(|file| super::read_text(&file).map_or(true, |text| text.contains("record") || text.contains("hash")));
+        Config {
+            defaults: Layer { record: may_withhold.then_some(Record::Hash), ..Layer::default() },
+            ..Config::default()
+        }
     }
 }
 

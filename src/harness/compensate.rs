@@ -7,6 +7,7 @@ use crate::config::compensate::{Deed, Values};
 use crate::config::{Layer, Peer};
 use crate::host::{Desk, Draft, Error, Input, NewCall, Started, as_called, is_replayable, peer_of};
 use crate::journal;
+use crate::journal::marker::{self, is_withheld};
 use crate::mcp::ToolResult;
 use crate::session::{Answer, Handle, Index, Session, Store};
 
@@ -33,6 +34,9 @@ pub async fn compensate(
         let usual = as_called(peer_of(&config, session, call, against, is_own)?, call);
         let given = session.fold.number(call.id).filter(|_| is_own).map(|number| session.undo(number));
         let deed = match (given.transpose()?.flatten(), usual.rules(&call.subject.name, &Layer::default()).compensate) {
+            (Some(given), _) if given.args.get(marker::MEMBER).and_then(Value::as_str).is_some_and(marker::is) => {
+                return Err(refuse("has a compensation that was not kept (record = \"hash\"); make that call by hand"));
+            }
             (Some(given), _) => given,
             (None, Some(rule)) => fill(&rule, &parts(session, call)?, &[])
                 .map_err(|problem| refuse(&format!("cannot be compensated: {problem}")))?,
@@ -95,8 +99,10 @@ pub(super) fn doing(peer: Peer, deed: Deed, approval: Approval) -> Result<NewCal
 
 /// What placeholders can name of a call. Whatever it lacks is left out, so that using that is an error.
 pub(super) fn parts(session: &Session, call: &Call) -> Result<Value, journal::Error> {
-    let args: Value = serde_json::from_str(&session.arguments(call)?.0).unwrap_or_default();
-    let answer = session.edited_result(call)?.or(session.answer(call)?).filter(|it| matches!(it, Answer::Result(_)));
+    let (args, answer) = (session.arguments(call)?.0, session.edited_result(call)?.or(session.answer(call)?));
+    let (lacks_args, lacks_answer) = (is_withheld(&args), answer.as_ref().is_some_and(|it| is_withheld(it.json())));
+    let args: Value = serde_json::from_str(&args).ok().filter(|_| !lacks_args).unwrap_or_default();
+    let answer = answer.filter(|it| matches!(it, Answer::Result(_)) && !lacks_answer);
     // What an attempt said in failing is not the result of a later one whose effect was found.
     let answer = answer.filter(|_| call.state() != State::Done || has_result(call));
     let text = answer.as_ref().map(|answer| match answer.of_agent() {
@@ -107,6 +113,7 @@ pub(super) fn parts(session: &Session, call: &Call) -> Result<Value, journal::Er
     let (result, task) = (answer.map(|answer| answer.value()), call.task().map(|task| &task.id));
     let mut parts =
         json!({"args": args, "key": call.sent_key(), "result": result, "text": text, "json": parsed, "task": task});
+    parts[marker::MEMBER] = (lacks_args || lacks_answer).then_some(true).into();
     parts.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| !part.is_null()));
     Ok(parts)
 }
@@ -118,7 +125,17 @@ fn has_result(call: &Call) -> bool {
 /// Fills in a compensation from the [`parts`] of the call that it undoes, and from `more`.
 pub(super) fn fill(deed: &Deed, parts: &Value, more: &[(&'static str, &Value)]) -> Result<Deed, String> {
     let own = ["args", "key", "result", "text", "json", "task"].map(|word| (word, &parts[word]));
-    deed.fill(&Values(&[&own[..], more].concat()))
+    deed.fill(&Values(&[&own[..], more].concat())).map_err(|problem| explain(problem, [parts]))
+}
+
+/// Adds to the trouble with a placeholder that some of the [`parts`] that it could name were not kept.
+pub(super) fn explain<'a>(problem: String, parts: impl IntoIterator<Item = &'a Value>) -> String {
+    match parts.into_iter().any(|parts| parts[marker::MEMBER] == true) {
+        true => {
+            format!("{problem}. With record = hash, content is gone once its process ends, so make this call by hand")
+        }
+        false => problem,
+    }
 }
 
 fn no_rule(call: &Call, peer: &Peer) -> String {

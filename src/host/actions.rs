@@ -8,7 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use super::{Edit, Error, arguments};
+use super::{Asked, Edit, Error, arguments, lookup, withheld};
 use crate::call::{Approval, Attempt, Call, CallId, Digest, Flag, Goal, Leave, State, TaskId};
 use crate::config::{Config, Layer, Peer, Target};
 use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
@@ -225,8 +225,17 @@ impl Owner {
             return Ok(no_rule(&call, &peer));
         }
         (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
-        arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
-            .map_err(Error::Refused)?;
+        let (known, _) =
+            arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
+                .map_err(Error::Refused)?;
+        let cannot_look = rules.verify.as_ref().is_some_and(|it| lookup::fill(it, &known, call.sent_key()).is_err());
+        // Following a task needs none of them, and neither does an order that will find the call finished.
+        let is_over =
+            goal == Goal::Complete && !matches!(call.state(), State::InDoubt | State::NotRun | State::NeedsInput);
+        let needs_arguments = (goal.may_send() && !is_over) || (goal == Goal::Verify && cannot_look);
+        if needs_arguments && recorder.session().lacks_arguments(&call)? {
+            return Err(Error::Refused(withheld::gone(&call)));
+        }
         Job::resume(&connection, number, goal, Plan { overrides, ..Plan::work(&call.subject.name, rules, approval) })?;
         Ok(String::new())
     }
@@ -277,7 +286,15 @@ impl Owner {
             )));
         }
         arguments::check(&edited).map_err(Error::Refused)?;
-        let request = arguments::refingerprint(call, &edited, &key_at);
+        let (subject, bare) = (&call.subject, arguments::bare(call, edited.clone(), &key_at));
+        let asked = Asked {
+            peer: subject.identity,
+            method: &subject.method,
+            name: &subject.name,
+            arguments: &bare,
+            key_at: &[],
+        };
+        let request = self.recorder.tape.fingerprint(&asked);
         Ok((to_raw_value(&edited).expect("a value can be serialised"), key_at, request))
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::a2a::{self, message};
 use crate::call::{Call, Digest, Subject};
 use crate::config::{Secrets, redact};
-use crate::journal;
+use crate::journal::{self, marker};
 use crate::json::{self, Object};
 use crate::mcp::key::{self, Slot};
 use crate::session::Session;
@@ -97,6 +97,9 @@ pub fn check(arguments: &Value) -> Result<(), String> {
     if text.len() > MAX_BYTES {
         return Err("the arguments make a frame over the limit of 64 MiB, so nothing was sent".into());
     }
+    if marker::is_in(&text) {
+        return Err("the arguments hold a marker of content that was not kept; put the content in its place".into());
+    }
     json::parse_object(&text).map(drop)
 }
 
@@ -108,8 +111,8 @@ pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, ke
     }
 }
 
-/// The fingerprint that a call would have with these arguments.
-pub fn refingerprint(call: &Call, arguments: &Value, key_at: &[String]) -> Digest {
+/// The fingerprint that a call would have with these arguments, where nothing is withheld.
+fn refingerprint(call: &Call, arguments: &Value, key_at: &[String]) -> Digest {
     let Subject { identity, method, name, .. } = &*call.subject;
     fingerprint(*identity, method, name, &bare(call, arguments.clone(), key_at), &[])
 }
@@ -142,6 +145,12 @@ pub fn exact(
     let Some(mask) = redact::first_mask(&session.arguments(call)?.0).map(excerpt) else {
         return recorded(session, call, own).map(Ok);
     };
+    // The fingerprint of a withheld call is keyed, and its arguments were given to this very process.
+    if session.is_withheld(call)? {
+        let (arguments, key_at) = recorded(session, call, own)?;
+        let arguments = serde_json::from_str(&others.restore(arguments.to_string())).unwrap_or(arguments);
+        return Ok(Ok((arguments, key_at)));
+    }
     // A mask that the operator left in edited arguments was asked for as a mask, and is filled in.
     for (compared, sent) in [(own, own), (others, others), (&Secrets::default(), own)] {
         let (arguments, key_at) = recorded(session, call, compared)?;

@@ -18,7 +18,7 @@ use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::recorder::Recorder;
-use super::{Action, Attendant, Error, Input, Limits, Steer, control};
+use super::{Action, Asked, Attendant, Error, Input, Limits, Steer, control, refill};
 use crate::call::{Approval, Call, CallId, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
@@ -233,18 +233,21 @@ impl Desk {
         let handle = self.store.relocate(handle);
         let refuse =
             |problem: &str| Err(Error::Refused(format!("this key belongs to call {}, {problem}", handle.call)));
-        let session = handle.path.exists().then(|| Session::load(&handle.path)).transpose()?;
+        let session = handle.path.exists().then(|| Session::load(&handle.path).map(Session::recalling)).transpose()?;
         let Some((session, call)) = session.as_ref().and_then(|it| Some((it, it.call(handle.call)?))) else {
             return refuse("whose recording is gone, so it may have run; use another key to send this anyway");
         };
         let earlier = || arguments::recorded(session, call, &Default::default()).unwrap_or_default().0;
         let arguments = typed.map_or_else(|| new.input.like(&earlier()), Ok).map_err(Error::Refused)?;
-        let request =
-            arguments::fingerprint(call.subject.identity, &call.subject.method, &new.tool, &arguments, key_at);
+        let (peer, method, key_arg) =
+            (call.subject.identity, &*call.subject.method, new.peer.rules(&new.tool, &new.overrides).key_arg);
+        let asked = Asked { peer, method, name: &new.tool, arguments: &arguments, key_at };
+        let requests = asked.fingerprints(&self.store.home, key_arg.as_deref())?;
         let first = session.fold.number(call.id).map(|number| session.first_request(number)).transpose()?;
-        if request != call.request && Some(request) != first {
+        if !requests.iter().any(|request| *request == call.request || Some(*request) == first) {
             return refuse("which had another tool or other arguments; a different request needs a new key");
         }
+        refill(&self.store.home, session, call, &arguments, &new.peer.address()?.secrets)?;
         // A word that did not fit the schema may be why it was not run, and it fits no better now.
         if call.state() == State::NotRun
             && !new.input.presumed_texts().is_empty()
@@ -331,7 +334,7 @@ impl Desk {
         let read = |session: &Session| session.call(handle.call).map(|call| read(session, call)).ok_or_else(gone);
         match (self.owner_of(handle), self.store.relocate(handle.clone()).path) {
             (Some(owner), _) => read(&owner.recorder.session()),
-            (None, path) if path.exists() => read(&Session::load(&path)?),
+            (None, path) if path.exists() => read(&Session::load(&path)?.recalling()),
             (None, _) => Err(gone()),
         }
     }

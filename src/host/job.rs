@@ -9,10 +9,10 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 use tokio::task::spawn_local;
 
-use super::arguments;
 use super::connection::{Attempted, Connection};
 use super::link::Link;
 use super::recorder::Recorder;
+use super::{Asked, arguments};
 use crate::a2a;
 use crate::call::engine::{self, Command};
 use crate::call::{Approval, CallId, Claims, Contract, Goal, Key, Order, Point};
@@ -126,11 +126,22 @@ impl Job {
         let scope = plan.bind(recorder);
         let json = to_raw_value(&plan.arguments).expect("a value can be serialised");
         recorder.reveal(&plan.name, plan.key.as_ref());
+        recorder.heed(peer, &connection.peer.borrow())?;
+        let is_covered =
+            |source: CallId| recorder.session().call(source).is_some_and(|it| recorder.covers(&it.subject));
+        recorder.cover(
+            peer,
+            id,
+            (plan.method, &plan.name),
+            plan.parent.into_iter().chain(plan.compensates).any(is_covered),
+        )?;
+        let asked =
+            Asked { peer, method: plan.method, name: &plan.name, arguments: &plan.arguments, key_at: &plan.key_at };
         let number = recorder.intend(Intent {
             call: id,
             parent: plan.parent,
             peer,
-            request: arguments::fingerprint(peer, plan.method, &plan.name, &plan.arguments, &plan.key_at),
+            request: recorder.tape.fingerprint(&asked),
             method: plan.method.into(),
             name: plan.name.clone(),
             key: plan.key.clone(),
@@ -156,6 +167,14 @@ impl Job {
         let (recorder, call) = (&connection.recorder, connection.recorder.call(number).id);
         let order = Order { goal, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) };
         recorder.reveal(&plan.name, recorder.call(number).key.as_ref());
+        recorder.heed(connection.address.identity, &connection.peer.borrow())?;
+        // What was withheld stays so, whatever the rules are now and whichever peer it goes to.
+        let subject = recorder.call(number).subject.clone();
+        let is_withheld = recorder.session().is_withheld(&recorder.call(number))?
+            || recorder.covers_on(connection.address.identity, &subject.method, &subject.name);
+        for peer in [subject.identity, connection.address.identity] {
+            recorder.cover(peer, call, (&subject.method, &subject.name), is_withheld)?;
+        }
         recorder.record(Event::Order(Reorder { call, order }))?;
         Ok(Job::spawn(connection, number, plan))
     }
@@ -204,6 +223,7 @@ impl Job {
                 continue;
             }
             match command {
+                _ if self.refuse_marker(command)? => {}
                 Command::Prepare if is_turn => self.prepare_turn().await?,
                 Command::Send { budget } if is_turn => self.send_turn(budget).await?,
                 Command::Prepare if is_send => self.prepare_message().await?,
@@ -262,9 +282,11 @@ impl Job {
         if call.claims.defers && link.era() != Era::Modern && self.template.is_none() {
             extra.insert("task".into(), Object::new().into());
         }
+        // A resource's name is its URI, which may have been withheld.
+        let uri = arguments["uri"].as_str().filter(|_| &*call.subject.method == mcp::READ).map(str::to_owned);
         let request = Request {
             method: &call.subject.method,
-            name: &call.subject.name,
+            name: uri.as_deref().unwrap_or(&call.subject.name),
             mirrored: self.mirrors_on(link).then(|| self.mirrored(&arguments)).flatten(),
             arguments,
             extra,

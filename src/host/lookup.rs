@@ -7,9 +7,10 @@ use serde_json::Value;
 use super::arguments::recorded;
 use super::job::{Job, Plan};
 use super::recorder::Recorder;
-use crate::call::{Call, CallId, Digest, Finding, Look, Purpose, State, Time};
-use crate::config::{Layer, Lookup, ToolRules};
-use crate::journal::{self, About, Event, Looked};
+use super::veil::Seal;
+use crate::call::{Call, CallId, Digest, Finding, Key, Look, Purpose, State, Time};
+use crate::config::{Layer, Lookup, ToolRules, Verify};
+use crate::journal::{self, About, Event, Looked, marker};
 use crate::mcp::{self, ToolResult};
 use crate::session::{self, Session, timestamp};
 
@@ -21,11 +22,13 @@ impl Job {
         let asked = self.recorder.now().steady;
         let key = self.recorder.call(self.number).sent_key().cloned();
         let lookup = match &self.rules.verify {
-            Some(verify) => verify.lookup(&self.arguments()?.0, key.as_ref()),
+            Some(verify) => fill(verify, &self.arguments()?.0, key.as_ref()),
             None => Err("there is no verify rule".into()),
         };
+        let subject = self.recorder.call(self.number).subject.clone();
+        let digest = |lookup: &Lookup| self.recorder.lookup_digest(&subject, lookup.digest());
         let (by, digest, mut finding) = match &lookup {
-            Ok(lookup) => self.read(lookup, budget).await.map(|(by, finding)| (Some(by), lookup.digest(), finding))?,
+            Ok(lookup) => self.read(lookup, budget).await.map(|(by, finding)| (Some(by), digest(lookup), finding))?,
             Err(problem) => (None, Digest::default(), Finding::Failed(problem.clone())),
         };
 
@@ -111,15 +114,31 @@ impl Job {
                 && call.may_show_after(since)
                 && call.rules.verify.as_ref().is_none_or(|proof| proof.tool == lookup.tool)
         };
+        let sealed = Seal::find(&self.recorder.store.home)?.map(|seal| seal.digest(&lookup.digest().0));
+        let is_ours = |digest: Digest| digest == lookup.digest() || Some(digest) == sealed;
         for call in session.calls().iter().filter(is_candidate) {
             let arguments: Value = recorded(session, call, &self.connection.address.secrets)?.0;
-            let ours = rules.verify.as_ref().and_then(|verify| verify.lookup(&arguments, call.key.as_ref()).ok());
-            if ours.as_ref() == Some(lookup) || call.sightings().iter().any(|it| it.look.lookup == lookup.digest()) {
+            let ours = rules.verify.as_ref().and_then(|verify| fill(verify, &arguments, call.key.as_ref()).ok());
+            let mut looks = call.sightings().iter().map(|it| it.look.lookup).filter(|it| *it != Digest::default());
+            // Without its arguments, only a lookup that it made by the same rule shows that it is elsewhere.
+            let is_elsewhere = call.subject.name == subject.name && looks.clone().next().is_some();
+            let is_unknown = ours.is_none() && !is_elsewhere && session.lacks_arguments(call)?;
+            if ours.as_ref() == Some(lookup) || is_unknown || looks.any(is_ours) {
                 return Ok(Some(call.id));
             }
         }
         Ok(None)
     }
+}
+
+/// A rule's lookup for some arguments, unless it needs any that were withheld.
+pub(super) fn fill(verify: &Verify, arguments: &Value, key: Option<&Key>) -> Result<Lookup, String> {
+    let lookup = verify.lookup(arguments, key);
+    if !arguments[marker::MEMBER].as_str().is_some_and(marker::is) {
+        return lookup;
+    }
+    let known = verify.lookup(&mcp::key::without(arguments.clone(), &[marker::MEMBER.into()]), key);
+    known.ok().filter(|known| lookup.as_ref() == Ok(known)).ok_or("the rule needs arguments that were not kept".into())
 }
 
 /// What the answer to a lookup's read shows.
@@ -129,6 +148,7 @@ pub(super) fn finding(recorder: &Recorder, read: usize, lookup: &Lookup) -> Resu
     let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
     let result = answer.map(|answer| recorder.tape.secrets().restore(answer.json().to_owned()));
     Ok(match result.as_deref().map(ToolResult::parse) {
+        _ if result.as_deref().is_some_and(marker::is_withheld) => Finding::Failed("its result was not kept".into()),
         Some(Some(result)) => lookup.count(result.structured.as_ref(), &result.texts()),
         Some(None) => Finding::Failed("its result is malformed".into()),
         None => Finding::Failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.fate())),

@@ -29,6 +29,8 @@ mod scope;
 mod shelves;
 mod tape;
 mod tokens;
+mod veil;
+mod withheld;
 
 use std::future::Future;
 
@@ -49,6 +51,7 @@ pub use scope::{NewScope, Scope};
 pub use shelves::{Fetch, Subscription};
 pub use tape::Tape;
 use tokio::signal::unix::{SignalKind, signal};
+pub use withheld::{Asked, refill};
 
 use crate::{config, journal, session};
 

@@ -56,7 +56,7 @@ impl Recorder {
             granted: RefCell::default(),
             debugged: Notify::new(),
             attendant: RefCell::default(),
-            session: RefCell::new(session),
+            session: RefCell::new(session.recalling()),
             is_folding: true.into(),
             changed,
             is_released_whole: false.into(),

@@ -23,7 +23,7 @@ impl Desk {
         against: Option<&str>,
         approval: Approval,
     ) -> Result<Handle, Error> {
-        let session = Session::load(&handle.path)?;
+        let session = Session::load(&handle.path)?.recalling();
         let call = session.call(handle.call).filter(|call| is_replayable(call)).ok_or_else(|| {
             Error::Refused(format!("call {} is not a tool call or a send, and only those can be replayed", handle.call))
         })?;
@@ -75,6 +75,12 @@ fn prepare(
 ) -> Result<(Object, Layer), Error> {
     if call.gaps.arguments && edit.is_none() {
         return Err(Error::Refused(format!("the trace does not hold all the arguments of call {}", call.id)));
+    }
+    if edit.is_none() && session.lacks_arguments(call)? {
+        return Err(Error::Refused(format!(
+            "the arguments of call {} were not kept (record = \"hash\"); give them with `replay --args`",
+            call.id
+        )));
     }
     let (recorded, mut key_at) = match secrets {
         Some(secrets) if edit.is_none() && call.drive.is_some() => {

@@ -1,12 +1,14 @@
 //! The writing end of a session, which a tap's relay threads share with the host.
 
+use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::call::{Moment, Time};
-use crate::config::Secrets;
+use super::veil::{Seal, Veil};
+use crate::call::{Digest, Moment, Time};
+use crate::config::{Home, Secrets};
 use crate::journal::{Clock, Error, Event, Frame, LinkId, Record, Writer};
 use crate::session::{Session, timestamp};
 
@@ -20,6 +22,9 @@ struct Head {
     /// The latest moment at which both clocks were written down.
     anchor: Moment,
     lines: Vec<u8>,
+    /// The peer of each link that is open, until there is a veil to know that.
+    links: HashMap<LinkId, Digest>,
+    veil: Option<Box<Veil>>,
 }
 
 pub struct Tape {
@@ -32,7 +37,8 @@ pub struct Tape {
 
 impl Tape {
     pub fn new(writer: Writer, session: &Session) -> Tape {
-        let head = Mutex::new(Head { writer, anchor: session.fold.last(), lines: Vec::new() });
+        let (lines, links, veil) = Default::default();
+        let head = Mutex::new(Head { writer, anchor: session.fold.last(), lines, links, veil });
         let started = Time(session.started().as_microsecond());
         Tape { head, secrets: RwLock::default(), started, origin: (Instant::now(), session.now()) }
     }
@@ -50,14 +56,41 @@ impl Tape {
         change(&mut self.secrets.write().unwrap_or_else(PoisonError::into_inner));
     }
 
-    /// Appends one record, and returns its line and the offset at which that begins.
+    /// Asks what is withheld, if anything is.
+    pub(super) fn with_veil<T>(&self, ask: impl FnOnce(&Veil) -> T) -> Option<T> {
+        self.head().veil.as_deref().map(ask)
+    }
+
+    /// Withholds more from now on.
+    pub(super) fn draw_veil(&self, home: &Home, change: impl FnOnce(&mut Veil)) -> Result<(), Error> {
+        let head = &mut *self.head();
+        if head.veil.is_none() {
+            let seal = Seal::make(home).inspect_err(|error| head.writer.fail(&error.to_string()))?;
+            head.veil = Some(Box::new(Veil::new(seal, std::mem::take(&mut head.links))));
+        }
+        if let Some(veil) = &mut head.veil {
+            change(veil);
+        }
+        Ok(())
+    }
+
+    /// Appends one record, and returns its line as it was written and the offset at which that begins.
     pub fn append(&self, event: Event<'_>) -> Result<(u64, Vec<u8>), Error> {
         let mut head = self.head();
         // A new owner's first record has to be the one that says so.
         let t = if matches!(event, Event::Adopt(_)) { self.t(self.now()) } else { self.stamp(&mut head)? };
-        let mut line = Vec::with_capacity(256);
+        let (head, mut line) = (&mut *head, Vec::with_capacity(256));
+        let links = head.veil.as_deref_mut().map_or(&mut head.links, Veil::links);
+        match &event {
+            Event::Open(open) => _ = links.insert(open.link, open.peer),
+            Event::Close(close) => _ = links.remove(&close.link),
+            _ => {}
+        }
         spell(&mut line, t, event);
-        let line = self.secrets().mask(&line).into_owned();
+        let mut line = self.secrets().mask(&line).into_owned();
+        if let Some(veil) = &mut head.veil {
+            line = veil.apply(line);
+        }
         Ok((head.writer.append(&line)?, line))
     }
 
@@ -80,7 +113,12 @@ impl Tape {
         let (t, head, mut from) = (self.stamp(&mut head)?, &mut *head, 0);
         head.lines.clear();
         for to in memchr::memchr_iter(b'\n', &bytes).chain([bytes.len()]) {
+            let start = head.lines.len();
             spell(&mut head.lines, t, describe(Frame::new(link, &bytes[from..to])));
+            if let Some(veil) = &mut head.veil {
+                let kept = veil.apply(head.lines.split_off(start));
+                head.lines.extend(kept);
+            }
             from = to + 1;
         }
         let appended = head.writer.append(&head.lines).map(drop);

@@ -8,6 +8,8 @@ mod fault;
 mod harness;
 mod imported;
 mod lines;
+pub mod marker;
+pub mod overlay;
 mod payload;
 mod reader;
 mod record;

@@ -51,6 +51,8 @@ pub struct Reader {
     file: Option<Arc<File>>,
     /// The file has no name, and stands in for what is at `path`.
     is_copy: bool,
+    /// Single lines are read as they were before anything was withheld, where this process knows.
+    recalls: bool,
     header: Header,
     offset: u64,
     /// The file's length when it was last looked at.
@@ -90,7 +92,8 @@ impl Reader {
         let begins_like_ours = line.iter().zip(br#"{"indoubt":"#).all(|(a, b)| a == b);
         match serde_json::from_slice(line) {
             Ok(header) => {
-                Ok(Reader { path: path.to_owned(), file: None, is_copy: false, header, offset, len: offset, lines })
+                let (path, is_copy, recalls) = (path.to_owned(), false, false);
+                Ok(Reader { path, file: None, is_copy, recalls, header, offset, len: offset, lines })
             }
             Err(error) if error.is_eof() && begins_like_ours => Err(Error::Empty(path.to_owned())),
             Err(_) => Err(Error::Foreign(path.to_owned())),
@@ -208,8 +211,18 @@ impl Reader {
         place
     }
 
+    pub fn recall(&mut self) {
+        self.recalls = true;
+    }
+
     /// Reads one line again.
     pub fn fetch(&self, place: Place) -> Result<Vec<u8>, Error> {
+        let line = self.fetch_recorded(place)?;
+        Ok(self.recalls.then(|| super::overlay::recall(&line)).flatten().unwrap_or(line))
+    }
+
+    /// The same, and always as it is in the file.
+    pub fn fetch_recorded(&self, place: Place) -> Result<Vec<u8>, Error> {
         let mut line = vec![0; place.len as usize];
         let read = match &self.file {
             Some(file) => file.read_exact_at(&mut line, place.offset),

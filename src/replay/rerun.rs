@@ -84,6 +84,8 @@ impl Rerun<'_> {
             return skip("It never reached the recorded peer.".into());
         } else if is_tool && tool.is_none() && call.state() == State::Done && !call.is_write() {
             return Ok(entry(Change::Missing, Some("The live peer does not list this tool.".into())));
+        } else if session.lacks_arguments(call)? {
+            return skip("Its arguments were not kept.".into());
         } else if let Some(why) = write.filter(|_| !self.options.sends_writes) {
             return skip(format!("{why} --writes sends it."));
         } else if let Some(doubt) = self.doubt.filter(|_| write.is_some()) {
@@ -103,6 +105,9 @@ impl Rerun<'_> {
         // Such a call shows its task as a later message left it, and that message is compared in its turn.
         let was_answered = call.task().is_some_and(|task| task.heir.is_some());
         let (before, after) = (gist::got(session, call)?, gist::got(&live, new)?);
+        let is_withheld =
+            session.answer(call)?.is_some_and(|answer| crate::journal::marker::is_withheld(answer.json()));
+        let before = before.filter(|_| !is_withheld);
         let mut differences = Differences::default();
         let is_comparable = matches!(call.state(), State::Done | State::Failed) && call.state() != new.state();
         if before.is_none() && after.is_some() && !is_comparable {

@@ -109,6 +109,12 @@ impl Index {
         self.handles("SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT 8", [String::from(request)])
     }
 
+    /// The same for a request that has had two fingerprints.
+    pub fn either_writes(&self, requests: [Digest; 2]) -> Result<Vec<Handle>, Error> {
+        let sql = "SELECT file, id FROM writes WHERE request IN (?1, ?2) ORDER BY at DESC LIMIT 8";
+        self.handles(sql, requests.map(String::from))
+    }
+
     /// Whether any other write to a peer was asked for after a time on the wall clock.
     pub fn has_other_write(&self, peer: Digest, request: Digest, since: Time) -> Result<bool, Error> {
         let sql = "SELECT file, id FROM writes WHERE peer = ?1 AND at > ?2 AND request != ?3 LIMIT 1";

@@ -22,6 +22,7 @@ mod travel;
 mod trouble;
 mod waterfall;
 mod wire;
+mod withheld;
 
 #[cfg(test)]
 mod tests;
@@ -92,7 +93,7 @@ impl Session {
 
     /// Like [`Session::open`], for a session that can be shown as it was at any earlier moment.
     pub fn open_with_past(path: &Path) -> Result<Session, journal::Error> {
-        let mut session = Session::open(path)?;
+        let mut session = Session::open(path)?.recalling();
         session.fold.keep_past();
         Ok(session)
     }

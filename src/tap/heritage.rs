@@ -134,12 +134,18 @@ impl Neighbours {
     }
 
     /// The latest copy of each call with this request that another tap holds, the newest first.
-    pub fn equal(&mut self, index: &Index, request: Digest, own: &std::path::Path) -> Result<Vec<Handle>, Error> {
+    pub fn equal(
+        &mut self,
+        index: &Index,
+        (request, former): (Digest, Option<Digest>),
+        own: &std::path::Path,
+    ) -> Result<Vec<Handle>, Error> {
         if self.0.len() > MAX_NEIGHBOURS {
             self.0.clear();
         }
         let (mut found, mut met) = (Vec::new(), HashSet::new());
-        for handle in index.equal_writes(request)?.into_iter().filter(|handle| handle.path.exists()) {
+        let equals = former.map_or_else(|| index.equal_writes(request), |it| index.either_writes([request, it]))?;
+        for handle in equals.into_iter().filter(|handle| handle.path.exists()) {
             if handle.path != own && !self.0.contains_key(&handle.path) {
                 self.0.insert(handle.path.clone(), Session::open(&handle.path)?);
             }

@@ -24,7 +24,7 @@ use std::io::Write;
 pub use http::serve_http;
 pub use stdio::serve_stdio;
 
-use crate::config::{self, Config, Layer, Peer, Source, Target, ToolRules};
+use crate::config::{self, Layer, Peer, Source, Target, ToolRules};
 use crate::journal::Breakpoints;
 
 pub struct Options {
@@ -51,7 +51,7 @@ impl Setup {
             Err(error) if options.is_guard => return Err(error),
             loaded => loaded.unwrap_or_else(|error| {
                 warn(&format!("{error}\nThe tap goes on without your rules."));
-                Config::default()
+                source.fallback()
             }),
         };
         let peer = RefCell::new(config.tapped(options.name.as_deref(), target));

@@ -30,7 +30,11 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
         |action: &str| json!({"action": action, "call": id, "key": call.key, "state": state, "runs": call.runs()});
     let made = |action: &str, is_error: bool, text: String| asker.result(&text, is_error, note(action));
 
-    Ok(match (telling, answer) {
+    let is_gone = answer.as_ref().is_some_and(is_withheld);
+    Ok(match (telling, answer.filter(|_| !is_gone)) {
+        (Telling::Own | Telling::HandedOver, _) if is_gone && (succeeded || state != State::Done) => {
+            made("withheld", asker.has_output_schema || state != State::Done, withheld(call))
+        }
         (Telling::Own | Telling::HandedOver, Some(answer)) if state != State::Done || (succeeded && is_plain) => {
             asker.pass(&answer)
         }
@@ -88,6 +92,19 @@ pub fn unknown(call: &Call) -> String {
     )
 }
 
+/// Whether only a marker is left of an answer, which an agent must never be given in its place.
+pub fn is_withheld(answer: &Answer) -> bool {
+    journal::marker::is_withheld(answer.json())
+}
+
+pub fn withheld(call: &Call) -> String {
+    let fate = match call.resting_state() {
+        State::Done => "This call ran, and was not sent again. Do not repeat it.".into(),
+        _ => format!("This call was sent, and was not sent again. {}", call.resting_why()),
+    };
+    format!("indoubt: {fate} Its answer cannot be handed over, because the user's rules did not let it be kept.")
+}
+
 pub fn not_run(call: &Call) -> String {
     format!("indoubt: This call did not run. {}", call.resting_why())
 }
@@ -95,7 +112,10 @@ pub fn not_run(call: &Call) -> String {
 fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
     let found = call.sightings().iter().rfind(|sighting| matches!(sighting.reading, Reading::Found { .. }));
     let Some(lookup) = found.and_then(|sighting| session.call(sighting.look.by?)) else { return Ok(String::new()) };
-    let seen = session.answer(lookup)?.map(|answer| answer.readable()).unwrap_or_default();
+    let seen = match session.answer(lookup)? {
+        Some(answer) if is_withheld(&answer) => return Ok(String::new()),
+        answer => answer.map(|answer| answer.readable()).unwrap_or_default(),
+    };
     Ok(format!(" The evidence:\n{}", &seen[..seen.floor_char_boundary(MAX_EVIDENCE_BYTES)]))
 }
 

@@ -9,9 +9,9 @@ use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::{Setup, heritage, warn};
-use crate::call::{CallId, Leave, State};
+use crate::call::{CallId, Digest, Leave, State};
 use crate::config::Address;
-use crate::host::{Action, Connection, Desk, Error, Lease, Link, Owner, Recorder, Wire};
+use crate::host::{Action, Asked, Connection, Desk, Error, Lease, Link, Owner, Recorder, Wire};
 use crate::journal::{Event, Frame, Left, LinkId, Open, Tap, TapRules};
 use crate::mcp::{self, Era, Id, Server};
 use crate::rpc::Ticket;
@@ -72,6 +72,21 @@ impl Station {
         let connection = self.connect()?;
         connection.borrow(link.clone());
         Ok((connection, link))
+    }
+
+    /// Withholds what the rules of the moment say. If that cannot be done, nothing more is recorded.
+    pub fn heed_rules(&self) {
+        _ = self.recorder.heed(self.address.identity, &self.setup.peer.borrow());
+    }
+
+    /// The fingerprint that an agent's request is recorded with, and the one that it would have under the other rule.
+    pub fn fingerprints(&self, method: &str, name: &str, arguments: &Value) -> (Digest, Option<Digest>) {
+        self.heed_rules();
+        let asked = Asked { peer: self.address.identity, method, name, arguments, key_at: &[] };
+        let all = asked.fingerprints(&self.recorder.store.home, self.setup.rules(name).key_arg.as_deref());
+        let own = self.recorder.tape.fingerprint(&asked);
+        let all = all.inspect_err(|error| self.recorder.fail(error)).unwrap_or_default();
+        (own, all.into_iter().find(|other| *other != own))
     }
 
     /// A connection that has yet to be lent a way to the peer.

@@ -34,6 +34,7 @@ mod model;
 mod network;
 mod operator;
 mod playbook;
+mod privacy;
 mod probe;
 mod prune;
 mod replay_check;

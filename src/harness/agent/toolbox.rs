@@ -68,9 +68,17 @@ impl Toolbox {
     /// Asks every peer at once. One that hangs leaves at least half of the budget to the rest.
     pub async fn gather(desk: &Desk, setup: &Setup, budget: Option<Duration>) -> Toolbox {
         let patience = budget.map_or(PATIENCE, |budget| PATIENCE.min(budget / 2));
-        let asked = setup.peers.iter().map(|peer| tokio::time::timeout(patience, remotes_of(desk, peer)));
+        // A model writes a tool's arguments and is given its results, and its turns are recorded whole.
+        let (withheld, peers): (Vec<_>, Vec<_>) = setup.peers.iter().partition(|peer| peer.withholds());
+        let asked = peers.iter().map(|peer| tokio::time::timeout(patience, remotes_of(desk, peer)));
         let (mut toolbox, mut remotes) = (Toolbox::default(), Vec::new());
-        for (peer, listed) in setup.peers.iter().zip(join_all(asked).await) {
+        toolbox.notices.extend(withheld.iter().map(|peer| {
+            format!(
+                "The peer {} has record = \"hash\", so the model goes without it: its turns are recorded whole.",
+                peer.name
+            )
+        }));
+        for (peer, listed) in peers.iter().zip(join_all(asked).await) {
             let cause = match listed {
                 Ok(Ok(listed)) => {
                     remotes.extend(listed);

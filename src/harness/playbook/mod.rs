@@ -11,7 +11,7 @@ use std::cell::RefCell;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::compensate::{check_peer, derive_key, doing, key_for, parts};
+use super::compensate::{check_peer, derive_key, doing, explain, key_for, parts};
 use crate::call::{Approval, CallId, Ending, Key, State, Stop};
 use crate::config::compensate::Values;
 use crate::config::playbook::{Playbook, Step};
@@ -174,6 +174,8 @@ impl<'a> Run<'a> {
     fn prepare(&self, step: &Step, key: Key) -> Result<NewCall, Error> {
         let deed =
             step.deed.fill(&Values(&[("steps", &self.results.borrow()), ("run", &self.id), ("key", &json!(key))]));
+        let deed =
+            deed.map_err(|it| explain(it, self.results.borrow().as_object().into_iter().flat_map(|it| it.values())));
         let new = deed.map_err(Error::Refused).and_then(|deed| doing(step.peer.clone(), deed, self.approval));
         Ok(NewCall { key: Some(key), overrides: step.limits.clone(), ..new.map_err(|it| mistake(step, it))? })
     }

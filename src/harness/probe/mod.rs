@@ -89,6 +89,12 @@ pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<
     if peer.is_agent() {
         return Err(refuse(format!("`{}` is an agent, and a probe tests a tool of an MCP server", peer.name)));
     }
+    let rules = peer.rules(&name, &overrides);
+    if rules.is_withheld || rules.verify.is_some_and(|verify| peer.rules(&verify.tool, &overrides).is_withheld) {
+        return Err(refuse(
+            "it has record = \"hash\", and a probe records what it sends; probe a peer with test data".into(),
+        ));
+    }
     let bench = Bench::reach(desk, peer.clone(), name.clone(), overrides.clone()).await?;
     let tool = bench.catalog.find(&name).ok_or_else(|| {
         let near = nearest(&name, bench.catalog.tools.iter().map(Tool::name));

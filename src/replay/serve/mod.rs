@@ -16,6 +16,8 @@ use super::gist;
 use crate::a2a;
 use crate::session::Session;
 
+const NOT_KEPT: &str = "its content was not kept; record it again with record = \"full\"";
+
 /// Tells the operator something, on stderr.
 pub type Tell = fn(&str);
 
@@ -36,6 +38,9 @@ impl StandIn {
         if !session.calls().iter().any(|it| *it.subject.peer == peer && a2a::has_method(&it.subject.method)) {
             return Ok(StandIn::Server(Box::new(server::Server::new(session, peer, tell)?)));
         }
+        if session.calls().iter().any(|it| *it.subject.peer == peer && session.lacks_arguments(it).unwrap_or(false)) {
+            return Err(anyhow!("{}: `{peer}` cannot be served, because {NOT_KEPT}", file.display()));
+        }
         let session = if is_file { with_past()? } else { session };
         Ok(StandIn::Agent(Box::new(agent::Agent::new(session, peer, tell)?)))
     }
@@ -43,6 +48,9 @@ impl StandIn {
 
 /// A JSON-RPC response, with its `result` or its `error`, on one line.
 fn response(id: &str, member: &str, json: &str) -> String {
+    if crate::journal::marker::is_withheld(json) {
+        return refusal(id, -32603, &format!("There is no answer to give, because {NOT_KEPT}."));
+    }
     let line = crate::json::compact(&format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{json}}}"#));
     crate::json::defuse(&line).into_owned()
 }

@@ -12,6 +12,7 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde_json::Value;
 use wildmatch::WildMatch;
 
 pub use rule::{Failure, Kind, Rule};
@@ -20,7 +21,7 @@ pub(super) use strike::{Strike, following};
 use super::station::Station;
 use super::{heritage, warn};
 use crate::call::Digest;
-use crate::host::{Error, Tape};
+use crate::host::{Asked, Error, Tape};
 use crate::journal::{Event, Faults};
 use crate::mcp::{self, Asking, Id};
 use crate::rpc::Message;
@@ -108,14 +109,15 @@ impl Injector {
         let message = messages.first().filter(|_| !text.trim_start().starts_with('['))?;
         let asking = Asking::new(message);
         let id = message.id.filter(|_| mcp::is_work(asking.method))?;
-        Some((self.strike(&asking.name(), |peer| asking.fingerprint(peer, &asking.arguments()))?, Id::of(id)))
+        Some((self.strike(asking.method, &asking.name(), || asking.arguments())?, Id::of(id)))
     }
 
     /// Takes one strike from the first rule that matches a call's name and has any left.
-    pub fn strike(self: &Arc<Injector>, name: &str, fingerprint: impl FnOnce(Digest) -> Digest) -> Option<Strike> {
+    pub fn strike(self: &Arc<Injector>, method: &str, name: &str, arguments: impl FnOnce() -> Value) -> Option<Strike> {
         let mut state = self.state();
-        if let Some((_, peer)) = self.tape.as_ref().filter(|_| !state.earlier.is_empty()) {
-            self.carry_over(&mut state, name, fingerprint(*peer));
+        if let Some((tape, peer)) = self.tape.as_ref().filter(|_| !state.earlier.is_empty()) {
+            let asked = Asked { peer: *peer, method, name, arguments: &arguments(), key_at: &[] };
+            self.carry_over(&mut state, name, tape.fingerprint(&asked));
         }
         let number = state.slots.iter().position(|slot| slot.wants(name)).filter(|_| state.under_way < MAX_STRIKES)?;
         (state.last_strike, state.under_way) = (state.last_strike + 1, state.under_way + 1);

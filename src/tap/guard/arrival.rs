@@ -63,10 +63,12 @@ impl Arrival<'_> {
         let (key, message_key) =
             if matches!(kind, Kind::Send { .. }) { (None, key.as_ref()) } else { (key.as_ref(), None) };
         let mut neighbours = self.guard.neighbours.borrow_mut();
-        let elsewhere = neighbours.equal(index, self.request.fingerprint, recorder.session().path())?;
+        let elsewhere = neighbours.equal(index, (*fingerprint, self.request.former), recorder.session().path())?;
 
-        let resent = recorder.session().fold.resent_by(self.station.address.identity, *fingerprint, message_key);
-        let own = resent.or(recorder.session().fold.retried_by(*fingerprint, key, now.steady));
+        let own = self.request.fingerprints().find_map(|fingerprint| {
+            let resent = recorder.session().fold.resent_by(self.station.address.identity, fingerprint, message_key);
+            resent.or(recorder.session().fold.retried_by(fingerprint, key, now.steady))
+        });
         let own = own.filter(|number| elsewhere.iter().all(|handle| handle.call != recorder.call(*number).id));
         if let Some(number) = own {
             let may_pose = self.may_pose(index, &recorder.session(), &recorder.call(number), now.steady)?;
@@ -112,6 +114,7 @@ impl Arrival<'_> {
         let recorder = &self.station.recorder;
         let (id, visits) = (recorder.call(number).id, recorder.call(number).visits().len());
         self.visit(id, visits, true)?;
+        self.request.refill(self.station, number)?;
         Job::resume(self.request.connection, number, Goal::Force, self.request.plan())?;
         Ok(self.guard.step(self.request.waiter, Step::Ordered)?)
     }

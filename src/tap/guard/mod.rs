@@ -94,6 +94,7 @@ impl Guard {
         loop {
             _ = tokio::time::timeout(REVIEW, debugged()).await;
             self.setup.reload();
+            self.station.iter().for_each(|station| station.heed_rules());
             let catalog = self.recorded_catalog();
             self.sieve.change(|reads| reads.retain(|name| self.lets_pass(&self.setup.rules(name), catalog.find(name))));
         }
@@ -121,6 +122,7 @@ impl Guard {
             let era = if is_modern { Era::Modern } else { Era::Legacy(None) };
             way.link.server.set(Some(Server { era, ..station.server() }));
             way.connection.peer.replace(self.setup.reload());
+            station.heed_rules();
         }
 
         let (name, rules) = (asking.name(), self.setup.rules(&asking.name()));
@@ -147,7 +149,7 @@ impl Guard {
                 let key = asking
                     .key(&arguments, rules.key_arg.as_deref(), header.map(|(_, key)| key.as_str()))
                     .map(|(key, _)| key);
-                let fingerprint = asking.fingerprint(station.address.identity, &arguments);
+                let (fingerprint, former) = station.fingerprints(asking.method, &name, &arguments);
                 let kind = match rules.rules.is_write(tool.map(Tool::claims).unwrap_or_default()) {
                     _ if asking.is_next_round()
                         && station.recorder.session().fold.continued_by(fingerprint).is_some() =>
@@ -164,6 +166,7 @@ impl Guard {
                     connection,
                     arguments,
                     fingerprint,
+                    former,
                     key,
                     rules,
                     budget,
@@ -225,9 +228,9 @@ impl Guard {
             // A mask that the agent wrote itself, and had the tool echo, stays a mask.
             let secrets = if redact::first_mask(write.text).is_some() { &none } else { &*all };
             let has_output_schema = tool.is_some_and(|tool| tool.definition()["outputSchema"].is_object());
-            let was_edited = call.request != write.fingerprint;
+            let was_edited = !write.fingerprints().any(|it| it == call.request);
             let asker = Asker { id: &write.waiter.id, is_modern, has_output_schema, was_edited, secrets };
-            match session.edited_result(call)?.filter(|_| write.was_reviewed.get()) {
+            match session.edited_result(call)?.filter(|it| write.was_reviewed.get() && !reply::is_withheld(it)) {
                 Some(edit) => reply::envelope(asker.id, "result", &secrets.restore(complete(edit.value(), is_modern))),
                 None => reply::compose(&session, call, telling, &asker)?,
             }

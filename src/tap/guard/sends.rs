@@ -9,12 +9,12 @@ use url::Url;
 use super::Guard;
 use super::write::{Attended, Kind, Write, breakdown};
 use crate::a2a::task::{self, Assembly};
-use crate::a2a::{self, Asking, Envelope, Op, Said, Template, message};
+use crate::a2a::{self, Asking, Envelope, Op, Said, Template};
 use crate::call::guard::Telling;
 use crate::call::{Approval, Call, Outcome, Piece, Reply};
 use crate::config::{Binding, Secrets, ToolRules, redact};
 use crate::host::{Connection, Error, Plan};
-use crate::journal::{self, Event};
+use crate::journal::{self, Event, marker};
 use crate::session::{Answer, Session};
 use crate::tap::reply;
 use crate::tap::station::first_line;
@@ -56,6 +56,7 @@ impl Guard {
     /// Whether a send may simply be forwarded, because the user says that this agent only reads.
     pub fn is_free_to_send(&self) -> bool {
         self.setup.reload();
+        self.station.iter().for_each(|station| station.heed_rules());
         self.lets_pass(&self.setup.rules(a2a::SEND_NAME), None)
     }
 }
@@ -83,12 +84,14 @@ impl<'a> Sending<'a> {
                     original: Some(original.clone()),
                     ..Plan::work(a2a::SEND_NAME, rules, Approval::Ask)
                 };
+                let (fingerprint, former) = station.fingerprints(a2a::SEND, a2a::SEND_NAME, &arguments);
                 let write = Write {
                     text,
                     waiter,
                     came,
                     connection: &connection,
-                    fingerprint: message::fingerprint(station.address.identity, &arguments),
+                    fingerprint,
+                    former,
                     arguments,
                     key: asking.key(),
                     rules: guard.setup.rules(a2a::SEND_NAME).for_sending(),
@@ -141,6 +144,11 @@ impl<'a> Sending<'a> {
             (Telling::Own, Some(Outcome::Failure(_))) | (Telling::NotRun, Some(Outcome::Refused(_)))
         );
         let (status, body) = match (telling, answer) {
+            (Telling::Own | Telling::HandedOver, Some(answer)) if reply::is_withheld(&answer) => {
+                let task =
+                    call.task().map(|task| format!(" Get task {} for its outcome.", task.id)).unwrap_or_default();
+                self.refusal(&(reply::withheld(call) + &task), note("withheld"))
+            }
             (Telling::Own | Telling::HandedOver, Some(Answer::Error(error))) => self.error(&error),
             (Telling::Own | Telling::HandedOver, Some(answer)) if !is_peers || self.told.borrow().latest.is_some() => {
                 if self.asking.op == Op::Stream && call.task().is_some() {
@@ -196,13 +204,15 @@ impl<'a> Sending<'a> {
         told.source = source;
         for piece in fresh.iter().filter(|piece| Some(piece.source) == source) {
             let text = session.text_of(piece.reply)?.unwrap_or_default();
-            if let Some(Envelope::Result(result)) = Envelope::open(&text, false) {
+            if let Some(Envelope::Result(result)) = Envelope::open(&text, false).filter(|_| !marker::is_withheld(&text))
+            {
                 Said::read(result).iter().for_each(|said| told.task.add(said));
                 events.push(self.result(result));
             }
         }
-        if !fresh.is_empty() && source != Some(last.source) {
-            let now: Value = serde_json::from_str(&session.task(task)?).unwrap_or_default();
+        let now = (!fresh.is_empty() && source != Some(last.source)).then(|| session.task(task)).transpose()?;
+        if let Some(now) = now.filter(|now| !marker::is_withheld(now)) {
+            let now: Value = serde_json::from_str(&now).unwrap_or_default();
             let is_ahead = told.task.is_ahead_of(&now);
             let missed = told.task.catch_up(now, dialect);
             told.source = stream.filter(|_| !is_ahead).or(source.filter(|_| missed.is_empty()));

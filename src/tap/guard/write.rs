@@ -26,6 +26,8 @@ pub struct Write<'a> {
     pub connection: &'a Rc<Connection>,
     pub arguments: Value,
     pub fingerprint: Digest,
+    /// What that was before the rule that withholds it came or went.
+    pub former: Option<Digest>,
     /// The agent's own key.
     pub key: Option<Key>,
     pub rules: ToolRules,
@@ -121,6 +123,7 @@ impl Guard {
                     self.leave(waiter, false)
                 }
                 Some(Move::Order(goal)) => {
+                    write.refill(station, number)?;
                     Job::resume(write.connection, number, goal, write.plan())?;
                     self.step(waiter, Step::Ordered)?;
                 }
@@ -171,6 +174,22 @@ impl Write<'_> {
     pub fn is_overdue(&self) -> bool {
         let limits = [self.budget, self.rules.rules.budget, self.rules.rules.timeout];
         limits.into_iter().flatten().any(|limit| self.came.elapsed() >= limit)
+    }
+
+    pub fn fingerprints(&self) -> impl Iterator<Item = Digest> {
+        [self.fingerprint].into_iter().chain(self.former)
+    }
+
+    /// A retry brings back the arguments that its call's recording may not have kept.
+    pub fn refill(&self, station: &Station, call: usize) -> Result<(), Error> {
+        let (recorder, secrets) = (&station.recorder, station.recorder.tape.secrets().clone());
+        Ok(crate::host::refill(
+            &recorder.store.home,
+            &recorder.session(),
+            &recorder.call(call),
+            &self.arguments,
+            &secrets,
+        )?)
     }
 
     pub fn plan(&self) -> Plan {

@@ -14,7 +14,7 @@ use tokio::task::spawn_local;
 
 use super::victim::{Catch, Victim, is_events};
 use super::{Body, Proxy, Responder, event, relabelled, sends, whole};
-use crate::a2a::{self, Op, message};
+use crate::a2a::{self, Op};
 use crate::call::Harm;
 use crate::journal::{Event, FaultStep};
 use crate::mcp::Id;
@@ -37,8 +37,7 @@ impl Proxy {
     pub(super) fn strike(&self, request: &Request) -> Option<Struck> {
         let (strike, id, op) = match self.faults.is_armed().then(|| sends::asking(request))? {
             Some(asking) if asking.op.is_send() => {
-                let strike =
-                    self.faults.strike(a2a::SEND_NAME, |peer| message::fingerprint(peer, &asking.message()))?;
+                let strike = self.faults.strike(a2a::SEND, a2a::SEND_NAME, || asking.message())?;
                 (strike, asking.id.map(Id::of), Some(asking.op))
             }
             Some(_) => return None,

@@ -1,0 +1,129 @@
+//! The members of a message that verdicts depend on. Whatever is not named here is withheld.
+
+use Form::*;
+
+/// What a value is, by where it stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// A string or a number that names something.
+    Id,
+    /// A number, a flag, or one of the protocols' own [words](is_word).
+    Word,
+    /// Content of which it matters that it is there.
+    Text,
+    /// The same, where a refusal is told by [what it mentions](CLUES).
+    Excuse,
+    /// A JSON-RPC message, or a body of HTTP+JSON.
+    Envelope,
+    Params,
+    Meta,
+    /// A result, a task or an update.
+    Outcome,
+    Error,
+    Detail,
+    /// A state as MCP spells it, or as A2A does.
+    Status,
+    /// A message to or from an agent.
+    Message,
+    Artifact,
+    /// A server's questions by their keys, and one of those.
+    Questions,
+    Question,
+    /// The answers to them, and one of those.
+    Answers,
+    Answer,
+    Subscriptions,
+}
+
+/// The words by which an error shows that it was a refusal before dispatch.
+pub const CLUES: [&str; 2] = ["session", "insufficient_scope"];
+
+#[rustfmt::skip]
+const WORDS: [&str; 39] = [
+    "2.0", "complete", "task", "form", "url", "accept", "decline", "cancel",
+    "submitted", "working", "input_required", "auth_required", "completed", "failed", "rejected", "canceled",
+    "cancelled", "unspecified", "user", "agent", "message", "status_update", "artifact_update",
+    "idempotency_key_in_progress", "idempotency_key_conflict",
+    "task_not_found", "task_not_cancelable", "push_notification_not_supported", "unsupported_operation",
+    "content_type_not_supported", "invalid_agent_response", "extended_agent_card_not_configured",
+    "extension_support_required", "version_not_supported",
+    "elicitation/create", "sampling/createmessage", "roots/list", "ping", "",
+];
+
+pub fn is_word(text: &str) -> bool {
+    let word = text.get(..text.len().min(64)).unwrap_or("?").to_ascii_lowercase().replace('-', "_");
+    let word = word.strip_prefix("task_state_").or(word.strip_prefix("role_")).unwrap_or(&word);
+    WORDS.contains(&word) || matches!(word.as_bytes(), [b'0'..=b'9'])
+}
+
+impl Form {
+    /// The form of one of its members, and whether that may be a list of such.
+    pub fn member(self, name: &str, is_agents: bool) -> Option<(Form, bool)> {
+        let of_agent = is_agents.then(|| self.of_agent(name)).flatten();
+        of_agent.or_else(|| self.of_server(name))
+    }
+
+    fn of_server(self, name: &str) -> Option<(Form, bool)> {
+        let form = match (self, name) {
+            (Envelope, "id" | "method") => Id,
+            (Envelope, "jsonrpc") => Word,
+            (Envelope | Question, "params") => Params,
+            (Envelope | Params | Outcome, "result") => Outcome,
+            (Envelope | Params | Outcome, "error") => Error,
+            (Params, "idempotencyKey" | "requestId" | "progressToken") => Id,
+            (Params, "progress" | "total" | "mode") => Word,
+            (Params, "uri" | "reason" | "message") => Text,
+            (Params, "inputResponses") => Answers,
+            (Params, "notifications") => Subscriptions,
+            (Params | Outcome, "_meta") => Meta,
+            (Params | Outcome, "taskId" | "createdAt") => Id,
+            (Params | Outcome, "isError" | "resultType" | "pollInterval" | "pollIntervalMs") => Word,
+            (Params | Outcome, "requestState") => Text,
+            (Params | Outcome, "status") => Status,
+            (Params | Outcome, "task") => Outcome,
+            (Params | Outcome, "inputRequests") => Questions,
+            (Meta, "progressToken" | "traceparent" | "dev.indoubt/key" | "taskId") => Id,
+            (Meta, "io.modelcontextprotocol/protocolVersion") => Id,
+            (Meta, "io.modelcontextprotocol/related-task") => Meta,
+            (Meta, "budgetMs") => Word,
+            (Error, "code") => Word,
+            (Error, "message") => Excuse,
+            (Error, "data" | "details") => return Some((Detail, true)),
+            (Detail, "type" | "reason") => Word,
+            (Questions, _) => Question,
+            (Question, "method") => Word,
+            (Answers, _) => Answer,
+            (Answer, "action") => Word,
+            (Subscriptions, "resourceSubscriptions") => return Some((Text, true)),
+            _ => return None,
+        };
+        Some((form, false))
+    }
+
+    fn of_agent(self, name: &str) -> Option<(Form, bool)> {
+        let is_body = matches!(self, Envelope | Params | Outcome);
+        let form = match name {
+            "id" if is_body => Id,
+            "taskId" | "task_id" | "contextId" | "context_id" | "messageId" | "message_id"
+                if is_body || self == Message =>
+            {
+                Id
+            }
+            "kind" | "role" if is_body || self == Message => Word,
+            "referenceTaskIds" if is_body || self == Message => return Some((Id, true)),
+            "final" | "append" | "lastChunk" | "last_chunk" | "code" if is_body => Word,
+            "task" | "statusUpdate" | "status_update" | "artifactUpdate" | "artifact_update" if is_body => Outcome,
+            "message" | "msg" | "request" if is_body => Message,
+            "status" if is_body => Status,
+            "artifact" if is_body => Artifact,
+            "metadata" if is_body => Meta,
+            "history" if is_body => return Some((Message, true)),
+            "tasks" if is_body => return Some((Outcome, true)),
+            "details" | "data" if self == Envelope => return Some((Detail, true)),
+            "state" if self == Status => Word,
+            "artifactId" | "artifact_id" if self == Artifact => Id,
+            _ => return None,
+        };
+        Some((form, false))
+    }
+}
