@@ -52,6 +52,12 @@ impl<'a> Search<'a> {
     /// Takes in a page from beyond the message's context, where a stranger may have used the same key.
     pub fn add_keyed(&mut self, page: &Value) {
         let (keys, parts) = (self.keys, Part::all_of(self.message));
+        // Without its parts, a task that has its key may be its own, and that is not "absent".
+        if self.message.get(crate::journal::marker::MEMBER).is_some() {
+            let has_key = |task: &&Value| keys_in(task).any(|key| keys.iter().any(|own| own.as_str() == key));
+            let tasks = page["tasks"].as_array().into_iter().flatten().filter(has_key);
+            return self.unclear.extend(tasks.map(|task| (task["id"].as_str().unwrap_or_default().into(), false)));
+        }
         let is_own =
             |it: &Value| keys.iter().any(|key| message::key(it) == Some(key.as_str())) && Part::all_of(it) == parts;
         let holds_it = |task: &&Value| task["history"].as_array().is_some_and(|history| history.iter().any(is_own));

@@ -61,7 +61,7 @@ async fn wait(
     mut feed: Option<&mut Feed>,
     mut interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Session> {
-    let (desk, mut session) = (&context.desk, Session::open(&handle.path)?);
+    let (desk, mut session) = (&context.desk, Session::open(&handle.path)?.recalling());
     let mut status = StatusLine { began: Instant::now(), is_shown: false };
     // What is being asked, and the asking, which ends with whether to wait on.
     let (mut asking, mut last_asked) = (None::<LocalBoxFuture<'_, bool>>, None);

@@ -103,6 +103,7 @@ impl Desk {
     /// Has the configured model go on with a server's conversation, which the operator has approved.
     /// The model is given nothing else, and no tools. Returns the result for the server.
     pub async fn sample(&self, asker: CallId, sampling: &Sampling) -> Result<Value, Error> {
+        self.may_repeat(asker)?;
         let missing =
             || Error::Refused("no model is configured; add a [model] table, or write the reply yourself".into());
         let configured = self.source.load()?.model.ok_or_else(missing)?;

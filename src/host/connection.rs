@@ -91,6 +91,7 @@ impl Connection {
         is_watching: bool,
     ) -> Result<Rc<Connection>, journal::Error> {
         recorder.hide(&address.secrets);
+        recorder.heed(address.identity, &peer)?;
         if recorder.session().fold.peer(address.identity).is_none() {
             recorder.record(Event::Peer(describe(&peer, &address)))?;
         }

@@ -321,11 +321,13 @@ impl Link {
                 Output::Ended(how) => ending = how,
             }
         }
-        self.finish(match complaint(&tail) {
-            _ if self.is_retired.get() => "indoubt closed the connection".into(),
-            Some(complaint) => format!("the server {ending} (last on its stderr: {complaint})"),
-            None => format!("the server {ending}"),
-        });
+        self.finish(
+            match complaint(&tail).filter(|_| !self.recorder.withholds(self.recorder.session().fold.peer_on(self.id))) {
+                _ if self.is_retired.get() => "indoubt closed the connection".into(),
+                Some(complaint) => format!("the server {ending} (last on its stderr: {complaint})"),
+                None => format!("the server {ending}"),
+            },
+        );
     }
 
     /// Requests that are still out on an expired session may yet be answered.

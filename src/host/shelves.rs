@@ -180,7 +180,9 @@ impl Subscription {
         loop {
             match self.next().await {
                 // A server may name a part of the resource.
-                Some(Update::Resource(uri)) if uri.starts_with(&self.uri) => return Ok(()),
+                Some(Update::Resource(uri)) if uri.starts_with(&self.uri) || crate::journal::marker::is(&uri) => {
+                    return Ok(());
+                }
                 Some(_) => {}
                 None => break,
             }

@@ -114,6 +114,7 @@ impl Fold {
         let result = message.result.or(message.params)?.get();
         let result =
             Some(task::embedded(result).unwrap_or(Ok(result)).ok()?).filter(|it| it.len() <= MAX_CHECKED_BYTES);
+        let result = result.filter(|it| !crate::journal::marker::is_withheld(it));
         let Some(structured) = ToolResult::parse(result.filter(is_as_sent)?)?.structured else {
             let allows_null =
                 validator.get_or_init(|| Validator::new(schema)).as_ref()?.problem(&Value::Null).is_none();
