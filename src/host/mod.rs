@@ -32,6 +32,8 @@ mod scope;
 mod shelves;
 mod tape;
 mod tokens;
+mod veil;
+mod withheld;
 
 use std::future::Future;
 
@@ -51,6 +53,7 @@ pub use replay::is_replayable;
 pub use scope::{NewScope, Scope};
 pub use shelves::{Fetch, Subscription};
 pub use tape::Tape;
+pub use withheld::{Asked, refill};
 
 use crate::platform;
 use crate::{config, journal, session};

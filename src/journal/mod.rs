@@ -10,6 +10,8 @@ mod harness;
 mod identity;
 mod imported;
 mod lines;
+pub mod marker;
+pub mod overlay;
 mod payload;
 mod reader;
 mod record;

@@ -52,15 +52,17 @@ fn completions_and_man_pages_cover_the_commands_and_their_options() {
 
 #[test]
 fn a_doubt_offers_a_rule_that_loads_and_settles_nothing_until_it_is_filled_in() {
-    let server = Server::losing(Wire::Stdio, true);
-    let home = Home::with(&server, "timeout = '200ms'");
-    let id = home.run("call shop charge order=7").ends("in_doubt 0-1").id();
-    let story = home.plain(&format!("show {id}")).says("has these reads: lookup").stdout.clone();
+    let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().hang_up());
+    let home = Home::with(&server, "");
+    let id = home.run("call shop charge order=A").ends("in_doubt 0-1").id();
+    let story = home.plain(&format!("show {id}")).says("has these reads: lookup").stdout;
     let rule: Vec<_> = story.lines().skip_while(|line| !line.contains("[peers.")).take(3).collect();
-    let rule = format!("{}\nsettle = '1ms'", rule.join("\n"));
+    let config = format!("[peers.shop]\n{}\n{}\nsettle = '1ms'", server.address(), rule.join("\n"));
 
-    home.configure(&server, &rule);
+    home.configure(&config);
     home.run(&format!("verify {id}")).ends("in_doubt 0-1");
-    home.configure(&server, &rule.replace("ITS_LIST[*]\"", "charges[*]\", args = { order = '{{args.order}}' }"));
+    home.configure(
+        &config.replace("ITS_LIST[*]\"", "charges[*]\", unique = true, args = { order = '{{args.order}}' }"),
+    );
     home.run(&format!("verify {id}")).ends("ran 1");
 }
