@@ -9,7 +9,7 @@ use crate::call::State;
 use crate::session::{Session, Spot, Timeline, Tone};
 
 /// How long it takes to notice that the selection has moved, and to hold back a key.
-const REACTION_TIME: Duration = Duration::from_millis(600);
+pub const REACTION_TIME: Duration = Duration::from_millis(600);
 
 impl App<'_> {
     /// Whether there is reading, filtering or summing left to do.
@@ -18,6 +18,11 @@ impl App<'_> {
             || self.is_view_busy()
             || self.details.due.is_some()
             || self.library.progress().is_some()
+    }
+
+    /// Whether a form may open by itself, with no key on its way that was meant for something else.
+    pub fn is_at_leisure(&self) -> bool {
+        self.overlays.is_empty() && !self.is_past() && self.pressed.is_none_or(|at| at.elapsed() >= 2 * REACTION_TIME)
     }
 
     /// Whether the view on screen has yet to catch up with what has been read.
@@ -49,6 +54,7 @@ impl App<'_> {
             if has_changed && !app.is_past() {
                 app.announce_questions();
             }
+            app.list_entries();
             let trouble = app.library.troubles.pop().map(|trouble| app.say(trouble, Tone::Bad));
             has_changed
                 | trouble.is_some()
@@ -128,9 +134,10 @@ impl App<'_> {
         has_changed
     }
 
-    /// A hold's countdown is in whole seconds, so it needs a frame only once in each.
+    /// A hold's countdown and a question's wait are in whole seconds, so they need a frame only once in each.
     fn is_hold_due(&mut self) -> bool {
-        let is_due = !self.announced.is_empty() && self.hold_shown.elapsed() >= Duration::from_secs(1);
+        let is_waiting = !self.announced.is_empty() || self.asking.iter().any(|it| self.get(it.spot).1.is_active());
+        let is_due = is_waiting && self.hold_shown.elapsed() >= Duration::from_secs(1);
         if is_due {
             self.hold_shown = Instant::now();
         }

@@ -1,6 +1,6 @@
 //! Everything that is on screen, and keeping it up to date.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,8 @@ use super::calls::CallList;
 use super::catalog::Shelves;
 use super::chores::Chore;
 use super::details::Details;
+use super::errands::Watch;
+use super::interview::{Asked, Interview};
 use super::library::Library;
 use super::narrate::Awaited;
 use super::overlay::{Choice, Overlay, Picker};
@@ -22,7 +24,7 @@ use super::travel::Player;
 use super::view::Hits;
 use super::wire::WireList;
 use super::worker::{Reply, Request};
-use crate::call::{Call, State};
+use crate::call::{Call, State, Via};
 use crate::config::Source;
 use crate::demo::{Ledger, Stage};
 use crate::host::Action;
@@ -48,6 +50,7 @@ pub enum Effect {
     Alert(String),
     Edit(String),
     Save(Spot),
+    OpenFiles(Spot),
     Chore(Chore),
     ListSessions {
         is_for_picker: bool,
@@ -104,8 +107,14 @@ pub struct App<'a> {
     pub hold_shown: Instant,
     /// The held calls that the operator has been called for.
     pub announced: HashSet<Spot>,
-    /// The same for the tasks that wait for an answer.
-    pub asking: HashSet<Spot>,
+    /// The same for the questions that wait for an answer.
+    pub asking: HashSet<Asked>,
+    pub interviews: HashMap<Asked, Interview>,
+    /// When a key was last pressed, unless it was the one that sent something.
+    pub pressed: Option<Instant>,
+    pub watches: HashSet<Watch>,
+    /// Whether a server has yet to say what a field could be.
+    pub is_completing: bool,
 }
 
 impl<'a> App<'a> {
@@ -151,6 +160,10 @@ impl<'a> App<'a> {
             hold_shown: Instant::now(),
             announced: HashSet::new(),
             asking: HashSet::new(),
+            interviews: HashMap::new(),
+            pressed: None,
+            watches: HashSet::new(),
+            is_completing: false,
         };
         if is_live {
             config.peers.into_iter().for_each(|peer| app.catalog.add(peer));
@@ -175,12 +188,17 @@ impl<'a> App<'a> {
     /// Turns to where a new call will appear. Were that left until the call has started, a key
     /// that repeats could open the same form and send it again.
     pub fn expect(&mut self, request: &Request) {
+        let is_new =
+            matches!(request, Request::Call(_) | Request::Fetch(..) | Request::Replay { .. } | Request::Run(_));
+        if is_new || matches!(request, Request::Act { .. } | Request::Sample { .. }) {
+            self.pressed = None;
+        }
         if matches!(request, Request::Run(Task::Playbook(..) | Task::Probe(_))) {
             self.calls.follow();
         }
         if matches!(request, Request::Run(Task::Talk(..))) {
             self.show(View::Agent);
-        } else if matches!(request, Request::Call(_) | Request::Replay { .. } | Request::Run(_)) {
+        } else if is_new {
             if !self.filter_text.is_empty() {
                 self.set_filter("");
             }
@@ -226,9 +244,11 @@ impl<'a> App<'a> {
     pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
         let own = self.library.timeline.sessions.iter().filter(|it| self.owned.iter().any(|path| path == it.path()));
         let active = own.flat_map(|session| session.fold.under_way().map(|(_, call)| call));
-        active.filter(|call| {
-            call.subject.is_work && (call.parent.is_none() || call.is_step) && call.state() == State::Running
-        })
+        // A question that came as a request cannot outlast its connection.
+        let is_out = |call: &Call| {
+            call.state() == State::Running || call.question().is_some_and(|(_, question)| question.via == Via::Request)
+        };
+        active.filter(move |call| call.subject.is_work && (call.parent.is_none() || call.is_step) && is_out(call))
     }
 
     pub fn hear(&mut self, reply: Reply) {
@@ -255,7 +275,24 @@ impl<'a> App<'a> {
                     _ => self.say(told, Tone::Plain),
                 }
             }
-            Reply::Listed { peer, trouble } => self.catalog.shelf(&peer).trouble = trouble,
+            Reply::Listed { peer, dropped } => {
+                let shelf = self.catalog.shelf(&peer);
+                // A server that fails to list tools may still have resources.
+                (shelf.listing.is_due, shelf.trouble) = (true, dropped.as_ref().err().cloned());
+                shelf.dropped = dropped.unwrap_or_default();
+            }
+            Reply::Stocked { peer, trouble } => {
+                let listing = &mut self.catalog.shelf(&peer).listing;
+                // Were a list that fails asked for at each change, a server that it crashes would never rest.
+                (listing.is_out, listing.is_due) = (false, listing.is_due && trouble.is_none());
+                listing.trouble = trouble;
+            }
+            Reply::Completed { entry, start, values } => self.completed(&entry, &start, values),
+            Reply::Unwatched(watch, problem) => {
+                self.watches.remove(&watch);
+                self.overlays.push(Overlay::notice("It is not watched", problem));
+            }
+            Reply::Sampled(asked, result) => self.sampled(asked, result),
             Reply::Narration(text) => self.demo.iter_mut().for_each(|demo| demo.narration = text),
             Reply::Played => {
                 self.demo.iter_mut().for_each(|demo| demo.is_played = true);

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::cursor::Cursor;
 use super::keymap::Motion;
 use super::sweep::Sweep;
+use crate::call::Call;
 use crate::session::{Filter, Spot, Timeline};
 
 const MAX_DEPTH: u8 = 16;
@@ -181,11 +182,14 @@ impl CallList {
         true
     }
 
+    /// Whether it lists calls of this kind, whatever the filter.
+    pub fn admits(&self, call: &Call) -> bool {
+        if self.is_queue { call.needs_attention() } else { call.is_listed() || (self.shows_all && !call.is_moved) }
+    }
+
     fn gather(&self, timeline: &Timeline, row: Row, rows: &mut Vec<Row>) {
         let (session, call) = timeline.get(row.spot);
-        let belongs =
-            if self.is_queue { call.needs_attention() } else { call.is_listed() || (self.shows_all && !call.is_moved) };
-        if !belongs || !self.filter.matches(session, call) {
+        if !self.admits(call) || !self.filter.matches(session, call) {
             return;
         }
         rows.push(row);

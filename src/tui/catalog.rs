@@ -1,10 +1,15 @@
-//! Every peer's tools in one list, as the recordings last saw them.
+//! Every peer's tools, resources and prompts in one list, as the recordings last saw them.
+
+use std::collections::HashSet;
 
 use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
 use nucleo_matcher::{Matcher, Utf32Str};
+use serde_json::Value;
 
 use super::cursor::Cursor;
+use super::stock::{Index, Stock};
 use crate::config::{Api, Peer};
+use crate::mcp::shelf::{self, Entry};
 use crate::mcp::{Catalog, Tool};
 use crate::session::{Health, Timeline};
 
@@ -14,6 +19,10 @@ pub struct Shelf {
     /// How to reach it, if it is configured or was connected to by hand.
     pub peer: Option<Peer>,
     pub catalog: Catalog,
+    /// The tools that cannot be called over its connection, each with its flaw.
+    pub dropped: Vec<(String, String)>,
+    pub stock: Stock,
+    pub listing: Listing,
     /// A later attempt to list its tools failed.
     pub is_stale: bool,
     /// How its connection is, if it has one in a live session.
@@ -27,18 +36,86 @@ pub struct Shelf {
     source: Option<(usize, usize)>,
 }
 
+/// How far the listing of a server's resources and prompts has come.
+#[derive(Default)]
+pub struct Listing {
+    pub is_due: bool,
+    pub is_out: bool,
+    pub trouble: Option<String>,
+    /// How many changes it has announced in the live sessions.
+    changes: u64,
+}
+
+/// Something that a peer offers.
+#[derive(Clone, Copy)]
+pub enum Ware<'a> {
+    Tool(&'a Tool),
+    Entry(&'a Entry),
+}
+
+impl<'a> Ware<'a> {
+    /// URIs differ only at their ends, so a resource goes by its name where it has one.
+    pub fn name(self) -> &'a str {
+        match self {
+            Ware::Entry(entry) if !entry.text("name").is_empty() => entry.text("name"),
+            _ => self.identity().1,
+        }
+    }
+
+    /// What tells it from the peer's other wares.
+    fn identity(self) -> (Option<shelf::Shelf>, &'a str) {
+        match self {
+            Ware::Tool(tool) => (None, tool.name()),
+            Ware::Entry(entry) => (Some(entry.shelf), entry.address()),
+        }
+    }
+
+    pub fn description(self) -> &'a str {
+        match self {
+            Ware::Tool(tool) => tool.description(),
+            Ware::Entry(entry) => entry.description(),
+        }
+    }
+
+    pub fn definition(self) -> &'a Value {
+        match self {
+            Ware::Tool(tool) => tool.definition(),
+            Ware::Entry(entry) => &entry.definition,
+        }
+    }
+}
+
 impl Shelf {
+    fn len(&self) -> usize {
+        self.catalog.tools.len() + self.stock.entries.len()
+    }
+
+    /// Its tools come first.
+    fn ware(&self, at: usize) -> Option<Ware<'_>> {
+        match at.checked_sub(self.catalog.tools.len()) {
+            None => Some(Ware::Tool(&self.catalog.tools[at])),
+            Some(at) => self.stock.entries.get(at).map(Ware::Entry),
+        }
+    }
+
+    pub fn flaw(&self, tool: &Tool) -> Option<&str> {
+        self.dropped.iter().find(|(name, _)| name == tool.name()).map(|(_, flaw)| flaw.as_str())
+    }
+
     pub fn is_agent(&self) -> bool {
         !self.catalog.facts.is_empty() || self.peer.as_ref().is_some_and(Peer::is_agent)
     }
 }
 
-/// A peer's heading, or one of its tools.
+/// A peer's heading, or one of its wares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Item {
     pub shelf: usize,
-    pub tool: Option<usize>,
+    pub ware: Option<usize>,
 }
+
+/// A selection by name, which outlasts a change to the list.
+type Place = (String, Option<(Option<shelf::Shelf>, String)>);
 
 #[derive(Default)]
 pub struct Shelves {
@@ -46,6 +123,7 @@ pub struct Shelves {
     pub items: Vec<Item>,
     pub cursor: Cursor,
     pub query: String,
+    index: Index,
 }
 
 impl Shelves {
@@ -63,13 +141,13 @@ impl Shelves {
         shelf.peer = Some(peer);
     }
 
-    pub fn selected(&self) -> Option<(&Shelf, Option<&Tool>)> {
+    pub fn selected(&self) -> Option<(&Shelf, Option<Ware<'_>>)> {
         self.items.get(self.cursor.at).map(|item| self.get(*item))
     }
 
-    pub fn get(&self, item: Item) -> (&Shelf, Option<&Tool>) {
+    pub fn get(&self, item: Item) -> (&Shelf, Option<Ware<'_>>) {
         let shelf = &self.shelves[item.shelf];
-        (shelf, item.tool.and_then(|tool| shelf.catalog.tools.get(tool)))
+        (shelf, item.ware.and_then(|at| shelf.ware(at)))
     }
 
     pub fn tool(&self, peer: &str, name: &str) -> Option<&Tool> {
@@ -118,24 +196,51 @@ impl Shelves {
             let listed = timeline.sessions[number].catalog(peer).ok().flatten();
             // The list that it has may be from after the moment that is shown.
             if let Some((catalog, is_stale)) = listed.or_else(|| timeline.is_past().then(Default::default)) {
-                let selected =
-                    self.selected().map(|(shelf, tool)| (shelf.name.clone(), tool.map(|it| it.name().to_owned())));
+                let selected = self.place();
                 let shelf = self.shelf(name);
                 (shelf.catalog, shelf.is_stale) = (catalog, is_stale);
                 self.arrange();
                 self.select(selected);
             }
         }
+        self.restock(timeline);
     }
 
-    /// Keeps the selection on a tool when the list changes, or moves it from a heading to the first tool.
-    fn select(&mut self, names: Option<(String, Option<String>)>) {
-        let Some((peer, name)) = names else { return };
+    fn restock(&mut self, timeline: &Timeline) {
+        self.index.update(timeline);
+        for at in 0..self.shelves.len() {
+            let shelf = &mut self.shelves[at];
+            let peers = timeline.sessions.iter().filter(|it| it.is_live).flat_map(|session| &session.fold.peers);
+            let changes = peers.filter(|peer| peer.record.name == shelf.name).map(|peer| peer.shelf_changes).sum();
+            let has_changed = std::mem::replace(&mut shelf.listing.changes, changes) < changes;
+            shelf.listing.is_due |= has_changed && shelf.was_asked && shelf.listing.trouble.is_none();
+            let Some(stock) = shelf.stock.renewed(&self.index, timeline, &shelf.name) else { continue };
+            // A heading that has been rested on keeps the selection.
+            let (selected, heading) =
+                (self.place(), self.items.get(self.cursor.at).filter(|it| it.ware.is_none()).copied());
+            self.shelves[at].stock = stock;
+            self.arrange();
+            match heading.and_then(|heading| self.items.iter().position(|item| *item == heading)) {
+                Some(row) => self.cursor.at = row,
+                None => self.select(selected),
+            }
+        }
+    }
+
+    fn place(&self) -> Option<Place> {
+        let (shelf, ware) = self.selected()?;
+        Some((shelf.name.clone(), ware.map(Ware::identity).map(|(kind, name)| (kind, name.to_owned()))))
+    }
+
+    /// Keeps the selection on a ware when the list changes, or moves it from a heading to the first ware.
+    fn select(&mut self, place: Option<Place>) {
+        let Some((peer, name)) = place else { return };
+        let name = name.as_ref().map(|(kind, name)| (*kind, name.as_str()));
         let is_it = |item: &Item| match self.get(*item) {
             // An agent's heading has its card to show.
             (shelf, None) if shelf.is_agent() && name.is_none() => shelf.name == peer,
-            (shelf, Some(tool)) => shelf.name == peer && name.as_ref().is_none_or(|name| name == tool.name()),
-            (shelf, None) => shelf.name == peer && shelf.catalog.tools.is_empty(),
+            (shelf, Some(ware)) => shelf.name == peer && name.is_none_or(|name| name == ware.identity()),
+            (shelf, None) => shelf.name == peer && shelf.len() == 0,
         };
         self.cursor.at = self.items.iter().position(is_it).unwrap_or(self.cursor.at);
     }
@@ -151,24 +256,26 @@ impl Shelves {
 
     fn arrange(&mut self) {
         let items = self.shelves.iter().enumerate().filter(|(_, it)| !it.is_hidden).flat_map(|(shelf, it)| {
-            let tools = (0..it.catalog.tools.len()).map(Some);
-            std::iter::once(None).chain(tools).map(move |tool| Item { shelf, tool })
+            std::iter::once(None).chain((0..it.len()).map(Some)).map(move |ware| Item { shelf, ware })
         });
         self.items = items.collect();
         if self.query.is_empty() {
             return;
         }
-        let tools: Vec<(Item, &Shelf, &Tool)> =
+        let wares: Vec<(Item, &Shelf, Ware<'_>)> =
             self.items.iter().filter_map(|item| Some((*item, self.get(*item).0, self.get(*item).1?))).collect();
         let names: Vec<String> =
-            tools.iter().map(|(_, shelf, tool)| format!("{} {}", tool.name(), shelf.name)).collect();
+            wares.iter().map(|(_, shelf, ware)| format!("{} {}", ware.name(), shelf.name)).collect();
         let mut found = fuzzy(&self.query, &names);
-        // Nearly any long text holds a few letters in order, so descriptions are searched exactly.
-        let needle = self.query.to_lowercase();
-        let described = (0..tools.len()).filter(|at| tools[*at].2.description().to_lowercase().contains(&needle));
-        let described: Vec<usize> = described.filter(|at| !found.contains(at)).collect();
-        found.extend(described);
-        self.items = found.into_iter().map(|at| tools[at].0).collect();
+        // Nearly any long text holds a few letters in order, so descriptions, URIs and kinds are searched exactly.
+        let (needle, named) = (self.query.to_lowercase(), HashSet::<usize>::from_iter(found.iter().copied()));
+        let is_described = |ware: Ware<'_>| {
+            let (kind, address) = ware.identity();
+            let texts = [ware.description(), address, kind.map_or("", shelf::Shelf::noun)];
+            texts.iter().any(|text| text.to_lowercase().contains(&needle))
+        };
+        found.extend((0..wares.len()).filter(|at| !named.contains(at) && is_described(wares[*at].2)));
+        self.items = found.into_iter().map(|at| wares[at].0).collect();
     }
 }
 

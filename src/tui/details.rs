@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use super::app::{App, View};
 use super::cursor::Cursor;
 use super::document::Document;
+use super::files::Files;
+use super::interview;
 use super::talks::Said;
 use crate::a2a::{Content, Part, task};
 use crate::call::{Body, Reply, State};
@@ -22,6 +24,8 @@ const MAX_TAIL_BYTES: usize = 2 << 10;
 const MAX_HELD_BYTES: usize = 400;
 /// A body larger than this is only read once the selection has rested on it for so long.
 const LARGE_BYTES: usize = 1 << 20;
+/// A result larger than this is not read for its story at all.
+const HUGE_BYTES: usize = 16 << 20;
 const REST: Duration = Duration::from_millis(120);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +55,8 @@ enum Topic {
     Nothing,
     Story(Spot, Option<Reply>),
     Held(Spot, Body),
+    /// The story of a call, with the question of this number.
+    Question(Spot, usize),
     Arguments(Spot, Body),
     Result(Spot, Option<Reply>),
     Frames(Spot, usize),
@@ -66,7 +72,7 @@ enum Topic {
 pub enum Pane {
     #[default]
     Empty,
-    /// Whatever is laid out for each frame, with the start of the answer or of held arguments.
+    /// Whatever is laid out for each frame, with the start of the answer, a question or held arguments.
     Prose(Option<String>),
     /// The story of a send that an agent has answered.
     Task(Work),
@@ -95,6 +101,8 @@ pub struct Details {
     pub has_focus: bool,
     pub is_zoomed: bool,
     pub pane: Pane,
+    /// The files in the result, while the pane has that or its story.
+    pub files: Files,
     /// The place in a pane that is not a document.
     pub cursor: Cursor,
     topic: Topic,
@@ -111,6 +119,8 @@ impl Details {
         }
         let call = &session.calls()[spot.call as usize];
         self.briefs.entry((spot.session, call.arguments.0)).or_insert_with(|| match session.size_of(call.arguments) {
+            // Its name is its URI already.
+            _ if &*call.subject.method == crate::mcp::READ => String::new(),
             bytes if bytes > LARGE_BYTES => format!("({})", size(bytes as u64)),
             _ => session.brief(call),
         })
@@ -158,7 +168,7 @@ impl App<'_> {
             self.details.cursor = Cursor::default();
         }
         let (bytes, due) = (self.bytes_to_read(&topic), self.details.due.take().filter(|_| is_same_place));
-        self.details.topic = topic;
+        (self.details.topic, self.details.files) = (topic, Files::default());
         if bytes <= LARGE_BYTES {
             return self.fill_pane();
         }
@@ -175,16 +185,18 @@ impl App<'_> {
     }
 
     fn fill_pane(&mut self) {
-        let pane = self.read(&self.details.topic);
+        let mut files = Files::default();
+        let pane = self.read(&self.details.topic, &mut files);
+        self.details.files = files;
         self.details.pane = pane.unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
     }
 
     fn bytes_to_read(&self, topic: &Topic) -> usize {
         let size = |spot: &Spot, body: &Body| self.get(*spot).0.size_of(*body);
         match topic {
-            Topic::Story(spot, _) if !self.get(*spot).1.rules.finds_tasks() => 0,
+            Topic::Story(spot, Some((body, _))) if self.is_huge(*spot, *body) => 0,
             Topic::Story(spot, Some((body, _))) | Topic::Result(spot, Some((body, _))) => {
-                match self.get(*spot).1.task() {
+                match self.get(*spot).1.sent_task() {
                     Some(task) => task.pieces.iter().map(|piece| size(spot, &piece.reply.0)).sum(),
                     None => size(spot, body),
                 }
@@ -193,6 +205,11 @@ impl App<'_> {
             Topic::Record(session, row) => self.library.timeline.sessions[*session].size_of(Body(*row as u32)),
             _ => 0,
         }
+    }
+
+    fn is_huge(&self, spot: Spot, answer: Body) -> bool {
+        let (session, call) = self.get(spot);
+        !call.rules.finds_tasks() && session.size_of(answer) > HUGE_BYTES
     }
 
     /// Whether the pane is to show what was said in a conversation, and not a call.
@@ -211,6 +228,7 @@ impl App<'_> {
                 let (session, call) = self.get(spot);
                 match self.details.tab {
                     Tab::Story if call.state() == State::Held => Topic::Held(spot, call.arguments),
+                    Tab::Story if let Some((number, _)) = interview::shown(call) => Topic::Question(spot, number),
                     Tab::Story => Topic::Story(spot, call.answer()),
                     Tab::Arguments => Topic::Arguments(spot, call.arguments),
                     Tab::Result => Topic::Result(spot, call.answer()),
@@ -228,22 +246,27 @@ impl App<'_> {
         topic.unwrap_or_default()
     }
 
-    fn read(&self, topic: &Topic) -> Result<Pane, crate::journal::Error> {
+    fn read(&self, topic: &Topic, files: &mut Files) -> Result<Pane, crate::journal::Error> {
         let document = |text: String| Pane::Document(Document::new(text));
-        let answer = |spot: &Spot| self.get(*spot).0.answer(self.get(*spot).1);
+        let mut answer = |spot: &Spot| {
+            let (session, call) = self.get(*spot);
+            let is_searched =
+                call.answer().is_some_and(|(body, _)| !call.rules.finds_tasks() && !self.is_huge(*spot, body));
+            session.answer(call).inspect(|it| it.iter().filter(|_| is_searched).for_each(|it| *files = Files::of(it)))
+        };
         Ok(match topic {
             Topic::Nothing => Pane::Empty,
-            Topic::Story(spot, Some((body, _)))
-                if let (session, call) = self.get(*spot)
-                    && !call.rules.finds_tasks()
-                    && session.size_of(*body) > LARGE_BYTES =>
-            {
-                Pane::Prose(Some(too_large(session.size_of(*body))))
+            Topic::Story(spot, Some((body, _))) if self.is_huge(*spot, *body) => {
+                Pane::Prose(Some(too_large(self.get(*spot).0.size_of(*body))))
             }
             Topic::Story(spot, _) => {
                 let answer = answer(spot)?;
                 let work = answer.as_ref().filter(|_| self.get(*spot).1.rules.finds_tasks()).and_then(work);
                 work.map_or_else(|| Pane::Prose(answer.as_ref().map(preview)), Pane::Task)
+            }
+            Topic::Question(spot, number) => {
+                let (session, call) = self.get(*spot);
+                Pane::Prose(Some(interview::describe(&session.questionnaire(call, &call.questions()[*number])?)))
             }
             Topic::Held(spot, _) => {
                 let arguments = self.get(*spot).0.arguments(self.get(*spot).1)?.0;

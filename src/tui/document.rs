@@ -41,9 +41,21 @@ impl Document {
                 outline,
                 folded: HashSet::new(),
             }),
-            Err(text) => Content::Text(Prose { text, rows: Vec::new(), width: 0 }),
+            Err(text) => return Document::text(text),
         };
         Document { content, cursor: Cursor::default() }
+    }
+
+    pub fn text(text: String) -> Document {
+        Document { content: Content::Text(Prose { text, rows: Vec::new(), width: 0 }), cursor: Cursor::default() }
+    }
+
+    /// How many rows it takes at this width.
+    pub fn height(&mut self, width: usize) -> usize {
+        match &mut self.content {
+            Content::Json(tree) => tree.shown.len(),
+            Content::Text(prose) => prose.rows(width).len(),
+        }
     }
 
     pub fn go(&mut self, motion: Motion) {

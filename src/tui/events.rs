@@ -1,10 +1,13 @@
 //! Sends each key, click and paste to whatever has the keyboard.
 
+use std::time::Instant;
+
 use crossterm::event::{Event, KeyEvent, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
 
+use super::advance::REACTION_TIME;
 use super::app::{App, Effect};
-use super::form::Form;
+use super::form::{Form, Purpose};
 use super::keymap::{self, Command, FormCommand, Motion, Travel};
 use super::overlay::{Dialog, Overlay, Picker, Prompt, Question};
 use super::view::Hit;
@@ -23,10 +26,11 @@ impl App<'_> {
             Event::Paste(text) => self.paste(&text),
             _ => {}
         }
+        self.complete();
     }
 
     fn press(&mut self, key: KeyEvent) {
-        self.toast = None;
+        (self.toast, self.pressed) = (None, Some(Instant::now()));
         let Some(overlay) = self.overlays.pop() else {
             return keymap::command(key, false).into_iter().for_each(|command| self.perform(command));
         };
@@ -108,6 +112,7 @@ impl App<'_> {
         match keymap::command(key, true) {
             Some(Command::Form(command)) if form.offers(command) => self.command_in_form(form, command),
             _ => {
+                form.sprung = None;
                 form.press(key);
                 Some(Overlay::Form(form))
             }
@@ -115,8 +120,23 @@ impl App<'_> {
     }
 
     fn command_in_form(&mut self, mut form: Box<Form>, command: FormCommand) -> Option<Overlay> {
+        use FormCommand::{Browse, Close, Decline, Insist, Sample, Send};
+        let is_answer = matches!(command, Send | Insist | Decline | Sample | Browse);
+        // A key that is held down keeps being refused.
+        if form.sprung.take().is_some_and(|since| is_answer && since.elapsed() < REACTION_TIME) {
+            form.sprung = Some(Instant::now());
+            self.say("This has only just opened, so nothing was done. Look, and press again.", Tone::Doubt);
+            return Some(Overlay::Form(form));
+        }
         match command {
+            _ if matches!(form.purpose, Purpose::Answer(..)) && (is_answer || command == Close) => {
+                return self.answer_need(form, command).map(Overlay::Form);
+            }
             FormCommand::Close => return None,
+            FormCommand::Decline | FormCommand::Sample | FormCommand::Browse => {}
+            FormCommand::Copy => form.page().into_iter().for_each(|page| self.copy(page.into())),
+            FormCommand::Suggest => form.take_suggestion(),
+            FormCommand::Scroll(motion) => form.intro.iter_mut().for_each(|intro| intro.go(motion)),
             FormCommand::Next | FormCommand::Previous => form.step(command == FormCommand::Next),
             FormCommand::Raw => form.toggle_raw(),
             FormCommand::Editor => self.effects.extend(form.json().map(Effect::Edit)),
@@ -165,7 +185,10 @@ impl App<'_> {
     fn paste(&mut self, text: &str) {
         let Some(mut overlay) = self.overlays.pop() else { return };
         match &mut overlay {
-            Overlay::Form(form) => form.paste(text),
+            Overlay::Form(form) => {
+                form.sprung = None;
+                form.paste(text);
+            }
             Overlay::Prompt(prompt) => {
                 prompt.input.paste(text);
                 self.typed(prompt);
@@ -201,6 +224,7 @@ impl App<'_> {
                 (Some(Overlay::Report(report)), _) => report.cursor.scroll(motion),
                 (Some(Overlay::Viewer { document, .. }), _) => document.go(motion),
                 (Some(Overlay::Picker(picker)), _) => picker.cursor.go(motion, picker.matching.len()),
+                (Some(Overlay::Form(form)), _) => form.intro.iter_mut().for_each(|intro| intro.go(motion)),
                 (Some(_), _) => {}
                 (None, Some(Hit::Track)) => {
                     return self.travel(if motion == Motion::Up { Travel::PreviousEvent } else { Travel::NextEvent });

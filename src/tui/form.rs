@@ -1,14 +1,22 @@
-//! A tool's arguments as a form built from its schema, or as raw JSON.
+//! Arguments or an answer, as a form built from a schema or as raw JSON.
+
+use std::time::Instant;
 
 use crossterm::event::{KeyCode, KeyEvent};
 use ratatui_textarea::TextArea;
 use serde_json::Value;
 
+use super::choices::Choices;
 use super::cursor::Cursor;
+use super::document::Document;
+use super::fetch::Start;
 use super::input::Input;
+use super::interview::Asked;
 use super::keymap::FormCommand;
 use crate::config::Peer;
 use crate::json::{self, Object};
+use crate::mcp::input::Need;
+use crate::mcp::shelf;
 use crate::schema::{self, Field, Kind};
 use crate::session::Spot;
 
@@ -29,11 +37,25 @@ pub enum Purpose {
     Result(Spot),
     /// The same, with the message that the fields make up.
     Draft(Box<Purpose>),
+    /// Reads what a template names, or gets a prompt.
+    Fetch {
+        peer: Box<Peer>,
+        entry: shelf::Entry,
+    },
+    /// Reads any URI.
+    Read(Box<Peer>),
+    Answer(Asked, Need),
 }
 
 pub struct Entry {
     pub field: Field,
+    /// What it is called on screen.
+    pub label: String,
     pub input: Input,
+    pub choices: Choices,
+    pub suggestions: Vec<String>,
+    /// What the suggestions were asked for.
+    completed: Option<Start>,
     /// The value that it began with, which is sent as it is unless the text is changed.
     original: Option<Value>,
     pub problem: Option<String>,
@@ -41,6 +63,8 @@ pub struct Entry {
 
 pub struct Form {
     pub title: String,
+    /// What is asked, above the fields.
+    pub intro: Option<Document>,
     /// What sending it may do.
     pub warning: Option<String>,
     pub purpose: Purpose,
@@ -51,12 +75,19 @@ pub struct Form {
     pub problem: Option<String>,
     /// Arguments that the schema refused, which may be sent regardless if asked for again.
     pub refused: Option<Object>,
+    /// Whether its fields get suggestions.
+    pub suggests: bool,
+    pub has_model: bool,
+    /// When it opened by itself, until a key shows that it has been seen.
+    pub sprung: Option<Instant>,
     schema: Value,
 }
 
 impl Entry {
-    fn new(field: Field, original: Option<Value>) -> Entry {
-        Entry { field, input: Input::new(&original.as_ref().map(text_of).unwrap_or_default()), original, problem: None }
+    fn new(schema: &Value, field: Field, original: Option<Value>) -> Entry {
+        let (choices, input) = (Choices::of(schema, &field), original.as_ref().map(text_of).unwrap_or_default());
+        let (label, input) = (field.name.clone(), Input::new(&input));
+        Entry { field, label, input, choices, suggestions: Vec::new(), completed: None, original, problem: None }
     }
 
     /// An empty field is left out.
@@ -68,53 +99,128 @@ impl Entry {
         }
     }
 
-    /// Moves to the next or the previous of its choices, of which "nothing" is one.
-    fn cycle(&mut self, is_forward: bool) -> bool {
-        let options: Vec<String> = self.field.kind.options().iter().map(text_of).chain([String::new()]).collect();
-        let at = options.iter().position(|option| *option == self.input.text()).unwrap_or(options.len() - 1);
-        let step = if is_forward { 1 } else { options.len() - 1 };
-        if options.len() > 1 {
-            self.input = Input::new(&options[(at + step) % options.len()]);
-        }
-        options.len() > 1
+    /// The values that are ticked, if it is shown as boxes.
+    pub fn ticked(&self) -> Option<Vec<Value>> {
+        self.choices.ticked(&self.input.text(), self.field.default.as_ref())
+    }
+
+    /// Returns whether its text changed.
+    fn press(&mut self, key: KeyEvent) -> bool {
+        let (is_arrow, is_forward) = (matches!(key.code, KeyCode::Left | KeyCode::Right), key.code == KeyCode::Right);
+        let text = match self.ticked() {
+            Some(_) if is_arrow => {
+                self.choices.step(is_forward);
+                return false;
+            }
+            Some(ticked) if key.code == KeyCode::Char(' ') => self.choices.toggled(ticked),
+            _ if is_arrow && let Some(text) = self.choices.beside(&self.input.text(), is_forward) => text,
+            _ => return self.input.press(key),
+        };
+        self.input = Input::new(&text);
+        true
     }
 }
 
 impl Form {
     pub fn new(title: String, purpose: Purpose, schema: Value, arguments: Object) -> Form {
-        let (entries, cursor) = (Vec::new(), Cursor::default());
-        let mut form =
-            Form { title, warning: None, purpose, entries, cursor, raw: None, problem: None, refused: None, schema };
+        let mut form = Form {
+            title,
+            intro: None,
+            warning: None,
+            purpose,
+            entries: Vec::new(),
+            cursor: Cursor::default(),
+            raw: None,
+            problem: None,
+            refused: None,
+            suggests: false,
+            has_model: false,
+            sprung: None,
+            schema,
+        };
         form.fill(arguments);
         form
     }
 
     fn fill(&mut self, mut arguments: Object) {
         let known = schema::fields(&self.schema).into_iter().map(|field| (arguments.shift_remove(&field.name), field));
-        self.entries = known.map(|(value, field)| Entry::new(field, value)).collect();
+        self.entries = known.map(|(value, field)| Entry::new(&self.schema, field, value)).collect();
+        // A question is put to a person, and a tool's arguments go by the names that a model would use.
+        for entry in self.entries.iter_mut().filter(|_| matches!(self.purpose, Purpose::Answer(..))) {
+            let title = self.schema["properties"][&entry.field.name]["title"].as_str();
+            title.filter(|title| !title.trim().is_empty()).into_iter().for_each(|title| entry.label = title.into());
+        }
         // Arguments that the schema does not name keep the type that they have.
         for (name, value) in arguments {
             let field =
                 Field { name, kind: Kind::like(&value), is_required: false, description: String::new(), default: None };
-            self.entries.push(Entry::new(field, Some(value)));
+            self.entries.push(Entry::new(&self.schema, field, Some(value)));
+        }
+    }
+
+    /// The page that it sends a person to.
+    pub fn page(&self) -> Option<&str> {
+        match &self.purpose {
+            Purpose::Answer(_, Need::Url { url, .. }) => Some(url),
+            _ => None,
         }
     }
 
     /// In raw JSON, the keys that move between fields and send them are needed for editing.
     pub fn offers(&self, command: FormCommand) -> bool {
-        self.raw.is_none() || !matches!(command, FormCommand::Send | FormCommand::Next | FormCommand::Previous)
+        let need = if let Purpose::Answer(_, need) = &self.purpose { Some(need) } else { None };
+        let (has_fields, is_json) = (self.raw.is_none(), matches!(need, None | Some(Need::Form { .. })));
+        match command {
+            FormCommand::Send | FormCommand::Insist if matches!(need, Some(Need::Other(_))) => false,
+            FormCommand::Send => has_fields,
+            FormCommand::Next | FormCommand::Previous => has_fields && is_json,
+            FormCommand::Raw | FormCommand::Editor => is_json,
+            FormCommand::Suggest => has_fields && self.suggests && !self.entries.is_empty(),
+            FormCommand::Decline => need.is_some(),
+            FormCommand::Sample => self.has_model && matches!(need, Some(Need::Sampling(_))),
+            FormCommand::Browse | FormCommand::Copy => self.page().is_some(),
+            FormCommand::Scroll(_) => has_fields && self.intro.is_some(),
+            FormCommand::Insist | FormCommand::Close => true,
+        }
     }
 
     pub fn press(&mut self, key: KeyEvent) {
         if let Some(raw) = &mut self.raw {
             raw.input(key);
-        } else if let Some(entry) = self.entries.get_mut(self.cursor.at) {
-            let is_cycled =
-                matches!(key.code, KeyCode::Left | KeyCode::Right) && entry.cycle(key.code == KeyCode::Right);
-            if is_cycled || entry.input.press(key) {
-                entry.problem = None;
-            }
+        } else if let Some(entry) = self.entries.get_mut(self.cursor.at)
+            && entry.press(key)
+        {
+            entry.problem = None;
         }
+    }
+
+    fn start(&self) -> Option<Start> {
+        let entry = self.entries.get(self.cursor.at).filter(|_| self.offers(FormCommand::Suggest))?;
+        let others = self.entries.iter().filter(|it| it.field.name != entry.field.name && !it.input.text().is_empty());
+        let others = others.map(|it| (it.field.name.clone(), it.input.text().into())).collect();
+        Some(Start { name: entry.field.name.clone(), text: entry.input.text(), others })
+    }
+
+    /// The field that has the cursor, if its suggestions are not for what it now holds.
+    pub fn uncompleted(&self) -> Option<Start> {
+        self.start().filter(|start| self.entries[self.cursor.at].completed.as_ref() != Some(start))
+    }
+
+    /// A server that fails to suggest is not asked again.
+    pub fn suggest(&mut self, start: &Start, values: Result<Vec<String>, String>) {
+        match (values, self.entries.iter_mut().find(|entry| entry.field.name == start.name)) {
+            (Ok(values), Some(entry)) => (entry.suggestions, entry.completed) = (values, Some(start.clone())),
+            (Ok(_), None) => {}
+            (Err(problem), _) => (self.suggests, self.warning) = (false, Some(format!("No suggestions: {problem}"))),
+        }
+    }
+
+    /// Puts the next suggestion in the field, and keeps the others to step through.
+    pub fn take_suggestion(&mut self) {
+        let Some(entry) = self.entries.get_mut(self.cursor.at).filter(|it| !it.suggestions.is_empty()) else { return };
+        let next = entry.suggestions.iter().position(|it| *it == entry.input.text()).map_or(0, |at| at + 1);
+        (entry.input, entry.problem) = (Input::new(&entry.suggestions[next % entry.suggestions.len()]), None);
+        self.entries[self.cursor.at].completed = self.start();
     }
 
     pub fn paste(&mut self, text: &str) {

@@ -7,13 +7,19 @@ mod advance;
 mod app;
 mod calls;
 mod catalog;
+mod choices;
 mod chores;
 mod cursor;
 mod details;
 mod document;
+mod errands;
 mod events;
+mod fetch;
+mod files;
+mod findings;
 mod form;
 mod input;
+mod interview;
 mod keymap;
 mod launch;
 mod library;
@@ -26,6 +32,7 @@ mod recordings;
 mod runner;
 mod stats;
 mod steer;
+mod stock;
 mod sweep;
 mod talks;
 mod tasks;
@@ -121,6 +128,10 @@ fn show(
                 Effect::Copy(text) => screen.copy(&text)?,
                 Effect::Save(spot) => {
                     app.save(spot, Path::new("."));
+                    is_urgent = true;
+                }
+                Effect::OpenFiles(spot) => {
+                    app.open_files(spot);
                     is_urgent = true;
                 }
                 Effect::Chore(chore) => {

@@ -1,9 +1,12 @@
 //! What the screen says unasked: who waits for the operator, how an order ended, and the demo's next step.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use super::app::{App, Effect, View};
+use super::interview::Asked;
 use super::keymap::Command;
+use super::overlay::Overlay;
 use super::tasks;
 use crate::call::{Call, Flag, Goal, State};
 use crate::session::{Handle, Spot, Tone};
@@ -20,25 +23,36 @@ pub struct Awaited {
 }
 
 impl App<'_> {
-    /// Calls the operator to a task that has begun to wait for an answer.
+    /// Calls the operator to a question that has begun to wait, and opens it if its call was made here.
     pub fn announce_questions(&mut self) {
         let is_asking = |spot: &Spot| tasks::suits(Command::Answer, self.get(*spot).1) && self.is_own(*spot);
+        // An agent's task has no number for its question, and neither has a task that is yet to ask again.
+        let asked = |spot: Spot| Asked { spot, number: self.get(spot).1.question().map_or(usize::MAX, |it| it.0) };
         // A session that is still being read may show questions that were answered long ago.
-        let is_current = |spot: &Spot| self.get(*spot).0.is_caught_up || self.asking.contains(spot);
-        let asking: HashSet<Spot> = self
-            .waiting
-            .rows
-            .iter()
-            .rev()
-            .take(MAX_ASKING)
-            .map(|row| row.spot)
-            .filter(is_asking)
-            .filter(is_current)
-            .collect();
+        let is_current = |asked: &Asked| self.get(asked.spot).0.is_caught_up || self.asking.contains(asked);
+        let latest = self.waiting.rows.iter().rev().take(MAX_ASKING).map(|row| row.spot);
+        let asking: HashSet<Asked> = latest.filter(is_asking).map(asked).filter(is_current).collect();
         let earlier = std::mem::replace(&mut self.asking, asking);
-        if let Some(spot) = self.asking.difference(&earlier).next().copied().filter(|_| self.is_live) {
-            self.announce(spot);
+        if self.overlays.is_empty() {
+            let timeline = &self.library.timeline;
+            let is_open =
+                |it: &Asked| timeline.get(it.spot).1.questions().get(it.number).is_some_and(|it| it.closed.is_none());
+            self.interviews.retain(|asked, _| is_open(asked));
         }
+        let is_ours = |spot: Spot| {
+            let (session, call) = self.get(spot);
+            call.awaits_answer() && self.owned.iter().any(|path| path == session.path())
+        };
+        let fresh = self.asking.difference(&earlier).map(|asked| (is_ours(asked.spot), asked.spot));
+        let Some((is_ours, spot)) = fresh.max_by_key(|(is_ours, _)| *is_ours).filter(|_| self.is_live) else { return };
+        if is_ours && self.is_at_leisure() {
+            self.toast = None;
+            self.interview(spot);
+            if let Some(Overlay::Form(form)) = self.overlays.last_mut() {
+                form.sprung = Some(Instant::now());
+            }
+        }
+        self.announce(spot);
     }
 
     /// Calls the operator to a call that waits, and says where it is unless that is plain to see.

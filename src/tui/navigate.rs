@@ -1,6 +1,7 @@
 //! The commands that move about and change what is shown. None of them reaches a peer's tools.
 
 use super::app::{App, Effect, View};
+use super::catalog::Ware;
 use super::cursor::Cursor;
 use super::details::{Pane, Tab};
 use super::document::Document;
@@ -74,6 +75,7 @@ impl App<'_> {
                 });
                 self.overlays.push(Overlay::Picker(Picker::new("Commands", entries)));
             }
+            Command::Findings => self.show_findings(),
             Command::Help => self.overlays.push(Overlay::Help(Cursor::default())),
             Command::Quit => self.quit(),
             other => self.operate(other),
@@ -96,6 +98,7 @@ impl App<'_> {
             | Command::ConnectAgent
             | Command::Refresh
             | Command::CancelOrphans
+            | Command::Watch
             | Command::Launch(Launch::Ask | Launch::FollowUp | Launch::Fork | Launch::Probe)
                 if self.is_past() =>
             {
@@ -114,7 +117,10 @@ impl App<'_> {
             Command::Debug(command) => self.is_steerable(command),
             Command::Launch(Launch::Probe) => {
                 self.view == View::Catalog
-                    && self.catalog.selected().is_some_and(|(shelf, tool)| tool.is_some() && !shelf.is_agent())
+                    && self
+                        .catalog
+                        .selected()
+                        .is_some_and(|(shelf, ware)| matches!(ware, Some(Ware::Tool(_))) && !shelf.is_agent())
             }
             Command::Launch(_) if self.view != View::Agent => false,
             Command::Launch(Launch::Conversations) => threads(&self.library.timeline).len() > 1,
@@ -140,7 +146,13 @@ impl App<'_> {
                     latest.filter(|row| self.is_orphan(row.spot)).nth(1).is_some()
                 }
             }
-            Command::Save if matches!(&self.details.pane, Pane::Task(work) if work.artifacts.is_empty()) => false,
+            Command::Watch => self.watchable().is_some(),
+            Command::Findings => self.faulted_sessions().next().is_some(),
+            Command::Save if self.selected().is_some_and(|spot| self.get(spot).1.rules.finds_tasks()) => {
+                !matches!(&self.details.pane, Pane::Task(work) if work.artifacts.is_empty())
+                    && self.selected().is_some_and(|spot| self.suits(command, spot))
+            }
+            Command::Save | Command::OpenFiles => !self.details.files.held.is_empty(),
             Command::Filter | Command::Palette | Command::Help => true,
             other => self.target(other).is_some_and(|spot| self.suits(other, spot)),
         }
@@ -299,7 +311,7 @@ impl App<'_> {
         self.details.tab = Tab::ALL[(at + if is_forward { 1 } else { count - 1 }) % count].0;
     }
 
-    /// The value under the cursor, or else the selected call or tool as JSON.
+    /// The value under the cursor, or else the selected call or ware as JSON.
     fn selection(&self) -> Option<String> {
         match (&self.details.pane, self.selected().map(|spot| self.get(spot))) {
             (Pane::Document(document), _) => Some(document.selection()),

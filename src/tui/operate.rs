@@ -5,6 +5,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::app::{App, Effect, View};
+use super::fetch::{is_fetch, typed_uri};
 use super::form::{Form, Purpose};
 use super::keymap::{Command, Group};
 use super::overlay::{Answer, Dialog, Overlay, Question};
@@ -25,7 +26,7 @@ impl App<'_> {
         let (is_send, task) = (call.rules.finds_tasks(), call.task());
         let (state, runs, is_at_rest) = (call.state(), call.runs(), !call.is_active());
         call.is_listed()
-            && (command == Command::Save || !self.is_past())
+            && (is_about_files(command) || !self.is_past())
             && match command {
                 // A scope only stands for the calls under it.
                 Command::Cancel if call.is_scope() => is_own && call.is_driven(),
@@ -51,9 +52,9 @@ impl App<'_> {
                 Command::CancelTree => !self.subtree(spot).is_empty(),
                 Command::Resolve if task.is_some() && runs.min > 0 => is_own && state == State::InDoubt,
                 Command::Resolve => is_own && is_at_rest && runs.min == 0 && runs.max > 0,
-                Command::Replay => is_at_rest && host::is_replayable(call),
+                Command::Replay => is_at_rest && (host::is_replayable(call) || is_fetch(call)),
                 Command::Edit => self.suits(Command::Approve, spot) || self.suits(Command::Replay, spot),
-                Command::Save => tasks::suits(command, call),
+                Command::Save | Command::OpenFiles => call.answer().is_some(),
                 _ => is_own && tasks::suits(command, call),
             }
     }
@@ -63,19 +64,21 @@ impl App<'_> {
     }
 
     pub fn operate(&mut self, command: Command) {
-        if command != Command::Save && self.refuses_in_past() {
+        if !is_about_files(command) && self.refuses_in_past() {
             return;
         }
         match command {
             Command::NewCall if self.view == View::Catalog => return self.open_catalog_item(),
             Command::NewCall => {
                 self.show(View::Catalog);
-                return self.say("Pick a tool or a skill, and press enter. / searches.", Tone::Plain);
+                return self.say("Pick what to call or read, and press enter. / searches.", Tone::Plain);
             }
             Command::Connect => return self.overlays.push(Overlay::prompt(Question::Connect, "")),
             Command::ConnectAgent => return self.overlays.push(Overlay::prompt(Question::ConnectAgent, "")),
             Command::CancelOrphans => return self.cancel_orphans(),
             Command::Refresh => return self.refresh(),
+            Command::Watch => return self.toggle_watch(),
+            Command::Read => return self.read_by_uri(),
             _ => {}
         }
         let Some(spot) = self.target(command) else { return self.say("Select a call first.", Tone::Plain) };
@@ -88,8 +91,14 @@ impl App<'_> {
                 Some(_) if command == Command::CancelTree => "Nothing under this call is left to cancel.".into(),
                 Some(_) if binding.group == Group::Debugger => "This call is not stopped at a breakpoint.".into(),
                 Some(_) if call.paused().is_some() => "It is stopped at a breakpoint. Press p to continue.".into(),
-                Some(_) if binding.group == Group::Task && !call.rules.finds_tasks() => {
-                    "This is a tool call, and has no task.".into()
+                Some(_) if command == Command::Answer && call.questions().last().is_some_and(|it| !it.is_ours) => {
+                    "Its question is for your agent to answer.".into()
+                }
+                Some(_) if command == Command::Continue && !call.rules.finds_tasks() => {
+                    "Only an agent's task can be followed up.".into()
+                }
+                Some(_) if command == Command::Attach && !call.rules.finds_tasks() && call.tasks().is_empty() => {
+                    "This call has no task.".into()
                 }
                 Some(_) => {
                     format!("There is nothing to {name}: this call is {}.", call.state().name().replace('_', " "))
@@ -128,6 +137,7 @@ impl App<'_> {
             Command::Cancel => self.cancel(spot),
             Command::CancelTree => self.cancel_all(&self.subtree(spot), "call"),
             Command::Attach => self.effects.push(self.act(spot, Action::order(Goal::Attach, Approval::Ask))),
+            Command::Answer if !self.get(spot).1.rules.finds_tasks() => self.interview(spot),
             Command::Answer | Command::Continue => {
                 let question = self.get(spot).1.task().map(|task| Question::Task(spot, task.id.clone()));
                 // The question has to be in sight while it is answered.
@@ -135,6 +145,10 @@ impl App<'_> {
                 self.overlays.extend(question.map(|question| Overlay::prompt(question, "")));
             }
             Command::Save => self.effects.push(Effect::Save(spot)),
+            Command::OpenFiles => self.effects.push(Effect::OpenFiles(spot)),
+            Command::Replay | Command::Edit if is_fetch(self.get(spot).1) && !self.get(spot).1.is_active() => {
+                self.refetch(spot, command == Command::Edit)
+            }
             Command::Retry => self.retry(spot),
             Command::Resolve => self.resolve(spot),
             Command::Replay => self.replay(spot),
@@ -211,7 +225,9 @@ impl App<'_> {
             },
         ];
         let mut text = "The verdict will rest on your word, so check with the peer first.".to_owned();
-        if let Some(task) = self.get(spot).1.task() {
+        // A tool call's task shows only that the work was accepted, so one that is out of reach may not have run.
+        let call = self.get(spot).1;
+        if let Some(task) = call.sent_task().or(call.deferral().filter(|it| it.phase.is_open() && it.miss.is_none())) {
             answers.truncate(1);
             text = format!(
                 "It started task {}, so it cannot be marked as not run. Marking it stops nothing.\n\n{text}",
@@ -320,13 +336,20 @@ impl App<'_> {
                 return true;
             }
             Purpose::Draft(purpose) => return self.send_draft(purpose, arguments),
+            Purpose::Fetch { peer, entry } => return self.send_entry(peer, entry, arguments),
+            Purpose::Read(peer) => {
+                self.fetch(Peer::clone(peer), typed_uri(&arguments));
+                return true;
+            }
+            // Its form has more ways to end than being sent, and `answer_need` takes all of them.
+            Purpose::Answer(..) => return false,
             Purpose::Call { peer, tool } => (Peer::clone(peer), tool.clone()),
         };
         let twin = self.library.timeline.order().iter().copied().rfind(|spot| {
             let call = self.get(*spot).1;
             (&*call.subject.peer, &*call.subject.name) == (&peer.name, &tool)
                 && call.is_write()
-                && matches!(call.state(), State::InDoubt | State::Running)
+                && (matches!(call.state(), State::InDoubt | State::Running) || call.question().is_some())
                 && self.bare_arguments(*spot).is_some_and(|earlier| tasks::is_same_request(call, &earlier, &arguments))
         });
         let new = NewCall::new(peer, &tool, Input::Json(arguments), Approval::Ask);
@@ -380,6 +403,11 @@ impl App<'_> {
         }
         Ok(())
     }
+}
+
+/// These only read the recording, so they work at any moment of it.
+fn is_about_files(command: Command) -> bool {
+    matches!(command, Command::Save | Command::OpenFiles)
 }
 
 /// What is known of a call's effect, for someone who is about to send it again.

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::app::{App, View};
+use super::catalog::Ware;
 use super::form::{Form, Purpose};
 use super::keymap::{Command, Launch};
 use super::overlay::Overlay;
@@ -45,14 +46,14 @@ impl App<'_> {
         own.into_iter().for_each(|peer| self.list_tools(peer, false));
     }
 
-    fn list_tools(&mut self, peer: Peer, is_refresh: bool) {
+    pub fn list_tools(&mut self, peer: Peer, is_refresh: bool) {
         let shelf = self.catalog.shelf(&peer.name);
         (shelf.peer, shelf.was_asked, shelf.trouble) = (Some(peer.clone()), true, None);
         self.ask(Request::Tools { peer: Box::new(peer), is_refresh });
     }
 
     /// The peer on the selected shelf, as the config describes it now.
-    fn selected_peer(&mut self) -> Option<Peer> {
+    pub fn selected_peer(&mut self) -> Option<Peer> {
         let shelf = self.catalog.selected()?.0;
         let by_hand = shelf.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
         match self.source.load().map(|config| by_hand.or(config.find(&shelf.name).cloned())) {
@@ -95,7 +96,11 @@ impl App<'_> {
             return;
         }
         let Some(peer) = self.selected_peer() else { return };
-        let Some((_, Some(tool))) = self.catalog.selected() else { return self.list_tools(peer, true) };
+        let tool = match self.catalog.selected().and_then(|(_, ware)| ware) {
+            Some(Ware::Tool(tool)) => tool,
+            Some(Ware::Entry(entry)) => return self.open_entry(peer, entry.clone(), Object::new()),
+            None => return self.list_tools(peer, true),
+        };
         if peer.is_agent() {
             let title = format!("Send to {}: {}", peer.name, tool.name());
             let purpose = Purpose::Draft(Box::new(Purpose::Call { peer: Box::new(peer), tool: SEND_NAME.into() }));

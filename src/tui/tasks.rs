@@ -1,6 +1,4 @@
-//! The operator's actions on an agent's tasks, and on several calls at once.
-
-use std::path::Path;
+//! The operator's actions on tasks, and on several calls at once.
 
 use serde_json::Value;
 
@@ -13,7 +11,7 @@ use crate::a2a::{Content, Part, SEND_NAME, message};
 use crate::call::{Call, CancelState, Flag, Phase, State, Task, TaskId};
 use crate::host::{self, Action, Draft};
 use crate::json::Object;
-use crate::session::{Saved, Spot, Tone};
+use crate::session::{Spot, Tone};
 use crate::text::plural;
 
 /// How many calls a question names.
@@ -22,17 +20,24 @@ const MAX_NAMED: usize = 6;
 /// Whether an action on its task makes sense for a call.
 pub fn suits(command: Command, call: &Call) -> bool {
     let task = call.task().filter(|task| task.heir.is_none());
-    call.rules.finds_tasks()
-        && match command {
-            Command::Answer => call.state() == State::NeedsInput && task.is_some(),
-            Command::Continue => !call.is_active() && call.task().is_some_and(|task| task.phase.is_terminal()),
-            Command::Attach => {
-                let may_be_working = call.task().is_none() || task.is_some_and(|task| task.phase == Phase::Working);
-                call.state() == State::InDoubt && may_be_working
-            }
-            Command::Save => call.answer().is_some(),
-            _ => false,
+    let (is_send, state) = (call.rules.finds_tasks(), call.state());
+    match command {
+        Command::Answer if is_send => state == State::NeedsInput && task.is_some(),
+        Command::Answer => {
+            let will_ask = || call.deferral().is_some() && !call.is_under_way();
+            state == State::NeedsInput && (call.question().is_some() || will_ask())
         }
+        Command::Continue => !call.is_active() && call.sent_task().is_some_and(|task| task.phase.is_terminal()),
+        Command::Attach if is_send => {
+            state == State::InDoubt && (call.task().is_none() || task.is_some_and(|task| task.phase == Phase::Working))
+        }
+        // A task that has completed may still have its result to give.
+        Command::Attach => {
+            state == State::InDoubt
+                && call.deferral().is_some_and(|task| matches!(task.phase, Phase::Working | Phase::Completed))
+        }
+        _ => false,
+    }
 }
 
 impl App<'_> {
@@ -117,32 +122,12 @@ impl App<'_> {
         }));
     }
 
-    pub fn save(&mut self, spot: Spot, directory: &Path) {
-        let (session, call) = self.get(spot);
-        let saved = match session.save_artifacts(call, directory) {
-            Ok(saved) => saved,
-            Err(problem) => return self.overlays.push(Overlay::notice("Saving failed", problem)),
-        };
-        let is_partial = call.task().is_some_and(|task| task.phase.is_open());
-        let remark = if is_partial { ", as far as it has come" } else { "" };
-        let describe = |saved: &Saved| match saved {
-            Saved::File(path) => format!("Saved {}{remark}.", path.display()),
-            Saved::Link(link) => format!("Not fetched: {link}"),
-        };
-        match &saved[..] {
-            [] => self.say("It has no artifacts.", Tone::Plain),
-            [only @ Saved::File(_)] => self.say(describe(only), Tone::Good),
-            all => {
-                self.overlays.push(Overlay::notice("Artifacts", Vec::from_iter(all.iter().map(describe)).join("\n")))
-            }
-        }
-    }
-
     /// What quitting would do to the calls in flight, and to the tasks that wait.
     pub fn cost_of_quitting(&self) -> String {
-        let (sends, calls): (Vec<&Call>, Vec<&Call>) = self.in_flight().partition(|call| call.rules.finds_tasks());
+        let (sends, calls): (Vec<&Call>, Vec<&Call>) = self.in_flight().partition(|call| call.has_tasks());
         let is_ours = |call: &&Call| call.drive.as_ref().is_some_and(|drive| drive.goal.may_send());
-        let is_asking = self.waiting.rows.iter().any(|row| suits(Command::Answer, self.get(row.spot).1));
+        let mut waiting = self.waiting.rows.iter().map(|row| self.get(row.spot).1);
+        let is_asking = waiting.any(|call| call.rules.finds_tasks() && suits(Command::Answer, call));
         let costs = [
             (
                 !calls.is_empty(),
@@ -150,7 +135,7 @@ impl App<'_> {
             ),
             (
                 sends.iter().any(is_ours),
-                "Each task that was sent from here is cancelled, which undoes nothing. One whose agent does not \
+                "Each task that was sent from here is cancelled, which undoes nothing. One whose peer does not \
                  confirm that is listed as an orphan at the next start.",
             ),
             (!sends.iter().all(is_ours), "A task that you are only attached to goes on, and is listed as an orphan."),

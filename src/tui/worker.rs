@@ -7,18 +7,24 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 
+use super::errands::{Errand, Errands, Watch, cause};
+use super::fetch::Start;
+use super::interview::Asked;
 use super::overlay::Report;
 use super::runner::{Runner, Task};
 use super::{Message, chores};
-use crate::call::Approval;
+use crate::call::{Approval, CallId};
 use crate::config::{Layer, Peer, Source};
 use crate::demo::{self, SCENES};
-use crate::host::{self, Action, Desk, NewCall, Steer};
+use crate::host::{self, Action, Desk, Fetch, NewCall, Steer};
 use crate::json::Object;
+use crate::mcp::input::Sampling;
+use crate::mcp::shelf::Entry;
 use crate::replay::rerun;
 use crate::session::{Handle, Tone};
 
@@ -27,6 +33,15 @@ const SCENE_PAUSE: Duration = Duration::from_millis(1_100);
 
 pub enum Request {
     Call(Box<NewCall>),
+    Fetch(Box<Peer>, Fetch),
+    Errand(Box<Peer>, Errand),
+    Unwatch(Watch),
+    /// The operator lets the configured model answer this.
+    Sample {
+        asked: Asked,
+        call: CallId,
+        sampling: Sampling,
+    },
     Replay {
         handle: Handle,
         edit: Option<Object>,
@@ -60,10 +75,24 @@ pub enum Reply {
         action: Action,
         told: String,
     },
+    /// The tools that cannot be called, each with its flaw, or why none could be listed.
     Listed {
+        peer: String,
+        dropped: Result<Vec<(String, String)>, String>,
+    },
+    /// Its resources and prompts are on record.
+    Stocked {
         peer: String,
         trouble: Option<String>,
     },
+    Completed {
+        entry: Entry,
+        start: Start,
+        values: Result<Vec<String>, String>,
+    },
+    /// A watch has ended by itself, for this reason.
+    Unwatched(Watch, String),
+    Sampled(Asked, Result<Value, String>),
     Report(Report),
     Told(String, Tone),
     /// What a probe would send.
@@ -88,6 +117,13 @@ pub enum Reply {
     Failed(String),
     /// The sessions that this process owns now.
     Owning(Vec<PathBuf>),
+}
+
+/// What is kept on the desk's thread from one request to the next.
+#[derive(Default)]
+struct Staff {
+    runner: Runner,
+    errands: Errands,
 }
 
 pub struct Worker {
@@ -133,19 +169,20 @@ fn forward_signals(messages: &Sender<Message>) {
 
 async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
     let mut tasks = tokio::task::JoinSet::new();
-    let (runner, mut has_failed) = (Rc::new(Runner::default()), false);
+    let (staff, mut has_failed) = (Rc::new(Staff::default()), false);
+    desk.is_attended.set(true);
     loop {
         tokio::select! {
             request = inbox.recv() => {
                 let Some(request) = request else { break };
-                let (desk, runner, messages) = (desk.clone(), runner.clone(), messages.clone());
+                let (desk, staff, messages) = (desk.clone(), staff.clone(), messages.clone());
                 while tasks.try_join_next().is_some() {}
                 tasks.spawn_local(async move {
                     let tell = |reply: Reply| {
                         _ = messages.send(Message::Reply(Reply::Owning(desk.owned())));
                         _ = messages.send(Message::Reply(reply));
                     };
-                    let reply = carry_out(&desk, &runner, request, &tell).await;
+                    let reply = carry_out(&desk, &staff, request, &tell).await;
                     tell(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())));
                 });
             }
@@ -170,14 +207,18 @@ async fn started(desk: &Desk, handle: Handle, tell: &impl Fn(Reply)) -> Reply {
     }
 }
 
-async fn carry_out(
-    desk: &Desk,
-    runner: &Runner,
-    request: Request,
-    tell: &impl Fn(Reply),
-) -> Result<Reply, host::Error> {
+async fn carry_out(desk: &Desk, staff: &Staff, request: Request, tell: &impl Fn(Reply)) -> Result<Reply, host::Error> {
     Ok(match request {
         Request::Call(new) => started(desk, desk.call(*new).await?.handle, tell).await,
+        Request::Fetch(peer, fetch) => Reply::Started(desk.fetch(*peer, fetch, Layer::default(), Approval::Ask)?),
+        Request::Errand(peer, errand) => staff.errands.run(desk, *peer, errand, tell).await,
+        Request::Unwatch(watch) => {
+            staff.errands.unwatch(&watch);
+            Reply::Finished
+        }
+        Request::Sample { asked, call, sampling } => {
+            Reply::Sampled(asked, desk.sample(call, &sampling).await.map_err(|error| error.to_string()))
+        }
         Request::Replay { handle, edit, approval } => {
             started(desk, desk.replay(&handle, edit, None, approval).await?, tell).await
         }
@@ -198,16 +239,13 @@ async fn carry_out(
         }
         Request::Tools { peer, is_refresh } => {
             let name = peer.name.clone();
-            let trouble = desk.tools(*peer, &Layer::default(), is_refresh).await.err().map(|error| match error {
-                host::Error::Unreachable { cause, .. } => cause,
-                other => other.to_string(),
-            });
-            Reply::Listed { peer: name, trouble }
+            let listed = desk.tools(*peer, &Layer::default(), is_refresh).await;
+            Reply::Listed { peer: name, dropped: listed.map(|catalog| catalog.dropped.clone()).map_err(cause) }
         }
         Request::Rerun(file, options) => {
             chores::replay(desk, file, *options).await.unwrap_or_else(|error| Reply::Failed(error.to_string()))
         }
-        Request::Run(task) => runner.run(desk, task, tell).await?,
+        Request::Run(task) => staff.runner.run(desk, task, tell).await?,
         Request::Steer(Some(session), steer) => Reply::Told(desk.steer(&session, steer).await?, Tone::Plain),
         Request::Steer(None, steer) => Reply::Told(desk.own()?.steer(steer)?, Tone::Plain),
         Request::PlayDemo => {

@@ -136,7 +136,15 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 
 fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered: Vec<&Binding>) {
     let is_playing = app.player.is_playing();
-    let name = |it: &Binding| if is_playing && it.command == Command::Travel(Travel::Play) { "pause" } else { it.name };
+    let is_watched = app.watchable().is_some_and(|watch| app.watches.contains(&watch));
+    let is_consent =
+        matches!(app.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.entries.is_empty());
+    let name = |it: &Binding| match it.command {
+        Command::Travel(Travel::Play) if is_playing => "pause",
+        Command::Watch if is_watched => "unwatch",
+        Command::Form(FormCommand::Send) if is_consent => "accept",
+        _ => it.name,
+    };
     let width = |binding: &&Binding| binding.keys[0].len() + name(binding).len() + 3;
     // The last one leads to all the others, so it is the last to go.
     while offered.len() > 1 && offered.iter().map(width).sum::<usize>() > area.width.into() {
@@ -157,7 +165,7 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
 fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt) {
     let (label, example) = match prompt.question {
         Question::Filter(_) => (" filter ", "state:in_doubt peer:shop name:charge* flag:orphan took:>2s -text"),
-        Question::Search(_) => (" search ", "a tool's name, or words in its description"),
+        Question::Search(_) => (" search ", "a name, or words in a description or a URI"),
         Question::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
         Question::ConnectAgent => (" connect agent ", "http://127.0.0.1:9999, or the URL of its card"),
         Question::Task(spot, _) if app.suits(Command::Answer, spot) => (" answer ", "enter sends it to the agent"),

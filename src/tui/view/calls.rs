@@ -7,12 +7,13 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
-use super::parts::{budget_bar, column, highlight, panel, put, scrollbar, title};
+use super::parts::{budget_bar, column, fit_end, highlight, panel, put, scrollbar, title};
 use crate::call::{Call, CancelState, Flag, State};
 use crate::session::{Session, local};
-use crate::text::{duration, fit};
+use crate::text::{duration, fit, plural};
 use crate::tui::app::{App, View};
 use crate::tui::calls::Row;
+use crate::tui::findings::MARK;
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 
@@ -112,7 +113,7 @@ pub fn state_label(session: &Session, call: &Call) -> String {
     }
 }
 
-/// The breakpoints and the faults that lie in wait in live sessions, for a panel's title.
+/// The breakpoints, faults and watches that lie in wait in live sessions, and their findings, for a panel's title.
 pub fn armed(app: &App<'_>) -> String {
     let live = app.library.timeline.sessions.iter().filter(|session| session.is_live && !app.is_past());
     let of = |session: &Session| {
@@ -121,7 +122,10 @@ pub fn armed(app: &App<'_>) -> String {
         let stops = set.stepping.then(|| "stepping".into()).into_iter().chain(stops).map(|it| format!(" · ◉ {it}"));
         String::from_iter(stops.chain(faults.map(|rule| format!(" · ↯ {rule}"))))
     };
-    live.map(of).collect()
+    let watches = Some(app.watches.len()).filter(|count| *count > 0 && !app.is_past());
+    let findings = Some(app.faulted_sessions().map(|it| it.fold.findings.len()).sum()).filter(|count| *count > 0);
+    let watches = watches.map(|count| format!(" · ◎ {count} watched"));
+    live.map(of).chain(watches).chain(findings.map(|count| format!(" · {MARK} {}", plural(count, "finding")))).collect()
 }
 
 fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
@@ -170,7 +174,8 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
 /// The call's place in its tree, its name, its gravest flag, and as much of its arguments as fits.
 fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     let (session, call) = app.library.timeline.get(row.spot);
-    let children = if app.list().is_tree() { app.library.timeline.children(row.spot).count() } else { 0 };
+    let children = app.library.timeline.children(row.spot).filter(|_| app.list().is_tree());
+    let children = children.filter(|child| app.list().admits(app.get(*child).1)).count();
     let branch = match row.depth {
         0 => String::new(),
         depth => format!("{}└ ", "  ".repeat(usize::from(depth) - 1)),
@@ -195,12 +200,21 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     } else {
         theme.muted
     };
+    let finding = if call.findings().is_empty() { String::new() } else { format!(" {MARK} protocol") };
+    // A long name leaves room for the marks after it. URIs differ at their ends.
+    let marks = [&fold, &finding].into_iter().chain(&flag).filter(|mark| !mark.is_empty()).count();
+    let room = width.saturating_sub(branch.width() + 4 * marks).max(8);
+    let name = match &*call.subject.method {
+        crate::mcp::READ => fit_end(call.subject.title(), room),
+        _ => fit(call.subject.title(), room),
+    };
     let parts = [
         (branch, theme.border),
-        (call.subject.title().to_owned(), name_style),
+        (name, name_style),
         (fold, theme.accent),
         (flag.unwrap_or_default(), theme.bad),
         (cancel.unwrap_or_default().to_owned(), theme.doubt),
+        (finding, theme.doubt),
         (brief, theme.muted),
     ];
 

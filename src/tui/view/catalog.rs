@@ -1,9 +1,12 @@
-//! The Catalog view: peers and their tools, and what is known of the selected one.
+//! The Catalog view: peers and their wares, and what is known of the selected one.
+
+use std::collections::HashSet;
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
@@ -11,12 +14,15 @@ use super::parts::{column, highlight, labelled, panel, put, scrollbar, title, wr
 use crate::a2a::SEND_NAME;
 use crate::call::{Claims, Contract, Rules, Source};
 use crate::config::Layer;
+use crate::mcp::shelf::{self, Entry};
 use crate::mcp::{Tool, key};
 use crate::schema;
 use crate::session::Health;
-use crate::text::{fit, plural};
+use crate::text::{fit, plural, size};
 use crate::tui::app::App;
-use crate::tui::catalog::Shelf;
+use crate::tui::catalog::{Shelf, Ware};
+use crate::tui::errands::Watch;
+use crate::tui::findings::MARK;
 use crate::tui::form::text_of;
 use crate::tui::theme::Theme;
 
@@ -38,20 +44,48 @@ fn terms(shelf: &Shelf, tool: &Tool) -> (Rules, Claims) {
     (rules.map(|it| it.rules).unwrap_or_default(), claims)
 }
 
+fn contract(shelf: &Shelf, tool: &Tool, theme: &Theme) -> (String, Style) {
+    let (rules, claims) = terms(shelf, tool);
+    let (contract, source) = rules.contract(claims);
+    let mark = if matches!(source, Source::Claimed | Source::Trusted) { "?" } else { "" };
+    let style = match contract {
+        Contract::Read => theme.good,
+        Contract::Unsafe => theme.doubt,
+        Contract::Idempotent | Contract::AtMostOnce => theme.running,
+    };
+    (format!("{}{mark}", contract.name()), style)
+}
+
+/// How many there are of each kind of ware, for the kinds that there are any of.
+fn census<'a>(wares: impl Iterator<Item = (&'a Shelf, Ware<'a>)>) -> String {
+    let mut counts = ["tool", "skill", "resource", "template", "prompt"].map(|noun| (noun, 0));
+    for (shelf, ware) in wares {
+        let noun = match ware {
+            Ware::Tool(_) if shelf.is_agent() => "skill",
+            Ware::Tool(_) => "tool",
+            Ware::Entry(entry) => entry.shelf.noun(),
+        };
+        counts.iter_mut().filter(|(it, _)| *it == noun).for_each(|(_, count)| *count += 1);
+    }
+    let counts = Vec::from_iter(counts.into_iter().filter(|it| it.1 > 0).map(|(noun, count)| plural(count, noun)));
+    if counts.is_empty() { plural(0, "tool") } else { counts.join(", ") }
+}
+
+fn is_watched(watches: &HashSet<Watch>, shelf: &Shelf, entry: &Entry) -> bool {
+    entry.shelf == shelf::Shelf::Resources
+        && watches.iter().any(|it| it.peer == shelf.name && it.uri == entry.address())
+}
+
 pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (catalog, theme) = (&mut app.catalog, &app.theme);
-    let listed = catalog.items.iter().filter(|item| item.tool.is_some());
-    let skills = listed.clone().filter(|item| catalog.shelves[item.shelf].is_agent()).count();
-    let tools = match (listed.count() - skills, skills) {
-        (tools, 0) => plural(tools, "tool"),
-        (0, skills) => plural(skills, "skill"),
-        (tools, skills) => format!("{}, {}", plural(tools, "tool"), plural(skills, "skill")),
-    };
-    let remark = if catalog.query.is_empty() { tools } else { format!("{tools} / {}", catalog.query) };
+    let wares = census(catalog.items.iter().filter_map(|item| Some((catalog.get(*item).0, catalog.get(*item).1?))));
+    // A search has to stay in sight, however many kinds there are.
+    let query = if catalog.query.is_empty() { String::new() } else { format!(" / {}", catalog.query) };
+    let remark = fit(&wares, usize::from(area.width).saturating_sub(12 + query.width())) + &query;
     let inner = panel(frame, area, theme, title(theme, "Catalog", &remark), !app.details.has_focus);
     let (width, window) = (usize::from(inner.width), catalog.cursor.window(catalog.items.len(), inner.height.into()));
-    let name_of = |shelf: &Shelf, tool: &Tool| {
-        format!("{} {}", if catalog.query.is_empty() { " " } else { &shelf.name }, tool.name())
+    let name_of = |shelf: &Shelf, ware: Ware<'_>| {
+        format!("{} {}", if catalog.query.is_empty() { " " } else { &shelf.name }, ware.name())
     };
     let names = catalog.items[window.clone()]
         .iter()
@@ -68,22 +102,19 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
                 let words = fit(&format!("{glyph} {words}"), width.saturating_sub(name.width() + stale.width()));
                 Line::from(vec![name, stale, Span::styled(words, style)])
             }
-            (shelf, Some(tool)) => {
-                let (rules, claims) = terms(shelf, tool);
-                let (contract, source) = rules.contract(claims);
-                let mark = if matches!(source, Source::Claimed | Source::Trusted) { "?" } else { "" };
-                let style = match contract {
-                    Contract::Read => theme.good,
-                    Contract::Unsafe => theme.doubt,
-                    Contract::Idempotent | Contract::AtMostOnce => theme.running,
+            (shelf, Some(ware)) => {
+                let (kind, style) = match ware {
+                    Ware::Tool(tool) if shelf.flaw(tool).is_some() => ("✗ dropped".into(), theme.bad),
+                    Ware::Tool(tool) => contract(shelf, tool, theme),
+                    Ware::Entry(entry) if is_watched(&app.watches, shelf, entry) => ("◎ watched".into(), theme.running),
+                    Ware::Entry(entry) => (entry.shelf.noun().into(), theme.accent),
                 };
                 // A stub of a few letters says nothing.
                 let room = width.checked_sub(widest + 14).filter(|room| *room >= 12).unwrap_or(0);
-                let about = fit(tool.description().lines().next().unwrap_or_default(), room);
-                let contract = column(&format!("{}{mark}", contract.name()), 12, style);
+                let about = fit(ware.description().lines().next().unwrap_or_default(), room);
                 Line::from(vec![
-                    column(&name_of(shelf, tool), widest, Style::new()),
-                    contract,
+                    column(&name_of(shelf, ware), widest, Style::new()),
+                    column(&kind, 12, style),
                     Span::styled(about, theme.muted),
                 ])
             }
@@ -97,39 +128,63 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     scrollbar(frame, area, theme, window, catalog.items.len());
 }
 
-pub fn about<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
-    let (Some((shelf, tool)), theme) = (app.catalog.selected(), &app.theme) else { return Vec::new() };
-    let fact = |name: &str, text: &str, style: Style| labelled(column(name, 10, theme.muted), text, width, style);
-    let Some(tool) = tool else {
-        let (_, words, style) = health(shelf, theme);
-        let mut lines = fact("status", words, style);
-        lines.extend(shelf.catalog.facts.iter().flat_map(|(label, text)| fact(label, text, Style::new())));
-        lines.extend(fact(
-            if shelf.is_agent() { "skills" } else { "tools" },
-            &shelf.catalog.tools.len().to_string(),
-            Style::new(),
-        ));
-        if let Some(peer) = &shelf.peer {
-            lines.extend(fact("at", &peer.target.summary(), Style::new()));
-            lines.extend(
-                peer.origin.file().into_iter().flat_map(|file| fact("from", &file.display().to_string(), Style::new())),
-            );
-        }
-        lines.extend(
-            shelf
-                .catalog
-                .paging
-                .problem
-                .iter()
-                .flat_map(|it| fact("note", &format!("its tool list {it}"), theme.doubt)),
-        );
-        return lines;
-    };
+fn fact<'a>(name: &str, text: &str, width: usize, style: Style, theme: &Theme) -> Vec<Line<'a>> {
+    labelled(column(name, 10, theme.muted), text, width, style)
+}
 
-    let (rules, claims) = terms(shelf, tool);
-    let mut lines = wrapped(tool.description(), width, Style::new());
-    lines.retain(|_| !tool.description().is_empty());
+pub fn about<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
+    let Some((shelf, ware)) = app.catalog.selected() else { return Vec::new() };
+    let Some(ware) = ware else { return about_peer(app, shelf, width) };
+    let mut lines = wrapped(ware.description(), width, Style::new());
+    lines.retain(|_| !ware.description().is_empty());
     lines.extend((!lines.is_empty()).then(Line::default));
+    lines.extend(match ware {
+        Ware::Tool(tool) => about_tool(shelf, tool, width, &app.theme),
+        Ware::Entry(entry) => about_entry(app, shelf, entry, width),
+    });
+    lines
+}
+
+fn about_peer<'a>(app: &App<'_>, shelf: &Shelf, width: usize) -> Vec<Line<'a>> {
+    let theme = &app.theme;
+    let fact = |name: &str, text: &str, style: Style| fact(name, text, width, style, theme);
+    let (_, words, style) = health(shelf, theme);
+    let mut lines = fact("status", words, style);
+    let findings = app.faulted_sessions().flat_map(|session| &session.fold.findings);
+    let findings = findings.filter_map(|text| text.strip_prefix(&shelf.name)?.strip_prefix(": "));
+    lines.extend(findings.flat_map(|text| fact("protocol", &format!("{MARK} {text}"), theme.doubt)));
+    let problem = shelf.catalog.paging.problem.as_ref().map(|it| format!("its tool list {it}"));
+    lines.extend(problem.iter().chain(&shelf.listing.trouble).flat_map(|text| fact("note", text, theme.doubt)));
+    let facts = shelf.stock.facts();
+    lines.extend(shelf.catalog.facts.iter().chain(&facts).flat_map(|(label, text)| fact(label, text, Style::new())));
+    let wares = shelf.catalog.tools.iter().map(Ware::Tool).chain(shelf.stock.entries.iter().map(Ware::Entry));
+    lines.extend(fact("offers", &census(wares.map(|ware| (shelf, ware))), Style::new()));
+    if let Some(peer) = &shelf.peer {
+        lines.extend(fact("at", &peer.target.summary(), Style::new()));
+        lines.extend(
+            peer.origin.file().into_iter().flat_map(|file| fact("from", &file.display().to_string(), Style::new())),
+        );
+    }
+    lines.extend(shelf.stock.instructions().into_iter().flat_map(|text| fact("says", text, Style::new())));
+    lines
+}
+
+fn about_entry<'a>(app: &App<'_>, shelf: &Shelf, entry: &Entry, width: usize) -> Vec<Line<'a>> {
+    let theme = &app.theme;
+    let bytes = entry.definition["size"].as_u64().map(size).unwrap_or_default();
+    let watch = if is_watched(&app.watches, shelf, entry) { "it is read again at each change" } else { "" };
+    let facts =
+        [(entry.shelf.noun(), entry.address()), ("type", entry.text("mimeType")), ("size", &bytes), ("watched", watch)];
+    let facts = facts.into_iter().filter(|(_, text)| !text.is_empty());
+    let facts = facts.flat_map(|(label, text)| fact(label, text, width, Style::new(), theme));
+    facts.chain(arguments(&entry.schema(), width, theme)).collect()
+}
+
+fn about_tool<'a>(shelf: &Shelf, tool: &Tool, width: usize, theme: &Theme) -> Vec<Line<'a>> {
+    let fact = |name: &str, text: &str, style: Style| fact(name, text, width, style, theme);
+    let (rules, claims) = terms(shelf, tool);
+    let flaw = shelf.flaw(tool).map(|flaw| fact("dropped", &format!("it cannot be called: {flaw}"), theme.bad));
+    let mut lines = flaw.unwrap_or_default();
     lines.extend(fact("contract", &rules.terms(claims), Style::new()));
     let claimed = [
         (claims.read_only, "read-only"),
@@ -151,7 +206,18 @@ pub fn about<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         lines.extend(fact("send", note, Style::new()));
         return lines;
     }
-    for field in schema::fields(tool.schema()) {
+    match tool.task_support() {
+        (true, _) => lines.extend(fact("task", "it runs only as a task", Style::new())),
+        (_, true) => lines.extend(fact("task", "it can run as a task", Style::new())),
+        _ => {}
+    }
+    lines.extend(arguments(tool.schema(), width, theme));
+    lines
+}
+
+fn arguments<'a>(schema: &Value, width: usize, theme: &Theme) -> Vec<Line<'a>> {
+    let mut lines = Vec::new();
+    for field in schema::fields(schema) {
         let choices = field.kind.choices.iter().map(text_of).collect::<Vec<String>>().join(" | ");
         let default = field.default.map(|default| format!(" = {default}")).unwrap_or_default();
         let kind = format!("  {}{default}", if choices.is_empty() { field.kind.name() } else { choices });

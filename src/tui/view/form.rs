@@ -1,20 +1,25 @@
-//! The form for a tool's arguments.
+//! The form for arguments, or for an answer.
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
 use super::overlay::popup;
 use super::parts::{column, input, put, scrollbar, wrapped};
-use super::{Hit, Hits};
+use super::{Hit, Hits, document};
+use crate::mcp::input::Need;
 use crate::text::{excerpt, fit};
-use crate::tui::form::{Entry, Form, text_of};
+use crate::tui::form::{Entry, Form, Purpose};
+use crate::tui::keymap::FormCommand;
 use crate::tui::theme::Theme;
 
 /// A field takes a row for its value, and one for its description or its problem.
 const FIELD_ROWS: u16 = 2;
+/// How many rows of fields a long question leaves room for.
+const LEAST_ROWS: usize = 6;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, hits: &mut Hits) {
     let width = area.width.saturating_sub(6).min(92);
@@ -23,15 +28,33 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
     if form.refused.is_some() {
         notes.push(Line::styled("To send arguments that the schema refuses, press ctrl-s.", theme.muted));
     }
+    if let Some(entry) = form.entries.get(form.cursor.at).filter(|_| form.offers(FormCommand::Suggest)) {
+        notes.push(suggestions(entry, width.into(), theme));
+    }
     let rows = match &form.raw {
         Some(raw) => raw.lines().len().max(10),
         None => form.entries.len().max(1) * usize::from(FIELD_ROWS),
     };
-    let height = u16::try_from(rows + notes.len() + 1).unwrap_or(u16::MAX);
+    // A question is parted from the fields by a row, which says so if there is more of it.
+    let room = usize::from(area.height).saturating_sub(4 + notes.len() + rows.min(LEAST_ROWS)).max(1);
+    let asked = form.intro.as_mut().map_or(0, |intro| intro.height(width.into()).min(room) + 1);
+    let height = u16::try_from(asked + rows + notes.len() + 1).unwrap_or(u16::MAX);
     let (outer, inner) = popup(frame, area, theme, &form.title, (width, height));
-    let [_, body, foot] =
-        Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(notes.len() as u16)])
-            .areas(inner);
+    let [_, head, body, foot] = Layout::vertical([
+        Constraint::Length(1),
+        Constraint::Length(asked as u16),
+        Constraint::Fill(1),
+        Constraint::Length(notes.len() as u16),
+    ])
+    .areas(inner);
+    if let Some(intro) = &mut form.intro {
+        let text = Rect { height: head.height.saturating_sub(1), ..head };
+        let (window, len) = document::draw(frame, text, theme, intro, false);
+        if window.len() < len {
+            let place = format!("── rows {}–{} of {len}; pgdn and pgup scroll", window.start + 1, window.end);
+            put(frame, head, text.height, Line::styled(place, theme.doubt));
+        }
+    }
     (0..).zip(notes).for_each(|(row, line)| put(frame, foot, row, line));
 
     if let Some(raw) = &mut form.raw {
@@ -40,10 +63,17 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
         return frame.render_widget(&*raw, body);
     }
     if form.entries.is_empty() {
-        return put(frame, body, 0, Line::styled("It takes no arguments. Press enter to send it.", theme.muted));
+        let text = match &form.purpose {
+            Purpose::Answer(_, Need::Url { .. }) => {
+                "Accepting says that you will go there. ctrl-b opens the page and accepts; indoubt never fetches it."
+            }
+            Purpose::Answer(_, Need::Other(_)) => "It can only be declined.",
+            Purpose::Answer(..) => "Press enter to accept, or ctrl-x to decline.",
+            _ => "It takes no arguments. Press enter to send it.",
+        };
+        return (0..).zip(wrapped(text, width.into(), theme.muted)).for_each(|(row, line)| put(frame, body, row, line));
     }
-    let names =
-        form.entries.iter().map(|entry| entry.field.name.width()).max().unwrap_or(0).min(usize::from(width) / 3) + 2;
+    let names = form.entries.iter().map(|entry| entry.label.width()).max().unwrap_or(0).min(usize::from(width) / 3) + 2;
     let window = form.cursor.window(form.entries.len(), (body.height / FIELD_ROWS).into());
     for (y, at) in (body.y..).step_by(FIELD_ROWS.into()).zip(window.clone()) {
         let area = Rect { y, height: FIELD_ROWS, ..body };
@@ -54,8 +84,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
 }
 
 fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &Entry, names: usize, has_focus: bool) {
-    let (field, options) = (&entry.field, entry.field.kind.options());
-    let name = format!("{}{}", field.name, if field.is_required { " *" } else { "" });
+    let (field, options, text) = (&entry.field, &entry.choices.all, entry.input.text());
+    let name = format!("{}{}", entry.label, if field.is_required { " *" } else { "" });
     let pointer = Span::styled(if has_focus { "› " } else { "  " }, theme.accent);
     put(
         frame,
@@ -69,18 +99,66 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &Entry, names:
     frame
         .buffer_mut()
         .set_style(value, if has_focus && theme.selection.bg.is_some() { theme.selection } else { theme.bar });
-    if entry.input.text().is_empty() {
+    let ticked = entry.ticked();
+    if let Some(ticked) = &ticked {
+        put(frame, value, 0, boxes(entry, ticked, right.width.into(), has_focus, theme));
+    } else if let Some(title) = entry.choices.title(&text) {
+        let lead = Span::raw(" ".repeat(fit(&text, right.width.into()).width() + 2));
+        put(frame, value, 0, Line::from(vec![lead, Span::styled(fit(title, right.width.into()), theme.accent)]));
+    } else if text.is_empty() {
         let kind = match options.is_empty() {
             true => field.kind.name(),
-            false => format!("←/→ {}", options.iter().map(text_of).collect::<Vec<String>>().join(" | ")),
+            false => format!("←/→ {}", Vec::from_iter(options.iter().map(|(_, title)| title.as_str())).join(" | ")),
         };
         let default = field.default.as_ref().map(|default| format!(", {default} if empty")).unwrap_or_default();
         put(frame, value, 0, Line::styled(fit(&format!("{kind}{default}"), right.width.into()), theme.muted.italic()));
     }
-    input(frame, value, &entry.input, Style::new(), has_focus);
+    if ticked.is_none() {
+        input(frame, value, &entry.input, Style::new(), has_focus);
+    }
     let (remark, style) = match &entry.problem {
         Some(problem) => (format!("✗ {problem}"), theme.bad),
+        None if has_focus && ticked.is_some() => (format!("←/→ and space tick. {}", field.description), theme.muted),
+        None if has_focus && !options.is_empty() && !text.is_empty() => {
+            (format!("←/→ {}", field.description), theme.muted)
+        }
         None => (field.description.clone(), theme.muted),
     };
     put(frame, right, 1, Line::styled(fit(&excerpt(&remark), right.width.into()), style));
+}
+
+fn boxes<'a>(entry: &Entry, ticked: &[Value], width: usize, has_focus: bool, theme: &Theme) -> Line<'a> {
+    let tick =
+        |(value, title): &(Value, String)| format!("[{}] {title}", if ticked.contains(value) { 'x' } else { ' ' });
+    strip(entry.choices.all.iter().map(tick).collect(), has_focus.then_some(entry.choices.at), width, theme)
+}
+
+fn suggestions<'a>(entry: &Entry, width: usize, theme: &Theme) -> Line<'a> {
+    if entry.suggestions.is_empty() {
+        return Line::default();
+    }
+    let (label, text) = (Span::styled("  ctrl-n ", theme.accent.bold()), entry.input.text());
+    let at = entry.suggestions.iter().position(|it| *it == text);
+    let mut line = strip(entry.suggestions.clone(), at, width.saturating_sub(label.width()), theme);
+    line.spans.insert(0, label);
+    line
+}
+
+/// As many items as fit in a row, with the current one among them, behind a pointer.
+fn strip<'a>(items: Vec<String>, at: Option<usize>, width: usize, theme: &Theme) -> Line<'a> {
+    let (room, current) = (width.saturating_sub(4), at.unwrap_or(0));
+    let shown = |number: usize| fit(&items[number], room.saturating_sub(2));
+    let mut used = 0;
+    let mut fits = |number: &usize| {
+        used += shown(*number).width() + 2;
+        used <= room
+    };
+    let first = (0..=current).rev().take_while(&mut fits).last().unwrap_or(current);
+    let end = (current + 1..items.len()).take_while(fits).last().unwrap_or(current) + 1;
+    let item = |number: usize| match at == Some(number) {
+        true => Span::styled(format!("›{} ", shown(number)), theme.accent.bold()),
+        false => Span::raw(format!(" {} ", shown(number))),
+    };
+    let more = |is_cut: bool| is_cut.then(|| Span::styled("… ", theme.muted));
+    more(first > 0).into_iter().chain((first..end).map(item)).chain(more(end < items.len())).collect()
 }

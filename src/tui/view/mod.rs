@@ -133,8 +133,8 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 
 fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (name, tabs): (&str, &[(Tab, &str)]) = match (app.view, app.selected(), app.catalog.selected()) {
-        (View::Catalog, _, Some((_, Some(tool)))) => {
-            (tool.name(), &[(Tab::Story, "About"), (Tab::Arguments, "Definition")])
+        (View::Catalog, _, Some((_, Some(ware)))) => {
+            (ware.name(), &[(Tab::Story, "About"), (Tab::Arguments, "Definition")])
         }
         (View::Catalog, _, Some((shelf, None))) => (&shelf.name, &[]),
         (View::Calls | View::Attention | View::Agent, Some(spot), _) => (app.get(spot).1.subject.title(), &Tab::ALL),

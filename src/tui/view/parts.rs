@@ -76,6 +76,18 @@ pub fn column<'a>(text: &str, width: usize, style: Style) -> Span<'a> {
     Span::styled(if width == 0 { String::new() } else { cell(text, width) + " " }, style)
 }
 
+/// Like `fit`, and keeps the end.
+pub fn fit_end(text: &str, width: usize) -> String {
+    let mut start = text.ceil_char_boundary(text.len().saturating_sub(4 * width));
+    if start == 0 && visible(text).width() <= width {
+        return visible(text).into_owned();
+    }
+    while start < text.len() && visible(&text[start..]).width() >= width {
+        start = text.ceil_char_boundary(start + 1);
+    }
+    format!("…{}", visible(&text[start..]))
+}
+
 pub fn wrapped<'a>(text: &str, width: usize, style: Style) -> Vec<Line<'a>> {
     let text = visible_lines(&text[..text.floor_char_boundary(MAX_WRAPPED_BYTES)]);
     textwrap::wrap(&text, width.max(8)).into_iter().map(|row| Line::styled(row.into_owned(), style)).collect()

@@ -10,17 +10,20 @@ use super::parts::{budget_bar, column, labelled, wrapped};
 use crate::call::{Attempt, Call, End, Outcome, State, Time};
 use crate::session::talk::Use;
 use crate::session::{Beat, Session, Tone, advice, beats};
-use crate::text::{duration, visible};
+use crate::text::{duration, plural, visible};
 use crate::tui::app::{App, View};
 use crate::tui::details::Pane;
+use crate::tui::findings::MARK;
 use crate::tui::keymap::{Command, binding};
 use crate::tui::talks::Said;
-use crate::tui::tasks;
 use crate::tui::theme::Theme;
+use crate::tui::{interview, tasks};
 
 const LABEL: usize = 10;
 /// The most steps that are drawn. A call with more shows its latest.
 const MAX_BEATS: usize = 200;
+/// The most files that are named.
+const MAX_FILES: usize = 6;
 
 pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let Some(spot) = app.selected() else { return Vec::new() };
@@ -30,7 +33,9 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let fact = |name: &str, text: &str, style: Style| labelled(label(name), text, width, style);
 
     let work = if let Pane::Task(work) = &app.details.pane { Some(work) } else { None };
-    let asking = call.task().filter(|task| tasks::suits(Command::Answer, call) && task.cancel.is_none());
+    let prose = if let Pane::Prose(Some(text)) = &app.details.pane { Some(text.as_str()) } else { None };
+    let asked = interview::shown(call).zip(prose).map(|((_, question), text)| (question, text));
+    let asking = call.sent_task().filter(|task| tasks::suits(Command::Answer, call) && task.cancel.is_none());
     let question = asking.zip(work.map(|work| work.remark.as_str()).filter(|remark| !remark.is_empty()));
     // Long arguments push the timeline out of sight, so a hold's time left is in its verdict too.
     let held_since = call.drive.as_ref().and_then(|drive| drive.held_since).filter(|_| state == State::Held);
@@ -38,6 +43,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         Some(at) => format!("Not sent. It waits for your approval, and expires in {}.", duration(at.since(now))),
         // The question has a row of its own.
         None if let Some((task, _)) = question => format!("Task {} {}.", task.id, task.phase.predicate()),
+        None if asked.is_some_and(|(question, _)| question.is_pending() && !question.is_ours) => {
+            "The server waits for your agent to answer.".into()
+        }
+        None if asked.is_some() && call.awaits_answer() => "The server waits for your answer.".into(),
         None => call.why(),
     };
     let mut lines = labelled(
@@ -47,12 +56,11 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         theme.title,
     );
     // What is being approved has to be in sight of the key that approves it.
-    if let Pane::Prose(Some(arguments)) = &app.details.pane
-        && state == State::Held
-    {
+    if let Some(arguments) = prose.filter(|_| state == State::Held) {
         lines.extend(fact("arguments", arguments, theme.held));
     }
     lines.extend(question.into_iter().flat_map(|(_, question)| fact("question", question, theme.doubt)));
+    lines.extend(asked.into_iter().flat_map(|(_, question)| fact("question", question, theme.doubt)));
     for (action, effect) in advice(call) {
         let command = match action {
             "approve" => Command::Approve,
@@ -62,6 +70,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             "resolve" => Command::Resolve,
             "retry" | "retry --force" => Command::Retry,
             "answer" => Command::Answer,
+            "replay" => Command::Replay,
             "attach" => Command::Attach,
             "continue" => Command::Resume,
             "step" => Command::Step,
@@ -82,6 +91,24 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let (shown, is_whole) =
         work.map(|work| artifacts::lines(work, LABEL, width, state == State::Running, theme)).unwrap_or_default();
     lines.extend(shown);
+    lines.extend(call.findings().iter().flat_map(|text| fact("protocol", &format!("{MARK} {text}"), theme.doubt)));
+    let files = &app.details.files.held;
+    lines.extend(files.iter().take(MAX_FILES).flat_map(|file| fact("file", file, theme.accent)));
+    if let Some(rest @ 1..) = files.len().checked_sub(MAX_FILES) {
+        lines.extend(fact("", &format!("and {}", plural(rest, "more file")), theme.muted));
+    }
+    // A question and a task's handle have been told of already.
+    let is_told = state == State::Held || asked.is_some() || (call.deferral().is_some() && call.runs().min == 0);
+    let answer = match work {
+        Some(work) if !is_whole => &work.preview,
+        Some(work) if question.is_none() => &work.remark,
+        _ => prose.filter(|_| !is_told).unwrap_or_default(),
+    };
+    let mut answer = if answer.is_empty() { Vec::new() } else { fact("answer", answer, Style::new()) };
+    // Where nothing went wrong, the answer is the story.
+    if work.is_none() && state == State::Done && call.attempts.len() == 1 && is_uneventful(call) {
+        lines.append(&mut answer);
+    }
 
     let mut beats = beats(call, now);
     beats.drain(..beats.len().saturating_sub(MAX_BEATS));
@@ -104,7 +131,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     for flag in call.flags() {
         lines.extend(fact("flag", &format!("⚑ {}: {}", flag.name().replace('_', " "), flag.meaning()), theme.bad));
     }
-    call.notes().iter().for_each(|note| lines.extend(fact("note", note, theme.doubt)));
+    call.notes()
+        .iter()
+        .filter(|note| !call.findings().contains(note))
+        .for_each(|note| lines.extend(fact("note", note, theme.doubt)));
     lines.extend(
         call.key
             .iter()
@@ -122,17 +152,19 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     lines.extend(fact("contract", &call.terms(), Style::new()));
     let basis = format!("runs {}, resting on: {}", call.runs(), call.basis().names().join(", "));
     lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));
-    let answer = match &app.details.pane {
-        Pane::Prose(Some(answer)) if state != State::Held => answer,
-        Pane::Task(work) if !is_whole => &work.preview,
-        Pane::Task(work) if question.is_none() => &work.remark,
-        _ => "",
-    };
-    if !answer.is_empty() {
-        lines.push(Line::default());
-        lines.extend(fact("answer", answer, Style::new()));
-    }
+    lines.extend((!answer.is_empty()).then(Line::default));
+    lines.extend(answer);
     lines
+}
+
+fn is_uneventful(call: &Call) -> bool {
+    call.flags().next().is_none()
+        && call.notes().len() == call.findings().len()
+        && call.faults().is_empty()
+        && call.pauses().is_empty()
+        && call.sightings().is_empty()
+        && call.words().is_empty()
+        && call.visits().len() <= 1
 }
 
 /// Who made a call in a tap's session, which decides whether anything protects it.

@@ -1,0 +1,85 @@
+//! The files in a result: an agent's artifacts, and a server's images, sounds and resources.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::app::App;
+use super::overlay::Overlay;
+use crate::desktop;
+use crate::mcp::ToolResult;
+use crate::session::{Answer, Saved, Spot, Tone};
+use crate::text::{plural, size};
+
+/// What a server's result holds beside text.
+#[derive(Default)]
+pub struct Files {
+    /// Each file's type, size and URI.
+    pub held: Vec<String>,
+    /// The resources that it only points to.
+    pub links: Vec<String>,
+}
+
+impl Files {
+    pub fn of(answer: &Answer) -> Files {
+        let result = ToolResult::parse(answer.json()).unwrap_or_default();
+        let blocks = || result.blocks().map(|(_, block)| block);
+        let links = blocks().filter(|block| block["type"] == "resource_link").filter_map(|link| link["uri"].as_str());
+        Files {
+            held: blocks().filter_map(ToolResult::file).map(describe).collect(),
+            links: links.map(str::to_owned).collect(),
+        }
+    }
+}
+
+fn describe(file: &Value) -> String {
+    let encoded = file["data"].as_str().or(file["blob"].as_str());
+    let decoded = encoded.map(|base64| base64.trim_end_matches('=').len() * 3 / 4);
+    let bytes = size(file["text"].as_str().map(str::len).or(decoded).unwrap_or(0) as u64);
+    let facts = [file["mimeType"].as_str().or(file["type"].as_str()), Some(&bytes), file["uri"].as_str()];
+    Vec::from_iter(facts.into_iter().flatten()).join(" · ")
+}
+
+impl App<'_> {
+    pub fn save(&mut self, spot: Spot, directory: &Path) {
+        let Some(saved) = self.write_files(spot, directory) else { return };
+        let is_partial = self.get(spot).1.sent_task().is_some_and(|task| task.phase.is_open());
+        let remark = if is_partial { ", as far as it has come" } else { "" };
+        let describe = |saved: &Saved| match saved {
+            Saved::File(path) => format!("Saved {}{remark}.", path.display()),
+            Saved::Link(link) => format!("Not fetched: {link}"),
+        };
+        match &saved[..] {
+            [only @ Saved::File(_)] => self.say(describe(only), Tone::Good),
+            all => self.overlays.push(Overlay::notice("Files", Vec::from_iter(all.iter().map(describe)).join("\n"))),
+        }
+    }
+
+    /// Saves a call's files out of the way, and hands them to the desktop.
+    pub fn open_files(&mut self, spot: Spot) {
+        let place = self.library.store.viewing_place(self.get(spot).1.id);
+        let Some(saved) = self.write_files(spot, &place) else { return };
+        let problem = |(number, saved): (usize, &Saved)| match saved {
+            Saved::Link(link) => Some(format!("Not fetched: {link}")),
+            Saved::File(path) if number >= desktop::MAX_OPENED => Some(format!("Only saved: {}", path.display())),
+            Saved::File(path) => {
+                desktop::open_file(path).err().map(|why| format!("Saved {}, but {why}.", path.display()))
+            }
+        };
+        match Vec::from_iter(saved.iter().enumerate().filter_map(problem)) {
+            none if none.is_empty() => self.say(format!("Opening {}.", plural(saved.len(), "file")), Tone::Good),
+            problems => self.overlays.push(Overlay::notice("Not opened", problems.join("\n"))),
+        }
+    }
+
+    /// If nothing was written, the operator has been told why.
+    fn write_files(&mut self, spot: Spot, directory: &Path) -> Option<Vec<Saved>> {
+        let (session, call) = self.get(spot);
+        match session.save_artifacts(call, directory) {
+            Ok(saved) if saved.is_empty() => self.say("It has no artifacts or other files.", Tone::Plain),
+            Ok(saved) => return Some(saved),
+            Err(problem) => self.overlays.push(Overlay::notice("Saving failed", problem)),
+        }
+        None
+    }
+}

@@ -1,0 +1,186 @@
+//! A server's questions: a form for each thing that one asks for, and then one answer with all of them.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::app::App;
+use super::document::Document;
+use super::form::{Form, Purpose};
+use super::keymap::FormCommand;
+use super::overlay::Overlay;
+use super::worker::Request;
+use crate::call::{Approval, Call, Goal, Question, State};
+use crate::desktop;
+use crate::host::Action;
+use crate::json::Object;
+use crate::mcp::input::{Need, Questionnaire, Sampling};
+use crate::schema;
+use crate::session::{Spot, Tone};
+use crate::text::visible;
+
+/// One of a call's questions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Asked {
+    pub spot: Spot,
+    pub number: usize,
+}
+
+/// How far the answer to a question has come. It outlasts its forms, so that closing one loses nothing.
+pub struct Interview {
+    needs: Vec<(String, Need)>,
+    responses: Object,
+    /// The forms that are off the screen, by the key of their need.
+    drafts: HashMap<String, Box<Form>>,
+    is_sampling: bool,
+}
+
+impl Interview {
+    fn next(&self) -> Option<&(String, Need)> {
+        self.needs.get(self.responses.len())
+    }
+}
+
+/// The question that a call's story shows, whoever has to answer it.
+pub fn shown(call: &Call) -> Option<(usize, &Question)> {
+    let all = || call.questions().iter().enumerate();
+    let anyones = || all().find(|(_, it)| it.is_pending()).or(all().rfind(|(_, it)| it.gist.is_some()));
+    (call.state() == State::NeedsInput).then(|| call.question().or_else(anyones)).flatten()
+}
+
+/// All that a question asks of a person.
+pub fn describe(asked: &Questionnaire) -> String {
+    let describe = |(_, need): &(String, Need)| match need {
+        Need::Form { schema, .. } => {
+            let names = Vec::from_iter(schema::fields(schema).into_iter().map(|field| field.name));
+            format!("{}\n({})", wording(need), if names.is_empty() { "yes or no".into() } else { names.join(", ") })
+        }
+        _ => wording(need),
+    };
+    Vec::from_iter(asked.personal().map(describe)).join("\n")
+}
+
+fn wording(need: &Need) -> String {
+    match need {
+        Need::Form { message, .. } => message.clone(),
+        // A line break in a URL must not let it pose as the words around it.
+        Need::Url { message, url } => format!("{message}\n{}", visible(url)),
+        Need::Sampling(sampling) => format!("It asks for a model's reply to this:\n{}", sampling.transcript()),
+        Need::Roots => "It asks for your roots.".into(),
+        Need::Other(method) => format!("It asks for {method}, which indoubt does not offer."),
+    }
+}
+
+fn form(title: String, asked: Asked, need: &Need) -> Box<Form> {
+    let schema = match need {
+        Need::Form { schema, .. } => schema.clone(),
+        Need::Sampling(_) => {
+            let reply = json!({"type": "string", "description": "What the server gets in place of a model's words."});
+            json!({"type": "object", "required": ["reply"], "properties": {"reply": reply}})
+        }
+        _ => Value::Null,
+    };
+    let defaults = schema::fields(&schema).into_iter().filter_map(|field| Some((field.name, field.default?)));
+    let mut form = Form::new(title, Purpose::Answer(asked, need.clone()), schema, defaults.collect());
+    form.intro = Some(Document::text(wording(need)));
+    if let Need::Url { url, .. } = need {
+        let host = url::Url::parse(url).ok().and_then(|url| url.host_str().map(str::to_owned));
+        form.warning = Some(host.map_or("That is no web page.".into(), |host| format!("That page is at {host}.")));
+    }
+    Box::new(form)
+}
+
+impl App<'_> {
+    /// Opens the form for what a call's question still needs.
+    pub fn interview(&mut self, spot: Spot) {
+        let (session, call) = self.get(spot);
+        let Some((number, question)) = call.question() else {
+            // A task asks again once it is waited for.
+            return self.effects.push(self.act(spot, Action::order(Goal::Attach, Approval::Ask)));
+        };
+        let asked = Asked { spot, number };
+        let needs = match session.questionnaire(call, question) {
+            Ok(questionnaire) => questionnaire.personal().cloned().collect(),
+            Err(error) => return self.overlays.push(Overlay::notice("Its question cannot be read", error.to_string())),
+        };
+        let fresh = Interview { needs, responses: Object::new(), drafts: HashMap::new(), is_sampling: false };
+        match self.interviews.entry(asked).or_insert(fresh).is_sampling {
+            true => self.say("The model is still writing its reply.", Tone::Plain),
+            false => self.go_on(asked),
+        }
+    }
+
+    /// Opens the next form, or sends the answer if none is left.
+    fn go_on(&mut self, asked: Asked) {
+        let subject = self.get(asked.spot).1.subject.clone();
+        let Some(interview) = self.interviews.get_mut(&asked) else { return };
+        let Some((key, need)) = interview.next().cloned() else {
+            // The drafts stay, in case this is refused.
+            let responses = Some(std::mem::take(&mut interview.responses));
+            let answer = Action::Answer { question: asked.number, responses, against: None };
+            return self.effects.push(self.act(asked.spot, answer));
+        };
+        let mut title = format!("Answer {} {}", subject.peer, subject.title());
+        if interview.needs.len() > 1 {
+            title += &format!(", {} of {}", interview.responses.len() + 1, interview.needs.len());
+        }
+        let mut form = interview.drafts.remove(&key).unwrap_or_else(|| form(title, asked, &need));
+        form.has_model = self.has_model;
+        // A key that repeats must not answer the form after the one that it was meant for.
+        form.sprung = (!interview.responses.is_empty()).then(std::time::Instant::now);
+        self.overlays.push(Overlay::Form(form));
+    }
+
+    /// Carries out a command that ends a question's form. Gives the form back if it is to stay.
+    pub fn answer_need(&mut self, mut form: Box<Form>, command: FormCommand) -> Option<Box<Form>> {
+        let Purpose::Answer(asked, need) = &form.purpose else { return Some(form) };
+        let (asked, need) = (*asked, need.clone());
+        let response = match (command, &need) {
+            (FormCommand::Close | FormCommand::Sample, _) => Ok(None),
+            (FormCommand::Decline, _) => Ok(Some(need.refusal())),
+            (FormCommand::Browse, Need::Url { url, .. }) => {
+                desktop::open_url(url).and_then(|()| need.acceptance(Object::new())).map(Some)
+            }
+            _ => match (form.submit(false), &need) {
+                (None, _) => {
+                    form.refused = None;
+                    return Some(form);
+                }
+                (Some(fields), Need::Sampling(_)) => {
+                    Ok(Some(Sampling::by_hand(fields.get("reply").and_then(Value::as_str).unwrap_or_default())))
+                }
+                (Some(content), _) => need.acceptance(content).map(Some),
+            },
+        };
+        let Ok(response) = response.map_err(|problem| form.problem = Some(problem)) else { return Some(form) };
+        let interview = self.interviews.get_mut(&asked)?;
+        interview.drafts.insert(interview.next()?.0.clone(), form);
+        if let (FormCommand::Sample, Need::Sampling(sampling)) = (command, need) {
+            interview.is_sampling = true;
+            self.say("Asking the model…", Tone::Plain);
+            self.ask(Request::Sample { asked, call: self.get(asked.spot).1.id, sampling });
+        } else if let Some(response) = response {
+            interview.responses.insert(interview.next()?.0.clone(), response);
+            self.go_on(asked);
+        }
+        None
+    }
+
+    /// The model has replied to what the operator let it see, or has failed to.
+    pub fn sampled(&mut self, asked: Asked, result: Result<Value, String>) {
+        let Some(interview) = self.interviews.get_mut(&asked) else {
+            return self.say("The model's reply was not sent: the question is no longer open.", Tone::Doubt);
+        };
+        interview.is_sampling = false;
+        match (result, interview.next().map(|(key, _)| key.clone())) {
+            (Err(problem), _) => self.overlays.push(Overlay::notice("The question is still open", problem)),
+            (Ok(response), key) => {
+                interview.responses.extend(key.map(|key| (key, response)));
+                match interview.next().is_none() || self.is_at_leisure() {
+                    true => self.go_on(asked),
+                    false => self.say("The model has replied. Press i on its call for the rest.", Tone::Doubt),
+                }
+            }
+        }
+    }
+}
