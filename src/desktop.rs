@@ -1,6 +1,8 @@
 //! Hands a page or a file to the user's own programs, and never through a shell.
 
+use std::env;
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -14,12 +16,13 @@ const VIEWABLE: [&str; 20] = [
     "md", "json", "csv", "log",
 ];
 
-/// Opens an http(s) URL with `$BROWSER`, or else with the desktop's own.
+/// Opens an http(s) URL with the first program of `$BROWSER` that exists, or else with the desktop's own.
 pub fn open_url(url: &str) -> Result<(), String> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("only an http or https URL is opened")?;
-    let browser = std::env::var("BROWSER").ok().and_then(|words| shlex::split(&words)).filter(|it| !it.is_empty());
-    launch(browser.map_or_else(opener, Ok)?, url.as_str().as_ref())
+    let programs = env::var("BROWSER").ok().filter(|programs| !programs.trim().is_empty()).map_or_else(opener, Ok)?;
+    let start = |line: &str| launch(line, url.as_str().as_ref());
+    programs.split(':').fold(Err(String::new()), |started, line| started.or_else(|_| start(line)))
 }
 
 pub fn open_file(path: &Path) -> Result<(), String> {
@@ -27,22 +30,29 @@ pub fn open_file(path: &Path) -> Result<(), String> {
     if !VIEWABLE.contains(&extension.as_str()) {
         return Err(format!("a .{extension} file might be run and not shown, so open it yourself if you trust it"));
     }
-    launch(opener()?, std::path::absolute(path).map_err(|error| error.to_string())?.as_os_str())
+    launch(&opener()?, std::path::absolute(path).map_err(|error| error.to_string())?.as_os_str())
 }
 
-fn opener() -> Result<Vec<String>, String> {
-    let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
-    match cfg!(target_os = "macos") {
-        true => Ok(vec!["open".into()]),
-        false if has_desktop => Ok(vec!["xdg-open".into()]),
+fn opener() -> Result<String, String> {
+    let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some());
+    match cfg!(target_os = "macos") && env::var_os("SSH_CONNECTION").is_none() {
+        true => Ok("open".into()),
+        false if has_desktop => Ok("xdg-open".into()),
         false => Err("there is no desktop to open it on".into()),
     }
 }
 
-fn launch(command: Vec<String>, target: &OsStr) -> Result<(), String> {
-    let mut program = Command::new(&command[0]);
-    program.args(&command[1..]).arg(target).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    let mut child = program.spawn().map_err(|error| format!("cannot start `{}`: {error}", command[0]))?;
+fn launch(line: &str, target: &OsStr) -> Result<(), String> {
+    // A path with spaces in it is one word.
+    let words = if Path::new(line).is_file() { Some(vec![line.into()]) } else { shlex::split(line) };
+    let (program, arguments) = words.as_deref().and_then(<[String]>::split_first).ok_or("$BROWSER names no program")?;
+    // Only a whole word is replaced, because a longer one may be a script.
+    let mut command = Command::new(program);
+    command.args(arguments.iter().map(|word| if word == "%s" { target } else { word.as_ref() }));
+    command.args(arguments.iter().all(|word| word != "%s").then_some(target));
+    // In a group of its own, it outlives a Ctrl-C that is meant for us.
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    let mut child = command.spawn().map_err(|error| format!("cannot start `{program}`: {error}"))?;
     std::thread::spawn(move || child.wait());
     Ok(())
 }

@@ -92,7 +92,6 @@ impl Exit {
 struct Context {
     desk: Desk,
     out: Output,
-    lines: lines::Lines,
     script: OnceCell<question::Script>,
 }
 
@@ -154,8 +153,8 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result
 /// Runs a command with a desk, and leaves no server running afterwards, however it ends.
 fn serve(source: Source, is_json: bool, command: impl AsyncFnOnce(&Context) -> Result<Exit>) -> Result<Exit> {
     host::run(async {
-        let (lines, script) = Default::default();
-        let context = Context { desk: Desk::new(source, false), out: Output::new(is_json), lines, script };
+        let context = Context { desk: Desk::new(source, false), out: Output::new(is_json), script: OnceCell::new() };
+        context.desk.attend(login::attendant());
         let exit = command(&context).await;
         let printed = context.out.flush();
         context.desk.close().await;

@@ -237,7 +237,7 @@ fn label(field: &Field) -> String {
 async fn converse(context: &Context, open: &Open, need: &Need) -> Result<Value> {
     let ask = async |prompt: &str| {
         _ = write!(anstream::stderr(), "{prompt} ");
-        context.lines.next().await.ok_or(anyhow!("the input has ended, so the question was not answered"))
+        super::lines::next().await.ok_or(anyhow!("the input has ended, so the question was not answered"))
     };
     let choices = match need {
         Need::Form { .. } => "[a]nswer or [d]ecline?",
@@ -254,7 +254,7 @@ async fn converse(context: &Context, open: &Open, need: &Need) -> Result<Value> 
                 for field in schema::fields(schema) {
                     loop {
                         let text = ask(&format!("{}:", label(&field))).await?;
-                        match field.kind.read(text.trim_end_matches('\r')) {
+                        match field.kind.read(&text) {
                             _ if text.is_empty() && (!field.is_required || field.default.is_some()) => break,
                             _ if text.is_empty() => output::note("It is required."),
                             Ok(value) => break content.extend([(field.name.clone(), value)]),
