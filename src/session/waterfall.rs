@@ -77,7 +77,8 @@ impl Waterfall {
         let (label, text, from) = (call.subject.title().into(), call.state().label().into(), call.opened.wall);
         let to = if call.is_active() { from + session.now().since(call.opened.steady) } else { from };
         self.lanes.push(Lane { depth, label, activity: Activity::Call, tone, from, to, text });
-        for child in timeline.children(spot) {
+        // The polls of a task are its own lane's business.
+        for child in timeline.children(spot).filter(|child| timeline.get(*child).1.subject.is_work) {
             if self.lanes.len() > MAX_LANES || depth >= MAX_DEPTH {
                 self.is_cut = true;
                 break;
