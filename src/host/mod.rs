@@ -46,7 +46,7 @@ pub use owner::{Owner, Tapped};
 pub use recorder::Recorder;
 pub use replay::is_replayable;
 pub use scope::{NewScope, Scope};
-pub use shelves::{Fetch, Subscription};
+pub use shelves::Fetch;
 pub use tape::Tape;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -52,11 +52,6 @@ impl ToolResult {
         self.content.iter().chain(&self.contents).map(|block| (None, block)).chain(said)
     }
 
-    /// Whether any block is a resource, an image or a sound, which could be saved.
-    pub fn has_files(&self) -> bool {
-        self.blocks().any(|(_, block)| ToolResult::file(block).is_some())
-    }
-
     /// The part of a block that holds a file.
     pub fn file(block: &Value) -> Option<&Value> {
         let inner = block.get("resource").unwrap_or(block);
