@@ -22,6 +22,7 @@ use super::talks::{Talks, Thread};
 use super::theme::{Depth, Theme};
 use super::travel::Player;
 use super::view::Hits;
+use super::visits::Page;
 use super::wire::WireList;
 use super::worker::{Reply, Request};
 use crate::call::{Call, State, Via};
@@ -113,6 +114,8 @@ pub struct App<'a> {
     /// When a key was last pressed, unless it was the one that sent something.
     pub pressed: Option<Instant>,
     pub watches: HashSet<Watch>,
+    /// The login pages that wait for a person.
+    pub logins: Vec<Page>,
     /// Whether a server has yet to say what a field could be.
     pub is_completing: bool,
 }
@@ -163,6 +166,7 @@ impl<'a> App<'a> {
             interviews: HashMap::new(),
             pressed: None,
             watches: HashSet::new(),
+            logins: Vec::new(),
             is_completing: false,
         };
         if is_live {
@@ -292,6 +296,7 @@ impl<'a> App<'a> {
                 self.watches.remove(&watch);
                 self.overlays.push(Overlay::notice("It is not watched", problem));
             }
+            Reply::Login(news) => self.hear_of_login(news),
             Reply::Sampled(asked, result) => self.sampled(asked, result),
             Reply::Narration(text) => self.demo.iter_mut().for_each(|demo| demo.narration = text),
             Reply::Played => {

@@ -132,6 +132,10 @@ impl App<'_> {
             _ if matches!(form.purpose, Purpose::Answer(..)) && (is_answer || command == Close) => {
                 return self.answer_need(form, command).map(Overlay::Form);
             }
+            _ if is_answer && let Purpose::Login(page) = &form.purpose => {
+                let page = page.clone();
+                self.command_in_login(&mut form, &page, command);
+            }
             FormCommand::Close => return None,
             FormCommand::Decline | FormCommand::Sample | FormCommand::Browse => {}
             FormCommand::Copy => form.page().into_iter().for_each(|page| self.copy(page.into())),

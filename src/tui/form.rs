@@ -13,6 +13,7 @@ use super::fetch::Start;
 use super::input::Input;
 use super::interview::Asked;
 use super::keymap::FormCommand;
+use super::visits::Page;
 use crate::config::Peer;
 use crate::json::{self, Object};
 use crate::mcp::input::Need;
@@ -45,6 +46,8 @@ pub enum Purpose {
     /// Reads any URI.
     Read(Box<Peer>),
     Answer(Asked, Need),
+    /// Ends a visit to a login page with the address that the browser came to.
+    Login(Page),
 }
 
 pub struct Entry {
@@ -162,6 +165,7 @@ impl Form {
     pub fn page(&self) -> Option<&str> {
         match &self.purpose {
             Purpose::Answer(_, Need::Url { url, .. }) => Some(url),
+            Purpose::Login(page) => Some(&page.url),
             _ => None,
         }
     }
@@ -169,14 +173,15 @@ impl Form {
     /// In raw JSON, the keys that move between fields and send them are needed for editing.
     pub fn offers(&self, command: FormCommand) -> bool {
         let need = if let Purpose::Answer(_, need) = &self.purpose { Some(need) } else { None };
-        let (has_fields, is_json) = (self.raw.is_none(), matches!(need, None | Some(Need::Form { .. })));
+        let (has_fields, is_login) = (self.raw.is_none(), matches!(self.purpose, Purpose::Login(_)));
+        let is_json = !is_login && matches!(need, None | Some(Need::Form { .. }));
         match command {
             FormCommand::Send | FormCommand::Insist if matches!(need, Some(Need::Other(_))) => false,
             FormCommand::Send => has_fields,
             FormCommand::Next | FormCommand::Previous => has_fields && is_json,
             FormCommand::Raw | FormCommand::Editor => is_json,
             FormCommand::Suggest => has_fields && self.suggests && !self.entries.is_empty(),
-            FormCommand::Decline => need.is_some(),
+            FormCommand::Decline => is_login || need.is_some(),
             FormCommand::Sample => self.has_model && matches!(need, Some(Need::Sampling(_))),
             FormCommand::Browse | FormCommand::Copy => self.page().is_some(),
             FormCommand::Scroll(_) => has_fields && self.intro.is_some(),

@@ -23,6 +23,7 @@ mod interview;
 mod keymap;
 mod launch;
 mod library;
+mod login;
 mod narrate;
 mod navigate;
 mod operate;
@@ -40,6 +41,7 @@ mod terminal;
 mod theme;
 mod travel;
 mod view;
+mod visits;
 mod wire;
 mod worker;
 

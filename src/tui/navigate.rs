@@ -99,6 +99,7 @@ impl App<'_> {
             | Command::Refresh
             | Command::CancelOrphans
             | Command::Watch
+            | Command::LogIn
             | Command::Launch(Launch::Ask | Launch::FollowUp | Launch::Fork | Launch::Probe)
                 if self.is_past() =>
             {
@@ -146,6 +147,7 @@ impl App<'_> {
                     latest.filter(|row| self.is_orphan(row.spot)).nth(1).is_some()
                 }
             }
+            Command::LogIn => self.may_log_in(),
             Command::Watch => self.watchable().is_some(),
             Command::Findings => self.faulted_sessions().next().is_some(),
             Command::Save if self.selected().is_some_and(|spot| self.get(spot).1.rules.finds_tasks()) => {

@@ -78,6 +78,8 @@ impl App<'_> {
             Command::CancelOrphans => return self.cancel_orphans(),
             Command::Refresh => return self.refresh(),
             Command::Watch => return self.toggle_watch(),
+            Command::LogIn => return self.log_in(),
+            Command::LogOut => return self.log_out(),
             Command::Read => return self.read_by_uri(),
             _ => {}
         }
@@ -341,8 +343,8 @@ impl App<'_> {
                 self.fetch(Peer::clone(peer), typed_uri(&arguments));
                 return true;
             }
-            // Its form has more ways to end than being sent, and `answer_need` takes all of them.
-            Purpose::Answer(..) => return false,
+            // These forms have more ways to end than being sent, and their own modules take all of them.
+            Purpose::Answer(..) | Purpose::Login(_) => return false,
             Purpose::Call { peer, tool } => (Peer::clone(peer), tool.clone()),
         };
         let twin = self.library.timeline.order().iter().copied().rfind(|spot| {

@@ -17,11 +17,12 @@ use super::fetch::Start;
 use super::interview::Asked;
 use super::overlay::Report;
 use super::runner::{Runner, Task};
+use super::visits::{self, Visits};
 use super::{Message, chores};
 use crate::call::{Approval, CallId};
 use crate::config::{Layer, Peer, Source};
 use crate::demo::{self, SCENES};
-use crate::host::{self, Action, Desk, Fetch, NewCall, Steer};
+use crate::host::{self, Action, Attendant, Desk, Fetch, NewCall, Steer};
 use crate::json::Object;
 use crate::mcp::input::Sampling;
 use crate::mcp::shelf::Entry;
@@ -36,6 +37,7 @@ pub enum Request {
     Fetch(Box<Peer>, Fetch),
     Errand(Box<Peer>, Errand),
     Unwatch(Watch),
+    Login(visits::Order),
     /// The operator lets the configured model answer this.
     Sample {
         asked: Asked,
@@ -92,6 +94,7 @@ pub enum Reply {
     },
     /// A watch has ended by itself, for this reason.
     Unwatched(Watch, String),
+    Login(visits::News),
     Sampled(Asked, Result<Value, String>),
     Report(Report),
     Told(String, Tone),
@@ -120,10 +123,10 @@ pub enum Reply {
 }
 
 /// What is kept on the desk's thread from one request to the next.
-#[derive(Default)]
 struct Staff {
     runner: Runner,
     errands: Errands,
+    visits: Rc<Visits>,
 }
 
 pub struct Worker {
@@ -169,7 +172,9 @@ fn forward_signals(messages: &Sender<Message>) {
 
 async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
     let mut tasks = tokio::task::JoinSet::new();
-    let (staff, mut has_failed) = (Rc::new(Staff::default()), false);
+    let (visits, mut has_failed) = (Visits::new(messages.clone()), false);
+    let staff = Rc::new(Staff { runner: Runner::default(), errands: Errands::default(), visits: visits.clone() });
+    desk.attend(Attendant { is_present: true, show: Rc::new(move |visit| visits.show(visit, false)) });
     desk.is_attended.set(true);
     loop {
         tokio::select! {
@@ -212,6 +217,7 @@ async fn carry_out(desk: &Desk, staff: &Staff, request: Request, tell: &impl Fn(
         Request::Call(new) => started(desk, desk.call(*new).await?.handle, tell).await,
         Request::Fetch(peer, fetch) => Reply::Started(desk.fetch(*peer, fetch, Layer::default(), Approval::Ask)?),
         Request::Errand(peer, errand) => staff.errands.run(desk, *peer, errand, tell).await,
+        Request::Login(order) => staff.visits.carry_out(desk, order).await,
         Request::Unwatch(watch) => {
             staff.errands.unwatch(&watch);
             Reply::Finished

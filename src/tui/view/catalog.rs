@@ -96,7 +96,10 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     for (row, at) in (0..).zip(window.clone()) {
         let line = match catalog.get(catalog.items[at]) {
             (shelf, None) => {
-                let (glyph, words, style) = health(shelf, theme);
+                let (glyph, words, style) = match app.logins.iter().any(|page| page.peer == shelf.name) {
+                    true => ("…", "waits for a login; press @", theme.doubt),
+                    false => health(shelf, theme),
+                };
                 let name = Span::styled(format!("{} ", fit(&shelf.name, width / 2)), theme.accent.bold());
                 let stale = Span::styled(if shelf.is_stale { "(stale list) " } else { "" }, theme.doubt);
                 let words = fit(&format!("{glyph} {words}"), width.saturating_sub(name.width() + stale.width()));
@@ -150,6 +153,7 @@ fn about_peer<'a>(app: &App<'_>, shelf: &Shelf, width: usize) -> Vec<Line<'a>> {
     let fact = |name: &str, text: &str, style: Style| fact(name, text, width, style, theme);
     let (_, words, style) = health(shelf, theme);
     let mut lines = fact("status", words, style);
+    lines.extend(app.login_page(&shelf.name).into_iter().flat_map(|page| fact("login", &page.url, theme.doubt)));
     let findings = app.faulted_sessions().flat_map(|session| &session.fold.findings);
     let findings = findings.filter_map(|text| text.strip_prefix(&shelf.name)?.strip_prefix(": "));
     lines.extend(findings.flat_map(|text| fact("protocol", &format!("{MARK} {text}"), theme.doubt)));

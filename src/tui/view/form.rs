@@ -65,7 +65,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
     if form.entries.is_empty() {
         let text = match &form.purpose {
             Purpose::Answer(_, Need::Url { .. }) => {
-                "Accepting says that you will go there. ctrl-b opens the page and accepts; indoubt never fetches it."
+                "Accepting says that you will go there. ctrl-t opens the page and accepts; indoubt never fetches it."
             }
             Purpose::Answer(_, Need::Other(_)) => "It can only be declined.",
             Purpose::Answer(..) => "Press enter to accept, or ctrl-x to decline.",

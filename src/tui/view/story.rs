@@ -31,6 +31,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let (now, state) = (session.now(), call.state());
     let label = |text: &str| column(text, LABEL, theme.muted);
     let fact = |name: &str, text: &str, style: Style| labelled(label(name), text, width, style);
+    let offer = |command: Command, effect: &str| {
+        let key = Span::styled(format!("{:>1$} ", binding(command).keys[0], LABEL), theme.accent.bold());
+        labelled(key, effect, width, theme.accent)
+    };
 
     let work = if let Pane::Task(work) = &app.details.pane { Some(work) } else { None };
     let prose = if let Pane::Prose(Some(text)) = &app.details.pane { Some(text.as_str()) } else { None };
@@ -61,6 +65,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     }
     lines.extend(question.into_iter().flat_map(|(_, question)| fact("question", question, theme.doubt)));
     lines.extend(asked.into_iter().flat_map(|(_, question)| fact("question", question, theme.doubt)));
+    if let Some(page) = app.login_page(&call.subject.peer).filter(|_| call.is_driven()) {
+        lines.extend(fact("login", &page.url, theme.doubt));
+        lines.extend(offer(Command::LogIn, "opens or copies that page, and takes the address that it leads to"));
+    }
     for (action, effect) in advice(call) {
         let command = match action {
             "approve" => Command::Approve,
@@ -77,8 +85,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             _ => Command::Cancel,
         };
         if app.suits(command, spot) {
-            let key = Span::styled(format!("{:>1$} ", binding(command).keys[0], LABEL), theme.accent.bold());
-            lines.extend(labelled(key, &effect, width, theme.accent));
+            lines.extend(offer(command, &effect));
         }
     }
 
