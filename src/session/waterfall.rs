@@ -77,7 +77,7 @@ impl Waterfall {
         let (label, text, from) = (call.subject.title().into(), call.state().label().into(), call.opened.wall);
         let to = if call.is_active() { from + session.now().since(call.opened.steady) } else { from };
         self.lanes.push(Lane { depth, label, activity: Activity::Call, tone, from, to, text });
-        // The polls of a task are its own lane's business.
+        // A task's own lane stands for its polls.
         for child in timeline.children(spot).filter(|child| timeline.get(*child).1.subject.is_work) {
             if self.lanes.len() > MAX_LANES || depth >= MAX_DEPTH {
                 self.is_cut = true;
@@ -133,22 +133,29 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
             _ if beat.attempt.is_some() => Activity::Attempt,
             "task" => Activity::Task,
             "verify" | "baseline" => Activity::Verify,
+            "input" => Activity::Hold,
             _ => return None,
         };
         Some(Lane { tone: beat.tone, ..step(&beat.label, activity, wall(beat.from), wall(beat.to), &beat.text) })
     };
     let mut busy: Vec<Lane> = beats(call, now).into_iter().filter_map(lane).collect();
-    if let Some(drive) = call.drive.as_ref().filter(|drive| !drive.waited(now).is_zero()) {
+    if let Some(drive) = &call.drive {
+        // The wait for an answer has a lane of its own.
+        let asked = busy.iter().filter(|lane| lane.activity == Activity::Hold && lane.from >= wall(drive.started));
+        let asked: Duration = asked.map(|lane| lane.to.since(lane.from)).sum();
+        let held = drive.waited(now).saturating_sub(asked);
         let approved = call.approved().filter(|at| *at >= drive.started && drive.held_since.is_none());
         let end = wall(approved.or(drive.stopped.map(|(at, _)| at)).unwrap_or(now));
-        busy.push(step("held", Activity::Hold, end - drive.waited(now), end, "for the operator's approval"));
+        if !held.is_zero() && (asked.is_zero() || approved.is_some()) {
+            busy.push(step("held", Activity::Hold, end - held, end, "for the operator's approval"));
+        }
     }
     busy.sort_by_key(|lane| lane.from);
 
     let (mut lanes, mut free_from) = (Vec::new(), call.opened.wall);
     for lane in busy {
         if lane.from.since(free_from) >= LEAST_WAIT {
-            let text = format!("before {}", if lane.activity == Activity::Hold { "the hold" } else { &lane.label });
+            let text = format!("before {}", if lane.label == "held" { "the hold" } else { &lane.label });
             lanes.push(step("wait", Activity::Wait, free_from, lane.from, &text));
         }
         free_from = free_from.max(lane.to);
