@@ -73,7 +73,7 @@ impl<'a> Ware<'a> {
     pub fn description(self) -> &'a str {
         match self {
             Ware::Tool(tool) => tool.description(),
-            Ware::Entry(entry) => entry.description(),
+            Ware::Entry(entry) => Some(entry.description()).filter(|text| *text != self.name()).unwrap_or_default(),
         }
     }
 

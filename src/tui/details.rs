@@ -252,7 +252,9 @@ impl App<'_> {
             let (session, call) = self.get(*spot);
             let is_searched =
                 call.answer().is_some_and(|(body, _)| !call.rules.finds_tasks() && !self.is_huge(*spot, body));
-            session.answer(call).inspect(|it| it.iter().filter(|_| is_searched).for_each(|it| *files = Files::of(it)))
+            session
+                .answer(call)
+                .inspect(|it| it.iter().filter(|_| is_searched).for_each(|it| *files = Files::of(call, it)))
         };
         Ok(match topic {
             Topic::Nothing => Pane::Empty,

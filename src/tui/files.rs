@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::app::App;
 use super::overlay::Overlay;
+use crate::call::Call;
 use crate::desktop;
 use crate::mcp::ToolResult;
 use crate::session::{Answer, Saved, Spot, Tone};
@@ -18,25 +19,36 @@ pub struct Files {
     pub held: Vec<String>,
     /// The resources that it only points to.
     pub links: Vec<String>,
+    /// Whether those files are all of it, with no text to read.
+    pub is_all: bool,
 }
 
 impl Files {
-    pub fn of(answer: &Answer) -> Files {
+    pub fn of(call: &Call, answer: &Answer) -> Files {
         let result = ToolResult::parse(answer.json()).unwrap_or_default();
         let blocks = || result.blocks().map(|(_, block)| block);
         let links = blocks().filter(|block| block["type"] == "resource_link").filter_map(|link| link["uri"].as_str());
+        let is_binary = |(role, block): (Option<&str>, &Value)| {
+            role.is_none() && ToolResult::file(block).is_some_and(|file| !file["text"].is_string())
+        };
         Files {
-            held: blocks().filter_map(ToolResult::file).map(describe).collect(),
+            held: blocks().filter_map(ToolResult::file).map(|file| describe(file, &call.subject.name)).collect(),
+            is_all: blocks().next().is_some() && result.blocks().all(is_binary),
             links: links.map(str::to_owned).collect(),
         }
     }
 }
 
-fn describe(file: &Value) -> String {
+/// The URI that was `asked` for needs no repeating.
+fn describe(file: &Value, asked: &str) -> String {
     let encoded = file["data"].as_str().or(file["blob"].as_str());
     let decoded = encoded.map(|base64| base64.trim_end_matches('=').len() * 3 / 4);
     let bytes = size(file["text"].as_str().map(str::len).or(decoded).unwrap_or(0) as u64);
-    let facts = [file["mimeType"].as_str().or(file["type"].as_str()), Some(&bytes), file["uri"].as_str()];
+    let facts = [
+        file["mimeType"].as_str().or(file["type"].as_str()),
+        Some(&bytes),
+        file["uri"].as_str().filter(|uri| *uri != asked),
+    ];
     Vec::from_iter(facts.into_iter().flatten()).join(" · ")
 }
 

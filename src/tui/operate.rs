@@ -89,6 +89,7 @@ impl App<'_> {
             let binding = super::keymap::binding(command);
             let name = binding.name;
             let text = match self.library.store.own(session.path()) {
+                _ if is_about_files(command) && !call.is_scope() => "It has no answer, and so no files.".into(),
                 None => "This recording is not one of your own sessions, so it can only be read and replayed.".into(),
                 Some(_) if command == Command::CancelTree => "Nothing under this call is left to cancel.".into(),
                 Some(_) if binding.group == Group::Debugger => "This call is not stopped at a breakpoint.".into(),

@@ -4,8 +4,10 @@ mod actions;
 mod agents;
 mod forms;
 mod lists;
+mod questions;
 mod recordings;
 mod robustness;
+mod shelves;
 mod snapshots;
 mod taps;
 mod travel;
@@ -31,6 +33,9 @@ const SHOP: &str = include_str!("tests/shop.jsonl");
 /// A shipment that was found again, a question, and an orphan.
 const COURIER: &str = include_str!("tests/courier.jsonl");
 
+/// A resource, a prompt, an image that came with noise, a task, and a question with three needs.
+const LIBRARY: &str = include_str!("tests/library.jsonl");
+
 struct Rig {
     app: App<'static>,
     terminal: Terminal<TestBackend>,
@@ -54,6 +59,22 @@ impl Rig {
         let mut rig = Rig::empty("[peers.shop]\ncommand = 'shop'");
         rig.begin(recording);
         rig.app.slipped = None;
+        rig
+    }
+
+    /// The library's session, or an edit of it, while it is still live.
+    fn library(recording: &str) -> Rig {
+        let mut rig = Rig::empty("[peers.library]\ncommand = 'library'\ncwd = '/'");
+        rig.begin(recording);
+        (rig.app.slipped, rig.app.toast) = (None, None);
+        rig
+    }
+
+    /// The same once it has ended, when no clock moves on the screen.
+    fn closed_library() -> Rig {
+        let mut rig = Rig::library(LIBRARY);
+        rig.end(0);
+        (rig.app.slipped, rig.app.toast) = (None, None);
         rig
     }
 

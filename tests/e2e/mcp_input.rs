@@ -11,7 +11,7 @@ pub fn form() -> Value {
     json!({"message": "Charge \u{1b}[2J it?", "requestedSchema": {"type": "object", "properties": fields, "required": ["ok"]}})
 }
 
-fn sampling() -> Value {
+pub fn sampling() -> Value {
     let messages = json!([{"role": "user", "content": {"type": "text", "text": "Is A-17 fraud?"}}]);
     json!({"messages": messages, "systemPrompt": "Be brief.", "maxTokens": 9})
 }

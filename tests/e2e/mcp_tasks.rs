@@ -12,13 +12,13 @@ const CHARGE: &str = "call shop charge order=A-17";
 const ERAS: [Era; 2] = [Era::Legacy, Era::Modern];
 
 /// A shop whose one task stands wherever the test puts it.
-struct Shop {
-    server: Server,
+pub struct Shop {
+    pub server: Server,
     status: Arc<Mutex<&'static str>>,
 }
 
 impl Shop {
-    fn new(era: Era, status: &'static str) -> Shop {
+    pub fn new(era: Era, status: &'static str) -> Shop {
         Shop::with(Wire::Http, era, status, |_| false)
     }
 
@@ -69,7 +69,7 @@ impl Shop {
         Shop { server, status }
     }
 
-    fn set(&self, status: &'static str) {
+    pub fn set(&self, status: &'static str) {
         *self.status.lock().unwrap() = status;
     }
 }

@@ -1,6 +1,9 @@
 //! The TUI on a real terminal, read back through a terminal emulator.
 
 mod harness;
+mod login;
+mod questions;
+mod shelves;
 
 use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
@@ -20,6 +23,8 @@ const CANCELLED: &str = "notifications/cancelled";
 const CTRL_O: &str = "\x0f";
 const CTRL_R: &str = "\x12";
 const CTRL_S: &str = "\x13";
+const CTRL_X: &str = "\x18";
+const RIGHT: &str = "\x1b[C";
 
 struct Tui {
     child: Box<dyn Child + Send + Sync>,

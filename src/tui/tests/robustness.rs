@@ -2,7 +2,7 @@
 
 use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
-use super::{COURIER, Rig, SHOP, key};
+use super::{COURIER, LIBRARY, Rig, SHOP, key};
 use crate::text::is_hazard;
 use crate::tui::keymap::BINDINGS;
 
@@ -45,6 +45,10 @@ fn random_keys_clicks_and_sizes_never_panic() {
         let mut rig = if seed % 2 == 0 { Rig::with(SHOP) } else { Rig::with(&unruly()) };
         if seed % 4 >= 2 {
             rig.begin(COURIER);
+        }
+        if seed % 8 >= 5 {
+            rig.begin(LIBRARY);
+            rig.press(["G i", "G i 7 enter", "3 G enter"][seed as usize % 3]);
         }
         for _ in 0..500 {
             let size = rig.terminal.backend().buffer().area;

@@ -95,11 +95,15 @@ fn the_catalog_and_the_wire_know_nothing_of_the_future() {
 fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
     let mut rig = Rig::with(SHOP);
     let actions = BINDINGS.iter().filter(|it| matches!(it.group, Group::Call | Group::Task | Group::Peers));
-    for key in actions.map(|it| it.keys[0]).filter(|key| !["w", "Y"].contains(key)) {
+    for action in actions.filter(|it| !["save", "view", "copy key"].contains(&it.name)) {
         for place in ["1 G", "1 g j", "3 j"] {
             rig.press("$ ,").press(place).app.slipped = None;
-            rig.press(key).shows("This is the past");
-            assert!(rig.app.overlays.is_empty() && rig.requests().is_empty(), "{key}");
+            match action.keys.first() {
+                Some(key) => rig.press(key),
+                None => rig.press(":").paste(action.name).press("enter"),
+            };
+            rig.shows("This is the past");
+            assert!(rig.app.overlays.is_empty() && rig.requests().is_empty(), "{}", action.name);
         }
     }
     rig.press("enter").shows("This is the past");

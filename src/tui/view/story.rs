@@ -106,6 +106,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     }
     // A question and a task's handle have been told of already.
     let is_told = state == State::Held || asked.is_some() || (call.deferral().is_some() && call.runs().min == 0);
+    let is_told = is_told || (app.details.files.is_all && files.len() <= MAX_FILES);
     let answer = match work {
         Some(work) if !is_whole => &work.preview,
         Some(work) if question.is_none() => &work.remark,
@@ -240,6 +241,8 @@ impl Scale {
 fn ending(attempt: &Attempt) -> &'static str {
     match (attempt.result(), attempt.end()) {
         (Some(Outcome::Success | Outcome::Accepted), _) => "✓",
+        (Some(Outcome::Deferred), _) => "◇",
+        _ if attempt.needs_input() => "…",
         (_, None) => "▶",
         (_, Some((_, End::NotSent | End::Refused))) => "○",
         _ => "✕",

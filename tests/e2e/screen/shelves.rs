@@ -1,0 +1,80 @@
+//! Resources and prompts, from the screen.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::Tui;
+use crate::support::{Era, Home, Server, Wire};
+
+const CTRL_N: &str = "\x0e";
+
+/// Once it is released, its note changes. Getting its prompt adds a resource.
+fn library(era: Era) -> Server {
+    Server::scripted(Wire::Stdio, era, move |turn| {
+        let params = &turn.json["params"];
+        let tell = |method: &str, params| turn.emit(json!({"jsonrpc": "2.0", "method": method, "params": params}));
+        let result = match turn.json["method"].as_str().unwrap_or_default() {
+            "initialize" => return turn.offer(json!({"resources": {}, "prompts": {}, "completions": {}})),
+            "server/discover" if era == Era::Modern => {
+                return turn.offer(json!({"resources": {}, "prompts": {}, "completions": {}}));
+            }
+            "resources/list" if turn.has_seen("review") => json!({"resources": [{"uri": "note://b", "name": "Later"}]}),
+            "resources/list" => json!({"resources": [{"uri": "note://a", "name": "Note"}]}),
+            "resources/read" => json!({"contents": [{"uri": "note://a", "text": format!("edition {}", turn.nth)}]}),
+            "prompts/list" => json!({"prompts": [{"name": "review", "arguments": [{"name": "file"}]}]}),
+            "prompts/get" => {
+                tell("notifications/resources/list_changed", json!({}));
+                json!({"messages": [{"role": "user", "content": {"type": "text", "text": params["arguments"]["file"]}}]})
+            }
+            "completion/complete" => {
+                json!({"completion": {"values": [format!("{}.rs", params["argument"]["value"].as_str().unwrap())]}})
+            }
+            "resources/subscribe" | "subscriptions/listen" => {
+                match era {
+                    Era::Legacy => turn.send(turn.result(json!({}))),
+                    Era::Modern => _ = tell("notifications/subscriptions/acknowledged", params.clone()),
+                }
+                turn.pause();
+                tell("notifications/resources/updated", json!({"uri": "note://a"}));
+                return;
+            }
+            _ => return turn.behave(),
+        };
+        turn.send(turn.result(result));
+    })
+}
+
+#[test]
+fn a_resource_is_watched_read_again_and_saved() {
+    for (era, ending) in [(Era::Legacy, "resources/unsubscribe"), (Era::Modern, super::CANCELLED)] {
+        let server = library(era);
+        let home = Home::with(&server, "");
+        let mut tui = Tui::start(&home, &[]);
+        tui.press("3").sees("1 resource, 1 prompt").press("Gk*").sees("Watching it").press("1").sees("edition 1");
+        server.release();
+        tui.sees("edition 2").press("w").sees("Saved ./a.txt").press("*").sees("No longer watching");
+        assert_eq!(fs::read_to_string(home.cwd().join("a.txt")).unwrap(), "edition 2");
+        server.awaits(ending);
+        tui.press("q").leaves();
+    }
+}
+
+#[test]
+fn a_prompt_is_completed_and_got_and_a_changed_list_is_listed_again() {
+    for era in [Era::Legacy, Era::Modern] {
+        let server = library(era);
+        let home = Home::with(&server, "");
+        let mut tui = Tui::start(&home, &[]);
+        tui.press("3").sees("1 resource, 1 prompt").press("G\r").sees("Get shop review").press("main").sees("main.rs");
+        tui.press(CTRL_N).press("\r").sees("user: main.rs").press("3").sees("Later");
+    }
+}
+
+#[test]
+fn a_server_is_not_asked_for_lists_that_it_does_not_offer() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "");
+    Tui::start(&home, &[]).open_charge().press("A\r").sees("✓ done").press("q").leaves();
+    assert!(server.got("resources/list").is_empty() && server.got("prompts/list").is_empty());
+}
