@@ -49,7 +49,7 @@ impl Errands {
             }
             Errand::Complete(entry, start) => {
                 let values = desk.complete(peer, &entry, (&start.name, &start.text), start.others.clone()).await;
-                Reply::Completed { entry, start, values: values.map_err(cause) }
+                Reply::Completed { entry: entry.into(), start: start.into(), values: values.map_err(cause) }
             }
             Errand::Watch(watch) => {
                 let (keeper, dropped) = oneshot::channel();

@@ -88,8 +88,8 @@ pub enum Reply {
         trouble: Option<String>,
     },
     Completed {
-        entry: Entry,
-        start: Start,
+        entry: Box<Entry>,
+        start: Box<Start>,
         values: Result<Vec<String>, String>,
     },
     /// A watch has ended by itself, for this reason.

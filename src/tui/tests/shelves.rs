@@ -28,7 +28,7 @@ fn suggest(rig: &mut Rig, values: Result<&[&str], &str>) -> Value {
     };
     let asked = json!([start.name, start.text, start.others]);
     let values = values.map(|all| all.iter().map(|it| it.to_string()).collect()).map_err(String::from);
-    rig.app.hear(Reply::Completed { entry, start, values });
+    rig.app.hear(Reply::Completed { entry: entry.into(), start: start.into(), values });
     rig.settle();
     asked
 }
