@@ -7,16 +7,23 @@ mod advance;
 mod app;
 mod calls;
 mod catalog;
+mod choices;
 mod chores;
 mod cursor;
 mod details;
 mod document;
+mod errands;
 mod events;
+mod fetch;
+mod files;
+mod findings;
 mod form;
 mod input;
+mod interview;
 mod keymap;
 mod launch;
 mod library;
+mod login;
 mod narrate;
 mod navigate;
 mod operate;
@@ -26,6 +33,7 @@ mod recordings;
 mod runner;
 mod stats;
 mod steer;
+mod stock;
 mod sweep;
 mod talks;
 mod tasks;
@@ -33,6 +41,7 @@ mod terminal;
 mod theme;
 mod travel;
 mod view;
+mod visits;
 mod wire;
 mod worker;
 
@@ -125,6 +134,10 @@ fn show(
                 Effect::Copy(text) => screen.copy(&text)?,
                 Effect::Save(spot) => {
                     app.save(spot, Path::new("."));
+                    is_urgent = true;
+                }
+                Effect::OpenFiles(spot) => {
+                    app.open_files(spot);
                     is_urgent = true;
                 }
                 Effect::Chore(chore) => {
