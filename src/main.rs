@@ -1,6 +1,7 @@
 //! A terminal debugger for agent harnesses. `docs/architecture.md` maps the modules.
 
 mod a2a;
+mod acp;
 mod call;
 mod cli;
 mod config;

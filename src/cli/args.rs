@@ -151,7 +151,7 @@ pub enum Command {
         /// A configured name, or an http(s) URL
         peer: String,
     },
-    /// Send a message to an A2A agent, and wait for its task
+    /// Send a message to an A2A or ACP agent, and wait for its task
     #[command(after_help = "Examples:\n  indoubt send courier 'ship A-17' --budget 10m --save labels\n  \
         indoubt send courier 'to the back door' --task 7f3e91c2\n  \
         indoubt send http://127.0.0.1:9999 'check this' --file invoice.pdf --data '{\"order\": \"A-17\"}'")]

@@ -97,9 +97,6 @@ impl Peer {
     }
 
     fn resolve(&self) -> Result<Address, String> {
-        if self.protocol == Protocol::Acp {
-            return Err(format!("speaks {}, and this release speaks only mcp and a2a", self.protocol.name()));
-        }
         let entry = self.entry.as_deref();
         if let Some(obstacle) = entry.and_then(Entry::obstacle) {
             return Err(obstacle);

@@ -41,7 +41,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let (command, args) = (section.take::<String>("command")?, section.take::<Vec<String>>("args")?);
     let (env, cwd) = (section.take("env")?, section.take::<PathBuf>("cwd")?);
     let (url, headers) = (section.take("url")?, section.take("headers")?);
-    let (agent, tools) = (AgentOptions::take(&mut section)?, section.sections("tools")?);
+    let (agent, tools) = (AgentOptions::take(&mut section, protocol)?, section.sections("tools")?);
     let access = Written::take(&mut section, origin)?;
     let rules = Layer::take(&mut section)?.over(defaults);
     section.finish()?;

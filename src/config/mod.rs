@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 pub use access::{Access, Network, Route};
 pub use address::{Address, Endpoint, Target};
-pub use agent::{AgentOptions, Binding, Version};
+pub use agent::{Acp, AgentOptions, Binding, Mode, Version};
 pub use export::{Collector, MaskRules, Otlp, parse_pattern, traces_url};
 pub use home::Home;
 pub use layer::{Layer, OnCancel, ToolRules};
@@ -132,7 +132,7 @@ impl Peer {
 
     /// The same peer as an agent, which a URL on the command line or behind a tap does not show.
     pub fn into_agent(self) -> Peer {
-        Peer { protocol: Protocol::A2a, ..self }
+        if self.is_agent() { self } else { Peer { protocol: Protocol::A2a, ..self } }
     }
 
     pub fn is_agent(&self) -> bool {

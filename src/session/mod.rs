@@ -31,7 +31,7 @@ use std::path::Path;
 use jiff::Timestamp;
 
 pub use artifacts::Saved;
-pub use bodies::{Answer, catalog_of, message_schema};
+pub use bodies::{Answer, addressed_to, catalog_of, message_schema, schema_for};
 pub use filter::Filter;
 pub use fold::{Fold, Health, PeerState};
 pub use index::Index;
@@ -192,6 +192,7 @@ impl Session {
         match self.fold.peer(call.subject.identity) {
             _ if call.is_scope() => "indoubt",
             _ if &*call.subject.method == crate::model::TURN => "model",
+            Some(peer) if peer.speaks_acp() => "acp",
             _ if crate::a2a::has_method(&call.subject.method) => "a2a",
             Some(peer) if peer.record.protocol == journal::BUILT_IN => journal::BUILT_IN,
             _ => "mcp",

@@ -11,7 +11,7 @@ use crate::a2a::SEND_NAME;
 use crate::config::{Layer, Origin, Peer};
 use crate::json::Object;
 use crate::mcp::key;
-use crate::session::{Tone, message_schema};
+use crate::session::{Tone, addressed_to, message_schema};
 
 impl App<'_> {
     /// The peer that a name, a URL or a command line stands for, and whether it is a configured one.
@@ -99,7 +99,7 @@ impl App<'_> {
         if peer.is_agent() {
             let title = format!("Send to {}: {}", peer.name, tool.name());
             let purpose = Purpose::Draft(Box::new(Purpose::Call { peer: Box::new(peer), tool: SEND_NAME.into() }));
-            let form = Form::new(title, purpose, message_schema(), Object::new());
+            let form = Form::new(title, purpose, message_schema(), addressed_to(tool));
             return self.overlays.push(Overlay::Form(Box::new(form)));
         }
         let rules = peer.rules(tool.name(), &Layer::default());

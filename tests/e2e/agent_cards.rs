@@ -29,7 +29,7 @@ fn assert_hidden(home: &Home, runs: &[Run]) {
 #[test]
 fn a_card_is_shown_with_what_was_negotiated() {
     let courier = carded(|card| {
-        let grpc = json!({"url": "courier:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"});
+        let grpc = json!({"url": "courier:50051", "protocolBinding": "GRPC", "protocolVersion": "0.3"});
         card["supportedInterfaces"].as_array_mut().unwrap().insert(0, grpc);
         card["securitySchemes"] = json!({"sso": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}});
     });

@@ -4,6 +4,7 @@
 
 mod support;
 
+mod acp;
 mod agent_artifacts;
 mod agent_cancel;
 mod agent_cards;
@@ -20,6 +21,7 @@ mod export_stream;
 mod faults_http;
 mod faults_stdio;
 mod faults_writes;
+mod grpc;
 mod handshake;
 mod import;
 mod injection;

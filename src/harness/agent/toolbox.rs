@@ -150,7 +150,7 @@ fn as_tool(card: Option<&Card>) -> Option<Tool> {
         description.extend(card.skills().iter().map(|skill| format!("\n- {}: {}", skill.id, skill.description)));
     }
     // A model must not be able to send this machine's files.
-    let mut schema = message_schema();
+    let mut schema = card.map_or_else(message_schema, crate::session::schema_for);
     schema["properties"].as_object_mut()?.shift_remove("file");
     schema["required"] = json!(["text"]);
     Tool::new(json!({"name": SEND_NAME, "description": description, "inputSchema": schema}))

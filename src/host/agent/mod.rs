@@ -6,6 +6,7 @@ mod draft;
 mod flight;
 mod operate;
 mod push;
+mod runs;
 mod search;
 mod sending;
 mod vetting;

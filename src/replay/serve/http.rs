@@ -162,7 +162,7 @@ impl Client {
     fn result(&self, result: &Value) -> String {
         match self.dialect.binding {
             Binding::JsonRpc => response(&self.id, "result", &result.to_string()),
-            Binding::Rest => crate::json::defuse(&result.to_string()).into_owned(),
+            _ => crate::json::defuse(&result.to_string()).into_owned(),
         }
     }
 

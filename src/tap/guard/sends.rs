@@ -214,7 +214,7 @@ impl<'a> Sending<'a> {
     fn result(&self, json: &str) -> String {
         self.restore(match self.asking.dialect.binding {
             Binding::JsonRpc => reply::envelope(&self.waiter.id, "result", json),
-            Binding::Rest => json.to_owned(),
+            _ => json.to_owned(),
         })
     }
 
@@ -222,7 +222,7 @@ impl<'a> Sending<'a> {
         let status = serde_json::from_str::<Value>(json).ok().and_then(|error| error["code"].as_u64());
         match self.asking.dialect.binding {
             Binding::JsonRpc => (200, self.restore(reply::envelope(&self.waiter.id, "error", json))),
-            Binding::Rest => (
+            _ => (
                 status.filter(|it| (400..600).contains(it)).map_or(400, |it| it as u16),
                 self.restore(format!(r#"{{"error":{json}}}"#)),
             ),
@@ -234,7 +234,7 @@ impl<'a> Sending<'a> {
         match self.asking.dialect.binding {
             Binding::JsonRpc => self.error(&json!({"code": GUARD_ERROR, "message": text, "data": details}).to_string()),
             // 0.3's clients look for the message at the top.
-            Binding::Rest => {
+            _ => {
                 let error = json!({"code": CONFLICT, "status": "ABORTED", "message": text, "details": details});
                 (CONFLICT, json!({"error": error, "message": text}).to_string())
             }
