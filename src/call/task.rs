@@ -327,6 +327,15 @@ impl Call {
         self.tasks().iter().any(is_stray) && !self.is_said_to_have_run()
     }
 
+    /// Whether it is a send that was seen to start a task which nothing has named. That is no sign of how it ended.
+    pub fn has_unnamed_task(&self) -> bool {
+        let is_unnamed = self.rules.finds_tasks() && self.tasks().is_empty();
+        is_unnamed
+            && !self.attempts.iter().any(Attempt::succeeded)
+            && self.runs().min > 0
+            && !self.is_said_to_have_run()
+    }
+
     /// Whether the operator says that it ran, and nothing has been sent since.
     pub(super) fn is_said_to_have_run(&self) -> bool {
         self.words().last().is_some_and(|word| word.ran && self.attempts[word.attempts..].iter().all(Attempt::is_void))

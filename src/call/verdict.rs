@@ -133,6 +133,8 @@ impl Call {
                 State::Failed | State::Canceled if !runs.is_exact() && !self.suspects().all(is_known) => State::InDoubt,
                 state => state,
             }
+        } else if self.has_unnamed_task() {
+            State::InDoubt
         } else if runs.min > 0 || self.is_answered_repeat() {
             State::Done
         } else if runs.max == 0 {

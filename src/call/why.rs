@@ -37,6 +37,9 @@ impl Call {
             State::Failed if !self.is_write() => capital(&self.last_fate()) + ".",
             State::Failed => format!("{}, which does not mean that nothing happened.", capital(&self.last_fate())),
             State::NotRun => self.why_not_run(),
+            State::InDoubt if self.has_unnamed_task() => "The peer shows that it started, but no answer gave its id, \
+                so it cannot be followed or cancelled, and how it ends is unknown."
+                .into(),
             State::InDoubt => self.why_in_doubt(),
             State::Canceled => "The peer confirmed the cancellation, which undoes nothing.".into(),
         }
@@ -109,7 +112,9 @@ impl Call {
         let (runs, basis) = (self.runs(), self.basis());
         let successes: Vec<&Attempt> = self.attempts.iter().filter(|attempt| attempt.succeeded()).collect();
         let mut why = match successes[..] {
-            [] if basis.operator && !basis.verification => "The operator says that it ran".into(),
+            [] if (basis.operator && !basis.verification) || self.rules.finds_tasks() => {
+                "The operator says that it ran".into()
+            }
             [] => format!("No success came back, but your verify rule found its effect{}", self.with_tool()),
             [only] if only.is_late() => "It ran, but the answer came after the caller had left".into(),
             [_] if let Some(task) = self.task().filter(|it| it.phase == Phase::Completed) => {
