@@ -6,11 +6,13 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Dialect, Op};
+use super::{Dialect, Op, proto};
+use crate::acp::request::Route;
 use crate::call::{Key, TaskId};
 use crate::config::{Binding, Version};
 use crate::journal::Frame;
 use crate::rpc::{self, Message};
+use crate::transport::grpc;
 
 /// Every member is taken raw, so that one of the wrong type does not hide the others.
 #[derive(Default, Deserialize)]
@@ -35,13 +37,37 @@ pub struct Asking<'a> {
     /// Its parameters as they were written.
     pub json: &'a str,
     params: Params<'a>,
+    /// It resumes an ACP run.
+    resumes: bool,
 }
 
 impl<'a> Asking<'a> {
     /// Reads a recorded request, whose body is `text`.
     pub fn of(frame: &Frame<'_>, text: &'a str) -> Option<Asking<'a>> {
         let http = frame.http.as_ref().filter(|http| !http.headers.contains_key("mcp-protocol-version"))?;
+        if http.headers.get("content-type").is_some_and(|kind| kind == grpc::CONTENT_TYPE) {
+            let (op, params) = (proto::op_at(&http.url)?, rpc::object::<Params<'a>>(text).unwrap_or_default());
+            let task = rpc::text(params.id).map(|id| TaskId::from(&*id));
+            return Some(Asking { op, dialect: Dialect::GRPC, task, id: None, json: text, params, resumes: false });
+        }
         Asking::new(&http.method, &http.url, http.headers.get(super::VERSION_HEADER).map(String::as_str), text)
+    }
+
+    /// Reads a request of ours to an ACP server.
+    pub fn of_acp(frame: &Frame<'_>, text: &'a str) -> Option<Asking<'a>> {
+        let http = frame.http.as_ref()?;
+        let route = Route::of(&http.method, &http.url);
+        let is_streamed = http.headers.get("accept").is_some_and(|kinds| kinds.contains("text/event-stream"));
+        let (op, run) = match route {
+            _ if frame.call.is_none() => (Op::Card, None),
+            Route::Start | Route::Resume(_) => (if is_streamed { Op::Stream } else { Op::Send }, None),
+            Route::Get(run) => (Op::Get, Some(run)),
+            Route::Cancel(run) => (Op::Cancel, Some(run)),
+            Route::Session(_) | Route::Agents(_) => (Op::List, None),
+        };
+        let task = run.map(|id| TaskId::from(&*percent_encoding::percent_decode_str(id).decode_utf8_lossy()));
+        let resumes = matches!(route, Route::Resume(_));
+        Some(Asking { op, dialect: Dialect::ACP, task, id: None, json: text, params: Params::default(), resumes })
     }
 
     pub fn new(method: &str, url: &str, version: Option<&str>, body: &'a str) -> Option<Asking<'a>> {
@@ -53,7 +79,8 @@ impl<'a> Asking<'a> {
         let (op, task, base) = route(method, path)?;
         let is_old = version.map_or(base.ends_with("/v1"), |version| version.starts_with("0."));
         let dialect = Dialect { version: if is_old { Version::V0_3 } else { Version::V1_0 }, binding: Binding::Rest };
-        Some(Asking { op, dialect, task, id: None, json: body, params: rpc::object(body).unwrap_or_default() })
+        let params = rpc::object(body).unwrap_or_default();
+        Some(Asking { op, dialect, task, id: None, json: body, params, resumes: false })
     }
 
     fn over_rpc(message: &Message<'a>) -> Option<Asking<'a>> {
@@ -68,7 +95,7 @@ impl<'a> Asking<'a> {
         }
         let (dialect, json) =
             (Dialect { version, binding: Binding::JsonRpc }, message.params.map_or("{}", RawValue::get));
-        Some(Asking { op, dialect, task, id: message.id, json, params })
+        Some(Asking { op, dialect, task, id: message.id, json, params, resumes: false })
     }
 
     /// A send's message, or any other request's parameters.
@@ -87,7 +114,7 @@ impl<'a> Asking<'a> {
 
     /// Whether it is a send that answers a task.
     pub fn is_answer(&self) -> bool {
-        self.ids().task_id.is_some_and(|id| !id.is_empty())
+        self.resumes || self.ids().task_id.is_some_and(|id| !id.is_empty())
     }
 
     fn ids(&self) -> Ids {

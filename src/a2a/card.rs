@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use url::Url;
 
 use super::{Asking, Dialect, Op};
+use crate::acp::manifest;
 use crate::config::{Binding, Version};
 use crate::rpc;
 use crate::text::excerpt;
@@ -22,6 +23,10 @@ pub struct Interface {
 }
 
 impl Interface {
+    pub fn of_acp(url: Url) -> Interface {
+        Interface { url, dialect: Dialect::ACP, tenant: None }
+    }
+
     /// The interface that a client's own request went to.
     pub fn of(asking: &Asking<'_>, url: &Url) -> Interface {
         let mut base = url.clone();
@@ -76,6 +81,17 @@ impl Card {
         }
     }
 
+    /// What stands in for the card of the ACP server at `url`.
+    pub fn of_manifests(json: &str, url: &str) -> Result<Card, String> {
+        manifest::card(json, url).map(Card)
+    }
+
+    /// The names of its agents, if it stands in for an ACP server's card.
+    pub fn agents(&self) -> Vec<&str> {
+        let is_acp = self.0["supportedInterfaces"][0]["protocolBinding"] == Binding::Acp.name();
+        each(&self.0["agents"]).filter(|_| is_acp).filter_map(|it| it["name"].as_str()).collect()
+    }
+
     pub fn json(&self) -> &Value {
         &self.0
     }
@@ -114,20 +130,39 @@ impl Card {
     /// The first interface that both sides speak. A pinned version is used even where the card is
     /// silent about it, since servers answer in 0.3 without saying so.
     pub fn choose(&self, from: &Url, version: Option<Version>, binding: Option<Binding>) -> Result<Interface, String> {
+        self.choose_among(from, version, binding, |_| true)
+    }
+
+    /// The same, of the interfaces that `fit`.
+    pub fn choose_among(
+        &self,
+        from: &Url,
+        version: Option<Version>,
+        binding: Option<Binding>,
+        fit: impl Fn(&Interface) -> bool,
+    ) -> Result<Interface, String> {
         let offers = self.offers();
         let spoken = offers.iter().filter_map(|offer| {
             let dialect = Dialect { version: Version::of(offer.version)?, binding: Binding::of(offer.binding)? };
-            let url = from.join(offer.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-            Some(Interface { url: reachable(url, from), dialect, tenant: offer.tenant.map(str::to_owned) })
+            let url = match dialect.binding {
+                // 0.3's gRPC is another service, with other messages.
+                Binding::Grpc if dialect != Dialect::GRPC || version == Some(Version::V0_3) => return None,
+                Binding::Grpc => grpc_url(offer.url, from)?,
+                _ => reachable(from.join(offer.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?, from),
+            };
+            Some(Interface { url, dialect, tenant: offer.tenant.map(str::to_owned) }).filter(&fit)
         });
         let spoken: Vec<Interface> = spoken.filter(|it| binding.is_none_or(|pin| it.dialect.binding == pin)).collect();
         let chosen = spoken.iter().find(|it| version.is_none_or(|pin| it.dialect.version == pin)).or(spoken.first());
         let mut chosen = chosen.cloned().ok_or_else(|| {
             let offered = offers.iter().map(|it| format!("{} {} at {}", it.binding, it.version, it.url));
-            let wanted =
-                binding.map_or("JSONRPC or HTTP+JSON".into(), |pin| format!("{} (the config's `binding`)", pin.name()));
+            let wanted = match binding {
+                None => "GRPC in 1.0, or else JSONRPC or HTTP+JSON, in 1.0 or 0.3, at an http(s) URL".into(),
+                Some(Binding::Grpc) => "GRPC (the config's `binding`), in 1.0, at a host and a port".into(),
+                Some(pin) => format!("{} (the config's `binding`), in 1.0 or 0.3, at an http(s) URL", pin.name()),
+            };
             let offered = crate::text::fit(&offered.collect::<Vec<String>>().join(", "), 300);
-            format!("its card offers {offered}, and indoubt needs {wanted}, in 1.0 or 0.3, at an http(s) URL")
+            format!("its card offers {offered}, and indoubt needs {wanted}")
         })?;
         chosen.dialect.version = version.unwrap_or(chosen.dialect.version);
         chosen.tenant.take_if(|_| chosen.dialect.version == Version::V0_3);
@@ -158,8 +193,8 @@ impl Card {
 
     /// Everything but its skills, as labels and lines for a person.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let offers =
-            self.offers().into_iter().map(|it| ("interface", format!("{} {} at {}", it.binding, it.version, it.url)));
+        let offers = self.offers().into_iter().filter(|it| it.binding != Binding::Acp.name());
+        let offers = offers.map(|it| ("interface", format!("{} {} at {}", it.binding, it.version, it.url)));
         let abilities = [
             (self.streams(), "streaming"),
             (self.pushes(), "push notifications"),
@@ -244,6 +279,26 @@ pub fn reachable(url: Url, from: &Url) -> Url {
     moved
 }
 
+/// Where a gRPC interface is. A bare `host:port` has TLS, unless the card itself came from that host without.
+fn grpc_url(target: &str, from: &Url) -> Option<Url> {
+    let (scheme, address) = target.split_once("://").unwrap_or(("grpc", target));
+    let at = |scheme: &str| Url::parse(&format!("{scheme}://{}", address.trim_start_matches('/'))).ok();
+    let named = at("https").filter(|_| !target.starts_with('/'))?;
+    let is_wildcard = matches!(named.host_str(), Some("0.0.0.0" | "[::]"));
+    let is_moved = is_wildcard || (is_loopback(&named) && !is_loopback(from));
+    let is_cards_host = is_moved || named.host() == from.host() || (is_loopback(&named) && is_loopback(from));
+    let mut url = at(match scheme {
+        "http" | "https" => scheme,
+        "grpc" | "dns" if is_cards_host => from.scheme(),
+        "grpc" | "dns" | "grpcs" => "https",
+        _ => return None,
+    })?;
+    if is_moved {
+        url.set_host(from.host_str()).ok()?;
+    }
+    url.origin().ascii_serialization().parse().ok()
+}
+
 fn place(scheme: &Value) -> Option<&str> {
     scheme["location"].as_str().or(scheme["in"].as_str())
 }
@@ -322,9 +377,27 @@ mod tests {
         let (card, from) = (Card::parse(HYBRID).unwrap(), Url::parse("http://a/card.json").unwrap());
         let choose =
             |version, binding| card.choose(&from, version, binding).map(|it| format!("{} {}", it.dialect, it.url));
-        assert_eq!(choose(None, None).unwrap(), "A2A 1.0 over HTTP+JSON http://a/rest");
+        assert_eq!(choose(None, None).unwrap(), "A2A 1.0 over GRPC http://a:50051/");
+        assert_eq!(choose(None, Some(Binding::Rest)).unwrap(), "A2A 1.0 over HTTP+JSON http://a/rest");
         assert_eq!(choose(Some(Version::V0_3), None).unwrap(), "A2A 0.3 over JSONRPC http://a/old");
         assert_eq!(choose(Some(Version::V0_3), Some(Binding::Rest)).unwrap(), "A2A 0.3 over HTTP+JSON http://a/rest");
+    }
+
+    #[test]
+    fn a_bare_grpc_address_is_plaintext_only_where_its_card_was() {
+        for (named, from, chosen) in [
+            ("a:50051", "https://a/card", "https://a:50051/"),
+            ("b:50051", "http://a/card", "https://b:50051/"),
+            ("a:443", "http://a/card", "http://a:443/"),
+            ("dns:///b", "https://a/card", "https://b/"),
+            ("localhost:9", "http://127.0.0.1:7/card", "http://localhost:9/"),
+            ("localhost:9", "https://a/card", "https://a:9/"),
+            ("[::]:9", "http://a/card", "http://a:9/"),
+            ("http://me:pw@b:9/path?q", "https://a/card", "http://b:9/"),
+        ] {
+            assert_eq!(grpc_url(named, &from.parse().unwrap()).unwrap().as_str(), chosen);
+        }
+        assert_eq!(grpc_url("unix:///run/a", &"http://a".parse().unwrap()), None);
     }
 
     #[test]

@@ -1,13 +1,15 @@
 //! Follows each exchange with an agent, and says what it shows about attempts and tasks.
 
+mod runs;
+
 use std::collections::HashMap;
-use std::time::Duration;
 
 use serde_json::Value;
 
 use super::chunks::Chunks;
 use super::said::Kind;
 use super::{Asking, Dialect, Fault, Head, Op, Said, search, task};
+use crate::acp;
 use crate::call::{Body, Cause, Fact, Key, Leave, News, Outcome, Phase, Piece, Reply, TaskId, Time};
 use crate::journal::{End, Ending, ExchangeId, Frame, LinkId, Response, Shape};
 use crate::rpc::{Ticket, texts_of};
@@ -126,10 +128,16 @@ impl Decoder {
         self.exchanges.entry(at).and_modify(|exchange| exchange.is_muted = is_muted);
     }
 
-    pub fn responded(&mut self, response: &Response, wall: Time) {
+    pub fn responded(&mut self, response: &Response, wall: Time) -> Vec<Signal> {
+        let mut signals = Vec::new();
         if let Some(exchange) = self.exchanges.get_mut(&(response.link, response.exchange)) {
-            exchange.head = Some(Head::of(response, wall));
+            let head = *exchange.head.insert(Head::of(response, wall));
+            let run = response.headers.get(acp::RUN_HEADER).filter(|id| !id.is_empty() && !head.is_failure());
+            if let Some(run) = run.filter(|_| exchange.dialect == Dialect::ACP) {
+                exchange.name_run(run.as_str().into(), None, &mut signals);
+            }
         }
+        signals
     }
 
     pub fn received(&mut self, frame: &Frame<'_>, body: Body) -> Vec<Signal> {
@@ -137,7 +145,7 @@ impl Decoder {
         let Some(exchange) = frame.exchange.and_then(|id| self.exchanges.get_mut(&(frame.link, id))) else {
             return signals;
         };
-        let head = exchange.head.unwrap_or(Head { status: 200, retry_after: Duration::ZERO });
+        let head = exchange.head.unwrap_or(Head::plain(200));
         if frame.shape == Some(Shape::Cut) && !head.is_failure() {
             exchange.spoil(
                 format!("is over the limit of {}, and was cut", size(MAX_FRAME_BYTES as u64)),
@@ -149,6 +157,9 @@ impl Decoder {
             let reply = (body, member);
             match Fault::sort(text, head) {
                 _ if exchange.is_spoilt => {}
+                None if head.is_grpc => {
+                    exchange.spoil("is not the protobuf message that was due".into(), None, &mut signals);
+                }
                 None if frame.shape.is_none() && stops_short(text) => exchange.torn = Some(excerpt(text)),
                 None => exchange.spoil(format!("is not a JSON object: {}", excerpt(text)), None, &mut signals),
                 Some(Ok(result)) => exchange.take_in(result, reply, &mut signals),
@@ -235,6 +246,9 @@ impl Exchange {
         if self.op == Op::List || self.op.is_card() {
             return self.conclude(Outcome::Success, Some(reply), signals);
         }
+        if self.dialect == Dialect::ACP {
+            return self.take_in_run(result, reply, signals);
+        }
         let said = match Said::read(result) {
             Ok(said) => said,
             Err(problem) => return self.spoil(format!("{problem}: {}", excerpt(result)), Some(reply), signals),
@@ -296,7 +310,8 @@ impl Exchange {
 
     fn spoil(&mut self, problem: String, reply: Option<Reply>, signals: &mut Vec<Signal>) {
         let what = if self.op.is_stream() { "an event" } else { "the answer" };
-        let text = format!("{what} for {} is malformed: it {problem}", self.op.name());
+        let asked = if self.dialect == Dialect::ACP { "a run" } else { self.op.name() };
+        let text = format!("{what} for {asked} is malformed: it {problem}");
         signals.push(Signal::Fact(self.origin.call, Fact::Noted(text.clone())));
         self.conclude(Outcome::Unclear(Cause::passing(text)), reply, signals);
         // A tapped agent will not ask again, so the rest of its stream is all that there is to go by.

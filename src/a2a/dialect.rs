@@ -1,4 +1,4 @@
-//! The four ways to say the same thing, and what each calls its operations.
+//! The ways to say the same thing, and what each calls its operations.
 
 use std::fmt;
 
@@ -13,7 +13,11 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    /// 0.3's JSON-RPC tags each object with a `kind`. The other three follow protobuf's JSON.
+    pub const GRPC: Dialect = Dialect { version: Version::V1_0, binding: Binding::Grpc };
+    /// Its runs are read as the tasks of 1.0.
+    pub const ACP: Dialect = Dialect { version: Version::V1_0, binding: Binding::Acp };
+
+    /// 0.3's JSON-RPC tags each object with a `kind`. The others follow protobuf's JSON.
     pub fn has_kinds(self) -> bool {
         self == Dialect { version: Version::V0_3, binding: Binding::JsonRpc }
     }
@@ -26,7 +30,10 @@ impl Dialect {
 
 impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "A2A {} over {}", self.version.name(), self.binding.name())
+        match self.binding {
+            Binding::Acp => f.write_str(self.binding.name()),
+            binding => write!(f, "A2A {} over {}", self.version.name(), binding.name()),
+        }
     }
 }
 

@@ -10,8 +10,10 @@ use crate::call::{Again, Cause, Outcome, Time};
 use crate::journal::Response;
 use crate::rpc::{retry_after, status_line};
 use crate::text::excerpt;
+use crate::transport::grpc;
 
 const TASK_NOT_FOUND: i64 = -32001;
+const METHOD_NOT_FOUND: i64 = -32601;
 /// The reasons by which HTTP+JSON names JSON-RPC's codes, from -32001 down.
 const REASONS: [&str; 9] = [
     "TASK_NOT_FOUND",
@@ -45,11 +47,35 @@ pub fn rest_error(code: i64, message: &str) -> (u16, String) {
 pub struct Head {
     pub status: u16,
     pub retry_after: Duration,
+    /// The code of an error under it is a gRPC status.
+    pub is_grpc: bool,
 }
 
 impl Head {
     pub fn of(response: &Response, wall: Time) -> Head {
-        Head { status: response.status, retry_after: retry_after(response, wall) }
+        let is_grpc = response.headers.get("content-type").is_some_and(|kind| kind.starts_with(grpc::CONTENT_TYPE))
+            || response.headers.contains_key(grpc::STATUS_HEADER);
+        Head {
+            status: response.status,
+            retry_after: retry_after(response, wall),
+            is_grpc: is_grpc && response.status == 200,
+        }
+    }
+
+    pub fn plain(status: u16) -> Head {
+        Head { status, retry_after: Duration::ZERO, is_grpc: false }
+    }
+
+    /// With the HTTP status that proves as much as this gRPC status does.
+    pub fn after_grpc(self, name: &str) -> Head {
+        let status = match name {
+            "UNAUTHENTICATED" => 401,
+            "PERMISSION_DENIED" => 403,
+            "NOT_FOUND" => 404,
+            "INVALID_ARGUMENT" | "FAILED_PRECONDITION" | "UNIMPLEMENTED" => 400,
+            _ => 500,
+        };
+        Head { status, ..self }
     }
 
     pub fn is_failure(self) -> bool {
@@ -65,6 +91,8 @@ pub struct Fault {
     /// What an error of this protocol said. A page from some other layer has none.
     message: Option<String>,
     is_anonymous: bool,
+    /// The name of its gRPC status.
+    grpc: Option<&'static str>,
 }
 
 impl Fault {
@@ -83,7 +111,9 @@ impl Fault {
             details.into_iter().flatten().filter_map(|it| REASONS.iter().position(|name| it["reason"] == *name));
         let code =
             error["code"].as_i64().filter(|code| *code < 0).or(reasons.next().map(|at| TASK_NOT_FOUND - at as i64));
-        Some(Err(Fault { head, code, message: error["message"].as_str().map(excerpt), is_anonymous }))
+        let grpc = error["code"].as_u64().and_then(|it| it.try_into().ok()).filter(|_| head.is_grpc).map(grpc::name);
+        let head = grpc.map_or(head, |name| head.after_grpc(name));
+        Some(Err(Fault { head, code, message: error["message"].as_str().map(excerpt), is_anonymous, grpc }))
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -92,12 +122,15 @@ impl Fault {
 
     /// Its code, if that is normally raised before dispatch. A read that fails alike shows that it was.
     pub fn gate(&self) -> Option<i64> {
-        self.code.filter(|code| matches!(code, -32600 | -32601 | -32008 | -32009))
+        let code = self.code.or((self.grpc == Some("UNIMPLEMENTED")).then_some(METHOD_NOT_FOUND));
+        code.filter(|code| matches!(code, -32600 | -32601 | -32008 | -32009))
     }
 
     /// Why a request that is safe to repeat failed.
     pub fn cause(&self) -> Box<Cause> {
         let what = match (self.code, self.head.status) {
+            (Some(code), _) if let Some(name) = self.grpc => format!("gRPC {name}, error {code}"),
+            (None, _) if let Some(name) = self.grpc => format!("gRPC {name}"),
             (Some(code), _) => format!("error {code}"),
             (None, 200) => "an error".into(),
             (None, status) => status_line(status),
@@ -139,7 +172,7 @@ mod tests {
     use super::*;
 
     fn judge(status: u16, body: &str) -> &'static str {
-        let fault = Fault::sort(body, Head { status, retry_after: Duration::ZERO }).unwrap().unwrap_err();
+        let fault = Fault::sort(body, Head::plain(status)).unwrap().unwrap_err();
         match fault.outcome() {
             Outcome::Refused(_) => "not run",
             Outcome::Failure(_) => "failed",

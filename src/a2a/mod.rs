@@ -1,8 +1,9 @@
-//! The Agent2Agent protocol, 1.0 and 0.3, over JSON-RPC and HTTP+JSON: requests into bytes, and
-//! bytes into facts.
+//! The Agent2Agent protocol, 1.0 and 0.3, over JSON-RPC, HTTP+JSON and gRPC: requests into bytes,
+//! and bytes into facts.
 //!
 //! This adapter decides what each answer proves, and never what to do about it. What an agent
-//! says is kept in its own dialect, so everything that reads it here accepts all of them.
+//! says is kept in its own dialect, so everything that reads it here accepts all of them. ACP counts
+//! as one more dialect, which `acp` translates.
 
 mod asking;
 mod card;
@@ -12,6 +13,7 @@ mod dialect;
 mod judge;
 pub mod message;
 mod part;
+pub mod proto;
 mod request;
 pub mod respell;
 mod said;

@@ -6,10 +6,12 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Interface, Op, message};
+use super::{Dialect, Interface, Op, message, proto};
+use crate::acp::request::Route;
 use crate::call::TaskId;
 use crate::config::{Binding, Version};
 use crate::json::Object;
+use crate::transport::grpc;
 
 /// Unset, the length of a history is the server's choice, and a short one hides the opening message.
 const WHOLE_HISTORY: u32 = 10_000;
@@ -61,6 +63,14 @@ pub struct Outgoing {
     pub body: Vec<u8>,
 }
 
+impl Outgoing {
+    pub fn to_acp(interface: &Interface, route: Route<'_>, body: Option<Value>, is_stream: bool) -> Outgoing {
+        let ((method, url), mut headers) = (route.below(&interface.url), vec![accept(is_stream)]);
+        headers.extend(body.is_some().then(|| ("content-type", "application/json".into())));
+        Outgoing { method, url, headers, body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default() }
+    }
+}
+
 impl Ask<'_> {
     pub fn op(&self) -> Op {
         match self {
@@ -74,14 +84,26 @@ impl Ask<'_> {
         }
     }
 
+    /// In ACP, a list is of the one session that it names. A send over gRPC has to have passed [`proto::check`].
     pub fn encode(self, interface: &Interface, id: u64) -> Outgoing {
+        let route = match &self {
+            Ask::Get { task, .. } => Some((Route::Get(task.as_str()), None)),
+            Ask::Cancel(task) => Some((Route::Cancel(task.as_str()), Some(json!({})))),
+            Ask::List { context: Some(session), .. } => Some((Route::Session(session), None)),
+            _ => None,
+        };
+        if let Some((route, body)) = route.filter(|_| interface.dialect == Dialect::ACP) {
+            return Outgoing::to_acp(interface, route, body, false);
+        }
         let (op, dialect) = (self.op(), interface.dialect);
-        let accept = if op.is_stream() { "text/event-stream, application/json" } else { "application/json" };
-        let mut headers = vec![(super::VERSION_HEADER, dialect.version.name().into()), ("accept", accept.into())];
+        let mut headers = vec![(super::VERSION_HEADER, dialect.version.name().into())];
+        headers.extend((dialect != Dialect::GRPC).then(|| accept(op.is_stream())));
         let (mut task, mut own_url, mut id) = (None, None, Value::from(id));
         let mut params = match self {
             Ask::Send(sending) => {
                 headers.extend(sending.traceparent.map(|trace| ("traceparent", trace.to_owned())));
+                let deadline = sending.budget.filter(|_| dialect == Dialect::GRPC);
+                headers.extend(deadline.map(|left| (grpc::TIMEOUT_HEADER, grpc::timeout(left))));
                 id = sending.template.and_then(|template| template.id.clone()).unwrap_or(id);
                 own_url = sending.template.map(|template| template.url.clone());
                 sending.params(interface)
@@ -103,17 +125,24 @@ impl Ask<'_> {
             Ask::ExtendedCard => Object::new(),
         };
 
+        let ids = [("id", task.map(|id| id.as_str().into())), ("tenant", interface.tenant.clone().map(Value::from))];
         let (method, mut url, body) = match dialect.binding {
+            Binding::Grpc => {
+                params.extend(object(ids));
+                headers.extend([("content-type", grpc::CONTENT_TYPE.into()), ("te", "trailers".into())]);
+                let mut url = interface.url.clone();
+                url.set_path(&format!("{}/{}", proto::SERVICE, op.name()));
+                // With no message in it, a request asks for nothing.
+                let body = proto::encode(op, params.into()).unwrap_or_default();
+                return Outgoing { method: Method::POST, url, headers, body };
+            }
             Binding::JsonRpc => {
-                params.extend(object([
-                    ("id", task.map(|id| id.as_str().into())),
-                    ("tenant", interface.tenant.clone().map(Value::from)),
-                ]));
+                params.extend(object(ids));
                 let body =
                     json!({"jsonrpc": "2.0", "id": id, "method": op.rpc_method(dialect.version), "params": params});
                 (Method::POST, interface.url.clone(), Some(body))
             }
-            Binding::Rest => {
+            Binding::Rest | Binding::Acp => {
                 let (method, path) = op.route(dialect.version);
                 let url = interface.below(path, task);
                 match method {
@@ -179,6 +208,10 @@ impl Interface {
         }
         url
     }
+}
+
+fn accept(is_stream: bool) -> (&'static str, String) {
+    ("accept", if is_stream { "text/event-stream, application/json" } else { "application/json" }.into())
 }
 
 fn with_query(mut url: Url, params: &Object) -> Url {

@@ -5,11 +5,15 @@ use serde_json::Value;
 use super::part::WRAPPED;
 use super::said::phase;
 use super::{Dialect, Part};
+use crate::acp::run;
 use crate::call::Phase;
 use crate::json::Object;
 
 /// A task or a message. One that is in the dialect already is left exactly as it is.
 pub fn result(mut result: Value, from: Dialect, to: Dialect) -> Value {
+    if run::is_run(&result) {
+        result = run::as_task(&result).into_owned();
+    }
     let is_alike = (from.has_kinds(), from.is_old_rest()) == (to.has_kinds(), to.is_old_rest());
     match result.as_object_mut().filter(|_| !is_alike) {
         Some(members) if members.contains_key("role") => message(members, from, to),

@@ -5,6 +5,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Part;
+use crate::acp::run::Told;
 use crate::call::{Phase, TaskId};
 use crate::rpc::{self, Message};
 use crate::text::excerpt;
@@ -22,6 +23,8 @@ impl<'a> Envelope<'a> {
         let text = text.trim_start_matches('\u{feff}').trim();
         let message: Message<'a> = rpc::object(text)?;
         Some(match (message.error, message.result) {
+            // An ACP run that has failed has an `error` of its own.
+            (Some(_), _) if !is_failure && matches!(Told::read(text), Ok(Told::Run { .. })) => Envelope::Result(text),
             (Some(error), _) => Envelope::Error(error.get(), message.id.is_some_and(|id| id.get() == "null")),
             _ if is_failure => Envelope::Error(text, false),
             (None, result) => Envelope::Result(result.map_or(text, RawValue::get)),
@@ -115,10 +118,7 @@ impl<'a> Said<'a> {
 
     /// The phase that it reports, and the start of what the agent says about that.
     pub fn status(&self) -> Option<(Phase, Option<Box<str>>)> {
-        let status: Value = serde_json::from_str(self.status?.get()).unwrap_or_default();
-        let words: Vec<String> = Part::all_of(&status["message"]).iter().map(Part::describe).collect();
-        let says = Some(excerpt(&words.join(" "))).filter(|says| !says.is_empty());
-        Some((phase(&status["state"]), says.map(Into::into)))
+        Some(standing(&serde_json::from_str(self.status?.get()).unwrap_or_default()))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -128,6 +128,12 @@ impl<'a> Said<'a> {
     pub fn value(&self) -> Value {
         serde_json::from_str(self.json).unwrap_or_default()
     }
+}
+
+pub(super) fn standing(status: &Value) -> (Phase, Option<Box<str>>) {
+    let words: Vec<String> = Part::all_of(&status["message"]).iter().map(Part::describe).collect();
+    let says = Some(excerpt(&words.join(" "))).filter(|says| !says.is_empty());
+    (phase(&status["state"]), says.map(Into::into))
 }
 
 /// A state that is not known here is no ending, so the task counts as working.

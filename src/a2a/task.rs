@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::said::{Kind, phase};
 use super::{Content, Dialect, Part, Said};
+use crate::acp::run::{self, Told, as_task};
 use crate::call::Phase;
 use crate::config::Version;
 
@@ -101,8 +102,16 @@ fn list(value: &mut Value) -> &mut Vec<Value> {
     value.as_array_mut().expect("it has just been made an array")
 }
 
+/// The task that an answer is, if it is a whole one or a run.
+pub fn whole(result: &str) -> Option<Value> {
+    match Told::read(result) {
+        Ok(Told::Run { json, .. }) => Some(as_task(&serde_json::from_str(json).ok()?).into_owned()),
+        _ => Said::read(result).ok().filter(Said::is_whole).map(|said| said.value()),
+    }
+}
+
 pub fn phase_of(task: &Value) -> Phase {
-    phase(&task["status"]["state"])
+    phase(&as_task(task)["status"]["state"])
 }
 
 pub struct Artifact {
@@ -114,6 +123,7 @@ pub struct Artifact {
 
 /// What an agent produced: a task's artifacts, or the message that it answered with.
 pub fn artifacts(result: &Value) -> Vec<Artifact> {
+    let result = &*as_task(result);
     let all = result["artifacts"].as_array().into_iter().flatten().chain(result.get("role").map(|_| result));
     let read = |artifact: &Value| {
         let mut parts: Vec<Part> = Vec::new();
@@ -129,10 +139,11 @@ pub fn artifacts(result: &Value) -> Vec<Artifact> {
     all.map(read).collect()
 }
 
-/// Whether a result is a task or a message, and not a tool's.
+/// Whether a result is a task, a run or a message, and not a tool's.
 pub fn is_result(result: &Value) -> bool {
     (result["id"].is_string() && result["status"].is_object())
         || (result["role"].is_string() && result["messageId"].is_string())
+        || run::is_run(result)
 }
 
 /// The output so far, as text. While chunks are only appended, this only grows at its end.
@@ -143,7 +154,7 @@ pub fn output(result: &Value) -> String {
 
 /// What the agent says about the state that its task is in: a question, a reason or a summary.
 pub fn remark(result: &Value) -> String {
-    Part::all_of(&result["status"]["message"]).iter().map(Part::describe).collect::<Vec<String>>().join("\n")
+    Part::all_of(&as_task(result)["status"]["message"]).iter().map(Part::describe).collect::<Vec<String>>().join("\n")
 }
 
 /// A task or a message as the result of a send, or as the first event of a stream.

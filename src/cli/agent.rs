@@ -10,7 +10,7 @@ use super::args::LimitArgs;
 use super::files::FileArgs;
 use super::output::{BOLD, DIM, PLAIN, paint};
 use super::{Context, Exit, act, cancel};
-use crate::a2a::{Card, SEND_NAME};
+use crate::a2a::{Card, Dialect, SEND_NAME};
 use crate::call::{Call, Key, State};
 use crate::config::{Origin, Peer};
 use crate::host::{self, Draft, Input, Limits, NewCall};
@@ -30,6 +30,9 @@ pub struct SendArgs {
     /// Send it in this conversation, and not in a new one
     #[arg(long, value_name = "ID", conflicts_with = "task")]
     context: Option<String>,
+    /// Which of an ACP server's agents to send it to, if it has several
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// Add a data part: any JSON, or @file
     #[arg(long, value_name = "JSON")]
     data: Vec<String>,
@@ -52,7 +55,7 @@ pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
     let peer = agent(context, &args.peer)?;
     let text = args.text.map(|text| if text == "-" { read_stdin() } else { Ok(text) }).transpose()?;
     let data = args.data.iter().map(|data| read_data(data)).collect::<Result<_>>()?;
-    let draft = Draft { text, data, files: args.file, task: args.task, context: args.context };
+    let draft = Draft { text, data, files: args.file, task: args.task, context: args.context, agent: args.agent };
     let input = Input::Json(draft.into_message().map_err(|problem| anyhow!(problem))?);
     let (overrides, approval) = (Limits::from(args.limits).into(), act::approval(args.yes));
     cancel::mention_orphans(context);
@@ -68,6 +71,11 @@ pub fn hint(call: &Call) -> Option<&'static str> {
     let fate = call.attempts.last().filter(|_| is_turned_down)?.fate().to_lowercase();
     let hints = [
         ("http 401", "The agent wants credentials. Give them in the peer's `headers`, `api_key` or `oauth`."),
+        ("grpc unauthenticated", "The agent wants credentials. Give them in the peer's `headers` or `oauth`."),
+        (
+            "grpc unimplemented",
+            "If the agent does not serve what its card offers, set the peer's `binding` or `streaming`.",
+        ),
         ("context", "If the agent takes no context of a client's choosing, set `mint_context = false` on the peer."),
         ("error -32008", "`indoubt card` lists its extensions. Name them in the peer's header `A2A-Extensions`."),
         ("error -32009", "If its card is wrong about its version, set the peer's `version` to \"1.0\" or \"0.3\"."),
@@ -89,7 +97,11 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     let (dialect, url) = (terms.interface.dialect, crate::config::redact::url(&terms.interface.url));
     let identity = peer.address()?.identity;
     let vetted = context.desk.own()?.recorder.session().fold.peer(identity).and_then(|peer| peer.card.clone());
-    if out.is_json {
+    if out.is_json && dialect == Dialect::ACP {
+        let chosen = json!({"binding": dialect.binding.name(), "url": url});
+        out.json(&json!({"agents": card.json()["agents"], "peer": peer.name, "negotiated": chosen}));
+        return Ok(Exit::Done);
+    } else if out.is_json {
         let mut row = card.json().clone();
         let chosen = json!({"version": dialect.version.name(), "binding": dialect.binding.name(), "url": url});
         (row["peer"], row["negotiated"]) = (json!(peer.name), chosen);
@@ -111,7 +123,7 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     if !skills.is_empty() {
         let rows = skills.iter().map(|skill| [(skill.id.to_owned(), BOLD), (skill.description.to_owned(), PLAIN)]);
         out.line("");
-        out.table(["SKILL", "DESCRIPTION"], &rows.collect::<Vec<_>>());
+        out.table([if dialect == Dialect::ACP { "AGENT" } else { "SKILL" }, "DESCRIPTION"], &rows.collect::<Vec<_>>());
     }
     Ok(Exit::Done)
 }

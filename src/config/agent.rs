@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::section::Section;
-use super::{Error, Push, Signing};
+use super::{Error, Protocol, Push, Signing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Version {
@@ -37,6 +37,11 @@ pub enum Binding {
     JsonRpc,
     #[serde(rename = "http+json", alias = "HTTP+JSON")]
     Rest,
+    #[serde(rename = "grpc", alias = "GRPC")]
+    Grpc,
+    /// Not one of A2A's, and so never a card's choice: it comes with `protocol = "acp"`.
+    #[serde(skip)]
+    Acp,
 }
 
 impl Binding {
@@ -44,12 +49,43 @@ impl Binding {
         match self {
             Binding::JsonRpc => "JSONRPC",
             Binding::Rest => "HTTP+JSON",
+            Binding::Grpc => "GRPC",
+            Binding::Acp => "ACP",
         }
     }
 
     pub fn of(label: &str) -> Option<Binding> {
-        [Binding::JsonRpc, Binding::Rest].into_iter().find(|binding| binding.name().eq_ignore_ascii_case(label))
+        [Binding::JsonRpc, Binding::Rest, Binding::Grpc]
+            .into_iter()
+            .find(|binding| binding.name().eq_ignore_ascii_case(label))
     }
+}
+
+/// How an ACP server is asked to answer a send.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Sync,
+    Async,
+    #[default]
+    Stream,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Mode::Sync => "sync",
+            Mode::Async => "async",
+            Mode::Stream => "stream",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Acp {
+    /// The one of the server's agents that this peer is.
+    pub agent: Option<String>,
+    pub mode: Mode,
 }
 
 /// It may hold a credential, so it has no `Debug`. In an `Address`, its variables are filled in.
@@ -69,11 +105,18 @@ pub struct AgentOptions {
     pub is_polled: bool,
     pub signing: Signing,
     pub push: Option<Push>,
+    /// Present if it speaks ACP, and then it has none of A2A's options.
+    pub acp: Option<Acp>,
 }
 
 impl AgentOptions {
-    pub(super) fn take(section: &mut Section<'_>) -> Result<AgentOptions, Error> {
-        Ok(AgentOptions {
+    pub(super) fn take(section: &mut Section<'_>, protocol: Protocol) -> Result<AgentOptions, Error> {
+        if protocol == Protocol::Acp {
+            let acp = Acp { agent: section.take("agent")?, mode: section.take("mode")?.unwrap_or_default() };
+            let keeps_contexts = section.take("mint_context")? == Some(false);
+            return Ok(AgentOptions { acp: Some(acp), keeps_contexts, ..AgentOptions::default() });
+        }
+        let options = AgentOptions {
             version: section.take("version")?,
             binding: section.take("binding")?,
             card: section.take("card")?,
@@ -83,6 +126,11 @@ impl AgentOptions {
             is_polled: section.take("streaming")? == Some(false),
             signing: section.section("signature")?.map(Signing::from_section).transpose()?.unwrap_or_default(),
             push: section.section("push")?.map(Push::from_section).transpose()?,
-        })
+            acp: None,
+        };
+        if (options.binding, options.version) == (Some(Binding::Grpc), Some(Version::V0_3)) {
+            return Err(section.error("indoubt speaks gRPC only in A2A 1.0; remove `version` or `binding`"));
+        }
+        Ok(options)
     }
 }

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use super::{PeerState, Session};
 use crate::a2a::task::Assembly;
 use crate::a2a::{self, Asking, Card, Envelope, Said};
+use crate::acp::run::{self, Told};
 use crate::call::{Body, Call, Digest, Reply, State, Task};
 use crate::config::compensate::Deed;
 use crate::journal::{self, Event, Record};
-use crate::json::Outline;
-use crate::mcp::{self, Catalog, ToolResult, key::Slot};
+use crate::json::{Object, Outline};
+use crate::mcp::{self, Catalog, Tool, ToolResult, key::Slot};
 use crate::rpc::{Message, texts_of};
 
 /// The arguments of a call from a trace that does not hold them.
@@ -51,10 +52,11 @@ impl Answer {
         parts.join("\n")
     }
 
-    /// The task or the message that it is, if it is an agent's.
+    /// The task or the message that it is, if it is an agent's. A run is given as a task.
     pub fn of_agent(&self) -> Option<Value> {
         let may_be = matches!(self, Answer::Result(json) if json.contains(r#""status""#) || json.contains(r#""role""#));
-        may_be.then(|| self.value()).filter(a2a::task::is_result)
+        let result = may_be.then(|| self.value()).filter(a2a::task::is_result)?;
+        Some(if run::is_run(&result) { run::as_task(&result).into_owned() } else { result })
     }
 
     /// The parsed JSON, or null if it is nested too deeply to parse.
@@ -185,8 +187,18 @@ impl Session {
     /// A task as it stands, put together from what was said of it.
     pub fn task(&self, task: &Task) -> Result<String, journal::Error> {
         let (chain, mut assembly) = (task.chain(), Assembly::default());
-        for piece in &chain {
+        let mut of_run: Option<run::Assembly> = None;
+        for (at, piece) in chain.iter().enumerate() {
             let Some(text) = self.text_of(piece.reply)? else { continue };
+            match (at == 0).then(|| Told::read(&text)) {
+                Some(Ok(Told::Run { json, .. })) if chain.len() == 1 => return Ok(json.to_owned()),
+                Some(Ok(Told::Run { .. } | Told::Output)) => of_run = Some(run::Assembly::default()),
+                _ => {}
+            }
+            if let Some(run) = &mut of_run {
+                run.add(&text);
+                continue;
+            }
             let Some(Envelope::Result(result)) = Envelope::open(&text, false) else { continue };
             match Said::read(result) {
                 Ok(said) if chain.len() == 1 && said.is_whole() => return Ok(said.json.to_owned()),
@@ -194,7 +206,7 @@ impl Session {
                 Err(_) => {}
             }
         }
-        Ok(assembly.into_json())
+        Ok(of_run.map_or_else(|| assembly.into_json(), run::Assembly::into_json))
     }
 
     /// One body or event from an agent, exactly as it came.
@@ -215,7 +227,11 @@ impl Session {
             peer.lists.iter().rev().filter(|number| self.fold.is_known(**number)).map(|number| &self.calls()[*number])
         {
             if a2a::has_method(&call.subject.method) {
-                match self.answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
+                let read = |answer: Answer| match peer.record.url.as_deref().filter(|_| peer.speaks_acp()) {
+                    Some(url) => Card::of_manifests(answer.json(), url).ok(),
+                    None => Card::parse(answer.json()).ok(),
+                };
+                match self.answer(call)?.and_then(read) {
                     Some(card) => {
                         let mut catalog = catalog_of(&card);
                         catalog.facts.splice(1..1, peer.card.iter().flat_map(journal::Vetted::facts));
@@ -256,11 +272,27 @@ pub fn message_schema() -> Value {
     }})
 }
 
-/// An agent's skills as tools. No skill can be addressed, so each takes the same message.
+/// The same, with the choice of an agent where the card is that of an ACP server with several.
+pub fn schema_for(card: &Card) -> Value {
+    let (mut schema, agents) = (message_schema(), card.agents());
+    if agents.len() > 1 {
+        let description = "The agent to send it to. An answer to a task needs none.";
+        schema["properties"]["agent"] = json!({"type": "string", "enum": agents, "description": description});
+    }
+    schema
+}
+
+/// An agent's skills as tools. No skill can be addressed, so each takes the same message. An ACP
+/// server's agents can, so the message of each names it.
 pub fn catalog_of(card: &Card) -> Catalog {
-    let schema = message_schema();
-    let tool =
-        |name: &str, description: String| json!({"name": name, "description": description, "inputSchema": schema});
+    let has_several = card.agents().len() > 1;
+    let tool = |name: &str, description: String| {
+        let mut schema = message_schema();
+        if has_several {
+            schema["properties"]["agent"] = json!({"type": "string", "enum": [name], "default": name});
+        }
+        json!({"name": name, "description": description, "inputSchema": schema})
+    };
     let mut tools = Vec::from_iter(card.skills().into_iter().map(|skill| {
         let examples = skill.examples.iter().map(|example| format!("\nFor example: {example}"));
         tool(skill.id, skill.description.to_owned() + &examples.collect::<String>())
@@ -271,4 +303,10 @@ pub fn catalog_of(card: &Card) -> Catalog {
     let title = format!("{} {}: {}", card.text("name"), card.text("version"), card.text("description"));
     catalog.facts = [("agent", title)].into_iter().chain(card.facts()).collect();
     catalog
+}
+
+/// The fields with which a message to one of those tools begins.
+pub fn addressed_to(tool: &Tool) -> Object {
+    let agent = tool.schema()["properties"]["agent"].get("default");
+    agent.map(|name| ("agent".to_owned(), name.clone())).into_iter().collect()
 }

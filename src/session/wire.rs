@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Session;
 use crate::a2a::{self, Asking};
+use crate::acp::{request::Route, run};
 use crate::call::{Body, Time};
 use crate::journal::{self, Event, Frame, Shape};
 use crate::model;
@@ -78,6 +79,13 @@ impl Session {
                 }
                 Event::Recv(frame) if is_turn && frame.shape.is_none() => {
                     (Direction::In, "body".into(), content(frame))
+                }
+                Event::Send(frame @ Frame { http: Some(http), .. }) if self.fold.is_acp(frame.link) => {
+                    (Direction::Out, Route::of(&http.method, &http.url).label().into(), content(frame))
+                }
+                Event::Recv(frame) if self.fold.is_acp(frame.link) => {
+                    let content = content(frame);
+                    (Direction::In, run::label(&content).map_or_else(|| label(frame), Into::into), content)
                 }
                 Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
                 Event::Recv(frame) => (Direction::In, label(frame), content(frame)),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::mem::take;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use reqwest::{Body, ClientBuilder, Method, Response, StatusCode};
 use tokio::time::timeout;
 use url::{Host, Url};
 
+use super::grpc::{self, Messages};
 use super::network::{self, Fence};
 use super::sse::Blocks;
 use super::{CUT_BYTES, Gate, MAX_FRAME_BYTES, Piece};
@@ -26,6 +27,7 @@ const STALL: Duration = Duration::from_millis(500);
 pub struct Client {
     inner: reqwest::Client,
     network: Arc<Network>,
+    http2: Arc<OnceLock<Result<reqwest::Client, String>>>,
 }
 
 impl Client {
@@ -44,6 +46,13 @@ impl Client {
         Client::build(reqwest::Client::builder().dns_resolver(fence), url, network)
     }
 
+    /// The same client for gRPC, which begins in HTTP/2 even where there is no TLS to agree on that.
+    pub fn over_http2(self, url: &Url) -> Result<Client, String> {
+        let build = || Client::build(reqwest::Client::builder().http2_prior_knowledge(), url, &self.network);
+        let inner = self.http2.get_or_init(|| build().map(|client| client.inner)).clone()?;
+        Ok(Client { inner, ..self })
+    }
+
     fn build(builder: ClientBuilder, url: &Url, network: &Network) -> Result<Client, String> {
         let builder = builder
             .redirect(reqwest::redirect::Policy::none())
@@ -56,7 +65,7 @@ impl Client {
             let advice = if network.identity.is_some() { "; check `client_cert` and `client_key`" } else { "" };
             root_cause(&error.without_url()) + advice
         })?;
-        Ok(Client { inner, network: Arc::new(network.clone()) })
+        Ok(Client { inner, network: Arc::new(network.clone()), http2: Arc::default() })
     }
 
     pub fn network(&self) -> &Network {
@@ -134,6 +143,18 @@ impl Reply {
 
     pub fn headers(&self) -> &HeaderMap {
         self.response.headers()
+    }
+
+    /// Whether it comes from a gRPC server, and not from some other layer.
+    pub fn is_grpc(&self) -> bool {
+        let kind = self.headers().get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
+        let is_marked =
+            kind.starts_with(grpc::CONTENT_TYPE.as_bytes()) || self.headers().contains_key(grpc::STATUS_HEADER);
+        is_marked && self.status() == StatusCode::OK
+    }
+
+    pub fn into_messages(self) -> Messages {
+        Messages::new(&self.headers().clone(), self.response.into())
     }
 
     /// The next part, `None` at a clean end, or why the response broke off. It is cancel safe.
@@ -239,6 +260,6 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |error| (*error).source())
 }
 
-fn root_cause(error: &reqwest::Error) -> String {
+pub(super) fn root_cause(error: &reqwest::Error) -> String {
     network::advise(causes(error).last().map(ToString::to_string).unwrap_or_default())
 }

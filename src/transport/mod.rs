@@ -4,6 +4,7 @@
 
 mod gate;
 pub mod gatekeeper;
+pub mod grpc;
 pub mod http;
 mod inlet;
 mod lines;

@@ -11,6 +11,8 @@ python_sdk() {
 python_sdk mcp1 mcp==1.30.0
 python_sdk mcp2 mcp==2.4.1
 python_sdk a2a 'a2a-sdk[http-server]==1.3.0' uvicorn==0.58.0
+python_sdk grpc 'a2a-sdk[http-server,grpc]==1.3.0' uvicorn==0.58.0
+python_sdk acp acp-sdk==1.0.3 'uvicorn<0.36' opentelemetry-sdk==1.36.0 'fastapi<0.117' 'cachetools<6'
 python_sdk otlp opentelemetry-proto==1.45.2
 
 npm install --prefix target/interop/node --save-exact --ignore-scripts --no-audit --no-fund \

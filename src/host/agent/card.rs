@@ -11,7 +11,7 @@ use super::Agent;
 use super::flight::{Heard, Held};
 use crate::a2a::{self, Ask, Card, Dialect, Fault, Interface, KeyPlace, Outgoing};
 use crate::call::{Again, Cause};
-use crate::config::{Version, redact};
+use crate::config::{AgentOptions, Version, redact};
 use crate::host::connection::Attempted;
 use crate::journal::{self, Event, Note};
 use crate::text::excerpt;
@@ -37,6 +37,12 @@ impl Terms {
         let lists = Interface { dialect: Dialect { version: Version::V1_0, ..interface.dialect }, ..interface.clone() };
         let is_list_offered = lists.dialect == interface.dialect;
         Terms { card: None, interface, streams, lists, is_list_offered, key_place: None, expiry: None }
+    }
+
+    /// An ACP server can neither list its runs nor stream one again.
+    pub(super) fn of_manifests(card: Card, interface: Interface, headers: &HeaderMap) -> Terms {
+        let expiry = Instant::now().checked_add(freshness(headers));
+        Terms { card: Some(card), is_list_offered: false, expiry, ..Terms::new(interface, false) }
     }
 }
 
@@ -67,6 +73,9 @@ impl Agent {
     }
 
     async fn meet(&self, patience: Duration) -> Result<Attempted<Terms>, journal::Error> {
+        if let Some(acp) = &self.options.acp {
+            return self.meet_acp(acp, patience).await;
+        }
         let (card, from, headers) = match self.fetch(patience).await? {
             Ok(fetched) => fetched,
             Err(cause) => return Ok(Err(cause)),
@@ -93,7 +102,15 @@ impl Agent {
     }
 
     fn agree(&self, card: Card, from: &Url) -> Result<Terms, String> {
-        let interface = card.choose(from, self.options.version, self.options.binding)?;
+        let (key_place, AgentOptions { version, binding, .. }) = (card.key_place(), &self.options);
+        let has_query = self.url.query().is_some()
+            || (self.options.api_key.is_some() && matches!(key_place, Some(KeyPlace::Query(_))));
+        // gRPC often has a port of its own, and so is passed over where the credentials could not go with it.
+        let is_fit = |it: &Interface| {
+            it.dialect != Dialect::GRPC || if self.is_trusted(&it.url) { !has_query } else { !self.has_credentials() }
+        };
+        let interface =
+            card.choose_among(from, *version, *binding, is_fit).or_else(|_| card.choose(from, *version, *binding))?;
         if self.has_credentials() && !self.is_trusted(&interface.url) {
             return Err(format!(
                 "its card sends requests to {}, and your credentials are not for that origin; \
@@ -102,7 +119,9 @@ impl Agent {
                 redact::url(from)
             ));
         }
-        let key_place = card.key_place();
+        if !is_fit(&interface) {
+            return Err("gRPC has no query for the parameters of `url`, or for the `api_key`; use `headers`".into());
+        }
         if let Some(KeyPlace::Header(name)) = key_place.as_ref().filter(|_| self.options.api_key.is_some()) {
             let unfit = |_| format!("its card wants the key in `{}`, which cannot name a header", excerpt(name));
             HeaderName::try_from(name).map_err(unfit)?;
@@ -113,7 +132,8 @@ impl Agent {
         }
         let mut terms = Terms { key_place, ..Terms::new(interface, card.streams() && !self.options.is_polled) };
         let is_offered = card.offers().iter().any(|offer| Version::of(offer.version) == Some(Version::V1_0));
-        let newest = card.choose(from, Some(Version::V1_0), None).ok().filter(|_| is_offered && !terms.is_list_offered);
+        let newest = card.choose_among(from, Some(Version::V1_0), None, is_fit).ok();
+        let newest = newest.filter(|_| is_offered && !terms.is_list_offered);
         if let Some(newest) = newest.filter(|it| !self.has_credentials() || self.is_trusted(&it.url)) {
             (terms.lists, terms.is_list_offered) = (newest, true);
         }
@@ -159,10 +179,15 @@ impl Agent {
     }
 
     /// Fetching is safe to repeat, so here alone a redirect is followed.
-    async fn get(&self, mut url: Url, patience: Duration) -> Result<Attempted<(Url, Heard)>, journal::Error> {
+    pub(super) async fn get(
+        &self,
+        mut url: Url,
+        patience: Duration,
+    ) -> Result<Attempted<(Url, Heard)>, journal::Error> {
         let version = self.options.version.unwrap_or(Version::V1_0).name();
         for _ in 0..=MAX_REDIRECTS {
-            let headers = vec![(a2a::VERSION_HEADER, version.into()), ("accept", "application/json".into())];
+            let mut headers = vec![("accept", "application/json".into())];
+            headers.extend(self.options.acp.is_none().then(|| (a2a::VERSION_HEADER, version.into())));
             let outgoing = Outgoing { method: Method::GET, url: url.clone(), headers, body: Vec::new() };
             let heard = match Held(self.start(outgoing, None, None, false)?).0.response(patience).await {
                 Ok(heard) => heard,

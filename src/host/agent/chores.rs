@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::flight::{Flight, Held};
 use super::{Agent, Terms, Trouble};
 use crate::a2a::{Ask, Said, task};
+use crate::acp::run::Told;
 use crate::call::engine::{self, Chore, Command};
 use crate::call::{Cause, Phase, Task, TaskId, Time};
 use crate::host::Job;
@@ -127,7 +128,10 @@ impl Job {
                 Ok(None) => understood = now,
                 // It would be taken for working, and be waited for without end.
                 Ok(Some(state)) if self.rules.rules.timeout.is_some_and(|it| now.since(understood) >= it) => {
-                    return Ok(Err(Cause::lasting(format!("its state is {state}, which says nothing in A2A")).into()));
+                    let protocol = if agent.options.acp.is_some() { "ACP" } else { "A2A" };
+                    return Ok(Err(
+                        Cause::lasting(format!("its state is {state}, which says nothing in {protocol}")).into()
+                    ));
                 }
                 Ok(Some(_)) => {}
             }
@@ -194,7 +198,10 @@ fn strange_state(result: &str) -> Option<String> {
         #[serde(default)]
         status: Value,
     }
-    let Brief { status } = rpc::object(Said::read(result).ok()?.json)?;
+    let status = match Told::read(result) {
+        Ok(Told::Run { status, .. }) => status,
+        _ => rpc::object::<Brief>(Said::read(result).ok()?.json)?.status,
+    };
     let state = status["state"].to_string();
     let name = state.to_ascii_lowercase();
     let is_working = name.contains("working") || name.contains("submitted") || name == "1" || name == "2";

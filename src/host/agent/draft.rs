@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::a2a::{Content, Part, message};
+use crate::acp;
 use crate::json::Object;
 use crate::transport::MAX_FRAME_BYTES;
 
@@ -26,6 +27,8 @@ pub struct Draft {
     pub files: Vec<String>,
     pub task: Option<String>,
     pub context: Option<String>,
+    /// One of an ACP server's agents.
+    pub agent: Option<String>,
 }
 
 fn one<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
@@ -45,7 +48,9 @@ impl Draft {
         if [&self.task, &self.context].into_iter().flatten().any(String::is_empty) {
             return Err("the id of a task or a context is empty; give one, or leave it out".into());
         }
-        Ok(message::new(parts, self.task.as_deref(), self.context.as_deref()))
+        let mut message = message::new(parts, self.task.as_deref(), self.context.as_deref());
+        message.extend(self.agent.map(|name| (acp::AGENT.to_owned(), name.into())));
+        Ok(message)
     }
 }
 

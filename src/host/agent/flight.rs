@@ -4,18 +4,20 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap};
+use reqwest::StatusCode;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
 use super::Trouble;
-use crate::a2a::{Fault, Head};
+use crate::a2a::{Fault, Head, Op, proto};
 use crate::call::{CallId, Cause};
 use crate::config::redact;
 use crate::host::credentials::Credentials;
 use crate::host::{Recorder, described, record_part, shown};
 use crate::journal::{self, End, Ending, Event, ExchangeId, Frame, LinkId, Response};
 use crate::text::{duration, excerpt};
+use crate::transport::grpc::{self, Item, Messages};
 use crate::transport::http::{Client, Failure, Part, Request};
 use crate::transport::{Gate, Piece};
 
@@ -56,7 +58,13 @@ impl Flight {
         call: Option<CallId>,
         is_write: bool,
     ) -> Result<Rc<Flight>, journal::Error> {
-        let (http, body) = (described(&request), &request.body);
+        let (mut http, op) = (described(&request), grpc_op(&request));
+        // A gRPC message is recorded as its ProtoJSON, which is read back from the bytes that leave.
+        let json = op.and_then(|op| proto::request(op, &request.body));
+        let body = json.as_ref().map_or(&request.body[..], String::as_bytes);
+        for name in ["te", grpc::TIMEOUT_HEADER].into_iter().filter(|_| op.is_some()) {
+            http.headers.extend(request.headers.get(name).and_then(|it| Some((name.into(), it.to_str().ok()?.into()))));
+        }
         // Record first. A crash after this then reads as "unknown", and not as a call nobody made.
         recorder.record_frame(link, body, |frame| {
             Event::Send(Frame { call, exchange: Some(exchange), http: Some(Box::new(http)), ..frame })
@@ -82,7 +90,8 @@ impl Flight {
         request: Request,
         credentials: Option<Rc<Credentials>>,
     ) -> (Ending, Option<String>) {
-        let token = request.headers.get(AUTHORIZATION).cloned();
+        let (token, op) = (request.headers.get(AUTHORIZATION).cloned(), grpc_op(&request));
+        let client = client.and_then(|client| if op.is_some() { client.over_http2(&request.url) } else { Ok(client) });
         let ((link, exchange), url) = (self.at, redact::url(&request.url));
         let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {url}: {cause}")));
         let sent = tokio::select! {
@@ -97,11 +106,19 @@ impl Flight {
             Err(Failure::Broken(cause)) => return (Ending::Broken, Some(cause)),
         };
         credentials.iter().for_each(|it| it.hear(reply.status(), reply.headers(), token.as_ref()));
-        let response =
-            Response { link, exchange, status: reply.status().as_u16(), headers: shown(reply.headers(), true) };
+        let mut headers = shown(reply.headers(), true);
+        headers.retain(|name, _| !grpc::ENCODED_HEADERS.contains(&name.as_str()));
+        let response = Response { link, exchange, status: reply.status().as_u16(), headers };
         let head = Head::of(&response, self.recorder.now().wall);
         self.heard.replace(Some(Heard { head, headers: reply.headers().clone(), body: String::new() }));
         _ = self.recorder.record(Event::Response(response));
+        if let Some(op) = op.filter(|_| reply.is_grpc()) {
+            let ended = self.hear_grpc(op, reply.into_messages()).await;
+            if let Some(heard) = self.heard.borrow().as_ref().filter(|heard| heard.head.status == 401) {
+                credentials.iter().for_each(|it| it.hear(StatusCode::UNAUTHORIZED, &heard.headers, token.as_ref()));
+            }
+            return ended;
+        }
         let ended = loop {
             tokio::select! {
                 part = reply.next() => match part {
@@ -117,6 +134,46 @@ impl Flight {
             }
         };
         reply.abandon().into_iter().for_each(|part| self.take_in(part));
+        ended
+    }
+
+    /// Records each message as JSON, or as its bytes if it cannot be decoded, and then any status but OK.
+    async fn hear_grpc(&self, op: Op, mut messages: Messages) -> (Ending, Option<String>) {
+        let (mut count, broken) = (0, |cause: &str| (Ending::Broken, Some(cause.into())));
+        let ended = loop {
+            let item = tokio::select! {
+                item = messages.next() => item,
+                () = self.hang_up.notified() => break (Ending::Closed, None),
+            };
+            match item {
+                Ok(Item::Message(Piece::Whole(framed))) => {
+                    let bytes = proto::response(op, &framed).map_or(framed, String::into_bytes);
+                    self.take_in(Part::Body(Piece::Whole(bytes)));
+                    count += 1;
+                }
+                Ok(Item::Message(cut)) => {
+                    self.take_in(Part::Body(cut));
+                    break broken("the response was over its limit");
+                }
+                Ok(Item::End(status)) if status.code == 0 => break (Ending::Complete, None),
+                Ok(Item::End(status)) => {
+                    self.take_in(Part::Body(Piece::Whole(proto::error(&status).into_bytes())));
+                    let name = grpc::name(status.code);
+                    self.heard.borrow_mut().iter_mut().for_each(|heard| heard.head = heard.head.after_grpc(name));
+                    break (Ending::Complete, None);
+                }
+                Err(cause) => break broken(&cause),
+            }
+            if count > 1 && !op.is_stream() {
+                break broken("a second message came where one was due");
+            } else if !self.is_listening() {
+                break (Ending::Complete, None);
+            }
+        };
+        let rest = messages.abandon();
+        if !rest.is_empty() {
+            self.take_in(Part::Unterminated(rest));
+        }
         ended
     }
 
@@ -169,4 +226,9 @@ impl Flight {
             None => Err(Cause::passing(format!("the agent's answer is not a JSON object: {}", excerpt(&body))).into()),
         }
     }
+}
+
+fn grpc_op(request: &Request) -> Option<Op> {
+    request.headers.get(CONTENT_TYPE).filter(|kind| *kind == grpc::CONTENT_TYPE)?;
+    proto::op_at(request.url.path())
 }

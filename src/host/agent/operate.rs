@@ -83,7 +83,9 @@ impl Owner {
         let may_have_more = only.is_none()
             && (call.is_active()
                 || (call.state() != State::Failed && !call.runs().is_exact() && call.rules.finds_tasks()));
-        if !is_open && !may_have_more {
+        if call.has_unnamed_task() && !may_have_more {
+            return Err(refuse("started, and cannot be cancelled, since no answer gave the id of its run".into()));
+        } else if !is_open && !may_have_more {
             return Err(refuse(format!(
                 "is {}, and has no such task left to cancel",
                 call.state().name().replace('_', " ")

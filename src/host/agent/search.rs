@@ -24,32 +24,39 @@ impl Job {
         budget: Option<Duration>,
     ) -> Result<(), journal::Error> {
         let (asked, budget) = (self.recorder.now().steady, budget.unwrap_or(Duration::MAX));
-        let Some(found) = self.while_needed(tokio::time::timeout(budget, self.find_tasks())).await? else {
+        let Some(found) = self.while_needed(tokio::time::timeout(budget, self.find())).await? else {
             return Ok(());
         };
-        let finding = match found.unwrap_or_else(|_| Ok(Err(format!("it took over {}", duration(budget)))))? {
-            Ok(tasks) => {
-                tasks.iter().try_for_each(|task| self.note_task(task, TaskStep::Found))?;
-                Finding::Effects(tasks.len() as u32)
-            }
-            Err(problem) => Finding::Failed(problem),
-        };
+        let finding = found.unwrap_or_else(|_| Ok(Finding::Failed(format!("it took over {}", duration(budget)))))?;
         let took_us = self.recorder.now().steady.since(asked).as_micros() as u64;
         let look = Look { purpose, by: None, lookup: Digest::default(), took_us, finding, rival: None };
         self.recorder.record(Event::Look(Looked { call: self.id, look })).map(drop)
     }
 
-    async fn find_tasks(&self) -> Result<Found, journal::Error> {
+    async fn find(&self) -> Result<Finding, journal::Error> {
         let (agent, terms) = match self.meet().await {
             Ok(met) => met,
-            Err(cause) => return Ok(Err(cause.text.into())),
+            Err(cause) => return Ok(Finding::Failed(cause.text.into())),
         };
+        if agent.options.acp.is_some() {
+            return self.find_run(&agent, &terms).await;
+        }
+        Ok(match self.find_tasks(&agent, &terms).await? {
+            Ok(tasks) => {
+                tasks.iter().try_for_each(|task| self.note_task(task, TaskStep::Found))?;
+                Finding::Effects(tasks.len() as u32)
+            }
+            Err(problem) => Finding::Failed(problem),
+        })
+    }
+
+    async fn find_tasks(&self, agent: &Agent, terms: &Terms) -> Result<Found, journal::Error> {
         let (message, call) = (self.arguments()?.0, self.recorder.call(self.number).clone());
         let Some(key) = call.sent_key() else { return Ok(Err("its message has no messageId".into())) };
         if self.recorder.session().fold.agent_decoder().is_gated(self.number) {
             // No task has this id. What counts is whether the agent gets as far as to say so.
             let probe = Ask::Get { task: &key.as_str().into(), wants_history: false };
-            _ = agent.ask(&terms, probe, self.id, self.patience()).await?;
+            _ = agent.ask(terms, probe, self.id, self.patience()).await?;
         }
         let known: Vec<TaskId> = call.tasks().iter().map(|task| task.id.clone()).collect();
         let is_own = message::context(&message) == Some(&message::own_context(call.id, key));
@@ -57,8 +64,8 @@ impl Job {
         keys.push(key.clone());
         let mut search = Search::new(&message, &keys, is_own);
         let listed = match message::task(&message) {
-            Some(task) => self.read_history(&agent, &terms, &task, &mut search).await?,
-            None => self.list(&agent, &terms, message::context(&message), &mut search).await?,
+            Some(task) => self.read_history(agent, terms, &task, &mut search).await?,
+            None => self.list(agent, terms, message::context(&message), &mut search).await?,
         };
         // An agent may have put a context of its own in place of the one that it was given.
         if listed.is_ok()
@@ -66,7 +73,7 @@ impl Job {
             && message::context(&message).is_some()
             && !search.has_found()
         {
-            let newest = agent.ask(&terms, Ask::List { context: None, page: None }, self.id, self.patience()).await?;
+            let newest = agent.ask(terms, Ask::List { context: None, page: None }, self.id, self.patience()).await?;
             newest.iter().for_each(|page| search.add_keyed(&serde_json::from_str(page).unwrap_or_default()));
         }
         let (has_found, found) = (search.has_found(), search.finish(&known).map_err(str::to_owned));

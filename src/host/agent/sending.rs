@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::{Agent, Terms, Trouble};
-use crate::a2a::{Ask, Said, Sending, message, task};
+use super::{Agent, Terms, Trouble, runs};
+use crate::a2a::{Ask, Dialect, Sending, message, proto, task};
+use crate::acp;
 use crate::call::{Cause, Claims, Contract, Key, Phase, TaskId};
 use crate::host::Job;
 use crate::host::connection::Attempted;
@@ -55,7 +56,9 @@ impl Job {
         let Some(context) = self.reach(placed).await? else { return Ok(()) };
         call.key.iter().for_each(|key| message::complete(&mut message, key, context.as_deref()));
         // Repeating a key starts another task, unless the user knows better of this agent.
-        let claims = Claims { key_field: call.rules.contract == Some(Contract::AtMostOnce), ..Claims::default() };
+        // An ACP message has no id, so there no key is read.
+        let is_keyed = call.rules.contract == Some(Contract::AtMostOnce) && self.connection.address.agent.acp.is_none();
+        let claims = Claims { key_field: is_keyed, ..Claims::default() };
         let json = to_raw_value(&message).expect("a value can be serialised");
         let arguments = Some(Arguments { json: &json, key_at: vec![message::KEY.into()] });
         self.recorder.record(Event::Prepare(Prepare { call: self.id, claims, arguments })).map(drop)
@@ -76,9 +79,8 @@ impl Job {
                 Box::new(Cause { text: format!("asking about task {id} failed: {}", cause.text).into(), ..*cause })
             }
         })?;
-        let said = Said::read(&result).ok().filter(|said| said.is_whole());
-        let task =
-            said.ok_or_else(|| Cause::lasting(format!("what the agent says of task {id} is not a task")))?.value();
+        let task = task::whole(&result)
+            .ok_or_else(|| Cause::lasting(format!("what the agent says of task {id} is not a task")))?;
         match task::phase_of(&task) {
             // One official server drops such a message and reports success, and the other runs the agent again.
             Phase::Working => {
@@ -113,10 +115,30 @@ impl Job {
             }
         }
         let traceparent = key.filter(|_| self.original.is_none()).map(|key| message::own_trace(self.id, &key));
-        let (is_streamed, template) = (terms.streams, self.original.as_deref());
-        let webhook = self.webhook(&terms, agent.link)?;
-        let sending = Sending { message, is_streamed, budget, traceparent: traceparent.as_deref(), template, webhook };
-        let outgoing = Ask::Send(sending).encode(&terms.interface, agent.last_exchange.get() + 1);
+        let composed = match &agent.options.acp {
+            Some(acp) => runs::compose(&terms, acp, &message).map(|mut outgoing| {
+                outgoing.headers.extend(traceparent.map(|trace| ("traceparent", trace)));
+                outgoing
+            }),
+            None if message[acp::AGENT].is_string() && self.original.is_none() => {
+                Err("only an ACP server has agents to choose from; if this is one, set `protocol = \"acp\"`".into())
+            }
+            None if terms.interface.dialect == Dialect::GRPC
+                && let Err(problem) = proto::check(&message) =>
+            {
+                Err(problem)
+            }
+            None => {
+                let (is_streamed, template) = (terms.streams, self.original.as_deref());
+                let (traceparent, webhook) = (traceparent.as_deref(), self.webhook(&terms, agent.link)?);
+                let sending = Sending { message, is_streamed, budget, traceparent, template, webhook };
+                Ok(Ask::Send(sending).encode(&terms.interface, agent.last_exchange.get() + 1))
+            }
+        };
+        let outgoing = match composed {
+            Ok(outgoing) => outgoing,
+            Err(problem) => return self.reach::<()>(async { Err(Cause::lasting(problem)) }).await.map(drop),
+        };
         let flight = agent.start(outgoing, terms.key_place.as_ref(), Some(self.id), true)?;
         let attempt = self.recorder.call(self.number).attempts.len().saturating_sub(1);
         agent.sends.borrow_mut().insert(Ticket { call: self.number, attempt }, flight);

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Fold;
 use super::faults::Stopped;
+use super::{Fold, PeerState};
 use crate::a2a::{self, Asking, Decoder, Dialect, Origin, Signal, message};
 use crate::call::{Again, Cause, Digest, Fact, Key, KeyOrigin, News, Piece, Proof, TaskId};
+use crate::config::Protocol;
 use crate::journal::{Event, Frame, LinkId, TaskNote, TaskStep};
 use crate::mcp;
 
@@ -36,14 +37,25 @@ impl Agents {
     }
 }
 
+impl PeerState {
+    pub fn speaks_acp(&self) -> bool {
+        self.record.protocol == Protocol::Acp.name()
+    }
+}
+
 impl Fold {
+    /// Whether a link's requests are ACP's, which nothing in them shows.
+    pub fn is_acp(&self, link: LinkId) -> bool {
+        self.peer(self.peer_on(link)).is_some_and(PeerState::speaks_acp)
+    }
+
     pub fn agent_decoder(&self) -> &Decoder {
         &self.agents.decoder
     }
 
-    /// The dialect of a call's latest request.
+    /// The dialect of a call's latest request, if that was in A2A.
     pub fn dialect(&self, call: usize) -> Option<Dialect> {
-        self.agents.dialects.get(&call).copied()
+        self.agents.dialects.get(&call).copied().filter(|dialect| *dialect != Dialect::ACP)
     }
 
     pub fn aliases_of(&self, call: usize) -> Vec<Key> {
@@ -78,10 +90,7 @@ impl Fold {
         let signals = match event {
             Event::Recv(frame) => self.agents.decoder.received(frame, body),
             Event::End(end) => self.agents.decoder.ended(end),
-            Event::Response(response) => {
-                self.agents.decoder.responded(response, self.last.wall);
-                Vec::new()
-            }
+            Event::Response(response) => self.agents.decoder.responded(response, self.last.wall),
             _ => Vec::new(),
         };
         self.heed_agent(link, Some(origin), signals);
@@ -104,7 +113,8 @@ impl Fold {
     fn agent_asked(&mut self, frame: &Frame<'_>) -> Option<()> {
         let exchange = frame.exchange?;
         let text = frame.payload().lossy().0;
-        let (asking, peer) = (Asking::of(frame, &text)?, self.peer_on(frame.link));
+        let asking = if self.is_acp(frame.link) { Asking::of_acp(frame, &text) } else { Asking::of(frame, &text) };
+        let (asking, peer) = (asking?, self.peer_on(frame.link));
         let ours = frame.call.and_then(|id| self.number(id));
         let known = || self.calls_with(peer, asking.task.as_ref()?).last().copied();
         let (call, begins) = match (ours, asking.op.is_send()) {
