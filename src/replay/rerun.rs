@@ -162,7 +162,8 @@ impl Rerun<'_> {
                 let parts = crate::a2a::Part::all_of(&arguments).into_iter();
                 let parts = parts.map(|part| part.unwrapped(gist::dialect(self.session, call))).collect();
                 let mut new = message::new(parts, task.flatten().map(|id| &**id), context.map(|id| &**id));
-                new.extend(arguments.get_mut("metadata").map(|it| ("metadata".to_owned(), it.take())));
+                let kept = ["metadata", crate::acp::AGENT].into_iter();
+                new.extend(kept.filter_map(|name| Some((name.to_owned(), arguments.get_mut(name)?.take()))));
                 return Ok(Ok(new));
             }
             // On a read, an argument that looks like a key names some earlier write.

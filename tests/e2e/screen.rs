@@ -1,5 +1,6 @@
 //! The TUI on a real terminal, read back through a terminal emulator.
 
+mod acp;
 mod harness;
 
 use std::io::{Read, Write};
