@@ -126,11 +126,12 @@ impl Call {
         if self.is_scope() {
             self.scope_state()
         } else if let Some(task) = self.sent_task() {
+            let has_others = !runs.is_exact() || (runs.min as usize > self.tasks().len() && self.words().is_empty());
             match task.phase.state() {
                 _ if self.attempts.iter().any(|a| a.result() == Some(&Outcome::Success)) => State::Done,
                 State::InDoubt if self.is_said_to_have_run() => State::Done,
                 // A task that came to nothing does not settle another attempt, which may have done the work.
-                State::Failed | State::Canceled if !runs.is_exact() && !self.suspects().all(is_known) => State::InDoubt,
+                State::Failed | State::Canceled if has_others && !self.suspects().all(is_known) => State::InDoubt,
                 state => state,
             }
         } else if self.has_unnamed_task() {
