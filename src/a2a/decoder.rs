@@ -132,9 +132,9 @@ impl Decoder {
         let mut signals = Vec::new();
         if let Some(exchange) = self.exchanges.get_mut(&(response.link, response.exchange)) {
             let head = *exchange.head.insert(Head::of(response, wall));
-            let run = response.headers.get(acp::RUN_HEADER).filter(|id| !id.is_empty() && !head.is_failure());
-            if let Some(run) = run.filter(|_| exchange.dialect == Dialect::ACP) {
-                exchange.name_run(run.as_str().into(), None, &mut signals);
+            let run = response.headers.get(acp::RUN_HEADER).filter(|_| !head.is_failure());
+            if let Some(run) = run.filter(|_| exchange.dialect == Dialect::ACP).and_then(|id| acp::run::id(id)) {
+                exchange.name_run(run, None, &mut signals);
             }
         }
         signals

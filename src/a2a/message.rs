@@ -80,7 +80,7 @@ pub fn bare(mut message: Value, own: Option<&str>) -> Value {
 }
 
 /// Equal for two sends that ask the same peer for the same thing. Naming a task says which
-/// context is meant, and whether it is then answered or continued is the task's doing.
+/// context and agent are meant, and whether it is then answered or continued is the task's doing.
 pub fn fingerprint(peer: Digest, message: &Value) -> Digest {
     let mut asked = bare(message.clone(), None);
     task(message).into_iter().for_each(|task| continue_after(&mut asked, &task));
@@ -88,6 +88,7 @@ pub fn fingerprint(peer: Digest, message: &Value) -> Digest {
         asked.as_object_mut().filter(|it| it.get("referenceTaskIds").is_some_and(|ids| ids[0].is_string()))
     {
         members.shift_remove("contextId");
+        members.shift_remove(crate::acp::AGENT);
     }
     crate::json::digest(&json!([peer, super::SEND, asked]))
 }

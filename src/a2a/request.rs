@@ -34,7 +34,7 @@ pub struct Sending<'a> {
     pub budget: Option<Duration>,
     pub traceparent: Option<&'a str>,
     pub template: Option<&'a Template>,
-    pub webhook: Option<Webhook>,
+    pub webhook: Option<Box<Webhook>>,
 }
 
 /// Where a task's events are to be pushed, and the secret that has to come with them.

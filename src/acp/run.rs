@@ -60,11 +60,16 @@ impl<'a> Told<'a> {
             }
             Some(_) => return Ok(Told::Aside),
         };
-        let id = rpc::text(run.run_id).filter(|id| !id.is_empty()).ok_or(UNKNOWN)?;
+        let id = rpc::text(run.run_id).as_deref().and_then(id).ok_or(UNKNOWN)?;
         let state = rpc::text(run.status).ok_or("is a run with no status")?;
         let status = status(&state, &value(run.await_request), &value(run.error));
-        Ok(Told::Run { id: TaskId::from(&*id), json, status })
+        Ok(Told::Run { id, json, status })
     }
+}
+
+/// A run's id, unless a path with it in would lead to some other route.
+pub fn id(text: &str) -> Option<TaskId> {
+    (!matches!(text, "" | "." | "..")).then(|| text.into())
 }
 
 /// What a body or an event is, in a word, if it tells of a run.
@@ -132,7 +137,7 @@ pub fn as_task(result: &Value) -> Cow<'_, Value> {
     }
     let status = status(result["status"].as_str().unwrap_or_default(), &result["await_request"], &result["error"]);
     Cow::Owned(
-        json!({"id": result["run_id"], "contextId": result["session_id"], "status": status, "artifacts": artifacts}),
+        json!({"id": result["run_id"], "contextId": result["session_id"], super::AGENT: result["agent_name"], "status": status, "artifacts": artifacts}),
     )
 }
 

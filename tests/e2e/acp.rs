@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Era, Home, Server, Turn, Wire};
+use crate::support::{Api, BINARY, Era, Home, Model, Server, Turn, Wire, eventually};
+
+type Script = fn(&Turn);
 
 fn run(status: &str, output: &str) -> Value {
     json!({"run_id": "r1", "status": status, "error": null, "output": [{"role": "agent", "parts": [{"content": output}]}]})
@@ -17,12 +19,20 @@ fn last_segment(turn: &Turn) -> &str {
 }
 
 /// A server with one agent, whose one run has completed.
-fn server(post: impl Fn(&Turn) + Send + Sync + 'static, session: fn(&Turn)) -> Server {
+fn server(post: impl Fn(&Turn) + Send + Sync + 'static, session: Script) -> Server {
     Server::scripted(Wire::Http, Era::Modern, move |turn| match &turn.request_line {
         line if line.starts_with("POST") => post(turn),
         line if line.contains("/sessions/") => session(turn),
         line if line.contains("/runs/r1") => turn.send(run("completed", "one two")),
         _ => turn.send(json!({"agents": [{"name": "courier", "description": "Ships."}]})),
+    })
+}
+
+/// A server with two agents, each of which says its own name.
+pub fn office() -> Server {
+    Server::scripted(Wire::Http, Era::Modern, |turn| match turn.json["agent_name"].as_str() {
+        Some(name) => turn.send(run("completed", &format!("this is {name}"))),
+        None => turn.send(json!({"agents": [{"name": "courier"}, {"name": "clerk", "description": "Files."}]})),
     })
 }
 
@@ -61,8 +71,16 @@ fn a_session_shows_a_start_and_not_an_end() {
 }
 
 #[test]
+fn a_forced_run_that_comes_to_nothing_does_not_settle_the_one_that_is_out_of_reach() {
+    let server = server(|turn| if turn.nth == 1 { turn.hang_up() } else { turn.send(run("cancelled", "")) }, present);
+    let home = home(&server, "");
+    let id = home.run("send shop go").ends("in_doubt 1").id();
+    home.run(&format!("retry {id} --force")).ends("in_doubt 2");
+}
+
+#[test]
 fn only_the_absence_of_its_own_session_lets_a_send_go_again() {
-    let cases: [(fn(&Turn), &str); 5] = [
+    let cases: [(Script, &str); 5] = [
         (|turn| refuse(turn, 404, "Not Found"), ""),
         (|turn| turn.respond(404, "text/html", last_segment(turn)), ""),
         (|turn| turn.send(json!({"id": "another"})), ""),
@@ -81,7 +99,7 @@ fn only_the_absence_of_its_own_session_lets_a_send_go_again() {
 
 #[test]
 fn a_run_is_followed_once_anything_has_named_it() {
-    let posts: [fn(&Turn); 4] = [
+    let posts: [Script; 4] = [
         |turn| turn.head(200, &["run-id: r1"]).write("{").hang_up(),
         |turn| turn.stream().emit(json!({"type": "run.created", "run": run("created", "one ")})).hang_up(),
         |turn| _ = turn.stream().emit(json!({"type": "run.created", "run": run("created", "")})).write("data: [\n\n"),
@@ -108,15 +126,21 @@ fn output_is_printed_as_it_streams() {
         _ => _ = turn.deserted(),
     });
     let home = home(&server, "");
-    let sending = home.spawn_program(crate::support::BINARY, "send shop go");
-    crate::support::eventually("the output", || sending.so_far()[0].starts_with(b"one two").then_some(()));
+    let sending = home.spawn_program(BINARY, "send shop go");
+    eventually("the output", || sending.so_far()[0].starts_with(b"one two").then_some(()));
     server.release();
     assert_eq!(sending.wait().exits(0).stdout.matches("one two").count(), 1);
 }
 
 #[test]
 fn a_malformed_answer_is_no_success() {
-    for body in ["<html>", "{}", r#"{"run_id": "r1"}"#, r#"{"type": "message.part", "part": {}}"#] {
+    for body in [
+        "<html>",
+        "{}",
+        r#"{"run_id": "r1"}"#,
+        r#"{"run_id": "..", "status": "created"}"#,
+        r#"{"type": "message.part", "part": {}}"#,
+    ] {
         let server = server(move |turn| turn.send(body), |turn| refuse(turn, 500, "down"));
         home(&server, "").run("send shop go --budget 2s").ends("in_doubt 0-1").says("malformed");
         assert_eq!(server.got("POST").len(), 1);
@@ -138,7 +162,7 @@ fn a_lost_resume_is_never_sent_again() {
 fn what_acp_cannot_do_is_refused_before_anything_is_sent() {
     let server = server(Turn::hang_up, absent);
     home(&server, "").run("send shop go --context main").ends("not_run 0").says("has to be a UUID");
-    home(&server, "contract = 'at-most-once'").run("send shop go").ends("not_run 0").says("would read no key");
+    home(&server, "contract = 'at-most-once'").run("send shop go").exits(2).says("`key_header = true`");
     home(&server, "binding = 'grpc'").run("send shop go").exits(2).says("`binding`");
     home(&server, "mode = 'later'").run("send shop go").exits(2).says("async");
     assert_eq!(server.got("POST").len(), 0);
@@ -155,4 +179,13 @@ fn a_playbook_sends_to_it_as_to_any_agent() {
     let second = &server.got("POST")[1].json;
     assert_eq!((&second["agent_name"], &second["mode"]), (&json!("courier"), &json!("sync")));
     assert_eq!(second["input"][0]["parts"][0]["content"], "after r1");
+}
+
+#[test]
+fn a_model_chooses_among_the_agents() {
+    let model = Model::calling(Api::OpenAi, &[&[("shop__send", r#"{"text": "go", "agent": "clerk"}"#)]]);
+    let server = office();
+    model.with("", &server, "protocol = 'acp'").run("agent Go --yes").exits(0);
+    assert!(model.requests()[0].text.contains(r#""enum":["courier","clerk"]"#));
+    assert!(model.told()[0].contains("task: r1 (completed)\nthis is clerk"), "{:?}", model.told());
 }

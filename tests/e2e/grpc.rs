@@ -1,5 +1,6 @@
 //! A2A over gRPC, against a scripted HTTP/2 server: what each status proves, and what a broken response does.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use a2a_pb::protojson as pb;
@@ -12,7 +13,7 @@ use prost::Message;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::support::{Era, Home, Server, Wire, output};
+use crate::support::{Era, Home, Issuer, MARK, Server, Wire, output};
 
 /// A request as it arrived, and the way to answer it.
 struct Rpc {
@@ -126,6 +127,13 @@ impl Courier {
         Home::with(&self.cards, &format!("protocol = 'a2a'\n{rules}"))
     }
 
+    /// A home whose peer names the origin of the service, and not only that of the card.
+    fn trusted(&self, rules: &str) -> Home {
+        let (home, url, card) = (Home::empty(), format!("http://127.0.0.1:{}", self.port), self.cards.target());
+        home.configure(&format!("[peers.shop]\nprotocol = 'a2a'\nurl = '{url}'\ncard = '{card}'\n{rules}"));
+        home
+    }
+
     fn sends(&self) -> usize {
         self.methods.lock().unwrap().iter().filter(|method| method.starts_with("Send")).count()
     }
@@ -236,12 +244,21 @@ fn credentials_neither_follow_a_card_nor_reach_a_recording() {
         .says("not for that origin");
     assert_eq!(courier.sends(), 0);
 
-    let (home, port, card) = (Home::empty(), courier.port, courier.cards.target());
-    home.configure(&format!(
-        "[peers.shop]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:{port}'\ncard = '{card}'\n{token}"
-    ));
+    let home = courier.trusted(token);
     let run = home.run("send shop go").ends("not_run 0").says("gRPC UNAUTHENTICATED");
     assert!(!(home.recorded() + &run.stdout).contains("Hunter2"));
+}
+
+#[test]
+fn a_token_that_is_refused_is_replaced() {
+    let (issuer, is_first) = (Issuer::new(), AtomicBool::new(true));
+    let courier =
+        Courier::on_send(move |rpc| if is_first.swap(false, SeqCst) { rpc.end(16, "") } else { rpc.behave() });
+    let machine = "grant = 'client_credentials', client_id = 'known', client_secret = '${SECRET}'";
+    let mut home = courier.trusted(&format!("oauth = {{ {machine}, token_url = '{}/token' }}", issuer.url()));
+    home.export("SECRET", &format!("{MARK}-known"));
+    home.run("send shop go").ends("done 1");
+    assert_eq!((courier.sends(), issuer.grants().len()), (2, 2));
 }
 
 #[test]

@@ -53,7 +53,12 @@ class Acp(CourierRig):
         self.assertEqual([it["description"] for it in card["agents"]], ["Ships parcels.", "Says hello."])
         self.assertIn("(courier, clerk)", self.expect("not_run", (0, 0), "send", "peer", "ship")["why"])
         self.expect("not_run", (0, 0), "send", "peer", "ship", "--agent", "nobody")
-        self.assertEqual((output(self.send("done", "hi", "--agent", "clerk")), self.started()), ("hello yourself", []))
+        first = self.send("done", "hi", "--agent", "clerk")
+        self.indoubt("replay", self.indoubt("sessions")[-1]["path"], "--against", "peer", "--writes")
+        more = self.send("done", "again", "--task", first["task"], "--key", "k")
+        self.assertEqual(self.send("done", "again", "--task", first["task"], "--key", "k")["id"], more["id"])
+        self.expect("not_run", (0, 0), "send", "peer", "ship", "--task", first["task"], "--agent", "courier")
+        self.assertEqual((output(first), output(more), self.started()), ("hello yourself", "hello yourself", []))
 
     @across(MODES)
     def test_every_kind_of_part_reaches_the_agent_and_comes_back(self) -> None:

@@ -18,9 +18,12 @@ class Grpc(CourierRig):
         cls.books.mkdir()
         cls.cards = Proxy(directory / "cards")
         cls.addClassCleanup(cls.cards.close)
+        secure = Proxy(directory / "socket-tls")
+        cls.addClassCleanup(secure.close)
         places = [str(directory / name) for name in ["books", "socket", "cards"]]
         command = [installed("grpc/bin/python"), str(SERVERS / "grpc_courier.py"), *places]
-        cls.proxy = cls.serve(command, directory / "socket")
+        environment = {"SECURE": secure.origin.replace("http", "https"), "GRPC_VERBOSITY": "ERROR"}
+        cls.proxy = cls.serve(command, directory / "socket", **environment)
 
     def setUp(self) -> None:
         super().setUp()
@@ -113,6 +116,12 @@ class Grpc(CourierRig):
         self.send("done", "ship")
         self.assertEqual([run["authorization"] for run in self.book("runs")], ["Bearer t0ken-9f2"])
         self.assertNotIn("t0ken-9f2", self.recorded())
+
+    def test_over_tls_the_peers_own_ca_is_trusted(self) -> None:
+        self.configure(url=f"{self.cards.origin}/secure")
+        self.assertIn("certificate", self.expect("not_run", (0, 0), "send", "peer", "ship", "--attempts", "1")["why"])
+        self.configure(f'ca_file = "{self.books / "ca.pem"}"', url=f"{self.cards.origin}/secure")
+        self.assertEqual([self.send("done", "ship")["task"]], self.started())
 
     def test_a_webhook_survives_the_encoding(self) -> None:
         self.configure("push = {}")

@@ -105,17 +105,23 @@ impl Flight {
             Err(Failure::Refused(cause)) => return (Ending::Refused, Some(cause)),
             Err(Failure::Broken(cause)) => return (Ending::Broken, Some(cause)),
         };
-        credentials.iter().for_each(|it| it.hear(reply.status(), reply.headers(), token.as_ref()));
+        let op = op.filter(|_| reply.is_grpc());
+        let tell =
+            |status, headers: &HeaderMap| credentials.iter().for_each(|it| it.hear(status, headers, token.as_ref()));
+        // In gRPC, only the status at the end says whether the credentials were accepted.
+        if op.is_none() {
+            tell(reply.status(), reply.headers());
+        }
         let mut headers = shown(reply.headers(), true);
         headers.retain(|name, _| !grpc::ENCODED_HEADERS.contains(&name.as_str()));
         let response = Response { link, exchange, status: reply.status().as_u16(), headers };
         let head = Head::of(&response, self.recorder.now().wall);
         self.heard.replace(Some(Heard { head, headers: reply.headers().clone(), body: String::new() }));
         _ = self.recorder.record(Event::Response(response));
-        if let Some(op) = op.filter(|_| reply.is_grpc()) {
+        if let Some(op) = op {
             let ended = self.hear_grpc(op, reply.into_messages()).await;
-            if let Some(heard) = self.heard.borrow().as_ref().filter(|heard| heard.head.status == 401) {
-                credentials.iter().for_each(|it| it.hear(StatusCode::UNAUTHORIZED, &heard.headers, token.as_ref()));
+            if let Some(heard) = self.heard.borrow().as_ref() {
+                tell(StatusCode::from_u16(heard.head.status).unwrap_or_default(), &heard.headers);
             }
             return ended;
         }

@@ -14,6 +14,7 @@ use crate::host::Job;
 use crate::host::connection::Attempted;
 use crate::journal::{self, Arguments, Event, Prepare};
 use crate::rpc::Ticket;
+use crate::text::excerpt;
 
 /// A request that only asks gets at least this long, however short `timeout` is.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
@@ -56,7 +57,7 @@ impl Job {
         let Some(context) = self.reach(placed).await? else { return Ok(()) };
         call.key.iter().for_each(|key| message::complete(&mut message, key, context.as_deref()));
         // Repeating a key starts another task, unless the user knows better of this agent.
-        // An ACP message has no id, so there no key is read.
+        // An ACP message has no id, and so no field for a key.
         let is_keyed = call.rules.contract == Some(Contract::AtMostOnce) && self.connection.address.agent.acp.is_none();
         let claims = Claims { key_field: is_keyed, ..Claims::default() };
         let json = to_raw_value(&message).expect("a value can be serialised");
@@ -81,6 +82,13 @@ impl Job {
         })?;
         let task = task::whole(&result)
             .ok_or_else(|| Cause::lasting(format!("what the agent says of task {id} is not a task")))?;
+        // A run is continued by the agent that it was with.
+        if let (Some(name), Some(members)) = (task[acp::AGENT].as_str(), message.as_object_mut())
+            && agent.options.acp.is_some()
+            && members.insert(acp::AGENT.into(), name.into()).is_some_and(|named| named != name)
+        {
+            return Err(Cause::lasting(format!("run {id} is with the agent `{}`; name no other", excerpt(name))));
+        }
         match task::phase_of(&task) {
             // One official server drops such a message and reports success, and the other runs the agent again.
             Phase::Working => {
@@ -130,7 +138,7 @@ impl Job {
             }
             None => {
                 let (is_streamed, template) = (terms.streams, self.original.as_deref());
-                let (traceparent, webhook) = (traceparent.as_deref(), self.webhook(&terms, agent.link)?);
+                let (traceparent, webhook) = (traceparent.as_deref(), self.webhook(&terms, agent.link)?.map(Box::new));
                 let sending = Sending { message, is_streamed, budget, traceparent, template, webhook };
                 Ok(Ask::Send(sending).encode(&terms.interface, agent.last_exchange.get() + 1))
             }

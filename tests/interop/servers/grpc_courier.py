@@ -1,6 +1,7 @@
 """A courier on the official Python A2A SDK, over gRPC alone: `grpc_courier.py DIRECTORY SOCKET CARD_SOCKET`.
 
-Its service is reached at $ORIGIN, and its card is served on CARD_SOCKET. The first word of a message says what to do:
+Its service is reached at $ORIGIN, and its card is served on CARD_SOCKET. The card at `/secure` is for the same service
+on SOCKET-tls, at $SECURE, whose certificate is DIRECTORY/ca.pem. The first word of a message says what to do:
 
     label    completes with a data and a file part
     count    appends three chunks, waits for the file DIRECTORY/go-TASK, and appends three more
@@ -15,6 +16,8 @@ import json
 import logging
 import os
 import sys
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from pathlib import Path
 
 import grpc
@@ -27,8 +30,13 @@ from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.routes import create_agent_card_routes
 from a2a.server.tasks import InMemoryPushNotificationConfigStore, InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCard, InvalidParamsError, Part, a2a_pb2_grpc
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
+from starlette.routing import Mount
 
 BOOKS = Path(sys.argv[1])
 WORDS = ["one ", "two ", "three ", "four ", "five ", "six"]
@@ -79,8 +87,16 @@ class Witness:
         return ServerCallContext(state={"seconds_left": context.time_remaining(), "authorization": token})
 
 
-def card(*skills: str) -> AgentCard:
-    address = os.environ["ORIGIN"].removeprefix("http://")
+def credentials() -> grpc.ServerCredentials:
+    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=C"), datetime.now(UTC)
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
+    draft = draft.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+    pem = draft.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
+    (BOOKS / "ca.pem").write_bytes(pem)
+    return grpc.ssl_server_credentials([(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()), pem)])
+
+
+def card(*skills: str, address: str = os.environ["ORIGIN"].removeprefix("http://")) -> AgentCard:
     fields = {
         "name": "Courier",
         "description": "Ships parcels.",
@@ -102,12 +118,15 @@ async def main() -> None:
         extended_agent_card=card("ship", "insure"),
         push_config_store=InMemoryPushNotificationConfigStore(),
     )
-    cards = uvicorn.Server(uvicorn.Config(Starlette(routes=create_agent_card_routes(card("ship"))), uds=sys.argv[3]))
+    secure = Mount("/secure", routes=create_agent_card_routes(card("ship", address=os.environ["SECURE"])))
+    app = Starlette(routes=[*create_agent_card_routes(card("ship")), secure])
+    cards = uvicorn.Server(uvicorn.Config(app, uds=sys.argv[3]))
     serving = asyncio.create_task(cards.serve())
     while not cards.started and not serving.done():
         await asyncio.sleep(0.01)
     server = grpc.aio.server()
     a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler, Witness()), server)
+    server.add_secure_port(f"unix:{sys.argv[2]}-tls", credentials())
     server.add_insecure_port(f"unix:{sys.argv[2]}")
     await server.start()
     await serving
