@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use reqwest::StatusCode;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
@@ -90,7 +90,8 @@ impl Flight {
         request: Request,
         credentials: Option<Rc<Credentials>>,
     ) -> (Ending, Option<String>) {
-        let (token, op) = (request.headers.get(AUTHORIZATION).cloned(), grpc_op(&request));
+        let token = credentials.as_ref().and_then(|it| it.mark_in(&request.headers));
+        let op = grpc_op(&request);
         let client = client.and_then(|client| if op.is_some() { client.over_http2(&request.url) } else { Ok(client) });
         let ((link, exchange), url) = (self.at, redact::url(&request.url));
         let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {url}: {cause}")));
