@@ -161,6 +161,13 @@ impl Outline {
     }
 }
 
+/// Whether JSON has too many values to be taken apart just for show. Each takes up about 100 bytes once it is,
+/// so a frame of small ones would need gigabytes.
+pub fn is_crowded(text: &str) -> bool {
+    const MAX_TOKENS: usize = 2_000_000;
+    text.len() > MAX_TOKENS && tokens(text).nth(MAX_TOKENS).is_some()
+}
+
 /// Drops the white space between the tokens of valid JSON, so that it fits on one line.
 pub fn compact(text: &str) -> String {
     tokens(text).map(|token| &text[token.start as usize..token.end as usize]).collect()

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use super::ToolResult;
 use super::task::Status;
 use crate::call::{Again, Cause, Outcome};
+use crate::json::is_crowded;
 use crate::rpc::{self, Message, object};
 use crate::text::excerpt;
 
@@ -181,7 +182,8 @@ fn judge_result(result: &RawValue) -> Outcome {
     match marks.result_type.map_or(r#""complete""#, RawValue::get) {
         r#""input_required""# => Outcome::NeedsInput,
         r#""complete""# if marks.is_error.is_some_and(|flag| flag.get() != "false") => {
-            let said = ToolResult::parse(result.get()).map(|result| excerpt(&result.texts().join(" ")));
+            let said = Some(result.get()).filter(|json| !is_crowded(json)).and_then(ToolResult::parse);
+            let said = said.map(|result| excerpt(&result.texts().join(" ")));
             let said = said.filter(|said| !said.is_empty()).map(|said| format!(" ({said})")).unwrap_or_default();
             Outcome::Failure(Cause::lasting(format!("the tool reported an error{said}")))
         }

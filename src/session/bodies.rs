@@ -9,7 +9,7 @@ use crate::a2a::{self, Asking, Card, Envelope, Said};
 use crate::call::{Body, Call, Digest, Reply, State, Task};
 use crate::config::compensate::Deed;
 use crate::journal::{self, Event, Record};
-use crate::json::Outline;
+use crate::json::{Outline, is_crowded};
 use crate::mcp::{self, Catalog, ToolResult, key::Slot};
 use crate::rpc::{Message, texts_of};
 
@@ -31,7 +31,13 @@ impl Answer {
 
     /// What a person would want to read: a tool's text and structured content, or else the JSON.
     pub fn readable(&self) -> String {
-        let pretty = |text: &str| Outline::new(text.to_owned()).map_or_else(|text| text, |outline| outline.pretty());
+        if is_crowded(self.json()) {
+            return self.json().to_owned();
+        }
+        let pretty = |text: &str| match is_crowded(text) {
+            true => text.to_owned(),
+            false => Outline::new(text.to_owned()).map_or_else(|text| text, |outline| outline.pretty()),
+        };
         if let Some(task) = self.of_agent() {
             let parts = [a2a::task::output(&task), a2a::task::remark(&task)];
             return parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join("\n");

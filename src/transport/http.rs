@@ -186,6 +186,7 @@ impl Reply {
     }
 
     fn push(&mut self, chunk: &[u8]) {
+        let mut limit = MAX_FRAME_BYTES;
         if let Some(blocks) = &mut self.blocks {
             for block in blocks.push(chunk) {
                 self.reported = 0;
@@ -194,12 +195,13 @@ impl Reply {
         } else {
             self.body.extend_from_slice(chunk);
             let is_error_page = !self.status().is_success() && !self.body.trim_ascii_start().starts_with(b"{");
-            if self.body.len() > if is_error_page { CUT_BYTES } else { MAX_FRAME_BYTES } {
+            limit = if is_error_page { CUT_BYTES } else { limit };
+            if self.body.len() > limit {
                 self.ready.push_back(Part::Body(Piece::cut(take(&mut self.body))));
             }
         }
         if matches!(self.ready.back(), Some(Part::Body(Piece::Cut(_)) | Part::Event(Piece::Cut(_)))) {
-            self.ending = Some(Err("the response was over its limit".into()));
+            self.ending = Some(Err(format!("the response was over the limit of {}", crate::text::size(limit as u64))));
         }
     }
 

@@ -67,8 +67,12 @@ pub async fn admit(
 }
 
 pub fn whole(status: StatusCode, json: String) -> Response<Body> {
+    with_json(status, json.into())
+}
+
+fn with_json(status: StatusCode, json: Bytes) -> Response<Body> {
     let is_empty = json.is_empty();
-    let mut response = Response::new(Full::new(Bytes::from(json)).map_err(|never| match never {}).boxed());
+    let mut response = Response::new(Full::new(json).map_err(|never| match never {}).boxed());
     *response.status_mut() = status;
     if !is_empty {
         response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
@@ -89,4 +93,41 @@ pub fn streamed(status: StatusCode, headers: HeaderMap, room: usize) -> (Respons
 
 pub fn event(message: &str) -> Bytes {
     format!("event: message\ndata: {}\n\n", crate::json::compact(message)).into()
+}
+
+/// Tells when an answer has left this process. Until then, a crash would take the answer with it.
+pub struct Receipt(mpsc::Sender<()>, mpsc::Receiver<()>);
+
+/// A connection drops these once it has written the last of them, or has broken.
+struct Tracked {
+    bytes: Bytes,
+    _receipt: mpsc::Sender<()>,
+}
+
+impl AsRef<[u8]> for Tracked {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Receipt {
+    pub fn new() -> Receipt {
+        let (sender, receiver) = mpsc::channel(1);
+        Receipt(sender, receiver)
+    }
+
+    pub fn track(&self, bytes: impl Into<Bytes>) -> Bytes {
+        Bytes::from_owner(Tracked { bytes: bytes.into(), _receipt: self.0.clone() })
+    }
+
+    pub fn whole(&self, status: StatusCode, json: String) -> Response<Body> {
+        with_json(status, self.track(json))
+    }
+
+    /// Waits until none of the bytes that it tracks are held any longer.
+    pub async fn written(self) {
+        let Receipt(sender, mut receiver) = self;
+        drop(sender);
+        receiver.recv().await;
+    }
 }

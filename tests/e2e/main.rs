@@ -29,6 +29,7 @@ mod handshake;
 mod import;
 mod injection;
 mod keys;
+mod limits;
 mod login;
 mod mcp_findings;
 mod mcp_input;

@@ -22,6 +22,7 @@ use crate::tap::reply;
 use crate::tap::sieve::Sort;
 use crate::tap::waiter::Waiter;
 use crate::transport::http::Request;
+use crate::transport::server::Receipt;
 
 /// How many messages may wait for an agent that is not reading. Later ones are dropped.
 const MAX_NOTICES: usize = 1_024;
@@ -49,10 +50,11 @@ impl Outlet {
     }
 
     /// Sends messages of which none may be dropped, and says whether they went.
-    pub async fn stream(self, messages: &[String]) -> (Outlet, bool) {
+    pub async fn stream(self, messages: &[String], receipt: &Receipt) -> (Outlet, bool) {
         let feed = self.into_feed();
         let events: String = messages.iter().map(|it| format!("data: {}\n\n", crate::json::compact(it))).collect();
-        let is_sent = if events.is_empty() { !feed.is_closed() } else { feed.send(Ok(events.into())).await.is_ok() };
+        let is_sent =
+            if events.is_empty() { !feed.is_closed() } else { feed.send(Ok(receipt.track(events))).await.is_ok() };
         (Outlet::Streaming(feed), is_sent)
     }
 
@@ -68,6 +70,15 @@ impl Outlet {
             }
         }
     }
+}
+
+/// An answer counts as seen only once it is written, or a retry after a crash would be taken for a new call.
+/// A fault may hold the answer for any time, and records for itself what the agent got.
+pub async fn is_delivered(is_taken: bool, receipt: Receipt, strike: Option<&Strike>) -> bool {
+    if is_taken && strike.is_none() {
+        receipt.written().await;
+    }
+    is_taken
 }
 
 impl Proxy {
@@ -153,6 +164,7 @@ impl Proxy {
             suspects.push_front(session.clone());
             suspects.truncate(MAX_SUSPECT_SESSIONS);
         }
+        let receipt = Receipt::new();
         match (served, outlet) {
             (Served::Forward, Outlet::Unanswered(responder)) => return self.forward(request, responder, strike).await,
             (Served::Forward, Outlet::Streaming(feed)) if stream.is_some() => {
@@ -163,16 +175,18 @@ impl Proxy {
             }
             (Served::Forward | Served::Gone, Outlet::Streaming(_)) => {}
             (Served::Answer { body, .. }, Outlet::Streaming(feed)) => {
-                guard.delivered(&waiter, feed.send(Ok(event(&body))).await.is_ok());
+                let is_taken = feed.send(Ok(receipt.track(event(&body)))).await.is_ok();
+                guard.delivered(&waiter, is_delivered(is_taken, receipt, strike.as_deref()).await);
             }
             (Served::Answer { body, telling }, Outlet::Unanswered(responder)) => {
                 // Only the server's own status makes a client log in, or open a new session.
                 let refusal = link.and_then(|link| link.http()?.refusal.take()).filter(|_| telling == Telling::NotRun);
                 let (status, mut headers) = refusal.unwrap_or((StatusCode::OK, HeaderMap::new()));
-                let mut response = whole(status, body);
+                let mut response = receipt.whole(status, body);
                 [header::CONTENT_LENGTH, header::CONTENT_TYPE].into_iter().for_each(|name| _ = headers.remove(name));
                 response.headers_mut().extend(end_to_end(headers));
-                guard.delivered(&waiter, responder.send(response).is_ok());
+                let is_taken = responder.send(response).is_ok();
+                guard.delivered(&waiter, is_delivered(is_taken, receipt, strike.as_deref()).await);
             }
         }
         // While a fault holds the answer back, the agent is still waiting, and may cancel.

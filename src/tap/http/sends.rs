@@ -7,14 +7,15 @@ use hyper::StatusCode;
 use hyper::header::HeaderMap;
 use serde_json::Value;
 
-use super::guarded::Outlet;
-use super::{Proxy, Responder, relabelled, whole};
+use super::guarded::{Outlet, is_delivered};
+use super::{Proxy, Responder, relabelled};
 use crate::a2a::{self, Asking, Interface, Op};
 use crate::host::{Connection, Error, Loan, Terms};
 use crate::tap::faults::{Strike, following};
 use crate::tap::guard::{Ending, Guard, Sending};
 use crate::tap::waiter::Waiter;
 use crate::transport::http::Request;
+use crate::transport::server::Receipt;
 
 /// How many secrets of push notifications are masked at once. Each task may have its own.
 const MAX_PUSH_SECRETS: usize = 64;
@@ -76,7 +77,7 @@ impl Proxy {
         let sending = Sending::new(&guard, &text, &asking, &waiter);
         let serving = sending.serve(connection, request.url.clone(), traceparent);
         let mut serving = std::pin::pin!(following(strike.as_deref(), &waiter, serving));
-        let mut outlet = Outlet::Unanswered(responder);
+        let (mut outlet, receipt) = (Outlet::Unanswered(responder), Receipt::new());
         let recorder = self.station.as_ref().map(|station| &station.recorder).filter(|_| asking.op == Op::Stream);
         let ending = loop {
             let news = async {
@@ -92,11 +93,11 @@ impl Proxy {
                 biased;
                 ending = &mut serving => break ending,
                 () = outlet.closed(), if waiter.aborts.get().is_none() => guard.leave(&waiter, false),
-                events = news => outlet = outlet.stream(&events).await.0,
+                events = news => outlet = outlet.stream(&events, &receipt).await.0,
             }
         };
         guard.waiters.remove(&waiter);
-        let is_delivered = match (ending, outlet) {
+        let is_taken = match (ending, outlet) {
             (Ending::Gone, _) => return,
             (Ending::Error { status, body, is_peers }, Outlet::Unanswered(responder)) => {
                 // Only the server's own status and headers make a client log in.
@@ -105,18 +106,18 @@ impl Proxy {
                     .and_then(|way| way.latest_send())
                     .filter(|it| !it.body.is_empty() || it.head.is_failure())
                 {
-                    Some(heard) => relabelled(heard.head.status, heard.headers, heard.body.into()),
-                    None => whole(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), body),
+                    Some(heard) => relabelled(heard.head.status, heard.headers, receipt.track(heard.body)),
+                    None => receipt.whole(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), body),
                 };
                 responder.send(response).is_ok()
             }
             (Ending::Results(results), Outlet::Unanswered(responder)) if asking.op == Op::Send => {
-                responder.send(whole(StatusCode::OK, results.concat())).is_ok()
+                responder.send(receipt.whole(StatusCode::OK, results.concat())).is_ok()
             }
-            (Ending::Results(events), outlet) => outlet.stream(&events).await.1,
-            (Ending::Error { body, .. }, outlet) => outlet.stream(&[body]).await.1,
+            (Ending::Results(events), outlet) => outlet.stream(&events, &receipt).await.1,
+            (Ending::Error { body, .. }, outlet) => outlet.stream(&[body], &receipt).await.1,
         };
-        guard.delivered(&waiter, is_delivered);
+        guard.delivered(&waiter, is_delivered(is_taken, receipt, strike.as_deref()).await);
     }
 
     /// The secrets of a webhook are in the body, where no header has shown them.
