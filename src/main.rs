@@ -16,6 +16,8 @@ mod mcp;
 mod model;
 mod oauth;
 mod platform;
+#[cfg(test)]
+mod properties;
 mod replay;
 mod rpc;
 mod schema;

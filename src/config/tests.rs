@@ -204,3 +204,18 @@ fn every_config_in_the_manual_loads() {
     }
     assert!(loaded > 10);
 }
+
+#[test]
+fn a_template_never_reads_a_value_as_a_template() {
+    let arguments = json!({"order": "{{key}}\"", "lines": [{"n": 1}]});
+    let scope = [("args", &arguments)];
+    crate::properties::for_texts(&["{{args.order}}", "é {{ args.lines.0.n }} {{args.order}}"], 1_000, |text, _| {
+        let template = Value::from(text);
+        let (names, filled) = (template::names(&template), template::Scope(&scope).fill(&template));
+        assert_eq!(filled.is_ok(), names.iter().all(|name| template::Scope(&scope).get(name).is_ok()));
+        let Ok(filled) = filled else { return false };
+        assert!(!names.is_empty() || filled == template);
+        assert!(!names.contains(&"args.order") || template::plain(&filled).contains("{{key}}\""));
+        !names.is_empty()
+    });
+}

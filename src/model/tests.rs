@@ -253,3 +253,19 @@ fn a_real_conversation_reads_back_with_its_whole_requests() {
     let (messages, told) = (&request["json"]["messages"], &first.told.as_ref().unwrap().text);
     assert!(request["json"]["tools"].is_array() && messages[0]["role"] == "user" && messages[2]["content"] == **told);
 }
+
+#[test]
+fn any_stream_has_an_outcome() {
+    let pieces = [piece(Some(0), "a", "f", "{"), piece(Some(1), "a", "g", "{}"), piece(Some(0), "", "", "}")];
+    let openai = Vec::from_iter(pieces.into_iter().chain([finish("tool_calls"), openai::LAST_EVENT.into()]));
+    let anthropic = Vec::from_iter(anthropic_reply().iter().map(Value::to_string));
+    for (api, events) in [(Api::OpenAi, openai), (Api::Anthropic, anthropic)] {
+        crate::properties::for_texts(&[events.join("\n")], 150, |text, _| {
+            let hearing = hear(api, &Vec::from_iter(text.lines().map(String::from)));
+            let reply = hearing.reply();
+            reply.tool_calls().for_each(|call| _ = arguments_of(call));
+            assert!(hearing.outcome().is_some());
+            is_whole(&hearing)
+        });
+    }
+}

@@ -121,3 +121,15 @@ fn an_entry_that_cannot_be_wrapped_says_why_and_stops_no_other() {
     let dotted = plan("mcp_servers = { a.command = 'd', b = { command = 'd' } }", Some(&Taps::with(&[])));
     assert!(matches!(dotted.changes[0].outcome, Outcome::Skipped(_)) && dotted.changes[1].outcome == Outcome::Wrapped);
 }
+
+#[test]
+fn any_client_config_that_can_be_wrapped_comes_back_byte_for_byte() {
+    crate::properties::for_texts(&layouts(), 600, |text, _| {
+        let Ok(plan) = Plan::new(Path::new("config"), text.into(), Some(&Taps::with(&[])), &[], &mut 0) else {
+            return false;
+        };
+        plan.changes.iter().for_each(|change| _ = change.entry.target.summary());
+        assert_eq!(unwrap(&plan.new), text);
+        plan.is_change()
+    });
+}
