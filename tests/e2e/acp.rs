@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::privacy::{HASH, PLANTED, assert_clean};
 use crate::support::{Api, BINARY, Era, Home, Model, Server, Turn, Wire, eventually};
 
 type Script = fn(&Turn);
@@ -188,4 +189,34 @@ fn a_model_chooses_among_the_agents() {
     model.with("", &server, "protocol = 'acp'").run("agent Go --yes").exits(0);
     assert!(model.requests()[0].text.contains(r#""enum":["courier","clerk"]"#));
     assert!(model.told()[0].contains("task: r1 (completed)\nthis is clerk"), "{:?}", model.told());
+}
+
+#[test]
+fn a_withheld_run_gets_the_verdict_that_it_gets_in_full() {
+    let cases: [(Script, Script, &str); 8] = [
+        (|turn| turn.send(run("completed", PLANTED)), absent, "done 1"),
+        (|turn| turn.send(run("cancelled", PLANTED)), absent, "canceled 1"),
+        (|turn| turn.head(200, &["run-id: r1"]).write(format!("{{\"{PLANTED}")).hang_up(), absent, "done 1"),
+        (
+            |turn| {
+                turn.stream().emit(json!({"type": "run.in-progress", "run": run("in-progress", PLANTED)}));
+                turn.emit(json!({"type": "message.part", "part": {"content": PLANTED}})).hang_up();
+            },
+            absent,
+            "done 1",
+        ),
+        (|turn| refuse(turn, 404, PLANTED), absent, "failed 0-1"),
+        (|turn| refuse(turn, 403, PLANTED), absent, "not_run 0"),
+        (Turn::hang_up, present, "in_doubt 1"),
+        (Turn::hang_up, absent, "not_run 0"),
+    ];
+    for (post, session, verdict) in cases {
+        let server = server(post, session);
+        let [full, hashed] = ["", HASH].map(|rule| home(&server, &format!("settle = '1ms'\n{rule}")));
+        for home in [&full, &hashed] {
+            home.run(&format!("send shop {PLANTED} --attempts 1")).ends(verdict);
+            assert_eq!(home.verdicts(""), [verdict]);
+        }
+        assert_clean(&hashed);
+    }
 }

@@ -7,6 +7,7 @@ use jsonwebtoken::{Algorithm, Header};
 use serde_json::{Value, json};
 
 use crate::agent_signed::Signer;
+use crate::privacy::{HASH, PLANTED, assert_clean};
 use crate::support::{Courier, Speech, eventually, output};
 
 /// An agent that starts a task, loses its reply, and lists nothing.
@@ -146,4 +147,18 @@ fn a_public_url_is_registered_and_an_agent_without_pushes_is_polled() {
     let courier = Courier::sound(Speech::Rpc);
     courier.home("push = {}").run("send courier go").says("its card offers none").ends("done 1");
     assert!(!courier.awaits("send").arrival.text.contains("token"));
+}
+
+#[test]
+fn a_push_for_a_withheld_send_counts_and_is_withheld() {
+    let courier = pushing(false);
+    let home = courier.home(&format!("{PATIENT}\n{HASH}"));
+    let (send, hook) = (home.spawn("send courier go"), Hook::of(&courier));
+    let mut end = status("t1", "FAILED");
+    end["statusUpdate"]["status"]["message"] = json!({"role": "ROLE_AGENT", "parts": [{"text": PLANTED}]});
+    assert_eq!(hook.push("x: y", &end), 401);
+    hook.push(&hook.secret(), &end);
+    send.wait().ends("failed 1");
+    assert_eq!(home.verdicts(""), ["failed 1"]);
+    assert_clean(&home);
 }

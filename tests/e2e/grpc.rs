@@ -13,6 +13,7 @@ use prost::Message;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::privacy::{HASH, PLANTED, assert_clean};
 use crate::support::{Era, Home, Issuer, MARK, Server, Wire, output};
 
 /// A request as it arrived, and the way to answer it.
@@ -270,4 +271,27 @@ fn a_service_that_cannot_be_reached_was_sent_nothing() {
     let cards =
         Server::scripted(Wire::Http, Era::Modern, move |turn| turn.send(json!({"supportedInterfaces": [grpc]})));
     Home::with(&cards, "protocol = 'a2a'").run("send shop go --attempts 1").ends("not_run 0").says("cannot reach");
+}
+
+#[test]
+fn a_withheld_send_keeps_its_verdict() {
+    let done = |rpc: &mut Rpc| {
+        let mut task = task("COMPLETED");
+        task["artifacts"][0]["parts"][0]["text"] = PLANTED.into();
+        rpc.say::<pb::StreamResponse>(json!({"task": task})).end(0, "");
+    };
+    type Script = fn(&mut Rpc);
+    let cases: [(Script, &str); 4] = [
+        (done, "done 1"),
+        (|rpc| rpc.end(7, PLANTED), "not_run 0"),
+        (|rpc| rpc.end(3, PLANTED), "failed 0-1"),
+        (|rpc| rpc.end(14, PLANTED), "in_doubt 0-1"),
+    ];
+    for (script, verdict) in cases {
+        let courier = Courier::on_send(script);
+        let home = courier.home(HASH);
+        home.run(&format!("send shop {PLANTED}")).ends(verdict);
+        assert_eq!(home.verdicts(""), [verdict]);
+        assert_clean(&home);
+    }
 }

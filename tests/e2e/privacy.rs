@@ -7,13 +7,13 @@ use crate::support::{
     Agent, Api, Courier, Era, Home, Model, Server, Speech, Turn, VERIFY, Wire, eventually, message, output, said,
 };
 
-const HASH: &str = "record = 'hash'";
-const PLANTED: &str = "zq7planted";
+pub const HASH: &str = "record = 'hash'";
+pub const PLANTED: &str = "zq7planted";
 const CHARGE: &str = "call shop charge order=zq7planted";
 
 /// Searches every file in the home.
 #[track_caller]
-fn assert_clean(home: &Home) {
+pub fn assert_clean(home: &Home) {
     assert!(home.recorded().contains("[withheld:"));
     for file in home.files() {
         let text = String::from_utf8_lossy(&std::fs::read(&file).unwrap_or_default()).into_owned();

@@ -29,7 +29,7 @@ impl Agent {
         if let Some(Err(fault)) = Fault::sort(&body, head) {
             let Cause { text, again } = *fault.cause();
             let advice = match head.status {
-                401 | 403 => "; give its credentials in the peer's `headers`",
+                401 | 403 => "; give the peer credentials: `headers`, `token` or `oauth`",
                 404 if acp.agent.is_some() => "; check the peer's `url` and `agent`",
                 404 => "; the peer's `url` has to be what comes before `/agents`",
                 _ => "",

@@ -39,10 +39,11 @@ pub enum Form {
 pub const CLUES: [&str; 2] = ["session", "insufficient_scope"];
 
 #[rustfmt::skip]
-const WORDS: [&str; 39] = [
+const WORDS: [&str; 46] = [
     "2.0", "complete", "task", "form", "url", "accept", "decline", "cancel",
     "submitted", "working", "input_required", "auth_required", "completed", "failed", "rejected", "canceled",
     "cancelled", "unspecified", "user", "agent", "message", "status_update", "artifact_update",
+    "created", "in_progress", "awaiting", "cancelling", "message.created", "message.part", "message.completed",
     "idempotency_key_in_progress", "idempotency_key_conflict",
     "task_not_found", "task_not_cancelable", "push_notification_not_supported", "unsupported_operation",
     "content_type_not_supported", "invalid_agent_response", "extended_agent_card_not_configured",
@@ -52,7 +53,7 @@ const WORDS: [&str; 39] = [
 
 pub fn is_word(text: &str) -> bool {
     let word = text.get(..text.len().min(64)).unwrap_or("?").to_ascii_lowercase().replace('-', "_");
-    let word = word.strip_prefix("task_state_").or(word.strip_prefix("role_")).unwrap_or(&word);
+    let word = ["task_state_", "role_", "run."].into_iter().find_map(|it| word.strip_prefix(it)).unwrap_or(&word);
     WORDS.contains(&word) || matches!(word.as_bytes(), [b'0'..=b'9'])
 }
 
@@ -103,7 +104,7 @@ impl Form {
     fn of_agent(self, name: &str) -> Option<(Form, bool)> {
         let is_body = matches!(self, Envelope | Params | Outcome);
         let form = match name {
-            "id" if is_body => Id,
+            "id" | "run_id" | "session_id" | "agent_name" if is_body => Id,
             "taskId" | "task_id" | "contextId" | "context_id" | "messageId" | "message_id"
                 if is_body || self == Message =>
             {
@@ -116,6 +117,9 @@ impl Form {
             "message" | "msg" | "request" if is_body => Message,
             "status" if is_body => Status,
             "artifact" if is_body => Artifact,
+            "type" if self == Envelope => Word,
+            "run" if self == Envelope => Outcome,
+            "part" if self == Envelope => Text,
             "metadata" if is_body => Meta,
             "history" if is_body => return Some((Message, true)),
             "tasks" if is_body => return Some((Outcome, true)),

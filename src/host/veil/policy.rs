@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::config::{Layer, Peer};
+use crate::config::{Layer, Peer, Protocol};
 use crate::mcp;
 
 /// Past so many names, nothing of the peer's is kept.
@@ -40,6 +40,10 @@ impl Policy {
             }
             _ => false,
         }
+    }
+
+    pub fn is_acp(&self) -> bool {
+        self.peer.as_ref().is_some_and(|peer| peer.protocol == Protocol::Acp)
     }
 
     pub fn key_arg(&self, tool: &str) -> Option<String> {

@@ -12,7 +12,7 @@ use crate::journal::{ExchangeId, Frame, Headers, HttpRequest, LinkId, Shape, mar
 use crate::mcp::{self, Id};
 use crate::rpc::{Message, texts_of};
 use crate::transport::sse;
-use crate::{a2a, json};
+use crate::{a2a, acp, json};
 
 /// How many unanswered requests are remembered. The answer to an older one is withheld.
 const MAX_OPEN: usize = 1_024;
@@ -21,10 +21,10 @@ const MAX_SKELETON_BYTES: usize = 16 << 20;
 const MAX_BATCH: usize = u16::MAX as usize;
 
 #[rustfmt::skip]
-const HEADERS: [&str; 16] = [
+const HEADERS: [&str; 17] = [
     "accept", "content-type", "content-length", "date", "host", "user-agent", "retry-after", "last-event-id",
     "idempotency-key", "traceparent", "mcp-protocol-version", "mcp-session-id", "mcp-method", "a2a-version",
-    "grpc-status", "grpc-timeout",
+    "grpc-status", "grpc-timeout", acp::RUN_HEADER,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +58,8 @@ impl Traffic {
         way: Way,
     ) -> Option<String> {
         let (at, whole) = ((frame.link, frame.exchange), frame.payload().lossy().0.into_owned());
-        let op = a2a::Asking::of(frame, &whole).map(|asking| asking.op);
+        let asking = if policy.is_acp() { a2a::Asking::of_acp(frame, &whole) } else { a2a::Asking::of(frame, &whole) };
+        let op = asking.map(|asking| asking.op);
         self.is_agents |= op.is_some_and(|op| !op.is_card());
         if op.is_some_and(a2a::Op::is_card) && way == Way::Out && whole.is_empty() {
             self.note(Open { at, id: None, is_kept: true });
