@@ -9,10 +9,10 @@ use url::Url;
 
 use super::{Asking, Dialect, Op};
 use crate::acp::manifest;
+use crate::config::hosts::is_loopback;
 use crate::config::{Binding, Version};
 use crate::rpc;
 use crate::text::excerpt;
-use crate::transport::http::is_loopback;
 
 /// Where requests go, and in which dialect.
 #[derive(Clone, Debug)]

@@ -11,6 +11,7 @@ pub mod compensate;
 mod export;
 mod file;
 mod home;
+pub mod hosts;
 mod layer;
 mod model;
 mod oauth;

@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use url::Url;
 
 use super::Error;
+use super::hosts::{self, is_loopback};
 use super::section::{Section, read_text};
 use crate::jose::Keys;
-use crate::transport::gatekeeper;
-use crate::transport::http::is_loopback;
 
 /// Files of keys, which are read when their peer is used, and key sets.
 #[derive(Clone, Default, PartialEq)]
@@ -88,7 +87,7 @@ impl Signing {
 
 impl Push {
     pub(super) fn from_section(mut section: Section<'_>) -> Result<Push, Error> {
-        let listen = section.take_with("listen", |text: String| gatekeeper::address(&text))?;
+        let listen = section.take_with("listen", |text: String| hosts::to_listen_on(&text))?;
         let url = section.take_with("url", |text: String| {
             let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().is_none();
             Url::parse(&text).ok().filter(is_plain).ok_or("it must be an http(s) URL with no query".into())

@@ -8,9 +8,10 @@ use rmcp::transport::OAuthAddressPolicy;
 use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use url::{Url, form_urlencoded};
 
+use crate::config::hosts::is_loopback;
 use crate::config::{Network, OAuth, Resource, redact};
 use crate::transport::Gate;
-use crate::transport::http::{Client, Failure, Request, is_loopback};
+use crate::transport::http::{Client, Failure, Request};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);

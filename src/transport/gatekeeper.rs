@@ -1,30 +1,17 @@
 //! Who may talk to a listener. A web page can reach a loopback port too, by its address or by
 //! pointing a name of its own at it, so both `Origin` and `Host` are checked.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::IpAddr;
 
 use reqwest::header::{HOST, HeaderMap, ORIGIN};
 use url::{Host, Url};
 
-use super::http::is_loopback;
+use crate::config::hosts::is_loopback;
 
 #[derive(Default)]
 pub struct Allowed {
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
-}
-
-/// Reads `HOST:PORT`. A port alone means loopback.
-pub fn address(text: &str) -> Result<SocketAddr, String> {
-    match text.trim_start_matches(':').parse() {
-        Ok(port) => Ok(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), port)),
-        Err(_) => {
-            let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-            found.ok_or_else(|| {
-                format!("`{text}` is not an address to listen on; write a port, or HOST:PORT such as 127.0.0.1:7701")
-            })
-        }
-    }
 }
 
 impl Allowed {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
 use reqwest::{Body, ClientBuilder, Method, Response, StatusCode};
 use tokio::time::timeout;
-use url::{Host, Url};
+use url::Url;
 
 use super::grpc::{self, Messages};
 use super::network::{self, Fence};
@@ -240,15 +240,6 @@ impl Reply {
             self.reported = pending.len();
             self.ready.push_back(Part::Unterminated(pending.to_vec()));
         }
-    }
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
     }
 }
 

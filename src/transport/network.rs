@@ -7,7 +7,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Certificate, ClientBuilder, Identity, Proxy};
 use url::Url;
 
-use super::http::is_loopback;
+use crate::config::hosts::is_loopback;
 use crate::config::{Network, Route};
 
 pub fn apply(builder: ClientBuilder, url: &Url, network: &Network) -> reqwest::Result<ClientBuilder> {

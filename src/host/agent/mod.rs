@@ -32,12 +32,13 @@ use super::credentials::Credentials;
 use super::recorder::Recorder;
 use crate::a2a::{Ask, Fault, KeyPlace, Outgoing};
 use crate::call::{CallId, Cause, Leave};
+use crate::config::hosts::is_loopback;
 use crate::config::{Access, Address, AgentOptions, Endpoint, Network, redact};
 use crate::journal::{self, Close, Credential, Event, HttpRequest, Identity, LinkId, Open};
 use crate::oauth;
 use crate::rpc::Ticket;
 use crate::text::fit;
-use crate::transport::http::{Client, Request, is_loopback};
+use crate::transport::http::{Client, Request};
 
 /// How often a request that is no send is made again with a new token.
 const MAX_RENEWALS: usize = 2;

@@ -21,9 +21,10 @@ use crate::a2a::task::{self, Assembly};
 use crate::a2a::{self, Asking, Dialect, Op};
 use crate::call::{Phase, TaskId};
 use crate::config::Binding;
+use crate::config::hosts;
 use crate::host;
 use crate::rpc::Message;
-use crate::transport::gatekeeper::{self, Allowed};
+use crate::transport::gatekeeper::Allowed;
 use crate::transport::server::{self, Body, event, streamed, whole};
 
 /// How many events may wait for a client that reads slowly.
@@ -42,7 +43,7 @@ type Answered = io::Result<Response<Body>>;
 
 /// Serves until it is interrupted.
 pub fn serve_http(stand_in: StandIn, listen: &str, allowed: Allowed, tell: Tell) -> Result<()> {
-    let listen = gatekeeper::address(listen).map_err(|problem| anyhow!(problem))?;
+    let listen = hosts::to_listen_on(listen).map_err(|problem| anyhow!(problem))?;
     host::run(async {
         let interruption = host::interruption();
         let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;

@@ -30,12 +30,13 @@ use super::guard::Guard;
 use super::station::{Station, new_tag};
 use super::{Options, Setup, reply};
 use crate::a2a::Op;
+use crate::config::hosts;
 use crate::config::{Endpoint, Source, Target, redact};
 use crate::host;
 use crate::journal::{Close, Event, ExchangeId};
 use crate::mcp::Id;
 use crate::rpc::Message;
-use crate::transport::gatekeeper::{self, Allowed};
+use crate::transport::gatekeeper::Allowed;
 use crate::transport::http::{Client, Request};
 use crate::transport::server::{self, Body, Feed, event, streamed, whole};
 
@@ -85,7 +86,7 @@ struct Proxy {
 
 /// Serves until it is interrupted.
 pub fn serve_http(source: Source, options: Options, listen: &str, to: String, allowed: Allowed) -> Result<()> {
-    let listen = gatekeeper::address(listen).map_err(|problem| anyhow!(problem))?;
+    let listen = hosts::to_listen_on(listen).map_err(|problem| anyhow!(problem))?;
     super::faults::check(&options.faults, false)?;
     let setup = Rc::new(Setup::new(source, options, Target::url(to))?);
     let address = setup.peer.borrow().address()?;

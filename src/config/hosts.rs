@@ -1,0 +1,27 @@
+//! Which hosts are this machine, and where a listener binds.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+
+use url::{Host, Url};
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+/// Reads `HOST:PORT`. A port alone means loopback.
+pub fn to_listen_on(text: &str) -> Result<SocketAddr, String> {
+    match text.trim_start_matches(':').parse() {
+        Ok(port) => Ok(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), port)),
+        Err(_) => {
+            let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+            found.ok_or_else(|| {
+                format!("`{text}` is not an address to listen on; write a port, or HOST:PORT such as 127.0.0.1:7701")
+            })
+        }
+    }
+}
