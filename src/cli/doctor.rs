@@ -68,8 +68,9 @@ pub async fn doctor(context: &Context, names: &[String]) -> Result<Exit> {
         (Some(config), names) => names.iter().map(|name| config.choose(name, &[])).collect::<Result<_, _>>()?,
     };
     let checks = futures_util::stream::iter(&peers).map(|peer| check_peer(context, peer, !names.is_empty()));
+    let reporting = checks.buffered(PEERS_AT_ONCE).map(report).collect::<()>();
     tokio::select! {
-        () = checks.buffered(PEERS_AT_ONCE).for_each(|checks| std::future::ready(report(checks))) => {}
+        () = reporting => {}
         () = host::interruption() => return Ok(Exit::Failed),
     }
     Ok(if has_failed { Exit::Failed } else { Exit::Done })

@@ -58,7 +58,8 @@ fn signature(home: &Home) -> Value {
 
 #[test]
 fn a_card_is_verified_in_either_canonical_form_and_invalid_once_it_is_altered() {
-    let cases: [(fn(&mut Value), &str); 6] = [
+    type Change = fn(&mut Value);
+    let cases: [(Change, &str); 6] = [
         (|_| {}, "verified"),
         // The specification leaves out a default value that is not required.
         (|card| card["supportedInterfaces"][0]["tenant"] = json!(""), "verified"),

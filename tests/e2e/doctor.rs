@@ -64,5 +64,5 @@ fn a_doubt_offers_a_rule_that_loads_and_settles_nothing_until_it_is_filled_in() 
     home.configure(
         &config.replace("ITS_LIST[*]\"", "charges[*]\", unique = true, args = { order = '{{args.order}}' }"),
     );
-    home.run(&format!("verify {id}")).ends("ran 1");
+    home.run(&format!("verify {id}")).ends("done 1");
 }

@@ -42,7 +42,7 @@ fn a_card_without_an_end_is_refused_with_the_limit_named() {
 }
 
 #[test]
-fn an_answer_that_a_killed_guard_was_still_writing_is_handed_over() {
+fn a_write_whose_answer_a_killed_guard_was_still_writing_does_not_run_again() {
     // It is more than a socket holds, and the agent reads none of it.
     let server = Server::on(Wire::Http, "charge", |turn| turn.commit().send(turn.text(&"x".repeat(6 << 20))));
     let home = Home::empty();
@@ -52,5 +52,5 @@ fn an_answer_that_a_killed_guard_was_still_writing_is_handed_over() {
     agent.tap.signal(Signal::SIGKILL);
     agent.tap.wait();
     let answer = Agent::new(&home, &server, "--guard").call("charge", "A");
-    assert_eq!((said(&answer).as_str(), server.charges()), ("handed_over", (1, 1)));
+    assert_eq!((said(&answer).as_str(), server.charges()), ("already_ran!", (1, 1)));
 }
