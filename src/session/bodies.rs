@@ -306,7 +306,8 @@ pub fn catalog_of(card: &Card) -> Catalog {
     tools.extend(tools.is_empty().then(|| tool(a2a::SEND_NAME, card.text("description").to_owned())));
     let mut catalog = Catalog::default();
     catalog.add_page(json!({"tools": tools}));
-    let title = format!("{} {}: {}", card.text("name"), card.text("version"), card.text("description"));
+    let name = format!("{} {}", card.text("name"), card.text("version"));
+    let title = format!("{}: {}", name.trim_end(), card.text("description"));
     catalog.facts = [("agent", title)].into_iter().chain(card.facts()).collect();
     catalog
 }

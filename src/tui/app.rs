@@ -275,7 +275,7 @@ impl<'a> App<'a> {
                         self.say(told, Tone::Plain);
                         self.awaited.push(Awaited { handle, attempts, goal: None })
                     }
-                    _ if told.contains('\n') => self.overlays.push(Overlay::notice("Nothing to verify with", told)),
+                    _ if told.contains('\n') => self.offer_rule(self.library.spot(&handle), told),
                     _ => self.say(told, Tone::Plain),
                 }
             }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::cursor::Cursor;
 use super::stock::{Index, Stock};
 use crate::config::{Api, Peer};
+use crate::journal::Vetted;
 use crate::mcp::shelf::{self, Entry};
 use crate::mcp::{Catalog, Tool};
 use crate::session::{Health, Timeline};
@@ -19,6 +20,8 @@ pub struct Shelf {
     /// How to reach it, if it is configured or was connected to by hand.
     pub peer: Option<Peer>,
     pub catalog: Catalog,
+    /// What was found out about an agent's card.
+    pub card: Option<Vetted>,
     /// The tools that cannot be called over its connection, each with its flaw.
     pub dropped: Vec<(String, String)>,
     pub stock: Stock,
@@ -198,6 +201,7 @@ impl Shelves {
             if let Some((catalog, is_stale)) = listed.or_else(|| timeline.is_past().then(Default::default)) {
                 let selected = self.place();
                 let shelf = self.shelf(name);
+                shelf.card = peer.card.clone().filter(|_| !catalog.facts.is_empty());
                 (shelf.catalog, shelf.is_stale) = (catalog, is_stale);
                 self.arrange();
                 self.select(selected);

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::app::{App, View};
+use super::background::Background;
 use super::cursor::Cursor;
 use super::document::Document;
 use super::files::Files;
 use super::interview;
 use super::talks::Said;
 use crate::a2a::{Content, Part, task};
-use crate::call::{Body, Reply, State};
+use crate::call::{Body, Call, Reply, State};
+use crate::journal::marker;
 use crate::session::{Answer, Direction, Session, Spot, WireLine};
 use crate::text::{plural, size};
 
@@ -27,6 +29,8 @@ const LARGE_BYTES: usize = 1 << 20;
 /// A result larger than this is not read for its story at all.
 const HUGE_BYTES: usize = 16 << 20;
 const REST: Duration = Duration::from_millis(120);
+/// What stands for a marker, whose hash tells a person nothing.
+const WITHHELD: &str = "(withheld)";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tab {
@@ -53,7 +57,8 @@ impl Tab {
 enum Topic {
     #[default]
     Nothing,
-    Story(Spot, Option<Reply>),
+    /// Its state and its number of attempts stand for all that its background depends on.
+    Story(Spot, Option<Reply>, (State, usize)),
     Held(Spot, Body),
     /// The story of a call, with the question of this number.
     Question(Spot, usize),
@@ -103,6 +108,8 @@ pub struct Details {
     pub pane: Pane,
     /// The files in the result, while the pane has that or its story.
     pub files: Files,
+    /// This is read along with a story.
+    pub background: Background,
     /// The place in a pane that is not a document.
     pub cursor: Cursor,
     topic: Topic,
@@ -122,7 +129,7 @@ impl Details {
             // Its name is its URI already.
             _ if &*call.subject.method == crate::mcp::READ => String::new(),
             bytes if bytes > LARGE_BYTES => format!("({})", size(bytes as u64)),
-            _ => session.brief(call),
+            _ => brief(session, call),
         })
     }
 
@@ -135,6 +142,11 @@ impl Details {
             .or_insert_with(|| large_line(session, row).or_else(|| session.wire_line(row).ok()))
             .as_ref()
     }
+}
+
+/// A call's arguments on one line.
+pub fn brief(session: &Session, call: &Call) -> String {
+    if session.lacks_arguments(call).unwrap_or(false) { WITHHELD.into() } else { session.brief(call) }
 }
 
 /// The line for a record that is too large to be read only because it has scrolled into view.
@@ -161,7 +173,7 @@ impl App<'_> {
             return;
         }
         let is_same_place = match (&topic, &self.details.topic) {
-            (Topic::Story(a, _), Topic::Story(b, _)) | (Topic::Frames(a, _), Topic::Frames(b, _)) => a == b,
+            (Topic::Story(a, ..), Topic::Story(b, ..)) | (Topic::Frames(a, _), Topic::Frames(b, _)) => a == b,
             _ => false,
         };
         if !is_same_place {
@@ -188,19 +200,25 @@ impl App<'_> {
         let mut files = Files::default();
         let pane = self.read(&self.details.topic, &mut files);
         self.details.files = files;
+        if let Topic::Story(spot, ..) | Topic::Held(spot, _) | Topic::Question(spot, _) = self.details.topic {
+            let (session, call) = self.get(spot);
+            self.details.background = Background::of(session, call).unwrap_or_default();
+        }
         self.details.pane = pane.unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
     }
 
     fn bytes_to_read(&self, topic: &Topic) -> usize {
         let size = |spot: &Spot, body: &Body| self.get(*spot).0.size_of(*body);
+        let answer = |spot: &Spot, body: &Body| match self.get(*spot).1.sent_task() {
+            Some(task) => task.pieces.iter().map(|piece| size(spot, &piece.reply.0)).sum(),
+            None => size(spot, body),
+        };
         match topic {
-            Topic::Story(spot, Some((body, _))) if self.is_huge(*spot, *body) => 0,
-            Topic::Story(spot, Some((body, _))) | Topic::Result(spot, Some((body, _))) => {
-                match self.get(*spot).1.sent_task() {
-                    Some(task) => task.pieces.iter().map(|piece| size(spot, &piece.reply.0)).sum(),
-                    None => size(spot, body),
-                }
+            Topic::Story(spot, reply, _) => {
+                let read = reply.filter(|(body, _)| !self.is_huge(*spot, *body));
+                read.map_or(0, |(body, _)| answer(spot, &body)).max(size(spot, &self.get(*spot).1.arguments))
             }
+            Topic::Result(spot, Some((body, _))) => answer(spot, body),
             Topic::Arguments(spot, body) => size(spot, body),
             Topic::Record(session, row) => self.library.timeline.sessions[*session].size_of(Body(*row as u32)),
             _ => 0,
@@ -229,7 +247,7 @@ impl App<'_> {
                 match self.details.tab {
                     Tab::Story if call.state() == State::Held => Topic::Held(spot, call.arguments),
                     Tab::Story if let Some((number, _)) = interview::shown(call) => Topic::Question(spot, number),
-                    Tab::Story => Topic::Story(spot, call.answer()),
+                    Tab::Story => Topic::Story(spot, call.answer(), (call.state(), call.attempts.len())),
                     Tab::Arguments => Topic::Arguments(spot, call.arguments),
                     Tab::Result => Topic::Result(spot, call.answer()),
                     Tab::Waterfall => Topic::Waterfall(spot),
@@ -258,10 +276,10 @@ impl App<'_> {
         };
         Ok(match topic {
             Topic::Nothing => Pane::Empty,
-            Topic::Story(spot, Some((body, _))) if self.is_huge(*spot, *body) => {
+            Topic::Story(spot, Some((body, _)), _) if self.is_huge(*spot, *body) => {
                 Pane::Prose(Some(too_large(self.get(*spot).0.size_of(*body))))
             }
-            Topic::Story(spot, _) => {
+            Topic::Story(spot, ..) => {
                 let answer = answer(spot)?;
                 let work = answer.as_ref().filter(|_| self.get(*spot).1.rules.finds_tasks()).and_then(work);
                 work.map_or_else(|| Pane::Prose(answer.as_ref().map(preview)), Pane::Task)
@@ -274,7 +292,8 @@ impl App<'_> {
                 let arguments = self.get(*spot).0.arguments(self.get(*spot).1)?.0;
                 let cut = arguments.floor_char_boundary(MAX_HELD_BYTES);
                 let rest = if cut < arguments.len() { "… (there is more in the Arguments tab)" } else { "" };
-                Pane::Prose(Some(format!("{}{rest}", &arguments[..cut])))
+                let is_withheld = marker::is_withheld(&arguments);
+                Pane::Prose(Some(if is_withheld { WITHHELD.into() } else { format!("{}{rest}", &arguments[..cut]) }))
             }
             Topic::Arguments(spot, _) => document(self.get(*spot).0.arguments(self.get(*spot).1)?.0),
             Topic::Result(spot, _) => {
@@ -311,6 +330,7 @@ fn too_large(bytes: usize) -> String {
 fn preview(answer: &Answer) -> String {
     match answer.json().len() {
         len if len > LARGE_BYTES => too_large(len),
+        _ if marker::is_withheld(answer.json()) => WITHHELD.into(),
         _ => {
             let text = answer.readable();
             let cut = text.floor_char_boundary(MAX_PREVIEW_BYTES);

@@ -134,6 +134,8 @@ impl Prose {
             let columns = match letter {
                 ' '..='~' => 1,
                 '\t' => 4,
+                // It makes an emoji of the letter before it, which then takes two cells.
+                '\u{fe0f}' => 1,
                 _ => visible(letter.encode_utf8(&mut [0; 4])).width(),
             };
             if letter == '\n' {

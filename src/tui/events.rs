@@ -53,9 +53,14 @@ impl App<'_> {
             let is_closed = ["esc", "ctrl-c", "q", "n", "enter"].contains(&key.as_str());
             return (!is_closed).then_some(Overlay::Dialog(dialog));
         };
-        self.effects.push(dialog.answers.swap_remove(at).effect);
-        // A form that asked a question has now been sent.
-        self.overlays.pop_if(|beneath| matches!(beneath, Overlay::Form(_)));
+        match dialog.answers.swap_remove(at).effect {
+            Effect::Copy(text) => self.copy(text),
+            effect => {
+                self.effects.push(effect);
+                // A form that asked a question has now been sent.
+                self.overlays.pop_if(|beneath| matches!(beneath, Overlay::Form(_)));
+            }
+        }
         None
     }
 

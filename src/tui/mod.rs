@@ -5,6 +5,7 @@
 
 mod advance;
 mod app;
+mod background;
 mod calls;
 mod catalog;
 mod choices;

@@ -50,6 +50,7 @@ impl App<'_> {
             }
             Command::Sessions => self.effects.push(Effect::ListSessions { is_for_picker: true }),
             Command::Copy => self.selection().into_iter().for_each(|text| self.copy(text)),
+            Command::CopyRule => self.copy_rule(),
             Command::CopyKey => {
                 let key = self.selected().and_then(|spot| self.get(spot).1.key.clone());
                 key.into_iter().for_each(|key| self.copy(key.as_str().to_owned()));

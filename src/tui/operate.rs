@@ -11,7 +11,7 @@ use super::keymap::{Command, Group};
 use super::overlay::{Answer, Dialog, Overlay, Question};
 use super::runner::Task;
 use super::worker::Request;
-use super::{steer, tasks};
+use super::{details, steer, tasks};
 use crate::call::{Approval, Call, Goal, Point, State};
 use crate::config::Peer;
 use crate::host::{self, Action, Edit, Input, NewCall};
@@ -154,6 +154,7 @@ impl App<'_> {
             }
             Command::Retry => self.retry(spot),
             Command::Resolve => self.resolve(spot),
+            Command::Replay if self.must_be_retyped(spot) => self.edit(spot),
             Command::Replay => self.replay(spot),
             Command::Edit if self.get(spot).1.paused() == Some(Point::Result) => self.edit_result(spot),
             Command::Edit => self.edit(spot),
@@ -189,7 +190,7 @@ impl App<'_> {
     /// What a question calls the call that it is about.
     pub fn name(&self, spot: Spot) -> String {
         let (session, call) = self.get(spot);
-        format!("{} {}", call.subject.title(), session.brief(call)).trim_end().to_owned()
+        format!("{} {}", call.subject.title(), details::brief(session, call)).trim_end().to_owned()
     }
 
     fn retry(&mut self, spot: Spot) {
@@ -233,7 +234,7 @@ impl App<'_> {
         if let Some(task) = call.sent_task().or(call.deferral().filter(|it| it.phase.is_open() && it.miss.is_none())) {
             answers.truncate(1);
             text = format!(
-                "It started task {}, so it cannot be marked as not run. Marking it stops nothing.\n\n{text}",
+                "It started task {}, so it cannot be resolved as not run. Resolving it stops nothing.\n\n{text}",
                 task.id
             );
         }
@@ -259,7 +260,8 @@ impl App<'_> {
 
     fn edit(&mut self, spot: Spot) {
         let (session, call) = self.get(spot);
-        let Some(arguments) = self.bare_arguments(spot) else {
+        let is_blank = self.must_be_retyped(spot);
+        let Some(arguments) = is_blank.then(Object::new).or_else(|| self.bare_arguments(spot)) else {
             return self.say("Its arguments are not a JSON object that can be edited.", Tone::Bad);
         };
         let mut schema =
@@ -282,10 +284,17 @@ impl App<'_> {
         };
         let mut form =
             Form::new(format!("{verb} {} {}", call.subject.peer, call.subject.name), purpose, schema, arguments);
-        if call.is_write() && call.runs().max > 0 {
-            form.warning = Some(format!("{} Sending this makes a new call, which the peer will run.", exposure(call)));
-        }
+        let blank = is_blank.then(|| "Its arguments were withheld, so type all of them again.".to_owned());
+        let repeat = (call.is_write() && call.runs().max > 0)
+            .then(|| format!("{} Sending this makes a new call, which the peer will run.", exposure(call)));
+        form.warning = blank.into_iter().chain(repeat).reduce(|first, second| format!("{first} {second}"));
         self.overlays.push(Overlay::Form(Box::new(form)));
+    }
+
+    /// Whether a tool call has only a marker left of its arguments.
+    fn must_be_retyped(&self, spot: Spot) -> bool {
+        let (session, call) = self.get(spot);
+        !call.rules.finds_tasks() && session.lacks_arguments(call).unwrap_or(false)
     }
 
     /// A call's arguments without its key.

@@ -3,6 +3,7 @@
 mod actions;
 mod agents;
 mod forms;
+mod layout;
 mod lists;
 mod questions;
 mod recordings;

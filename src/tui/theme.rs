@@ -177,16 +177,22 @@ mod tests {
     use super::*;
 
     fn luminance(colour: Option<Color>) -> f64 {
-        let Some(Color::Rgb(r, g, b)) = colour else { panic!("{colour:?} is not RGB") };
+        let anstyle::RgbColor(r, g, b) = match colour {
+            Some(Color::Rgb(r, g, b)) => (r, g, b).into(),
+            Some(Color::Indexed(index)) => anstyle_lossy::xterm_to_rgb(index.into(), anstyle_lossy::palette::VGA),
+            _ => panic!("{colour:?} is the terminal's to choose"),
+        };
         let linear = |byte: u8| ((f64::from(byte) / 255.0 + 0.055) / 1.055).powf(2.4);
         0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b)
     }
 
     #[test]
     fn built_in_text_meets_the_wcag_contrast_even_when_selected() {
-        for (name, least) in [("dark", 4.5), ("light", 4.5), ("high-contrast", 7.0)] {
-            let it = Theme::load(name, Path::new("/nowhere"), Depth::True).unwrap();
-            for text in [it.base, it.muted, it.accent, it.good, it.doubt, it.bad, it.held, it.running, it.json_number] {
+        let themes = [("dark", 4.5), ("light", 4.5), ("high-contrast", 7.0)];
+        for ((name, least), depth) in themes.into_iter().flat_map(|it| [(it, Depth::True), (it, Depth::Indexed)]) {
+            let it = Theme::load(name, Path::new("/nowhere"), depth).unwrap();
+            let words = [it.base, it.title, it.muted, it.accent, it.good, it.doubt, it.bad, it.held, it.running];
+            for text in words.into_iter().chain([it.json_key, it.json_string, it.json_number, it.json_word]) {
                 for ground in [it.base, it.bar, it.selection] {
                     let (a, b) = (luminance(text.fg) + 0.05, luminance(ground.bg) + 0.05);
                     assert!(a.max(b) / a.min(b) >= least, "{name}: {text:?} on {ground:?}");

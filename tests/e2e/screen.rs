@@ -1,6 +1,7 @@
 //! The TUI on a real terminal, read back through a terminal emulator.
 
 mod acp;
+mod background;
 mod harness;
 mod login;
 mod questions;
@@ -155,7 +156,7 @@ fn a_call_from_the_catalog_loses_its_reply_and_is_verified() {
     let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().hang_up());
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
-    tui.open_charge().press("A\t40\r").sees("? in doubt").sees("0–1").sees("m mark");
+    tui.open_charge().press("A\t40\r").sees("? in doubt").sees("0–1").sees("m resolve");
     let rule = VERIFY.replace("found", "unique = true, found");
     home.configure(&format!("[peers.shop]\n{}\n[peers.shop.tools.charge]\n{rule}", server.address()));
     tui.press("v").sees("found its effect").sees("R replay").press("q").leaves();

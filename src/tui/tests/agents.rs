@@ -141,3 +141,18 @@ fn no_control_character_from_an_agent_reaches_a_cell() {
         assert!(!screen.contains(|letter| letter != '\n' && is_hazard(letter)), "{screen:?}");
     }
 }
+
+#[test]
+fn a_heading_says_what_was_found_out_about_the_card() {
+    let cases = [
+        (json!({"signature": "verified"}), "✓ signature verified"),
+        (json!({"signature": "invalid", "changed": ["skills"]}), "✗ signature invalid  ⚑ card changed"),
+        (json!({"signature": "unsigned"}), "signature  unsigned"),
+    ];
+    for (mut card, shown) in cases {
+        card["peer"] = "79429024a33d02e148e68f6294fb0400".into();
+        let mut lines = Vec::from_iter(COURIER.lines().map(str::to_owned));
+        lines.insert(2, format!(r#"{{"t":3447484,"card":{card}}}"#));
+        rig(&(lines.join("\n") + "\n")).press("3 g").shows(shown);
+    }
+}

@@ -95,7 +95,7 @@ fn the_catalog_and_the_wire_know_nothing_of_the_future() {
 fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
     let mut rig = Rig::with(SHOP);
     let actions = BINDINGS.iter().filter(|it| matches!(it.group, Group::Call | Group::Task | Group::Peers));
-    for action in actions.filter(|it| !["save", "view", "copy key"].contains(&it.name)) {
+    for action in actions.filter(|it| !["save", "view", "copy key", "copy rule"].contains(&it.name)) {
         for place in ["1 G", "1 g j", "3 j"] {
             rig.press("$ ,").press(place).app.slipped = None;
             match action.keys.first() {

@@ -10,6 +10,7 @@ use super::Hit;
 use super::catalog::health;
 use super::parts::{input, put};
 use crate::call::Point;
+use crate::session::Health;
 use crate::text::fit;
 use crate::tui::app::{App, View};
 use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};
@@ -72,7 +73,11 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         None => Span::styled("■ recording ", theme.muted),
     };
     let mut right = Line::from(mode);
-    for shelf in app.catalog.shelves.iter().filter(|shelf| shelf.health.is_some() || shelf.trouble.is_some()) {
+    let mut shelves =
+        Vec::from_iter(app.catalog.shelves.iter().filter(|it| it.health.is_some() || it.trouble.is_some()));
+    // Not all of them may fit, and one that is down is the one to know about.
+    shelves.sort_by_key(|shelf| shelf.trouble.is_none() && !matches!(shelf.health, Some(Health::Down(_))));
+    for shelf in shelves {
         let name = fit(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
         let ((glyph, _, style), name) = (health(shelf, theme), Span::raw(format!(" {name} ")));
         if right.width() + name.width() + 2 <= room {
@@ -139,7 +144,10 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
     let is_watched = app.watchable().is_some_and(|watch| app.watches.contains(&watch));
     let is_consent =
         matches!(app.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.entries.is_empty());
+    let (is_covered, is_picking) = (!app.overlays.is_empty(), matches!(app.overlays.last(), Some(Overlay::Picker(_))));
     let name = |it: &Binding| match it.command {
+        Command::Back if is_covered => "close",
+        Command::Open if is_picking => "choose",
         Command::Travel(Travel::Play) if is_playing => "pause",
         Command::Watch if is_watched => "unwatch",
         Command::Form(FormCommand::Send) if is_consent => "accept",

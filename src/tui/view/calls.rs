@@ -1,5 +1,7 @@
 //! The table of calls, in the Calls and Attention views.
 
+use std::time::Duration;
+
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
@@ -49,21 +51,24 @@ impl Columns {
             budget: 5 + gap,
             took: 5,
         };
-        let cuts: [fn(&mut Columns); 7] = [
-            |it| it.bar = 4,
-            |it| it.time = 0,
-            |it| it.took = 0,
-            |it| it.peer = it.peer.min(8),
-            |it| it.tries = 0,
-            |it| it.key = 0,
-            |it| (it.bar, it.budget) = (0, 0),
+        // Each cut is made if the name has less than this much room.
+        type Cut = (usize, fn(&mut Columns));
+        let cuts: [Cut; 8] = [
+            (30, |it| it.peer = it.peer.min(12)),
+            (30, |it| it.bar = 4),
+            (22, |it| it.time = 0),
+            (22, |it| it.took = 0),
+            (22, |it| it.peer = it.peer.min(8)),
+            (22, |it| it.tries = 0),
+            (22, |it| it.key = 0),
+            (22, |it| (it.bar, it.budget) = (0, 0)),
         ];
         let mut cuts = cuts.into_iter();
         loop {
             let fixed = [it.time, it.peer, it.key, it.state, it.runs, it.ledger, it.tries, it.bar, it.budget, it.took];
             it.call = width.saturating_sub(fixed.iter().filter(|width| **width > 0).map(|width| width + 1).sum());
-            match cuts.next().filter(|_| it.call < 22) {
-                Some(cut) => cut(&mut it),
+            match cuts.next().filter(|(least, _)| it.call < *least) {
+                Some((_, cut)) => cut(&mut it),
                 None => return it,
             }
         }
@@ -160,15 +165,24 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
     ]);
     match call.budget(now).filter(|_| it.bar > 0) {
         Some(budget) => {
-            let left = if budget.remaining.as_millis() == 0 { "spent".into() } else { duration(budget.remaining) };
+            let left = if budget.remaining.as_millis() == 0 { "spent".into() } else { brisk(budget.remaining) };
             line.extend(budget_bar(budget, it.bar, call.is_active(), theme));
             line.extend([Span::raw(" "), column(&left, it.budget, theme.muted)]);
         }
         None if it.bar > 0 => line.push_span(column("", it.bar + 1 + it.budget, Style::new())),
         None => {}
     }
-    line.push_span(column(&format!("{:>5}", call.took(now).map(duration).unwrap_or_default()), it.took, Style::new()));
+    line.push_span(column(&format!("{:>5}", call.took(now).map(brisk).unwrap_or_default()), it.took, Style::new()));
     line
+}
+
+/// A duration in five columns, so `59m` for `59m59s`.
+fn brisk(span: Duration) -> String {
+    let mut text = duration(span);
+    if text.len() > 5 {
+        text.truncate(text.find(char::is_alphabetic).map_or(5, |unit| unit + 1));
+    }
+    text
 }
 
 /// The call's place in its tree, its name, its gravest flag, and as much of its arguments as fits.

@@ -14,6 +14,7 @@ use super::parts::{column, highlight, labelled, panel, put, scrollbar, title, wr
 use crate::a2a::SEND_NAME;
 use crate::call::{Claims, Contract, Rules, Source};
 use crate::config::Layer;
+use crate::journal::Signature;
 use crate::mcp::shelf::{self, Entry};
 use crate::mcp::{Tool, key};
 use crate::schema;
@@ -35,6 +36,19 @@ pub fn health<'a>(shelf: &'a Shelf, theme: &Theme) -> (&'static str, &'a str, St
         (None, None, Some(_)) => ("○", "not connected; enter connects", theme.muted),
         (None, None, None) => ("○", "as it was recorded", theme.muted),
     }
+}
+
+/// What a heading says of an agent's card, each with the label of the fact that says more.
+fn card_marks(shelf: &Shelf, theme: &Theme) -> Vec<(&'static str, &'static str, Style)> {
+    let Some(card) = &shelf.card else { return Vec::new() };
+    let signature = match card.signature {
+        Signature::Verified => Some(("signature", "✓ signature verified", theme.good)),
+        Signature::Invalid => Some(("signature", "✗ signature invalid", theme.bad)),
+        Signature::Unchecked => Some(("signature", "? signature unchecked", theme.doubt)),
+        Signature::Unsigned => None,
+    };
+    let changed = (!card.changed.is_empty()).then_some(("changed", "⚑ card changed", theme.doubt));
+    signature.into_iter().chain(changed).collect()
 }
 
 fn terms(shelf: &Shelf, tool: &Tool) -> (Rules, Claims) {
@@ -85,7 +99,8 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let inner = panel(frame, area, theme, title(theme, "Catalog", &remark), !app.details.has_focus);
     let (width, window) = (usize::from(inner.width), catalog.cursor.window(catalog.items.len(), inner.height.into()));
     let name_of = |shelf: &Shelf, ware: Ware<'_>| {
-        format!("{} {}", if catalog.query.is_empty() { " " } else { &shelf.name }, ware.name())
+        let lead = if catalog.query.is_empty() { " ".into() } else { fit(&shelf.name, 14) };
+        format!("{lead} {}", ware.name())
     };
     let names = catalog.items[window.clone()]
         .iter()
@@ -102,8 +117,12 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
                 };
                 let name = Span::styled(format!("{} ", fit(&shelf.name, width / 2)), theme.accent.bold());
                 let stale = Span::styled(if shelf.is_stale { "(stale list) " } else { "" }, theme.doubt);
-                let words = fit(&format!("{glyph} {words}"), width.saturating_sub(name.width() + stale.width()));
-                Line::from(vec![name, stale, Span::styled(words, style)])
+                let mut line = Line::from(vec![name, stale]);
+                let marks = card_marks(shelf, theme).into_iter().map(|(_, mark, style)| (format!("  {mark}"), style));
+                for (text, style) in std::iter::once((format!("{glyph} {words}"), style)).chain(marks) {
+                    line.push_span(Span::styled(fit(&text, width.saturating_sub(line.width())), style));
+                }
+                line
             }
             (shelf, Some(ware)) => {
                 let (kind, style) = match ware {
@@ -159,8 +178,9 @@ fn about_peer<'a>(app: &App<'_>, shelf: &Shelf, width: usize) -> Vec<Line<'a>> {
     lines.extend(findings.flat_map(|text| fact("protocol", &format!("{MARK} {text}"), theme.doubt)));
     let problem = shelf.catalog.paging.problem.as_ref().map(|it| format!("its tool list {it}"));
     lines.extend(problem.iter().chain(&shelf.listing.trouble).flat_map(|text| fact("note", text, theme.doubt)));
-    let facts = shelf.stock.facts();
-    lines.extend(shelf.catalog.facts.iter().chain(&facts).flat_map(|(label, text)| fact(label, text, Style::new())));
+    let (facts, marks) = (shelf.stock.facts(), card_marks(shelf, theme));
+    let style_of = |label: &str| marks.iter().find(|mark| mark.0 == label).map_or(Style::new(), |mark| mark.2);
+    lines.extend(shelf.catalog.facts.iter().chain(&facts).flat_map(|(label, text)| fact(label, text, style_of(label))));
     let wares = shelf.catalog.tools.iter().map(Ware::Tool).chain(shelf.stock.entries.iter().map(Ware::Entry));
     lines.extend(fact("offers", &census(wares.map(|ware| (shelf, ware))), Style::new()));
     if let Some(peer) = &shelf.peer {
@@ -206,7 +226,7 @@ fn about_tool<'a>(shelf: &Shelf, tool: &Tool, width: usize, theme: &Theme) -> Ve
         lines.extend(fact("approval", "it is held until you approve it", theme.held));
     }
     if shelf.is_agent() {
-        let note = "Enter opens a message. It cannot name a skill, so the agent chooses one by what it says.";
+        let note = "enter opens a message. It cannot name a skill, so the agent chooses one by what it says.";
         lines.extend(fact("send", note, Style::new()));
         return lines;
     }

@@ -85,7 +85,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
 
 fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &Entry, names: usize, has_focus: bool) {
     let (field, options, text) = (&entry.field, &entry.choices.all, entry.input.text());
-    let name = format!("{}{}", entry.label, if field.is_required { " *" } else { "" });
+    let star = if field.is_required { " *" } else { "" };
+    let name = fit(&entry.label, names - star.len()) + star;
     let pointer = Span::styled(if has_focus { "› " } else { "  " }, theme.accent);
     put(
         frame,

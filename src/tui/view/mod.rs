@@ -4,6 +4,7 @@ mod artifacts;
 mod bars;
 mod calls;
 mod catalog;
+mod cells;
 mod document;
 mod form;
 mod overlay;
@@ -88,6 +89,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     }
     bars::footer(frame, footer, app);
     overlay::draw(frame, body, app);
+    cells::settle_widths(frame.buffer_mut());
 }
 
 fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {

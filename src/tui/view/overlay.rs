@@ -8,15 +8,16 @@ use ratatui::widgets::{Block, Clear};
 use unicode_width::UnicodeWidthStr;
 
 use super::parts::{column, highlight, input, labelled, panel, put, scrollbar, title, wrapped};
-use super::{Hit, Hits, document, form};
+use super::{Hit, Hits, cells, document, form};
 use crate::text::fit;
-use crate::tui::app::App;
+use crate::tui::app::{App, Effect};
 use crate::tui::cursor::Cursor;
 use crate::tui::keymap::{BINDINGS, Group};
 use crate::tui::overlay::{Dialog, Overlay, Picker, Report};
 use crate::tui::theme::Theme;
 
 const HELP_COLUMN: usize = 46;
+const HELP_GAP: usize = 2;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (theme, hits) = (&app.theme, &mut app.hits);
@@ -43,14 +44,15 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 pub fn popup(frame: &mut Frame<'_>, area: Rect, theme: &Theme, name: &str, size: (u16, u16)) -> (Rect, Rect) {
     let outer =
         area.centered(Constraint::Length(size.0.saturating_add(4)), Constraint::Length(size.1.saturating_add(2)));
+    cells::clear_overhang(frame.buffer_mut(), outer);
     frame.render_widget(Clear, outer);
     frame.render_widget(Block::new().style(theme.base), outer);
     (outer, panel(frame, outer, theme, title(theme, &fit(name, usize::from(outer.width) - 6), ""), true))
 }
 
 fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
-    let width =
-        area.width.saturating_sub(6).min(if dialog.answers.is_empty() || dialog.text.len() > 480 { 96 } else { 68 });
+    let is_notice = dialog.answers.iter().all(|answer| matches!(answer.effect, Effect::Copy(_)));
+    let width = area.width.saturating_sub(6).min(if is_notice || dialog.text.len() > 480 { 96 } else { 68 });
     let choice = |key: &str, label: &str, style: Style| {
         labelled(Span::styled(format!("{key:>3}  "), theme.accent.bold()), label, width.into(), style)
     };
@@ -62,7 +64,7 @@ fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
     for answer in &dialog.answers {
         lines.extend(choice(answer.keys[0], answer.label, if answer.is_dangerous { theme.bad } else { Style::new() }));
     }
-    lines.extend(choice("esc", if dialog.answers.is_empty() { "close" } else { "do nothing" }, theme.muted));
+    lines.extend(choice("esc", if is_notice { "close" } else { "do nothing" }, theme.muted));
     let (_, inner) = popup(frame, area, theme, &dialog.title, (width, lines.len() as u16));
     (0..).zip(lines).for_each(|(row, line)| put(frame, inner, row, line));
 }
@@ -118,13 +120,21 @@ fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
             .chain([Line::default()])
             .collect::<Vec<Line<'_>>>()
     };
-    let count = (usize::from(area.width - 4) / HELP_COLUMN).clamp(1, 2);
-    let columns: Vec<Vec<Line<'_>>> =
-        Group::ALL.chunks(Group::ALL.len().div_ceil(count)).map(|it| it.iter().flat_map(section).collect()).collect();
+    let count = ((usize::from(area.width - 4) + HELP_GAP) / (HELP_COLUMN + HELP_GAP)).clamp(1, 4);
+    let sections = Vec::from_iter(Group::ALL.iter().map(section));
+    let (total, mut before) = (sections.iter().map(Vec::len).sum::<usize>(), 0);
+    let mut columns = vec![Vec::new(); count];
+    for section in sections {
+        // A section is never split, and goes to the column in which its middle falls.
+        let middle = before + section.len() / 2;
+        before += section.len();
+        columns[middle * count / total].extend(section);
+    }
     let len = columns.iter().map(Vec::len).max().unwrap_or(1) - 1;
-    let (outer, inner) = popup(frame, area, theme, "Keys", ((count * HELP_COLUMN) as u16, len as u16));
+    let width = count * (HELP_COLUMN + HELP_GAP) - HELP_GAP;
+    let (outer, inner) = popup(frame, area, theme, "Keys", (width as u16, len as u16));
     let window = cursor.scrolled(len, inner.height.into());
-    for (x, lines) in (inner.x..).step_by(HELP_COLUMN).zip(columns) {
+    for (x, lines) in (inner.x..).step_by(HELP_COLUMN + HELP_GAP).zip(columns) {
         let area = Rect { x, width: HELP_COLUMN as u16, ..inner }.intersection(inner);
         (0..).zip(lines.into_iter().skip(window.start)).for_each(|(row, line)| put(frame, area, row, line));
     }

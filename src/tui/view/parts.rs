@@ -7,8 +7,12 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Padding};
+use textwrap::core::Word;
+use textwrap::{Options, WordSeparator, WordSplitter};
+use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
+use super::cells::AS_EMOJI;
 use crate::call::Budget;
 use crate::text::{cell, fit, visible, visible_lines};
 use crate::tui::input::Input;
@@ -47,8 +51,8 @@ pub fn highlight(frame: &mut Frame<'_>, inner: Rect, row: u16, theme: &Theme) {
         let area = Rect::new(inner.x - 1, inner.y + row, inner.width + 2, 1);
         frame.render_widget(Span::styled("▌", theme.accent), area);
         if theme.selection.add_modifier.contains(Modifier::REVERSED) {
-            // Reversed, each colour in the row would become a patch of background.
-            let style = Style::new().fg(Color::Reset).patch(theme.selection);
+            // Reversed, each colour or dim word in the row would become a patch of background.
+            let style = Style::new().fg(Color::Reset).not_dim().patch(theme.selection);
             frame.buffer_mut().set_style(Rect { x: inner.x, width: inner.width + 1, ..area }, style);
         } else {
             frame.buffer_mut().set_style(area, theme.selection);
@@ -89,8 +93,27 @@ pub fn fit_end(text: &str, width: usize) -> String {
 }
 
 pub fn wrapped<'a>(text: &str, width: usize, style: Style) -> Vec<Line<'a>> {
-    let text = visible_lines(&text[..text.floor_char_boundary(MAX_WRAPPED_BYTES)]);
-    textwrap::wrap(&text, width.max(8)).into_iter().map(|row| Line::styled(row.into_owned(), style)).collect()
+    // The wrapper measures one character at a time, so it would overfill a row that has such an emoji.
+    let text = visible_lines(&text[..text.floor_char_boundary(MAX_WRAPPED_BYTES)]).replace(AS_EMOJI, "");
+    // Keys, ids and options stay in one piece, to be copied.
+    let options = Options::new(width.max(8)).word_splitter(WordSplitter::NoHyphenation);
+    let rows = textwrap::wrap(&text, options.word_separator(WordSeparator::Custom(words)));
+    rows.into_iter().map(|row| Line::styled(row.into_owned(), style)).collect()
+}
+
+/// A row may end at a space, or between two wide letters, since their scripts have no spaces.
+fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    if line.is_ascii() {
+        return WordSeparator::AsciiSpace.find_words(line);
+    }
+    let letters = line.grapheme_indices(true);
+    let pairs = letters.clone().zip(letters.skip(1));
+    let ends = pairs.filter_map(|((_, before), (at, after))| {
+        let is_between_wide = before.width() > 1 && after.width() > 1 && !"、。，！？」）".contains(after);
+        (is_between_wide || (before == " " && after != " ")).then_some(at)
+    });
+    let word = |start: &mut usize, end| Some(Word::from(&line[std::mem::replace(start, end)..end]));
+    Box::new(ends.chain([line.len()]).scan(0, word))
 }
 
 /// A paragraph that hangs from a label.

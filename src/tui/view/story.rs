@@ -69,6 +69,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         lines.extend(fact("login", &page.url, theme.doubt));
         lines.extend(offer(Command::LogIn, "opens or copies that page, and takes the address that it leads to"));
     }
+    let background = &app.details.background;
+    if background.suggestion.is_some() && app.suits(Command::Verify, spot) {
+        lines.extend(offer(Command::Verify, "has no rule to look with, and offers one to copy"));
+    }
     for (action, effect) in advice(call) {
         let command = match action {
             "approve" => Command::Approve,
@@ -153,6 +157,13 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         lines.extend(beside(label("budget"), bar, &budget.describe(), Style::new()));
     }
     lines.extend(origin(session, call).into_iter().flat_map(|text| fact("from", text, Style::new())));
+    let dialect = session.fold.dialect(spot.call as usize);
+    lines.extend(dialect.into_iter().flat_map(|it| fact("speaks", &it.to_string(), Style::new())));
+    lines.extend(background.identity.iter().flat_map(|(name, text)| fact(name, text, Style::new())));
+    if background.lacks_arguments {
+        let text = "record = \"hash\" kept only the size and a hash of its content";
+        lines.extend(fact("withheld", text, Style::new()));
+    }
     if call.is_scope() {
         lines.extend(fact("call", call.id.as_str(), Style::new()));
         return lines;
@@ -162,6 +173,12 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));
     lines.extend((!answer.is_empty()).then(Line::default));
     lines.extend(answer);
+    if let Some(suggestion) = &background.suggestion {
+        let lead = format!("{} Here is one for your config, which `:copy rule` copies:", suggestion.introduction());
+        lines.push(Line::default());
+        lines.extend(fact("verify", &lead, Style::new()));
+        lines.extend(fact("", &suggestion.config, theme.json_string));
+    }
     lines
 }
 

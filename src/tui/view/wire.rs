@@ -64,7 +64,7 @@ fn record_line<'a>(app: &mut App<'_>, number: usize, row: usize, width: usize, n
         column(&local(record.wall, "%T%.3f"), 12, theme.muted),
         column(call, if names_call && width >= 90 { 16 } else { 0 }, theme.muted),
         column(record.direction.arrow(), 1, mark),
-        column(record.label.trim_start_matches("notifications/"), 15, mark),
+        column(record.label.trim_start_matches("notifications/"), if width >= 110 { 22 } else { 15 }, mark),
     ]);
     line.push_span(Span::styled(fit(&record.preview, width.saturating_sub(line.width())), body));
     line

@@ -1,0 +1,52 @@
+//! What a story says besides the verdict: an identity, a rule to verify with, and content that was withheld.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::Tui;
+use crate::support::{Home, Server, Wire, eventually, jwt};
+
+fn clipboard(tui: &Tui) -> String {
+    let written = tui.written();
+    let encoded = written.rsplit("\x1b]52;c;").next().unwrap().split(['\x1b', '\x07']).next().unwrap();
+    String::from_utf8(BASE64_STANDARD.decode(encoded).unwrap()).unwrap()
+}
+
+#[test]
+fn a_story_and_its_copy_name_the_identity_that_was_used() {
+    let server = Server::sound(Wire::Http);
+    let token = jwt(json!({"sub": "u-17", "upn": "ana@example.com", "aud": "shop", "act": {"sub": "bot\u{1b}[2J"}}));
+    let home = Home::with(&server, &format!("headers.Authorization = 'Bearer {token}'"));
+    let mut tui = Tui::start(&home, &[]);
+    tui.open_charge().press("A\t40\r").sees("✓ done").sees("identity   user: ana@example.com (u-17)");
+    tui.sees("acting     bot␛[2J").sees("audience   shop").press("y").sees("Copied");
+    assert_eq!(serde_json::from_str::<Value>(&clipboard(&tui)).unwrap()["identity"]["subject"], "u-17");
+}
+
+#[test]
+fn a_doubt_with_no_verify_rule_offers_one_to_copy() {
+    let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().hang_up());
+    let home = Home::with(&server, "");
+    let mut tui = Tui::start(&home, &[]);
+    tui.open_charge().press("A\t40\r").sees("offers one to copy").sees("these reads: lookup");
+    tui.sees("[peers.shop.tools.charge]").press("v").sees("Nothing to verify with").press("y").sees("Copied");
+    let rule = clipboard(&tui);
+    assert!(rule.starts_with("[peers.shop.tools.charge]\n") && rule.contains("verify = { tool = \"lookup\""), "{rule}");
+    tui.press("Y").sees("Copied 36 B").press(":").sees("Commands").press("copy rule\r");
+    tui.sees(&format!("Copied {} B", rule.len()));
+    assert_eq!(clipboard(&tui), rule);
+}
+
+#[test]
+fn withheld_content_is_named_as_that_and_is_typed_again_for_a_replay() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "record = 'hash'");
+    home.run("call shop charge order=A").ends("done 1");
+    let mut tui = Tui::start(&home, &[]);
+    tui.sees("charge (withheld)").sees("answer     (withheld)").sees("only the size and a hash");
+    tui.press("3").sees("lookup").press("1R").sees("type all of them again").sees("already run");
+    assert!(!tui.screen().contains("[withheld:"), "{}", tui.screen());
+    tui.press("B\r").sees("charge order=B");
+    eventually("the replay", || (server.got("charge").len() == 2).then_some(()));
+    assert_eq!(server.got("charge")[1].arguments(), &json!({"order": "B"}));
+}
