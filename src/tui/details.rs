@@ -312,10 +312,15 @@ impl App<'_> {
 
 fn work(answer: &Answer) -> Option<Work> {
     let result = answer.of_agent()?;
+    let is_withheld = marker::is_withheld(answer.json());
     let glimpse = |artifact: task::Artifact| {
         let text = Vec::from_iter(artifact.parts.iter().map(Part::describe)).join("\n");
         let is_text = artifact.parts.iter().all(|part| matches!(part.content, Content::Text(_)));
-        let extent = if is_text { size(text.len() as u64) } else { plural(artifact.parts.len(), "part") };
+        let extent = match is_text {
+            _ if is_withheld => WITHHELD.into(),
+            true => size(text.len() as u64),
+            false => plural(artifact.parts.len(), "part"),
+        };
         let tail = text[text.ceil_char_boundary(text.len().saturating_sub(MAX_TAIL_BYTES))..].to_owned();
         Glimpse { name: artifact.name, extent, tail }
     };

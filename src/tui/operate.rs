@@ -112,6 +112,9 @@ impl App<'_> {
         if self.view != View::Agent && steer::steps(command).is_none() {
             self.list_mut().stop_following();
         }
+        if command == Command::Replay && self.must_be_retyped(spot) {
+            return self.edit(spot);
+        }
         // These can act without a question that names the call. A key that is held down keeps being refused.
         let is_immediate = matches!(command, Command::Approve | Command::Cancel | Command::Retry | Command::Replay)
             || steer::steps(command).is_some();
@@ -154,7 +157,6 @@ impl App<'_> {
             }
             Command::Retry => self.retry(spot),
             Command::Resolve => self.resolve(spot),
-            Command::Replay if self.must_be_retyped(spot) => self.edit(spot),
             Command::Replay => self.replay(spot),
             Command::Edit if self.get(spot).1.paused() == Some(Point::Result) => self.edit_result(spot),
             Command::Edit => self.edit(spot),

@@ -37,7 +37,7 @@ struct Columns {
 impl Columns {
     /// Drops what matters least until the call's name has room.
     fn fitting(width: usize, peer: usize, state: usize, has_ledger: bool) -> Columns {
-        let (ledger, gap) = (if has_ledger { 6 } else { 0 }, usize::from(width >= 100));
+        let gap = usize::from(width >= 100);
         let mut it = Columns {
             time: 8 + gap,
             peer: peer + gap,
@@ -45,7 +45,7 @@ impl Columns {
             key: 8 + gap,
             state: state + gap,
             runs: 4 + gap,
-            ledger,
+            ledger: if has_ledger { 6 + gap } else { 0 },
             tries: 5 + gap,
             bar: 8,
             budget: 5 + gap,

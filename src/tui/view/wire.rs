@@ -14,6 +14,9 @@ use crate::text::fit;
 use crate::tui::app::App;
 use crate::tui::details::Pane;
 
+/// How the label of a frame begins if that is bad news.
+const FAILURES: [&str; 5] = ["error", "noise", "unterminated", "HTTP 4", "HTTP 5"];
+
 pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (len, id) = (app.wire.len(), app.wire_session().map_or("", |session| session.id()));
     let narrowed =
@@ -51,9 +54,7 @@ fn record_line<'a>(app: &mut App<'_>, number: usize, row: usize, width: usize, n
         return Line::styled("This record can no longer be read.", theme.bad);
     };
     let (mark, body) = match record.direction {
-        Direction::In if ["error", "noise", "unterminated"].contains(&record.label.as_str()) => {
-            (theme.bad, Style::new())
-        }
+        Direction::In if FAILURES.iter().any(|start| record.label.starts_with(start)) => (theme.bad, Style::new()),
         Direction::Out => (theme.accent, Style::new()),
         Direction::In => (theme.good, Style::new()),
         Direction::Stderr => (theme.doubt, theme.doubt),
