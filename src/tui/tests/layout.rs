@@ -14,7 +14,8 @@ fn no_cell_has_a_width_that_terminals_disagree_on() {
     for keys in ["4", "1 g j", "r", "esc tab"] {
         assert!(!rig.press(keys).screen().contains('\u{fe0f}'), "{}", rig.screen());
     }
-    rig.shows("\"⚠ A\"");
+    let cells = &rig.shows("\"⚠ A\"").terminal.backend().buffer().content;
+    assert!(cells.windows(2).all(|pair| pair[0].symbol() != "⚠" || pair[0].bg == pair[1].bg));
 }
 
 #[test]

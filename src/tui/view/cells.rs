@@ -10,12 +10,14 @@ pub const AS_EMOJI: char = '\u{fe0f}';
 /// Terminals disagree on whether [`AS_EMOJI`] widens its letter. Without it, all of them draw that
 /// letter in one cell, and the blank that was laid out beside it in the next.
 pub fn settle_widths(buffer: &mut Buffer) {
-    for cell in buffer.content.iter_mut().filter(|cell| cell.symbol().ends_with(AS_EMOJI)) {
+    for at in 1..buffer.content.len() {
+        let cell = &mut buffer.content[at - 1];
         // In a joined emoji, the first letter has already decided the width.
-        if !cell.symbol().contains('\u{200d}') {
-            let letter = cell.symbol().replace(AS_EMOJI, "");
-            cell.set_symbol(&letter);
-        }
+        let Some(letter) = cell.symbol().strip_suffix(AS_EMOJI).filter(|it| !it.contains('\u{200d}')) else { continue };
+        let (letter, style) = (letter.to_owned(), cell.style());
+        cell.set_symbol(&letter);
+        // The blank was to be hidden, so it has no background yet.
+        buffer.content[at].set_style(style);
     }
 }
 
