@@ -32,6 +32,11 @@ impl Subject {
     pub fn title(&self) -> &str {
         if self.name.is_empty() { &self.method } else { &self.name }
     }
+
+    /// Whether it reads a resource or gets a prompt.
+    pub fn is_fetch(&self) -> bool {
+        matches!(&*self.method, "resources/read" | "prompts/get")
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -240,7 +245,12 @@ impl Call {
     }
 
     pub fn contract(&self) -> (Contract, Source) {
-        self.rules.contract(self.claims)
+        match self.rules.contract(self.claims) {
+            (Contract::Read, Source::Declared) if !self.subject.is_work || self.subject.is_fetch() => {
+                (Contract::Read, Source::Protocol)
+            }
+            contract => contract,
+        }
     }
 
     pub fn is_write(&self) -> bool {

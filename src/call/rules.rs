@@ -136,6 +136,8 @@ pub enum Source {
     Trusted,
     /// The peer's word, which allows nothing.
     Claimed,
+    /// The protocol defines the request as a read, as it does a list or a prompt.
+    Protocol,
     /// Nobody said anything.
     Default,
 }

@@ -48,7 +48,12 @@ impl Call {
     fn why_by_task(&self, task: &Task, state: State) -> Option<String> {
         let (runs, id) = (self.runs(), &task.id);
         let is_named = self.tasks().iter().any(|task| task.attempt.is_some());
-        let lost = if is_named { "Task" } else { "No answer named its task, but the peer lists one for its key; task" };
+        let is_listed = || self.sightings().iter().any(|it| matches!(it.reading, Reading::Found { .. }));
+        let lost = match is_named {
+            true => "Task",
+            false if is_listed() => "No answer named its task, but the peer lists one for its key; task",
+            false => "No answer named its task, but the peer has since told of one for its key; task",
+        };
         let fate = match task.phase {
             _ if state == State::Held => return None,
             phase if state == State::Running && phase.is_terminal() && self.awaited().is_some() => return None,
@@ -236,7 +241,7 @@ impl Call {
         if self.is_scope() {
             return "none, since it sends nothing itself.".into();
         }
-        self.rules.terms(self.claims)
+        self.rules.terms_of(self.contract())
     }
 }
 
@@ -294,11 +299,15 @@ impl Budget {
 impl Rules {
     /// The contract of a tool that makes these claims, where it comes from, and what it allows.
     pub fn terms(&self, claims: Claims) -> String {
-        let (contract, source) = self.contract(claims);
+        self.terms_of(self.contract(claims))
+    }
+
+    fn terms_of(&self, (contract, source): (Contract, Source)) -> String {
         let origin = match source {
             Source::Declared => "declared",
             Source::Trusted => "the peer's claim, trusted",
             Source::Claimed => "only the peer's claim",
+            Source::Protocol => "by the protocol",
             Source::Default => "nothing declared",
         };
         let allows = match (contract, source, self.retention) {

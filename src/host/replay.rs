@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::actions::{Request, as_called, peer_of};
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use super::{Action, Desk, Error, Input, NewCall, arguments, control};
+use super::{Action, Desk, Error, Fetch, Input, NewCall, arguments, control};
 use crate::a2a;
 use crate::call::{Approval, Approve, Call, CallId, Key};
 use crate::config::{Layer, Peer, Secrets};
@@ -24,9 +24,12 @@ impl Desk {
         approval: Approval,
     ) -> Result<Handle, Error> {
         let session = Session::load(&handle.path)?.recalling();
-        let call = session.call(handle.call).filter(|call| is_replayable(call)).ok_or_else(|| {
-            Error::Refused(format!("call {} is not a tool call or a send, and only those can be replayed", handle.call))
-        })?;
+        let call = session.call(handle.call).filter(|call| is_replayable(call) || call.subject.is_fetch()).ok_or_else(
+            || {
+                let kinds = "a tool call, a resource read, a prompt or a send";
+                Error::Refused(format!("call {} is not {kinds}, and only those can be replayed", handle.call))
+            },
+        )?;
         let own = self.store.own(&handle.path);
         if let Some(path) = own.clone().filter(|_| session.is_live && session.fold.is_tap && against.is_none()) {
             // It is asked only once, because a request whose reply is lost may have been carried out.
@@ -41,6 +44,9 @@ impl Desk {
         // Masks are filled in only for the peer that the credentials came from, and only in our own words.
         let secrets = (own.is_some() && against.is_none()).then(|| peer.address()).transpose()?.map(|it| it.secrets);
         let (arguments, overrides) = prepare(&session, call, edit, &peer, secrets.as_ref())?;
+        if call.subject.is_fetch() {
+            return self.fetch(peer, fetch(call, arguments)?, Layer::default(), approval);
+        }
         let new = NewCall::new(peer, &call.subject.name, Input::Json(arguments), approval);
         Ok(self.call(NewCall { overrides, ..new }).await?.handle)
     }
@@ -53,6 +59,9 @@ impl Owner {
         let (connection, secrets) = (tap.connection()?, self.recorder.tape.secrets().clone());
         let peer = as_called(connection.peer.borrow().clone(), call);
         let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Some(&secrets))?;
+        if call.subject.is_fetch() {
+            return Ok(Job::begin(&connection, fetch(call, arguments)?.plan(&peer, Layer::default(), approval)?)?.id);
+        }
         let (rules, arguments) = (peer.rules(&call.subject.name, &overrides), Value::Object(arguments));
         arguments::check(&arguments).map_err(Error::Refused)?;
         let key = Some(uuid::Uuid::new_v4().into());
@@ -63,6 +72,15 @@ impl Owner {
 
 pub fn is_replayable(call: &Call) -> bool {
     [mcp::CALL_TOOL, a2a::SEND].contains(&&*call.subject.method)
+}
+
+/// What a resource read or a prompt asks for with these arguments.
+fn fetch(call: &Call, arguments: Object) -> Result<Fetch, Error> {
+    match (&*call.subject.method, arguments.get("uri").and_then(Value::as_str)) {
+        (mcp::GET_PROMPT, _) => Ok(Fetch::Prompt(call.subject.name.to_string(), arguments)),
+        (_, Some(uri)) => Ok(Fetch::Resource(uri.into())),
+        (_, None) => Err(Error::Refused(format!("call {} reads a resource, so its arguments need a `uri`", call.id))),
+    }
 }
 
 /// The arguments without the old key, and the rule that makes a write that may have run ask first.

@@ -28,6 +28,18 @@ pub enum Fetch {
     Prompt(String, Object),
 }
 
+impl Fetch {
+    pub(super) fn plan(self, peer: &Peer, overrides: Layer, approval: Approval) -> Result<Plan, Error> {
+        let rules = peer.setup_rules(&overrides);
+        let plan = match self {
+            Fetch::Resource(uri) => Plan::read(mcp::READ, &uri, json!({"uri": uri}), rules),
+            Fetch::Prompt(name, arguments) => Plan::read(mcp::GET_PROMPT, &name, arguments.into(), rules),
+        };
+        super::arguments::check(&plan.arguments).map_err(Error::Refused)?;
+        Ok(Plan { overrides, approval, ..plan })
+    }
+}
+
 /// Dropping it ends the subscription.
 pub struct Subscription {
     connection: Rc<Connection>,
@@ -68,14 +80,9 @@ impl Desk {
     /// Begins to read a resource or to get a prompt. Either is a read, and a call like any other.
     pub fn fetch(&self, peer: Peer, fetch: Fetch, mut overrides: Layer, approval: Approval) -> Result<Handle, Error> {
         overrides.is_attended |= self.is_attended.get();
-        let rules = peer.setup_rules(&overrides);
-        let plan = match fetch {
-            Fetch::Resource(uri) => Plan::read(mcp::READ, &uri, json!({"uri": uri}), rules),
-            Fetch::Prompt(name, arguments) => Plan::read(mcp::GET_PROMPT, &name, arguments.into(), rules),
-        };
-        super::arguments::check(&plan.arguments).map_err(Error::Refused)?;
+        let plan = fetch.plan(&peer, overrides, approval)?;
         let connection = self.mcp_connection(&peer)?;
-        let job = Job::begin(&connection, Plan { overrides, approval, ..plan })?;
+        let job = Job::begin(&connection, plan)?;
         Ok(Handle { path: connection.recorder.session().path().to_owned(), call: job.id })
     }
 

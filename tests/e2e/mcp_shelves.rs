@@ -119,3 +119,22 @@ fn a_lost_read_is_retried_and_can_be_retried_again_later() {
     let id = home.run("read shop note://a --attempts 2").ends("in_doubt 0-2").id();
     home.run(&format!("retry {id}")).ends("done 1-3");
 }
+
+#[test]
+fn a_read_and_a_prompt_are_reads_by_the_protocol_and_can_be_replayed() {
+    let server = library(Wire::Http, Era::Legacy);
+    let home = Home::with(&server, "approve = 'writes'");
+    let read = home.run("read shop note://a").ends("done 1");
+    assert_eq!(read.call()["contract_source"], "protocol");
+    home.plain(&format!("show {}", read.id())).says("read (by the protocol)");
+    assert_ne!(home.run(&format!("replay {}", read.id())).ends("done 1").says("read 2").id(), read.id());
+    let edited = home.run(&format!(r#"replay {} --args '{{"uri": "scan://x"}}'"#, read.id())).ends("done 1");
+    assert_eq!(edited.call()["name"], "scan://x");
+    home.run(&format!("replay {} --args {{}}", read.id())).exits(2).says("need a `uri`");
+
+    let prompt = home.run("prompt shop review file=7").ends("done 1").id();
+    home.run(&format!("replay {prompt}")).ends("done 1");
+    home.run(&format!(r#"replay {prompt} --args '{{"file": "8"}}'"#)).ends("done 1");
+    let files = Vec::from_iter(server.got("review").iter().map(|it| it.json["params"]["arguments"]["file"].clone()));
+    assert_eq!(files, ["7", "7", "8"]);
+}
