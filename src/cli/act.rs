@@ -7,7 +7,7 @@ use std::pin::Pin;
 use anyhow::{Context as _, Result, anyhow, bail};
 
 use super::args::{CallArgs, LimitArgs, Target};
-use super::follow::{Watched, watch};
+use super::follow::{Watched, waiting_for, watch};
 use super::{Context, Exit, agent, cancel, output, story};
 use crate::call::{Approval, Goal, Purpose, Reading, State, Stop};
 use crate::host::{self, Action, Input, Limits, NewCall};
@@ -71,8 +71,9 @@ pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Hand
     let approval = new.approval;
     // Until its key has been looked up, this may be a call that ran long ago.
     let may_be_known = new.may_have_key();
+    let peer = new.peer.name.clone();
     let started = tokio::select! {
-        started = context.desk.call(new) => started?,
+        started = waiting_for(&peer, context.desk.call(new)) => started?,
         () = &mut interruption => return Ok((if may_be_known { Exit::InDoubt } else { Exit::NotRun }, None)),
     };
     if started.was_known && !context.out.is_json {
@@ -103,7 +104,9 @@ pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, lim
     let told =
         context.desk.act(&handle, before, Action::Order { goal, approval, limits, against: target.against }).await?;
     if !told.is_empty() && !was_asking {
-        output::note(&told);
+        // The story of a doubt goes on to suggest a rule, which is all that follows the first line here.
+        let is_retold = !context.out.is_json && context.desk.read(&handle, |_, call| call.state() == State::InDoubt)?;
+        output::note(told.split_once('\n').filter(|_| is_retold).map_or(&told, |(first, _)| first));
     }
     let watched = watch(context, &handle, approval, interruption).await?;
     let call = watched.session.call(handle.call).context("the call is no longer in its recording")?;
@@ -138,7 +141,7 @@ async fn conclude(context: &Context, Watched { session, shown }: &Watched, handl
             "the verify rule's baseline {outcome}\nWithout one, or `unique = true`, it cannot prove that a call ran."
         ));
     }
-    story::outcome(&context.out, session, call, shown)?;
+    story::outcome(context, session, call, shown)?;
     context.out.flush().unwrap_or_else(|error| output::warn(&error.to_string()));
     // Meanwhile another process may have asked something of our session.
     tokio::select! {

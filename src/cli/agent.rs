@@ -27,21 +27,21 @@ pub struct SendArgs {
     /// Answer this task if it asks for something, or continue it with a new one if it has ended
     #[arg(long, value_name = "ID")]
     task: Option<String>,
-    /// Send it in this conversation, and not in a new one
+    /// Send it in this context, and not in a new one
     #[arg(long, value_name = "ID", conflicts_with = "task")]
     context: Option<String>,
-    /// Which of an ACP server's agents to send it to, if it has several
+    /// The agent of an ACP server to send it to, if there are several
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
-    /// Add a data part: any JSON, or @file
+    /// Add a data part: any JSON, or @file. Repeat it for several
     #[arg(long, value_name = "JSON")]
     data: Vec<String>,
-    /// Add a file, by its path or its URL
+    /// Add a file, by its path or its URL. Repeat it for several
     #[arg(long, value_name = "FILE")]
     file: Vec<String>,
     #[command(flatten)]
     files: FileArgs,
-    /// The execution key. A key that has been used returns its call's outcome, and is not sent twice
+    /// The execution key. One that has been used gives its call's outcome, and nothing is sent twice
     #[arg(long)]
     key: Option<Key>,
     /// Approve it, if it needs approval
@@ -90,7 +90,7 @@ pub fn hint(call: &Call) -> Option<&'static str> {
 pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     let (peer, out) = (agent(context, name)?, &context.out);
     let terms = tokio::select! {
-        terms = context.desk.card(peer.clone(), false) => terms?,
+        terms = super::follow::waiting_for(&peer.name, context.desk.card(peer.clone(), false)) => terms?,
         () = host::interruption() => return Ok(Exit::NotRun),
     };
     let card: &Card = terms.card.as_ref().context("it has no card")?;

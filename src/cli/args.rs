@@ -37,6 +37,18 @@ Examples:
 A command that makes or settles a call exits with its state:
   0 done   1 failed or canceled   2 bad usage or config   3 in doubt   4 not run   5 needs input";
 
+const CALLS_HELP: &str = "\
+A filter is words that must all hold. `a,b` means either, and `-` negates a word:
+  state:in_doubt  flag:orphan                             a state, or a flag
+  peer:shop  name:charge*  method:tools/*  contract:read  a glob
+  id:k3f  key:nightly  session:20261225                   a prefix
+  took:>2s  tries:>=2                                     a comparison
+  A-17  \"card declined\"                                   text in the call or its answer
+
+Examples:
+  indoubt calls --filter 'state:in_doubt peer:shop'
+  indoubt calls run.jsonl --filter 'name:charge* took:>2s -flag:repeat'";
+
 /// Tells you what is known about every tool call, and never sends a write twice by accident.
 #[derive(Parser)]
 #[command(version, after_help = AFTER_HELP, max_term_width = 100)]
@@ -77,6 +89,7 @@ pub enum Command {
     /// Open recordings in the TUI, or pick one of your sessions
     #[command(after_help = "Example:\n  indoubt open recordings/demo.jsonl")]
     Open {
+        /// Recordings, other tools' traces, or unique prefixes of sessions' ids
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
     },
@@ -99,7 +112,7 @@ pub enum Command {
     Tools {
         /// A configured name, an http(s) URL, or - with a command after --
         peer: String,
-        /// The server to start, for the peer -
+        /// The stdio server to start, when PEER is -
         #[arg(last = true)]
         command: Vec<String>,
     },
@@ -163,7 +176,7 @@ pub enum Command {
     /// Switch the faults that a live tap injects, or list them
     #[command(after_help = FAULT_EXAMPLES)]
     Fault(FaultArgs),
-    /// Test whether a tool keeps the contract that it claims. This sends real writes
+    /// Test with real writes whether a tool keeps the contract that it claims
     #[command(after_help = probe::EXAMPLES)]
     Probe(ProbeArgs),
     /// Run a playbook's steps, and compensate them in reverse if one fails
@@ -182,13 +195,13 @@ pub enum Command {
     /// Let a model work with your peers' tools, under the guard's rules
     #[command(after_help = converse::EXAMPLES)]
     Agent(AgentArgs),
-    /// Set, list or clear the breakpoints of a running playbook, agent or guarded tap
+    /// Set, list or clear the breakpoints of a running playbook, model loop or guard
     #[command(
         after_help = "Examples:\n  indoubt break name:charge\n  indoubt break 'peer:shop state:failed' --result\n  \
         indoubt break --clear --session shop"
     )]
     Break(BreakArgs),
-    /// Stop a running playbook, agent or guarded tap at its next call or result
+    /// Stop a running playbook, model loop or guard at its next call or result
     #[command(after_help = "Example:\n  indoubt pause")]
     Pause(Live),
     /// Let a paused call go, and stop at the next call or result
@@ -201,12 +214,12 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt sessions --json | jq -r .path")]
     Sessions,
     /// List the calls in some recordings or in all your sessions, oldest first
-    #[command(after_help = "Examples:\n  indoubt calls --filter 'state:in_doubt peer:shop'\n  \
-        indoubt calls run.jsonl --filter 'name:charge* took:>2s -flag:repeat'")]
+    #[command(after_help = CALLS_HELP)]
     Calls {
+        /// Recordings, other tools' traces, or unique prefixes of sessions' ids. Without any, all your sessions
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
-        /// Words that must all hold: state: peer: name: flag: took: tries: or free text
+        /// Take only the calls that match this filter, such as 'state:in_doubt peer:shop'
         #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
         filter: Option<Filter>,
         /// Add handshakes and lists
@@ -216,21 +229,22 @@ pub enum Command {
     /// Sum up calls for each peer and tool: outcomes, retries, latency and budget used
     #[command(after_help = "Example:\n  indoubt stats run.jsonl --filter 'peer:shop'")]
     Stats {
+        /// Recordings, other tools' traces, or unique prefixes of sessions' ids. Without any, all your sessions
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
-        /// Count only the calls that match, as for `calls`
+        /// Take only the calls that match this filter, such as 'state:in_doubt peer:shop'
         #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
         filter: Option<Filter>,
     },
-    /// Tell one call's story
+    /// Show one call's story: its attempts, its verdict and what to do next
     #[command(after_help = "Example:\n  indoubt show k3f9")]
     Show {
         #[command(flatten)]
-        target: Target,
-        /// Look for the call in this recording, and not in your sessions
+        target: Recorded,
+        /// Look for the call only in this recording, trace or session
         #[arg(long = "in", value_name = "FILE")]
         file: Option<PathBuf>,
-        /// Add its frames
+        /// Add its frames, as they were on the wire
         #[arg(long)]
         wire: bool,
     },
@@ -271,7 +285,7 @@ pub enum Command {
         after_help = "Examples:\n  indoubt serve run.jsonl\n  indoubt serve run.jsonl --peer courier --listen 7701"
     )]
     Serve(ServeArgs),
-    /// Wait again for a call's task, finding it first if need be, and send nothing
+    /// Wait again for a call's task, and do not send the call again
     #[command(after_help = "Example:\n  indoubt attach k3f9")]
     Attach {
         #[command(flatten)]
@@ -286,10 +300,10 @@ pub enum Command {
     Save {
         /// A call's id, or a unique prefix of its id or key
         call: String,
-        /// The directory. No file in it is overwritten
+        /// Save them in this directory. No file there is overwritten
         #[arg(long, value_name = "DIR", default_value = ".")]
         to: PathBuf,
-        /// Open them with your desktop's programs
+        /// Open those files with your desktop's programs
         #[arg(long)]
         open: bool,
     },
@@ -298,51 +312,56 @@ pub enum Command {
         after_help = "Examples:\n  indoubt cancel k3f9\n  indoubt cancel k3f9 --tree\n  indoubt cancel --orphans"
     )]
     Cancel(CancelArgs),
-    /// Let a held call go
+    /// Approve a held call, which sends it
     #[command(after_help = "Example:\n  indoubt approve k3f9 --args '{\"order\": \"A-09\", \"amount\": 5}'")]
     Approve {
         #[command(flatten)]
-        target: Target,
-        /// Send these arguments instead: a JSON object, @file or -
+        target: Recorded,
+        /// Send these arguments instead: a JSON object, @file, or - for stdin
         #[arg(long, value_name = "JSON")]
         args: Option<String>,
         /// Approve every other call of its tool too, for the rest of its session
         #[arg(long, conflicts_with = "args")]
         always: bool,
     },
-    /// Refuse a held call
+    /// Deny a held call, which is then never sent
     #[command(after_help = "Example:\n  indoubt deny k3f9 --reason 'wrong customer'")]
     Deny {
         #[command(flatten)]
-        target: Target,
-        /// Why. A guarded agent is told
+        target: Recorded,
+        /// Give this reason, which a guard passes on to its agent
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
-    /// Settle a doubt on your own word
+    /// Settle a doubt on your own word that the call ran, or did not
     #[command(after_help = "Example:\n  indoubt resolve k3f9 --not-run")]
     Resolve {
         #[command(flatten)]
-        target: Target,
-        /// You have checked, and it ran
+        target: Recorded,
+        /// You have checked that it ran
         #[arg(long, required_unless_present = "not_run")]
         ran: bool,
         /// You have checked that it did not run, and no longer can
         #[arg(long, conflicts_with = "ran")]
         not_run: bool,
     },
-    /// For CI: exit 1 if a recording has a duplicate, a write in doubt or an orphan
+    /// Fail if a recording has a duplicate, a write in doubt or an orphan, as a gate for CI
     #[command(after_help = "Examples:\n  indoubt check run.jsonl\n  \
         indoubt check run.jsonl --fail-on duplicate,maybe_duplicate,failed --junit report.xml")]
     Check(CheckArgs),
     /// Write a recording as an OTLP trace, a HAR file, a Markdown report or JSON Lines
-    #[command(after_help = "Examples:\n  indoubt export run.jsonl --format otlp --output trace.json\n  \
+    #[command(after_help = "Formats:\n  \
+        otlp      An OpenTelemetry trace, which indoubt reads back with the same verdicts\n  \
+        har       An HTTP archive, with an entry for each attempt\n  \
+        markdown  An incident report\n  \
+        jsonl     One call on each line, as `calls --json` prints it\n\n\
+        Examples:\n  indoubt export run.jsonl --format otlp --output trace.json\n  \
         indoubt export 20261225-1042 --format markdown --filter peer:shop --mask email")]
     Export(ExportArgs),
-    /// Remove old sessions that have nothing left to settle, and keep their keys as done-markers
+    /// Remove old sessions that have nothing left to settle, and keep their keys
     #[command(after_help = "Examples:\n  indoubt prune --dry-run\n  indoubt prune --older-than 7d")]
     Prune(PruneArgs),
-    /// Test your config, your storage and your peers. It calls no tool
+    /// Test your config, your storage and your peers, and call no tool
     #[command(after_help = "Examples:\n  indoubt doctor\n  indoubt doctor shop --json")]
     Doctor {
         /// Test only these peers
@@ -353,7 +372,10 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  indoubt completions zsh | sudo tee /usr/local/share/zsh/site-functions/_indoubt"
     )]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that they are for
+        shell: clap_complete::Shell,
+    },
     /// Print the man page
     #[command(after_help = "Examples:\n  indoubt man | man -l -\n  indoubt man --to ~/.local/share/man/man1")]
     Man {
@@ -372,9 +394,9 @@ pub struct CallArgs {
     pub peer: String,
     /// The tool's name, as `indoubt tools` lists it
     pub tool: String,
-    /// A JSON object, @file, - for stdin, or pairs: name=value (typed by the schema) and name:=JSON
+    /// Its arguments: a JSON object, @file, - for stdin, or pairs of name=value (typed by the schema) and name:=JSON
     pub args: Vec<String>,
-    /// The execution key. A key that has been used returns its call's outcome, and is not sent twice
+    /// The execution key. One that has been used gives its call's outcome, and nothing is sent twice
     #[arg(long)]
     pub key: Option<Key>,
     /// Approve it, if it needs approval
@@ -382,7 +404,7 @@ pub struct CallArgs {
     pub yes: bool,
     #[command(flatten)]
     pub limits: LimitArgs,
-    /// The server to start, for the peer -
+    /// The stdio server to start, when PEER is -
     #[arg(last = true)]
     pub command: Vec<String>,
     #[command(flatten)]
@@ -398,6 +420,15 @@ pub struct Target {
     /// Use this peer, where the call's own cannot be reached again
     #[arg(long, value_name = "PEER")]
     pub against: Option<String>,
+}
+
+// The call of a command that reaches no peer. It takes `--against` as every command on a call does, to no effect.
+#[derive(Args)]
+pub struct Recorded {
+    /// A call's id, or a unique prefix of its id or key
+    pub call: String,
+    #[arg(long = "against", value_name = "PEER", hide = true)]
+    _against: Option<String>,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -421,9 +452,30 @@ impl From<LimitArgs> for Limits {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use clap::{CommandFactory, Parser};
 
     use super::Cli;
+
+    #[test]
+    fn every_argument_has_help_and_a_flag_names_its_value_alike_everywhere() {
+        let (mut cli, mut value_names) = (Cli::command(), HashMap::new());
+        cli.build();
+        for command in cli.get_subcommands() {
+            for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+                let place = format!("{} of {}", argument.get_id(), command.get_name());
+                assert!(argument.get_help().is_some(), "{place} has no help");
+                // `--to` is a directory to save in, and also where a tap leads.
+                if let Some(flag) = argument.get_long().filter(|it| *it != "to" && argument.get_action().takes_values())
+                {
+                    let names = argument.get_value_names();
+                    assert_eq!(*value_names.entry(flag).or_insert(names), names, "{place}");
+                }
+            }
+        }
+        assert!(value_names.contains_key("budget"));
+    }
 
     #[test]
     fn every_command_has_an_example_and_every_example_parses() {

@@ -24,7 +24,7 @@ pub struct CancelArgs {
     /// Cancel what still runs in the calls under it too
     #[arg(long, requires = "call")]
     tree: bool,
-    /// Cancel only this one of its tasks, by a prefix of its id
+    /// Cancel only this one of its tasks, by a unique prefix of its id
     #[arg(long, value_name = "ID", requires = "call", conflicts_with = "tree")]
     task: Option<String>,
     /// Use this peer, where the call's own cannot be reached again

@@ -18,7 +18,7 @@ use crate::text::{plural, visible};
 
 #[derive(Args)]
 pub struct CheckArgs {
-    /// Recordings, or other tools' traces
+    /// Recordings, other tools' traces, or unique prefixes of sessions' ids
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// What to fail on: any flag, any state but done, damage or protocol
@@ -43,6 +43,7 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
     if is_xml && out.is_json {
         bail!("--json and `--junit -` both want stdout; give --junit a file");
     }
+    let files: Vec<PathBuf> = files.iter().map(|file| context.locate(file)).collect::<Result<_>>()?;
     // A slip in a command line must not cost a recording.
     let identity = |path: &PathBuf| platform::FileId::of(path);
     let is_input =

@@ -15,11 +15,11 @@ use crate::text::visible;
 
 #[derive(Args)]
 pub struct WrapArgs {
-    /// Guard the writes, and do not only watch. Without this, a guard goes back to a plain tap
+    /// Guard the writes, so that a retry does not run one twice. Without this, a guard goes back to a plain tap
     #[arg(long)]
     guard: bool,
-    /// Hold these calls for your approval
-    #[arg(long, value_name = "WHEN", requires = "guard", value_parser = ["never", "destructive", "writes", "always"])]
+    /// Hold these calls for your approval: never, destructive, writes or always
+    #[arg(long, value_name = "WHEN", requires = "guard", hide_possible_values = true, value_parser = ["never", "destructive", "writes", "always"])]
     approve: Option<String>,
     #[command(flatten)]
     edit: EditArgs,
@@ -31,10 +31,10 @@ pub struct EditArgs {
     /// gemini, codex, zed, cline or opencode
     #[arg(value_name = "CLIENT-CONFIG")]
     client: PathBuf,
-    /// Change only this server; repeat it for several
+    /// Change only this server. Repeat it for several
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
-    /// Show the change, and write nothing
+    /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -190,8 +190,9 @@ fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool) {
     let client = plan.changes.first().map(|change| change.entry.client).filter(|client| *client != Client::Unknown);
     out.line(visible(&match backup {
         Some(backup) => format!(
-            "Restart {} to apply this. The old file is {}",
+            "Restart {} to apply this{}. The old file is {}",
             client.map_or("its client", Client::name),
+            if is_wrapping { ", and run `indoubt` to watch its calls" } else { "" },
             short(backup)
         ),
         None if plan.is_change() => "Nothing was written, as this is a dry run.".into(),

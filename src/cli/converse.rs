@@ -32,7 +32,7 @@ pub struct AgentArgs {
     /// What the model is to do, or - for stdin
     #[arg(required_unless_present = "fork")]
     prompt: Option<String>,
-    /// Offer only this peer's tools, and not those of all your peers. It can be given again
+    /// Offer only this peer's tools, and not those of all your peers. Repeat it for several
     #[arg(long = "peer", value_name = "PEER")]
     peers: Vec<String>,
     /// Approve every call that needs approval
@@ -44,7 +44,7 @@ pub struct AgentArgs {
     /// Ask for this turn of it anew. Without this, all its turns are kept
     #[arg(long, value_name = "N", requires = "fork")]
     turn: Option<usize>,
-    /// The time for all turns and calls
+    /// The time for all its turns and calls, such as 10m
     #[arg(long, value_name = "D", value_parser = parse_duration, help_heading = "Limits")]
     budget: Option<Duration>,
     /// The most replies of the model

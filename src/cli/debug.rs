@@ -38,7 +38,7 @@ fn filter(text: &str) -> Result<String, String> {
 
 #[derive(Args)]
 pub struct Live {
-    /// The session, by a prefix of its id or by a peer's name, where several are live
+    /// The live session, if there are several: its peer's name, or a unique prefix of its id
     #[arg(long, value_name = "SESSION")]
     session: Option<String>,
 }
@@ -60,12 +60,12 @@ pub struct BreakArgs {
 
 #[derive(Args)]
 pub struct ResumeArgs {
-    /// A paused call. It can be left out where only one session is being debugged
+    /// A paused call's id, or a unique prefix of its id or key. Without one, `step` takes the first and `continue` all
     call: Option<String>,
-    /// Send these arguments instead: a JSON object, @file or -
+    /// Send these arguments instead: a JSON object, @file, or - for stdin
     #[arg(long, value_name = "JSON")]
     args: Option<String>,
-    /// Pass this on in place of its result: JSON or any text, @file or -
+    /// Pass this on in place of its result: JSON or any text, @file, or - for stdin
     #[arg(long, value_name = "TEXT", conflicts_with = "args")]
     result: Option<String>,
     #[command(flatten)]
@@ -154,7 +154,7 @@ impl Live {
         }
         match fitting.len() {
             1 => Ok(fitting.remove(0)),
-            0 => bail!("no such playbook, agent or guarded tap is running; `indoubt sessions` shows which are live"),
+            0 => bail!("no such playbook, model or guard is running; `indoubt sessions` shows which are live"),
             _ => {
                 let ids: Vec<&str> = fitting.iter().map(Session::id).collect();
                 bail!("several sessions fit ({}); choose one with --session", ids.join(", "))

@@ -13,19 +13,19 @@ use crate::session::Session;
 
 #[derive(Args)]
 pub struct DiffArgs {
-    /// The earlier recording, or another tool's trace
+    /// The earlier one: a recording, another tool's trace, or a unique prefix of a session's id
     #[arg(value_name = "A")]
     before: PathBuf,
     /// The later one
     #[arg(value_name = "B")]
     after: PathBuf,
-    /// Leave this out of the comparison: a member's name, or a JSONPath
+    /// Leave this out of the comparison: a member's name, or a JSONPath. Repeat it for several
     #[arg(long, value_name = "PATH")]
     ignore: Vec<Ignore>,
 }
 
 pub fn diff(context: &Context, DiffArgs { before, after, ignore }: DiffArgs) -> Result<Exit> {
-    let (out, before, after) = (&context.out, load(&before)?, load(&after)?);
+    let (out, before, after) = (&context.out, load(&context.locate(&before)?)?, load(&context.locate(&after)?)?);
     let tally = crate::replay::diff::diff(&before, &after, &ignore, |entry| print(out, &entry))?;
     Ok(conclude(out, tally))
 }

@@ -7,10 +7,11 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use serde::Serialize;
 
+use super::follow::waiting_for;
 use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use super::{Context, Exit};
 use crate::call::{Contract, Hints};
-use crate::config::{Config, Layer, Origin, Peer};
+use crate::config::{Config, Layer, Origin, Peer, Protocol};
 use crate::mcp::{Catalog, Tool, key};
 use crate::session::{Index, Summary};
 use crate::text::{duration, fit, nearest, plural, size, visible_lines};
@@ -93,7 +94,14 @@ fn check_config(context: &Context, config: &Config) -> Vec<Check> {
     let (source, file) = (&context.desk.source, context.desk.source.user_file());
     let found =
         if file.exists() { format!("{} loads", file.display()) } else { format!("there is no {} yet", file.display()) };
-    let mut checks = vec![Check::new("config", Status::Ok, format!("{found}; {}", plural(config.peers.len(), "peer")))];
+    let peers = plural(config.peers.len(), "peer");
+    let peers = match config.peers.iter().filter(|peer| matches!(peer.origin, Origin::Project(_))).count() {
+        0 if config.peers.is_empty() => "no peers, and `indoubt peers` shows how to add one".into(),
+        0 => peers,
+        all if all == config.peers.len() => format!("{peers}, from ./indoubt.toml"),
+        some => format!("{peers}, {some} from ./indoubt.toml"),
+    };
+    let mut checks = vec![Check::new("config", Status::Ok, format!("{found}; {peers}"))];
     checks.extend(config.warnings.iter().map(|warning| Check::new("config", Status::Warning, warning)));
     let theme = config.theme.as_ref().and_then(|name| tui::check_theme(name, &source.home).err());
     checks.extend(theme.map(|error| Check::new("config", Status::Failed, error)));
@@ -147,7 +155,7 @@ fn check_storage(context: &Context) -> Vec<Check> {
                 calls => Check::new(
                     "storage",
                     Status::Warning,
-                    format!("{held}; the TUI's Attention view has {}", plural(calls, "call")),
+                    format!("{held}; {} to attend to: run `indoubt`, and press 2", plural(calls, "call")),
                 ),
             }
         },
@@ -169,11 +177,16 @@ async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check
                 ),
             )]
         }
-        _ => match context.desk.tools(peer.clone(), &Layer::default(), false).await {
+        _ => match waiting_for(name, context.desk.tools(peer.clone(), &Layer::default(), false)).await {
             Err(host::Error::Unreachable { cause, .. }) => vec![(Status::Failed, cause)],
             Err(error) => vec![(Status::Failed, error.to_string())],
             Ok(catalog) => {
-                let offers = plural(catalog.tools.len(), if peer.is_agent() { "skill" } else { "tool" });
+                let noun = match peer.protocol {
+                    Protocol::A2a => "skill",
+                    Protocol::Acp => "agent",
+                    _ => "tool",
+                };
+                let offers = plural(catalog.tools.len(), noun);
                 let reached = (Status::Ok, format!("answers in {} with {offers}", duration(began.elapsed())));
                 [reached]
                     .into_iter()

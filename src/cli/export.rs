@@ -1,7 +1,7 @@
 //! `export` and `prune`: taking sessions elsewhere, and letting them go.
 
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -11,19 +11,20 @@ use super::output::{self, BOLD, DOUBT, PLAIN};
 use super::{Context, Exit};
 use crate::config::parse_pattern;
 use crate::replay::export::{self, Format, Mask, Options};
-use crate::session::{Filter, Pruned, Session, Store, Timeline};
+use crate::session::{Filter, Pruned, Session, Timeline};
 use crate::text::{parse_duration, plural, size};
 
 #[derive(Args)]
 pub struct ExportArgs {
-    /// A recording, another tool's trace, or a session's id or a unique prefix of it
+    /// A recording, another tool's trace, or a unique prefix of a session's id
     file: PathBuf,
-    #[arg(long)]
+    /// What to write: otlp, har, markdown or jsonl
+    #[arg(long, hide_possible_values = true)]
     format: Format,
     /// Write to this file, and not to stdout
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Only the calls that match, as for `calls`
+    /// Take only the calls that match this filter, such as 'state:in_doubt peer:shop'
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     filter: Option<Filter>,
     /// Also mask the values with this name, which may be a glob
@@ -39,10 +40,10 @@ pub struct ExportArgs {
 
 #[derive(Args)]
 pub struct PruneArgs {
-    /// Only the sessions that have not changed for this long
+    /// Remove only the sessions that have not changed for this long
     #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "30d")]
     older_than: Duration,
-    /// Say what would go, and change nothing
+    /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -60,8 +61,9 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
     let mask = if args.no_mask { Mask::off() } else { Mask::new(rules) };
     let options = Options { format: args.format, filter: args.filter.unwrap_or_default(), mask };
 
+    let file = context.locate(&args.file)?;
     // It takes a timeline to flag repeats.
-    let timeline = Timeline::new(vec![Session::load(&locate(&context.desk.store, &args.file)?)?]);
+    let timeline = Timeline::new(vec![Session::load(&file)?]);
     let session = &timeline.sessions[0];
     session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", session.path().display())));
     let Some(path) = output else {
@@ -71,7 +73,7 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
             written => Ok(written.map(|_| Exit::Done)?),
         };
     };
-    if path.canonicalize().is_ok_and(|real| args.file.canonicalize().is_ok_and(|source| source == real)) {
+    if path.canonicalize().is_ok_and(|real| file.canonicalize().is_ok_and(|source| source == real)) {
         return Err(export::Error::Occupied(path).into());
     }
     let calls = export::save(session, &options, &path)?;
@@ -80,21 +82,6 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
         false => output::note(&format!("Wrote {} to {}", plural(calls, "call"), path.display())),
     }
     Ok(Exit::Done)
-}
-
-/// The file of that name, or else the session whose id starts so.
-fn locate(store: &Store, file: &Path) -> Result<PathBuf> {
-    let name = file.to_string_lossy();
-    if file.exists() || name.contains('/') || name == "-" {
-        return Ok(file.to_owned());
-    }
-    let mut paths = store.paths()?;
-    paths.retain(|path| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&*name)));
-    match &paths[..] {
-        [only] => Ok(only.clone()),
-        [] => bail!("there is no file `{name}`, and no session's id starts so; `indoubt sessions` lists them"),
-        several => bail!("`{name}` fits {} sessions; give more of the id", several.len()),
-    }
 }
 
 pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {

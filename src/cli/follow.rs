@@ -20,6 +20,8 @@ use crate::text::{duration, fit};
 const TICK: Duration = Duration::from_millis(50);
 /// A call that is over by now never shows a status line.
 const STATUS_DELAY: Duration = Duration::from_millis(200);
+/// A peer that takes longer than this to start or to list something is said to be awaited.
+const SILENCE_PATIENCE: Duration = Duration::from_secs(3);
 const REVISED: &str = "--- The agent changed what is above. This is its whole output. ---";
 
 pub struct Watched {
@@ -41,6 +43,19 @@ pub async fn watch(
     let session = wait(context, handle, approval == Approval::Ask, Call::is_active, shows, interruption).await?;
     feed.end(&context.out);
     Ok(Watched { session, shown: feed.shown })
+}
+
+/// Does work that has no call to show yet, and tells a terminal once if the peer is slow. A status line
+/// would draw over a login that the work may ask for.
+pub async fn waiting_for<T>(peer: &str, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if io::stderr().is_terminal() {
+        match tokio::time::timeout(SILENCE_PATIENCE, &mut work).await {
+            Ok(done) => return done,
+            Err(_) => output::note(&format!("Waiting for {} to answer. Ctrl-C gives up.", fit(peer, 60))),
+        }
+    }
+    work.await
 }
 
 /// Only waits, for as long as the call `is_pending`.

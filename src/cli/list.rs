@@ -6,6 +6,7 @@ use anstyle::Style;
 use anyhow::Result;
 use serde_json::json;
 
+use super::follow::waiting_for;
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, PLAIN, state_style};
 use super::{Context, Exit, clients};
 use crate::call::{Call, Flag, Source, Time};
@@ -31,7 +32,11 @@ pub fn peers(context: &Context) -> Result<Exit> {
         }
         let status = peer.entry.as_deref().and_then(clients::status).map(|status| format!(" ({status})"));
         let speaks = format!("{} {transport}{}", peer.protocol.name(), status.unwrap_or_default());
-        rows.push([(peer.name.clone(), BOLD), (speaks, PLAIN), (target, PLAIN), (file.unwrap_or_default(), DIM)]);
+        let (speaks, at) = match peer.has_address() || peer.entry.is_some() {
+            true => (speaks, (target, PLAIN)),
+            false => (String::new(), ("only rules, for a tap of its name".into(), DIM)),
+        };
+        rows.push([(peer.name.clone(), BOLD), (speaks, PLAIN), at, (file.unwrap_or_default(), DIM)]);
     }
     if rows.is_empty() && config.warnings.is_empty() {
         let file = context.desk.source.user_file();
@@ -51,7 +56,7 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
     let (peer, out) = (context.config()?.choose(name, command)?, &context.out);
     let no_overrides = Layer::default();
     let catalog = tokio::select! {
-        listed = context.desk.tools(peer.clone(), &no_overrides, false) => listed?,
+        listed = waiting_for(&peer.name, context.desk.tools(peer.clone(), &no_overrides, false)) => listed?,
         () = host::interruption() => return Ok(Exit::NotRun),
     };
     let mut rows = Vec::new();
@@ -85,7 +90,7 @@ pub fn sessions(context: &Context) -> Result<Exit> {
     if out.is_json {
         listings.iter().for_each(|listing| out.json(listing));
     } else if listings.is_empty() {
-        output::note("There are no sessions yet. `indoubt call` records one.");
+        output::note("There are no sessions yet. Each `indoubt call`, `send` or `tap` records one.");
     } else {
         let rows = listings.iter().map(|Listing { summary, bytes, .. }| {
             [
@@ -98,7 +103,9 @@ pub fn sessions(context: &Context) -> Result<Exit> {
             ]
         });
         out.table(["SESSION", "STARTED", "PEERS", "CALLS", "SIZE", "STATUS"], &rows.collect::<Vec<_>>());
-        output::note(&format!("Each is SESSION.jsonl in {}", context.desk.store.home.sessions().display()));
+        out.stream("");
+        let directory = context.desk.store.home.sessions();
+        output::note(&format!("`indoubt open SESSION` opens one. Each is SESSION.jsonl in {}", directory.display()));
     }
     Ok(Exit::Done)
 }
@@ -106,7 +113,7 @@ pub fn sessions(context: &Context) -> Result<Exit> {
 pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -> Result<Exit> {
     let sessions = match files {
         [] => context.desk.store.load_all(|error| output::warn(&error.to_string()))?,
-        _ => files.iter().map(|file| Session::load(file)).collect::<Result<_, _>>()?,
+        _ => files.iter().map(|file| Ok(Session::load(&context.locate(file)?)?)).collect::<Result<_>>()?,
     };
     for session in &sessions {
         let damage = session.fold.warnings.iter().filter(|warning| !files.is_empty() || warning.starts_with("line "));

@@ -23,7 +23,7 @@ pub const LOGIN_EXAMPLES: &str = "Examples:\n  indoubt login shop\n  \
 pub struct LoginArgs {
     /// A configured name, or an http(s) URL
     peer: String,
-    /// Ask for this scope too; repeat it for several
+    /// Ask for this scope too. Repeat it for several
     #[arg(long)]
     scope: Vec<String>,
     /// Print the page's address, and open nothing

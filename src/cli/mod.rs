@@ -32,15 +32,17 @@ mod tap;
 mod tour;
 
 use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Parser;
 
 use crate::call::{Call, Goal, State, Stop};
 use crate::config::{Config, Home, Source};
 use crate::host::{self, Action, Desk};
 use crate::mcp::shelf::Shelf;
+use crate::session::Store;
 use crate::{demo, tui};
 use args::{Cli, Command};
 use output::Output;
@@ -103,6 +105,26 @@ impl Context {
         config.warnings.iter().for_each(|warning| output::warn(warning));
         Ok(config)
     }
+
+    fn locate(&self, file: &Path) -> Result<PathBuf> {
+        locate(|| Ok(self.desk.source.home.clone()), file)
+    }
+}
+
+/// Reads a FILE argument: the file of that name, or else the session whose id starts so.
+fn locate(home: impl FnOnce() -> Result<Home>, file: &Path) -> Result<PathBuf> {
+    let name = file.to_string_lossy();
+    if file.exists() || name.contains('/') || matches!(&*name, "" | "-") {
+        return Ok(file.to_owned());
+    }
+    let mut paths = Store { home: home()? }.paths()?;
+    paths.retain(|path| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&*name)));
+    match &paths[..] {
+        [only] => Ok(only.clone()),
+        [] if name.contains('.') => Ok(file.to_owned()),
+        [] => bail!("there is no file `{name}`, and no session's id starts so; `indoubt sessions` lists them"),
+        several => bail!("`{name}` fits {} sessions; give more of the id", several.len()),
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -117,22 +139,25 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result<Exit> {
+    let find_home = || Ok(home.as_deref().map_or_else(Home::find, |home| Ok(Home::at(home)))?);
     // These need no home, which a client may not give its server.
     let command = match command {
         Some(Command::DemoShop) => return demo::serve().map(|()| Exit::Done).map_err(Into::into),
-        Some(Command::Serve(args)) => return serve::serve(args),
+        Some(Command::Serve(args)) => return serve::serve(&locate(find_home, &args.file)?, args),
         Some(Command::Completions { shell }) => return manual::completions(shell),
         Some(Command::Man { to }) => return manual::man(to.as_deref()),
         command => command,
     };
-    let source = Source { home: home.map_or_else(Home::find, |home| Ok(Home::at(&home)))?, file: config };
+    let source = Source { home: find_home()?, file: config };
     let has_screen = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
     let _streaming = otlp::Streaming::prepare(&source, otlp_endpoint.as_deref(), has_screen)?;
     let screen = |view: tui::Start| tui::run(source.clone(), view, theme.as_deref()).map(|()| Exit::Done);
     match command {
         None => screen(tui::Start::Live),
         Some(Command::Open { files }) if files.is_empty() => screen(tui::Start::Picker),
-        Some(Command::Open { files }) => screen(tui::Start::Files(files)),
+        Some(Command::Open { files }) => {
+            screen(tui::Start::Files(files.iter().map(|file| locate(find_home, file)).collect::<Result<_>>()?))
+        }
         Some(Command::Tap(args)) => tap::tap(source, args),
         Some(Command::Demo { headless, record }) => {
             let stage = demo::Stage::build()?;

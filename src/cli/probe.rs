@@ -24,7 +24,7 @@ pub struct ProbeArgs {
     peer: String,
     /// A tool that has a verify rule
     tool: String,
-    /// A JSON object, @file, - for stdin, or pairs: name=value (typed by the schema) and name:=JSON
+    /// Its arguments: a JSON object, @file, - for stdin, or pairs of name=value (typed by the schema) and name:=JSON
     args: Vec<String>,
     /// Send the writes. Without this, it only says what they would be
     #[arg(long, short)]
@@ -44,7 +44,7 @@ pub struct ProbeArgs {
     /// The time for the whole probe, such as 2m
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     budget: Option<Duration>,
-    /// The longest silence in one send; progress restarts it
+    /// The longest silence in one attempt; progress restarts it
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     timeout: Option<Duration>,
 }

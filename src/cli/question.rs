@@ -26,7 +26,7 @@ const MAX_SCRIPTED: usize = 32;
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "If the server asks")]
 pub struct AnswerArgs {
-    /// Fill in a form with this: name=value, name:=JSON, or a JSON object or @file for all of it
+    /// Fill in a form with this: name=value, name:=JSON, or a JSON object or @file for all of it. Repeat it for several
     #[arg(long, value_name = "NAME=VALUE")]
     answer: Vec<String>,
     /// Accept a form with its defaults, and consent to a URL, which is printed

@@ -20,22 +20,22 @@ pub struct ReplayArgs {
     /// The live peer for a FILE, or for a CALL whose own peer cannot be reached again
     #[arg(long, value_name = "PEER")]
     against: Option<String>,
-    /// Approve what needs approval, such as running a CALL's write again
+    /// Approve every call that needs approval, as a CALL's write does if it may have run
     #[arg(long, short)]
     yes: bool,
-    /// Send these arguments instead: a JSON object, @file or -
+    /// Send these arguments instead: a JSON object, @file, or - for stdin
     #[arg(long, value_name = "JSON", help_heading = "With a CALL")]
     args: Option<String>,
     /// Send the writes too, each once and with a new key. They really run
     #[arg(long, help_heading = "With a FILE")]
     writes: bool,
-    /// Leave this out of the comparison: a member's name, or a JSONPath
+    /// Leave this out of the comparison: a member's name, or a JSONPath. Repeat it for several
     #[arg(long, value_name = "PATH", help_heading = "With a FILE")]
     ignore: Vec<Ignore>,
-    /// Whose calls to send, where the recording has several peers
+    /// The recorded peer whose calls to send, if there are several
     #[arg(long, value_name = "PEER", help_heading = "With a FILE")]
     peer: Option<String>,
-    /// The server to start, for --against -
+    /// The stdio server to start, when --against is -
     #[arg(last = true)]
     command: Vec<String>,
     #[command(flatten)]

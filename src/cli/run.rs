@@ -24,7 +24,7 @@ const MAX_ID_WIDTH: usize = 24;
 pub struct RunArgs {
     /// A TOML file of steps
     playbook: PathBuf,
-    /// Names the run. Running again with the same id goes on with it, and repeats nothing
+    /// Name the run. Running again with the same id goes on with it, and repeats nothing
     #[arg(long, value_name = "RUN", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: Option<String>,
     /// Approve every call that needs approval
@@ -33,7 +33,7 @@ pub struct RunArgs {
     /// Run it against the demo's shop and courier, in a home that is thrown away
     #[arg(long, conflicts_with = "id")]
     pub demo: bool,
-    /// Keep the demo run's recording in this file
+    /// Keep the recording of a --demo run in this file
     #[arg(long, value_name = "FILE", requires = "demo")]
     pub record: Option<PathBuf>,
     #[command(flatten)]

@@ -1,6 +1,6 @@
 //! `serve`: a recording in place of its peer.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -11,24 +11,24 @@ use crate::transport::gatekeeper::Allowed;
 
 #[derive(Args)]
 pub struct ServeArgs {
-    /// A recording, or another tool's trace
-    file: PathBuf,
-    /// Whom to stand in for, where the recording has several peers
+    /// A recording, another tool's trace, or a unique prefix of a session's id
+    pub file: PathBuf,
+    /// The recorded peer to stand in for, if there are several
     #[arg(long, value_name = "PEER")]
     peer: Option<String>,
-    /// Speak HTTP on this port of loopback, or on HOST:PORT, and not stdio
+    /// Listen for HTTP on this port of loopback, or on HOST:PORT, in place of stdio
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Let it be reached under this host name
+    /// Accept requests for this host name too. Repeat it for several
     #[arg(long, value_name = "NAME", requires = "listen")]
     allow_host: Vec<String>,
-    /// Let pages from this origin use it
+    /// Accept requests from pages of this origin too. Repeat it for several
     #[arg(long, value_name = "ORIGIN", requires = "listen")]
     allow_origin: Vec<String>,
 }
 
-pub fn serve(ServeArgs { file, peer, listen, allow_host, allow_origin }: ServeArgs) -> Result<Exit> {
-    let stand_in = StandIn::new(&file, peer.as_deref(), output::warn)?;
+pub fn serve(file: &Path, ServeArgs { peer, listen, allow_host, allow_origin, .. }: ServeArgs) -> Result<Exit> {
+    let stand_in = StandIn::new(file, peer.as_deref(), output::warn)?;
     match listen {
         Some(listen) => {
             serve_http(stand_in, &listen, Allowed { hosts: allow_host, origins: allow_origin }, output::warn)?

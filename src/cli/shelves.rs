@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::args::LimitArgs;
 use super::files::FileArgs;
+use super::follow::waiting_for;
 use super::output::{self, ACCENT, BOLD, DIM, PLAIN};
 use super::question::AnswerArgs;
 use super::{Context, Exit, act};
@@ -26,7 +27,7 @@ pub struct Server {
 
 #[derive(Args)]
 pub struct Launch {
-    /// The server to start, for the peer -
+    /// The stdio server to start, when PEER is -
     #[arg(last = true)]
     command: Vec<String>,
 }
@@ -46,6 +47,7 @@ pub struct ReadArgs {
     /// The resource's URI, or a template of one
     uri: String,
     /// The template's variables, as name=value
+    #[arg(value_name = "NAME=VALUE")]
     variables: Vec<String>,
     /// Read it again whenever the server says that it has changed, until interrupted
     #[arg(long)]
@@ -62,7 +64,7 @@ pub struct PromptArgs {
     server: Server,
     /// The prompt's name, as `indoubt prompts` lists it
     name: String,
-    /// A JSON object, @file, - for stdin, or name=value pairs
+    /// Its arguments: a JSON object, @file, - for stdin, or pairs of name=value
     args: Vec<String>,
     #[command(flatten)]
     launch: Launch,
@@ -204,7 +206,7 @@ async fn fetch(context: &Context, peer: &Peer, fetch: Fetch, manner: &Manner) ->
 async fn entries(context: &Context, peer: &Peer, shelves: &[Shelf]) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for shelf in shelves {
-        entries.extend(context.desk.shelf(peer.clone(), *shelf).await?);
+        entries.extend(waiting_for(&peer.name, context.desk.shelf(peer.clone(), *shelf)).await?);
     }
     Ok(entries)
 }

@@ -14,7 +14,7 @@ use crate::text::{duration, fit, visible, visible_lines};
 pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: bool) -> Result<Exit> {
     let (session, id) = match file {
         Some(file) => {
-            let session = Session::load(file)?;
+            let session = Session::load(&context.locate(file)?)?;
             let id = session.find(prefix)?;
             (session, id)
         }
@@ -26,7 +26,7 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         out.json(&Report::new(&session, call)?);
         return Ok(Exit::Done);
     }
-    tell(out, &session, call, true, "")?;
+    tell(context, &session, call, true, "")?;
     if let Some(Ok(Some(undoing))) = file.is_none().then(|| harness::compensation_of(&context.desk.store, id)) {
         let told = context.desk.read(&undoing, headline)?;
         out.line(format!("\n  {} {told}", paint(DIM, "its compensation:")));
@@ -50,12 +50,12 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
 
 /// Prints the outcome of a command: only the result if all went well, and otherwise the story.
 /// The start of the result may have been `shown` already.
-pub fn outcome(out: &Output, session: &Session, call: &Call, shown: &str) -> Result<()> {
-    if out.is_json {
-        out.json(&Report::new(session, call)?);
+pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -> Result<()> {
+    if context.out.is_json {
+        context.out.json(&Report::new(session, call)?);
         return Ok(());
     }
-    tell(out, session, call, false, shown)
+    tell(context, session, call, false, shown)
 }
 
 pub fn headline(session: &Session, call: &Call) -> String {
@@ -69,7 +69,8 @@ pub fn headline(session: &Session, call: &Call) -> String {
     )
 }
 
-fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
+fn tell(context: &Context, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
+    let out = &context.out;
     let fact = |label: &str, text: String| out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
     let is_smooth = is_smooth(call);
     out.line(headline(session, call));
@@ -129,8 +130,11 @@ fn tell(out: &Output, session: &Session, call: &Call, is_whole: bool, shown: &st
         ));
     }
     if let Some(suggestion) = session.suggestion(call).filter(|_| call.state() == State::InDoubt) {
-        let introduction = format!("{} Add this to your config:", suggestion.introduction());
-        out.line(format!("\n  {}", visible(&introduction)));
+        let (source, config) = (&context.desk.source, context.desk.source.load().unwrap_or_default());
+        let own = config.find(&call.subject.peer).and_then(|peer| peer.origin.file());
+        let file = own.map_or_else(|| source.user_file(), Path::to_owned);
+        let introduction = format!("{}\n  Add this to {}:", visible(&suggestion.introduction()), file.display());
+        out.line(format!("\n  {}", visible_lines(&introduction)));
         suggestion.config.lines().for_each(|line| out.line(format!("    {}", paint(DIM, visible(line)))));
     }
     for (number, line) in advice(session, call, is_whole).into_iter().enumerate() {

@@ -23,35 +23,36 @@ pub struct TapArgs {
     /// The peer's name. If it is configured, its rules apply
     #[arg(long, value_name = "PEER")]
     pub name: Option<String>,
-    /// Do not just watch: keep a retried write from running twice
+    /// Guard the writes, so that a retry does not run one twice
     #[arg(long)]
     pub guard: bool,
-    /// Hold calls for approval: never, destructive, writes or always
+    /// Hold these calls for your approval: never, destructive, writes or always
     #[arg(long, value_name = "WHEN", requires = "guard", value_parser = parse_approve)]
     pub approve: Option<Approve>,
-    /// After this long, the agent may have given up without a word
+    /// The time after which the agent may have given up without a word, such as 25s
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub client_timeout: Option<Duration>,
-    /// Break calls on purpose: TOOL:KIND[:N], such as charge:drop-reply. `indoubt fault --help` lists the kinds
+    /// Break calls on purpose: TOOL:KIND[:N], such as charge:drop-reply. `indoubt fault --help` lists the kinds. Repeat it for several
     #[arg(long = "fault", value_name = "RULE")]
     pub faults: Vec<Rule>,
-    #[command(flatten)]
-    pub debug: DebugArgs,
-    /// Be an HTTP proxy on this port of loopback, or on HOST:PORT
+    /// Listen for HTTP on this port of loopback, or on HOST:PORT, in place of stdio
     #[arg(long, value_name = "ADDR", requires = "to", conflicts_with = "command")]
     pub listen: Option<String>,
-    /// The server that the proxy stands in front of
+    /// The server or agent to pass those requests on to
     #[arg(long, value_name = "URL", requires = "listen")]
     pub to: Option<String>,
-    /// Let the proxy be reached under this host name
+    /// Accept requests for this host name too. Repeat it for several
     #[arg(long, value_name = "NAME", requires = "listen")]
     pub allow_host: Vec<String>,
-    /// Let pages from this origin use the proxy
+    /// Accept requests from pages of this origin too. Repeat it for several
     #[arg(long, value_name = "ORIGIN", requires = "listen")]
     pub allow_origin: Vec<String>,
     /// The stdio server to start
     #[arg(last = true, required_unless_present = "listen")]
     pub command: Vec<String>,
+    // This comes last, because its heading in the help covers whatever follows.
+    #[command(flatten)]
+    pub debug: DebugArgs,
 }
 
 fn parse_approve(text: &str) -> Result<Approve, &'static str> {
@@ -80,7 +81,7 @@ pub struct FaultArgs {
     /// Remove all its rules
     #[arg(long, conflicts_with = "rules")]
     clear: bool,
-    /// The tap, by its peer's name or a prefix of its session's id, where several are live
+    /// The live session, if there are several: its peer's name, or a unique prefix of its id
     #[arg(long, value_name = "SESSION")]
     session: Option<String>,
 }

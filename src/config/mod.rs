@@ -249,7 +249,9 @@ impl Config {
                 let advice = match nearest(name, self.peers.iter().map(|peer| peer.name.as_str())) {
                     _ if name.contains([':', '/']) => "A URL starts with http:// or https://.".into(),
                     Some(near) => format!("Did you mean `{near}`? `indoubt peers` lists them."),
-                    None => "None is configured. Give a URL, or `-` and then `-- COMMAND...` at the end.".into(),
+                    None => "None is configured. Give a URL, or `-` and then `-- COMMAND...` at the end.\n\
+                        `indoubt peers --discover` lists the servers of your other MCP clients."
+                        .into(),
                 };
                 Error(format!("there is no peer named `{}`. {advice}", redact::word(name)))
             }),

@@ -122,6 +122,8 @@ impl Test {
                 let has = |text: &str| text.to_lowercase().contains(needle);
                 let key = call.key.as_ref().map_or("", |key| key.as_str());
                 [&call.subject.peer, call.subject.title(), call.state().label()].into_iter().any(has)
+                    || call.state().name() == needle
+                    || Flag::ALL.into_iter().any(|flag| flag.name() == needle && call.has(flag))
                     || [call.id.as_str(), key].iter().any(|name| needle.len() >= 4 && name.starts_with(needle))
                     || session.arguments(call).is_ok_and(|(arguments, _)| has(&arguments))
                     || session.answer(call).is_ok_and(|answer| answer.is_some_and(|answer| has(answer.json())))

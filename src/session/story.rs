@@ -241,9 +241,14 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
             advice.push(("attach", "fetches its task's result".into()));
         }
         State::InDoubt if call.is_write() => {
-            advice.extend(
-                call.rules.verify.iter().map(|it| ("verify", format!("looks for its effect with {}", it.tool))),
-            );
+            // Looking again cannot make up for a count that was not taken before it was sent.
+            let lacks_baseline = call.sightings().last().is_some_and(|it| it.reading == Reading::NoBaseline);
+            advice.extend(call.rules.verify.iter().map(|rule| match lacks_baseline {
+                true => {
+                    ("verify", "settles it if you add `unique = true`, your word that only this call can match".into())
+                }
+                false => ("verify", format!("looks for its effect with {}", rule.tool)),
+            }));
             advice.push(("resolve", "records whether it ran, once you have checked".into()));
         }
         State::Failed if call.compensates().is_some() && call.words().is_empty() => {

@@ -47,7 +47,7 @@ impl Session {
             }
         }
         lines.push(format!("[{table}.tools.{}]", key(&call.subject.name)));
-        lines.push("# A guess: see that it finds this call's effect, and no other's.".into());
+        lines.push("# A guess: fill in any CAPITALS, and see that it finds only this call's effect.".into());
         lines.push(rule(reads.first().copied(), &arguments));
         lines.push("# settle = \"10s\"   # your word that an effect shows within this long, or never".into());
         Some(Suggestion { reads: reads.iter().map(|read| read.name().to_owned()).collect(), config: lines.join("\n") })

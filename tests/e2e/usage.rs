@@ -70,6 +70,8 @@ fn every_word_of_a_filter_must_hold() {
         ("name:inv* -flag:repeat", "b"),
         ("peer:other", ""),
         ("apple", "a"),
+        ("in_doubt", "a"),
+        ("repeat", "c"),
         ("\"big pear\" key:c", "c"),
         ("took:>1h", ""),
         ("took:<1h tries:1", "abc"),
@@ -80,6 +82,19 @@ fn every_word_of_a_filter_must_hold() {
         home.run(&format!("calls --filter '{filter}'")).exits(2).says(advice);
     }
     assert!(home.run("calls --all").column("method").contains(&"tools/list".to_owned()));
+}
+
+#[test]
+fn a_sessions_id_stands_for_its_file() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "");
+    let call = home.run("call shop charge order=A").ends("done 1").call();
+    let (id, session) = (call["id"].as_str().unwrap(), &call["session"].as_str().unwrap()[..13]);
+    for line in ["calls @", "stats @", "check @", "diff @ @", "serve @", "export @ --format jsonl"] {
+        home.plain(&line.replace('@', session)).exits(0);
+        home.plain(&line.replace('@', "1999")).exits(2).says("`indoubt sessions` lists them");
+    }
+    home.run(&format!("show {id} --in {session} --against shop")).exits(0).says(id);
 }
 
 const DEMO_STATES: [&str; 8] = ["done", "done", "done", "done", "done", "done", "canceled", "done"];

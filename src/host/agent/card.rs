@@ -159,7 +159,9 @@ impl Agent {
                     let Cause { text, again } = *fault.cause();
                     let advice = match head.status {
                         401 | 403 => "; give the peer credentials, in `headers`, `token`, `oauth` or `sigv4`",
-                        404 | 405 => "; if its card is elsewhere, set `card` to that URL",
+                        404 | 405 => {
+                            "; if its card is elsewhere, set `card` to that URL, and for an ACP server set `protocol = \"acp\"`"
+                        }
                         _ => "",
                     };
                     Box::new(Cause {
