@@ -33,6 +33,7 @@ mod injection;
 mod keys;
 mod limits;
 mod login;
+mod manual;
 mod mcp_findings;
 mod mcp_input;
 mod mcp_shelves;
