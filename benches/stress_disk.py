@@ -68,7 +68,7 @@ def tap(trial: Trial, disk: Disk, pages: int, is_guard: bool, is_full_at_first: 
             if not is_full_at_first:
                 trial.expect(told(agent.call("charge", {"order": "first"})) == "success", f"{where}: the first failed")
                 disk.fill(pages)
-            for number in range(pages // 2 + 2 if is_up else 0):
+            for number in range(pages + 2 if is_up else 0):
                 arguments = {"order": f"A{number}", "padding": PADDING}
                 answers.append(agent.call("charge", arguments))
                 news = told(answers[-1])
