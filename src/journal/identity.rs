@@ -43,7 +43,7 @@ impl Identity {
         let kind = match self.kind {
             Principal::User => "user",
             Principal::Workload => "workload",
-            Principal::Unknown => "unknown",
+            Principal::Unknown => "kind unknown",
         };
         let who = match (self.name.as_ref().filter(|_| self.name != self.subject), &self.subject) {
             (Some(name), Some(subject)) => format!("{name} ({subject})"),

@@ -5,6 +5,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::app::{App, Effect, View};
+use super::catalog::Shelf;
 use super::document::Document;
 use super::form::{Form, Purpose};
 use super::keymap::FormCommand;
@@ -14,6 +15,7 @@ use super::worker::Request;
 use crate::config::Target;
 use crate::desktop;
 use crate::json::Object;
+use crate::session::Health;
 use crate::session::Tone;
 
 fn form(page: Page) -> Box<Form> {
@@ -36,10 +38,11 @@ impl App<'_> {
         self.logins.iter().find(|page| page.peer == peer).filter(|_| !self.is_past())
     }
 
-    /// Whether a login waits, or the selected heading is of a peer that could have one.
+    /// Whether a login waits, or the selected heading is of a peer that may be in want of one.
     pub fn may_log_in(&self) -> bool {
         let heading = self.catalog.selected().filter(|(_, ware)| self.view == View::Catalog && ware.is_none());
-        let peer = heading.and_then(|(shelf, _)| shelf.peer.as_ref());
+        let is_served = |shelf: &Shelf| matches!(shelf.health, Some(Health::Up)) && shelf.trouble.is_none();
+        let peer = heading.and_then(|(shelf, _)| shelf.peer.as_ref().filter(|_| !is_served(shelf)));
         !self.logins.is_empty() || peer.is_some_and(|peer| !matches!(peer.target, Target::Command { .. }))
     }
 

@@ -122,7 +122,7 @@ fn agentcore_gets_signed_requests_and_each_new_send_has_its_own_session() {
     assert_ne!(sessions[0], sessions[1]);
     assert_eq!(home.runs_of("aws"), ["configure export-credentials --format process"; 2]);
     let shown = home.plain(&format!("show {}", call["id"].as_str().unwrap())).says(&sessions[0]);
-    shown.says("unknown: AWS key …0001").says("bedrock-agentcore in us-west-2");
+    shown.says("kind unknown: AWS key …0001").says("bedrock-agentcore in us-west-2");
     let recorded = home.recorded();
     assert!(recorded.contains(ARN) && !["Signature=", "ASIAEX", MARK].iter().any(|it| recorded.contains(it)));
 }

@@ -13,7 +13,7 @@ use super::Hit;
 use super::parts::{column, highlight, labelled, panel, put, scrollbar, title, wrapped};
 use crate::a2a::SEND_NAME;
 use crate::call::{Claims, Contract, Rules, Source};
-use crate::config::Layer;
+use crate::config::{Layer, Protocol};
 use crate::journal::Signature;
 use crate::mcp::shelf::{self, Entry};
 use crate::mcp::{Tool, key};
@@ -33,6 +33,7 @@ pub fn health<'a>(shelf: &'a Shelf, theme: &Theme) -> (&'static str, &'a str, St
         (Some(Health::Up), None, _) => ("✓", "connected", theme.good),
         (_, Some(cause), _) | (Some(Health::Down(cause)), ..) => ("✗", cause, theme.bad),
         (Some(Health::Connecting), ..) => ("…", "connecting", theme.running),
+        (None, None, Some(peer)) if !peer.has_address() => ("○", "only rules, for a tap of this name", theme.muted),
         (None, None, Some(_)) => ("○", "not connected; enter connects", theme.muted),
         (None, None, None) => ("○", "as it was recorded", theme.muted),
     }
@@ -72,9 +73,10 @@ fn contract(shelf: &Shelf, tool: &Tool, theme: &Theme) -> (String, Style) {
 
 /// How many there are of each kind of ware, for the kinds that there are any of.
 fn census<'a>(wares: impl Iterator<Item = (&'a Shelf, Ware<'a>)>) -> String {
-    let mut counts = ["tool", "skill", "resource", "template", "prompt"].map(|noun| (noun, 0));
+    let mut counts = ["tool", "skill", "agent", "resource", "template", "prompt"].map(|noun| (noun, 0));
     for (shelf, ware) in wares {
         let noun = match ware {
+            Ware::Tool(_) if shelf.peer.as_ref().is_some_and(|peer| peer.protocol == Protocol::Acp) => "agent",
             Ware::Tool(_) if shelf.is_agent() => "skill",
             Ware::Tool(_) => "tool",
             Ware::Entry(entry) => entry.shelf.noun(),
