@@ -127,7 +127,14 @@ pub fn bare(call: &Call, arguments: Value, key_at: &[String]) -> Value {
 
 /// A recorded call's arguments, with today's credentials where the recording has masks.
 pub fn recorded(session: &Session, call: &Call, secrets: &Secrets) -> Result<(Value, Slot), journal::Error> {
-    let (json, key_at) = session.arguments(call)?;
+    unmasked(session, session.arguments(call)?, secrets)
+}
+
+fn unmasked(
+    session: &Session,
+    (json, key_at): (String, Slot),
+    secrets: &Secrets,
+) -> Result<(Value, Slot), journal::Error> {
     let arguments = serde_json::from_str(&secrets.restore(json));
     Ok((arguments.map_err(|error| journal::Error::reading(session.path())(error.into()))?, key_at))
 }
@@ -142,8 +149,9 @@ pub fn exact(
     own: &Secrets,
     others: &Secrets,
 ) -> Result<Result<(Value, Slot), String>, journal::Error> {
-    let Some(mask) = redact::first_mask(&session.arguments(call)?.0).map(excerpt) else {
-        return recorded(session, call, own).map(Ok);
+    let written = session.arguments(call)?;
+    let Some(mask) = redact::first_mask(&written.0).map(excerpt) else {
+        return unmasked(session, written, own).map(Ok);
     };
     // The fingerprint of a withheld call is keyed, and its arguments were given to this very process.
     if session.is_withheld(call)? {

@@ -1,6 +1,6 @@
 //! A tap's session: its recording, and the link that it lends to the host.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,6 +32,8 @@ pub struct Station {
     /// The calls of other sessions that may be retried here, which a plain tap learns only by folding.
     dormant: RefCell<Vec<(Handle, u16)>>,
     farewells: RefCell<Vec<JoinHandle<()>>>,
+    /// How many handshakes had been answered when they were last read, and what they said.
+    server: Cell<Option<(usize, Server)>>,
 }
 
 impl Station {
@@ -63,7 +65,7 @@ impl Station {
             recorder.stop_folding();
         }
         let (setup, dormant, farewells) = (setup.clone(), RefCell::new(dormant), RefCell::default());
-        Ok(Station { setup, owner, recorder, address, link, desk, dormant, farewells })
+        Ok(Station { setup, owner, recorder, address, link, desk, dormant, farewells, server: Cell::default() })
     }
 
     /// A connection whose requests go out on the agent's own link.
@@ -100,16 +102,24 @@ impl Station {
     /// What the server said of itself in the agent's handshake. Without one, it is modern.
     pub fn server(&self) -> Server {
         let session = self.recorder.session();
-        let answered = session.calls().iter().take(HANDSHAKE_CALLS).rev().filter(|call| call.state() == State::Done);
+        let first = session.calls().iter().take(HANDSHAKE_CALLS).rev();
+        let answered = first
+            .filter(|call| matches!(&*call.subject.method, mcp::INITIALIZE | mcp::DISCOVER))
+            .filter(|call| call.state() == State::Done);
+        let count = answered.clone().count();
+        if let Some((_, server)) = self.server.get().filter(|(read, _)| *read == count) {
+            return server;
+        }
         let mut servers = answered.filter_map(|call| {
-            let result = || session.answer(call).ok().flatten().map(|answer| answer.value());
+            let result = session.answer(call).ok()??.value();
             match &*call.subject.method {
-                mcp::INITIALIZE => Some(Server::new(Era::Legacy(None), &result()?["capabilities"])),
-                mcp::DISCOVER => Server::discovered(&result()?),
-                _ => None,
+                mcp::INITIALIZE => Some(Server::new(Era::Legacy(None), &result["capabilities"])),
+                _ => Server::discovered(&result),
             }
         });
-        servers.next().unwrap_or(Server::new(Era::Modern, &Value::Null))
+        let server = servers.next().unwrap_or(Server::new(Era::Modern, &Value::Null));
+        self.server.set(Some((count, server)));
+        server
     }
 
     /// Tells the session that a call came from that its story goes on here.
