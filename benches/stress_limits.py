@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 from stress_rig import PATIENCE_S, Agent, Page, Shop, Site, Trial, told
 from stress_server import filler
@@ -136,6 +137,29 @@ def rounds(shop: Capped) -> None:
     shop.gives(5, "needs.input", "call", "shop", "ask", "rounds:=1000000000")
 
 
+def questions(shop: Capped) -> None:
+    shop.gives(5, "needs.input", "call", "shop", "ask", "rounds:=1", "questions:=100000")
+
+
+def withheld(shop: Capped) -> None:
+    """More content passes than there is memory to keep it in."""
+    shop.configure('\n[defaults]\nrecord = "hash"')
+    for how in ([], ["--guard"]):
+        with Agent(shop, *how) as agent:
+            agent.greet()
+            news = {told(agent.call("answer", {"size": MIB, "n": n})) for n in range(CAP_BYTES // MIB + 100)}
+        shop.check(news == {"success"}, f"with {how}, the agent was told {news}")
+
+
+def deaf_collector(shop: Capped) -> None:
+    with Site(lambda _: (503, JSON, [])) as site:
+        shop.configure(f'\n[otlp]\nendpoint = "{site.url}"')
+        with Agent(shop) as agent:
+            agent.greet()
+            news = {told(agent.call("answer", {"size": 60 * KIB, "n": n})) for n in range(CAP_BYTES // (50 * KIB))}
+    shop.check(news == {"success"} and b"dropped" in agent.errors, f"the agent was told {news}: {agent.errors}")
+
+
 def config(shop: Capped) -> None:
     shop.configure("#" * (16 * MIB - shop.config.stat().st_size))
     shop.gives(0, "shop", "peers")
@@ -255,6 +279,26 @@ def agent_reply(shop: Capped) -> None:
         shop.gives(2, "MiB", "send", site.url, "hi", "--file", shop.file(filler(b"x", 48 * MIB + 1)))
 
 
+def pushed(shop: Capped) -> None:
+    def page(body: bytes) -> Page:
+        interface = {"url": site.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+        if not body:
+            card = {"name": "a", "supportedInterfaces": [interface], "capabilities": {"pushNotifications": True}}
+            return 200, JSON, [json.dumps(card).encode()]
+        hook = json.loads(body)["params"]["configuration"]["taskPushNotificationConfig"]
+        endless = Request(hook["url"], filler(b" ", None), {"x-a2a-notification-token": hook["token"]})
+        with contextlib.suppress(OSError):
+            build_opener(ProxyHandler({})).open(endless, timeout=PATIENCE_S)
+        reply = {"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "thanks"}]}}
+        return 200, JSON, [json.dumps({"jsonrpc": "2.0", "id": json.loads(body)["id"], "result": reply}).encode()]
+
+    with Site(page) as site:
+        shop.config.write_text(f'[peers.courier]\nprotocol = "a2a"\nurl = "{site.url}"\npush = {{}}')
+        shop.gives(0, "thanks", "send", "courier", "hi")
+    recorded = b"".join(path.read_bytes() for path in shop.home.glob("sessions/*.jsonl"))
+    shop.check(b"a push notification was refused" in recorded, "no refusal is recorded")
+
+
 def model_reply(shop: Capped) -> None:
     def event(delta: dict) -> bytes:
         return b"data: %s\n\n" % json.dumps({"choices": [{"delta": delta}]}).encode()
@@ -287,7 +331,7 @@ def token_reply(shop: Capped) -> None:
 
 ON_STDIO = [frame_received, frame_sent, many_values_received, nesting, stderr, pages, options, rounds, config, playbook]
 ON_STDIO += [guard, plain_tap, recording_line, import_record, import_bomb, import_nonsense, import_peers]
-ON_STDIO += [agent_card, agent_reply, model_reply]
+ON_STDIO += [agent_card, agent_reply, pushed, model_reply, questions, withheld, deaf_collector]
 ON_HTTP = [frame_received, event_received, error_page, token_command, token_reply, guard]
 
 

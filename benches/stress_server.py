@@ -94,6 +94,9 @@ def respond(ledger: Ledger, request: dict, pages: int = 1) -> Iterable[bytes]:
     elif tool == "ask":
         done = int(params.get("requestState", 0))
         more = {"resultType": "input_required", "requestState": str(done + 1)}
+        question = {"method": "elicitation/create", "params": {"message": "?", "requestedSchema": {"type": "object"}}}
+        if "questions" in arguments:
+            more["inputRequests"] = {f"q{number}": question for number in range(arguments["questions"])}
         result = more if done < arguments["rounds"] else {"content": []}
     elif tool == "lookup":
         ledger.add("looked", arguments["order"])
