@@ -9,12 +9,7 @@ from pathlib import Path
 
 from common import ROOT, WORK, built, echo_server
 
-HEADER = "# The functions that a plain tap runs, as patterns of symbols. Written by benches/order.py.\n"
-
-
-def pattern(symbol: str) -> str:
-    """A symbol without the hashes that change from build to build."""
-    return "_R*" if symbol.startswith("_R") else re.sub(r"17h[0-9a-f]{16}E.*", "17h*", symbol)
+HEADER = "# The functions that a plain tap runs, by their symbols. Written by benches/order.py.\n"
 
 
 def main() -> None:
@@ -27,8 +22,8 @@ def main() -> None:
         subprocess.run(command, env={**os.environ, "INDOUBT_HOME": home}, capture_output=True, check=True)
         ran = set(re.findall(r"^fn=([^'\n]+)", trace.read_text(), re.MULTILINE))
     own = subprocess.run(["nm", "--defined-only", "-j", binary], capture_output=True, text=True, check=True).stdout
-    patterns = sorted({pattern(symbol) for symbol in ran.intersection(own.split())})
-    (ROOT / "src" / "tap.order").write_text(HEADER + "".join(f"{it}\n" for it in patterns))
+    symbols = sorted({symbol.partition(".llvm.")[0] for symbol in ran.intersection(own.split())})
+    (ROOT / "src" / "tap.order").write_text(HEADER + "".join(f"{it}\n" for it in symbols))
 
 
 if __name__ == "__main__":

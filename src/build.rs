@@ -1,5 +1,6 @@
 //! Links the binary so that a tap touches few of its pages. Most of a tap's memory is those pages.
 
+use std::collections::BTreeSet;
 use std::env::var;
 use std::path::Path;
 use std::process::Command;
@@ -23,12 +24,25 @@ fn main() {
     }
 }
 
-/// A linker script that puts these functions side by side. The kernel maps 64 KiB around each one
-/// that runs. A pattern that matches nothing costs only memory.
-fn gathering(patterns: &str) -> String {
-    let patterns = patterns.lines().filter(|line| !line.starts_with('#'));
-    let sections: String = patterns.map(|it| format!("*(.text.{it} .text.unlikely.{it})\n")).collect();
+/// A linker script that puts these functions side by side. The kernel maps 64 KiB or more around each one that runs.
+///
+/// Another compiler or another version gives them other hashes. So their namesakes come next, which are a few
+/// times as many.
+fn gathering(symbols: &str) -> String {
+    let symbols = symbols.lines().filter(|line| !line.starts_with('#'));
+    let namesakes: BTreeSet<&str> = symbols.clone().map(without_hash).collect();
+    let sections: String =
+        symbols.chain(namesakes).map(|it| format!("*(.text.{it}* .text.unlikely.{it}*)\n")).collect();
     format!("SECTIONS {{ .text.tap : {{\n{sections}}} }} INSERT BEFORE .text;\n")
+}
+
+/// The standard library's symbols begin with `_R` and have hashes throughout. Other crates' end in theirs.
+fn without_hash(symbol: &str) -> &str {
+    match symbol.rfind("17h") {
+        _ if symbol.starts_with("_R") => "_R",
+        Some(at) => &symbol[..at],
+        None => symbol,
+    }
 }
 
 /// GNU ld and lld take a script with `INSERT`, and mold and gold do not.
