@@ -168,7 +168,7 @@ fn check_storage(context: &Context) -> Vec<Check> {
 async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check> {
     let (began, name) = (Instant::now(), &peer.name);
     let findings = match &peer.origin {
-        _ if !peer.has_address() => vec![(Status::Ok, "it has only rules, for a tap of its name".into())],
+        _ if peer.is_only_rules() => vec![(Status::Ok, "it has only rules, for a tap of its name".into())],
         Origin::Project(file) if !is_named => {
             vec![(
                 Status::Warning,

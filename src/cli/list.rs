@@ -32,7 +32,7 @@ pub fn peers(context: &Context) -> Result<Exit> {
         }
         let status = peer.entry.as_deref().and_then(clients::status).map(|status| format!(" ({status})"));
         let speaks = format!("{} {transport}{}", peer.protocol.name(), status.unwrap_or_default());
-        let (speaks, at) = match peer.has_address() || peer.entry.is_some() {
+        let (speaks, at) = match !peer.is_only_rules() {
             true => (speaks, (target, PLAIN)),
             false => (String::new(), ("only rules, for a tap of its name".into(), DIM)),
         };

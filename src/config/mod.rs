@@ -133,6 +133,11 @@ impl Peer {
         !matches!(&self.target, Target::Command { command, .. } if command.is_empty())
     }
 
+    /// Whether it is in the config only to give its rules to a tap of its name.
+    pub fn is_only_rules(&self) -> bool {
+        !self.has_address() && self.entry.is_none()
+    }
+
     /// The same peer as an agent, which a URL on the command line or behind a tap does not show.
     pub fn into_agent(self) -> Peer {
         if self.is_agent() { self } else { Peer { protocol: Protocol::A2a, ..self } }

@@ -41,8 +41,8 @@ impl App<'_> {
     /// Lists the tools of the user's own peers. A project's peers start only when they are chosen.
     pub fn list_own_peers(&mut self) {
         let waiting = self.catalog.shelves.iter().filter(|shelf| self.is_live && !shelf.was_asked);
-        let own: Vec<Peer> =
-            waiting.filter_map(|it| it.peer.clone()).filter(|it| matches!(it.origin, Origin::User(_))).collect();
+        let is_own = |peer: &Peer| matches!(peer.origin, Origin::User(_)) && !peer.is_only_rules();
+        let own: Vec<Peer> = waiting.filter_map(|it| it.peer.clone()).filter(is_own).collect();
         own.into_iter().for_each(|peer| self.list_tools(peer, false));
     }
 

@@ -33,7 +33,7 @@ pub fn health<'a>(shelf: &'a Shelf, theme: &Theme) -> (&'static str, &'a str, St
         (Some(Health::Up), None, _) => ("✓", "connected", theme.good),
         (_, Some(cause), _) | (Some(Health::Down(cause)), ..) => ("✗", cause, theme.bad),
         (Some(Health::Connecting), ..) => ("…", "connecting", theme.running),
-        (None, None, Some(peer)) if !peer.has_address() => ("○", "only rules, for a tap of this name", theme.muted),
+        (None, None, Some(peer)) if peer.is_only_rules() => ("○", "only rules, for a tap of this name", theme.muted),
         (None, None, Some(_)) => ("○", "not connected; enter connects", theme.muted),
         (None, None, None) => ("○", "as it was recorded", theme.muted),
     }

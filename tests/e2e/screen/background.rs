@@ -50,3 +50,10 @@ fn withheld_content_is_named_as_that_and_is_typed_again_for_a_replay() {
     eventually("the replay", || (server.got("charge").len() == 2).then_some(()));
     assert_eq!(server.got("charge")[1].arguments(), &json!({"order": "B"}));
 }
+
+#[test]
+fn a_peer_that_has_only_rules_is_not_taken_for_one_that_is_down() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "[peers.tapped]\ncontract = 'read'");
+    Tui::start(&home, &[]).press("3").sees("shop ✓ connected").sees("tapped ○ only rules");
+}
