@@ -125,14 +125,17 @@ impl Call {
         let is_slow = |from: Time, to: Time| self.rules.client_timeout.is_some_and(|limit| to.since(from) > limit);
         let is_overdue = |from: Time| now.since(from) > LEAST_PATIENCE;
         let maybe = |holds: bool| holds.then_some(Absence::MayHaveLeft);
+        // A client may poll a tool call's task out of its caller's sight, and then give up without a word.
+        let is_owed = |asked: Time| self.deferral().is_some_and(|task| task.phase.is_open()) && is_overdue(asked);
         if let Some((last, earlier)) = self.visits().split_last() {
             // If any request got the outcome, or still stands to, the agent may be asking for another.
             let may_know = self.visits().iter().any(|it| it.is_open() || it.was_served());
             let left = Some(if may_know { Absence::MayHaveLeft } else { Absence::Left });
             return match (last.left, last.told) {
                 (Some(_), _) | (_, Some((_, Telling::Unknown))) => left,
-                // An agent that has its task's id knows all that there is to know.
-                (None, Some(_)) if self.task().is_some() => None,
+                (None, Some((_, told))) if self.task().is_some() => {
+                    maybe(told != Telling::AlreadyRan && is_owed(last.at))
+                }
                 (None, Some(_)) if self.state() == State::InDoubt => left,
                 (None, Some((at, _))) => maybe(is_slow(last.at, at)),
                 (None, None) => maybe(!earlier.is_empty() || is_overdue(last.at)),
@@ -143,7 +146,7 @@ impl Call {
         match last.end() {
             None => maybe(is_overdue(last.started.steady) && !self.gaps.frames),
             Some(_) if task.is_some_and(|task| task.is_dropped) => Some(Absence::Left),
-            Some(_) if task.is_some_and(|task| task.is_seen) => None,
+            Some(_) if task.is_some_and(|task| task.is_seen) => maybe(is_owed(last.started.steady)),
             Some(_) if last.left.is_some() || last.leaves_doubt() => Some(Absence::Left),
             Some(_) if last.is_void() && self.state() == State::InDoubt => Some(Absence::Left),
             Some((at, _)) => maybe(is_slow(last.started.steady, at)),

@@ -23,7 +23,7 @@ use super::serve::ServeArgs;
 use super::shelves::{CompleteArgs, ListArgs, PromptArgs, ReadArgs};
 use super::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
 use crate::call::Key;
-use crate::config::Layer;
+use crate::config::{Layer, Revision};
 use crate::host::Limits;
 use crate::session::Filter;
 use crate::text::parse_duration;
@@ -68,6 +68,9 @@ pub struct Cli {
     /// Stream each call to this OpenTelemetry collector, by OTLP/HTTP, such as http://127.0.0.1:4318
     #[arg(long, global = true, value_name = "URL", help_heading = "Global options")]
     pub otlp_endpoint: Option<String>,
+    /// Offer servers no MCP revision newer than this one, such as 2025-11-25
+    #[arg(long, global = true, value_name = "DATE", help_heading = "Global options")]
+    pub revision: Option<Revision>,
     #[command(subcommand)]
     pub command: Option<Command>,
 }

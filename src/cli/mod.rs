@@ -138,7 +138,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit.code())
 }
 
-fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result<Exit> {
+fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli) -> Result<Exit> {
     let find_home = || Ok(home.as_deref().map_or_else(Home::find, |home| Ok(Home::at(home)))?);
     // These need no home, which a client may not give its server.
     let command = match command {
@@ -148,7 +148,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, command }: Cli) -> Result
         Some(Command::Man { to }) => return manual::man(to.as_deref()),
         command => command,
     };
-    let source = Source { home: find_home()?, file: config };
+    let source = Source { home: find_home()?, file: config, revision };
     let has_screen = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
     let _streaming = otlp::Streaming::prepare(&source, otlp_endpoint.as_deref(), has_screen)?;
     let screen = |view: tui::Start| tui::run(source.clone(), view, theme.as_deref()).map(|()| Exit::Done);

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::compensate::Deed;
 use super::section::Section;
-use super::{Config, Error, Peer, Source, Verify};
+use super::{Config, Error, Peer, Revision, Source, Verify};
 use crate::call::{Approve, Contract, Hints, Proof, Rules};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
@@ -62,6 +62,7 @@ pub struct Layer {
     pub task: Option<bool>,
     pub roots: Option<Arc<[Url]>>,
     pub record: Option<Record>,
+    pub revision: Option<Revision>,
     /// Someone is there to answer the peer's questions. Only a command sets this.
     pub is_attended: bool,
 }
@@ -108,6 +109,7 @@ impl Layer {
             task: section.take("task")?,
             roots: take_roots(section)?,
             record: section.take("record")?,
+            revision: section.take_with("revision", |name: String| name.parse::<Revision>())?,
             ..Layer::take_limits(section)?
         })
     }
@@ -149,6 +151,7 @@ impl Layer {
             task: self.task.or(below.task),
             roots: self.roots.clone().or_else(|| below.roots.clone()),
             record: self.record.or(below.record),
+            revision: self.revision.or(below.revision),
             is_attended: self.is_attended || below.is_attended,
         }
     }
@@ -206,6 +209,11 @@ impl Layer {
 }
 
 impl Peer {
+    /// The revision to greet it in without a probe, if the user has chosen an older one.
+    pub fn older_revision(&self) -> Option<&'static str> {
+        self.rules.revision?.legacy()
+    }
+
     /// Whether any of its rules keeps content out of recordings.
     pub fn withholds(&self) -> bool {
         self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]).any(|layer| layer.record == Some(Record::Hash))

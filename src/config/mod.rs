@@ -17,6 +17,7 @@ mod model;
 mod oauth;
 pub mod playbook;
 pub mod redact;
+pub mod revision;
 mod section;
 mod template;
 mod trust;
@@ -39,6 +40,7 @@ pub use layer::{Layer, OnCancel, ToolRules};
 pub use model::{Api, Model};
 pub use oauth::{Flow, OAuth, Prompt, Resource, SecretPlace};
 pub use redact::Secrets;
+pub use revision::Revision;
 pub use section::{Section, read_text};
 pub use trust::{KeySources, Push, Signing};
 pub use verify::{Lookup, Verify};
@@ -195,6 +197,8 @@ pub struct Source {
     pub home: Home,
     /// A file that replaces both the user's and the project's.
     pub file: Option<PathBuf>,
+    /// The revision that the command line sets for every peer.
+    pub revision: Option<Revision>,
 }
 
 #[derive(Default)]
@@ -230,6 +234,9 @@ impl Source {
                     )),
                 }
             }
+        }
+        for rules in config.peers.iter_mut().map(|peer| &mut peer.rules).chain([&mut config.defaults]) {
+            rules.revision = self.revision.or(rules.revision);
         }
         Ok(config)
     }

@@ -138,7 +138,7 @@ impl Stage {
 
     pub fn source(&self) -> Source {
         let home = Home::at(self.0.path());
-        Source { file: Some(home.config_file()), home }
+        Source { file: Some(home.config_file()), home, revision: None }
     }
 
     pub fn ledger(&self) -> Ledger {

@@ -207,7 +207,8 @@ impl Connection {
     }
 
     async fn greet(self: &Rc<Connection>, patience: Duration) -> Result<Attempted<Rc<Link>>, journal::Error> {
-        let may_probe = self.may_probe.get();
+        let older = self.peer.borrow().older_revision();
+        let may_probe = self.may_probe.get() && older.is_none();
         for may_probe in [may_probe, false] {
             if self.is_closing.get() {
                 break;
@@ -218,9 +219,9 @@ impl Connection {
             };
             self.links.borrow_mut().push(link.clone());
             link.roots.replace(self.peer.borrow().setup_rules(&Layer::default()).roots);
-            match handshake::shake(&link, may_probe, patience).await? {
+            match handshake::shake(&link, may_probe, older.unwrap_or(mcp::request::LEGACY[0]), patience).await? {
                 Ok(()) => {
-                    self.may_probe.set(may_probe);
+                    self.may_probe.set(may_probe || older.is_some());
                     if self.is_watching {
                         spawn_local(self.clone().watch(link.clone()));
                     }

@@ -32,12 +32,14 @@ pub enum Failure {
 }
 
 /// Shakes hands within `patience`. With `may_probe` false, the server is taken for an older one.
+/// Such a server is offered `revision`.
 pub async fn shake(
     link: &Rc<Link>,
     may_probe: bool,
+    revision: &str,
     patience: Duration,
 ) -> Result<Result<(), Failure>, journal::Error> {
-    let mut handshake = Handshake { link, asked: Vec::new() };
+    let mut handshake = Handshake { link, revision, asked: Vec::new() };
     let silent = || {
         let text = format!(
             "the server did not answer the handshake within {}; raise `timeout` if it is slow to start",
@@ -69,6 +71,7 @@ pub async fn shake(
 
 struct Handshake<'a> {
     link: &'a Rc<Link>,
+    revision: &'a str,
     asked: Vec<Ticket>,
 }
 
@@ -129,7 +132,7 @@ impl Handshake<'_> {
 
     /// Sends `initialize`, and waits for its outcome or for a late answer to the probe.
     async fn greet(&mut self, probe: Option<Ticket>) -> Result<Ticket, journal::Error> {
-        let greeting = self.ask(Request::initialize(), Era::Legacy(None))?;
+        let greeting = self.ask(Request::initialize(self.revision), Era::Legacy(None))?;
         let is_decided = |_: &Session| {
             self.outcome(greeting).is_some() || probe.is_some_and(|probe| matches!(self.modern(probe), Ok(Some(_))))
         };

@@ -15,7 +15,7 @@ use super::recorder::Recorder;
 use super::{Asked, arguments};
 use crate::a2a;
 use crate::call::engine::{self, Command};
-use crate::call::{Approval, CallId, Claims, Contract, Goal, Key, Order, Point};
+use crate::call::{Approval, CallId, Claims, Contract, Goal, Key, Order, Point, Stop};
 use crate::config::{Layer, ToolRules};
 use crate::journal::{
     self, About, Approve, Arguments, Authorize, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent,
@@ -214,6 +214,7 @@ impl Job {
         let (recorder, call) = (&self.recorder, self.id);
         let is_turn = &*recorder.call(self.number).subject.method == crate::model::TURN;
         let mut may_pause = recorder.call(self.number).runs().max == 0;
+        let mut may_collect = true;
         loop {
             recorder.check()?;
             let command = engine::next(&recorder.call(self.number), recorder.now());
@@ -250,6 +251,7 @@ impl Job {
                     self.turn_down_questions()?;
                 }
                 Command::Wait { until } => recorder.changed(until).await,
+                Command::Stop(Stop::Finished) if is_send && std::mem::take(&mut may_collect) => self.collect().await?,
                 Command::Stop(why) => return recorder.record(Event::Stop(Stopped { call, why })).map(drop),
             }
         }
@@ -455,6 +457,6 @@ impl Job {
 
 /// Whether a command is a step in sending a call whose arguments are complete.
 fn is_leaving(command: Command) -> bool {
-    use Command::{Approve, Hold, Look, Send, Stop};
-    matches!(command, Hold | Approve | Look { .. } | Send { .. } | Stop(crate::call::Stop::Unapproved))
+    use Command::{Approve, Hold, Look, Send};
+    matches!(command, Hold | Approve | Look { .. } | Send { .. } | Command::Stop(Stop::Unapproved))
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 
 use super::input::Questionnaire;
-use super::judge::{self, Http};
+use super::judge::{self, Http, Tie};
 use super::pending::{Handle, Id, Kind, Pending, Request};
 use super::request::MODERN;
 use super::task::{Op, Status};
@@ -153,7 +153,8 @@ impl Decoder {
                 }
                 let (session, has_key_field) = (session.map(Into::into), asking.has_key_field());
                 requests.extend(frame.exchange.map(|_| id.clone()));
-                self.pending.open.insert((frame.exchange, id), Request { ticket, token, session, kind, has_key_field });
+                let request = Request { ticket, token, session, kind, has_key_field, may_have_asked: false };
+                self.pending.open.insert((frame.exchange, id), request);
             }
             None => {
                 let cancelled = asking.cancels().and_then(|(id, _)| self.pending.cancelled(session, Id::of(id)));
@@ -285,7 +286,7 @@ impl Decoder {
             self.signals.push(Signal::SessionLost);
         }
         let found = self.request_for(&id, exchange).and_then(|handle| Some((self.pending.open.get(&handle)?, handle)));
-        let Some((&Request { ticket, has_key_field, ref kind, .. }, handle)) = found else {
+        let Some((&Request { ticket, has_key_field, may_have_asked, ref kind, .. }, handle)) = found else {
             if http.is_none_or(|http| http.status == Some(200)) {
                 self.unmatched(&id, exchange);
             }
@@ -297,7 +298,18 @@ impl Decoder {
         let has_own_id = handle.1 == id || handle.1.loosely() == id.loosely();
         let is_anonymous = id.json() == "null" && message.error.is_some();
         let (kind, is_modern) = (kind.clone(), http.is_some_and(|http| http.is_modern));
-        let outcome = judge::response(message, http, has_own_id || is_anonymous, has_key_field);
+        let tie = match (has_own_id, is_anonymous) {
+            (true, _) => Tie::OwnId,
+            (false, true) => Tie::NoId,
+            (false, false) => Tie::OtherId,
+        };
+        let outcome = match judge::response(message, http, tie, has_key_field) {
+            // A tool can fail with the very error that its own question was answered with.
+            Outcome::Refused(cause) if may_have_asked && http.is_none_or(|it| it.status < Some(300)) => {
+                Outcome::Unclear(Cause::lasting(format!("{}, after a request that the tool may have made", cause.text)))
+            }
+            outcome => outcome,
+        };
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);
         let is_plain_refusal = matches!(outcome, Outcome::Refused(_)) && http.is_some();
         let notes = [

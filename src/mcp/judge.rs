@@ -18,6 +18,21 @@ const IN_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// How many of the pages that an error names are told of.
 const MAX_PAGES: usize = 4;
 
+/// How the SDKs' clients end their word for a lost reply, which a bridge passes on as the tool's own error.
+const LOSSES: [&str; 3] = ["connection closed", "stream ended without a response", "-32001: request timed out"];
+/// What servers say of a tool that asks questions in the older way, when it is called in the newer.
+const OLDER_WAYS: [&str; 2] = ["has no back-channel", "unavailable on 2026-07-28 connections"];
+
+/// What ties an answer to its request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tie {
+    OwnId,
+    /// It is an error whose id is null, and no other request can be meant.
+    NoId,
+    /// Only its HTTP exchange does.
+    OtherId,
+}
+
 /// What is known of the HTTP exchange that an answer came on.
 #[derive(Debug, Default)]
 pub struct Http {
@@ -117,15 +132,14 @@ impl RpcError {
     }
 }
 
-/// Judges a response. `has_own_id` is false if only its HTTP exchange ties it to the request.
-pub fn response(message: &Message<'_>, http: Option<&Http>, has_own_id: bool, has_key_field: bool) -> Outcome {
+pub fn response(message: &Message<'_>, http: Option<&Http>, tie: Tie, has_key_field: bool) -> Outcome {
     let unclear = |text: &str| Outcome::Unclear(Cause::passing(text));
     match (message.result, message.error) {
         (Some(_), Some(_)) => unclear("the peer answered with both a result and an error"),
         (None, None) => unclear("the peer answered with neither a result nor an error"),
-        (Some(_), None) if !has_own_id => unclear("a result came back under another request's id"),
+        (Some(_), None) if tie != Tie::OwnId => unclear("a result came back under another request's id"),
         (Some(result), None) => judge_result(result),
-        (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), has_own_id, has_key_field),
+        (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), tie, has_key_field),
     }
 }
 
@@ -181,12 +195,7 @@ fn judge_result(result: &RawValue) -> Outcome {
     };
     match marks.result_type.map_or(r#""complete""#, RawValue::get) {
         r#""input_required""# => Outcome::NeedsInput,
-        r#""complete""# if marks.is_error.is_some_and(|flag| flag.get() != "false") => {
-            let said = Some(result.get()).filter(|json| !is_crowded(json)).and_then(ToolResult::parse);
-            let said = said.map(|result| excerpt(&result.texts().join(" ")));
-            let said = said.filter(|said| !said.is_empty()).map(|said| format!(" ({said})")).unwrap_or_default();
-            Outcome::Failure(Cause::lasting(format!("the tool reported an error{said}")))
-        }
+        r#""complete""# if marks.is_error.is_some_and(|flag| flag.get() != "false") => judge_failure(result.get()),
         r#""complete""# if marks.task.is_some_and(|task| task.get().contains(r#""taskId""#)) => handle(),
         r#""task""# => handle(),
         r#""complete""# => Outcome::Success,
@@ -194,7 +203,25 @@ fn judge_result(result: &RawValue) -> Outcome {
     }
 }
 
-fn judge_error(raw: &RawValue, http: &Http, has_own_id: bool, has_key_field: bool) -> Outcome {
+fn judge_failure(result: &str) -> Outcome {
+    let parsed = Some(result).filter(|json| !is_crowded(json)).and_then(ToolResult::parse);
+    let text = parsed.map(|result| result.texts().join(" ")).unwrap_or_default();
+    let said = if text.is_empty() { String::new() } else { format!(" ({})", excerpt(&text)) };
+    let ending = text[text.floor_char_boundary(text.len().saturating_sub(64))..].to_ascii_lowercase();
+    if LOSSES.iter().any(|loss| ending.trim_end_matches(['.', ' ', '\n']).ends_with(loss)) {
+        return Outcome::Unclear(Cause::lasting(format!("the peer reported a reply as lost further along{said}")));
+    }
+    Outcome::Failure(Cause::lasting(format!("the tool reported an error{said}{}", advice(&text))))
+}
+
+fn advice(said: &str) -> &'static str {
+    match OLDER_WAYS.iter().any(|it| said.contains(it)) {
+        true => ", so the tool needs `--revision 2025-11-25`, or that `revision` in the config",
+        false => "",
+    }
+}
+
+fn judge_error(raw: &RawValue, http: &Http, tie: Tie, has_key_field: bool) -> Outcome {
     let error = RpcError::parse(raw);
     let (status, text) = (http.status.unwrap_or(200), error.text());
     let refused = || format!("the server refused it with {text}");
@@ -203,7 +230,8 @@ fn judge_error(raw: &RawValue, http: &Http, has_own_id: bool, has_key_field: boo
         _ => format!("the peer answered with {} and {text}", http.status_line()),
     };
     // A gateway's error, or one that is meant for another request, speaks for no dispatcher.
-    let is_dispatchers = matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && has_own_id);
+    let is_dispatchers =
+        matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && tie != Tie::OtherId);
     match error.code {
         _ if matches!(status, 401 | 403)
             && let Some(refusal) = http.refusal(raw.get()) =>
@@ -224,6 +252,8 @@ fn judge_error(raw: &RawValue, http: &Http, has_own_id: bool, has_key_field: boo
         Some(-32020) if is_dispatchers => {
             Outcome::Refused(Box::new(Cause { text: refused().into(), again: Again::WithNewList }))
         }
+        // A server that knows the id has read the request. The Python SDK gives these codes to failures within a tool.
+        Some(-32700 | -32600) if tie == Tie::OwnId => Outcome::Unclear(Cause::lasting(answered() + advice(raw.get()))),
         Some(-32700 | -32600 | -32601 | -32022) if is_dispatchers => Outcome::Refused(Cause::lasting(refused())),
         Some(-32602) if status == 400 && http.is_modern => Outcome::Refused(Cause::lasting(refused())),
         _ if let Some(refusal) = http.refusal(raw.get()) => refusal,

@@ -58,6 +58,8 @@ pub struct Request {
     pub session: Option<Box<str>>,
     pub kind: Kind,
     pub has_key_field: bool,
+    /// The server has made a request of its own meanwhile, which may have come from this one's handler.
+    pub may_have_asked: bool,
 }
 
 /// What the answer to a request can tell, beyond that request's own outcome.

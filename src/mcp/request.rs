@@ -9,12 +9,9 @@ use serde_json::{Value, json};
 
 use super::{CALL_TOOL, DISCOVER, GET_PROMPT, INITIALIZE, LISTEN, mirror, task};
 use crate::call::Key;
+pub use crate::config::revision::{LEGACY, MODERN};
 use crate::json::Object;
 use crate::text::excerpt;
-
-pub const MODERN: &str = "2026-07-28";
-/// The revisions that begin with a handshake, the newest first.
-pub const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Era {
@@ -129,8 +126,8 @@ impl Request<'_> {
         Request::plain(DISCOVER, json!({}))
     }
 
-    pub fn initialize() -> Request<'static> {
-        Request::plain(INITIALIZE, json!({"protocolVersion": LEGACY[0], "capabilities": {}, "clientInfo": client()}))
+    pub fn initialize(revision: &str) -> Request<'static> {
+        Request::plain(INITIALIZE, json!({"protocolVersion": revision, "capabilities": {}, "clientInfo": client()}))
     }
 
     /// Asks to hear of the changes to its lists that a server announces, if there are any.

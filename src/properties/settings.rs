@@ -11,7 +11,7 @@ use crate::session::{Filter, Session};
 use crate::tap::faults::Rule;
 
 fn load(path: &Path) -> Result<Config, Error> {
-    Source { home: Home::at(Path::new("unused")), file: Some(path.to_owned()) }.load()
+    Source { home: Home::at(Path::new("unused")), file: Some(path.to_owned()), revision: None }.load()
 }
 
 /// The TOML examples in these pages of the manual.

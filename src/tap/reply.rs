@@ -67,6 +67,14 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
             );
             made("verified", asker.has_output_schema, text)
         }
+        (Telling::AlreadyRan, _) if let Some(task) = call.deferral().filter(|task| task.phase.is_open()) => {
+            let text = format!(
+                "indoubt: An equal call was already accepted, as task {}, and may have run, so this one was not sent. \
+                 Check whether it took effect. If you mean to run it once more, send it again.",
+                task.id
+            );
+            made("already_ran", true, text)
+        }
         (Telling::AlreadyRan, answer) => {
             let outcome = match answer.filter(|_| succeeded || state != State::Done) {
                 Some(answer) => format!(" Its outcome was:\n{}\n", answer.readable()),

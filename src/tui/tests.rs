@@ -48,7 +48,8 @@ struct Rig {
 impl Rig {
     fn empty(config: &str) -> Rig {
         let home = tempfile::tempdir().unwrap();
-        let source = Source { home: Home::at(home.path()), file: Some(home.path().join("config.toml")) };
+        let source =
+            Source { home: Home::at(home.path()), file: Some(home.path().join("config.toml")), revision: None };
         fs::write(source.user_file(), config).unwrap();
         fs::create_dir_all(source.home.sessions()).unwrap();
         let mut app = App::new(source, Start::Live, None, Depth::True).unwrap();

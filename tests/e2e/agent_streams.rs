@@ -246,3 +246,15 @@ fn thousands_of_chunks_come_out_in_order_through_a_guard_too() {
         assert!(output(&home.run(&format!("send {url} go")).ends("done 1").call()) == words().collect::<String>());
     }
 }
+
+#[test]
+fn artifacts_that_were_stored_and_never_streamed_are_fetched() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| {
+        let id = errand.start();
+        errand.open(&id);
+        let [_chunk, end] = errand.finish(&id);
+        errand.emit(end);
+    });
+    let call = courier.home("").run("send courier go").ends("done 1").call();
+    assert_eq!((output(&call).as_str(), courier.sends()), ("shipped", (1, 1)));
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::{Era, Home, Server, Turn, VERIFY, Wire, verdict};
+use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, said, verdict};
 
 const CANCELLED: &str = "notifications/cancelled";
 
@@ -114,10 +114,45 @@ fn fault_05_only_a_check_ahead_of_dispatch_proves_not_run() {
         status => turn.respond(status as u16, "text/plain", "no"),
     });
     let home = Home::with(&server, "");
-    let (refusals, doubts) = ([-32700, -32600, -32601, 401, 405, 406, 413, 415], [202, 400, 403, 408, 429, 503]);
+    let (refusals, doubts) = ([-32601, 401, 405, 406, 413, 415], [-32700, -32600, 202, 400, 403, 408, 429, 503]);
     refusals.iter().for_each(|it| _ = home.run(&format!("call shop charge amount={it}")).ends("not_run 0"));
     doubts.iter().for_each(|it| _ = home.run(&format!("call shop charge amount={it}")).ends("in_doubt 0-1"));
     assert_eq!(server.got("charge").len(), refusals.len() + doubts.len());
+}
+
+#[test]
+fn fault_05_a_request_that_could_not_be_read_did_not_run() {
+    for code in [-32700, -32600] {
+        let error = json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": "no"}});
+        let server = Server::on(Wire::Http, "charge", move |turn| turn.respond(400, "application/json", &error));
+        Home::with(&server, "").run("call shop charge").ends("not_run 0");
+    }
+}
+
+#[test]
+fn fault_05_a_refusal_that_follows_the_servers_own_request_proves_nothing() {
+    for wire in Wire::BOTH {
+        let server = Server::on(wire, "charge", |turn| {
+            turn.commit().begin().asks("q", "roots/list", json!({}));
+            turn.emit(turn.error(-32601, "Method not found"));
+        });
+        let home = Home::with(&server, "");
+        (0..2).for_each(|_| _ = home.run("call shop charge --key k").ends("in_doubt 0-1"));
+        assert_eq!(server.charges(), (1, 1));
+    }
+}
+
+#[test]
+fn fault_05_a_reply_that_a_bridge_lost_is_a_doubt_and_a_guard_blocks_its_retry() {
+    for text in ["MCP error -32000: Connection closed", "SSE stream ended without a response"] {
+        let result = json!({"isError": true, "content": [{"type": "text", "text": text}]});
+        let server = Server::on(Wire::Stdio, "charge", move |turn| turn.commit().send(turn.result(result.clone())));
+        let home = Home::empty();
+        let agent = Agent::new(&home, &server, "--guard");
+        agent.call("charge", "A");
+        assert_eq!((said(&agent.call("charge", "A")).as_str(), server.charges()), ("unknown!", (1, 1)));
+        assert_eq!(home.verdicts(""), ["in_doubt 0-1"]);
+    }
 }
 
 /// Calls `charge` until it times out, and is then kept alive by a lookup until the late reply is in.

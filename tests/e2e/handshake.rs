@@ -113,3 +113,17 @@ fn a_call_is_never_redirected() {
         assert!(server.arrivals().iter().all(|it| !it.request_line.contains("/mcp/")));
     }
 }
+
+#[test]
+fn an_older_revision_can_be_chosen_and_a_tool_that_needs_one_says_so() {
+    for (rule, flag) in [("revision = '2025-06-18'", ""), ("revision = '2026-07-28'", "--revision 2025-06-18")] {
+        let server = Server::sound(Wire::Stdio);
+        Home::with(&server, rule).run(&format!("call shop charge {flag}")).ends("done 1");
+        assert!(names(&server).starts_with("initialize"));
+        assert_eq!(server.awaits("initialize").json["params"]["protocolVersion"], "2025-06-18");
+    }
+    let refuse = |turn: &Turn| turn.commit().send(turn.error(-32600, "this transport context has no back-channel"));
+    let server = Server::of(Wire::Stdio, Era::Modern, "charge", refuse);
+    Home::with(&server, "").run("call shop charge").ends("in_doubt 0-1").says("--revision 2025-11-25");
+    Home::with(&server, "revision = '2025'").run("call shop charge").exits(2).says("one of 2026-07-28, 2025-11-25");
+}

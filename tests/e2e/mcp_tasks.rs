@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::mcp_input::form;
-use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, eventually, verdict};
+use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, eventually, said, verdict};
 
 const CHARGE: &str = "call shop charge order=A-17";
 const ERAS: [Era; 2] = [Era::Legacy, Era::Modern];
@@ -216,5 +216,25 @@ fn a_tap_takes_the_agents_polls_for_part_of_its_call() {
         agent.answer(agent.ask(if era == Era::Legacy { "tasks/result" } else { "tasks/get" }, json!({"taskId": "t1"})));
         home.await_call("state:done");
         assert_eq!(home.verdicts(""), ["done 1"]);
+    }
+}
+
+#[test]
+fn an_equal_call_while_a_task_is_owed_may_be_its_retry() {
+    for (era, options) in ERAS.into_iter().flat_map(|era| [(era, ""), (era, "--guard")]) {
+        let (shop, home) = (Shop::with(Wire::Stdio, era, "working", |_| false), Home::empty());
+        let agent = Agent::new(&home, &shop.server, options);
+        let call = || agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
+        call();
+        // One that comes within a second was sent alongside.
+        std::thread::sleep(std::time::Duration::from_millis(1_100));
+        let again = call();
+        assert_eq!(home.calls("").len(), 1, "{options}");
+        if !options.is_empty() {
+            assert_eq!((said(&again).as_str(), shop.server.got("charge").len()), ("already_ran!", 1));
+            assert!(again.to_string().contains("as task t1"), "{again}");
+            call();
+            assert_eq!(shop.server.got("charge").len(), 2);
+        }
     }
 }

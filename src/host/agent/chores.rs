@@ -27,6 +27,9 @@ const STREAM_SILENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::
 /// A task may be named a moment before every replica knows it.
 const INFANCY: Duration = Duration::from_secs(2);
 
+/// How long a task that has ended may keep its caller waiting for its artifacts.
+const COLLECTION: Duration = Duration::from_secs(3);
+
 /// The task as the agent wrote it.
 type Asked = Result<Result<String, Trouble>, journal::Error>;
 
@@ -65,6 +68,25 @@ impl Job {
                 self.note_task(&id, TaskStep::Missed { reason: cause.text.into(), again_ms: cause.again.millis() })
             }
         }
+    }
+
+    /// Fetches a task whose stream ended well with nothing to show, since some agents only store what they make.
+    pub(in crate::host) async fn collect(&self) -> Result<(), journal::Error> {
+        let is_streamed =
+            |task: &Task| task.phase == Phase::Completed && task.pieces.last().is_some_and(|it| !it.is_whole);
+        let number = self.recorder.call(self.number).tasks().iter().position(is_streamed);
+        // A guard's client gets the stream as it was.
+        let Some(number) = number.filter(|_| self.recorder.call(self.number).visits().is_empty()) else {
+            return Ok(());
+        };
+        let answer = self.recorder.session().answer(&self.recorder.call(self.number))?;
+        let is_bare = |it: Value| task::artifacts(&it).is_empty() && task::remark(&it).is_empty();
+        if !answer.and_then(|answer| answer.of_agent()).is_some_and(is_bare) {
+            return Ok(());
+        }
+        let id = self.task(number, |task| task.id.clone());
+        let asking = self.ask_about(number, Ask::Get { task: &id, wants_history: false });
+        tokio::time::timeout(COLLECTION, asking).await.map_or(Ok(()), |asked| asked.map(drop))
     }
 
     /// Makes a request whose answer is the task, which the fold then has.

@@ -27,6 +27,9 @@ impl Decoder {
         exchange: Option<ExchangeId>,
         source: Reply,
     ) {
+        if method != "ping" {
+            self.note_askers(exchange);
+        }
         let is_modern_http = exchange.and_then(|it| self.exchanges.get(&it)).is_some_and(|it| it.http.is_modern);
         if is_modern_http || (exchange.is_none() && self.revision.as_deref() == Some(MODERN)) {
             return self.breach(exchange, format!("it sent the request {}, and {MODERN} allows none", excerpt(method)));
@@ -40,6 +43,15 @@ impl Decoder {
             (Question::new(Via::Request, source, Some(gist.into())), call, related.or(task))
         });
         self.signals.push(Signal::Asked { id: id.to_owned(), method: method.into(), question });
+    }
+
+    /// Marks the work that a server's request can have come from: that of its own stream, or else all in its session.
+    fn note_askers(&mut self, exchange: Option<ExchangeId>) {
+        let is_on_stream = exchange.is_some_and(|it| !self.open_on(it).is_empty());
+        let session: Option<Box<str>> = self.session(exchange).map(Into::into);
+        for (handle, request) in self.pending.open.iter_mut().filter(|(_, it)| it.kind == Kind::Work) {
+            request.may_have_asked |= if is_on_stream { handle.0 == exchange } else { request.session == session };
+        }
     }
 
     /// The call or the task that a question is for. Unless it came on their own stream, nothing says
