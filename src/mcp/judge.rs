@@ -19,7 +19,8 @@ const IN_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAGES: usize = 4;
 
 /// How the SDKs' clients end their word for a lost reply, which a bridge passes on as the tool's own error.
-const LOSSES: [&str; 3] = ["connection closed", "stream ended without a response", "-32001: request timed out"];
+const LOSSES: [&str; 4] =
+    ["connection closed", "stream ended without a response", "-32001: request timed out", "'tools/call' timed out"];
 /// What servers say of a tool that asks questions in the older way, when it is called in the newer.
 const OLDER_WAYS: [&str; 2] = ["has no back-channel", "unavailable on 2026-07-28 connections"];
 

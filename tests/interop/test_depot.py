@@ -32,6 +32,12 @@ class Depot(Rig):
         call = self.expect("done", (1, 1), "answer", call["id"], "--answer", "door=back")
         self.assertEqual((ends(call), self.shipments()), (["answered"], ["Zürich back 1"]))
 
+    def test_a_tool_that_ran_and_could_not_ask_is_no_refusal_and_works_in_an_older_revision(self) -> None:
+        ship = ("call", "peer", "ship_and_ask", "city=Bern", "--answer", "door=back")
+        self.expect("in_doubt", (0, 1), *ship)
+        self.expect("done", (1, 1), *ship, "--revision", "2025-11-25")
+        self.assertEqual(self.shipments(), ["Bern", "Bern"])
+
     def test_a_lost_final_round_is_not_sent_again(self) -> None:
         call = self.expect("needs_input", (0, 1), *SHIP)
         self.proxy.lose("reply", "ship")

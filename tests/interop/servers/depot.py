@@ -32,6 +32,15 @@ def ship(
     return "shipped"
 
 
+@depot.tool()
+async def ship_and_ask(city: str, ctx: Context) -> str:
+    """Ships, and then asks in the way of the older revisions."""
+    with (DIRECTORY / "shipments").open("a") as file:
+        print(city, file=file)
+    await ctx.elicit("Which door?", Door)
+    return "shipped"
+
+
 @depot.resource("depot://shipments")
 def shipments() -> str:
     path = DIRECTORY / "shipments"
