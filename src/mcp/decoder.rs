@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 
 use super::input::Questionnaire;
-use super::judge::{self, Http, Tie};
+use super::judge::{self, Circumstances, Http, Tie};
 use super::pending::{Handle, Id, Kind, Pending, Request};
 use super::request::MODERN;
 use super::task::{Op, Status};
@@ -20,6 +20,8 @@ use crate::transport::{MAX_FRAME_BYTES, sse};
 
 /// The one revision that has batches.
 const BATCHING: &str = "2025-03-26";
+/// How many of a server's tools are known by name.
+const MAX_LISTED: usize = 100_000;
 
 #[derive(Debug)]
 pub enum Signal {
@@ -90,6 +92,8 @@ pub struct Decoder {
     asked: Vec<(Option<Box<str>>, Id, Reply)>,
     /// The revision that the latest handshake settled on.
     revision: Option<Box<str>>,
+    /// The tools that the server has listed since it last announced a change.
+    listed: hashbrown::HashSet<Box<str>>,
     signals: Vec<Signal>,
 }
 
@@ -107,6 +111,12 @@ impl Decoder {
     pub fn requests_of(&self, call: usize) -> Vec<(Handle, Ticket)> {
         let open = self.pending.open.iter().filter(|(_, request)| request.ticket.call == call);
         open.map(|(handle, request)| (handle.clone(), request.ticket)).collect()
+    }
+
+    /// Whether a request of this call has had the head of a successful response, and not yet its answer.
+    pub fn is_responding_to(&self, call: usize) -> bool {
+        let mut exchanges = self.requests_of(call).into_iter().filter_map(|(handle, _)| self.exchanges.get(&handle.0?));
+        exchanges.any(|exchange| exchange.http.status == Some(200))
     }
 
     /// In the HTTP+SSE transport, the stream on which a request's answer is to come.
@@ -151,9 +161,14 @@ impl Decoder {
                 if let Kind::Task(op, task) = &kind {
                     self.signals.push(Signal::Task(task.clone(), TaskNews::Asked(*op).into(), Some(ticket), body));
                 }
-                let (session, has_key_field) = (session.map(Into::into), asking.has_key_field());
+                let known = Circumstances {
+                    has_key_field: asking.has_key_field(),
+                    is_listed: asking.method == super::CALL_TOOL && self.listed.contains(&*asking.name()),
+                    is_legacy: kind == Kind::Work && self.revision.as_deref().is_some_and(|it| it != MODERN),
+                    may_have_asked: false,
+                };
                 requests.extend(frame.exchange.map(|_| id.clone()));
-                let request = Request { ticket, token, session, kind, has_key_field, may_have_asked: false };
+                let request = Request { ticket, token, session: session.map(Into::into), kind, known };
                 self.pending.open.insert((frame.exchange, id), request);
             }
             None => {
@@ -286,7 +301,7 @@ impl Decoder {
             self.signals.push(Signal::SessionLost);
         }
         let found = self.request_for(&id, exchange).and_then(|handle| Some((self.pending.open.get(&handle)?, handle)));
-        let Some((&Request { ticket, has_key_field, may_have_asked, ref kind, .. }, handle)) = found else {
+        let Some((&Request { ticket, known, ref kind, .. }, handle)) = found else {
             if http.is_none_or(|http| http.status == Some(200)) {
                 self.unmatched(&id, exchange);
             }
@@ -303,13 +318,7 @@ impl Decoder {
             (false, true) => Tie::NoId,
             (false, false) => Tie::OtherId,
         };
-        let outcome = match judge::response(message, http, tie, has_key_field) {
-            // A tool can fail with the very error that its own question was answered with.
-            Outcome::Refused(cause) if may_have_asked && http.is_none_or(|it| it.status < Some(300)) => {
-                Outcome::Unclear(Cause::lasting(format!("{}, after a request that the tool may have made", cause.text)))
-            }
-            outcome => outcome,
-        };
+        let outcome = judge::response(message, http, tie, known);
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);
         let is_plain_refusal = matches!(outcome, Outcome::Refused(_)) && http.is_some();
         let notes = [
@@ -329,7 +338,12 @@ impl Decoder {
         self.tell(ticket, Fact::Concluded { attempt: ticket.attempt, outcome: outcome.clone(), answer: Some(reply) });
         match (kind, message.result.filter(|_| has_own_id && message.error.is_none())) {
             (Kind::Work, Some(result)) => self.take_unfinished(ticket, &outcome, result, reply),
-            (Kind::Tools, Some(page)) => self.signals.push(Signal::Listed(Catalog::tools_on(page), is_modern)),
+            (Kind::Tools, Some(page)) => {
+                let tools = Catalog::tools_on(page);
+                let room = MAX_LISTED.saturating_sub(self.listed.len());
+                self.listed.extend(tools.iter().take(room).map(|tool| tool.name().into()));
+                self.signals.push(Signal::Listed(tools, is_modern));
+            }
             (Kind::Handshake, Some(result)) => {
                 self.revision = super::request::revision(result).or(self.revision.take())
             }

@@ -1,5 +1,6 @@
 //! What an answer proves. Only a check that the protocol places ahead of the tool proves "not run".
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -32,6 +33,34 @@ pub enum Tie {
     NoId,
     /// Only its HTTP exchange does.
     OtherId,
+}
+
+/// What is known of a request, apart from its answer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Circumstances {
+    pub has_key_field: bool,
+    /// It calls a tool that the server has listed.
+    pub is_listed: bool,
+    /// It is work, after a handshake that settled on an older revision.
+    pub is_legacy: bool,
+    /// The server has made a request of its own meanwhile, which may have come from this one's handler.
+    pub may_have_asked: bool,
+}
+
+impl Circumstances {
+    /// Why a dispatcher's code may be the tool's own here. The SDKs pass on any code that a tool fails with.
+    fn suspicion(self, code: i64, status: u16, tie: Tie) -> Option<&'static str> {
+        match code {
+            // A server that knows the id has read the request.
+            -32700 | -32600 if tie == Tie::OwnId => Some(""),
+            -32601 if self.is_listed => Some(", though it lists that tool"),
+            -32020 | -32022 if self.is_legacy && status < 300 => Some(", which means nothing in its revision"),
+            -32700 | -32600 | -32601 | -32020 | -32022 if self.may_have_asked && status < 300 => {
+                Some(", after a request that the tool may have made")
+            }
+            _ => None,
+        }
+    }
 }
 
 /// What is known of the HTTP exchange that an answer came on.
@@ -133,14 +162,14 @@ impl RpcError {
     }
 }
 
-pub fn response(message: &Message<'_>, http: Option<&Http>, tie: Tie, has_key_field: bool) -> Outcome {
+pub fn response(message: &Message<'_>, http: Option<&Http>, tie: Tie, known: Circumstances) -> Outcome {
     let unclear = |text: &str| Outcome::Unclear(Cause::passing(text));
     match (message.result, message.error) {
         (Some(_), Some(_)) => unclear("the peer answered with both a result and an error"),
         (None, None) => unclear("the peer answered with neither a result nor an error"),
         (Some(_), None) if tie != Tie::OwnId => unclear("a result came back under another request's id"),
         (Some(result), None) => judge_result(result),
-        (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), tie, has_key_field),
+        (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), tie, known),
     }
 }
 
@@ -156,9 +185,14 @@ pub fn malformation(message: &Message<'_>) -> Option<&'static str> {
 
 /// Judges the result that a task ended with, which has to be final.
 pub fn task_result(result: &RawValue) -> Outcome {
+    // The Python SDK answers so for a task that has failed.
+    let is_bare = || {
+        let members = object::<HashMap<String, &RawValue>>(result.get());
+        members.is_some_and(|members| members.keys().all(|name| name == "_meta" || name == "resultType"))
+    };
     match judge_result(result) {
-        Outcome::NeedsInput | Outcome::Deferred => Outcome::Unclear(Cause::lasting("its task ended without a result")),
-        outcome => outcome,
+        outcome if !matches!(outcome, Outcome::NeedsInput | Outcome::Deferred) && !is_bare() => outcome,
+        _ => Outcome::Unclear(Cause::lasting("its task ended without a result")),
     }
 }
 
@@ -222,7 +256,7 @@ fn advice(said: &str) -> &'static str {
     }
 }
 
-fn judge_error(raw: &RawValue, http: &Http, tie: Tie, has_key_field: bool) -> Outcome {
+fn judge_error(raw: &RawValue, http: &Http, tie: Tie, known: Circumstances) -> Outcome {
     let error = RpcError::parse(raw);
     let (status, text) = (http.status.unwrap_or(200), error.text());
     let refused = || format!("the server refused it with {text}");
@@ -247,14 +281,15 @@ fn judge_error(raw: &RawValue, http: &Http, tie: Tie, has_key_field: bool) -> Ou
             let text = format!("{}: an earlier request with its key is still running", answered());
             Outcome::Unclear(Box::new(Cause { text: text.into(), again: Again::After(IN_PROGRESS_PAUSE) }))
         }
-        Some(-32602) if is_dispatchers && error.is_key_conflict && has_key_field => {
+        Some(-32602) if is_dispatchers && error.is_key_conflict && known.has_key_field => {
             Outcome::Refused(Cause::lasting(format!("{}, as it knows its key from another request", refused())))
+        }
+        Some(code) if let Some(why) = known.suspicion(code, status, tie).filter(|_| is_dispatchers) => {
+            Outcome::Unclear(Cause::lasting(answered() + why + advice(raw.get())))
         }
         Some(-32020) if is_dispatchers => {
             Outcome::Refused(Box::new(Cause { text: refused().into(), again: Again::WithNewList }))
         }
-        // A server that knows the id has read the request. The Python SDK gives these codes to failures within a tool.
-        Some(-32700 | -32600) if tie == Tie::OwnId => Outcome::Unclear(Cause::lasting(answered() + advice(raw.get()))),
         Some(-32700 | -32600 | -32601 | -32022) if is_dispatchers => Outcome::Refused(Cause::lasting(refused())),
         Some(-32602) if status == 400 && http.is_modern => Outcome::Refused(Cause::lasting(refused())),
         _ if let Some(refusal) = http.refusal(raw.get()) => refusal,

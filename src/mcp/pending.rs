@@ -8,6 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Asking;
+use super::judge::Circumstances;
 use super::task::Op;
 use crate::call::TaskId;
 use crate::journal::ExchangeId;
@@ -57,9 +58,7 @@ pub struct Request {
     /// The HTTP session that it belongs to.
     pub session: Option<Box<str>>,
     pub kind: Kind,
-    pub has_key_field: bool,
-    /// The server has made a request of its own meanwhile, which may have come from this one's handler.
-    pub may_have_asked: bool,
+    pub known: Circumstances,
 }
 
 /// What the answer to a request can tell, beyond that request's own outcome.

@@ -114,7 +114,8 @@ fn fault_05_only_a_check_ahead_of_dispatch_proves_not_run() {
         status => turn.respond(status as u16, "text/plain", "no"),
     });
     let home = Home::with(&server, "");
-    let (refusals, doubts) = ([-32601, 401, 405, 406, 413, 415], [-32700, -32600, 202, 400, 403, 408, 429, 503]);
+    let (refusals, doubts) =
+        ([401, 405, 406, 413, 415], [-32700, -32600, -32601, -32020, -32022, 202, 400, 403, 408, 429, 503]);
     refusals.iter().for_each(|it| _ = home.run(&format!("call shop charge amount={it}")).ends("not_run 0"));
     doubts.iter().for_each(|it| _ = home.run(&format!("call shop charge amount={it}")).ends("in_doubt 0-1"));
     assert_eq!(server.got("charge").len(), refusals.len() + doubts.len());
@@ -132,13 +133,17 @@ fn fault_05_a_request_that_could_not_be_read_did_not_run() {
 #[test]
 fn fault_05_a_refusal_that_follows_the_servers_own_request_proves_nothing() {
     for wire in Wire::BOTH {
-        let server = Server::on(wire, "charge", |turn| {
-            turn.commit().begin().asks("q", "roots/list", json!({}));
+        let server = Server::on(wire, "unlisted", |turn| {
+            if turn.nth == 1 {
+                return turn.send(turn.error(-32601, "Unknown tool"));
+            }
+            turn.begin().asks("q", "roots/list", json!({}));
             turn.emit(turn.error(-32601, "Method not found"));
         });
         let home = Home::with(&server, "");
-        (0..2).for_each(|_| _ = home.run("call shop charge --key k").ends("in_doubt 0-1"));
-        assert_eq!(server.charges(), (1, 1));
+        home.run("call shop unlisted").ends("not_run 0");
+        (0..2).for_each(|_| _ = home.run("call shop unlisted --key k").ends("in_doubt 0-1"));
+        assert_eq!(server.got("unlisted").len(), 2);
     }
 }
 

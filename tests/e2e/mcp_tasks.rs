@@ -238,3 +238,17 @@ fn an_equal_call_while_a_task_is_owed_may_be_its_retry() {
         }
     }
 }
+
+#[test]
+fn a_failed_task_is_no_success_whatever_its_result_holds() {
+    type Meddle = fn(&Turn) -> bool;
+    let bare: Meddle =
+        |turn| (turn.name() == "tasks/result").then(|| turn.send(turn.result(json!({"_meta": {}})))).is_some();
+    let plain: Meddle = |turn| (turn.name() == "tasks/result").then(|| turn.send(turn.text("no"))).is_some();
+    let cases =
+        [("failed", bare, "failed 0-1"), ("failed", plain, "failed 0-1"), ("input_required", bare, "in_doubt 0-1")];
+    for ((status, meddle, verdict), rule) in cases.into_iter().flat_map(|it| [(it, ""), (it, "record = 'hash'")]) {
+        let shop = Shop::with(Wire::Http, Era::Legacy, status, meddle);
+        Home::with(&shop.server, rule).run(CHARGE).ends(verdict);
+    }
+}

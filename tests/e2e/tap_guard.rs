@@ -222,3 +222,14 @@ fn a_list_that_hangs_does_not_use_up_the_call() {
         assert_eq!((said(&agent.answer(id)), server.charges()), ("passed".into(), (1, 1)));
     }
 }
+
+#[test]
+fn a_slow_write_gets_the_head_of_its_response_before_its_answer() {
+    let server = Server::on(Wire::Http, "charge", |turn| _ = turn.stream().pause().commit().emit(turn.text("charged")));
+    let home = Home::empty();
+    let agent = Agent::new(&home, &server, "--guard");
+    let mut exchange = agent.exchange(agent.begin("charge", "A"));
+    assert_eq!((exchange.status(), server.charges()), (200, (1, 0)));
+    server.release();
+    assert!(exchange.body().contains("charged"));
+}

@@ -64,8 +64,9 @@ fn a_guard_whose_agent_hung_up_keeps_the_answer_for_the_next() {
     server.awaits("charge");
     first.tap.close_input();
     eventually("the hang-up", || home.recorded().contains("hangup").then_some(()));
+    home.await_call("state:in_doubt");
     server.release();
-    first.tap.wait().exits(0);
+    assert!(!first.tap.wait().exits(0).stdout.contains("unknown"));
     assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "handed_over");
     assert_eq!((server.charges(), home.verdicts("")), ((1, 1), vec!["done 1".into()]));
 }

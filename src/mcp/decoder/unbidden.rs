@@ -50,7 +50,8 @@ impl Decoder {
         let is_on_stream = exchange.is_some_and(|it| !self.open_on(it).is_empty());
         let session: Option<Box<str>> = self.session(exchange).map(Into::into);
         for (handle, request) in self.pending.open.iter_mut().filter(|(_, it)| it.kind == Kind::Work) {
-            request.may_have_asked |= if is_on_stream { handle.0 == exchange } else { request.session == session };
+            request.known.may_have_asked |=
+                if is_on_stream { handle.0 == exchange } else { request.session == session };
         }
     }
 
@@ -88,7 +89,10 @@ impl Decoder {
         let signal = match method {
             PROGRESS => return self.progress(message, exchange),
             CANCELLED => return self.take_cancellation(message, exchange),
-            "notifications/tools/list_changed" => Some(Signal::ToolsChanged),
+            "notifications/tools/list_changed" => {
+                self.listed.clear();
+                Some(Signal::ToolsChanged)
+            }
             "notifications/resources/list_changed" | "notifications/prompts/list_changed" => {
                 Some(Signal::ShelvesChanged)
             }

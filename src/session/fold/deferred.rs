@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Fold;
-use crate::call::{Digest, Fact, News, Outcome, Phase, Piece, Question, Reply, TaskId, Via};
+use crate::call::{Cause, Digest, Fact, News, Outcome, Phase, Piece, Question, Reply, TaskId, Via};
 use crate::mcp::TaskNews;
 use crate::mcp::task::{Op, Status};
 use crate::rpc::Ticket;
@@ -145,9 +145,10 @@ impl Fold {
         if (is_error && phase != Some(Phase::Failed)) || matches!(phase, Some(Phase::Canceled | Phase::Forgotten)) {
             return;
         }
+        // What it comes to goes by the status that the task had, and not by the one that is inferred here.
+        self.conclude_task(call, id, outcome, reply);
         let phase = if *outcome == Outcome::Success { Phase::Completed } else { Phase::Failed };
         self.hear_phase(call, id, phase, None, reply);
-        self.conclude_task(call, id, outcome, reply);
     }
 
     fn hear_answered(&mut self, peer: Digest, call: usize, id: &TaskId) {
@@ -170,11 +171,17 @@ impl Fold {
     }
 
     fn conclude_task(&mut self, call: usize, id: &TaskId, outcome: &Outcome, reply: Reply) {
-        let attempt = self.calls[call].tasks().iter().find(|task| task.id == *id).and_then(|task| task.attempt);
-        if let Some(attempt) =
-            attempt.filter(|it| self.calls[call].attempts.get(*it).is_some_and(|it| it.is_deferred()))
-        {
-            self.conclude(call, attempt, outcome.clone(), Some(reply));
-        }
+        let Some(task) = self.calls[call].tasks().iter().find(|task| task.id == *id) else { return };
+        let is_deferred = |attempt: &usize| self.calls[call].attempts.get(*attempt).is_some_and(|it| it.is_deferred());
+        let Some(attempt) = task.attempt.filter(is_deferred) else { return };
+        let outcome = match outcome {
+            // The result of a failed task need not say that it is one.
+            Outcome::Success | Outcome::Unclear(_) if task.phase == Phase::Failed => {
+                let says = task.says.as_ref().map(|says| format!(" ({says})")).unwrap_or_default();
+                Outcome::Failure(Cause::lasting(format!("its task failed{says}")))
+            }
+            other => other.clone(),
+        };
+        self.conclude(call, attempt, outcome, Some(reply));
     }
 }

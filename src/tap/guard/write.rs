@@ -113,6 +113,12 @@ impl Guard {
                     reassure("Stopped at a breakpoint");
                     recorder.changed(Some(now + KEEP_ALIVE)).await;
                 }
+                // An agent that has hung up may still be reading, and the answer may still come.
+                Some(Move::Tell(Telling::Unknown))
+                    if self.is_hung_up.get() && recorder.call(number).open_attempt().is_some() =>
+                {
+                    recorder.changed(None).await
+                }
                 Some(Move::Tell(telling)) => {
                     if write.was_reviewed.get() || self.is_hung_up.get() || !recorder.trip(number, Point::Result)? {
                         return told(telling);

@@ -27,6 +27,7 @@ use crate::transport::server::Receipt;
 /// How many messages may wait for an agent that is not reading. Later ones are dropped.
 const MAX_NOTICES: usize = 1_024;
 const MAX_SUSPECT_SESSIONS: usize = 64;
+const HEAD_PAUSE: Duration = Duration::from_millis(200);
 const PING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The agent's end of an exchange. It becomes an event stream once something precedes the answer.
@@ -142,6 +143,7 @@ impl Proxy {
             }
             None => Outlet::Unanswered(responder),
         };
+        let may_stream = takes_events && strike.is_none();
         let served = {
             let mut serving =
                 std::pin::pin!(following(strike.as_deref(), &waiter, guard.serve(&text, &waiter, way, has_room)));
@@ -150,6 +152,9 @@ impl Proxy {
                     biased;
                     Some(notice) = notices.recv() => outlet = outlet.notify(&notice),
                     served = &mut serving => break served,
+                    () = self.responding(&waiter), if may_stream && matches!(outlet, Outlet::Unanswered(_)) => {
+                        outlet = Outlet::Streaming(outlet.into_feed());
+                    }
                     // Hanging up is a cancellation only in the modern era, and it gives no reason.
                     () = outlet.closed(), if waiter.aborts.get().is_none() => {
                         guard.leave(&waiter, is_modern(&request.headers) && waiter.is_abort(""));
@@ -194,6 +199,21 @@ impl Proxy {
             guard.waiters.add(&waiter);
             strike.over().await;
             guard.waiters.remove(&waiter);
+        }
+    }
+
+    /// Waits until a slow write has the head of its response. Some clients end their whole session if they get none.
+    async fn responding(&self, waiter: &Waiter) {
+        let is_responding = || {
+            let (station, (call, _)) = self.station.as_ref().zip(waiter.place.get())?;
+            let session = station.recorder.session();
+            Some(session.fold.decoder(station.link)?.is_responding_to(session.fold.number(call)?))
+        };
+        loop {
+            tokio::time::sleep(HEAD_PAUSE).await;
+            if is_responding() == Some(true) {
+                return;
+            }
         }
     }
 
