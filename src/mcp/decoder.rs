@@ -314,9 +314,9 @@ impl Decoder {
         let is_anonymous = id.json() == "null" && message.error.is_some();
         let (kind, is_modern) = (kind.clone(), http.is_some_and(|http| http.is_modern));
         let tie = match (has_own_id, is_anonymous) {
-            (true, _) => Tie::OwnId,
-            (false, true) => Tie::NoId,
-            (false, false) => Tie::OtherId,
+            (true, _) => Tie::Own,
+            (false, true) => Tie::Null,
+            (false, false) => Tie::Other,
         };
         let outcome = judge::response(message, http, tie, known);
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);

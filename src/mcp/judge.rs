@@ -25,14 +25,14 @@ const LOSSES: [&str; 4] =
 /// What servers say of a tool that asks questions in the older way, when it is called in the newer.
 const OLDER_WAYS: [&str; 2] = ["has no back-channel", "unavailable on 2026-07-28 connections"];
 
-/// What ties an answer to its request.
+/// The id that ties an answer to its request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tie {
-    OwnId,
+    Own,
     /// It is an error whose id is null, and no other request can be meant.
-    NoId,
+    Null,
     /// Only its HTTP exchange does.
-    OtherId,
+    Other,
 }
 
 /// What is known of a request, apart from its answer.
@@ -52,7 +52,7 @@ impl Circumstances {
     fn suspicion(self, code: i64, status: u16, tie: Tie) -> Option<&'static str> {
         match code {
             // A server that knows the id has read the request.
-            -32700 | -32600 if tie == Tie::OwnId => Some(""),
+            -32700 | -32600 if tie == Tie::Own => Some(""),
             -32601 if self.is_listed => Some(", though it lists that tool"),
             -32020 | -32022 if self.is_legacy && status < 300 => Some(", which means nothing in its revision"),
             -32700 | -32600 | -32601 | -32020 | -32022 if self.may_have_asked && status < 300 => {
@@ -167,7 +167,7 @@ pub fn response(message: &Message<'_>, http: Option<&Http>, tie: Tie, known: Cir
     match (message.result, message.error) {
         (Some(_), Some(_)) => unclear("the peer answered with both a result and an error"),
         (None, None) => unclear("the peer answered with neither a result nor an error"),
-        (Some(_), None) if tie != Tie::OwnId => unclear("a result came back under another request's id"),
+        (Some(_), None) if tie != Tie::Own => unclear("a result came back under another request's id"),
         (Some(result), None) => judge_result(result),
         (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), tie, known),
     }
@@ -266,7 +266,7 @@ fn judge_error(raw: &RawValue, http: &Http, tie: Tie, known: Circumstances) -> O
     };
     // A gateway's error, or one that is meant for another request, speaks for no dispatcher.
     let is_dispatchers =
-        matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && tie != Tie::OtherId);
+        matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && tie != Tie::Other);
     match error.code {
         _ if matches!(status, 401 | 403)
             && let Some(refusal) = http.refusal(raw.get()) =>
