@@ -205,7 +205,7 @@ fn a_withheld_run_gets_the_verdict_that_it_gets_in_full() {
             absent,
             "done 1",
         ),
-        (|turn| refuse(turn, 404, PLANTED), absent, "failed 0-1"),
+        (|turn| refuse(turn, 404, PLANTED), |turn| refuse(turn, 500, "down"), "failed 0-1"),
         (|turn| refuse(turn, 403, PLANTED), absent, "not_run 0"),
         (Turn::hang_up, present, "in_doubt 1"),
         (Turn::hang_up, absent, "not_run 0"),
