@@ -32,9 +32,9 @@ pub fn peers(context: &Context) -> Result<Exit> {
         }
         let status = peer.entry.as_deref().and_then(clients::status).map(|status| format!(" ({status})"));
         let speaks = format!("{} {transport}{}", peer.protocol.name(), status.unwrap_or_default());
-        let (speaks, at) = match !peer.is_only_rules() {
-            true => (speaks, (target, PLAIN)),
-            false => (String::new(), ("only rules, for a tap of its name".into(), DIM)),
+        let (speaks, at) = match peer.is_only_rules() {
+            true => (String::new(), ("only rules, for a tap of its name".into(), DIM)),
+            false => (speaks, (target, PLAIN)),
         };
         rows.push([(peer.name.clone(), BOLD), (speaks, PLAIN), at, (file.unwrap_or_default(), DIM)]);
     }
@@ -111,10 +111,7 @@ pub fn sessions(context: &Context) -> Result<Exit> {
 }
 
 pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -> Result<Exit> {
-    let sessions = match files {
-        [] => context.desk.store.load_all(|error| output::warn(&error.to_string()))?,
-        _ => files.iter().map(|file| Ok(Session::load(&context.locate(file)?)?)).collect::<Result<_>>()?,
-    };
+    let sessions = context.sessions(files)?;
     for session in &sessions {
         let damage = session.fold.warnings.iter().filter(|warning| !files.is_empty() || warning.starts_with("line "));
         damage.for_each(|warning| output::warn(&format!("{}: {warning}", session.path().display())));

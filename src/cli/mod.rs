@@ -42,7 +42,7 @@ use crate::call::{Call, Goal, State, Stop};
 use crate::config::{Config, Home, Source};
 use crate::host::{self, Action, Desk};
 use crate::mcp::shelf::Shelf;
-use crate::session::Store;
+use crate::session::{Session, Store};
 use crate::{demo, tui};
 use args::{Cli, Command};
 use output::Output;
@@ -104,6 +104,14 @@ impl Context {
         let config = self.desk.source.load()?;
         config.warnings.iter().for_each(|warning| output::warn(warning));
         Ok(config)
+    }
+
+    /// The sessions in these files, or all of the user's own if none is named.
+    fn sessions(&self, files: &[PathBuf]) -> Result<Vec<Session>> {
+        match files {
+            [] => Ok(self.desk.store.load_all(|error| output::warn(&error.to_string()))?),
+            _ => files.iter().map(|file| Ok(Session::load(&self.locate(file)?)?)).collect(),
+        }
     }
 
     fn locate(&self, file: &Path) -> Result<PathBuf> {

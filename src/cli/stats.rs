@@ -17,10 +17,7 @@ const SPARK_CELLS: usize = 12;
 const TRACK_CELLS: usize = 40;
 
 pub fn stats(context: &Context, files: &[PathBuf], filter: &Filter) -> Result<Exit> {
-    let sessions = match files {
-        [] => context.desk.store.load_all(|error| output::warn(&error.to_string()))?,
-        _ => files.iter().map(|file| Ok(Session::load(&context.locate(file)?)?)).collect::<Result<_>>()?,
-    };
+    let sessions = context.sessions(files)?;
     for session in &sessions {
         session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", session.path().display())));
     }
