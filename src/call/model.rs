@@ -23,6 +23,8 @@ pub struct Subject {
     pub name: Box<str>,
     /// False for the handshakes and lists that only make work possible.
     pub is_work: bool,
+    /// It is work that its protocol defines as a read.
+    pub is_fetch: bool,
     /// It stands for a whole playbook, conversation or probe.
     pub is_scope: bool,
 }
@@ -31,11 +33,6 @@ impl Subject {
     /// Its name, or its method where it has no name.
     pub fn title(&self) -> &str {
         if self.name.is_empty() { &self.method } else { &self.name }
-    }
-
-    /// Whether it reads a resource or gets a prompt.
-    pub fn is_fetch(&self) -> bool {
-        matches!(&*self.method, "resources/read" | "prompts/get")
     }
 }
 
@@ -246,7 +243,7 @@ impl Call {
 
     pub fn contract(&self) -> (Contract, Source) {
         match self.rules.contract(self.claims) {
-            (Contract::Read, Source::Declared) if !self.subject.is_work || self.subject.is_fetch() => {
+            (Contract::Read, Source::Declared) if !self.subject.is_work || self.subject.is_fetch => {
                 (Contract::Read, Source::Protocol)
             }
             contract => contract,

@@ -14,6 +14,7 @@ pub fn blank_call(id: u64) -> Call {
         method: "call".into(),
         name: "charge".into(),
         is_work: true,
+        is_fetch: false,
         is_scope: false,
     };
     Call::new(CallId::from_bits(id), Arc::new(subject), Body(0), Digest::default(), Moment::default())

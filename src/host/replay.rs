@@ -24,12 +24,11 @@ impl Desk {
         approval: Approval,
     ) -> Result<Handle, Error> {
         let session = Session::load(&handle.path)?.recalling();
-        let call = session.call(handle.call).filter(|call| is_replayable(call) || call.subject.is_fetch()).ok_or_else(
-            || {
+        let call =
+            session.call(handle.call).filter(|call| is_replayable(call) || call.subject.is_fetch).ok_or_else(|| {
                 let kinds = "a tool call, a resource read, a prompt or a send";
                 Error::Refused(format!("call {} is not {kinds}, and only those can be replayed", handle.call))
-            },
-        )?;
+            })?;
         let own = self.store.own(&handle.path);
         if let Some(path) = own.clone().filter(|_| session.is_live && session.fold.is_tap && against.is_none()) {
             // It is asked only once, because a request whose reply is lost may have been carried out.
@@ -44,7 +43,7 @@ impl Desk {
         // Masks are filled in only for the peer that the credentials came from, and only in our own words.
         let secrets = (own.is_some() && against.is_none()).then(|| peer.address()).transpose()?.map(|it| it.secrets);
         let (arguments, overrides) = prepare(&session, call, edit, &peer, secrets.as_ref())?;
-        if call.subject.is_fetch() {
+        if call.subject.is_fetch {
             return self.fetch(peer, fetch(call, arguments)?, Layer::default(), approval);
         }
         let new = NewCall::new(peer, &call.subject.name, Input::Json(arguments), approval);
@@ -59,7 +58,7 @@ impl Owner {
         let (connection, secrets) = (tap.connection()?, self.recorder.tape.secrets().clone());
         let peer = as_called(connection.peer.borrow().clone(), call);
         let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Some(&secrets))?;
-        if call.subject.is_fetch() {
+        if call.subject.is_fetch {
             return Ok(Job::begin(&connection, fetch(call, arguments)?.plan(&peer, Layer::default(), approval)?)?.id);
         }
         let (rules, arguments) = (peer.rules(&call.subject.name, &overrides), Value::Object(arguments));

@@ -8,18 +8,12 @@ use super::errands::{Errand, Watch};
 use super::form::{Form, Purpose};
 use super::overlay::Overlay;
 use super::worker::Request;
-use crate::call::Call;
 use crate::config::Peer;
 use crate::host::{self, Fetch};
 use crate::json::{self, Object};
+use crate::mcp::READ;
 use crate::mcp::shelf::{self, Entry};
-use crate::mcp::{GET_PROMPT, READ};
 use crate::session::{Health, Spot, Tone};
-
-/// Whether it reads a resource or gets a prompt.
-pub fn is_fetch(call: &Call) -> bool {
-    matches!(&*call.subject.method, READ | GET_PROMPT)
-}
 
 impl App<'_> {
     /// Asks for the lists that are out of date, of the servers that were connected to from here.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::app::{App, Effect, View};
-use super::fetch::{is_fetch, typed_uri};
+use super::fetch::typed_uri;
 use super::form::{Form, Purpose};
 use super::keymap::{Command, Group};
 use super::overlay::{Answer, Dialog, Overlay, Question};
@@ -52,7 +52,7 @@ impl App<'_> {
                 Command::CancelTree => !self.subtree(spot).is_empty(),
                 Command::Resolve if task.is_some() && runs.min > 0 => is_own && state == State::InDoubt,
                 Command::Resolve => is_own && is_at_rest && runs.min == 0 && runs.max > 0,
-                Command::Replay => is_at_rest && (host::is_replayable(call) || is_fetch(call)),
+                Command::Replay => is_at_rest && (host::is_replayable(call) || call.subject.is_fetch),
                 Command::Edit => self.suits(Command::Approve, spot) || self.suits(Command::Replay, spot),
                 Command::Save | Command::OpenFiles => call.answer().is_some(),
                 _ => is_own && tasks::suits(command, call),
@@ -152,7 +152,7 @@ impl App<'_> {
             }
             Command::Save => self.effects.push(Effect::Save(spot)),
             Command::OpenFiles => self.effects.push(Effect::OpenFiles(spot)),
-            Command::Replay | Command::Edit if is_fetch(self.get(spot).1) && !self.get(spot).1.is_active() => {
+            Command::Replay | Command::Edit if self.get(spot).1.subject.is_fetch && !self.get(spot).1.is_active() => {
                 self.refetch(spot, command == Command::Edit)
             }
             Command::Retry => self.retry(spot),

@@ -444,7 +444,8 @@ impl Fold {
         let scope = journal::scope::kind(method).filter(|_| identity == Digest::default());
         let (peer, is_scope) = (scope.unwrap_or(self.peer_name(identity)).into(), scope.is_some());
         let is_work = is_scope || mcp::is_work(method) || [a2a::SEND, crate::model::TURN].contains(&method);
-        let subject = Subject { peer, identity, method: method.into(), name: name.into(), is_work, is_scope };
+        let is_fetch = matches!(method, mcp::READ | mcp::GET_PROMPT);
+        let subject = Subject { peer, identity, method: method.into(), name: name.into(), is_work, is_fetch, is_scope };
         self.subjects.get_or_insert(Arc::new(subject)).clone()
     }
 
