@@ -205,10 +205,10 @@ mod tests {
     #[test]
     fn every_dialect_is_recognised_and_mcp_is_not() {
         let rpc = |method: &str, params: &str| format!(r#"{{"id":1,"method":"{method}","params":{params}}}"#);
-        assert_eq!(read("POST", "http://a/", &rpc("SendMessage", "{}")), "Send None A2A 1.0 over JSONRPC");
+        assert_eq!(read("POST", "http://a/", &rpc("SendMessage", "{}")), "Send None A2A 1.0 over JSON-RPC");
         assert_eq!(
             read("POST", "http://a/", &rpc("tasks/get", r#"{"id":"t"}"#)),
-            r#"Get Some("t") A2A 0.3 over JSONRPC"#
+            r#"Get Some("t") A2A 0.3 over JSON-RPC"#
         );
         assert_eq!(read("POST", "http://a/x/message%3Astream", "{}"), "Stream None A2A 1.0 over HTTP+JSON");
         assert_eq!(read("POST", "http://a/v1/tasks/a%2Fb:cancel", ""), r#"Cancel Some("a/b") A2A 0.3 over HTTP+JSON"#);

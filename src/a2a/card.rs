@@ -50,6 +50,12 @@ pub struct Offer<'a> {
     tenant: Option<&'a str>,
 }
 
+impl Offer<'_> {
+    fn describe(&self) -> String {
+        format!("{} {} at {}", Binding::of(self.binding).map_or(self.binding, |it| it.title()), self.version, self.url)
+    }
+}
+
 pub struct Skill<'a> {
     pub id: &'a str,
     pub description: &'a str,
@@ -155,11 +161,11 @@ impl Card {
         let spoken: Vec<Interface> = spoken.filter(|it| binding.is_none_or(|pin| it.dialect.binding == pin)).collect();
         let chosen = spoken.iter().find(|it| version.is_none_or(|pin| it.dialect.version == pin)).or(spoken.first());
         let mut chosen = chosen.cloned().ok_or_else(|| {
-            let offered = offers.iter().map(|it| format!("{} {} at {}", it.binding, it.version, it.url));
+            let offered = offers.iter().map(Offer::describe);
             let wanted = match binding {
-                None => "GRPC in 1.0, or else JSONRPC or HTTP+JSON, in 1.0 or 0.3, at an http(s) URL".into(),
-                Some(Binding::Grpc) => "GRPC (the config's `binding`), in 1.0, at a host and a port".into(),
-                Some(pin) => format!("{} (the config's `binding`), in 1.0 or 0.3, at an http(s) URL", pin.name()),
+                None => "gRPC in 1.0, or else JSON-RPC or HTTP+JSON, in 1.0 or 0.3, at an http(s) URL".into(),
+                Some(Binding::Grpc) => "gRPC (the config's `binding`), in 1.0, at a host and a port".into(),
+                Some(pin) => format!("{} (the config's `binding`), in 1.0 or 0.3, at an http(s) URL", pin.title()),
             };
             let offered = crate::text::fit(&offered.collect::<Vec<String>>().join(", "), 300);
             format!("its card offers {offered}, and indoubt needs {wanted}")
@@ -194,7 +200,7 @@ impl Card {
     /// Everything but its skills, as labels and lines for a person.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let offers = self.offers().into_iter().filter(|it| it.binding != Binding::Acp.name());
-        let offers = offers.map(|it| ("interface", format!("{} {} at {}", it.binding, it.version, it.url)));
+        let offers = offers.map(|it| ("interface", it.describe()));
         let abilities = [
             (self.streams(), "streaming"),
             (self.pushes(), "push notifications"),
@@ -377,9 +383,9 @@ mod tests {
         let (card, from) = (Card::parse(HYBRID).unwrap(), Url::parse("http://a/card.json").unwrap());
         let choose =
             |version, binding| card.choose(&from, version, binding).map(|it| format!("{} {}", it.dialect, it.url));
-        assert_eq!(choose(None, None).unwrap(), "A2A 1.0 over GRPC http://a:50051/");
+        assert_eq!(choose(None, None).unwrap(), "A2A 1.0 over gRPC http://a:50051/");
         assert_eq!(choose(None, Some(Binding::Rest)).unwrap(), "A2A 1.0 over HTTP+JSON http://a/rest");
-        assert_eq!(choose(Some(Version::V0_3), None).unwrap(), "A2A 0.3 over JSONRPC http://a/old");
+        assert_eq!(choose(Some(Version::V0_3), None).unwrap(), "A2A 0.3 over JSON-RPC http://a/old");
         assert_eq!(choose(Some(Version::V0_3), Some(Binding::Rest)).unwrap(), "A2A 0.3 over HTTP+JSON http://a/rest");
     }
 

@@ -32,7 +32,7 @@ impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.binding {
             Binding::Acp => f.write_str(self.binding.name()),
-            binding => write!(f, "A2A {} over {}", self.version.name(), binding.name()),
+            binding => write!(f, "A2A {} over {}", self.version.name(), binding.title()),
         }
     }
 }

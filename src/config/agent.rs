@@ -54,6 +54,15 @@ impl Binding {
         }
     }
 
+    /// Its name for a person, where `name` is a card's.
+    pub fn title(self) -> &'static str {
+        match self {
+            Binding::JsonRpc => "JSON-RPC",
+            Binding::Grpc => "gRPC",
+            Binding::Rest | Binding::Acp => self.name(),
+        }
+    }
+
     pub fn of(label: &str) -> Option<Binding> {
         [Binding::JsonRpc, Binding::Rest, Binding::Grpc]
             .into_iter()

@@ -34,7 +34,7 @@ fn a_card_is_shown_with_what_was_negotiated() {
         card["securitySchemes"] = json!({"sso": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}});
     });
     let home = courier.home("");
-    home.plain("card courier").exits(0).says("A2A 1.0 over JSONRPC").says("Ships an order.").says("sso: HTTP Bearer");
+    home.plain("card courier").exits(0).says("A2A 1.0 over JSON-RPC").says("Ships an order.").says("sso: HTTP Bearer");
     assert_eq!(courier.home("version = '0.3'").run("card courier").call()["negotiated"]["version"], "0.3");
     courier.home("binding = 'http+json'").run("card courier").exits(4).says("the config's `binding`");
 }

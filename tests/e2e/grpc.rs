@@ -237,7 +237,7 @@ fn what_protobuf_would_change_is_not_sent() {
 fn credentials_neither_follow_a_card_nor_reach_a_recording() {
     let courier = Courier::on_send(|rpc| rpc.end(16, "bad%20Hunter2%2Dtoken"));
     let token = "headers = { Authorization = 'Bearer Hunter2-token' }";
-    courier.home(token).plain("card shop").exits(0).says("A2A 1.0 over JSONRPC");
+    courier.home(token).plain("card shop").exits(0).says("A2A 1.0 over JSON-RPC");
     courier
         .home(&format!("{token}\nbinding = 'grpc'"))
         .run("send shop go")
