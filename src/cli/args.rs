@@ -62,7 +62,7 @@ pub struct Cli {
     /// Print nothing but JSON Lines on stdout
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
-    /// The TUI's theme: dark, light, high-contrast, 16-colour, or one of your own
+    /// The TUI's theme: dark, light, high-contrast, 16-colour, 16-colour-light, or one of your own
     #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
     pub theme: Option<String>,
     /// Stream each call to this OpenTelemetry collector, by OTLP/HTTP, such as http://127.0.0.1:4318

@@ -8,11 +8,12 @@ use crate::call::State;
 use crate::config::{self, Section};
 use crate::session::Tone;
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("dark", include_str!("../../themes/dark.toml")),
     ("light", include_str!("../../themes/light.toml")),
     ("high-contrast", include_str!("../../themes/high-contrast.toml")),
     ("16-colour", include_str!("../../themes/16-colour.toml")),
+    ("16-colour-light", include_str!("../../themes/16-colour-light.toml")),
 ];
 
 /// How many colours the terminal is to be sent.
@@ -107,7 +108,11 @@ impl Theme {
 
     /// `NAME.toml` in `directory` patches the built-in theme of that name, or the one it `extends`.
     pub fn load(name: &str, directory: &Path, depth: Depth) -> anyhow::Result<Theme> {
-        let name = if name == "16-color" { "16-colour" } else { name };
+        let name = match name {
+            "16-color" => "16-colour",
+            "16-color-light" => "16-colour-light",
+            _ => name,
+        };
         let built_in = |name: &str| {
             let text = BUILT_IN.iter().find(|(known, _)| *known == name)?.1;
             Section::parse(Path::new(name), text).and_then(|section| Theme::default().patch(section, depth)).ok()
@@ -199,6 +204,15 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn the_palette_theme_for_a_light_terminal_has_no_pale_text() {
+        let it = Theme::load("16-colour-light", Path::new("/nowhere"), Depth::Sixteen).unwrap();
+        let words = [it.accent, it.good, it.doubt, it.bad, it.held, it.running, it.json_key, it.json_number];
+        let is_deep =
+            |style: &Style| matches!(style.fg, Some(Color::Red | Color::Green | Color::Blue | Color::Magenta));
+        assert!(words.iter().all(is_deep), "{words:?}");
     }
 
     #[test]
