@@ -11,7 +11,7 @@ use super::follow::waiting_for;
 use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use super::{Context, Exit};
 use crate::call::{Contract, Hints};
-use crate::config::{Config, Layer, Origin, Peer, Protocol};
+use crate::config::{Config, Layer, Origin, Peer};
 use crate::mcp::{Catalog, Tool, key};
 use crate::session::{Index, Summary};
 use crate::text::{duration, fit, nearest, plural, size, visible_lines};
@@ -182,12 +182,7 @@ async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check
             Err(host::Error::Unreachable { cause, .. }) => vec![(Status::Failed, cause)],
             Err(error) => vec![(Status::Failed, error.to_string())],
             Ok(catalog) => {
-                let noun = match peer.protocol {
-                    Protocol::A2a => "skill",
-                    Protocol::Acp => "agent",
-                    _ => "tool",
-                };
-                let offers = plural(catalog.tools.len(), noun);
+                let offers = plural(catalog.tools.len(), peer.protocol.noun());
                 let reached = (Status::Ok, format!("answers in {} with {offers}", duration(began.elapsed())));
                 [reached]
                     .into_iter()

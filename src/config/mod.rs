@@ -76,6 +76,15 @@ impl Protocol {
             Protocol::Model(api) => api.name(),
         }
     }
+
+    /// What it calls each of the things in a peer's list.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Protocol::A2a => "skill",
+            Protocol::Acp => "agent",
+            Protocol::Mcp | Protocol::Model(_) => "tool",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

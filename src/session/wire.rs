@@ -1,5 +1,6 @@
 //! A recording's records, each put into one line for people.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::Session;
@@ -7,12 +8,14 @@ use crate::a2a::{self, Asking};
 use crate::acp::{request::Route, run};
 use crate::call::{Body, Time};
 use crate::journal::{self, Event, Frame, Shape};
-use crate::model;
 use crate::rpc::{Message, texts_of};
 use crate::text::size;
+use crate::{mcp, model};
 
 /// How much of a frame goes into its line.
 const PREVIEW_BYTES: usize = 2_048;
+/// How much of a call's span is read to pair HTTP replies with their requests. Later replies are all shown.
+const MAX_PAIRED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -62,11 +65,43 @@ impl Session {
         self.fold.spans[call].start as usize..self.fold.spans[call].end as usize
     }
 
-    /// The rows about one call, with those in between that are about no call, such as stderr.
+    /// The rows about one call, with those in between that are of a handshake with its peer, or about no call, such as
+    /// stderr. An HTTP reply is among them only if its request is.
     pub fn rows_of(&self, call: usize) -> Vec<usize> {
+        let is_handshake = |other: usize| {
+            let other = &self.calls()[other].subject;
+            [mcp::DISCOVER, mcp::INITIALIZE].contains(&&*other.method) && other.peer == self.calls()[call].subject.peer
+        };
+        let (mut asked, mut foreign, mut read) = (HashSet::new(), HashSet::new(), 0);
+        let mut belongs = |row: &usize| {
+            let (body, is_own) = (Body(*row as u32), self.row_call(*row).is_some());
+            read += self.size_of(body);
+            let is_paired = |record: journal::Record<'_>| match &record.event {
+                Event::Send(Frame { link, exchange: Some(exchange), .. })
+                | Event::Ask(Frame { link, exchange: Some(exchange), .. }) => {
+                    asked.insert((*link, *exchange));
+                    true
+                }
+                Event::Response(it) if !asked.contains(&(it.link, it.exchange)) => {
+                    foreign.insert((it.link, it.exchange));
+                    false
+                }
+                Event::Recv(Frame { link, exchange: Some(exchange), .. }) => !foreign.contains(&(*link, *exchange)),
+                Event::End(it) => !foreign.contains(&(it.link, it.exchange)),
+                _ => true,
+            };
+            read > MAX_PAIRED_BYTES || self.with_record(body, is_paired).unwrap_or(true) || is_own
+        };
         (self.span(call).start..self.rows_end_of(call))
-            .filter(|row| self.row_call(*row).is_none_or(|it| it == call))
+            .filter(|row| self.row_call(*row).is_none_or(|it| it == call || is_handshake(it)) && belongs(row))
             .collect()
+    }
+
+    /// The fold forgets a link once it closes, so after that it is the row's call that tells.
+    fn is_acp(&self, row: usize, frame: &Frame<'_>) -> bool {
+        let peer = self.row_call(row).map(|call| &*self.calls()[call].subject.peer);
+        self.fold.is_acp(frame.link)
+            || self.fold.peers.iter().any(|it| it.speaks_acp() && Some(&*it.record.name) == peer)
     }
 
     pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {
@@ -80,10 +115,10 @@ impl Session {
                 Event::Recv(frame) if is_turn && frame.shape.is_none() => {
                     (Direction::In, "body".into(), content(frame))
                 }
-                Event::Send(frame @ Frame { http: Some(http), .. }) if self.fold.is_acp(frame.link) => {
+                Event::Send(frame @ Frame { http: Some(http), .. }) if self.is_acp(row, frame) => {
                     (Direction::Out, Route::of(&http.method, &http.url).label().into(), content(frame))
                 }
-                Event::Recv(frame) if self.fold.is_acp(frame.link) => {
+                Event::Recv(frame) if self.is_acp(row, frame) => {
                     let content = content(frame);
                     (Direction::In, run::label(&content).map_or_else(|| label(frame), Into::into), content)
                 }
@@ -104,6 +139,11 @@ impl Session {
                 Event::Note(note) => (Direction::Aside, "note".into(), note.text.clone()),
                 other => (Direction::Aside, other.kind().into(), members(other)),
             };
+            if let Event::Send(Frame { http: Some(http), .. }) = &record.event
+                && preview.is_empty()
+            {
+                preview = http.url.to_string();
+            }
             preview.truncate(preview.floor_char_boundary(PREVIEW_BYTES));
             WireLine { wall: self.fold.moment(record.t).wall, direction, label, preview, call: self.row_call(row) }
         })

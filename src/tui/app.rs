@@ -71,6 +71,7 @@ pub struct App<'a> {
     pub source: Source,
     pub library: Library,
     pub theme: Theme,
+    pub theme_name: String,
     pub depth: Depth,
     /// Whether this shows the user's own sessions and peers, and not only some files.
     pub is_live: bool,
@@ -125,8 +126,8 @@ impl<'a> App<'a> {
         let is_live = !matches!(start, Start::Files(_));
         // A recording can be read whatever is wrong with the config.
         let config = if matches!(start, Start::Live) { source.load()? } else { source.load().unwrap_or_default() };
-        let theme = theme.or(config.theme.as_deref()).unwrap_or(depth.default_theme());
-        let theme = Theme::load(theme, &source.home.themes(), depth)?;
+        let theme_name = theme.or(config.theme.as_deref()).unwrap_or(depth.default_theme()).to_owned();
+        let theme = Theme::load(&theme_name, &source.home.themes(), depth)?;
         let (source, config) = match &start {
             Start::Demo(stage) => (stage.source(), stage.source().load()?),
             _ => (source, config),
@@ -135,6 +136,7 @@ impl<'a> App<'a> {
             library: Library::new(Store { home: source.home.clone() }, is_live),
             source,
             theme,
+            theme_name,
             depth,
             is_live,
             demo: None,

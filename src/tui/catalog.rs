@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::cursor::Cursor;
 use super::stock::{Index, Stock};
-use crate::config::{Api, Peer};
+use crate::config::{Api, Peer, Protocol};
 use crate::journal::Vetted;
 use crate::mcp::shelf::{self, Entry};
 use crate::mcp::{Catalog, Tool};
@@ -33,7 +33,9 @@ pub struct Shelf {
     /// Why the last request to list its tools failed.
     pub trouble: Option<String>,
     pub was_asked: bool,
-    /// Nothing was known of it at the moment that is shown.
+    /// A recording names it as an ACP server.
+    speaks_acp: bool,
+    /// Nothing was known of it at the moment that is shown, or there is nothing to say of it.
     is_hidden: bool,
     /// The session that the catalog came from, and how many of its lists had ended.
     source: Option<(usize, usize)>,
@@ -108,6 +110,21 @@ impl Shelf {
     pub fn is_agent(&self) -> bool {
         !self.catalog.facts.is_empty() || self.peer.as_ref().is_some_and(Peer::is_agent)
     }
+
+    pub fn protocol(&self) -> Protocol {
+        match &self.peer {
+            Some(peer) if peer.is_agent() => peer.protocol,
+            _ if self.speaks_acp => Protocol::Acp,
+            _ if self.is_agent() => Protocol::A2a,
+            _ => Protocol::Mcp,
+        }
+    }
+
+    /// Whether it is only a name in a recording, such as that of a URL which served no card.
+    fn is_blank(&self) -> bool {
+        let has_facts = !self.catalog.facts.is_empty() || !self.stock.facts().is_empty();
+        self.peer.is_none() && self.health.is_none() && self.len() == 0 && !has_facts
+    }
 }
 
 /// A peer's heading, or one of its wares.
@@ -142,6 +159,9 @@ impl Shelves {
     pub fn add(&mut self, peer: Peer) {
         let shelf = self.shelf(&peer.name);
         shelf.peer = Some(peer);
+        if std::mem::take(&mut shelf.is_hidden) {
+            self.rearrange();
+        }
     }
 
     pub fn selected(&self) -> Option<(&Shelf, Option<Ware<'_>>)> {
@@ -165,6 +185,7 @@ impl Shelves {
             // A model has no tools to list.
             for peer in session.fold.peers.iter().filter(|peer| Api::named(&peer.record.protocol).is_none()) {
                 let shelf = self.shelf(&peer.record.name);
+                shelf.speaks_acp = peer.speaks_acp();
                 if session.is_live && !timeline.is_past() && shelf.health != Some(Health::Up) {
                     shelf.health = Some(peer.health.clone());
                 }
@@ -184,12 +205,9 @@ impl Shelves {
             if shelf.source.take_if(|_| is_unlisted).is_some() {
                 (shelf.catalog, shelf.is_stale, has_changed) = (Catalog::default(), false, true);
             }
-            let is_hidden = is_unlisted && timeline.is_past();
-            has_changed |= std::mem::replace(&mut shelf.is_hidden, is_hidden) != is_hidden;
         }
         if has_changed {
-            self.arrange();
-            self.cursor.at = self.cursor.at.min(self.items.len().saturating_sub(1));
+            self.rearrange();
         }
         for (name, (_, number, ended, peer)) in latest {
             let shelf = self.shelf(name);
@@ -208,6 +226,22 @@ impl Shelves {
             }
         }
         self.restock(timeline);
+        let mut has_changed = false;
+        for shelf in &mut self.shelves {
+            let is_hidden = (shelf.source.is_none() && timeline.is_past()) || shelf.is_blank();
+            has_changed |= std::mem::replace(&mut shelf.is_hidden, is_hidden) != is_hidden;
+        }
+        if has_changed {
+            self.rearrange();
+        }
+    }
+
+    /// Keeps the selection on its row, if that is still there.
+    fn rearrange(&mut self) {
+        let selected = self.items.get(self.cursor.at).copied();
+        self.arrange();
+        let kept = self.items.iter().position(|item| Some(*item) == selected);
+        self.cursor.at = kept.unwrap_or(self.cursor.at.min(self.items.len().saturating_sub(1)));
     }
 
     fn restock(&mut self, timeline: &Timeline) {

@@ -108,7 +108,7 @@ pub struct Details {
     pub pane: Pane,
     /// The files in the result, while the pane has that or its story.
     pub files: Files,
-    /// This is read along with a story.
+    /// This is read along with a story, and any other pane of a send.
     pub background: Background,
     /// The place in a pane that is not a document.
     pub cursor: Cursor,
@@ -200,10 +200,14 @@ impl App<'_> {
         let mut files = Files::default();
         let pane = self.read(&self.details.topic, &mut files);
         self.details.files = files;
-        if let Topic::Story(spot, ..) | Topic::Held(spot, _) | Topic::Question(spot, _) = self.details.topic {
-            let (session, call) = self.get(spot);
-            self.details.background = Background::of(session, call).unwrap_or_default();
-        }
+        let call = self.selected().map(|spot| self.get(spot));
+        let is_story = matches!(self.details.topic, Topic::Story(..) | Topic::Held(..) | Topic::Question(..));
+        // A send's hints need it under any tab, but are not worth reading large arguments for.
+        let call = call.filter(|(session, call)| {
+            is_story || (call.rules.finds_tasks() && session.size_of(call.arguments) <= LARGE_BYTES)
+        });
+        self.details.background =
+            call.and_then(|(session, call)| Background::of(session, call).ok()).unwrap_or_default();
         self.details.pane = pane.unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
     }
 

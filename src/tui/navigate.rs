@@ -57,10 +57,9 @@ impl App<'_> {
             }
             Command::Theme => {
                 let names = Theme::names(&self.source.home.themes()).into_iter();
-                self.overlays.push(Overlay::Picker(Picker::new(
-                    "Theme",
-                    names.map(|it| (it.clone(), String::new(), Choice::Theme(it))),
-                )));
+                let remark = |name: &str| if name == self.theme_name { "in use" } else { "" }.to_owned();
+                let picker = Picker::new("Themes", names.map(|it| (it.clone(), remark(&it), Choice::Theme(it))));
+                self.overlays.push(Overlay::Picker(picker));
             }
             Command::Palette => {
                 self.list_mut().stop_following();
@@ -109,7 +108,7 @@ impl App<'_> {
             Command::Open => !has_focus && self.view == View::Catalog && !self.catalog.items.is_empty(),
             Command::Back => has_focus || !self.query().is_empty(),
             Command::NextTab => {
-                self.view == View::Catalog && !matches!(self.details.pane, Pane::Empty)
+                self.view == View::Catalog && self.catalog.selected().is_some_and(|(_, ware)| ware.is_some())
                     || self.view != View::Wire && self.selected().is_some()
             }
             Command::Copy => has_focus,
@@ -153,6 +152,7 @@ impl App<'_> {
             Command::Findings => self.faulted_sessions().next().is_some(),
             Command::Save if self.selected().is_some_and(|spot| self.get(spot).1.rules.finds_tasks()) => {
                 !matches!(&self.details.pane, Pane::Task(work) if work.artifacts.is_empty())
+                    && !self.details.background.lacks_arguments
                     && self.selected().is_some_and(|spot| self.suits(command, spot))
             }
             Command::Save | Command::OpenFiles => !self.details.files.held.is_empty(),
@@ -345,7 +345,7 @@ impl App<'_> {
             }
             Choice::Rival(one, other) => self.compare(one, other),
             Choice::Theme(name) => match Theme::load(&name, &self.source.home.themes(), self.depth) {
-                Ok(theme) => self.theme = theme,
+                Ok(theme) => (self.theme, self.theme_name) = (theme, name),
                 Err(error) => self.overlays.push(Overlay::notice("That theme has a mistake", error.to_string())),
             },
             Choice::Session(path) => match self.library.open(&path) {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::app::{App, Effect, View};
 use super::fetch::typed_uri;
@@ -263,7 +263,7 @@ impl App<'_> {
     fn edit(&mut self, spot: Spot) {
         let (session, call) = self.get(spot);
         let is_blank = self.must_be_retyped(spot);
-        let Some(arguments) = is_blank.then(Object::new).or_else(|| self.bare_arguments(spot)) else {
+        let Some(arguments) = self.bare_arguments(spot).or_else(|| is_blank.then(Object::new)) else {
             return self.say("Its arguments are not a JSON object that can be edited.", Tone::Bad);
         };
         let mut schema =
@@ -273,30 +273,40 @@ impl App<'_> {
             State::Held => ("Edit and approve", Purpose::Approve(spot)),
             _ => ("Edit and replay", Purpose::Replay(spot)),
         };
-        let (purpose, arguments) = match call.rules.finds_tasks().then(|| tasks::fields_of(&arguments)) {
+        let fields = || if is_blank { Some(tasks::address_of(&arguments)) } else { tasks::fields_of(&arguments) };
+        let (purpose, arguments) = match call.rules.finds_tasks().then(fields) {
             Some(Some(fields)) => {
                 schema = message_schema();
+                let mut peers = session.fold.peers.iter();
+                if is_blank && peers.any(|it| it.speaks_acp() && it.record.name == *call.subject.peer) {
+                    let description = "The agent to send it to, if the server has several.";
+                    schema["properties"]["agent"] = json!({"type": "string", "description": description});
+                }
                 (Purpose::Draft(Box::new(purpose)), fields)
             }
             Some(None) => {
                 schema = Value::Null;
                 (purpose, arguments)
             }
+            None if is_blank => (purpose, Object::new()),
             None => (purpose, arguments),
         };
         let mut form =
             Form::new(format!("{verb} {} {}", call.subject.peer, call.subject.name), purpose, schema, arguments);
-        let blank = is_blank.then(|| "Its arguments were withheld, so type all of them again.".to_owned());
+        let blank = is_blank.then(|| match call.rules.finds_tasks() {
+            true => "Its message was withheld, so type it again.".to_owned(),
+            false => "Its arguments were withheld, so type all of them again.".to_owned(),
+        });
         let repeat = (call.is_write() && call.runs().max > 0)
             .then(|| format!("{} Sending this makes a new call, which the peer will run.", exposure(call)));
         form.warning = blank.into_iter().chain(repeat).reduce(|first, second| format!("{first} {second}"));
         self.overlays.push(Overlay::Form(Box::new(form)));
     }
 
-    /// Whether a tool call has only a marker left of its arguments.
+    /// Whether a call has only a marker left of its arguments.
     fn must_be_retyped(&self, spot: Spot) -> bool {
         let (session, call) = self.get(spot);
-        !call.rules.finds_tasks() && session.lacks_arguments(call).unwrap_or(false)
+        session.lacks_arguments(call).unwrap_or(false)
     }
 
     /// A call's arguments without its key.

@@ -47,8 +47,9 @@ impl App<'_> {
     }
 
     pub fn list_tools(&mut self, peer: Peer, is_refresh: bool) {
+        self.catalog.add(peer.clone());
         let shelf = self.catalog.shelf(&peer.name);
-        (shelf.peer, shelf.was_asked, shelf.trouble) = (Some(peer.clone()), true, None);
+        (shelf.was_asked, shelf.trouble) = (true, None);
         self.ask(Request::Tools { peer: Box::new(peer), is_refresh });
     }
 

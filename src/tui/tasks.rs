@@ -10,6 +10,7 @@ use super::worker::Request;
 use crate::a2a::{Content, Part, SEND_NAME, message};
 use crate::call::{Call, CancelState, Flag, Phase, State, Task, TaskId};
 use crate::host::{self, Action, Draft};
+use crate::journal::marker;
 use crate::json::Object;
 use crate::session::{Spot, Tone};
 use crate::text::plural;
@@ -188,6 +189,15 @@ pub fn fields_of(message: &Object) -> Option<Object> {
         }
     }
     Some(fields)
+}
+
+/// The fields that are left of a message whose content was withheld: where it was going.
+pub fn address_of(message: &Object) -> Object {
+    let kept = |(member, field): (&str, &str)| {
+        let value = message.get(member).filter(|it| !marker::is_withheld(&it.to_string()))?;
+        Some((field.to_owned(), value.clone()))
+    };
+    [("taskId", "task"), ("contextId", "context")].into_iter().filter_map(kept).collect()
 }
 
 /// Whether two requests of a call's kind ask for the same thing.

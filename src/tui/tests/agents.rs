@@ -63,7 +63,7 @@ fn views_and_overlays() {
 
 #[test]
 fn an_agents_heading_shows_its_card() {
-    rig(COURIER).press("3 g").shows("JSONRPC 1.0 at http://127.0.0.1:46207/").shows("can do     streaming");
+    rig(COURIER).press("3 g").shows("JSON-RPC 1.0 at http://127.0.0.1:46207/").shows("can do     streaming");
 }
 
 #[test]
@@ -155,4 +155,24 @@ fn a_heading_says_what_was_found_out_about_the_card() {
         lines.insert(2, format!(r#"{{"t":3447484,"card":{card}}}"#));
         rig(&(lines.join("\n") + "\n")).press("3 g").shows(shown);
     }
+}
+
+#[test]
+fn a_heading_gives_up_its_status_before_a_mark() {
+    let card = json!({"peer": "79429024a33d02e148e68f6294fb0400", "signature": "unchecked", "changed": ["skills"]});
+    let mut rig = rig(&format!("{COURIER}{}\n", json!({"t": 20_000_000, "card": card})));
+    rig.press("3 g").resize(120, 36);
+    rig.shows("courier ✓  ? signature unchecked  ⚑ card changed");
+}
+
+#[test]
+fn every_http_reply_in_a_calls_wire_tab_has_its_request() {
+    let mut rig = rig(COURIER);
+    rig.press("g shift-tab z").resize(120, 80);
+    let screen = rig.shows("→ SendStreamingMessage").screen();
+    let mut is_asked = false;
+    for line in screen.lines().filter(|line| line.contains('→') || line.contains("← HTTP")) {
+        assert!(std::mem::replace(&mut is_asked, line.contains('→')) || is_asked, "{line} in\n{screen}");
+    }
+    assert!(screen.contains("← HTTP 200"), "{screen}");
 }

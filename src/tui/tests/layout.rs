@@ -1,12 +1,13 @@
 //! Long names, wide letters and emoji leave every column where it is.
 
-use ratatui::style::Modifier;
+use ratatui::style::{Color, Modifier};
 use unicode_width::UnicodeWidthStr;
 
 use super::{Rig, SHOP};
 use crate::tui::keymap::BINDINGS;
 use crate::tui::theme::{Depth, Theme};
 use crate::tui::view;
+use crate::tui::worker::Reply;
 
 #[test]
 fn no_cell_has_a_width_that_terminals_disagree_on() {
@@ -53,4 +54,60 @@ fn a_large_screen_shows_every_key_at_once() {
 fn a_long_label_keeps_the_star_of_a_required_field() {
     let mut rig = Rig::with(&SHOP.replace("\"order\"", &format!("\"{}\"", "order".repeat(12))));
     rig.press("3 /").paste("charge_card").press("enter enter").shows("… *");
+}
+
+#[test]
+fn an_emoji_of_several_characters_is_drawn_as_its_first() {
+    let emoji =
+        [("👩\u{200d}💻", "👩"), ("👍\u{1f3fd}", "👍"), ("🏳\u{fe0f}\u{200d}🌈", "🏳"), ("1\u{fe0f}\u{20e3}", "1")];
+    for (whole, first) in emoji.into_iter().chain([("क्\u{200d}", "क्\u{200d}")]) {
+        let mut rig = Rig::with(&SHOP.replace("A-17", &format!("{whole}=")).replace("out of memory", whole));
+        rig.press("g j").shows(&format!("shop: {first}")).press("tab").shows(&format!("\"{first}"));
+        assert_eq!(rig.screen().contains(whole), whole == first, "{}", rig.screen());
+        rig.shows("=\"");
+    }
+}
+
+#[test]
+fn a_wide_letter_that_a_popup_cuts_leaves_no_hole_in_the_background() {
+    let mut rig = Rig::with(&SHOP.replace("out of memory", &"注".repeat(120)));
+    rig.press("g j ?");
+    for width in 80..84 {
+        rig.resize(width, 24);
+        let cells = &rig.terminal.draw(|frame| view::draw(frame, &mut rig.app)).unwrap().buffer.content;
+        assert!(cells.windows(2).all(|pair| pair[0].symbol().width() > 1 || pair[1].bg != Color::Reset));
+    }
+}
+
+#[test]
+fn what_is_cut_says_so() {
+    let mut rig = Rig::with(SHOP);
+    rig.press("/").paste(&"-nothing ".repeat(12)).press("enter").shows("…╮");
+    rig.app.hear(Reply::Failed("cause\n".repeat(40)));
+    rig.settle();
+    rig.shows("… 24 more rows on a larger screen").shows("esc  close");
+}
+
+#[test]
+fn the_rest_of_an_indented_line_stays_under_its_start() {
+    let mut rig = Rig::with(SHOP);
+    rig.app.hear(Reply::Failed(format!("list:\n    {} rest", "x".repeat(68))));
+    rig.settle();
+    rig.shows("│     xxx").shows("│     rest");
+}
+
+#[test]
+fn the_finds_of_a_search_start_in_one_column() {
+    let mut rig = Rig::with(SHOP);
+    rig.begin(&SHOP.replace("\"name\":\"shop\"", "\"name\":\"warehouse\""));
+    rig.press("3 /").paste("refund").shows("shop      refund").shows("warehouse refund");
+}
+
+#[test]
+fn a_picker_says_when_nothing_matches_and_which_theme_is_in_use() {
+    let mut rig = Rig::with(SHOP);
+    rig.press(":").paste("zzzz").shows("Nothing matches.").press("esc T").paste("high").press("enter T");
+    let screen = rig.screen();
+    let marked = Vec::from_iter(screen.lines().filter(|line| line.contains("in use")));
+    assert!(matches!(marked[..], [line] if line.contains("high-contrast")), "{screen}");
 }

@@ -17,7 +17,8 @@ pub fn lines<'a>(work: &Work, label: usize, width: usize, is_growing: bool, them
     let (room, hidden) = (width.saturating_sub(label + 1), work.artifacts.len().saturating_sub(MAX_SHOWN));
     let (mut lines, mut is_whole) = (Vec::new(), hidden == 0);
     for artifact in &work.artifacts[hidden..] {
-        let rows = wrapped(artifact.tail.trim_end(), room.saturating_sub(2), Style::new());
+        let tail = artifact.tail.trim_end();
+        let rows = if tail.is_empty() { Vec::new() } else { wrapped(tail, room.saturating_sub(2), Style::new()) };
         let from = rows.len().saturating_sub(MAX_ROWS);
         is_whole &= from == 0;
         let remarks = [

@@ -3,7 +3,7 @@
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::Block;
+use ratatui::widgets::{Block, Clear};
 use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
@@ -13,6 +13,7 @@ use crate::call::Point;
 use crate::session::Health;
 use crate::text::fit;
 use crate::tui::app::{App, View};
+use crate::tui::form::Purpose;
 use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};
 use crate::tui::overlay::{Overlay, Prompt, Question};
 use crate::tui::runner::Opening;
@@ -79,7 +80,7 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     shelves.sort_by_key(|shelf| shelf.trouble.is_none() && !matches!(shelf.health, Some(Health::Down(_))));
     for shelf in shelves {
         let name = fit(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
-        let ((glyph, _, style), name) = (health(shelf, theme), Span::raw(format!(" {name} ")));
+        let ((glyph, _, style), name) = (health(app, shelf), Span::raw(format!(" {name} ")));
         if right.width() + name.width() + 2 <= room {
             right.extend([name, Span::styled(format!("{glyph} "), style)]);
         }
@@ -134,7 +135,18 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         }
         (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
         (Some(_), _) => vec![binding(Command::Back)],
-        (None, None) => hinted.filter(|binding| app.offers(binding.command)).collect(),
+        (None, None) => {
+            let mut offered = Vec::from_iter(hinted.filter(|binding| app.offers(binding.command)));
+            if app.view == View::Catalog {
+                // The table puts a call's keys first, and those at its end are the first to go.
+                offered.sort_by_key(|binding| match binding.command {
+                    Command::Open => 0,
+                    Command::LogIn | Command::Watch | Command::Back | Command::Filter => 1,
+                    _ => 2,
+                });
+            }
+            offered
+        }
     };
     draw_hints(frame, area, app, offered);
 }
@@ -145,8 +157,14 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
     let is_consent =
         matches!(app.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.entries.is_empty());
     let (is_covered, is_picking) = (!app.overlays.is_empty(), matches!(app.overlays.last(), Some(Overlay::Picker(_))));
+    let is_login =
+        matches!(app.overlays.last(), Some(Overlay::Form(form)) if matches!(form.purpose, Purpose::Login(_)));
+    let (is_searching, has_focus) = (app.view == View::Catalog, app.details.has_focus);
     let name = |it: &Binding| match it.command {
         Command::Back if is_covered => "close",
+        Command::Back if !has_focus => "clear",
+        Command::Filter if is_searching => "search",
+        Command::Form(FormCommand::Decline) if is_login => "cancel",
         Command::Open if is_picking => "choose",
         Command::Travel(Travel::Play) if is_playing => "pause",
         Command::Watch if is_watched => "unwatch",
@@ -215,7 +233,9 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
     }
     input(frame, field, &prompt.input, ratatui::style::Style::new(), true);
     if let Some(problem) = &prompt.problem {
-        let text = format!(" {} ", fit(problem, usize::from(area.width) - 6));
-        frame.render_widget(Span::styled(text, theme.bad), Rect::new(area.x + 2, area.y - 1, area.width - 4, 1));
+        let text = format!(" ✗ {} ", fit(problem, usize::from(area.width) - 6));
+        let row = Rect::new(area.x + 1, area.y - 1, text.width() as u16, 1);
+        frame.render_widget(Clear, row);
+        frame.render_widget(Span::styled(text, theme.base.patch(theme.bad)), row);
     }
 }

@@ -16,7 +16,9 @@ use crate::text::{duration, fit, plural};
 use crate::tui::app::{App, View};
 use crate::tui::calls::Row;
 use crate::tui::findings::MARK;
+use crate::tui::theme::Theme;
 
+pub const PAUSED: &str = "◉ paused";
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 
 /// The width of each column. Zero leaves it out.
@@ -112,13 +114,18 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 
 pub fn state_label(session: &Session, call: &Call) -> String {
     match call.state() {
-        _ if call.paused().is_some() => "◉ paused".into(),
+        _ if call.paused().is_some() => PAUSED.into(),
         State::Running => format!("{} running", SPINNER[(session.now().0 / 100_000).rem_euclid(10) as usize]),
         state => state.label().into(),
     }
 }
 
-/// The breakpoints, faults and watches that lie in wait in live sessions, and their findings, for a panel's title.
+/// A call that is paused at its result is done, and yet waits for the operator as a held one does.
+pub fn state_style(call: &Call, theme: &Theme) -> Style {
+    if call.paused().is_some() { theme.held } else { theme.state(call.state()) }
+}
+
+/// The logins, breakpoints, faults and watches that lie in wait, and the sessions' findings, for a panel's title.
 pub fn armed(app: &App<'_>) -> String {
     let live = app.library.timeline.sessions.iter().filter(|session| session.is_live && !app.is_past());
     let of = |session: &Session| {
@@ -128,9 +135,11 @@ pub fn armed(app: &App<'_>) -> String {
         String::from_iter(stops.chain(faults.map(|rule| format!(" · ↯ {rule}"))))
     };
     let watches = Some(app.watches.len()).filter(|count| *count > 0 && !app.is_past());
+    let logins = app.logins.iter().filter(|_| !app.is_past()).map(|it| format!(" · … {} waits for a login", it.peer));
     let findings = Some(app.faulted_sessions().map(|it| it.fold.findings.len()).sum()).filter(|count| *count > 0);
     let watches = watches.map(|count| format!(" · ◎ {count} watched"));
-    live.map(of).chain(watches).chain(findings.map(|count| format!(" · {MARK} {}", plural(count, "finding")))).collect()
+    let findings = findings.map(|count| format!(" · {MARK} {}", plural(count, "finding")));
+    logins.chain(live.map(of)).chain(watches).chain(findings).collect()
 }
 
 fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
@@ -144,7 +153,7 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
         _ => Style::new(),
     };
     // A read in doubt has harmed nothing, and must not look like a write that may have.
-    let state_style = if state == State::InDoubt && !call.needs_attention() { theme.muted } else { theme.state(state) };
+    let is_harmless = state == State::InDoubt && !call.needs_attention() && call.paused().is_none();
     let truth = app.demo.as_ref().and_then(|demo| demo.ledger.effects_of(call));
 
     let mut line = Line::from(vec![
@@ -154,7 +163,7 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
     line.extend(name);
     line.extend([
         column(call.key.as_ref().map_or("", |key| key.short()), it.key, theme.muted),
-        column(&label, it.state, state_style),
+        column(&label, it.state, if is_harmless { theme.muted } else { state_style(call, theme) }),
         column(&if call.is_scope() { String::new() } else { runs.to_string() }, it.runs, runs_style),
         column(
             &truth.map_or("read".into(), |truth| truth.to_string()),

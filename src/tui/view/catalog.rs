@@ -13,13 +13,13 @@ use super::Hit;
 use super::parts::{column, highlight, labelled, panel, put, scrollbar, title, wrapped};
 use crate::a2a::SEND_NAME;
 use crate::call::{Claims, Contract, Rules, Source};
-use crate::config::{Layer, Protocol};
+use crate::config::Layer;
 use crate::journal::Signature;
 use crate::mcp::shelf::{self, Entry};
 use crate::mcp::{Tool, key};
 use crate::schema;
 use crate::session::Health;
-use crate::text::{fit, plural, size};
+use crate::text::{cell, fit, plural, size};
 use crate::tui::app::App;
 use crate::tui::catalog::{Shelf, Ware};
 use crate::tui::errands::Watch;
@@ -28,8 +28,10 @@ use crate::tui::form::text_of;
 use crate::tui::theme::Theme;
 
 /// A glyph, the same in words, and their style.
-pub fn health<'a>(shelf: &'a Shelf, theme: &Theme) -> (&'static str, &'a str, Style) {
+pub fn health<'a>(app: &App<'_>, shelf: &'a Shelf) -> (&'static str, &'a str, Style) {
+    let theme = &app.theme;
     match (&shelf.health, &shelf.trouble, &shelf.peer) {
+        _ if app.login_page(&shelf.name).is_some() => ("…", "waits for a login; press @", theme.doubt),
         (Some(Health::Up), None, _) => ("✓", "connected", theme.good),
         (_, Some(cause), _) | (Some(Health::Down(cause)), ..) => ("✗", cause, theme.bad),
         (Some(Health::Connecting), ..) => ("…", "connecting", theme.running),
@@ -76,9 +78,7 @@ fn census<'a>(wares: impl Iterator<Item = (&'a Shelf, Ware<'a>)>) -> String {
     let mut counts = ["tool", "skill", "agent", "resource", "template", "prompt"].map(|noun| (noun, 0));
     for (shelf, ware) in wares {
         let noun = match ware {
-            Ware::Tool(_) if shelf.peer.as_ref().is_some_and(|peer| peer.protocol == Protocol::Acp) => "agent",
-            Ware::Tool(_) if shelf.is_agent() => "skill",
-            Ware::Tool(_) => "tool",
+            Ware::Tool(_) => shelf.protocol().noun(),
             Ware::Entry(entry) => entry.shelf.noun(),
         };
         counts.iter_mut().filter(|(it, _)| *it == noun).for_each(|(_, count)| *count += 1);
@@ -100,8 +100,11 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let remark = fit(&wares, usize::from(area.width).saturating_sub(12 + query.width())) + &query;
     let inner = panel(frame, area, theme, title(theme, "Catalog", &remark), !app.details.has_focus);
     let (width, window) = (usize::from(inner.width), catalog.cursor.window(catalog.items.len(), inner.height.into()));
+    let catalog = &app.catalog;
+    let peers = catalog.items[window.clone()].iter().map(|item| catalog.get(*item).0.name.width());
+    let peers = peers.max().unwrap_or(0).min(14).min(width / 5);
     let name_of = |shelf: &Shelf, ware: Ware<'_>| {
-        let lead = if catalog.query.is_empty() { " ".into() } else { fit(&shelf.name, 14) };
+        let lead = if catalog.query.is_empty() { " ".into() } else { cell(&shelf.name, peers) };
         format!("{lead} {}", ware.name())
     };
     let names = catalog.items[window.clone()]
@@ -113,15 +116,16 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     for (row, at) in (0..).zip(window.clone()) {
         let line = match catalog.get(catalog.items[at]) {
             (shelf, None) => {
-                let (glyph, words, style) = match app.logins.iter().any(|page| page.peer == shelf.name) {
-                    true => ("…", "waits for a login; press @", theme.doubt),
-                    false => health(shelf, theme),
-                };
+                let (glyph, words, style) = health(app, shelf);
                 let name = Span::styled(format!("{} ", fit(&shelf.name, width / 2)), theme.accent.bold());
                 let stale = Span::styled(if shelf.is_stale { "(stale list) " } else { "" }, theme.doubt);
                 let mut line = Line::from(vec![name, stale]);
                 let marks = card_marks(shelf, theme).into_iter().map(|(_, mark, style)| (format!("  {mark}"), style));
-                for (text, style) in std::iter::once((format!("{glyph} {words}"), style)).chain(marks) {
+                let (marks, status) = (Vec::from_iter(marks), format!("{glyph} {words}"));
+                // The marks are the rarer news, and the pane has the status in full.
+                let room = width.saturating_sub(line.width() + marks.iter().map(|it| it.0.width()).sum::<usize>());
+                let status = if marks.is_empty() || status.width() <= room { status } else { glyph.into() };
+                for (text, style) in std::iter::once((status, style)).chain(marks) {
                     line.push_span(Span::styled(fit(&text, width.saturating_sub(line.width())), style));
                 }
                 line
@@ -172,7 +176,7 @@ pub fn about<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
 fn about_peer<'a>(app: &App<'_>, shelf: &Shelf, width: usize) -> Vec<Line<'a>> {
     let theme = &app.theme;
     let fact = |name: &str, text: &str, style: Style| fact(name, text, width, style, theme);
-    let (_, words, style) = health(shelf, theme);
+    let (_, words, style) = health(app, shelf);
     let mut lines = fact("status", words, style);
     lines.extend(app.login_page(&shelf.name).into_iter().flat_map(|page| fact("login", &page.url, theme.doubt)));
     let findings = app.faulted_sessions().flat_map(|session| &session.fold.findings);

@@ -2,31 +2,48 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-/// Asks for the letter before it, such as `⚠`, to be drawn as an emoji.
-pub const AS_EMOJI: char = '\u{fe0f}';
+/// Terminals disagree on the width of an emoji that is made of several characters, such as `⚠` with the request to
+/// draw it as one, a family or a skin tone. They agree on its first character, which this returns.
+fn first_of_emoji(letter: &str) -> Option<&str> {
+    let mut parts = letter.chars();
+    let first = parts.next()?;
+    let is_composing = |part: char| match part {
+        '\u{fe0f}' | '\u{20e3}' | '\u{1f3fb}'..='\u{1f3ff}' => true,
+        // Some scripts need the joiner, and all of their letters come before the symbols.
+        '\u{200d}' => first >= '\u{2190}',
+        _ => false,
+    };
+    parts.any(is_composing).then(|| &letter[..first.len_utf8()])
+}
 
-/// Terminals disagree on whether [`AS_EMOJI`] widens its letter. Without it, all of them draw that
-/// letter in one cell, and the blank that was laid out beside it in the next.
+/// The text as [`settle_widths`] would leave it, for whatever measures one character at a time.
+pub fn settled(text: String) -> String {
+    if text.is_ascii() { text } else { text.graphemes(true).map(|it| first_of_emoji(it).unwrap_or(it)).collect() }
+}
+
+/// Leaves only the first character of each such emoji, and blanks in the rest of the cells that it was given.
 pub fn settle_widths(buffer: &mut Buffer) {
-    for at in 1..buffer.content.len() {
-        let cell = &mut buffer.content[at - 1];
-        // In a joined emoji, the first letter has already decided the width.
-        let Some(letter) = cell.symbol().strip_suffix(AS_EMOJI).filter(|it| !it.contains('\u{200d}')) else { continue };
-        let (letter, style) = (letter.to_owned(), cell.style());
-        cell.set_symbol(&letter);
-        // The blank was to be hidden, so it has no background yet.
-        buffer.content[at].set_style(style);
+    for at in 0..buffer.content.len() {
+        let cell = &mut buffer.content[at];
+        let Some(first) = first_of_emoji(cell.symbol()).map(str::to_owned) else { continue };
+        let (width, style) = (cell.symbol().width(), cell.style());
+        cell.set_symbol(&first);
+        // The blanks were to be hidden, so they have no background yet.
+        buffer.content[at..].iter_mut().take(width).for_each(|cell| _ = cell.set_style(style));
     }
 }
 
-/// Blanks the wide letters that reach into an area from its left, since each would hide a cell of it.
+/// Blanks the wide letters that an area is about to cut in half, and keeps their background.
 pub fn clear_overhang(buffer: &mut Buffer, area: Rect) {
-    let Some(x) = area.x.checked_sub(1) else { return };
-    for y in area.top()..area.bottom() {
-        if let Some(cell) = buffer.cell_mut((x, y)).filter(|cell| cell.symbol().width() > 1) {
-            cell.set_symbol(" ");
+    for x in [area.left(), area.right()].into_iter().filter_map(|x| x.checked_sub(1)) {
+        for y in area.top()..area.bottom() {
+            if let Some(cell) = buffer.cell_mut((x, y)).filter(|cell| cell.symbol().width() > 1) {
+                let style = cell.set_symbol(" ").style();
+                buffer.cell_mut((x + 1, y)).map(|hidden| hidden.set_style(style));
+            }
         }
     }
 }

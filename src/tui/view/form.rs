@@ -31,6 +31,10 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
     if let Some(entry) = form.entries.get(form.cursor.at).filter(|_| form.offers(FormCommand::Suggest)) {
         notes.push(suggestions(entry, width.into(), theme));
     }
+    // Without a gap, a warning would read as more of the last field's description.
+    if form.warning.is_some() && form.intro.is_none() {
+        notes.insert(0, Line::default());
+    }
     let rows = match &form.raw {
         Some(raw) => raw.lines().len().max(10),
         None => form.entries.len().max(1) * usize::from(FIELD_ROWS),

@@ -25,6 +25,7 @@ use ratatui::widgets::Block;
 use super::app::{App, View};
 use super::details::{Pane, Tab};
 use super::keymap::Command;
+use crate::call::Call;
 use crate::text::fit;
 use parts::{panel, put};
 
@@ -133,19 +134,25 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     draw_details(frame, details, app);
 }
 
+/// Every send has the same name, so its peer has to tell it apart.
+fn heading(call: &Call) -> String {
+    let name = call.subject.title();
+    if call.rules.finds_tasks() { format!("{name} to {}", call.subject.peer) } else { name.into() }
+}
+
 fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (name, tabs): (&str, &[(Tab, &str)]) = match (app.view, app.selected(), app.catalog.selected()) {
+    let (name, tabs): (String, &[(Tab, &str)]) = match (app.view, app.selected(), app.catalog.selected()) {
         (View::Catalog, _, Some((_, Some(ware)))) => {
-            (ware.name(), &[(Tab::Story, "About"), (Tab::Arguments, "Definition")])
+            (ware.name().into(), &[(Tab::Story, "About"), (Tab::Arguments, "Definition")])
         }
-        (View::Catalog, _, Some((shelf, None))) => (&shelf.name, &[]),
-        (View::Calls | View::Attention | View::Agent, Some(spot), _) => (app.get(spot).1.subject.title(), &Tab::ALL),
-        (View::Agent, ..) => ("Text", &[]),
-        (View::Stats, ..) => (app.stats.selected().map_or("", stats::name), &[]),
-        _ => ("Record", &[]),
+        (View::Catalog, _, Some((shelf, None))) => (shelf.name.clone(), &[]),
+        (View::Calls | View::Attention | View::Agent, Some(spot), _) => (heading(app.get(spot).1), &Tab::ALL),
+        (View::Agent, ..) => ("Text".into(), &[]),
+        (View::Stats, ..) => (app.stats.selected().map(stats::heading).unwrap_or_default(), &[]),
+        _ => ("Record".into(), &[]),
     };
     let taken = 6 + tabs.iter().map(|(_, label)| label.len() + 2).sum::<usize>();
-    let (name, theme) = (fit(name, usize::from(area.width).saturating_sub(taken).max(8)), &app.theme);
+    let (name, theme) = (fit(&name, usize::from(area.width).saturating_sub(taken).max(8)), &app.theme);
     let mut title = Line::from(Span::styled(format!(" {name} "), theme.title));
     app.hits.add(area, Hit::Details);
     for (tab, label) in tabs {

@@ -9,11 +9,11 @@ use unicode_width::UnicodeWidthStr;
 
 use super::parts::{column, highlight, input, labelled, panel, put, scrollbar, title, wrapped};
 use super::{Hit, Hits, cells, document, form};
-use crate::text::fit;
+use crate::text::{fit, plural};
 use crate::tui::app::{App, Effect};
 use crate::tui::cursor::Cursor;
 use crate::tui::keymap::{BINDINGS, Group};
-use crate::tui::overlay::{Dialog, Overlay, Picker, Report};
+use crate::tui::overlay::{Answer, Dialog, Overlay, Picker, Report};
 use crate::tui::theme::Theme;
 
 const HELP_COLUMN: usize = 46;
@@ -57,13 +57,18 @@ fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
         labelled(Span::styled(format!("{key:>3}  "), theme.accent.bold()), label, width.into(), style)
     };
     let mut lines = wrapped(&dialog.text, width.into(), Style::new());
+    let style = |answer: &Answer| if answer.is_dangerous { theme.bad } else { Style::new() };
+    let answers = Vec::from_iter(dialog.answers.iter().flat_map(|it| choice(it.keys[0], it.label, style(it))));
     // Whatever is cut for want of room, the answers are not.
-    lines.truncate(usize::from(area.height).saturating_sub(5 + 2 * dialog.answers.len()).max(1));
+    let room = usize::from(area.height).saturating_sub(5 + answers.len()).max(1);
+    if lines.len() > room {
+        let rest = plural(lines.len() - room + 1, "more row");
+        lines.truncate(room - 1);
+        lines.push(Line::styled(format!("… {rest} on a larger screen"), theme.doubt));
+    }
     lines.insert(0, Line::default());
     lines.push(Line::default());
-    for answer in &dialog.answers {
-        lines.extend(choice(answer.keys[0], answer.label, if answer.is_dangerous { theme.bad } else { Style::new() }));
-    }
+    lines.extend(answers);
     lines.extend(choice("esc", if is_notice { "close" } else { "do nothing" }, theme.muted));
     let (_, inner) = popup(frame, area, theme, &dialog.title, (width, lines.len() as u16));
     (0..).zip(lines).for_each(|(row, line)| put(frame, inner, row, line));
@@ -92,6 +97,9 @@ fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker,
         Style::new(),
         true,
     );
+    if picker.matching.is_empty() {
+        put(frame, inner, 2, Line::styled("Nothing matches.", theme.muted));
+    }
     let window = picker.cursor.window(picker.matching.len(), usize::from(inner.height).saturating_sub(2));
     for (row, at) in (2..).zip(window.clone()) {
         let (label, remark, _) = &picker.entries[picker.matching[at]];

@@ -12,7 +12,7 @@ use textwrap::{Options, WordSeparator, WordSplitter};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::cells::AS_EMOJI;
+use super::cells::settled;
 use crate::call::Budget;
 use crate::text::{cell, fit, visible, visible_lines};
 use crate::tui::input::Input;
@@ -27,10 +27,26 @@ pub fn panel(frame: &mut Frame<'_>, area: Rect, theme: &Theme, title: Line<'_>, 
     let block = Block::bordered().border_type(BorderType::Rounded).border_style(border).padding(Padding::horizontal(1));
     let inner = block.inner(area);
     frame.render_widget(block, area);
-    let title_area = Rect::new(area.x + 1, area.y, area.width.saturating_sub(2).min(title.width() as u16), 1);
+    let title = shortened(title, area.width.saturating_sub(2).into());
+    let title_area = Rect::new(area.x + 1, area.y, title.width() as u16, 1);
     frame.render_widget(ratatui::widgets::Clear, title_area);
     frame.render_widget(title.style(theme.base), title_area);
     inner
+}
+
+/// A line of at most so many columns, which shows where it was cut.
+fn shortened(line: Line<'_>, width: usize) -> Line<'_> {
+    if line.width() <= width {
+        return line;
+    }
+    let mut room = width;
+    let spans = line.spans.into_iter().map_while(|span| {
+        let is_whole = span.width() < room;
+        let text = if is_whole { span.content } else { fit(&format!("{} ", span.content), room).into() };
+        room = if is_whole { room - text.width() } else { 0 };
+        (is_whole || !text.is_empty()).then(|| Span::styled(text, span.style))
+    });
+    spans.collect()
 }
 
 pub fn title<'a>(theme: &Theme, name: &str, remark: &str) -> Line<'a> {
@@ -93,12 +109,16 @@ pub fn fit_end(text: &str, width: usize) -> String {
 }
 
 pub fn wrapped<'a>(text: &str, width: usize, style: Style) -> Vec<Line<'a>> {
-    // The wrapper measures one character at a time, so it would overfill a row that has such an emoji.
-    let text = visible_lines(&text[..text.floor_char_boundary(MAX_WRAPPED_BYTES)]).replace(AS_EMOJI, "");
+    let text = settled(visible_lines(&text[..text.floor_char_boundary(MAX_WRAPPED_BYTES)]));
     // Keys, ids and options stay in one piece, to be copied.
     let options = Options::new(width.max(8)).word_splitter(WordSplitter::NoHyphenation);
-    let rows = textwrap::wrap(&text, options.word_separator(WordSeparator::Custom(words)));
-    rows.into_iter().map(|row| Line::styled(row.into_owned(), style)).collect()
+    let options = options.word_separator(WordSeparator::Custom(words));
+    let rows = text.split('\n').flat_map(|line| {
+        // The rest of an indented line stays under its start.
+        let indent = &line[..(line.len() - line.trim_start_matches(' ').len()).min(width / 2)];
+        textwrap::wrap(line, options.clone().subsequent_indent(indent))
+    });
+    rows.map(|row| Line::styled(row.into_owned(), style)).collect()
 }
 
 /// A row may end at a space, or between two wide letters, since their scripts have no spaces.

@@ -34,8 +34,16 @@ const COLUMNS: [(&str, u8); 11] = [
     ("BUDGET", 5),
 ];
 
-pub fn name(tally: &Tally) -> &str {
+fn name(tally: &Tally) -> &str {
     tally.name.as_deref().or(tally.peer.as_deref()).unwrap_or("all")
+}
+
+/// Several peers may have a tool of one name.
+pub fn heading(tally: &Tally) -> String {
+    match (&tally.peer, &tally.name) {
+        (Some(peer), Some(name)) => format!("{peer} {name}"),
+        _ => name(tally).into(),
+    }
 }
 
 fn cells(tally: &Tally, theme: &Theme) -> [(String, Style); COLUMNS.len()] {

@@ -6,6 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::artifacts;
+use super::calls::{PAUSED, state_style};
 use super::parts::{budget_bar, column, labelled, wrapped};
 use crate::call::{Attempt, Call, End, Outcome, State, Time};
 use crate::session::talk::Use;
@@ -53,8 +54,9 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         None if asked.is_some() && call.awaits_answer() => "The server waits for your answer.".into(),
         None => call.why(),
     };
+    let verdict = if call.paused().is_some() { PAUSED } else { state.label() };
     let mut lines = labelled(
-        column(state.label(), LABEL.max(state.label().chars().count()), theme.state(state).bold()),
+        column(verdict, LABEL.max(verdict.chars().count()), state_style(call, theme).bold()),
         &why,
         width,
         theme.title,

@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Hit;
-use super::calls::{armed, state_label};
+use super::calls::{armed, state_label, state_style};
 use super::parts::{column, highlight, labelled, panel, put, scrollbar, title};
 use crate::call::State;
 use crate::journal::Closing;
@@ -96,7 +96,7 @@ fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: Moment, width: usize) -> V
     ];
     let mut head = Line::from(column(&format!("turn {}", turn.number), LABEL, theme.title));
     if let Some((session, call)) = call.filter(|(_, call)| call.state() != State::Done) {
-        head.push_span(Span::styled(format!("{}  ", state_label(session, call)), theme.state(call.state())));
+        head.push_span(Span::styled(format!("{}  ", state_label(session, call)), state_style(call, theme)));
     }
     let facts = Vec::from_iter(facts.into_iter().flatten()).join(" · ");
     head.push_span(Span::styled(fit(&facts, width.saturating_sub(head.width())), theme.muted));
@@ -114,9 +114,9 @@ fn use_lines<'a>(app: &App<'_>, tool_call: &Use, moment: Moment, width: usize) -
     let (theme, told) = (&app.theme, tool_call.told.as_ref());
     let (verdict, style) = match moment.spot.map(|spot| app.get(spot)) {
         Some((session, call)) if call.is_write() && !call.awaits_operator() => {
-            (format!("{}, runs {}", state_label(session, call), call.runs()), theme.state(call.state()))
+            (format!("{}, runs {}", state_label(session, call), call.runs()), state_style(call, theme))
         }
-        Some((session, call)) => (state_label(session, call), theme.state(call.state())),
+        Some((session, call)) => (state_label(session, call), state_style(call, theme)),
         None if tool_call.by.is_some() => ("· elsewhere".into(), theme.muted),
         None if told.is_some_and(|told| told.is_error) => ("○ not sent".into(), theme.bad),
         None => ("· indoubt".into(), theme.muted),

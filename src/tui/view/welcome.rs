@@ -25,6 +25,9 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
         _ if app.is_busy() || app.demo.is_some() && app.calls.rows.is_empty() && app.query().is_empty() => {
             say("Reading…", "")
         }
+        View::Catalog if !app.query().is_empty() => {
+            say("Nothing matches.", "Press / to change the search, or esc to clear it.")
+        }
         _ if !app.query().is_empty() => say("Nothing matches.", "Press / to change the filter, or esc to clear it."),
         View::Attention if app.is_past() => say("Nothing needed you at this moment.", "Press } for the next trouble."),
         _ if app.is_past() => {

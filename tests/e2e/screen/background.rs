@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Tui;
-use crate::support::{Home, Server, Wire, eventually, jwt};
+use crate::support::{Courier, Home, Server, Speech, Wire, eventually, jwt};
 
 fn clipboard(tui: &Tui) -> String {
     let written = tui.written();
@@ -56,4 +56,28 @@ fn a_peer_that_has_only_rules_is_not_taken_for_one_that_is_down() {
     let server = Server::sound(Wire::Stdio);
     let home = Home::with(&server, "[peers.tapped]\ncontract = 'read'");
     Tui::start(&home, &[]).press("3").sees("shop ✓ connected").sees("tapped ○ only rules");
+}
+
+#[test]
+fn a_withheld_send_has_nothing_to_save_and_is_typed_again() {
+    let courier = Courier::sound(Speech::Rpc);
+    let home = courier.home("record = 'hash'");
+    home.run("send courier first").ends("done 1");
+    let mut tui = Tui::start(&home, &[]);
+    assert!(!tui.sees("send (withheld)").sees("f follow up").screen().contains("w save"), "{}", tui.screen());
+    assert!(!tui.press("\t").sees("[Arguments]").screen().contains("w save"), "{}", tui.screen());
+    tui.press("e").sees("Its message was withheld").sees("What to tell the agent").press("second\r");
+    let sent = eventually("the replay", || courier.got("send").into_iter().nth(1));
+    assert_eq!(sent.params["message"]["parts"], json!([{"text": "second"}]));
+}
+
+#[test]
+fn a_url_that_served_no_card_leaves_no_heading() {
+    let courier = Courier::sound(Speech::Rpc);
+    let cardless = Courier::on(Speech::Rpc, "card", |errand| errand.hang_up());
+    let home = courier.home("");
+    home.run(&format!("send {} hello", cardless.url())).ends("not_run 0");
+    let mut tui = Tui::start(&home, &[]);
+    tui.sees("not run").press("3").sees("Ships orders.");
+    assert!(!tui.screen().contains("as it was recorded"), "{}", tui.screen());
 }

@@ -17,6 +17,7 @@ fn a_playbook_stops_at_a_breakpoint_takes_edits_and_is_compensated() {
     tui.press("Bname:charge edited\r").sees("breakpoints set");
     tui.press(":run playbook\r").sees("its file").press("saga.toml\r").sees("◉ paused").sees("◉ name:charge B");
     assert_eq!(orders(&server), ["A"]);
+    tui.press("G").sees("◉ paused   It is stopped at a breakpoint");
 
     tui.press("Ga").sees("Press p to continue").press("e").sees("Edit and continue");
     tui.press(CTRL_U).press("edited\r").sees("before its result was passed on");

@@ -27,13 +27,14 @@ fn a_login_is_finished_by_pasting_and_a_call_waits_for_more_scope() {
     let home = Home::with(&shop, "");
     let mut tui = Tui::start(&home, &[]);
     // While an overlay is open, no form opens by itself.
-    tui.press("3/").sees("waits for a login").press("\r@");
+    tui.press("3/").sees("waits for a login").sees("live  shop …");
+    tui.press("\r@").sees("ctrl-x cancel");
     let address = browse(&tui.copies_page());
     tui.press("nonsense\r").sees("not the whole address").press("\x15").press(&address).press("\r").sees("lookup");
 
     tui.press("gj\r").sees("Call shop charge").press("A\r");
     let page = tui.copies_page();
-    tui.press("\x1b").sees("@ opens or copies that page");
+    tui.press("\x1b").sees("@ opens or copies that page").sees("· … shop waits for a login");
     assert_eq!((shop.ran(), browse(&browse(&page))), (0, "200".into()));
     tui.sees("✓ done");
     assert_eq!(shop.ran(), 1);
