@@ -112,7 +112,10 @@ def respond(ledger: Ledger, request: dict, pages: int = 1) -> Iterable[bytes]:
 
 
 def serve(ledger: Ledger, pages: int) -> None:
-    """Each request has a thread, so a write that has arrived goes on after its caller is killed."""
+    """Each request has a thread, so a write that has arrived goes on after its caller is killed.
+
+    After a call with `doze`, nothing is read until the ledger says `woken`.
+    """
     turn = threading.Lock()
 
     def answer(request: dict) -> None:
@@ -125,7 +128,10 @@ def serve(ledger: Ledger, pages: int) -> None:
 
     for line in sys.stdin.buffer:
         if line.endswith(b"\n"):
-            threading.Thread(target=answer, args=[json.loads(line)]).start()
+            request = json.loads(line)
+            threading.Thread(target=answer, args=[request]).start()
+            while request.get("params", {}).get("arguments", {}).get("doze") and not ledger.count("woken", ""):
+                time.sleep(0.1)
 
 
 if __name__ == "__main__":
