@@ -147,11 +147,9 @@ impl Decoder {
         };
         let head = exchange.head.unwrap_or(Head::plain(200));
         if frame.shape == Some(Shape::Cut) && !head.is_failure() {
-            exchange.spoil(
-                format!("is over the limit of {}, and was cut", size(MAX_FRAME_BYTES as u64)),
-                None,
-                &mut signals,
-            );
+            let or_swollen = if head.is_grpc { " or too large once decoded" } else { "" };
+            let problem = format!("is over the limit of {}{or_swollen}, and was cut", size(MAX_FRAME_BYTES as u64));
+            exchange.spoil(problem, None, &mut signals);
         }
         for (text, member) in texts_of(frame).0.iter().zip(0..u16::MAX) {
             let reply = (body, member);

@@ -31,7 +31,7 @@ pub enum Piece {
 }
 
 impl Piece {
-    fn cut(mut bytes: Vec<u8>) -> Piece {
+    pub fn cut(mut bytes: Vec<u8>) -> Piece {
         bytes.truncate(CUT_BYTES);
         bytes.shrink_to_fit();
         Piece::Cut(bytes)

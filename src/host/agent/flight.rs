@@ -10,7 +10,8 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
 use super::Trouble;
-use crate::a2a::{Fault, Head, Op, proto};
+use crate::a2a::proto::{self, Unread};
+use crate::a2a::{Fault, Head, Op};
 use crate::call::{CallId, Cause};
 use crate::config::redact;
 use crate::host::credentials::Credentials;
@@ -60,7 +61,7 @@ impl Flight {
     ) -> Result<Rc<Flight>, journal::Error> {
         let (mut http, op) = (described(&request), grpc_op(&request));
         // A gRPC message is recorded as its ProtoJSON, which is read back from the bytes that leave.
-        let json = op.and_then(|op| proto::request(op, &request.body));
+        let json = op.and_then(|op| proto::request(op, &request.body).ok());
         let body = json.as_ref().map_or(&request.body[..], String::as_bytes);
         for name in ["te", grpc::TIMEOUT_HEADER].into_iter().filter(|_| op.is_some()) {
             http.headers.extend(request.headers.get(name).and_then(|it| Some((name.into(), it.to_str().ok()?.into()))));
@@ -152,9 +153,16 @@ impl Flight {
                 item = messages.next() => item,
                 () = self.hang_up.notified() => break (Ending::Closed, None),
             };
+            let item = item.map(|item| match item {
+                Item::Message(Piece::Whole(framed)) => Item::Message(match proto::response(op, &framed) {
+                    Ok(json) => Piece::Whole(json.into_bytes()),
+                    Err(Unread::Malformed) => Piece::Whole(framed),
+                    Err(Unread::Swollen) => Piece::cut(framed),
+                }),
+                other => other,
+            });
             match item {
-                Ok(Item::Message(Piece::Whole(framed))) => {
-                    let bytes = proto::response(op, &framed).map_or(framed, String::into_bytes);
+                Ok(Item::Message(Piece::Whole(bytes))) => {
                     self.take_in(Part::Body(Piece::Whole(bytes)));
                     count += 1;
                 }
