@@ -168,6 +168,11 @@ pub fn is_crowded(text: &str) -> bool {
     text.len() > MAX_TOKENS && tokens(text).nth(MAX_TOKENS).is_some()
 }
 
+/// Refuses such JSON, where it is of no use unless it is taken apart.
+pub fn uncrowded(text: &str) -> Result<(), String> {
+    if is_crowded(text) { Err("it is over the limit of 2,000,000 JSON tokens".into()) } else { Ok(()) }
+}
+
 /// Drops the white space between the tokens of valid JSON, so that it fits on one line.
 pub fn compact(text: &str) -> String {
     tokens(text).map(|token| &text[token.start as usize..token.end as usize]).collect()

@@ -14,6 +14,7 @@ use super::question::{self, Open};
 use crate::a2a;
 use crate::call::{Approval, Call, Reply, State};
 use crate::host::Action;
+use crate::json::is_crowded;
 use crate::session::{Handle, Session, beats};
 use crate::text::{duration, fit};
 
@@ -146,7 +147,10 @@ impl Feed {
         if !is_streaming || self.read.is_some_and(|(reply, due)| reply == call.answer() || (began < due && !is_last)) {
             return None;
         }
-        let output = a2a::task::output(&session.answer(call).ok()??.of_agent()?);
+        // With nothing shown yet, millions of values are left for the end, which prints them as they came.
+        let answer = session.answer(call).ok()??;
+        let is_put_off = self.shown.is_empty() && is_crowded(answer.json());
+        let output = if is_put_off { String::new() } else { a2a::task::output(&answer.of_agent()?) };
         self.read = Some((call.answer(), Instant::now() + began.elapsed() * 4));
         let news = match output.strip_prefix(&self.shown) {
             Some(more) => more.to_owned(),

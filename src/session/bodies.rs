@@ -61,6 +61,9 @@ impl Answer {
     /// The task or the message that it is, if it is an agent's. A run is given as a task.
     pub fn of_agent(&self) -> Option<Value> {
         let may_be = matches!(self, Answer::Result(json) if json.contains(r#""status""#) || json.contains(r#""role""#));
+        // A tool's result may have those words too, and one of millions of values is not parsed just to find that out.
+        let is_agents = |json| Said::read(json).is_ok() || matches!(Told::read(json), Ok(Told::Run { .. }));
+        let may_be = may_be && (!is_crowded(self.json()) || is_agents(self.json()));
         let result = may_be.then(|| self.value()).filter(a2a::task::is_result)?;
         Some(if run::is_run(&result) { run::as_task(&result).into_owned() } else { result })
     }

@@ -130,7 +130,7 @@ fn a_list_that_cannot_be_trusted_never_reads_as_absent() {
     type Script = fn(&Errand<'_>);
     let scripts: [(Script, &str); 5] = [
         (|errand| errand.answer(page(Vec::new(), "same")), "did not end"),
-        (|errand| errand.answer(page(Vec::new(), &errand.nth.to_string())), "did not end"),
+        (|errand| errand.answer(page(Vec::new(), &errand.nth.to_string())), "did not end within 200 pages"),
         (|errand| errand.answer(json!({"items": []})), "not a list of tasks"),
         (|errand| errand.turn.send("<html>"), "not a JSON object"),
         (|errand| errand.refuse(-32601, "Method not found"), "-32601"),

@@ -4,9 +4,20 @@ use std::io::{self, Read, Write};
 use std::net::TcpListener;
 
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{Agent, BINARY, Home, Server, Wire, eventually, said};
+use crate::support::{Agent, Api, BINARY, Courier, Home, Model, Run, Server, Speech, Wire, eventually, said};
+
+/// The JSON with millions of values in place of `MANY`.
+fn crowded(json: &Value) -> String {
+    let many = "0,".repeat(3_000_000) + "0";
+    json.to_string().replace(r#""MANY""#, "[MANY]").replace("MANY", &many)
+}
+
+/// Runs a command in too little memory to parse those.
+fn capped(home: &Home, line: &str) -> Run {
+    home.spawn_program("sh", &format!(r#"-c 'ulimit -d 200000; exec "$0" {line}' '{BINARY}'"#)).wait()
+}
 
 #[test]
 fn an_answer_of_millions_of_values_is_printed_in_little_memory() {
@@ -14,17 +25,44 @@ fn an_answer_of_millions_of_values_is_printed_in_little_memory() {
         (json!({"content": [{"type": "text", "text": "[MANY]"}]}), 0),
         (json!({"content": [], "structuredContent": {"all": "MANY"}, "isError": true}), 1),
     ] {
-        let server = Server::on(Wire::Http, "charge", move |turn| {
-            let many = "0,".repeat(3_000_000) + "0";
-            let answer = turn.result(result.clone()).to_string();
-            turn.send(answer.replace(r#""MANY""#, "[MANY]").replace("MANY", &many));
-        });
-        let home = Home::with(&server, "");
-        let line = format!(r#"-c 'ulimit -d 200000; exec "$0" call shop charge' '{BINARY}'"#);
-        let run = home.spawn_program("sh", &line).wait();
+        let server = Server::on(Wire::Http, "charge", move |turn| turn.send(crowded(&turn.result(result.clone()))));
+        let run = capped(&Home::with(&server, ""), "call shop charge");
         assert!(run.stdout.contains("0,0,0]"), "{}", run.stderr);
         run.exits(exit);
     }
+}
+
+#[test]
+fn a_model_is_told_of_millions_of_values_in_little_memory() {
+    let result = json!({"content": [], "structuredContent": {"status": "MANY"}});
+    let server = Server::on(Wire::Http, "charge", move |turn| turn.send(crowded(&turn.result(result.clone()))));
+    let model = Model::calling(Api::OpenAi, &[&[("shop__charge", r#"{"order":"A"}"#)]]);
+    capped(&model.with("", &server, ""), "agent Go --yes").exits(0);
+    assert!(model.told()[0].contains("0,0,0]"));
+}
+
+#[test]
+fn a_task_of_millions_of_values_is_printed_in_little_memory() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| {
+        let artifacts = json!([{"parts": [{"data": "MANY"}]}]);
+        let task = json!({"id": "t1", "status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": artifacts});
+        errand.turn.send(crowded(&errand.turn.result(json!({"task": task}))));
+    });
+    let run = capped(&courier.home(""), "send courier go");
+    assert!(run.stdout.contains("0,0,0]"), "{}", run.stderr);
+    run.exits(0);
+}
+
+#[test]
+fn a_card_or_a_list_of_millions_of_values_is_refused_with_the_limit_named() {
+    let courier = Courier::on(Speech::Rpc, "card", |errand| errand.turn.send(crowded(&json!({"skills": "MANY"}))));
+    capped(&courier.home(""), "card courier").exits(4).says("limit of 2,000,000");
+    let courier = Courier::scripted(Speech::Rpc, |errand| match errand.op {
+        "send" => errand.hang_up(),
+        "list" => errand.turn.send(crowded(&errand.turn.result(json!({"tasks": "MANY"})))),
+        _ => errand.behave(),
+    });
+    capped(&courier.home(""), "send courier go").exits(3).says("limit of 2,000,000");
 }
 
 #[test]

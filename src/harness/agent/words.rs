@@ -8,6 +8,7 @@ use crate::a2a::{message, task};
 use crate::call::guard::Telling;
 use crate::call::{Call, CallId, Reading, State, Stop};
 use crate::journal::{self, Told};
+use crate::json::is_crowded;
 use crate::mcp::ToolResult;
 use crate::session::talk::Use;
 use crate::session::{Answer, Session, timestamp};
@@ -162,6 +163,9 @@ fn said(session: &Session, call: &Call, max_bytes: usize) -> Result<String, jour
 
 /// An answer as text, exactly as it was written. Images and sounds are only named.
 fn content(answer: &Answer) -> String {
+    if is_crowded(answer.json()) {
+        return answer.json().to_owned();
+    }
     if let Some(result) = answer.of_agent() {
         let task = result["id"].as_str().map(|id| format!("task: {id} ({})", task::phase_of(&result).predicate()));
         let context = message::context(&result).map(|id| format!("context: {id}"));

@@ -14,11 +14,14 @@ use crate::call::{Again, Cause};
 use crate::config::{AgentOptions, Version, redact};
 use crate::host::connection::Attempted;
 use crate::journal::{self, Event, Note};
+use crate::json::uncrowded;
 use crate::text::excerpt;
 
 /// How long a card that says nothing about caching is kept.
 const DEFAULT_FRESHNESS: Duration = Duration::from_secs(300);
 const MAX_REDIRECTS: usize = 3;
+/// What follows a refusal of the first request to an agent.
+pub(super) const CREDENTIALS_ADVICE: &str = "; give the peer credentials, in `headers`, `token`, `oauth` or `sigv4`";
 
 pub struct Terms {
     /// A tap has none to go by, and does as its own agent did.
@@ -88,7 +91,7 @@ impl Agent {
             let outgoing = Ask::ExtendedCard.encode(&terms.interface, self.last_exchange.get() + 1);
             let flight = Held(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
             let json = flight.0.result(patience).await.map_err(|trouble| trouble.cause.text.into());
-            let vetted = match json.and_then(|json| Card::parse(&json)) {
+            let vetted = match json.and_then(|json| uncrowded(&json).and_then(|()| Card::parse(&json))) {
                 Ok(card) => self.vet(card, true).await?,
                 unread => unread,
             };
@@ -154,11 +157,12 @@ impl Agent {
                 Err(cause) => return Ok(Err(cause)),
             };
             let shown = redact::url(&url);
-            let cause = match (Fault::sort(&body, head), Card::parse(&body)) {
+            let card = uncrowded(&body).and_then(|()| Card::parse(&body));
+            let cause = match (Fault::sort(&body, head), card) {
                 (Some(Err(fault)), _) if head.is_failure() => {
                     let Cause { text, again } = *fault.cause();
                     let advice = match head.status {
-                        401 | 403 => "; give the peer credentials, in `headers`, `token`, `oauth` or `sigv4`",
+                        401 | 403 => CREDENTIALS_ADVICE,
                         404 | 405 => {
                             "; if its card is elsewhere, set `card` to that URL, and for an ACP server set `protocol = \"acp\"`"
                         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::card::CREDENTIALS_ADVICE;
 use super::flight::Heard;
 use super::{Agent, Terms, Trouble};
 use crate::a2a::{Ask, Card, Fault, Interface, Outgoing, message, task};
@@ -14,6 +15,7 @@ use crate::config::{Acp, Mode, redact};
 use crate::host::Job;
 use crate::host::connection::Attempted;
 use crate::journal;
+use crate::json::uncrowded;
 
 /// The official SDK forgets a session after an hour, and that must not read as "never started".
 const SESSION_LIFE: Duration = Duration::from_secs(50 * 60);
@@ -29,7 +31,7 @@ impl Agent {
         if let Some(Err(fault)) = Fault::sort(&body, head) {
             let Cause { text, again } = *fault.cause();
             let advice = match head.status {
-                401 | 403 => "; give the peer credentials: `headers`, `token` or `oauth`",
+                401 | 403 => CREDENTIALS_ADVICE,
                 404 if acp.agent.is_some() => "; check the peer's `url` and `agent`",
                 404 => "; the peer's `url` has to be what comes before `/agents`",
                 _ => "",
@@ -37,7 +39,7 @@ impl Agent {
             let text = format!("cannot fetch its manifests from {shown}: {text}{advice}").into();
             return Ok(Err(Box::new(Cause { text, again })));
         }
-        Ok(match Card::of_manifests(&body, &redact::url(&self.url)) {
+        Ok(match uncrowded(&body).and_then(|()| Card::of_manifests(&body, &redact::url(&self.url))) {
             Ok(card) => Ok(Terms::of_manifests(card, Interface::of_acp(self.url.clone()), &headers)),
             Err(problem) => Err(Cause::lasting(format!("the list of agents at {shown} is malformed: {problem}"))),
         })

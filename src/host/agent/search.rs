@@ -10,9 +10,11 @@ use crate::a2a::{Ask, Said, message};
 use crate::call::{Digest, Finding, Key, KeyOrigin, Look, Purpose, TaskId};
 use crate::host::Job;
 use crate::journal::{self, Event, Looked, TaskStep};
+use crate::json::uncrowded;
 use crate::text::duration;
 
 const MAX_PAGES: usize = 200;
+const UNREADABLE: &str = "a page of its tasks cannot be read";
 
 /// The tasks that were found, or why the search is no evidence.
 type Found = Result<Vec<TaskId>, String>;
@@ -74,6 +76,9 @@ impl Job {
             && !search.has_found()
         {
             let newest = agent.ask(terms, Ask::List { context: None, page: None }, self.id, self.patience()).await?;
+            if let Ok(Err(problem)) = newest.as_deref().map(uncrowded) {
+                return Ok(Err(format!("{UNREADABLE}: {problem}")));
+            }
             newest.iter().for_each(|page| search.add_keyed(&serde_json::from_str(page).unwrap_or_default()));
         }
         let (has_found, found) = (search.has_found(), search.finish(&known).map_err(str::to_owned));
@@ -124,7 +129,10 @@ impl Job {
         loop {
             let page = tokens.last().filter(|_| !is_rereading).map(String::as_str);
             let page: Value = match agent.ask(terms, Ask::List { context, page }, self.id, self.patience()).await? {
-                Ok(result) => serde_json::from_str(&result).unwrap_or_default(),
+                Ok(result) => match uncrowded(&result) {
+                    Ok(()) => serde_json::from_str(&result).unwrap_or_default(),
+                    Err(problem) => return Ok(Err(format!("{UNREADABLE}: {problem}"))),
+                },
                 Err(trouble) => return Ok(Err(format!("listing its tasks failed: {}", trouble.cause.text))),
             };
             match search.add_page(&page) {
@@ -132,7 +140,7 @@ impl Job {
                 Ok(_) if is_rereading => return Ok(Ok(())),
                 Ok(None) if tokens.is_empty() => return Ok(Ok(())),
                 Ok(None) => is_rereading = true,
-                Ok(Some(token)) if tokens.contains(&token) || tokens.len() >= MAX_PAGES => {
+                Ok(Some(token)) if tokens.contains(&token) || tokens.len() + 1 >= MAX_PAGES => {
                     return Ok(Err(format!("its list of tasks did not end within {} pages", tokens.len() + 1)));
                 }
                 Ok(Some(token)) => tokens.push(token),
