@@ -40,6 +40,9 @@ def try_out(trial: Trial, case: Case, is_http: bool) -> None:
 
 def run(trial: Trial) -> None:
     cases = [(case, False) for case in ON_STDIO] + [(case, True) for case in ON_HTTP]
-    with ThreadPoolExecutor(2) as pool:
+    # This one only waits, for a minute, so it takes up neither of the two workers.
+    with ThreadPoolExecutor(1) as aside, ThreadPoolExecutor(2) as pool:
+        waiting = aside.submit(try_out, trial, stress_limits_mcp.longest_pause, True)
         list(pool.map(lambda it: try_out(trial, *it), cases))
+        waiting.result()
     trial.expect(trial.counts, f"no limit has {trial.only!r} in its name")

@@ -46,16 +46,28 @@ def agent_reply(shop: Capped) -> None:
         shop.gives(2, "MiB", "send", site.url, "hi", "--file", shop.file(filler(b"x", 48 * MIB + 1)))
 
 
-def agent_values(shop: Capped) -> None:
-    def answer(request: dict) -> Page:
-        if request["method"] != "SendMessage":
-            return rpc(request, error=UNKNOWN)
-        reply = {"message": THANKS["message"] | {"parts": [{"text": "thanks"}, {"data": ["@", 0]}]}}
-        head, tail = rpc(request, result=reply)[2][0].split(b'"@",')
-        return 200, JSON, itertools.chain([head], filler(b"0,", FRAME - KIB), [tail])
+def crowded(request: dict, result: dict) -> Page:
+    """A result that has a whole frame of numbers in place of `"@"`."""
+    head, tail = rpc(request, result=result)[2][0].split(b'"@"')
+    return 200, JSON, itertools.chain([head, b"["], filler(b"0,", FRAME - KIB), [b"0]", tail])
 
-    with courier(answer) as site:
-        shop.gives(0, "thanks", "send", site.url, "hi")
+
+def agent_values(shop: Capped) -> None:
+    parts = [{"text": "thanks"}, {"data": "@"}]
+    task = {"id": "t", "status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": [{"parts": parts}]}
+    for result in ({"message": THANKS["message"] | {"parts": parts}}, {"task": task}):
+        with courier(lambda request, result=result: crowded(request, result)) as site:
+            shop.gives(0, "thanks", "send", site.url, "hi")
+    with courier(lambda it: crowded(it, {"tasks": "@"}) if it["method"] == "ListTasks" else (502, JSON, [])) as site:
+        shop.gives(3, "2,000,000", "send", site.url, "hi")
+
+
+def card_values(shop: Capped) -> None:
+    """Each number is two tokens with its comma, and the rest of the card is 13."""
+    for code, says, numbers in [(0, "Courier", 999_993), (4, "2,000,000", 999_994), (4, "2,000,000", FRAME // 2 - KIB)]:
+        card = [b'{"name":"Courier","url":"/","a":[', b"0," * (numbers - 1), b"0]}"]
+        with Site(lambda _, card=card: (200, JSON, card)) as site:
+            shop.gives(code, says, "card", site.url)
 
 
 def pushed(shop: Capped) -> None:
@@ -117,4 +129,4 @@ def acp_agents(shop: Capped) -> None:
     shop.check(b"/agents?limit=1000" in shop.recorded(), "it does not ask for 1,000 agents")
 
 
-CASES = [agent_card, agent_reply, agent_values, pushed, task_pages, acp_agents]
+CASES = [agent_card, agent_reply, agent_values, card_values, pushed, task_pages, acp_agents]

@@ -47,12 +47,14 @@ def grpc_received(shop: Capped) -> None:
 
 
 def grpc_swollen(shop: Capped) -> None:
-    """Each of these is within the limit, and many times as large once it is decoded."""
+    """Each is within 64 MiB, and many times as large once it is decoded. The last has just few enough values."""
     room = FRAME - KIB
     nulls = field(5, field(4, field(6, field(1, b"\x08\0") * (room // 4))))
     for message in (reply_of(FRAME, 1, b"\1"), reply(field(5, field(1, b"")) * (room // 4)), reply(nulls)):
         with courier(shop, message) as (send, _):
-            send(3, "limit")
+            send(3, "too large once decoded")
+    with courier(shop, reply(field(5, field(4, field(6, field(1, b"\x08\0") * 499_000))))) as (send, _):
+        send(0, "thanks")
 
 
 def grpc_sent(shop: Capped) -> None:

@@ -164,16 +164,26 @@ def checked_result(shop: Capped) -> None:
         )
 
 
-def poll_pause(shop: Capped) -> None:
-    """The server asks to be polled with no pause."""
+def pauses(shop: Capped, interval_ms: int, count: int) -> list[float]:
+    """The times between so many polls of a task whose server asks for this interval."""
     polls: list[float] = []
-    task = {"taskId": "t", "status": "working", "pollInterval": 0, "createdAt": "2026-01-01T00:00:00Z"}
-    shop.answer_with("tools/call", lambda _: task | {"resultType": "task"})
+    task = {"taskId": "t", "status": "working", "pollInterval": interval_ms, "createdAt": "2026-01-01T00:00:00Z"}
     done = {"status": "completed", "result": {"content": []}}
-    shop.answer_with("tasks/get", lambda _: polls.append(time.monotonic()) or task | (done if polls[100:] else {}))
+    shop.answer_with("tools/call", lambda _: polls.append(time.monotonic()) or task | {"resultType": "task"})
+    shop.answer_with("tasks/get", lambda _: polls.append(time.monotonic()) or task | (done if polls[count:] else {}))
     shop.gives(0, "done", "call", "shop", "charge", "order=A")
-    least = min((later - earlier for earlier, later in itertools.pairwise(polls)), default=0)
-    shop.check(least >= 0.010, f"two of {len(polls)} polls were {least:.4f} s apart")
+    return [later - earlier for earlier, later in itertools.pairwise(polls)]
+
+
+def shortest_pause(shop: Capped) -> None:
+    """With no interval named, it would be 50 ms or more."""
+    least = min(pauses(shop, 0, 100), default=0)
+    shop.check(0.010 <= least < 0.050, f"two polls were {least:.4f} s apart")
+
+
+def longest_pause(shop: Capped) -> None:
+    most = max(pauses(shop, 3_600_000, 1), default=0)
+    shop.check(60 <= most < 65, f"the first poll came after {most:.1f} s")
 
 
 ON_STDIO = [frame_received, frame_sent, many_values_received, nesting, stderr, queue, pages]
@@ -186,5 +196,5 @@ ON_HTTP = [
     token_reply,
     open_questions,
     checked_result,
-    poll_pause,
+    shortest_pause,
 ]

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 
-from stress_capped import EVENTS, KIB, MIB, Capped
+from stress_capped import EVENTS, FRAME, KIB, MIB, Capped
 from stress_rig import Page, Site
 from stress_server import filler
 
@@ -83,10 +83,10 @@ def model_result(shop: Capped) -> None:
             (told == "charged" + "x" * size) == is_whole and len(told) <= 32 * KIB,
             f"{size + 7} bytes were told as {len(told)}",
         )
-    told = converse(shop, 0, "finished", first(tool_call(0, "shop__answer", size=64 * MIB)))[-1]["messages"][-1][
-        "content"
-    ]
-    shop.check(31 * KIB < len(told) <= 32 * KIB, f"64 MiB were told as {len(told)} bytes")
+    for shape in ("text", "wide"):
+        call = tool_call(0, "shop__answer", shape=shape, size=FRAME - KIB)
+        told = converse(shop, 0, "finished", first(call))[-1]["messages"][-1]["content"]
+        shop.check(31 * KIB < len(told) <= 32 * KIB, f"a frame that is {shape} was told as {len(told)} bytes")
 
 
 def model_turns(shop: Capped) -> None:
