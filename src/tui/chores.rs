@@ -87,12 +87,13 @@ fn save(source: &Source, from: &Path, to: &Path, format: Format) -> Result<Reply
 
 fn check(source: &Source, files: &[PathBuf]) -> Result<Reply> {
     let rules: Vec<Rule> = Rule::DEFAULT.split(',').flat_map(str::parse).collect();
-    let (sought, mut findings) = (names(&rules), Findings::default());
+    let spoken = |rules: &[Rule]| names(rules).replace('_', " ");
+    let (sought, mut findings) = (spoken(&rules), Findings::default());
     let check = Check::run(files, rules, Mask::new(source.load()?.mask))?;
     for finding in &check.findings {
         findings.add(|| {
             let head =
-                Line { tone: Tone::Bad, text: format!("✗ {}: {}", names(&finding.rules), check.name(finding)) };
+                Line { tone: Tone::Bad, text: format!("✗ {}: {}", spoken(&finding.rules), check.name(finding)) };
             vec![head, plain(format!("  {}", check.why(finding)))]
         });
     }

@@ -217,9 +217,9 @@ pub const BINDINGS: &[Binding] = {
     &[
         hint(Debugger, C::Resume, &["p"], "continue", "Proceed to the next breakpoint"),
         hint(Debugger, C::Step, &["N"], "step", "Go on to the next call or result"),
-        hint(Call, C::Approve, &["a"], "approve", "Send a held call"),
+        hint(Call, C::Approve, &["a"], "approve", "Approve and send a held call"),
         bind(Call, C::Grant, &["S"], "approve always", "Approve its tool this session"),
-        hint(Call, C::Deny, &["d"], "deny", "Refuse a held call"),
+        hint(Call, C::Deny, &["d"], "deny", "Deny a held call"),
         hint(Task, C::Answer, &["i"], "answer", "Answer its question"),
         hint(Task, C::Attach, &["t"], "attach", "Wait for it again"),
         hint(Call, C::Save, &["w"], "save", "Save its files here"),

@@ -58,7 +58,8 @@ impl App<'_> {
             Command::Theme => {
                 let names = Theme::names(&self.source.home.themes()).into_iter();
                 let remark = |name: &str| if name == self.theme_name { "in use" } else { "" }.to_owned();
-                let picker = Picker::new("Themes", names.map(|it| (it.clone(), remark(&it), Choice::Theme(it))));
+                let mut picker = Picker::new("Themes", names.map(|it| (it.clone(), remark(&it), Choice::Theme(it))));
+                picker.cursor.at = picker.entries.iter().position(|(name, ..)| *name == self.theme_name).unwrap_or(0);
                 self.overlays.push(Overlay::Picker(picker));
             }
             Command::Palette => {

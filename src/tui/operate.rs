@@ -91,6 +91,9 @@ impl App<'_> {
             let text = match self.library.store.own(session.path()) {
                 _ if is_about_files(command) && !call.is_scope() => "It has no answer, and so no files.".into(),
                 None => "This recording is not one of your own sessions, so it can only be read and replayed.".into(),
+                Some(_) if command == Command::CancelTree && call.is_scope() && call.is_driven() => {
+                    "It is still running. Press x to stop it.".into()
+                }
                 Some(_) if command == Command::CancelTree => "Nothing under this call is left to cancel.".into(),
                 Some(_) if binding.group == Group::Debugger => "This call is not stopped at a breakpoint.".into(),
                 Some(_) if call.paused().is_some() => "It is stopped at a breakpoint. Press p to continue.".into(),
@@ -205,7 +208,7 @@ impl App<'_> {
         let answers = vec![
             Answer {
                 keys: &["y", "enter"],
-                label: "verify first, and send it only if that is safe",
+                label: "verify first if it can, and send it only if that is safe",
                 is_dangerous: false,
                 effect: order(Goal::Complete),
             },

@@ -132,7 +132,7 @@ impl App<'_> {
         let costs = [
             (
                 !calls.is_empty(),
-                "Quitting cancels them. A write that was already sent may still run, and will be in doubt.",
+                "Quitting cancels what is in flight. A write that was already sent may still run, and will be in doubt.",
             ),
             (
                 sends.iter().any(is_ours),

@@ -224,7 +224,7 @@ mod tests {
         };
         let theme = load("\u{feff}extends = '16-colour'\r\ngood = 'bold blue on 17'", Depth::True).unwrap();
         assert_eq!(theme.good, Style::new().bold().blue().bg(Color::Indexed(17)));
-        assert_eq!(theme.bad, Style::new().red());
+        assert_eq!(theme.bad, Style::new().light_red());
         assert_eq!(load("good = 'bold blue'", Depth::None).unwrap().good, Style::new().bold());
         let error = load("\ngod = 'blue'", Depth::True).unwrap_err().to_string();
         assert!(error.ends_with("mine.toml:2: unknown key `god`; the nearest valid key here is `good`"), "{error}");

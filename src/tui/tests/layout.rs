@@ -109,5 +109,32 @@ fn a_picker_says_when_nothing_matches_and_which_theme_is_in_use() {
     rig.press(":").paste("zzzz").shows("Nothing matches.").press("esc T").paste("high").press("enter T");
     let screen = rig.screen();
     let marked = Vec::from_iter(screen.lines().filter(|line| line.contains("in use")));
-    assert!(matches!(marked[..], [line] if line.contains("high-contrast")), "{screen}");
+    assert!(matches!(marked[..], [line] if line.contains("▌high-contrast")), "{screen}");
+}
+
+#[test]
+fn a_peer_that_was_never_reached_is_not_said_to_offer_nothing() {
+    let mut rig = Rig::empty("[peers.shop]\ncommand = 'shop'");
+    let screen = rig.press("3 g").shows("at         shop").screen();
+    assert!(!screen.contains("offers"), "{screen}");
+    Rig::with(SHOP).press("3 g").shows("offers     5 tools");
+}
+
+#[test]
+fn an_empty_fields_hint_does_not_take_the_bold_of_the_selection() {
+    let mut rig = Rig::with(SHOP);
+    rig.app.theme = Theme::load("high-contrast", rig.home.path(), Depth::True).unwrap();
+    rig.press("3 /").paste("charge_card").press("enter enter").shows("string");
+    let cells = &rig.terminal.backend().buffer().content;
+    let hints = Vec::from_iter(cells.iter().filter(|cell| cell.modifier.contains(Modifier::ITALIC)));
+    assert!(!hints.is_empty() && hints.iter().all(|cell| !cell.modifier.contains(Modifier::BOLD)));
+}
+
+#[test]
+fn a_long_uri_is_not_broken_early_between_wide_letters() {
+    let mut rig = Rig::with(SHOP);
+    rig.app.hear(Reply::Failed(format!("file:///倉庫/{}", "deep/".repeat(20))));
+    rig.settle();
+    let screen = rig.screen();
+    assert!(screen.lines().any(|line| line.contains("file:///") && line.contains("/deep/")), "{screen}");
 }

@@ -32,7 +32,7 @@ impl Rig {
 #[test]
 fn a_check_and_a_comparison_are_reported() {
     let mut rig = Rig::on_files(&[SHOP, &SHOP.replace("A-12", "A-13")]);
-    snapshot("check", rig.command("check").work().shows("✗ failed").shows("in_doubt"));
+    snapshot("check", rig.command("check").work().shows("✗ failed").shows("✗ in doubt: shop"));
     rig.press("esc").command("compare").work().shows("✗ different").shows("A-13");
 }
 

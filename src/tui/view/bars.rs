@@ -76,8 +76,11 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let mut right = Line::from(mode);
     let mut shelves =
         Vec::from_iter(app.catalog.shelves.iter().filter(|it| it.health.is_some() || it.trouble.is_some()));
-    // Not all of them may fit, and one that is down is the one to know about.
-    shelves.sort_by_key(|shelf| shelf.trouble.is_none() && !matches!(shelf.health, Some(Health::Down(_))));
+    // Not all of them may fit, and one that is down or waits for a login is the one to know about.
+    shelves.sort_by_key(|shelf| {
+        let is_down = shelf.trouble.is_some() || matches!(shelf.health, Some(Health::Down(_)));
+        !is_down && app.login_page(&shelf.name).is_none()
+    });
     for shelf in shelves {
         let name = fit(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
         let ((glyph, _, style), name) = (health(app, shelf), Span::raw(format!(" {name} ")));
@@ -102,7 +105,9 @@ fn progress(done: f64, room: usize) -> String {
 pub fn demo(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let (Some(demo), theme) = (&app.demo, &app.theme) else { return };
     let room = usize::from(area.width).saturating_sub(4);
-    put(frame, area, 0, Line::styled(format!("  {}", fit(demo.narration, room)), theme.title));
+    // The keys that the narration asks for are refused in the past.
+    let narration = if app.is_past() { "This is the past. Press $ to go on with the demo." } else { demo.narration };
+    put(frame, area, 0, Line::styled(format!("  {}", fit(narration, room)), theme.title));
     let label = "  The true ledger: ";
     let room = room.saturating_sub(label.len() - 2);
     let ledger = Span::styled(fit(&demo.ledger.summary(room), room), theme.accent);
@@ -121,6 +126,7 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (Some(Overlay::Form(form)), _) => {
             let is_offered = |command: Command| match command {
                 Command::Form(FormCommand::Insist) => form.raw.is_some(),
+                Command::Form(FormCommand::Next) if form.entries.len() < 2 => false,
                 Command::Form(command) => form.offers(command),
                 _ => false,
             };

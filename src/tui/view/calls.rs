@@ -232,7 +232,7 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
         _ => fit(call.subject.title(), room),
     };
     let parts = [
-        (branch, theme.border),
+        (branch, theme.muted),
         (name, name_style),
         (fold, theme.accent),
         (flag.unwrap_or_default(), theme.bad),

@@ -188,7 +188,10 @@ fn about_peer<'a>(app: &App<'_>, shelf: &Shelf, width: usize) -> Vec<Line<'a>> {
     let style_of = |label: &str| marks.iter().find(|mark| mark.0 == label).map_or(Style::new(), |mark| mark.2);
     lines.extend(shelf.catalog.facts.iter().chain(&facts).flat_map(|(label, text)| fact(label, text, style_of(label))));
     let wares = shelf.catalog.tools.iter().map(Ware::Tool).chain(shelf.stock.entries.iter().map(Ware::Entry));
-    lines.extend(fact("offers", &census(wares.map(|ware| (shelf, ware))), Style::new()));
+    // Of a peer that was never reached, it is not known that it offers nothing.
+    if shelf.health == Some(Health::Up) || wares.clone().next().is_some() {
+        lines.extend(fact("offers", &census(wares.map(|ware| (shelf, ware))), Style::new()));
+    }
     if let Some(peer) = &shelf.peer {
         lines.extend(fact("at", &peer.target.summary(), Style::new()));
         lines.extend(

@@ -116,7 +116,9 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &Entry, names:
             false => format!("←/→ {}", Vec::from_iter(options.iter().map(|(_, title)| title.as_str())).join(" | ")),
         };
         let default = field.default.as_ref().map(|default| format!(", {default} if empty")).unwrap_or_default();
-        put(frame, value, 0, Line::styled(fit(&format!("{kind}{default}"), right.width.into()), theme.muted.italic()));
+        // In the bold of a selection, it would pass for something that was typed.
+        let style = theme.muted.italic().not_bold();
+        put(frame, value, 0, Line::styled(fit(&format!("{kind}{default}"), right.width.into()), style));
     }
     if ticked.is_none() {
         input(frame, value, &entry.input, Style::new(), has_focus);

@@ -80,7 +80,7 @@ fn report(frame: &mut Frame<'_>, area: Rect, theme: &Theme, report: &mut Report)
     let (outer, inner) = popup(frame, area, theme, &report.title, (width, u16::try_from(len).unwrap_or(u16::MAX)));
     let window = report.cursor.scrolled(len, inner.height.into());
     for (row, line) in (0..).zip(&report.rows(width.into())[window.clone()]) {
-        put(frame, inner, row, Line::styled(line.text.as_str(), theme.tone(line.tone)));
+        put(frame, inner, row, Line::styled(cells::settled(line.text.clone()), theme.tone(line.tone)));
     }
     scrollbar(frame, outer, theme, window, len);
 }

@@ -121,16 +121,18 @@ pub fn wrapped<'a>(text: &str, width: usize, style: Style) -> Vec<Line<'a>> {
     rows.map(|row| Line::styled(row.into_owned(), style)).collect()
 }
 
-/// A row may end at a space, or between two wide letters, since their scripts have no spaces.
+/// A row may end at a space, or between two wide letters, since their scripts have no spaces. A URI is one word.
 fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
     if line.is_ascii() {
         return WordSeparator::AsciiSpace.find_words(line);
     }
     let letters = line.grapheme_indices(true);
     let pairs = letters.clone().zip(letters.skip(1));
-    let ends = pairs.filter_map(|((_, before), (at, after))| {
+    let mut is_uri = false;
+    let ends = pairs.filter_map(move |((_, before), (at, after))| {
+        is_uri = before != " " && (is_uri || line[..at].ends_with("://"));
         let is_between_wide = before.width() > 1 && after.width() > 1 && !"、。，！？」）".contains(after);
-        (is_between_wide || (before == " " && after != " ")).then_some(at)
+        ((is_between_wide && !is_uri) || (before == " " && after != " ")).then_some(at)
     });
     let word = |start: &mut usize, end| Some(Word::from(&line[std::mem::replace(start, end)..end]));
     Box::new(ends.chain([line.len()]).scan(0, word))

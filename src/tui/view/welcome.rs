@@ -5,17 +5,22 @@ use std::collections::BTreeSet;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
 
+use super::calls::armed;
 use super::parts::{column, labelled, panel, put, title, wrapped};
-use crate::text::plural;
 use crate::tui::app::{App, View};
 use crate::tui::keymap::{Command, binding};
+use crate::tui::theme::Theme;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let theme = &app.theme;
-    let remark = if app.query().is_empty() { String::new() } else { format!("/ {}", app.query()) };
-    let inner = panel(frame, area, theme, title(theme, &format!("{:?}", app.view), &remark), true);
+    let mut remark = if app.query().is_empty() { String::new() } else { format!("/ {}", app.query()) };
+    // Breakpoints may be set before there is any call.
+    if matches!(app.view, View::Calls | View::Attention | View::Agent) {
+        remark += &armed(app);
+    }
+    let inner = panel(frame, area, theme, title(theme, &format!("{:?}", app.view), remark.trim_start()), true);
     let width = usize::from(inner.width).min(72);
     let say =
         |heading: &str, text: &str| [wrapped(heading, width, theme.title), wrapped(text, width, theme.muted)].concat();
@@ -37,17 +42,15 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
             "Press M to give the model a prompt.",
             "It gets the tools of your own peers, and each write waits for your approval.",
         ),
-        View::Agent => say(
-            "No model is configured, and no open session holds a conversation.",
-            &format!(
-                "Add one to {}, and press M:\n\n  [model]\n  api = \"openai\"\n  \
-                 base_url = \"http://127.0.0.1:8080/v1\"\n  name = \"local\"",
-                app.source.user_file().display()
-            ),
-        ),
+        View::Agent => {
+            let advice = format!("Add one to {}, and press M:", app.source.user_file().display());
+            let config = ["[model]", "api = \"openai\"", "base_url = \"http://127.0.0.1:8080/v1\"", "name = \"local\""];
+            [say("No model is configured, and no open session holds a conversation.", &advice), example(&config, theme)]
+                .concat()
+        }
         View::Stats => say("There are no calls to sum up.", "Outcomes, retries, latency and budgets appear here."),
         View::Attention => {
-            say("✓ Nothing needs you.", "Holds, questions, writes in doubt and orphans from every session appear here.")
+            say("✓ Nothing needs you.", "Holds, questions, doubts and orphans from every session appear here.")
         }
         View::Wire => say("Nothing has been recorded yet.", "Every frame, line of stderr and decision appears here."),
         _ if !app.is_live => say(
@@ -75,10 +78,7 @@ fn start<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let mut lines = wrapped("Did that tool call run? indoubt tells you what is known.", width, theme.title);
     lines.push(Line::default());
     if !peers.is_empty() {
-        lines.extend(key(
-            Command::NewCall,
-            &format!("to call a tool of your {}: {}", plural(peers.len(), "peer"), peers.join(", ")),
-        ));
+        lines.extend(key(Command::NewCall, &format!("to call {}", peers.join(", "))));
     }
     lines.extend(key(Command::Connect, "to connect to an MCP server, by its URL or command"));
     lines.extend(key(Command::ConnectAgent, "to connect to an A2A agent, by its URL"));
@@ -92,13 +92,17 @@ fn start<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             width,
             theme.muted,
         ));
-        lines.push(Line::default());
-        let example = [
+        let config = [
             "[peers.files]",
             "command = \"npx\"",
             "args = [\"-y\", \"@modelcontextprotocol/server-filesystem\", \".\"]",
         ];
-        lines.extend(example.map(|line| Line::from(vec![Span::raw("  "), Span::styled(line, theme.json_string)])));
+        lines.extend(example(&config, theme));
     }
     lines
+}
+
+fn example<'a>(config: &[&str], theme: &Theme) -> Vec<Line<'a>> {
+    let rows = config.iter().map(|row| Line::styled(format!("  {row}"), theme.json_string));
+    std::iter::once(Line::default()).chain(rows).collect()
 }

@@ -81,3 +81,12 @@ fn a_url_that_served_no_card_leaves_no_heading() {
     tui.sees("not run").press("3").sees("Ships orders.");
     assert!(!tui.screen().contains("as it was recorded"), "{}", tui.screen());
 }
+
+#[test]
+fn the_demo_asks_for_no_key_that_the_past_refuses() {
+    let mut home = Home::empty();
+    home.export("TMPDIR", home.cwd().to_str().unwrap());
+    let mut tui = Tui::start(&home, &["demo"]);
+    tui.sees("list_orders").press(",").sees("Press $ to go on with the demo").press("$").sees("● live");
+    assert!(!tui.screen().contains("Press $"), "{}", tui.screen());
+}

@@ -14,9 +14,10 @@ fn a_playbook_stops_at_a_breakpoint_takes_edits_and_is_compensated() {
     write(&home, &[charge("A", ""), charge("B", ""), last].concat());
     let mut tui = Tui::start(&home, &[]);
     tui.press("bstate:nonsense\r").sees("nonsense").press(CTRL_U).press("name:charge B\r").sees("breakpoints set");
-    tui.press("Bname:charge edited\r").sees("breakpoints set");
+    tui.sees("Calls · ◉ name:charge B").press("Bname:charge edited\r").sees("breakpoints set");
     tui.press(":run playbook\r").sees("its file").press("saga.toml\r").sees("◉ paused").sees("◉ name:charge B");
     assert_eq!(orders(&server), ["A"]);
+    tui.press("gX").sees("Press x to stop it");
     tui.press("G").sees("◉ paused   It is stopped at a breakpoint");
 
     tui.press("Ga").sees("Press p to continue").press("e").sees("Edit and continue");
