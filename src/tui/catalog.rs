@@ -39,6 +39,8 @@ pub struct Shelf {
     is_hidden: bool,
     /// The session that the catalog came from, and how many of its lists had ended.
     source: Option<(usize, usize)>,
+    /// What that session had found out about the card. A card is checked only after it has come.
+    vetting: Vec<(&'static str, String)>,
 }
 
 /// How far the listing of a server's resources and prompts has come.
@@ -211,9 +213,11 @@ impl Shelves {
         }
         for (name, (_, number, ended, peer)) in latest {
             let shelf = self.shelf(name);
-            if shelf.source.replace((number, ended)) == Some((number, ended)) {
+            let (source, vetting) = (Some((number, ended)), Vec::from_iter(peer.card.iter().flat_map(Vetted::facts)));
+            if shelf.source == source && shelf.vetting == vetting {
                 continue;
             }
+            (shelf.source, shelf.vetting) = (source, vetting);
             let listed = timeline.sessions[number].catalog(peer).ok().flatten();
             // The list that it has may be from after the moment that is shown.
             if let Some((catalog, is_stale)) = listed.or_else(|| timeline.is_past().then(Default::default)) {

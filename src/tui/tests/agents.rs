@@ -1,5 +1,7 @@
 //! Sends and their tasks: what is shown, and what each key asks of the desk.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
 use super::snapshots::snapshot;
@@ -155,6 +157,16 @@ fn a_heading_says_what_was_found_out_about_the_card() {
         lines.insert(2, format!(r#"{{"t":3447484,"card":{card}}}"#));
         rig(&(lines.join("\n") + "\n")).press("3 g").shows(shown);
     }
+}
+
+#[test]
+fn a_signature_that_is_checked_after_its_card_was_shown_is_marked() {
+    let mut rig = Rig::with(COURIER);
+    assert!(!rig.press("3 g j").shows("can do     streaming").screen().contains("signature"));
+    let card = json!({"peer": "79429024a33d02e148e68f6294fb0400", "signature": "invalid"});
+    writeln!(rig.sessions[0], r#"{{"t":20000000,"card":{card}}}"#).unwrap();
+    rig.settle();
+    rig.shows("✗ signature invalid").shows("signature  invalid");
 }
 
 #[test]
