@@ -86,8 +86,10 @@ pub struct Outline {
 impl Outline {
     /// Indentation stops growing here, so that deep nesting cannot make the output quadratic.
     const MAX_INDENT: u32 = 24;
+    /// A frame of small values would have a gigabyte of lines.
+    const MAX_LINES: usize = 4_000_000;
 
-    /// Gives the text back if it is not JSON.
+    /// Gives the text back if it is not JSON, or would have too many lines.
     pub fn new(text: String) -> Result<Outline, String> {
         if u32::try_from(text.len()).is_err() || serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() {
             return Err(text);
@@ -124,8 +126,11 @@ impl Outline {
             if token == Token::Open {
                 open.push(number);
             }
+            if lines.len() > Outline::MAX_LINES {
+                break;
+            }
         }
-        Ok(Outline { text, lines })
+        if lines.len() > Outline::MAX_LINES { Err(text) } else { Ok(Outline { text, lines }) }
     }
 
     pub fn text(&self) -> &str {
@@ -230,6 +235,13 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Range<u32>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn millions_of_values_are_not_laid_out() {
+        let list = |lines: usize| format!("[{}0]", "0,".repeat(lines - 3));
+        assert!(Outline::new(list(Outline::MAX_LINES)).is_ok());
+        assert!(Outline::new(list(Outline::MAX_LINES + 1)).is_err_and(|text| text.ends_with("0]")));
+    }
 
     #[test]
     fn a_digest_ignores_key_order_and_keeps_every_digit() {

@@ -42,11 +42,16 @@ fn a_model_is_told_of_millions_of_values_in_little_memory() {
 }
 
 #[test]
-fn a_task_of_millions_of_values_is_printed_in_little_memory() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| {
-        let artifacts = json!([{"parts": [{"data": "MANY"}]}]);
-        let task = json!({"id": "t1", "status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": artifacts});
-        errand.turn.send(crowded(&errand.turn.result(json!({"task": task}))));
+fn a_task_of_millions_of_values_is_followed_in_little_memory() {
+    let courier = Courier::scripted(Speech::Rpc, |errand| {
+        let state = match errand.op {
+            "send" => "TASK_STATE_WORKING",
+            "get" => "TASK_STATE_COMPLETED",
+            _ => return errand.behave(),
+        };
+        let task = json!({"id": "t1", "status": {"state": state}, "artifacts": [{"parts": [{"data": "MANY"}]}]});
+        let result = if errand.op == "send" { json!({"task": task}) } else { task };
+        errand.turn.send(crowded(&errand.turn.result(result)));
     });
     let run = capped(&courier.home(""), "send courier go");
     assert!(run.stdout.contains("0,0,0]"), "{}", run.stderr);
