@@ -85,9 +85,9 @@ def rpc(request: dict, **outcome: object) -> Page:
     return 200, JSON, [json.dumps({"jsonrpc": "2.0", "id": request["id"]} | outcome).encode()]
 
 
-def comes(is_so: Callable[[], object]) -> bool:
+def comes(is_so: Callable[[], object], patience_s: float = PATIENCE_S / 10) -> bool:
     """Waits for something to be so, and says whether it came to be."""
-    deadline = time.monotonic() + PATIENCE_S / 10
+    deadline = time.monotonic() + patience_s
     while not is_so():
         if time.monotonic() > deadline:
             return False

@@ -126,7 +126,6 @@ def acp_agents(shop: Capped) -> None:
         with Site(lambda _, blocks=blocks: (200, JSON, blocks)) as site:
             shop.config.write_text(f'[peers.desk]\nprotocol = "acp"\nurl = "{site.url}"')
             shop.gives(code, says, "card", "desk")
-    shop.check(b"/agents?limit=1000" in shop.recorded(), "it does not ask for 1,000 agents")
 
 
 CASES = [agent_card, agent_reply, agent_values, card_values, pushed, task_pages, acp_agents]

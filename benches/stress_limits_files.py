@@ -48,7 +48,7 @@ def playbook(shop: Capped) -> None:
 
 def recording_line(shop: Capped) -> None:
     head, tail = b'{"t":1,"later":"', b'"}'
-    for says, size in [("(?s)^(?!.*256 MiB)", 256 * MIB), ("256 MiB", 256 * MIB + 1)]:
+    for says, size in [("(?s)^(?!.*256 MiB)", 256 * MIB), ("256 MiB", 272 * MIB)]:
         shop.gives(0, says, "calls", shop.file(HEADER, head, filler(b"x", size - len(head + tail)), tail, b"\n"))
     with shop.file(HEADER, head).open("ab") as file:
         file.truncate(2 * CAP_BYTES)

@@ -2,11 +2,12 @@
 
 import itertools
 import json
+import tempfile
 import time
 from pathlib import Path
 
 from stress_capped import CAP_BYTES, EVENTS, FRAME, JSON, KIB, MIB, Capped, comes
-from stress_rig import Agent, Page, Site
+from stress_rig import PATIENCE_S, Agent, Page, Site
 from stress_server import filler
 
 
@@ -51,8 +52,11 @@ def error_page(shop: Capped) -> None:
 
 
 def stderr(shop: Capped) -> None:
-    shop.answers(0, "xxx", size=KIB, stderr=CAP_BYTES)
-    shop.check(MIB < shop.recorded_bytes() < 2 * MIB, f"{shop.recorded_bytes()} bytes of one line are recorded")
+    for size, kept in [(MIB, MIB), (MIB + 1, 64 * KIB), (CAP_BYTES, 64 * KIB)]:
+        shop.answers(0, "xxx", size=KIB, stderr=size)
+        recorded = shop.recorded_bytes()
+        shop.check(kept < recorded < kept + 32 * KIB, f"{recorded} bytes are recorded with a line of {size}")
+        shop.forget()
     shop.answers(0, "xxx", size=KIB, stderr=CAP_BYTES, unit="x" * 9_999 + "\n")
     shop.check(64 * MIB < shop.recorded_bytes() < 68 * MIB, f"{shop.recorded_bytes()} bytes are recorded")
 
@@ -97,21 +101,20 @@ def queue(shop: Capped) -> None:
     step = '[[step]]\nid = "{}"\npeer = "shop"\ntool = "lookup"\nattempts = 1\n{}\n'.format
     doze = step("doze", 'args = { order = "", doze = true }')
     plug = step("plug", f'group = "g"\nargs = {{ order = "", a = "{"x" * MIB}" }}')
-    for count, least, most in [(4_095, 0, 0), (4_196, 100, 101)]:
-        shop.forget()
-        Path(shop.ledger.path).write_text("")
-        group = (
-            step(f"s{number}", f'group = "g"\nargs = {{ order = "o{number}" }}').encode() for number in range(count)
-        )
+    group = (step(f"s{n}", f'group = "g"\nargs = {{ order = "o{n}" }}').encode() for n in range(4_196))
+    # Each step is synced as it is opened, which on a disk takes over a minute in all.
+    with tempfile.TemporaryDirectory(prefix="stress-", dir="/dev/shm") as home:
+        shop.home = Path(home)
         with shop.start("run", shop.file((doze + plug).encode(), group), "--json") as run:
-            comes(lambda count=count: shop.recorded().count(b'"method":"tools/call","params"') >= count + 2)
+            comes(lambda: run.poll() is not None or shop.recorded().count(b'/call","params"') >= 4_198, PATIENCE_S)
             shop.ledger.add("woken")
             calls = [json.loads(line) for line in run.stdout]
-        ends = [(it["end"], it["detail"]) for call in calls if call["name"] == "lookup" for it in call["attempts"]]
-        refused = ends.count(("not_sent", "the server is not reading its input"))
-        looked = sum(event == "looked" for event, *_ in shop.ledger.entries())
-        is_right = least <= refused <= most and looked + refused == count + 2
-        shop.check(is_right, f"of {count + 2} calls, {refused} were refused and {looked} arrived: {set(ends)}")
+    ends = [(it["end"], it["detail"]) for call in calls if call["name"] == "lookup" for it in call["attempts"]]
+    refused = ends.count(("not_sent", "the server is not reading its input"))
+    looked = sum(event == "looked" for event, *_ in shop.ledger.entries())
+    # The long frame has a place in the queue too, until its writing begins.
+    is_right = refused in (100, 101) and looked + refused == 4_198
+    shop.check(is_right, f"of 4,198 calls, {refused} were refused and {looked} arrived: {set(ends)}")
 
 
 def scripted_answers(shop: Capped) -> None:

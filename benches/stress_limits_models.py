@@ -76,17 +76,18 @@ def model_names(shop: Capped) -> None:
 
 
 def model_result(shop: Capped) -> None:
+    """A few words stand in place of the middle."""
     for size, is_whole in [(32 * KIB - 7, True), (32 * KIB - 6, False)]:
         call = tool_call(0, "shop__charge", order="A", padding="x" * size)
         told = converse(shop, 0, "finished", first(call))[-1]["messages"][-1]["content"]
         shop.check(
-            (told == "charged" + "x" * size) == is_whole and len(told) <= 32 * KIB,
+            (told == "charged" + "x" * size) == is_whole and ("left out" in told) != is_whole,
             f"{size + 7} bytes were told as {len(told)}",
         )
     for shape in ("text", "wide"):
         call = tool_call(0, "shop__answer", shape=shape, size=FRAME - KIB)
         told = converse(shop, 0, "finished", first(call))[-1]["messages"][-1]["content"]
-        shop.check(31 * KIB < len(told) <= 32 * KIB, f"a frame that is {shape} was told as {len(told)} bytes")
+        shop.check(32 * KIB < len(told) < 32 * KIB + 64, f"a frame that is {shape} was told as {len(told)} bytes")
 
 
 def model_turns(shop: Capped) -> None:

@@ -49,14 +49,14 @@ def story_files(shop: Capped) -> None:
 
 
 def largest_result(shop: Capped) -> None:
-    """A whole frame, in each tab that shows it and in each export."""
+    """A whole frame, in the Result tab and in each export."""
     for shape, size, says in [("text", FRAME, "xxx"), ("wide", FRAME - KIB, "structuredContent")]:
         shop.forget()
         shop.answers(0, "", shape=shape, size=size)
         (recording,) = shop.home.glob("sessions/*.jsonl")
         with opened(shop, recording) as screen:
             screen.press(b"\t\t")
-            shop.check(screen.shows(rf"(?s)\[Result\].*{says}"), f"the result is shown as:\n{screen.read()}")
+            shop.check(screen.shows(rf"(?s)\[Result\].*{says}"), f"{shape} is shown as: {screen.output[-400:]}")
         for kind in ("otlp", "har", "markdown", "jsonl"):
             shop.gives(0, "answer", "export", recording, "--format", kind)
 

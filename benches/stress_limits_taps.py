@@ -61,9 +61,7 @@ def proxied_request(shop: Capped) -> None:
         agent.greet()
         news, refusal = told(agent.exchange(request(FRAME))), agent.exchange(request(FRAME + 1))
     shop.check(news == "success", f"a request that fits gave {news}")
-    shop.check(
-        refusal and "413" in str(refusal) and shop.ledger.count("got", "big") == 1, f"one past the limit gave {refusal}"
-    )
+    shop.check("64 MiB" in str(refusal) and shop.ledger.count("got", "big") == 1, f"one past the limit gave {refusal}")
 
 
 def strikes(shop: Capped) -> None:

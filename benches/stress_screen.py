@@ -1,5 +1,6 @@
 """The TUI on a pty."""
 
+import contextlib
 import fcntl
 import os
 import pty
@@ -37,8 +38,10 @@ class Screen:
     def read(self) -> str:
         """Takes in what is drawn until there is a pause, and returns the screen."""
         output = b""
-        while select.select([self.terminal], [], [], 0.05)[0]:
-            output += os.read(self.terminal, 1 << 16)
+        # Reading fails once the TUI has exited, and its last words are then on the screen.
+        with contextlib.suppress(OSError):
+            while select.select([self.terminal], [], [], 0.05)[0]:
+                output += os.read(self.terminal, 1 << 16)
         self.output += output
         for numbers, command, letter in PIECE.findall(output.decode(errors="replace")):
             if command == "H":
@@ -51,6 +54,6 @@ class Screen:
     def shows(self, pattern: str) -> bool:
         deadline = time.monotonic() + PATIENCE_S / 10
         while not re.search(pattern, self.read()):
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or self.process.poll() is not None:
                 return False
         return True

@@ -114,9 +114,10 @@ def respond(ledger: Ledger, request: dict, pages: int = 1) -> Iterable[bytes]:
 def serve(ledger: Ledger, pages: int) -> None:
     """Each request has a thread, so a write that has arrived goes on after its caller is killed.
 
-    After a call with `doze`, nothing is read until the ledger says `woken`.
+    After a call with `doze`, nothing is read until the ledger says `woken`. What has piled up by then is too much
+    for a thread each, and is answered in turn.
     """
-    turn = threading.Lock()
+    turn, has_dozed = threading.Lock(), False
 
     def answer(request: dict) -> None:
         try:
@@ -129,8 +130,12 @@ def serve(ledger: Ledger, pages: int) -> None:
     for line in sys.stdin.buffer:
         if line.endswith(b"\n"):
             request = json.loads(line)
-            threading.Thread(target=answer, args=[request]).start()
-            while request.get("params", {}).get("arguments", {}).get("doze") and not ledger.count("woken", ""):
+            is_dozing = request.get("params", {}).get("arguments", {}).get("doze")
+            if has_dozed := has_dozed or is_dozing:
+                answer(request)
+            else:
+                threading.Thread(target=answer, args=[request]).start()
+            while is_dozing and not ledger.count("woken", ""):
                 time.sleep(0.1)
 
 
