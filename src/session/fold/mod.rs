@@ -11,6 +11,7 @@ mod numbers;
 mod past;
 mod pushed;
 mod scopes;
+mod signals;
 mod tapped;
 
 use std::collections::BTreeSet;
@@ -23,12 +24,9 @@ use hashbrown::{HashMap, HashSet};
 pub(in crate::session) use haste::Sieve;
 
 use crate::a2a;
-use crate::call::{
-    Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Reply, Rules, Subject, Time,
-};
-use crate::journal::{self, Breakpoints, Entry, Event, Frame, Intent, LinkId, Place, Unsent};
+use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
+use crate::journal::{self, Breakpoints, Entry, Event, Intent, LinkId, Place, Unsent};
 use crate::mcp::{self, Decoder, Gist, Signal};
-use crate::rpc::Ticket;
 
 /// The most warnings kept for a session. The frames that caused the rest are still in the recording.
 const MAX_WARNINGS: usize = 100;
@@ -321,89 +319,6 @@ impl Fold {
             Event::Clock(_) | Event::Peer(_) | Event::Stderr(_) | Event::Unknown => {}
         }
         Vec::new()
-    }
-
-    fn decode(&mut self, id: LinkId, feed: impl FnOnce(&mut Fold, &mut Link)) -> Vec<Signal> {
-        // Its `open` may be the line that is damaged, and its frames still count.
-        let mut link = self.links.remove(&id).unwrap_or_default();
-        feed(self, &mut link);
-        let mut for_owner = Vec::new();
-        for signal in link.decoder.take_signals() {
-            match signal {
-                Signal::Fact(call, Fact::Concluded { attempt, outcome, answer }) => {
-                    self.take_pulse(link.peer, &outcome);
-                    self.conclude(call, attempt, outcome, answer);
-                }
-                Signal::Fact(call, Fact::Breached(text)) if !self.calls[call].subject.is_work => {
-                    self.list_finding(link.peer, &format!("{}: {text}", self.calls[call].subject.method));
-                    self.tell(call, Fact::Breached(text));
-                }
-                Signal::Fact(call, fact) => self.tell(call, fact),
-                Signal::Breach(call, text) => self.breach(link.peer, call, text),
-                Signal::Listed(tools, mirrors) => self.take_tools(link.peer, &tools, mirrors),
-                Signal::ShelvesChanged => self.peer_mut(link.peer).into_iter().for_each(|it| it.shelf_changes += 1),
-                Signal::Round(ticket, question) => self.take_round(ticket, question),
-                Signal::Replied(source, is_answer) => self.take_reply(source, is_answer),
-                Signal::Task(id, news, by, reply) => self.take_task_news(link.peer, id, *news, by, reply),
-                Signal::Asked { id, method, question } => {
-                    if !question.is_some_and(|question| self.take_request(link.peer, question)) {
-                        for_owner.push(Signal::Asked { id, method, question: None });
-                    }
-                }
-                Signal::Warning(text) => self.warn_about(link.peer, &text),
-                other => for_owner.push(other),
-            }
-        }
-        self.links.insert(id, link);
-        for_owner
-    }
-
-    fn conclude(&mut self, call: usize, attempt: usize, outcome: Outcome, answer: Option<Reply>) {
-        if let (Outcome::Success, Some((_, member))) = (&outcome, answer) {
-            self.definitions.note_success(call, member);
-        }
-        self.tell(call, Fact::Concluded { attempt, outcome, answer });
-    }
-
-    /// Takes note of a breach that is in no call's own answer. It may have come while a `call` was waiting.
-    fn breach(&mut self, peer: Digest, call: Option<usize>, text: String) {
-        self.warn_about(peer, &text);
-        self.list_finding(peer, &text);
-        call.into_iter().for_each(|call| self.tell(call, Fact::Breached(text.clone())));
-    }
-
-    fn list_finding(&mut self, peer: Digest, text: &str) {
-        let text = format!("{}: {text}", self.peer_name(peer));
-        if self.findings.len() < MAX_WARNINGS && !self.findings.contains(&text) {
-            self.findings.push(text);
-        }
-    }
-
-    fn take_pulse(&mut self, identity: Digest, outcome: &Outcome) {
-        match (self.peer_mut(identity), outcome) {
-            (Some(peer), Outcome::Success | Outcome::Accepted | Outcome::Deferred | Outcome::Failure(_)) => {
-                peer.health = Health::Up
-            }
-            (Some(peer), Outcome::NotSent(cause)) => peer.health = Health::Down(cause.text.to_string()),
-            _ => {}
-        }
-    }
-
-    fn sent(&mut self, link: &mut Link, frame: &Frame<'_>, gist: Option<&Gist<'_>>) {
-        link.decoder.sent(frame, gist, self.body(), |asking, member| {
-            let ticket = match frame.call.and_then(|id| self.number(id)) {
-                Some(call) if asking.is_next_round() && self.awaits_input(call) => self.carry_on(call),
-                Some(call) => {
-                    self.tell(call, Fact::Sending);
-                    Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
-                }
-                None => self.observe(link.peer, frame, asking, member),
-            };
-            if !self.findings.is_empty() {
-                self.mention_change(ticket.call);
-            }
-            ticket
-        });
     }
 
     fn intend(&mut self, intent: Intent<'_>) {
