@@ -26,11 +26,12 @@ fn main() {
 
 /// A linker script that puts these functions side by side. The kernel maps 64 KiB or more around each one that runs.
 ///
-/// Another compiler or another version gives them other hashes. So their namesakes come next, which are a few
-/// times as many.
+/// Another compiler or another version gives them other hashes. So the namesakes of those before the blank line, which
+/// are a plain tap's, come next. They are a few times as many.
 fn gathering(symbols: &str) -> String {
-    let symbols = symbols.lines().filter(|line| !line.starts_with('#'));
-    let namesakes: BTreeSet<&str> = symbols.clone().map(without_hash).collect();
+    let lines = symbols.lines().filter(|line| !line.starts_with('#'));
+    let namesakes: BTreeSet<&str> = lines.clone().take_while(|line| !line.is_empty()).map(without_hash).collect();
+    let symbols = lines.filter(|line| !line.is_empty());
     let sections: String =
         symbols.chain(namesakes).map(|it| format!("*(.text.{it}* .text.unlikely.{it}*)\n")).collect();
     format!("SECTIONS {{ .text.tap : {{\n{sections}}} }} INSERT BEFORE .text;\n")
