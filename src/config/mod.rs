@@ -46,6 +46,7 @@ pub use trust::{KeySources, Push, Signing};
 pub use verify::{Lookup, Verify};
 
 use crate::call::Approve;
+use crate::platform::Edition;
 use crate::text::nearest;
 
 const PROJECT_FILE: &str = "indoubt.toml";
@@ -224,6 +225,11 @@ pub struct Config {
 impl Source {
     pub fn user_file(&self) -> PathBuf {
         self.file.clone().unwrap_or_else(|| self.home.config_file())
+    }
+
+    /// Stays the same for as long as the files that it is read from do.
+    pub fn edition(&self) -> [Option<Edition>; 2] {
+        [Edition::of(&self.user_file()), Edition::of(Path::new(PROJECT_FILE))]
     }
 
     pub fn load(&self) -> Result<Config, Error> {

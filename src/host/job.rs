@@ -15,8 +15,8 @@ use super::recorder::Recorder;
 use super::{Asked, arguments};
 use crate::a2a;
 use crate::call::engine::{self, Command};
-use crate::call::{Approval, CallId, Claims, Contract, Goal, Key, Order, Point, Stop};
-use crate::config::{Layer, ToolRules};
+use crate::call::{Approval, Body, CallId, Claims, Contract, Goal, Key, Order, Point, Stop};
+use crate::config::{Layer, ToolRules, redact};
 use crate::journal::{
     self, About, Approve, Arguments, Authorize, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent,
 };
@@ -111,6 +111,8 @@ pub struct Job {
     pub(super) overrides: Layer,
     /// The request for a task's result that is out, which the task's questions come on.
     pub(super) fetching: RefCell<Option<Rc<Job>>>,
+    /// The arguments of its intent, where the recording has them just as they were given.
+    given: Option<(Body, Value, Slot)>,
     catalog: Option<Rc<Catalog>>,
     presumed_texts: Vec<String>,
     template: Option<Rc<Template>>,
@@ -137,7 +139,7 @@ impl Job {
         )?;
         let asked =
             Asked { peer, method: plan.method, name: &plan.name, arguments: &plan.arguments, key_at: &plan.key_at };
-        let number = recorder.intend(Intent {
+        let (number, is_verbatim) = recorder.intend(Intent {
             call: id,
             parent: plan.parent,
             peer,
@@ -153,7 +155,8 @@ impl Job {
         if scope.is_some_and(|scope| recorder.is_cancelled(scope)) {
             recorder.record(Event::Cancel(About { call: id }))?;
         }
-        Ok(Job::spawn(connection, number, plan))
+        let body = (is_verbatim && redact::first_mask(json.get()).is_none()).then(|| recorder.call(number).arguments);
+        Ok(Job::spawn(connection, number, plan, body))
     }
 
     /// Gives a call that is at rest a new order. Of the plan, only how to go about it counts.
@@ -176,11 +179,12 @@ impl Job {
             recorder.cover(peer, call, (&subject.method, &subject.name), is_withheld)?;
         }
         recorder.record(Event::Order(Reorder { call, order }))?;
-        Ok(Job::spawn(connection, number, plan))
+        Ok(Job::spawn(connection, number, plan, None))
     }
 
-    fn spawn(connection: &Rc<Connection>, number: usize, plan: Plan) -> Rc<Job> {
-        let Plan { rules, overrides, catalog, presumed_texts, template, original, .. } = plan;
+    /// `body` is the record that holds the plan's arguments as they are, if one does.
+    fn spawn(connection: &Rc<Connection>, number: usize, plan: Plan, body: Option<Body>) -> Rc<Job> {
+        let Plan { arguments, key_at, rules, overrides, catalog, presumed_texts, template, original, .. } = plan;
         let (connection, recorder) = (connection.clone(), connection.recorder.clone());
         let id = recorder.call(number).id;
         let job = Rc::new(Job {
@@ -191,6 +195,7 @@ impl Job {
             rules,
             overrides,
             fetching: RefCell::default(),
+            given: body.map(|body| (body, arguments, key_at)),
             catalog,
             presumed_texts,
             template,
@@ -223,19 +228,11 @@ impl Job {
             if is_leaving(command) && std::mem::take(&mut may_pause) && recorder.trip(self.number, Point::Call)? {
                 continue;
             }
+            // The rarer steps are boxed, or every job would be as large as the largest of them.
             match command {
                 _ if self.refuse_marker(command)? => {}
-                Command::Prepare if is_turn => self.prepare_turn().await?,
-                Command::Send { budget } if is_turn => self.send_turn(budget).await?,
-                Command::Prepare if is_send => self.prepare_message().await?,
-                Command::Look { purpose, budget } if is_send => self.search(purpose, budget).await?,
-                Command::Send { budget } if is_send => self.send_message(budget).await?,
-                Command::Tend { task, chore } if is_send => self.tend(task, chore).await?,
-                Command::Tend { task, chore } => self.tend_deferral(task, chore).await?,
-                Command::Reply { question, budget } => self.reply(question, budget).await?,
-                Command::Relist => self.relist().await?,
-                Command::Authorize => self.authorize().await?,
-                Command::Prepare => self.prepare().await?,
+                Command::Prepare if !is_turn && !is_send => self.prepare().await?,
+                Command::Send { budget } if !is_turn && !is_send => self.send(budget).await?,
                 Command::Hold if !recorder.granted.borrow().contains(&recorder.call(self.number).subject) => {
                     recorder.record(Event::Hold(About { call }))?;
                 }
@@ -243,16 +240,27 @@ impl Job {
                     let request = recorder.call(self.number).request;
                     recorder.record(Event::Approve(Approve { call, request, arguments: None }))?;
                 }
-                Command::Look { purpose, budget } => self.look(purpose, budget).await?,
-                Command::Send { budget } => self.send(budget).await?,
                 Command::Leave { attempt, why } => {
                     recorder.record(Event::Leave(Left { call, attempt, why }))?;
                     self.connection.leave(Ticket { call: self.number, attempt }, why)?;
                     self.turn_down_questions()?;
                 }
                 Command::Wait { until } => recorder.changed(until).await,
-                Command::Stop(Stop::Finished) if is_send && std::mem::take(&mut may_collect) => self.collect().await?,
+                Command::Stop(Stop::Finished) if is_send && std::mem::take(&mut may_collect) => {
+                    Box::pin(self.collect()).await?
+                }
                 Command::Stop(why) => return recorder.record(Event::Stop(Stopped { call, why })).map(drop),
+                Command::Prepare if is_turn => Box::pin(self.prepare_turn()).await?,
+                Command::Send { budget } if is_turn => Box::pin(self.send_turn(budget)).await?,
+                Command::Prepare => Box::pin(self.prepare_message()).await?,
+                Command::Send { budget } => Box::pin(self.send_message(budget)).await?,
+                Command::Look { purpose, budget } if is_send => Box::pin(self.search(purpose, budget)).await?,
+                Command::Look { purpose, budget } => Box::pin(self.look(purpose, budget)).await?,
+                Command::Tend { task, chore } if is_send => Box::pin(self.tend(task, chore)).await?,
+                Command::Tend { task, chore } => Box::pin(self.tend_deferral(task, chore)).await?,
+                Command::Reply { question, budget } => Box::pin(self.reply(question, budget)).await?,
+                Command::Relist => Box::pin(self.relist()).await?,
+                Command::Authorize => Box::pin(self.authorize()).await?,
             }
         }
     }
@@ -261,14 +269,15 @@ impl Job {
     /// takes time, and the engine's word was for the moment at which it was given.
     pub(super) async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
         let Some(link) = self.connection.ready() else {
-            return self.reach(self.connection.connect(&self.overrides)).await.map(drop);
+            return self.connect().await.map(drop);
         };
         // Only a tool's definition says which headers its request needs.
         let has_listed = || {
             self.recorder.session().fold.peer(self.connection.address.identity).is_some_and(|it| !it.lists.is_empty())
         };
         if self.mirrors_on(&link) && self.template.is_none() && !has_listed() {
-            return self.reach(async { Ok(_ = self.connection.tools(&self.overrides).await) }).await.map(drop);
+            let listed = async { Ok(_ = Box::pin(self.connection.tools(&self.overrides)).await) };
+            return self.reach(listed).await.map(drop);
         }
         self.transmit(&link, budget, Object::new())
     }
@@ -333,7 +342,7 @@ impl Job {
 
     /// Learns what the peer claims of the tool, and fills in its key argument.
     async fn prepare(&self) -> Result<(), journal::Error> {
-        let Some(link) = self.reach(self.connection.connect(&self.overrides)).await? else { return Ok(()) };
+        let Some(link) = self.connect().await? else { return Ok(()) };
         if &*self.recorder.call(self.number).subject.method != mcp::CALL_TOOL {
             let prepared = Prepare { call: self.id, claims: Claims::default(), arguments: None };
             return self.recorder.record(Event::Prepare(prepared)).map(drop);
@@ -344,7 +353,7 @@ impl Job {
             && self.rules.key_arg.is_none()
             && !self.rules.rules.key_header;
         let listed = async {
-            let listed = self.connection.tools(&self.overrides).await;
+            let listed = Box::pin(self.connection.tools(&self.overrides)).await;
             if needs_list { listed } else { Ok(listed.unwrap_or_default()) }
         };
         let catalog = match &self.catalog {
@@ -392,6 +401,13 @@ impl Job {
         let json = (claims.key_argument && key_at != given_at).then(|| to_raw_value(&arguments).ok()).flatten();
         let arguments = json.as_deref().map(|json| Arguments { json, key_at });
         self.recorder.record(Event::Prepare(Prepare { call: self.id, claims, arguments })).map(drop)
+    }
+
+    async fn connect(&self) -> Result<Option<Rc<Link>>, journal::Error> {
+        match self.connection.ready() {
+            Some(link) => Ok(Some(link)),
+            None => Box::pin(self.reach(self.connection.connect(&self.overrides))).await,
+        }
     }
 
     /// Waits for something that an attempt needs. If that fails, it was an attempt that was not
@@ -450,6 +466,9 @@ impl Job {
     pub fn arguments(&self) -> Result<(Value, Slot), journal::Error> {
         let session = self.recorder.session();
         let (call, own) = (&session.calls()[self.number], &self.connection.address.secrets);
+        if let Some((_, arguments, key_at)) = self.given.as_ref().filter(|(body, ..)| *body == call.arguments) {
+            return Ok((arguments.clone(), key_at.clone()));
+        }
         arguments::exact(&session, call, own, &self.recorder.tape.secrets())?
             .or_else(|_| arguments::recorded(&session, call, own))
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use super::tape::Appended;
 use super::{Attendant, Tape};
 use crate::call::{Call, CallId, Key, Moment, Subject, Time};
 use crate::config::Secrets;
@@ -106,12 +107,14 @@ impl Recorder {
         self.fold(self.tape.append(event))
     }
 
-    /// Records a new call, and returns its number.
-    pub(super) fn intend(&self, intent: Intent<'_>) -> Result<usize, Error> {
-        let id = intent.call;
-        self.record(Event::Intent(intent))?;
+    /// Records a new call. Returns its number, and whether nothing of it was masked or withheld.
+    pub(super) fn intend(&self, intent: Intent<'_>) -> Result<(usize, bool), Error> {
+        let (id, appended) = (intent.call, self.tape.append(Event::Intent(intent)));
+        let is_verbatim = appended.as_ref().is_ok_and(|it| it.record.is_some());
+        self.fold(appended)?;
         let lost = || std::io::Error::other("the call's own record could not be read back");
-        self.session().fold.number(id).ok_or_else(|| Error::writing(self.session().path())(lost()))
+        let number = self.session().fold.number(id).ok_or_else(|| Error::writing(self.session().path())(lost()))?;
+        Ok((number, is_verbatim))
     }
 
     /// Records bytes from or for a peer. `describe` says what kind of frame they are.
@@ -121,18 +124,18 @@ impl Recorder {
         bytes: &[u8],
         describe: impl for<'a> FnOnce(Frame<'a>) -> Event<'a>,
     ) -> Result<Vec<Signal>, Error> {
-        self.fold(self.tape.frame(link, bytes, describe))
+        self.tape.frame(link, bytes, describe, |appended| self.fold(appended))
     }
 
-    fn fold(&self, appended: Result<(u64, Vec<u8>), Error>) -> Result<Vec<Signal>, Error> {
+    fn fold(&self, appended: Result<Appended<'_>, Error>) -> Result<Vec<Signal>, Error> {
         // Waiters are woken by a failure too, so that they can give up.
         self.changed.notify_waiters();
-        let (offset, line) = appended?;
+        let Appended { offset, line, record } = appended?;
         if !self.is_folding.get() {
             return Ok(Vec::new());
         }
         self.fold_up_to(offset)?;
-        Ok(self.session.borrow_mut().take_own(&line))
+        Ok(self.session.borrow_mut().take_own(&line, record))
     }
 
     /// Folds what other threads have appended.
@@ -140,7 +143,7 @@ impl Recorder {
         let unread = offset.saturating_sub(self.session().extent().0);
         if unread > 0 {
             self.changed.notify_waiters();
-            self.session.borrow_mut().poll(unread).inspect_err(|error| self.fail(error))?;
+            self.session.borrow_mut().poll_own(unread).inspect_err(|error| self.fail(error))?;
         }
         Ok(())
     }

@@ -37,7 +37,7 @@ impl Desk {
         let (recorder, call) = (&owner.recorder, owner.recorder.new_id());
         let json = to_raw_value(&new.arguments).expect("a value can be serialised");
         let rules = Arc::new(Rules { contract: Some(Contract::Read), budget: new.budget, ..Rules::default() });
-        let number = recorder.intend(Intent {
+        let (number, _) = recorder.intend(Intent {
             call,
             parent: new.parent,
             peer: Digest::default(),

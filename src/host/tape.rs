@@ -1,5 +1,6 @@
 //! The writing end of a session, which a tap's relay threads share with the host.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
@@ -25,6 +26,14 @@ struct Head {
     /// The peer of each link that is open, until there is a veil to know that.
     links: HashMap<LinkId, Digest>,
     veil: Option<Box<Veil>>,
+}
+
+/// A record that is in the file.
+pub struct Appended<'a> {
+    pub offset: u64,
+    pub line: Vec<u8>,
+    /// What the line spells, unless something in it was masked or withheld.
+    pub record: Option<Record<'a>>,
 }
 
 pub struct Tape {
@@ -74,36 +83,40 @@ impl Tape {
         Ok(())
     }
 
-    /// Appends one record, and returns its line as it was written and the offset at which that begins.
-    pub fn append(&self, event: Event<'_>) -> Result<(u64, Vec<u8>), Error> {
+    pub fn append<'a>(&self, event: Event<'a>) -> Result<Appended<'a>, Error> {
         let mut head = self.head();
         // A new owner's first record has to be the one that says so.
         let t = if matches!(event, Event::Adopt(_)) { self.t(self.now()) } else { self.stamp(&mut head)? };
-        let (head, mut line) = (&mut *head, Vec::with_capacity(256));
+        let (head, mut line) = (&mut *head, Vec::with_capacity(512));
         let links = head.veil.as_deref_mut().map_or(&mut head.links, Veil::links);
         match &event {
             Event::Open(open) => _ = links.insert(open.link, open.peer),
             Event::Close(close) => _ = links.remove(&close.link),
             _ => {}
         }
-        spell(&mut line, t, event);
-        let mut line = self.secrets().mask(&line).into_owned();
-        if let Some(veil) = &mut head.veil {
-            line = veil.apply(line);
+        let record = Record { t, event };
+        spell(&mut line, &record);
+        let mut record = Some(record);
+        if let Cow::Owned(masked) = self.secrets().mask(&line) {
+            (line, record) = (masked, None);
         }
-        Ok((head.writer.append(&line)?, line))
+        if let Some(veil) = &mut head.veil {
+            (line, record) = (veil.apply(line), None);
+        }
+        Ok(Appended { offset: head.writer.append(&line)?, line, record })
     }
 
-    /// Appends one frame. `describe` says what kind it is.
-    pub fn frame(
+    /// Appends one frame, and has `then` look at it. `describe` says what kind it is.
+    pub fn frame<T>(
         &self,
         link: LinkId,
         bytes: &[u8],
         describe: impl for<'a> FnOnce(Frame<'a>) -> Event<'a>,
-    ) -> Result<(u64, Vec<u8>), Error> {
+        then: impl FnOnce(Result<Appended<'_>, Error>) -> T,
+    ) -> T {
         // Masking the line is not enough here, because a frame may be escaped or encoded in it.
         let bytes = self.secrets().mask(bytes);
-        self.append(describe(Frame::new(link, &bytes)))
+        then(self.append(describe(Frame::new(link, &bytes))))
     }
 
     /// Appends a frame for each line of `bytes`, all in one write. This is a tap's hot path.
@@ -114,7 +127,7 @@ impl Tape {
         head.lines.clear();
         for to in memchr::memchr_iter(b'\n', &bytes).chain([bytes.len()]) {
             let start = head.lines.len();
-            spell(&mut head.lines, t, describe(Frame::new(link, &bytes[from..to])));
+            spell(&mut head.lines, &Record { t, event: describe(Frame::new(link, &bytes[from..to])) });
             if let Some(veil) = &mut head.veil {
                 let kept = veil.apply(head.lines.split_off(start));
                 head.lines.extend(kept);
@@ -134,7 +147,7 @@ impl Tape {
         let expected = head.anchor.wall + now.steady.since(head.anchor.steady);
         if now.wall.since(expected).max(expected.since(now.wall)) > MAX_DRIFT {
             let mut line = Vec::new();
-            spell(&mut line, self.t(now), Event::Clock(Clock { wall: timestamp(now.wall) }));
+            spell(&mut line, &Record { t: self.t(now), event: Event::Clock(Clock { wall: timestamp(now.wall) }) });
             head.writer.append(&line)?;
             head.anchor = now;
         }
@@ -154,7 +167,7 @@ impl Tape {
     }
 }
 
-fn spell(lines: &mut Vec<u8>, t: u64, event: Event<'_>) {
-    serde_json::to_writer(&mut *lines, &Record { t, event }).expect("every record can be serialised");
+fn spell(lines: &mut Vec<u8>, record: &Record<'_>) {
+    serde_json::to_writer(&mut *lines, record).expect("every record can be serialised");
     lines.push(b'\n');
 }

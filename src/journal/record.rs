@@ -138,6 +138,14 @@ events! {
     "talk" => Talk(Talk),
 }
 
+impl Event<'_> {
+    /// Whether its line is sure to be read as this very value. Rules are not, as their times are rounded.
+    pub fn reads_back(&self) -> bool {
+        use Event::{Ask, Prepare, Recv, Send, Stop, Tell, Visit};
+        matches!(self, Send(_) | Recv(_) | Ask(_) | Tell(_) | Visit(_) | Prepare(_) | Stop(_))
+    }
+}
+
 impl<'de> Deserialize<'de> for Record<'de> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Record<'de>, D::Error> {
         struct Members;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -117,6 +118,14 @@ pub struct Request<'a> {
     pub mirrored: Option<Vec<(String, String)>>,
 }
 
+#[derive(Serialize)]
+struct Envelope<'a> {
+    jsonrpc: &'static str,
+    id: &'a Value,
+    method: &'a str,
+    params: Object,
+}
+
 impl Request<'_> {
     fn plain(method: &'static str, arguments: Value) -> Request<'static> {
         Request { method, arguments, ..Request::default() }
@@ -186,8 +195,8 @@ impl Request<'_> {
         if !meta.is_empty() {
             params.insert("_meta".into(), meta.into());
         }
-        let body = json!({"jsonrpc": "2.0", "id": id, "method": self.method, "params": params});
-        Outgoing { body: body.to_string().into_bytes(), headers }
+        let body = serde_json::to_vec(&Envelope { jsonrpc: "2.0", id, method: self.method, params });
+        Outgoing { body: body.expect("a value can be serialised"), headers }
     }
 }
 

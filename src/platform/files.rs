@@ -21,6 +21,16 @@ impl From<&Metadata> for FileId {
     }
 }
 
+/// Differs once a file has been edited or replaced, as far as the file system's clock can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edition(FileId, u64, i64, i64);
+
+impl Edition {
+    pub fn of(path: &Path) -> Option<Edition> {
+        path.metadata().ok().map(|it| Edition(FileId::from(&it), it.len(), it.ctime(), it.ctime_nsec()))
+    }
+}
+
 /// Whether an open file still has a name.
 pub fn is_linked(metadata: &Metadata) -> bool {
     metadata.nlink() > 0

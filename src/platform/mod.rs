@@ -5,8 +5,8 @@ mod pipes;
 mod processes;
 
 pub use files::{
-    FileId, create_private_directory, free_bytes, is_linked, is_private, make_private, match_owner, private_file,
-    read_at, read_exact_at, user_id,
+    Edition, FileId, create_private_directory, free_bytes, is_linked, is_private, make_private, match_owner,
+    private_file, read_at, read_exact_at, user_id,
 };
 pub use pipes::{blocking, close_stdout, has_input, into_file, read_unbuffered, takes_at_once};
 pub use processes::{ENDINGS, Group, Signal, Signals, describe_exit, exit_code, kill, set_apart, survive_file_limit};

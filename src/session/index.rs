@@ -5,13 +5,12 @@
 //! nothing that a recording still holds.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, Params, params};
 
+use super::tray::{Note, Notes, Tray};
 use super::{Error, Handle, Listing, Store, Summary};
 use crate::call::{CallId, Contract, Digest, Key, Time};
 use crate::journal::{self, Approve, Entry, Event, Intent, Reader, Record, Restore, Resume};
@@ -47,7 +46,8 @@ pub struct Index {
     store: Store,
     db: Connection,
     path: PathBuf,
-    lock: Option<File>,
+    /// It is the lock too. An index in memory has none.
+    tray: Option<Tray>,
     /// The file that `db` is open on, which someone may delete.
     inode: Option<platform::FileId>,
 }
@@ -55,11 +55,11 @@ pub struct Index {
 impl Index {
     pub fn lock(store: &Store) -> Result<Index, Error> {
         let (data, path) = (store.home.data(), store.home.data().join("index.sqlite"));
-        let lock = platform::create_private_directory(data).and_then(|()| private_file(&data.join("index.lock")));
-        let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(journal::Error::writing(data))?;
+        let tray = platform::create_private_directory(data).and_then(|()| Tray::open(&data.join("index.lock")));
+        let tray = tray.and_then(|tray| tray.lock().map(|()| tray)).map_err(journal::Error::writing(data))?;
         // The log of an index that was deleted must not be replayed into a new one.
         let db = if path.exists() { open(&path).or_else(|_| rebuild(&path))? } else { rebuild(&path)? };
-        Ok(Index { store: store.clone(), db, inode: platform::FileId::of(&path), path, lock: Some(lock) })
+        Ok(Index { store: store.clone(), db, inode: platform::FileId::of(&path), path, tray: Some(tray) })
     }
 
     /// For questions only. Where the home cannot be written to, an index in memory will do.
@@ -68,7 +68,7 @@ impl Index {
             let path = PathBuf::from("in memory");
             let db = Connection::open_in_memory().and_then(|db| db.execute_batch(SCHEMA).map(|()| db));
             let db = db.map_err(|cause| Error::Index { path: path.clone(), cause })?;
-            Ok(Index { store: store.clone(), db, path, lock: None, inode: None })
+            Ok(Index { store: store.clone(), db, path, tray: None, inode: None })
         })
     }
 
@@ -77,47 +77,66 @@ impl Index {
     pub fn share(store: &Store) -> Result<Index, Error> {
         let mut index = Index::lock(store)?;
         index.healing(|index| index.catch_up().map(drop))?;
-        index.lock.iter().for_each(|lock| _ = lock.unlock());
+        index.tray.iter().for_each(Tray::unlock);
         Ok(index)
     }
 
     /// Does something while no other process can.
     pub fn held<T, E: From<Error>>(&mut self, action: impl FnOnce(&Index) -> Result<T, E>) -> Result<T, E> {
-        if platform::FileId::of(&self.path) != self.inode {
+        if platform::FileId::of(&self.path) != self.inode || !self.tray.iter().all(Tray::is_shared) {
             *self = Index::share(&self.store)?;
         }
-        let locked = self.lock.iter().try_for_each(File::lock).map_err(journal::Error::writing(&self.path));
+        let locked = self.tray.iter().try_for_each(Tray::lock).map_err(journal::Error::writing(&self.path));
         let done = locked.map_err(|error| Error::from(error).into()).and_then(|()| action(self));
-        self.lock.iter().for_each(|lock| _ = lock.unlock());
+        self.tray.iter().for_each(Tray::unlock);
         done
     }
 
     /// Notes that a write was asked for `at` a time on the wall clock.
     pub fn note_write(&self, peer: Digest, request: Digest, at: Time, call: &Handle) -> Result<(), Error> {
-        let values =
-            params![String::from(request), file_name(&call.path), call.call.as_str(), String::from(peer), at.0];
-        self.db
-            .prepare_cached(INSERT_WRITE)
-            .and_then(|mut insert| insert.execute(values))
-            .map(drop)
-            .map_err(self.failed())
+        let note = Note { request, file: file_name(&call.path), call: call.call, peer, at: at.0 };
+        Ok(self.tray.iter().try_for_each(|tray| tray.add(&note)).map_err(journal::Error::writing(&self.path))?)
     }
 
     /// The latest writes with this request, the newest first.
     pub fn equal_writes(&self, request: Digest) -> Result<Vec<Handle>, Error> {
-        self.handles("SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT 8", [String::from(request)])
+        let request = String::from(request);
+        self.file_notes(|notes| notes.mention(&request))?;
+        self.handles("SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT 8", [request])
     }
 
     /// The same for a request that has had two fingerprints.
     pub fn either_writes(&self, requests: [Digest; 2]) -> Result<Vec<Handle>, Error> {
-        let sql = "SELECT file, id FROM writes WHERE request IN (?1, ?2) ORDER BY at DESC LIMIT 8";
-        self.handles(sql, requests.map(String::from))
+        let requests = requests.map(String::from);
+        self.file_notes(|notes| requests.iter().any(|request| notes.mention(request)))?;
+        self.handles("SELECT file, id FROM writes WHERE request IN (?1, ?2) ORDER BY at DESC LIMIT 8", requests)
     }
 
     /// Whether any other write to a peer was asked for after a time on the wall clock.
     pub fn has_other_write(&self, peer: Digest, request: Digest, since: Time) -> Result<bool, Error> {
+        let peer = String::from(peer);
+        self.file_notes(|notes| notes.mention(&peer))?;
         let sql = "SELECT file, id FROM writes WHERE peer = ?1 AND at > ?2 AND request != ?3 LIMIT 1";
-        Ok(!self.handles(sql, params![String::from(peer), since.0, String::from(request)])?.is_empty())
+        Ok(!self.handles(sql, params![peer, since.0, String::from(request)])?.is_empty())
+    }
+
+    /// Empties the tray into the index, if it is full or its notes `matter` to a question.
+    fn file_notes(&self, matter: impl FnOnce(&Notes) -> bool) -> Result<(), Error> {
+        let Some(tray) = &self.tray else { return Ok(()) };
+        let notes = tray.read().map_err(journal::Error::reading(&self.path))?;
+        if !notes.is_full() && !matter(&notes) {
+            return Ok(());
+        }
+        let file = || {
+            let (transaction, mut insert) = (self.db.unchecked_transaction()?, self.db.prepare_cached(INSERT_WRITE)?);
+            for Note { request, file, call, peer, at } in notes.iter() {
+                insert.execute(params![String::from(request), file, call.as_str(), String::from(peer), at])?;
+            }
+            transaction.commit()
+        };
+        // After a crash between these two, the same notes are only filed again.
+        file().map_err(self.failed())?;
+        Ok(tray.clear().map_err(journal::Error::writing(&self.path))?)
     }
 
     /// The call that has this key on this peer.
@@ -294,7 +313,7 @@ impl Index {
 }
 
 fn open(path: &Path) -> Result<Connection, Error> {
-    private_file(path).map_err(journal::Error::writing(path))?;
+    platform::private_file().append(true).create(true).open(path).map_err(journal::Error::writing(path))?;
     let db = Connection::open(path).and_then(|db| db.execute_batch(SCHEMA).map(|()| db));
     db.map_err(|cause| Error::Index { path: path.to_owned(), cause })
 }
@@ -306,10 +325,68 @@ fn rebuild(path: &Path) -> Result<Connection, Error> {
     open(path)
 }
 
-fn private_file(path: &Path) -> io::Result<File> {
-    platform::private_file().write(true).create(true).truncate(false).open(path)
-}
-
 fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::config::Home;
+
+    const PEER: Digest = Digest([0xee; 16]);
+
+    fn request(number: u64) -> Digest {
+        Digest(u128::from(number).to_be_bytes())
+    }
+
+    fn note(index: &mut Index, number: u64) -> Handle {
+        let handle = Handle { path: index.store.home.sessions().join("a.jsonl"), call: CallId::from_bits(number) };
+        let noted = index.held(|index| {
+            assert_eq!(index.equal_writes(request(number))?, []);
+            index.note_write(PEER, request(number), Time(number as i64), &handle)
+        });
+        noted.map(|()| handle).unwrap()
+    }
+
+    fn two_guards(directory: &Path) -> [Index; 2] {
+        [(); 2].map(|()| Index::share(&Store { home: Home::at(directory) }).unwrap())
+    }
+
+    #[test]
+    fn every_question_sees_a_write_that_another_guard_has_only_noted() {
+        let directory = tempfile::tempdir().unwrap();
+        let [mut one, mut other] = two_guards(directory.path());
+        let first = note(&mut one, 1);
+        assert_eq!(other.held(|it| it.equal_writes(request(1))).unwrap(), [first]);
+        let second = note(&mut one, 2);
+        assert_eq!(other.held(|it| it.either_writes([request(9), request(2)])).unwrap(), [second]);
+        assert!(!other.held(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
+        note(&mut one, 3);
+        assert!(other.held(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
+    }
+
+    #[test]
+    fn a_full_tray_is_filed_and_a_torn_note_spoils_no_other() {
+        let directory = tempfile::tempdir().unwrap();
+        let ([mut one, mut other], tray) = (two_guards(directory.path()), directory.path().join("index.lock"));
+        fs::write(&tray, "\n{\"request\":\"00\0\0").unwrap();
+        let noted: Vec<Handle> = (0..500).map(|number| note(&mut one, number)).collect();
+        assert!(tray.metadata().unwrap().len() < 10_000);
+        for (number, handle) in (0..).zip(noted) {
+            assert_eq!(other.held(|it| it.equal_writes(request(number))).unwrap(), [handle]);
+        }
+    }
+
+    #[test]
+    fn guards_meet_again_after_their_lock_was_deleted() {
+        let directory = tempfile::tempdir().unwrap();
+        let [mut old, _] = two_guards(directory.path());
+        fs::remove_file(directory.path().join("index.lock")).unwrap();
+        let [mut new, _] = two_guards(directory.path());
+        let noted = note(&mut old, 1);
+        assert_eq!(new.held(|it| it.equal_writes(request(1))).unwrap(), [noted]);
+    }
 }

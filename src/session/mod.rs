@@ -21,6 +21,7 @@ mod suggest;
 pub mod talk;
 mod timeline;
 mod travel;
+mod tray;
 mod trouble;
 mod waterfall;
 mod wire;
@@ -51,10 +52,12 @@ pub use waterfall::{Activity, Lane, Waterfall};
 pub use wire::{Direction, WireLine};
 
 use crate::call::{Call, CallId, Key, State, Time};
-use crate::journal::{self, Entry, Progress, Reader, Record};
+use crate::journal::{self, Entry, Foresight, Place, Progress, Reader, Record};
 use crate::mcp::Signal;
 
 const HEAD_BYTES: u64 = 64 << 10;
+/// Up to so much of its own, an owner folds line by line.
+const FEW_BYTES: u64 = 4 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -168,14 +171,33 @@ impl Session {
         }
     }
 
+    /// Like [`Session::poll`], for so many `bytes` that this process has appended.
+    pub fn poll_own(&mut self, bytes: u64) -> Result<(), journal::Error> {
+        if bytes > FEW_BYTES {
+            return self.poll(bytes).map(drop);
+        }
+        let lines = self.reader.fetch_recorded(Place { offset: self.extent().0, len: bytes as u32 })?;
+        lines.split_inclusive(|byte| *byte == b'\n').for_each(|line| _ = self.take_own(line, None));
+        (self.is_live, self.is_caught_up) = (true, true);
+        Ok(())
+    }
+
     /// Folds in a line that this process has just appended, and returns what its owner must act on.
-    pub fn take_own(&mut self, line: &[u8]) -> Vec<Signal> {
-        let place = self.reader.pass(line.len());
-        let entry = match serde_json::from_slice::<Record<'_>>(line) {
-            Ok(record) => Entry::Record(place, record),
-            Err(error) => Entry::Damaged { line: 0, cause: error.to_string() },
+    /// The record that was `spelled` spares reading the line, if that would give the very same.
+    pub fn take_own<'a>(&mut self, line: &'a [u8], spelled: Option<Record<'a>>) -> Vec<Signal> {
+        let (place, spelled) = (self.reader.pass(line.len()), spelled.filter(|it| it.event.reads_back()));
+        let read = || match str::from_utf8(line) {
+            Ok(text) => serde_json::from_str::<Record<'_>>(text),
+            Err(_) => serde_json::from_slice(line),
         };
-        self.fold.take_in(entry, None)
+        debug_assert!(spelled.iter().all(|it| read().is_ok_and(|read| format!("{read:?}") == format!("{it:?}"))));
+        match spelled.map_or_else(read, Ok) {
+            Ok(record) => {
+                let gist = self.fold.scout().gist(&record);
+                self.fold.take_in(Entry::Record(place, record), gist.as_ref())
+            }
+            Err(error) => self.fold.take_in(Entry::Damaged { line: 0, cause: error.to_string() }, None),
+        }
     }
 
     pub fn id(&self) -> &str {

@@ -367,7 +367,7 @@ fn reading_ahead_changes_no_verdict() {
     let file = save(header + &lines.concat());
     // The owner of a session folds each of its lines by itself.
     let mut owner = Session::open(file.path()).unwrap();
-    lines.iter().for_each(|line| _ = owner.take_own(line.as_bytes()));
+    lines.iter().for_each(|line| _ = owner.take_own(line.as_bytes(), None));
     owner.poll(u64::MAX).unwrap();
     assert_eq!(reports(&Session::load(file.path()).unwrap()), reports(&owner));
 }

@@ -18,7 +18,7 @@ mod station;
 mod stdio;
 mod waiter;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::Write;
 
 pub use http::serve_http;
@@ -26,6 +26,7 @@ pub use stdio::serve_stdio;
 
 use crate::config::{self, Layer, Peer, Source, Target, ToolRules};
 use crate::journal::Breakpoints;
+use crate::platform::Edition;
 
 pub struct Options {
     /// The peer's name in recordings, and the configured peer whose rules apply.
@@ -42,6 +43,8 @@ struct Setup {
     options: Options,
     /// The peer as the config last described it.
     peer: RefCell<Peer>,
+    /// Which edition of the config that was, once it has been read again.
+    edition: Cell<Option<[Option<Edition>; 2]>>,
 }
 
 impl Setup {
@@ -55,15 +58,22 @@ impl Setup {
             }),
         };
         let peer = RefCell::new(config.tapped(options.name.as_deref(), target));
-        Ok(Setup { source, options, peer })
+        Ok(Setup { source, options, peer, edition: Cell::default() })
     }
 
     /// Reads the config again. While it has a mistake, the last good rules stand.
     fn reload(&self) -> Peer {
+        let edition = self.source.edition();
         if let Ok(config) = self.source.load() {
+            self.edition.set(Some(edition));
             self.peer.replace_with(|peer| config.tapped(self.options.name.as_deref(), peer.target.clone()));
         }
         self.peer.borrow().clone()
+    }
+
+    /// The same, and quicker where its files look as they did.
+    fn refresh(&self) -> Peer {
+        if self.edition.get() == Some(self.source.edition()) { self.peer.borrow().clone() } else { self.reload() }
     }
 
     fn rules(&self, tool: &str) -> ToolRules {

@@ -40,6 +40,7 @@ pub enum Errand {
     /// The server has closed its output.
     Silence,
     Exited(std::process::ExitStatus),
+    Signal(crate::platform::Signal),
 }
 
 pub struct Relay {
@@ -157,7 +158,8 @@ impl Relay {
 
     fn pass_oversized(&self, lines: &mut Chunks, to: &Inlet, describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
         if let Some((tape, link)) = &self.tape {
-            self.check(tape.frame(*link, lines.start(), |frame| describe(Frame { shape: Some(Shape::Cut), ..frame })));
+            let cut = Some(Shape::Cut);
+            tape.frame(*link, lines.start(), |frame| describe(Frame { shape: cut, ..frame }), |it| self.check(it));
         }
         if to.hold(|pipe| lines.drain_line(pipe)).is_err() {
             _ = lines.drain_line(&mut io::sink());

@@ -23,7 +23,7 @@ pub struct Asker<'a> {
 }
 
 pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'_>) -> Result<String, journal::Error> {
-    let (answer, state, why, id) = (session.answer(call)?, call.resting_state(), call.resting_why(), call.id);
+    let (answer, state, id) = (session.answer(call)?, call.resting_state(), call.id);
     let succeeded = call.attempts.iter().any(|attempt| attempt.succeeded());
     let is_plain = call.tries() == 1 && !asker.was_edited;
     let note =
@@ -62,7 +62,8 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
         }
         (Telling::Own | Telling::HandedOver, _) => {
             let text = format!(
-                "indoubt: This call ran, though its answer was lost. Do not send it again. {why}{}",
+                "indoubt: This call ran, though its answer was lost. Do not send it again. {}{}",
+                call.resting_why(),
                 evidence(session, call)?
             );
             made("verified", asker.has_output_schema, text)
@@ -78,7 +79,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
         (Telling::AlreadyRan, answer) => {
             let outcome = match answer.filter(|_| succeeded || state != State::Done) {
                 Some(answer) => format!(" Its outcome was:\n{}\n", answer.readable()),
-                None => format!(" {why}{}\n", evidence(session, call)?),
+                None => format!(" {}{}\n", call.resting_why(), evidence(session, call)?),
             };
             let text = format!(
                 "indoubt: An equal call already ran, so this one was not sent.{outcome}If you mean to run it once more, send it again."

@@ -101,13 +101,15 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
 
         let (mut tasks, mut status, mut ending) = (JoinSet::new(), None, None);
         let mut outputs = Some(outputs);
+        let errands = relay.errands.clone();
+        spawn_local(async move { while errands.send(Errand::Signal(signals.next().await)).await.is_ok() {} });
         loop {
             tokio::select! {
-                caught = signals.next() => {
-                    tap.was_signalled.set(true);
-                    if status.is_some() { break } else { platform::kill(pid, caught) }
-                }
                 Some(errand) = inbox.recv() => match errand {
+                    Errand::Signal(caught) => {
+                        tap.was_signalled.set(true);
+                        if status.is_some() { break } else { platform::kill(pid, caught) }
+                    }
                     Errand::Exited(exited) => {
                         status = Some(exited);
                         ending = outputs.take().map(|outputs| spawn_local(tap.clone().wind_down(exited, outputs)));
@@ -169,7 +171,7 @@ impl Tap {
                 tasks.spawn_local(self.clone().pass_late(*struck, answer));
             }
             (Errand::Cut, _) => _ = tasks.spawn_local(self.clone().cut()),
-            (Errand::Exited(_) | Errand::Overstayed, _) => {}
+            (Errand::Exited(_) | Errand::Overstayed | Errand::Signal(_), _) => {}
         }
     }
 

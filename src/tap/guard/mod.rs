@@ -121,7 +121,7 @@ impl Guard {
             _ = station.recorder.catch_up();
             let era = if is_modern { Era::Modern } else { Era::Legacy(None) };
             way.link.server.set(Some(Server { era, ..station.server() }));
-            way.connection.peer.replace(self.setup.reload());
+            way.connection.peer.replace(self.setup.refresh());
             station.heed_rules();
         }
 
@@ -246,7 +246,7 @@ impl Guard {
         let usual = LIST_PATIENCE[usize::from(self.was_list_late.get())];
         let (patience, once) =
             (budget.map_or(usual, |it| usual.min(it / 2)), Layer { attempts: Some(1), ..Layer::default() });
-        let listed = tokio::time::timeout(patience, way.connection.tools(&once)).await;
+        let listed = tokio::time::timeout(patience, Box::pin(way.connection.tools(&once))).await;
         self.was_list_late.set(listed.is_err() && (patience == usual || self.was_list_late.get()));
         listed.ok().and_then(Result::ok).unwrap_or(recorded)
     }
