@@ -139,7 +139,8 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
         Some(Lane { tone: beat.tone, ..step(&beat.label, activity, wall(beat.from), wall(beat.to), &beat.text) })
     };
     let mut busy: Vec<Lane> = beats(call, now).into_iter().filter_map(lane).collect();
-    if let Some(drive) = &call.drive {
+    // A scope's clock stops with its steps, and each of those has its own lane for that.
+    if let Some(drive) = call.drive.as_ref().filter(|_| !call.is_scope()) {
         // The wait for an answer has a lane of its own.
         let asked = busy.iter().filter(|lane| lane.activity == Activity::Hold && lane.from >= wall(drive.started));
         let asked: Duration = asked.map(|lane| lane.to.since(lane.from)).sum();
@@ -147,7 +148,7 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
         let approved = call.approved().filter(|at| *at >= drive.started && drive.held_since.is_none());
         let end = wall(approved.or(drive.stopped.map(|(at, _)| at)).unwrap_or(now));
         if !held.is_zero() && (asked.is_zero() || approved.is_some()) {
-            busy.push(step("held", Activity::Hold, end - held, end, "for the operator's approval"));
+            busy.push(step("held", Activity::Hold, end - held, end, "for the operator"));
         }
     }
     busy.sort_by_key(|lane| lane.from);

@@ -4,12 +4,17 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Home};
+use crate::breakpoints::paused;
+use crate::playbook::{charge, write};
+use crate::support::{BINARY, Home, Server, Wire};
 
 const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/recordings/demo.jsonl");
 
 fn printed(arguments: &[&str]) -> String {
-    let home = Home::empty();
+    printed_in(&Home::empty(), arguments)
+}
+
+fn printed_in(home: &Home, arguments: &[&str]) -> String {
     let output = Command::new(BINARY).args(arguments).env_clear().envs(home.env()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
@@ -34,6 +39,19 @@ fn the_sums_agree_with_the_calls() {
     let invoices = objects(&["stats", DEMO, "--json", "--filter", "name:create_invoice"]);
     assert_eq!((invoices.len(), &invoices[2]["retries"]), (3, &json!(1)));
     assert!(printed(&["stats", DEMO]).contains("  charge_card"));
+}
+
+#[test]
+fn a_steps_pause_counts_once_in_its_playbook() {
+    let server = Server::sound(Wire::Http);
+    let home = Home::with(&server, "");
+    write(&home, &charge("A", ""));
+    let run = home.spawn("run saga.toml --break name:charge");
+    paused(&home, "call");
+    home.run("continue").exits(0);
+    let playbook = run.wait().exits(0).rows().pop().unwrap();
+    let story = printed_in(&home, &["show", playbook["id"].as_str().unwrap()]);
+    assert_eq!(story.lines().filter(|line| line.trim_start().starts_with("held ")).count(), 1, "{story}");
 }
 
 #[test]
