@@ -112,7 +112,7 @@ pub async fn fault(context: &Context, FaultArgs { rules, clear, session }: Fault
     let listings = context.desk.store.list(drop)?.into_iter();
     let named = listings.filter(|it| it.summary.live && is_named(&it.summary.id, &it.summary.peers));
     let mut taps: Vec<Session> =
-        named.filter_map(|it| Session::load(&it.path).ok()).filter(|it| it.fold.is_tap).collect();
+        named.filter_map(|it| Session::load(&it.path).ok()).filter(Session::has_live_tap).collect();
     let is_change = clear || !rules.is_empty();
     match (&mut taps[..], &session) {
         ([], Some(name)) => {

@@ -30,7 +30,7 @@ impl Desk {
                 Error::Refused(format!("call {} is not {kinds}, and only those can be replayed", handle.call))
             })?;
         let own = self.store.own(&handle.path);
-        if let Some(path) = own.clone().filter(|_| session.is_live && session.fold.is_tap && against.is_none()) {
+        if let Some(path) = own.clone().filter(|_| session.has_live_tap() && against.is_none()) {
             // It is asked only once, because a request whose reply is lost may have been carried out.
             let request = Request { call: call.id, attempts: 0, action: Action::Replay { arguments: edit, approval } };
             let unsure = |error| format!("its tap did not answer ({error}); see `indoubt calls` before you try again");

@@ -276,9 +276,15 @@ impl Session {
         self.fold.active.iter().map(|number| &self.calls()[*number]).filter(|call| call.paused().is_some())
     }
 
+    /// Whether its tap still runs. A session is also live while a later process acts on one of its calls.
+    pub fn has_live_tap(&self) -> bool {
+        self.is_live && self.fold.is_tap && !self.fold.is_adopted
+    }
+
     /// Whether it is live, and has calls that a breakpoint could stop.
     pub fn is_debuggable(&self) -> bool {
-        self.is_live && (self.fold.is_guard || self.fold.under_way().any(|(_, call)| call.is_scope()))
+        let has_scope = || self.fold.under_way().any(|(_, call)| call.is_scope());
+        (self.has_live_tap() && self.fold.is_guard) || (self.is_live && has_scope())
     }
 
     /// How a command line names a call's peer: by its URL if that is how it was given.

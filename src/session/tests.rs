@@ -137,6 +137,16 @@ fn following_a_recording_byte_by_byte_ends_as_loading_it_does() {
 }
 
 #[test]
+fn a_tap_that_has_ended_is_not_live_while_another_process_has_its_session() {
+    let file = save(include_str!("../../recordings/tapped.jsonl"));
+    let mut writer = Writer::adopt(file.path()).unwrap().unwrap();
+    assert!(Session::load(file.path()).unwrap().has_live_tap());
+    writer.append(b"{\"t\":9000000,\"adopt\":{\"version\":\"0.1.0\"}}\n").unwrap();
+    let session = Session::load(file.path()).unwrap();
+    assert!(session.is_live && !session.has_live_tap());
+}
+
+#[test]
 fn a_torn_recording_can_be_adopted_and_keeps_its_torn_line() {
     let adoption = HTTP[..HTTP.find(r#""adopt""#).unwrap()].rfind('\n').unwrap() + 1;
     let (first, rest) = HTTP.split_at(adoption);

@@ -29,7 +29,7 @@ pub enum Target {
 
 impl Debug {
     fn fits(self, session: &Session) -> bool {
-        if self == Debug::Faults { session.is_live && session.fold.is_tap } else { session.is_debuggable() }
+        if self == Debug::Faults { session.has_live_tap() } else { session.is_debuggable() }
     }
 }
 

@@ -94,6 +94,8 @@ pub struct Fold {
     pub is_guard: bool,
     /// Whether that tap's agent has closed its end.
     pub is_hung_up: bool,
+    /// Whether it has had a later owner than the process that began it.
+    pub(super) is_adopted: bool,
     /// The calls that someone is waiting for.
     pub active: BTreeSet<usize>,
     pub breakpoints: Breakpoints,
@@ -242,6 +244,7 @@ impl Fold {
                 }
             }
             Event::Adopt(_) => {
+                self.is_adopted = true;
                 let is_uncut = |call: &usize| self.calls[*call].open_attempt().is_some();
                 let uncut: Vec<usize> = (0..self.calls.len()).filter(is_uncut).collect();
                 uncut.into_iter().for_each(|call| self.change(call, Fact::Adopted));

@@ -24,7 +24,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let width = usize::from(inner.width).min(72);
     let say =
         |heading: &str, text: &str| [wrapped(heading, width, theme.title), wrapped(text, width, theme.muted)].concat();
-    let taps = app.library.timeline.sessions.iter().filter(|session| session.is_live && session.fold.is_tap);
+    let taps = app.library.timeline.sessions.iter().filter(|session| session.has_live_tap());
     let tapped: BTreeSet<&str> = taps.flat_map(|it| &it.fold.peers).map(|peer| peer.record.name.as_str()).collect();
     let lines = match app.view {
         _ if app.is_busy() || app.demo.is_some() && app.calls.rows.is_empty() && app.query().is_empty() => {

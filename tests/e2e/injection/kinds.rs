@@ -207,7 +207,8 @@ fn on_stdio_a_disconnect_ends_the_tap_and_spares_the_retry_in_the_next() {
             agent.answer(begin(&agent));
             eventually("one story", || (stories(&home, "") == [expected]).then_some(()));
             assert_eq!(home.calls("")[0]["faults"][0]["kind"], "disconnect");
-            assert_eq!(home.run("fault").call()["rules"][0]["left"], 0);
+            let taps = eventually("one live tap", || Some(home.run("fault").rows()).filter(|taps| taps.len() == 1));
+            assert_eq!(taps[0]["rules"][0]["left"], 0);
         }
     }
 }
@@ -220,7 +221,8 @@ fn the_guard_rescues_a_retry_of_any_lost_answer() {
             struck(home, detail);
             if detail == "held" {
                 agent.give_up(first);
-                eventually("the agent to leave", || home.recorded().contains(r#""left""#).then_some(()));
+                let steps = [r#""step":"left""#, r#""step":{"left""#];
+                eventually("the agent to leave", || steps.iter().find(|step| home.recorded().contains(*step)));
             }
             let answer = agent.answer(begin(agent));
             assert_eq!((said(&answer).as_str(), text(&answer)), ("handed_over", "charge 1"));
