@@ -22,7 +22,7 @@ from typing import Self
 import stress_server
 from stress_server import Ledger
 
-# Enough for an unoptimised build to get through a frame of 64 MiB.
+# Enough for an unoptimised build to get through a frame of 64 MiB, on a quiet machine.
 PATIENCE_S = 300
 SETTLE_S = 1
 WRITES = ("charge", "pay")
