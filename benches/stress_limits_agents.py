@@ -46,10 +46,10 @@ def agent_reply(shop: Capped) -> None:
         shop.gives(2, "MiB", "send", site.url, "hi", "--file", shop.file(filler(b"x", 48 * MIB + 1)))
 
 
-def crowded(request: dict, result: dict) -> Page:
-    """A result that has a whole frame of numbers in place of `"@"`."""
+def crowded(request: dict, result: dict, size: int = FRAME - KIB) -> Page:
+    """A result that has so many bytes of numbers in place of `"@"`."""
     head, tail = rpc(request, result=result)[2][0].split(b'"@"')
-    return 200, JSON, itertools.chain([head, b"["], filler(b"0,", FRAME - KIB), [b"0]", tail])
+    return 200, JSON, itertools.chain([head, b"["], filler(b"0,", size), [b"0]", tail])
 
 
 def agent_values(shop: Capped) -> None:
@@ -58,7 +58,15 @@ def agent_values(shop: Capped) -> None:
     for result in ({"message": THANKS["message"] | {"parts": parts}}, {"task": task}):
         with courier(lambda request, result=result: crowded(request, result)) as site:
             shop.gives(0, "thanks", "send", site.url, "hi")
-    with courier(lambda it: crowded(it, {"tasks": "@"}) if it["method"] == "ListTasks" else (502, JSON, [])) as site:
+
+
+def task_page_values(shop: Capped) -> None:
+    """The reply is lost, and the page that is searched would take more than the cap to parse."""
+
+    def answer(request: dict) -> Page:
+        return crowded(request, {"tasks": "@"}, 20 * MIB) if request["method"] == "ListTasks" else (502, JSON, [])
+
+    with courier(answer) as site:
         shop.gives(3, "2,000,000", "send", site.url, "hi")
 
 
@@ -128,4 +136,4 @@ def acp_agents(shop: Capped) -> None:
             shop.gives(code, says, "card", "desk")
 
 
-CASES = [agent_card, agent_reply, agent_values, card_values, pushed, task_pages, acp_agents]
+CASES = [agent_card, agent_reply, agent_values, card_values, pushed, task_pages, task_page_values, acp_agents]
