@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use crate::platform;
 
-/// The longest wait that counts as part of a burst, and so the longest that it stays awake.
-const BURST_GAP: Duration = Duration::from_micros(250);
+/// The longest wait that counts as part of a burst, and so the longest that it stays awake. It has room for a guard's
+/// fsync on a fast disk, since the work after it takes twice as long on a core that has slept.
+const BURST_GAP: Duration = Duration::from_millis(1);
 
 pub struct Eager {
     from: File,
