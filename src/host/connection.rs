@@ -19,6 +19,7 @@ use super::recorder::Recorder;
 use crate::call::{Again, Cause, Leave, State};
 use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target, ToolRules};
 use crate::journal::{self, Event, LinkId, Note};
+use crate::json::{is_crowded, uncrowded};
 use crate::mcp::request::Request;
 use crate::mcp::{self, Catalog, Era, Tool};
 use crate::rpc::Ticket;
@@ -266,7 +267,8 @@ impl Connection {
         let number = Job::begin(self, plan)?.finished().await?;
         let session = self.recorder.session();
         let call = &session.calls()[number];
-        Ok(session.answer(call)?.filter(|_| call.state() == State::Done).map(|answer| answer.value()).ok_or(number))
+        let answer = session.answer(call)?.filter(|it| call.state() == State::Done && !is_crowded(it.json()));
+        Ok(answer.map(|answer| answer.value()).ok_or(number))
     }
 
     /// Asks for a list page by page, for as long as `take` gives a cursor. It may end with the call that failed.
@@ -285,9 +287,13 @@ impl Connection {
         }
     }
 
-    /// What became of a read that failed.
+    /// What became of a read that gave no result.
     pub(super) fn fate(&self, call: usize) -> String {
         let call = self.recorder.call(call);
+        let answer = self.recorder.session().answer(&call).ok().flatten();
+        if let Some(Err(problem)) = answer.map(|answer| uncrowded(answer.json())) {
+            return format!("its answer cannot be read: {problem}");
+        }
         call.attempts.last().map_or_else(|| call.why(), |attempt| attempt.fate())
     }
 

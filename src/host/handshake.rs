@@ -158,8 +158,7 @@ impl Handshake<'_> {
             let concluded = self.link.recorder.until(|_| self.outcome(probe).is_some());
             timeout(PROBE_PATIENCE, concluded).await.unwrap_or(Ok(()))?;
             // A refusal that lists our own revision tells the era, and none of what the server can do.
-            let is_unsupported =
-                |answer: Answer| matches!(answer, Answer::Error(_)) && answer.value()["code"] == -32022;
+            let is_unsupported = |answer: Answer| answer.code() == Some(-32022);
             if self.answer(probe)?.is_some_and(is_unsupported)
                 && self.modern(probe)?.is_some()
                 && second_try.next().is_some()

@@ -11,6 +11,7 @@ use super::veil::Seal;
 use crate::call::{Call, CallId, Digest, Finding, Key, Look, Purpose, State, Time};
 use crate::config::{Layer, Lookup, ToolRules, Verify};
 use crate::journal::{self, About, Event, Looked, marker};
+use crate::json::uncrowded;
 use crate::mcp::{self, ToolResult};
 use crate::session::{self, Session, timestamp};
 
@@ -147,6 +148,9 @@ pub(super) fn finding(recorder: &Recorder, read: usize, lookup: &Lookup) -> Resu
     let call = &session.calls()[read];
     let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
     let result = answer.map(|answer| recorder.tape.secrets().restore(answer.json().to_owned()));
+    if let Some(Err(problem)) = result.as_deref().map(uncrowded) {
+        return Ok(Finding::Failed(format!("its result cannot be read: {problem}")));
+    }
     Ok(match result.as_deref().map(ToolResult::parse) {
         _ if result.as_deref().is_some_and(marker::is_withheld) => Finding::Failed("its result was not kept".into()),
         Some(Some(result)) => lookup.count(result.structured.as_ref(), &result.texts()),

@@ -143,7 +143,7 @@ impl Connection {
 
     fn lacks_method(&self, call: usize) -> Result<bool, Error> {
         let session = self.recorder.session();
-        Ok(session.answer(&session.calls()[call])?.is_some_and(|answer| answer.value()["code"] == -32601))
+        Ok(session.answer(&session.calls()[call])?.is_some_and(|answer| answer.code() == Some(-32601)))
     }
 
     fn plan_about(&self, method: &'static str, uri: &str) -> Plan {

@@ -68,6 +68,11 @@ impl Answer {
         Some(if run::is_run(&result) { run::as_task(&result).into_owned() } else { result })
     }
 
+    /// Its code, if it is an error.
+    pub fn code(&self) -> Option<i64> {
+        matches!(self, Answer::Error(_)).then(|| self.value()["code"].as_i64())?
+    }
+
     /// The parsed JSON, or null if it is nested too deeply to parse.
     pub fn value(&self) -> Value {
         serde_json::from_str(self.json()).unwrap_or_default()
@@ -256,7 +261,7 @@ impl Session {
             }
             let mut catalog = Catalog::default();
             for page in pages.drain(..).rev() {
-                let Some(answer @ Answer::Result(_)) = self.answer(page)? else {
+                let Some(answer @ Answer::Result(_)) = self.answer(page)?.filter(|it| !is_crowded(it.json())) else {
                     is_stale |= page.state() != State::Running;
                     break;
                 };

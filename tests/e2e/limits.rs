@@ -6,7 +6,9 @@ use std::net::TcpListener;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Api, BINARY, Courier, Home, Model, Run, Server, Speech, Wire, eventually, said};
+use crate::support::{
+    Agent, Api, BINARY, Courier, Era, Home, Model, Run, Server, Speech, VERIFY, Wire, eventually, said,
+};
 
 /// The JSON with millions of values in place of `MANY`.
 fn crowded(json: &Value) -> String {
@@ -56,6 +58,21 @@ fn a_task_of_millions_of_values_is_followed_in_little_memory() {
     let run = capped(&courier.home(""), "send courier go");
     assert!(run.stdout.contains("0,0,0]"), "{}", run.stderr);
     run.exits(0);
+}
+
+#[test]
+fn a_list_of_tools_or_a_lookup_of_millions_of_values_is_refused_with_the_limit_named() {
+    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| match turn.name() {
+        "charge" => turn.commit().hang_up(),
+        "lookup" => turn.send(crowded(&turn.result(json!({"content": [], "structuredContent": {"charges": "MANY"}})))),
+        _ => turn.behave(),
+    });
+    let home = Home::with(&server, &format!("[peers.shop.tools.charge]\n{VERIFY}"));
+    capped(&home, "call shop charge order=A").exits(3).says("limit of 2,000,000");
+    assert_eq!(server.ran(), 1);
+    let server =
+        Server::on(Wire::Http, "tools/list", |turn| turn.send(crowded(&turn.result(json!({"tools": "MANY"})))));
+    capped(&Home::with(&server, ""), "tools shop").exits(4).says("limit of 2,000,000");
 }
 
 #[test]

@@ -170,7 +170,7 @@ impl Run<'_> {
         let is_refusal = |answer: Answer| {
             let (text, slot) = (answer.json().to_lowercase(), self.probe.key_at.last().map(|it| it.to_lowercase()));
             let mut names = ["idempoten", self.probe.keys[round.key].as_str()].into_iter().chain(slot.as_deref());
-            match answer.value()["code"].as_i64().filter(|_| matches!(answer, Answer::Error(_))) {
+            match answer.code() {
                 Some(-32602) if round.trial == Trial::Changed => true,
                 // An internal error may name the key in saying that its store is down.
                 Some(-32603) => false,

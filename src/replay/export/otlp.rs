@@ -240,8 +240,7 @@ fn locate(session: &Session, call: &Call, attributes: &mut Attributes) {
 /// A JSON-RPC code, `tool_error`, `timeout`, or else the state, if the call did not go well.
 fn error_type(call: &Call, bodies: &Bodies<'_>, attributes: &mut Attributes) -> Option<String> {
     let (state, end) = (call.state(), call.attempts.last().and_then(|attempt| attempt.end()).map(|(_, end)| end));
-    let code =
-        bodies.answer.as_ref().filter(|it| matches!(it, Answer::Error(_))).and_then(|it| it.value()["code"].as_i64());
+    let code = bodies.answer.as_ref().and_then(Answer::code);
     Some(match (state, code) {
         (State::Done | State::Held | State::Running | State::NeedsInput, _) => return None,
         (_, Some(code)) => {
