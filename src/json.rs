@@ -173,7 +173,12 @@ pub fn is_crowded(text: &str) -> bool {
     text.len() > MAX_TOKENS && tokens(text).nth(MAX_TOKENS).is_some()
 }
 
-/// Refuses such JSON, where it is of no use unless it is taken apart.
+/// Takes a peer's JSON apart, unless it is crowded or has another shape.
+pub fn parse_sparse<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
+    if is_crowded(text) { None } else { serde_json::from_str(text).ok() }
+}
+
+/// Refuses crowded JSON, where it is of no use unless it is taken apart.
 pub fn uncrowded(text: &str) -> Result<(), String> {
     if is_crowded(text) { Err("it is over the limit of 2,000,000 JSON tokens".into()) } else { Ok(()) }
 }

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::mirror;
 use super::shelf::Paging;
 use crate::call::Claims;
+use crate::json::parse_sparse;
 
 /// A tool's definition, whole, as its server gave it.
 #[derive(Clone, Debug)]
@@ -90,7 +91,7 @@ impl Catalog {
         struct Page {
             tools: Vec<Value>,
         }
-        let tools = serde_json::from_str::<Page>(page.get()).map(|page| page.tools).unwrap_or_default();
+        let tools = parse_sparse::<Page>(page.get()).map(|page| page.tools).unwrap_or_default();
         tools.into_iter().filter_map(Tool::new).collect()
     }
 

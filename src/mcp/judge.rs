@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::ToolResult;
 use super::task::Status;
 use crate::call::{Again, Cause, Outcome};
-use crate::json::is_crowded;
+use crate::json::{is_crowded, parse_sparse};
 use crate::rpc::{self, Message, object};
 use crate::text::excerpt;
 
@@ -135,7 +135,7 @@ struct RpcError {
 
 impl RpcError {
     fn parse(error: &RawValue) -> RpcError {
-        let error: Value = serde_json::from_str(error.get()).unwrap_or_default();
+        let error: Value = parse_sparse(error.get()).unwrap_or_default();
         let pages = error["data"]["elicitations"].as_array().into_iter().flatten();
         RpcError {
             code: error["code"].as_i64(),

@@ -79,7 +79,7 @@ impl Server {
 
 /// The revision that the result of a handshake settles on.
 pub(super) fn revision(result: &RawValue) -> Option<Box<str>> {
-    let result: Value = serde_json::from_str(result.get()).ok()?;
+    let result: Value = crate::json::parse_sparse(result.get())?;
     let modern = has_modern(&result["supportedVersions"]).then_some(MODERN);
     result["protocolVersion"].as_str().or(modern).map(|revision| excerpt(revision).into())
 }
