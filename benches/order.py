@@ -19,7 +19,8 @@ def functions(tap: list[str], in_flight: int, options: list[str], traces: str) -
     with tempfile.TemporaryDirectory(dir=WORK) as home:
         callgrind = ["valgrind", "--quiet", "--tool=callgrind", "--demangle=no", "--compress-strings=no", *options]
         callgrind.append(f"--callgrind-out-file={home}/trace")
-        command = [built("driver"), str(32 * in_flight), str(in_flight), *callgrind, BINARY, *tap, "--", echo_server()]
+        driver = [built("driver"), str(32 * in_flight), str(in_flight), "0"]
+        command = [*driver, *callgrind, BINARY, *tap, "--", echo_server()]
         subprocess.run(command, env={**os.environ, "INDOUBT_HOME": home}, capture_output=True, check=True)
         text = "".join(trace.read_text() for trace in Path(home).glob(traces))
     own = subprocess.run(["nm", "--defined-only", "-j", BINARY], capture_output=True, text=True, check=True).stdout

@@ -14,6 +14,8 @@ from pathlib import Path
 from common import WORK, Goal, built, count_up_to, echo_server, judge, mcpsnoop, options
 
 IN_FLIGHT = 64
+# Long enough for every thread and core to go to sleep, as between a real agent's calls.
+PAUSE_MS, PACED_CALLS = 5, 100
 SERIAL_CALLS, PIPELINED_CALLS, WRITES = 5_000, 100_000, 1_000
 
 Figures = dict[str, float]
@@ -26,11 +28,11 @@ class Contender:
     is_write: bool = False
 
 
-def drive(contender: Contender, calls: int, in_flight: int) -> Figures:
+def drive(contender: Contender, calls: int, in_flight: int, pause_ms: int = 0) -> Figures:
     """One run, in a new home on the checkout's disk."""
     with tempfile.TemporaryDirectory(dir=WORK) as home:
         Path(home, "config.toml").write_text('[peers.reads]\ncontract = "read"\n')
-        command = [built("driver"), str(calls), str(in_flight), *contender.prefix, echo_server()]
+        command = [built("driver"), str(calls), str(in_flight), str(pause_ms), *contender.prefix, echo_server()]
         env = {**os.environ, "INDOUBT_HOME": home, "MCPSNOOP_HOME": home}
         run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, check=False)
         if run.returncode:
@@ -38,22 +40,25 @@ def drive(contender: Contender, calls: int, in_flight: int) -> Figures:
         return json.loads(run.stdout)
 
 
-def fsync_us() -> float:
+def fsync_us(count: int, pause_ms: int = 0) -> float:
     """The median time to append one record's worth of bytes and sync them."""
     times = []
     with tempfile.TemporaryFile(dir=WORK, buffering=0) as file:
-        for _ in range(WRITES):
+        for _ in range(count):
             began = time.perf_counter()
             file.write(b"x" * 2_000)
             os.fdatasync(file.fileno())
             times.append((time.perf_counter() - began) * 1e6)
+            if pause_ms:
+                time.sleep(pause_ms / 1000)
     return statistics.median(times)
 
 
 def measure(contender: Contender) -> Figures:
     serial = drive(contender, WRITES if contender.is_write else SERIAL_CALLS, 1)
     pipelined = drive(contender, WRITES if contender.is_write else PIPELINED_CALLS, IN_FLIGHT)
-    return {**pipelined, "median_us": serial["median_us"], "p99_us": serial["p99_us"]}
+    paced = drive(contender, PACED_CALLS, 1, PAUSE_MS)
+    return {**pipelined, "median_us": serial["median_us"], "p99_us": serial["p99_us"], "paced_us": paced["median_us"]}
 
 
 def main() -> int:
@@ -70,20 +75,24 @@ def main() -> int:
         reads,
         Contender("guard, write", [args.indoubt, "tap", "--guard", "--"], is_write=True),
     ]
-    rounds = [({it.name: measure(it) for it in contenders}, fsync_us()) for _ in range(args.rounds)]
+    rounds = [
+        ({it.name: measure(it) for it in contenders}, (fsync_us(WRITES), fsync_us(PACED_CALLS, PAUSE_MS)))
+        for _ in range(args.rounds)
+    ]
     medians = {
         name: {figure: statistics.median(it[name][figure] for it, _ in rounds) for figure in figures}
         for name, figures in rounds[0][0].items()
     }
-    print(f"{'':14}{'calls/s':>10}{'median µs':>11}{'p99 µs':>9}{'peak MiB':>10}{'private MiB':>13}  rounds' medians")
+    speed = f"{'calls/s':>10}{'median µs':>11}{'p99 µs':>9}{'paced µs':>10}"
+    print(f"{'':14}{speed}{'peak MiB':>10}{'private MiB':>13}  rounds' medians")
     for name, it in medians.items():
         trips = [figures[name]["median_us"] for figures, _ in rounds]
-        speed = f"{it['per_second']:10,.0f}{it['median_us']:11.1f}{it['p99_us']:9.1f}"
+        speed = f"{it['per_second']:10,.0f}{it['median_us']:11.1f}{it['p99_us']:9.1f}{it['paced_us']:10.1f}"
         memory = f"{it['peak_kib'] / 1024:10.1f}{it['private_kib'] / 1024:13.1f}"
         print(f"{name:14}{speed}{memory}  {min(trips):.0f} to {max(trips):.0f}")
 
-    fsync = statistics.median(fsync for _, fsync in rounds)
-    print(f"\nfsync: {fsync:.0f} µs")
+    fsync, paced_fsync = map(statistics.median, zip(*(fsyncs for _, fsyncs in rounds), strict=True))
+    print(f"\nfsync: {fsync:.0f} µs, and {paced_fsync:.0f} µs when paced")
     long = {it.name: drive(it, args.long, IN_FLIGHT) for it in (plain, reads)}
     for name, it in long.items():
         early, peak = it["early_kib"] / 1024, it["peak_kib"] / 1024

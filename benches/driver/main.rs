@@ -1,12 +1,12 @@
 //! An MCP client on stdio that costs next to nothing, so that a benchmark measures what it talks through.
 //!
-//! `driver CALLS IN_FLIGHT COMMAND...` calls the tool `echo`, checks every answer, and prints one line of JSON.
+//! `driver CALLS IN_FLIGHT PAUSE_MS COMMAND...` calls the tool `echo`, checks every answer, and prints one line of JSON.
 //! It uses only the standard library, so `rustc -O` builds it.
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const WARM_UP_CALLS: usize = 200;
 const GREETING: &str = concat!(
@@ -28,8 +28,8 @@ struct Client<W: Write, R> {
 }
 
 impl<W: Write, R: std::io::Read> Client<W, R> {
-    /// Makes `calls` calls with so many in flight, and returns each one's round trip in microseconds.
-    fn run(&mut self, calls: usize, in_flight: usize) -> Result<Vec<f64>, Failure> {
+    /// Makes `calls` calls with so many in flight and a `pause` after each answer. Returns the round trips in µs.
+    fn run(&mut self, calls: usize, in_flight: usize, pause: Duration) -> Result<Vec<f64>, Failure> {
         let (first, mut trips, mut line) = (self.sent.len(), Vec::with_capacity(calls), String::new());
         while trips.len() < calls {
             while self.sent.len() - first < calls.min(trips.len() + in_flight) {
@@ -48,6 +48,7 @@ impl<W: Write, R: std::io::Read> Client<W, R> {
             let id = number(r#""id":"#).filter(|id| number("call number ") == Some(*id));
             let sent = id.and_then(|id| self.sent.get(id)).ok_or_else(|| format!("a wrong answer: {line:?}"))?;
             trips.push(sent.elapsed().as_secs_f64() * 1e6);
+            std::thread::sleep(pause);
         }
         Ok(trips)
     }
@@ -62,10 +63,11 @@ fn kib(pid: u32, field: &str) -> Result<u64, Failure> {
 
 fn main() -> Result<(), Failure> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [calls, in_flight, program, options @ ..] = &arguments[..] else {
-        return Err("usage: driver CALLS IN_FLIGHT COMMAND...".into());
+    let [calls, in_flight, pause, program, options @ ..] = &arguments[..] else {
+        return Err("usage: driver CALLS IN_FLIGHT PAUSE_MS COMMAND...".into());
     };
     let (calls, in_flight): (usize, usize) = (calls.parse()?, in_flight.parse()?);
+    let pause = Duration::from_millis(pause.parse()?);
     let mut child = Command::new(program).args(options).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (to, from) = child.stdin.take().zip(child.stdout.take()).ok_or("no pipes")?;
     let mut client = Client { to: BufWriter::new(to), from: BufReader::with_capacity(1 << 16, from), sent: Vec::new() };
@@ -74,12 +76,12 @@ fn main() -> Result<(), Failure> {
     for _ in 0..2 {
         client.from.read_line(&mut String::new())?;
     }
-    client.run(WARM_UP_CALLS, 1)?;
+    client.run(WARM_UP_CALLS, 1, Duration::ZERO)?;
 
     let began = Instant::now();
-    let mut trips = client.run(calls / 10, in_flight)?;
+    let mut trips = client.run(calls / 10, in_flight, pause)?;
     let early_kib = kib(child.id(), "VmHWM:")?;
-    trips.append(&mut client.run(calls - calls / 10, in_flight)?);
+    trips.append(&mut client.run(calls - calls / 10, in_flight, pause)?);
     let per_second = calls as f64 / began.elapsed().as_secs_f64();
     let (peak_kib, private_kib) = (kib(child.id(), "VmHWM:")?, kib(child.id(), "RssAnon:")?);
     drop(client);
