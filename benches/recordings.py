@@ -36,7 +36,7 @@ class Tool:
 
     def record(self, calls: int, home: Path) -> Path:
         """One call at a time, because mcpsnoop drops frames when there are more."""
-        command = [built("driver"), str(calls), "1", self.binary, *self.tap, echo_server()]
+        command = [built("driver"), str(calls), "1", "0", self.binary, *self.tap, echo_server()]
         subprocess.run(command, env=self.environment(home), capture_output=True, timeout=LIMIT_S, check=True)
         [recording] = (home / "sessions").glob("*.jsonl")
         with recording.open("rb") as lines:
