@@ -16,10 +16,10 @@ GUARD = "\n# What a guard runs besides, from one write to the next.\n"
 
 def functions(tap: list[str], in_flight: int, options: list[str], traces: str) -> set[str]:
     """The binary's own functions in the traces whose names match."""
+    driver = [built("driver"), str(32 * in_flight), str(in_flight), "0"]
     with tempfile.TemporaryDirectory(dir=WORK) as home:
         callgrind = ["valgrind", "--quiet", "--tool=callgrind", "--demangle=no", "--compress-strings=no", *options]
         callgrind.append(f"--callgrind-out-file={home}/trace")
-        driver = [built("driver"), str(32 * in_flight), str(in_flight), "0"]
         command = [*driver, *callgrind, BINARY, *tap, "--", echo_server()]
         subprocess.run(command, env={**os.environ, "INDOUBT_HOME": home}, capture_output=True, check=True)
         text = "".join(trace.read_text() for trace in Path(home).glob(traces))
