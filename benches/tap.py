@@ -40,6 +40,13 @@ def drive(contender: Contender, calls: int, in_flight: int, pause_ms: int = 0) -
         return json.loads(run.stdout)
 
 
+def evict(binary: Path) -> None:
+    """Drops a file from the page cache. One that was just written or read whole is mapped in far larger pieces."""
+    with binary.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def fsync_us(count: int, pause_ms: int = 0) -> float:
     """The median time to append one record's worth of bytes and sync them."""
     times = []
@@ -75,6 +82,8 @@ def main() -> int:
         reads,
         Contender("guard, write", [args.indoubt, "tap", "--guard", "--"], is_write=True),
     ]
+    evict(args.indoubt)
+    evict(mcpsnoop())
     rounds = [
         ({it.name: measure(it) for it in contenders}, (fsync_us(WRITES), fsync_us(PACED_CALLS, PAUSE_MS)))
         for _ in range(args.rounds)
