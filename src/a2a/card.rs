@@ -11,6 +11,7 @@ use super::{Asking, Dialect, Op};
 use crate::acp::manifest;
 use crate::config::hosts::is_loopback;
 use crate::config::{Binding, Version};
+use crate::json::uncrowded;
 use crate::rpc;
 use crate::text::excerpt;
 
@@ -75,6 +76,7 @@ pub struct Card(Value);
 impl Card {
     /// The error says what is wrong with it.
     pub fn parse(json: &str) -> Result<Card, String> {
+        uncrowded(json)?;
         let card = match serde_json::from_str(json.trim_start_matches('\u{feff}')) {
             Ok(card @ Value::Object(_)) => Card(card),
             Ok(_) => return Err("it is not a JSON object".into()),
@@ -89,6 +91,7 @@ impl Card {
 
     /// What stands in for the card of the ACP server at `url`.
     pub fn of_manifests(json: &str, url: &str) -> Result<Card, String> {
+        uncrowded(json)?;
         manifest::card(json, url).map(Card)
     }
 
@@ -435,6 +438,14 @@ mod tests {
         ] {
             let card = Card::parse(&format!(r#"{{"url": "http://a", "securitySchemes": {{"s": {scheme}}}}}"#)).unwrap();
             assert_eq!(card.key_place(), Some(KeyPlace::Query("k".into())));
+        }
+    }
+
+    #[test]
+    fn millions_of_values_are_refused_whoever_reads_them() {
+        let json = format!(r#"{{"url": "http://a", "agents": [{}0]}}"#, "0,".repeat(1_000_000));
+        for card in [Card::parse(&json), Card::of_manifests(&json, "http://a")] {
+            assert!(card.is_err_and(|problem| problem.contains("limit of 2,000,000")));
         }
     }
 }

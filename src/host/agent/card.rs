@@ -14,7 +14,6 @@ use crate::call::{Again, Cause};
 use crate::config::{AgentOptions, Version, redact};
 use crate::host::connection::Attempted;
 use crate::journal::{self, Event, Note};
-use crate::json::uncrowded;
 use crate::text::excerpt;
 
 /// How long a card that says nothing about caching is kept.
@@ -91,7 +90,7 @@ impl Agent {
             let outgoing = Ask::ExtendedCard.encode(&terms.interface, self.last_exchange.get() + 1);
             let flight = Held(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
             let json = flight.0.result(patience).await.map_err(|trouble| trouble.cause.text.into());
-            let vetted = match json.and_then(|json| uncrowded(&json).and_then(|()| Card::parse(&json))) {
+            let vetted = match json.and_then(|json| Card::parse(&json)) {
                 Ok(card) => self.vet(card, true).await?,
                 unread => unread,
             };
@@ -157,8 +156,7 @@ impl Agent {
                 Err(cause) => return Ok(Err(cause)),
             };
             let shown = redact::url(&url);
-            let card = uncrowded(&body).and_then(|()| Card::parse(&body));
-            let cause = match (Fault::sort(&body, head), card) {
+            let cause = match (Fault::sort(&body, head), Card::parse(&body)) {
                 (Some(Err(fault)), _) if head.is_failure() => {
                     let Cause { text, again } = *fault.cause();
                     let advice = match head.status {

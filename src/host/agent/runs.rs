@@ -15,7 +15,6 @@ use crate::config::{Acp, Mode, redact};
 use crate::host::Job;
 use crate::host::connection::Attempted;
 use crate::journal;
-use crate::json::uncrowded;
 
 /// The official SDK forgets a session after an hour, and that must not read as "never started".
 const SESSION_LIFE: Duration = Duration::from_secs(50 * 60);
@@ -39,7 +38,7 @@ impl Agent {
             let text = format!("cannot fetch its manifests from {shown}: {text}{advice}").into();
             return Ok(Err(Box::new(Cause { text, again })));
         }
-        Ok(match uncrowded(&body).and_then(|()| Card::of_manifests(&body, &redact::url(&self.url))) {
+        Ok(match Card::of_manifests(&body, &redact::url(&self.url)) {
             Ok(card) => Ok(Terms::of_manifests(card, Interface::of_acp(self.url.clone()), &headers)),
             Err(problem) => Err(Cause::lasting(format!("the list of agents at {shown} is malformed: {problem}"))),
         })
