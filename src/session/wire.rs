@@ -99,9 +99,7 @@ impl Session {
 
     /// The fold forgets a link once it closes, so after that it is the row's call that tells.
     fn is_acp(&self, row: usize, frame: &Frame<'_>) -> bool {
-        let peer = self.row_call(row).map(|call| &*self.calls()[call].subject.peer);
-        self.fold.is_acp(frame.link)
-            || self.fold.peers.iter().any(|it| it.speaks_acp() && Some(&*it.record.name) == peer)
+        self.fold.is_acp(frame.link) || self.row_call(row).is_some_and(|it| self.protocol(&self.calls()[it]) == "acp")
     }
 
     pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {

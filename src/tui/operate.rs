@@ -280,8 +280,7 @@ impl App<'_> {
         let (purpose, arguments) = match call.rules.finds_tasks().then(fields) {
             Some(Some(fields)) => {
                 schema = message_schema();
-                let mut peers = session.fold.peers.iter();
-                if is_blank && peers.any(|it| it.speaks_acp() && it.record.name == *call.subject.peer) {
+                if is_blank && session.protocol(call) == "acp" {
                     let description = "The agent to send it to, if the server has several.";
                     schema["properties"]["agent"] = json!({"type": "string", "description": description});
                 }
