@@ -1,9 +1,10 @@
 """As much of HTTP/2 and protobuf as it takes to answer a gRPC call in plaintext. No header is read."""
 
 import contextlib
-import threading
 from collections.abc import Callable
-from socketserver import StreamRequestHandler, ThreadingTCPServer
+from socketserver import StreamRequestHandler
+
+from stress_rig import Loopback
 
 DATA, HEADERS, RESET, SETTINGS, PING, WINDOW_UPDATE = 0, 1, 3, 4, 6, 8
 END_STREAM, ACK, END_HEADERS = 1, 1, 4
@@ -26,19 +27,12 @@ def header(name: bytes, value: bytes) -> bytes:
     return bytes([0, len(name), *name, len(value), *value])
 
 
-class GrpcSite(ThreadingTCPServer):
-    """Serves on a free port of loopback whatever `answer` makes of a request's message."""
-
-    daemon_threads = True
+class GrpcSite(Loopback):
+    """Serves whatever `answer` makes of a request's message."""
 
     def __init__(self, answer: Callable[[bytes], Answer]) -> None:
-        super().__init__(("127.0.0.1", 0), Connection)
-        self.answer, self.url = answer, f"http://127.0.0.1:{self.server_address[1]}"
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-        self.server_close()
+        self.answer = answer
+        super().__init__(Connection)
 
 
 class Connection(StreamRequestHandler):

@@ -15,8 +15,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 from typing import Self
 
 import stress_server
@@ -78,17 +79,27 @@ class Trial:
             print(f"VIOLATION: {violation}", flush=True)
 
 
-class Site(ThreadingHTTPServer):
-    """Serves on a free port of loopback whatever `page` makes of a request's body."""
+class Loopback(ThreadingTCPServer):
+    """Serves on a free port of loopback until its `with` ends."""
 
-    def __init__(self, page: Callable[[bytes], Page]) -> None:
-        super().__init__(("127.0.0.1", 0), Visit)
-        self.page, self.url = page, f"http://127.0.0.1:{self.server_port}"
+    daemon_threads = True
+
+    def __init__(self, handler: type[BaseRequestHandler]) -> None:
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
         self.server_close()
+
+
+class Site(Loopback):
+    """Serves whatever `page` makes of a request's body."""
+
+    def __init__(self, page: Callable[[bytes], Page]) -> None:
+        self.page = page
+        super().__init__(Visit)
 
 
 class Visit(BaseHTTPRequestHandler):

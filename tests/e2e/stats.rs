@@ -11,10 +11,7 @@ use crate::support::{BINARY, Home, Server, Wire};
 const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/recordings/demo.jsonl");
 
 fn printed(arguments: &[&str]) -> String {
-    printed_in(&Home::empty(), arguments)
-}
-
-fn printed_in(home: &Home, arguments: &[&str]) -> String {
+    let home = Home::empty();
     let output = Command::new(BINARY).args(arguments).env_clear().envs(home.env()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
@@ -50,7 +47,7 @@ fn a_steps_pause_counts_once_in_its_playbook() {
     paused(&home, "call");
     home.run("continue").exits(0);
     let playbook = run.wait().exits(0).rows().pop().unwrap();
-    let story = printed_in(&home, &["show", playbook["id"].as_str().unwrap()]);
+    let story = home.plain(&format!("show {}", playbook["id"].as_str().unwrap())).exits(0).stdout.clone();
     assert_eq!(story.lines().filter(|line| line.trim_start().starts_with("held ")).count(), 1, "{story}");
 }
 
