@@ -147,6 +147,13 @@ impl Rules {
         self.verify.as_ref().is_some_and(|proof| proof.finds_tasks)
     }
 
+    /// Whether a recording holds its times without rounding them.
+    pub fn is_in_whole_millis(&self) -> bool {
+        let Rules { approval_timeout, budget, timeout, settle, retention, client_timeout, block_for, .. } = *self;
+        let spans = [approval_timeout, budget, timeout, settle, retention, client_timeout, block_for];
+        spans.into_iter().flatten().all(millis::is_exact)
+    }
+
     /// Whether the key reaches the peer somewhere that the peer reads.
     pub fn is_keyed(&self, claims: Claims) -> bool {
         self.key_header || claims.key_argument || claims.key_field

@@ -57,6 +57,10 @@ pub(super) mod millis {
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+    pub fn is_exact(span: Duration) -> bool {
+        u64::try_from(span.as_millis()).is_ok_and(|millis| Duration::from_millis(millis) == span)
+    }
+
     pub fn serialize<S: Serializer>(span: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
         span.map(|span| u64::try_from(span.as_millis()).unwrap_or(u64::MAX)).serialize(to)
     }

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::Notify;
 
@@ -190,8 +189,10 @@ impl Recorder {
 
     /// Waits for the next record, or until a time on the session's clock.
     pub async fn changed(&self, until: Option<Time>) {
-        let patience = until.map_or(Duration::MAX, |until| until.since(self.now().steady));
-        _ = tokio::time::timeout(patience, self.changed.notified()).await;
+        match until {
+            Some(until) => _ = tokio::time::timeout(until.since(self.now().steady), self.changed.notified()).await,
+            None => self.changed.notified().await,
+        }
     }
 
     /// Waits until something is true of the session, or the recording has failed.

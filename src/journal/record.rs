@@ -139,10 +139,13 @@ events! {
 }
 
 impl Event<'_> {
-    /// Whether its line is sure to be read as this very value. Rules are not, as their times are rounded.
+    /// Whether its line is sure to be read as this very value.
     pub fn reads_back(&self) -> bool {
-        use Event::{Ask, Prepare, Recv, Send, Stop, Tell, Visit};
-        matches!(self, Send(_) | Recv(_) | Ask(_) | Tell(_) | Visit(_) | Prepare(_) | Stop(_))
+        use Event::{Ask, Intent, Prepare, Recv, Send, Stop, Tell, Visit};
+        match self {
+            Intent(intent) => intent.order.rules.is_in_whole_millis(),
+            _ => matches!(self, Send(_) | Recv(_) | Ask(_) | Tell(_) | Visit(_) | Prepare(_) | Stop(_)),
+        }
     }
 }
 

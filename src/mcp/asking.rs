@@ -133,7 +133,8 @@ impl<'a> Asking<'a> {
 
     /// The key that its sender gave it, and whether that is among its arguments.
     pub fn key(&self, arguments: &Value, configured: Option<&str>, header: Option<&str>) -> Option<(Key, bool)> {
-        let slot = (self.method == CALL_TOOL).then(|| key::slot(None, configured, arguments));
+        let slot = (self.method == CALL_TOOL && key::may_be_given(configured, arguments))
+            .then(|| key::slot(None, configured, arguments));
         let carried = slot.and_then(|slot| key::get(arguments, &slot)?.parse().ok()).map(|key| (key, true));
         carried.or_else(|| self.key_apart(header))
     }

@@ -82,12 +82,18 @@ impl Station {
     }
 
     /// The fingerprint that an agent's request is recorded with, and the one that it would have under the other rule.
-    pub fn fingerprints(&self, method: &str, name: &str, arguments: &Value) -> (Digest, Option<Digest>) {
+    pub fn fingerprints(
+        &self,
+        method: &str,
+        name: &str,
+        arguments: &Value,
+        key_arg: Option<&str>,
+    ) -> (Digest, Option<Digest>) {
         self.heed_rules();
         let asked = Asked { peer: self.address.identity, method, name, arguments, key_at: &[] };
-        let all = asked.fingerprints(&self.recorder.store.home, self.setup.rules(name).key_arg.as_deref());
-        let own = self.recorder.tape.fingerprint(&asked);
+        let all = asked.fingerprints(&self.recorder.store.home, key_arg);
         let all = all.inspect_err(|error| self.recorder.fail(error)).unwrap_or_default();
+        let own = if let [only] = all[..] { only } else { self.recorder.tape.fingerprint(&asked) };
         (own, all.into_iter().find(|other| *other != own))
     }
 

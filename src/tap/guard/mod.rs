@@ -149,7 +149,8 @@ impl Guard {
                 let key = asking
                     .key(&arguments, rules.key_arg.as_deref(), header.map(|(_, key)| key.as_str()))
                     .map(|(key, _)| key);
-                let (fingerprint, former) = station.fingerprints(asking.method, &name, &arguments);
+                let (fingerprint, former) =
+                    station.fingerprints(asking.method, &name, &arguments, rules.key_arg.as_deref());
                 let kind = match rules.rules.is_write(tool.map(Tool::claims).unwrap_or_default()) {
                     _ if asking.is_next_round()
                         && station.recorder.session().fold.continued_by(fingerprint).is_some() =>

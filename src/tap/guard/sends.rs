@@ -84,7 +84,12 @@ impl<'a> Sending<'a> {
                     original: Some(original.clone()),
                     ..Plan::work(a2a::SEND_NAME, rules, Approval::Ask)
                 };
-                let (fingerprint, former) = station.fingerprints(a2a::SEND, a2a::SEND_NAME, &arguments);
+                let (fingerprint, former) = station.fingerprints(
+                    a2a::SEND,
+                    a2a::SEND_NAME,
+                    &arguments,
+                    guard.setup.rules(a2a::SEND_NAME).key_arg.as_deref(),
+                );
                 let write = Write {
                     text,
                     waiter,
