@@ -61,6 +61,18 @@ struct Flight {
     hang_up: Rc<Notify>,
 }
 
+impl Flight {
+    fn new(id: Value) -> Flight {
+        Flight { id, gate: Gate::default(), hang_up: Rc::default() }
+    }
+}
+
+/// A frame that is recorded, and has yet to leave.
+struct Parcel {
+    body: Vec<u8>,
+    exchange: Option<Exchange>,
+}
+
 pub struct Link {
     pub id: LinkId,
     pub recorder: Rc<Recorder>,
@@ -179,19 +191,27 @@ impl Link {
         let number = self.last_id.get() + 1;
         self.last_id.set(number);
         let id = self.lease.as_ref().map_or(number.into(), |lease| format!("{}{call}-{number}", lease.tag).into());
-        let flight = Flight { id, gate: Gate::default(), hang_up: Rc::default() };
-        let outgoing = request.encode(era, &flight.id, !self.roots.borrow().is_empty());
-        let is_queued = self.transmit(Method::POST, outgoing, Some((call, &flight, is_write)))?;
+        let outgoing = request.encode(era, &id, !self.roots.borrow().is_empty());
+        let (parcel, flight) = (self.pack(Method::POST, outgoing, Some(call))?, Flight::new(id));
+        let (link, gate, hang_up) = (self.clone(), flight.gate.clone(), flight.hang_up.clone());
         let ticket = self.track(call, flight);
-        if !is_queued {
-            self.withdraw(ticket, "the server is not reading its input")?;
+        let send = move || match link.dispatch(parcel, gate, hang_up) {
+            true => Ok(()),
+            false => link.withdraw(ticket, "the server is not reading its input").map(drop),
+        };
+        if is_write {
+            let durable = self.recorder.durable();
+            // A failure to record is sticky, and every call that is waiting reports it.
+            spawn_local(async move { durable.await.and_then(|()| send()) });
+        } else {
+            send()?;
         }
         Ok(ticket)
     }
 
     /// Starts an attempt of `call` that is not JSON-RPC, and whose frame has been recorded.
     pub(super) fn launch(self: &Rc<Link>, call: CallId, exchange: Exchange) {
-        let flight = Flight { id: Value::Null, gate: Gate::default(), hang_up: Rc::default() };
+        let flight = Flight::new(Value::Null);
         exchange.start(self.clone(), flight.gate.clone(), flight.hang_up.clone());
         self.track(call, flight);
     }
@@ -207,37 +227,29 @@ impl Link {
 
     /// Sends something that expects no answer.
     pub fn tell(self: &Rc<Link>, method: Method, outgoing: Outgoing) -> Result<(), journal::Error> {
-        self.transmit(method, outgoing, None).map(drop)
+        self.pack(method, outgoing, None).map(|parcel| _ = self.dispatch(parcel, Gate::default(), Rc::default()))
     }
 
-    /// Returns false if the frame was recorded and could not even be queued.
-    fn transmit(
-        self: &Rc<Link>,
-        method: Method,
-        outgoing: Outgoing,
-        attempt: Option<(CallId, &Flight, bool)>,
-    ) -> Result<bool, journal::Error> {
-        let call = attempt.map(|(call, ..)| call);
-        let (gate, hang_up) =
-            attempt.map(|(_, flight, _)| (flight.gate.clone(), flight.hang_up.clone())).unwrap_or_default();
+    /// Records a frame before it leaves. A crash after this then reads as "unknown", and not as a call nobody made.
+    fn pack(&self, method: Method, outgoing: Outgoing, call: Option<CallId>) -> Result<Parcel, journal::Error> {
         let body = outgoing.body.clone();
         let exchange = self.http().map(|http| http.prepare(method, outgoing));
-
-        // Record first. A crash after this then reads as "unknown", and not as a call nobody made.
         self.recorder.record_frame(self.id, &body, |frame| {
             let (exchange, http) = exchange.as_ref().map(|exchange| exchange.describe()).unzip();
             Event::Send(Frame { call, exchange, http, ..frame })
         })?;
-        if attempt.is_some_and(|(.., is_write)| is_write) {
-            self.recorder.sync()?;
-        }
+        Ok(Parcel { body, exchange })
+    }
+
+    /// Returns false if the frame could not even be queued.
+    fn dispatch(self: &Rc<Link>, Parcel { body, exchange }: Parcel, gate: Gate, hang_up: Rc<Notify>) -> bool {
         match &self.wire {
-            Wire::Process(process) => return Ok(process.send(body, &gate)),
-            Wire::Pipe(inlet) => return Ok(inlet.queue(body, &gate).is_some()),
+            Wire::Process(process) => return process.send(body, &gate),
+            Wire::Pipe(inlet) => return inlet.queue(body, &gate).is_some(),
             Wire::Http(_) => {}
         }
         exchange.into_iter().for_each(|exchange| exchange.start(self.clone(), gate.clone(), hang_up.clone()));
-        Ok(true)
+        true
     }
 
     /// Withdraws an attempt if no byte of it has left, and otherwise asks the peer to cancel it.

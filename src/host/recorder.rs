@@ -150,7 +150,7 @@ impl Recorder {
     /// Brings the fold up to date with a tap's traffic, and keeps it so at each record from now on.
     pub fn catch_up(&self) -> Result<(), Error> {
         self.is_folding.set(true);
-        self.fold_up_to(self.tape.with_writer(|writer| writer.len()))
+        self.fold_up_to(self.tape.len())
     }
 
     pub fn stop_folding(&self) {
@@ -162,7 +162,14 @@ impl Recorder {
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        self.tape.with_writer(Writer::sync)
+        self.tape.sync(self.tape.len())
+    }
+
+    /// Makes what has been recorded by now durable, but only when it is polled. A new task that begins with it runs
+    /// after all that are ready, and so the writes that come together share one fsync.
+    pub fn durable(self: &Rc<Recorder>) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (recorder, len) = (self.clone(), self.tape.len());
+        async move { recorder.tape.sync(len).inspect_err(|error| recorder.fail(error)) }
     }
 
     /// Fails once nothing more can be recorded, for whatever reason.

@@ -158,6 +158,16 @@ impl Tape {
         now.steady.since(self.started).as_micros() as u64
     }
 
+    /// Makes at least the first `len` bytes durable. A relay goes on recording while the disk works.
+    pub fn sync(&self, len: u64) -> Result<(), Error> {
+        let synced = self.with_writer(|writer| writer.begin_sync(len))();
+        self.with_writer(|writer| writer.end_sync(synced))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.head().writer.len()
+    }
+
     pub fn with_writer<T>(&self, action: impl FnOnce(&mut Writer) -> T) -> T {
         action(&mut self.head().writer)
     }

@@ -3,16 +3,17 @@
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Error, Header, Reader};
 use crate::platform;
 
 pub struct Writer {
-    file: File,
+    file: Arc<File>,
     path: PathBuf,
     len: u64,
-    /// The file's own name is not durable until its directory has been synced too.
-    is_name_synced: bool,
+    /// How much of it this writer has made durable.
+    synced: u64,
     /// After a failed write there may be a hole in the story, so nothing may follow it.
     failure: Option<(io::ErrorKind, String)>,
 }
@@ -28,9 +29,9 @@ impl Writer {
             (&file).write_all(&line).inspect_err(|_| _ = std::fs::remove_file(path))?;
             Ok(Writer {
                 len: file.metadata()?.len(),
-                file,
+                file: file.into(),
                 path: path.to_owned(),
-                is_name_synced: false,
+                synced: 0,
                 failure: None,
             })
         };
@@ -62,9 +63,9 @@ impl Writer {
             }
             Ok(Some(Writer {
                 len: file.metadata()?.len(),
-                file,
+                file: file.into(),
                 path: path.to_owned(),
-                is_name_synced: false,
+                synced: 0,
                 failure: None,
             }))
         };
@@ -83,16 +84,23 @@ impl Writer {
         self.len
     }
 
-    /// Makes everything appended so far survive the death of the machine.
-    pub fn sync(&mut self) -> Result<(), Error> {
-        self.attempt(|writer| {
-            writer.file.sync_data()?;
-            if let Some(directory) = writer.path.parent().filter(|_| !writer.is_name_synced) {
-                File::open(directory)?.sync_all()?;
-                writer.is_name_synced = true;
+    /// The work that makes at least the first `len` bytes survive the death of the machine, which is none if an earlier
+    /// sync has seen to that. Others can append meanwhile. Give its result to [`Writer::end_sync`].
+    pub fn begin_sync(&self, len: u64) -> impl FnOnce() -> io::Result<u64> + use<> {
+        let (file, synced, end) = (self.file.clone(), self.synced, self.len);
+        // The file's own name is not durable until its directory has been synced too.
+        let directory = self.path.parent().filter(|_| synced == 0).map(Path::to_owned);
+        move || {
+            if len <= synced {
+                return Ok(synced);
             }
-            Ok(())
-        })
+            file.sync_data()?;
+            directory.map_or(Ok(()), |directory| File::open(directory)?.sync_all()).map(|()| end)
+        }
+    }
+
+    pub fn end_sync(&mut self, synced: io::Result<u64>) -> Result<(), Error> {
+        self.attempt(|writer| synced.map(|len| writer.synced = len))
     }
 
     /// The failure that ended the recording, if there has been one.

@@ -21,6 +21,8 @@ mod cloud_recipes;
 mod config;
 mod credentials;
 mod doctor;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod durability;
 mod export;
 mod export_stream;
 mod faults_http;

@@ -70,13 +70,15 @@ impl Flight {
         recorder.record_frame(link, body, |frame| {
             Event::Send(Frame { call, exchange: Some(exchange), http: Some(Box::new(http)), ..frame })
         })?;
-        if is_write {
-            recorder.sync()?;
-        }
+        let durable = is_write.then(|| recorder.durable());
         let (gate, hang_up, heard, ending) = Default::default();
         let flight = Rc::new(Flight { recorder: recorder.clone(), at: (link, exchange), gate, hang_up, heard, ending });
         let running = flight.clone();
         spawn_local(async move {
+            let client = match durable {
+                Some(durable) => durable.await.map_err(|error| error.to_string()).and(client),
+                None => client,
+            };
             let (how, reason) = running.run(client, request, credentials).await;
             // A failure to record is sticky, and every call that is waiting reports it.
             _ = running.recorder.record(Event::End(End { link, exchange, how, reason: reason.clone() }));
