@@ -43,6 +43,7 @@ impl Serialize for Sorted<'_> {
 
 /// Reads a JSON object as a person may have saved it.
 pub fn parse_object(text: &str) -> Result<Object, String> {
+    uncrowded(text)?;
     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
         Ok(Value::Object(object)) => Ok(object),
         Ok(_) => Err(r#"arguments are one JSON object, such as {"order": "A-17"}"#.into()),

@@ -103,9 +103,9 @@ impl<'a> Asking<'a> {
         self.params.message.map_or(if self.json.is_empty() { "{}" } else { self.json }, RawValue::get)
     }
 
-    /// Its message, or the text of that if it is nested too deeply to parse.
+    /// Its message, or the text of that if it is crowded or nested too deeply to parse.
     pub fn message(&self) -> Value {
-        serde_json::from_str(self.arguments()).unwrap_or_else(|_| self.arguments().into())
+        crate::json::parse_sparse(self.arguments()).unwrap_or_else(|| self.arguments().into())
     }
 
     pub fn key(&self) -> Option<Key> {

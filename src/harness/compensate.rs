@@ -8,6 +8,7 @@ use crate::config::{Layer, Peer};
 use crate::host::{Desk, Draft, Error, Input, NewCall, Started, as_called, is_replayable, peer_of};
 use crate::journal;
 use crate::journal::marker::{self, is_withheld};
+use crate::json::{is_crowded, parse_sparse};
 use crate::mcp::ToolResult;
 use crate::session::{Answer, Handle, Index, Session, Store};
 
@@ -97,23 +98,28 @@ pub(super) fn doing(peer: Peer, deed: Deed, approval: Approval) -> Result<NewCal
     Ok(NewCall::new(peer, &name, Input::Json(arguments), approval))
 }
 
+const WITHHELD: &str = "With record = hash, content is gone once its process ends";
+const CROWDED: &str = "A placeholder cannot look into JSON that is over the limit of 2,000,000 tokens";
+
 /// What placeholders can name of a call. Whatever it lacks is left out, so that using that is an error.
 pub(super) fn parts(session: &Session, call: &Call) -> Result<Value, journal::Error> {
     let (args, answer) = (session.arguments(call)?.0, session.edited_result(call)?.or(session.answer(call)?));
     let (lacks_args, lacks_answer) = (is_withheld(&args), answer.as_ref().is_some_and(|it| is_withheld(it.json())));
-    let args: Value = serde_json::from_str(&args).ok().filter(|_| !lacks_args).unwrap_or_default();
-    let answer = answer.filter(|it| matches!(it, Answer::Result(_)) && !lacks_answer);
+    let mut is_left_out = is_crowded(&args) || answer.as_ref().is_some_and(|it| is_crowded(it.json()));
+    let args: Value = parse_sparse(&args).filter(|_| !lacks_args).unwrap_or_default();
+    let answer = answer.filter(|it| matches!(it, Answer::Result(_)) && !lacks_answer && !is_crowded(it.json()));
     // What an attempt said in failing is not the result of a later one whose effect was found.
     let answer = answer.filter(|_| call.state() != State::Done || has_result(call));
     let text = answer.as_ref().map(|answer| match answer.of_agent() {
         Some(task) => Some(crate::a2a::task::output(&task)).filter(|it| !it.is_empty()).unwrap_or(answer.readable()),
         None => ToolResult::parse(answer.json()).unwrap_or_default().texts().join("\n"),
     });
-    let parsed = text.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let parsed = text.as_deref().and_then(parse_sparse::<Value>);
+    is_left_out |= text.as_deref().is_some_and(is_crowded);
     let (result, task) = (answer.map(|answer| answer.value()), call.task().map(|task| &task.id));
     let mut parts =
         json!({"args": args, "key": call.sent_key(), "result": result, "text": text, "json": parsed, "task": task});
-    parts[marker::MEMBER] = (lacks_args || lacks_answer).then_some(true).into();
+    parts[marker::MEMBER] = (lacks_args || lacks_answer).then_some(WITHHELD).or(is_left_out.then_some(CROWDED)).into();
     parts.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| !part.is_null()));
     Ok(parts)
 }
@@ -128,13 +134,11 @@ pub(super) fn fill(deed: &Deed, parts: &Value, more: &[(&'static str, &Value)]) 
     deed.fill(&Values(&[&own[..], more].concat())).map_err(|problem| explain(problem, [parts]))
 }
 
-/// Adds to the trouble with a placeholder that some of the [`parts`] that it could name were not kept.
+/// Adds to the trouble with a placeholder why some of the [`parts`] that it could name are not there.
 pub(super) fn explain<'a>(problem: String, parts: impl IntoIterator<Item = &'a Value>) -> String {
-    match parts.into_iter().any(|parts| parts[marker::MEMBER] == true) {
-        true => {
-            format!("{problem}. With record = hash, content is gone once its process ends, so make this call by hand")
-        }
-        false => problem,
+    match parts.into_iter().find_map(|parts| parts[marker::MEMBER].as_str()) {
+        Some(why) => format!("{problem}. {why}, so make this call by hand"),
+        None => problem,
     }
 }
 

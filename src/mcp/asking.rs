@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{CALL_TOOL, key};
 use crate::call::{Digest, Key};
+use crate::json::parse_sparse;
 use crate::rpc::{Message, object, text};
 
 /// Every member is taken raw, so that one of the wrong type does not hide the others.
@@ -120,10 +121,10 @@ impl<'a> Asking<'a> {
         text(self.meta.traceparent)
     }
 
-    /// Its arguments, or their text if they are nested too deeply to parse.
+    /// Its arguments, or their text if they are too many or nested too deeply to parse.
     pub fn arguments(&self) -> Value {
         let json = self.params.arguments.map_or("{}", RawValue::get);
-        serde_json::from_str(json).unwrap_or_else(|_| json.into())
+        parse_sparse(json).unwrap_or_else(|| json.into())
     }
 
     /// Equal for two requests of which one could be a retry of the other.

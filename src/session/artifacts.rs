@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Session;
 use crate::a2a::{Content, Part, task};
 use crate::call::Call;
+use crate::json::uncrowded;
 use crate::mcp::ToolResult;
 use crate::text::is_hazard;
 
@@ -31,6 +32,9 @@ impl Session {
     /// Saves each part of a call's artifacts, or each file in its result, in a directory. It overwrites nothing.
     pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<Saved>, String> {
         let answer = self.answer(call).map_err(|error| error.to_string())?;
+        let refuse =
+            |problem: String| format!("the result was not saved, because {problem}; `show --json` gives it whole");
+        answer.iter().try_for_each(|answer| uncrowded(answer.json())).map_err(refuse)?;
         let dialect = self.fold.number(call.id).and_then(|number| self.fold.dialect(number));
         let unwrap = |part: Part| dialect.into_iter().fold(part, Part::unwrapped);
         let artifacts: Vec<(String, Vec<Part>)> = match answer.as_ref().and_then(|answer| answer.of_agent()) {

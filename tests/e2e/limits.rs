@@ -1,5 +1,6 @@
 //! Answers that are too much to hold or to write at once. `benches/stress.py` tries every limit at its full size.
 
+use std::fs;
 use std::io::{self, Read, Write};
 use std::net::TcpListener;
 
@@ -73,6 +74,41 @@ fn a_list_of_tools_or_a_lookup_of_millions_of_values_is_refused_with_the_limit_n
     let server =
         Server::on(Wire::Http, "tools/list", |turn| turn.send(crowded(&turn.result(json!({"tools": "MANY"})))));
     capped(&Home::with(&server, ""), "tools shop").exits(4).says("limit of 2,000,000");
+}
+
+#[test]
+fn arguments_of_millions_of_values_pass_a_tap_and_are_refused_by_the_host_and_a_guard() {
+    let (server, arguments) = (Server::sound(Wire::Http), json!({"order": "A", "all": "MANY"}));
+    let home = Home::with(&server, "");
+    fs::write(home.cwd().join("many.json"), crowded(&arguments)).unwrap();
+    capped(&home, "call shop charge @many.json").exits(2).says("limit of 2,000,000");
+    let ask = |options: &str| {
+        let agent = Agent::start(&home, &server, options, "ulimit -d 200000;");
+        agent.greet();
+        let params = json!({"name": "charge", "arguments": arguments});
+        agent.answer(agent.ask_as(|id| crowded(&json!({"id": id, "method": "tools/call", "params": params}))))
+    };
+    assert!(ask("--guard")["error"]["message"].as_str().unwrap().contains("limit of 2,000,000"));
+    assert_eq!(server.ran(), 0);
+    ask("");
+    assert_eq!(server.ran(), 1);
+    capped(&home, "calls").exits(0).says("done");
+}
+
+#[test]
+fn a_result_of_millions_of_values_stops_only_a_step_that_looks_into_it_and_a_save() {
+    let result = json!({"content": [], "structuredContent": {"all": "MANY"}});
+    let server = Server::on(Wire::Http, "charge", move |turn| turn.send(crowded(&turn.result(result.clone()))));
+    let home = Home::with(&server, "");
+    let step = |id: &str, tool: &str, order: &str| {
+        format!("[[step]]\nid = '{id}'\npeer = 'shop'\ntool = '{tool}'\nargs = {{ order = '{order}' }}\n")
+    };
+    let steps = [step("a", "charge", "A"), step("b", "lookup", "A"), step("c", "lookup", "{{steps.a.result.content}}")];
+    fs::write(home.cwd().join("many.toml"), steps.concat()).unwrap();
+    capped(&home, "run many.toml").exits(2).says("limit of 2,000,000");
+    assert_eq!(server.got("lookup").len(), 1);
+    let charge = home.await_call("name:charge");
+    capped(&home, &format!("save {charge}")).exits(2).says("limit of 2,000,000");
 }
 
 #[test]

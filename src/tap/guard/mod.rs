@@ -25,6 +25,7 @@ use crate::call::{Approval, CallId, Leave};
 use crate::config::{Layer, Secrets, ToolRules, redact};
 use crate::host::{Connection, Error, Link, Plan};
 use crate::journal::{self, Event, Frame, Step, Visit};
+use crate::json::{parse_object, uncrowded};
 use crate::mcp::request::Template;
 use crate::mcp::{self, Asking, Catalog, Era, Id, Server, Tool};
 use crate::rpc::Message;
@@ -103,13 +104,13 @@ impl Guard {
     /// Serves one `tools/call`. The waiter must have been added to `waiters`.
     pub async fn serve(&self, text: &str, waiter: &Rc<Waiter>, way: Result<Way, Error>, has_room: bool) -> Served {
         let (came, messages) = (Instant::now(), Message::parse(text));
-        let params = messages.first().and_then(|message| crate::json::parse_object(message.params?.get()).ok());
+        let params = messages.first().and_then(|message| parse_object(message.params?.get()).ok());
         let asking = messages.first().map(Asking::new);
         let Some((asking, params)) =
             asking.zip(params).filter(|(asking, it)| it.get("name").is_some_and(|name| *name == *asking.name()))
         else {
             let problem = "its parameters do not name one tool, hold half a surrogate pair, or are nested too deeply";
-            let body = reply::refusal(text.as_bytes(), problem);
+            let body = reply::refusal(text.as_bytes(), uncrowded(text).err().as_deref().unwrap_or(problem));
             self.note(text, |frame| Event::Ask(frame));
             self.note(&body, |frame| Event::Tell(frame));
             return Served::Answer { body, telling: Telling::NotRun };

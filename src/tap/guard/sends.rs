@@ -15,6 +15,7 @@ use crate::call::{Approval, Call, Outcome, Piece, Reply};
 use crate::config::{Binding, Secrets, ToolRules, redact};
 use crate::host::{Connection, Error, Plan};
 use crate::journal::{self, Event, marker};
+use crate::json::{parse_object, uncrowded};
 use crate::session::{Answer, Session};
 use crate::tap::reply;
 use crate::tap::station::first_line;
@@ -74,7 +75,7 @@ impl<'a> Sending<'a> {
         traceparent: Option<String>,
     ) -> Ending {
         let (Sending { guard, text, asking, waiter, .. }, came) = (self, Instant::now());
-        let (params, arguments) = (crate::json::parse_object(asking.json), asking.message());
+        let (params, arguments) = (parse_object(asking.json), asking.message());
         let attended = match (connection, &guard.station, params) {
             (Ok(connection), Some(station), Ok(params)) if arguments["role"] != Value::Null => {
                 _ = station.recorder.catch_up();
@@ -110,8 +111,9 @@ impl<'a> Sending<'a> {
             (Err(error), ..) => breakdown(waiter, &first_line(&error)),
             _ => {
                 guard.note(text, |frame| Event::Ask(frame));
-                let problem = "The guard did not send this, because it holds no message with a role that can be read.";
-                Attended::TurnedAway(Telling::NotRun, problem.into())
+                let problem =
+                    uncrowded(text).err().unwrap_or("it holds no message with a role that can be read".into());
+                Attended::TurnedAway(Telling::NotRun, format!("The guard did not send this, because {problem}."))
             }
         };
         self.end(attended)
