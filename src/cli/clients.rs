@@ -15,7 +15,7 @@ use crate::text::visible;
 
 #[derive(Args)]
 pub struct WrapArgs {
-    /// Guard the writes, so that a retry does not run one twice. Without this, a guard goes back to a plain tap
+    /// Guard the writes, so that a retry does not run one twice. A guard that is there already stays until you unwrap it
     #[arg(long)]
     guard: bool,
     /// Hold these calls for your approval: never, destructive, writes or always

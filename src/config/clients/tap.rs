@@ -26,6 +26,12 @@ impl Tap {
         self.words.iter().any(|word| word == "--guard")
     }
 
+    /// The value of its `--approve`.
+    pub fn approve(&self) -> Option<&str> {
+        let apart = self.words.iter().skip_while(|word| *word != "--approve").nth(1).map(String::as_str);
+        apart.or_else(|| self.words.iter().find_map(|word| word.strip_prefix("--approve=")))
+    }
+
     /// Its options but for those in `dropped`, each of which takes a value, and `--guard`.
     pub fn options_without(&self, dropped: &[&str]) -> Vec<String> {
         let mut options = self.words[1..self.words.len() - 1].to_vec();

@@ -7,12 +7,15 @@ use crate::config::clients::{Entry, Tap, hide};
 use crate::config::{Error, Home, Source};
 use crate::platform;
 
-/// The options that a second `wrap` replaces, besides `--guard`. Any other is the user's, and stays.
+/// The options that a second `wrap` writes anew, besides `--guard`. Any other is the user's, and stays.
 const REPLACED: [&str; 3] = ["--approve", "--home", "--config"];
 
 pub struct Taps {
     program: String,
-    options: Vec<String>,
+    is_guard: bool,
+    approve: Option<String>,
+    /// The options that say where the user's files are.
+    places: Vec<String>,
 }
 
 impl Taps {
@@ -20,20 +23,28 @@ impl Taps {
     /// choice, with a short PATH and few of the user's variables.
     pub fn new(source: &Source, is_guard: bool, approve: Option<&str>) -> Result<Taps, Error> {
         let program = std::env::current_exe().map_err(|error| Error(format!("cannot find this program: {error}")))?;
-        let mut options = Vec::from_iter(is_guard.then(|| "--guard".to_owned()));
-        options.extend(approve.into_iter().flat_map(|when| ["--approve".into(), when.into()]));
+        let mut places = Vec::new();
         let home = Some(source.home.data()).filter(|_| is_chosen(&source.home));
         for (option, path) in [("--home", home), ("--config", source.file.as_deref())] {
             if let Some(path) = path {
-                options.extend([option.into(), absolute(path)?]);
+                places.extend([option.into(), absolute(path)?]);
             }
         }
-        Ok(Taps { program: absolute(&program)?, options })
+        Ok(Taps { program: absolute(&program)?, is_guard, approve: approve.map(Into::into), places })
     }
 
     #[cfg(test)]
     pub(super) fn with(options: &[&str]) -> Taps {
-        Taps { program: "/bin/indoubt".into(), options: options.iter().map(|word| word.to_string()).collect() }
+        let approve = options.iter().skip_while(|word| **word != "--approve").nth(1).map(|when| when.to_string());
+        Taps { program: "/bin/indoubt".into(), is_guard: options.contains(&"--guard"), approve, places: Vec::new() }
+    }
+
+    /// A tap that is there already never loses its guard or its approvals just by not being given them again.
+    fn options(&self, earlier: Option<&Tap>) -> Vec<String> {
+        let guard = (self.is_guard || earlier.is_some_and(Tap::is_guard)).then_some("--guard");
+        let approve = self.approve.as_deref().or(earlier.and_then(Tap::approve));
+        let protection = guard.into_iter().chain(approve.into_iter().flat_map(|when| ["--approve", when]));
+        protection.map(String::from).chain(self.places.clone()).collect()
     }
 
     /// The words that go in front of an entry's own command.
@@ -47,13 +58,13 @@ impl Taps {
             let lacks_args = holder.member("args").is_none() && holder.get(key).and_then(Node::items).is_none();
             kept.splice(..0, name_option(&entry.name, lacks_args));
         }
-        [vec![self.program.clone(), "tap".into()], kept, self.options.clone(), vec!["--".into()]].concat()
+        [vec![self.program.clone(), "tap".into()], kept, self.options(entry.tap.as_ref()), vec!["--".into()]].concat()
     }
 
     /// The command that taps a remote server, without the credentials in its URL.
     pub(super) fn listener(&self, name: &str, address: &str, url: &str) -> Vec<String> {
         let ends = ["--listen".into(), address.into(), "--to".into(), hide::url(url)];
-        [vec!["indoubt".into(), "tap".into()], name_option(name, false), self.options.clone(), ends.into()].concat()
+        [vec!["indoubt".into(), "tap".into()], name_option(name, false), self.options(None), ends.into()].concat()
     }
 }
 

@@ -53,7 +53,7 @@ fn every_layout_comes_back_byte_for_byte() {
         let (plain, guarded) = (first.new, wrap(&original, &["--guard", "--approve", "writes"]));
         assert_eq!(wrap(&plain, &[]), plain);
         assert_eq!(wrap(&plain, &["--guard", "--approve", "writes"]), guarded);
-        assert_eq!(wrap(&guarded, &[]), plain);
+        assert_eq!([wrap(&guarded, &[]), wrap(&guarded, &["--guard"])], [guarded.as_str(); 2]);
         assert_eq!([unwrap(&plain), unwrap(&guarded), unwrap(&original)], [original.as_str(); 3]);
         assert!(!original.contains('\r') || !plain.replace("\r\n", "").contains('\n'), "{plain}");
     }
