@@ -150,6 +150,8 @@ pub struct Attempt {
     pub(super) dismissed: bool,
     /// An injected fault has kept its answer from the caller for good.
     pub(super) is_withheld: bool,
+    /// A tapped agent sent it itself.
+    pub(super) is_agents: bool,
 }
 
 impl Attempt {
@@ -166,12 +168,14 @@ impl Attempt {
             cut: None,
             dismissed: false,
             is_withheld: false,
+            is_agents: false,
         }
     }
 
     pub(super) fn reopen(&mut self, at: Time) {
         let last_sign = at.max(self.started.steady + Duration::from_micros(1));
-        *self = Attempt { last_sign, progress: self.progress, ..Attempt::new(self.started, self.budget_left) };
+        let (progress, is_agents) = (self.progress, self.is_agents);
+        *self = Attempt { last_sign, progress, is_agents, ..Attempt::new(self.started, self.budget_left) };
     }
 
     /// Takes in whether what it was refused for has been replaced.

@@ -113,10 +113,16 @@ pub enum Fact {
     Continued {
         attempt: usize,
     },
+    /// The request that has just gone out brings input.
+    Brought(super::Round),
     /// A guarded agent asks for the call, for the first time or again. Visits are numbered from 0.
     Visited {
         may_pose: bool,
+        /// How long ago its request reached the guard.
+        waited: Duration,
     },
+    /// A cancellation came that may be this agent's, or another's that uses the same ids.
+    MayHaveLeft,
     /// The latest order was given for this visit.
     OrderedFor {
         visit: usize,

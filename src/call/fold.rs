@@ -53,6 +53,7 @@ impl Call {
             Fact::Observed { budget } => {
                 self.attempts.iter_mut().for_each(|attempt| leave(attempt, at, Leave::Retry));
                 self.begin_attempt(moment, budget);
+                self.amend(self.attempts.len() - 1, |attempt| attempt.is_agents = true);
             }
             Fact::Continued { attempt } => {
                 self.amend(attempt, |attempt| attempt.reopen(at));
@@ -65,10 +66,12 @@ impl Call {
                 self.revisit(visit, |visit, _| visit.attempts.0 = visit.attempts.0.min(attempt));
                 (0..visit).for_each(|earlier| self.revisit(earlier, |it, _| it.is_earlier_round = true));
             }
-            Fact::Visited { may_pose } => {
-                let visit = Visit::new(at, may_pose, self.attempts.len());
+            Fact::Visited { may_pose, waited } => {
+                let visit = Visit::new(at, waited, may_pose, self.attempts.len());
                 self.rest().visits.push(visit);
             }
+            Fact::Brought(round) => self.rest().round = Some(round),
+            Fact::MayHaveLeft => self.rest().may_have_left = Some(at),
             Fact::OrderedFor { visit } => self.revisit(visit, |visit, _| visit.has_ordered = true),
             Fact::Departed { visit, aborts } => self.depart(at, visit, aborts),
             Fact::Told { visit, what } => {
@@ -166,6 +169,10 @@ impl Call {
             Arc::make_mut(&mut self.rules).is_key_reused = true;
         }
         self.each_task(Task::reorder);
+        if let Some(denied) = self.drive.take().filter(|drive| matches!(drive.stopped, Some((_, Stop::Denied)))) {
+            let reason = denied.denial.map(|reason| format!(": {reason}")).unwrap_or_default();
+            note_once(&mut self.rest().notes, format!("the operator denied it earlier{reason}"));
+        }
         if self.key_origin != KeyOrigin::Ours && self.rules.key_header {
             // Nothing says that the agent's attempts had the key in that header.
             Arc::make_mut(&mut self.rules).key_header = false;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Call, Goal, Key, KeyOrigin, Leave, Source, State, Stop, Time};
+use super::{Attempt, Call, Goal, Key, KeyOrigin, Leave, Source, State, Stop, Task, Time};
 
 /// An equal request that comes sooner than this was sent alongside, and not instead.
 pub(super) const LEAST_PATIENCE: Duration = Duration::from_secs(1);
@@ -45,6 +45,8 @@ pub enum Telling {
 #[derive(Clone, Debug)]
 pub struct Visit {
     pub at: Time,
+    /// When it reached the guard, which may have had to wait before it could tell what call it is for.
+    pub asked: Time,
     /// Whether it surely stands in for an earlier request, with no other write in between.
     pub may_pose: bool,
     pub left: Option<Time>,
@@ -61,9 +63,10 @@ pub struct Visit {
 }
 
 impl Visit {
-    pub(super) fn new(at: Time, may_pose: bool, attempts: usize) -> Visit {
+    pub(super) fn new(at: Time, waited: Duration, may_pose: bool, attempts: usize) -> Visit {
         Visit {
             at,
+            asked: at - waited,
             may_pose,
             left: None,
             told: None,
@@ -113,35 +116,44 @@ pub struct Patience {
 }
 
 impl Call {
-    /// Why an equal request would now be a retry of this call, or `None` if it would be a new one.
+    /// Why an equal request that came `now` would be a retry of this call, or `None` if it would be a new one.
+    /// That may be a while ago, for a request that has waited in the guard.
     pub fn absence(&self, now: Time) -> Option<Absence> {
         if self.is_moved {
             return None;
         }
-        self.evident_absence(now).or_else(|| self.absence_by_fault(now))
+        let is_suspected = self.rest.as_ref().and_then(|rest| rest.may_have_left) >= Some(self.last_asked());
+        let absence = self.evident_absence(now).or_else(|| self.absence_by_fault(now));
+        absence.or(is_suspected.then_some(Absence::MayHaveLeft))
     }
 
     fn evident_absence(&self, now: Time) -> Option<Absence> {
         let is_slow = |from: Time, to: Time| self.rules.client_timeout.is_some_and(|limit| to.since(from) > limit);
-        let is_overdue = |from: Time| now.since(from) > LEAST_PATIENCE;
+        // Of two requests that have waited in the guard, the later one may be placed first.
+        let is_overdue = |from: Time| now.since(from).max(from.since(now)) > LEAST_PATIENCE;
         let maybe = |holds: bool| holds.then_some(Absence::MayHaveLeft);
         // A client may poll a tool call's task out of its caller's sight, and then give up without a word.
-        let is_owed = |asked: Time| self.deferral().is_some_and(|task| task.phase.is_open()) && is_overdue(asked);
+        let is_owed = |asked: Time| self.has_unheard_task() && is_overdue(asked);
         if let Some((last, earlier)) = self.visits().split_last() {
             // If any request got the outcome, or still stands to, the agent may be asking for another.
             let may_know = self.visits().iter().any(|it| it.is_open() || it.was_served());
             let left = Some(if may_know { Absence::MayHaveLeft } else { Absence::Left });
             return match (last.left, last.told) {
+                // A sender whose stream broke may have gone on to follow its task by other means.
+                (Some(at), _) if let Some(task) = self.sent_task().filter(|task| task.last_seen > Some(at)) => {
+                    maybe(!task.is_seen_at_rest())
+                }
                 (Some(_), _) | (_, Some((_, Telling::Unknown))) => left,
                 (None, Some((_, told))) if self.task().is_some() => {
-                    maybe(told != Telling::AlreadyRan && is_owed(last.at))
+                    maybe(told != Telling::AlreadyRan && is_owed(last.asked))
                 }
                 (None, Some(_)) if self.state() == State::InDoubt => left,
-                (None, Some((at, _))) => maybe(is_slow(last.at, at)),
-                (None, None) => maybe(!earlier.is_empty() || is_overdue(last.at)),
+                (None, Some((at, _))) => maybe(is_slow(last.asked, at) || (now < at && is_overdue(last.asked))),
+                (None, None) => maybe(!earlier.is_empty() || is_overdue(last.asked)),
             };
         }
-        let last = self.attempts.last()?;
+        // The agent knows nothing of an attempt that the operator made.
+        let last = self.attempts.iter().rfind(|attempt| attempt.is_agents).or(self.attempts.last())?;
         let task = self.tasks().last().filter(|task| task.heard >= Some(last.started.steady));
         match last.end() {
             None => maybe(is_overdue(last.started.steady) && !self.gaps.frames),
@@ -151,6 +163,14 @@ impl Call {
             Some(_) if last.is_void() && self.state() == State::InDoubt => Some(Absence::Left),
             Some((at, _)) => maybe(is_slow(last.started.steady, at)),
         }
+    }
+
+    /// Whether a tool call's task goes on, or has ended with only the operator looking.
+    fn has_unheard_task(&self) -> bool {
+        let looking = self.drive.as_ref().filter(|drive| !drive.goal.may_send() && !self.rules.finds_tasks());
+        let is_overheard =
+            |task: &Task| looking.is_some_and(|drive| task.since >= drive.started) && !task.is_seen_at_rest();
+        self.deferral().is_some_and(|task| task.phase.is_open()) || self.tasks().last().is_some_and(is_overheard)
     }
 
     /// Whether a request with this key could be its retry. Two keys of the agent's own mean two calls.
@@ -183,6 +203,12 @@ impl Call {
         last.and_then(|visit| visit.told).is_some_and(|(_, telling)| telling != Telling::Unknown)
     }
 
+    /// When the agent last heard that it, or an equal call, had already run.
+    pub fn last_warned(&self) -> Option<Time> {
+        let heard = self.visits().iter().filter(|visit| visit.was_served()).filter_map(|visit| visit.told);
+        heard.filter(|(_, telling)| *telling == Telling::AlreadyRan).map(|(at, _)| at).next_back()
+    }
+
     /// The retries that the guard answered without sending anything.
     pub fn absorbed(&self) -> impl Iterator<Item = &Visit> {
         let is_absorbed = |(number, visit): &(usize, &Visit)| {
@@ -197,11 +223,16 @@ impl Call {
         self.attempts.len() + self.absorbed().count()
     }
 
-    /// A tool with no declared contract may well be a read, so a doubt blocks it only for a while.
+    /// How long a doubt blocks equal requests, if not for good. A tool with no declared contract
+    /// and no verify rule may well be a read.
+    pub fn block(&self) -> Option<Duration> {
+        let has_rule = self.rules.verify.is_some() && !self.rules.finds_tasks();
+        self.rules.block_for.filter(|_| self.contract().1 != Source::Declared && !has_rule)
+    }
+
     pub fn has_lapsed(&self, now: Time) -> bool {
         let since = self.suspects().next_back().map(|it| it.end().map_or(it.last_sign, |(at, _)| at.max(it.last_sign)));
-        let is_old = since.zip(self.rules.block_for).is_some_and(|(since, block)| now.since(since) >= block);
-        is_old && self.contract().1 != Source::Declared
+        since.zip(self.block()).is_some_and(|(since, block)| now.since(since) >= block)
     }
 
     /// An attempt that nobody has cancelled and that can still be answered.

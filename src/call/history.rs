@@ -232,7 +232,7 @@ impl Call {
                 Happening::Missed { id, text } => Fact::Task(id, News::Missed(Cause::passing(text))),
                 Happening::Unwanted { id } => Fact::Task(id, News::Unwanted),
                 Happening::HandedOn { id, heir } => Fact::Task(id, News::HandedOn(heir)),
-                Happening::Came { may_pose } => Fact::Visited { may_pose },
+                Happening::Came { may_pose } => Fact::Visited { may_pose, waited: Duration::ZERO },
                 Happening::Served { visit } => Fact::OrderedFor { visit },
                 Happening::Departed { visit } => Fact::Departed { visit, aborts: false },
                 Happening::Told { visit, what } => Fact::Told { visit, what },

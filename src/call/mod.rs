@@ -39,7 +39,7 @@ pub use history::Past;
 pub use id::{Body, CallId, Digest, Key, Reply};
 pub use model::{Budget, Call, Gaps, KeyOrigin, Subject};
 pub use pause::{Pause, Point};
-pub use question::{Question, Via};
+pub use question::{Question, Round, Via};
 pub use rules::{Approve, Claims, Contract, Hints, Proof, Rules, Source};
 pub use runs::Runs;
 pub use scope::Ending;

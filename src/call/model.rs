@@ -103,8 +103,12 @@ pub(super) struct Rest {
     /// Those of its notes that tell of a broken protocol.
     pub findings: Vec<String>,
     pub questions: Vec<Question>,
+    /// The latest input that was sent for it.
+    pub round: Option<super::Round>,
     pub approved: Option<Time>,
     pub visits: Vec<Visit>,
+    /// When the latest cancellation came that may have been for it.
+    pub may_have_left: Option<Time>,
     pub tasks: Vec<Task>,
     pub faults: Vec<Fault>,
     pub pauses: Vec<Pause>,

@@ -1,6 +1,6 @@
 //! What a peer asks of our side in the middle of a call.
 
-use super::{Body, Call, Fact, Goal, Outcome, Reply, TaskId, Time};
+use super::{Body, Call, Digest, Fact, Goal, Outcome, Reply, TaskId, Time};
 
 /// The most questions kept for one call. The frames that hold the rest are still in the recording.
 const MAX_QUESTIONS: usize = 1_024;
@@ -16,6 +16,17 @@ pub enum Via {
     Task(TaskId),
 }
 
+/// Ties a round of input to the question that it answers, by the state that the peer gave with that.
+/// It is `None` where there is no such state, or the recording does not have it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Round(pub Option<Digest>);
+
+impl Round {
+    fn fits(self, other: Round) -> bool {
+        self.0.zip(other.0).is_none_or(|(one, other)| one == other)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Question {
     pub via: Via,
@@ -23,6 +34,7 @@ pub struct Question {
     pub source: Reply,
     /// The start of what it asks a person. One that the config can answer has none.
     pub gist: Option<Box<str>>,
+    pub round: Round,
     /// Whether it is for indoubt to answer, and not for a tapped agent.
     pub is_ours: bool,
     pub asked: Time,
@@ -34,7 +46,8 @@ pub struct Question {
 
 impl Question {
     pub fn new(via: Via, source: Reply, gist: Option<Box<str>>) -> Box<Question> {
-        Box::new(Question { via, source, gist, is_ours: false, asked: Time::default(), decided: None, closed: None })
+        let (round, is_ours, asked, decided, closed) = Default::default();
+        Box::new(Question { via, source, gist, round, is_ours, asked, decided, closed })
     }
 
     /// Whether it waits for a person.
@@ -46,6 +59,27 @@ impl Question {
 impl Call {
     pub fn questions(&self) -> &[Question] {
         self.rest.as_ref().map_or(&[], |rest| &rest.questions)
+    }
+
+    /// Whether its latest attempt has ended with a question.
+    pub fn awaits_round(&self) -> bool {
+        !self.is_moved && self.attempts.last().is_some_and(|it| it.result() == Some(&Outcome::NeedsInput))
+    }
+
+    /// Whether an equal request with this input would answer its question.
+    pub fn is_continued_by(&self, round: Round) -> bool {
+        let asked = self.questions().iter().rfind(|it| it.via == Via::Round).map(|it| it.round);
+        self.awaits_round() && !self.is_active() && asked.is_none_or(|asked| asked.fits(round))
+    }
+
+    /// Whether it has had this input already, and has gone beyond its questions.
+    pub fn has_had(&self, round: Round) -> bool {
+        !self.awaits_round() && self.rest.as_ref().and_then(|rest| rest.round).is_some_and(|last| last.fits(round))
+    }
+
+    /// Whether the operator has given up on its question.
+    pub fn is_given_up(&self) -> bool {
+        self.awaits_round() && self.attempts.last().is_some_and(|it| it.dismissed)
     }
 
     /// The first question that the operator can answer, with its number.

@@ -39,8 +39,8 @@ pub enum Hints {
     Trust,
 }
 
-/// Which calls wait for the operator.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Which calls wait for the operator, from the fewest to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Approve {
     #[default]

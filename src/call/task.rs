@@ -165,6 +165,8 @@ pub struct Task {
     pub heir: Option<CallId>,
     pub(super) is_unwanted: bool,
     pub(super) is_seen: bool,
+    /// When a tapped agent last asked after it, and was told.
+    pub(super) last_seen: Option<Time>,
     /// A tapped agent lost its stream, and has heard nothing since.
     pub(super) is_dropped: bool,
 }
@@ -185,6 +187,7 @@ impl Task {
             heir: None,
             is_unwanted: false,
             is_seen: false,
+            last_seen: None,
             is_dropped: false,
         }
     }
@@ -208,7 +211,10 @@ impl Task {
                     (cancel.problem, cancel.failed) = (Some(cause), Some(at));
                 }
             }
-            News::Seen(is_seen) => (self.is_seen, self.is_dropped) = (is_seen, !is_seen),
+            News::Seen(is_seen) => {
+                (self.is_seen, self.is_dropped) = (is_seen, !is_seen);
+                self.last_seen = is_seen.then_some(at).or(self.last_seen);
+            }
             News::HandedOn(heir) => self.heir = Some(heir),
         }
     }
@@ -256,6 +262,11 @@ impl Task {
             phase if phase.is_terminal() => CancelState::TooLate,
             _ => CancelState::Requested,
         })
+    }
+
+    /// Whether a tapped agent has been told that it has ended, or that it waits for input.
+    pub(super) fn is_seen_at_rest(&self) -> bool {
+        self.phase != Phase::Working && self.last_seen >= Some(self.since)
     }
 
     /// When the peer was last asked about it, or spoke of it.

@@ -21,7 +21,7 @@ pub enum Target {
 
 #[derive(Clone, PartialEq)]
 pub enum Endpoint {
-    Process { command: Vec<String>, env: Vec<(String, String)>, cwd: PathBuf },
+    Process { command: Vec<String>, env: Vec<(String, String)>, unset: Vec<String>, cwd: PathBuf },
     Http { url: Url, headers: HeaderMap },
 }
 
@@ -128,7 +128,11 @@ impl Peer {
                     .for_each(|(name, value)| variables.secrets.add_variable(&name, &value));
                 let shown = hide::command(&mut variables.secrets, &public);
                 let identity = json!([self.name, shown, cwd.to_string_lossy()]);
-                (Endpoint::Process { command, env, cwd }, shown, identity)
+                (
+                    Endpoint::Process { command, env, unset: self.unset.clone().unwrap_or_default(), cwd },
+                    shown,
+                    identity,
+                )
             }
             Target::Url { url, headers } => {
                 let (url, public) = variables.expand(url)?;

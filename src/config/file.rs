@@ -77,7 +77,8 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let tools = tools.into_iter().map(|(glob, section)| Ok((glob, Layer::from_section(section)?)));
     let mut tools: Vec<(String, Layer)> = tools.collect::<Result<_, Error>>()?;
     tools.sort_by_key(|(glob, _)| (!glob.contains(['*', '?']), glob.chars().filter(|c| *c != '*').count()));
-    let peer = Peer { name, protocol, target, agent, access, origin: origin.clone(), entry: None, rules, tools };
+    let peer =
+        Peer { name, protocol, target, unset: None, agent, access, origin: origin.clone(), entry: None, rules, tools };
 
     // A lookup is sent again and again, and never waits for approval.
     let is_write = |tool: &str| {

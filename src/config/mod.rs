@@ -111,6 +111,8 @@ pub struct Peer {
     pub name: String,
     pub protocol: Protocol,
     pub target: Target,
+    /// If its variables are those that a client gave to a tap: the ones of ours that its command does not inherit.
+    pub unset: Option<Vec<String>>,
     pub agent: AgentOptions,
     access: access::Written,
     pub origin: Origin,
@@ -287,7 +289,7 @@ impl Config {
 
     /// The peer behind a tap: at the tap's own address, with the rules and the network of the peer that is named.
     pub fn tapped(&self, name: Option<&str>, target: Target) -> Peer {
-        let standalone = self.standalone(name.map(str::to_owned), target);
+        let standalone = Peer { unset: Some(Vec::new()), ..self.standalone(name.map(str::to_owned), target) };
         match name.and_then(|name| self.find(name)) {
             Some(named) => {
                 let agent = AgentOptions { keeps_contexts: named.agent.keeps_contexts, ..AgentOptions::default() };
@@ -305,6 +307,7 @@ impl Config {
             name: name.unwrap_or_else(|| target.nickname()),
             protocol: Protocol::Mcp,
             target,
+            unset: None,
             agent: AgentOptions::default(),
             access: Default::default(),
             origin: Origin::CommandLine,

@@ -114,6 +114,7 @@ impl Model {
             ..Layer::default()
         };
         let peer = Peer {
+            unset: None,
             name: "model".into(),
             protocol: Protocol::Model(api),
             target: Target::Url { url, headers: credential.into_iter().chain(headers).collect() },

@@ -32,7 +32,7 @@ pub async fn compensate(
             }
             _ => return Err(refuse("has not ended; wait for it, or cancel it first")),
         }
-        let usual = as_called(peer_of(&config, session, call, against, is_own)?, call);
+        let usual = as_called(peer_of(&desk.source, session, call, against, is_own)?, call);
         let given = session.fold.number(call.id).filter(|_| is_own).map(|number| session.undo(number));
         let deed = match (given.transpose()?.flatten(), usual.rules(&call.subject.name, &Layer::default()).compensate) {
             (Some(given), _) if given.args.get(marker::MEMBER).and_then(Value::as_str).is_some_and(marker::is) => {

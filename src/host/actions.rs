@@ -8,14 +8,14 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use super::{Asked, Edit, Error, arguments, lookup, withheld};
+use super::{Asked, Edit, Error, arguments, as_called, lookup, peer_of, withheld};
 use crate::call::{Approval, Attempt, Call, CallId, Digest, Flag, Goal, Leave, State, TaskId};
-use crate::config::{Config, Layer, Peer, Target};
+use crate::config::{Layer, Peer};
 use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
 use crate::json::Object;
 use crate::mcp;
 use crate::mcp::key::{self, Slot};
-use crate::session::{Session, Suggestion};
+use crate::session::Suggestion;
 
 /// Limits from the command line, which override the config.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -157,7 +157,7 @@ impl Owner {
             }
             Action::Cancel | Action::CancelTasks { .. } => self.cancel(number, &call)?,
             Action::Approve { .. } | Action::Grant | Action::Deny { .. } if call.state() != State::Held => {
-                return refuse(&format!("is {state}, and is not waiting for approval"));
+                return refuse(&format!("is not waiting for approval; its state is {state}"));
             }
             Action::Approve { arguments } => self.approve(&call, arguments)?,
             Action::Grant => {
@@ -225,6 +225,7 @@ impl Owner {
             return Ok(no_rule(&call, &peer, recorder.session().suggestion(&call)));
         }
         (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
+        rules.rules.approve = rules.rules.approve.max(standing_approval(&call));
         let (known, _) =
             arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
                 .map_err(Error::Refused)?;
@@ -295,61 +296,30 @@ impl Owner {
             key_at: &[],
         };
         let request = self.recorder.tape.fingerprint(&asked);
+        let is_rival = |it: &&Call| {
+            let is_open = it.state() == State::InDoubt || (it.is_active() && it.runs().max > 0);
+            it.request == request && request != call.request && it.is_listed() && it.is_write() && is_open
+        };
+        if let Some(rival) = self.recorder.session().calls().iter().rfind(is_rival) {
+            return Err(Error::Refused(format!(
+                "call {} has these very arguments and may have run; `verify` or `resolve` that one first",
+                rival.id
+            )));
+        }
         Ok((to_raw_value(&edited).expect("a value can be serialised"), key_at, request))
     }
 
     fn peer_for(&self, call: &Call, against: Option<&str>) -> Result<Peer, Error> {
-        let found = peer_of(&self.source.load()?, &self.recorder.session(), call, against, true);
+        let found = peer_of(&self.source, &self.recorder.session(), call, against, true);
         // A peer from our own command line is still at hand, even if its record had to leave parts out.
         let known = self.connections().into_iter().rfind(|it| it.address.identity == call.subject.identity);
         found.or_else(|error| known.filter(|_| against.is_none()).map(|it| it.peer.borrow().clone()).ok_or(error))
     }
 }
 
-/// The peer through which a recorded call can be reached today. A command or URL is taken from
-/// the recording only if that `is_own`, since anyone can write a file.
-pub fn peer_of(
-    config: &Config,
-    session: &Session,
-    call: &Call,
-    against: Option<&str>,
-    is_own: bool,
-) -> Result<Peer, Error> {
-    if let Some(name) = against {
-        return Ok(config.choose(name, &[])?);
-    }
-    let name = &*call.subject.peer;
-    let record = session.fold.peer(call.subject.identity).map(|peer| &peer.record).filter(|_| is_own);
-    let mut configured = config.find(name).cloned();
-    if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
-        *cwd = record.and_then(|record| record.cwd.clone());
-    }
-    let standalone = record.filter(|record| record.standalone).map(|record| {
-        let command = || Target::command(record.command.clone(), record.cwd.clone());
-        let target = record.url.clone().map_or_else(command, Target::url);
-        match session.fold.is_tap {
-            true => config.tapped(Some(name), target).with_credentials_of(config.find(name)),
-            false => config.standalone(Some(name.to_owned()), target),
-        }
-    });
-    let is_same = |peer: &Peer| peer.address().map(|address| address.identity == call.subject.identity);
-    match (configured, standalone) {
-        (Some(peer), _) if is_same(&peer).unwrap_or(false) => Ok(peer),
-        (_, Some(peer)) if !peer.target.summary().is_empty() => Ok(peer),
-        (Some(peer), _) => is_same(&peer).map_err(Error::from).and(Err(Error::Refused(format!(
-            "`{name}` is configured with another address than call {} used; if it is the same server, add `--against {name}`",
-            call.id
-        )))),
-        (None, _) => Err(Error::Refused(format!(
-            "the peer `{name}` of call {} is not configured; name one that reaches the same server with `--against PEER`",
-            call.id
-        ))),
-    }
-}
-
-/// A peer that a recording or a URL names says nothing of its protocol, and the call does.
-pub fn as_called(peer: Peer, call: &Call) -> Peer {
-    if call.rules.finds_tasks() { peer.into_agent() } else { peer }
+/// The rule for approval that stays with a call. It may come from a guard's command line, which no config shows.
+pub(super) fn standing_approval(call: &Call) -> crate::call::Approve {
+    if call.visits().is_empty() && call.approved().is_some() { Default::default() } else { call.rules.approve }
 }
 
 fn no_rule(call: &Call, peer: &Peer, suggestion: Option<Suggestion>) -> String {

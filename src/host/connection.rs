@@ -11,13 +11,14 @@ use tokio::task::spawn_local;
 
 use super::agent::{Agent, Heard, Loan, Receiver};
 use super::credentials::Credentials;
+use super::environment;
 use super::handshake::{self, Failure};
 use super::job::{Job, Plan};
 use super::link::Link;
 use super::model::Turns;
 use super::recorder::Recorder;
 use crate::call::{Again, Cause, Leave, State};
-use crate::config::{Address, Endpoint, Layer, Origin, Peer, Target, ToolRules};
+use crate::config::{Address, Endpoint, Home, Layer, Origin, Peer, Target, ToolRules};
 use crate::journal::{self, Event, LinkId, Note};
 use crate::json::{is_crowded, uncrowded};
 use crate::mcp::request::Request;
@@ -96,7 +97,7 @@ impl Connection {
         recorder.hide(&address.secrets);
         recorder.heed(address.identity, &peer)?;
         if recorder.session().fold.peer(address.identity).is_none() {
-            recorder.record(Event::Peer(describe(&peer, &address)))?;
+            recorder.record(Event::Peer(describe(&recorder.store.home, &peer, &address)))?;
         }
         Ok(Rc::new(Connection {
             recorder: recorder.clone(),
@@ -382,7 +383,7 @@ impl Connection {
     }
 }
 
-fn describe(peer: &Peer, address: &Address) -> journal::Peer {
+fn describe(home: &Home, peer: &Peer, address: &Address) -> journal::Peer {
     let (url, command, cwd) = match &address.endpoint {
         Endpoint::Http { .. } => (address.shown.first().cloned(), Vec::new(), None),
         Endpoint::Process { cwd, .. } => (None, address.shown.clone(), cwd.to_str().map(Into::into)),
@@ -401,5 +402,6 @@ fn describe(peer: &Peer, address: &Address) -> journal::Peer {
         command,
         cwd,
         standalone,
+        environment: peer.unset.as_ref().and_then(|_| environment::describe(home, &address.endpoint)),
     }
 }

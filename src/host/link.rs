@@ -105,7 +105,7 @@ impl Link {
             Endpoint::Http { url, headers } => Client::new(&url, &address.access.network).map(|client| {
                 (Wire::Http(Http::new(client, url, headers, Rc::default(), Some(credentials.clone()))), None)
             }),
-            Endpoint::Process { command, env, cwd } => Process::spawn(&Program { command, env, cwd })
+            Endpoint::Process { command, env, unset, cwd } => Process::spawn(&Program { command, env, unset, cwd })
                 .map(|(process, outputs)| (Wire::Process(process), Some(outputs)))
                 .map_err(|error| format!("cannot start `{}`: {error}", address.shown[0])),
         };

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::actions::{Request, as_called, peer_of};
+use super::actions::{Request, standing_approval};
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use super::{Action, Desk, Error, Fetch, Input, NewCall, arguments, control};
+use super::{Action, Desk, Error, Fetch, Input, NewCall, arguments, as_called, control, peer_of};
 use crate::a2a;
 use crate::call::{Approval, Approve, Call, CallId, Key};
 use crate::config::{Layer, Peer, Secrets};
@@ -39,7 +39,7 @@ impl Desk {
             let call = reply.and_then(|id| CallId::try_from(id.as_str()).map_err(str::to_owned));
             return Ok(Handle { path, call: call.map_err(Error::Refused)? });
         }
-        let peer = as_called(peer_of(&self.source.load()?, &session, call, against, own.is_some())?, call);
+        let peer = as_called(peer_of(&self.source, &session, call, against, own.is_some())?, call);
         // Masks are filled in only for the peer that the credentials came from, and only in our own words.
         let secrets = (own.is_some() && against.is_none()).then(|| peer.address()).transpose()?.map(|it| it.secrets);
         let (arguments, overrides) = prepare(&session, call, edit, &peer, secrets.as_ref())?;
@@ -114,6 +114,7 @@ fn prepare(
     let Value::Object(arguments) = arguments::bare(call, edit.map_or(recorded, Value::Object), &key_at) else {
         return Err(Error::Refused(format!("the arguments of call {} are not an object", call.id)));
     };
-    let asks = call.runs().max > 0 && rules.rules.approve != Approve::Always;
-    Ok((arguments, Layer { approve: asks.then_some(Approve::Writes), ..Layer::default() }))
+    let least = if call.runs().max > 0 { Approve::Writes } else { Approve::Never };
+    let approve = least.max(rules.rules.approve).max(standing_approval(call));
+    Ok((arguments, Layer { approve: Some(approve), ..Layer::default() }))
 }

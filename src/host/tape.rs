@@ -53,7 +53,12 @@ impl Tape {
     }
 
     pub fn now(&self) -> Moment {
-        Moment { steady: self.origin.1 + self.origin.0.elapsed(), wall: Time(Timestamp::now().as_microsecond()) }
+        Moment { steady: self.time_of(Instant::now()), wall: Time(Timestamp::now().as_microsecond()) }
+    }
+
+    /// An instant of this process on the session's steady clock.
+    pub fn time_of(&self, instant: Instant) -> Time {
+        self.origin.1 + instant.saturating_duration_since(self.origin.0)
     }
 
     /// The values that are masked wherever they appear.

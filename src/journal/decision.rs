@@ -183,9 +183,18 @@ pub struct Visit {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
-    Came { may_pose: bool },
+    Came {
+        may_pose: bool,
+        /// How long the request had been in the guard by then.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        waited_ms: u64,
+    },
     Ordered,
-    Left { aborts: bool },
+    Left {
+        aborts: bool,
+    },
+    /// A cancellation came that may be for this request, or for another client's with the same id.
+    MayHaveLeft,
     Told(Telling),
     Delivered,
 }
@@ -261,4 +270,8 @@ pub struct Restore {
     /// The peer's identity and the key, if the call is their done-marker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marks: Option<(Digest, Key)>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

@@ -213,7 +213,13 @@ pub struct Peer {
     /// It was given on the command line, and nothing had to be left out of this record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standalone: bool,
+    /// What its command was started with, if that was a client's choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
 }
+
+/// The names of some variables, each with a keyed hash of its value unless there was no key to be had.
+pub type Environment = BTreeMap<String, Option<Digest>>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Open {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{CALL_TOOL, key};
-use crate::call::{Digest, Key};
+use crate::call::{Digest, Key, Round};
 use crate::json::parse_sparse;
 use crate::rpc::{Message, object, text};
 
@@ -102,9 +102,10 @@ impl<'a> Asking<'a> {
         self.params.idempotency_key.is_some()
     }
 
-    /// Whether it answers an `input_required` result.
-    pub fn is_next_round(&self) -> bool {
-        super::is_work(self.method) && self.params.input_responses.or(self.params.request_state).is_some()
+    /// Which `input_required` result it answers, if it answers one.
+    pub fn round(&self) -> Option<Round> {
+        self.params.input_responses.or(self.params.request_state).filter(|_| super::is_work(self.method))?;
+        Some(super::input::round(text(self.params.request_state).as_deref()))
     }
 
     /// For a cancellation: which request, and why.

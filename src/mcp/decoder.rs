@@ -105,6 +105,11 @@ impl Decoder {
         self.open_on(exchange).first().map(|(_, ticket)| ticket.call)
     }
 
+    /// The open requests in a session that have this id, and the latest one that was answered.
+    pub fn bearers(&self, session: Option<&str>, id: &Id) -> impl Iterator<Item = Ticket> {
+        self.pending.bearers(session, id).into_iter().chain(self.pending.answered(session, id))
+    }
+
     /// A call's requests that are without an answer.
     pub fn requests_of(&self, call: usize) -> Vec<(Handle, Ticket)> {
         let open = self.pending.open.iter().filter(|(_, request)| request.ticket.call == call);
@@ -169,14 +174,7 @@ impl Decoder {
                 let request = Request { ticket, token, session: session.map(Into::into), kind, known };
                 self.pending.open.insert((frame.exchange, id), request);
             }
-            None => {
-                let cancelled = asking.cancels().and_then(|(id, _)| self.pending.cancelled(session, Id::of(id)));
-                let Some((ticket, is_open)) = cancelled else { return };
-                self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Quit });
-                if is_open {
-                    self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
-                }
-            }
+            None => asking.cancels().into_iter().for_each(|(id, _)| self.cancel(session, &Id::of(id))),
         };
         if let Some(Gist::Request { id, asking }) = gist {
             take_in(Some(id), asking, 0);
@@ -195,6 +193,18 @@ impl Decoder {
             let http = Http { is_modern, has_session: session.is_some(), ..Http::default() };
             let session = session.map(Into::into);
             self.exchanges.insert(exchange, Exchange { requests, session, http, body: String::new(), stream });
+        }
+    }
+
+    fn cancel(&mut self, session: Option<&str>, id: &Id) {
+        let quit = |ticket: Ticket| Fact::Left { attempt: ticket.attempt, why: Leave::Quit };
+        match self.pending.bearers(session, id)[..] {
+            [] => self.pending.answered(session, id).into_iter().for_each(|ticket| self.tell(ticket, quit(ticket))),
+            [ticket] => {
+                self.tell(ticket, quit(ticket));
+                self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
+            }
+            ref several => several.iter().for_each(|ticket| self.tell(*ticket, Fact::MayHaveLeft)),
         }
     }
 

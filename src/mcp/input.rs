@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::ToolResult;
+use crate::call::Round;
+use crate::config::redact;
+use crate::journal::marker;
 use crate::json::Object;
 use crate::rpc::object;
 use crate::schema;
@@ -136,6 +139,12 @@ impl Sampling {
         let stop = if is_cut { "maxTokens" } else { "endTurn" };
         json!({"role": "assistant", "content": {"type": "text", "text": text}, "model": model, "stopReason": stop})
     }
+}
+
+/// What a `requestState` says of its round. One that is withheld or masked cannot be compared with the real one.
+pub(super) fn round(state: Option<&str>) -> Round {
+    let is_whole = |state: &&str| !marker::is(state) && redact::first_mask(state).is_none();
+    Round(state.filter(is_whole).map(|state| crate::json::digest_of(&state)))
 }
 
 impl Questionnaire {

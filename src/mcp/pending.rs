@@ -115,10 +115,15 @@ impl Pending {
         fitting.next().filter(|_| fitting.next().is_none()).map(|(handle, _)| handle.clone())
     }
 
-    /// The request that a cancellation is for, and whether it is still open.
-    pub fn cancelled(&self, session: Option<&str>, id: Id) -> Option<(Ticket, bool)> {
-        let open = self.ticket(&(None, id.clone())).or_else(|| self.ticket(&self.only(session, |it, _| *it == id)?));
-        open.map(|ticket| (ticket, true)).or_else(|| Some((self.answered(session, &id)?, false)))
+    /// The open requests in a session that have this id. Clients with no session may have several.
+    pub fn bearers(&self, session: Option<&str>, id: &Id) -> Vec<Ticket> {
+        if let Some(on_stdio) = self.ticket(&(None, id.clone())) {
+            return vec![on_stdio];
+        }
+        let fitting = self.open.iter().filter(|(handle, it)| it.session.as_deref() == session && handle.1 == *id);
+        let mut tickets: Vec<Ticket> = fitting.map(|(_, request)| request.ticket).collect();
+        tickets.sort();
+        tickets
     }
 
     /// The latest request in a session that had this id, and was answered.

@@ -105,6 +105,11 @@ impl Index {
         self.handles("SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT 8", [request])
     }
 
+    /// The same with those that no guard has noted, such as the operator's. This has to read the recordings.
+    pub fn all_equal_writes(&self, request: Digest) -> Result<Vec<Handle>, Error> {
+        self.catch_up().and_then(|_| self.equal_writes(request))
+    }
+
     /// The same for a request that has had two fingerprints.
     pub fn either_writes(&self, requests: [Digest; 2]) -> Result<Vec<Handle>, Error> {
         let requests = requests.map(String::from);
@@ -222,7 +227,7 @@ impl Index {
     }
 
     /// Indexes every intent that is new. Returns the trouble with a recording that it could not read.
-    fn catch_up(&mut self) -> Result<Option<journal::Error>, Error> {
+    fn catch_up(&self) -> Result<Option<journal::Error>, Error> {
         let scans: HashMap<String, i64> = self.rows("SELECT file, bytes FROM scans", [])?.into_iter().collect();
         let transaction = self.db.unchecked_transaction().map_err(self.failed())?;
         let mut unreadable = None;

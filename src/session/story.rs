@@ -83,7 +83,10 @@ pub fn fate(visit: &Visit) -> String {
     let told = match visit.told {
         None if visit.is_open() => return "the agent waits for what is already under way".into(),
         None => {
-            return format!("the agent gave up after {}", duration(visit.ended().unwrap_or(visit.at).since(visit.at)));
+            return format!(
+                "the agent gave up after {}",
+                duration(visit.ended().unwrap_or(visit.at).since(visit.asked))
+            );
         }
         Some((_, Telling::Own)) => "the outcome of a new attempt with the same key",
         Some((_, Telling::HandedOver)) => "the earlier outcome, and nothing was sent",

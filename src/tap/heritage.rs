@@ -1,12 +1,13 @@
 //! Calls in other taps' sessions that this tap's agent may retry, as it does after a restart.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::call::{Call, Digest, Moment, Time};
+use crate::call::{Call, Digest, Moment, State, Time};
 use crate::host::{Error, Recorder};
 use crate::journal::{self, Arguments, Event, Inherit};
 use crate::session::{Answer, Handle, Index, Session};
@@ -138,7 +139,7 @@ impl Neighbours {
         &mut self,
         index: &Index,
         (request, former): (Digest, Option<Digest>),
-        own: &std::path::Path,
+        own: &Path,
     ) -> Result<Vec<Handle>, Error> {
         if self.0.len() > MAX_NEIGHBOURS {
             self.0.clear();
@@ -146,20 +147,48 @@ impl Neighbours {
         let (mut found, mut met) = (Vec::new(), HashSet::new());
         let equals = former.map_or_else(|| index.equal_writes(request), |it| index.either_writes([request, it]))?;
         for handle in equals.into_iter().filter(|handle| handle.path.exists()) {
-            if handle.path != own && !self.0.contains_key(&handle.path) {
-                self.0.insert(handle.path.clone(), Session::open(&handle.path)?);
+            if handle.path == own {
+                met.insert(handle.call);
+                continue;
             }
-            match self.0.get_mut(&handle.path) {
-                None => _ = met.insert(handle.call),
-                Some(session) => {
-                    session.poll(u64::MAX)?;
-                    if session.fold.is_tap && session.call(handle.call).is_some() && met.insert(handle.call) {
-                        found.push(handle);
-                    }
-                }
+            let session = self.read(&handle.path)?;
+            if session.fold.is_tap && session.call(handle.call).is_some() && met.insert(handle.call) {
+                found.push(handle);
             }
         }
         Ok(found)
+    }
+
+    /// A write that is equal to one of the `own` session's, that was made since without a guarded
+    /// agent asking for it, as a replay is, and that may have run.
+    pub fn stand_in(&mut self, index: &Index, own: &Session, call: &Call, wall: Time) -> Result<Option<Call>, Error> {
+        // An outcome is handed over once.
+        let since = call.last_warned().map_or(call.opened.wall, |at| call.opened.wall + at.since(call.opened.steady));
+        for handle in
+            index.all_equal_writes(call.request)?.into_iter().filter(|it| it.call != call.id && it.path.exists())
+        {
+            let session = if handle.path == own.path() { own } else { self.read(&handle.path)? };
+            let is_stand_in = |it: &&Call| {
+                let is_unasked = it.visits().is_empty() && !it.is_moved && it.opened.wall > since;
+                let has_lapsed = it.state() == State::InDoubt
+                    && call.block().is_some_and(|block| wall.since(it.opened.wall) >= block);
+                is_unasked && (it.is_active() || it.runs().max > 0) && !has_lapsed
+            };
+            if let Some(stand_in) = session.call(handle.call).filter(is_stand_in) {
+                return Ok(Some(stand_in.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Another session, as it stands.
+    fn read(&mut self, path: &Path) -> Result<&Session, Error> {
+        let session = match self.0.entry(path.to_owned()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Session::open(path)?),
+        };
+        session.poll(u64::MAX)?;
+        Ok(session)
     }
 
     /// A call that `equal` has just returned, with the present on its session's steady clock.

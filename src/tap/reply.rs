@@ -8,6 +8,7 @@ use crate::config::Secrets;
 use crate::journal;
 use crate::mcp::Id;
 use crate::session::{Answer, Session};
+use crate::text::duration;
 
 /// How much of a lookup's result is quoted as evidence.
 const MAX_EVIDENCE_BYTES: usize = 4 << 10;
@@ -28,7 +29,12 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
     let is_plain = call.tries() == 1 && !asker.was_edited;
     let note =
         |action: &str| json!({"action": action, "call": id, "key": call.key, "state": state, "runs": call.runs()});
-    let made = |action: &str, is_error: bool, text: String| asker.result(&text, is_error, note(action));
+    let edit = asker.was_edited.then(|| session.arguments(call)).transpose()?.map(|(arguments, _)| arguments);
+    let made = |action: &str, is_error: bool, text: String| {
+        let edit =
+            edit.as_ref().map(|it| format!("\nThe operator changed this call, so this is about these arguments: {it}"));
+        asker.result(&(text + &edit.unwrap_or_default()), is_error, note(action))
+    };
 
     let is_gone = answer.as_ref().is_some_and(is_withheld);
     Ok(match (telling, answer.filter(|_| !is_gone)) {
@@ -36,6 +42,10 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
             made("withheld", asker.has_output_schema || state != State::Done, withheld(call))
         }
         (Telling::Own | Telling::HandedOver, Some(answer)) if state != State::Done || (succeeded && is_plain) => {
+            asker.pass(&answer)
+        }
+        // Other requests have only joined its one attempt.
+        (Telling::Own, Some(answer)) if succeeded && call.attempts.len() == 1 && !asker.was_edited => {
             asker.pass(&answer)
         }
         (Telling::AlreadyRan, Some(answer)) if state == State::NeedsInput => asker.pass(&answer),
@@ -50,14 +60,16 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
                     "handed_over",
                     "This request repeats one whose answer you did not get. This is that answer, and the tool was not run again.",
                 ),
-                _ if call.tries() > 1 => {
+                _ if call.runs().max > 1 => (
+                    "resent",
+                    "An earlier attempt got no answer, so this was sent again. It may have run more than once.",
+                ),
+                _ if call.attempts.len() > 1 => {
                     ("resent", "An earlier attempt got no answer, so this was sent again with the same key.")
                 }
                 _ => ("edited", "The operator changed this call before approving it."),
             };
-            let edit = asker.was_edited.then(|| session.arguments(call)).transpose()?;
-            let edit =
-                edit.map(|(arguments, _)| format!(" It ran with these arguments: {arguments}")).unwrap_or_default();
+            let edit = edit.map(|arguments| format!(" It ran with these arguments: {arguments}")).unwrap_or_default();
             asker.annotate(&answer, &format!("indoubt: {text}{edit}"), note(action))
         }
         (Telling::Own | Telling::HandedOver, _) => {
@@ -95,8 +107,11 @@ pub fn unknown(call: &Call) -> String {
     format!(
         "indoubt: The outcome of this call is unknown, and it was not sent again, because it may have run. {} \
          Check with a read whether it took effect, or ask the user to settle it with `indoubt verify {id}` or \
-         `indoubt resolve {id} --ran` or `--not-run`. Until then an equal call gets this same answer.",
+         `indoubt resolve {id} --ran` or `--not-run`. Until then an equal call gets this same answer{}.",
         call.resting_why(),
+        call.block()
+            .map(|block| format!(", for at most {}; after that it is sent again", duration(block)))
+            .unwrap_or_default(),
         id = call.id
     )
 }

@@ -21,7 +21,7 @@ use super::guard::{Guard, Served, Way};
 use super::relay::{Errand, Relay};
 use super::sieve::Sort;
 use super::station::{Station, new_tag};
-use super::waiter::Waiter;
+use super::waiter::{Scope, Waiter};
 use super::{Options, Setup, reply};
 use crate::config::{Source, Target};
 use crate::host::{self, Connection, Error, Lease, Link, Tapped, Wire};
@@ -162,7 +162,8 @@ impl Tap {
                 self.relay.record(&refusal, |frame| Event::Tell(frame));
                 self.relay.agent.queue(refusal, &Gate::default());
             }
-            (Errand::Taken(Sort::Cancel, line), Some(guard)) if guard.cancel(&String::from_utf8_lossy(&line), &[]) => {}
+            (Errand::Taken(Sort::Cancel, line), Some(guard))
+                if guard.cancel(&String::from_utf8_lossy(&line), &Scope::Only) => {}
             (Errand::Taken(Sort::Call, line), Some(guard)) => self.take(guard, line, None, tasks),
             (Errand::Struck(struck, line), Some(guard)) => self.take(guard, line, Some(*struck), tasks),
             (Errand::Taken(_, line) | Errand::Struck(_, line), _) => self.forward(line),
@@ -178,7 +179,7 @@ impl Tap {
     fn take(self: &Rc<Tap>, guard: Rc<Guard>, line: Vec<u8>, struck: Option<Struck>, tasks: &mut JoinSet<()>) {
         let (text, agent) = (String::from_utf8(line).unwrap_or_default(), self.relay.agent.clone());
         let waiter =
-            Waiter::new(&text, Vec::new(), move |message| _ = agent.queue(message.into_bytes(), &Gate::default()));
+            Waiter::new(&text, Scope::Only, move |message| _ = agent.queue(message.into_bytes(), &Gate::default()));
         // It is registered at once, since its cancellation may be the very next line.
         let has_room = guard.waiters.add(&waiter);
         self.taken.send_modify(|taken| *taken += 1);

@@ -15,18 +15,30 @@ use crate::rpc::Message;
 /// How many requests may be waiting at once. Past this, a write is refused.
 const MAX_WAITING: usize = 4_096;
 /// How long after its answer a cancellation still means that the agent did not see that answer.
-const CROSSING_TIME: Duration = Duration::from_secs(5);
+pub const CROSSING_TIME: Duration = Duration::from_secs(5);
 const MAX_ANSWERED: usize = 256;
+
+/// What tells a request's client from the others that share a proxy.
+#[derive(PartialEq, Eq)]
+pub enum Scope {
+    /// There is only one.
+    Only,
+    Session(Vec<u8>),
+    /// All those with these credentials, each of which numbers its requests from the start.
+    Shared(Vec<u8>),
+}
 
 pub struct Waiter {
     pub id: Id,
-    /// What tells its client from the others that share a proxy.
-    scope: Vec<u8>,
+    pub came: Instant,
+    scope: Scope,
     token: Option<Id>,
     /// Its call, and which visit to that call it is.
     pub place: Cell<Option<(CallId, usize)>>,
     /// Set once the agent has left: whether it wants the call aborted.
     pub aborts: Cell<Option<bool>>,
+    /// A cancellation has come that may be its own.
+    pub may_have_left: Cell<bool>,
     pub on_cancel: Cell<OnCancel>,
     last_progress: Cell<f64>,
     /// Sends the agent a message ahead of the answer.
@@ -34,17 +46,19 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    pub fn new(request: &str, scope: Vec<u8>, notify: impl Fn(String) + 'static) -> Rc<Waiter> {
+    pub fn new(request: &str, scope: Scope, notify: impl Fn(String) + 'static) -> Rc<Waiter> {
         let messages = Message::parse(request);
         let id = messages.first().and_then(|message| message.id).map_or_else(Id::null, Id::of);
         let token = messages.first().and_then(|message| Asking::new(message).progress_token()).map(Id::of);
-        let (place, aborts, on_cancel) = Default::default();
+        let (place, aborts, may_have_left, on_cancel) = Default::default();
         Rc::new(Waiter {
             id,
+            came: Instant::now(),
             scope,
             token,
             place,
             aborts,
+            may_have_left,
             on_cancel,
             last_progress: Cell::new(-1.0),
             notify: Box::new(notify),
@@ -107,12 +121,17 @@ impl Waiters {
         self.waiting.borrow().clone()
     }
 
-    /// The request that a cancellation is for, and whether it is still waiting.
-    pub fn find(&self, scope: &[u8], id: &Id) -> Option<(Rc<Waiter>, bool)> {
-        let is_it = |waiter: &&Rc<Waiter>| waiter.scope == scope && waiter.id == *id;
-        let answered = self.answered.borrow();
-        let mut recent = answered.iter().filter(|(at, _)| at.elapsed() < CROSSING_TIME).map(|(_, waiter)| waiter);
-        let waiting = self.waiting.borrow().iter().rfind(is_it).map(|waiter| (waiter.clone(), true));
-        waiting.or_else(|| recent.rfind(is_it).map(|waiter| (waiter.clone(), false)))
+    /// The requests that a cancellation may be for, the likeliest first, and whether each is still waiting.
+    pub fn find(&self, scope: &Scope, id: &Id) -> Vec<(Rc<Waiter>, bool)> {
+        let (waiting, answered) = (self.waiting.borrow(), self.answered.borrow());
+        let recent = answered.iter().filter(|(at, _)| at.elapsed() < CROSSING_TIME).map(|(_, waiter)| (waiter, false));
+        let mut found: Vec<(Rc<Waiter>, bool)> = Vec::new();
+        for (waiter, is_waiting) in recent.chain(waiting.iter().map(|waiter| (waiter, true))).rev() {
+            // One whose answer a fault holds back is in both.
+            if waiter.scope == *scope && waiter.id == *id && !found.iter().any(|(it, _)| Rc::ptr_eq(it, waiter)) {
+                found.push((waiter.clone(), is_waiting));
+            }
+        }
+        found
     }
 }

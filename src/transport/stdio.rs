@@ -29,6 +29,8 @@ const DEATH_GRACE: Duration = Duration::from_millis(200);
 pub struct Program {
     pub command: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// The variables of ours that it does not inherit.
+    pub unset: Vec<String>,
     pub cwd: PathBuf,
 }
 
@@ -49,6 +51,7 @@ impl Process {
     pub fn spawn(program: &Program) -> io::Result<(Process, mpsc::Receiver<Output>)> {
         let (name, args) = program.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(name);
+        program.unset.iter().for_each(|name| _ = command.env_remove(name));
         command.args(args).envs(program.env.iter().cloned()).current_dir(&program.cwd);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (child, group) = Group::spawn(command)?;

@@ -99,8 +99,7 @@ impl App<'_> {
     /// The peer through which a call can be reached today. If there is none, the operator is told why.
     pub fn peer_of(&mut self, spot: Spot) -> Option<Peer> {
         let ((session, call), is_own) = (self.get(spot), self.is_own(spot));
-        let config = self.source.load().map_err(host::Error::from);
-        let found = config.and_then(|config| host::peer_of(&config, session, call, None, is_own));
+        let found = host::peer_of(&self.source, session, call, None, is_own);
         // One that was connected to by hand is still known, even if its record had to leave parts out.
         let mut known = self.catalog.shelves.iter().filter_map(|shelf| shelf.peer.as_ref());
         let known = known.find(|peer| peer.address().is_ok_and(|it| it.identity == call.subject.identity));

@@ -47,8 +47,8 @@ impl App<'_> {
         if text.trim().is_empty() {
             return Err("Type what to tell the agent, or press esc.".into());
         }
-        let ((session, call), config) = (self.get(spot), self.source.load().map_err(|error| error.to_string())?);
-        let peer = host::peer_of(&config, session, call, None, true).map_err(|error| error.to_string())?;
+        let (session, call) = self.get(spot);
+        let peer = host::peer_of(&self.source, session, call, None, true).map_err(|error| error.to_string())?;
         let draft = Draft { text: Some(text.into()), task: Some(task.as_str().into()), ..Draft::default() };
         self.send(&Purpose::Call { peer: Box::new(peer.into_agent()), tool: SEND_NAME.into() }, draft.into_message()?);
         Ok(())

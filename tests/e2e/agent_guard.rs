@@ -225,3 +225,31 @@ fn a_guard_that_was_killed_leaves_its_memory_to_the_next() {
         assert_eq!(home.verdicts(""), ["done 1"]);
     }
 }
+
+#[test]
+fn a_sender_that_has_followed_its_task_to_the_end_may_send_the_same_again() {
+    for has_ended in [true, false] {
+        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let tap = Agent::before(&home, &courier, "--guard");
+        let stream = tap.a2a("SendStreamingMessage", message("m1", "linger"));
+        eventually("the task", || home.recorded().contains("TASK_STATE_").then_some(()));
+        drop(stream);
+        home.await_call("flag:orphan");
+        if has_ended {
+            courier.finish("t1");
+        }
+        tap.a2a("GetTask", json!({"id": "t1"})).json();
+        let again = said(&tap.a2a("SendMessage", at_once("m2", "linger")).json());
+        assert_eq!(again, if has_ended { "passed t2" } else { "already_ran error" });
+    }
+}
+
+#[test]
+fn a_sender_is_told_of_the_operators_edit() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard --approve writes");
+    let mut waiting = tap.a2a("SendMessage", message("m1", "go"));
+    let edit = json!({"role": "ROLE_USER", "parts": [{"text": "stay"}]});
+    home.run(&format!("approve {} --args '{edit}'", home.await_call("state:held"))).exits(0);
+    assert_eq!(said(&waiting.json()), "edited t1");
+}

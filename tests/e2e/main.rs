@@ -59,6 +59,8 @@ mod tap_approvals;
 mod tap_guard;
 mod tap_http;
 mod tap_memory;
+mod tap_operator;
 mod tap_plain;
+mod tap_rivals;
 mod usage;
 mod wrap;

@@ -240,6 +240,17 @@ fn an_equal_call_while_a_task_is_owed_may_be_its_retry() {
 }
 
 #[test]
+fn an_agent_has_not_seen_the_end_of_a_task_that_only_the_operator_followed() {
+    let (shop, home) = (Shop::with(Wire::Stdio, Era::Modern, "working", |_| false), Home::empty());
+    let agent = Agent::new(&home, &shop.server, "--guard");
+    agent.call("charge", "A");
+    shop.set("completed");
+    home.run(&format!("attach {}", home.await_call("name:charge"))).ends("done 1");
+    std::thread::sleep(std::time::Duration::from_millis(1_100));
+    assert_eq!((said(&agent.call("charge", "A")).as_str(), shop.server.got("charge").len()), ("already_ran!", 1));
+}
+
+#[test]
 fn a_failed_task_is_no_success_whatever_its_result_holds() {
     type Meddle = fn(&Turn) -> bool;
     let bare: Meddle =

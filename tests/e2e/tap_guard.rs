@@ -66,8 +66,9 @@ fn a_doubt_blocks_equal_writes_until_it_is_settled() {
 }
 
 #[test]
-fn a_block_lapses_only_where_no_contract_is_declared() {
-    for (contract, sent) in [("", 2), ("contract = 'unsafe'", 1)] {
+fn a_block_lapses_only_where_no_contract_or_verify_rule_is_declared() {
+    let blind = "verify = { tool = 'lookup', found = '$.missing[*]' }\nbudget = '1s'";
+    for (contract, sent) in [("", 2), ("contract = 'unsafe'", 1), (blind, 1)] {
         let server = Server::on(Wire::Stdio, "charge", fumble);
         let home = Home::ruled(&format!("block_for = '1ms'\n{contract}"));
         let agent = Agent::new(&home, &server, "--guard");

@@ -59,6 +59,7 @@ pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, E
         // The usual budget would cut a long timeout short.
         rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > Layer::default().finish().rules.budget);
         config.peers.push(Peer {
+            unset: None,
             agent: Default::default(),
             access: Default::default(),
             name: entry.name.clone(),

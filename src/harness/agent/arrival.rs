@@ -136,7 +136,7 @@ impl Agent {
 
     fn visit(&self, request: &Request<'_>, place: usize, number: usize, may_pose: bool) -> Result<Arrival, Error> {
         let (call, visit) = (self.recorder().call(number).id, self.recorder().call(number).visits().len());
-        self.recorder().record(Event::Visit(Visit { call, visit, step: Step::Came { may_pose } }))?;
+        self.recorder().record(Event::Visit(Visit { call, visit, step: Step::Came { may_pose, waited_ms: 0 } }))?;
         self.note_use(request, place, call).map(|()| Arrival::Visit { number, visit })
     }
 

@@ -21,7 +21,16 @@ pub struct Seal(Hmac<Sha256>);
 impl Seal {
     /// The seal of a data directory, if anything has ever been withheld there.
     pub fn find(home: &Home) -> Result<Option<Seal>, Error> {
-        let path = home.data().join(FILE);
+        Seal::find_in(home, FILE)
+    }
+
+    /// The same, with a new key if there is none.
+    pub fn make(home: &Home) -> Result<Seal, Error> {
+        Seal::make_in(home, FILE)
+    }
+
+    fn find_in(home: &Home, file: &str) -> Result<Option<Seal>, Error> {
+        let path = home.data().join(file);
         let damaged = || io::Error::other("it is damaged; restore it, or delete it once no withheld call is in doubt");
         match fs::read(&path) {
             Ok(key) if key.len() == KEY_BYTES => Ok(Some(Seal::new(&key))),
@@ -31,22 +40,23 @@ impl Seal {
         }
     }
 
-    /// The same, with a new key if there is none. Of several processes that race to make it, one does.
-    pub fn make(home: &Home) -> Result<Seal, Error> {
+    /// The seal whose key is in this file of a data directory. Of several processes that race to make it, one does.
+    pub fn make_in(home: &Home, file: &str) -> Result<Seal, Error> {
         let create = || -> io::Result<()> {
             let mut draft = tempfile::NamedTempFile::new_in(home.data())?;
             draft.write_all(&[uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(uuid::Uuid::into_bytes).concat())?;
             draft.as_file().sync_all()?;
-            match draft.persist_noclobber(home.data().join(FILE)) {
+            match draft.persist_noclobber(home.data().join(file)) {
                 Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
                 _ => File::open(home.data())?.sync_all(),
             }
         };
-        if let Some(seal) = Seal::find(home)? {
+        if let Some(seal) = Seal::find_in(home, file)? {
             return Ok(seal);
         }
         create().map_err(Error::writing(home.data()))?;
-        Seal::find(home)?.ok_or_else(|| Error::reading(&home.data().join(FILE))(io::ErrorKind::NotFound.into()))
+        Seal::find_in(home, file)?
+            .ok_or_else(|| Error::reading(&home.data().join(file))(io::ErrorKind::NotFound.into()))
     }
 
     pub(super) fn new(key: &[u8]) -> Seal {

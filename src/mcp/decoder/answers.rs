@@ -115,7 +115,11 @@ impl Decoder {
                 asked if asked.is_empty() => {
                     self.tell(ticket, Fact::Breached("its `input_required` result asks for nothing".into()));
                 }
-                asked => self.signals.push(Signal::Round(ticket, Question::new(Via::Round, reply, asked.gist()))),
+                asked => {
+                    let mut question = Question::new(Via::Round, reply, asked.gist());
+                    question.round = crate::mcp::input::round(asked.state.as_deref());
+                    self.signals.push(Signal::Round(ticket, question));
+                }
             },
             Outcome::Deferred if let Some(status) = Status::read(result.get()) => {
                 self.signals.push(Signal::Task(

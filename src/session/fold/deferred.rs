@@ -56,7 +56,9 @@ impl Fold {
     fn ask(&mut self, number: usize, mut question: Box<Question>) {
         let call = &self.calls[number];
         // In a tap, a server's request goes on to the agent, whoever made the call.
-        let is_agents = self.is_tap && (question.via == Via::Request || !call.visits().is_empty());
+        let began = call.drive.as_ref().filter(|_| question.via == Via::Round).map(|drive| drive.started);
+        let is_for_visit = call.visits().last().is_some_and(|visit| visit.ended().is_none_or(|at| began <= Some(at)));
+        let is_agents = self.is_tap && (question.via == Via::Request || is_for_visit);
         question.is_ours = call.drive.is_some() && !is_agents;
         self.tell(number, Fact::Asked(question));
     }

@@ -76,13 +76,14 @@ impl Fold {
     pub(super) fn sent(&mut self, link: &mut Link, frame: &Frame<'_>, gist: Option<&Gist<'_>>) {
         link.decoder.sent(frame, gist, self.body(), |asking, member| {
             let ticket = match frame.call.and_then(|id| self.number(id)) {
-                Some(call) if asking.is_next_round() && self.awaits_input(call) => self.carry_on(call),
+                Some(call) if asking.round().is_some() && self.calls[call].awaits_round() => self.carry_on(call),
                 Some(call) => {
                     self.tell(call, Fact::Sending);
                     Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
                 }
                 None => self.observe(link.peer, frame, asking, member),
             };
+            asking.round().into_iter().for_each(|round| self.change(ticket.call, Fact::Brought(round)));
             if !self.findings.is_empty() {
                 self.mention_change(ticket.call);
             }

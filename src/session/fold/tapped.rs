@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -9,7 +10,9 @@ use wildmatch::WildMatch;
 
 use super::Fold;
 use super::faults::Stopped;
-use crate::call::{Body, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Outcome, Past, Rules, Time};
+use crate::call::{
+    Body, Call, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Past, Round, Rules, Time,
+};
 use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Restore, Step, TapRules, Visit};
 use crate::mcp::{self, Asking};
 use crate::rpc::Ticket;
@@ -50,21 +53,21 @@ pub(super) struct Tapped {
 impl Fold {
     /// The call of this session that an equal request would now be a retry of.
     pub fn retried_by(&self, request: Digest, key: Option<&Key>, now: Time) -> Option<usize> {
+        self.retried_among(request, now, |call| call.fits_key(key))
+    }
+
+    /// The same, of the calls that `fit`.
+    pub fn retried_among(&self, request: Digest, now: Time, fits: impl Fn(&Call) -> bool) -> Option<usize> {
         let candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
         candidates
-            .filter(|number| self.calls[*number].absence(now).is_some() && self.calls[*number].fits_key(key))
+            .filter(|number| self.calls[*number].absence(now).is_some() && fits(&self.calls[*number]))
             .min_by_key(|number| self.calls[*number].is_answered())
     }
 
-    /// The call of this session whose question an equal request with input would answer.
-    pub fn continued_by(&self, request: Digest) -> Option<usize> {
+    /// The call of this session whose question an equal request with this input would answer.
+    pub fn continued_by(&self, request: Digest, round: Round) -> Option<usize> {
         let mut candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
-        candidates.rfind(|number| self.awaits_input(*number) && !self.calls[*number].is_active())
-    }
-
-    pub(super) fn awaits_input(&self, call: usize) -> bool {
-        let call = &self.calls[call];
-        !call.is_moved && call.attempts.last().is_some_and(|it| it.result() == Some(&Outcome::NeedsInput))
+        candidates.rfind(|number| self.calls[*number].is_continued_by(round))
     }
 
     /// A round of input belongs to the attempt that asked for it.
@@ -76,13 +79,14 @@ impl Fold {
 
     /// The attempt that a request is, where no intent of ours says so.
     pub(super) fn observe(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> Ticket {
-        let request = asking.is_next_round().then(|| asking.fingerprint(peer, &asking.arguments()));
-        if let Some(call) = request.and_then(|request| self.continued_by(request)) {
-            return self.carry_on(call);
-        }
-        let call = match mcp::is_work(asking.method) {
-            true => self.observe_work(peer, frame, asking, member),
-            false => self.observe_setup(peer, frame, asking.method, &asking.name(), member),
+        let input = asking.round().map(|round| (asking.fingerprint(peer, &asking.arguments()), round));
+        let retried =
+            input.and_then(|(request, round)| self.retried_among(request, self.last.steady, |it| it.has_had(round)));
+        let call = match (retried, input.and_then(|(request, round)| self.continued_by(request, round))) {
+            (Some(call), _) => call,
+            (None, Some(call)) => return self.carry_on(call),
+            _ if mcp::is_work(asking.method) => self.observe_work(peer, frame, asking, member),
+            _ => self.observe_setup(peer, frame, asking.method, &asking.name(), member),
         };
         self.tell(call, Fact::Observed { budget: asking.budget() });
         Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
@@ -93,7 +97,7 @@ impl Fold {
         let peer = self.peer_on(frame.link);
         let (request, given) = self.identify(peer, frame, asking);
         let earlier = self.retried_by(request, given.as_ref().map(|(key, _)| key), self.last.steady);
-        let asker = self.continued_by(request).filter(|_| asking.is_next_round());
+        let asker = asking.round().and_then(|round| self.continued_by(request, round));
         let known = asker.map(Stopped::Aside).or_else(|| self.place_of_stopped(request, earlier));
         known.unwrap_or_else(|| Stopped::Attempt(self.observe_work(peer, frame, asking, 0)))
     }
@@ -247,7 +251,10 @@ impl Fold {
         self.tell_id(
             call,
             match step {
-                Step::Came { may_pose } => Fact::Visited { may_pose },
+                Step::Came { may_pose, waited_ms } => {
+                    Fact::Visited { may_pose, waited: Duration::from_millis(waited_ms) }
+                }
+                Step::MayHaveLeft => Fact::MayHaveLeft,
                 Step::Ordered => Fact::OrderedFor { visit },
                 Step::Left { aborts } => Fact::Departed { visit, aborts },
                 Step::Told(what) => Fact::Told { visit, what },

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::Guard;
 use super::write::{Kind, Write};
-use crate::call::{Call, CallId, Goal, Time};
+use crate::call::guard::Telling;
+use crate::call::{Call, CallId, Goal, Moment, State, Time};
 use crate::host::{Error, Job, Plan};
-use crate::journal::{Event, Frame, Step};
+use crate::journal::{Event, Frame, Note, Step};
 use crate::session::{Handle, Index, Session};
 use crate::tap::heritage::{self, Neighbours};
 use crate::tap::station::Station;
@@ -26,14 +27,12 @@ impl Guard {
     /// Records the request's visit to its call and returns their numbers, unless the agent left or
     /// its time ran out while that call was still under way in another tap.
     pub(super) async fn arrive(&self, station: &Station, request: &Write<'_>) -> Result<Option<(usize, usize)>, Error> {
-        let (recorder, peer, waiter) = (&station.recorder, station.address.identity, request.waiter);
+        let (recorder, waiter) = (&station.recorder, request.waiter);
         let mut arrival = Arrival { guard: self, station, request, awaited: None };
 
         // The index is held throughout, so of several guards that get one retry, one takes it over.
         while waiter.place.get().is_none() {
-            let mut index = self.index.take().map_or_else(|| Neighbours::index(recorder, peer), Ok)?;
-            index.held(|index| arrival.place(index))?;
-            self.index.replace(Some(index));
+            self.with_index(station, |index| arrival.place(index))?;
             match waiter.place.get() {
                 Some(_) => {}
                 None if waiter.aborts.get().is_some() || self.is_hung_up.get() || request.is_overdue() => break,
@@ -42,8 +41,52 @@ impl Guard {
         }
         let call = waiter.place.get().map(|(call, _)| call);
         recorder.record_frame(station.link, request.text.as_bytes(), |frame| Event::Ask(Frame { call, ..frame }))?;
+        if waiter.may_have_left.get() {
+            self.suspect(waiter);
+        }
         waiter.aborts.take().into_iter().for_each(|aborts| self.leave(waiter, aborts));
         Ok(waiter.place.get().and_then(|(call, visit)| Some((recorder.session().fold.number(call)?, visit))))
+    }
+
+    /// What a retry is told in place of another attempt, if the operator has since sent an equal write by hand.
+    pub(super) fn forestall(&self, station: &Station, number: usize) -> Result<Option<(Telling, String)>, Error> {
+        let recorder = &station.recorder;
+        let find = |index: &Index| {
+            self.neighbours.borrow_mut().stand_in(
+                index,
+                &recorder.session(),
+                &recorder.call(number),
+                recorder.now().wall,
+            )
+        };
+        let Some(other) =
+            recorder.call(number).is_write().then(|| self.with_index(station, find)).transpose()?.flatten()
+        else {
+            return Ok(None);
+        };
+        let settle =
+            |id: CallId| format!("Ask the user to settle it with `indoubt verify {id}` or `indoubt resolve {id}`.");
+        let (telling, advice) = match (other.state(), recorder.call(number).resting_state()) {
+            (State::Held | State::Running, _) => (Telling::Unknown, "Its outcome is not known yet.".into()),
+            (State::InDoubt, _) => (Telling::Unknown, settle(other.id)),
+            (_, State::InDoubt) => (Telling::AlreadyRan, "An earlier attempt of yours may have run too.".into()),
+            _ => (Telling::AlreadyRan, "If you mean to run it once more, send it again.".into()),
+        };
+        let (id, peer) = (recorder.call(number).id, station.address.identity);
+        let text = format!("the agent's retry was not sent, because the equal call {} was made by hand", other.id);
+        recorder.record(Event::Note(Note { peer, call: Some(id), text }))?;
+        let text = format!(
+            "This was not sent, because the operator has made the equal call {}. {} {advice}",
+            other.id,
+            other.resting_why()
+        );
+        Ok(Some((telling, text)))
+    }
+
+    fn with_index<T>(&self, station: &Station, action: impl FnOnce(&Index) -> Result<T, Error>) -> Result<T, Error> {
+        let open = || Neighbours::index(&station.recorder, station.address.identity);
+        let mut index = self.index.take().map_or_else(open, Ok)?;
+        index.held(action).inspect(|_| _ = self.index.replace(Some(index)))
     }
 }
 
@@ -51,53 +94,79 @@ impl Arrival<'_> {
     /// Gives the request a place, unless it has to wait for another tap.
     fn place(&mut self, index: &Index) -> Result<(), Error> {
         let (recorder, now) = (&self.station.recorder, self.station.recorder.now());
-        let Write { fingerprint, key, kind, .. } = self.request;
-        let asker = recorder.session().fold.continued_by(*fingerprint);
-        match (kind, asker) {
-            (Kind::NextRound, Some(number)) => return self.carry_on(number),
-            (Kind::Read, _) => return self.begin().map(drop),
-            _ => {}
+        let Write { fingerprint, former, kind, round, .. } = *self.request;
+        let asker = round.and_then(|round| recorder.session().fold.continued_by(fingerprint, round));
+        if kind == Kind::Read {
+            return asker.map_or_else(|| self.begin().map(drop), |number| self.carry_on(number));
         }
+        let elsewhere =
+            self.guard.neighbours.borrow_mut().equal(index, (fingerprint, former), recorder.session().path())?;
+        // Input that comes again must not be taken for the answer to an equal call's question.
+        if let Some(round) = round
+            && self.rejoin(index, &elsewhere, now, |call| call.has_had(round))?
+        {
+            return Ok(());
+        }
+        if let Some(number) = asker {
+            return self.carry_on(number);
+        }
+        if self.rejoin(index, &elsewhere, now, |_| true)? {
+            return Ok(());
+        }
+        let id = self.begin()?;
+        self.note(index, id, now.wall)
+    }
+
+    /// Gives the request to the call that it is a retry of, if one of those that `fit` is that. Returns whether one is.
+    fn rejoin(
+        &mut self,
+        index: &Index,
+        elsewhere: &[Handle],
+        now: Moment,
+        fits: impl Fn(&Call) -> bool,
+    ) -> Result<bool, Error> {
+        let (recorder, Write { key, kind, waiter, .. }) = (&self.station.recorder, self.request);
+        // Whether the agent had seen an outcome is a question about when it asked.
+        let asked = recorder.tape.time_of(waiter.came);
         // A client makes up a key for each message, so a retry may well have a new one. The same
         // key, though, is the same message, whatever came of it.
         let (key, message_key) =
             if matches!(kind, Kind::Send { .. }) { (None, key.as_ref()) } else { (key.as_ref(), None) };
-        let mut neighbours = self.guard.neighbours.borrow_mut();
-        let elsewhere = neighbours.equal(index, (*fingerprint, self.request.former), recorder.session().path())?;
+        let fits = |call: &Call| call.fits_key(key) && fits(call);
 
         let own = self.request.fingerprints().find_map(|fingerprint| {
             let resent = recorder.session().fold.resent_by(self.station.address.identity, fingerprint, message_key);
-            resent.or(recorder.session().fold.retried_by(fingerprint, key, now.steady))
+            resent.or(recorder.session().fold.retried_among(fingerprint, asked, fits))
         });
         let own = own.filter(|number| elsewhere.iter().all(|handle| handle.call != recorder.call(*number).id));
         if let Some(number) = own {
             let may_pose = self.may_pose(index, &recorder.session(), &recorder.call(number), now.steady)?;
             let (id, visits) = (recorder.call(number).id, recorder.call(number).visits().len());
             self.visit(id, visits, may_pose)?;
-            return self.note(index, id, now.wall);
+            return self.note(index, id, now.wall).map(|()| true);
         }
 
+        let neighbours = self.guard.neighbours.borrow();
         for handle in elsewhere {
-            let Some((session, call, then)) = neighbours.get(&handle, now.wall) else { continue };
+            let Some((session, call, then)) = neighbours.get(handle, now.wall) else { continue };
             let awaited = self.awaited.as_ref().filter(|(awaited, _)| awaited.call == handle.call).map(|(_, it)| *it);
-            let is_unseen = call.absence(then).is_some() || is_deserted(session, call);
+            let is_unseen = call.absence(then - now.steady.since(asked)).is_some() || is_deserted(session, call);
             let is_resent = message_key.is_some() && call.key.as_ref() == message_key && !call.is_moved;
-            if awaited.is_none() && !is_resent && !(is_unseen && call.fits_key(key)) {
+            if awaited.is_none() && !is_resent && !(is_unseen && fits(call)) {
                 continue;
             }
             let may_pose = awaited.map_or_else(|| self.may_pose(index, session, call, then), Ok)?;
             // Only the tap that holds an attempt's connection can hear its answer.
             if session.is_live && (call.is_active() || (call.open_attempt().is_some() && !call.has_lapsed(then))) {
-                self.awaited = Some((handle, may_pose));
-                return Ok(());
+                self.awaited = Some((handle.clone(), may_pose));
+                return Ok(true);
             }
             let generation = heritage::inherit(recorder, session, call, self.request.fingerprint)?;
             self.visit(call.id, 0, may_pose)?;
-            self.station.claim(handle, generation);
-            return self.note(index, call.id, now.wall);
+            self.station.claim(handle.clone(), generation);
+            return self.note(index, call.id, now.wall).map(|()| true);
         }
-        let id = self.begin()?;
-        self.note(index, id, now.wall)
+        Ok(false)
     }
 
     /// After a write A, another write B and then A again, the second A may well be meant.
@@ -133,7 +202,8 @@ impl Arrival<'_> {
 
     fn visit(&self, call: CallId, number: usize, may_pose: bool) -> Result<(), Error> {
         self.request.waiter.place.set(Some((call, number)));
-        Ok(self.guard.step(self.request.waiter, Step::Came { may_pose })?)
+        let waited_ms = u64::try_from(self.request.waiter.came.elapsed().as_millis()).unwrap_or(u64::MAX);
+        Ok(self.guard.step(self.request.waiter, Step::Came { may_pose, waited_ms })?)
     }
 
     /// If other guards cannot be told of the write, it is withdrawn before the engine gets to send it.

@@ -1,13 +1,14 @@
 //! Takes an agent's writes through the engine, and answers each as `call::guard` says.
 
 mod arrival;
+mod leaving;
 mod sends;
 mod write;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -21,13 +22,13 @@ use super::sieve::Sieve;
 use super::station::{Station, first_line};
 use super::waiter::{Waiter, Waiters};
 use crate::call::guard::Telling;
-use crate::call::{Approval, CallId, Leave};
+use crate::call::{Approval, CallId};
 use crate::config::{Layer, Secrets, ToolRules, redact};
 use crate::host::{Connection, Error, Link, Plan};
 use crate::journal::{self, Event, Frame, Step, Visit};
 use crate::json::{parse_object, uncrowded};
 use crate::mcp::request::Template;
-use crate::mcp::{self, Asking, Catalog, Era, Id, Server, Tool};
+use crate::mcp::{self, Asking, Catalog, Era, Server, Tool};
 use crate::rpc::Message;
 use crate::session::Index;
 
@@ -103,7 +104,7 @@ impl Guard {
 
     /// Serves one `tools/call`. The waiter must have been added to `waiters`.
     pub async fn serve(&self, text: &str, waiter: &Rc<Waiter>, way: Result<Way, Error>, has_room: bool) -> Served {
-        let (came, messages) = (Instant::now(), Message::parse(text));
+        let messages = Message::parse(text);
         let params = messages.first().and_then(|message| parse_object(message.params?.get()).ok());
         let asking = messages.first().map(Asking::new);
         let Some((asking, params)) =
@@ -152,19 +153,10 @@ impl Guard {
                     .map(|(key, _)| key);
                 let (fingerprint, former) =
                     station.fingerprints(asking.method, &name, &arguments, rules.key_arg.as_deref());
-                let kind = match rules.rules.is_write(tool.map(Tool::claims).unwrap_or_default()) {
-                    _ if asking.is_next_round()
-                        && station.recorder.session().fold.continued_by(fingerprint).is_some() =>
-                    {
-                        Kind::NextRound
-                    }
-                    true => Kind::Write,
-                    false => Kind::Read,
-                };
+                let is_write = rules.rules.is_write(tool.map(Tool::claims).unwrap_or_default());
                 let write = Write {
                     text,
                     waiter,
-                    came,
                     connection,
                     arguments,
                     fingerprint,
@@ -172,7 +164,8 @@ impl Guard {
                     key,
                     rules,
                     budget,
-                    kind,
+                    kind: if is_write { Kind::Write } else { Kind::Read },
+                    round: asking.round(),
                     plan: &plan,
                     was_reviewed: Cell::default(),
                 };
@@ -230,7 +223,7 @@ impl Guard {
             // A mask that the agent wrote itself, and had the tool echo, stays a mask.
             let secrets = if redact::first_mask(write.text).is_some() { &none } else { &*all };
             let has_output_schema = tool.is_some_and(|tool| tool.definition()["outputSchema"].is_object());
-            let was_edited = !write.fingerprints().any(|it| it == call.request);
+            let was_edited = write.was_edited(call);
             let asker = Asker { id: &write.waiter.id, is_modern, has_output_schema, was_edited, secrets };
             match session.edited_result(call)?.filter(|it| write.was_reviewed.get() && !reply::is_withheld(it)) {
                 Some(edit) => reply::envelope(asker.id, "result", &secrets.restore(complete(edit.value(), is_modern))),
@@ -265,40 +258,6 @@ impl Guard {
             }
         }
         cached.1.clone()
-    }
-
-    /// Takes a cancellation. Returns false if the peer is to get it as it is.
-    pub fn cancel(&self, text: &str, scope: &[u8]) -> bool {
-        let messages = Message::parse(text);
-        let Some((id, reason)) = messages.first().and_then(|message| Asking::new(message).cancels()) else {
-            return false;
-        };
-        let Some((waiter, is_waiting)) = self.waiters.find(scope, &Id::of(id)) else { return false };
-        if let Some(station) = self.station.as_ref().filter(|_| is_waiting) {
-            let call = waiter.place.get().map(|(call, _)| call);
-            _ = station.recorder.record_frame(station.link, text.as_bytes(), |it| Event::Ask(Frame { call, ..it }));
-        }
-        self.leave(&waiter, waiter.is_abort(&reason));
-        is_waiting
-    }
-
-    /// The agent is no longer waiting for this request.
-    pub fn leave(&self, waiter: &Waiter, aborts: bool) {
-        if waiter.aborts.replace(Some(aborts)).is_some() || self.step(waiter, Step::Left { aborts }).is_err() {
-            return;
-        }
-        // The engine cancels an attempt that it is watching, but not one that was only joined.
-        let Some((station, (id, _))) = self.station.as_ref().zip(waiter.place.get()).filter(|_| aborts) else { return };
-        let number = station.recorder.session().fold.number(id);
-        let Some(call) = number.filter(|number| !station.recorder.call(*number).is_active()) else { return };
-        for link in station.owner.connections().into_iter().flat_map(|connection| connection.links()) {
-            link.tickets(call).into_iter().for_each(|ticket| _ = link.cancel(ticket, Leave::Quit));
-        }
-    }
-
-    /// Says whether an answer reached the agent's side. One that did not is handed over again.
-    pub fn delivered(&self, waiter: &Waiter, is_delivered: bool) {
-        if is_delivered { _ = self.step(waiter, Step::Delivered) } else { self.leave(waiter, false) }
     }
 
     /// Passes on to the agent what came back on a request of ours, other than its answer.

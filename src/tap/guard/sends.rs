@@ -1,7 +1,7 @@
 //! Takes an agent's sends to another agent through the engine, and retells their tasks to it.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Instant;
 
 use serde_json::{Value, json};
 use url::Url;
@@ -41,7 +41,8 @@ pub struct Sending<'a> {
     text: &'a str,
     asking: &'a Asking<'a>,
     waiter: &'a Rc<Waiter>,
-    told: std::cell::RefCell<Told>,
+    told: RefCell<Told>,
+    was_edited: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -64,7 +65,7 @@ impl Guard {
 
 impl<'a> Sending<'a> {
     pub fn new(guard: &'a Guard, text: &'a str, asking: &'a Asking<'a>, waiter: &'a Rc<Waiter>) -> Sending<'a> {
-        Sending { guard, text, asking, waiter, told: Default::default() }
+        Sending { guard, text, asking, waiter, told: RefCell::default(), was_edited: Cell::default() }
     }
 
     /// Sees it through. Call [`Guard::delivered`] once it is known whether the ending has gone out.
@@ -74,7 +75,7 @@ impl<'a> Sending<'a> {
         url: Url,
         traceparent: Option<String>,
     ) -> Ending {
-        let (Sending { guard, text, asking, waiter, .. }, came) = (self, Instant::now());
+        let Sending { guard, text, asking, waiter, .. } = self;
         let (params, arguments) = (parse_object(asking.json), asking.message());
         let attended = match (connection, &guard.station, params) {
             (Ok(connection), Some(station), Ok(params)) if arguments["role"] != Value::Null => {
@@ -94,7 +95,6 @@ impl<'a> Sending<'a> {
                 let write = Write {
                     text,
                     waiter,
-                    came,
                     connection: &connection,
                     fingerprint,
                     former,
@@ -103,10 +103,15 @@ impl<'a> Sending<'a> {
                     rules: guard.setup.rules(a2a::SEND_NAME).for_sending(),
                     budget: asking.budget(),
                     kind: Kind::Send { returns_at_once: asking.returns_at_once() },
+                    round: None,
                     plan: &plan,
                     was_reviewed: Default::default(),
                 };
-                guard.attend(station, &write).await
+                let attended = guard.attend(station, &write).await;
+                if let Attended::Told { call, .. } = attended {
+                    self.was_edited.set(write.was_edited(&station.recorder.call(call)));
+                }
+                attended
             }
             (Err(error), ..) => breakdown(waiter, &first_line(&error)),
             _ => {
@@ -164,6 +169,7 @@ impl<'a> Sending<'a> {
                 let mut result = answer.value();
                 let action = match telling {
                     Telling::HandedOver => Some("handed_over"),
+                    _ if self.was_edited.get() => Some("edited"),
                     _ => call.task().filter(|task| task.attempt.is_none()).map(|_| "verified"),
                 };
                 action.into_iter().for_each(|action| task::annotate(&mut result, "dev.indoubt/guard", note(action)));
@@ -172,9 +178,9 @@ impl<'a> Sending<'a> {
                 ]));
             }
             (Telling::NotRun, _) => self.refusal(&reply::not_run(call), note("not_run")),
-            (Telling::AlreadyRan | Telling::Own, _) if call.runs().min > 0 => {
+            (Telling::AlreadyRan | Telling::Own | Telling::HandedOver, _) if call.runs().min > 0 => {
                 let text = format!(
-                    "indoubt: An equal message was already sent, so this one was not. {} If you mean to start it once more, send it again.",
+                    "indoubt: An equal message was already sent, so this one was not. {} If you mean to start it once more, send it again with a new messageId.",
                     call.resting_why()
                 );
                 self.refusal(&text, note("already_ran"))

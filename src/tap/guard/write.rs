@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Guard;
 use crate::call::guard::{self, Move, Patience, Sender, Telling};
-use crate::call::{Digest, Key, Point, State};
+use crate::call::{Call, Digest, Key, Point, Round, State};
 use crate::config::ToolRules;
 use crate::host::{Connection, Error, Job, Plan};
 use crate::journal::{Event, Frame, Step};
@@ -22,7 +22,6 @@ const KEEP_ALIVE: Duration = Duration::from_secs(1);
 pub struct Write<'a> {
     pub text: &'a str,
     pub waiter: &'a Rc<Waiter>,
-    pub came: Instant,
     pub connection: &'a Rc<Connection>,
     pub arguments: Value,
     pub fingerprint: Digest,
@@ -34,6 +33,8 @@ pub struct Write<'a> {
     /// The agent's own budget.
     pub budget: Option<Duration>,
     pub kind: Kind,
+    /// The input that it brings, if its tool has asked for some.
+    pub round: Option<Round>,
     /// How to go about it under some rules.
     pub plan: &'a dyn Fn(ToolRules) -> Plan,
     /// What it is to be told has been stopped at a breakpoint.
@@ -45,8 +46,6 @@ pub enum Kind {
     /// A read that needs approval.
     Read,
     Write,
-    /// It brings the input that its tool asked for.
-    NextRound,
     Send {
         returns_at_once: bool,
     },
@@ -71,6 +70,11 @@ impl Guard {
     async fn see_through(&self, station: &Station, write: &Write<'_>) -> Result<Attended, Error> {
         let (recorder, waiter) = (&station.recorder, write.waiter);
         let resent = recorder.session().fold.resent_by(station.address.identity, write.fingerprint, write.key.as_ref());
+        if write.is_given_up(station) {
+            self.note(write.text, |frame| Event::Ask(frame));
+            let text = "The operator cancelled this call while it waited for input, so that input was not sent.";
+            return Ok(Attended::TurnedAway(Telling::NotRun, text.into()));
+        }
         let Some((number, visit)) = self.arrive(station, write).await? else {
             if waiter.aborts.get().is_some() || !write.is_overdue() {
                 return Ok(Attended::Gone);
@@ -81,6 +85,9 @@ impl Guard {
         };
         let patience = Patience { budget: write.rules().rules.budget, timeout: write.rules.rules.timeout };
         let told = |telling: Telling| Ok(Attended::Told { call: number, telling });
+        let turn_away = |telling: Telling, text: String| {
+            Ok(self.step(waiter, Step::Told(telling)).map(|()| Attended::TurnedAway(telling, text))?)
+        };
         let mut reassured: Option<Instant> = None;
         let mut reassure = |message: &str| {
             if reassured.is_none_or(|at| at.elapsed() >= KEEP_ALIVE) {
@@ -119,6 +126,13 @@ impl Guard {
                 {
                     recorder.changed(None).await
                 }
+                Some(Move::Tell(Telling::NotRun))
+                    if waiter.may_have_left.get() && recorder.call(number).attempts.is_empty() =>
+                {
+                    let text = "This call was not sent, because a client with no session cancelled a request with its id. \
+                                If that was another client, send it again.";
+                    return turn_away(Telling::NotRun, text.into());
+                }
                 Some(Move::Tell(telling)) => {
                     if write.was_reviewed.get() || self.is_hung_up.get() || !recorder.trip(number, Point::Result)? {
                         return told(telling);
@@ -129,6 +143,11 @@ impl Guard {
                     self.leave(waiter, false)
                 }
                 Some(Move::Order(goal)) => {
+                    if goal.may_send()
+                        && let Some((telling, text)) = self.forestall(station, number)?
+                    {
+                        return turn_away(telling, text);
+                    }
                     write.refill(station, number)?;
                     Job::resume(write.connection, number, goal, write.plan())?;
                     self.step(waiter, Step::Ordered)?;
@@ -170,7 +189,7 @@ impl Write<'_> {
     /// The rules for it, with what is left of the agent's budget if that is the tighter one.
     fn rules(&self) -> ToolRules {
         let mut rules = self.rules.clone();
-        let left = self.budget.map(|budget| budget.saturating_sub(self.came.elapsed()));
+        let left = self.budget.map(|budget| budget.saturating_sub(self.waiter.came.elapsed()));
         rules.rules.is_callers_budget = left.is_some();
         rules.rules.budget = rules.rules.budget.into_iter().chain(left).min();
         rules
@@ -179,11 +198,26 @@ impl Write<'_> {
     /// Whether it has waited for as long as its budget or its timeout allows.
     pub fn is_overdue(&self) -> bool {
         let limits = [self.budget, self.rules.rules.budget, self.rules.rules.timeout];
-        limits.into_iter().flatten().any(|limit| self.came.elapsed() >= limit)
+        limits.into_iter().flatten().any(|limit| self.waiter.came.elapsed() >= limit)
     }
 
     pub fn fingerprints(&self) -> impl Iterator<Item = Digest> {
         [self.fingerprint].into_iter().chain(self.former)
+    }
+
+    /// Whether it brings input for a call that the operator has cancelled.
+    fn is_given_up(&self, station: &Station) -> bool {
+        let (session, now) = (station.recorder.session(), station.recorder.now().steady);
+        let is_repeat =
+            |round: &Round| session.fold.retried_among(self.fingerprint, now, |it| it.has_had(*round)).is_some();
+        let asker =
+            self.round.filter(|round| !is_repeat(round)).and_then(|it| session.fold.continued_by(self.fingerprint, it));
+        asker.is_some_and(|number| session.calls()[number].is_given_up())
+    }
+
+    /// Whether the operator has given its call other arguments.
+    pub fn was_edited(&self, call: &Call) -> bool {
+        !self.fingerprints().any(|it| it == call.request)
     }
 
     /// A retry brings back the arguments that its call's recording may not have kept.

@@ -20,7 +20,7 @@ use crate::tap::faults::{Strike, following};
 use crate::tap::guard::{Guard, Served, Way};
 use crate::tap::reply;
 use crate::tap::sieve::Sort;
-use crate::tap::waiter::Waiter;
+use crate::tap::waiter::{Scope, Waiter};
 use crate::transport::http::Request;
 use crate::transport::server::Receipt;
 
@@ -239,11 +239,11 @@ impl Proxy {
         }
     }
 
-    /// What tells a request's client from the others.
-    fn scope(&self, Request { url, headers, .. }: &Request) -> Vec<u8> {
-        let named =
-            headers.get(mcp::SESSION_HEADER).or(headers.get(header::AUTHORIZATION)).map(|it| it.as_bytes().to_vec());
-        self.stream_for(url).map(|stream| stream.exchange.0.to_be_bytes().to_vec()).or(named).unwrap_or_default()
+    fn scope(&self, Request { url, headers, .. }: &Request) -> Scope {
+        let value = |name: &str| headers.get(name).map(|it| it.as_bytes().to_vec());
+        let stream = self.stream_for(url).map(|stream| stream.exchange.0.to_be_bytes().to_vec());
+        let shared = || Scope::Shared(value("authorization").unwrap_or_default());
+        stream.or_else(|| value(mcp::SESSION_HEADER)).map_or_else(shared, Scope::Session)
     }
 
     /// The server's 404 for a ping, if the request's session is suspect and turns out to be over.

@@ -13,7 +13,7 @@ use crate::a2a::{self, Asking, Interface, Op};
 use crate::host::{Connection, Error, Loan, Terms};
 use crate::tap::faults::{Strike, following};
 use crate::tap::guard::{Ending, Guard, Sending};
-use crate::tap::waiter::Waiter;
+use crate::tap::waiter::{Scope, Waiter};
 use crate::transport::http::Request;
 use crate::transport::server::Receipt;
 
@@ -65,7 +65,7 @@ impl Proxy {
         strike: Option<Rc<Strike>>,
     ) {
         let (Some(asking), text) = (asking(&request), String::from_utf8_lossy(&request.body)) else { return };
-        let waiter = Waiter::new(&text, Vec::new(), drop);
+        let waiter = Waiter::new(&text, Scope::Shared(Vec::new()), drop);
         let connection = match self.station.as_ref().filter(|_| guard.waiters.add(&waiter)) {
             Some(station) => {
                 station.connect().and_then(|it| self.lend_route(&it, Route::of(&asking, &request)).map(|()| it))

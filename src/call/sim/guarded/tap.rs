@@ -120,7 +120,7 @@ impl World {
         self.mark("joined", self.writes[write].call.open_attempt().is_some());
         self.mark("sent alongside", found.is_none() && self.is_equal_awaited(what));
         self.requests.push(Request { wish, write, at: self.now, is_open: true, is_settled: false, origin, visit });
-        self.record(write, Fact::Visited { may_pose });
+        self.record(write, Fact::Visited { may_pose, waited: Duration::ZERO });
         if found.is_none() {
             self.order(write, visit, Goal::Complete);
         }

@@ -1,0 +1,75 @@
+//! Finds today's way to the peer of a recorded call.
+
+use super::{Error, environment};
+use crate::call::Call;
+use crate::config::{Peer, Source, Target};
+use crate::journal;
+use crate::session::Session;
+
+/// The peer through which a recorded call can be reached today. A command or URL is taken from
+/// the recording only if that `is_own`, since anyone can write a file.
+pub fn peer_of(
+    source: &Source,
+    session: &Session,
+    call: &Call,
+    against: Option<&str>,
+    is_own: bool,
+) -> Result<Peer, Error> {
+    let (config, name) = (source.load()?, &*call.subject.peer);
+    let record = session.fold.peer(call.subject.identity).map(|peer| &peer.record).filter(|_| is_own);
+    // A tap's peer may have no address but the one in its recording.
+    let is_recorded = |chosen: &&str| is_own && *chosen == name && config.find(name).is_none_or(Peer::is_only_rules);
+    if let Some(chosen) = against.filter(|chosen| !is_recorded(chosen)) {
+        return as_tapped(source, record, config.choose(chosen, &[])?, true);
+    }
+    let mut configured = config.find(name).cloned();
+    if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
+        *cwd = record.and_then(|record| record.cwd.clone());
+    }
+    let standalone = record.filter(|record| record.standalone).map(|record| {
+        let command = || Target::command(record.command.clone(), record.cwd.clone());
+        let target = record.url.clone().map_or_else(command, Target::url);
+        match session.fold.is_tap {
+            true => config.tapped(Some(name), target).with_credentials_of(config.find(name)),
+            false => config.standalone(Some(name.to_owned()), target),
+        }
+    });
+    let is_same = |peer: &Peer| peer.address().map(|address| address.identity == call.subject.identity);
+    let peer = match (configured, standalone) {
+        (Some(peer), _) if is_same(&peer).unwrap_or(false) => Ok(peer),
+        (_, Some(peer)) if !peer.target.summary().is_empty() => Ok(peer),
+        (Some(peer), _) => is_same(&peer).map_err(Error::from).and(Err(Error::Refused(format!(
+            "`{name}` is configured with another address than call {} used; if it is the same server, add `--against {name}`",
+            call.id
+        )))),
+        (None, _) => Err(Error::Refused(format!(
+            "the peer `{name}` of call {} is not configured; name one that reaches the same server with `--against PEER`",
+            call.id
+        ))),
+    }?;
+    as_tapped(source, record, peer, against.is_some())
+}
+
+/// A tapped server with the variables that its client gave it. Where those cannot be had, the operator has to `vouch`.
+fn as_tapped(source: &Source, record: Option<&journal::Peer>, mut peer: Peer, vouches: bool) -> Result<Peer, Error> {
+    let Some(recorded) = record.filter(|it| it.name == peer.name).and_then(|it| it.environment.as_ref()) else {
+        return Ok(peer);
+    };
+    let Some(present) = environment::describe(&source.home, &peer.address()?.endpoint) else { return Ok(peer) };
+    let (differing, surplus) = environment::compare(recorded, &present);
+    if !differing.is_empty() && !vouches {
+        return Err(Error::Refused(format!(
+            "`{name}` was not started, because it might use other data than it did behind its tap. These variables \
+             are missing here, or differ: {}.\nSet them as your client does, or add `--against {name}` if they do not matter.",
+            differing.join(", "),
+            name = peer.name
+        )));
+    }
+    peer.unset = Some(surplus);
+    Ok(peer)
+}
+
+/// A peer that a recording or a URL names says nothing of its protocol, and the call does.
+pub fn as_called(peer: Peer, call: &Call) -> Peer {
+    if call.rules.finds_tasks() { peer.into_agent() } else { peer }
+}

@@ -1,0 +1,134 @@
+//! Requests that could be taken for one another: ones that wait in a guard, ones with the same id, and rounds of input.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::{Agent, Era, Home, Server, Turn, Wire, eventually, said};
+
+/// Long enough for an equal request to have been sent instead of another, and not beside it.
+const PATIENCE: Duration = Duration::from_millis(1_100);
+
+/// A guard whose first write has to wait for the list of tools, until the server is released.
+fn listing(home: &Home) -> (Server, Agent) {
+    let server = Server::of(Wire::Stdio, Era::Modern, "tools/list", |turn| turn.pause().behave());
+    let agent = Agent::start(home, &server, "--guard", "");
+    (server, agent)
+}
+
+#[test]
+fn the_time_that_a_request_waits_in_the_guard_counts_towards_its_clients_timeout() {
+    let home = Home::ruled("client_timeout = '1s'");
+    let (server, agent) = listing(&home);
+    let first = agent.begin("charge", "A");
+    server.awaits("tools/list");
+    sleep(PATIENCE);
+    server.release();
+    agent.answer(first);
+    assert_eq!((said(&agent.call("charge", "A")), server.ran()), ("already_ran!".into(), 1));
+}
+
+#[test]
+fn equal_requests_that_wait_in_the_guard_are_told_apart_by_when_they_came() {
+    let home = Home::empty();
+    let (server, agent) = listing(&home);
+    let request = |id: u64, order: &str| {
+        json!({"id": id, "method": "tools/call", "params": {"name": "charge", "arguments": {"order": order},
+            "_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}}})
+    };
+    agent.send(&format!("{}\n{}\n{}", request(11, "twin"), request(12, "twin"), request(13, "A")));
+    server.awaits("tools/list");
+    sleep(PATIENCE);
+    agent.send(&request(14, "A").to_string());
+    agent.answer(agent.ask("ping", json!({})));
+    server.release();
+    let mut answers = [11, 12, 13, 14].map(|id| said(&agent.answer(id)));
+    answers[2..].sort();
+    assert_eq!((answers, server.ran()), (["passed", "passed", "already_ran!", "passed"].map(String::from), 3));
+}
+
+/// Two clients with no session each ask for a charge under the id 1, and then one of them cancels.
+fn clash(home: &Home, options: &str, ready: impl Fn(&Server) -> bool) -> (Server, Agent, [Value; 2]) {
+    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().pause().succeed());
+    let proxy = Agent::start(home, &server, options, "");
+    let ask = |order: &str| {
+        let params = json!({"name": "charge", "arguments": {"order": order}});
+        proxy.send(&json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string()).unwrap()
+    };
+    let exchanges = [ask("A"), ask("B")];
+    eventually("both requests", || ready(&server).then_some(()));
+    proxy.give_up(1);
+    server.release();
+    let answers = exchanges.map(|mut exchange| {
+        let body = exchange.body();
+        body.lines().find_map(|line| serde_json::from_str(line.trim_start_matches("data:")).ok()).unwrap()
+    });
+    (server, proxy, answers)
+}
+
+#[test]
+fn a_cancellation_that_could_be_either_clients_ends_neither_request_and_counts_for_both() {
+    let home = Home::empty();
+    let (server, proxy, answers) = clash(&home, "--guard", |server| server.ran() == 2);
+    assert_eq!(answers.each_ref().map(said), ["passed"; 2]);
+    assert_eq!(["A", "B"].map(|order| said(&proxy.call("charge", order))), ["already_ran!"; 2]);
+    assert_eq!(server.ran(), 2);
+
+    let home = Home::empty();
+    let (_server, proxy, _) = clash(&home, "", |server| server.ran() == 2);
+    proxy.call("charge", "A");
+    assert_eq!(home.verdicts("flag:duplicate"), ["done 2"]);
+}
+
+#[test]
+fn such_a_cancellation_closes_both_holds() {
+    let home = Home::empty();
+    let (server, _proxy, answers) = clash(&home, "--guard --approve writes", |_| home.calls("state:held").len() == 2);
+    assert_eq!((answers.each_ref().map(said), server.ran()), (["not_run!"; 2].map(String::from), 0));
+}
+
+/// Asks a question with a new state each time. Its first charge ends in doubt.
+fn inquire(turn: &Turn) {
+    let question = json!({"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {}}});
+    let asks = json!({"resultType": "input_required", "inputRequests": {"sure": question}, "requestState": format!("s{}", turn.nth)});
+    match turn.json["params"]["requestState"].as_str() {
+        None => turn.send(turn.result(asks)),
+        Some("s2") => turn.commit().send(turn.error(-32603, "boom")),
+        Some(_) => turn.commit().succeed(),
+    }
+}
+
+fn round(agent: &Agent, state: &str) -> String {
+    let input = json!({"name": "charge", "arguments": {"order": "A"}, "inputResponses": {}, "requestState": state});
+    said(&agent.answer(agent.ask("tools/call", input)))
+}
+
+#[test]
+fn a_round_belongs_to_the_call_whose_state_it_brings_and_is_not_sent_twice() {
+    let (server, home) = (Server::of(Wire::Http, Era::Modern, "charge", inquire), Home::empty());
+    let agent = Agent::new(&home, &server, "--guard");
+    (0..3).for_each(|_| _ = agent.call("charge", "A"));
+    assert_eq!([round(&agent, "s2"), round(&agent, "s2"), round(&agent, "s1")], ["unknown!", "unknown!", "passed"]);
+    assert_eq!(
+        (server.ran(), home.verdicts("")),
+        (2, ["done 1", "in_doubt 0-1", "needs_input 0-1"].map(String::from).into())
+    );
+}
+
+#[test]
+fn a_round_that_was_lost_through_one_guard_is_not_sent_by_another() {
+    let (server, home) = (Server::of(Wire::Http, Era::Modern, "charge", inquire), Home::empty());
+    let [one, other] = [(); 2].map(|()| Agent::new(&home, &server, "--guard"));
+    (0..2).for_each(|_| _ = one.call("charge", "A"));
+    assert_eq!(([round(&other, "s2"), round(&one, "s2")], server.ran()), (["unknown!"; 2].map(String::from), 1));
+}
+
+#[test]
+fn no_input_is_sent_for_a_call_that_the_operator_has_cancelled() {
+    let (server, home) = (Server::of(Wire::Http, Era::Modern, "charge", inquire), Home::empty());
+    let agent = Agent::new(&home, &server, "--guard");
+    agent.call("charge", "A");
+    home.run(&format!("cancel {}", home.await_call("state:needs_input"))).exits(0);
+    assert_eq!((round(&agent, "s1"), server.ran()), ("not_run!".into(), 0));
+}
