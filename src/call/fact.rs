@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::guard::Telling;
 use super::{
-    Body, CallId, Claims, Digest, Ending, Injected, Leave, Look, News, Outcome, Point, Question, Reply, Rules, TaskId,
+    Body, CallId, Claims, Digest, Ending, Injected, Leave, Look, News, Outcome, Point, Question, Reply, Round, Rules,
+    TaskId,
 };
 
 /// What the engine is asked to achieve.
@@ -114,7 +115,7 @@ pub enum Fact {
         attempt: usize,
     },
     /// The request that has just gone out brings input.
-    Brought(super::Round),
+    Brought(Round),
     /// A guarded agent asks for the call, for the first time or again. Visits are numbered from 0.
     Visited {
         may_pose: bool,

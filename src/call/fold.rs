@@ -70,7 +70,7 @@ impl Call {
                 let visit = Visit::new(at, waited, may_pose, self.attempts.len());
                 self.rest().visits.push(visit);
             }
-            Fact::Brought(round) => self.rest().round = Some(round),
+            Fact::Brought(round) => self.rest().round = Some((at, round)),
             Fact::MayHaveLeft => self.rest().may_have_left = Some(at),
             Fact::OrderedFor { visit } => self.revisit(visit, |visit, _| visit.has_ordered = true),
             Fact::Departed { visit, aborts } => self.depart(at, visit, aborts),

@@ -141,7 +141,9 @@ impl Call {
             return match (last.left, last.told) {
                 // A sender whose stream broke may have gone on to follow its task by other means.
                 (Some(at), _) if let Some(task) = self.sent_task().filter(|task| task.last_seen > Some(at)) => {
-                    maybe(!task.is_seen_at_rest())
+                    let had_its_id =
+                        task.attempt.is_some() && task.named <= at && earlier.is_empty() && self.generation == 0;
+                    maybe(!(had_its_id && task.is_seen_at_rest()))
                 }
                 (Some(_), _) | (_, Some((_, Telling::Unknown))) => left,
                 (None, Some((_, told))) if self.task().is_some() => {
@@ -149,19 +151,21 @@ impl Call {
                 }
                 (None, Some(_)) if self.state() == State::InDoubt => left,
                 (None, Some((at, _))) => maybe(is_slow(last.asked, at) || (now < at && is_overdue(last.asked))),
-                (None, None) => maybe(!earlier.is_empty() || is_overdue(last.asked)),
+                (None, None) => maybe(earlier.iter().any(|it| !it.is_earlier_round) || is_overdue(last.asked)),
             };
         }
         // The agent knows nothing of an attempt that the operator made.
         let last = self.attempts.iter().rfind(|attempt| attempt.is_agents).or(self.attempts.last())?;
         let task = self.tasks().last().filter(|task| task.heard >= Some(last.started.steady));
+        let round = self.rest.as_ref().and_then(|rest| rest.round);
+        let sent = round.map_or(last.started.steady, |(at, _)| at.max(last.started.steady));
         match last.end() {
-            None => maybe(is_overdue(last.started.steady) && !self.gaps.frames),
+            None => maybe(is_overdue(sent) && !self.gaps.frames),
             Some(_) if task.is_some_and(|task| task.is_dropped) => Some(Absence::Left),
-            Some(_) if task.is_some_and(|task| task.is_seen) => maybe(is_owed(last.started.steady)),
+            Some(_) if task.is_some_and(|task| task.is_seen) => maybe(is_owed(sent)),
             Some(_) if last.left.is_some() || last.leaves_doubt() => Some(Absence::Left),
             Some(_) if last.is_void() && self.state() == State::InDoubt => Some(Absence::Left),
-            Some((at, _)) => maybe(is_slow(last.started.steady, at)),
+            Some((at, _)) => maybe(is_slow(sent, at)),
         }
     }
 

@@ -8,7 +8,7 @@ use super::evidence::{Sighting, Word};
 use super::guard::Visit;
 use super::{
     Approval, Attempt, Body, CallId, Claims, Contract, Digest, Ending, Fault, Goal, Key, Leave, Moment, Outcome, Pause,
-    Phase, Purpose, Question, Reading, Reply, Rules, Source, Stop, Task, Time,
+    Phase, Purpose, Question, Reading, Reply, Round, Rules, Source, Stop, Task, Time,
 };
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
@@ -103,8 +103,8 @@ pub(super) struct Rest {
     /// Those of its notes that tell of a broken protocol.
     pub findings: Vec<String>,
     pub questions: Vec<Question>,
-    /// The latest input that was sent for it.
-    pub round: Option<super::Round>,
+    /// The latest input that was sent for it, and when.
+    pub round: Option<(Time, Round)>,
     pub approved: Option<Time>,
     pub visits: Vec<Visit>,
     /// When the latest cancellation came that may have been for it.

@@ -17,13 +17,22 @@ pub enum Via {
 }
 
 /// Ties a round of input to the question that it answers, by the state that the peer gave with that.
-/// It is `None` where there is no such state, or the recording does not have it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Round(pub Option<Digest>);
+pub enum Round {
+    /// There is no such state, or the recording does not have it.
+    #[default]
+    Any,
+    State(Digest),
+    /// The state was withheld, and this is by its marker.
+    Marked(Digest),
+}
 
 impl Round {
     fn fits(self, other: Round) -> bool {
-        self.0.zip(other.0).is_none_or(|(one, other)| one == other)
+        match (self, other) {
+            (Round::State(one), Round::State(other)) | (Round::Marked(one), Round::Marked(other)) => one == other,
+            _ => true,
+        }
     }
 }
 
@@ -74,7 +83,7 @@ impl Call {
 
     /// Whether it has had this input already, and has gone beyond its questions.
     pub fn has_had(&self, round: Round) -> bool {
-        !self.awaits_round() && self.rest.as_ref().and_then(|rest| rest.round).is_some_and(|last| last.fits(round))
+        !self.awaits_round() && self.rest.as_ref().and_then(|rest| rest.round).is_some_and(|(_, last)| last.fits(round))
     }
 
     /// Whether the operator has given up on its question.

@@ -8,6 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::job::{Job, Plan};
 use super::owner::Owner;
+use super::reach::as_tapped;
 use super::{Asked, Edit, Error, arguments, as_called, lookup, peer_of, withheld};
 use crate::call::{Approval, Attempt, Call, CallId, Digest, Flag, Goal, Leave, State, TaskId};
 use crate::config::{Layer, Peer};
@@ -214,6 +215,9 @@ impl Owner {
         against: Option<&str>,
     ) -> Result<String, Error> {
         let (call, overrides, recorder) = (self.recorder.call(number).clone(), Layer::from(limits), &self.recorder);
+        // A call that is made again by its key goes by today's rules, unless it was a guard's.
+        let keeps_approval = peer.is_none() || !call.visits().is_empty();
+        let peer = peer.map(|peer| as_tapped(&self.source, &recorder.session(), peer, false)).transpose()?;
         let connection = match self.tap.borrow().clone().filter(|_| peer.is_none() && against.is_none()) {
             Some(tap) => tap.connection()?,
             None => self.connection(peer.map_or_else(|| self.peer_for(&call, against), Ok)?)?,
@@ -225,7 +229,9 @@ impl Owner {
             return Ok(no_rule(&call, &peer, recorder.session().suggestion(&call)));
         }
         (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
-        rules.rules.approve = rules.rules.approve.max(standing_approval(&call));
+        if keeps_approval {
+            rules.rules.approve = rules.rules.approve.max(standing_approval(&call));
+        }
         let (known, _) =
             arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
                 .map_err(Error::Refused)?;

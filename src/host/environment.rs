@@ -38,9 +38,14 @@ pub(super) fn describe(home: &Home, endpoint: &Endpoint) -> Option<Environment> 
     Some(telling.map(|(name, value)| (name.clone(), hash(&name, &value))).collect())
 }
 
-/// The variables that are missing from `present` or differ there, and those that only it has.
-pub(super) fn compare(recorded: &Environment, present: &Environment) -> (Vec<String>, Vec<String>) {
+/// The variables that a server would not have as they were `recorded`, and those that it would inherit besides.
+pub(super) fn compare(home: &Home, recorded: &Environment, endpoint: &Endpoint) -> (Vec<String>, Vec<String>) {
+    let present = describe(home, endpoint).unwrap_or_default();
     let is_same = |name: &str, hash: &Option<_>| present.get(name).is_some_and(|now| hash.is_none() || now == hash);
     let differing = recorded.iter().filter(|(name, hash)| !is_same(name, hash)).map(|(name, _)| name.clone());
-    (differing.collect(), present.keys().filter(|name| !recorded.contains_key(*name)).cloned().collect())
+    let is_given =
+        |name: &String| matches!(endpoint, Endpoint::Process { env, .. } if env.iter().any(|it| it.0 == *name));
+    let (given, inherited): (Vec<String>, Vec<String>) =
+        present.keys().filter(|name| !recorded.contains_key(*name)).cloned().partition(is_given);
+    (differing.chain(given).collect(), inherited)
 }

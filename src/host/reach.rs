@@ -2,8 +2,7 @@
 
 use super::{Error, environment};
 use crate::call::Call;
-use crate::config::{Peer, Source, Target};
-use crate::journal;
+use crate::config::{Address, Peer, Source, Target};
 use crate::session::Session;
 
 /// The peer through which a recorded call can be reached today. A command or URL is taken from
@@ -20,7 +19,8 @@ pub fn peer_of(
     // A tap's peer may have no address but the one in its recording.
     let is_recorded = |chosen: &&str| is_own && *chosen == name && config.find(name).is_none_or(Peer::is_only_rules);
     if let Some(chosen) = against.filter(|chosen| !is_recorded(chosen)) {
-        return as_tapped(source, record, config.choose(chosen, &[])?, true);
+        let peer = config.choose(chosen, &[])?;
+        return if is_own { as_tapped(source, session, peer, true) } else { Ok(peer) };
     }
     let mut configured = config.find(name).cloned();
     if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
@@ -47,20 +47,20 @@ pub fn peer_of(
             call.id
         ))),
     }?;
-    as_tapped(source, record, peer, against.is_some())
+    if is_own { as_tapped(source, session, peer, against.is_some()) } else { Ok(peer) }
 }
 
 /// A tapped server with the variables that its client gave it. Where those cannot be had, the operator has to `vouch`.
-fn as_tapped(source: &Source, record: Option<&journal::Peer>, mut peer: Peer, vouches: bool) -> Result<Peer, Error> {
-    let Some(recorded) = record.filter(|it| it.name == peer.name).and_then(|it| it.environment.as_ref()) else {
+pub(super) fn as_tapped(source: &Source, session: &Session, mut peer: Peer, vouches: bool) -> Result<Peer, Error> {
+    let Ok(Address { identity, endpoint, .. }) = peer.address() else { return Ok(peer) };
+    let recorded = session.fold.peer(identity).and_then(|it| it.record.environment.as_ref());
+    let Some((differing, surplus)) = recorded.map(|it| environment::compare(&source.home, it, &endpoint)) else {
         return Ok(peer);
     };
-    let Some(present) = environment::describe(&source.home, &peer.address()?.endpoint) else { return Ok(peer) };
-    let (differing, surplus) = environment::compare(recorded, &present);
     if !differing.is_empty() && !vouches {
         return Err(Error::Refused(format!(
             "`{name}` was not started, because it might use other data than it did behind its tap. These variables \
-             are missing here, or differ: {}.\nSet them as your client does, or add `--against {name}` if they do not matter.",
+             are missing here, or differ: {}.\nSet them as your client does, or use `--against {name}` if they do not matter.",
             differing.join(", "),
             name = peer.name
         )));

@@ -87,6 +87,12 @@ impl Recorder {
         self.tape.draw_veil(&self.store.home, |veil| veil.cover(peer, call, method, name))
     }
 
+    /// The marker that a recording has for a text in a call of this tool, if that is withheld.
+    pub fn marker_for(&self, peer: Digest, tool: &str, text: &str) -> Option<String> {
+        let is_covered = self.covers_on(peer, crate::mcp::CALL_TOOL, tool);
+        is_covered.then(|| self.tape.with_veil(|veil| veil.seal().mark(text))).flatten()
+    }
+
     /// The fingerprint that a call's lookup is recorded with.
     pub(super) fn lookup_digest(&self, call: &Subject, plain: Digest) -> Digest {
         let seal = self.covers(call).then(|| self.tape.with_veil(|veil| veil.seal().digest(&plain.0)));

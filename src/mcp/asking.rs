@@ -105,7 +105,11 @@ impl<'a> Asking<'a> {
     /// Which `input_required` result it answers, if it answers one.
     pub fn round(&self) -> Option<Round> {
         self.params.input_responses.or(self.params.request_state).filter(|_| super::is_work(self.method))?;
-        Some(super::input::round(text(self.params.request_state).as_deref()))
+        Some(super::input::round(self.request_state().as_deref()))
+    }
+
+    pub fn request_state(&self) -> Option<Cow<'a, str>> {
+        text(self.params.request_state)
     }
 
     /// For a cancellation: which request, and why.

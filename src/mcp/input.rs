@@ -8,7 +8,7 @@ use super::ToolResult;
 use crate::call::Round;
 use crate::config::redact;
 use crate::journal::marker;
-use crate::json::Object;
+use crate::json::{Object, digest_of};
 use crate::rpc::object;
 use crate::schema;
 use crate::text::excerpt;
@@ -141,10 +141,13 @@ impl Sampling {
     }
 }
 
-/// What a `requestState` says of its round. One that is withheld or masked cannot be compared with the real one.
-pub(super) fn round(state: Option<&str>) -> Round {
-    let is_whole = |state: &&str| !marker::is(state) && redact::first_mask(state).is_none();
-    Round(state.filter(is_whole).map(|state| crate::json::digest_of(&state)))
+/// What a `requestState` says of its round. One with a credential masked in it cannot be compared with the real one.
+pub fn round(state: Option<&str>) -> Round {
+    match state.filter(|state| redact::first_mask(state).is_none()) {
+        Some(state) if marker::is(state) => Round::Marked(digest_of(&state)),
+        Some(state) => Round::State(digest_of(&state)),
+        None => Round::Any,
+    }
 }
 
 impl Questionnaire {

@@ -1,5 +1,6 @@
 //! A tap's session: its recording, and the link that it lends to the host.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,11 +10,11 @@ use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::{Setup, heritage, warn};
-use crate::call::{CallId, Digest, Leave, State};
+use crate::call::{CallId, Digest, Leave, Round, State};
 use crate::config::Address;
 use crate::host::{Action, Asked, Connection, Desk, Error, Lease, Link, Owner, Recorder, Wire};
 use crate::journal::{Event, Frame, Left, LinkId, Open, Tap, TapRules};
-use crate::mcp::{self, Era, Id, Server};
+use crate::mcp::{self, Asking, Era, Id, Server};
 use crate::rpc::Ticket;
 use crate::session::Handle;
 
@@ -95,6 +96,12 @@ impl Station {
         let all = all.inspect_err(|error| self.recorder.fail(error)).unwrap_or_default();
         let own = if let [only] = all[..] { only } else { self.recorder.tape.fingerprint(&asked) };
         (own, all.into_iter().find(|other| *other != own))
+    }
+
+    /// The round of input that an agent's request brings, as the recording would show it.
+    pub fn round(&self, asking: &Asking<'_>) -> Option<Round> {
+        let marker = |state: Cow<'_, str>| self.recorder.marker_for(self.address.identity, &asking.name(), &state);
+        asking.request_state().and_then(marker).map(|marker| mcp::input::round(Some(&marker))).or(asking.round())
     }
 
     /// A connection that has yet to be lent a way to the peer.

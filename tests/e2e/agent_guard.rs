@@ -245,6 +245,17 @@ fn a_sender_that_has_followed_its_task_to_the_end_may_send_the_same_again() {
 }
 
 #[test]
+fn a_poll_is_not_by_a_sender_that_never_had_its_tasks_id() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let tap = Agent::before(&home, &courier, "--guard");
+    give_up(&home, &tap, &courier);
+    courier.finish("t1");
+    home.await_call("state:done");
+    tap.a2a("GetTask", json!({"id": "t1"})).json();
+    assert_eq!((send(&tap, "m2", "linger").as_str(), courier.sends()), ("already_ran error", (1, 1)));
+}
+
+#[test]
 fn a_sender_is_told_of_the_operators_edit() {
     let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
     let tap = Agent::before(&home, &courier, "--guard --approve writes");

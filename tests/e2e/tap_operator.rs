@@ -111,3 +111,15 @@ fn an_ended_taps_server_is_started_only_with_the_variables_that_it_had() {
     home.export("STORE", "test-store");
     home.run(&format!("verify {}", home.await_call("state:in_doubt"))).exits(2).says("differ: STORE.");
 }
+
+#[test]
+fn a_configured_peer_has_to_have_the_taps_variables_too() {
+    let server = Server::on(Wire::Stdio, "charge", balk);
+    let home = Home::with(&server, "env = { STORE = 'other' }");
+    let agent = Agent::new(&home, &server, "--guard");
+    agent.call("charge", "A");
+    end(agent);
+    let call = home.calls("").remove(0);
+    home.run(&format!("retry {}", call["id"])).exits(2).says("differ: STORE.");
+    home.run(&format!("call shop charge order=A --key {}", call["key"])).exits(2).says("differ: STORE.");
+}

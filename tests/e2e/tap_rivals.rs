@@ -106,14 +106,36 @@ fn round(agent: &Agent, state: &str) -> String {
 
 #[test]
 fn a_round_belongs_to_the_call_whose_state_it_brings_and_is_not_sent_twice() {
-    let (server, home) = (Server::of(Wire::Http, Era::Modern, "charge", inquire), Home::empty());
+    for rule in ["", "record = 'hash'"] {
+        let (server, home) = (Server::of(Wire::Http, Era::Modern, "charge", inquire), Home::ruled(rule));
+        let agent = Agent::new(&home, &server, "--guard");
+        (0..3).for_each(|_| _ = agent.call("charge", "A"));
+        assert_eq!([round(&agent, "s2"), round(&agent, "s2"), round(&agent, "s1")], ["unknown!", "unknown!", "passed"]);
+        assert_eq!(
+            (server.ran(), home.verdicts("")),
+            (2, ["done 1", "in_doubt 0-1", "needs_input 0-1"].map(String::from).into())
+        );
+    }
+}
+
+#[test]
+fn input_that_could_be_a_retry_or_another_calls_answer_is_never_told_a_success_that_is_not_its_own() {
+    let server = Server::of(Wire::Stdio, Era::Modern, "charge", |turn| match turn.nth {
+        1 | 2 => turn.send(turn.result(json!({"resultType": "input_required", "inputRequests": {"sure": {}}}))),
+        _ => turn.commit().pause().succeed(),
+    });
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "--guard");
-    (0..3).for_each(|_| _ = agent.call("charge", "A"));
-    assert_eq!([round(&agent, "s2"), round(&agent, "s2"), round(&agent, "s1")], ["unknown!", "unknown!", "passed"]);
-    assert_eq!(
-        (server.ran(), home.verdicts("")),
-        (2, ["done 1", "in_doubt 0-1", "needs_input 0-1"].map(String::from).into())
-    );
+    (0..2).for_each(|_| _ = agent.call("charge", "A"));
+    let input =
+        || agent.ask("tools/call", json!({"name": "charge", "arguments": {"order": "A"}, "inputResponses": {}}));
+    let first = input();
+    eventually("the charge", || (server.ran() == 1).then_some(()));
+    agent.give_up(first);
+    home.await_call("flag:orphan");
+    server.release();
+    assert_eq!([(); 2].map(|()| said(&agent.answer(input()))), ["already_ran!", "passed"]);
+    assert_eq!(home.verdicts(""), ["done 1"; 2]);
 }
 
 #[test]

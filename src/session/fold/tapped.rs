@@ -66,8 +66,9 @@ impl Fold {
 
     /// The call of this session whose question an equal request with this input would answer.
     pub fn continued_by(&self, request: Digest, round: Round) -> Option<usize> {
-        let mut candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
-        candidates.rfind(|number| self.calls[*number].is_continued_by(round))
+        let candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
+        let asking = candidates.filter(|number| self.calls[*number].is_continued_by(round));
+        asking.max_by_key(|number| !self.calls[*number].is_given_up())
     }
 
     /// A round of input belongs to the attempt that asked for it.
@@ -79,10 +80,12 @@ impl Fold {
 
     /// The attempt that a request is, where no intent of ours says so.
     pub(super) fn observe(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> Ticket {
-        let input = asking.round().map(|round| (asking.fingerprint(peer, &asking.arguments()), round));
-        let retried =
-            input.and_then(|(request, round)| self.retried_among(request, self.last.steady, |it| it.has_had(round)));
-        let call = match (retried, input.and_then(|(request, round)| self.continued_by(request, round))) {
+        let input = asking.round().map(|round| {
+            let (request, given) = self.identify(peer, frame, asking);
+            let fits = |call: &Call| call.has_had(round) && call.fits_key(given.as_ref().map(|(key, _)| key));
+            (self.retried_among(request, self.last.steady, fits), self.continued_by(request, round))
+        });
+        let call = match input.unwrap_or_default() {
             (Some(call), _) => call,
             (None, Some(call)) => return self.carry_on(call),
             _ if mcp::is_work(asking.method) => self.observe_work(peer, frame, asking, member),

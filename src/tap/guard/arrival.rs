@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Guard;
 use super::write::{Kind, Write};
 use crate::call::guard::Telling;
-use crate::call::{Call, CallId, Goal, Moment, State, Time};
+use crate::call::{Call, CallId, Contract, Goal, Moment, State, Time};
 use crate::host::{Error, Job, Plan};
 use crate::journal::{Event, Frame, Note, Step};
 use crate::session::{Handle, Index, Session};
@@ -21,6 +21,8 @@ struct Arrival<'a> {
     request: &'a Write<'a>,
     /// A call in another tap that was found under way, and whether its outcome could pose then.
     awaited: Option<(Handle, bool)>,
+    /// It could be the answer to an open question, and so no other call's outcome may pose as its own.
+    may_be_input: bool,
 }
 
 impl Guard {
@@ -28,7 +30,7 @@ impl Guard {
     /// its time ran out while that call was still under way in another tap.
     pub(super) async fn arrive(&self, station: &Station, request: &Write<'_>) -> Result<Option<(usize, usize)>, Error> {
         let (recorder, waiter) = (&station.recorder, request.waiter);
-        let mut arrival = Arrival { guard: self, station, request, awaited: None };
+        let mut arrival = Arrival { guard: self, station, request, awaited: None, may_be_input: false };
 
         // The index is held throughout, so of several guards that get one retry, one takes it over.
         while waiter.place.get().is_none() {
@@ -51,6 +53,7 @@ impl Guard {
     /// What a retry is told in place of another attempt, if the operator has since sent an equal write by hand.
     pub(super) fn forestall(&self, station: &Station, number: usize) -> Result<Option<(Telling, String)>, Error> {
         let recorder = &station.recorder;
+        let can_double = matches!(recorder.call(number).contract(), (Contract::Unsafe | Contract::AtMostOnce, _));
         let find = |index: &Index| {
             self.neighbours.borrow_mut().stand_in(
                 index,
@@ -59,9 +62,7 @@ impl Guard {
                 recorder.now().wall,
             )
         };
-        let Some(other) =
-            recorder.call(number).is_write().then(|| self.with_index(station, find)).transpose()?.flatten()
-        else {
+        let Some(other) = can_double.then(|| self.with_index(station, find)).transpose()?.flatten() else {
             return Ok(None);
         };
         let settle =
@@ -96,6 +97,7 @@ impl Arrival<'_> {
         let (recorder, now) = (&self.station.recorder, self.station.recorder.now());
         let Write { fingerprint, former, kind, round, .. } = *self.request;
         let asker = round.and_then(|round| recorder.session().fold.continued_by(fingerprint, round));
+        self.may_be_input = asker.is_some();
         if kind == Kind::Read {
             return asker.map_or_else(|| self.begin().map(drop), |number| self.carry_on(number));
         }
@@ -174,7 +176,9 @@ impl Arrival<'_> {
         let last = session.fold.last();
         let since = last.wall - last.steady.since(call.opened.steady);
         let has_left = call.may_pose(now) || (is_deserted(session, call) && call.visits().len() == 1);
-        Ok(has_left && !index.has_other_write(call.subject.identity, self.request.fingerprint, since)?)
+        Ok(has_left
+            && !self.may_be_input
+            && !index.has_other_write(call.subject.identity, self.request.fingerprint, since)?)
     }
 
     /// The agent brings the input that the tool asked for. That is no retry, so it goes as it is,

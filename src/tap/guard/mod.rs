@@ -165,7 +165,7 @@ impl Guard {
                     rules,
                     budget,
                     kind: if is_write { Kind::Write } else { Kind::Read },
-                    round: asking.round(),
+                    round: station.round(&asking),
                     plan: &plan,
                     was_reviewed: Cell::default(),
                 };
