@@ -199,12 +199,15 @@ impl Link {
             true => Ok(()),
             false => link.withdraw(ticket, "the server is not reading its input").map(drop),
         };
-        if is_write {
+        if !is_write {
+            send()?;
+        } else if self.recorder.session().fold.active.len() == 1 {
+            self.recorder.sync().and_then(|()| send())?;
+        } else {
+            // Other calls are under way, and their writes may share the fsync.
             let durable = self.recorder.durable();
             // A failure to record is sticky, and every call that is waiting reports it.
             spawn_local(async move { durable.await.and_then(|()| send()) });
-        } else {
-            send()?;
         }
         Ok(ticket)
     }
