@@ -86,9 +86,10 @@ fn arguments_of_millions_of_values_pass_a_tap_and_are_refused_by_the_host_and_a_
         let agent = Agent::start(&home, &server, options, "ulimit -d 200000;");
         agent.greet();
         let params = json!({"name": "charge", "arguments": arguments});
-        agent.answer(agent.ask_as(|id| crowded(&json!({"id": id, "method": "tools/call", "params": params}))))
+        let id = agent.ask_as(|id| crowded(&json!({"id": id, "method": "tools/call", "params": params})));
+        agent.exchange(id).body()
     };
-    assert!(ask("--guard")["error"]["message"].as_str().unwrap().contains("limit of 2,000,000"));
+    assert!(ask("--guard").contains("limit of 2,000,000"));
     assert_eq!(server.ran(), 0);
     ask("");
     assert_eq!(server.ran(), 1);
