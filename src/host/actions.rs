@@ -76,6 +76,9 @@ pub enum Action {
     Replay {
         arguments: Option<Object>,
         approval: Approval,
+        /// Someone is there to answer the peer's questions.
+        #[serde(default)]
+        is_attended: bool,
     },
     /// Another session has taken it over.
     Move {
@@ -149,7 +152,9 @@ impl Owner {
             }
             Action::CancelTasks { only: Some(_), .. } => return refuse("is a tool call, and has no tasks"),
             Action::HandOn { task, to } => self.hand_on(&call, task, to)?,
-            Action::Replay { arguments, approval } => return self.replay(&call, arguments, approval).map(String::from),
+            Action::Replay { arguments, approval, is_attended } => {
+                return self.replay(&call, arguments, approval, is_attended).map(String::from);
+            }
             Action::Cancel | Action::CancelTasks { .. } if !call.is_active() && call.state() == State::NeedsInput => {
                 self.recorder.record(Event::Cancel(About { call: call.id })).map(|_| "given up on")?
             }

@@ -32,7 +32,8 @@ impl Desk {
         let own = self.store.own(&handle.path);
         if let Some(path) = own.clone().filter(|_| session.has_live_tap() && against.is_none()) {
             // It is asked only once, because a request whose reply is lost may have been carried out.
-            let request = Request { call: call.id, attempts: 0, action: Action::Replay { arguments: edit, approval } };
+            let action = Action::Replay { arguments: edit, approval, is_attended: self.is_attended.get() };
+            let request = Request { call: call.id, attempts: 0, action };
             let unsure = |error| format!("its tap did not answer ({error}); see `indoubt calls` before you try again");
             let reply =
                 control::ask(&self.store.home, &path, &control::Message::Act(request)).await.map_err(unsure).flatten();
@@ -52,15 +53,23 @@ impl Desk {
 }
 
 impl Owner {
-    pub(super) fn replay(&self, call: &Call, edit: Option<Object>, approval: Approval) -> Result<CallId, Error> {
+    pub(super) fn replay(
+        &self,
+        call: &Call,
+        edit: Option<Object>,
+        approval: Approval,
+        is_attended: bool,
+    ) -> Result<CallId, Error> {
         let tap =
             self.tap.borrow().clone().ok_or_else(|| Error::Refused("its tap has just ended; try again".into()))?;
         let (connection, secrets) = (tap.connection()?, self.recorder.tape.secrets().clone());
         let peer = as_called(connection.peer.borrow().clone(), call);
         let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Some(&secrets))?;
         if call.subject.is_fetch {
-            return Ok(Job::begin(&connection, fetch(call, arguments)?.plan(&peer, Layer::default(), approval)?)?.id);
+            let overrides = Layer { is_attended, ..Layer::default() };
+            return Ok(Job::begin(&connection, fetch(call, arguments)?.plan(&peer, overrides, approval)?)?.id);
         }
+        let overrides = Layer { is_attended: is_attended && !peer.is_agent(), ..overrides };
         let (rules, arguments) = (peer.rules(&call.subject.name, &overrides), Value::Object(arguments));
         arguments::check(&arguments).map_err(Error::Refused)?;
         let key = Some(uuid::Uuid::new_v4().into());

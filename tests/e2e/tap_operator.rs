@@ -2,7 +2,8 @@
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Agent, Home, Server, Turn, VERIFY, Wire, eventually, said};
+use crate::mcp_input::{asking, form};
+use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, eventually, said};
 
 /// Leaves the first charge in doubt, without running it.
 fn balk(turn: &Turn) {
@@ -65,6 +66,18 @@ fn a_guards_own_rule_for_approval_holds_for_a_retry_and_a_replay() {
     home.run(&format!("retry {replay}")).ends("not_run 0");
     home.run(&format!("retry {call} --yes")).ends("done 1");
     assert_eq!(server.ran(), 1);
+}
+
+#[test]
+fn flags_answer_the_question_of_a_replay_through_a_live_tap() {
+    for options in ["", "--guard"] {
+        let (server, home) = (asking(Wire::Http, Era::Modern, "elicitation/create", form), Home::empty());
+        let agent = Agent::new(&home, &server, options);
+        agent.call("charge", "A");
+        let call = home.await_call("state:needs_input");
+        home.run(&format!("replay {call} --yes --answer ok=true")).ends("done 1");
+        assert_eq!(server.ran(), 1);
+    }
 }
 
 #[test]
