@@ -12,6 +12,7 @@ use super::{Asking, Dialect, Fault, Head, Op, Said, search, task};
 use crate::acp;
 use crate::call::{Body, Cause, Fact, Key, Leave, News, Outcome, Phase, Piece, Reply, TaskId, Time};
 use crate::journal::{End, Ending, ExchangeId, Frame, LinkId, Response, Shape};
+use crate::json::parse_sparse;
 use crate::rpc::{Ticket, texts_of};
 use crate::text::{excerpt, size};
 use crate::transport::MAX_FRAME_BYTES;
@@ -238,7 +239,7 @@ impl Exchange {
 
     fn take_in(&mut self, result: &str, reply: Reply, signals: &mut Vec<Signal>) {
         if self.op == Op::List && self.origin.is_tapped {
-            let page: Value = serde_json::from_str(result).unwrap_or_default();
+            let page: Value = parse_sparse(result).unwrap_or_default();
             page["tasks"].as_array().into_iter().flatten().for_each(|task| held_by(task, signals));
         }
         if self.op == Op::List || self.op.is_card() {
@@ -265,7 +266,7 @@ impl Exchange {
             let named = News::Named { attempt: self.origin.attempt.filter(|_| is_first) };
             signals.push(Signal::Fact(self.origin.call, Fact::Task(id.clone(), named)));
         } else if self.origin.is_tapped && said.is_whole() && self.origin.attempt.is_some() {
-            held_by(&said.value(), signals);
+            held_by(&parse_sparse(said.json).unwrap_or_default(), signals);
         }
         self.conclude(if self.op.is_send() { Outcome::Accepted } else { Outcome::Success }, Some(reply), signals);
         status.take_if(|(phase, _)| {

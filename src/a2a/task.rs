@@ -7,6 +7,7 @@ use super::{Content, Dialect, Part, Said};
 use crate::acp::run::{self, Told, as_task};
 use crate::call::Phase;
 use crate::config::Version;
+use crate::json::compact;
 
 /// A task as it stands after some events, in the dialect that they came in.
 #[derive(Default)]
@@ -160,6 +161,12 @@ pub fn remark(result: &Value) -> String {
 /// A task or a message as the result of a send, or as the first event of a stream.
 pub fn opening(result: &Value, dialect: Dialect) -> Value {
     wrap(if result.get("role").is_some() { Kind::Message } else { Kind::Task }, result.clone(), dialect)
+}
+
+/// The same for JSON that cannot be taken apart, and came in this dialect.
+pub fn opening_verbatim(json: &str, dialect: Dialect) -> String {
+    let (json, kind) = (compact(json), Said::read(json).map_or(Kind::Task, |said| said.kind));
+    if dialect.has_kinds() { json } else { format!(r#"{{"{}":{json}}}"#, kind.names().0) }
 }
 
 /// Adds a member to the metadata of a task or a message.

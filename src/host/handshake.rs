@@ -11,6 +11,7 @@ use super::exchange::Http;
 use super::link::Link;
 use crate::call::{Again, Cause, Leave, Outcome};
 use crate::journal::{self, Event, Left};
+use crate::json::uncrowded;
 use crate::mcp::request::{self, Request};
 use crate::mcp::{Era, Server};
 use crate::rpc::Ticket;
@@ -88,6 +89,7 @@ impl Handshake<'_> {
                 (_, Some(Outcome::Refused(cause))) if cause.again == Again::WithCredentials => {
                     return Ok(Err(Failure::Cause(cause)));
                 }
+                _ if let Some(failure) = self.crowded(probe)? => return Ok(Err(failure)),
                 _ if !self.link.is_usable() => return Ok(Err(Failure::Probe)),
                 _ => {}
             }
@@ -107,6 +109,7 @@ impl Handshake<'_> {
             greeting = self.greet(None).await?;
         }
         Ok(match (self.outcome(greeting), self.answer(greeting)?) {
+            _ if let Some(failure) = self.crowded(greeting)? => Err(failure),
             (Some(Outcome::Success), Some(result)) => {
                 Server::initialized(&result.value()).map_err(|problem| Failure::Cause(Cause::lasting(problem)))
             }
@@ -174,11 +177,17 @@ impl Handshake<'_> {
     /// The server, if its answer to the probe shows it to be modern.
     fn modern(&self, probe: Ticket) -> Result<Option<Server>, journal::Error> {
         Ok(self.answer(probe)?.and_then(|answer| match answer {
-            Answer::Result(_) => Server::discovered(&answer.value()),
+            Answer::Result(_) => Server::discovered(&answer.sparse()?),
             Answer::Error(_) => {
-                Server::is_modern_error(&answer.value()).then(|| Server::new(Era::Modern, &Value::Null))
+                Server::is_modern_error(&answer.sparse()?).then(|| Server::new(Era::Modern, &Value::Null))
             }
         }))
+    }
+
+    /// The refusal of an answer that has too many values to be read.
+    fn crowded(&self, ticket: Ticket) -> Result<Option<Failure>, journal::Error> {
+        let problem = self.answer(ticket)?.and_then(|answer| uncrowded(answer.json()).err());
+        Ok(problem.map(|it| Failure::Cause(Cause::lasting(format!("its answer to the handshake is refused: {it}")))))
     }
 
     fn ask(&mut self, request: Request<'_>, era: Era) -> Result<Ticket, journal::Error> {

@@ -1,5 +1,6 @@
 //! Reads arguments, answers and tool lists from the recording, when someone asks for them.
 
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -10,9 +11,9 @@ use crate::acp::run::{self, Told};
 use crate::call::{Body, Call, Digest, Reply, State, Task};
 use crate::config::compensate::Deed;
 use crate::journal::{self, Event, Record};
-use crate::json::{Object, Outline, is_crowded};
+use crate::json::{Object, Outline, is_crowded, parse_sparse};
 use crate::mcp::{self, Catalog, Tool, ToolResult, key::Slot};
-use crate::rpc::{Message, texts_of};
+use crate::rpc::{self, Message, texts_of};
 
 /// The arguments of a call from a trace that does not hold them.
 const UNKNOWN: &str = "null";
@@ -70,7 +71,17 @@ impl Answer {
 
     /// Its code, if it is an error.
     pub fn code(&self) -> Option<i64> {
-        matches!(self, Answer::Error(_)).then(|| self.value()["code"].as_i64())?
+        #[derive(Deserialize)]
+        struct Coded {
+            code: i64,
+        }
+        let Answer::Error(json) = self else { return None };
+        rpc::object(json).map(|Coded { code }| code)
+    }
+
+    /// The parsed JSON, unless it has too many values or is nested too deeply.
+    pub fn sparse(&self) -> Option<Value> {
+        parse_sparse(self.json())
     }
 
     /// The parsed JSON, or null if it is nested too deeply to parse.

@@ -151,7 +151,7 @@ impl Asker<'_> {
     }
 
     fn annotate(&self, answer: &Answer, text: &str, note: Value) -> String {
-        let mut result = if crate::json::is_crowded(answer.json()) { Value::Null } else { answer.value() };
+        let mut result = answer.sparse().unwrap_or_default();
         let Some(members) = result.as_object_mut() else { return self.pass(answer) };
         if let Some(content) = members.entry("content").or_insert(json!([])).as_array_mut() {
             content.push(json!({"type": "text", "text": text}));

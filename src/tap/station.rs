@@ -124,7 +124,7 @@ impl Station {
             return server;
         }
         let mut servers = answered.filter_map(|call| {
-            let result = session.answer(call).ok()??.value();
+            let result = session.answer(call).ok()??.sparse().unwrap_or_default();
             match &*call.subject.method {
                 mcp::INITIALIZE => Some(Server::new(Era::Legacy(None), &result["capabilities"])),
                 _ => Server::discovered(&result),

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Agent, Api, BINARY, Courier, Era, Home, Model, Run, Server, Speech, VERIFY, Wire, eventually, said,
+    Agent, Api, BINARY, Courier, Era, Home, Model, Run, Server, Speech, VERIFY, Wire, eventually, message, said,
 };
 
 /// The JSON with millions of values in place of `MANY`.
@@ -122,6 +122,35 @@ fn a_card_or_a_list_of_millions_of_values_is_refused_with_the_limit_named() {
         _ => errand.behave(),
     });
     capped(&courier.home(""), "send courier go").exits(3).says("limit of 2,000,000");
+}
+
+#[test]
+fn a_handshake_of_millions_of_values_is_refused_with_the_limit_named() {
+    for (era, method) in [(Era::Modern, "server/discover"), (Era::Legacy, "initialize")] {
+        let result =
+            json!({"supportedVersions": ["2026-07-28"], "protocolVersion": "2025-11-25", "capabilities": "MANY"});
+        let server = Server::of(Wire::Http, era, method, move |turn| turn.send(crowded(&turn.result(result.clone()))));
+        capped(&Home::with(&server, ""), "call shop charge order=A").exits(4).says("limit of 2,000,000");
+        assert_eq!(server.ran(), 0);
+    }
+}
+
+#[test]
+fn a_task_that_cannot_be_taken_apart_passes_a_guard_as_it_came() {
+    for data in [crowded(&json!("MANY")), "[".repeat(200) + &"]".repeat(200)] {
+        let task =
+            json!({"id": "t1", "status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": [{"parts": [{"data": 7}]}]});
+        let task = task.to_string().replace('7', &data);
+        let result = format!(r#"{{"task":{task}}}"#);
+        let sent = result.clone();
+        let courier = Courier::on(Speech::Rpc, "send", move |errand| {
+            errand.turn.send(errand.turn.result(json!("RESULT")).to_string().replace(r#""RESULT""#, &sent));
+        });
+        let home = Home::empty();
+        let tap = Agent::towards(&home, &courier.url(), Era::Legacy, "--guard", "ulimit -d 200000;");
+        assert!(tap.a2a("SendMessage", message("m1", "go")).body().contains(&result));
+        capped(&home, "calls").exits(0).says("done");
+    }
 }
 
 #[test]

@@ -60,7 +60,7 @@ impl Server {
     fn greeting(&self, peer: &str) -> Result<Object, journal::Error> {
         let mut said = Value::Null;
         for call in self.used(mcp::DISCOVER).chain(self.used(mcp::INITIALIZE)) {
-            let result = self.session.answer(call)?.map(|answer| answer.value());
+            let result = self.session.answer(call)?.and_then(|answer| answer.sparse());
             said = result.filter(|result| result["capabilities"].is_object()).unwrap_or(said);
         }
         let mut capabilities = said["capabilities"].as_object().cloned().unwrap_or_default();

@@ -166,7 +166,10 @@ impl<'a> Sending<'a> {
                 if self.asking.op == Op::Stream && call.task().is_some() {
                     return self.news(session, call).map(Ending::Results);
                 }
-                let mut result = answer.value();
+                let Some(mut result) = answer.sparse() else {
+                    let opening = task::opening_verbatim(answer.json(), self.asking.dialect);
+                    return Ok(Ending::Results(vec![self.result(&opening)]));
+                };
                 let action = match telling {
                     Telling::HandedOver => Some("handed_over"),
                     _ if self.was_edited.get() => Some("edited"),

@@ -47,7 +47,7 @@ impl Agent {
         Agent::towards(home, &courier.url(), Era::Legacy, &format!("--name courier {options}"), "")
     }
 
-    fn towards(home: &Home, target: &str, era: Era, options: &str, prelude: &str) -> Agent {
+    pub fn towards(home: &Home, target: &str, era: Era, options: &str, prelude: &str) -> Agent {
         let is_http = target.starts_with("http");
         let way = if is_http { "--listen 0 --to" } else { "--" };
         let line = format!(r#"-c '{prelude} exec "$0" "$@"' '{BINARY}' tap {options} {way} {target}"#);
