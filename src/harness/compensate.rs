@@ -105,9 +105,10 @@ const CROWDED: &str = "A placeholder cannot look into JSON that is over the limi
 pub(super) fn parts(session: &Session, call: &Call) -> Result<Value, journal::Error> {
     let (args, answer) = (session.arguments(call)?.0, session.edited_result(call)?.or(session.answer(call)?));
     let (lacks_args, lacks_answer) = (is_withheld(&args), answer.as_ref().is_some_and(|it| is_withheld(it.json())));
-    let mut is_left_out = is_crowded(&args) || answer.as_ref().is_some_and(|it| is_crowded(it.json()));
+    let (has_crowded_args, has_crowded_answer) =
+        (is_crowded(&args), answer.as_ref().is_some_and(|it| is_crowded(it.json())));
     let args: Value = parse_sparse(&args).filter(|_| !lacks_args).unwrap_or_default();
-    let answer = answer.filter(|it| matches!(it, Answer::Result(_)) && !lacks_answer && !is_crowded(it.json()));
+    let answer = answer.filter(|it| matches!(it, Answer::Result(_)) && !lacks_answer && !has_crowded_answer);
     // What an attempt said in failing is not the result of a later one whose effect was found.
     let answer = answer.filter(|_| call.state() != State::Done || has_result(call));
     let text = answer.as_ref().map(|answer| match answer.of_agent() {
@@ -115,7 +116,7 @@ pub(super) fn parts(session: &Session, call: &Call) -> Result<Value, journal::Er
         None => ToolResult::parse(answer.json()).unwrap_or_default().texts().join("\n"),
     });
     let parsed = text.as_deref().and_then(parse_sparse::<Value>);
-    is_left_out |= text.as_deref().is_some_and(is_crowded);
+    let is_left_out = has_crowded_args || has_crowded_answer || text.as_deref().is_some_and(is_crowded);
     let (result, task) = (answer.map(|answer| answer.value()), call.task().map(|task| &task.id));
     let mut parts =
         json!({"args": args, "key": call.sent_key(), "result": result, "text": text, "json": parsed, "task": task});

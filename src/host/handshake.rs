@@ -89,7 +89,7 @@ impl Handshake<'_> {
                 (_, Some(Outcome::Refused(cause))) if cause.again == Again::WithCredentials => {
                     return Ok(Err(Failure::Cause(cause)));
                 }
-                _ if let Some(failure) = self.crowded(probe)? => return Ok(Err(failure)),
+                _ if let Some(failure) = self.answer(probe)?.as_ref().and_then(crowded) => return Ok(Err(failure)),
                 _ if !self.link.is_usable() => return Ok(Err(Failure::Probe)),
                 _ => {}
             }
@@ -109,7 +109,7 @@ impl Handshake<'_> {
             greeting = self.greet(None).await?;
         }
         Ok(match (self.outcome(greeting), self.answer(greeting)?) {
-            _ if let Some(failure) = self.crowded(greeting)? => Err(failure),
+            (_, Some(answer)) if let Some(failure) = crowded(&answer) => Err(failure),
             (Some(Outcome::Success), Some(result)) => {
                 Server::initialized(&result.value()).map_err(|problem| Failure::Cause(Cause::lasting(problem)))
             }
@@ -184,12 +184,6 @@ impl Handshake<'_> {
         }))
     }
 
-    /// The refusal of an answer that has too many values to be read.
-    fn crowded(&self, ticket: Ticket) -> Result<Option<Failure>, journal::Error> {
-        let problem = self.answer(ticket)?.and_then(|answer| uncrowded(answer.json()).err());
-        Ok(problem.map(|it| Failure::Cause(Cause::lasting(format!("its answer to the handshake is refused: {it}")))))
-    }
-
     fn ask(&mut self, request: Request<'_>, era: Era) -> Result<Ticket, journal::Error> {
         let ticket = self.link.request(self.link.recorder.new_id(), request, era, false)?;
         self.asked.push(ticket);
@@ -213,4 +207,10 @@ impl Handshake<'_> {
         }
         Ok(())
     }
+}
+
+/// The refusal of an answer that has too many values to be read.
+fn crowded(answer: &Answer) -> Option<Failure> {
+    let problem = uncrowded(answer.json()).err()?;
+    Some(Failure::Cause(Cause::lasting(format!("its answer to the handshake is refused: {problem}"))))
 }

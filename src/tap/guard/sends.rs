@@ -86,12 +86,9 @@ impl<'a> Sending<'a> {
                     original: Some(original.clone()),
                     ..Plan::work(a2a::SEND_NAME, rules, Approval::Ask)
                 };
-                let (fingerprint, former) = station.fingerprints(
-                    a2a::SEND,
-                    a2a::SEND_NAME,
-                    &arguments,
-                    guard.setup.rules(a2a::SEND_NAME).key_arg.as_deref(),
-                );
+                let rules = guard.setup.rules(a2a::SEND_NAME);
+                let (fingerprint, former) =
+                    station.fingerprints(a2a::SEND, a2a::SEND_NAME, &arguments, rules.key_arg.as_deref());
                 let write = Write {
                     text,
                     waiter,
@@ -100,7 +97,7 @@ impl<'a> Sending<'a> {
                     former,
                     arguments,
                     key: asking.key(),
-                    rules: guard.setup.rules(a2a::SEND_NAME).for_sending(),
+                    rules: rules.for_sending(),
                     budget: asking.budget(),
                     kind: Kind::Send { returns_at_once: asking.returns_at_once() },
                     round: None,
