@@ -35,6 +35,15 @@ fn give_up(home: &Home, tap: &Agent, courier: &Courier) {
     home.await_call("flag:orphan");
 }
 
+/// A guard whose client gave up on `linger`, and whose task has ended since.
+fn ended_unseen(home: &Home, courier: &Courier) -> Agent {
+    let tap = Agent::before(home, courier, "--guard");
+    give_up(home, &tap, courier);
+    courier.finish("t1");
+    home.await_call("state:done");
+    tap
+}
+
 #[test]
 fn a_lost_reply_is_found_again_and_the_client_never_notices() {
     let courier = first(Speech::Rpc, |errand| {
@@ -101,10 +110,7 @@ fn the_key_of_a_retry_that_was_absorbed_is_remembered_too() {
 #[test]
 fn after_another_message_a_retry_may_be_meant_and_is_told_what_happened() {
     let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
-    let tap = Agent::before(&home, &courier, "--guard");
-    give_up(&home, &tap, &courier);
-    courier.finish("t1");
-    home.await_call("state:done");
+    let tap = ended_unseen(&home, &courier);
     assert_eq!([send(&tap, "m2", "other"), send(&tap, "m3", "linger")], ["passed t2", "already_ran error"]);
     assert_eq!(said(&tap.a2a("SendMessage", at_once("m4", "linger")).json()), "passed t3");
 }
@@ -247,10 +253,7 @@ fn a_sender_that_has_followed_its_task_to_the_end_may_send_the_same_again() {
 #[test]
 fn a_poll_is_not_by_a_sender_that_never_had_its_tasks_id() {
     let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
-    let tap = Agent::before(&home, &courier, "--guard");
-    give_up(&home, &tap, &courier);
-    courier.finish("t1");
-    home.await_call("state:done");
+    let tap = ended_unseen(&home, &courier);
     tap.a2a("GetTask", json!({"id": "t1"})).json();
     assert_eq!((send(&tap, "m2", "linger").as_str(), courier.sends()), ("already_ran error", (1, 1)));
 }

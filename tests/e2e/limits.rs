@@ -4,7 +4,6 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::net::TcpListener;
 
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -175,8 +174,7 @@ fn a_write_whose_answer_a_killed_guard_was_still_writing_does_not_run_again() {
     let agent = Agent::new(&home, &server, "--guard");
     agent.begin("charge", "A");
     eventually("the guard to answer", || home.recorded().contains(r#""told""#).then_some(()));
-    agent.tap.signal(Signal::SIGKILL);
-    agent.tap.wait();
+    agent.kill();
     let answer = Agent::new(&home, &server, "--guard").call("charge", "A");
     assert_eq!((said(&answer).as_str(), server.charges()), ("already_ran!", (1, 1)));
 }

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::mcp_input::form;
-use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, eventually, said, verdict};
+use crate::support::{Agent, Era, Home, RETRY_GAP, Server, Turn, VERIFY, Wire, eventually, said, verdict};
 
 const CHARGE: &str = "call shop charge order=A-17";
 const ERAS: [Era; 2] = [Era::Legacy, Era::Modern];
@@ -226,8 +226,7 @@ fn an_equal_call_while_a_task_is_owed_may_be_its_retry() {
         let agent = Agent::new(&home, &shop.server, options);
         let call = || agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
         call();
-        // One that comes within a second was sent alongside.
-        std::thread::sleep(std::time::Duration::from_millis(1_100));
+        std::thread::sleep(RETRY_GAP);
         let again = call();
         assert_eq!(home.calls("").len(), 1, "{options}");
         if !options.is_empty() {
@@ -246,7 +245,7 @@ fn an_agent_has_not_seen_the_end_of_a_task_that_only_the_operator_followed() {
     agent.call("charge", "A");
     shop.set("completed");
     home.run(&format!("attach {}", home.await_call("name:charge"))).ends("done 1");
-    std::thread::sleep(std::time::Duration::from_millis(1_100));
+    std::thread::sleep(RETRY_GAP);
     assert_eq!((said(&agent.call("charge", "A")).as_str(), shop.server.got("charge").len()), ("already_ran!", 1));
 }
 

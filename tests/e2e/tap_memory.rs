@@ -1,6 +1,5 @@
 //! A guard remembers across a crash, a restart and a second tap on the same peer.
 
-use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::{Agent, Home, Server, VERIFY, Wire, eventually, said};
@@ -14,8 +13,7 @@ fn crash(home: &Home, server: &Server, options: &str) {
     let agent = Agent::new(home, server, options);
     agent.begin("charge", "A");
     eventually("the charge", || (server.ran() == 1).then_some(()));
-    agent.tap.signal(Signal::SIGKILL);
-    agent.tap.wait();
+    agent.kill();
 }
 
 #[test]

@@ -1,18 +1,11 @@
 //! What the operator does to a tapped call, behind the back of its agent.
 
-use nix::sys::signal::Signal;
-
 use crate::mcp_input::{asking, form};
 use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, eventually, said};
 
 /// Leaves the first charge in doubt, without running it.
 fn balk(turn: &Turn) {
     if turn.nth == 1 { turn.send(turn.error(-32603, "boom")) } else { turn.behave() }
-}
-
-fn end(agent: Agent) {
-    agent.tap.signal(Signal::SIGKILL);
-    agent.tap.wait();
 }
 
 #[test]
@@ -23,7 +16,7 @@ fn a_retry_is_not_sent_after_the_operator_has_replayed_its_call() {
         agent.call("charge", "A");
         let call = home.await_call("state:in_doubt");
         if is_restarted {
-            end(std::mem::replace(&mut agent, Agent::new(&home, &server, "--guard")));
+            std::mem::replace(&mut agent, Agent::new(&home, &server, "--guard")).kill();
             agent.call("refund", "B");
         }
         home.run(&format!("resolve {call} --not-run")).exits(0);
@@ -42,7 +35,7 @@ fn the_agent_has_not_seen_the_outcome_of_the_operators_retry() {
     let (server, home) = (Server::on(Wire::Stdio, "charge", balk), Home::empty());
     let plain = Agent::new(&home, &server, "");
     plain.call("charge", "A");
-    end(plain);
+    plain.kill();
     let call = home.await_call("state:in_doubt");
     home.run(&format!("resolve {call} --not-run")).exits(0);
     home.run(&format!("retry {call}")).ends("done 1");
@@ -61,7 +54,7 @@ fn a_guards_own_rule_for_approval_holds_for_a_retry_and_a_replay() {
     home.run(&format!("deny {call} --reason 'wrong customer'")).exits(0);
     home.await_call("state:not_run");
     home.run(&format!("retry {call}")).ends("not_run 0").says("denied it earlier: wrong customer");
-    end(agent);
+    agent.kill();
     let replay = home.run(&format!("replay {call}")).ends("not_run 0").id();
     home.run(&format!("retry {replay}")).ends("not_run 0");
     home.run(&format!("retry {call} --yes")).ends("done 1");
@@ -106,7 +99,7 @@ fn an_ended_taps_server_is_started_only_with_the_variables_that_it_had() {
     agent.greet();
     agent.begin("charge", "A");
     server.awaits("charge");
-    end(agent);
+    agent.kill();
     let call = home.await_call("state:in_doubt");
     assert!(!home.recorded().contains("live-store"));
 
@@ -131,7 +124,7 @@ fn a_configured_peer_has_to_have_the_taps_variables_too() {
     let home = Home::with(&server, "env = { STORE = 'other' }");
     let agent = Agent::new(&home, &server, "--guard");
     agent.call("charge", "A");
-    end(agent);
+    agent.kill();
     let call = home.calls("").remove(0);
     home.run(&format!("retry {}", call["id"])).exits(2).says("differ: STORE.");
     home.run(&format!("call shop charge order=A --key {}", call["key"])).exits(2).says("differ: STORE.");

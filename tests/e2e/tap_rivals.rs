@@ -1,14 +1,10 @@
 //! Requests that could be taken for one another: ones that wait in a guard, ones with the same id, and rounds of input.
 
 use std::thread::sleep;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Era, Home, Server, Turn, Wire, eventually, said};
-
-/// Long enough for an equal request to have been sent instead of another, and not beside it.
-const PATIENCE: Duration = Duration::from_millis(1_100);
+use crate::support::{Agent, Era, Home, RETRY_GAP, Server, Turn, Wire, eventually, said};
 
 /// A guard whose first write has to wait for the list of tools, until the server is released.
 fn listing(home: &Home) -> (Server, Agent) {
@@ -23,7 +19,7 @@ fn the_time_that_a_request_waits_in_the_guard_counts_towards_its_clients_timeout
     let (server, agent) = listing(&home);
     let first = agent.begin("charge", "A");
     server.awaits("tools/list");
-    sleep(PATIENCE);
+    sleep(RETRY_GAP);
     server.release();
     agent.answer(first);
     assert_eq!((said(&agent.call("charge", "A")), server.ran()), ("already_ran!".into(), 1));
@@ -39,7 +35,7 @@ fn equal_requests_that_wait_in_the_guard_are_told_apart_by_when_they_came() {
     };
     agent.send(&format!("{}\n{}\n{}", request(11, "twin"), request(12, "twin"), request(13, "A")));
     server.awaits("tools/list");
-    sleep(PATIENCE);
+    sleep(RETRY_GAP);
     agent.send(&request(14, "A").to_string());
     agent.answer(agent.ask("ping", json!({})));
     server.release();

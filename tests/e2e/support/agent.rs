@@ -5,11 +5,16 @@ use std::collections::HashMap;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::process::Stdio;
+use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::home::Running;
 use super::{BINARY, Courier, Era, Home, Server, Wire, eventually};
+
+/// Long enough for an equal request to have been sent instead of another, and not beside it.
+pub const RETRY_GAP: Duration = Duration::from_millis(1_100);
 
 pub struct Agent {
     pub tap: Running,
@@ -126,6 +131,12 @@ impl Agent {
 
     pub fn disconnect(&self, id: u64) {
         self.exchanges.borrow_mut().remove(&id);
+    }
+
+    /// Kills its tap, and waits until that is gone.
+    pub fn kill(self) {
+        self.tap.signal(Signal::SIGKILL);
+        self.tap.wait();
     }
 
     pub fn exchange(&self, id: u64) -> Exchange {

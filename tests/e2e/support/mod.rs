@@ -11,7 +11,7 @@ mod turn;
 
 use std::time::{Duration, Instant};
 
-pub use agent::{Agent, said};
+pub use agent::{Agent, RETRY_GAP, said};
 pub use cloud::jwt;
 pub use courier::{Courier, Errand, Speech, message, output};
 pub use home::{BINARY, Home, Run, Running, verdict};
