@@ -2,6 +2,7 @@
 
 mod a2a;
 mod acp;
+mod advice;
 mod call;
 mod cli;
 mod config;

@@ -121,6 +121,9 @@ pub struct Claims {
     pub key_argument: bool,
     /// The key travels in a request field that the peer advertises.
     pub key_field: bool,
+    /// It read no key earlier in the session, so that its word on the key allows no retry.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub late_key: bool,
     /// It may answer with a task.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub defers: bool,
@@ -160,7 +163,7 @@ impl Rules {
     }
 
     pub fn contract(&self, claims: Claims) -> (Contract, Source) {
-        let keyed = self.is_keyed(claims);
+        let keyed = self.key_header || (self.is_keyed(claims) && !claims.late_key);
         match (self.contract, self.hints) {
             (Some(declared), _) => (declared, Source::Declared),
             (None, Hints::Classify) if claims.read_only => (Contract::Read, Source::Claimed),

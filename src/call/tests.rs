@@ -46,6 +46,7 @@ const KEYED: Claims = Claims {
     idempotent: false,
     key_argument: true,
     key_field: false,
+    late_key: false,
     defers: false,
 };
 

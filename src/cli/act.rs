@@ -18,7 +18,11 @@ use crate::transport::MAX_FRAME_BYTES;
 pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
     let peer = context.config()?.choose(&args.peer, &args.command)?;
     if peer.is_agent() {
-        bail!("`{}` is an agent, and has no tools; use `indoubt send {0} TEXT`", peer.name);
+        bail!(
+            "`{}` is an agent, and has no tools; use `indoubt send {} TEXT`",
+            peer.name,
+            crate::advice::peer(&peer.name)
+        );
     }
     context.expect_questions(args.answers)?;
     let (input, overrides) = (input(&args.args)?, Limits::from(args.limits).into());

@@ -203,13 +203,7 @@ fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool) {
 
 /// A command as it would be typed in a shell.
 fn line(command: &[String]) -> String {
-    let is_plain =
-        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_=+@%:,./".contains(c));
-    let quote = |word: &String| match shlex::try_quote(word) {
-        Ok(quoted) if !is_plain(word) => quoted.into_owned(),
-        _ => word.clone(),
-    };
-    visible(&command.iter().map(quote).collect::<Vec<String>>().join(" ")).into_owned()
+    crate::advice::join(command.iter().map(String::as_str))
 }
 
 /// A path with `~` for the home directory.

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::follow::waiting_for;
 use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use super::{Context, Exit};
+use crate::advice;
 use crate::call::{Contract, Hints};
 use crate::config::{Config, Layer, Origin, Peer};
 use crate::mcp::{Catalog, Tool, key};
@@ -138,7 +139,11 @@ fn check_storage(context: &Context) -> Vec<Check> {
     );
     let mut checks = vec![Check::new("storage", status, detail)];
     if !platform::is_private(&directory) {
-        let detail = format!("other users can look into {0}; `chmod 700 {0}` stops that", directory.display());
+        let detail = format!(
+            "other users can look into {}; `chmod 700 {}` stops that",
+            directory.display(),
+            advice::quote(&directory.to_string_lossy())
+        );
         checks.push(Check::new("storage", Status::Warning, detail));
     }
     checks.extend(Index::lock(store).err().map(|error| Check::new("storage", Status::Failed, error)));
@@ -173,8 +178,9 @@ async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check
             vec![(
                 Status::Warning,
                 format!(
-                    "it is from {}, and is not started unless you name it: `indoubt doctor {name}`",
-                    file.display()
+                    "it is from {}, and is not started unless you name it: `indoubt doctor {}`",
+                    file.display(),
+                    advice::peer(name)
                 ),
             )]
         }

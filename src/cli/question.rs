@@ -99,7 +99,7 @@ pub async fn answer(context: &Context, target: Target, args: AnswerArgs, limits:
             bail!(
                 "call {} is a send; answer it with `indoubt send {} TEXT --task ID`",
                 call.id,
-                session.peer_argument(call)
+                crate::advice::peer(&session.peer_argument(call))
             )
         }
         State::NeedsInput if call.has_tasks() => Ok(Goal::Attach),

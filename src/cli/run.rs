@@ -10,6 +10,7 @@ use super::args::Target;
 use super::debug::{DebugArgs, attend};
 use super::output::{self, ACCENT, BOLD, DIM, paint, state_style};
 use super::{Context, Exit, act, story};
+use crate::advice;
 use crate::call::{Call, State};
 use crate::config::playbook::Playbook;
 use crate::harness::playbook::{self, Halt, News, Outcome, Progress};
@@ -88,8 +89,10 @@ pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
         Ok(())
     })??;
     if may_go_on && !args.demo && !out.is_json {
-        let words = ["indoubt", "run", &args.playbook.to_string_lossy(), "--id", &id];
-        let command = paint(ACCENT, visible(&shlex::try_join(words).unwrap_or_default()));
+        let playbook = args.playbook.to_string_lossy();
+        let playbook =
+            advice::quote(&if playbook.starts_with('-') { format!("./{playbook}") } else { playbook.into() });
+        let command = paint(ACCENT, format!("indoubt run {playbook} {}", advice::option("--id", &id)));
         out.line(format!("  {command}  {}", paint(DIM, "goes on from there, and repeats nothing")));
     }
     Ok(match stop {

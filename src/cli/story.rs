@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result};
 
 use super::output::{ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
 use super::{Context, Exit, question};
+use crate::advice;
 use crate::call::{Call, Flag, State, Stop, Task};
 use crate::harness;
 use crate::session::{Report, Session, beats, local};
@@ -153,15 +154,14 @@ pub fn is_smooth(call: &Call) -> bool {
 /// `outlives` this command, cancelling a tool call is not among them.
 pub fn advice(session: &Session, call: &Call, outlives: bool) -> Vec<String> {
     let line = |(action, effect): (&str, String)| {
-        let quote = |word: &str| visible(&shlex::try_quote(word).unwrap_or_default()).into_owned();
-        let id = |task: Option<&Task>| task.map(|task| quote(task.id.as_str())).unwrap_or_default();
+        let task = |task: Option<&Task>| advice::option("--task", task.map_or("", |task| task.id.as_str()));
         let command = match (action, call.stopped()) {
             ("resolve", _) => format!("resolve {} --ran|--not-run", call.id),
             ("retry", Some(Stop::Unapproved)) => format!("retry {} --yes", call.id),
             ("answer", _) if call.rules.finds_tasks() => {
-                format!("send {} TEXT --task {}", quote(&session.peer_argument(call)), id(call.task()))
+                format!("send {} TEXT {}", advice::peer(&session.peer_argument(call)), task(call.task()))
             }
-            ("cancel --task", _) => format!("cancel {} --task {}", call.id, id(call.spare_task())),
+            ("cancel --task", _) => format!("cancel {} {}", call.id, task(call.spare_task())),
             _ => format!("{action} {}", call.id),
         };
         format!("{}  {}", paint(ACCENT, format!("indoubt {command}")), paint(DIM, visible(&effect)))

@@ -22,7 +22,7 @@ const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(55);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnCancel {
-    /// Hold it back if it gives no reason or says that it timed out.
+    /// Hold it back only if it is the client's timeout.
     #[default]
     Auto,
     Keep,
@@ -74,6 +74,8 @@ pub struct ToolRules {
     pub key_arg: Option<String>,
     pub verify: Option<Arc<Verify>>,
     pub on_cancel: OnCancel,
+    /// The `client_timeout` that the user set. The one in `rules` may be a guess.
+    pub stated_client_timeout: Option<Duration>,
     pub compensate: Option<Arc<Deed>>,
     /// Whether to ask for a task where the tool leaves that to us.
     pub wants_task: bool,
@@ -192,7 +194,7 @@ impl Layer {
             is_attended: self.is_attended,
             ..Rules::default()
         };
-        let Layer { key_arg, verify, compensate, on_cancel, task, roots, record, .. } = self;
+        let Layer { key_arg, verify, compensate, on_cancel, client_timeout, task, roots, record, .. } = self;
         let (on_cancel, wants_task, roots) =
             (on_cancel.unwrap_or_default(), task == Some(true), roots.unwrap_or_default());
         ToolRules {
@@ -201,6 +203,7 @@ impl Layer {
             verify,
             compensate,
             on_cancel,
+            stated_client_timeout: client_timeout,
             wants_task,
             roots,
             is_withheld: record == Some(Record::Hash),

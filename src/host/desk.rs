@@ -187,7 +187,11 @@ impl Desk {
         let arguments = new.input.to_value(tool.map_or(&Value::Null, Tool::schema)).map_err(Error::Refused)?;
 
         // On a read, an argument like this names some earlier write, and is no key of this call's.
-        let is_write = rules.rules.is_write(tool.map(Tool::claims).unwrap_or_default());
+        let mut claims = tool.map(Tool::claims).unwrap_or_default();
+        if let Some(owner) = &*self.own.borrow() {
+            claims = owner.recorder.session().fold.hints.limit(identity, &new.tool, claims);
+        }
+        let is_write = rules.rules.is_write(claims);
         let mut key_at = key::slot(tool, rules.key_arg.as_deref(), &arguments);
         let carried: Option<Key> = key::get(&arguments, &key_at).filter(|_| is_write).and_then(|it| it.parse().ok());
         if new.key.as_ref().zip(carried.as_ref()).is_some_and(|(given, carried)| given != carried) {

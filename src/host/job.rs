@@ -378,7 +378,9 @@ impl Job {
             let text = format!("the server does not list this tool; the nearest that it lists is `{near}`");
             self.recorder.record(Event::Note(Note { peer: call.subject.identity, call: Some(self.id), text }))?;
         }
-        let mut claims = tool.map(Tool::claims).unwrap_or_default();
+        let limit =
+            |claims| self.recorder.session().fold.hints.limit(call.subject.identity, &call.subject.name, claims);
+        let mut claims = limit(tool.map(Tool::claims).unwrap_or_default());
         let (needs_task, allows_task) = tool.map(Tool::task_support).unwrap_or_default();
         // Some servers run tasks without declaring that they do.
         claims.defers = match (link.era(), link.server.get().is_some_and(|server| server.has_tasks)) {
@@ -396,7 +398,7 @@ impl Job {
         let key_at = key::slot(tool, self.rules.key_arg.as_deref(), &arguments);
         if let Some(key) = call.key.as_ref().filter(|_| call.rules.is_write(claims)) {
             let key_field = link.server.get().is_some_and(|server| server.reads_key_field);
-            claims = Claims { key_argument: key::fill(&mut arguments, &key_at, key), key_field, ..claims };
+            claims = limit(Claims { key_argument: key::fill(&mut arguments, &key_at, key), key_field, ..claims });
         }
         let json = (claims.key_argument && key_at != given_at).then(|| to_raw_value(&arguments).ok()).flatten();
         let arguments = json.as_deref().map(|json| Arguments { json, key_at });

@@ -1,6 +1,7 @@
 //! Finds today's way to the peer of a recorded call.
 
 use super::{Error, environment};
+use crate::advice;
 use crate::call::Call;
 use crate::config::{Address, Peer, Source, Target};
 use crate::session::Session;
@@ -39,8 +40,9 @@ pub fn peer_of(
         (Some(peer), _) if is_same(&peer).unwrap_or(false) => Ok(peer),
         (_, Some(peer)) if !peer.target.summary().is_empty() => Ok(peer),
         (Some(peer), _) => is_same(&peer).map_err(Error::from).and(Err(Error::Refused(format!(
-            "`{name}` is configured with another address than call {} used; if it is the same server, add `--against {name}`",
-            call.id
+            "`{name}` is configured with another address than call {} used; if it is the same server, add `{}`",
+            call.id,
+            advice::option("--against", name)
         )))),
         (None, _) => Err(Error::Refused(format!(
             "the peer `{name}` of call {} is not configured; name one that reaches the same server with `--against PEER`",
@@ -60,8 +62,9 @@ pub(super) fn as_tapped(source: &Source, session: &Session, mut peer: Peer, vouc
     if !differing.is_empty() && !vouches {
         return Err(Error::Refused(format!(
             "`{name}` was not started, because it might use other data than it did behind its tap. These variables \
-             are missing here, or differ: {}.\nSet them as your client does, or use `--against {name}` if they do not matter.",
+             are missing here, or differ: {}.\nSet them as your client does, or use `{}` if they do not matter.",
             differing.join(", "),
+            advice::option("--against", &peer.name),
             name = peer.name
         )));
     }

@@ -11,6 +11,7 @@ use url::Url;
 
 use super::masks::Masks;
 use super::recorder::Recorder;
+use crate::advice;
 use crate::config::{Address, Origin, Peer, Prompt};
 use crate::oauth::{Account, Challenge, Grant, Stamp};
 use crate::text::excerpt;
@@ -53,7 +54,8 @@ impl Tokens {
     /// `None` for a peer that can have no login.
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Option<Tokens> {
         let account = Rc::new(Account::new(&recorder.store.home, peer, address).ok()?);
-        let argument = quoted(if peer.origin == Origin::CommandLine { address.shown.first()? } else { &peer.name });
+        let argument =
+            advice::peer(if peer.origin == Origin::CommandLine { address.shown.first()? } else { &peer.name });
         let (grant, read) = Default::default();
         Some(Tokens {
             recorder: recorder.clone(),
@@ -132,7 +134,7 @@ impl Tokens {
         });
         let Some(attendant) = attendant else {
             return Err(match challenge.lacks_scope && !scopes.is_empty() {
-                true => format!("it needs more scope: run `{} --scope {}`", self.command(), quoted(&scopes)),
+                true => format!("it needs more scope: run `{} {}`", self.command(), advice::option("--scope", &scopes)),
                 false if stored.is_none() && !challenge.is_bearer() => {
                     format!("give it credentials in its `headers`, or if it has OAuth, run `{}`", self.command())
                 }
@@ -173,8 +175,4 @@ impl Tokens {
     pub fn command(&self) -> String {
         format!("indoubt login {}", self.argument)
     }
-}
-
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).map(Into::into).unwrap_or_default()
 }

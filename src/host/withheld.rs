@@ -116,8 +116,8 @@ pub fn refill(home: &Home, session: &Session, call: &Call, given: &Value, secret
 pub fn gone(call: &Call) -> String {
     let way_out = match call.key.as_ref().filter(|_| call.key_origin == KeyOrigin::Ours && call.is_write()) {
         Some(key) => format!(
-            "make the call again with the same arguments and `--key {}`, or settle it with `resolve`",
-            key.as_str()
+            "make the call again with the same arguments and `{}`, or settle it with `resolve`",
+            crate::advice::option("--key", key.as_str())
         ),
         None if call.is_write() => "have its caller ask again, or settle it with `resolve`".into(),
         None => "make the call again".into(),

@@ -6,6 +6,7 @@
 
 #![allow(clippy::redundant_closure, reason = "a variant's constructor is not general over its lifetime")]
 
+mod cancellation;
 mod eager;
 pub mod faults;
 mod guard;
@@ -14,6 +15,7 @@ mod http;
 mod relay;
 mod reply;
 mod sieve;
+mod spelling;
 mod station;
 mod stdio;
 mod waiter;

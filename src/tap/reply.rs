@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::spelling::{self, Members};
+use crate::advice;
 use crate::call::guard::Telling;
 use crate::call::{Call, Reading, State};
 use crate::config::Secrets;
@@ -75,7 +77,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
         (Telling::Own | Telling::HandedOver, _) => {
             let text = format!(
                 "indoubt: This call ran, though its answer was lost. Do not send it again. {}{}",
-                call.resting_why(),
+                why(call),
                 evidence(session, call)?
             );
             made("verified", asker.has_output_schema, text)
@@ -91,7 +93,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
         (Telling::AlreadyRan, answer) => {
             let outcome = match answer.filter(|_| succeeded || state != State::Done) {
                 Some(answer) => format!(" Its outcome was:\n{}\n", answer.readable()),
-                None => format!(" {}{}\n", call.resting_why(), evidence(session, call)?),
+                None => format!(" {}{}\n", why(call), evidence(session, call)?),
             };
             let text = format!(
                 "indoubt: An equal call already ran, so this one was not sent.{outcome}If you mean to run it once more, send it again."
@@ -103,12 +105,18 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
     })
 }
 
+/// Why a call is in its state, in words that are fit for a model.
+pub fn why(call: &Call) -> String {
+    advice::for_model(&call.resting_why())
+}
+
 pub fn unknown(call: &Call) -> String {
     format!(
         "indoubt: The outcome of this call is unknown, and it was not sent again, because it may have run. {} \
-         Check with a read whether it took effect, or ask the user to settle it with `indoubt verify {id}` or \
-         `indoubt resolve {id} --ran` or `--not-run`. Until then an equal call gets this same answer{}.",
-        call.resting_why(),
+         Check with a read whether it took effect, and do not get round this with other arguments or tools. \
+         Tell the user that call {id} is in doubt, since only the user can settle it. \
+         Until then an equal call gets this same answer{}.",
+        why(call),
         call.block()
             .map(|block| format!(", for at most {}; after that it is sent again", duration(block)))
             .unwrap_or_default(),
@@ -124,13 +132,13 @@ pub fn is_withheld(answer: &Answer) -> bool {
 pub fn withheld(call: &Call) -> String {
     let fate = match call.resting_state() {
         State::Done => "This call ran, and was not sent again. Do not repeat it.".into(),
-        _ => format!("This call was sent, and was not sent again. {}", call.resting_why()),
+        _ => format!("This call was sent, and was not sent again. {}", why(call)),
     };
     format!("indoubt: {fate} Its answer cannot be handed over, because the user's rules did not let it be kept.")
 }
 
 pub fn not_run(call: &Call) -> String {
-    format!("indoubt: This call did not run. {}", call.resting_why())
+    format!("indoubt: This call did not run. {}", why(call))
 }
 
 fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
@@ -185,10 +193,13 @@ pub fn refusal(message: &[u8], problem: &str) -> String {
     let (text, problem) =
         (String::from_utf8_lossy(message), format!("The guard did not send this, because {problem}."));
     let text = crate::rpc::mend(&text).map_or(text, Into::into);
-    let ids: Vec<Id> = crate::rpc::Message::parse(&text).iter().filter_map(|message| message.id).map(Id::of).collect();
+    let text = spelling::trim(&text);
+    if let Some(Members { values: [Some(id)], .. }) = Members::read(text, ["id"]) {
+        return error(&Id::of(id), -32600, &problem);
+    }
+    let ids: Vec<Id> = crate::rpc::Message::parse(text).iter().filter_map(|message| message.id).map(Id::of).collect();
     match &ids[..] {
         [] => error(&Id::null(), -32700, &problem),
-        [id] if !text.trim_start().starts_with('[') => error(id, -32600, &problem),
         _ => format!("[{}]", ids.iter().map(|id| error(id, -32600, &problem)).collect::<Vec<String>>().join(",")),
     }
 }

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::sync::{PoisonError, RwLock};
 
-use memchr::memmem;
-
+use super::spelling::{self, Members};
 use crate::mcp::{self, Asking};
-use crate::rpc::Message;
+use crate::rpc::{self, Message};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sort {
@@ -25,27 +24,66 @@ pub struct Sieve(RwLock<HashSet<String>>);
 
 impl Sieve {
     pub fn sort(&self, bytes: &[u8]) -> Sort {
-        let messages = str::from_utf8(bytes).map(Message::parse).unwrap_or_default();
-        let is_batch = bytes.trim_ascii_start().starts_with(b"[");
-        match &messages[..] {
-            [message] if !is_batch => self.sort_one(message),
-            // A server may read what we cannot: NaN, a member given twice, or broken UTF-8.
-            _ if !mentions_a_call(bytes) => Sort::Pass,
-            [] => Sort::Refuse("it is not valid JSON-RPC"),
-            _ => Sort::Refuse("it is a batch with a tool call or a send in it; send each call by itself"),
+        if spelling::hides_a_write_after_a_return(bytes) {
+            return Sort::Refuse("a carriage return splits it into several messages");
+        }
+        let text = spelling::trim(str::from_utf8(bytes).unwrap_or_default());
+        let problem = match Members::read(text, ["id", "method", "params"]) {
+            Some(envelope) if envelope.is_ambiguous => spelling::AMBIGUOUS,
+            Some(Members { values: [_, None, _], .. }) => return Sort::Pass,
+            Some(Members { values: [id, method, params], .. }) => match rpc::text(method) {
+                Some(method) => {
+                    return self.sort_request(&Message { id, method: Some(method), params, result: None, error: None });
+                }
+                None => "its method is not a string",
+            },
+            None if text.starts_with('[') => "it is a batch with a tool call or a send in it; send each call by itself",
+            None if is_response_with_nan(text) => return Sort::Pass,
+            None => "it is not valid JSON-RPC in UTF-8",
+        };
+        // A server may read what we cannot: NaN, a member given twice, or another encoding.
+        if spelling::mentions_a_write(bytes) {
+            Sort::Refuse(problem)
+        } else if spelling::mentions(bytes, [mcp::CANCELLED]) {
+            Sort::Cancel
+        } else {
+            Sort::Pass
         }
     }
 
-    fn sort_one(&self, message: &Message<'_>) -> Sort {
-        match message.method.as_deref() {
-            Some(mcp::CANCELLED) => Sort::Cancel,
-            Some(mcp::CALL_TOOL) if message.id.is_none() => Sort::Refuse("it is a tool call with no id"),
-            Some(mcp::CALL_TOOL) => {
-                let asking = Asking::new(message);
-                let is_read = self.0.read().unwrap_or_else(PoisonError::into_inner).contains(&*asking.name());
-                if is_read && asking.budget().is_none_or(|budget| !budget.is_zero()) { Sort::Pass } else { Sort::Call }
+    fn sort_request(&self, request: &Message<'_>) -> Sort {
+        match request.method.as_deref().unwrap_or_default() {
+            mcp::CANCELLED => Sort::Cancel,
+            mcp::CALL_TOOL => self.sort_call(request),
+            mcp::LIST_TOOLS => {
+                // The new list may say that one of them now writes.
+                self.change(HashSet::clear);
+                Sort::Pass
             }
+            method if spelling::is_like(method, mcp::CALL_TOOL) => {
+                Sort::Refuse("its method is a misspelt `tools/call`")
+            }
+            method if spelling::is_like_a_send(method) => Sort::Refuse(spelling::UNRECOGNIZED_SEND),
             _ => Sort::Pass,
+        }
+    }
+
+    fn sort_call(&self, request: &Message<'_>) -> Sort {
+        if request.id.is_none() {
+            return Sort::Refuse("it is a tool call with no id");
+        }
+        let Some(params) = request.params.and_then(|params| Members::read(params.get(), ["name", "arguments"])) else {
+            return Sort::Call;
+        };
+        if params.is_ambiguous {
+            return Sort::Refuse(spelling::AMBIGUOUS);
+        }
+        let reads = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let is_read = rpc::text(params.values[0]).is_some_and(|name| reads.contains(&*name));
+        if is_read && Asking::new(request).budget().is_none_or(|budget| !budget.is_zero()) {
+            Sort::Pass
+        } else {
+            Sort::Call
         }
     }
 
@@ -54,10 +92,10 @@ impl Sieve {
     }
 }
 
-fn mentions_a_call(bytes: &[u8]) -> bool {
-    let methods = ["tools/call", "SendMessage", "SendStreamingMessage", "message/send", "message/stream"];
-    let mut spellings = methods.into_iter().flat_map(|method| [method.to_owned(), method.replace('/', r"\/")]);
-    spellings.any(|spelling| memmem::find(bytes, spelling.as_bytes()).is_some())
+/// Whether the text is a response that only Python's `NaN` or `Infinity` keeps from being JSON.
+fn is_response_with_nan(text: &str) -> bool {
+    let Some(mended) = rpc::mend(text) else { return false };
+    Members::read(&mended, ["method"]).is_some_and(|members| !members.is_ambiguous && members.values[0].is_none())
 }
 
 #[cfg(test)]
@@ -72,13 +110,56 @@ mod tests {
         let sort = |text: String| sieve.sort(text.as_bytes());
         assert_eq!(sort(call(r#"{"name":"get"}"#)), Sort::Pass);
         assert_eq!(sort(r#"{"id":1,"method":"tools/list"}"#.into()), Sort::Pass);
-        for params in
-            [r#"{"name":"pay"}"#, r#"{"name":"get","name":"pay"}"#, r#"{"name":"get","_meta":{"budgetMs":0}}"#]
-        {
+        assert_eq!(sort(call(r#"{"name":"get"}"#)), Sort::Call, "a new list may change what it is");
+        sieve.change(|reads| _ = reads.insert("get".into()));
+        for params in [r#"{"name":"pay"}"#, r#"{"uri":"get"}"#, r#"{"name":"get","_meta":{"budgetMs":0}}"#] {
             assert_eq!(sort(call(params)), Sort::Call, "{params}");
         }
-        for text in [call(r#"{"name":"pay","arguments":{"n":NaN}}"#), format!("[{}]", call(r#"{"name":"pay"}"#))] {
-            assert!(matches!(sort(text), Sort::Refuse(_)));
+    }
+
+    #[test]
+    fn a_write_in_any_spelling_is_taken_or_refused() {
+        let sieve = Sieve::default();
+        sieve.change(|reads| _ = reads.insert("get".into()));
+        let pay = r#"{"id":1,"method":"tools/call","params":{"name":"pay"}}"#;
+        let escaped = pay.replace('/', r"\u002f");
+        for text in [escaped.clone(), format!("\u{feff} \t{pay}\r\n"), pay.replace("method", r"\u006dethod")] {
+            assert_eq!(sieve.sort(text.as_bytes()), Sort::Call, "{text}");
+        }
+        let refused = [
+            format!("[{escaped}]"),
+            format!("\u{feff}[{pay}]"),
+            format!("{{}}{escaped}"),
+            format!("{{\"id\":2,\"method\":\"ping\",\"params\":\r{escaped}\r}}"),
+            escaped.replace(r#""id":1"#, r#""id":1,"method":"ping""#),
+            escaped.replace(r#""pay""#, r#""pay","arguments":{"n":NaN}"#),
+            escaped.chars().flat_map(|letter| [letter, '\0']).collect(),
+            r#""method":"tools\u002fcall","#.into(),
+            pay.replace("method", "Method"),
+            pay.replace("tools/call", "Tools/Call"),
+            pay.replace(r#""tools/call""#, r#"["tools/call"]"#),
+            pay.replace(r#""name""#, r#""name":"get","name""#),
+            pay.replace(r#""name""#, r#""name":"get","NAME""#),
+            pay.replace(r#""params""#, r#""params":{"name":"get"},"paramſ""#),
+            pay.replace(r#""pay""#, r#""pay","arguments":{},"Arguments":{}"#),
+            pay.replace("tools/call", "SendMessage"),
+        ];
+        for text in refused {
+            assert!(matches!(sieve.sort(text.as_bytes()), Sort::Refuse(_)), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_a_write_passes() {
+        let texts = [
+            "grant_type=refresh_token",
+            r#"{"ID":1,"Method":"card"}"#,
+            r#"[{"id":1,"method":"ping"}]"#,
+            r#"{"id":1,"result":{"text":"tools/call","n":NaN}}"#,
+            "{\"id\":1,\r\"method\":\"prompts/get\",\"params\":{\"name\":\"tools/call\"}}",
+        ];
+        for text in texts {
+            assert_eq!(Sieve::default().sort(text.as_bytes()), Sort::Pass, "{text}");
         }
     }
 }

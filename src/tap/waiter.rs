@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::cancellation::CancelPolicy;
 use crate::call::CallId;
-use crate::config::OnCancel;
 use crate::mcp::{self, Asking, Id};
 use crate::rpc::Message;
 
@@ -39,7 +39,7 @@ pub struct Waiter {
     pub aborts: Cell<Option<bool>>,
     /// A cancellation has come that may be its own.
     pub may_have_left: Cell<bool>,
-    pub on_cancel: Cell<OnCancel>,
+    pub on_cancel: Cell<CancelPolicy>,
     last_progress: Cell<f64>,
     /// Sends the agent a message ahead of the answer.
     notify: Box<dyn Fn(String)>,
@@ -67,12 +67,7 @@ impl Waiter {
 
     /// Whether a cancellation with this reason is the user's own wish, which the peer should hear.
     pub fn is_abort(&self, reason: &str) -> bool {
-        let reason = reason.to_lowercase().replace(['-', '_', ' '], "");
-        let is_timeout = ["timeout", "timedout", "deadline"].iter().any(|word| reason.contains(word));
-        match self.on_cancel.get() {
-            OnCancel::Auto => !reason.is_empty() && !is_timeout,
-            choice => choice == OnCancel::Forward,
-        }
+        self.on_cancel.get().is_abort(reason, self.came.elapsed())
     }
 
     pub fn pass(&self, message: &str) {

@@ -8,6 +8,7 @@ use super::chores::{Chore, plain};
 use super::keymap::{FileCommand, Travel};
 use super::overlay::{Answer, Choice, Dialog, Overlay, Picker, Question, Report};
 use super::worker::Request;
+use crate::advice::quote;
 use crate::replay::export::Format;
 use crate::replay::rerun;
 use crate::session::{Session, Tone};
@@ -43,7 +44,6 @@ impl App<'_> {
             FileCommand::Compare => self.pick_rival(number),
             FileCommand::Replay => self.overlays.push(Overlay::prompt(Question::Against(path, peer), "")),
             FileCommand::Serve => {
-                let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
                 let file = quote(&std::path::absolute(&path).unwrap_or(path).to_string_lossy());
                 let peer = peer.filter(|_| session.fold.peers.len() > 1).map(|it| format!(" --peer={}", quote(&it)));
                 let line = plain(format!("indoubt serve {file}{}", peer.unwrap_or_default()));

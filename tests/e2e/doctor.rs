@@ -40,6 +40,16 @@ fn a_projects_peer_is_started_only_when_it_is_named() {
 }
 
 #[test]
+fn a_suggested_command_quotes_the_peers_name() {
+    let home = Home::empty();
+    let peers = "[peers.'x; touch y']\ncommand = 'true'\n[peers.'--config=z']\ncommand = 'true'";
+    fs::write(home.cwd().join("indoubt.toml"), peers).unwrap();
+    home.plain("doctor").says("`indoubt doctor 'x; touch y'`").says("`indoubt doctor PEER`");
+    home.configure("[peers.'$(id)']\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:1'");
+    home.plain("call '$(id)' charge").exits(2).says("`indoubt send '$(id)' TEXT`");
+}
+
+#[test]
 fn completions_and_man_pages_cover_the_commands_and_their_options() {
     let home = Home::empty();
     for shell in ["bash", "zsh", "fish"] {

@@ -57,6 +57,7 @@ mod stats;
 mod storage;
 mod tap_approvals;
 mod tap_guard;
+mod tap_holds;
 mod tap_http;
 mod tap_memory;
 mod tap_operator;

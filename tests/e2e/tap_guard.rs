@@ -7,6 +7,10 @@ use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, eventually, s
 /// An agent that has given up on a charge which the server has not answered yet.
 fn impatient(wire: Wire, era: Era) -> (Server, Home, Agent) {
     let (server, home) = (Server::of(wire, era, "charge", |turn| turn.commit().pause().succeed()), Home::empty());
+    // There a cancellation is a closed stream with no reason, which this soon would be the user's abort.
+    if (wire, era) == (Wire::Http, Era::Modern) {
+        home.configure("[defaults]\non_cancel = 'keep'");
+    }
     let agent = Agent::new(&home, &server, "--guard");
     let first = agent.begin("charge", "A");
     server.awaits("charge");
@@ -100,7 +104,13 @@ fn a_contract_allows_another_attempt_with_the_same_key() {
 
 #[test]
 fn a_users_abort_passes_unless_the_rule_keeps_it() {
-    for (rule, reason, passes) in [("auto", "user", true), ("keep", "user", false), ("forward", "timed out", true)] {
+    for (rule, reason, passes) in [
+        ("auto", "user", true),
+        ("auto", "", true),
+        ("auto", "timed out", false),
+        ("keep", "user", false),
+        ("forward", "timed out", true),
+    ] {
         let server = Server::on(Wire::Stdio, "charge", |turn| _ = turn.pause());
         let home = Home::ruled(&format!("on_cancel = '{rule}'"));
         let agent = Agent::new(&home, &server, "--guard");
@@ -113,6 +123,22 @@ fn a_users_abort_passes_unless_the_rule_keeps_it() {
             server.got("notifications/cancelled").iter().map(|it| it.json["params"]["requestId"].clone()).collect();
         assert_eq!(told, Vec::from_iter(passes.then(|| sent.json["id"].clone())), "{rule}");
     }
+}
+
+#[test]
+fn a_closed_stream_is_an_abort_unless_the_clients_timeout_has_expired() {
+    let server = Server::of(Wire::Http, Era::Modern, "charge", |turn| _ = turn.deserted().commit());
+    let home = Home::empty();
+    let agent = Agent::new(&home, &server, "--guard --client-timeout 3s");
+    let timed_out = agent.begin("charge", "kept");
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    agent.disconnect(timed_out);
+    home.await_call("flag:orphan");
+    let aborted = agent.begin("charge", "aborted");
+    eventually("the second charge", || (server.got("charge").len() == 2).then_some(()));
+    assert_eq!(server.ran(), 0, "the first request is still open");
+    agent.disconnect(aborted);
+    eventually("the second request to close", || (server.ran() == 1).then_some(()));
 }
 
 #[test]

@@ -48,7 +48,8 @@ pub struct Remote {
 
 impl Remote {
     pub fn is_write(&self) -> bool {
-        self.rules.rules.is_write(self.tool.claims())
+        let hints = &self.connection.recorder.session().fold.hints;
+        self.rules.rules.is_write(hints.limit(self.connection.address.identity, self.tool.name(), self.tool.claims()))
     }
 
     pub fn is_agent(&self) -> bool {

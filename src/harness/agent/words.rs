@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::arrival::Request;
 use super::toolbox::VERIFY;
 use crate::a2a::{message, task};
+use crate::advice::for_model;
 use crate::call::guard::Telling;
 use crate::call::{Call, CallId, Reading, State, Stop};
 use crate::journal::{self, Told};
@@ -22,7 +23,7 @@ pub fn outcome(
     request: &Request<'_>,
     max_bytes: usize,
 ) -> Result<Told, journal::Error> {
-    let (id, state, why) = (call.id, call.resting_state(), call.resting_why());
+    let (id, state, why) = (call.id, call.resting_state(), for_model(&call.resting_why()));
     let is_own = call.subject.identity == request.remote.connection.address.identity && call.parent.is_some();
     let said = said(session, call, max_bytes)?;
     let mut note = match (telling, state) {
@@ -100,16 +101,22 @@ pub fn verdict(
         State::Done => "It ran, so do not send it again.",
         _ => "",
     };
-    let obstacle = obstacle.map(|text| format!("It could not be verified: {text}. ")).unwrap_or_default();
+    let obstacle = obstacle
+        .map(|text| format!("It could not be verified: {}. ", for_model(&text).trim_end_matches('.')))
+        .unwrap_or_default();
     let times = if runs.is_exact() { runs.min.to_string() } else { format!("{} to {}", runs.min, runs.max) };
-    let (id, name, state, why) = (call.id, call.subject.title(), state.name(), call.resting_why());
+    let (id, name, state, why) = (call.id, call.subject.title(), state.name(), for_model(&call.resting_why()));
     let note = format!("{obstacle}Call {id} ({name}): state {state}, runs {times}. {why} {advice}");
     Ok(Told { text: join(&note, &said(session, call, max_bytes)?), ..Told::default() })
 }
 
 /// For a tool call that never became a call.
 pub fn turned_away(problem: &str) -> Told {
-    Told { text: join(&format!("This call was not run, because {problem}."), ""), is_error: true, ..Told::default() }
+    Told {
+        text: join(&for_model(&format!("This call was not run, because {problem}.")), ""),
+        is_error: true,
+        ..Told::default()
+    }
 }
 
 pub fn out_of_reach(call: CallId) -> Told {

@@ -70,6 +70,7 @@ impl Fold {
             if earlier == Some(digests) {
                 continue;
             }
+            self.hints.note_definition(peer, tool);
             let change = earlier.map(|earlier| {
                 let changed = (0..MEMBERS.len()).filter(|at| earlier[*at] != digests[*at]).map(|at| MEMBERS[at].1);
                 format!(
@@ -81,7 +82,8 @@ impl Fold {
             let output = tool.definition().get("outputSchema").filter(|it| it.is_object());
             let output = output.map(|schema| (schema.clone(), OnceLock::new()));
             self.definitions.has_schemas |= output.is_some();
-            let definition = Definition { claims: tool.claims(), digests, output, change };
+            let claims = self.hints.limit(peer, tool.name(), tool.claims());
+            let definition = Definition { claims, digests, output, change };
             self.definitions.tools.entry(peer).or_default().insert(tool.name().into(), definition);
         }
     }

@@ -5,6 +5,7 @@ mod deferred;
 mod definitions;
 pub mod faults;
 mod haste;
+mod hints;
 mod imported;
 pub mod model;
 mod numbers;
@@ -113,6 +114,7 @@ pub struct Fold {
     pushed: pushed::Pushed,
     deferred: deferred::Deferred,
     definitions: definitions::Definitions,
+    pub hints: hints::HintHistory,
     past: Option<Box<past::Past>>,
     pub(in crate::session) sieve: Option<Sieve>,
     started: Time,
@@ -260,6 +262,9 @@ impl Fold {
             }
             Event::Prepare(it) => {
                 self.tell_id(it.call, Fact::Prepared { claims: it.claims, arguments: it.arguments.map(|_| body) });
+                if let Some(number) = self.number(it.call) {
+                    self.hints.note_call(&self.calls[number]);
+                }
             }
             Event::Approve(it) => {
                 self.tell_id(it.call, Fact::Approved { edit: it.arguments.is_some().then_some((body, it.request)) });

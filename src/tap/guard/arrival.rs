@@ -10,6 +10,7 @@ use crate::host::{Error, Job, Plan};
 use crate::journal::{Event, Frame, Note, Step};
 use crate::session::{Handle, Index, Session};
 use crate::tap::heritage::{self, Neighbours};
+use crate::tap::reply;
 use crate::tap::station::Station;
 
 /// How often a call that is under way in another tap is looked at.
@@ -65,13 +66,11 @@ impl Guard {
         let Some(other) = can_double.then(|| self.with_index(station, find)).transpose()?.flatten() else {
             return Ok(None);
         };
-        let settle =
-            |id: CallId| format!("Ask the user to settle it with `indoubt verify {id}` or `indoubt resolve {id}`.");
         let (telling, advice) = match (other.state(), recorder.call(number).resting_state()) {
-            (State::Held | State::Running, _) => (Telling::Unknown, "Its outcome is not known yet.".into()),
-            (State::InDoubt, _) => (Telling::Unknown, settle(other.id)),
-            (_, State::InDoubt) => (Telling::AlreadyRan, "An earlier attempt of yours may have run too.".into()),
-            _ => (Telling::AlreadyRan, "If you mean to run it once more, send it again.".into()),
+            (State::Held | State::Running, _) => (Telling::Unknown, "Its outcome is not known yet."),
+            (State::InDoubt, _) => (Telling::Unknown, "Do not send it again. Tell the user, who can settle it."),
+            (_, State::InDoubt) => (Telling::AlreadyRan, "An earlier attempt of yours may have run too."),
+            _ => (Telling::AlreadyRan, "If you mean to run it once more, send it again."),
         };
         let (id, peer) = (recorder.call(number).id, station.address.identity);
         let text = format!("the agent's retry was not sent, because the equal call {} was made by hand", other.id);
@@ -79,7 +78,7 @@ impl Guard {
         let text = format!(
             "This was not sent, because the operator has made the equal call {}. {} {advice}",
             other.id,
-            other.resting_why()
+            reply::why(&other)
         );
         Ok(Some((telling, text)))
     }

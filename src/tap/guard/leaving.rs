@@ -6,16 +6,27 @@ use super::Guard;
 use crate::call::{Call, Leave, State};
 use crate::journal::{About, Event, Frame, Note, Step};
 use crate::mcp::{Asking, Id};
-use crate::rpc::{Message, Ticket};
+use crate::rpc::{self, Message, Ticket};
 use crate::tap::waiter::{CROSSING_TIME, Scope, Waiter};
 
 impl Guard {
     /// Takes a cancellation. Returns false if the peer is to get it as it is.
     pub fn cancel(&self, text: &str, scope: &Scope) -> bool {
-        let messages = Message::parse(text);
-        let Some((id, reason)) = messages.first().and_then(|message| Asking::new(message).cancels()) else {
-            return false;
-        };
+        let mended = rpc::mend(text);
+        let messages = Message::parse(mended.as_deref().unwrap_or(text));
+        if let [message] = &messages[..] {
+            return self.cancel_one(message, Some(text), scope);
+        }
+        // The rest of a batch is the server's, which ignores the cancellation of an id that it never saw.
+        for message in &messages {
+            self.cancel_one(message, None, scope);
+        }
+        false
+    }
+
+    /// Takes one cancellation. Its `frame` is recorded if the peer is not to get it.
+    fn cancel_one(&self, message: &Message<'_>, frame: Option<&str>, scope: &Scope) -> bool {
+        let Some((id, reason)) = Asking::new(message).cancels() else { return false };
         let (id, is_shared) = (Id::of(id), matches!(scope, Scope::Shared(_)));
         let found = self.waiters.find(scope, &id);
         let Some((waiter, is_waiting)) = found.first() else { return false };
@@ -23,7 +34,7 @@ impl Guard {
             found.iter().for_each(|(waiter, _)| self.suspect(waiter));
             return false;
         }
-        if let Some(station) = self.station.as_ref().filter(|_| *is_waiting) {
+        if let Some((station, text)) = self.station.as_ref().zip(frame).filter(|_| *is_waiting) {
             let call = waiter.place.get().map(|(call, _)| call);
             _ = station.recorder.record_frame(station.link, text.as_bytes(), |it| Event::Ask(Frame { call, ..it }));
         }

@@ -16,13 +16,14 @@ pub use sends::{Ending, Sending};
 use write::{Attended, Kind, Write, breakdown};
 
 use super::Setup;
+use super::cancellation::CancelPolicy;
 use super::heritage::Neighbours;
 use super::reply::{self, Asker};
 use super::sieve::Sieve;
 use super::station::{Station, first_line};
 use super::waiter::{Waiter, Waiters};
 use crate::call::guard::Telling;
-use crate::call::{Approval, CallId};
+use crate::call::{Approval, CallId, Claims};
 use crate::config::{Layer, Secrets, ToolRules, redact};
 use crate::host::{Connection, Error, Link, Plan};
 use crate::journal::{self, Event, Frame, Step, Visit};
@@ -128,11 +129,13 @@ impl Guard {
         }
 
         let (name, rules) = (asking.name(), self.setup.rules(&asking.name()));
-        waiter.on_cancel.set(rules.on_cancel);
-        let is_declared_read = is_free(&rules, None);
+        waiter.on_cancel.set(CancelPolicy::of(&rules));
+        let is_declared_read = is_free(&rules, Claims::default());
         let catalog = self.catalog(&name, way.as_ref().ok().filter(|_| !is_declared_read), asking.budget()).await;
         if self.lets_pass(&rules, catalog.find(&name)) && asking.budget().is_none_or(|budget| !budget.is_zero()) {
-            self.sieve.change(|reads| _ = reads.insert(name.into_owned()));
+            if !self.is_listing() {
+                self.sieve.change(|reads| _ = reads.insert(name.into_owned()));
+            }
             return if waiter.aborts.get().is_some() { Served::Gone } else { Served::Forward };
         }
 
@@ -153,7 +156,7 @@ impl Guard {
                     .map(|(key, _)| key);
                 let (fingerprint, former) =
                     station.fingerprints(asking.method, &name, &arguments, rules.key_arg.as_deref());
-                let is_write = rules.rules.is_write(tool.map(Tool::claims).unwrap_or_default());
+                let is_write = rules.rules.is_write(self.claims(tool));
                 let write = Write {
                     text,
                     waiter,
@@ -190,7 +193,22 @@ impl Guard {
 
     /// Whether a call may simply be forwarded. While there are breakpoints, a read has to be stoppable too.
     fn lets_pass(&self, rules: &ToolRules, tool: Option<&Tool>) -> bool {
-        is_free(rules, tool) && self.station.iter().all(|it| it.recorder.session().fold.breakpoints.is_empty())
+        is_free(rules, self.claims(tool))
+            && self.station.iter().all(|it| it.recorder.session().fold.breakpoints.is_empty())
+    }
+
+    /// What a tool has claimed throughout the session.
+    fn claims(&self, tool: Option<&Tool>) -> Claims {
+        let Some((tool, station)) = tool.zip(self.station.as_ref()) else { return Claims::default() };
+        station.recorder.session().fold.hints.limit(station.address.identity, tool.name(), tool.claims())
+    }
+
+    /// Whether a list of tools has been asked for and not yet answered.
+    fn is_listing(&self) -> bool {
+        let Some(station) = &self.station else { return false };
+        let session = station.recorder.session();
+        let latest = session.fold.peer(station.address.identity).and_then(|peer| peer.lists.last());
+        latest.is_some_and(|list| session.calls()[*list].is_active())
     }
 
     /// An error result that tells of no call's outcome.
@@ -292,7 +310,6 @@ fn complete(mut result: Value, is_modern: bool) -> String {
 }
 
 /// Whether a call of this tool may simply be forwarded.
-fn is_free(rules: &ToolRules, tool: Option<&Tool>) -> bool {
-    let claims = tool.map(Tool::claims).unwrap_or_default();
+fn is_free(rules: &ToolRules, claims: Claims) -> bool {
     !rules.rules.is_write(claims) && !rules.rules.needs_approval(claims)
 }

@@ -181,7 +181,7 @@ impl<'a> Sending<'a> {
             (Telling::AlreadyRan | Telling::Own | Telling::HandedOver, _) if call.runs().min > 0 => {
                 let text = format!(
                     "indoubt: An equal message was already sent, so this one was not. {} If you mean to start it once more, send it again with a new messageId.",
-                    call.resting_why()
+                    reply::why(call)
                 );
                 self.refusal(&text, note("already_ran"))
             }

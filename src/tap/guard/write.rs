@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::Guard;
+use crate::advice;
 use crate::call::guard::{self, Move, Patience, Sender, Telling};
 use crate::call::{Call, Digest, Key, Point, Round, State};
 use crate::config::ToolRules;
@@ -182,7 +183,10 @@ pub fn breakdown(waiter: &Waiter, problem: &str) -> Attended {
         Some(_) => (Telling::Unknown, "The outcome of this call is unknown, so do not send it again"),
         None => (Telling::NotRun, "This call was not sent"),
     };
-    Attended::TurnedAway(telling, format!("{fate}. The guard cannot work: {problem}"))
+    Attended::TurnedAway(
+        telling,
+        format!("{fate}. Tell the user that the guard cannot work: {}", advice::for_model(problem)),
+    )
 }
 
 impl Write<'_> {

@@ -10,6 +10,7 @@ use tokio::task::spawn_local;
 use url::Url;
 
 use super::{Body, Feed, Proxy, Responder, end_to_end, event, streamed, whole};
+use crate::a2a::Op;
 use crate::call::Harm;
 use crate::call::guard::Telling;
 use crate::host::{Error, Http, Lease, Wire};
@@ -18,9 +19,9 @@ use crate::mcp::request::MODERN;
 use crate::mcp::{self, Era, Server};
 use crate::tap::faults::{Strike, following};
 use crate::tap::guard::{Guard, Served, Way};
-use crate::tap::reply;
 use crate::tap::sieve::Sort;
 use crate::tap::waiter::{Scope, Waiter};
+use crate::tap::{reply, spelling};
 use crate::transport::http::Request;
 use crate::transport::server::Receipt;
 
@@ -90,23 +91,24 @@ impl Proxy {
         responder: Responder,
         strike: Option<Rc<Strike>>,
     ) {
-        let is_encoded = request.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity");
         let text = || String::from_utf8_lossy(&request.body).into_owned();
-        match if is_encoded { Sort::Refuse("its body is compressed") } else { guard.sieve.sort(&request.body) } {
-            Sort::Refuse(problem) => {
-                let refusal = reply::refusal(&request.body, problem);
-                self.record(|recorder, link| recorder.record_frame(link, &request.body, |frame| Event::Ask(frame)));
-                self.record(|recorder, link| {
-                    recorder.record_frame(link, refusal.as_bytes(), |frame| Event::Tell(frame))
-                });
-                _ = responder.send(whole(StatusCode::BAD_REQUEST, refusal));
-            }
+        match guard.sieve.sort(&request.body) {
+            Sort::Refuse(problem) => self.refuse(&request, responder, problem),
             Sort::Cancel if guard.cancel(&text(), &self.scope(&request)) => {
                 _ = responder.send(whole(StatusCode::ACCEPTED, String::new()));
             }
             Sort::Call => _ = spawn_local(self.serve(guard.clone(), text(), request, responder, strike)),
             Sort::Pass | Sort::Cancel => _ = spawn_local(self.forward(request, responder, strike)),
         }
+    }
+
+    pub(super) fn refuse(&self, request: &Request, responder: Responder, problem: &str) {
+        let refusal = reply::refusal(&request.body, problem);
+        // The body of a login holds credentials that no header has shown.
+        let body = if self.is_aside(request) { &[][..] } else { &request.body };
+        self.record(|recorder, link| recorder.record_frame(link, body, |frame| Event::Ask(frame)));
+        self.record(|recorder, link| recorder.record_frame(link, refusal.as_bytes(), |frame| Event::Tell(frame)));
+        _ = responder.send(whole(StatusCode::BAD_REQUEST, refusal));
     }
 
     async fn serve(
@@ -292,6 +294,16 @@ impl Proxy {
         let (connection, link) = station.lend(Wire::Http(http), Lease { tag: self.tag.clone(), overhear })?;
         link.server.set(Some(Server { era, ..station.server() }));
         Ok(Way { connection, link, headers: own })
+    }
+}
+
+/// Checks that a request with a body can be read in only one way. The sieve does the same for MCP's bodies.
+pub(super) fn check_spelling(request: &Request, op: Option<Op>) -> Result<(), &'static str> {
+    spelling::check_encoding(&request.headers)?;
+    match op {
+        Some(op) => spelling::check_a2a(request.url.path(), &request.body, op.is_send()),
+        None if spelling::is_like_a_send_path(request.url.path()) => Err(spelling::UNRECOGNIZED_SEND),
+        None => Ok(()),
     }
 }
 

@@ -181,6 +181,13 @@ impl Proxy {
         }
         self.stream_for(&request.url).iter().for_each(|stream| _ = stream.headers.replace(request.headers.clone()));
         let (responder, response) = oneshot::channel();
+        if self.guard.is_some()
+            && !request.body.is_empty()
+            && let Err(problem) = guarded::check_spelling(&request, op)
+        {
+            self.refuse(&request, responder, problem);
+            return response.await;
+        }
         match self.strike(&request) {
             Some(struck) => _ = spawn_local(self.sabotage(struck, request, responder)),
             None if op.is_some_and(Op::is_card) => _ = spawn_local(self.forward_card(request, host, responder)),

@@ -30,6 +30,23 @@ fn a_doubt_is_told_and_blocks_the_retries_of_this_and_later_conversations() {
 }
 
 #[test]
+fn the_model_is_not_given_the_operators_command() {
+    // The first charge ends the session, and the next one needs a login.
+    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| match turn.name() {
+        "charge" => turn.head(404, &[]).hang_up(),
+        _ if turn.has_seen("charge") => turn.head(401, &["www-authenticate: Bearer"]).hang_up(),
+        _ => turn.behave(),
+    });
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_B]]);
+    let home = model.with("", &server, "");
+    home.run("agent Go --yes");
+    let unsent = home.show(&home.await_call("name:charge state:not_run"));
+    assert!(unsent["why"].as_str().unwrap().contains("`indoubt login shop`"), "{unsent}");
+    hold(&model.told(), &["is unknown", "it needs a login. The user has to see to that."]);
+    assert!(!model.told().concat().contains("indoubt login"));
+}
+
+#[test]
 fn a_write_that_is_found_is_told_as_done_and_one_that_is_absent_is_sent_again() {
     let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A]]), forgetful());
     model.with("", &server, &format!("[peers.shop.tools.charge]\n{VERIFY}")).run("agent Go --yes").exits(0);
