@@ -7,13 +7,14 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::chunks::Chunks;
+use super::judge::Gate;
 use super::said::Kind;
 use super::{Asking, Dialect, Fault, Head, Op, Said, search, task};
 use crate::acp;
 use crate::call::{Body, Cause, Fact, Key, Leave, News, Outcome, Phase, Piece, Reply, TaskId, Time};
 use crate::journal::{End, Ending, ExchangeId, Frame, LinkId, Response, Shape};
 use crate::json::parse_sparse;
-use crate::rpc::{Ticket, texts_of};
+use crate::rpc::texts_of;
 use crate::text::{excerpt, size};
 use crate::transport::MAX_FRAME_BYTES;
 
@@ -36,7 +37,17 @@ pub struct Origin {
     pub is_tapped: bool,
 }
 
+/// A send that failed with an error which a read may show to be a refusal.
+struct GatedSend {
+    attempt: usize,
+    dialect: Dialect,
+    gate: Gate,
+    answer: Option<Reply>,
+}
+
 struct Exchange {
+    /// For a send, the error that it failed with. For a read, the send whose error it puts to the test.
+    gated: Option<GatedSend>,
     op: Op,
     dialect: Dialect,
     origin: Origin,
@@ -68,8 +79,7 @@ struct Exchange {
 #[derive(Default)]
 pub struct Decoder {
     exchanges: HashMap<(LinkId, ExchangeId), Exchange>,
-    /// The sends that failed with an error which a read may show to be a refusal.
-    gated: HashMap<usize, (Ticket, Dialect, i64, Reply)>,
+    gated: HashMap<usize, GatedSend>,
     /// The end of a call's subscription, which counts if the task then cannot be fetched.
     unsaid: HashMap<usize, (TaskId, News)>,
 }
@@ -89,6 +99,11 @@ impl Decoder {
         self.gated.contains_key(&call)
     }
 
+    /// Nobody works on a call any more. A later read may fail for a new reason, such as a token that has expired since.
+    pub fn drop_gate(&mut self, call: usize) {
+        self.gated.remove(&call);
+    }
+
     /// What was kept back from a call that is not going to fetch its task after all.
     pub fn take_unsaid(&mut self, call: usize) -> Option<(TaskId, News)> {
         self.unsaid.remove(&call)
@@ -101,7 +116,10 @@ impl Decoder {
     }
 
     pub fn sent(&mut self, at: (LinkId, ExchangeId), asking: &Asking<'_>, origin: Origin, body: Body) -> Vec<Signal> {
+        // Only the very next request can put an error to the test.
+        let gated = self.gated.remove(&origin.call).filter(|_| asking.op == Op::Get);
         let exchange = Exchange {
+            gated,
             op: asking.op,
             dialect: asking.dialect,
             origin,
@@ -162,24 +180,10 @@ impl Decoder {
                 None if frame.shape.is_none() && stops_short(text) => exchange.torn = Some(excerpt(text)),
                 None => exchange.spoil(format!("is not a JSON object: {}", excerpt(text)), None, &mut signals),
                 Some(Ok(result)) => exchange.take_in(result, reply, &mut signals),
-                Some(Err(fault)) => {
-                    let (Origin { call, attempt, .. }, dialect) = (exchange.origin, exchange.dialect);
-                    if let Some((attempt, code)) =
-                        attempt.zip(fault.gate()).filter(|_| exchange.op.is_send() && !exchange.has_spoken)
-                    {
-                        self.gated.insert(call, (Ticket { call, attempt }, dialect, code, reply));
-                    } else if exchange.op == Op::Get
-                        && let Some((Ticket { attempt, .. }, refused_in, code, answer)) = self.gated.remove(&call)
-                        && (refused_in, Some(code)) == (dialect, fault.gate())
-                    {
-                        let outcome =
-                            Outcome::Refused(Cause::lasting(format!("{}, to a read as well", fault.cause().text)));
-                        signals.push(Signal::Fact(call, Fact::Concluded { attempt, outcome, answer: Some(answer) }));
-                    }
-                    exchange.fail(&fault, Some(reply), &mut signals);
-                }
+                Some(Err(fault)) => exchange.fail(&fault, Some(reply), &mut signals),
             }
         }
+        self.gated.extend(exchange.take_gated_send());
         self.unsaid.extend(exchange.unsaid.take().map(|news| (exchange.origin.call, news)));
         signals
     }
@@ -194,6 +198,7 @@ impl Decoder {
         if let Some(Err(fault)) = exchange.head.filter(|_| !exchange.has_spoken).and_then(|head| Fault::sort("", head))
         {
             exchange.fail(&fault, None, &mut signals);
+            self.gated.extend(exchange.take_gated_send());
         }
         if let Some(start) = exchange.torn.take().filter(|_| end.how == Ending::Complete) {
             exchange.spoil(format!("is not a JSON object: {start}"), None, &mut signals);
@@ -292,7 +297,30 @@ impl Exchange {
         signals.extend(self.is_overheard().then_some(Signal::News(id, News::Seen(true))));
     }
 
+    fn take_gated_send(&mut self) -> Option<(usize, GatedSend)> {
+        self.gated.take_if(|_| self.op.is_send()).map(|gated| (self.origin.call, gated))
+    }
+
+    /// Notes a send's error that may be a refusal, or finds that a read has failed alike.
+    fn check_gate(&mut self, fault: &Fault, answer: Option<Reply>, signals: &mut Vec<Signal>) {
+        let (Origin { call, attempt, is_tapped }, dialect) = (self.origin, self.dialect);
+        let Some(gate) = fault.gate(dialect).filter(|_| !self.has_spoken) else { return };
+        if self.op.is_send() {
+            // No read follows a tapped agent's own send at once, and its credentials may have expired by a later one.
+            let can_test = !is_tapped || matches!(gate, Gate::Code(_));
+            self.gated = attempt.filter(|_| can_test).map(|attempt| GatedSend { attempt, dialect, gate, answer });
+        } else if let Some(send) = self.gated.take().filter(|send| (send.dialect, send.gate) == (dialect, gate)) {
+            let fact = Fact::Concluded { attempt: send.attempt, outcome: fault.confirmed(), answer: send.answer };
+            signals.push(Signal::Fact(call, fact));
+        }
+    }
+
     fn fail(&mut self, fault: &Fault, reply: Option<Reply>, signals: &mut Vec<Signal>) {
+        self.check_gate(fault, reply, signals);
+        // On the SDKs of 0.3, an agent that raises leaves its task working for ever.
+        if let Some((task, true)) = self.task.clone().filter(|_| self.has_spoken && self.op.is_send()) {
+            signals.push(Signal::News(task, News::Raised(fault.cause().text)));
+        }
         if self.has_spoken {
             signals.push(Signal::Fact(
                 self.origin.call,
@@ -304,7 +332,7 @@ impl Exchange {
                 .extend((self.op == Op::Cancel).then(|| Signal::News(task.clone(), News::CancelFailed(fault.cause()))));
             signals.extend(fault.is_not_found().then_some(Signal::News(task, News::Forgotten)));
         }
-        self.conclude(fault.outcome(), reply, signals);
+        self.conclude(fault.outcome(self.dialect), reply, signals);
     }
 
     fn spoil(&mut self, problem: String, reply: Option<Reply>, signals: &mut Vec<Signal>) {

@@ -1,12 +1,16 @@
 //! What a failure proves. An agent's own code can raise almost any error after it has acted, so
 //! very few of them prove "not run".
+//!
+//! The Python SDK passes on the status of any `HTTPException` but 413, and answers a `JSONDecodeError` with -32700 and
+//! a null id. The Go SDK turns an agent's errors into 401 and 403, and into their gRPC statuses.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Envelope;
+use super::{Dialect, Envelope};
 use crate::call::{Again, Cause, Outcome, Time};
+use crate::config::Binding;
 use crate::journal::Response;
 use crate::rpc::{retry_after, status_line};
 use crate::text::excerpt;
@@ -49,6 +53,8 @@ pub struct Head {
     pub retry_after: Duration,
     /// The code of an error under it is a gRPC status.
     pub is_grpc: bool,
+    /// It has `WWW-Authenticate`, which the layer that checks credentials adds and no SDK does.
+    is_challenge: bool,
 }
 
 impl Head {
@@ -59,11 +65,12 @@ impl Head {
             status: response.status,
             retry_after: retry_after(response, wall),
             is_grpc: is_grpc && response.status == 200,
+            is_challenge: response.headers.contains_key("www-authenticate"),
         }
     }
 
     pub fn plain(status: u16) -> Head {
-        Head { status, retry_after: Duration::ZERO, is_grpc: false }
+        Head { status, retry_after: Duration::ZERO, is_grpc: false, is_challenge: false }
     }
 
     /// With the HTTP status that proves as much as this gRPC status does.
@@ -81,6 +88,13 @@ impl Head {
     pub fn is_failure(self) -> bool {
         !(200..300).contains(&self.status)
     }
+}
+
+/// An error that normally comes before dispatch. A read that fails with the same one shows that it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Code(i64),
+    Status(u16),
 }
 
 /// An error, or a status that is no success.
@@ -120,10 +134,22 @@ impl Fault {
         self.code.map_or(self.head.status == 404 && self.message.is_some(), |code| code == TASK_NOT_FOUND)
     }
 
-    /// Its code, if that is normally raised before dispatch. A read that fails alike shows that it was.
-    pub fn gate(&self) -> Option<i64> {
+    pub fn gate(&self, dialect: Dialect) -> Option<Gate> {
         let code = self.code.or((self.grpc == Some("UNIMPLEMENTED")).then_some(METHOD_NOT_FOUND));
-        code.filter(|code| matches!(code, -32600 | -32601 | -32008 | -32009))
+        match (self.head.status, code) {
+            (status @ (401 | 403 | 405), _) | (status @ 415, None) => Some(Gate::Status(status)),
+            // Where a task's id is in the path, a 404 may only say that there is no such task.
+            (404, None) if self.message.is_none() && dialect.binding == Binding::JsonRpc => Some(Gate::Status(404)),
+            (_, Some(code @ (-32600 | -32601 | -32008 | -32009))) => Some(Gate::Code(code)),
+            (..500, Some(code)) if self.is_anonymous && self.is_definite() => Some(Gate::Code(code)),
+            _ => None,
+        }
+    }
+
+    /// The refusal that it has turned out to be, as a read has failed alike.
+    pub fn confirmed(&self) -> Outcome {
+        let again = if self.head.status == 401 { Again::WithCredentials } else { Again::Never };
+        Outcome::Refused(Box::new(Cause { text: format!("{}, to a read as well", self.cause().text).into(), again }))
     }
 
     /// Why a request that is safe to repeat failed.
@@ -151,15 +177,19 @@ impl Fault {
     }
 
     /// What it means for the send that it answers.
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self, dialect: Dialect) -> Outcome {
         let (cause, is_agents) = (self.cause(), self.code.is_some() || self.message.is_some());
+        // ACP's SDK runs an agent apart from the request, and reports its errors in the run.
+        let is_acp = dialect == Dialect::ACP;
+        let is_access_check = is_acp || self.head.is_challenge;
         match self.head.status {
-            401 => Outcome::Refused(Box::new(Cause { again: Again::WithCredentials, ..*cause })),
-            403 | 405 | 413 => Outcome::Refused(cause),
-            404 if !is_agents => Outcome::Refused(cause),
-            415 if self.code.is_none() => Outcome::Refused(cause),
+            401 if is_access_check => Outcome::Refused(Box::new(Cause { again: Again::WithCredentials, ..*cause })),
+            403 if is_access_check => Outcome::Refused(cause),
+            413 => Outcome::Refused(cause),
+            405 | 415 if is_acp => Outcome::Refused(cause),
+            404 if is_acp && !is_agents => Outcome::Refused(cause),
             _ if cause.again != Again::Never && is_agents => Outcome::Unclear(cause),
-            _ if self.is_definite() && self.is_anonymous => Outcome::Refused(cause),
+            _ if self.is_anonymous => Outcome::Unclear(cause),
             _ if self.is_definite() => Outcome::Failure(cause),
             _ if is_agents => Outcome::Unclear(cause),
             _ => Outcome::Lost(cause),
@@ -173,7 +203,7 @@ mod tests {
 
     fn judge(status: u16, body: &str) -> &'static str {
         let fault = Fault::sort(body, Head::plain(status)).unwrap().unwrap_err();
-        match fault.outcome() {
+        match fault.outcome(Dialect::GRPC) {
             Outcome::Refused(_) => "not run",
             Outcome::Failure(_) => "failed",
             _ => "in doubt",
@@ -186,16 +216,14 @@ mod tests {
             |id: &str, code: i64| format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":"no"}}}}"#);
         let rest =
             |reason: &str| format!(r#"{{"error":{{"code":400,"message":"no","details":[{{"reason":"{reason}"}}]}}}}"#);
-        for status in [401, 403, 404, 405, 413, 415] {
-            assert_eq!(judge(status, "<html>"), "not run", "{status}");
-        }
-        for status in [307, 400, 408, 429, 500, 502, 503, 504] {
+        assert_eq!(judge(413, "<html>"), "not run");
+        for status in [307, 400, 401, 403, 404, 405, 408, 415, 429, 500, 502, 503, 504] {
             assert_eq!(judge(status, "<html>"), "in doubt", "{status}");
         }
         for code in [-32600, -32601, -32602, -32001, -32004, -32005, -32008, -32009] {
             assert_eq!(judge(200, &error("1", code)), "failed", "{code}");
         }
-        assert_eq!(judge(200, &error("null", -32700)), "not run");
+        assert_eq!(judge(200, &error("null", -32700)), "in doubt");
         assert_eq!(judge(200, &error("null", -32603)), "in doubt");
         assert_eq!(judge(502, &error("null", -32600)), "in doubt");
         assert_eq!(judge(404, &rest("TASK_NOT_FOUND")), "failed");

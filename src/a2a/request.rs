@@ -15,7 +15,7 @@ use crate::transport::grpc;
 
 /// Unset, the length of a history is the server's choice, and a short one hides the opening message.
 const WHOLE_HISTORY: u32 = 10_000;
-const PAGE_SIZE: u32 = 100;
+pub(super) const PAGE_SIZE: u32 = 100;
 
 #[derive(Clone)]
 pub enum Ask<'a> {

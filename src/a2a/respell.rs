@@ -28,7 +28,7 @@ pub fn state(phase: Phase, dialect: Dialect) -> String {
         Phase::Completed => "completed",
         Phase::InputRequired => "input-required",
         Phase::AuthRequired => "auth-required",
-        Phase::Working | Phase::Forgotten => "working",
+        Phase::Working | Phase::Ended | Phase::Forgotten => "working",
         Phase::Failed => "failed",
         Phase::Rejected => "rejected",
         Phase::Canceled if dialect.is_old_rest() => "cancelled",

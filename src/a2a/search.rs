@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::request::PAGE_SIZE;
 use super::{Part, message};
 use crate::call::{Key, TaskId};
 
@@ -24,22 +25,49 @@ pub fn keys_in(task: &Value) -> impl Iterator<Item = &str> {
     task["history"].as_array().into_iter().flatten().filter(is_users).filter_map(message::key)
 }
 
+/// Follows one list of tasks from page to page.
+#[derive(Default)]
+pub struct Pager {
+    listed: u64,
+}
+
+impl Pager {
+    /// Takes in the next page, and returns the token of the one after it, or why the list cannot be read to its end.
+    pub fn advance(&mut self, page: &Value) -> Result<Option<String>, &'static str> {
+        // Protobuf's JSON leaves out an empty list, but then nothing that is not part of a page is there.
+        let is_pages = |name: &String| ["tasks", "nextPageToken", "pageSize", "totalSize"].contains(&name.as_str());
+        let count = match (&page["tasks"], page.as_object()) {
+            (Value::Array(tasks), _) => tasks.len() as u64,
+            (Value::Null, Some(members)) if members.keys().all(is_pages) => 0,
+            _ => return Err("the agent's answer is not a list of tasks"),
+        };
+        self.listed += count;
+        let member = |name: &str, in_proto: &str| page.get(name).or(page.get(in_proto));
+        let token = member("nextPageToken", "next_page_token");
+        if let Some(token) = token.and_then(Value::as_str).filter(|token| !token.is_empty()) {
+            return Ok(Some(token.to_owned()));
+        }
+        let total = member("totalSize", "total_size").and_then(Value::as_u64);
+        let page_size = member("pageSize", "page_size").and_then(Value::as_u64);
+        let is_full = count > 0 && (count >= PAGE_SIZE.into() || page_size == Some(count));
+        let has_flag = member("hasMore", "has_more").is_some_and(|flag| *flag == true);
+        if has_flag || total > Some(self.listed) || (is_full && token.is_none() && total.is_none()) {
+            return Err("the agent may have more tasks than it lists, and gives no token for the rest");
+        }
+        Ok(None)
+    }
+}
+
 impl<'a> Search<'a> {
     pub fn new(message: &'a Value, keys: &'a [Key], has_own_context: bool) -> Search<'a> {
         Search { message, keys, has_own_context, found: Vec::new(), unclear: Vec::new() }
     }
 
-    /// Takes in one page, and returns the token of the next.
-    pub fn add_page(&mut self, page: &Value) -> Result<Option<String>, &'static str> {
-        // Protobuf's JSON leaves out an empty list, but then nothing that is not part of a page is there.
-        let is_pages = |name: &String| ["tasks", "nextPageToken", "pageSize", "totalSize"].contains(&name.as_str());
-        match (&page["tasks"], page.as_object()) {
-            (Value::Array(tasks), _) => tasks.iter().for_each(|task| self.add(task)),
-            (Value::Null, Some(members)) if members.keys().all(is_pages) => {}
-            _ => return Err("the agent's answer is not a list of tasks"),
+    /// Takes in a page of the message's own context.
+    pub fn add_page(&mut self, page: &Value) {
+        for task in page["tasks"].as_array().into_iter().flatten() {
+            self.add(task);
         }
-        let token = page["nextPageToken"].as_str().or(page["next_page_token"].as_str());
-        Ok(token.filter(|token| !token.is_empty()).map(str::to_owned))
     }
 
     /// Takes in the task that the message answers. Once that has moved on, the message may be why.
@@ -106,7 +134,7 @@ mod tests {
         let (message, key) = (json!({"contextId": "c"}), ["k".parse().unwrap()]);
         let task = |(id, context, key): &(&str, &str, Option<&str>)| json!({"id": id, "contextId": context, "history": Vec::from_iter(key.map(|key| json!({"messageId": key})))});
         let mut search = Search::new(&message, &key, has_own_context);
-        search.add_page(&json!({"tasks": tasks.iter().map(task).collect::<Vec<_>>()})).unwrap();
+        search.add_page(&json!({"tasks": tasks.iter().map(task).collect::<Vec<_>>()}));
         search.finish(&[]).ok().map(|ids| ids.iter().map(ToString::to_string).collect())
     }
 

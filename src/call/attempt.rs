@@ -180,10 +180,20 @@ impl Attempt {
 
     /// Takes in whether what it was refused for has been replaced.
     pub(super) fn renew(&mut self, is_renewed: bool) {
-        if let Some((_, Outcome::Refused(cause))) = &mut self.outcome
-            && matches!(cause.again, Again::WithCredentials | Again::WithNewList)
-        {
-            cause.again = if is_renewed { Again::After(Duration::ZERO) } else { Again::Never };
+        let was_entered = self.has_progressed();
+        let Some((_, outcome)) = &mut self.outcome else { return };
+        let (Outcome::Refused(cause) | Outcome::Unclear(cause)) = outcome else { return };
+        match cause.again {
+            Again::WithCredentials | Again::WithNewList if is_renewed && !was_entered => {
+                // If a new list asks for other headers, the old ones did not get past the dispatcher.
+                let text = match outcome {
+                    Outcome::Refused(cause) => cause.text.clone(),
+                    _ => "the server refused it for headers that its tool no longer has".into(),
+                };
+                *outcome = Outcome::Refused(Cause::passing(text));
+            }
+            Again::WithCredentials | Again::WithNewList => cause.again = Again::Never,
+            Again::Never | Again::After(_) => {}
         }
     }
 
@@ -200,7 +210,9 @@ impl Attempt {
             Some(Outcome::Lost(_)) => outcome.is_answer(),
             Some(Outcome::Deferred) => matches!(outcome, Outcome::Success | Outcome::Failure(_) | Outcome::Unclear(_)),
             // An error can turn out to be one that the peer gives to every request.
-            Some(Outcome::Failure(_)) if answer == self.answer && matches!(outcome, Outcome::Refused(_)) => true,
+            Some(Outcome::Failure(_) | Outcome::Unclear(_)) if matches!(outcome, Outcome::Refused(_)) => {
+                answer == self.answer
+            }
             Some(_) => outcome.has_run(),
         };
         if supersedes {

@@ -104,6 +104,9 @@ impl Step<'_> {
         if self.is_spent() {
             return Command::Stop(Stop::Budget);
         }
+        if self.suspects_stale_headers() {
+            return Command::Relist;
+        }
         match self.next_attempt() {
             Err(Stop::Finished) if let Some(renewal) = self.renewal() => renewal,
             Ok(due) if due > self.now.steady => Command::Wait { until: Some(due) },
@@ -164,6 +167,12 @@ impl Step<'_> {
         let ended = last.end().map_or(self.now.steady, |(at, _)| at);
         let due = ended + self.jitter(backoff(self.attempts().len())).max(at_least);
         if self.deadline().is_some_and(|deadline| due >= deadline) { Err(Stop::Budget) } else { Ok(due) }
+    }
+
+    /// Whether the last attempt got an error about its headers, which a new list of tools may show to be a refusal.
+    fn suspects_stale_headers(&self) -> bool {
+        let last = self.attempts().last().and_then(Attempt::result);
+        matches!(last, Some(Outcome::Unclear(cause)) if cause.again == Again::WithNewList)
     }
 
     /// How to replace what the last attempt was refused for, if another could then follow.

@@ -22,8 +22,33 @@ pub enum Finding {
     Effects(u32),
     /// This many signs of an effect, where one effect may leave several and two may share one.
     Signs(u32),
+    /// This many matches on what may be one page of a longer list.
+    Partial { matches: u32, sign: PagingSign },
     /// The lookup failed, which is no evidence.
     Failed(String),
+}
+
+/// What shows that a list may go on beyond a lookup's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PagingSign {
+    Flag,
+    Cursor,
+    Total,
+    FullPage,
+    Text,
+}
+
+impl PagingSign {
+    /// What the result does, as a predicate.
+    pub fn predicate(self) -> &'static str {
+        match self {
+            PagingSign::Flag | PagingSign::Text => "says that there is more",
+            PagingSign::Cursor => "leads to another page",
+            PagingSign::Total => "gives a total above what it lists",
+            PagingSign::FullPage => "is as long as a full page",
+        }
+    }
 }
 
 /// One run of a verify rule. It is written to recordings, so its serialised form only ever grows.
@@ -53,6 +78,8 @@ pub enum Reading {
         effects: u32,
         exact: bool,
     },
+    /// Nothing new was on a page that may not be the whole list.
+    Incomplete(PagingSign),
     /// Something was there, and without a baseline it may be older than this call.
     NoBaseline,
     /// Something was there, and this other call may have put it there.
@@ -83,12 +110,19 @@ pub struct Word {
     pub(super) sightings: usize,
 }
 
-impl Look {
-    pub(super) fn count(&self) -> Option<u32> {
-        match self.finding {
-            Finding::Effects(count) | Finding::Signs(count) => Some(count),
+impl Finding {
+    /// How many matches there were, unless the lookup failed.
+    pub fn matches(&self) -> Option<u32> {
+        match *self {
+            Finding::Effects(count) | Finding::Signs(count) | Finding::Partial { matches: count, .. } => Some(count),
             Finding::Failed(_) => None,
         }
+    }
+}
+
+impl Look {
+    pub(super) fn count(&self) -> Option<u32> {
+        self.finding.matches()
     }
 
     /// Reads a look against the count `before` the call, given how many attempts `may_have_run`.
@@ -96,6 +130,11 @@ impl Look {
         let Some(count) = self.count() else { return Reading::Failed };
         let exact = matches!(self.finding, Finding::Effects(_));
         let found = |effects: u32| Reading::Found { effects: if exact { effects } else { 1 }, exact };
+        if let (Finding::Partial { sign, .. }, Purpose::Check) = (&self.finding, self.purpose)
+            && count <= before.unwrap_or(0)
+        {
+            return Reading::Incomplete(*sign);
+        }
         match (self.purpose, before, self.rival) {
             (Purpose::Baseline, ..) => Reading::Baseline,
             (_, None | Some(0), _) if count == 0 => Reading::Absent,

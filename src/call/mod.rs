@@ -32,7 +32,7 @@ mod sim;
 mod tests;
 
 pub use attempt::{Again, Attempt, Cause, End, Leave, Outcome};
-pub use evidence::{Finding, Look, Purpose, Reading};
+pub use evidence::{Finding, Look, PagingSign, Purpose, Reading};
 pub use fact::{Approval, Fact, Goal, Order, Stop};
 pub use fault::*;
 pub use history::Past;

@@ -198,6 +198,11 @@ impl Call {
         }
     }
 
+    /// Whether a lookup that found nothing at this time would show that some attempt did not run.
+    pub fn would_absence_count(&self, time: Time) -> bool {
+        self.suspects().any(|attempt| !attempt.succeeded() && attempt.has_settled_by(time, self.rules.settle))
+    }
+
     /// The attempts that ran, or may have.
     pub(super) fn suspects(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
         let numbered = self.attempts.iter().enumerate();

@@ -42,6 +42,8 @@ pub enum Phase {
     InputRequired,
     AuthRequired,
     Working,
+    /// It has given a result that looks like a success, as a failed task's may, and its status has not been heard since.
+    Ended,
     /// Its peer no longer knows it, and how it ended was never heard.
     Forgotten,
     Failed,
@@ -69,7 +71,7 @@ impl Phase {
         match self {
             Phase::Completed => State::Done,
             Phase::InputRequired | Phase::AuthRequired => State::NeedsInput,
-            Phase::Working | Phase::Forgotten => State::InDoubt,
+            Phase::Working | Phase::Ended | Phase::Forgotten => State::InDoubt,
             Phase::Failed | Phase::Rejected => State::Failed,
             Phase::Canceled => State::Canceled,
         }
@@ -82,6 +84,7 @@ impl Phase {
             Phase::InputRequired => "asks for input",
             Phase::AuthRequired => "asks for authorization",
             Phase::Working => "is working",
+            Phase::Ended => "has ended, and no status has said whether it completed or failed",
             Phase::Forgotten => "is no longer known to the peer",
             Phase::Failed => "failed",
             Phase::Rejected => "was rejected",
@@ -113,6 +116,8 @@ pub enum News {
     },
     /// This was heard of it before the call had it.
     Recalled(Piece),
+    /// The stream of its send ended with this error, which the agent's own code may have raised.
+    Raised(Box<str>),
     /// Asking about it failed.
     Missed(Box<Cause>),
     Forgotten,
@@ -160,6 +165,8 @@ pub struct Task {
     pub heard: Option<Time>,
     /// The latest failure to hear of it, and how many there have been in a row.
     pub miss: Option<(Time, Box<Cause>, usize)>,
+    /// When the stream of its send ended with an error, and that error.
+    pub raised: Option<(Time, Box<str>)>,
     pub cancel: Option<Cancellation>,
     pub pieces: Vec<Piece>,
     pub heir: Option<CallId>,
@@ -182,6 +189,7 @@ impl Task {
             says: None,
             heard: None,
             miss: None,
+            raised: None,
             cancel: None,
             pieces: Vec::new(),
             heir: None,
@@ -197,6 +205,7 @@ impl Task {
             News::Named { attempt } => self.attempt = self.attempt.or(attempt),
             News::Heard { status, piece } => self.hear(at, status, piece),
             News::Recalled(piece) => self.pieces.push(piece),
+            News::Raised(error) => self.raised = Some((at, error)),
             News::Missed(cause) => self.miss = Some((at, cause, self.miss.as_ref().map_or(1, |miss| miss.2 + 1))),
             News::Forgotten if self.phase.is_terminal() => {}
             News::Forgotten if self.phase == Phase::Forgotten => self.heard = Some(at),

@@ -230,6 +230,9 @@ impl Call {
             }
             (Reading::Found { effects: 1, .. }, _) => "found its effect".into(),
             (Reading::Found { effects, .. }, _) => format!("found {effects} of its effects"),
+            (Reading::Incomplete(sign), _) => {
+                format!("found nothing new, but its result {}; narrow the lookup, or raise its limit", sign.predicate())
+            }
             (Reading::NoBaseline, _) => format!("found {matches}, with no baseline to tell old from new"),
             (Reading::Rival(rival), _) => format!("found {matches}, but call {rival} changes the same lookup"),
             (Reading::Unexplained, _) => format!("found {matches}, which this call alone does not explain"),

@@ -43,7 +43,7 @@ pub use redact::Secrets;
 pub use revision::Revision;
 pub use section::{Section, read_text};
 pub use trust::{KeySources, Push, Signing};
-pub use verify::{Lookup, Verify};
+pub use verify::{Content, Lookup, Page, Verify};
 
 use crate::call::Approve;
 use crate::platform::Edition;

@@ -1,7 +1,12 @@
 //! A verify rule: which read to make, and how to count effects in its result.
 
+mod page;
+mod paging;
+
 use serde_json::{Value, json};
 use serde_json_path::JsonPath;
+
+pub use page::{Content, Page};
 
 use super::Error;
 use super::section::Section;

@@ -120,7 +120,7 @@ impl Job {
         loop {
             let (phase, heard) = self.task(number, |task| (task.phase, task.heard.unwrap_or(task.named)));
             let is_core = self.connection.ready().is_some_and(|link| link.era() != Era::Modern);
-            if is_current && is_core && phase != Phase::Working {
+            if is_current && is_core && !matches!(phase, Phase::Working | Phase::Ended) {
                 let fetching = self.fetch_result(&id)?;
                 // An error for an earlier request may have come before the task was known to have failed.
                 if phase.is_terminal()
@@ -132,7 +132,8 @@ impl Job {
             if is_current {
                 let due = heard + self.interval(number)?.map_or(pause, |it| it.clamp(INTERVALS.0, INTERVALS.1));
                 let is_news = |_: &_| self.task(number, |task| task.phase != phase);
-                let wait = if phase.is_terminal() { POLL_PAUSE.0 } else { due.since(self.recorder.now().steady) };
+                let has_ended = phase.is_terminal() || phase == Phase::Ended;
+                let wait = if has_ended { POLL_PAUSE.0 } else { due.since(self.recorder.now().steady) };
                 if let Ok(news) = timeout(wait, self.recorder.until(is_news)).await {
                     news?;
                     continue;

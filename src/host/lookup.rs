@@ -9,10 +9,10 @@ use super::job::{Job, Plan};
 use super::recorder::Recorder;
 use super::veil::Seal;
 use crate::call::{Call, CallId, Digest, Finding, Key, Look, Purpose, State, Time};
-use crate::config::{Layer, Lookup, ToolRules, Verify};
+use crate::config::{Content, Layer, Lookup, Page, ToolRules, Verify};
 use crate::journal::{self, About, Event, Looked, marker};
-use crate::json::uncrowded;
-use crate::mcp::{self, ToolResult};
+use crate::json::{parse_object, uncrowded};
+use crate::mcp::{self, Tool, ToolResult};
 use crate::session::{self, Session, timestamp};
 
 /// File times are coarse, and a session's last effect may show a while after its last record.
@@ -29,13 +29,22 @@ impl Job {
         let subject = self.recorder.call(self.number).subject.clone();
         let digest = |lookup: &Lookup| self.recorder.lookup_digest(&subject, lookup.digest());
         let (by, digest, mut finding) = match &lookup {
-            Ok(lookup) => self.read(lookup, budget).await.map(|(by, finding)| (Some(by), digest(lookup), finding))?,
+            Ok(lookup) => {
+                let (by, page) = self.read(lookup, budget).await?;
+                let finding = if purpose == Purpose::Check {
+                    self.against_baseline(page, lookup, digest(lookup))?
+                } else {
+                    page.finding
+                };
+                (Some(by), digest(lookup), finding)
+            }
             Err(problem) => (None, Digest::default(), Finding::Failed(problem.clone())),
         };
 
         // Rivals are sought after the read, so that any whose effect it saw is on record by now.
         let baseline = self.recorder.call(self.number).baseline(digest).map(|baseline| baseline.asked);
-        let has_seen_any = matches!(finding, Finding::Effects(1..) | Finding::Signs(1..));
+        let has_seen_any =
+            matches!(finding, Finding::Effects(1..) | Finding::Signs(1..) | Finding::Partial { matches: 1.., .. });
         let mut rival = None;
         if let (Ok(lookup), Some(since), Purpose::Check, true) = (&lookup, baseline, purpose, has_seen_any) {
             match self.rival(&self.rules, lookup, since, None) {
@@ -50,8 +59,29 @@ impl Job {
         self.recorder.record(Event::Look(Looked { call: self.id, look })).map(drop)
     }
 
+    /// What a check shows, given that its baseline may have been one page of a longer list. Such a baseline may have
+    /// missed older effects, so it gives no exact count, and a further match is this call's only if it is surely new.
+    fn against_baseline(&self, page: Page, lookup: &Lookup, digest: Digest) -> Result<Finding, journal::Error> {
+        let baseline = self.recorder.call(self.number).baseline(digest).map(|baseline| baseline.look.clone());
+        let is_unique = self.rules.rules.verify.as_ref().is_some_and(|proof| proof.unique);
+        let (Some(baseline), Some(matches @ 1..), false) = (baseline, page.finding.matches(), is_unique) else {
+            return Ok(page.finding);
+        };
+        let read = baseline.by.and_then(|by| self.recorder.session().fold.number(by));
+        let earlier = read.map(|read| self::page(&self.recorder, read, lookup)).transpose()?;
+        let earlier = earlier.filter(|earlier| earlier.sign().is_some());
+        if earlier.is_none() && !matches!(baseline.finding, Finding::Partial { .. }) {
+            return Ok(page.finding);
+        }
+        if Some(matches) > baseline.finding.matches() && !earlier.is_some_and(|earlier| page.extends(&earlier)) {
+            let problem = "its baseline was one page of a longer list, so what it found may be older than this call";
+            return Ok(Finding::Failed(problem.into()));
+        }
+        Ok(if page.sign().is_some() { page.finding } else { Finding::Signs(matches) })
+    }
+
     /// Makes the read as a child call with one attempt. The engine decides whether to look again.
-    async fn read(&self, lookup: &Lookup, budget: Option<Duration>) -> Result<(CallId, Finding), journal::Error> {
+    async fn read(&self, lookup: &Lookup, budget: Option<Duration>) -> Result<(CallId, Page), journal::Error> {
         let mut rules =
             self.connection.peer.borrow().rules(&lookup.tool, &Layer { attempts: Some(1), ..Layer::default() });
         rules.rules.budget = rules.rules.budget.into_iter().chain(budget).min();
@@ -62,7 +92,7 @@ impl Job {
             _ = child.finished() => {}
             _ = self.halted() => drop(self.recorder.record(Event::Cancel(About { call: child.id }))?),
         }
-        Ok((child.id, finding(&self.recorder, child.finished().await?, lookup)?))
+        Ok((child.id, page(&self.recorder, child.finished().await?, lookup)?))
     }
 
     /// A write in any session whose effect this lookup may have begun to see at `since` or later.
@@ -143,20 +173,30 @@ pub(super) fn fill(verify: &Verify, arguments: &Value, key: Option<&Key>) -> Res
 }
 
 /// What the answer to a lookup's read shows.
-pub(super) fn finding(recorder: &Recorder, read: usize, lookup: &Lookup) -> Result<Finding, journal::Error> {
+pub(super) fn page(recorder: &Recorder, read: usize, lookup: &Lookup) -> Result<Page, journal::Error> {
     let session = recorder.session();
     let call = &session.calls()[read];
+    let failed = |problem: String| Ok(Page::from(Finding::Failed(problem)));
     let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
     let result = answer.map(|answer| recorder.tape.secrets().restore(answer.json().to_owned()));
     if let Some(Err(problem)) = result.as_deref().map(uncrowded) {
-        return Ok(Finding::Failed(format!("its result cannot be read: {problem}")));
+        return failed(format!("its result cannot be read: {problem}"));
     }
-    Ok(match result.as_deref().map(ToolResult::parse) {
-        _ if result.as_deref().is_some_and(marker::is_withheld) => Finding::Failed("its result was not kept".into()),
-        Some(Some(result)) => lookup.count(result.structured.as_ref(), &result.texts()),
-        Some(None) => Finding::Failed("its result is malformed".into()),
-        None => Finding::Failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.fate())),
-    })
+    let Some(json) = result else {
+        return failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.fate()));
+    };
+    if marker::is_withheld(&json) {
+        return failed("its result was not kept".into());
+    }
+    let (Some(result), Ok(mut envelope)) = (ToolResult::parse(&json), parse_object(&json)) else {
+        return failed("its result is malformed".into());
+    };
+    envelope.retain(|name, _| name != "content" && name != "structuredContent");
+    let catalog = session.fold.peer(call.subject.identity).map(|peer| session.catalog(peer)).transpose()?.flatten();
+    let schema = catalog.as_ref().and_then(|(catalog, _)| catalog.find(&lookup.tool)).map(Tool::schema);
+    let content =
+        Content { structured: result.structured.as_ref(), texts: &result.texts(), envelope: &envelope.into() };
+    Ok(lookup.read(&content, schema.unwrap_or(&Value::Null)))
 }
 
 /// How far a session's steady clock has moved apart from the wall clock, in either direction.

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::job::{Job, Plan};
-use super::lookup::finding;
+use super::lookup::page;
 use super::{Connection, Desk, Error, Scope};
 use crate::call::{Approval, CallId, Finding, Hints, Key, Look, Purpose, Rules, Time};
-use crate::config::{Layer, Lookup, Peer, ToolRules};
+use crate::config::{Layer, Lookup, Page, Peer, ToolRules};
 use crate::journal::{self, Event, Looked};
 use crate::mcp::key::Slot;
 use crate::mcp::{self, Catalog};
@@ -27,7 +27,7 @@ pub struct Bench {
 pub struct Count {
     pub by: CallId,
     pub asked: Time,
-    pub finding: Finding,
+    pub page: Page,
 }
 
 impl Bench {
@@ -69,8 +69,8 @@ impl Bench {
         let (rules, asked) = (self.connection.peer.borrow().rules(&lookup.tool, &limits), recorder.now().steady);
         let plan = Plan::read(mcp::CALL_TOOL, &lookup.tool, lookup.args.clone(), rules);
         let read = Job::begin(&self.connection, Plan { parent: Some(scope.id()), ..plan })?;
-        let finding = finding(recorder, read.finished().await?, lookup)?;
-        Ok(Count { by: read.id, asked, finding })
+        let page = page(recorder, read.finished().await?, lookup)?;
+        Ok(Count { by: read.id, asked, page })
     }
 
     /// A write from outside the probe whose effect a lookup may have begun to see at `since` or later.

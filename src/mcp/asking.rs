@@ -98,10 +98,6 @@ impl<'a> Asking<'a> {
         self.meta.progress_token
     }
 
-    pub fn has_key_field(&self) -> bool {
-        self.params.idempotency_key.is_some()
-    }
-
     /// Which `input_required` result it answers, if it answers one.
     pub fn round(&self) -> Option<Round> {
         self.params.input_responses.or(self.params.request_state).filter(|_| super::is_work(self.method))?;

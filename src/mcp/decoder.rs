@@ -46,6 +46,11 @@ pub enum Signal {
     Round(Ticket, Box<Question>),
     /// News of a task, with the request that it came of and where it can be read.
     Task(TaskId, Box<TaskNews>, Option<Ticket>, Reply),
+    /// A cancellation without a session, whose id is that of these open requests and of these answered ones.
+    SharedCancellation {
+        open: Vec<Ticket>,
+        answered: Vec<Ticket>,
+    },
     SessionLost,
 }
 
@@ -90,6 +95,8 @@ pub struct Decoder {
     asked: Vec<(Option<Box<str>>, Id, Reply)>,
     /// The revision that the latest handshake settled on.
     revision: Option<Box<str>>,
+    /// The latest handshake or list was refused for its protocol version.
+    is_version_rejected: bool,
     /// The tools that the server has listed since it last announced a change.
     listed: hashbrown::HashSet<Box<str>>,
     signals: Vec<Signal>,
@@ -165,16 +172,19 @@ impl Decoder {
                     self.signals.push(Signal::Task(task.clone(), TaskNews::Asked(*op).into(), Some(ticket), body));
                 }
                 let known = Circumstances {
-                    has_key_field: asking.has_key_field(),
+                    is_work: kind == Kind::Work,
                     is_listed: asking.method == super::CALL_TOOL && self.listed.contains(&*asking.name()),
-                    is_legacy: kind == Kind::Work && self.revision.as_deref().is_some_and(|it| it != MODERN),
+                    is_version_rejected: self.is_version_rejected,
                     may_have_asked: false,
                 };
                 requests.extend(frame.exchange.map(|_| id.clone()));
                 let request = Request { ticket, token, session: session.map(Into::into), kind, known };
                 self.pending.open.insert((frame.exchange, id), request);
             }
-            None => asking.cancels().into_iter().for_each(|(id, _)| self.cancel(session, &Id::of(id))),
+            None => asking
+                .cancels()
+                .into_iter()
+                .for_each(|(id, _)| self.cancel(session, &Id::of(id), frame.exchange.is_some())),
         };
         if let Some(Gist::Request { id, asking }) = gist {
             take_in(Some(id), asking, 0);
@@ -196,7 +206,11 @@ impl Decoder {
         }
     }
 
-    fn cancel(&mut self, session: Option<&str>, id: &Id) {
+    fn cancel(&mut self, session: Option<&str>, id: &Id, is_http: bool) {
+        if is_http && session.is_none() {
+            let (open, answered) = (self.pending.bearers(None, id), self.pending.all_answered(None, id).collect());
+            return self.signals.push(Signal::SharedCancellation { open, answered });
+        }
         let quit = |ticket: Ticket| Fact::Left { attempt: ticket.attempt, why: Leave::Quit };
         match self.pending.bearers(session, id)[..] {
             [] => self.pending.answered(session, id).into_iter().for_each(|ticket| self.tell(ticket, quit(ticket))),

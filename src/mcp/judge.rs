@@ -1,4 +1,7 @@
-//! What an answer proves. Only a check that the protocol places ahead of the tool proves "not run".
+//! What an answer proves. Only an answer that a tool's handler cannot cause proves "not run".
+//!
+//! The official SDKs pass on any code that a handler fails with, under the request's own id, and in revision 2026-07-28
+//! several map that code to HTTP 400 or 404. A handler chooses neither another id nor another status.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,6 +16,13 @@ use crate::call::{Again, Cause, Outcome};
 use crate::json::{is_crowded, parse_sparse};
 use crate::rpc::{self, Message, object};
 use crate::text::excerpt;
+
+const PARSE_ERROR: i64 = -32700;
+const INVALID_REQUEST: i64 = -32600;
+const METHOD_NOT_FOUND: i64 = -32601;
+const INVALID_PARAMS: i64 = -32602;
+const HEADER_MISMATCH: i64 = -32020;
+const UNSUPPORTED_VERSION: i64 = -32022;
 
 /// How long to leave an earlier attempt with the same key to finish.
 const IN_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
@@ -38,28 +48,23 @@ pub enum Tie {
 /// What is known of a request, apart from its answer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Circumstances {
-    pub has_key_field: bool,
+    /// It runs a handler of the server's author: a tool, a prompt or a resource.
+    pub is_work: bool,
     /// It calls a tool that the server has listed.
     pub is_listed: bool,
-    /// It is work, after a handshake that settled on an older revision.
-    pub is_legacy: bool,
+    /// The latest request that was no work was refused for its protocol version.
+    pub is_version_rejected: bool,
     /// The server has made a request of its own meanwhile, which may have come from this one's handler.
     pub may_have_asked: bool,
 }
 
 impl Circumstances {
-    /// Why a dispatcher's code may be the tool's own here. The SDKs pass on any code that a tool fails with.
-    fn suspicion(self, code: i64, status: u16, tie: Tie) -> Option<&'static str> {
-        match code {
-            // A server that knows the id has read the request.
-            -32700 | -32600 if tie == Tie::Own => Some(""),
-            -32601 if self.is_listed => Some(", though it lists that tool"),
-            -32020 | -32022 if self.is_legacy && status < 300 => Some(", which means nothing in its revision"),
-            -32700 | -32600 | -32601 | -32020 | -32022 if self.may_have_asked && status < 300 => {
-                Some(", after a request that the tool may have made")
-            }
-            _ => None,
+    /// Whether one of the dispatcher's codes may have come from a handler here.
+    fn may_be_handlers(self, code: i64, status: u16, tie: Tie) -> bool {
+        if tie != Tie::Own {
+            return self.may_have_asked && status < 300;
         }
+        self.is_work && !(code == UNSUPPORTED_VERSION && self.is_version_rejected)
     }
 }
 
@@ -196,6 +201,11 @@ pub fn task_result(result: &RawValue) -> Outcome {
     }
 }
 
+/// Whether an answer refuses its request's protocol version.
+pub fn rejects_version(message: &Message<'_>) -> bool {
+    message.error.is_some_and(|error| RpcError::parse(error).code == Some(UNSUPPORTED_VERSION))
+}
+
 pub fn task_error(error: &RawValue) -> Outcome {
     Outcome::Failure(Cause::lasting(format!("its task failed with {}", RpcError::parse(error).text())))
 }
@@ -242,11 +252,16 @@ fn judge_failure(result: &str) -> Outcome {
     let parsed = Some(result).filter(|json| !is_crowded(json)).and_then(ToolResult::parse);
     let text = parsed.map(|result| result.texts().join(" ")).unwrap_or_default();
     let said = if text.is_empty() { String::new() } else { format!(" ({})", excerpt(&text)) };
-    let ending = text[text.floor_char_boundary(text.len().saturating_sub(64))..].to_ascii_lowercase();
-    if LOSSES.iter().any(|loss| ending.trim_end_matches(['.', ' ', '\n']).ends_with(loss)) {
+    if reported_loss(&text).is_some() {
         return Outcome::Unclear(Cause::lasting(format!("the peer reported a reply as lost further along{said}")));
     }
     Outcome::Failure(Cause::lasting(format!("the tool reported an error{said}{}", advice(&text))))
+}
+
+/// The words by which a tool's error says that a reply was lost further along, if it ends with such.
+pub fn reported_loss(text: &str) -> Option<&'static str> {
+    let ending = text[text.floor_char_boundary(text.len().saturating_sub(64))..].to_ascii_lowercase();
+    LOSSES.into_iter().find(|loss| ending.trim_end_matches(['.', ' ', '\n']).ends_with(loss))
 }
 
 fn advice(said: &str) -> &'static str {
@@ -267,13 +282,14 @@ fn judge_error(raw: &RawValue, http: &Http, tie: Tie, known: Circumstances) -> O
     // A gateway's error, or one that is meant for another request, speaks for no dispatcher.
     let is_dispatchers =
         matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && tie != Tie::Other);
+    // A handler's error about some session of its own has the request's id, and neither of these codes gets a 4xx.
+    let is_about_transport_session =
+        error.is_about_session() && (tie != Tie::Own || matches!(error.code, Some(-32000 | -32001)));
+    if let Some(refusal) = http.refusal(raw.get()) {
+        return refusal;
+    }
     match error.code {
-        _ if matches!(status, 401 | 403)
-            && let Some(refusal) = http.refusal(raw.get()) =>
-        {
-            refusal
-        }
-        _ if matches!(status, 400 | 404) && !http.is_modern && error.is_about_session() => {
+        _ if matches!(status, 400 | 404) && !http.is_modern && is_about_transport_session => {
             Outcome::Refused(http.passing(refused()))
         }
         _ if http.is_session_lost(None) => Outcome::Unclear(http.passing(answered())),
@@ -281,19 +297,25 @@ fn judge_error(raw: &RawValue, http: &Http, tie: Tie, known: Circumstances) -> O
             let text = format!("{}: an earlier request with its key is still running", answered());
             Outcome::Unclear(Box::new(Cause { text: text.into(), again: Again::After(IN_PROGRESS_PAUSE) }))
         }
-        Some(-32602) if is_dispatchers && error.is_key_conflict && known.has_key_field => {
-            Outcome::Refused(Cause::lasting(format!("{}, as it knows its key from another request", refused())))
+        Some(INVALID_PARAMS) if is_dispatchers && error.is_key_conflict => {
+            Outcome::Failure(Cause::lasting(format!("{}, as it knows its key from another request", answered())))
         }
-        Some(code) if let Some(why) = known.suspicion(code, status, tie).filter(|_| is_dispatchers) => {
-            Outcome::Unclear(Cause::lasting(answered() + why + advice(raw.get())))
+        Some(INVALID_PARAMS) if is_dispatchers => Outcome::Failure(Cause::lasting(answered())),
+        Some(code @ (PARSE_ERROR | INVALID_REQUEST | METHOD_NOT_FOUND | HEADER_MISMATCH | UNSUPPORTED_VERSION))
+            if is_dispatchers =>
+        {
+            // A new list that changes the request's headers shows that the dispatcher refused the old ones.
+            let again = if code == HEADER_MISMATCH && http.is_modern { Again::WithNewList } else { Again::Never };
+            if !known.may_be_handlers(code, status, tie) {
+                Outcome::Refused(Box::new(Cause { text: refused().into(), again }))
+            } else if code == METHOD_NOT_FOUND && !known.is_listed && !known.may_have_asked {
+                // Most likely there is no such tool, but a server may run tools that it does not list.
+                Outcome::Failure(Cause::lasting(answered()))
+            } else {
+                let text = format!("{}, which the tool itself may have raised{}", answered(), advice(raw.get()));
+                Outcome::Unclear(Box::new(Cause { text: text.into(), again }))
+            }
         }
-        Some(-32020) if is_dispatchers => {
-            Outcome::Refused(Box::new(Cause { text: refused().into(), again: Again::WithNewList }))
-        }
-        Some(-32700 | -32600 | -32601 | -32022) if is_dispatchers => Outcome::Refused(Cause::lasting(refused())),
-        Some(-32602) if status == 400 && http.is_modern => Outcome::Refused(Cause::lasting(refused())),
-        _ if let Some(refusal) = http.refusal(raw.get()) => refusal,
-        Some(-32602) if is_dispatchers => Outcome::Failure(Cause::lasting(answered())),
         Some(-32042) if !error.pages.is_empty() => Outcome::Unclear(Cause::lasting(format!(
             "{}, and wants a visit to {}",
             answered(),

@@ -20,6 +20,7 @@ pub use asking::{Asking, trace};
 pub use catalog::{Catalog, Tool};
 pub use decoder::{Decoder, Signal, TaskNews, Update};
 pub use gist::Gist;
+pub use judge::reported_loss;
 pub use message::ToolResult;
 pub use pending::{Handle, Id};
 pub use request::{Era, Server};

@@ -128,7 +128,13 @@ impl Pending {
 
     /// The latest request in a session that had this id, and was answered.
     pub fn answered(&self, session: Option<&str>, id: &Id) -> Option<Ticket> {
-        let answered = self.answered.iter().rfind(|(it, request)| it == id && request.session.as_deref() == session);
-        answered.map(|(_, request)| request.ticket)
+        self.all_answered(session, id).next()
+    }
+
+    /// Every remembered request in a session that had this id and was answered, the latest first.
+    pub fn all_answered(&self, session: Option<&str>, id: &Id) -> impl Iterator<Item = Ticket> {
+        let latest_first = self.answered.iter().rev();
+        let fitting = latest_first.filter(move |(own, request)| own == id && request.session.as_deref() == session);
+        fitting.map(|(_, request)| request.ticket)
     }
 }

@@ -5,6 +5,7 @@
 //! a URL.
 
 mod artifacts;
+mod bare_replies;
 mod bodies;
 mod copy;
 mod filter;

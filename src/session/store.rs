@@ -126,7 +126,12 @@ impl Store {
 
     /// Every file that may hold a key: the sessions, and the markers of those that were pruned.
     pub(super) fn paths_with_markers(&self) -> Result<Vec<PathBuf>, journal::Error> {
-        Ok([self.paths()?, recordings_in(&self.home.markers())?].concat())
+        Ok([self.paths()?, self.marker_paths()?].concat())
+    }
+
+    /// What is left of the sessions that were pruned, oldest first.
+    pub(super) fn marker_paths(&self) -> Result<Vec<PathBuf>, journal::Error> {
+        recordings_in(&self.home.markers())
     }
 
     /// The recording of this name, or what is left of it once it has been pruned.

@@ -83,7 +83,7 @@ fn an_api_key_goes_where_the_card_asks_and_into_no_recording() {
             card["securitySchemes"] = json!({"k": {"apiKeySecurityScheme": {"name": "pass-code", "location": place}}});
             match errand.op {
                 "card" => errand.turn.send(card),
-                "send" if errand.nth == 2 => errand.turn.respond(401, "application/json", json!({"message": request})),
+                _ if errand.sends().0 == 2 => errand.turn.respond(401, "application/json", json!({"message": request})),
                 _ if request.contains(&seen) => errand.behave(),
                 _ => errand.turn.respond(403, "text/plain", ""),
             }
@@ -147,6 +147,9 @@ fn a_refusal_says_where_credentials_go_and_does_not_repeat_them() {
         &home,
         &[home.plain("card courier").exits(4).says("`headers`"), home.plain("send courier go").exits(4)],
     );
-    let courier = Courier::on(Speech::Rpc, "send", |errand| errand.turn.respond(401, "text/plain", ""));
+    let courier = Courier::scripted(Speech::Rpc, |errand| match errand.op {
+        "card" => errand.behave(),
+        _ => errand.turn.respond(401, "text/plain", ""),
+    });
     courier.home("").plain("send courier go").exits(4).says("`api_key`");
 }

@@ -267,3 +267,12 @@ fn a_sender_is_told_of_the_operators_edit() {
     home.run(&format!("approve {} --args '{edit}'", home.await_call("state:held"))).exits(0);
     assert_eq!(said(&waiting.json()), "edited t1");
 }
+
+#[test]
+fn a_401_without_a_challenge_reaches_the_client_once_a_read_has_got_it_too() {
+    let courier = Courier::scripted(Speech::Rpc, |errand| errand.turn.respond(401, "text/plain", "log in"));
+    let home = Home::empty();
+    let tap = Agent::before(&home, &courier, "--guard");
+    let mut refusal = tap.a2a("SendMessage", message("m1", "go"));
+    assert_eq!((refusal.status(), refusal.body(), home.verdicts("")), (401, "log in".into(), vec!["not_run 0".into()]));
+}

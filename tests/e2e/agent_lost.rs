@@ -35,10 +35,10 @@ fn a_lost_first_reply_is_found_by_its_context_and_key() {
 
 #[test]
 fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
-    let statuses = [401, 403, 404, 405, 413, 415].map(|status| (status, "not_run 0")).into_iter();
-    let statuses = statuses.chain([307, 400, 408, 429, 500, 502, 503, 504].map(|status| (status, "in_doubt 0-1")));
+    let doubts = [307, 400, 401, 403, 404, 405, 408, 415, 429, 500, 502, 503, 504];
+    let statuses = [(413, "not_run 0")].into_iter().chain(doubts.map(|status| (status, "in_doubt 0-1")));
     let codes = [-32001, -32003, -32004, -32005, -32009, -32600, -32601, -32602].map(|code| (code, "failed 0-1"));
-    let others = [(-32603, "in_doubt 0-1"), (-32006, "in_doubt 0-1"), (-32700, "not_run 0")];
+    let others = [(-32603, "in_doubt 0-1"), (-32006, "in_doubt 0-1"), (-32700, "in_doubt 0-1")];
     for (code, verdict) in statuses.chain(codes).chain(others) {
         let courier = Courier::on(Speech::Rpc, "send", move |errand| match code {
             -32700 => errand.turn.send(json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": "no"}})),
@@ -60,6 +60,84 @@ fn an_error_that_a_read_gets_as_well_came_before_dispatch() {
         _ => errand.refuse(-32009, "Version not supported"),
     });
     courier.home("").run("send courier go").ends("not_run 0").says("`version`");
+}
+
+/// Fails as the Python SDK does when an agent raises an `HTTPException` or a `JSONDecodeError`.
+fn raise(errand: &Errand<'_>, error: i64) {
+    match u16::try_from(error) {
+        Ok(status) => errand.turn.respond(status, "text/plain", if status == 403 { "" } else { "no" }),
+        Err(_) => errand.turn.send(json!({"jsonrpc": "2.0", "id": null, "error": {"code": error, "message": "no"}})),
+    }
+}
+
+#[test]
+fn what_an_agent_can_raise_is_a_refusal_only_if_a_read_fails_alike() {
+    for error in [401, 403, 404, 405, 415, -32700] {
+        let closed = Courier::scripted(Speech::Rpc, move |errand| match errand.op {
+            "card" => errand.behave(),
+            _ => raise(errand, error),
+        });
+        closed.home("").run("send courier go").ends("not_run 0").says("to a read as well");
+
+        let raising = Courier::on(Speech::Rpc, "send", move |errand| {
+            errand.set(&errand.start(), "failed");
+            raise(errand, error);
+        });
+        let home = raising.home("");
+        for _ in 0..2 {
+            home.run("send courier go --key k").ends("failed 1");
+        }
+        assert_eq!(raising.sends(), (1, 1), "{error}");
+    }
+}
+
+#[test]
+fn a_challenge_is_a_refusal_by_itself() {
+    let courier =
+        Courier::on(Speech::Rest, "send", |errand| errand.turn.head(403, &["www-authenticate: Bearer"]).hang_up());
+    courier.home("").run("send courier go").ends("not_run 0");
+}
+
+#[test]
+fn an_agent_that_has_answered_with_a_bare_message_proves_nothing_by_an_empty_list() {
+    for is_pruned in [false, true] {
+        let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.nth {
+            1 => errand.answer(json!({"message": {"messageId": "a", "role": "ROLE_AGENT", "parts": [{"text": "ok"}]}})),
+            _ => errand.hang_up(),
+        });
+        let home = courier.home("settle = '1ms'");
+        home.run("send courier first").ends("done 1");
+        if is_pruned {
+            assert_eq!(home.run("prune --older-than 0s").call()["removed"], true);
+        }
+        home.run("send courier second").ends("in_doubt 0-1").says("bare message");
+        assert_eq!(courier.sends(), (2, 0));
+    }
+}
+
+#[test]
+fn a_task_in_a_swapped_context_is_found_beyond_the_first_page() {
+    let courier = forgetful(Speech::Rpc, |errand| {
+        errand.edit("t1", |task| task["contextId"] = "mine".into());
+        errand.answer(match (errand.params["contextId"].is_null(), errand.params["pageToken"].is_null()) {
+            (false, _) => page(Vec::new(), ""),
+            (true, true) => page(Vec::new(), "next"),
+            (true, false) => page(errand.tasks(), ""),
+        });
+    });
+    courier.home("settle = '1ms'").run("send courier go").ends("done 1");
+    assert_eq!(courier.sends(), (1, 1));
+}
+
+#[test]
+fn a_task_that_works_on_after_its_stream_raised_is_waited_for_only_so_long() {
+    let courier = Courier::on(Speech::Old, "send", |errand| {
+        errand.open(&errand.start()).turn.emit(errand.turn.error(-32603, "boom")).hang_up();
+    });
+    let home = courier.home("timeout = '1s'");
+    let id = home.run("send courier go").ends("in_doubt 1").says("has not ended since").id();
+    courier.finish("t1");
+    home.run(&format!("attach {id}")).ends("done 1");
 }
 
 #[test]
@@ -128,7 +206,8 @@ fn a_task_that_was_listed_counts_even_if_the_list_then_breaks() {
 #[test]
 fn a_list_that_cannot_be_trusted_never_reads_as_absent() {
     type Script = fn(&Errand<'_>);
-    let scripts: [(Script, &str); 5] = [
+    let scripts: [(Script, &str); 6] = [
+        (|errand| errand.answer(json!({"tasks": [], "totalSize": 3})), "more tasks than it lists"),
         (|errand| errand.answer(page(Vec::new(), "same")), "did not end"),
         (|errand| errand.answer(page(Vec::new(), &errand.nth.to_string())), "did not end within 200 pages"),
         (|errand| errand.answer(json!({"items": []})), "not a list of tasks"),

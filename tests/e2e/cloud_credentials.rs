@@ -40,9 +40,9 @@ fn a_401_runs_the_command_once_more_and_the_write_runs_once() {
         assert_eq!((server.charges(), home.runs_of("mint").len()), ((2, 1), 2));
         assert!(!home.recorded().contains(MARK));
 
-        let courier = Courier::on(Speech::Rpc, "send", move |errand| match errand.turn.header(header) == wanted {
-            true => errand.behave(),
-            false => errand.turn.respond(401, "text/plain", ""),
+        let courier = Courier::scripted(Speech::Rpc, move |errand| {
+            let is_let_in = errand.op == "card" || errand.turn.header(header) == wanted;
+            if is_let_in { errand.behave() } else { errand.turn.respond(401, "text/plain", "") }
         });
         with_mint(courier.home(&format!("{MINT}\n{rules}")), COUNTING).run("send courier go").ends("done 1");
         assert_eq!(courier.sends(), (2, 1));

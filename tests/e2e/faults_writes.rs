@@ -122,6 +122,85 @@ fn fault_05_only_a_check_ahead_of_dispatch_proves_not_run() {
 }
 
 #[test]
+fn fault_05_a_handlers_error_proves_nothing_under_any_status() {
+    for era in [Era::Legacy, Era::Modern] {
+        let server = Server::of(Wire::Http, era, "charge", |turn| {
+            let code = turn.commit().arguments()["amount"].as_i64().unwrap();
+            let status = if code == -32601 { 404 } else { 400 };
+            turn.respond(status, "application/json", turn.error(code, "the checkout session has expired"));
+        });
+        let (home, codes) = (Home::with(&server, ""), [-32700, -32600, -32601, -32602, -32020, -32022]);
+        for code in codes.into_iter().flat_map(|code| [code; 2]) {
+            let verdict = if code == -32602 { "failed 0-1" } else { "in_doubt 0-1" };
+            home.run(&format!("call shop charge amount={code} --key k{code}")).ends(verdict);
+        }
+        assert_eq!(server.ran(), codes.len());
+    }
+}
+
+#[test]
+fn fault_05_a_version_that_is_refused_for_a_list_too_did_not_run() {
+    let server = Server::scripted(Wire::Http, Era::Modern, |turn| {
+        turn.respond(400, "application/json", turn.error(-32022, "Unsupported protocol version"))
+    });
+    let home = Home::empty();
+    Agent::new(&home, &server, "").call("charge", "A");
+    assert_eq!(home.verdicts(""), ["not_run 0"]);
+}
+
+/// A shop that loses its reply to each charge, and whose lookup answers with `page` of whether there has been one.
+fn paged_shop(page: impl Fn(bool) -> serde_json::Value + Send + Sync + 'static) -> Server {
+    Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.name() {
+        "tools/list" => {
+            let lookup = json!({"name": "lookup", "inputSchema": {"properties": {"limit": {"default": 3}}}});
+            turn.send(turn.result(json!({"tools": [lookup, {"name": "charge", "inputSchema": {}}]})));
+        }
+        "charge" => turn.commit().hang_up(),
+        "lookup" => turn.send(turn.result(page(turn.has_seen("charge")))),
+        _ => turn.behave(),
+    })
+}
+
+const BY_PATH: &str = r#"found = "$.charges[?@.order == 'A']""#;
+
+fn paged_home(server: &Server, matcher: &str, more: &str) -> Home {
+    Home::with(server, &format!("settle = '1ms'\nverify = {{ tool = 'lookup', {matcher} }}\n{more}"))
+}
+
+#[test]
+fn one_page_of_a_longer_list_proves_no_absence() {
+    let text = |text: &str| json!({"content": [{"type": "text", "text": text}]});
+    let cases = [
+        (json!({"structuredContent": {"charges": [], "has_more": true}}), BY_PATH, "says that there is more"),
+        (json!({"structuredContent": {"charges": []}, "_meta": {"nextCursor": "c"}}), BY_PATH, "another page"),
+        (json!({"structuredContent": {"charges": [1, 2, 3]}}), BY_PATH, "a full page"),
+        (text(r#"{"charges": [], "total": 7}"#), BY_PATH, "a total above"),
+        (text("B, C and 4 more"), "contains = 'A'", "says that there is more"),
+    ];
+    for (page, matcher, why) in cases {
+        let server = paged_shop(move |_| page.clone());
+        for rule in ["", "record = 'hash'"] {
+            let home = paged_home(&server, matcher, rule);
+            let id = home.run("call shop charge order=A").ends("in_doubt 0-1").id();
+            home.run(&format!("show {id}")).says(why);
+        }
+        assert_eq!(server.ran(), 2);
+    }
+}
+
+#[test]
+fn a_match_beyond_a_partial_baseline_counts_only_if_it_is_new() {
+    for (later, verdict) in [(["A", "C"], "done 1"), (["B", "A"], "in_doubt 0-1")] {
+        let server = paged_shop(move |has_charged| {
+            let charges = if has_charged { later } else { ["C", "B"] }.map(|order| json!({"order": order}));
+            json!({"structuredContent": {"charges": charges, "has_more": true}})
+        });
+        paged_home(&server, BY_PATH, "").run("call shop charge order=A").ends(verdict);
+        assert_eq!(server.ran(), 1);
+    }
+}
+
+#[test]
 fn fault_05_a_request_that_could_not_be_read_did_not_run() {
     for code in [-32700, -32600] {
         let error = json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": "no"}});
@@ -131,7 +210,7 @@ fn fault_05_a_request_that_could_not_be_read_did_not_run() {
 }
 
 #[test]
-fn fault_05_a_refusal_that_follows_the_servers_own_request_proves_nothing() {
+fn fault_05_a_tool_that_is_not_listed_may_run_all_the_same() {
     for wire in Wire::BOTH {
         let server = Server::on(wire, "unlisted", |turn| {
             if turn.nth == 1 {
@@ -141,7 +220,7 @@ fn fault_05_a_refusal_that_follows_the_servers_own_request_proves_nothing() {
             turn.emit(turn.error(-32601, "Method not found"));
         });
         let home = Home::with(&server, "");
-        home.run("call shop unlisted").ends("not_run 0");
+        home.run("call shop unlisted").ends("failed 0-1");
         (0..2).for_each(|_| _ = home.run("call shop unlisted --key k").ends("in_doubt 0-1"));
         assert_eq!(server.got("unlisted").len(), 2);
     }

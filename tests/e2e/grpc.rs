@@ -147,12 +147,15 @@ fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
             scope.spawn(move || {
                 let courier = Courier::on_send(move |rpc| rpc.end(code, "no%20way"));
                 let verdict = match code {
-                    7 | 16 => "not_run 0",
                     3 | 5 | 9 | 12 => "failed 0-1",
                     _ => "in_doubt 0-1",
                 };
                 courier.home("").run("send shop go").ends(verdict).says("(no way)");
                 assert_eq!(courier.sends(), 1, "{code}");
+                if matches!(code, 7 | 12 | 16) {
+                    let closed = Courier::scripted(move |rpc| rpc.end(code, "no%20way"));
+                    closed.home("").run("send shop go").ends("not_run 0").says("to a read as well");
+                }
             });
         }
     });
@@ -235,7 +238,7 @@ fn what_protobuf_would_change_is_not_sent() {
 
 #[test]
 fn credentials_neither_follow_a_card_nor_reach_a_recording() {
-    let courier = Courier::on_send(|rpc| rpc.end(16, "bad%20Hunter2%2Dtoken"));
+    let courier = Courier::scripted(|rpc| rpc.end(16, "bad%20Hunter2%2Dtoken"));
     let token = "headers = { Authorization = 'Bearer Hunter2-token' }";
     courier.home(token).plain("card shop").exits(0).says("A2A 1.0 over JSON-RPC");
     courier
@@ -252,9 +255,12 @@ fn credentials_neither_follow_a_card_nor_reach_a_recording() {
 
 #[test]
 fn a_token_that_is_refused_is_replaced() {
-    let (issuer, is_first) = (Issuer::new(), AtomicBool::new(true));
-    let courier =
-        Courier::on_send(move |rpc| if is_first.swap(false, SeqCst) { rpc.end(16, "") } else { rpc.behave() });
+    let (issuer, is_expired) = (Issuer::new(), AtomicBool::new(true));
+    // The read that follows the send has the same token.
+    let courier = Courier::scripted(move |rpc| {
+        let is_refused = if rpc.is_send() { is_expired.load(SeqCst) } else { is_expired.swap(false, SeqCst) };
+        if is_refused { rpc.end(16, "") } else { rpc.behave() }
+    });
     let machine = "grant = 'client_credentials', client_id = 'known', client_secret = '${SECRET}'";
     let mut home = courier.trusted(&format!("oauth = {{ {machine}, token_url = '{}/token' }}", issuer.url()));
     home.export("SECRET", &format!("{MARK}-known"));
@@ -288,7 +294,7 @@ fn a_withheld_send_keeps_its_verdict() {
         (|rpc| rpc.end(14, PLANTED), "in_doubt 0-1"),
     ];
     for (script, verdict) in cases {
-        let courier = Courier::on_send(script);
+        let courier = if verdict == "not_run 0" { Courier::scripted(script) } else { Courier::on_send(script) };
         let home = courier.home(HASH);
         home.run(&format!("send shop {PLANTED}")).ends(verdict);
         assert_eq!(home.verdicts(""), [verdict]);

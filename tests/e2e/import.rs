@@ -95,7 +95,7 @@ fn the_spans_of_one_call_are_one_call() {
             "bank pay: done 2 duplicate late_reply overlap",
             "post.example ship: in_doubt 0-1",
             "post.example ship: done 1",
-            "post.example gone: not_run 0",
+            "post.example gone: failed 0-1",
             "agent note: failed 0-1",
         ],
     );

@@ -90,7 +90,7 @@ fn a_server_without_them_lists_nothing() {
     let server = Server::sound(Wire::Stdio);
     let home = Home::with(&server, "");
     home.plain("resources shop").exits(0).says("lists no resources");
-    home.run("read shop note://a").ends("not_run 0");
+    home.run("read shop note://a").ends("failed 0-1");
     home.run("read shop note://a --watch").exits(4).says("does not tell of changes");
 }
 

@@ -213,7 +213,8 @@ fn a_tap_takes_the_agents_polls_for_part_of_its_call() {
         home.await_call("state:running");
         assert!(shop.server.got("tasks/get").is_empty());
         shop.set("completed");
-        agent.answer(agent.ask(if era == Era::Legacy { "tasks/result" } else { "tasks/get" }, json!({"taskId": "t1"})));
+        agent.answer(agent.ask("tasks/get", json!({"taskId": "t1"})));
+        agent.answer(agent.ask("tasks/result", json!({"taskId": "t1"})));
         home.await_call("state:done");
         assert_eq!(home.verdicts(""), ["done 1"]);
     }
@@ -260,5 +261,22 @@ fn a_failed_task_is_no_success_whatever_its_result_holds() {
     for ((status, meddle, verdict), rule) in cases.into_iter().flat_map(|it| [(it, ""), (it, "record = 'hash'")]) {
         let shop = Shop::with(Wire::Http, Era::Legacy, status, meddle);
         Home::with(&shop.server, rule).run(CHARGE).ends(verdict);
+    }
+}
+
+#[test]
+fn a_tasks_result_is_no_success_until_its_status_is_heard() {
+    for (status, verdict) in [("failed", "failed 0-1"), ("completed", "done 1")] {
+        let plain = |turn: &Turn| (turn.name() == "tasks/result").then(|| turn.send(turn.text("over"))).is_some();
+        let (shop, home) = (Shop::with(Wire::Stdio, Era::Legacy, status, plain), Home::empty());
+        let agent = Agent::new(&home, &shop.server, "");
+        agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
+        agent.answer(agent.ask("tasks/result", json!({"taskId": "t1"})));
+        assert_eq!((home.verdicts(""), &home.calls("")[0]["flags"]), (vec!["in_doubt 0-1".into()], &json!([])));
+        agent.answer(agent.ask("tasks/get", json!({"taskId": "t1"})));
+        assert_eq!(home.verdicts(""), [verdict]);
+
+        home.plain(&format!("export {} --format har --output run.har", home.recordings()[0].display())).exits(0);
+        assert_eq!(home.run("calls run.har").call()["state"] == "done", status == "completed");
     }
 }

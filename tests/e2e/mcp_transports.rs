@@ -33,7 +33,7 @@ fn a_refusal_for_headers_that_stay_the_same_is_not_sent_again() {
     let server = Server::of(Wire::Http, Era::Modern, "charge", |turn| {
         turn.respond(400, "application/json", turn.error(-32020, "mismatch"))
     });
-    Home::with(&server, "").run(CHARGE).says("no other headers").ends("not_run 0");
+    Home::with(&server, "").run(CHARGE).says("no other headers").ends("in_doubt 0-1");
     assert_eq!(server.got("charge").len(), 1);
 }
 
@@ -200,7 +200,7 @@ fn the_key_fields_two_errors_mean_different_things() {
         })
     };
     let server = refusing("idempotency_key_conflict");
-    Home::with(&server, "contract = 'at-most-once'").run(CHARGE).says("another request").ends("not_run 0");
+    Home::with(&server, "contract = 'at-most-once'").run(CHARGE).says("another request").ends("failed 0-1");
     assert_eq!(server.got("charge").len(), 1);
     Home::with(&refusing("idempotency_key_in_progress"), "").run(CHARGE).says("still running").ends("in_doubt 0-1");
     Home::with(&refusing("idempotency_key_in_progress"), "contract = 'at-most-once'").run(CHARGE).ends("done 1");

@@ -69,7 +69,11 @@ fn a_caller_sees_its_result_and_no_file_or_span_does() {
 
 #[test]
 fn each_answer_gets_the_verdict_that_it_gets_in_full() {
-    let scripts: [fn(&Turn); 10] = [
+    let scripts: [fn(&Turn); 11] = [
+        |turn| {
+            let content = json!([{"type": "text", "text": format!("{PLANTED}: Connection closed")}]);
+            turn.send(turn.result(json!({"isError": true, "content": content})));
+        },
         |turn| turn.send(turn.result(json!({"isError": true, "content": [{"type": "text", "text": PLANTED}]}))),
         |turn| turn.send(turn.error(-32602, PLANTED)),
         |turn| turn.send(turn.error(-32601, PLANTED)),
@@ -256,7 +260,7 @@ fn a_send_is_followed_and_a_lost_one_is_found() {
 #[test]
 fn a_send_that_did_not_run_goes_again_with_its_key_and_its_text() {
     let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.nth {
-        1 => errand.turn.head(403, &[]).hang_up(),
+        1 => errand.turn.head(403, &["www-authenticate: Bearer"]).hang_up(),
         _ => errand.behave(),
     });
     let (home, send) = (courier.home(HASH), format!("send courier {PLANTED} --key k1"));

@@ -260,3 +260,21 @@ fn an_interrupted_probe_sends_nothing_more() {
     probe.wait().exits(3).says("cancelled");
     assert_eq!((server.got("invoice").len(), home.verdicts("method:indoubt/probe")), (1, vec!["canceled 1".into()]));
 }
+
+#[test]
+fn a_lookup_that_lists_a_doubled_effect_once_shows_no_kept_contract() {
+    let charged = Mutex::new(0);
+    let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.name() {
+        "charge" => {
+            *charged.lock().unwrap() += 1;
+            turn.succeed();
+        }
+        "lookup" => {
+            let total = Some(*charged.lock().unwrap()).filter(|total| *total > 0);
+            let charges = Vec::from_iter(total.map(|total| json!({"order": "A", "charged": total})));
+            turn.send(turn.result(json!({"structuredContent": {"charges": charges}})));
+        }
+        _ => turn.behave(),
+    });
+    home(&server).run("probe shop charge order=A --contract idempotent --yes").exits(3).says("may list two as one");
+}

@@ -147,3 +147,24 @@ fn no_credential_of_the_agents_is_recorded() {
         assert!(!recorded.contains("s3cr3t") && !recorded.contains("session-1"), "{recorded}");
     }
 }
+
+#[test]
+fn a_cancellation_that_may_have_crossed_an_answer_ends_no_other_clients_request() {
+    let server = Server::on(Wire::Http, "charge", |turn| {
+        if turn.arguments()["order"] == "slow" { turn.pause().behave() } else { turn.behave() }
+    });
+    let home = Home::empty();
+    let agent = Agent::start(&home, &server, "", "");
+    let charge = |order: &str| {
+        let params = json!({"name": "charge", "arguments": {"order": order}});
+        agent.send(&json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string()).unwrap()
+    };
+    let mut slow = charge("slow");
+    server.awaits("charge");
+    charge("quick").body();
+    agent.notify("notifications/cancelled", json!({"requestId": 1}));
+    assert_eq!(home.verdicts(""), ["running 0-1", "done 1"]);
+    server.release();
+    slow.body();
+    assert_eq!(home.calls("")[0]["flags"], json!([]));
+}

@@ -10,6 +10,8 @@ python_sdk() {
 }
 python_sdk mcp1 mcp==1.30.0
 python_sdk mcp2 mcp==2.4.1
+# The last release that gives a tool's own errors the HTTP status of a refusal.
+python_sdk mcp23 mcp==2.3.0
 python_sdk a2a 'a2a-sdk[http-server,signing]==1.3.0' cryptography==51.0.1 uvicorn==0.58.0
 python_sdk grpc 'a2a-sdk[http-server,grpc]==1.3.0' uvicorn==0.58.0
 python_sdk acp acp-sdk==1.0.3 'uvicorn<0.36' opentelemetry-sdk==1.36.0 'fastapi<0.117' 'cachetools<6'

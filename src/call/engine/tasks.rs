@@ -144,8 +144,8 @@ impl Step<'_> {
             _ if !self.call.is_owed_by(task) => false,
             // Its question has yet to be fetched, or has been answered.
             Phase::InputRequired => is_patient && self.call.questions().iter().all(|it| it.closed.is_some()),
-            // Its result has yet to be fetched.
-            phase => matches!(phase, Phase::Completed | Phase::Failed),
+            // Its result or its status has yet to be fetched.
+            phase => matches!(phase, Phase::Completed | Phase::Failed | Phase::Ended),
         };
         if !has_more || task.is_unwanted {
             return None;

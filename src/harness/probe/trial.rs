@@ -9,7 +9,7 @@ use serde_json::json;
 use super::findings::{Evidence, Findings, Verdict};
 use super::{Probe, Round, Trial};
 use crate::call::{Attempt, Digest, Ending, Finding, Outcome, State, Stop, Time};
-use crate::config::Lookup;
+use crate::config::{Lookup, Page};
 use crate::host::probe::Count;
 use crate::host::{Desk, Error, Job, NewScope, Scope, fingerprint};
 use crate::journal::scope;
@@ -34,7 +34,7 @@ struct Run<'a> {
     scope: Scope,
     started: Time,
     /// What the latest trial counted last, which is the next one's baseline.
-    known: Vec<(Digest, u32)>,
+    known: Vec<(Digest, u32, Page)>,
 }
 
 impl Probe {
@@ -98,13 +98,22 @@ impl Run<'_> {
         }
         let (after, counts): (Vec<u32>, Vec<Count>) = after.into_iter().unzip();
         evidence.after = Some(total(&after));
-        self.known = round.lookups.iter().map(Lookup::digest).zip(after.iter().copied()).collect();
+        let counted = round.lookups.iter().zip(&after).zip(&counts);
+        let known = counted.map(|((lookup, after), count)| (lookup.digest(), *after, count.page.clone())).collect();
+        let earlier = std::mem::replace(&mut self.known, known);
+        // A lookup that lists a doubled effect once, as a total or as its latest record, shows it only by changing.
+        let has_changed = self.known.iter().any(|(lookup, _, page)| {
+            earlier.iter().any(|(same, _, before)| same == lookup && !page.has_items_of(before))
+        });
 
         // Two lookups may both show one effect.
         let added = before.iter().zip(&after).map(|(before, after)| after.checked_sub(*before));
         let added = added.collect::<Option<Vec<u32>>>().and_then(|added| added.into_iter().max());
         let judged = match self.flaw(round, &jobs)? {
             Some(flaw) => Err(flaw),
+            None if has_changed && added == Some(0) && round.trial.due() == 0 => {
+                Err("the lookup lists no more effects, but it has changed, so it may list two as one".into())
+            }
             None => judge(round.trial, added, &replies, self.have_overlapped(&jobs)),
         };
         if let (Ok((Verdict::Holds, _)), Some((lookup, count))) = (&judged, round.lookups.iter().zip(&counts).next()) {
@@ -121,8 +130,8 @@ impl Run<'_> {
         }
         let mut counts = Vec::new();
         for lookup in &round.lookups {
-            match self.known.iter().find(|(digest, _)| *digest == lookup.digest()) {
-                Some((_, count)) => counts.push(*count),
+            match self.known.iter().find(|(digest, ..)| *digest == lookup.digest()) {
+                Some((_, count, _)) => counts.push(*count),
                 None => match self.count(lookup).await? {
                     Ok((count, _)) => counts.push(count),
                     Err(why) => return Ok(Err(why)),
@@ -137,9 +146,12 @@ impl Run<'_> {
             return Ok(Err(why));
         }
         let count = self.probe.bench.count(&self.scope, lookup).await?;
-        Ok(match &count.finding {
+        Ok(match &count.page.finding {
             Finding::Effects(effects) => Ok((*effects, count)),
             Finding::Signs(_) => Err(CANNOT_COUNT.into()),
+            Finding::Partial { sign, .. } => {
+                Err(format!("the lookup's result {}, so its count may be short", sign.predicate()))
+            }
             Finding::Failed(why) => Err(format!("the lookup failed ({why})")),
         })
     }

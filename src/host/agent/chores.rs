@@ -157,11 +157,24 @@ impl Job {
                 }
                 Ok(Some(_)) => {}
             }
+            if let Some(cause) = self.abandonment(number, now) {
+                return Ok(Err(cause.into()));
+            }
             if !is_listening && self.task(number, |task| task.phase == Phase::Working) {
                 subscription = may_subscribe.then(|| self.subscribe(&agent, &terms, id)).transpose()?;
                 subscribed_at = Some(if may_subscribe { self.recorder.now().steady } else { Time(i64::MAX) });
             }
         }
+    }
+
+    /// Why a task is waited for no longer, if it still claims to work `timeout` after its stream ended with an error.
+    fn abandonment(&self, number: usize, now: Time) -> Option<Box<Cause>> {
+        let (raised_at, error) =
+            self.task(number, |task| task.raised.clone().filter(|_| task.phase == Phase::Working))?;
+        // A later `attach` waits for as long as the operator likes.
+        let is_this_orders = self.recorder.call(self.number).drive.as_ref()?.started <= raised_at;
+        (is_this_orders && now.since(raised_at) >= self.rules.rules.timeout?)
+            .then(|| Cause::lasting(format!("it has not ended since {error}")))
     }
 
     fn subscribe(&self, agent: &Agent, terms: &Terms, id: &TaskId) -> Result<Held, journal::Error> {

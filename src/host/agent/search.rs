@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Agent, Terms};
-use crate::a2a::search::Search;
+use crate::a2a::search::{Pager, Search};
 use crate::a2a::{Ask, Said, message};
-use crate::call::{Digest, Finding, Key, KeyOrigin, Look, Purpose, TaskId};
+use crate::call::{Call, Digest, Finding, Key, KeyOrigin, Look, Purpose, TaskId};
 use crate::host::Job;
 use crate::journal::{self, Event, Looked, TaskStep};
 use crate::json::uncrowded;
@@ -61,13 +61,17 @@ impl Job {
             _ = agent.ask(terms, probe, self.id, self.patience()).await?;
         }
         let known: Vec<TaskId> = call.tasks().iter().map(|task| task.id.clone()).collect();
+        // Reading every task and every session is worth it only where finding nothing would settle an attempt.
+        let is_decisive = call.would_absence_count(self.recorder.now().steady);
         let is_own = message::context(&message) == Some(&message::own_context(call.id, key));
         let mut keys: Vec<Key> = self.recorder.session().fold.aliases_of(self.number);
         keys.push(key.clone());
         let mut search = Search::new(&message, &keys, is_own);
-        let listed = match message::task(&message) {
+        let mut listed = match message::task(&message) {
             Some(task) => self.read_history(agent, terms, &task, &mut search).await?,
-            None => self.list(agent, terms, message::context(&message), &mut search).await?,
+            None => {
+                self.list(agent, terms, message::context(&message), MAX_PAGES, |page| search.add_page(page)).await?
+            }
         };
         // An agent may have put a context of its own in place of the one that it was given.
         if listed.is_ok()
@@ -75,11 +79,11 @@ impl Job {
             && message::context(&message).is_some()
             && !search.has_found()
         {
-            let newest = agent.ask(terms, Ask::List { context: None, page: None }, self.id, self.patience()).await?;
-            if let Ok(Err(problem)) = newest.as_deref().map(uncrowded) {
-                return Ok(Err(format!("{UNREADABLE}: {problem}")));
+            let max_pages = if is_decisive { MAX_PAGES } else { 1 };
+            let all = self.list(agent, terms, None, max_pages, |page| search.add_keyed(page)).await?;
+            if is_decisive {
+                listed = all;
             }
-            newest.iter().for_each(|page| search.add_keyed(&serde_json::from_str(page).unwrap_or_default()));
         }
         let (has_found, found) = (search.has_found(), search.finish(&known).map_err(str::to_owned));
         // A list that broke off gives no count, and yet a task that it showed has started.
@@ -97,8 +101,20 @@ impl Job {
             Ok(_) if is_partial => Err("it was sent under several messageIds, and not all are known here".into()),
             // A list that has lost a known task may have lost another.
             Ok(tasks) if tasks.len() < known.len() => Err("the agent no longer lists the tasks that it started".into()),
+            Ok(tasks) if is_decisive => self.check_every_send_is_listed(&call).map(|()| tasks),
             found => found,
         })
+    }
+
+    /// `settle` says that the agent lists a task for every message, which an earlier bare answer of its disproves.
+    fn check_every_send_is_listed(&self, call: &Call) -> Result<(), String> {
+        match self.recorder.store.find_bare_reply(&self.recorder.session(), &call.subject) {
+            Ok(None) => Ok(()),
+            Ok(Some(other)) => {
+                Err(format!("the agent answered call {other} with a bare message, so it can act and list no task"))
+            }
+            Err(error) => Err(format!("other sessions could not be searched for bare messages: {error}")),
+        }
     }
 
     /// An answer starts no task, and shows in the history of the one that it answers.
@@ -123,9 +139,11 @@ impl Job {
         agent: &Agent,
         terms: &Terms,
         context: Option<&str>,
-        search: &mut Search<'_>,
+        max_pages: usize,
+        mut take_in: impl FnMut(&Value),
     ) -> Result<Result<(), String>, journal::Error> {
         let (mut tokens, mut is_rereading) = (Vec::<String>::new(), false);
+        let mut pager = Pager::default();
         loop {
             let page = tokens.last().filter(|_| !is_rereading).map(String::as_str);
             let page: Value = match agent.ask(terms, Ask::List { context, page }, self.id, self.patience()).await? {
@@ -135,12 +153,13 @@ impl Job {
                 },
                 Err(trouble) => return Ok(Err(format!("listing its tasks failed: {}", trouble.cause.text))),
             };
-            match search.add_page(&page) {
+            take_in(&page);
+            match pager.advance(&page) {
                 Err(problem) => return Ok(Err(problem.into())),
                 Ok(_) if is_rereading => return Ok(Ok(())),
                 Ok(None) if tokens.is_empty() => return Ok(Ok(())),
                 Ok(None) => is_rereading = true,
-                Ok(Some(token)) if tokens.contains(&token) || tokens.len() + 1 >= MAX_PAGES => {
+                Ok(Some(token)) if tokens.contains(&token) || tokens.len() + 1 >= max_pages => {
                     return Ok(Err(format!("its list of tasks did not end within {} pages", tokens.len() + 1)));
                 }
                 Ok(Some(token)) => tokens.push(token),

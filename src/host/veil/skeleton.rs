@@ -14,6 +14,7 @@ use super::grammar::{CLUES, Form, is_word};
 use crate::call::Key;
 use crate::journal::marker;
 use crate::json::Object;
+use crate::mcp::ToolResult;
 use crate::mcp::key::{self, Slot};
 use crate::{a2a, rpc};
 
@@ -153,6 +154,9 @@ impl Skeleton<'_> {
             is_marked |= marker::is_in(&json) && !marker::is_withheld(&json);
             kept.push(member(name, &json));
         }
+        if form == Form::Outcome && members.get("isError").is_some_and(|flag| flag.get() != "false") {
+            kept.extend(lost_reply(&rest).map(|content| member("content", &content.to_string())));
+        }
         // Every loss shows in a member of this name, so that no reader takes a skeleton for the whole.
         if is_marked || !rest.is_empty() {
             kept.push(member(marker::MEMBER, &quote(&self.seal.mark_value(&rest.into()))));
@@ -171,6 +175,13 @@ impl Skeleton<'_> {
         let halves = [&own, &others].map(|object| &object[1..object.len() - 1]);
         format!("{{{}}}", halves.into_iter().filter(|half| !half.is_empty()).collect::<Vec<&str>>().join(","))
     }
+}
+
+/// What stands for the content of a tool's error that reports a lost reply: only the words that make it a doubt.
+fn lost_reply(withheld: &Object) -> Option<Value> {
+    let result = ToolResult::deserialize(&json!({"content": withheld.get("content")?})).ok()?;
+    let words = crate::mcp::reported_loss(&result.texts().join(" "))?;
+    Some(json!([{"type": "text", "text": words}]))
 }
 
 fn items(json: &str) -> Option<Vec<&RawValue>> {

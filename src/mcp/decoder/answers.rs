@@ -70,6 +70,9 @@ impl Decoder {
             (false, false) => Tie::Other,
         };
         let outcome = judge::response(message, http, tie, known);
+        if matches!(kind, Kind::Handshake | Kind::Tools) {
+            self.is_version_rejected = judge::rejects_version(message);
+        }
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);
         let is_plain_refusal = matches!(outcome, Outcome::Refused(_)) && http.is_some();
         let notes = [

@@ -40,7 +40,13 @@ fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, number: usize, id:
     headers.extend(call.sent_key().map(|key| header("Idempotency-Key", key.as_str())));
     let request = format!(r#"{{"jsonrpc":"2.0","id":{id},{}}}"#, request(call, bodies, is_old));
 
-    let response = answer(session, call, bodies, attempt)?.map(|answer| {
+    // The result of a task that failed, or was never heard to complete, would read back as a success.
+    let is_misleading = |answer: &Answer| {
+        let is_plain =
+            matches!(answer, Answer::Result(_) if answer.sparse().is_none_or(|result| result["isError"] != true));
+        is_plain && !call.rules.finds_tasks() && !call.tasks().is_empty() && !attempt.succeeded()
+    };
+    let response = answer(session, call, bodies, attempt)?.filter(|answer| !is_misleading(answer)).map(|answer| {
         let member = match &answer {
             Answer::Error(error) => format!(r#""error":{error}"#),
             Answer::Result(result) if a2a::has_method(&call.subject.method) && !is_old => {
@@ -55,6 +61,8 @@ fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, number: usize, id:
     let struck: String = struck.map(|fault| format!("; {}", fault.clause())).collect();
     let fate = bodies.masking.text(&(attempt.fate() + &struck));
     let quoted = fate.split_once("HTTP ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
+    // A status that an error only quotes must not read back as a refusal.
+    let quoted = quoted.filter(|status| attempt.is_void() || ![401, 403, 405, 406, 413, 415].contains(status));
     let status = if response.is_some() { 200 } else { quoted.unwrap_or(0) };
     let (text, kinds) =
         (response.unwrap_or_default(), Vec::from_iter((status == 200).then(|| header("Content-Type", JSON))));

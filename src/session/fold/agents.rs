@@ -100,6 +100,7 @@ impl Fold {
 
     /// Nobody is working on a call any more, so the end that its subscription told of has to do.
     pub(super) fn say_unsaid(&mut self, call: usize) {
+        self.agents.decoder.drop_gate(call);
         if let Some((task, news)) = self.agents.decoder.take_unsaid(call) {
             self.change(call, Fact::Task(task, news));
         }

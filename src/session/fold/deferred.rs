@@ -24,6 +24,8 @@ struct Tracked {
     /// The keys of its latest question. A task repeats those until it has taken in their answers.
     asked: Vec<String>,
     answered: HashSet<String>,
+    /// A result that came before the final status, which decides whether it is a success.
+    early_result: Option<Reply>,
 }
 
 impl Fold {
@@ -120,6 +122,7 @@ impl Fold {
         let Some(phase) = status.phase else {
             return self.tell(call, Fact::Breached(format!("task {id} has a status that MCP does not define")));
         };
+        let early_result = tracked.early_result.filter(|_| matches!(phase, Phase::Completed | Phase::Failed));
         let mut asks = status.asks.clone();
         asks.needs.retain(|(key, _)| !tracked.answered.contains(key));
         let keys: Vec<String> = asks.needs.iter().map(|(key, _)| key.clone()).collect();
@@ -138,7 +141,11 @@ impl Fold {
         } else if asks.needs.is_empty() {
             self.close_task_question(call, id, false);
         }
-        status.outcome.iter().for_each(|outcome| self.conclude_task(call, id, outcome, reply));
+        if let Some(outcome) = &status.outcome {
+            self.conclude_task(call, id, outcome, reply);
+        } else if let Some(result) = early_result {
+            self.conclude_task(call, id, &Outcome::Success, result);
+        }
     }
 
     fn hear_end(&mut self, call: usize, id: &TaskId, outcome: &Outcome, is_error: bool, reply: Reply) {
@@ -146,6 +153,11 @@ impl Fold {
         // An error may be the asking's own, and a task that was cancelled has no result of its tool's.
         if (is_error && phase != Some(Phase::Failed)) || matches!(phase, Some(Phase::Canceled | Phase::Forgotten)) {
             return;
+        }
+        if *outcome == Outcome::Success && !matches!(phase, Some(Phase::Completed | Phase::Failed)) {
+            let peer = self.calls[call].subject.identity;
+            self.deferred.tasks.entry((peer, id.clone())).or_default().early_result = Some(reply);
+            return self.hear_phase(call, id, Phase::Ended, None, reply);
         }
         // What it comes to goes by the status that the task had, and not by the one that is inferred here.
         self.conclude_task(call, id, outcome, reply);

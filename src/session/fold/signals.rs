@@ -1,10 +1,15 @@
 //! Feeds a link's frames to its MCP decoder, and gives what that signals to the calls and the peers.
 
+use std::time::Duration;
+
 use super::{Fold, Health, Link, MAX_WARNINGS};
-use crate::call::{Digest, Fact, Outcome, Reply};
+use crate::call::{Digest, Fact, Leave, Outcome, Reply};
 use crate::journal::{Frame, LinkId};
 use crate::mcp::{Gist, Signal};
 use crate::rpc::Ticket;
+
+/// How long after an answer a cancellation may still arrive that was sent before the client had read it.
+const CROSSING_WINDOW: Duration = Duration::from_secs(2);
 
 impl Fold {
     pub(super) fn decode(&mut self, id: LinkId, feed: impl FnOnce(&mut Fold, &mut Link)) -> Vec<Signal> {
@@ -34,12 +39,36 @@ impl Fold {
                         for_owner.push(Signal::Asked { id, method, question: None });
                     }
                 }
+                Signal::SharedCancellation { open, answered } => self.take_shared_cancellation(&open, &answered),
                 Signal::Warning(text) => self.warn_about(link.peer, &text),
                 other => for_owner.push(other),
             }
         }
         self.links.insert(id, link);
         for_owner
+    }
+
+    /// Clients without a session number their requests alike, so a cancellation ends a request only if no other can
+    /// be meant. `answered` has the latest first.
+    fn take_shared_cancellation(&mut self, open: &[Ticket], answered: &[Ticket]) {
+        let may_have_crossed = |ticket: &&Ticket| {
+            let answered_at = self.calls[ticket.call].attempts.get(ticket.attempt).and_then(|it| it.answered_at());
+            answered_at.is_some_and(|at| self.last.steady.since(at) < CROSSING_WINDOW)
+        };
+        let mut meant: Vec<Ticket> = open.iter().chain(answered.iter().filter(may_have_crossed)).copied().collect();
+        if meant.is_empty() {
+            meant.extend(answered.first());
+        }
+        if let [Ticket { call, attempt }] = meant[..] {
+            self.tell(call, Fact::Left { attempt, why: Leave::Quit });
+            if !open.is_empty() {
+                self.tell(call, Fact::CancelRequested { attempt });
+            }
+            return;
+        }
+        for ticket in meant {
+            self.tell(ticket.call, Fact::MayHaveLeft);
+        }
     }
 
     pub(super) fn conclude(&mut self, call: usize, attempt: usize, outcome: Outcome, answer: Option<Reply>) {

@@ -42,6 +42,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Mount
@@ -66,6 +67,10 @@ class Courier(AgentExecutor):
             return await event_queue.enqueue_event(new_text_message("hello yourself"))
         if verb == "refuse":
             raise InvalidParamsError("no such street")
+        if text == "raise json":
+            json.loads("<html>")
+        if verb == "raise":
+            raise HTTPException(int(text.split()[1]))
         if not context.current_task:
             await event_queue.enqueue_event(new_task_from_user_message(message))
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
