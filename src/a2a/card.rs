@@ -31,9 +31,15 @@ impl Interface {
     /// The interface that a client's own request went to.
     pub fn of(asking: &Asking<'_>, url: &Url) -> Interface {
         let mut base = url.clone();
-        if let Some((.., path)) =
-            super::asking::route("POST", url.path()).filter(|_| asking.dialect.binding == Binding::Rest)
-        {
+        let route = ["POST", "GET"].into_iter().find_map(|method| super::asking::route(method, url.path()));
+        if let Some((.., path)) = route.filter(|_| asking.dialect.binding == Binding::Rest) {
+            let is_operations = |name: &str| OPERATION_PARAMETERS.contains(&&*name.to_lowercase().replace('_', ""));
+            if url.query_pairs().any(|(name, _)| is_operations(&name)) {
+                base.set_query(None);
+                for (name, value) in url.query_pairs().filter(|(name, _)| !is_operations(name)) {
+                    base.query_pairs_mut().append_pair(&name, &value);
+                }
+            }
             base.set_path(if asking.dialect.version == Version::V0_3 { path.trim_end_matches("/v1") } else { path });
         }
         let params: Value = serde_json::from_str(asking.json).unwrap_or_default();
@@ -42,6 +48,10 @@ impl Interface {
         Interface { url: base, dialect: asking.dialect, tenant: tenant.map(str::to_owned) }
     }
 }
+
+/// The query parameters of HTTP+JSON that belong to one request, in lower case and without underscores.
+const OPERATION_PARAMETERS: [&str; 7] =
+    ["contextid", "historylength", "includeartifacts", "pagesize", "pagetoken", "status", "statustimestampafter"];
 
 /// One way to reach the agent, as the card words it.
 pub struct Offer<'a> {

@@ -7,6 +7,7 @@
 //! That is what lets `sim` run it through any number of fault schedules.
 
 mod attempt;
+mod caller;
 pub mod engine;
 mod evidence;
 mod fact;
@@ -32,6 +33,7 @@ mod sim;
 mod tests;
 
 pub use attempt::{Again, Attempt, Cause, End, Leave, Outcome};
+pub use caller::{Acceptance, Caller, Callers, Relation};
 pub use evidence::{Finding, Look, PagingSign, Purpose, Reading};
 pub use fact::{Approval, Fact, Goal, Order, Stop};
 pub use fault::*;

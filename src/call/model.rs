@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::evidence::{Sighting, Word};
 use super::guard::Visit;
 use super::{
-    Approval, Attempt, Body, CallId, Claims, Contract, Digest, Ending, Fault, Goal, Key, Leave, Moment, Outcome, Pause,
-    Phase, Purpose, Question, Reading, Reply, Round, Rules, Source, Stop, Task, Time,
+    Approval, Attempt, Body, CallId, Callers, Claims, Contract, Digest, Ending, Fault, Goal, Key, Leave, Moment,
+    Outcome, Pause, Phase, Purpose, Question, Reading, Reply, Round, Rules, Source, Stop, Task, Time,
 };
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
@@ -67,6 +67,7 @@ pub struct Call {
     pub id: CallId,
     pub parent: Option<CallId>,
     pub subject: Arc<Subject>,
+    pub callers: Callers,
     pub key: Option<Key>,
     pub key_origin: KeyOrigin,
     pub arguments: Body,
@@ -174,6 +175,7 @@ impl Call {
             id,
             parent: None,
             subject,
+            callers: Callers::default(),
             key: None,
             arguments,
             request,

@@ -8,7 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use super::reach::as_tapped;
+use super::reach::{as_tapped, check_caller, vouch};
 use super::{Asked, Edit, Error, arguments, as_called, lookup, peer_of, withheld};
 use crate::call::{Approval, Attempt, Call, CallId, Digest, Flag, Goal, Leave, State, TaskId};
 use crate::config::{Layer, Peer};
@@ -224,8 +224,15 @@ impl Owner {
         let keeps_approval = peer.is_none() || !call.visits().is_empty();
         let peer = peer.map(|peer| as_tapped(&self.source, &recorder.session(), peer, false)).transpose()?;
         let connection = match self.tap.borrow().clone().filter(|_| peer.is_none() && against.is_none()) {
-            Some(tap) => tap.connection()?,
-            None => self.connection(peer.map_or_else(|| self.peer_for(&call, against), Ok)?)?,
+            Some(tap) => tap.connection(&call)?,
+            None => {
+                let connection = self.connection(peer.map_or_else(|| self.peer_for(&call, against), Ok)?)?;
+                match against {
+                    Some(_) => vouch(&connection, &call)?,
+                    None => check_caller(&call, &connection.caller())?,
+                }
+                connection
+            }
         };
         let peer = as_called(connection.peer.borrow().clone(), &call);
         let is_read = matches!(&*call.subject.method, mcp::READ | mcp::GET_PROMPT);

@@ -1,6 +1,6 @@
 //! One peer within one session: its current link, reopened when needed, and its cached tools.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
 use super::agent::{Agent, Heard, Loan, Receiver};
+use super::caller::CallerHasher;
 use super::credentials::Credentials;
 use super::environment;
 use super::handshake::{self, Failure};
@@ -17,7 +18,7 @@ use super::job::{Job, Plan};
 use super::link::Link;
 use super::model::Turns;
 use super::recorder::Recorder;
-use crate::call::{Again, Cause, Leave, State};
+use crate::call::{Again, Caller, Cause, Leave, State};
 use crate::config::{Address, Endpoint, Home, Layer, Origin, Peer, Target, ToolRules};
 use crate::journal::{self, Event, LinkId, Note};
 use crate::json::{is_crowded, uncrowded};
@@ -71,6 +72,8 @@ pub struct Connection {
     pub credentials: Rc<Credentials>,
     /// The peer as the config last described it.
     pub peer: RefCell<Peer>,
+    /// The tap's client that it speaks for, if it is lent.
+    client: OnceCell<Caller>,
     /// Whether to listen for changes to its tools, which only a long-lived host needs.
     is_watching: bool,
     links: RefCell<Vec<Rc<Link>>>,
@@ -104,6 +107,7 @@ impl Connection {
             credentials: Credentials::new(recorder, &peer, &address),
             address,
             peer: RefCell::new(peer),
+            client: OnceCell::new(),
             is_watching,
             links: RefCell::default(),
             agent: RefCell::default(),
@@ -115,6 +119,21 @@ impl Connection {
             may_probe: Cell::new(true),
             is_closing: Cell::new(false),
         }))
+    }
+
+    /// Has it make its calls in the name of a tap's client.
+    pub fn speak_for(&self, client: Caller) {
+        _ = self.client.set(client);
+    }
+
+    pub(super) fn is_lent(&self) -> bool {
+        self.client.get().is_some()
+    }
+
+    /// In whose name it makes its calls.
+    pub fn caller(&self) -> Caller {
+        let configured = || CallerHasher::new(&self.recorder.store.home).of_peer(&self.peer.borrow(), &self.address);
+        self.client.get().cloned().unwrap_or_else(configured)
     }
 
     /// Takes over the tools that the same peer listed under other credentials, if they are public.
@@ -394,6 +413,7 @@ fn describe(home: &Home, peer: &Peer, address: &Address) -> journal::Peer {
         _ => false,
     };
     let standalone = peer.origin == Origin::CommandLine && is_whole;
+    let environment = peer.unset.as_ref().and_then(|_| environment::describe(home, &address.endpoint));
     journal::Peer {
         name: peer.name.clone(),
         protocol: peer.protocol.name().into(),
@@ -402,6 +422,7 @@ fn describe(home: &Home, peer: &Peer, address: &Address) -> journal::Peer {
         command,
         cwd,
         standalone,
-        environment: peer.unset.as_ref().and_then(|_| environment::describe(home, &address.endpoint)),
+        caller: environment.as_ref().map(|_| CallerHasher::new(home).of_peer(peer, address)),
+        environment,
     }
 }

@@ -58,6 +58,8 @@ pub struct Http {
     offer: RefCell<(Option<HeaderValue>, Option<Url>)>,
     /// The head of the latest response, if that was a 4xx. A guard passes it on to its agent.
     pub refusal: RefCell<Option<(StatusCode, HeaderMap)>>,
+    /// The status of the latest response to anything but a GET.
+    pub status: Cell<Option<StatusCode>>,
     /// In the HTTP+SSE transport, the stream on which all answers come, and where it said to POST.
     stream: watch::Sender<Option<(ExchangeId, Url)>>,
     last_exchange: Rc<Cell<u64>>,
@@ -89,6 +91,7 @@ impl Http {
             session: RefCell::default(),
             offer: RefCell::default(),
             refusal: RefCell::default(),
+            status: Cell::default(),
             stream: watch::Sender::default(),
             last_exchange,
             running: watch::Sender::default(),
@@ -239,6 +242,7 @@ impl Exchange {
         http.credentials.iter().for_each(|it| it.hear(reply.status(), reply.headers(), token.as_ref()));
         http.offer.replace((reply.headers().get(SESSION_HEADER).cloned(), redirect(&reply, &url)));
         if !is_get {
+            http.status.set(Some(reply.status()));
             http.refusal.replace(reply.status().is_client_error().then(|| (reply.status(), reply.headers().clone())));
         }
         let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));

@@ -15,7 +15,7 @@ use super::recorder::Recorder;
 use super::{Asked, arguments};
 use crate::a2a;
 use crate::call::engine::{self, Command};
-use crate::call::{Approval, Body, CallId, Claims, Contract, Goal, Key, Order, Point, Stop};
+use crate::call::{Approval, Body, CallId, Caller, Claims, Contract, Goal, Key, Order, Point, Stop};
 use crate::config::{Layer, ToolRules, redact};
 use crate::journal::{
     self, About, Approve, Arguments, Authorize, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent,
@@ -82,6 +82,15 @@ impl Plan {
             (_, Some(original)) => original.traceparent.clone(),
             _ => self.key.as_ref().filter(|_| self.method == a2a::SEND).map(|key| a2a::message::own_trace(call, key)),
         }
+    }
+
+    /// The caller to record, unless the peer's record has it already or the call is no work.
+    fn caller(&self, connection: &Connection) -> Option<Box<Caller>> {
+        let caller = (mcp::is_work(self.method) || self.method == a2a::SEND).then(|| connection.caller())?;
+        let session = connection.recorder.session();
+        let is_peers =
+            session.fold.peer(connection.address.identity).is_some_and(|peer| peer.callers.contains(&caller));
+        (!is_peers).then(|| Box::new(caller))
     }
 
     /// Cuts its budget to what is left of its scope's, and returns that scope if it has one.
@@ -151,6 +160,7 @@ impl Job {
             order: Order { goal: Goal::Complete, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) },
             traceparent: plan.traceparent(id),
             compensates: plan.compensates,
+            caller: plan.caller(connection),
         })?;
         if scope.is_some_and(|scope| recorder.is_cancelled(scope)) {
             recorder.record(Event::Cancel(About { call: id }))?;
@@ -271,6 +281,9 @@ impl Job {
         let Some(link) = self.connection.ready() else {
             return self.connect().await.map(drop);
         };
+        if self.refuse_other_subject()? {
+            return Ok(());
+        }
         // Only a tool's definition says which headers its request needs.
         let has_listed = || {
             self.recorder.session().fold.peer(self.connection.address.identity).is_some_and(|it| !it.lists.is_empty())

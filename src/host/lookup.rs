@@ -41,6 +41,10 @@ impl Job {
             Err(problem) => (None, Digest::default(), Finding::Failed(problem.clone())),
         };
 
+        if let Some(problem) = self.subject_mismatch()? {
+            finding = Finding::Failed(problem);
+        }
+
         // Rivals are sought after the read, so that any whose effect it saw is on record by now.
         let baseline = self.recorder.call(self.number).baseline(digest).map(|baseline| baseline.asked);
         let has_seen_any =

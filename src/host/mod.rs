@@ -4,11 +4,13 @@
 //! can change a call. The host learns what happened only by reading its own records back through
 //! the fold. It must never decide by itself to send something again.
 
+mod acceptance;
 mod actions;
 mod affinity;
 mod agent;
 mod answers;
 mod arguments;
+mod caller;
 mod cloud;
 mod connection;
 mod control;
@@ -32,6 +34,7 @@ mod recorder;
 mod replay;
 mod scope;
 mod shelves;
+mod subject;
 mod tape;
 mod tokens;
 mod veil;
@@ -39,9 +42,11 @@ mod withheld;
 
 use std::future::Future;
 
+pub use acceptance::{Probed, probe_credential};
 pub use actions::{Action, Limits};
 pub use agent::{Draft, Loan, Terms, is_same_origin};
 pub use arguments::{Input, bare, check as check_arguments, fingerprint};
+pub use caller::{CallerHasher, may_carry_credential};
 pub use connection::Connection;
 pub use debug::{Edit, Steer};
 pub use desk::{Desk, NewCall, Started};

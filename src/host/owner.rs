@@ -17,8 +17,8 @@ use crate::session::Session;
 
 /// What only a tap can do for the calls in its session.
 pub trait Tapped {
-    /// A connection through the agent's own link, under today's rules.
-    fn connection(&self) -> Result<Rc<Connection>, Error>;
+    /// A connection through the link of a call's own caller, under today's rules.
+    fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error>;
 
     /// Cancels what the agent itself sent for a call, and tells the agent so.
     fn cancel(&self, call: usize) -> Result<(), Error>;

@@ -1,9 +1,10 @@
 //! Finds today's way to the peer of a recorded call.
 
-use super::{Error, environment};
+use super::{CallerHasher, Connection, Error, environment};
 use crate::advice;
-use crate::call::Call;
+use crate::call::{Acceptance, Call, Caller, Relation};
 use crate::config::{Address, Peer, Source, Target};
+use crate::journal::{Event, SameCaller};
 use crate::session::Session;
 
 /// The peer through which a recorded call can be reached today. A command or URL is taken from
@@ -49,7 +50,45 @@ pub fn peer_of(
             call.id
         ))),
     }?;
-    if is_own { as_tapped(source, session, peer, against.is_some()) } else { Ok(peer) }
+    if !is_own {
+        return Ok(peer);
+    }
+    let peer = as_tapped(source, session, peer, against.is_some())?;
+    if against.is_none() {
+        check_caller(call, &CallerHasher::new(&source.home).of_peer(&peer, &peer.address()?))?;
+    }
+    Ok(peer)
+}
+
+/// Whether the configured `caller` is a call's own.
+///
+/// The user's own config needs no proof from the server. Format 1 recorded no caller, and its calls stay usable.
+pub(super) fn is_own_caller(call: &Call, caller: &Caller) -> bool {
+    call.callers.is_empty() || call.callers.relation(caller, Acceptance::Accepted) == Relation::Same
+}
+
+/// Refuses to act on a call as another caller, since a lookup in another account would not find its effect.
+pub(super) fn check_caller(call: &Call, caller: &Caller) -> Result<(), Error> {
+    if is_own_caller(call, caller) {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "call {} was made with other credentials or variables than `{name}` has here, so this might reach another \
+         account.\nGive the peer the ones that the call had. If they are for the same account, add `{}`.",
+        call.id,
+        advice::option("--against", &call.subject.peer),
+        name = call.subject.peer
+    )))
+}
+
+/// Records the operator's word that the call's own peer, as it is configured now, is the same caller.
+pub(super) fn vouch(connection: &Connection, call: &Call) -> Result<(), Error> {
+    let caller = connection.caller();
+    let is_unknown = call.callers.relation(&caller, Acceptance::Accepted) == Relation::Unknown;
+    if is_unknown && !call.callers.is_empty() && connection.address.identity == call.subject.identity {
+        connection.recorder.record(Event::Caller(SameCaller { call: call.id, caller }))?;
+    }
+    Ok(())
 }
 
 /// A tapped server with the variables that its client gave it. Where those cannot be had, the operator has to `vouch`.

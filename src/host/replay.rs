@@ -62,7 +62,7 @@ impl Owner {
     ) -> Result<CallId, Error> {
         let tap =
             self.tap.borrow().clone().ok_or_else(|| Error::Refused("its tap has just ended; try again".into()))?;
-        let (connection, secrets) = (tap.connection()?, self.recorder.tape.secrets().clone());
+        let (connection, secrets) = (tap.connection(call)?, self.recorder.tape.secrets().clone());
         let peer = as_called(connection.peer.borrow().clone(), call);
         let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Some(&secrets))?;
         if call.subject.is_fetch {

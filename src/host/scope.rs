@@ -49,6 +49,7 @@ impl Desk {
             order: Order { goal: Goal::Complete, approval: Approval::NobodyToAsk, rules },
             traceparent: None,
             compensates: None,
+            caller: None,
         })?;
         let handle = Handle { path: recorder.session().path().to_owned(), call };
         Ok(Scope { owner, handle, number })

@@ -194,5 +194,15 @@ impl Sink {
 pub fn peer(name: &str, protocol: &str) -> Peer {
     let name = if name.is_empty() { "unknown".into() } else { crate::text::fit(name, 120) };
     let (protocol, identity) = (protocol.into(), Digest::default());
-    Peer { name, protocol, identity, url: None, command: Vec::new(), cwd: None, standalone: false, environment: None }
+    Peer {
+        name,
+        protocol,
+        identity,
+        url: None,
+        command: Vec::new(),
+        cwd: None,
+        standalone: false,
+        environment: None,
+        caller: None,
+    }
 }

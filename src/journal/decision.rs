@@ -8,7 +8,9 @@ use serde_json::value::RawValue;
 
 use super::LinkId;
 use crate::call::guard::Telling;
-use crate::call::{CallId, Claims, Digest, Key, KeyOrigin, Leave, Look, Order, Past, Rules, Stop, TaskId};
+use crate::call::{
+    CallId, Caller, Callers, Claims, Digest, Key, KeyOrigin, Leave, Look, Order, Past, Rules, Stop, TaskId,
+};
 
 /// A call's arguments, and where in them its key travels.
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +43,15 @@ pub struct Intent<'a> {
     /// The call that it is meant to undo, in any session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compensates: Option<CallId>,
+    /// Absent where it is the caller in the peer's record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Box<Caller>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SameCaller {
+    pub call: CallId,
+    pub caller: Caller,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -242,6 +253,8 @@ pub struct Inherit<'a> {
     pub name: String,
     pub key: Option<Key>,
     pub key_origin: KeyOrigin,
+    #[serde(default, skip_serializing_if = "Callers::is_empty")]
+    pub callers: Callers,
     /// The fingerprint of the request that would be its retry.
     pub request: Digest,
     #[serde(borrow)]

@@ -13,7 +13,7 @@ use super::decision::*;
 use super::{
     Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Repeats, Reported, Resume, Talk, Undo, Vetted,
 };
-use crate::call::{CallId, Digest};
+use crate::call::{CallId, Caller, Digest};
 
 /// The first line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -111,6 +111,8 @@ events! {
     /// Bytes for the agent that did not come from the peer as they are.
     "tell" => Tell(Frame<'a>),
     "visit" => Visit(Visit),
+    /// A call's caller has been shown to use another credential too.
+    "caller" => Caller(SameCaller),
     "inherit" => Inherit(Box<Inherit<'a>>),
     "move" => Move(About),
     /// The copy that `inherit` has just given is a call of this session as it stands.
@@ -216,6 +218,9 @@ pub struct Peer {
     /// What its command was started with, if that was a client's choice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
+    /// The caller of every call to that command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Caller>,
 }
 
 /// The names of some variables, each with a keyed hash of its value unless there was no key to be had.
@@ -301,6 +306,9 @@ pub struct HttpRequest {
     pub stream: Option<ExchangeId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<super::Identity>,
+    /// Present on the requests of a tap's client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Caller>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

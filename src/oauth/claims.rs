@@ -31,6 +31,16 @@ impl Claims {
         Timestamp::from_second(self.0["exp"].as_f64()? as i64).ok()
     }
 
+    /// Its issuer and its subject, if it has a subject. The issuer includes the tenant that the token is for.
+    pub fn principal(&self) -> Option<(String, String)> {
+        let issuer = ["iss", "tid", "org_id", "tenant_id"].map(|name| self.0[name].to_string()).join(" ");
+        let subject = match &self.0["sub"] {
+            Value::Number(number) => number.to_string(),
+            _ => self.text("sub")?.to_owned(),
+        };
+        Some((issuer, subject))
+    }
+
     fn text(&self, name: &str) -> Option<&str> {
         self.0[name].as_str().filter(|text| !text.is_empty())
     }

@@ -21,6 +21,7 @@ impl Session {
             name: clean(&call.subject.name),
             key: call.key.clone(),
             key_origin: call.key_origin,
+            callers: call.callers.clone(),
             request: call.request,
             arguments,
             rules: call.rules.clone(),

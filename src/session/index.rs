@@ -30,6 +30,10 @@ const SCHEMA: &str = "
     ) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS writes_by_time ON writes (peer, at);
     CREATE INDEX IF NOT EXISTS writes_by_request ON writes (request, at);
+    CREATE TABLE IF NOT EXISTS settled (file TEXT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (file, id)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS challenges (
+        id INTEGER PRIMARY KEY, request TEXT NOT NULL, call TEXT NOT NULL, caller TEXT NOT NULL, at INTEGER NOT NULL
+    );
     CREATE TABLE IF NOT EXISTS summaries (
         file TEXT PRIMARY KEY, bytes INTEGER NOT NULL, release TEXT NOT NULL, summary TEXT NOT NULL
     );";
@@ -53,6 +57,9 @@ pub struct Index {
 }
 
 impl Index {
+    /// How many writes `equal_writes` and `either_writes` return at most.
+    pub const LATEST_WRITES: usize = 8;
+
     pub fn lock(store: &Store) -> Result<Index, Error> {
         let (data, path) = (store.home.data(), store.home.data().join("index.sqlite"));
         let tray = platform::create_private_directory(data).and_then(|()| Tray::open(&data.join("index.lock")));
@@ -102,19 +109,39 @@ impl Index {
     pub fn equal_writes(&self, request: Digest) -> Result<Vec<Handle>, Error> {
         let request = String::from(request);
         self.file_notes(|notes| notes.mention(&request))?;
-        self.handles("SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT 8", [request])
+        self.handles(
+            "SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT ?2",
+            params![request, Index::LATEST_WRITES as i64],
+        )
     }
 
-    /// The same with those that no guard has noted, such as the operator's. This has to read the recordings.
+    /// Every write with this request that is not in the `own` session and not [marked](Index::mark_settled), the
+    /// newest first. Ask for the latest ones before, which files the notes.
+    pub fn unsettled_writes(&self, request: Digest, own: &Path) -> Result<Vec<Handle>, Error> {
+        let sql = "SELECT file, id FROM writes WHERE request = ?1 AND (file < ?2 OR file > ?2) AND NOT EXISTS
+                   (SELECT 1 FROM settled WHERE settled.file = writes.file AND settled.id = writes.id) ORDER BY at DESC";
+        self.handles(sql, [String::from(request), file_name(own)])
+    }
+
+    /// Notes that no request can be a retry of this write any more, so that its recording need not be read again.
+    pub fn mark_settled(&self, write: &Handle) -> Result<(), Error> {
+        self.execute(
+            "INSERT OR IGNORE INTO settled VALUES (?1, ?2)",
+            params![file_name(&write.path), write.call.as_str()],
+        )
+    }
+
+    /// The same as `equal_writes`, with those that no guard has noted, such as the operator's. This has to read the recordings.
     pub fn all_equal_writes(&self, request: Digest) -> Result<Vec<Handle>, Error> {
         self.catch_up().and_then(|_| self.equal_writes(request))
     }
 
-    /// The same for a request that has had two fingerprints.
+    /// The latest writes of a request that has had two fingerprints.
     pub fn either_writes(&self, requests: [Digest; 2]) -> Result<Vec<Handle>, Error> {
         let requests = requests.map(String::from);
         self.file_notes(|notes| requests.iter().any(|request| notes.mention(request)))?;
-        self.handles("SELECT file, id FROM writes WHERE request IN (?1, ?2) ORDER BY at DESC LIMIT 8", requests)
+        let sql = "SELECT file, id FROM writes WHERE request IN (?1, ?2) ORDER BY at DESC LIMIT ?3";
+        self.handles(sql, params![requests[0], requests[1], Index::LATEST_WRITES as i64])
     }
 
     /// Whether any other write to a peer was asked for after a time on the wall clock.
@@ -301,7 +328,11 @@ impl Index {
         Ok(self.rows(sql, params)?.into_iter().filter_map(handle).collect())
     }
 
-    fn rows<T>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, Error>
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<(), Error> {
+        self.db.prepare_cached(sql).and_then(|mut statement| statement.execute(params)).map(drop).map_err(self.failed())
+    }
+
+    pub(super) fn rows<T>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, Error>
     where
         T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
     {

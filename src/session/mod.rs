@@ -4,9 +4,11 @@
 //! bytes, which is why live and replay cannot differ. Nothing here starts a command or contacts
 //! a URL.
 
+pub mod ambient;
 mod artifacts;
 mod bare_replies;
 mod bodies;
+mod challenges;
 mod copy;
 mod filter;
 pub mod fold;
@@ -37,6 +39,7 @@ use jiff::Timestamp;
 
 pub use artifacts::Saved;
 pub use bodies::{Answer, addressed_to, catalog_of, message_schema, schema_for};
+pub use challenges::ChallengeId;
 pub use filter::Filter;
 pub use fold::{Fold, Health, PeerState};
 pub use index::Index;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::{Instant, Session};
-use crate::call::{Call, CallId, Digest, Phase, State, Time};
+use crate::call::{Acceptance, Call, CallId, Digest, Phase, Relation, State, Time};
 
 /// How long a write counts as recent, for the `repeat` flag.
 const RECENT: Duration = Duration::from_secs(600);
@@ -224,6 +224,12 @@ impl Timeline {
         let earlier = table.insert(key, position as u32).filter(|earlier| (*earlier as usize) < position);
         self.displaced.extend(earlier.map(|earlier| (position as u32, earlier)));
         let is_recent = |earlier: u32| self.opened(self.order[earlier as usize]) + RECENT >= self.opened(spot);
+        let is_another_users = |earlier: u32| {
+            let earlier = &self.get(self.order[earlier as usize]).1.callers;
+            let caller = self.get(spot).1.callers.latest();
+            caller.is_some_and(|caller| earlier.relation(caller, Acceptance::Accepted) == Relation::Different)
+        };
+        let earlier = earlier.filter(|earlier| !is_another_users(*earlier));
         // A probe means its repeats.
         self.call_mut(spot).is_repeat = earlier.is_some_and(is_recent) && !self.get(spot).1.rules.is_key_reused;
     }

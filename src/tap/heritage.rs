@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::call::{Call, Digest, Moment, State, Time};
+use crate::call::{Acceptance, Call, Caller, Digest, Moment, Relation, State, Time};
 use crate::host::{Error, Recorder};
 use crate::journal::{self, Arguments, Event, Inherit};
 use crate::session::{Answer, Handle, Index, Session};
@@ -21,6 +21,8 @@ const MAX_SESSIONS: usize = 8;
 const MAX_CALLS: usize = 64;
 /// How many other sessions a guard keeps folded.
 const MAX_NEIGHBOURS: usize = 16;
+/// How long after a request a cancellation or a fault may still show that its client missed the answer.
+const SETTLING_TIME: Duration = Duration::from_secs(600);
 
 /// The present, on another session's clocks.
 fn now_in(session: &Session, wall: Time) -> Moment {
@@ -107,6 +109,7 @@ pub fn inherit(recorder: &Recorder, session: &Session, call: &Call, request: Dig
         name: call.subject.name.to_string(),
         key: call.key.clone(),
         key_origin: call.key_origin,
+        callers: call.callers.clone(),
         request,
         arguments: Arguments { json: &arguments, key_at },
         rules: call.rules.clone(),
@@ -139,15 +142,17 @@ impl Neighbours {
         &mut self,
         index: &Index,
         (request, former): (Digest, Option<Digest>),
-        own: &Path,
+        own: &Session,
+        wall: Time,
     ) -> Result<Vec<Handle>, Error> {
         if self.0.len() > MAX_NEIGHBOURS {
             self.0.clear();
         }
         let (mut found, mut met) = (Vec::new(), HashSet::new());
         let equals = former.map_or_else(|| index.equal_writes(request), |it| index.either_writes([request, it]))?;
-        for handle in equals.into_iter().filter(|handle| handle.path.exists()) {
-            if handle.path == own {
+        let has_older = equals.len() == Index::LATEST_WRITES;
+        for handle in equals.iter().filter(|handle| handle.path.exists()).cloned() {
+            if handle.path == own.path() {
                 met.insert(handle.call);
                 continue;
             }
@@ -156,12 +161,50 @@ impl Neighbours {
                 found.push(handle);
             }
         }
+        // Other callers' equal writes pass a doubt, and any number of them may have come since.
+        for request in [request].into_iter().chain(former).filter(|_| has_older) {
+            for handle in index.unsettled_writes(request, own.path())? {
+                if equals.contains(&handle) {
+                    continue;
+                }
+                let is_latest_copy = own.call(handle.call).is_none_or(|call| call.is_moved) && met.insert(handle.call);
+                if is_latest_copy && self.may_be_retried(&handle, wall)? {
+                    found.push(handle);
+                } else {
+                    index.mark_settled(&handle)?;
+                }
+            }
+        }
         Ok(found)
+    }
+
+    fn may_be_retried(&mut self, handle: &Handle, wall: Time) -> Result<bool, Error> {
+        if !handle.path.exists() {
+            return Ok(false);
+        }
+        let was_cached = self.0.contains_key(&handle.path);
+        let session = self.read(&handle.path)?;
+        let now = now_in(session, wall).steady;
+        let may_change =
+            |call: &Call| session.is_live && (call.is_active() || now.since(call.last_asked()) < SETTLING_TIME);
+        let call = session.call(handle.call).filter(|_| session.fold.is_tap);
+        let is_open = call.is_some_and(|call| is_unseen(call, now) || may_change(call));
+        if !is_open && !was_cached && self.0.len() > MAX_NEIGHBOURS {
+            self.0.remove(&handle.path);
+        }
+        Ok(is_open)
     }
 
     /// A write that is equal to one of the `own` session's, that was made since without a guarded
     /// agent asking for it, as a replay is, and that may have run.
-    pub fn stand_in(&mut self, index: &Index, own: &Session, call: &Call, wall: Time) -> Result<Option<Call>, Error> {
+    pub fn stand_in(
+        &mut self,
+        index: &Index,
+        own: &Session,
+        call: &Call,
+        caller: &Caller,
+        wall: Time,
+    ) -> Result<Option<Call>, Error> {
         // An outcome is handed over once.
         let since = call.last_warned().map_or(call.opened.wall, |at| call.opened.wall + at.since(call.opened.steady));
         for handle in
@@ -172,7 +215,8 @@ impl Neighbours {
                 let is_unasked = it.visits().is_empty() && !it.is_moved && it.opened.wall > since;
                 let has_lapsed = it.state() == State::InDoubt
                     && call.block().is_some_and(|block| wall.since(it.opened.wall) >= block);
-                is_unasked && (it.is_active() || it.runs().max > 0) && !has_lapsed
+                let is_another_users = it.callers.relation(caller, Acceptance::Accepted) == Relation::Different;
+                is_unasked && (it.is_active() || it.runs().max > 0) && !has_lapsed && !is_another_users
             };
             if let Some(stand_in) = session.call(handle.call).filter(is_stand_in) {
                 return Ok(Some(stand_in.clone()));

@@ -23,6 +23,7 @@ use super::sieve::Sort;
 use super::station::{Station, new_tag};
 use super::waiter::{Scope, Waiter};
 use super::{Options, Setup, reply};
+use crate::call::Call;
 use crate::config::{Source, Target};
 use crate::host::{self, Connection, Error, Lease, Link, Tapped, Wire};
 use crate::journal::{About, Event};
@@ -140,6 +141,10 @@ impl Tap {
         let tag = new_tag();
         let lease = Lease { tag: tag.clone(), overhear: Rc::new(|_| {}) };
         let lent = station.as_ref().map(|station| station.lend(Wire::Pipe(relay.server.clone()), lease)).transpose()?;
+        if let Some((connection, _)) = &lent {
+            // A stdio tap has one client, so its caller is hashed only once.
+            connection.speak_for(connection.caller());
+        }
         let guard = setup.options.is_guard.then(|| Guard::new(setup, station.clone()));
         let (taken, deadline, was_signalled) = Default::default();
         let tap = Rc::new(Tap { relay, tag, station, lent, guard, taken, deadline, was_signalled });
@@ -163,7 +168,7 @@ impl Tap {
                 self.relay.agent.queue(refusal, &Gate::default());
             }
             (Errand::Taken(Sort::Cancel, line), Some(guard))
-                if guard.cancel(&String::from_utf8_lossy(&line), &Scope::Only) => {}
+                if guard.cancel(&String::from_utf8_lossy(&line), &Scope::Only, None) => {}
             (Errand::Taken(Sort::Call, line), Some(guard)) => self.take(guard, line, None, tasks),
             (Errand::Struck(struck, line), Some(guard)) => self.take(guard, line, Some(*struck), tasks),
             (Errand::Taken(_, line) | Errand::Struck(_, line), _) => self.forward(line),
@@ -178,8 +183,9 @@ impl Tap {
 
     fn take(self: &Rc<Tap>, guard: Rc<Guard>, line: Vec<u8>, struck: Option<Struck>, tasks: &mut JoinSet<()>) {
         let (text, agent) = (String::from_utf8(line).unwrap_or_default(), self.relay.agent.clone());
-        let waiter =
-            Waiter::new(&text, Scope::Only, move |message| _ = agent.queue(message.into_bytes(), &Gate::default()));
+        let waiter = Waiter::new(&text, Scope::Only, None, move |message| {
+            _ = agent.queue(message.into_bytes(), &Gate::default())
+        });
         // It is registered at once, since its cancellation may be the very next line.
         let has_room = guard.waiters.add(&waiter);
         self.taken.send_modify(|taken| *taken += 1);
@@ -322,7 +328,7 @@ impl Tap {
 }
 
 impl Tapped for Tap {
-    fn connection(&self) -> Result<Rc<Connection>, Error> {
+    fn connection(&self, _: &Call) -> Result<Rc<Connection>, Error> {
         let (station, (connection, link)) =
             self.station.as_ref().zip(self.lent.as_ref()).expect("only a session has an owner");
         link.server.set(link.server.get().or_else(|| Some(station.server())));

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::cancellation::CancelPolicy;
-use crate::call::CallId;
+use crate::call::{CallId, Caller};
 use crate::mcp::{self, Asking, Id};
 use crate::rpc::Message;
+use crate::session::ChallengeId;
 
 /// How many requests may be waiting at once. Past this, a write is refused.
 const MAX_WAITING: usize = 4_096;
@@ -24,14 +25,18 @@ pub enum Scope {
     /// There is only one.
     Only,
     Session(Vec<u8>),
-    /// All those with these credentials, each of which numbers its requests from the start.
-    Shared(Vec<u8>),
+    /// All those without a session, each of which numbers its requests from the start.
+    Shared,
 }
 
 pub struct Waiter {
     pub id: Id,
     pub came: Instant,
     scope: Scope,
+    /// Present on HTTP, where several callers share the guard.
+    pub caller: Option<Caller>,
+    /// The challenge that is its answer.
+    pub challenge: Cell<Option<ChallengeId>>,
     token: Option<Id>,
     /// Its call, and which visit to that call it is.
     pub place: Cell<Option<(CallId, usize)>>,
@@ -46,7 +51,7 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    pub fn new(request: &str, scope: Scope, notify: impl Fn(String) + 'static) -> Rc<Waiter> {
+    pub fn new(request: &str, scope: Scope, caller: Option<Caller>, notify: impl Fn(String) + 'static) -> Rc<Waiter> {
         let messages = Message::parse(request);
         let id = messages.first().and_then(|message| message.id).map_or_else(Id::null, Id::of);
         let token = messages.first().and_then(|message| Asking::new(message).progress_token()).map(Id::of);
@@ -55,6 +60,8 @@ impl Waiter {
             id,
             came: Instant::now(),
             scope,
+            caller,
+            challenge: Cell::default(),
             token,
             place,
             aborts,

@@ -16,6 +16,7 @@ mod agent_signed;
 mod agent_streams;
 mod agent_tap;
 mod breakpoints;
+mod callers;
 mod cloud_credentials;
 mod cloud_recipes;
 mod config;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::arrival::Request;
 use super::{Agent, words};
 use crate::call::guard::Telling;
-use crate::call::{Approval, Call, CallId, Contract, Goal, Source, State, Time};
+use crate::call::{Acceptance, Approval, Call, CallId, Contract, Goal, Relation, Source, State, Time};
 use crate::host::{Action, Desk, Error};
 use crate::journal::{self, Serving, Told};
 use crate::session::{Handle, Index, Session};
@@ -51,10 +51,13 @@ impl Agent {
         if let Some(original) = unseen.find(|it| is_equal(it) && !is_spent(it.call)) {
             return Ok(Some(Precedent { call: original.call, telling: Telling::HandedOver }));
         }
-        let mut is_latest = true;
+        let (mut is_latest, caller) = (true, request.remote.connection.caller());
         for handle in equals.into_iter().filter(|handle| handle.path.exists()) {
             let stands = self.with_session(&handle, |session| {
                 let call = session.call(handle.call).filter(|it| !it.is_moved && it.state() != State::NotRun)?;
+                if call.callers.relation(&caller, Acceptance::Accepted) == Relation::Different {
+                    return None;
+                }
                 let is_unseen = is_latest && call.absence(session.now()).is_some() && !is_spent(call.id);
                 Some(is_unseen || (blocks(session, call, request) && !cleared.contains(&call.id)))
             })?;

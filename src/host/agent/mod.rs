@@ -164,6 +164,9 @@ impl Agent {
             {
                 return Ok(Err(Cause::lasting(why).into()));
             }
+            if let Some(why) = self.subject_mismatch(call)? {
+                return Ok(Err(Cause::lasting(why).into()));
+            }
             let outgoing = ask.clone().encode(interface, self.last_exchange.get() + 1);
             let flight = Held(self.start(outgoing, terms.key_place.as_ref(), Some(call), false)?);
             let result = flight.0.result(patience).await;
@@ -172,6 +175,26 @@ impl Agent {
                 return Ok(result);
             }
         }
+    }
+
+    /// Whether the agent gets as far as looking for a task that does not exist, and so has accepted the credential.
+    pub(super) async fn accepts_credential(&self, patience: Duration) -> Result<bool, journal::Error> {
+        let Some(terms) = self.known_terms() else { return Ok(false) };
+        let task = uuid::Uuid::new_v4().to_string().as_str().into();
+        let outgoing =
+            Ask::Get { task: &task, wants_history: false }.encode(&terms.interface, self.last_exchange.get() + 1);
+        let flight = Held(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
+        Ok(flight.0.result(patience).await.err().is_none_or(|trouble| trouble.is_not_found))
+    }
+
+    fn subject_mismatch(&self, call: CallId) -> Result<Option<String>, journal::Error> {
+        let session = self.recorder.session();
+        let Some(call) = session.call(call).filter(|_| !self.is_lent) else { return Ok(None) };
+        let mut headers = self.headers.clone();
+        if let Some(credentials) = &self.credentials {
+            credentials.add_token(&mut headers);
+        }
+        super::subject::mismatch(&session, call, &headers)
     }
 
     /// Why a list would lack a send's task even if it has one. An agent lists only its caller's tasks, and

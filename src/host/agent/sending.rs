@@ -112,6 +112,9 @@ impl Job {
             .filter(|agent| agent.is_fresh())
             .and_then(|agent| agent.known_terms().map(|terms| (agent, terms)));
         let Some((agent, terms)) = known else { return self.reach(self.meet()).await.map(drop) };
+        if self.refuse_other_subject()? {
+            return Ok(());
+        }
         let (mut message, key) = (self.arguments()?.0, self.recorder.call(self.number).key.clone());
         // The operator may have edited the key out of it.
         key.iter().for_each(|key: &Key| message::complete(&mut message, key, None));

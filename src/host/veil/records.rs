@@ -13,10 +13,10 @@ use crate::journal::{Frame, Headers, LinkId, marker};
 
 /// The kinds that hold no content, or only what the operator wrote about a call.
 #[rustfmt::skip]
-const PLAIN: [&str; 26] = [
+const PLAIN: [&str; 27] = [
     "clock", "adopt", "peer", "open", "close", "order", "hold", "deny", "leave", "cancel", "resolve", "stop",
     "authorize", "relist", "wait", "tap", "hangup", "visit", "move", "restore", "breakpoints", "pause", "faults",
-    "fault", "talk", "card",
+    "fault", "talk", "card", "caller",
 ];
 /// The members by which a record names something.
 const IDS: [&str; 8] = ["call", "peer", "task", "by", "rival", "lookup", "request", "handed_on"];

@@ -59,7 +59,7 @@ impl Seal {
             .ok_or_else(|| Error::reading(&home.data().join(file))(io::ErrorKind::NotFound.into()))
     }
 
-    pub(super) fn new(key: &[u8]) -> Seal {
+    pub(in crate::host) fn new(key: &[u8]) -> Seal {
         Seal(Hmac::new_from_slice(key).expect("HMAC takes a key of any length"))
     }
 

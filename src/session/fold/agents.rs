@@ -3,13 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::callers::{is_same, relation};
 use super::faults::Stopped;
 use super::{Fold, PeerState};
 use crate::a2a::{self, Asking, Decoder, Dialect, Origin, Signal, message};
-use crate::call::{Again, Cause, Digest, Fact, Key, KeyOrigin, News, Piece, Proof, TaskId};
+use crate::call::{
+    Again, Call, Callers, Cause, Digest, Fact, Key, KeyOrigin, News, Piece, Proof, Relation, State, TaskId,
+};
 use crate::config::Protocol;
 use crate::journal::{Event, Frame, LinkId, TaskNote, TaskStep};
 use crate::mcp;
+
+/// How many callers' sends are remembered for one key.
+const MAX_CALLERS_OF_KEY: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Agents {
@@ -18,8 +24,8 @@ pub(super) struct Agents {
     tasks: HashMap<(Digest, TaskId), Vec<usize>>,
     /// How a task stood when a call that was about to answer it asked.
     primers: HashMap<usize, Piece>,
-    /// The send with each key.
-    keys: HashMap<(Digest, Key), usize>,
+    /// The sends with each key, oldest first. Several callers may choose the same one.
+    keys: HashMap<(Digest, Key), Vec<usize>>,
     /// The other keys under which a tapped agent has sent a call again.
     aliases: HashMap<usize, Vec<Key>>,
     dialects: HashMap<usize, Dialect>,
@@ -67,9 +73,40 @@ impl Fold {
     }
 
     /// The send that has this request's very key, and that it therefore repeats whatever came of that.
-    pub fn resent_by(&self, peer: Digest, request: Digest, key: Option<&Key>) -> Option<usize> {
-        let same = key.and_then(|key| self.agents.keys.get(&(peer, key.clone())).copied());
+    pub fn resent_by(
+        &self,
+        peer: Digest,
+        request: Digest,
+        key: Option<&Key>,
+        fits: impl Fn(&Call) -> bool,
+    ) -> Option<usize> {
+        let same = self.send_with(peer, key?, fits);
         same.filter(|call| self.calls[*call].request == request && !self.calls[*call].is_moved)
+    }
+
+    /// The latest send with this key, of those that `fit`.
+    fn send_with(&self, peer: Digest, key: &Key, fits: impl Fn(&Call) -> bool) -> Option<usize> {
+        self.agents.keys.get(&(peer, key.clone()))?.iter().copied().rfind(|call| fits(&self.calls[*call]))
+    }
+
+    /// Makes a key name a send for that send's caller. Returns whether the key is new to that caller.
+    fn add_key(&mut self, peer: Digest, key: Key, call: usize) -> bool {
+        let (calls, sends) = (&self.calls, self.agents.keys.entry((peer, key)).or_default());
+        let known = sends.len();
+        sends.retain(|other| calls[*other].callers != calls[call].callers);
+        let is_new = sends.len() == known;
+        if sends.len() >= MAX_CALLERS_OF_KEY {
+            sends.remove(0);
+        }
+        sends.push(call);
+        is_new
+    }
+
+    /// The send that an observed message repeats. A client makes up a key for each message, so a retry may well
+    /// have a new one.
+    fn repeated_send(&self, peer: Digest, request: Digest, key: Option<&Key>, sender: &Callers) -> Option<usize> {
+        let resent = self.resent_by(peer, request, key, |call| is_same(&call.callers, sender));
+        resent.or_else(|| self.retried_by_sender(request, None, sender))
     }
 
     /// Takes in a record if it belongs to an exchange with an agent, and says whether it did.
@@ -117,7 +154,11 @@ impl Fold {
         let asking = if self.is_acp(frame.link) { Asking::of_acp(frame, &text) } else { Asking::of(frame, &text) };
         let (asking, peer) = (asking?, self.peer_on(frame.link));
         let ours = frame.call.and_then(|id| self.number(id));
-        let known = || self.calls_with(peer, asking.task.as_ref()?).last().copied();
+        let known = || {
+            let sender = self.sender_of(peer, frame);
+            let holders = self.calls_with(peer, asking.task.as_ref()?);
+            holders.iter().copied().rfind(|call| is_same(&self.calls[*call].callers, &sender))
+        };
         let (call, begins) = match (ours, asking.op.is_send()) {
             (Some(call), is_send) => (call, is_send.then_some(Fact::Sending)),
             (None, true) => (self.observe_send(peer, frame, &asking), Some(Fact::Observed { budget: asking.budget() })),
@@ -133,8 +174,8 @@ impl Fold {
             self.tell(call, fact);
             self.calls[call].attempts.len() - 1
         });
-        if let Some(key) = self.calls[call].sent_key().filter(|_| attempt.is_some()) {
-            self.agents.keys.insert((peer, key.clone()), call);
+        if let Some(key) = self.calls[call].sent_key().filter(|_| attempt.is_some()).cloned() {
+            self.add_key(peer, key, call);
         }
         if let Some(peer) = self.peer_mut(peer).filter(|_| asking.op.is_card() && attempt.is_some()) {
             peer.lists.push(call);
@@ -151,12 +192,13 @@ impl Fold {
         let text = frame.payload().lossy().0;
         let (asking, peer) = (Asking::of(frame, &text)?, self.peer_on(frame.link));
         let (request, key) = (message::fingerprint(peer, &asking.message()), asking.key());
-        let earlier = self.resent_by(peer, request, key.as_ref()).or(self.retried_by(request, None, self.last.steady));
+        let earlier = self.repeated_send(peer, request, key.as_ref(), &self.sender_of(peer, frame));
         self.place_of_stopped(request, earlier).or_else(|| {
             let call = self.observe_send(peer, frame, &asking);
             self.agents.dialects.insert(call, asking.dialect);
-            let key = self.calls[call].sent_key().filter(|_| !self.is_for_guard(call)).cloned();
-            self.agents.keys.extend(key.map(|key| ((peer, key), call)));
+            if let Some(key) = self.calls[call].sent_key().filter(|_| !self.is_for_guard(call)).cloned() {
+                self.add_key(peer, key, call);
+            }
             Some(Stopped::Attempt(call))
         })
     }
@@ -167,15 +209,16 @@ impl Fold {
         let call = Some(&self.calls[number]).filter(|call| call.rules.finds_tasks())?;
         call.visits().last().filter(|visit| visit.may_pose)?;
         let key = Asking::new("POST", "/message:send", None, &frame.payload().lossy().0)?.key()?;
-        self.agents.keys.insert((call.subject.identity, key), number).map(drop)
+        self.add_key(call.subject.identity, key, number);
+        Some(())
     }
 
     fn observe_send(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>) -> usize {
         let (request, key) = (message::fingerprint(peer, &asking.message()), asking.key());
-        // A client makes up a key for each message, so a retry may well have a new one.
-        let earlier = self.resent_by(peer, request, key.as_ref()).or(self.retried_by(request, None, self.last.steady));
-        if let Some(call) = earlier.or_else(|| self.wake_for(request)) {
-            if let Some(alias) = key.filter(|key| self.agents.keys.insert((peer, key.clone()), call).is_none()) {
+        let sender = self.sender_of(peer, frame);
+        let earlier = self.repeated_send(peer, request, key.as_ref(), &sender);
+        if let Some(call) = earlier.or_else(|| self.wake_for(request, &sender)) {
+            if let Some(alias) = key.filter(|key| self.add_key(peer, key.clone(), call)) {
                 self.agents.aliases.entry(call).or_default().push(alias);
             }
             return call;
@@ -186,6 +229,7 @@ impl Fold {
         let call = &mut self.calls[number];
         call.key_origin = if key.is_some() { KeyOrigin::Agents } else { KeyOrigin::Derived };
         (call.key, call.request, call.rules) = (key.or(Some(derived)), request, rules);
+        call.callers = sender;
         let header = frame.http.as_ref().and_then(|http| http.headers.get("traceparent").cloned());
         call.trace = header.or_else(|| asking.traceparent()).as_deref().and_then(mcp::trace);
         self.nominate(number, request);
@@ -205,15 +249,16 @@ impl Fold {
                     self.tell(call, fact);
                 }
                 Signal::Holds(task, key) => {
-                    self.agents
-                        .keys
-                        .get(&(peer, key))
-                        .copied()
-                        .into_iter()
-                        .for_each(|call| self.name_task(call, task.clone(), None));
+                    let is_askers = |call: &Call| {
+                        origin.is_none_or(|origin| is_same(&call.callers, &self.calls[origin.call].callers))
+                    };
+                    if let Some(call) = self.send_with(peer, &key, is_askers) {
+                        self.name_task(call, task, None);
+                    }
                 }
                 Signal::News(task, news) => {
-                    let calls = self.calls_with(peer, &task).to_vec();
+                    let is_shown = matches!(news, News::Heard { .. } | News::Seen(_));
+                    let calls = self.listeners(peer, &task, origin.map(|origin| origin.call), is_shown);
                     if let (News::Heard { piece, .. }, Some(origin), []) = (&news, origin, &calls[..]) {
                         self.agents
                             .primers
@@ -233,12 +278,21 @@ impl Fold {
         if calls.contains(&call) {
             return;
         }
-        let earlier = calls.last().copied();
+        let holders = calls.clone();
         calls.push(call);
+        let latest = |wanted: Relation| {
+            let is_wanted =
+                |holder: &usize| relation(&self.calls[*holder].callers, &self.calls[call].callers) == wanted;
+            holders.iter().copied().rfind(is_wanted)
+        };
+        // Whoever answers a question may have a new credential by then, but gets nothing from an unknown caller's call.
+        let asker = latest(Relation::Unknown).filter(|holder| self.calls[*holder].state() == State::NeedsInput);
+        let own = latest(Relation::Same);
         let mut pieces = Vec::from_iter(self.agents.primers.remove(&call));
-        if let Some(earlier) = earlier {
-            pieces =
-                self.calls[earlier].tasks().iter().find(|it| it.id == task).map(|it| it.chain()).unwrap_or_default();
+        if let Some(own) = own {
+            pieces = self.calls[own].tasks().iter().find(|it| it.id == task).map(|it| it.chain()).unwrap_or_default();
+        }
+        if let Some(earlier) = own.or(asker) {
             self.change(earlier, Fact::Task(task.clone(), News::HandedOn(self.calls[call].id)));
         }
         pieces.into_iter().for_each(|piece| self.change(call, Fact::Task(task.clone(), News::Recalled(piece))));
@@ -250,7 +304,9 @@ impl Fold {
         for task in self.calls[call].tasks() {
             self.agents.tasks.entry((peer, task.id.clone())).or_default().push(call);
         }
-        self.agents.keys.extend(key.filter(|_| self.calls[call].rules.finds_tasks()).map(|key| ((peer, key), call)));
+        if let Some(key) = key.filter(|_| self.calls[call].rules.finds_tasks()) {
+            self.add_key(peer, key, call);
+        }
     }
 
     pub(super) fn note_task(&mut self, TaskNote { call, task, step }: TaskNote) {

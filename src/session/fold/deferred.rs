@@ -82,7 +82,8 @@ impl Fold {
         if let (TaskNews::Started(status), Some(ticket)) = (&news, by) {
             self.start_task(status, ticket);
         }
-        for call in self.calls_with(peer, &id).to_vec() {
+        let is_shown = !matches!(news, TaskNews::Unknown | TaskNews::Asked(_) | TaskNews::Ended(_, true));
+        for call in self.listeners(peer, &id, by.map(|by| by.call), is_shown) {
             self.attribute(call);
             match &news {
                 TaskNews::Started(status) | TaskNews::Stands(status) => self.hear_status(peer, call, status, reply),

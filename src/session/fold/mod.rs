@@ -1,6 +1,7 @@
 //! Turns records into facts about calls. It keeps small summaries and offsets, and never a body.
 
 mod agents;
+mod callers;
 mod deferred;
 mod definitions;
 pub mod faults;
@@ -22,10 +23,13 @@ use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
+pub use callers::configured_by;
 pub(in crate::session) use haste::Sieve;
 
 use crate::a2a;
-use crate::call::{Again, Body, Call, CallId, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time};
+use crate::call::{
+    Again, Body, Call, CallId, Callers, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time,
+};
 use crate::journal::{self, Breakpoints, Entry, Event, Intent, LinkId, Place, Unsent};
 use crate::mcp::{self, Decoder, Gist, Signal};
 
@@ -70,6 +74,8 @@ pub struct PeerState {
     pub shelf_changes: u64,
     /// What was found out about its latest card.
     pub card: Option<journal::Vetted>,
+    /// The caller of its calls, if it is a tapped stdio server.
+    pub callers: Callers,
     link: LinkId,
 }
 
@@ -253,7 +259,8 @@ impl Fold {
             }
             Event::Peer(record) if self.peer(record.identity).is_none() => {
                 let (lists, shelf_changes, card, link) = Default::default();
-                self.peers.push(PeerState { record, health: Health::Connecting, lists, shelf_changes, card, link });
+                let (health, callers) = (Health::Connecting, callers::of_peer(&record));
+                self.peers.push(PeerState { record, health, lists, shelf_changes, card, callers, link });
             }
             Event::Intent(intent) => self.intend(intent),
             Event::Order(it) => {
@@ -304,6 +311,7 @@ impl Fold {
                 return self.decode(it.link, |_, link| link.decoder.hung_up());
             }
             Event::Visit(visit) => self.visit(visit),
+            Event::Caller(same) => self.add_caller(same),
             Event::Inherit(inherit) => self.inherit(*inherit),
             Event::Fate(fate) => return self.decode(fate.link, |fold, link| fold.hear_fate(link, &fate)),
             Event::Restore(it) => self.restore(&it),
@@ -334,8 +342,10 @@ impl Fold {
             return;
         }
         let parent = intent.parent.and_then(|parent| self.number(parent));
+        let callers = self.callers_on(intent.peer, intent.caller.as_deref());
         let number = self.begin(intent.call, intent.peer, &intent.method, &intent.name);
         let call = &mut self.calls[number];
+        call.callers = callers;
         (call.parent, call.key, call.request) = (parent.and(intent.parent), intent.key, intent.request);
         call.trace = intent.traceparent.as_deref().and_then(mcp::trace);
         parent.into_iter().for_each(|parent| self.attach(number, parent));

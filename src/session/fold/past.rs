@@ -91,6 +91,7 @@ fn blank(call: &Call, arguments: Body, claims: Claims) -> Call {
     let mut blank = Call::new(call.id, call.subject.clone(), arguments, call.request, call.opened);
     (blank.key, blank.key_origin, blank.member) = (call.key.clone(), call.key_origin, call.member);
     (blank.rules, blank.claims, blank.trace, blank.gaps) = (call.rules.clone(), claims, call.trace, call.gaps);
+    blank.callers = call.callers.clone();
     blank
 }
 

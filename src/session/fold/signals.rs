@@ -16,6 +16,7 @@ impl Fold {
         // Its `open` may be the line that is damaged, and its frames still count.
         let mut link = self.links.remove(&id).unwrap_or_default();
         feed(self, &mut link);
+        let sender = std::mem::take(&mut self.tapped.sender);
         let mut for_owner = Vec::new();
         for signal in link.decoder.take_signals() {
             match signal {
@@ -27,7 +28,11 @@ impl Fold {
                     self.list_finding(link.peer, &format!("{}: {text}", self.calls[call].subject.method));
                     self.tell(call, Fact::Breached(text));
                 }
-                Signal::Fact(call, fact) => self.tell(call, fact),
+                Signal::Fact(call, fact) => {
+                    if let Some(fact) = self.cancelled_by(&sender, call, fact) {
+                        self.tell(call, fact);
+                    }
+                }
                 Signal::Breach(call, text) => self.breach(link.peer, call, text),
                 Signal::Listed(tools, mirrors) => self.take_tools(link.peer, &tools, mirrors),
                 Signal::ShelvesChanged => self.peer_mut(link.peer).into_iter().for_each(|it| it.shelf_changes += 1),
@@ -103,6 +108,9 @@ impl Fold {
     }
 
     pub(super) fn sent(&mut self, link: &mut Link, frame: &Frame<'_>, gist: Option<&Gist<'_>>) {
+        if frame.http.is_some() {
+            self.tapped.sender = self.sender_of(link.peer, frame);
+        }
         link.decoder.sent(frame, gist, self.body(), |asking, member| {
             let ticket = match frame.call.and_then(|id| self.number(id)) {
                 Some(call) if asking.round().is_some() && self.calls[call].awaits_round() => self.carry_on(call),

@@ -9,9 +9,10 @@ use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
 use super::Fold;
+use super::callers::is_same;
 use super::faults::Stopped;
 use crate::call::{
-    Body, Call, CallId, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Past, Round, Rules, Time,
+    Body, Call, CallId, Callers, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Past, Round, Rules, Time,
 };
 use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Restore, Step, TapRules, Visit};
 use crate::mcp::{self, Asking};
@@ -22,6 +23,8 @@ use crate::rpc::Ticket;
 const GRACE_CALLS: usize = 512;
 /// The most calls with one request that are candidates at once.
 const MAX_CANDIDATES: usize = 256;
+/// Of many equal calls, only the last few can be what a late cancellation is for.
+const LATEST_CANDIDATES: usize = 8;
 
 /// A call from another session that is waiting to be retried in this one.
 struct Dormant {
@@ -30,6 +33,7 @@ struct Dormant {
     generation: u16,
     subject: (Digest, String, String),
     key: (Option<Key>, KeyOrigin),
+    callers: Callers,
     request: Digest,
     terms: (Arc<Rules>, Claims),
     history: Vec<Past>,
@@ -40,6 +44,8 @@ pub(super) struct Tapped {
     /// Makes the ids and keys of this session's calls differ from another's.
     pub seed: u64,
     pub rules: Vec<(WildMatch, TapRules)>,
+    /// The caller of the HTTP request that is being decoded.
+    pub sender: Callers,
     /// For each request, the calls that an equal one could be a retry of, oldest first.
     candidates: HashMap<Digest, SmallVec<[u32; 4]>>,
     /// How many requests had candidates when those were last weeded.
@@ -56,7 +62,17 @@ impl Fold {
         self.retried_among(request, now, |call| call.fits_key(key))
     }
 
-    /// The same, of the calls that `fit`.
+    /// The same, of the calls that have the caller of an observed request.
+    pub(super) fn retried_by_sender(&self, request: Digest, key: Option<&Key>, sender: &Callers) -> Option<usize> {
+        self.retried_among(request, self.last.steady, |call| call.fits_key(key) && is_same(&call.callers, sender))
+    }
+
+    /// The calls of this session that an equal request may belong to, whoever made them.
+    pub fn candidates(&self, request: Digest) -> impl Iterator<Item = &Call> {
+        self.tapped.candidates.get(&request).into_iter().flatten().map(|number| &self.calls[*number as usize])
+    }
+
+    /// The call that an equal request would be a retry of, among those that `fit`.
     pub fn retried_among(&self, request: Digest, now: Time, fits: impl Fn(&Call) -> bool) -> Option<usize> {
         let candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
         candidates
@@ -65,9 +81,10 @@ impl Fold {
     }
 
     /// The call of this session whose question an equal request with this input would answer.
-    pub fn continued_by(&self, request: Digest, round: Round) -> Option<usize> {
+    pub fn continued_by(&self, request: Digest, round: Round, fits: impl Fn(&Call) -> bool) -> Option<usize> {
         let candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
-        let asking = candidates.filter(|number| self.calls[*number].is_continued_by(round));
+        let asking =
+            candidates.filter(|number| self.calls[*number].is_continued_by(round) && fits(&self.calls[*number]));
         asking.max_by_key(|number| !self.calls[*number].is_given_up())
     }
 
@@ -82,8 +99,12 @@ impl Fold {
     pub(super) fn observe(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> Ticket {
         let input = asking.round().map(|round| {
             let (request, given) = self.identify(peer, frame, asking);
-            let fits = |call: &Call| call.has_had(round) && call.fits_key(given.as_ref().map(|(key, _)| key));
-            (self.retried_among(request, self.last.steady, fits), self.continued_by(request, round))
+            let sender = self.sender_of(peer, frame);
+            let is_senders = |call: &Call| is_same(&call.callers, &sender);
+            let fits = |call: &Call| {
+                call.has_had(round) && call.fits_key(given.as_ref().map(|(key, _)| key)) && is_senders(call)
+            };
+            (self.retried_among(request, self.last.steady, fits), self.continued_by(request, round, is_senders))
         });
         let call = match input.unwrap_or_default() {
             (Some(call), _) => call,
@@ -99,8 +120,10 @@ impl Fold {
     pub(super) fn stopped_request(&mut self, frame: &Frame<'_>, asking: &Asking<'_>) -> Stopped {
         let peer = self.peer_on(frame.link);
         let (request, given) = self.identify(peer, frame, asking);
-        let earlier = self.retried_by(request, given.as_ref().map(|(key, _)| key), self.last.steady);
-        let asker = asking.round().and_then(|round| self.continued_by(request, round));
+        let sender = self.sender_of(peer, frame);
+        let earlier = self.retried_by_sender(request, given.as_ref().map(|(key, _)| key), &sender);
+        let is_senders = |call: &Call| is_same(&call.callers, &sender);
+        let asker = asking.round().and_then(|round| self.continued_by(request, round, is_senders));
         let known = asker.map(Stopped::Aside).or_else(|| self.place_of_stopped(request, earlier));
         known.unwrap_or_else(|| Stopped::Attempt(self.observe_work(peer, frame, asking, 0)))
     }
@@ -115,7 +138,9 @@ impl Fold {
         member: u16,
     ) -> usize {
         let id = frame.call.unwrap_or_else(|| self.derive_id(member));
+        let sender = self.sender_of(peer, frame);
         let call = self.begin(id, peer, method, name);
+        self.calls[call].callers = sender;
         let read = || Arc::new(Rules { contract: Some(Contract::Read), ..Rules::default() });
         self.calls[call].rules = self.tapped.setup_rules.get_or_insert_with(read).clone();
         call
@@ -125,8 +150,8 @@ impl Fold {
         self.tapped.rules.iter().rfind(|(glob, _)| glob.matches(name)).map(|(_, rules)| rules)
     }
 
-    pub(super) fn wake_for(&mut self, request: Digest) -> Option<usize> {
-        self.wake(|it| it.request == request)
+    pub(super) fn wake_for(&mut self, request: Digest, sender: &Callers) -> Option<usize> {
+        self.wake(|copy| copy.request == request && is_same(&copy.callers, sender))
     }
 
     /// A request's fingerprint, with any key of the agent's own and whether that is an argument.
@@ -143,13 +168,16 @@ impl Fold {
             asking.identify(peer, configured.and_then(|it| it.key_arg.as_deref()), header("idempotency-key"));
         let mut rules = configured.map(|it| it.rules.clone()).unwrap_or_default();
         let Reported { gaps, is_read } = frame.reported.unwrap_or_default();
-        let earlier = self.retried_by(request, given.as_ref().map(|(key, _)| key), self.last.steady);
+        let sender = self.sender_of(peer, frame);
+        let earlier = self.retried_by_sender(request, given.as_ref().map(|(key, _)| key), &sender);
         let earlier = earlier.filter(|_| !gaps.arguments);
         earlier.into_iter().for_each(|call| self.calls[call].gaps.times |= gaps.times);
         let fits_key = |(own, origin): &(Option<Key>, KeyOrigin)| {
             *origin == KeyOrigin::Derived || given.as_ref().is_none_or(|(key, _)| own.as_ref() == Some(key))
         };
-        if let Some(call) = earlier.or_else(|| self.wake(|it| it.request == request && fits_key(&it.key))) {
+        let is_retried =
+            |copy: &Dormant| copy.request == request && fits_key(&copy.key) && is_same(&copy.callers, &sender);
+        if let Some(call) = earlier.or_else(|| self.wake(is_retried)) {
             return call;
         }
 
@@ -171,6 +199,7 @@ impl Fold {
         (call.request, call.rules, call.claims, call.member) = (request, rules, claims, member);
         call.trace = asking.traceparent().as_deref().or(header("traceparent")).and_then(mcp::trace);
         call.gaps = gaps;
+        call.callers = sender;
         // An agent runs the same command over and over, and that is not worth a flag.
         let is_built_in = gaps.frames && self.peer(peer).is_some_and(|it| it.record.protocol == BUILT_IN);
         if gaps.arguments || is_built_in {
@@ -225,9 +254,11 @@ impl Fold {
         let is_open = |it: &u32| calls[*it as usize].is_active() || calls[*it as usize].absence(now).is_some();
         let is_kept = |it: &u32| *it as usize + GRACE_CALLS > number || is_open(it);
         let equals = self.tapped.candidates.entry(request).or_default();
-        // Of many equal calls, only the last few can be what a late cancellation is for.
-        if equals.len() >= 8 && (equals.len() >= MAX_CANDIDATES || !is_open(&equals[0])) {
-            equals.remove(0);
+        // One caller's doubt has to outlast any number of other callers' equal calls.
+        let older = &equals[..(equals.len() + 1).saturating_sub(LATEST_CANDIDATES)];
+        let closed = older.iter().position(|candidate| !is_open(candidate));
+        if let Some(at) = closed.or((equals.len() >= MAX_CANDIDATES).then_some(0)) {
+            equals.remove(at);
         }
         equals.push(number as u32);
         if self.tapped.candidates.len() > 4 * self.tapped.weeded.max(GRACE_CALLS) {
@@ -268,9 +299,20 @@ impl Fold {
 
     pub(super) fn inherit(&mut self, it: Inherit<'_>) {
         let (subject, key, terms) = ((it.peer, it.method, it.name), (it.key, it.key_origin), (it.rules, it.claims));
-        let Inherit { call: id, generation, request, history, .. } = it;
+        let Inherit { call: id, generation, request, history, callers, .. } = it;
+        let callers = if callers.is_empty() { self.callers_on(subject.0, None) } else { callers };
         self.tapped.dormant.retain(|earlier| earlier.id != id);
-        self.tapped.dormant.push(Dormant { body: self.body(), id, generation, subject, key, request, terms, history });
+        self.tapped.dormant.push(Dormant {
+            body: self.body(),
+            id,
+            generation,
+            subject,
+            key,
+            callers,
+            request,
+            terms,
+            history,
+        });
     }
 
     pub(super) fn restore(&mut self, it: &Restore) {
@@ -305,6 +347,7 @@ impl Fold {
         let call = &mut self.calls[number];
         ((call.key, call.key_origin), (call.rules, call.claims)) = (it.key, it.terms);
         (call.arguments, call.request, call.generation) = (it.body, it.request, it.generation.max(1));
+        call.callers = it.callers;
         call.inherit(&it.history, Some((it.body, 0)), self.last);
         call.opened = call.attempts.first().map_or(call.opened, |first| first.started);
         self.nominate(number, it.request);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Guard;
-use crate::call::{Call, Leave, State};
+use crate::call::{Acceptance, Call, Caller, Leave, Relation, State};
 use crate::journal::{About, Event, Frame, Note, Step};
 use crate::mcp::{Asking, Id};
 use crate::rpc::{self, Message, Ticket};
@@ -11,24 +11,45 @@ use crate::tap::waiter::{CROSSING_TIME, Scope, Waiter};
 
 impl Guard {
     /// Takes a cancellation. Returns false if the peer is to get it as it is.
-    pub fn cancel(&self, text: &str, scope: &Scope) -> bool {
+    pub fn cancel(&self, text: &str, scope: &Scope, sender: Option<&Caller>) -> bool {
         let mended = rpc::mend(text);
         let messages = Message::parse(mended.as_deref().unwrap_or(text));
         if let [message] = &messages[..] {
-            return self.cancel_one(message, Some(text), scope);
+            return self.cancel_one(message, Some(text), scope, sender);
         }
         // The rest of a batch is the server's, which ignores the cancellation of an id that it never saw.
         for message in &messages {
-            self.cancel_one(message, None, scope);
+            self.cancel_one(message, None, scope, sender);
         }
         false
     }
 
     /// Takes one cancellation. Its `frame` is recorded if the peer is not to get it.
-    fn cancel_one(&self, message: &Message<'_>, frame: Option<&str>, scope: &Scope) -> bool {
+    fn cancel_one(&self, message: &Message<'_>, frame: Option<&str>, scope: &Scope, sender: Option<&Caller>) -> bool {
         let Some((id, reason)) = Asking::new(message).cancels() else { return false };
-        let (id, is_shared) = (Id::of(id), matches!(scope, Scope::Shared(_)));
-        let found = self.waiters.find(scope, &id);
+        let (id, is_shared) = (Id::of(id), matches!(scope, Scope::Shared));
+        let mut found = self.waiters.find(scope, &id);
+        let relation = |waiter: &Waiter, acceptance| match (&waiter.caller, sender) {
+            (Some(caller), Some(sender)) => caller.relation(sender, acceptance),
+            _ => Relation::Same,
+        };
+        found.retain(|(waiter, _)| relation(waiter, Acceptance::Accepted) != Relation::Different);
+        // Without a session, only the request's own credential ends it. A new one for its subject may be meant to.
+        let credential = sender.and_then(|sender| sender.credential);
+        let is_own = |waiter: &Waiter| {
+            let has_credential =
+                credential.is_some() && waiter.caller.as_ref().and_then(|own| own.credential) == credential;
+            has_credential || relation(waiter, Acceptance::Unproven) == Relation::Same
+        };
+        if is_shared && !found.iter().any(|(waiter, _)| is_own(waiter)) {
+            let overlaps =
+                |waiter: &Waiter| waiter.caller.as_ref().zip(sender).is_some_and(|(own, sender)| own.overlaps(sender));
+            for (waiter, _) in found.iter().filter(|(waiter, _)| overlaps(waiter)) {
+                self.suspect(waiter);
+            }
+            return false;
+        }
+        found.retain(|(waiter, _)| !is_shared || is_own(waiter));
         let Some((waiter, is_waiting)) = found.first() else { return false };
         if is_shared && (found.len() > 1 || self.has_forwarded(&id)) {
             found.iter().for_each(|(waiter, _)| self.suspect(waiter));
@@ -84,6 +105,9 @@ impl Guard {
 
     /// Says whether an answer reached the agent's side. One that did not is handed over again.
     pub fn delivered(&self, waiter: &Waiter, is_delivered: bool) {
+        if let (Some(station), Some(challenge), false) = (&self.station, waiter.challenge.take(), is_delivered) {
+            _ = self.with_index(station, |index| Ok(index.remove_challenge(challenge)?));
+        }
         if is_delivered { _ = self.step(waiter, Step::Delivered) } else { self.leave(waiter, false) }
     }
 }

@@ -1,6 +1,7 @@
 //! Takes an agent's writes through the engine, and answers each as `call::guard` says.
 
 mod arrival;
+mod challenge;
 mod leaving;
 mod sends;
 mod write;

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::Guard;
+use super::arrival::Arrived;
 use crate::advice;
 use crate::call::guard::{self, Move, Patience, Sender, Telling};
-use crate::call::{Call, Digest, Key, Point, Round, State};
+use crate::call::{Acceptance, Call, Caller, Digest, Key, Point, Relation, Round, State};
 use crate::config::ToolRules;
 use crate::host::{Connection, Error, Job, Plan};
 use crate::journal::{Event, Frame, Step};
@@ -70,13 +71,25 @@ impl Guard {
 
     async fn see_through(&self, station: &Station, write: &Write<'_>) -> Result<Attended, Error> {
         let (recorder, waiter) = (&station.recorder, write.waiter);
-        let resent = recorder.session().fold.resent_by(station.address.identity, write.fingerprint, write.key.as_ref());
-        if write.is_given_up(station) {
+        let caller = write.connection.caller();
+        let is_callers = |call: &Call| call.callers.relation(&caller, Acceptance::Accepted) == Relation::Same;
+        let resent = recorder.session().fold.resent_by(
+            station.address.identity,
+            write.fingerprint,
+            write.key.as_ref(),
+            is_callers,
+        );
+        if write.is_given_up(station, &caller) {
             self.note(write.text, |frame| Event::Ask(frame));
             let text = "The operator cancelled this call while it waited for input, so that input was not sent.";
             return Ok(Attended::TurnedAway(Telling::NotRun, text.into()));
         }
-        let Some((number, visit)) = self.arrive(station, write).await? else {
+        let place = match self.arrive(station, write, &caller).await? {
+            Arrived::TurnedAway(telling, text) => return Ok(Attended::TurnedAway(telling, text.into())),
+            Arrived::Placed { call, visit } => Some((call, visit)),
+            Arrived::Unplaced => None,
+        };
+        let Some((number, visit)) = place else {
             if waiter.aborts.get().is_some() || !write.is_overdue() {
                 return Ok(Attended::Gone);
             }
@@ -145,7 +158,7 @@ impl Guard {
                 }
                 Some(Move::Order(goal)) => {
                     if goal.may_send()
-                        && let Some((telling, text)) = self.forestall(station, number)?
+                        && let Some((telling, text)) = self.forestall(station, number, &caller)?
                     {
                         return turn_away(telling, text);
                     }
@@ -205,17 +218,31 @@ impl Write<'_> {
         limits.into_iter().flatten().any(|limit| self.waiter.came.elapsed() >= limit)
     }
 
+    /// The key that a call must have to be retried by it, and the key that makes it a retry whatever came of that call.
+    ///
+    /// A client makes up a key for each message, so the retry of a send may well have a new one.
+    pub fn keys(&self) -> (Option<&Key>, Option<&Key>) {
+        match self.kind {
+            Kind::Send { .. } => (None, self.key.as_ref()),
+            Kind::Read | Kind::Write => (self.key.as_ref(), None),
+        }
+    }
+
     pub fn fingerprints(&self) -> impl Iterator<Item = Digest> {
         [self.fingerprint].into_iter().chain(self.former)
     }
 
     /// Whether it brings input for a call that the operator has cancelled.
-    fn is_given_up(&self, station: &Station) -> bool {
+    fn is_given_up(&self, station: &Station, caller: &Caller) -> bool {
         let (session, now) = (station.recorder.session(), station.recorder.now().steady);
-        let is_repeat =
-            |round: &Round| session.fold.retried_among(self.fingerprint, now, |it| it.has_had(*round)).is_some();
-        let asker =
-            self.round.filter(|round| !is_repeat(round)).and_then(|it| session.fold.continued_by(self.fingerprint, it));
+        let may_be_own = |call: &Call| call.callers.relation(caller, Acceptance::Accepted) != Relation::Different;
+        let is_repeat = |round: &Round| {
+            session.fold.retried_among(self.fingerprint, now, |call| call.has_had(*round) && may_be_own(call)).is_some()
+        };
+        let asker = self
+            .round
+            .filter(|round| !is_repeat(round))
+            .and_then(|it| session.fold.continued_by(self.fingerprint, it, may_be_own));
         asker.is_some_and(|number| session.calls()[number].is_given_up())
     }
 

@@ -3,16 +3,19 @@
 use std::rc::Rc;
 
 use http_body_util::{BodyExt, Limited};
-use hyper::Uri;
+use hyper::{Response, StatusCode, Uri};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use url::{Position, Url};
 
-use super::{Proxy, Responder, relabelled};
+use super::sends::{self, Route};
+use super::{Body, Proxy, Responder, relabelled, whole};
 use crate::a2a::{reachable, rewrite_urls};
-use crate::host::is_same_origin;
+use crate::config::{Address, Endpoint, Origin, Target};
+use crate::host::{is_same_origin, may_carry_credential};
 use crate::journal::Event;
-use crate::tap::warn;
+use crate::mcp::Id;
+use crate::tap::{reply, warn};
 use crate::transport::MAX_FRAME_BYTES;
 use crate::transport::http::{Client, Request};
 
@@ -58,15 +61,59 @@ impl Proxy {
         let mut detours = self.detours.borrow_mut();
         let known = detours.iter().position(|(origin, _)| origin.origin() == url.origin());
         if known.is_none() && detours.len() < MAX_DETOURS && matches!(url.scheme(), "http" | "https") {
-            let is_named = is_same_origin(url, &self.to);
+            let is_named = self.is_allowed(url);
             detours.push((url.clone(), Client::new(url, &self.client.network().towards(is_named)).ok()?));
             if !is_named {
-                let origin = url.origin().ascii_serialization();
-                warn(&format!("The agent's card names {origin}. Requests go there, with their credentials."));
+                warn(&self.advice_about(url));
             }
         }
         let number = detours.iter().position(|(origin, _)| origin.origin() == url.origin())?;
         Some(format!("{DETOUR}{number}{rest}"))
+    }
+
+    /// Credentials go only to an origin that the user named: the tap's own, or that of its peer's `url` or `card`.
+    fn is_allowed(&self, url: &Url) -> bool {
+        is_same_origin(url, &self.to) || self.named_urls().iter().any(|named| is_same_origin(url, named))
+    }
+
+    /// The `url` and the `card` of the tap's peer in the user's own config.
+    fn named_urls(&self) -> Vec<Url> {
+        let (Ok(config), Some(name)) = (self.setup.source.load(), &self.setup.options.name) else { return Vec::new() };
+        let Some(peer) = config.find(name).filter(|peer| matches!(peer.origin, Origin::User(_))) else {
+            return Vec::new();
+        };
+        let (url, card) = match (peer.address(), &peer.target) {
+            (Ok(Address { endpoint: Endpoint::Http { url, .. }, agent, .. }), _) => (Some(url), agent.card),
+            // The variables of the peer's own credentials need not be set for a tap.
+            (_, Target::Url { url, .. }) => (Url::parse(url).ok(), peer.agent.card.clone()),
+            (_, Target::Command { .. }) => return Vec::new(),
+        };
+        url.into_iter().chain(card.and_then(|card| Url::parse(&card).ok())).collect()
+    }
+
+    fn advice_about(&self, url: &Url) -> String {
+        format!(
+            "The agent's card sends requests to {origin}, and the tap passes no credentials to an origin that only a \
+             card names. If you trust it, give the tap the --name of a peer in your config that has `protocol = \"a2a\"` \
+             and `url = \"{origin}\"`.",
+            origin = url.origin().ascii_serialization()
+        )
+    }
+
+    /// The refusal of a request that would take a credential to an origin that the user has not allowed.
+    pub(super) fn refuse_origin(&self, request: &Request) -> Option<Response<Body>> {
+        if self.is_allowed(&request.url) {
+            return None;
+        }
+        let asking = sends::asking(request);
+        let url = asking.as_ref().map_or(request.url.clone(), |asking| Route::of(asking, request).endpoint());
+        if !may_carry_credential(&url, &request.headers) {
+            return None;
+        }
+        let id = asking.and_then(|asking| asking.id).map_or_else(Id::null, Id::of);
+        let refusal = reply::error(&id, -32600, &format!("This request was not sent. {}", self.advice_about(&url)));
+        self.record(|recorder, link| recorder.record_frame(link, refusal.as_bytes(), |frame| Event::Tell(frame)));
+        Some(whole(StatusCode::FORBIDDEN, refusal))
     }
 
     /// Where a request goes, if its path stands for another origin that the card has named.

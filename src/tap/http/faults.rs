@@ -49,7 +49,7 @@ impl Proxy {
     pub(super) async fn sabotage(self: Rc<Proxy>, struck: Struck, request: Request, responder: Responder) {
         let (strike, mut victim) = (&struck.strike, Victim::new(responder));
         if strike.kind().harm() == Harm::Stop {
-            self.record_request(&request, Some(strike), |frame| Event::Ask(frame));
+            self.record_request(&request, self.identify(&request), Some(strike), |frame| Event::Ask(frame));
             return self.deprive(&struck, victim).await;
         }
         let (stand_in, response) = oneshot::channel();

@@ -10,6 +10,7 @@ use url::{Position, Url};
 
 use super::streams::Sifter;
 use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
+use crate::call::{Call, Caller};
 use crate::config::redact;
 use crate::host::{Connection, Error, Recorder, Tapped, described, record_part, shown};
 use crate::journal::{self, Aim, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
@@ -21,11 +22,20 @@ use crate::transport::http::{Failure, Part, Reply, Request};
 
 type Ended = (Ending, Option<String>);
 
+/// One of the agent's exchanges that has not ended.
+pub struct OpenExchange {
+    url: Url,
+    pub headers: HeaderMap,
+    /// Ends it with a last message.
+    cancel: oneshot::Sender<String>,
+}
+
 impl Proxy {
     /// Numbers an exchange, and records its request. `describe` says what kind of frame that is.
     pub(super) fn record_request(
         &self,
         request: &Request,
+        caller: Caller,
         strike: Option<&Strike>,
         describe: for<'a> fn(Frame<'a>) -> Event<'a>,
     ) -> ExchangeId {
@@ -33,7 +43,7 @@ impl Proxy {
         let exchange = ExchangeId(self.last_exchange.get());
         strike.into_iter().for_each(|strike| strike.aim(Aim::Exchange(exchange)));
         let stream = self.stream_for(&request.url).filter(|_| request.method == Method::POST).map(|it| it.exchange);
-        let http = Some(Box::new(HttpRequest { stream, ..described(request) }));
+        let http = Some(Box::new(HttpRequest { stream, caller: Some(caller), ..described(request) }));
         // The bodies of a login hold credentials that no header has shown yet.
         let body = if self.is_aside(request) { &[][..] } else { &request.body };
         self.record(|recorder, link| {
@@ -43,11 +53,14 @@ impl Proxy {
     }
 
     pub(super) async fn forward(self: Rc<Proxy>, request: Request, responder: Responder, strike: Option<Rc<Strike>>) {
-        let exchange = self.record_request(&request, strike.as_deref(), |frame| Event::Send(frame));
+        let caller = self.identify(&request);
+        let exchange = self.record_request(&request, caller.clone(), strike.as_deref(), |frame| Event::Send(frame));
         drop(strike);
         let (cancel, cancelled) = oneshot::channel();
-        self.open.borrow_mut().insert(exchange, (request.headers.clone(), cancel));
-        let (how, reason) = self.exchange(exchange, request, responder, cancelled).await;
+        self.open
+            .borrow_mut()
+            .insert(exchange, OpenExchange { url: request.url.clone(), headers: request.headers.clone(), cancel });
+        let (how, reason) = self.exchange(exchange, request, &caller, responder, cancelled).await;
         self.open.borrow_mut().remove(&exchange);
         self.close_stream(exchange);
         self.record(|recorder, link| recorder.record(Event::End(End { link, exchange, how, reason })));
@@ -58,6 +71,7 @@ impl Proxy {
         &self,
         exchange: ExchangeId,
         request: Request,
+        caller: &Caller,
         mut responder: Responder,
         mut cancelled: oneshot::Receiver<String>,
     ) -> Ended {
@@ -93,6 +107,9 @@ impl Proxy {
 
         let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));
         self.record(|recorder, link| recorder.record(Event::Response(Response { link, exchange, status, headers })));
+        if !is_aside {
+            self.clients.note_status(caller, status);
+        }
         let mut headers = end_to_end(reply.headers().clone());
         if let Some(target) =
             keep_redirect_here(&mut headers, &url).filter(|_| !is_aside && matches!(status, 307 | 308))
@@ -176,13 +193,18 @@ fn keep_redirect_here(headers: &mut HeaderMap, from: &Url) -> Option<Url> {
 }
 
 impl Tapped for Proxy {
-    fn connection(&self) -> Result<Rc<Connection>, Error> {
-        let latest = self.latest.borrow().clone();
-        let (url, headers) =
-            latest.ok_or(Error::Refused("no agent has used this tap yet, so it has no credentials".into()))?;
+    fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error> {
+        let client = self.clients.own(&call.callers).ok_or_else(|| {
+            Error::Refused(format!(
+                "the tap has no credential of the caller of call {}, and does not use another caller's.\n\
+                 Have that client make any request and try again, or name a peer with its credentials with `--against PEER`.",
+                call.id
+            ))
+        })?;
         self.station.iter().for_each(|station| _ = station.setup.reload());
-        let connection = self.way(url, headers, Rc::new(|_| {}))?.connection;
-        self.route.borrow().clone().map(|route| self.lend_route(&connection, route)).transpose()?;
+        let connection = self.way(client.url, client.headers, Rc::new(|_| {}))?.connection;
+        connection.speak_for(client.caller);
+        client.route.map(|route| self.lend_route(&connection, route)).transpose()?;
         Ok(connection)
     }
 
@@ -193,11 +215,12 @@ impl Tapped for Proxy {
     fn cancel(&self, call: usize) -> Result<(), Error> {
         let station = self.station.as_ref().expect("only a session has an owner");
         for ((exchange, id), _) in station.abandon(call)? {
-            let Some((headers, cancel)) = exchange.and_then(|it| self.open.borrow_mut().remove(&it)) else {
+            let Some(OpenExchange { url, headers, cancel }) =
+                exchange.and_then(|it| self.open.borrow_mut().remove(&it))
+            else {
                 self.cancel_on_stream(call, exchange, &id)?;
                 continue;
             };
-            let url = self.latest.borrow().as_ref().map_or(self.to.clone(), |(url, _)| url.clone());
             let link = self.way(url, headers, Rc::new(|_| {}))?.link;
             if link.era() != Era::Modern && !station.recorder.call(call).rules.finds_tasks() {
                 link.tell(

@@ -94,7 +94,7 @@ impl Proxy {
         let text = || String::from_utf8_lossy(&request.body).into_owned();
         match guard.sieve.sort(&request.body) {
             Sort::Refuse(problem) => self.refuse(&request, responder, problem),
-            Sort::Cancel if guard.cancel(&text(), &self.scope(&request)) => {
+            Sort::Cancel if guard.cancel(&text(), &self.scope(&request), Some(&self.identify(&request))) => {
                 _ = responder.send(whole(StatusCode::ACCEPTED, String::new()));
             }
             Sort::Call => _ = spawn_local(self.serve(guard.clone(), text(), request, responder, strike)),
@@ -125,13 +125,18 @@ impl Proxy {
             || request.headers.get(header::ACCEPT).is_none_or(|accept| {
                 accept.to_str().is_ok_and(|accept| accept.contains("text/event-stream") || accept.contains("*/*"))
             });
-        let waiter =
-            Waiter::new(&text, self.scope(&request), move |message| _ = takes_events.then(|| notify.try_send(message)));
+        let caller = self.identify(&request);
+        let waiter = Waiter::new(&text, self.scope(&request), Some(caller.clone()), move |message| {
+            _ = takes_events.then(|| notify.try_send(message))
+        });
         let has_room = guard.waiters.add(&waiter);
         let (listener, tag, carrier) = (guard.clone(), self.tag.clone(), waiter.clone());
         let overhear = move |message: &str| listener.overhear(message, &tag, carrier.place.get().map(|(call, _)| call));
         let way = self.way(request.url.clone(), request.headers.clone(), Rc::new(overhear));
         let link = way.as_ref().ok().map(|way| way.link.clone());
+        if let Ok(way) = &way {
+            way.connection.speak_for(caller.clone());
+        }
 
         if let Some(expiry) = self.expiry(&request).await {
             guard.waiters.remove(&waiter);
@@ -165,6 +170,9 @@ impl Proxy {
             }
         };
         guard.waiters.remove(&waiter);
+        if let Some(status) = link.as_ref().and_then(|link| link.http()?.status.get()) {
+            self.clients.note_status(&caller, status.as_u16());
+        }
         let has_met_404 = link.as_ref().is_some_and(|link| !link.is_usable());
         if let Some(session) = request.headers.get(mcp::SESSION_HEADER).filter(|_| has_met_404) {
             let mut suspects = self.suspect_sessions.borrow_mut();
@@ -244,8 +252,7 @@ impl Proxy {
     fn scope(&self, Request { url, headers, .. }: &Request) -> Scope {
         let value = |name: &str| headers.get(name).map(|it| it.as_bytes().to_vec());
         let stream = self.stream_for(url).map(|stream| stream.exchange.0.to_be_bytes().to_vec());
-        let shared = || Scope::Shared(value("authorization").unwrap_or_default());
-        stream.or_else(|| value(mcp::SESSION_HEADER)).map_or_else(shared, Scope::Session)
+        stream.or_else(|| value(mcp::SESSION_HEADER)).map_or(Scope::Shared, Scope::Session)
     }
 
     /// The server's 404 for a ping, if the request's session is suspect and turns out to be over.

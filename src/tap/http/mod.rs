@@ -1,5 +1,6 @@
 //! A tap as an HTTP reverse proxy.
 
+mod callers;
 mod cards;
 mod faults;
 mod forward;
@@ -20,7 +21,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap};
-use hyper::{Method, Response, StatusCode, Uri};
+use hyper::{Response, StatusCode, Uri};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use url::Url;
@@ -32,7 +33,7 @@ use super::{Options, Setup, reply};
 use crate::a2a::Op;
 use crate::config::hosts;
 use crate::config::{Endpoint, Source, Target, redact};
-use crate::host;
+use crate::host::{self, CallerHasher};
 use crate::journal::{Close, Event, ExchangeId};
 use crate::mcp::Id;
 use crate::rpc::Message;
@@ -58,6 +59,7 @@ const HOP_BY_HOP: [&str; 8] = [
 type Responder = oneshot::Sender<Response<Body>>;
 
 struct Proxy {
+    setup: Rc<Setup>,
     to: Url,
     client: Client,
     bound: IpAddr,
@@ -67,16 +69,14 @@ struct Proxy {
     guard: Option<Rc<Guard>>,
     faults: Arc<Injector>,
     last_exchange: Rc<Cell<u64>>,
-    /// The agent's exchanges that are open: their headers, and how to end each with a last message.
-    open: RefCell<HashMap<ExchangeId, (HeaderMap, oneshot::Sender<String>)>>,
-    /// The URL and headers of the agent's latest POST, for a request that the operator causes.
-    latest: RefCell<Option<(Url, HeaderMap)>>,
+    open: RefCell<HashMap<ExchangeId, forward::OpenExchange>>,
+    hasher: CallerHasher,
+    /// For the requests that the operator causes.
+    clients: callers::Clients,
     /// The latest redirect of an MCP request, which the agent follows and a guard must not meet.
     redirect: RefCell<Option<(Url, Url)>>,
     /// The sessions in which a guarded write met a 404, the latest first.
     suspect_sessions: RefCell<VecDeque<header::HeaderValue>>,
-    /// How the latest send went, for a request about a task that the operator causes.
-    route: RefCell<Option<sends::Route>>,
     /// The other origins that the agent's card has named.
     detours: RefCell<Vec<(Url, Client)>>,
     push_secrets: RefCell<VecDeque<String>>,
@@ -104,10 +104,10 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
         if !bound.ip().is_loopback() {
             super::warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
         }
-        let (last_exchange, open, latest, redirect, suspect_sessions, route, detours, push_secrets, has_warned) =
-            Default::default();
+        let (last_exchange, open, redirect, suspect_sessions, detours, push_secrets, has_warned) = Default::default();
         let (bound, tag) = (bound.ip(), new_tag());
         let proxy = Rc::new(Proxy {
+            setup: setup.clone(),
             to,
             client,
             bound,
@@ -118,10 +118,10 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             faults,
             last_exchange,
             open,
-            latest,
+            hasher: CallerHasher::new(&setup.source.home),
+            clients: callers::Clients::default(),
             redirect,
             suspect_sessions,
-            route,
             detours,
             push_secrets,
             streams: RefCell::default(),
@@ -170,15 +170,10 @@ impl Proxy {
         };
         self.learn_secrets(&request);
         self.learn_push_secrets(&request.body);
-        let op = sends::asking(&request).map(|asking| {
-            if asking.op.is_send() {
-                self.route.replace(Some(sends::Route::of(&asking, &request)));
-            }
-            asking.op
-        });
-        if request.method == Method::POST && !self.is_aside(&request) {
-            self.latest.replace(Some((request.url.clone(), request.headers.clone())));
+        if let Some(refusal) = self.refuse_origin(&request) {
+            return Ok(refusal);
         }
+        let op = sends::asking(&request).map(|asking| asking.op);
         self.stream_for(&request.url).iter().for_each(|stream| _ = stream.headers.replace(request.headers.clone()));
         let (responder, response) = oneshot::channel();
         if self.guard.is_some()

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::header::HeaderMap;
 use serde_json::Value;
+use url::Url;
 
 use super::guarded::{Outlet, is_delivered};
 use super::{Proxy, Responder, relabelled};
@@ -25,13 +26,22 @@ const MAX_PUSH_SECRETS: usize = 64;
 pub struct Route {
     interface: Interface,
     headers: HeaderMap,
-    is_streamed: bool,
+    pub is_streamed: bool,
 }
 
 impl Route {
     pub fn of(asking: &Asking<'_>, request: &Request) -> Route {
         let interface = Interface::of(asking, &request.url);
         Route { interface, headers: request.headers.clone(), is_streamed: asking.op == Op::Stream }
+    }
+
+    /// The URL of its interface, with the tenant that JSON-RPC has in the body.
+    pub fn endpoint(&self) -> Url {
+        let mut url = self.interface.url.clone();
+        if let Some(tenant) = &self.interface.tenant {
+            url.query_pairs_mut().append_pair("", tenant);
+        }
+        url
     }
 }
 
@@ -65,7 +75,8 @@ impl Proxy {
         strike: Option<Rc<Strike>>,
     ) {
         let (Some(asking), text) = (asking(&request), String::from_utf8_lossy(&request.body)) else { return };
-        let waiter = Waiter::new(&text, Scope::Shared(Vec::new()), drop);
+        let caller = self.identify(&request);
+        let waiter = Waiter::new(&text, Scope::Shared, Some(caller.clone()), drop);
         let connection = match self.station.as_ref().filter(|_| guard.waiters.add(&waiter)) {
             Some(station) => {
                 station.connect().and_then(|it| self.lend_route(&it, Route::of(&asking, &request)).map(|()| it))
@@ -73,6 +84,9 @@ impl Proxy {
             None => Err(Error::Refused("nothing can be recorded, or too many calls are waiting".into())),
         };
         let way = connection.as_ref().ok().cloned();
+        if let Some(way) = &way {
+            way.speak_for(caller.clone());
+        }
         let traceparent = request.headers.get("traceparent").and_then(|it| it.to_str().ok()).map(str::to_owned);
         let sending = Sending::new(&guard, &text, &asking, &waiter);
         let serving = sending.serve(connection, request.url.clone(), traceparent);
@@ -97,6 +111,9 @@ impl Proxy {
             }
         };
         guard.waiters.remove(&waiter);
+        if let Some(heard) = way.as_ref().and_then(|way| way.latest_send()) {
+            self.clients.note_status(&caller, heard.head.status);
+        }
         let is_taken = match (ending, outlet) {
             (Ending::Gone, _) => return,
             (Ending::Error { status, body, is_peers }, Outlet::Unanswered(responder)) => {

@@ -23,6 +23,8 @@ pub struct Stream {
     pub exchange: ExchangeId,
     endpoint: Url,
     pub feed: Feed,
+    /// The URL and the headers of the GET that opened it.
+    pub opening: (Url, HeaderMap),
     /// The headers of its client's latest POST.
     pub headers: RefCell<HeaderMap>,
 }
@@ -104,10 +106,12 @@ impl Proxy {
         } else {
             event.replacen(given, path, 1)
         };
+        let headers = self.open.borrow().get(&exchange).map(|open| open.headers.clone()).unwrap_or_default();
         self.streams.borrow_mut().push(Rc::new(Stream {
             exchange,
             endpoint,
             feed: feed.clone(),
+            opening: (url.clone(), headers),
             headers: RefCell::default(),
         }));
         Some(rewritten.into())

@@ -1,0 +1,96 @@
+//! The clients of a proxy, and how to make a request in the name of each.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use hyper::{HeaderMap, Method};
+use url::Url;
+
+use super::Proxy;
+use super::sends::{self, Route};
+use crate::call::{Acceptance, Caller, Callers, Relation};
+use crate::mcp::SESSION_HEADER;
+use crate::transport::http::Request;
+
+/// How many credentials a proxy remembers. An action on a call whose caller it has forgotten is refused.
+const MAX_CLIENTS: usize = 1_024;
+
+/// A caller's latest request. Its headers hold the real credential, and never leave memory except towards the server.
+#[derive(Clone)]
+pub struct Client {
+    pub caller: Caller,
+    pub url: Url,
+    pub headers: HeaderMap,
+    /// Present if it speaks A2A.
+    pub route: Option<Route>,
+    acceptance: Acceptance,
+    is_refused: bool,
+}
+
+/// The most recent client is last.
+#[derive(Default)]
+pub struct Clients(RefCell<VecDeque<Client>>);
+
+impl Proxy {
+    /// Returns the caller of a request, and remembers how to make another in its name.
+    pub(super) fn identify(&self, request: &Request) -> Caller {
+        let Request { url, headers, .. } = request;
+        if let Some(asking) = sends::asking(request) {
+            let route = Route::of(&asking, request);
+            let caller = self.hasher.of_request(&route.endpoint(), headers, None);
+            if !asking.op.is_card() {
+                self.clients.note_request(&caller, url, headers, Some(route));
+            }
+            return caller;
+        }
+        let caller = match self.stream_for(url) {
+            // In the HTTP+SSE transport a credential may come only with the GET, and the stream is the session.
+            Some(stream) => {
+                let (opened_at, mut all_headers) = stream.opening.clone();
+                all_headers.extend(headers.clone());
+                let session = format!("{}{}", self.tag, stream.exchange.0);
+                self.hasher.of_request(&opened_at, &all_headers, Some(session.as_bytes()))
+            }
+            None => self.hasher.of_request(url, headers, headers.get(SESSION_HEADER).map(|id| id.as_bytes())),
+        };
+        if request.method == Method::POST && !self.is_aside(request) {
+            self.clients.note_request(&caller, url, headers, None);
+        }
+        caller
+    }
+}
+
+impl Clients {
+    fn note_request(&self, caller: &Caller, url: &Url, headers: &HeaderMap, mut route: Option<Route>) {
+        let mut clients = self.0.borrow_mut();
+        let earlier = clients.iter().rposition(|client| client.caller == *caller).and_then(|at| clients.remove(at));
+        if let (Some(route), Some(earlier)) = (&mut route, earlier.as_ref().and_then(|client| client.route.as_ref())) {
+            route.is_streamed |= earlier.is_streamed;
+        }
+        let (acceptance, is_refused) =
+            earlier.map_or((Acceptance::Unproven, false), |client| (client.acceptance, client.is_refused));
+        if clients.len() >= MAX_CLIENTS {
+            clients.pop_front();
+        }
+        let (caller, url, headers) = (caller.clone(), url.clone(), headers.clone());
+        clients.push_back(Client { caller, url, headers, route, acceptance, is_refused });
+    }
+
+    /// Takes note of the status with which the server answered a caller's request.
+    pub fn note_status(&self, caller: &Caller, status: u16) {
+        let mut clients = self.0.borrow_mut();
+        let Some(client) = clients.iter_mut().rfind(|client| client.caller == *caller) else { return };
+        match status {
+            200..300 => (client.acceptance, client.is_refused) = (Acceptance::Accepted, false),
+            401 => client.is_refused = true,
+            _ => {}
+        }
+    }
+
+    /// The latest client that is a call's own caller. One whose credential has expired is the last choice.
+    pub fn own(&self, callers: &Callers) -> Option<Client> {
+        let clients = self.0.borrow();
+        let own = clients.iter().filter(|client| callers.relation(&client.caller, client.acceptance) == Relation::Same);
+        own.max_by_key(|client| !client.is_refused).cloned()
+    }
+}
