@@ -371,6 +371,9 @@ pub enum Command {
         #[arg(value_name = "PEER")]
         peers: Vec<String>,
     },
+    /// Show ./indoubt.toml, and let that exact content set the rules of your taps
+    #[command(after_help = "Examples:\n  indoubt trust\n  indoubt trust --dry-run\n  indoubt trust --revoke")]
+    Trust(super::trust::TrustArgs),
     /// Print completions for a shell
     #[command(
         after_help = "Example:\n  indoubt completions zsh | sudo tee /usr/local/share/zsh/site-functions/_indoubt"

@@ -12,7 +12,7 @@ use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use super::{Context, Exit};
 use crate::advice;
 use crate::call::{Contract, Hints};
-use crate::config::{Config, Layer, Origin, Peer};
+use crate::config::{Config, Layer, Origin, Peer, project};
 use crate::mcp::{Catalog, Tool, key};
 use crate::session::{Index, Summary};
 use crate::text::{duration, fit, nearest, plural, size, visible_lines};
@@ -104,7 +104,11 @@ fn check_config(context: &Context, config: &Config) -> Vec<Check> {
         some => format!("{peers}, {some} from ./indoubt.toml"),
     };
     let mut checks = vec![Check::new("config", Status::Ok, format!("{found}; {peers}"))];
-    checks.extend(config.warnings.iter().map(|warning| Check::new("config", Status::Warning, warning)));
+    // A project's file with a mistake is left out, and its one warning says so.
+    let status =
+        if matches!(config.project, project::Status::Broken { .. }) { Status::Failed } else { Status::Warning };
+    checks.extend(config.warnings.iter().map(|warning| Check::new("config", status, warning)));
+    checks.extend(config.ignored_by_taps().iter().map(|notice| Check::new("config", Status::Warning, notice)));
     let theme = config.theme.as_ref().and_then(|name| tui::check_theme(name, &source.home).err());
     checks.extend(theme.map(|error| Check::new("config", Status::Failed, error)));
     checks.extend(config.model.as_ref().map(|model| {

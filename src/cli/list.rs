@@ -49,7 +49,7 @@ pub fn peers(context: &Context) -> Result<Exit> {
     } else if !out.is_json && !rows.is_empty() {
         out.table(["PEER", "SPEAKS", "AT", "FROM"], &rows);
     }
-    Ok(Exit::Done)
+    Ok(if matches!(config.project, crate::config::project::Status::Broken { .. }) { Exit::Usage } else { Exit::Done })
 }
 
 pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<Exit> {

@@ -30,6 +30,7 @@ mod stats;
 mod story;
 mod tap;
 mod tour;
+mod trust;
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -220,6 +221,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Login(args) => login::login(context, args).await,
         Command::Logout { peer } => login::logout(context, &peer).await,
         Command::Doctor { peers } => doctor::doctor(context, &peers).await,
+        Command::Trust(args) => trust::trust(context, &args),
         Command::Sessions => list::sessions(context),
         Command::Calls { files, filter, all } => list::calls(context, &files, &filter.unwrap_or_default(), all),
         Command::Stats { files, filter } => stats::stats(context, &files, &filter.unwrap_or_default()),

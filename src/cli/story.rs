@@ -132,7 +132,9 @@ fn tell(context: &Context, session: &Session, call: &Call, is_whole: bool, shown
     }
     if let Some(suggestion) = session.suggestion(call).filter(|_| call.state() == State::InDoubt) {
         let (source, config) = (&context.desk.source, context.desk.source.load().unwrap_or_default());
-        let own = config.find(&call.subject.peer).and_then(|peer| peer.origin.file());
+        let own =
+            if session.fold.is_tap { config.find_trusted(&call.subject.peer) } else { config.find(&call.subject.peer) };
+        let own = own.and_then(|peer| peer.origin.file());
         let file = own.map_or_else(|| source.user_file(), Path::to_owned);
         let introduction = format!("{}\n  Add this to {}:", visible(&suggestion.introduction()), file.display());
         out.line(format!("\n  {}", visible_lines(&introduction)));

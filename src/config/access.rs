@@ -44,6 +44,8 @@ pub(super) struct Written {
     proxy: Option<String>,
     oauth: Option<OAuth>,
     cloud: Cloud,
+    /// `require_user` for a tap, which checks its agent's tokens and has none of its own.
+    tap_requires_user: bool,
     /// What its files are relative to, if it names any.
     directory: PathBuf,
 }
@@ -101,12 +103,32 @@ impl Written {
         Written { directory: directory.map(Path::to_owned).unwrap_or_default(), ..self }
     }
 
+    /// Whether it has settings that only a peer with an address can use.
     pub fn has_login(&self) -> bool {
-        self.oauth.is_some() || self.cloud != Cloud::default()
+        self.oauth.is_some() || self.cloud.has_credentials() || self.cloud.session_header.is_some()
+    }
+
+    pub fn requires_user(&self) -> bool {
+        self.cloud.requires_user || self.tap_requires_user
     }
 
     pub fn without_login(&self) -> Written {
-        Written { oauth: None, cloud: Cloud::default(), ..self.clone() }
+        Written { oauth: None, cloud: Cloud::default(), tap_requires_user: self.requires_user(), ..self.clone() }
+    }
+
+    /// The keys that are set, of those that a tap or an action on a tapped call could use.
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        let Written { ca_file, client_cert, client_key, proxy, oauth, cloud, tap_requires_user: _, directory: _ } =
+            self;
+        let keys = [
+            ("ca_file", ca_file.is_some()),
+            ("client_cert", client_cert.is_some()),
+            ("client_key", client_key.is_some()),
+            ("proxy", proxy.is_some()),
+            ("oauth", oauth.is_some()),
+            ("session_header", cloud.session_header.is_some()),
+        ];
+        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
     }
 
     /// An error follows "the peer `x`".

@@ -73,7 +73,7 @@ impl Cloud {
         // It looks like a mere URL in every list, and would hand a login to wherever that leads.
         if self.is_presumptuous {
             return Err("has `token` or `sigv4`, and a project's file may not use your cloud logins; \
-                if you trust it, copy the peer to your own config, or pass the file with --config"
+                copy the peer to your own config, or pass the file with --config"
                 .into());
         }
         let mut cloud = self.clone();

@@ -8,16 +8,16 @@ use super::section::{Section, read_text};
 use super::{AgentOptions, Config, Error, Layer, MaskRules, Model, Origin, Otlp, Peer, Protocol, Target, clients};
 use crate::call::Contract;
 
-/// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
-pub fn read(path: &Path, origin: fn(PathBuf) -> Origin, defaults: &Layer) -> Result<Config, Error> {
-    let (text, origin) = (read_text(path)?, origin(path.to_owned()));
-    // A project's file has to be one of ours, so that it cannot get round the user's defaults.
-    if matches!(origin, Origin::User(_)) && clients::is_foreign(path, &text) {
+/// Reads the user's own file, which may be another client's.
+pub fn read(path: &Path) -> Result<Config, Error> {
+    let (text, origin) = (read_text(path)?, Origin::User(path.to_owned()));
+    if clients::is_foreign(path, &text) {
         return clients::read(path, &text, &origin);
     }
-    parse(&text, origin, defaults)
+    parse(&text, origin, &Layer::default())
 }
 
+/// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
 pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Error> {
     let mut root = Section::parse(origin.file().unwrap_or(Path::new("-")), text)?;
     let own_defaults = root.section("defaults")?.map(Layer::from_section).transpose()?;
@@ -32,7 +32,7 @@ pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Err
     root.finish()?;
     let peers = peers.into_iter().map(|(name, section)| peer(name, section, &origin, &defaults));
     let peers = peers.collect::<Result<_, Error>>()?;
-    Ok(Config { peers, model, theme, mask, otlp, warnings: Vec::new(), defaults })
+    Ok(Config { peers, model, theme, mask, otlp, defaults, ..Config::default() })
 }
 
 fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Layer) -> Result<Peer, Error> {
@@ -77,8 +77,19 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     let tools = tools.into_iter().map(|(glob, section)| Ok((glob, Layer::from_section(section)?)));
     let mut tools: Vec<(String, Layer)> = tools.collect::<Result<_, Error>>()?;
     tools.sort_by_key(|(glob, _)| (!glob.contains(['*', '?']), glob.chars().filter(|c| *c != '*').count()));
-    let peer =
-        Peer { name, protocol, target, unset: None, agent, access, origin: origin.clone(), entry: None, rules, tools };
+    let peer = Peer {
+        name,
+        protocol,
+        target,
+        unset: None,
+        agent,
+        access,
+        origin: origin.clone(),
+        entry: None,
+        rules,
+        tools,
+        limits: Default::default(),
+    };
 
     // A lookup is sent again and again, and never waits for approval.
     let is_write = |tool: &str| {

@@ -1,22 +1,24 @@
 //! Rules come in layers: defaults, a peer's, a tool's, and the command line's.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use url::Url;
 
 use super::compensate::Deed;
+use super::project::ProjectFile;
 use super::section::Section;
 use super::{Config, Error, Peer, Revision, Source, Verify};
 use crate::call::{Approve, Contract, Hints, Proof, Rules};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
-const DEFAULT_ATTEMPTS: u32 = 3;
-const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(600);
+pub(super) const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
+pub(super) const DEFAULT_ATTEMPTS: u32 = 3;
+pub(super) const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(600);
 /// Just under the minute after which most clients give up.
-const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(55);
+pub(super) const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(55);
 
 /// What a guard does with an agent's cancellation of a write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -46,6 +48,8 @@ pub struct Layer {
     pub on_cancel: Option<OnCancel>,
     pub block_for: Option<Duration>,
     pub client_timeout: Option<Duration>,
+    /// A shorter `client_timeout` that an untrusted file asks for.
+    pub client_timeout_cap: Option<Duration>,
     pub budget: Option<Duration>,
     pub timeout: Option<Duration>,
     pub attempts: Option<u32>,
@@ -137,6 +141,7 @@ impl Layer {
             on_cancel: self.on_cancel.or(below.on_cancel),
             block_for: self.block_for.or(below.block_for),
             client_timeout: self.client_timeout.or(below.client_timeout),
+            client_timeout_cap: self.client_timeout_cap.or(below.client_timeout_cap),
             budget: self.budget.or(below.budget),
             timeout: self.timeout.or(below.timeout),
             attempts: self.attempts.or(below.attempts),
@@ -165,7 +170,8 @@ impl Layer {
     /// The rules for an agent's own calls, on which no limit is imposed by default.
     pub(super) fn finish_for_tap(self) -> ToolRules {
         let (budget, timeout) = (self.budget, self.timeout);
-        let client_timeout = self.client_timeout.or(Some(DEFAULT_CLIENT_TIMEOUT));
+        let client_timeout = self.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT);
+        let client_timeout = Some(self.client_timeout_cap.map_or(client_timeout, |cap| cap.min(client_timeout)));
         let block_for = self.block_for.or(Some(DEFAULT_BLOCK_FOR));
         let finished = self.finish();
         ToolRules { rules: Rules { budget, timeout, client_timeout, block_for, ..finished.rules }, ..finished }
@@ -219,22 +225,27 @@ impl Peer {
 
     /// Whether any of its rules keeps content out of recordings.
     pub fn withholds(&self) -> bool {
-        self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]).any(|layer| layer.record == Some(Record::Hash))
+        let mut layers = self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]);
+        layers.any(|layer| layer.record == Some(Record::Hash)) || self.limits.withholds()
     }
 }
 
 impl Source {
     /// What to go by where the config has a mistake. If that may have a rule to withhold something, everything is.
     pub fn fallback(&self) -> Config {
-        let files = [self.user_file()].into_iter().chain(self.file.is_none().then(|| super::PROJECT_FILE.into()));
-        let may_withhold = files
-            .filter(|file| file.exists())
-            .any(|file| super::read_text(&file).map_or(true, |text| text.contains("record") || text.contains("hash")));
+        let user = self.user_file();
+        let may_withhold =
+            (user.exists() && may_withhold(&user)) || (self.file.is_none() && ProjectFile::may_withhold());
         Config {
             defaults: Layer { record: may_withhold.then_some(Record::Hash), ..Layer::default() },
             ..Config::default()
         }
     }
+}
+
+/// Whether a file that cannot be parsed may have a rule that keeps content out of recordings.
+pub(super) fn may_withhold(file: &Path) -> bool {
+    super::read_text(file).map_or(true, |text| text.contains("record") || text.contains("hash"))
 }
 
 impl ToolRules {

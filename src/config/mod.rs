@@ -16,6 +16,7 @@ mod layer;
 mod model;
 mod oauth;
 pub mod playbook;
+pub mod project;
 pub mod redact;
 pub mod revision;
 mod section;
@@ -48,8 +49,6 @@ pub use verify::{Content, Lookup, Page, Verify};
 use crate::call::Approve;
 use crate::platform::Edition;
 use crate::text::nearest;
-
-const PROJECT_FILE: &str = "indoubt.toml";
 
 /// Something wrong with the config, or with how a peer was named. It says where and what to do.
 #[derive(Debug, thiserror::Error)]
@@ -122,6 +121,8 @@ pub struct Peer {
     rules: Layer,
     /// Rules by tool name or glob, the least specific first.
     tools: Vec<(String, Layer)>,
+    /// What an untrusted project's file makes stricter.
+    pub limits: project::Limits,
 }
 
 impl Peer {
@@ -168,13 +169,13 @@ impl Peer {
 
     /// The names and globs that have rules, the least specific first.
     pub fn globs(&self) -> impl Iterator<Item = &str> {
-        std::iter::once("*").chain(self.tools.iter().map(|(glob, _)| glob.as_str()))
+        std::iter::once("*").chain(self.tools.iter().chain(self.limits.tools()).map(|(glob, _)| glob.as_str()))
     }
 
     fn layer(&self, tool: &str, overrides: &Layer) -> Layer {
         let matching = self.tools.iter().filter(|(glob, _)| wildmatch::WildMatch::new(glob).matches(tool));
         let layer = matching.fold(self.rules.clone(), |below, (_, layer)| layer.over(&below));
-        let mut layer = overrides.over(&layer);
+        let mut layer = overrides.over(&self.limits.apply(layer, Some(tool)));
         // A rule for a whole peer also covers its own lookup, which must not run to verify itself.
         layer.verify.take_if(|verify| verify.tool == tool);
         layer
@@ -199,7 +200,7 @@ impl Peer {
 
     /// The rules for the requests that make calls possible, such as a list of tools.
     pub fn setup_rules(&self, overrides: &Layer) -> ToolRules {
-        overrides.over(&self.rules).finish().for_reading()
+        overrides.over(&self.limits.apply(self.rules.clone(), None)).finish().for_reading()
     }
 }
 
@@ -221,6 +222,7 @@ pub struct Config {
     pub mask: MaskRules,
     pub otlp: Otlp,
     pub warnings: Vec<String>,
+    pub project: project::Status,
     defaults: Layer,
 }
 
@@ -229,28 +231,21 @@ impl Source {
         self.file.clone().unwrap_or_else(|| self.home.config_file())
     }
 
-    /// Stays the same for as long as the files that it is read from do.
-    pub fn edition(&self) -> [Option<Edition>; 2] {
-        [Edition::of(&self.user_file()), Edition::of(Path::new(PROJECT_FILE))]
+    /// Stays the same for as long as the files that it is read from do, and the trust in them.
+    pub fn edition(&self) -> [Option<Edition>; 3] {
+        let project = Edition::of(Path::new(project::FILE_NAME));
+        [Edition::of(&self.user_file()), project, project.and_then(|_| project::TrustStore::new(&self.home).edition())]
+    }
+
+    fn load_user(&self) -> Result<Config, Error> {
+        let user = self.user_file();
+        if self.file.is_some() || user.exists() { file::read(&user) } else { Ok(Config::default()) }
     }
 
     pub fn load(&self) -> Result<Config, Error> {
-        let (user, project) = (self.user_file(), Path::new(PROJECT_FILE));
-        let mut config = Config::default();
-        if self.file.is_some() || user.exists() {
-            config = file::read(&user, Origin::User, &Layer::default())?;
-        }
-        if self.file.is_none() && project.exists() {
-            for peer in file::read(project, Origin::Project, &config.defaults)?.peers {
-                match config.find(&peer.name) {
-                    None => config.peers.push(peer),
-                    Some(_) => config.warnings.push(format!(
-                        "{PROJECT_FILE}: its peer `{}` is ignored, because {} has one of that name",
-                        peer.name,
-                        user.display()
-                    )),
-                }
-            }
+        let mut config = self.load_user()?;
+        if self.file.is_none() {
+            self.add_project(&mut config);
         }
         for rules in config.peers.iter_mut().map(|peer| &mut peer.rules).chain([&mut config.defaults]) {
             rules.revision = self.revision.or(rules.revision);
@@ -275,6 +270,12 @@ impl Config {
                 Ok(self.standalone(None, Target::url(name.to_owned())))
             }
             _ => self.find(name).cloned().ok_or_else(|| {
+                if let project::Status::Broken { problem, .. } = &self.project {
+                    return Error(format!(
+                        "no peer is named `{}`, and this cannot be read: {problem}",
+                        redact::word(name)
+                    ));
+                }
                 let advice = match nearest(name, self.peers.iter().map(|peer| peer.name.as_str())) {
                     _ if name.contains([':', '/']) => "A URL starts with http:// or https://.".into(),
                     Some(near) => format!("Did you mean `{near}`? `indoubt peers` lists them."),
@@ -289,8 +290,12 @@ impl Config {
 
     /// The peer behind a tap: at the tap's own address, with the rules and the network of the peer that is named.
     pub fn tapped(&self, name: Option<&str>, target: Target) -> Peer {
-        let standalone = Peer { unset: Some(Vec::new()), ..self.standalone(name.map(str::to_owned), target) };
-        match name.and_then(|name| self.find(name)) {
+        let standalone = match name {
+            Some(name) => self.unnamed(name, target),
+            None => self.standalone(None, target),
+        };
+        let standalone = Peer { unset: Some(Vec::new()), ..standalone };
+        match name.and_then(|name| self.find_trusted(name)) {
             Some(named) => {
                 let agent = AgentOptions { keeps_contexts: named.agent.keeps_contexts, ..AgentOptions::default() };
                 // The agent behind a tap brings its own token.
@@ -314,6 +319,7 @@ impl Config {
             entry: None,
             rules: self.defaults.clone(),
             tools: Vec::new(),
+            limits: project::Limits::default(),
         }
     }
 }

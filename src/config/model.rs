@@ -124,6 +124,7 @@ impl Model {
             entry: None,
             rules,
             tools: Vec::new(),
+            limits: Default::default(),
         };
         Ok(Model {
             api,

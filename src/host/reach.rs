@@ -18,13 +18,16 @@ pub fn peer_of(
 ) -> Result<Peer, Error> {
     let (config, name) = (source.load()?, &*call.subject.peer);
     let record = session.fold.peer(call.subject.identity).map(|peer| &peer.record).filter(|_| is_own);
+    // A project's peer counts without trust only where the user has called it by name.
+    let was_named = !session.fold.is_tap && record.is_none_or(|record| !record.standalone);
+    let named = if was_named { config.find(name) } else { config.find_trusted(name) };
     // A tap's peer may have no address but the one in its recording.
-    let is_recorded = |chosen: &&str| is_own && *chosen == name && config.find(name).is_none_or(Peer::is_only_rules);
+    let is_recorded = |chosen: &&str| is_own && *chosen == name && named.is_none_or(Peer::is_only_rules);
     if let Some(chosen) = against.filter(|chosen| !is_recorded(chosen)) {
         let peer = config.choose(chosen, &[])?;
         return if is_own { as_tapped(source, session, peer, true) } else { Ok(peer) };
     }
-    let mut configured = config.find(name).cloned();
+    let mut configured = named.cloned();
     if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
         *cwd = record.and_then(|record| record.cwd.clone());
     }
@@ -32,8 +35,8 @@ pub fn peer_of(
         let command = || Target::command(record.command.clone(), record.cwd.clone());
         let target = record.url.clone().map_or_else(command, Target::url);
         match session.fold.is_tap {
-            true => config.tapped(Some(name), target).with_credentials_of(config.find(name)),
-            false => config.standalone(Some(name.to_owned()), target),
+            true => config.tapped(Some(name), target).with_credentials_of(named),
+            false => config.unnamed(name, target),
         }
     });
     let is_same = |peer: &Peer| peer.address().map(|address| address.identity == call.subject.identity);

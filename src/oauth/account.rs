@@ -12,6 +12,7 @@ use super::vault::Vault;
 use super::visit::Door;
 use super::web::Web;
 use super::{Challenge, Error, Grant, Place, Stamp, Visit};
+use crate::config::hosts::is_loopback;
 use crate::config::{Address, Endpoint, Flow, Home, OAuth, Peer, Protocol, Resource, Secrets};
 use crate::json::digest;
 
@@ -151,6 +152,12 @@ impl Account {
                 old.issuer()
             )));
         }
+        if old.is_none() && !may_send_secret(&self.settings, authority.token_endpoint()) {
+            return Err(authority.error(&format!(
+                "only the peer names {issuer} as its authorization server, so the `client_secret` was not sent there; \
+                 if you registered your client with that one, set the peer's `oauth.issuer` to it"
+            )));
+        }
         let (challenged, lacks_scope) = challenge.map_or((&[][..], false), |it| (&it.scopes, it.lacks_scope));
         let earlier = old.filter(|old| old.issuer() == issuer).into_iter().flat_map(|old| &old.terms.asked);
         let usual = authority.usual_scopes(challenged).await;
@@ -180,5 +187,27 @@ impl Account {
         let usual = json!([flow, client_id, client_metadata_url, scopes, issuer, token_url]);
         let is_aimed = audience.is_some() || *resource != Resource::Peer;
         digest(&if is_aimed { json!([usual, audience, resource]) } else { usual }).into()
+    }
+}
+
+/// Whether a first login may go to this endpoint. A peer could name its own server, and so collect the secret.
+fn may_send_secret(settings: &OAuth, token_endpoint: &str) -> bool {
+    settings.client_secret.is_none()
+        || settings.issuer.is_some()
+        || settings.token_url.is_some()
+        || token_endpoint.parse().is_ok_and(|url| is_loopback(&url))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_leaves_this_machine_only_for_a_server_that_the_user_named() {
+        let (remote, local) = ("https://id.example/token", "http://127.0.0.1:9000/token");
+        let secret = OAuth { client_secret: Some("made-up".into()), ..OAuth::default() };
+        assert!(!may_send_secret(&secret, remote));
+        assert!(may_send_secret(&secret, local) && may_send_secret(&OAuth::default(), remote));
+        assert!(may_send_secret(&OAuth { issuer: Some("https://id.example".into()), ..secret }, remote));
     }
 }

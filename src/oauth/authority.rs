@@ -98,6 +98,10 @@ impl<'a> Authority<'a> {
         self.metadata.issuer.as_ref().unwrap_or(&self.metadata.token_endpoint)
     }
 
+    pub fn token_endpoint(&self) -> &str {
+        &self.metadata.token_endpoint
+    }
+
     /// The scopes to begin with: the configured ones, or else the challenge's, or else the metadata's.
     pub async fn usual_scopes(&self, challenged: &[String]) -> Vec<String> {
         let mut scopes = match &self.settings.scopes {

@@ -26,7 +26,8 @@ use std::io::Write;
 pub use http::serve_http;
 pub use stdio::serve_stdio;
 
-use crate::config::{self, Layer, Peer, Source, Target, ToolRules};
+use crate::config::project::LimitHistory;
+use crate::config::{self, Config, Layer, Peer, Source, Target, ToolRules};
 use crate::journal::Breakpoints;
 use crate::platform::Edition;
 
@@ -46,7 +47,11 @@ struct Setup {
     /// The peer as the config last described it.
     peer: RefCell<Peer>,
     /// Which edition of the config that was, once it has been read again.
-    edition: Cell<Option<[Option<Edition>; 2]>>,
+    edition: Cell<Option<[Option<Edition>; 3]>>,
+    history: RefCell<LimitHistory>,
+    /// What the user was last told of rules that are not in force, and whether the recording has it yet.
+    notice: RefCell<Option<String>>,
+    is_notice_recorded: Cell<bool>,
 }
 
 impl Setup {
@@ -59,18 +64,56 @@ impl Setup {
                 source.fallback()
             }),
         };
-        let peer = RefCell::new(config.tapped(options.name.as_deref(), target));
-        Ok(Setup { source, options, peer, edition: Cell::default() })
+        let setup = Setup {
+            peer: RefCell::new(config.standalone(None, target)),
+            source,
+            options,
+            edition: Cell::default(),
+            history: RefCell::default(),
+            notice: RefCell::default(),
+            is_notice_recorded: Cell::default(),
+        };
+        setup.apply(&config);
+        Ok(setup)
     }
 
     /// Reads the config again. While it has a mistake, the last good rules stand.
     fn reload(&self) -> Peer {
         let edition = self.source.edition();
-        if let Ok(config) = self.source.load() {
-            self.edition.set(Some(edition));
-            self.peer.replace_with(|peer| config.tapped(self.options.name.as_deref(), peer.target.clone()));
+        match self.source.load() {
+            Ok(config) => {
+                self.edition.set(Some(edition));
+                self.apply(&config);
+            }
+            Err(error) => self.announce(Some(format!("{error}\nThe tap goes on with the rules that it had."))),
         }
         self.peer.borrow().clone()
+    }
+
+    fn apply(&self, config: &Config) {
+        let mut peer = config.tapped(self.options.name.as_deref(), self.peer.borrow().target.clone());
+        if self.options.name.is_some() {
+            self.history.borrow_mut().carry_over(config, &mut peer);
+        }
+        self.announce(peer.limits.notice.clone());
+        self.peer.replace(peer);
+    }
+
+    /// Says once which rules are not in force.
+    fn announce(&self, notice: Option<String>) {
+        if *self.notice.borrow() == notice {
+            return;
+        }
+        if let Some(text) = &notice {
+            warn(text);
+        }
+        self.notice.replace(notice);
+        self.is_notice_recorded.set(false);
+    }
+
+    /// The notice, if the recording does not have it yet.
+    fn take_notice(&self) -> Option<String> {
+        if self.is_notice_recorded.replace(true) { None } else { self.notice.borrow().clone() }
     }
 
     /// The same, and quicker where its files look as they did.

@@ -13,7 +13,7 @@ use super::{Setup, heritage, warn};
 use crate::call::{CallId, Digest, Leave, Round, State};
 use crate::config::Address;
 use crate::host::{Action, Asked, Connection, Desk, Error, Lease, Link, Owner, Recorder, Wire};
-use crate::journal::{Event, Frame, Left, LinkId, Open, Tap, TapRules};
+use crate::journal::{Event, Frame, Left, LinkId, Note, Open, Tap, TapRules};
 use crate::mcp::{self, Asking, Era, Id, Server};
 use crate::rpc::Ticket;
 use crate::session::Handle;
@@ -44,6 +44,7 @@ impl Station {
             if setup.options.is_guard { "No write will be sent." } else { "The tap forwards without recording." };
         let station = Station::begin(setup, address).map(Rc::new);
         let station = station.map_err(|error| warn(&format!("{}\n{consequence}", first_line(&error)))).ok()?;
+        station.heed_rules();
         spawn_local(station.clone().tick());
         Some(station)
     }
@@ -80,6 +81,9 @@ impl Station {
     /// Withholds what the rules of the moment say. If that cannot be done, nothing more is recorded.
     pub fn heed_rules(&self) {
         _ = self.recorder.heed(self.address.identity, &self.setup.peer.borrow());
+        if let Some(text) = self.setup.take_notice() {
+            _ = self.recorder.record(Event::Note(Note { peer: self.address.identity, call: None, text }));
+        }
     }
 
     /// The fingerprint that an agent's request is recorded with, and the one that it would have under the other rule.

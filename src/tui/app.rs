@@ -172,6 +172,9 @@ impl<'a> App<'a> {
             is_completing: false,
         };
         if is_live {
+            if !config.ignored_by_taps().is_empty() {
+                app.library.troubles.push("Taps ignore parts of ./indoubt.toml. Type :trust to review it.".into());
+            }
             config.peers.into_iter().for_each(|peer| app.catalog.add(peer));
             app.library.troubles.extend(config.warnings);
         }

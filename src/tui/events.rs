@@ -9,7 +9,7 @@ use super::advance::REACTION_TIME;
 use super::app::{App, Effect};
 use super::form::{Form, Purpose};
 use super::keymap::{self, Command, FormCommand, Motion, Travel};
-use super::overlay::{Dialog, Overlay, Picker, Prompt, Question};
+use super::overlay::{Dialog, Overlay, Picker, Prompt, Question, Report};
 use super::view::Hit;
 use crate::session::Tone;
 
@@ -175,6 +175,11 @@ impl App<'_> {
             (_, Some(Command::Back | Command::Quit | Command::Help)) => return None,
             (Overlay::Help(cursor), Some(Command::Go(motion))) => cursor.scroll(motion),
             (Overlay::Report(report), Some(Command::Go(motion))) => report.cursor.scroll(motion),
+            (Overlay::Report(Report { to_trust: Some(file), .. }), Some(Command::Approve)) => {
+                let (text, tone) = super::trust::accept(&self.source, file);
+                self.say(text, tone);
+                return None;
+            }
             (Overlay::Report(report), Some(Command::Copy)) => self.copy(report.text()),
             (Overlay::Viewer { document, .. }, Some(command)) => match command {
                 Command::Go(motion) => document.go(motion),

@@ -41,6 +41,7 @@ mod tasks;
 mod terminal;
 mod theme;
 mod travel;
+mod trust;
 mod view;
 mod visits;
 mod wire;

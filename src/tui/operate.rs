@@ -80,6 +80,11 @@ impl App<'_> {
             Command::Watch => return self.toggle_watch(),
             Command::LogIn => return self.log_in(),
             Command::LogOut => return self.log_out(),
+            Command::Trust => return self.overlays.push(super::trust::review(&self.source)),
+            Command::RevokeTrust => {
+                let (text, tone) = super::trust::revoke(&self.source);
+                return self.say(text, tone);
+            }
             Command::Read => return self.read_by_uri(),
             _ => {}
         }

@@ -13,6 +13,7 @@ use super::runner::Opening;
 use super::steer::Target;
 use super::talks::Thread;
 use crate::call::{Point, TaskId};
+use crate::config::project::ProjectFile;
 use crate::replay::comparison::Line;
 use crate::replay::export::Format;
 use crate::session::Spot;
@@ -95,17 +96,19 @@ pub struct Picker {
 pub struct Report {
     pub title: String,
     pub cursor: Cursor,
+    /// The project's file that it shows, if the user can trust it from here.
+    pub to_trust: Option<ProjectFile>,
     lines: Vec<Line>,
     /// The lines, as they were wrapped to this width.
     rows: (usize, Vec<Line>),
 }
 
 impl Report {
-    const MAX_COLUMNS: usize = 2_000;
+    pub const MAX_COLUMNS: usize = 2_000;
 
     pub fn new(title: String, lines: Vec<Line>) -> Report {
         let lines = lines.into_iter().map(|line| Line { text: fit(&line.text, Report::MAX_COLUMNS), ..line });
-        Report { title, cursor: Cursor::default(), lines: lines.collect(), rows: (0, Vec::new()) }
+        Report { title, cursor: Cursor::default(), to_trust: None, lines: lines.collect(), rows: (0, Vec::new()) }
     }
 
     pub fn text(&self) -> String {

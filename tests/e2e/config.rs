@@ -1,5 +1,7 @@
 //! Where the config comes from, and what a project's file may change.
 
+mod trust;
+
 use std::fs;
 
 use crate::support::{Home, Server, Wire};

@@ -6,6 +6,7 @@ mod harness;
 mod login;
 mod questions;
 mod shelves;
+mod trust;
 
 use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};

@@ -69,6 +69,7 @@ pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, E
             entry: Some(Arc::new(entry.clone())),
             rules,
             tools: Vec::new(),
+            limits: Default::default(),
         });
     }
     Ok(config)

@@ -136,6 +136,9 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (Some(Overlay::Help(_)), _) => {
             [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Back].map(binding).into()
         }
+        (Some(Overlay::Report(report)), _) if report.to_trust.is_some() => {
+            [Command::Approve, Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Back].map(binding).into()
+        }
         (Some(Overlay::Report(_)), _) => {
             [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Copy, Command::Back].map(binding).into()
         }
@@ -167,6 +170,7 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
         matches!(app.overlays.last(), Some(Overlay::Form(form)) if matches!(form.purpose, Purpose::Login(_)));
     let (is_searching, has_focus) = (app.view == View::Catalog, app.details.has_focus);
     let name = |it: &Binding| match it.command {
+        Command::Approve if is_covered => "trust",
         Command::Back if is_covered => "close",
         Command::Back if !has_focus => "clear",
         Command::Filter if is_searching => "search",

@@ -1,0 +1,174 @@
+//! The `indoubt.toml` of the current directory, which may be anyone's.
+//!
+//! A client starts its taps in whatever directory it works in. So until the user trusts the file,
+//! it may only tighten the rules of a peer that the user has not called by name.
+
+mod limits;
+mod preview;
+mod store;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use limits::{LimitHistory, Limits};
+pub use store::TrustStore;
+
+use super::{Config, Error, Layer, Origin, Peer, Source, Target, file, read_text};
+use crate::text::excerpt;
+
+pub const FILE_NAME: &str = "indoubt.toml";
+/// The top-level keys that only the user's own config may set, whether the file is trusted or not.
+const USER_KEYS: [&str; 4] = ["model", "mask", "otlp", "theme"];
+
+/// The file as it was at one moment, so that what is shown, trusted and applied is the same text.
+#[derive(Clone)]
+pub struct ProjectFile {
+    /// The file in its real directory. A link is not followed, since relative paths start beside the link.
+    pub path: PathBuf,
+    text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Status {
+    #[default]
+    Absent,
+    Untrusted,
+    Trusted,
+    /// It is left out because of this mistake. It `may_withhold` if it seems to ask for `record = "hash"`.
+    Broken {
+        problem: String,
+        may_withhold: bool,
+    },
+}
+
+/// What there is to know before trusting a file.
+pub struct Review {
+    pub file: ProjectFile,
+    /// Its settings, without credentials, comments or control characters.
+    pub preview: String,
+    pub is_trusted: bool,
+    /// For each peer, the keys that apply to its taps only once the file is trusted.
+    pub ignored: Vec<(String, Vec<&'static str>)>,
+}
+
+impl ProjectFile {
+    pub fn path() -> Result<PathBuf, Error> {
+        let directory = std::fs::canonicalize(".");
+        Ok(directory.map_err(|error| Error(format!("cannot find the current directory: {error}")))?.join(FILE_NAME))
+    }
+
+    pub fn read() -> Result<Option<ProjectFile>, Error> {
+        match std::fs::metadata(FILE_NAME) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            // A checkout can hold a link to /dev/stdin, and reading that would swallow the agent's requests.
+            Ok(metadata) if !metadata.is_file() => Err(Error(format!("{FILE_NAME}: it is not a regular file"))),
+            _ => Ok(Some(ProjectFile { text: read_text(Path::new(FILE_NAME))?, path: ProjectFile::path()? })),
+        }
+    }
+
+    /// Whether it may ask for `record = "hash"`, where a mistake keeps it from being parsed.
+    pub(super) fn may_withhold() -> bool {
+        Path::new(FILE_NAME).is_file() && super::layer::may_withhold(Path::new(FILE_NAME))
+    }
+
+    fn parse(&self, defaults: &Layer) -> Result<Config, Error> {
+        file::parse(&self.text, Origin::Project(FILE_NAME.into()), defaults)
+    }
+}
+
+impl Source {
+    /// Reads the project's file in order to trust it. One with a mistake cannot be trusted.
+    pub fn review_project(&self) -> Result<Review, Error> {
+        if self.file.is_some() {
+            return Err(Error(format!("--config replaces ./{FILE_NAME}, and needs no trust; leave it out")));
+        }
+        let Some(file) = ProjectFile::read()? else {
+            return Err(Error(format!(
+                "there is no {}; go to the project's directory",
+                ProjectFile::path()?.display()
+            )));
+        };
+        let user = self.load_user()?;
+        let peers = file.parse(&user.defaults)?.peers;
+        let ignored = peers.iter().filter(|peer| user.find(&peer.name).is_none()).filter_map(|peer| {
+            let keys = limits::ignored_keys(peer, &user.defaults);
+            (!keys.is_empty()).then(|| (peer.name.clone(), keys))
+        });
+        let is_trusted = TrustStore::new(&self.home).contains(&file);
+        Ok(Review { preview: preview::render(&file.text), is_trusted, ignored: ignored.collect(), file })
+    }
+
+    /// Adds the project's peers. A mistake in its file must not cost the user their own config.
+    pub(super) fn add_project(&self, config: &mut Config) {
+        let read = ProjectFile::read().and_then(|file| {
+            file.map(|file| file.parse(&config.defaults).map(|project| (file, project.peers))).transpose()
+        });
+        let (file, peers) = match read {
+            Ok(Some(read)) => read,
+            Ok(None) => return,
+            Err(Error(problem)) => {
+                config.warnings.push(format!("{problem}\n{FILE_NAME} is ignored until that is fixed."));
+                config.project = Status::Broken { problem, may_withhold: ProjectFile::may_withhold() };
+                return;
+            }
+        };
+        config.project = if TrustStore::new(&self.home).contains(&file) { Status::Trusted } else { Status::Untrusted };
+        let table: toml::Table = file.text.parse().unwrap_or_default();
+        for key in USER_KEYS.into_iter().filter(|key| table.contains_key(*key)) {
+            let user = self.user_file();
+            config
+                .warnings
+                .push(format!("{FILE_NAME}: `{key}` is ignored, because only {} may set it", user.display()));
+        }
+        let (shadowed, added): (Vec<Peer>, Vec<Peer>) =
+            peers.into_iter().partition(|peer| config.find(&peer.name).is_some());
+        config.peers.extend(added);
+        for peer in shadowed {
+            config.warnings.push(format!(
+                "{FILE_NAME}: its peer `{}` is ignored, because {} has one of that name",
+                peer.name,
+                self.user_file().display()
+            ));
+        }
+    }
+}
+
+impl Config {
+    /// The peer of this name, unless it is from a project's file that the user has not trusted.
+    pub fn find_trusted(&self, name: &str) -> Option<&Peer> {
+        self.find(name).filter(|peer| self.is_trusted(peer))
+    }
+
+    /// A peer that the user has not called by name, with whatever an untrusted file tightens for that name.
+    pub fn unnamed(&self, name: &str, target: Target) -> Peer {
+        let limits = match (self.find(name), &self.project) {
+            (Some(peer), _) if !self.is_trusted(peer) => Limits::of(Arc::new(peer.clone()), &self.defaults),
+            (None, Status::Broken { problem, may_withhold }) => Limits::of_broken_file(problem, *may_withhold),
+            _ => Limits::default(),
+        };
+        Peer { limits, ..self.standalone(Some(name.to_owned()), target) }
+    }
+
+    /// For each peer of an untrusted file, what taps of its name ignore.
+    pub fn ignored_by_taps(&self) -> Vec<String> {
+        let untrusted = self.peers.iter().filter(|peer| !self.is_trusted(peer));
+        untrusted.filter_map(|peer| notice(&peer.name, &limits::ignored_keys(peer, &self.defaults))).collect()
+    }
+
+    fn is_trusted(&self, peer: &Peer) -> bool {
+        self.project == Status::Trusted || !matches!(peer.origin, Origin::Project(_))
+    }
+}
+
+fn notice(peer: &str, ignored: &[&str]) -> Option<String> {
+    if ignored.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "{FILE_NAME} is not trusted, so a tap of `{}` and its calls ignore `{}`. \
+         Run `indoubt trust` in its directory to review it.",
+        excerpt(peer),
+        ignored.join("`, `")
+    ))
+}
