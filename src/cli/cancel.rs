@@ -7,7 +7,8 @@ use super::follow::follow;
 use super::{Context, Exit, act, output, story};
 use crate::call::{Call, Flag, State};
 use crate::host::{self, Action};
-use crate::session::{Handle, Report, Session, Spot, Timeline};
+use crate::journal;
+use crate::session::{Handle, Report, Session, Spot, Summary, Timeline};
 use crate::text::{fit, plural, visible};
 
 /// How many orphans are named at the start of another command.
@@ -37,7 +38,7 @@ pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .
     let handles = match call.map(|prefix| context.desk.store.find(&prefix)).transpose()? {
         Some(handle) if !tree => return one(context, &handle, action, task.as_deref()).await,
         Some(handle) => subtree(context, &handle)?,
-        None => orphans(context, false)?.iter().flat_map(|it| orphans_in(it).map(|call| it.handle(call))).collect(),
+        None => Orphans::find(context, false)?.iter().map(|(session, call)| session.handle(call)).collect(),
     };
     if handles.is_empty() {
         output::note("There are no orphans.");
@@ -89,21 +90,36 @@ fn subtree(context: &Context, root: &Handle) -> Result<Vec<Handle>> {
     Ok(spots.into_iter().map(|spot| timeline.get(spot)).map(|(session, call)| session.handle(call)).collect())
 }
 
-/// The sessions that have orphans.
-fn orphans(context: &Context, only_ended: bool) -> Result<Vec<Session>> {
-    let listings = context.desk.store.list(|error| _ = (!only_ended).then(|| output::warn(&error.to_string())))?;
-    let listings = listings.iter().filter(|it| it.summary.orphans > 0 && !(only_ended && it.summary.live));
-    Ok(listings.map(|listing| Session::load(&listing.path)).collect::<Result<_, _>>()?)
+/// The orphans in all sessions.
+#[derive(Default)]
+struct Orphans {
+    sessions: Vec<Session>,
+    /// The live sessions, where a tap's client may follow a task that an earlier tap left behind.
+    live: Vec<Session>,
 }
 
-fn orphans_in(session: &Session) -> impl Iterator<Item = &Call> {
-    session.calls().iter().filter(|call| call.is_listed() && call.has(Flag::Orphan))
+impl Orphans {
+    fn find(context: &Context, only_ended: bool) -> Result<Orphans> {
+        let listings = context.desk.store.list(|error| _ = (!only_ended).then(|| output::warn(&error.to_string())))?;
+        let load = |is_wanted: &dyn Fn(&Summary) -> bool| -> Result<Vec<Session>, journal::Error> {
+            listings.iter().filter(|listing| is_wanted(&listing.summary)).map(|it| Session::load(&it.path)).collect()
+        };
+        let sessions = load(&|summary| summary.orphans > 0 && !(only_ended && summary.live))?;
+        let has_taps = sessions.iter().any(|session| session.fold.is_tap);
+        Ok(Orphans { sessions, live: load(&|summary| has_taps && summary.live)? })
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&Session, &Call)> {
+        let calls = self.sessions.iter().flat_map(|session| session.calls().iter().map(move |call| (session, call)));
+        calls.filter(|(session, call)| {
+            call.is_listed() && call.has(Flag::Orphan) && !self.live.iter().any(|live| live.follows(session, call))
+        })
+    }
 }
 
 pub fn mention_orphans(context: &Context) {
-    let sessions = orphans(context, true).unwrap_or_default();
-    let all: Vec<(&Session, &Call)> =
-        sessions.iter().flat_map(|it| orphans_in(it).map(move |call| (it, call))).collect();
+    let orphans = Orphans::find(context, true).unwrap_or_default();
+    let all: Vec<(&Session, &Call)> = orphans.iter().collect();
     let lines = all.iter().rev().take(MAX_MENTIONED).map(|(session, call)| {
         let what = format!("{} {} {}", call.subject.peer, call.subject.title(), session.brief(call));
         format!("\n  {}  {}", call.id, fit(&what, 60))

@@ -55,7 +55,7 @@ pub use trouble::Trouble;
 pub use waterfall::{Activity, Lane, Waterfall};
 pub use wire::{Direction, WireLine};
 
-use crate::call::{Call, CallId, Key, State, Time};
+use crate::call::{Call, CallId, Key, State, Task, Time};
 use crate::journal::{self, Entry, Foresight, Place, Progress, Reader, Record};
 use crate::mcp::Signal;
 
@@ -91,6 +91,7 @@ impl Session {
     pub fn open(path: &Path) -> Result<Session, journal::Error> {
         let (reader, warnings) = crate::import::open(path)?;
         let mut fold = Fold::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
+        fold.damage = warnings.iter().filter(|warning| warning.starts_with("line ")).cloned().collect();
         fold.warnings = warnings;
         Ok(Session { reader, fold, is_live: false, is_caught_up: false })
     }
@@ -240,7 +241,7 @@ impl Session {
 
     /// What could not be read, line by line.
     pub fn damage(&self) -> impl Iterator<Item = &str> {
-        self.fold.warnings.iter().map(String::as_str).filter(|warning| warning.starts_with("line "))
+        self.fold.damage.iter().map(String::as_str)
     }
 
     pub fn calls(&self) -> &[Call] {
@@ -283,6 +284,12 @@ impl Session {
     /// Whether its tap still runs. A session is also live while a later process acts on one of its calls.
     pub fn has_live_tap(&self) -> bool {
         self.is_live && self.fold.is_tap && !self.fold.is_adopted
+    }
+
+    /// Whether this session's tap has a client that follows a task of a call in another session.
+    pub fn follows(&self, other: &Session, call: &Call) -> bool {
+        let is_followed = |task: &Task| self.fold.is_followed(call.subject.identity, &task.id);
+        self.has_live_tap() && self.path() != other.path() && call.tasks().iter().any(is_followed)
     }
 
     /// Whether it is live, and has calls that a breakpoint could stop.

@@ -99,7 +99,9 @@ impl App<'_> {
     }
 
     pub fn is_orphan(&self, spot: Spot) -> bool {
-        self.get(spot).1.has(Flag::Orphan) && self.is_own(spot)
+        let (session, call) = self.get(spot);
+        let is_followed = || self.library.timeline.sessions.iter().any(|other| other.follows(session, call));
+        call.has(Flag::Orphan) && self.is_own(spot) && !is_followed()
     }
 
     pub fn cancel_orphans(&mut self) {

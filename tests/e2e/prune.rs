@@ -111,3 +111,19 @@ fn a_session_stays_if_its_markers_cannot_be_kept() {
     home.run(PRUNE).exits(2).says("cannot prune");
     assert_eq!(home.verdicts(""), ["done 1"]);
 }
+
+#[test]
+fn damage_counts_behind_any_number_of_other_warnings() {
+    let server = Server::on(Wire::Stdio, "charge", |turn| {
+        for line in 0..150 {
+            turn.send(format!("log line {line}"));
+        }
+        turn.behave();
+    });
+    let home = Home::with(&server, "");
+    home.run(KEYED).ends("done 1");
+    let (path, recorded) = (&home.recordings()[0], home.recorded());
+    fs::write(path, format!("{recorded}garbage\n{}\n", recorded.lines().last().unwrap())).unwrap();
+    home.run(&format!("check {} --fail-on damage", path.display())).exits(1);
+    assert_eq!(fates(&home), ["damaged"]);
+}

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
-use super::paging::Paging;
+use super::paging::{Paging, is_set};
 use super::{Lookup, Matcher, stem};
 use crate::call::{Digest, Finding, PagingSign};
 use crate::json::digest;
@@ -43,6 +43,9 @@ impl Lookup {
         }
         let structured = content.structured.into_iter().chain(wrapped.filter(|inner| inner.is_array()));
         let documents: Vec<&Value> = structured.chain(&documents).collect();
+        if matches == 0 && (documents.iter().copied().any(is_error) || prose.iter().copied().any(reads_as_error)) {
+            return Page::from(Finding::Failed("its result reports an error".into()));
+        }
         let (lists, searches_items) = self.lists(&documents);
         let longest = lists.iter().copied().max_by_key(|list| list.len());
         let shown = longest.map_or(0, Vec::len);
@@ -88,6 +91,21 @@ impl Lookup {
         let selectors: usize = ["[*", "[?", ".*"].iter().map(|selector| tail.matches(selector).count()).sum();
         (lists, selectors > 1 || tail.contains(".."))
     }
+}
+
+/// Some servers pass on the error of the API behind them without `isError`.
+fn is_error(document: &Value) -> bool {
+    is_set(&document["error"])
+        || is_set(&document["errors"])
+        || document["object"] == "error"
+        || document["status"] == "error"
+        || document["ok"] == false
+        || document["success"] == false
+}
+
+fn reads_as_error(text: &str) -> bool {
+    let first_word = text.split(|letter: char| !letter.is_alphabetic()).find(|word| !word.is_empty());
+    first_word.is_some_and(|word| word.eq_ignore_ascii_case("error") || word.eq_ignore_ascii_case("failed"))
 }
 
 /// Collects the lists that are within no other list.
@@ -205,6 +223,16 @@ mod tests {
             assert_eq!(by_path(WANTED, &result).finding, Finding::Effects(0), "{result}");
             assert_eq!(by_text(&result).finding, Finding::Signs(0), "{result}");
         }
+    }
+
+    #[test]
+    fn an_error_that_is_not_marked_as_one_shows_no_absence() {
+        for result in
+            [json!({"object": "error", "status": 504}), list(0, json!({"errors": ["x"]})), json!("Error: 502")]
+        {
+            assert!(matches!(by_text(&result).finding, Finding::Failed(_)), "{result}");
+        }
+        assert_eq!(by_path(WANTED, &list(0, json!({"errors": [], "error": null}))).finding, Finding::Effects(0));
     }
 
     #[test]

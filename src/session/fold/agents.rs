@@ -154,6 +154,9 @@ impl Fold {
         let asking = if self.is_acp(frame.link) { Asking::of_acp(frame, &text) } else { Asking::of(frame, &text) };
         let (asking, peer) = (asking?, self.peer_on(frame.link));
         let ours = frame.call.and_then(|id| self.number(id));
+        if let Some(task) = asking.task.as_ref().filter(|_| ours.is_none()) {
+            self.follow_task(peer, task);
+        }
         let known = || {
             let sender = self.sender_of(peer, frame);
             let holders = self.calls_with(peer, asking.task.as_ref()?);

@@ -82,6 +82,9 @@ impl Fold {
         if let (TaskNews::Started(status), Some(ticket)) = (&news, by) {
             self.start_task(status, ticket);
         }
+        if is_tapped && matches!(news, TaskNews::Asked(_)) {
+            self.follow_task(peer, &id);
+        }
         let is_shown = !matches!(news, TaskNews::Unknown | TaskNews::Asked(_) | TaskNews::Ended(_, true));
         for call in self.listeners(peer, &id, by.map(|by| by.call), is_shown) {
             self.attribute(call);

@@ -5,6 +5,7 @@ mod callers;
 mod deferred;
 mod definitions;
 pub mod faults;
+mod followed;
 mod haste;
 mod hints;
 mod imported;
@@ -93,6 +94,8 @@ pub struct Fold {
     pub(in crate::session) rows: Vec<Row>,
     pub peers: Vec<PeerState>,
     pub warnings: Vec<String>,
+    /// The first lines that could not be read. Decisions rest on these, so other warnings cannot crowd them out.
+    pub(in crate::session) damage: Vec<String>,
     /// How its peers broke their protocols, apart from what a call of work says of its own answer.
     pub findings: Vec<String>,
     /// Whether it is the session of a tap.
@@ -117,6 +120,7 @@ pub struct Fold {
     rules: Vec<Arc<Rules>>,
     tapped: tapped::Tapped,
     agents: agents::Agents,
+    followed: followed::FollowedTasks,
     pushed: pushed::Pushed,
     deferred: deferred::Deferred,
     definitions: definitions::Definitions,
@@ -218,6 +222,9 @@ impl Fold {
     }
 
     fn skip(&mut self, line: u64, cause: &str) {
+        if self.damage.len() < MAX_WARNINGS {
+            self.damage.push(format!("line {line} is damaged and was skipped: {cause}"));
+        }
         self.warn(format!("line {line} is damaged and was skipped: {cause}"));
         self.tell_active(&Fact::Gap);
     }
