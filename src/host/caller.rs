@@ -143,6 +143,8 @@ impl Fields {
             } else if let Some([key_id, ..]) = signing_scope(value) {
                 // The rest of a SigV4 header differs for each request.
                 fields.credentials.push(field(name.as_str(), key_id));
+            } else if is_conversation_id(name.as_str(), value.as_bytes()) {
+                fields.context.push(field(name.as_str(), value));
             } else {
                 fields.add(name.as_str(), value.as_bytes());
             }
@@ -198,6 +200,11 @@ fn configured_logins(address: &Address) -> Vec<Field> {
 fn is_credential(name: &str, value: &[u8]) -> bool {
     let lower = name.to_ascii_lowercase().replace('_', "-");
     redact::is_secret_name(name) || ACCOUNT_WORDS.iter().any(|word| lower.contains(word)) || jwt(value).is_some()
+}
+
+/// Whether a header is named like a credential only for the word "session". A new conversation may change it.
+fn is_conversation_id(name: &str, value: &[u8]) -> bool {
+    name.contains("session") && !is_credential(&name.replace("session", ""), value)
 }
 
 fn jwt(value: &[u8]) -> Option<Claims> {
@@ -256,6 +263,12 @@ mod tests {
             ))
         };
         assert_eq!(request(1), request(2));
+    }
+
+    #[test]
+    fn a_new_session_header_does_not_hide_that_the_token_is_the_same() {
+        let [earlier, later] = [1, 2].map(|n| caller(&format!("/|authorization: Bearer abc|x-session-id: {n}")));
+        assert_eq!((earlier.relation(&later, Acceptance::Accepted), earlier.overlaps(&later)), (Unknown, true));
     }
 
     #[test]

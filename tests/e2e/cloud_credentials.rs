@@ -253,7 +253,12 @@ fn a_list_of_tasks_for_another_caller_or_session_proves_nothing() {
         let home = with_mint(courier.home(&ana), &format!("echo {}", workload()));
         let id = home.run("send courier go").ends("in_doubt 0-1").id();
         home.configure(&courier.peer("courier", &format!("settle = '1ms'\n{later}")));
-        home.run(&format!("verify {id}")).ends(expected);
+        if later == MINT {
+            home.run(&format!("verify {id}")).exits(2).says("other credentials");
+            home.run(&format!("verify {id} --against courier")).ends(expected);
+        } else {
+            home.run(&format!("verify {id}")).ends(expected);
+        }
     }
 }
 
