@@ -422,7 +422,7 @@ fn describe(home: &Home, peer: &Peer, address: &Address) -> journal::Peer {
         command,
         cwd,
         standalone,
-        caller: environment.as_ref().map(|_| CallerHasher::new(home).of_peer(peer, address)),
+        caller: environment.as_ref().map(|_| Box::new(CallerHasher::new(home).of_peer(peer, address))),
         environment,
     }
 }

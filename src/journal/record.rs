@@ -220,7 +220,7 @@ pub struct Peer {
     pub environment: Option<Environment>,
     /// The caller of every call to that command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub caller: Option<Caller>,
+    pub caller: Option<Box<Caller>>,
 }
 
 /// The names of some variables, each with a keyed hash of its value unless there was no key to be had.

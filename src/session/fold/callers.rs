@@ -15,7 +15,7 @@ pub fn configured_by(environment: &Environment) -> Option<Digest> {
 pub(super) fn of_peer(peer: &journal::Peer) -> Callers {
     let Some(environment) = &peer.environment else { return Callers::default() };
     let from_variables = || Caller { credential: configured_by(environment), ..Caller::default() };
-    peer.caller.clone().unwrap_or_else(from_variables).into()
+    peer.caller.as_deref().cloned().unwrap_or_else(from_variables).into()
 }
 
 /// How the sender of an observed request relates to a call's caller.
