@@ -28,7 +28,7 @@ pub struct Intent<'a> {
     pub parent: Option<CallId>,
     /// The peer's identity.
     pub peer: Digest,
-    pub method: String,
+    pub method: Box<str>,
     pub name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<Key>,
