@@ -342,6 +342,33 @@ pub fn card_urls(url: &Url) -> Vec<Url> {
     urls
 }
 
+impl Card {
+    /// A card, or the answer that holds one, without its gRPC interfaces. `None` if it has none.
+    pub fn without_grpc(text: &str) -> Option<String> {
+        let is_grpc = |holder: &Value| {
+            let mut bindings = ["protocolBinding", "transport", "preferredTransport"].into_iter();
+            bindings.any(|name| holder[name].as_str().is_some_and(|binding| binding.eq_ignore_ascii_case("grpc")))
+        };
+        let mut answer: Value = crate::json::parse_sparse(text.trim_start_matches('\u{feff}'))?;
+        let card = if answer["result"].is_object() { &mut answer["result"] } else { &mut answer };
+        let mut has_changed = false;
+        for name in ["supportedInterfaces", "additionalInterfaces"] {
+            if let Some(interfaces) = card.get_mut(name).and_then(Value::as_array_mut) {
+                has_changed |= interfaces.iter().any(is_grpc);
+                interfaces.retain(|interface| !is_grpc(interface));
+            }
+        }
+        // In 0.3 the card itself names the preferred interface, so the next one takes its place.
+        if is_grpc(card) {
+            let next = card["additionalInterfaces"][0].clone();
+            card["url"] = next["url"].as_str().unwrap_or("/").into();
+            card["preferredTransport"] = next["transport"].as_str().unwrap_or("JSONRPC").into();
+            has_changed = true;
+        }
+        has_changed.then(|| answer.to_string())
+    }
+}
+
 /// Replaces the URL of each HTTP interface in a card, or in the answer that holds one, and no other byte.
 pub fn rewrite_urls(text: &str, mut rewrite: impl FnMut(&str) -> Option<String>) -> String {
     #[derive(Default, Deserialize)]

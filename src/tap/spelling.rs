@@ -93,6 +93,11 @@ pub fn is_like_a_send_path(path: &str) -> bool {
     SEND_PATHS.iter().any(|send| path.ends_with(send) || without_parameters.ends_with(send))
 }
 
+/// Whether a request starts a run in ACP, which a guard cannot take.
+pub fn is_acp_run(path: &str, body: &[u8]) -> bool {
+    path.trim_end_matches('/').to_lowercase().ends_with("/runs") && mentions(body, ["agent_name"])
+}
+
 /// The text of a message without what parsers skip before it.
 pub fn trim(text: &str) -> &str {
     text.trim_start_matches(|letter: char| letter == '\u{feff}' || letter.is_whitespace())

@@ -54,6 +54,7 @@ fn a_send_that_an_agent_could_read_differently_is_refused() {
         ("POST /a2a", json, disguised),
         ("POST /a2a", json, format!("[{}]", send.replace('M', r"\u004d"))),
         ("POST /a2a", json, send.replace(r#""message""#, r#""Message":{},"message""#)),
+        ("POST /runs", json, r#"{"agent_name":"courier","input":[]}"#.into()),
         ("POST /a2a/Message:Send", json, params.to_string()),
         ("POST /a2a/message:send", json, params.to_string().replacen('{', r#"{"method":"GetTask","#, 1)),
     ];
@@ -63,6 +64,30 @@ fn a_send_that_an_agent_could_read_differently_is_refused() {
         assert!(exchange.body().contains("The guard did not send this"));
     }
     assert_eq!((courier.sends(), courier.got("get").len()), ((0, 0), 0));
+}
+
+#[test]
+fn a_guard_offers_no_interface_that_goes_round_it() {
+    let courier = Courier::on(Speech::Rpc, "card", |errand| {
+        let interfaces =
+            |binding: &str| json!([{"url": "127.0.0.1:1", binding: "GRPC"}, {"url": "/a2a", binding: "HTTP+JSON"}]);
+        errand.turn.send(json!({
+            "url": "127.0.0.1:1",
+            "preferredTransport": "GRPC",
+            "additionalInterfaces": interfaces("transport"),
+            "supportedInterfaces": interfaces("protocolBinding"),
+        }));
+    });
+    let home = Home::empty();
+    let tap = Agent::before(&home, &courier, "--guard");
+    let url = format!("http://{}/a2a", tap.proxy.as_ref().unwrap());
+    let expected = json!({
+        "url": url,
+        "preferredTransport": "HTTP+JSON",
+        "additionalInterfaces": [{"url": url, "transport": "HTTP+JSON"}],
+        "supportedInterfaces": [{"url": url, "protocolBinding": "HTTP+JSON"}],
+    });
+    assert_eq!(tap.http("GET /.well-known/agent-card.json", &[], "").json(), expected);
 }
 
 #[test]

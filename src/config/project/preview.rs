@@ -25,23 +25,26 @@ const PUBLIC_HEADERS: [&str; 5] = ["accept", "content-type", "user-agent", "a2a-
 
 pub fn render(text: &str) -> String {
     let mut table: Table = text.parse().unwrap_or_default();
-    hide_in_table(&mut table, "");
+    hide_in_table(&mut table, &[]);
     visible_lines(&table.to_string())
 }
 
-fn hide_in_table(table: &mut Table, table_name: &str) {
+/// `path` has the keys that lead to the table.
+fn hide_in_table(table: &mut Table, path: &[&str]) {
     for (key, value) in table.iter_mut() {
-        let is_secret = match table_name {
-            "headers" => !PUBLIC_HEADERS.contains(&key.to_ascii_lowercase().as_str()),
+        let is_secret = match path {
+            ["peers", _, "headers"] | ["model" | "otlp", "headers"] => {
+                !PUBLIC_HEADERS.contains(&key.to_ascii_lowercase().as_str())
+            }
             _ => redact::is_secret_name(key) && !PUBLIC_KEYS.contains(&key.as_str()),
         };
-        hide_in_value(value, key, is_secret);
+        hide_in_value(value, &[path, &[key.as_str()]].concat(), is_secret);
     }
 }
 
-fn hide_in_value(value: &mut Value, key: &str, is_secret: bool) {
+fn hide_in_value(value: &mut Value, path: &[&str], is_secret: bool) {
     match value {
-        Value::Table(table) => hide_in_table(table, key),
+        Value::Table(table) => hide_in_table(table, path),
         Value::String(text) if is_secret => *text = hide_literals(text),
         Value::String(text) if text.contains("-----BEGIN") => *text = HIDDEN.into(),
         Value::String(text) if text.contains("://") && !text.contains(' ') => *text = visible(&hide::url(text)).into(),
@@ -53,7 +56,7 @@ fn hide_in_value(value: &mut Value, key: &str, is_secret: bool) {
         }
         Value::Array(items) => {
             for item in items {
-                hide_in_value(item, key, is_secret);
+                hide_in_value(item, path, is_secret);
             }
         }
         Value::Integer(_) | Value::Float(_) | Value::Boolean(_) | Value::Datetime(_) => {}

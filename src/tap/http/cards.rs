@@ -10,7 +10,7 @@ use url::{Position, Url};
 
 use super::sends::{self, Route};
 use super::{Body, Proxy, Responder, relabelled, whole};
-use crate::a2a::{reachable, rewrite_urls};
+use crate::a2a::{Card, reachable, rewrite_urls};
 use crate::config::{Address, Endpoint, Origin, Target};
 use crate::host::{is_same_origin, may_carry_credential};
 use crate::journal::Event;
@@ -39,7 +39,9 @@ impl Proxy {
             return;
         };
         if let Ok(card) = str::from_utf8(&body) {
-            let rewritten = rewrite_urls(card, |url| {
+            // A tap carries no gRPC, so a client that chose it would go round the guard.
+            let guarded = self.guard.as_ref().and_then(|_| Card::without_grpc(card));
+            let rewritten = rewrite_urls(guarded.as_deref().unwrap_or(card), |url| {
                 Some(format!("http://{host}{}", self.path_for(&reachable(from.join(url).ok()?, &from))?))
             });
             if rewritten != card {

@@ -310,6 +310,9 @@ pub(super) fn check_spelling(request: &Request, op: Option<Op>) -> Result<(), &'
     match op {
         Some(op) => spelling::check_a2a(request.url.path(), &request.body, op.is_send()),
         None if spelling::is_like_a_send_path(request.url.path()) => Err(spelling::UNRECOGNIZED_SEND),
+        None if spelling::is_acp_run(request.url.path(), &request.body) => {
+            Err("it starts a run in ACP, and a guard knows only MCP and A2A")
+        }
         None => Ok(()),
     }
 }
