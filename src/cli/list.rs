@@ -113,8 +113,10 @@ pub fn sessions(context: &Context) -> Result<Exit> {
 pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -> Result<Exit> {
     let sessions = context.sessions(files)?;
     for session in &sessions {
-        let damage = session.fold.warnings.iter().filter(|warning| !files.is_empty() || warning.starts_with("line "));
-        damage.for_each(|warning| output::warn(&format!("{}: {warning}", session.path().display())));
+        let others = session.fold.warnings.iter().map(String::as_str).filter(|_| !files.is_empty());
+        for warning in session.damage().chain(others) {
+            output::warn(&format!("{}: {warning}", session.path().display()));
+        }
     }
     let (timeline, out) = (Timeline::new(sessions), &context.out);
     let calls = timeline.order().iter().map(|spot| timeline.get(*spot));

@@ -91,8 +91,7 @@ impl Session {
     pub fn open(path: &Path) -> Result<Session, journal::Error> {
         let (reader, warnings) = crate::import::open(path)?;
         let mut fold = Fold::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
-        fold.damage = warnings.iter().filter(|warning| warning.starts_with("line ")).cloned().collect();
-        fold.warnings = warnings;
+        (fold.damage, fold.warnings) = warnings.into_iter().partition(|warning| warning.starts_with("line "));
         Ok(Session { reader, fold, is_live: false, is_caught_up: false })
     }
 

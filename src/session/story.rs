@@ -243,6 +243,9 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
         State::InDoubt if call.deferral().is_some_and(|task| task.phase == Phase::Completed) => {
             advice.push(("attach", "fetches its task's result".into()));
         }
+        State::InDoubt if call.deferral().is_some_and(|task| task.phase == Phase::Ended) => {
+            advice.push(("attach", "asks how its task ended".into()));
+        }
         State::InDoubt if call.is_write() => {
             // Looking again cannot make up for a count that was not taken before it was sent.
             let lacks_baseline = call.sightings().last().is_some_and(|it| it.reading == Reading::NoBaseline);

@@ -43,7 +43,7 @@ fn reports(session: &Session) -> Vec<String> {
 fn reports_of(bytes: impl AsRef<[u8]>) -> Vec<String> {
     let file = save(bytes);
     let session = Session::load(file.path()).unwrap();
-    assert_eq!(session.fold.warnings, [""; 0]);
+    assert_eq!([&session.fold.warnings[..], &session.fold.damage].concat(), [""; 0]);
     reports(&session)
 }
 
@@ -103,7 +103,7 @@ fn a_cut_at_any_byte_loses_nothing_before_it() {
             } else {
                 assert_eq!(after, before, "cut at {cut}");
             }
-            assert_eq!(session.fold.warnings, [""; 0], "cut at {cut}");
+            assert_eq!([&session.fold.warnings[..], &session.fold.damage].concat(), [""; 0], "cut at {cut}");
         }
         start = end;
     }
@@ -184,7 +184,7 @@ fn a_damaged_line_is_reported_and_never_narrows_a_verdict() {
                     continue;
                 }
                 let warning = format!("line {} is damaged", number + 1);
-                assert!(session.fold.warnings.iter().any(|it| it.starts_with(&warning)), "{warning}");
+                assert!(session.damage().any(|it| it.starts_with(&warning)), "{warning}");
                 for call in work(&whole) {
                     let (known, left) = (call.runs(), session.call(call.id).unwrap().runs());
                     assert!(left.min <= known.min && left.max >= known.max, "{warning}: {left} for {known}");

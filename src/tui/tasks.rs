@@ -32,10 +32,12 @@ pub fn suits(command: Command, call: &Call) -> bool {
         Command::Attach if is_send => {
             state == State::InDoubt && (call.task().is_none() || task.is_some_and(|task| task.phase == Phase::Working))
         }
-        // A task that has completed may still have its result to give.
+        // A task that has ended may still have its result or its status to give.
         Command::Attach => {
             state == State::InDoubt
-                && call.deferral().is_some_and(|task| matches!(task.phase, Phase::Working | Phase::Completed))
+                && call
+                    .deferral()
+                    .is_some_and(|task| matches!(task.phase, Phase::Working | Phase::Completed | Phase::Ended))
         }
         _ => false,
     }

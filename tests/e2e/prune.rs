@@ -125,5 +125,6 @@ fn damage_counts_behind_any_number_of_other_warnings() {
     let (path, recorded) = (&home.recordings()[0], home.recorded());
     fs::write(path, format!("{recorded}garbage\n{}\n", recorded.lines().last().unwrap())).unwrap();
     home.run(&format!("check {} --fail-on damage", path.display())).exits(1);
+    home.run("calls").says("is damaged");
     assert_eq!(fates(&home), ["damaged"]);
 }

@@ -225,7 +225,6 @@ impl Fold {
         if self.damage.len() < MAX_WARNINGS {
             self.damage.push(format!("line {line} is damaged and was skipped: {cause}"));
         }
-        self.warn(format!("line {line} is damaged and was skipped: {cause}"));
         self.tell_active(&Fact::Gap);
     }
 
