@@ -23,6 +23,7 @@ mod properties;
 mod replay;
 mod rpc;
 mod schema;
+mod secrets;
 mod session;
 mod tap;
 mod text;

@@ -155,18 +155,6 @@ fn value(raw: Option<&RawValue>) -> Value {
     raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
 }
 
-/// The secrets in a request that sets up push notifications, by itself or within a send.
-pub fn push_secrets(request: &Value) -> Vec<&str> {
-    let (mut secrets, mut open) = (Vec::new(), vec![request]);
-    while let Some(value) = open.pop() {
-        for (name, inner) in value.as_object().into_iter().flatten().filter(|(name, _)| *name != "message") {
-            secrets.extend(inner.as_str().filter(|_| ["token", "credentials"].contains(&name.as_str())));
-            open.push(inner);
-        }
-    }
-    secrets
-}
-
 /// The operation at a path, the task that the path names, and the part of the path before both.
 pub(super) fn route<'a>(method: &str, path: &'a str) -> Option<(Op, Option<TaskId>, &'a str)> {
     let (before, last) = path.trim_end_matches('/').rsplit_once('/')?;

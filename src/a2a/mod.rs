@@ -21,7 +21,7 @@ pub mod search;
 pub mod signed;
 pub mod task;
 
-pub use asking::{Asking, push_secrets};
+pub use asking::Asking;
 pub use card::{Card, Interface, KeyPlace, card_urls, reachable, rewrite_urls};
 pub use decoder::{Decoder, Origin, Signal};
 pub use dialect::{Dialect, Op};

@@ -95,7 +95,7 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     };
     let card: &Card = terms.card.as_ref().context("it has no card")?;
     // An extended card may repeat the credentials that it was fetched with.
-    let masked = Card::parse(&peer.address()?.secrets.mask_text(&card.json().to_string()));
+    let masked = Card::parse(&peer.address()?.secrets.mask_credentials(&card.json().to_string()));
     let card = masked.as_ref().unwrap_or(card);
     let (dialect, url) = (terms.interface.dialect, crate::config::redact::url(&terms.interface.url));
     let identity = peer.address()?.identity;

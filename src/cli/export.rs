@@ -54,7 +54,7 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
         bail!("--json and this format both want stdout; add --output FILE, or use --format jsonl");
     }
     let mut rules = context.config()?.mask;
-    rules.names.extend(args.mask);
+    rules.names.extend(args.mask.iter().map(|glob| wildmatch::WildMatch::new_case_insensitive(glob)));
     for pattern in &args.mask_pattern {
         rules.patterns.push(parse_pattern(pattern).map_err(|problem| anyhow!("--mask-pattern: {problem}"))?);
     }

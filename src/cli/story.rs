@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 
-use super::output::{ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
+use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
 use super::{Context, Exit, question};
 use crate::advice;
 use crate::call::{Call, Flag, State, Stop, Task};
@@ -52,11 +52,21 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
 /// Prints the outcome of a command: only the result if all went well, and otherwise the story.
 /// The start of the result may have been `shown` already.
 pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -> Result<()> {
-    if context.out.is_json {
-        context.out.json(&Report::new(session, call)?);
-        return Ok(());
+    let lost = session.lost_in_answer(call)?;
+    if let Some(mask) = &lost {
+        output::note(&format!(
+            "The result of call {id} held a secret that was not kept ({mask}), so it cannot be given again. \
+             `indoubt show {id}` has the rest.",
+            id = call.id
+        ));
     }
-    tell(context, session, call, false, shown)
+    if !context.out.is_json {
+        return tell(context, session, call, false, shown);
+    }
+    // A script would take a mask for the value.
+    let report = Report::new(session, call)?;
+    context.out.json(&if lost.is_some() { report.without_result() } else { report });
+    Ok(())
 }
 
 pub fn headline(session: &Session, call: &Call) -> String {

@@ -8,9 +8,9 @@ use url::Position::{AfterPort, BeforeHost};
 use url::Url;
 
 use super::clients::{Entry, hide};
-use super::redact::{self, Secrets};
 use super::{Access, AgentOptions, Error, Origin, Peer, Protocol};
 use crate::call::Digest;
+use crate::secrets::{Secrets, redact};
 
 /// A peer's address as it was written. It may hold credentials, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
@@ -121,11 +121,16 @@ impl Peer {
                 let env: Vec<(String, String)> = from_file.chain(env).collect::<Result<_, String>>()?;
                 // The process inherits our environment, and may print any of it.
                 let inherited = std::env::vars_os().filter_map(|(n, v)| n.into_string().ok().zip(v.into_string().ok()));
-                let inherited = inherited.filter(|(name, _)| redact::is_secret_name(name) && !name.contains("SESSION"));
-                env.iter()
-                    .cloned()
-                    .chain(inherited)
-                    .for_each(|(name, value)| variables.secrets.add_variable(&name, &value));
+                for (name, value) in &env {
+                    variables.secrets.add_variable(name, value);
+                }
+                for (name, value) in inherited {
+                    if redact::is_secret_name(&name) && !name.contains("SESSION") || name.ends_with("SESSION_TOKEN") {
+                        variables.secrets.add_variable(&name, &value);
+                    } else {
+                        variables.secrets.add_within(&name, &value);
+                    }
+                }
                 let shown = hide::command(&mut variables.secrets, &public);
                 let identity = json!([self.name, shown, cwd.to_string_lossy()]);
                 (
@@ -146,7 +151,7 @@ impl Peer {
                 // An origin is the same peer with or without its slash, which a recording always has.
                 let public = public.strip_suffix('/').filter(|_| url.path() == "/").unwrap_or(&public);
                 let identity = json!([self.name, variables.secrets.hide_url(public)]);
-                let shown = variables.secrets.mask_text(&redact::url(&url));
+                let shown = variables.secrets.mask_credentials(&redact::url(&url));
                 (Endpoint::Http { url, headers }, vec![shown], identity)
             }
         };

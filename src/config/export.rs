@@ -5,25 +5,18 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
+use wildmatch::WildMatch;
 
 use super::address::expand;
-use super::{Error, Section, redact};
+use super::{Error, Section};
+use crate::secrets::{MaskRules, redact};
 
-/// What to mask in an export, on top of the built-in rules.
-#[derive(Clone, Debug, Default)]
-pub struct MaskRules {
-    /// Globs for the names of members and variables.
-    pub names: Vec<String>,
-    pub patterns: Vec<Regex>,
-}
-
-impl MaskRules {
-    pub(super) fn from_section(mut section: Section<'_>) -> Result<MaskRules, Error> {
-        let names = section.take("names")?.unwrap_or_default();
-        let compile = |texts: Vec<String>| texts.iter().map(|text| parse_pattern(text)).collect();
-        let patterns = section.take_with("patterns", compile)?.unwrap_or_default();
-        section.finish().map(|()| MaskRules { names, patterns })
-    }
+pub(super) fn mask_rules(mut section: Section<'_>) -> Result<MaskRules, Error> {
+    let names: Vec<String> = section.take("names")?.unwrap_or_default();
+    let names = names.iter().map(|glob| WildMatch::new_case_insensitive(glob)).collect();
+    let compile = |texts: Vec<String>| texts.iter().map(|text| parse_pattern(text)).collect();
+    let patterns = section.take_with("patterns", compile)?.unwrap_or_default();
+    section.finish().map(|()| MaskRules { names, patterns })
 }
 
 /// The pattern is not quoted in the error, because it may be the very secret that is to be masked.

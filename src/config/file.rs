@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::access::Written;
 use super::section::{Section, read_text};
-use super::{AgentOptions, Config, Error, Layer, MaskRules, Model, Origin, Otlp, Peer, Protocol, Target, clients};
+use super::{AgentOptions, Config, Error, Layer, Model, Origin, Otlp, Peer, Protocol, Target, clients};
 use crate::call::Contract;
 
 /// Reads the user's own file, which may be another client's.
@@ -24,7 +24,7 @@ pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Err
     let defaults = defaults.over(&own_defaults.unwrap_or_default().into_defaults());
     let peers = root.sections("peers")?;
     let theme = root.take("theme")?;
-    let mask = root.section("mask")?.map(MaskRules::from_section).transpose()?.unwrap_or_default();
+    let mask = root.section("mask")?.map(super::export::mask_rules).transpose()?.unwrap_or_default();
     let otlp = root.section("otlp")?.map(Otlp::from_section).transpose()?.unwrap_or_default();
     // A project's file must not choose where the user's key and conversations go.
     let model = root.section("model")?.filter(|_| !matches!(origin, Origin::Project(_)));

@@ -17,7 +17,6 @@ mod model;
 mod oauth;
 pub mod playbook;
 pub mod project;
-pub mod redact;
 pub mod revision;
 mod section;
 mod template;
@@ -35,12 +34,11 @@ pub use access::{Access, Network, Route};
 pub use address::{Address, Endpoint, Target};
 pub use agent::{Acp, AgentOptions, Binding, Mode, Version};
 pub use cloud::{Cloud, Helper, SigV4, Token};
-pub use export::{Collector, MaskRules, Otlp, parse_pattern, traces_url};
+pub use export::{Collector, Otlp, parse_pattern, traces_url};
 pub use home::Home;
 pub use layer::{Layer, OnCancel, ToolRules};
 pub use model::{Api, Model};
 pub use oauth::{Flow, OAuth, Prompt, Resource, SecretPlace};
-pub use redact::Secrets;
 pub use revision::Revision;
 pub use section::{Section, read_text};
 pub use trust::{KeySources, Push, Signing};
@@ -48,6 +46,7 @@ pub use verify::{Content, Lookup, Page, Verify};
 
 use crate::call::Approve;
 use crate::platform::Edition;
+pub use crate::secrets::{MaskRules, Secrets, redact};
 use crate::text::nearest;
 
 /// Something wrong with the config, or with how a peer was named. It says where and what to do.

@@ -149,15 +149,6 @@ fn a_command_line_is_shown_without_its_credentials() {
 }
 
 #[test]
-fn a_masked_credential_can_be_restored() {
-    let mut secrets = Secrets::default();
-    secrets.add("TOKEN", "a\"b\\c-12345");
-    let json = json!({"t": "a\"b\\c-12345"}).to_string();
-    assert_eq!(secrets.mask_text(&json), r#"{"t":"[secret:TOKEN]"}"#);
-    assert_eq!(secrets.restore(secrets.mask_text(&json)), json);
-}
-
-#[test]
 fn a_new_credential_is_still_the_same_peer() {
     let identity = |url: &str| Config::default().choose(url, &[]).unwrap().address().unwrap().identity;
     assert_eq!(identity("https://h/mcp?t=a&token=one"), identity("https://h/mcp?t=a&token=two"));
@@ -171,19 +162,6 @@ fn a_launcher_does_not_name_the_peer() {
     assert_eq!(name("/usr/bin/python3.11 shop.py"), "shop");
     assert_eq!(name("node /opt/server-memory/dist/index.js"), "server-memory");
     assert_eq!(name("node"), "node");
-}
-
-#[test]
-fn two_peers_credentials_of_one_name_keep_masks_of_their_own() {
-    let mut all = Secrets::default();
-    for value in ["First-Secret", "First-Secret-And-More"] {
-        let mut own = Secrets::default();
-        own.add("TOKEN", value);
-        all.extend(&own);
-    }
-    let text = "First-Secret First-Secret-And-More";
-    assert_eq!(all.mask_text(text), "[secret:TOKEN] [secret:TOKEN.2]");
-    assert_eq!(all.restore(all.mask_text(text)), text);
 }
 
 #[test]

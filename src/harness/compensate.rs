@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 use crate::call::{Approval, Call, CallId, Key, State};
 use crate::config::compensate::{Deed, Values};
 use crate::config::{Layer, Peer};
-use crate::host::{Desk, Draft, Error, Input, NewCall, Started, as_called, is_replayable, peer_of};
+use crate::host::{Desk, Draft, Error, Input, Masker, NewCall, Started, as_called, is_replayable, peer_of};
 use crate::journal;
 use crate::journal::marker::{self, is_withheld};
 use crate::json::{is_crowded, parse_sparse};
 use crate::mcp::ToolResult;
+use crate::secrets::mask::Reveal;
 use crate::session::{Answer, Handle, Index, Session, Store};
 
 /// Compensates a call by hand, as its playbook said or else by its tool's rule. If that has been done
@@ -33,13 +34,17 @@ pub async fn compensate(
             _ => return Err(refuse("has not ended; wait for it, or cancel it first")),
         }
         let usual = as_called(peer_of(&desk.source, session, call, against, is_own)?, call);
-        let given = session.fold.number(call.id).filter(|_| is_own).map(|number| session.undo(number));
+        // Anyone can write a recording, so a mask in another's is never filled in.
+        let reveal = if is_own && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
+        Masker::new(&desk.store.home).add_credentials(&usual.address()?.secrets)?;
+        let undo = |number: usize| session.revealing(reveal, || session.undo(number));
+        let given = session.fold.number(call.id).filter(|_| is_own).map(undo);
         let deed = match (given.transpose()?.flatten(), usual.rules(&call.subject.name, &Layer::default()).compensate) {
             (Some(given), _) if given.args.get(marker::MEMBER).and_then(Value::as_str).is_some_and(marker::is) => {
                 return Err(refuse("has a compensation that was not kept (record = \"hash\"); make that call by hand"));
             }
             (Some(given), _) => given,
-            (None, Some(rule)) => fill(&rule, &parts(session, call)?, &[])
+            (None, Some(rule)) => fill(&rule, &parts(session, call, reveal)?, &[])
                 .map_err(|problem| refuse(&format!("cannot be compensated: {problem}")))?,
             (None, None) => return Err(refuse(&no_rule(call, &usual))),
         };
@@ -102,8 +107,10 @@ const WITHHELD: &str = "With record = hash, content is gone once its process end
 const CROWDED: &str = "A placeholder cannot look into JSON that is over the limit of 2,000,000 tokens";
 
 /// What placeholders can name of a call. Whatever it lacks is left out, so that using that is an error.
-pub(super) fn parts(session: &Session, call: &Call) -> Result<Value, journal::Error> {
-    let (args, answer) = (session.arguments(call)?.0, session.edited_result(call)?.or(session.answer(call)?));
+pub(super) fn parts(session: &Session, call: &Call, reveal: Reveal) -> Result<Value, journal::Error> {
+    let (args, answer) = session.revealing(reveal, || -> Result<_, journal::Error> {
+        Ok((session.arguments(call)?.0, session.edited_result(call)?.or(session.answer(call)?)))
+    })?;
     let (lacks_args, lacks_answer) = (is_withheld(&args), answer.as_ref().is_some_and(|it| is_withheld(it.json())));
     let (has_crowded_args, has_crowded_answer) =
         (is_crowded(&args), answer.as_ref().is_some_and(|it| is_crowded(it.json())));

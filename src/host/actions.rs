@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::job::{Job, Plan};
@@ -16,6 +15,7 @@ use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
 use crate::json::Object;
 use crate::mcp;
 use crate::mcp::key::{self, Slot};
+use crate::secrets::mask::Reveal;
 use crate::session::Suggestion;
 
 /// Limits from the command line, which override the config.
@@ -244,16 +244,14 @@ impl Owner {
         if keeps_approval {
             rules.rules.approve = rules.rules.approve.max(standing_approval(&call));
         }
-        let (known, _) =
-            arguments::exact(&recorder.session(), &call, &connection.address.secrets, &recorder.tape.secrets())?
-                .map_err(Error::Refused)?;
+        let (known, _) = arguments::recorded(&recorder.session(), &call, Reveal::Everything)?;
         let cannot_look = rules.verify.as_ref().is_some_and(|it| lookup::fill(it, &known, call.sent_key()).is_err());
         // Following a task needs none of them, and neither does an order that will find the call finished.
         let is_over =
             goal == Goal::Complete && !matches!(call.state(), State::InDoubt | State::NotRun | State::NeedsInput);
         let needs_arguments = (goal.may_send() && !is_over) || (goal == Goal::Verify && cannot_look);
-        if needs_arguments && recorder.session().lacks_arguments(&call)? {
-            return Err(Error::Refused(withheld::gone(&call)));
+        if needs_arguments && let Some(problem) = withheld::why_gone(&recorder.session(), &call)? {
+            return Err(Error::Refused(problem));
         }
         Job::resume(&connection, number, goal, Plan { overrides, ..Plan::work(&call.subject.name, rules, approval) })?;
         Ok(String::new())
@@ -297,7 +295,11 @@ impl Owner {
                 call.id
             )));
         }
-        let (mut edited, key_at) = (Value::Object(edit), self.recorder.session().arguments(call)?.1);
+        let (original, key_at) = {
+            let session = self.recorder.session();
+            session.revealing(Reveal::MarkedMasks, || session.arguments(call))?
+        };
+        let mut edited = arguments::unmask_edit(edit.into(), &original, Reveal::Everything).map_err(Error::Refused)?;
         if call.key.as_ref().is_some_and(|key| !key_at.is_empty() && !key::fill(&mut edited, &key_at, key)) {
             return Err(Error::Refused(format!(
                 "`{}` carries the call's key, and cannot be changed",
@@ -313,7 +315,7 @@ impl Owner {
             arguments: &bare,
             key_at: &[],
         };
-        let request = self.recorder.tape.fingerprint(&asked);
+        let request = self.recorder.tape.fingerprint(&asked)?;
         let is_rival = |it: &&Call| {
             let is_open = it.state() == State::InDoubt || (it.is_active() && it.runs().max > 0);
             it.request == request && request != call.request && it.is_listed() && it.is_write() && is_open

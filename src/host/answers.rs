@@ -15,6 +15,7 @@ use crate::json::Object;
 use crate::mcp::input::{self, Sampling};
 use crate::mcp::request;
 use crate::model::{self, Asking, Message, Reply};
+use crate::secrets::mask::Reveal;
 
 impl Owner {
     /// Records the answer to a question, and sets the engine to work if it is not already.
@@ -48,12 +49,13 @@ impl Owner {
 impl Job {
     pub(super) async fn reply(&self, number: usize, budget: Option<Duration>) -> Result<(), journal::Error> {
         let question = self.recorder.call(self.number).questions()[number].clone();
-        let (mut asked, given) = {
+        let (asked, given) = {
             let session = self.recorder.session();
-            (session.questionnaire(&session.calls()[self.number], &question)?, session.decision(&question)?)
+            let (asked, given) = session.revealing(Reveal::Everything, || {
+                (session.questionnaire(&session.calls()[self.number], &question), session.decision(&question))
+            });
+            (asked?, given?)
         };
-        let restore = |text: String| self.recorder.tape.secrets().restore(text);
-        let given = serde_json::from_str(&restore(Value::from(given).to_string())).unwrap_or_default();
         let mut responses = asked.responses(&given, &self.rules.roots);
         match &question.via {
             Via::Task(task) => self.update_task(task, responses).await,
@@ -65,7 +67,6 @@ impl Job {
                 }
             }
             Via::Round if let Some(link) = self.connection.ready() => {
-                asked.state = asked.state.map(restore);
                 self.transmit(&link, budget, asked.next_round(responses))
             }
             // The question stays open, since nothing has been sent.
@@ -87,7 +88,11 @@ impl Job {
 
     /// Answers a server's own request, and says whether its link was still there.
     fn respond(&self, question: &Question, answer: Result<Value, Value>) -> Result<bool, journal::Error> {
-        let Some((asked_on, id)) = self.recorder.session().asker(question)? else { return Ok(false) };
+        let session = self.recorder.session();
+        let Some((asked_on, id)) = session.revealing(Reveal::Everything, || session.asker(question))? else {
+            return Ok(false);
+        };
+        drop(session);
         let Some(link) = self.connection.links().into_iter().find(|link| link.id == asked_on) else { return Ok(false) };
         link.tell(Method::POST, request::reply(link.era(), &id, answer)).map(|()| true)
     }

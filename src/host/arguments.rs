@@ -5,13 +5,12 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 
 use crate::a2a::{self, message};
-use crate::call::{Call, Digest, Subject};
-use crate::config::{Secrets, redact};
+use crate::call::{Call, Digest};
 use crate::journal::{self, marker};
 use crate::json::{self, Object};
 use crate::mcp::key::{self, Slot};
+use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
-use crate::text::excerpt;
 use crate::{schema, transport};
 
 pub enum Input {
@@ -111,12 +110,6 @@ pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, ke
     }
 }
 
-/// The fingerprint that a call would have with these arguments, where nothing is withheld.
-fn refingerprint(call: &Call, arguments: &Value, key_at: &[String]) -> Digest {
-    let Subject { identity, method, name, .. } = &*call.subject;
-    fingerprint(*identity, method, name, &bare(call, arguments.clone(), key_at), &[])
-}
-
 /// Arguments without what belongs to this one call: its key, and the context that it made up.
 pub fn bare(call: &Call, arguments: Value, key_at: &[String]) -> Value {
     match call.key.as_ref().filter(|_| &*call.subject.method == a2a::SEND) {
@@ -125,50 +118,40 @@ pub fn bare(call: &Call, arguments: Value, key_at: &[String]) -> Value {
     }
 }
 
-/// A recorded call's arguments, with today's credentials where the recording has masks.
-pub fn recorded(session: &Session, call: &Call, secrets: &Secrets) -> Result<(Value, Slot), journal::Error> {
-    unmasked(session, session.arguments(call)?, secrets)
+/// A recorded call's arguments, with what `reveal` says in place of their masks.
+pub fn recorded(session: &Session, call: &Call, reveal: Reveal) -> Result<(Value, Slot), journal::Error> {
+    let (json, key_at) = session.revealing(reveal, || session.arguments(call))?;
+    let arguments =
+        serde_json::from_str(&json).map_err(|error| journal::Error::reading(session.path())(error.into()))?;
+    Ok((arguments, key_at))
 }
 
-fn unmasked(
-    session: &Session,
-    (json, key_at): (String, Slot),
-    secrets: &Secrets,
-) -> Result<(Value, Slot), journal::Error> {
-    let arguments = serde_json::from_str(&secrets.restore(json));
-    Ok((arguments.map_err(|error| journal::Error::reading(session.path())(error.into()))?, key_at))
-}
-
-/// Like [`recorded`], with whichever of `others` gives back what was asked for, if `own` does not.
-///
-/// If none does, a masked value is no longer at hand, and this would be another request. The
-/// error then says so.
-pub fn exact(
-    session: &Session,
-    call: &Call,
-    own: &Secrets,
-    others: &Secrets,
-) -> Result<Result<(Value, Slot), String>, journal::Error> {
-    let written = session.arguments(call)?;
-    let Some(mask) = redact::first_mask(&written.0).map(excerpt) else {
-        return unmasked(session, written, own).map(Ok);
-    };
-    // The fingerprint of a withheld call is keyed, and its arguments were given to this very process.
-    if session.is_withheld(call)? {
-        let (arguments, key_at) = recorded(session, call, own)?;
-        let arguments = serde_json::from_str(&others.restore(arguments.to_string())).unwrap_or(arguments);
-        return Ok(Ok((arguments, key_at)));
-    }
-    // A mask that the operator left in edited arguments was asked for as a mask, and is filled in.
-    for (compared, sent) in [(own, own), (others, others), (&Secrets::default(), own)] {
-        let (arguments, key_at) = recorded(session, call, compared)?;
-        if refingerprint(call, &arguments, &key_at) == call.request {
-            return recorded(session, call, sent).map(Ok);
+/// Whether two requests are equal wherever neither has a marked mask.
+pub fn equal_apart_from_masks(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal_apart_from_masks(a, b))
         }
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(name, a)| b.get(name).is_some_and(|b| equal_apart_from_masks(a, b)))
+        }
+        _ => a == b || [a, b].iter().any(|value| value.as_str().is_some_and(mask::holds_ours)),
     }
-    Ok(Err(format!(
-        "the arguments of call {} were recorded with the mask {mask}, and a masked value has changed or is not set; \
-         set it as it was, or use `replay --args`",
-        call.id
-    )))
+}
+
+/// An operator's edit of some `original` JSON, with the value of each mask that they have left in it.
+///
+/// The original is read with [`Reveal::MarkedMasks`]. Any other text that looks like a mask stays text.
+pub fn unmask_edit(edit: Value, original: &str, reveal: Reveal) -> Result<Value, String> {
+    if !mask::holds_ours(original) {
+        return Ok(edit);
+    }
+    let json = mask::reveal_text(&mask::mark_as_in(&edit.to_string(), original), reveal);
+    match mask::first_ours(&json) {
+        Some(mask) => {
+            Err(format!("the edit still has the mask {mask}, whose value is not at hand; put that in its place"))
+        }
+        None => serde_json::from_str(&json)
+            .map_err(|error| format!("the edit cannot be read with its masks filled in: {error}")),
+    }
 }

@@ -4,10 +4,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
+use super::arguments::unmask_edit;
 use super::{Error, Owner, Recorder, is_replayable};
 use crate::call::{Call, Point};
 use crate::journal::{self, Arguments, Breakpoints, Event, Paused, Resume};
 use crate::json::Object;
+use crate::secrets::mask::Reveal;
 use crate::session::{Answer, Filter};
 
 /// The most breakpoints of each kind.
@@ -133,7 +135,11 @@ impl Owner {
                 return refuse("has a task that its agent can ask for by itself, so its result cannot be edited");
             }
             (Some(Point::Result), Some(Edit::Result(text))) => {
-                json = to_raw_value(&as_result(text)).expect("a value can be serialised");
+                let session = self.recorder.session();
+                let original = session.revealing(Reveal::MarkedMasks, || session.answer(call))?;
+                let result =
+                    unmask_edit(as_result(text), original.as_ref().map_or("", Answer::json), Reveal::Everything);
+                json = to_raw_value(&result.map_err(Error::Refused)?).expect("a value can be serialised");
                 resume.result = Some(&json);
                 "it goes on with the new result"
             }

@@ -179,7 +179,7 @@ impl Job {
         if op == Op::Result && self.recorder.call(self.number).deferral().is_some_and(|task| task.phase.is_open()) {
             rules.rules.timeout = None;
         }
-        params.insert("taskId".into(), json!(self.recorder.tape.secrets().restore(id.as_str().to_owned())));
+        params.insert("taskId".into(), json!(self.recorder.session().exact_task_id(self.id, id.as_str())?));
         let plan = Plan::read(op.method(), id.as_str(), params.into(), rules);
         Job::begin(&self.connection, Plan { parent: Some(self.id), ..plan })
     }

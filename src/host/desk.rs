@@ -19,11 +19,12 @@ use super::job::{Job, Plan};
 use super::owner::Owner;
 use super::reach::{as_tapped, is_own_caller};
 use super::recorder::Recorder;
-use super::{Action, Asked, Attendant, CallerHasher, Error, Input, Limits, Steer, control, refill};
+use super::{Action, Asked, Attendant, CallerHasher, Error, Input, Limits, Masker, Steer, control, refill};
 use crate::call::{Approval, Call, CallId, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
 use crate::mcp::{Catalog, Tool, key};
+use crate::secrets::mask::{self, Reveal};
 use crate::session::{Handle, Index, Session, Store, catalog_of};
 
 /// How long a session may be locked by an owner that does not answer. One that is closing holds
@@ -213,6 +214,11 @@ impl Desk {
         }
         // This waits until now, since "not run" would be the wrong thing to say of a key that has run.
         untypable.map_or(Ok(()), Err)?;
+        if let Some(mask) = mask::first_ours(&arguments.to_string()) {
+            return Err(Error::Refused(format!(
+                "it needs a secret that was recorded as {mask}, and its value is not at hand; make this call by hand"
+            )));
+        }
         let connection = self.own()?.connection(new.peer)?;
         let key = given.unwrap_or_else(|| uuid::Uuid::new_v4().into());
         let NewCall { tool: name, input, overrides, approval, parent, compensates, .. } = new;
@@ -242,14 +248,26 @@ impl Desk {
         let Some((session, call)) = session.as_ref().and_then(|it| Some((it, it.call(handle.call)?))) else {
             return refuse("whose recording is gone, so it may have run; use another key to send this anyway");
         };
-        let earlier = || arguments::recorded(session, call, &Default::default()).unwrap_or_default().0;
+        let earlier = || arguments::recorded(session, call, Reveal::MarkedMasks).unwrap_or_default().0;
         let arguments = typed.map_or_else(|| new.input.like(&earlier()), Ok).map_err(Error::Refused)?;
         let (peer, method, key_arg) =
             (call.subject.identity, &*call.subject.method, new.peer.rules(&new.tool, &new.overrides).key_arg);
         let asked = Asked { peer, method, name: &new.tool, arguments: &arguments, key_at };
-        let requests = asked.fingerprints(&self.store.home, key_arg.as_deref())?;
+        // This also lets the masks of its credentials, and of the secrets that it is given again, be restored.
+        let mut masker = Masker::new(&self.store.home);
+        masker.add_credentials(&new.peer.address()?.secrets)?;
+        let requests = asked.fingerprints(&mut masker, key_arg.as_deref())?;
         let first = session.fold.number(call.id).map(|number| session.first_request(number)).transpose()?;
-        if !requests.iter().any(|request| *request == call.request || Some(*request) == first) {
+        // A resumed playbook no longer has the secret that an earlier step's result gave to this one.
+        let is_equal_apart_from_masks = || {
+            let (earlier, earlier_key_at) = arguments::recorded(session, call, Reveal::MarkedMasks).unwrap_or_default();
+            let bare = |arguments: Value| arguments::bare(call, arguments, &earlier_key_at);
+            *call.subject.name == new.tool
+                && arguments::equal_apart_from_masks(&bare(earlier), &bare(arguments.clone()))
+        };
+        let is_same = requests.iter().any(|request| *request == call.request || Some(*request) == first)
+            || (mask::holds_ours(&arguments.to_string()) && is_equal_apart_from_masks());
+        if !is_same {
             return refuse("which had another tool or other arguments; a different request needs a new key");
         }
         let configured = as_tapped(&self.source, session, new.peer.clone(), false)?;
@@ -264,7 +282,7 @@ impl Desk {
         if let Some(problem) = self.subject_mismatch(session, call, &configured).await? {
             return refuse(&format!("and {problem}, or use another key"));
         }
-        refill(&self.store.home, session, call, &arguments, &new.peer.address()?.secrets)?;
+        refill(&self.store.home, session, call, &arguments, requests.contains(&call.request))?;
         // A word that did not fit the schema may be why it was not run, and it fits no better now.
         if call.state() == State::NotRun
             && !new.input.presumed_texts().is_empty()

@@ -16,7 +16,7 @@ use super::{Asked, arguments};
 use crate::a2a;
 use crate::call::engine::{self, Command};
 use crate::call::{Approval, Body, CallId, Caller, Claims, Contract, Goal, Key, Order, Point, Stop};
-use crate::config::{Layer, ToolRules, redact};
+use crate::config::{Layer, ToolRules};
 use crate::journal::{
     self, About, Approve, Arguments, Authorize, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent,
 };
@@ -25,6 +25,7 @@ use crate::mcp::key::{self, Slot};
 use crate::mcp::request::{Request, Template};
 use crate::mcp::{self, Catalog, Era, Tool, mirror};
 use crate::rpc::Ticket;
+use crate::secrets::mask::Reveal;
 use crate::text::nearest;
 
 /// A call that is about to begin.
@@ -152,7 +153,7 @@ impl Job {
             call: id,
             parent: plan.parent,
             peer,
-            request: recorder.tape.fingerprint(&asked),
+            request: recorder.tape.fingerprint(&asked)?,
             method: plan.method.into(),
             name: plan.name.clone(),
             key: plan.key.clone(),
@@ -165,7 +166,7 @@ impl Job {
         if scope.is_some_and(|scope| recorder.is_cancelled(scope)) {
             recorder.record(Event::Cancel(About { call: id }))?;
         }
-        let body = (is_verbatim && redact::first_mask(json.get()).is_none()).then(|| recorder.call(number).arguments);
+        let body = is_verbatim.then(|| recorder.call(number).arguments);
         Ok(Job::spawn(connection, number, plan, body))
     }
 
@@ -477,15 +478,17 @@ impl Job {
         self.recorder.until(|session| session.calls()[self.number].is_halting()).await
     }
 
-    /// The arguments to send, with today's credentials where the recording has masks.
+    /// The arguments to send. A secret in them that is gone leaves a marked mask.
     pub fn arguments(&self) -> Result<(Value, Slot), journal::Error> {
-        let session = self.recorder.session();
-        let (call, own) = (&session.calls()[self.number], &self.connection.address.secrets);
-        if let Some((_, arguments, key_at)) = self.given.as_ref().filter(|(body, ..)| *body == call.arguments) {
-            return Ok((arguments.clone(), key_at.clone()));
+        match self.given.as_ref().filter(|_| self.has_given_arguments()) {
+            Some((_, arguments, key_at)) => Ok((arguments.clone(), key_at.clone())),
+            None => arguments::recorded(&self.recorder.session(), &self.recorder.call(self.number), Reveal::Everything),
         }
-        arguments::exact(&session, call, own, &self.recorder.tape.secrets())?
-            .or_else(|_| arguments::recorded(&session, call, own))
+    }
+
+    /// Whether its arguments are still those that it began with, of which nothing was masked or withheld.
+    pub(super) fn has_given_arguments(&self) -> bool {
+        self.given.as_ref().is_some_and(|(body, ..)| *body == self.recorder.call(self.number).arguments)
     }
 }
 

@@ -13,6 +13,7 @@ use crate::config::{Content, Layer, Lookup, Page, ToolRules, Verify};
 use crate::journal::{self, About, Event, Looked, marker};
 use crate::json::{parse_object, uncrowded};
 use crate::mcp::{self, Tool, ToolResult};
+use crate::secrets::mask::{self, Reveal};
 use crate::session::{self, Session, timestamp};
 
 /// File times are coarse, and a session's last effect may show a while after its last record.
@@ -27,16 +28,13 @@ impl Job {
             None => Err("there is no verify rule".into()),
         };
         let subject = self.recorder.call(self.number).subject.clone();
-        let digest = |lookup: &Lookup| self.recorder.lookup_digest(&subject, lookup.digest());
         let (by, digest, mut finding) = match &lookup {
             Ok(lookup) => {
+                let digest = self.recorder.lookup_digest(&subject, lookup)?;
                 let (by, page) = self.read(lookup, budget).await?;
-                let finding = if purpose == Purpose::Check {
-                    self.against_baseline(page, lookup, digest(lookup))?
-                } else {
-                    page.finding
-                };
-                (Some(by), digest(lookup), finding)
+                let finding =
+                    if purpose == Purpose::Check { self.against_baseline(page, lookup, digest)? } else { page.finding };
+                (Some(by), digest, finding)
             }
             Err(problem) => (None, Digest::default(), Finding::Failed(problem.clone())),
         };
@@ -150,14 +148,17 @@ impl Job {
                 && call.rules.verify.as_ref().is_none_or(|proof| proof.tool == lookup.tool)
         };
         let sealed = Seal::find(&self.recorder.store.home)?.map(|seal| seal.digest(&lookup.digest().0));
-        let is_ours = |digest: Digest| digest == lookup.digest() || Some(digest) == sealed;
+        let keyed = self.recorder.tape.with_masker(|masker| masker.keyed_if_used(lookup.digest()))?;
+        let is_ours = |digest: Digest| [Some(lookup.digest()), sealed, keyed].contains(&Some(digest));
         for call in session.calls().iter().filter(is_candidate) {
-            let arguments: Value = recorded(session, call, &self.connection.address.secrets)?.0;
+            let arguments: Value = recorded(session, call, Reveal::Everything)?.0;
             let ours = rules.verify.as_ref().and_then(|verify| fill(verify, &arguments, call.key.as_ref()).ok());
             let mut looks = call.sightings().iter().map(|it| it.look.lookup).filter(|it| *it != Digest::default());
             // Without its arguments, only a lookup that it made by the same rule shows that it is elsewhere.
             let is_elsewhere = call.subject.name == subject.name && looks.clone().next().is_some();
-            let is_unknown = ours.is_none() && !is_elsewhere && session.lacks_arguments(call)?;
+            let is_unknown = ours.is_none()
+                && !is_elsewhere
+                && (session.lacks_arguments(call)? || session.lost_argument(call)?.is_some());
             if ours.as_ref() == Some(lookup) || is_unknown || looks.any(is_ours) {
                 return Ok(Some(call.id));
             }
@@ -166,9 +167,17 @@ impl Job {
     }
 }
 
-/// A rule's lookup for some arguments, unless it needs any that were withheld.
+/// A rule's lookup for some arguments, unless it needs any that were withheld, or a secret that is gone.
 pub(super) fn fill(verify: &Verify, arguments: &Value, key: Option<&Key>) -> Result<Lookup, String> {
     let lookup = verify.lookup(arguments, key);
+    let json = arguments.to_string();
+    if let Some(mask) = mask::first_ours(&json) {
+        // A lookup that uses no mask is the same whatever is in their place.
+        let other = serde_json::from_str(&mask::unmarked(&json)).unwrap_or_default();
+        if verify.lookup(&other, key) != lookup {
+            return Err(format!("the rule needs a secret that was recorded as {mask}, and its value is not at hand"));
+        }
+    }
     if !arguments[marker::MEMBER].as_str().is_some_and(marker::is) {
         return lookup;
     }
@@ -181,15 +190,15 @@ pub(super) fn page(recorder: &Recorder, read: usize, lookup: &Lookup) -> Result<
     let session = recorder.session();
     let call = &session.calls()[read];
     let failed = |problem: String| Ok(Page::from(Finding::Failed(problem)));
-    let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
-    let result = answer.map(|answer| recorder.tape.secrets().restore(answer.json().to_owned()));
+    let answer = session.revealing(Reveal::Everything, || session.answer(call))?;
+    let result = answer.filter(|_| call.state() == State::Done).map(|answer| answer.json().to_owned());
     if let Some(Err(problem)) = result.as_deref().map(uncrowded) {
         return failed(format!("its result cannot be read: {problem}"));
     }
     let Some(json) = result else {
         return failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.fate()));
     };
-    if marker::is_withheld(&json) {
+    if marker::is_withheld(&json) || mask::holds_ours(&json) {
         return failed("its result was not kept".into());
     }
     let (Some(result), Ok(mut envelope)) = (ToolResult::parse(&json), parse_object(&json)) else {

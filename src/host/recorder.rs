@@ -11,9 +11,9 @@ use tokio::sync::Notify;
 use super::tape::Appended;
 use super::{Attendant, Tape};
 use crate::call::{Call, CallId, Key, Moment, Subject, Time};
-use crate::config::Secrets;
 use crate::journal::{Adopt, Error, Event, Frame, Intent, LinkId, Writer};
 use crate::mcp::Signal;
+use crate::secrets::{Scope, Secrets};
 use crate::session::{Session, Store};
 
 pub struct Recorder {
@@ -52,7 +52,7 @@ impl Recorder {
         Store::announce_owning(&session);
         Recorder {
             store: store.clone(),
-            tape: Arc::new(Tape::new(writer, &session)),
+            tape: Arc::new(Tape::new(writer, &session, &store.home)),
             granted: RefCell::default(),
             debugged: Notify::new(),
             attendant: RefCell::default(),
@@ -86,19 +86,28 @@ impl Recorder {
 
     /// From now on these values are masked wherever they appear.
     pub fn hide(&self, secrets: &Secrets) {
-        self.tape.change_secrets(|all| all.extend(secrets));
+        if let Err(error) = self.tape.with_masker(|masker| masker.add_credentials(secrets)) {
+            self.fail(&error);
+        }
     }
 
     /// Keeps a call's name and key from being masked. Both are read back from the recording to be
     /// sent and looked up, and a variable such as `IDEMPOTENCY_KEY` is only named like a credential.
     pub fn reveal(&self, name: &str, key: Option<&Key>) {
-        let texts = [name].into_iter().chain(key.map(Key::as_str));
-        self.tape.change_secrets(|all| texts.for_each(|text| all.reveal(text)));
+        self.tape.with_masker(|masker| {
+            if let Some(key) = key {
+                masker.finder.keep(key.as_str());
+            }
+            // A resource's name is its URI, which is sent from its arguments and may hold a password.
+            if !name.contains(':') {
+                masker.finder.keep(name);
+            }
+        });
     }
 
     /// Bytes from a peer as text that can be shortened without leaving half a credential.
     pub fn mask(&self, bytes: &[u8]) -> String {
-        String::from_utf8_lossy(&self.tape.secrets().mask(bytes)).into_owned()
+        self.tape.with_masker(|masker| masker.mask_text(bytes, Scope::Message)).unwrap_or_default()
     }
 
     /// Records an event, and returns what it asks of the owner.
@@ -123,7 +132,7 @@ impl Recorder {
         bytes: &[u8],
         describe: impl for<'a> FnOnce(Frame<'a>) -> Event<'a>,
     ) -> Result<Vec<Signal>, Error> {
-        self.tape.frame(link, bytes, describe, |appended| self.fold(appended))
+        self.record(describe(Frame::new(link, bytes)))
     }
 
     fn fold(&self, appended: Result<Appended<'_>, Error>) -> Result<Vec<Signal>, Error> {

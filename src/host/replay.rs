@@ -5,12 +5,13 @@ use serde_json::Value;
 use super::actions::{Request, standing_approval};
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use super::{Action, Desk, Error, Fetch, Input, NewCall, arguments, as_called, control, peer_of};
+use super::{Action, Desk, Error, Fetch, Input, Masker, NewCall, arguments, as_called, control, peer_of};
 use crate::a2a;
 use crate::call::{Approval, Approve, Call, CallId, Key};
-use crate::config::{Layer, Peer, Secrets};
+use crate::config::{Layer, Peer};
 use crate::json::Object;
 use crate::mcp::{self, key};
+use crate::secrets::mask::{self, Reveal};
 use crate::session::{Handle, Session};
 
 impl Desk {
@@ -42,8 +43,9 @@ impl Desk {
         }
         let peer = as_called(peer_of(&self.source, &session, call, against, own.is_some())?, call);
         // Masks are filled in only for the peer that the credentials came from, and only in our own words.
-        let secrets = (own.is_some() && against.is_none()).then(|| peer.address()).transpose()?.map(|it| it.secrets);
-        let (arguments, overrides) = prepare(&session, call, edit, &peer, secrets.as_ref())?;
+        let reveal = if own.is_some() && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
+        Masker::new(&self.store.home).add_credentials(&peer.address()?.secrets)?;
+        let (arguments, overrides) = prepare(&session, call, edit, &peer, reveal)?;
         if call.subject.is_fetch {
             return self.fetch(peer, fetch(call, arguments)?, Layer::default(), approval);
         }
@@ -62,9 +64,9 @@ impl Owner {
     ) -> Result<CallId, Error> {
         let tap =
             self.tap.borrow().clone().ok_or_else(|| Error::Refused("its tap has just ended; try again".into()))?;
-        let (connection, secrets) = (tap.connection(call)?, self.recorder.tape.secrets().clone());
+        let connection = tap.connection(call)?;
         let peer = as_called(connection.peer.borrow().clone(), call);
-        let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Some(&secrets))?;
+        let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Reveal::Everything)?;
         if call.subject.is_fetch {
             let overrides = Layer { is_attended, ..Layer::default() };
             return Ok(Job::begin(&connection, fetch(call, arguments)?.plan(&peer, overrides, approval)?)?.id);
@@ -97,7 +99,7 @@ fn prepare(
     call: &Call,
     edit: Option<Object>,
     peer: &Peer,
-    secrets: Option<&Secrets>,
+    reveal: Reveal,
 ) -> Result<(Object, Layer), Error> {
     if call.gaps.arguments && edit.is_none() {
         return Err(Error::Refused(format!("the trace does not hold all the arguments of call {}", call.id)));
@@ -108,19 +110,24 @@ fn prepare(
             call.id
         )));
     }
-    let (recorded, mut key_at) = match secrets {
-        Some(secrets) if edit.is_none() && call.drive.is_some() => {
-            arguments::exact(session, call, secrets, secrets)?.map_err(Error::Refused)?
-        }
-        _ => arguments::recorded(session, call, secrets.unwrap_or(&Secrets::default()))?,
-    };
+    let (recorded, mut key_at) = arguments::recorded(session, call, reveal)?;
+    if let Some(mask) = mask::first_ours(&recorded.to_string()).filter(|_| edit.is_none()) {
+        return Err(Error::Refused(format!(
+            "the arguments of call {} hold a secret that was recorded as {mask}, and its value is not at hand; \
+             give them with `replay --args`",
+            call.id
+        )));
+    }
+    let (original, _) = session.revealing(Reveal::MarkedMasks, || session.arguments(call))?;
+    let edit = edit.map(|edit| arguments::unmask_edit(edit.into(), &original, reveal)).transpose();
+    let edit = edit.map_err(Error::Refused)?;
     let rules = peer.rules(&call.subject.name, &Layer::default());
     // A tapped agent's own key is among the arguments with nothing to mark it.
     let slot = key::slot(None, rules.key_arg.as_deref(), &recorded);
     if key_at.is_empty() && call.is_write() && key::get(&recorded, &slot) == call.sent_key().map(Key::as_str) {
         key_at = slot;
     }
-    let Value::Object(arguments) = arguments::bare(call, edit.map_or(recorded, Value::Object), &key_at) else {
+    let Value::Object(arguments) = arguments::bare(call, edit.unwrap_or(recorded), &key_at) else {
         return Err(Error::Refused(format!("the arguments of call {} are not an object", call.id)));
     };
     let least = if call.runs().max > 0 { Approve::Writes } else { Approve::Never };

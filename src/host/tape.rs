@@ -1,16 +1,16 @@
 //! The writing end of a session, which a tap's relay threads share with the host.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::masker::Masker;
 use super::veil::{Seal, Veil};
 use crate::call::{Digest, Moment, Time};
-use crate::config::{Home, Secrets};
-use crate::journal::{Clock, Error, Event, Frame, LinkId, Record, Writer};
+use crate::config::Home;
+use crate::journal::{Clock, Error, Event, Frame, LinkId, Record, Writer, masks, overlay};
 use crate::session::{Session, timestamp};
 
 /// How far the wall clock may drift from the recording's before that is written down.
@@ -26,6 +26,7 @@ struct Head {
     /// The peer of each link that is open, until there is a veil to know that.
     links: HashMap<LinkId, Digest>,
     veil: Option<Box<Veil>>,
+    masker: Masker,
 }
 
 /// A record that is in the file.
@@ -38,18 +39,18 @@ pub struct Appended<'a> {
 
 pub struct Tape {
     head: Mutex<Head>,
-    secrets: RwLock<Secrets>,
     started: Time,
     /// One instant on this process's clock, and on the session's.
     origin: (Instant, Time),
 }
 
 impl Tape {
-    pub fn new(writer: Writer, session: &Session) -> Tape {
+    pub fn new(writer: Writer, session: &Session, home: &Home) -> Tape {
         let (lines, links, veil) = Default::default();
-        let head = Mutex::new(Head { writer, anchor: session.fold.last(), lines, links, veil });
+        let head =
+            Mutex::new(Head { writer, anchor: session.fold.last(), lines, links, veil, masker: Masker::new(home) });
         let started = Time(session.started().as_microsecond());
-        Tape { head, secrets: RwLock::default(), started, origin: (Instant::now(), session.now()) }
+        Tape { head, started, origin: (Instant::now(), session.now()) }
     }
 
     pub fn now(&self) -> Moment {
@@ -61,13 +62,8 @@ impl Tape {
         self.origin.1 + instant.saturating_duration_since(self.origin.0)
     }
 
-    /// The values that are masked wherever they appear.
-    pub fn secrets(&self) -> RwLockReadGuard<'_, Secrets> {
-        self.secrets.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn change_secrets(&self, change: impl FnOnce(&mut Secrets)) {
-        change(&mut self.secrets.write().unwrap_or_else(PoisonError::into_inner));
+    pub fn with_masker<T>(&self, action: impl FnOnce(&mut Masker) -> T) -> T {
+        action(&mut self.head().masker)
     }
 
     /// Asks what is withheld, if anything is.
@@ -99,49 +95,33 @@ impl Tape {
             Event::Close(close) => _ = links.remove(&close.link),
             _ => {}
         }
-        let record = Record { t, event };
-        spell(&mut line, &record);
-        let mut record = Some(record);
-        if let Cow::Owned(masked) = self.secrets().mask(&line) {
-            (line, record) = (masked, None);
+        let mut record = Record { t, event };
+        record.write_line(&mut line);
+        if let Some(protected) = head.protect(&mut record.event, &line)? {
+            return Ok(Appended { offset: head.writer.append(&protected)?, line: protected, record: None });
         }
-        if let Some(veil) = &mut head.veil {
-            (line, record) = (veil.apply(line), None);
-        }
-        Ok(Appended { offset: head.writer.append(&line)?, line, record })
-    }
-
-    /// Appends one frame, and has `then` look at it. `describe` says what kind it is.
-    pub fn frame<T>(
-        &self,
-        link: LinkId,
-        bytes: &[u8],
-        describe: impl for<'a> FnOnce(Frame<'a>) -> Event<'a>,
-        then: impl FnOnce(Result<Appended<'_>, Error>) -> T,
-    ) -> T {
-        // Masking the line is not enough here, because a frame may be escaped or encoded in it.
-        let bytes = self.secrets().mask(bytes);
-        then(self.append(describe(Frame::new(link, &bytes))))
+        Ok(Appended { offset: head.writer.append(&line)?, line, record: Some(record) })
     }
 
     /// Appends a frame for each line of `bytes`, all in one write. This is a tap's hot path.
     pub fn lines(&self, link: LinkId, bytes: &[u8], describe: for<'a> fn(Frame<'a>) -> Event<'a>) -> Result<(), Error> {
-        let bytes = self.secrets().mask(bytes.strip_suffix(b"\n").unwrap_or(bytes));
-        let mut head = self.head();
-        let (t, head, mut from) = (self.stamp(&mut head)?, &mut *head, 0);
-        head.lines.clear();
-        for to in memchr::memchr_iter(b'\n', &bytes).chain([bytes.len()]) {
-            let start = head.lines.len();
-            spell(&mut head.lines, &Record { t, event: describe(Frame::new(link, &bytes[from..to])) });
-            if let Some(veil) = &mut head.veil {
-                let kept = veil.apply(head.lines.split_off(start));
-                head.lines.extend(kept);
+        let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
+        let head = &mut *self.head();
+        let (t, mut lines, mut from) = (self.stamp(head)?, std::mem::take(&mut head.lines), 0);
+        for to in memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]) {
+            let start = lines.len();
+            let mut record = Record { t, event: describe(Frame::new(link, &bytes[from..to])) };
+            record.write_line(&mut lines);
+            if let Some(protected) = head.protect(&mut record.event, &lines[start..])? {
+                lines.truncate(start);
+                lines.extend(protected);
             }
             from = to + 1;
         }
-        let appended = head.writer.append(&head.lines).map(drop);
-        if head.lines.capacity() > KEPT_BUFFER_BYTES {
-            head.lines = Vec::new();
+        let appended = head.writer.append(&lines).map(drop);
+        if lines.capacity() <= KEPT_BUFFER_BYTES {
+            lines.clear();
+            head.lines = lines;
         }
         appended
     }
@@ -152,7 +132,7 @@ impl Tape {
         let expected = head.anchor.wall + now.steady.since(head.anchor.steady);
         if now.wall.since(expected).max(expected.since(now.wall)) > MAX_DRIFT {
             let mut line = Vec::new();
-            spell(&mut line, &Record { t: self.t(now), event: Event::Clock(Clock { wall: timestamp(now.wall) }) });
+            Record { t: self.t(now), event: Event::Clock(Clock { wall: timestamp(now.wall) }) }.write_line(&mut line);
             head.writer.append(&line)?;
             head.anchor = now;
         }
@@ -182,7 +162,25 @@ impl Tape {
     }
 }
 
-fn spell(lines: &mut Vec<u8>, record: &Record<'_>) {
-    serde_json::to_writer(&mut *lines, record).expect("every record can be serialised");
-    lines.push(b'\n');
+impl Head {
+    /// The line to write in place of a record's own, if anything in it has to be withheld or masked.
+    ///
+    /// Content is withheld first, so that its hash does not depend on which secrets are known.
+    fn protect(&mut self, event: &mut Event<'_>, line: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        if let Some((kept, shelf)) = self.veil.as_mut().and_then(|veil| veil.apply(line)) {
+            let whole = self.mask(line)?;
+            let kept = masks::for_writing(self.mask(&kept)?);
+            overlay::keep(shelf, &kept, whole);
+            return Ok(Some(kept));
+        }
+        if self.masker.finds_any(event, line) || masks::may_be_in(line) {
+            return Ok(Some(masks::for_writing(self.mask(line)?)));
+        }
+        Ok(None)
+    }
+
+    /// A record that cannot be masked would leave a hole in the recording, and so it ends that.
+    fn mask(&mut self, line: &[u8]) -> Result<Vec<u8>, Error> {
+        self.masker.mask_line(line).inspect_err(|error| self.writer.fail(&error.to_string()))
+    }
 }

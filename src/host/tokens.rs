@@ -9,7 +9,6 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 use url::Url;
 
-use super::masks::Masks;
 use super::recorder::Recorder;
 use crate::advice;
 use crate::config::{Address, Origin, Peer, Prompt};
@@ -38,7 +37,6 @@ pub struct Tokens {
     /// What the store looked like when it was last read, and when to read it again regardless.
     read: Cell<Option<(Stamp, Option<Timestamp>)>>,
     tried: Cell<Tried>,
-    masks: Masks,
 }
 
 /// Takes the page down however the wait for its visitor ends.
@@ -57,15 +55,7 @@ impl Tokens {
         let argument =
             advice::peer(if peer.origin == Origin::CommandLine { address.shown.first()? } else { &peer.name });
         let (grant, read) = Default::default();
-        Some(Tokens {
-            recorder: recorder.clone(),
-            account,
-            argument,
-            grant,
-            read,
-            tried: Tried::Nothing.into(),
-            masks: Masks::new(recorder),
-        })
+        Some(Tokens { recorder: recorder.clone(), account, argument, grant, read, tried: Tried::Nothing.into() })
     }
 
     /// A login or a logout in any process makes it stale.
@@ -163,7 +153,9 @@ impl Tokens {
     }
 
     fn hold(&self, grant: Option<Grant>, tried: Tried) {
-        grant.iter().for_each(|grant| self.masks.add(grant.secrets()));
+        if let Some(grant) = &grant {
+            self.recorder.hide(&grant.secrets());
+        }
         let now = Timestamp::now();
         let until = grant.as_ref().and_then(|grant| grant.due);
         let until = until.map(|due| if due <= now { now + RESPITE } else { due.max(now + LEAST_USE) });

@@ -5,14 +5,16 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::job::Job;
+use super::masker::Masker;
 use super::recorder::Recorder;
 use super::veil::Seal;
 use super::{Desk, Owner, Tape, arguments};
 use crate::call::engine::Command;
 use crate::call::{Call, CallId, Digest, KeyOrigin, Stop, Subject, Via};
-use crate::config::{Home, Peer, Protocol, Secrets};
+use crate::config::{Home, Lookup, Peer, Protocol};
 use crate::journal::{Error, Event, Note, Stopped, Unsent, marker};
 use crate::mcp::key;
+use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 
 /// A request, apart from its key.
@@ -33,20 +35,42 @@ impl Asked<'_> {
         seal.fingerprint(self.peer, self.method, self.name, &key::without(self.arguments.clone(), self.key_at), key_arg)
     }
 
-    /// Each fingerprint that it can have been recorded with, since a rule may have come or gone between two tries.
-    pub fn fingerprints(&self, home: &Home, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
-        Ok([self.plain()].into_iter().chain(Seal::find(home)?.map(|seal| self.sealed(&seal, key_arg))).collect())
+    /// Each fingerprint that it can have been recorded with. Between two tries, a rule may have come or gone, another
+    /// secret may have become known, and a release that masked less may have been replaced.
+    pub fn fingerprints(&self, masker: &mut Masker, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
+        let (plain, as_tapped) = (self.plain(), self.as_tapped(masker)?);
+        let sealed = Seal::find(masker.home())?.map(|seal| self.sealed(&seal, key_arg));
+        Ok([Some(plain), masker.keyed_if_used(plain)?, as_tapped, sealed].into_iter().flatten().collect())
+    }
+
+    /// The fingerprint that a fold derives from a plain tap's frame, if that has masks in it.
+    fn as_tapped(&self, masker: &mut Masker) -> Result<Option<Digest>, Error> {
+        Ok(masker.mask_arguments(self.arguments)?.map(|masked| Asked { arguments: &masked, ..*self }.plain()))
     }
 }
 
 impl Tape {
     /// The fingerprint that a request is recorded with.
-    pub fn fingerprint(&self, asked: &Asked<'_>) -> Digest {
+    pub fn fingerprint(&self, asked: &Asked<'_>) -> Result<Digest, Error> {
         let terms = self.with_veil(|veil| {
             let is_covered = veil.covers(asked.peer, asked.method, asked.name);
             is_covered.then(|| (veil.seal().clone(), veil.key_arg(asked.peer, asked.name)))
         });
-        terms.flatten().map_or_else(|| asked.plain(), |(seal, key_arg)| asked.sealed(&seal, key_arg.as_deref()))
+        match terms.flatten() {
+            Some((seal, key_arg)) => Ok(asked.sealed(&seal, key_arg.as_deref())),
+            None => self.with_masker(|masker| masker.fingerprint(asked.plain(), asked.arguments)),
+        }
+    }
+
+    /// The fingerprint that a request is recorded with, and then the others that an equal one can have.
+    pub fn fingerprints(&self, asked: &Asked<'_>, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
+        let mut all = self.with_masker(|masker| asked.fingerprints(masker, key_arg))?;
+        if all.len() > 1 {
+            let own = self.fingerprint(asked)?;
+            all.retain(|other| *other != own);
+            all.insert(0, own);
+        }
+        Ok(all)
     }
 }
 
@@ -94,35 +118,44 @@ impl Recorder {
     }
 
     /// The fingerprint that a call's lookup is recorded with.
-    pub(super) fn lookup_digest(&self, call: &Subject, plain: Digest) -> Digest {
-        let seal = self.covers(call).then(|| self.tape.with_veil(|veil| veil.seal().digest(&plain.0)));
-        seal.flatten().unwrap_or(plain)
+    pub(super) fn lookup_digest(&self, call: &Subject, lookup: &Lookup) -> Result<Digest, Error> {
+        let plain = lookup.digest();
+        match self.covers(call).then(|| self.tape.with_veil(|veil| veil.seal().digest(&plain.0))).flatten() {
+            Some(sealed) => Ok(sealed),
+            None => self.tape.with_masker(|masker| masker.fingerprint(plain, &lookup.args)),
+        }
     }
 }
 
-/// Has this process remember a call's arguments if they are gone, and are the ones `given` again.
-pub fn refill(home: &Home, session: &Session, call: &Call, given: &Value, secrets: &Secrets) -> Result<(), Error> {
+/// Has this process remember what is gone of a call's arguments, from those of a request that `is_equal` to it.
+/// Withheld arguments have a marker of their own to be compared with.
+pub fn refill(home: &Home, session: &Session, call: &Call, given: &Value, is_equal: bool) -> Result<(), Error> {
     let recorded = session.recorded_arguments(call)?;
     let Some(seal) = marker::is_withheld(&recorded).then(|| Seal::find(home)).transpose()?.flatten() else {
-        return Ok(());
+        let lacks_secret = is_equal && session.lost_argument(call)?.is_some();
+        return if lacks_secret { session.remember_secrets(call, given) } else { Ok(()) };
     };
-    let masked = serde_json::from_str(&secrets.mask_text(&given.to_string())).unwrap_or_default();
     let skeleton = serde_json::from_str(&recorded).unwrap_or_default();
-    let whole = [masked, given.clone()].into_iter().find_map(|it| seal.refill(&call.subject.method, &skeleton, it));
+    let whole = seal.refill(&call.subject.method, &skeleton, given.clone());
     whole.map_or(Ok(()), |whole| session.remember_arguments(call, &whole.to_string()))
 }
 
-/// Why nothing that needs a call's arguments can be done, and what can.
-pub fn gone(call: &Call) -> String {
+/// Why nothing that needs a call's arguments can be done and what can, if any part of them is gone.
+pub fn why_gone(session: &Session, call: &Call) -> Result<Option<String>, Error> {
+    let cause = match session.lost_argument(call)? {
+        _ if session.lacks_arguments(call)? => "were not kept (record = \"hash\")".to_owned(),
+        Some(mask) => format!("hold a secret that was recorded as {mask}, and its value is not at hand"),
+        None => return Ok(None),
+    };
     let way_out = match call.key.as_ref().filter(|_| call.key_origin == KeyOrigin::Ours && call.is_write()) {
         Some(key) => format!(
-            "make the call again with the same arguments and `{}`, or settle it with `resolve`",
-            crate::advice::option("--key", key.as_str())
+            "make the call again with the same arguments and `--key {}`, or settle it with `resolve`",
+            key.as_str()
         ),
         None if call.is_write() => "have its caller ask again, or settle it with `resolve`".into(),
         None => "make the call again".into(),
     };
-    format!("the arguments of call {} were not kept (record = \"hash\"); {way_out}", call.id)
+    Ok(Some(format!("the arguments of call {} {cause}; {way_out}", call.id)))
 }
 
 impl Desk {
@@ -145,14 +178,18 @@ impl Desk {
 }
 
 impl Job {
-    /// Stands in for a command that would send a marker, and says whether it was one.
+    /// Stands in for a command that would send a marker or a mask, and says whether it was one.
     pub(super) fn refuse_marker(&self, command: Command) -> Result<bool, Error> {
         let (recorder, call) = (&self.recorder, self.id);
-        let subject = recorder.call(self.number).subject.clone();
-        if !matches!(command, Command::Send { .. } | Command::Reply { .. }) || !recorder.covers(&subject) {
+        if !matches!(command, Command::Send { .. } | Command::Reply { .. }) {
             return Ok(false);
         }
-        let lacks_arguments = recorder.session().lacks_arguments(&recorder.call(self.number))?;
+        let subject = recorder.call(self.number).subject.clone();
+        let is_covered = recorder.covers(&subject);
+        let lacks_arguments = !self.has_given_arguments() && {
+            let (session, call) = (recorder.session(), recorder.call(self.number));
+            (is_covered && session.lacks_arguments(&call)?) || session.lost_argument(&call)?.is_some()
+        };
         let Command::Reply { question, .. } = command else {
             if lacks_arguments {
                 let reason = "its arguments were not kept, so they have to be given again".into();
@@ -163,9 +200,14 @@ impl Job {
         let is_gone = {
             let session = recorder.session();
             let asked = &session.calls()[self.number].questions()[question];
-            let state = session.questionnaire(&session.calls()[self.number], asked)?.state;
-            let lacks_round = asked.via == Via::Round && (lacks_arguments || state.is_some_and(|it| marker::is(&it)));
-            lacks_round || marker::is_withheld(&Value::from(session.decision(asked)?).to_string())
+            let (questionnaire, decision) = session.revealing(Reveal::Everything, || {
+                (session.questionnaire(&session.calls()[self.number], asked), session.decision(asked))
+            });
+            let decision = Value::from(decision?).to_string();
+            let lacks_state = |state: String| mask::holds_ours(&state) || (is_covered && marker::is(&state));
+            let lacks_round =
+                asked.via == Via::Round && (lacks_arguments || questionnaire?.state.is_some_and(lacks_state));
+            lacks_round || mask::holds_ours(&decision) || (is_covered && marker::is_withheld(&decision))
         };
         if is_gone {
             let text = "its answer could not be sent, because what has to go with it was not kept".into();

@@ -14,12 +14,12 @@ use super::scan::{Layout, Piece};
 use super::sink::{Sink, Stamp, peer};
 use crate::a2a;
 use crate::call::Gaps;
-use crate::config::{Secrets, redact};
 use crate::journal::{
     End, Ending, Event, ExchangeId, Fate, Frame, Headers, How, HttpRequest, LinkId, Peer, Reported, Response, Shape,
 };
 use crate::mcp::SESSION_HEADER;
 use crate::rpc::Message;
+use crate::secrets::{Secrets, mask, redact};
 use crate::text::plural;
 use crate::transport::sse;
 
@@ -99,7 +99,7 @@ impl Har {
         let messages = entry.members.get("_webSocketMessages").items().into_iter().map(Node::members);
         let (mut link, mut at) = (None, entry.started);
         for message in messages {
-            let data = entry.secrets.mask_text(&message.text("data"));
+            let data = entry.secrets.mask_credentials(&message.text("data"));
             if Node::parse(&data).get("jsonrpc").is_some() {
                 let link = *link.get_or_insert_with(|| {
                     sink.connect(Peer { url: Some(entry.endpoint()), ..peer(&entry.peer(), "mcp") })
@@ -133,6 +133,8 @@ impl Har {
         // Our own export says what the trace that it was made from lacked.
         let stated: Gaps = serde_json::from_str(entry.members.get("_indoubt").get("gaps").json()).unwrap_or_default();
         let mut gaps = Gaps { times: times || stated.times, ..stated };
+        // Two requests that an export has masked alike may have differed.
+        gaps.arguments |= body.contains(mask::EXPORTED);
         if is_agent {
             self.agents.insert(channel.0.clone());
         } else if method == "GET" {
@@ -250,7 +252,7 @@ impl Reading for Har {
         for header in request.get("headers").items().into_iter().map(Node::members) {
             let (name, value) = (header.text("name").to_ascii_lowercase(), header.text("value"));
             if redact::is_secret_name(&name) && name != "idempotency-key" {
-                secrets.add(&name, &value);
+                secrets.add_header(&name, &value);
             }
         }
         self.take_request(&Entry { members, request, response, url: parsed, status, started, ended, secrets }, sink);

@@ -33,17 +33,17 @@ impl Entry<'_> {
         let holder = holder.members();
         let text = holder.get("text").string().filter(|it| !it.is_empty())?;
         if holder.any(&["encoding", "_encoding"]).text() != "base64" {
-            return Some(self.secrets.mask_text(&text));
+            return Some(self.secrets.mask_credentials(&text));
         }
         let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok()?;
-        Some(String::from_utf8_lossy(&self.secrets.mask(&bytes)).into_owned())
+        Some(self.secrets.mask_credentials(&String::from_utf8_lossy(&bytes)))
     }
 
     /// The response in frames, each with its time if that is known.
     pub fn frames(&self) -> Vec<(Option<Stamp>, Option<Shape>, String)> {
         let events = self.members.get("_eventSourceMessages").items().into_iter().map(Node::members);
         let events = events.filter(|event| !event.text("data").is_empty()).map(|event| {
-            let data = self.secrets.mask_text(&event.text("data")).replace('\n', "\ndata: ");
+            let data = self.secrets.mask_credentials(&event.text("data")).replace('\n', "\ndata: ");
             let at = event.get("time").time().map(|time| Stamp { time, ..self.started }.max(self.started));
             (at, Some(Shape::Event), format!("data: {data}\n\n"))
         });

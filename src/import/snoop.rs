@@ -141,7 +141,7 @@ impl Reading for Snoop {
         }
         let raw = line.get("raw");
         let text = raw.string().or(raw.raw().map(|raw| raw.get().into())).unwrap_or_else(|| line.text("text"));
-        let text = session.secrets.mask_text(&text);
+        let text = session.secrets.mask_credentials(&text);
         match &*direction {
             "c2s" => {
                 self.exchanges += 1;

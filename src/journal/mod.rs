@@ -11,6 +11,7 @@ mod identity;
 mod imported;
 mod lines;
 pub mod marker;
+pub mod masks;
 pub mod overlay;
 mod payload;
 mod reader;
@@ -21,6 +22,8 @@ mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
+
+use crate::secrets::Finder;
 
 pub use card::*;
 pub use decision::*;
@@ -37,7 +40,7 @@ pub use transcript::Transcript;
 pub use writer::Writer;
 
 /// The newest format that this build reads, and the one that it writes.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -72,6 +75,8 @@ pub enum Error {
         path.display()
     )]
     Newer { path: PathBuf, format: u32 },
+    #[error("a request has {} secrets or more to mask, so it was not sent; split it", Finder::MAX_SECRETS)]
+    TooManySecrets,
 }
 
 impl Error {

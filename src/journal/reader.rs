@@ -1,5 +1,6 @@
 //! Reads a recording from start to end, follows it as it grows, and fetches single lines again.
 
+use std::cell::Cell;
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -8,8 +9,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::lines::{Lines, is_blank};
-use super::{Error, FORMAT, Foresight, Header, Record};
+use super::{Error, FORMAT, Foresight, Header, Record, masks, overlay};
 use crate::platform;
+use crate::secrets::mask::{self, Reveal};
 
 /// Twice what the largest frame can take up. A longer line is skipped as damaged.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -53,6 +55,8 @@ pub struct Reader {
     is_copy: bool,
     /// Single lines are read as they were before anything was withheld, where this process knows.
     recalls: bool,
+    /// What single lines have in place of their masks.
+    reveal: Cell<Reveal>,
     header: Header,
     offset: u64,
     /// The file's length when it was last looked at.
@@ -93,7 +97,8 @@ impl Reader {
         match serde_json::from_slice(line) {
             Ok(header) => {
                 let (path, is_copy, recalls) = (path.to_owned(), false, false);
-                Ok(Reader { path, file: None, is_copy, recalls, header, offset, len: offset, lines })
+                let reveal = Cell::new(Reveal::Nothing);
+                Ok(Reader { path, file: None, is_copy, recalls, reveal, header, offset, len: offset, lines })
             }
             Err(error) if error.is_eof() && begins_like_ours => Err(Error::Empty(path.to_owned())),
             Err(_) => Err(Error::Foreign(path.to_owned())),
@@ -213,12 +218,26 @@ impl Reader {
 
     pub fn recall(&mut self) {
         self.recalls = true;
+        self.reveal.set(Reveal::Content);
+    }
+
+    /// Sets what [`Reader::fetch`] gives in place of masks, and returns what that was.
+    pub fn set_reveal(&self, reveal: Reveal) -> Reveal {
+        self.reveal.replace(reveal)
     }
 
     /// Reads one line again.
     pub fn fetch(&self, place: Place) -> Result<Vec<u8>, Error> {
         let line = self.fetch_recorded(place)?;
-        Ok(self.recalls.then(|| super::overlay::recall(&line)).flatten().unwrap_or(line))
+        let reveal = self.reveal.get();
+        let line = match self.recalls.then(|| overlay::recall(&line)).flatten() {
+            Some(whole) => masks::reveal_marked(whole, reveal),
+            None => masks::reveal_recorded(line, reveal),
+        };
+        if self.is_copy && matches!(reveal, Reveal::Everything | Reveal::MarkedMasks) {
+            return Ok(mask::mark_exported(&String::from_utf8_lossy(&line)).into_bytes());
+        }
+        Ok(line)
     }
 
     /// The same, and always as it is in the file.

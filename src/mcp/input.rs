@@ -6,11 +6,11 @@ use url::Url;
 
 use super::ToolResult;
 use crate::call::Round;
-use crate::config::redact;
 use crate::journal::marker;
 use crate::json::{Object, digest_of};
 use crate::rpc::object;
 use crate::schema;
+use crate::secrets::mask;
 use crate::text::excerpt;
 
 const ELICIT: &str = "elicitation/create";
@@ -143,7 +143,7 @@ impl Sampling {
 
 /// What a `requestState` says of its round. One with a credential masked in it cannot be compared with the real one.
 pub fn round(state: Option<&str>) -> Round {
-    match state.filter(|state| redact::first_mask(state).is_none()) {
+    match state.filter(|state| !state.contains(mask::PREFIX)) {
         Some(state) if marker::is(state) => Round::Marked(digest_of(&state)),
         Some(state) => Round::State(digest_of(&state)),
         None => Round::Any,

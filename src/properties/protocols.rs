@@ -205,10 +205,7 @@ fn a_send_is_equal_to_itself_under_any_message_id() {
     for_texts(&[request.to_string()], 500, |text, _| {
         let Some(asking) = a2a::Asking::new("POST", "http://h/", None, text) else { return false };
         _ = (asking.key(), asking.budget(), asking.traceparent(), asking.returns_at_once(), asking.is_answer());
-        _ = (
-            a2a::message::brief(asking.arguments()),
-            a2a::push_secrets(&serde_json::from_str(text).unwrap_or_default()),
-        );
+        _ = (a2a::message::brief(asking.arguments()),);
         let (message, mut again) = (asking.message(), asking.message());
         DIALECTS.into_iter().for_each(|dialect| _ = a2a::message::spell(message.clone(), dialect));
         let Some(id) = again.get_mut("messageId") else { return false };

@@ -93,7 +93,7 @@ fn a_fault_rule_reads_back_from_how_it_is_listed() {
 }
 
 #[test]
-fn a_credential_is_masked_wherever_it_stands_and_can_be_restored() {
+fn a_credential_is_masked_wherever_it_stands() {
     const SECRET: &str = "s3cr3t-Value";
     for_texts(&["--token=abc", "https://me:pw@h/p?api_key=k&x=%zz", "Authorization: Bearer é"], 600, |text, _| {
         let mut secrets = Secrets::default();
@@ -103,7 +103,7 @@ fn a_credential_is_masked_wherever_it_stands_and_can_be_restored() {
         let json = json!([format!("{text}{SECRET}{text}")]).to_string();
         let masked = secrets.mask_text(&json);
         assert!(!masked.contains(SECRET));
-        assert_eq!(secrets.restore(masked), json);
+        assert!(serde_json::from_str::<serde_json::Value>(&masked).is_ok(), "{masked}");
         true
     });
 }

@@ -10,10 +10,11 @@ use super::gist;
 use super::structure::{Differences, Ignore};
 use crate::a2a::message;
 use crate::call::{Approval, Call, CallId, Contract, Hints, Source, State};
-use crate::config::{Layer, Peer, redact};
+use crate::config::{Layer, Peer};
 use crate::host::{self, Desk, Error, Input, Job, NewCall, Plan};
 use crate::json::Object;
 use crate::mcp::{self, Catalog, Tool, key};
+use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 
 const READS: [&str; 2] = ["resources/read", "prompts/get"];
@@ -154,7 +155,7 @@ impl Rerun<'_> {
         let (mut arguments, key_at) = gist::arguments(self.session, call)?;
         if call.gaps.arguments {
             return Ok(Err("The trace does not hold its arguments."));
-        } else if redact::first_mask(&arguments.to_string()).is_some() {
+        } else if mask::holds_ours(&self.session.revealing(Reveal::MarkedMasks, || self.session.arguments(call))?.0) {
             return Ok(Err("Its arguments were recorded with a secret masked."));
         }
         match &*call.subject.method {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
+use crate::secrets::mask;
 use crate::text::fit;
 
 /// The most differences kept for one pair of values. The rest are only counted.
@@ -137,6 +138,13 @@ fn opened(value: &Value, depth: usize) -> Value {
     }
 }
 
+/// Whether one value is the other with its secrets masked. Two masks are compared as they are.
+fn differ_only_by_masking(a: &Value, b: &Value) -> bool {
+    let is_masked = |value: &Value| value.as_str().is_some_and(|text| mask::lookalikes(text).next().is_some());
+    let (masked, whole) = if is_masked(a) { (a, b) } else { (b, a) };
+    !is_masked(whole) && masked.as_str().is_some_and(|text| mask::could_stand_for_value(text, whole))
+}
+
 struct Place {
     path: String,
     pointer: String,
@@ -193,6 +201,7 @@ impl Walk<'_> {
                     self.pair(&at.item(index), before.get(index), after.get(index));
                 }
             }
+            (Some(before), Some(after)) if differ_only_by_masking(before, after) => {}
             _ => match inside(before).zip(inside(after)) {
                 Some((before, after)) => self.pair(at, Some(&before), Some(&after)),
                 None => self.found.push(&at.path, before, after),

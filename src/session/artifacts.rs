@@ -11,6 +11,7 @@ use crate::a2a::{Content, Part, task};
 use crate::call::Call;
 use crate::json::uncrowded;
 use crate::mcp::ToolResult;
+use crate::secrets::mask::{self, Reveal};
 use crate::text::is_hazard;
 
 const MAX_NAME_BYTES: usize = 120;
@@ -31,7 +32,12 @@ impl Saved {
 impl Session {
     /// Saves each part of a call's artifacts, or each file in its result, in a directory. It overwrites nothing.
     pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<Saved>, String> {
-        let answer = self.answer(call).map_err(|error| error.to_string())?;
+        let answer = self.revealing(Reveal::Everything, || self.answer(call)).map_err(|error| error.to_string())?;
+        if let Some(lost) = answer.as_ref().and_then(|answer| mask::first_ours(answer.json())) {
+            return Err(format!(
+                "the result was not saved, because it held a secret that was not kept ({lost}); `show` has the rest"
+            ));
+        }
         let refuse =
             |problem: String| format!("the result was not saved, because {problem}; `show --json` gives it whole");
         answer.iter().try_for_each(|answer| uncrowded(answer.json())).map_err(refuse)?;

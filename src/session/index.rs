@@ -57,7 +57,7 @@ pub struct Index {
 }
 
 impl Index {
-    /// How many writes `equal_writes` and `either_writes` return at most.
+    /// How many writes `equal_writes` and `latest_writes` return at most.
     pub const LATEST_WRITES: usize = 8;
 
     pub fn lock(store: &Store) -> Result<Index, Error> {
@@ -131,17 +131,23 @@ impl Index {
         )
     }
 
-    /// The same as `equal_writes`, with those that no guard has noted, such as the operator's. This has to read the recordings.
-    pub fn all_equal_writes(&self, request: Digest) -> Result<Vec<Handle>, Error> {
-        self.catch_up().and_then(|_| self.equal_writes(request))
+    /// The same as `latest_writes`, with those that no guard has noted, such as the operator's. This has to read the recordings.
+    pub fn all_equal_writes(&self, requests: &[Digest]) -> Result<Vec<Handle>, Error> {
+        self.catch_up().and_then(|_| self.latest_writes(requests))
     }
 
-    /// The latest writes of a request that has had two fingerprints.
-    pub fn either_writes(&self, requests: [Digest; 2]) -> Result<Vec<Handle>, Error> {
-        let requests = requests.map(String::from);
+    /// The latest writes of a request that may have been recorded with any of these fingerprints.
+    pub fn latest_writes(&self, requests: &[Digest]) -> Result<Vec<Handle>, Error> {
+        if let [only] = requests {
+            return self.equal_writes(*only);
+        }
+        let requests: Vec<String> = requests.iter().copied().map(String::from).collect();
         self.file_notes(|notes| requests.iter().any(|request| notes.mention(request)))?;
-        let sql = "SELECT file, id FROM writes WHERE request IN (?1, ?2) ORDER BY at DESC LIMIT ?3";
-        self.handles(sql, params![requests[0], requests[1], Index::LATEST_WRITES as i64])
+        // Each part is limited by itself, so that a request that has been made very often is not sorted whole.
+        let latest = format!("ORDER BY at DESC LIMIT {}", Index::LATEST_WRITES);
+        let part = format!("SELECT * FROM (SELECT file, id, at FROM writes WHERE request = ? {latest})");
+        let sql = format!("SELECT file, id FROM ({}) {latest}", vec![part; requests.len()].join(" UNION ALL "));
+        self.handles(&sql, rusqlite::params_from_iter(requests))
     }
 
     /// Whether any other write to a peer was asked for after a time on the wall clock.
@@ -398,7 +404,7 @@ mod tests {
         let first = note(&mut one, 1);
         assert_eq!(other.held(|it| it.equal_writes(request(1))).unwrap(), [first]);
         let second = note(&mut one, 2);
-        assert_eq!(other.held(|it| it.either_writes([request(9), request(2)])).unwrap(), [second]);
+        assert_eq!(other.held(|it| it.latest_writes(&[request(9), request(2)])).unwrap(), [second]);
         assert!(!other.held(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
         note(&mut one, 3);
         assert!(other.held(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());

@@ -15,9 +15,10 @@ use tempfile::NamedTempFile;
 
 use super::{Answer, Error, Handle, Index, Listing, Session, Store};
 use crate::call::{Call, Flag, Purpose, State, Time};
-use crate::journal::{self, About, Arguments, Event, FORMAT, Header, Record};
+use crate::journal::{self, About, Arguments, Event, FORMAT, Header, Record, masks};
 use crate::json::raw;
 use crate::platform;
+use crate::secrets::mask::Reveal;
 
 /// How long a tapped agent is expected to retry a write whose outcome it never saw.
 const RETRY_WINDOW: Duration = Duration::from_secs(86_400);
@@ -209,9 +210,9 @@ fn reprieve(session: &Session, baselines: &Baselines) -> Option<Reprieve> {
 fn write_markers(session: &Session, to: impl Write) -> io::Result<(usize, u64)> {
     let (mut to, mut count, mut bytes) = (BufWriter::new(to), 0, 0);
     let mut line = |json: serde_json::Result<String>| {
-        let json = json?;
-        bytes += json.len() as u64 + 1;
-        writeln!(to, "{json}")
+        let line = masks::for_writing((json? + "\n").into_bytes());
+        bytes += line.len() as u64;
+        to.write_all(&line)
     };
     let (started, version) = (session.started(), env!("CARGO_PKG_VERSION").into());
     line(serde_json::to_string(&Header { format: FORMAT, session: session.id().into(), started, version }))?;
@@ -223,8 +224,9 @@ fn write_markers(session: &Session, to: impl Write) -> io::Result<(usize, u64)> 
         if !session.is_marker(number).map_err(io::Error::other)? {
             continue;
         }
-        let (arguments, key_at) = session.arguments(call).map_err(io::Error::other)?;
-        let answer = session.answer(call).map_err(io::Error::other)?;
+        let (arguments, answer) =
+            session.revealing(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
+        let ((arguments, key_at), answer) = (arguments.map_err(io::Error::other)?, answer.map_err(io::Error::other)?);
         let (arguments, body) = (raw(&arguments), answer.as_ref().map(|answer| raw(answer.json())));
         let mut copy = session.transcript(call, Arguments { json: &arguments, key_at }, str::to_owned);
         match answer {

@@ -104,6 +104,10 @@ struct Attempt {
 }
 
 impl<'a> Report<'a> {
+    pub fn without_result(self) -> Report<'a> {
+        Report { result: None, ..self }
+    }
+
     pub fn new(session: &'a Session, call: &'a Call) -> Result<Report<'a>, journal::Error> {
         let (now, (contract, contract_source)) = (session.now(), call.contract());
         let (result, error) = match session.answer(call)? {

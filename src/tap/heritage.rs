@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::call::{Acceptance, Call, Caller, Digest, Moment, Relation, State, Time};
-use crate::host::{Error, Recorder};
+use crate::call::{Acceptance, Call, Caller, Digest, KeyOrigin, Moment, Relation, State, Time};
+use crate::host::{self, Error, Recorder};
 use crate::journal::{self, Arguments, Event, Inherit};
+use crate::json::parse_sparse;
+use crate::secrets::Scope;
+use crate::secrets::mask::{self, Reveal};
 use crate::session::{Answer, Handle, Index, Session};
 
 /// How long after it was last asked for a call may be retried through a plain tap that started later.
@@ -75,10 +78,22 @@ fn recent(
 pub fn bequeath(recorder: &Recorder, peer: Digest) -> Result<Vec<(Handle, u16)>, Error> {
     let mut copied = Vec::new();
     recent(recorder, peer, is_unseen, |session, call| {
-        copied.push((session.handle(call), inherit(recorder, session, call, call.request)?));
+        copied.push((session.handle(call), inherit(recorder, session, call, as_tapped(recorder, session, call)?)?));
         Ok(())
     })?;
     Ok(copied)
+}
+
+/// The fingerprint that a plain tap's fold would derive from a retry of this call, whose frame may have masks in it.
+fn as_tapped(recorder: &Recorder, session: &Session, call: &Call) -> Result<Digest, journal::Error> {
+    let (json, key_at) = session.revealing(Reveal::MarkedMasks, || session.arguments(call))?;
+    let masked = recorder.tape.with_masker(|masker| masker.mask_text(json.as_bytes(), Scope::Content))?;
+    let Some(arguments) = parse_sparse(&masked).filter(|_| masked.contains(mask::PREFIX)) else {
+        return Ok(call.request);
+    };
+    // The key is part of an agent's own request only if the agent put it there.
+    let arguments = if call.key_origin == KeyOrigin::Ours { host::bare(call, arguments, &key_at) } else { arguments };
+    Ok(host::fingerprint(call.subject.identity, &call.subject.method, &call.subject.name, &arguments, &[]))
 }
 
 /// The faults that struck calls whose outcome is unseen, each as its call's request and its kind.
@@ -96,7 +111,9 @@ pub fn faults(recorder: &Recorder, peer: Digest) -> Result<Vec<(Digest, String)>
 /// Records a copy of a call for `request` to retry, and returns the copy's generation.
 pub fn inherit(recorder: &Recorder, session: &Session, call: &Call, request: Digest) -> Result<u16, journal::Error> {
     let raw = |json: &str| RawValue::from_string(crate::json::compact(json)).unwrap_or_default();
-    let ((arguments, key_at), answer) = (session.arguments(call)?, session.answer(call)?);
+    let (arguments, answer) =
+        session.revealing(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
+    let ((arguments, key_at), answer) = (arguments?, answer?);
     let (arguments, body) = (raw(&arguments), answer.as_ref().map(|answer| raw(answer.json())));
     let generation = call.generation.saturating_add(1);
     recorder.reveal(&call.subject.name, call.key.as_ref());
@@ -141,7 +158,7 @@ impl Neighbours {
     pub fn equal(
         &mut self,
         index: &Index,
-        (request, former): (Digest, Option<Digest>),
+        requests: &[Digest],
         own: &Session,
         wall: Time,
     ) -> Result<Vec<Handle>, Error> {
@@ -149,7 +166,7 @@ impl Neighbours {
             self.0.clear();
         }
         let (mut found, mut met) = (Vec::new(), HashSet::new());
-        let equals = former.map_or_else(|| index.equal_writes(request), |it| index.either_writes([request, it]))?;
+        let equals = index.latest_writes(requests)?;
         let has_older = equals.len() == Index::LATEST_WRITES;
         for handle in equals.iter().filter(|handle| handle.path.exists()).cloned() {
             if handle.path == own.path() {
@@ -162,7 +179,7 @@ impl Neighbours {
             }
         }
         // Other callers' equal writes pass a doubt, and any number of them may have come since.
-        for request in [request].into_iter().chain(former).filter(|_| has_older) {
+        for request in requests.iter().copied().filter(|_| has_older) {
             for handle in index.unsettled_writes(request, own.path())? {
                 if equals.contains(&handle) {
                     continue;
@@ -202,13 +219,15 @@ impl Neighbours {
         index: &Index,
         own: &Session,
         call: &Call,
+        requests: &[Digest],
         caller: &Caller,
         wall: Time,
     ) -> Result<Option<Call>, Error> {
         // An outcome is handed over once.
         let since = call.last_warned().map_or(call.opened.wall, |at| call.opened.wall + at.since(call.opened.steady));
-        for handle in
-            index.all_equal_writes(call.request)?.into_iter().filter(|it| it.call != call.id && it.path.exists())
+        let requests: Vec<Digest> =
+            requests.iter().copied().filter(|other| *other != call.request).chain([call.request]).collect();
+        for handle in index.all_equal_writes(&requests)?.into_iter().filter(|it| it.call != call.id && it.path.exists())
         {
             let session = if handle.path == own.path() { own } else { self.read(&handle.path)? };
             let is_stand_in = |it: &&Call| {

@@ -159,7 +159,7 @@ impl Relay {
     fn pass_oversized(&self, lines: &mut Chunks, to: &Inlet, describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
         if let Some((tape, link)) = &self.tape {
             let cut = Some(Shape::Cut);
-            tape.frame(*link, lines.start(), |frame| describe(Frame { shape: cut, ..frame }), |it| self.check(it));
+            self.check(tape.append(describe(Frame { shape: cut, ..Frame::new(*link, lines.start()) })));
         }
         if to.hold(|pipe| lines.drain_line(pipe)).is_err() {
             _ = lines.drain_line(&mut io::sink());

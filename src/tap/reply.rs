@@ -6,9 +6,9 @@ use super::spelling::{self, Members};
 use crate::advice;
 use crate::call::guard::Telling;
 use crate::call::{Call, Reading, State};
-use crate::config::Secrets;
 use crate::journal;
 use crate::mcp::Id;
+use crate::secrets::mask;
 use crate::session::{Answer, Session};
 use crate::text::duration;
 
@@ -22,16 +22,20 @@ pub struct Asker<'a> {
     /// A result that we make up cannot be a success then, because it would not fit the schema.
     pub has_output_schema: bool,
     pub was_edited: bool,
-    pub secrets: &'a Secrets,
 }
 
+/// The answer to a request. The session has to be [revealing](Session::revealing) everything.
 pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'_>) -> Result<String, journal::Error> {
     let (answer, state, id) = (session.answer(call)?, call.resting_state(), call.id);
     let succeeded = call.attempts.iter().any(|attempt| attempt.succeeded());
     let is_plain = call.tries() == 1 && !asker.was_edited;
     let note =
         |action: &str| json!({"action": action, "call": id, "key": call.key, "state": state, "runs": call.runs()});
-    let edit = asker.was_edited.then(|| session.arguments(call)).transpose()?.map(|(arguments, _)| arguments);
+    let edit = asker
+        .was_edited
+        .then(|| session.arguments(call))
+        .transpose()?
+        .map(|(arguments, _)| mask::describe_ours(&arguments));
     let made = |action: &str, is_error: bool, text: String| {
         let edit =
             edit.as_ref().map(|it| format!("\nThe operator changed this call, so this is about these arguments: {it}"));
@@ -39,6 +43,12 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
     };
 
     let is_gone = answer.as_ref().is_some_and(is_withheld);
+    // An answer that has lost a secret is not the answer, so it is only quoted.
+    let has_lost_secret = answer.as_ref().is_some_and(|answer| mask::holds_ours(answer.json()));
+    let telling = match telling {
+        Telling::Own | Telling::HandedOver if has_lost_secret => Telling::AlreadyRan,
+        same => same,
+    };
     Ok(match (telling, answer.filter(|_| !is_gone)) {
         (Telling::Own | Telling::HandedOver, _) if is_gone && (succeeded || state != State::Done) => {
             made("withheld", asker.has_output_schema || state != State::Done, withheld(call))
@@ -50,10 +60,12 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
         (Telling::Own, Some(answer)) if succeeded && call.attempts.len() == 1 && !asker.was_edited => {
             asker.pass(&answer)
         }
-        (Telling::AlreadyRan, Some(answer)) if state == State::NeedsInput => asker.pass(&answer),
+        (Telling::AlreadyRan, Some(answer)) if state == State::NeedsInput && !has_lost_secret => asker.pass(&answer),
         // A task's handle, for one, is no outcome, and yet the agent knows what to do with it.
-        (Telling::Unknown, Some(answer @ Answer::Result(_))) if is_plain => asker.pass(&answer),
-        (Telling::NotRun, Some(answer @ Answer::Error(_))) if call.basis().server && !call.basis().verification => {
+        (Telling::Unknown, Some(answer @ Answer::Result(_))) if is_plain && !has_lost_secret => asker.pass(&answer),
+        (Telling::NotRun, Some(answer @ Answer::Error(_)))
+            if call.basis().server && !call.basis().verification && !has_lost_secret =>
+        {
             asker.pass(&answer)
         }
         (Telling::Own | Telling::HandedOver, Some(answer)) if succeeded => {
@@ -92,7 +104,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
         }
         (Telling::AlreadyRan, answer) => {
             let outcome = match answer.filter(|_| succeeded || state != State::Done) {
-                Some(answer) => format!(" Its outcome was:\n{}\n", answer.readable()),
+                Some(answer) => format!(" Its outcome was:\n{}\n", mask::describe_ours(&answer.readable())),
                 None => format!(" {}{}\n", why(call), evidence(session, call)?),
             };
             let text = format!(
@@ -146,7 +158,7 @@ fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
     let Some(lookup) = found.and_then(|sighting| session.call(sighting.look.by?)) else { return Ok(String::new()) };
     let seen = match session.answer(lookup)? {
         Some(answer) if is_withheld(&answer) => return Ok(String::new()),
-        answer => answer.map(|answer| answer.readable()).unwrap_or_default(),
+        answer => answer.map(|answer| mask::describe_ours(&answer.readable())).unwrap_or_default(),
     };
     Ok(format!(" The evidence:\n{}", &seen[..seen.floor_char_boundary(MAX_EVIDENCE_BYTES)]))
 }
@@ -155,7 +167,7 @@ impl Asker<'_> {
     /// The peer's answer as it came, under the agent's id.
     fn pass(&self, answer: &Answer) -> String {
         let member = if matches!(answer, Answer::Error(_)) { "error" } else { "result" };
-        envelope(self.id, member, &self.secrets.restore(crate::json::compact(answer.json())))
+        envelope(self.id, member, &crate::json::compact(answer.json()))
     }
 
     fn annotate(&self, answer: &Answer, text: &str, note: Value) -> String {

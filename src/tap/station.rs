@@ -56,6 +56,9 @@ impl Station {
         let rules = peer.globs().map(|glob| (glob.to_owned(), setup.rules(glob)));
         let rules =
             rules.map(|(tools, it)| TapRules { tools, rules: Arc::new(it.rules), key_arg: it.key_arg }).collect();
+        for name in peer.globs().filter_map(|glob| setup.rules(glob).key_arg) {
+            recorder.tape.with_masker(|masker| masker.finder.keep_argument(&name));
+        }
         Connection::new(&recorder, peer.clone(), address.clone(), false)?;
         let link = recorder.session().fold.next_link();
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
@@ -86,20 +89,19 @@ impl Station {
         }
     }
 
-    /// The fingerprint that an agent's request is recorded with, and the one that it would have under the other rule.
-    pub fn fingerprints(
-        &self,
-        method: &str,
-        name: &str,
-        arguments: &Value,
-        key_arg: Option<&str>,
-    ) -> (Digest, Option<Digest>) {
+    /// The fingerprint that an agent's request is recorded with, and then the others that an equal one can have.
+    /// If they cannot be had, the recording fails, and so the request is not sent.
+    pub fn fingerprints(&self, method: &str, name: &str, arguments: &Value, key_arg: Option<&str>) -> Vec<Digest> {
         self.heed_rules();
         let asked = Asked { peer: self.address.identity, method, name, arguments, key_at: &[] };
-        let all = asked.fingerprints(&self.recorder.store.home, key_arg);
-        let all = all.inspect_err(|error| self.recorder.fail(error)).unwrap_or_default();
-        let own = if let [only] = all[..] { only } else { self.recorder.tape.fingerprint(&asked) };
-        (own, all.into_iter().find(|other| *other != own))
+        let all = self.recorder.tape.fingerprints(&asked, key_arg);
+        all.unwrap_or_else(|error| {
+            // That request is refused when its call begins, and the next may be fine.
+            if !matches!(error, crate::journal::Error::TooManySecrets) {
+                self.recorder.fail(&error);
+            }
+            vec![Digest::default()]
+        })
     }
 
     /// The round of input that an agent's request brings, as the recording would show it.

@@ -86,6 +86,13 @@ fn no_format_lets_a_secret_out_unless_it_is_told_to() {
     let home = Home::with(&server, "[mask]\nnames = ['e*mail']");
     let line = "call shop charge password=hunter22 email=ann@shop.example pin=tiny-pin --key sk-key-0123456789";
     home.run(line).ends("in_doubt 0-1");
+    // Format 1 recorded these as they were.
+    let mut recording = home.recorded();
+    for (name, secret) in [("password", "hunter22"), ("token", TOKEN), ("api_key", "inner-one")] {
+        let masks = regex::Regex::new(&format!(r"\[secret:{name}:[0-9a-f]+\]")).unwrap();
+        recording = masks.replace_all(&recording, secret).into_owned();
+    }
+    std::fs::write(&home.recordings()[0], recording).unwrap();
     for format in FORMATS {
         let masked = export(&home, &format!(r"--format {format} --mask pin --mask-pattern 'ACC-\d+'"));
         let plain = export(&home, &format!("--format {format} --no-mask"));

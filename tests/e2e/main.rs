@@ -37,6 +37,7 @@ mod keys;
 mod limits;
 mod login;
 mod manual;
+mod masking;
 mod mcp_findings;
 mod mcp_input;
 mod mcp_shelves;

@@ -6,8 +6,8 @@ use super::Agent;
 use super::elsewhere::Precedent;
 use super::toolbox::Remote;
 use crate::call::{CallId, Digest, State};
-use crate::host::{self, Desk, Error, Job, Plan};
-use crate::journal::{Event, Serving, Step, TalkStep, Told, Visit};
+use crate::host::{Asked, Desk, Error, Job, Plan};
+use crate::journal::{self, Event, Serving, Step, TalkStep, Told, Visit};
 use crate::json::{Sorted, digest_of};
 use crate::mcp::key::{self, Slot};
 use crate::session::talk::Use;
@@ -22,6 +22,8 @@ pub struct Request<'a> {
     /// The key that the model gave and where, which is not sent.
     pub made_up_key: Option<(Slot, String)>,
     pub fingerprint: Digest,
+    /// Each fingerprint that an equal request can have been recorded with, its own first.
+    pub fingerprints: Vec<Digest>,
     /// The same for a write, by its peer's name, so that it holds in a fork on another machine.
     pub write: Option<Digest>,
 }
@@ -36,11 +38,19 @@ pub enum Arrival {
 }
 
 impl Request<'_> {
-    pub fn new(remote: &Remote, turn: CallId, arguments: Value, made_up_key: Option<(Slot, String)>) -> Request<'_> {
+    pub fn new(
+        remote: &Remote,
+        turn: CallId,
+        arguments: Value,
+        made_up_key: Option<(Slot, String)>,
+    ) -> Result<Request<'_>, journal::Error> {
         let (method, name) = (if remote.is_agent() { a2a::SEND } else { mcp::CALL_TOOL }, remote.tool.name());
-        let fingerprint = host::fingerprint(remote.connection.address.identity, method, name, &arguments, &[]);
+        let (tape, peer) = (&remote.connection.recorder.tape, remote.connection.address.identity);
+        let fingerprints =
+            tape.fingerprints(&Asked { peer, method, name, arguments: &arguments, key_at: &[] }, None)?;
         let write = remote.is_write().then(|| digest_of(&(&remote.peer, name, Sorted(&arguments))));
-        Request { remote, turn, arguments, made_up_key, fingerprint, write }
+        let write = write.map(|plain| tape.with_masker(|masker| masker.fingerprint(plain, &arguments))).transpose()?;
+        Ok(Request { remote, turn, arguments, made_up_key, fingerprint: fingerprints[0], fingerprints, write })
     }
 
     fn has_key_of(&self, earlier: &Use) -> bool {
@@ -85,7 +95,10 @@ impl Agent {
         let unread = self.unread(request).filter(|call| !cleared.contains(call));
         let visited =
             |id: CallId| recorder.session().fold.number(id).filter(|it| !recorder.call(*it).visits().is_empty());
-        let retried = recorder.session().fold.retried_by(request.fingerprint, None, now.steady);
+        let retried = request
+            .fingerprints
+            .iter()
+            .find_map(|request| recorder.session().fold.retried_by(*request, None, now.steady));
         if let Some(number) = unread.and_then(visited).or(retried) {
             let call = recorder.call(number).clone();
             // After a write A, another write B and then A again, the second A may well be meant.

@@ -44,7 +44,7 @@ impl Agent {
             cleared.contains(&call)
                 || uses.any(|it| it.by.is_some_and(|by| by.call == call) && it.told.as_ref().is_some_and(has_outcome))
         };
-        let equals = index.equal_writes(request.fingerprint)?;
+        let equals = index.latest_writes(&request.fingerprints)?;
         // The operator may have edited it into what the model asks for now.
         let is_equal = |it: &Serving| it.write == request.write || equals.iter().any(|equal| equal.call == it.call);
         let mut unseen = self.conversation.opening.fork.iter().flat_map(|fork| &fork.unseen);

@@ -14,6 +14,7 @@ use crate::json::Object;
 use crate::mcp::key;
 use crate::model::{self, Finish};
 use crate::rpc::Ticket;
+use crate::secrets::mask;
 use crate::text::{excerpt, nearest, plural};
 
 enum Errand<'a> {
@@ -114,19 +115,15 @@ impl Agent {
         }
         let arguments = Value::from(given);
         host::check_arguments(&arguments)?;
-        // The host would fill a mask in, and the model could so send a credential wherever it liked.
-        let json = arguments.to_string();
-        if [&*self.recorder().tape.secrets(), &remote.connection.address.secrets]
-            .iter()
-            .any(|it| it.restore(json.clone()) != json)
-        {
-            return Err("its arguments hold the mask of a credential, which is not yours to send".into());
+        // The model is shown masks in place of credentials, and of the secrets of a conversation that it is a fork of.
+        if mask::holds_tagged_lookalike(&arguments.to_string()) {
+            return Err("its arguments hold the mask of a secret, whose value you do not have".into());
         }
         // A model makes up a new key for a retry, and an old one for a new write. The peer gets ours.
         let slot = remote.key_slot(&arguments);
         let made_up_key =
             key::get(&arguments, &slot).filter(|key| !key.is_empty()).map(|key| (slot.clone(), key.into()));
-        Ok(Request::new(remote, turn, key::without(arguments, &slot), made_up_key))
+        Request::new(remote, turn, key::without(arguments, &slot), made_up_key).map_err(|error| error.to_string())
     }
 
     /// The call that one of our own tools is asked about. A model sees only those of its conversation.

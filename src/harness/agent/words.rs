@@ -11,6 +11,7 @@ use crate::call::{Call, CallId, Reading, State, Stop};
 use crate::journal::{self, Told};
 use crate::json::is_crowded;
 use crate::mcp::ToolResult;
+use crate::secrets::mask::{self, Reveal};
 use crate::session::talk::Use;
 use crate::session::{Answer, Session, timestamp};
 use crate::text::size;
@@ -63,7 +64,7 @@ pub fn outcome(
         _ if call.is_write() => format!("Call {id} failed, which does not mean that nothing happened."),
         _ => "This call failed.".into(),
     };
-    if is_own && call.request != request.fingerprint {
+    if is_own && !request.fingerprints.contains(&call.request) {
         let arguments = clip(&session.arguments(call)?.0, max_bytes);
         note = format!("The operator changed this call's arguments to {arguments}. {note}");
     }
@@ -164,7 +165,10 @@ fn said(session: &Session, call: &Call, max_bytes: usize) -> Result<String, jour
     let is_answered = call.attempts.iter().any(|attempt| attempt.succeeded()) || call.task().is_some();
     let found = call.sightings().iter().rfind(|sighting| matches!(sighting.reading, Reading::Found { .. }));
     let lookup = found.filter(|_| !is_answered).and_then(|sighting| session.call(sighting.look.by?));
-    let text = session.answer(lookup.unwrap_or(call))?.map(|answer| clip(&content(&answer), max_bytes));
+    let source = lookup.unwrap_or(call);
+    let reveal = if session.lost_in_answer(source)?.is_some() { Reveal::MarkedMasks } else { Reveal::Content };
+    let answer = session.revealing(reveal, || session.answer(source))?;
+    let text = answer.map(|answer| clip(&mask::describe_ours(&content(&answer)), max_bytes));
     Ok(text.map(|text| if lookup.is_some() { format!("The evidence:\n{text}") } else { text }).unwrap_or_default())
 }
 

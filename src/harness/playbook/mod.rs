@@ -17,6 +17,7 @@ use crate::config::compensate::Values;
 use crate::config::playbook::{Playbook, Step};
 use crate::host::{Action, Desk, Error, NewCall, NewScope, Scope};
 use crate::journal::{Event, Undo, scope};
+use crate::secrets::mask::Reveal;
 use crate::session::{Handle, Index};
 use checks::Turn;
 
@@ -218,7 +219,9 @@ impl<'a> Run<'a> {
     }
 
     fn take_in(&self, step: &'a Step, handle: Handle, was_known: bool) -> Result<Made<'a>, Error> {
-        let (state, parts) = self.desk.read(&handle, |session, call| (settled(call.state()), parts(session, call)))?;
+        let (state, parts) = self
+            .desk
+            .read(&handle, |session, call| (settled(call.state()), parts(session, call, Reveal::Everything)))?;
         self.results.borrow_mut()[&step.id] = parts?;
         (self.report)(News::Rested(Progress { step: &step.id, handle: &handle, was_known }));
         Ok(Made { step, handle, state })

@@ -11,7 +11,7 @@ use super::{Probe, Round, Trial};
 use crate::call::{Attempt, Digest, Ending, Finding, Outcome, State, Stop, Time};
 use crate::config::{Lookup, Page};
 use crate::host::probe::Count;
-use crate::host::{Desk, Error, Job, NewScope, Scope, fingerprint};
+use crate::host::{Asked, Desk, Error, Job, NewScope, Scope};
 use crate::journal::scope;
 use crate::mcp;
 use crate::session::Answer;
@@ -209,8 +209,10 @@ impl Run<'_> {
     fn flaw(&self, round: &Round, jobs: &[Rc<Job>]) -> Result<Option<String>, Error> {
         let Probe { bench, key_at, .. } = self.probe;
         let peer = bench.connection.address.identity;
-        let planned = fingerprint(peer, mcp::CALL_TOOL, &bench.tool, &self.probe.arguments(round), key_at);
-        if let Some(job) = jobs.iter().find(|job| job.recorder.call(job.number).request != planned) {
+        let asked =
+            Asked { peer, method: mcp::CALL_TOOL, name: &bench.tool, arguments: &self.probe.arguments(round), key_at };
+        let planned = bench.connection.recorder.tape.fingerprints(&asked, None)?;
+        if let Some(job) = jobs.iter().find(|job| !planned.contains(&job.recorder.call(job.number).request)) {
             return Ok(Some(format!("the arguments of call {} were edited on the way", job.id)));
         }
         for (lookup, job) in round.lookups.iter().zip(jobs.iter().cycle()) {

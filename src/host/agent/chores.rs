@@ -15,6 +15,7 @@ use crate::call::{Cause, Phase, Task, TaskId, Time};
 use crate::host::Job;
 use crate::journal::{self, Event, TaskNote, TaskStep};
 use crate::rpc::{self, Ticket};
+use crate::secrets::mask;
 use crate::session::Session;
 use crate::text::excerpt;
 
@@ -127,6 +128,7 @@ impl Job {
             let may_subscribe = terms.streams
                 && terms.is_list_offered
                 && !agent.is_lent
+                && !id.as_str().contains(mask::PREFIX)
                 && (subscribed_at.is_none() || self.task(number, |task| task.heard > subscribed_at));
             if !is_listening {
                 let until = |pause: Duration| {

@@ -231,7 +231,7 @@ impl Flight {
         let mut heard = self.heard.borrow().clone().filter(|heard| broke.is_none() || heard.head.is_failure());
         // An error is quoted in part, and half a credential could no longer be masked.
         if let Some(heard) = heard.as_mut().filter(|heard| heard.head.is_failure()) {
-            heard.body = self.recorder.tape.secrets().mask_text(&heard.body);
+            heard.body = self.recorder.mask(heard.body.as_bytes());
         }
         heard.ok_or_else(|| Cause::passing(broke.unwrap_or("the connection was closed".into())))
     }

@@ -31,12 +31,13 @@ use super::connection::Attempted;
 use super::credentials::Credentials;
 use super::recorder::Recorder;
 use crate::a2a::{Ask, Fault, KeyPlace, Outgoing};
-use crate::call::{CallId, Cause, Leave};
+use crate::call::{CallId, Cause, Leave, TaskId};
 use crate::config::hosts::is_loopback;
 use crate::config::{Access, Address, AgentOptions, Endpoint, Network, redact};
 use crate::journal::{self, Close, Credential, Event, HttpRequest, Identity, LinkId, Open};
 use crate::oauth;
 use crate::rpc::Ticket;
+use crate::secrets::mask;
 use crate::text::fit;
 use crate::transport::http::{Client, Request};
 
@@ -153,6 +154,15 @@ impl Agent {
         call: CallId,
         patience: Duration,
     ) -> Result<Result<String, Trouble>, journal::Error> {
+        let exact: TaskId;
+        let mut ask = ask;
+        if let Ask::Get { task, .. } | Ask::Cancel(task) = &mut ask {
+            exact = self.recorder.session().exact_task_id(call, task.as_str())?.as_str().into();
+            if mask::holds_ours(exact.as_str()) {
+                return Ok(Err(Cause::lasting("its task's id holds a credential that is no longer set").into()));
+            }
+            *task = &exact;
+        }
         let interface = if matches!(ask, Ask::List { .. }) { &terms.lists } else { &terms.interface };
         if let Err(cause) = self.prepare().await {
             return Ok(Err(cause.into()));

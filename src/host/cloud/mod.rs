@@ -14,7 +14,6 @@ use jiff::{SignedDuration, Timestamp};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use sigv4::Keys;
 
-use super::masks::Masks;
 use super::recorder::Recorder;
 use crate::config::{Cloud, Helper, Secrets, SigV4, Token};
 use crate::oauth::signing_scope;
@@ -45,7 +44,7 @@ pub struct Issued {
     due: Cell<Timestamp>,
     /// It took the place of one that was refused, and the peer has yet to accept it.
     is_on_trial: Cell<bool>,
-    masks: Masks,
+    recorder: Rc<Recorder>,
 }
 
 impl Issued {
@@ -53,7 +52,7 @@ impl Issued {
     pub fn new(recorder: &Rc<Recorder>, cloud: &Cloud) -> Option<Issued> {
         let source = cloud.token.clone().map(Source::Token).or(cloud.sigv4.clone().map(Source::SigV4))?;
         let (secret, is_on_trial) = Default::default();
-        Some(Issued { source, secret, due: Timestamp::MIN.into(), is_on_trial, masks: Masks::new(recorder) })
+        Some(Issued { source, secret, due: Timestamp::MIN.into(), is_on_trial, recorder: recorder.clone() })
     }
 
     pub fn is_fresh(&self) -> bool {
@@ -119,7 +118,7 @@ impl Issued {
                 (Secret::Keys(keys.clone()), keys.secrets(), expiry)
             }
         };
-        self.masks.add(secrets);
+        self.recorder.hide(&secrets);
         self.due.set(due(Timestamp::now(), expiry, self.helper().and_then(|helper| helper.lifetime)));
         let earlier = self.secret.replace(Some(secret));
         Ok(earlier != *self.secret.borrow())

@@ -90,12 +90,10 @@ impl Veil {
         self.peers.get(&peer)?.policy.key_arg(tool)
     }
 
-    /// What may be written of a line. The whole of it is kept in memory if that is less.
-    pub fn apply(&mut self, line: Vec<u8>) -> Vec<u8> {
-        let Some((kept, shelf)) = self.withhold(String::from_utf8_lossy(&line).trim_end()) else { return line };
-        let kept = (kept + "\n").into_bytes();
-        overlay::keep(shelf, &kept, line);
-        kept
+    /// What may be written of a line, and where to keep the whole of it, unless all of it may be.
+    pub fn apply(&mut self, line: &[u8]) -> Option<(Vec<u8>, overlay::Shelf)> {
+        let (kept, shelf) = self.withhold(String::from_utf8_lossy(line).trim_end())?;
+        Some(((kept + "\n").into_bytes(), shelf))
     }
 
     fn add_call(&mut self, call: CallId, method: &str) {

@@ -29,9 +29,9 @@ impl Seal {
         Seal::make_in(home, FILE)
     }
 
-    fn find_in(home: &Home, file: &str) -> Result<Option<Seal>, Error> {
+    pub fn find_in(home: &Home, file: &str) -> Result<Option<Seal>, Error> {
         let path = home.data().join(file);
-        let damaged = || io::Error::other("it is damaged; restore it, or delete it once no withheld call is in doubt");
+        let damaged = || io::Error::other("it is damaged; restore it, or delete it once no call is in doubt");
         match fs::read(&path) {
             Ok(key) if key.len() == KEY_BYTES => Ok(Some(Seal::new(&key))),
             Ok(_) => Err(Error::reading(&path)(damaged())),

@@ -10,6 +10,10 @@ const PEER: Digest = Digest([1; 16]);
 const LINK: LinkId = LinkId(1);
 
 /// A veil over the tool `charge` alone.
+fn kept(veil: &mut Veil, line: String) -> String {
+    veil.apply(line.as_bytes()).map_or(line, |(kept, _)| String::from_utf8(kept).unwrap())
+}
+
 fn veil() -> Veil {
     let mut veil = Veil::new(Seal::new(b"key"), HashMap::from([(LINK, PEER), (LinkId(2), Digest([2; 16]))]));
     veil.heed(PEER, &Config::default().standalone(None, Target::url("http://shop.test".into())));
@@ -18,7 +22,7 @@ fn veil() -> Veil {
 }
 
 fn written(veil: &mut Veil, event: Event<'_>) -> String {
-    let line = String::from_utf8(veil.apply(serde_json::to_vec(&Record { t: 1, event }).unwrap())).unwrap();
+    let line = kept(veil, serde_json::to_string(&Record { t: 1, event }).unwrap());
     assert!(serde_json::from_str::<Record<'_>>(&line).is_ok(), "{line}");
     line
 }
@@ -85,8 +89,7 @@ fn a_record_of_an_unknown_kind_keeps_only_ids_and_words() {
     let update = json!({"statusUpdate": {"taskId": "t1", "status": {"state": "completed", "message": "PLANTED"}}});
     let frame = |link: u8| json!({"link": link, "json": update, "how": "accepted", "from": "PLANTED"});
     let mut veil = veil();
-    let mut apply =
-        |body: Value| String::from_utf8(veil.apply(json!({"t": 1, "later": body}).to_string().into())).unwrap();
+    let mut apply = |body: Value| kept(&mut veil, json!({"t": 1, "later": body}).to_string());
     for line in [frame(1), frame(9), json!({"frame": frame(1), "more": [{"any": "PLANTED"}]})].map(&mut apply) {
         assert!(
             !line.contains("PLANTED") && ["t1", "completed", "accepted"].iter().all(|it| line.contains(it)),

@@ -63,6 +63,7 @@ pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usi
     let calls = session.calls().iter().enumerate().filter(is_known).map(|(_, call)| call);
     let calls: Vec<&Call> = calls.filter(|call| options.filter.matches(session, call)).collect();
     let (mut to, mask) = (BufWriter::with_capacity(64 << 10, to), &options.mask);
+    mask.learn(session)?;
     match options.format {
         Format::Otlp => otlp::write(session, &calls, mask, &mut to)?,
         Format::Har => har::write(session, &calls, mask, &mut to)?,

@@ -11,6 +11,7 @@ use crate::json::{self, Sorted, digest_of};
 use crate::mcp::{self, key::Slot};
 use crate::replay::gist;
 use crate::replay::structure::Differences;
+use crate::secrets::mask;
 use crate::session::Session;
 use crate::text::{fit, nearest, plural};
 
@@ -72,6 +73,8 @@ pub struct Script {
     cues: HashMap<Digest, Cue>,
     /// The first call of each distinct request, oldest first.
     pub firsts: Vec<usize>,
+    /// The first call of each request that was recorded with a mask, which any value matches.
+    masked: Vec<(Digest, usize)>,
     /// Where each tool was seen to take a key.
     pub slots: HashMap<Box<str>, Slot>,
     tell: Tell,
@@ -79,7 +82,8 @@ pub struct Script {
 
 impl Script {
     pub fn new(session: &Session, peer: &str, tell: Tell) -> Result<Script, journal::Error> {
-        let mut script = Script { cues: HashMap::new(), firsts: Vec::new(), slots: HashMap::new(), tell };
+        let mut script =
+            Script { cues: HashMap::new(), firsts: Vec::new(), masked: Vec::new(), slots: HashMap::new(), tell };
         let calls = session.calls().iter().enumerate();
         for (number, call) in calls.filter(|(_, call)| *call.subject.peer == *peer && !call.attempts.is_empty()) {
             let takes = takes(session, number, call);
@@ -89,7 +93,11 @@ impl Script {
             if call.claims.key_argument && !script.slots.contains_key(&call.subject.name) {
                 script.slots.insert(call.subject.name.clone(), gist::arguments(session, call)?.1);
             }
-            let cue = script.cues.entry(request(session, call)?.digest()).or_default();
+            let request = request(session, call)?;
+            let cue = script.cues.entry(request.digest()).or_default();
+            if cue.takes.is_empty() && request.arguments.to_string().contains(mask::PREFIX) {
+                script.masked.push((request.digest(), number));
+            }
             script.firsts.extend(cue.takes.is_empty().then_some(number));
             cue.takes.extend(takes);
         }
@@ -110,7 +118,11 @@ impl Script {
     /// JSON-RPC error that says so.
     pub fn next(&mut self, session: &Session, request: &Request<'_>) -> Result<Take, Value> {
         let unknown = Request { arguments: Value::Null, ..*request };
-        let digest = if self.has(request) { request.digest() } else { unknown.digest() };
+        let digest = if self.has(request) {
+            request.digest()
+        } else {
+            self.masked_match(session, request).unwrap_or_else(|| unknown.digest())
+        };
         let Some(cue) = self.cues.get_mut(&digest) else { return Err(self.miss(session, request)) };
         cue.asked += 1;
         let take = cue.takes[cue.asked.min(cue.takes.len()) - 1];
@@ -122,6 +134,26 @@ impl Script {
             (self.tell)(&format!("`{}` gets no answer, as in the recording.", request.title()));
         }
         Ok(take)
+    }
+
+    /// The recorded request that differs from this one only by its masks: the first that has takes left, or else the last.
+    fn masked_match(&self, session: &Session, asked: &Request<'_>) -> Option<Digest> {
+        let mut last = None;
+        for (digest, number) in &self.masked {
+            let call = &session.calls()[*number];
+            let is_kin = &*call.subject.method == asked.method
+                && (asked.method == mcp::READ || &*call.subject.name == asked.name);
+            let Some(recorded) = is_kin.then(|| request(session, call).ok()).flatten() else { continue };
+            let mut differences = Differences::default();
+            differences.compare(&recorded.arguments, &asked.arguments, &[]);
+            if differences.is_empty() {
+                last = Some(*digest);
+                if self.cues.get(digest).is_some_and(|cue| cue.asked < cue.takes.len()) {
+                    break;
+                }
+            }
+        }
+        last
     }
 
     fn miss(&self, session: &Session, asked: &Request<'_>) -> Value {

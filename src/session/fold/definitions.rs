@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::Fold;
 use crate::call::{Claims, Digest, Fact};
-use crate::config::redact;
 use crate::journal::Frame;
 use crate::json;
 use crate::mcp::{self, Tool, ToolResult, task};
 use crate::rpc::{Message, texts_of};
 use crate::schema::Validator;
+use crate::secrets::mask;
 
 /// A larger result is not checked against its schema, so that reading a recording stays quick.
 const MAX_CHECKED_BYTES: usize = 4 << 20;
@@ -112,7 +112,7 @@ impl Fold {
         let texts = texts_of(frame).0;
         let message = texts.iter().flat_map(|text| Message::parse(text)).nth(member.into())?;
         // A mask is not what the server sent, and an imported trace may hold only the text of a result.
-        let is_as_sent = |json: &&str| redact::first_mask(json).is_none() && !self.calls[call].gaps.frames;
+        let is_as_sent = |json: &&str| !json.contains(mask::PREFIX) && !self.calls[call].gaps.frames;
         let result = message.result.or(message.params)?.get();
         let result =
             Some(task::embedded(result).unwrap_or(Ok(result)).ok()?).filter(|it| it.len() <= MAX_CHECKED_BYTES);

@@ -117,7 +117,7 @@ impl Injector {
         let mut state = self.state();
         if let Some((tape, peer)) = self.tape.as_ref().filter(|_| !state.earlier.is_empty()) {
             let asked = Asked { peer: *peer, method, name, arguments: &arguments(), key_at: &[] };
-            self.carry_over(&mut state, name, tape.fingerprint(&asked));
+            self.carry_over(&mut state, name, &tape.fingerprints(&asked, None).unwrap_or_default());
         }
         let number = state.slots.iter().position(|slot| slot.wants(name)).filter(|_| state.under_way < MAX_STRIKES)?;
         (state.last_strike, state.under_way) = (state.last_strike + 1, state.under_way + 1);
@@ -129,8 +129,9 @@ impl Injector {
 
     /// An agent that restarts its server restarts this tap with the same rules. If they began
     /// afresh, its retry would meet the same fault for ever.
-    fn carry_over(&self, state: &mut State, name: &str, request: Digest) {
-        let met: Vec<(Digest, String)> = state.earlier.extract_if(.., |(earlier, _)| *earlier == request).collect();
+    fn carry_over(&self, state: &mut State, name: &str, requests: &[Digest]) {
+        let met: Vec<(Digest, String)> =
+            state.earlier.extract_if(.., |(earlier, _)| requests.contains(earlier)).collect();
         for (_, kind) in met {
             let slot = state.slots.iter_mut().find(|slot| slot.wants(name) && slot.rule.armed.kind == kind);
             if slot.is_some_and(Slot::spend) {

@@ -6,7 +6,7 @@ use super::Guard;
 use super::challenge::{BATCH_WINDOW, Match};
 use super::write::{Kind, Write};
 use crate::call::guard::Telling;
-use crate::call::{Acceptance, Call, CallId, Caller, Contract, Goal, Key, Moment, Relation, State, Time};
+use crate::call::{Acceptance, Call, CallId, Caller, Contract, Digest, Goal, Key, Moment, Relation, State, Time};
 use crate::host::{Error, Job, Plan, Probed, probe_credential};
 use crate::journal::{Event, Frame, Note, SameCaller, Step};
 use crate::session::{Handle, Index, Session};
@@ -90,6 +90,7 @@ impl Guard {
         &self,
         station: &Station,
         number: usize,
+        requests: &[Digest],
         caller: &Caller,
     ) -> Result<Option<(Telling, String)>, Error> {
         let recorder = &station.recorder;
@@ -99,6 +100,7 @@ impl Guard {
                 index,
                 &recorder.session(),
                 &recorder.call(number),
+                requests,
                 caller,
                 recorder.now().wall,
             )
@@ -143,7 +145,7 @@ impl Arrival<'_> {
     /// Gives the request a place, unless it has to wait for another tap.
     fn place(&mut self, index: &Index) -> Result<Option<Obstacle>, Error> {
         let (recorder, now) = (&self.station.recorder, self.station.recorder.now());
-        let Write { fingerprint, former, kind, round, .. } = *self.request;
+        let Write { fingerprint, kind, round, .. } = *self.request;
         let asker_among = |fits: &dyn Fn(&Call) -> bool| {
             round.and_then(|round| recorder.session().fold.continued_by(fingerprint, round, fits))
         };
@@ -155,8 +157,12 @@ impl Arrival<'_> {
         if kind == Kind::Read {
             return asker.map_or_else(|| self.begin().map(drop), |number| self.carry_on(number)).map(|()| None);
         }
-        let elsewhere =
-            self.guard.neighbours.borrow_mut().equal(index, (fingerprint, former), &recorder.session(), now.wall)?;
+        let elsewhere = self.guard.neighbours.borrow_mut().equal(
+            index,
+            &self.request.fingerprints,
+            &recorder.session(),
+            now.wall,
+        )?;
         let (mut needs_probe, mut unknown) = (false, Vec::new());
         self.for_each_precedent(&elsewhere, now, |call, then| {
             needs_probe |= self.needs_probe(call);
@@ -206,7 +212,7 @@ impl Arrival<'_> {
     fn for_each_precedent(&self, elsewhere: &[Handle], now: Moment, mut visit: impl FnMut(&Call, Time)) {
         let (recorder, (key, message_key)) = (&self.station.recorder, self.request.keys());
         let (own, asked) = (recorder.session(), recorder.tape.time_of(self.request.waiter.came));
-        for fingerprint in self.request.fingerprints() {
+        for fingerprint in self.request.fingerprints.iter().copied() {
             for call in
                 own.fold.candidates(fingerprint).filter(|call| call.absence(asked).is_some() && call.fits_key(key))
             {
@@ -268,7 +274,7 @@ impl Arrival<'_> {
         let is_callers = |call: &Call| call.callers.relation(caller, acceptance) == Relation::Same;
         let fits = |call: &Call| call.fits_key(key) && is_callers(call) && fits(call);
 
-        let own = self.request.fingerprints().find_map(|fingerprint| {
+        let own = self.request.fingerprints.iter().copied().find_map(|fingerprint| {
             let resent =
                 recorder.session().fold.resent_by(self.station.address.identity, fingerprint, message_key, is_callers);
             resent.or(recorder.session().fold.retried_among(fingerprint, asked, fits))

@@ -25,14 +25,15 @@ use super::station::{Station, first_line};
 use super::waiter::{Waiter, Waiters};
 use crate::call::guard::Telling;
 use crate::call::{Approval, CallId, Claims};
-use crate::config::{Layer, Secrets, ToolRules, redact};
+use crate::config::{Layer, ToolRules};
 use crate::host::{Connection, Error, Link, Plan};
 use crate::journal::{self, Event, Frame, Step, Visit};
 use crate::json::{parse_object, uncrowded};
 use crate::mcp::request::Template;
 use crate::mcp::{self, Asking, Catalog, Era, Server, Tool};
 use crate::rpc::Message;
-use crate::session::Index;
+use crate::secrets::mask::{self, Reveal};
+use crate::session::{Answer, Index};
 
 /// How often the known reads are checked against the config and the server's latest list.
 const REVIEW: Duration = Duration::from_secs(1);
@@ -155,16 +156,15 @@ impl Guard {
                 let key = asking
                     .key(&arguments, rules.key_arg.as_deref(), header.map(|(_, key)| key.as_str()))
                     .map(|(key, _)| key);
-                let (fingerprint, former) =
-                    station.fingerprints(asking.method, &name, &arguments, rules.key_arg.as_deref());
+                let fingerprints = station.fingerprints(asking.method, &name, &arguments, rules.key_arg.as_deref());
                 let is_write = rules.rules.is_write(self.claims(tool));
                 let write = Write {
                     text,
                     waiter,
                     connection,
                     arguments,
-                    fingerprint,
-                    former,
+                    fingerprint: fingerprints[0],
+                    fingerprints,
                     key,
                     rules,
                     budget,
@@ -214,8 +214,7 @@ impl Guard {
 
     /// An error result that tells of no call's outcome.
     fn turn_away(&self, waiter: &Waiter, is_modern: bool, telling: Telling, text: &str) -> Served {
-        let secrets = &Secrets::default();
-        let asker = Asker { id: &waiter.id, is_modern, has_output_schema: false, was_edited: false, secrets };
+        let asker = Asker { id: &waiter.id, is_modern, has_output_schema: false, was_edited: false };
         let body = asker.result(&format!("indoubt: {text}"), true, json!({"action": telling}));
         self.note(&body, |frame| Event::Tell(frame));
         Served::Answer { body, telling }
@@ -237,17 +236,18 @@ impl Guard {
         is_modern: bool,
     ) -> Result<String, Error> {
         let body = {
-            let (session, none) = (station.recorder.session(), Secrets::default());
-            let (call, all) = (&session.calls()[call], station.recorder.tape.secrets());
-            // A mask that the agent wrote itself, and had the tool echo, stays a mask.
-            let secrets = if redact::first_mask(write.text).is_some() { &none } else { &*all };
+            let session = station.recorder.session();
+            let call = &session.calls()[call];
             let has_output_schema = tool.is_some_and(|tool| tool.definition()["outputSchema"].is_object());
             let was_edited = write.was_edited(call);
-            let asker = Asker { id: &write.waiter.id, is_modern, has_output_schema, was_edited, secrets };
-            match session.edited_result(call)?.filter(|it| write.was_reviewed.get() && !reply::is_withheld(it)) {
-                Some(edit) => reply::envelope(asker.id, "result", &secrets.restore(complete(edit.value(), is_modern))),
-                None => reply::compose(&session, call, telling, &asker)?,
-            }
+            let asker = Asker { id: &write.waiter.id, is_modern, has_output_schema, was_edited };
+            let is_whole = |edit: &Answer| !reply::is_withheld(edit) && !mask::holds_ours(edit.json());
+            session.revealing(Reveal::Everything, || {
+                match session.edited_result(call)?.filter(|edit| write.was_reviewed.get() && is_whole(edit)) {
+                    Some(edit) => Ok(reply::envelope(asker.id, "result", &complete(edit.value(), is_modern))),
+                    None => reply::compose(&session, call, telling, &asker),
+                }
+            })?
         };
         self.tell(station, write.waiter, &body, telling).map(|()| body)
     }

@@ -12,10 +12,11 @@ use crate::a2a::task::{self, Assembly};
 use crate::a2a::{self, Asking, Envelope, Op, Said, Template};
 use crate::call::guard::Telling;
 use crate::call::{Approval, Call, Outcome, Piece, Reply};
-use crate::config::{Binding, Secrets, ToolRules, redact};
+use crate::config::{Binding, ToolRules};
 use crate::host::{Connection, Error, Plan};
 use crate::journal::{self, Event, marker};
 use crate::json::{parse_object, uncrowded};
+use crate::secrets::mask::{self, Reveal};
 use crate::session::{Answer, Session};
 use crate::tap::reply;
 use crate::tap::station::first_line;
@@ -87,14 +88,14 @@ impl<'a> Sending<'a> {
                     ..Plan::work(a2a::SEND_NAME, rules, Approval::Ask)
                 };
                 let rules = guard.setup.rules(a2a::SEND_NAME);
-                let (fingerprint, former) =
+                let fingerprints =
                     station.fingerprints(a2a::SEND, a2a::SEND_NAME, &arguments, rules.key_arg.as_deref());
                 let write = Write {
                     text,
                     waiter,
                     connection: &connection,
-                    fingerprint,
-                    former,
+                    fingerprint: fingerprints[0],
+                    fingerprints,
                     arguments,
                     key: asking.key(),
                     rules: rules.for_sending(),
@@ -132,7 +133,10 @@ impl<'a> Sending<'a> {
             }
             _ => return Ok(Ending::Gone),
         };
-        let ending = self.compose(&station.recorder.session(), &station.recorder.call(number), telling)?;
+        let ending = {
+            let session = station.recorder.session();
+            session.revealing(Reveal::Everything, || self.compose(&session, &session.calls()[number], telling))?
+        };
         let body = match &ending {
             Ending::Error { body, .. } => body.clone(),
             Ending::Results(results) => results.join("\n"),
@@ -153,7 +157,7 @@ impl<'a> Sending<'a> {
             (Telling::Own, Some(Outcome::Failure(_))) | (Telling::NotRun, Some(Outcome::Refused(_)))
         );
         let (status, body) = match (telling, answer) {
-            (Telling::Own | Telling::HandedOver, Some(answer)) if reply::is_withheld(&answer) => {
+            (Telling::Own | Telling::HandedOver, Some(answer)) if is_incomplete(answer.json()) => {
                 let task =
                     call.task().map(|task| format!(" Get task {} for its outcome.", task.id)).unwrap_or_default();
                 self.refusal(&(reply::withheld(call) + &task), note("withheld"))
@@ -196,7 +200,7 @@ impl<'a> Sending<'a> {
             return Vec::new();
         };
         let session = station.recorder.session();
-        session.call(id).and_then(|call| self.news(&session, call).ok()).unwrap_or_default()
+        session.revealing(Reveal::Everything, || self.news(&session, session.call(id)?).ok()).unwrap_or_default()
     }
 
     /// Events pass as they came from the one stream that the sender is level with. What a poll or
@@ -217,14 +221,13 @@ impl<'a> Sending<'a> {
         told.source = source;
         for piece in fresh.iter().filter(|piece| Some(piece.source) == source) {
             let text = session.text_of(piece.reply)?.unwrap_or_default();
-            if let Some(Envelope::Result(result)) = Envelope::open(&text, false).filter(|_| !marker::is_withheld(&text))
-            {
+            if let Some(Envelope::Result(result)) = Envelope::open(&text, false).filter(|_| !is_incomplete(&text)) {
                 Said::read(result).iter().for_each(|said| told.task.add(said));
                 events.push(self.result(result));
             }
         }
         let now = (!fresh.is_empty() && source != Some(last.source)).then(|| session.task(task)).transpose()?;
-        if let Some(now) = now.filter(|now| !marker::is_withheld(now)) {
+        if let Some(now) = now.filter(|now| !is_incomplete(now)) {
             let now: Value = serde_json::from_str(&now).unwrap_or_default();
             let is_ahead = told.task.is_ahead_of(&now);
             let missed = told.task.catch_up(now, dialect);
@@ -235,19 +238,19 @@ impl<'a> Sending<'a> {
     }
 
     fn result(&self, json: &str) -> String {
-        self.restore(match self.asking.dialect.binding {
+        match self.asking.dialect.binding {
             Binding::JsonRpc => reply::envelope(&self.waiter.id, "result", json),
             _ => json.to_owned(),
-        })
+        }
     }
 
     fn error(&self, json: &str) -> (u16, String) {
         let status = serde_json::from_str::<Value>(json).ok().and_then(|error| error["code"].as_u64());
         match self.asking.dialect.binding {
-            Binding::JsonRpc => (200, self.restore(reply::envelope(&self.waiter.id, "error", json))),
+            Binding::JsonRpc => (200, reply::envelope(&self.waiter.id, "error", json)),
             _ => (
                 status.filter(|it| (400..600).contains(it)).map_or(400, |it| it as u16),
-                self.restore(format!(r#"{{"error":{json}}}"#)),
+                format!(r#"{{"error":{json}}}"#),
             ),
         }
     }
@@ -263,12 +266,9 @@ impl<'a> Sending<'a> {
             }
         }
     }
+}
 
-    /// A mask that the agent wrote itself, and had echoed, stays a mask.
-    fn restore(&self, json: String) -> String {
-        match self.guard.station.as_ref().filter(|_| redact::first_mask(self.text).is_none()) {
-            Some(station) => station.recorder.tape.secrets().restore(json),
-            None => Secrets::default().restore(json),
-        }
-    }
+/// Whether something that an agent said has a marker or a mask where its content was.
+fn is_incomplete(json: &str) -> bool {
+    marker::is_withheld(json) || mask::holds_ours(json)
 }

@@ -27,8 +27,8 @@ pub struct Write<'a> {
     pub connection: &'a Rc<Connection>,
     pub arguments: Value,
     pub fingerprint: Digest,
-    /// What that was before the rule that withholds it came or went.
-    pub former: Option<Digest>,
+    /// Each fingerprint that an equal request can have been recorded with, its own first.
+    pub fingerprints: Vec<Digest>,
     /// The agent's own key.
     pub key: Option<Key>,
     pub rules: ToolRules,
@@ -158,7 +158,7 @@ impl Guard {
                 }
                 Some(Move::Order(goal)) => {
                     if goal.may_send()
-                        && let Some((telling, text)) = self.forestall(station, number, &caller)?
+                        && let Some((telling, text)) = self.forestall(station, number, &write.fingerprints, &caller)?
                     {
                         return turn_away(telling, text);
                     }
@@ -228,10 +228,6 @@ impl Write<'_> {
         }
     }
 
-    pub fn fingerprints(&self) -> impl Iterator<Item = Digest> {
-        [self.fingerprint].into_iter().chain(self.former)
-    }
-
     /// Whether it brings input for a call that the operator has cancelled.
     fn is_given_up(&self, station: &Station, caller: &Caller) -> bool {
         let (session, now) = (station.recorder.session(), station.recorder.now().steady);
@@ -248,19 +244,14 @@ impl Write<'_> {
 
     /// Whether the operator has given its call other arguments.
     pub fn was_edited(&self, call: &Call) -> bool {
-        !self.fingerprints().any(|it| it == call.request)
+        !self.fingerprints.contains(&call.request)
     }
 
     /// A retry brings back the arguments that its call's recording may not have kept.
     pub fn refill(&self, station: &Station, call: usize) -> Result<(), Error> {
-        let (recorder, secrets) = (&station.recorder, station.recorder.tape.secrets().clone());
-        Ok(crate::host::refill(
-            &recorder.store.home,
-            &recorder.session(),
-            &recorder.call(call),
-            &self.arguments,
-            &secrets,
-        )?)
+        let (recorder, call) = (&station.recorder, station.recorder.call(call));
+        let is_equal = !self.was_edited(&call);
+        Ok(crate::host::refill(&recorder.store.home, &recorder.session(), &call, &self.arguments, is_equal)?)
     }
 
     pub fn plan(&self) -> Plan {

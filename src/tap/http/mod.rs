@@ -37,12 +37,11 @@ use crate::host::{self, CallerHasher};
 use crate::journal::{Close, Event, ExchangeId};
 use crate::mcp::Id;
 use crate::rpc::Message;
+use crate::secrets::Secrets;
 use crate::transport::gatekeeper::Allowed;
 use crate::transport::http::{Client, Request};
 use crate::transport::server::{self, Body, Feed, event, streamed, whole};
 
-/// How many of its clients' credentials a proxy remembers in order to mask them.
-const MAX_SECRETS: usize = 256;
 /// These describe one connection, and are not passed on to the next.
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
@@ -79,7 +78,6 @@ struct Proxy {
     suspect_sessions: RefCell<VecDeque<header::HeaderValue>>,
     /// The other origins that the agent's card has named.
     detours: RefCell<Vec<(Url, Client)>>,
-    push_secrets: RefCell<VecDeque<String>>,
     streams: RefCell<Vec<Rc<streams::Stream>>>,
     has_warned: Cell<bool>,
 }
@@ -104,7 +102,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
         if !bound.ip().is_loopback() {
             super::warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
         }
-        let (last_exchange, open, redirect, suspect_sessions, detours, push_secrets, has_warned) = Default::default();
+        let (last_exchange, open, redirect, suspect_sessions, detours, has_warned) = Default::default();
         let (bound, tag) = (bound.ip(), new_tag());
         let proxy = Rc::new(Proxy {
             setup: setup.clone(),
@@ -123,7 +121,6 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             redirect,
             suspect_sessions,
             detours,
-            push_secrets,
             streams: RefCell::default(),
             has_warned,
         });
@@ -169,7 +166,6 @@ impl Proxy {
             body,
         };
         self.learn_secrets(&request);
-        self.learn_push_secrets(&request.body);
         if let Some(refusal) = self.refuse_origin(&request) {
             return Ok(refusal);
         }
@@ -223,19 +219,17 @@ impl Proxy {
     }
 
     fn learn_secrets(&self, Request { url, headers, .. }: &Request) {
-        let Some(tape) = self.station.as_ref().map(|station| &station.recorder.tape) else { return };
+        let Some(station) = &self.station else { return };
+        let mut secrets = Secrets::default();
         let is_credential =
             |name: &str| redact::is_secret_name(name) && !name.starts_with("mcp-") && name != "idempotency-key";
         for (name, value) in url.query_pairs().filter(|(name, _)| is_credential(name) && !name.contains("session")) {
-            if tape.secrets().len() < MAX_SECRETS {
-                tape.change_secrets(|secrets| secrets.add(&name, &value));
-            }
+            secrets.add(&name, &value);
         }
         for (name, value) in headers.iter().filter(|(name, _)| is_credential(name.as_str())) {
-            if let Some(value) = value.to_str().ok().filter(|_| tape.secrets().len() < MAX_SECRETS) {
-                tape.change_secrets(|secrets| secrets.add(name.as_str(), value));
-            }
+            secrets.add_header(name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
         }
+        station.recorder.tape.with_masker(|masker| masker.finder.add_credentials(&secrets, false));
     }
 }
 

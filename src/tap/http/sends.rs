@@ -2,10 +2,8 @@
 
 use std::rc::Rc;
 
-use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::header::HeaderMap;
-use serde_json::Value;
 use url::Url;
 
 use super::guarded::{Outlet, is_delivered};
@@ -17,9 +15,6 @@ use crate::tap::guard::{Ending, Guard, Sending};
 use crate::tap::waiter::{Scope, Waiter};
 use crate::transport::http::Request;
 use crate::transport::server::Receipt;
-
-/// How many secrets of push notifications are masked at once. Each task may have its own.
-const MAX_PUSH_SECRETS: usize = 64;
 
 /// How a send went to its agent.
 #[derive(Clone)]
@@ -135,26 +130,5 @@ impl Proxy {
             (Ending::Error { body, .. }, outlet) => outlet.stream(&[body], &receipt).await.1,
         };
         guard.delivered(&waiter, is_delivered(is_taken, receipt, strike.as_deref()).await);
-    }
-
-    /// The secrets of a webhook are in the body, where no header has shown them.
-    pub(super) fn learn_push_secrets(&self, body: &Bytes) {
-        let mentions = |word: &[u8]| memchr::memmem::find(body, word).is_some();
-        let Some(station) =
-            self.station.as_ref().filter(|_| mentions(b"ushNotificationConfig") || mentions(b"push_notification"))
-        else {
-            return;
-        };
-        let (request, mut known) =
-            (serde_json::from_slice::<Value>(body).unwrap_or_default(), self.push_secrets.borrow_mut());
-        for secret in a2a::push_secrets(&request) {
-            station.recorder.tape.change_secrets(|secrets| {
-                secrets.add("push", secret);
-                known.retain(|other| other != secret);
-                known.push_back(secret.to_owned());
-                let excess = known.len().saturating_sub(MAX_PUSH_SECRETS);
-                known.drain(..excess).for_each(|old| secrets.reveal(&old));
-            });
-        }
     }
 }

@@ -1,18 +1,18 @@
-//! Keeps credentials out of recordings, errors and the screen.
+//! Leaves credentials out of command lines, URLs and headers, and collects their values for masking elsewhere.
 //!
-//! There are two defences. Command lines, URLs and headers are shown with anything that may be a
-//! credential left out. And the values known to be credentials are masked wherever they turn up
-//! later, such as in a server's stderr.
+//! A peer's identity is a fingerprint of its command line or URL as this module leaves it. To hide more or less in
+//! those would make a stored key or doubt belong to another peer.
 
 use std::borrow::Cow;
 use std::path::Path;
 
-use memchr::memmem;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 use url::Url;
 
+use super::{Finder, Kind, Level, Scope, mask, text};
+
 pub const HIDDEN: &str = "REDACTED";
-/// How the mask of a known credential begins.
-const MASK: &str = "[secret:";
 /// How the value of a `session_header` begins. A UUID follows.
 pub const OWN_SESSION: &str = "indoubt-";
 
@@ -55,17 +55,12 @@ fn is_token(word: &str) -> bool {
 }
 
 /// Whether a value names a place on this machine. A credential in base64 may start with `/` too.
-fn is_path(value: &str) -> bool {
+pub(super) fn is_path(value: &str) -> bool {
     let top = value.strip_prefix('/').and_then(|rest| rest.split('/').next());
     top.is_some_and(|top| !top.is_empty() && Path::new("/").join(top).exists())
 }
 
-/// The first mask in some recorded text.
-pub fn first_mask(text: &str) -> Option<&str> {
-    text[text.find(MASK)?..].split_inclusive(']').next()
-}
-
-/// The credentials that a peer was given, each with the name that stands in for it.
+/// The credentials that a peer was given, each as its name and its value.
 #[derive(Clone, Default, PartialEq)]
 pub struct Secrets(Vec<(String, String)>);
 
@@ -73,29 +68,35 @@ impl Secrets {
     pub fn add(&mut self, name: &str, value: &str) {
         self.add_one(name, value);
         // A server's output is recorded line by line, so each line has to be known by itself.
-        value.lines().for_each(|line| self.add_one(name, line.trim()));
+        for line in value.lines() {
+            self.add_one(name, line.trim());
+        }
     }
 
     fn add_one(&mut self, name: &str, value: &str) {
-        let value = value.rsplit_once(' ').filter(|(scheme, _)| is_scheme(scheme)).map_or(value, |(_, token)| token);
-        // Masking a plain word such as "postgres", or a number, would damage frames all over.
-        let is_ordinary = (value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_lowercase()))
-            || value.bytes().all(|byte| byte.is_ascii_digit());
-        if value.len() < 8 || is_ordinary || self.0.iter().any(|(known, _)| known == value) {
-            return;
+        let value = without_scheme(value);
+        // Masking a plain word such as "postgres", or a short number, would damage frames all over.
+        let is_word = value.bytes().all(|byte| byte.is_ascii_lowercase());
+        let is_number = value.bytes().all(|byte| byte.is_ascii_digit());
+        let least_bytes = if is_word || is_number { 16 } else { 8 };
+        if value.len() >= least_bytes && self.0.iter().all(|(_, known)| known != value) {
+            self.0.push((name.to_owned(), value.to_owned()));
         }
-        let name: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).collect();
-        self.insert(value, &format!("{MASK}{}]", name.trim_start_matches('-')));
     }
 
-    /// Numbers the mask if it is taken, so that each one stands for one value.
-    fn insert(&mut self, value: &str, mask: &str) {
-        let stem = mask.trim_end_matches(']');
-        let mut masks = (1..).map(|n| if n == 1 { mask.to_owned() } else { format!("{stem}.{n}]") });
-        let mask = masks.find(|mask| self.0.iter().all(|(_, known)| known != mask)).unwrap_or_default();
-        self.0.push((value.to_owned(), mask));
-        // Of two that overlap, the longer has to go first.
-        self.0.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
+    /// Adds a request's header, with each cookie in it and the password of `Basic` authentication.
+    pub fn add_header(&mut self, name: &str, value: &str) {
+        self.add(name, value);
+        if name.eq_ignore_ascii_case("cookie") {
+            for (cookie, value) in value.split(';').filter_map(|pair| pair.split_once('=')) {
+                self.add(cookie, value.trim());
+            }
+        }
+        let basic = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
+        let pair = basic.and_then(|(_, encoded)| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
+        if let Some((_, password)) = pair.as_deref().and_then(|pair| pair.split_once(':')) {
+            self.add("password", password);
+        }
     }
 
     /// Adds an environment variable, if its name or its value marks it as a credential.
@@ -105,49 +106,43 @@ impl Secrets {
         } else if (is_secret_name(name) && !is_path(value)) || is_token(value) {
             self.add(name, value);
         }
+        self.add_within(name, value);
     }
 
-    pub fn len(&self) -> usize {
-        self.0.len()
+    /// Adds the secrets within a variable that is no credential as a whole, such as a database's URL.
+    pub fn add_within(&mut self, name: &str, value: &str) {
+        for secret in text::find(value, &Level::Recording, Finder::MAX_SECRETS) {
+            self.add(name, &value[secret.range]);
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     pub fn extend(&mut self, others: &Secrets) {
-        for (value, mask) in &others.0 {
-            if self.0.iter().all(|(known, _)| known != value) {
-                self.insert(value, mask);
-            }
+        for (name, value) in others.iter() {
+            self.add_one(name, value);
         }
     }
 
-    /// Forgets these, which are no longer valid.
-    pub fn remove(&mut self, others: &Secrets) {
-        self.0.retain(|(value, _)| others.0.iter().all(|(other, _)| other != value));
-    }
-
-    /// Forgets any that `text` holds, because that text has to be recorded as it is.
-    pub fn reveal(&mut self, text: &str) {
-        self.0.retain(|(value, _)| !text.contains(value));
-    }
-
-    pub fn mask<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        let mut bytes = Cow::Borrowed(bytes);
-        for (value, mask) in &self.0 {
-            for spelling in [escaped(value).as_bytes(), value.as_bytes()] {
-                if memmem::find(&bytes, spelling).is_some() {
-                    bytes = Cow::Owned(replace(&bytes, spelling, mask.as_bytes()));
-                }
-            }
-        }
-        bytes
-    }
-
+    /// Masks these credentials, and any other secret, in text for an error. The masks have no tags, and are never
+    /// restored.
     pub fn mask_text(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.mask(text.as_bytes())).into_owned()
+        self.mask_at_least(Kind::Content, text)
     }
 
-    /// Puts today's credentials back into JSON that was masked, so that it can be sent again.
-    pub fn restore(&self, json: String) -> String {
-        self.0.iter().fold(json, |json, (value, mask)| json.replace(mask, &escaped(value)))
+    /// Masks these credentials alone. In another tool's trace, masks with no tags would make unequal requests equal.
+    pub fn mask_credentials(&self, text: &str) -> String {
+        if self.0.is_empty() { text.to_owned() } else { self.mask_at_least(Kind::Credential, text) }
+    }
+
+    fn mask_at_least(&self, least: Kind, text: &str) -> String {
+        let mut finder = Finder::new(Level::Recording);
+        finder.add_credentials(self, true);
+        let mut found = finder.find(text.as_bytes(), Scope::Message);
+        found.retain(|secret| secret.kind >= least);
+        super::replace_in_text(text, &found, |secret, _| format!("{}{}]", mask::PREFIX, secret.name))
     }
 
     /// A command line without its credentials, which are added to this set.
@@ -279,22 +274,16 @@ fn is_scheme(word: &str) -> bool {
     ["bearer", "basic", "token"].iter().any(|scheme| word.eq_ignore_ascii_case(scheme))
 }
 
+/// A header's value without the `Bearer` or `Basic` in front of it.
+pub(super) fn without_scheme(value: &str) -> &str {
+    value.rsplit_once(' ').filter(|(scheme, _)| is_scheme(scheme)).map_or(value, |(_, token)| token)
+}
+
 /// A value as it is spelled inside a JSON string.
-fn escaped(value: &str) -> Cow<'_, str> {
+pub fn escaped(value: &str) -> Cow<'_, str> {
     if !value.contains(|letter: char| letter < ' ' || letter == '"' || letter == '\\') {
         return value.into();
     }
     let quoted = serde_json::Value::from(value).to_string();
     quoted[1..quoted.len() - 1].to_owned().into()
-}
-
-fn replace(bytes: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
-    let (mut replaced, mut done) = (Vec::with_capacity(bytes.len()), 0);
-    for at in memmem::find_iter(bytes, from) {
-        replaced.extend_from_slice(&bytes[done..at]);
-        replaced.extend_from_slice(to);
-        done = at + from.len();
-    }
-    replaced.extend_from_slice(&bytes[done..]);
-    replaced
 }

@@ -1,0 +1,171 @@
+//! What the name of a JSON member, or of something assigned in text, says about its value.
+//!
+//! This is stricter than [`super::redact::is_secret_name`], which judges variables and headers, because payloads are
+//! full of names such as `key`, `max_tokens` and `session_id`.
+
+use compact_str::CompactString;
+
+/// Every name that [`Name::sensitivity`] accepts has one of these in it, in any case.
+pub const TRIGGERS: [&str; 16] = [
+    "pass",
+    "secret",
+    "credential",
+    "auth",
+    "cookie",
+    "connection",
+    "pwd",
+    "jwt",
+    "dsn",
+    "cvv",
+    "cvc",
+    "otp",
+    "bearer",
+    "token",
+    "key",
+    "conn_str",
+];
+
+const CERTAIN_PARTS: [&str; 4] = ["password", "passwd", "passphrase", "secret"];
+const CERTAIN_WORDS: [&str; 3] = ["cvv", "cvc", "otp"];
+/// A name that ends so says something about a secret, as `password_hint` and `secretArn` do.
+const DESCRIPTIONS: [&str; 19] = [
+    "name", "names", "id", "ids", "arn", "url", "uri", "path", "file", "type", "policy", "hint", "length", "count",
+    "required", "enabled", "ref", "status", "at",
+];
+const LIKELY_ENDINGS: [&str; 7] =
+    ["credential", "credentials", "authorization", "cookie", "cookies", "connectionstring", "connstr"];
+const LIKELY_WORDS: [&str; 6] = ["auth", "pass", "pwd", "jwt", "dsn", "bearer"];
+/// The kinds of key that are secrets.
+const KEYS: [&str; 10] =
+    ["api", "access", "private", "signing", "encryption", "auth", "license", "master", "ssh", "account"];
+/// The kinds of token that mark a place in a list, or name a request.
+const CURSORS: [&str; 20] = [
+    "page",
+    "paging",
+    "pagination",
+    "next",
+    "prev",
+    "previous",
+    "start",
+    "starting",
+    "skip",
+    "delta",
+    "sync",
+    "change",
+    "resume",
+    "scroll",
+    "cursor",
+    "continuation",
+    "forward",
+    "backward",
+    "progress",
+    "request",
+];
+const EXECUTION_KEYS: [&str; 4] = ["idempotencykey", "idempotencytoken", "clientrequesttoken", "devindoubtkey"];
+/// What masks are called, the most specific first.
+const LABELS: [&str; 12] = [
+    "password",
+    "access_token",
+    "refresh_token",
+    "api_key",
+    "private_key",
+    "secret",
+    "authorization",
+    "cookie",
+    "credential",
+    "token",
+    "jwt",
+    "key",
+];
+const MAX_JUDGED_BYTES: usize = 64;
+const MAX_MASK_NAME_BYTES: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sensitivity {
+    /// The name has a secret's word in it, and describes that secret.
+    Unlikely,
+    /// The name has other uses too, as `token` and `pwd` do, so the value has to look the part.
+    Likely,
+    Certain,
+}
+
+pub struct Name<'a> {
+    text: &'a str,
+    /// Its letters alone, in lower case.
+    letters: CompactString,
+}
+
+impl<'a> Name<'a> {
+    pub fn new(name: &'a str) -> Name<'a> {
+        let text = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_JUDGED_BYTES))..];
+        let letters = text.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
+        Name { text, letters }
+    }
+
+    pub fn sensitivity(&self) -> Option<Sensitivity> {
+        if self.is_cursor() || self.is_execution_key() {
+            return None;
+        }
+        let is_secretary = self.letters.contains("secretar");
+        if !is_secretary && CERTAIN_PARTS.iter().any(|part| self.letters.contains(part)) {
+            let is_description = self.last_word_is(&DESCRIPTIONS);
+            return Some(if is_description { Sensitivity::Unlikely } else { Sensitivity::Certain });
+        }
+        if self.last_word_is(&CERTAIN_WORDS) {
+            return Some(Sensitivity::Certain);
+        }
+        let kind_of_key = self.letters.trim_end_matches('s').strip_suffix("key");
+        let is_likely = ends_with_any(&self.letters, &LIKELY_ENDINGS)
+            || self.last_word_is(&LIKELY_WORDS)
+            || (self.letters.ends_with("token") && !self.letters.ends_with("maxtoken"))
+            || kind_of_key.is_some_and(|kind| ends_with_any(kind, &KEYS))
+            || self.text.ends_with("_KEY");
+        is_likely.then_some(Sensitivity::Likely)
+    }
+
+    /// Whether everything in an object or a list of this name is a secret.
+    pub fn holds_secrets(&self) -> bool {
+        ends_with_any(&self.letters, &["credentials", "secrets", "passwords", "cookies", "apikeys"])
+    }
+
+    /// Whether its value marks a place in a list. That is no secret, however random it looks.
+    pub fn is_cursor(&self) -> bool {
+        self.letters.ends_with("cursor")
+            || self.letters.strip_suffix("token").is_some_and(|kind| ends_with_any(kind, &CURSORS))
+    }
+
+    /// Whether it names paging, as the object around a bare `token` may.
+    pub fn is_paging(&self) -> bool {
+        ends_with_any(&self.letters, &CURSORS) && !self.letters.ends_with("request")
+    }
+
+    pub fn is_execution_key(&self) -> bool {
+        ends_with_any(&self.letters, &EXECUTION_KEYS)
+    }
+
+    /// Whether its last word, in snake, kebab or camel case, is one of these.
+    pub fn last_word_is(&self, words: &[&str]) -> bool {
+        let last = self.text.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
+        let hump =
+            last.as_bytes().windows(2).rposition(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
+        let last = &last[hump.map_or(0, |hump| hump + 1)..];
+        words.iter().any(|word| last.eq_ignore_ascii_case(word))
+    }
+}
+
+/// What the mask of a value with this name is called. The name itself is a peer's text, and may hold a secret too.
+pub fn label(name: &str) -> &'static str {
+    let name = Name::new(name);
+    let fits = |label: &&str| name.letters.contains(&label.replace('_', ""));
+    LABELS.into_iter().find(fits).unwrap_or("value")
+}
+
+/// The name of a credential as it appears in a mask, where nothing in it may need escaping.
+pub fn for_mask(name: &str) -> Box<str> {
+    let allowed = name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c));
+    allowed.skip_while(|c| *c == '-').take(MAX_MASK_NAME_BYTES).collect()
+}
+
+fn ends_with_any(text: &str, endings: &[&str]) -> bool {
+    endings.iter().any(|ending| text.ends_with(ending))
+}

@@ -1,0 +1,230 @@
+//! Finds secrets in plain text: by their shape, or by the name that they are assigned to.
+
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use regex::Regex;
+
+use super::names::{self, Name, Sensitivity};
+use super::{Found, Level, mask, redact};
+
+/// A pattern whose first group, or else whose whole match, is a secret.
+struct Shape {
+    name: &'static str,
+    /// Every match has one of these in it. Most text has none, and so most processes never compile the pattern.
+    triggers: &'static [&'static str],
+    pattern: &'static str,
+    regex: OnceLock<Regex>,
+}
+
+const fn shape(name: &'static str, triggers: &'static [&'static str], pattern: &'static str) -> Shape {
+    Shape { name, triggers, pattern, regex: OnceLock::new() }
+}
+
+static SHAPES: [Shape; 11] = [
+    shape(
+        "private_key",
+        &["-----BEGIN"],
+        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|$)",
+    ),
+    shape("jwt", &["eyJ"], r"(?-u:\b)eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_.-]{3,}[A-Za-z0-9_-]"),
+    shape(
+        "token",
+        &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "k_live_", "k_test_", "whsec_", "GOCSPX-"],
+        r"(?:gh[pousr]_|github_pat_|glpat-|[sr]k_(?:live|test)_|whsec_|GOCSPX-)[A-Za-z0-9_-]{10,}",
+    ),
+    shape(
+        "token",
+        &["sk-", "xox", "xapp-", "ya29.", "AIza"],
+        r"(?-u:\b)(?:sk-|xox[a-z]-|xapp-|ya29\.|AIza)[A-Za-z0-9_-]{10,}",
+    ),
+    shape(
+        "token",
+        &["npm_", "hf_", "gsk_", "ntn_", "sbp_", "shpat_", "lin_api_", "dop_v1_", "xai-", "AKIA", "ASIA"],
+        r"(?-u:\b)(?:(?:(?:npm|hf|gsk|ntn|sbp|shpat|lin_api|dop_v1)_|xai-)[A-Za-z0-9]{24,}|(?:AKIA|ASIA)[A-Z0-9]{16})",
+    ),
+    shape(
+        "token",
+        &["pypi-AgE", "sb_secret_", "sntrys_", "sntryu_", "ATATT3", "hvs.", "SG."],
+        r"(?-u:\b)(?:pypi-AgE|sb_secret_|sntry[su]_|ATATT3|hvs\.|SG\.[A-Za-z0-9_-]{22}\.)[A-Za-z0-9+/=_-]{20,}",
+    ),
+    shape("token", &["bearer "], r"(?i-u:\bbearer) +([A-Za-z0-9._~+/-]{3,}[A-Za-z0-9_~+/-]=*)"),
+    shape("password", &["@"], r#"://[^\s/:@"]*:([^\s/"]+)@"#),
+    shape("token", &["hooks.slack.com"], r"hooks\.slack\.com/services/([A-Za-z0-9/]+)"),
+    shape(
+        "password",
+        &["-password ", "-token ", "-secret ", "-api-key "],
+        r#"--(?:password|token|secret|api-key) +([^\s"'-][^\s"']*)"#,
+    ),
+    shape("password", &["curl "], r#"(?-u:\b)curl [^\n|;]*?(?:-u|--user) +["']?[^\s:"']+:([^\s"']+)"#),
+];
+
+/// All triggers in one automaton, and for each the number of its shape. The triggers of names have none.
+static TRIGGERS: LazyLock<(AhoCorasick, Vec<Option<usize>>)> = LazyLock::new(|| {
+    let of_shapes = SHAPES
+        .iter()
+        .enumerate()
+        .flat_map(|(number, shape)| shape.triggers.iter().map(move |trigger| (*trigger, Some(number))));
+    let (triggers, shapes): (Vec<&str>, _) = of_shapes.chain(names::TRIGGERS.map(|word| (word, None))).unzip();
+    let mut builder = AhoCorasick::builder();
+    builder.ascii_case_insensitive(true).match_kind(MatchKind::Standard);
+    (builder.build(triggers).expect("the built-in triggers are valid"), shapes)
+});
+
+/// A name with the sign that assigns to it, and what may follow that.
+static ASSIGNMENT: LazyLock<(Regex, Regex)> = LazyLock::new(|| {
+    let head = compile(r#"[A-Za-z][A-Za-z0-9_.-]*\\*["']?[ \t]*(?:=>|:=|[:=])[ \t]*"#);
+    let value = compile(
+        r#"^(?:"((?:[^"\\\n]|\\.)+)|\\+"([^"\\\n]+)|'([^'\n]+)|(?:(?i-u:bearer|basic|token) +)?([^\s"'&,;]+))"#,
+    );
+    (head, value)
+});
+/// The group of an assignment's value that has no quotes around it.
+const UNQUOTED: usize = 4;
+
+static LONG_RUN: LazyLock<Regex> = LazyLock::new(|| compile("[A-Za-z0-9+]{32,}"));
+
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the built-in patterns are valid")
+}
+
+/// Whether anything in this text could be a secret's name or shape.
+pub fn has_trigger(text: &str) -> bool {
+    TRIGGERS.0.is_match(text)
+}
+
+/// The secrets in a text, in no order. No one rule finds more than `limit`.
+pub fn find(text: &str, level: &Level, limit: usize) -> Vec<Found> {
+    let mut has_shape = [false; SHAPES.len()];
+    let mut has_name = matches!(level, Level::Export(_));
+    for trigger in TRIGGERS.0.find_overlapping_iter(text) {
+        match TRIGGERS.1[trigger.pattern()] {
+            Some(number) => has_shape[number] = true,
+            None => has_name = true,
+        }
+    }
+    let mut found = Vec::new();
+    for (shape, _) in SHAPES.iter().zip(has_shape).filter(|(_, is_present)| *is_present) {
+        let ranges = matches(shape.regex.get_or_init(|| compile(shape.pattern)), text);
+        let is_secret = |range: &Range<usize>| {
+            let value = &text[range.clone()];
+            let is_chance = shape.name != "password" && (is_prose(value) || is_within_base64(text, range));
+            !is_placeholder(value) && !is_chance
+        };
+        found.extend(ranges.filter(is_secret).take(limit).map(|range| Found::content(range, shape.name)));
+    }
+    if has_name && text.contains([':', '=']) {
+        found.extend(assigned(text, level, limit));
+    }
+    found
+}
+
+/// What only an export masks: the user's patterns, random-looking runs, and the recording's own masks.
+pub fn find_for_export(text: &str, patterns: &[Regex]) -> Vec<Found> {
+    let mut ranges: Vec<Range<usize>> = patterns.iter().flat_map(|pattern| matches(pattern, text)).collect();
+    // A long stretch of base64 is a file, and no token.
+    let is_file = text.len() > 512 && !text.contains([' ', '\n', '.', ':', '-']);
+    if !is_file {
+        ranges.extend(LONG_RUN.find_iter(text).filter(|run| looks_random(run.as_str())).map(|run| run.range()));
+    }
+    ranges.extend(mask::lookalikes(text));
+    ranges.into_iter().map(|range| Found::content(range, "")).collect()
+}
+
+fn matches<'a>(pattern: &'a Regex, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+    let secrets = pattern.captures_iter(text).filter_map(|groups| groups.get(1).or(groups.get(0)));
+    secrets.filter(|secret| !secret.is_empty()).map(|secret| secret.range())
+}
+
+/// The values in text such as `password=…` or `Authorization: …`.
+fn assigned(text: &str, level: &Level, limit: usize) -> Vec<Found> {
+    let (head_pattern, value_pattern) = &*ASSIGNMENT;
+    let mut found = Vec::new();
+    let mut done = 0;
+    for head in head_pattern.find_iter(text) {
+        if found.len() == limit {
+            break;
+        }
+        let name = head.as_str().trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+        let Some(sensitivity) = level.sensitivity(name).filter(|_| head.end() >= done) else { continue };
+        let rest = &text[head.end()..];
+        if head.as_str() == "secret:" && text[..head.start()].ends_with('[') {
+            done = head.end() + mask::inside(rest.as_bytes()).map_or(0, str::len);
+            continue;
+        }
+        let Some(groups) = value_pattern.captures(rest) else { continue };
+        let Some(mut range) = groups.iter().skip(1).flatten().next().map(|value| value.range()) else { continue };
+        // Whether or not it is taken, the value is not read again for each name within it.
+        done = head.end() + range.end;
+        let is_unquoted = groups.get(UNQUOTED).is_some();
+        if is_unquoted && range.start == 0 && name.to_ascii_lowercase().ends_with("cookie") {
+            range.end = rest.find(['\r', '\n', '"']).unwrap_or(rest.len());
+        } else if is_unquoted {
+            range.end = range.start + rest[range.clone()].trim_end_matches(['.', ')', '`']).len();
+        }
+        let value = &rest[range.clone()];
+        let is_setting = head.as_str().strip_prefix(name) == Some("=");
+        let is_code = is_unquoted && matches!(level, Level::Recording) && looks_like_code(value, is_setting);
+        if !is_code && level.accepts(sensitivity, value) {
+            done = head.end() + range.end;
+            found.push(Found::content(head.end() + range.start..done, name));
+        }
+    }
+    found
+}
+
+/// Whether an unquoted value is an expression, a type or a word of a sentence, as in `token = read(path)`,
+/// `password: string` and "invalid token: expired". In a setting such as `PASSWORD=swordfish`, a word is a value.
+fn looks_like_code(value: &str, is_setting: bool) -> bool {
+    if value.contains(['(', '[', '{', '<']) || value.starts_with(['=', ':', '$']) {
+        return true;
+    }
+    let is_identifier = value.chars().all(|c| c.is_alphabetic() || "_.".contains(c));
+    let is_word = is_setting && !value.contains(['_', '.']) && Name::new(value).sensitivity().is_none();
+    let is_keyword = ["none", "null", "nil", "true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
+    is_keyword || (is_identifier && !is_word)
+}
+
+/// Whether a value is a word or a few joined ones, as in "the bearer of news" and `sk-learn-tutorial`.
+fn is_prose(value: &str) -> bool {
+    let is_word = |word: &str| word.len() < 16 && word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase());
+    value.trim_end_matches('=').split(['-', '_']).all(is_word) && !value.contains(|c: char| c.is_ascii_digit())
+}
+
+/// Whether a match is part of a file in base64, where a token's prefix turns up by chance.
+fn is_within_base64(text: &str, range: &Range<usize>) -> bool {
+    const CONTEXT_BYTES: usize = 64;
+    let is_base64 = |bytes: &[u8]| bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte));
+    range.start.checked_sub(CONTEXT_BYTES).is_some_and(|start| is_base64(&text.as_bytes()[start..range.end]))
+}
+
+/// Whether a value only stands for a secret.
+pub fn is_placeholder(value: &str) -> bool {
+    let brackets = [("${", "}"), ("{{", "}}"), ("<", ">"), ("[withheld:", "]")];
+    let is_bracketed = |(open, close): &(&str, &str)| {
+        let inside = value.strip_prefix(open).and_then(|rest| rest.strip_suffix(close));
+        inside.is_some_and(|inside| inside.chars().all(|c| c.is_ascii_alphanumeric() || " _.:".contains(c)))
+    };
+    value.chars().all(|c| c == '*')
+        || [redact::HIDDEN, mask::EXPORTED].contains(&value)
+        || brackets.iter().any(is_bracketed)
+        || mask::lookalikes(value).next() == Some(0..value.len())
+}
+
+/// Whether a value is a credential for a recording's purposes, given what its name says.
+pub fn could_be_credential(value: &str, sensitivity: Sensitivity) -> bool {
+    match sensitivity {
+        Sensitivity::Certain => true,
+        Sensitivity::Likely => value.len() >= 8 && !redact::is_path(value),
+        Sensitivity::Unlikely => false,
+    }
+}
+
+/// A name in camel case changes between cases and digits far less often than a generated token does.
+fn looks_random(run: &str) -> bool {
+    let class = |byte: u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let changes = run.as_bytes().windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
+    let kinds = [u8::is_ascii_digit, u8::is_ascii_uppercase, u8::is_ascii_lowercase];
+    kinds.iter().all(|is_kind| run.as_bytes().iter().any(is_kind)) && changes * 5 >= run.len() * 2
+}
