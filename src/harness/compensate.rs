@@ -26,6 +26,9 @@ pub async fn compensate(
         let refuse = |problem: &str| Error::Refused(format!("call {} {problem}", call.id));
         match call.state() {
             _ if !is_replayable(call) => return Err(refuse("is not a tool call or a send, so it cannot be undone")),
+            _ if call.rules.is_key_reused => {
+                return Err(refuse("repeats a key in a probe, and may have had no effect of its own; undo it by hand"));
+            }
             State::Done | State::Failed | State::Canceled => {}
             State::NotRun => return Err(refuse("did not run, so there is nothing to undo")),
             State::InDoubt => {
@@ -160,5 +163,8 @@ fn no_rule(call: &Call, peer: &Peer) -> String {
         ),
     };
     let file = peer.origin.file().map_or("a config that names its peer".into(), |file| file.display().to_string());
-    format!("has no rule that says what undoes it. Add one to {file}:\n  [peers.{head}]\n  compensate = {{ {deed} }}")
+    let notice = peer.limits.notice.as_ref().map(|notice| format!("\n{notice}")).unwrap_or_default();
+    format!(
+        "has no rule that says what undoes it. Add one to {file}:\n  [peers.{head}]\n  compensate = {{ {deed} }}{notice}"
+    )
 }

@@ -11,7 +11,7 @@ use super::reach::{as_tapped, check_caller, vouch};
 use super::{Asked, Edit, Error, arguments, as_called, lookup, peer_of, withheld};
 use crate::call::{Approval, Attempt, Call, CallId, Digest, Flag, Goal, Leave, State, TaskId};
 use crate::config::{Layer, Peer};
-use crate::journal::{About, Approve, Arguments, Deny, Event, Resolve};
+use crate::journal::{About, Approve, Arguments, Deny, Event, Note, Resolve};
 use crate::json::Object;
 use crate::mcp;
 use crate::mcp::key::{self, Slot};
@@ -235,6 +235,9 @@ impl Owner {
             }
         };
         let peer = as_called(connection.peer.borrow().clone(), &call);
+        if let Some(text) = peer.limits.notice.clone() {
+            recorder.record(Event::Note(Note { peer: call.subject.identity, call: Some(call.id), text }))?;
+        }
         let is_read = matches!(&*call.subject.method, mcp::READ | mcp::GET_PROMPT);
         let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.subject.name, &overrides) };
         if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
@@ -347,6 +350,9 @@ fn no_rule(call: &Call, peer: &Peer, suggestion: Option<Suggestion>) -> String {
         return String::new();
     }
     let lack = format!("{} has no verify rule, so there is nothing to look with.", call.subject.name);
+    if let Some(notice) = &peer.limits.notice {
+        return format!("{lack}\n{notice}");
+    }
     let Some(suggestion) = suggestion else { return lack };
     let file = peer.origin.file().map_or("your config".into(), |file| file.display().to_string());
     format!("{lack}\n{} Add this to {file}:\n\n{}", suggestion.introduction(), suggestion.config)

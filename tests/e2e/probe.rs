@@ -61,6 +61,17 @@ fn is_clean(home: &Home) -> bool {
 }
 
 #[test]
+fn a_repeat_that_may_have_had_no_effect_is_not_compensated() {
+    let keys = Keys::default();
+    let server = Server::on(Wire::Http, "invoice", move |turn| keys.serve(turn, key(turn)));
+    let home = Home::with(&server, &format!("settle = '20ms'\ncompensate = {{ tool = 'refund' }}\n{VERIFY}"));
+    let report = home.run(PROBE).exits(0).call();
+    let repeat = report["trials"][1]["calls"][0].as_str().unwrap();
+    home.run(&format!("compensate {repeat} --yes")).exits(2).says("repeats a key");
+    assert!(server.got("refund").is_empty());
+}
+
+#[test]
 fn a_kept_contract_holds_and_its_repeats_are_no_accidents() {
     for wire in Wire::BOTH {
         let server = keeper(wire, |_| false);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Courier, Era, Home, Server, Speech, Turn, Wire, message, said};
+use crate::support::{Agent, Courier, Era, Home, Server, Speech, Turn, Wire, jwt, message, said};
 
 const HOLD: &str = "--guard --approve writes";
 
@@ -148,6 +148,24 @@ fn a_changed_hint_lifts_no_hold_in_a_playbook() {
     std::fs::write(home.cwd().join("tidy.toml"), "[[step]]\nid = 'tidy'\npeer = 'shop'\ntool = 'tidy'").unwrap();
     home.run("run tidy.toml").exits(4);
     assert_eq!((server.got("tools/list").len() > 1, server.ran()), (true, 0));
+}
+
+#[test]
+fn a_tap_that_requires_a_user_passes_on_no_other_token() {
+    let (user, workload) = (jwt(json!({"sub": "ana", "idtyp": "user"})), jwt(json!({"sub": "job", "idtyp": "app"})));
+    for options in ["", "--guard"] {
+        let (server, home) = (Server::sound(Wire::Http), Home::ruled("require_user = true"));
+        let agent = Agent::new(&home, &server, options);
+        let status = |token: Option<&str>| {
+            agent.headers.borrow_mut().retain(|line| !line.starts_with("authorization"));
+            agent.headers.borrow_mut().extend(token.map(|token| format!("authorization: Bearer {token}")));
+            let mut exchange = agent.exchange(agent.begin("charge", "A"));
+            exchange.body();
+            exchange.status()
+        };
+        assert_eq!([None, Some(&*workload), Some("Made-Up-Opaque"), Some(&*user)].map(status), [403, 403, 403, 200]);
+        assert_eq!(server.charges(), (1, 1));
+    }
 }
 
 #[test]

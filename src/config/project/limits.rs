@@ -51,6 +51,13 @@ impl Limits {
     }
 }
 
+impl Peer {
+    /// Whether only a user's own token may be sent to it.
+    pub fn requires_user(&self) -> bool {
+        self.access.requires_user() || self.limits.sources.iter().any(|source| source.access.requires_user())
+    }
+}
+
 /// What a running guard remembers of the project's file, so that a checkout cannot lift its holds.
 #[derive(Default)]
 pub struct LimitHistory {

@@ -93,7 +93,7 @@ impl Proxy {
     ) {
         let text = || String::from_utf8_lossy(&request.body).into_owned();
         match guard.sieve.sort(&request.body) {
-            Sort::Refuse(problem) => self.refuse(&request, responder, problem),
+            Sort::Refuse(problem) => _ = responder.send(self.refuse(&request, StatusCode::BAD_REQUEST, problem)),
             Sort::Cancel if guard.cancel(&text(), &self.scope(&request), Some(&self.identify(&request))) => {
                 _ = responder.send(whole(StatusCode::ACCEPTED, String::new()));
             }
@@ -102,13 +102,13 @@ impl Proxy {
         }
     }
 
-    pub(super) fn refuse(&self, request: &Request, responder: Responder, problem: &str) {
+    pub(super) fn refuse(&self, request: &Request, status: StatusCode, problem: &str) -> Response<Body> {
         let refusal = reply::refusal(&request.body, problem);
         // The body of a login holds credentials that no header has shown.
         let body = if self.is_aside(request) { &[][..] } else { &request.body };
         self.record(|recorder, link| recorder.record_frame(link, body, |frame| Event::Ask(frame)));
         self.record(|recorder, link| recorder.record_frame(link, refusal.as_bytes(), |frame| Event::Tell(frame)));
-        _ = responder.send(whole(StatusCode::BAD_REQUEST, refusal));
+        whole(status, refusal)
     }
 
     async fn serve(

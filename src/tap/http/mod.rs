@@ -5,6 +5,7 @@ mod cards;
 mod faults;
 mod forward;
 mod guarded;
+mod require_user;
 mod sends;
 mod streams;
 mod victim;
@@ -169,6 +170,11 @@ impl Proxy {
         if let Some(refusal) = self.refuse_origin(&request) {
             return Ok(refusal);
         }
+        if self.setup.peer.borrow().requires_user()
+            && let Err(problem) = require_user::check(&request)
+        {
+            return Ok(self.refuse(&request, StatusCode::FORBIDDEN, problem));
+        }
         let op = sends::asking(&request).map(|asking| asking.op);
         self.stream_for(&request.url).iter().for_each(|stream| _ = stream.headers.replace(request.headers.clone()));
         let (responder, response) = oneshot::channel();
@@ -176,8 +182,7 @@ impl Proxy {
             && !request.body.is_empty()
             && let Err(problem) = guarded::check_spelling(&request, op)
         {
-            self.refuse(&request, responder, problem);
-            return response.await;
+            return Ok(self.refuse(&request, StatusCode::BAD_REQUEST, problem));
         }
         match self.strike(&request) {
             Some(struck) => _ = spawn_local(self.sabotage(struck, request, responder)),

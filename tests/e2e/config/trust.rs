@@ -103,7 +103,7 @@ fn no_action_on_a_tapped_call_follows_an_untrusted_file() {
         assert_eq!(said(&agent.call("charge", "A")), "unknown!");
         let id = home.await_call("state:in_doubt");
         let act = || {
-            home.plain(&format!("verify {id}")).exits(3);
+            home.plain(&format!("verify {id}")).exits(3).says("is not trusted");
             home.run(&format!("retry {id}")).ends("in_doubt 0-1");
             home.run(&format!("replay {id}")).ends("not_run 0");
         };
@@ -112,7 +112,7 @@ fn no_action_on_a_tapped_call_follows_an_untrusted_file() {
         act();
         home.run(&format!("verify {id} --against shop")).ends("in_doubt 0-1");
         home.run(&format!("resolve {id} --ran")).exits(0);
-        home.run(&format!("compensate {id} --yes")).exits(2);
+        home.run(&format!("compensate {id} --yes")).exits(2).says("is not trusted");
         assert_eq!((server.got("charge").len(), server.got("refund").len()), (1, 0));
     }
 }
