@@ -55,6 +55,9 @@ pub async fn compensate(
         Ok(NewCall { parent: Some(call.id), ..undoing(call.id, peer, deed, approval)? })
     };
     let new = desk.read(handle, plan)??;
+    if is_own && against.is_none() {
+        desk.check_caller(handle, &new.peer).await?;
+    }
     check_earlier(desk, handle.call, &new.peer)?;
     desk.call(new).await
 }

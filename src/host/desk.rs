@@ -17,9 +17,8 @@ use super::actions::Request;
 use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
-use super::reach::{as_tapped, is_own_caller};
 use super::recorder::Recorder;
-use super::{Action, Asked, Attendant, CallerHasher, Error, Input, Limits, Masker, Steer, control, refill};
+use super::{Action, Asked, Attendant, Error, Input, Limits, Masker, Steer, control, refill};
 use crate::call::{Approval, Call, CallId, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
@@ -270,17 +269,8 @@ impl Desk {
         if !is_same {
             return refuse("which had another tool or other arguments; a different request needs a new key");
         }
-        let configured = as_tapped(&self.source, session, new.peer.clone(), false)?;
-        if !is_own_caller(call, &CallerHasher::new(&self.store.home).of_peer(&configured, &configured.address()?)) {
-            return refuse(&format!(
-                "which was made with other credentials or variables; another account needs a key of its own.\n\
-                 If it is the same account, say so with `indoubt verify {} {}`.",
-                call.id,
-                crate::advice::option("--against", &new.peer.name)
-            ));
-        }
-        if let Some(problem) = self.subject_mismatch(session, call, &configured).await? {
-            return refuse(&format!("and {problem}, or use another key"));
+        if let Some(problem) = self.caller_mismatch(session, call, &new.peer).await? {
+            return refuse(&format!("and another account needs a key of its own: {problem}"));
         }
         refill(&self.store.home, session, call, &arguments, requests.contains(&call.request))?;
         // A word that did not fit the schema may be why it was not run, and it fits no better now.

@@ -110,7 +110,7 @@ pub(super) fn as_tapped(source: &Source, session: &Session, mut peer: Peer, vouc
             name = peer.name
         )));
     }
-    peer.unset = Some(surplus);
+    peer.unset.get_or_insert_default().extend(surplus);
     Ok(peer)
 }
 

@@ -42,6 +42,9 @@ impl Desk {
             return Ok(Handle { path, call: call.map_err(Error::Refused)? });
         }
         let peer = as_called(peer_of(&self.source, &session, call, against, own.is_some())?, call);
+        if own.is_some() && against.is_none() {
+            self.check_caller(handle, &peer).await?;
+        }
         // Masks are filled in only for the peer that the credentials came from, and only in our own words.
         let reveal = if own.is_some() && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
         Masker::new(&self.store.home).add_credentials(&peer.address()?.secrets)?;

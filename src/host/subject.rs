@@ -1,16 +1,19 @@
-//! Notices that a login or a token helper now gives another subject than a call was sent as.
+//! Keeps the host from going on with a call as another caller.
 //!
-//! The config stays the same then, so the call's recorded [`crate::call::Caller`] does not show it.
+//! A call's recorded [`crate::call::Caller`] covers the peer's config. A login or a token helper can give another
+//! subject while the config stays the same, so the token is compared too.
 
 use reqwest::header::HeaderMap;
 
 use super::job::Job;
-use super::{Connection, Desk, Error};
+use super::reach::{as_tapped, is_own_caller};
+use super::{CallerHasher, Connection, Desk, Error};
+use crate::advice;
 use crate::call::{Attempt, Call};
 use crate::config::{Endpoint, Peer};
 use crate::journal::{self, Credential, Event, Unsent};
 use crate::oauth;
-use crate::session::Session;
+use crate::session::{Handle, Session};
 use crate::text::fit;
 
 /// Why a request with these headers would not be in the name of a call's own caller, if that is known.
@@ -58,19 +61,41 @@ impl Job {
 }
 
 impl Desk {
-    /// The same for a new use of a call's key. The token is loaded only if the call had a subject to compare it with.
-    pub(super) async fn subject_mismatch(
+    /// Refuses to go on from a recorded call through its own peer, if that peer is now another caller.
+    pub async fn check_caller(&self, handle: &Handle, peer: &Peer) -> Result<(), Error> {
+        let session = Session::load(&self.store.relocate(handle.clone()).path)?;
+        let identity = peer.address()?.identity;
+        let Some(call) = session.call(handle.call).filter(|call| call.subject.identity == identity) else {
+            return Ok(());
+        };
+        match self.caller_mismatch(&session, call, peer).await? {
+            Some(problem) => Err(Error::Refused(format!("call {} may be another account's: {problem}", call.id))),
+            None => Ok(()),
+        }
+    }
+
+    /// Why a peer is not a call's own caller, by its config or by the subject of its token.
+    pub(super) async fn caller_mismatch(
         &self,
         session: &Session,
         call: &Call,
         peer: &Peer,
     ) -> Result<Option<String>, Error> {
-        let has_subject = session.identities(call)?.last().is_some_and(|then| then.credential == Credential::Jwt);
-        if !has_subject {
+        let peer = as_tapped(&self.source, session, peer.clone(), false)?;
+        if !is_own_caller(call, &CallerHasher::new(&self.store.home).of_peer(&peer, &peer.address()?)) {
+            return Ok(Some(format!(
+                "it was made with other credentials or variables.\n\
+                 If the account is the same, say so with `indoubt verify {} {}`.",
+                call.id,
+                advice::option("--against", &peer.name)
+            )));
+        }
+        // The token is loaded only if there is a subject to compare it with.
+        if session.identities(call)?.last().is_none_or(|then| then.credential != Credential::Jwt) {
             return Ok(None);
         }
-        let connection = self.own()?.connection(peer.clone())?;
-        // Without a token nothing can be sent, and the stored outcome is all that there is to give.
+        let connection = self.own()?.connection(peer)?;
+        // Without a token nothing can be sent, and a stored outcome is all that there is to give.
         _ = connection.credentials.prepare().await;
         Ok(connection.subject_mismatch(session, call)?)
     }

@@ -362,7 +362,22 @@ fn a_token_helper_that_gives_another_subject_does_not_act_on_the_call() {
     home.run("call shop charge order=A --key nightly").exits(2).says("another name");
     home.run(&format!("verify {call}")).ends("in_doubt 0-1").says("another name");
     home.run(&format!("retry {call} --force")).ends("in_doubt 0-1").says("another name");
+    home.run(&format!("replay {call} --yes")).exits(2).says("another name");
     home.export("WHO", &token("ann", 2));
     home.run("call shop charge order=A --key nightly").ends("done 1");
     assert_eq!(server.ran(), 1);
+}
+
+#[test]
+fn a_playbook_starts_no_step_under_another_account_than_its_earlier_ones_had() {
+    let server = Server::sound(Wire::Http);
+    let mut home = Home::with(&server, "headers = { x-api-key = '${WHO}' }");
+    home.export("WHO", "staging");
+    playbook::write(&home, &playbook::charge("B", ""));
+    home.run("run saga.toml --id monday").exits(0);
+    home.export("WHO", "production");
+    playbook::write(&home, &["A", "B"].map(|order| playbook::charge(order, "")).concat());
+    home.run("run saga.toml --id monday").exits(2).says("other credentials or variables");
+    home.run(&format!("compensate {} --yes", home.calls("charge")[0]["id"])).exits(2).says("other credentials");
+    assert_eq!(playbook::orders(&server), ["B"]);
 }

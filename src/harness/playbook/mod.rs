@@ -7,6 +7,7 @@ mod checks;
 mod unwind;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -71,8 +72,14 @@ pub async fn run(
     let known = Index::lock(&desk.store)?.holders(&keys)?;
     let undoings: Vec<Key> = known.iter().flatten().map(|handle| key_for(handle.call)).collect();
     let has_turned = Index::lock(&desk.store)?.holders(&undoings)?.iter().any(Option::is_some);
+    let mut checked_peers = HashSet::new();
     for (step, handle) in playbook.steps.iter().zip(&known) {
-        handle.iter().try_for_each(|handle| check_peer(desk, handle, &step.peer)).map_err(|it| mistake(step, it))?;
+        let Some(handle) = handle else { continue };
+        check_peer(desk, handle, &step.peer).map_err(|error| mistake(step, error))?;
+        // Neither a later step nor a compensation may go to another account than the earlier steps did.
+        if checked_peers.insert(&step.peer.name) {
+            desk.check_caller(handle, &step.peer).await.map_err(|error| mistake(step, error))?;
+        }
     }
 
     let arguments = json!({"id": id, "steps": playbook.steps.len()});

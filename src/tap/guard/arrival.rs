@@ -185,7 +185,7 @@ impl Arrival<'_> {
         if self.rejoin(index, &elsewhere, now, |_| true)? {
             return Ok(None);
         }
-        let arrived = now.wall - self.request.waiter.came.elapsed();
+        let arrived = now.wall - now.steady.since(recorder.tape.time_of(self.request.waiter.came));
         if let Some(earlier) = Match::decisive(&unknown)
             && !earlier.is_cleared(index, fingerprint, self.caller, arrived)?
         {

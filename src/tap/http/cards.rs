@@ -11,7 +11,7 @@ use url::{Position, Url};
 use super::sends::{self, Route};
 use super::{Body, Proxy, Responder, relabelled, whole};
 use crate::a2a::{Card, reachable, rewrite_urls};
-use crate::config::{Address, Endpoint, Origin, Target};
+use crate::config::{Address, Endpoint, Target};
 use crate::host::{is_same_origin, may_carry_credential};
 use crate::journal::Event;
 use crate::mcp::Id;
@@ -78,12 +78,10 @@ impl Proxy {
         is_same_origin(url, &self.to) || self.named_urls().iter().any(|named| is_same_origin(url, named))
     }
 
-    /// The `url` and the `card` of the tap's peer in the user's own config.
+    /// The `url` and the `card` of the tap's peer in the user's own config, or in a project's file that the user trusts.
     fn named_urls(&self) -> Vec<Url> {
         let (Ok(config), Some(name)) = (self.setup.source.load(), &self.setup.options.name) else { return Vec::new() };
-        let Some(peer) = config.find(name).filter(|peer| matches!(peer.origin, Origin::User(_))) else {
-            return Vec::new();
-        };
+        let Some(peer) = config.find_trusted(name) else { return Vec::new() };
         let (url, card) = match (peer.address(), &peer.target) {
             (Ok(Address { endpoint: Endpoint::Http { url, .. }, agent, .. }), _) => (Some(url), agent.card),
             // The variables of the peer's own credentials need not be set for a tap.
