@@ -75,7 +75,10 @@ class Tapped:
         self.assertIn("duplicate" if call["runs"]["min"] == 2 else "maybe_duplicate", call["flags"], call)
 
     def test_the_guard_answers_a_retry_with_the_first_charge(self) -> None:
-        agent = self.agent("--guard")
+        # Over modern HTTP a cancellation has no reason, so only its time tells the guard that it is a timeout.
+        gives_no_reason = self.era == "modern" and isinstance(self, OverHttp)
+        timeout = ["--client-timeout", f"{IMPATIENCE_S - 0.1:.1f}s"] if gives_no_reason else []
+        agent = self.agent("--guard", *timeout)
 
         # This retry comes while the shop is still working.
         self.time_out(agent, "A-17")
