@@ -76,6 +76,14 @@ impl Past {
     pub fn at(&self) -> Time {
         Time(self.at)
     }
+
+    /// The task that it tells of, if any.
+    pub fn task(&self) -> Option<&TaskId> {
+        match &self.what {
+            Happening::Task { id, .. } => Some(id),
+            _ => None,
+        }
+    }
 }
 
 impl Call {

@@ -255,6 +255,9 @@ pub struct Inherit<'a> {
     pub key_origin: KeyOrigin,
     #[serde(default, skip_serializing_if = "Callers::is_empty")]
     pub callers: Callers,
+    /// Only a request about one of its tasks takes it over. An equal request does not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_followed: bool,
     /// The fingerprint of the request that would be its retry.
     pub request: Digest,
     #[serde(borrow)]

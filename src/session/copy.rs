@@ -22,6 +22,7 @@ impl Session {
             key: call.key.clone(),
             key_origin: call.key_origin,
             callers: call.callers.clone(),
+            only_followed: false,
             request: call.request,
             arguments,
             rules: call.rules.clone(),

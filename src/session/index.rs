@@ -39,6 +39,8 @@ const SCHEMA: &str = "
     );";
 const INSERT_CALL: &str = "INSERT OR IGNORE INTO calls VALUES (?1, ?2, ?3, ?4)";
 const INSERT_WRITE: &str = "INSERT OR REPLACE INTO writes VALUES (?1, ?2, ?3, ?4, ?5)";
+/// A copy that waits for its task to be followed was not asked for again, so it sorts before every write that was.
+const INSERT_FOLLOWED: &str = "INSERT OR IGNORE INTO writes VALUES (?1, ?2, ?3, ?4, 0)";
 /// An edited write goes by what was asked for and by what was sent.
 const INSERT_EDIT: &str = "INSERT OR IGNORE INTO writes SELECT ?1, file, id, peer, min(at) FROM writes WHERE file = ?2 AND id = ?3 GROUP BY id";
 /// A summary holds verdicts, and another release may reach better ones.
@@ -291,6 +293,11 @@ impl Index {
             let (Entry::Record(_, Record { t, event }), Ok(_)) = (entry, &inserted) else { return };
             let (id, peer, request, rules) = match &event {
                 Event::Intent(it) => (it.call, it.peer, it.request, &it.order.rules),
+                Event::Inherit(it) if it.only_followed => {
+                    let values = params![String::from(it.request), file, it.call.as_str(), String::from(it.peer)];
+                    inserted = self.db.execute(INSERT_FOLLOWED, values);
+                    return;
+                }
                 Event::Inherit(it) => (it.call, it.peer, it.request, &it.rules),
                 Event::Restore(Restore { call, marks: Some((peer, key)), .. }) => {
                     inserted = insert.execute(params![call.as_str(), file, String::from(*peer), key.as_str()]);

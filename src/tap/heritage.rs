@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::call::{Acceptance, Call, Caller, Digest, KeyOrigin, Moment, Relation, State, Time};
+use crate::call::{Acceptance, Call, Caller, Digest, KeyOrigin, Moment, Phase, Relation, State, Task, Time};
 use crate::host::{self, Error, Recorder};
 use crate::journal::{self, Arguments, Event, Inherit};
 use crate::json::parse_sparse;
@@ -17,6 +17,8 @@ use crate::session::{Answer, Handle, Index, Session};
 
 /// How long after it was last asked for a call may be retried through a plain tap that started later.
 pub const WINDOW: Duration = Duration::from_secs(600);
+/// How long after its tap last recorded anything a task may be taken over by a tap that started later.
+const TASK_WINDOW: Duration = Duration::from_secs(86_400);
 /// A tap reads other sessions before it forwards anything, so it reads little: so much of each
 /// end of so many sessions, for so many calls.
 const SKIM_BYTES: u64 = 512 << 10;
@@ -38,17 +40,34 @@ fn is_unseen(call: &Call, now: Time) -> bool {
     call.absence(now).is_some()
 }
 
+/// Whether a later tap's agent may send a call again.
+fn may_return(call: &Call, now: Time) -> bool {
+    is_unseen(call, now) && is_fresh(call, now)
+}
+
+fn is_fresh(call: &Call, now: Time) -> bool {
+    now.since(call.last_asked()) < WINDOW
+}
+
+/// Whether a later tap's agent may go on asking about one of a call's tasks.
+fn may_be_followed(call: &Call) -> bool {
+    let is_unfinished = |task: &Task| task.phase.is_open() || task.phase == Phase::Ended;
+    call.deferral().is_some_and(|task| task.phase == Phase::Completed)
+        || call.tasks().iter().any(|task| is_unfinished(task) && task.heir.is_none())
+}
+
 /// The recent calls of other taps on this peer that are `wanted`.
 fn recent(
     recorder: &Recorder,
     peer: Digest,
+    window: Duration,
     is_wanted: impl Fn(&Call, Time) -> bool,
     mut each: impl FnMut(&Session, &Call) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let (own, wall) = (recorder.session().path().to_owned(), recorder.now().wall);
     let is_recent = |path: &PathBuf| {
         let age = path.metadata().and_then(|metadata| metadata.modified()).map(|at| at.elapsed().unwrap_or_default());
-        *path != own && age.is_ok_and(|age| age < WINDOW)
+        *path != own && age.is_ok_and(|age| age < window)
     };
     let sessions = recorder.store.paths()?.into_iter().rev().filter(is_recent).filter_map(|path| {
         // A tap's first record is its peer.
@@ -61,7 +80,7 @@ fn recent(
     for (session, first) in sessions.take(MAX_SESSIONS) {
         let now = now_in(&session, wall).steady;
         for call in session.calls()[first..].iter().rev().filter(|call| call.is_listed() && !call.is_active()) {
-            let is_wanted = is_wanted(call, now) && now.since(call.last_asked()) < WINDOW;
+            let is_wanted = is_wanted(call, now);
             // A later copy hides the earlier ones, even if its own outcome was seen.
             let counts = call.parent.is_none() && (is_wanted || call.generation > 0);
             let is_latest = counts && met.len() < MAX_CALLS && met.insert(call.id);
@@ -73,12 +92,17 @@ fn recent(
     Ok(())
 }
 
-/// For a plain tap: copies the calls whose outcome is unseen into its recording, where the fold links an equal request
-/// to them. Returns each with the generation that it would have here.
-pub fn bequeath(recorder: &Recorder, peer: Digest) -> Result<Vec<(Handle, u16)>, Error> {
-    let mut copied = Vec::new();
-    recent(recorder, peer, is_unseen, |session, call| {
-        copied.push((session.handle(call), inherit(recorder, session, call, as_tapped(recorder, session, call)?)?));
+/// Copies into a new tap's recording the calls whose tasks its agent may follow, and for a plain tap those that it may
+/// retry. The fold links such a request to its call. Returns each with the generation that it would have here.
+pub fn bequeath(recorder: &Recorder, peer: Digest, is_guard: bool) -> Result<Vec<(Handle, u16)>, Error> {
+    let (mut copied, wall) = (Vec::new(), recorder.now().wall);
+    // A guard looks for a retry's call when the retry comes.
+    let may_be_retried = |call: &Call, now: Time| !is_guard && may_return(call, now);
+    let is_wanted = |call: &Call, now: Time| may_be_retried(call, now) || may_be_followed(call);
+    recent(recorder, peer, TASK_WINDOW, is_wanted, |session, call| {
+        let only_followed = !may_be_retried(call, now_in(session, wall).steady);
+        let request = if only_followed { call.request } else { as_tapped(recorder, session, call)? };
+        copied.push((session.handle(call), record_copy(recorder, session, call, request, only_followed)?));
         Ok(())
     })?;
     Ok(copied)
@@ -99,9 +123,9 @@ fn as_tapped(recorder: &Recorder, session: &Session, call: &Call) -> Result<Dige
 /// The faults that struck calls whose outcome is unseen, each as its call's request and its kind.
 pub fn faults(recorder: &Recorder, peer: Digest) -> Result<Vec<(Digest, String)>, Error> {
     // What was stopped ahead of a guard is no call to retry, and yet the agent will ask again.
-    let is_unserved = |call: &Call, now: Time| is_unseen(call, now) || call.is_only_stopped();
+    let is_unserved = |call: &Call, now: Time| (is_unseen(call, now) || call.is_only_stopped()) && is_fresh(call, now);
     let mut struck = Vec::new();
-    recent(recorder, peer, is_unserved, |_, call| {
+    recent(recorder, peer, WINDOW, is_unserved, |_, call| {
         struck.extend(call.faults().iter().map(|fault| (call.request, fault.kind.clone())));
         Ok(())
     })?;
@@ -110,6 +134,16 @@ pub fn faults(recorder: &Recorder, peer: Digest) -> Result<Vec<(Digest, String)>
 
 /// Records a copy of a call for `request` to retry, and returns the copy's generation.
 pub fn inherit(recorder: &Recorder, session: &Session, call: &Call, request: Digest) -> Result<u16, journal::Error> {
+    record_copy(recorder, session, call, request, false)
+}
+
+fn record_copy(
+    recorder: &Recorder,
+    session: &Session,
+    call: &Call,
+    request: Digest,
+    only_followed: bool,
+) -> Result<u16, journal::Error> {
     let raw = |json: &str| RawValue::from_string(crate::json::compact(json)).unwrap_or_default();
     let (arguments, answer) =
         session.revealing(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
@@ -127,6 +161,7 @@ pub fn inherit(recorder: &Recorder, session: &Session, call: &Call, request: Dig
         key: call.key.clone(),
         key_origin: call.key_origin,
         callers: call.callers.clone(),
+        only_followed,
         request,
         arguments: Arguments { json: &arguments, key_at },
         rules: call.rules.clone(),
@@ -146,7 +181,7 @@ impl Neighbours {
     /// Opens the index, and adds to it the recent writes that plain taps could not.
     pub fn index(recorder: &Recorder, peer: Digest) -> Result<Index, Error> {
         let mut index = Index::share(&recorder.store)?;
-        recent(recorder, peer, is_unseen, |session, call| {
+        recent(recorder, peer, WINDOW, may_return, |session, call| {
             let note = |index: &Index| index.note_write(peer, call.request, call.opened.wall, &session.handle(call));
             let is_unindexed = call.visits().is_empty() && call.is_write();
             if is_unindexed { Ok(index.held(note)?) } else { Ok(()) }
@@ -170,11 +205,12 @@ impl Neighbours {
         let has_older = equals.len() == Index::LATEST_WRITES;
         for handle in equals.iter().filter(|handle| handle.path.exists()).cloned() {
             if handle.path == own.path() {
-                met.insert(handle.call);
+                met.extend(own.call(handle.call).map(|call| call.id));
                 continue;
             }
             let session = self.read(&handle.path)?;
-            if session.fold.is_tap && session.call(handle.call).is_some() && met.insert(handle.call) {
+            let is_current = session.call(handle.call).is_some_and(|call| !call.is_moved);
+            if session.fold.is_tap && is_current && met.insert(handle.call) {
                 found.push(handle);
             }
         }

@@ -16,7 +16,7 @@ use crate::host::{Action, Asked, Connection, Desk, Error, Lease, Link, Owner, Re
 use crate::journal::{Event, Frame, Left, LinkId, Note, Open, Tap, TapRules};
 use crate::mcp::{self, Asking, Era, Id, Server};
 use crate::rpc::Ticket;
-use crate::session::Handle;
+use crate::session::{Handle, Index};
 
 /// How often a tap that is folding catches up with traffic that nobody is waiting for.
 const TICK: Duration = Duration::from_millis(500);
@@ -30,7 +30,7 @@ pub struct Station {
     pub address: Address,
     pub link: LinkId,
     desk: Rc<Desk>,
-    /// The calls of other sessions that may be retried here, which a plain tap learns only by folding.
+    /// The calls of other sessions that may be retried or followed here, which a plain tap learns only by folding.
     dormant: RefCell<Vec<(Handle, u16)>>,
     farewells: RefCell<Vec<JoinHandle<()>>>,
     /// How many handshakes had been answered when they were last read, and what they said.
@@ -64,9 +64,8 @@ impl Station {
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
         recorder.record(Event::Tap(Tap { link, guard, rules }))?;
         recorder.set_breakpoints(setup.options.breakpoints.clone())?;
-        let mut dormant = Vec::new();
+        let dormant = heritage::bequeath(&recorder, address.identity, guard)?;
         if !guard {
-            dormant = heritage::bequeath(&recorder, address.identity)?;
             recorder.stop_folding();
         }
         let (setup, dormant, farewells) = (setup.clone(), RefCell::new(dormant), RefCell::default());
@@ -204,7 +203,20 @@ impl Station {
         }
         let is_awake = |(handle, _): &mut (Handle, u16)| self.recorder.session().call(handle.call).is_some();
         let woken: Vec<(Handle, u16)> = self.dormant.borrow_mut().extract_if(.., is_awake).collect();
-        woken.into_iter().for_each(|(handle, generation)| self.claim(handle, generation));
+        for (handle, generation) in woken {
+            // Until guards can find this copy, the one that they know has to stay where it is.
+            if self.index_followed(handle.call).is_ok() {
+                self.claim(handle, generation);
+            }
+        }
+    }
+
+    /// Lets guards find a call with a task that has come to this session, in case its message is sent again.
+    fn index_followed(&self, id: CallId) -> Result<(), Error> {
+        let request = self.recorder.session().call(id).filter(|call| !call.tasks().is_empty()).map(|call| call.request);
+        let Some(request) = request else { return Ok(()) };
+        let index = Index::lock(&self.recorder.store)?;
+        Ok(index.note_write(self.address.identity, request, self.recorder.now().wall, &self.handle(id))?)
     }
 
     pub async fn close(&self) {

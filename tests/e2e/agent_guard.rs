@@ -276,3 +276,62 @@ fn a_401_without_a_challenge_reaches_the_client_once_a_read_has_got_it_too() {
     let mut refusal = tap.a2a("SendMessage", message("m1", "go"));
     assert_eq!((refusal.status(), refusal.body(), home.verdicts("")), (401, "log in".into(), vec!["not_run 0".into()]));
 }
+
+#[test]
+fn a_task_that_its_client_follows_through_a_later_tap_is_no_orphan() {
+    for (options, method) in [("--guard", "GetTask"), ("--guard", "SubscribeToTask"), ("", "GetTask")] {
+        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let first = Agent::before(&home, &courier, options);
+        first.a2a("SendMessage", at_once("m1", "linger")).json();
+        first.kill();
+
+        let second = Agent::before(&home, &courier, options);
+        let id = home.await_call("flag:orphan");
+        let mut following = second.a2a(method, json!({"id": "t1"}));
+        eventually("the task", || following.so_far().contains("WORKING").then_some(()));
+        home.run("cancel --orphans").exits(0).says("no orphans");
+        assert_eq!((home.verdicts(""), courier.got("cancel").len()), (vec!["running 1".into()], 0));
+
+        courier.finish("t1");
+        second.a2a("GetTask", json!({"id": "t1"})).json();
+        eventually("the call to move", || (home.show(&id)["state"] == "done").then_some(()));
+        if !options.is_empty() {
+            assert_eq!(said(&second.a2a("SendMessage", at_once("m1", "linger")).json()), "handed_over t1");
+        }
+        assert_eq!(courier.sends(), (1, 1));
+    }
+}
+
+#[test]
+fn a_message_whose_task_was_followed_is_still_known_after_another_restart() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let first = Agent::before(&home, &courier, "--guard");
+    first.a2a("SendMessage", at_once("m1", "linger")).json();
+    first.kill();
+    let second = Agent::before(&home, &courier, "--guard");
+    second.a2a("GetTask", json!({"id": "t1"})).json();
+    eventually("the call to move", || home.recorded().contains(r#""move":"#).then_some(()));
+    second.kill();
+    for file in home.files().iter().filter(|file| file.to_string_lossy().contains("index.")) {
+        std::fs::remove_file(file).unwrap();
+    }
+    let third = Agent::before(&home, &courier, "--guard");
+    assert_eq!(said(&third.a2a("SendMessage", at_once("m1", "linger")).json()), "handed_over t1");
+    assert_eq!(courier.sends(), (1, 1));
+}
+
+#[test]
+fn a_task_that_is_too_old_to_take_over_is_not_cancelled_while_it_is_followed() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let first = Agent::before(&home, &courier, "--guard");
+    first.a2a("SendMessage", at_once("m1", "linger")).json();
+    first.kill();
+    let recording = std::fs::File::options().append(true).open(&home.recordings()[0]).unwrap();
+    recording.set_modified(std::time::UNIX_EPOCH).unwrap();
+    let second = Agent::before(&home, &courier, "--guard");
+    second.a2a("GetTask", json!({"id": "t1"})).json();
+    home.run("cancel --orphans").exits(0).says("no orphans");
+    second.kill();
+    home.run("cancel --orphans").exits(0);
+    assert_eq!(courier.states(), ["canceled"]);
+}

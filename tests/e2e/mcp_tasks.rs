@@ -280,3 +280,22 @@ fn a_tasks_result_is_no_success_until_its_status_is_heard() {
         assert_eq!(home.run("calls run.har").call()["state"] == "done", status == "completed");
     }
 }
+
+#[test]
+fn a_task_that_its_client_polls_through_a_later_tap_goes_on_there() {
+    for (era, options) in ERAS.into_iter().flat_map(|era| [(era, ""), (era, "--guard")]) {
+        let (shop, home) = (Shop::new(era, "working"), Home::empty());
+        let first = Agent::new(&home, &shop.server, options);
+        first.answer(first.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
+        first.kill();
+        let second = Agent::new(&home, &shop.server, options);
+        let ask = |method: &str| second.answer(second.ask(method, json!({"taskId": "t1"})));
+        ask("tasks/get");
+        home.run("cancel --orphans").exits(0).says("no orphans");
+        assert_eq!(home.verdicts(""), ["running 0-1"]);
+        shop.set("completed");
+        ask("tasks/get");
+        ask("tasks/result");
+        assert_eq!(home.verdicts(""), ["done 1"]);
+    }
+}

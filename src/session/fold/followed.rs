@@ -13,6 +13,7 @@ impl Fold {
     pub(super) fn follow_task(&mut self, peer: Digest, task: &TaskId) {
         if self.calls_with(peer, task).is_empty() {
             self.followed.0.insert((peer, task.clone()));
+            self.wake_for_task(peer, task);
         }
     }
 

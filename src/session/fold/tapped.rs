@@ -12,7 +12,8 @@ use super::Fold;
 use super::callers::is_same;
 use super::faults::Stopped;
 use crate::call::{
-    Body, Call, CallId, Callers, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Past, Round, Rules, Time,
+    Body, Call, CallId, Callers, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Past, Round, Rules, TaskId,
+    Time,
 };
 use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Restore, Step, TapRules, Visit};
 use crate::mcp::{self, Asking};
@@ -37,6 +38,8 @@ struct Dormant {
     request: Digest,
     terms: (Arc<Rules>, Claims),
     history: Vec<Past>,
+    /// Only a request about one of its tasks wakes it.
+    only_followed: bool,
 }
 
 #[derive(Default)]
@@ -151,7 +154,18 @@ impl Fold {
     }
 
     pub(super) fn wake_for(&mut self, request: Digest, sender: &Callers) -> Option<usize> {
-        self.wake(|copy| copy.request == request && is_same(&copy.callers, sender))
+        self.wake(|copy| copy.request == request && !copy.only_followed && is_same(&copy.callers, sender))
+    }
+
+    /// Takes over the call of an earlier tap that has this task. Two stdio servers with other variables may each have a
+    /// task with its id.
+    pub(super) fn wake_for_task(&mut self, peer: Digest, task: &TaskId) -> Option<usize> {
+        let configured = self.callers_on(peer, None);
+        self.wake(|copy| {
+            copy.subject.0 == peer
+                && copy.history.iter().any(|past| past.task() == Some(task))
+                && (configured.is_empty() || is_same(&copy.callers, &configured))
+        })
     }
 
     /// A request's fingerprint, with any key of the agent's own and whether that is an argument.
@@ -175,8 +189,9 @@ impl Fold {
         let fits_key = |(own, origin): &(Option<Key>, KeyOrigin)| {
             *origin == KeyOrigin::Derived || given.as_ref().is_none_or(|(key, _)| own.as_ref() == Some(key))
         };
-        let is_retried =
-            |copy: &Dormant| copy.request == request && fits_key(&copy.key) && is_same(&copy.callers, &sender);
+        let is_retried = |copy: &Dormant| {
+            copy.request == request && !copy.only_followed && fits_key(&copy.key) && is_same(&copy.callers, &sender)
+        };
         if let Some(call) = earlier.or_else(|| self.wake(is_retried)) {
             return call;
         }
@@ -299,7 +314,7 @@ impl Fold {
 
     pub(super) fn inherit(&mut self, it: Inherit<'_>) {
         let (subject, key, terms) = ((it.peer, it.method, it.name), (it.key, it.key_origin), (it.rules, it.claims));
-        let Inherit { call: id, generation, request, history, callers, .. } = it;
+        let Inherit { call: id, generation, request, history, callers, only_followed, .. } = it;
         let callers = if callers.is_empty() { self.callers_on(subject.0, None) } else { callers };
         self.tapped.dormant.retain(|earlier| earlier.id != id);
         self.tapped.dormant.push(Dormant {
@@ -312,6 +327,7 @@ impl Fold {
             request,
             terms,
             history,
+            only_followed,
         });
     }
 
