@@ -102,7 +102,11 @@ pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Hand
 pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, limits: LimitArgs) -> Result<Exit> {
     let limits = Limits { is_attended: context.desk.is_attended.get(), ..limits.into() };
     let interruption = std::pin::pin!(host::interruption());
-    let (handle, approval) = (context.desk.store.find(&target.call)?, approval(yes));
+    let (mut handle, approval) = (context.desk.store.find(&target.call)?, approval(yes));
+    // The operator's word that the account is the same has to be recorded, even for a pruned call.
+    if goal == Goal::Verify && target.against.is_some() {
+        handle = context.desk.store.unprune(handle)?;
+    }
     let (before, was_asking) =
         context.desk.read(&handle, |_, call| (call.attempts.len(), call.state() == State::NeedsInput))?;
     let told =

@@ -229,7 +229,11 @@ impl Owner {
                 let connection = self.connection(peer.map_or_else(|| self.peer_for(&call, against), Ok)?)?;
                 match against {
                     Some(_) => vouch(&connection, &call)?,
-                    None => check_caller(&call, &connection.caller())?,
+                    // It has not run, so its caller is whoever sends it now.
+                    None if call.callers.is_empty() && call.state() == State::NotRun && goal.may_send() => {
+                        vouch(&connection, &call)?
+                    }
+                    None => check_caller(&recorder.session(), &call, &connection.caller())?,
                 }
                 connection
             }

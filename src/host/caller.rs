@@ -83,12 +83,13 @@ impl CallerHasher {
                     let configured = env.iter().filter(|(name, _)| !ambient::is_variable(name));
                     self.hash(configured.map(|(name, value)| field(name, value)).collect())
                 };
+                let context = if peer.unset.is_some() { None } else { self.hash(inherited_selectors(env)) };
                 // Without credentials on the command line, this is the caller that format 1's variables give.
                 if arguments.is_empty() {
-                    return Caller { credential: variables, ..Caller::default() };
+                    return Caller { credential: variables, context, ..Caller::default() };
                 }
                 arguments.extend(variables.map(|variables| field("variables", variables.0)));
-                Caller { credential: self.hash(arguments), ..Caller::default() }
+                Caller { credential: self.hash(arguments), context, ..Caller::default() }
             }
             Endpoint::Http { url, headers } => {
                 let mut fields = Fields::of(url, &address.shown.concat(), headers);
@@ -179,10 +180,33 @@ impl Fields {
 }
 
 /// Whether a request holds anything that may be a credential, and so must not go to an origin that nobody chose.
-pub fn may_carry_credential(url: &Url, headers: &HeaderMap) -> bool {
+///
+/// Any query parameter may be one, unless it is in the URL `from_card`.
+pub fn may_carry_credential(url: &Url, headers: &HeaderMap, from_card: Option<&Url>) -> bool {
+    let card_pairs: Vec<_> = from_card.into_iter().flat_map(Url::query_pairs).collect();
+    // A tenant is given as a parameter without a name.
+    let has_own_parameter = url.query_pairs().any(|pair| !pair.0.is_empty() && !card_pairs.contains(&pair));
+    if has_own_parameter || headers.keys().any(|name| ambient::is_proof(name.as_str())) {
+        return true;
+    }
     // The path came from the card, so it holds nothing of the client's.
     let fields = Fields::of(url, url.path(), headers);
     !fields.credentials.is_empty() || !fields.context.is_empty()
+}
+
+/// The variables of this process that can choose a server's account, apart from those that its config replaces.
+fn inherited_selectors(configured: &[(String, String)]) -> Vec<Field> {
+    let is_actions_job = std::env::var_os("GITHUB_ACTIONS").is_some();
+    let mut selectors = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        let (name, value) = (name.to_string_lossy(), value.as_encoded_bytes());
+        // GitHub Actions issues an installation token for each job, which a workflow may put in any variable.
+        let is_job_token = is_actions_job && value.starts_with(b"ghs_");
+        if ambient::selects_account(&name) && !is_job_token && !configured.iter().any(|(given, _)| *given == name) {
+            selectors.push(field(&name, value));
+        }
+    }
+    selectors
 }
 
 fn configured_logins(address: &Address) -> Vec<Field> {

@@ -9,6 +9,7 @@ use futures_util::future::{LocalBoxFuture, Shared, join_all};
 use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
+use super::acceptance::ConnectSpoiled;
 use super::agent::{Agent, Heard, Loan, Receiver};
 use super::caller::CallerHasher;
 use super::credentials::Credentials;
@@ -74,6 +75,8 @@ pub struct Connection {
     pub peer: RefCell<Peer>,
     /// The tap's client that it speaks for, if it is lent.
     client: OnceCell<Caller>,
+    /// Set by a guard, to find out whether the server checks that client's credential.
+    pub spoiled: OnceCell<ConnectSpoiled>,
     /// Whether to listen for changes to its tools, which only a long-lived host needs.
     is_watching: bool,
     links: RefCell<Vec<Rc<Link>>>,
@@ -108,6 +111,7 @@ impl Connection {
             address,
             peer: RefCell::new(peer),
             client: OnceCell::new(),
+            spoiled: OnceCell::new(),
             is_watching,
             links: RefCell::default(),
             agent: RefCell::default(),

@@ -17,8 +17,9 @@ use super::actions::Request;
 use super::arguments;
 use super::job::{Job, Plan};
 use super::owner::Owner;
+use super::reach::is_caller_unrecorded;
 use super::recorder::Recorder;
-use super::{Action, Asked, Attendant, Error, Input, Limits, Masker, Steer, control, refill};
+use super::{Action, Asked, Attendant, CallerHasher, Error, Input, Limits, Masker, Steer, control, refill};
 use crate::call::{Approval, Call, CallId, Goal, Key, State};
 use crate::config::{Layer, Peer, Source};
 use crate::journal;
@@ -282,7 +283,10 @@ impl Desk {
             new.input.to_value(tool.schema()).map_err(Error::Refused)?;
         }
         let is_asking = call.state() == State::NeedsInput && (call.question().is_some() || call.deferral().is_some());
-        if matches!(call.state(), State::InDoubt | State::NotRun) || is_asking {
+        let caller = CallerHasher::new(&self.store.home).of_peer(&new.peer, &new.peer.address()?);
+        // A lookup in another account would find nothing, and the call would be sent again.
+        let may_go_on = !is_caller_unrecorded(session, call, &caller)?;
+        if may_go_on && (matches!(call.state(), State::InDoubt | State::NotRun) || is_asking) {
             let Layer { budget, timeout, attempts, is_attended, .. } = new.overrides;
             let limits = Limits { budget, timeout, attempts, is_attended };
             let action = Action::Order { goal: Goal::Complete, approval: new.approval, limits, against: None };

@@ -2,10 +2,10 @@
 
 use super::{CallerHasher, Connection, Error, environment};
 use crate::advice;
-use crate::call::{Acceptance, Call, Caller, Relation};
-use crate::config::{Address, Peer, Source, Target};
+use crate::call::{Acceptance, Call, Caller, Relation, State};
+use crate::config::{Address, Peer, Source, Target, redact};
 use crate::journal::{Event, SameCaller};
-use crate::session::Session;
+use crate::session::{Session, ambient};
 
 /// The peer through which a recorded call can be reached today. A command or URL is taken from
 /// the recording only if that `is_own`, since anyone can write a file.
@@ -58,20 +58,43 @@ pub fn peer_of(
     }
     let peer = as_tapped(source, session, peer, against.is_some())?;
     if against.is_none() {
-        check_caller(call, &CallerHasher::new(&source.home).of_peer(&peer, &peer.address()?))?;
+        check_caller(session, call, &CallerHasher::new(&source.home).of_peer(&peer, &peer.address()?))?;
     }
     Ok(peer)
 }
 
 /// Whether the configured `caller` is a call's own.
 ///
-/// The user's own config needs no proof from the server. Format 1 recorded no caller, and its calls stay usable.
+/// The user's own config needs no proof from the server. Format 1 recorded no caller, and its keys still give
+/// their outcomes.
 pub(super) fn is_own_caller(call: &Call, caller: &Caller) -> bool {
     call.callers.is_empty() || call.callers.relation(caller, Acceptance::Accepted) == Relation::Same
 }
 
+/// Whether a call that may have run was recorded without its caller, and a credential is involved, then or now.
+pub(super) fn is_caller_unrecorded(session: &Session, call: &Call, caller: &Caller) -> Result<bool, Error> {
+    if !call.callers.is_empty() || call.state() == State::NotRun {
+        return Ok(false);
+    }
+    if caller.has_credential() || !session.fold.is_tap {
+        return Ok(caller.has_credential());
+    }
+    let is_credential = |name: &str| redact::is_secret_name(name) && !ambient::is_header(&name.to_ascii_lowercase());
+    let heads = session.request_heads(call)?;
+    Ok(heads.iter().any(|head| head.identity.is_some() || head.headers.iter().any(|(name, _)| is_credential(name))))
+}
+
 /// Refuses to act on a call as another caller, since a lookup in another account would not find its effect.
-pub(super) fn check_caller(call: &Call, caller: &Caller) -> Result<(), Error> {
+pub(super) fn check_caller(session: &Session, call: &Call, caller: &Caller) -> Result<(), Error> {
+    if is_caller_unrecorded(session, call, caller)? {
+        return Err(Error::Refused(format!(
+            "call {} was recorded without its caller, so this might reach another account.\n\
+             If `{name}` is configured for the account that the call used, add `{}`.",
+            call.id,
+            advice::option("--against", &call.subject.peer),
+            name = call.subject.peer
+        )));
+    }
     if is_own_caller(call, caller) {
         return Ok(());
     }
@@ -88,7 +111,7 @@ pub(super) fn check_caller(call: &Call, caller: &Caller) -> Result<(), Error> {
 pub(super) fn vouch(connection: &Connection, call: &Call) -> Result<(), Error> {
     let caller = connection.caller();
     let is_unknown = call.callers.relation(&caller, Acceptance::Accepted) == Relation::Unknown;
-    if is_unknown && !call.callers.is_empty() && connection.address.identity == call.subject.identity {
+    if is_unknown && connection.address.identity == call.subject.identity {
         connection.recorder.record(Event::Caller(SameCaller { call: call.id, caller }))?;
     }
     Ok(())

@@ -27,12 +27,39 @@ const VARIABLES: [&str; 5] = [
      OPENCODE_PROCESS_ROLE OPENCODE_RUN_ID OPENCODE_SESSION_ID",
 ];
 
+/// An inherited variable with one of these words in its name can choose an account, a credential or an endpoint.
+const SELECTOR_WORDS: &str = "ACCOUNT ADDR ADDRESS AUTH BUCKET CERT CLIENT CLUSTER CONFIG CONNECTION CONTEXT CREDS \
+    CUSTOMER DATABASE DB DOMAIN DSN EMAIL ENDPOINT ENV ENVIRONMENT HOST INSTANCE KEY KUBECONFIG LOGIN MODE NAMESPACE \
+    ORG ORGANIZATION PASS PAT PGDATABASE PGHOST PGPORT PGSERVICE PGUSER PORT PROFILE PROJECT REGION ROLE SANDBOX \
+    SCHEMA SERVER SID SITE STAGE SUBSCRIPTION TEAM TENANT URI URL USER USERNAME WORKSPACE";
+
+/// The same for these, wherever they are in the name.
+const SELECTOR_PARTS: [&str; 5] = ["APIKEY", "CREDENTIAL", "PASSW", "SECRET", "TOKEN"];
+
+/// Variables that have such a name, but describe the job or the machine.
+const JOB_VARIABLES: [&str; 2] = [
+    // CI systems.
+    "CI_* ACTIONS_* RUNNER_* GITHUB_ENV GITHUB_WORKSPACE GITHUB_ACTION* GITLAB_USER_* BUILDKITE_* CIRCLE_* TRAVIS_* \
+     JENKINS_* HUDSON_* TEAMCITY_* DRONE_* CODEBUILD_* BITBUCKET_STEP_* BUILD_* JOB_* *_JOB_* RUN_* *_RUN_ID \
+     *IDEMPOTENCY* STAGE_NAME WORKSPACE WORKSPACE_TMP GIT_* CHANGE_* SYSTEM_* AGENT_*",
+    // Logins, containers and toolchains.
+    "USER USERNAME SUDO_* SSH_* XDG_* BASH_ENV KUBERNETES_* ECS_* *_TCP *_TCP_ADDR *_TCP_PORT *_SERVICE_PORT* \
+     VIRTUAL_ENV* CONDA_* CARGO_* RUSTUP_* PIP_* UV_* NPM_CONFIG_* NVM_* PKG_CONFIG_* HOMEBREW_* SSL_CERT_* OTEL_*",
+];
+
+/// Proofs that are made for one request. The key that they are made with is named elsewhere.
+const PROOFS: [&str; 1] = ["dpop *signature signature-input"];
+
+/// A header with one of these in its name is a credential, whichever pattern below it fits.
+const SECRET_PARTS: [&str; 7] = ["api-key", "apikey", "auth", "credential", "passw", "secret", "token"];
+
 const HEADERS: [&str; 5] = [
     // HTTP itself, and browsers.
     "accept accept-* cache-control connection content-* date dnt expect host if-* last-event-id origin pragma prefer \
      priority range referer sec-* te user-agent *-user-agent x-requested-with",
     // The protocols.
-    "a2a-* x-a2a-* mcp-method mcp-name mcp-param-* mcp-protocol-version mcp-session-id *idempotency-key",
+    "a2a-version a2a-extensions x-a2a-version x-a2a-extensions mcp-method mcp-name mcp-protocol-version \
+     mcp-session-id *idempotency-key",
     // Proxies.
     "cdn-loop cf-connecting-ip cf-ipcountry cf-ray cf-visitor forwarded via x-envoy-* x-forwarded-for \
      x-forwarded-host x-forwarded-port x-forwarded-proto x-forwarded-scheme x-real-ip",
@@ -40,8 +67,8 @@ const HEADERS: [&str; 5] = [
     "b3 baggage newrelic request-context *-trace *-trace-context *trace-id *traceparent tracestate x-b3-* x-datadog-* \
      *request-id *requestid *correlation-id *conversation-id *invocation-id *-attempt *retry* *deadline* *timeout* \
      amz-sdk-request x-stainless-* x-goog-api-client x-claude-code-session-id x-codex-turn-*",
-    // Proofs that are made for one request. The key that they are made with is named elsewhere.
-    "dpop digest *nonce *signature signature-input *timestamp x-amz-content-sha256 x-amz-date",
+    // What a proof covers.
+    "digest *nonce *timestamp x-amz-content-sha256 x-amz-date",
 ];
 
 /// The cookies of load balancers, bot filters and analytics.
@@ -57,7 +84,26 @@ pub fn is_variable(name: &str) -> bool {
 /// Whether a header is known not to name a caller. The name must be in lower case.
 pub fn is_header(name: &str) -> bool {
     static GLOBS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| compile(&HEADERS));
+    // An `mcp-param` header repeats an argument, and those are compared anyway.
+    if name.starts_with("mcp-param-") || is_proof(name) {
+        return true;
+    }
+    GLOBS.iter().any(|glob| glob.matches(name)) && !SECRET_PARTS.iter().any(|part| name.contains(part))
+}
+
+/// Whether a header authenticates one request. It names no caller, but whoever gets it may be able to use it.
+pub fn is_proof(name: &str) -> bool {
+    static GLOBS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| compile(&PROOFS));
     GLOBS.iter().any(|glob| glob.matches(name))
+}
+
+/// Whether a variable that a server merely inherits can choose its account, its credential or its endpoint.
+pub fn selects_account(name: &str) -> bool {
+    static GLOBS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| compile(&JOB_VARIABLES));
+    let upper = name.to_ascii_uppercase();
+    let has_word = upper.split('_').any(|word| SELECTOR_WORDS.split_whitespace().any(|known| known == word));
+    let is_selector = has_word || SELECTOR_PARTS.iter().any(|part| upper.contains(part));
+    is_selector && !is_variable(name) && !GLOBS.iter().any(|glob| glob.matches(&upper))
 }
 
 pub fn is_cookie(name: &str) -> bool {

@@ -150,6 +150,18 @@ impl Store {
         if !Session::load(&marker)?.call(handle.call).is_some_and(may_be_sent) {
             return Ok(handle);
         }
+        self.restore_marker(index, handle)
+    }
+
+    /// Makes a session again of a pruned call's marker, so that something can be recorded about the call.
+    pub fn unprune(&self, handle: Handle) -> Result<Handle, Error> {
+        let index = Index::lock(self)?;
+        let handle = self.relocate(handle);
+        if handle.path == self.marker_of(&handle.path) { self.restore_marker(&index, handle) } else { Ok(handle) }
+    }
+
+    fn restore_marker(&self, index: &Index, handle: Handle) -> Result<Handle, Error> {
+        let marker = self.marker_of(&handle.path);
         let (directory, name) = (self.home.sessions(), marker.file_name().unwrap_or_default());
         let path = directory.join(name);
         index.forget(&path)?;

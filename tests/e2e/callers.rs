@@ -20,11 +20,15 @@ fn receipt(turn: &Turn) -> Value {
     turn.text(&format!("receipt {}", turn.nth))
 }
 
-/// A shop that refuses one token of Ann's, and gives its first charge to `first`.
+fn is_spoiled(token: &str) -> bool {
+    token.ends_with("AAAA")
+}
+
+/// A shop that refuses invalid tokens and one of Ann's, and gives its first charge to `first`.
 fn shop(wire: Wire, first: fn(&Turn)) -> Server {
     let revoked = bearer("ann", 401);
     Server::scripted(wire, Era::Legacy, move |turn| match turn.name() {
-        _ if turn.headers.get("authorization").is_some_and(|token| revoked.ends_with(token)) => {
+        _ if turn.headers.get("authorization").is_some_and(|token| revoked.ends_with(token) || is_spoiled(token)) => {
             turn.head(401, &["www-authenticate: Bearer"]).hang_up()
         }
         "charge" if turn.nth == 1 => first(turn),
@@ -87,7 +91,14 @@ fn another_subjects_write_runs_even_within_one_session() {
 
 #[test]
 fn an_unknown_caller_is_challenged_once_wherever_its_credential_travels() {
-    for place in ["authorization: Bearer ", "x-api-key: ", "x-shop: ", "cookie: theme=dark; who="] {
+    for place in [
+        "authorization: Bearer ",
+        "x-api-key: ",
+        "x-shop: ",
+        "x-a2a-api-key: ",
+        "sec-token: ",
+        "cookie: theme=dark; who=",
+    ] {
         let (server, home) = (shop(Wire::Http, answer_late), Home::empty());
         let tap = Agent::start(&home, &server, "--guard", "");
         let [ann, bob, eve] = ["ann", "bob", "eve"].map(|name| format!("{place}s3cr3t-of-{name}"));
@@ -267,7 +278,11 @@ fn send_as(tap: &Agent, header: &str, key: &str) -> Value {
 
 #[test]
 fn a_message_id_gets_its_task_only_for_its_own_caller() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::scripted(Speech::Rpc, |errand| match errand.turn.headers.get("authorization") {
+        Some(token) if is_spoiled(token) => errand.turn.head(401, &["www-authenticate: Bearer"]).hang_up(),
+        _ => errand.behave(),
+    });
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard");
     let task_of = |header: &str| send_as(&tap, header, "m1")["result"]["task"]["id"].clone();
     assert_eq!([task_of(&bearer("ann", 1)), task_of(&bearer("bob", 1))], ["t1", "t2"]);
@@ -315,9 +330,16 @@ fn a_tap_passes_no_credential_to_an_origin_that_only_a_card_names() {
             exchange.body();
             exchange.status()
         };
-        for (query, header) in
-            [("", ANN), ("", "x-shop: ann"), ("", "cookie: who=ann"), ("?api_key=ann", "accept: */*")]
-        {
+        for (query, header) in [
+            ("", ANN),
+            ("", "x-shop: ann"),
+            ("", "cookie: who=ann"),
+            ("?api_key=ann", "accept: */*"),
+            ("?k=ann", "accept: */*"),
+            ("", "x-a2a-token: ann"),
+            ("", "a2a-api-key: ann"),
+            ("", "x-signature: ann"),
+        ] {
             assert_eq!(send(query, header, "m1"), 403, "{query}{header}");
         }
         assert_eq!((send("", "accept: */*", "m2"), elsewhere.sends().0), (200, sent + 1));
@@ -344,6 +366,117 @@ fn a_key_and_a_playbook_are_refused_under_another_account() {
         home.run("call shop charge order=A --key nightly").ends("done 1");
         assert_eq!(server.ran(), 2);
     }
+}
+
+#[test]
+fn a_public_list_proves_no_credential() {
+    let forged = bearer("ann", 401);
+    let server = Server::on(Wire::Http, "charge", move |turn| {
+        if forged.ends_with(&turn.headers["authorization"]) {
+            turn.head(401, &["www-authenticate: Bearer"]).hang_up();
+        } else {
+            answer_late(turn);
+        }
+    });
+    let home = Home::empty();
+    let tap = Agent::start(&home, &server, "--guard", "");
+    miss(&home, &tap, &server, &[&bearer("ann", 1)]);
+    assert_challenged(&charge_as(&tap, &[&bearer("ann", 401)]));
+    assert_challenged(&charge_as(&tap, &[&bearer("ann", 2)]));
+    assert_eq!((said(&charge_as(&tap, &[&bearer("ann", 1)])), server.ran()), ("handed_over".into(), 1));
+}
+
+#[test]
+fn the_operator_does_not_act_with_a_credential_that_has_only_listed_tools() {
+    let (server, home) = (shop(Wire::Http, lose), Home::empty());
+    let tap = Agent::start(&home, &server, "", "");
+    charge_as(&tap, &[&bearer("ann", 1)]);
+    let list = json!({"jsonrpc": "2.0", "id": 99, "method": "tools/list"}).to_string();
+    tap.headers.replace(Vec::new());
+    assert_eq!(tap.http("POST /mcp", &["content-type: application/json", &bearer("ann", 2)], &list).status(), 200);
+    home.run(&format!("retry {} --force", home.await_call("state:in_doubt"))).exits(0);
+    assert_eq!(tokens(&server, "charge"), [bearer("ann", 1), bearer("ann", 1)]);
+}
+
+#[test]
+fn an_inherited_account_is_compared_and_a_job_is_not() {
+    let server = shop(Wire::Stdio, lose);
+    let mut home = Home::with(&server, "");
+    let line = "call shop charge order=A --key nightly";
+    home.export("ACCOUNT", "staging");
+    let call = home.run(line).ends("in_doubt 0-1").id();
+    for name in ["GITHUB_RUN_ID", "CI_JOB_TOKEN", "ACTIONS_RUNTIME_TOKEN", "BUILD_URL", "ANYTHING"] {
+        home.export(name, "of-the-next-job");
+    }
+    home.run(line).ends("in_doubt 0-1");
+    home.export("ACCOUNT", "production");
+    for line in [line, &format!("verify {call}"), &format!("retry {call} --force")] {
+        home.run(line).exits(2).says("other credentials or variables");
+    }
+    assert_eq!(server.ran(), 1);
+}
+
+/// Removes what 0.1.0 did not record.
+fn forget_callers(home: &Home) {
+    let caller = regex::Regex::new(r#","caller":\{[^}]*\}"#).unwrap();
+    for path in home.recordings() {
+        let text = std::fs::read_to_string(&path).unwrap();
+        assert!(caller.is_match(&text));
+        std::fs::write(path, caller.replace_all(&text, "").as_bytes()).unwrap();
+    }
+    for file in home.files().iter().filter(|file| file.to_string_lossy().contains("/index.")) {
+        std::fs::remove_file(file).unwrap();
+    }
+}
+
+#[test]
+fn a_doubt_without_a_recorded_caller_is_neither_verified_nor_sent_again_unasked() {
+    let server = shop(Wire::Http, lose);
+    let home = Home::with(&server, "headers = { x-api-key = 'key-of-staging' }");
+    let line = "call shop charge order=A --key nightly";
+    let call = home.run(line).ends("in_doubt 0-1").id();
+    forget_callers(&home);
+    let config = std::fs::read_to_string(home.path().join("config.toml")).unwrap();
+    let rule = VERIFY.replace(" found", " unique = true, found");
+    home.configure(&format!("{config}\n[peers.shop.tools.charge]\n{rule}"));
+    home.run(line).ends("in_doubt 0-1");
+    for action in ["verify", "retry"] {
+        home.run(&format!("{action} {call}")).exits(2).says("without its caller");
+    }
+    assert!(server.got("lookup").is_empty());
+    home.run(&format!("verify {call} --against shop")).ends("done 1");
+    assert_eq!(server.ran(), 1);
+}
+
+#[test]
+fn a_guards_doubt_without_a_recorded_caller_is_not_said_to_have_other_credentials() {
+    let (server, home) = (shop(Wire::Http, lose), Home::empty());
+    let tap = Agent::start(&home, &server, "--guard", "");
+    charge_as(&tap, &[ANN]);
+    let call = home.await_call("state:in_doubt");
+    tap.kill();
+    forget_callers(&home);
+    home.run(&format!("retry {call} --force")).exits(2).says("without its caller");
+    let answer = charge_as(&Agent::start(&home, &server, "--guard", ""), &[ANN]);
+    assert_challenged(&answer);
+    assert!(answer.to_string().contains("cannot tell whether it was yours"), "{answer}");
+}
+
+#[test]
+fn a_pruned_key_can_be_moved_to_a_replaced_token() {
+    let server = Server::sound(Wire::Http);
+    let mut home = Home::with(&server, "headers = { x-api-key = '${WHO}' }");
+    let line = "call shop charge order=A --key nightly";
+    home.export("WHO", "the-first-token");
+    let call = home.run(line).ends("done 1").id();
+    home.run("prune --older-than 0s").exits(0);
+    home.export("WHO", "the-second-token");
+    home.run(line).exits(2).says("--against");
+    home.run(&format!("verify {call} --against shop")).exits(0);
+    home.run(line).ends("done 1");
+    home.run("prune --older-than 0s").exits(0);
+    home.run(line).ends("done 1");
+    assert_eq!(server.ran(), 1);
 }
 
 #[test]

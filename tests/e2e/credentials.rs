@@ -99,8 +99,8 @@ fn a_call_is_not_sent_again_with_another_value_behind_its_mask() {
     let id = home.run("call shop charge order=order-A-17").ends("in_doubt 0-1").id();
     for other in ["order-B-99", ""] {
         home.export("ORDER_KEY", other);
-        home.run(&format!("retry {id} --force")).exits(2).says("[secret:ORDER_KEY]");
-        home.run(&format!("replay {id} --yes")).exits(2).says("[secret:ORDER_KEY]");
+        home.run(&format!("retry {id} --force --against shop")).exits(2).says("[secret:ORDER_KEY]");
+        home.run(&format!("replay {id} --yes --against shop")).exits(2).says("[secret:ORDER_KEY]");
     }
     assert_eq!(server.got("charge").len(), 1);
 }

@@ -26,6 +26,7 @@ pub use flight::Heard;
 use flight::{Flight, Held};
 pub use push::Receiver;
 
+use super::acceptance::Read;
 use super::affinity::Affinity;
 use super::connection::Attempted;
 use super::credentials::Credentials;
@@ -187,14 +188,18 @@ impl Agent {
         }
     }
 
-    /// Whether the agent gets as far as looking for a task that does not exist, and so has accepted the credential.
-    pub(super) async fn accepts_credential(&self, patience: Duration) -> Result<bool, journal::Error> {
-        let Some(terms) = self.known_terms() else { return Ok(false) };
+    /// Asks for a task that does not exist. "Not found" counts as an answer.
+    pub(super) async fn read_missing_task(&self, patience: Duration) -> Result<Read, journal::Error> {
+        let Some(terms) = self.known_terms() else { return Ok(Read::Failed(None)) };
         let task = uuid::Uuid::new_v4().to_string().as_str().into();
         let outgoing =
             Ask::Get { task: &task, wants_history: false }.encode(&terms.interface, self.last_exchange.get() + 1);
         let flight = Held(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
-        Ok(flight.0.result(patience).await.err().is_none_or(|trouble| trouble.is_not_found))
+        if flight.0.result(patience).await.err().is_none_or(|trouble| trouble.is_not_found) {
+            return Ok(Read::Answered);
+        }
+        let status = flight.0.heard.borrow().as_ref().map(|heard| heard.head.status);
+        Ok(Read::Failed(status.and_then(|status| reqwest::StatusCode::from_u16(status).ok())))
     }
 
     fn subject_mismatch(&self, call: CallId) -> Result<Option<String>, journal::Error> {

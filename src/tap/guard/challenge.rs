@@ -57,8 +57,10 @@ impl Match {
     }
 
     fn answered(&self, issued: &[(ChallengeId, Caller)], caller: &Caller) -> Option<ChallengeId> {
-        // The request goes out with its own credential, so the server is the judge of what that claims.
-        let own = issued.iter().find(|(_, asked)| asked.relation(caller, Acceptance::Accepted) == Relation::Same);
+        // The request goes out with its own credential, so the server is the judge of what that claims. But a claim
+        // to be the call's own caller is unproven here, and a forged one must not clear the real caller's retry.
+        let acceptance = if self.has_overlap { Acceptance::Unproven } else { Acceptance::Accepted };
+        let own = issued.iter().find(|(_, asked)| asked.relation(caller, acceptance) == Relation::Same);
         // A client with an unrecognised header that changes on every request is never the same caller twice.
         // Where there is no doubt to protect, it passes after two challenges.
         let mut similar =
@@ -73,8 +75,8 @@ impl Match {
              come from the same caller. Do not send it again. Check with a read whether it took effect, and tell \
              the user."
         } else {
-            "This call was not sent. An equal call was made with other credentials or settings, and may have run. \
-             If that was you, check with a read whether it took effect. If you mean this call, send it again."
+            "This call was not sent. An equal call may have run, and the guard cannot tell whether it was yours. \
+             If it was, check with a read whether it took effect. If you mean this call, send it again."
         }
     }
 }

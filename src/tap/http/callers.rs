@@ -27,6 +27,28 @@ pub struct Client {
     is_refused: bool,
 }
 
+/// What a request is for. Many servers answer a handshake, a ping or a list without looking at the credential.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A tool call, or a message to an agent.
+    Work,
+    Other,
+}
+
+impl Purpose {
+    pub fn of(request: &Request) -> Purpose {
+        #[derive(serde::Deserialize)]
+        struct Envelope {
+            method: String,
+        }
+        let is_work = match sends::asking(request) {
+            Some(asking) => asking.op.is_send(),
+            None => serde_json::from_slice::<Envelope>(&request.body).is_ok_and(|body| body.method == "tools/call"),
+        };
+        if is_work { Purpose::Work } else { Purpose::Other }
+    }
+}
+
 /// The most recent client is last.
 #[derive(Default)]
 pub struct Clients(RefCell<VecDeque<Client>>);
@@ -77,11 +99,11 @@ impl Clients {
     }
 
     /// Takes note of the status with which the server answered a caller's request.
-    pub fn note_status(&self, caller: &Caller, status: u16) {
+    pub fn note_status(&self, caller: &Caller, purpose: Purpose, status: u16) {
         let mut clients = self.0.borrow_mut();
         let Some(client) = clients.iter_mut().rfind(|client| client.caller == *caller) else { return };
         match status {
-            200..300 => (client.acceptance, client.is_refused) = (Acceptance::Accepted, false),
+            200 if purpose == Purpose::Work => (client.acceptance, client.is_refused) = (Acceptance::Accepted, false),
             401 => client.is_refused = true,
             _ => {}
         }

@@ -107,7 +107,9 @@ impl Proxy {
         }
         let asking = sends::asking(request);
         let url = asking.as_ref().map_or(request.url.clone(), |asking| Route::of(asking, request).endpoint());
-        if !may_carry_credential(&url, &request.headers) {
+        let detours = self.detours.borrow();
+        let from_card = detours.iter().map(|(named, _)| named).find(|named| named.origin() == url.origin());
+        if !may_carry_credential(&url, &request.headers, from_card) {
             return None;
         }
         let id = asking.and_then(|asking| asking.id).map_or_else(Id::null, Id::of);

@@ -8,6 +8,7 @@ use hyper::{Method, StatusCode};
 use tokio::sync::oneshot;
 use url::{Position, Url};
 
+use super::callers::Purpose;
 use super::streams::Sifter;
 use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
 use crate::call::{Call, Caller};
@@ -76,6 +77,7 @@ impl Proxy {
         mut cancelled: oneshot::Receiver<String>,
     ) -> Ended {
         let (gate, url, is_aside) = (Gate::default(), request.url.clone(), self.is_aside(&request));
+        let purpose = Purpose::of(&request);
         let (client, opens) = (self.client_for(&url), (request.method == Method::GET).then(|| url.clone()));
         let stopped = |how: Ending| {
             if gate.seal() { (Ending::Unsent, Some("the connection stalled".into())) } else { (how, None) }
@@ -108,7 +110,7 @@ impl Proxy {
         let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));
         self.record(|recorder, link| recorder.record(Event::Response(Response { link, exchange, status, headers })));
         if !is_aside {
-            self.clients.note_status(caller, status);
+            self.clients.note_status(caller, purpose, status);
         }
         let mut headers = end_to_end(reply.headers().clone());
         if let Some(target) =

@@ -9,10 +9,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use url::Url;
 
+use super::callers::Purpose;
+use super::spoil::spoiled_requests;
 use super::{Body, Feed, Proxy, Responder, end_to_end, event, streamed, whole};
 use crate::a2a::Op;
-use crate::call::Harm;
 use crate::call::guard::Telling;
+use crate::call::{Harm, State};
 use crate::host::{Error, Http, Lease, Wire};
 use crate::journal::Event;
 use crate::mcp::request::MODERN;
@@ -136,6 +138,11 @@ impl Proxy {
         let link = way.as_ref().ok().map(|way| way.link.clone());
         if let Ok(way) = &way {
             way.connection.speak_for(caller.clone());
+            let (proxy, url, headers) = (self.clone(), request.url.clone(), request.headers.clone());
+            _ = way.connection.spoiled.set(Box::new(move || {
+                let connect = |(url, headers)| Some(proxy.way(url, headers, Rc::new(|_| {})).ok()?.connection);
+                spoiled_requests(&url, &headers).into_iter().map(connect).collect()
+            }));
         }
 
         if let Some(expiry) = self.expiry(&request).await {
@@ -171,7 +178,12 @@ impl Proxy {
         };
         guard.waiters.remove(&waiter);
         if let Some(status) = link.as_ref().and_then(|link| link.http()?.status.get()) {
-            self.clients.note_status(&caller, status.as_u16());
+            // Unless the call is done, the status may be that of the guard's own list.
+            let is_done = self.station.as_ref().zip(waiter.place.get()).is_some_and(|(station, (call, _))| {
+                station.recorder.session().call(call).is_some_and(|call| call.state() == State::Done)
+            });
+            let purpose = if is_done { Purpose::Work } else { Purpose::Other };
+            self.clients.note_status(&caller, purpose, status.as_u16());
         }
         let has_met_404 = link.as_ref().is_some_and(|link| !link.is_usable());
         if let Some(session) = request.headers.get(mcp::SESSION_HEADER).filter(|_| has_met_404) {

@@ -7,6 +7,7 @@ mod forward;
 mod guarded;
 mod require_user;
 mod sends;
+mod spoil;
 mod streams;
 mod victim;
 

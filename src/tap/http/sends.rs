@@ -6,7 +6,9 @@ use hyper::StatusCode;
 use hyper::header::HeaderMap;
 use url::Url;
 
+use super::callers::Purpose;
 use super::guarded::{Outlet, is_delivered};
+use super::spoil::spoiled_requests;
 use super::{Proxy, Responder, relabelled};
 use crate::a2a::{self, Asking, Interface, Op};
 use crate::host::{Connection, Error, Loan, Terms};
@@ -62,6 +64,17 @@ impl Proxy {
         Ok(())
     }
 
+    fn connect_spoiled(&self, route: &Route) -> Option<Vec<Rc<Connection>>> {
+        let mut connections = Vec::new();
+        for (url, headers) in spoiled_requests(&route.interface.url, &route.headers) {
+            let connection = self.station.as_ref()?.connect().ok()?;
+            let interface = Interface { url, ..route.interface.clone() };
+            self.lend_route(&connection, Route { interface, headers, is_streamed: route.is_streamed }).ok()?;
+            connections.push(connection);
+        }
+        Some(connections)
+    }
+
     pub(super) async fn serve_send(
         self: Rc<Proxy>,
         guard: Rc<Guard>,
@@ -81,6 +94,8 @@ impl Proxy {
         let way = connection.as_ref().ok().cloned();
         if let Some(way) = &way {
             way.speak_for(caller.clone());
+            let (proxy, route) = (self.clone(), Route::of(&asking, &request));
+            _ = way.spoiled.set(Box::new(move || proxy.connect_spoiled(&route)));
         }
         let traceparent = request.headers.get("traceparent").and_then(|it| it.to_str().ok()).map(str::to_owned);
         let sending = Sending::new(&guard, &text, &asking, &waiter);
@@ -107,7 +122,7 @@ impl Proxy {
         };
         guard.waiters.remove(&waiter);
         if let Some(heard) = way.as_ref().and_then(|way| way.latest_send()) {
-            self.clients.note_status(&caller, heard.head.status);
+            self.clients.note_status(&caller, Purpose::Work, heard.head.status);
         }
         let is_taken = match (ending, outlet) {
             (Ending::Gone, _) => return,
