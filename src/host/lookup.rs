@@ -27,10 +27,9 @@ impl Job {
             Some(verify) => fill(verify, &self.arguments()?.0, key.as_ref()),
             None => Err("there is no verify rule".into()),
         };
-        let subject = self.recorder.call(self.number).subject.clone();
         let (by, digest, mut finding) = match &lookup {
             Ok(lookup) => {
-                let digest = self.recorder.lookup_digest(&subject, lookup)?;
+                let digest = self.recorder.lookup_digest(&self.recorder.call(self.number), lookup)?;
                 let (by, page) = self.read(lookup, budget).await?;
                 let finding =
                     if purpose == Purpose::Check { self.against_baseline(page, lookup, digest)? } else { page.finding };

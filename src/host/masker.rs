@@ -1,13 +1,17 @@
 //! Masks the secrets in a session's records before they reach the disk.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::veil::Seal;
 use crate::call::Digest;
 use crate::config::Home;
-use crate::journal::{Error, Event, HttpRequest, Shape, masks};
+use crate::journal::{Error, Event, Frame, HttpRequest, LinkId, Shape, masks};
+use crate::rpc::Message;
 use crate::secrets::mask::{self, Reveal};
 use crate::secrets::{self, Finder, Found, Kind, Level, Scope, Secrets};
+use crate::{a2a, mcp};
 
 /// The key of the tags in masks, and of the fingerprints of requests that hold a secret.
 const KEY_FILE: &str = "mask.key";
@@ -48,6 +52,15 @@ impl Masker {
             Some(frame) => !self.finder.find(&frame.payload().bytes(), Scope::Message).is_empty(),
             None => !self.finder.find(line, Scope::Record).is_empty(),
         }
+    }
+
+    /// Gives a tapped request the fingerprint that its masked bytes will no longer give. Returns whether it needs one.
+    pub fn add_fingerprint(&mut self, event: &mut Event<'_>, links: &HashMap<LinkId, Digest>) -> bool {
+        let (Event::Send(frame) | Event::Ask(frame)) = event else { return false };
+        let Some(peer) = links.get(&frame.link).filter(|_| frame.call.is_none()) else { return false };
+        // Whatever fails here fails again when the frame is masked, and is reported then.
+        frame.request = self.fingerprint_of_frame(frame, *peer).ok().flatten().map(Box::new);
+        frame.request.is_some()
     }
 
     /// A record's line with a marked mask for each secret. A frame with too many is cut before the first.
@@ -92,26 +105,47 @@ impl Masker {
         Ok(String::from_utf8_lossy(&mask::reveal(&bytes, Reveal::Nothing)).into_owned())
     }
 
-    /// Arguments as they would be recorded, unless nothing in them is a secret.
-    pub fn mask_arguments(&mut self, arguments: &Value) -> Result<Option<Value>, Error> {
-        let json = arguments.to_string();
+    /// The secrets in a request's arguments, which are remembered so that their masks can be restored.
+    fn find_in_arguments(&mut self, json: &str) -> Result<Vec<Found>, Error> {
         let found = self.finder.find(json.as_bytes(), Scope::Content);
         if self.finder.has_given_up() {
             return Err(Error::TooManySecrets);
-        } else if found.is_empty() {
-            return Ok(None);
         }
-        let (masked, _) = mask::unmark(&self.replace(json.as_bytes(), &found)?);
-        Ok(Some(serde_json::from_slice(&masked).unwrap_or_default()))
+        self.replace(json.as_bytes(), &found).map(|_| found)
+    }
+
+    /// Arguments as a plain tap recorded them in format 1, if that differs: with a mask of no tag for each credential.
+    pub fn as_in_format_1(&mut self, arguments: &Value) -> Result<Option<Value>, Error> {
+        let json = arguments.to_string();
+        let mut found = self.find_in_arguments(&json)?;
+        found.retain(|secret| secret.kind == Kind::Credential);
+        let mask = |secret: &Found, _: &[u8]| format!("{}{}]", mask::PREFIX, secret.name);
+        Ok((!found.is_empty())
+            .then(|| serde_json::from_str(&secrets::replace_in_text(&json, &found, mask)).ok())
+            .flatten())
+    }
+
+    /// The fingerprint of the one call that a tapped request makes, if that is keyed.
+    fn fingerprint_of_frame(&mut self, frame: &Frame<'_>, peer: Digest) -> Result<Option<Digest>, Error> {
+        let text = frame.payload().lossy().0;
+        let (plain, arguments) = match (a2a::Asking::of(frame, &text), &Message::parse(&text)[..]) {
+            (Some(send), _) => (a2a::message::fingerprint(peer, &send.message()), send.message()),
+            (None, [message]) => {
+                let request = mcp::Asking::new(message);
+                (request.fingerprint(peer, &request.arguments()), request.arguments())
+            }
+            (None, _) => return Ok(None),
+        };
+        Ok(Some(self.fingerprint(plain, &arguments)?).filter(|keyed| *keyed != plain))
     }
 
     /// The fingerprint to record for a request with these arguments. If they hold a secret, it is keyed, so that it
     /// cannot confirm a guess. It never depends on which parts were masked, since a later process may know of others.
     pub fn fingerprint(&mut self, plain: Digest, arguments: &Value) -> Result<Digest, Error> {
-        match self.mask_arguments(arguments)? {
-            Some(_) => Ok(self.key()?.digest(&plain.0)),
-            None => Ok(plain),
+        if self.find_in_arguments(&arguments.to_string())?.is_empty() {
+            return Ok(plain);
         }
+        Ok(self.key()?.digest(&plain.0))
     }
 
     /// The keyed form of a fingerprint, if anything has ever been masked in this home.

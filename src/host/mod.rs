@@ -45,7 +45,7 @@ use std::future::Future;
 pub use acceptance::{Probed, probe_credential};
 pub use actions::{Action, Limits};
 pub use agent::{Draft, Loan, Terms, is_same_origin};
-pub use arguments::{Input, bare, check as check_arguments, fingerprint};
+pub use arguments::{Input, bare, check as check_arguments};
 pub use caller::{CallerHasher, may_carry_credential};
 pub use connection::Connection;
 pub use debug::{Edit, Steer};

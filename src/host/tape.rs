@@ -1,5 +1,6 @@
 //! The writing end of a session, which a tap's relay threads share with the host.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -97,7 +98,7 @@ impl Tape {
         }
         let mut record = Record { t, event };
         record.write_line(&mut line);
-        if let Some(protected) = head.protect(&mut record.event, &line)? {
+        if let Some(protected) = head.protect(&mut record, &line)? {
             return Ok(Appended { offset: head.writer.append(&protected)?, line: protected, record: None });
         }
         Ok(Appended { offset: head.writer.append(&line)?, line, record: Some(record) })
@@ -112,7 +113,7 @@ impl Tape {
             let start = lines.len();
             let mut record = Record { t, event: describe(Frame::new(link, &bytes[from..to])) };
             record.write_line(&mut lines);
-            if let Some(protected) = head.protect(&mut record.event, &lines[start..])? {
+            if let Some(protected) = head.protect(&mut record, &lines[start..])? {
                 lines.truncate(start);
                 lines.extend(protected);
             }
@@ -166,17 +167,24 @@ impl Head {
     /// The line to write in place of a record's own, if anything in it has to be withheld or masked.
     ///
     /// Content is withheld first, so that its hash does not depend on which secrets are known.
-    fn protect(&mut self, event: &mut Event<'_>, line: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    fn protect(&mut self, record: &mut Record<'_>, line: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.masker.finder.end_record();
         if let Some((kept, shelf)) = self.veil.as_mut().and_then(|veil| veil.apply(line)) {
             let whole = self.mask(line)?;
             let kept = masks::for_writing(self.mask(&kept)?);
             overlay::keep(shelf, &kept, whole);
             return Ok(Some(kept));
         }
-        if self.masker.finds_any(event, line) || masks::may_be_in(line) {
-            return Ok(Some(masks::for_writing(self.mask(line)?)));
+        if !self.masker.finds_any(&mut record.event, line) && !masks::may_be_in(line) {
+            return Ok(None);
         }
-        Ok(None)
+        let links = self.veil.as_deref_mut().map_or(&mut self.links, Veil::links);
+        let mut line = Cow::Borrowed(line);
+        if self.masker.add_fingerprint(&mut record.event, links) {
+            line.to_mut().clear();
+            record.write_line(line.to_mut());
+        }
+        Ok(Some(masks::for_writing(self.mask(&line)?)))
     }
 
     /// A record that cannot be masked would leave a hole in the recording, and so it ends that.

@@ -38,14 +38,11 @@ impl Asked<'_> {
     /// Each fingerprint that it can have been recorded with. Between two tries, a rule may have come or gone, another
     /// secret may have become known, and a release that masked less may have been replaced.
     pub fn fingerprints(&self, masker: &mut Masker, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
-        let (plain, as_tapped) = (self.plain(), self.as_tapped(masker)?);
+        let plain = self.plain();
+        let in_format_1 =
+            masker.as_in_format_1(self.arguments)?.map(|masked| Asked { arguments: &masked, ..*self }.plain());
         let sealed = Seal::find(masker.home())?.map(|seal| self.sealed(&seal, key_arg));
-        Ok([Some(plain), masker.keyed_if_used(plain)?, as_tapped, sealed].into_iter().flatten().collect())
-    }
-
-    /// The fingerprint that a fold derives from a plain tap's frame, if that has masks in it.
-    fn as_tapped(&self, masker: &mut Masker) -> Result<Option<Digest>, Error> {
-        Ok(masker.mask_arguments(self.arguments)?.map(|masked| Asked { arguments: &masked, ..*self }.plain()))
+        Ok([Some(plain), masker.keyed_if_used(plain)?, in_format_1, sealed].into_iter().flatten().collect())
     }
 }
 
@@ -118,10 +115,14 @@ impl Recorder {
     }
 
     /// The fingerprint that a call's lookup is recorded with.
-    pub(super) fn lookup_digest(&self, call: &Subject, lookup: &Lookup) -> Result<Digest, Error> {
+    pub(super) fn lookup_digest(&self, call: &Call, lookup: &Lookup) -> Result<Digest, Error> {
         let plain = lookup.digest();
-        match self.covers(call).then(|| self.tape.with_veil(|veil| veil.seal().digest(&plain.0))).flatten() {
-            Some(sealed) => Ok(sealed),
+        let keyed = self.tape.with_masker(|masker| masker.keyed_if_used(plain))?;
+        // A check has to go with its baseline, which an earlier process made knowing of other secrets.
+        let of_baseline = [plain].into_iter().chain(keyed).find(|digest| call.baseline(*digest).is_some());
+        let sealed = self.covers(&call.subject).then(|| self.tape.with_veil(|veil| veil.seal().digest(&plain.0)));
+        match sealed.flatten().or(of_baseline) {
+            Some(digest) => Ok(digest),
             None => self.tape.with_masker(|masker| masker.fingerprint(plain, &lookup.args)),
         }
     }

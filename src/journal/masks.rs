@@ -43,15 +43,14 @@ pub fn may_be_in(line: &[u8]) -> bool {
 
 /// Changes the bytes in which masks are counted. `change` is also given the frame, if the line holds one.
 pub fn rewrite(line: &[u8], change: impl FnOnce(&[u8], Option<&mut Frame<'_>>) -> Vec<u8>) -> Vec<u8> {
-    let changed;
     let mut record = serde_json::from_slice::<Record<'_>>(line).ok();
     let Some(frame) = record.as_mut().and_then(|record| record.event.frame_mut()) else { return change(line, None) };
     let bytes = frame.payload().bytes().into_owned();
-    changed = change(&bytes, Some(frame));
+    let changed = change(&bytes, Some(frame));
     let Frame { json, text, base64, .. } = Frame::new(frame.link, &changed);
     *frame = Frame { json, text, base64, ..std::mem::take(frame) };
     let mut line = Vec::with_capacity(line.len());
-    if let Some(record) = &record {
+    if let Some(record) = record {
         record.write_line(&mut line);
     }
     line

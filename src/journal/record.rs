@@ -257,6 +257,9 @@ pub struct Frame<'a> {
     /// What a request to a model has in common with an earlier one, and so leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats: Option<Box<Repeats>>,
+    /// The fingerprint of a tapped request, where masks keep it from being derived from these bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<Digest>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     pub json: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -273,6 +276,11 @@ impl<'a> Frame<'a> {
             Payload::Text(text) => Frame { text: Some(text.to_owned()), ..frame },
             Payload::Base64(base64) => Frame { base64: Some(base64.into_owned()), ..frame },
         }
+    }
+
+    /// The fingerprint of its request, given the one that is `derived` from its bytes.
+    pub fn request_or(&self, derived: Digest) -> Digest {
+        self.request.as_deref().copied().unwrap_or(derived)
     }
 
     pub fn payload(&self) -> Payload<'_> {

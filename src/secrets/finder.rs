@@ -13,6 +13,7 @@ use super::json::{self, Offsets, Treatment};
 use super::known::Known;
 use super::names::{self, Name, Sensitivity};
 use super::recent::Recent;
+use super::stream::Stream;
 use super::{Found, Kind, Secrets, mask, merge, redact, text};
 
 /// How deeply JSON inside strings is read as JSON. Below that it is searched as text.
@@ -72,6 +73,7 @@ pub struct Finder {
     kept: Recent<()>,
     key_arguments: HashSet<String>,
     has_given_up: bool,
+    stream: Stream,
 }
 
 /// One pass over some text.
@@ -81,6 +83,8 @@ struct Search<'a> {
     learned: Vec<(Box<str>, String)>,
     /// How many more secrets it may find before it stops.
     allowance: usize,
+    /// The pieces of a streamed text that it has come across.
+    streamed: String,
 }
 
 impl Finder {
@@ -89,7 +93,14 @@ impl Finder {
 
     pub fn new(level: Level) -> Finder {
         let kept = Recent::new(MAX_KEPT_BYTES);
-        Finder { level, known: Known::default(), kept, key_arguments: HashSet::new(), has_given_up: false }
+        Finder {
+            level,
+            known: Known::default(),
+            kept,
+            key_arguments: HashSet::new(),
+            has_given_up: false,
+            stream: Stream::default(),
+        }
     }
 
     /// Whether the latest search reached [`Finder::MAX_SECRETS`], and so may have missed some.
@@ -107,6 +118,11 @@ impl Finder {
                 }
             }
         }
+    }
+
+    /// Says that the searches of one record are over, so that a streamed text can go on from it.
+    pub fn end_record(&mut self) {
+        self.stream.advance();
     }
 
     /// Never masks a string that is exactly this.
@@ -157,12 +173,13 @@ impl Finder {
 
     fn search(&mut self, text: &str, scope: Scope) -> (Vec<Found>, Vec<(Box<str>, String)>) {
         let allowance = if matches!(self.level, Level::Recording) { Finder::MAX_SECRETS } else { usize::MAX };
-        let mut search = Search { finder: self, learned: Vec::new(), allowance };
+        let mut search = Search { finder: self, learned: Vec::new(), allowance, streamed: String::new() };
         let found = match split_event(text) {
             Some((data, other_fields)) => merge([search.json(&data, scope, 0), search.text(&other_fields)].concat()),
             None => search.any(text, scope, 0),
         };
-        let Search { learned, allowance, .. } = search;
+        let Search { learned, allowance, streamed, .. } = search;
+        self.stream.latest = streamed;
         self.has_given_up = allowance == 0;
         (found, learned)
     }
@@ -197,7 +214,7 @@ impl Search<'_> {
                 found.push(Found { range: start..end, ..secret });
             }
         });
-        found
+        merge(found)
     }
 
     /// What makes a number a secret, if anything does.
@@ -219,6 +236,11 @@ impl Search<'_> {
         let finder = self.finder;
         match treatment {
             Treatment::Keep => Vec::new(),
+            Treatment::Piece => {
+                self.streamed.push_str(value);
+                let unfinished = finder.stream.find(value, &finder.known);
+                merge([unfinished, self.any(value, Scope::Content, nesting + 1)].concat())
+            }
             Treatment::Opaque if is_json(value) => self.any(value, Scope::Content, nesting + 1),
             Treatment::Opaque => self.repeats(value, Kind::Credential),
             Treatment::Named(name, _) if finder.key_arguments.contains(&*name) => Vec::new(),
@@ -275,7 +297,7 @@ impl Search<'_> {
     fn learn(&mut self, name: &str, value: &str) {
         let is_word = value.bytes().all(|byte| byte.is_ascii_lowercase());
         let is_worth_it = match self.finder.level {
-            Level::Recording => is_distinctive(value),
+            Level::Recording => text::is_distinctive(value),
             // In "invalid token: expired", the word is no secret wherever else it stands.
             Level::Export(_) => !is_word || Name::new(name).sensitivity() != Some(Sensitivity::Likely),
         };
@@ -287,13 +309,6 @@ impl Search<'_> {
     fn spend(&mut self, count: usize) {
         self.allowance = self.allowance.saturating_sub(count);
     }
-}
-
-/// Whether a value is unlike ordinary words and numbers. To mask each "postgres" or "123456" would damage other text.
-fn is_distinctive(value: &str) -> bool {
-    let is_word = value.bytes().skip(1).all(|byte| byte.is_ascii_lowercase());
-    let is_number = value.bytes().all(|byte| byte.is_ascii_digit());
-    value.len() >= 12 || !(is_word || is_number)
 }
 
 /// A value as it is, and as a URL would hold it or a URL's parser would give it.

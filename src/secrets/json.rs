@@ -25,9 +25,12 @@ const SCHEMA: [&str; 5] = ["properties", "patternProperties", "$defs", "definiti
 /// The last words of the members that hold a protocol's own vocabulary.
 const VOCABULARY: [&str; 11] =
     ["jsonrpc", "method", "state", "status", "role", "kind", "type", "action", "mode", "version", "support"];
+/// The members of a `delta` that hold a piece of what a model streams.
+const PIECES: [&str; 7] =
+    ["text", "content", "arguments", "partial_json", "thinking", "reasoning", "reasoning_content"];
 const MAX_VOCABULARY_BYTES: usize = 40;
 /// The members that say what a secret beside them is.
-const LABELS: [&str; 3] = ["name", "id", "type"];
+const LABELS: [&str; 7] = ["name", "id", "type", "at", "url", "status", "description"];
 
 /// How a string or a number is searched.
 pub enum Treatment<'a> {
@@ -35,6 +38,8 @@ pub enum Treatment<'a> {
     /// An id or a cursor. Only a credential that a peer was reached with is masked in it.
     Opaque,
     Text,
+    /// A few characters of the text or the arguments that a model streams.
+    Piece,
     /// It has a secret's name.
     Named(Cow<'a, str>, Sensitivity),
 }
@@ -51,12 +56,16 @@ struct Context<'a> {
     secret: Option<(Cow<'a, str>, Sensitivity)>,
     /// What an earlier sibling announced, as in `{"name": "Cookie", "value": …}` and `["--password", …]`.
     label: Option<(Cow<'a, str>, Sensitivity)>,
+    /// The place of its member `value`, which a later label may make a secret.
+    value: Option<Range<usize>>,
+    is_delta: bool,
 }
 
 /// Calls `each` with the place, the text and the treatment of each string and number in valid JSON.
 /// A string's place includes its quotes.
 pub fn walk<'a>(text: &'a str, scope: Scope, level: &Level, mut each: impl FnMut(Range<usize>, &str, Treatment<'a>)) {
-    let mut context = Context { scope, name: "".into(), member: None, secret: None, label: None };
+    let mut context =
+        Context { scope, name: "".into(), member: None, secret: None, label: None, value: None, is_delta: false };
     let mut outer = Vec::new();
     let mut depth = 0_usize;
     let mut tokens = json::tokens(text).map(|range| range.start as usize..range.end as usize).peekable();
@@ -85,8 +94,15 @@ pub fn walk<'a>(text: &'a str, scope: Scope, level: &Level, mut each: impl FnMut
                     each(range, &value, context.treat_member_name(&value));
                     context.member = Some(value);
                 } else {
-                    each(range, &value, context.treat_value(&value, level));
+                    each(range.clone(), &value, context.treat_value(&value, level));
                     context.note_label(value, level);
+                    if context.member.as_ref().is_some_and(|member| member.eq_ignore_ascii_case("value")) {
+                        context.value = context.label.is_none().then_some(range);
+                    } else if let Some((name, sensitivity)) = context.label.clone()
+                        && let Some(earlier) = context.value.take()
+                    {
+                        each(earlier.clone(), &unescape(&text[earlier]), Treatment::Named(name, sensitivity));
+                    }
                 }
             }
         }
@@ -106,6 +122,7 @@ impl<'a> Context<'a> {
             Scope::Message if CONTENT.contains(&&*name) => Scope::Content,
             same => same,
         };
+        let is_delta = self.is_delta || (self.scope == Scope::Message && name == "delta");
         let is_field_of_schema = SCHEMA.contains(&&*self.name) && matches!(level, Level::Recording);
         let covers_all = matches!(level, Level::Export(_)) || is_list || Name::new(&name).holds_secrets();
         let own = if self.scope == Scope::Content && covers_all && !is_field_of_schema {
@@ -113,7 +130,7 @@ impl<'a> Context<'a> {
         } else {
             None
         };
-        Context { scope, name, member: None, secret: self.secret.clone().or(own), label: None }
+        Context { scope, name, member: None, secret: self.secret.clone().or(own), label: None, value: None, is_delta }
     }
 
     fn treat_member_name(&self, name: &str) -> Treatment<'a> {
@@ -128,6 +145,14 @@ impl<'a> Context<'a> {
         let member = self.member();
         if self.scope == Scope::Record {
             return treat_in_record(member, value);
+        }
+        if self.is_delta && PIECES.contains(&&**member) {
+            return Treatment::Piece;
+        }
+        if member == "value"
+            && let Some(sensitivity) = level.sensitivity(&self.name)
+        {
+            return Treatment::Named(self.name.clone(), sensitivity);
         }
         let name = Name::new(member);
         if name.is_execution_key() {
@@ -165,7 +190,9 @@ impl<'a> Context<'a> {
         let is_label = match &self.member {
             Some(member) if member.eq_ignore_ascii_case("name") || member.eq_ignore_ascii_case("key") => true,
             Some(_) => return,
-            None => value.starts_with("--") && !value.contains(['=', ' ']),
+            None if value.starts_with("--") => !value.contains(['=', ' ']),
+            // Headers are often a list of pairs.
+            None => ["authorization", "cookie", "x-api-key"].iter().any(|header| value.eq_ignore_ascii_case(header)),
         };
         let sensitivity = level.sensitivity(&value).filter(|_| is_label && self.scope != Scope::Record);
         self.label = sensitivity.map(|sensitivity| (value, sensitivity));

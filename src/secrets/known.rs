@@ -14,6 +14,8 @@ pub const MIN_BYTES: usize = 6;
 const MAX_BYTES: usize = 16 << 10;
 /// Past this, the values that were learned longest ago are forgotten, apart from a peer's configured credentials.
 const MAX_TOTAL_BYTES: usize = 32 << 20;
+/// How many values are compared with the end of a streamed text. Any other is found once it is whole.
+const MAX_UNFINISHED: usize = 1_024;
 const FILTER_BITS: u32 = 18;
 
 pub struct Known {
@@ -67,6 +69,17 @@ impl Known {
             let found = self.find_last(&text.as_bytes()[..end], least)?;
             end = found.range.start;
             Some(found)
+        })
+    }
+
+    /// The start of a value at the very end of a text. Only a model's stream asks, so no index is kept for this.
+    pub fn find_unfinished(&self, text: &str) -> Option<Found> {
+        const MIN_START_BYTES: usize = 4;
+        self.values.keys().take(MAX_UNFINISHED).find_map(|value| {
+            let mut starts = memchr::memmem::find_iter(text.as_bytes(), &value[..MIN_START_BYTES]);
+            let start = starts.find(|start| value.starts_with(&text.as_bytes()[*start..]))?;
+            let (name, kind) = self.values.get(value)?.clone();
+            Some(Found { range: start..text.len(), name, kind, number_depth: None })
         })
     }
 

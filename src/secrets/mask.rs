@@ -46,10 +46,12 @@ pub enum Reveal {
 
 static MARKED_PREFIX: LazyLock<String> = LazyLock::new(|| format!("{PREFIX}{}", uuid::Uuid::new_v4().simple()));
 
-/// The value behind each tag. The TUI reads on one thread what the host has masked on another.
-fn values() -> MutexGuard<'static, Recent<(Box<[u8]>, Kind)>> {
-    static VALUES: LazyLock<Mutex<Recent<(Box<[u8]>, Kind)>>> =
-        LazyLock::new(|| Mutex::new(Recent::new(MAX_VALUE_BYTES)));
+/// The value behind each tag.
+type Values = Recent<(Box<[u8]>, Kind)>;
+
+/// The TUI reads on one thread what the host has masked on another, so the process shares one set of values.
+fn values() -> MutexGuard<'static, Values> {
+    static VALUES: LazyLock<Mutex<Values>> = LazyLock::new(|| Mutex::new(Recent::new(MAX_VALUE_BYTES)));
     VALUES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -205,9 +207,10 @@ pub fn lookalikes(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Whether text has something in it that looks like a mask with a tag.
-pub fn holds_tagged_lookalike(text: &str) -> bool {
-    lookalikes(text).any(|range| text[range].split(':').nth(2).is_some_and(|tag| tag.len() > TAG_DIGITS))
+/// Whether text quotes the mask of a value that this process has masked.
+pub fn quotes_known_mask(text: &str) -> bool {
+    let mut tags = lookalikes(text).filter_map(|range| text[range].split(':').nth(2)?.get(..TAG_DIGITS));
+    tags.any(|tag| values().get(tag.as_bytes()).is_some())
 }
 
 /// Whether a recorded string could have been this string or number before it was masked.

@@ -15,6 +15,7 @@ pub mod mask;
 mod names;
 mod recent;
 pub mod redact;
+mod stream;
 mod text;
 
 #[cfg(test)]

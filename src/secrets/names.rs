@@ -5,8 +5,9 @@
 
 use compact_str::CompactString;
 
-/// Every name that [`Name::sensitivity`] accepts has one of these in it, in any case.
-pub const TRIGGERS: [&str; 16] = [
+/// Every name that [`Name::sensitivity`] accepts has one of these in it, in any case. A model's streamed text is a `delta`.
+pub const TRIGGERS: [&str; 17] = [
+    "delta",
     "pass",
     "secret",
     "credential",
@@ -27,10 +28,23 @@ pub const TRIGGERS: [&str; 16] = [
 
 const CERTAIN_PARTS: [&str; 4] = ["password", "passwd", "passphrase", "secret"];
 const CERTAIN_WORDS: [&str; 3] = ["cvv", "cvc", "otp"];
-/// A name that ends so says something about a secret, as `password_hint` and `secretArn` do.
-const DESCRIPTIONS: [&str; 19] = [
-    "name", "names", "id", "ids", "arn", "url", "uri", "path", "file", "type", "policy", "hint", "length", "count",
-    "required", "enabled", "ref", "status", "at",
+/// What may follow such a part in the name of the secret itself. With anything else, as in `password_hint` and
+/// `secretArn`, the name only describes one.
+const CERTAIN_ENDINGS: [&str; 14] = [
+    "",
+    "s",
+    "key",
+    "accesskey",
+    "keybase",
+    "token",
+    "value",
+    "string",
+    "text",
+    "hash",
+    "confirm",
+    "confirmation",
+    "new",
+    "old",
 ];
 const LIKELY_ENDINGS: [&str; 7] =
     ["credential", "credentials", "authorization", "cookie", "cookies", "connectionstring", "connstr"];
@@ -38,8 +52,14 @@ const LIKELY_WORDS: [&str; 6] = ["auth", "pass", "pwd", "jwt", "dsn", "bearer"];
 /// The kinds of key that are secrets.
 const KEYS: [&str; 10] =
     ["api", "access", "private", "signing", "encryption", "auth", "license", "master", "ssh", "account"];
+/// The kinds of key in capitals that are no secrets.
+const PLAIN_KEYS: [&str; 10] =
+    ["partition", "sort", "primary", "foreign", "cache", "object", "project", "issue", "routing", "public"];
 /// The kinds of token that mark a place in a list, or name a request.
-const CURSORS: [&str; 20] = [
+const CURSORS: [&str; 23] = [
+    "offset",
+    "after",
+    "before",
     "page",
     "paging",
     "pagination",
@@ -106,10 +126,11 @@ impl<'a> Name<'a> {
         if self.is_cursor() || self.is_execution_key() {
             return None;
         }
-        let is_secretary = self.letters.contains("secretar");
-        if !is_secretary && CERTAIN_PARTS.iter().any(|part| self.letters.contains(part)) {
-            let is_description = self.last_word_is(&DESCRIPTIONS);
-            return Some(if is_description { Sensitivity::Unlikely } else { Sensitivity::Certain });
+        let endings = CERTAIN_PARTS.iter().filter_map(|part| Some(self.letters.rsplit_once(part)?.1));
+        if let Some(ending) =
+            endings.min_by_key(|ending| ending.len()).filter(|ending| !ending.starts_with("ar") || *ending == "arn")
+        {
+            return Some(if CERTAIN_ENDINGS.contains(&ending) { Sensitivity::Certain } else { Sensitivity::Unlikely });
         }
         if self.last_word_is(&CERTAIN_WORDS) {
             return Some(Sensitivity::Certain);
@@ -119,7 +140,7 @@ impl<'a> Name<'a> {
             || self.last_word_is(&LIKELY_WORDS)
             || (self.letters.ends_with("token") && !self.letters.ends_with("maxtoken"))
             || kind_of_key.is_some_and(|kind| ends_with_any(kind, &KEYS))
-            || self.text.ends_with("_KEY");
+            || (self.text.ends_with("_KEY") && !kind_of_key.is_some_and(|kind| ends_with_any(kind, &PLAIN_KEYS)));
         is_likely.then_some(Sensitivity::Likely)
     }
 
@@ -130,8 +151,9 @@ impl<'a> Name<'a> {
 
     /// Whether its value marks a place in a list. That is no secret, however random it looks.
     pub fn is_cursor(&self) -> bool {
-        self.letters.ends_with("cursor")
-            || self.letters.strip_suffix("token").is_some_and(|kind| ends_with_any(kind, &CURSORS))
+        let kind = self.letters.strip_suffix("token").filter(|kind| !kind.ends_with("exchange"));
+        ends_with_any(&self.letters, &["cursor", "after", "before", "marker"])
+            || kind.is_some_and(|kind| ends_with_any(kind, &CURSORS))
     }
 
     /// Whether it names paging, as the object around a bare `token` may.

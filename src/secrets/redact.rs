@@ -112,7 +112,12 @@ impl Secrets {
     /// Adds the secrets within a variable that is no credential as a whole, such as a database's URL.
     pub fn add_within(&mut self, name: &str, value: &str) {
         for secret in text::find(value, &Level::Recording, Finder::MAX_SECRETS) {
-            self.add(name, &value[secret.range]);
+            let secret = &value[secret.range];
+            self.add(name, secret);
+            // What stands in a password's place is one, so a shorter value will do.
+            if text::is_distinctive(secret) && self.0.iter().all(|(_, known)| known != secret) {
+                self.0.push((name.to_owned(), secret.to_owned()));
+            }
         }
     }
 

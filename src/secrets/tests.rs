@@ -50,6 +50,22 @@ fn secrets_are_found_by_name_and_by_shape() {
             "event: message\r\ndata: {\"password\":\r\ndata: \"█\"}\r\n\r\n",
         ),
         ("[INFO] DB_PASSWORD=swordfish started", "[INFO] DB_PASSWORD=█ started"),
+        ("A_PASSWORD=c1(x&y9 B_PASSWORD=$OTHER", "A_PASSWORD=█ B_PASSWORD=$OTHER"),
+        ("password: correct_horse\nAuthorization: Basic YWJjOmRlZg", "password: █\nAuthorization: Basic █"),
+        ("Cookie: sid=i1x9zz; prefs={a:1}\nok", "Cookie: █\nok"),
+        (
+            "run --db-password x1 pg://u:ab1/x9@db <password>y2</password>",
+            "run --db-password █ pg://u:█@db <password>█</password>",
+        ),
+        ("- name: DB_PASSWORD\n  value: x1", "- name: DB_PASSWORD\n  value: █"),
+        (
+            r#"[{"value":"x","name":"DB_PASSWORD"},{"secret":{"value":"y"}}]"#,
+            r#"[{"value":"█","name":"DB_PASSWORD"},{"secret":{"value":"█"}}]"#,
+        ),
+        (
+            r#"[["Authorization","abcd1234"],{"exchange_token":"efgh5678"}]"#,
+            r#"[["Authorization","█"],{"exchange_token":"█"}]"#,
+        ),
         ("Server=db;Password=Tr0ub4dor;", "Server=db;Password=█;"),
         ("got ghp_0123456789abcdef, and AKIAABCDEFGHIJKLMNOP.", "got █, and █."),
         ("use eyJhbGciOiJub25lIn0.eyJzdWIiOiJhIn0.c2ln.", "use █."),
@@ -71,6 +87,8 @@ fn cursors_keys_schemas_files_and_code_are_left_alone() {
         r#"{"password":"${DB_PASSWORD}","token":"<your token>","secret":"********"}"#,
         "let token = read_token(path); password: string; self.secret = secret; login(password=password)",
         "invalid token: expired. The bearer of sk-learn-tutorial. Bearer error=invalid_token",
+        r#"{"password_last_changed":"2026-01-02","auth":"required","PARTITION_KEY":"tenant-17","offset_token":"abcd1234"}"#,
+        "nextPageToken: eyJwYWdlIjoyfQ.abcd1234 at http://localhost:3000/@ann",
         &file,
     ] {
         assert_eq!(blanked(&mut finder_with(&[]), text), text);
@@ -89,6 +107,28 @@ fn a_repeat_is_found_in_any_spelling_even_before_the_secret() {
     ] {
         assert_eq!(blanked(&mut finder, text), expected);
     }
+}
+
+#[test]
+fn a_secret_that_a_model_streams_is_masked_piece_by_piece() {
+    let mut finder = finder_with(&["Known-Value-1"]);
+    let pieces = [
+        r#"{"pass"#,
+        r#"word":"Tr"#,
+        "0ub",
+        r#"4dor","a":"Known"#,
+        "-Val",
+        "ue-1 gh",
+        "p_01",
+        r#"23456789ab","b":null}"#,
+    ];
+    let mut recorded = String::new();
+    for piece in pieces {
+        finder.end_record();
+        let event = blanked(&mut finder, &json!({"delta": {"partial_json": piece}}).to_string());
+        recorded += serde_json::from_str::<Value>(&event).unwrap()["delta"]["partial_json"].as_str().unwrap();
+    }
+    assert_eq!(recorded, r#"{"password":"███","a":"███ gh██","b":null}"#);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::sync::{LazyLock, OnceLock};
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 
+use super::known::MIN_BYTES;
 use super::names::{self, Name, Sensitivity};
 use super::{Found, Level, mask, redact};
 
@@ -22,7 +23,7 @@ const fn shape(name: &'static str, triggers: &'static [&'static str], pattern: &
     Shape { name, triggers, pattern, regex: OnceLock::new() }
 }
 
-static SHAPES: [Shape; 11] = [
+static SHAPES: [Shape; 13] = [
     shape(
         "private_key",
         &["-----BEGIN"],
@@ -50,12 +51,22 @@ static SHAPES: [Shape; 11] = [
         r"(?-u:\b)(?:pypi-AgE|sb_secret_|sntry[su]_|ATATT3|hvs\.|SG\.[A-Za-z0-9_-]{22}\.)[A-Za-z0-9+/=_-]{20,}",
     ),
     shape("token", &["bearer "], r"(?i-u:\bbearer) +([A-Za-z0-9._~+/-]{3,}[A-Za-z0-9_~+/-]=*)"),
-    shape("password", &["@"], r#"://[^\s/:@"]*:([^\s/"]+)@"#),
+    shape("password", &["@"], r#"://[^\s/:@"\[$]*:([^\s/"]+|[0-9]*[A-Za-z][^\s"@]*)@"#),
     shape("token", &["hooks.slack.com"], r"hooks\.slack\.com/services/([A-Za-z0-9/]+)"),
     shape(
         "password",
         &["-password ", "-token ", "-secret ", "-api-key "],
-        r#"--(?:password|token|secret|api-key) +([^\s"'-][^\s"']*)"#,
+        r#"--(?:[a-z]+-)*(?:password|token|secret|api-key) +([^\s"'-][^\s"']*)"#,
+    ),
+    shape(
+        "password",
+        &["word>", "secret>", "token>", "key>"],
+        r"(?i-u)<\w*(?:password|secret|accesstoken|api_?key)>([!-;=-~]+)</",
+    ),
+    shape(
+        "password",
+        &["value:"],
+        r#"(?i)name: *["']?[a-z_]*(?:password|secret|token|api_?key)["']?\s+value: *["']?([^\s"']+)"#,
     ),
     shape("password", &["curl "], r#"(?-u:\b)curl [^\n|;]*?(?:-u|--user) +["']?[^\s:"']+:([^\s"']+)"#),
 ];
@@ -76,7 +87,7 @@ static TRIGGERS: LazyLock<(AhoCorasick, Vec<Option<usize>>)> = LazyLock::new(|| 
 static ASSIGNMENT: LazyLock<(Regex, Regex)> = LazyLock::new(|| {
     let head = compile(r#"[A-Za-z][A-Za-z0-9_.-]*\\*["']?[ \t]*(?:=>|:=|[:=])[ \t]*"#);
     let value = compile(
-        r#"^(?:"((?:[^"\\\n]|\\.)+)|\\+"([^"\\\n]+)|'([^'\n]+)|(?:(?i-u:bearer|basic|token) +)?([^\s"'&,;]+))"#,
+        r#"^(?:"((?:[^"\\\n]|\\.)+)|\\+"([^"\\\n]+)|'([^'\n]+)|(?:(?i-u:bearer|basic|token|apikey|digest|negotiate|bot) +)?([^\s"'&,;]+))"#,
     );
     (head, value)
 });
@@ -110,7 +121,7 @@ pub fn find(text: &str, level: &Level, limit: usize) -> Vec<Found> {
         let is_secret = |range: &Range<usize>| {
             let value = &text[range.clone()];
             let is_chance = shape.name != "password" && (is_prose(value) || is_within_base64(text, range));
-            !is_placeholder(value) && !is_chance
+            !is_placeholder(value) && !is_chance && !follows_cursor_name(&text[..range.start])
         };
         found.extend(ranges.filter(is_secret).take(limit).map(|range| Found::content(range, shape.name)));
     }
@@ -157,33 +168,98 @@ fn assigned(text: &str, level: &Level, limit: usize) -> Vec<Found> {
         let Some(mut range) = groups.iter().skip(1).flatten().next().map(|value| value.range()) else { continue };
         // Whether or not it is taken, the value is not read again for each name within it.
         done = head.end() + range.end;
-        let is_unquoted = groups.get(UNQUOTED).is_some();
-        if is_unquoted && range.start == 0 && name.to_ascii_lowercase().ends_with("cookie") {
+        let is_setting = head.as_str().strip_prefix(name) == Some("=");
+        let is_bare = groups.get(UNQUOTED).is_some() && range.start == 0;
+        let is_cookies = is_bare
+            && !is_setting
+            && name.to_ascii_lowercase().ends_with("cookie")
+            && rest[range.clone()].contains('=');
+        // A shell or a file of variables takes all up to the next space, whatever it looks like.
+        let is_variable = is_bare
+            && is_setting
+            && !name.contains(char::is_lowercase)
+            && !is_expansion(&rest[range.clone()])
+            && (text[..head.start()].ends_with(char::is_whitespace) || head.start() == 0);
+        if is_cookies {
             range.end = rest.find(['\r', '\n', '"']).unwrap_or(rest.len());
-        } else if is_unquoted {
+        } else if is_variable {
+            range.end = rest.find(|c: char| c.is_whitespace() || "\"';".contains(c)).unwrap_or(rest.len());
+        } else if groups.get(UNQUOTED).is_some() {
             range.end = range.start + rest[range.clone()].trim_end_matches(['.', ')', '`']).len();
         }
+        done = done.max(head.end() + range.end);
         let value = &rest[range.clone()];
-        let is_setting = head.as_str().strip_prefix(name) == Some("=");
-        let is_code = is_unquoted && matches!(level, Level::Recording) && looks_like_code(value, is_setting);
+        let is_last = rest[range.end..].chars().next().is_none_or(|next| "\r\n".contains(next));
+        let is_code = is_bare
+            && !is_cookies
+            && !is_variable
+            && matches!(level, Level::Recording)
+            && looks_like_code(value, is_setting, is_last);
         if !is_code && level.accepts(sensitivity, value) {
-            done = head.end() + range.end;
-            found.push(Found::content(head.end() + range.start..done, name));
+            found.push(Found::content(head.end() + range.start..head.end() + range.end, name));
         }
     }
     found
 }
 
 /// Whether an unquoted value is an expression, a type or a word of a sentence, as in `token = read(path)`,
-/// `password: string` and "invalid token: expired". In a setting such as `PASSWORD=swordfish`, a word is a value.
-fn looks_like_code(value: &str, is_setting: bool) -> bool {
+/// `password: string` and "invalid token: expired". A word is a value in a setting such as `password=swordfish`, and
+/// so is a long one that ends its line.
+fn looks_like_code(value: &str, is_setting: bool, ends_line: bool) -> bool {
     if value.contains(['(', '[', '{', '<']) || value.starts_with(['=', ':', '$']) {
         return true;
     }
     let is_identifier = value.chars().all(|c| c.is_alphabetic() || "_.".contains(c));
-    let is_word = is_setting && !value.contains(['_', '.']) && Name::new(value).sensitivity().is_none();
-    let is_keyword = ["none", "null", "nil", "true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
-    is_keyword || (is_identifier && !is_word)
+    let may_be_value = (is_setting && !value.contains('_')) || (ends_line && value.len() >= 8);
+    is_common(value) || (is_identifier && (!may_be_value || value.contains('.') || has_trigger(value)))
+}
+
+/// Whether a shell would put something else in a value's place.
+fn is_expansion(value: &str) -> bool {
+    value.strip_prefix('$').is_some_and(|rest| !rest.contains(char::is_lowercase) || rest.starts_with(['(', '{']))
+}
+
+/// Whether a word says something about a secret, or is a default that is written all over.
+pub fn is_common(word: &str) -> bool {
+    const WORDS: [&str; 28] = [
+        "none",
+        "null",
+        "nil",
+        "true",
+        "false",
+        "undefined",
+        "required",
+        "optional",
+        "missing",
+        "invalid",
+        "incorrect",
+        "mismatch",
+        "expired",
+        "accepted",
+        "approved",
+        "rejected",
+        "enabled",
+        "disabled",
+        "redacted",
+        "password",
+        "postgres",
+        "postgresql",
+        "mongodb",
+        "rabbitmq",
+        "changeme",
+        "example",
+        "development",
+        "production",
+    ];
+    WORDS.iter().any(|common| word.eq_ignore_ascii_case(common))
+}
+
+/// Whether some text ends with a name such as `nextPageToken: ` or `--page-token `.
+fn follows_cursor_name(before: &str) -> bool {
+    let before = &before[before.ceil_char_boundary(before.len().saturating_sub(64))..];
+    let name = before.trim_end_matches([' ', ':', '=', '"', '\'']);
+    let is_assigned = before[name.len()..].contains([':', '=']) || name.ends_with("-token");
+    is_assigned && Name::new(name.rsplit(' ').next().unwrap_or_default()).is_cursor()
 }
 
 /// Whether a value is a word or a few joined ones, as in "the bearer of news" and `sk-learn-tutorial`.
@@ -216,7 +292,7 @@ pub fn is_placeholder(value: &str) -> bool {
 pub fn could_be_credential(value: &str, sensitivity: Sensitivity) -> bool {
     match sensitivity {
         Sensitivity::Certain => true,
-        Sensitivity::Likely => value.len() >= 8 && !redact::is_path(value),
+        Sensitivity::Likely => value.len() >= 8 && !is_common(value) && !redact::is_path(value),
         Sensitivity::Unlikely => false,
     }
 }
@@ -227,4 +303,18 @@ fn looks_random(run: &str) -> bool {
     let changes = run.as_bytes().windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
     let kinds = [u8::is_ascii_digit, u8::is_ascii_uppercase, u8::is_ascii_lowercase];
     kinds.iter().all(|is_kind| run.as_bytes().iter().any(is_kind)) && changes * 5 >= run.len() * 2
+}
+
+/// Whether a value is unlike ordinary words and numbers. To mask each "postgres" or "123456" would damage other text.
+pub fn is_distinctive(value: &str) -> bool {
+    let is_word = value.bytes().skip(1).all(|byte| byte.is_ascii_lowercase());
+    let is_number = value.bytes().all(|byte| byte.is_ascii_digit());
+    let least_bytes = if is_number {
+        12
+    } else if is_word {
+        8
+    } else {
+        MIN_BYTES
+    };
+    value.len() >= least_bytes && !is_common(value)
 }

@@ -15,7 +15,7 @@ const HTTP: &str = include_str!("../../tests/fixtures/format-1-http.jsonl");
 const STDIO: &str = include_str!("../../tests/fixtures/format-1-stdio.jsonl");
 /// A send whose reply is lost: its task is found, polled, left by a crash, attached to and cancelled.
 const A2A: &str = include_str!("../../tests/fixtures/format-1-a2a.jsonl");
-/// A guard's session: a login with masks in it, and equal payments of two users whose replies are lost.
+/// A guard's session: a login with masks in it, and equal payments of two users, the first with a lost reply.
 const GUARD: &str = include_str!("../../tests/fixtures/format-2-guard.jsonl");
 
 fn save(bytes: impl AsRef<[u8]>) -> NamedTempFile {
@@ -73,7 +73,7 @@ fn recordings_of_format_1_keep_their_verdicts() {
 fn a_recording_of_format_2_keeps_its_verdicts_masks_and_callers() {
     let file = save(GUARD);
     let session = Session::load(file.path()).unwrap();
-    assert_eq!(verdicts(&session), ["login done 1 on wire", "pay in_doubt 0–1 on wire", "pay in_doubt 0–1 on wire"]);
+    assert_eq!(verdicts(&session), ["login done 1 on wire", "pay in_doubt 0–1 on wire", "pay done 1 on wire"]);
     let calls: Vec<&Call> = work(&session).collect();
     assert!(session.arguments(calls[0]).unwrap().0.ends_with(r#"]","note":"[secret:quoted]"}"#));
     assert_eq!(session.lost_argument(calls[0]).unwrap().as_deref(), Some("[secret:password]"));

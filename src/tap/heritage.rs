@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::call::{Acceptance, Call, Caller, Digest, KeyOrigin, Moment, Phase, Relation, State, Task, Time};
-use crate::host::{self, Error, Recorder};
+use crate::call::{Acceptance, Call, Caller, Digest, Moment, Phase, Relation, State, Task, Time};
+use crate::host::{Error, Recorder};
 use crate::journal::{self, Arguments, Event, Inherit};
 use crate::json::parse_sparse;
-use crate::secrets::Scope;
 use crate::secrets::mask::{self, Reveal};
 use crate::session::{Answer, Handle, Index, Session};
 
@@ -108,16 +107,13 @@ pub fn bequeath(recorder: &Recorder, peer: Digest, is_guard: bool) -> Result<Vec
     Ok(copied)
 }
 
-/// The fingerprint that a plain tap's fold would derive from a retry of this call, whose frame may have masks in it.
+/// The fingerprint that this tap would record for a retry of a call. It is keyed if only this tap masks any of it.
 fn as_tapped(recorder: &Recorder, session: &Session, call: &Call) -> Result<Digest, journal::Error> {
-    let (json, key_at) = session.revealing(Reveal::MarkedMasks, || session.arguments(call))?;
-    let masked = recorder.tape.with_masker(|masker| masker.mask_text(json.as_bytes(), Scope::Content))?;
-    let Some(arguments) = parse_sparse(&masked).filter(|_| masked.contains(mask::PREFIX)) else {
-        return Ok(call.request);
-    };
-    // The key is part of an agent's own request only if the agent put it there.
-    let arguments = if call.key_origin == KeyOrigin::Ours { host::bare(call, arguments, &key_at) } else { arguments };
-    Ok(host::fingerprint(call.subject.identity, &call.subject.method, &call.subject.name, &arguments, &[]))
+    let (json, _) = session.revealing(Reveal::MarkedMasks, || session.arguments(call))?;
+    match parse_sparse(&json).filter(|_| !mask::holds_ours(&json)) {
+        Some(arguments) => recorder.tape.with_masker(|masker| masker.fingerprint(call.request, &arguments)),
+        None => Ok(call.request),
+    }
 }
 
 /// The faults that struck calls whose outcome is unseen, each as its call's request and its kind.

@@ -158,7 +158,7 @@ fn requests_that_differ_only_in_a_secret_are_two_calls_and_equal_ones_are_one() 
 
 #[test]
 fn a_doubt_holds_across_a_restart_whichever_secrets_each_tap_knows() {
-    for (first, order) in [("", "A"), ("--guard", "A"), ("--guard", ISSUED)] {
+    for (first, order) in [("", "A"), ("", ISSUED), ("--guard", "A"), ("--guard", ISSUED)] {
         let server = Server::scripted(Wire::Stdio, Era::Legacy, |turn| match turn.name() {
             "login" => issue_token(turn),
             "charge" => _ = turn.commit(),
@@ -174,6 +174,20 @@ fn a_doubt_holds_across_a_restart_whichever_secrets_each_tap_knows() {
         assert_eq!(said(&call(&Agent::new(&home, &server, "--guard"), "charge", arguments)), "unknown!");
         assert_eq!(server.got("charge").len(), 1);
     }
+}
+
+#[test]
+fn a_guard_knows_a_plain_taps_doubt_however_its_secret_was_escaped() {
+    let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit()), Home::empty());
+    let params = json!({"name": "charge", "arguments": {"password": "pä/ss-1"}});
+    let agent = Agent::new(&home, &server, "");
+    agent.ask_as(|id| {
+        json!({"id": id, "method": "tools/call", "params": params}).to_string().replace("ä/", r"\u00e4\/")
+    });
+    server.awaits("charge");
+    agent.kill();
+    let guard = Agent::new(&home, &server, "--guard");
+    assert_eq!(said(&guard.answer(guard.ask("tools/call", params))), "unknown!");
 }
 
 #[test]

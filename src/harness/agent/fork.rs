@@ -7,6 +7,7 @@ use crate::call::CallId;
 use crate::call::guard::Telling;
 use crate::host::Error;
 use crate::journal::{ForkPoint, Recall, Recalled, Serving, TalkStep};
+use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 use crate::session::talk::{Conversation, Entry, Turn};
 use crate::text::plural;
@@ -25,7 +26,8 @@ impl Fork {
     /// is read again, so that no write is missed because the session shows an earlier moment.
     pub fn at(path: PathBuf, id: CallId, turn: Option<usize>) -> Result<Fork, Error> {
         let session = Session::load(&path)?;
-        let (original, refuse) = (session.conversation(id)?, |problem: String| Err(Error::Refused(problem)));
+        let original = session.revealing(Reveal::MarkedMasks, || session.conversation(id))?;
+        let refuse = |problem: String| Err(Error::Refused(problem));
         let next = original.next_number();
         let turn = turn.unwrap_or(next);
         if let Some(damage) = session.damage().next() {
@@ -41,6 +43,10 @@ impl Fork {
             Entry::Turn(turn) if turn.is_whole => Some(TalkStep::Recall(Box::new(recall(turn)))),
             _ => None,
         }));
+        // The model would take a mask for the value, and pass it to a tool.
+        let described = mask::describe_ours(&serde_json::json!(steps).to_string());
+        let steps: Vec<TalkStep> =
+            serde_json::from_str(&described).map_err(|error| Error::Refused(error.to_string()))?;
         if !matches!(steps.first(), Some(TalkStep::Prompt { .. })) {
             return refuse(format!("conversation {id} has no prompt to go on from"));
         }

@@ -115,8 +115,8 @@ impl Agent {
         }
         let arguments = Value::from(given);
         host::check_arguments(&arguments)?;
-        // The model is shown masks in place of credentials, and of the secrets of a conversation that it is a fork of.
-        if mask::holds_tagged_lookalike(&arguments.to_string()) {
+        // The model is shown masks in place of credentials, and may take one for the value.
+        if mask::quotes_known_mask(&arguments.to_string()) {
             return Err("its arguments hold the mask of a secret, whose value you do not have".into());
         }
         // A model makes up a new key for a retry, and an old one for a new write. The peer gets ours.

@@ -194,7 +194,7 @@ impl Fold {
     pub(super) fn stopped_send(&mut self, frame: &Frame<'_>) -> Option<Stopped> {
         let text = frame.payload().lossy().0;
         let (asking, peer) = (Asking::of(frame, &text)?, self.peer_on(frame.link));
-        let (request, key) = (message::fingerprint(peer, &asking.message()), asking.key());
+        let (request, key) = (frame.request_or(message::fingerprint(peer, &asking.message())), asking.key());
         let earlier = self.repeated_send(peer, request, key.as_ref(), &self.sender_of(peer, frame));
         self.place_of_stopped(request, earlier).or_else(|| {
             let call = self.observe_send(peer, frame, &asking);
@@ -217,7 +217,7 @@ impl Fold {
     }
 
     fn observe_send(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>) -> usize {
-        let (request, key) = (message::fingerprint(peer, &asking.message()), asking.key());
+        let (request, key) = (frame.request_or(message::fingerprint(peer, &asking.message())), asking.key());
         let sender = self.sender_of(peer, frame);
         let earlier = self.repeated_send(peer, request, key.as_ref(), &sender);
         if let Some(call) = earlier.or_else(|| self.wake_for(request, &sender)) {

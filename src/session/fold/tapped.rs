@@ -171,7 +171,9 @@ impl Fold {
     /// A request's fingerprint, with any key of the agent's own and whether that is an argument.
     fn identify(&self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>) -> (Digest, Option<(Key, bool)>) {
         let header = frame.http.as_ref().and_then(|http| http.headers.get("idempotency-key")).map(String::as_str);
-        asking.identify(peer, self.tap_rules(&asking.name()).and_then(|it| it.key_arg.as_deref()), header)
+        let key_arg = self.tap_rules(&asking.name()).and_then(|rules| rules.key_arg.as_deref());
+        let (derived, key) = asking.identify(peer, key_arg, header);
+        (frame.request_or(derived), key)
     }
 
     fn observe_work(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> usize {
@@ -180,6 +182,7 @@ impl Fold {
         let configured = self.tap_rules(&name);
         let (request, given) =
             asking.identify(peer, configured.and_then(|it| it.key_arg.as_deref()), header("idempotency-key"));
+        let request = frame.request_or(request);
         let mut rules = configured.map(|it| it.rules.clone()).unwrap_or_default();
         let Reported { gaps, is_read } = frame.reported.unwrap_or_default();
         let sender = self.sender_of(peer, frame);
