@@ -7,7 +7,6 @@
 #![allow(clippy::redundant_closure, reason = "a variant's constructor is not general over its lifetime")]
 
 mod cancellation;
-mod eager;
 pub mod faults;
 mod guard;
 mod heritage;

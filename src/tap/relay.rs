@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use memchr::memmem::Finder;
 use tokio::sync::mpsc::Sender;
 
-use super::eager::Eager;
 use super::faults::pipes::{Ambush, Struck};
 use super::sieve::{Sieve, Sort};
 use super::station::first_line;
@@ -217,7 +216,7 @@ enum Chunk<'a> {
 
 /// Reads as many whole lines at a time as have arrived.
 struct Chunks {
-    from: Eager,
+    from: File,
     buffer: Vec<u8>,
     /// The bytes in hand are `buffer[taken..filled]`, and those before `searched` hold no line feed.
     taken: usize,
@@ -227,7 +226,7 @@ struct Chunks {
 
 impl Chunks {
     fn new(from: File) -> Chunks {
-        Chunks { from: Eager::new(from), buffer: vec![0; READ_BYTES], taken: 0, searched: 0, filled: 0 }
+        Chunks { from, buffer: vec![0; READ_BYTES], taken: 0, searched: 0, filled: 0 }
     }
 
     fn next(&mut self) -> Option<Chunk<'_>> {
