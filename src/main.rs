@@ -1,34 +1,25 @@
 //! A terminal debugger for agent harnesses. `docs/architecture.md` maps the modules.
 
-mod a2a;
-mod acp;
-mod advice;
-mod call;
 mod cli;
 mod config;
 mod demo;
-mod desktop;
+mod engine;
 mod harness;
-mod host;
 mod import;
-mod jose;
 mod journal;
-mod json;
-mod mcp;
-mod model;
-mod oauth;
+mod net;
 mod platform;
-#[cfg(test)]
-mod properties;
+mod protocol;
 mod replay;
-mod rpc;
-mod schema;
+mod runtime;
 mod secrets;
 mod session;
 mod tap;
-mod text;
-mod transport;
 mod tui;
+mod util;
+
+#[cfg(test)]
+mod properties;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -9,11 +9,11 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use super::args::{CallArgs, LimitArgs, Target};
 use super::follow::{Watched, waiting_for, watch};
 use super::{Context, Exit, agent, cancel, output, story};
-use crate::call::{Approval, Goal, Purpose, Reading, State, Stop};
-use crate::host::{self, Action, Input, Limits, NewCall};
-use crate::json::{self, Object};
+use crate::engine::{Approval, Goal, Purpose, Reading, State, Stop};
+use crate::net::MAX_FRAME_BYTES;
+use crate::runtime::{self, Action, Input, Limits, NewCall};
 use crate::session::{Handle, Report, Session};
-use crate::transport::MAX_FRAME_BYTES;
+use crate::util::json::{self, Object};
 
 pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
     let peer = context.config()?.choose(&args.peer, &args.command)?;
@@ -21,7 +21,7 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
         bail!(
             "`{}` is an agent, and has no tools; use `indoubt send {} TEXT`",
             peer.name,
-            crate::advice::peer(&peer.name)
+            crate::util::commands::peer(&peer.name)
         );
     }
     context.expect_questions(args.answers)?;
@@ -51,7 +51,7 @@ pub fn input(args: &[String]) -> Result<Input> {
 pub async fn replay(context: &Context, target: Target, args: Option<String>, yes: bool) -> Result<Exit> {
     let handle = context.desk.store.find(&target.call)?;
     let edit = args.as_deref().map(read_object).transpose()?;
-    let (mut interruption, approval) = (std::pin::pin!(host::interruption()), approval(yes));
+    let (mut interruption, approval) = (std::pin::pin!(runtime::interruption()), approval(yes));
     let replay = tokio::select! {
         replay = context.desk.replay(&handle, edit, target.against.as_deref(), approval) => replay?,
         () = &mut interruption => return Ok(Exit::InDoubt),
@@ -71,7 +71,7 @@ pub async fn see_through(
 
 /// Makes a call and prints what became of it. It has no handle if it was interrupted before it began.
 pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Handle>)> {
-    let mut interruption = std::pin::pin!(host::interruption());
+    let mut interruption = std::pin::pin!(runtime::interruption());
     let approval = new.approval;
     // Until its key has been looked up, this may be a call that ran long ago.
     let may_be_known = new.may_have_key();
@@ -89,7 +89,7 @@ pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Hand
         tokio::select! {
             biased;
             kept = context.desk.keep_in_step(&started.handle) => kept,
-            () = host::interruption() => Ok(()),
+            () = runtime::interruption() => Ok(()),
         }
     };
     let (watched, kept) = tokio::join!(watching, keeping);
@@ -101,7 +101,7 @@ pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Hand
 
 pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, limits: LimitArgs) -> Result<Exit> {
     let limits = Limits { is_attended: context.desk.is_attended.get(), ..limits.into() };
-    let interruption = std::pin::pin!(host::interruption());
+    let interruption = std::pin::pin!(runtime::interruption());
     let (mut handle, approval) = (context.desk.store.find(&target.call)?, approval(yes));
     // The operator's word that the account is the same has to be recorded, even for a pruned call.
     if goal == Goal::Verify && target.against.is_some() {
@@ -154,7 +154,7 @@ async fn conclude(context: &Context, Watched { session, shown }: &Watched, handl
     // Meanwhile another process may have asked something of our session.
     tokio::select! {
         () = context.desk.finish() => {}
-        () = host::interruption() => {}
+        () = runtime::interruption() => {}
     }
     Ok(if context.desk.check().is_err() && call.runs().max == 0 { Exit::Usage } else { Exit::of(call) })
 }
@@ -167,7 +167,7 @@ pub async fn decide(context: &Context, prefix: &str, action: Action) -> Result<E
 pub async fn carry_out(context: &Context, handle: &Handle, action: Action) -> Result<()> {
     let told = context.desk.act(handle, 0, action).await?;
     if !context.out.is_json {
-        context.out.line(crate::text::visible(&told));
+        context.out.line(crate::util::text::visible(&told));
         return Ok(());
     }
     let session = Session::load(&handle.path)?;

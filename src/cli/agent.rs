@@ -10,12 +10,12 @@ use super::args::LimitArgs;
 use super::files::FileArgs;
 use super::output::{BOLD, DIM, PLAIN, paint};
 use super::{Context, Exit, act, cancel};
-use crate::a2a::{Card, Dialect, SEND_NAME};
-use crate::call::{Call, Key, State};
 use crate::config::{Origin, Peer};
-use crate::host::{self, Draft, Input, Limits, NewCall};
-use crate::text::visible;
-use crate::transport::MAX_FRAME_BYTES;
+use crate::engine::{Call, Key, State};
+use crate::net::MAX_FRAME_BYTES;
+use crate::protocol::a2a::{Card, Dialect, SEND_NAME};
+use crate::runtime::{self, Draft, Input, Limits, NewCall};
+use crate::util::text::visible;
 
 #[derive(Args)]
 pub struct SendArgs {
@@ -91,13 +91,13 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     let (peer, out) = (agent(context, name)?, &context.out);
     let terms = tokio::select! {
         terms = super::follow::waiting_for(&peer.name, context.desk.card(peer.clone(), false)) => terms?,
-        () = host::interruption() => return Ok(Exit::NotRun),
+        () = runtime::interruption() => return Ok(Exit::NotRun),
     };
     let card: &Card = terms.card.as_ref().context("it has no card")?;
     // An extended card may repeat the credentials that it was fetched with.
     let masked = Card::parse(&peer.address()?.secrets.mask_credentials(&card.json().to_string()));
     let card = masked.as_ref().unwrap_or(card);
-    let (dialect, url) = (terms.interface.dialect, crate::config::redact::url(&terms.interface.url));
+    let (dialect, url) = (terms.interface.dialect, crate::secrets::redact::url(&terms.interface.url));
     let identity = peer.address()?.identity;
     let vetted = context.desk.own()?.recorder.session().fold.peer(identity).and_then(|peer| peer.card.clone());
     if out.is_json && dialect == Dialect::ACP {

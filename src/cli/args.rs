@@ -22,11 +22,11 @@ use super::run::RunArgs;
 use super::serve::ServeArgs;
 use super::shelves::{CompleteArgs, ListArgs, PromptArgs, ReadArgs};
 use super::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
-use crate::call::Key;
 use crate::config::{Layer, Revision};
-use crate::host::Limits;
+use crate::engine::Key;
+use crate::runtime::Limits;
 use crate::session::Filter;
-use crate::text::parse_duration;
+use crate::util::text::parse_duration;
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -9,10 +9,10 @@ use super::debug::DebugArgs;
 use super::output::{self, BOLD, DIM, DOUBT, paint};
 use super::question::{self, Open};
 use super::{Context, act, story};
-use crate::call::{Call, Point};
-use crate::host::{self, Action, Edit};
+use crate::engine::{Call, Point};
+use crate::runtime::{self, Action, Edit};
 use crate::session::{Handle, Session};
-use crate::text::{fit, visible_lines};
+use crate::util::text::{fit, visible_lines};
 
 /// How much of a call's arguments or result a question shows.
 const SHOWN: usize = 2_000;
@@ -28,12 +28,12 @@ struct Wait {
 /// Runs a harness's `work` under these breakpoints. The first interruption cancels its scopes and lets
 /// it tell what became of them. After a second it is not waited for, and there is `None`.
 pub async fn attend<T>(context: &Context, debug: &DebugArgs, work: impl Future<Output = T>) -> Result<Option<T>> {
-    let interruption = host::interruption();
+    let interruption = runtime::interruption();
     context.desk.is_attended.set(context.desk.is_attended.get() || output::has_terminal());
     context.desk.own()?.recorder.set_breakpoints(debug.breakpoints())?;
     let interrupted = async {
         interruption.await;
-        let again = host::interruption();
+        let again = runtime::interruption();
         let scopes = under_way(context, |session, call| call.is_scope().then(|| session.handle(call)));
         for scope in &scopes {
             _ = context.desk.act(scope, 0, Action::Cancel).await;

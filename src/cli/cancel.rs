@@ -5,11 +5,11 @@ use clap::Args;
 
 use super::follow::follow;
 use super::{Context, Exit, act, output, story};
-use crate::call::{Call, Flag, State};
-use crate::host::{self, Action};
+use crate::engine::{Call, Flag, State};
 use crate::journal;
+use crate::runtime::{self, Action};
 use crate::session::{Handle, Report, Session, Spot, Summary, Timeline};
-use crate::text::{fit, plural, visible};
+use crate::util::text::{fit, plural, visible};
 
 /// How many orphans are named at the start of another command.
 const MAX_MENTIONED: usize = 5;
@@ -57,7 +57,7 @@ async fn one(context: &Context, handle: &Handle, action: Action, only: Option<&s
     if !Session::load(&handle.path)?.call(handle.call).is_some_and(Call::has_tasks) {
         return act::carry_out(context, handle, action).await.map(|()| Exit::Done);
     }
-    let interruption = std::pin::pin!(host::interruption());
+    let interruption = std::pin::pin!(runtime::interruption());
     context.desk.act(handle, 0, action).await?;
     let is_pending = |call: &Call| match only {
         Some(_) => call.is_driven() && call.is_cancelling(),

@@ -14,7 +14,7 @@ use crate::platform;
 use crate::replay::check::{Check, Rule, names};
 use crate::replay::export::Mask;
 use crate::session::Report;
-use crate::text::{plural, visible};
+use crate::util::text::{plural, visible};
 
 #[derive(Args)]
 pub struct CheckArgs {

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Output, PLAIN, paint};
 use super::{Context, Exit};
 use crate::config::clients::{self, Client, Entry, Found, Scope, Tap};
-use crate::config::redact::HIDDEN;
 use crate::config::wrap::{self, Change, Outcome, Plan, Taps};
-use crate::text::visible;
+use crate::secrets::redact::HIDDEN;
+use crate::util::text::visible;
 
 #[derive(Args)]
 pub struct WrapArgs {
@@ -58,7 +58,7 @@ pub fn discover(context: &Context) -> Result<Exit> {
             } else {
                 (status(entry).unwrap_or_default().into(), ACCENT)
             },
-            (crate::text::fit(&target, 40), PLAIN),
+            (crate::util::text::fit(&target, 40), PLAIN),
             (short(&entry.file), DIM),
         ]);
     }
@@ -203,7 +203,7 @@ fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool) {
 
 /// A command as it would be typed in a shell.
 fn line(command: &[String]) -> String {
-    crate::advice::join(command.iter().map(String::as_str))
+    crate::util::commands::join(command.iter().map(String::as_str))
 }
 
 /// A path with `~` for the home directory.

@@ -11,12 +11,12 @@ use clap::builder::RangedU64ValueParser;
 
 use super::debug::{DebugArgs, attend};
 use super::{Context, Exit, act, output};
-use crate::call::{Approval, CallId};
 use crate::config::Model;
-use crate::harness::agent::{Agent, Fork, Outcome, Setup};
+use crate::engine::{Approval, CallId};
+use crate::harness::llm_loop::{Agent, Fork, Outcome, Setup};
 use crate::journal::Closing;
 use crate::session::{Handle, Session};
-use crate::text::parse_duration;
+use crate::util::text::parse_duration;
 use transcript::Transcript;
 
 pub const EXAMPLES: &str = "\

@@ -7,10 +7,10 @@ use serde_json::json;
 pub use super::attend::attend;
 use super::output::{self, DIM, paint};
 use super::{Context, Exit, act};
-use crate::host::{Action, Edit, Steer};
 use crate::journal::Breakpoints;
+use crate::runtime::{Action, Edit, Steer};
 use crate::session::{Filter, Handle, Session};
-use crate::text::visible;
+use crate::util::text::visible;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Breakpoints")]

@@ -8,7 +8,7 @@ use clap::Args;
 use super::output::{self, Output, paint, tone_style};
 use super::{Context, Exit};
 use crate::replay::comparison::{Entry, Line, Tally};
-use crate::replay::structure::Ignore;
+use crate::replay::json_diff::Ignore;
 use crate::session::Session;
 
 #[derive(Args)]

@@ -10,13 +10,15 @@ use serde::Serialize;
 use super::follow::waiting_for;
 use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use super::{Context, Exit};
-use crate::advice;
-use crate::call::{Contract, Hints};
 use crate::config::{Config, Layer, Origin, Peer, project};
-use crate::mcp::{Catalog, Tool, key};
+use crate::engine::{Contract, Hints};
+use crate::platform;
+use crate::protocol::mcp::{Catalog, Tool, key};
+use crate::runtime;
 use crate::session::{Index, Summary};
-use crate::text::{duration, fit, nearest, plural, size, visible_lines};
-use crate::{host, platform, tui};
+use crate::tui;
+use crate::util::commands;
+use crate::util::text::{duration, fit, nearest, plural, size, visible_lines};
 
 /// Less room than this is soon used up by a few large frames.
 const LEAST_ROOM: u64 = 256 << 20;
@@ -73,7 +75,7 @@ pub async fn doctor(context: &Context, names: &[String]) -> Result<Exit> {
     let reporting = checks.buffered(PEERS_AT_ONCE).map(report).collect::<()>();
     tokio::select! {
         () = reporting => {}
-        () = host::interruption() => return Ok(Exit::Failed),
+        () = runtime::interruption() => return Ok(Exit::Failed),
     }
     Ok(if has_failed { Exit::Failed } else { Exit::Done })
 }
@@ -146,7 +148,7 @@ fn check_storage(context: &Context) -> Vec<Check> {
         let detail = format!(
             "other users can look into {}; `chmod 700 {}` stops that",
             directory.display(),
-            advice::quote(&directory.to_string_lossy())
+            commands::quote(&directory.to_string_lossy())
         );
         checks.push(Check::new("storage", Status::Warning, detail));
     }
@@ -184,12 +186,12 @@ async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check
                 format!(
                     "it is from {}, and is not started unless you name it: `indoubt doctor {}`",
                     file.display(),
-                    advice::peer(name)
+                    commands::peer(name)
                 ),
             )]
         }
         _ => match waiting_for(name, context.desk.tools(peer.clone(), &Layer::default(), false)).await {
-            Err(host::Error::Unreachable { cause, .. }) => vec![(Status::Failed, cause)],
+            Err(runtime::Error::Unreachable { cause, .. }) => vec![(Status::Failed, cause)],
             Err(error) => vec![(Status::Failed, error.to_string())],
             Ok(catalog) => {
                 let offers = plural(catalog.tools.len(), peer.protocol.noun());

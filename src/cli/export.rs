@@ -12,7 +12,7 @@ use super::{Context, Exit};
 use crate::config::parse_pattern;
 use crate::replay::export::{self, Format, Mask, Options};
 use crate::session::{Filter, Pruned, Session, Timeline};
-use crate::text::{parse_duration, plural, size};
+use crate::util::text::{parse_duration, plural, size};
 
 #[derive(Args)]
 pub struct ExportArgs {

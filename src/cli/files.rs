@@ -7,10 +7,10 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Context, Exit, output};
-use crate::call::Phase;
-use crate::desktop;
+use crate::engine::Phase;
+use crate::platform::desktop;
 use crate::session::{Handle, Saved, Session};
-use crate::text::visible;
+use crate::util::text::visible;
 
 #[derive(Args)]
 pub struct FileArgs {

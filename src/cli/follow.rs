@@ -11,12 +11,12 @@ use futures_util::future::{LocalBoxFuture, OptionFuture};
 use super::Context;
 use super::output::{self, BOLD, DIM, Output, paint};
 use super::question::{self, Open};
-use crate::a2a;
-use crate::call::{Approval, Call, Reply, State};
-use crate::host::Action;
-use crate::json::is_crowded;
+use crate::engine::{Approval, Call, Reply, State};
+use crate::protocol::a2a;
+use crate::runtime::Action;
 use crate::session::{Handle, Session, beats};
-use crate::text::{duration, fit};
+use crate::util::json::is_crowded;
+use crate::util::text::{duration, fit};
 
 const TICK: Duration = Duration::from_millis(50);
 /// A call that is over by now never shows a status line.

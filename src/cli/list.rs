@@ -9,12 +9,13 @@ use serde_json::json;
 use super::follow::waiting_for;
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, PLAIN, state_style};
 use super::{Context, Exit, clients};
-use crate::call::{Call, Flag, Source, Time};
 use crate::config::{Layer, Origin, Target};
-use crate::mcp::key;
+use crate::engine::{Call, Flag, Source, Time};
+use crate::protocol::mcp::key;
+use crate::runtime;
 use crate::session::{Filter, Listing, Report, Session, Timeline, local};
-use crate::text::{duration, size};
-use crate::{host, schema};
+use crate::util::schema;
+use crate::util::text::{duration, size};
 
 pub fn peers(context: &Context) -> Result<Exit> {
     let (config, out) = (context.config()?, &context.out);
@@ -57,7 +58,7 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
     let no_overrides = Layer::default();
     let catalog = tokio::select! {
         listed = waiting_for(&peer.name, context.desk.tools(peer.clone(), &no_overrides, false)) => listed?,
-        () = host::interruption() => return Ok(Exit::NotRun),
+        () = runtime::interruption() => return Ok(Exit::NotRun),
     };
     let mut rows = Vec::new();
     for tool in &catalog.tools {
@@ -75,7 +76,7 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
         rows.push([
             (tool.name().to_owned(), BOLD),
             (format!("{}{claimed}", contract.name()), if source == Source::Default { DOUBT } else { PLAIN }),
-            (crate::text::fit(&names.collect::<Vec<String>>().join(" "), 32), ACCENT),
+            (crate::util::text::fit(&names.collect::<Vec<String>>().join(" "), 32), ACCENT),
             (tool.description().lines().next().unwrap_or_default().to_owned(), DIM),
         ]);
     }
@@ -144,7 +145,7 @@ fn row(session: &Session, call: &Call) -> [(String, Style); 10] {
         (local(call.opened.wall, "%b %d %T"), DIM),
         (call.id.to_string(), ACCENT),
         (call.subject.peer.to_string(), PLAIN),
-        (crate::text::fit(title.trim_end(), 40), PLAIN),
+        (crate::util::text::fit(title.trim_end(), 40), PLAIN),
         (call.key.as_ref().map_or("", |key| key.short()).to_owned(), DIM),
         (call.state().label().to_owned(), state_style(call.state())),
         (call.runs().to_string(), PLAIN),

@@ -10,10 +10,10 @@ use tokio::task::spawn_local;
 
 use super::output::{self, GOOD, paint};
 use super::{Context, Exit, lines};
-use crate::desktop;
-use crate::host::{self, Attendant};
-use crate::oauth::{Place, Visit};
-use crate::text::{duration, visible};
+use crate::net::oauth::{Place, Visit};
+use crate::platform::desktop;
+use crate::runtime::{self, Attendant};
+use crate::util::text::{duration, visible};
 
 pub const LOGIN_EXAMPLES: &str = "Examples:\n  indoubt login shop\n  \
     indoubt login https://crm.example/mcp --scope contacts:write\n  \
@@ -36,7 +36,7 @@ pub async fn login(context: &Context, args: LoginArgs) -> Result<Exit> {
     let name = peer.name.clone();
     let (grant, place) = tokio::select! {
         done = context.desk.log_in(peer, &args.scope, |visit| show(visit, !args.no_browser, true)) => done?,
-        () = host::interruption() => return Ok(Exit::NotRun),
+        () = runtime::interruption() => return Ok(Exit::NotRun),
     };
     let file = match &place {
         Place::Keyring => None,

@@ -39,12 +39,13 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::Parser;
 
-use crate::call::{Call, Goal, State, Stop};
 use crate::config::{Config, Home, Source};
-use crate::host::{self, Action, Desk};
-use crate::mcp::shelf::Shelf;
+use crate::demo;
+use crate::engine::{Call, Goal, State, Stop};
+use crate::protocol::mcp::resources::Shelf;
+use crate::runtime::{self, Action, Desk};
 use crate::session::{Session, Store};
-use crate::{demo, tui};
+use crate::tui;
 use args::{Cli, Command};
 use output::Output;
 
@@ -140,7 +141,7 @@ pub fn main() -> ExitCode {
     let exit = run(Cli::parse()).unwrap_or_else(|error| {
         output::error(&error.to_string());
         match error.downcast_ref() {
-            Some(host::Error::Unreachable { .. }) => Exit::NotRun,
+            Some(runtime::Error::Unreachable { .. }) => Exit::NotRun,
             _ => Exit::Usage,
         }
     });
@@ -189,7 +190,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
 
 /// Runs a command with a desk, and leaves no server running afterwards, however it ends.
 fn serve(source: Source, is_json: bool, command: impl AsyncFnOnce(&Context) -> Result<Exit>) -> Result<Exit> {
-    host::run(async {
+    runtime::run(async {
         let context = Context { desk: Desk::new(source, false), out: Output::new(is_json), script: OnceCell::new() };
         context.desk.attend(login::attendant());
         let exit = command(&context).await;

@@ -9,9 +9,9 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::call::State;
+use crate::engine::State;
 use crate::session::Tone;
-use crate::text::{cell, fit, visible, visible_lines};
+use crate::util::text::{cell, fit, visible, visible_lines};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -103,7 +103,7 @@ impl Output {
     }
 
     pub fn json(&self, value: &impl Serialize) {
-        self.line(crate::json::defuse(&serde_json::to_string(value).unwrap_or_default()));
+        self.line(crate::util::json::defuse(&serde_json::to_string(value).unwrap_or_default()));
     }
 
     /// Prints rows in columns. The last column takes what is left of the terminal's width.

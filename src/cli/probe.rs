@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::debug::{DebugArgs, attend};
 use super::output::{self, Output, paint, tone_style};
 use super::{Context, Exit, act};
-use crate::call::{Approval, Contract};
 use crate::config::Layer;
+use crate::engine::{Approval, Contract};
 use crate::harness::probe::{self, Findings, Verdict};
-use crate::host::{self, NewCall};
-use crate::text::parse_duration;
+use crate::runtime::{self, NewCall};
+use crate::util::text::parse_duration;
 
 pub const EXAMPLES: &str = "Examples:\n  indoubt probe shop invoice order=TEST-1\n  \
     indoubt probe shop invoice order=TEST-1 --key-arg request_id --changed '{\"amount\": 2}' --yes";
@@ -68,7 +68,7 @@ pub async fn probe(context: &Context, args: ProbeArgs) -> Result<Exit> {
     let changed = args.changed.as_deref().map(act::read_object).transpose()?;
     let probe = tokio::select! {
         probe = probe::plan(&context.desk, new, changed) => probe?,
-        () = host::interruption() => return Ok(Exit::NotRun),
+        () = runtime::interruption() => return Ok(Exit::NotRun),
     };
 
     if !args.yes {

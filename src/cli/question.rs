@@ -11,14 +11,14 @@ use serde_json::Value;
 use super::args::{LimitArgs, Target};
 use super::output::{self, ACCENT, BOLD, DIM, DOUBT, paint};
 use super::{Context, Exit, act};
-use crate::call::{Call, Goal, State};
-use crate::desktop;
-use crate::host::{Action, Input};
-use crate::json::Object;
-use crate::mcp::input::{Need, Questionnaire, Sampling};
-use crate::schema::{self, Field};
+use crate::engine::{Call, Goal, State};
+use crate::platform::desktop;
+use crate::protocol::mcp::elicitation::{Need, Questionnaire, Sampling};
+use crate::runtime::{Action, Input};
 use crate::session::{Handle, Session};
-use crate::text::{fit, visible, visible_lines};
+use crate::util::json::Object;
+use crate::util::schema::{self, Field};
+use crate::util::text::{fit, visible, visible_lines};
 
 /// How many questions one command's flags answer. A server that asks for more is going in circles.
 const MAX_SCRIPTED: usize = 32;
@@ -99,7 +99,7 @@ pub async fn answer(context: &Context, target: Target, args: AnswerArgs, limits:
             bail!(
                 "call {} is a send; answer it with `indoubt send {} TEXT --task ID`",
                 call.id,
-                crate::advice::peer(&session.peer_argument(call))
+                crate::util::commands::peer(&session.peer_argument(call))
             )
         }
         State::NeedsInput if call.has_tasks() => Ok(Goal::Attach),

@@ -8,9 +8,9 @@ use clap::Args;
 use super::args::Target;
 use super::question::AnswerArgs;
 use super::{Context, Exit, act, diff, output};
-use crate::host;
+use crate::replay::json_diff::Ignore;
 use crate::replay::rerun::{Options, rerun};
-use crate::replay::structure::Ignore;
+use crate::runtime;
 
 #[derive(Args)]
 pub struct ReplayArgs {
@@ -68,7 +68,7 @@ pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
     };
     tokio::select! {
         biased;
-        () = host::interruption() => {
+        () = runtime::interruption() => {
             output::note("Interrupted. `indoubt calls` shows what was sent, and what became of it.");
             Ok(Exit::InDoubt)
         }

@@ -10,13 +10,14 @@ use super::args::Target;
 use super::debug::{DebugArgs, attend};
 use super::output::{self, ACCENT, BOLD, DIM, paint, state_style};
 use super::{Context, Exit, act, story};
-use crate::advice;
-use crate::call::{Call, State};
 use crate::config::playbook::Playbook;
+use crate::engine::{Call, State};
 use crate::harness::playbook::{self, Halt, News, Outcome, Progress};
+use crate::harness::{self};
+use crate::runtime;
 use crate::session::{Report, Session};
-use crate::text::{cell, visible, visible_lines};
-use crate::{harness, host};
+use crate::util::commands;
+use crate::util::text::{cell, visible, visible_lines};
 
 /// The widest that the column of steps' ids grows.
 const MAX_ID_WIDTH: usize = 24;
@@ -91,8 +92,8 @@ pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
     if may_go_on && !args.demo && !out.is_json {
         let playbook = args.playbook.to_string_lossy();
         let playbook =
-            advice::quote(&if playbook.starts_with('-') { format!("./{playbook}") } else { playbook.into() });
-        let command = paint(ACCENT, format!("indoubt run {playbook} {}", advice::option("--id", &id)));
+            commands::quote(&if playbook.starts_with('-') { format!("./{playbook}") } else { playbook.into() });
+        let command = paint(ACCENT, format!("indoubt run {playbook} {}", commands::option("--id", &id)));
         out.line(format!("  {command}  {}", paint(DIM, "goes on from there, and repeats nothing")));
     }
     Ok(match stop {
@@ -126,7 +127,7 @@ fn tell(context: &Context, session: &Session, call: &Call, progress: &Progress<'
 
 pub async fn compensate(context: &Context, target: Target, yes: bool) -> Result<Exit> {
     let (handle, approval) = (context.desk.store.find(&target.call)?, act::approval(yes));
-    let mut interruption = std::pin::pin!(host::interruption());
+    let mut interruption = std::pin::pin!(runtime::interruption());
     let (state, runs) = context.desk.read(&handle, |_, call| (call.state(), call.runs()))?;
     let started = tokio::select! {
         started = harness::compensate(&context.desk, &handle, target.against.as_deref(), approval) => started,

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{Exit, output};
-use crate::replay::serve::{StandIn, serve_http, serve_stdio};
-use crate::transport::gatekeeper::Allowed;
+use crate::net::origin_check::Allowed;
+use crate::replay::mock::{StandIn, serve_http, serve_stdio};
 
 #[derive(Args)]
 pub struct ServeArgs {

@@ -13,11 +13,11 @@ use super::output::{self, ACCENT, BOLD, DIM, PLAIN};
 use super::question::AnswerArgs;
 use super::{Context, Exit, act};
 use crate::config::Peer;
-use crate::host::{self, Fetch, Limits};
-use crate::json::Object;
-use crate::mcp::shelf::{self, Entry, Shelf};
-use crate::schema;
-use crate::text::{fit, nearest, size, visible};
+use crate::protocol::mcp::resources::{self, Entry, Shelf};
+use crate::runtime::{self, Fetch, Limits};
+use crate::util::json::Object;
+use crate::util::schema;
+use crate::util::text::{fit, nearest, size, visible};
 
 #[derive(Args)]
 pub struct Server {
@@ -142,7 +142,7 @@ pub async fn list(context: &Context, args: ListArgs, shelves: &[Shelf]) -> Resul
 pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
     let (peer, variables) = (args.server.choose(context, &args.launch)?, texts(&args.variables)?);
     let uri = match args.uri.contains('{') || !variables.is_empty() {
-        true => shelf::expand(&args.uri, &variables).map_err(|problem| anyhow!(problem))?,
+        true => resources::expand(&args.uri, &variables).map_err(|problem| anyhow!(problem))?,
         false => args.uri,
     };
     context.expect_questions(args.manner.answers.clone())?;
@@ -150,7 +150,7 @@ pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
     if !args.watch {
         return read().await;
     }
-    let mut interruption = pin!(host::interruption());
+    let mut interruption = pin!(runtime::interruption());
     // Subscribing first leaves no gap in which a change could be missed.
     let Some(mut subscription) = unless_interrupted(context.desk.subscribe(peer.clone(), &uri)).await? else {
         return Ok(Exit::NotRun);
@@ -196,7 +196,7 @@ pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit>
 }
 
 async fn fetch(context: &Context, peer: &Peer, fetch: Fetch, manner: &Manner) -> Result<Exit> {
-    let (interruption, approval) = (pin!(host::interruption()), act::approval(false));
+    let (interruption, approval) = (pin!(runtime::interruption()), act::approval(false));
     let handle = context.desk.fetch(peer.clone(), fetch, Limits::from(manner.limits).into(), approval)?;
     let exit = act::see_through(context, &handle, approval, interruption).await?;
     manner.files.carry_out(context, &handle);
@@ -214,7 +214,7 @@ async fn entries(context: &Context, peer: &Peer, shelves: &[Shelf]) -> Result<Ve
 async fn unless_interrupted<T, E>(work: impl Future<Output = Result<T, E>>) -> Result<Option<T>, E> {
     tokio::select! {
         done = work => done.map(Some),
-        () = host::interruption() => Ok(None),
+        () = runtime::interruption() => Ok(None),
     }
 }
 

@@ -9,9 +9,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Output, PLAIN, paint, tone_style};
 use super::{Context, Exit};
-use crate::call::State;
+use crate::engine::State;
 use crate::session::{Filter, Session, Spot, Stats, Tally, Timeline, Waterfall, percent};
-use crate::text::{cell, duration, fit};
+use crate::util::text::{cell, duration, fit};
 
 const SPARK_CELLS: usize = 12;
 const TRACK_CELLS: usize = 40;

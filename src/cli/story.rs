@@ -6,11 +6,11 @@ use anyhow::{Context as _, Result};
 
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
 use super::{Context, Exit, question};
-use crate::advice;
-use crate::call::{Call, Flag, State, Stop, Task};
+use crate::engine::{Call, Flag, State, Stop, Task};
 use crate::harness;
 use crate::session::{Report, Session, beats, local};
-use crate::text::{duration, fit, visible, visible_lines};
+use crate::util::commands;
+use crate::util::text::{duration, fit, visible, visible_lines};
 
 pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: bool) -> Result<Exit> {
     let (session, id) = match file {
@@ -92,7 +92,7 @@ fn tell(context: &Context, session: &Session, call: &Call, is_whole: bool, shown
             fact("started", format!("{} in session {}", local(call.opened.wall, "%F %T"), visible(session.id())));
             call.parent.into_iter().for_each(|parent| fact("part of", format!("call {parent}")));
             call.compensates().into_iter().for_each(|undone| fact("undoes", format!("call {undone}")));
-            let json = crate::json::compact(&session.arguments(call)?.0);
+            let json = crate::util::json::compact(&session.arguments(call)?.0);
             fact("arguments", if call.gaps.arguments && json == "null" { "unknown".into() } else { fit(&json, 4_096) });
         }
         call.key.iter().for_each(|key| fact("key", format!("{}{}", visible(key.as_str()), call.key_remark())));
@@ -166,12 +166,12 @@ pub fn is_smooth(call: &Call) -> bool {
 /// `outlives` this command, cancelling a tool call is not among them.
 pub fn advice(session: &Session, call: &Call, outlives: bool) -> Vec<String> {
     let line = |(action, effect): (&str, String)| {
-        let task = |task: Option<&Task>| advice::option("--task", task.map_or("", |task| task.id.as_str()));
+        let task = |task: Option<&Task>| commands::option("--task", task.map_or("", |task| task.id.as_str()));
         let command = match (action, call.stopped()) {
             ("resolve", _) => format!("resolve {} --ran|--not-run", call.id),
             ("retry", Some(Stop::Unapproved)) => format!("retry {} --yes", call.id),
             ("answer", _) if call.rules.finds_tasks() => {
-                format!("send {} TEXT {}", advice::peer(&session.peer_argument(call)), task(call.task()))
+                format!("send {} TEXT {}", commands::peer(&session.peer_argument(call)), task(call.task()))
             }
             ("cancel --task", _) => format!("cancel {} {}", call.id, task(call.spare_task())),
             _ => format!("{action} {}", call.id),

@@ -9,14 +9,15 @@ use serde_json::json;
 use super::debug::DebugArgs;
 use super::output::{self, DIM, DOUBT, PLAIN};
 use super::{Context, Exit};
-use crate::call::Approve;
 use crate::config::{Layer, Source};
-use crate::host::Steer;
+use crate::engine::Approve;
 use crate::journal::Armed;
+use crate::net::origin_check::Allowed;
+use crate::runtime::Steer;
 use crate::session::Session;
-use crate::tap::{self, faults::Rule};
-use crate::text::parse_duration;
-use crate::transport::gatekeeper::Allowed;
+use crate::tap;
+use crate::tap::faults::Rule;
+use crate::util::text::parse_duration;
 
 #[derive(Args)]
 pub struct TapArgs {

@@ -5,17 +5,17 @@ use anyhow::{Context as _, Result};
 use super::follow::follow;
 use super::output::{BOLD, DIM, PLAIN, paint, state_style};
 use super::{Context, Exit, story};
-use crate::a2a;
-use crate::call::{Approval, Call, Flag, Goal, State};
 use crate::demo::{self, SCENES, Stage};
-use crate::host::{self, Action};
+use crate::engine::{Approval, Call, Flag, Goal, State};
+use crate::protocol::a2a;
+use crate::runtime::{self, Action};
 use crate::session::{Handle, Report, Session};
-use crate::text::visible;
+use crate::util::text::visible;
 
 const ANSWER: &str = "With the neighbour";
 
 pub async fn play(context: &Context, stage: &Stage) -> Result<Exit> {
-    let mut interruption = std::pin::pin!(host::interruption());
+    let mut interruption = std::pin::pin!(runtime::interruption());
     let (desk, out) = (&context.desk, &context.out);
     let say = |text: &str| {
         if !out.is_json {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::output::{self, BOLD, paint};
 use super::{Context, Exit};
 use crate::config::project::{ProjectFile, Review, TrustStore};
-use crate::text::visible;
+use crate::util::text::visible;
 
 /// More than this of an answer is not read.
 const MAX_ANSWER_BYTES: u64 = 4_096;

@@ -7,7 +7,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 use wildmatch::WildMatch;
 
-use super::address::expand;
+use super::peer::address::expand;
 use super::{Error, Section};
 use crate::secrets::{MaskRules, redact};
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::access::Written;
+use super::peer::access::Written;
 use super::section::{Section, read_text};
 use super::{AgentOptions, Config, Error, Layer, Model, Origin, Otlp, Peer, Protocol, Target, clients};
-use crate::call::Contract;
+use crate::engine::Contract;
 
 /// Reads the user's own file, which may be another client's.
 pub fn read(path: &Path) -> Result<Config, Error> {

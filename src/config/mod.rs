@@ -2,26 +2,16 @@
 //!
 //! Nothing here starts a peer or reads a variable until that peer is used.
 
-mod access;
-mod address;
-mod agent;
 pub mod clients;
-mod cloud;
-pub mod compensate;
 mod export;
 mod file;
 mod home;
-pub mod hosts;
-mod layer;
-mod model;
-mod oauth;
+mod llm;
+pub mod peer;
 pub mod playbook;
 pub mod project;
-pub mod revision;
+pub mod rules;
 mod section;
-mod template;
-mod trust;
-mod verify;
 pub mod wrap;
 
 #[cfg(test)]
@@ -30,24 +20,23 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use access::{Access, Network, Route};
-pub use address::{Address, Endpoint, Target};
-pub use agent::{Acp, AgentOptions, Binding, Mode, Version};
-pub use cloud::{Cloud, Helper, SigV4, Token};
-pub use export::{Collector, Otlp, parse_pattern, traces_url};
-pub use home::Home;
-pub use layer::{Layer, OnCancel, ToolRules};
-pub use model::{Api, Model};
-pub use oauth::{Flow, OAuth, Prompt, Resource, SecretPlace};
-pub use revision::Revision;
-pub use section::{Section, read_text};
-pub use trust::{KeySources, Push, Signing};
-pub use verify::{Content, Lookup, Page, Verify};
-
-use crate::call::Approve;
+use crate::engine::Approve;
 use crate::platform::Edition;
 pub use crate::secrets::{MaskRules, Secrets, redact};
-use crate::text::nearest;
+use crate::util::text::nearest;
+pub use export::{Collector, Otlp, parse_pattern, traces_url};
+pub use home::Home;
+pub use llm::{Api, Model};
+pub use peer::a2a::{Acp, AgentOptions, Binding, Mode, Version};
+pub use peer::access::{Access, Network, Route};
+pub use peer::address::{Address, Endpoint, Target};
+pub use peer::cloud::{Cloud, Helper, SigV4, Token};
+pub use peer::oauth::{Flow, OAuth, Prompt, Resource, SecretPlace};
+pub use peer::revision::Revision;
+pub use peer::signatures::{KeySources, Push, Signing};
+pub use rules::verify::{Content, Lookup, Page, Verify};
+pub use rules::{Layer, OnCancel, ToolRules};
+pub use section::{Section, read_text};
 
 /// Something wrong with the config, or with how a peer was named. It says where and what to do.
 #[derive(Debug, thiserror::Error)]
@@ -112,7 +101,7 @@ pub struct Peer {
     /// If its variables are those that a client gave to a tap: the ones of ours that its command does not inherit.
     pub unset: Option<Vec<String>>,
     pub agent: AgentOptions,
-    access: access::Written,
+    access: peer::access::Written,
     pub origin: Origin,
     /// What it was read from, if that is another client's config.
     pub entry: Option<Arc<clients::Entry>>,

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::compensate::{Deed, OF_CALL};
+use super::rules::compensate::{Deed, OF_CALL};
+use super::rules::template::root;
 use super::section::{Section, read_text};
-use super::template::root;
 use super::{Config, Error, Layer, Origin, Peer};
-use crate::text::nearest;
+use crate::util::text::nearest;
 
 const MAX_STEPS: usize = 10_000;
 

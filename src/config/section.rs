@@ -12,7 +12,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::Error;
-use crate::text::{nearest, parse_duration};
+use crate::util::text::{nearest, parse_duration};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 

@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::rules::template;
 use super::*;
-use crate::call::{Contract, Finding};
+use crate::engine::{Contract, Finding};
 
 fn parse(text: &str) -> Result<Config, String> {
     file::parse(text, Origin::User("c.toml".into()), &Layer::default()).map_err(|error| error.to_string())

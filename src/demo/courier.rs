@@ -17,9 +17,9 @@ use serde_json::{Value, json};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use super::errand::{Errand, Kind};
+use super::delivery::{Errand, Kind};
 use super::ledger::{Entry, Ledger};
-use crate::transport::MAX_FRAME_BYTES;
+use crate::net::MAX_FRAME_BYTES;
 
 /// How often a stream looks for news of its task.
 const STREAM_TICK: Duration = Duration::from_millis(20);
@@ -49,7 +49,7 @@ pub fn start(ledger: PathBuf) -> io::Result<String> {
     let own_url = url.clone();
     std::thread::Builder::new().name("courier".into()).spawn(move || {
         let courier = Courier { url: own_url, ledger, errands: RefCell::default(), has_hung_up: Cell::default() };
-        crate::host::run(Rc::new(courier).serve(listener))
+        crate::runtime::run(Rc::new(courier).serve(listener))
     })?;
     Ok(url)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use unicode_width::UnicodeWidthStr;
 
-use crate::call::Call;
+use crate::engine::Call;
 
 /// The variable that tells the shop where its ledger is.
 pub const VARIABLE: &str = "SHOP_LEDGER";

@@ -3,7 +3,7 @@
 //! The demo has a home of its own in a temporary directory, so the user's sessions stay as they are.
 
 mod courier;
-mod errand;
+mod delivery;
 mod ledger;
 mod shop;
 
@@ -12,15 +12,14 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use crate::config::{Home, Source};
+use crate::engine::{Approval, State};
+use crate::protocol::a2a::SEND_NAME;
+use crate::runtime::{self, Desk, Draft, Input, NewCall};
+use crate::session::{Handle, Session, Store};
+use crate::util::json::Object;
 pub use ledger::Ledger;
 pub use shop::serve;
-
-use crate::a2a::SEND_NAME;
-use crate::call::{Approval, State};
-use crate::config::{Home, Source};
-use crate::host::{self, Desk, Draft, Input, NewCall};
-use crate::json::Object;
-use crate::session::{Handle, Session, Store};
 
 const SHOP_RULES: &str = r#"
 budget = "30s"
@@ -90,27 +89,33 @@ pub const SCENES: [Scene; 7] = [
 ];
 
 impl Scene {
-    pub async fn begin(&self, desk: &Desk) -> Result<Handle, host::Error> {
+    pub async fn begin(&self, desk: &Desk) -> Result<Handle, runtime::Error> {
         match self.cue {
-            Cue::Call(tool, arguments) => call(desk, "shop", tool, crate::json::parse_object(arguments)).await,
+            Cue::Call(tool, arguments) => call(desk, "shop", tool, crate::util::json::parse_object(arguments)).await,
             Cue::Send(text) => send(desk, text, None).await,
         }
     }
 }
 
 /// Sends the courier a message, which may be the answer that one of its tasks waits for.
-pub async fn send(desk: &Desk, text: &str, task: Option<&str>) -> Result<Handle, host::Error> {
+pub async fn send(desk: &Desk, text: &str, task: Option<&str>) -> Result<Handle, runtime::Error> {
     let draft = Draft { text: Some(text.into()), task: task.map(str::to_owned), ..Draft::default() };
     call(desk, "courier", SEND_NAME, draft.into_message()).await
 }
 
-async fn call(desk: &Desk, peer: &str, tool: &str, arguments: Result<Object, String>) -> Result<Handle, host::Error> {
-    let (peer, input) = (desk.source.load()?.choose(peer, &[])?, Input::Json(arguments.map_err(host::Error::Refused)?));
+async fn call(
+    desk: &Desk,
+    peer: &str,
+    tool: &str,
+    arguments: Result<Object, String>,
+) -> Result<Handle, runtime::Error> {
+    let (peer, input) =
+        (desk.source.load()?.choose(peer, &[])?, Input::Json(arguments.map_err(runtime::Error::Refused)?));
     Ok(desk.call(NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
 }
 
 /// Waits until a call is over or needs the operator.
-pub async fn rest(desk: &Desk, handle: &Handle) -> Result<(), host::Error> {
+pub async fn rest(desk: &Desk, handle: &Handle) -> Result<(), runtime::Error> {
     let mut session = Session::load(&handle.path)?;
     while session.call(handle.call).is_some_and(|call| call.state() == State::Running) {
         desk.changed().await;

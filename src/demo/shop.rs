@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::ledger::{Entry, Ledger, VARIABLE};
-use crate::mcp::request::MODERN;
+use crate::protocol::mcp::request::MODERN;
 
 const PRICE: u64 = 40;
 

@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
-use crate::call::{Approval, Call, CallId, Key, State};
-use crate::config::compensate::{Deed, Values};
+use crate::config::rules::compensate::{Deed, Values};
 use crate::config::{Layer, Peer};
-use crate::host::{Desk, Draft, Error, Input, Masker, NewCall, Started, as_called, is_replayable, peer_of};
-use crate::journal;
-use crate::journal::marker::{self, is_withheld};
-use crate::json::{is_crowded, parse_sparse};
-use crate::mcp::ToolResult;
+use crate::engine::{Approval, Call, CallId, Key, State};
+use crate::journal::placeholder::{self, is_withheld};
+use crate::journal::{self};
+use crate::protocol::mcp::ToolResult;
+use crate::runtime::{Desk, Draft, Error, Input, Masker, NewCall, Started, as_called, is_replayable, peer_of};
 use crate::secrets::mask::Reveal;
 use crate::session::{Answer, Handle, Index, Session, Store};
+use crate::util::json::{is_crowded, parse_sparse};
 
 /// Compensates a call by hand, as its playbook said or else by its tool's rule. If that has been done
 /// or tried before, this goes on with that compensation.
@@ -43,7 +43,9 @@ pub async fn compensate(
         let undo = |number: usize| session.revealing(reveal, || session.undo(number));
         let given = session.fold.number(call.id).filter(|_| is_own).map(undo);
         let deed = match (given.transpose()?.flatten(), usual.rules(&call.subject.name, &Layer::default()).compensate) {
-            (Some(given), _) if given.args.get(marker::MEMBER).and_then(Value::as_str).is_some_and(marker::is) => {
+            (Some(given), _)
+                if given.args.get(placeholder::MEMBER).and_then(Value::as_str).is_some_and(placeholder::is) =>
+            {
                 return Err(refuse("has a compensation that was not kept (record = \"hash\"); make that call by hand"));
             }
             (Some(given), _) => given,
@@ -89,7 +91,7 @@ pub(super) fn key_for(call: CallId) -> Key {
 
 /// A key that looks like any other, and is the same for the same `seed` in every release.
 pub(super) fn derive_key(seed: &Value) -> Key {
-    uuid::Builder::from_custom_bytes(crate::json::digest(seed).0).into_uuid().into()
+    uuid::Builder::from_custom_bytes(crate::util::json::digest(seed).0).into_uuid().into()
 }
 
 pub(super) fn undoing(call: CallId, peer: Peer, deed: Deed, approval: Approval) -> Result<NewCall, Error> {
@@ -125,7 +127,9 @@ pub(super) fn parts(session: &Session, call: &Call, reveal: Reveal) -> Result<Va
     // What an attempt said in failing is not the result of a later one whose effect was found.
     let answer = answer.filter(|_| call.state() != State::Done || has_result(call));
     let text = answer.as_ref().map(|answer| match answer.of_agent() {
-        Some(task) => Some(crate::a2a::task::output(&task)).filter(|it| !it.is_empty()).unwrap_or(answer.readable()),
+        Some(task) => {
+            Some(crate::protocol::a2a::task::output(&task)).filter(|it| !it.is_empty()).unwrap_or(answer.readable())
+        }
         None => ToolResult::parse(answer.json()).unwrap_or_default().texts().join("\n"),
     });
     let parsed = text.as_deref().and_then(parse_sparse::<Value>);
@@ -133,7 +137,8 @@ pub(super) fn parts(session: &Session, call: &Call, reveal: Reveal) -> Result<Va
     let (result, task) = (answer.map(|answer| answer.value()), call.task().map(|task| &task.id));
     let mut parts =
         json!({"args": args, "key": call.sent_key(), "result": result, "text": text, "json": parsed, "task": task});
-    parts[marker::MEMBER] = (lacks_args || lacks_answer).then_some(WITHHELD).or(is_left_out.then_some(CROWDED)).into();
+    parts[placeholder::MEMBER] =
+        (lacks_args || lacks_answer).then_some(WITHHELD).or(is_left_out.then_some(CROWDED)).into();
     parts.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| !part.is_null()));
     Ok(parts)
 }
@@ -150,7 +155,7 @@ pub(super) fn fill(deed: &Deed, parts: &Value, more: &[(&'static str, &Value)]) 
 
 /// Adds to the trouble with a placeholder why some of the [`parts`] that it could name are not there.
 pub(super) fn explain<'a>(problem: String, parts: impl IntoIterator<Item = &'a Value>) -> String {
-    match parts.into_iter().find_map(|parts| parts[marker::MEMBER].as_str()) {
+    match parts.into_iter().find_map(|parts| parts[placeholder::MEMBER].as_str()) {
         Some(why) => format!("{problem}. {why}, so make this call by hand"),
         None => problem,
     }

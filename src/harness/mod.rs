@@ -2,8 +2,8 @@
 //!
 //! Each makes its calls under one scope, gives its results as data, and prints nothing.
 
-pub mod agent;
 mod compensate;
+pub mod llm_loop;
 pub mod playbook;
 pub mod probe;
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::Reading;
-use super::node::{Members, Node};
-use super::report::{Arguments, Outcome, Report, opening, text_of};
+use super::lenient_json::{Members, Node};
 use super::scan::Piece;
-use super::seen::Seen;
+use super::seen_ids::Seen;
 use super::sink::{Sink, Stamp};
+use super::synthesize::{Arguments, Outcome, Report, opening, text_of};
 use crate::journal::How;
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 
 const AGENT: &str = "claude-code";
 const TURN_TIME: Duration = Duration::from_secs(1);

@@ -7,14 +7,14 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::Reading;
-use super::node::{Members, Node, quote};
-use super::report::{Arguments, Outcome, Report, opening, text_of};
+use super::lenient_json::{Members, Node, quote};
 use super::scan::Piece;
-use super::seen::Seen;
+use super::seen_ids::Seen;
 use super::sink::{Sink, Stamp};
+use super::synthesize::{Arguments, Outcome, Report, opening, text_of};
 use crate::journal::How;
-use crate::json;
-use crate::text::excerpt;
+use crate::util::json;
+use crate::util::text::excerpt;
 
 const AGENT: &str = "codex";
 /// The built-in tools that change nothing beyond the conversation.

@@ -9,19 +9,19 @@ use url::Url;
 
 use super::Reading;
 use super::har_entry::{Entry, headers_of, of_snoop, session_in};
-use super::node::{Members, Node, quote};
+use super::lenient_json::{Members, Node, quote};
 use super::scan::{Layout, Piece};
 use super::sink::{Sink, Stamp, peer};
-use crate::a2a;
-use crate::call::Gaps;
+use crate::engine::Gaps;
 use crate::journal::{
     End, Ending, Event, ExchangeId, Fate, Frame, Headers, How, HttpRequest, LinkId, Peer, Reported, Response, Shape,
 };
-use crate::mcp::SESSION_HEADER;
-use crate::rpc::Message;
+use crate::net::sse;
+use crate::protocol::a2a;
+use crate::protocol::jsonrpc::Message;
+use crate::protocol::mcp::SESSION_HEADER;
 use crate::secrets::{Secrets, mask, redact};
-use crate::text::plural;
-use crate::transport::sse;
+use crate::util::text::plural;
 
 pub const LAYOUT: Layout = Layout::Nested { roots: &["log"], names: &["entries"] };
 

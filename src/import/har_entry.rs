@@ -4,13 +4,15 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use url::Url;
 
-use super::node::{Members, Node};
-use super::report::{Arguments, Outcome, Report};
+use super::lenient_json::{Members, Node};
 use super::sink::Stamp;
-use crate::config::{Secrets, redact};
+use super::synthesize::{Arguments, Outcome, Report};
+use crate::config::Secrets;
 use crate::journal::{Ending, Headers, How, Shape};
-use crate::text::excerpt;
-use crate::{json, mcp};
+use crate::protocol::mcp;
+use crate::secrets::redact;
+use crate::util::json;
+use crate::util::text::excerpt;
 
 /// What browsers say of a request that had no connection to leave on.
 const UNSENT: [&str; 6] =

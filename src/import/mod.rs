@@ -8,17 +8,17 @@ mod claude;
 mod codex;
 mod har;
 mod har_entry;
-mod node;
+mod lenient_json;
 mod otlp;
 mod otlp_span;
-pub mod ours;
-mod report;
+pub mod own_otlp;
 mod scan;
-mod seen;
+mod seen_ids;
 mod sink;
 mod snoop;
 mod source;
 mod spool;
+mod synthesize;
 
 #[cfg(test)]
 mod tests;
@@ -28,12 +28,11 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use node::Members;
+use crate::journal::{Error, Reader};
+use lenient_json::Members;
 use scan::{Layout, Piece, Scanner};
 use sink::Sink;
 use source::{Limits, Source};
-
-use crate::journal::{Error, Reader};
 
 /// How many lines are tried in order to tell the format.
 const MAX_TRIED_LINES: usize = 500;

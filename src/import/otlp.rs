@@ -6,15 +6,15 @@ use std::io;
 use hashbrown::{DefaultHashBuilder, HashMap};
 
 use super::Reading;
-use super::node::Members;
+use super::lenient_json::Members;
 use super::otlp_span::{Attributes, Role, Span};
-use super::report::{Arguments, Outcome, Report};
 use super::scan::{Layout, Piece};
 use super::sink::{Sink, Stamp};
 use super::spool::Spool;
-use crate::call::Time;
+use super::synthesize::{Arguments, Outcome, Report};
+use crate::engine::Time;
 use crate::journal::{How, Place};
-use crate::text::plural;
+use crate::util::text::plural;
 
 pub const LAYOUT: Layout =
     Layout::Nested { roots: &["resourceSpans", "resource_spans", "batches"], names: &["spans", "resource"] };
@@ -125,7 +125,7 @@ impl Otlp {
         let told = spans().find_map(|it| it.attributes.first(&["mcp.server.name", "mcp.server", "peer.service"]));
         let served = servers.get(&(service, mark.name)).copied().flatten().and_then(word);
         let address = caller.attributes.first(&["server.address"]).filter(|_| mark.role == Role::Client).map(|host| {
-            let (host, port) = (crate::config::redact::word(&host), caller.attributes.first(&["server.port"]));
+            let (host, port) = (crate::secrets::redact::word(&host), caller.attributes.first(&["server.port"]));
             port.filter(|port| port != "443" && port != "80").map_or(host.clone(), |port| format!("{host}:{port}"))
         });
         report.was_sent = chain.iter().any(|(mark, _)| mark.role != Role::Tool);
@@ -166,7 +166,7 @@ impl Reading for Otlp {
             self.resources.insert(piece.group, (service, label));
             return;
         }
-        if super::ours::take(json, &members, sink) {
+        if super::own_otlp::take(json, &members, sink) {
             self.has_ours = true;
             return;
         }
@@ -185,7 +185,7 @@ impl Reading for Otlp {
         let role = span.role();
         self.spans.insert(key, (parent, role.map(|_| self.marks.len() as u32)));
         let Some(role) = role else { return };
-        let method = span.method().filter(|it| it != crate::mcp::CALL_TOOL).unwrap_or_default();
+        let method = span.method().filter(|it| it != crate::protocol::mcp::CALL_TOOL).unwrap_or_default();
         let (method, name) = (self.number(&method), self.number(&span.name()));
         let session = span.attributes.first(&["mcp.session.id"]).unwrap_or(trace);
         let request = span.attributes.first(&["jsonrpc.request.id", "mcp.request.id", "gen_ai.tool.call.id"]);

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::node::{Members, Node, quote};
-use super::report::{Arguments, Outcome};
+use super::lenient_json::{Members, Node, quote};
 use super::sink::Stamp;
+use super::synthesize::{Arguments, Outcome};
 use crate::journal::How;
-use crate::text::excerpt;
-use crate::{json, mcp};
+use crate::protocol::mcp;
+use crate::util::json;
+use crate::util::text::excerpt;
 
 const NAME: [&str; 8] = [
     "gen_ai.tool.name",

@@ -230,6 +230,6 @@ impl<R: BufRead> Scanner<R> {
             return Ok(self.piece(line, name, Err(fault)));
         }
         let text = String::from_utf8(json).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
-        Ok(self.piece(line, name, Ok(crate::rpc::mend(&text).unwrap_or(text))))
+        Ok(self.piece(line, name, Ok(crate::protocol::jsonrpc::mend(&text).unwrap_or(text))))
     }
 }

@@ -8,9 +8,9 @@ use hashbrown::HashMap;
 use jiff::Timestamp;
 
 use super::spool::Spool;
-use crate::call::{Digest, Time};
+use crate::engine::{Digest, Time};
 use crate::journal::{Close, Event, FORMAT, Header, LinkId, Open, Peer, Place};
-use crate::json;
+use crate::util::json;
 
 /// The most damaged lines that are named.
 const MAX_WARNINGS: usize = 90;
@@ -84,7 +84,7 @@ impl Sink {
 
     pub fn name_session(&mut self, name: &str) {
         if self.session.is_none() && !name.is_empty() {
-            self.session = Some(crate::text::fit(name, 80));
+            self.session = Some(crate::util::text::fit(name, 80));
         }
     }
 
@@ -192,7 +192,7 @@ impl Sink {
 
 /// A peer of which nothing is known but its name.
 pub fn peer(name: &str, protocol: &str) -> Peer {
-    let name = if name.is_empty() { "unknown".into() } else { crate::text::fit(name, 120) };
+    let name = if name.is_empty() { "unknown".into() } else { crate::util::text::fit(name, 120) };
     let (protocol, identity) = (protocol.into(), Digest::default());
     Peer {
         name,

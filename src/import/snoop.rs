@@ -5,15 +5,15 @@ use std::io;
 use hashbrown::HashMap;
 
 use super::Reading;
-use super::node::{Members, quote};
+use super::lenient_json::{Members, quote};
 use super::scan::Piece;
 use super::sink::{Sink, Stamp, peer};
-use crate::call::Gaps;
 use crate::config::Secrets;
+use crate::engine::Gaps;
 use crate::journal::{
     End, Ending, Event, ExchangeId, Fate, Frame, Headers, How, HttpRequest, LinkId, Peer, Reported, Response,
 };
-use crate::text::plural;
+use crate::util::text::plural;
 
 /// How many unanswered requests of one connection are searched for the one that an answer is for.
 const MAX_OPEN: usize = 1_024;
@@ -41,7 +41,7 @@ impl Session {
     fn begin(line: &Members<'_>, sink: &mut Sink) -> Session {
         let (mut secrets, meta) = (Secrets::default(), line.get("raw").members());
         let command: Vec<String> = meta.get("command").items().into_iter().map(|word| word.text().into()).collect();
-        let url = meta.any(&["target", "url"]).text().parse().ok().map(|url| crate::config::redact::url(&url));
+        let url = meta.any(&["target", "url"]).text().parse().ok().map(|url| crate::secrets::redact::url(&url));
         let link = sink.connect(Peer {
             command: secrets.hide_command(&command),
             url,

@@ -82,7 +82,7 @@ impl Read for Bounded {
         self.unpacked += read as u64;
         let Limits { free, ratio, most } = self.limits;
         let excess = match self.unpacked {
-            len if len > most => format!("it is over the limit of {}; split it", crate::text::size(most)),
+            len if len > most => format!("it is over the limit of {}; split it", crate::util::text::size(most)),
             len if len > free + ratio * self.packed.get() => {
                 format!("it unpacks to over {ratio} times its size; if you trust it, unpack it first")
             }

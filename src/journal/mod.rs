@@ -3,40 +3,31 @@
 //! It holds facts and never verdicts. This module knows how records are spelled, made durable and
 //! followed, and must never know what they mean. `docs/recordings.md` describes the format.
 
-mod card;
-mod decision;
-mod fault;
-mod harness;
-mod identity;
-mod imported;
 mod lines;
-pub mod marker;
 pub mod masks;
-pub mod overlay;
 mod payload;
+pub mod payload_cache;
+pub mod placeholder;
 mod reader;
-mod record;
-mod talk;
-mod transcript;
+mod records;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::secrets::Finder;
-
-pub use card::*;
-pub use decision::*;
-pub use fault::*;
-pub use harness::*;
-pub use identity::*;
-pub use imported::*;
 pub use lines::Foresight;
 pub use payload::Payload;
 pub use reader::{Entry, Place, Progress, Reader};
-pub use record::*;
-pub use talk::*;
-pub use transcript::Transcript;
+pub use records::card::*;
+pub use records::conversation::*;
+pub use records::decision::*;
+pub use records::fault::*;
+pub use records::harness::*;
+pub use records::identity::*;
+pub use records::imported::*;
+pub use records::transcript::Transcript;
+pub use records::*;
 pub use writer::Writer;
 
 /// The newest format that this build reads, and the one that it writes.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::lines::{Lines, is_blank};
-use super::{Error, FORMAT, Foresight, Header, Record, masks, overlay};
+use super::{Error, FORMAT, Foresight, Header, Record, masks, payload_cache};
 use crate::platform;
 use crate::secrets::mask::{self, Reveal};
 
@@ -230,7 +230,7 @@ impl Reader {
     pub fn fetch(&self, place: Place) -> Result<Vec<u8>, Error> {
         let line = self.fetch_recorded(place)?;
         let reveal = self.reveal.get();
-        let line = match self.recalls.then(|| overlay::recall(&line)).flatten() {
+        let line = match self.recalls.then(|| payload_cache::recall(&line)).flatten() {
             Some(whole) => masks::reveal_marked(whole, reveal),
             None => masks::reveal_recorded(line, reveal),
         };

@@ -1,5 +1,6 @@
 //! All that depends on the operating system. It is written for Unix, and a port starts here.
 
+pub mod desktop;
 mod files;
 mod pipes;
 mod processes;

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use super::{chunks, for_bytes, for_texts, saved};
-use crate::jose::Keys;
 use crate::journal::{Entry, Reader};
-use crate::json::{self, Outline};
-use crate::oauth::{self, Challenge, Claims};
-use crate::rpc::{self, Message};
-use crate::text::{self, is_hazard};
-use crate::transport::{Lines, Piece, sse};
+use crate::net::oauth::{self, Challenge, Claims};
+use crate::net::{Lines, Piece, sse};
+use crate::protocol::jsonrpc::{self, Message};
+use crate::util::jose::Keys;
+use crate::util::json::{self, Outline};
+use crate::util::text::{self, is_hazard};
 
 const JSON: [&str; 4] = [
     r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a\"b\\","arguments":{"n":[1.50,-2e3,{}]}}}"#,
@@ -49,8 +49,8 @@ fn json_means_the_same_however_it_is_laid_out() {
 #[test]
 fn a_message_is_what_a_full_parse_finds_and_valid_json_is_never_mended() {
     for_texts(&JSON, 1_500, |text, _| {
-        let (messages, mended) = (Message::parse(text), rpc::mend(text));
-        assert_eq!(mended.as_deref().and_then(rpc::mend), None);
+        let (messages, mended) = (Message::parse(text), jsonrpc::mend(text));
+        assert_eq!(mended.as_deref().and_then(jsonrpc::mend), None);
         let Ok(value) = serde_json::from_str::<Value>(text) else { return false };
         assert_eq!(mended, None);
         let members = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);

@@ -5,16 +5,16 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{for_bytes, for_texts, for_values, saved};
-use crate::a2a::{self, Card, Dialect, Part, Said};
-use crate::call::State;
 use crate::config::{Binding, Version};
-use crate::json::Object;
-use crate::mcp::input::Questionnaire;
-use crate::mcp::shelf::{self, Shelf};
-use crate::mcp::{self, Tool, ToolResult, key};
-use crate::model::Offer;
-use crate::schema;
+use crate::engine::State;
+use crate::protocol::a2a::{self, Card, Dialect, Part, Said};
+use crate::protocol::llm::Offer;
+use crate::protocol::mcp::elicitation::Questionnaire;
+use crate::protocol::mcp::resources::{self, Shelf};
+use crate::protocol::mcp::{self, Tool, ToolResult, key};
 use crate::session::{Report, Session, advice, beats};
+use crate::util::json::Object;
+use crate::util::schema;
 
 const DIALECTS: [Dialect; 3] = [
     Dialect { version: Version::V1_0, binding: Binding::JsonRpc },
@@ -26,7 +26,7 @@ const DIALECTS: [Dialect; 3] = [
 fn verdicts(mut session: Session, step: u64) -> Vec<String> {
     while session.poll(step).unwrap() {}
     session.conversations().for_each(|id| _ = session.conversation(id));
-    let verdict = |call: &crate::call::Call| {
+    let verdict = |call: &crate::engine::Call| {
         let (state, runs) = (call.state(), call.runs());
         assert!(runs.min <= runs.max && (state != State::NotRun || runs.max == 0), "{state:?} {runs}");
         serde_json::to_string(&Report::new(&session, call).unwrap()).unwrap();
@@ -92,7 +92,7 @@ fn any_tool_can_be_shown_keyed_and_offered_to_a_model() {
         let Some(tool) = Tool::new(definition.clone()) else { return false };
         _ = (tool.claims(), tool.flaw(), tool.task_support(), schema::problems(tool.schema(), &arguments));
         schema::fields(tool.schema()).iter().for_each(|field| _ = (field.kind.name(), field.kind.read("1")));
-        for (name, value) in mcp::mirror::headers(tool.schema(), &arguments).unwrap_or_default() {
+        for (name, value) in mcp::param_headers::headers(tool.schema(), &arguments).unwrap_or_default() {
             assert!(!format!("{name}{value}").contains(char::is_control));
         }
         let (slot, mut keyed) = (key::slot(Some(&tool), None, &arguments), arguments.clone());
@@ -138,7 +138,7 @@ fn any_mcp_result_can_be_read_and_its_questions_turned_down() {
 fn a_value_cannot_break_out_of_a_uri_template() {
     let values = Object::from_iter([("id".to_owned(), "é one\ntwo".into())]);
     for_texts(&["shop://orders/{id}", "file:///{+id}{?page,size}", "a:{id:3}{/rest*}"], 1_000, |template, _| {
-        shelf::expand(template, &values).inspect(|uri| assert!(!uri.contains(" one\ntwo"))).is_ok()
+        resources::expand(template, &values).inspect(|uri| assert!(!uri.contains(" one\ntwo"))).is_ok()
     });
 }
 
@@ -158,7 +158,7 @@ fn a_card_is_rewritten_in_its_urls_alone() {
         let rewritten = a2a::rewrite_urls(text, |url| Some(url.to_owned()));
         assert_eq!(serde_json::from_str::<Value>(&rewritten).ok(), serde_json::from_str(text).ok());
         let Ok(card) = Card::parse(text) else { return false };
-        _ = (card.skills(), card.facts(), card.key_place(), a2a::signed::forms(card.json()));
+        _ = (card.skills(), card.facts(), card.key_place(), a2a::signature::forms(card.json()));
         card.choose(&from, None, None).inspect(|chosen| assert!(chosen.url.scheme().starts_with("http"))).is_ok()
     });
 }
@@ -188,7 +188,7 @@ fn whatever_an_agent_says_can_be_put_together_and_retold_in_any_dialect() {
         serde_json::from_str::<Value>(&assembly.into_json()).unwrap();
         _ = (a2a::task::output(&value), a2a::task::remark(&value), a2a::task::opening(&value, dialect));
         Part::all_of(&value).iter().for_each(|part| _ = (part.describe(), part.bytes(), part.extension()));
-        let mut retold = a2a::respell::result(value.clone(), DIALECTS[0], dialect);
+        let mut retold = a2a::convert::result(value.clone(), DIALECTS[0], dialect);
         a2a::task::annotate(&mut retold, "note", json!({}));
         assert_eq!(a2a::task::phase_of(&retold), a2a::task::phase_of(&value));
         true
@@ -201,7 +201,7 @@ fn a_send_is_equal_to_itself_under_any_message_id() {
     let params = json!({"message": message, "metadata": {"budgetMs": 5, "traceparent": "00"},
         "configuration": {"blocking": false, "pushNotificationConfig": {"token": "t"}}});
     let request = json!({"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": params});
-    let peer = crate::json::digest(&Value::Null);
+    let peer = crate::util::json::digest(&Value::Null);
     for_texts(&[request.to_string()], 500, |text, _| {
         let Some(asking) = a2a::Asking::new("POST", "http://h/", None, text) else { return false };
         _ = (asking.key(), asking.budget(), asking.traceparent(), asking.returns_at_once(), asking.is_answer());

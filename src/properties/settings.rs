@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::{for_bytes, for_texts, saved};
 use crate::config::playbook::Playbook;
-use crate::config::{Config, Error, Home, Layer, Secrets, Source, redact};
+use crate::config::{Config, Error, Home, Layer, Secrets, Source};
+use crate::secrets::redact;
 use crate::session::{Filter, Session};
 use crate::tap::faults::Rule;
 

@@ -8,10 +8,10 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::export::Mask;
-use crate::call::{Call, Flag, State};
+use crate::engine::{Call, Flag, State};
 use crate::journal;
 use crate::session::{Session, Spot, Timeline};
-use crate::text::{nearest, visible};
+use crate::util::text::{nearest, visible};
 
 /// Something to fail on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +133,7 @@ impl Check {
         let (session, call) = self.timeline.get(finding.spot);
         let brief = session.brief_of(call, |arguments| self.mask.arguments(call, arguments));
         let asked = format!("{} {} {brief}", call.subject.peer, call.subject.title());
-        format!("{} (call {})", crate::text::fit(asked.trim_end(), 80), call.id)
+        format!("{} (call {})", crate::util::text::fit(asked.trim_end(), 80), call.id)
     }
 
     pub fn why(&self, finding: &Finding) -> String {

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::structure::Differences;
-use crate::call::{Call, CallId};
+use super::json_diff::Differences;
+use crate::engine::{Call, CallId};
 use crate::session::{Session, Tone};
-use crate::text::{fit, visible};
+use crate::util::text::{fit, visible};
 
 const TITLE_COLUMNS: usize = 80;
 

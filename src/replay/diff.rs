@@ -5,14 +5,14 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::Value;
 
 use super::comparison::{Change, Entry, Kind, Tally};
-use super::gist;
-use super::structure::{Differences, Ignore, blanked};
-use crate::a2a::{self, Card};
-use crate::call::{Call, Digest};
+use super::json_diff::{Differences, Ignore, blanked};
+use super::normalize;
+use crate::engine::{Call, Digest};
 use crate::journal;
-use crate::json::{Sorted, digest_of};
-use crate::mcp::Catalog;
+use crate::protocol::a2a::{self, Card};
+use crate::protocol::mcp::Catalog;
 use crate::session::Session;
+use crate::util::json::{Sorted, digest_of};
 
 /// Gives `report` each entry that differs, as it is found.
 pub fn diff(
@@ -21,7 +21,7 @@ pub fn diff(
     ignored: &[Ignore],
     report: impl FnMut(Entry),
 ) -> Result<Tally, journal::Error> {
-    let (old, new) = (gist::peers(before), gist::peers(after));
+    let (old, new) = (normalize::peers(before), normalize::peers(after));
     // A lone peer may be recorded under two names, as when a URL has another port.
     let is_one_peer = old.len() == 1 && new.len() == 1;
     let mut diff = Diff { before, after, ignored, is_one_peer, report, tally: Tally::default() };
@@ -48,7 +48,7 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
     }
 
     fn request(&self, session: &Session, call: &Call) -> Result<Digest, journal::Error> {
-        let (subject, asked) = (&call.subject, blanked(gist::asked(session, call)?, self.ignored));
+        let (subject, asked) = (&call.subject, blanked(normalize::asked(session, call)?, self.ignored));
         Ok(digest_of(&((!self.is_one_peer).then_some(&subject.peer), &subject.method, &subject.name, Sorted(&asked))))
     }
 
@@ -67,7 +67,7 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
             let (new, mut differences) = (&after.calls()[number], Differences::default());
             differences.note("state", old.state().name(), new.state().name());
             differences.note("runs", old.runs().to_string(), new.runs().to_string());
-            match (gist::got(before, old)?, gist::got(after, new)?) {
+            match (normalize::got(before, old)?, normalize::got(after, new)?) {
                 (Some(old), Some(new)) => differences.compare(&old, &new, self.ignored),
                 // Where the states differ, they say this already.
                 (old, new) if differences.is_empty() => differences.note("answered", old.is_some(), new.is_some()),

@@ -6,16 +6,16 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::comparison::{Change, Entry, Tally};
-use super::gist;
-use super::structure::{Differences, Ignore};
-use crate::a2a::message;
-use crate::call::{Approval, Call, CallId, Contract, Hints, Source, State};
+use super::json_diff::{Differences, Ignore};
+use super::normalize;
 use crate::config::{Layer, Peer};
-use crate::host::{self, Desk, Error, Input, Job, NewCall, Plan};
-use crate::json::Object;
-use crate::mcp::{self, Catalog, Tool, key};
+use crate::engine::{Approval, Call, CallId, Contract, Hints, Source, State};
+use crate::protocol::a2a::message;
+use crate::protocol::mcp::{self, Catalog, Tool, key};
+use crate::runtime::{self, Desk, Error, Input, Job, NewCall, Plan};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
+use crate::util::json::Object;
 
 const READS: [&str; 2] = ["resources/read", "prompts/get"];
 
@@ -36,10 +36,10 @@ pub async fn rerun(
     mut options: Options,
     mut report: impl FnMut(Entry),
 ) -> Result<Tally, Error> {
-    let name = gist::peer(session, options.recorded_peer.as_deref(), Some(&options.against.name));
+    let name = normalize::peer(session, options.recorded_peer.as_deref(), Some(&options.against.name));
     let name = name.map_err(Error::Refused)?;
     let calls = || session.calls().iter().filter(|call| call.is_own_work() && *call.subject.peer == name);
-    if calls().any(gist::is_send) {
+    if calls().any(normalize::is_send) {
         options.against = options.against.into_agent();
     } else if options.against.is_agent() && calls().next().is_some() {
         let (file, live) = (session.path().display(), &options.against.name);
@@ -105,9 +105,9 @@ impl Rerun<'_> {
         self.learn_ids(call, &live, new)?;
         // Such a call shows its task as a later message left it, and that message is compared in its turn.
         let was_answered = call.task().is_some_and(|task| task.heir.is_some());
-        let (before, after) = (gist::got(session, call)?, gist::got(&live, new)?);
+        let (before, after) = (normalize::got(session, call)?, normalize::got(&live, new)?);
         let is_withheld =
-            session.answer(call)?.is_some_and(|answer| crate::journal::marker::is_withheld(answer.json()));
+            session.answer(call)?.is_some_and(|answer| crate::journal::placeholder::is_withheld(answer.json()));
         let before = before.filter(|_| !is_withheld);
         let mut differences = Differences::default();
         let is_comparable = matches!(call.state(), State::Done | State::Failed) && call.state() != new.state();
@@ -133,7 +133,7 @@ impl Rerun<'_> {
             _ if READS.contains(&&*call.subject.method) => None,
             (Some(Contract::Read), _) => None,
             (Some(_), _) => Some("Your config makes it a write."),
-            _ if gist::is_send(call) => Some("A message to an agent is a write."),
+            _ if normalize::is_send(call) => Some("A message to an agent is a write."),
             (_, (Contract::Read, Source::Declared)) if self.is_own && hint != Some(false) => None,
             (_, (contract, Source::Declared)) if contract != Contract::Read => Some("It was recorded as a write."),
             _ if hint == Some(true) && rules.hints != Hints::Ignore => None,
@@ -152,23 +152,23 @@ impl Rerun<'_> {
         tool: Option<&Tool>,
         is_write: bool,
     ) -> Result<Result<Object, &'static str>, Error> {
-        let (mut arguments, key_at) = gist::arguments(self.session, call)?;
+        let (mut arguments, key_at) = normalize::arguments(self.session, call)?;
         if call.gaps.arguments {
             return Ok(Err("The trace does not hold its arguments."));
         } else if mask::holds_ours(&self.session.revealing(Reveal::MarkedMasks, || self.session.arguments(call))?.0) {
             return Ok(Err("Its arguments were recorded with a secret masked."));
         }
         match &*call.subject.method {
-            _ if gist::is_send(call) => {
+            _ if normalize::is_send(call) => {
                 let task = message::task(&arguments).map(|task| self.ids.get(task.as_str()));
                 if task == Some(None) {
                     return Ok(Err("It answers a task that this run has not started."));
                 }
                 let context = message::context(&arguments).and_then(|context| self.ids.get(context));
-                let parts = crate::a2a::Part::all_of(&arguments).into_iter();
-                let parts = parts.map(|part| part.unwrapped(gist::dialect(self.session, call))).collect();
+                let parts = crate::protocol::a2a::Part::all_of(&arguments).into_iter();
+                let parts = parts.map(|part| part.unwrapped(normalize::dialect(self.session, call))).collect();
                 let mut new = message::new(parts, task.flatten().map(|id| &**id), context.map(|id| &**id));
-                let kept = ["metadata", crate::acp::AGENT].into_iter();
+                let kept = ["metadata", crate::protocol::acp::AGENT].into_iter();
                 new.extend(kept.filter_map(|name| Some((name.to_owned(), arguments.get_mut(name)?.take()))));
                 return Ok(Ok(new));
             }
@@ -177,9 +177,9 @@ impl Rerun<'_> {
             mcp::CALL_TOOL => {
                 let key_arg = self.options.against.rules(&call.subject.name, &Layer::default()).key_arg;
                 let live_at = key::slot(tool, key_arg.as_deref(), &arguments);
-                arguments = key::without(host::bare(call, arguments, &key_at), &live_at);
+                arguments = key::without(runtime::bare(call, arguments, &key_at), &live_at);
             }
-            _ => arguments = gist::asked(self.session, call)?,
+            _ => arguments = normalize::asked(self.session, call)?,
         }
         Ok(match arguments {
             Value::Object(arguments) => Ok(arguments),
@@ -204,7 +204,7 @@ impl Rerun<'_> {
         if let Some((before, after)) = old.task().zip(new.task()) {
             self.ids.insert(before.id.as_str().into(), after.id.as_str().into());
         }
-        if gist::is_send(old)
+        if normalize::is_send(old)
             && let Some((before, after)) = self.session.answer(old)?.zip(live.answer(new)?)
             && let Some((before, after)) = message::context(&before.value()).zip(message::context(&after.value()))
         {

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::names::{Name, Sensitivity};
 use super::{Level, Scope};
-use crate::json;
+use crate::util::json;
 
 /// Deeper than this, a value has the context of its ancestor at this depth.
 const MAX_DEPTH: usize = 128;

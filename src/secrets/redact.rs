@@ -267,7 +267,7 @@ pub fn header(name: &str, value: &[u8], is_response: bool) -> String {
         _ if !is_response && is_own_session(&value) => value.into_owned(),
         "location" => value.split('?').next().map(word).unwrap_or_default(),
         // A session's id is a credential, and yet it helps to see when it changes.
-        "mcp-session-id" => format!("{HIDDEN}:{:.6}", String::from(crate::json::digest(&value.into()))),
+        "mcp-session-id" => format!("{HIDDEN}:{:.6}", String::from(crate::util::json::digest(&value.into()))),
         // These count tokens, and hold none.
         _ if is_response && name.contains("ratelimit-") => value.into_owned(),
         _ if HARMLESS.contains(&name) || (is_response && !is_secret_name(name)) => value.into_owned(),

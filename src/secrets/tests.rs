@@ -22,7 +22,7 @@ fn blanked(finder: &mut Finder, text: &str) -> String {
 fn recorded(finder: &mut Finder, bytes: &[u8]) -> (Vec<u8>, mask::Positions) {
     let found = finder.find(bytes, Scope::Message);
     mask::unmark(&replace(bytes, &found, |secret, value| {
-        mask::marked(secret, mask::remember(&String::from(crate::json::digest_of(&value)), value, secret.kind))
+        mask::marked(secret, mask::remember(&String::from(crate::util::json::digest_of(&value)), value, secret.kind))
     }))
 }
 

@@ -5,30 +5,10 @@
 //! a URL.
 
 pub mod ambient;
-mod artifacts;
-mod bare_replies;
-mod bodies;
-mod challenges;
-mod copy;
-mod filter;
-pub mod fold;
-mod identity;
-mod index;
-mod prune;
-mod questions;
-mod report;
-mod stats;
+pub mod present;
+pub mod query;
+pub mod state;
 mod store;
-mod story;
-mod suggest;
-pub mod talk;
-mod timeline;
-mod travel;
-mod tray;
-mod trouble;
-mod waterfall;
-mod wire;
-mod withheld;
 
 #[cfg(test)]
 mod tests;
@@ -37,27 +17,26 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-pub use artifacts::Saved;
-pub use bodies::{Answer, addressed_to, catalog_of, message_schema, schema_for};
-pub use challenges::ChallengeId;
-pub use filter::Filter;
-pub use fold::{Fold, Health, PeerState};
-pub use index::Index;
-pub use prune::Pruned;
-pub use report::Report;
-pub use stats::{Stats, Tally, percent};
-pub use store::{Handle, Listing, Store, Summary};
-pub use story::{Beat, Tone, advice, beats};
-pub use suggest::Suggestion;
-pub use timeline::{Spot, Timeline};
-pub use travel::Instant;
-pub use trouble::Trouble;
-pub use waterfall::{Activity, Lane, Waterfall};
-pub use wire::{Direction, WireLine};
-
-use crate::call::{Call, CallId, Key, State, Task, Time};
+use crate::engine::{Call, CallId, Key, State, Task, Time};
 use crate::journal::{self, Entry, Foresight, Place, Progress, Reader, Record};
-use crate::mcp::Signal;
+use crate::protocol::mcp::Signal;
+pub use present::report::Report;
+pub use present::story::{Beat, Tone, advice, beats};
+pub use present::suggest::Suggestion;
+pub use present::waterfall::{Activity, Lane, Waterfall};
+pub use present::wire::{Direction, WireLine};
+pub use query::artifacts::Saved;
+pub use query::filter::Filter;
+pub use query::payloads::{Answer, addressed_to, catalog_of, message_schema, schema_for};
+pub use query::problem_marks::Trouble;
+pub use query::seek::Instant;
+pub use query::stats::{Stats, Tally, percent};
+pub use query::timeline::{Spot, Timeline};
+pub use state::{Fold, Health, PeerState};
+pub use store::challenges::ChallengeId;
+pub use store::index::Index;
+pub use store::prune::Pruned;
+pub use store::{Handle, Listing, Store, Summary};
 
 const HEAD_BYTES: u64 = 64 << 10;
 /// Up to so much of its own, an owner folds line by line.
@@ -115,7 +94,7 @@ impl Session {
         is_wanted: impl Fn(&Call) -> bool + Send + 'static,
     ) -> Result<(Session, usize), journal::Error> {
         let mut session = Session::open(path)?;
-        session.fold.sieve = Some(fold::Sieve { is_wanted: Box::new(is_wanted), forgotten: 0, has_erred: false });
+        session.fold.sieve = Some(state::Sieve { is_wanted: Box::new(is_wanted), forgotten: 0, has_erred: false });
         session.poll(u64::MAX)?;
         match session.fold.sieve.take().filter(|sieve| !sieve.has_erred) {
             Some(sieve) => Ok((session, sieve.forgotten)),
@@ -128,7 +107,7 @@ impl Session {
 
     /// From now on, keeps only the shell of an old call that was simply answered and is not `wanted`.
     pub fn forget_unless(&mut self, is_wanted: impl Fn(&Call) -> bool + Send + 'static) {
-        self.fold.sieve = Some(fold::Sieve { is_wanted: Box::new(is_wanted), forgotten: 0, has_erred: false });
+        self.fold.sieve = Some(state::Sieve { is_wanted: Box::new(is_wanted), forgotten: 0, has_erred: false });
     }
 
     /// Reads the first and the last `bytes` of a recording, for its peers and its latest calls.
@@ -221,9 +200,9 @@ impl Session {
     pub fn protocol(&self, call: &Call) -> &'static str {
         match self.fold.peer(call.subject.identity) {
             _ if call.is_scope() => "indoubt",
-            _ if &*call.subject.method == crate::model::TURN => "model",
+            _ if &*call.subject.method == crate::protocol::llm::TURN => "model",
             Some(peer) if peer.speaks_acp() => "acp",
-            _ if crate::a2a::has_method(&call.subject.method) => "a2a",
+            _ if crate::protocol::a2a::has_method(&call.subject.method) => "a2a",
             Some(peer) if peer.record.protocol == journal::BUILT_IN => journal::BUILT_IN,
             _ => "mcp",
         }

@@ -6,7 +6,7 @@ use std::io::Write;
 use tempfile::NamedTempFile;
 
 use super::{Filter, Report, Session, Timeline, advice, beats};
-use crate::call::{Call, Flag, State};
+use crate::engine::{Call, Flag, State};
 use crate::journal::{Error, FORMAT, Writer};
 
 /// One charge through four processes: killed, resolved as not run, lost to a 502, and forced.

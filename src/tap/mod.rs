@@ -6,29 +6,28 @@
 
 #![allow(clippy::redundant_closure, reason = "a variant's constructor is not general over its lifetime")]
 
+mod ambiguous_requests;
 mod cancellation;
+mod classify;
 pub mod faults;
 mod guard;
-mod heritage;
 mod http;
+mod pending;
+mod prior_calls;
 mod relay;
 mod reply;
-mod sieve;
-mod spelling;
-mod station;
+mod session;
 mod stdio;
-mod waiter;
 
 use std::cell::{Cell, RefCell};
 use std::io::Write;
-
-pub use http::serve_http;
-pub use stdio::serve_stdio;
 
 use crate::config::project::LimitHistory;
 use crate::config::{self, Config, Layer, Peer, Source, Target, ToolRules};
 use crate::journal::Breakpoints;
 use crate::platform::Edition;
+pub use http::serve_http;
+pub use stdio::serve_stdio;
 
 pub struct Options {
     /// The peer's name in recordings, and the configured peer whose rules apply.
@@ -127,5 +126,5 @@ impl Setup {
 
 /// Stdout belongs to the agent, so everything that a tap has to say goes to stderr.
 fn warn(text: &str) {
-    _ = writeln!(std::io::stderr(), "indoubt: {}", crate::text::visible_lines(text));
+    _ = writeln!(std::io::stderr(), "indoubt: {}", crate::util::text::visible_lines(text));
 }

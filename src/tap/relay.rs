@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use memchr::memmem::Finder;
 use tokio::sync::mpsc::Sender;
 
-use super::faults::pipes::{Ambush, Struck};
-use super::sieve::{Sieve, Sort};
-use super::station::first_line;
-use crate::host::Tape;
+use super::classify::{Sieve, Sort};
+use super::faults::stdio::{Ambush, Struck};
+use super::session::first_line;
 use crate::journal::{self, Event, Frame, Hangup, LinkId, Shape};
-use crate::rpc::Message;
-use crate::transport::{CUT_BYTES, Inlet, MAX_FRAME_BYTES};
+use crate::net::{CUT_BYTES, Inlet, MAX_FRAME_BYTES};
+use crate::protocol::jsonrpc::Message;
+use crate::runtime::Tape;
 
 const READ_BYTES: usize = 64 << 10;
 /// A longer line of stderr is recorded in pieces.
@@ -100,7 +100,7 @@ impl Relay {
         let (finder, mut lines) = (Finder::new(tag), Chunks::new(from));
         let is_ours = |line: &[u8]| {
             let text = finder.find(line).map(|_| String::from_utf8_lossy(line))?;
-            let text = crate::rpc::mend(&text).map_or(text, Into::into);
+            let text = crate::protocol::jsonrpc::mend(&text).map_or(text, Into::into);
             let message = Message::parse(&text).into_iter().next()?;
             let mark = message.id.filter(|_| message.method.is_none()).or_else(|| message.progress_token())?;
             let progress = || if message.method.is_some() { text.to_string() } else { String::new() };

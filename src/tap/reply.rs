@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::spelling::{self, Members};
-use crate::advice;
-use crate::call::guard::Telling;
-use crate::call::{Call, Reading, State};
+use super::ambiguous_requests::{self, Members};
+use crate::engine::guard::Telling;
+use crate::engine::{Call, Reading, State};
 use crate::journal;
-use crate::mcp::Id;
+use crate::protocol::mcp::Id;
 use crate::secrets::mask;
 use crate::session::{Answer, Session};
-use crate::text::duration;
+use crate::util::commands;
+use crate::util::text::duration;
 
 /// How much of a lookup's result is quoted as evidence.
 const MAX_EVIDENCE_BYTES: usize = 4 << 10;
@@ -119,7 +119,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
 
 /// Why a call is in its state, in words that are fit for a model.
 pub fn why(call: &Call) -> String {
-    advice::for_model(&call.resting_why())
+    commands::for_model(&call.resting_why())
 }
 
 pub fn unknown(call: &Call) -> String {
@@ -138,7 +138,7 @@ pub fn unknown(call: &Call) -> String {
 
 /// Whether only a marker is left of an answer, which an agent must never be given in its place.
 pub fn is_withheld(answer: &Answer) -> bool {
-    journal::marker::is_withheld(answer.json())
+    journal::placeholder::is_withheld(answer.json())
 }
 
 pub fn withheld(call: &Call) -> String {
@@ -167,7 +167,7 @@ impl Asker<'_> {
     /// The peer's answer as it came, under the agent's id.
     fn pass(&self, answer: &Answer) -> String {
         let member = if matches!(answer, Answer::Error(_)) { "error" } else { "result" };
-        envelope(self.id, member, &crate::json::compact(answer.json()))
+        envelope(self.id, member, &crate::util::json::compact(answer.json()))
     }
 
     fn annotate(&self, answer: &Answer, text: &str, note: Value) -> String {
@@ -204,12 +204,13 @@ pub fn cancelled(id: &Id) -> String {
 pub fn refusal(message: &[u8], problem: &str) -> String {
     let (text, problem) =
         (String::from_utf8_lossy(message), format!("The guard did not send this, because {problem}."));
-    let text = crate::rpc::mend(&text).map_or(text, Into::into);
-    let text = spelling::trim(&text);
+    let text = crate::protocol::jsonrpc::mend(&text).map_or(text, Into::into);
+    let text = ambiguous_requests::trim(&text);
     if let Some(Members { values: [Some(id)], .. }) = Members::read(text, ["id"]) {
         return error(&Id::of(id), -32600, &problem);
     }
-    let ids: Vec<Id> = crate::rpc::Message::parse(text).iter().filter_map(|message| message.id).map(Id::of).collect();
+    let ids: Vec<Id> =
+        crate::protocol::jsonrpc::Message::parse(text).iter().filter_map(|message| message.id).map(Id::of).collect();
     match &ids[..] {
         [] => error(&Id::null(), -32700, &problem),
         _ => format!("[{}]", ids.iter().map(|id| error(id, -32600, &problem)).collect::<Vec<String>>().join(",")),

@@ -15,21 +15,21 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::faults::pipes::{Ambush, Struck};
+use super::classify::Sort;
+use super::faults::stdio::{Ambush, Struck};
 use super::faults::{self, Injector};
 use super::guard::{Guard, Served, Way};
+use super::pending::{Scope, Waiter};
 use super::relay::{Errand, Relay};
-use super::sieve::Sort;
-use super::station::{Station, new_tag};
-use super::waiter::{Scope, Waiter};
+use super::session::{Station, new_tag};
 use super::{Options, Setup, reply};
-use crate::call::Call;
 use crate::config::{Source, Target};
-use crate::host::{self, Connection, Error, Lease, Link, Tapped, Wire};
+use crate::engine::Call;
 use crate::journal::{About, Event};
-use crate::mcp::request;
+use crate::net::{Gate, Inlet};
 use crate::platform::{self, Signal, Signals, blocking, into_file};
-use crate::transport::{Gate, Inlet};
+use crate::protocol::mcp::request;
+use crate::runtime::{self, Connection, Error, Lease, Link, Tapped, Wire};
 
 /// How long a guard keeps the server's input open for its writes, after the agent has hung up.
 const LINGER: Duration = Duration::from_secs(5);
@@ -60,7 +60,7 @@ pub fn serve_stdio(source: Source, options: Options, command: Vec<String>) -> Re
     faults::check(&options.faults, true)?;
     let setup = Rc::new(Setup::new(source, options, Target::command(command.clone(), None))?);
     let address = setup.peer.borrow().address()?;
-    host::run(async {
+    runtime::run(async {
         let mut signals = Signals::catch(platform::ENDINGS.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]));
         // It stays in our process group, so that whatever the agent does to the group reaches it too.
         let mut child = Command::new(&command[0])

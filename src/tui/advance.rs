@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::app::{App, View};
 use super::overlay::Overlay;
-use crate::call::State;
+use crate::engine::State;
 use crate::session::{Session, Spot, Timeline, Tone};
 
 /// How long it takes to notice that the selection has moved, and to hold back a key.

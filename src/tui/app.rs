@@ -25,10 +25,10 @@ use super::view::Hits;
 use super::visits::Page;
 use super::wire::WireList;
 use super::worker::{Reply, Request};
-use crate::call::{Call, State, Via};
 use crate::config::Source;
 use crate::demo::{Ledger, Stage};
-use crate::host::Action;
+use crate::engine::{Call, State, Via};
+use crate::runtime::Action;
 use crate::session::{Handle, Listing, Session, Spot, Store, Tone};
 
 const TOAST_TIME: Duration = Duration::from_secs(4);
@@ -331,7 +331,7 @@ impl<'a> App<'a> {
         wanted.for_each(|listing| self.library.discover(&listing.path));
         let orphans: usize = listings.iter().filter(|it| !it.summary.live).map(|it| it.summary.orphans).sum();
         if orphans > 0 && !is_for_picker && self.overlays.is_empty() {
-            let orphans = crate::text::plural(orphans, "orphan");
+            let orphans = crate::util::text::plural(orphans, "orphan");
             self.say(format!("Press 2: {orphans} from earlier may still be running."), Tone::Doubt);
         }
         if is_for_picker && listings.is_empty() {
@@ -339,8 +339,8 @@ impl<'a> App<'a> {
         } else if is_for_picker {
             let width = listings.iter().map(|it| it.summary.calls.to_string().len()).max().unwrap_or(0);
             let entry = |Listing { summary, path, bytes, .. }: Listing| {
-                let started = crate::session::local(crate::call::Time(summary.started.as_microsecond()), "%F %T");
-                let (calls, size) = (summary.calls, crate::text::size(bytes));
+                let started = crate::session::local(crate::engine::Time(summary.started.as_microsecond()), "%F %T");
+                let (calls, size) = (summary.calls, crate::util::text::size(bytes));
                 let noun = if calls == 1 { "call " } else { "calls" };
                 let label = format!("{started}  {calls:>width$} {noun} {size:>8}  {}", summary.peers.join(" "));
                 (label, summary.status(), Choice::Session(path))

@@ -2,7 +2,7 @@
 
 use super::app::{App, Effect};
 use super::overlay::{Answer, Dialog, Overlay};
-use crate::call::{Call, State};
+use crate::engine::{Call, State};
 use crate::journal;
 use crate::session::{Session, Spot, Suggestion, Tone};
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::cursor::Cursor;
 use super::keymap::Motion;
 use super::sweep::Sweep;
-use crate::call::Call;
+use crate::engine::Call;
 use crate::session::{Filter, Spot, Timeline};
 
 const MAX_DEPTH: u8 = 16;
@@ -64,7 +64,7 @@ impl CallList {
     /// A playbook's steps and a model's tool calls are the work itself, and a lookup is a detail.
     pub fn is_unfolded(&self, timeline: &Timeline, spot: Spot) -> bool {
         let call = timeline.get(spot).1;
-        (call.is_scope() || &*call.subject.method == crate::model::TURN) != self.toggled.contains(&spot)
+        (call.is_scope() || &*call.subject.method == crate::protocol::llm::TURN) != self.toggled.contains(&spot)
     }
 
     pub fn invalidate(&mut self, from: usize) {

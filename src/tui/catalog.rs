@@ -10,8 +10,8 @@ use super::cursor::Cursor;
 use super::stock::{Index, Stock};
 use crate::config::{Api, Peer, Protocol};
 use crate::journal::Vetted;
-use crate::mcp::shelf::{self, Entry};
-use crate::mcp::{Catalog, Tool};
+use crate::protocol::mcp::resources::{self, Entry};
+use crate::protocol::mcp::{Catalog, Tool};
 use crate::session::{Health, Timeline};
 
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl<'a> Ware<'a> {
     }
 
     /// What tells it from the peer's other wares.
-    fn identity(self) -> (Option<shelf::Shelf>, &'a str) {
+    fn identity(self) -> (Option<resources::Shelf>, &'a str) {
         match self {
             Ware::Tool(tool) => (None, tool.name()),
             Ware::Entry(entry) => (Some(entry.shelf), entry.address()),
@@ -137,7 +137,7 @@ pub struct Item {
 }
 
 /// A selection by name, which outlasts a change to the list.
-type Place = (String, Option<(Option<shelf::Shelf>, String)>);
+type Place = (String, Option<(Option<resources::Shelf>, String)>);
 
 #[derive(Default)]
 pub struct Shelves {
@@ -313,7 +313,7 @@ impl Shelves {
         let (needle, named) = (self.query.to_lowercase(), HashSet::<usize>::from_iter(found.iter().copied()));
         let is_described = |ware: Ware<'_>| {
             let (kind, address) = ware.identity();
-            let texts = [ware.description(), address, kind.map_or("", shelf::Shelf::noun)];
+            let texts = [ware.description(), address, kind.map_or("", resources::Shelf::noun)];
             texts.iter().any(|text| text.to_lowercase().contains(&needle))
         };
         found.extend((0..wares.len()).filter(|at| !named.contains(at) && is_described(wares[*at].2)));

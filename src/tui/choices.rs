@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::form::text_of;
-use crate::schema::{Field, Kind};
+use crate::util::schema::{Field, Kind};
 
 #[derive(Default)]
 pub struct Choices {

@@ -8,13 +8,13 @@ use anyhow::{Result, anyhow};
 use super::overlay::Report;
 use super::worker::Reply;
 use crate::config::Source;
-use crate::host::Desk;
 use crate::replay::check::{Check, Rule, names};
 use crate::replay::comparison::Line;
 use crate::replay::export::{self, Format, Mask};
 use crate::replay::{diff, rerun};
+use crate::runtime::Desk;
 use crate::session::{Filter, Session, Store, Timeline, Tone};
-use crate::text::{plural, size};
+use crate::util::text::{plural, size};
 
 /// The most lines in a report.
 const MAX_LINES: usize = 1_000;

@@ -10,11 +10,11 @@ use super::document::Document;
 use super::files::Files;
 use super::interview;
 use super::talks::Said;
-use crate::a2a::{Content, Part, task};
-use crate::call::{Body, Call, Reply, State};
-use crate::journal::marker;
+use crate::engine::{Body, Call, Reply, State};
+use crate::journal::placeholder;
+use crate::protocol::a2a::{Content, Part, task};
 use crate::session::{Answer, Direction, Session, Spot, WireLine};
-use crate::text::{plural, size};
+use crate::util::text::{plural, size};
 
 /// How many one-line summaries are remembered: several screens' worth.
 const MAX_REMEMBERED: usize = 2_048;
@@ -127,7 +127,7 @@ impl Details {
         let call = &session.calls()[spot.call as usize];
         self.briefs.entry((spot.session, call.arguments.0)).or_insert_with(|| match session.size_of(call.arguments) {
             // Its name is its URI already.
-            _ if &*call.subject.method == crate::mcp::READ => String::new(),
+            _ if &*call.subject.method == crate::protocol::mcp::READ => String::new(),
             bytes if bytes > LARGE_BYTES => format!("({})", size(bytes as u64)),
             _ => brief(session, call),
         })
@@ -296,7 +296,7 @@ impl App<'_> {
                 let arguments = self.get(*spot).0.arguments(self.get(*spot).1)?.0;
                 let cut = arguments.floor_char_boundary(MAX_HELD_BYTES);
                 let rest = if cut < arguments.len() { "… (there is more in the Arguments tab)" } else { "" };
-                let is_withheld = marker::is_withheld(&arguments);
+                let is_withheld = placeholder::is_withheld(&arguments);
                 Pane::Prose(Some(if is_withheld { WITHHELD.into() } else { format!("{}{rest}", &arguments[..cut]) }))
             }
             Topic::Arguments(spot, _) => document(self.get(*spot).0.arguments(self.get(*spot).1)?.0),
@@ -316,7 +316,7 @@ impl App<'_> {
 
 fn work(answer: &Answer) -> Option<Work> {
     let result = answer.of_agent()?;
-    let is_withheld = marker::is_withheld(answer.json());
+    let is_withheld = placeholder::is_withheld(answer.json());
     let glimpse = |artifact: task::Artifact| {
         let text = Vec::from_iter(artifact.parts.iter().map(Part::describe)).join("\n");
         let is_text = artifact.parts.iter().all(|part| matches!(part.content, Content::Text(_)));
@@ -339,7 +339,7 @@ fn too_large(bytes: usize) -> String {
 fn preview(answer: &Answer) -> String {
     match answer.json().len() {
         len if len > LARGE_BYTES => too_large(len),
-        _ if marker::is_withheld(answer.json()) => WITHHELD.into(),
+        _ if placeholder::is_withheld(answer.json()) => WITHHELD.into(),
         _ => {
             let text = answer.readable();
             let cut = text.floor_char_boundary(MAX_PREVIEW_BYTES);

@@ -7,8 +7,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::cursor::Cursor;
 use super::keymap::Motion;
-use crate::json::{Outline, Token};
-use crate::text::visible;
+use crate::util::json::{Outline, Token};
+use crate::util::text::visible;
 
 pub struct Document {
     pub content: Content,

@@ -9,10 +9,10 @@ use tokio::time::sleep;
 
 use super::fetch::Start;
 use super::worker::Reply;
-use crate::call::Approval;
 use crate::config::{Layer, Peer};
-use crate::host::{Desk, Error, Fetch};
-use crate::mcp::shelf::{Entry, Shelf};
+use crate::engine::Approval;
+use crate::protocol::mcp::resources::{Entry, Shelf};
+use crate::runtime::{Desk, Error, Fetch};
 use crate::session::Tone;
 
 /// The rest after listing or reading, so that a server which announces a change each time cannot make it spin.

@@ -9,11 +9,11 @@ use super::form::{Form, Purpose};
 use super::overlay::Overlay;
 use super::worker::Request;
 use crate::config::Peer;
-use crate::host::{self, Fetch};
-use crate::json::{self, Object};
-use crate::mcp::READ;
-use crate::mcp::shelf::{self, Entry};
+use crate::protocol::mcp::READ;
+use crate::protocol::mcp::resources::{self, Entry};
+use crate::runtime::{self, Fetch};
 use crate::session::{Health, Spot, Tone};
+use crate::util::json::{self, Object};
 
 impl App<'_> {
     /// Asks for the lists that are out of date, of the servers that were connected to from here.
@@ -34,9 +34,9 @@ impl App<'_> {
     /// A resource is read at once, and anything else has a form.
     pub fn open_entry(&mut self, peer: Peer, entry: Entry, arguments: Object) {
         let title = match entry.shelf {
-            shelf::Shelf::Resources => return self.fetch(peer, Fetch::Resource(entry.address().into())),
-            shelf::Shelf::Templates => format!("Read {} {}", peer.name, entry.address()),
-            shelf::Shelf::Prompts => format!("Get {} {}", peer.name, entry.address()),
+            resources::Shelf::Resources => return self.fetch(peer, Fetch::Resource(entry.address().into())),
+            resources::Shelf::Templates => format!("Read {} {}", peer.name, entry.address()),
+            resources::Shelf::Prompts => format!("Get {} {}", peer.name, entry.address()),
         };
         let (schema, completes) = (entry.schema(), self.catalog.shelf(&peer.name).stock.completes());
         let mut form = Form::new(title, Purpose::Fetch { peer: Box::new(peer), entry }, schema, arguments);
@@ -66,8 +66,8 @@ impl App<'_> {
     /// Sends the form of a template or a prompt. Returns whether the form is done with.
     pub fn send_entry(&mut self, peer: &Peer, entry: &Entry, arguments: Object) -> bool {
         let fetch = match entry.shelf {
-            shelf::Shelf::Prompts => Ok(Fetch::Prompt(entry.address().into(), arguments)),
-            _ => shelf::expand(entry.address(), &arguments).map(Fetch::Resource),
+            resources::Shelf::Prompts => Ok(Fetch::Prompt(entry.address().into(), arguments)),
+            _ => resources::expand(entry.address(), &arguments).map(Fetch::Resource),
         };
         let sent = fetch.map(|fetch| self.fetch(peer.clone(), fetch));
         sent.map_err(|problem| self.overlays.push(Overlay::notice("Nothing was sent", problem))).is_ok()
@@ -91,20 +91,20 @@ impl App<'_> {
             return self.fetch(peer, Fetch::Prompt(name, arguments));
         }
         let mut listed = self.catalog.shelf(&peer.name).stock.entries.iter();
-        let listed = listed.find(|it| it.shelf == shelf::Shelf::Prompts && it.address() == name).cloned();
-        let entry = listed.unwrap_or(Entry { shelf: shelf::Shelf::Prompts, definition: json!({"name": name}) });
+        let listed = listed.find(|it| it.shelf == resources::Shelf::Prompts && it.address() == name).cloned();
+        let entry = listed.unwrap_or(Entry { shelf: resources::Shelf::Prompts, definition: json!({"name": name}) });
         self.open_entry(peer, entry, arguments);
     }
 
     /// The peer through which a call can be reached today. If there is none, the operator is told why.
     pub fn peer_of(&mut self, spot: Spot) -> Option<Peer> {
         let ((session, call), is_own) = (self.get(spot), self.is_own(spot));
-        let found = host::peer_of(&self.source, session, call, None, is_own);
+        let found = runtime::peer_of(&self.source, session, call, None, is_own);
         // One that was connected to by hand is still known, even if its record had to leave parts out.
         let mut known = self.catalog.shelves.iter().filter_map(|shelf| shelf.peer.as_ref());
         let known = known.find(|peer| peer.address().is_ok_and(|it| it.identity == call.subject.identity));
         match found.or_else(|error| known.cloned().ok_or(error)) {
-            Ok(peer) => return Some(host::as_called(peer, call)),
+            Ok(peer) => return Some(runtime::as_called(peer, call)),
             Err(error) => self.overlays.push(Overlay::notice("Nothing was sent", error.to_string())),
         }
         None
@@ -127,7 +127,7 @@ impl App<'_> {
         let (peer, uri) = match (self.selected().map(|spot| self.get(spot).1), self.catalog.selected()) {
             (Some(call), _) if &*call.subject.method == READ => (&*call.subject.peer, &*call.subject.name),
             (None, Some((Shelf { name, .. }, Some(Ware::Entry(entry)))))
-                if self.view == View::Catalog && entry.shelf == shelf::Shelf::Resources =>
+                if self.view == View::Catalog && entry.shelf == resources::Shelf::Resources =>
             {
                 (name.as_str(), entry.address())
             }

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::app::App;
 use super::overlay::Overlay;
-use crate::call::Call;
-use crate::desktop;
-use crate::mcp::ToolResult;
+use crate::engine::Call;
+use crate::platform::desktop;
+use crate::protocol::mcp::ToolResult;
 use crate::session::{Answer, Saved, Spot, Tone};
-use crate::text::{plural, size};
+use crate::util::text::{plural, size};
 
 /// What a server's result holds beside text.
 #[derive(Default)]

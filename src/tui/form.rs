@@ -15,11 +15,11 @@ use super::interview::Asked;
 use super::keymap::FormCommand;
 use super::visits::Page;
 use crate::config::Peer;
-use crate::json::{self, Object};
-use crate::mcp::input::Need;
-use crate::mcp::shelf;
-use crate::schema::{self, Field, Kind};
+use crate::protocol::mcp::elicitation::Need;
+use crate::protocol::mcp::resources;
 use crate::session::Spot;
+use crate::util::json::{self, Object};
+use crate::util::schema::{self, Field, Kind};
 
 /// What sending the form does.
 pub enum Purpose {
@@ -41,7 +41,7 @@ pub enum Purpose {
     /// Reads what a template names, or gets a prompt.
     Fetch {
         peer: Box<Peer>,
-        entry: shelf::Entry,
+        entry: resources::Entry,
     },
     /// Reads any URI.
     Read(Box<Peer>),

@@ -10,14 +10,14 @@ use super::form::{Form, Purpose};
 use super::keymap::FormCommand;
 use super::overlay::Overlay;
 use super::worker::Request;
-use crate::call::{Approval, Call, Goal, Question, State};
-use crate::desktop;
-use crate::host::Action;
-use crate::json::Object;
-use crate::mcp::input::{Need, Questionnaire, Sampling};
-use crate::schema;
+use crate::engine::{Approval, Call, Goal, Question, State};
+use crate::platform::desktop;
+use crate::protocol::mcp::elicitation::{Need, Questionnaire, Sampling};
+use crate::runtime::Action;
 use crate::session::{Spot, Tone};
-use crate::text::visible;
+use crate::util::json::Object;
+use crate::util::schema;
+use crate::util::text::visible;
 
 /// One of a call's questions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::app::View;
-use crate::call::Point;
+use crate::engine::Point;
 use crate::replay::export::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,10 +13,9 @@ use super::overlay::{Answer, Dialog, Overlay};
 use super::visits::{News, Order, Page, VisitId};
 use super::worker::Request;
 use crate::config::Target;
-use crate::desktop;
-use crate::json::Object;
-use crate::session::Health;
-use crate::session::Tone;
+use crate::platform::desktop;
+use crate::session::{Health, Tone};
+use crate::util::json::Object;
 
 fn form(page: Page) -> Box<Form> {
     let about = "A browser on another machine ends at a page that does not load. Paste its address here.";

@@ -8,7 +8,7 @@ use super::interview::Asked;
 use super::keymap::Command;
 use super::overlay::Overlay;
 use super::tasks;
-use crate::call::{Call, Flag, Goal, State};
+use crate::engine::{Call, Flag, Goal, State};
 use crate::session::{Handle, Spot, Tone};
 
 /// How many of the latest calls in the queue are looked at for a new question.

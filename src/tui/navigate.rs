@@ -11,7 +11,7 @@ use super::talks::{Thread, threads};
 use super::theme::Theme;
 use super::wire::WireList;
 use crate::session::{Filter, Report, Tone};
-use crate::text::{plural, size};
+use crate::util::text::{plural, size};
 
 /// How many of the latest calls in the queue a hint takes into account.
 const MAX_COUNTED: usize = 1_024;

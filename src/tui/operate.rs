@@ -12,12 +12,12 @@ use super::overlay::{Answer, Dialog, Overlay, Question};
 use super::runner::Task;
 use super::worker::Request;
 use super::{details, steer, tasks};
-use crate::call::{Approval, Call, Goal, Point, State};
 use crate::config::Peer;
-use crate::host::{self, Action, Edit, Input, NewCall};
-use crate::json::{self, Object};
-use crate::mcp::key;
+use crate::engine::{Approval, Call, Goal, Point, State};
+use crate::protocol::mcp::key;
+use crate::runtime::{self, Action, Edit, Input, NewCall};
 use crate::session::{Spot, Tone, message_schema};
+use crate::util::json::{self, Object};
 
 impl App<'_> {
     /// Whether an action makes sense for a call. Only the user's own sessions can be added to.
@@ -36,10 +36,10 @@ impl App<'_> {
                 Command::Deny => is_own && state == State::Held,
                 _ if call.paused().is_some() => is_own && command == Command::Edit,
                 Command::Approve | Command::Grant => is_own && state == State::Held,
-                Command::Retry | Command::Resolve if &*call.subject.method == crate::model::TURN => false,
+                Command::Retry | Command::Resolve if &*call.subject.method == crate::protocol::llm::TURN => false,
                 Command::Compensate => {
                     let has_ended = matches!(state, State::Done | State::Failed | State::Canceled);
-                    is_own && has_ended && call.is_write() && host::is_replayable(call)
+                    is_own && has_ended && call.is_write() && runtime::is_replayable(call)
                 }
                 Command::Verify => {
                     is_own && is_at_rest && call.is_write() && (!runs.is_exact() || (is_send && runs.max > 0))
@@ -52,7 +52,7 @@ impl App<'_> {
                 Command::CancelTree => !self.subtree(spot).is_empty(),
                 Command::Resolve if task.is_some() && runs.min > 0 => is_own && state == State::InDoubt,
                 Command::Resolve => is_own && is_at_rest && runs.min == 0 && runs.max > 0,
-                Command::Replay => is_at_rest && (host::is_replayable(call) || call.subject.is_fetch),
+                Command::Replay => is_at_rest && (runtime::is_replayable(call) || call.subject.is_fetch),
                 Command::Edit => self.suits(Command::Approve, spot) || self.suits(Command::Replay, spot),
                 Command::Save | Command::OpenFiles => call.answer().is_some(),
                 _ => is_own && tasks::suits(command, call),
@@ -178,7 +178,7 @@ impl App<'_> {
 
     /// The call that a command is about. Away from a tool call, cancelling ends the whole conversation.
     pub fn target(&self, command: Command) -> Option<Spot> {
-        let is_tool_call = |spot: &Spot| host::is_replayable(self.get(*spot).1) && self.suits(command, *spot);
+        let is_tool_call = |spot: &Spot| runtime::is_replayable(self.get(*spot).1) && self.suits(command, *spot);
         match (self.view, command) {
             (View::Agent, Command::Cancel) => {
                 self.selected().filter(is_tool_call).or(self.talking_scope()).or(self.selected())
@@ -323,7 +323,7 @@ impl App<'_> {
         let arguments = json::parse_object(&text).ok()?.into();
         // A held send stays the same call, and so keeps the context that it was given.
         let is_held = call.state() == State::Held;
-        let bare = if is_held { key::without(arguments, &key_at) } else { host::bare(call, arguments, &key_at) };
+        let bare = if is_held { key::without(arguments, &key_at) } else { runtime::bare(call, arguments, &key_at) };
         bare.as_object().cloned()
     }
 

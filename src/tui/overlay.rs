@@ -12,12 +12,12 @@ use super::keymap::{Command, Debug};
 use super::runner::Opening;
 use super::steer::Target;
 use super::talks::Thread;
-use crate::call::{Point, TaskId};
 use crate::config::project::ProjectFile;
+use crate::engine::{Point, TaskId};
 use crate::replay::comparison::Line;
 use crate::replay::export::Format;
 use crate::session::Spot;
-use crate::text::fit;
+use crate::util::text::fit;
 
 pub enum Overlay {
     Help(Cursor),

@@ -8,11 +8,11 @@ use super::form::{Form, Purpose};
 use super::keymap::{Command, Launch};
 use super::overlay::Overlay;
 use super::worker::Request;
-use crate::a2a::SEND_NAME;
 use crate::config::{Layer, Origin, Peer};
-use crate::json::Object;
-use crate::mcp::key;
+use crate::protocol::a2a::SEND_NAME;
+use crate::protocol::mcp::key;
 use crate::session::{Tone, addressed_to, message_schema};
+use crate::util::json::Object;
 
 impl App<'_> {
     /// The peer that a name, a URL or a command line stands for, and whether it is a configured one.

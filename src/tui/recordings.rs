@@ -8,11 +8,11 @@ use super::chores::{Chore, plain};
 use super::keymap::{FileCommand, Travel};
 use super::overlay::{Answer, Choice, Dialog, Overlay, Picker, Question, Report};
 use super::worker::Request;
-use crate::advice::quote;
 use crate::replay::export::Format;
 use crate::replay::rerun;
 use crate::session::{Session, Tone};
-use crate::text::parse_duration;
+use crate::util::commands::quote;
+use crate::util::text::parse_duration;
 
 const PRUNE_AGE: &str = "30d";
 

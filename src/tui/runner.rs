@@ -5,13 +5,13 @@ use std::collections::HashMap;
 
 use super::overlay::Report;
 use super::worker::Reply;
-use crate::call::{Approval, CallId};
 use crate::config::playbook::Playbook;
-use crate::harness;
-use crate::harness::agent::{Agent, Fork, Setup};
+use crate::engine::{Approval, CallId};
+use crate::harness::llm_loop::{Agent, Fork, Setup};
 use crate::harness::playbook::{self, News};
 use crate::harness::probe::{self, Probe};
-use crate::host::{Desk, Error, NewCall};
+use crate::harness::{self};
+use crate::runtime::{Desk, Error, NewCall};
 use crate::session::{Handle, Tone};
 
 pub enum Task {

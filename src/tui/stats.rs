@@ -54,7 +54,7 @@ pub fn filter_for(tally: &Tally) -> String {
     let word = |field: &str, value: &String| {
         // A glob's `?` stands in for whatever the filter's own syntax would trip over.
         let is_awkward =
-            |letter: char| letter.is_whitespace() || crate::text::is_hazard(letter) || "\",*".contains(letter);
+            |letter: char| letter.is_whitespace() || crate::util::text::is_hazard(letter) || "\",*".contains(letter);
         format!("{field}:{}", value.replace(is_awkward, "?"))
     };
     let words = [tally.peer.as_ref().map(|it| word("peer", it)), tally.name.as_ref().map(|it| word("name", it))];

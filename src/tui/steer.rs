@@ -9,12 +9,12 @@ use super::form::{Form, Purpose};
 use super::keymap::{Command, Debug};
 use super::overlay::{Choice, Overlay, Picker, Question};
 use super::worker::Request;
-use crate::call::Point;
-use crate::host::{Action, Edit, Steer};
+use crate::engine::Point;
 use crate::journal::Breakpoints;
-use crate::json::{self, Object};
+use crate::runtime::{Action, Edit, Steer};
 use crate::session::{Filter, Session, Spot, Tone};
 use crate::tap::faults::Rule;
+use crate::util::json::{self, Object};
 
 /// A filter has spaces in it, so this stands between two breakpoints.
 const SEPARATOR: char = ';';

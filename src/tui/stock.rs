@@ -4,17 +4,18 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::call::Attempt;
-use crate::mcp::shelf::{self, Entry, Paging};
-use crate::mcp::{DISCOVER, INITIALIZE};
+use crate::engine::Attempt;
+use crate::protocol::mcp::resources::{self, Entry, Paging};
+use crate::protocol::mcp::{DISCOVER, INITIALIZE};
 use crate::session::{Answer, Spot, Timeline};
 
-const KINDS: [shelf::Shelf; 3] = [shelf::Shelf::Resources, shelf::Shelf::Templates, shelf::Shelf::Prompts];
+const KINDS: [resources::Shelf; 3] =
+    [resources::Shelf::Resources, resources::Shelf::Templates, resources::Shelf::Prompts];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Topic {
     Greeting,
-    List(shelf::Shelf),
+    List(resources::Shelf),
 }
 
 /// The handshakes and the pages of lists in every open session.
@@ -64,7 +65,7 @@ impl Index {
     }
 
     /// The latest list that came whole.
-    fn entries(&self, timeline: &Timeline, peer: &str, kind: shelf::Shelf) -> Vec<Entry> {
+    fn entries(&self, timeline: &Timeline, peer: &str, kind: resources::Shelf) -> Vec<Entry> {
         let mut pages = Vec::new();
         for spot in self.answered(timeline, peer, Topic::List(kind)) {
             pages.push(spot);
@@ -109,8 +110,9 @@ impl Stock {
     }
 
     /// The lists that it says it has.
-    pub fn kinds(&self) -> Vec<shelf::Shelf> {
-        let capability = |kind: &shelf::Shelf| if *kind == shelf::Shelf::Prompts { "prompts" } else { "resources" };
+    pub fn kinds(&self) -> Vec<resources::Shelf> {
+        let capability =
+            |kind: &resources::Shelf| if *kind == resources::Shelf::Prompts { "prompts" } else { "resources" };
         KINDS.into_iter().filter(|kind| self.greeting["capabilities"][capability(kind)].is_object()).collect()
     }
 

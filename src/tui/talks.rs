@@ -1,9 +1,9 @@
 //! The conversation in the Agent view, as a list of moments that can be selected.
 
 use super::keymap::Motion;
-use crate::call::CallId;
+use crate::engine::CallId;
 use crate::journal;
-use crate::session::talk::{Conversation, Entry, Turn, Use};
+use crate::session::query::conversation::{Conversation, Entry, Turn, Use};
 use crate::session::{Handle, Spot, Timeline};
 
 /// How many moments a page is, since their heights differ.

@@ -7,13 +7,13 @@ use super::form::Purpose;
 use super::keymap::Command;
 use super::overlay::{Answer, Dialog, Overlay};
 use super::worker::Request;
-use crate::a2a::{Content, Part, SEND_NAME, message};
-use crate::call::{Call, CancelState, Flag, Phase, State, Task, TaskId};
-use crate::host::{self, Action, Draft};
-use crate::journal::marker;
-use crate::json::Object;
+use crate::engine::{Call, CancelState, Flag, Phase, State, Task, TaskId};
+use crate::journal::placeholder;
+use crate::protocol::a2a::{Content, Part, SEND_NAME, message};
+use crate::runtime::{self, Action, Draft};
 use crate::session::{Spot, Tone};
-use crate::text::plural;
+use crate::util::json::Object;
+use crate::util::text::plural;
 
 /// How many calls a question names.
 const MAX_NAMED: usize = 6;
@@ -50,7 +50,7 @@ impl App<'_> {
             return Err("Type what to tell the agent, or press esc.".into());
         }
         let (session, call) = self.get(spot);
-        let peer = host::peer_of(&self.source, session, call, None, true).map_err(|error| error.to_string())?;
+        let peer = runtime::peer_of(&self.source, session, call, None, true).map_err(|error| error.to_string())?;
         let draft = Draft { text: Some(text.into()), task: Some(task.as_str().into()), ..Draft::default() };
         self.send(&Purpose::Call { peer: Box::new(peer.into_agent()), tool: SEND_NAME.into() }, draft.into_message()?);
         Ok(())
@@ -116,7 +116,8 @@ impl App<'_> {
     /// Asks first, and cancels only the calls that were there to be seen.
     pub fn cancel_all(&mut self, spots: &[Spot], noun: &str) {
         let name = |spot: &Spot| format!("• {} {}", self.get(*spot).1.subject.peer, self.name(*spot));
-        let mut lines: Vec<String> = spots.iter().take(MAX_NAMED).map(|it| crate::text::fit(&name(it), 66)).collect();
+        let mut lines: Vec<String> =
+            spots.iter().take(MAX_NAMED).map(|it| crate::util::text::fit(&name(it), 66)).collect();
         lines.extend((spots.len() > MAX_NAMED).then(|| format!("  and {} more", spots.len() - MAX_NAMED)));
         let handles = spots.iter().map(|spot| self.get(*spot)).map(|(session, call)| session.handle(call));
         let effect = Effect::Ask(Request::CancelAll(handles.collect()));
@@ -198,7 +199,7 @@ pub fn fields_of(message: &Object) -> Option<Object> {
 /// The fields that are left of a message whose content was withheld: where it was going.
 pub fn address_of(message: &Object) -> Object {
     let kept = |(member, field): (&str, &str)| {
-        let value = message.get(member).filter(|it| !marker::is_withheld(&it.to_string()))?;
+        let value = message.get(member).filter(|it| !placeholder::is_withheld(&it.to_string()))?;
         Some((field.to_owned(), value.clone()))
     };
     [("taskId", "task"), ("contextId", "context")].into_iter().filter_map(kept).collect()

@@ -77,7 +77,7 @@ impl Screen {
 
     /// Rings the bell and asks for a desktop notification, in both dialects that terminals speak.
     pub fn alert(&mut self, text: &str) -> io::Result<()> {
-        let text = crate::text::fit(text, 120).replace(';', ",");
+        let text = crate::util::text::fit(text, 120).replace(';', ",");
         let alert = format!("\x07\x1b]9;indoubt: {text}\x1b\\\x1b]777;notify;indoubt;{text}\x1b\\");
         execute!(io::stdout(), crossterm::style::Print(alert))
     }

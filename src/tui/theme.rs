@@ -4,8 +4,8 @@ use std::path::Path;
 
 use ratatui::style::{Color, Modifier, Style};
 
-use crate::call::State;
 use crate::config::{self, Section};
+use crate::engine::State;
 use crate::session::Tone;
 
 const BUILT_IN: [(&str, &str); 5] = [

@@ -10,8 +10,8 @@ use tokio::task::spawn_local;
 use super::Message;
 use super::worker::Reply;
 use crate::config::Peer;
-use crate::host::Desk;
-use crate::oauth::Visit;
+use crate::net::oauth::Visit;
+use crate::runtime::Desk;
 use crate::session::Tone;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -18,16 +18,16 @@ use super::overlay::Report;
 use super::runner::{Runner, Task};
 use super::visits::{self, Visits};
 use super::{Message, chores};
-use crate::call::{Approval, CallId};
 use crate::config::{Layer, Peer, Source};
 use crate::demo::{self, SCENES};
-use crate::host::{self, Action, Attendant, Desk, Fetch, NewCall, Steer};
-use crate::json::Object;
-use crate::mcp::input::Sampling;
-use crate::mcp::shelf::Entry;
+use crate::engine::{Approval, CallId};
 use crate::platform::{ENDINGS, Signal, Signals};
+use crate::protocol::mcp::elicitation::Sampling;
+use crate::protocol::mcp::resources::Entry;
 use crate::replay::rerun;
+use crate::runtime::{self, Action, Attendant, Desk, Fetch, NewCall, Steer};
 use crate::session::{Handle, Tone};
+use crate::util::json::Object;
 
 /// How long each of the demo's scenes stays on screen before the next.
 const SCENE_PAUSE: Duration = Duration::from_millis(1_100);
@@ -139,7 +139,7 @@ impl Worker {
         let (requests, inbox) = unbounded_channel();
         let (ready, readiness) = std::sync::mpsc::channel();
         let thread = std::thread::spawn(move || {
-            let served = host::run(async {
+            let served = runtime::run(async {
                 forward_signals(&messages);
                 _ = ready.send(());
                 serve(Rc::new(Desk::new(source, true)), inbox, messages.clone()).await
@@ -210,7 +210,12 @@ async fn started(desk: &Desk, handle: Handle, tell: &impl Fn(Reply)) -> Reply {
     }
 }
 
-async fn carry_out(desk: &Desk, staff: &Staff, request: Request, tell: &impl Fn(Reply)) -> Result<Reply, host::Error> {
+async fn carry_out(
+    desk: &Desk,
+    staff: &Staff,
+    request: Request,
+    tell: &impl Fn(Reply),
+) -> Result<Reply, runtime::Error> {
     Ok(match request {
         Request::Call(new) => started(desk, desk.call(*new).await?.handle, tell).await,
         Request::Fetch(peer, fetch) => Reply::Started(desk.fetch(*peer, fetch, Layer::default(), Approval::Ask)?),

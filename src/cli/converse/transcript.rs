@@ -6,16 +6,16 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::call::CallId;
-use crate::call::guard::Telling;
 use crate::cli::output::{self, BAD, BOLD, DIM, DOUBT, Output, paint};
 use crate::cli::story::headline;
-use crate::harness::agent::Outcome;
+use crate::engine::CallId;
+use crate::engine::guard::Telling;
+use crate::harness::llm_loop::Outcome;
 use crate::journal::{Closing, Told, Window};
-use crate::model::Remedy;
-use crate::session::talk::{Conversation, Entry, Turn, Use};
+use crate::protocol::llm::Remedy;
+use crate::session::query::conversation::{Conversation, Entry, Turn, Use};
 use crate::session::{Report, Session};
-use crate::text::{excerpt, fit, plural, size, visible};
+use crate::util::text::{excerpt, fit, plural, size, visible};
 
 pub struct Transcript<'a> {
     out: &'a Output,
@@ -189,7 +189,7 @@ fn print_json(out: &Output, kind: &str, session: &Session, call: Option<CallId>,
     let report = call.and_then(|id| session.call(id)).map(|call| Report::new(session, call)).transpose()?;
     let parts = [json!({"type": kind}), serde_json::to_value(report).unwrap_or_default(), more];
     let members = parts.into_iter().filter_map(|part| if let Value::Object(it) = part { Some(it) } else { None });
-    out.json(&members.flatten().collect::<crate::json::Object>());
+    out.json(&members.flatten().collect::<crate::util::json::Object>());
     out.stream("");
     Ok(())
 }

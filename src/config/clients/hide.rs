@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::config::redact::{self, HIDDEN, Secrets};
+use crate::secrets::redact::{self, HIDDEN, Secrets};
 
 /// A command line without its credentials, which are added to `secrets`.
 pub fn command(secrets: &mut Secrets, command: &[String]) -> Vec<String> {

@@ -18,12 +18,11 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::{Config, Error, Layer, Origin, Peer, Protocol};
 pub use client::Client;
 pub use discover::{Found, discover};
 pub use entry::{Entry, Scope};
 pub use tap::Tap;
-
-use super::{Config, Error, Layer, Origin, Peer, Protocol};
 use tree::{Format, Member, Node};
 
 pub struct Document {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::tree::Node;
 use super::{Client, Entry};
-use crate::config::redact::{self, Secrets};
 use crate::config::{Target, read_text};
+use crate::secrets::redact::{self, Secrets};
 
 enum Variable<'a> {
     Environment {
@@ -24,7 +24,7 @@ enum Variable<'a> {
 
 impl Entry {
     /// Returns the text filled in, and then the same with its credentials left unfilled.
-    pub(in crate::config) fn expand(&self, mut text: &str, secrets: &mut Secrets) -> Result<(String, String), String> {
+    pub fn expand(&self, mut text: &str, secrets: &mut Secrets) -> Result<(String, String), String> {
         let client = if self.templates.iter().any(|it| it == text) { Client::ClaudeCode } else { self.client };
         let (mut whole, mut public) = (String::new(), String::new());
         while let Some((span, variable)) = find(text, client) {
@@ -38,13 +38,13 @@ impl Entry {
     }
 
     /// The directory that its server starts in, given the one that was written.
-    pub(in crate::config) fn directory(&self, cwd: Option<&Path>) -> Result<PathBuf, String> {
+    pub fn directory(&self, cwd: Option<&Path>) -> Result<PathBuf, String> {
         let cwd = self.expand(&cwd.unwrap_or(Path::new(".")).to_string_lossy(), &mut Secrets::default())?.0;
         Ok(self.workspace().join(in_home(&cwd)))
     }
 
     /// The variables in its `envFile`.
-    pub(in crate::config) fn file_variables(&self) -> Result<Vec<(String, String)>, String> {
+    pub fn file_variables(&self) -> Result<Vec<(String, String)>, String> {
         let Some(file) = self.node.get("envFile").and_then(Node::text) else { return Ok(Vec::new()) };
         let file = self.directory(Some(Path::new(file)))?;
         let text = read_text(&file).map_err(|error| format!("needs its `envFile`: {error}"))?;

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{FILE_NAME, Status};
-use crate::call::{Contract, Hints};
-use crate::config::layer::{
+use crate::config::rules::{
     DEFAULT_APPROVAL_TIMEOUT, DEFAULT_ATTEMPTS, DEFAULT_BLOCK_FOR, DEFAULT_CLIENT_TIMEOUT, Record,
 };
 use crate::config::{AgentOptions, Config, Layer, Peer, Target};
+use crate::engine::{Contract, Hints};
 
 /// The rules of untrusted peers, of which only the stricter ones are laid over a peer's own.
 #[derive(Clone, Default)]
@@ -31,7 +31,7 @@ impl Limits {
     }
 
     /// Tightens the rules of one tool, or with `None` those of the whole peer.
-    pub(in crate::config) fn apply(&self, mut rules: Layer, tool: Option<&str>) -> Layer {
+    pub fn apply(&self, mut rules: Layer, tool: Option<&str>) -> Layer {
         for source in &self.sources {
             let asked = tool.map_or_else(|| source.rules.clone(), |tool| source.layer(tool, &Layer::default()));
             tighten(&mut rules, asked);
@@ -42,11 +42,11 @@ impl Limits {
         rules
     }
 
-    pub(in crate::config) fn withholds(&self) -> bool {
+    pub fn withholds(&self) -> bool {
         self.withholds_all || self.sources.iter().any(|source| source.withholds())
     }
 
-    pub(in crate::config) fn tools(&self) -> impl Iterator<Item = &(String, Layer)> {
+    pub fn tools(&self) -> impl Iterator<Item = &(String, Layer)> {
         self.sources.iter().flat_map(|source| &source.tools)
     }
 }

@@ -11,11 +11,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::{Config, Error, Layer, Origin, Peer, Source, Target, file, read_text};
+use crate::util::text::excerpt;
 pub use limits::{LimitHistory, Limits};
 pub use store::TrustStore;
-
-use super::{Config, Error, Layer, Origin, Peer, Source, Target, file, read_text};
-use crate::text::excerpt;
 
 pub const FILE_NAME: &str = "indoubt.toml";
 /// The top-level keys that only the user's own config may set, whether the file is trusted or not.
@@ -69,7 +68,7 @@ impl ProjectFile {
 
     /// Whether it may ask for `record = "hash"`, where a mistake keeps it from being parsed.
     pub(super) fn may_withhold() -> bool {
-        Path::new(FILE_NAME).is_file() && super::layer::may_withhold(Path::new(FILE_NAME))
+        Path::new(FILE_NAME).is_file() && super::rules::may_withhold(Path::new(FILE_NAME))
     }
 
     fn parse(&self, defaults: &Layer) -> Result<Config, Error> {

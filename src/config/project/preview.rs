@@ -5,8 +5,8 @@
 use toml::{Table, Value};
 
 use crate::config::clients::hide;
-use crate::config::redact::{self, HIDDEN, Secrets};
-use crate::text::{visible, visible_lines};
+use crate::secrets::redact::{self, HIDDEN, Secrets};
+use crate::util::text::{visible, visible_lines};
 
 /// Keys that are named like credentials, and hold a name, a path, a URL or a choice.
 const PUBLIC_KEYS: [&str; 9] = [

@@ -13,12 +13,11 @@ mod tests;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-pub use plan::{Change, Outcome, Plan};
-pub use taps::{Taps, moved_directories};
-
 use super::clients::{self, Client, places};
 use super::{Error, Home, read_text};
-use crate::text::nearest;
+use crate::util::text::nearest;
+pub use plan::{Change, Outcome, Plan};
+pub use taps::{Taps, moved_directories};
 
 /// Plans for every file that `config` means, so that none is written unless all can be read.
 /// Without `taps` they unwrap. With any names in `only`, they leave other entries alone.

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use crate::config::Layer;
 use crate::config::playbook::Step;
-use crate::host::Desk;
 use crate::journal;
-use crate::mcp::Tool;
 use crate::platform;
-use crate::text::nearest;
+use crate::protocol::mcp::Tool;
+use crate::runtime::Desk;
+use crate::util::text::nearest;
 
 /// How often a run whose id is in use looks whether it is free.
 const TICK: Duration = Duration::from_millis(50);
@@ -47,7 +47,7 @@ pub struct Turn {
 impl Turn {
     pub async fn take(desk: &Desk, id: &str, on_waiting: impl FnOnce()) -> Result<Turn, journal::Error> {
         let directory = desk.store.home.data().join("run");
-        let path = directory.join(format!("{}.lock", String::from(crate::json::digest(&id.into()))));
+        let path = directory.join(format!("{}.lock", String::from(crate::util::json::digest(&id.into()))));
         let try_lock = || -> io::Result<Option<File>> {
             let file = platform::create_private_directory(&directory).and_then(|()| File::create(&path))?;
             match file.try_lock() {

@@ -13,11 +13,11 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::compensate::{check_peer, derive_key, doing, explain, key_for, parts};
-use crate::call::{Approval, CallId, Ending, Key, State, Stop};
-use crate::config::compensate::Values;
 use crate::config::playbook::{Playbook, Step};
-use crate::host::{Action, Desk, Error, NewCall, NewScope, Scope};
+use crate::config::rules::compensate::Values;
+use crate::engine::{Approval, CallId, Ending, Key, State, Stop};
 use crate::journal::{Event, Undo, scope};
+use crate::runtime::{Action, Desk, Error, NewCall, NewScope, Scope};
 use crate::secrets::mask::Reveal;
 use crate::session::{Handle, Index};
 use checks::Turn;

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::{Halt, Made, News, Progress, Run, Verdict, predicate, settled};
-use crate::call::{Ending, State};
-use crate::config::compensate::Deed;
+use crate::config::rules::compensate::Deed;
+use crate::engine::{Ending, State};
 use crate::harness::compensate::{check_earlier, fill, undoing};
-use crate::host::{Error, NewCall, NewScope, Scope};
 use crate::journal::scope;
+use crate::runtime::{Error, NewCall, NewScope, Scope};
 use crate::session::Handle;
-use crate::text::plural;
+use crate::util::text::plural;
 
 impl Run<'_> {
     /// A step's compensation, filled in.

@@ -4,8 +4,8 @@
 
 use serde_json::Value;
 
-use crate::json::Object;
-use crate::schema;
+use crate::util::json::Object;
+use crate::util::schema;
 
 /// Arguments that hold free text, the least consequential first.
 const REMARKS: [&str; 8] = ["note", "notes", "comment", "memo", "description", "reason", "message", "text"];

@@ -4,10 +4,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Probe, Trial, table};
-use crate::call::{CallId, Contract};
+use crate::engine::{CallId, Contract};
 use crate::replay::comparison::Line;
 use crate::session::{Handle, Tone};
-use crate::text::{duration, visible};
+use crate::util::text::{duration, visible};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -11,14 +11,14 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::call::{Claims, Contract, Finding, Key};
 use crate::config::{Layer, Lookup, Peer, Target, ToolRules, Verify};
-use crate::host::probe::Bench;
-use crate::host::{Desk, Error, NewCall, check_arguments};
-use crate::json::Object;
-use crate::mcp::Tool;
-use crate::mcp::key::{self, Slot};
-use crate::text::{duration, fit, nearest, plural, visible};
+use crate::engine::{Claims, Contract, Finding, Key};
+use crate::protocol::mcp::Tool;
+use crate::protocol::mcp::key::{self, Slot};
+use crate::runtime::driver::probe::Bench;
+use crate::runtime::{Desk, Error, NewCall, check_arguments};
+use crate::util::json::Object;
+use crate::util::text::{duration, fit, nearest, plural, visible};
 pub use findings::{Findings, Verdict};
 
 /// How long to wait before each count where the user has declared no `settle`.

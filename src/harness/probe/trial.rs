@@ -8,14 +8,14 @@ use serde_json::json;
 
 use super::findings::{Evidence, Findings, Verdict};
 use super::{Probe, Round, Trial};
-use crate::call::{Attempt, Digest, Ending, Finding, Outcome, State, Stop, Time};
 use crate::config::{Lookup, Page};
-use crate::host::probe::Count;
-use crate::host::{Asked, Desk, Error, Job, NewScope, Scope};
+use crate::engine::{Attempt, Digest, Ending, Finding, Outcome, State, Stop, Time};
 use crate::journal::scope;
-use crate::mcp;
+use crate::protocol::mcp;
+use crate::runtime::driver::probe::Count;
+use crate::runtime::{Asked, Desk, Error, Job, NewScope, Scope};
 use crate::session::Answer;
-use crate::text::plural;
+use crate::util::text::plural;
 
 pub const CANNOT_COUNT: &str = "the verify rule finds signs of an effect and cannot count them; give it a `found` path to a list's items, such as $.items[*]";
 

@@ -7,10 +7,11 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use super::{Bodies, Error, Mask, masked, write_item};
-use crate::call::{Attempt, Call, Flag, Outcome};
-use crate::rpc::Message;
+use crate::engine::{Attempt, Call, Flag, Outcome};
+use crate::journal;
+use crate::protocol::jsonrpc::Message;
+use crate::protocol::{a2a, llm, mcp};
 use crate::session::{Answer, Session, timestamp};
-use crate::{a2a, journal, mcp, model};
 
 const JSON: &str = "application/json";
 
@@ -19,7 +20,7 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     write!(to, r#"{{"log":{{"version":"1.2","creator":{creator},"entries":["#)?;
     let mut id = 0;
     // A model speaks no JSON-RPC.
-    for call in calls.iter().filter(|call| &*call.subject.method != model::TURN) {
+    for call in calls.iter().filter(|call| &*call.subject.method != llm::TURN) {
         let bodies = Bodies::read(session, call, mask)?;
         for number in
             (0..call.attempts.len()).filter(|it| !matches!(call.attempts[*it].result(), Some(Outcome::NotSent(_))))

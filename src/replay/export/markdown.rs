@@ -6,11 +6,11 @@
 use std::io::Write;
 
 use super::{Bodies, Error, Mask};
-use crate::a2a;
-use crate::call::{Call, Flag, State, Time};
-use crate::json::{self, Outline};
+use crate::engine::{Call, Flag, State, Time};
+use crate::protocol::a2a;
 use crate::session::{Answer, Session, advice, beats, timestamp};
-use crate::text::{duration, fit, plural, visible, visible_lines};
+use crate::util::json::{self, Outline};
+use crate::util::text::{duration, fit, plural, visible, visible_lines};
 
 /// A report is for pasting, so it tells so many stories, lists so many calls, and quotes so much of a body.
 const MAX_STORIES: usize = 20;

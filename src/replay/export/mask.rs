@@ -7,10 +7,11 @@ use std::cell::RefCell;
 
 use serde::Serialize;
 
-use crate::call::{Call, Digest};
+use crate::engine::{Call, Digest};
+use crate::journal;
 use crate::secrets::{self, Finder, Level, MaskRules, Scope, mask};
 use crate::session::Session;
-use crate::{journal, json};
+use crate::util::json;
 
 /// The built-in rules with the user's on top, or no rules at all.
 pub struct Mask {
@@ -64,12 +65,12 @@ impl Mask {
         Masking { mask: self, of_call: RefCell::new(of_call) }
     }
 
-    pub(in crate::replay) fn arguments(&self, call: &Call, json: String) -> String {
+    pub fn arguments(&self, call: &Call, json: String) -> String {
         self.of(call).json(&json).into_owned()
     }
 
     /// Masks a sentence about a call, which may quote the secrets in its arguments.
-    pub(in crate::replay) fn about(&self, session: &Session, call: &Call, text: &str) -> String {
+    pub fn about(&self, session: &Session, call: &Call, text: &str) -> String {
         let masking = self.of(call);
         if let Ok((arguments, _)) = session.arguments(call) {
             masking.json(&arguments);
@@ -84,7 +85,7 @@ impl Mask {
     }
 
     /// For text that is about no call.
-    pub(in crate::replay) fn text(&self, text: &str) -> String {
+    pub fn text(&self, text: &str) -> String {
         self.keeping([]).text(text)
     }
 

@@ -10,14 +10,14 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-pub use mask::Mask;
-pub use stream::Stream;
-
-use crate::call::Call;
-use crate::mcp::key::Slot;
+use crate::engine::Call;
+use crate::journal;
+use crate::protocol::mcp::key::Slot;
 use crate::session::{Answer, Filter, Report, Session};
-use crate::{journal, json};
+use crate::util::json;
+pub use mask::Mask;
 use mask::Masking;
+pub use stream::Stream;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -8,12 +8,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Bodies, Error, Mask, write_item};
-use crate::a2a::{self, message};
-use crate::call::{Call, End, Flag, State, Time};
-use crate::import::ours::{ARGUMENTS, ERROR, PEER, PROTOCOL, RECORD, RESULT, REVISION, SESSION};
+use crate::engine::{Call, End, Flag, State, Time};
+use crate::import::own_otlp::{ARGUMENTS, ERROR, PEER, PROTOCOL, RECORD, RESULT, REVISION, SESSION};
 use crate::journal::{self, Arguments};
+use crate::protocol::a2a::{self, message};
+use crate::protocol::mcp;
 use crate::session::{Answer, Session, beats};
-use crate::{json, mcp};
+use crate::util::json;
 
 pub(super) const TAIL: &str = "]}]}]}";
 

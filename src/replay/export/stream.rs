@@ -19,11 +19,12 @@ use tokio::time::{sleep, timeout};
 
 use super::otlp::{self, Edition};
 use super::{Error, Mask};
-use crate::call::{Call, State};
-use crate::config::{Collector, redact};
+use crate::config::Collector;
+use crate::engine::{Call, State};
+use crate::net::http::{Client, Failure, Part, Request};
+use crate::net::{Gate, Piece};
+use crate::secrets::redact;
 use crate::session::Session;
-use crate::transport::http::{Client, Failure, Part, Request};
-use crate::transport::{Gate, Piece};
 
 const TICK: Duration = Duration::from_millis(200);
 /// How much of a recording is read at once. It holds too few calls for any to be forgotten unsent.

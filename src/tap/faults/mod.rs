@@ -4,9 +4,9 @@
 //! the agent can feel it. What a kind does to the bytes is up to each transport: `pipes` for stdio,
 //! and `http::faults` for the proxy.
 
-pub(super) mod pipes;
+mod injection;
 mod rule;
-mod strike;
+pub(super) mod stdio;
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -15,17 +15,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-pub use rule::{Failure, Kind, Rule};
-pub(super) use strike::{Strike, following};
-
-use super::station::Station;
-use super::{heritage, warn};
-use crate::call::Digest;
-use crate::host::{Asked, Error, Tape};
+use super::session::Station;
+use super::{prior_calls, warn};
+use crate::engine::Digest;
 use crate::journal::{Event, Faults};
-use crate::mcp::{self, Asking, Id};
-use crate::rpc::Message;
-use crate::text::plural;
+use crate::protocol::jsonrpc::Message;
+use crate::protocol::mcp::{self, Asking, Id};
+use crate::runtime::{Asked, Error, Tape};
+use crate::util::text::plural;
+pub(super) use injection::{Strike, following};
+pub use rule::{Failure, Kind, Rule};
 
 const MAX_RULES: usize = 64;
 /// How many struck requests may be under way at once. Past this, requests pass unharmed.
@@ -74,7 +73,7 @@ impl Injector {
         let tape = station.map(|station| (station.recorder.tape.clone(), station.address.identity));
         let injector = Injector { is_armed: false.into(), state: Mutex::default(), tape, is_stdio };
         if !rules.is_empty() {
-            let earlier = station.and_then(|it| heritage::faults(&it.recorder, it.address.identity).ok());
+            let earlier = station.and_then(|it| prior_calls::faults(&it.recorder, it.address.identity).ok());
             injector.arm(rules.to_vec(), earlier.unwrap_or_default());
         }
         Arc::new(injector)
@@ -194,14 +193,14 @@ impl Slot {
 /// A message as the fold will read it.
 pub(super) fn readable(bytes: &[u8]) -> Cow<'_, str> {
     let text = String::from_utf8_lossy(bytes);
-    crate::rpc::mend(&text).map_or(text, Cow::Owned)
+    crate::protocol::jsonrpc::mend(&text).map_or(text, Cow::Owned)
 }
 
 impl Failure {
     /// What it says to the agent.
     pub(super) fn text(self) -> String {
         let what = match self {
-            Failure::Status(status) => crate::rpc::status_line(status),
+            Failure::Status(status) => crate::protocol::jsonrpc::status_line(status),
             Failure::Error(-32700) => "Parse error".into(),
             Failure::Error(-32600) => "Invalid request".into(),
             Failure::Error(-32601) => "Method not found".into(),

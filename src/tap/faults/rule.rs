@@ -3,9 +3,9 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::call::Harm;
+use crate::engine::Harm;
 use crate::journal::Armed;
-use crate::text::{excerpt, nearest, parse_duration};
+use crate::util::text::{excerpt, nearest, parse_duration};
 
 const MAX_RULE_BYTES: usize = 1_024;
 

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::call::{Acceptance, Call, CallId, Caller, Contract, Digest, Relation, State, Time};
+use crate::engine::{Acceptance, Call, CallId, Caller, Contract, Digest, Relation, State, Time};
 use crate::session::{ChallengeId, Error, Index};
 
 /// How long a challenge is held back, so that an equal request that was sent alongside cannot pass as its answer.

@@ -1,9 +1,9 @@
 //! Takes an agent's writes through the engine, and answers each as `call::guard` says.
 
-mod arrival;
+mod a2a;
+mod cancel;
 mod challenge;
-mod leaving;
-mod sends;
+mod retry_match;
 mod write;
 
 use std::cell::{Cell, RefCell};
@@ -13,27 +13,26 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-pub use sends::{Ending, Sending};
-use write::{Attended, Kind, Write, breakdown};
-
 use super::Setup;
 use super::cancellation::CancelPolicy;
-use super::heritage::Neighbours;
+use super::classify::Sieve;
+use super::pending::{Waiter, Waiters};
+use super::prior_calls::Neighbours;
 use super::reply::{self, Asker};
-use super::sieve::Sieve;
-use super::station::{Station, first_line};
-use super::waiter::{Waiter, Waiters};
-use crate::call::guard::Telling;
-use crate::call::{Approval, CallId, Claims};
+use super::session::{Station, first_line};
 use crate::config::{Layer, ToolRules};
-use crate::host::{Connection, Error, Link, Plan};
+use crate::engine::guard::Telling;
+use crate::engine::{Approval, CallId, Claims};
 use crate::journal::{self, Event, Frame, Step, Visit};
-use crate::json::{parse_object, uncrowded};
-use crate::mcp::request::Template;
-use crate::mcp::{self, Asking, Catalog, Era, Server, Tool};
-use crate::rpc::Message;
+use crate::protocol::jsonrpc::Message;
+use crate::protocol::mcp::request::Template;
+use crate::protocol::mcp::{self, Asking, Catalog, Era, Server, Tool};
+use crate::runtime::{Connection, Error, Link, Plan};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::{Answer, Index};
+use crate::util::json::{parse_object, uncrowded};
+pub use a2a::{Ending, Sending};
+use write::{Attended, Kind, Write, breakdown};
 
 /// How often the known reads are checked against the config and the server's latest list.
 const REVIEW: Duration = Duration::from_secs(1);

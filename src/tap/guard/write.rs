@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::Guard;
-use super::arrival::Arrived;
-use crate::advice;
-use crate::call::guard::{self, Move, Patience, Sender, Telling};
-use crate::call::{Acceptance, Call, Caller, Digest, Key, Point, Relation, Round, State};
+use super::retry_match::Arrived;
 use crate::config::ToolRules;
-use crate::host::{Connection, Error, Job, Plan};
+use crate::engine::guard::{self, Move, Patience, Sender, Telling};
+use crate::engine::{Acceptance, Call, Caller, Digest, Key, Point, Relation, Round, State};
 use crate::journal::{Event, Frame, Step};
-use crate::rpc::Ticket;
-use crate::tap::station::{Station, first_line};
-use crate::tap::waiter::Waiter;
+use crate::protocol::jsonrpc::Ticket;
+use crate::runtime::{Connection, Error, Job, Plan};
+use crate::tap::pending::Waiter;
+use crate::tap::session::{Station, first_line};
+use crate::util::commands;
 
 /// How often an agent that is kept waiting by a hold is shown signs of life.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
@@ -198,7 +198,7 @@ pub fn breakdown(waiter: &Waiter, problem: &str) -> Attended {
     };
     Attended::TurnedAway(
         telling,
-        format!("{fate}. Tell the user that the guard cannot work: {}", advice::for_model(problem)),
+        format!("{fate}. Tell the user that the guard cannot work: {}", commands::for_model(problem)),
     )
 }
 
@@ -251,7 +251,7 @@ impl Write<'_> {
     pub fn refill(&self, station: &Station, call: usize) -> Result<(), Error> {
         let (recorder, call) = (&station.recorder, station.recorder.call(call));
         let is_equal = !self.was_edited(&call);
-        Ok(crate::host::refill(&recorder.store.home, &recorder.session(), &call, &self.arguments, is_equal)?)
+        Ok(crate::runtime::refill(&recorder.store.home, &recorder.session(), &call, &self.arguments, is_equal)?)
     }
 
     pub fn plan(&self) -> Plan {

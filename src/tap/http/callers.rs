@@ -7,10 +7,10 @@ use hyper::{HeaderMap, Method};
 use url::Url;
 
 use super::Proxy;
-use super::sends::{self, Route};
-use crate::call::{Acceptance, Caller, Callers, Relation};
-use crate::mcp::SESSION_HEADER;
-use crate::transport::http::Request;
+use super::a2a_sends::{self, Route};
+use crate::engine::{Acceptance, Caller, Callers, Relation};
+use crate::net::http::Request;
+use crate::protocol::mcp::SESSION_HEADER;
 
 /// How many credentials a proxy remembers. An action on a call whose caller it has forgotten is refused.
 const MAX_CLIENTS: usize = 1_024;
@@ -41,7 +41,7 @@ impl Purpose {
         struct Envelope {
             method: String,
         }
-        let is_work = match sends::asking(request) {
+        let is_work = match a2a_sends::asking(request) {
             Some(asking) => asking.op.is_send(),
             None => serde_json::from_slice::<Envelope>(&request.body).is_ok_and(|body| body.method == "tools/call"),
         };
@@ -57,7 +57,7 @@ impl Proxy {
     /// Returns the caller of a request, and remembers how to make another in its name.
     pub(super) fn identify(&self, request: &Request) -> Caller {
         let Request { url, headers, .. } = request;
-        if let Some(asking) = sends::asking(request) {
+        if let Some(asking) = a2a_sends::asking(request) {
             let route = Route::of(&asking, request);
             let caller = self.hasher.of_request(&route.endpoint(), headers, None);
             if !asking.op.is_card() {

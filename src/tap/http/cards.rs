@@ -8,16 +8,16 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use url::{Position, Url};
 
-use super::sends::{self, Route};
+use super::a2a_sends::{self, Route};
 use super::{Body, Proxy, Responder, relabelled, whole};
-use crate::a2a::{Card, reachable, rewrite_urls};
 use crate::config::{Address, Endpoint, Target};
-use crate::host::{is_same_origin, may_carry_credential};
 use crate::journal::Event;
-use crate::mcp::Id;
+use crate::net::MAX_FRAME_BYTES;
+use crate::net::http::{Client, Request};
+use crate::protocol::a2a::{Card, reachable, rewrite_urls};
+use crate::protocol::mcp::Id;
+use crate::runtime::{is_same_origin, may_carry_credential};
 use crate::tap::{reply, warn};
-use crate::transport::MAX_FRAME_BYTES;
-use crate::transport::http::{Client, Request};
 
 /// Below this path, each origin that a card has named has a number.
 const DETOUR: &str = "/.indoubt/";
@@ -105,7 +105,7 @@ impl Proxy {
         if self.is_allowed(&request.url) {
             return None;
         }
-        let asking = sends::asking(request);
+        let asking = a2a_sends::asking(request);
         let url = asking.as_ref().map_or(request.url.clone(), |asking| Route::of(asking, request).endpoint());
         let detours = self.detours.borrow();
         let from_card = detours.iter().map(|(named, _)| named).find(|named| named.origin() == url.origin());

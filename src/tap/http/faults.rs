@@ -12,15 +12,15 @@ use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use super::victim::{Catch, Victim, is_events};
-use super::{Body, Proxy, Responder, event, relabelled, sends, whole};
-use crate::a2a::{self, Op};
-use crate::call::Harm;
+use super::intercept::{Catch, Victim, is_events};
+use super::{Body, Proxy, Responder, a2a_sends, event, relabelled, whole};
+use crate::engine::Harm;
 use crate::journal::{Event, FaultStep};
-use crate::mcp::Id;
+use crate::net::MAX_FRAME_BYTES;
+use crate::net::http::Request;
+use crate::protocol::a2a::{self, Op};
+use crate::protocol::mcp::Id;
 use crate::tap::faults::{self, Failure, Kind, Strike};
-use crate::transport::MAX_FRAME_BYTES;
-use crate::transport::http::Request;
 
 /// How long a response that the agent will never get is still read, so that its end is on record.
 const DRAIN: Duration = Duration::from_secs(600);
@@ -35,7 +35,7 @@ pub struct Struck {
 impl Proxy {
     /// The fault for a request, if a rule wants it.
     pub(super) fn strike(&self, request: &Request) -> Option<Struck> {
-        let (strike, id, op) = match self.faults.is_armed().then(|| sends::asking(request))? {
+        let (strike, id, op) = match self.faults.is_armed().then(|| a2a_sends::asking(request))? {
             Some(asking) if asking.op.is_send() => {
                 let strike = self.faults.strike(a2a::SEND, a2a::SEND_NAME, || asking.message())?;
                 (strike, asking.id.map(Id::of), Some(asking.op))

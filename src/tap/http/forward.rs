@@ -9,17 +9,17 @@ use tokio::sync::oneshot;
 use url::{Position, Url};
 
 use super::callers::Purpose;
-use super::streams::Sifter;
+use super::legacy_sse::Sifter;
 use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
-use crate::call::{Call, Caller};
-use crate::config::redact;
-use crate::host::{Connection, Error, Recorder, Tapped, described, record_part, shown};
+use crate::engine::{Call, Caller};
 use crate::journal::{self, Aim, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
-use crate::mcp::{Era, request};
+use crate::net::Gate;
+use crate::net::http::{Failure, Part, Reply, Request};
+use crate::protocol::mcp::{Era, request};
+use crate::runtime::{Connection, Error, Recorder, Tapped, described, record_part, shown};
+use crate::secrets::redact;
 use crate::tap::faults::Strike;
-use crate::tap::station::first_line;
-use crate::transport::Gate;
-use crate::transport::http::{Failure, Part, Reply, Request};
+use crate::tap::session::first_line;
 
 type Ended = (Ending, Option<String>);
 

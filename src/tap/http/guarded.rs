@@ -10,22 +10,22 @@ use tokio::task::spawn_local;
 use url::Url;
 
 use super::callers::Purpose;
-use super::spoil::spoiled_requests;
+use super::invalid_credential::spoiled_requests;
 use super::{Body, Feed, Proxy, Responder, end_to_end, event, streamed, whole};
-use crate::a2a::Op;
-use crate::call::guard::Telling;
-use crate::call::{Harm, State};
-use crate::host::{Error, Http, Lease, Wire};
+use crate::engine::guard::Telling;
+use crate::engine::{Harm, State};
 use crate::journal::Event;
-use crate::mcp::request::MODERN;
-use crate::mcp::{self, Era, Server};
+use crate::net::http::Request;
+use crate::net::server::Receipt;
+use crate::protocol::a2a::Op;
+use crate::protocol::mcp::request::MODERN;
+use crate::protocol::mcp::{self, Era, Server};
+use crate::runtime::{Error, Http, Lease, Wire};
+use crate::tap::classify::Sort;
 use crate::tap::faults::{Strike, following};
 use crate::tap::guard::{Guard, Served, Way};
-use crate::tap::sieve::Sort;
-use crate::tap::waiter::{Scope, Waiter};
-use crate::tap::{reply, spelling};
-use crate::transport::http::Request;
-use crate::transport::server::Receipt;
+use crate::tap::pending::{Scope, Waiter};
+use crate::tap::{ambiguous_requests, reply};
 
 /// How many messages may wait for an agent that is not reading. Later ones are dropped.
 const MAX_NOTICES: usize = 1_024;
@@ -56,7 +56,8 @@ impl Outlet {
     /// Sends messages of which none may be dropped, and says whether they went.
     pub async fn stream(self, messages: &[String], receipt: &Receipt) -> (Outlet, bool) {
         let feed = self.into_feed();
-        let events: String = messages.iter().map(|it| format!("data: {}\n\n", crate::json::compact(it))).collect();
+        let events: String =
+            messages.iter().map(|it| format!("data: {}\n\n", crate::util::json::compact(it))).collect();
         let is_sent =
             if events.is_empty() { !feed.is_closed() } else { feed.send(Ok(receipt.track(events))).await.is_ok() };
         (Outlet::Streaming(feed), is_sent)
@@ -318,11 +319,13 @@ impl Proxy {
 
 /// Checks that a request with a body can be read in only one way. The sieve does the same for MCP's bodies.
 pub(super) fn check_spelling(request: &Request, op: Option<Op>) -> Result<(), &'static str> {
-    spelling::check_encoding(&request.headers)?;
+    ambiguous_requests::check_encoding(&request.headers)?;
     match op {
-        Some(op) => spelling::check_a2a(request.url.path(), &request.body, op.is_send()),
-        None if spelling::is_like_a_send_path(request.url.path()) => Err(spelling::UNRECOGNIZED_SEND),
-        None if spelling::is_acp_run(request.url.path(), &request.body) => {
+        Some(op) => ambiguous_requests::check_a2a(request.url.path(), &request.body, op.is_send()),
+        None if ambiguous_requests::is_like_a_send_path(request.url.path()) => {
+            Err(ambiguous_requests::UNRECOGNIZED_SEND)
+        }
+        None if ambiguous_requests::is_acp_run(request.url.path(), &request.body) => {
             Err("it starts a run in ACP, and a guard knows only MCP and A2A")
         }
         None => Ok(()),

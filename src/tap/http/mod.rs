@@ -1,15 +1,15 @@
 //! A tap as an HTTP reverse proxy.
 
+mod a2a_sends;
 mod callers;
 mod cards;
 mod faults;
 mod forward;
 mod guarded;
+mod intercept;
+mod invalid_credential;
+mod legacy_sse;
 mod require_user;
-mod sends;
-mod spoil;
-mod streams;
-mod victim;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
@@ -30,19 +30,19 @@ use url::Url;
 
 use super::faults::{Injector, Strike};
 use super::guard::Guard;
-use super::station::{Station, new_tag};
+use super::session::{Station, new_tag};
 use super::{Options, Setup, reply};
-use crate::a2a::Op;
-use crate::config::hosts;
-use crate::config::{Endpoint, Source, Target, redact};
-use crate::host::{self, CallerHasher};
+use crate::config::peer::hosts;
+use crate::config::{Endpoint, Source, Target};
 use crate::journal::{Close, Event, ExchangeId};
-use crate::mcp::Id;
-use crate::rpc::Message;
-use crate::secrets::Secrets;
-use crate::transport::gatekeeper::Allowed;
-use crate::transport::http::{Client, Request};
-use crate::transport::server::{self, Body, Feed, event, streamed, whole};
+use crate::net::http::{Client, Request};
+use crate::net::origin_check::Allowed;
+use crate::net::server::{self, Body, Feed, event, streamed, whole};
+use crate::protocol::a2a::Op;
+use crate::protocol::jsonrpc::Message;
+use crate::protocol::mcp::Id;
+use crate::runtime::{self, CallerHasher};
+use crate::secrets::{Secrets, redact};
 
 /// These describe one connection, and are not passed on to the next.
 const HOP_BY_HOP: [&str; 8] = [
@@ -80,7 +80,7 @@ struct Proxy {
     suspect_sessions: RefCell<VecDeque<header::HeaderValue>>,
     /// The other origins that the agent's card has named.
     detours: RefCell<Vec<(Url, Client)>>,
-    streams: RefCell<Vec<Rc<streams::Stream>>>,
+    streams: RefCell<Vec<Rc<legacy_sse::Stream>>>,
     has_warned: Cell<bool>,
 }
 
@@ -92,8 +92,8 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
     let address = setup.peer.borrow().address()?;
     let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
     let client = Client::new(&to, &address.access.network).map_err(|problem| anyhow!(problem))?;
-    host::run(async {
-        let interruption = host::interruption();
+    runtime::run(async {
+        let interruption = runtime::interruption();
         let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;
         let station = Station::open(&setup, address);
         let guard = setup.options.is_guard.then(|| Guard::new(&setup, station.clone()));
@@ -176,7 +176,7 @@ impl Proxy {
         {
             return Ok(self.refuse(&request, StatusCode::FORBIDDEN, problem));
         }
-        let op = sends::asking(&request).map(|asking| asking.op);
+        let op = a2a_sends::asking(&request).map(|asking| asking.op);
         self.stream_for(&request.url).iter().for_each(|stream| _ = stream.headers.replace(request.headers.clone()));
         let (responder, response) = oneshot::channel();
         if self.guard.is_some()
@@ -221,7 +221,7 @@ impl Proxy {
         request.url.path().trim_end_matches('/') != self.to.path().trim_end_matches('/')
             && str::from_utf8(&request.body).is_ok_and(|body| Message::parse(body).iter().all(|it| it.method.is_none()))
             && memchr::memmem::find(&request.body, br#""jsonrpc""#).is_none()
-            && sends::asking(request).is_none()
+            && a2a_sends::asking(request).is_none()
     }
 
     fn learn_secrets(&self, Request { url, headers, .. }: &Request) {

@@ -1,15 +1,18 @@
 //! A peer's `require_user`, applied to the tokens that a tapped agent brings.
 
 use crate::journal::Principal;
-use crate::oauth;
-use crate::tap::spelling;
-use crate::transport::http::Request;
+use crate::net::http::Request;
+use crate::net::oauth;
+use crate::tap::ambiguous_requests;
 
 /// Refuses a request that does not speak for a user.
 ///
 /// One with no credential passes unless it may be a write, since the server's 401 is what makes a client log in.
 pub fn check(request: &Request) -> Result<(), &'static str> {
-    let may_write = || spelling::mentions_a_write(&request.body) || spelling::is_like_a_send_path(request.url.path());
+    let may_write = || {
+        ambiguous_requests::mentions_a_write(&request.body)
+            || ambiguous_requests::is_like_a_send_path(request.url.path())
+    };
     match oauth::identity(&request.headers).map(|identity| identity.kind) {
         Some(Principal::User) => Ok(()),
         Some(Principal::Workload) => Err("the peer has `require_user`, and this token is a workload's"),

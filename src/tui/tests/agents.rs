@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::snapshots::snapshot;
 use super::{COURIER, Rig};
-use crate::call::Goal;
-use crate::host::{Action, Input};
-use crate::text::is_hazard;
+use crate::engine::Goal;
+use crate::runtime::{Action, Input};
 use crate::tui::app::Effect;
 use crate::tui::worker::{Reply, Request};
+use crate::util::text::is_hazard;
 
 const ORPHAN: &str = "emtnpaph";
 

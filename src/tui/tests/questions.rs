@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::snapshots::snapshot;
 use super::{LIBRARY, Rig};
-use crate::host::Action;
-use crate::text::is_hazard;
+use crate::runtime::Action;
 use crate::tui::overlay::Overlay;
 use crate::tui::worker::{Reply, Request};
+use crate::util::text::is_hazard;
 
 impl Rig {
     /// Lets the operator have looked at a form that opened by itself.

@@ -3,8 +3,8 @@
 use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
 use super::{COURIER, LIBRARY, Rig, SHOP, key};
-use crate::text::is_hazard;
 use crate::tui::keymap::BINDINGS;
+use crate::util::text::is_hazard;
 
 /// The demo with controls and wide letters in its names, arguments, answers, errors and stderr.
 fn unruly() -> String {

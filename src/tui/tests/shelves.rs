@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::snapshots::snapshot;
 use super::{LIBRARY, Rig};
-use crate::call::Goal;
-use crate::host::{Action, Fetch};
+use crate::engine::Goal;
+use crate::runtime::{Action, Fetch};
 use crate::tui::errands::Errand;
 use crate::tui::worker::{Reply, Request};
 

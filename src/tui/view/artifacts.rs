@@ -4,9 +4,9 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::parts::{column, wrapped};
-use crate::text::{fit, plural};
 use crate::tui::details::Work;
 use crate::tui::theme::Theme;
+use crate::util::text::{fit, plural};
 
 /// How many artifacts are shown, and how many rows of each.
 const MAX_SHOWN: usize = 3;

@@ -9,14 +9,14 @@ use unicode_width::UnicodeWidthStr;
 use super::Hit;
 use super::catalog::health;
 use super::parts::{input, put};
-use crate::call::Point;
+use crate::engine::Point;
 use crate::session::Health;
-use crate::text::fit;
 use crate::tui::app::{App, View};
 use crate::tui::form::Purpose;
 use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};
 use crate::tui::overlay::{Overlay, Prompt, Question};
 use crate::tui::runner::Opening;
+use crate::util::text::fit;
 
 const VIEWS: [(View, &str); 6] = [
     (View::Calls, "Calls"),

@@ -10,13 +10,13 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
 use super::parts::{budget_bar, column, fit_end, highlight, panel, put, scrollbar, title};
-use crate::call::{Call, CancelState, Flag, State};
+use crate::engine::{Call, CancelState, Flag, State};
 use crate::session::{Session, local};
-use crate::text::{duration, fit, plural};
 use crate::tui::app::{App, View};
 use crate::tui::calls::Row;
 use crate::tui::findings::MARK;
 use crate::tui::theme::Theme;
+use crate::util::text::{duration, fit, plural};
 
 pub const PAUSED: &str = "◉ paused";
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -218,17 +218,18 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     let is_news = |flag: &Flag| *flag != Flag::Overlap && (*flag != Flag::Orphan || cancel.is_none());
     let flag = call.flags().find(is_news).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
     let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
-    let name_style = if call.subject.is_work && (row.depth == 0 || (call.is_step && crate::host::is_replayable(call))) {
-        theme.title
-    } else {
-        theme.muted
-    };
+    let name_style =
+        if call.subject.is_work && (row.depth == 0 || (call.is_step && crate::runtime::is_replayable(call))) {
+            theme.title
+        } else {
+            theme.muted
+        };
     let finding = if call.findings().is_empty() { String::new() } else { format!(" {MARK} protocol") };
     // A long name leaves room for the marks after it. URIs differ at their ends.
     let marks = [&fold, &finding].into_iter().chain(&flag).filter(|mark| !mark.is_empty()).count();
     let room = width.saturating_sub(branch.width() + 4 * marks).max(8);
     let name = match &*call.subject.method {
-        crate::mcp::READ => fit_end(call.subject.title(), room),
+        crate::protocol::mcp::READ => fit_end(call.subject.title(), room),
         _ => fit(call.subject.title(), room),
     };
     let parts = [

@@ -11,21 +11,21 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
 use super::parts::{column, highlight, labelled, panel, put, scrollbar, title, wrapped};
-use crate::a2a::SEND_NAME;
-use crate::call::{Claims, Contract, Rules, Source};
 use crate::config::Layer;
+use crate::engine::{Claims, Contract, Rules, Source};
 use crate::journal::Signature;
-use crate::mcp::shelf::{self, Entry};
-use crate::mcp::{Tool, key};
-use crate::schema;
+use crate::protocol::a2a::SEND_NAME;
+use crate::protocol::mcp::resources::{self, Entry};
+use crate::protocol::mcp::{Tool, key};
 use crate::session::Health;
-use crate::text::{cell, fit, plural, size};
 use crate::tui::app::App;
 use crate::tui::catalog::{Shelf, Ware};
 use crate::tui::errands::Watch;
 use crate::tui::findings::MARK;
 use crate::tui::form::text_of;
 use crate::tui::theme::Theme;
+use crate::util::schema;
+use crate::util::text::{cell, fit, plural, size};
 
 /// A glyph, the same in words, and their style.
 pub fn health<'a>(app: &App<'_>, shelf: &'a Shelf) -> (&'static str, &'a str, Style) {
@@ -88,7 +88,7 @@ fn census<'a>(wares: impl Iterator<Item = (&'a Shelf, Ware<'a>)>) -> String {
 }
 
 fn is_watched(watches: &HashSet<Watch>, shelf: &Shelf, entry: &Entry) -> bool {
-    entry.shelf == shelf::Shelf::Resources
+    entry.shelf == resources::Shelf::Resources
         && watches.iter().any(|it| it.peer == shelf.name && it.uri == entry.address())
 }
 

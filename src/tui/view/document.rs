@@ -7,10 +7,10 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::parts::{highlight, put};
-use crate::json::{Outline, Token};
-use crate::text::{fit, plural, visible_lines};
 use crate::tui::document::{Content, Document, Tree};
 use crate::tui::theme::Theme;
+use crate::util::json::{Outline, Token};
+use crate::util::text::{fit, plural, visible_lines};
 
 /// Returns which rows it drew, and how many there are.
 pub fn draw(

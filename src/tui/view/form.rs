@@ -10,11 +10,11 @@ use unicode_width::UnicodeWidthStr;
 use super::overlay::popup;
 use super::parts::{column, input, put, scrollbar, wrapped};
 use super::{Hit, Hits, document};
-use crate::mcp::input::Need;
-use crate::text::{excerpt, fit};
+use crate::protocol::mcp::elicitation::Need;
 use crate::tui::form::{Entry, Form, Purpose};
 use crate::tui::keymap::FormCommand;
 use crate::tui::theme::Theme;
+use crate::util::text::{excerpt, fit};
 
 /// A field takes a row for its value, and one for its description or its problem.
 const FIELD_ROWS: u16 = 2;

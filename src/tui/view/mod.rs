@@ -25,8 +25,8 @@ use ratatui::widgets::Block;
 use super::app::{App, View};
 use super::details::{Pane, Tab};
 use super::keymap::Command;
-use crate::call::Call;
-use crate::text::fit;
+use crate::engine::Call;
+use crate::util::text::fit;
 use parts::{panel, put};
 
 /// From this width, the details stand beside the list and not below it.

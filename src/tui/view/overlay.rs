@@ -9,12 +9,12 @@ use unicode_width::UnicodeWidthStr;
 
 use super::parts::{column, highlight, input, labelled, panel, put, scrollbar, title, wrapped};
 use super::{Hit, Hits, cells, document, form};
-use crate::text::{fit, plural};
 use crate::tui::app::{App, Effect};
 use crate::tui::cursor::Cursor;
 use crate::tui::keymap::{BINDINGS, Group};
 use crate::tui::overlay::{Answer, Dialog, Overlay, Picker, Report};
 use crate::tui::theme::Theme;
+use crate::util::text::{fit, plural};
 
 const HELP_COLUMN: usize = 46;
 const HELP_GAP: usize = 2;

@@ -13,10 +13,10 @@ use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 use super::cells::settled;
-use crate::call::Budget;
-use crate::text::{cell, fit, visible, visible_lines};
+use crate::engine::Budget;
 use crate::tui::input::Input;
 use crate::tui::theme::Theme;
+use crate::util::text::{cell, fit, visible, visible_lines};
 
 /// The most text that is wrapped for one paragraph. A frame must stay cheap whatever a peer says.
 const MAX_WRAPPED_BYTES: usize = 32 << 10;

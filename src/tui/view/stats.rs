@@ -10,11 +10,11 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Hit;
 use super::parts::{column, highlight, labelled, panel, put, scrollbar, title};
-use crate::call::State;
+use crate::engine::State;
 use crate::session::{Tally, percent};
-use crate::text::{duration, fit, plural};
 use crate::tui::app::App;
 use crate::tui::theme::Theme;
+use crate::util::text::{duration, fit, plural};
 
 const LABEL: usize = 10;
 const LEAST_NAME: usize = 14;

@@ -8,10 +8,9 @@ use ratatui::text::{Line, Span};
 use super::artifacts;
 use super::calls::{PAUSED, state_style};
 use super::parts::{budget_bar, column, labelled, wrapped};
-use crate::call::{Attempt, Call, End, Outcome, State, Time};
-use crate::session::talk::Use;
+use crate::engine::{Attempt, Call, End, Outcome, State, Time};
+use crate::session::query::conversation::Use;
 use crate::session::{Beat, Session, Tone, advice, beats};
-use crate::text::{duration, plural, visible};
 use crate::tui::app::{App, View};
 use crate::tui::details::Pane;
 use crate::tui::findings::MARK;
@@ -19,6 +18,7 @@ use crate::tui::keymap::{Command, binding};
 use crate::tui::talks::Said;
 use crate::tui::theme::Theme;
 use crate::tui::{interview, tasks};
+use crate::util::text::{duration, plural, visible};
 
 const LABEL: usize = 10;
 /// The most steps that are drawn. A call with more shows its latest.

@@ -8,12 +8,12 @@ use ratatui::text::{Line, Span};
 use super::Hit;
 use super::calls::{armed, state_label, state_style};
 use super::parts::{column, highlight, labelled, panel, put, scrollbar, title};
-use crate::call::State;
+use crate::engine::State;
 use crate::journal::Closing;
-use crate::session::talk::{Turn, Use};
-use crate::text::{duration, excerpt, fit, size};
+use crate::session::query::conversation::{Turn, Use};
 use crate::tui::app::App;
 use crate::tui::talks::{Moment, Said};
+use crate::util::text::{duration, excerpt, fit, size};
 
 const LABEL: usize = 7;
 /// How many rows a tool's result or the model's thinking gets. The pane beside has all of it.

@@ -7,9 +7,9 @@ use ratatui::text::{Line, Span};
 use super::Hit;
 use super::parts::put;
 use crate::session::{Trouble, local};
-use crate::text::duration;
 use crate::tui::app::App;
 use crate::tui::keymap::{Command, Travel};
+use crate::util::text::duration;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (timeline, theme, player) = (&app.library.timeline, &app.theme, &app.player);

@@ -6,8 +6,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::parts::{column, wrapped};
 use crate::session::{Activity, Lane, Tone, Waterfall};
-use crate::text::{duration, fit};
 use crate::tui::app::App;
+use crate::util::text::{duration, fit};
 
 const MAX_LABEL: usize = 28;
 /// From this width, there is room to say how each step went.

@@ -10,9 +10,9 @@ use ratatui::text::{Line, Span};
 use super::Hit;
 use super::parts::{column, highlight, panel, put, scrollbar, title};
 use crate::session::{Direction, local};
-use crate::text::fit;
 use crate::tui::app::App;
 use crate::tui::details::Pane;
+use crate::util::text::fit;
 
 /// How the label of a frame begins if that is bad news.
 const FAILURES: [&str; 5] = ["error", "noise", "unterminated", "HTTP 4", "HTTP 5"];

@@ -1,0 +1,167 @@
+//! The model that `agent` talks to, and the limits of a conversation with it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use url::Url;
+
+use super::peer::access::Written;
+use super::section::Section;
+use super::{AgentOptions, Error, Layer, Origin, Peer, Protocol, Target};
+use crate::util::json::Object;
+
+const DEFAULT_BUDGET: Duration = Duration::from_secs(3_600);
+/// A model on a small machine is silent for minutes while it reads a long prompt.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_ATTEMPTS: u32 = 4;
+const DEFAULT_MAX_TURNS: usize = 25;
+const DEFAULT_MAX_CALLS: usize = 100;
+const DEFAULT_MAX_RESULT_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    OpenAi,
+    Anthropic,
+}
+
+impl Api {
+    pub fn name(self) -> &'static str {
+        match self {
+            Api::OpenAi => "openai",
+            Api::Anthropic => "anthropic",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Api> {
+        [Api::OpenAi, Api::Anthropic].into_iter().find(|api| api.name() == name)
+    }
+
+    /// Where requests go. Anthropic's own clients take a base without `/v1`, and most others with it.
+    pub(super) fn endpoint(self, mut base: Url) -> Url {
+        let path = base.path().trim_end_matches('/');
+        let rest = match self {
+            Api::OpenAi if path.ends_with("/chat/completions") => "",
+            Api::OpenAi => "/chat/completions",
+            Api::Anthropic if path.ends_with("/messages") => "",
+            Api::Anthropic if path.ends_with("/v1") => "/messages",
+            Api::Anthropic => "/v1/messages",
+        };
+        let path = format!("{path}{rest}");
+        base.set_path(&path);
+        base
+    }
+}
+
+#[derive(Clone)]
+pub struct Model {
+    pub api: Api,
+    pub name: String,
+    /// Its server, with the limits of one turn.
+    pub peer: Peer,
+    pub system: Option<String>,
+    pub max_tokens: Option<u64>,
+    pub context_tokens: Option<u64>,
+    pub max_result_bytes: usize,
+    /// These three limit the work on one prompt.
+    pub max_turns: usize,
+    pub max_calls: usize,
+    pub budget: Duration,
+    /// More members for the body of each request.
+    pub options: Object,
+}
+
+impl Model {
+    /// The most that `max_turns` or `max_calls` may be.
+    pub const MAX_COUNT: usize = 100_000;
+
+    pub(super) fn from_section(mut section: Section<'_>, origin: &Origin, defaults: &Layer) -> Result<Model, Error> {
+        let (api, url, name) = (section.take::<Api>("api")?, section.take("base_url")?, section.take("name")?);
+        let variable = section.take_with("api_key_env", |name: String| {
+            let is_name =
+                !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+            is_name.then_some(name).ok_or("it is the name of a variable, such as OPENAI_API_KEY, and not a key".into())
+        })?;
+        let headers: BTreeMap<String, String> = section.take("headers")?.unwrap_or_default();
+        let system = section.take::<String>("system")?.filter(|text| !text.trim().is_empty());
+        let max_tokens = count(&mut section, "max_tokens", 1..=100_000_000)?.map(|count| count as u64);
+        let context_tokens = count(&mut section, "context_tokens", 256..=100_000_000)?.map(|count| count as u64);
+        let max_result_bytes = count(&mut section, "max_result_bytes", 256..=16 << 20)?;
+        let max_turns = count(&mut section, "max_turns", 1..=Model::MAX_COUNT)?;
+        let max_calls = count(&mut section, "max_calls", 0..=Model::MAX_COUNT)?;
+        let (budget, timeout) = (section.duration("budget")?, section.duration("timeout")?);
+        let attempts = count(&mut section, "attempts", 1..=Layer::MAX_ATTEMPTS as usize)?.map(|count| count as u32);
+        let options = section.take_with("options", options)?.unwrap_or_default();
+        let access = Written::take_network(&mut section, origin)?;
+        section.finish()?;
+
+        let missing = |what: &str| section.error(format_args!("[model] needs {what}"));
+        let api = api.ok_or_else(|| missing(r#"an `api`, which is "openai" or "anthropic""#))?;
+        let url = url.ok_or_else(|| missing(r#"a `base_url`, such as "http://127.0.0.1:8080/v1""#))?;
+        let name = name.ok_or_else(|| missing("a `name`, which is what its server calls the model"))?;
+        if max_tokens.zip(context_tokens).is_some_and(|(reply, window)| reply >= window) {
+            return Err(missing("`max_tokens` to be less than `context_tokens`, which includes it"));
+        }
+        let credential = variable.map(|variable| match api {
+            Api::OpenAi => ("authorization".to_owned(), format!("Bearer ${{{variable}}}")),
+            Api::Anthropic => ("x-api-key".to_owned(), format!("${{{variable}}}")),
+        });
+        let rules = Layer {
+            budget: defaults.default_limits.0,
+            timeout: timeout.or(defaults.default_limits.1).or(Some(DEFAULT_TIMEOUT)),
+            attempts: attempts.or(defaults.attempts).or(Some(DEFAULT_ATTEMPTS)),
+            ..Layer::default()
+        };
+        let peer = Peer {
+            unset: None,
+            name: "model".into(),
+            protocol: Protocol::Model(api),
+            target: Target::Url { url, headers: credential.into_iter().chain(headers).collect() },
+            agent: AgentOptions::default(),
+            access,
+            origin: origin.clone(),
+            entry: None,
+            rules,
+            tools: Vec::new(),
+            limits: Default::default(),
+        };
+        Ok(Model {
+            api,
+            name,
+            peer,
+            system,
+            max_tokens,
+            context_tokens,
+            max_result_bytes: max_result_bytes.unwrap_or(DEFAULT_MAX_RESULT_BYTES),
+            max_turns: max_turns.unwrap_or(DEFAULT_MAX_TURNS),
+            max_calls: max_calls.unwrap_or(DEFAULT_MAX_CALLS),
+            budget: budget.unwrap_or(DEFAULT_BUDGET),
+            options,
+        })
+    }
+
+    /// The rules of one turn, which is a read. It has no budget of its own unless `[defaults]` sets one.
+    pub fn turn_rules(&self) -> super::ToolRules {
+        let mut rules = self.peer.setup_rules(&Layer::default());
+        rules.rules.budget = self.peer.rules.budget;
+        rules
+    }
+}
+
+fn count(section: &mut Section<'_>, key: &'static str, range: RangeInclusive<usize>) -> Result<Option<usize>, Error> {
+    section.take_with(key, |count: i64| {
+        let count = usize::try_from(count).ok().filter(|count| range.contains(count));
+        count.ok_or(format!("it must be from {} to {}", range.start(), range.end()))
+    })
+}
+
+fn options(table: toml::Table) -> Result<Object, String> {
+    if let Some(own) = ["model", "messages", "tools"].into_iter().find(|name| table.contains_key(*name)) {
+        return Err(format!("indoubt fills in `{own}` itself; remove it"));
+    }
+    table
+        .into_iter()
+        .map(|(name, value)| Ok((name, serde_json::to_value(value).map_err(|it| it.to_string())?)))
+        .collect()
+}

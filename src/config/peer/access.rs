@@ -1,0 +1,177 @@
+//! What it takes to reach a peer over HTTP: certificates, a proxy and a login.
+
+use std::path::{Path, PathBuf};
+
+use reqwest::{Certificate, Identity};
+use url::Url;
+
+use crate::config::section::{Section, read_text};
+use crate::config::{Cloud, Error, Flow, OAuth, Origin, Secrets};
+
+#[derive(Clone, Default, PartialEq)]
+pub enum Route {
+    /// Through the proxy that the environment names, unless the host is loopback.
+    #[default]
+    Usual,
+    Direct,
+    Proxy(Url),
+}
+
+/// The way to a peer. It may hold a credential, so it has no `Debug`.
+#[derive(Clone, Default, PartialEq)]
+pub struct Network {
+    /// More certificates to trust, as PEM.
+    pub authorities: Option<String>,
+    /// Our own certificate and its key, as PEM.
+    pub identity: Option<String>,
+    pub route: Route,
+}
+
+/// With today's variables filled in, and today's files read.
+#[derive(Clone, Default, PartialEq)]
+pub struct Access {
+    pub network: Network,
+    pub oauth: Option<OAuth>,
+    pub cloud: Cloud,
+}
+
+/// The same, as the config has it.
+#[derive(Clone, Default, PartialEq)]
+pub struct Written {
+    ca_file: Option<String>,
+    client_cert: Option<String>,
+    client_key: Option<String>,
+    proxy: Option<String>,
+    oauth: Option<OAuth>,
+    cloud: Cloud,
+    /// `require_user` for a tap, which checks its agent's tokens and has none of its own.
+    tap_requires_user: bool,
+    /// What its files are relative to, if it names any.
+    directory: PathBuf,
+}
+
+impl Network {
+    /// The same way to some origin. Only one that the user has named is shown our certificate.
+    pub fn towards(&self, is_named: bool) -> Network {
+        Network { identity: self.identity.clone().filter(|_| is_named), ..self.clone() }
+    }
+}
+
+impl Access {
+    pub fn add_secrets(&self, secrets: &mut Secrets) {
+        if let Route::Proxy(url) = &self.network.route {
+            secrets.hide_url(url.as_str());
+        }
+        if let Some(secret) = self.oauth.as_ref().and_then(|oauth| oauth.client_secret.as_ref()) {
+            secrets.add("client_secret", secret);
+        }
+    }
+}
+
+impl Written {
+    pub fn take(section: &mut Section<'_>, origin: &Origin) -> Result<Written, Error> {
+        let oauth = section.section("oauth")?.map(OAuth::from_section).transpose()?;
+        let cloud = Cloud::take(section, origin)?;
+        if [oauth.is_some(), cloud.token.is_some(), cloud.sigv4.is_some()].into_iter().filter(|has| *has).count() > 1 {
+            return Err(section.error("a peer has only one of `oauth`, `token` and `sigv4`; remove the others"));
+        }
+        let is_machine = oauth.as_ref().is_some_and(|oauth| oauth.flow == Flow::ClientCredentials);
+        if cloud.requires_user && (is_machine || cloud.sigv4.is_some()) {
+            return Err(section.error(
+                "`require_user` can never be met with `sigv4` or `client_credentials`, which name no user; remove one",
+            ));
+        }
+        Ok(Written { oauth, cloud, ..Written::take_network(section, origin)? }.at(origin))
+    }
+
+    pub fn take_network(section: &mut Section<'_>, origin: &Origin) -> Result<Written, Error> {
+        let written = Written {
+            ca_file: section.take("ca_file")?,
+            client_cert: section.take("client_cert")?,
+            client_key: section.take("client_key")?,
+            proxy: section.take("proxy")?,
+            ..Written::default()
+        };
+        if written.client_key.is_some() && written.client_cert.is_none() {
+            return Err(section.error("`client_key` needs the `client_cert` that it is the key of"));
+        }
+        Ok(written.at(origin))
+    }
+
+    fn at(self, origin: &Origin) -> Written {
+        let directory = origin.file().and_then(Path::parent).filter(|_| self != Written::default());
+        Written { directory: directory.map(Path::to_owned).unwrap_or_default(), ..self }
+    }
+
+    /// Whether it has settings that only a peer with an address can use.
+    pub fn has_login(&self) -> bool {
+        self.oauth.is_some() || self.cloud.has_credentials() || self.cloud.session_header.is_some()
+    }
+
+    pub fn requires_user(&self) -> bool {
+        self.cloud.requires_user || self.tap_requires_user
+    }
+
+    pub fn without_login(&self) -> Written {
+        Written { oauth: None, cloud: Cloud::default(), tap_requires_user: self.requires_user(), ..self.clone() }
+    }
+
+    /// The keys that are set, of those that a tap or an action on a tapped call could use.
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        let Written { ca_file, client_cert, client_key, proxy, oauth, cloud, tap_requires_user: _, directory: _ } =
+            self;
+        let keys = [
+            ("ca_file", ca_file.is_some()),
+            ("client_cert", client_cert.is_some()),
+            ("client_key", client_key.is_some()),
+            ("proxy", proxy.is_some()),
+            ("oauth", oauth.is_some()),
+            ("session_header", cloud.session_header.is_some()),
+        ];
+        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
+    }
+
+    /// An error follows "the peer `x`".
+    pub fn resolve(&self, mut expand: impl FnMut(&str) -> Result<String, String>) -> Result<Access, String> {
+        let mut fill = |text: &Option<String>| text.as_deref().map(&mut expand).transpose();
+        let read = |key: &str, path: Option<String>| path.map(|path| self.read(key, &path)).transpose();
+        let authorities = read("ca_file", fill(&self.ca_file)?)?;
+        let is_bundle = |pem: &String| Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|all| !all.is_empty());
+        if !authorities.as_ref().is_none_or(is_bundle) {
+            return Err("has a `ca_file` that holds no certificate in PEM".into());
+        }
+        let key = read("client_key", fill(&self.client_key)?)?.unwrap_or_default();
+        let identity = read("client_cert", fill(&self.client_cert)?)?.map(|chain| format!("{chain}\n{key}"));
+        if identity.as_ref().is_some_and(|pem| Identity::from_pem(pem.as_bytes()).is_err()) {
+            return Err("needs a certificate in `client_cert`, and its key there or in `client_key`, \
+                both in PEM and with no passphrase"
+                .into());
+        }
+        let route = fill(&self.proxy)?.map(|proxy| route(&proxy)).transpose()?.unwrap_or_default();
+        let mut oauth = self.oauth.as_ref().map(|oauth| oauth.filled(&mut fill)).transpose()?;
+        if let Some(oauth) = &mut oauth {
+            oauth.private_key = read("private_key", oauth.private_key.take())?;
+        }
+        let cloud = self.cloud.filled(&self.directory, expand)?;
+        Ok(Access { network: Network { authorities, identity, route }, oauth, cloud })
+    }
+
+    fn read(&self, key: &str, path: &str) -> Result<String, String> {
+        // The error would quote it.
+        if path.contains("-----BEGIN") || path.contains('\n') {
+            return Err(format!("needs `{key}` to be the path of a file, and not its text"));
+        }
+        read_text(&self.directory.join(path)).map_err(|error| format!("has a `{key}` that cannot be used: {error}"))
+    }
+}
+
+fn route(proxy: &str) -> Result<Route, String> {
+    let is_known = |url: &Url| matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h") && url.has_host();
+    match proxy {
+        "" => Ok(Route::Usual),
+        "none" => Ok(Route::Direct),
+        _ => Url::parse(proxy).ok().filter(is_known).map(Route::Proxy).ok_or_else(|| {
+            "needs `proxy` to be \"none\", or a URL that starts with http://, https://, socks5:// or socks5h://".into()
+        }),
+    }
+}

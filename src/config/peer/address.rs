@@ -1,0 +1,232 @@
+//! How to reach a peer: as it was written, and then with today's variables filled in.
+
+use std::path::{Path, PathBuf};
+
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use serde_json::json;
+use url::Position::{AfterPort, BeforeHost};
+use url::Url;
+
+use crate::config::clients::{Entry, hide};
+use crate::config::{Access, AgentOptions, Error, Origin, Peer, Protocol};
+use crate::engine::Digest;
+use crate::secrets::{Secrets, redact};
+
+/// A peer's address as it was written. It may hold credentials, so it has no `Debug`.
+#[derive(Clone, PartialEq)]
+pub enum Target {
+    Command { command: Vec<String>, env: Vec<(String, String)>, cwd: Option<PathBuf> },
+    Url { url: String, headers: Vec<(String, String)> },
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Endpoint {
+    Process { command: Vec<String>, env: Vec<(String, String)>, unset: Vec<String>, cwd: PathBuf },
+    Http { url: Url, headers: HeaderMap },
+}
+
+/// A peer's address, ready for use.
+#[derive(Clone, PartialEq)]
+pub struct Address {
+    pub endpoint: Endpoint,
+    pub agent: AgentOptions,
+    pub access: Access,
+    pub secrets: Secrets,
+    /// Its name plus its URL, or plus its command and directory. A new credential does not change it.
+    pub identity: Digest,
+    /// The command, or the URL alone, as it may be recorded.
+    pub shown: Vec<String>,
+}
+
+impl Endpoint {
+    /// Whether the config itself fills the `Authorization` header.
+    pub fn has_authorization(&self) -> bool {
+        let Endpoint::Http { url, headers } = self else { return false };
+        headers.contains_key(AUTHORIZATION) || !url.username().is_empty() || url.password().is_some()
+    }
+}
+
+impl Target {
+    pub fn command(command: Vec<String>, cwd: Option<PathBuf>) -> Target {
+        Target::Command { command, env: Vec::new(), cwd }
+    }
+
+    pub fn url(url: String) -> Target {
+        Target::Url { url, headers: Vec::new() }
+    }
+
+    /// One line for a list of peers, with no variable read and no credential shown.
+    pub fn summary(&self) -> String {
+        match self {
+            Target::Command { command, .. } => hide::command(&mut Secrets::default(), command).join(" "),
+            Target::Url { url, .. } => hide::url(url),
+        }
+    }
+
+    /// A name for a peer that was given none: a host, or the program that a launcher starts.
+    pub fn nickname(&self) -> String {
+        let name = match self {
+            Target::Url { url, .. } => Url::parse(url).ok().map(|url| url[BeforeHost..AfterPort].to_owned()),
+            Target::Command { command, .. } => program_name(&Secrets::default().hide_command(command)),
+        };
+        name.unwrap_or_else(|| "peer".into())
+    }
+}
+
+fn program_name(command: &[String]) -> Option<String> {
+    const LAUNCHERS: &str = "npx node bun bunx deno uv uvx pipx python docker cargo go env run exec";
+    const GENERIC: &str = "index main __main__ cli dist build src lib bin";
+    let is_in = |list: &str, stem: &str| list.split(' ').any(|it| it == stem.trim_end_matches(char::is_numeric));
+    let plain = command.iter().filter(|word| !word.starts_with('-') && !word.contains(['=', ' ']));
+    let stems = plain.filter_map(|word| {
+        let stems = word.rsplit('/').filter_map(|part| part.split(['@', '.']).next());
+        stems.into_iter().find(|stem| !stem.is_empty() && !is_in(GENERIC, stem))
+    });
+    stems.clone().find(|stem| !is_in(LAUNCHERS, stem)).or(stems.take(1).last()).map(str::to_owned)
+}
+
+impl Peer {
+    pub fn address(&self) -> Result<Address, Error> {
+        self.resolve().map_err(|problem| {
+            let place = self.origin.file().map(|file| format!("{}: ", file.display())).unwrap_or_default();
+            Error(match self.protocol {
+                Protocol::Model(_) => format!("{place}[model] {}", problem.replace("`url`", "`base_url`")),
+                _ => format!("{place}the peer `{}` {problem}", self.name),
+            })
+        })
+    }
+
+    fn resolve(&self) -> Result<Address, String> {
+        let entry = self.entry.as_deref();
+        if let Some(obstacle) = entry.and_then(Entry::obstacle) {
+            return Err(obstacle);
+        }
+        // On the command line, the shell has already expanded whatever was meant to be.
+        let mut variables =
+            Variables { secrets: Secrets::default(), is_literal: self.origin == Origin::CommandLine, entry };
+        let (endpoint, shown, identity) = match &self.target {
+            Target::Command { command, .. } if command.is_empty() => {
+                return Err(
+                    "needs a `command` or a `url`; without one, its rules apply only to a tap of its name".into()
+                );
+            }
+            Target::Command { command, env, cwd } => {
+                let cwd = entry.map(|entry| entry.directory(cwd.as_deref())).transpose()?.or(cwd.clone());
+                let cwd = std::fs::canonicalize(cwd.as_deref().unwrap_or(Path::new(".")))
+                    .map_err(|error| format!("has a directory that cannot be used: {error}"))?;
+                let (command, public): (Vec<String>, Vec<String>) =
+                    command.iter().map(|word| variables.expand(word)).collect::<Result<_, String>>()?;
+                let env = env.iter().map(|(name, value)| Ok((name.clone(), variables.expand(value)?.0)));
+                let from_file = entry.map(Entry::file_variables).transpose()?.into_iter().flatten().map(Ok);
+                let env: Vec<(String, String)> = from_file.chain(env).collect::<Result<_, String>>()?;
+                // The process inherits our environment, and may print any of it.
+                let inherited = std::env::vars_os().filter_map(|(n, v)| n.into_string().ok().zip(v.into_string().ok()));
+                for (name, value) in &env {
+                    variables.secrets.add_variable(name, value);
+                }
+                for (name, value) in inherited {
+                    if redact::is_secret_name(&name) && !name.contains("SESSION") || name.ends_with("SESSION_TOKEN") {
+                        variables.secrets.add_variable(&name, &value);
+                    } else {
+                        variables.secrets.add_within(&name, &value);
+                    }
+                }
+                let shown = hide::command(&mut variables.secrets, &public);
+                let identity = json!([self.name, shown, cwd.to_string_lossy()]);
+                (
+                    Endpoint::Process { command, env, unset: self.unset.clone().unwrap_or_default(), cwd },
+                    shown,
+                    identity,
+                )
+            }
+            Target::Url { url, headers } => {
+                let (url, public) = variables.expand(url)?;
+                let url = Url::parse(&url).map_err(|error| format!("has a `url` that is not valid: {error}"))?;
+                if !matches!(url.scheme(), "http" | "https") {
+                    return Err("has a `url` that does not start with http:// or https://".into());
+                }
+                let url = if let Protocol::Model(api) = self.protocol { api.endpoint(url) } else { url };
+                let headers = headers.iter().map(|(name, value)| variables.header(name, value));
+                let headers = headers.collect::<Result<HeaderMap, String>>()?;
+                // An origin is the same peer with or without its slash, which a recording always has.
+                let public = public.strip_suffix('/').filter(|_| url.path() == "/").unwrap_or(&public);
+                let identity = json!([self.name, variables.secrets.hide_url(public)]);
+                let shown = variables.secrets.mask_credentials(&redact::url(&url));
+                (Endpoint::Http { url, headers }, vec![shown], identity)
+            }
+        };
+        let mut expand =
+            |text: &Option<String>| text.as_ref().map(|text| variables.expand(text).map(|it| it.0)).transpose();
+        let api_key = expand(&self.agent.api_key)?.map(|key| key.trim().to_owned());
+        if api_key.as_ref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
+            return Err("has an `api_key` with a line break or another character that HTTP forbids".into());
+        }
+        let agent = AgentOptions { card: expand(&self.agent.card)?, api_key, ..self.agent.clone() };
+        agent.card.iter().for_each(|card| _ = variables.secrets.hide_url(card));
+        if let Some(key) = &agent.api_key {
+            variables.secrets.add("api_key", key);
+            // An error page may repeat the URL that it went in.
+            variables.secrets.add("api_key", &url::form_urlencoded::byte_serialize(key.as_bytes()).collect::<String>());
+        }
+        // These come from a file, even for a tap whose URL does not.
+        variables.is_literal = false;
+        let access = self.access.resolve(|text| variables.expand(text).map(|it| it.0))?;
+        access.add_secrets(&mut variables.secrets);
+        if access.oauth.is_some() && endpoint.has_authorization() {
+            return Err("has `oauth`, and also an `Authorization` header or a user in its `url`; keep one".into());
+        }
+        access.cloud.check(&endpoint)?;
+        Ok(Address {
+            endpoint,
+            agent,
+            access,
+            secrets: variables.secrets,
+            identity: crate::util::json::digest(&identity),
+            shown,
+        })
+    }
+}
+
+/// Fills in the variables of a value that belongs to no peer.
+pub fn expand(text: &str) -> Result<String, String> {
+    Variables { secrets: Secrets::default(), is_literal: false, entry: None }.expand(text).map(|(whole, _)| whole)
+}
+
+struct Variables<'a> {
+    secrets: Secrets,
+    is_literal: bool,
+    /// Another client's entry has that client's syntax.
+    entry: Option<&'a Entry>,
+}
+
+impl Variables<'_> {
+    /// Fills in `${NAME}` and `${NAME:-default}`. The second string leaves credentials unfilled.
+    fn expand(&mut self, mut text: &str) -> Result<(String, String), String> {
+        if let Some(entry) = self.entry {
+            return entry.expand(text, &mut self.secrets);
+        }
+        let (mut whole, mut public) = (String::new(), String::new());
+        while let Some((before, rest)) = text.split_once("${").filter(|_| !self.is_literal) {
+            let Some((inside, after)) = rest.split_once('}') else { break };
+            let (name, default) =
+                inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+            let value = std::env::var(name).ok().filter(|value| !value.is_empty() || default.is_none());
+            let value = value.or(default.map(str::to_owned));
+            let value = value.ok_or_else(|| format!("needs the variable {name}, which is not set; export it first"))?;
+            self.secrets.add_variable(name, &value);
+            whole += &format!("{before}{value}");
+            public += &format!("{before}{}", if redact::is_secret_name(name) { format!("${{{name}}}") } else { value });
+            text = after;
+        }
+        Ok((whole + text, public + text))
+    }
+
+    fn header(&mut self, name: &str, template: &str) -> Result<(HeaderName, HeaderValue), String> {
+        let (value, _) = self.expand(template)?;
+        self.secrets.add_variable(name, &value);
+        let invalid = || format!("has a header `{name}` with a line break or another character that HTTP forbids");
+        let mut value = HeaderValue::from_str(value.trim()).map_err(|_| invalid())?;
+        value.set_sensitive(true);
+        Ok((HeaderName::try_from(name).map_err(|_| invalid())?, value))
+    }
+}

@@ -1,0 +1,159 @@
+//! What a peer in a cloud may set: credentials from a command, signing, a session header, and who may call.
+
+use std::path::Path;
+use std::time::Duration;
+
+use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
+
+use crate::config::section::Section;
+use crate::config::{Endpoint, Error, Origin};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A program that prints a credential. Its arguments may hold one, so it has no `Debug`.
+#[derive(Clone, PartialEq)]
+pub struct Helper {
+    /// It is never empty.
+    pub command: Vec<String>,
+    pub timeout: Duration,
+    /// The longest that what it printed is used for.
+    pub lifetime: Option<Duration>,
+}
+
+/// A peer's `token` table.
+#[derive(Clone, PartialEq)]
+pub struct Token {
+    pub helper: Helper,
+    pub header: HeaderName,
+    pub prefix: String,
+}
+
+/// A peer's `sigv4` table.
+#[derive(Clone, PartialEq)]
+pub struct SigV4 {
+    pub region: String,
+    pub service: String,
+    /// Without one, the keys are in the environment.
+    pub helper: Option<Helper>,
+}
+
+/// In an `Address`, its variables are filled in.
+#[derive(Clone, Default, PartialEq)]
+pub struct Cloud {
+    pub token: Option<Token>,
+    pub sigv4: Option<SigV4>,
+    pub session_header: Option<HeaderName>,
+    pub requires_user: bool,
+    /// A file that happened to be in the current directory asks for the user's own credentials.
+    is_presumptuous: bool,
+}
+
+impl Cloud {
+    pub fn take(section: &mut Section<'_>, origin: &Origin) -> Result<Cloud, Error> {
+        let cloud = Cloud {
+            token: section.section("token")?.map(Token::from_section).transpose()?,
+            sigv4: section.section("sigv4")?.map(SigV4::from_section).transpose()?,
+            session_header: section.take_with("session_header", header_name)?,
+            requires_user: section.take("require_user")?.unwrap_or_default(),
+            is_presumptuous: false,
+        };
+        Ok(Cloud { is_presumptuous: cloud.has_credentials() && matches!(origin, Origin::Project(_)), ..cloud })
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.token.is_some() || self.sigv4.is_some()
+    }
+
+    /// A program's path is relative to `directory`. An error follows "the peer `x`".
+    pub fn filled(
+        &self,
+        directory: &Path,
+        mut expand: impl FnMut(&str) -> Result<String, String>,
+    ) -> Result<Cloud, String> {
+        // It looks like a mere URL in every list, and would hand a login to wherever that leads.
+        if self.is_presumptuous {
+            return Err("has `token` or `sigv4`, and a project's file may not use your cloud logins; \
+                copy the peer to your own config, or pass the file with --config"
+                .into());
+        }
+        let mut cloud = self.clone();
+        let signers = cloud.sigv4.iter_mut().flat_map(|sigv4| &mut sigv4.helper);
+        for Helper { command, .. } in cloud.token.iter_mut().map(|token| &mut token.helper).chain(signers) {
+            *command = command.iter().map(|word| expand(word)).collect::<Result<_, _>>()?;
+            if command[0].contains('/') {
+                command[0] = directory.join(&command[0]).to_string_lossy().into_owned();
+            }
+        }
+        if let Some(SigV4 { region, service, .. }) = &mut cloud.sigv4 {
+            for (key, name) in [("region", region), ("service", service)] {
+                *name = expand(name)?;
+                if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+                    return Err(format!("needs `sigv4.{key}` to be a name of letters, digits and hyphens"));
+                }
+            }
+        }
+        Ok(cloud)
+    }
+
+    /// Refuses a header that two settings would fill. An error follows "the peer `x`".
+    pub fn check(&self, endpoint: &Endpoint) -> Result<(), String> {
+        let Endpoint::Http { headers, .. } = endpoint else { return Ok(()) };
+        let credential = self.token.as_ref().map(|it| it.header.clone()).or(self.sigv4.as_ref().map(|_| AUTHORIZATION));
+        let is_taken =
+            |name: &HeaderName| headers.contains_key(name) || (name == AUTHORIZATION && endpoint.has_authorization());
+        let session = self.session_header.as_ref();
+        let twice = credential.iter().chain(session).find(|name| is_taken(name));
+        match twice.or(session.filter(|name| credential.as_ref() == Some(name))) {
+            Some(name) => Err(format!(
+                "fills the header `{name}` twice, among `headers`, a user in its `url`, `token`, `sigv4` and \
+                 `session_header`; keep one"
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Token {
+    fn from_section(mut section: Section<'_>) -> Result<Token, Error> {
+        let helper = Helper::take(&mut section)?;
+        let header = section.take_with("header", header_name)?.unwrap_or(AUTHORIZATION);
+        let prefix = section.take_with("prefix", |prefix: String| match HeaderValue::from_str(&prefix) {
+            Ok(_) => Ok(prefix),
+            Err(_) => Err("it has a line break or another character that HTTP forbids".into()),
+        })?;
+        section.finish()?;
+        let helper = helper.ok_or_else(|| section.error("`token` needs the `command` that prints it"))?;
+        let prefix = prefix.unwrap_or_else(|| if header == AUTHORIZATION { "Bearer " } else { "" }.into());
+        Ok(Token { helper, header, prefix })
+    }
+}
+
+impl SigV4 {
+    fn from_section(mut section: Section<'_>) -> Result<SigV4, Error> {
+        let (region, service, helper) =
+            (section.take("region")?, section.take("service")?, Helper::take(&mut section)?);
+        section.finish()?;
+        match region.zip(service) {
+            Some((region, service)) => Ok(SigV4 { region, service, helper }),
+            None => Err(section.error("`sigv4` needs a `region`, and a `service` such as \"bedrock-agentcore\"")),
+        }
+    }
+}
+
+impl Helper {
+    fn take(section: &mut Section<'_>) -> Result<Option<Helper>, Error> {
+        let command = section.take_with("command", |value: toml::Value| {
+            let words = value.try_into::<Vec<String>>().ok().filter(|words| !words.is_empty());
+            words.ok_or(r#"no shell reads it, so it is a list of words, such as ["gcloud", "auth", "…"]"#.into())
+        })?;
+        let (timeout, lifetime) = (section.duration("timeout")?, section.duration("lifetime")?);
+        if command.is_none() && timeout.or(lifetime).is_some() {
+            return Err(section.error("`timeout` and `lifetime` go with a `command`"));
+        }
+        Ok(command.map(|command| Helper { command, timeout: timeout.unwrap_or(DEFAULT_TIMEOUT), lifetime }))
+    }
+}
+
+fn header_name(name: String) -> Result<HeaderName, String> {
+    HeaderName::try_from(name).map_err(|_| "it must be the name of a header alone, with no space or colon".into())
+}

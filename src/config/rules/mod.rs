@@ -1,0 +1,287 @@
+//! Rules come in layers: defaults, a peer's, a tool's, and the command line's.
+
+pub mod compensate;
+pub mod template;
+pub mod verify;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use url::Url;
+
+use super::project::ProjectFile;
+use super::section::Section;
+use super::{Config, Error, Peer, Revision, Source, Verify};
+use crate::engine::{Approve, Contract, Hints, Proof, Rules};
+use compensate::Deed;
+
+const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
+pub(super) const DEFAULT_ATTEMPTS: u32 = 3;
+pub(super) const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(600);
+/// Just under the minute after which most clients give up.
+pub(super) const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(55);
+
+/// What a guard does with an agent's cancellation of a write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnCancel {
+    /// Hold it back only if it is the client's timeout.
+    #[default]
+    Auto,
+    Keep,
+    Forward,
+}
+
+/// What a recording keeps of a call's content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Full,
+    /// Only its size and a keyed hash.
+    Hash,
+}
+
+/// The rules that one place sets. What it leaves unset shows through from the layer below.
+#[derive(Clone, Debug, Default)]
+pub struct Layer {
+    /// The budget and the timeout under `[defaults]`, which are kept apart since a guard ignores them.
+    pub default_limits: (Option<Duration>, Option<Duration>),
+    pub on_cancel: Option<OnCancel>,
+    pub block_for: Option<Duration>,
+    pub client_timeout: Option<Duration>,
+    /// A shorter `client_timeout` that an untrusted file asks for.
+    pub client_timeout_cap: Option<Duration>,
+    pub budget: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub attempts: Option<u32>,
+    pub hints: Option<Hints>,
+    pub approve: Option<Approve>,
+    pub approval_timeout: Option<Duration>,
+    pub contract: Option<Contract>,
+    pub settle: Option<Duration>,
+    pub retention: Option<Duration>,
+    pub key_arg: Option<String>,
+    pub key_header: Option<bool>,
+    pub verify: Option<Arc<Verify>>,
+    pub compensate: Option<Arc<Deed>>,
+    pub task: Option<bool>,
+    pub roots: Option<Arc<[Url]>>,
+    pub record: Option<Record>,
+    pub revision: Option<Revision>,
+    /// Someone is there to answer the peer's questions. Only a command sets this.
+    pub is_attended: bool,
+}
+
+/// The rules in force for one tool: the engine's, and what the host needs to carry them out.
+#[derive(Clone, Debug)]
+pub struct ToolRules {
+    pub rules: Rules,
+    pub key_arg: Option<String>,
+    pub verify: Option<Arc<Verify>>,
+    pub on_cancel: OnCancel,
+    /// The `client_timeout` that the user set. The one in `rules` may be a guess.
+    pub stated_client_timeout: Option<Duration>,
+    pub compensate: Option<Arc<Deed>>,
+    /// Whether to ask for a task where the tool leaves that to us.
+    pub wants_task: bool,
+    /// The directories that a server is told of when it asks.
+    pub roots: Arc<[Url]>,
+    /// Its content may not be recorded.
+    pub is_withheld: bool,
+}
+
+impl Layer {
+    pub const MAX_ATTEMPTS: u32 = 1_000;
+
+    pub(super) fn from_section(mut section: Section<'_>) -> Result<Layer, Error> {
+        let layer = Layer::take(&mut section)?;
+        section.finish().map(|()| layer)
+    }
+
+    pub(super) fn take(section: &mut Section<'_>) -> Result<Layer, Error> {
+        Ok(Layer {
+            on_cancel: section.take("on_cancel")?,
+            block_for: section.duration("block_for")?,
+            client_timeout: section.duration("client_timeout")?,
+            hints: section.take("hints")?,
+            approve: section.take("approve")?,
+            approval_timeout: section.duration("approval_timeout")?,
+            contract: section.take("contract")?,
+            settle: section.duration("settle")?,
+            retention: section.duration("retention")?,
+            key_arg: section.take("key_arg")?,
+            key_header: section.take("key_header")?,
+            verify: section.section("verify")?.map(Verify::from_section).transpose()?.map(Arc::new),
+            compensate: section.section("compensate")?.map(Deed::from_rule).transpose()?.map(Arc::new),
+            task: section.take("task")?,
+            roots: take_roots(section)?,
+            record: section.take("record")?,
+            revision: section.take_with("revision", |name: String| name.parse::<Revision>())?,
+            ..Layer::take_limits(section)?
+        })
+    }
+
+    pub(super) fn take_limits(section: &mut Section<'_>) -> Result<Layer, Error> {
+        Ok(Layer {
+            budget: section.duration("budget")?,
+            timeout: section.duration("timeout")?,
+            attempts: section.take_with("attempts", |count: i64| {
+                let count = u32::try_from(count).ok().filter(|count| (1..=Layer::MAX_ATTEMPTS).contains(count));
+                count.ok_or(format!("it must be from 1 to {}", Layer::MAX_ATTEMPTS))
+            })?,
+            ..Layer::default()
+        })
+    }
+
+    pub(super) fn over(&self, below: &Layer) -> Layer {
+        Layer {
+            default_limits: (
+                self.default_limits.0.or(below.default_limits.0),
+                self.default_limits.1.or(below.default_limits.1),
+            ),
+            on_cancel: self.on_cancel.or(below.on_cancel),
+            block_for: self.block_for.or(below.block_for),
+            client_timeout: self.client_timeout.or(below.client_timeout),
+            client_timeout_cap: self.client_timeout_cap.or(below.client_timeout_cap),
+            budget: self.budget.or(below.budget),
+            timeout: self.timeout.or(below.timeout),
+            attempts: self.attempts.or(below.attempts),
+            hints: self.hints.or(below.hints),
+            approve: self.approve.or(below.approve),
+            approval_timeout: self.approval_timeout.or(below.approval_timeout),
+            contract: self.contract.or(below.contract),
+            settle: self.settle.or(below.settle),
+            retention: self.retention.or(below.retention),
+            key_arg: self.key_arg.clone().or_else(|| below.key_arg.clone()),
+            key_header: self.key_header.or(below.key_header),
+            verify: self.verify.clone().or_else(|| below.verify.clone()),
+            compensate: self.compensate.clone().or_else(|| below.compensate.clone()),
+            task: self.task.or(below.task),
+            roots: self.roots.clone().or_else(|| below.roots.clone()),
+            record: self.record.or(below.record),
+            revision: self.revision.or(below.revision),
+            is_attended: self.is_attended || below.is_attended,
+        }
+    }
+
+    pub(super) fn into_defaults(self) -> Layer {
+        Layer { default_limits: (self.budget, self.timeout), budget: None, timeout: None, ..self }
+    }
+
+    /// The rules for an agent's own calls, on which no limit is imposed by default.
+    pub(super) fn finish_for_tap(self) -> ToolRules {
+        let (budget, timeout) = (self.budget, self.timeout);
+        let client_timeout = self.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT);
+        let client_timeout = Some(self.client_timeout_cap.map_or(client_timeout, |cap| cap.min(client_timeout)));
+        let block_for = self.block_for.or(Some(DEFAULT_BLOCK_FOR));
+        let finished = self.finish();
+        ToolRules { rules: Rules { budget, timeout, client_timeout, block_for, ..finished.rules }, ..finished }
+    }
+
+    /// The rules for a send, which may take hours, and so has a budget only if the user sets one.
+    pub(super) fn finish_for_send(self) -> ToolRules {
+        let budget = self.budget.or(self.default_limits.0);
+        let finished = self.finish().for_sending();
+        ToolRules { rules: Rules { budget, ..finished.rules }, ..finished }
+    }
+
+    pub(super) fn finish(self) -> ToolRules {
+        let rules = Rules {
+            contract: self.contract,
+            hints: self.hints.unwrap_or_default(),
+            approve: self.approve.unwrap_or_default(),
+            approval_timeout: self.approval_timeout.or(Some(DEFAULT_APPROVAL_TIMEOUT)),
+            budget: self.budget.or(self.default_limits.0).or(Some(DEFAULT_BUDGET)),
+            timeout: self.timeout.or(self.default_limits.1).or(Some(DEFAULT_TIMEOUT)),
+            attempts: self.attempts.unwrap_or(DEFAULT_ATTEMPTS),
+            settle: self.settle,
+            retention: self.retention,
+            key_header: self.key_header.unwrap_or(false),
+            verify: self.verify.as_deref().map(Verify::proof),
+            is_attended: self.is_attended,
+            ..Rules::default()
+        };
+        let Layer { key_arg, verify, compensate, on_cancel, client_timeout, task, roots, record, .. } = self;
+        let (on_cancel, wants_task, roots) =
+            (on_cancel.unwrap_or_default(), task == Some(true), roots.unwrap_or_default());
+        ToolRules {
+            rules,
+            key_arg,
+            verify,
+            compensate,
+            on_cancel,
+            stated_client_timeout: client_timeout,
+            wants_task,
+            roots,
+            is_withheld: record == Some(Record::Hash),
+        }
+    }
+}
+
+impl Peer {
+    /// The revision to greet it in without a probe, if the user has chosen an older one.
+    pub fn older_revision(&self) -> Option<&'static str> {
+        self.rules.revision?.legacy()
+    }
+
+    /// Whether any of its rules keeps content out of recordings.
+    pub fn withholds(&self) -> bool {
+        let mut layers = self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]);
+        layers.any(|layer| layer.record == Some(Record::Hash)) || self.limits.withholds()
+    }
+}
+
+impl Source {
+    /// What to go by where the config has a mistake. If that may have a rule to withhold something, everything is.
+    pub fn fallback(&self) -> Config {
+        let user = self.user_file();
+        let may_withhold =
+            (user.exists() && may_withhold(&user)) || (self.file.is_none() && ProjectFile::may_withhold());
+        Config {
+            defaults: Layer { record: may_withhold.then_some(Record::Hash), ..Layer::default() },
+            ..Config::default()
+        }
+    }
+}
+
+/// Whether a file that cannot be parsed may have a rule that keeps content out of recordings.
+pub(super) fn may_withhold(file: &Path) -> bool {
+    super::read_text(file).map_or(true, |text| text.contains("record") || text.contains("hash"))
+}
+
+impl ToolRules {
+    /// The same rules for a send, whose key has one carrier and whose verify rule is built in.
+    pub fn for_sending(self) -> ToolRules {
+        let rules = Rules { verify: Some(Proof::of_tasks()), key_header: false, ..self.rules };
+        ToolRules { rules, key_arg: None, verify: None, ..self }
+    }
+
+    /// The same limits, for a request that is a read by definition and needs nobody's approval.
+    pub fn for_reading(self) -> ToolRules {
+        let Rules { budget, timeout, attempts, is_attended, .. } = self.rules;
+        let rules =
+            Rules { contract: Some(Contract::Read), budget, timeout, attempts, is_attended, ..Rules::default() };
+        ToolRules { rules, key_arg: None, verify: None, ..self }
+    }
+}
+
+/// A root is a `file:` URL or a path, which may start at `~` or at the config's own directory.
+fn take_roots(section: &mut Section<'_>) -> Result<Option<Arc<[Url]>>, Error> {
+    let base = section.directory();
+    let read = |root: String| {
+        let path = match root.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+            Some(rest) => std::env::home_dir().map(|home| home.join(rest.trim_start_matches('/'))),
+            None if root.contains("://") => {
+                Url::parse(&root).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
+            }
+            None => std::path::absolute(base.join(&root)).ok(),
+        };
+        // Parsing it again takes out each `..`.
+        let url = path.and_then(|path| Url::from_file_path(path).ok()).and_then(|url| Url::parse(url.as_str()).ok());
+        url.ok_or(format!("`{root}` is neither a path nor a file:// URL"))
+    };
+    section.take_with("roots", |roots: Vec<String>| roots.into_iter().map(read).collect())
+}

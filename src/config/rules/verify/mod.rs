@@ -1,0 +1,213 @@
+//! A verify rule: which read to make, and how to count effects in its result.
+
+mod page;
+mod paging;
+
+use serde_json::{Value, json};
+use serde_json_path::JsonPath;
+
+use super::template::{self, Part, Scope};
+use crate::config::Error;
+use crate::config::section::Section;
+use crate::engine::{Digest, Finding, Key, Proof};
+pub use page::{Content, Page};
+
+#[derive(Debug)]
+pub struct Verify {
+    pub tool: String,
+    args: Value,
+    matcher: Matcher,
+    unique: bool,
+}
+
+#[derive(Debug, PartialEq)]
+enum Matcher {
+    Path(String),
+    Text(String),
+}
+
+/// A verify rule with one call's arguments and key filled in.
+#[derive(Debug, PartialEq)]
+pub struct Lookup {
+    pub tool: String,
+    pub args: Value,
+    matcher: Matcher,
+}
+
+impl Verify {
+    pub fn from_section(mut section: Section<'_>) -> Result<Verify, Error> {
+        let tool = section.take::<String>("tool")?;
+        let args =
+            section.take_with("args", |args: toml::Table| serde_json::to_value(args).map_err(|e| e.to_string()))?;
+        let found = section.take_with("found", |path: String| {
+            let sample = fill_path(&path, |_| Ok("sample".into()))?;
+            JsonPath::parse(&sample)
+                .map(|_| path)
+                .map_err(|error| format!("not a JSONPath such as $.charges[*]: {error}"))
+        })?;
+        let contains = section.take::<String>("contains")?.filter(|text| !text.is_empty());
+        let unique = section.take("unique")?.unwrap_or(false);
+        section.finish()?;
+
+        let tool = tool.ok_or_else(|| section.error("`verify` needs `tool`, the name of a read"))?;
+        let matcher = match (found, contains) {
+            (Some(path), None) => Matcher::Path(path),
+            (None, Some(text)) => Matcher::Text(text),
+            _ => return Err(section.error("`verify` needs one of `found` (a JSONPath) and `contains` (some text)")),
+        };
+        let (Matcher::Path(pattern) | Matcher::Text(pattern)) = &matcher;
+        let args = args.unwrap_or(json!({}));
+        let templates = json!([args, pattern]);
+        // Taken literally, such a slip would look for the wrong thing, and find it absent.
+        if template::has_slip(&templates) {
+            return Err(section.error("`verify` has a placeholder without two braces on each side, as in {{args.id}}"));
+        }
+        let names = template::names(&templates);
+        if let Some(name) = names.iter().find(|name| **name != "key" && template::root(name) != "args") {
+            return Err(section.error(format_args!("`verify` uses {{{{{name}}}}}; it can use args.NAME and key")));
+        }
+        Ok(Verify { tool, args, matcher, unique: unique || names.contains(&"key") })
+    }
+
+    pub fn proof(&self) -> Proof {
+        Proof { tool: self.tool.clone(), unique: self.unique, finds_tasks: false }
+    }
+
+    pub fn lookup(&self, args: &Value, key: Option<&Key>) -> Result<Lookup, String> {
+        let key = json!(key);
+        let scope = Scope(&[("args", args), ("key", &key)]);
+        let matcher = match &self.matcher {
+            Matcher::Path(path) => Matcher::Path(fill_path(path, |name| scope.get(name))?),
+            Matcher::Text(text) => Matcher::Text(scope.fill_text(text)?),
+        };
+        Ok(Lookup { tool: self.tool.clone(), args: scope.fill(&self.args)?, matcher })
+    }
+}
+
+impl Lookup {
+    pub fn digest(&self) -> Digest {
+        let (Matcher::Path(pattern) | Matcher::Text(pattern)) = &self.matcher;
+        crate::util::json::digest(&json!([self.tool, self.args, pattern]))
+    }
+
+    /// Counts effects in a result's structured content or, where that will not do, in its texts.
+    pub fn count(&self, structured: Option<&Value>, texts: &[&str]) -> Finding {
+        match &self.matcher {
+            Matcher::Text(needle) if needle.is_empty() => Finding::Failed("`contains` came out empty".into()),
+            Matcher::Text(needle) => {
+                let haystack =
+                    structured.filter(|_| texts.is_empty()).map_or_else(|| texts.join("\n"), Value::to_string);
+                Finding::Signs(saturate(haystack.matches(needle.as_str()).count()))
+            }
+            Matcher::Path(path) => count_path(path, structured, texts).unwrap_or_else(Finding::Failed),
+        }
+    }
+}
+
+fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<Finding, String> {
+    let stem = stem(path);
+    let parse = |path: &str| JsonPath::parse(path).map_err(|error| format!("{path} is not a JSONPath: {error}"));
+    let (whole, start) = (parse(path)?, parse(stem)?);
+    let has_stem = |document: &&Value| !start.query(document).is_empty();
+
+    // SDKs wrap a result that is not an object as {"result": …}. A path from the root means what
+    // is inside, which is what the user sees as the result's text.
+    let wrapped = structured.and_then(Value::as_object).filter(|it| stem == "$" && it.len() == 1);
+    let structured = wrapped.and_then(|it| it.get("result")).or(structured).filter(|it| !it.is_string());
+    let parsed: Vec<Value> = texts.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
+    let documents: Vec<&Value> = match structured.filter(has_stem) {
+        Some(structured) => vec![structured],
+        None if structured.is_none() && parsed.is_empty() => return Err("the result is not JSON".into()),
+        None => parsed.iter().filter(has_stem).collect(),
+    };
+    let find = |path: &JsonPath| documents.iter().flat_map(|it| path.query(it).all()).collect::<Vec<&Value>>();
+    let (nodes, matches) = (find(&start), find(&whole));
+    if nodes.is_empty() {
+        return Err(format!("the result has no {stem}"));
+    }
+    if stem == path {
+        // One fixed place always matches once, whatever it holds, so it cannot show absence.
+        let blanks = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
+        return match nodes.iter().find(|node| blanks.contains(node)) {
+            Some(blank) => Err(format!("{path} is {blank}; to show absence, a path needs a wildcard or a filter")),
+            None => Ok(Finding::Signs(1)),
+        };
+    }
+    if !nodes.iter().all(|node| node.is_array() || node.is_object()) {
+        return Err(format!("{stem} is not a list or an object"));
+    }
+    // A name that none of a list's items has is more likely a slip than an absence.
+    if let Some(tail) = path[stem.len()..].strip_prefix("[*]").filter(|_| matches.is_empty()) {
+        let (items, inner) = (format!("{stem}[*]"), format!("${tail}"));
+        let member = format!("{items}{}", &self::stem(&inner)[1..]);
+        if !find(&parse(&items)?).is_empty() && find(&parse(&member)?).is_empty() {
+            return Err(format!("the result has no {member}"));
+        }
+    }
+    // Only the items of a list are surely one effect each. A match that is itself a list, or a
+    // member of an object, may be there whether it stands for one effect or for ten.
+    let is_exact = nodes.iter().all(|node| node.is_array()) && !matches.iter().any(|it| it.is_array());
+    Ok(if is_exact { Finding::Effects } else { Finding::Signs }(saturate(matches.len())))
+}
+
+fn saturate(count: usize) -> u32 {
+    u32::try_from(count).unwrap_or(u32::MAX)
+}
+
+/// Tracks whether the characters of a JSONPath are inside a string literal.
+#[derive(Default)]
+struct Quoting {
+    quote: Option<char>,
+    is_escaped: bool,
+}
+
+impl Quoting {
+    fn step(&mut self, letter: char) {
+        match self.quote {
+            _ if self.is_escaped => self.is_escaped = false,
+            Some(_) if letter == '\\' => self.is_escaped = true,
+            Some(quote) if letter == quote => self.quote = None,
+            None if letter == '\'' || letter == '"' => self.quote = Some(letter),
+            _ => {}
+        }
+    }
+}
+
+/// The part of a path before its first wildcard, filter, slice or descent.
+fn stem(path: &str) -> &str {
+    let (mut quoting, mut segment) = (Quoting::default(), 0);
+    for (at, letter) in path.char_indices() {
+        match letter {
+            _ if quoting.quote.is_some() => {}
+            '.' if path[at..].starts_with("..") => return path[..at].trim_end(),
+            '.' | '[' => segment = at,
+            '*' | '?' | ':' | ',' => return path[..segment].trim_end(),
+            _ => {}
+        }
+        quoting.step(letter);
+    }
+    path
+}
+
+/// Fills a path so that each value stays one literal, whatever characters it holds.
+fn fill_path(template: &str, get: impl Fn(&str) -> Result<Value, String>) -> Result<String, String> {
+    let (mut path, mut quoting) = (String::new(), Quoting::default());
+    for part in template::parts(template) {
+        match part {
+            Part::Text(text) => {
+                text.chars().for_each(|letter| quoting.step(letter));
+                path += text;
+            }
+            Part::Placeholder(name) if quoting.quote.is_some() => {
+                for letter in template::plain(&get(name)?).chars() {
+                    match letter {
+                        '\\' | '\'' | '"' | '\0'..='\x1f' => path += &format!("\\u{:04X}", u32::from(letter)),
+                        _ => path.push(letter),
+                    }
+                }
+            }
+            Part::Placeholder(name) => path += &get(name)?.to_string(),
+        }
+    }
+    Ok(path)
+}

@@ -1,0 +1,283 @@
+//! A lookup's result as one page of a list: what it counts, and whether that count is of the whole list.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+use serde_json_path::JsonPath;
+
+use super::paging::{Paging, is_set};
+use super::{Lookup, Matcher, stem};
+use crate::engine::{Digest, Finding, PagingSign};
+use crate::util::json::digest;
+
+/// The parts of a tool's result.
+pub struct Content<'a> {
+    pub structured: Option<&'a Value>,
+    pub texts: &'a [&'a str],
+    /// The whole result, whose own members, such as `_meta`, may hold a cursor.
+    pub envelope: &'a Value,
+}
+
+#[derive(Clone, Debug)]
+pub struct Page {
+    pub finding: Finding,
+    /// The items of its list, or the lines of its text, in order.
+    items: Vec<Digest>,
+}
+
+impl Lookup {
+    /// Counts effects in a result. `schema` is the input schema of the lookup's tool, or null.
+    pub fn read(&self, content: &Content<'_>, schema: &Value) -> Page {
+        let finding = self.count(content.structured, content.texts);
+        let (Finding::Effects(matches) | Finding::Signs(matches)) = finding else { return Page::from(finding) };
+
+        let (mut documents, mut prose) = (Vec::new(), Vec::new());
+        // SDKs wrap a result that is not an object as {"result": …}, and it may be JSON in a string.
+        let wrapped = content.structured.and_then(|structured| structured.get("result"));
+        let strings = wrapped.or(content.structured).and_then(Value::as_str);
+        for text in content.texts.iter().copied().chain(strings.filter(|text| !content.texts.contains(text))) {
+            match serde_json::from_str::<Value>(text) {
+                Ok(document) if document.is_object() || document.is_array() => documents.push(document),
+                _ => prose.push(text),
+            }
+        }
+        let structured = content.structured.into_iter().chain(wrapped.filter(|inner| inner.is_array()));
+        let documents: Vec<&Value> = structured.chain(&documents).collect();
+        if matches == 0 && (documents.iter().copied().any(is_error) || prose.iter().copied().any(reads_as_error)) {
+            return Page::from(Finding::Failed("its result reports an error".into()));
+        }
+        let (lists, searches_items) = self.lists(&documents);
+        let longest = lists.iter().copied().max_by_key(|list| list.len());
+        let shown = longest.map_or(0, Vec::len);
+
+        let mut paging = Paging::of_request(&self.args, schema);
+        for list in &lists {
+            paging.add_list(list.len());
+        }
+        // Some SDKs give each item of a list a block of its own.
+        if content.texts.len() > 1 {
+            paging.add_list(content.texts.len());
+        }
+        for document in documents.iter().filter(|document| !document["result"].is_string()) {
+            paging.add_json(document, shown, searches_items);
+        }
+        paging.add_json(content.envelope, shown, false);
+        for text in &prose {
+            paging.add_prose(text, matches!(self.matcher, Matcher::Text(_)), shown);
+        }
+
+        let items = match longest {
+            Some(list) => list.iter().map(digest).collect(),
+            None => content.texts.iter().flat_map(|text| text.lines()).map(|line| digest(&line.into())).collect(),
+        };
+        Page { finding: paging.sign().map_or(finding, |sign| Finding::Partial { matches, sign }), items }
+    }
+
+    /// The lists that the rule searches, and whether it searches lists within their items too.
+    fn lists<'a>(&self, documents: &[&'a Value]) -> (Vec<&'a Vec<Value>>, bool) {
+        let mut lists = Vec::new();
+        let Matcher::Path(path) = &self.matcher else {
+            for document in documents {
+                outer_lists(document, &mut lists);
+            }
+            return (lists, false);
+        };
+        let (stem, tail) = path.split_at(stem(path).len());
+        if let Ok(start) = JsonPath::parse(stem) {
+            for node in documents.iter().flat_map(|document| start.query(document).all()) {
+                outer_lists(node, &mut lists);
+            }
+        }
+        let selectors: usize = ["[*", "[?", ".*"].iter().map(|selector| tail.matches(selector).count()).sum();
+        (lists, selectors > 1 || tail.contains(".."))
+    }
+}
+
+/// Some servers pass on the error of the API behind them without `isError`.
+fn is_error(document: &Value) -> bool {
+    is_set(&document["error"])
+        || is_set(&document["errors"])
+        || document["object"] == "error"
+        || document["status"] == "error"
+        || document["ok"] == false
+        || document["success"] == false
+}
+
+fn reads_as_error(text: &str) -> bool {
+    let first_word = text.split(|letter: char| !letter.is_alphabetic()).find(|word| !word.is_empty());
+    first_word.is_some_and(|word| word.eq_ignore_ascii_case("error") || word.eq_ignore_ascii_case("failed"))
+}
+
+/// Collects the lists that are within no other list.
+fn outer_lists<'a>(value: &'a Value, lists: &mut Vec<&'a Vec<Value>>) {
+    match value {
+        Value::Array(items) => lists.push(items),
+        Value::Object(members) => members.values().for_each(|inner| outer_lists(inner, lists)),
+        _ => {}
+    }
+}
+
+impl From<Finding> for Page {
+    fn from(finding: Finding) -> Page {
+        Page { finding, items: Vec::new() }
+    }
+}
+
+impl Page {
+    pub fn sign(&self) -> Option<PagingSign> {
+        match self.finding {
+            Finding::Partial { sign, .. } => Some(sign),
+            _ => None,
+        }
+    }
+
+    /// Whether it lists the very items of another page, in any order.
+    pub fn has_items_of(&self, other: &Page) -> bool {
+        self.items.iter().collect::<HashSet<_>>() == other.items.iter().collect()
+    }
+
+    /// Whether what it lists beyond a partial `baseline` was added since, and has not moved up from the next page.
+    pub fn extends(&self, baseline: &Page) -> bool {
+        let current: HashSet<&Digest> = self.items.iter().collect();
+        let kept = baseline.items.iter().take_while(|item| current.contains(item)).count();
+        let (kept, gone) = baseline.items.split_at(kept);
+        if gone.is_empty() {
+            // A list that was said to go on, and now ends, shows what was on its next page.
+            return self.sign().is_some() || baseline.sign() == Some(PagingSign::FullPage);
+        }
+        // New items at the front push old ones off the end.
+        !kept.is_empty() && self.items.last() == kept.last() && !gone.iter().any(|item| current.contains(item))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(matcher: Matcher, args: Value, schema: Value, result: &Value) -> Page {
+        let lookup = Lookup { tool: "list".into(), args, matcher };
+        let text = result.as_str().map_or_else(|| result.to_string(), str::to_owned);
+        lookup.read(&Content { structured: None, texts: &[&text], envelope: &Value::Null }, &schema)
+    }
+
+    fn by_path(path: &str, result: &Value) -> Page {
+        read(Matcher::Path(path.into()), json!({}), Value::Null, result)
+    }
+
+    fn by_text(result: &Value) -> Page {
+        read(Matcher::Text("wanted".into()), json!({}), Value::Null, result)
+    }
+
+    fn items(count: usize) -> Value {
+        (0..count).map(|id| json!({"id": id, "total": 500, "next": "step"})).collect()
+    }
+
+    fn list(count: usize, mut members: Value) -> Value {
+        members["items"] = items(count);
+        members
+    }
+
+    const WANTED: &str = "$.items[?@.id == 'wanted']";
+
+    #[test]
+    fn each_sign_of_more_makes_a_count_partial() {
+        for members in [
+            json!({"has_more": true}),
+            json!({"hasMore": "true"}),
+            json!({"pageInfo": {"hasNextPage": true}}),
+            json!({"pageInfo": {"hasNextPage": false, "hasPreviousPage": true}}),
+            json!({"IsTruncated": true}),
+            json!({"incomplete_results": true}),
+            json!({"isLast": false}),
+            json!({"next_cursor": "c"}),
+            json!({"response_metadata": {"next_cursor": "c"}}),
+            json!({"nextPageToken": "t"}),
+            json!({"cursor": "c"}),
+            json!({"pagination": {"x_next_page": 2}}),
+            json!({"@odata.nextLink": "https://a.test/2"}),
+            json!({"_links": {"next": {"href": "/2"}}}),
+            json!({"links": [{"rel": "next", "href": "/2"}]}),
+            json!({"totalCount": 4}),
+            json!({"total": {"value": 4}}),
+            json!({"meta": {"total_pages": 2}}),
+            json!({"per_page": 3}),
+            json!({"note": "Showing 3 of 40"}),
+        ] {
+            let result = list(3, members);
+            assert!(by_path(WANTED, &result).sign().is_some(), "{result}");
+            assert!(by_text(&result).sign().is_some(), "{result}");
+        }
+    }
+
+    #[test]
+    fn a_list_that_ends_is_counted_whole() {
+        for result in [
+            list(0, json!({})),
+            list(3, json!({"has_more": false, "next_cursor": null, "total": 3, "limit": 50, "total_amount": 90})),
+            list(3, json!({"pageInfo": {"hasNextPage": false, "endCursor": "c"}, "next_steps": "none"})),
+            list(3, json!({"pagination": {"x_next_page": "", "x_total_pages": 1}, "offset": 0})),
+            list(100, json!({"has_more": false})),
+        ] {
+            assert_eq!(by_path(WANTED, &result).finding, Finding::Effects(0), "{result}");
+            assert_eq!(by_text(&result).finding, Finding::Signs(0), "{result}");
+        }
+    }
+
+    #[test]
+    fn an_error_that_is_not_marked_as_one_shows_no_absence() {
+        for result in
+            [json!({"object": "error", "status": 504}), list(0, json!({"errors": ["x"]})), json!("Error: 502")]
+        {
+            assert!(matches!(by_text(&result).finding, Finding::Failed(_)), "{result}");
+        }
+        assert_eq!(by_path(WANTED, &list(0, json!({"errors": [], "error": null}))).finding, Finding::Effects(0));
+    }
+
+    #[test]
+    fn a_page_that_is_exactly_full_may_have_a_next() {
+        let sign =
+            |count, args, schema| read(Matcher::Path("$[?@.id == 'x']".into()), args, schema, &items(count)).sign();
+        let (full, schema) = (Some(PagingSign::FullPage), json!({"properties": {"max_count": {"default": 7}}}));
+        assert_eq!(sign(30, json!({}), Value::Null), full);
+        assert_eq!(sign(3, json!({"query": {"perPage": "3"}}), Value::Null), full);
+        assert_eq!(sign(7, json!({}), schema.clone()), full);
+        assert_eq!(sign(7, json!({"max_count": 8}), schema), None);
+    }
+
+    #[test]
+    fn a_list_within_an_item_has_signs_of_its_own() {
+        let result = json!({"issues": [{"comments": [{"body": "old"}], "has_more": true}]});
+        assert!(by_path("$.issues[*].comments[?@.body == 'new']", &result).sign().is_some());
+        assert!(by_path("$.issues[?@.title == 'new']", &result).sign().is_none());
+    }
+
+    #[test]
+    fn prose_and_tables_have_signs_too() {
+        let log = "Commit history:\n".to_owned() + &"Commit: 1\nAuthor: A\nMessage: old\n\n".repeat(10);
+        for text in [
+            "a\nb\n... and 4 more",
+            "Page 1 of 3",
+            "{'has_more': True}",
+            "Text,Cursor\na,\nb,c2",
+            "a [truncated]",
+            &log,
+        ] {
+            assert!(by_text(&text.into()).sign().is_some(), "{text}");
+        }
+        for text in ["No charges.", "a\nb\nPage 1 of 1", "has_more: false\nnext_cursor: None", "Text,Cursor\na,\nb,"] {
+            assert_eq!(by_text(&text.into()).finding, Finding::Signs(0), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_item_that_moved_up_from_the_next_page_is_not_new() {
+        let page = |items: Value, has_more| by_path("$.items[*]", &json!({"items": items, "has_more": has_more}));
+        let baseline = page(json!(["c", "b", "a"]), true);
+        assert!(page(json!(["new", "c", "b"]), true).extends(&baseline));
+        assert!(!page(json!(["c", "a", "old"]), true).extends(&baseline));
+        assert!(!page(json!(["c", "b", "old"]), true).extends(&baseline));
+        assert!(!page(json!(["c", "b", "a", "old"]), false).extends(&baseline));
+    }
+}

@@ -1,0 +1,260 @@
+//! Finds signs that a lookup's result is one page of a longer list, which proves no absence.
+//!
+//! Servers share no convention, so these are heuristics. A false sign only leaves a call in doubt, and a missed one
+//! sends a write twice, so they lean towards finding one.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::{Map, Value};
+
+use crate::engine::PagingSign;
+
+/// Page sizes that servers apply without saying so.
+const DEFAULT_PAGE_SIZES: [usize; 10] = [10, 20, 25, 30, 50, 100, 200, 250, 500, 1_000];
+
+/// What a member says about paging.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// It is true if there is more.
+    More,
+    /// It is false if there is more.
+    Last,
+    /// It leads to another page.
+    Next,
+    /// It leads to another page, or only marks the edge of this one.
+    Cursor,
+    /// The number of items on all pages.
+    Total,
+    PageCount,
+    PageSize,
+}
+
+/// Patterns for the names of members, in lower case and without punctuation. The first that fits decides.
+const ROLES: [(Role, &str); 7] = [
+    (
+        Role::More,
+        "has(more|next|prev|older|newer|additional)|^(is)?more|truncated|incomplete|^(is)?partial(results?)?$\
+         |limit(reached|exceeded)|exceeded.*limit|^remaining(items?|results?)?(count)?$",
+    ),
+    (Role::PageCount, "^x?(total|num|nb)?pages$|^pagecount$"),
+    (Role::Last, "^(is)?(last(page)?|done|complete|end)$|^endof"),
+    (
+        Role::Next,
+        "^x?(next|prev|previous)$|(next|prev|previous)(page|cursor|token|ur[il]|link|href|offset|marker|key|id|start\
+         |batch|records|results)|continuation|^continue$|^lastevaluatedkey$",
+    ),
+    (Role::Cursor, "cursor|pag(e|ing|ination)token|^(marker|bookmark|scrollid|offset)$"),
+    (Role::PageSize, "^x?(limit|perpage|itemsperpage|pagesize|pagelen|maxresults|maxitems|maxkeys)$"),
+    (Role::Total, "^x?total|total$|count$|^(numfound|nbhits|resultsizeestimate)$"),
+];
+/// Totals of something other than items.
+const QUANTITIES: &str = "amount|price|cost|subtotal|time|duration|bytes|tokens|account|discount";
+/// The arguments that limit how many items come back.
+const LIMITS: &str =
+    "limit$|^max|^num|perpage$|^page(size|len)$|^(first|last|top|take|size|count|rows|head|tail|n|k|topk)$";
+/// What prose says of a list that goes on.
+const PHRASES: &str = r#"(?ix) next\ page | page\ token | rel=.?next | \b\d+\ more\b | \b(load|see|show|fetch|for|and|are)\ more\b
+    | \bmore\ (\w+\ ){0,2}(available|exist|remain) | \btruncated\b ([^'":=]|$) | \b(showing|only)\ (the\ )?(first|last|latest|top)\b"#;
+
+struct Patterns {
+    roles: [(Role, Regex); 7],
+    quantities: Regex,
+    limits: Regex,
+    phrases: Regex,
+    /// "10 of 45", of items or of pages.
+    fraction: Regex,
+    /// `name: value`, as in YAML or Python's `repr`.
+    pair: Regex,
+}
+
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
+    let compile = |pattern: &str| Regex::new(pattern).expect("a built-in pattern is valid");
+    Patterns {
+        roles: ROLES.map(|(role, pattern)| (role, compile(pattern))),
+        quantities: compile(QUANTITIES),
+        limits: compile(LIMITS),
+        phrases: compile(PHRASES),
+        fraction: compile(r"([0-9]+) (?:out )?of ([0-9]+)"),
+        pair: compile(r#"(?i)((?:has )?[a-z][a-z_-]*)['"*]* ?[:=][ *]*['"]?([^\s,'"})]*)"#),
+    }
+});
+
+/// Collects the signs in one result. Give it each part of the result, and then call [`Paging::sign`].
+#[derive(Default)]
+pub struct Paging {
+    sign: Option<PagingSign>,
+    /// The result says that nothing follows, which outweighs a guess at its page size.
+    has_ended: bool,
+    lengths: Vec<usize>,
+    limits: Vec<usize>,
+}
+
+impl Paging {
+    /// Starts from the limits in a lookup's arguments, and the defaults in its tool's input schema.
+    pub fn of_request(arguments: &Value, schema: &Value) -> Paging {
+        let mut paging = Paging::default();
+        paging.add_limits(arguments, schema);
+        paging
+    }
+
+    fn add_limits(&mut self, arguments: &Value, schema: &Value) {
+        let properties = &schema["properties"];
+        let omitted = members(properties).filter(|(name, _)| arguments[name].is_null());
+        let defaults = omitted.map(|(name, property)| (name, &property["default"]));
+        for (name, value) in members(arguments).chain(defaults) {
+            if value.is_object() {
+                self.add_limits(value, &properties[name]);
+            } else if PATTERNS.limits.is_match(&normalize(name)) {
+                self.limits.extend(number(value));
+            }
+        }
+    }
+
+    pub fn add_list(&mut self, length: usize) {
+        self.lengths.push(length);
+    }
+
+    /// Reads the members around a list of `shown` items. An item's own members are about that item, so they are read
+    /// only if the rule `searches_items` for lists of their own.
+    pub fn add_json(&mut self, value: &Value, shown: usize, searches_items: bool) {
+        match value {
+            Value::String(text) if mentions_more(text) => self.found(PagingSign::Text),
+            Value::Array(items) if searches_items => {
+                self.add_list(items.len());
+                for item in items.iter().filter(|item| !item.is_string()) {
+                    self.add_json(item, shown, true);
+                }
+            }
+            Value::Array(links) if links.iter().any(|link| link["rel"] == "next" || link["relation"] == "next") => {
+                self.found(PagingSign::Cursor);
+            }
+            Value::Object(object) => {
+                let own_list = object.values().filter_map(Value::as_array).map(Vec::len).max();
+                let shown = own_list.filter(|_| searches_items).unwrap_or(shown);
+                self.add_members(object, shown);
+                for inner in object.values() {
+                    self.add_json(inner, shown, searches_items);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Reads a text that is not JSON. If it `is_list`, it holds the items, and otherwise it is a remark on `shown` items.
+    pub fn add_prose(&mut self, text: &str, is_list: bool, shown: usize) {
+        let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let mut shown = shown;
+        if is_list {
+            let lengths = possible_lengths(text, &lines);
+            shown = lengths.iter().copied().filter(|length| *length > 0).min().unwrap_or(0);
+            self.lengths.extend(lengths);
+        }
+        if mentions_more(text) {
+            self.found(PagingSign::Text);
+        }
+        // A table may have its cursor in the last column of its last row.
+        if let [header, .., last] = lines[..]
+            && header.to_ascii_lowercase().ends_with(",cursor")
+            && !last.ends_with(',')
+        {
+            self.found(PagingSign::Cursor);
+        }
+        for pair in PATTERNS.pair.captures_iter(text) {
+            let value = match pair[2].to_ascii_lowercase().as_str() {
+                "none" | "nil" | "no" => Value::Null,
+                word => serde_json::from_str(word).unwrap_or_else(|_| word.into()),
+            };
+            self.add_members(&Map::from_iter([(pair[1].to_owned(), value)]), shown);
+        }
+    }
+
+    fn add_members(&mut self, object: &Map<String, Value>, shown: usize) {
+        let roles: Vec<(Role, &Value)> = object.iter().filter_map(|(name, value)| Some((role(name)?, value))).collect();
+        let says_no_more = roles.iter().any(|(role, value)| *role == Role::More && **value == false);
+        for (role, value) in roles {
+            let count = number(value).or_else(|| number(&value["value"]));
+            match role {
+                Role::More if is_set(value) => self.found(PagingSign::Flag),
+                Role::Last if *value == false => self.found(PagingSign::Flag),
+                Role::Next if is_set(value) => self.found(PagingSign::Cursor),
+                Role::Cursor if is_set(value) && !says_no_more => self.found(PagingSign::Cursor),
+                Role::Total if count > Some(shown) => self.found(PagingSign::Total),
+                Role::PageCount | Role::Last if count > Some(1) => self.found(PagingSign::Total),
+                Role::PageSize => self.limits.extend(count.filter(|size| *size > 0)),
+                Role::More | Role::Last | Role::Next | Role::Cursor | Role::Total | Role::PageCount => {}
+            }
+        }
+        self.has_ended |= object.iter().any(|(name, value)| marks_end(&normalize(name), value, shown));
+    }
+
+    fn found(&mut self, sign: PagingSign) {
+        self.sign.get_or_insert(sign);
+    }
+
+    pub fn sign(&self) -> Option<PagingSign> {
+        let is_full =
+            |length: &usize| self.limits.contains(length) || (!self.has_ended && DEFAULT_PAGE_SIZES.contains(length));
+        self.sign.or_else(|| self.lengths.iter().any(is_full).then_some(PagingSign::FullPage))
+    }
+}
+
+fn role(name: &str) -> Option<Role> {
+    let name = normalize(name);
+    let (role, _) = PATTERNS.roles.iter().find(|(_, pattern)| pattern.is_match(&name))?;
+    (*role != Role::Total || !PATTERNS.quantities.is_match(&name)).then_some(*role)
+}
+
+/// Whether a member says that this is the last page. A mere `count` may be of this page alone, and `truncated` or
+/// `incomplete_results` may be false of a page that has a next.
+fn marks_end(name: &str, value: &Value, shown: usize) -> bool {
+    match name {
+        "hasmore" | "hasnext" | "hasnextpage" => *value == false,
+        "islast" | "islastpage" => *value == true,
+        "next" | "nextcursor" | "nextpage" | "xnextpage" | "nextpagetoken" | "nexttoken" => !is_set(value),
+        "totalcount" | "totalsize" => number(value) == Some(shown),
+        _ => false,
+    }
+}
+
+fn mentions_more(text: &str) -> bool {
+    let is_part = |found: regex::Captures<'_>| found[1].parse::<u64>().ok() < found[2].parse().ok();
+    PATTERNS.phrases.is_match(text) || PATTERNS.fraction.captures_iter(text).any(is_part)
+}
+
+/// How many items a text may list: one for each line, with or without a heading, for each paragraph, for each line that
+/// begins in the commonest way, or for each pair of braces.
+fn possible_lengths(text: &str, lines: &[&str]) -> Vec<usize> {
+    let mut openings: HashMap<String, usize> = HashMap::new();
+    for word in lines.iter().filter_map(|line| line.split_whitespace().next()) {
+        *openings.entry(word.replace(char::is_numeric, "")).or_default() += 1;
+    }
+    let paragraphs = text.split("\n\n").filter(|paragraph| !paragraph.trim().is_empty()).count();
+    let commonest = openings.into_values().max().unwrap_or(0);
+    vec![lines.len(), lines.len().saturating_sub(1), paragraphs, commonest, text.matches('{').count()]
+}
+
+fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+fn normalize(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
+}
+
+fn number(value: &Value) -> Option<usize> {
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
+}
+
+pub fn is_set(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(_) => value.as_f64() > Some(0.0),
+        Value::String(text) => !matches!(text.as_str(), "" | "0" | "false" | "False" | "null"),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(members) => members.values().any(is_set),
+    }
+}

@@ -1,0 +1,293 @@
+//! One try at sending a call, and how it went.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Moment, Reply, Time};
+
+/// Whether the cause of a bad outcome can pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Again {
+    /// Another attempt would meet the same end.
+    Never,
+    /// Another attempt may do better, after at least this long.
+    After(Duration),
+    /// Another attempt may do better only with other credentials.
+    WithCredentials,
+    /// The same, with a newer definition of its tool.
+    WithNewList,
+}
+
+impl Again {
+    /// As it is recorded: the least pause, or none if the cause will not pass.
+    pub fn millis(self) -> Option<u64> {
+        match self {
+            Again::Never | Again::WithCredentials | Again::WithNewList => None,
+            Again::After(pause) => Some(u64::try_from(pause.as_millis()).unwrap_or(u64::MAX)),
+        }
+    }
+
+    pub fn from_millis(pause: Option<u64>) -> Again {
+        pause.map_or(Again::Never, |pause| Again::After(Duration::from_millis(pause)))
+    }
+}
+
+/// Why an attempt did not succeed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    /// A clause for the "why" sentence, such as "the stream closed with no answer".
+    pub text: Box<str>,
+    pub again: Again,
+}
+
+impl Cause {
+    pub fn passing(text: impl Into<Box<str>>) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), again: Again::After(Duration::ZERO) })
+    }
+
+    pub fn lasting(text: impl Into<Box<str>>) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), again: Again::Never })
+    }
+}
+
+/// What the wire showed. An adapter picks the variant, and the variant alone decides the count.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// It ran.
+    Success,
+    /// It ran, and goes on as a task.
+    Accepted,
+    /// A task was started for it, and whether it runs shows only in how that task ends.
+    Deferred,
+    /// The tool was entered, and asks for something before it can finish.
+    NeedsInput,
+    /// The tool or its validation reported an error. That does not mean nothing happened.
+    Failure(Box<Cause>),
+    /// The peer answered with something that is neither a result nor a refusal.
+    Unclear(Box<Cause>),
+    /// No answer from the peer came, and none is expected.
+    Lost(Box<Cause>),
+    /// A conforming peer sends this answer only before it dispatches the call.
+    Refused(Box<Cause>),
+    /// No byte of the request left.
+    NotSent(Box<Cause>),
+}
+
+impl Outcome {
+    pub fn cause(&self) -> Option<&Cause> {
+        match self {
+            Outcome::Success | Outcome::Accepted | Outcome::Deferred | Outcome::NeedsInput => None,
+            Outcome::Failure(cause)
+            | Outcome::Unclear(cause)
+            | Outcome::Lost(cause)
+            | Outcome::Refused(cause)
+            | Outcome::NotSent(cause) => Some(cause),
+        }
+    }
+
+    pub fn has_run(&self) -> bool {
+        matches!(self, Outcome::Success | Outcome::Accepted)
+    }
+
+    /// Whether the peer itself spoke.
+    pub fn is_answer(&self) -> bool {
+        !matches!(self, Outcome::Lost(_) | Outcome::NotSent(_))
+    }
+}
+
+/// Why the caller stopped waiting for an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Leave {
+    Timeout,
+    Budget,
+    Cancel,
+    Crash,
+    /// A tapped agent cancelled it.
+    Quit,
+    /// A tapped agent hung up, or sent it again without a word.
+    Disconnect,
+    Retry,
+    /// A guarded agent gave up, and the guard keeps the attempt alive for its retry.
+    Kept,
+    /// It said nothing, and its task was seen to end by other means.
+    Overtaken,
+    /// The peer has a question that needs its connection, and there is nobody to ask.
+    Unanswered,
+}
+
+/// How the wait for an attempt ended. A late answer does not change it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    Answered,
+    Refused,
+    NotSent,
+    TimedOut,
+    Lost,
+    Abandoned,
+    /// The guard answered it, and sent nothing.
+    Absorbed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub started: Moment,
+    /// The part of the budget that was left when it started.
+    pub budget_left: Option<Duration>,
+    /// When the peer last showed that it was working on it, or else when it started.
+    pub last_sign: Time,
+    /// The last progress reported, from 0 to 1, where the peer gave a total.
+    pub progress: Option<f32>,
+    pub left: Option<(Time, Leave)>,
+    pub cancel_requested: Option<Time>,
+    pub outcome: Option<(Time, Outcome)>,
+    pub answer: Option<Reply>,
+    /// When it was first known to be answered, cancelled or without its connection.
+    pub(in crate::engine) cut: Option<Time>,
+    /// The operator has cancelled it, which is all that can be done for an orphan.
+    pub(in crate::engine) dismissed: bool,
+    /// An injected fault has kept its answer from the caller for good.
+    pub(in crate::engine) is_withheld: bool,
+    /// A tapped agent sent it itself.
+    pub(in crate::engine) is_agents: bool,
+}
+
+impl Attempt {
+    pub(in crate::engine) fn new(started: Moment, budget_left: Option<Duration>) -> Attempt {
+        Attempt {
+            started,
+            budget_left,
+            last_sign: started.steady,
+            progress: None,
+            left: None,
+            cancel_requested: None,
+            outcome: None,
+            answer: None,
+            cut: None,
+            dismissed: false,
+            is_withheld: false,
+            is_agents: false,
+        }
+    }
+
+    pub(in crate::engine) fn reopen(&mut self, at: Time) {
+        let last_sign = at.max(self.started.steady + Duration::from_micros(1));
+        let (progress, is_agents) = (self.progress, self.is_agents);
+        *self = Attempt { last_sign, progress, is_agents, ..Attempt::new(self.started, self.budget_left) };
+    }
+
+    /// Takes in whether what it was refused for has been replaced.
+    pub(in crate::engine) fn renew(&mut self, is_renewed: bool) {
+        let was_entered = self.has_progressed();
+        let Some((_, outcome)) = &mut self.outcome else { return };
+        let (Outcome::Refused(cause) | Outcome::Unclear(cause)) = outcome else { return };
+        match cause.again {
+            Again::WithCredentials | Again::WithNewList if is_renewed && !was_entered => {
+                // If a new list asks for other headers, the old ones did not get past the dispatcher.
+                let text = match outcome {
+                    Outcome::Refused(cause) => cause.text.clone(),
+                    _ => "the server refused it for headers that its tool no longer has".into(),
+                };
+                *outcome = Outcome::Refused(Cause::passing(text));
+            }
+            Again::WithCredentials | Again::WithNewList => cause.again = Again::Never,
+            Again::Never | Again::After(_) => {}
+        }
+    }
+
+    pub(in crate::engine) fn conclude(&mut self, at: Time, outcome: Outcome, answer: Option<Reply>) {
+        let outcome = match outcome {
+            // Progress shows that the tool was entered, whatever the answer says.
+            Outcome::Refused(cause) if self.has_progressed() => Outcome::Unclear(cause),
+            Outcome::NotSent(cause) if self.has_progressed() => Outcome::Lost(cause),
+            other => other,
+        };
+        let supersedes = match self.result() {
+            None => true,
+            Some(Outcome::Success | Outcome::Accepted) => false,
+            Some(Outcome::Lost(_)) => outcome.is_answer(),
+            Some(Outcome::Deferred) => matches!(outcome, Outcome::Success | Outcome::Failure(_) | Outcome::Unclear(_)),
+            // An error can turn out to be one that the peer gives to every request.
+            Some(Outcome::Failure(_) | Outcome::Unclear(_)) if matches!(outcome, Outcome::Refused(_)) => {
+                answer == self.answer
+            }
+            Some(_) => outcome.has_run(),
+        };
+        if supersedes {
+            // A task works on whatever becomes of the connection, so `settle` counts only from its end.
+            self.cut = (outcome != Outcome::Deferred).then(|| self.cut.unwrap_or(at));
+            self.outcome = Some((at, outcome));
+            self.answer = answer;
+        }
+    }
+
+    pub fn result(&self) -> Option<&Outcome> {
+        self.outcome.as_ref().map(|(_, outcome)| outcome)
+    }
+
+    pub fn has_progressed(&self) -> bool {
+        self.last_sign > self.started.steady
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.left.is_none() && self.outcome.is_none()
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.result().is_some_and(Outcome::has_run)
+    }
+
+    /// Whether the wire shows that it did not run.
+    pub fn is_void(&self) -> bool {
+        matches!(self.result(), Some(Outcome::Refused(_) | Outcome::NotSent(_)))
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.result() == Some(&Outcome::Deferred)
+    }
+
+    /// Whether it got as far as a question, and nobody has given up on that.
+    pub fn needs_input(&self) -> bool {
+        let was_left = matches!(self.left, Some((_, Leave::Unanswered))) && !self.succeeded();
+        !self.dismissed && (was_left || self.result() == Some(&Outcome::NeedsInput))
+    }
+
+    pub(in crate::engine) fn leaves_doubt(&self) -> bool {
+        matches!(self.result(), Some(Outcome::Unclear(_) | Outcome::Lost(_)))
+    }
+
+    pub fn answered_at(&self) -> Option<Time> {
+        self.outcome.as_ref().filter(|(_, outcome)| outcome.is_answer()).map(|(at, _)| *at)
+    }
+
+    /// Whether its answer came after the caller had left. One that a fault kept back may have been in good time.
+    pub fn is_late(&self) -> bool {
+        self.left.zip(self.answered_at()).is_some_and(|((left, _), answered)| left < answered || !self.is_withheld)
+    }
+
+    /// When the wait for it ended, and how.
+    pub fn end(&self) -> Option<(Time, End)> {
+        match (&self.outcome, self.left) {
+            (Some((at, Outcome::NotSent(_))), _) => Some((*at, End::NotSent)),
+            (_, Some((at, Leave::Timeout | Leave::Budget))) => Some((at, End::TimedOut)),
+            (_, Some((at, _))) => Some((at, End::Abandoned)),
+            (Some((at, _)), None) if self.is_withheld => Some((*at, End::Lost)),
+            (Some((at, Outcome::Refused(_))), None) => Some((*at, End::Refused)),
+            (Some((at, Outcome::Lost(_))), None) => Some((*at, End::Lost)),
+            (Some((at, _)), None) => Some((*at, End::Answered)),
+            (None, None) => None,
+        }
+    }
+
+    /// The time from which `settle` counts. Any later sign of life starts it again.
+    pub(in crate::engine) fn quiet_since(&self) -> Option<Time> {
+        Some(self.cut?.max(self.last_sign).max(self.answered_at().unwrap_or(self.last_sign)))
+    }
+
+    /// Whether its effect, if it has one, must show by `time`, on the user's word about `settle`.
+    pub(in crate::engine) fn has_settled_by(&self, time: Time, settle: Option<Duration>) -> bool {
+        self.quiet_since().zip(settle).is_some_and(|(quiet, settle)| quiet + settle <= time)
+    }
+}

@@ -1,0 +1,189 @@
+//! What the user declared about a tool, what its peer claims, and the contract that follows.
+//!
+//! `Rules` and `Claims` are written to recordings, so their serialised form only ever grows.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::time::millis;
+
+/// What may be sent again after an attempt in doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Contract {
+    Read,
+    Idempotent,
+    AtMostOnce,
+    Unsafe,
+}
+
+impl Contract {
+    pub fn name(self) -> &'static str {
+        match self {
+            Contract::Read => "read",
+            Contract::Idempotent => "idempotent",
+            Contract::AtMostOnce => "at-most-once",
+            Contract::Unsafe => "unsafe",
+        }
+    }
+}
+
+/// How much weight a peer's claims have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hints {
+    Ignore,
+    #[default]
+    Classify,
+    Trust,
+}
+
+/// Which calls wait for the operator, from the fewest to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Approve {
+    #[default]
+    Never,
+    Destructive,
+    Writes,
+    Always,
+}
+
+/// As much of a verify rule as the engine needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proof {
+    /// The name of the read that looks for the effect.
+    pub tool: String,
+    /// Whether that read can find no effect but this call's. If not, it needs a baseline.
+    pub unique: bool,
+    /// It is a search of the peer's own tasks, which also gives their ids.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finds_tasks: bool,
+}
+
+impl Proof {
+    /// The rule that every send has built in.
+    pub fn of_tasks() -> Proof {
+        Proof { tool: "the peer's list of tasks".into(), unique: true, finds_tasks: true }
+    }
+}
+
+/// The user's rules in force for one call. A limit of `None` is no limit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rules {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contract: Option<Contract>,
+    pub hints: Hints,
+    pub approve: Approve,
+    #[serde(rename = "approval_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub approval_timeout: Option<Duration>,
+    #[serde(rename = "budget_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Duration>,
+    #[serde(rename = "timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
+    pub attempts: u32,
+    #[serde(rename = "settle_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub settle: Option<Duration>,
+    #[serde(rename = "retention_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Duration>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub key_header: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Proof>,
+    /// The budget is an agent's, whose clock does not stop while a person is asked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_callers_budget: bool,
+    /// Someone is there to answer the peer's questions, even if not to approve.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_attended: bool,
+    /// A probe sent its key in another call too, so a success may be the peer's memory of that one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_key_reused: bool,
+    /// How long a tapped agent waits before it may have given up without a word.
+    #[serde(rename = "client_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub client_timeout: Option<Duration>,
+    /// How long a doubt blocks a guarded tool that has no declared contract.
+    #[serde(rename = "block_for_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub block_for: Option<Duration>,
+}
+
+/// What a peer says about one of its tools. None of it is verified.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claims {
+    pub read_only: bool,
+    /// It only adds, and never overwrites or deletes.
+    pub additive: bool,
+    pub idempotent: bool,
+    /// The key travels in an argument of the tool.
+    pub key_argument: bool,
+    /// The key travels in a request field that the peer advertises.
+    pub key_field: bool,
+    /// It read no key earlier in the session, so that its word on the key allows no retry.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub late_key: bool,
+    /// It may answer with a task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub defers: bool,
+}
+
+/// Where a contract comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The user's config.
+    Declared,
+    /// The peer's word, which the user chose to trust: it allows retries, and narrows no bound.
+    Trusted,
+    /// The peer's word, which allows nothing.
+    Claimed,
+    /// The protocol defines the request as a read, as it does a list or a prompt.
+    Protocol,
+    /// Nobody said anything.
+    Default,
+}
+
+impl Rules {
+    pub fn finds_tasks(&self) -> bool {
+        self.verify.as_ref().is_some_and(|proof| proof.finds_tasks)
+    }
+
+    /// Whether a recording holds its times without rounding them.
+    pub fn is_in_whole_millis(&self) -> bool {
+        let Rules { approval_timeout, budget, timeout, settle, retention, client_timeout, block_for, .. } = *self;
+        let spans = [approval_timeout, budget, timeout, settle, retention, client_timeout, block_for];
+        spans.into_iter().flatten().all(millis::is_exact)
+    }
+
+    /// Whether the key reaches the peer somewhere that the peer reads.
+    pub fn is_keyed(&self, claims: Claims) -> bool {
+        self.key_header || claims.key_argument || claims.key_field
+    }
+
+    pub fn contract(&self, claims: Claims) -> (Contract, Source) {
+        let keyed = self.key_header || (self.is_keyed(claims) && !claims.late_key);
+        match (self.contract, self.hints) {
+            (Some(declared), _) => (declared, Source::Declared),
+            (None, Hints::Classify) if claims.read_only => (Contract::Read, Source::Claimed),
+            (None, Hints::Trust) if claims.read_only => (Contract::Read, Source::Trusted),
+            (None, Hints::Trust) if keyed && claims.idempotent => (Contract::Idempotent, Source::Trusted),
+            (None, Hints::Trust) if keyed => (Contract::AtMostOnce, Source::Trusted),
+            (None, _) => (Contract::Unsafe, Source::Default),
+        }
+    }
+
+    pub fn is_write(&self, claims: Claims) -> bool {
+        self.contract(claims).0 != Contract::Read
+    }
+
+    pub fn needs_approval(&self, claims: Claims) -> bool {
+        match self.approve {
+            Approve::Never => false,
+            Approve::Destructive => self.is_write(claims) && !(claims.additive && self.hints != Hints::Ignore),
+            Approve::Writes => self.is_write(claims),
+            Approve::Always => true,
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The engine's part in questions: waiting for a person, sending the answer, or giving up.
+
+use super::{Command, Step};
+use crate::engine::{Goal, Leave, Question, Via};
+
+/// How many rounds in a row a peer may have without asking a person anything.
+const MAX_IDLE_ROUNDS: usize = 32;
+
+impl Step<'_> {
+    /// The next step for its questions, if they need one before anything else is decided.
+    pub(super) fn attend(&self) -> Option<Command> {
+        if self.drive.halt.is_some() || self.drive.goal == Goal::Verify || self.is_forced_anew() || self.is_spent() {
+            return None;
+        }
+        let questions = self.call.questions().iter().enumerate();
+        let mut open = questions.filter(|(_, it)| it.is_ours && it.closed.is_none());
+        if let Some((question, _)) = open.clone().find(|(_, it)| self.is_ready(it)) {
+            return Some(Command::Reply { question, budget: self.budget });
+        } else if self.call.awaits_answer() {
+            return Some(Command::Wait { until: None });
+        }
+        // Any other kind of question can be answered later, so it is simply left standing.
+        open.find(|(_, it)| it.via == Via::Request)?;
+        self.call.awaited().map(|attempt| Command::Leave { attempt, why: Leave::Unanswered })
+    }
+
+    fn is_forced_anew(&self) -> bool {
+        self.drive.goal == Goal::Force && self.attempts().is_empty()
+    }
+
+    fn is_ready(&self, question: &Question) -> bool {
+        let is_idle = |it: &&Question| it.gist.is_none() && it.asked >= self.drive.started;
+        let since = match question.decided {
+            Some((at, _)) => at,
+            None if question.gist.is_some() => return false,
+            None if self.call.questions().iter().rev().take_while(is_idle).count() > MAX_IDLE_ROUNDS => return false,
+            None => question.asked,
+        };
+        match &question.via {
+            Via::Round => self.drive.goal.may_send(),
+            Via::Request => true,
+            // An answer that could not be delivered waits for the next order.
+            Via::Task(id) => {
+                let missed = self.call.tasks().iter().find(|task| task.id == *id).and_then(|task| task.miss.as_ref());
+                missed.is_none_or(|(at, ..)| *at < since.max(self.drive.started))
+            }
+        }
+    }
+}

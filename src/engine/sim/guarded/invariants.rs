@@ -1,0 +1,127 @@
+//! What the guard promises, judged by what the agent meant and what the peer did.
+
+use std::time::Duration;
+
+use super::World;
+use crate::engine::guard::Telling;
+use crate::engine::{Approve, Call, State, Time};
+
+const TEN_MINUTES: Duration = Duration::from_secs(600);
+
+/// How a wish came to a write.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    /// When it first asked for that write.
+    since: Time,
+    /// Other wishes had asked for the write before it, and another write came in between.
+    is_after_another: bool,
+    /// They had last asked for it over ten minutes before.
+    is_long_after: bool,
+}
+
+impl World {
+    pub(super) fn origin(&self, wish: usize, write: usize) -> Origin {
+        let mut earlier = self.requests.iter().filter(|it| it.write == write);
+        if let Some(first) = earlier.clone().find(|it| it.wish == wish) {
+            return first.origin;
+        }
+        let last = earlier.next_back().map_or(self.now, |it| it.at);
+        let mut between = self.requests.iter().filter(|it| it.at > last);
+        Origin {
+            since: self.now,
+            is_after_another: between.any(|it| self.wishes[it.wish].what != self.wishes[wish].what),
+            is_long_after: self.now.since(last) > TEN_MINUTES,
+        }
+    }
+
+    pub(super) fn is_asked_for(&self, write: usize) -> bool {
+        self.requests.iter().any(|request| request.write == write && request.is_open)
+    }
+
+    pub(super) fn check_runs(&self, write: usize) {
+        let (runs, truth) = (self.writes[write].call.runs(), self.writes[write].peer.effects());
+        assert!((runs.min..=runs.max).contains(&truth), "write {write} ran {truth} times, and the verdict says {runs}");
+    }
+
+    pub(super) fn check_inherited(&self, write: usize, old: &Call) {
+        assert_eq!(self.writes[write].call.runs(), old.runs(), "the verdict changed on its way to another session");
+        let signs = |call: &Call| Vec::from_iter(call.attempts.iter().map(|it| it.last_sign.since(it.started.steady)));
+        assert_eq!(signs(&self.writes[write].call), signs(old), "a sign of life was lost on the way");
+    }
+
+    /// An outcome is handed over once, and the next equal request is a new call.
+    pub(super) fn check_retry(&self, write: usize) {
+        let is_settled = self.requests.iter().rfind(|it| it.write == write).is_some_and(|it| it.is_settled);
+        let is_in_doubt = self.writes[write].call.state() == State::InDoubt;
+        assert!(!is_settled || is_in_doubt, "a meant repeat was taken for a retry of write {write}");
+    }
+
+    pub(super) fn check_send(&self, write: usize) {
+        assert!(self.is_asked_for(write), "write {write} was sent after its caller had left");
+        assert!(self.writes[write].is_approved || self.rules.approve == Approve::Never, "sent without approval");
+    }
+
+    /// The one duplicate that is allowed: of a tool with no contract, once `block_for` has passed.
+    pub(super) fn check_lapse(&mut self, write: usize) {
+        let first_sent = self.writes[write].call.attempts[0].started.wall;
+        assert!(self.rules.contract.is_none(), "a declared contract lapsed");
+        assert!(Some(self.now.since(first_sent)) >= self.rules.block_for, "a block lapsed early");
+        self.writes[write].forced += 1;
+        self.mark("lapsed", true);
+    }
+
+    pub(super) fn check_told(&mut self, write: usize, telling: Telling) {
+        let (peer, call) = (&self.writes[write].peer, &self.writes[write].call);
+        let state = call.resting_state();
+        // An answer that can still come is waited for, unless the block on the write lapses first.
+        let may_yet_come = call.open_attempt().is_some_and(|it| it + 1 == call.attempts.len());
+        let is_given_up = !may_yet_come || self.rules.contract.is_none();
+        let (mark, is_true) = match telling {
+            Telling::Own => ("told: own", peer.effects() > 0 || state == State::Failed),
+            Telling::HandedOver => ("told: handed over", peer.effects() > 0 || state == State::Failed),
+            Telling::AlreadyRan => ("told: already ran", peer.effects() > 0 || state == State::Failed),
+            Telling::Unknown => ("told: unknown", state == State::InDoubt && is_given_up),
+            Telling::NotRun => ("told: not run", peer.effects() == 0 && !peer.is_busy()),
+        };
+        assert!(is_true, "{telling:?} is not true of write {write}");
+        self.mark(mark, true);
+    }
+
+    /// An outcome may pose as a wish's own only if no other wish was given it, and if the wish either
+    /// caused it or looks exactly like a retry of the one that did.
+    pub(super) fn check_heard(&mut self, request: usize, telling: Telling) {
+        let (wish, origin) = (self.requests[request].wish, self.requests[request].origin);
+        let is_repeat = self.writes.iter().any(|it| it.call.request == self.wishes[wish].what && it.heard.is_some());
+        let write = &mut self.writes[self.requests[request].write];
+        match telling {
+            Telling::Own | Telling::HandedOver => {
+                let is_unheard = write.heard.replace(self.now).is_none_or(|at| write.last_sent > Some(at));
+                assert!(is_unheard, "wish {wish} was swallowed: its outcome was another's");
+                let has_caused = match write.call.resting_state() {
+                    State::Done => write.peer.has_run_since(origin.since),
+                    _ => write.last_sent >= Some(origin.since),
+                };
+                assert!(has_caused || !origin.is_after_another, "wish {wish} was swallowed after another write");
+                assert!(has_caused || !origin.is_long_after, "wish {wish} was swallowed by an old outcome");
+                self.mark("meant repeat ran", is_repeat && has_caused);
+            }
+            Telling::AlreadyRan => {
+                self.mark("meant repeat was warned", is_repeat);
+                self.mark("warned after A, B, A", origin.is_after_another);
+            }
+            Telling::Unknown | Telling::NotRun => {}
+        }
+    }
+
+    /// Effects are never undone, so a duplicate at any time is still there at the end.
+    pub(super) fn check_end(&self) {
+        for (number, write) in self.writes.iter().enumerate() {
+            assert!(write.peer.effects() <= 1 + write.forced, "write {number} ran {} times", write.peer.effects());
+        }
+        // Nothing says which of several equal requests under way a retry is for.
+        for (number, wish) in self.wishes.iter().enumerate().filter(|_| !self.agent.is_parallel) {
+            let ran = wish.writes.iter().filter(|write| self.writes[**write].peer.effects() > 0).count();
+            assert!(ran <= 1, "wish {number} ran as {ran} separate writes");
+        }
+    }
+}

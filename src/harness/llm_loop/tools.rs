@@ -1,0 +1,166 @@
+//! One catalog of every peer's tools, every agent, and indoubt's own two tools.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::Setup;
+use crate::config::{Api, Layer, ToolRules};
+use crate::protocol::a2a::{Card, SEND_NAME};
+use crate::protocol::llm::{Names, Offer};
+use crate::protocol::mcp::{Catalog, Tool, key};
+use crate::runtime::{Connection, Desk, Error};
+use crate::session::message_schema;
+use crate::util::text::{duration, plural};
+
+pub const VERDICT: &str = "indoubt__verdict";
+pub const VERIFY: &str = "indoubt__verify";
+/// How long a peer may keep the conversation from starting.
+const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_OPENAI_TOOLS: usize = 128;
+
+#[derive(Default)]
+pub struct Toolbox {
+    pub offers: Vec<Offer>,
+    /// What each offer stands for.
+    targets: Vec<Target>,
+    /// What the user should know, such as which peers are down.
+    pub notices: Vec<String>,
+}
+
+pub enum Target {
+    Peer(Box<Remote>),
+    Verdict,
+    Verify,
+}
+
+/// A server's tool, or an agent.
+pub struct Remote {
+    pub connection: Rc<Connection>,
+    pub peer: String,
+    pub tool: Tool,
+    pub rules: ToolRules,
+    /// A server's tools, as they were offered.
+    pub catalog: Option<Rc<Catalog>>,
+}
+
+impl Remote {
+    pub fn is_write(&self) -> bool {
+        let hints = &self.connection.recorder.session().fold.hints;
+        self.rules.rules.is_write(hints.limit(self.connection.address.identity, self.tool.name(), self.tool.claims()))
+    }
+
+    pub fn is_agent(&self) -> bool {
+        self.catalog.is_none()
+    }
+
+    /// Where it takes a key. On a read, an argument like that names some earlier write.
+    pub fn key_slot(&self, arguments: &Value) -> key::Slot {
+        match self.is_write() && !self.is_agent() {
+            true => key::slot(Some(&self.tool), self.rules.key_arg.as_deref(), arguments),
+            false => key::Slot::new(),
+        }
+    }
+}
+
+impl Toolbox {
+    /// Asks every peer at once. One that hangs leaves at least half of the budget to the rest.
+    pub async fn gather(desk: &Desk, setup: &Setup, budget: Option<Duration>) -> Toolbox {
+        let patience = budget.map_or(PATIENCE, |budget| PATIENCE.min(budget / 2));
+        // A model writes a tool's arguments and is given its results, and its turns are recorded whole.
+        let (withheld, peers): (Vec<_>, Vec<_>) = setup.peers.iter().partition(|peer| peer.withholds());
+        let asked = peers.iter().map(|peer| tokio::time::timeout(patience, remotes_of(desk, peer)));
+        let (mut toolbox, mut remotes) = (Toolbox::default(), Vec::new());
+        toolbox.notices.extend(withheld.iter().map(|peer| {
+            format!(
+                "The peer {} has record = \"hash\", so the model goes without it: its turns are recorded whole.",
+                peer.name
+            )
+        }));
+        for (peer, listed) in peers.iter().zip(join_all(asked).await) {
+            let cause = match listed {
+                Ok(Ok(listed)) => {
+                    remotes.extend(listed);
+                    continue;
+                }
+                Ok(Err(Error::Unreachable { cause, .. })) => cause,
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => format!("it did not answer within {}", duration(patience)),
+            };
+            toolbox.notices.push(format!("The peer {} is down, so the model goes without it: {cause}", peer.name));
+        }
+        if setup.model.api == Api::OpenAi && remotes.len() + 2 > MAX_OPENAI_TOOLS {
+            let left = remotes.split_off(MAX_OPENAI_TOOLS - 2);
+            toolbox.notices.push(format!(
+                "The API takes {MAX_OPENAI_TOOLS} tools, so the model goes without {}, from {} on. Choose fewer peers.",
+                plural(left.len(), "tool"),
+                wanted_name(&left[0])
+            ));
+        }
+        toolbox.offer(remotes);
+        toolbox
+    }
+
+    fn offer(&mut self, remotes: Vec<Remote>) {
+        let mut names = Names::default();
+        let own = [(VERDICT, Target::Verdict), (VERIFY, Target::Verify)].map(|(name, it)| (names.assign(name), it));
+        // A name that needs no change is not lost to one that had to be changed.
+        let reserved: Vec<Option<String>> = remotes.iter().map(|remote| names.reserve(&wanted_name(remote))).collect();
+        for (remote, name) in remotes.into_iter().zip(reserved) {
+            let name = name.unwrap_or_else(|| names.assign(&wanted_name(&remote)));
+            let mut offer = Offer::new(name, remote.tool.description(), remote.tool.schema());
+            offer.hide(&remote.key_slot(&Value::Null));
+            self.offers.push(offer);
+            self.targets.push(Target::Peer(Box::new(remote)));
+        }
+        let call = json!({"type": "string", "description": "The call's id, as an earlier result gave it."});
+        let schema = json!({"properties": {"call": call}, "required": ["call"]});
+        for (name, target) in own {
+            let description = match target {
+                Target::Verify => "Finds out whether a tool call with an unknown outcome ran. It never sends it again.",
+                _ => "Tells what is known about an earlier tool call: its state, and how many times it ran.",
+            };
+            self.offers.push(Offer::new(name, description, &schema));
+            self.targets.push(target);
+        }
+    }
+
+    pub fn find(&self, name: &str) -> Option<(&Offer, &Target)> {
+        self.offers.iter().zip(&self.targets).find(|(offer, _)| offer.name == name)
+    }
+}
+
+fn wanted_name(remote: &Remote) -> String {
+    format!("{}__{}", remote.peer, remote.tool.name())
+}
+
+async fn remotes_of(desk: &Desk, peer: &crate::config::Peer) -> Result<Vec<Remote>, Error> {
+    let (tools, catalog) = match peer.is_agent() {
+        true => (Vec::from_iter(as_tool(desk.card(peer.clone(), false).await?.card.as_ref())), None),
+        false => desk.tools(peer.clone(), &Layer::default(), false).await.map(|it| (it.tools.clone(), Some(it)))?,
+    };
+    let connection = desk.own()?.connection(peer.clone())?;
+    let remote = |tool: Tool| {
+        // A card is not read back from the recording, and may repeat the credentials that fetched it.
+        let masked = serde_json::from_str(&connection.recorder.mask(tool.definition().to_string().as_bytes()));
+        let (rules, tool) = (peer.model_rules(tool.name()), masked.ok().and_then(Tool::new)?);
+        Some(Remote { connection: connection.clone(), peer: peer.name.clone(), tool, rules, catalog: catalog.clone() })
+    };
+    Ok(tools.into_iter().filter_map(remote).collect())
+}
+
+/// An agent is one tool, since no skill can be addressed.
+fn as_tool(card: Option<&Card>) -> Option<Tool> {
+    let mut description = "Sends a message to an agent, and waits for its task.".to_owned();
+    if let Some(card) = card {
+        description += &format!("\n{}: {}", card.text("name"), card.text("description"));
+        description.extend(card.skills().iter().map(|skill| format!("\n- {}: {}", skill.id, skill.description)));
+    }
+    // A model must not be able to send this machine's files.
+    let mut schema = card.map_or_else(message_schema, crate::session::schema_for);
+    schema["properties"].as_object_mut()?.shift_remove("file");
+    schema["required"] = json!(["text"]);
+    Tool::new(json!({"name": SEND_NAME, "description": description, "inputSchema": schema}))
+}

@@ -1,0 +1,193 @@
+//! A lenient view of JSON from other programs.
+//!
+//! Their members change type from release to release, so one of the wrong type reads as absent and
+//! hides no other. Nothing is rewritten, so numbers stay exact and nesting may be of any depth.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::engine::Time;
+
+/// One value, which may be absent. `null` is absent too.
+#[derive(Clone, Copy, Default)]
+pub struct Node<'a>(Option<&'a RawValue>);
+
+/// An object's members, one level deep.
+#[derive(Default)]
+pub struct Members<'a>(Vec<(Cow<'a, str>, Node<'a>)>);
+
+impl<'a> Node<'a> {
+    pub fn parse(text: &'a str) -> Node<'a> {
+        Node(serde_json::from_str(text).ok().flatten())
+    }
+
+    pub fn raw(self) -> Option<&'a RawValue> {
+        self.0
+    }
+
+    pub fn json(self) -> &'a str {
+        self.0.map_or("null", RawValue::get)
+    }
+
+    pub fn is_some(self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn is_object(self) -> bool {
+        self.json().starts_with('{')
+    }
+
+    pub fn is_true(self) -> bool {
+        matches!(self.json(), "true" | r#""true""#)
+    }
+
+    pub fn or(self, other: Node<'a>) -> Node<'a> {
+        Node(self.0.or(other.0))
+    }
+
+    pub fn string(self) -> Option<Cow<'a, str>> {
+        let text = self.json().starts_with('"').then(|| serde_json::from_str::<Lossy<'a>>(self.json()));
+        text?.ok().map(|text| text.0)
+    }
+
+    /// A string's text or a number's digits, and otherwise nothing.
+    pub fn text(self) -> Cow<'a, str> {
+        let is_number = self.json().starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        if is_number {
+            self.json().strip_suffix(".0").unwrap_or(self.json()).into()
+        } else {
+            self.string().unwrap_or_default()
+        }
+    }
+
+    pub fn number(self) -> Option<f64> {
+        self.text().parse().ok().filter(|number: &f64| number.is_finite())
+    }
+
+    /// A date and time, in UTC unless it says otherwise, or a count since 1970 in any usual unit.
+    pub fn time(self) -> Option<Time> {
+        let text = self.text();
+        let micros = match (text.parse::<u64>(), self.number()) {
+            (Ok(nanos @ 100_000_000_000_000_000..), _) => (nanos / 1_000) as i64,
+            (_, Some(count @ ..1e11)) => (count * 1e6) as i64,
+            (_, Some(count @ ..1e14)) => (count * 1e3) as i64,
+            (_, Some(count @ ..1e17)) => count as i64,
+            (_, Some(count)) => (count / 1e3) as i64,
+            _ => text.parse::<Timestamp>().or_else(|_| format!("{text}Z").parse()).ok()?.as_microsecond(),
+        };
+        (micros > 0 && Timestamp::from_microsecond(micros).is_ok()).then_some(Time(micros))
+    }
+
+    pub fn items(self) -> Vec<Node<'a>> {
+        let items = self.json().starts_with('[').then(|| serde_json::from_str::<Vec<Option<&RawValue>>>(self.json()));
+        items.and_then(Result::ok).unwrap_or_default().into_iter().map(Node).collect()
+    }
+
+    pub fn members(self) -> Members<'a> {
+        if self.is_object() { Members::salvage(self.json()).0 } else { Members::default() }
+    }
+
+    pub fn get(self, name: &str) -> Node<'a> {
+        self.members().get(name)
+    }
+}
+
+impl<'a> Members<'a> {
+    pub fn parse(text: &'a str) -> Result<Members<'a>, String> {
+        match Members::salvage(text) {
+            (members, None) => Ok(members),
+            // Serde's own line and column would be those of one record without its white space.
+            (_, Some(error)) => Err(error.to_string().split(" at line ").next().unwrap_or_default().to_owned()),
+        }
+    }
+
+    /// The members up to the first fault. One whose value is cut short is there, as absent.
+    pub fn salvage(text: &'a str) -> (Members<'a>, Option<serde_json::Error>) {
+        struct Collect<'a, 'b>(&'b mut Members<'a>);
+
+        impl<'a> Visitor<'a> for Collect<'a, '_> {
+            type Value = ();
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
+                while let Some(Lossy(name)) = map.next_key()? {
+                    let value = map.next_value();
+                    self.0.0.push((name, Node(value.as_ref().ok().copied().flatten())));
+                    value?;
+                }
+                Ok(())
+            }
+        }
+
+        let mut members = Members::default();
+        let fault = serde_json::Deserializer::from_str(text).deserialize_map(Collect(&mut members)).err();
+        (members, fault)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(it, _)| it == name)
+    }
+
+    pub fn get(&self, name: &str) -> Node<'a> {
+        self.0.iter().rfind(|(it, _)| it == name).map(|(_, value)| *value).unwrap_or_default()
+    }
+
+    /// The first of several spellings that is there.
+    pub fn any(&self, names: &[&str]) -> Node<'a> {
+        names.iter().map(|name| self.get(name)).find(|value| value.is_some()).unwrap_or_default()
+    }
+
+    pub fn text(&self, name: &str) -> Cow<'a, str> {
+        self.get(name).text()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Cow<'a, str>, Node<'a>)> {
+        self.0.iter()
+    }
+}
+
+impl<'a> FromIterator<(Cow<'a, str>, Node<'a>)> for Members<'a> {
+    fn from_iter<I: IntoIterator<Item = (Cow<'a, str>, Node<'a>)>>(members: I) -> Members<'a> {
+        Members(members.into_iter().collect())
+    }
+}
+
+/// A string that may hold half a surrogate pair, as JavaScript leaves when it shortens a text.
+struct Lossy<'a>(Cow<'a, str>);
+
+impl<'a> Deserialize<'a> for Lossy<'a> {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Lossy<'a>, D::Error> {
+        struct Bytes;
+
+        impl<'a> Visitor<'a> for Bytes {
+            type Value = Lossy<'a>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_borrowed_bytes<E: de::Error>(self, bytes: &'a [u8]) -> Result<Lossy<'a>, E> {
+                Ok(Lossy(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)))
+            }
+
+            fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Lossy<'a>, E> {
+                Ok(Lossy(String::from_utf8_lossy(bytes).into_owned().into()))
+            }
+        }
+
+        from.deserialize_bytes(Bytes)
+    }
+}
+
+/// A text as a JSON string.
+pub fn quote(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
+}

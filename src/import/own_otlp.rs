@@ -1,0 +1,54 @@
+//! The spans of our own exports, each of which carries its call's whole history.
+
+use jiff::Timestamp;
+
+use super::lenient_json::Members;
+use super::otlp_span::Attributes;
+use super::sink::{Sink, Stamp};
+use crate::engine::Time;
+use crate::journal::{Clock, Event, Transcript};
+use crate::util::json::raw;
+
+/// The attributes that are read back. `RECORD` is a [`Transcript`] without its bodies.
+pub const RECORD: &str = "indoubt.record";
+pub const PEER: &str = "indoubt.peer";
+/// A tool's bodies go under the first name, and any other call's under the second.
+pub const ARGUMENTS: [&str; 2] = ["gen_ai.tool.call.arguments", "indoubt.arguments"];
+pub const RESULT: [&str; 2] = ["gen_ai.tool.call.result", "indoubt.result"];
+pub const ERROR: &str = "indoubt.error";
+pub const PROTOCOL: &str = "indoubt.protocol";
+pub const SESSION: &str = "indoubt.session";
+pub const REVISION: &str = "indoubt.revision";
+
+/// Takes in a span if it is one of ours, and says whether it did. One whose record a backend has
+/// shortened is left to be read as any other tool's span is.
+pub(super) fn take(json: &str, span: &Members<'_>, sink: &mut Sink) -> bool {
+    if !json.contains(RECORD) {
+        return false;
+    }
+    let attributes = Attributes::of(span);
+    let body = |names: &[&str]| {
+        let text = attributes.first(names)?;
+        serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok().then(|| raw(&text))
+    };
+    let (record, arguments, result, error) = (attributes.text(RECORD), body(&ARGUMENTS), body(&RESULT), body(&[ERROR]));
+    let Ok(mut copy) = serde_json::from_str::<Transcript<'_>>(&record) else { return false };
+
+    // A scope is known by having no peer.
+    let protocol = attributes.text(PROTOCOL);
+    let link = (protocol != "indoubt").then(|| sink.link(&attributes.text(PEER), &protocol, ""));
+    sink.name_session(&attributes.text(SESSION));
+    copy.inherit.peer = link.map(|link| sink.identity(link)).unwrap_or_default();
+    copy.inherit.arguments.json = arguments.as_deref().unwrap_or(copy.inherit.arguments.json);
+    (copy.inherit.result, copy.inherit.error, copy.restore.marks) = (result.as_deref(), error.as_deref(), None);
+
+    // Of a call that was streamed more than once, the last copy in the recording counts.
+    let order = attributes.text(REVISION).parse().unwrap_or(0);
+    let (at, ended) = (Stamp { order, ..Stamp::at(Time(copy.restore.opened.as_microsecond())) }, copy.ended());
+    copy.into_events().into_iter().for_each(|event| sink.record(at, event));
+    // The session lasts at least as long as the call.
+    if let Ok(wall) = Timestamp::from_microsecond(ended.0) {
+        sink.record(Stamp::at(ended), Event::Clock(Clock { wall }));
+    }
+    true
+}

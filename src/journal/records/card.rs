@@ -1,0 +1,44 @@
+//! What was found out about an agent's card.
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Digest;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Vetted {
+    /// The peer's identity.
+    pub peer: Digest,
+    pub signature: Signature,
+    /// Which key signed it, or why that is not known.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    /// The members in which it differs from the last card of that peer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Signature {
+    Verified,
+    Unsigned,
+    Invalid,
+    /// It is signed, and there was no key to check that with.
+    Unchecked,
+}
+
+impl Signature {
+    pub fn describe(self, detail: &str) -> String {
+        let name = format!("{self:?}").to_lowercase();
+        if detail.is_empty() { name } else { format!("{name} ({detail})") }
+    }
+}
+
+impl Vetted {
+    /// As labels and lines for a person.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let changed = (!self.changed.is_empty())
+            .then(|| ("changed", format!("{}, since it was last fetched", self.changed.join(", "))));
+        [("signature", self.signature.describe(&self.detail))].into_iter().chain(changed).collect()
+    }
+}

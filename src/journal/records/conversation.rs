@@ -1,0 +1,177 @@
+//! The records of a conversation with a model. Every type here is a compatibility promise too.
+//!
+//! What a model says is in frames, like any peer's answer. These hold the rest.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::engine::guard::Telling;
+use crate::engine::{CallId, Digest};
+use crate::journal::ExchangeId;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Talk {
+    /// The scope of its first prompt.
+    pub conversation: CallId,
+    pub step: TalkStep,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TalkStep {
+    Begin(Box<Opening>),
+    Prompt {
+        text: String,
+    },
+    /// A turn of the conversation that this one is a fork of.
+    Recall(Box<Recall>),
+    /// The model is about to be asked, by this call.
+    Turn {
+        call: CallId,
+        window: Window,
+    },
+    /// A tool call of the latest turn, by its place in that turn, is served by this call.
+    Use {
+        index: usize,
+        #[serde(flatten)]
+        by: Serving,
+    },
+    Told {
+        index: usize,
+        told: Told,
+    },
+    /// Something that the user should know, such as that a peer is down.
+    Notice {
+        text: String,
+    },
+    End {
+        why: Closing,
+        text: String,
+    },
+    /// A step that a later release added.
+    #[serde(untagged)]
+    Unknown(Value),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Opening {
+    pub model: String,
+    /// The names of the peers whose tools were asked for.
+    pub peers: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fork: Option<ForkPoint>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ForkPoint {
+    pub session: String,
+    pub conversation: CallId,
+    /// The first turn that is not the original's.
+    pub turn: usize,
+    /// The writes of the original whose outcome the recalled turns do not show.
+    pub unseen: Vec<Serving>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recall {
+    pub api: String,
+    pub content: Vec<Block>,
+    /// One for each tool call in `content`.
+    pub results: Vec<Recalled>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recalled {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<Serving>,
+    pub told: Told,
+}
+
+/// The call that serves a model's tool call. It may be an earlier one, and in another session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Serving {
+    pub call: CallId,
+    /// For a write, the fingerprint of the peer's name, the tool and the arguments without a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub write: Option<Digest>,
+}
+
+/// What a model is given for one of its tool calls.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Told {
+    pub text: String,
+    pub is_error: bool,
+    /// How that relates to the call that served it, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub telling: Option<Telling>,
+    /// The operator put this in place of the result.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub edited: bool,
+}
+
+/// What a request leaves out of its conversation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Window {
+    /// The turns up to this one are dropped, with their tool calls and results.
+    pub dropped: usize,
+    /// The results that remain are cut to so many bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_bytes: Option<usize>,
+    /// The turns up to this one go without their thinking.
+    pub unthought: usize,
+}
+
+/// Why the loop stopped working on a prompt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Closing {
+    Answered,
+    Truncated,
+    Refused,
+    Turns,
+    Calls,
+    Budget,
+    Cancelled,
+    /// The model gave no reply.
+    #[serde(other)]
+    Failed,
+}
+
+/// One part of a model's reply, in terms that fit either API.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Block {
+    Text {
+        text: String,
+    },
+    /// Thinking, or anything else that only its own API understands. That API wants `echo` back.
+    Thinking {
+        thinking: String,
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        echo: Value,
+    },
+    ToolCall(ToolCall),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolCall {
+    /// It is empty if the server gave none.
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, which need not be JSON.
+    pub arguments: String,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub echo: Value,
+}
+
+/// A request's body is that of an earlier `exchange` on its link, with only so many of its
+/// `messages`, and then the messages in this frame.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Repeats {
+    pub exchange: ExchangeId,
+    pub messages: usize,
+}

@@ -1,0 +1,293 @@
+//! The records of what was decided about a call. Every type here is a compatibility promise too.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::engine::guard::Telling;
+use crate::engine::{
+    CallId, Caller, Callers, Claims, Digest, Key, KeyOrigin, Leave, Look, Order, Past, Rules, Stop, TaskId,
+};
+use crate::journal::LinkId;
+
+/// A call's arguments, and where in them its key travels.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Arguments<'a> {
+    #[serde(borrow)]
+    pub json: &'a RawValue,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_at: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Intent<'a> {
+    pub call: CallId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<CallId>,
+    /// The peer's identity.
+    pub peer: Digest,
+    pub method: Box<str>,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Key>,
+    /// The fingerprint of the peer, the method, the name and the arguments without the key.
+    pub request: Digest,
+    #[serde(borrow)]
+    pub arguments: Arguments<'a>,
+    pub order: Order,
+    /// The W3C trace context that the agent sent with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+    /// The call that it is meant to undo, in any session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compensates: Option<CallId>,
+    /// Absent where it is the caller in the peer's record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Box<Caller>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SameCaller {
+    pub call: CallId,
+    pub caller: Caller,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reorder {
+    pub call: CallId,
+    pub order: Order,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prepare<'a> {
+    pub call: CallId,
+    pub claims: Claims,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Arguments<'a>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct About {
+    pub call: CallId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Approve<'a> {
+    pub call: CallId,
+    /// The fingerprint of exactly what was approved.
+    pub request: Digest,
+    /// The arguments, if the operator changed them.
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Arguments<'a>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Deny {
+    pub call: CallId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// An attempt of which no byte left.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unsent {
+    pub call: CallId,
+    /// The attempt whose frame was withdrawn, or none if it never got as far as a frame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<usize>,
+    pub reason: String,
+    /// The least pause before another attempt, or none if the cause will not pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub again_ms: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Left {
+    pub call: CallId,
+    pub attempt: usize,
+    pub why: Leave,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Looked {
+    pub call: CallId,
+    pub look: Look,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resolve {
+    pub call: CallId,
+    pub ran: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stopped {
+    pub call: CallId,
+    pub why: Stop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Note {
+    /// The peer's identity.
+    pub peer: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Authorize {
+    pub call: CallId,
+    /// Why another attempt would do no better.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub call: CallId,
+    pub begins: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answered {
+    pub call: CallId,
+    /// The call's questions are numbered from 0.
+    pub question: usize,
+    /// A result for each of its keys. Without any, nobody is there to answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub responses: Option<crate::util::json::Object>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tap {
+    pub link: LinkId,
+    pub guard: bool,
+    /// The rules in force, the least specific first.
+    pub rules: Vec<TapRules>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TapRules {
+    /// A tool's name, or a glob.
+    pub tools: String,
+    pub rules: Arc<Rules>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_arg: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hangup {
+    pub link: LinkId,
+}
+
+/// One step of a guarded agent's request. Its visits to a call are numbered from 0.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Visit {
+    pub call: CallId,
+    pub visit: usize,
+    pub step: Step,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Came {
+        may_pose: bool,
+        /// How long the request had been in the guard by then.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        waited_ms: u64,
+    },
+    Ordered,
+    Left {
+        aborts: bool,
+    },
+    /// A cancellation came that may be for this request, or for another client's with the same id.
+    MayHaveLeft,
+    Told(Telling),
+    Delivered,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TaskNote {
+    pub call: CallId,
+    pub task: TaskId,
+    pub step: TaskStep,
+}
+
+/// `again_ms` is the least pause before asking again, or none if the cause will not pass.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskStep {
+    /// A search has shown it to be the call's.
+    Found,
+    Missed {
+        reason: String,
+        again_ms: Option<u64>,
+    },
+    /// Its agent no longer knows it.
+    Forgotten,
+    /// The operator wants it cancelled, and the call's other tasks left alone.
+    Unwanted,
+    /// A request to cancel it is about to be sent.
+    Cancel,
+    CancelFailed {
+        reason: String,
+        again_ms: Option<u64>,
+    },
+    /// This call, in another session, has answered it.
+    HandedOn(CallId),
+}
+
+/// A call from another session, whose retry may come here. It is a call of this session only
+/// once that has happened.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inherit<'a> {
+    pub call: CallId,
+    pub from: String,
+    pub generation: u16,
+    pub peer: Digest,
+    pub method: String,
+    pub name: String,
+    pub key: Option<Key>,
+    pub key_origin: KeyOrigin,
+    #[serde(default, skip_serializing_if = "Callers::is_empty")]
+    pub callers: Callers,
+    /// Only a request about one of its tasks takes it over. An equal request does not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_followed: bool,
+    /// The fingerprint of the request that would be its retry.
+    pub request: Digest,
+    #[serde(borrow)]
+    pub arguments: Arguments<'a>,
+    pub rules: Arc<Rules>,
+    pub claims: Claims,
+    pub history: Vec<Past>,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<&'a RawValue>,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<&'a RawValue>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Restore {
+    pub call: CallId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<CallId>,
+    pub opened: Timestamp,
+    /// What the trace that it was imported from lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gaps: Option<crate::engine::Gaps>,
+    /// Part of the id of its distributed trace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<std::num::NonZeroU64>,
+    /// The peer's identity and the key, if the call is their done-marker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marks: Option<(Digest, Key)>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}

@@ -1,0 +1,81 @@
+//! The records of injected faults. Every type here is a compatibility promise too.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{CallId, Harm};
+use crate::journal::ExchangeId;
+
+/// A tap's fault rules as they stand from here on. It is written again whenever a count changes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Faults {
+    pub rules: Vec<Armed>,
+}
+
+/// A fault rule, and what is left of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Armed {
+    /// A call's name, or a glob.
+    pub tools: String,
+    /// As it was written, such as `delay=5s`.
+    pub kind: String,
+    /// How many more times it strikes, or none if it always does.
+    pub left: Option<u32>,
+}
+
+impl Armed {
+    pub fn is_spent(&self) -> bool {
+        self.left == Some(0)
+    }
+}
+
+/// The rule that would go on from here, unless it is spent.
+impl fmt::Display for Armed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.left {
+            Some(left) => write!(f, "{}:{}:{left}", self.tools, self.kind),
+            None => write!(f, "{}:{}:always", self.tools, self.kind),
+        }
+    }
+}
+
+/// One step of a fault. A session's strikes are numbered from 1.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub strike: u64,
+    pub step: FaultStep,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultStep {
+    Struck {
+        kind: String,
+        harm: Harm,
+        /// Absent if the guard turned the request away before it had a call.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        aim: Option<Aim>,
+    },
+    /// The answer has come, and is kept from the agent.
+    Withheld,
+    /// It goes to the agent after all.
+    Released,
+    /// The agent stopped waiting for it.
+    Left,
+    /// There was no answer to strike, so the agent got whatever came.
+    Missed,
+}
+
+/// The request that a fault struck. A frame that it names comes after the record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Aim {
+    Exchange(ExchangeId),
+    /// The next line with this JSON-RPC id, which is given as JSON.
+    Id(String),
+    Visit {
+        call: CallId,
+        visit: usize,
+    },
+}

@@ -1,0 +1,47 @@
+//! What only an import writes: the facts of another tool's trace that frames cannot say.
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Gaps;
+use crate::journal::{ExchangeId, LinkId};
+
+/// The `protocol` of a peer that stands for an agent's own tools.
+pub const BUILT_IN: &str = "builtin";
+
+/// How a request differs from one that was seen whole on the wire.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reported {
+    pub gaps: Gaps,
+    pub is_read: bool,
+}
+
+/// What became of a request, where the answer itself is not there to show it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fate {
+    pub link: LinkId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<ExchangeId>,
+    /// The request's id as JSON, or none for every request on the exchange.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    pub how: How,
+    /// A clause for the "why" sentence. With the last three kinds it is a note.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum How {
+    Success,
+    Failure,
+    Unclear,
+    /// The caller got an answer, and the trace does not hold it.
+    Uncaptured,
+    Lost,
+    Refused,
+    NotSent,
+    TimedOut,
+    Quit,
+    Noted,
+}

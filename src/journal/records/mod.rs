@@ -1,0 +1,363 @@
+//! The lines of a recording. Every type here is a compatibility promise: add, and never change.
+
+pub mod card;
+pub mod conversation;
+pub mod decision;
+pub mod fault;
+pub mod harness;
+pub mod identity;
+pub mod imported;
+pub mod transcript;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::{
+    Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Repeats, Reported, Resume, Talk, Undo, Vetted,
+};
+use crate::engine::{CallId, Caller, Digest};
+use decision::*;
+
+/// The first line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    #[serde(rename = "indoubt")]
+    pub format: u32,
+    pub session: String,
+    pub started: Timestamp,
+    /// The release that began the recording.
+    pub version: String,
+}
+
+/// Every later line: `{"t": 1200, "<kind>": {…}}`.
+#[derive(Debug, Serialize)]
+pub struct Record<'a> {
+    /// Microseconds since the header's `started`, on a clock that never jumps.
+    pub t: u64,
+    #[serde(flatten)]
+    pub event: Event<'a>,
+}
+
+/// Declares the kinds of record. Serde's own tagged enums buffer their input, which loses the
+/// exact text of embedded JSON, so the dispatch on a kind's name is written out here.
+macro_rules! events {
+    ($($(#[$doc:meta])* $name:literal => $variant:ident($body:ty),)*) => {
+        #[derive(Debug, Serialize)]
+        pub enum Event<'a> {
+            $($(#[$doc])* #[serde(rename = $name)] $variant($body),)*
+            /// A kind that a later release added.
+            #[serde(skip)]
+            Unknown,
+        }
+
+        impl<'a> Event<'a> {
+            pub fn kind(&self) -> &'static str {
+                match self {
+                    $(Event::$variant(_) => $name,)*
+                    Event::Unknown => "unknown",
+                }
+            }
+
+            fn read<M: MapAccess<'a>>(kind: &str, map: &mut M) -> Result<Event<'a>, M::Error> {
+                match kind {
+                    $($name => map.next_value().map(Event::$variant),)*
+                    _ => map.next_value().map(|IgnoredAny| Event::Unknown),
+                }
+            }
+        }
+    };
+}
+
+events! {
+    /// The wall clock has moved apart from `t`, or another process has taken over the writing.
+    "clock" => Clock(Clock),
+    /// The previous owner is gone, and a new one holds the lock.
+    "adopt" => Adopt(Adopt),
+    "peer" => Peer(Peer),
+    "open" => Open(Open),
+    "close" => Close(Close),
+    /// Bytes for the peer, recorded before they leave.
+    "send" => Send(Frame<'a>),
+    "recv" => Recv(Frame<'a>),
+    "stderr" => Stderr(Frame<'a>),
+    /// The head of an HTTP response.
+    "response" => Response(Response),
+    /// The end of an HTTP exchange.
+    "end" => End(End),
+    "intent" => Intent(Intent<'a>),
+    "order" => Order(Reorder),
+    "prepare" => Prepare(Prepare<'a>),
+    "hold" => Hold(About),
+    "approve" => Approve(Approve<'a>),
+    "deny" => Deny(Deny),
+    "unsent" => Unsent(Unsent),
+    "leave" => Leave(Left),
+    "look" => Look(Looked),
+    "cancel" => Cancel(About),
+    "resolve" => Resolve(Resolve),
+    "stop" => Stop(Stopped),
+    "note" => Note(Note),
+    /// New credentials were sought after an attempt was refused.
+    "authorize" => Authorize(Authorize),
+    /// The tools were listed again after an attempt was refused for its headers.
+    "relist" => Relist(Authorize),
+    /// A call begins or ends a wait for a login, which its budget does not pay for.
+    "wait" => Wait(Wait),
+    /// The operator's answer to a question of the peer's.
+    "answer" => Answer(Answered),
+    /// A link carries an agent's own traffic.
+    "tap" => Tap(Tap),
+    /// The agent has closed its end of a link.
+    "hangup" => Hangup(Hangup),
+    /// Bytes from the agent that were not forwarded as they were.
+    "ask" => Ask(Frame<'a>),
+    /// Bytes for the agent that did not come from the peer as they are.
+    "tell" => Tell(Frame<'a>),
+    "visit" => Visit(Visit),
+    /// A call's caller has been shown to use another credential too.
+    "caller" => Caller(SameCaller),
+    "inherit" => Inherit(Box<Inherit<'a>>),
+    "move" => Move(About),
+    /// The copy that `inherit` has just given is a call of this session as it stands.
+    "restore" => Restore(Restore),
+    /// A decision about a task, or what came of asking about it. What the agent says of it is in frames.
+    "task" => Task(TaskNote),
+    /// A notification that an agent has pushed for a call, and that had the secret of its task.
+    "push" => Push(Frame<'a>),
+    /// An agent's card has been checked.
+    "card" => Card(Vetted),
+    /// What another tool's trace says became of a request.
+    "fate" => Fate(Fate),
+    /// A scope is over.
+    "conclude" => Conclude(Conclude),
+    /// What would compensate a step of a playbook.
+    "undo" => Undo(Undo),
+    "breakpoints" => Breakpoints(Breakpoints),
+    "pause" => Pause(Paused),
+    "resume" => Resume(Resume<'a>),
+    /// The fault rules in force from now on.
+    "faults" => Faults(Faults),
+    /// A fault was injected.
+    "fault" => Fault(Fault),
+    /// A step in a conversation with a model that its frames do not show.
+    "talk" => Talk(Talk),
+}
+
+impl Event<'_> {
+    /// Whether its line is sure to be read as this very value.
+    pub fn reads_back(&self) -> bool {
+        use Event::{Ask, Intent, Prepare, Recv, Send, Stop, Tell, Visit};
+        match self {
+            Intent(intent) => intent.order.rules.is_in_whole_millis(),
+            _ => matches!(self, Send(_) | Recv(_) | Ask(_) | Tell(_) | Visit(_) | Prepare(_) | Stop(_)),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Record<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Record<'de>, D::Error> {
+        struct Members;
+
+        impl<'de> Visitor<'de> for Members {
+            type Value = Record<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a record")
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Record<'de>, M::Error> {
+                let (mut t, mut event) = (None, Event::Unknown);
+                while let Some(key) = map.next_key::<&str>()? {
+                    match (key, &event) {
+                        ("t", _) => t = Some(map.next_value()?),
+                        (kind, Event::Unknown) => event = Event::read(kind, &mut map)?,
+                        _ => _ = map.next_value::<IgnoredAny>()?,
+                    }
+                }
+                Ok(Record { t: t.ok_or_else(|| de::Error::missing_field("t"))?, event })
+            }
+        }
+
+        from.deserialize_map(Members)
+    }
+}
+
+/// One connection to a peer: a child process, or an HTTP session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LinkId(pub u32);
+
+/// One HTTP request and its response, numbered within a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ExchangeId(pub u64);
+
+/// HTTP headers by lower-case name, with credentials already removed.
+pub type Headers = BTreeMap<String, String>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Clock {
+    pub wall: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Adopt {
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: String,
+    pub protocol: String,
+    /// Its name plus its URL, or plus its command and directory.
+    pub identity: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
+    /// It was given on the command line, and nothing had to be left out of this record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standalone: bool,
+    /// What its command was started with, if that was a client's choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
+    /// The caller of every call to that command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Box<Caller>>,
+}
+
+/// The names of some variables, each with a keyed hash of its value unless there was no key to be had.
+pub type Environment = BTreeMap<String, Option<Digest>>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Open {
+    pub link: LinkId,
+    /// The peer's identity.
+    pub peer: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Close {
+    pub link: LinkId,
+    pub reason: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame<'a> {
+    pub link: LinkId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<ExchangeId>,
+    /// The call of which this request is an attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<Box<HttpRequest>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported: Option<Reported>,
+    /// What a request to a model has in common with an earlier one, and so leaves out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<Box<Repeats>>,
+    /// The fingerprint of a tapped request, where masks keep it from being derived from these bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<Digest>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    pub json: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base64: Option<String>,
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(link: LinkId, bytes: &'a [u8]) -> Frame<'a> {
+        let frame = Frame { link, ..Frame::default() };
+        match Payload::spell(bytes) {
+            Payload::Json(json) => Frame { json: Some(json), ..frame },
+            Payload::Text(text) => Frame { text: Some(text.to_owned()), ..frame },
+            Payload::Base64(base64) => Frame { base64: Some(base64.into_owned()), ..frame },
+        }
+    }
+
+    /// The fingerprint of its request, given the one that is `derived` from its bytes.
+    pub fn request_or(&self, derived: Digest) -> Digest {
+        self.request.as_deref().copied().unwrap_or(derived)
+    }
+
+    pub fn payload(&self) -> Payload<'_> {
+        match (self.json, &self.base64) {
+            (Some(json), _) => Payload::Json(json),
+            (_, Some(base64)) => Payload::Base64(base64.into()),
+            _ => Payload::Text(self.text.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+/// How a frame differs from one whole line or body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    /// One block of a server-sent event stream, with its field names and its closing blank line.
+    Event,
+    /// The bytes so far of an event that has not been terminated.
+    Unterminated,
+    /// Only the start of a frame that was over its limit.
+    Cut,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: Headers,
+    /// In the HTTP+SSE transport, the exchange on which its answer is to come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<ExchangeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<super::Identity>,
+    /// Present on the requests of a tap's client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Caller>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Response {
+    pub link: LinkId,
+    pub exchange: ExchangeId,
+    pub status: u16,
+    pub headers: Headers,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct End {
+    pub link: LinkId,
+    pub exchange: ExchangeId,
+    pub how: Ending,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The response ended in good order.
+    Complete,
+    /// The connection failed after the request was released to it.
+    Broken,
+    /// No byte of the request's body left.
+    Unsent,
+    /// HTTP/2 refused the stream before processing it.
+    Refused,
+    /// Our side closed it.
+    Closed,
+    /// The tapped agent closed it.
+    Left,
+}

@@ -1,0 +1,259 @@
+//! One HTTP request, sent at most once, and its response piece by piece.
+
+use std::collections::VecDeque;
+use std::error::Error;
+use std::mem::take;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
+use reqwest::{Body, ClientBuilder, Method, Response, StatusCode};
+use tokio::time::timeout;
+use url::Url;
+
+use super::grpc::{self, Messages};
+use super::network::{self, Fence};
+use super::sse::Blocks;
+use super::{CUT_BYTES, Gate, MAX_FRAME_BYTES, Piece};
+use crate::config::Network;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a response may stall before what it has sent so far is worth showing.
+const STALL: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Client {
+    inner: reqwest::Client,
+    network: Arc<Network>,
+    http2: Arc<OnceLock<Result<reqwest::Client, String>>>,
+}
+
+impl Client {
+    /// A client for one origin, with each of the ways in which reqwest re-sends a POST turned off.
+    pub fn new(url: &Url, network: &Network) -> Result<Client, String> {
+        Client::build(reqwest::Client::builder(), url, network)
+    }
+
+    /// The same, for a host whose name may lead only to the addresses that it `allows`.
+    pub fn fenced(
+        url: &Url,
+        network: &Network,
+        allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
+    ) -> Result<Client, String> {
+        let fence = Fence { host: url.host_str().unwrap_or_default().into(), allows: Arc::new(allows) };
+        Client::build(reqwest::Client::builder().dns_resolver(fence), url, network)
+    }
+
+    /// The same client for gRPC, which begins in HTTP/2 even where there is no TLS to agree on that.
+    pub fn over_http2(self, url: &Url) -> Result<Client, String> {
+        let build = || Client::build(reqwest::Client::builder().http2_prior_knowledge(), url, &self.network);
+        let inner = self.http2.get_or_init(|| build().map(|client| client.inner)).clone()?;
+        Ok(Client { inner, ..self })
+    }
+
+    fn build(builder: ClientBuilder, url: &Url, network: &Network) -> Result<Client, String> {
+        let builder = builder
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            // A pooled connection can close just as it is reused, which leaves needless doubt.
+            .pool_max_idle_per_host(0)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("indoubt/", env!("CARGO_PKG_VERSION")));
+        let inner = network::apply(builder, url, network).and_then(ClientBuilder::build).map_err(|error| {
+            let advice = if network.identity.is_some() { "; check `client_cert` and `client_key`" } else { "" };
+            root_cause(&error.without_url()) + advice
+        })?;
+        Ok(Client { inner, network: Arc::new(network.clone()), http2: Arc::default() })
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Sends a request, and waits for the head of its response.
+    pub async fn send(&self, request: Request, gate: &Gate) -> Result<Reply, Failure> {
+        let mut builder = self.inner.request(request.method, request.url).headers(request.headers);
+        if request.body.is_empty() {
+            gate.release();
+        } else {
+            // A stream is polled only when the connection is ready for it, and cannot be replayed.
+            let (len, gate) = (request.body.len(), gate.clone());
+            let body = async move { gate.release().then_some(request.body).ok_or("the request was withdrawn") };
+            builder = builder.header(CONTENT_LENGTH, len).body(Body::wrap_stream(futures_util::stream::once(body)));
+        }
+        builder.send().await.map(Reply::new).map_err(|error| {
+            let error = error.without_url();
+            let reason = root_cause(&error);
+            if gate.seal() {
+                Failure::Unsent(reason)
+            } else if causes(&error).filter_map(|cause| cause.downcast_ref()).any(is_refusal) {
+                Failure::Refused(reason)
+            } else {
+                Failure::Broken(reason)
+            }
+        })
+    }
+}
+
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+pub enum Failure {
+    Unsent(String),
+    /// HTTP/2 guarantees that the request was not processed.
+    Refused(String),
+    Broken(String),
+}
+
+pub enum Part {
+    /// A body that is not an event stream.
+    Body(Piece),
+    Event(Piece),
+    /// The bytes so far of an event that has stalled, or that the stream ended in.
+    Unterminated(Vec<u8>),
+}
+
+pub struct Reply {
+    response: Response,
+    /// Present if the response is an event stream.
+    blocks: Option<Blocks>,
+    body: Vec<u8>,
+    ready: VecDeque<Part>,
+    /// How much of the current unterminated event has been reported.
+    reported: usize,
+    ending: Option<Result<(), String>>,
+}
+
+impl Reply {
+    fn new(response: Response) -> Reply {
+        let kind = response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        let blocks = kind.is_some_and(|kind| kind.starts_with(b"text/event-stream")).then(Blocks::default);
+        Reply { response, blocks, body: Vec::new(), ready: VecDeque::new(), reported: 0, ending: None }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        self.response.headers()
+    }
+
+    /// Whether it comes from a gRPC server, and not from some other layer.
+    pub fn is_grpc(&self) -> bool {
+        let kind = self.headers().get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
+        let is_marked =
+            kind.starts_with(grpc::CONTENT_TYPE.as_bytes()) || self.headers().contains_key(grpc::STATUS_HEADER);
+        is_marked && self.status() == StatusCode::OK
+    }
+
+    pub fn into_messages(self) -> Messages {
+        Messages::new(&self.headers().clone(), self.response.into())
+    }
+
+    /// The next part, `None` at a clean end, or why the response broke off. It is cancel safe.
+    pub async fn next(&mut self) -> Result<Option<Part>, String> {
+        loop {
+            if let Some(part) = self.ready.pop_front() {
+                return Ok(Some(part));
+            }
+            if let Some(ending) = &self.ending {
+                return ending.clone().map(|()| None);
+            }
+            let is_error = !self.status().is_success();
+            let is_unreported = self.reported == 0 && self.blocks.as_ref().and_then(Blocks::unterminated).is_some();
+            let patience = if is_error || is_unreported { STALL } else { Duration::MAX };
+            match timeout(patience, self.response.chunk()).await {
+                Ok(Ok(Some(chunk))) => self.push(&chunk),
+                Ok(Ok(None)) => self.end(Ok(())),
+                Ok(Err(error)) => self.end(Err(root_cause(&error.without_url()))),
+                // The status has said what matters, so an error page is not waited for.
+                Err(_) if is_error => self.end(Err("the body stalled".into())),
+                Err(_) => self.report_unterminated(),
+            }
+        }
+    }
+
+    /// The next bytes exactly as they came, with the parts that they complete. Past a limit the
+    /// bytes go on and the parts stop. It is cancel safe.
+    pub async fn relay(&mut self) -> (Result<Option<Bytes>, String>, VecDeque<Part>) {
+        let chunk = self.response.chunk().await.map_err(|error| root_cause(&error.without_url()));
+        match &chunk {
+            _ if self.ending.is_some() => {}
+            Ok(Some(chunk)) => {
+                self.push(chunk);
+                // The receiver has a whole body with these bytes, so it must be on record before them.
+                if self.response.content_length() == Some(0) {
+                    self.end(Ok(()));
+                }
+            }
+            _ => self.end(Ok(())),
+        }
+        (chunk, take(&mut self.ready))
+    }
+
+    /// Hangs up, and returns what had arrived but was not yet passed on.
+    pub fn abandon(mut self) -> VecDeque<Part> {
+        if self.ending.is_none() {
+            self.end(Ok(()));
+        }
+        self.ready
+    }
+
+    fn push(&mut self, chunk: &[u8]) {
+        let mut limit = MAX_FRAME_BYTES;
+        if let Some(blocks) = &mut self.blocks {
+            for block in blocks.push(chunk) {
+                self.reported = 0;
+                self.ready.push_back(Part::Event(block));
+            }
+        } else {
+            self.body.extend_from_slice(chunk);
+            let is_error_page = !self.status().is_success() && !self.body.trim_ascii_start().starts_with(b"{");
+            limit = if is_error_page { CUT_BYTES } else { limit };
+            if self.body.len() > limit {
+                self.ready.push_back(Part::Body(Piece::cut(take(&mut self.body))));
+            }
+        }
+        if matches!(self.ready.back(), Some(Part::Body(Piece::Cut(_)) | Part::Event(Piece::Cut(_)))) {
+            self.ending =
+                Some(Err(format!("the response was over the limit of {}", crate::util::text::size(limit as u64))));
+        }
+    }
+
+    fn end(&mut self, ending: Result<(), String>) {
+        self.report_unterminated();
+        if !self.body.is_empty() {
+            self.ready.push_back(Part::Body(Piece::Whole(take(&mut self.body))));
+        }
+        self.ending = Some(ending);
+    }
+
+    fn report_unterminated(&mut self) {
+        let pending = self.blocks.as_ref().and_then(Blocks::unterminated);
+        if let Some(pending) = pending.filter(|pending| pending.len() > self.reported) {
+            self.reported = pending.len();
+            self.ready.push_back(Part::Unterminated(pending.to_vec()));
+        }
+    }
+}
+
+fn is_refusal(error: &h2::Error) -> bool {
+    // h2 fails a stream with the peer's GOAWAY only if the stream is above the last one processed.
+    let is_past_goaway = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+    error.is_remote() && (is_past_goaway || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+pub(super) fn root_cause(error: &reqwest::Error) -> String {
+    network::advise(causes(error).last().map(ToString::to_string).unwrap_or_default())
+}

@@ -1,0 +1,40 @@
+//! Bytes to and from a peer: child processes, HTTP and server-sent events.
+//!
+//! Nothing here knows what a frame means, and nothing here ever sends one twice.
+
+pub mod grpc;
+pub mod http;
+mod lines;
+mod network;
+pub mod oauth;
+pub mod origin_check;
+mod pipe_writer;
+mod send_gate;
+pub mod server;
+pub mod sse;
+pub mod stdio;
+
+pub use lines::Lines;
+pub use pipe_writer::Inlet;
+pub use send_gate::Gate;
+
+/// The largest frame that is accepted, in either direction.
+pub const MAX_FRAME_BYTES: usize = 64 << 20;
+/// How much is kept of a frame that is over its limit.
+pub const CUT_BYTES: usize = 64 << 10;
+
+/// One line, event or body.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Piece {
+    Whole(Vec<u8>),
+    /// The start of one that is over its limit. The rest is thrown away as it arrives.
+    Cut(Vec<u8>),
+}
+
+impl Piece {
+    pub fn cut(mut bytes: Vec<u8>) -> Piece {
+        bytes.truncate(CUT_BYTES);
+        bytes.shrink_to_fit();
+        Piece::Cut(bytes)
+    }
+}

@@ -1,0 +1,267 @@
+//! A peer's authorization server: finding it, and each way of asking it for a token.
+
+use std::sync::Arc;
+
+use rmcp::transport::auth::{
+    AuthError, AuthorizationManager, AuthorizationMetadata, ClientCredentialsConfig, CredentialStore,
+    InMemoryCredentialStore, JwtSigningAlgorithm, OAuthClientConfig, OAuthTokenResponse, StoredCredentials,
+};
+use serde_json::json;
+use url::Url;
+
+use super::callback::Callback;
+use super::challenge::union;
+use super::http::Web;
+use super::{Error, Grant};
+use crate::config::{Flow, OAuth, SecretPlace, Secrets};
+use crate::util::text::fit;
+
+const AUTH_METHODS: &str = "token_endpoint_auth_methods_supported";
+const OFFLINE: &str = "offline_access";
+const MAX_ERROR_WIDTH: usize = 500;
+
+pub struct Authority<'a> {
+    manager: AuthorizationManager,
+    metadata: AuthorizationMetadata,
+    source: Source,
+    web: &'a Web,
+    settings: &'a OAuth,
+    /// What an error must not repeat.
+    pub secrets: Secrets,
+}
+
+/// How its endpoints are known.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Config,
+    Metadata,
+    /// Without metadata, MCP 2025-03-26 has them at fixed paths of the peer's origin.
+    Guess,
+}
+
+impl<'a> Authority<'a> {
+    pub async fn find(
+        web: &'a Arc<Web>,
+        settings: &'a OAuth,
+        challenge: Option<&str>,
+        secrets: Secrets,
+    ) -> Result<Authority<'a>, Error> {
+        let failed = |error| explain("finding its authorization server", &error, &secrets);
+        let manage = async |url: &str| AuthorizationManager::new_with_oauth_http_client(url, web.clone()).await;
+        let mut manager = manage(web.resource.as_str()).await.map_err(failed)?;
+        let (mut metadata, source) = if let Some(token_url) = &settings.token_url {
+            let mut metadata = endpoints(settings.authorization_url.as_ref().unwrap_or(token_url), token_url);
+            metadata.issuer = settings.issuer.clone();
+            (metadata, Source::Config)
+        } else {
+            let mut found = manager.resolve_metadata_from_challenge(challenge).await.map_err(failed)?;
+            if let Some(issuer) = settings.issuer.as_ref().filter(|_| !found.source.is_discovered()) {
+                found = manage(issuer).await.map_err(failed)?.resolve_metadata().await.map_err(failed)?;
+            }
+            (found.metadata, if found.source.is_discovered() { Source::Metadata } else { Source::Guess })
+        };
+        let place = match settings.client_auth {
+            Some(SecretPlace::Post) => Some("client_secret_post"),
+            Some(SecretPlace::Basic) => Some("client_secret_basic"),
+            None => (!metadata.additional_fields.contains_key(AUTH_METHODS)).then_some("client_secret_basic"),
+        };
+        if let Some(place) = place.filter(|_| settings.private_key.is_none()) {
+            metadata.additional_fields.insert(AUTH_METHODS.into(), json!([place]));
+        }
+        manager.set_metadata(metadata.clone());
+        let authority = Authority { manager, metadata, source, web, settings, secrets };
+        authority.check().map(|()| authority)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        const BY_HAND: &str = "name its endpoints in the peer's `oauth.token_url` and `oauth.authorization_url`";
+        let is_found = |issuer: &str| issuer.trim_end_matches('/') == self.issuer().trim_end_matches('/');
+        let problem = match (self.source, self.settings.flow, &self.settings.issuer) {
+            (Source::Guess, Flow::ClientCredentials, _) => {
+                "no metadata names its authorization server; set the peer's `oauth.token_url`".into()
+            }
+            (Source::Guess, _, Some(issuer)) => format!("{issuer} has no metadata; {BY_HAND}"),
+            (_, _, Some(issuer)) if !is_found(issuer) => {
+                format!("its authorization server is {}, and the peer's `oauth.issuer` is {issuer}", self.issuer())
+            }
+            (Source::Metadata, Flow::AuthorizationCode, _)
+                if self.metadata.code_challenge_methods_supported.is_none() =>
+            {
+                format!("{} does not say that it has PKCE; if you know that it does, {BY_HAND}", self.issuer())
+            }
+            _ => return Ok(()),
+        };
+        Err(self.error(&problem))
+    }
+
+    pub fn issuer(&self) -> &str {
+        self.metadata.issuer.as_ref().unwrap_or(&self.metadata.token_endpoint)
+    }
+
+    pub fn token_endpoint(&self) -> &str {
+        &self.metadata.token_endpoint
+    }
+
+    /// The scopes to begin with: the configured ones, or else the challenge's, or else the metadata's.
+    pub async fn usual_scopes(&self, challenged: &[String]) -> Vec<String> {
+        let mut scopes = match &self.settings.scopes {
+            Some(configured) => union(configured),
+            None if challenged.is_empty() => union(&self.manager.select_initial_scopes(&[]).await),
+            None => challenged.to_vec(),
+        };
+        let has_offline = self.metadata.scopes_supported.iter().flatten().any(|scope| scope == OFFLINE);
+        match self.settings.flow {
+            Flow::AuthorizationCode if has_offline && !scopes.is_empty() => scopes.push(OFFLINE.into()),
+            Flow::AuthorizationCode => {}
+            Flow::ClientCredentials => scopes.retain(|scope| scope != OFFLINE),
+        }
+        scopes
+    }
+
+    /// Settles who the client is. Returns its id, and its secret if that is new.
+    pub async fn introduce(&mut self, redirect: &Url, scopes: &[String]) -> Result<(String, Option<String>), Error> {
+        let takes_documents = self.metadata.additional_fields.get("client_id_metadata_document_supported");
+        let document = self.settings.client_metadata_url.as_ref().filter(|_| takes_documents == Some(&json!(true)));
+        if let Some(id) = self.settings.client_id.as_ref().or(document) {
+            return self.be_client(id, None, redirect).map(|()| (id.clone(), None));
+        }
+        const BY_HAND: &str = "register a client with it, and set the peer's `oauth.client_id`";
+        if self.metadata.registration_endpoint.is_none() {
+            return Err(self.error(&format!("{} does not let clients register themselves; {BY_HAND}", self.issuer())));
+        }
+        let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
+        let registered = self.manager.register_client("indoubt", redirect.as_str(), &scopes).await;
+        let client = registered.map_err(|error| match self.source {
+            Source::Guess => {
+                self.error("it shows no sign of OAuth; if it wants a fixed token, use the peer's `headers`")
+            }
+            _ => Error(format!("{}; {BY_HAND}", self.explain("registering", &error))),
+        })?;
+        client.client_secret.iter().for_each(|secret| self.secrets.add("client_secret", secret));
+        Ok((client.client_id, client.client_secret))
+    }
+
+    fn be_client(&mut self, id: &str, secret: Option<&String>, redirect: &Url) -> Result<(), Error> {
+        let mut client = OAuthClientConfig::new(id, redirect.as_str());
+        client.client_secret = secret.or(self.settings.client_secret.as_ref()).cloned();
+        self.manager.configure_client(client).map_err(|error| self.explain("reading its metadata", &error))
+    }
+
+    /// The page at which a person grants these scopes.
+    pub async fn page(&self, scopes: &[String]) -> Result<Url, Error> {
+        let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
+        let page = self.manager.get_authorization_url(&scopes).await.and_then(|page| Ok(Url::parse(&page)?));
+        let mut page = page.map_err(|error| self.explain("starting the login", &error))?;
+        if let Some(query) = self.web.aim(page.query().unwrap_or_default().as_bytes()) {
+            page.set_query(Some(&query));
+        }
+        let unfit = |why| self.error(&format!("its login page is {}, and {why}", self.metadata.authorization_endpoint));
+        self.web.check(&page).map_err(unfit).map(|()| page)
+    }
+
+    pub async fn redeem(&mut self, Callback { code, state, issuer }: Callback) -> Result<OAuthTokenResponse, Error> {
+        self.secrets.add("code", &code);
+        // Endpoints that the user named cannot have been mixed up, and have no issuer to compare with.
+        let issuer = issuer.filter(|_| self.source != Source::Config || self.metadata.issuer.is_some());
+        let redeemed = self.manager.exchange_code_for_token_with_issuer(&code, &state, issuer.as_deref()).await;
+        redeemed.map_err(|error| self.explain("getting a token", &error))
+    }
+
+    /// `None` if only a new login will do.
+    pub async fn refresh(&mut self, grant: &Grant) -> Result<Option<OAuthTokenResponse>, Error> {
+        let terms = &grant.terms;
+        self.be_client(&terms.client_id, terms.client_secret.as_ref(), &self.web.resource)?;
+        let tokens = json!({"access_token": "", "token_type": "bearer", "refresh_token": grant.refresh_token});
+        let stored = StoredCredentials::new(terms.client_id.clone(), serde_json::from_value(tokens).ok(), vec![], None);
+        let store = InMemoryCredentialStore::new();
+        _ = store.save(stored.with_issuer(Some(terms.issuer.clone()))).await;
+        self.manager.set_credential_store(store);
+        match self.manager.refresh_token().await {
+            Ok(response) => Ok(Some(response)),
+            Err(AuthError::TokenRefreshRejected(_) | AuthError::AuthorizationRequired) => Ok(None),
+            // A server may forget a client that registered itself.
+            Err(error) if self.settings.client_id.is_none() && error.to_string().contains("invalid_client") => Ok(None),
+            Err(error) => Err(self.explain("refreshing its token", &error)),
+        }
+    }
+
+    /// A token for the client itself, with no person involved.
+    pub async fn ask_as_client(&mut self, id: &str, scopes: &[String]) -> Result<OAuthTokenResponse, Error> {
+        let (client_id, scopes, resource) = (id.to_owned(), scopes.to_vec(), self.resource().await);
+        let client = match &self.settings.private_key {
+            Some(key) => ClientCredentialsConfig::PrivateKeyJwt {
+                client_id,
+                signing_key: key.clone().into_bytes(),
+                signing_algorithm: match self.settings.signing_algorithm.as_deref() {
+                    Some("RS384") => JwtSigningAlgorithm::RS384,
+                    Some("RS512") => JwtSigningAlgorithm::RS512,
+                    Some("ES256") => JwtSigningAlgorithm::ES256,
+                    Some("ES384") => JwtSigningAlgorithm::ES384,
+                    _ => JwtSigningAlgorithm::RS256,
+                },
+                token_endpoint_audience: Some(self.issuer().to_owned()),
+                scopes,
+                resource,
+            },
+            None => {
+                let client_secret = self.settings.client_secret.clone().unwrap_or_default();
+                ClientCredentialsConfig::ClientSecret { client_id, client_secret, scopes, resource }
+            }
+        };
+        let asking = async {
+            self.manager.validate_client_credentials_metadata(&client)?;
+            self.manager.configure_client_credentials(&client)?;
+            self.manager.exchange_client_credentials(&client).await
+        };
+        asking.await.map_err(|error| self.explain("getting a token", &error))
+    }
+
+    /// The peer's name for itself. The manager shows that only in the URL of a login page.
+    async fn resource(&mut self) -> Option<String> {
+        let anywhere = self.web.resource.as_str();
+        self.manager.set_metadata(endpoints(anywhere, anywhere));
+        _ = self.manager.configure_client_id("indoubt");
+        let page = self.manager.get_authorization_url(&[]).await;
+        self.manager.set_metadata(self.metadata.clone());
+        let page = Url::parse(&page.ok()?).ok()?;
+        page.query_pairs().find(|(name, _)| name == "resource").map(|(_, value)| value.into_owned())
+    }
+
+    pub fn error(&self, text: &str) -> Error {
+        tame(text, &self.secrets)
+    }
+
+    fn explain(&self, doing: &str, error: &AuthError) -> Error {
+        // The manager keeps only "Request failed" of a request for a token that got no answer.
+        match self.web.last_failure().filter(|_| error.to_string().ends_with("Request failed")) {
+            Some(why) => self.error(&format!("{doing} failed: {why}")),
+            None => explain(doing, error, &self.secrets),
+        }
+    }
+}
+
+fn endpoints(authorization: &str, token: &str) -> AuthorizationMetadata {
+    let mut metadata = AuthorizationMetadata::default();
+    (metadata.authorization_endpoint, metadata.token_endpoint) = (authorization.into(), token.into());
+    metadata
+}
+
+fn explain(doing: &str, error: &AuthError, secrets: &Secrets) -> Error {
+    let why = match error {
+        AuthError::DiscoveryRequestFailed { source, .. } if source.to_string().starts_with("cannot use") => {
+            source.to_string()
+        }
+        AuthError::DiscoveryRequestFailed { url, source } => format!("{url}: {source}"),
+        AuthError::TokenExchangeFailed(why)
+        | AuthError::TokenRefreshFailed(why)
+        | AuthError::RegistrationFailed(why)
+        | AuthError::ClientCredentialsError(why) => why.trim_start_matches("Token exchange failed: ").into(),
+        other => other.to_string(),
+    };
+    tame(&format!("{doing} failed: {why}"), secrets)
+}
+
+/// Masks first, because half a credential could no longer be found.
+fn tame(text: &str, secrets: &Secrets) -> Error {
+    Error(fit(&secrets.mask_text(text).split_whitespace().collect::<Vec<&str>>().join(" "), MAX_ERROR_WIDTH))
+}

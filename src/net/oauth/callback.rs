@@ -1,0 +1,130 @@
+//! A person's visit to a login page. It ends when their browser comes back, or they paste where it went.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use url::{Host, Url};
+
+use super::Error;
+use crate::net::server;
+use crate::util::text::{duration, excerpt};
+
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Where the browser comes back to.
+pub(super) struct Door {
+    listener: TcpListener,
+    pub url: Url,
+}
+
+#[derive(Clone)]
+pub(super) struct Callback {
+    pub code: String,
+    pub state: String,
+    pub issuer: Option<String>,
+}
+
+pub struct Visit {
+    pub peer: String,
+    /// An http(s) URL.
+    pub page: Url,
+    ending: watch::Sender<Option<Result<Callback, Error>>>,
+}
+
+/// Ends a visit that nobody waits for any more.
+struct Awaited(Rc<Visit>);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+impl Door {
+    /// Listens at the configured loopback URL, or else on any free port.
+    pub async fn open(configured: Option<&Url>) -> Result<Door, Error> {
+        let host = match configured.and_then(Url::host) {
+            Some(Host::Ipv4(address)) => IpAddr::from(address),
+            Some(Host::Ipv6(address)) => address.into(),
+            _ => Ipv4Addr::LOCALHOST.into(),
+        };
+        let port = configured.and_then(Url::port_or_known_default).unwrap_or(0);
+        let bound = server::bind(SocketAddr::new(host, port)).await;
+        let (listener, bound) = bound.map_err(|why| Error(format!("{why}; see the peer's `oauth.redirect_uri`")))?;
+        let url = configured.cloned().map_or_else(|| Url::parse(&format!("http://{bound}/callback")), Ok);
+        let mut url = url.map_err(|error| Error(error.to_string()))?;
+        _ = url.set_port(Some(bound.port()));
+        Ok(Door { listener, url })
+    }
+
+    /// Has the page shown to a person, and waits for their return.
+    pub async fn wait(self, peer: &str, page: Url, show: impl FnOnce(Rc<Visit>)) -> Result<Callback, Error> {
+        let visit = Awaited(Rc::new(Visit { peer: peer.into(), page, ending: watch::Sender::default() }));
+        show(visit.0.clone());
+        let visited = visit.0.clone();
+        let serving = server::accept(self.listener, visit.0.over(), move |request| {
+            let (status, text) = match visited.arrive(request.uri().query().unwrap_or_default()) {
+                Ok(()) => (StatusCode::OK, "You can close this tab, and go back to indoubt."),
+                Err(problem) => (StatusCode::BAD_REQUEST, problem),
+            };
+            let mut response = server::whole(status, text.into());
+            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+            std::future::ready(Ok::<_, Infallible>(response))
+        });
+        _ = tokio::time::timeout(PATIENCE, serving).await;
+        let ending = visit.0.ending.borrow().clone();
+        ending.unwrap_or_else(|| Err(Error(format!("nobody logged in within {}", duration(PATIENCE)))))
+    }
+}
+
+impl Visit {
+    /// Takes the URL that the browser ended at. After an error, the visit goes on.
+    pub fn paste(&self, text: &str) -> Result<(), &'static str> {
+        let query = text.trim().trim_matches(['"', '\'']).split_once('?').map(|(_, query)| query);
+        let query = query.ok_or("That is not the whole address. Copy it from the browser's address bar.")?;
+        self.arrive(query.split('#').next().unwrap_or_default())
+    }
+
+    pub fn cancel(&self) {
+        self.end(Err(Error("the login was cancelled".into())));
+    }
+
+    /// Waits until the person is no longer waited for, whatever the reason.
+    pub async fn over(&self) {
+        _ = self.ending.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Any page or program can knock at the door, and only this login's `state` opens it.
+    fn arrive(&self, query: &str) -> Result<(), &'static str> {
+        let state = parameter(query, "state").filter(|it| Some(it) == self.state().as_ref());
+        let state = state.ok_or("That address does not belong to the login that indoubt is waiting for.")?;
+        self.end(match (parameter(query, "error"), parameter(query, "code")) {
+            (Some(error), _) => {
+                let detail = parameter(query, "error_description").map(|it| format!(" ({})", excerpt(&it)));
+                Err(Error(format!("the login was turned down: {}{}", excerpt(&error), detail.unwrap_or_default())))
+            }
+            (None, Some(code)) => Ok(Callback { code, state, issuer: parameter(query, "iss") }),
+            (None, None) => return Err("That address has no `code`. It should be where the browser ends up."),
+        });
+        Ok(())
+    }
+
+    fn state(&self) -> Option<String> {
+        parameter(self.page.query()?, "state")
+    }
+
+    fn end(&self, ending: Result<Callback, Error>) {
+        self.ending.send_modify(|known| _ = known.get_or_insert(ending));
+    }
+}
+
+fn parameter(query: &str, name: &str) -> Option<String> {
+    let pairs = url::form_urlencoded::parse(query.as_bytes());
+    pairs.filter(|(key, _)| key == name).last().map(|(_, value)| value.into_owned())
+}

@@ -1,0 +1,155 @@
+//! Makes the requests of a login, by the peer's own way and only to where a server may send us.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use rmcp::transport::OAuthAddressPolicy;
+use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
+use url::{Url, form_urlencoded};
+
+use crate::config::peer::hosts::is_loopback;
+use crate::config::{Network, OAuth, Resource};
+use crate::net::Gate;
+use crate::net::http::{Client, Failure, Request};
+use crate::secrets::redact;
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Web {
+    /// The peer's URL, without the parts that may be credentials.
+    pub resource: Url,
+    /// The peer's headers, which a gateway may want for its metadata too.
+    headers: HeaderMap,
+    network: Network,
+    /// The origins that the user has named.
+    named: Vec<url::Origin>,
+    /// What the user has said a token is to be for: the `resource` and the `audience`.
+    target: (Resource, Option<String>),
+    last_failure: Mutex<Option<String>>,
+}
+
+impl Web {
+    pub fn new(url: &Url, headers: HeaderMap, network: Network, settings: &OAuth) -> Web {
+        let mut resource = url.clone();
+        resource.set_query(None);
+        resource.set_fragment(None);
+        let named = [&settings.issuer, &settings.authorization_url, &settings.token_url].into_iter().flatten();
+        let named = named.flat_map(|url| Url::parse(url)).map(|url| url.origin()).chain([url.origin()]).collect();
+        let target = (settings.resource.clone(), settings.audience.clone());
+        Web { resource, headers, network, named, target, last_failure: Mutex::default() }
+    }
+
+    /// The parameters of a login page or of a request for a token, with the target that the user gave, if any.
+    pub fn aim(&self, form: &[u8]) -> Option<String> {
+        let (resource, audience) = &self.target;
+        let is_kept = |name: &str| match name {
+            "resource" => *resource == Resource::Peer,
+            "audience" => audience.is_none(),
+            _ => true,
+        };
+        let mut aimed = form_urlencoded::Serializer::new(String::new());
+        aimed.extend_pairs(form_urlencoded::parse(form).filter(|(name, _)| is_kept(name)));
+        if let Resource::Named(name) = resource {
+            aimed.append_pair("resource", name);
+        }
+        aimed.extend_pairs(audience.iter().map(|audience| ("audience", audience)));
+        (self.target != Default::default()).then(|| aimed.finish())
+    }
+
+    /// Why the latest request that got no answer got none.
+    pub fn last_failure(&self) -> Option<String> {
+        self.last_failure.lock().ok()?.clone()
+    }
+
+    /// A company's authorization server is often on its private network, as its peers are.
+    fn policy(&self) -> OAuthAddressPolicy {
+        OAuthAddressPolicy::new(&self.resource).allowing_private_addresses()
+    }
+
+    /// Refuses a URL that neither we nor a browser should be sent to.
+    pub fn check(&self, url: &Url) -> Result<(), &'static str> {
+        let is_local = is_loopback(&self.resource);
+        match url.scheme() {
+            _ if self.named.contains(&url.origin()) => Ok(()),
+            scheme if !matches!(scheme, "http" | "https") => Err("it is not an http(s) URL"),
+            _ if !self.policy().allows_url(url) || (is_loopback(url) && !is_local) => {
+                Err("it is an address that a server may not send us to")
+            }
+            "http" if self.resource.scheme() == "https" && !is_loopback(url) => Err("it is not https, as the peer is"),
+            _ => Ok(()),
+        }
+    }
+
+    async fn fetch(&self, mut request: Request) -> Result<hyper::Response<Vec<u8>>, String> {
+        self.check(&request.url)?;
+        let (origin, policy) = (request.url.origin(), self.policy());
+        let client = match self.named.contains(&origin) {
+            true => Client::new(&request.url, &self.network)?,
+            false => Client::fenced(&request.url, &self.network, move |ip| policy.allows_resolved_ip(ip))?,
+        };
+        for (name, value) in self.headers.iter().filter(|_| origin == self.resource.origin()) {
+            request.headers.entry(name).or_insert(value.clone());
+        }
+        let sent = client.send(request, &Gate::default()).await;
+        let mut reply = sent.map_err(|(Failure::Unsent(why) | Failure::Refused(why) | Failure::Broken(why))| why)?;
+        let mut response = hyper::Response::new(Vec::new());
+        (*response.status_mut(), *response.headers_mut()) = (reply.status(), reply.headers().clone());
+        // A server that needs no token for a GET may answer it with a stream that never ends.
+        if reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+            return Ok(response);
+        }
+        while let Some(chunk) = reply.relay().await.0? {
+            if response.body().len() + chunk.len() > MAX_BODY_BYTES {
+                return Err("its answer is over the limit of 1 MiB".into());
+            }
+            response.body_mut().extend_from_slice(&chunk);
+        }
+        Ok(response)
+    }
+}
+
+impl OAuthHttpClient for Web {
+    fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
+        Box::pin(async move {
+            let (head, body) = request.request.into_parts();
+            let url = Url::parse(&head.uri.to_string())?;
+            let shown = redact::url(&url);
+            let is_form =
+                head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-www-form-urlencoded");
+            let body = is_form.then(|| self.aim(&body)).flatten().map_or(body, String::into_bytes);
+            let request = Request { method: head.method, url, headers: head.headers, body: body.into() };
+            let fetched = tokio::time::timeout(PATIENCE, self.fetch(request)).await;
+            let fetched = fetched.unwrap_or_else(|_| Err("no answer came in time".into()));
+            fetched.map_err(|why| {
+                let failure = format!("cannot use {shown}: {why}");
+                _ = self.last_failure.lock().map(|mut last| last.replace(failure.clone()));
+                failure.into()
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_server_cannot_send_us_to_this_machine_or_away_from_https() {
+        let allows = |peer: &str, issuer: Option<&str>, url: &str| {
+            let settings = OAuth { issuer: issuer.map(Into::into), ..OAuth::default() };
+            let web = Web::new(&peer.parse().unwrap(), HeaderMap::new(), Network::default(), &settings);
+            web.check(&url.parse().unwrap()).is_ok()
+        };
+        let (remote, local) = ("https://shop.example/mcp", "http://127.0.0.1:8000/mcp");
+        for url in ["https://127.0.0.1/a", "https://localhost/a", "https://[fe80::1]/a", "http://id.example/a"] {
+            assert!(!allows(remote, None, url), "{url}");
+            assert!(allows(remote, Some(url), url), "{url}");
+        }
+        for url in ["file:///a", "javascript:a", "ssh://id.example"] {
+            assert!(!allows(local, None, url), "{url}");
+        }
+        assert!(allows(remote, None, "https://id.example/a") && allows(local, None, "http://localhost:9/a"));
+    }
+}

@@ -1,0 +1,25 @@
+//! Gets tokens for a peer, and keeps them.
+//!
+//! Its requests go only to metadata and to an authorization server, and none is recorded. It must
+//! never know of a call, and it prints nothing.
+
+mod account;
+mod auth_server;
+mod callback;
+mod challenge;
+mod claims;
+mod grant;
+mod http;
+mod token_store;
+
+pub use account::Account;
+pub use callback::Visit;
+pub use challenge::Challenge;
+pub use claims::{Claims, identity, signing_scope};
+pub use grant::Grant;
+pub use token_store::{Place, Stamp};
+
+/// Why there is no token. It holds no credential and no control character.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);

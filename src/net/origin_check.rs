@@ -1,0 +1,38 @@
+//! Who may talk to a listener. A web page can reach a loopback port too, by its address or by
+//! pointing a name of its own at it, so both `Origin` and `Host` are checked.
+
+use std::net::IpAddr;
+
+use reqwest::header::{HOST, HeaderMap, ORIGIN};
+use url::{Host, Url};
+
+use crate::config::peer::hosts::is_loopback;
+
+#[derive(Default)]
+pub struct Allowed {
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+}
+
+impl Allowed {
+    /// Returns why a request to a listener that is `bound` there is refused, if it is.
+    pub fn check(&self, headers: &HeaderMap, bound: IpAddr) -> Result<(), &'static str> {
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let host = text(HOST).and_then(|host| Url::parse(&format!("http://{host}")).ok());
+        let is_known_host = host.is_some_and(|url| match url.host() {
+            _ if is_loopback(&url) => true,
+            // An address cannot be pointed somewhere else, as a name can.
+            Some(Host::Ipv4(_) | Host::Ipv6(_)) if !bound.is_loopback() => true,
+            _ => self.hosts.iter().any(|allowed| url.host_str().is_some_and(|it| it.eq_ignore_ascii_case(allowed))),
+        });
+        let is_known_origin = text(ORIGIN).is_none_or(|origin| {
+            Url::parse(origin).is_ok_and(|url| is_loopback(&url))
+                || self.origins.iter().any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
+        });
+        match (is_known_host, is_known_origin) {
+            (false, _) => Err("This Host is not allowed. Start indoubt with --allow-host to allow it."),
+            (_, false) => Err("This Origin is not allowed. Start indoubt with --allow-origin to allow it."),
+            _ => Ok(()),
+        }
+    }
+}

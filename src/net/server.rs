@@ -1,0 +1,133 @@
+//! The listening side of HTTP, for a tap and for a stand-in.
+
+use std::error::Error;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderMap};
+use hyper::http::request::Parts;
+use hyper::{Request, Response, StatusCode};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+
+use super::MAX_FRAME_BYTES;
+use super::origin_check::Allowed;
+
+pub type Body = BoxBody<Bytes, std::io::Error>;
+pub type Feed = mpsc::Sender<std::io::Result<Bytes>>;
+
+pub async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), String> {
+    let bound = TcpListener::bind(address).await.and_then(|listener| listener.local_addr().map(|at| (listener, at)));
+    bound.map_err(|error| format!("cannot listen on {address}: {error}"))
+}
+
+/// Gives each request to `respond`, until the `end`. An error from that breaks its connection.
+pub async fn accept<F, E>(
+    listener: TcpListener,
+    end: impl Future<Output = ()>,
+    respond: impl Fn(Request<Incoming>) -> F + Clone + 'static,
+) where
+    F: Future<Output = Result<Response<Body>, E>> + 'static,
+    E: Into<Box<dyn Error + Send + Sync>> + 'static,
+{
+    let mut end = std::pin::pin!(end);
+    loop {
+        let accepted = tokio::select! {
+            () = &mut end => return,
+            accepted = listener.accept() => accepted,
+        };
+        let Ok((stream, _)) = accepted else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        _ = stream.set_nodelay(true);
+        let (stream, service) = (hyper_util::rt::TokioIo::new(stream), hyper::service::service_fn(respond.clone()));
+        spawn_local(
+            hyper::server::conn::http1::Builder::new().auto_date_header(false).serve_connection(stream, service),
+        );
+    }
+}
+
+/// Reads a request that is allowed, or says how and why to refuse it.
+pub async fn admit(
+    request: Request<Incoming>,
+    allowed: &Allowed,
+    bound: IpAddr,
+) -> Result<(Parts, Bytes), (StatusCode, &'static str)> {
+    const TOO_LARGE: &str = "The request broke off, or is over the limit of 64 MiB. It was not sent.";
+    allowed.check(request.headers(), bound).map_err(|problem| (StatusCode::FORBIDDEN, problem))?;
+    let (parts, body) = request.into_parts();
+    let body = Limited::new(body, MAX_FRAME_BYTES).collect().await;
+    body.map(|body| (parts, body.to_bytes())).map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE))
+}
+
+pub fn whole(status: StatusCode, json: String) -> Response<Body> {
+    with_json(status, json.into())
+}
+
+fn with_json(status: StatusCode, json: Bytes) -> Response<Body> {
+    let is_empty = json.is_empty();
+    let mut response = Response::new(Full::new(json).map_err(|never| match never {}).boxed());
+    *response.status_mut() = status;
+    if !is_empty {
+        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
+    }
+    response
+}
+
+/// A response whose body follows piece by piece, with at most `room` pieces waiting.
+pub fn streamed(status: StatusCode, headers: HeaderMap, room: usize) -> (Response<Body>, Feed) {
+    let (feed, mut pieces) = mpsc::channel::<std::io::Result<Bytes>>(room);
+    let frames = futures_util::stream::poll_fn(move |cx| {
+        pieces.poll_recv(cx).map(|it| it.map(|it| it.map(hyper::body::Frame::data)))
+    });
+    let mut response = Response::new(BodyExt::boxed(StreamBody::new(frames)));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    (response, feed)
+}
+
+pub fn event(message: &str) -> Bytes {
+    format!("event: message\ndata: {}\n\n", crate::util::json::compact(message)).into()
+}
+
+/// Tells when an answer has left this process. Until then, a crash would take the answer with it.
+pub struct Receipt(mpsc::Sender<()>, mpsc::Receiver<()>);
+
+/// A connection drops these once it has written the last of them, or has broken.
+struct Tracked {
+    bytes: Bytes,
+    _receipt: mpsc::Sender<()>,
+}
+
+impl AsRef<[u8]> for Tracked {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Receipt {
+    pub fn new() -> Receipt {
+        let (sender, receiver) = mpsc::channel(1);
+        Receipt(sender, receiver)
+    }
+
+    pub fn track(&self, bytes: impl Into<Bytes>) -> Bytes {
+        Bytes::from_owner(Tracked { bytes: bytes.into(), _receipt: self.0.clone() })
+    }
+
+    pub fn whole(&self, status: StatusCode, json: String) -> Response<Body> {
+        with_json(status, self.track(json))
+    }
+
+    /// Waits until none of the bytes that it tracks are held any longer.
+    pub async fn written(self) {
+        let Receipt(sender, mut receiver) = self;
+        drop(sender);
+        receiver.recv().await;
+    }
+}

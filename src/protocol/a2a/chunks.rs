@@ -1,0 +1,45 @@
+//! Notices a chunk that does not follow from what its stream has said of that artifact.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::Said;
+use crate::protocol::jsonrpc;
+use crate::util::text::excerpt;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Outline {
+    artifact: Option<Named>,
+    artifacts: Vec<Named>,
+    append: bool,
+    last_chunk: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Named {
+    artifact_id: String,
+}
+
+/// Whether each artifact has had its last chunk. Nothing is known until the stream has shown its task.
+#[derive(Default)]
+pub struct Chunks(Option<HashMap<String, bool>>);
+
+impl Chunks {
+    /// Takes in an event, and returns what is wrong with it.
+    pub fn check(&mut self, said: &Said<'_>) -> Option<String> {
+        let Outline { artifact, artifacts, append, last_chunk } = jsonrpc::object(said.json)?;
+        if said.is_whole() {
+            self.0 = Some(artifacts.into_iter().map(|it| (it.artifact_id, false)).collect());
+        }
+        let id = artifact?.artifact_id;
+        let problem = match self.0.as_mut()?.insert(id.clone(), last_chunk) {
+            None if append => "was appended to before it began",
+            Some(true) if append => "was appended to after its last chunk",
+            _ => return None,
+        };
+        Some(format!("the artifact `{}` {problem}; that chunk is kept", excerpt(&id)))
+    }
+}

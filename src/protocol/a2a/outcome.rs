@@ -1,0 +1,233 @@
+//! What a failure proves. An agent's own code can raise almost any error after it has acted, so
+//! very few of them prove "not run".
+//!
+//! The Python SDK passes on the status of any `HTTPException` but 413, and answers a `JSONDecodeError` with -32700 and
+//! a null id. The Go SDK turns an agent's errors into 401 and 403, and into their gRPC statuses.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Dialect, Envelope};
+use crate::config::Binding;
+use crate::engine::{Again, Cause, Outcome, Time};
+use crate::journal::Response;
+use crate::net::grpc;
+use crate::protocol::jsonrpc::{retry_after, status_line};
+use crate::util::text::excerpt;
+
+const TASK_NOT_FOUND: i64 = -32001;
+const METHOD_NOT_FOUND: i64 = -32601;
+/// The reasons by which HTTP+JSON names JSON-RPC's codes, from -32001 down.
+const REASONS: [&str; 9] = [
+    "TASK_NOT_FOUND",
+    "TASK_NOT_CANCELABLE",
+    "PUSH_NOTIFICATION_NOT_SUPPORTED",
+    "UNSUPPORTED_OPERATION",
+    "CONTENT_TYPE_NOT_SUPPORTED",
+    "INVALID_AGENT_RESPONSE",
+    "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
+    "EXTENSION_SUPPORT_REQUIRED",
+    "VERSION_NOT_SUPPORTED",
+];
+
+/// The status and the body by which HTTP+JSON gives one of JSON-RPC's errors.
+pub fn rest_error(code: i64, message: &str) -> (u16, String) {
+    let (status, name) = match code {
+        TASK_NOT_FOUND => (404, "NOT_FOUND"),
+        -32700 | -32602..=-32600 | -32005..=-32002 | -32009..=-32007 => (400, "INVALID_ARGUMENT"),
+        _ => (500, "INTERNAL"),
+    };
+    let reason = usize::try_from(TASK_NOT_FOUND.saturating_sub(code)).ok().and_then(|at| REASONS.get(at));
+    let info = |reason: &&str| json!({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": "a2a-protocol.org"});
+    let error =
+        json!({"code": status, "status": name, "message": message, "details": Vec::from_iter(reason.map(info))});
+    // 0.3's clients look for the code and the message at the top.
+    (status, json!({"error": error, "code": code, "message": message}).to_string())
+}
+
+/// The head of a response.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub status: u16,
+    pub retry_after: Duration,
+    /// The code of an error under it is a gRPC status.
+    pub is_grpc: bool,
+    /// It has `WWW-Authenticate`, which the layer that checks credentials adds and no SDK does.
+    is_challenge: bool,
+}
+
+impl Head {
+    pub fn of(response: &Response, wall: Time) -> Head {
+        let is_grpc = response.headers.get("content-type").is_some_and(|kind| kind.starts_with(grpc::CONTENT_TYPE))
+            || response.headers.contains_key(grpc::STATUS_HEADER);
+        Head {
+            status: response.status,
+            retry_after: retry_after(response, wall),
+            is_grpc: is_grpc && response.status == 200,
+            is_challenge: response.headers.contains_key("www-authenticate"),
+        }
+    }
+
+    pub fn plain(status: u16) -> Head {
+        Head { status, retry_after: Duration::ZERO, is_grpc: false, is_challenge: false }
+    }
+
+    /// With the HTTP status that proves as much as this gRPC status does.
+    pub fn after_grpc(self, name: &str) -> Head {
+        let status = match name {
+            "UNAUTHENTICATED" => 401,
+            "PERMISSION_DENIED" => 403,
+            "NOT_FOUND" => 404,
+            "INVALID_ARGUMENT" | "FAILED_PRECONDITION" | "UNIMPLEMENTED" => 400,
+            _ => 500,
+        };
+        Head { status, ..self }
+    }
+
+    pub fn is_failure(self) -> bool {
+        !(200..300).contains(&self.status)
+    }
+}
+
+/// An error that normally comes before dispatch. A read that fails with the same one shows that it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Code(i64),
+    Status(u16),
+}
+
+/// An error, or a status that is no success.
+#[derive(Debug)]
+pub struct Fault {
+    head: Head,
+    code: Option<i64>,
+    /// What an error of this protocol said. A page from some other layer has none.
+    message: Option<String>,
+    is_anonymous: bool,
+    /// The name of its gRPC status.
+    grpc: Option<&'static str>,
+}
+
+impl Fault {
+    /// The result in one body or event, or else its fault. One that is not JSON has neither.
+    pub fn sort(text: &str, head: Head) -> Option<Result<&str, Fault>> {
+        let (error, is_anonymous) = match Envelope::open(text, head.is_failure()) {
+            Some(Envelope::Result(result)) => return Some(Ok(result)),
+            Some(Envelope::Error(error, is_anonymous)) => {
+                (serde_json::from_str(error).unwrap_or_default(), is_anonymous)
+            }
+            None if head.is_failure() => (Value::Null, false),
+            None => return None,
+        };
+        let details = error["details"].as_array().or(error["data"].as_array());
+        let mut reasons =
+            details.into_iter().flatten().filter_map(|it| REASONS.iter().position(|name| it["reason"] == *name));
+        let code =
+            error["code"].as_i64().filter(|code| *code < 0).or(reasons.next().map(|at| TASK_NOT_FOUND - at as i64));
+        let grpc = error["code"].as_u64().and_then(|it| it.try_into().ok()).filter(|_| head.is_grpc).map(grpc::name);
+        let head = grpc.map_or(head, |name| head.after_grpc(name));
+        Some(Err(Fault { head, code, message: error["message"].as_str().map(excerpt), is_anonymous, grpc }))
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code.map_or(self.head.status == 404 && self.message.is_some(), |code| code == TASK_NOT_FOUND)
+    }
+
+    pub fn gate(&self, dialect: Dialect) -> Option<Gate> {
+        let code = self.code.or((self.grpc == Some("UNIMPLEMENTED")).then_some(METHOD_NOT_FOUND));
+        match (self.head.status, code) {
+            (status @ (401 | 403 | 405), _) | (status @ 415, None) => Some(Gate::Status(status)),
+            // Where a task's id is in the path, a 404 may only say that there is no such task.
+            (404, None) if self.message.is_none() && dialect.binding == Binding::JsonRpc => Some(Gate::Status(404)),
+            (_, Some(code @ (-32600 | -32601 | -32008 | -32009))) => Some(Gate::Code(code)),
+            (..500, Some(code)) if self.is_anonymous && self.is_definite() => Some(Gate::Code(code)),
+            _ => None,
+        }
+    }
+
+    /// The refusal that it has turned out to be, as a read has failed alike.
+    pub fn confirmed(&self) -> Outcome {
+        let again = if self.head.status == 401 { Again::WithCredentials } else { Again::Never };
+        Outcome::Refused(Box::new(Cause { text: format!("{}, to a read as well", self.cause().text).into(), again }))
+    }
+
+    /// Why a request that is safe to repeat failed.
+    pub fn cause(&self) -> Box<Cause> {
+        let what = match (self.code, self.head.status) {
+            (Some(code), _) if let Some(name) = self.grpc => format!("gRPC {name}, error {code}"),
+            (None, _) if let Some(name) = self.grpc => format!("gRPC {name}"),
+            (Some(code), _) => format!("error {code}"),
+            (None, 200) => "an error".into(),
+            (None, status) => status_line(status),
+        };
+        let said = self.message.as_ref().filter(|it| !it.is_empty()).map(|it| format!(" ({it})")).unwrap_or_default();
+        let can_pass = matches!(self.head.status, 408 | 424 | 425 | 429 | 500..)
+            || (self.head.status < 300 && !self.is_definite());
+        let again = if can_pass { Again::After(self.head.retry_after) } else { Again::Never };
+        Box::new(Cause { text: format!("the agent answered with {what}{said}").into(), again })
+    }
+
+    /// Whether it is about the request, rather than about something that broke.
+    fn is_definite(&self) -> bool {
+        match self.code {
+            Some(code) => matches!(code, -32700 | -32602..=-32600 | -32005..=-32001 | -32009..=-32007),
+            None => matches!(self.head.status, 400 | 404 | 422) && self.message.is_some(),
+        }
+    }
+
+    /// What it means for the send that it answers.
+    pub fn outcome(&self, dialect: Dialect) -> Outcome {
+        let (cause, is_agents) = (self.cause(), self.code.is_some() || self.message.is_some());
+        // ACP's SDK runs an agent apart from the request, and reports its errors in the run.
+        let is_acp = dialect == Dialect::ACP;
+        let is_access_check = is_acp || self.head.is_challenge;
+        match self.head.status {
+            401 if is_access_check => Outcome::Refused(Box::new(Cause { again: Again::WithCredentials, ..*cause })),
+            403 if is_access_check => Outcome::Refused(cause),
+            413 => Outcome::Refused(cause),
+            405 | 415 if is_acp => Outcome::Refused(cause),
+            404 if is_acp && !is_agents => Outcome::Refused(cause),
+            _ if cause.again != Again::Never && is_agents => Outcome::Unclear(cause),
+            _ if self.is_anonymous => Outcome::Unclear(cause),
+            _ if self.is_definite() => Outcome::Failure(cause),
+            _ if is_agents => Outcome::Unclear(cause),
+            _ => Outcome::Lost(cause),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judge(status: u16, body: &str) -> &'static str {
+        let fault = Fault::sort(body, Head::plain(status)).unwrap().unwrap_err();
+        match fault.outcome(Dialect::GRPC) {
+            Outcome::Refused(_) => "not run",
+            Outcome::Failure(_) => "failed",
+            _ => "in doubt",
+        }
+    }
+
+    #[test]
+    fn only_a_refusal_before_dispatch_proves_that_nothing_ran() {
+        let error =
+            |id: &str, code: i64| format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":"no"}}}}"#);
+        let rest =
+            |reason: &str| format!(r#"{{"error":{{"code":400,"message":"no","details":[{{"reason":"{reason}"}}]}}}}"#);
+        assert_eq!(judge(413, "<html>"), "not run");
+        for status in [307, 400, 401, 403, 404, 405, 408, 415, 429, 500, 502, 503, 504] {
+            assert_eq!(judge(status, "<html>"), "in doubt", "{status}");
+        }
+        for code in [-32600, -32601, -32602, -32001, -32004, -32005, -32008, -32009] {
+            assert_eq!(judge(200, &error("1", code)), "failed", "{code}");
+        }
+        assert_eq!(judge(200, &error("null", -32700)), "in doubt");
+        assert_eq!(judge(200, &error("null", -32603)), "in doubt");
+        assert_eq!(judge(502, &error("null", -32600)), "in doubt");
+        assert_eq!(judge(404, &rest("TASK_NOT_FOUND")), "failed");
+        assert_eq!(judge(415, &rest("CONTENT_TYPE_NOT_SUPPORTED")), "failed");
+        assert_eq!(judge(500, &rest("INVALID_AGENT_RESPONSE")), "in doubt");
+    }
+}

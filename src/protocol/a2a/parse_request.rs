@@ -1,0 +1,207 @@
+//! Recognises a request as one of this protocol's, and reads what it says of itself.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Dialect, Op, proto};
+use crate::config::{Binding, Version};
+use crate::engine::{Key, TaskId};
+use crate::journal::Frame;
+use crate::net::grpc;
+use crate::protocol::acp::request::Route;
+use crate::protocol::jsonrpc::{self, Message};
+
+/// Every member is taken raw, so that one of the wrong type does not hide the others.
+#[derive(Default, Deserialize)]
+struct Params<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow, alias = "request")]
+    message: Option<&'a RawValue>,
+    #[serde(borrow)]
+    configuration: Option<&'a RawValue>,
+    #[serde(borrow)]
+    metadata: Option<&'a RawValue>,
+}
+
+pub struct Asking<'a> {
+    pub op: Op,
+    pub dialect: Dialect,
+    /// The task that it asks about. A send's is in its message.
+    pub task: Option<TaskId>,
+    /// Its JSON-RPC id.
+    pub id: Option<&'a RawValue>,
+    /// Its parameters as they were written.
+    pub json: &'a str,
+    params: Params<'a>,
+    /// It resumes an ACP run.
+    resumes: bool,
+}
+
+impl<'a> Asking<'a> {
+    /// Reads a recorded request, whose body is `text`.
+    pub fn of(frame: &Frame<'_>, text: &'a str) -> Option<Asking<'a>> {
+        let http = frame.http.as_ref().filter(|http| !http.headers.contains_key("mcp-protocol-version"))?;
+        if http.headers.get("content-type").is_some_and(|kind| kind == grpc::CONTENT_TYPE) {
+            let (op, params) = (proto::op_at(&http.url)?, jsonrpc::object::<Params<'a>>(text).unwrap_or_default());
+            let task = jsonrpc::text(params.id).map(|id| TaskId::from(&*id));
+            return Some(Asking { op, dialect: Dialect::GRPC, task, id: None, json: text, params, resumes: false });
+        }
+        Asking::new(&http.method, &http.url, http.headers.get(super::VERSION_HEADER).map(String::as_str), text)
+    }
+
+    /// Reads a request of ours to an ACP server.
+    pub fn of_acp(frame: &Frame<'_>, text: &'a str) -> Option<Asking<'a>> {
+        let http = frame.http.as_ref()?;
+        let route = Route::of(&http.method, &http.url);
+        let is_streamed = http.headers.get("accept").is_some_and(|kinds| kinds.contains("text/event-stream"));
+        let (op, run) = match route {
+            _ if frame.call.is_none() => (Op::Card, None),
+            Route::Start | Route::Resume(_) => (if is_streamed { Op::Stream } else { Op::Send }, None),
+            Route::Get(run) => (Op::Get, Some(run)),
+            Route::Cancel(run) => (Op::Cancel, Some(run)),
+            Route::Session(_) | Route::Agents(_) => (Op::List, None),
+        };
+        let task = run.map(|id| TaskId::from(&*percent_encoding::percent_decode_str(id).decode_utf8_lossy()));
+        let resumes = matches!(route, Route::Resume(_));
+        Some(Asking { op, dialect: Dialect::ACP, task, id: None, json: text, params: Params::default(), resumes })
+    }
+
+    pub fn new(method: &str, url: &str, version: Option<&str>, body: &'a str) -> Option<Asking<'a>> {
+        let body = body.trim_start_matches('\u{feff}').trim_start();
+        if let Some(message) = jsonrpc::object::<Message<'a>>(body).filter(|message| message.method.is_some()) {
+            return Asking::over_rpc(&message);
+        }
+        let path = url.split(['?', '#']).next().unwrap_or_default();
+        let (op, task, base) = route(method, path)?;
+        let is_old = version.map_or(base.ends_with("/v1"), |version| version.starts_with("0."));
+        let dialect = Dialect { version: if is_old { Version::V0_3 } else { Version::V1_0 }, binding: Binding::Rest };
+        let params = jsonrpc::object(body).unwrap_or_default();
+        Some(Asking { op, dialect, task, id: None, json: body, params, resumes: false })
+    }
+
+    fn over_rpc(message: &Message<'a>) -> Option<Asking<'a>> {
+        let names = [Version::V1_0, Version::V0_3].into_iter().flat_map(|version| Op::ALL.map(|op| (version, op)));
+        let mut names = names.filter(|(version, op)| message.method.as_deref() == Some(op.rpc_method(*version)));
+        let (version, op) = names.find(|(_, op)| *op != Op::Card)?;
+        let params: Params<'a> = message.params();
+        let task = jsonrpc::text(params.id).map(|id| TaskId::from(&*id));
+        // MCP has a `tasks/get` and a `tasks/cancel` too, which name their task by `taskId`.
+        if version == Version::V0_3 && matches!(op, Op::Get | Op::Cancel) && task.is_none() {
+            return None;
+        }
+        let (dialect, json) =
+            (Dialect { version, binding: Binding::JsonRpc }, message.params.map_or("{}", RawValue::get));
+        Some(Asking { op, dialect, task, id: message.id, json, params, resumes: false })
+    }
+
+    /// A send's message, or any other request's parameters.
+    pub fn arguments(&self) -> &'a str {
+        self.params.message.map_or(if self.json.is_empty() { "{}" } else { self.json }, RawValue::get)
+    }
+
+    /// Its message, or the text of that if it is crowded or nested too deeply to parse.
+    pub fn message(&self) -> Value {
+        crate::util::json::parse_sparse(self.arguments()).unwrap_or_else(|| self.arguments().into())
+    }
+
+    pub fn key(&self) -> Option<Key> {
+        self.ids().message_id?.parse().ok()
+    }
+
+    /// Whether it is a send that answers a task.
+    pub fn is_answer(&self) -> bool {
+        self.resumes || self.ids().task_id.is_some_and(|id| !id.is_empty())
+    }
+
+    fn ids(&self) -> Ids {
+        self.params.message.and_then(|message| jsonrpc::object(message.get())).unwrap_or_default()
+    }
+
+    pub fn budget(&self) -> Option<Duration> {
+        value(self.params.metadata)["budgetMs"].as_f64().map(|millis| Duration::from_millis(millis as u64))
+    }
+
+    pub fn traceparent(&self) -> Option<String> {
+        value(self.params.metadata)["traceparent"].as_str().map(str::to_owned)
+    }
+
+    /// Whether its sender wants no more than the task's id from this request.
+    pub fn returns_at_once(&self) -> bool {
+        let configuration = value(self.params.configuration);
+        self.op == Op::Send
+            && match self.dialect.version {
+                Version::V1_0 => {
+                    configuration["returnImmediately"] == true || configuration["return_immediately"] == true
+                }
+                Version::V0_3 => configuration["blocking"] == false,
+            }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Ids {
+    #[serde(alias = "message_id")]
+    message_id: Option<String>,
+    #[serde(alias = "task_id")]
+    task_id: Option<String>,
+}
+
+fn value(raw: Option<&RawValue>) -> Value {
+    raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+}
+
+/// The operation at a path, the task that the path names, and the part of the path before both.
+pub(super) fn route<'a>(method: &str, path: &'a str) -> Option<(Op, Option<TaskId>, &'a str)> {
+    let (before, last) = path.trim_end_matches('/').rsplit_once('/')?;
+    let last = percent_encoding::percent_decode_str(last).decode_utf8_lossy();
+    let op = match (method, &*last, before.strip_suffix("/tasks")) {
+        ("POST", "message:send", _) => Op::Send,
+        ("POST", "message:stream", _) => Op::Stream,
+        (_, _, Some(base)) => {
+            let (op, id) = match (method, last.rsplit_once(':')) {
+                ("POST", Some((id, "cancel"))) => (Op::Cancel, id),
+                (_, Some((id, "subscribe"))) => (Op::Subscribe, id),
+                ("GET", _) => (Op::Get, &*last),
+                _ => return None,
+            };
+            return Some((op, Some(id.into()), base));
+        }
+        ("GET", "tasks", _) => Op::List,
+        ("GET", "extendedAgentCard" | "authenticatedExtendedCard", _) => Op::ExtendedCard,
+        ("GET", "card", _) if before.ends_with("/v1") => Op::ExtendedCard,
+        ("GET", "agent-card.json" | "agent.json", _) => Op::Card,
+        ("GET", ..) if before.ends_with("/agentCard") => Op::Card,
+        _ => return None,
+    };
+    Some((op, None, before))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(method: &str, url: &str, body: &str) -> String {
+        let asking = Asking::new(method, url, None, body);
+        asking.map_or("no".into(), |it| format!("{:?} {:?} {}", it.op, it.task.map(|id| id.to_string()), it.dialect))
+    }
+
+    #[test]
+    fn every_dialect_is_recognised_and_mcp_is_not() {
+        let rpc = |method: &str, params: &str| format!(r#"{{"id":1,"method":"{method}","params":{params}}}"#);
+        assert_eq!(read("POST", "http://a/", &rpc("SendMessage", "{}")), "Send None A2A 1.0 over JSON-RPC");
+        assert_eq!(
+            read("POST", "http://a/", &rpc("tasks/get", r#"{"id":"t"}"#)),
+            r#"Get Some("t") A2A 0.3 over JSON-RPC"#
+        );
+        assert_eq!(read("POST", "http://a/x/message%3Astream", "{}"), "Stream None A2A 1.0 over HTTP+JSON");
+        assert_eq!(read("POST", "http://a/v1/tasks/a%2Fb:cancel", ""), r#"Cancel Some("a/b") A2A 0.3 over HTTP+JSON"#);
+        assert_eq!(read("POST", "http://a/mcp", &rpc("tasks/get", r#"{"taskId":"t"}"#)), "no");
+        assert_eq!(read("POST", "http://a/tasks", &rpc("tools/call", "{}")), "no");
+        assert_eq!(read("GET", "http://a/mcp", ""), "no");
+    }
+}

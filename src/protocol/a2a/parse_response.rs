@@ -1,0 +1,157 @@
+//! One body or event from an agent, read lazily so that a large artifact is never taken apart to be counted.
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Part;
+use crate::engine::{Phase, TaskId};
+use crate::protocol::acp::run::Told;
+use crate::protocol::jsonrpc::{self, Message};
+use crate::util::text::excerpt;
+
+/// What is around an answer: JSON-RPC's envelope, or nothing.
+pub enum Envelope<'a> {
+    Result(&'a str),
+    /// The error, and whether it is for a request that the server could not even read the id of.
+    Error(&'a str, bool),
+}
+
+impl<'a> Envelope<'a> {
+    /// Returns `None` for anything but a JSON object. With a status that `is_failure`, so is the body.
+    pub fn open(text: &'a str, is_failure: bool) -> Option<Envelope<'a>> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let message: Message<'a> = jsonrpc::object(text)?;
+        Some(match (message.error, message.result) {
+            // An ACP run that has failed has an `error` of its own.
+            (Some(_), _) if !is_failure && matches!(Told::read(text), Ok(Told::Run { .. })) => Envelope::Result(text),
+            (Some(error), _) => Envelope::Error(error.get(), message.id.is_some_and(|id| id.get() == "null")),
+            _ if is_failure => Envelope::Error(text, false),
+            (None, result) => Envelope::Result(result.map_or(text, RawValue::get)),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Task,
+    Message,
+    Status,
+    Artifact,
+}
+
+impl Kind {
+    /// Its member in a stream's event, and its `kind` in 0.3.
+    pub(super) fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Kind::Task => ("task", "task"),
+            Kind::Message => ("message", "message"),
+            Kind::Status => ("statusUpdate", "status-update"),
+            Kind::Artifact => ("artifactUpdate", "artifact-update"),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Members<'a> {
+    #[serde(borrow)]
+    task: Option<&'a RawValue>,
+    #[serde(borrow, alias = "msg")]
+    message: Option<&'a RawValue>,
+    #[serde(borrow, alias = "status_update")]
+    status_update: Option<&'a RawValue>,
+    #[serde(borrow, alias = "artifact_update")]
+    artifact_update: Option<&'a RawValue>,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow, alias = "task_id")]
+    task_id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    role: Option<&'a RawValue>,
+    #[serde(borrow)]
+    status: Option<&'a RawValue>,
+    #[serde(borrow)]
+    artifact: Option<&'a RawValue>,
+}
+
+/// A task, a message or an update.
+pub struct Said<'a> {
+    pub kind: Kind,
+    /// The thing itself, without what a dialect wraps it in.
+    pub json: &'a str,
+    /// Only a message has none.
+    pub task: Option<TaskId>,
+    status: Option<&'a RawValue>,
+}
+
+impl<'a> Said<'a> {
+    /// The error completes the sentence "it …".
+    pub fn read(result: &'a str) -> Result<Said<'a>, &'static str> {
+        const UNKNOWN: &str = "is not a task, a message or an update";
+        let outer: Members<'a> = jsonrpc::object(result).ok_or(UNKNOWN)?;
+        let wrapped = [
+            (Kind::Task, outer.task),
+            (Kind::Message, outer.message),
+            (Kind::Status, outer.status_update),
+            (Kind::Artifact, outer.artifact_update),
+        ];
+        let (kind, json, members) = match wrapped.into_iter().find_map(|(kind, it)| Some((kind, it?.get()))) {
+            Some((kind, json)) => (kind, json, jsonrpc::object(json).ok_or(UNKNOWN)?),
+            None if outer.role.is_some() => (Kind::Message, result, outer),
+            None if outer.artifact.is_some() => (Kind::Artifact, result, outer),
+            None if outer.status.is_some() && outer.id.is_some() => (Kind::Task, result, outer),
+            None if outer.status.is_some() => (Kind::Status, result, outer),
+            None => return Err(UNKNOWN),
+        };
+        let id = jsonrpc::text(if kind == Kind::Task { members.id } else { members.task_id });
+        let task = id.filter(|id| !id.is_empty() && kind != Kind::Message).map(|id| TaskId::from(&*id));
+        let is_object = |member: Option<&RawValue>| member.is_some_and(|it| it.get().starts_with('{'));
+        match kind {
+            Kind::Message if members.role.is_none() => Err("is a message with no role"),
+            Kind::Task | Kind::Status | Kind::Artifact if task.is_none() => Err("names no task"),
+            Kind::Status if !is_object(members.status) => Err("is a status update with no status"),
+            Kind::Artifact if !is_object(members.artifact) => Err("is an artifact update with no artifact"),
+            _ => Ok(Said { kind, json, task, status: members.status }),
+        }
+    }
+
+    /// The phase that it reports, and the start of what the agent says about that.
+    pub fn status(&self) -> Option<(Phase, Option<Box<str>>)> {
+        Some(standing(&serde_json::from_str(self.status?.get()).unwrap_or_default()))
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.kind == Kind::Task
+    }
+
+    pub fn value(&self) -> Value {
+        serde_json::from_str(self.json).unwrap_or_default()
+    }
+}
+
+pub(super) fn standing(status: &Value) -> (Phase, Option<Box<str>>) {
+    let words: Vec<String> = Part::all_of(&status["message"]).iter().map(Part::describe).collect();
+    let says = Some(excerpt(&words.join(" "))).filter(|says| !says.is_empty());
+    (phase(&status["state"]), says.map(Into::into))
+}
+
+/// A state that is not known here is no ending, so the task counts as working.
+pub(super) fn phase(state: &Value) -> Phase {
+    let name = state.as_str().map_or_else(|| state.to_string(), |name| name.to_ascii_lowercase().replace('-', "_"));
+    match name.trim_start_matches("task_state_") {
+        "completed" | "3" => Phase::Completed,
+        "failed" | "4" => Phase::Failed,
+        "canceled" | "cancelled" | "5" => Phase::Canceled,
+        "input_required" | "6" => Phase::InputRequired,
+        "rejected" | "7" => Phase::Rejected,
+        "auth_required" | "8" => Phase::AuthRequired,
+        _ => Phase::Working,
+    }
+}
+
+/// What a body or an event is, in a word, if it is one of an agent's.
+pub fn label(text: &str) -> Option<&'static str> {
+    let Envelope::Result(result) = Envelope::open(text, false)? else { return None };
+    Said::read(result).ok().map(|said| said.kind.names().0)
+}

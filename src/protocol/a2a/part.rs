@@ -1,0 +1,179 @@
+//! The text, data and files that messages and artifacts are made of.
+
+use base64::Engine as _;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+
+use super::Dialect;
+use crate::config::Version;
+use crate::util::text::size;
+
+/// The member of a part's metadata by which the official SDKs mark data that they wrapped for 0.3.
+pub(super) const WRAPPED: &str = "data_part_compat";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    Text(String),
+    Data(Value),
+    /// A file's bytes, in base64.
+    Raw(String),
+    Url(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Part {
+    pub content: Content,
+    pub filename: Option<String>,
+    pub media_type: Option<String>,
+}
+
+impl Part {
+    pub fn new(content: Content) -> Part {
+        Part { content, filename: None, media_type: None }
+    }
+
+    pub fn file(bytes: &[u8], filename: Option<String>, media_type: Option<String>) -> Part {
+        Part { content: Content::Raw(BASE64_STANDARD.encode(bytes)), filename, media_type }
+    }
+
+    /// The parts of a message or an artifact. One of an unknown kind is taken as data.
+    pub fn all_of(holder: &Value) -> Vec<Part> {
+        holder["parts"].as_array().or(holder["content"].as_array()).into_iter().flatten().map(Part::read).collect()
+    }
+
+    pub(super) fn read(part: &Value) -> Part {
+        let text = |names: &[&str]| {
+            let found =
+                [part, &part["file"]].into_iter().flat_map(|it| names.iter().filter_map(|name| it[name].as_str()));
+            found.into_iter().find(|text| !text.is_empty()).map(str::to_owned)
+        };
+        let data = part.get("data").unwrap_or(part);
+        let data = data.get("value").filter(|_| part["metadata"][WRAPPED] == true).unwrap_or(data);
+        let content = (part["text"].as_str().map(|text| Content::Text(text.to_owned())))
+            .or_else(|| text(&["raw", "bytes"]).map(Content::Raw))
+            .or_else(|| text(&["fileWithBytes"]).map(encoded_once).map(Content::Raw))
+            .or_else(|| text(&["url", "uri", "fileWithUri"]).map(Content::Url))
+            .unwrap_or_else(|| Content::Data(data.clone()));
+        Part { content, filename: text(&["filename", "name"]), media_type: text(&["mediaType", "mimeType"]) }
+    }
+
+    /// Takes off what a dialect puts around data, where only the dialect tells that from the data itself.
+    pub fn unwrapped(mut self, dialect: Dialect) -> Part {
+        if let Content::Data(data) = &mut self.content
+            && let Some(inner) = data.get_mut("data").filter(|_| dialect.is_old_rest())
+        {
+            *data = inner.take();
+        }
+        self
+    }
+
+    pub fn spell(self, dialect: Dialect) -> Value {
+        let is_old = dialect.version == Version::V0_3;
+        let (bytes, url) = if dialect.has_kinds() { ("bytes", "uri") } else { ("fileWithBytes", "fileWithUri") };
+        let (kind, mut part) = match self.content {
+            Content::Text(text) => ("text", json!({"text": text})),
+            Content::Data(data) if !is_old => ("data", json!({"data": data})),
+            // 0.3 takes only an object.
+            Content::Data(data) => match (dialect.has_kinds(), data.is_object()) {
+                (true, true) => ("data", json!({"data": data})),
+                (true, false) => ("data", json!({"data": {"value": data}, "metadata": {WRAPPED: true}})),
+                (false, true) => ("data", json!({"data": {"data": data}})),
+                (false, false) => ("data", json!({"data": {"data": {"value": data}}})),
+            },
+            Content::Raw(raw) => ("file", if is_old { json!({"file": {bytes: raw}}) } else { json!({"raw": raw}) }),
+            Content::Url(at) => ("file", if is_old { json!({"file": {url: at}}) } else { json!({"url": at}) }),
+        };
+        let (about, names) = match is_old {
+            true => (part.get_mut("file"), ["name", "mimeType"]),
+            false => (Some(&mut part), ["filename", "mediaType"]),
+        };
+        let facts = names.into_iter().zip([self.filename, self.media_type]);
+        let facts = facts.filter_map(|(name, value)| Some((name.to_owned(), Value::from(value?))));
+        if let Some(about) = about.and_then(Value::as_object_mut) {
+            about.extend(facts);
+        }
+        if dialect.has_kinds() {
+            part["kind"] = kind.into();
+        }
+        part
+    }
+
+    /// What to write if it is saved. A URL is never fetched, and so has nothing.
+    pub fn bytes(&self) -> Option<Result<Vec<u8>, base64::DecodeError>> {
+        // Protobuf's JSON allows either alphabet, with or without padding.
+        const LENIENT: GeneralPurposeConfig =
+            GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+        let standard = |raw: &str| raw.replace('-', "+").replace('_', "/").replace(['\r', '\n'], "");
+        match &self.content {
+            Content::Text(text) => Some(Ok(text.clone().into_bytes())),
+            Content::Data(data) => Some(Ok(format!("{data:#}\n").into_bytes())),
+            Content::Raw(raw) => Some(GeneralPurpose::new(&base64::alphabet::STANDARD, LENIENT).decode(standard(raw))),
+            Content::Url(_) => None,
+        }
+    }
+
+    /// How the name of a file that holds it should end.
+    pub fn extension(&self) -> &'static str {
+        let media_type = self.media_type.as_deref().unwrap_or_default().split(';').next().unwrap_or_default().trim();
+        let known = mime_guess::get_mime_extensions_str(media_type).filter(|_| !media_type.contains('*'));
+        let known = known.unwrap_or_default().iter().copied();
+        // That list is in alphabetical order, and has some very obscure ones.
+        let subtype = media_type.split(['/', '+']).nth(1).unwrap_or_default();
+        let usual = ["bin", "txt", "mp4", "jpg", subtype, "md", "mp3", "js", "doc", "xls"];
+        match self.content {
+            Content::Text(_) => "txt",
+            Content::Data(_) => "json",
+            _ => known.min_by_key(|it| usual.iter().take_while(|usual| *usual != it).count()).unwrap_or("bin"),
+        }
+    }
+
+    /// Its text, or what kind of thing it is.
+    pub fn describe(&self) -> String {
+        let extent = match &self.content {
+            Content::Text(text) => return text.clone(),
+            Content::Data(data) => return format!("{data:#}"),
+            Content::Raw(raw) => size(raw.trim_end_matches('=').len() as u64 * 3 / 4),
+            Content::Url(url) => url.clone(),
+        };
+        let facts = [self.filename.as_deref().or(Some("file")), self.media_type.as_deref(), Some(&extent)];
+        format!("({})", facts.into_iter().flatten().collect::<Vec<&str>>().join(", "))
+    }
+}
+
+/// In 0.3's HTTP+JSON, the Python SDK encodes a file twice and the JavaScript SDK once. Hardly any
+/// real file is one unbroken line of exact base64, so one that is counts as encoded twice.
+fn encoded_once(raw: String) -> String {
+    let inner = BASE64_STANDARD.decode(&raw).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    inner.filter(|inner| BASE64_STANDARD.decode(inner).is_ok()).unwrap_or(raw)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_old_rest_dialect_may_have_a_file_encoded_twice() {
+        let bytes = |part: Value| Part::read(&part).bytes().unwrap().unwrap();
+        assert_eq!(bytes(json!({"file": {"fileWithBytes": "aGk="}})), b"hi");
+        assert_eq!(bytes(json!({"file": {"fileWithBytes": "YUdrPQ=="}})), b"hi");
+        assert_eq!(bytes(json!({"raw": "YUdrPQ=="})), b"aGk=");
+    }
+
+    #[test]
+    fn a_file_gets_the_usual_extension_of_its_type() {
+        for (media_type, extension) in [
+            ("application/octet-stream", "bin"),
+            ("text/plain; charset=utf-8", "txt"),
+            ("text/html", "html"),
+            ("image/jpeg", "jpg"),
+            ("image/png", "png"),
+            ("image/svg+xml", "svg"),
+            ("audio/mpeg", "mp3"),
+            ("image/*", "bin"),
+            ("unheard/of", "bin"),
+        ] {
+            assert_eq!(Part::file(b"", None, Some(media_type.into())).extension(), extension);
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! What the host says, in any dialect.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{Dialect, Interface, Op, message, proto};
+use crate::config::{Binding, Version};
+use crate::engine::TaskId;
+use crate::net::grpc;
+use crate::protocol::acp::request::Route;
+use crate::util::json::Object;
+
+/// Unset, the length of a history is the server's choice, and a short one hides the opening message.
+const WHOLE_HISTORY: u32 = 10_000;
+pub(super) const PAGE_SIZE: u32 = 100;
+
+#[derive(Clone)]
+pub enum Ask<'a> {
+    Send(Sending<'a>),
+    Get { task: &'a TaskId, wants_history: bool },
+    List { context: Option<&'a str>, page: Option<&'a str> },
+    Cancel(&'a TaskId),
+    Subscribe(&'a TaskId),
+    ExtendedCard,
+}
+
+#[derive(Clone)]
+pub struct Sending<'a> {
+    pub message: Value,
+    pub is_streamed: bool,
+    pub budget: Option<Duration>,
+    pub traceparent: Option<&'a str>,
+    pub template: Option<&'a Template>,
+    pub webhook: Option<Box<Webhook>>,
+}
+
+/// Where a task's events are to be pushed, and the secret that has to come with them.
+#[derive(Clone)]
+pub struct Webhook {
+    pub url: Url,
+    pub secret: String,
+    /// The secret may travel as a bearer token too. It does not where that header is for the agent's own JWT.
+    pub is_bearer: bool,
+}
+
+/// A tapped agent's own send, which a guard's attempts follow in all but the message and the budget.
+pub struct Template {
+    /// Its JSON-RPC id.
+    pub id: Option<Value>,
+    pub params: Object,
+    pub is_streamed: bool,
+    pub url: Url,
+    pub traceparent: Option<String>,
+}
+
+pub struct Outgoing {
+    pub method: Method,
+    pub url: Url,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Outgoing {
+    pub fn to_acp(interface: &Interface, route: Route<'_>, body: Option<Value>, is_stream: bool) -> Outgoing {
+        let ((method, url), mut headers) = (route.below(&interface.url), vec![accept(is_stream)]);
+        headers.extend(body.is_some().then(|| ("content-type", "application/json".into())));
+        Outgoing { method, url, headers, body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default() }
+    }
+}
+
+impl Ask<'_> {
+    pub fn op(&self) -> Op {
+        match self {
+            Ask::Send(it) if it.template.map_or(it.is_streamed, |template| template.is_streamed) => Op::Stream,
+            Ask::Send(_) => Op::Send,
+            Ask::Get { .. } => Op::Get,
+            Ask::List { .. } => Op::List,
+            Ask::Cancel(_) => Op::Cancel,
+            Ask::Subscribe(_) => Op::Subscribe,
+            Ask::ExtendedCard => Op::ExtendedCard,
+        }
+    }
+
+    /// In ACP, a list is of the one session that it names. A send over gRPC has to have passed [`proto::check`].
+    pub fn encode(self, interface: &Interface, id: u64) -> Outgoing {
+        let route = match &self {
+            Ask::Get { task, .. } => Some((Route::Get(task.as_str()), None)),
+            Ask::Cancel(task) => Some((Route::Cancel(task.as_str()), Some(json!({})))),
+            Ask::List { context: Some(session), .. } => Some((Route::Session(session), None)),
+            _ => None,
+        };
+        if let Some((route, body)) = route.filter(|_| interface.dialect == Dialect::ACP) {
+            return Outgoing::to_acp(interface, route, body, false);
+        }
+        let (op, dialect) = (self.op(), interface.dialect);
+        let mut headers = vec![(super::VERSION_HEADER, dialect.version.name().into())];
+        headers.extend((dialect != Dialect::GRPC).then(|| accept(op.is_stream())));
+        let (mut task, mut own_url, mut id) = (None, None, Value::from(id));
+        let mut params = match self {
+            Ask::Send(sending) => {
+                headers.extend(sending.traceparent.map(|trace| ("traceparent", trace.to_owned())));
+                let deadline = sending.budget.filter(|_| dialect == Dialect::GRPC);
+                headers.extend(deadline.map(|left| (grpc::TIMEOUT_HEADER, grpc::timeout(left))));
+                id = sending.template.and_then(|template| template.id.clone()).unwrap_or(id);
+                own_url = sending.template.map(|template| template.url.clone());
+                sending.params(interface)
+            }
+            Ask::Get { task: id, wants_history } => {
+                task = Some(id);
+                object([("historyLength", wants_history.then(|| WHOLE_HISTORY.into()))])
+            }
+            Ask::List { context, page } => object([
+                ("contextId", context.map(Value::from)),
+                ("pageToken", page.map(Value::from)),
+                ("pageSize", Some(PAGE_SIZE.into())),
+                ("historyLength", Some(WHOLE_HISTORY.into())),
+            ]),
+            Ask::Cancel(id) | Ask::Subscribe(id) => {
+                task = Some(id);
+                Object::new()
+            }
+            Ask::ExtendedCard => Object::new(),
+        };
+
+        let ids = [("id", task.map(|id| id.as_str().into())), ("tenant", interface.tenant.clone().map(Value::from))];
+        let (method, mut url, body) = match dialect.binding {
+            Binding::Grpc => {
+                params.extend(object(ids));
+                headers.extend([("content-type", grpc::CONTENT_TYPE.into()), ("te", "trailers".into())]);
+                let mut url = interface.url.clone();
+                url.set_path(&format!("{}/{}", proto::SERVICE, op.name()));
+                // With no message in it, a request asks for nothing.
+                let body = proto::encode(op, params.into()).unwrap_or_default();
+                return Outgoing { method: Method::POST, url, headers, body };
+            }
+            Binding::JsonRpc => {
+                params.extend(object(ids));
+                let body =
+                    json!({"jsonrpc": "2.0", "id": id, "method": op.rpc_method(dialect.version), "params": params});
+                (Method::POST, interface.url.clone(), Some(body))
+            }
+            Binding::Rest | Binding::Acp => {
+                let (method, path) = op.route(dialect.version);
+                let url = interface.below(path, task);
+                match method {
+                    Method::GET => (method, with_query(url, &params), None),
+                    _ => (method, url, Some(params.into())),
+                }
+            }
+        };
+        url = own_url.unwrap_or(url);
+        headers.extend(body.is_some().then(|| ("content-type", "application/json".into())));
+        Outgoing { method, url, headers, body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default() }
+    }
+}
+
+impl Sending<'_> {
+    fn params(self, interface: &Interface) -> Object {
+        let mut params = self.template.map(|template| template.params.clone()).unwrap_or_default();
+        if self.template.is_none() {
+            // An answer's task is known, and what came back at once might still show the old question.
+            let waits = self.is_streamed || message::task(&self.message).is_some();
+            params.insert(
+                "configuration".into(),
+                match interface.dialect.version {
+                    Version::V1_0 => json!({"returnImmediately": !waits}),
+                    // 0.2 requires the list, and an empty one rules nothing out.
+                    Version::V0_3 => json!({"blocking": waits, "acceptedOutputModes": []}),
+                },
+            );
+        }
+        if let Some((webhook, configuration)) = self.webhook.zip(params.get_mut("configuration")) {
+            let (name, scheme) = match interface.dialect.version {
+                Version::V1_0 => ("taskPushNotificationConfig", json!({"scheme": "Bearer"})),
+                Version::V0_3 if interface.dialect.has_kinds() => {
+                    ("pushNotificationConfig", json!({"schemes": ["Bearer"]}))
+                }
+                Version::V0_3 => ("pushNotification", json!({"schemes": ["Bearer"]})),
+            };
+            configuration[name] = json!({"url": webhook.url.as_str(), "token": webhook.secret});
+            if webhook.is_bearer {
+                configuration[name]["authentication"] = scheme;
+                configuration[name]["authentication"]["credentials"] = webhook.secret.into();
+            }
+        }
+        params.shift_remove("request");
+        params.insert("message".into(), message::spell(self.message, interface.dialect));
+        if let Some(budget) = self.budget
+            && let Some(metadata) = params.entry("metadata").or_insert(json!({})).as_object_mut()
+        {
+            metadata.insert("budgetMs".into(), u64::try_from(budget.as_millis()).unwrap_or(u64::MAX).into());
+        }
+        params
+    }
+}
+
+impl Interface {
+    /// The URL of an HTTP+JSON route.
+    fn below(&self, path: &str, task: Option<&TaskId>) -> Url {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            let prefix = if self.dialect.version == Version::V0_3 { Some("v1") } else { self.tenant.as_deref() };
+            let route = path.split('/').map(|segment| segment.replace('*', task.map_or("", TaskId::as_str)));
+            segments.pop_if_empty().extend(prefix).extend(route);
+        }
+        url
+    }
+}
+
+fn accept(is_stream: bool) -> (&'static str, String) {
+    ("accept", if is_stream { "text/event-stream, application/json" } else { "application/json" }.into())
+}
+
+fn with_query(mut url: Url, params: &Object) -> Url {
+    for (name, value) in params {
+        url.query_pairs_mut().append_pair(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    }
+    url
+}
+
+fn object<const N: usize>(members: [(&str, Option<Value>); N]) -> Object {
+    members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}

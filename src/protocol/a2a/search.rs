@@ -1,0 +1,155 @@
+//! Tells a send's own tasks from the others in a list, and says when the list cannot.
+
+use serde_json::Value;
+
+use super::request::PAGE_SIZE;
+use super::{Part, message};
+use crate::engine::{Key, TaskId};
+use crate::journal::placeholder;
+use crate::secrets::mask;
+
+/// One search for the tasks that a message started.
+pub struct Search<'a> {
+    message: &'a Value,
+    /// Its key, and any other under which a tapped agent sent it again.
+    keys: &'a [Key],
+    /// Nothing but this message has named its context.
+    has_own_context: bool,
+    found: Vec<TaskId>,
+    /// Tasks that do not show the key, and may be its all the same. Some show no history at all.
+    unclear: Vec<(TaskId, bool)>,
+}
+
+/// The keys of the user's messages in a task's history.
+pub fn keys_in(task: &Value) -> impl Iterator<Item = &str> {
+    let is_users =
+        |message: &&Value| !message["role"].as_str().is_some_and(|role| role.to_lowercase().ends_with("agent"));
+    task["history"].as_array().into_iter().flatten().filter(is_users).filter_map(message::key)
+}
+
+/// Follows one list of tasks from page to page.
+#[derive(Default)]
+pub struct Pager {
+    listed: u64,
+}
+
+impl Pager {
+    /// Takes in the next page, and returns the token of the one after it, or why the list cannot be read to its end.
+    pub fn advance(&mut self, page: &Value) -> Result<Option<String>, &'static str> {
+        // Protobuf's JSON leaves out an empty list, but then nothing that is not part of a page is there.
+        let is_pages = |name: &String| ["tasks", "nextPageToken", "pageSize", "totalSize"].contains(&name.as_str());
+        let count = match (&page["tasks"], page.as_object()) {
+            (Value::Array(tasks), _) => tasks.len() as u64,
+            (Value::Null, Some(members)) if members.keys().all(is_pages) => 0,
+            _ => return Err("the agent's answer is not a list of tasks"),
+        };
+        self.listed += count;
+        let member = |name: &str, in_proto: &str| page.get(name).or(page.get(in_proto));
+        let token = member("nextPageToken", "next_page_token");
+        if let Some(token) = token.and_then(Value::as_str).filter(|token| !token.is_empty()) {
+            return Ok(Some(token.to_owned()));
+        }
+        let total = member("totalSize", "total_size").and_then(Value::as_u64);
+        let page_size = member("pageSize", "page_size").and_then(Value::as_u64);
+        let is_full = count > 0 && (count >= PAGE_SIZE.into() || page_size == Some(count));
+        let has_flag = member("hasMore", "has_more").is_some_and(|flag| *flag == true);
+        if has_flag || total > Some(self.listed) || (is_full && token.is_none() && total.is_none()) {
+            return Err("the agent may have more tasks than it lists, and gives no token for the rest");
+        }
+        Ok(None)
+    }
+}
+
+impl<'a> Search<'a> {
+    pub fn new(message: &'a Value, keys: &'a [Key], has_own_context: bool) -> Search<'a> {
+        Search { message, keys, has_own_context, found: Vec::new(), unclear: Vec::new() }
+    }
+
+    /// Takes in a page of the message's own context.
+    pub fn add_page(&mut self, page: &Value) {
+        for task in page["tasks"].as_array().into_iter().flatten() {
+            self.add(task);
+        }
+    }
+
+    /// Takes in the task that the message answers. Once that has moved on, the message may be why.
+    pub fn add_answered(&mut self, task: &Value) {
+        self.has_own_context = !super::task::phase_of(task).is_interrupted();
+        self.add(task);
+        self.unclear.iter_mut().for_each(|(_, is_anonymous)| *is_anonymous = false);
+    }
+
+    /// Takes in a page from beyond the message's context, where a stranger may have used the same key.
+    pub fn add_keyed(&mut self, page: &Value) {
+        let (keys, parts) = (self.keys, Part::all_of(self.message));
+        // Without its parts, a task that has its key may be its own, and that is not "absent".
+        if self.message.get(placeholder::MEMBER).is_some() || mask::holds_ours(&self.message.to_string()) {
+            let has_key = |task: &&Value| keys_in(task).any(|key| keys.iter().any(|own| own.as_str() == key));
+            let tasks = page["tasks"].as_array().into_iter().flatten().filter(has_key);
+            return self.unclear.extend(tasks.map(|task| (task["id"].as_str().unwrap_or_default().into(), false)));
+        }
+        let is_own =
+            |it: &Value| keys.iter().any(|key| message::key(it) == Some(key.as_str())) && Part::all_of(it) == parts;
+        let holds_it = |task: &&Value| task["history"].as_array().is_some_and(|history| history.iter().any(is_own));
+        page["tasks"].as_array().into_iter().flatten().filter(holds_it).for_each(|task| self.add(task));
+    }
+
+    pub fn has_found(&self) -> bool {
+        !self.found.is_empty()
+    }
+
+    fn add(&mut self, task: &Value) {
+        let id = TaskId::from(task["id"].as_str().unwrap_or_default());
+        let is_anonymous = keys_in(task).next().is_none();
+        let is_elsewhere = message::context(self.message).zip(message::context(task)).is_some_and(|(a, b)| a != b);
+        let is_earlier = self.message["referenceTaskIds"].as_array().is_some_and(|ids| ids.contains(&task["id"]));
+        if self.found.contains(&id) {
+        } else if keys_in(task).any(|key| self.keys.iter().any(|own| own.as_str() == key)) && !id.as_str().is_empty() {
+            self.found.push(id);
+        } else if (is_anonymous || self.has_own_context) && !is_elsewhere && !is_earlier {
+            self.unclear.retain(|(other, _)| *other != id);
+            self.unclear.push((id, is_anonymous));
+        }
+    }
+
+    /// The message's tasks, given those that are `known` to be, or why that cannot be told.
+    pub fn finish(mut self, known: &[TaskId]) -> Result<Vec<TaskId>, &'static str> {
+        self.found.extend(self.unclear.extract_if(.., |(id, _)| known.contains(id)).map(|(id, _)| id));
+        match &self.unclear[..] {
+            [] => Ok(self.found),
+            _ if self.found.len() > known.len() => Ok(self.found),
+            [(only, true)] if self.has_own_context && known.is_empty() && !only.as_str().is_empty() => {
+                Ok(vec![only.clone()])
+            }
+            _ => Err("the agent has a task that may be this message's, and its history does not show the messageId"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn search(has_own_context: bool, tasks: &[(&str, &str, Option<&str>)]) -> Option<Vec<String>> {
+        let (message, key) = (json!({"contextId": "c"}), ["k".parse().unwrap()]);
+        let task = |(id, context, key): &(&str, &str, Option<&str>)| json!({"id": id, "contextId": context, "history": Vec::from_iter(key.map(|key| json!({"messageId": key})))});
+        let mut search = Search::new(&message, &key, has_own_context);
+        search.add_page(&json!({"tasks": tasks.iter().map(task).collect::<Vec<_>>()}));
+        search.finish(&[]).ok().map(|ids| ids.iter().map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn a_task_that_may_be_ours_never_reads_as_absent() {
+        assert_eq!(
+            search(false, &[("a", "c", Some("k")), ("b", "c", Some("x")), ("d", "e", Some("k"))]).unwrap(),
+            ["a", "d"]
+        );
+        assert_eq!(search(false, &[("b", "c", Some("x")), ("d", "e", None)]).unwrap(), [""; 0]);
+        assert_eq!(search(true, &[("a", "c", None)]).unwrap(), ["a"]);
+        assert_eq!(search(false, &[("a", "c", None)]), None);
+        assert_eq!(search(true, &[("a", "c", Some("renamed"))]), None);
+        assert_eq!(search(true, &[("a", "c", None), ("b", "c", None)]), None);
+    }
+}

@@ -1,0 +1,210 @@
+//! A task put together from its pieces, and read for a person or retold to a client.
+
+use serde_json::{Value, json};
+
+use super::parse_response::{Kind, phase};
+use super::{Content, Dialect, Part, Said};
+use crate::config::Version;
+use crate::engine::Phase;
+use crate::protocol::acp::run::{self, Told, as_task};
+use crate::util::json::compact;
+
+/// A task as it stands after some events, in the dialect that they came in.
+#[derive(Default)]
+pub struct Assembly(Value);
+
+impl Assembly {
+    pub fn add(&mut self, said: &Said<'_>) {
+        let mut event = said.value();
+        if matches!(said.kind, Kind::Task | Kind::Message) || !event.is_object() {
+            self.0 = event;
+            return;
+        }
+        if !self.0.is_object() {
+            self.0 = json!({"id": said.task, "contextId": event["contextId"], "status": {}});
+            event.get("kind").into_iter().for_each(|_| self.0["kind"] = "task".into());
+        }
+        match said.kind {
+            Kind::Status => self.0["status"] = event["status"].take(),
+            _ => self.add_artifact(event["artifact"].take(), event["append"] == true),
+        }
+    }
+
+    /// An append to an artifact that was never seen begins it, or the task would end up empty.
+    fn add_artifact(&mut self, mut artifact: Value, appends: bool) {
+        let artifacts = list(&mut self.0["artifacts"]);
+        match artifacts.iter_mut().find(|known| known.is_object() && known["artifactId"] == artifact["artifactId"]) {
+            Some(known) if appends => list(&mut known["parts"]).append(list(&mut artifact["parts"])),
+            Some(known) => *known = artifact,
+            None => artifacts.push(artifact),
+        }
+    }
+
+    /// Whether it has a chunk that this view of the task has not come to yet.
+    pub fn is_ahead_of(&self, task: &Value) -> bool {
+        let chunks = |task: &Value| -> usize {
+            task["artifacts"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it["parts"].as_array())
+                .map(Vec::len)
+                .sum()
+        };
+        chunks(&self.0) > chunks(task)
+    }
+
+    /// The events that bring a client which has had this much of a task up to how that stands `now`.
+    pub fn catch_up(&mut self, now: Value, dialect: Dialect) -> Vec<Value> {
+        if !self.0.is_object() {
+            self.0 = now;
+            return vec![opening(&self.0, dialect)];
+        }
+        let event = |name: &str, value: Value| json!({"taskId": now["id"], "contextId": now["contextId"], name: value});
+        let parts = |artifact: &Value| artifact["parts"].as_array().cloned().unwrap_or_default();
+        let mut events = Vec::new();
+        for mut artifact in
+            now["artifacts"].as_array().cloned().unwrap_or_default().into_iter().filter(Value::is_object)
+        {
+            let had =
+                list(&mut self.0["artifacts"]).iter().find(|it| it["artifactId"] == artifact["artifactId"]).map(parts);
+            let more = had.as_ref().and_then(|had| parts(&artifact).strip_prefix(&had[..]).map(<[Value]>::to_vec));
+            // One stream may lag behind another.
+            if had.is_some_and(|had| had.starts_with(&parts(&artifact))) {
+                continue;
+            }
+            more.iter().for_each(|more| artifact["parts"] = more.clone().into());
+            let mut update = event("artifact", artifact.clone());
+            update["append"] = more.is_some().into();
+            update["lastChunk"] = (phase_of(&now) == Phase::Completed).into();
+            self.add_artifact(artifact, more.is_some());
+            events.push(wrap(Kind::Artifact, update, dialect));
+        }
+        if self.0["status"] != now["status"] {
+            let mut update = event("status", now["status"].clone());
+            if dialect.version == Version::V0_3 {
+                update["final"] = (phase_of(&now) != Phase::Working).into();
+            }
+            self.0["status"] = now["status"].clone();
+            events.push(wrap(Kind::Status, update, dialect));
+        }
+        events
+    }
+
+    pub fn into_json(self) -> String {
+        self.0.to_string()
+    }
+}
+
+fn list(value: &mut Value) -> &mut Vec<Value> {
+    if !value.is_array() {
+        *value = json!([]);
+    }
+    value.as_array_mut().expect("it has just been made an array")
+}
+
+/// The task that an answer is, if it is a whole one or a run.
+pub fn whole(result: &str) -> Option<Value> {
+    match Told::read(result) {
+        Ok(Told::Run { json, .. }) => Some(as_task(&serde_json::from_str(json).ok()?).into_owned()),
+        _ => Said::read(result).ok().filter(Said::is_whole).map(|said| said.value()),
+    }
+}
+
+pub fn phase_of(task: &Value) -> Phase {
+    phase(&as_task(task)["status"]["state"])
+}
+
+pub struct Artifact {
+    /// Its name, or else its id.
+    pub name: String,
+    /// Its parts, with each run of text joined into one.
+    pub parts: Vec<Part>,
+}
+
+/// What an agent produced: a task's artifacts, or the message that it answered with.
+pub fn artifacts(result: &Value) -> Vec<Artifact> {
+    let result = &*as_task(result);
+    let all = result["artifacts"].as_array().into_iter().flatten().chain(result.get("role").map(|_| result));
+    let read = |artifact: &Value| {
+        let mut parts: Vec<Part> = Vec::new();
+        for part in Part::all_of(artifact) {
+            match (parts.last_mut().map(|last| &mut last.content), &part.content) {
+                (Some(Content::Text(text)), Content::Text(more)) if part.filename.is_none() => *text += more,
+                _ => parts.push(part),
+            }
+        }
+        let names = ["name", "artifactId"].into_iter().filter_map(|name| artifact[name].as_str());
+        Artifact { name: names.into_iter().find(|name| !name.is_empty()).unwrap_or("message").to_owned(), parts }
+    };
+    all.map(read).collect()
+}
+
+/// Whether a result is a task, a run or a message, and not a tool's.
+pub fn is_result(result: &Value) -> bool {
+    (result["id"].is_string() && result["status"].is_object())
+        || (result["role"].is_string() && result["messageId"].is_string())
+        || run::is_run(result)
+}
+
+/// The output so far, as text. While chunks are only appended, this only grows at its end.
+pub fn output(result: &Value) -> String {
+    let parts = artifacts(result).into_iter().flat_map(|artifact| artifact.parts);
+    parts.map(|part| part.describe()).collect::<Vec<String>>().join("\n")
+}
+
+/// What the agent says about the state that its task is in: a question, a reason or a summary.
+pub fn remark(result: &Value) -> String {
+    Part::all_of(&as_task(result)["status"]["message"]).iter().map(Part::describe).collect::<Vec<String>>().join("\n")
+}
+
+/// A task or a message as the result of a send, or as the first event of a stream.
+pub fn opening(result: &Value, dialect: Dialect) -> Value {
+    wrap(if result.get("role").is_some() { Kind::Message } else { Kind::Task }, result.clone(), dialect)
+}
+
+/// The same for JSON that cannot be taken apart, and came in this dialect.
+pub fn opening_verbatim(json: &str, dialect: Dialect) -> String {
+    let (json, kind) = (compact(json), Said::read(json).map_or(Kind::Task, |said| said.kind));
+    if dialect.has_kinds() { json } else { format!(r#"{{"{}":{json}}}"#, kind.names().0) }
+}
+
+/// Adds a member to the metadata of a task or a message.
+pub fn annotate(result: &mut Value, name: &str, note: Value) {
+    let metadata = result.as_object_mut().map(|members| members.entry("metadata").or_insert(json!({})));
+    metadata.and_then(Value::as_object_mut).into_iter().for_each(|it| _ = it.insert(name.into(), note.clone()));
+}
+
+fn wrap(kind: Kind, mut inner: Value, dialect: Dialect) -> Value {
+    let (member, tag) = kind.names();
+    match inner.as_object_mut().filter(|_| dialect.has_kinds()) {
+        Some(members) => _ = members.insert("kind".into(), tag.into()),
+        None => inner = json!({member: inner}),
+    }
+    inner
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assemble(chunks: &[(&str, &str, bool)]) -> String {
+        let mut assembly = Assembly::default();
+        for (id, text, append) in chunks {
+            let artifact = json!({"artifactId": id, "parts": [{"text": text}]});
+            let event = json!({"artifactUpdate": {"taskId": "t", "artifact": artifact, "append": append}}).to_string();
+            assembly.add(&Said::read(&event).unwrap());
+        }
+        output(&assembly.0)
+    }
+
+    #[test]
+    fn chunks_are_appended_or_replace_by_artifact() {
+        assert_eq!(assemble(&[("a", "1", false), ("b", "x", false), ("a", "2", true), ("b", "y", false)]), "12\ny");
+    }
+
+    #[test]
+    fn an_append_to_an_unseen_artifact_is_kept() {
+        assert_eq!(assemble(&[("a", "1", true), ("a", "2", true)]), "12");
+    }
+}

@@ -1,0 +1,160 @@
+//! What the adapters share: JSON-RPC messages, and the little that HTTP says about them.
+//!
+//! Messages are read lazily, so that a large result is never taken apart just to be counted.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::engine::Time;
+use crate::journal::{Frame, Response, Shape};
+use crate::net::sse;
+
+/// One attempt of one call, by their numbers in a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    pub call: usize,
+    pub attempt: usize,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Message<'a> {
+    /// Present even when it is `null`.
+    #[serde(borrow, default, deserialize_with = "present")]
+    pub id: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "borrowed")]
+    pub method: Option<Cow<'a, str>>,
+    #[serde(borrow, default)]
+    pub params: Option<&'a RawValue>,
+    #[serde(borrow, default)]
+    pub result: Option<&'a RawValue>,
+    #[serde(borrow, default)]
+    pub error: Option<&'a RawValue>,
+}
+
+fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    <&RawValue>::deserialize(from).map(Some)
+}
+
+/// Serde borrows a `Cow` only where it stands alone.
+fn borrowed<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Cow<'de, str>>, D::Error> {
+    #[derive(Deserialize)]
+    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+    Ok(Option::<Text<'de>>::deserialize(from)?.map(|text| text.0))
+}
+
+impl<'a> Message<'a> {
+    /// The messages in a text: one, several if it is a batch, or none if it is not JSON-RPC.
+    pub fn parse(text: &'a str) -> Vec<Message<'a>> {
+        let one = |text: &'a str| {
+            let message = object::<Message>(text)?;
+            (message.method.is_some() || message.id.is_some() || message.error.is_some()).then_some(message)
+        };
+        let text = text.trim_start_matches('\u{feff}').trim_start();
+        if text.starts_with('[') {
+            let batch: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
+            return batch.into_iter().filter_map(|member| one(member.get())).collect();
+        }
+        one(text).into_iter().collect()
+    }
+
+    pub fn params<T: Deserialize<'a> + Default>(&self) -> T {
+        self.params.and_then(|params| object(params.get())).unwrap_or_default()
+    }
+}
+
+/// The texts in a frame that should each be a message, and whether its encoding was broken.
+pub fn texts_of<'a>(frame: &'a Frame<'_>) -> (Vec<Cow<'a, str>>, bool) {
+    let (text, is_lossy) = frame.payload().lossy();
+    let is_mislabelled_stream = frame.exchange.is_some() && (text.starts_with("event:") || text.starts_with("data:"));
+    let texts = match frame.shape {
+        Some(Shape::Unterminated | Shape::Cut) => Vec::new(),
+        Some(Shape::Event) => sse::data(&text).into_iter().map(Cow::Owned).collect(),
+        None if is_mislabelled_stream => sse::data(&text).into_iter().map(Cow::Owned).collect(),
+        None if text.trim().is_empty() => Vec::new(),
+        None => vec![text],
+    };
+    let mended = |text: Cow<'a, str>| mend(&text).map_or(text, Cow::Owned);
+    (if frame.json.is_some() { texts } else { texts.into_iter().map(mended).collect() }, is_lossy)
+}
+
+/// The text with `null` for each bare `NaN` and `Infinity`, if it has any. Python writes and reads
+/// those, so a message that holds one still has to be tied to its request.
+pub fn mend(text: &str) -> Option<String> {
+    const WORDS: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
+    if !text.trim_start().starts_with(['{', '[']) || !(text.contains("NaN") || text.contains("Infinity")) {
+        return None;
+    }
+    let (mut mended, mut copied, mut is_in_string, mut is_escaped) = (String::new(), 0, false, false);
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = is_in_string,
+            b'"' => is_in_string = !is_in_string,
+            b'N' | b'-' | b'I' if !is_in_string && at >= copied => {
+                if let Some(word) = WORDS.iter().find(|word| text[at..].starts_with(**word)) {
+                    mended.extend([&text[copied..at], "null"]);
+                    copied = at + word.len();
+                }
+            }
+            _ => {}
+        }
+    }
+    (copied > 0).then(|| mended + &text[copied..])
+}
+
+/// Reads a struct from an object only. Serde alone would fill it from an array too.
+pub fn object<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
+    text.starts_with('{').then(|| serde_json::from_str(text).ok()).flatten()
+}
+
+/// A member that is read as [`object`] would read it.
+pub struct Members<T>(pub T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Members<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Members<T>, D::Error> {
+        struct OnlyMap<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for OnlyMap<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<T, M::Error> {
+                T::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+
+        from.deserialize_map(OnlyMap(PhantomData)).map(Members)
+    }
+}
+
+/// A member's text, if it is a string.
+pub fn text(raw: Option<&RawValue>) -> Option<Cow<'_, str>> {
+    let json = raw?.get();
+    serde_json::from_str::<&str>(json)
+        .map(Cow::Borrowed)
+        .or_else(|_| serde_json::from_str::<String>(json).map(Cow::Owned))
+        .ok()
+}
+
+pub fn status_line(status: u16) -> String {
+    let reason = reqwest::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+    format!("HTTP {status} {}", reason.unwrap_or_default()).trim_end().to_owned()
+}
+
+/// Reads `Retry-After`, which is a number of seconds or a date.
+pub fn retry_after(response: &Response, wall: Time) -> Duration {
+    let Some(value) = response.headers.get("retry-after") else { return Duration::ZERO };
+    let date = || jiff::fmt::rfc2822::parse(value).ok().map(|date| Time(date.timestamp().as_microsecond()).since(wall));
+    let seconds = value.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.or_else(date).unwrap_or_default()
+}

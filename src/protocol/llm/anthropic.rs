@@ -1,0 +1,157 @@
+//! Anthropic's messages.
+
+use serde_json::{Value, json};
+
+use super::reply::{Finish, MAX_BLOCKS, Reply, Usage, arguments_of};
+use super::request::{Ids, Message};
+use super::tool::{Offer, spell};
+use crate::journal::{Block, ToolCall};
+use crate::util::json::Object;
+
+pub(super) const VERSION: &str = "2023-06-01";
+pub(super) const LAST_EVENT: &str = "message_stop";
+
+/// Puts a reply together from its events, or from a whole message.
+#[derive(Default)]
+pub(super) struct Assembly {
+    blocks: Vec<Growing>,
+    finish: Option<Finish>,
+    /// The latest count under each name. They are running totals.
+    usage: Object,
+}
+
+struct Growing {
+    index: Option<u64>,
+    members: Object,
+    /// The JSON of its `input`, which comes in pieces.
+    input: String,
+}
+
+impl Assembly {
+    pub fn add(&mut self, event: &Value) -> Result<(), &'static str> {
+        let index = event["index"].as_u64();
+        match event["type"].as_str() {
+            Some("message_start") if !self.blocks.is_empty() => Err("it began again in the middle"),
+            Some("message_start") => self.add_message(&event["message"]),
+            Some("message") | None => self.add_message(event),
+            Some("content_block_start") => self.begin(index, &event["content_block"]),
+            Some("content_block_delta") => self.grow(index, &event["delta"]),
+            Some("message_delta") => {
+                self.finish = Finish::read(&event["delta"]["stop_reason"]).or(self.finish);
+                self.count(&event["usage"]);
+                Ok(())
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn add_message(&mut self, message: &Value) -> Result<(), &'static str> {
+        self.finish = Finish::read(&message["stop_reason"]).or(self.finish);
+        self.count(&message["usage"]);
+        (0..).zip(message["content"].as_array().into_iter().flatten()).try_for_each(|(at, it)| self.begin(Some(at), it))
+    }
+
+    fn count(&mut self, usage: &Value) {
+        let counts = usage.as_object().into_iter().flatten().filter(|(_, count)| count.as_u64().is_some_and(|n| n > 0));
+        self.usage.extend(counts.map(|(name, count)| (name.clone(), count.clone())));
+    }
+
+    fn begin(&mut self, index: Option<u64>, block: &Value) -> Result<(), &'static str> {
+        let members = block.as_object().cloned().ok_or("one of its blocks is not an object")?;
+        self.blocks.push(Growing { index, members, input: String::new() });
+        if self.blocks.len() > MAX_BLOCKS { Err("it has over 1,024 blocks") } else { Ok(()) }
+    }
+
+    fn grow(&mut self, index: Option<u64>, delta: &Value) -> Result<(), &'static str> {
+        let fits = |block: &Growing| index.is_none() || block.index.is_none() || block.index == index;
+        if !self.blocks.iter().any(fits) && delta["text"].is_string() {
+            self.begin(index, &json!({"type": "text"}))?;
+        }
+        let block = self.blocks.iter_mut().rfind(|it| fits(it)).ok_or("it continues a block that never began")?;
+        block.input += delta["partial_json"].as_str().unwrap_or_default();
+        for name in ["text", "thinking", "signature"] {
+            match (delta[name].as_str(), block.members.get_mut(name)) {
+                (Some(more), Some(Value::String(text))) => *text += more,
+                (Some(first), _) => _ = block.members.insert(name.into(), first.into()),
+                (None, _) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn reply(&self) -> Reply {
+        let count = |name: &str| self.usage.get(name).and_then(Value::as_u64).unwrap_or(0);
+        let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"].map(count);
+        let input_tokens = inputs.into_iter().fold(0, u64::saturating_add);
+        let usage = (!self.usage.is_empty()).then(|| Usage { input_tokens, output_tokens: count("output_tokens") });
+        Reply { content: self.blocks.iter().map(Growing::block).collect(), finish: self.finish, usage }
+    }
+}
+
+impl Growing {
+    fn block(&self) -> Block {
+        let text = |name: &str| self.members.get(name).and_then(Value::as_str).unwrap_or_default().to_owned();
+        match text("type").as_str() {
+            "text" => Block::Text { text: text("text") },
+            "tool_use" => {
+                let given = self.members.get("input").filter(|input| self.input.is_empty() && !input.is_null());
+                let arguments = given.map_or_else(|| self.input.clone(), Value::to_string);
+                Block::ToolCall(ToolCall { id: text("id"), name: text("name"), arguments, echo: Value::Null })
+            }
+            _ => {
+                let mut echo = self.members.clone();
+                echo.extend(serde_json::from_str(&self.input).map(|input| ("input".to_owned(), input)));
+                Block::Thinking { thinking: text("thinking"), echo: echo.into() }
+            }
+        }
+    }
+}
+
+pub(super) fn tool(offer: &Offer) -> Value {
+    json!({"name": offer.name, "description": offer.description, "input_schema": offer.schema})
+}
+
+pub(super) fn messages(conversation: &[Message<'_>]) -> Vec<Value> {
+    let mut messages: Vec<(&str, Vec<Value>)> = Vec::new();
+    // Roles alternate, and no message is empty.
+    let mut push = |role: &'static str, blocks: Vec<Value>| match messages.last_mut() {
+        Some((last, earlier)) if *last == role => earlier.extend(blocks),
+        _ if blocks.is_empty() => {}
+        _ => messages.push((role, blocks)),
+    };
+    let mut ids = Ids::default();
+    for message in conversation {
+        match message {
+            Message::User(text) => push("user", vec![json!({"type": "text", "text": text})]),
+            Message::Turn { reply, echoes, results, .. } => {
+                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, false)).collect();
+                push("assistant", assistant(reply, *echoes, &ids));
+                let result = |(id, (text, is_error)): (&String, &(String, bool))| json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error});
+                push("user", ids.iter().zip(results).map(result).collect());
+            }
+        }
+    }
+    // A paused turn ends the request, and may not end in white space.
+    if let Some(("assistant", blocks)) = messages.last_mut()
+        && let Some(Value::String(text)) = blocks.last_mut().and_then(|block| block.get_mut("text"))
+    {
+        text.truncate(text.trim_end().len());
+    }
+    messages.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect()
+}
+
+fn assistant(reply: &Reply, echoes: bool, ids: &[String]) -> Vec<Value> {
+    let mut ids = ids.iter();
+    let spelled = reply.content.iter().filter_map(|block| match block {
+        Block::Text { text } => (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text})),
+        Block::Thinking { echo, .. } => (echoes && echo.is_object()).then(|| echo.clone()),
+        Block::ToolCall(call) => {
+            let input = arguments_of(call).unwrap_or_default();
+            Some(json!({"type": "tool_use", "id": ids.next(), "name": spell(&call.name), "input": input}))
+        }
+    });
+    let mut blocks: Vec<Value> = spelled.collect();
+    // A reply that was cut off may end in thinking, and a message may not.
+    while blocks.pop_if(|last| last["type"] == "thinking").is_some() {}
+    blocks
+}

@@ -1,0 +1,174 @@
+//! Follows the response to one request, record by record, until it is known what came of it.
+
+use serde_json::Value;
+
+use super::outcome::{self, Head, Remedy};
+use super::reply::{Finish, Reply, arguments_of};
+use super::{anthropic, openai};
+use crate::config::Api;
+use crate::engine::{Cause, Outcome, Time};
+use crate::journal::{End, Ending, Event, Frame, Shape};
+use crate::net::{MAX_FRAME_BYTES, sse};
+use crate::util::text::excerpt;
+
+enum Assembly {
+    OpenAi(openai::Assembly),
+    Anthropic(anthropic::Assembly),
+}
+
+/// A reply counts only once [`Hearing::outcome`] is a success. Until then any part of it may be missing.
+pub struct Hearing {
+    assembly: Assembly,
+    head: Head,
+    bytes: usize,
+    /// The text of an error page, or of an event that has not been terminated.
+    pending: String,
+    /// Some of its bytes were not UTF-8.
+    is_lossy: bool,
+    outcome: Option<Outcome>,
+    remedy: Option<Remedy>,
+}
+
+impl Hearing {
+    pub fn new(api: Api) -> Hearing {
+        let assembly = match api {
+            Api::OpenAi => Assembly::OpenAi(Default::default()),
+            Api::Anthropic => Assembly::Anthropic(Default::default()),
+        };
+        let (head, bytes, pending, is_lossy, outcome, remedy) = Default::default();
+        Hearing { assembly, head, bytes, pending, is_lossy, outcome, remedy }
+    }
+
+    /// Takes in the next record of its exchange.
+    pub fn take_in(&mut self, event: &Event<'_>, wall: Time) {
+        match event {
+            _ if self.outcome.is_some() => {}
+            Event::Response(response) => self.head = Head::of(response, wall),
+            Event::Recv(frame) => self.outcome = self.receive(frame),
+            Event::End(end) => self.outcome = Some(self.end(end)),
+            _ => {}
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.outcome.as_ref()
+    }
+
+    pub fn remedy(&self) -> Option<Remedy> {
+        self.remedy
+    }
+
+    /// Whether the server has taken the request on.
+    pub fn is_streaming(&self) -> bool {
+        self.head.is_success() && self.outcome.is_none()
+    }
+
+    /// The reply so far.
+    pub fn reply(&self) -> Reply {
+        match &self.assembly {
+            Assembly::OpenAi(assembly) => assembly.reply(),
+            Assembly::Anthropic(assembly) => assembly.reply(),
+        }
+    }
+
+    fn receive(&mut self, frame: &Frame<'_>) -> Option<Outcome> {
+        let (text, is_lossy) = frame.payload().lossy();
+        self.bytes += text.len();
+        match frame.shape {
+            _ if !self.head.is_success() && frame.shape != Some(Shape::Unterminated) => return Some(self.fail(&text)),
+            Some(Shape::Unterminated) => self.pending = text.into_owned(),
+            _ if frame.shape == Some(Shape::Cut) || self.bytes > MAX_FRAME_BYTES => {
+                return Some(Outcome::Unclear(Cause::lasting("the reply was over the limit of 64 MiB")));
+            }
+            // Only the end of its exchange shows whether a body is all there.
+            None => (self.pending, self.is_lossy) = (text.into_owned(), is_lossy),
+            _ => {
+                (self.pending, self.is_lossy) = (String::new(), self.is_lossy || is_lossy);
+                return self.read(&text);
+            }
+        }
+        None
+    }
+
+    /// Reads events, or JSON where that is what came, whatever the content type said.
+    fn read(&mut self, text: &str) -> Option<Outcome> {
+        let text = text.trim_start_matches('\u{feff}').trim_start();
+        if let Some(error) = text.strip_prefix("error:") {
+            return Some(self.fail(error));
+        } else if !text.starts_with('{') {
+            let is_error = text.lines().any(|line| line.strip_prefix("event:").is_some_and(|it| it.trim() == "error"));
+            let read = |data: &String| if is_error { Some(self.fail(data)) } else { self.read_json(data.trim()) };
+            return sse::data(text).iter().find_map(read);
+        }
+        let is_whole = |it: Value| it["choices"][0]["message"].is_object() || it["content"].is_array();
+        self.read_json(text).or_else(|| serde_json::from_str(text).is_ok_and(is_whole).then(|| self.conclude()))
+    }
+
+    fn read_json(&mut self, text: &str) -> Option<Outcome> {
+        if text == openai::LAST_EVENT {
+            return Some(self.conclude());
+        } else if ["ping", "keep-alive", "keepalive"].contains(&text) {
+            return None;
+        }
+        // An event that is skipped could leave arguments that are valid, and not what the model wrote.
+        let garbled =
+            |problem: &str| Some(Outcome::Unclear(Cause::passing(format!("the reply is garbled: {problem}"))));
+        for message in serde_json::Deserializer::from_str(text).into_iter::<Value>() {
+            let Ok(message) = message else { return garbled(&format!("`{}` is not JSON", excerpt(text))) };
+            let added = match &mut self.assembly {
+                _ if outcome::is_error(&message) => return Some(self.fail(&message.to_string())),
+                Assembly::Anthropic(_) if message["type"] == anthropic::LAST_EVENT => return Some(self.conclude()),
+                Assembly::Anthropic(assembly) => assembly.add(&message),
+                Assembly::OpenAi(assembly) => assembly.add(&message),
+            };
+            if let Err(problem) = added {
+                return garbled(problem);
+            }
+        }
+        None
+    }
+
+    /// The server says that the reply is over.
+    fn conclude(&self) -> Outcome {
+        let (reply, unclear) = (self.reply(), |text: &str| Outcome::Unclear(Cause::passing(text)));
+        // A gateway ends a stream in good order even if its own source has broken off.
+        let is_whole = |call| arguments_of(call).is_ok() && !call.arguments.trim().is_empty();
+        match reply.finish {
+            Some(Finish::Error) => unclear("the server gave up on the reply"),
+            None if reply.content.is_empty() => unclear("the response ended with no reply in it"),
+            None if !reply.tool_calls().all(is_whole) => unclear("the reply ended in the middle of a tool call"),
+            _ if self.is_lossy && reply.tool_calls().next().is_some() => unclear("the reply is not UTF-8"),
+            _ => Outcome::Success,
+        }
+    }
+
+    fn fail(&mut self, text: &str) -> Outcome {
+        let event = sse::data(text).into_iter().next();
+        let (outcome, remedy) = outcome::judge(self.head, event.as_deref().unwrap_or(text).trim());
+        self.remedy = remedy;
+        outcome
+    }
+
+    fn end(&mut self, end: &End) -> Outcome {
+        let (pending, reason) = (std::mem::take(&mut self.pending), end.reason.as_deref().unwrap_or_default());
+        let lost = |text: &str| Outcome::Lost(Cause::passing(text));
+        match end.how {
+            Ending::Unsent => Outcome::NotSent(Cause::passing(reason)),
+            Ending::Refused => Outcome::Refused(Cause::passing(format!("HTTP/2 refused the request ({reason})"))),
+            _ if self.head.status != 0 && !self.head.is_success() => self.fail(&pending),
+            Ending::Broken => lost(&format!("the connection broke before the reply was complete ({reason})")),
+            Ending::Closed | Ending::Left => lost("the connection was closed before the reply was complete"),
+            Ending::Complete => match (self.read(&pending), &self.assembly) {
+                (Some(outcome @ (Outcome::Success | Outcome::Failure(_))), _) => outcome,
+                (Some(outcome), _) if self.bytes == pending.len() => outcome,
+                // Many compatible servers never send the last event.
+                (None, Assembly::OpenAi(assembly)) if assembly.finish().is_some() => self.conclude(),
+                (None, _) if self.bytes == pending.len() && !pending.contains("data:") && !pending.is_empty() => {
+                    let advice = "check `api` and `base_url`";
+                    Outcome::Unclear(Cause::lasting(format!("`{}` is no reply; {advice}", excerpt(&pending))))
+                }
+                _ => lost("the stream ended before the reply was complete"),
+            },
+        }
+    }
+}

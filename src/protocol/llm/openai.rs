@@ -1,0 +1,182 @@
+//! OpenAI's chat completions, and the ways in which compatible servers stray from them.
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::reply::{Finish, MAX_BLOCKS, Reply, Usage, arguments_of};
+use super::request::{Ids, Message};
+use super::tool::{Offer, spell};
+use crate::journal::{Block, ToolCall};
+use crate::util::json::Object;
+
+pub(super) const LAST_EVENT: &str = "[DONE]";
+
+/// Puts a reply together from its chunks. A whole completion is read as one chunk.
+#[derive(Default)]
+pub(super) struct Assembly {
+    text: String,
+    thinking: String,
+    /// The members of the message that carry its thinking, which some servers demand back.
+    echo: Object,
+    /// Each with the index that the server gave it.
+    calls: Vec<(Option<u64>, ToolCall)>,
+    is_refusal: bool,
+    finish: Option<Finish>,
+    usage: Option<Usage>,
+}
+
+impl Assembly {
+    pub fn add(&mut self, chunk: &Value) -> Result<(), &'static str> {
+        let count = |name: &str| chunk["usage"][name].as_u64();
+        if let Some(input_tokens) = count("prompt_tokens") {
+            self.usage = Some(Usage { input_tokens, output_tokens: count("completion_tokens").unwrap_or(0) });
+        }
+        let mut choices = chunk["choices"].as_array().into_iter().flatten();
+        let Some(choice) = choices.find(|choice| choice["index"].as_u64().unwrap_or(0) == 0) else { return Ok(()) };
+        self.finish = Finish::read(&choice["finish_reason"]).or(self.finish);
+        let is_whole = choice["message"].is_object() && choice["delta"].as_object().is_none_or(Object::is_empty);
+        if is_whole {
+            // After deltas, it says again what they have said.
+            *self = Assembly { finish: self.finish, usage: self.usage, ..Assembly::default() };
+        }
+        let said = &choice[if is_whole { "message" } else { "delta" }];
+        self.add_words(said);
+        for part in said["tool_calls"].as_array().into_iter().flatten().filter(|part| part.is_object()) {
+            self.add_call(part, is_whole)?;
+        }
+        match &said["function_call"] {
+            function @ Value::Object(_) if said["tool_calls"][0].is_null() => {
+                self.add_call(&json!({"function": function}), is_whole)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add_words(&mut self, said: &Value) {
+        self.text += said["content"].as_str().unwrap_or_default();
+        self.text.extend(said["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()));
+        if let Some(refusal) = said["refusal"].as_str().filter(|text| !text.is_empty()) {
+            self.text += refusal;
+            self.is_refusal = true;
+        }
+        self.thinking += said["reasoning_content"].as_str().or(said["reasoning"].as_str()).unwrap_or_default();
+        for name in ["reasoning_content", "reasoning_details"] {
+            match (self.echo.get_mut(name), &said[name]) {
+                (Some(Value::String(text)), Value::String(more)) => *text += more,
+                (Some(Value::Array(items)), Value::Array(more)) => items.extend(more.iter().cloned()),
+                (None, first) if !first.is_null() => _ = self.echo.insert(name.into(), first.clone()),
+                _ => {}
+            }
+        }
+    }
+
+    fn add_call(&mut self, part: &Value, is_whole: bool) -> Result<(), &'static str> {
+        let text = |value: &Value| match value {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
+        let (index, function) = (part["index"].as_u64(), &part["function"]);
+        let (id, name, arguments) = (text(&part["id"]), text(&function["name"]), text(&function["arguments"]));
+        let piece = ToolCall { id, name, arguments, echo: part["extra_content"].clone() };
+        let Some(call) = self.continued_by(index, &piece).filter(|_| !is_whole) else {
+            self.calls.push((index, piece));
+            return if self.calls.len() > MAX_BLOCKS { Err("it has over 1,024 tool calls") } else { Ok(()) };
+        };
+        if call.id.is_empty() {
+            call.id = piece.id;
+        }
+        // Some servers repeat the name in each piece, and some stream it.
+        if call.name != piece.name {
+            call.name += &piece.name;
+        }
+        call.arguments += &piece.arguments;
+        if !piece.echo.is_null() {
+            call.echo = piece.echo;
+        }
+        Ok(())
+    }
+
+    /// The call that a piece belongs to, unless it begins one. Servers leave out the index or the
+    /// id, give every call the same, or give every piece a new id.
+    fn continued_by(&mut self, index: Option<u64>, piece: &ToolCall) -> Option<&mut ToolCall> {
+        let fits = |(at, _): &(Option<u64>, ToolCall)| index.is_none() || at.is_none() || *at == index;
+        let named = self.calls.iter().rposition(|it| fits(it) && !piece.id.is_empty() && it.1.id == piece.id);
+        let number = named.or_else(|| self.calls.iter().rposition(fits))?;
+        let call = &mut self.calls[number].1;
+        let has_other_id = named.is_none() && !piece.id.is_empty() && !call.id.is_empty();
+        let is_over = || serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
+        // Where it is not clear, pieces are joined: that can spoil a call, but never makes one up.
+        let begins = match piece.name.as_str() {
+            "" => false,
+            name if name != call.name || (has_other_id && index.is_none()) => has_other_id || is_over(),
+            _ => (has_other_id || !piece.arguments.trim().is_empty()) && is_over(),
+        };
+        (!begins).then_some(call)
+    }
+
+    pub fn finish(&self) -> Option<Finish> {
+        if self.is_refusal { self.finish.map(|_| Finish::Refusal) } else { self.finish }
+    }
+
+    pub fn reply(&self) -> Reply {
+        let echo = if self.echo.is_empty() { Value::Null } else { self.echo.clone().into() };
+        let has_thought = !self.thinking.is_empty() || !echo.is_null();
+        let thinking = has_thought.then(|| Block::Thinking { thinking: self.thinking.clone(), echo });
+        let text = (!self.text.is_empty()).then(|| Block::Text { text: self.text.clone() });
+        let calls = self.calls.iter().map(|(_, call)| call).filter(|call| **call != ToolCall::default());
+        let content = thinking.into_iter().chain(text).chain(calls.cloned().map(Block::ToolCall)).collect();
+        Reply { content, finish: self.finish(), usage: self.usage }
+    }
+}
+
+pub(super) fn tool(offer: &Offer) -> Value {
+    let Offer { name, description, schema, .. } = offer;
+    json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}})
+}
+
+pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Vec<Value> {
+    let mut messages = Vec::from_iter(system.map(|text| json!({"role": "system", "content": text})));
+    let mut ids = Ids::default();
+    for message in conversation {
+        match message {
+            // Many chat templates refuse two messages in a row from the user.
+            Message::User(text) => match messages.last_mut().filter(|last| last["role"] == "user") {
+                Some(last) => last["content"] = format!("{}\n\n{text}", last["content"].as_str().unwrap_or("")).into(),
+                None => messages.push(json!({"role": "user", "content": text})),
+            },
+            Message::Turn { reply, echoes, is_native, results } => {
+                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, *is_native)).collect();
+                messages.extend(assistant(reply, *echoes, &ids));
+                let result = |(id, (text, _)): (&String, &(String, bool))| json!({"role": "tool", "tool_call_id": id, "content": text});
+                messages.extend(ids.iter().zip(results).map(result));
+            }
+        }
+    }
+    messages
+}
+
+fn assistant(reply: &Reply, echoes: bool, ids: &[String]) -> Option<Value> {
+    let call = |(call, id): (&ToolCall, &String)| {
+        // Servers parse the arguments of earlier calls, and refuse the request if they cannot.
+        let arguments = Value::from(arguments_of(call).unwrap_or_default()).to_string();
+        let function = json!({"name": spell(&call.name), "arguments": arguments});
+        let mut spelled = json!({"id": id, "type": "function", "function": function});
+        if echoes && !call.echo.is_null() {
+            spelled["extra_content"] = call.echo.clone();
+        }
+        spelled
+    };
+    let (text, calls) = (reply.text(), Vec::from_iter(reply.tool_calls().zip(ids).map(call)));
+    let mut message = match (text.is_empty(), calls.is_empty()) {
+        (true, true) => return None,
+        (false, true) => json!({"role": "assistant", "content": text}),
+        (is_mute, false) => json!({"role": "assistant", "content": (!is_mute).then_some(text), "tool_calls": calls}),
+    };
+    for block in reply.content.iter().filter(|_| echoes) {
+        if let Block::Thinking { echo: Value::Object(members), .. } = block {
+            members.iter().for_each(|(name, value)| message[name] = value.clone());
+        }
+    }
+    Some(message)
+}

@@ -1,0 +1,141 @@
+//! What a server's error means: whether it will pass, and whether another request would do better.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::engine::{Again, Cause, Outcome, Time};
+use crate::journal::Response;
+use crate::protocol::jsonrpc;
+use crate::util::text::{duration, fit};
+
+/// The least pause after a server has said that it is busy, and not for how long.
+const BUSY_PAUSE: Duration = Duration::from_secs(1);
+/// How much of an error is searched, and how much of its message is quoted.
+const MAX_SEARCHED_BYTES: usize = 8 << 10;
+const MAX_QUOTED: usize = 400;
+
+/// These come with a 429 too, and no wait helps.
+const OUT_OF_MONEY: [&str; 8] = [
+    "insufficient_quota",
+    "credit_balance",
+    "credit balance",
+    "spend_limit",
+    "usage_limit",
+    "billing_error",
+    "billing_hard_limit",
+    "billing_not_active",
+];
+/// Few servers have a code for it, and each has its own words.
+const TOO_LONG: [&str; 16] = [
+    "context_length",
+    "context length",
+    "context_size",
+    "context size",
+    "context window",
+    "context limit",
+    "prompt is too long",
+    "input is too long",
+    "prompt too long",
+    "maximum prompt length",
+    "maximum model length",
+    "maximum number of tokens",
+    "too many input tokens",
+    "reduce the length",
+    "request_too_large",
+    "request too large",
+];
+/// The errors within a stream that another try would only repeat.
+const LASTING: [&str; 5] =
+    ["invalid_request_error", "authentication_error", "permission_error", "not_found_error", "invalid_api_key"];
+
+/// A change to a request that its server turned down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    Shorten,
+    /// Thinking is bound to its model and to all that came before it, so a trim or a fork can void it.
+    DropThinking,
+    DropTokenCount,
+}
+
+/// What matters in the head of a response.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Head {
+    pub status: u16,
+    retry_after: Duration,
+    should_retry: Option<bool>,
+}
+
+impl Head {
+    pub fn of(response: &Response, wall: Time) -> Head {
+        let header = |name: &str| response.headers.get(name).map(|value| value.trim());
+        let millis = header("retry-after-ms").and_then(|millis| millis.parse::<f64>().ok());
+        let exact = millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1_000.0).ok());
+        Head {
+            status: response.status,
+            retry_after: exact.unwrap_or_else(|| jsonrpc::retry_after(response, wall)),
+            should_retry: header("x-should-retry").and_then(|word| word.parse().ok()),
+        }
+    }
+
+    pub fn is_success(self) -> bool {
+        (200..300).contains(&self.status)
+    }
+}
+
+/// Whether a body or an event reports an error, in any of the shapes that servers have for that.
+pub(super) fn is_error(message: &Value) -> bool {
+    let is_set = |error: &Value| error.is_object() || error.as_str().is_some_and(|text| !text.is_empty());
+    is_set(&message["error"])
+        || is_set(&message["choices"][0]["error"])
+        || message["type"] == "error"
+        || message["object"] == "error"
+}
+
+/// Judges an error: the body of a response that failed, or an event in one that began well.
+pub(super) fn judge(head: Head, text: &str) -> (Outcome, Option<Remedy>) {
+    let body: Value = serde_json::from_str(text).unwrap_or_default();
+    let body = body.get(0).unwrap_or(&body);
+    let error = [&body["error"], &body["choices"][0]["error"]].into_iter().find(|it| !it.is_null()).unwrap_or(body);
+    let words = text[..text.floor_char_boundary(MAX_SEARCHED_BYTES)].to_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
+    // Within a stream, a gateway gives the status that it would have sent as the code.
+    let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
+    let code = code.and_then(|code| u16::try_from(code).ok()).filter(|code| (400..600).contains(code));
+    let status = if head.is_success() { code } else { Some(head.status) };
+
+    let is_busy = matches!(status, Some(429 | 503 | 529)) || says(&["overloaded", "rate_limit"]);
+    let remedy = match status {
+        // A rate limit advises shorter prompts too. Only a request that is over the whole limit never passes.
+        Some(429) => says(&["request too large"]).then_some(Remedy::Shorten),
+        Some(300..=399 | 401..=404) => None,
+        Some(413) => Some(Remedy::Shorten),
+        _ if says(&TOO_LONG) => Some(Remedy::Shorten),
+        Some(400 | 422) if says(&["stream_options", "include_usage"]) => Some(Remedy::DropTokenCount),
+        Some(400 | 422) if says(&["thinking", "reasoning_", "signature"]) => Some(Remedy::DropThinking),
+        _ => None,
+    };
+    let passes = match status {
+        _ if remedy.is_some() || says(&OUT_OF_MONEY) => false,
+        _ if let Some(should_retry) = head.should_retry.filter(|_| !head.is_success()) => should_retry,
+        Some(status) => matches!(status, 408 | 409 | 425 | 429 | 500 | 502..),
+        None => !says(&LASTING),
+    };
+    let pause = if head.retry_after.is_zero() && is_busy { BUSY_PAUSE } else { head.retry_after };
+    let again = if passes { Again::After(pause) } else { Again::Never };
+
+    let message = [&error["message"], error, &body["detail"]].into_iter().find_map(Value::as_str).unwrap_or(text);
+    let message = message[..message.floor_char_boundary(MAX_SEARCHED_BYTES)].split_whitespace();
+    let said = Some(fit(&message.collect::<Vec<&str>>().join(" "), MAX_QUOTED)).filter(|said| !said.is_empty());
+    let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
+    let wait = (passes && !head.retry_after.is_zero()).then(|| format!(", to try again in {}", duration(pause)));
+    let line = format!("{}{said}{}", jsonrpc::status_line(head.status), wait.unwrap_or_default());
+    let cause = |text: String| Box::new(Cause { text: text.into(), again });
+    let outcome = match head.status {
+        200..=299 if passes => Outcome::Unclear(cause(format!("the server reported an error{said}"))),
+        200..=299 => Outcome::Failure(cause(format!("the server reported an error{said}"))),
+        400..=407 | 409..=499 | 529 => Outcome::Refused(cause(format!("the server refused it with {line}"))),
+        _ => Outcome::Unclear(cause(format!("the server answered with {line}"))),
+    };
+    (outcome, remedy)
+}

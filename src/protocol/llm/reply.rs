@@ -1,0 +1,98 @@
+//! What a model said in one turn, whichever API it came by.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::journal::{Block, ToolCall};
+use crate::util::json::Object;
+
+/// The most blocks in one reply. A model that is stuck can go on making tool calls for ever.
+pub(super) const MAX_BLOCKS: usize = 1_024;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Reply {
+    pub content: Vec<Block>,
+    pub finish: Option<Finish>,
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    /// It said what it had to say. Whether it calls tools shows in its content, since servers mix the two up.
+    Stop,
+    /// It ran into the limit on its output, or the end of its context window.
+    Length,
+    Refusal,
+    /// It goes on when it is sent back as it is.
+    Pause,
+    /// The server gave up on it.
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Usage {
+    /// All of the request, whether or not it came from a cache.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl Reply {
+    pub fn text(&self) -> String {
+        let texts = self.content.iter().filter_map(|block| match block {
+            Block::Text { text } => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+
+    pub fn thinking(&self) -> String {
+        let thoughts = self.content.iter().filter_map(|block| match block {
+            Block::Thinking { thinking, .. } => Some(thinking.as_str()),
+            _ => None,
+        });
+        thoughts.collect()
+    }
+
+    pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.content.iter().filter_map(|block| match block {
+            Block::ToolCall(call) => Some(call),
+            _ => None,
+        })
+    }
+}
+
+impl Finish {
+    /// Reads a finish or stop reason. Servers have many words for an ordinary end.
+    pub(super) fn read(reason: &Value) -> Option<Finish> {
+        Some(match reason.as_str()?.to_ascii_lowercase().as_str() {
+            "" | "null" => return None,
+            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => Finish::Length,
+            "refusal" | "content_filter" | "safety" | "sensitive" => Finish::Refusal,
+            "pause_turn" => Finish::Pause,
+            "abort" | "aborted" | "cancelled" | "timeout" | "insufficient_system_resource" => Finish::Error,
+            other if ["error", "failed", "malformed"].iter().any(|word| other.contains(word)) => Finish::Error,
+            _ => Finish::Stop,
+        })
+    }
+}
+
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Usage>>(all: I) -> Usage {
+        all.fold(Usage::default(), |sum, it| Usage {
+            input_tokens: sum.input_tokens.saturating_add(it.input_tokens),
+            output_tokens: sum.output_tokens.saturating_add(it.output_tokens),
+        })
+    }
+}
+
+/// A tool call's arguments. Nothing is repaired, since a guess could be a write that nobody meant.
+pub fn arguments_of(call: &ToolCall) -> Result<Object, String> {
+    match serde_json::from_str(&call.arguments) {
+        // Either API streams no text at all for a call with no arguments.
+        _ if call.arguments.trim().is_empty() => Ok(Object::new()),
+        Ok(Value::Object(object)) => Ok(object),
+        Ok(_) => Err("are not a JSON object".into()),
+        Err(error) => Err(format!("are not valid JSON ({error})")),
+    }
+}

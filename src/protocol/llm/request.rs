@@ -1,0 +1,128 @@
+//! A conversation as the body of a request.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::reply::Reply;
+use super::tool::{Offer, is_plain};
+use super::{anthropic, openai};
+use crate::config::{Api, Model};
+use crate::util::json::Object;
+
+/// Anthropic's API demands a limit, and each of its current models allows this one.
+const DEFAULT_MAX_TOKENS: u64 = 8_192;
+/// OpenAI's API takes no longer id.
+const MAX_ID_BYTES: usize = 40;
+
+pub enum Message<'a> {
+    User(String),
+    Turn {
+        reply: &'a Reply,
+        /// Whether it came by the API that it is now sent to.
+        is_native: bool,
+        /// Whether its thinking goes back with it.
+        echoes: bool,
+        /// For each of its tool calls, a text and whether that is an error.
+        results: Vec<(String, bool)>,
+    },
+}
+
+/// What stays the same from turn to turn.
+pub struct Asking<'a> {
+    pub model: &'a Model,
+    pub tools: &'a [Offer],
+    /// Whether to ask for a count of tokens, which some compatible servers refuse to be asked.
+    pub counts_tokens: bool,
+}
+
+/// A request's body, with its messages apart, since the next request will repeat them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Body {
+    pub settings: Object,
+    pub messages: Vec<Value>,
+}
+
+impl Asking<'_> {
+    pub fn encode(&self, conversation: &[Message<'_>]) -> Body {
+        let Model { api, name, system, max_tokens, options, .. } = self.model;
+        let (mut settings, tool, messages): (Value, fn(&Offer) -> Value, _) = match api {
+            Api::OpenAi => {
+                let usage = self.counts_tokens.then(|| json!({"include_usage": true}));
+                let settings = json!({"stream_options": usage, "max_completion_tokens": max_tokens});
+                (settings, openai::tool, openai::messages(system.as_deref(), conversation))
+            }
+            Api::Anthropic => {
+                let settings = json!({"max_tokens": max_tokens.unwrap_or(DEFAULT_MAX_TOKENS), "system": system});
+                (settings, anthropic::tool, anthropic::messages(conversation))
+            }
+        };
+        settings["tools"] = self.tools.iter().map(tool).collect();
+        let own = settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let mut settings = Object::from_iter([("model".into(), json!(name)), ("stream".into(), json!(true))]);
+        settings.extend(own.chain(options).map(|(name, value)| (name.clone(), value.clone())));
+        if settings["stream"] == false {
+            settings.shift_remove("stream_options");
+        }
+        Body { settings, messages }
+    }
+}
+
+impl Body {
+    pub fn parse(json: &str) -> Option<Body> {
+        let mut settings: Object = serde_json::from_str(json).ok()?;
+        let Value::Array(messages) = settings.shift_remove("messages")? else { return None };
+        Some(Body { settings, messages })
+    }
+
+    pub fn to_json(&self) -> String {
+        #[derive(serde::Serialize)]
+        struct Whole<'a> {
+            #[serde(flatten)]
+            settings: &'a Object,
+            messages: &'a [Value],
+        }
+        serde_json::to_string(&Whole { settings: &self.settings, messages: &self.messages }).unwrap_or_default()
+    }
+
+    /// How many messages it begins with that an `earlier` body began with, and what it has besides.
+    /// Bodies with different settings have nothing in common.
+    pub fn beyond(&self, earlier: &Body) -> Option<(usize, Body)> {
+        // Values are equal whatever the order of their members, and bytes are not.
+        let spelled = |settings: &Object| serde_json::to_string(settings).ok();
+        let is_same = |(ours, theirs): &(&Value, &Value)| ours.to_string().as_bytes() == theirs.to_string().as_bytes();
+        let shared = self.messages.iter().zip(&earlier.messages).take_while(is_same).count();
+        let rest = Body { settings: Object::new(), messages: self.messages[shared..].to_vec() };
+        (spelled(&self.settings) == spelled(&earlier.settings)).then_some((shared, rest))
+    }
+
+    /// The reverse of [`Body::beyond`].
+    pub fn followed_by(mut self, shared: usize, rest: Body) -> Body {
+        self.messages.truncate(shared);
+        self.messages.extend(rest.messages);
+        self
+    }
+}
+
+/// The headers of a request, apart from its credentials.
+pub fn headers(api: Api) -> Vec<(String, String)> {
+    let common = [("content-type", "application/json"), ("accept", "text/event-stream, application/json")];
+    let version = (api == Api::Anthropic).then_some(("anthropic-version", anthropic::VERSION));
+    common.into_iter().chain(version).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// Gives each tool call an id that ties it to its result, where the server's own will not do.
+/// Some servers count from the start in each turn, and others refuse an id that is in a request twice.
+#[derive(Default)]
+pub(super) struct Ids(HashSet<String>);
+
+impl Ids {
+    /// One that `is_native` goes back to the server that made it, and so may have any form.
+    pub fn assign(&mut self, given: &str, is_native: bool) -> String {
+        let fits = is_native || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));
+        let kept = (fits && !given.is_empty()).then(|| given.to_owned());
+        // Nine letters and digits are the one form that every server takes.
+        let made_up = (self.0.len()..).map(|number| format!("c{number:08}"));
+        kept.into_iter().chain(made_up).find(|id| self.0.insert(id.clone())).unwrap_or_default()
+    }
+}

@@ -1,0 +1,226 @@
+//! What a server can ask of our side, and the results that answer it.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::ToolResult;
+use crate::engine::Round;
+use crate::journal::placeholder;
+use crate::protocol::jsonrpc::object;
+use crate::secrets::mask;
+use crate::util::json::{Object, digest_of};
+use crate::util::schema;
+use crate::util::text::excerpt;
+
+const ELICIT: &str = "elicitation/create";
+const SAMPLE: &str = "sampling/createMessage";
+const ROOTS: &str = "roots/list";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Need {
+    Form {
+        message: String,
+        schema: Value,
+    },
+    /// Consent to visit a page. It is never fetched.
+    Url {
+        message: String,
+        url: String,
+    },
+    Sampling(Sampling),
+    Roots,
+    /// A method that no client has to offer.
+    Other(String),
+}
+
+/// A conversation that the server wants a model to go on with.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sampling {
+    pub system: Option<String>,
+    /// For each message, whether it is the user's, and its text. Any other content is only described.
+    pub messages: Vec<(bool, String)>,
+    pub max_tokens: Option<u64>,
+}
+
+/// One question, which may ask for several things at once, each under its key.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Questionnaire {
+    pub needs: Vec<(String, Need)>,
+    /// What the next round has to carry back.
+    pub state: Option<String>,
+}
+
+impl Need {
+    pub fn read(method: &str, params: &Value) -> Need {
+        let text = |name: &str| params[name].as_str().unwrap_or_default().to_owned();
+        match method {
+            ELICIT if params["mode"] == "url" => Need::Url { message: text("message"), url: text("url") },
+            ELICIT => Need::Form { message: text("message"), schema: params["requestedSchema"].clone() },
+            SAMPLE => Need::Sampling(Sampling::read(params)),
+            ROOTS => Need::Roots,
+            other => Need::Other(other.to_owned()),
+        }
+    }
+
+    /// The start of what it asks a person, if it needs one.
+    pub fn gist(&self) -> Option<String> {
+        match self {
+            Need::Form { message, .. } | Need::Url { message, .. } => Some(excerpt(message)),
+            Need::Sampling(it) => {
+                Some(format!("a model's reply to: {}", excerpt(it.messages.last().map_or("", |(_, text)| text))))
+            }
+            Need::Roots => None,
+            Need::Other(method) => Some(format!("{}, which indoubt does not offer", excerpt(method))),
+        }
+    }
+
+    /// The result that says no. Null stands for an error, as only an elicitation has a result for that.
+    pub fn refusal(&self) -> Value {
+        match self {
+            Need::Form { .. } | Need::Url { .. } => json!({"action": "decline"}),
+            _ => Value::Null,
+        }
+    }
+
+    /// The result that says yes. A form's `content` gets its defaults, and has to fit its schema.
+    pub fn acceptance(&self, mut content: Object) -> Result<Value, String> {
+        let schema = match self {
+            Need::Form { schema, .. } => schema,
+            Need::Url { .. } => return Ok(json!({"action": "accept"})),
+            _ => return Err("it is not a form".into()),
+        };
+        for field in schema::fields(schema) {
+            field.default.into_iter().for_each(|default| _ = content.entry(&field.name).or_insert(default));
+        }
+        let content = Value::Object(content);
+        let describe = |(name, problem): (Option<String>, String)| match name {
+            Some(name) if problem == "is required" => format!("`{name}` is required"),
+            Some(name) => format!("`{name}`: {problem}"),
+            None => problem,
+        };
+        match schema::problems(schema, &content).into_iter().map(describe).collect::<Vec<String>>() {
+            problems if problems.is_empty() => Ok(json!({"action": "accept", "content": content})),
+            problems => Err(problems.join("; ")),
+        }
+    }
+}
+
+impl Sampling {
+    fn read(params: &Value) -> Sampling {
+        let message = |message: &Value| {
+            let blocks = message["content"].as_array().map_or(std::slice::from_ref(&message["content"]), Vec::as_slice);
+            (
+                message["role"] != "assistant",
+                blocks.iter().map(ToolResult::describe).collect::<Vec<String>>().join("\n"),
+            )
+        };
+        Sampling {
+            system: params["systemPrompt"].as_str().map(str::to_owned),
+            messages: params["messages"].as_array().into_iter().flatten().map(message).collect(),
+            max_tokens: params["maxTokens"].as_u64(),
+        }
+    }
+
+    /// All that a model would be given, for whoever has to approve that.
+    pub fn transcript(&self) -> String {
+        let system = self.system.iter().map(|text| format!("system: {text}"));
+        let role = |is_users: bool| if is_users { "user" } else { "assistant" };
+        let messages = self.messages.iter().map(|(is_users, text)| format!("{}: {text}", role(*is_users)));
+        system.chain(messages).collect::<Vec<String>>().join("\n")
+    }
+
+    /// The result for a reply that the operator wrote.
+    pub fn by_hand(text: &str) -> Value {
+        Sampling::result(text, "operator", false)
+    }
+
+    pub fn result(text: &str, model: &str, is_cut: bool) -> Value {
+        let stop = if is_cut { "maxTokens" } else { "endTurn" };
+        json!({"role": "assistant", "content": {"type": "text", "text": text}, "model": model, "stopReason": stop})
+    }
+}
+
+/// What a `requestState` says of its round. One with a credential masked in it cannot be compared with the real one.
+pub fn round(state: Option<&str>) -> Round {
+    match state.filter(|state| !state.contains(mask::PREFIX)) {
+        Some(state) if placeholder::is(state) => Round::Marked(digest_of(&state)),
+        Some(state) => Round::State(digest_of(&state)),
+        None => Round::Any,
+    }
+}
+
+impl Questionnaire {
+    /// Reads an `input_required` result, or the state of a task.
+    pub fn read(result: &str) -> Questionnaire {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Asked {
+            input_requests: Value,
+            request_state: Value,
+        }
+        let Asked { input_requests, request_state } = object(result).unwrap_or_default();
+        let requests = input_requests.as_object().into_iter().flatten();
+        let need = |request: &Value| Need::read(request["method"].as_str().unwrap_or_default(), &request["params"]);
+        Questionnaire {
+            needs: requests.map(|(key, request)| (key.clone(), need(request))).collect(),
+            state: request_state.as_str().map(str::to_owned),
+        }
+    }
+
+    /// The same for a request of the server's own, which has no key.
+    pub fn single(need: Need) -> Questionnaire {
+        Questionnaire { needs: vec![(String::new(), need)], state: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.needs.is_empty() && self.state.is_none()
+    }
+
+    pub fn gist(&self) -> Option<Box<str>> {
+        self.needs.iter().find_map(|(_, need)| need.gist()).map(Into::into)
+    }
+
+    /// What only a person can give.
+    pub fn personal(&self) -> impl Iterator<Item = &(String, Need)> {
+        self.needs.iter().filter(|(_, need)| *need != Need::Roots)
+    }
+
+    /// A result for each key: the operator's, and the roots wherever those are asked for.
+    pub fn responses(&self, given: &Object, all_roots: &[Url]) -> Object {
+        let respond = |(key, need): &(String, Need)| match need {
+            Need::Roots => (key.clone(), roots(all_roots)),
+            _ => (key.clone(), given.get(key).cloned().unwrap_or_else(|| need.refusal())),
+        };
+        self.needs.iter().map(respond).collect()
+    }
+
+    /// The parameters that make a request its next round.
+    pub fn next_round(self, responses: Object) -> Object {
+        let responses = (!responses.is_empty()).then(|| ("inputResponses".into(), responses.into()));
+        responses.into_iter().chain(self.state.map(|state| ("requestState".into(), state.into()))).collect()
+    }
+}
+
+/// The result or the error for a request that no person is going to see.
+pub fn unattended(method: &str, all_roots: &[Url]) -> Result<Value, Value> {
+    match method {
+        "ping" => Ok(json!({})),
+        ROOTS => Ok(roots(all_roots)),
+        ELICIT => Ok(json!({"action": "cancel"})),
+        SAMPLE => Err(rejection()),
+        _ => Err(json!({"code": -32601, "message": "Method not found"})),
+    }
+}
+
+pub fn rejection() -> Value {
+    json!({"code": -1, "message": "The operator did not answer this request"})
+}
+
+fn roots(roots: &[Url]) -> Value {
+    let root = |url: &Url| match url.to_file_path().ok().as_deref().and_then(|path| path.file_name()) {
+        Some(name) => json!({"uri": url.as_str(), "name": name.to_string_lossy()}),
+        None => json!({"uri": url.as_str()}),
+    };
+    json!({"roots": Value::from_iter(roots.iter().map(root))})
+}

@@ -1,0 +1,128 @@
+//! Which of a tool's arguments carries the execution key.
+
+use std::slice;
+
+use serde_json::Value;
+
+use super::Tool;
+use crate::engine::{Claims, Digest, Key};
+use crate::util::json::{Sorted, digest_of};
+use crate::util::schema::Kind;
+
+/// Arguments that mean "retry key" wherever they appear on a write.
+const CERTAIN: [&[&str]; 7] = [
+    &["idempotency_key"],
+    &["idempotencyKey"],
+    &["idempotency_token"],
+    &["idempotencyToken"],
+    &["client_request_token"],
+    &["clientRequestToken"],
+    &["meta", "idempotency-key"],
+];
+/// Arguments that mean it only if their description says so. Elsewhere they are credentials.
+const IF_DESCRIBED: [&str; 4] = ["client_token", "clientToken", "client_request_id", "clientRequestId"];
+
+/// The path to the key within a call's arguments. It is empty if they carry none.
+pub type Slot = Vec<String>;
+
+/// Where this tool takes a key. Without a `tool` to go by, the `arguments` themselves are asked.
+pub fn slot(tool: Option<&Tool>, configured: Option<&str>, arguments: &Value) -> Slot {
+    let schema =
+        tool.map(Tool::schema).filter(|schema| schema["properties"].as_object().is_some_and(|p| !p.is_empty()));
+    let declared = |path: &[&str]| path.iter().try_fold(schema?, |schema, name| schema["properties"].get(name));
+    let is_described = |name: &&str| {
+        let description = declared(&[name]).and_then(|field| field["description"].as_str()).map(str::to_lowercase);
+        description.is_some_and(|text| ["idempoten", "retry", "retries"].iter().any(|word| text.contains(word)))
+    };
+    let known = CERTAIN.into_iter().chain(IF_DESCRIBED.iter().filter(|name| is_described(name)).map(slice::from_ref));
+    let mut candidates = configured.iter().map(slice::from_ref).chain(known.filter(|_| configured.is_none()));
+    // A configured name that the schema lacks is a slip, and the peer would never read the key.
+    let fits = |path: &&[&str]| match schema {
+        Some(schema) => declared(path).is_some_and(|field| Kind::of(schema, field).takes_text()),
+        None => configured.is_some() || get(arguments, path).is_some(),
+    };
+    candidates.find(fits).unwrap_or_default().iter().copied().map(String::from).collect()
+}
+
+/// What a tool claims of itself, its key argument included.
+pub fn claims(tool: &Tool, configured: Option<&str>) -> Claims {
+    Claims { key_argument: !slot(Some(tool), configured, &Value::Null).is_empty(), ..tool.claims() }
+}
+
+/// Whether these arguments have anything that could be a key, so that the schema is worth asking.
+pub fn may_be_given(configured: Option<&str>, arguments: &Value) -> bool {
+    // Most tools take fewer arguments than there are names for a key.
+    arguments.as_object().into_iter().flatten().any(|(name, value)| {
+        let is_named = IF_DESCRIBED.contains(&name.as_str()) || configured == Some(name);
+        (is_named && value.is_string())
+            || CERTAIN.iter().any(|path| path[0] == name && get(value, &path[1..]).is_some())
+    })
+}
+
+pub fn get<'a>(arguments: &'a Value, slot: &[impl AsRef<str>]) -> Option<&'a str> {
+    slot.iter().try_fold(arguments, |value, name| value.get(name.as_ref()))?.as_str()
+}
+
+/// Puts the key in, unless something is there already. Returns whether the slot now holds it.
+pub fn fill(arguments: &mut Value, slot: &[String], key: &Key) -> bool {
+    let Some((last, parents)) = slot.split_last() else { return false };
+    let empty = || Value::Object(serde_json::Map::new());
+    let parent = parents
+        .iter()
+        .try_fold(arguments, |value, name| Some(value.as_object_mut()?.entry(name).or_insert_with(empty)));
+    parent
+        .and_then(Value::as_object_mut)
+        .is_some_and(|parent| *parent.entry(last).or_insert(key.as_str().into()) == key.as_str())
+}
+
+/// The arguments without the key, which is no part of what is asked for.
+pub fn without(mut arguments: Value, slot: &[String]) -> Value {
+    if let Some(((first, rest), object)) = slot.split_first().zip(arguments.as_object_mut())
+        && let Some(inner) = object.get_mut(first)
+    {
+        *inner = without(inner.take(), rest);
+        // An object that held nothing else was made for the key.
+        if rest.is_empty() || inner.as_object().is_some_and(serde_json::Map::is_empty) {
+            object.shift_remove(first);
+        }
+    }
+    arguments
+}
+
+/// Equal for two calls that ask the same peer for the same thing, whatever their keys.
+pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
+    let bare = (!key_at.is_empty()).then(|| without(arguments.clone(), key_at));
+    digest_of(&(peer, method, name, Sorted(bare.as_ref().unwrap_or(arguments))))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn slot_of(properties: Value, configured: Option<&str>) -> String {
+        let tool = Tool::new(json!({"name": "pay", "inputSchema": {"properties": properties}})).unwrap();
+        slot(Some(&tool), configured, &json!({})).join("/")
+    }
+
+    #[test]
+    fn only_names_that_mean_a_retry_key_are_filled() {
+        let text = json!({"type": "string"});
+        assert_eq!(slot_of(json!({"request_id": text, "idempotencyKey": text}), None), "idempotencyKey");
+        assert_eq!(slot_of(json!({"meta": {"properties": {"idempotency-key": text}}}), None), "meta/idempotency-key");
+        assert_eq!(slot_of(json!({"client_token": {"description": "For idempotency"}}), None), "client_token");
+        assert_eq!(slot_of(json!({"client_token": text, "request_id": text, "key": text}), None), "");
+        assert_eq!(slot_of(json!({"idempotency_key": {"type": "integer"}}), None), "");
+        assert_eq!(slot_of(json!({"request_id": text}), Some("request_id")), "request_id");
+        assert_eq!(slot_of(json!({"request_id": text}), Some("requset_id")), "");
+    }
+
+    #[test]
+    fn a_callers_value_is_never_overwritten() {
+        let (slot, key) = (["k".to_owned()], "ours".parse().unwrap());
+        let mut arguments = json!({"k": "theirs"});
+        assert!(!fill(&mut arguments, &slot, &key));
+        assert_eq!(arguments, json!({"k": "theirs"}));
+    }
+}

@@ -1,0 +1,78 @@
+//! What MCP puts into a JSON-RPC message.
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::protocol::jsonrpc::{Message, object};
+
+impl<'a> Message<'a> {
+    /// The token of the request that a progress notification reports on.
+    pub fn progress_token(&self) -> Option<&'a RawValue> {
+        #[derive(Default, Deserialize)]
+        struct Params<'a> {
+            #[serde(borrow, rename = "progressToken")]
+            token: Option<&'a RawValue>,
+        }
+        self.params::<Params>().token.filter(|_| self.method.as_deref() == Some(super::PROGRESS))
+    }
+
+    /// A request's arguments: a tool's or a prompt's own, and otherwise all its parameters.
+    pub fn arguments(&self) -> &'a str {
+        #[derive(Default, Deserialize)]
+        struct Params<'a> {
+            #[serde(borrow)]
+            arguments: Option<&'a RawValue>,
+        }
+        let has_own = matches!(self.method.as_deref(), Some(super::CALL_TOOL | super::GET_PROMPT));
+        let arguments = if has_own { self.params::<Params>().arguments } else { self.params };
+        arguments.map_or("{}", RawValue::get)
+    }
+}
+
+/// What a tool said, for reading and for verify rules. A resource and a prompt are made of the same blocks.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ToolResult {
+    pub content: Vec<Value>,
+    contents: Vec<Value>,
+    messages: Vec<Value>,
+    #[serde(rename = "structuredContent")]
+    pub structured: Option<Value>,
+}
+
+impl ToolResult {
+    pub fn parse(result: &str) -> Option<ToolResult> {
+        object(result)
+    }
+
+    /// Its blocks, each with the role that says it in a prompt.
+    pub fn blocks(&self) -> impl Iterator<Item = (Option<&str>, &Value)> {
+        let said = self.messages.iter().map(|message| (message["role"].as_str(), &message["content"]));
+        self.content.iter().chain(&self.contents).map(|block| (None, block)).chain(said)
+    }
+
+    /// The part of a block that holds a file.
+    pub fn file(block: &Value) -> Option<&Value> {
+        let inner = block.get("resource").unwrap_or(block);
+        let is_text = inner["uri"].is_string() && inner["text"].is_string();
+        (is_text || inner["data"].is_string() || inner["blob"].is_string()).then_some(inner)
+    }
+
+    /// A content block's text, or what kind of thing it is.
+    pub fn describe(block: &Value) -> String {
+        let inner = block.get("resource").unwrap_or(block);
+        if let Some(text) = inner["text"].as_str() {
+            return text.to_owned();
+        }
+        let encoded = inner["data"].as_str().or(inner["blob"].as_str());
+        let size = encoded.map(|base64| crate::util::text::size(base64.trim_end_matches('=').len() as u64 * 3 / 4));
+        let kind = block["type"].as_str().or(encoded.map(|_| "blob"));
+        let facts = [kind, inner["uri"].as_str(), inner["mimeType"].as_str(), size.as_deref()];
+        format!("({})", facts.into_iter().flatten().collect::<Vec<&str>>().join(", "))
+    }
+
+    pub fn texts(&self) -> Vec<&str> {
+        self.content.iter().filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str())).collect()
+    }
+}

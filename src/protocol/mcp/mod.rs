@@ -1,0 +1,43 @@
+//! The Model Context Protocol: requests into bytes, and bytes into facts.
+//!
+//! This adapter decides what each answer proves, and never what to do about it.
+
+mod catalog;
+mod decoder;
+pub mod elicitation;
+pub mod key;
+mod message;
+mod outcome;
+pub mod param_headers;
+mod parse_request;
+mod pending;
+mod preparsed;
+pub mod request;
+pub mod resources;
+pub mod task;
+
+pub use catalog::{Catalog, Tool};
+pub use decoder::{Decoder, Signal, TaskNews, Update};
+pub use message::ToolResult;
+pub use outcome::reported_loss;
+pub use parse_request::{Asking, trace};
+pub use pending::{Handle, Id};
+pub use preparsed::Gist;
+pub use request::{Era, Server};
+
+pub const CALL_TOOL: &str = "tools/call";
+pub const LIST_TOOLS: &str = "tools/list";
+pub const READ: &str = "resources/read";
+pub const GET_PROMPT: &str = "prompts/get";
+pub const COMPLETE: &str = "completion/complete";
+pub const DISCOVER: &str = "server/discover";
+pub const INITIALIZE: &str = "initialize";
+pub const LISTEN: &str = "subscriptions/listen";
+pub const CANCELLED: &str = "notifications/cancelled";
+pub const PROGRESS: &str = "notifications/progress";
+pub const SESSION_HEADER: &str = "mcp-session-id";
+
+/// Whether a method does something for the user, rather than making that possible.
+pub fn is_work(method: &str) -> bool {
+    matches!(method, CALL_TOOL | READ | GET_PROMPT)
+}

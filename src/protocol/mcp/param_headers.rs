@@ -1,0 +1,113 @@
+//! The arguments that a tool wants repeated in HTTP headers, as its schema says with `x-mcp-header`.
+
+use serde_json::Value;
+
+use super::request::header_text;
+use crate::util::text::excerpt;
+
+const KEYWORD: &str = "x-mcp-header";
+pub const PREFIX: &str = "mcp-param-";
+
+/// A header's name, and the path of its argument.
+type Mirror<'a> = (String, Vec<&'a str>);
+
+/// The headers for these arguments, or how the schema breaks the rules for them.
+pub fn headers(schema: &Value, arguments: &Value) -> Result<Vec<(String, String)>, String> {
+    let mut mirrors = Vec::new();
+    gather(schema, Some(Vec::new()), &mut mirrors)?;
+    let header = |(name, path): Mirror<'_>| {
+        let text = match path.into_iter().try_fold(arguments, |value, step| value.get(step))? {
+            Value::String(text) => header_text(text),
+            Value::Bool(flag) => flag.to_string(),
+            // To JSON Schema, 7.0 and 7e0 are integers too.
+            Value::Number(number) => {
+                number.as_i64().map_or_else(|| Some(number.as_f64()?.to_string()), |it| Some(it.to_string()))?
+            }
+            _ => return None,
+        };
+        Some((format!("{PREFIX}{name}"), text))
+    };
+    Ok(mirrors.into_iter().filter_map(header).collect())
+}
+
+/// `path` leads to `schema` through `properties` alone, if any does.
+fn gather<'a>(schema: &'a Value, path: Option<Vec<&'a str>>, mirrors: &mut Vec<Mirror<'a>>) -> Result<(), String> {
+    if let Some(list) = schema.as_array() {
+        return list.iter().try_for_each(|inner| gather(inner, None, mirrors));
+    }
+    for (keyword, value) in schema.as_object().into_iter().flatten() {
+        let members = || value.as_object().into_iter().flatten();
+        match keyword.as_str() {
+            KEYWORD => mirrors.push(check(schema, value, path.clone(), mirrors)?),
+            "properties" => members().try_for_each(|(name, inner)| {
+                gather(inner, path.as_ref().map(|path| [path.as_slice(), &[name.as_str()]].concat()), mirrors)
+            })?,
+            "$defs" | "definitions" | "patternProperties" | "dependentSchemas" => {
+                members().try_for_each(|(_, inner)| gather(inner, None, mirrors))?;
+            }
+            "const" | "default" | "enum" | "examples" => {}
+            _ => gather(value, None, mirrors)?,
+        }
+    }
+    Ok(())
+}
+
+fn check<'a>(
+    schema: &Value,
+    name: &Value,
+    path: Option<Vec<&'a str>>,
+    earlier: &[Mirror<'_>],
+) -> Result<Mirror<'a>, String> {
+    let refuse = |problem: &str| Err(format!("its {KEYWORD} {} {problem}", excerpt(&name.to_string())));
+    let is_token = |name: &&str| reqwest::header::HeaderName::from_bytes(name.as_bytes()).is_ok();
+    let Some(name) = name.as_str().filter(is_token).map(str::to_ascii_lowercase) else {
+        return refuse("is not a header's name");
+    };
+    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let mut types = types.iter().filter(|it| *it != "null").peekable();
+    let is_plain =
+        types.peek().is_some() && types.all(|it| matches!(it.as_str(), Some("string" | "integer" | "boolean")));
+    match path.filter(|path| !path.is_empty()) {
+        None => refuse("is on something that `properties` alone does not lead to"),
+        Some(_) if !is_plain => refuse("is on an argument that is not a string, an integer or a boolean"),
+        Some(_) if earlier.iter().any(|(other, _)| *other == name) => refuse("is given twice"),
+        Some(path) => Ok((name, path)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_plain_argument_that_is_given_becomes_a_header() {
+        let marked = |kind: &str, name: &str| json!({"type": kind, KEYWORD: name});
+        let schema = json!({"properties": {
+            "to": {"properties": {"depot": marked("string", "Depot")}},
+            "n": marked("integer", "N"), "rush": marked("boolean", "Rush"), "note": marked("string", "Note"),
+            KEYWORD: {"type": "string", "default": {KEYWORD: 1}},
+        }});
+        let arguments = serde_json::from_str(r#"{"to": {"depot": "Zürich"}, "n": 7.0, "rush": false, "note": null}"#);
+        let sent = headers(&schema, &arguments.unwrap()).unwrap();
+        let sent: Vec<String> = sent.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+        assert_eq!(sent, ["mcp-param-depot: =?base64?WsO8cmljaA==?=", "mcp-param-n: 7", "mcp-param-rush: false"]);
+    }
+
+    #[test]
+    fn a_schema_that_breaks_a_rule_is_refused() {
+        let text = |name: &str| json!({"type": "string", KEYWORD: name});
+        for (properties, problem) in [
+            (json!({"a": text("")}), "not a header's name"),
+            (json!({"a": text("A b")}), "not a header's name"),
+            (json!({"a": text("A"), "b": text("a")}), "twice"),
+            (json!({"a": {"type": "number", KEYWORD: "A"}}), "not a string"),
+            (json!({"a": {"items": text("A")}}), "does not lead to"),
+            (json!({"a": {"anyOf": [{"properties": {"b": text("B")}}]}}), "does not lead to"),
+        ] {
+            let refusal = headers(&json!({"properties": properties}), &json!({})).unwrap_err();
+            assert!(refusal.contains(problem), "{refusal}");
+        }
+    }
+}

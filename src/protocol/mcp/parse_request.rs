@@ -1,0 +1,153 @@
+//! What a request says of itself: its tool, its arguments, and what it carries in `_meta`.
+
+use std::borrow::Cow;
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{CALL_TOOL, key};
+use crate::engine::{Digest, Key, Round};
+use crate::protocol::jsonrpc::{Message, object, text};
+use crate::util::json::parse_sparse;
+
+/// Every member is taken raw, so that one of the wrong type does not hide the others.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Params<'a> {
+    #[serde(borrow)]
+    name: Option<&'a RawValue>,
+    #[serde(borrow)]
+    uri: Option<&'a RawValue>,
+    #[serde(borrow)]
+    task_id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+    #[serde(borrow)]
+    idempotency_key: Option<&'a RawValue>,
+    #[serde(borrow)]
+    request_id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    reason: Option<&'a RawValue>,
+    #[serde(borrow)]
+    input_responses: Option<&'a RawValue>,
+    #[serde(borrow)]
+    request_state: Option<&'a RawValue>,
+    #[serde(borrow, rename = "_meta")]
+    meta: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Meta<'a> {
+    #[serde(borrow)]
+    progress_token: Option<&'a RawValue>,
+    #[serde(borrow)]
+    budget_ms: Option<&'a RawValue>,
+    #[serde(borrow)]
+    traceparent: Option<&'a RawValue>,
+    #[serde(borrow, rename = "dev.indoubt/key")]
+    key: Option<&'a RawValue>,
+}
+
+pub struct Asking<'a> {
+    pub method: &'a str,
+    params: Params<'a>,
+    meta: Meta<'a>,
+    /// A peer, and its fingerprint if it went there. Its arguments then hold no key of a well-known name.
+    foreseen: Option<(Digest, Digest)>,
+}
+
+impl<'a> Asking<'a> {
+    pub fn new(message: &'a Message<'a>) -> Asking<'a> {
+        Asking::read(message.method.as_deref().unwrap_or_default(), message.params())
+    }
+
+    pub(super) fn read(method: &'a str, params: Params<'a>) -> Asking<'a> {
+        let meta = params.meta.and_then(|meta| object(meta.get())).unwrap_or_default();
+        Asking { method, params, meta, foreseen: None }
+    }
+
+    pub(super) fn foresee(&mut self, peer: Digest) {
+        let arguments = Some(self.arguments()).filter(|arguments| !key::may_be_given(None, arguments));
+        self.foreseen = arguments.map(|arguments| (peer, self.fingerprint(peer, &arguments)));
+    }
+
+    /// Its fingerprint, with its key as [`Asking::key`] gives it.
+    pub fn identify(
+        &self,
+        peer: Digest,
+        configured: Option<&str>,
+        header: Option<&str>,
+    ) -> (Digest, Option<(Key, bool)>) {
+        if let Some((_, fingerprint)) = self.foreseen.filter(|(guess, _)| *guess == peer && configured.is_none()) {
+            return (fingerprint, self.key_apart(header));
+        }
+        let arguments = self.arguments();
+        (self.fingerprint(peer, &arguments), self.key(&arguments, configured, header))
+    }
+
+    /// The name of its tool or prompt, the URI of its resource, or the id of its task.
+    pub fn name(&self) -> Cow<'a, str> {
+        text(self.params.name.or(self.params.uri).or(self.params.task_id)).unwrap_or_default()
+    }
+
+    pub fn progress_token(&self) -> Option<&'a RawValue> {
+        self.meta.progress_token
+    }
+
+    /// Which `input_required` result it answers, if it answers one.
+    pub fn round(&self) -> Option<Round> {
+        self.params.input_responses.or(self.params.request_state).filter(|_| super::is_work(self.method))?;
+        Some(super::elicitation::round(self.request_state().as_deref()))
+    }
+
+    pub fn request_state(&self) -> Option<Cow<'a, str>> {
+        text(self.params.request_state)
+    }
+
+    /// For a cancellation: which request, and why.
+    pub fn cancels(&self) -> Option<(&'a RawValue, Cow<'a, str>)> {
+        let id = self.params.request_id.filter(|_| self.method == super::CANCELLED)?;
+        Some((id, text(self.params.reason).unwrap_or_default()))
+    }
+
+    pub fn budget(&self) -> Option<Duration> {
+        self.meta.budget_ms?.get().parse::<f64>().ok().map(|millis| Duration::from_millis(millis as u64))
+    }
+
+    pub fn traceparent(&self) -> Option<Cow<'a, str>> {
+        text(self.meta.traceparent)
+    }
+
+    /// Its arguments, or their text if they are too many or nested too deeply to parse.
+    pub fn arguments(&self) -> Value {
+        let json = self.params.arguments.map_or("{}", RawValue::get);
+        parse_sparse(json).unwrap_or_else(|| json.into())
+    }
+
+    /// Equal for two requests of which one could be a retry of the other.
+    pub fn fingerprint(&self, peer: Digest, arguments: &Value) -> Digest {
+        key::fingerprint(peer, self.method, &self.name(), arguments, &[])
+    }
+
+    /// The key that its sender gave it, and whether that is among its arguments.
+    pub fn key(&self, arguments: &Value, configured: Option<&str>, header: Option<&str>) -> Option<(Key, bool)> {
+        let slot = (self.method == CALL_TOOL && key::may_be_given(configured, arguments))
+            .then(|| key::slot(None, configured, arguments));
+        let carried = slot.and_then(|slot| key::get(arguments, &slot)?.parse().ok()).map(|key| (key, true));
+        carried.or_else(|| self.key_apart(header))
+    }
+
+    fn key_apart(&self, header: Option<&str>) -> Option<(Key, bool)> {
+        Some((text(self.params.idempotency_key.or(self.meta.key)).as_deref().or(header)?.parse().ok()?, false))
+    }
+}
+
+/// Enough of a W3C trace's id to tell traces apart.
+pub fn trace(traceparent: &str) -> Option<NonZeroU64> {
+    let id = u128::from_str_radix(traceparent.split('-').nth(1)?, 16).ok()?;
+    NonZeroU64::new((id >> 64) as u64 ^ id as u64)
+}

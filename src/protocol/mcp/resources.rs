@@ -1,0 +1,144 @@
+//! What a server offers beside its tools, and the paging that all its lists share.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::util::json::Object;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shelf {
+    Resources,
+    Templates,
+    Prompts,
+}
+
+impl Shelf {
+    pub fn method(self) -> &'static str {
+        match self {
+            Shelf::Resources => "resources/list",
+            Shelf::Templates => "resources/templates/list",
+            Shelf::Prompts => "prompts/list",
+        }
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Shelf::Resources => "resource",
+            Shelf::Templates => "template",
+            Shelf::Prompts => "prompt",
+        }
+    }
+
+    /// The entries on one page of its list.
+    pub fn entries(self, page: &Value) -> impl Iterator<Item = Entry> {
+        let member = match self {
+            Shelf::Resources => "resources",
+            Shelf::Templates => "resourceTemplates",
+            Shelf::Prompts => "prompts",
+        };
+        let entries = page[member].as_array().into_iter().flatten();
+        entries.map(move |it| Entry { shelf: self, definition: it.clone() }).filter(|it| !it.address().is_empty())
+    }
+}
+
+/// A resource, a template or a prompt, whole, as its server gave it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub shelf: Shelf,
+    pub definition: Value,
+}
+
+impl Entry {
+    /// What it is asked for by: a URI, a template of one, or a name.
+    pub fn address(&self) -> &str {
+        self.text(match self.shelf {
+            Shelf::Resources => "uri",
+            Shelf::Templates => "uriTemplate",
+            Shelf::Prompts => "name",
+        })
+    }
+
+    pub fn text(&self, member: &str) -> &str {
+        self.definition[member].as_str().unwrap_or_default()
+    }
+
+    pub fn description(&self) -> &str {
+        ["description", "title", "name"]
+            .map(|it| self.text(it).trim())
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .unwrap_or("")
+    }
+
+    /// A prompt's arguments or a template's variables, as the schema of a form.
+    pub fn schema(&self) -> Value {
+        let arguments = self.definition["arguments"].as_array().into_iter().flatten();
+        let fields: Vec<(&str, bool, &Value)> = match self.shelf {
+            Shelf::Resources => Vec::new(),
+            Shelf::Templates => {
+                variables(self.address()).map(|(name, is_required)| (name, is_required, &Value::Null)).collect()
+            }
+            Shelf::Prompts => arguments
+                .filter_map(|it| Some((it["name"].as_str()?, it["required"] == true, &it["description"])))
+                .collect(),
+        };
+        let property = |description: &Value| serde_json::json!({"type": "string", "description": description.as_str().unwrap_or("")});
+        let properties: Object = fields.iter().map(|(name, _, text)| (name.to_string(), property(text))).collect();
+        let required: Vec<&str> = fields.iter().filter(|field| field.1).map(|field| field.0).collect();
+        serde_json::json!({"type": "object", "properties": properties, "required": required})
+    }
+}
+
+/// The variables of an RFC 6570 template, and whether each is required. Those of a query are not.
+fn variables(template: &str) -> impl Iterator<Item = (&str, bool)> {
+    template.split('{').skip(1).filter_map(|rest| rest.split_once('}')).flat_map(|(expression, _)| {
+        let names = expression.trim_start_matches(['+', '#', '.', '/', ';', '?', '&']).split(',');
+        names.filter_map(|name| name.split([':', '*']).next()).map(|name| (name, !expression.starts_with(['?', '&'])))
+    })
+}
+
+/// Fills in an RFC 6570 template.
+pub fn expand(template: &str, values: &Object) -> Result<String, String> {
+    if let Some((name, _)) = variables(template).find(|(name, is_required)| *is_required && !values.contains_key(*name))
+    {
+        return Err(format!("the template needs a value for `{name}`"));
+    }
+    if let Some(name) = values.keys().find(|given| variables(template).all(|(name, _)| name != *given)) {
+        return Err(format!("the URI has no variable `{name}`"));
+    }
+    let value =
+        |value: &Value| stduritemplate::Value::String(value.as_str().map_or_else(|| value.to_string(), Into::into));
+    let values = values.iter().map(|(name, given)| (name.clone(), value(given))).collect();
+    stduritemplate::expand(template, &values).map_err(|error| format!("the template is not valid: {error}"))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Paging {
+    cursors: HashSet<String>,
+    /// What was wrong with it, as a predicate of the list.
+    pub problem: Option<String>,
+}
+
+impl Paging {
+    const MAX_PAGES: usize = 1_000;
+
+    pub fn is_first(&self) -> bool {
+        self.cursors.is_empty()
+    }
+
+    /// The cursor to ask with after this page.
+    pub fn next(&mut self, page: &Value) -> Option<String> {
+        let cursor = page["nextCursor"].as_str()?.to_owned();
+        if !self.cursors.insert(cursor.clone()) {
+            // To some servers an empty cursor means "done", and then asking with it starts over.
+            self.problem = (!cursor.is_empty()).then(|| "repeats a cursor, so paging stopped there".into());
+            return None;
+        }
+        if self.cursors.len() >= Paging::MAX_PAGES {
+            self.problem = Some(format!("is over the limit of {} pages, and was cut", Paging::MAX_PAGES));
+            return None;
+        }
+        Some(cursor)
+    }
+}

@@ -1,0 +1,111 @@
+//! A tool call that goes on as a task, in the core design of 2025-11-25 or in the later extension.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::elicitation::Questionnaire;
+use super::outcome;
+use crate::engine::{Outcome, Phase, TaskId};
+use crate::protocol::jsonrpc::object;
+use crate::util::text::excerpt;
+
+pub const EXTENSION: &str = "io.modelcontextprotocol/tasks";
+
+/// A request about a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Get,
+    /// In the core design, this waits for the outcome, and is what questions come on.
+    Result,
+    Update,
+    Cancel,
+}
+
+impl Op {
+    pub fn method(self) -> &'static str {
+        match self {
+            Op::Get => "tasks/get",
+            Op::Result => "tasks/result",
+            Op::Update => "tasks/update",
+            Op::Cancel => "tasks/cancel",
+        }
+    }
+
+    pub fn of(method: &str) -> Option<Op> {
+        [Op::Get, Op::Result, Op::Update, Op::Cancel].into_iter().find(|op| op.method() == method)
+    }
+}
+
+/// A task as a server tells of it.
+#[derive(Debug)]
+pub struct Status {
+    pub id: TaskId,
+    /// It tells this task from a later one with its id, as after a server's restart.
+    pub created: Option<String>,
+    /// `None` for a status that neither design has.
+    pub phase: Option<Phase>,
+    pub says: Option<Box<str>>,
+    pub interval: Option<Duration>,
+    /// How the tool call ended, where the task holds that.
+    pub outcome: Option<Outcome>,
+    pub asks: Questionnaire,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Members<'a> {
+    #[serde(borrow)]
+    task: Option<&'a RawValue>,
+    task_id: Option<String>,
+    #[serde(default)]
+    created_at: Value,
+    #[serde(default)]
+    status: Value,
+    #[serde(default)]
+    status_message: Value,
+    #[serde(default, alias = "pollIntervalMs")]
+    poll_interval: Value,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+impl Status {
+    /// Reads a result or a notification's parameters, which either is the task or holds it.
+    pub fn read(json: &str) -> Option<Status> {
+        let outer: Members<'_> = object(json)?;
+        let task = if outer.task_id.is_some() { outer } else { object(outer.task?.get())? };
+        let phase = match task.status.as_str() {
+            Some("working") => Some(Phase::Working),
+            Some("input_required") => Some(Phase::InputRequired),
+            Some("completed") => Some(Phase::Completed),
+            Some("failed") => Some(Phase::Failed),
+            Some("cancelled" | "canceled") => Some(Phase::Canceled),
+            _ => None,
+        };
+        let outcome = match phase {
+            Some(Phase::Completed | Phase::Failed) if let Some(error) = task.error => Some(outcome::task_error(error)),
+            Some(Phase::Completed | Phase::Failed) => task.result.map(outcome::task_result),
+            _ => None,
+        };
+        Some(Status {
+            id: task.task_id?.as_str().into(),
+            created: task.created_at.as_str().map(excerpt),
+            phase,
+            says: task.status_message.as_str().filter(|it| !it.is_empty()).map(|it| excerpt(it).into()),
+            interval: task.poll_interval.as_f64().map(|millis| Duration::from_millis(millis as u64)),
+            outcome,
+            asks: if phase == Some(Phase::InputRequired) { Questionnaire::read(json) } else { Default::default() },
+        })
+    }
+}
+
+/// The tool's result or error inside a result that is a task.
+pub fn embedded(json: &str) -> Option<Result<&str, &str>> {
+    let task = object::<Members<'_>>(json).filter(|it| it.task_id.is_some() && it.status.is_string())?;
+    task.error.map(|error| Err(error.get())).or(task.result.map(|result| Ok(result.get())))
+}

@@ -1,0 +1,247 @@
+//! Where two JSON values differ, also inside JSON that they hold as text.
+
+use std::collections::HashSet;
+use std::str::FromStr;
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_json_path::JsonPath;
+
+use crate::secrets::mask;
+use crate::util::text::fit;
+
+/// The most differences kept for one pair of values. The rest are only counted.
+const MAX_DIFFERENCES: usize = 100;
+/// Deeper than this, text is only text. Each text that is opened may nest as deeply again.
+const MAX_TEXT_DEPTH: usize = 64;
+/// How many columns of a value are shown, and how many bytes of two texts before they part.
+const SHOWN_COLUMNS: usize = 72;
+const LEAD_BYTES: usize = 16;
+
+/// A JSONPath whose matches do not count. Without its `$`, it matches at any depth.
+#[derive(Clone, Debug)]
+pub struct Ignore(JsonPath);
+
+impl FromStr for Ignore {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Ignore, String> {
+        let is_name = !text.is_empty() && !text.contains(['$', '[', ']', '.']);
+        let path = match text {
+            _ if text.starts_with('$') => text.to_owned(),
+            _ if is_name => format!("$..[{}]", Value::from(text)),
+            _ => format!("$..{}", text.trim_start_matches('.')),
+        };
+        JsonPath::parse(&path).map(Ignore).map_err(|error| {
+            format!("{}; write a member's name, or a JSONPath such as '$.items[*].updated_at'", error.message())
+        })
+    }
+}
+
+/// A side that lacks the path is absent, which is not the same as `null`.
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+}
+
+impl Difference {
+    /// One line that is safe to draw.
+    pub fn describe(&self) -> String {
+        let (path, shown) =
+            (fit(&self.path, 2 * SHOWN_COLUMNS), |value: &Value| fit(&value.to_string(), SHOWN_COLUMNS));
+        match (&self.before, &self.after) {
+            (Some(Value::String(before)), Some(Value::String(after)))
+                if before.len().max(after.len()) > SHOWN_COLUMNS =>
+            {
+                let common = before.bytes().zip(after.bytes()).take_while(|(a, b)| a == b).count();
+                let from = before.floor_char_boundary(common.saturating_sub(LEAD_BYTES));
+                let lead = if from > 0 { "…" } else { "" };
+                let [before, after] = [before, after].map(|text| shown(&format!("{lead}{}", &text[from..]).into()));
+                format!("{path}: {before} → {after}")
+            }
+            (Some(before), Some(after)) => format!("{path}: {} → {}", shown(before), shown(after)),
+            (Some(before), None) => format!("{path}: removed {}", shown(before)),
+            (None, after) => format!("{path}: added {}", after.as_ref().map(shown).unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Differences {
+    #[serde(rename = "differences")]
+    pub kept: Vec<Difference>,
+    /// How many more there are.
+    pub more: usize,
+}
+
+impl Differences {
+    pub fn is_empty(&self) -> bool {
+        self.kept.is_empty()
+    }
+
+    /// Adds a difference in something that has a name and no path, such as a call's state.
+    pub fn note(&mut self, name: &str, before: impl Into<Value>, after: impl Into<Value>) {
+        let (before, after) = (before.into(), after.into());
+        if before != after {
+            self.push(name, Some(&before), Some(&after));
+        }
+    }
+
+    pub fn compare(&mut self, before: &Value, after: &Value, ignored: &[Ignore]) {
+        if before != after {
+            let sides = [before, after].into_iter().filter(|_| !ignored.is_empty());
+            let skipped = sides.flat_map(|side| pointers(&opened(side, 0), ignored)).collect();
+            Walk { found: self, skipped }.pair(&Place::root(), Some(before), Some(after));
+        }
+    }
+
+    fn push(&mut self, path: &str, before: Option<&Value>, after: Option<&Value>) {
+        match self.kept.len() < MAX_DIFFERENCES {
+            true => self.kept.push(Difference { path: path.into(), before: before.cloned(), after: after.cloned() }),
+            false => self.more += 1,
+        }
+    }
+}
+
+/// The value with nothing in the places that are ignored.
+pub fn blanked(value: Value, ignored: &[Ignore]) -> Value {
+    if ignored.is_empty() {
+        return value;
+    }
+    let mut value = opened(&value, 0);
+    for pointer in pointers(&value, ignored) {
+        value.pointer_mut(&pointer).map(Value::take);
+    }
+    value
+}
+
+fn pointers(value: &Value, ignored: &[Ignore]) -> Vec<String> {
+    let nodes = ignored.iter().flat_map(|Ignore(path)| path.query_located(value).all());
+    nodes.map(|node| node.location().to_json_pointer()).collect()
+}
+
+/// The object or list that a text spells.
+fn held(value: &Value, depth: usize) -> Option<Value> {
+    let text = value.as_str().filter(|text| depth < MAX_TEXT_DEPTH && text.trim_start().starts_with(['{', '[']))?;
+    serde_json::from_str(text).ok()
+}
+
+fn opened(value: &Value, depth: usize) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(|item| opened(item, depth + 1)).collect(),
+        Value::Object(members) => members.iter().map(|(name, it)| (name.clone(), opened(it, depth + 1))).collect(),
+        _ => held(value, depth).map_or_else(|| value.clone(), |inner| opened(&inner, depth)),
+    }
+}
+
+/// Whether one value is the other with its secrets masked. Two masks are compared as they are.
+fn differ_only_by_masking(a: &Value, b: &Value) -> bool {
+    let is_masked = |value: &Value| value.as_str().is_some_and(|text| mask::lookalikes(text).next().is_some());
+    let (masked, whole) = if is_masked(a) { (a, b) } else { (b, a) };
+    !is_masked(whole) && masked.as_str().is_some_and(|text| mask::could_stand_for_value(text, whole))
+}
+
+struct Place {
+    path: String,
+    pointer: String,
+    depth: usize,
+}
+
+impl Place {
+    fn root() -> Place {
+        Place { path: "$".into(), pointer: String::new(), depth: 0 }
+    }
+
+    fn member(&self, name: &str) -> Place {
+        let is_plain = name.starts_with(|it: char| !it.is_ascii_digit())
+            && name.chars().all(|it| it.is_alphanumeric() || it == '_');
+        let step = if is_plain { format!(".{name}") } else { format!("[{}]", Value::from(name)) };
+        self.below(&step, &name.replace('~', "~0").replace('/', "~1"))
+    }
+
+    fn item(&self, index: usize) -> Place {
+        self.below(&format!("[{index}]"), &index.to_string())
+    }
+
+    fn below(&self, step: &str, token: &str) -> Place {
+        Place {
+            path: format!("{}{step}", self.path),
+            pointer: format!("{}/{token}", self.pointer),
+            depth: self.depth + 1,
+        }
+    }
+}
+
+struct Walk<'a> {
+    found: &'a mut Differences,
+    skipped: HashSet<String>,
+}
+
+impl Walk<'_> {
+    fn pair(&mut self, at: &Place, before: Option<&Value>, after: Option<&Value>) {
+        if before == after || self.skipped.contains(&at.pointer) {
+            return;
+        }
+        let inside = |side: Option<&Value>| held(side?, at.depth);
+        match (before, after) {
+            (Some(Value::Object(before)), Some(Value::Object(after))) => {
+                for name in before.keys().chain(after.keys().filter(|name| !before.contains_key(*name))) {
+                    self.pair(&at.member(name), before.get(name), after.get(name));
+                }
+            }
+            (Some(Value::Array(before)), Some(Value::Array(after))) => {
+                // Setting an equal tail aside keeps one new item from shifting all that follow it.
+                let tail = before.iter().rev().zip(after.iter().rev()).take_while(|(a, b)| a == b).count();
+                let (before, after) = (&before[..before.len() - tail], &after[..after.len() - tail]);
+                for index in 0..before.len().max(after.len()) {
+                    self.pair(&at.item(index), before.get(index), after.get(index));
+                }
+            }
+            (Some(before), Some(after)) if differ_only_by_masking(before, after) => {}
+            _ => match inside(before).zip(inside(after)) {
+                Some((before, after)) => self.pair(at, Some(&before), Some(&after)),
+                None => self.found.push(&at.path, before, after),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn lines(before: Value, after: Value, ignored: &[&str]) -> Vec<String> {
+        let (mut found, ignored) =
+            (Differences::default(), Vec::from_iter(ignored.iter().map(|it| it.parse().unwrap())));
+        found.compare(&before, &after, &ignored);
+        found.kept.iter().map(Difference::describe).collect()
+    }
+
+    #[test]
+    fn json_in_text_is_compared_and_ignored_by_its_structure() {
+        let (before, after) = (json!({"t": r#"{"a":1,"x-at":2}"#}), json!({"t": r#"{ "x-at": 3, "a": 1 }"#}));
+        assert_eq!(lines(before.clone(), after.clone(), &[]), [r#"$.t["x-at"]: 2 → 3"#]);
+        for ignored in ["x-at", r#"$.t["x-at"]"#, "t.*", "$.t"] {
+            assert!(lines(before.clone(), after.clone(), &[ignored]).is_empty(), "{ignored}");
+        }
+        assert_eq!(lines(json!(["[1]"]), json!([[1]]), &[]), [r#"$[0]: "[1]" → [1]"#]);
+    }
+
+    #[test]
+    fn a_new_item_is_one_difference_and_null_is_not_absence() {
+        assert_eq!(lines(json!([1, 2, 3]), json!([1, 9, 2, 3]), &[]), ["$[1]: added 9"]);
+        assert_eq!(lines(json!({"a": null}), json!({}), &[]), ["$.a: removed null"]);
+    }
+
+    #[test]
+    fn long_texts_are_shown_where_they_part() {
+        let text = |end: &str| json!("é".repeat(200) + end);
+        assert_eq!(lines(text("à"), text("\u{9b}"), &[]), [r#"$: "…ééééééééà" → "…éééééééé\u{9b}""#]);
+    }
+}

@@ -1,0 +1,60 @@
+//! Stands in for a recorded peer. It reads the recording and nothing else, and so runs nothing.
+
+mod agent;
+mod http;
+mod script;
+mod server;
+mod stdio;
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+
+use super::normalize;
+use crate::protocol::a2a;
+use crate::session::Session;
+pub use http::serve_http;
+pub use stdio::serve_stdio;
+
+const NOT_KEPT: &str = "its content was not kept; record it again with record = \"full\"";
+
+/// Tells the operator something, on stderr.
+pub type Tell = fn(&str);
+
+pub enum StandIn {
+    Server(Box<server::Server>),
+    Agent(Box<agent::Agent>),
+}
+
+impl StandIn {
+    pub fn new(file: &Path, peer: Option<&str>, tell: Tell) -> Result<StandIn> {
+        // An agent's task has to be shown as it stood before it was answered or cancelled. Keeping
+        // the past costs memory, so a file is read for it only then, and a pipe at once.
+        let with_past = || Session::open_with_past(file).and_then(|mut it| it.poll(u64::MAX).map(|_| it));
+        let is_file = file.is_file();
+        let session = if is_file { Session::load(file)? } else { with_past()? };
+        session.damage().for_each(|damage| tell(&format!("{}: {damage}", file.display())));
+        let peer = normalize::peer(&session, peer, None).map_err(|problem| anyhow!(problem))?;
+        if !session.calls().iter().any(|it| *it.subject.peer == peer && a2a::has_method(&it.subject.method)) {
+            return Ok(StandIn::Server(Box::new(server::Server::new(session, peer, tell)?)));
+        }
+        if session.calls().iter().any(|it| *it.subject.peer == peer && session.lacks_arguments(it).unwrap_or(false)) {
+            return Err(anyhow!("{}: `{peer}` cannot be served, because {NOT_KEPT}", file.display()));
+        }
+        let session = if is_file { with_past()? } else { session };
+        Ok(StandIn::Agent(Box::new(agent::Agent::new(session, peer, tell)?)))
+    }
+}
+
+/// A JSON-RPC response, with its `result` or its `error`, on one line.
+fn response(id: &str, member: &str, json: &str) -> String {
+    if crate::journal::placeholder::is_withheld(json) {
+        return refusal(id, -32603, &format!("There is no answer to give, because {NOT_KEPT}."));
+    }
+    let line = crate::util::json::compact(&format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{json}}}"#));
+    crate::util::json::defuse(&line).into_owned()
+}
+
+fn refusal(id: &str, code: i64, message: &str) -> String {
+    response(id, "error", &serde_json::json!({"code": code, "message": message}).to_string())
+}

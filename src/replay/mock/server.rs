@@ -1,0 +1,223 @@
+//! The recorded MCP server, for a client of either era.
+
+use std::collections::BTreeMap;
+
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::script::{Request, Script, Turn};
+use super::{Tell, refusal, response};
+use crate::engine::{Attempt, Call, Outcome};
+use crate::journal;
+use crate::protocol::jsonrpc::{self, Message};
+use crate::protocol::mcp::request::{LEGACY, MODERN};
+use crate::protocol::mcp::{self, Asking, Catalog, key};
+use crate::replay::{diff, normalize};
+use crate::session::{Answer, Session};
+use crate::util::json::Object;
+
+const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+/// Each kind of thing that a server offers, and the method that uses one.
+const OFFERS: [(&str, &str); 3] =
+    [("tools", mcp::CALL_TOOL), ("resources", "resources/read"), ("prompts", "prompts/get")];
+
+pub enum Said {
+    Line(String),
+    /// No answer is due.
+    Nothing,
+    Silence,
+    Break,
+}
+
+pub struct Server {
+    session: Session,
+    script: Script,
+    /// Its `capabilities`, `serverInfo` and `instructions`.
+    greeting: Object,
+    catalog: Catalog,
+}
+
+impl Server {
+    pub fn new(session: Session, peer: String, tell: Tell) -> Result<Server, journal::Error> {
+        let (script, catalog) = (Script::new(&session, &peer, tell)?, diff::tools(&session, &peer)?);
+        let mut server = Server { session, script, greeting: Object::new(), catalog: Catalog::default() };
+        server.catalog = catalog.unwrap_or_else(|| {
+            let mut catalog = Catalog::default();
+            catalog.add_page(json!({"tools": server.made_up(mcp::CALL_TOOL)}));
+            catalog
+        });
+        server.greeting = server.greeting(&peer)?;
+        Ok(server)
+    }
+
+    fn used(&self, method: &str) -> impl Iterator<Item = &Call> {
+        let firsts = self.script.firsts.iter().map(|number| &self.session.calls()[*number]);
+        firsts.filter(move |call| &*call.subject.method == method)
+    }
+
+    /// What the recorded handshake said, in whichever era, and the rest as the calls suggest.
+    fn greeting(&self, peer: &str) -> Result<Object, journal::Error> {
+        let mut said = Value::Null;
+        for call in self.used(mcp::DISCOVER).chain(self.used(mcp::INITIALIZE)) {
+            let result = self.session.answer(call)?.and_then(|answer| answer.sparse());
+            said = result.filter(|result| result["capabilities"].is_object()).unwrap_or(said);
+        }
+        let mut capabilities = said["capabilities"].as_object().cloned().unwrap_or_default();
+        for (kind, method) in OFFERS {
+            if self.used(method).next().is_some() || (kind == "tools" && !self.catalog.tools.is_empty()) {
+                capabilities.entry(kind).or_insert(json!({}));
+            }
+            // A recording never changes, so there is nothing to listen for.
+            let offer = capabilities.get_mut(kind).and_then(Value::as_object_mut);
+            offer.into_iter().for_each(|it| it.retain(|name, _| name != "listChanged" && name != "subscribe"));
+        }
+        let info = [&said["serverInfo"], &said["_meta"][SERVER_INFO]].into_iter().find(|info| info.is_object());
+        let info = info.cloned().unwrap_or_else(|| json!({"name": peer, "version": "recorded"}));
+        let instructions = said.get("instructions").map(|text| ("instructions".to_owned(), text.clone()));
+        let members = [("capabilities".to_owned(), capabilities.into()), ("serverInfo".to_owned(), info)];
+        Ok(members.into_iter().chain(instructions).collect())
+    }
+
+    /// The list of all that was used by a method, for a recording that has no such list.
+    fn made_up(&self, method: &str) -> Vec<Value> {
+        let mut items: BTreeMap<&str, Value> = BTreeMap::new();
+        for call in self.used(method) {
+            let name = &*call.subject.name;
+            let item = items.entry(name).or_insert_with(|| match method {
+                mcp::CALL_TOOL => json!({"name": name, "inputSchema": {"type": "object", "properties": {}}}),
+                "resources/read" => json!({"name": name, "uri": name}),
+                _ => json!({"name": name}),
+            });
+            if method == mcp::CALL_TOOL {
+                let asked = normalize::asked(&self.session, call).unwrap_or_default();
+                for argument in asked.as_object().into_iter().flat_map(Object::keys) {
+                    item["inputSchema"]["properties"][argument] = json!({});
+                }
+                if !call.is_write() {
+                    item["annotations"] = json!({"readOnlyHint": true});
+                }
+            }
+        }
+        items.into_values().collect()
+    }
+
+    /// Answers one line or body, which may be a batch.
+    pub fn hear(&mut self, text: &str) -> Said {
+        let mended = jsonrpc::mend(text);
+        let text = mended.as_deref().unwrap_or(text).trim_start_matches('\u{feff}').trim();
+        let (messages, mut lines, mut rest) = (Message::parse(text), Vec::new(), Said::Nothing);
+        if messages.is_empty() {
+            return Said::Line(refusal("null", -32700, "This is not a JSON-RPC message."));
+        }
+        for message in &messages {
+            let Some(id) = message.id.filter(|_| message.method.is_some()).map(RawValue::get) else { continue };
+            match self.answer(id, message) {
+                Ok(Said::Line(line)) => lines.push(line),
+                Ok(lost) => rest = lost,
+                Err(error) => lines.push(refusal(id, -32603, &error.to_string())),
+            }
+        }
+        match lines.is_empty() {
+            true => rest,
+            false if text.starts_with('[') => Said::Line(format!("[{}]", lines.join(","))),
+            false => Said::Line(lines.remove(0)),
+        }
+    }
+
+    fn answer(&mut self, id: &str, message: &Message<'_>) -> Result<Said, journal::Error> {
+        let (asking, params) = (Asking::new(message), message.params::<BTreeMap<String, &RawValue>>());
+        let meta = params.get("_meta").map(|meta| normalize::parse(meta.get())).unwrap_or_default();
+        let (method, name) = (asking.method, asking.name());
+        let is_modern = method != mcp::INITIALIZE && (meta[VERSION].is_string() || method == mcp::DISCOVER);
+        let arguments = normalize::parse(message.arguments());
+        let listed = || key::slot(self.catalog.find(&name), None, &arguments);
+        let key_at = self.script.slots.get(&*name).cloned().unwrap_or_else(listed);
+        let mut request = Request { method, name: &name, arguments: normalize::bare(method, arguments.clone(), &[]) };
+        if !self.script.has(&request) {
+            request.arguments = normalize::bare(method, arguments, &key_at);
+        }
+
+        let made = match method {
+            mcp::INITIALIZE => {
+                let offered = jsonrpc::text(params.get("protocolVersion").copied());
+                let version = LEGACY.into_iter().find(|it| offered.as_deref() == Some(it)).unwrap_or(LEGACY[0]);
+                Some(
+                    [("protocolVersion".to_owned(), version.into())].into_iter().chain(self.greeting.clone()).collect(),
+                )
+            }
+            mcp::DISCOVER => {
+                let mut result = self.greeting.clone();
+                let meta = json!({SERVER_INFO: result.shift_remove("serverInfo")});
+                result.extend([("supportedVersions".into(), json!([MODERN])), ("_meta".into(), meta)]);
+                Some(result.into())
+            }
+            mcp::LIST_TOOLS => Some(json!({"tools": self.tools(is_modern)})),
+            "ping" | "logging/setLevel" => Some(json!({})),
+            mcp::LISTEN => return Ok(Said::Line(refusal(id, -32601, "A recording has no changes to listen for."))),
+            _ if self.script.has(&request) => None,
+            "resources/list" => Some(json!({"resources": self.made_up("resources/read")})),
+            "resources/templates/list" => Some(json!({"resourceTemplates": []})),
+            "prompts/list" => Some(json!({"prompts": self.made_up("prompts/get")})),
+            _ => None,
+        };
+        let answer = match made {
+            Some(result) => Answer::Result(result.to_string()),
+            None => match self.script.next(&self.session, &request).map(|take| (take.turn, take.call)) {
+                Err(error) => Answer::Error(error.to_string()),
+                Ok((Turn::Answer(reply, _), _)) if let Some(answer) = self.session.reply(reply)? => answer,
+                Ok((Turn::Untold(attempt), call)) => untold(method, &self.session.calls()[call].attempts[attempt]),
+                Ok((Turn::Silence, _)) => return Ok(Said::Silence),
+                Ok(_) => return Ok(Said::Break),
+            },
+        };
+        Ok(Said::Line(match answer {
+            Answer::Error(error) => response(id, "error", &error),
+            Answer::Result(result) => match for_era(method, &result, is_modern) {
+                Ok(changed) => response(id, "result", changed.as_deref().unwrap_or(&result)),
+                Err(problem) => refusal(id, -32603, problem),
+            },
+        }))
+    }
+
+    fn tools(&self, is_modern: bool) -> Vec<Value> {
+        let mut tools: Vec<Value> = self.catalog.tools.iter().map(|tool| tool.definition().clone()).collect();
+        for tool in tools.iter_mut().filter(|_| !is_modern).filter_map(Value::as_object_mut) {
+            // The older era has structured results only as objects.
+            tool.retain(|name, schema| name != "outputSchema" || schema["type"] == "object");
+        }
+        tools
+    }
+}
+
+/// An answer of the kind that a trace tells of, where it does not hold the answer itself.
+fn untold(method: &str, attempt: &Attempt) -> Answer {
+    let how = attempt.result().and_then(Outcome::cause).map_or("it succeeded", |cause| &cause.text);
+    let text = format!("indoubt: the trace does not hold this answer, only that {how}.");
+    match attempt.result().filter(|_| method == mcp::CALL_TOOL) {
+        Some(Outcome::Success | Outcome::Failure(_)) => {
+            let result = json!({"content": [{"type": "text", "text": text}], "isError": !attempt.succeeded()});
+            Answer::Result(result.to_string())
+        }
+        _ => Answer::Error(json!({"code": -32603, "message": text}).to_string()),
+    }
+}
+
+/// The result as the client's era has it, where that differs. Its members stay exactly as they were.
+fn for_era(method: &str, result: &str, is_modern: bool) -> Result<Option<String>, &'static str> {
+    let Some(mut members) = jsonrpc::object::<BTreeMap<String, Box<RawValue>>>(result) else { return Ok(None) };
+    let count = members.len();
+    if is_modern {
+        let is_cacheable = method.ends_with("/list") || ["resources/read", mcp::DISCOVER].contains(&method);
+        let wanted = [("resultType", json!("complete")), ("ttlMs", json!(0)), ("cacheScope", json!("private"))];
+        for (name, value) in wanted.into_iter().take(if is_cacheable { 3 } else { 1 }) {
+            members
+                .extend(to_raw_value(&value).ok().filter(|_| !members.contains_key(name)).map(|it| (name.into(), it)));
+        }
+    } else if members.remove("resultType").is_some_and(|kind| kind.get() != r#""complete""#) {
+        return Err("The recorded answer is not a final one, and only a client of MCP 2026-07-28 can read it.");
+    } else {
+        members.retain(|name, value| name != "structuredContent" || value.get().starts_with('{'));
+    }
+    Ok((members.len() != count).then(|| serde_json::to_string(&members).ok()).flatten())
+}

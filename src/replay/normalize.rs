@@ -1,0 +1,121 @@
+//! What a call asked for and what it got, without all that differs from one run to the next.
+
+use serde_json::{Value, json};
+
+use crate::config::{Api, Binding, Version};
+use crate::engine::{Call, Key};
+use crate::journal;
+use crate::protocol::a2a::{self, Dialect, Part, task};
+use crate::protocol::mcp::key::{self, Slot};
+use crate::protocol::mcp::{self};
+use crate::session::{Answer, Session};
+use crate::util::text::{fit, nearest};
+
+/// The dialect in which messages are compared.
+pub const PLAIN: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
+/// What a result says about its own delivery, which depends on the era.
+const ENVELOPE: [&str; 4] = ["_meta", "resultType", "ttlMs", "cacheScope"];
+
+/// The value of some JSON, or its text if that is nested too deeply to parse.
+pub fn parse(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_else(|_| json.into())
+}
+
+/// A call's arguments as they were sent, and where they carry a key.
+pub fn arguments(session: &Session, call: &Call) -> Result<(Value, Slot), journal::Error> {
+    let (json, mut key_at) = session.arguments(call)?;
+    let arguments = parse(&json);
+    if key_at.is_empty() {
+        key_at = key::slot(None, None, &arguments);
+    }
+    // A tapped agent's own key is among the arguments with nothing to mark it.
+    if let Some(key) = call.sent_key().map(Key::as_str).filter(|_| key_at.is_empty() && call.claims.key_argument) {
+        let mut members = arguments.as_object().into_iter().flatten();
+        key_at.extend(members.find(|(_, value)| *value == key).map(|(name, _)| name.clone()));
+    }
+    Ok((arguments, key_at))
+}
+
+/// The arguments of an MCP request, without its key and its `_meta`.
+pub fn bare(method: &str, arguments: Value, key_at: &[String]) -> Value {
+    let known = key::slot(None, None, &arguments);
+    match arguments {
+        Value::Null => json!({}),
+        _ if method == mcp::CALL_TOOL => key::without(key::without(arguments, key_at), &known),
+        Value::Object(members) => members.into_iter().filter(|(name, _)| name != "_meta").collect(),
+        other => other,
+    }
+}
+
+/// What a message says. Its ids are left out, since each run makes up its own.
+pub fn words(message: &Value, dialect: Dialect) -> Value {
+    json!({"parts": spelled(Part::all_of(message), dialect)})
+}
+
+fn spelled(parts: Vec<Part>, from: Dialect) -> Value {
+    parts.into_iter().map(|part| part.unwrapped(from).spell(PLAIN)).collect()
+}
+
+pub fn dialect(session: &Session, call: &Call) -> Dialect {
+    session.fold.number(call.id).and_then(|number| session.fold.dialect(number)).unwrap_or(PLAIN)
+}
+
+pub fn is_send(call: &Call) -> bool {
+    &*call.subject.method == a2a::SEND
+}
+
+/// Equal for two calls of one name that ask for the same thing. It is null if a trace does not say.
+pub fn asked(session: &Session, call: &Call) -> Result<Value, journal::Error> {
+    let (arguments, key_at) = arguments(session, call)?;
+    if call.gaps.arguments && arguments.is_null() {
+        return Ok(arguments);
+    }
+    Ok(match is_send(call) {
+        true => words(&arguments, dialect(session, call)),
+        false => bare(&call.subject.method, arguments, &key_at),
+    })
+}
+
+/// Its answer, in a form that is the same in every era and dialect.
+pub fn got(session: &Session, call: &Call) -> Result<Option<Value>, journal::Error> {
+    Ok(session.answer(call)?.map(|answer| match (&answer, parse(answer.json())) {
+        (Answer::Error(_), error) => json!({"error": error}),
+        (_, result) if is_send(call) => {
+            let from = dialect(session, call);
+            let artifacts = task::artifacts(&result).into_iter().map(|it| json!({"parts": spelled(it.parts, from)}));
+            let state = result.get("status").map(|_| task::phase_of(&result));
+            json!({"state": state, "says": task::remark(&result), "artifacts": Value::from_iter(artifacts)})
+        }
+        (_, Value::Object(mut members)) => {
+            members
+                .retain(|name, value| !(ENVELOPE.contains(&name.as_str()) || (name == "isError" && *value == false)));
+            members.into()
+        }
+        (_, other) => other,
+    }))
+}
+
+/// The names of a recording's peers, each once. A model's server is none.
+pub fn peers(session: &Session) -> Vec<&str> {
+    let peers = session.fold.peers.iter().filter(|peer| Api::named(&peer.record.protocol).is_none());
+    let mut names: Vec<&str> = peers.map(|peer| peer.record.name.as_str()).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+/// The recorded peer that is `wanted`, or else the `likely` one, or else the only one.
+pub fn peer(session: &Session, wanted: Option<&str>, likely: Option<&str>) -> Result<String, String> {
+    let (names, file) = (peers(session), session.path().display());
+    let list = fit(&names.join(", "), 300);
+    match (wanted, &names[..]) {
+        (_, []) => Err(format!("{file}: it has no peer and no calls; `indoubt sessions` shows which recordings do")),
+        _ if let Some(name) = wanted.or(likely).filter(|name| names.contains(name)) => Ok(name.into()),
+        (Some(name), _) => {
+            let near = nearest(name, names.iter().copied()).unwrap_or_default();
+            Err(format!("{file}: it has no peer named `{name}`. Did you mean `{near}`? It has: {list}"))
+        }
+        (None, [only]) => Ok((*only).into()),
+        (None, _) => Err(format!("{file}: it has several peers ({list}); choose one with --peer")),
+    }
+}

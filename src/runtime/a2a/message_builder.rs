@@ -1,0 +1,71 @@
+//! A message as a user gives it: words, JSON and files.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::net::MAX_FRAME_BYTES;
+use crate::protocol::a2a::{Content, Part, message};
+use crate::protocol::acp;
+use crate::util::json::Object;
+
+/// Base64 makes a file a third larger.
+const MAX_FILE_BYTES: usize = MAX_FRAME_BYTES / 4 * 3;
+
+/// The CLI fills this from its arguments, and the TUI from the form of a skill.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Draft {
+    pub text: Option<String>,
+    #[serde(deserialize_with = "one")]
+    pub data: Vec<Value>,
+    /// Paths and URLs.
+    #[serde(rename = "file", deserialize_with = "one")]
+    pub files: Vec<String>,
+    pub task: Option<String>,
+    pub context: Option<String>,
+    /// One of an ACP server's agents.
+    pub agent: Option<String>,
+}
+
+fn one<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    T::deserialize(from).map(|only| vec![only])
+}
+
+impl Draft {
+    pub fn into_message(self) -> Result<Object, String> {
+        let given = self.text.filter(|text| !text.is_empty()).map(Content::Text).into_iter();
+        let mut parts: Vec<Part> = given.chain(self.data.into_iter().map(Content::Data)).map(Part::new).collect();
+        for file in &self.files {
+            parts.push(attach(file)?);
+        }
+        if parts.is_empty() {
+            return Err("the message is empty; give it some text, data or a file".into());
+        }
+        if [&self.task, &self.context].into_iter().flatten().any(String::is_empty) {
+            return Err("the id of a task or a context is empty; give one, or leave it out".into());
+        }
+        let mut message = message::new(parts, self.task.as_deref(), self.context.as_deref());
+        message.extend(self.agent.map(|name| (acp::AGENT.to_owned(), name.into())));
+        Ok(message)
+    }
+}
+
+fn attach(place: &str) -> Result<Part, String> {
+    let url = url::Url::parse(place).ok().filter(|_| place.contains("://"));
+    let path = Path::new(url.as_ref().map_or(place, |url| url.path()));
+    let filename = path.file_name().map(|name| name.to_string_lossy().into_owned());
+    let media_type = mime_guess::from_path(path).first_raw().map(str::to_owned);
+    if url.is_some() {
+        return Ok(Part { content: Content::Url(place.to_owned()), filename, media_type });
+    }
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot read {place}: {error}"))? > MAX_FILE_BYTES {
+        return Err(format!("{place}: over the limit of 48 MiB for a file in a message; send its URL instead"));
+    }
+    Ok(Part::file(&bytes, filename, media_type.or(Some("application/octet-stream".into()))))
+}

@@ -1,0 +1,186 @@
+//! A credential that a cloud's own tools hand out: when to ask for it again, and how a request carries it.
+//!
+//! It is kept only in memory, since those tools have caches of their own.
+
+mod helper;
+mod sigv4;
+mod token;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use crate::config::{Cloud, Helper, Secrets, SigV4, Token};
+use crate::net::http::Request;
+use crate::net::oauth::signing_scope;
+use crate::runtime::recording::recorder::Recorder;
+use jiff::{SignedDuration, Timestamp};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use sigv4::Keys;
+
+/// How long a credential is used if nothing says when it expires.
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);
+/// How long before its expiry a credential is replaced, unless that is more than half of its life.
+const MARGIN: SignedDuration = SignedDuration::from_secs(30);
+/// The least time for which one counts as fresh, so that a request can leave with it. The peer is its judge.
+const LEAST_USE: SignedDuration = SignedDuration::from_secs(1);
+
+enum Source {
+    Token(Token),
+    SigV4(SigV4),
+}
+
+#[derive(PartialEq)]
+enum Secret {
+    Header(HeaderValue),
+    Keys(Keys),
+}
+
+pub struct Issued {
+    source: Source,
+    secret: RefCell<Option<Secret>>,
+    /// When to replace it. This is on the wall clock, which runs on while the machine sleeps.
+    due: Cell<Timestamp>,
+    /// It took the place of one that was refused, and the peer has yet to accept it.
+    is_on_trial: Cell<bool>,
+    recorder: Rc<Recorder>,
+}
+
+impl Issued {
+    /// `None` for a peer with neither `token` nor `sigv4`. It runs nothing yet.
+    pub fn new(recorder: &Rc<Recorder>, cloud: &Cloud) -> Option<Issued> {
+        let source = cloud.token.clone().map(Source::Token).or(cloud.sigv4.clone().map(Source::SigV4))?;
+        let (secret, is_on_trial) = Default::default();
+        Some(Issued { source, secret, due: Timestamp::MIN.into(), is_on_trial, recorder: recorder.clone() })
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        Timestamp::now() < self.due.get()
+    }
+
+    /// Has the next request begin by asking for another.
+    pub fn expire(&self) {
+        self.due.set(Timestamp::MIN);
+    }
+
+    pub fn note_accepted(&self) {
+        self.is_on_trial.set(false);
+    }
+
+    /// What tells the present credential from any other.
+    pub fn mark(&self) -> Option<HeaderValue> {
+        match self.secret.borrow().as_ref()? {
+            Secret::Header(value) => Some(value.clone()),
+            Secret::Keys(keys) => keys.id.parse().ok(),
+        }
+    }
+
+    /// The same, of the credential that a request carries.
+    pub fn mark_in(&self, headers: &HeaderMap) -> Option<HeaderValue> {
+        match &self.source {
+            Source::Token(token) => headers.get(&token.header).cloned(),
+            Source::SigV4(_) => signing_scope(headers.get(AUTHORIZATION)?)?[0].parse().ok(),
+        }
+    }
+
+    /// Adds its token, if that is what it is.
+    pub fn add_token(&self, headers: &mut HeaderMap) {
+        if let (Source::Token(token), Some(Secret::Header(value))) = (&self.source, &*self.secret.borrow()) {
+            headers.insert(&token.header, value.clone());
+        }
+    }
+
+    /// Signs a request, if that is what it is for.
+    pub fn sign(&self, request: &mut Request) -> Result<(), String> {
+        match (&self.source, &*self.secret.borrow()) {
+            (Source::SigV4(scope), Some(Secret::Keys(keys))) => keys.sign(request, scope, SystemTime::now()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gets the credential anew, and returns whether it has changed.
+    pub async fn fetch(&self) -> Result<bool, String> {
+        let (secret, secrets, expiry) = match &self.source {
+            Source::Token(Token { helper, prefix, .. }) => {
+                let (token, expiry) = ask(helper, |output| token::read(output, Timestamp::now())).await?;
+                let mut secrets = Secrets::default();
+                secrets.add("token", &token);
+                let mut value = HeaderValue::try_from(format!("{prefix}{token}")).map_err(|it| it.to_string())?;
+                value.set_sensitive(true);
+                (Secret::Header(value), secrets, expiry)
+            }
+            Source::SigV4(SigV4 { helper, .. }) => {
+                let (keys, expiry) = match helper {
+                    Some(helper) => ask(helper, Keys::read).await?,
+                    None => (Keys::from_environment()?, None),
+                };
+                (Secret::Keys(keys.clone()), keys.secrets(), expiry)
+            }
+        };
+        self.recorder.hide(&secrets);
+        self.due.set(due(Timestamp::now(), expiry, self.helper().and_then(|helper| helper.lifetime)));
+        let earlier = self.secret.replace(Some(secret));
+        Ok(earlier != *self.secret.borrow())
+    }
+
+    /// Gets a credential in place of one that was refused, and does so once.
+    pub async fn renew(&self) -> Result<(), String> {
+        let Some(title) = self.helper().map(helper::title) else {
+            return Err("the AWS keys in the environment are the only ones; export others".into());
+        };
+        // After a failure, the next call starts from the beginning.
+        if self.is_on_trial.take() {
+            return Err(format!("it also refused what {title} had just printed; check its account and its scope"));
+        }
+        if !self.fetch().await? {
+            return Err(format!("{title} printed the same credential again; check its account and its scope"));
+        }
+        self.is_on_trial.set(true);
+        Ok(())
+    }
+
+    fn helper(&self) -> Option<&Helper> {
+        match &self.source {
+            Source::Token(token) => Some(&token.helper),
+            Source::SigV4(sigv4) => sigv4.helper.as_ref(),
+        }
+    }
+}
+
+async fn ask<T>(helper: &Helper, read: impl FnOnce(&str) -> Result<T, &'static str>) -> Result<T, String> {
+    let read = helper::run(helper).await.and_then(|output| Ok(read(&output)?));
+    read.map_err(|problem| format!("there are no credentials, because {} {problem}", helper::title(helper)))
+}
+
+fn due(now: Timestamp, expiry: Option<Timestamp>, lifetime: Option<Duration>) -> Timestamp {
+    let life = expiry.map(|expiry| now.duration_until(expiry)).map(|life| life - MARGIN.min(life / 2));
+    let lifetime = lifetime.or(life.is_none().then_some(DEFAULT_LIFETIME));
+    let spans = life.into_iter().chain(lifetime.and_then(|it| SignedDuration::try_from(it).ok()));
+    spans.min().and_then(|span| now.checked_add(span.max(LEAST_USE)).ok()).unwrap_or(Timestamp::MAX)
+}
+
+/// Whether it can go in a header as it is.
+fn is_one_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credential_is_replaced_shortly_before_it_expires_or_at_the_end_of_its_lifetime() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        for (expiry, lifetime, expected) in [
+            (None, None, 300),
+            (None, Some(900), 900),
+            (Some(3600), None, 3570),
+            (Some(3600), Some(60), 60),
+            (Some(20), Some(60), 10),
+            (Some(-500), None, 1),
+        ] {
+            assert_eq!(due(at(0), expiry.map(at), lifetime.map(Duration::from_secs)), at(expected));
+        }
+        assert_eq!(due(at(0), None, Some(Duration::MAX)), Timestamp::MAX);
+    }
+}

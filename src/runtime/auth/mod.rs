@@ -1,0 +1,5 @@
+//! The credentials that a peer's requests carry, and renewing them.
+
+pub mod cloud;
+pub mod credentials;
+pub mod tokens;

@@ -1,0 +1,172 @@
+//! A connection's OAuth token: when to refresh it, when to ask for a login, and when to give up.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use jiff::{SignedDuration, Timestamp};
+use reqwest::header::HeaderValue;
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use url::Url;
+
+use crate::config::{Address, Origin, Peer, Prompt};
+use crate::net::oauth::{Account, Challenge, Grant, Stamp};
+use crate::runtime::recording::recorder::Recorder;
+use crate::util::commands;
+use crate::util::text::excerpt;
+
+/// How long a token that could not be replaced in time is used before another try.
+const RESPITE: SignedDuration = SignedDuration::from_secs(30);
+/// The least time for which a token counts as fresh, so that a request can leave with it.
+const LEAST_USE: SignedDuration = SignedDuration::from_secs(1);
+
+/// What has been tried since the peer last accepted a token.
+#[derive(Clone, Copy, PartialEq)]
+enum Tried {
+    Nothing,
+    Refresh,
+    Everything,
+}
+
+pub struct Tokens {
+    recorder: Rc<Recorder>,
+    account: Rc<Account>,
+    /// The peer as a command line names it.
+    argument: String,
+    grant: RefCell<Option<Grant>>,
+    /// What the store looked like when it was last read, and when to read it again regardless.
+    read: Cell<Option<(Stamp, Option<Timestamp>)>>,
+    tried: Cell<Tried>,
+}
+
+/// Takes the page down however the wait for its visitor ends.
+struct Shown<'a>(&'a watch::Sender<Option<Url>>);
+
+impl Drop for Shown<'_> {
+    fn drop(&mut self) {
+        self.0.send_replace(None);
+    }
+}
+
+impl Tokens {
+    /// `None` for a peer that can have no login.
+    pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Option<Tokens> {
+        let account = Rc::new(Account::new(&recorder.store.home, peer, address).ok()?);
+        let argument =
+            commands::peer(if peer.origin == Origin::CommandLine { address.shown.first()? } else { &peer.name });
+        let (grant, read) = Default::default();
+        Some(Tokens { recorder: recorder.clone(), account, argument, grant, read, tried: Tried::Nothing.into() })
+    }
+
+    /// A login or a logout in any process makes it stale.
+    pub fn is_fresh(&self) -> bool {
+        let Some((stamp, until)) = self.read.get() else { return false };
+        until.is_none_or(|until| Timestamp::now() < until) && stamp == self.account.stamp()
+    }
+
+    pub fn header(&self) -> Option<HeaderValue> {
+        self.grant.borrow().as_ref()?.header()
+    }
+
+    /// Whether its tokens come from a person's login in the browser.
+    pub fn is_personal(&self) -> bool {
+        self.account.needs_person()
+    }
+
+    pub fn note_accepted(&self) {
+        self.tried.set(Tried::Nothing);
+    }
+
+    pub async fn prepare(&self) -> Result<(), String> {
+        let grant = match self.load().await? {
+            // If that fails, the peer is the judge of the old token, and its refusal brings another try.
+            Some(old) if old.is_due() => self.replace(Some(old.clone()), None).await.ok().flatten().or(Some(old)),
+            None if !self.account.needs_person() && self.account.knows_authority() => self.replace(None, None).await?,
+            stored => stored,
+        };
+        self.hold(grant, Tried::Nothing);
+        Ok(())
+    }
+
+    /// Gets a token in place of the one that met this challenge.
+    pub async fn renew(&self, challenge: Challenge, page: &watch::Sender<Option<Url>>) -> Result<(), String> {
+        // After a failure, the next call starts from the beginning.
+        let (stored, tried) = (self.load().await?, self.tried.replace(Tried::Nothing));
+        let scopes = excerpt(&challenge.scopes.join(" "));
+        match &stored {
+            Some(other) if other.header() != self.header() && !other.is_due() => {
+                self.hold(stored, Tried::Nothing);
+                return Ok(());
+            }
+            Some(_) if challenge.lacks_scope && scopes.is_empty() => {
+                return Err(format!("it does not say which scope is lacking; try `{} --scope SCOPE`", self.command()));
+            }
+            Some(old) if challenge.lacks_scope && old.has_asked_for(&challenge.scopes) => {
+                return Err(format!("it wants the scope `{scopes}`, which this login has already asked for"));
+            }
+            Some(_) if !challenge.lacks_scope && tried == Tried::Everything => {
+                return Err("it also refused the token that had just been issued for it".into());
+            }
+            _ => {}
+        }
+        let needs_person = self.account.needs_person();
+        if (!needs_person || (!challenge.lacks_scope && tried == Tried::Nothing))
+            && let Some(grant) = self.replace(stored.clone(), Some(challenge.clone())).await?
+        {
+            self.hold(Some(grant), if needs_person { Tried::Refresh } else { Tried::Everything });
+            return Ok(());
+        }
+
+        let attendant = self.recorder.attendant.borrow().clone().filter(|it| match self.account.settings.prompt {
+            Prompt::Auto => it.is_present,
+            Prompt::Always => true,
+            Prompt::Never => false,
+        });
+        let Some(attendant) = attendant else {
+            return Err(match challenge.lacks_scope && !scopes.is_empty() {
+                true => {
+                    format!("it needs more scope: run `{} {}`", self.command(), commands::option("--scope", &scopes))
+                }
+                false if stored.is_none() && !challenge.is_bearer() => {
+                    format!("give it credentials in its `headers`, or if it has OAuth, run `{}`", self.command())
+                }
+                false => format!("it needs a login: run `{}`", self.command()),
+            });
+        };
+        let shown = Shown(page);
+        let logging_in = self.account.log_in(stored.as_ref(), Some(&challenge), &[], |visit| {
+            shown.0.send_replace(Some(visit.page.clone()));
+            (attendant.show)(visit);
+        });
+        let (grant, _) = logging_in.await.map_err(|error| error.to_string())?;
+        self.hold(Some(grant), Tried::Everything);
+        Ok(())
+    }
+
+    async fn load(&self) -> Result<Option<Grant>, String> {
+        self.account.load().await.map_err(|error| format!("{error}; run `{}`", self.command()))
+    }
+
+    /// It goes on if its caller leaves, because a refresh token may work only once.
+    async fn replace(&self, old: Option<Grant>, challenge: Option<Challenge>) -> Result<Option<Grant>, String> {
+        let account = self.account.clone();
+        let replaced = spawn_local(async move { account.renew(old.as_ref(), challenge.as_ref()).await }).await;
+        replaced.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+    }
+
+    fn hold(&self, grant: Option<Grant>, tried: Tried) {
+        if let Some(grant) = &grant {
+            self.recorder.hide(&grant.secrets());
+        }
+        let now = Timestamp::now();
+        let until = grant.as_ref().and_then(|grant| grant.due);
+        let until = until.map(|due| if due <= now { now + RESPITE } else { due.max(now + LEAST_USE) });
+        self.read.set(Some((self.account.stamp(), until)));
+        self.grant.replace(grant);
+        self.tried.set(tried);
+    }
+
+    pub fn command(&self) -> String {
+        format!("indoubt login {}", self.argument)
+    }
+}

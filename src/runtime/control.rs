@@ -1,0 +1,119 @@
+//! The private socket on which a session's owner takes actions from other processes.
+//!
+//! One connection carries one line of JSON each way. The reply says only that the action is on
+//! record; whoever asked follows the recording to see what came of it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::timeout;
+
+use super::Steer;
+use super::live_session::Owner;
+use super::operator::actions::Request;
+use crate::config::Home;
+use crate::net::MAX_FRAME_BYTES;
+use crate::platform;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The shortest limit on a socket's path among the platforms, less its terminator.
+const MAX_PATH_BYTES: usize = 103;
+
+pub type Reply = Result<String, String>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    Act(Request),
+    Steer(Steer),
+}
+
+pub struct Listener {
+    path: PathBuf,
+    task: JoinHandle<()>,
+}
+
+impl Listener {
+    pub fn bind(owner: &Rc<Owner>) -> io::Result<Listener> {
+        let path = socket_path(&owner.recorder.store.home, owner.recorder.session().path())?;
+        // We hold the session's lock, so a socket of this name is a dead owner's.
+        _ = std::fs::remove_file(&path);
+        let listener = platform::LocalListener::bind(&path)?;
+        platform::make_private(&path)?;
+        let owner = Rc::downgrade(owner);
+        let task = spawn_local(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => _ = spawn_local(timeout(PATIENCE, serve(stream, owner.clone()))),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        });
+        Ok(Listener { path, task })
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.task.abort();
+        _ = std::fs::remove_file(&self.path);
+    }
+}
+
+async fn serve(mut stream: platform::LocalStream, owner: Weak<Owner>) -> io::Result<()> {
+    let message: Message = read(&mut stream).await?;
+    // An owner that is closing says nothing, and the other process takes the session over.
+    let Some(owner) = owner.upgrade().filter(|owner| owner.is_open()) else { return Ok(()) };
+    let reply = match message {
+        Message::Act(request) => owner.act(request, None),
+        Message::Steer(steer) => owner.steer(steer),
+    };
+    let reply: Reply = reply.map_err(|error| error.to_string());
+    write(&mut stream, &reply).await
+}
+
+/// Asks the owner of a session. An error means that no owner answered.
+pub async fn ask(home: &Home, session: &Path, message: &Message) -> io::Result<Reply> {
+    let mut stream = platform::LocalStream::connect(socket_path(home, session)?).await?;
+    timeout(PATIENCE, async {
+        write(&mut stream, message).await?;
+        read(&mut stream).await
+    })
+    .await?
+}
+
+async fn read<T: DeserializeOwned>(stream: &mut platform::LocalStream) -> io::Result<T> {
+    let mut line = Vec::new();
+    BufReader::new(stream.take(MAX_FRAME_BYTES as u64)).read_until(b'\n', &mut line).await?;
+    Ok(serde_json::from_slice(&line)?)
+}
+
+async fn write(stream: &mut platform::LocalStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line).await
+}
+
+/// Where a session's socket is. It depends on no variable, since an agent starts its taps with
+/// an environment of its own.
+fn socket_path(home: &Home, session: &Path) -> io::Result<PathBuf> {
+    let name = format!(
+        "{:.16}.sock",
+        String::from(crate::util::json::digest(&session.canonicalize()?.to_string_lossy().into()))
+    );
+    let mut directory = home.data().canonicalize()?.join("run");
+    if directory.join(&name).as_os_str().len() > MAX_PATH_BYTES {
+        directory = format!("/tmp/indoubt-{}", platform::user_id()).into();
+    }
+    platform::create_private_directory(&directory)?;
+    if !platform::is_private(&directory) {
+        return Err(io::Error::other(format!("{} is not private to you", directory.display())));
+    }
+    Ok(directory.join(name))
+}

@@ -1,0 +1,158 @@
+//! A call's arguments: as a user gives them, as they are compared, and as they are read back.
+
+use std::str::FromStr;
+
+use serde_json::{Value, json};
+
+use crate::engine::{Call, Digest};
+use crate::journal::{self, placeholder};
+use crate::net;
+use crate::protocol::a2a::{self, message};
+use crate::protocol::mcp::key::{self, Slot};
+use crate::secrets::mask::{self, Reveal};
+use crate::session::Session;
+use crate::util::json::{self, Object};
+use crate::util::schema;
+
+pub enum Input {
+    Json(Object),
+    Pairs(Vec<Pair>),
+}
+
+/// `name=value`, which the tool's schema types, or `name:=JSON`.
+#[derive(Clone, Debug)]
+pub struct Pair {
+    name: String,
+    value: Value,
+    is_typed: bool,
+}
+
+impl FromStr for Pair {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Pair, String> {
+        let usage = "arguments are one JSON object, @file, -, or name=value pairs";
+        let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or(usage)?;
+        match name.strip_suffix(':') {
+            None => Ok(Pair { name: name.into(), value: value.into(), is_typed: false }),
+            Some(name) => serde_json::from_str(value)
+                .map(|value| Pair { name: name.into(), value, is_typed: true })
+                .map_err(|error| format!("the value of `{name}:=` is not JSON: {error}")),
+        }
+    }
+}
+
+impl Input {
+    /// The name of an argument that only the schema can type, such as `n=1`.
+    pub fn untyped(&self) -> Option<&str> {
+        let Input::Pairs(pairs) = self else { return None };
+        let is_json = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        pairs.iter().find(|pair| !pair.is_typed && pair.value.as_str().is_some_and(is_json)).map(|pair| &*pair.name)
+    }
+
+    /// The arguments that are strings only for as long as no schema says otherwise.
+    pub fn presumed_texts(&self) -> Vec<String> {
+        let Input::Pairs(pairs) = self else { return Vec::new() };
+        pairs.iter().filter(|pair| !pair.is_typed).map(|pair| pair.name.clone()).collect()
+    }
+
+    /// Types the pairs as an `earlier` call's were, for want of a schema.
+    pub fn like(&self, earlier: &Value) -> Result<Value, String> {
+        let fields = earlier.as_object().into_iter().flatten();
+        let properties: Object = fields.map(|(name, value)| (name.clone(), json!({"const": value}))).collect();
+        self.to_value(&json!({"properties": properties}))
+    }
+
+    pub fn to_value(&self, schema: &Value) -> Result<Value, String> {
+        let pairs = match self {
+            Input::Json(object) => return Ok(object.clone().into()),
+            Input::Pairs(pairs) => pairs,
+        };
+        let mut object = Object::new();
+        for Pair { name, value, is_typed } in pairs {
+            let value = match value.as_str().filter(|_| !is_typed) {
+                Some(text) => typed(schema, name, text)?,
+                None => value.clone(),
+            };
+            if object.insert(name.clone(), value).is_some() {
+                return Err(format!("`{name}` is given twice; for a list, write {name}:='[…]'"));
+            }
+        }
+        Ok(object.into())
+    }
+}
+
+/// Reads the text of one argument as its tool's schema types it.
+pub fn typed(schema: &Value, name: &str, text: &str) -> Result<Value, String> {
+    schema::Kind::of(schema, &schema["properties"][name])
+        .read(text)
+        .map_err(|problem| format!("`{name}` {problem}; to send it regardless, write {name}:=JSON"))
+}
+
+/// Refuses arguments that could not be sent, or read back to be sent again.
+pub fn check(arguments: &Value) -> Result<(), String> {
+    // Room is left for the envelope and the key.
+    const MAX_BYTES: usize = net::MAX_FRAME_BYTES - (16 << 10);
+    let text = arguments.to_string();
+    if text.len() > MAX_BYTES {
+        return Err("the arguments make a frame over the limit of 64 MiB, so nothing was sent".into());
+    }
+    if placeholder::is_in(&text) {
+        return Err("the arguments hold a marker of content that was not kept; put the content in its place".into());
+    }
+    json::parse_object(&text).map(drop)
+}
+
+/// Equal for two calls that ask the same peer for the same thing, whatever their keys.
+pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
+    match method {
+        a2a::SEND => message::fingerprint(peer, arguments),
+        _ => key::fingerprint(peer, method, name, arguments, key_at),
+    }
+}
+
+/// Arguments without what belongs to this one call: its key, and the context that it made up.
+pub fn bare(call: &Call, arguments: Value, key_at: &[String]) -> Value {
+    match call.key.as_ref().filter(|_| &*call.subject.method == a2a::SEND) {
+        Some(key) => message::bare(arguments, Some(&message::own_context(call.id, key))),
+        None => key::without(arguments, key_at),
+    }
+}
+
+/// A recorded call's arguments, with what `reveal` says in place of their masks.
+pub fn recorded(session: &Session, call: &Call, reveal: Reveal) -> Result<(Value, Slot), journal::Error> {
+    let (json, key_at) = session.revealing(reveal, || session.arguments(call))?;
+    let arguments =
+        serde_json::from_str(&json).map_err(|error| journal::Error::reading(session.path())(error.into()))?;
+    Ok((arguments, key_at))
+}
+
+/// Whether two requests are equal wherever neither has a marked mask.
+pub fn equal_apart_from_masks(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal_apart_from_masks(a, b))
+        }
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(name, a)| b.get(name).is_some_and(|b| equal_apart_from_masks(a, b)))
+        }
+        _ => a == b || [a, b].iter().any(|value| value.as_str().is_some_and(mask::holds_ours)),
+    }
+}
+
+/// An operator's edit of some `original` JSON, with the value of each mask that they have left in it.
+///
+/// The original is read with [`Reveal::MarkedMasks`]. Any other text that looks like a mask stays text.
+pub fn unmask_edit(edit: Value, original: &str, reveal: Reveal) -> Result<Value, String> {
+    if !mask::holds_ours(original) {
+        return Ok(edit);
+    }
+    let json = mask::reveal_text(&mask::mark_as_in(&edit.to_string(), original), reveal);
+    match mask::first_ours(&json) {
+        Some(mask) => {
+            Err(format!("the edit still has the mask {mask}, whose value is not at hand; put that in its place"))
+        }
+        None => serde_json::from_str(&json)
+            .map_err(|error| format!("the edit cannot be read with its masks filled in: {error}")),
+    }
+}

@@ -1,0 +1,141 @@
+//! The owner of one session: its recording, its connections and its control socket.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+
+use super::Error;
+use super::control::Listener;
+use super::group::CUT_SHORT;
+use super::peer::connection::Connection;
+use super::recording::recorder::Recorder;
+use crate::config::{Peer, Source};
+use crate::engine::{Call, Ending, Stop};
+use crate::journal::{About, Event, Stopped};
+use crate::session::Session;
+
+/// What only a tap can do for the calls in its session.
+pub trait Tapped {
+    /// A connection through the link of a call's own caller, under today's rules.
+    fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error>;
+
+    /// Cancels what the agent itself sent for a call, and tells the agent so.
+    fn cancel(&self, call: usize) -> Result<(), Error>;
+
+    /// Replaces the fault rules, and returns what to tell the operator.
+    fn set_faults(&self, _rules: &[String]) -> Result<String, Error> {
+        Err(Error::Refused("this tap injects no faults".into()))
+    }
+}
+
+pub struct Owner {
+    pub tap: RefCell<Option<Rc<dyn Tapped>>>,
+    pub recorder: Rc<Recorder>,
+    pub source: Source,
+    is_watching: bool,
+    connections: RefCell<Vec<Rc<Connection>>>,
+    listener: RefCell<Option<Listener>>,
+    /// Taken by whoever closes the session, so that anyone else who does waits for the end.
+    closing: tokio::sync::Mutex<()>,
+    is_closing: Cell<bool>,
+}
+
+impl Owner {
+    pub fn new(recorder: Recorder, source: &Source, is_watching: bool) -> Rc<Owner> {
+        let owner = Rc::new(Owner {
+            recorder: Rc::new(recorder),
+            tap: RefCell::default(),
+            source: source.clone(),
+            is_watching,
+            connections: RefCell::default(),
+            listener: RefCell::default(),
+            closing: tokio::sync::Mutex::default(),
+            is_closing: false.into(),
+        });
+        // Without a socket, calls still work, and another process is told that it cannot reach us.
+        owner.listener.replace(Listener::bind(&owner).ok());
+        owner
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.is_closing.get() && self.recorder.check().is_ok()
+    }
+
+    /// Whether nothing is waiting for the answer to a request of the host's own.
+    pub fn is_idle(&self) -> bool {
+        driven(&self.recorder.session()).next().is_none() && !self.connections().iter().any(|it| it.is_busy())
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closing.get() && self.closing.try_lock().is_ok()
+    }
+
+    pub fn connections(&self) -> Vec<Rc<Connection>> {
+        self.connections.borrow().clone()
+    }
+
+    /// Takes charge of a connection that a tap made, and lets go of those that are done with.
+    pub fn keep(&self, connection: Rc<Connection>) {
+        let is_in_use = |it: &Rc<Connection>| {
+            Rc::strong_count(it) > 1 || it.is_busy() || it.links().iter().any(|link| link.lease.is_none())
+        };
+        self.connections.borrow_mut().retain(is_in_use);
+        self.connections.borrow_mut().push(connection);
+    }
+
+    /// The connection to a peer as it is configured now. New credentials get a new one.
+    pub fn connection(&self, peer: Peer) -> Result<Rc<Connection>, Error> {
+        let address = peer.address()?;
+        let earlier = self.connections().into_iter().rfind(|it| it.address.identity == address.identity);
+        if let Some(same) = earlier.as_ref().filter(|it| it.address == address) {
+            same.peer.replace(peer);
+            return Ok(same.clone());
+        }
+        let connection = Connection::new(&self.recorder, peer, address, self.is_watching)?;
+        earlier.into_iter().for_each(|earlier| connection.inherit(&earlier));
+        self.connections.borrow_mut().push(connection.clone());
+        Ok(connection)
+    }
+
+    /// Waits until the engine is working on none of its calls, or the recording has failed.
+    pub async fn idle(&self, counts: impl Fn(&Call) -> bool) {
+        _ = self.recorder.until(|session| driven(session).all(|call| !counts(call))).await;
+    }
+
+    /// Cancels what is still out, ends every connection, and gives up the session.
+    pub async fn close(&self) {
+        let _closing = self.closing.lock().await;
+        if self.is_closing.replace(true) {
+            return;
+        }
+        self.listener.take();
+        self.tap.take();
+        let calls: Vec<_> = driven(&self.recorder.session()).map(|call| (call.id, is_looking_on(call))).collect();
+        for (call, is_looking_on) in calls.iter().copied() {
+            _ = self.recorder.record(match is_looking_on {
+                true => Event::Stop(Stopped { call, why: Stop::Detached }),
+                false => Event::Cancel(About { call }),
+            });
+        }
+        self.idle(|call| !call.is_scope() && calls.iter().any(|(id, _)| *id == call.id)).await;
+        let active = self.recorder.session().fold.active.clone();
+        for scope in active.into_iter().filter(|call| self.recorder.call(*call).is_scope()) {
+            _ = self.recorder.conclude(scope, Ending::Canceled, CUT_SHORT);
+        }
+        join_all(self.connections().iter().map(|connection| connection.close())).await;
+        self.recorder.release();
+    }
+}
+
+fn driven(session: &Session) -> impl Iterator<Item = &Call> {
+    session.fold.active.iter().map(|number| &session.calls()[*number]).filter(|call| call.is_driven())
+}
+
+/// A task is cancelled when whoever sent it goes, and not when someone does who only asked after it.
+/// A question that can be answered later is left standing.
+fn is_looking_on(call: &Call) -> bool {
+    let has_sent = call.visits().is_empty() && call.drive.as_ref().is_some_and(|drive| drive.goal.may_send());
+    let can_wait = call.awaits_answer() && call.awaited().is_none();
+    (can_wait || (call.has_tasks() && !has_sent)) && !call.is_halting()
+}

@@ -1,0 +1,216 @@
+//! Finds out which era a server speaks, and greets it accordingly.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::http::Http;
+use super::link::Link;
+use crate::engine::{Again, Cause, Leave, Outcome};
+use crate::journal::{self, Event, Left};
+use crate::protocol::jsonrpc::Ticket;
+use crate::protocol::mcp::request::{self, Request};
+use crate::protocol::mcp::{Era, Server};
+use crate::session::{Answer, Session};
+use crate::util::json::uncrowded;
+use crate::util::text::duration;
+
+/// How long silence after `server/discover` may last before it is taken for an older server.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+/// How long to wait for `notifications/initialized` to be taken before going on regardless.
+const NOTICE_PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for the stream on which an older server may put its questions.
+const STREAM_PATIENCE: Duration = Duration::from_millis(250);
+const MAX_REDIRECTS: usize = 3;
+
+pub enum Failure {
+    Cause(Box<Cause>),
+    /// The server died on being probed, as some older ones do on any method that they do not know.
+    Probe,
+}
+
+/// Shakes hands within `patience`. With `may_probe` false, the server is taken for an older one.
+/// Such a server is offered `revision`.
+pub async fn shake(
+    link: &Rc<Link>,
+    may_probe: bool,
+    revision: &str,
+    patience: Duration,
+) -> Result<Result<(), Failure>, journal::Error> {
+    let mut handshake = Handshake { link, revision, asked: Vec::new() };
+    let silent = || {
+        let text = format!(
+            "the server did not answer the handshake within {}; raise `timeout` if it is slow to start",
+            duration(patience)
+        );
+        Ok(Err(Failure::Cause(Cause::lasting(text))))
+    };
+    let server = timeout(patience, handshake.negotiate(may_probe)).await.unwrap_or_else(|_| silent());
+    handshake.leave()?;
+    let server = match server? {
+        Ok(server) => server,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    if server.era != Era::Modern {
+        link.http().into_iter().for_each(|http| http.join_session());
+        link.tell(Method::POST, request::initialized(server.era))?;
+        // Each POST travels alone, and a server may refuse a request that overtakes this one.
+        if let Some(http) = link.http() {
+            _ = timeout(NOTICE_PATIENCE, http.errands_done()).await;
+        }
+        if let Some(http) = link.http().filter(|http| !http.has_stream()) {
+            link.tell(Method::GET, request::bodiless(server.era))?;
+            _ = timeout(STREAM_PATIENCE, http.streams_open()).await;
+        }
+    }
+    link.server.set(Some(server));
+    Ok(Ok(()))
+}
+
+struct Handshake<'a> {
+    link: &'a Rc<Link>,
+    revision: &'a str,
+    asked: Vec<Ticket>,
+}
+
+impl Handshake<'_> {
+    async fn negotiate(&mut self, may_probe: bool) -> Result<Result<Server, Failure>, journal::Error> {
+        let probe = if may_probe { Some(self.probe().await?) } else { None };
+        if let Some(probe) = probe {
+            match (self.modern(probe)?, self.outcome(probe)) {
+                (Some(server), _) => return Ok(Ok(server)),
+                (_, Some(Outcome::NotSent(cause))) if self.link.http().is_some() => {
+                    return Ok(Err(Failure::Cause(cause)));
+                }
+                // That says nothing about the era.
+                (_, Some(Outcome::Refused(cause))) if cause.again == Again::WithCredentials => {
+                    return Ok(Err(Failure::Cause(cause)));
+                }
+                _ if let Some(failure) = self.answer(probe)?.as_ref().and_then(crowded) => return Ok(Err(failure)),
+                _ if !self.link.is_usable() => return Ok(Err(Failure::Probe)),
+                _ => {}
+            }
+        }
+
+        // A slow starter may still answer the probe, and that answer comes first.
+        let mut greeting = self.greet(probe).await?;
+        if let Some(server) = probe.map(|probe| self.modern(probe)).transpose()?.flatten() {
+            return Ok(Ok(server));
+        }
+        if self.find_stream().await? {
+            if !self.link.http().is_some_and(|http| http.is_endpoint_ours()) {
+                let text =
+                    "its stream says to POST to another origin, which gets nothing; name the server by that origin";
+                return Ok(Err(Failure::Cause(Cause::lasting(text))));
+            }
+            greeting = self.greet(None).await?;
+        }
+        Ok(match (self.outcome(greeting), self.answer(greeting)?) {
+            (_, Some(answer)) if let Some(failure) = crowded(&answer) => Err(failure),
+            (Some(Outcome::Success), Some(result)) => {
+                Server::initialized(&result.value()).map_err(|problem| Failure::Cause(Cause::lasting(problem)))
+            }
+            (_, Some(error)) if Server::is_modern_error(&error.value()) => Ok(Server::new(Era::Modern, &Value::Null)),
+            _ if may_probe && !self.link.is_usable() => Err(Failure::Probe),
+            (outcome, _) => {
+                let cause = outcome.as_ref().and_then(Outcome::cause);
+                let problem = cause.map_or("it got no result", |cause| &cause.text);
+                let hint = match ["HTTP 404", "HTTP 405"].iter().any(|status| problem.contains(status)) {
+                    true => "; check that the URL is an MCP endpoint, which often ends in /mcp or /sse",
+                    false => "",
+                };
+                let text = format!("the handshake failed: {problem}{hint}");
+                // If it was the probe that met a passing fault, a modern server has just refused
+                // a greeting that it should never have been sent.
+                let probed = probe.and_then(|probe| self.outcome(probe)).filter(|it| matches!(it, Outcome::Lost(_)));
+                let mut agains = cause.into_iter().chain(probed.as_ref().and_then(Outcome::cause)).map(|it| it.again);
+                let again = agains.find(|again| *again != Again::Never).unwrap_or(Again::Never);
+                Err(Failure::Cause(Box::new(Cause { text: text.into(), again })))
+            }
+        })
+    }
+
+    /// Sends `initialize`, and waits for its outcome or for a late answer to the probe.
+    async fn greet(&mut self, probe: Option<Ticket>) -> Result<Ticket, journal::Error> {
+        let greeting = self.ask(Request::initialize(self.revision), Era::Legacy(None))?;
+        let is_decided = |_: &Session| {
+            self.outcome(greeting).is_some() || probe.is_some_and(|probe| matches!(self.modern(probe), Ok(Some(_))))
+        };
+        self.link.recorder.until(is_decided).await.map(|()| greeting)
+    }
+
+    /// Whether a URL that has just refused a POST opens a stream of the HTTP+SSE transport.
+    async fn find_stream(&self) -> Result<bool, journal::Error> {
+        let is_refused = |http: &&Rc<Http>| {
+            http.refusal.borrow().as_ref().is_some_and(|it| matches!(it.0.as_u16(), 400 | 404 | 405))
+        };
+        let Some(http) = self.link.http().filter(is_refused) else { return Ok(false) };
+        self.link.tell(Method::GET, request::bodiless(Era::Legacy(None)))?;
+        _ = timeout(PROBE_PATIENCE, http.stream_found()).await;
+        Ok(http.has_stream())
+    }
+
+    /// Sends `server/discover`, and waits a little for its outcome.
+    async fn probe(&mut self) -> Result<Ticket, journal::Error> {
+        let (mut redirects, mut second_try) = (0..MAX_REDIRECTS, 0..1);
+        loop {
+            let probe = self.ask(Request::discover(), Era::Modern)?;
+            let concluded = self.link.recorder.until(|_| self.outcome(probe).is_some());
+            timeout(PROBE_PATIENCE, concluded).await.unwrap_or(Ok(()))?;
+            // A refusal that lists our own revision tells the era, and none of what the server can do.
+            let is_unsupported = |answer: Answer| answer.code() == Some(-32022);
+            if self.answer(probe)?.is_some_and(is_unsupported)
+                && self.modern(probe)?.is_some()
+                && second_try.next().is_some()
+            {
+                continue;
+            }
+            if redirects.next().is_none() || !self.link.http().is_some_and(|http| http.follow_redirect()) {
+                return Ok(probe);
+            }
+        }
+    }
+
+    /// The server, if its answer to the probe shows it to be modern.
+    fn modern(&self, probe: Ticket) -> Result<Option<Server>, journal::Error> {
+        Ok(self.answer(probe)?.and_then(|answer| match answer {
+            Answer::Result(_) => Server::discovered(&answer.sparse()?),
+            Answer::Error(_) => {
+                Server::is_modern_error(&answer.sparse()?).then(|| Server::new(Era::Modern, &Value::Null))
+            }
+        }))
+    }
+
+    fn ask(&mut self, request: Request<'_>, era: Era) -> Result<Ticket, journal::Error> {
+        let ticket = self.link.request(self.link.recorder.new_id(), request, era, false)?;
+        self.asked.push(ticket);
+        Ok(ticket)
+    }
+
+    fn outcome(&self, ticket: Ticket) -> Option<Outcome> {
+        self.link.recorder.call(ticket.call).attempts[ticket.attempt].result().cloned()
+    }
+
+    fn answer(&self, ticket: Ticket) -> Result<Option<Answer>, journal::Error> {
+        let session = self.link.recorder.session();
+        session.answer(&session.calls()[ticket.call])
+    }
+
+    /// Stops waiting for what is still unanswered. A handshake is never cancelled.
+    fn leave(&self) -> Result<(), journal::Error> {
+        for ticket in self.asked.iter().filter(|ticket| self.outcome(**ticket).is_none()) {
+            let call = self.link.recorder.call(ticket.call).id;
+            self.link.recorder.record(Event::Leave(Left { call, attempt: ticket.attempt, why: Leave::Timeout }))?;
+        }
+        Ok(())
+    }
+}
+
+/// The refusal of an answer that has too many values to be read.
+fn crowded(answer: &Answer) -> Option<Failure> {
+    let problem = uncrowded(answer.json()).err()?;
+    Some(Failure::Cause(Cause::lasting(format!("its answer to the handshake is refused: {problem}"))))
+}

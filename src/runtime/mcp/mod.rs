@@ -1,0 +1,8 @@
+//! The MCP client.
+
+pub mod answers;
+pub mod handshake;
+pub mod http;
+pub mod link;
+pub mod resources;
+pub mod tasks;

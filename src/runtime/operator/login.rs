@@ -1,0 +1,70 @@
+//! Logging in to a peer on request, and out again.
+
+use std::rc::Rc;
+
+use crate::config::{Address, Layer, Peer};
+use crate::net::oauth::{Account, Challenge, Grant, Place, Visit};
+use crate::runtime::{Connection, Desk, Error};
+
+/// Whoever can send a person to a login page.
+#[derive(Clone)]
+pub struct Attendant {
+    /// Whether somebody is there to notice a login that a call starts by itself.
+    pub is_present: bool,
+    /// It must not block. It shows `visit.page`, and may `paste` or `cancel` until the visit is `over`.
+    pub show: Rc<dyn Fn(Rc<Visit>)>,
+}
+
+impl Desk {
+    /// Without an attendant, a call that needs a login is not run, and says so.
+    pub fn attend(&self, attendant: Attendant) {
+        self.owners().iter().for_each(|owner| _ = owner.recorder.attendant.replace(Some(attendant.clone())));
+        self.attendant.replace(Some(attendant));
+    }
+
+    /// Gets a new token, with these scopes on top of the usual and the earlier ones. Every connection
+    /// to the peer takes it up with its next request. Dropping the future cancels the login.
+    pub async fn log_in(
+        &self,
+        peer: Peer,
+        scopes: &[String],
+        show: impl FnOnce(Rc<Visit>),
+    ) -> Result<(Grant, Place), Error> {
+        let (account, address) = self.account(&peer)?;
+        let name = peer.name.clone();
+        let challenge = match peer.is_agent() || account.settings.token_url.is_some() {
+            true => None,
+            false => self.provoke(peer, address).await?,
+        };
+        // A login that cannot be read is one reason to make another.
+        let old = account.load().await.ok().flatten();
+        let logged_in = account.log_in(old.as_ref(), challenge.as_ref(), scopes, show).await;
+        logged_in.map_err(|error| Error::Unreachable { peer: name, cause: error.to_string() })
+    }
+
+    /// Forgets a peer's tokens, and returns whether it had any.
+    pub async fn log_out(&self, peer: &Peer) -> Result<bool, Error> {
+        self.account(peer)?.0.log_out().await.map_err(|error| Error::Refused(format!("{}: {error}", peer.name)))
+    }
+
+    fn account(&self, peer: &Peer) -> Result<(Account, Address), Error> {
+        let address = peer.address()?;
+        let account = Account::new(&self.source.home, peer, &address);
+        let unfit = |why| Error::Refused(format!("the peer `{}` has no login, because it {why}", peer.name));
+        Ok((account.map_err(unfit)?, address))
+    }
+
+    /// Lists a server's tools without a token, because its refusal says where to log in and for what.
+    async fn provoke(&self, peer: Peer, address: Address) -> Result<Option<Challenge>, Error> {
+        let (name, owner) = (peer.name.clone(), self.own()?);
+        let connection = Connection::new(&owner.recorder, peer, address, false)?;
+        connection.credentials.withhold();
+        let listed = connection.tools(&Layer::default()).await;
+        let is_reached = connection.ready().is_some();
+        connection.close().await;
+        match (connection.credentials.challenge(), listed) {
+            (None, Err(cause)) if !is_reached => Err(Error::Unreachable { peer: name, cause: cause.text.into() }),
+            (challenge, _) => Ok(challenge),
+        }
+    }
+}

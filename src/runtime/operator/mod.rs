@@ -1,0 +1,7 @@
+//! What an operator can do to a call or a session.
+
+pub mod actions;
+pub mod breakpoints;
+pub mod login;
+pub mod replay;
+pub mod resolve_peer;

@@ -1,0 +1,110 @@
+//! The value of a peer's `session_header`, by which a cloud sends requests to the instance that has their task.
+//!
+//! Every value comes from what the recordings hold, so a later process arrives at the same one.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use reqwest::header::{HeaderName, HeaderValue};
+use serde_json::{Value, json};
+
+use crate::config::Address;
+use crate::engine::{Call, CallId, Digest};
+use crate::journal;
+use crate::protocol::a2a::{self, message};
+use crate::runtime::recording::recorder::Recorder;
+use crate::secrets::redact;
+use crate::session::Session;
+
+/// How many calls' values are remembered. Any other is worked out again.
+const MAX_REMEMBERED: usize = 1_024;
+
+pub struct Affinity {
+    pub header: HeaderName,
+    /// The value for all that is not about one send: a card, or any request to an MCP server.
+    pub shared: HeaderValue,
+    remembered: RefCell<HashMap<CallId, HeaderValue>>,
+}
+
+impl Affinity {
+    /// `None` for a peer with no `session_header`.
+    pub fn new(recorder: &Recorder, address: &Address) -> Option<Affinity> {
+        let header = address.access.cloud.session_header.clone()?;
+        let shared = derive(address.identity, recorder.session().id());
+        Some(Affinity { header, shared, remembered: RefCell::default() })
+    }
+
+    /// The value for a send, and for every request that is made on its behalf.
+    pub fn of(&self, recorder: &Recorder, id: CallId) -> Result<HeaderValue, journal::Error> {
+        if let Some(known) = self.remembered.borrow().get(&id) {
+            return Ok(known.clone());
+        }
+        let session = recorder.session();
+        let Some(call) = session.call(id) else { return Ok(self.shared.clone()) };
+        let value = match self.used_by(&session, call)? {
+            Some(used) => used,
+            None => self.choose(recorder, &session, call)?,
+        };
+        let mut remembered = self.remembered.borrow_mut();
+        if remembered.len() >= MAX_REMEMBERED {
+            remembered.clear();
+        }
+        remembered.insert(id, value.clone());
+        Ok(value)
+    }
+
+    fn used_by(&self, session: &Session, call: &Call) -> Result<Option<HeaderValue>, journal::Error> {
+        let heads = session.request_heads(call)?;
+        let mut values = heads.iter().filter_map(|head| head.headers.get(self.header.as_str()));
+        Ok(values.find(|value| redact::is_own_session(value)).and_then(|value| value.parse().ok()))
+    }
+
+    /// A message goes where its task or its context began, which the agent may have named itself.
+    fn choose(&self, recorder: &Recorder, session: &Session, call: &Call) -> Result<HeaderValue, journal::Error> {
+        let asked = message_of(session, call)?;
+        let own = call.key.as_ref().map_or(call.id.to_string(), |key| message::own_context(call.id, key));
+        let context = message::context(&asked).unwrap_or(&own);
+        let fresh = derive(call.subject.identity, context);
+        if context == own && message::task(&asked).is_none() {
+            return Ok(fresh);
+        }
+        if let Some(found) = self.find(session, call.subject.identity, &asked)? {
+            return Ok(found);
+        }
+        // A recording that cannot be read is as good as one that was pruned.
+        let listings = recorder.store.list(drop).unwrap_or_default().into_iter().rev();
+        let others = listings.filter(|it| it.path != session.path());
+        let mut others = others.filter(|it| it.summary.peers.iter().any(|name| **name == *call.subject.peer));
+        let found =
+            others.find_map(|it| self.find(&Session::load(&it.path).ok()?, call.subject.identity, &asked).ok()?);
+        Ok(found.unwrap_or(fresh))
+    }
+
+    /// The value of the latest send that had this message's task, or with no task its context.
+    fn find(&self, session: &Session, peer: Digest, asked: &Value) -> Result<Option<HeaderValue>, journal::Error> {
+        let (task, context) = (message::task(asked), message::context(asked));
+        let is_send = |call: &&Call| call.subject.identity == peer && &*call.subject.method == a2a::SEND;
+        for call in session.calls().iter().rev().filter(is_send) {
+            let is_kin = match &task {
+                Some(task) => call.tasks().iter().any(|it| it.id == *task),
+                None => {
+                    let answer = session.answer(call)?.map(|answer| answer.value()).unwrap_or_default();
+                    [answer, message_of(session, call)?].iter().any(|holder| message::context(holder) == context)
+                }
+            };
+            if is_kin && let Some(used) = self.used_by(session, call)? {
+                return Ok(Some(used));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn message_of(session: &Session, call: &Call) -> Result<Value, journal::Error> {
+    Ok(serde_json::from_str(&session.arguments(call)?.0).unwrap_or_default())
+}
+
+fn derive(peer: Digest, seed: &str) -> HeaderValue {
+    let id = uuid::Builder::from_random_bytes(crate::util::json::digest(&json!([peer, seed])).0).into_uuid();
+    format!("{}{id}", redact::OWN_SESSION).parse().expect("a UUID can go in a header")
+}

@@ -1,0 +1,88 @@
+//! The keyed hash in markers and fingerprints. Without the key, no guess can be tested against one.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+
+use hmac::{Hmac, KeyInit, Mac};
+use serde_json::Value;
+use sha2::Sha256;
+
+use crate::config::Home;
+use crate::engine::Digest;
+use crate::journal::{Error, placeholder};
+use crate::util::json::Sorted;
+
+const FILE: &str = "hash.key";
+const KEY_BYTES: usize = 32;
+
+#[derive(Clone)]
+pub struct Seal(Hmac<Sha256>);
+
+impl Seal {
+    /// The seal of a data directory, if anything has ever been withheld there.
+    pub fn find(home: &Home) -> Result<Option<Seal>, Error> {
+        Seal::find_in(home, FILE)
+    }
+
+    /// The same, with a new key if there is none.
+    pub fn make(home: &Home) -> Result<Seal, Error> {
+        Seal::make_in(home, FILE)
+    }
+
+    pub fn find_in(home: &Home, file: &str) -> Result<Option<Seal>, Error> {
+        let path = home.data().join(file);
+        let damaged = || io::Error::other("it is damaged; restore it, or delete it once no call is in doubt");
+        match fs::read(&path) {
+            Ok(key) if key.len() == KEY_BYTES => Ok(Some(Seal::new(&key))),
+            Ok(_) => Err(Error::reading(&path)(damaged())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(Error::reading(&path)(error)),
+        }
+    }
+
+    /// The seal whose key is in this file of a data directory. Of several processes that race to make it, one does.
+    pub fn make_in(home: &Home, file: &str) -> Result<Seal, Error> {
+        let create = || -> io::Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(home.data())?;
+            draft.write_all(&[uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(uuid::Uuid::into_bytes).concat())?;
+            draft.as_file().sync_all()?;
+            match draft.persist_noclobber(home.data().join(file)) {
+                Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
+                _ => File::open(home.data())?.sync_all(),
+            }
+        };
+        if let Some(seal) = Seal::find_in(home, file)? {
+            return Ok(seal);
+        }
+        create().map_err(Error::writing(home.data()))?;
+        Seal::find_in(home, file)?
+            .ok_or_else(|| Error::reading(&home.data().join(file))(io::ErrorKind::NotFound.into()))
+    }
+
+    pub fn new(key: &[u8]) -> Seal {
+        Seal(Hmac::new_from_slice(key).expect("HMAC takes a key of any length"))
+    }
+
+    pub fn digest(&self, bytes: &[u8]) -> Digest {
+        let hash = self.0.clone().chain_update(bytes).finalize().into_bytes();
+        Digest(std::array::from_fn(|at| hash[at]))
+    }
+
+    /// The marker of some bytes. That of a marker is itself, so a copy of a withheld call stays equal to it.
+    pub fn mark(&self, bytes: impl AsRef<[u8]>) -> String {
+        let bytes = bytes.as_ref();
+        match str::from_utf8(bytes).ok().filter(|text| placeholder::is(text)) {
+            Some(same) => same.to_owned(),
+            None => placeholder::spell(bytes.len(), self.digest(bytes)),
+        }
+    }
+
+    /// The marker of a value, whatever the order of its members.
+    pub fn mark_value(&self, value: &Value) -> String {
+        let only = value.as_object().filter(|members| members.len() == 1).and_then(|it| it.get(placeholder::MEMBER));
+        match only.and_then(Value::as_str).filter(|text| placeholder::is(text)) {
+            Some(same) => same.to_owned(),
+            None => self.mark(serde_json::to_vec(&Sorted(value)).unwrap_or_default()),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Keeps content out of a recording where a rule says so, and leaves in what verdicts depend on.
+//!
+//! It stands between a record and the file. Every fold reads what it leaves, so live and replay
+//! still agree, and only bodies are read from the whole lines in [`crate::journal::payload_cache`].
+
+mod allowlist;
+mod hash_key;
+mod policy;
+mod records;
+mod strip;
+mod traffic;
+
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::config::Peer;
+use crate::engine::{CallId, Digest};
+use crate::journal::{LinkId, payload_cache, placeholder};
+use crate::protocol::a2a;
+use crate::protocol::mcp::key;
+use crate::runtime::driver::arguments;
+use crate::util::json::Object;
+pub use hash_key::Seal;
+use policy::Policy;
+use strip::Skeleton;
+use traffic::Traffic;
+
+/// Past so many withheld calls in a session, every call's decisions are withheld.
+const MAX_CALLS: usize = 1 << 20;
+
+#[derive(Default)]
+struct Watched {
+    policy: Policy,
+    traffic: Traffic,
+}
+
+/// What one session withholds. It only ever grows, so no answer is kept of a request that was not.
+pub struct Veil {
+    seal: Seal,
+    /// The peer of each link that is open.
+    links: HashMap<LinkId, Digest>,
+    peers: HashMap<Digest, Watched>,
+    /// The calls that are withheld, and whether each is a send.
+    calls: HashMap<CallId, bool>,
+}
+
+impl Veil {
+    pub fn new(seal: Seal, links: HashMap<LinkId, Digest>) -> Veil {
+        Veil { seal, links, peers: HashMap::new(), calls: HashMap::new() }
+    }
+
+    pub fn seal(&self) -> &Seal {
+        &self.seal
+    }
+
+    pub fn links(&mut self) -> &mut HashMap<LinkId, Digest> {
+        &mut self.links
+    }
+
+    /// Takes a peer's rules, which withhold something.
+    pub fn heed(&mut self, identity: Digest, peer: &Peer) {
+        let watched = self.peers.entry(identity).or_default();
+        watched.policy.peer = Some(peer.clone());
+        watched.traffic.is_agents |= peer.is_agent();
+    }
+
+    /// Withholds a call, and from now on every call of that name on that peer.
+    pub fn cover(&mut self, peer: Digest, call: CallId, method: &str, name: &str) {
+        let watched = self.peers.entry(peer).or_default();
+        watched.traffic.is_agents |= method == a2a::SEND;
+        watched.policy.add(name);
+        self.add_call(call, method);
+    }
+
+    pub fn watches(&self, peer: Digest) -> bool {
+        self.peers.contains_key(&peer)
+    }
+
+    pub fn covers(&self, peer: Digest, method: &str, name: &str) -> bool {
+        self.peers.get(&peer).is_some_and(|watched| !watched.policy.keeps(method, name))
+    }
+
+    pub fn key_arg(&self, peer: Digest, tool: &str) -> Option<String> {
+        self.peers.get(&peer)?.policy.key_arg(tool)
+    }
+
+    /// What may be written of a line, and where to keep the whole of it, unless all of it may be.
+    pub fn apply(&mut self, line: &[u8]) -> Option<(Vec<u8>, payload_cache::Shelf)> {
+        let (kept, shelf) = self.withhold(String::from_utf8_lossy(line).trim_end())?;
+        Some(((kept + "\n").into_bytes(), shelf))
+    }
+
+    fn add_call(&mut self, call: CallId, method: &str) {
+        self.calls.extend((self.calls.len() < MAX_CALLS).then_some((call, method == a2a::SEND)));
+    }
+
+    /// The method by which a call's content is withheld, if it is.
+    fn method_of(&self, call: CallId) -> Option<&'static str> {
+        let is_send = self.calls.get(&call).copied().or((self.calls.len() >= MAX_CALLS).then_some(false))?;
+        Some(if is_send { a2a::SEND } else { crate::protocol::mcp::CALL_TOOL })
+    }
+}
+
+impl Seal {
+    /// A withheld call's name as it is recorded. A resource's is its URI, which is content.
+    pub fn name<'a>(&self, method: &str, name: &'a str) -> Cow<'a, str> {
+        if method.starts_with("resources/") && !name.is_empty() { self.mark(name).into() } else { name.into() }
+    }
+
+    /// The fingerprint of a request as it is recorded, which is what a fold derives from a tapped frame.
+    pub fn fingerprint(&self, peer: Digest, method: &str, name: &str, bare: &Value, key_arg: Option<&str>) -> Digest {
+        let kept = Skeleton { seal: self, is_agents: false, key_arg }.arguments(method, &bare.to_string(), &[]);
+        arguments::fingerprint(
+            peer,
+            method,
+            &self.name(method, name),
+            &serde_json::from_str(&kept).unwrap_or_default(),
+            &[],
+        )
+    }
+
+    /// The arguments that were `recorded`, if their marker is that of the ones `given` again.
+    pub fn refill(&self, method: &str, recorded: &Value, mut given: Value) -> Option<Value> {
+        let (mut kept, is_send) = (recorded.as_object()?.clone(), method == a2a::SEND);
+        let marker = kept.shift_remove(placeholder::MEMBER)?;
+        // Apart from its marker, a tool call has only the path to its key, and a message only its ids.
+        let mut slot = key::Slot::new();
+        let mut inner = Some(&kept).filter(|_| !is_send);
+        while let Some((name, value)) = inner.and_then(|members| members.iter().next()) {
+            slot.push(name.clone());
+            inner = value.as_object();
+        }
+        let carried = key::get(recorded, &slot).and_then(|key| key.parse().ok());
+        given = key::without(given, &slot);
+        let members: &mut Object = given.as_object_mut()?;
+        members.retain(|name, _| !is_send || allowlist::Form::Message.member(name, true).is_none());
+        if marker != self.mark_value(&given) {
+            return None;
+        }
+        match carried {
+            Some(key) => _ = key::fill(&mut given, &slot, &key),
+            None => given.as_object_mut()?.extend(kept),
+        }
+        Some(given).filter(|given| !placeholder::is_in(&given.to_string()))
+    }
+}

@@ -1,0 +1,200 @@
+//! What each kind of record keeps. A kind that is not named here keeps only its ids, numbers and words.
+
+use serde_json::value::RawValue;
+
+use super::allowlist::Form;
+use super::strip::{Members, Skeleton, quote};
+use super::traffic::{self, Way};
+use super::{Policy, Veil, Watched};
+use crate::engine::{CallId, Digest};
+use crate::journal::payload_cache::Shelf;
+use crate::journal::{Frame, Headers, LinkId, placeholder};
+use crate::protocol::a2a;
+
+/// The kinds that hold no content, or only what the operator wrote about a call.
+#[rustfmt::skip]
+const PLAIN: [&str; 27] = [
+    "clock", "adopt", "peer", "open", "close", "order", "hold", "deny", "leave", "cancel", "resolve", "stop",
+    "authorize", "relist", "wait", "tap", "hangup", "visit", "move", "restore", "breakpoints", "pause", "faults",
+    "fault", "talk", "card", "caller",
+];
+/// The members by which a record names something.
+const IDS: [&str; 8] = ["call", "peer", "task", "by", "rival", "lookup", "request", "handed_on"];
+/// The members that hold a sentence of ours, which may go on to quote a peer or an argument.
+const SENTENCES: [&str; 4] = ["text", "reason", "failed", "problem"];
+/// No record of ours is nested more deeply.
+const MAX_DEPTH: usize = 8;
+
+impl Veil {
+    /// The line to record in place of this one and where to keep the whole, unless it may stay as it is.
+    pub(super) fn withhold(&mut self, line: &str) -> Option<(String, Shelf)> {
+        let Some(record) = Members::of(line) else {
+            return Some((format!("# {}", self.seal.mark(line)), Shelf::Traffic));
+        };
+        let (kind, body) = record.0.iter().find(|(kind, _)| kind != "t" && !PLAIN.contains(&kind.as_str()))?;
+        let kept = match Members::of(body.get()) {
+            Some(members) => self.record(kind, &members, body.get())?,
+            None => quote(&self.seal.mark(body.get())),
+        };
+        let is_traffic = body.get().starts_with(r#"{"link":"#);
+        let shelf = if is_traffic { Shelf::Traffic } else { Shelf::Decisions };
+        (kept != body.get()).then(|| (record.map(|name, _| (name == kind).then(|| kept.clone())), shelf))
+    }
+
+    fn record(&mut self, kind: &str, body: &Members<'_>, json: &str) -> Option<String> {
+        let (link, call) = (body.read::<LinkId>("link"), body.read::<CallId>("call"));
+        let peer = body.read::<Digest>("peer").or_else(|| self.links.get(&link?).copied());
+        match kind {
+            "intent" | "inherit" => self.opening(body, call?, peer?),
+            "prepare" | "approve" | "resume" | "answer" => Some(self.decision(body, self.method_of(call?)?, None)),
+            // Its placeholders may have been filled in from any step of the run.
+            "undo" => {
+                let skeleton = self.skeleton(None);
+                let args = |name: &str, json: &str| (name == "args").then(|| skeleton.arguments("", json, &[]));
+                Some(body.map(|name, json| Some(Members::of(json).filter(|_| name == "by")?.map(args))))
+            }
+            // A run says why it stopped, and only an error in that can quote a value.
+            "conclude" => Some(body.map(|name, json| (name == "text").then(|| self.cut(json, &["\""])))),
+            // Nothing of a tool call has reached its server yet, but an agent may have been asked about a task.
+            "unsent" if self.method_of(call?)? != a2a::SEND => None,
+            _ if link.is_some() && peer.is_some_and(|peer| !self.peers.contains_key(&peer)) => None,
+            "send" => self.frame(json, peer, Way::Out),
+            "recv" => self.frame(json, peer, Way::In),
+            "ask" | "tell" => self.frame(json, peer, Way::Aside),
+            "stderr" => {
+                let frame: Frame<'_> = serde_json::from_str(json).unwrap_or_default();
+                let marker = self.seal.mark(frame.payload().bytes());
+                Some(respell(frame, &marker))
+            }
+            _ => {
+                if let Some((watched, link)) =
+                    peer.and_then(|it| self.peers.get_mut(&it)).zip(link).filter(|_| kind == "end")
+                {
+                    watched.traffic.end((link, body.read("exchange")));
+                }
+                let is_kept = match call.filter(|_| link.is_none()) {
+                    Some(call) => self.method_of(call).is_none(),
+                    None => peer.is_some_and(|peer| !self.peers.contains_key(&peer)),
+                };
+                (!is_kept || holds_frame(body)).then(|| self.anything("", json, 0))
+            }
+        }
+    }
+
+    /// A record that begins a call, and so says whether that call's content may be kept.
+    fn opening(&mut self, body: &Members<'_>, call: CallId, peer: Digest) -> Option<String> {
+        let (method, name) = (body.read::<String>("method")?, body.read::<String>("name")?);
+        let watched = self.peers.get_mut(&peer).filter(|watched| !watched.policy.keeps(&method, &name))?;
+        watched.traffic.is_agents |= method == a2a::SEND;
+        let key_arg = watched.policy.key_arg(&name);
+        self.add_call(call, &method);
+        let kept = self.decision(body, &method, key_arg.as_deref());
+        let name = quote(&self.seal.name(&method, &name));
+        let kept = Members::of(&kept).unwrap_or(Members(Vec::new()));
+        Some(kept.map(|member, _| (member == "name").then(|| name.clone())))
+    }
+
+    fn decision(&self, body: &Members<'_>, method: &str, key_arg: Option<&str>) -> String {
+        let skeleton = Skeleton { is_agents: method == a2a::SEND, ..self.skeleton(key_arg) };
+        body.map(|name, json| match name {
+            "arguments" => {
+                let Some(arguments) = Members::of(json) else { return Some(quote(&self.seal.mark(json))) };
+                let key_at: Vec<String> = arguments.read("key_at").unwrap_or_default();
+                Some(arguments.map(|name, json| (name == "json").then(|| skeleton.arguments(method, json, &key_at))))
+            }
+            "result" => Some(skeleton.of(Form::Outcome, json)),
+            "error" => Some(skeleton.of(Form::Error, json)),
+            "responses" => Some(skeleton.of(Form::Answers, json)),
+            _ => None,
+        })
+    }
+
+    /// A frame of no known peer, such as one that an agent pushed, has nothing kept whole.
+    fn frame(&mut self, json: &str, peer: Option<Digest>, way: Way) -> Option<String> {
+        let Ok(mut frame) = serde_json::from_str::<Frame<'_>>(json) else { return Some(quote(&self.seal.mark(json))) };
+        let mut stranger = Watched { policy: Policy::of_all(), traffic: Default::default() };
+        let watched = peer.and_then(|peer| self.peers.get_mut(&peer));
+        let skeleton = Skeleton { seal: &self.seal, is_agents: watched.is_none(), key_arg: None };
+        let Watched { policy, traffic } = watched.unwrap_or(&mut stranger);
+        let bytes = traffic.withhold(policy, skeleton, &mut frame, way)?;
+        Some(respell(frame, &bytes))
+    }
+
+    /// Any part of a record whose shape is not known here.
+    fn anything(&mut self, name: &str, json: &str, depth: usize) -> String {
+        let is_word =
+            |text: &str| text.len() <= 34 && text.bytes().all(|it| it.is_ascii_lowercase() || b"\"_".contains(&it));
+        match json.as_bytes().first() {
+            Some(b'{')
+                if name == "headers"
+                    && let Ok(mut headers) = serde_json::from_str::<Headers>(json) =>
+            {
+                traffic::headers(&mut headers, self.skeleton(None));
+                serde_json::to_string(&headers).unwrap_or_default()
+            }
+            Some(b'{')
+                if depth < MAX_DEPTH
+                    && let Some(members) = Members::of(json) =>
+            {
+                match is_frame(&members) {
+                    true => self.framed(&members, json, depth),
+                    false => members.map(|name, json| Some(self.anything(name, json, depth + 1))),
+                }
+            }
+            Some(b'[')
+                if depth < MAX_DEPTH
+                    && let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) =>
+            {
+                let items: Vec<String> = items.iter().map(|item| self.anything(name, item.get(), depth + 1)).collect();
+                format!("[{}]", items.join(","))
+            }
+            Some(b'"') if SENTENCES.contains(&name) => self.cut(json, &["(", ": ", "\"", "`", "$", "{", "[", "?"]),
+            Some(b'"') if IDS.contains(&name) || is_word(json) => json.to_owned(),
+            Some(b'"' | b'{' | b'[') => quote(&self.seal.mark(json)),
+            _ => json.to_owned(),
+        }
+    }
+
+    /// A frame within such a record, with whatever other members stand beside its own.
+    fn framed(&mut self, members: &Members<'_>, json: &str, depth: usize) -> String {
+        let peer = members.read::<LinkId>("link").and_then(|link| self.links.get(&link).copied());
+        if peer.is_some_and(|peer| !self.peers.contains_key(&peer)) {
+            return json.to_owned();
+        }
+        let kept = self.frame(json, None, Way::Aside).unwrap_or_else(|| json.to_owned());
+        let Some(own) = Members::of(&kept) else { return kept };
+        let is_other = |name: &String| own.get(name).is_none() && !["json", "text", "base64"].contains(&name.as_str());
+        let others = Members(members.0.iter().filter(|(name, _)| is_other(name)).cloned().collect());
+        let others = others.map(|name, json| Some(self.anything(name, json, depth + 1)));
+        if others == "{}" { kept } else { format!("{},{}", &kept[..kept.len() - 1], &others[1..]) }
+    }
+
+    /// A sentence up to where it begins to quote, with a marker for the rest.
+    fn cut(&self, json: &str, openers: &[&str]) -> String {
+        let text: String = serde_json::from_str(json).unwrap_or_default();
+        match openers.iter().filter_map(|opener| text.find(opener)).min() {
+            Some(at) if !placeholder::is(&text[at..]) => {
+                quote(format!("{} {}", text[..at].trim_end(), self.seal.mark(&text[at..])).trim_start())
+            }
+            _ => json.to_owned(),
+        }
+    }
+
+    fn skeleton<'a>(&'a self, key_arg: Option<&'a str>) -> Skeleton<'a> {
+        Skeleton { seal: &self.seal, is_agents: false, key_arg }
+    }
+}
+
+fn is_frame(members: &Members<'_>) -> bool {
+    members.get("link").is_some() && ["json", "text", "base64", "http"].iter().any(|name| members.get(name).is_some())
+}
+
+fn holds_frame(body: &Members<'_>) -> bool {
+    is_frame(body) || body.0.iter().any(|(_, value)| Members::of(value.get()).is_some_and(|it| is_frame(&it)))
+}
+
+/// A frame with other bytes.
+fn respell(frame: Frame<'_>, bytes: &str) -> String {
+    let Frame { json, text, base64, .. } = Frame::new(frame.link, bytes.as_bytes());
+    serde_json::to_string(&Frame { json, text, base64, ..frame }).expect("a frame can be serialised")
+}

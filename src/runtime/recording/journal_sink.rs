@@ -1,0 +1,194 @@
+//! The writing end of a session, which a tap's relay threads share with the host.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::hashing::{Seal, Veil};
+use super::masker::Masker;
+use crate::config::Home;
+use crate::engine::{Digest, Moment, Time};
+use crate::journal::{Clock, Error, Event, Frame, LinkId, Record, Writer, masks, payload_cache};
+use crate::session::{Session, timestamp};
+
+/// How far the wall clock may drift from the recording's before that is written down.
+const MAX_DRIFT: Duration = Duration::from_millis(100);
+/// A buffer that one large frame has stretched beyond this is not kept.
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
+
+struct Head {
+    writer: Writer,
+    /// The latest moment at which both clocks were written down.
+    anchor: Moment,
+    lines: Vec<u8>,
+    /// The peer of each link that is open, until there is a veil to know that.
+    links: HashMap<LinkId, Digest>,
+    veil: Option<Box<Veil>>,
+    masker: Masker,
+}
+
+/// A record that is in the file.
+pub struct Appended<'a> {
+    pub offset: u64,
+    pub line: Vec<u8>,
+    /// What the line spells, unless something in it was masked or withheld.
+    pub record: Option<Record<'a>>,
+}
+
+pub struct Tape {
+    head: Mutex<Head>,
+    started: Time,
+    /// One instant on this process's clock, and on the session's.
+    origin: (Instant, Time),
+}
+
+impl Tape {
+    pub fn new(writer: Writer, session: &Session, home: &Home) -> Tape {
+        let (lines, links, veil) = Default::default();
+        let head =
+            Mutex::new(Head { writer, anchor: session.fold.last(), lines, links, veil, masker: Masker::new(home) });
+        let started = Time(session.started().as_microsecond());
+        Tape { head, started, origin: (Instant::now(), session.now()) }
+    }
+
+    pub fn now(&self) -> Moment {
+        Moment { steady: self.time_of(Instant::now()), wall: Time(Timestamp::now().as_microsecond()) }
+    }
+
+    /// An instant of this process on the session's steady clock.
+    pub fn time_of(&self, instant: Instant) -> Time {
+        self.origin.1 + instant.saturating_duration_since(self.origin.0)
+    }
+
+    pub fn with_masker<T>(&self, action: impl FnOnce(&mut Masker) -> T) -> T {
+        action(&mut self.head().masker)
+    }
+
+    /// Asks what is withheld, if anything is.
+    pub fn with_veil<T>(&self, ask: impl FnOnce(&Veil) -> T) -> Option<T> {
+        self.head().veil.as_deref().map(ask)
+    }
+
+    /// Withholds more from now on.
+    pub fn draw_veil(&self, home: &Home, change: impl FnOnce(&mut Veil)) -> Result<(), Error> {
+        let head = &mut *self.head();
+        if head.veil.is_none() {
+            let seal = Seal::make(home).inspect_err(|error| head.writer.fail(&error.to_string()))?;
+            head.veil = Some(Box::new(Veil::new(seal, std::mem::take(&mut head.links))));
+        }
+        if let Some(veil) = &mut head.veil {
+            change(veil);
+        }
+        Ok(())
+    }
+
+    pub fn append<'a>(&self, event: Event<'a>) -> Result<Appended<'a>, Error> {
+        let mut head = self.head();
+        // A new owner's first record has to be the one that says so.
+        let t = if matches!(event, Event::Adopt(_)) { self.t(self.now()) } else { self.stamp(&mut head)? };
+        let (head, mut line) = (&mut *head, Vec::with_capacity(512));
+        let links = head.veil.as_deref_mut().map_or(&mut head.links, Veil::links);
+        match &event {
+            Event::Open(open) => _ = links.insert(open.link, open.peer),
+            Event::Close(close) => _ = links.remove(&close.link),
+            _ => {}
+        }
+        let mut record = Record { t, event };
+        record.write_line(&mut line);
+        if let Some(protected) = head.protect(&mut record, &line)? {
+            return Ok(Appended { offset: head.writer.append(&protected)?, line: protected, record: None });
+        }
+        Ok(Appended { offset: head.writer.append(&line)?, line, record: Some(record) })
+    }
+
+    /// Appends a frame for each line of `bytes`, all in one write. This is a tap's hot path.
+    pub fn lines(&self, link: LinkId, bytes: &[u8], describe: for<'a> fn(Frame<'a>) -> Event<'a>) -> Result<(), Error> {
+        let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
+        let head = &mut *self.head();
+        let (t, mut lines, mut from) = (self.stamp(head)?, std::mem::take(&mut head.lines), 0);
+        for to in memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]) {
+            let start = lines.len();
+            let mut record = Record { t, event: describe(Frame::new(link, &bytes[from..to])) };
+            record.write_line(&mut lines);
+            if let Some(protected) = head.protect(&mut record, &lines[start..])? {
+                lines.truncate(start);
+                lines.extend(protected);
+            }
+            from = to + 1;
+        }
+        let appended = head.writer.append(&lines).map(drop);
+        if lines.capacity() <= KEPT_BUFFER_BYTES {
+            lines.clear();
+            head.lines = lines;
+        }
+        appended
+    }
+
+    /// The present as a record's `t`. It is taken under the lock, so that `t` never goes back.
+    fn stamp(&self, head: &mut Head) -> Result<u64, Error> {
+        let now = self.now();
+        let expected = head.anchor.wall + now.steady.since(head.anchor.steady);
+        if now.wall.since(expected).max(expected.since(now.wall)) > MAX_DRIFT {
+            let mut line = Vec::new();
+            Record { t: self.t(now), event: Event::Clock(Clock { wall: timestamp(now.wall) }) }.write_line(&mut line);
+            head.writer.append(&line)?;
+            head.anchor = now;
+        }
+        Ok(self.t(now))
+    }
+
+    fn t(&self, now: Moment) -> u64 {
+        now.steady.since(self.started).as_micros() as u64
+    }
+
+    /// Makes at least the first `len` bytes durable. A relay goes on recording while the disk works.
+    pub fn sync(&self, len: u64) -> Result<(), Error> {
+        let synced = self.with_writer(|writer| writer.begin_sync(len))();
+        self.with_writer(|writer| writer.end_sync(synced))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.head().writer.len()
+    }
+
+    pub fn with_writer<T>(&self, action: impl FnOnce(&mut Writer) -> T) -> T {
+        action(&mut self.head().writer)
+    }
+
+    fn head(&self) -> MutexGuard<'_, Head> {
+        self.head.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Head {
+    /// The line to write in place of a record's own, if anything in it has to be withheld or masked.
+    ///
+    /// Content is withheld first, so that its hash does not depend on which secrets are known.
+    fn protect(&mut self, record: &mut Record<'_>, line: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.masker.finder.end_record();
+        if let Some((kept, shelf)) = self.veil.as_mut().and_then(|veil| veil.apply(line)) {
+            let whole = self.mask(line)?;
+            let kept = masks::for_writing(self.mask(&kept)?);
+            payload_cache::keep(shelf, &kept, whole);
+            return Ok(Some(kept));
+        }
+        if !self.masker.finds_any(&mut record.event, line) && !masks::may_be_in(line) {
+            return Ok(None);
+        }
+        let links = self.veil.as_deref_mut().map_or(&mut self.links, Veil::links);
+        let mut line = Cow::Borrowed(line);
+        if self.masker.add_fingerprint(&mut record.event, links) {
+            line.to_mut().clear();
+            record.write_line(line.to_mut());
+        }
+        Ok(Some(masks::for_writing(self.mask(&line)?)))
+    }
+
+    /// A record that cannot be masked would leave a hole in the recording, and so it ends that.
+    fn mask(&mut self, line: &[u8]) -> Result<Vec<u8>, Error> {
+        self.masker.mask_line(line).inspect_err(|error| self.writer.fail(&error.to_string()))
+    }
+}

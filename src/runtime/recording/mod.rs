@@ -1,0 +1,7 @@
+//! Writes a session's records, with secrets masked and withheld content hashed.
+
+pub mod hashing;
+pub mod journal_sink;
+pub mod masker;
+pub mod recorder;
+pub mod withheld;

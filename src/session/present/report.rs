@@ -1,0 +1,204 @@
+//! A call as `--json` prints it. Scripts depend on every field, so this only ever grows.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::engine::{
+    Call, CallId, CancelState, Contract, End, Flag, Key, Phase, Point, Runs, Source, State, TaskId, Time,
+};
+use crate::journal::{self, Identity};
+use crate::session::{Answer, Session, is_unknown, timestamp};
+use crate::util::json;
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    id: CallId,
+    session: &'a str,
+    parent: Option<CallId>,
+    peer: &'a str,
+    protocol: &'a str,
+    method: &'a str,
+    name: &'a str,
+    arguments: Option<Box<RawValue>>,
+    key: Option<&'a Key>,
+    key_sent: bool,
+    contract: Contract,
+    contract_source: Source,
+    state: State,
+    runs: Runs,
+    flags: Vec<Flag>,
+    why: String,
+    rests_on: Vec<&'static str>,
+    budget: Option<Budget>,
+    waited_ms: u64,
+    attempts: Vec<Attempt>,
+    notes: &'a [String],
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    protocol_findings: &'a [String],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    questions: Vec<Question<'a>>,
+    task: Option<&'a TaskId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tasks: Vec<Task<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    protocol_version: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    binding: Option<&'static str>,
+    /// That of its latest attempt, and the others that came before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    identity: Option<Identity>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier_identities: Vec<Identity>,
+    result: Option<Box<RawValue>>,
+    error: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    edited_result: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paused: Option<Point>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compensates: Option<CallId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    faults: Vec<Fault<'a>>,
+}
+
+#[derive(Serialize)]
+struct Fault<'a> {
+    kind: &'a str,
+    attempt: Option<usize>,
+    detail: String,
+}
+
+#[derive(Serialize)]
+struct Question<'a> {
+    /// It is null where no person is needed.
+    asks: Option<&'a str>,
+    state: &'static str,
+}
+
+#[derive(Serialize)]
+struct Task<'a> {
+    id: &'a TaskId,
+    state: Phase,
+    cancel: Option<CancelState>,
+    answered_by: Option<CallId>,
+}
+
+#[derive(Serialize)]
+struct Budget {
+    total_ms: u64,
+    remaining_ms: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    assumed: bool,
+}
+
+#[derive(Serialize)]
+struct Attempt {
+    /// These two are null where an imported trace does not give them.
+    started: Option<String>,
+    duration_ms: Option<u64>,
+    end: Option<End>,
+    detail: String,
+    cancel_requested: bool,
+}
+
+impl<'a> Report<'a> {
+    pub fn without_result(self) -> Report<'a> {
+        Report { result: None, ..self }
+    }
+
+    pub fn new(session: &'a Session, call: &'a Call) -> Result<Report<'a>, journal::Error> {
+        let (now, (contract, contract_source)) = (session.now(), call.contract());
+        let (result, error) = match session.answer(call)? {
+            Some(Answer::Result(result)) => (one_line(&result), None),
+            Some(Answer::Error(error)) => (None, one_line(&error)),
+            None => (None, None),
+        };
+        let attempts = call.attempts.iter().map(|attempt| Attempt {
+            started: moment(attempt.started.wall),
+            duration_ms: Some(millis(attempt.end().map_or(now, |(at, _)| at).since(attempt.started.steady)))
+                .filter(|_| !call.gaps.times),
+            end: attempt.end().map(|(_, end)| end),
+            detail: attempt.fate(),
+            cancel_requested: attempt.cancel_requested.is_some()
+                || (!attempt.is_void() && call.tasks().iter().any(|it| it.cancel.is_some())),
+        });
+        let absorbed = call.absorbed().map(|visit| Attempt {
+            started: moment(call.opened.wall + visit.at.since(call.opened.steady)),
+            duration_ms: Some(millis(visit.ended().unwrap_or(now).since(visit.at))),
+            end: visit.ended().map(|_| End::Absorbed),
+            detail: super::story::fate(visit),
+            cancel_requested: false,
+        });
+        let mut attempts: Vec<Attempt> = attempts.chain(absorbed).collect();
+        attempts.sort_by(|a, b| a.started.cmp(&b.started));
+        let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
+        let mut identities = session.identities(call)?;
+        Ok(Report {
+            id: call.id,
+            session: session.id(),
+            parent: call.parent,
+            peer: &call.subject.peer,
+            protocol: session.protocol(call),
+            method: &call.subject.method,
+            name: call.subject.title(),
+            arguments: one_line(&session.arguments(call)?.0),
+            key: call.key.as_ref(),
+            key_sent: call.sent_key().is_some(),
+            contract,
+            contract_source,
+            state: call.state(),
+            runs: call.runs(),
+            flags: call.flags().collect(),
+            why: call.why(),
+            rests_on: call.basis().names(),
+            budget: call.budget(now).map(|it| Budget {
+                total_ms: millis(it.total),
+                remaining_ms: millis(it.remaining),
+                assumed: it.is_assumed,
+            }),
+            waited_ms: call.drive.as_ref().map_or(0, |drive| millis(drive.waited(now))),
+            attempts,
+            notes: call.notes(),
+            protocol_findings: call.findings(),
+            questions: Vec::from_iter(call.questions().iter().map(|it| Question {
+                asks: it.gist.as_deref(),
+                state: it.closed.map_or("open", |(_, is_answered)| if is_answered { "answered" } else { "dropped" }),
+            })),
+            task: call.task().map(|task| &task.id),
+            tasks: Vec::from_iter(call.tasks().iter().map(|task| Task {
+                id: &task.id,
+                state: task.phase,
+                cancel: task.cancel_state(),
+                answered_by: task.heir,
+            })),
+            protocol_version: dialect.map(|dialect| dialect.version.name()),
+            binding: dialect.map(|dialect| dialect.binding.name()),
+            identity: identities.pop(),
+            earlier_identities: identities,
+            result,
+            error,
+            edited_result: session.edited_result(call)?.and_then(|edit| one_line(edit.json())),
+            paused: call.paused(),
+            compensates: call.compensates(),
+            faults: Vec::from_iter(call.faults().iter().map(|fault| Fault {
+                kind: &fault.kind,
+                attempt: fault.attempt(),
+                detail: fault.effect(),
+            })),
+        })
+    }
+}
+
+fn moment(wall: Time) -> Option<String> {
+    (!is_unknown(wall)).then(|| format!("{:.3}", timestamp(wall)))
+}
+
+fn one_line(text: &str) -> Option<Box<RawValue>> {
+    RawValue::from_string(json::compact(text)).ok()
+}
+
+fn millis(span: Duration) -> u64 {
+    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
+}

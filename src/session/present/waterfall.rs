@@ -1,0 +1,166 @@
+//! Where a tree of calls spent its time, on one scale. The CLI and the TUI both draw it from here.
+
+use std::time::Duration;
+
+use crate::engine::{Call, State, Time};
+use crate::session::{Beat, Spot, Timeline, Tone, beats};
+use crate::util::text::duration;
+
+/// The most lanes in a waterfall, and how deep it goes.
+const MAX_LANES: usize = 200;
+const MAX_DEPTH: usize = 16;
+/// A shorter gap before an attempt is only the time that it takes to record and send it.
+const LEAST_WAIT: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Call,
+    Attempt,
+    Task,
+    Verify,
+    Hold,
+    Wait,
+}
+
+impl Activity {
+    /// Each has a texture of its own, so that none depends on colour.
+    pub fn glyph(self) -> &'static str {
+        match self {
+            Activity::Call => "━",
+            Activity::Attempt => "■",
+            Activity::Task => "═",
+            Activity::Verify => "◆",
+            Activity::Hold => "‖",
+            Activity::Wait => "·",
+        }
+    }
+}
+
+pub struct Lane {
+    pub depth: usize,
+    pub label: String,
+    pub activity: Activity,
+    pub tone: Tone,
+    /// On the wall clock, since a tree may reach across sessions.
+    pub from: Time,
+    pub to: Time,
+    pub text: String,
+}
+
+pub struct Waterfall {
+    pub lanes: Vec<Lane>,
+    /// Whether the tree has more than these lanes.
+    pub is_cut: bool,
+}
+
+impl Waterfall {
+    pub fn of(timeline: &Timeline, root: Spot) -> Waterfall {
+        let mut waterfall = Waterfall { lanes: Vec::new(), is_cut: false };
+        waterfall.add(timeline, root, 0);
+        // A wait of under a hundredth of the whole is not worth a row.
+        let least = waterfall.length() / 100;
+        waterfall.lanes.retain(|lane| lane.activity != Activity::Wait || lane.to.since(lane.from) >= least);
+        waterfall.is_cut |= waterfall.lanes.len() > MAX_LANES;
+        waterfall.lanes.truncate(MAX_LANES);
+        waterfall
+    }
+
+    fn add(&mut self, timeline: &Timeline, spot: Spot, depth: usize) {
+        let (session, call) = timeline.get(spot);
+        let (head, mut steps) = (self.lanes.len(), steps(call, session.now(), depth + 1).into_iter().peekable());
+        let tone = match call.state() {
+            State::Done => Tone::Good,
+            State::Failed => Tone::Bad,
+            State::InDoubt | State::NeedsInput => Tone::Doubt,
+            _ => Tone::Plain,
+        };
+        let (label, text, from) = (call.subject.title().into(), call.state().label().into(), call.opened.wall);
+        let to = if call.is_active() { from + session.now().since(call.opened.steady) } else { from };
+        self.lanes.push(Lane { depth, label, activity: Activity::Call, tone, from, to, text });
+        // A task's own lane stands for its polls.
+        for child in timeline.children(spot).filter(|child| timeline.get(*child).1.subject.is_work) {
+            if self.lanes.len() > MAX_LANES || depth >= MAX_DEPTH {
+                self.is_cut = true;
+                break;
+            }
+            // A lookup is already there, as the verification that made it.
+            let it = timeline.get(child).1;
+            if !call.sightings().iter().any(|sighting| sighting.look.by == Some(it.id)) {
+                self.lanes.extend(std::iter::from_fn(|| steps.next_if(|step| step.from <= it.opened.wall)));
+                self.add(timeline, child, depth + 1);
+            }
+        }
+        self.lanes.extend(steps);
+        self.lanes[head].to = self.lanes[head..].iter().map(|lane| lane.to).max().unwrap_or(to);
+    }
+
+    pub fn length(&self) -> Duration {
+        self.lanes[0].to.since(self.lanes[0].from)
+    }
+
+    /// A lane's bar in a track of so many cells: the cells before it, and its own.
+    pub fn bar(&self, lane: &Lane, cells: usize) -> (usize, String) {
+        let length = self.length().as_secs_f64().max(f64::MIN_POSITIVE);
+        let cell = |time: Time| (time.since(self.lanes[0].from).as_secs_f64() / length * cells as f64).round() as usize;
+        let from = cell(lane.from).min(cells.saturating_sub(1));
+        (from, lane.activity.glyph().repeat(cell(lane.to).min(cells).saturating_sub(from).max(1)))
+    }
+
+    /// The time spent on each activity, the most first. Lanes that overlap both count.
+    pub fn summary(&self) -> String {
+        use Activity::*;
+        let names = [(Attempt, "attempts"), (Task, "tasks"), (Verify, "verifying"), (Hold, "held"), (Wait, "waiting")];
+        let sums = names.map(|(activity, name)| {
+            let lanes = self.lanes.iter().filter(|lane| lane.activity == activity);
+            (lanes.map(|lane| lane.to.since(lane.from)).sum::<Duration>(), activity.glyph(), name)
+        });
+        let mut sums = Vec::from_iter(sums.into_iter().filter(|(sum, ..)| !sum.is_zero()));
+        sums.sort_by_key(|(sum, ..)| std::cmp::Reverse(*sum));
+        let parts = sums.into_iter().map(|(sum, glyph, name)| format!("   {glyph} {name} {}", duration(sum)));
+        format!("{} in all{}", duration(self.length()), parts.collect::<String>())
+    }
+}
+
+/// What one call did, in order, with the waits between.
+fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
+    let wall = |steady: Time| call.opened.wall + steady.since(call.opened.steady);
+    let step = |label: &str, activity, from: Time, to: Time, text: &str| {
+        let (label, text) = (label.into(), text.into());
+        Lane { depth, label, activity, tone: Tone::Plain, from, to, text }
+    };
+    let lane = |beat: Beat| {
+        let activity = match beat.label.as_str() {
+            _ if beat.attempt.is_some() => Activity::Attempt,
+            "task" => Activity::Task,
+            "verify" | "baseline" => Activity::Verify,
+            "input" => Activity::Hold,
+            _ => return None,
+        };
+        Some(Lane { tone: beat.tone, ..step(&beat.label, activity, wall(beat.from), wall(beat.to), &beat.text) })
+    };
+    let mut busy: Vec<Lane> = beats(call, now).into_iter().filter_map(lane).collect();
+    // A scope's clock stops with its steps, and each of those has its own lane for that.
+    if let Some(drive) = call.drive.as_ref().filter(|_| !call.is_scope()) {
+        // The wait for an answer has a lane of its own.
+        let asked = busy.iter().filter(|lane| lane.activity == Activity::Hold && lane.from >= wall(drive.started));
+        let asked: Duration = asked.map(|lane| lane.to.since(lane.from)).sum();
+        let held = drive.waited(now).saturating_sub(asked);
+        let approved = call.approved().filter(|at| *at >= drive.started && drive.held_since.is_none());
+        let end = wall(approved.or(drive.stopped.map(|(at, _)| at)).unwrap_or(now));
+        if !held.is_zero() && (asked.is_zero() || approved.is_some()) {
+            busy.push(step("held", Activity::Hold, end - held, end, "for the operator"));
+        }
+    }
+    busy.sort_by_key(|lane| lane.from);
+
+    let (mut lanes, mut free_from) = (Vec::new(), call.opened.wall);
+    for lane in busy {
+        if lane.from.since(free_from) >= LEAST_WAIT {
+            let text = format!("before {}", if lane.label == "held" { "the hold" } else { &lane.label });
+            lanes.push(step("wait", Activity::Wait, free_from, lane.from, &text));
+        }
+        free_from = free_from.max(lane.to);
+        lanes.push(lane);
+    }
+    lanes
+}

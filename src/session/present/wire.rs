@@ -1,0 +1,210 @@
+//! A recording's records, each put into one line for people.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use crate::engine::{Body, Time};
+use crate::journal::{self, Event, Frame, Shape};
+use crate::protocol::a2a::{self, Asking};
+use crate::protocol::acp::request::Route;
+use crate::protocol::acp::run;
+use crate::protocol::jsonrpc::{Message, texts_of};
+use crate::protocol::{llm, mcp};
+use crate::session::Session;
+use crate::util::text::size;
+
+/// How much of a frame goes into its line.
+const PREVIEW_BYTES: usize = 2_048;
+/// How much of a call's span is read to pair HTTP replies with their requests. Later replies are all shown.
+const MAX_PAIRED_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Out,
+    In,
+    Stderr,
+    /// A connection event or a decision.
+    Aside,
+}
+
+impl Direction {
+    pub fn arrow(self) -> &'static str {
+        match self {
+            Direction::Out => "→",
+            Direction::In => "←",
+            Direction::Stderr => "!",
+            Direction::Aside => "·",
+        }
+    }
+}
+
+pub struct WireLine {
+    pub wall: Time,
+    pub direction: Direction,
+    /// What it is, in a word or two: a method, "result", "HTTP 502".
+    pub label: String,
+    pub preview: String,
+    pub call: Option<usize>,
+}
+
+impl Session {
+    pub fn row_call(&self, row: usize) -> Option<usize> {
+        self.fold.rows[row].call()
+    }
+
+    /// How many bytes a record takes up.
+    pub fn size_of(&self, body: Body) -> usize {
+        self.fold.rows[body.0 as usize].place().len as usize
+    }
+
+    pub fn rows_end_of(&self, call: usize) -> usize {
+        (self.fold.spans[call].end as usize).min(self.row_count())
+    }
+
+    /// The rows from a call's first record to its last, whatever moment is shown.
+    pub fn span(&self, call: usize) -> Range<usize> {
+        self.fold.spans[call].start as usize..self.fold.spans[call].end as usize
+    }
+
+    /// The rows about one call, with those in between that are of a handshake with its peer, or about no call, such as
+    /// stderr. An HTTP reply is among them only if its request is.
+    pub fn rows_of(&self, call: usize) -> Vec<usize> {
+        let is_handshake = |other: usize| {
+            let other = &self.calls()[other].subject;
+            [mcp::DISCOVER, mcp::INITIALIZE].contains(&&*other.method) && other.peer == self.calls()[call].subject.peer
+        };
+        let (mut asked, mut foreign, mut read) = (HashSet::new(), HashSet::new(), 0);
+        let mut belongs = |row: &usize| {
+            let (body, is_own) = (Body(*row as u32), self.row_call(*row).is_some());
+            read += self.size_of(body);
+            let is_paired = |record: journal::Record<'_>| match &record.event {
+                Event::Send(Frame { link, exchange: Some(exchange), .. })
+                | Event::Ask(Frame { link, exchange: Some(exchange), .. }) => {
+                    asked.insert((*link, *exchange));
+                    true
+                }
+                Event::Response(it) if !asked.contains(&(it.link, it.exchange)) => {
+                    foreign.insert((it.link, it.exchange));
+                    false
+                }
+                Event::Recv(Frame { link, exchange: Some(exchange), .. }) => !foreign.contains(&(*link, *exchange)),
+                Event::End(it) => !foreign.contains(&(it.link, it.exchange)),
+                _ => true,
+            };
+            read > MAX_PAIRED_BYTES || self.with_record(body, is_paired).unwrap_or(true) || is_own
+        };
+        (self.span(call).start..self.rows_end_of(call))
+            .filter(|row| self.row_call(*row).is_none_or(|it| it == call || is_handshake(it)) && belongs(row))
+            .collect()
+    }
+
+    /// The fold forgets a link once it closes, so after that it is the row's call that tells.
+    fn is_acp(&self, row: usize, frame: &Frame<'_>) -> bool {
+        self.fold.is_acp(frame.link) || self.row_call(row).is_some_and(|it| self.protocol(&self.calls()[it]) == "acp")
+    }
+
+    pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {
+        self.with_record(Body(row as u32), |record| {
+            let is_turn = self.row_call(row).is_some_and(|call| &*self.calls()[call].subject.method == llm::TURN);
+            let (direction, label, mut preview) = match &record.event {
+                Event::Send(frame) if is_turn => (Direction::Out, llm::TURN.into(), content(frame)),
+                Event::Recv(frame) if is_turn && frame.shape == Some(Shape::Event) => {
+                    (Direction::In, "event".into(), content(frame))
+                }
+                Event::Recv(frame) if is_turn && frame.shape.is_none() => {
+                    (Direction::In, "body".into(), content(frame))
+                }
+                Event::Send(frame @ Frame { http: Some(http), .. }) if self.is_acp(row, frame) => {
+                    (Direction::Out, Route::of(&http.method, &http.url).label().into(), content(frame))
+                }
+                Event::Recv(frame) if self.is_acp(row, frame) => {
+                    let content = content(frame);
+                    (Direction::In, run::label(&content).map_or_else(|| label(frame), Into::into), content)
+                }
+                Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
+                Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
+                Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame)), content(frame)),
+                Event::Tell(frame) => (Direction::In, format!("tap: {}", label(frame)), content(frame)),
+                Event::Push(frame) => {
+                    let kind = a2a::label(&frame.payload().lossy().0).unwrap_or_default();
+                    (Direction::In, format!("push: {kind}"), content(frame))
+                }
+                Event::Stderr(frame) => (Direction::Stderr, "stderr".into(), content(frame)),
+                Event::Response(response) => {
+                    let kind = response.headers.get("content-type").cloned().unwrap_or_default();
+                    (Direction::In, format!("HTTP {}", response.status), kind)
+                }
+                Event::Close(close) => (Direction::Aside, "close".into(), close.reason.clone()),
+                Event::Note(note) => (Direction::Aside, "note".into(), note.text.clone()),
+                other => (Direction::Aside, other.kind().into(), members(other)),
+            };
+            if let Event::Send(Frame { http: Some(http), .. }) = &record.event
+                && preview.is_empty()
+            {
+                preview = http.url.to_string();
+            }
+            preview.truncate(preview.floor_char_boundary(PREVIEW_BYTES));
+            WireLine { wall: self.fold.moment(record.t).wall, direction, label, preview, call: self.row_call(row) }
+        })
+    }
+
+    /// A frame's message in full, or any other record as it is written.
+    pub fn wire_text(&self, row: usize) -> Result<String, journal::Error> {
+        self.with_record(Body(row as u32), |record| match &record.event {
+            Event::Send(frame)
+            | Event::Recv(frame)
+            | Event::Stderr(frame)
+            | Event::Ask(frame)
+            | Event::Tell(frame)
+            | Event::Push(frame)
+                if frame.http.is_none() =>
+            {
+                content(frame)
+            }
+            Event::Send(frame) if let Some(whole) = self.whole_request(row, frame) => {
+                let mut record = serde_json::to_value(&record.event).unwrap_or_default();
+                record["send"]["json"] = serde_json::from_str(&whole).unwrap_or_default();
+                record.to_string()
+            }
+            other => serde_json::to_string(other).unwrap_or_default(),
+        })
+    }
+}
+
+fn content(frame: &Frame<'_>) -> String {
+    match texts_of(frame).0.as_slice() {
+        [message] => message.to_string(),
+        _ => frame.payload().lossy().0.into_owned(),
+    }
+}
+
+fn label(frame: &Frame<'_>) -> String {
+    let texts = texts_of(frame).0;
+    let messages: Vec<Message<'_>> = texts.iter().flat_map(|text| Message::parse(text)).collect();
+    let asked = Asking::of(frame, texts.first().map_or("", |text| text)).filter(|it| it.id.is_none());
+    let said =
+        texts.first().filter(|_| frame.http.is_none() && frame.exchange.is_some()).and_then(|text| a2a::label(text));
+    if let Some(label) = asked.map(|asking| asking.op.name()).or(said) {
+        return label.into();
+    }
+    match (&messages[..], frame.shape, &frame.http) {
+        ([Message { method: Some(method), .. }], ..) => method.to_string(),
+        ([Message { error: Some(_), .. }], ..) => "error".into(),
+        ([_], ..) => "result".into(),
+        ([_, ..], ..) => "batch".into(),
+        (_, Some(Shape::Cut), _) => format!("cut at {}", size(frame.payload().bytes().len() as u64)),
+        (_, Some(Shape::Unterminated), _) => "unterminated".into(),
+        (_, Some(Shape::Event), _) => "event".into(),
+        (_, _, Some(http)) => http.method.clone(),
+        _ if frame.exchange.is_some() => "body".into(),
+        _ => "noise".into(),
+    }
+}
+
+/// A record's members as `name=value`.
+fn members(event: &Event<'_>) -> String {
+    let record = serde_json::to_value(event).unwrap_or_default();
+    let mut members = record[event.kind()].as_object().cloned().unwrap_or_default();
+    members.retain(|name, _| !["call", "peer", "request", "identity"].contains(&name.as_str()));
+    crate::util::json::brief(&serde_json::Value::Object(members).to_string(), &[])
+}

@@ -1,0 +1,115 @@
+//! Writes what an agent produced, or what a server gave, to files.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::engine::Call;
+use crate::protocol::a2a::{Content, Part, task};
+use crate::protocol::mcp::ToolResult;
+use crate::secrets::mask::{self, Reveal};
+use crate::session::Session;
+use crate::util::json::uncrowded;
+use crate::util::text::is_hazard;
+
+const MAX_NAME_BYTES: usize = 120;
+
+/// What became of one part of an artifact.
+pub enum Saved {
+    File(PathBuf),
+    /// The agent gave only a URL, which is never fetched.
+    Link(String),
+}
+
+impl Saved {
+    pub fn files(all: &[Saved]) -> impl Iterator<Item = &Path> {
+        all.iter().filter_map(|saved| if let Saved::File(path) = saved { Some(path.as_path()) } else { None })
+    }
+}
+
+impl Session {
+    /// Saves each part of a call's artifacts, or each file in its result, in a directory. It overwrites nothing.
+    pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<Saved>, String> {
+        let answer = self.revealing(Reveal::Everything, || self.answer(call)).map_err(|error| error.to_string())?;
+        if let Some(lost) = answer.as_ref().and_then(|answer| mask::first_ours(answer.json())) {
+            return Err(format!(
+                "the result was not saved, because it held a secret that was not kept ({lost}); `show` has the rest"
+            ));
+        }
+        let refuse =
+            |problem: String| format!("the result was not saved, because {problem}; `show --json` gives it whole");
+        answer.iter().try_for_each(|answer| uncrowded(answer.json())).map_err(refuse)?;
+        let dialect = self.fold.number(call.id).and_then(|number| self.fold.dialect(number));
+        let unwrap = |part: Part| dialect.into_iter().fold(part, Part::unwrapped);
+        let artifacts: Vec<(String, Vec<Part>)> = match answer.as_ref().and_then(|answer| answer.of_agent()) {
+            Some(result) => task::artifacts(&result)
+                .into_iter()
+                .map(|it| (it.name, it.parts.into_iter().map(unwrap).collect()))
+                .collect(),
+            None => {
+                let result = answer.and_then(|answer| ToolResult::parse(answer.json())).unwrap_or_default();
+                let files = result.blocks().filter_map(|(_, block)| ToolResult::file(block));
+                files.map(|file| (call.subject.title().to_owned(), vec![part_of(file)])).collect()
+            }
+        };
+        let mut saved = Vec::new();
+        for (artifact, parts) in artifacts {
+            for chunks in parts.chunk_by(is_continued) {
+                let Some(bytes) = chunks.iter().map(Part::bytes).collect::<Option<Result<Vec<Vec<u8>>, _>>>() else {
+                    saved.push(Saved::Link(chunks[0].describe()));
+                    continue;
+                };
+                let name = file_name(&artifact, &chunks[0]);
+                let bytes = bytes.map_err(|error| format!("the file {name} is not valid base64: {error}"))?;
+                let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes.concat()));
+                saved.push(Saved::File(
+                    written.map_err(|error| format!("cannot write to {}: {error}", directory.display()))?,
+                ));
+            }
+        }
+        Ok(saved)
+    }
+}
+
+/// A file in an MCP result. A resource is named by the end of its URI.
+fn part_of(file: &Value) -> Part {
+    let text = |name: &str| file[name].as_str().map(str::to_owned);
+    let path =
+        file["uri"].as_str().and_then(|uri| uri.split(['?', '#']).next()?.rsplit(['/', ':']).find(|it| !it.is_empty()));
+    let filename = path.map(|name| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned());
+    let content =
+        text("text").map_or_else(|| Content::Raw(text("blob").or(text("data")).unwrap_or_default()), Content::Text);
+    Part { content, filename, media_type: text("mimeType") }
+}
+
+/// A file that was streamed stays in as many parts as it had chunks, which repeat its name or have none.
+fn is_continued(part: &Part, next: &Part) -> bool {
+    let is_same_kind = matches!(
+        (&part.content, &next.content),
+        (Content::Raw(_), Content::Raw(_)) | (Content::Text(_), Content::Text(_))
+    );
+    is_same_kind && if next.filename.is_some() { next.filename == part.filename } else { next.media_type.is_none() }
+}
+
+/// The peer chooses the name, so it must not lead out of the directory, or be hidden in it.
+fn file_name(artifact: &str, part: &Part) -> String {
+    let given = part.filename.as_deref().unwrap_or(artifact).rsplit(['/', '\\']).next().unwrap_or_default();
+    let name = given.trim().trim_start_matches(['.', '-']).replace(is_hazard, "_");
+    let name =
+        Some(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]).filter(|name| !name.is_empty()).unwrap_or("artifact");
+    if name.contains('.') { name.to_owned() } else { format!("{name}.{}", part.extension()) }
+}
+
+fn write_new(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+    for number in 1.. {
+        let path = directory.join(if number == 1 { name.to_owned() } else { format!("{stem}-{number}.{extension}") });
+        match File::create_new(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            file => return file?.write_all(bytes).map(|()| path),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}

@@ -1,0 +1,241 @@
+//! A conversation with a model, read from the recording.
+//!
+//! The loop builds its requests from this too, so what is shown is what the model was given.
+
+use crate::config::Api;
+use crate::engine::{Body, Call, CallId, Outcome, Time};
+use crate::journal::{
+    self, Closing, Event, ExchangeId, Frame, Opening, Recall, Serving, TalkStep, Told, ToolCall, Window,
+};
+use crate::protocol::llm::{self, Hearing, Remedy, Reply, Usage};
+use crate::session::{Answer, Session};
+
+/// Keep one, and [`Conversation::refresh`] it: that reads only what has changed.
+pub struct Conversation {
+    /// The scope of its first prompt.
+    pub id: CallId,
+    pub opening: Opening,
+    pub entries: Vec<Entry>,
+    /// How many of its records came before each entry, and how many have been read.
+    starts: Vec<usize>,
+    read: usize,
+    /// The latest attempt of the last entry, until its reply is whole.
+    attempt: Option<(Option<ExchangeId>, Hearing)>,
+}
+
+pub enum Entry {
+    Prompt(String),
+    Turn(Box<Turn>),
+    Notice(String),
+    /// The loop has stopped working on a prompt, and says why in a sentence.
+    End(Closing, String),
+}
+
+#[derive(Default)]
+pub struct Turn {
+    /// From 1. A turn that got no whole reply leaves its number to the next.
+    pub number: usize,
+    /// The call that asked the model. A turn that a fork recalls has none.
+    pub call: Option<CallId>,
+    pub api: Option<Api>,
+    /// What its request left out.
+    pub window: Window,
+    /// How many times it was sent. Each time, the reply starts again.
+    pub attempts: usize,
+    /// What the model has said so far.
+    pub reply: Reply,
+    pub is_whole: bool,
+    /// What would make the server take a request that it turned down.
+    pub remedy: Option<Remedy>,
+    /// Its tool calls, once the reply is whole.
+    pub uses: Vec<Use>,
+}
+
+pub struct Use {
+    pub asked: ToolCall,
+    /// The call that serves it, which may be in another session. One that never got so far has none.
+    pub by: Option<Serving>,
+    pub told: Option<Told>,
+}
+
+impl Session {
+    /// The conversations that have begun by the moment that is shown, oldest first.
+    pub fn conversations(&self) -> impl DoubleEndedIterator<Item = CallId> {
+        self.fold.talks.threads.iter().map(|(id, _)| *id).filter(|id| !self.records_of(*id).is_empty())
+    }
+
+    pub fn conversation(&self, id: CallId) -> Result<Conversation, journal::Error> {
+        let mut conversation = Conversation::new(id);
+        conversation.refresh(self).map(|_| conversation)
+    }
+
+    /// The conversation that a scope, a turn or a tool call is part of.
+    pub fn conversation_of(&self, call: usize) -> Option<CallId> {
+        let mut upwards = std::iter::once(call).chain(self.fold.ancestors(call)).map(|call| self.calls()[call].id);
+        upwards.find(|id| !self.records_of(*id).is_empty())
+    }
+
+    fn records_of(&self, conversation: CallId) -> &[Body] {
+        let thread = self.fold.talks.threads.iter().rfind(|(id, _)| *id == conversation);
+        thread.map_or(&[], |(_, rows)| &rows[..rows.partition_point(|row| (row.0 as usize) < self.row_count())])
+    }
+
+    /// A turn's reply once it is whole, or its server's error.
+    pub(in crate::session) fn turn_answer(&self, turn: &Call) -> Result<Option<Answer>, journal::Error> {
+        let (Some((last, _)), Some(number)) = (turn.answer(), self.fold.number(turn.id)) else { return Ok(None) };
+        let mut conversation = Conversation::new(turn.id);
+        conversation.begin(Entry::Turn(Box::new(Turn { api: self.fold.api_of(number), ..Turn::default() })));
+        let rows = self.span(number).start..=last.0 as usize;
+        for row in rows.filter(|row| self.row_call(*row) == Some(number)) {
+            self.with_record(Body(row as u32), |record| conversation.hear(&record.event))?;
+        }
+        let cause = conversation.attempt.as_ref().and_then(|(_, hearing)| hearing.outcome()?.cause());
+        let error = cause.map(|cause| Answer::Error(serde_json::json!({"message": cause.text}).to_string()));
+        let reply = conversation.turns().next().and_then(|turn| serde_json::to_string(&turn.reply).ok());
+        Ok(error.or(reply.map(Answer::Result)))
+    }
+
+    /// The exact body of the request in this row, if its frame leaves out what it repeats.
+    pub(in crate::session) fn whole_request(&self, row: usize, frame: &Frame<'_>) -> Option<String> {
+        let part = |frame: &Frame<'_>| Some((frame.repeats.clone(), llm::Body::parse(&frame.payload().lossy().0)?));
+        let (mut parts, mut row) = (Vec::new(), Body(row as u32));
+        let mut next = part(frame).filter(|(repeats, _)| repeats.is_some())?;
+        while let (Some(repeats), rest) = next {
+            parts.push((repeats.messages, rest));
+            row = *self.fold.talks.requests.get(&(frame.link, repeats.exchange)).filter(|earlier| earlier.0 < row.0)?;
+            let earlier =
+                self.with_record(row, |it| if let Event::Send(frame) = &it.event { part(frame) } else { None });
+            next = earlier.ok()??;
+        }
+        Some(parts.into_iter().rfold(next.1, |body, (shared, rest)| body.followed_by(shared, rest)).to_json())
+    }
+}
+
+impl Conversation {
+    /// One of which nothing has been read yet.
+    pub fn new(id: CallId) -> Conversation {
+        let (opening, entries, starts, read, attempt) = Default::default();
+        Conversation { id, opening, entries, starts, read, attempt }
+    }
+
+    /// Brings it to the moment that the session shows, earlier or later. If anything has changed,
+    /// returns the number of the first entry that may have.
+    pub fn refresh(&mut self, session: &Session) -> Result<Option<usize>, journal::Error> {
+        let records = session.records_of(self.id);
+        if records.len() == self.read {
+            return Ok(None);
+        } else if records.len() < self.read {
+            // A record changes only the last entry, so those before the one that is cut into stand.
+            let kept = self.starts.partition_point(|start| *start < records.len()).saturating_sub(1);
+            self.read = self.starts.get(kept).copied().filter(|_| kept > 0).unwrap_or(0);
+            self.entries.truncate(kept);
+            self.starts.truncate(kept);
+            self.attempt = None;
+        }
+        let first = self.entries.len().saturating_sub(1);
+        while let Some(body) = records.get(self.read) {
+            session.with_record(*body, |record| match record.event {
+                Event::Talk(talk) => self.take_in(session, talk.step),
+                other => self.hear(&other),
+            })?;
+            self.read += 1;
+        }
+        self.show_attempt();
+        Ok(Some(first))
+    }
+
+    /// The turns that got a whole reply, in order.
+    pub fn turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
+        self.all_turns().filter(|turn| turn.is_whole)
+    }
+
+    /// The same, with those that failed or are under way.
+    pub fn all_turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
+        self.entries.iter().filter_map(|entry| if let Entry::Turn(turn) = entry { Some(&**turn) } else { None })
+    }
+
+    /// The tokens that its servers have counted, in the latest attempt of each turn.
+    pub fn usage(&self) -> Usage {
+        self.all_turns().filter_map(|turn| turn.reply.usage).sum()
+    }
+
+    /// What its latest request left out.
+    pub fn window(&self) -> Window {
+        self.all_turns().next_back().map(|turn| turn.window).unwrap_or_default()
+    }
+
+    pub fn next_number(&self) -> usize {
+        self.turns().next_back().map_or(0, |turn| turn.number) + 1
+    }
+
+    fn take_in(&mut self, session: &Session, step: TalkStep) {
+        let number = self.next_number();
+        match step {
+            TalkStep::Begin(opening) => self.opening = *opening,
+            TalkStep::Prompt { text } => self.begin(Entry::Prompt(text)),
+            TalkStep::Notice { text } => self.begin(Entry::Notice(text)),
+            TalkStep::End { why, text } => self.begin(Entry::End(why, text)),
+            TalkStep::Recall(recall) => self.begin(Entry::Turn(Box::new(Turn::recalled(number, *recall)))),
+            TalkStep::Turn { call, window } => {
+                let api = session.fold.number(call).and_then(|call| session.fold.api_of(call));
+                self.begin(Entry::Turn(Box::new(Turn { number, call: Some(call), api, window, ..Turn::default() })));
+            }
+            TalkStep::Use { index, by } => self.latest_use(index).into_iter().for_each(|it| it.by = Some(by)),
+            TalkStep::Told { index, told } if let Some(it) = self.latest_use(index) => it.told = Some(told),
+            TalkStep::Told { .. } | TalkStep::Unknown(_) => {}
+        }
+    }
+
+    fn begin(&mut self, entry: Entry) {
+        self.show_attempt();
+        self.attempt = None;
+        self.entries.push(entry);
+        self.starts.push(self.read);
+    }
+
+    fn hear(&mut self, event: &Event<'_>) {
+        let Some(Entry::Turn(turn)) = self.entries.last_mut() else { return };
+        let exchange = match event {
+            Event::Send(frame) if !turn.is_whole => {
+                turn.attempts += 1;
+                self.attempt = turn.api.map(|api| (frame.exchange, Hearing::new(api)));
+                return;
+            }
+            Event::Recv(frame) => frame.exchange,
+            Event::Response(response) => Some(response.exchange),
+            Event::End(end) => Some(end.exchange),
+            _ => return,
+        };
+        // What is left of an attempt that was given up may be recorded after the next has begun.
+        let Some((_, hearing)) = self.attempt.as_mut().filter(|(own, _)| *own == exchange) else { return };
+        hearing.take_in(event, Time::default());
+        if hearing.outcome() == Some(&Outcome::Success) {
+            turn.complete(hearing.reply());
+            self.attempt = None;
+        }
+    }
+
+    fn show_attempt(&mut self) {
+        if let (Some(Entry::Turn(turn)), Some((_, hearing))) = (self.entries.last_mut(), &self.attempt) {
+            (turn.reply, turn.remedy) = (hearing.reply(), hearing.remedy());
+        }
+    }
+
+    fn latest_use(&mut self, index: usize) -> Option<&mut Use> {
+        if let Entry::Turn(turn) = self.entries.last_mut()? { turn.uses.get_mut(index) } else { None }
+    }
+}
+
+impl Turn {
+    fn complete(&mut self, reply: Reply) {
+        self.uses = reply.tool_calls().map(|call| Use { asked: call.clone(), by: None, told: None }).collect();
+        (self.reply, self.is_whole, self.remedy) = (reply, true, None);
+    }
+
+    fn recalled(number: usize, Recall { api, content, results }: Recall) -> Turn {
+        let mut turn = Turn { number, api: Api::named(&api), ..Turn::default() };
+        turn.complete(Reply { content, ..Reply::default() });
+        turn.uses.iter_mut().zip(results).for_each(|(it, result)| (it.by, it.told) = (result.by, Some(result.told)));
+        turn
+    }
+}

@@ -1,0 +1,151 @@
+//! The filter language: `state:in_doubt peer:shop name:charge* flag:orphan took:>2s -text`.
+
+use std::cmp::Ordering;
+use std::str::FromStr;
+use std::time::Duration;
+
+use wildmatch::WildMatch;
+
+use crate::engine::{Call, Flag, State};
+use crate::session::Session;
+use crate::util::text::{nearest, parse_duration};
+
+const FIELDS: [&str; 11] =
+    ["state", "peer", "name", "flag", "took", "tries", "method", "contract", "key", "id", "session"];
+
+/// Words that must all hold. Each is a choice of tests, of which one must pass, or none.
+#[derive(Clone, Debug, Default)]
+pub struct Filter(Vec<Word>);
+
+#[derive(Clone, Debug)]
+struct Word {
+    is_negated: bool,
+    choices: Vec<Test>,
+}
+
+#[derive(Clone, Debug)]
+enum Test {
+    State(State),
+    Flag(Flag),
+    Glob(for<'a> fn(&'a Session, &'a Call) -> &'a str, WildMatch),
+    Took(Bound<Duration>),
+    Tries(Bound<usize>),
+    Text(String),
+}
+
+/// A value, and the ways in which another may compare to it.
+#[derive(Clone, Debug)]
+struct Bound<T>(&'static [Ordering], T);
+
+impl<T: Ord> Bound<T> {
+    fn parse(text: &str, value: impl Fn(&str) -> Result<T, String>) -> Result<Bound<T>, String> {
+        use Ordering::{Equal, Greater, Less};
+        let signs: [(&str, &'static [Ordering]); 5] =
+            [(">=", &[Greater, Equal]), ("<=", &[Less, Equal]), (">", &[Greater]), ("<", &[Less]), ("=", &[Equal])];
+        let signed = signs.into_iter().find_map(|(sign, orders)| Some((orders, text.strip_prefix(sign)?)));
+        let (orders, rest) = signed.unwrap_or((&[Equal], text));
+        value(rest).map(|value| Bound(orders, value))
+    }
+
+    fn holds(&self, value: &T) -> bool {
+        self.0.contains(&value.cmp(&self.1))
+    }
+}
+
+impl FromStr for Filter {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Filter, String> {
+        let mut is_quoted = false;
+        let words = text.split(|letter: char| {
+            is_quoted ^= letter == '"';
+            letter.is_whitespace() && !is_quoted
+        });
+        words.filter(|word| !word.is_empty()).map(Word::parse).collect::<Result<_, String>>().map(Filter)
+    }
+}
+
+impl Word {
+    fn parse(word: &str) -> Result<Word, String> {
+        let bare = word.strip_prefix('-').filter(|rest| !rest.is_empty());
+        let (is_negated, word) = (bare.is_some(), bare.unwrap_or(word));
+        let is_field = |(field, value): &(&str, &str)| {
+            !field.is_empty() && field.bytes().all(|byte| byte.is_ascii_alphabetic()) && !value.starts_with("//")
+        };
+        let (field, values) = word.split_once(':').filter(is_field).map_or((None, word), |(f, v)| (Some(f), v));
+        let values: Vec<&str> = match values.strip_prefix('"') {
+            Some(quoted) => vec![quoted.strip_suffix('"').unwrap_or(quoted)],
+            None => values.split(',').filter(|value| !value.is_empty()).collect(),
+        };
+        if values.is_empty() {
+            return Err(format!("`{word}` needs a value"));
+        }
+        let choices = values.into_iter().map(|value| Test::parse(field, value)).collect::<Result<_, String>>()?;
+        Ok(Word { is_negated, choices })
+    }
+}
+
+impl Test {
+    fn parse(field: Option<&str>, value: &str) -> Result<Test, String> {
+        let glob =
+            |pick, suffix: &str| Ok(Test::Glob(pick, WildMatch::new_case_insensitive(&format!("{value}{suffix}"))));
+        match field {
+            None => Ok(Test::Text(value.to_lowercase())),
+            Some("state") => one_of("state", value, &State::ALL, State::name).map(Test::State),
+            Some("flag") => one_of("flag", value, &Flag::ALL, Flag::name).map(Test::Flag),
+            Some("peer") => glob(|_, call| &call.subject.peer, ""),
+            Some("name") => glob(|_, call| call.subject.title(), ""),
+            Some("method") => glob(|_, call| &call.subject.method, ""),
+            Some("contract") => glob(|_, call| call.contract().0.name(), ""),
+            Some("key") => glob(|_, call| call.key.as_ref().map_or("", |key| key.as_str()), "*"),
+            Some("id") => glob(|_, call| call.id.as_str(), "*"),
+            Some("session") => glob(|session, _| session.id(), "*"),
+            Some("took") => Bound::parse(value, parse_duration).map(Test::Took),
+            Some("tries") => {
+                Bound::parse(value, |n| n.parse().map_err(|_| format!("`{n}` is not a count"))).map(Test::Tries)
+            }
+            Some(other) => Err(format!(
+                "`{other}:` is not a field; try `{}:`, or put text in double quotes",
+                nearest(other, FIELDS).unwrap_or_default()
+            )),
+        }
+    }
+
+    fn passes(&self, session: &Session, call: &Call) -> bool {
+        match self {
+            Test::State(state) => call.state() == *state,
+            Test::Flag(flag) => call.has(*flag),
+            Test::Glob(pick, glob) => glob.matches(pick(session, call)),
+            Test::Took(bound) => call.took(session.now()).is_some_and(|took| bound.holds(&took)),
+            Test::Tries(bound) => bound.holds(&call.tries()),
+            Test::Text(needle) => {
+                let has = |text: &str| text.to_lowercase().contains(needle);
+                let key = call.key.as_ref().map_or("", |key| key.as_str());
+                [&call.subject.peer, call.subject.title(), call.state().label()].into_iter().any(has)
+                    || call.state().name() == needle
+                    || Flag::ALL.into_iter().any(|flag| flag.name() == needle && call.has(flag))
+                    || [call.id.as_str(), key].iter().any(|name| needle.len() >= 4 && name.starts_with(needle))
+                    || session.arguments(call).is_ok_and(|(arguments, _)| has(&arguments))
+                    || session.answer(call).is_ok_and(|answer| answer.is_some_and(|answer| has(answer.json())))
+            }
+        }
+    }
+}
+
+fn one_of<T: Copy>(field: &str, value: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T, String> {
+    let wanted = value.to_lowercase().replace(['-', ' '], "_");
+    all.iter().copied().find(|item| name(*item) == wanted).ok_or_else(|| {
+        let names: Vec<&str> = all.iter().copied().map(name).collect();
+        format!("`{value}` is not a {field}; they are {}", names.join(", "))
+    })
+}
+
+impl Filter {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, session: &Session, call: &Call) -> bool {
+        self.0.iter().all(|word| word.choices.iter().any(|test| test.passes(session, call)) != word.is_negated)
+    }
+}

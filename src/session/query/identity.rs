@@ -1,0 +1,57 @@
+//! In whose name a call was sent, from the heads of its requests.
+
+use crate::engine::{Body, Call};
+use crate::journal::{self, Event, HttpRequest, Identity};
+use crate::secrets::redact;
+use crate::session::Session;
+
+impl Session {
+    /// The heads of a call's HTTP requests, up to that of its last attempt.
+    pub fn request_heads(&self, call: &Call) -> Result<Vec<HttpRequest>, journal::Error> {
+        let mut heads = Vec::new();
+        let is_process = self.fold.peer(call.subject.identity).is_some_and(|peer| !peer.record.command.is_empty());
+        let sent = self.fold.number(call.id).zip(call.attempts.last()).filter(|_| !is_process);
+        let Some((number, last)) = sent else { return Ok(heads) };
+        for row in (self.span(number).start..self.rows_end_of(number)).filter(|row| self.row_call(*row) == Some(number))
+        {
+            let (at, head) = self.with_record(Body(row as u32), |record| {
+                (
+                    self.fold.moment(record.t).steady,
+                    if let Event::Send(frame) = record.event { frame.http } else { None },
+                )
+            })?;
+            let is_last = at > last.started.steady || (at == last.started.steady && head.is_some());
+            heads.extend(head.map(|head| *head));
+            if is_last {
+                break;
+            }
+        }
+        Ok(heads)
+    }
+
+    /// Each identity that a call's attempts carried, the latest last.
+    pub fn identities(&self, call: &Call) -> Result<Vec<Identity>, journal::Error> {
+        Ok(identities(&self.request_heads(call)?))
+    }
+
+    /// The same for a person, and the call's session header, as labelled lines. Their text is not escaped.
+    pub fn identity_lines(&self, call: &Call) -> Result<Vec<(&'static str, String)>, journal::Error> {
+        let (heads, mut lines) = (self.request_heads(call)?, Vec::new());
+        for identity in identities(&heads) {
+            lines.push(("identity", identity.summary()));
+            let Identity { issuer, audience, actors, .. } = identity;
+            lines.extend((!actors.is_empty()).then(|| ("acting", actors.join(", for "))));
+            lines.extend((!audience.is_empty()).then(|| ("audience", audience.join(", "))));
+            lines.extend(issuer.map(|issuer| ("issuer", issuer)));
+        }
+        let session = heads.iter().flat_map(|head| &head.headers).find(|(_, value)| redact::is_own_session(value));
+        lines.extend(session.map(|(name, value)| ("header", format!("{name}: {value}"))));
+        Ok(lines)
+    }
+}
+
+fn identities(heads: &[HttpRequest]) -> Vec<Identity> {
+    let mut identities: Vec<Identity> = heads.iter().filter_map(|head| head.identity.clone()).collect();
+    identities.dedup();
+    identities
+}

@@ -1,0 +1,58 @@
+//! Reads a peer's questions, and the operator's answers, from the recording.
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::engine::{Call, Question, Via};
+use crate::journal::{self, Event, LinkId};
+use crate::protocol::jsonrpc::{Message, texts_of};
+use crate::protocol::mcp::elicitation::{Need, Questionnaire};
+use crate::session::Session;
+use crate::util::json::Object;
+
+impl Session {
+    /// All that a question asks for.
+    pub fn questionnaire(&self, call: &Call, question: &Question) -> Result<Questionnaire, journal::Error> {
+        let read = |_: LinkId, message: &Message<'_>| match &question.via {
+            Via::Request => {
+                Some(Questionnaire::single(Need::read(message.method.as_deref()?, &message.params::<Value>())))
+            }
+            Via::Round => Some(Questionnaire::read(message.result?.get())),
+            Via::Task(task) => {
+                let mut asked = Questionnaire::read(message.result.or(message.params)?.get());
+                let is_open = question.closed.is_none();
+                asked.needs.retain(|(key, _)| !is_open || !self.fold.is_answered(call.subject.identity, task, key));
+                Some(asked)
+            }
+        };
+        self.with_source(question, read).map(Option::unwrap_or_default)
+    }
+
+    /// The link and the id of a question that is a server's request.
+    pub fn asker(&self, question: &Question) -> Result<Option<(LinkId, Box<RawValue>)>, journal::Error> {
+        self.with_source(question, |link, message| Some((link, message.id?.to_owned())))
+    }
+
+    /// What the operator answered, by key.
+    pub fn decision(&self, question: &Question) -> Result<Object, journal::Error> {
+        let Some((_, body)) = question.decided else { return Ok(Object::new()) };
+        self.with_record(body, |record| match record.event {
+            Event::Answer(answer) => answer.responses.unwrap_or_default(),
+            _ => Object::new(),
+        })
+    }
+
+    fn with_source<T>(
+        &self,
+        question: &Question,
+        read: impl FnOnce(LinkId, &Message<'_>) -> Option<T>,
+    ) -> Result<Option<T>, journal::Error> {
+        let (body, member) = question.source;
+        self.with_record(body, |record| {
+            let Event::Recv(frame) = &record.event else { return None };
+            let texts = texts_of(frame).0;
+            let message = texts.iter().flat_map(|text| Message::parse(text)).nth(member.into())?;
+            read(frame.link, &message)
+        })
+    }
+}

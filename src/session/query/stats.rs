@@ -1,0 +1,269 @@
+//! Sums over calls, for each peer and tool. A call can be counted again when it changes, so a
+//! screen keeps them up to date for the price of what has changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use serde_json::{Value, json};
+
+use crate::engine::{Call, Flag, State, Subject, Time};
+use crate::session::{Filter, Timeline};
+
+/// The most groups there are. Further names, such as a URI for each call, share one for each peer.
+const MAX_GROUPS: usize = 2_000;
+const OTHERS: &str = "(others)";
+
+/// The sums for a tool, for a whole peer, or for everything.
+#[derive(Default)]
+pub struct Tally {
+    pub peer: Option<String>,
+    pub name: Option<String>,
+    pub calls: usize,
+    pub retries: usize,
+    pub duplicates: usize,
+    states: [usize; State::ALL.len()],
+    /// The microseconds that the calls which are over took, and the thousandths of their budgets.
+    latencies: Spread,
+    budgets: Spread,
+    /// The group that this one is part of.
+    whole: Option<usize>,
+}
+
+/// How often each value occurs, to three significant digits.
+#[derive(Default)]
+struct Spread {
+    counts: BTreeMap<u64, usize>,
+    len: usize,
+}
+
+/// A bar of a histogram: how many calls took less than `below`, and no less than the bar before allows.
+pub struct Bucket {
+    pub below: Duration,
+    pub calls: usize,
+}
+
+/// What one call adds.
+#[derive(Clone, Copy, PartialEq)]
+struct Sample {
+    group: u32,
+    state: State,
+    is_duplicate: bool,
+    retries: u16,
+    budget: Option<u16>,
+    took_us: Option<u64>,
+}
+
+pub struct Stats {
+    tallies: Vec<Tally>,
+    groups: BTreeMap<(Option<String>, Option<String>), usize>,
+    /// The same by the address of a subject, which the calls of a tool share, and which is kept alive here.
+    subjects: HashMap<usize, (Arc<Subject>, usize)>,
+    /// What has been counted at each position in the timeline.
+    samples: Vec<Option<Sample>>,
+}
+
+impl Spread {
+    fn add(&mut self, value: u64, sign: isize) {
+        let unit = 10u64.pow(value.max(1).ilog10().saturating_sub(2));
+        let value = value / unit * unit;
+        let count = self.counts.entry(value).or_default();
+        (*count, self.len) = (count.saturating_add_signed(sign), self.len.saturating_add_signed(sign));
+        if *count == 0 {
+            self.counts.remove(&value);
+        }
+    }
+
+    /// The least value that so many in a hundred do not exceed.
+    fn percentile(&self, percent: usize) -> Option<u64> {
+        let (rank, mut seen) = ((self.len * percent).div_ceil(100), 0);
+        let reaches = |(_, count): &(&u64, &usize)| {
+            seen += **count;
+            seen >= rank
+        };
+        self.counts.iter().find(reaches).map(|(value, _)| *value)
+    }
+}
+
+impl Tally {
+    pub fn count(&self, state: State) -> usize {
+        self.states[state as usize]
+    }
+
+    pub fn latency(&self, percent: usize) -> Option<Duration> {
+        self.latencies.percentile(percent).map(Duration::from_micros)
+    }
+
+    /// The part of its budget that a call used, from 0 to 1.
+    pub fn budget_used(&self, percent: usize) -> Option<f64> {
+        self.budgets.percentile(percent).map(|thousandths| thousandths as f64 / 1_000.0)
+    }
+
+    /// The latencies in steps of 1, 2 and 5, from the first bucket that has any to the last.
+    pub fn histogram(&self) -> Vec<Bucket> {
+        let bounds = (2..19).flat_map(|power| [1, 2, 5].map(|step| step * 10u64.pow(power)));
+        let (mut buckets, mut values) = (Vec::new(), self.latencies.counts.iter().peekable());
+        for bound in bounds {
+            if values.peek().is_none() {
+                break;
+            }
+            let calls = std::iter::from_fn(|| values.next_if(|(value, _)| **value < bound)).map(|(_, it)| it).sum();
+            if calls > 0 || !buckets.is_empty() {
+                buckets.push(Bucket { below: Duration::from_micros(bound), calls });
+            }
+        }
+        buckets
+    }
+
+    /// The histogram in so many cells, on a scale that runs from `least` to `most` by equal factors.
+    pub fn sparkline(&self, (least, most): (Duration, Duration), cells: usize) -> String {
+        let log = |micros: u128| (micros.max(1) as f64).ln();
+        let (from, to, mut counts) = (log(least.as_micros()), log(most.as_micros()), vec![0; cells]);
+        for (value, count) in self.latencies.counts.iter().filter(|_| cells > 0) {
+            let part = (log((*value).into()) - from) / (to - from).max(f64::MIN_POSITIVE);
+            counts[((part * cells as f64) as usize).min(cells - 1)] += count;
+        }
+        let tallest = counts.iter().copied().max().unwrap_or(0).max(1);
+        let bars = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇'];
+        counts.into_iter().map(|count| bars[(count * (bars.len() - 1)).div_ceil(tallest)]).collect()
+    }
+
+    /// The shortest latency and the longest.
+    pub fn range(&self) -> (Duration, Duration) {
+        (self.latency(0).unwrap_or_default(), self.latency(100).unwrap_or_default())
+    }
+
+    /// What `stats --json` prints.
+    pub fn json(&self) -> Value {
+        let millis = |span: Duration| span.as_micros() as f64 / 1_000.0;
+        let spread = |at: &dyn Fn(usize) -> Option<f64>| {
+            at(0).map(|min| json!({"min": min, "p50": at(50), "p90": at(90), "p99": at(99), "max": at(100)}))
+        };
+        let states: serde_json::Map<String, Value> =
+            State::ALL.into_iter().map(|state| (state.name().to_owned(), self.count(state).into())).collect();
+        let histogram = self.histogram().into_iter().map(|it| json!({"below_ms": millis(it.below), "calls": it.calls}));
+        json!({
+            "peer": self.peer, "name": self.name, "calls": self.calls, "states": states,
+            "retries": self.retries, "duplicates": self.duplicates,
+            "latency_ms": spread(&|percent| self.latency(percent).map(millis)),
+            "histogram": Vec::from_iter(histogram),
+            "budget_used": spread(&|percent| self.budget_used(percent)),
+        })
+    }
+
+    fn add(&mut self, sample: Sample, sign: isize) {
+        let add = |sum: &mut usize, amount: isize| *sum = sum.saturating_add_signed(sign * amount);
+        add(&mut self.calls, 1);
+        add(&mut self.states[sample.state as usize], 1);
+        add(&mut self.retries, sample.retries as isize);
+        add(&mut self.duplicates, sample.is_duplicate.into());
+        sample.took_us.into_iter().for_each(|took| self.latencies.add(took, sign));
+        sample.budget.into_iter().for_each(|used| self.budgets.add(used.into(), sign));
+    }
+}
+
+impl Default for Stats {
+    fn default() -> Stats {
+        let groups = BTreeMap::from([((None, None), 0)]);
+        Stats { tallies: vec![Tally::default()], groups, subjects: HashMap::new(), samples: Vec::new() }
+    }
+}
+
+impl Stats {
+    pub fn of(timeline: &Timeline, filter: &Filter) -> Stats {
+        let mut stats = Stats::default();
+        (0..timeline.order().len()).for_each(|position| stats.count(timeline, filter, position));
+        stats
+    }
+
+    pub fn total(&self) -> &Tally {
+        &self.tallies[0]
+    }
+
+    pub fn tally(&self, group: usize) -> &Tally {
+        &self.tallies[group]
+    }
+
+    /// The groups that have calls: everything, and then each peer with its tools.
+    pub fn groups(&self) -> impl Iterator<Item = usize> {
+        self.groups.values().copied().filter(|group| self.tallies[*group].calls > 0)
+    }
+
+    /// How many positions have been counted.
+    pub fn counted(&self) -> usize {
+        self.samples.len()
+    }
+
+    /// Counts the call at a position, in place of whatever was counted there.
+    pub fn count(&mut self, timeline: &Timeline, filter: &Filter, position: usize) {
+        let (session, call) = timeline.get(timeline.whole_order()[position]);
+        // A call that is over does not depend on the time.
+        let now = session.fold.last().steady;
+        let sample = (call.is_listed() && filter.matches(session, call)).then(|| self.sample(call, now));
+        self.samples.resize(self.samples.len().max(position + 1), None);
+        let earlier = std::mem::replace(&mut self.samples[position], sample);
+        if earlier != sample {
+            self.add(earlier, -1);
+            self.add(sample, 1);
+        }
+    }
+
+    /// Takes back the last position that was counted.
+    pub fn uncount(&mut self) {
+        let last = self.samples.pop().flatten();
+        self.add(last, -1);
+    }
+
+    fn add(&mut self, sample: Option<Sample>, sign: isize) {
+        let Some(sample) = sample else { return };
+        let mut next = Some(sample.group as usize);
+        while let Some(tally) = next.map(|group| &mut self.tallies[group]) {
+            tally.add(sample, sign);
+            next = tally.whole;
+        }
+    }
+
+    fn sample(&mut self, call: &Call, now: Time) -> Sample {
+        let state = call.state();
+        let is_over = !matches!(state, State::Running | State::Held) && call.attempts.iter().any(|it| !it.is_void());
+        let budget = call.budget(now).filter(|budget| is_over && !budget.total.is_zero());
+        Sample {
+            group: self.group_of(&call.subject) as u32,
+            state,
+            is_duplicate: call.has(Flag::Duplicate),
+            retries: u16::try_from(call.tries().saturating_sub(1)).unwrap_or(u16::MAX),
+            budget: budget.map(|it| (1_000.0 * (1.0 - it.remaining.div_duration_f64(it.total))).round() as u16),
+            took_us: call.took(now).filter(|_| is_over).map(|took| u64::try_from(took.as_micros()).unwrap_or(u64::MAX)),
+        }
+    }
+
+    fn group_of(&mut self, subject: &Arc<Subject>) -> usize {
+        let address = Arc::as_ptr(subject).addr();
+        if let Some((_, group)) = self.subjects.get(&address) {
+            return *group;
+        }
+        let peer = Some(subject.peer.to_string());
+        let mut key = (peer.clone(), Some(subject.title().to_owned()));
+        let is_other = self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(&key);
+        if is_other {
+            key.1 = Some(OTHERS.into());
+        }
+        let whole = self.group((peer, None), 0);
+        let group = self.group(key, whole);
+        self.subjects.extend((!is_other).then(|| (address, (subject.clone(), group))));
+        group
+    }
+
+    fn group(&mut self, key: (Option<String>, Option<String>), whole: usize) -> usize {
+        *self.groups.entry(key).or_insert_with_key(|(peer, name)| {
+            self.tallies.push(Tally { peer: peer.clone(), name: name.clone(), whole: Some(whole), ..Tally::default() });
+            self.tallies.len() - 1
+        })
+    }
+}
+
+/// A part of a whole, as people read it.
+pub fn percent(part: f64) -> String {
+    if part < 0.01 { "<1%".into() } else { format!("{:.0}%", part * 100.0) }
+}

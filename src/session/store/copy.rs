@@ -1,0 +1,65 @@
+//! Copies a call out of its session.
+
+use crate::engine::{Body, Call, Gaps};
+use crate::journal::{self, Arguments, Event, Inherit, Restore, Transcript};
+use crate::session::{Session, timestamp};
+
+impl Session {
+    /// A copy of a call, as yet without its answer. Text that a peer wrote passes through `clean`.
+    pub fn transcript<'a>(
+        &self,
+        call: &Call,
+        arguments: Arguments<'a>,
+        clean: impl Fn(&str) -> String,
+    ) -> Transcript<'a> {
+        let inherit = Inherit {
+            call: call.id,
+            from: self.id().to_owned(),
+            generation: call.generation,
+            peer: call.subject.identity,
+            method: call.subject.method.to_string(),
+            name: clean(&call.subject.name),
+            key: call.key.clone(),
+            key_origin: call.key_origin,
+            callers: call.callers.clone(),
+            only_followed: false,
+            request: call.request,
+            arguments,
+            rules: call.rules.clone(),
+            claims: call.claims,
+            history: call.whole_history(clean),
+            result: None,
+            error: None,
+        };
+        let (opened, trace) = (timestamp(call.opened.wall), call.trace);
+        let gaps = Some(call.gaps).filter(|gaps| *gaps != Gaps::default());
+        Transcript {
+            inherit,
+            restore: Restore { call: call.id, parent: call.parent, opened, gaps, trace, marks: None },
+        }
+    }
+
+    /// The W3C trace context that came with a call. The fold keeps only enough to recognise it.
+    pub fn traceparent(&self, call: &Call) -> Result<Option<String>, journal::Error> {
+        const LEN: usize = 55;
+        let Some((trace, number)) = call.trace.zip(self.fold.number(call.id)) else { return Ok(None) };
+        let line = self.reader.fetch(self.fold.rows[self.span(number).start].place())?;
+        let is_context = |text: &&str| {
+            text.split('-').map(str::len).eq([2, 32, 16, 2])
+                && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+                && crate::protocol::mcp::trace(text) == Some(trace)
+        };
+        let starts = memchr::memmem::find_iter(&line, "00-");
+        let mut candidates = starts.filter_map(|at| str::from_utf8(line.get(at..at + LEN)?).ok());
+        Ok(candidates.find(is_context).map(str::to_ascii_lowercase))
+    }
+
+    /// Whether a later process finds this call by its key.
+    pub(in crate::session) fn is_marker(&self, number: usize) -> Result<bool, journal::Error> {
+        self.with_record(Body(self.span(number).start as u32), |record| match record.event {
+            Event::Intent(intent) => intent.key.is_some(),
+            Event::Restore(restore) => restore.marks.is_some(),
+            _ => false,
+        })
+    }
+}

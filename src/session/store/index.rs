@@ -1,0 +1,441 @@
+//! Keys and session summaries across all sessions, in SQLite.
+//!
+//! The recordings are the only truth. Before it answers about a key, the index reads whatever
+//! they have gained since last time, so a crash cannot leave it wrong, and deleting it loses
+//! nothing that a recording still holds.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode, Params, params};
+
+use super::index_buffer::{Note, Notes, Tray};
+use crate::engine::{CallId, Contract, Digest, Key, Time};
+use crate::journal::{self, Approve, Entry, Event, Intent, Reader, Record, Restore, Resume};
+use crate::platform;
+use crate::session::{Error, Handle, Listing, Store, Summary};
+
+const SCHEMA: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    CREATE TABLE IF NOT EXISTS scans (file TEXT PRIMARY KEY, bytes INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS calls (
+        id TEXT NOT NULL, file TEXT NOT NULL, peer TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (id, file)
+    );
+    CREATE INDEX IF NOT EXISTS calls_by_key ON calls (key, peer);
+    CREATE TABLE IF NOT EXISTS writes (
+        request TEXT NOT NULL, file TEXT NOT NULL, id TEXT NOT NULL, peer TEXT NOT NULL, at INTEGER NOT NULL,
+        PRIMARY KEY (request, file, id)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS writes_by_time ON writes (peer, at);
+    CREATE INDEX IF NOT EXISTS writes_by_request ON writes (request, at);
+    CREATE TABLE IF NOT EXISTS settled (file TEXT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (file, id)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS challenges (
+        id INTEGER PRIMARY KEY, request TEXT NOT NULL, call TEXT NOT NULL, caller TEXT NOT NULL, at INTEGER NOT NULL
+    );
+    CREATE TABLE IF NOT EXISTS summaries (
+        file TEXT PRIMARY KEY, bytes INTEGER NOT NULL, release TEXT NOT NULL, summary TEXT NOT NULL
+    );";
+const INSERT_CALL: &str = "INSERT OR IGNORE INTO calls VALUES (?1, ?2, ?3, ?4)";
+const INSERT_WRITE: &str = "INSERT OR REPLACE INTO writes VALUES (?1, ?2, ?3, ?4, ?5)";
+/// A copy that waits for its task to be followed was not asked for again, so it sorts before every write that was.
+const INSERT_FOLLOWED: &str = "INSERT OR IGNORE INTO writes VALUES (?1, ?2, ?3, ?4, 0)";
+/// An edited write goes by what was asked for and by what was sent.
+const INSERT_EDIT: &str = "INSERT OR IGNORE INTO writes SELECT ?1, file, id, peer, min(at) FROM writes WHERE file = ?2 AND id = ?3 GROUP BY id";
+/// A summary holds verdicts, and another release may reach better ones.
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// The index, held by one process at a time. Hold it from asking about a key until the intent
+/// that claims the key is recorded, and of several racing processes exactly one will claim it.
+pub struct Index {
+    store: Store,
+    db: Connection,
+    path: PathBuf,
+    /// It is the lock too. An index in memory has none.
+    tray: Option<Tray>,
+    /// The file that `db` is open on, which someone may delete.
+    inode: Option<platform::FileId>,
+}
+
+impl Index {
+    /// How many writes `equal_writes` and `latest_writes` return at most.
+    pub const LATEST_WRITES: usize = 8;
+
+    pub fn lock(store: &Store) -> Result<Index, Error> {
+        let (data, path) = (store.home.data(), store.home.data().join("index.sqlite"));
+        let tray = platform::create_private_directory(data).and_then(|()| Tray::open(&data.join("index.lock")));
+        let tray = tray.and_then(|tray| tray.lock().map(|()| tray)).map_err(journal::Error::writing(data))?;
+        // The log of an index that was deleted must not be replayed into a new one.
+        let db = if path.exists() { open(&path).or_else(|_| rebuild(&path))? } else { rebuild(&path)? };
+        Ok(Index { store: store.clone(), db, inode: platform::FileId::of(&path), path, tray: Some(tray) })
+    }
+
+    /// For questions only. Where the home cannot be written to, an index in memory will do.
+    pub(in crate::session) fn borrow(store: &Store) -> Result<Index, Error> {
+        Index::lock(store).or_else(|_| {
+            let path = PathBuf::from("in memory");
+            let db = Connection::open_in_memory().and_then(|db| db.execute_batch(SCHEMA).map(|()| db));
+            let db = db.map_err(|cause| Error::Index { path: path.clone(), cause })?;
+            Ok(Index { store: store.clone(), db, path, tray: None, inode: None })
+        })
+    }
+
+    /// Opens the index for a guard, which keeps it open and takes it with [`Index::held`]. Guards
+    /// note each write as they begin it, so the recordings have to be read only now.
+    pub fn share(store: &Store) -> Result<Index, Error> {
+        let mut index = Index::lock(store)?;
+        index.healing(|index| index.catch_up().map(drop))?;
+        index.tray.iter().for_each(Tray::unlock);
+        Ok(index)
+    }
+
+    /// Does something while no other process can.
+    pub fn held<T, E: From<Error>>(&mut self, action: impl FnOnce(&Index) -> Result<T, E>) -> Result<T, E> {
+        if platform::FileId::of(&self.path) != self.inode || !self.tray.iter().all(Tray::is_shared) {
+            *self = Index::share(&self.store)?;
+        }
+        let locked = self.tray.iter().try_for_each(Tray::lock).map_err(journal::Error::writing(&self.path));
+        let done = locked.map_err(|error| Error::from(error).into()).and_then(|()| action(self));
+        self.tray.iter().for_each(Tray::unlock);
+        done
+    }
+
+    /// Notes that a write was asked for `at` a time on the wall clock.
+    pub fn note_write(&self, peer: Digest, request: Digest, at: Time, call: &Handle) -> Result<(), Error> {
+        let note = Note { request, file: file_name(&call.path), call: call.call, peer, at: at.0 };
+        Ok(self.tray.iter().try_for_each(|tray| tray.add(&note)).map_err(journal::Error::writing(&self.path))?)
+    }
+
+    /// The latest writes with this request, the newest first.
+    pub fn equal_writes(&self, request: Digest) -> Result<Vec<Handle>, Error> {
+        let request = String::from(request);
+        self.file_notes(|notes| notes.mention(&request))?;
+        self.handles(
+            "SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT ?2",
+            params![request, Index::LATEST_WRITES as i64],
+        )
+    }
+
+    /// Every write with this request that is not in the `own` session and not [marked](Index::mark_settled), the
+    /// newest first. Ask for the latest ones before, which files the notes.
+    pub fn unsettled_writes(&self, request: Digest, own: &Path) -> Result<Vec<Handle>, Error> {
+        let sql = "SELECT file, id FROM writes WHERE request = ?1 AND (file < ?2 OR file > ?2) AND NOT EXISTS
+                   (SELECT 1 FROM settled WHERE settled.file = writes.file AND settled.id = writes.id) ORDER BY at DESC";
+        self.handles(sql, [String::from(request), file_name(own)])
+    }
+
+    /// Notes that no request can be a retry of this write any more, so that its recording need not be read again.
+    pub fn mark_settled(&self, write: &Handle) -> Result<(), Error> {
+        self.execute(
+            "INSERT OR IGNORE INTO settled VALUES (?1, ?2)",
+            params![file_name(&write.path), write.call.as_str()],
+        )
+    }
+
+    /// The same as `latest_writes`, with those that no guard has noted, such as the operator's. This has to read the recordings.
+    pub fn all_equal_writes(&self, requests: &[Digest]) -> Result<Vec<Handle>, Error> {
+        self.catch_up().and_then(|_| self.latest_writes(requests))
+    }
+
+    /// The latest writes of a request that may have been recorded with any of these fingerprints.
+    pub fn latest_writes(&self, requests: &[Digest]) -> Result<Vec<Handle>, Error> {
+        if let [only] = requests {
+            return self.equal_writes(*only);
+        }
+        let requests: Vec<String> = requests.iter().copied().map(String::from).collect();
+        self.file_notes(|notes| requests.iter().any(|request| notes.mention(request)))?;
+        // Each part is limited by itself, so that a request that has been made very often is not sorted whole.
+        let latest = format!("ORDER BY at DESC LIMIT {}", Index::LATEST_WRITES);
+        let part = format!("SELECT * FROM (SELECT file, id, at FROM writes WHERE request = ? {latest})");
+        let sql = format!("SELECT file, id FROM ({}) {latest}", vec![part; requests.len()].join(" UNION ALL "));
+        self.handles(&sql, rusqlite::params_from_iter(requests))
+    }
+
+    /// Whether any other write to a peer was asked for after a time on the wall clock.
+    pub fn has_other_write(&self, peer: Digest, request: Digest, since: Time) -> Result<bool, Error> {
+        let peer = String::from(peer);
+        self.file_notes(|notes| notes.mention(&peer))?;
+        let sql = "SELECT file, id FROM writes WHERE peer = ?1 AND at > ?2 AND request != ?3 LIMIT 1";
+        Ok(!self.handles(sql, params![peer, since.0, String::from(request)])?.is_empty())
+    }
+
+    /// Empties the tray into the index, if it is full or its notes `matter` to a question.
+    fn file_notes(&self, matter: impl FnOnce(&Notes) -> bool) -> Result<(), Error> {
+        let Some(tray) = &self.tray else { return Ok(()) };
+        let notes = tray.read().map_err(journal::Error::reading(&self.path))?;
+        if !notes.is_full() && !matter(&notes) {
+            return Ok(());
+        }
+        let file = || {
+            let (transaction, mut insert) = (self.db.unchecked_transaction()?, self.db.prepare_cached(INSERT_WRITE)?);
+            for Note { request, file, call, peer, at } in notes.iter() {
+                insert.execute(params![String::from(request), file, call.as_str(), String::from(peer), at])?;
+            }
+            transaction.commit()
+        };
+        // After a crash between these two, the same notes are only filed again.
+        file().map_err(self.failed())?;
+        Ok(tray.clear().map_err(journal::Error::writing(&self.path))?)
+    }
+
+    /// The call that has this key on this peer.
+    pub fn holder(&mut self, peer: Digest, key: &Key) -> Result<Option<Handle>, Error> {
+        let sql = "SELECT file, id FROM calls WHERE key = ?1 AND peer = ?2 ORDER BY file LIMIT 1";
+        // A recording that cannot be read may hold the key, so that is an error here.
+        self.healing(|index| {
+            index.catch_up()?.map_or(Ok(()), Err)?;
+            let holder = index.handles(sql, params![key.as_str(), String::from(peer)])?.pop();
+            holder.map(|handle| index.store.revive(index, handle)).transpose()
+        })
+    }
+
+    /// The call that has each of these keys, on whichever peer.
+    pub fn holders(&mut self, keys: &[Key]) -> Result<Vec<Option<Handle>>, Error> {
+        let sql = "SELECT file, id FROM calls WHERE key = ?1 ORDER BY file LIMIT 1";
+        self.healing(|index| {
+            index.catch_up()?.map_or(Ok(()), Err)?;
+            keys.iter().map(|key| Ok(index.handles(sql, [key.as_str()])?.pop())).collect()
+        })
+    }
+
+    /// Forgets how far it has read a session and its markers, before one takes the place of the other.
+    pub(in crate::session) fn forget(&self, path: &Path) -> Result<(), Error> {
+        let (file, marker) = (file_name(path), self.scan_name(&self.store.marker_of(path)));
+        let delete = |table| self.db.execute(&format!("DELETE FROM {table} WHERE file IN (?1, ?2)"), [&file, &marker]);
+        ["scans", "summaries"].into_iter().try_for_each(|table| delete(table).map(drop)).map_err(self.failed())
+    }
+
+    /// A marker file has its session's name, and other bytes.
+    fn scan_name(&self, path: &Path) -> String {
+        let prefix = if path.starts_with(self.store.home.markers()) { "markers/" } else { "" };
+        format!("{prefix}{}", file_name(path))
+    }
+
+    /// Notes a key's new holder at once, so that the key stays used if its recording is deleted.
+    pub fn claim(&self, peer: Digest, key: &Key, holder: &Handle) -> Result<(), Error> {
+        let values = params![holder.call.as_str(), file_name(&holder.path), String::from(peer), key.as_str()];
+        self.db.execute(INSERT_CALL, values).map(drop).map_err(self.failed())
+    }
+
+    /// The calls with exactly this id or key, or else with one that starts so.
+    pub(in crate::session) fn find(&mut self, prefix: &str) -> Result<Vec<Handle>, Error> {
+        let queries = [
+            "SELECT file, id FROM calls WHERE id = ?1",
+            "SELECT file, id FROM calls WHERE key = ?1 LIMIT 9",
+            "SELECT file, id FROM calls WHERE ?1 != '' AND
+                 (id BETWEEN ?1 AND ?1 || char(1114111) OR key BETWEEN ?1 AND ?1 || char(1114111)) LIMIT 99",
+        ];
+        self.healing(|index| {
+            index.catch_up()?;
+            for sql in queries {
+                let mut found = index.handles(sql, [prefix])?;
+                found.retain(|handle| handle.path.exists());
+                if !found.is_empty() {
+                    return Ok(found);
+                }
+            }
+            Ok(Vec::new())
+        })
+    }
+
+    pub(in crate::session) fn summaries(&mut self) -> Result<HashMap<PathBuf, (u64, Summary)>, Error> {
+        let sql = "SELECT file, bytes, summary FROM summaries WHERE release = ?1";
+        let rows: Vec<(String, i64, String)> = self.healing(|index| index.rows(sql, [RELEASE]))?;
+        let read = |(file, bytes, summary): (String, i64, String)| {
+            Some((self.store.home.sessions().join(file), (bytes as u64, serde_json::from_str(&summary).ok()?)))
+        };
+        Ok(rows.into_iter().filter_map(read).collect())
+    }
+
+    pub(in crate::session) fn remember(&mut self, listings: &[Listing]) -> Result<(), Error> {
+        let save = || {
+            let transaction = self.db.unchecked_transaction()?;
+            for listing in listings {
+                let summary = serde_json::to_string(&listing.summary).unwrap_or_default();
+                let values = params![file_name(&listing.path), listing.bytes as i64, RELEASE, summary];
+                transaction.execute("INSERT OR REPLACE INTO summaries VALUES (?1, ?2, ?3, ?4)", values)?;
+            }
+            transaction.commit()
+        };
+        save().map_err(self.failed())
+    }
+
+    /// Indexes every intent that is new. Returns the trouble with a recording that it could not read.
+    fn catch_up(&self) -> Result<Option<journal::Error>, Error> {
+        let scans: HashMap<String, i64> = self.rows("SELECT file, bytes FROM scans", [])?.into_iter().collect();
+        let transaction = self.db.unchecked_transaction().map_err(self.failed())?;
+        let mut unreadable = None;
+        for path in self.store.paths_with_markers()? {
+            let scanned = scans.get(&self.scan_name(&path)).map_or(0, |bytes| *bytes as u64);
+            let len = path.metadata().map_or(scanned, |metadata| metadata.len());
+            if len == scanned {
+                continue;
+            }
+            // It can be shorter than it was only if the machine died before all of it reached the disk.
+            match self.scan(&path, if len < scanned { 0 } else { scanned }) {
+                Ok(()) | Err(Error::Journal(journal::Error::Empty(_) | journal::Error::Foreign(_))) => {}
+                Err(Error::Journal(error)) => unreadable = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        transaction.commit().map_err(self.failed())?;
+        Ok(unreadable)
+    }
+
+    fn scan(&self, path: &Path, from: u64) -> Result<(), Error> {
+        let (mut reader, file) = (Reader::open(path)?, file_name(path));
+        let mut insert = self.db.prepare(INSERT_CALL).map_err(self.failed())?;
+        let mut write = self.db.prepare(INSERT_WRITE).map_err(self.failed())?;
+        let (mut inserted, started) = (Ok(0), Time(reader.header().started.as_microsecond()));
+        reader.skip_to(from);
+        reader.read(u64::MAX, |entry| {
+            let (Entry::Record(_, Record { t, event }), Ok(_)) = (entry, &inserted) else { return };
+            let (id, peer, request, rules) = match &event {
+                Event::Intent(it) => (it.call, it.peer, it.request, &it.order.rules),
+                Event::Inherit(it) if it.only_followed => {
+                    let values = params![String::from(it.request), file, it.call.as_str(), String::from(it.peer)];
+                    inserted = self.db.execute(INSERT_FOLLOWED, values);
+                    return;
+                }
+                Event::Inherit(it) => (it.call, it.peer, it.request, &it.rules),
+                Event::Restore(Restore { call, marks: Some((peer, key)), .. }) => {
+                    inserted = insert.execute(params![call.as_str(), file, String::from(*peer), key.as_str()]);
+                    return;
+                }
+                Event::Approve(Approve { call, request, arguments: Some(_) })
+                | Event::Resume(Resume { call, request, arguments: Some(_), .. }) => {
+                    inserted = self.db.execute(INSERT_EDIT, params![String::from(*request), file, call.as_str()]);
+                    return;
+                }
+                _ => return,
+            };
+            if let Event::Intent(Intent { key: Some(key), .. }) = &event {
+                inserted = insert.execute(params![id.as_str(), file, String::from(peer), key.as_str()]);
+            }
+            if rules.contract != Some(Contract::Read) && inserted.is_ok() {
+                let at = started + Duration::from_micros(t);
+                inserted = write.execute(params![String::from(request), file, id.as_str(), String::from(peer), at.0]);
+            }
+        })?;
+        let values = params![self.scan_name(path), reader.extent().0 as i64];
+        let saved = inserted.and_then(|_| self.db.execute("INSERT OR REPLACE INTO scans VALUES (?1, ?2)", values));
+        saved.map(drop).map_err(self.failed())
+    }
+
+    /// Runs an operation, and once more on a new index if this one turns out to be corrupt.
+    fn healing<T>(&mut self, operation: impl Fn(&mut Index) -> Result<T, Error>) -> Result<T, Error> {
+        match operation(self) {
+            Err(Error::Index { cause, .. }) if cause.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => {
+                self.db = rebuild(&self.path)?;
+                operation(self)
+            }
+            other => other,
+        }
+    }
+
+    fn handles(&self, sql: &str, params: impl Params) -> Result<Vec<Handle>, Error> {
+        let handle = |(file, id): (String, String)| {
+            Some(Handle { path: self.store.locate(&file), call: CallId::try_from(id.as_str()).ok()? })
+        };
+        Ok(self.rows(sql, params)?.into_iter().filter_map(handle).collect())
+    }
+
+    pub(in crate::session) fn execute(&self, sql: &str, params: impl Params) -> Result<(), Error> {
+        self.db.prepare_cached(sql).and_then(|mut statement| statement.execute(params)).map(drop).map_err(self.failed())
+    }
+
+    pub(in crate::session) fn rows<T>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, Error>
+    where
+        T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
+    {
+        let rows = self
+            .db
+            .prepare_cached(sql)
+            .and_then(|mut query| query.query_map(params, |row| T::try_from(row))?.collect());
+        rows.map_err(self.failed())
+    }
+
+    fn failed(&self) -> impl Fn(rusqlite::Error) -> Error {
+        |cause| Error::Index { path: self.path.clone(), cause }
+    }
+}
+
+fn open(path: &Path) -> Result<Connection, Error> {
+    platform::private_file().append(true).create(true).open(path).map_err(journal::Error::writing(path))?;
+    let db = Connection::open(path).and_then(|db| db.execute_batch(SCHEMA).map(|()| db));
+    db.map_err(|cause| Error::Index { path: path.to_owned(), cause })
+}
+
+fn rebuild(path: &Path) -> Result<Connection, Error> {
+    for extension in ["sqlite", "sqlite-journal", "sqlite-wal", "sqlite-shm"] {
+        _ = std::fs::remove_file(path.with_extension(extension));
+    }
+    open(path)
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::config::Home;
+
+    const PEER: Digest = Digest([0xee; 16]);
+
+    fn request(number: u64) -> Digest {
+        Digest(u128::from(number).to_be_bytes())
+    }
+
+    fn note(index: &mut Index, number: u64) -> Handle {
+        let handle = Handle { path: index.store.home.sessions().join("a.jsonl"), call: CallId::from_bits(number) };
+        let noted = index.held(|index| {
+            assert_eq!(index.equal_writes(request(number))?, []);
+            index.note_write(PEER, request(number), Time(number as i64), &handle)
+        });
+        noted.map(|()| handle).unwrap()
+    }
+
+    fn two_guards(directory: &Path) -> [Index; 2] {
+        [(); 2].map(|()| Index::share(&Store { home: Home::at(directory) }).unwrap())
+    }
+
+    #[test]
+    fn every_question_sees_a_write_that_another_guard_has_only_noted() {
+        let directory = tempfile::tempdir().unwrap();
+        let [mut one, mut other] = two_guards(directory.path());
+        let first = note(&mut one, 1);
+        assert_eq!(other.held(|it| it.equal_writes(request(1))).unwrap(), [first]);
+        let second = note(&mut one, 2);
+        assert_eq!(other.held(|it| it.latest_writes(&[request(9), request(2)])).unwrap(), [second]);
+        assert!(!other.held(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
+        note(&mut one, 3);
+        assert!(other.held(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
+    }
+
+    #[test]
+    fn a_full_tray_is_filed_and_a_torn_note_spoils_no_other() {
+        let directory = tempfile::tempdir().unwrap();
+        let ([mut one, mut other], tray) = (two_guards(directory.path()), directory.path().join("index.lock"));
+        fs::write(&tray, "\n{\"request\":\"00\0\0").unwrap();
+        let noted: Vec<Handle> = (0..500).map(|number| note(&mut one, number)).collect();
+        assert!(tray.metadata().unwrap().len() < 10_000);
+        for (number, handle) in (0..).zip(noted) {
+            assert_eq!(other.held(|it| it.equal_writes(request(number))).unwrap(), [handle]);
+        }
+    }
+
+    #[test]
+    fn guards_meet_again_after_their_lock_was_deleted() {
+        let directory = tempfile::tempdir().unwrap();
+        let [mut old, _] = two_guards(directory.path());
+        fs::remove_file(directory.path().join("index.lock")).unwrap();
+        let [mut new, _] = two_guards(directory.path());
+        let noted = note(&mut old, 1);
+        assert_eq!(new.held(|it| it.equal_writes(request(1))).unwrap(), [noted]);
+    }
+}

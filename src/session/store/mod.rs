@@ -1,0 +1,232 @@
+//! The user's own sessions: one recording each, in one directory.
+
+pub mod bare_replies;
+pub mod challenges;
+pub mod copy;
+pub mod index;
+pub mod index_buffer;
+pub mod prune;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Index, Session};
+use crate::config::Home;
+use crate::engine::{Call, CallId, Flag, State};
+use crate::journal::{self, FORMAT, Header, Writer};
+use crate::platform;
+use crate::util::text::plural;
+
+type Observer = Box<dyn Fn(&Session) + Send + Sync>;
+static OBSERVER: OnceLock<Observer> = OnceLock::new();
+
+/// Names a call for any process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Handle {
+    pub path: PathBuf,
+    pub call: CallId,
+}
+
+/// What is worth knowing of a session without opening it. `sessions --json` prints these fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: String,
+    pub started: Timestamp,
+    pub live: bool,
+    pub peers: Vec<String>,
+    pub calls: usize,
+    pub in_doubt: usize,
+    pub duplicates: usize,
+    pub orphans: usize,
+    /// Calls in the operator's queue.
+    pub attention: usize,
+    /// Writes whose number of runs is not known exactly.
+    pub unsettled: usize,
+    /// Calls with a task that had not ended when it was last heard of.
+    #[serde(default)]
+    pub open_tasks: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Listing {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub path: PathBuf,
+    pub bytes: u64,
+    #[serde(skip)]
+    pub modified: Timestamp,
+}
+
+impl Summary {
+    /// What stands out, in a few words.
+    pub fn status(&self) -> String {
+        let counts = [
+            (self.in_doubt, format!("{} in doubt", self.in_doubt)),
+            (self.duplicates, plural(self.duplicates, "duplicate")),
+            (self.orphans, plural(self.orphans, "orphan")),
+            (usize::from(self.live), "live".into()),
+        ];
+        counts.into_iter().filter(|(count, _)| *count > 0).map(|(_, words)| words).collect::<Vec<String>>().join(", ")
+    }
+
+    fn of(session: &Session) -> Summary {
+        let calls = || session.calls().iter().filter(|call| call.is_own_work() || call.needs_attention());
+        let count = |test: fn(&Call) -> bool| calls().filter(|call| test(call)).count();
+        Summary {
+            id: session.id().to_owned(),
+            started: session.started(),
+            live: session.is_live,
+            peers: session.fold.peers.iter().map(|peer| peer.record.name.clone()).collect(),
+            calls: count(|_| true),
+            in_doubt: count(|call| call.state() == State::InDoubt),
+            duplicates: count(|call| call.has(Flag::Duplicate)),
+            orphans: count(|call| call.has(Flag::Orphan)),
+            attention: count(Call::needs_attention),
+            unsettled: count(Call::is_unsettled),
+            open_tasks: count(|call| call.tasks().iter().any(|task| task.phase.is_open())),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub home: Home,
+}
+
+impl Store {
+    /// Where a call's files are put so that they can be opened.
+    pub fn viewing_place(&self, call: CallId) -> PathBuf {
+        self.home.data().join("opened").join(call.as_str())
+    }
+
+    /// Sets who is told, for the rest of this process, of each session that it begins or takes over.
+    pub fn on_owning(observer: impl Fn(&Session) + Send + Sync + 'static) {
+        _ = OBSERVER.set(Box::new(observer));
+    }
+
+    pub fn announce_owning(session: &Session) {
+        OBSERVER.get().into_iter().for_each(|observer| observer(session));
+    }
+
+    /// Begins a new session.
+    pub fn create(&self) -> Result<(Writer, Session), journal::Error> {
+        let (directory, started) = (self.home.sessions(), Timestamp::now());
+        platform::create_private_directory(&directory).map_err(journal::Error::writing(&directory))?;
+        // The names sort by age.
+        let millis = started.subsec_millisecond();
+        let session =
+            format!("{}{millis:03}-{:.4}", started.strftime("%Y%m%d-%H%M%S"), CallId::from_bits(fastrand::u64(..)));
+        let path = directory.join(format!("{session}.jsonl"));
+        let header = Header { format: FORMAT, session, started, version: env!("CARGO_PKG_VERSION").into() };
+        Ok((Writer::create(&path, &header)?, Session::load(&path)?))
+    }
+
+    /// Every recording, oldest first.
+    pub fn paths(&self) -> Result<Vec<PathBuf>, journal::Error> {
+        recordings_in(&self.home.sessions())
+    }
+
+    /// Every file that may hold a key: the sessions, and the markers of those that were pruned.
+    pub(super) fn paths_with_markers(&self) -> Result<Vec<PathBuf>, journal::Error> {
+        Ok([self.paths()?, self.marker_paths()?].concat())
+    }
+
+    /// What is left of the sessions that were pruned, oldest first.
+    pub(super) fn marker_paths(&self) -> Result<Vec<PathBuf>, journal::Error> {
+        recordings_in(&self.home.markers())
+    }
+
+    /// The recording of this name, or what is left of it once it has been pruned.
+    pub(super) fn locate(&self, name: &str) -> PathBuf {
+        let path = self.home.sessions().join(name);
+        let marker = (!path.exists()).then(|| self.marker_of(&path)).filter(|marker| marker.exists());
+        marker.unwrap_or(path)
+    }
+
+    /// The path by which this store knows a file, if it is one of the user's own sessions.
+    pub fn own(&self, path: &Path) -> Option<PathBuf> {
+        let (real, directory) = path.canonicalize().ok().zip(self.home.sessions().canonicalize().ok())?;
+        real.file_name().filter(|_| real.parent() == Some(&directory)).map(|name| self.home.sessions().join(name))
+    }
+
+    /// Every session that can be read. `unreadable` is told of the others.
+    pub fn load_all(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Session>, journal::Error> {
+        Ok(self.paths()?.iter().filter_map(|path| load_or(path, &mut unreadable)).collect())
+    }
+
+    /// Every session's summary, oldest first. Only those that have changed are read.
+    pub fn list(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Listing>, Error> {
+        let paths = self.paths()?;
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The index is not held while sessions are read, since others may be waiting to claim a key.
+        let mut known: HashMap<PathBuf, (u64, Summary)> = Index::borrow(self)?.summaries()?;
+        let (mut listings, mut fresh) = (Vec::new(), Vec::new());
+        for path in paths {
+            let Ok(metadata) = path.metadata() else { continue };
+            let modified = metadata.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
+            let listing = |(bytes, summary): (u64, Summary)| Listing {
+                summary,
+                path: path.clone(),
+                bytes,
+                modified: modified.unwrap_or(Timestamp::MAX),
+            };
+            if let Some(cached) = known.remove(&path).filter(|(bytes, _)| *bytes == metadata.len()) {
+                listings.push(listing(cached));
+            } else if let Some(session) = load_or(&path, &mut unreadable) {
+                let listing = listing((session.extent().1, Summary::of(&session)));
+                fresh.extend((!session.is_live).then(|| listing.clone()));
+                listings.push(listing);
+            }
+        }
+        if !fresh.is_empty() {
+            // A cache that cannot be written only costs time.
+            _ = Index::borrow(self).and_then(|mut index| index.remember(&fresh));
+        }
+        Ok(listings)
+    }
+
+    /// The call with this id, or with an id or key that starts so.
+    pub fn find(&self, prefix: &str) -> Result<Handle, Error> {
+        let mut found = Index::borrow(self)?.find(prefix)?;
+        let is_moved = |it: &Handle| Session::load(&it.path).is_ok_and(|s| s.call(it.call).is_some_and(|c| c.is_moved));
+        if found.is_empty() || matches!(&found[..], [only] if is_moved(only)) {
+            // Only intents are indexed, and not what a tap observed or took over, or any handshake.
+            let sessions = self.paths()?.into_iter().filter_map(|path| Session::load(&path).ok());
+            found = sessions.flat_map(|session| session.starting(prefix)).collect();
+            // A crash can leave a call in two sessions, and then the later one has more of it.
+            found.reverse();
+            found.dedup_by_key(|handle| handle.call);
+        }
+        super::only(prefix, found)
+    }
+}
+
+fn load_or(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<Session> {
+    match Session::load(path) {
+        // Its owner has yet to write the header, or died first.
+        Err(journal::Error::Empty(_)) => None,
+        Ok(session) if session.is_imported() => {
+            unreadable(journal::Error::Foreign(path.to_owned()));
+            None
+        }
+        other => other.map_err(unreadable).ok(),
+    }
+}
+
+fn recordings_in(directory: &Path) -> Result<Vec<PathBuf>, journal::Error> {
+    let entries = std::fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match entries {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        other => other.map_err(journal::Error::reading(directory))?,
+    };
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,261 @@
+//! Removes old sessions, and keeps their done-markers.
+//!
+//! A session's keyed calls are copied to a file of the same name in `markers/`, which is a recording
+//! too. That file is on disk before the session goes, and wherever both exist the session counts.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tempfile::NamedTempFile;
+
+use crate::engine::{Call, Flag, Purpose, State, Time};
+use crate::journal::{self, About, Arguments, Event, FORMAT, Header, Record, masks};
+use crate::platform;
+use crate::secrets::mask::Reveal;
+use crate::session::{Answer, Error, Handle, Index, Listing, Session, Store};
+use crate::util::json::raw;
+
+/// How long a tapped agent is expected to retry a write whose outcome it never saw.
+const RETRY_WINDOW: Duration = Duration::from_secs(86_400);
+/// How the name of a marker file begins until it is whole, and the age at which a crash has left it.
+const DRAFT: &str = ".draft";
+const STALE_DRAFT: Duration = Duration::from_secs(3_600);
+
+/// Why a session stays although it is old enough to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reprieve {
+    Live,
+    Unsettled,
+    OpenTask,
+    Orphan,
+    Unseen,
+    Rival,
+    Damaged,
+}
+
+impl Reprieve {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Reprieve::Live => "it is in use",
+            Reprieve::Unsettled => "it has an unsettled write",
+            Reprieve::OpenTask => "it has an open task",
+            Reprieve::Orphan => "it has an orphan",
+            Reprieve::Unseen => "an agent may still retry one of its writes",
+            Reprieve::Rival => "verifying another session's write depends on it",
+            Reprieve::Damaged => "a damaged line may hold a key",
+        }
+    }
+}
+
+/// What became of a session that was old enough, or in a dry run what would.
+#[derive(Clone, Debug, Serialize)]
+pub struct Pruned {
+    pub id: String,
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub removed: bool,
+    pub kept_for: Option<Reprieve>,
+    /// How many done-markers outlive it, and the room that they take.
+    pub markers: usize,
+    pub marker_bytes: u64,
+}
+
+impl Store {
+    /// Prunes the sessions that have not changed for `age`, oldest first. `each` is told what became
+    /// of each, or what kept it from being read.
+    pub fn prune(&self, age: Duration, is_dry: bool, mut each: impl FnMut(Result<Pruned, Error>)) -> Result<(), Error> {
+        let before = Time(Timestamp::now().as_microsecond()) - age;
+        let listings = self.list(|error| each(Err(error.into())))?;
+        let baselines = baselines(&listings)?;
+        if !is_dry {
+            self.sweep_drafts();
+        }
+        for listing in listings.iter().filter(|listing| listing.modified.as_microsecond() <= before.0) {
+            match self.prune_one(listing, &baselines, is_dry) {
+                // Another process has pruned it meanwhile.
+                Err(_) if !listing.path.exists() => {}
+                outcome => each(outcome),
+            }
+        }
+        Ok(())
+    }
+
+    fn prune_one(&self, listing: &Listing, baselines: &Baselines, is_dry: bool) -> Result<Pruned, Error> {
+        let Listing { summary, path, bytes, .. } = listing;
+        let (id, bytes) = (summary.id.clone(), *bytes);
+        let mut pruned =
+            Pruned { id, path: path.clone(), bytes, removed: false, kept_for: None, markers: 0, marker_bytes: 0 };
+        let failed = |cause| Error::Prune { path: path.clone(), cause };
+        let file = File::open(path).map_err(failed)?;
+        let session = Session::load(path)?;
+        if session.is_imported() {
+            return Err(failed(io::Error::other("it is not a recording that indoubt made")));
+        }
+        pruned.kept_for = reprieve(&session, baselines);
+        if pruned.kept_for.is_some() {
+            return Ok(pruned);
+        } else if is_dry {
+            (pruned.markers, pruned.marker_bytes) = write_markers(&session, io::sink()).map_err(failed)?;
+            return Ok(pruned);
+        }
+        let directory = self.home.markers();
+        let draft = platform::create_private_directory(&directory)
+            .and_then(|()| NamedTempFile::with_prefix_in(DRAFT, &directory));
+        let draft = draft.map_err(failed)?;
+        let markers = write_markers(&session, draft.as_file()).map_err(failed)?;
+        (markers.0 > 0).then(|| draft.as_file().sync_all()).transpose().map_err(failed)?;
+
+        // Nobody looks up a key while the index is held, and nobody adopts the session while it is locked.
+        let index = Index::lock(self)?;
+        let is_unchanged =
+            |it: fs::Metadata| platform::is_linked(&it) && it.len() == bytes && bytes == session.extent().1;
+        if file.try_lock_shared().is_err() || !file.metadata().is_ok_and(is_unchanged) {
+            path.metadata().map_err(failed)?;
+            return Ok(Pruned { kept_for: Some(Reprieve::Live), ..pruned });
+        }
+        if markers.0 > 0 {
+            draft.persist(self.marker_of(path)).map_err(|error| failed(error.error))?;
+            [&directory, self.home.data()].into_iter().try_for_each(sync).map_err(failed)?;
+        }
+        index.forget(path)?;
+        fs::remove_file(path).map_err(failed)?;
+        Ok(Pruned { removed: true, markers: markers.0, marker_bytes: markers.1, ..pruned })
+    }
+
+    /// Where a call is now, since its session may have been pruned after it was looked up.
+    pub fn relocate(&self, handle: Handle) -> Handle {
+        Handle { path: self.locate(&handle.path.file_name().unwrap_or_default().to_string_lossy()), ..handle }
+    }
+
+    pub(in crate::session) fn marker_of(&self, session: &Path) -> PathBuf {
+        self.home.markers().join(session.file_name().unwrap_or_default())
+    }
+
+    /// Makes a session again of a marker whose call may be sent, since that has to be recorded. The
+    /// index must be held.
+    pub(in crate::session) fn revive(&self, index: &Index, handle: Handle) -> Result<Handle, Error> {
+        let marker = self.marker_of(&handle.path);
+        if handle.path != marker {
+            // A crash may have left this one, and it would go stale.
+            _ = fs::remove_file(marker);
+            return Ok(handle);
+        }
+        let may_be_sent = |call: &Call| !call.is_moved && matches!(call.state(), State::NotRun | State::InDoubt);
+        if !Session::load(&marker)?.call(handle.call).is_some_and(may_be_sent) {
+            return Ok(handle);
+        }
+        self.restore_marker(index, handle)
+    }
+
+    /// Makes a session again of a pruned call's marker, so that something can be recorded about the call.
+    pub fn unprune(&self, handle: Handle) -> Result<Handle, Error> {
+        let index = Index::lock(self)?;
+        let handle = self.relocate(handle);
+        if handle.path == self.marker_of(&handle.path) { self.restore_marker(&index, handle) } else { Ok(handle) }
+    }
+
+    fn restore_marker(&self, index: &Index, handle: Handle) -> Result<Handle, Error> {
+        let marker = self.marker_of(&handle.path);
+        let (directory, name) = (self.home.sessions(), marker.file_name().unwrap_or_default());
+        let path = directory.join(name);
+        index.forget(&path)?;
+        let moved = platform::create_private_directory(&directory).and_then(|()| fs::rename(&marker, &path));
+        moved.map_err(journal::Error::writing(&path))?;
+        Ok(Handle { path, ..handle })
+    }
+
+    fn sweep_drafts(&self) {
+        for entry in fs::read_dir(self.home.markers()).into_iter().flatten().flatten() {
+            let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
+            if entry.file_name().to_string_lossy().starts_with(DRAFT) && age > Some(STALE_DRAFT) {
+                _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+}
+
+/// For each peer's name, the earliest time from which an unsettled write counts effects. A write
+/// since then may explain what a verification finds, so the recording of it has to stay.
+type Baselines = HashMap<Box<str>, Time>;
+
+fn baselines(listings: &[Listing]) -> Result<Baselines, Error> {
+    let mut baselines = Baselines::new();
+    for listing in listings.iter().filter(|listing| listing.summary.unsettled > 0 || listing.summary.live) {
+        let session = Session::load(&listing.path)?;
+        let has_baseline = |call: &&Call| call.sightings().iter().any(|it| it.look.purpose == Purpose::Baseline);
+        for call in session.calls().iter().filter(has_baseline).filter(|call| is_unsettled(call) || call.is_active()) {
+            let since = call.opened.wall - call.rules.settle.unwrap_or_default();
+            baselines.entry(call.subject.peer.clone()).and_modify(|it| *it = since.min(*it)).or_insert(since);
+        }
+    }
+    Ok(baselines)
+}
+
+fn is_unsettled(call: &Call) -> bool {
+    call.is_listed() && call.is_write() && (call.is_unsettled() || call.needs_attention())
+}
+
+fn reprieve(session: &Session, baselines: &Baselines) -> Option<Reprieve> {
+    let any = |test: &dyn Fn(&Call) -> bool| session.calls().iter().any(|call| call.is_listed() && test(call));
+    let last = session.fold.last();
+    let may_be_retried = session.fold.is_tap && Time(Timestamp::now().as_microsecond()) < last.wall + RETRY_WINDOW;
+    let is_rival = |call: &Call| baselines.get(&call.subject.peer).is_some_and(|since| *since <= last.wall);
+    let reasons = [
+        (session.is_live, Reprieve::Live),
+        (any(&|call| call.tasks().iter().any(|task| task.phase.is_open())), Reprieve::OpenTask),
+        (any(&is_unsettled), Reprieve::Unsettled),
+        (any(&|call| call.has(Flag::Orphan)), Reprieve::Orphan),
+        (session.damage().next().is_some(), Reprieve::Damaged),
+        (may_be_retried && any(&|call| call.is_write() && call.absence(last.steady).is_some()), Reprieve::Unseen),
+        (any(&|call| call.is_write() && call.runs().max > 0 && is_rival(call)), Reprieve::Rival),
+    ];
+    reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+}
+
+/// Returns how many markers it wrote, in how many bytes.
+fn write_markers(session: &Session, to: impl Write) -> io::Result<(usize, u64)> {
+    let (mut to, mut count, mut bytes) = (BufWriter::new(to), 0, 0);
+    let mut line = |json: serde_json::Result<String>| {
+        let line = masks::for_writing((json? + "\n").into_bytes());
+        bytes += line.len() as u64;
+        to.write_all(&line)
+    };
+    let (started, version) = (session.started(), env!("CARGO_PKG_VERSION").into());
+    line(serde_json::to_string(&Header { format: FORMAT, session: session.id().into(), started, version }))?;
+    for peer in &session.fold.peers {
+        line(serde_json::to_string(&Record { t: 0, event: Event::Peer(peer.record.clone()) }))?;
+    }
+    let mut t = 0;
+    for (number, call) in session.calls().iter().enumerate() {
+        if !session.is_marker(number).map_err(io::Error::other)? {
+            continue;
+        }
+        let (arguments, answer) =
+            session.revealing(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
+        let ((arguments, key_at), answer) = (arguments.map_err(io::Error::other)?, answer.map_err(io::Error::other)?);
+        let (arguments, body) = (raw(&arguments), answer.as_ref().map(|answer| raw(answer.json())));
+        let mut copy = session.transcript(call, Arguments { json: &arguments, key_at }, str::to_owned);
+        match answer {
+            Some(Answer::Error(_)) => copy.inherit.error = body.as_deref(),
+            _ => copy.inherit.result = body.as_deref(),
+        }
+        copy.restore.marks = call.key.clone().map(|key| (call.subject.identity, key));
+        t = t.max(call.opened.wall.since(Time(started.as_microsecond())).as_micros() as u64);
+        let moved = call.is_moved.then_some(Event::Move(About { call: call.id }));
+        for event in copy.into_events().into_iter().chain(moved) {
+            line(serde_json::to_string(&Record { t, event }))?;
+        }
+        count += 1;
+    }
+    to.flush().map(|()| (count, if count > 0 { bytes } else { 0 }))
+}
+
+fn sync(directory: &Path) -> io::Result<()> {
+    File::open(directory)?.sync_all()
+}

@@ -1,0 +1,197 @@
+//! The agent's end of a struck exchange, which gets a response only as far as its answer.
+
+use std::io;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::header::{CONTENT_TYPE, HeaderMap};
+use hyper::{Response, StatusCode};
+use tokio::sync::oneshot;
+
+use super::{Body, Feed, Responder, streamed};
+use crate::net::sse::{self, Blocks};
+use crate::net::{MAX_FRAME_BYTES, Piece};
+use crate::protocol::jsonrpc::Message;
+use crate::tap::faults::{Failure, Strike, readable};
+
+/// How much of a stream's comments and empty events may wait for its first message.
+const MAX_FILLER_BYTES: usize = 64 << 10;
+
+pub struct Victim {
+    /// Present until the agent has been given the head of a response.
+    responder: Option<Responder>,
+    feed: Option<Feed>,
+    head: (StatusCode, HeaderMap),
+    /// The bytes of the response that have come, and that the agent has not been given.
+    held: Vec<u8>,
+}
+
+pub enum Catch {
+    /// The answer is held, and this is what follows it.
+    Answer(Body),
+    /// The response held no answer, and the agent has been given it as it was.
+    Missed,
+    Left,
+}
+
+/// What one block of a stream is to the agent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Block {
+    Filler,
+    Notice,
+    /// A request of the server's own, which it may have to have answered before it goes on.
+    Question,
+    Answer,
+}
+
+impl Victim {
+    pub fn new(responder: Responder) -> Victim {
+        Victim { responder: Some(responder), feed: None, head: Default::default(), held: Vec::new() }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.responder.is_none()
+    }
+
+    pub fn take_responder(&mut self) -> Option<Responder> {
+        self.responder.take()
+    }
+
+    pub async fn closed(&mut self) {
+        match (&mut self.responder, &self.feed) {
+            (Some(responder), _) => responder.closed().await,
+            (_, Some(feed)) => feed.closed().await,
+            _ => {}
+        }
+    }
+
+    /// Reads a response as far as its answer. In one from an agent, every event is part of the answer.
+    pub async fn catch(
+        &mut self,
+        response: oneshot::Receiver<Response<Body>>,
+        strike: &Strike,
+        is_agents: bool,
+    ) -> Catch {
+        let response = tokio::select! {
+            response = response => response.ok(),
+            () = self.closed() => return Catch::Left,
+        };
+        // A redirect or a request to log in only leads to the request whose answer the fault is for.
+        let (head, mut body) = match response {
+            Some(response) if response.status().is_success() && response.status() != StatusCode::ACCEPTED => {
+                response.into_parts()
+            }
+            other => {
+                strike.miss();
+                other.zip(self.responder.take()).into_iter().for_each(|(it, responder)| _ = responder.send(it));
+                return Catch::Missed;
+            }
+        };
+        // A status cannot follow a head, so only what the server waits on may go ahead of one.
+        let is_status = matches!(strike.kind().failure(), Some(Failure::Status(_)));
+        let least = if is_status { Block::Question } else { Block::Notice };
+        let (mut blocks, mut sorted) = (is_events(&head.headers).then(Blocks::default), 0);
+        self.head = (head.status, head.headers);
+        let is_broken = loop {
+            let chunk = tokio::select! {
+                frame = body.frame() => match frame {
+                    Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+                    end => break end.is_some(),
+                },
+                () = self.closed() => return Catch::Left,
+            };
+            self.held.extend_from_slice(&chunk);
+            for block in blocks.iter_mut().flat_map(|blocks| blocks.push(&chunk)) {
+                let Piece::Whole(block) = block else { return Catch::Answer(body) };
+                sorted += block.len();
+                match Block::of(&block, is_agents) {
+                    Block::Answer => return Catch::Answer(body),
+                    block if block >= least || self.has_begun() || sorted > MAX_FILLER_BYTES => {
+                        let ahead: Vec<u8> = self.held.drain(..std::mem::take(&mut sorted)).collect();
+                        self.send(ahead.into()).await;
+                    }
+                    _ => {}
+                }
+            }
+            if self.held.len() > MAX_FRAME_BYTES {
+                return Catch::Answer(body);
+            }
+        };
+        let last = &self.held[sorted..];
+        let is_answer = if blocks.is_some() { Block::of(last, is_agents) == Block::Answer } else { !last.is_empty() };
+        if is_answer && !is_broken {
+            return Catch::Answer(body);
+        }
+        strike.miss();
+        self.flush().await;
+        if is_broken {
+            self.cut().await;
+        }
+        Catch::Missed
+    }
+
+    /// Gives the agent what was held, and then the rest as it comes.
+    pub async fn release(&mut self, rest: Body) {
+        self.flush().await;
+        self.pipe(rest).await;
+    }
+
+    pub async fn pipe(&mut self, mut body: Body) {
+        loop {
+            let frame = tokio::select! {
+                frame = body.frame() => frame,
+                () = self.closed() => return,
+            };
+            match frame {
+                Some(Ok(frame)) => self.send(frame.into_data().unwrap_or_default()).await,
+                Some(Err(_)) => return self.cut().await,
+                None => return,
+            }
+        }
+    }
+
+    /// Gives the agent some of the body, after the head if it has not had that.
+    pub async fn send(&mut self, bytes: Bytes) {
+        if let Some(responder) = self.responder.take() {
+            let (response, feed) = streamed(self.head.0, std::mem::take(&mut self.head.1), 1);
+            _ = responder.send(response);
+            self.feed = Some(feed);
+        }
+        if let Some(feed) = self.feed.as_ref().filter(|_| !bytes.is_empty()) {
+            _ = feed.send(Ok(bytes)).await;
+        }
+    }
+
+    /// Breaks the agent's connection.
+    pub async fn cut(&mut self) {
+        self.responder = None;
+        if let Some(feed) = self.feed.take() {
+            _ = feed.send(Err(io::ErrorKind::ConnectionReset.into())).await;
+        }
+    }
+
+    async fn flush(&mut self) {
+        let held = std::mem::take(&mut self.held);
+        self.send(held.into()).await;
+    }
+}
+
+impl Block {
+    fn of(bytes: &[u8], is_agents: bool) -> Block {
+        let sort = |message: &Message<'_>| match (&message.method, message.id) {
+            (None, _) => Block::Answer,
+            (Some(_), Some(_)) => Block::Question,
+            (Some(_), None) => Block::Notice,
+        };
+        let events = sse::data(&String::from_utf8_lossy(bytes));
+        let blocks = events.iter().filter_map(|data| match is_agents {
+            true => Some(Block::Answer),
+            false => Message::parse(&readable(data.as_bytes())).iter().map(sort).max(),
+        });
+        blocks.max().unwrap_or(Block::Filler)
+    }
+}
+
+pub fn is_events(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"))
+}

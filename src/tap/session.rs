@@ -1,0 +1,238 @@
+//! A tap's session: its recording, and the link that it lends to the host.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::{Setup, prior_calls, warn};
+use crate::config::Address;
+use crate::engine::{CallId, Digest, Leave, Round, State};
+use crate::journal::{Event, Frame, Left, LinkId, Note, Open, Tap, TapRules};
+use crate::protocol::jsonrpc::Ticket;
+use crate::protocol::mcp::{self, Asking, Era, Id, Server};
+use crate::runtime::{Action, Asked, Connection, Desk, Error, Lease, Link, Owner, Recorder, Wire};
+use crate::session::{Handle, Index};
+
+/// How often a tap that is folding catches up with traffic that nobody is waiting for.
+const TICK: Duration = Duration::from_millis(500);
+/// How many of a session's first calls are searched for its handshake.
+const HANDSHAKE_CALLS: usize = 16;
+
+pub struct Station {
+    pub setup: Rc<Setup>,
+    pub owner: Rc<Owner>,
+    pub recorder: Rc<Recorder>,
+    pub address: Address,
+    pub link: LinkId,
+    desk: Rc<Desk>,
+    /// The calls of other sessions that may be retried or followed here, which a plain tap learns only by folding.
+    dormant: RefCell<Vec<(Handle, u16)>>,
+    farewells: RefCell<Vec<JoinHandle<()>>>,
+    /// How many handshakes had been answered when they were last read, and what they said.
+    server: Cell<Option<(usize, Server)>>,
+}
+
+impl Station {
+    /// Begins the session. If it cannot be recorded, that is said and the tap goes on without one.
+    pub fn open(setup: &Rc<Setup>, address: Address) -> Option<Rc<Station>> {
+        let consequence =
+            if setup.options.is_guard { "No write will be sent." } else { "The tap forwards without recording." };
+        let station = Station::begin(setup, address).map(Rc::new);
+        let station = station.map_err(|error| warn(&format!("{}\n{consequence}", first_line(&error)))).ok()?;
+        station.heed_rules();
+        spawn_local(station.clone().tick());
+        Some(station)
+    }
+
+    fn begin(setup: &Rc<Setup>, address: Address) -> Result<Station, Error> {
+        let (desk, peer) = (Rc::new(Desk::new(setup.source.clone(), false)), setup.peer.borrow().clone());
+        let owner = desk.own()?;
+        let (recorder, guard) = (owner.recorder.clone(), setup.options.is_guard);
+        let rules = peer.globs().map(|glob| (glob.to_owned(), setup.rules(glob)));
+        let rules =
+            rules.map(|(tools, it)| TapRules { tools, rules: Arc::new(it.rules), key_arg: it.key_arg }).collect();
+        for name in peer.globs().filter_map(|glob| setup.rules(glob).key_arg) {
+            recorder.tape.with_masker(|masker| masker.finder.keep_argument(&name));
+        }
+        Connection::new(&recorder, peer.clone(), address.clone(), false)?;
+        let link = recorder.session().fold.next_link();
+        recorder.record(Event::Open(Open { link, peer: address.identity }))?;
+        recorder.record(Event::Tap(Tap { link, guard, rules }))?;
+        recorder.set_breakpoints(setup.options.breakpoints.clone())?;
+        let dormant = prior_calls::bequeath(&recorder, address.identity, guard)?;
+        if !guard {
+            recorder.stop_folding();
+        }
+        let (setup, dormant, farewells) = (setup.clone(), RefCell::new(dormant), RefCell::default());
+        Ok(Station { setup, owner, recorder, address, link, desk, dormant, farewells, server: Cell::default() })
+    }
+
+    /// A connection whose requests go out on the agent's own link.
+    pub fn lend(&self, wire: Wire, lease: Lease) -> Result<(Rc<Connection>, Rc<Link>), Error> {
+        let link = Link::new(&self.recorder, self.link, wire, Some(lease));
+        let connection = self.connect()?;
+        connection.borrow(link.clone());
+        Ok((connection, link))
+    }
+
+    /// Withholds what the rules of the moment say. If that cannot be done, nothing more is recorded.
+    pub fn heed_rules(&self) {
+        _ = self.recorder.heed(self.address.identity, &self.setup.peer.borrow());
+        if let Some(text) = self.setup.take_notice() {
+            _ = self.recorder.record(Event::Note(Note { peer: self.address.identity, call: None, text }));
+        }
+    }
+
+    /// The fingerprint that an agent's request is recorded with, and then the others that an equal one can have.
+    /// If they cannot be had, the recording fails, and so the request is not sent.
+    pub fn fingerprints(&self, method: &str, name: &str, arguments: &Value, key_arg: Option<&str>) -> Vec<Digest> {
+        self.heed_rules();
+        let asked = Asked { peer: self.address.identity, method, name, arguments, key_at: &[] };
+        let all = self.recorder.tape.fingerprints(&asked, key_arg);
+        all.unwrap_or_else(|error| {
+            // That request is refused when its call begins, and the next may be fine.
+            if !matches!(error, crate::journal::Error::TooManySecrets) {
+                self.recorder.fail(&error);
+            }
+            vec![Digest::default()]
+        })
+    }
+
+    /// The round of input that an agent's request brings, as the recording would show it.
+    pub fn round(&self, asking: &Asking<'_>) -> Option<Round> {
+        let marker = |state: Cow<'_, str>| self.recorder.marker_for(self.address.identity, &asking.name(), &state);
+        asking.request_state().and_then(marker).map(|marker| mcp::elicitation::round(Some(&marker))).or(asking.round())
+    }
+
+    /// A connection that has yet to be lent a way to the peer.
+    pub fn connect(&self) -> Result<Rc<Connection>, Error> {
+        let connection =
+            Connection::new(&self.recorder, self.setup.peer.borrow().clone(), self.address.clone(), false)?;
+        self.owner.keep(connection.clone());
+        Ok(connection)
+    }
+
+    /// What the server said of itself in the agent's handshake. Without one, it is modern.
+    pub fn server(&self) -> Server {
+        let session = self.recorder.session();
+        let first = session.calls().iter().take(HANDSHAKE_CALLS).rev();
+        let answered = first
+            .filter(|call| matches!(&*call.subject.method, mcp::INITIALIZE | mcp::DISCOVER))
+            .filter(|call| call.state() == State::Done);
+        let count = answered.clone().count();
+        if let Some((_, server)) = self.server.get().filter(|(read, _)| *read == count) {
+            return server;
+        }
+        let mut servers = answered.filter_map(|call| {
+            let result = session.answer(call).ok()??.sparse().unwrap_or_default();
+            match &*call.subject.method {
+                mcp::INITIALIZE => Some(Server::new(Era::Legacy(None), &result["capabilities"])),
+                _ => Server::discovered(&result),
+            }
+        });
+        let server = servers.next().unwrap_or(Server::new(Era::Modern, &Value::Null));
+        self.server.set(Some((count, server)));
+        server
+    }
+
+    /// Tells the session that a call came from that its story goes on here.
+    pub fn claim(&self, from: Handle, generation: u16) {
+        let desk = self.desk.clone();
+        let told = spawn_local(async move { _ = desk.act(&from, 0, Action::Move { generation }).await });
+        self.farewells.borrow_mut().retain(|task| !task.is_finished());
+        self.farewells.borrow_mut().push(told);
+    }
+
+    /// Records that the operator has given up on what the agent itself sent for a call. Returns
+    /// those requests, and for each whether the agent is still waiting for it.
+    pub fn abandon(&self, call: usize) -> Result<Vec<(mcp::Handle, bool)>, Error> {
+        let mut requests =
+            self.recorder.session().fold.decoder(self.link).map(|it| it.requests_of(call)).unwrap_or_default();
+        requests.extend(self.recorder.session().fold.agent_decoder().tapped(call).filter_map(|(exchange, attempt)| {
+            Some(((Some(exchange), Id::null()), Ticket { call, attempt: attempt? }))
+        }));
+        let abandon = |(handle, Ticket { attempt, .. })| {
+            let (id, is_awaited) =
+                (self.recorder.call(call).id, self.recorder.call(call).attempts[attempt].is_awaited());
+            self.recorder.record(Event::Leave(Left { call: id, attempt, why: Leave::Cancel }))?;
+            Ok((handle, is_awaited))
+        };
+        requests.into_iter().map(abandon).collect()
+    }
+
+    /// Records and returns the error that lets the agent stop waiting for a cancelled request.
+    pub fn tell_cancelled(&self, call: usize, id: &Id) -> Result<String, Error> {
+        let (answer, call) = (super::reply::cancelled(id), Some(self.recorder.call(call).id));
+        self.recorder.record_frame(self.link, answer.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
+        Ok(answer)
+    }
+
+    pub fn handle(&self, call: CallId) -> Handle {
+        Handle { path: self.recorder.session().path().to_owned(), call }
+    }
+
+    async fn tick(self: Rc<Station>) {
+        let began = Instant::now();
+        while self.owner.is_open() {
+            tokio::time::sleep(TICK).await;
+            self.catch_up();
+            if began.elapsed() > prior_calls::WINDOW {
+                self.dormant.take();
+            }
+            if !self.setup.options.is_guard && self.dormant.borrow().is_empty() && self.owner.is_idle() {
+                self.recorder.stop_folding();
+            }
+        }
+    }
+
+    /// Folds what the relay has recorded. If it could not record an answer, whoever waits for that is woken.
+    pub fn listen(&self) {
+        if let Err(error) = self.recorder.catch_up().and_then(|()| self.recorder.check()) {
+            self.recorder.fail(&error);
+        }
+    }
+
+    fn catch_up(&self) {
+        if self.recorder.is_folding() || !self.dormant.borrow().is_empty() {
+            self.listen();
+        }
+        let is_awake = |(handle, _): &mut (Handle, u16)| self.recorder.session().call(handle.call).is_some();
+        let woken: Vec<(Handle, u16)> = self.dormant.borrow_mut().extract_if(.., is_awake).collect();
+        for (handle, generation) in woken {
+            // Until guards can find this copy, the one that they know has to stay where it is.
+            if self.index_followed(handle.call).is_ok() {
+                self.claim(handle, generation);
+            }
+        }
+    }
+
+    /// Lets guards find a call with a task that has come to this session, in case its message is sent again.
+    fn index_followed(&self, id: CallId) -> Result<(), Error> {
+        let request = self.recorder.session().call(id).filter(|call| !call.tasks().is_empty()).map(|call| call.request);
+        let Some(request) = request else { return Ok(()) };
+        let index = Index::lock(&self.recorder.store)?;
+        Ok(index.note_write(self.address.identity, request, self.recorder.now().wall, &self.handle(id))?)
+    }
+
+    pub async fn close(&self) {
+        self.catch_up();
+        let farewells = futures_util::future::join_all(self.farewells.take());
+        _ = tokio::time::timeout(Duration::from_secs(2), farewells).await;
+        self.desk.close().await;
+    }
+}
+
+/// An error without the advice that is meant for a command that stops at it.
+pub fn first_line(error: &impl ToString) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+/// The start of the id of each request of our own on an agent's link.
+pub fn new_tag() -> String {
+    format!("indoubt-{:.6}-", CallId::from_bits(fastrand::u64(..)))
+}

@@ -1,0 +1,6 @@
+//! Playbooks, probes, breakpoints and the LLM loop.
+
+pub mod breakpoints;
+pub mod llm_loop;
+pub mod playbook;
+pub mod probe;

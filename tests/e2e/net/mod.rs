@@ -1,0 +1,6 @@
+//! Networks, logins and clouds.
+
+pub mod cloud_credentials;
+pub mod cloud_recipes;
+pub mod login;
+pub mod network;

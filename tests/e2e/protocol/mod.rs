@@ -1,0 +1,5 @@
+//! Each protocol, against scripted peers.
+
+pub mod a2a;
+pub mod acp;
+pub mod mcp;

@@ -1,0 +1,7 @@
+//! What can be done with a recording afterwards.
+
+pub mod check;
+pub mod diff;
+pub mod export;
+pub mod export_stream;
+pub mod serve;

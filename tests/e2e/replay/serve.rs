@@ -1,0 +1,209 @@
+//! A recording stands in for its peer: the same answers, the same losses, and no effects.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Agent, Courier, Era, Home, Server, Speech, Turn, VERIFY, Wire, eventually, message, output};
+
+fn latest(home: &Home) -> String {
+    home.recordings().pop().unwrap().display().to_string()
+}
+
+fn greeted(home: &Home, wire: Wire, era: Era) -> Agent {
+    let agent = Agent::served(home, wire, era, &latest(home));
+    agent.greet();
+    agent
+}
+
+fn charges(answer: &Value) -> usize {
+    answer["result"]["structuredContent"]["charges"].as_array().unwrap().len()
+}
+
+/// A home whose peer `courier` is the stand-in.
+fn client_of(served: &Agent, rules: &str) -> Home {
+    let (home, address) = (Home::empty(), served.proxy.as_ref().unwrap());
+    home.configure(&format!("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://{address}'\n{rules}"));
+    home
+}
+
+#[test]
+fn equal_requests_are_answered_in_order_whatever_the_era() {
+    for (recorded, options) in [(Era::Legacy, ""), (Era::Modern, ""), (Era::Legacy, "--guard")] {
+        let server = Server::scripted(Wire::Stdio, recorded, Turn::behave);
+        // The guard's own baseline is a lookup too, and one that the agent never made.
+        let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}"));
+        let agent = Agent::new(&home, &server, options);
+        ["lookup", "charge", "lookup"].into_iter().for_each(|tool| _ = agent.call(tool, "A"));
+        let arrivals = server.arrivals().len();
+        for (wire, era) in Wire::IN_EACH_ERA {
+            let agent = greeted(&home, wire, era);
+            assert_eq!([(); 3].map(|()| charges(&agent.call("lookup", "A"))), [0, 1, 1]);
+            let result = agent.call("charge", "A")["result"].take();
+            assert_eq!(
+                (&result["content"][0]["text"], result["resultType"].is_string()),
+                (&json!("charged"), era == Era::Modern)
+            );
+        }
+        assert_eq!(server.arrivals().len(), arrivals);
+    }
+}
+
+#[test]
+fn keys_and_meta_are_ignored_and_a_miss_names_the_nearest() {
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::with(&server, "key_arg = 'request_id'");
+    home.run("call shop invoice order=A-17").exits(0);
+    let agent = greeted(&home, Wire::Stdio, Era::Legacy);
+    let call = |tool: &str, order: &str| {
+        let arguments = json!({"request_id": "another", "order": order});
+        agent.answer(agent.ask("tools/call", json!({"name": tool, "arguments": arguments, "_meta": {"a": 1}})))
+    };
+    assert!(call("invoice", "A-17")["result"].is_object());
+    let error = call("invoice", "A-18\u{9b}")["error"].take();
+    assert!(error["message"].as_str().unwrap().contains("The nearest is `invoice order=A-17`"), "{error}");
+    assert_eq!(call("invoyce", "A-17")["error"]["data"]["nearest"]["name"], "invoice");
+    assert_eq!(agent.answer(agent.ask("no/such", json!({})))["error"]["code"], -32601);
+    agent.send("not json");
+    agent.hears(|message| message["error"]["code"] == -32700);
+    agent.send(r#"[{"id": "a", "method": "ping"}, {"method": "notifications/x"}]"#);
+    agent.hears(|message| message[0]["id"] == "a");
+    assert!(!String::from_utf8_lossy(&agent.tap.so_far().concat()).contains('\u{9b}'));
+}
+
+#[test]
+fn a_reply_that_came_too_late_is_lost_again() {
+    for options in ["", "--guard"] {
+        let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| turn.commit().pause().succeed()), Home::empty());
+        let agent = Agent::new(&home, &server, options);
+        let first = agent.begin("charge", "A");
+        server.awaits("charge");
+        agent.give_up(first);
+        eventually("the cancellation", || home.recorded().contains("Request timed out").then_some(()));
+        let retry = agent.begin("charge", "A");
+        server.release();
+        agent.answer(retry);
+
+        let agent = greeted(&home, Wire::Stdio, Era::Legacy);
+        let first = agent.begin("charge", "A");
+        assert_eq!(agent.call("charge", "A")["result"]["content"][0]["text"], "charged");
+        assert!(agent.heard().iter().all(|message| message["id"] != first), "{options}");
+    }
+}
+
+#[test]
+fn the_host_meets_the_same_fate_attempt_by_attempt() {
+    let server = Server::on(Wire::Http, "charge", |turn| match turn.nth {
+        1 => turn.commit().hang_up(),
+        2 => turn.send(turn.error(-32603, "boom")),
+        _ => turn.behave(),
+    });
+    let home = Home::with(&server, "contract = 'idempotent'");
+    let ends = |call: Value| Vec::from_iter(call["attempts"].as_array().unwrap().iter().map(|it| it["end"].clone()));
+    let recorded = ends(home.run("call shop charge order=A").exits(0).call());
+    let served = Agent::served(&home, Wire::Http, Era::Modern, &latest(&home));
+    home.configure(&format!(
+        "[peers.shop]\nurl = 'http://{}/mcp'\ncontract = 'idempotent'",
+        served.proxy.as_ref().unwrap()
+    ));
+    assert_eq!(ends(home.run("call shop charge order=A").exits(0).call()), recorded);
+    assert_eq!((recorded[0].as_str(), server.got("charge").len()), (Some("lost"), 3));
+}
+
+#[test]
+fn a_handshake_and_a_list_are_made_up_where_there_are_none() {
+    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    Agent::start(&home, &server, "", "").call("charge", "A");
+    let line = format!("- -- {} serve {}", crate::support::BINARY, latest(&home));
+    assert_eq!(home.run(&format!("tools {line}")).exits(0).column("name"), ["charge"]);
+    home.run(&format!("call {}", line.replacen('-', "- charge order=A", 1))).ends("done 1");
+    assert_eq!(server.ran(), 1);
+}
+
+#[test]
+fn only_an_allowed_host_and_origin_are_served() {
+    let home = Home::with(&Server::sound(Wire::Stdio), "");
+    fs::write(home.cwd().join("run.jsonl"), include_str!("../../../recordings/demo.jsonl")).unwrap();
+    home.plain("serve run.jsonl").exits(2).says("several peers (courier, shop); choose one with --peer");
+    home.plain("serve run.jsonl --peer courier").exits(2).says("add --listen");
+    let agent = Agent::served(&home, Wire::Http, Era::Legacy, "run.jsonl --peer shop --allow-host ci.test");
+    let status = |header: &str| agent.http("POST /mcp", &[header], r#"{"id":1,"method":"ping"}"#).status();
+    assert_eq!(["host: a.test", "origin: https://a.test", "host: ci.test"].map(status), [403, 403, 200]);
+    assert_eq!(agent.http("GET /mcp", &[], "").status(), 405);
+}
+
+#[test]
+fn a_send_is_served_in_every_dialect_whichever_was_recorded() {
+    for speech in Speech::ALL {
+        let courier = Courier::sound(speech);
+        let home = courier.home("");
+        home.run("send courier ship").exits(0);
+        let served = Agent::served(&home, Wire::Http, Era::Legacy, &latest(&home));
+        for (version, binding) in [("1.0", "jsonrpc"), ("1.0", "http+json"), ("0.3", "jsonrpc"), ("0.3", "http+json")] {
+            for streaming in [true, false] {
+                let client = client_of(
+                    &served,
+                    &format!("version = '{version}'\nbinding = '{binding}'\nstreaming = {streaming}"),
+                );
+                assert_eq!(output(&client.run("send courier ship").ends("done 1").call()), "shipped");
+            }
+        }
+        client_of(&served, "").plain("send courier shipp").says("The nearest is `send ship`");
+        assert_eq!(courier.sends(), (1, 1));
+    }
+}
+
+#[test]
+fn a_task_waits_for_the_answer_or_the_cancel_that_was_recorded() {
+    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let state = |task: &Value| task["status"]["state"].as_str().unwrap().replace("TASK_STATE_", "");
+    let play = |agent: &Agent| {
+        let (mut answer, mut linger) = (message("m2", "the back door"), message("m3", "linger"));
+        (answer["message"]["taskId"], linger["configuration"]) = ("t1".into(), json!({"returnImmediately": true}));
+        let sends = [message("m1", "input_required"), answer, linger];
+        let mut states = sends.map(|params| state(&agent.a2a("SendMessage", params).json()["result"]["task"])).to_vec();
+        let about = |method: &str| state(&agent.a2a(method, json!({"id": "t2"})).json()["result"]);
+        states.extend(["GetTask", "CancelTask", "GetTask"].map(about));
+        states
+    };
+    let recorded = play(&Agent::before(&home, &courier, ""));
+    assert_eq!(recorded, ["INPUT_REQUIRED", "COMPLETED", "WORKING", "WORKING", "CANCELED", "CANCELED"]);
+    let served = Agent::served(&home, Wire::Http, Era::Legacy, &latest(&home));
+    assert_eq!(served.a2a("GetTask", json!({"id": "t1"})).json()["error"]["code"], -32001);
+    assert_eq!(play(&served), recorded);
+    assert_eq!(served.a2a("CancelTask", json!({"id": "t1"})).json()["error"]["code"], -32002);
+}
+
+#[test]
+fn the_task_of_a_lost_send_can_be_found_again() {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| {
+        errand.finish(&errand.start());
+        errand.hang_up();
+    });
+    let home = courier.home("");
+    let recorded = home.run("send courier ship").call();
+    let served = Agent::served(&home, Wire::Http, Era::Legacy, &latest(&home));
+    let again = client_of(&served, "").run("send courier ship").ends("done 1").call();
+    assert_eq!((&again["attempts"][0]["end"], &again["task"]), (&json!("lost"), &recorded["task"]));
+}
+
+#[test]
+fn a_trace_without_arguments_or_answers_is_served_by_name() {
+    let (live, text) =
+        (Server::sound(Wire::Stdio), |key: &str, text: &str| json!({"key": key, "value": {"stringValue": text}}));
+    let span = |second: u64, status: u8| {
+        json!({"traceId": "1".repeat(32), "spanId": format!("{second:016}"), "name": "tools/call charge", "kind": 3,
+            "startTimeUnixNano": format!("17000000{second}000000000"), "endTimeUnixNano": format!("17000000{second}500000000"),
+            "status": {"code": status}, "attributes": [text("mcp.method.name", "tools/call"), text("gen_ai.tool.name", "charge")]})
+    };
+    let (home, trace) =
+        (Home::with(&live, ""), json!({"resourceSpans": [{"scopeSpans": [{"spans": [span(10, 1), span(20, 2)]}]}]}));
+    fs::write(home.cwd().join("trace.json"), trace.to_string()).unwrap();
+    let agent = Agent::served(&home, Wire::Stdio, Era::Legacy, "trace.json");
+    agent.greet();
+    let answers = ["A", "B"].map(|order| agent.call("charge", order));
+    assert_eq!(answers.each_ref().map(crate::support::said), ["passed", "passed!"]);
+    assert!(answers[0].to_string().contains("does not hold this answer"));
+    home.plain("replay trace.json --against shop --writes").exits(0).says("does not hold its arguments");
+    assert_eq!(live.ran(), 0);
+}

@@ -1,0 +1,5 @@
+//! Keys, doubts and the operator's actions.
+
+pub mod keys;
+pub mod lost_writes;
+pub mod operator;

@@ -1,0 +1,5 @@
+//! What must not reach the disk.
+
+pub mod credentials;
+pub mod hashing;
+pub mod masking;

@@ -1,0 +1,9 @@
+//! Recordings on disk, and what is read from them.
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub mod durability;
+pub mod import;
+pub mod limits;
+pub mod prune;
+pub mod stats;
+pub mod storage;

@@ -1,0 +1,14 @@
+//! Taps and guards.
+
+pub mod a2a_guard;
+pub mod a2a_plain;
+pub mod approvals;
+pub mod callers;
+pub mod faults;
+pub mod guard;
+pub mod holds;
+pub mod http;
+pub mod operator;
+pub mod plain;
+pub mod restarts;
+pub mod similar_requests;
