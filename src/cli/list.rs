@@ -122,7 +122,7 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
     let (timeline, out) = (Timeline::new(sessions), &context.out);
     let calls = timeline.order().iter().map(|spot| timeline.get(*spot));
     let calls = calls
-        .filter(|(session, call)| !call.is_moved && (all || call.subject.is_work) && filter.matches(session, call));
+        .filter(|(session, call)| !call.is_moved && (all || call.subject.is_work()) && filter.matches(session, call));
     if out.is_json {
         for (session, call) in calls.take_while(|_| out.is_open()) {
             out.json(&Report::new(session, call)?);

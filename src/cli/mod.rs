@@ -16,6 +16,7 @@ mod files;
 mod follow;
 mod lines;
 mod list;
+mod log;
 mod login;
 mod manual;
 mod otlp;
@@ -138,7 +139,7 @@ fn locate(home: impl FnOnce() -> Result<Home>, file: &Path) -> Result<PathBuf> {
 }
 
 pub fn main() -> ExitCode {
-    let exit = run(Cli::parse()).unwrap_or_else(|error| {
+    let exit = log::start().and_then(|()| run(Cli::parse())).unwrap_or_else(|error| {
         output::error(&error.to_string());
         match error.downcast_ref() {
             Some(runtime::Error::Unreachable { .. }) => Exit::NotRun,

@@ -30,6 +30,6 @@ pub use call::runs::Runs;
 pub use call::snapshot::Past;
 pub use call::task::{CancelState, News, Phase, Piece, Task, TaskId};
 pub use call::verdict::{Flag, State};
-pub use call::{Budget, Call, Gaps, KeyOrigin, Subject};
+pub use call::{Budget, Call, CallKind, Gaps, KeyOrigin, Subject};
 pub use id::{Body, CallId, Digest, Key, Reply};
 pub use time::{Moment, Time};

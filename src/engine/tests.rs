@@ -8,15 +8,8 @@ use super::*;
 
 pub fn blank_call(id: u64) -> Call {
     let identity = Digest::default();
-    let subject = Subject {
-        peer: "shop".into(),
-        identity,
-        method: "call".into(),
-        name: "charge".into(),
-        is_work: true,
-        is_fetch: false,
-        is_scope: false,
-    };
+    let subject =
+        Subject { peer: "shop".into(), identity, method: "call".into(), name: "charge".into(), kind: CallKind::Tool };
     Call::new(CallId::from_bits(id), Arc::new(subject), Body(0), Digest::default(), Moment::default())
 }
 

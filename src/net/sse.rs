@@ -8,6 +8,12 @@ use futures_util::{FutureExt, StreamExt, stream};
 
 use super::{MAX_FRAME_BYTES, Piece};
 
+/// Whether a `Content-Type` is that of an event stream, in any case and with any parameters.
+pub fn is_event_stream(content_type: &[u8]) -> bool {
+    let essence = content_type.split(|byte| *byte == b';').next().unwrap_or_default();
+    essence.trim_ascii().eq_ignore_ascii_case(mime::TEXT_EVENT_STREAM.essence_str().as_bytes())
+}
+
 /// Cuts a stream after each blank line. Put back together, the blocks are the stream exactly.
 #[derive(Default)]
 pub struct Blocks {

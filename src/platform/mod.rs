@@ -1,10 +1,12 @@
 //! All that depends on the operating system. It is written for Unix, and a port starts here.
 
+mod atomic_write;
 pub mod desktop;
 mod files;
 mod pipes;
 mod processes;
 
+pub use atomic_write::{AtomicFile, sync_directory};
 pub use files::{
     Edition, FileId, create_private_directory, free_bytes, is_linked, is_private, make_private, match_owner,
     private_file, read_at, read_exact_at, user_id,

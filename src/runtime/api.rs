@@ -379,7 +379,7 @@ impl Desk {
     /// Waits for the work that other processes have asked of its sessions.
     pub async fn finish(&self) {
         let owners = self.owners.borrow().clone();
-        join_all(owners.iter().map(|owner| owner.idle(|call| call.subject.is_work && !call.is_scope()))).await;
+        join_all(owners.iter().map(|owner| owner.idle(|call| call.subject.is_work() && !call.is_scope()))).await;
     }
 
     /// Cancels what is still out, and ends every session and every server that it started.

@@ -25,7 +25,7 @@ fn save(bytes: impl AsRef<[u8]>) -> NamedTempFile {
 }
 
 fn work(session: &Session) -> impl Iterator<Item = &Call> {
-    session.calls().iter().filter(|call| call.subject.is_work && call.parent.is_none())
+    session.calls().iter().filter(|call| call.subject.is_work() && call.parent.is_none())
 }
 
 fn verdicts(session: &Session) -> Vec<String> {

@@ -38,7 +38,7 @@ impl App<'_> {
     /// Whether anything on screen changes with time alone.
     pub fn is_ticking(&self) -> bool {
         let is_running = |session: &Session| {
-            session.fold.under_way().any(|(_, call)| call.subject.is_work && call.state() == State::Running)
+            session.fold.under_way().any(|(_, call)| call.subject.is_work() && call.state() == State::Running)
         };
         !self.is_past() && self.library.timeline.sessions.iter().any(is_running)
     }

@@ -257,7 +257,7 @@ impl<'a> App<'a> {
         let is_out = |call: &Call| {
             call.state() == State::Running || call.question().is_some_and(|(_, question)| question.via == Via::Request)
         };
-        active.filter(move |call| call.subject.is_work && (call.parent.is_none() || call.is_step) && is_out(call))
+        active.filter(move |call| call.subject.is_work() && (call.parent.is_none() || call.is_step) && is_out(call))
     }
 
     pub fn hear(&mut self, reply: Reply) {

@@ -52,7 +52,9 @@ impl App<'_> {
                 Command::CancelTree => !self.subtree(spot).is_empty(),
                 Command::Resolve if task.is_some() && runs.min > 0 => is_own && state == State::InDoubt,
                 Command::Resolve => is_own && is_at_rest && runs.min == 0 && runs.max > 0,
-                Command::Replay => is_at_rest && (runtime::is_replayable(call) || call.subject.is_fetch),
+                Command::Replay => {
+                    is_at_rest && (runtime::is_replayable(call) || call.subject.kind == crate::engine::CallKind::Fetch)
+                }
                 Command::Edit => self.suits(Command::Approve, spot) || self.suits(Command::Replay, spot),
                 Command::Save | Command::OpenFiles => call.answer().is_some(),
                 _ => is_own && tasks::suits(command, call),
@@ -160,7 +162,9 @@ impl App<'_> {
             }
             Command::Save => self.effects.push(Effect::Save(spot)),
             Command::OpenFiles => self.effects.push(Effect::OpenFiles(spot)),
-            Command::Replay | Command::Edit if self.get(spot).1.subject.is_fetch && !self.get(spot).1.is_active() => {
+            Command::Replay | Command::Edit
+                if self.get(spot).1.subject.kind == crate::engine::CallKind::Fetch && !self.get(spot).1.is_active() =>
+            {
                 self.refetch(spot, command == Command::Edit)
             }
             Command::Retry => self.retry(spot),

@@ -42,7 +42,7 @@ impl Index {
         self.seen.resize(timeline.sessions.len(), 0);
         for ((session, it), seen) in (0..).zip(&timeline.sessions).zip(&mut self.seen) {
             let fresh = it.calls().iter().enumerate().skip(std::mem::replace(seen, it.calls().len()));
-            for (number, call) in fresh.filter(|(_, call)| !call.subject.is_work) {
+            for (number, call) in fresh.filter(|(_, call)| !call.subject.is_work()) {
                 let topic = match &*call.subject.method {
                     INITIALIZE | DISCOVER => Topic::Greeting,
                     method if let Some(kind) = KINDS.iter().find(|it| it.method() == method) => Topic::List(*kind),

@@ -174,6 +174,22 @@ pub fn is_crowded(text: &str) -> bool {
     text.len() > MAX_TOKENS && tokens(text).nth(MAX_TOKENS).is_some()
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("it is over the limit of 2,000,000 JSON tokens")]
+    TooManyTokens,
+    #[error(transparent)]
+    Invalid(#[from] serde_json::Error),
+}
+
+/// Parses JSON from outside, unless it has so many values that they would exhaust memory.
+pub fn parse_bounded<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ParseError> {
+    if is_crowded(text) {
+        return Err(ParseError::TooManyTokens);
+    }
+    Ok(serde_json::from_str(text)?)
+}
+
 /// Takes a peer's JSON apart, unless it is crowded or has another shape.
 pub fn parse_sparse<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
     if is_crowded(text) { None } else { serde_json::from_str(text).ok() }

@@ -3,5 +3,6 @@
 pub mod commands;
 pub mod jose;
 pub mod json;
+pub mod poll;
 pub mod schema;
 pub mod text;

@@ -21,7 +21,7 @@ pub enum Ending {
 
 impl Call {
     pub fn is_scope(&self) -> bool {
-        self.subject.is_scope
+        self.subject.kind == crate::engine::CallKind::Group
     }
 
     /// How a scope ended, and a sentence on why.

@@ -29,6 +29,23 @@ use evidence::{Sighting, Word};
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
 
+/// What sort of thing a call is. It is decided once, from the call's method, when its first record is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CallKind {
+    /// A handshake, a list or a poll, which only makes work possible.
+    Setup,
+    /// A call of an MCP tool.
+    Tool,
+    /// A resource read or a prompt, which its protocol defines as a read.
+    Fetch,
+    /// A message to an A2A or ACP peer, which may start a task.
+    Send,
+    /// A request to an LLM.
+    Turn,
+    /// A playbook, a conversation or a probe. It sends nothing, and is the parent of other calls.
+    Group,
+}
+
 /// What is called, and where. Calls to the same tool share one.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Subject {
@@ -37,15 +54,15 @@ pub struct Subject {
     pub identity: Digest,
     pub method: Box<str>,
     pub name: Box<str>,
-    /// False for the handshakes and lists that only make work possible.
-    pub is_work: bool,
-    /// It is work that its protocol defines as a read.
-    pub is_fetch: bool,
-    /// It stands for a whole playbook, conversation or probe.
-    pub is_scope: bool,
+    pub kind: CallKind,
 }
 
 impl Subject {
+    /// Whether it does something for the user, rather than making that possible.
+    pub fn is_work(&self) -> bool {
+        self.kind != CallKind::Setup
+    }
+
     /// Its name, or its method where it has no name.
     pub fn title(&self) -> &str {
         if self.name.is_empty() { &self.method } else { &self.name }
@@ -186,6 +203,10 @@ impl Drive {
 }
 
 impl Call {
+    pub fn kind(&self) -> CallKind {
+        self.subject.kind
+    }
+
     pub fn new(id: CallId, subject: Arc<Subject>, arguments: Body, request: Digest, opened: Moment) -> Call {
         Call {
             id,
@@ -265,7 +286,9 @@ impl Call {
 
     pub fn contract(&self) -> (Contract, Source) {
         match self.rules.contract(self.claims) {
-            (Contract::Read, Source::Declared) if !self.subject.is_work || self.subject.is_fetch => {
+            (Contract::Read, Source::Declared)
+                if !self.subject.is_work() || self.subject.kind == crate::engine::CallKind::Fetch =>
+            {
                 (Contract::Read, Source::Protocol)
             }
             contract => contract,
@@ -273,7 +296,7 @@ impl Call {
     }
 
     pub fn is_write(&self) -> bool {
-        self.subject.is_work && self.rules.is_write(self.claims)
+        self.subject.is_work() && self.rules.is_write(self.claims)
     }
 
     /// Frees all that it holds, and leaves a shell that no list shows.

@@ -197,7 +197,7 @@ impl Call {
 
     /// Whether it belongs in a list of work.
     pub fn is_listed(&self) -> bool {
-        self.subject.is_work && !self.is_moved
+        self.subject.is_work() && !self.is_moved
     }
 
     /// Whether it counts as a call by itself. A scope does not, and a verify rule's lookups are part of

@@ -178,7 +178,7 @@ impl Script {
         let all = || self.firsts.iter().map(|number| &session.calls()[*number]);
         let has_method = all().any(|call| &*call.subject.method == asked.method);
         let kin =
-            || all().filter(|it| if has_method { &*it.subject.method == asked.method } else { it.subject.is_work });
+            || all().filter(|it| if has_method { &*it.subject.method == asked.method } else { it.subject.is_work() });
         let name = kin().map(|call| &*call.subject.name).find(|name| *name == asked.name);
         let name = name.or_else(|| nearest(asked.name, kin().take(MAX_CANDIDATES).map(|call| &*call.subject.name)))?;
         let title = asked.title();
@@ -198,7 +198,7 @@ fn request<'a>(session: &Session, call: &'a Call) -> Result<Request<'a>, journal
 
 /// What each attempt of a call met, as its caller saw it.
 fn takes(session: &Session, number: usize, call: &Call) -> Vec<Take> {
-    let is_guards = session.fold.is_tap && call.subject.is_work && !call.is_own_work();
+    let is_guards = session.fold.is_tap && call.subject.is_work() && !call.is_own_work();
     let take = |turn: Turn, task: Option<usize>, at: Time| Take { call: number, turn, task, at, is_guards };
     // The task of a lost reply is one that only a search has named.
     let mut found = call.tasks().iter().enumerate().filter(|(_, task)| task.attempt.is_none()).map(|(at, _)| at);

@@ -354,7 +354,7 @@ impl Link {
     fn owes(&self, session: &crate::session::Session) -> bool {
         self.flights.borrow().keys().map(|ticket| (&session.calls()[ticket.call], ticket.attempt)).any(
             |(call, attempt)| {
-                call.subject.is_work && call.attempts.get(attempt).is_some_and(|attempt| attempt.outcome.is_none())
+                call.subject.is_work() && call.attempts.get(attempt).is_some_and(|attempt| attempt.outcome.is_none())
             },
         )
     }

@@ -118,7 +118,7 @@ impl Owner {
         let refuse = |problem: &str| Err(Error::Refused(format!("call {} {problem}", call.id)));
         let state = call.state().name().replace('_', " ");
         let told = match request.action {
-            _ if !call.subject.is_work => return refuse("is a handshake or a list, and takes no actions"),
+            _ if !call.subject.is_work() => return refuse("is a handshake or a list, and takes no actions"),
             _ if call.is_moved => return refuse("has been taken over by a later session; name it again by its id"),
             Action::Cancel | Action::CancelTasks { only: None, .. } if call.is_scope() && call.is_driven() => {
                 self.recorder.record(Event::Cancel(About { call: call.id }))?;

@@ -25,8 +25,10 @@ impl Desk {
         approval: Approval,
     ) -> Result<Handle, Error> {
         let session = Session::load(&handle.path)?.recalling();
-        let call =
-            session.call(handle.call).filter(|call| is_replayable(call) || call.subject.is_fetch).ok_or_else(|| {
+        let call = session
+            .call(handle.call)
+            .filter(|call| is_replayable(call) || call.subject.kind == crate::engine::CallKind::Fetch)
+            .ok_or_else(|| {
                 let kinds = "a tool call, a resource read, a prompt or a send";
                 Error::Refused(format!("call {} is not {kinds}, and only those can be replayed", handle.call))
             })?;
@@ -49,7 +51,7 @@ impl Desk {
         let reveal = if own.is_some() && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
         Masker::new(&self.store.home).add_credentials(&peer.address()?.secrets)?;
         let (arguments, overrides) = prepare(&session, call, edit, &peer, reveal)?;
-        if call.subject.is_fetch {
+        if call.subject.kind == crate::engine::CallKind::Fetch {
             return self.fetch(peer, fetch(call, arguments)?, Layer::default(), approval);
         }
         let new = NewCall::new(peer, &call.subject.name, Input::Json(arguments), approval);
@@ -70,7 +72,7 @@ impl Owner {
         let connection = tap.connection(call)?;
         let peer = as_called(connection.peer.borrow().clone(), call);
         let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Reveal::Everything)?;
-        if call.subject.is_fetch {
+        if call.subject.kind == crate::engine::CallKind::Fetch {
             let overrides = Layer { is_attended, ..Layer::default() };
             return Ok(Job::begin(&connection, fetch(call, arguments)?.plan(&peer, overrides, approval)?)?.id);
         }

@@ -261,7 +261,7 @@ pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
             advice.push(("retry --force", "sends it again with the same key".into()));
             advice.push(("resolve", "records whether it ran, once you have checked".into()));
         }
-        State::NotRun if call.subject.is_work && call.stopped() != Some(Stop::NoKey) => {
+        State::NotRun if call.subject.is_work() && call.stopped() != Some(Stop::NoKey) => {
             advice.push(("retry", "sends it with the same key".into()))
         }
         _ => {}

@@ -78,7 +78,7 @@ impl Waterfall {
         let to = if call.is_active() { from + session.now().since(call.opened.steady) } else { from };
         self.lanes.push(Lane { depth, label, activity: Activity::Call, tone, from, to, text });
         // A task's own lane stands for its polls.
-        for child in timeline.children(spot).filter(|child| timeline.get(*child).1.subject.is_work) {
+        for child in timeline.children(spot).filter(|child| timeline.get(*child).1.subject.is_work()) {
             if self.lanes.len() > MAX_LANES || depth >= MAX_DEPTH {
                 self.is_cut = true;
                 break;

@@ -25,7 +25,7 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 
 use crate::engine::{
-    Again, Body, Call, CallId, Callers, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time,
+    Again, Body, Call, CallId, CallKind, Callers, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time,
 };
 use crate::journal::{self, Breakpoints, Entry, Event, Intent, LinkId, Place, Unsent};
 use crate::protocol::a2a;
@@ -380,10 +380,15 @@ impl Fold {
         }
         // A tapped agent can send any method, but only to a peer.
         let scope = journal::scope::kind(method).filter(|_| identity == Digest::default());
-        let (peer, is_scope) = (scope.unwrap_or(self.peer_name(identity)).into(), scope.is_some());
-        let is_work = is_scope || mcp::is_work(method) || [a2a::SEND, crate::protocol::llm::TURN].contains(&method);
-        let is_fetch = matches!(method, mcp::READ | mcp::GET_PROMPT);
-        let subject = Subject { peer, identity, method: method.into(), name: name.into(), is_work, is_fetch, is_scope };
+        let kind = match method {
+            mcp::CALL_TOOL => CallKind::Tool,
+            mcp::READ | mcp::GET_PROMPT => CallKind::Fetch,
+            a2a::SEND => CallKind::Send,
+            crate::protocol::llm::TURN => CallKind::Turn,
+            _ => scope.map_or(CallKind::Setup, |_| CallKind::Group),
+        };
+        let peer = scope.unwrap_or(self.peer_name(identity)).into();
+        let subject = Subject { peer, identity, method: method.into(), name: name.into(), kind };
         self.subjects.get_or_insert(Arc::new(subject)).clone()
     }
 

@@ -24,7 +24,7 @@ impl Fold {
                     self.take_pulse(link.peer, &outcome);
                     self.conclude(call, attempt, outcome, answer);
                 }
-                Signal::Fact(call, Fact::Breached(text)) if !self.calls[call].subject.is_work => {
+                Signal::Fact(call, Fact::Breached(text)) if !self.calls[call].subject.is_work() => {
                     self.list_finding(link.peer, &format!("{}: {text}", self.calls[call].subject.method));
                     self.tell(call, Fact::Breached(text));
                 }

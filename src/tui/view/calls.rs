@@ -219,7 +219,7 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     let flag = call.flags().find(is_news).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
     let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
     let name_style =
-        if call.subject.is_work && (row.depth == 0 || (call.is_step && crate::runtime::is_replayable(call))) {
+        if call.subject.is_work() && (row.depth == 0 || (call.is_step && crate::runtime::is_replayable(call))) {
             theme.title
         } else {
             theme.muted

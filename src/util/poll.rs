@@ -1,0 +1,15 @@
+//! Waits for another process, which can only be seen by reading its files again.
+
+use std::time::Duration;
+
+const INTERVAL: Duration = Duration::from_millis(50);
+
+/// Waits until it is time to look again.
+pub async fn pause() {
+    tokio::time::sleep(INTERVAL).await;
+}
+
+/// The same, or until this process has news of its own.
+pub async fn pause_or(news: impl Future<Output = ()>) {
+    _ = tokio::time::timeout(INTERVAL, news).await;
+}
