@@ -6,13 +6,13 @@ use std::pin::Pin;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 
-use super::args::{CallArgs, LimitArgs, Target};
-use super::follow::{Watched, waiting_for, watch};
+use super::args::{CallArgs, CallTargetArgs, LimitArgs};
+use super::follow::{Watched, watch, with_slow_notice};
 use super::{Context, Exit, agent, cancel, output, story};
-use crate::engine::{Approval, Goal, Purpose, Reading, State, Stop};
+use crate::engine::{Approval, Goal, State, StopReason, VerifyPurpose, VerifyVerdict};
 use crate::net::MAX_FRAME_BYTES;
-use crate::runtime::{self, Action, Input, Limits, NewCall};
-use crate::session::{Handle, Report, Session};
+use crate::runtime::{self, Action, ArgumentInput, Limits, NewCall};
+use crate::session::{CallLocator, Report, Session};
 use crate::util::json::{self, Object};
 
 pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
@@ -27,57 +27,57 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
     context.expect_questions(args.answers)?;
     let (input, overrides) = (input(&args.args)?, Limits::from(args.limits).into());
     let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, &args.tool, input, approval(args.yes)) };
-    let (exit, handle) = start(context, new).await?;
-    handle.iter().for_each(|handle| args.files.carry_out(context, handle));
+    let (exit, handle) = start_and_report(context, new).await?;
+    handle.iter().for_each(|handle| args.files.save_or_open(context, handle));
     // This reads other sessions, which a script's call should not have to wait for.
     if io::stderr().is_terminal() {
-        cancel::mention_orphans(context);
+        cancel::warn_of_orphans(context);
     }
     Ok(exit)
 }
 
 /// Reads a call's ARGS.
-pub fn input(args: &[String]) -> Result<Input> {
+pub fn input(args: &[String]) -> Result<ArgumentInput> {
     let is_whole =
         |text: &str| text == "-" || text.starts_with('@') || text.trim_start().starts_with(['{', '[', '\u{feff}']);
     Ok(match args {
-        [whole] if is_whole(whole) => Input::Json(read_object(whole)?),
-        pairs => {
-            Input::Pairs(pairs.iter().map(|pair| pair.parse()).collect::<Result<_, String>>().map_err(|e| anyhow!(e))?)
-        }
+        [whole] if is_whole(whole) => ArgumentInput::Json(read_object(whole)?),
+        pairs => ArgumentInput::Pairs(
+            pairs.iter().map(|pair| pair.parse()).collect::<Result<_, String>>().map_err(|e| anyhow!(e))?,
+        ),
     })
 }
 
-pub async fn replay(context: &Context, target: Target, args: Option<String>, yes: bool) -> Result<Exit> {
+pub async fn replay(context: &Context, target: CallTargetArgs, args: Option<String>, yes: bool) -> Result<Exit> {
     let handle = context.desk.store.find(&target.call)?;
     let edit = args.as_deref().map(read_object).transpose()?;
-    let (mut interruption, approval) = (std::pin::pin!(runtime::interruption()), approval(yes));
+    let (mut interruption, approval) = (std::pin::pin!(runtime::wait_for_interrupt()), approval(yes));
     let replay = tokio::select! {
         replay = context.desk.replay(&handle, edit, target.against.as_deref(), approval) => replay?,
         () = &mut interruption => return Ok(Exit::InDoubt),
     };
-    see_through(context, &replay, approval, interruption).await
+    wait_and_report(context, &replay, approval, interruption).await
 }
 
 /// Waits for a call that has begun, and prints what became of it.
-pub async fn see_through(
+pub async fn wait_and_report(
     context: &Context,
-    handle: &Handle,
+    handle: &CallLocator,
     approval: Approval,
     interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Exit> {
-    conclude(context, &watch(context, handle, approval, interruption).await?, handle).await
+    report_outcome(context, &watch(context, handle, approval, interruption).await?, handle).await
 }
 
 /// Makes a call and prints what became of it. It has no handle if it was interrupted before it began.
-pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Handle>)> {
-    let mut interruption = std::pin::pin!(runtime::interruption());
+pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, Option<CallLocator>)> {
+    let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
     let approval = new.approval;
     // Until its key has been looked up, this may be a call that ran long ago.
     let may_be_known = new.may_have_key();
     let peer = new.peer.name.clone();
     let started = tokio::select! {
-        started = waiting_for(&peer, context.desk.call(new)) => started?,
+        started = with_slow_notice(&peer, context.desk.call(new)) => started?,
         () = &mut interruption => return Ok((if may_be_known { Exit::InDoubt } else { Exit::NotRun }, None)),
     };
     if started.was_known && !context.out.is_json {
@@ -88,32 +88,39 @@ pub async fn start(context: &Context, new: NewCall) -> Result<(Exit, Option<Hand
     let keeping = async {
         tokio::select! {
             biased;
-            kept = context.desk.keep_in_step(&started.handle) => kept,
-            () = runtime::interruption() => Ok(()),
+            kept = context.desk.sync_answered_task(&started.handle) => kept,
+            () = runtime::wait_for_interrupt() => Ok(()),
         }
     };
     let (watched, kept) = tokio::join!(watching, keeping);
     kept.unwrap_or_else(|error| {
         output::warn(&format!("the earlier calls of its task were not brought up to date: {error}"))
     });
-    Ok((conclude(context, &watched?, &started.handle).await?, Some(started.handle)))
+    Ok((report_outcome(context, &watched?, &started.handle).await?, Some(started.handle)))
 }
 
-pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, limits: LimitArgs) -> Result<Exit> {
+pub async fn order(
+    context: &Context,
+    target: CallTargetArgs,
+    goal: Goal,
+    yes: bool,
+    limits: LimitArgs,
+) -> Result<Exit> {
     let limits = Limits { is_attended: context.desk.is_attended.get(), ..limits.into() };
-    let interruption = std::pin::pin!(runtime::interruption());
+    let interruption = std::pin::pin!(runtime::wait_for_interrupt());
     let (mut handle, approval) = (context.desk.store.find(&target.call)?, approval(yes));
     // The operator's word that the account is the same has to be recorded, even for a pruned call.
     if goal == Goal::Verify && target.against.is_some() {
         handle = context.desk.store.unprune(handle)?;
     }
     let (before, was_asking) =
-        context.desk.read(&handle, |_, call| (call.attempts.len(), call.state() == State::NeedsInput))?;
+        context.desk.read_call(&handle, |_, call| (call.attempts.len(), call.state() == State::NeedsInput))?;
     let told =
         context.desk.act(&handle, before, Action::Order { goal, approval, limits, against: target.against }).await?;
     if !told.is_empty() && !was_asking {
         // The story of a doubt goes on to suggest a rule, which is all that follows the first line here.
-        let is_retold = !context.out.is_json && context.desk.read(&handle, |_, call| call.state() == State::InDoubt)?;
+        let is_retold =
+            !context.out.is_json && context.desk.read_call(&handle, |_, call| call.state() == State::InDoubt)?;
         output::note(told.split_once('\n').filter(|_| is_retold).map_or(&told, |(first, _)| first));
     }
     let watched = watch(context, &handle, approval, interruption).await?;
@@ -122,18 +129,18 @@ pub async fn order(context: &Context, target: Target, goal: Goal, yes: bool, lim
         let reason = if call.state() == State::Done { "it ran" } else { "it may have run" };
         output::note(&format!("Not sent again, because {reason}. With --force it is sent, and may run twice."));
     }
-    conclude(context, &watched, &handle).await
+    report_outcome(context, &watched, &handle).await
 }
 
-async fn conclude(context: &Context, Watched { session, shown }: &Watched, handle: &Handle) -> Result<Exit> {
+async fn report_outcome(context: &Context, Watched { session, shown }: &Watched, handle: &CallLocator) -> Result<Exit> {
     let call = session.call(handle.call).context("the call is no longer in its recording")?;
-    match call.stopped() {
-        Some(Stop::NoKey) => output::error(&format!(
+    match call.stop_reason() {
+        Some(StopReason::NoKey) => output::error(&format!(
             "`{}` is declared at-most-once, which needs a key that the peer reads, and its schema shows none.\n\
              Set `key_arg` to one of its arguments, or `key_header = true`, or declare another contract.",
-            call.subject.name
+            call.target.name
         )),
-        Some(Stop::Unapproved) => {
+        Some(StopReason::Unapproved) => {
             output::note("It needs approval, and there is no terminal to ask on. Add --yes to give it.")
         }
         _ => {}
@@ -141,10 +148,12 @@ async fn conclude(context: &Context, Watched { session, shown }: &Watched, handl
     if let Some(hint) = agent::hint(call) {
         output::note(hint);
     }
-    for baseline in
-        call.sightings().iter().filter(|it| it.look.purpose == Purpose::Baseline && it.reading == Reading::Failed)
+    for baseline in call
+        .verifications()
+        .iter()
+        .filter(|it| it.run.purpose == VerifyPurpose::Baseline && it.verdict == VerifyVerdict::Failed)
     {
-        let outcome = call.describe(baseline);
+        let outcome = call.describe_verification(baseline);
         output::warn(&format!(
             "the verify rule's baseline {outcome}\nWithout one, or `unique = true`, it cannot prove that a call ran."
         ));
@@ -153,21 +162,21 @@ async fn conclude(context: &Context, Watched { session, shown }: &Watched, handl
     context.out.flush().unwrap_or_else(|error| output::warn(&error.to_string()));
     // Meanwhile another process may have asked something of our session.
     tokio::select! {
-        () = context.desk.finish() => {}
-        () = runtime::interruption() => {}
+        () = context.desk.finish_pending_work() => {}
+        () = runtime::wait_for_interrupt() => {}
     }
-    Ok(if context.desk.check().is_err() && call.runs().max == 0 { Exit::Usage } else { Exit::of(call) })
+    Ok(if context.desk.check_recordings().is_err() && call.runs().max == 0 { Exit::Usage } else { Exit::of(call) })
 }
 
 /// Carries out a decision that takes no time.
 pub async fn decide(context: &Context, prefix: &str, action: Action) -> Result<Exit> {
-    carry_out(context, &context.desk.store.find(prefix)?, action).await.map(|()| Exit::Done)
+    apply_action(context, &context.desk.store.find(prefix)?, action).await.map(|()| Exit::Done)
 }
 
-pub async fn carry_out(context: &Context, handle: &Handle, action: Action) -> Result<()> {
+pub async fn apply_action(context: &Context, handle: &CallLocator, action: Action) -> Result<()> {
     let told = context.desk.act(handle, 0, action).await?;
     if !context.out.is_json {
-        context.out.line(crate::util::text::visible(&told));
+        context.out.line(crate::util::text::sanitize(&told));
         return Ok(());
     }
     let session = Session::load(&handle.path)?;

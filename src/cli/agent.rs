@@ -14,8 +14,8 @@ use crate::config::{Origin, Peer};
 use crate::engine::{Call, Key, State};
 use crate::net::MAX_FRAME_BYTES;
 use crate::protocol::a2a::{Card, Dialect, SEND_NAME};
-use crate::runtime::{self, Draft, Input, Limits, NewCall};
-use crate::util::text::visible;
+use crate::runtime::{self, ArgumentInput, Limits, MessageBuilder, NewCall};
+use crate::util::text::sanitize;
 
 #[derive(Args)]
 pub struct SendArgs {
@@ -55,13 +55,14 @@ pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
     let peer = agent(context, &args.peer)?;
     let text = args.text.map(|text| if text == "-" { read_stdin() } else { Ok(text) }).transpose()?;
     let data = args.data.iter().map(|data| read_data(data)).collect::<Result<_>>()?;
-    let draft = Draft { text, data, files: args.file, task: args.task, context: args.context, agent: args.agent };
-    let input = Input::Json(draft.into_message().map_err(|problem| anyhow!(problem))?);
+    let draft =
+        MessageBuilder { text, data, files: args.file, task: args.task, context: args.context, agent: args.agent };
+    let input = ArgumentInput::Json(draft.into_message().map_err(|problem| anyhow!(problem))?);
     let (overrides, approval) = (Limits::from(args.limits).into(), act::approval(args.yes));
-    cancel::mention_orphans(context);
+    cancel::warn_of_orphans(context);
     let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, SEND_NAME, input, approval) };
-    let (exit, handle) = act::start(context, new).await?;
-    handle.iter().for_each(|handle| args.files.carry_out(context, handle));
+    let (exit, handle) = act::start_and_report(context, new).await?;
+    handle.iter().for_each(|handle| args.files.save_or_open(context, handle));
     Ok(exit)
 }
 
@@ -71,7 +72,7 @@ const WANTS_CREDENTIALS: &str =
 /// The setting that may help a send which its agent turned down.
 pub fn hint(call: &Call) -> Option<&'static str> {
     let is_turned_down = call.rules.finds_tasks() && call.tasks().is_empty() && call.state() != State::Done;
-    let fate = call.attempts.last().filter(|_| is_turned_down)?.fate().to_lowercase();
+    let fate = call.attempts.last().filter(|_| is_turned_down)?.describe_outcome().to_lowercase();
     let hints = [
         ("http 401", WANTS_CREDENTIALS),
         ("grpc unauthenticated", WANTS_CREDENTIALS),
@@ -90,8 +91,8 @@ pub fn hint(call: &Call) -> Option<&'static str> {
 pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     let (peer, out) = (agent(context, name)?, &context.out);
     let terms = tokio::select! {
-        terms = super::follow::waiting_for(&peer.name, context.desk.card(peer.clone(), false)) => terms?,
-        () = runtime::interruption() => return Ok(Exit::NotRun),
+        terms = super::follow::with_slow_notice(&peer.name, context.desk.card(peer.clone(), false)) => terms?,
+        () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
     let card: &Card = terms.card.as_ref().context("it has no card")?;
     // An extended card may repeat the credentials that it was fetched with.
@@ -99,7 +100,7 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     let card = masked.as_ref().unwrap_or(card);
     let (dialect, url) = (terms.interface.dialect, crate::secrets::redact::url(&terms.interface.url));
     let identity = peer.address()?.identity;
-    let vetted = context.desk.own()?.recorder.session().fold.peer(identity).and_then(|peer| peer.card.clone());
+    let vetted = context.desk.own_session()?.recorder.session().state.peer(identity).and_then(|peer| peer.card.clone());
     if out.is_json && dialect == Dialect::ACP {
         let chosen = json!({"binding": dialect.binding.name(), "url": url});
         out.json(&json!({"agents": card.json()["agents"], "peer": peer.name, "negotiated": chosen}));
@@ -113,14 +114,14 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
         out.json(&row);
         return Ok(Exit::Done);
     }
-    out.line(format!("{} {}", paint(BOLD, visible(card.text("name"))), paint(DIM, visible(card.text("version")))));
-    out.line(format!("{}\n", visible(card.text("description"))));
+    out.line(format!("{} {}", paint(BOLD, sanitize(card.text("name"))), paint(DIM, sanitize(card.text("version")))));
+    out.line(format!("{}\n", sanitize(card.text("description"))));
     for (label, text) in [("speaking", format!("{dialect} at {url}"))]
         .into_iter()
         .chain(vetted.iter().flat_map(|it| it.facts()))
-        .chain(card.facts())
+        .chain(card.summary())
     {
-        out.line(format!("  {} {}", paint(DIM, format!("{label:<10}")), visible(&text)));
+        out.line(format!("  {} {}", paint(DIM, format!("{label:<10}")), sanitize(&text)));
     }
     let skills = card.skills();
     if !skills.is_empty() {

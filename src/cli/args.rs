@@ -10,7 +10,7 @@ use super::cancel::CancelArgs;
 use super::check::CheckArgs;
 use super::clients::{EditArgs, WrapArgs};
 use super::converse::{self, AgentArgs};
-use super::debug::{BreakArgs, Live, ResumeArgs};
+use super::debug::{BreakArgs, LiveSessionArgs, ResumeArgs};
 use super::diff::DiffArgs;
 use super::export::{ExportArgs, PruneArgs};
 use super::files::FileArgs;
@@ -22,7 +22,7 @@ use super::run::RunArgs;
 use super::serve::ServeArgs;
 use super::shelves::{CompleteArgs, ListArgs, PromptArgs, ReadArgs};
 use super::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
-use crate::config::{Layer, Revision};
+use crate::config::{Revision, RuleOverrides};
 use crate::engine::Key;
 use crate::runtime::Limits;
 use crate::session::Filter;
@@ -146,7 +146,7 @@ pub enum Command {
     )]
     Answer {
         #[command(flatten)]
-        target: Target,
+        target: CallTargetArgs,
         #[command(flatten)]
         limits: LimitArgs,
         #[command(flatten)]
@@ -190,7 +190,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt compensate k3f9")]
     Compensate {
         #[command(flatten)]
-        target: Target,
+        target: CallTargetArgs,
         /// Approve it, if it needs approval
         #[arg(long, short)]
         yes: bool,
@@ -206,7 +206,7 @@ pub enum Command {
     Break(BreakArgs),
     /// Stop a running playbook, model loop or guard at its next call or result
     #[command(after_help = "Example:\n  indoubt pause")]
-    Pause(Live),
+    Pause(LiveSessionArgs),
     /// Let a paused call go, and stop at the next call or result
     #[command(after_help = "Examples:\n  indoubt step\n  indoubt step k3f9 --args '{\"order\": \"A-18\"}'")]
     Step(ResumeArgs),
@@ -243,7 +243,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt show k3f9")]
     Show {
         #[command(flatten)]
-        target: Recorded,
+        target: RecordedCallArgs,
         /// Look for the call only in this recording, trace or session
         #[arg(long = "in", value_name = "FILE")]
         file: Option<PathBuf>,
@@ -255,7 +255,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt verify k3f9")]
     Verify {
         #[command(flatten)]
-        target: Target,
+        target: CallTargetArgs,
         #[command(flatten)]
         limits: LimitArgs,
     },
@@ -263,7 +263,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt retry k3f9")]
     Retry {
         #[command(flatten)]
-        target: Target,
+        target: CallTargetArgs,
         /// Send it even though it may have run: you accept a duplicate
         #[arg(long)]
         force: bool,
@@ -292,7 +292,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt attach k3f9")]
     Attach {
         #[command(flatten)]
-        target: Target,
+        target: CallTargetArgs,
         #[command(flatten)]
         limits: LimitArgs,
         #[command(flatten)]
@@ -319,7 +319,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt approve k3f9 --args '{\"order\": \"A-09\", \"amount\": 5}'")]
     Approve {
         #[command(flatten)]
-        target: Recorded,
+        target: RecordedCallArgs,
         /// Send these arguments instead: a JSON object, @file, or - for stdin
         #[arg(long, value_name = "JSON")]
         args: Option<String>,
@@ -331,7 +331,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt deny k3f9 --reason 'wrong customer'")]
     Deny {
         #[command(flatten)]
-        target: Recorded,
+        target: RecordedCallArgs,
         /// Give this reason, which a guard passes on to its agent
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
@@ -340,7 +340,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  indoubt resolve k3f9 --not-run")]
     Resolve {
         #[command(flatten)]
-        target: Recorded,
+        target: RecordedCallArgs,
         /// You have checked that it ran
         #[arg(long, required_unless_present = "not_run")]
         ran: bool,
@@ -420,7 +420,7 @@ pub struct CallArgs {
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct CallTargetArgs {
     /// A call's id, or a unique prefix of its id or key
     pub call: String,
     /// Use this peer, where the call's own cannot be reached again
@@ -430,7 +430,7 @@ pub struct Target {
 
 // The call of a command that reaches no peer. It takes `--against` as every command on a call does, to no effect.
 #[derive(Args)]
-pub struct Recorded {
+pub struct RecordedCallArgs {
     /// A call's id, or a unique prefix of its id or key
     pub call: String,
     #[arg(long = "against", value_name = "PEER", hide = true)]
@@ -446,7 +446,7 @@ pub struct LimitArgs {
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     timeout: Option<Duration>,
     /// The most attempts, where its contract allows more than one
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Layer::MAX_ATTEMPTS)))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(RuleOverrides::MAX_ATTEMPTS)))]
     attempts: Option<u32>,
 }
 

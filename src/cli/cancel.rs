@@ -8,8 +8,8 @@ use super::{Context, Exit, act, output, story};
 use crate::engine::{Call, Flag, State};
 use crate::journal;
 use crate::runtime::{self, Action};
-use crate::session::{Handle, Report, Session, Spot, Summary, Timeline};
-use crate::util::text::{fit, plural, visible};
+use crate::session::{CallLocator, CallRef, Report, Session, Summary, Timeline};
+use crate::util::text::{plural, sanitize, truncate};
 
 /// How many orphans are named at the start of another command.
 const MAX_MENTIONED: usize = 5;
@@ -36,15 +36,16 @@ pub struct CancelArgs {
 pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .. }: CancelArgs) -> Result<Exit> {
     let action = Action::CancelTasks { only: task.clone(), against };
     let handles = match call.map(|prefix| context.desk.store.find(&prefix)).transpose()? {
-        Some(handle) if !tree => return one(context, &handle, action, task.as_deref()).await,
+        Some(handle) if !tree => return cancel_one(context, &handle, action, task.as_deref()).await,
         Some(handle) => subtree(context, &handle)?,
-        None => Orphans::find(context, false)?.iter().map(|(session, call)| session.handle(call)).collect(),
+        None => Orphans::find(context, false)?.iter().map(|(session, call)| session.locator(call)).collect(),
     };
     if handles.is_empty() {
         output::note("There are no orphans.");
     }
     // One agent that is slow to answer must not keep the others' tasks running.
-    let all = futures_util::future::join_all(handles.iter().map(|handle| one(context, handle, action.clone(), None)));
+    let all =
+        futures_util::future::join_all(handles.iter().map(|handle| cancel_one(context, handle, action.clone(), None)));
     let exits = all
         .await
         .into_iter()
@@ -53,22 +54,22 @@ pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .
 }
 
 /// A request's cancellation is never confirmed. A task's is waited for, and is in doubt without it.
-async fn one(context: &Context, handle: &Handle, action: Action, only: Option<&str>) -> Result<Exit> {
+async fn cancel_one(context: &Context, handle: &CallLocator, action: Action, only: Option<&str>) -> Result<Exit> {
     if !Session::load(&handle.path)?.call(handle.call).is_some_and(Call::has_tasks) {
-        return act::carry_out(context, handle, action).await.map(|()| Exit::Done);
+        return act::apply_action(context, handle, action).await.map(|()| Exit::Done);
     }
-    let interruption = std::pin::pin!(runtime::interruption());
+    let interruption = std::pin::pin!(runtime::wait_for_interrupt());
     context.desk.act(handle, 0, action).await?;
     let is_pending = |call: &Call| match only {
-        Some(_) => call.is_driven() && call.is_cancelling(),
-        None => call.is_driven(),
+        Some(_) => call.has_active_run() && call.is_cancelling(),
+        None => call.has_active_run(),
     };
     let session = follow(context, handle, is_pending, interruption).await?;
     let call = session.call(handle.call).context("the call is no longer in its recording")?;
     if context.out.is_json {
         context.out.json(&Report::new(&session, call)?);
     } else {
-        context.out.line(format!("{}\n{}", story::headline(&session, call), visible(&call.why())));
+        context.out.line(format!("{}\n{}", story::headline(&session, call), sanitize(&call.explain())));
     }
     let is_whole_id = call.tasks().iter().any(|task| Some(task.id.as_str()) == only);
     let is_meant = |id: &str| only.is_none_or(|given| if is_whole_id { id == given } else { id.starts_with(given) });
@@ -80,14 +81,14 @@ async fn one(context: &Context, handle: &Handle, action: Action, only: Option<&s
     Ok(if is_open || is_unfound { Exit::InDoubt } else { Exit::Done })
 }
 
-fn subtree(context: &Context, root: &Handle) -> Result<Vec<Handle>> {
+fn subtree(context: &Context, root: &CallLocator) -> Result<Vec<CallLocator>> {
     let timeline = Timeline::new(context.desk.store.load_all(|error| output::warn(&error.to_string()))?);
-    let is_root = |spot: &&Spot| timeline.get(**spot).0.handle(timeline.get(**spot).1) == *root;
+    let is_root = |spot: &&CallRef| timeline.get(**spot).0.locator(timeline.get(**spot).1) == *root;
     let spots = timeline.order().iter().find(is_root).map(|spot| timeline.cancellable(*spot)).unwrap_or_default();
     if spots.is_empty() {
         bail!("nothing is left to cancel in call {} or under it", root.call);
     }
-    Ok(spots.into_iter().map(|spot| timeline.get(spot)).map(|(session, call)| session.handle(call)).collect())
+    Ok(spots.into_iter().map(|spot| timeline.get(spot)).map(|(session, call)| session.locator(call)).collect())
 }
 
 /// The orphans in all sessions.
@@ -105,7 +106,7 @@ impl Orphans {
             listings.iter().filter(|listing| is_wanted(&listing.summary)).map(|it| Session::load(&it.path)).collect()
         };
         let sessions = load(&|summary| summary.orphans > 0 && !(only_ended && summary.live))?;
-        let has_taps = sessions.iter().any(|session| session.fold.is_tap);
+        let has_taps = sessions.iter().any(|session| session.state.is_tap);
         Ok(Orphans { sessions, live: load(&|summary| has_taps && summary.live)? })
     }
 
@@ -117,12 +118,12 @@ impl Orphans {
     }
 }
 
-pub fn mention_orphans(context: &Context) {
+pub fn warn_of_orphans(context: &Context) {
     let orphans = Orphans::find(context, true).unwrap_or_default();
     let all: Vec<(&Session, &Call)> = orphans.iter().collect();
     let lines = all.iter().rev().take(MAX_MENTIONED).map(|(session, call)| {
-        let what = format!("{} {} {}", call.subject.peer, call.subject.title(), session.brief(call));
-        format!("\n  {}  {}", call.id, fit(&what, 60))
+        let what = format!("{} {} {}", call.target.peer, call.target.title(), session.argument_summary(call));
+        format!("\n  {}  {}", call.id, truncate(&what, 60))
     });
     if !all.is_empty() {
         output::warn(&format!(

@@ -14,7 +14,7 @@ use crate::platform;
 use crate::replay::check::{Check, Rule, names};
 use crate::replay::export::Mask;
 use crate::session::Report;
-use crate::util::text::{plural, visible};
+use crate::util::text::{plural, sanitize};
 
 #[derive(Args)]
 pub struct CheckArgs {
@@ -75,29 +75,29 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
 fn print(context: &Context, check: &Check) -> Result<()> {
     let out = &context.out;
     for finding in check.findings.iter().take_while(|_| out.is_open()) {
-        let (session, call) = check.timeline.get(finding.spot);
+        let (session, call) = check.timeline.get(finding.call_ref);
         let file = session.path().to_string_lossy().into_owned();
         if out.is_json {
             let findings = finding.rules.iter().map(|rule| rule.name()).collect();
             out.line(check.mask.report(call, &Row { file, findings, call: Report::new(session, call)? })?);
             continue;
         }
-        let place = if check.counts.len() > 1 { format!("  in {}", visible(&file)) } else { String::new() };
+        let place = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
         out.line(format!(
             "{} {}{}",
             paint(BAD.bold(), format!("✗ {}:", names(&finding.rules))),
             check.name(finding),
             paint(DIM, place)
         ));
-        out.line(format!("  {}", visible(&check.why(finding))));
+        out.line(format!("  {}", sanitize(&check.why(finding))));
     }
     for (number, session) in (0..).zip(&check.timeline.sessions) {
         let file = session.path().to_string_lossy();
-        for (_, text) in check.faults(number).into_iter().filter(|(rule, _)| *rule == [Rule::Protocol]) {
-            let place = if check.counts.len() > 1 { format!("  in {}", visible(&file)) } else { String::new() };
+        for (_, text) in check.session_findings(number).into_iter().filter(|(rule, _)| *rule == [Rule::Protocol]) {
+            let place = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
             match out.is_json {
                 true => out.json(&serde_json::json!({"file": file, "findings": ["protocol"], "id": null, "protocol_findings": [text]})),
-                false => out.line(format!("{} {}{}", paint(BAD.bold(), "✗ protocol:"), visible(&text), paint(DIM, place))),
+                false => out.line(format!("{} {}{}", paint(BAD.bold(), "✗ protocol:"), sanitize(&text), paint(DIM, place))),
             }
         }
     }
@@ -114,8 +114,8 @@ fn print(context: &Context, check: &Check) -> Result<()> {
             (false, found) => format!("{} {found} of {calls} in {files}", paint(BAD.bold(), "✗ failed:")),
         });
     }
-    if check.unjudged > 0 {
-        let writes = plural(check.unjudged, "write");
+    if check.unreported_maybe_duplicates > 0 {
+        let writes = plural(check.unreported_maybe_duplicates, "write");
         output::warn(&format!("{writes} may have run twice; to fail on that, add maybe_duplicate to --fail-on"));
     }
     Ok(())

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Output, PLAIN, paint};
 use super::{Context, Exit};
-use crate::config::clients::{self, Client, Entry, Found, Scope, Tap};
-use crate::config::wrap::{self, Change, Outcome, Plan, Taps};
+use crate::config::clients::{self, Client, DiscoveredEntry, Entry, Scope, Tap};
+use crate::config::wrap::{self, Change, Outcome, Plan, TapOptions};
 use crate::secrets::redact::HIDDEN;
-use crate::util::text::visible;
+use crate::util::text::sanitize;
 
 #[derive(Args)]
 pub struct WrapArgs {
@@ -42,7 +42,7 @@ pub struct EditArgs {
 pub fn discover(context: &Context) -> Result<Exit> {
     let (found, out) = (clients::discover(|error| output::warn(&error.to_string())), &context.out);
     let mut rows = Vec::new();
-    for Found { entry, is_overridden } in &found {
+    for DiscoveredEntry { entry, is_overridden } in &found {
         let target = entry.target.summary();
         if out.is_json {
             let mut row = json!({"name": entry.name, "protocol": "mcp", "target": target, "overridden": is_overridden});
@@ -58,7 +58,7 @@ pub fn discover(context: &Context) -> Result<Exit> {
             } else {
                 (status(entry).unwrap_or_default().into(), ACCENT)
             },
-            (crate::util::text::fit(&target, 40), PLAIN),
+            (crate::util::text::truncate(&target, 40), PLAIN),
             (short(&entry.file), DIM),
         ]);
     }
@@ -80,7 +80,7 @@ pub fn describe(entry: &Entry, row: &mut Value) {
     row["transport"] = json!(entry.transport);
     row["tap"] = json!(entry.tap.as_ref().map(|tap| if tap.is_guard() { "guard" } else { "plain" }));
     row["disabled"] = json!(entry.is_disabled);
-    row["problem"] = json!(entry.obstacle());
+    row["problem"] = json!(entry.why_unusable());
     row["client_timeout_ms"] = json!(entry.client_timeout().map(|timeout| timeout.as_millis()));
 }
 
@@ -94,7 +94,7 @@ fn locate(entry: &Entry, row: &mut Value) {
 pub fn status(entry: &Entry) -> Option<&'static str> {
     match entry.tap.as_ref().map(Tap::is_guard) {
         _ if entry.is_disabled => Some("disabled"),
-        _ if entry.obstacle().is_some() => Some("unusable"),
+        _ if entry.why_unusable().is_some() => Some("unusable"),
         is_guard => is_guard.map(|is_guard| if is_guard { "guarded" } else { "tapped" }),
     }
 }
@@ -103,12 +103,12 @@ pub fn wrap(context: &Context, args: &WrapArgs) -> Result<Exit> {
     // A config that the taps cannot read would stop every server from starting.
     context.config()?;
     let source = &context.desk.source;
-    wrap::moved_directories(source).inspect(|warning| output::warn(warning));
-    edit(context, &args.edit, Some(&Taps::new(source, args.guard, args.approve.as_deref())?))
+    wrap::xdg_warning(source).inspect(|warning| output::warn(warning));
+    edit(context, &args.edit, Some(&TapOptions::new(source, args.guard, args.approve.as_deref())?))
 }
 
 /// Wraps, or without `taps` unwraps.
-pub fn edit(context: &Context, args: &EditArgs, taps: Option<&Taps>) -> Result<Exit> {
+pub fn edit(context: &Context, args: &EditArgs, taps: Option<&TapOptions>) -> Result<Exit> {
     let out = &context.out;
     for plan in wrap::plan(&args.client, taps, &args.only)? {
         let backup = (plan.is_change() && !args.dry_run).then(|| plan.save(&context.desk.source.home)).transpose()?;
@@ -159,7 +159,7 @@ fn report(Change { entry, outcome, commands }: &Change, backup: Option<&Path>, i
 }
 
 fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool) {
-    out.line(paint(BOLD, visible(&short(&plan.path))));
+    out.line(paint(BOLD, sanitize(&short(&plan.path))));
     for Change { entry, outcome, commands } in &plan.changes {
         let project = entry.project.as_deref().filter(|_| entry.scope == Scope::Local);
         let name = format!("{}{}", entry.name, project.map(|it| format!(" (in {})", short(it))).unwrap_or_default());
@@ -172,7 +172,7 @@ fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool) {
             _ if backup.is_none() => (PLAIN, format!("would be {}", verb(outcome))),
             _ => (PLAIN, verb(outcome).into()),
         };
-        out.line(format!("  {}  {}", paint(ACCENT, visible(&name)), paint(style, visible(&remark))));
+        out.line(format!("  {}  {}", paint(ACCENT, sanitize(&name)), paint(style, sanitize(&remark))));
         if let Some([before, after]) = commands {
             out.line(paint(BAD, format!("    - {}", line(before))));
             out.line(paint(GOOD, format!("    + {}", line(after))));
@@ -188,7 +188,7 @@ fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool) {
         }
     }
     let client = plan.changes.first().map(|change| change.entry.client).filter(|client| *client != Client::Unknown);
-    out.line(visible(&match backup {
+    out.line(sanitize(&match backup {
         Some(backup) => format!(
             "Restart {} to apply this{}. The old file is {}",
             client.map_or("its client", Client::name),

@@ -9,13 +9,13 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
-use super::debug::{DebugArgs, attend};
+use super::debug::{DebugArgs, supervise};
 use super::{Context, Exit, act, output};
-use crate::config::Model;
+use crate::config::LlmConfig;
 use crate::engine::{Approval, CallId};
-use crate::harness::llm_loop::{Agent, Fork, Outcome, Setup};
-use crate::journal::Closing;
-use crate::session::{Handle, Session};
+use crate::harness::llm_loop::{Fork, LlmLoop, Outcome, Setup};
+use crate::journal::PromptEnd;
+use crate::session::{CallLocator, Session};
 use crate::util::text::parse_duration;
 use transcript::Transcript;
 
@@ -58,7 +58,7 @@ pub struct AgentArgs {
 }
 
 fn count(least: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(least..=Model::MAX_COUNT as u64)
+    RangedU64ValueParser::new().range(least..=LlmConfig::MAX_COUNT as u64)
 }
 
 pub async fn agent(context: &Context, args: AgentArgs) -> Result<Exit> {
@@ -72,7 +72,7 @@ pub async fn agent(context: &Context, args: AgentArgs) -> Result<Exit> {
     let prompt = prompt.as_deref().map(|text| text.trim_start_matches('\u{feff}'));
 
     let mut agent = match args.fork {
-        None => Agent::start(desk, setup, prompt.unwrap_or_default())?,
+        None => LlmLoop::start(desk, setup, prompt.unwrap_or_default())?,
         Some(from) => {
             let original = find(context, &from)?;
             let fork = Fork::at(original.path, original.call, args.turn)?;
@@ -80,13 +80,13 @@ pub async fn agent(context: &Context, args: AgentArgs) -> Result<Exit> {
             for name in fork.peers.iter().filter(|name| setup.peers.iter().all(|peer| peer.name != **name)) {
                 output::warn(&format!("the original had the peer {name}, which this goes without; --peer adds it"));
             }
-            Agent::fork(desk, setup, fork, prompt)?
+            LlmLoop::fork(desk, setup, fork, prompt)?
         }
     };
-    let (owner, scope) = (desk.own()?, agent.scope().call);
+    let (owner, scope) = (desk.own_session()?, agent.group_locator().call);
     let mut transcript = Transcript::new(&context.out, agent.conversation().call);
     let printing = async {
-        while transcript.catch_up(&owner.recorder.session()).is_ok() {
+        while transcript.print_new(&owner.recorder.session()).is_ok() {
             desk.changed().await;
         }
         std::future::pending().await
@@ -98,13 +98,13 @@ pub async fn agent(context: &Context, args: AgentArgs) -> Result<Exit> {
             never = printing => never,
         }
     };
-    let outcome = attend(context, &args.debug, work).await?;
+    let outcome = supervise(context, &args.debug, work).await?;
     let session = owner.recorder.session();
-    _ = transcript.catch_up(&session);
+    _ = transcript.print_new(&session);
     let may_have_written = session.calls().iter().any(|call| call.is_write() && call.runs().max > 0);
     match outcome {
         Some(Ok(outcome)) => {
-            transcript.conclude(&session, scope, &outcome)?;
+            transcript.print_summary(&session, scope, &outcome)?;
             if !outcome.unapproved.is_empty() && approval == Approval::NobodyToAsk {
                 output::note("A call needed approval, and there is no terminal to ask on. Add --yes to give it.");
             }
@@ -121,15 +121,15 @@ pub async fn agent(context: &Context, args: AgentArgs) -> Result<Exit> {
 fn exit(outcome: &Outcome) -> Exit {
     match outcome.why {
         _ if !outcome.doubts.is_empty() => Exit::InDoubt,
-        Closing::Answered if !outcome.waiting.is_empty() => Exit::NeedsInput,
-        Closing::Answered if !outcome.unapproved.is_empty() => Exit::NotRun,
-        Closing::Answered => Exit::Done,
+        PromptEnd::Answered if !outcome.waiting.is_empty() => Exit::NeedsInput,
+        PromptEnd::Answered if !outcome.unapproved.is_empty() => Exit::NotRun,
+        PromptEnd::Answered => Exit::Done,
         _ => Exit::Failed,
     }
 }
 
 /// The conversation of a call, or else the latest one in a file or a session.
-fn find(context: &Context, from: &str) -> Result<Handle> {
+fn find(context: &Context, from: &str) -> Result<CallLocator> {
     let (store, file) = (&context.desk.store, Path::new(from));
     let is_named = |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(from));
     let mut sessions = store.paths()?;
@@ -144,10 +144,10 @@ fn find(context: &Context, from: &str) -> Result<Handle> {
         },
     };
     let session = Session::load(&path)?;
-    let found = match call.and_then(|call| session.fold.number(call)) {
+    let found = match call.and_then(|call| session.state.call_index(call)) {
         Some(call) => session.conversation_of(call).ok_or_else(|| anyhow!("call {from} is part of no conversation")),
         None => session.conversations().next_back().ok_or_else(|| anyhow!("{from} holds no conversation")),
     };
     let call = found.map_err(|problem| anyhow!("{problem} with a model, so there is nothing to fork"))?;
-    Ok(Handle { path, call })
+    Ok(CallLocator { path, call })
 }

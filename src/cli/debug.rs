@@ -4,13 +4,13 @@ use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::json;
 
-pub use super::attend::attend;
+pub use super::attend::supervise;
 use super::output::{self, DIM, paint};
 use super::{Context, Exit, act};
 use crate::journal::Breakpoints;
-use crate::runtime::{Action, Edit, Steer};
-use crate::session::{Filter, Handle, Session};
-use crate::util::text::visible;
+use crate::runtime::{Action, Edit, SessionCommand};
+use crate::session::{CallLocator, Filter, Session};
+use crate::util::text::sanitize;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Breakpoints")]
@@ -37,7 +37,7 @@ fn filter(text: &str) -> Result<String, String> {
 }
 
 #[derive(Args)]
-pub struct Live {
+pub struct LiveSessionArgs {
     /// The live session, if there are several: its peer's name, or a unique prefix of its id
     #[arg(long, value_name = "SESSION")]
     session: Option<String>,
@@ -55,7 +55,7 @@ pub struct BreakArgs {
     #[arg(long)]
     clear: bool,
     #[command(flatten)]
-    live: Live,
+    live: LiveSessionArgs,
 }
 
 #[derive(Args)]
@@ -69,12 +69,12 @@ pub struct ResumeArgs {
     #[arg(long, value_name = "TEXT", conflicts_with = "args")]
     result: Option<String>,
     #[command(flatten)]
-    live: Live,
+    live: LiveSessionArgs,
 }
 
 pub async fn set(context: &Context, BreakArgs { filter, result, clear, live }: BreakArgs) -> Result<Exit> {
     let session = live.choose(context, |_| true)?;
-    let mut set = session.fold.breakpoints.clone();
+    let mut set = session.state.breakpoints.clone();
     let list = if result { &mut set.results } else { &mut set.calls };
     match (filter, clear) {
         (Some(filter), false) => list.extend(Some(filter).filter(|filter| !list.contains(filter))),
@@ -85,8 +85,8 @@ pub async fn set(context: &Context, BreakArgs { filter, result, clear, live }: B
         (None, true) => (set.calls, set.results) = Default::default(),
         (None, false) => {}
     }
-    if set != session.fold.breakpoints {
-        context.desk.steer(session.path(), Steer::Breakpoints(set.clone())).await?;
+    if set != session.state.breakpoints {
+        context.desk.control_session(session.path(), SessionCommand::Breakpoints(set.clone())).await?;
     }
     let Breakpoints { calls, results, stepping } = &set;
     if context.out.is_json {
@@ -94,7 +94,7 @@ pub async fn set(context: &Context, BreakArgs { filter, result, clear, live }: B
         return Ok(Exit::Done);
     }
     for (place, filters) in [("before the call  ", calls), ("before the result", results)] {
-        filters.iter().for_each(|filter| context.out.line(format!("{}  {}", paint(DIM, place), visible(filter))));
+        filters.iter().for_each(|filter| context.out.line(format!("{}  {}", paint(DIM, place), sanitize(filter))));
     }
     if calls.is_empty() && results.is_empty() {
         output::note(&format!("Session {} has no breakpoints.", session.id()));
@@ -102,8 +102,8 @@ pub async fn set(context: &Context, BreakArgs { filter, result, clear, live }: B
     Ok(Exit::Done)
 }
 
-pub async fn pause(context: &Context, live: Live) -> Result<Exit> {
-    steer(context, &live.choose(context, |_| true)?, Steer::Pause).await
+pub async fn pause(context: &Context, live: LiveSessionArgs) -> Result<Exit> {
+    steer(context, &live.choose(context, |_| true)?, SessionCommand::Pause).await
 }
 
 pub async fn resume(context: &Context, args: ResumeArgs, steps: bool) -> Result<Exit> {
@@ -112,11 +112,11 @@ pub async fn resume(context: &Context, args: ResumeArgs, steps: bool) -> Result<
     let handle = match args.call {
         Some(prefix) => context.desk.store.find(&prefix)?,
         None => {
-            let session = args.live.choose(context, |session| session.paused().next().is_some())?;
-            let paused: Vec<Handle> = session.paused().map(|call| session.handle(call)).collect();
+            let session = args.live.choose(context, |session| session.paused_calls().next().is_some())?;
+            let paused: Vec<CallLocator> = session.paused_calls().map(|call| session.locator(call)).collect();
             match &paused[..] {
                 [only] => only.clone(),
-                _ if edit.is_none() && !steps => return steer(context, &session, Steer::Continue).await,
+                _ if edit.is_none() && !steps => return steer(context, &session, SessionCommand::Continue).await,
                 [] => bail!("no call is stopped at a breakpoint; `indoubt pause` stops the next one"),
                 [first, ..] if edit.is_none() => first.clone(),
                 several => {
@@ -126,20 +126,20 @@ pub async fn resume(context: &Context, args: ResumeArgs, steps: bool) -> Result<
             }
         }
     };
-    act::carry_out(context, &handle, Action::Resume { edit, steps }).await.map(|()| Exit::Done)
+    act::apply_action(context, &handle, Action::Resume { edit, steps }).await.map(|()| Exit::Done)
 }
 
-async fn steer(context: &Context, session: &Session, steer: Steer) -> Result<Exit> {
-    let stepping = matches!(steer, Steer::Pause);
-    let told = context.desk.steer(session.path(), steer).await?;
+async fn steer(context: &Context, session: &Session, steer: SessionCommand) -> Result<Exit> {
+    let stepping = matches!(steer, SessionCommand::Pause);
+    let told = context.desk.control_session(session.path(), steer).await?;
     match context.out.is_json {
         true => context.out.json(&json!({"session": session.id(), "stepping": stepping})),
-        false => context.out.line(visible(&told)),
+        false => context.out.line(sanitize(&told)),
     }
     Ok(Exit::Done)
 }
 
-impl Live {
+impl LiveSessionArgs {
     /// The one session that fits, or the one of several that `is_preferred`.
     fn choose(&self, context: &Context, is_preferred: impl Fn(&Session) -> bool) -> Result<Session> {
         let listings = context.desk.store.list(drop)?.into_iter().filter(|listing| listing.summary.live);

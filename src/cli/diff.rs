@@ -27,7 +27,7 @@ pub struct DiffArgs {
 pub fn diff(context: &Context, DiffArgs { before, after, ignore }: DiffArgs) -> Result<Exit> {
     let (out, before, after) = (&context.out, load(&context.locate(&before)?)?, load(&context.locate(&after)?)?);
     let tally = crate::replay::diff::diff(&before, &after, &ignore, |entry| print(out, &entry))?;
-    Ok(conclude(out, tally))
+    Ok(print_summary(out, tally))
 }
 
 /// Reads a recording, and says what is damaged in it.
@@ -44,7 +44,7 @@ pub fn print(out: &Output, entry: &Entry) {
     }
 }
 
-pub fn conclude(out: &Output, tally: Tally) -> Exit {
+pub fn print_summary(out: &Output, tally: Tally) -> Exit {
     if !out.is_json {
         print_line(out, tally.line());
     }

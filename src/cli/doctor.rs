@@ -7,21 +7,21 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use serde::Serialize;
 
-use super::follow::waiting_for;
+use super::follow::with_slow_notice;
 use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use super::{Context, Exit};
-use crate::config::{Config, Layer, Origin, Peer, project};
-use crate::engine::{Contract, Hints};
+use crate::config::{Config, Origin, Peer, RuleOverrides, project};
+use crate::engine::{Contract, HintPolicy};
 use crate::platform;
 use crate::protocol::mcp::{Catalog, Tool, key};
 use crate::runtime;
 use crate::session::{Index, Summary};
 use crate::tui;
 use crate::util::commands;
-use crate::util::text::{duration, fit, nearest, plural, size, visible_lines};
+use crate::util::text::{duration, nearest, plural, sanitize_lines, size, truncate};
 
 /// Less room than this is soon used up by a few large frames.
-const LEAST_ROOM: u64 = 256 << 20;
+const MIN_FREE_BYTES: u64 = 256 << 20;
 const PEERS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -75,7 +75,7 @@ pub async fn doctor(context: &Context, names: &[String]) -> Result<Exit> {
     let reporting = checks.buffered(PEERS_AT_ONCE).map(report).collect::<()>();
     tokio::select! {
         () = reporting => {}
-        () = runtime::interruption() => return Ok(Exit::Failed),
+        () = runtime::wait_for_interrupt() => return Ok(Exit::Failed),
     }
     Ok(if has_failed { Exit::Failed } else { Exit::Done })
 }
@@ -89,8 +89,8 @@ fn print(context: &Context, check: &Check) {
         Status::Warning => paint(DOUBT, "!"),
         Status::Failed => paint(BAD, "✗"),
     };
-    let subject = format!("{:<10}", fit(check.peer.as_deref().unwrap_or(check.check), 40));
-    let detail = visible_lines(&check.detail).replace('\n', &format!("\n{:13}", ""));
+    let subject = format!("{:<10}", truncate(check.peer.as_deref().unwrap_or(check.check), 40));
+    let detail = sanitize_lines(&check.detail).replace('\n', &format!("\n{:13}", ""));
     context.out.line(format!("{mark} {} {detail}", paint(BOLD, subject)));
 }
 
@@ -136,7 +136,7 @@ fn check_storage(context: &Context) -> Vec<Check> {
         }
     };
     let (status, advice) =
-        if room < LEAST_ROOM { (Status::Warning, "; `indoubt prune` makes room") } else { (Status::Ok, "") };
+        if room < MIN_FREE_BYTES { (Status::Warning, "; `indoubt prune` makes room") } else { (Status::Ok, "") };
     let detail = format!(
         "{} takes a synced write in {}, and has {} free{advice}",
         directory.display(),
@@ -190,7 +190,7 @@ async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check
                 ),
             )]
         }
-        _ => match waiting_for(name, context.desk.tools(peer.clone(), &Layer::default(), false)).await {
+        _ => match with_slow_notice(name, context.desk.tools(peer.clone(), &RuleOverrides::default(), false)).await {
             Err(runtime::Error::Unreachable { cause, .. }) => vec![(Status::Failed, cause)],
             Err(error) => vec![(Status::Failed, error.to_string())],
             Ok(catalog) => {
@@ -220,7 +220,7 @@ fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
     }
     let mut unverified = Vec::new();
     for tool in &catalog.tools {
-        let (name, rules) = (tool.name(), peer.rules(tool.name(), &Layer::default()));
+        let (name, rules) = (tool.name(), peer.rules(tool.name(), &RuleOverrides::default()));
         let mut claims = key::claims(tool, rules.key_arg.as_deref());
         claims.key_field = catalog.reads_key_field;
         let (contract, _) = rules.rules.contract(claims);
@@ -231,8 +231,9 @@ fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
             ));
         }
         let looker = rules.verify.as_ref().and_then(|verify| catalog.find(&verify.tool));
-        let writes =
-            |it: &&Tool| it.definition()["annotations"]["readOnlyHint"] == false && rules.rules.hints != Hints::Ignore;
+        let writes = |it: &&Tool| {
+            it.definition()["annotations"]["readOnlyHint"] == false && rules.rules.hints != HintPolicy::Ignore
+        };
         if let Some(looker) = looker.filter(writes) {
             findings.push((
                 Status::Warning,
@@ -242,7 +243,7 @@ fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
         unverified.extend((contract == Contract::Unsafe && rules.verify.is_none()).then_some(name));
     }
     if !unverified.is_empty() {
-        let names = fit(&unverified.join(", "), 120);
+        let names = truncate(&unverified.join(", "), 120);
         findings.push((Status::Warning, format!("with no verify rule, a lost reply leaves these in doubt: {names}")));
     }
     findings.dedup();

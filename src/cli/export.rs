@@ -11,7 +11,7 @@ use super::output::{self, BOLD, DOUBT, PLAIN};
 use super::{Context, Exit};
 use crate::config::parse_pattern;
 use crate::replay::export::{self, Format, Mask, Options};
-use crate::session::{Filter, Pruned, Session, Timeline};
+use crate::session::{Filter, PruneResult, Session, Timeline};
 use crate::util::text::{parse_duration, plural, size};
 
 #[derive(Args)]
@@ -101,7 +101,7 @@ pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
         return Ok(exit);
     }
     let verb = if args.dry_run { "would remove" } else { "removed" };
-    let row = |pruned: &Pruned| {
+    let row = |pruned: &PruneResult| {
         let kept = pruned.kept_for.map(|reason| (format!("kept: {}", reason.meaning()), DOUBT));
         [(pruned.id.clone(), BOLD), (size(pruned.bytes), PLAIN), kept.unwrap_or((verb.into(), PLAIN))]
     };

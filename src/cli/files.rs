@@ -7,10 +7,10 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Context, Exit, output};
-use crate::engine::Phase;
+use crate::engine::TaskPhase;
 use crate::platform::desktop;
-use crate::session::{Handle, Saved, Session};
-use crate::util::text::visible;
+use crate::session::{CallLocator, SavedArtifact, Session};
+use crate::util::text::sanitize;
 
 #[derive(Args)]
 pub struct FileArgs {
@@ -24,8 +24,8 @@ pub struct FileArgs {
 
 impl FileArgs {
     /// The exit code has to say what became of the call, and its files are still in the recording.
-    pub fn carry_out(&self, context: &Context, handle: &Handle) {
-        let place = self.save.clone().or_else(|| self.open.then(|| context.desk.store.viewing_place(handle.call)));
+    pub fn save_or_open(&self, context: &Context, handle: &CallLocator) {
+        let place = self.save.clone().or_else(|| self.open.then(|| context.desk.store.viewing_directory(handle.call)));
         match place.map(|directory| save_to(handle, &directory, self.open)) {
             Some(Ok(saved)) => saved.iter().for_each(|saved| output::note(&describe(saved))),
             Some(Err(error)) => output::error(&format!("{error}\n`indoubt save {}` tries again.", handle.call)),
@@ -42,30 +42,30 @@ pub fn save(context: &Context, prefix: &str, directory: &Path, opens: bool) -> R
     }
     for saved in &saved {
         match saved {
-            _ if !context.out.is_json => context.out.line(visible(&describe(saved))),
-            Saved::File(path) => context.out.json(&json!({"path": path.to_string_lossy()})),
-            Saved::Link(link) => context.out.json(&json!({"path": null, "link": link})),
+            _ if !context.out.is_json => context.out.line(sanitize(&describe(saved))),
+            SavedArtifact::File(path) => context.out.json(&json!({"path": path.to_string_lossy()})),
+            SavedArtifact::Link(link) => context.out.json(&json!({"path": null, "link": link})),
         }
     }
     Ok(Exit::Done)
 }
 
-fn save_to(handle: &Handle, directory: &Path, opens: bool) -> Result<Vec<Saved>> {
+fn save_to(handle: &CallLocator, directory: &Path, opens: bool) -> Result<Vec<SavedArtifact>> {
     let session = Session::load(&handle.path)?;
     let call = session.call(handle.call).context("the call is no longer in its recording")?;
     let saved = session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))?;
-    if !saved.is_empty() && call.task().is_some_and(|task| task.phase != Phase::Completed) {
+    if !saved.is_empty() && call.task().is_some_and(|task| task.phase != TaskPhase::Completed) {
         output::warn("its task has not completed, so these files may not be whole");
     }
-    for path in Saved::files(&saved).take(if opens { desktop::MAX_OPENED } else { 0 }) {
+    for path in SavedArtifact::files(&saved).take(if opens { desktop::MAX_OPENED } else { 0 }) {
         desktop::open_file(path).unwrap_or_else(|problem| output::warn(&format!("{}: {problem}", path.display())));
     }
     Ok(saved)
 }
 
-fn describe(saved: &Saved) -> String {
+fn describe(saved: &SavedArtifact) -> String {
     match saved {
-        Saved::File(path) => format!("saved {}", path.display()),
-        Saved::Link(link) => format!("not fetched: {link}"),
+        SavedArtifact::File(path) => format!("saved {}", path.display()),
+        SavedArtifact::Link(link) => format!("not fetched: {link}"),
     }
 }

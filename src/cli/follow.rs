@@ -10,19 +10,19 @@ use futures_util::future::{LocalBoxFuture, OptionFuture};
 
 use super::Context;
 use super::output::{self, BOLD, DIM, Output, paint};
-use super::question::{self, Open};
-use crate::engine::{Approval, Call, Reply, State};
+use super::question::{self, OpenQuestion};
+use crate::engine::{Approval, Call, MessageRef, State};
 use crate::protocol::a2a;
 use crate::runtime::Action;
-use crate::session::{Handle, Session, beats};
-use crate::util::json::is_crowded;
-use crate::util::text::{duration, fit};
+use crate::session::{CallLocator, Session, timeline_entries};
+use crate::util::json::exceeds_token_limit;
+use crate::util::text::{duration, truncate};
 
-const TICK: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A call that is over by now never shows a status line.
 const STATUS_DELAY: Duration = Duration::from_millis(200);
 /// A peer that takes longer than this to start or to list something is said to be awaited.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(3);
+const SLOW_PEER_DELAY: Duration = Duration::from_secs(3);
 const REVISED: &str = "--- The agent changed what is above. This is its whole output. ---";
 
 pub struct Watched {
@@ -35,11 +35,11 @@ pub struct Watched {
 /// approval if it may, answers the peer's questions if it can, and prints an agent's output as that arrives.
 pub async fn watch(
     context: &Context,
-    handle: &Handle,
+    handle: &CallLocator,
     approval: Approval,
     interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Watched> {
-    let mut feed = Feed::default();
+    let mut feed = TaskOutput::default();
     let shows = (!context.out.is_json).then_some(&mut feed);
     let session = wait(context, handle, approval == Approval::Ask, Call::is_active, shows, interruption).await?;
     feed.end(&context.out);
@@ -48,12 +48,12 @@ pub async fn watch(
 
 /// Does work that has no call to show yet, and tells a terminal once if the peer is slow. A status line
 /// would draw over a login that the work may ask for.
-pub async fn waiting_for<T>(peer: &str, work: impl Future<Output = T>) -> T {
+pub async fn with_slow_notice<T>(peer: &str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     if io::stderr().is_terminal() {
-        match tokio::time::timeout(SILENCE_PATIENCE, &mut work).await {
+        match tokio::time::timeout(SLOW_PEER_DELAY, &mut work).await {
             Ok(done) => return done,
-            Err(_) => output::note(&format!("Waiting for {} to answer. Ctrl-C gives up.", fit(peer, 60))),
+            Err(_) => output::note(&format!("Waiting for {} to answer. Ctrl-C gives up.", truncate(peer, 60))),
         }
     }
     work.await
@@ -62,7 +62,7 @@ pub async fn waiting_for<T>(peer: &str, work: impl Future<Output = T>) -> T {
 /// Only waits, for as long as the call `is_pending`.
 pub async fn follow(
     context: &Context,
-    handle: &Handle,
+    handle: &CallLocator,
     is_pending: impl Fn(&Call) -> bool,
     interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Session> {
@@ -71,33 +71,33 @@ pub async fn follow(
 
 async fn wait(
     context: &Context,
-    handle: &Handle,
+    handle: &CallLocator,
     may_ask: bool,
     is_pending: impl Fn(&Call) -> bool,
-    mut feed: Option<&mut Feed>,
+    mut feed: Option<&mut TaskOutput>,
     mut interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Session> {
-    let (desk, mut session) = (&context.desk, Session::open(&handle.path)?.recalling());
+    let (desk, mut session) = (&context.desk, Session::open(&handle.path)?.with_cached_payloads());
     let mut status = StatusLine { began: Instant::now(), is_shown: false };
     // What is being asked, and the asking, which ends with whether to wait on.
     let (mut asking, mut last_asked) = (None::<LocalBoxFuture<'_, bool>>, None);
     loop {
         session.poll(u64::MAX)?;
         // This comes first, because a session that cannot be recorded soon looks like one that has ended.
-        if let Err(error) = desk.check() {
+        if let Err(error) = desk.check_recordings() {
             status.clear();
             output::error(&error.to_string());
             break;
         }
         let Some(call) = session.call(handle.call) else { return Ok(session) };
-        if let Some(text) = feed.as_mut().and_then(|feed| feed.news(&session, call, !is_pending(call))) {
+        if let Some(text) = feed.as_mut().and_then(|feed| feed.take_new(&session, call, !is_pending(call))) {
             status.clear();
             context.out.stream(&text);
         }
         if !is_pending(call) {
             return Ok(session);
         }
-        let wanted = match call.question().filter(|_| call.awaits_answer() && desk.is_attended.get()) {
+        let wanted = match call.open_question().filter(|_| call.awaits_answer() && desk.is_attended.get()) {
             Some((number, _)) => Some(Asked::Question(number)),
             None => (call.state() == State::Held && may_ask).then_some(Asked::Approval),
         };
@@ -106,7 +106,7 @@ async fn wait(
         }
         if wanted != std::mem::replace(&mut last_asked, wanted) && wanted.is_some() {
             status.clear();
-            asking = Some(match Open::of(&session, call) {
+            asking = Some(match OpenQuestion::of(&session, call) {
                 Some(open) => question::settle(context, open).boxed_local(),
                 None => approve(context, handle, describe(&session, call)).boxed_local(),
             });
@@ -117,7 +117,7 @@ async fn wait(
         }
         tokio::select! {
             () = desk.changed() => {}
-            () = tokio::time::sleep(TICK) => {}
+            () = tokio::time::sleep(POLL_INTERVAL) => {}
             () = &mut interruption => break,
             Some(waits_on) = OptionFuture::from(asking.as_mut()) => match waits_on {
                 true => asking = None,
@@ -133,15 +133,15 @@ async fn wait(
 
 /// A task's output, piece by piece.
 #[derive(Default)]
-struct Feed {
+struct TaskOutput {
     shown: String,
     /// The latest piece that was read, and when the next may be. Reading takes the whole task.
-    read: Option<(Option<Reply>, Instant)>,
+    read: Option<(Option<MessageRef>, Instant)>,
 }
 
-impl Feed {
+impl TaskOutput {
     /// What is to be printed now. Output that the agent has replaced is printed afresh.
-    fn news(&mut self, session: &Session, call: &Call, is_last: bool) -> Option<String> {
+    fn take_new(&mut self, session: &Session, call: &Call, is_last: bool) -> Option<String> {
         let is_streaming = call.sent_task().is_some() && (!is_last || !self.shown.is_empty());
         let began = Instant::now();
         if !is_streaming || self.read.is_some_and(|(reply, due)| reply == call.answer() || (began < due && !is_last)) {
@@ -149,8 +149,8 @@ impl Feed {
         }
         // With nothing shown yet, millions of values are left for the end, which prints them as they came.
         let answer = session.answer(call).ok()??;
-        let is_put_off = self.shown.is_empty() && is_crowded(answer.json());
-        let output = if is_put_off { String::new() } else { a2a::task::output(&answer.of_agent()?) };
+        let is_put_off = self.shown.is_empty() && exceeds_token_limit(answer.json());
+        let output = if is_put_off { String::new() } else { a2a::task::output(&answer.a2a_result()?) };
         self.read = Some((call.answer(), Instant::now() + began.elapsed() * 4));
         let news = match output.strip_prefix(&self.shown) {
             Some(more) => more.to_owned(),
@@ -180,12 +180,12 @@ enum Asked {
 
 fn describe(session: &Session, call: &Call) -> String {
     let arguments = session.arguments(call).map(|(json, _)| json).unwrap_or_default();
-    let (peer, name) = (fit(&call.subject.peer, 40), paint(BOLD, fit(call.subject.title(), 60)));
-    format!("{peer} {name} {}", fit(&arguments, 2_000))
+    let (peer, name) = (truncate(&call.target.peer, 40), paint(BOLD, truncate(call.target.title(), 60)));
+    format!("{peer} {name} {}", truncate(&arguments, 2_000))
 }
 
 /// Asks on the terminal. Anything but a yes is a no.
-async fn approve(context: &Context, handle: &Handle, call: String) -> bool {
+async fn approve(context: &Context, handle: &CallLocator, call: String) -> bool {
     let elsewhere = paint(DIM, format!("(or `indoubt approve {}` from anywhere)", handle.call));
     _ = write!(anstream::stderr(), "{call}\nSend it? {elsewhere} [y/N] ");
     let action = match super::lines::next().await.unwrap_or_default().trim().to_lowercase().as_str() {
@@ -209,17 +209,18 @@ impl StatusLine {
             return;
         }
         // It would draw over what a person is typing.
-        if call.drive.as_ref().is_some_and(|drive| drive.asked_since.is_some()) {
+        if call.engine_run.as_ref().is_some_and(|drive| drive.asked_since.is_some()) {
             return self.clear();
         }
         let spinner =
             ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'][self.began.elapsed().as_millis() as usize / 80 % 10];
-        let step =
-            beats(call, session.now()).pop().map_or("connecting".into(), |it| format!("{}: {}", it.label, it.text));
+        let step = timeline_entries(call, session.now())
+            .pop()
+            .map_or("connecting".into(), |it| format!("{}: {}", it.label, it.text));
         let left =
             call.budget(session.now()).map(|it| format!(" · {} left", duration(it.remaining))).unwrap_or_default();
         let width = crossterm::terminal::size().map_or(80, |(width, _)| usize::from(width).max(20));
-        let line = fit(&format!("{spinner} {}{left} · {step}", call.subject.title()), width - 1);
+        let line = truncate(&format!("{spinner} {}{left} · {step}", call.target.title()), width - 1);
         _ = write!(io::stderr(), "\r{line}\x1b[K");
         self.is_shown = true;
     }

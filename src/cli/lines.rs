@@ -6,17 +6,17 @@ use std::time::Duration;
 use crate::platform;
 
 const MAX_LINE_BYTES: usize = 64 << 10;
-const TICK: Duration = Duration::from_millis(25);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// The next line, unless the input has ended. It reads only what is there already, so giving up on it
 /// takes no answer away from a later question.
 pub async fn next() -> Option<String> {
     // An input that never ends must not keep everything else from being heard.
-    tokio::time::sleep(TICK).await;
+    tokio::time::sleep(POLL_INTERVAL).await;
     let (stdin, mut line, mut byte) = (io::stdin(), Vec::new(), [0]);
     while line.len() < MAX_LINE_BYTES {
         if !platform::has_input(&stdin) {
-            tokio::time::sleep(TICK).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             continue;
         }
         match platform::read_unbuffered(&stdin, &mut byte).ok()? {

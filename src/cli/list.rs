@@ -6,14 +6,14 @@ use anstyle::Style;
 use anyhow::Result;
 use serde_json::json;
 
-use super::follow::waiting_for;
+use super::follow::with_slow_notice;
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, PLAIN, state_style};
 use super::{Context, Exit, clients};
-use crate::config::{Layer, Origin, Target};
-use crate::engine::{Call, Flag, Source, Time};
+use crate::config::{Origin, RuleOverrides, Target};
+use crate::engine::{Call, ContractSource, Flag, Time};
 use crate::protocol::mcp::key;
 use crate::runtime;
-use crate::session::{Filter, Listing, Report, Session, Timeline, local};
+use crate::session::{Filter, Listing, Report, Session, Timeline, format_local_time};
 use crate::util::schema;
 use crate::util::text::{duration, size};
 
@@ -55,10 +55,10 @@ pub fn peers(context: &Context) -> Result<Exit> {
 
 pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<Exit> {
     let (peer, out) = (context.config()?.choose(name, command)?, &context.out);
-    let no_overrides = Layer::default();
+    let no_overrides = RuleOverrides::default();
     let catalog = tokio::select! {
-        listed = waiting_for(&peer.name, context.desk.tools(peer.clone(), &no_overrides, false)) => listed?,
-        () = runtime::interruption() => return Ok(Exit::NotRun),
+        listed = with_slow_notice(&peer.name, context.desk.tools(peer.clone(), &no_overrides, false)) => listed?,
+        () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
     let mut rows = Vec::new();
     for tool in &catalog.tools {
@@ -72,11 +72,12 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
         }
         let fields = schema::fields(tool.schema());
         let names = fields.iter().map(|field| format!("{}{}", field.name, if field.is_required { "" } else { "?" }));
-        let claimed = if matches!(source, Source::Claimed | Source::Trusted) { " (claimed)" } else { "" };
+        let claimed =
+            if matches!(source, ContractSource::Claimed | ContractSource::Trusted) { " (claimed)" } else { "" };
         rows.push([
             (tool.name().to_owned(), BOLD),
-            (format!("{}{claimed}", contract.name()), if source == Source::Default { DOUBT } else { PLAIN }),
-            (crate::util::text::fit(&names.collect::<Vec<String>>().join(" "), 32), ACCENT),
+            (format!("{}{claimed}", contract.name()), if source == ContractSource::Default { DOUBT } else { PLAIN }),
+            (crate::util::text::truncate(&names.collect::<Vec<String>>().join(" "), 32), ACCENT),
             (tool.description().lines().next().unwrap_or_default().to_owned(), DIM),
         ]);
     }
@@ -96,7 +97,7 @@ pub fn sessions(context: &Context) -> Result<Exit> {
         let rows = listings.iter().map(|Listing { summary, bytes, .. }| {
             [
                 (summary.id.clone(), BOLD),
-                (local(Time(summary.started.as_microsecond()), "%F %T"), PLAIN),
+                (format_local_time(Time(summary.started.as_microsecond()), "%F %T"), PLAIN),
                 (summary.peers.join(" "), PLAIN),
                 (summary.calls.to_string(), PLAIN),
                 (size(*bytes), PLAIN),
@@ -114,7 +115,7 @@ pub fn sessions(context: &Context) -> Result<Exit> {
 pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -> Result<Exit> {
     let sessions = context.sessions(files)?;
     for session in &sessions {
-        let others = session.fold.warnings.iter().map(String::as_str).filter(|_| !files.is_empty());
+        let others = session.state.warnings.iter().map(String::as_str).filter(|_| !files.is_empty());
         for warning in session.damage().chain(others) {
             output::warn(&format!("{}: {warning}", session.path().display()));
         }
@@ -122,7 +123,7 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
     let (timeline, out) = (Timeline::new(sessions), &context.out);
     let calls = timeline.order().iter().map(|spot| timeline.get(*spot));
     let calls = calls
-        .filter(|(session, call)| !call.is_moved && (all || call.subject.is_work()) && filter.matches(session, call));
+        .filter(|(session, call)| !call.is_moved && (all || call.target.is_work()) && filter.matches(session, call));
     if out.is_json {
         for (session, call) in calls.take_while(|_| out.is_open()) {
             out.json(&Report::new(session, call)?);
@@ -140,17 +141,17 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
 
 fn row(session: &Session, call: &Call) -> [(String, Style); 10] {
     let branch = if call.parent.is_some() { "└ " } else { "" };
-    let title = format!("{branch}{} {}", call.subject.title(), session.brief(call));
+    let title = format!("{branch}{} {}", call.target.title(), session.argument_summary(call));
     [
-        (local(call.opened.wall, "%b %d %T"), DIM),
+        (format_local_time(call.opened.wall, "%b %d %T"), DIM),
         (call.id.to_string(), ACCENT),
-        (call.subject.peer.to_string(), PLAIN),
-        (crate::util::text::fit(title.trim_end(), 40), PLAIN),
+        (call.target.peer.to_string(), PLAIN),
+        (crate::util::text::truncate(title.trim_end(), 40), PLAIN),
         (call.key.as_ref().map_or("", |key| key.short()).to_owned(), DIM),
         (call.state().label().to_owned(), state_style(call.state())),
         (call.runs().to_string(), PLAIN),
         (call.tries().to_string(), PLAIN),
-        (call.took(session.now()).map(duration).unwrap_or_default(), PLAIN),
+        (call.elapsed(session.now()).map(duration).unwrap_or_default(), PLAIN),
         (call.flags().map(Flag::name).collect::<Vec<&str>>().join(" "), BAD),
     ]
 }

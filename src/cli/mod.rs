@@ -40,11 +40,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::Parser;
 
-use crate::config::{Config, Home, Source};
+use crate::config::{Config, ConfigLoader, Home};
 use crate::demo;
-use crate::engine::{Call, Goal, State, Stop};
-use crate::protocol::mcp::resources::Shelf;
-use crate::runtime::{self, Action, Desk};
+use crate::engine::{Call, Goal, State, StopReason};
+use crate::protocol::mcp::resources::ListKind;
+use crate::runtime::{self, Action, Runtime};
 use crate::session::{Session, Store};
 use crate::tui;
 use args::{Cli, Command};
@@ -78,7 +78,7 @@ impl Exit {
 
     fn of(call: &Call) -> Exit {
         match call.state() {
-            State::NotRun if call.stopped() == Some(Stop::NoKey) => Exit::Usage,
+            State::NotRun if call.stop_reason() == Some(StopReason::NoKey) => Exit::Usage,
             state => Exit::of_state(state),
         }
     }
@@ -97,9 +97,9 @@ impl Exit {
 
 /// What every command has to work with.
 struct Context {
-    desk: Desk,
+    desk: Runtime,
     out: Output,
-    script: OnceCell<question::Script>,
+    script: OnceCell<question::ScriptedAnswers>,
 }
 
 impl Context {
@@ -159,7 +159,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
         Some(Command::Man { to }) => return manual::man(to.as_deref()),
         command => command,
     };
-    let source = Source { home: find_home()?, file: config, revision };
+    let source = ConfigLoader { home: find_home()?, file: config, revision };
     let has_screen = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
     let _streaming = otlp::Streaming::prepare(&source, otlp_endpoint.as_deref(), has_screen)?;
     let screen = |view: tui::Start| tui::run(source.clone(), view, theme.as_deref()).map(|()| Exit::Done);
@@ -171,7 +171,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
         }
         Some(Command::Tap(args)) => tap::tap(source, args),
         Some(Command::Demo { headless, record }) => {
-            let stage = demo::Stage::build()?;
+            let stage = demo::DemoHome::build()?;
             let exit = match headless || json {
                 true => serve(stage.source(), json, async |context| tour::play(context, &stage).await),
                 false => screen(tui::Start::Demo(&stage)),
@@ -180,7 +180,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
             exit
         }
         Some(Command::Run(args)) if args.demo => {
-            let stage = demo::Stage::build()?;
+            let stage = demo::DemoHome::build()?;
             let exit = serve(stage.source(), json, async |context| run::run(context, &args).await)?;
             args.record.map(|file| stage.keep_recording(&file)).transpose()?;
             Ok(exit)
@@ -190,10 +190,10 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
 }
 
 /// Runs a command with a desk, and leaves no server running afterwards, however it ends.
-fn serve(source: Source, is_json: bool, command: impl AsyncFnOnce(&Context) -> Result<Exit>) -> Result<Exit> {
+fn serve(source: ConfigLoader, is_json: bool, command: impl AsyncFnOnce(&Context) -> Result<Exit>) -> Result<Exit> {
     runtime::run(async {
-        let context = Context { desk: Desk::new(source, false), out: Output::new(is_json), script: OnceCell::new() };
-        context.desk.attend(login::attendant());
+        let context = Context { desk: Runtime::new(source, false), out: Output::new(is_json), script: OnceCell::new() };
+        context.desk.set_login_prompter(login::prompter());
         let exit = command(&context).await;
         let printed = context.out.flush();
         context.desk.close().await;
@@ -214,8 +214,8 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Wrap(args) => clients::wrap(context, &args),
         Command::Unwrap(args) => clients::edit(context, &args, None),
         Command::Tools { peer, command } => list::tools(context, &peer, &command).await,
-        Command::Resources(args) => shelves::list(context, args, &[Shelf::Resources, Shelf::Templates]).await,
-        Command::Prompts(args) => shelves::list(context, args, &[Shelf::Prompts]).await,
+        Command::Resources(args) => shelves::list(context, args, &[ListKind::Resources, ListKind::Templates]).await,
+        Command::Prompts(args) => shelves::list(context, args, &[ListKind::Prompts]).await,
         Command::Read(args) => shelves::read(context, args).await,
         Command::Prompt(args) => shelves::prompt(context, args).await,
         Command::Complete(args) => shelves::complete(context, args).await,

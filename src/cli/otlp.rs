@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use url::Url;
 
 use super::output;
-use crate::config::{Source, traces_url};
+use crate::config::{ConfigLoader, traces_url};
 use crate::replay::export::{Mask, Stream};
 use crate::session::Store;
 
@@ -14,20 +14,21 @@ use crate::session::Store;
 pub struct Streaming {
     stream: Arc<Mutex<Option<Option<Stream>>>>,
     /// A warning that would have spoiled the screen.
-    held_back: Arc<Mutex<Option<String>>>,
+    deferred_warning: Arc<Mutex<Option<String>>>,
 }
 
 impl Streaming {
     /// Nothing is read or started until the process first owns a session.
-    pub fn prepare(source: &Source, endpoint: Option<&str>, has_screen: bool) -> Result<Streaming> {
+    pub fn prepare(source: &ConfigLoader, endpoint: Option<&str>, has_screen: bool) -> Result<Streaming> {
         let given = endpoint.map(traces_url).transpose().map_err(|problem| anyhow!("--otlp-endpoint: {problem}"))?;
-        let streaming = Streaming { stream: Arc::default(), held_back: Arc::default() };
-        let (source, stream, held_back) = (source.clone(), streaming.stream.clone(), streaming.held_back.clone());
+        let streaming = Streaming { stream: Arc::default(), deferred_warning: Arc::default() };
+        let (source, stream, held_back) =
+            (source.clone(), streaming.stream.clone(), streaming.deferred_warning.clone());
         let warn = move |text: String| match has_screen {
             true => *held_back.lock().unwrap_or_else(PoisonError::into_inner) = Some(text),
             false => output::warn(&text),
         };
-        Store::on_owning(move |session| {
+        Store::set_ownership_observer(move |session| {
             let mut stream = stream.lock().unwrap_or_else(PoisonError::into_inner);
             let started = stream.get_or_insert_with(|| {
                 let started = start(&source, given.as_ref(), warn.clone());
@@ -39,7 +40,7 @@ impl Streaming {
     }
 }
 
-fn start(source: &Source, given: Option<&Url>, warn: impl Fn(String) + Send + 'static) -> Result<Option<Stream>> {
+fn start(source: &ConfigLoader, given: Option<&Url>, warn: impl Fn(String) + Send + 'static) -> Result<Option<Stream>> {
     // Without the config, the user's rules for masking are not known. Whoever needs its peers says what is wrong.
     let config = match source.load() {
         Err(_) if given.is_none() => return Ok(None),
@@ -54,6 +55,6 @@ impl Drop for Streaming {
     fn drop(&mut self) {
         let stream = self.stream.lock().unwrap_or_else(PoisonError::into_inner).replace(None);
         drop(stream);
-        self.held_back.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|text| output::warn(text));
+        self.deferred_warning.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|text| output::warn(text));
     }
 }

@@ -10,8 +10,8 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::engine::State;
-use crate::session::Tone;
-use crate::util::text::{cell, fit, visible, visible_lines};
+use crate::session::Severity;
+use crate::util::text::{cell, sanitize, sanitize_lines, truncate};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -39,12 +39,12 @@ pub fn state_style(state: State) -> Style {
     }
 }
 
-pub fn tone_style(tone: Tone) -> Style {
+pub fn tone_style(tone: Severity) -> Style {
     match tone {
-        Tone::Plain => PLAIN,
-        Tone::Good => GOOD,
-        Tone::Doubt => DOUBT,
-        Tone::Bad => BAD,
+        Severity::Plain => PLAIN,
+        Severity::Good => GOOD,
+        Severity::Doubt => DOUBT,
+        Severity::Bad => BAD,
     }
 }
 
@@ -54,15 +54,15 @@ pub fn has_terminal() -> bool {
 }
 
 pub fn error(text: &str) {
-    _ = writeln!(anstream::stderr(), "{} {}", paint(BAD.bold(), "error:"), visible_lines(text));
+    _ = writeln!(anstream::stderr(), "{} {}", paint(BAD.bold(), "error:"), sanitize_lines(text));
 }
 
 pub fn warn(text: &str) {
-    _ = writeln!(anstream::stderr(), "{} {}", paint(DOUBT.bold(), "warning:"), visible_lines(text));
+    _ = writeln!(anstream::stderr(), "{} {}", paint(DOUBT.bold(), "warning:"), sanitize_lines(text));
 }
 
 pub fn note(text: &str) {
-    _ = writeln!(anstream::stderr(), "{}", visible_lines(text));
+    _ = writeln!(anstream::stderr(), "{}", sanitize_lines(text));
 }
 
 pub struct Output {
@@ -90,7 +90,7 @@ impl Output {
 
     /// Prints a peer's text at once, with no line break of ours.
     pub fn stream(&self, text: &str) {
-        let lines: Vec<_> = text.split('\n').map(|line| visible(line.trim_end_matches('\r'))).collect();
+        let lines: Vec<_> = text.split('\n').map(|line| sanitize(line.trim_end_matches('\r'))).collect();
         let mut stream = self.stream.borrow_mut();
         if self.is_open() {
             self.failure.replace(write!(stream, "{}", lines.join("\n")).and_then(|()| stream.flush()).err());
@@ -103,12 +103,13 @@ impl Output {
     }
 
     pub fn json(&self, value: &impl Serialize) {
-        self.line(crate::util::json::defuse(&serde_json::to_string(value).unwrap_or_default()));
+        self.line(crate::util::json::escape_controls(&serde_json::to_string(value).unwrap_or_default()));
     }
 
     /// Prints rows in columns. The last column takes what is left of the terminal's width.
     pub fn table<const N: usize>(&self, titles: [&str; N], rows: &[[(String, Style); N]]) {
-        let widest = |column: usize| rows.iter().map(|row| fit(&row[column].0, MAX_COLUMN).width()).max().unwrap_or(0);
+        let widest =
+            |column: usize| rows.iter().map(|row| truncate(&row[column].0, MAX_COLUMN).width()).max().unwrap_or(0);
         let widths: [usize; N] = std::array::from_fn(|column| widest(column).max(titles[column].len()));
         let used: usize = widths[..N - 1].iter().map(|width| width + 2).sum();
         let rest = terminal_width().map_or(4_096, |width| width.saturating_sub(used).max(20));
@@ -116,8 +117,8 @@ impl Output {
         for row in std::iter::once(&titles).chain(rows) {
             let shown = row.iter().rposition(|(text, _)| !text.is_empty()).unwrap_or(0);
             let cells = row[..=shown].iter().enumerate().map(|(column, (text, style))| match column {
-                _ if column == N - 1 => paint(*style, fit(text, rest)),
-                _ if column == shown => paint(*style, fit(text, widths[column])),
+                _ if column == N - 1 => paint(*style, truncate(text, rest)),
+                _ if column == shown => paint(*style, truncate(text, widths[column])),
                 _ => paint(*style, cell(text, widths[column])),
             });
             self.line(cells.collect::<Vec<String>>().join("  "));

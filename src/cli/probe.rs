@@ -6,10 +6,10 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
-use super::debug::{DebugArgs, attend};
+use super::debug::{DebugArgs, supervise};
 use super::output::{self, Output, paint, tone_style};
 use super::{Context, Exit, act};
-use crate::config::Layer;
+use crate::config::RuleOverrides;
 use crate::engine::{Approval, Contract};
 use crate::harness::probe::{self, Findings, Verdict};
 use crate::runtime::{self, NewCall};
@@ -63,12 +63,12 @@ pub async fn probe(context: &Context, args: ProbeArgs) -> Result<Exit> {
         Claim::Idempotent => Contract::Idempotent,
     });
     let key_header = args.key_header.then_some(true);
-    let overrides = Layer { contract, key_arg, key_header, budget, timeout, ..Layer::default() };
+    let overrides = RuleOverrides { contract, key_arg, key_header, budget, timeout, ..RuleOverrides::default() };
     let new = NewCall { overrides, ..NewCall::new(peer, &args.tool, act::input(&args.args)?, Approval::Granted) };
     let changed = args.changed.as_deref().map(act::read_object).transpose()?;
     let probe = tokio::select! {
         probe = probe::plan(&context.desk, new, changed) => probe?,
-        () = runtime::interruption() => return Ok(Exit::NotRun),
+        () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
 
     if !args.yes {
@@ -84,7 +84,7 @@ pub async fn probe(context: &Context, args: ProbeArgs) -> Result<Exit> {
         return Ok(Exit::NotRun);
     }
     output::note(&format!("{}\n", probe.describe()));
-    let Some(findings) = attend(context, &DebugArgs::default(), probe.run(&context.desk)).await? else {
+    let Some(findings) = supervise(context, &DebugArgs::default(), probe.run(&context.desk)).await? else {
         return Ok(Exit::InDoubt);
     };
     Ok(report(out, &findings?))

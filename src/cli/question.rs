@@ -8,17 +8,17 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use serde_json::Value;
 
-use super::args::{LimitArgs, Target};
+use super::args::{CallTargetArgs, LimitArgs};
 use super::output::{self, ACCENT, BOLD, DIM, DOUBT, paint};
 use super::{Context, Exit, act};
 use crate::engine::{Call, Goal, State};
 use crate::platform::desktop;
-use crate::protocol::mcp::elicitation::{Need, Questionnaire, Sampling};
-use crate::runtime::{Action, Input};
-use crate::session::{Handle, Session};
+use crate::protocol::mcp::elicitation::{InputRequest, InputRequests, Sampling};
+use crate::runtime::{Action, ArgumentInput};
+use crate::session::{CallLocator, Session};
 use crate::util::json::Object;
 use crate::util::schema::{self, Field};
-use crate::util::text::{fit, visible, visible_lines};
+use crate::util::text::{sanitize, sanitize_lines, truncate};
 
 /// How many questions one command's flags answer. A server that asks for more is going in circles.
 const MAX_SCRIPTED: usize = 32;
@@ -45,28 +45,33 @@ pub struct AnswerArgs {
 
 /// The answers that a command was given in advance.
 #[derive(Default)]
-pub struct Script {
+pub struct ScriptedAnswers {
     args: AnswerArgs,
-    fields: Option<Input>,
+    fields: Option<ArgumentInput>,
     /// The names that no form has asked for so far.
     unused: RefCell<BTreeSet<String>>,
     uses: Cell<usize>,
 }
 
 /// A question that is open, with all that it takes to answer it.
-pub struct Open {
-    pub handle: Handle,
+pub struct OpenQuestion {
+    pub handle: CallLocator,
     pub number: usize,
     title: String,
-    asked: Questionnaire,
+    asked: InputRequests,
 }
 
-impl Open {
+impl OpenQuestion {
     /// The question that the engine is waiting to have answered, if there is one.
-    pub fn of(session: &Session, call: &Call) -> Option<Open> {
-        let (number, question) = call.question().filter(|_| call.awaits_answer())?;
-        let title = format!("{} {}", fit(&call.subject.peer, 40), paint(BOLD, fit(call.subject.title(), 60)));
-        Some(Open { handle: session.handle(call), number, title, asked: session.questionnaire(call, question).ok()? })
+    pub fn of(session: &Session, call: &Call) -> Option<OpenQuestion> {
+        let (number, question) = call.open_question().filter(|_| call.awaits_answer())?;
+        let title = format!("{} {}", truncate(&call.target.peer, 40), paint(BOLD, truncate(call.target.title(), 60)));
+        Some(OpenQuestion {
+            handle: session.locator(call),
+            number,
+            title,
+            asked: session.input_requests(call, question).ok()?,
+        })
     }
 }
 
@@ -78,7 +83,7 @@ impl Context {
         let unused = names.iter().filter_map(Value::as_object).flat_map(|it| it.keys().cloned()).collect();
         let has_any = fields.is_some() || args.accept || args.decline || args.sample.is_some() || args.sample_model;
         self.desk.is_attended.set(has_any || output::has_terminal());
-        _ = self.script.set(Script { args, fields, unused: RefCell::new(unused), uses: Cell::new(0) });
+        _ = self.script.set(ScriptedAnswers { args, fields, unused: RefCell::new(unused), uses: Cell::new(0) });
         Ok(())
     }
 
@@ -91,10 +96,10 @@ impl Context {
 }
 
 /// `indoubt answer`.
-pub async fn answer(context: &Context, target: Target, args: AnswerArgs, limits: LimitArgs) -> Result<Exit> {
+pub async fn answer(context: &Context, target: CallTargetArgs, args: AnswerArgs, limits: LimitArgs) -> Result<Exit> {
     context.expect_questions(args)?;
     let handle = context.desk.store.find(&target.call)?;
-    let goal = context.desk.read(&handle, |session, call| match call.state() {
+    let goal = context.desk.read_call(&handle, |session, call| match call.state() {
         State::NeedsInput if call.rules.finds_tasks() => {
             bail!(
                 "call {} is a send; answer it with `indoubt send {} TEXT --task ID`",
@@ -103,7 +108,7 @@ pub async fn answer(context: &Context, target: Target, args: AnswerArgs, limits:
             )
         }
         State::NeedsInput if call.has_tasks() => Ok(Goal::Attach),
-        State::NeedsInput if call.question().is_some() => Ok(Goal::Complete),
+        State::NeedsInput if call.open_question().is_some() => Ok(Goal::Complete),
         _ => bail!("call {} has no question that you can answer; `indoubt show {0}` tells where it stands", call.id),
     })??;
     if !context.desk.is_attended.get() {
@@ -113,9 +118,9 @@ pub async fn answer(context: &Context, target: Target, args: AnswerArgs, limits:
 }
 
 /// Answers a question. Returns false if it cannot, and the call is another process's to go on waiting for.
-pub async fn settle(context: &Context, open: Open) -> bool {
-    let responses = gather(context, &open).await.inspect_err(|error| output::error(&error.to_string())).ok();
-    if responses.is_none() && context.desk.owner_of(&open.handle).is_none() {
+pub async fn settle(context: &Context, open: OpenQuestion) -> bool {
+    let responses = collect_responses(context, &open).await.inspect_err(|error| output::error(&error.to_string())).ok();
+    if responses.is_none() && context.desk.live_session_of(&open.handle).is_none() {
         return false;
     }
     // Someone else may have answered first, and then the outcome shows what they said.
@@ -123,9 +128,9 @@ pub async fn settle(context: &Context, open: Open) -> bool {
     true
 }
 
-async fn gather(context: &Context, open: &Open) -> Result<Object> {
+async fn collect_responses(context: &Context, open: &OpenQuestion) -> Result<Object> {
     let mut responses = Object::new();
-    for (key, need) in open.asked.personal() {
+    for (key, need) in open.asked.needing_operator() {
         let scripted = match context.script.get() {
             Some(script) => script.respond(context, open, need).await,
             None => Ok(None),
@@ -144,7 +149,7 @@ async fn gather(context: &Context, open: &Open) -> Result<Object> {
                     open.title,
                     describe(need).join("\n")
                 );
-                converse(context, open, need).await?
+                ask_on_terminal(context, open, need).await?
             }
         };
         responses.insert(key.clone(), response);
@@ -152,19 +157,22 @@ async fn gather(context: &Context, open: &Open) -> Result<Object> {
     Ok(responses)
 }
 
-impl Script {
-    async fn respond(&self, context: &Context, open: &Open, need: &Need) -> Result<Option<Value>> {
+impl ScriptedAnswers {
+    async fn respond(&self, context: &Context, open: &OpenQuestion, need: &InputRequest) -> Result<Option<Value>> {
         let AnswerArgs { accept, decline, sample, sample_model, .. } = &self.args;
         let response = match need {
-            Need::Form { schema, .. } if let Some(content) = self.content(schema)?.or(accept.then(Object::new)) => need
-                .acceptance(content)
-                .map_err(|problem| anyhow!("the answer does not fit the server's form: {problem}"))?,
-            Need::Url { url, .. } if *accept => {
-                output::note(&format!("The server asks you to visit {}", visible(url)));
+            InputRequest::Form { schema, .. }
+                if let Some(content) = self.content(schema)?.or(accept.then(Object::new)) =>
+            {
+                need.acceptance(content)
+                    .map_err(|problem| anyhow!("the answer does not fit the server's form: {problem}"))?
+            }
+            InputRequest::Url { url, .. } if *accept => {
+                output::note(&format!("The server asks you to visit {}", sanitize(url)));
                 need.acceptance(Object::new()).map_err(|problem| anyhow!(problem))?
             }
-            Need::Sampling(_) if let Some(text) = sample => Sampling::by_hand(text),
-            Need::Sampling(sampling) if *sample_model && self.uses.get() < MAX_SCRIPTED => {
+            InputRequest::Sampling(_) if let Some(text) = sample => Sampling::operator_result(text),
+            InputRequest::Sampling(sampling) if *sample_model && self.uses.get() < MAX_SCRIPTED => {
                 context.desk.sample(open.handle.call, sampling).await?
             }
             _ if *decline => need.refusal(),
@@ -199,27 +207,31 @@ impl Script {
 }
 
 /// What is asked, in lines that are safe to print.
-pub fn describe(need: &Need) -> Vec<String> {
+pub fn describe(need: &InputRequest) -> Vec<String> {
     match need {
-        Need::Form { message, schema } => {
+        InputRequest::Form { message, schema } => {
             let fields = schema::fields(schema).into_iter().map(|field| format!("  {}", label(&field)));
-            [visible_lines(message)].into_iter().chain(fields).collect()
+            [sanitize_lines(message)].into_iter().chain(fields).collect()
         }
-        Need::Url { message, url } => vec![visible_lines(message), format!("  {}", paint(ACCENT, visible(url)))],
-        Need::Sampling(sampling) => {
-            vec!["It asks for a model's reply to this:".into(), visible_lines(&sampling.transcript())]
+        InputRequest::Url { message, url } => {
+            vec![sanitize_lines(message), format!("  {}", paint(ACCENT, sanitize(url)))]
         }
-        Need::Roots => Vec::new(),
-        Need::Other(method) => vec![format!("It asks for {}, which indoubt does not offer.", fit(method, 80))],
+        InputRequest::Sampling(sampling) => {
+            vec!["It asks for a model's reply to this:".into(), sanitize_lines(&sampling.transcript())]
+        }
+        InputRequest::Roots => Vec::new(),
+        InputRequest::Other(method) => {
+            vec![format!("It asks for {}, which indoubt does not offer.", truncate(method, 80))]
+        }
     }
 }
 
-pub fn flags_for(need: &Need) -> &'static str {
+pub fn flags_for(need: &InputRequest) -> &'static str {
     match need {
-        Need::Form { .. } => "it takes --answer NAME=VALUE, --accept or --decline",
-        Need::Url { .. } => "it takes --accept or --decline",
-        Need::Sampling(_) => "it takes --sample TEXT, --sample-model or --decline",
-        Need::Roots | Need::Other(_) => "it takes only --decline",
+        InputRequest::Form { .. } => "it takes --answer NAME=VALUE, --accept or --decline",
+        InputRequest::Url { .. } => "it takes --accept or --decline",
+        InputRequest::Sampling(_) => "it takes --sample TEXT, --sample-model or --decline",
+        InputRequest::Roots | InputRequest::Other(_) => "it takes only --decline",
     }
 }
 
@@ -229,27 +241,27 @@ fn label(field: &Field) -> String {
     let mut facts = vec![if choices.is_empty() { field.kind.name() } else { choices.join(" | ") }];
     facts.extend(field.is_required.then(|| "required".into()));
     facts.extend(field.default.as_ref().map(|default| format!("default {default}")));
-    let remark = format!("({}) {}", fit(&facts.join(", "), 200), fit(&field.description, 200));
-    format!("{} {}", paint(ACCENT, fit(&field.name, 60)), paint(DIM, remark.trim_end()))
+    let remark = format!("({}) {}", truncate(&facts.join(", "), 200), truncate(&field.description, 200));
+    format!("{} {}", paint(ACCENT, truncate(&field.name, 60)), paint(DIM, remark.trim_end()))
 }
 
 /// Asks on the terminal. At the end of the input, nothing is answered.
-async fn converse(context: &Context, open: &Open, need: &Need) -> Result<Value> {
+async fn ask_on_terminal(context: &Context, open: &OpenQuestion, need: &InputRequest) -> Result<Value> {
     let ask = async |prompt: &str| {
         _ = write!(anstream::stderr(), "{prompt} ");
         super::lines::next().await.ok_or(anyhow!("the input has ended, so the question was not answered"))
     };
     let choices = match need {
-        Need::Form { .. } => "[a]nswer or [d]ecline?",
-        Need::Url { .. } => "[o]pen it, [a]ccept and open it yourself, or [d]ecline?",
-        Need::Sampling(_) => "[w]rite the reply, let your [m]odel, or [d]ecline?",
-        Need::Roots | Need::Other(_) => "[d]ecline?",
+        InputRequest::Form { .. } => "[a]nswer or [d]ecline?",
+        InputRequest::Url { .. } => "[o]pen it, [a]ccept and open it yourself, or [d]ecline?",
+        InputRequest::Sampling(_) => "[w]rite the reply, let your [m]odel, or [d]ecline?",
+        InputRequest::Roots | InputRequest::Other(_) => "[d]ecline?",
     };
     loop {
         let choice = ask(choices).await?.trim().to_lowercase();
         let response = match (need, choice.chars().next()) {
             (_, Some('d')) => Ok(need.refusal()),
-            (Need::Form { schema, .. }, Some('a')) => {
+            (InputRequest::Form { schema, .. }, Some('a')) => {
                 let mut content = Object::new();
                 for field in schema::fields(schema) {
                     loop {
@@ -264,10 +276,12 @@ async fn converse(context: &Context, open: &Open, need: &Need) -> Result<Value> 
                 }
                 need.acceptance(content)
             }
-            (Need::Url { url, .. }, Some('o')) => desktop::open_url(url).and_then(|()| need.acceptance(Object::new())),
-            (Need::Url { .. }, Some('a')) => need.acceptance(Object::new()),
-            (Need::Sampling(_), Some('w')) => Ok(Sampling::by_hand(&ask("The reply:").await?)),
-            (Need::Sampling(it), Some('m')) => {
+            (InputRequest::Url { url, .. }, Some('o')) => {
+                desktop::open_url(url).and_then(|()| need.acceptance(Object::new()))
+            }
+            (InputRequest::Url { .. }, Some('a')) => need.acceptance(Object::new()),
+            (InputRequest::Sampling(_), Some('w')) => Ok(Sampling::operator_result(&ask("The reply:").await?)),
+            (InputRequest::Sampling(it), Some('m')) => {
                 context.desk.sample(open.handle.call, it).await.map_err(|it| it.to_string())
             }
             _ => Err("answer with one of the letters in brackets".into()),

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::args::Target;
+use super::args::CallTargetArgs;
 use super::question::AnswerArgs;
 use super::{Context, Exit, act, diff, output};
 use crate::replay::json_diff::Ignore;
@@ -50,7 +50,7 @@ pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
             bail!("there is no file `{target}`; `indoubt sessions --json` gives the paths of your recordings");
         }
         context.expect_questions(answers)?;
-        return act::replay(context, Target { call: target, against }, args, yes).await;
+        return act::replay(context, CallTargetArgs { call: target, against }, args, yes).await;
     }
     if args.is_some() {
         bail!("`{target}` is a file, and --args edits one call; name that call by its id");
@@ -68,10 +68,10 @@ pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
     };
     tokio::select! {
         biased;
-        () = runtime::interruption() => {
+        () = runtime::wait_for_interrupt() => {
             output::note("Interrupted. `indoubt calls` shows what was sent, and what became of it.");
             Ok(Exit::InDoubt)
         }
-        tally = rerun(&context.desk, &session, options, report) => Ok(diff::conclude(out, tally?)),
+        tally = rerun(&context.desk, &session, options, report) => Ok(diff::print_summary(out, tally?)),
     }
 }

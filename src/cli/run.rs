@@ -6,18 +6,18 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::args::Target;
-use super::debug::{DebugArgs, attend};
+use super::args::CallTargetArgs;
+use super::debug::{DebugArgs, supervise};
 use super::output::{self, ACCENT, BOLD, DIM, paint, state_style};
 use super::{Context, Exit, act, story};
 use crate::config::playbook::Playbook;
 use crate::engine::{Call, State};
-use crate::harness::playbook::{self, Halt, News, Outcome, Progress};
+use crate::harness::playbook::{self, HaltReason, Outcome, Progress, RunEvent};
 use crate::harness::{self};
 use crate::runtime;
 use crate::session::{Report, Session};
 use crate::util::commands;
-use crate::util::text::{cell, visible, visible_lines};
+use crate::util::text::{cell, sanitize, sanitize_lines};
 
 /// The widest that the column of steps' ids grows.
 const MAX_ID_WIDTH: usize = 24;
@@ -58,34 +58,34 @@ pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
         output::note(&format!("This is run {id}."));
     }
     let width = playbook.steps.iter().map(|step| step.id.chars().count()).max().unwrap_or(0).min(MAX_ID_WIDTH);
-    let report = |news: News<'_>| {
-        let News::Rested(progress) = news else {
+    let report = |news: RunEvent<'_>| {
+        let RunEvent::Finished(progress) = news else {
             return output::note(&format!("Another process is at work on run {id}, so this one waits for it."));
         };
-        let printed = context.desk.read(progress.handle, |session, call| match out.is_json {
+        let printed = context.desk.read_call(progress.handle, |session, call| match out.is_json {
             true => {
                 out.json(&Row { call: Report::new(session, call)?, run: &id, step: Some(progress.step) });
                 Ok(())
             }
-            false => tell(context, session, call, &progress, width),
+            false => print_step(context, session, call, &progress, width),
         });
         let printed = printed.map_err(anyhow::Error::from).flatten().and_then(|()| out.flush());
         printed.unwrap_or_else(|error| output::warn(&error.to_string()));
     };
     let running = playbook::run(&context.desk, &playbook, &id, act::approval(args.yes), &report);
-    let Some(outcome) = attend(context, &args.debug, running).await? else { return Ok(Exit::InDoubt) };
-    let Outcome { handle, stop, may_go_on } = outcome?;
+    let Some(outcome) = supervise(context, &args.debug, running).await? else { return Ok(Exit::InDoubt) };
+    let Outcome { handle, stop, can_resume: may_go_on } = outcome?;
 
-    context.desk.read(&handle, |session, call| -> Result<()> {
+    context.desk.read_call(&handle, |session, call| -> Result<()> {
         if out.is_json {
             out.json(&Row { call: Report::new(session, call)?, run: &id, step: None });
         } else {
             let (state, name) =
-                (paint(state_style(call.state()).bold(), call.state().label()), visible(&playbook.name));
-            out.line(format!("\n{state}  {}  {}", paint(BOLD, name), visible_lines(&call.why())));
+                (paint(state_style(call.state()).bold(), call.state().label()), sanitize(&playbook.name));
+            out.line(format!("\n{state}  {}  {}", paint(BOLD, name), sanitize_lines(&call.explain())));
         }
-        if stop == Some(Halt::Mistake) && out.is_json {
-            output::error(&call.why());
+        if stop == Some(HaltReason::InvalidStep) && out.is_json {
+            output::error(&call.explain());
         }
         Ok(())
     })??;
@@ -98,24 +98,24 @@ pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
     }
     Ok(match stop {
         None => Exit::Done,
-        Some(Halt::Step(state)) => Exit::of_state(state),
-        Some(Halt::Mistake) => Exit::Usage,
-        Some(Halt::Cancelled) => Exit::Failed,
+        Some(HaltReason::Step(state)) => Exit::of_state(state),
+        Some(HaltReason::InvalidStep) => Exit::Usage,
+        Some(HaltReason::Cancelled) => Exit::Failed,
     })
 }
 
-fn tell(context: &Context, session: &Session, call: &Call, progress: &Progress<'_>, width: usize) -> Result<()> {
+fn print_step(context: &Context, session: &Session, call: &Call, progress: &Progress<'_>, width: usize) -> Result<()> {
     let mark = if call.compensates().is_some() { "↶" } else { " " };
     let earlier = if progress.was_known { paint(DIM, " · from an earlier run") } else { String::new() };
     let (out, id) = (&context.out, paint(BOLD, cell(progress.step, width)));
     out.line(format!("{mark} {id}  {}{earlier}", story::headline(session, call)));
     let indent = " ".repeat(width + 4);
     if !story::is_smooth(call) {
-        out.line(format!("{indent}{}", visible(&call.why())));
+        out.line(format!("{indent}{}", sanitize(&call.explain())));
     }
     if call.state() != State::Done {
         let answer = session.answer(call)?.map(|answer| answer.readable()).unwrap_or_default();
-        answer.lines().take(10).for_each(|line| out.line(format!("{indent}{} {}", paint(DIM, "│"), visible(line))));
+        answer.lines().take(10).for_each(|line| out.line(format!("{indent}{} {}", paint(DIM, "│"), sanitize(line))));
         // Sending a step by itself would take it out of its run.
         let advice = story::advice(session, call, false).into_iter();
         advice
@@ -125,10 +125,10 @@ fn tell(context: &Context, session: &Session, call: &Call, progress: &Progress<'
     Ok(())
 }
 
-pub async fn compensate(context: &Context, target: Target, yes: bool) -> Result<Exit> {
+pub async fn compensate(context: &Context, target: CallTargetArgs, yes: bool) -> Result<Exit> {
     let (handle, approval) = (context.desk.store.find(&target.call)?, act::approval(yes));
-    let mut interruption = std::pin::pin!(runtime::interruption());
-    let (state, runs) = context.desk.read(&handle, |_, call| (call.state(), call.runs()))?;
+    let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
+    let (state, runs) = context.desk.read_call(&handle, |_, call| (call.state(), call.runs()))?;
     let started = tokio::select! {
         started = harness::compensate(&context.desk, &handle, target.against.as_deref(), approval) => started,
         () = &mut interruption => return Ok(Exit::InDoubt),
@@ -146,5 +146,5 @@ pub async fn compensate(context: &Context, target: Target, yes: bool) -> Result<
     if runs.max > 1 {
         output::warn(&format!("call {} has runs {runs}, and a compensation undoes one run", handle.call));
     }
-    act::see_through(context, &started.handle, approval, interruption).await
+    act::wait_and_report(context, &started.handle, approval, interruption).await
 }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{Exit, output};
-use crate::net::origin_check::Allowed;
-use crate::replay::mock::{StandIn, serve_http, serve_stdio};
+use crate::net::origin_check::Allowlist;
+use crate::replay::mock::{MockPeer, serve_http, serve_stdio};
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -28,10 +28,10 @@ pub struct ServeArgs {
 }
 
 pub fn serve(file: &Path, ServeArgs { peer, listen, allow_host, allow_origin, .. }: ServeArgs) -> Result<Exit> {
-    let stand_in = StandIn::new(file, peer.as_deref(), output::warn)?;
+    let stand_in = MockPeer::new(file, peer.as_deref(), output::warn)?;
     match listen {
         Some(listen) => {
-            serve_http(stand_in, &listen, Allowed { hosts: allow_host, origins: allow_origin }, output::warn)?
+            serve_http(stand_in, &listen, Allowlist { hosts: allow_host, origins: allow_origin }, output::warn)?
         }
         None => serve_stdio(stand_in)?,
     }

@@ -8,25 +8,25 @@ use serde_json::{Value, json};
 
 use super::args::LimitArgs;
 use super::files::FileArgs;
-use super::follow::waiting_for;
+use super::follow::with_slow_notice;
 use super::output::{self, ACCENT, BOLD, DIM, PLAIN};
 use super::question::AnswerArgs;
 use super::{Context, Exit, act};
 use crate::config::Peer;
-use crate::protocol::mcp::resources::{self, Entry, Shelf};
-use crate::runtime::{self, Fetch, Limits};
+use crate::protocol::mcp::resources::{self, Entry, ListKind};
+use crate::runtime::{self, FetchRequest, Limits};
 use crate::util::json::Object;
 use crate::util::schema;
-use crate::util::text::{fit, nearest, size, visible};
+use crate::util::text::{nearest, sanitize, size, truncate};
 
 #[derive(Args)]
-pub struct Server {
+pub struct ServerArgs {
     /// A configured name, an http(s) URL, or - with a command after --
     peer: String,
 }
 
 #[derive(Args)]
-pub struct Launch {
+pub struct LaunchArgs {
     /// The stdio server to start, when PEER is -
     #[arg(last = true)]
     command: Vec<String>,
@@ -35,15 +35,15 @@ pub struct Launch {
 #[derive(Args)]
 pub struct ListArgs {
     #[command(flatten)]
-    server: Server,
+    server: ServerArgs,
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchArgs,
 }
 
 #[derive(Args)]
 pub struct ReadArgs {
     #[command(flatten)]
-    server: Server,
+    server: ServerArgs,
     /// The resource's URI, or a template of one
     uri: String,
     /// The template's variables, as name=value
@@ -53,29 +53,29 @@ pub struct ReadArgs {
     #[arg(long)]
     watch: bool,
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchArgs,
     #[command(flatten)]
-    manner: Manner,
+    manner: FetchArgs,
 }
 
 #[derive(Args)]
 pub struct PromptArgs {
     #[command(flatten)]
-    server: Server,
+    server: ServerArgs,
     /// The prompt's name, as `indoubt prompts` lists it
     name: String,
     /// Its arguments: a JSON object, @file, - for stdin, or pairs of name=value
     args: Vec<String>,
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchArgs,
     #[command(flatten)]
-    manner: Manner,
+    manner: FetchArgs,
 }
 
 #[derive(Args)]
 pub struct CompleteArgs {
     #[command(flatten)]
-    server: Server,
+    server: ServerArgs,
     /// A prompt's name, or a resource template
     #[arg(value_name = "PROMPT|TEMPLATE")]
     of: String,
@@ -83,11 +83,11 @@ pub struct CompleteArgs {
     #[arg(required = true, value_name = "NAME=VALUE")]
     args: Vec<String>,
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchArgs,
 }
 
 #[derive(Args)]
-struct Manner {
+struct FetchArgs {
     #[command(flatten)]
     limits: LimitArgs,
     #[command(flatten)]
@@ -96,30 +96,30 @@ struct Manner {
     answers: AnswerArgs,
 }
 
-impl Server {
-    fn choose(&self, context: &Context, launch: &Launch) -> Result<Peer> {
+impl ServerArgs {
+    fn choose(&self, context: &Context, launch: &LaunchArgs) -> Result<Peer> {
         Ok(context.config()?.choose(&self.peer, &launch.command)?)
     }
 }
 
-pub async fn list(context: &Context, args: ListArgs, shelves: &[Shelf]) -> Result<Exit> {
+pub async fn list(context: &Context, args: ListArgs, shelves: &[ListKind]) -> Result<Exit> {
     let (peer, out) = (args.server.choose(context, &args.launch)?, &context.out);
     let Some(entries) = unless_interrupted(entries(context, &peer, shelves)).await? else { return Ok(Exit::NotRun) };
     if out.is_json {
-        for Entry { shelf, mut definition } in entries {
+        for Entry { kind: shelf, mut definition } in entries {
             (definition["peer"], definition["kind"]) = (json!(peer.name), json!(shelf.noun()));
             out.json(&definition);
         }
     } else if entries.is_empty() {
         output::note(&format!("{} lists no {}s.", peer.name, shelves[0].noun()));
-    } else if shelves == [Shelf::Prompts] {
+    } else if shelves == [ListKind::Prompts] {
         let row = |entry: &Entry| {
             let fields = schema::fields(&entry.schema());
             let names =
                 fields.iter().map(|field| format!("{}{}", field.name, if field.is_required { "" } else { "?" }));
             [
                 (entry.address().to_owned(), BOLD),
-                (fit(&Vec::from_iter(names).join(" "), 32), ACCENT),
+                (truncate(&Vec::from_iter(names).join(" "), 32), ACCENT),
                 (summary(entry), DIM),
             ]
         };
@@ -127,7 +127,7 @@ pub async fn list(context: &Context, args: ListArgs, shelves: &[Shelf]) -> Resul
     } else {
         let row = |entry: &Entry| {
             let bytes = entry.definition["size"].as_u64().map(size).unwrap_or_default();
-            let style = if entry.shelf == Shelf::Templates { ACCENT } else { BOLD };
+            let style = if entry.kind == ListKind::Templates { ACCENT } else { BOLD };
             [
                 (entry.address().to_owned(), style),
                 (format!("{} {bytes}", entry.text("mimeType")).trim().into(), PLAIN),
@@ -146,11 +146,11 @@ pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
         false => args.uri,
     };
     context.expect_questions(args.manner.answers.clone())?;
-    let read = async || fetch(context, &peer, Fetch::Resource(uri.clone()), &args.manner).await;
+    let read = async || fetch(context, &peer, FetchRequest::Resource(uri.clone()), &args.manner).await;
     if !args.watch {
         return read().await;
     }
-    let mut interruption = pin!(runtime::interruption());
+    let mut interruption = pin!(runtime::wait_for_interrupt());
     // Subscribing first leaves no gap in which a change could be missed.
     let Some(mut subscription) = unless_interrupted(context.desk.subscribe(peer.clone(), &uri)).await? else {
         return Ok(Exit::NotRun);
@@ -169,44 +169,44 @@ pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
 pub async fn prompt(context: &Context, args: PromptArgs) -> Result<Exit> {
     let (peer, arguments) = (args.server.choose(context, &args.launch)?, texts(&args.args)?);
     context.expect_questions(args.manner.answers.clone())?;
-    fetch(context, &peer, Fetch::Prompt(args.name, arguments), &args.manner).await
+    fetch(context, &peer, FetchRequest::Prompt(args.name, arguments), &args.manner).await
 }
 
 pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit> {
     let (peer, last) = (args.server.choose(context, &args.launch)?, args.args.pop().unwrap_or_default());
     let (others, argument) = (texts(&args.args)?, last.split_once('=').unwrap_or((&last, "")));
     let completed = unless_interrupted(async {
-        let shelf = if args.of.contains('{') { Shelf::Templates } else { Shelf::Prompts };
-        let entries = context.desk.shelf(peer.clone(), shelf).await?;
+        let shelf = if args.of.contains('{') { ListKind::Templates } else { ListKind::Prompts };
+        let entries = context.desk.list_entries(peer.clone(), shelf).await?;
         let Some(entry) = entries.iter().find(|entry| entry.address() == args.of) else {
             let near =
                 nearest(&args.of, entries.iter().map(Entry::address)).map(|near| format!("; did you mean `{near}`?"));
             bail!("{} lists no {} `{}`{}", peer.name, shelf.noun(), args.of, near.unwrap_or_default());
         };
-        Ok(context.desk.complete(peer.clone(), entry, argument, others).await?)
+        Ok(context.desk.complete_argument(peer.clone(), entry, argument, others).await?)
     });
     let Some(values) = completed.await? else { return Ok(Exit::NotRun) };
     for value in &values {
         match context.out.is_json {
             true => context.out.json(&json!({"name": argument.0, "value": value})),
-            false => context.out.line(visible(value)),
+            false => context.out.line(sanitize(value)),
         }
     }
     Ok(Exit::Done)
 }
 
-async fn fetch(context: &Context, peer: &Peer, fetch: Fetch, manner: &Manner) -> Result<Exit> {
-    let (interruption, approval) = (pin!(runtime::interruption()), act::approval(false));
+async fn fetch(context: &Context, peer: &Peer, fetch: FetchRequest, manner: &FetchArgs) -> Result<Exit> {
+    let (interruption, approval) = (pin!(runtime::wait_for_interrupt()), act::approval(false));
     let handle = context.desk.fetch(peer.clone(), fetch, Limits::from(manner.limits).into(), approval)?;
-    let exit = act::see_through(context, &handle, approval, interruption).await?;
-    manner.files.carry_out(context, &handle);
+    let exit = act::wait_and_report(context, &handle, approval, interruption).await?;
+    manner.files.save_or_open(context, &handle);
     Ok(exit)
 }
 
-async fn entries(context: &Context, peer: &Peer, shelves: &[Shelf]) -> Result<Vec<Entry>> {
+async fn entries(context: &Context, peer: &Peer, shelves: &[ListKind]) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for shelf in shelves {
-        entries.extend(waiting_for(&peer.name, context.desk.shelf(peer.clone(), *shelf)).await?);
+        entries.extend(with_slow_notice(&peer.name, context.desk.list_entries(peer.clone(), *shelf)).await?);
     }
     Ok(entries)
 }
@@ -214,7 +214,7 @@ async fn entries(context: &Context, peer: &Peer, shelves: &[Shelf]) -> Result<Ve
 async fn unless_interrupted<T, E>(work: impl Future<Output = Result<T, E>>) -> Result<Option<T>, E> {
     tokio::select! {
         done = work => done.map(Some),
-        () = runtime::interruption() => Ok(None),
+        () = runtime::wait_for_interrupt() => Ok(None),
     }
 }
 

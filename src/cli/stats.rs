@@ -10,8 +10,8 @@ use unicode_width::UnicodeWidthStr;
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Output, PLAIN, paint, tone_style};
 use super::{Context, Exit};
 use crate::engine::State;
-use crate::session::{Filter, Session, Spot, Stats, Tally, Timeline, Waterfall, percent};
-use crate::util::text::{cell, duration, fit};
+use crate::session::{CallRef, Filter, Session, Stats, Tally, Timeline, Waterfall, percent};
+use crate::util::text::{cell, duration, truncate};
 
 const SPARK_CELLS: usize = 12;
 const TRACK_CELLS: usize = 40;
@@ -56,7 +56,7 @@ fn row(tally: &Tally, range: (Duration, Duration)) -> [(String, Style); 13] {
     let [done, failed, doubt] = [State::Done, State::Failed, State::InDoubt].map(|state| tally.count(state));
     [
         match (&tally.peer, &tally.name) {
-            (_, Some(name)) => (format!("  {}", fit(name, 40)), PLAIN),
+            (_, Some(name)) => (format!("  {}", truncate(name, 40)), PLAIN),
             (peer, None) => (peer.as_deref().unwrap_or("all").to_owned(), BOLD),
         },
         count(tally.calls, PLAIN),
@@ -78,17 +78,17 @@ fn row(tally: &Tally, range: (Duration, Duration)) -> [(String, Style); 13] {
 pub fn waterfall(out: &Output, session: Session, call: usize) -> Session {
     let mut timeline = Timeline::default();
     timeline.sessions.push(session);
-    let waterfall = Waterfall::of(&timeline, Spot { session: 0, call: call as u32 });
+    let waterfall = Waterfall::of(&timeline, CallRef { session: 0, call: call as u32 });
     if waterfall.lanes.len() > 2 {
-        let labels = Vec::from_iter(waterfall.lanes.iter().map(|it| "  ".repeat(it.depth) + &fit(&it.label, 24)));
+        let labels = Vec::from_iter(waterfall.lanes.iter().map(|it| "  ".repeat(it.depth) + &truncate(&it.label, 24)));
         let width = labels.iter().map(|label| label.width()).max().unwrap_or(0);
         out.line(format!("\n  {}", paint(DIM, waterfall.summary())));
         for (lane, label) in waterfall.lanes.iter().zip(labels) {
             let ((before, bar), took) = (waterfall.bar(lane, TRACK_CELLS), duration(lane.to.since(lane.from)));
-            let track = paint(tone_style(lane.tone), cell(&(" ".repeat(before) + &bar), TRACK_CELLS));
+            let track = paint(tone_style(lane.severity), cell(&(" ".repeat(before) + &bar), TRACK_CELLS));
             out.line(format!("  {} {took:>6} {1}{track}{1}", cell(&label, width), paint(DIM, "│")));
         }
-        if waterfall.is_cut {
+        if waterfall.is_truncated {
             out.line(paint(DIM, "  The rest of the tree is left out."));
         }
     }

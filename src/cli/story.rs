@@ -6,11 +6,11 @@ use anyhow::{Context as _, Result};
 
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
 use super::{Context, Exit, question};
-use crate::engine::{Call, Flag, State, Stop, Task};
+use crate::engine::{Call, Flag, State, StopReason, Task};
 use crate::harness;
-use crate::session::{Report, Session, beats, local};
+use crate::session::{Report, Session, format_local_time, timeline_entries};
 use crate::util::commands;
-use crate::util::text::{duration, fit, visible, visible_lines};
+use crate::util::text::{duration, sanitize, sanitize_lines, truncate};
 
 pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: bool) -> Result<Exit> {
     let (session, id) = match file {
@@ -21,15 +21,15 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         }
         None => context.desk.store.find(prefix).and_then(|it| Ok((Session::load(&it.path)?, it.call)))?,
     };
-    let number = session.fold.number(id).context("the call is no longer in its recording")?;
+    let number = session.state.call_index(id).context("the call is no longer in its recording")?;
     let (call, out) = (&session.calls()[number], &context.out);
     if out.is_json {
         out.json(&Report::new(&session, call)?);
         return Ok(Exit::Done);
     }
-    tell(context, &session, call, true, "")?;
+    print_story(context, &session, call, true, "")?;
     if let Some(Ok(Some(undoing))) = file.is_none().then(|| harness::compensation_of(&context.desk.store, id)) {
-        let told = context.desk.read(&undoing, headline)?;
+        let told = context.desk.read_call(&undoing, headline)?;
         out.line(format!("\n  {} {told}", paint(DIM, "its compensation:")));
     }
     let session = super::stats::waterfall(out, session, number);
@@ -37,12 +37,12 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         out.line("");
         for row in session.rows_of(number) {
             let line = session.wire_line(row)?;
-            let (time, text) = (paint(DIM, local(line.wall, "%T%.3f")), session.wire_text(row)?);
+            let (time, text) = (paint(DIM, format_local_time(line.wall, "%T%.3f")), session.wire_text(row)?);
             out.line(format!(
                 "{time} {} {} {}",
                 line.direction.arrow(),
-                paint(BOLD, visible(&line.label)),
-                visible(&text)
+                paint(BOLD, sanitize(&line.label)),
+                sanitize(&text)
             ));
         }
     }
@@ -52,7 +52,7 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
 /// Prints the outcome of a command: only the result if all went well, and otherwise the story.
 /// The start of the result may have been `shown` already.
 pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -> Result<()> {
-    let lost = session.lost_in_answer(call)?;
+    let lost = session.lost_secret_in_answer(call)?;
     if let Some(mask) = &lost {
         output::note(&format!(
             "The result of call {id} held a secret that was not kept ({mask}), so it cannot be given again. \
@@ -61,7 +61,7 @@ pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -
         ));
     }
     if !context.out.is_json {
-        return tell(context, session, call, false, shown);
+        return print_story(context, session, call, false, shown);
     }
     // A script would take a mask for the value.
     let report = Report::new(session, call)?;
@@ -70,52 +70,59 @@ pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -
 }
 
 pub fn headline(session: &Session, call: &Call) -> String {
-    let took = call.took(session.now()).map(|took| format!(" · {}", duration(took))).unwrap_or_default();
+    let took = call.elapsed(session.now()).map(|took| format!(" · {}", duration(took))).unwrap_or_default();
     format!(
         "{}  {} {}  {}",
         paint(state_style(call.state()).bold(), call.state().label()),
-        fit(&call.subject.peer, 40),
-        paint(BOLD, fit(call.subject.title(), 60)),
+        truncate(&call.target.peer, 40),
+        paint(BOLD, truncate(call.target.title(), 60)),
         paint(DIM, format!("runs {}{took} · call {}", call.runs(), call.id)),
     )
 }
 
-fn tell(context: &Context, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
+fn print_story(context: &Context, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
     let out = &context.out;
     let fact = |label: &str, text: String| out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
     let is_smooth = is_smooth(call);
     out.line(headline(session, call));
     if is_whole || !is_smooth {
-        out.line(visible(&call.why()));
+        out.line(sanitize(&call.explain()));
         out.line("");
         if is_whole {
-            fact("started", format!("{} in session {}", local(call.opened.wall, "%F %T"), visible(session.id())));
+            fact(
+                "started",
+                format!("{} in session {}", format_local_time(call.opened.wall, "%F %T"), sanitize(session.id())),
+            );
             call.parent.into_iter().for_each(|parent| fact("part of", format!("call {parent}")));
             call.compensates().into_iter().for_each(|undone| fact("undoes", format!("call {undone}")));
             let json = crate::util::json::compact(&session.arguments(call)?.0);
-            fact("arguments", if call.gaps.arguments && json == "null" { "unknown".into() } else { fit(&json, 4_096) });
+            fact(
+                "arguments",
+                if call.gaps.arguments && json == "null" { "unknown".into() } else { truncate(&json, 4_096) },
+            );
         }
-        call.key.iter().for_each(|key| fact("key", format!("{}{}", visible(key.as_str()), call.key_remark())));
-        let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
+        call.key.iter().for_each(|key| fact("key", format!("{}{}", sanitize(key.as_str()), call.key_note())));
+        let dialect = session.state.call_index(call.id).and_then(|number| session.state.dialect(number));
         dialect.into_iter().for_each(|dialect| fact("speaks", dialect.to_string()));
-        session.identity_lines(call)?.into_iter().for_each(|(label, text)| fact(label, visible(&text).into_owned()));
-        fact("contract", call.terms());
+        session.identity_lines(call)?.into_iter().for_each(|(label, text)| fact(label, sanitize(&text).into_owned()));
+        fact("contract", call.describe_contract());
         if let Some(budget) = call.budget(session.now()) {
             fact("budget", budget.describe());
         }
         steps(out, session, call);
     } else if let Some(task) = call.sent_task() {
         // It is what `send --task` needs in order to continue.
-        fact("task", visible(task.id.as_str()).into_owned());
+        fact("task", sanitize(task.id.as_str()).into_owned());
     }
     // A command that has printed its outcome goes on to close the connection that an orphan is on.
     let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan || call.has_tasks());
     flags.for_each(|flag| fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning())));
-    let label = |note: &String| if call.findings().contains(note) { "protocol" } else { "note" };
-    call.notes().iter().for_each(|note| fact(label(note), paint(DOUBT, visible(note))));
+    let label = |note: &String| if call.violations().contains(note) { "protocol" } else { "note" };
+    call.notes().iter().for_each(|note| fact(label(note), paint(DOUBT, sanitize(note))));
     let asked = call.questions().last().filter(|_| call.state() == State::NeedsInput);
-    let asked = call.question().map(|(_, it)| it).or(asked).map(|it| session.questionnaire(call, it)).transpose()?;
-    for (_, need) in asked.iter().flat_map(|asked| asked.personal()) {
+    let asked =
+        call.open_question().map(|(_, it)| it).or(asked).map(|it| session.input_requests(call, it)).transpose()?;
+    for (_, need) in asked.iter().flat_map(|asked| asked.needing_operator()) {
         out.line(format!(
             "\n{}\n{}",
             question::describe(need).join("\n"),
@@ -123,7 +130,7 @@ fn tell(context: &Context, session: &Session, call: &Call, is_whole: bool, shown
         ));
     }
     // A question and a task's handle have been told of already.
-    let is_told = asked.is_some() || (call.deferral().is_some() && call.runs().min == 0);
+    let is_told = asked.is_some() || (call.deferred_task().is_some() && call.runs().min == 0);
     let answer = session.answer(call)?.filter(|_| !is_told).map(|answer| answer.readable()).unwrap_or_default();
     let answer =
         answer.strip_prefix(shown).filter(|_| !shown.is_empty()).map_or(&*answer, |rest| rest.trim_start_matches('\n'));
@@ -131,24 +138,24 @@ fn tell(context: &Context, session: &Session, call: &Call, is_whole: bool, shown
         if is_whole || !is_smooth || call.sent_task().is_some() {
             out.line("");
         }
-        out.line(visible_lines(answer));
+        out.line(sanitize_lines(answer));
     }
     if let Some(edit) = session.edited_result(call)? {
         out.line(format!(
             "\n{}\n{}",
             paint(DOUBT, "The operator had this passed on instead:"),
-            visible_lines(&edit.readable())
+            sanitize_lines(&edit.readable())
         ));
     }
-    if let Some(suggestion) = session.suggestion(call).filter(|_| call.state() == State::InDoubt) {
+    if let Some(suggestion) = session.verify_suggestion(call).filter(|_| call.state() == State::InDoubt) {
         let (source, config) = (&context.desk.source, context.desk.source.load().unwrap_or_default());
         let own =
-            if session.fold.is_tap { config.find_trusted(&call.subject.peer) } else { config.find(&call.subject.peer) };
+            if session.state.is_tap { config.find_trusted(&call.target.peer) } else { config.find(&call.target.peer) };
         let own = own.and_then(|peer| peer.origin.file());
         let file = own.map_or_else(|| source.user_file(), Path::to_owned);
-        let introduction = format!("{}\n  Add this to {}:", visible(&suggestion.introduction()), file.display());
-        out.line(format!("\n  {}", visible_lines(&introduction)));
-        suggestion.config.lines().for_each(|line| out.line(format!("    {}", paint(DIM, visible(line)))));
+        let introduction = format!("{}\n  Add this to {}:", sanitize(&suggestion.introduction()), file.display());
+        out.line(format!("\n  {}", sanitize_lines(&introduction)));
+        suggestion.config.lines().for_each(|line| out.line(format!("    {}", paint(DIM, sanitize(line)))));
     }
     for (number, line) in advice(session, call, is_whole).into_iter().enumerate() {
         out.line(format!("{}  {line}", if number == 0 { "\n" } else { "" }));
@@ -167,16 +174,16 @@ pub fn is_smooth(call: &Call) -> bool {
 pub fn advice(session: &Session, call: &Call, outlives: bool) -> Vec<String> {
     let line = |(action, effect): (&str, String)| {
         let task = |task: Option<&Task>| commands::option("--task", task.map_or("", |task| task.id.as_str()));
-        let command = match (action, call.stopped()) {
+        let command = match (action, call.stop_reason()) {
             ("resolve", _) => format!("resolve {} --ran|--not-run", call.id),
-            ("retry", Some(Stop::Unapproved)) => format!("retry {} --yes", call.id),
+            ("retry", Some(StopReason::Unapproved)) => format!("retry {} --yes", call.id),
             ("answer", _) if call.rules.finds_tasks() => {
                 format!("send {} TEXT {}", commands::peer(&session.peer_argument(call)), task(call.task()))
             }
             ("cancel --task", _) => format!("cancel {} {}", call.id, task(call.spare_task())),
             _ => format!("{action} {}", call.id),
         };
-        format!("{}  {}", paint(ACCENT, format!("indoubt {command}")), paint(DIM, visible(&effect)))
+        format!("{}  {}", paint(ACCENT, format!("indoubt {command}")), paint(DIM, sanitize(&effect)))
     };
     let advice = crate::session::advice(call).into_iter();
     advice
@@ -186,9 +193,9 @@ pub fn advice(session: &Session, call: &Call, outlives: bool) -> Vec<String> {
 }
 
 pub fn steps(out: &Output, session: &Session, call: &Call) {
-    for beat in beats(call, session.now()) {
+    for beat in timeline_entries(call, session.now()) {
         let when = paint(DIM, format!("{:>7}", format!("+{}", duration(beat.from.since(call.opened.steady)))));
-        let text = paint(tone_style(beat.tone), visible(&beat.text));
+        let text = paint(tone_style(beat.severity), sanitize(&beat.text));
         out.line(format!("  {} {when}  {text}", paint(DIM, format!("{:<10}", beat.label))));
     }
 }

@@ -9,11 +9,11 @@ use serde_json::json;
 use super::debug::DebugArgs;
 use super::output::{self, DIM, DOUBT, PLAIN};
 use super::{Context, Exit};
-use crate::config::{Layer, Source};
-use crate::engine::Approve;
-use crate::journal::Armed;
-use crate::net::origin_check::Allowed;
-use crate::runtime::Steer;
+use crate::config::{ConfigLoader, RuleOverrides};
+use crate::engine::ApprovalPolicy;
+use crate::journal::ActiveRule;
+use crate::net::origin_check::Allowlist;
+use crate::runtime::SessionCommand;
 use crate::session::Session;
 use crate::tap;
 use crate::tap::faults::Rule;
@@ -29,7 +29,7 @@ pub struct TapArgs {
     pub guard: bool,
     /// Hold these calls for your approval: never, destructive, writes or always
     #[arg(long, value_name = "WHEN", requires = "guard", value_parser = parse_approve)]
-    pub approve: Option<Approve>,
+    pub approve: Option<ApprovalPolicy>,
     /// The time after which the agent may have given up without a word, such as 25s
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub client_timeout: Option<Duration>,
@@ -56,12 +56,13 @@ pub struct TapArgs {
     pub debug: DebugArgs,
 }
 
-fn parse_approve(text: &str) -> Result<Approve, &'static str> {
+fn parse_approve(text: &str) -> Result<ApprovalPolicy, &'static str> {
     serde_json::from_value(text.into()).map_err(|_| "it is one of never, destructive, writes and always")
 }
 
-pub fn tap(source: Source, args: TapArgs) -> Result<Exit> {
-    let overrides = Layer { approve: args.approve, client_timeout: args.client_timeout, ..Layer::default() };
+pub fn tap(source: ConfigLoader, args: TapArgs) -> Result<Exit> {
+    let overrides =
+        RuleOverrides { approve: args.approve, client_timeout: args.client_timeout, ..RuleOverrides::default() };
     let breakpoints = args.debug.breakpoints();
     if !args.guard && !breakpoints.is_empty() {
         bail!("a plain tap holds nothing back, so it has no breakpoints; add --guard");
@@ -70,7 +71,7 @@ pub fn tap(source: Source, args: TapArgs) -> Result<Exit> {
     let Some((listen, to)) = args.listen.zip(args.to) else {
         return tap::serve_stdio(source, options, args.command).map(Exit::Server);
     };
-    let allowed = Allowed { hosts: args.allow_host, origins: args.allow_origin };
+    let allowed = Allowlist { hosts: args.allow_host, origins: args.allow_origin };
     tap::serve_http(source, options, &listen, to, allowed).map(|()| Exit::Done)
 }
 
@@ -126,7 +127,10 @@ pub async fn fault(context: &Context, FaultArgs { rules, clear, session }: Fault
         ([tap], _) if is_change => {
             context
                 .desk
-                .steer(tap.path(), Steer::Faults(rules.iter().map(|it| it.armed.to_string()).collect()))
+                .control_session(
+                    tap.path(),
+                    SessionCommand::Faults(rules.iter().map(|it| it.active.to_string()).collect()),
+                )
                 .await?;
             tap.poll(u64::MAX)?;
         }
@@ -143,7 +147,7 @@ pub async fn fault(context: &Context, FaultArgs { rules, clear, session }: Fault
 fn list(context: &Context, taps: &[Session]) {
     let mut rows = Vec::new();
     for tap in taps {
-        let (rules, is_guard) = (&tap.fold.faults.rules, tap.fold.is_guard);
+        let (rules, is_guard) = (&tap.state.faults.rules, tap.state.is_guard);
         if context.out.is_json {
             context.out.json(&json!({"session": tap.id(), "peer": peer(tap), "guard": is_guard, "rules": rules}));
             continue;
@@ -153,7 +157,7 @@ fn list(context: &Context, taps: &[Session]) {
             [(tap.id().into(), DIM), (peer(tap).into(), PLAIN), (kind.into(), PLAIN), (rule, style), (left, style)]
         };
         rows.extend(rules.is_empty().then(|| row("none".into(), String::new(), DIM)));
-        rows.extend(rules.iter().map(|rule @ Armed { tools, kind, left }| {
+        rows.extend(rules.iter().map(|rule @ ActiveRule { tools, kind, left }| {
             let left = left.map_or("always".into(), |left| left.to_string());
             row(format!("{tools}:{kind}"), left, if rule.is_spent() { DIM } else { DOUBT })
         }));
@@ -164,5 +168,5 @@ fn list(context: &Context, taps: &[Session]) {
 }
 
 fn peer(tap: &Session) -> &str {
-    tap.fold.peers.first().map_or("", |peer| &peer.record.name)
+    tap.state.peers.first().map_or("", |peer| &peer.record.name)
 }

@@ -5,32 +5,32 @@ use anyhow::{Context as _, Result};
 use super::follow::follow;
 use super::output::{BOLD, DIM, PLAIN, paint, state_style};
 use super::{Context, Exit, story};
-use crate::demo::{self, SCENES, Stage};
+use crate::demo::{self, DemoHome, SCENES};
 use crate::engine::{Approval, Call, Flag, Goal, State};
 use crate::protocol::a2a;
 use crate::runtime::{self, Action};
-use crate::session::{Handle, Report, Session};
-use crate::util::text::visible;
+use crate::session::{CallLocator, Report, Session};
+use crate::util::text::sanitize;
 
 const ANSWER: &str = "With the neighbour";
 
-pub async fn play(context: &Context, stage: &Stage) -> Result<Exit> {
-    let mut interruption = std::pin::pin!(runtime::interruption());
+pub async fn play(context: &Context, stage: &DemoHome) -> Result<Exit> {
+    let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
     let (desk, out) = (&context.desk, &context.out);
     let say = |text: &str| {
         if !out.is_json {
             out.line(format!("\n{}", paint(BOLD, text)));
         }
     };
-    let mut handles: Vec<Handle> = Vec::new();
+    let mut handles: Vec<CallLocator> = Vec::new();
     for scene in &SCENES {
         say(scene.narration);
         let handle = scene.begin(desk).await?;
         tokio::select! {
-            rested = demo::rest(desk, &handle) => rested?,
+            rested = demo::wait_until_idle(desk, &handle) => rested?,
             () = &mut interruption => return Ok(Exit::Failed),
         }
-        tell(context, &Session::load(&handle.path)?, &handle)?;
+        print_call(context, &Session::load(&handle.path)?, &handle)?;
         handles.push(handle);
     }
     for mut handle in handles.clone() {
@@ -50,7 +50,7 @@ pub async fn play(context: &Context, stage: &Stage) -> Result<Exit> {
             handle = demo::send(desk, ANSWER, call.task().map(|task| task.id.as_str())).await?;
             handles.push(handle.clone());
         }
-        tell(context, &follow(context, &handle, Call::is_active, interruption.as_mut()).await?, &handle)?;
+        print_call(context, &follow(context, &handle, Call::is_active, interruption.as_mut()).await?, &handle)?;
     }
 
     say("The true ledger, next to our verdicts:");
@@ -66,7 +66,7 @@ pub async fn play(context: &Context, stage: &Stage) -> Result<Exit> {
             exit = Exit::Failed;
         }
         rows.push([
-            (format!("{} {}", call.subject.name, session.brief(call)), PLAIN),
+            (format!("{} {}", call.target.name, session.argument_summary(call)), PLAIN),
             (call.state().label().to_owned(), state_style(call.state())),
             (call.attempts.len().to_string(), PLAIN),
             (runs.to_string(), PLAIN),
@@ -79,15 +79,15 @@ pub async fn play(context: &Context, stage: &Stage) -> Result<Exit> {
     Ok(exit)
 }
 
-fn tell(context: &Context, session: &Session, handle: &Handle) -> Result<()> {
+fn print_call(context: &Context, session: &Session, handle: &CallLocator) -> Result<()> {
     let (call, out) = (session.call(handle.call).context("the demo lost a call")?, &context.out);
     if !out.is_json {
         out.line(story::headline(session, call));
         story::steps(out, session, call);
-        out.line(format!("  {}", visible(&call.why())));
-        let output = session.answer(call)?.and_then(|answer| answer.of_agent()).map(|task| a2a::task::output(&task));
+        out.line(format!("  {}", sanitize(&call.explain())));
+        let output = session.answer(call)?.and_then(|answer| answer.a2a_result()).map(|task| a2a::task::output(&task));
         for line in output.unwrap_or_default().lines() {
-            out.line(format!("  {} {}", paint(DIM, "│"), visible(line)));
+            out.line(format!("  {} {}", paint(DIM, "│"), sanitize(line)));
         }
     }
     out.flush()

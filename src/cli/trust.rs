@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::output::{self, BOLD, paint};
 use super::{Context, Exit};
 use crate::config::project::{ProjectFile, Review, TrustStore};
-use crate::util::text::visible;
+use crate::util::text::sanitize;
 
 /// More than this of an answer is not read.
 const MAX_ANSWER_BYTES: u64 = 4_096;
@@ -36,9 +36,9 @@ pub fn trust(context: &Context, args: &TrustArgs) -> Result<Exit> {
     let Review { file, preview, is_trusted: was_trusted, ignored } = source.review_project()?;
     let path = file.path.to_string_lossy();
     if !out.is_json {
-        out.line(format!("{}\n\n{preview}\n", paint(BOLD, visible(&path))));
+        out.line(format!("{}\n\n{preview}\n", paint(BOLD, sanitize(&path))));
         for (peer, keys) in &ignored {
-            out.line(format!("Taps of {} follow these only if it is trusted: {}", visible(peer), keys.join(", ")));
+            out.line(format!("Taps of {} follow these only if it is trusted: {}", sanitize(peer), keys.join(", ")));
         }
         out.flush()?;
     }
@@ -71,7 +71,7 @@ fn revoke(context: &Context, store: &TrustStore) -> Result<Exit> {
         context.out.json(&json!({"path": shown, "trusted": false, "was_trusted": was_trusted}));
     } else {
         let state = if was_trusted { "is no longer trusted" } else { "was not trusted" };
-        context.out.line(format!("{} {state}.", visible(&shown)));
+        context.out.line(format!("{} {state}.", sanitize(&shown)));
     }
     Ok(Exit::Done)
 }

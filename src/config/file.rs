@@ -3,24 +3,24 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::peer::access::Written;
+use super::peer::access::RawAccess;
 use super::section::{Section, read_text};
-use super::{AgentOptions, Config, Error, Layer, Model, Origin, Otlp, Peer, Protocol, Target, clients};
+use super::{AgentOptions, Config, Error, LlmConfig, Origin, Otlp, Peer, Protocol, RuleOverrides, Target, clients};
 use crate::engine::Contract;
 
 /// Reads the user's own file, which may be another client's.
 pub fn read(path: &Path) -> Result<Config, Error> {
     let (text, origin) = (read_text(path)?, Origin::User(path.to_owned()));
-    if clients::is_foreign(path, &text) {
+    if clients::is_client_config(path, &text) {
         return clients::read(path, &text, &origin);
     }
-    parse(&text, origin, &Layer::default())
+    parse(&text, origin, &RuleOverrides::default())
 }
 
 /// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.
-pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Error> {
+pub fn parse(text: &str, origin: Origin, defaults: &RuleOverrides) -> Result<Config, Error> {
     let mut root = Section::parse(origin.file().unwrap_or(Path::new("-")), text)?;
-    let own_defaults = root.section("defaults")?.map(Layer::from_section).transpose()?;
+    let own_defaults = root.section("defaults")?.map(RuleOverrides::from_section).transpose()?;
     let defaults = defaults.over(&own_defaults.unwrap_or_default().into_defaults());
     let peers = root.sections("peers")?;
     let theme = root.take("theme")?;
@@ -28,22 +28,22 @@ pub fn parse(text: &str, origin: Origin, defaults: &Layer) -> Result<Config, Err
     let otlp = root.section("otlp")?.map(Otlp::from_section).transpose()?.unwrap_or_default();
     // A project's file must not choose where the user's key and conversations go.
     let model = root.section("model")?.filter(|_| !matches!(origin, Origin::Project(_)));
-    let model = model.map(|section| Model::from_section(section, &origin, &defaults)).transpose()?;
+    let model = model.map(|section| LlmConfig::from_section(section, &origin, &defaults)).transpose()?;
     root.finish()?;
     let peers = peers.into_iter().map(|(name, section)| peer(name, section, &origin, &defaults));
     let peers = peers.collect::<Result<_, Error>>()?;
     Ok(Config { peers, model, theme, mask, otlp, defaults, ..Config::default() })
 }
 
-fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Layer) -> Result<Peer, Error> {
+fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &RuleOverrides) -> Result<Peer, Error> {
     let pairs = |table: Option<BTreeMap<String, String>>| table.unwrap_or_default().into_iter().collect();
     let protocol = section.take("protocol")?.unwrap_or_default();
     let (command, args) = (section.take::<String>("command")?, section.take::<Vec<String>>("args")?);
     let (env, cwd) = (section.take("env")?, section.take::<PathBuf>("cwd")?);
     let (url, headers) = (section.take("url")?, section.take("headers")?);
     let (agent, tools) = (AgentOptions::take(&mut section, protocol)?, section.sections("tools")?);
-    let access = Written::take(&mut section, origin)?;
-    let rules = Layer::take(&mut section)?.over(defaults);
+    let access = RawAccess::take(&mut section, origin)?;
+    let rules = RuleOverrides::take(&mut section)?.over(defaults);
     section.finish()?;
 
     let is_process = args.is_some() || env.is_some() || cwd.is_some();
@@ -61,7 +61,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
         // It has only rules, for a tap of its name.
         (None, None) => Ok(Target::command(Vec::new(), None)),
         (Some(_), None) if headers.is_some() => Err("has `headers`, which go with a `url`; a command takes `env`"),
-        (Some(_), None) if access != Written::default() => {
+        (Some(_), None) if access != RawAccess::default() => {
             Err("has keys such as `oauth`, `ca_file`, `client_cert` or `proxy`, which go with a `url`")
         }
         (None, Some(_)) if is_process => Err("has `args`, `env` or `cwd`, which go with a `command`"),
@@ -74,8 +74,8 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Laye
     };
     let target = target.map_err(|problem| section.error(format_args!("the peer `{name}` {problem}")))?;
 
-    let tools = tools.into_iter().map(|(glob, section)| Ok((glob, Layer::from_section(section)?)));
-    let mut tools: Vec<(String, Layer)> = tools.collect::<Result<_, Error>>()?;
+    let tools = tools.into_iter().map(|(glob, section)| Ok((glob, RuleOverrides::from_section(section)?)));
+    let mut tools: Vec<(String, RuleOverrides)> = tools.collect::<Result<_, Error>>()?;
     tools.sort_by_key(|(glob, _)| (!glob.contains(['*', '?']), glob.chars().filter(|c| *c != '*').count()));
     let peer = Peer {
         name,

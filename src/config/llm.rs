@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::peer::access::Written;
+use super::peer::access::RawAccess;
 use super::section::Section;
-use super::{AgentOptions, Error, Layer, Origin, Peer, Protocol, Target};
+use super::{AgentOptions, Error, Origin, Peer, Protocol, RuleOverrides, Target};
 use crate::util::json::Object;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(3_600);
@@ -21,32 +21,32 @@ const DEFAULT_MAX_RESULT_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Api {
+pub enum LlmApi {
     OpenAi,
     Anthropic,
 }
 
-impl Api {
+impl LlmApi {
     pub fn name(self) -> &'static str {
         match self {
-            Api::OpenAi => "openai",
-            Api::Anthropic => "anthropic",
+            LlmApi::OpenAi => "openai",
+            LlmApi::Anthropic => "anthropic",
         }
     }
 
-    pub fn named(name: &str) -> Option<Api> {
-        [Api::OpenAi, Api::Anthropic].into_iter().find(|api| api.name() == name)
+    pub fn named(name: &str) -> Option<LlmApi> {
+        [LlmApi::OpenAi, LlmApi::Anthropic].into_iter().find(|api| api.name() == name)
     }
 
     /// Where requests go. Anthropic's own clients take a base without `/v1`, and most others with it.
     pub(super) fn endpoint(self, mut base: Url) -> Url {
         let path = base.path().trim_end_matches('/');
         let rest = match self {
-            Api::OpenAi if path.ends_with("/chat/completions") => "",
-            Api::OpenAi => "/chat/completions",
-            Api::Anthropic if path.ends_with("/messages") => "",
-            Api::Anthropic if path.ends_with("/v1") => "/messages",
-            Api::Anthropic => "/v1/messages",
+            LlmApi::OpenAi if path.ends_with("/chat/completions") => "",
+            LlmApi::OpenAi => "/chat/completions",
+            LlmApi::Anthropic if path.ends_with("/messages") => "",
+            LlmApi::Anthropic if path.ends_with("/v1") => "/messages",
+            LlmApi::Anthropic => "/v1/messages",
         };
         let path = format!("{path}{rest}");
         base.set_path(&path);
@@ -55,8 +55,8 @@ impl Api {
 }
 
 #[derive(Clone)]
-pub struct Model {
-    pub api: Api,
+pub struct LlmConfig {
+    pub api: LlmApi,
     pub name: String,
     /// Its server, with the limits of one turn.
     pub peer: Peer,
@@ -72,12 +72,16 @@ pub struct Model {
     pub options: Object,
 }
 
-impl Model {
+impl LlmConfig {
     /// The most that `max_turns` or `max_calls` may be.
     pub const MAX_COUNT: usize = 100_000;
 
-    pub(super) fn from_section(mut section: Section<'_>, origin: &Origin, defaults: &Layer) -> Result<Model, Error> {
-        let (api, url, name) = (section.take::<Api>("api")?, section.take("base_url")?, section.take("name")?);
+    pub(super) fn from_section(
+        mut section: Section<'_>,
+        origin: &Origin,
+        defaults: &RuleOverrides,
+    ) -> Result<LlmConfig, Error> {
+        let (api, url, name) = (section.take::<LlmApi>("api")?, section.take("base_url")?, section.take("name")?);
         let variable = section.take_with("api_key_env", |name: String| {
             let is_name =
                 !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
@@ -88,12 +92,13 @@ impl Model {
         let max_tokens = count(&mut section, "max_tokens", 1..=100_000_000)?.map(|count| count as u64);
         let context_tokens = count(&mut section, "context_tokens", 256..=100_000_000)?.map(|count| count as u64);
         let max_result_bytes = count(&mut section, "max_result_bytes", 256..=16 << 20)?;
-        let max_turns = count(&mut section, "max_turns", 1..=Model::MAX_COUNT)?;
-        let max_calls = count(&mut section, "max_calls", 0..=Model::MAX_COUNT)?;
+        let max_turns = count(&mut section, "max_turns", 1..=LlmConfig::MAX_COUNT)?;
+        let max_calls = count(&mut section, "max_calls", 0..=LlmConfig::MAX_COUNT)?;
         let (budget, timeout) = (section.duration("budget")?, section.duration("timeout")?);
-        let attempts = count(&mut section, "attempts", 1..=Layer::MAX_ATTEMPTS as usize)?.map(|count| count as u32);
+        let attempts =
+            count(&mut section, "attempts", 1..=RuleOverrides::MAX_ATTEMPTS as usize)?.map(|count| count as u32);
         let options = section.take_with("options", options)?.unwrap_or_default();
-        let access = Written::take_network(&mut section, origin)?;
+        let access = RawAccess::take_network(&mut section, origin)?;
         section.finish()?;
 
         let missing = |what: &str| section.error(format_args!("[model] needs {what}"));
@@ -104,14 +109,14 @@ impl Model {
             return Err(missing("`max_tokens` to be less than `context_tokens`, which includes it"));
         }
         let credential = variable.map(|variable| match api {
-            Api::OpenAi => ("authorization".to_owned(), format!("Bearer ${{{variable}}}")),
-            Api::Anthropic => ("x-api-key".to_owned(), format!("${{{variable}}}")),
+            LlmApi::OpenAi => ("authorization".to_owned(), format!("Bearer ${{{variable}}}")),
+            LlmApi::Anthropic => ("x-api-key".to_owned(), format!("${{{variable}}}")),
         });
-        let rules = Layer {
+        let rules = RuleOverrides {
             budget: defaults.default_limits.0,
             timeout: timeout.or(defaults.default_limits.1).or(Some(DEFAULT_TIMEOUT)),
             attempts: attempts.or(defaults.attempts).or(Some(DEFAULT_ATTEMPTS)),
-            ..Layer::default()
+            ..RuleOverrides::default()
         };
         let peer = Peer {
             unset: None,
@@ -126,7 +131,7 @@ impl Model {
             tools: Vec::new(),
             limits: Default::default(),
         };
-        Ok(Model {
+        Ok(LlmConfig {
             api,
             name,
             peer,
@@ -143,7 +148,7 @@ impl Model {
 
     /// The rules of one turn, which is a read. It has no budget of its own unless `[defaults]` sets one.
     pub fn turn_rules(&self) -> super::ToolRules {
-        let mut rules = self.peer.setup_rules(&Layer::default());
+        let mut rules = self.peer.setup_rules(&RuleOverrides::default());
         rules.rules.budget = self.peer.rules.budget;
         rules
     }

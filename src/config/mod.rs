@@ -20,22 +20,22 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::engine::Approve;
-use crate::platform::Edition;
+use crate::engine::ApprovalPolicy;
+use crate::platform::FileVersion;
 pub use crate::secrets::{MaskRules, Secrets, redact};
 use crate::util::text::nearest;
 pub use export::{Collector, Otlp, parse_pattern, traces_url};
 pub use home::Home;
-pub use llm::{Api, Model};
+pub use llm::{LlmApi, LlmConfig};
 pub use peer::a2a::{Acp, AgentOptions, Binding, Mode, Version};
 pub use peer::access::{Access, Network, Route};
 pub use peer::address::{Address, Endpoint, Target};
-pub use peer::cloud::{Cloud, Helper, SigV4, Token};
-pub use peer::oauth::{Flow, OAuth, Prompt, Resource, SecretPlace};
+pub use peer::cloud::{Cloud, CredentialHelper, SigV4, Token};
+pub use peer::oauth::{ClientAuthMethod, Flow, OAuth, Prompt, Resource};
 pub use peer::revision::Revision;
 pub use peer::signatures::{KeySources, Push, Signing};
 pub use rules::verify::{Content, Lookup, Page, Verify};
-pub use rules::{Layer, OnCancel, ToolRules};
+pub use rules::{OnCancel, RuleOverrides, ToolRules};
 pub use section::{Section, read_text};
 
 /// Something wrong with the config, or with how a peer was named. It says where and what to do.
@@ -52,7 +52,7 @@ pub enum Protocol {
     Acp,
     /// Only the server of `[model]` speaks this.
     #[serde(skip)]
-    Model(Api),
+    Model(LlmApi),
 }
 
 impl Protocol {
@@ -101,32 +101,35 @@ pub struct Peer {
     /// If its variables are those that a client gave to a tap: the ones of ours that its command does not inherit.
     pub unset: Option<Vec<String>>,
     pub agent: AgentOptions,
-    access: peer::access::Written,
+    access: peer::access::RawAccess,
     pub origin: Origin,
     /// What it was read from, if that is another client's config.
     pub entry: Option<Arc<clients::Entry>>,
     /// The defaults with the peer's own rules on top.
-    rules: Layer,
+    rules: RuleOverrides,
     /// Rules by tool name or glob, the least specific first.
-    tools: Vec<(String, Layer)>,
+    tools: Vec<(String, RuleOverrides)>,
     /// What an untrusted project's file makes stricter.
     pub limits: project::Limits,
 }
 
 impl Peer {
     /// The rules for one tool, with `overrides` from the command line on top.
-    pub fn rules(&self, tool: &str, overrides: &Layer) -> ToolRules {
+    pub fn rules(&self, tool: &str, overrides: &RuleOverrides) -> ToolRules {
         match self.protocol {
-            Protocol::Mcp | Protocol::Model(_) => self.layer(tool, overrides).finish(),
-            Protocol::A2a | Protocol::Acp => self.layer(tool, overrides).finish_for_send(),
+            Protocol::Mcp | Protocol::Model(_) => self.merged_rules(tool, overrides).finish(),
+            Protocol::A2a | Protocol::Acp => self.merged_rules(tool, overrides).finish_for_send(),
         }
     }
 
     /// The same, for a call that a model makes. Its writes need approval unless the config says
     /// otherwise, and a doubt blocks them for good unless the config sets `block_for`.
-    pub fn model_rules(&self, tool: &str) -> ToolRules {
-        let Layer { approve, block_for, .. } = self.layer(tool, &Layer::default());
-        let mut rules = self.rules(tool, &Layer { approve: approve.or(Some(Approve::Writes)), ..Layer::default() });
+    pub fn llm_rules(&self, tool: &str) -> ToolRules {
+        let RuleOverrides { approve, block_for, .. } = self.merged_rules(tool, &RuleOverrides::default());
+        let mut rules = self.rules(
+            tool,
+            &RuleOverrides { approve: approve.or(Some(ApprovalPolicy::Writes)), ..RuleOverrides::default() },
+        );
         rules.rules.block_for = block_for;
         rules
     }
@@ -151,8 +154,8 @@ impl Peer {
     }
 
     /// The same, for a call that a tapped agent makes.
-    pub fn tap_rules(&self, tool: &str, overrides: &Layer) -> ToolRules {
-        self.layer(tool, overrides).finish_for_tap()
+    pub fn tap_rules(&self, tool: &str, overrides: &RuleOverrides) -> ToolRules {
+        self.merged_rules(tool, overrides).finish_for_tap()
     }
 
     /// The names and globs that have rules, the least specific first.
@@ -160,7 +163,7 @@ impl Peer {
         std::iter::once("*").chain(self.tools.iter().chain(self.limits.tools()).map(|(glob, _)| glob.as_str()))
     }
 
-    fn layer(&self, tool: &str, overrides: &Layer) -> Layer {
+    fn merged_rules(&self, tool: &str, overrides: &RuleOverrides) -> RuleOverrides {
         let matching = self.tools.iter().filter(|(glob, _)| wildmatch::WildMatch::new(glob).matches(tool));
         let layer = matching.fold(self.rules.clone(), |below, (_, layer)| layer.over(&below));
         let mut layer = overrides.over(&self.limits.apply(layer, Some(tool)));
@@ -187,14 +190,14 @@ impl Peer {
     }
 
     /// The rules for the requests that make calls possible, such as a list of tools.
-    pub fn setup_rules(&self, overrides: &Layer) -> ToolRules {
+    pub fn setup_rules(&self, overrides: &RuleOverrides) -> ToolRules {
         overrides.over(&self.limits.apply(self.rules.clone(), None)).finish().for_reading()
     }
 }
 
 /// Where the config comes from. It is read again for each action, so edits apply at once.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct ConfigLoader {
     pub home: Home,
     /// A file that replaces both the user's and the project's.
     pub file: Option<PathBuf>,
@@ -205,24 +208,28 @@ pub struct Source {
 #[derive(Default)]
 pub struct Config {
     pub peers: Vec<Peer>,
-    pub model: Option<Model>,
+    pub model: Option<LlmConfig>,
     pub theme: Option<String>,
     pub mask: MaskRules,
     pub otlp: Otlp,
     pub warnings: Vec<String>,
     pub project: project::Status,
-    defaults: Layer,
+    defaults: RuleOverrides,
 }
 
-impl Source {
+impl ConfigLoader {
     pub fn user_file(&self) -> PathBuf {
         self.file.clone().unwrap_or_else(|| self.home.config_file())
     }
 
     /// Stays the same for as long as the files that it is read from do, and the trust in them.
-    pub fn edition(&self) -> [Option<Edition>; 3] {
-        let project = Edition::of(Path::new(project::FILE_NAME));
-        [Edition::of(&self.user_file()), project, project.and_then(|_| project::TrustStore::new(&self.home).edition())]
+    pub fn file_versions(&self) -> [Option<FileVersion>; 3] {
+        let project = FileVersion::of(Path::new(project::FILE_NAME));
+        [
+            FileVersion::of(&self.user_file()),
+            project,
+            project.and_then(|_| project::TrustStore::new(&self.home).file_version()),
+        ]
     }
 
     fn load_user(&self) -> Result<Config, Error> {
@@ -285,7 +292,10 @@ impl Config {
         let standalone = Peer { unset: Some(Vec::new()), ..standalone };
         match name.and_then(|name| self.find_trusted(name)) {
             Some(named) => {
-                let agent = AgentOptions { keeps_contexts: named.agent.keeps_contexts, ..AgentOptions::default() };
+                let agent = AgentOptions {
+                    rejects_client_contexts: named.agent.rejects_client_contexts,
+                    ..AgentOptions::default()
+                };
                 // The agent behind a tap brings its own token.
                 let access = named.access.without_login();
                 Peer { rules: named.rules.clone(), tools: named.tools.clone(), agent, access, ..standalone }
@@ -297,7 +307,7 @@ impl Config {
     /// A peer that is not in any file, and so has only the default rules.
     pub fn standalone(&self, name: Option<String>, target: Target) -> Peer {
         Peer {
-            name: name.unwrap_or_else(|| target.nickname()),
+            name: name.unwrap_or_else(|| target.default_name()),
             protocol: Protocol::Mcp,
             target,
             unset: None,

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::rules::compensate::{Deed, OF_CALL};
+use super::rules::compensate::{CALL_PLACEHOLDERS, CallTemplate};
 use super::rules::template::root;
 use super::section::{Section, read_text};
-use super::{Config, Error, Layer, Origin, Peer};
+use super::{Config, Error, Origin, Peer, RuleOverrides};
 use crate::util::text::nearest;
 
 const MAX_STEPS: usize = 10_000;
@@ -22,14 +22,14 @@ pub struct Playbook {
 pub struct Step {
     pub id: String,
     /// Its file and line.
-    pub place: String,
+    pub location: String,
     /// Steps of one group stand together, and run at once.
     group: Option<String>,
     pub peer: Peer,
-    pub deed: Deed,
-    pub limits: Layer,
+    pub template: CallTemplate,
+    pub limits: RuleOverrides,
     /// Its own compensation, or else its tool's, with the peer that it goes to.
-    pub compensate: Option<(Peer, Deed)>,
+    pub compensate: Option<(Peer, CallTemplate)>,
     /// Its tool is to be called even if the peer does not list it.
     pub is_unlisted: bool,
 }
@@ -65,9 +65,9 @@ impl Step {
             is_word.then_some(id).ok_or("it is made of letters, digits, `-` and `_`".into())
         })?;
         let (group, is_unlisted) = (section.take::<String>("group")?, section.take("unlisted")?.unwrap_or(false));
-        let (deed, limits) = (Deed::take(&mut section)?, Layer::take_limits(&mut section)?);
+        let (deed, limits) = (CallTemplate::take(&mut section)?, RuleOverrides::take_limits(&mut section)?);
         let mut own = section.section("compensate")?;
-        let undo = own.as_mut().map(Deed::take).transpose()?;
+        let undo = own.as_mut().map(CallTemplate::take).transpose()?;
         own.iter().chain([&section]).try_for_each(Section::finish)?;
 
         let id = id.ok_or_else(|| section.error("this step needs an `id`, from which its key is derived"))?;
@@ -86,18 +86,19 @@ impl Step {
         let peer = deed.peer(config, None).map_err(|problem| fail(&problem))?;
         check_names(&deed, &["key", "run"], before.iter().map(|it| &*it.id), earlier).map_err(|it| fail(&it))?;
         let tool = deed.name();
-        let rule = || peer.rules(tool, &Layer::default()).compensate.as_deref().cloned();
+        let rule = || peer.rules(tool, &RuleOverrides::default()).compensate.as_deref().cloned();
         let compensate = undo.transpose().map_err(fail_undo)?.or_else(rule).map(|undo| {
-            let (words, ids) = ([&OF_CALL[..], &["run"]].concat(), before.iter().map(|it| &*it.id).chain([&*id]));
+            let (words, ids) =
+                ([&CALL_PLACEHOLDERS[..], &["run"]].concat(), before.iter().map(|it| &*it.id).chain([&*id]));
             check_names(&undo, &words, ids, earlier)?;
             Ok::<_, String>((undo.peer(config, Some(&peer))?, undo))
         });
         let compensate = compensate.transpose().map_err(|problem| fail_undo(&problem))?;
-        Ok(Step { place: section.place(), id, group, peer, deed, limits, compensate, is_unlisted })
+        Ok(Step { location: section.location(), id, group, peer, template: deed, limits, compensate, is_unlisted })
     }
 }
 
-impl Deed {
+impl CallTemplate {
     /// The peer that it goes to, which is `usual` if it names none.
     pub fn peer(&self, config: &Config, usual: Option<&Peer>) -> Result<Peer, String> {
         let named = self.peer.as_ref().map(|name| config.choose(name, &[]));
@@ -116,15 +117,17 @@ impl Deed {
 
 /// Checks that each placeholder begins with one of these `words`, or names one of the steps with these `ids`.
 fn check_names<'a>(
-    deed: &Deed,
+    deed: &CallTemplate,
     words: &[&str],
     ids: impl Iterator<Item = &'a str> + Clone,
     earlier: &[Step],
 ) -> Result<(), String> {
-    for name in deed.names().into_iter().filter(|name| !words.contains(&root(name))) {
+    for name in deed.placeholders().into_iter().filter(|name| !words.contains(&root(name))) {
         let problem = match name.split('.').collect::<Vec<&str>>()[..] {
-            ["steps", id, part, ..] if ids.clone().any(|it| it == id) && OF_CALL.contains(&part) => continue,
-            ["steps", id, ..] if ids.clone().any(|it| it == id) => format!("a step has {}", OF_CALL.join(", ")),
+            ["steps", id, part, ..] if ids.clone().any(|it| it == id) && CALL_PLACEHOLDERS.contains(&part) => continue,
+            ["steps", id, ..] if ids.clone().any(|it| it == id) => {
+                format!("a step has {}", CALL_PLACEHOLDERS.join(", "))
+            }
             ["steps", id, ..] if earlier.iter().any(|step| step.id == id) => "that step runs at the same time".into(),
             ["steps", id, ..] => match nearest(id, ids.clone()) {
                 Some(near) => format!("no step `{id}` comes before it, and the nearest that does is `{near}`"),

@@ -74,7 +74,7 @@ impl<'a> Section<'a> {
     }
 
     /// Its file and line.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         self.document.place(self.offset)
     }
 

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::rules::template;
 use super::*;
-use crate::engine::{Contract, Finding};
+use crate::engine::{Contract, EffectCount};
 
 fn parse(text: &str) -> Result<Config, String> {
-    file::parse(text, Origin::User("c.toml".into()), &Layer::default()).map_err(|error| error.to_string())
+    file::parse(text, Origin::User("c.toml".into()), &RuleOverrides::default()).map_err(|error| error.to_string())
 }
 
 fn shop(rules: &str) -> Peer {
@@ -15,7 +15,7 @@ fn shop(rules: &str) -> Peer {
 }
 
 fn lookup(matcher: &str, args: Value) -> Lookup {
-    let rules = shop(&format!("verify = {{ tool = 'lookup', {matcher} }}")).rules("charge", &Layer::default());
+    let rules = shop(&format!("verify = {{ tool = 'lookup', {matcher} }}")).rules("charge", &RuleOverrides::default());
     rules.verify.unwrap().lookup(&args, Some(&"k".parse().unwrap())).unwrap()
 }
 
@@ -64,7 +64,7 @@ fn the_most_specific_rule_wins_whatever_the_order() {
         "timeout = '1s'\ntools.delete_all.contract = 'unsafe'\ntools.'delete_*' = { contract = 'idempotent', \
          timeout = '2s' }\ntools.'*'.contract = 'read'",
     );
-    let rules = |tool| peer.rules(tool, &Layer::default()).rules;
+    let rules = |tool| peer.rules(tool, &RuleOverrides::default()).rules;
     assert_eq!(rules("delete_all").contract, Some(Contract::Unsafe));
     assert_eq!(rules("delete_all").timeout, Some(Duration::from_secs(2)));
     assert_eq!(rules("delete_one").contract, Some(Contract::Idempotent));
@@ -81,35 +81,38 @@ fn a_template_fills_values_and_splices_nothing() {
     let result = json!({"rows": [{"id": "c"}, {"id": hostile}]});
     for path in [r#""$.rows[?@.id == '{{args.id}}']""#, "'$.rows[?@.id == {{args.id}}]'"] {
         let lookup = lookup(&format!("found = {path}"), json!({"id": hostile}));
-        assert_eq!(lookup.count(Some(&result), &[]), Finding::Effects(1));
+        assert_eq!(lookup.count(Some(&result), &[]), EffectCount::Effects(1));
     }
 }
 
 #[test]
 fn nothing_but_an_empty_list_reads_as_absent() {
     let count = |path: &str, result: Value| lookup(&format!("found = \"{path}\""), json!({})).count(Some(&result), &[]);
-    assert_eq!(count("$.a.b[*]", json!({"a": {"b": []}})), Finding::Effects(0));
-    assert_eq!(count("$['a*'].*", json!({"a*": [1, 2]})), Finding::Effects(2));
-    assert_eq!(count("$.a", json!({"a": [1, 2]})), Finding::Signs(1));
+    assert_eq!(count("$.a.b[*]", json!({"a": {"b": []}})), EffectCount::Effects(0));
+    assert_eq!(count("$['a*'].*", json!({"a*": [1, 2]})), EffectCount::Effects(2));
+    assert_eq!(count("$.a", json!({"a": [1, 2]})), EffectCount::Signs(1));
     for (path, result) in [("$.a.c[*]", json!({"a": {}})), ("$.a[*]", json!({"a": "down"})), ("$.a", json!({"a": []}))]
     {
-        assert!(matches!(count(path, result), Finding::Failed(_)), "{path}");
+        assert!(matches!(count(path, result), EffectCount::Failed(_)), "{path}");
     }
     let in_text = lookup("found = '$.a[*]'", json!({}));
-    assert_eq!(in_text.count(Some(&json!({"result": "…"})), &["Found:", r#"{"a": [1]}"#]), Finding::Effects(1));
-    assert_eq!(in_text.count(None, &["no such order"]), Finding::Failed("the result is not JSON".into()));
+    assert_eq!(in_text.count(Some(&json!({"result": "…"})), &["Found:", r#"{"a": [1]}"#]), EffectCount::Effects(1));
+    assert_eq!(in_text.count(None, &["no such order"]), EffectCount::Failed("the result is not JSON".into()));
 }
 
 #[test]
 fn a_count_that_cannot_move_is_never_exact() {
     let count =
         |path: &str, result: Value| lookup(&format!("found = '{path}'"), json!({})).count(Some(&result), &["[]"]);
-    assert_eq!(count("$[*]", json!({"result": "[]"})), Finding::Effects(0));
-    assert_eq!(count("$[*]", json!({"result": [1, 2]})), Finding::Effects(2));
-    assert_eq!(count("$[*]", json!({"charges": [1, 2]})), Finding::Signs(1));
-    assert_eq!(count("$.a[*].charges", json!({"a": [{"charges": [1, 2]}]})), Finding::Signs(1));
-    assert_eq!(count("$.a[*].id", json!({"a": []})), Finding::Effects(0));
-    assert_eq!(count("$.a[*].di", json!({"a": [{"id": 1}]})), Finding::Failed("the result has no $.a[*].di".into()));
+    assert_eq!(count("$[*]", json!({"result": "[]"})), EffectCount::Effects(0));
+    assert_eq!(count("$[*]", json!({"result": [1, 2]})), EffectCount::Effects(2));
+    assert_eq!(count("$[*]", json!({"charges": [1, 2]})), EffectCount::Signs(1));
+    assert_eq!(count("$.a[*].charges", json!({"a": [{"charges": [1, 2]}]})), EffectCount::Signs(1));
+    assert_eq!(count("$.a[*].id", json!({"a": []})), EffectCount::Effects(0));
+    assert_eq!(
+        count("$.a[*].di", json!({"a": [{"id": 1}]})),
+        EffectCount::Failed("the result has no $.a[*].di".into())
+    );
 }
 
 #[test]
@@ -158,7 +161,7 @@ fn a_new_credential_is_still_the_same_peer() {
 
 #[test]
 fn a_launcher_does_not_name_the_peer() {
-    let name = |line: &str| Target::command(line.split(' ').map(String::from).collect(), None).nickname();
+    let name = |line: &str| Target::command(line.split(' ').map(String::from).collect(), None).default_name();
     assert_eq!(name("npx -y @scope/server-filesystem@1.2 /tmp"), "server-filesystem");
     assert_eq!(name("/usr/bin/python3.11 shop.py"), "shop");
     assert_eq!(name("node /opt/server-memory/dist/index.js"), "server-memory");
@@ -190,7 +193,7 @@ fn a_template_never_reads_a_value_as_a_template() {
     let scope = [("args", &arguments)];
     crate::properties::for_texts(&["{{args.order}}", "é {{ args.lines.0.n }} {{args.order}}"], 1_000, |text, _| {
         let template = Value::from(text);
-        let (names, filled) = (template::names(&template), template::Scope(&scope).fill(&template));
+        let (names, filled) = (template::placeholders(&template), template::Scope(&scope).fill(&template));
         assert_eq!(filled.is_ok(), names.iter().all(|name| template::Scope(&scope).get(name).is_ok()));
         let Ok(filled) = filled else { return false };
         assert!(!names.is_empty() || filled == template);

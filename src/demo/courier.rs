@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use super::delivery::{Errand, Kind};
+use super::delivery::{Delivery, DeliveryKind};
 use super::ledger::{Entry, Ledger};
 use crate::net::MAX_FRAME_BYTES;
 
@@ -26,9 +26,9 @@ const STREAM_TICK: Duration = Duration::from_millis(20);
 
 type Response = hyper::Response<StreamBody<LocalBoxStream<'static, io::Result<Frame<Bytes>>>>>;
 
-enum Reply {
+enum CourierReply {
     Data(Value),
-    Stream(Rc<Errand>),
+    Stream(Rc<Delivery>),
     Error(i64, &'static str),
     Unavailable,
     HangUp,
@@ -37,7 +37,7 @@ enum Reply {
 struct Courier {
     url: String,
     ledger: PathBuf,
-    errands: RefCell<Vec<Rc<Errand>>>,
+    tasks: RefCell<Vec<Rc<Delivery>>>,
     has_hung_up: Cell<bool>,
 }
 
@@ -48,7 +48,7 @@ pub fn start(ledger: PathBuf) -> io::Result<String> {
     let url = format!("http://{}/", listener.local_addr()?);
     let own_url = url.clone();
     std::thread::Builder::new().name("courier".into()).spawn(move || {
-        let courier = Courier { url: own_url, ledger, errands: RefCell::default(), has_hung_up: Cell::default() };
+        let courier = Courier { url: own_url, ledger, tasks: RefCell::default(), has_hung_up: Cell::default() };
         crate::runtime::run(Rc::new(courier).serve(listener))
     })?;
     Ok(url)
@@ -69,65 +69,67 @@ impl Courier {
     /// An error breaks the connection with no response.
     async fn respond(self: Rc<Courier>, request: Request<Incoming>) -> io::Result<Response> {
         if request.method() == Method::GET {
-            return Ok(whole(&self.card()));
+            return Ok(json_response(&self.card()));
         }
         let body = Limited::new(request.into_body(), MAX_FRAME_BYTES).collect().await.map_err(io::Error::other)?;
         let request: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
         let id = request["id"].clone();
         sleep(Duration::from_millis(40)).await;
         Ok(match self.call(request["method"].as_str().unwrap_or_default(), &request["params"])? {
-            Reply::Data(result) => whole(&json!({"jsonrpc": "2.0", "id": id, "result": result})),
-            Reply::Stream(errand) => events(errand, id),
-            Reply::Error(code, message) => {
-                whole(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))
+            CourierReply::Data(result) => json_response(&json!({"jsonrpc": "2.0", "id": id, "result": result})),
+            CourierReply::Stream(errand) => event_stream(errand, id),
+            CourierReply::Error(code, message) => {
+                json_response(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))
             }
-            Reply::Unavailable => {
+            CourierReply::Unavailable => {
                 let mut response = response("text/plain", stream::empty().boxed_local());
                 *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
                 response.headers_mut().insert(RETRY_AFTER, 1.into());
                 response
             }
-            Reply::HangUp => return Err(io::ErrorKind::ConnectionAborted.into()),
+            CourierReply::HangUp => return Err(io::ErrorKind::ConnectionAborted.into()),
         })
     }
 
-    fn call(&self, method: &str, params: &Value) -> io::Result<Reply> {
+    fn call(&self, method: &str, params: &Value) -> io::Result<CourierReply> {
         Ok(match (method, self.find(&params["id"])) {
-            ("SendStreamingMessage", _) => self.take(&params["message"])?,
+            ("SendStreamingMessage", _) => self.receive_message(&params["message"])?,
             ("ListTasks", _) => {
-                let (errands, context) = (self.errands.borrow(), &params["contextId"]);
+                let (errands, context) = (self.tasks.borrow(), &params["contextId"]);
                 let listed = errands.iter().filter(|errand| context.is_null() || errand.context == *context);
-                Reply::Data(json!({"tasks": Value::from_iter(listed.map(|errand| errand.task())), "nextPageToken": ""}))
+                CourierReply::Data(
+                    json!({"tasks": Value::from_iter(listed.map(|errand| errand.task())), "nextPageToken": ""}),
+                )
             }
-            ("GetTask" | "SubscribeToTask" | "CancelTask", None) => Reply::Error(-32001, "Task not found"),
-            ("GetTask" | "SubscribeToTask", Some(errand)) if errand.is_out_of_reach() => Reply::Unavailable,
-            ("GetTask", Some(errand)) => Reply::Data(errand.task()),
-            ("SubscribeToTask", Some(errand)) => Reply::Stream(errand),
-            ("CancelTask", Some(errand)) if errand.cancel() => Reply::Data(errand.task()),
-            ("CancelTask", _) => Reply::Error(-32002, "Task cannot be canceled"),
-            _ => Reply::Error(-32601, "Method not found"),
+            ("GetTask" | "SubscribeToTask" | "CancelTask", None) => CourierReply::Error(-32001, "Task not found"),
+            ("GetTask" | "SubscribeToTask", Some(errand)) if errand.is_out_of_reach() => CourierReply::Unavailable,
+            ("GetTask", Some(errand)) => CourierReply::Data(errand.task()),
+            ("SubscribeToTask", Some(errand)) => CourierReply::Stream(errand),
+            ("CancelTask", Some(errand)) if errand.cancel() => CourierReply::Data(errand.task()),
+            ("CancelTask", _) => CourierReply::Error(-32002, "Task cannot be canceled"),
+            _ => CourierReply::Error(-32601, "Method not found"),
         })
     }
 
-    fn take(&self, message: &Value) -> io::Result<Reply> {
+    fn receive_message(&self, message: &Value) -> io::Result<CourierReply> {
         let (errand, effect) = match self.find(&message["taskId"]) {
             Some(errand) if errand.answer(message) => (errand, "answer"),
-            Some(_) => return Ok(Reply::Error(-32004, "The task asks for nothing")),
-            None if message["taskId"].is_string() => return Ok(Reply::Error(-32001, "Task not found")),
+            Some(_) => return Ok(CourierReply::Error(-32004, "The task asks for nothing")),
+            None if message["taskId"].is_string() => return Ok(CourierReply::Error(-32001, "Task not found")),
             None => {
-                let errand = Errand::begin(self.errands.borrow().len() + 1, message);
-                self.errands.borrow_mut().push(errand.clone());
+                let errand = Delivery::begin(self.tasks.borrow().len() + 1, message);
+                self.tasks.borrow_mut().push(errand.clone());
                 (errand.clone(), errand.kind.effect())
             }
         };
         let key = message["messageId"].as_str().unwrap_or_default().into();
         Ledger::append(&self.ledger, &Entry { kind: effect.into(), order: errand.order.clone(), amount: 0, key })?;
-        let is_lost = errand.kind == Kind::Ship && !self.has_hung_up.replace(true);
-        Ok(if is_lost { Reply::HangUp } else { Reply::Stream(errand) })
+        let is_lost = errand.kind == DeliveryKind::Ship && !self.has_hung_up.replace(true);
+        Ok(if is_lost { CourierReply::HangUp } else { CourierReply::Stream(errand) })
     }
 
-    fn find(&self, id: &Value) -> Option<Rc<Errand>> {
-        self.errands.borrow().iter().find(|errand| *id == errand.id).cloned()
+    fn find(&self, id: &Value) -> Option<Rc<Delivery>> {
+        self.tasks.borrow().iter().find(|errand| *id == errand.id).cloned()
     }
 
     fn card(&self) -> Value {
@@ -150,7 +152,7 @@ impl Courier {
 }
 
 /// The task as it stands, and then each update until it comes to rest or goes out of reach.
-fn events(errand: Rc<Errand>, id: Value) -> Response {
+fn event_stream(errand: Rc<Delivery>, id: Value) -> Response {
     let opening = stream::iter([json!({"task": errand.task()})]);
     let updates = stream::unfold((errand.update_count(), errand), |(next, errand)| async move {
         loop {
@@ -165,7 +167,7 @@ fn events(errand: Rc<Errand>, id: Value) -> Response {
     response("text/event-stream", opening.chain(updates).map(event).boxed_local())
 }
 
-fn whole(json: &Value) -> Response {
+fn json_response(json: &Value) -> Response {
     response("application/json", stream::iter([json.to_string()]).boxed_local())
 }
 

@@ -11,32 +11,32 @@ use tokio::task::spawn_local;
 const STEP: Duration = Duration::from_millis(350);
 
 const WORKING: &str = "TASK_STATE_WORKING";
-const ASKING: &str = "TASK_STATE_INPUT_REQUIRED";
+const INPUT_REQUIRED: &str = "TASK_STATE_INPUT_REQUIRED";
 const COMPLETED: &str = "TASK_STATE_COMPLETED";
 const CANCELED: &str = "TASK_STATE_CANCELED";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum DeliveryKind {
     Ship,
     Deliver,
     Collect,
 }
 
-impl Kind {
+impl DeliveryKind {
     /// What the ledger calls it.
     pub fn effect(self) -> &'static str {
         match self {
-            Kind::Ship => "shipment",
-            Kind::Deliver => "delivery",
-            Kind::Collect => "pickup",
+            DeliveryKind::Ship => "shipment",
+            DeliveryKind::Deliver => "delivery",
+            DeliveryKind::Collect => "pickup",
         }
     }
 }
 
-pub struct Errand {
+pub struct Delivery {
     pub id: String,
     pub context: Value,
-    pub kind: Kind,
+    pub kind: DeliveryKind,
     pub order: String,
     history: RefCell<Vec<Value>>,
     status: RefCell<Value>,
@@ -46,15 +46,15 @@ pub struct Errand {
     has_left: Cell<bool>,
 }
 
-impl Errand {
-    pub fn begin(number: usize, message: &Value) -> Rc<Errand> {
+impl Delivery {
+    pub fn begin(number: usize, message: &Value) -> Rc<Delivery> {
         let text = message["parts"][0]["text"].as_str().unwrap_or_default();
         let kind = match text.to_lowercase() {
-            text if text.contains("deliver") => Kind::Deliver,
-            text if text.contains("collect") => Kind::Collect,
-            _ => Kind::Ship,
+            text if text.contains("deliver") => DeliveryKind::Deliver,
+            text if text.contains("collect") => DeliveryKind::Collect,
+            _ => DeliveryKind::Ship,
         };
-        let errand = Rc::new(Errand {
+        let errand = Rc::new(Delivery {
             id: format!("job-{number}"),
             context: message["contextId"].as_str().map_or_else(|| format!("talk-{number}"), str::to_owned).into(),
             kind,
@@ -69,36 +69,36 @@ impl Errand {
         errand
     }
 
-    async fn work(self: Rc<Errand>) {
+    async fn work(self: Rc<Delivery>) {
         match self.kind {
             _ if !self.step().await => {}
-            Kind::Deliver => self.enter(ASKING, "Nobody is home. Where should I leave it?"),
-            Kind::Collect => self.has_left.set(true),
-            Kind::Ship => {
+            DeliveryKind::Deliver => self.set_status(INPUT_REQUIRED, "Nobody is home. Where should I leave it?"),
+            DeliveryKind::Collect => self.has_left.set(true),
+            DeliveryKind::Ship => {
                 let heading = format!("PARCEL {}, express\n", self.order);
                 let lines = [&heading, "To: 12 Harbour Road, Leith\n", "Weight: 1.2 kg\n", "Tracking: CR 4417 0093\n"];
                 for (at, line) in lines.iter().enumerate() {
-                    self.print(line, at + 1 == lines.len());
+                    self.add_label_line(line, at + 1 == lines.len());
                     if !self.step().await {
                         return;
                     }
                 }
-                self.enter(COMPLETED, "It is on its way.");
+                self.set_status(COMPLETED, "It is on its way.");
             }
         }
     }
 
     /// Takes the answer to its question. Returns false if it has asked none.
-    pub fn answer(self: &Rc<Errand>, message: &Value) -> bool {
-        if !self.is_in(ASKING) {
+    pub fn answer(self: &Rc<Delivery>, message: &Value) -> bool {
+        if !self.is_in(INPUT_REQUIRED) {
             return false;
         }
         self.history.borrow_mut().push(message.clone());
-        self.enter(WORKING, "Going back.");
+        self.set_status(WORKING, "Going back.");
         let errand = self.clone();
         spawn_local(async move {
             if errand.step().await {
-                errand.enter(COMPLETED, "Delivered, and left where you said.");
+                errand.set_status(COMPLETED, "Delivered, and left where you said.");
             }
         });
         true
@@ -106,9 +106,9 @@ impl Errand {
 
     /// Returns false if it is too late.
     pub fn cancel(&self) -> bool {
-        let is_open = self.is_working() || self.is_in(ASKING);
+        let is_open = self.is_working() || self.is_in(INPUT_REQUIRED);
         if is_open {
-            self.enter(CANCELED, "The van has turned back.");
+            self.set_status(CANCELED, "The van has turned back.");
         }
         is_open
     }
@@ -146,7 +146,7 @@ impl Errand {
         self.status.borrow()["state"] == state
     }
 
-    fn enter(&self, state: &str, remark: &str) {
+    fn set_status(&self, state: &str, remark: &str) {
         let id = format!("{}.{}", self.id, self.update_count());
         let status =
             json!({"state": state, "message": {"messageId": id, "role": "ROLE_AGENT", "parts": [{"text": remark}]}});
@@ -155,7 +155,7 @@ impl Errand {
         self.status.replace(status);
     }
 
-    fn print(&self, line: &str, is_last: bool) {
+    fn add_label_line(&self, line: &str, is_last: bool) {
         let (part, appends) = (json!({"text": line}), !self.label.borrow().is_empty());
         let update = json!({"taskId": self.id, "contextId": self.context, "artifact": artifact(vec![part.clone()]),
             "append": appends, "lastChunk": is_last});

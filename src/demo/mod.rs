@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::config::{Home, Source};
+use crate::config::{ConfigLoader, Home};
 use crate::engine::{Approval, State};
 use crate::protocol::a2a::SEND_NAME;
-use crate::runtime::{self, Desk, Draft, Input, NewCall};
-use crate::session::{Handle, Session, Store};
+use crate::runtime::{self, ArgumentInput, MessageBuilder, NewCall, Runtime};
+use crate::session::{CallLocator, Session, Store};
 use crate::util::json::Object;
 pub use ledger::Ledger;
 pub use shop::serve;
@@ -50,10 +50,10 @@ settle = "500ms"
 
 pub struct Scene {
     pub narration: &'static str,
-    cue: Cue,
+    action: SceneAction,
 }
 
-enum Cue {
+enum SceneAction {
     /// One of the shop's tools, and its arguments.
     Call(&'static str, &'static str),
     /// A message for the courier.
@@ -63,59 +63,64 @@ enum Cue {
 pub const SCENES: [Scene; 7] = [
     Scene {
         narration: "A read meets an error. Reads are safe, so it retries itself.",
-        cue: Cue::Call("list_orders", "{}"),
+        action: SceneAction::Call("list_orders", "{}"),
     },
     Scene {
         narration: "The shop crashes in the middle of a charge. Did it run?",
-        cue: Cue::Call("charge_card", r#"{"order": "A-17", "amount": 40}"#),
+        action: SceneAction::Call("charge_card", r#"{"order": "A-17", "amount": 40}"#),
     },
     Scene {
         narration: "An invoice times out. The shop reads its key, so it is sent again.",
-        cue: Cue::Call("create_invoice", r#"{"order": "A-12"}"#),
+        action: SceneAction::Call("create_invoice", r#"{"order": "A-12"}"#),
     },
     Scene {
         narration: "A refund needs approval, so it is held.",
-        cue: Cue::Call("refund", r#"{"order": "A-09", "amount": 15}"#),
+        action: SceneAction::Call("refund", r#"{"order": "A-09", "amount": 15}"#),
     },
     Scene {
         narration: "The courier's first reply is lost. Its task is found, not started again.",
-        cue: Cue::Send("Ship A-17"),
+        action: SceneAction::Send("Ship A-17"),
     },
-    Scene { narration: "The courier has a question, so its task waits for an answer.", cue: Cue::Send("Deliver A-12") },
+    Scene {
+        narration: "The courier has a question, so its task waits for an answer.",
+        action: SceneAction::Send("Deliver A-12"),
+    },
     Scene {
         narration: "A van goes out of reach. Its task runs on with nobody waiting: an orphan.",
-        cue: Cue::Send("Collect A-09"),
+        action: SceneAction::Send("Collect A-09"),
     },
 ];
 
 impl Scene {
-    pub async fn begin(&self, desk: &Desk) -> Result<Handle, runtime::Error> {
-        match self.cue {
-            Cue::Call(tool, arguments) => call(desk, "shop", tool, crate::util::json::parse_object(arguments)).await,
-            Cue::Send(text) => send(desk, text, None).await,
+    pub async fn begin(&self, desk: &Runtime) -> Result<CallLocator, runtime::Error> {
+        match self.action {
+            SceneAction::Call(tool, arguments) => {
+                call(desk, "shop", tool, crate::util::json::parse_object(arguments)).await
+            }
+            SceneAction::Send(text) => send(desk, text, None).await,
         }
     }
 }
 
 /// Sends the courier a message, which may be the answer that one of its tasks waits for.
-pub async fn send(desk: &Desk, text: &str, task: Option<&str>) -> Result<Handle, runtime::Error> {
-    let draft = Draft { text: Some(text.into()), task: task.map(str::to_owned), ..Draft::default() };
+pub async fn send(desk: &Runtime, text: &str, task: Option<&str>) -> Result<CallLocator, runtime::Error> {
+    let draft = MessageBuilder { text: Some(text.into()), task: task.map(str::to_owned), ..MessageBuilder::default() };
     call(desk, "courier", SEND_NAME, draft.into_message()).await
 }
 
 async fn call(
-    desk: &Desk,
+    desk: &Runtime,
     peer: &str,
     tool: &str,
     arguments: Result<Object, String>,
-) -> Result<Handle, runtime::Error> {
+) -> Result<CallLocator, runtime::Error> {
     let (peer, input) =
-        (desk.source.load()?.choose(peer, &[])?, Input::Json(arguments.map_err(runtime::Error::Refused)?));
+        (desk.source.load()?.choose(peer, &[])?, ArgumentInput::Json(arguments.map_err(runtime::Error::Refused)?));
     Ok(desk.call(NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
 }
 
 /// Waits until a call is over or needs the operator.
-pub async fn rest(desk: &Desk, handle: &Handle) -> Result<(), runtime::Error> {
+pub async fn wait_until_idle(desk: &Runtime, handle: &CallLocator) -> Result<(), runtime::Error> {
     let mut session = Session::load(&handle.path)?;
     while session.call(handle.call).is_some_and(|call| call.state() == State::Running) {
         desk.changed().await;
@@ -125,11 +130,11 @@ pub async fn rest(desk: &Desk, handle: &Handle) -> Result<(), runtime::Error> {
 }
 
 /// The demo's home, which is deleted when this is dropped.
-pub struct Stage(TempDir);
+pub struct DemoHome(TempDir);
 
-impl Stage {
-    pub fn build() -> io::Result<Stage> {
-        let stage = Stage(tempfile::Builder::new().prefix("indoubt-demo-").tempdir()?);
+impl DemoHome {
+    pub fn build() -> io::Result<DemoHome> {
+        let stage = DemoHome(tempfile::Builder::new().prefix("indoubt-demo-").tempdir()?);
         let quote = |path: PathBuf| toml::Value::from(path.to_string_lossy().into_owned());
         let (program, ledger, variable) =
             (quote(std::env::current_exe()?), quote(stage.ledger_file()), ledger::VARIABLE);
@@ -141,9 +146,9 @@ impl Stage {
         Ok(stage)
     }
 
-    pub fn source(&self) -> Source {
+    pub fn source(&self) -> ConfigLoader {
         let home = Home::at(self.0.path());
-        Source { file: Some(home.config_file()), home, revision: None }
+        ConfigLoader { file: Some(home.config_file()), home, revision: None }
     }
 
     pub fn ledger(&self) -> Ledger {

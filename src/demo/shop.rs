@@ -12,7 +12,7 @@ use crate::protocol::mcp::request::MODERN;
 
 const PRICE: u64 = 40;
 
-enum Reply {
+enum ShopReply {
     Data(Value),
     Error(i64, &'static str),
     Silence,
@@ -31,32 +31,32 @@ pub fn serve() -> io::Result<()> {
         let request: Value = serde_json::from_str(&line?).unwrap_or_default();
         let Some(id) = request.get("id") else { continue };
         let reply = match request["method"].as_str().unwrap_or_default() {
-            "server/discover" => Reply::Data(json!({"supportedVersions": [MODERN], "capabilities": {"tools": {}}})),
-            "tools/list" => Reply::Data(json!({"tools": tools(), "ttlMs": 3_600_000, "cacheScope": "public"})),
+            "server/discover" => ShopReply::Data(json!({"supportedVersions": [MODERN], "capabilities": {"tools": {}}})),
+            "tools/list" => ShopReply::Data(json!({"tools": tools(), "ttlMs": 3_600_000, "cacheScope": "public"})),
             "tools/call" => match shop.call(&request["params"])? {
-                Reply::Data(data) => Reply::Data(
+                ShopReply::Data(data) => ShopReply::Data(
                     json!({"content": [{"type": "text", "text": data.to_string()}], "structuredContent": data}),
                 ),
                 other => other,
             },
-            _ => Reply::Error(-32601, "Method not found"),
+            _ => ShopReply::Error(-32601, "Method not found"),
         };
         match reply {
-            Reply::Data(mut result) => {
+            ShopReply::Data(mut result) => {
                 result["resultType"] = "complete".into();
-                say(json!({"jsonrpc": "2.0", "id": id, "result": result}))?;
+                write_message(json!({"jsonrpc": "2.0", "id": id, "result": result}))?;
             }
-            Reply::Error(code, message) => {
-                say(json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))?
+            ShopReply::Error(code, message) => {
+                write_message(json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))?
             }
-            Reply::Silence => {}
+            ShopReply::Silence => {}
         }
     }
     Ok(())
 }
 
 impl Shop {
-    fn call(&mut self, params: &Value) -> io::Result<Reply> {
+    fn call(&mut self, params: &Value) -> io::Result<ShopReply> {
         let (args, meta, Ledger(entries)) = (&params["arguments"], &params["_meta"], Ledger::read(&self.ledger));
         let (order, amount) = (args["order"].as_str().unwrap_or_default(), args["amount"].as_u64().unwrap_or(PRICE));
         let key = args["idempotency_key"].as_str().or(meta["dev.indoubt/key"].as_str()).unwrap_or_default();
@@ -67,25 +67,25 @@ impl Shop {
         sleep(Duration::from_millis(40));
         Ok(match params["name"].as_str().unwrap_or_default() {
             "list_orders" if !std::mem::replace(&mut self.has_listed, true) => {
-                Reply::Error(-32603, "database is locked")
+                ShopReply::Error(-32603, "database is locked")
             }
-            "list_orders" => Reply::Data(
+            "list_orders" => ShopReply::Data(
                 json!({"orders": [{"id": "A-09", "total": 15}, {"id": "A-12", "total": PRICE}, {"id": "A-17", "total": PRICE}]}),
             ),
             // After the crash, the ledger cannot be read until something has been written to it.
             "list_charges" if entries.len() == 1 && all("charge").count() == 1 => {
-                Reply::Error(-32603, "ledger is recovering")
+                ShopReply::Error(-32603, "ledger is recovering")
             }
             "list_charges" => {
                 let charges = all("charge").filter(|entry| entry.order == order);
-                Reply::Data(
+                ShopReply::Data(
                     json!({"charges": charges.map(|it| json!({"order": it.order, "amount": it.amount})).collect::<Vec<Value>>()}),
                 )
             }
             "charge_card" => {
                 for progress in [20, 40] {
                     let params = json!({"progressToken": meta["progressToken"], "progress": progress, "total": 100});
-                    say(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}))?;
+                    write_message(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}))?;
                     sleep(Duration::from_millis(400));
                 }
                 commit("charge")?;
@@ -93,18 +93,20 @@ impl Shop {
                     writeln!(io::stderr(), "shop: out of memory")?;
                     std::process::exit(1);
                 }
-                Reply::Data(json!({"charged": order, "amount": amount}))
+                ShopReply::Data(json!({"charged": order, "amount": amount}))
             }
-            "create_invoice" if all("invoice").any(|entry| entry.key == key) => Reply::Data(json!({"invoiced": order})),
-            "create_invoice" if all("invoice").count() == 0 => commit("invoice").map(|()| Reply::Silence)?,
-            "create_invoice" => commit("invoice").map(|()| Reply::Data(json!({"invoiced": order})))?,
-            "refund" => commit("refund").map(|()| Reply::Data(json!({"refunded": order, "amount": amount})))?,
-            _ => Reply::Error(-32602, "Unknown tool"),
+            "create_invoice" if all("invoice").any(|entry| entry.key == key) => {
+                ShopReply::Data(json!({"invoiced": order}))
+            }
+            "create_invoice" if all("invoice").count() == 0 => commit("invoice").map(|()| ShopReply::Silence)?,
+            "create_invoice" => commit("invoice").map(|()| ShopReply::Data(json!({"invoiced": order})))?,
+            "refund" => commit("refund").map(|()| ShopReply::Data(json!({"refunded": order, "amount": amount})))?,
+            _ => ShopReply::Error(-32602, "Unknown tool"),
         })
     }
 }
 
-fn say(message: Value) -> io::Result<()> {
+fn write_message(message: Value) -> io::Result<()> {
     writeln!(io::stdout(), "{message}")
 }
 

@@ -114,7 +114,7 @@ impl TryFrom<&str> for Digest {
 
 /// Where arguments or an answer can be read again. The fold keeps these and never the bodies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Body(pub u32);
+pub struct RecordRef(pub u32);
 
 /// The body that holds an answer, and which of the messages in it that is.
-pub type Reply = (Body, u16);
+pub type MessageRef = (RecordRef, u16);

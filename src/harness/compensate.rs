@@ -2,26 +2,29 @@
 
 use serde_json::{Value, json};
 
-use crate::config::rules::compensate::{Deed, Values};
-use crate::config::{Layer, Peer};
+use crate::config::rules::compensate::{CallTemplate, Values};
+use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, Call, CallId, Key, State};
 use crate::journal::placeholder::{self, is_withheld};
 use crate::journal::{self};
 use crate::protocol::mcp::ToolResult;
-use crate::runtime::{Desk, Draft, Error, Input, Masker, NewCall, Started, as_called, is_replayable, peer_of};
+use crate::runtime::{
+    ArgumentInput, Error, Masker, MessageBuilder, NewCall, Runtime, StartedCall, is_replayable, resolve_peer,
+    with_protocol_of,
+};
 use crate::secrets::mask::Reveal;
-use crate::session::{Answer, Handle, Index, Session, Store};
-use crate::util::json::{is_crowded, parse_sparse};
+use crate::session::{Answer, CallLocator, Index, Session, Store};
+use crate::util::json::{exceeds_token_limit, parse_bounded};
 
 /// Compensates a call by hand, as its playbook said or else by its tool's rule. If that has been done
 /// or tried before, this goes on with that compensation.
 pub async fn compensate(
-    desk: &Desk,
-    handle: &Handle,
+    desk: &Runtime,
+    handle: &CallLocator,
     against: Option<&str>,
     approval: Approval,
-) -> Result<Started, Error> {
-    let (config, is_own) = (desk.source.load()?, desk.store.own(&handle.path).is_some());
+) -> Result<StartedCall, Error> {
+    let (config, is_own) = (desk.source.load()?, desk.store.own_session_path(&handle.path).is_some());
     let plan = |session: &Session, call: &Call| {
         let refuse = |problem: &str| Error::Refused(format!("call {} {problem}", call.id));
         match call.state() {
@@ -36,27 +39,34 @@ pub async fn compensate(
             }
             _ => return Err(refuse("has not ended; wait for it, or cancel it first")),
         }
-        let usual = as_called(peer_of(&desk.source, session, call, against, is_own)?, call);
+        let usual = with_protocol_of(resolve_peer(&desk.source, session, call, against, is_own)?, call);
         // Anyone can write a recording, so a mask in another's is never filled in.
         let reveal = if is_own && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
         Masker::new(&desk.store.home).add_credentials(&usual.address()?.secrets)?;
-        let undo = |number: usize| session.revealing(reveal, || session.undo(number));
-        let given = session.fold.number(call.id).filter(|_| is_own).map(undo);
-        let deed = match (given.transpose()?.flatten(), usual.rules(&call.subject.name, &Layer::default()).compensate) {
+        let undo = |number: usize| session.with_reveal(reveal, || session.compensation(number));
+        let given = session.state.call_index(call.id).filter(|_| is_own).map(undo);
+        let deed = match (
+            given.transpose()?.flatten(),
+            usual.rules(&call.target.name, &RuleOverrides::default()).compensate,
+        ) {
             (Some(given), _)
-                if given.args.get(placeholder::MEMBER).and_then(Value::as_str).is_some_and(placeholder::is) =>
+                if given
+                    .args
+                    .get(placeholder::FIELD)
+                    .and_then(Value::as_str)
+                    .is_some_and(placeholder::is_placeholder) =>
             {
                 return Err(refuse("has a compensation that was not kept (record = \"hash\"); make that call by hand"));
             }
             (Some(given), _) => given,
-            (None, Some(rule)) => fill(&rule, &parts(session, call, reveal)?, &[])
+            (None, Some(rule)) => fill(&rule, &placeholder_values(session, call, reveal)?, &[])
                 .map_err(|problem| refuse(&format!("cannot be compensated: {problem}")))?,
-            (None, None) => return Err(refuse(&no_rule(call, &usual))),
+            (None, None) => return Err(refuse(&missing_rule_message(call, &usual))),
         };
         let peer = deed.peer(&config, Some(&usual)).map_err(|it| refuse(&format!("has a compensation that {it}")))?;
-        Ok(NewCall { parent: Some(call.id), ..undoing(call.id, peer, deed, approval)? })
+        Ok(NewCall { parent: Some(call.id), ..compensating_call(call.id, peer, deed, approval)? })
     };
-    let new = desk.read(handle, plan)??;
+    let new = desk.read_call(handle, plan)??;
     if is_own && against.is_none() {
         desk.check_caller(handle, &new.peer).await?;
     }
@@ -65,18 +75,18 @@ pub async fn compensate(
 }
 
 /// The call that compensates this one, in any of the user's sessions.
-pub fn compensation_of(store: &Store, call: CallId) -> Result<Option<Handle>, Error> {
-    Ok(Index::lock(store)?.holders(&[key_for(call)])?.pop().flatten())
+pub fn compensation_of(store: &Store, call: CallId) -> Result<Option<CallLocator>, Error> {
+    Ok(Index::lock(store)?.calls_with_keys(&[key_for(call)])?.pop().flatten())
 }
 
 /// Refuses to compensate a call through another peer than an earlier compensation of it went to.
-pub(super) fn check_earlier(desk: &Desk, call: CallId, peer: &Peer) -> Result<(), Error> {
+pub(super) fn check_earlier(desk: &Runtime, call: CallId, peer: &Peer) -> Result<(), Error> {
     compensation_of(&desk.store, call)?.iter().try_for_each(|earlier| check_peer(desk, earlier, peer))
 }
 
 /// Refuses a peer that is not where an earlier call with the same key went, since it would take the key for new.
-pub(super) fn check_peer(desk: &Desk, earlier: &Handle, peer: &Peer) -> Result<(), Error> {
-    if desk.read(earlier, |_, call| call.subject.identity)? == peer.address()?.identity {
+pub(super) fn check_peer(desk: &Runtime, earlier: &CallLocator, peer: &Peer) -> Result<(), Error> {
+    if desk.read_call(earlier, |_, call| call.target.identity)? == peer.address()?.identity {
         return Ok(());
     }
     Err(Error::Refused(format!(
@@ -94,51 +104,56 @@ pub(super) fn derive_key(seed: &Value) -> Key {
     uuid::Builder::from_custom_bytes(crate::util::json::digest(seed).0).into_uuid().into()
 }
 
-pub(super) fn undoing(call: CallId, peer: Peer, deed: Deed, approval: Approval) -> Result<NewCall, Error> {
-    Ok(NewCall { key: Some(key_for(call)), compensates: Some(call), ..doing(peer, deed, approval)? })
+pub(super) fn compensating_call(
+    call: CallId,
+    peer: Peer,
+    deed: CallTemplate,
+    approval: Approval,
+) -> Result<NewCall, Error> {
+    Ok(NewCall { key: Some(key_for(call)), compensates: Some(call), ..call_from_template(peer, deed, approval)? })
 }
 
 /// The call that a deed stands for, once it has been filled in.
-pub(super) fn doing(peer: Peer, deed: Deed, approval: Approval) -> Result<NewCall, Error> {
+pub(super) fn call_from_template(peer: Peer, deed: CallTemplate, approval: Approval) -> Result<NewCall, Error> {
     let name = deed.name().to_owned();
     let arguments = match deed.tool {
         Some(_) => deed.args,
         None => {
-            let draft = serde_json::from_value::<Draft>(deed.args.into()).map_err(|error| error.to_string());
-            draft.and_then(Draft::into_message).map_err(Error::Refused)?
+            let draft = serde_json::from_value::<MessageBuilder>(deed.args.into()).map_err(|error| error.to_string());
+            draft.and_then(MessageBuilder::into_message).map_err(Error::Refused)?
         }
     };
-    Ok(NewCall::new(peer, &name, Input::Json(arguments), approval))
+    Ok(NewCall::new(peer, &name, ArgumentInput::Json(arguments), approval))
 }
 
-const WITHHELD: &str = "With record = hash, content is gone once its process ends";
-const CROWDED: &str = "A placeholder cannot look into JSON that is over the limit of 2,000,000 tokens";
+const HASHED_NOTE: &str = "With record = hash, content is gone once its process ends";
+const TOKEN_LIMIT_NOTE: &str = "A placeholder cannot look into JSON that is over the limit of 2,000,000 tokens";
 
 /// What placeholders can name of a call. Whatever it lacks is left out, so that using that is an error.
-pub(super) fn parts(session: &Session, call: &Call, reveal: Reveal) -> Result<Value, journal::Error> {
-    let (args, answer) = session.revealing(reveal, || -> Result<_, journal::Error> {
+pub(super) fn placeholder_values(session: &Session, call: &Call, reveal: Reveal) -> Result<Value, journal::Error> {
+    let (args, answer) = session.with_reveal(reveal, || -> Result<_, journal::Error> {
         Ok((session.arguments(call)?.0, session.edited_result(call)?.or(session.answer(call)?)))
     })?;
     let (lacks_args, lacks_answer) = (is_withheld(&args), answer.as_ref().is_some_and(|it| is_withheld(it.json())));
     let (has_crowded_args, has_crowded_answer) =
-        (is_crowded(&args), answer.as_ref().is_some_and(|it| is_crowded(it.json())));
-    let args: Value = parse_sparse(&args).filter(|_| !lacks_args).unwrap_or_default();
+        (exceeds_token_limit(&args), answer.as_ref().is_some_and(|it| exceeds_token_limit(it.json())));
+    let args: Value = parse_bounded(&args).ok().filter(|_| !lacks_args).unwrap_or_default();
     let answer = answer.filter(|it| matches!(it, Answer::Result(_)) && !lacks_answer && !has_crowded_answer);
     // What an attempt said in failing is not the result of a later one whose effect was found.
     let answer = answer.filter(|_| call.state() != State::Done || has_result(call));
-    let text = answer.as_ref().map(|answer| match answer.of_agent() {
+    let text = answer.as_ref().map(|answer| match answer.a2a_result() {
         Some(task) => {
             Some(crate::protocol::a2a::task::output(&task)).filter(|it| !it.is_empty()).unwrap_or(answer.readable())
         }
         None => ToolResult::parse(answer.json()).unwrap_or_default().texts().join("\n"),
     });
-    let parsed = text.as_deref().and_then(parse_sparse::<Value>);
-    let is_left_out = has_crowded_args || has_crowded_answer || text.as_deref().is_some_and(is_crowded);
+    let parsed = text.as_deref().and_then(|text| parse_bounded::<Value>(text).ok());
+    let is_left_out = has_crowded_args || has_crowded_answer || text.as_deref().is_some_and(exceeds_token_limit);
     let (result, task) = (answer.map(|answer| answer.value()), call.task().map(|task| &task.id));
     let mut parts =
         json!({"args": args, "key": call.sent_key(), "result": result, "text": text, "json": parsed, "task": task});
-    parts[placeholder::MEMBER] =
-        (lacks_args || lacks_answer).then_some(WITHHELD).or(is_left_out.then_some(CROWDED)).into();
+    parts[placeholder::FIELD] =
+        (lacks_args || lacks_answer).then_some(HASHED_NOTE).or(is_left_out.then_some(TOKEN_LIMIT_NOTE)).into();
     parts.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| !part.is_null()));
     Ok(parts)
 }
@@ -148,25 +163,29 @@ fn has_result(call: &Call) -> bool {
 }
 
 /// Fills in a compensation from the [`parts`] of the call that it undoes, and from `more`.
-pub(super) fn fill(deed: &Deed, parts: &Value, more: &[(&'static str, &Value)]) -> Result<Deed, String> {
+pub(super) fn fill(
+    deed: &CallTemplate,
+    parts: &Value,
+    more: &[(&'static str, &Value)],
+) -> Result<CallTemplate, String> {
     let own = ["args", "key", "result", "text", "json", "task"].map(|word| (word, &parts[word]));
     deed.fill(&Values(&[&own[..], more].concat())).map_err(|problem| explain(problem, [parts]))
 }
 
 /// Adds to the trouble with a placeholder why some of the [`parts`] that it could name are not there.
 pub(super) fn explain<'a>(problem: String, parts: impl IntoIterator<Item = &'a Value>) -> String {
-    match parts.into_iter().find_map(|parts| parts[placeholder::MEMBER].as_str()) {
+    match parts.into_iter().find_map(|parts| parts[placeholder::FIELD].as_str()) {
         Some(why) => format!("{problem}. {why}, so make this call by hand"),
         None => problem,
     }
 }
 
-fn no_rule(call: &Call, peer: &Peer) -> String {
+fn missing_rule_message(call: &Call, peer: &Peer) -> String {
     let table = |name: &str| toml::Value::from(name).to_string();
     let (head, deed) = match peer.is_agent() {
         true => (table(&peer.name), r#"send = "Call off task {{task}}""#),
         false => (
-            format!("{}.tools.{}", table(&peer.name), table(&call.subject.name)),
+            format!("{}.tools.{}", table(&peer.name), table(&call.target.name)),
             r#"tool = "THE_TOOL_THAT_UNDOES_IT", args = { id = "{{args.id}}" }"#,
         ),
     };

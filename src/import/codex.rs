@@ -7,18 +7,18 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::Reading;
-use super::lenient_json::{Members, Node, quote};
-use super::scan::Piece;
-use super::seen_ids::Seen;
-use super::sink::{Sink, Stamp};
-use super::synthesize::{Arguments, Outcome, Report, opening, text_of};
-use crate::journal::How;
+use super::lenient_json::{Fields, Node, quote};
+use super::scan::RawRecord;
+use super::seen_ids::SeenCalls;
+use super::sink::{EventTime, Sink};
+use super::synthesize::{Arguments, ObservedCall, Outcome, prefix_of, text_of};
+use crate::journal::ReportedOutcomeKind;
 use crate::util::json;
 use crate::util::text::excerpt;
 
-const AGENT: &str = "codex";
+const CLIENT: &str = "codex";
 /// The built-in tools that change nothing beyond the conversation.
-const READS: [&str; 14] = [
+const READ_ONLY_TOOLS: [&str; 14] = [
     "get_goal",
     "grep_files",
     "list_agents",
@@ -35,7 +35,7 @@ const READS: [&str; 14] = [
     "web_search",
 ];
 /// How an output begins if the call was stopped before it reached the tool.
-const UNSENT: [&str; 7] = [
+const NOT_SENT_PREFIXES: [&str; 7] = [
     "exec command rejected",
     "patch rejected",
     "rejected by user",
@@ -46,40 +46,41 @@ const UNSENT: [&str; 7] = [
 ];
 
 #[derive(Default)]
-pub struct Codex {
-    now: Stamp,
-    open: HashMap<String, Report>,
+pub struct CodexImporter {
+    now: EventTime,
+    open: HashMap<String, ObservedCall>,
     /// The ids of this turn's calls.
     turn: Vec<String>,
     /// Calls that got no answer, and so no event that gives their server's true name.
-    unnamed: Vec<Report>,
+    unnamed: Vec<ObservedCall>,
     /// The true names of servers and tools, by the model's spelling, which has no hyphens.
     names: HashMap<(String, String), (String, String)>,
-    seen: Seen,
+    seen: SeenCalls,
     /// The id of the latest call that began with its end.
-    ended: String,
+    last_ended_id: String,
 }
 
-impl Codex {
-    fn ask(&mut self, id: &str, name: &str, arguments: Arguments, sink: &mut Sink) {
-        let mut report = Report::of_tool(AGENT, name);
+impl CodexImporter {
+    fn start_call(&mut self, id: &str, name: &str, arguments: Arguments, sink: &mut Sink) {
+        let mut report = ObservedCall::of_tool(CLIENT, name);
         // Early releases put no `mcp__` in front.
         if let Some((peer, name)) = name.split_once("__").filter(|_| report.is_built_in) {
-            report = Report { peer: peer.into(), name: name.into(), ..Report::default() };
+            report = ObservedCall { peer: peer.into(), name: name.into(), ..ObservedCall::default() };
         }
-        report.is_read = report.is_built_in && READS.contains(&name);
+        report.is_read = report.is_built_in && READ_ONLY_TOOLS.contains(&name);
         (report.arguments, report.started) = (arguments, self.now);
-        let is_known = self.open.get(id).is_some_and(|open| spelling(open) == spelling(&report)) || self.ended == id;
-        if id.is_empty() || (self.seen.ask(id, &report) && !is_known) {
+        let is_known = self.open.get(id).is_some_and(|open| normalized_names(open) == normalized_names(&report))
+            || self.last_ended_id == id;
+        if id.is_empty() || (self.seen.add_call(id, &report) && !is_known) {
             self.turn.push(id.into());
-            self.open.insert(id.into(), report).into_iter().for_each(|displaced| self.close(displaced, sink));
+            self.open.insert(id.into(), report).into_iter().for_each(|displaced| self.report_call(displaced, sink));
         }
     }
 
-    fn close(&mut self, mut report: Report, sink: &mut Sink) {
-        match self.names.get(&spelling(&report)) {
+    fn report_call(&mut self, mut report: ObservedCall, sink: &mut Sink) {
+        match self.names.get(&normalized_names(&report)) {
             Some(names) => (report.peer, report.name) = names.clone(),
-            None if !report.is_built_in && report.outcomes.iter().all(|(_, it)| it.is_silence()) => {
+            None if !report.is_built_in && report.outcomes.iter().all(|(_, it)| it.is_no_response()) => {
                 return self.unnamed.push(report);
             }
             None => {}
@@ -87,49 +88,50 @@ impl Codex {
         sink.report(&report);
     }
 
-    fn output(&mut self, item: &Members<'_>, sink: &mut Sink) {
+    fn read_output(&mut self, item: &Fields<'_>, sink: &mut Sink) {
         let id = item.text("call_id");
-        let Some(mut report) = self.open.remove(&*id) else { return self.seen.answer(&id) };
+        let Some(mut report) = self.open.remove(&*id) else { return self.seen.add_unmatched_result(&id) };
         let output = item.any(&["output", "tools"]);
-        let outcome = judge(output, report.is_built_in);
+        let outcome = classify_output(output, report.is_built_in);
         if !report.is_built_in && matches!(&outcome, Outcome::Result(json) if !json.ends_with(r#""isError":true}"#)) {
             report.note = Some("the rollout holds its output, and not whether the tool marked that as an error".into());
         }
-        report.was_sent = matches!(outcome, Outcome::Fate(How::TimedOut, _)) || !outcome.is_silence();
+        report.was_sent =
+            matches!(outcome, Outcome::Reported(ReportedOutcomeKind::TimedOut, _)) || !outcome.is_no_response();
         report.outcomes = vec![(self.now, outcome)];
-        self.close(report, sink);
+        self.report_call(report, sink);
     }
 
     /// Takes in the end of a call, which may be all that there is of it.
-    fn end(&mut self, id: &str, told: Report, took: Option<Duration>, outcome: Outcome, sink: &mut Sink) {
+    fn end_call(&mut self, id: &str, told: ObservedCall, took: Option<Duration>, outcome: Outcome, sink: &mut Sink) {
         let mut report = match self.open.remove(id) {
             Some(asked) if told.is_built_in => asked,
             Some(asked) if told.arguments.json().is_none() => {
-                Report { arguments: asked.arguments, started: asked.started, ..told }
+                ObservedCall { arguments: asked.arguments, started: asked.started, ..told }
             }
-            Some(asked) => Report { started: asked.started, ..told },
-            None if self.seen.has(id) && !id.is_empty() => return,
+            Some(asked) => ObservedCall { started: asked.started, ..told },
+            None if self.seen.contains(id) && !id.is_empty() => return,
             None => {
-                let time = self.now.time - took.filter(|_| !self.now.is_guess).unwrap_or_default();
-                let report = Report {
-                    started: Stamp { time, is_guess: self.now.is_guess || took.is_none(), ..self.now },
+                let time = self.now.time - took.filter(|_| !self.now.is_estimate).unwrap_or_default();
+                let report = ObservedCall {
+                    started: EventTime { time, is_estimate: self.now.is_estimate || took.is_none(), ..self.now },
                     ..told
                 };
-                self.seen.ask(id, &report);
-                self.ended = id.into();
+                self.seen.add_call(id, &report);
+                self.last_ended_id = id.into();
                 report
             }
         };
         if !report.is_built_in {
-            self.names.insert(spelling(&report), (report.peer.clone(), report.name.clone()));
+            self.names.insert(normalized_names(&report), (report.peer.clone(), report.name.clone()));
         }
-        report.was_sent = !matches!(outcome, Outcome::Fate(How::Quit, _));
+        report.was_sent = !matches!(outcome, Outcome::Reported(ReportedOutcomeKind::Quit, _));
         report.outcomes = vec![(self.now, outcome)];
         sink.report(&report);
     }
 
     /// Takes in an event or an item that is about a call, in any of their spellings.
-    fn event(&mut self, kind: &str, item: &Members<'_>, is_over: bool, sink: &mut Sink) {
+    fn read_event(&mut self, kind: &str, item: &Fields<'_>, is_over: bool, sink: &mut Sink) {
         let id = item.any(&["call_id", "id"]).text();
         let built_in = |name: &str, members: &[&str]| {
             let members = members.iter().filter(|it| item.get(it).is_some());
@@ -140,21 +142,27 @@ impl Codex {
             } else {
                 Arguments::Exact(format!("{{{}}}", members.join(",")))
             };
-            Report { arguments, is_read: READS.contains(&name), ..Report::of_tool(AGENT, name) }
+            ObservedCall { arguments, is_read: READ_ONLY_TOOLS.contains(&name), ..ObservedCall::of_tool(CLIENT, name) }
         };
         let told = match &*kind.replace('_', "").to_ascii_lowercase() {
             "mcptoolcall" => {
-                let invocation = item.get("invocation").members();
+                let invocation = item.get("invocation").fields();
                 let get = |name: &str| invocation.get(name).or(item.get(name));
                 let is_bare = !get("arguments").is_some() && (invocation.has("arguments") || item.has("arguments"));
                 let arguments = if is_bare { Arguments::Exact("{}".into()) } else { Arguments::of(get("arguments")) };
                 let is_read = get("read_only_hint").or(get("readOnlyHint")).is_true();
                 match (get("server").text(), get("tool").text(), self.open.get(&*id)) {
-                    (_, name, Some(asked)) if name.is_empty() => Report { is_read, ..asked.clone() },
+                    (_, name, Some(asked)) if name.is_empty() => ObservedCall { is_read, ..asked.clone() },
                     // Codex reports its own tools for resources as calls to the server that they ask.
                     (peer, name, _) => {
-                        let is_read = is_read || name.contains("_mcp_resource") && READS.contains(&&*name);
-                        Report { peer: peer.into(), name: name.into(), arguments, is_read, ..Report::default() }
+                        let is_read = is_read || name.contains("_mcp_resource") && READ_ONLY_TOOLS.contains(&&*name);
+                        ObservedCall {
+                            peer: peer.into(),
+                            name: name.into(),
+                            arguments,
+                            is_read,
+                            ..ObservedCall::default()
+                        }
                     }
                 }
             }
@@ -163,22 +171,28 @@ impl Codex {
             _ => return,
         };
         if !is_over {
-            let report = Report { started: self.now, ..told };
-            if self.seen.ask(&id, &report) && !self.open.contains_key(&*id) {
+            let report = ObservedCall { started: self.now, ..told };
+            if self.seen.add_call(&id, &report) && !self.open.contains_key(&*id) {
                 self.turn.push(id.to_string());
                 self.open.insert(id.into(), report);
             }
             return;
         }
-        let duration = item.get("duration").members();
+        let duration = item.get("duration").fields();
         let seconds =
             duration.get("secs").number().map(|secs| secs + duration.get("nanos").number().unwrap_or(0.0) / 1e9);
         let seconds = seconds.or(item.any(&["duration_ms", "durationMs"]).number().map(|millis| millis / 1e3));
         let took = seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).filter(|it| it.as_secs() < 1 << 24);
-        if let Some(outcome) = outcome_of(item, told.is_built_in) {
-            self.end(&id, told, took, outcome, sink);
-        } else if !self.seen.has(&id) {
-            self.end(&id, told, took, Outcome::Fate(How::Lost, "the rollout does not say how it ended".into()), sink);
+        if let Some(outcome) = classify_event(item, told.is_built_in) {
+            self.end_call(&id, told, took, outcome, sink);
+        } else if !self.seen.contains(&id) {
+            self.end_call(
+                &id,
+                told,
+                took,
+                Outcome::Reported(ReportedOutcomeKind::Lost, "the rollout does not say how it ended".into()),
+                sink,
+            );
         }
     }
 
@@ -191,14 +205,15 @@ impl Codex {
     }
 }
 
-impl Reading for Codex {
-    fn take(&mut self, _: &Piece, _: &str, line: Members<'_>, sink: &mut Sink) {
+impl Reading for CodexImporter {
+    fn read_record(&mut self, _: &RawRecord, _: &str, line: Fields<'_>, sink: &mut Sink) {
         self.now = self.now.next(line.get("timestamp").time());
         let (outer, payload) = (line.text("type"), line.get("payload"));
         // The earliest rollouts have no envelope.
-        let item = if payload.is_object() { payload.members() } else { line };
+        let item = if payload.is_object() { payload.fields() } else { line };
         let (kind, id) = (item.text("type"), item.any(&["call_id", "id"]).text());
-        let lost = || Outcome::Fate(How::Lost, "the conversation went on without its result".into());
+        let lost =
+            || Outcome::Reported(ReportedOutcomeKind::Lost, "the conversation went on without its result".into());
         match &*kind {
             _ if outer == "session_meta" => sink.name_session(&id),
             "thread.started" => sink.name_session(&item.text("thread_id")),
@@ -209,48 +224,53 @@ impl Reading for Codex {
                 } else {
                     name.into()
                 };
-                self.ask(&id, &name, Arguments::of(item.any(&["arguments", "input"])), sink);
+                self.start_call(&id, &name, Arguments::of(item.any(&["arguments", "input"])), sink);
             }
-            "local_shell_call" => self.ask(&id, "local_shell", Arguments::of(item.get("action")), sink),
-            "tool_search_call" => self.ask(&id, "tool_search", Arguments::of(item.get("arguments")), sink),
+            "local_shell_call" => self.start_call(&id, "local_shell", Arguments::of(item.get("action")), sink),
+            "tool_search_call" => self.start_call(&id, "tool_search", Arguments::of(item.get("arguments")), sink),
             "web_search_call" => {
                 let outcome = match &*item.text("status") {
-                    "completed" => Outcome::Fate(How::Success, String::new()),
-                    _ => Outcome::Fate(How::Lost, "the rollout does not say that it completed".into()),
+                    "completed" => Outcome::Reported(ReportedOutcomeKind::Success, String::new()),
+                    _ => Outcome::Reported(
+                        ReportedOutcomeKind::Lost,
+                        "the rollout does not say that it completed".into(),
+                    ),
                 };
-                let (arguments, started) = (Arguments::of(item.get("action")), Stamp { is_guess: true, ..self.now });
+                let (arguments, started) =
+                    (Arguments::of(item.get("action")), EventTime { is_estimate: true, ..self.now });
                 let outcomes = vec![(self.now, outcome)];
-                sink.report(&Report {
+                sink.report(&ObservedCall {
                     arguments,
                     started,
                     outcomes,
                     is_read: true,
-                    ..Report::of_tool(AGENT, "web_search")
+                    ..ObservedCall::of_tool(CLIENT, "web_search")
                 });
             }
             "function_call_output" | "custom_tool_call_output" | "local_shell_call_output" | "tool_search_output" => {
-                self.output(&item, sink);
+                self.read_output(&item, sink);
             }
             "item_completed" | "item.completed" | "item_started" | "item.started" => {
-                let inner = item.get("item").members();
-                self.event(&inner.text("type"), &inner, kind.ends_with("completed"), sink);
+                let inner = item.get("item").fields();
+                self.read_event(&inner.text("type"), &inner, kind.ends_with("completed"), sink);
             }
-            "turn_aborted" => self.end_turn(&Outcome::Fate(
-                How::Quit,
+            "turn_aborted" => self.end_turn(&Outcome::Reported(
+                ReportedOutcomeKind::Quit,
                 format!("its turn was aborted ({})", excerpt(&item.text("reason"))),
             )),
             "task_started" | "turn_started" | "turn.started" | "user_message" => self.end_turn(&lost()),
-            _ if let Some(kind) = kind.strip_suffix("_end") => self.event(kind, &item, true, sink),
-            _ if let Some(kind) = kind.strip_suffix("_begin") => self.event(kind, &item, false, sink),
+            _ if let Some(kind) = kind.strip_suffix("_end") => self.read_event(kind, &item, true, sink),
+            _ if let Some(kind) = kind.strip_suffix("_begin") => self.read_event(kind, &item, false, sink),
             _ => {}
         }
     }
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
-        let mut rest: Vec<Report> = self.unnamed.drain(..).chain(self.open.drain().map(|(_, report)| report)).collect();
+        let mut rest: Vec<ObservedCall> =
+            self.unnamed.drain(..).chain(self.open.drain().map(|(_, report)| report)).collect();
         rest.sort_by_key(|report| report.started);
         for mut report in rest {
-            if let Some(names) = self.names.get(&spelling(&report)) {
+            if let Some(names) = self.names.get(&normalized_names(&report)) {
                 (report.peer, report.name) = names.clone();
             }
             sink.report(&report);
@@ -260,76 +280,83 @@ impl Reading for Codex {
     }
 }
 
-fn spelling(report: &Report) -> (String, String) {
+fn normalized_names(report: &ObservedCall) -> (String, String) {
     let spell = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
     (spell(&report.peer), spell(&report.name))
 }
 
 /// What an event says became of its call.
-fn outcome_of(item: &Members<'_>, is_built_in: bool) -> Option<Outcome> {
+fn classify_event(item: &Fields<'_>, is_built_in: bool) -> Option<Outcome> {
     let (result, error, status) = (item.get("result"), item.get("error"), item.text("status"));
-    let members = result.members();
+    let members = result.fields();
     let (result, error) = (members.get("Ok").or(result), members.get("Err").or(error.get("message")).or(error));
     let has_failed = status == "failed" || item.get("success").json() == "false";
     let code = item.any(&["exit_code", "exitCode"]).number();
     let output = item.any(&["aggregated_output", "formatted_output", "stdout"]);
     Some(match () {
-        () if status == "declined" => Outcome::Fate(How::NotSent, "its approval was declined".into()),
-        () if error.is_some() => of_error(&error.string().unwrap_or(error.json().into())),
-        () if is_built_in && code == Some(124.0) => Outcome::Fate(How::TimedOut, String::new()),
+        () if status == "declined" => {
+            Outcome::Reported(ReportedOutcomeKind::NotSent, "its approval was declined".into())
+        }
+        () if error.is_some() => classify_error_text(&error.string().unwrap_or(error.json().into())),
+        () if is_built_in && code == Some(124.0) => Outcome::Reported(ReportedOutcomeKind::TimedOut, String::new()),
         () if is_built_in && (code.is_some() || has_failed || status == "completed" || item.has("success")) => {
-            Outcome::said(output, has_failed || code.is_some_and(|code| code != 0.0))
+            Outcome::from_content(output, has_failed || code.is_some_and(|code| code != 0.0))
         }
         () if result.is_object() && (has_failed || result.get("is_error").is_true()) => {
-            Outcome::said(result.get("content"), true)
+            Outcome::from_content(result.get("content"), true)
         }
         () if result.is_object() => Outcome::Result(json::compact(result.json())),
-        () if has_failed => Outcome::Fate(How::Unclear, "it failed, and the rollout does not say how".into()),
-        () if status == "completed" => Outcome::Fate(How::Success, String::new()),
+        () if has_failed => {
+            Outcome::Reported(ReportedOutcomeKind::Unclear, "it failed, and the rollout does not say how".into())
+        }
+        () if status == "completed" => Outcome::Reported(ReportedOutcomeKind::Success, String::new()),
         () => return None,
     })
 }
 
 /// What an error of Codex's own MCP client shows. None of them is the tool's answer.
-fn of_error(text: &str) -> Outcome {
+fn classify_error_text(text: &str) -> Outcome {
     let coded = text.split_once("Mcp error: ").and_then(|(_, rest)| rest.split_once(':'));
     let code = coded.and_then(|(code, _)| code.parse().ok());
     // The first lines name the tool, and a tool may be named `set_timeout`.
     let cause = coded.map_or(text.rsplit_once("Caused by:").map_or(text, |it| it.1), |it| it.1).trim();
     match () {
-        () if UNSENT.iter().any(|sign| text.starts_with(sign)) => unsent(text),
-        () if code.is_some() => Outcome::of_error(code, cause).unwrap_or_else(|| Outcome::text(text, true)),
-        () => Outcome::of_silence(cause)
-            .unwrap_or_else(|| Outcome::Fate(How::Unclear, format!("Codex reported an error ({})", excerpt(cause)))),
+        () if NOT_SENT_PREFIXES.iter().any(|sign| text.starts_with(sign)) => not_sent(text),
+        () if code.is_some() => Outcome::from_error_text(code, cause).unwrap_or_else(|| Outcome::text(text, true)),
+        () => Outcome::from_no_response(cause).unwrap_or_else(|| {
+            Outcome::Reported(ReportedOutcomeKind::Unclear, format!("Codex reported an error ({})", excerpt(cause)))
+        }),
     }
 }
 
-fn unsent(text: &str) -> Outcome {
-    Outcome::Fate(How::NotSent, format!("Codex stopped it first ({})", excerpt(text)))
+fn not_sent(text: &str) -> Outcome {
+    Outcome::Reported(ReportedOutcomeKind::NotSent, format!("Codex stopped it first ({})", excerpt(text)))
 }
 
 /// What the output for the model shows.
-fn judge(output: Node<'_>, is_built_in: bool) -> Outcome {
+fn classify_output(output: Node<'_>, is_built_in: bool) -> Outcome {
     let text = text_of(output.get("content").or(output));
     // The output may be JSON in a string, and either may be under a heading of a few lines.
     let (heading, body) = text.split_once("Output:\n").filter(|(it, _)| it.len() < 200).unwrap_or(("", &text));
-    let (inner, wrapped) = (Node::parse(body), Node::parse(body).members());
+    let (inner, wrapped) = (Node::parse(body), Node::parse(body).fields());
     let blocks = Some(text_of(wrapped.get("content").or(inner))).filter(|it| !is_built_in && !it.is_empty());
-    let start = opening(blocks.as_deref().unwrap_or(body));
-    let stated = heading.lines().chain(opening(&text).lines().take(1)).find_map(|line| {
+    let start = prefix_of(blocks.as_deref().unwrap_or(body));
+    let stated = heading.lines().chain(prefix_of(&text).lines().take(1)).find_map(|line| {
         line.strip_prefix("Exit code: ").or(line.strip_prefix("Process exited with code "))?.trim().parse().ok()
     });
     let code = wrapped.get("metadata").get("exit_code").number().or(stated).filter(|_| is_built_in);
     let is_aborted = |line: &str| line == "aborted" || line.starts_with("aborted by user");
-    let is_refused = |text: &str| UNSENT.iter().any(|sign| text.starts_with(sign));
+    let is_refused = |text: &str| NOT_SENT_PREFIXES.iter().any(|sign| text.starts_with(sign));
     let is_clients = ["tool call error", "tool call failed", "err: ", "timed out awaiting", "user cancelled"];
     match () {
-        () if code.is_none() && (is_refused(opening(&text)) || !is_built_in && is_refused(start)) => unsent(start),
-        () if start.len() < 100 && start.lines().any(is_aborted) => Outcome::Fate(How::Quit, excerpt(start)),
-        () if code == Some(124.0) || is_built_in && code != Some(0.0) && start.starts_with("command timed out") => {
-            Outcome::Fate(How::TimedOut, String::new())
+        () if code.is_none() && (is_refused(prefix_of(&text)) || !is_built_in && is_refused(start)) => not_sent(start),
+        () if start.len() < 100 && start.lines().any(is_aborted) => {
+            Outcome::Reported(ReportedOutcomeKind::Quit, excerpt(start))
         }
-        () if !is_built_in && is_clients.iter().any(|sign| start.starts_with(sign)) => of_error(start),
+        () if code == Some(124.0) || is_built_in && code != Some(0.0) && start.starts_with("command timed out") => {
+            Outcome::Reported(ReportedOutcomeKind::TimedOut, String::new())
+        }
+        () if !is_built_in && is_clients.iter().any(|sign| start.starts_with(sign)) => classify_error_text(start),
         () => {
             let failures = [
                 "apply_patch verification failed",
@@ -345,7 +372,7 @@ fn judge(output: Node<'_>, is_built_in: bool) -> Outcome {
                 || wrapped.get("isError").is_true();
             match wrapped.get("output").string().filter(|_| wrapped.has("metadata")) {
                 Some(inner) => Outcome::text(&inner, has_failed),
-                None if text.is_empty() => Outcome::said(output, has_failed),
+                None if text.is_empty() => Outcome::from_content(output, has_failed),
                 None => Outcome::text(&text, has_failed),
             }
         }

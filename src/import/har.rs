@@ -8,13 +8,14 @@ use hashbrown::{HashMap, HashSet};
 use url::Url;
 
 use super::Reading;
-use super::har_entry::{Entry, headers_of, of_snoop, session_in};
-use super::lenient_json::{Members, Node, quote};
-use super::scan::{Layout, Piece};
-use super::sink::{Sink, Stamp, peer};
-use crate::engine::Gaps;
+use super::har_entry::{Entry, headers_of, report_from_mcpsnoop, session_in};
+use super::lenient_json::{Fields, Node, quote};
+use super::scan::{Layout, RawRecord};
+use super::sink::{EventTime, Sink, named_peer};
+use crate::engine::TraceGaps;
 use crate::journal::{
-    End, Ending, Event, ExchangeId, Fate, Frame, Headers, How, HttpRequest, LinkId, Peer, Reported, Response, Shape,
+    End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Peer, ReportedOutcome,
+    ReportedOutcomeKind, ReportedRequest, Response, Shape,
 };
 use crate::net::sse;
 use crate::protocol::a2a;
@@ -29,40 +30,40 @@ pub const LAYOUT: Layout = Layout::Nested { roots: &["log"], names: &["entries"]
 type Channel = (String, String);
 
 /// A request whose answer may be on a stream in another entry.
-struct Waiting {
+struct PendingRequest {
     channel: Channel,
     ids: Vec<String>,
     link: LinkId,
     exchange: ExchangeId,
-    times: (Stamp, Stamp),
+    times: (EventTime, EventTime),
     /// It got HTTP 202, and its exchange has yet to be ended.
     is_accepted: bool,
 }
 
 #[derive(Default)]
-pub struct Har {
-    now: Stamp,
+pub struct HarImporter {
+    now: EventTime,
     exchanges: u64,
     entries: usize,
     /// The origins that have shown themselves to be A2A agents.
-    agents: HashSet<String>,
-    waiting: Vec<Waiting>,
+    a2a_origins: HashSet<String>,
+    waiting: Vec<PendingRequest>,
     /// The answers that came on such streams, by their ids, each with its time or else its stream's.
-    streamed: HashMap<Channel, HashMap<String, VecDeque<(Stamp, String)>>>,
+    streamed: HashMap<Channel, HashMap<String, VecDeque<(EventTime, String)>>>,
     has_timed_events: bool,
     /// How many requests to MCP servers had no body in the file.
-    bodiless: usize,
-    is_ours: bool,
+    requests_without_body: usize,
+    is_own_export: bool,
 }
 
-impl Har {
-    fn exchange(&mut self) -> ExchangeId {
+impl HarImporter {
+    fn next_exchange(&mut self) -> ExchangeId {
         self.exchanges += 1;
         ExchangeId(self.exchanges)
     }
 
     /// Keeps the answers on a stream that was opened to wait for them.
-    fn listen(&mut self, entry: &Entry<'_>, mut channel: Channel) {
+    fn collect_streamed_answers(&mut self, entry: &Entry<'_>, mut channel: Channel) {
         let frames = entry.frames().into_iter().filter(|(_, shape, _)| shape.is_some());
         for (at, data) in frames.flat_map(|(at, _, block)| sse::data(&block).into_iter().map(move |it| (at, it))) {
             let messages = Message::parse(&data);
@@ -80,10 +81,10 @@ impl Har {
         }
     }
 
-    fn open_stream(&mut self, link: LinkId, session: &str, at: Stamp, sink: &mut Sink) -> ExchangeId {
+    fn open_stream(&mut self, link: LinkId, session: &str, at: EventTime, sink: &mut Sink) -> ExchangeId {
         let headers = (!session.is_empty()).then(|| (SESSION_HEADER.into(), session.into())).into_iter().collect();
         let (exchange, http) = (
-            self.exchange(),
+            self.next_exchange(),
             HttpRequest { method: "GET".into(), url: String::new(), headers, ..HttpRequest::default() },
         );
         sink.record(
@@ -95,14 +96,14 @@ impl Har {
         exchange
     }
 
-    fn socket(&mut self, entry: &Entry<'_>, sink: &mut Sink) {
-        let messages = entry.members.get("_webSocketMessages").items().into_iter().map(Node::members);
+    fn read_websocket(&mut self, entry: &Entry<'_>, sink: &mut Sink) {
+        let messages = entry.members.get("_webSocketMessages").items().into_iter().map(Node::fields);
         let (mut link, mut at) = (None, entry.started);
         for message in messages {
             let data = entry.secrets.mask_credentials(&message.text("data"));
             if Node::parse(&data).get("jsonrpc").is_some() {
                 let link = *link.get_or_insert_with(|| {
-                    sink.connect(Peer { url: Some(entry.endpoint()), ..peer(&entry.peer(), "mcp") })
+                    sink.connect(Peer { url: Some(entry.endpoint()), ..named_peer(&entry.peer(), "mcp") })
                 });
                 at.time = at.time.max(message.get("time").time().unwrap_or_default());
                 let frame = Frame::new(link, data.as_bytes());
@@ -111,7 +112,7 @@ impl Har {
         }
     }
 
-    fn take_request(&mut self, entry: &Entry<'_>, sink: &mut Sink) {
+    fn read_request(&mut self, entry: &Entry<'_>, sink: &mut Sink) {
         let (method, mut headers) =
             (entry.request.text("method").to_ascii_uppercase(), headers_of(&entry.request, false));
         let session = headers.get(SESSION_HEADER).cloned().or_else(|| session_in(&entry.url));
@@ -121,26 +122,32 @@ impl Har {
         let is_mcp = headers.keys().any(|name| name.starts_with("mcp-"));
         let version = headers.get(a2a::VERSION_HEADER).map(String::as_str);
         // Many an API has a `/tasks`.
-        let is_agent = a2a::Asking::new(&method, &url, version, &body).filter(|_| !is_mcp).is_some_and(|asking| {
-            let is_card = asking.op == a2a::Op::Card;
-            asking.op.is_send()
-                || is_card
-                || asking.id.is_some()
-                || version.is_some()
-                || self.agents.contains(&channel.0)
-        });
-        let times = entry.ended.is_guess || entry.status == 202 && !self.has_timed_events;
+        let is_agent =
+            a2a::ParsedRequest::new(&method, &url, version, &body).filter(|_| !is_mcp).is_some_and(|asking| {
+                let is_card = asking.op == a2a::Op::Card;
+                asking.op.is_send()
+                    || is_card
+                    || asking.id.is_some()
+                    || version.is_some()
+                    || self.a2a_origins.contains(&channel.0)
+            });
+        let times = entry.ended.is_estimate || entry.status == 202 && !self.has_timed_events;
         // Our own export says what the trace that it was made from lacked.
-        let stated: Gaps = serde_json::from_str(entry.members.get("_indoubt").get("gaps").json()).unwrap_or_default();
-        let mut gaps = Gaps { times: times || stated.times, ..stated };
+        let stated: TraceGaps =
+            serde_json::from_str(entry.members.get("_indoubt").get("gaps").json()).unwrap_or_default();
+        let mut gaps = TraceGaps { times: times || stated.times, ..stated };
         // Two requests that an export has masked alike may have differed.
         gaps.arguments |= body.contains(mask::EXPORTED);
         if is_agent {
-            self.agents.insert(channel.0.clone());
+            self.a2a_origins.insert(channel.0.clone());
         } else if method == "GET" {
             let kind = entry.response.get("content").get("mimeType").text();
             let is_stream = kind.contains("event-stream") || entry.members.has("_eventSourceMessages");
-            return if is_stream { self.listen(entry, channel) } else { self.socket(entry, sink) };
+            return if is_stream {
+                self.collect_streamed_answers(entry, channel)
+            } else {
+                self.read_websocket(entry, sink)
+            };
         } else if let Some(asked) =
             headers.get("mcp-method").filter(|it| body.is_empty() && !it.starts_with("notifications/"))
         {
@@ -153,7 +160,7 @@ impl Har {
             body = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{{"name":{name}}}}}"#, quote(asked));
             gaps.arguments = true;
         } else if !body.contains(r#""jsonrpc""#) || Message::parse(&body).is_empty() {
-            self.bodiless += usize::from(is_mcp && method == "POST");
+            self.requests_without_body += usize::from(is_mcp && method == "POST");
             return;
         }
 
@@ -162,8 +169,8 @@ impl Har {
             false => sink.link(&entry.peer(), "mcp", &entry.endpoint()),
         };
         let (exchange, http) =
-            (self.exchange(), Some(Box::new(HttpRequest { method, url, headers, ..HttpRequest::default() })));
-        let reported = (gaps != Gaps::default()).then_some(Reported { gaps, is_read: false });
+            (self.next_exchange(), Some(Box::new(HttpRequest { method, url, headers, ..HttpRequest::default() })));
+        let reported = (gaps != TraceGaps::default()).then_some(ReportedRequest { gaps, is_read: false });
         sink.record(
             entry.started,
             Event::Send(Frame { exchange: Some(exchange), http, reported, ..Frame::new(link, body.as_bytes()) }),
@@ -171,18 +178,24 @@ impl Har {
         // An archive cannot show that a caller left before an answer that came all the same. Ours says so.
         let left = entry.members.get("_indoubt").get("left_ms").number().filter(|_| !is_agent);
         if let Some(after) = left.and_then(|millis| Duration::try_from_secs_f64(millis.min(1e9) / 1e3).ok()) {
-            let fate = Fate { link, exchange: Some(exchange), id: None, how: How::TimedOut, text: String::new() };
+            let fate = ReportedOutcome {
+                link,
+                exchange: Some(exchange),
+                id: None,
+                how: ReportedOutcomeKind::TimedOut,
+                text: String::new(),
+            };
             sink.record(entry.started.after(after).min(entry.ended), Event::Fate(fate));
         }
-        self.is_ours |= entry.members.has("_indoubt");
+        self.is_own_export |= entry.members.has("_indoubt");
         let asked = Message::parse(&body).into_iter().filter(|it| it.method.is_some() && !is_agent);
         let ids = asked.filter_map(|it| it.id).map(|id| id.get().to_owned()).collect();
         let (times, is_accepted) = ((entry.started, entry.ended), entry.status == 202);
-        self.take_response(entry, Waiting { channel, ids, link, exchange, times, is_accepted }, is_agent, sink);
+        self.read_response(entry, PendingRequest { channel, ids, link, exchange, times, is_accepted }, is_agent, sink);
     }
 
-    fn take_response(&mut self, entry: &Entry<'_>, request: Waiting, is_agent: bool, sink: &mut Sink) {
-        let Waiting { link, exchange, is_accepted, .. } = request;
+    fn read_response(&mut self, entry: &Entry<'_>, request: PendingRequest, is_agent: bool, sink: &mut Sink) {
+        let PendingRequest { link, exchange, is_accepted, .. } = request;
         let (frames, status, mut at) = (entry.frames(), entry.status, entry.ended);
         if status > 0 {
             let mut headers = headers_of(&entry.response, true);
@@ -202,66 +215,73 @@ impl Har {
             shape.is_some() && !text.contains("\"result\"") && !text.contains("\"error\"")
         };
         let is_elsewhere = is_accepted || status == 200 && !frames.is_empty() && frames.iter().all(is_pending);
-        let fault = entry.fault();
+        let fault = entry.failure();
         if is_elsewhere && !request.ids.is_empty() {
-            self.waiting.push(Waiting { times: (entry.started, at), ..request });
+            self.waiting.push(PendingRequest { times: (entry.started, at), ..request });
             if is_accepted {
                 return;
             }
         }
         // Browsers call a stream aborted when its reader stops, also after the answer that they then do not keep.
         let is_uncaptured =
-            frames.is_empty() && status == 200 && fault.as_ref().is_none_or(|(how, _)| *how == Ending::Left);
+            frames.is_empty() && status == 200 && fault.as_ref().is_none_or(|(how, _)| *how == ExchangeEnding::Left);
         let text = "HTTP 200 came back, and the archive does not hold its body";
         let (how, reason) = match fault {
-            _ if is_uncaptured && is_agent => (Ending::Broken, Some(text.into())),
+            _ if is_uncaptured && is_agent => (ExchangeEnding::Broken, Some(text.into())),
             Some((how, reason)) => (how, Some(reason)),
-            None => (Ending::Complete, None),
+            None => (ExchangeEnding::Complete, None),
         };
         if is_uncaptured && !is_agent {
             sink.record(
                 at,
-                Event::Fate(Fate { link, exchange: Some(exchange), id: None, how: How::Uncaptured, text: text.into() }),
+                Event::Fate(ReportedOutcome {
+                    link,
+                    exchange: Some(exchange),
+                    id: None,
+                    how: ReportedOutcomeKind::Uncaptured,
+                    text: text.into(),
+                }),
             );
         }
         sink.record(at, Event::End(End { link, exchange, how, reason }));
     }
 }
 
-impl Reading for Har {
-    fn take(&mut self, piece: &Piece, _: &str, members: Members<'_>, sink: &mut Sink) {
+impl Reading for HarImporter {
+    fn read_record(&mut self, piece: &RawRecord, _: &str, members: Fields<'_>, sink: &mut Sink) {
         self.entries += 1;
         self.now = self.now.next(members.get("startedDateTime").time());
         let took = members.get("time").number().and_then(|millis| Duration::try_from_secs_f64(millis / 1e3).ok());
-        let took = took.filter(|it| it.as_secs() < 1 << 24 && !self.now.is_guess);
-        let (started, ended) = (self.now, took.map_or(Stamp { is_guess: true, ..self.now }, |it| self.now.after(it)));
-        let (request, response) = (members.get("request").members(), members.get("response").members());
+        let took = took.filter(|it| it.as_secs() < 1 << 24 && !self.now.is_estimate);
+        let (started, ended) =
+            (self.now, took.map_or(EventTime { is_estimate: true, ..self.now }, |it| self.now.after(it)));
+        let (request, response) = (members.get("request").fields(), members.get("response").fields());
         let (url, status) = (request.text("url"), response.get("status").number().unwrap_or(0.0) as u16);
         if let Some(place) = url.strip_prefix("mcp://") {
-            return sink.report(&of_snoop(place, &request, &response, (started, ended)));
+            return sink.report(&report_from_mcpsnoop(place, &request, &response, (started, ended)));
         }
         let Ok(parsed) = Url::parse(url.split('#').next().unwrap_or_default()) else {
             if !request.has("url") {
-                sink.damage(piece.line, "its entry has no request");
+                sink.warn_damaged(piece.line, "its entry has no request");
             }
             return;
         };
         // A server may repeat a credential in its answer.
         let mut secrets = Secrets::default();
         secrets.hide_url(&url);
-        for header in request.get("headers").items().into_iter().map(Node::members) {
+        for header in request.get("headers").items().into_iter().map(Node::fields) {
             let (name, value) = (header.text("name").to_ascii_lowercase(), header.text("value"));
             if redact::is_secret_name(&name) && name != "idempotency-key" {
                 secrets.add_header(&name, &value);
             }
         }
-        self.take_request(&Entry { members, request, response, url: parsed, status, started, ended, secrets }, sink);
+        self.read_request(&Entry { members, request, response, url: parsed, status, started, ended, secrets }, sink);
     }
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
         let (mut waiting, mut streams) = (std::mem::take(&mut self.waiting), HashMap::new());
         waiting.sort_by_key(|it| it.times.0);
-        for Waiting { channel, ids, link, exchange, times: (started, mut at), is_accepted } in waiting {
+        for PendingRequest { channel, ids, link, exchange, times: (started, mut at), is_accepted } in waiting {
             let session = channel.1.clone();
             let channel = if self.streamed.contains_key(&channel) { channel } else { (channel.0, String::new()) };
             for id in ids {
@@ -277,19 +297,25 @@ impl Reading for Har {
                 let text = "the archive does not hold the stream on which its answer would have come".into();
                 sink.record(
                     at,
-                    Event::Fate(Fate { link, exchange: Some(exchange), id: None, how: How::Uncaptured, text }),
+                    Event::Fate(ReportedOutcome {
+                        link,
+                        exchange: Some(exchange),
+                        id: None,
+                        how: ReportedOutcomeKind::Uncaptured,
+                        text,
+                    }),
                 );
             }
             if is_accepted {
-                sink.record(at, Event::End(End { link, exchange, how: Ending::Complete, reason: None }));
+                sink.record(at, Event::End(End { link, exchange, how: ExchangeEnding::Complete, reason: None }));
             }
         }
-        if self.is_ours {
+        if self.is_own_export {
             sink.warnings
                 .push("a HAR export has no verifications and no operator's word; an OTLP export keeps them".into());
         }
-        if self.bodiless > 0 {
-            let requests = plural(self.bodiless, "MCP request");
+        if self.requests_without_body > 0 {
+            let requests = plural(self.requests_without_body, "MCP request");
             sink.warnings.push(format!("left out: {requests} with no body; save the archive with its content"));
         } else if sink.is_empty() {
             sink.warnings.push(format!("it holds {}, and none speaks MCP or A2A", plural(self.entries, "request")));

@@ -4,35 +4,35 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use url::Url;
 
-use super::lenient_json::{Members, Node};
-use super::sink::Stamp;
-use super::synthesize::{Arguments, Outcome, Report};
+use super::lenient_json::{Fields, Node};
+use super::sink::EventTime;
+use super::synthesize::{Arguments, ObservedCall, Outcome};
 use crate::config::Secrets;
-use crate::journal::{Ending, Headers, How, Shape};
+use crate::journal::{ExchangeEnding, Headers, ReportedOutcomeKind, Shape};
 use crate::protocol::mcp;
 use crate::secrets::redact;
 use crate::util::json;
 use crate::util::text::excerpt;
 
 /// What browsers say of a request that had no connection to leave on.
-const UNSENT: [&str; 6] =
+const NOT_SENT_ERRORS: [&str; 6] =
     ["CONNECTION_REFUSED", "ECONNREFUSED", "NAME_NOT_RESOLVED", "ENOTFOUND", "ERR_CERT_", "ERR_BLOCKED_BY_CLIENT"];
 
 pub struct Entry<'a> {
-    pub members: Members<'a>,
-    pub request: Members<'a>,
-    pub response: Members<'a>,
+    pub members: Fields<'a>,
+    pub request: Fields<'a>,
+    pub response: Fields<'a>,
     pub url: Url,
     pub status: u16,
-    pub started: Stamp,
-    pub ended: Stamp,
+    pub started: EventTime,
+    pub ended: EventTime,
     pub secrets: Secrets,
 }
 
 impl Entry<'_> {
     /// A body, or `None` if it was not captured.
     pub fn body(&self, holder: Node<'_>) -> Option<String> {
-        let holder = holder.members();
+        let holder = holder.fields();
         let text = holder.get("text").string().filter(|it| !it.is_empty())?;
         if holder.any(&["encoding", "_encoding"]).text() != "base64" {
             return Some(self.secrets.mask_credentials(&text));
@@ -42,11 +42,11 @@ impl Entry<'_> {
     }
 
     /// The response in frames, each with its time if that is known.
-    pub fn frames(&self) -> Vec<(Option<Stamp>, Option<Shape>, String)> {
-        let events = self.members.get("_eventSourceMessages").items().into_iter().map(Node::members);
+    pub fn frames(&self) -> Vec<(Option<EventTime>, Option<Shape>, String)> {
+        let events = self.members.get("_eventSourceMessages").items().into_iter().map(Node::fields);
         let events = events.filter(|event| !event.text("data").is_empty()).map(|event| {
             let data = self.secrets.mask_credentials(&event.text("data")).replace('\n', "\ndata: ");
-            let at = event.get("time").time().map(|time| Stamp { time, ..self.started }.max(self.started));
+            let at = event.get("time").time().map(|time| EventTime { time, ..self.started }.max(self.started));
             (at, Some(Shape::Event), format!("data: {data}\n\n"))
         });
         let events: Vec<_> = events.collect();
@@ -72,12 +72,12 @@ impl Entry<'_> {
     }
 
     /// How its exchange ended, if no whole response came.
-    pub fn fault(&self) -> Option<(Ending, String)> {
+    pub fn failure(&self) -> Option<(ExchangeEnding, String)> {
         let error = self.response.any(&["_error", "_failureText"]).or(self.members.get("_error")).text();
         let how = match () {
-            () if self.status == 0 && UNSENT.iter().any(|sign| error.contains(sign)) => Ending::Unsent,
-            () if error.contains("ABORTED") => Ending::Left,
-            () if self.status == 0 || !error.is_empty() => Ending::Broken,
+            () if self.status == 0 && NOT_SENT_ERRORS.iter().any(|sign| error.contains(sign)) => ExchangeEnding::Unsent,
+            () if error.contains("ABORTED") => ExchangeEnding::Left,
+            () if self.status == 0 || !error.is_empty() => ExchangeEnding::Broken,
             () => return None,
         };
         let error = error.split(' ').map(redact::word).collect::<Vec<String>>().join(" ");
@@ -85,9 +85,9 @@ impl Entry<'_> {
     }
 }
 
-pub fn headers_of(message: &Members<'_>, is_response: bool) -> Headers {
+pub fn headers_of(message: &Fields<'_>, is_response: bool) -> Headers {
     const OF_RESPONSES: [&str; 4] = ["content-type", "retry-after", "www-authenticate", mcp::SESSION_HEADER];
-    let headers = message.get("headers").items().into_iter().map(Node::members).filter_map(|header| {
+    let headers = message.get("headers").items().into_iter().map(Node::fields).filter_map(|header| {
         let name = header.text("name").to_ascii_lowercase();
         let value = redact::header(&name, header.text("value").as_bytes(), is_response);
         (!name.starts_with(':') && (!is_response || OF_RESPONSES.contains(&&*name))).then_some((name, value))
@@ -103,7 +103,12 @@ pub fn session_in(url: &Url) -> Option<String> {
 
 /// An entry of mcpsnoop's export, whose URL is `mcp://` and then this `place`: a label, a method and a tool.
 /// Its bodies have no envelope, and its status is made up.
-pub fn of_snoop(place: &str, request: &Members<'_>, response: &Members<'_>, times: (Stamp, Stamp)) -> Report {
+pub fn report_from_mcpsnoop(
+    place: &str,
+    request: &Fields<'_>,
+    response: &Fields<'_>,
+    times: (EventTime, EventTime),
+) -> ObservedCall {
     const FAMILIES: [&str; 5] = ["/tools/", "/resources/", "/prompts/", "/tasks/", "/server/"];
     // A label may have a slash in it.
     let at = FAMILIES.iter().filter_map(|it| place.find(it)).min().or(place.find('/')).unwrap_or(place.len());
@@ -117,23 +122,23 @@ pub fn of_snoop(place: &str, request: &Members<'_>, response: &Members<'_>, time
         _ if matches!(method, mcp::CALL_TOOL | "prompts/get") => Arguments::Exact("{}".into()),
         _ => Arguments::Unknown,
     };
-    let fate = |how: How, text: &str| Outcome::Fate(how, text.into());
+    let fate = |how: ReportedOutcomeKind, text: &str| Outcome::Reported(how, text.into());
     let (status, title) = (response.get("status").number().unwrap_or(0.0) as u16, response.text("statusText"));
     let is_rpc_error = answer.get("code").number().is_some() && answer.get("message").is_some();
     let outcome = match status {
         200 | 500 if is_rpc_error && title != "OK" => Outcome::Error(json::compact(answer.json())),
         200 if answer.is_object() => Outcome::Result(json::compact(answer.json())),
-        200 if title == "OK" => fate(How::Success, ""),
+        200 if title == "OK" => fate(ReportedOutcomeKind::Success, ""),
         500 if answer.get("isError").is_true() => Outcome::Result(json::compact(answer.json())),
-        200 | 500 => fate(How::Unclear, "an answer came that the archive does not hold in full"),
-        _ if title == "Cancelled" => fate(How::Quit, ""),
-        _ => fate(How::Lost, "the archive holds no answer"),
+        200 | 500 => fate(ReportedOutcomeKind::Unclear, "an answer came that the archive does not hold in full"),
+        _ if title == "Cancelled" => fate(ReportedOutcomeKind::Quit, ""),
+        _ => fate(ReportedOutcomeKind::Lost, "the archive holds no answer"),
     };
     // The export does not say when the caller cancelled, only that it was before the answer.
-    let left =
-        (title == "Late Result").then(|| (times.0, fate(How::Quit, "the archive does not say when it was cancelled")));
-    let ended = Stamp { is_guess: times.1.is_guess || left.is_some() || outcome.is_silence(), ..times.1 };
-    Report {
+    let left = (title == "Late Result")
+        .then(|| (times.0, fate(ReportedOutcomeKind::Quit, "the archive does not say when it was cancelled")));
+    let ended = EventTime { is_estimate: times.1.is_estimate || left.is_some() || outcome.is_no_response(), ..times.1 };
+    ObservedCall {
         peer: peer.into(),
         method: method.into(),
         name: params.get("name").or(params.get("uri")).string().map_or(tool.into(), String::from),
@@ -142,6 +147,6 @@ pub fn of_snoop(place: &str, request: &Members<'_>, response: &Members<'_>, time
         was_sent: true,
         started: times.0,
         arguments,
-        ..Report::default()
+        ..ObservedCall::default()
     }
 }

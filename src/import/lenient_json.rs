@@ -19,7 +19,7 @@ pub struct Node<'a>(Option<&'a RawValue>);
 
 /// An object's members, one level deep.
 #[derive(Default)]
-pub struct Members<'a>(Vec<(Cow<'a, str>, Node<'a>)>);
+pub struct Fields<'a>(Vec<(Cow<'a, str>, Node<'a>)>);
 
 impl<'a> Node<'a> {
     pub fn parse(text: &'a str) -> Node<'a> {
@@ -51,7 +51,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn string(self) -> Option<Cow<'a, str>> {
-        let text = self.json().starts_with('"').then(|| serde_json::from_str::<Lossy<'a>>(self.json()));
+        let text = self.json().starts_with('"').then(|| serde_json::from_str::<LossyString<'a>>(self.json()));
         text?.ok().map(|text| text.0)
     }
 
@@ -88,18 +88,18 @@ impl<'a> Node<'a> {
         items.and_then(Result::ok).unwrap_or_default().into_iter().map(Node).collect()
     }
 
-    pub fn members(self) -> Members<'a> {
-        if self.is_object() { Members::salvage(self.json()).0 } else { Members::default() }
+    pub fn fields(self) -> Fields<'a> {
+        if self.is_object() { Fields::parse_partial(self.json()).0 } else { Fields::default() }
     }
 
     pub fn get(self, name: &str) -> Node<'a> {
-        self.members().get(name)
+        self.fields().get(name)
     }
 }
 
-impl<'a> Members<'a> {
-    pub fn parse(text: &'a str) -> Result<Members<'a>, String> {
-        match Members::salvage(text) {
+impl<'a> Fields<'a> {
+    pub fn parse(text: &'a str) -> Result<Fields<'a>, String> {
+        match Fields::parse_partial(text) {
             (members, None) => Ok(members),
             // Serde's own line and column would be those of one record without its white space.
             (_, Some(error)) => Err(error.to_string().split(" at line ").next().unwrap_or_default().to_owned()),
@@ -107,8 +107,8 @@ impl<'a> Members<'a> {
     }
 
     /// The members up to the first fault. One whose value is cut short is there, as absent.
-    pub fn salvage(text: &'a str) -> (Members<'a>, Option<serde_json::Error>) {
-        struct Collect<'a, 'b>(&'b mut Members<'a>);
+    pub fn parse_partial(text: &'a str) -> (Fields<'a>, Option<serde_json::Error>) {
+        struct Collect<'a, 'b>(&'b mut Fields<'a>);
 
         impl<'a> Visitor<'a> for Collect<'a, '_> {
             type Value = ();
@@ -118,7 +118,7 @@ impl<'a> Members<'a> {
             }
 
             fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
-                while let Some(Lossy(name)) = map.next_key()? {
+                while let Some(LossyString(name)) = map.next_key()? {
                     let value = map.next_value();
                     self.0.0.push((name, Node(value.as_ref().ok().copied().flatten())));
                     value?;
@@ -127,7 +127,7 @@ impl<'a> Members<'a> {
             }
         }
 
-        let mut members = Members::default();
+        let mut members = Fields::default();
         let fault = serde_json::Deserializer::from_str(text).deserialize_map(Collect(&mut members)).err();
         (members, fault)
     }
@@ -154,32 +154,32 @@ impl<'a> Members<'a> {
     }
 }
 
-impl<'a> FromIterator<(Cow<'a, str>, Node<'a>)> for Members<'a> {
-    fn from_iter<I: IntoIterator<Item = (Cow<'a, str>, Node<'a>)>>(members: I) -> Members<'a> {
-        Members(members.into_iter().collect())
+impl<'a> FromIterator<(Cow<'a, str>, Node<'a>)> for Fields<'a> {
+    fn from_iter<I: IntoIterator<Item = (Cow<'a, str>, Node<'a>)>>(members: I) -> Fields<'a> {
+        Fields(members.into_iter().collect())
     }
 }
 
 /// A string that may hold half a surrogate pair, as JavaScript leaves when it shortens a text.
-struct Lossy<'a>(Cow<'a, str>);
+struct LossyString<'a>(Cow<'a, str>);
 
-impl<'a> Deserialize<'a> for Lossy<'a> {
-    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Lossy<'a>, D::Error> {
+impl<'a> Deserialize<'a> for LossyString<'a> {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<LossyString<'a>, D::Error> {
         struct Bytes;
 
         impl<'a> Visitor<'a> for Bytes {
-            type Value = Lossy<'a>;
+            type Value = LossyString<'a>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a string")
             }
 
-            fn visit_borrowed_bytes<E: de::Error>(self, bytes: &'a [u8]) -> Result<Lossy<'a>, E> {
-                Ok(Lossy(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)))
+            fn visit_borrowed_bytes<E: de::Error>(self, bytes: &'a [u8]) -> Result<LossyString<'a>, E> {
+                Ok(LossyString(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)))
             }
 
-            fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Lossy<'a>, E> {
-                Ok(Lossy(String::from_utf8_lossy(bytes).into_owned().into()))
+            fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<LossyString<'a>, E> {
+                Ok(LossyString(String::from_utf8_lossy(bytes).into_owned().into()))
             }
         }
 

@@ -29,8 +29,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::journal::{Error, Reader};
-use lenient_json::Members;
-use scan::{Layout, Piece, Scanner};
+use lenient_json::Fields;
+use scan::{Layout, RawRecord, Scanner};
 use sink::Sink;
 use source::{Limits, Source};
 
@@ -49,7 +49,7 @@ static PIPES: Mutex<Vec<(PathBuf, Converted)>> = Mutex::new(Vec::new());
 /// The reader of one format.
 trait Reading {
     /// Takes in one record of the file, as its text and as its members.
-    fn take(&mut self, piece: &Piece, json: &str, members: Members<'_>, sink: &mut Sink);
+    fn read_record(&mut self, piece: &RawRecord, json: &str, members: Fields<'_>, sink: &mut Sink);
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()>;
 }
@@ -69,13 +69,13 @@ impl Format {
         let starts = [0].into_iter().chain(memchr::memchr2_iter(b'\n', b'\r', head.as_bytes()));
         let lines =
             starts.take(MAX_TRIED_LINES).map(|at| head[at..].trim_start_matches(['[', ' ', '\t', '\r', '\n', '\x1e']));
-        let mut records = lines.filter(|rest| rest.starts_with('{')).map(|rest| Members::salvage(rest).0);
+        let mut records = lines.filter(|rest| rest.starts_with('{')).map(|rest| Fields::parse_partial(rest).0);
         // Tracing backends wrap OTLP in an object of their own.
         let is_wrapped = || head.trim_start().starts_with(['{', '[']) && head.contains(r#""resourceSpans""#);
         records.find_map(|record| Format::of_record(&record, head)).or_else(|| is_wrapped().then_some(Format::Otlp))
     }
 
-    fn of_record(record: &Members<'_>, head: &str) -> Option<Format> {
+    fn of_record(record: &Fields<'_>, head: &str) -> Option<Format> {
         let has = |names: &[&str]| names.iter().any(|name| record.has(name));
         Some(match &*record.text("type") {
             _ if record.get("indoubt").number().is_some() => Format::Ours,
@@ -106,11 +106,11 @@ impl Format {
     fn reader(self) -> io::Result<Option<Importer>> {
         Ok(Some(match self {
             Format::Ours => return Ok(None),
-            Format::Claude => ("claude-code", Layout::Sequence, Box::<claude::Claude>::default()),
-            Format::Codex => ("codex", Layout::Sequence, Box::<codex::Codex>::default()),
-            Format::Snoop => ("mcpsnoop", Layout::Sequence, Box::<snoop::Snoop>::default()),
-            Format::Har => ("har", har::LAYOUT, Box::<har::Har>::default()),
-            Format::Otlp => ("otlp", otlp::LAYOUT, Box::new(otlp::Otlp::new()?)),
+            Format::Claude => ("claude-code", Layout::Sequence, Box::<claude::ClaudeImporter>::default()),
+            Format::Codex => ("codex", Layout::Sequence, Box::<codex::CodexImporter>::default()),
+            Format::Snoop => ("mcpsnoop", Layout::Sequence, Box::<snoop::SnoopImporter>::default()),
+            Format::Har => ("har", har::LAYOUT, Box::<har::HarImporter>::default()),
+            Format::Otlp => ("otlp", otlp::LAYOUT, Box::new(otlp::OtlpImporter::new()?)),
         }))
     }
 }
@@ -126,7 +126,7 @@ pub fn open(path: &Path) -> Result<(Reader, Vec<String>), Error> {
     } else {
         let mut pipes = PIPES.lock().unwrap_or_else(PoisonError::into_inner);
         let converted = match pipes.iter().find(|(known, _)| known == path) {
-            Some((_, converted)) => return Ok((Reader::instead(path, converted.0.clone())?, converted.1.clone())),
+            Some((_, converted)) => return Ok((Reader::open_copy(path, converted.0.clone())?, converted.1.clone())),
             None if is_stdin && io::stdin().is_terminal() => {
                 return Err(Error::reading(path)(io::Error::other("it stands for a pipe, and nothing is piped in")));
             }
@@ -136,11 +136,11 @@ pub fn open(path: &Path) -> Result<(Reader, Vec<String>), Error> {
         pipes.push((path.to_owned(), converted.clone()));
         converted
     };
-    Ok((Reader::instead(path, file)?, warnings))
+    Ok((Reader::open_copy(path, file)?, warnings))
 }
 
 fn convert(path: &Path, file: impl Read + 'static, limits: Limits) -> Result<Converted, Error> {
-    let Source { head, mut text, fault } = Source::new(file, limits).map_err(Error::reading(path))?;
+    let Source { head, mut text, error: fault } = Source::new(file, limits).map_err(Error::reading(path))?;
     let Some(format) = Format::of(&head) else {
         return Err(match fault.take() {
             Some(cause) => Error::reading(path)(cause),
@@ -152,10 +152,10 @@ fn convert(path: &Path, file: impl Read + 'static, limits: Limits) -> Result<Con
         let Some((name, layout, mut reading)) = format.reader()? else { return copy(&mut text) };
         let (mut scanner, mut sink) = (Scanner::new(&mut text, layout), Sink::new()?);
         while let Some(piece) = scanner.next()?.filter(|_| !sink.has_failed()) {
-            match piece.json.as_deref().map(|json| (json, Members::parse(json))) {
-                Ok((json, Ok(members))) => reading.take(&piece, json, members, &mut sink),
-                Ok((_, Err(cause))) => sink.damage(piece.line, &cause),
-                Err(cause) => sink.damage(piece.line, cause),
+            match piece.json.as_deref().map(|json| (json, Fields::parse(json))) {
+                Ok((json, Ok(members))) => reading.read_record(&piece, json, members, &mut sink),
+                Ok((_, Err(cause))) => sink.warn_damaged(piece.line, &cause),
+                Err(cause) => sink.warn_damaged(piece.line, cause),
             }
         }
         reading.finish(&mut sink)?;

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::lenient_json::{Members, Node, quote};
-use super::sink::Stamp;
+use super::lenient_json::{Fields, Node, quote};
+use super::sink::EventTime;
 use super::synthesize::{Arguments, Outcome};
-use crate::journal::How;
+use crate::journal::ReportedOutcomeKind;
 use crate::protocol::mcp;
 use crate::util::json;
 use crate::util::text::excerpt;
@@ -24,14 +24,14 @@ const ARGUMENTS: [&str; 9] = [
     "gen_ai.tool.call.arguments",
     "gen_ai.tool.arguments",
     "gen_ai.tool.input",
-    GOOGLES_ARGUMENTS,
+    GOOGLE_ARGUMENTS,
     "ai.toolCall.args",
     "ai.toolCall.input",
     "tool_arguments",
     "traceloop.entity.input",
     "input.value",
 ];
-const GOOGLES_ARGUMENTS: &str = "gcp.vertex.agent.tool_call_args";
+const GOOGLE_ARGUMENTS: &str = "gcp.vertex.agent.tool_call_args";
 const RESULT: [&str; 8] = [
     "gen_ai.tool.call.result",
     "gen_ai.tool.output",
@@ -55,19 +55,19 @@ pub enum Role {
 
 /// The attributes of a span, an event or a resource.
 #[derive(Default)]
-pub struct Attributes<'a>(Members<'a>);
+pub struct Attributes<'a>(Fields<'a>);
 
 impl<'a> Attributes<'a> {
-    pub fn of(owner: &Members<'a>) -> Attributes<'a> {
+    pub fn of(owner: &Fields<'a>) -> Attributes<'a> {
         let list = owner.get("attributes");
-        let pairs = list.items().into_iter().map(Node::members).map(|pair| (pair.text("key"), pair.get("value")));
-        Attributes(if list.is_object() { list.members() } else { pairs.collect() })
+        let pairs = list.items().into_iter().map(Node::fields).map(|pair| (pair.text("key"), pair.get("value")));
+        Attributes(if list.is_object() { list.fields() } else { pairs.collect() })
     }
 
     /// A plain value, out of its wrapper.
     pub fn get(&self, name: &str) -> Node<'a> {
         let value = self.0.get(name);
-        if value.is_object() { value.members().iter().next().map(|(_, it)| *it).unwrap_or_default() } else { value }
+        if value.is_object() { value.fields().iter().next().map(|(_, it)| *it).unwrap_or_default() } else { value }
     }
 
     pub fn text(&self, name: &str) -> Cow<'a, str> {
@@ -81,24 +81,28 @@ impl<'a> Attributes<'a> {
 
     /// The first of these that is there, as ordinary JSON, unless it is nested too deeply.
     pub fn json(&self, names: &[&str]) -> Option<String> {
-        plain(Some(self.0.any(names)).filter(|it| it.is_some())?, 0)
+        to_plain_json(Some(self.0.any(names)).filter(|it| it.is_some())?, 0)
     }
 }
 
-fn plain(value: Node<'_>, depth: usize) -> Option<String> {
-    let members = value.members();
+fn to_plain_json(value: Node<'_>, depth: usize) -> Option<String> {
+    let members = value.fields();
     let Some((kind, inner)) = members.iter().next() else {
         return Some(if value.is_object() { "null" } else { value.json() }.into());
     };
     let values = || (depth < MAX_DEPTH).then(|| inner.get("values").items().into_iter());
     Some(match &**kind {
         "arrayValue" | "array_value" => {
-            format!("[{}]", values()?.map(|it| plain(it, depth + 1)).collect::<Option<Vec<String>>>()?.join(","))
+            format!(
+                "[{}]",
+                values()?.map(|it| to_plain_json(it, depth + 1)).collect::<Option<Vec<String>>>()?.join(",")
+            )
         }
         "kvlistValue" | "kvlist_value" => {
-            let pair =
-                |it: Members<'_>| Some(format!("{}:{}", quote(&it.text("key")), plain(it.get("value"), depth + 1)?));
-            format!("{{{}}}", values()?.map(Node::members).map(pair).collect::<Option<Vec<String>>>()?.join(","))
+            let pair = |it: Fields<'_>| {
+                Some(format!("{}:{}", quote(&it.text("key")), to_plain_json(it.get("value"), depth + 1)?))
+            };
+            format!("{{{}}}", values()?.map(Node::fields).map(pair).collect::<Option<Vec<String>>>()?.join(","))
         }
         "intValue" | "int_value" if let Ok(number) = inner.text().parse::<i128>() => number.to_string(),
         _ if kind.ends_with("Value") || kind.ends_with("_value") => inner.json().into(),
@@ -107,35 +111,35 @@ fn plain(value: Node<'_>, depth: usize) -> Option<String> {
 }
 
 pub struct Span<'a> {
-    pub members: Members<'a>,
+    pub fields: Fields<'a>,
     pub attributes: Attributes<'a>,
 }
 
 impl<'a> Span<'a> {
-    pub fn new(members: Members<'a>) -> Span<'a> {
-        Span { attributes: Attributes::of(&members), members }
+    pub fn new(members: Fields<'a>) -> Span<'a> {
+        Span { attributes: Attributes::of(&members), fields: members }
     }
 
     pub fn trace(&self) -> Cow<'a, str> {
-        self.members.any(&["traceId", "trace_id"]).text()
+        self.fields.any(&["traceId", "trace_id"]).text()
     }
 
     pub fn id(&self) -> Cow<'a, str> {
-        self.members.any(&["spanId", "span_id"]).text()
+        self.fields.any(&["spanId", "span_id"]).text()
     }
 
     pub fn parent(&self) -> Cow<'a, str> {
-        self.members.any(&["parentSpanId", "parent_span_id"]).text()
+        self.fields.any(&["parentSpanId", "parent_span_id"]).text()
     }
 
-    pub fn started(&self) -> Stamp {
-        let time = self.members.any(&["startTimeUnixNano", "start_time_unix_nano"]).time();
-        time.map_or(Stamp { is_guess: true, ..Stamp::default() }, Stamp::at)
+    pub fn started(&self) -> EventTime {
+        let time = self.fields.any(&["startTimeUnixNano", "start_time_unix_nano"]).time();
+        time.map_or(EventTime { is_estimate: true, ..EventTime::default() }, EventTime::at)
     }
 
-    pub fn ended(&self) -> Stamp {
-        let time = self.members.any(&["endTimeUnixNano", "end_time_unix_nano"]).time();
-        time.map_or(Stamp { is_guess: true, ..self.started() }, Stamp::at)
+    pub fn ended(&self) -> EventTime {
+        let time = self.fields.any(&["endTimeUnixNano", "end_time_unix_nano"]).time();
+        time.map_or(EventTime { is_estimate: true, ..self.started() }, EventTime::at)
     }
 
     /// Its MCP method, if it is an MCP span.
@@ -156,11 +160,11 @@ impl<'a> Span<'a> {
                 || self.attributes.first(&["ai.toolCall.name"]).is_some()
                 || self.attributes.first(&["gen_ai.operation.name"]).is_none()
                     && (self.attributes.first(&NAME[..1]).is_some()
-                        || self.members.text("name").starts_with("execute_tool "))
+                        || self.fields.text("name").starts_with("execute_tool "))
         };
         match self.method() {
             Some(method) if method.starts_with("notifications/") => None,
-            Some(_) if matches!(&*self.members.text("kind"), "2" | "SPAN_KIND_SERVER" | "SERVER") => Some(Role::Server),
+            Some(_) if matches!(&*self.fields.text("kind"), "2" | "SPAN_KIND_SERVER" | "SERVER") => Some(Role::Server),
             Some(_) => Some(Role::Client),
             // Google's agents sum up parallel calls in a span of this name, beside their own spans.
             None => (is_tool() && !self.name().starts_with("(merged")).then_some(Role::Tool),
@@ -169,7 +173,7 @@ impl<'a> Span<'a> {
 
     /// The name of its tool or prompt, or the URI of its resource. It is empty if it is not known.
     pub fn name(&self) -> String {
-        let (title, method) = (self.members.text("name"), self.method());
+        let (title, method) = (self.fields.text("name"), self.method());
         let target = match &method {
             Some(method) if !mcp::is_work(method) => return String::new(),
             Some(method) => title.strip_prefix(&**method).unwrap_or_default(),
@@ -181,7 +185,7 @@ impl<'a> Span<'a> {
     pub fn arguments(&self) -> Arguments {
         let json = self.attributes.json(&ARGUMENTS).unwrap_or_default();
         // That is what Google's agents write when they are told to capture nothing.
-        if json == r#""{}""# && self.attributes.get(GOOGLES_ARGUMENTS).is_some() {
+        if json == r#""{}""# && self.attributes.get(GOOGLE_ARGUMENTS).is_some() {
             return Arguments::Unknown;
         }
         Arguments::of_telemetry(Node::parse(&json))
@@ -192,30 +196,33 @@ impl<'a> Span<'a> {
         let json = self.attributes.json(&RESULT)?;
         let (node, text) = (Node::parse(&json), Node::parse(&json).string());
         let inner = text.as_deref().map_or(node, Node::parse);
-        let members = inner.members();
+        let members = inner.fields();
         let is_flagged = members.any(&["isError", "is_error"]).is_true();
         let is_whole = members.get("content").json().starts_with('[') || members.has("structuredContent");
         let is_faithful = members.get("isError").is_true() == (is_error || is_flagged);
         Some(match is_whole && is_faithful {
             true => Outcome::Result(json::compact(inner.json())),
-            false => Outcome::said(node, is_error || is_flagged),
+            false => Outcome::from_content(node, is_error || is_flagged),
         })
     }
 
     pub fn outcome(&self, role: Role) -> Outcome {
-        let fate = |how: How, text: &str| Outcome::Fate(how, text.into());
+        let fate = |how: ReportedOutcomeKind, text: &str| Outcome::Reported(how, text.into());
         match &*self.attributes.text("mcpsnoop.call.status") {
             _ if self.attributes.get("mcpsnoop.call.tool_error").is_true() => {
-                return fate(How::Failure, "the tool reported an error");
+                return fate(ReportedOutcomeKind::Failure, "the tool reported an error");
             }
             _ if self.attributes.get("mcpsnoop.call.is_error").is_true() => {
-                return fate(How::Unclear, "the peer answered with an error that the trace does not hold");
+                return fate(
+                    ReportedOutcomeKind::Unclear,
+                    "the peer answered with an error that the trace does not hold",
+                );
             }
             "" | "ok" | "late_result" | "error" => {}
-            _ => return fate(How::Lost, "the trace holds no answer"),
+            _ => return fate(ReportedOutcomeKind::Lost, "the trace holds no answer"),
         }
-        let status = self.members.get("status").members();
-        let events = self.members.get("events").items().into_iter().map(Node::members);
+        let status = self.fields.get("status").fields();
+        let events = self.fields.get("events").items().into_iter().map(Node::fields);
         let thrown =
             events.rev().find(|it| it.text("name") == "exception").map(|it| Attributes::of(&it)).unwrap_or_default();
         let (class, message) = (self.attributes.text("error.type"), status.text("message"));
@@ -227,19 +234,26 @@ impl<'a> Span<'a> {
         let words = [class.clone(), message.clone(), thrown.text("exception.type"), thrown.text("exception.message")];
         let words = words.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": ");
         let said = if words.is_empty() { String::new() } else { format!(" ({})", excerpt(&words)) };
-        let failure = || self.result(true).unwrap_or(fate(How::Failure, &format!("the tool reported an error{said}")));
+        let failure = || {
+            self.result(true)
+                .unwrap_or(fate(ReportedOutcomeKind::Failure, &format!("the tool reported an error{said}")))
+        };
         match code {
             _ if class == "tool_error" => failure(),
             None if !has_failed && class.is_empty() && (is_ok || thrown.first(&["exception.type"]).is_none()) => {
                 match self.result(false) {
                     Some(result) => result,
-                    None if self.ended().is_guess && !is_ok => fate(How::Lost, "its span has no end"),
-                    None => fate(How::Success, ""),
+                    None if self.ended().is_estimate && !is_ok => {
+                        fate(ReportedOutcomeKind::Lost, "its span has no end")
+                    }
+                    None => fate(ReportedOutcomeKind::Success, ""),
                 }
             }
-            None | Some(-32000 | -32001) if let Some(silence) = Outcome::of_silence(&words) => silence,
+            None | Some(-32000 | -32001) if let Some(silence) = Outcome::from_no_response(&words) => silence,
             Some(code) => Outcome::error(code, &message),
-            None if role == Role::Client => fate(How::Unclear, &format!("it ended with an error{said}")),
+            None if role == Role::Client => {
+                fate(ReportedOutcomeKind::Unclear, &format!("it ended with an error{said}"))
+            }
             None => failure(),
         }
     }

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::lenient_json::Members;
+use super::lenient_json::Fields;
 use super::otlp_span::Attributes;
-use super::sink::{Sink, Stamp};
+use super::sink::{EventTime, Sink};
 use crate::engine::Time;
 use crate::journal::{Clock, Event, Transcript};
 use crate::util::json::raw;
@@ -22,7 +22,7 @@ pub const REVISION: &str = "indoubt.revision";
 
 /// Takes in a span if it is one of ours, and says whether it did. One whose record a backend has
 /// shortened is left to be read as any other tool's span is.
-pub(super) fn take(json: &str, span: &Members<'_>, sink: &mut Sink) -> bool {
+pub(super) fn read_span(json: &str, span: &Fields<'_>, sink: &mut Sink) -> bool {
     if !json.contains(RECORD) {
         return false;
     }
@@ -44,11 +44,12 @@ pub(super) fn take(json: &str, span: &Members<'_>, sink: &mut Sink) -> bool {
 
     // Of a call that was streamed more than once, the last copy in the recording counts.
     let order = attributes.text(REVISION).parse().unwrap_or(0);
-    let (at, ended) = (Stamp { order, ..Stamp::at(Time(copy.restore.opened.as_microsecond())) }, copy.ended());
+    let (at, ended) =
+        (EventTime { order, ..EventTime::at(Time(copy.restore.opened.as_microsecond())) }, copy.last_event_at());
     copy.into_events().into_iter().for_each(|event| sink.record(at, event));
     // The session lasts at least as long as the call.
     if let Ok(wall) = Timestamp::from_microsecond(ended.0) {
-        sink.record(Stamp::at(ended), Event::Clock(Clock { wall }));
+        sink.record(EventTime::at(ended), Event::Clock(Clock { wall }));
     }
     true
 }

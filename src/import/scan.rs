@@ -8,7 +8,7 @@ use std::io::{self, BufRead};
 const MAX_RECORD_BYTES: usize = 128 << 20;
 /// How deeply what surrounds the records may nest.
 const MAX_DEPTH: usize = 256;
-const TORN: &str = "it ends too soon";
+const TRUNCATED: &str = "it ends too soon";
 
 /// Where a format keeps its records.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub enum Layout {
     Nested { roots: &'static [&'static str], names: &'static [&'static str] },
 }
 
-pub struct Piece {
+pub struct RawRecord {
     /// The line on which it begins.
     pub line: u64,
     /// The name that it is under, in a nested layout.
@@ -48,7 +48,7 @@ impl<R: BufRead> Scanner<R> {
         Scanner { source, layout, line: 1, open: Vec::new(), name: "", group: 0, last_line: 1 }
     }
 
-    pub fn next(&mut self) -> io::Result<Option<Piece>> {
+    pub fn next(&mut self) -> io::Result<Option<RawRecord>> {
         while let Some(byte) = self.peek()? {
             let (line, is_outside) = (self.line, self.open.is_empty());
             let fault = match (byte, self.layout) {
@@ -58,7 +58,7 @@ impl<R: BufRead> Scanner<R> {
                         continue;
                     }
                     self.open.clear();
-                    return Ok(Some(self.piece(self.last_line, "", Err(TORN))));
+                    return Ok(Some(self.raw_record(self.last_line, "", Err(TRUNCATED))));
                 }
                 // The last three make a byte order mark, which joining files leaves in the middle.
                 (b' ' | b'\t' | 0x1a | 0x1e | 0xef | 0xbb | 0xbf, _) => {
@@ -66,13 +66,13 @@ impl<R: BufRead> Scanner<R> {
                     continue;
                 }
                 (b'#' | b'/', _) => self.skip_line().map(|()| None)?,
-                (b'{', Layout::Sequence) => return self.record("").map(Some),
+                (b'{', Layout::Sequence) => return self.read_record("").map(Some),
                 (b'[' | b']' | b',', _) if is_outside => self.step(None),
                 (b'{', Layout::Nested { roots, names }) => {
                     let under = self.open.last().copied().filter(|it| !it.is_empty()).unwrap_or(self.name);
                     self.name = "";
                     if names.contains(&under) {
-                        return self.record(under).map(Some);
+                        return self.read_record(under).map(Some);
                     }
                     self.group = self.group.saturating_add(roots.contains(&under).into());
                     self.enter("")?
@@ -88,30 +88,30 @@ impl<R: BufRead> Scanner<R> {
                 }
                 (b'"', Layout::Nested { roots, names }) => {
                     let mut text = Vec::new();
-                    let is_whole = self.string(&mut text)?;
+                    let is_whole = self.copy_string(&mut text)?;
                     let known = roots.iter().chain(names).find(|it| text.get(1..text.len() - 1) == Some(it.as_bytes()));
                     self.name = known.copied().unwrap_or_default();
                     // A root within a list of records is the next document, after one that was torn.
                     if roots.contains(&self.name) && self.open.iter().any(|it| !it.is_empty()) {
                         self.open = vec![""];
-                        return Ok(Some(self.piece(line.saturating_sub(1).max(1), "", Err(TORN))));
+                        return Ok(Some(self.raw_record(line.saturating_sub(1).max(1), "", Err(TRUNCATED))));
                     }
-                    (!is_whole).then_some(TORN)
+                    (!is_whole).then_some(TRUNCATED)
                 }
                 _ => self.step(None),
             };
             self.last_line = line;
             if let Some(fault) = fault {
                 self.recover()?;
-                return Ok(Some(self.piece(line, "", Err(fault))));
+                return Ok(Some(self.raw_record(line, "", Err(fault))));
             }
         }
         let is_torn = !std::mem::take(&mut self.open).is_empty();
-        Ok(is_torn.then(|| self.piece(self.last_line, "", Err(TORN))))
+        Ok(is_torn.then(|| self.raw_record(self.last_line, "", Err(TRUNCATED))))
     }
 
-    fn piece(&self, line: u64, name: &'static str, json: Result<String, &'static str>) -> Piece {
-        Piece { line, name, group: self.group, json }
+    fn raw_record(&self, line: u64, name: &'static str, json: Result<String, &'static str>) -> RawRecord {
+        RawRecord { line, name, group: self.group, json }
     }
 
     fn peek(&mut self) -> io::Result<Option<u8>> {
@@ -172,7 +172,7 @@ impl<R: BufRead> Scanner<R> {
     }
 
     /// Copies a string with its quotes, and says whether it ended before its line did.
-    fn string(&mut self, to: &mut Vec<u8>) -> io::Result<bool> {
+    fn copy_string(&mut self, to: &mut Vec<u8>) -> io::Result<bool> {
         to.push(self.step(b'"'));
         let mut is_escaped = false;
         loop {
@@ -195,13 +195,13 @@ impl<R: BufRead> Scanner<R> {
         }
     }
 
-    fn record(&mut self, name: &'static str) -> io::Result<Piece> {
+    fn read_record(&mut self, name: &'static str) -> io::Result<RawRecord> {
         let (line, mut json, mut depth, mut is_spread) = (self.line, Vec::with_capacity(512), 0_usize, false);
         let fault = loop {
             match self.peek()? {
-                None => break Some(TORN),
-                Some(b'"') if self.string(&mut json)? => {}
-                Some(b'"') if !is_spread => break Some(TORN),
+                None => break Some(TRUNCATED),
+                Some(b'"') if self.copy_string(&mut json)? => {}
+                Some(b'"') if !is_spread => break Some(TRUNCATED),
                 Some(b'"') => {}
                 Some(b'\n' | b'\r') => {
                     self.end_line()?;
@@ -209,7 +209,7 @@ impl<R: BufRead> Scanner<R> {
                     // An object at the margin is the next record, unless this one is spread out and expects it.
                     let is_expected = is_spread && matches!(json.last(), Some(b'[' | b','));
                     if self.peek()? == Some(b'{') && !is_expected {
-                        break Some(TORN);
+                        break Some(TRUNCATED);
                     }
                 }
                 Some(b' ' | b'\t') => self.source.consume(1),
@@ -227,9 +227,9 @@ impl<R: BufRead> Scanner<R> {
         self.last_line = self.line;
         if let Some(fault) = fault {
             self.recover()?;
-            return Ok(self.piece(line, name, Err(fault)));
+            return Ok(self.raw_record(line, name, Err(fault)));
         }
         let text = String::from_utf8(json).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
-        Ok(self.piece(line, name, Ok(crate::protocol::jsonrpc::mend(&text).unwrap_or(text))))
+        Ok(self.raw_record(line, name, Ok(crate::protocol::jsonrpc::replace_non_finite(&text).unwrap_or(text))))
     }
 }

@@ -4,35 +4,35 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashSet};
 
-use super::synthesize::Report;
+use super::synthesize::ObservedCall;
 use crate::util::text::plural;
 
 #[derive(Default)]
-pub struct Seen {
+pub struct SeenCalls {
     hashes: HashSet<u64>,
     hasher: DefaultHashBuilder,
     /// How many results there were for calls that never appeared.
-    strays: usize,
+    unmatched_results: usize,
 }
 
-impl Seen {
+impl SeenCalls {
     /// Notes a call, and says whether it is new. Some models use one id for many calls.
-    pub fn ask(&mut self, id: &str, report: &Report) -> bool {
+    pub fn add_call(&mut self, id: &str, report: &ObservedCall) -> bool {
         self.hashes.insert(self.hasher.hash_one(id));
         self.hashes.insert(self.hasher.hash_one((id, &report.name, report.arguments.json(), report.started.time.0)))
     }
 
-    pub fn has(&self, id: &str) -> bool {
+    pub fn contains(&self, id: &str) -> bool {
         self.hashes.contains(&self.hasher.hash_one(id))
     }
 
     /// Notes a result that no open call wants.
-    pub fn answer(&mut self, id: &str) {
-        self.strays += usize::from(!self.has(id));
+    pub fn add_unmatched_result(&mut self, id: &str) {
+        self.unmatched_results += usize::from(!self.contains(id));
     }
 
     pub fn warning(&self) -> Option<String> {
-        (self.strays > 0)
-            .then(|| format!("left out: {} for which the file holds no call", plural(self.strays, "result")))
+        (self.unmatched_results > 0)
+            .then(|| format!("left out: {} for which the file holds no call", plural(self.unmatched_results, "result")))
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::spool::Spool;
 use crate::engine::{Digest, Time};
-use crate::journal::{Close, Event, FORMAT, Header, LinkId, Open, Peer, Place};
+use crate::journal::{Close, Event, FORMAT, Header, LineSpan, LinkId, Open, Peer};
 use crate::util::json;
 
 /// The most damaged lines that are named.
@@ -20,26 +20,26 @@ const MAX_SIMULTANEOUS: usize = 16;
 
 /// When something happened. Of two things at one time, the one that is earlier in the file is first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stamp {
+pub struct EventTime {
     /// Zero while the file has given no time at all.
     pub time: Time,
     pub order: u32,
     /// The file gives no time for it, and this is that of something near it.
-    pub is_guess: bool,
+    pub is_estimate: bool,
 }
 
-impl Stamp {
-    pub fn at(time: Time) -> Stamp {
-        Stamp { time, ..Stamp::default() }
+impl EventTime {
+    pub fn at(time: Time) -> EventTime {
+        EventTime { time, ..EventTime::default() }
     }
 
     /// The stamp of the next record in a file.
-    pub fn next(self, time: Option<Time>) -> Stamp {
-        Stamp { time: time.unwrap_or(self.time), order: self.order.saturating_add(1), is_guess: time.is_none() }
+    pub fn next(self, time: Option<Time>) -> EventTime {
+        EventTime { time: time.unwrap_or(self.time), order: self.order.saturating_add(1), is_estimate: time.is_none() }
     }
 
-    pub fn after(self, span: Duration) -> Stamp {
-        Stamp { time: self.time + span, ..self }
+    pub fn after(self, span: Duration) -> EventTime {
+        EventTime { time: self.time + span, ..self }
     }
 }
 
@@ -84,11 +84,11 @@ impl Sink {
 
     pub fn name_session(&mut self, name: &str) {
         if self.session.is_none() && !name.is_empty() {
-            self.session = Some(crate::util::text::fit(name, 80));
+            self.session = Some(crate::util::text::truncate(name, 80));
         }
     }
 
-    pub fn damage(&mut self, line: u64, cause: &str) {
+    pub fn warn_damaged(&mut self, line: u64, cause: &str) {
         let start = format!("line {line} ");
         if self.warnings.len() < MAX_WARNINGS && !self.warnings.last().is_some_and(|it| it.starts_with(&start)) {
             self.warnings.push(format!("{start}is damaged and was skipped: {cause}"));
@@ -101,7 +101,7 @@ impl Sink {
         if let Some(link) = self.by_peer.get(&key) {
             return *link;
         }
-        let link = self.connect(Peer { url: (!url.is_empty()).then(|| url.to_owned()), ..peer(name, protocol) });
+        let link = self.connect(Peer { url: (!url.is_empty()).then(|| url.to_owned()), ..named_peer(name, protocol) });
         *self.by_peer.entry(key).or_insert(link)
     }
 
@@ -133,11 +133,11 @@ impl Sink {
         self.failure.is_some()
     }
 
-    pub fn record(&mut self, at: Stamp, event: Event<'_>) {
+    pub fn record(&mut self, at: EventTime, event: Event<'_>) {
         self.line.clear();
         let written = serde_json::to_writer(&mut self.line, &event).map_err(io::Error::from);
         match written.and_then(|()| self.spool.put(&self.line)) {
-            Ok(Place { offset, len }) => self.rows.push(Row { time: at.time, offset, len, order: at.order }),
+            Ok(LineSpan { offset, len }) => self.rows.push(Row { time: at.time, offset, len, order: at.order }),
             Err(error) => self.fail(error),
         }
     }
@@ -150,7 +150,8 @@ impl Sink {
         let session = match (self.session, self.rows.first()) {
             (Some(session), _) => session,
             (None, first) => {
-                let first = first.map(|row| self.spool.get(Place { offset: row.offset, len: row.len })).transpose()?;
+                let first =
+                    first.map(|row| self.spool.get(LineSpan { offset: row.offset, len: row.len })).transpose()?;
                 let digest = json::digest_of(&(started.0, &self.links.first(), first.map(String::from_utf8_lossy)));
                 format!("{format}-{:.8}", String::from(digest))
             }
@@ -179,7 +180,7 @@ impl Sink {
                 MAX_SIMULTANEOUS => (t + 1, 0),
                 _ => (t, simultaneous + 1),
             };
-            write(t, self.spool.get(Place { offset: row.offset, len: row.len })?)?;
+            write(t, self.spool.get(LineSpan { offset: row.offset, len: row.len })?)?;
         }
         for (link, _) in links() {
             let close = Close { link, reason: "the file ends with no answer".into() };
@@ -191,8 +192,8 @@ impl Sink {
 }
 
 /// A peer of which nothing is known but its name.
-pub fn peer(name: &str, protocol: &str) -> Peer {
-    let name = if name.is_empty() { "unknown".into() } else { crate::util::text::fit(name, 120) };
+pub fn named_peer(name: &str, protocol: &str) -> Peer {
+    let name = if name.is_empty() { "unknown".into() } else { crate::util::text::truncate(name, 120) };
     let (protocol, identity) = (protocol.into(), Digest::default());
     Peer {
         name,

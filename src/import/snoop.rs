@@ -5,13 +5,14 @@ use std::io;
 use hashbrown::HashMap;
 
 use super::Reading;
-use super::lenient_json::{Members, quote};
-use super::scan::Piece;
-use super::sink::{Sink, Stamp, peer};
+use super::lenient_json::{Fields, quote};
+use super::scan::RawRecord;
+use super::sink::{EventTime, Sink, named_peer};
 use crate::config::Secrets;
-use crate::engine::Gaps;
+use crate::engine::TraceGaps;
 use crate::journal::{
-    End, Ending, Event, ExchangeId, Fate, Frame, Headers, How, HttpRequest, LinkId, Peer, Reported, Response,
+    End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Peer, ReportedOutcome,
+    ReportedOutcomeKind, ReportedRequest, Response,
 };
 use crate::util::text::plural;
 
@@ -20,7 +21,7 @@ const MAX_OPEN: usize = 1_024;
 
 struct Session {
     link: LinkId,
-    now: Stamp,
+    now: EventTime,
     seq: u64,
     secrets: Secrets,
     /// For each connection, the HTTP requests without an answer: their ids, and their exchanges.
@@ -30,31 +31,32 @@ struct Session {
 }
 
 #[derive(Default)]
-pub struct Snoop {
-    now: Stamp,
+pub struct SnoopImporter {
+    now: EventTime,
     sessions: HashMap<String, Session>,
     exchanges: u64,
     dropped: u64,
 }
 
 impl Session {
-    fn begin(line: &Members<'_>, sink: &mut Sink) -> Session {
-        let (mut secrets, meta) = (Secrets::default(), line.get("raw").members());
+    fn begin(line: &Fields<'_>, sink: &mut Sink) -> Session {
+        let (mut secrets, meta) = (Secrets::default(), line.get("raw").fields());
         let command: Vec<String> = meta.get("command").items().into_iter().map(|word| word.text().into()).collect();
         let url = meta.any(&["target", "url"]).text().parse().ok().map(|url| crate::secrets::redact::url(&url));
         let link = sink.connect(Peer {
             command: secrets.hide_command(&command),
             url,
-            ..peer(&line.text("server_label"), "mcp")
+            ..named_peer(&line.text("server_label"), "mcp")
         });
-        Session { link, now: Stamp::default(), seq: 0, secrets, open: HashMap::new(), latest: HashMap::new() }
+        Session { link, now: EventTime::default(), seq: 0, secrets, open: HashMap::new(), latest: HashMap::new() }
     }
 
-    fn send(&mut self, line: &Members<'_>, text: &str, exchange: Option<ExchangeId>, sink: &mut Sink) {
-        let (message, fault) = Members::salvage(text);
+    fn send(&mut self, line: &Fields<'_>, text: &str, exchange: Option<ExchangeId>, sink: &mut Sink) {
+        let (message, fault) = Fields::parse_partial(text);
         let is_cut = fault.is_some() && line.get("truncated").is_true();
         let stand_in = is_cut.then(|| {
-            let params = text.split_once(r#""params":"#).map(|(_, rest)| Members::salvage(rest).0).unwrap_or_default();
+            let params =
+                text.split_once(r#""params":"#).map(|(_, rest)| Fields::parse_partial(rest).0).unwrap_or_default();
             let (method, name) =
                 (message.get("method").or(line.get("mcp_method")), params.get("name").or(line.get("mcp_name")));
             // Some clients write the id last, and then the answer cannot be told from another's.
@@ -65,7 +67,7 @@ impl Session {
         let is_masked =
             line.get("redacted").is_true() && message.get("params").get("arguments").json().contains("[REDACTED]");
         let reported = (is_cut || is_masked)
-            .then_some(Reported { gaps: Gaps { arguments: true, ..Gaps::default() }, is_read: false });
+            .then_some(ReportedRequest { gaps: TraceGaps { arguments: true, ..TraceGaps::default() }, is_read: false });
         let version = line.text("mcp_protocol_version");
         let http = (!version.is_empty()).then(|| {
             let headers = Headers::from([("mcp-protocol-version".into(), version.into())]);
@@ -84,8 +86,8 @@ impl Session {
         sink.record(self.now, Event::Send(Frame { exchange, reported, http, ..frame }));
     }
 
-    fn receive(&mut self, line: &Members<'_>, text: &str, sink: &mut Sink) {
-        let ((message, fault), link, at) = (Members::salvage(text), self.link, self.now);
+    fn receive(&mut self, line: &Fields<'_>, text: &str, sink: &mut Sink) {
+        let ((message, fault), link, at) = (Fields::parse_partial(text), self.link, self.now);
         let status = line.get("status").number().map(|status| status as u16);
         let id = message.get("id").raw().filter(|_| !message.has("method"));
         let connection = line.text("conn_id");
@@ -109,28 +111,34 @@ impl Session {
             let text = "an answer came, of which the recording holds only the start".into();
             sink.record(
                 at,
-                Event::Fate(Fate { link, exchange, id: Some(id.get().into()), how: How::Uncaptured, text }),
+                Event::Fate(ReportedOutcome {
+                    link,
+                    exchange,
+                    id: Some(id.get().into()),
+                    how: ReportedOutcomeKind::Uncaptured,
+                    text,
+                }),
             );
         } else if !text.is_empty() && (exchange.is_some() || message.has("jsonrpc") || status.is_none()) {
             sink.record(at, Event::Recv(Frame { exchange, ..Frame::new(link, text.as_bytes()) }));
         }
         if let Some(exchange) = exchange {
-            sink.record(at, Event::End(End { link, exchange, how: Ending::Complete, reason: None }));
+            sink.record(at, Event::End(End { link, exchange, how: ExchangeEnding::Complete, reason: None }));
         }
     }
 }
 
-impl Reading for Snoop {
-    fn take(&mut self, piece: &Piece, _: &str, line: Members<'_>, sink: &mut Sink) {
+impl Reading for SnoopImporter {
+    fn read_record(&mut self, piece: &RawRecord, _: &str, line: Fields<'_>, sink: &mut Sink) {
         let (id, direction) = (line.text("session_id"), line.text("direction"));
         if direction.is_empty() {
-            return sink.damage(piece.line, "it has no `direction`");
+            return sink.warn_damaged(piece.line, "it has no `direction`");
         }
         sink.name_session(&id);
         self.now = self.now.next(line.get("ts").time());
         let session = self.sessions.entry_ref(&*id).or_insert_with(|| Session::begin(&line, sink));
         // The order of its frames counts for more than a clock that was set back.
-        session.now = Stamp { time: self.now.time.max(session.now.time), ..self.now };
+        session.now = EventTime { time: self.now.time.max(session.now.time), ..self.now };
         // Its threads may write their frames a little out of order.
         match line.get("seq").number().map(|seq| seq as u64) {
             Some(seq) if seq > session.seq => {

@@ -13,74 +13,74 @@ const BUFFER_BYTES: usize = 128 << 10;
 /// A compressed file may unpack to `free` bytes and `ratio` times its size, and nothing to more than `most`.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    pub free: u64,
-    pub ratio: u64,
-    pub most: u64,
+    pub always_allowed_bytes: u64,
+    pub max_ratio: u64,
+    pub max_bytes: u64,
 }
 
-pub const LIMITS: Limits = Limits { free: 256 << 20, ratio: 200, most: 32 << 30 };
+pub const LIMITS: Limits = Limits { always_allowed_bytes: 256 << 20, max_ratio: 200, max_bytes: 32 << 30 };
 
 /// Why the text ended early, once it has.
-pub type Fault = Rc<Cell<Option<io::Error>>>;
+pub type SharedError = Rc<Cell<Option<io::Error>>>;
 
 pub struct Source {
     pub head: String,
     /// All of it, the head included. Only going over a limit is an error: any other fault ends it.
     pub text: Box<dyn BufRead>,
-    pub fault: Fault,
+    pub error: SharedError,
 }
 
 impl Source {
     pub fn new(mut file: impl Read + 'static, limits: Limits) -> io::Result<Source> {
-        let (mut magic, packed, fault) = (Vec::new(), Rc::new(Cell::new(0)), Fault::default());
+        let (mut magic, packed, fault) = (Vec::new(), Rc::new(Cell::new(0)), SharedError::default());
         file.by_ref().take(4).read_to_end(&mut magic)?;
-        let file = Counted(Cursor::new(magic.clone()).chain(file), packed.clone());
+        let file = CountingReader(Cursor::new(magic.clone()).chain(file), packed.clone());
         let bytes: Box<dyn Read> = match magic[..] {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(file)?),
             _ => Box::new(file),
         };
-        let bytes = Bounded { bytes, limits, packed, unpacked: 0, fault: Some(fault.clone()) };
+        let bytes = BoundedReader { bytes, limits, packed, unpacked: 0, error: Some(fault.clone()) };
         let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         let mut head = Vec::new();
         text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         Ok(Source {
             head: String::from_utf8_lossy(&head).into_owned(),
             text: Box::new(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(text))),
-            fault,
+            error: fault,
         })
     }
 }
 
-struct Counted<R>(R, Rc<Cell<u64>>);
+struct CountingReader<R>(R, Rc<Cell<u64>>);
 
-impl<R: Read> Read for Counted<R> {
+impl<R: Read> Read for CountingReader<R> {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
         self.0.read(to).inspect(|read| self.1.set(self.1.get() + *read as u64))
     }
 }
 
-struct Bounded {
+struct BoundedReader {
     bytes: Box<dyn Read>,
     limits: Limits,
     packed: Rc<Cell<u64>>,
     unpacked: u64,
     /// It is given up at the first fault.
-    fault: Option<Fault>,
+    error: Option<SharedError>,
 }
 
-impl Read for Bounded {
+impl Read for BoundedReader {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
         let read = loop {
-            match self.fault.is_some().then(|| self.bytes.read(to)) {
+            match self.error.is_some().then(|| self.bytes.read(to)) {
                 None => break 0,
                 Some(Ok(read)) => break read,
                 Some(Err(error)) if error.kind() == ErrorKind::Interrupted => {}
-                Some(Err(error)) => self.fault.take().unwrap_or_default().set(Some(error)),
+                Some(Err(error)) => self.error.take().unwrap_or_default().set(Some(error)),
             }
         };
         self.unpacked += read as u64;
-        let Limits { free, ratio, most } = self.limits;
+        let Limits { always_allowed_bytes: free, max_ratio: ratio, max_bytes: most } = self.limits;
         let excess = match self.unpacked {
             len if len > most => format!("it is over the limit of {}; split it", crate::util::text::size(most)),
             len if len > free + ratio * self.packed.get() => {

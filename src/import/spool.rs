@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
-use crate::journal::Place;
+use crate::journal::LineSpan;
 use crate::platform;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -24,14 +24,14 @@ impl Spool {
         })
     }
 
-    pub fn put(&mut self, bytes: &[u8]) -> io::Result<Place> {
-        let place = Place { offset: self.len, len: u32::try_from(bytes.len()).map_err(io::Error::other)? };
+    pub fn put(&mut self, bytes: &[u8]) -> io::Result<LineSpan> {
+        let place = LineSpan { offset: self.len, len: u32::try_from(bytes.len()).map_err(io::Error::other)? };
         self.file.write_all(bytes)?;
         self.len += bytes.len() as u64;
         Ok(place)
     }
 
-    pub fn get(&mut self, Place { offset, len }: Place) -> io::Result<&[u8]> {
+    pub fn get(&mut self, LineSpan { offset, len }: LineSpan) -> io::Result<&[u8]> {
         let ((from, bytes), end) = (&mut self.window, offset + u64::from(len));
         if offset < *from || end > *from + bytes.len() as u64 {
             self.file.flush()?;

@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 
 use super::lenient_json::{Node, quote};
-use super::sink::{Sink, Stamp};
-use crate::engine::Gaps;
-use crate::journal::{BUILT_IN, Event, Fate, Frame, How, LinkId, Reported};
+use super::sink::{EventTime, Sink};
+use crate::engine::TraceGaps;
+use crate::journal::{BUILT_IN, Event, Frame, LinkId, ReportedOutcome, ReportedOutcomeKind, ReportedRequest};
 use crate::protocol::mcp;
 use crate::util::json;
 use crate::util::text::excerpt;
 
 /// How much of a text is searched for what a client says of a call. The rest is the tool's own.
-const OPENING_BYTES: usize = 400;
+const PREFIX_BYTES: usize = 400;
 
 #[derive(Clone, Default)]
 pub enum Arguments {
@@ -61,12 +61,12 @@ pub enum Outcome {
     /// A JSON-RPC error, likewise.
     Error(String),
     /// What is known where there is no answer to show, with a clause for the "why" sentence.
-    Fate(How, String),
+    Reported(ReportedOutcomeKind, String),
 }
 
 impl Outcome {
     /// The result of a tool that said this: a text, MCP's content blocks, or any other JSON.
-    pub fn said(content: Node<'_>, is_error: bool) -> Outcome {
+    pub fn from_content(content: Node<'_>, is_error: bool) -> Outcome {
         let is_block = |block: &Node<'_>| matches!(&*block.get("type").text(), "text" | "image" | "audio" | "resource");
         let blocks = match content.json().as_bytes() {
             _ if !content.is_some() => "[]".into(),
@@ -78,11 +78,11 @@ impl Outcome {
     }
 
     pub fn text(text: &str, is_error: bool) -> Outcome {
-        Outcome::said(Node::parse(&quote(text)), is_error)
+        Outcome::from_content(Node::parse(&quote(text)), is_error)
     }
 
     /// What an error shows that a client passed on as text, unless it is simply the tool's own.
-    pub fn of_error(code: Option<i64>, text: &str) -> Option<Outcome> {
+    pub fn from_error_text(code: Option<i64>, text: &str) -> Option<Outcome> {
         const SILENCES: [&str; 9] = [
             "request timed out",
             "operation timed out",
@@ -96,15 +96,15 @@ impl Outcome {
         ];
         const TRANSPORTS: [&str; 4] =
             ["error posting to endpoint", "streamable http error", "transport dropped", "session expired"];
-        let opening = opening(text).to_ascii_lowercase();
+        let opening = prefix_of(text).to_ascii_lowercase();
         match code {
             // A tool can pass on a refusal from further along, so in a text that proves nothing.
             Some(-32700 | -32600 | -32601 | -32602 | -32020 | -32022) => None,
-            Some(-32000 | -32001) if let Some(silence) = Outcome::of_silence(text) => Some(silence),
+            Some(-32000 | -32001) if let Some(silence) = Outcome::from_no_response(text) => Some(silence),
             Some(code) => Some(Outcome::error(code, text)),
-            None if SILENCES.iter().any(|sign| opening.contains(sign)) => Outcome::of_silence(text),
+            None if SILENCES.iter().any(|sign| opening.contains(sign)) => Outcome::from_no_response(text),
             None if TRANSPORTS.iter().any(|sign| opening.contains(sign)) => {
-                Some(Outcome::Fate(How::Lost, format!("no answer came ({})", excerpt(text))))
+                Some(Outcome::Reported(ReportedOutcomeKind::Lost, format!("no answer came ({})", excerpt(text))))
             }
             None => None,
         }
@@ -115,7 +115,7 @@ impl Outcome {
     }
 
     /// An error's words, or the name of its class, if they say that the client got no answer.
-    pub fn of_silence(words: &str) -> Option<Outcome> {
+    pub fn from_no_response(words: &str) -> Option<Outcome> {
         const TIMED_OUT: [&str; 5] = ["timed out", "timeout", "deadline", "no response or progress", "etimedout"];
         const QUIT: [&str; 5] = ["aborterror", "was aborted", "cancelled", "canceled", "interrupted"];
         const LOST: [&str; 12] = [
@@ -132,25 +132,28 @@ impl Outcome {
             "econnreset",
             "fetch failed",
         ];
-        let (opening, said) = (opening(words).to_ascii_lowercase(), excerpt(words));
+        let (opening, said) = (prefix_of(words).to_ascii_lowercase(), excerpt(words));
         let has = |signs: &[&str]| signs.iter().any(|sign| opening.contains(sign));
         match () {
-            () if has(&TIMED_OUT) => Some(Outcome::Fate(How::TimedOut, said)),
-            () if has(&QUIT) => Some(Outcome::Fate(How::Quit, said)),
-            () if has(&LOST) => Some(Outcome::Fate(How::Lost, format!("no answer came ({said})"))),
+            () if has(&TIMED_OUT) => Some(Outcome::Reported(ReportedOutcomeKind::TimedOut, said)),
+            () if has(&QUIT) => Some(Outcome::Reported(ReportedOutcomeKind::Quit, said)),
+            () if has(&LOST) => Some(Outcome::Reported(ReportedOutcomeKind::Lost, format!("no answer came ({said})"))),
             () => None,
         }
     }
 
     /// Whether the caller heard nothing from the peer.
-    pub fn is_silence(&self) -> bool {
-        matches!(self, Outcome::Fate(How::TimedOut | How::Quit | How::Lost, _))
+    pub fn is_no_response(&self) -> bool {
+        matches!(
+            self,
+            Outcome::Reported(ReportedOutcomeKind::TimedOut | ReportedOutcomeKind::Quit | ReportedOutcomeKind::Lost, _)
+        )
     }
 }
 
 /// One attempt, from its start to its end.
 #[derive(Clone, Default)]
-pub struct Report {
+pub struct ObservedCall {
     pub peer: String,
     /// It is a tool of the agent itself, and no MCP server's.
     pub is_built_in: bool,
@@ -163,18 +166,20 @@ pub struct Report {
     pub is_read: bool,
     /// The file shows that the request left, and not only that the agent asked for it.
     pub was_sent: bool,
-    pub started: Stamp,
+    pub started: EventTime,
     /// What became of it, in order. An answer may follow the caller's leaving.
-    pub outcomes: Vec<(Stamp, Outcome)>,
+    pub outcomes: Vec<(EventTime, Outcome)>,
     pub note: Option<String>,
 }
 
-impl Report {
+impl ObservedCall {
     /// A tool by the name that a model calls it: `mcp__SERVER__TOOL`, or else one of the agent's own.
-    pub fn of_tool(agent: &str, name: &str) -> Report {
+    pub fn of_tool(agent: &str, name: &str) -> ObservedCall {
         match name.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
-            Some((peer, name)) => Report { peer: peer.into(), name: name.into(), ..Report::default() },
-            None => Report { peer: agent.into(), name: name.into(), is_built_in: true, ..Report::default() },
+            Some((peer, name)) => ObservedCall { peer: peer.into(), name: name.into(), ..ObservedCall::default() },
+            None => {
+                ObservedCall { peer: agent.into(), name: name.into(), is_built_in: true, ..ObservedCall::default() }
+            }
         }
     }
 
@@ -192,27 +197,27 @@ impl Report {
 }
 
 impl Sink {
-    pub fn report(&mut self, report: &Report) {
+    pub fn report(&mut self, report: &ObservedCall) {
         let link = self.link(&report.peer, if report.is_built_in { BUILT_IN } else { "mcp" }, "");
         self.requests += 1;
         let (id, mut at) = (self.requests, report.started);
         let has_arguments = matches!(&*report.method, "" | mcp::CALL_TOOL | "prompts/get");
-        let gaps = Gaps {
+        let gaps = TraceGaps {
             arguments: has_arguments && !matches!(report.arguments, Arguments::Exact(_)),
-            times: at.is_guess || report.outcomes.iter().any(|(at, _)| at.is_guess),
+            times: at.is_estimate || report.outcomes.iter().any(|(at, _)| at.is_estimate),
             sending: !report.was_sent,
             frames: true,
         };
-        let reported = Some(Reported { gaps, is_read: report.is_read });
+        let reported = Some(ReportedRequest { gaps, is_read: report.is_read });
         self.record(at, Event::Send(Frame { reported, ..Frame::new(link, report.request(id).as_bytes()) }));
-        report.note.iter().for_each(|note| self.fate(at, link, id, How::Noted, note));
+        report.note.iter().for_each(|note| self.record_outcome(at, link, id, ReportedOutcomeKind::Noted, note));
         for (then, outcome) in &report.outcomes {
             at = at.max(*then);
             let answer = match outcome {
                 Outcome::Result(json) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{json}}}"#),
                 Outcome::Error(json) => format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{json}}}"#),
-                Outcome::Fate(how, text) => {
-                    self.fate(at, link, id, *how, text);
+                Outcome::Reported(how, text) => {
+                    self.record_outcome(at, link, id, *how, text);
                     continue;
                 }
             };
@@ -220,14 +225,17 @@ impl Sink {
         }
     }
 
-    fn fate(&mut self, at: Stamp, link: LinkId, id: u64, how: How, text: &str) {
-        self.record(at, Event::Fate(Fate { link, exchange: None, id: Some(id.to_string()), how, text: text.into() }));
+    fn record_outcome(&mut self, at: EventTime, link: LinkId, id: u64, how: ReportedOutcomeKind, text: &str) {
+        self.record(
+            at,
+            Event::Fate(ReportedOutcome { link, exchange: None, id: Some(id.to_string()), how, text: text.into() }),
+        );
     }
 }
 
 /// The start of a text.
-pub fn opening(text: &str) -> &str {
-    text[..text.floor_char_boundary(OPENING_BYTES)].trim_start()
+pub fn prefix_of(text: &str) -> &str {
+    text[..text.floor_char_boundary(PREFIX_BYTES)].trim_start()
 }
 
 /// The text of some content, which is a string or a list of blocks.

@@ -81,8 +81,14 @@ fn unpacking_stops_at_its_limits() {
     let packed = zstd::encode_all((FIXTURES[0].to_owned() + &"\n".repeat(1 << 20)).as_bytes(), 1).unwrap();
     let refusal =
         |limits| super::convert(Path::new("big"), Cursor::new(packed.clone()), limits).unwrap_err().to_string();
-    assert!(refusal(Limits { free: 1 << 10, ratio: 200, most: 1 << 30 }).contains("over 200 times its size"));
-    assert!(refusal(Limits { free: 1 << 30, ratio: 200, most: 1 << 19 }).contains("over the limit"));
+    assert!(
+        refusal(Limits { always_allowed_bytes: 1 << 10, max_ratio: 200, max_bytes: 1 << 30 })
+            .contains("over 200 times its size")
+    );
+    assert!(
+        refusal(Limits { always_allowed_bytes: 1 << 30, max_ratio: 200, max_bytes: 1 << 19 })
+            .contains("over the limit")
+    );
 }
 
 #[test]

@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::sync_channel;
 
-use super::{Entry, Place, Record};
+use super::{Entry, LineSpan, Record};
 
 /// How much is parsed at a time, and how many such batches may wait to be passed on.
 const BATCH_BYTES: usize = 32 << 10;
 const WAITING_BATCHES: usize = 8;
 
 /// Work on a record that needs no other record, and so can be done on whichever thread parses it.
-pub trait Foresight: Sync {
-    type Gist<'a>: Send;
+pub trait Preparse: Sync {
+    type Output<'a>: Send;
 
-    fn gist<'a>(&self, record: &Record<'a>) -> Option<Self::Gist<'a>>;
+    fn preparse<'a>(&self, record: &Record<'a>) -> Option<Self::Output<'a>>;
 }
 
-impl Foresight for () {
-    type Gist<'a> = ();
+impl Preparse for () {
+    type Output<'a> = ();
 
-    fn gist<'a>(&self, _: &Record<'a>) -> Option<()> {
+    fn preparse<'a>(&self, _: &Record<'a>) -> Option<()> {
         None
     }
 }
@@ -35,8 +35,8 @@ pub(super) struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     /// Returns the number of the last line that ended.
-    pub fn parse<F: Foresight>(self, foresight: &F, each: &mut impl FnMut(Entry<'a>, Option<&F::Gist<'a>>)) -> u64 {
-        let (batches, last) = self.cut();
+    pub fn parse<F: Preparse>(self, foresight: &F, each: &mut impl FnMut(Entry<'a>, Option<&F::Output<'a>>)) -> u64 {
+        let (batches, last) = self.split_batches();
         let next = AtomicUsize::new(0);
         let claim = || {
             let number = next.fetch_add(1, Relaxed);
@@ -44,9 +44,10 @@ impl<'a> Lines<'a> {
             let count = (batches.get(number + 1).map_or(last, |next| next.before) - batch.before) as usize + 1;
             let mut entries = Vec::with_capacity(count);
             batch.entries().for_each(|entry| entries.push(entry));
-            let gist =
-                |entry: &Entry<'a>| if let Entry::Record(_, record) = entry { foresight.gist(record) } else { None };
-            let gists: Vec<Option<F::Gist<'a>>> = entries.iter().map(gist).collect();
+            let gist = |entry: &Entry<'a>| {
+                if let Entry::Record(_, record) = entry { foresight.preparse(record) } else { None }
+            };
+            let gists: Vec<Option<F::Output<'a>>> = entries.iter().map(gist).collect();
             Some((number, (entries, gists)))
         };
         let (parsed, arrivals) = sync_channel(WAITING_BATCHES);
@@ -73,7 +74,7 @@ impl<'a> Lines<'a> {
         last
     }
 
-    fn cut(mut self) -> (Vec<Lines<'a>>, u64) {
+    fn split_batches(mut self) -> (Vec<Lines<'a>>, u64) {
         let mut batches = Vec::new();
         while !self.bytes.is_empty() {
             let least = BATCH_BYTES.min(self.bytes.len());
@@ -93,7 +94,7 @@ impl<'a> Lines<'a> {
         let all = str::from_utf8(self.bytes).ok();
         lines.filter(move |(range, _)| !is_blank(&self.bytes[range.clone()])).map(move |(range, line)| {
             let (place, text) = (
-                Place { offset: self.offset + range.start as u64, len: range.len() as u32 },
+                LineSpan { offset: self.offset + range.start as u64, len: range.len() as u32 },
                 &self.bytes[range.clone()],
             );
             match all.map_or_else(|| serde_json::from_slice(text), |all| serde_json::from_str(&all[range])) {

@@ -10,7 +10,7 @@ use super::{Event, Frame, Record};
 use crate::secrets::mask::{self, Positions, Reveal};
 
 #[derive(Deserialize)]
-struct Listed {
+struct MaskList {
     masks: Option<Positions>,
 }
 
@@ -37,7 +37,7 @@ impl Record<'_> {
 }
 
 /// Whether a line may have a mask in it, or something that looks like one.
-pub fn may_be_in(line: &[u8]) -> bool {
+pub fn may_contain_mask(line: &[u8]) -> bool {
     memmem::find(line, mask::PREFIX.as_bytes()).is_some() || memmem::find(line, br#""base64":""#).is_some()
 }
 
@@ -58,7 +58,7 @@ pub fn rewrite(line: &[u8], change: impl FnOnce(&[u8], Option<&mut Frame<'_>>) -
 
 /// Turns a line whose masks are marked into the line to write.
 pub fn for_writing(line: Vec<u8>) -> Vec<u8> {
-    if !may_be_in(&line) {
+    if !may_contain_mask(&line) {
         return line;
     }
     let mut listed = None;
@@ -76,10 +76,10 @@ pub fn for_writing(line: Vec<u8>) -> Vec<u8> {
 
 /// Replaces the masks in a recorded line as `reveal` says.
 pub(super) fn reveal_recorded(line: Vec<u8>, reveal: Reveal) -> Vec<u8> {
-    if reveal == Reveal::Nothing || !may_be_in(&line) {
+    if reveal == Reveal::Nothing || !may_contain_mask(&line) {
         return line;
     }
-    let positions = serde_json::from_slice::<Listed>(&line).ok().and_then(|listed| listed.masks);
+    let positions = serde_json::from_slice::<MaskList>(&line).ok().and_then(|listed| listed.masks);
     if positions.is_none() && reveal == Reveal::Content {
         return line;
     }
@@ -88,5 +88,5 @@ pub(super) fn reveal_recorded(line: Vec<u8>, reveal: Reveal) -> Vec<u8> {
 
 /// The same for a line in memory, whose masks are marked.
 pub(super) fn reveal_marked(line: Vec<u8>, reveal: Reveal) -> Vec<u8> {
-    if may_be_in(&line) { rewrite(&line, |bytes, _| mask::reveal(bytes, reveal)) } else { line }
+    if may_contain_mask(&line) { rewrite(&line, |bytes, _| mask::reveal(bytes, reveal)) } else { line }
 }

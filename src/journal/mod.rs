@@ -16,9 +16,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::secrets::Finder;
-pub use lines::Foresight;
+pub use lines::Preparse;
 pub use payload::Payload;
-pub use reader::{Entry, Place, Progress, Reader};
+pub use reader::{Entry, LineSpan, Progress, Reader};
 pub use records::card::*;
 pub use records::conversation::*;
 pub use records::decision::*;

@@ -17,7 +17,7 @@ impl<'a> Payload<'a> {
     /// Escaping can make text six times as long. Past this size that would strain the line limit.
     const MAX_TEXT_BYTES: usize = 16 << 20;
 
-    pub fn spell(bytes: &'a [u8]) -> Payload<'a> {
+    pub fn encode(bytes: &'a [u8]) -> Payload<'a> {
         let base64 = || Payload::Base64(BASE64_STANDARD.encode(bytes).into());
         let Ok(text) = str::from_utf8(bytes) else { return base64() };
         let is_one_line = text.starts_with(['{', '[']) && memchr::memchr2(b'\n', b'\r', bytes).is_none();

@@ -9,46 +9,46 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use sha2::{Digest as _, Sha256};
 
 /// How much each shelf holds, which leaves room for the largest frame. The oldest lines go first.
-const SHELF_BYTES: usize = 96 << 20;
+const PARTITION_BYTES: usize = 96 << 20;
 /// About what it costs to keep a line, apart from its bytes.
 const OVERHEAD_BYTES: usize = 160;
 
 /// Traffic is kept apart, so that a flood of it cannot push out the arguments of a call that is held.
 #[derive(Clone, Copy)]
-pub enum Shelf {
+pub enum CachePartition {
     Decisions,
     Traffic,
 }
 
-type Name = [u8; 32];
+type LineHash = [u8; 32];
 
 #[derive(Default)]
-struct Lines {
-    whole: HashMap<Name, Vec<u8>>,
-    order: VecDeque<Name>,
+struct LineCache {
+    whole: HashMap<LineHash, Vec<u8>>,
+    order: VecDeque<LineHash>,
     bytes: usize,
 }
 
-fn shelves() -> MutexGuard<'static, [Lines; 2]> {
-    static SHELVES: LazyLock<Mutex<[Lines; 2]>> = LazyLock::new(Mutex::default);
+fn partitions() -> MutexGuard<'static, [LineCache; 2]> {
+    static SHELVES: LazyLock<Mutex<[LineCache; 2]>> = LazyLock::new(Mutex::default);
     SHELVES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn keep(shelf: Shelf, recorded: &[u8], whole: Vec<u8>) {
+pub fn insert(shelf: CachePartition, recorded: &[u8], whole: Vec<u8>) {
     let name = Sha256::digest(recorded).into();
-    shelves()[shelf as usize].add(name, whole, SHELF_BYTES);
+    partitions()[shelf as usize].add(name, whole, PARTITION_BYTES);
 }
 
-pub(super) fn recall(recorded: &[u8]) -> Option<Vec<u8>> {
-    if shelves().iter().all(|lines| lines.order.is_empty()) {
+pub(super) fn get(recorded: &[u8]) -> Option<Vec<u8>> {
+    if partitions().iter().all(|lines| lines.order.is_empty()) {
         return None;
     }
-    let name: Name = Sha256::digest(recorded).into();
-    shelves().iter().find_map(|lines| lines.whole.get(&name).cloned())
+    let name: LineHash = Sha256::digest(recorded).into();
+    partitions().iter().find_map(|lines| lines.whole.get(&name).cloned())
 }
 
-impl Lines {
-    fn add(&mut self, name: Name, mut whole: Vec<u8>, limit: usize) {
+impl LineCache {
+    fn add(&mut self, name: LineHash, mut whole: Vec<u8>, limit: usize) {
         whole.shrink_to_fit();
         self.bytes += whole.len() + OVERHEAD_BYTES;
         match self.whole.insert(name, whole) {
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn the_oldest_lines_make_room() {
-        let mut lines = Lines::default();
+        let mut lines = LineCache::default();
         for name in [1, 2, 2, 3] {
             lines.add([name; 32], vec![name; 1_000], 2_500);
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::lines::{Lines, is_blank};
-use super::{Error, FORMAT, Foresight, Header, Record, masks, payload_cache};
+use super::{Error, FORMAT, Header, Preparse, Record, masks, payload_cache};
 use crate::platform;
 use crate::secrets::mask::{self, Reveal};
 
@@ -23,13 +23,13 @@ const KEEP_OPEN_BYTES: u64 = 1 << 20;
 
 /// Where a line is in its file.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct LineSpan {
     pub offset: u64,
     pub len: u32,
 }
 
 pub enum Entry<'a> {
-    Record(Place, Record<'a>),
+    Record(LineSpan, Record<'a>),
     /// A line that ends too soon, as the last one does after a crash.
     Torn {
         line: u64,
@@ -54,7 +54,7 @@ pub struct Reader {
     /// The file has no name, and stands in for what is at `path`.
     is_copy: bool,
     /// Single lines are read as they were before anything was withheld, where this process knows.
-    recalls: bool,
+    uses_payload_cache: bool,
     /// What single lines have in place of their masks.
     reveal: Cell<Reveal>,
     header: Header,
@@ -66,21 +66,21 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Reader, Error> {
-        Reader::begin(path, &File::open(path).map_err(Error::reading(path))?)
+        Reader::read_header(path, &File::open(path).map_err(Error::reading(path))?)
     }
 
     /// Reads a finished recording in the place of what is at `path`.
-    pub fn instead(path: &Path, file: Arc<File>) -> Result<Reader, Error> {
-        Reader::begin(path, &file).map(|reader| Reader { file: Some(file), is_copy: true, ..reader })
+    pub fn open_copy(path: &Path, file: Arc<File>) -> Result<Reader, Error> {
+        Reader::read_header(path, &file).map(|reader| Reader { file: Some(file), is_copy: true, ..reader })
     }
 
-    fn begin(path: &Path, file: &File) -> Result<Reader, Error> {
+    fn read_header(path: &Path, file: &File) -> Result<Reader, Error> {
         #[derive(Deserialize)]
         struct Version {
             indoubt: u32,
         }
 
-        let mut head = BufReader::new(At(file, 0).take(MAX_HEADER_BYTES));
+        let mut head = BufReader::new(OffsetReader(file, 0).take(MAX_HEADER_BYTES));
         let (mut line, mut offset, mut lines) = (Vec::new(), 0, 0);
         while is_blank(without_bom(&line)) {
             line.clear();
@@ -98,7 +98,17 @@ impl Reader {
             Ok(header) => {
                 let (path, is_copy, recalls) = (path.to_owned(), false, false);
                 let reveal = Cell::new(Reveal::Nothing);
-                Ok(Reader { path, file: None, is_copy, recalls, reveal, header, offset, len: offset, lines })
+                Ok(Reader {
+                    path,
+                    file: None,
+                    is_copy,
+                    uses_payload_cache: recalls,
+                    reveal,
+                    header,
+                    offset,
+                    len: offset,
+                    lines,
+                })
             }
             Err(error) if error.is_eof() && begins_like_ours => Err(Error::Empty(path.to_owned())),
             Err(_) => Err(Error::Foreign(path.to_owned())),
@@ -136,7 +146,7 @@ impl Reader {
         let skip = |file: Arc<File>| {
             let from = file.metadata()?.len().saturating_sub(bytes);
             Ok(if from > self.offset {
-                from + BufReader::new(At(&file, from)).skip_until(b'\n')? as u64
+                from + BufReader::new(OffsetReader(&file, from)).skip_until(b'\n')? as u64
             } else {
                 self.offset
             })
@@ -147,15 +157,15 @@ impl Reader {
 
     /// Passes on the lines that are new, and stops early once it has read `max_bytes`.
     pub fn read(&mut self, max_bytes: u64, mut each: impl FnMut(Entry<'_>)) -> Result<Progress, Error> {
-        self.read_ahead(max_bytes, &(), |entry, _| each(entry))
+        self.read_preparsed(max_bytes, &(), |entry, _| each(entry))
     }
 
     /// The same, with what `foresight` makes of each record.
-    pub fn read_ahead<F: Foresight>(
+    pub fn read_preparsed<F: Preparse>(
         &mut self,
         max_bytes: u64,
         foresight: &F,
-        each: impl for<'a> FnMut(Entry<'a>, Option<&F::Gist<'a>>),
+        each: impl for<'a> FnMut(Entry<'a>, Option<&F::Output<'a>>),
     ) -> Result<Progress, Error> {
         let progress = self.file().and_then(|file| {
             let progress = self.read_from(&file, max_bytes, foresight, each)?;
@@ -165,12 +175,12 @@ impl Reader {
         progress.map_err(Error::reading(&self.path))
     }
 
-    fn read_from<F: Foresight>(
+    fn read_from<F: Preparse>(
         &mut self,
         file: &File,
         max_bytes: u64,
         foresight: &F,
-        mut each: impl for<'a> FnMut(Entry<'a>, Option<&F::Gist<'a>>),
+        mut each: impl for<'a> FnMut(Entry<'a>, Option<&F::Output<'a>>),
     ) -> io::Result<Progress> {
         // The length is taken under the lock, so that "no owner" is true of exactly these bytes.
         let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
@@ -178,7 +188,7 @@ impl Reader {
         _ = file.unlock();
         self.len = len?;
 
-        let mut source = BufReader::new(At(file, self.offset).take(self.len.saturating_sub(self.offset)));
+        let mut source = BufReader::new(OffsetReader(file, self.offset).take(self.len.saturating_sub(self.offset)));
         let (enough, mut window) = (self.len.min(self.offset.saturating_add(max_bytes)), Vec::new());
         while self.offset < enough {
             // A window ends where a line does.
@@ -209,15 +219,15 @@ impl Reader {
     }
 
     /// Steps over a line that this process has just appended, and so need not read back.
-    pub fn pass(&mut self, len: usize) -> Place {
-        let place = Place { offset: self.offset, len: len as u32 };
+    pub fn skip_appended(&mut self, len: usize) -> LineSpan {
+        let place = LineSpan { offset: self.offset, len: len as u32 };
         (self.offset, self.lines) = (self.offset + len as u64, self.lines + 1);
         self.len = self.offset;
         place
     }
 
-    pub fn recall(&mut self) {
-        self.recalls = true;
+    pub fn enable_payload_cache(&mut self) {
+        self.uses_payload_cache = true;
         self.reveal.set(Reveal::Content);
     }
 
@@ -227,10 +237,10 @@ impl Reader {
     }
 
     /// Reads one line again.
-    pub fn fetch(&self, place: Place) -> Result<Vec<u8>, Error> {
+    pub fn fetch(&self, place: LineSpan) -> Result<Vec<u8>, Error> {
         let line = self.fetch_recorded(place)?;
         let reveal = self.reveal.get();
-        let line = match self.recalls.then(|| payload_cache::recall(&line)).flatten() {
+        let line = match self.uses_payload_cache.then(|| payload_cache::get(&line)).flatten() {
             Some(whole) => masks::reveal_marked(whole, reveal),
             None => masks::reveal_recorded(line, reveal),
         };
@@ -241,7 +251,7 @@ impl Reader {
     }
 
     /// The same, and always as it is in the file.
-    pub fn fetch_recorded(&self, place: Place) -> Result<Vec<u8>, Error> {
+    pub fn fetch_recorded(&self, place: LineSpan) -> Result<Vec<u8>, Error> {
         let mut line = vec![0; place.len as usize];
         let read = match &self.file {
             Some(file) => platform::read_exact_at(file, &mut line, place.offset),
@@ -252,9 +262,9 @@ impl Reader {
 }
 
 /// Reads on from an offset and leaves the file's own position alone, since readers may share a file.
-struct At<'a>(&'a File, u64);
+struct OffsetReader<'a>(&'a File, u64);
 
-impl Read for At<'_> {
+impl Read for OffsetReader<'_> {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
         platform::read_at(self.0, to, self.1).inspect(|read| self.1 += *read as u64)
     }

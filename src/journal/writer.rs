@@ -75,7 +75,7 @@ impl Writer {
     /// Hands whole lines to the operating system, where they survive the death of this process.
     /// Returns the offset at which they begin.
     pub fn append(&mut self, lines: &[u8]) -> Result<u64, Error> {
-        self.attempt(|writer| writer.file.write_all(lines))?;
+        self.try_io(|writer| writer.file.write_all(lines))?;
         self.len += lines.len() as u64;
         Ok(self.len - lines.len() as u64)
     }
@@ -100,7 +100,7 @@ impl Writer {
     }
 
     pub fn end_sync(&mut self, synced: io::Result<u64>) -> Result<(), Error> {
-        self.attempt(|writer| synced.map(|len| writer.synced = len))
+        self.try_io(|writer| synced.map(|len| writer.synced = len))
     }
 
     /// The failure that ended the recording, if there has been one.
@@ -121,7 +121,7 @@ impl Writer {
         _ = self.file.unlock();
     }
 
-    fn attempt(&mut self, action: impl FnOnce(&mut Writer) -> io::Result<()>) -> Result<(), Error> {
+    fn try_io(&mut self, action: impl FnOnce(&mut Writer) -> io::Result<()>) -> Result<(), Error> {
         if self.failure.is_none() {
             self.failure = action(self).err().map(|error| (error.kind(), error.to_string()));
         }

@@ -10,7 +10,7 @@ use reqwest::Body;
 use reqwest::header::HeaderMap;
 
 use super::http::root_cause;
-use super::{CUT_BYTES, MAX_FRAME_BYTES, Piece};
+use super::{CUT_BYTES, MAX_FRAME_BYTES, Segment};
 
 pub const CONTENT_TYPE: &str = "application/grpc";
 pub const TIMEOUT_HEADER: &str = "grpc-timeout";
@@ -111,7 +111,7 @@ impl Status {
 
 pub enum Item {
     /// One message, with its prefix.
-    Message(Piece),
+    Message(Segment),
     End(Status),
 }
 
@@ -137,10 +137,10 @@ impl Messages {
             if let Some(&[_, length @ ..]) = rest.first_chunk::<PREFIX_BYTES>() {
                 let length = u32::from_be_bytes(length) as usize;
                 if length > MAX_FRAME_BYTES {
-                    return Ok(Item::Message(Piece::cut(self.abandon())));
+                    return Ok(Item::Message(Segment::truncated(self.take_partial())));
                 } else if let Some(framed) = rest.get(..PREFIX_BYTES + length) {
                     self.taken += framed.len();
-                    return Ok(Item::Message(Piece::Whole(framed.to_vec())));
+                    return Ok(Item::Message(Segment::Whole(framed.to_vec())));
                 }
             }
             self.pending.drain(..take(&mut self.taken));
@@ -156,7 +156,7 @@ impl Messages {
     }
 
     /// The start of what has arrived and was not passed on.
-    pub fn abandon(&mut self) -> Vec<u8> {
+    pub fn take_partial(&mut self) -> Vec<u8> {
         let (pending, taken) = (take(&mut self.pending), take(&mut self.taken));
         pending[taken..pending.len().min(taken + CUT_BYTES)].to_vec()
     }

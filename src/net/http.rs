@@ -14,14 +14,14 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::grpc::{self, Messages};
-use super::network::{self, Fence};
+use super::network::{self, RestrictedResolver};
 use super::sse::Blocks;
-use super::{CUT_BYTES, Gate, MAX_FRAME_BYTES, Piece};
+use super::{CUT_BYTES, MAX_FRAME_BYTES, Segment, SendGate};
 use crate::config::Network;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a response may stall before what it has sent so far is worth showing.
-const STALL: Duration = Duration::from_millis(500);
+const STALL_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Client {
@@ -37,12 +37,12 @@ impl Client {
     }
 
     /// The same, for a host whose name may lead only to the addresses that it `allows`.
-    pub fn fenced(
+    pub fn restricted(
         url: &Url,
         network: &Network,
         allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
     ) -> Result<Client, String> {
-        let fence = Fence { host: url.host_str().unwrap_or_default().into(), allows: Arc::new(allows) };
+        let fence = RestrictedResolver { host: url.host_str().unwrap_or_default().into(), allows: Arc::new(allows) };
         Client::build(reqwest::Client::builder().dns_resolver(fence), url, network)
     }
 
@@ -73,7 +73,7 @@ impl Client {
     }
 
     /// Sends a request, and waits for the head of its response.
-    pub async fn send(&self, request: Request, gate: &Gate) -> Result<Reply, Failure> {
+    pub async fn send(&self, request: Request, gate: &SendGate) -> Result<ResponseReader, Failure> {
         let mut builder = self.inner.request(request.method, request.url).headers(request.headers);
         if request.body.is_empty() {
             gate.release();
@@ -83,7 +83,7 @@ impl Client {
             let body = async move { gate.release().then_some(request.body).ok_or("the request was withdrawn") };
             builder = builder.header(CONTENT_LENGTH, len).body(Body::wrap_stream(futures_util::stream::once(body)));
         }
-        builder.send().await.map(Reply::new).map_err(|error| {
+        builder.send().await.map(ResponseReader::new).map_err(|error| {
             let error = error.without_url();
             let reason = root_cause(&error);
             if gate.seal() {
@@ -111,30 +111,30 @@ pub enum Failure {
     Broken(String),
 }
 
-pub enum Part {
+pub enum ResponsePart {
     /// A body that is not an event stream.
-    Body(Piece),
-    Event(Piece),
+    Body(Segment),
+    Event(Segment),
     /// The bytes so far of an event that has stalled, or that the stream ended in.
     Unterminated(Vec<u8>),
 }
 
-pub struct Reply {
+pub struct ResponseReader {
     response: Response,
     /// Present if the response is an event stream.
     blocks: Option<Blocks>,
     body: Vec<u8>,
-    ready: VecDeque<Part>,
+    ready: VecDeque<ResponsePart>,
     /// How much of the current unterminated event has been reported.
     reported: usize,
-    ending: Option<Result<(), String>>,
+    end_result: Option<Result<(), String>>,
 }
 
-impl Reply {
-    fn new(response: Response) -> Reply {
+impl ResponseReader {
+    fn new(response: Response) -> ResponseReader {
         let kind = response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
         let blocks = kind.is_some_and(|kind| kind.starts_with(b"text/event-stream")).then(Blocks::default);
-        Reply { response, blocks, body: Vec::new(), ready: VecDeque::new(), reported: 0, ending: None }
+        ResponseReader { response, blocks, body: Vec::new(), ready: VecDeque::new(), reported: 0, end_result: None }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -158,17 +158,17 @@ impl Reply {
     }
 
     /// The next part, `None` at a clean end, or why the response broke off. It is cancel safe.
-    pub async fn next(&mut self) -> Result<Option<Part>, String> {
+    pub async fn next(&mut self) -> Result<Option<ResponsePart>, String> {
         loop {
             if let Some(part) = self.ready.pop_front() {
                 return Ok(Some(part));
             }
-            if let Some(ending) = &self.ending {
+            if let Some(ending) = &self.end_result {
                 return ending.clone().map(|()| None);
             }
             let is_error = !self.status().is_success();
             let is_unreported = self.reported == 0 && self.blocks.as_ref().and_then(Blocks::unterminated).is_some();
-            let patience = if is_error || is_unreported { STALL } else { Duration::MAX };
+            let patience = if is_error || is_unreported { STALL_TIMEOUT } else { Duration::MAX };
             match timeout(patience, self.response.chunk()).await {
                 Ok(Ok(Some(chunk))) => self.push(&chunk),
                 Ok(Ok(None)) => self.end(Ok(())),
@@ -182,10 +182,10 @@ impl Reply {
 
     /// The next bytes exactly as they came, with the parts that they complete. Past a limit the
     /// bytes go on and the parts stop. It is cancel safe.
-    pub async fn relay(&mut self) -> (Result<Option<Bytes>, String>, VecDeque<Part>) {
+    pub async fn relay(&mut self) -> (Result<Option<Bytes>, String>, VecDeque<ResponsePart>) {
         let chunk = self.response.chunk().await.map_err(|error| root_cause(&error.without_url()));
         match &chunk {
-            _ if self.ending.is_some() => {}
+            _ if self.end_result.is_some() => {}
             Ok(Some(chunk)) => {
                 self.push(chunk);
                 // The receiver has a whole body with these bytes, so it must be on record before them.
@@ -199,8 +199,8 @@ impl Reply {
     }
 
     /// Hangs up, and returns what had arrived but was not yet passed on.
-    pub fn abandon(mut self) -> VecDeque<Part> {
-        if self.ending.is_none() {
+    pub fn abandon(mut self) -> VecDeque<ResponsePart> {
+        if self.end_result.is_none() {
             self.end(Ok(()));
         }
         self.ready
@@ -211,18 +211,21 @@ impl Reply {
         if let Some(blocks) = &mut self.blocks {
             for block in blocks.push(chunk) {
                 self.reported = 0;
-                self.ready.push_back(Part::Event(block));
+                self.ready.push_back(ResponsePart::Event(block));
             }
         } else {
             self.body.extend_from_slice(chunk);
             let is_error_page = !self.status().is_success() && !self.body.trim_ascii_start().starts_with(b"{");
             limit = if is_error_page { CUT_BYTES } else { limit };
             if self.body.len() > limit {
-                self.ready.push_back(Part::Body(Piece::cut(take(&mut self.body))));
+                self.ready.push_back(ResponsePart::Body(Segment::truncated(take(&mut self.body))));
             }
         }
-        if matches!(self.ready.back(), Some(Part::Body(Piece::Cut(_)) | Part::Event(Piece::Cut(_)))) {
-            self.ending =
+        if matches!(
+            self.ready.back(),
+            Some(ResponsePart::Body(Segment::Truncated(_)) | ResponsePart::Event(Segment::Truncated(_)))
+        ) {
+            self.end_result =
                 Some(Err(format!("the response was over the limit of {}", crate::util::text::size(limit as u64))));
         }
     }
@@ -230,16 +233,16 @@ impl Reply {
     fn end(&mut self, ending: Result<(), String>) {
         self.report_unterminated();
         if !self.body.is_empty() {
-            self.ready.push_back(Part::Body(Piece::Whole(take(&mut self.body))));
+            self.ready.push_back(ResponsePart::Body(Segment::Whole(take(&mut self.body))));
         }
-        self.ending = Some(ending);
+        self.end_result = Some(ending);
     }
 
     fn report_unterminated(&mut self) {
         let pending = self.blocks.as_ref().and_then(Blocks::unterminated);
         if let Some(pending) = pending.filter(|pending| pending.len() > self.reported) {
             self.reported = pending.len();
-            self.ready.push_back(Part::Unterminated(pending.to_vec()));
+            self.ready.push_back(ResponsePart::Unterminated(pending.to_vec()));
         }
     }
 }
@@ -255,5 +258,5 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 }
 
 pub(super) fn root_cause(error: &reqwest::Error) -> String {
-    network::advise(causes(error).last().map(ToString::to_string).unwrap_or_default())
+    network::add_advice(causes(error).last().map(ToString::to_string).unwrap_or_default())
 }

@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use super::Piece;
+use super::Segment;
 
 pub struct Lines {
     limit: usize,
@@ -17,28 +17,28 @@ impl Lines {
     }
 
     /// Returns the lines that `chunk` completes, without their line feeds.
-    pub fn push(&mut self, mut chunk: &[u8]) -> Vec<Piece> {
+    pub fn push(&mut self, mut chunk: &[u8]) -> Vec<Segment> {
         let mut lines = Vec::new();
         loop {
             let end = memchr::memchr(b'\n', chunk);
             if !self.is_skipping {
                 self.pending.extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
                 if self.pending.len() > self.limit {
-                    lines.push(Piece::cut(take(&mut self.pending)));
+                    lines.push(Segment::truncated(take(&mut self.pending)));
                     self.is_skipping = true;
                 }
             }
             let Some(end) = end else { return lines };
             if !take(&mut self.is_skipping) {
-                lines.push(Piece::Whole(take(&mut self.pending)));
+                lines.push(Segment::Whole(take(&mut self.pending)));
             }
             chunk = &chunk[end + 1..];
         }
     }
 
     /// The last line, if the stream ended without a line feed.
-    pub fn finish(&mut self) -> Option<Piece> {
-        (!self.pending.is_empty()).then(|| Piece::Whole(take(&mut self.pending)))
+    pub fn finish(&mut self) -> Option<Segment> {
+        (!self.pending.is_empty()).then(|| Segment::Whole(take(&mut self.pending)))
     }
 }
 
@@ -51,10 +51,10 @@ mod tests {
         let stream = b"one\r\n0123456789\n\ntwo";
         for size in 1..stream.len() {
             let mut lines = Lines::new(8);
-            let mut pieces: Vec<Piece> = stream.chunks(size).flat_map(|chunk| lines.push(chunk)).collect();
+            let mut pieces: Vec<Segment> = stream.chunks(size).flat_map(|chunk| lines.push(chunk)).collect();
             pieces.extend(lines.finish());
-            assert!(matches!(pieces.remove(1), Piece::Cut(start) if start.starts_with(b"012345678")));
-            assert_eq!(pieces, ["one\r", "", "two"].map(|line| Piece::Whole(line.into())));
+            assert!(matches!(pieces.remove(1), Segment::Truncated(start) if start.starts_with(b"012345678")));
+            assert_eq!(pieces, ["one\r", "", "two"].map(|line| Segment::Whole(line.into())));
         }
     }
 }

@@ -15,8 +15,8 @@ pub mod sse;
 pub mod stdio;
 
 pub use lines::Lines;
-pub use pipe_writer::Inlet;
-pub use send_gate::Gate;
+pub use pipe_writer::PipeWriter;
+pub use send_gate::SendGate;
 
 /// The largest frame that is accepted, in either direction.
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
@@ -25,16 +25,16 @@ pub const CUT_BYTES: usize = 64 << 10;
 
 /// One line, event or body.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Piece {
+pub enum Segment {
     Whole(Vec<u8>),
     /// The start of one that is over its limit. The rest is thrown away as it arrives.
-    Cut(Vec<u8>),
+    Truncated(Vec<u8>),
 }
 
-impl Piece {
-    pub fn cut(mut bytes: Vec<u8>) -> Piece {
+impl Segment {
+    pub fn truncated(mut bytes: Vec<u8>) -> Segment {
         bytes.truncate(CUT_BYTES);
         bytes.shrink_to_fit();
-        Piece::Cut(bytes)
+        Segment::Truncated(bytes)
     }
 }

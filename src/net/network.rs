@@ -13,17 +13,17 @@ use crate::config::{Network, Route};
 pub fn apply(builder: ClientBuilder, url: &Url, network: &Network) -> reqwest::Result<ClientBuilder> {
     let (mut builder, has_secure_proxy) = match &network.route {
         Route::Proxy(proxy) => (builder.proxy(Proxy::all(proxy.as_str())?), proxy.scheme() == "https"),
-        Route::Usual if !is_loopback(url) => {
+        Route::FromEnvironment if !is_loopback(url) => {
             let mut proxies = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].iter().flat_map(std::env::var);
             (builder, proxies.any(|proxy| proxy.starts_with("https:")))
         }
-        Route::Usual | Route::Direct => (builder.no_proxy(), false),
+        Route::FromEnvironment | Route::Direct => (builder.no_proxy(), false),
     };
     if url.scheme() == "http" && !has_secure_proxy {
         // Loading the system's certificates is slow, and fails where there are none.
         return Ok(builder.tls_certs_only([]));
     }
-    if let Some(pem) = &network.authorities {
+    if let Some(pem) = &network.ca_bundle {
         builder = builder.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes())?);
     }
     if let Some(pem) = &network.identity {
@@ -33,7 +33,7 @@ pub fn apply(builder: ClientBuilder, url: &Url, network: &Network) -> reqwest::R
 }
 
 /// Adds the way out to the cause of a failure, where a key of the config is one.
-pub fn advise(cause: String) -> String {
+pub fn add_advice(cause: String) -> String {
     const ADVICE: [(&str, &str); 4] = [
         ("UnknownIssuer", "if you trust its CA, name that in the peer's `ca_file`"),
         ("alert: CertificateRequired", "give the peer a `client_cert`"),
@@ -48,12 +48,12 @@ pub fn advise(cause: String) -> String {
 
 /// Checks one host's addresses as they are connected to, so that a second lookup cannot differ.
 /// Any other name is a proxy's.
-pub struct Fence {
+pub struct RestrictedResolver {
     pub host: String,
     pub allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
 }
 
-impl Resolve for Fence {
+impl Resolve for RestrictedResolver {
     fn resolve(&self, name: Name) -> Resolving {
         let (is_fenced, allows) = (name.as_str() == self.host, self.allows.clone());
         Box::pin(async move {

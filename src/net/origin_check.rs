@@ -9,12 +9,12 @@ use url::{Host, Url};
 use crate::config::peer::hosts::is_loopback;
 
 #[derive(Default)]
-pub struct Allowed {
+pub struct Allowlist {
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
 }
 
-impl Allowed {
+impl Allowlist {
     /// Returns why a request to a listener that is `bound` there is refused, if it is.
     pub fn check(&self, headers: &HeaderMap, bound: IpAddr) -> Result<(), &'static str> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());

@@ -13,9 +13,9 @@ const SEALED: u8 = 2;
 /// Whichever comes first wins, so a sealed request is known not to have been sent, and cannot
 /// slip out later from behind a stalled connection.
 #[derive(Clone, Debug, Default)]
-pub struct Gate(Arc<AtomicU8>);
+pub struct SendGate(Arc<AtomicU8>);
 
-impl Gate {
+impl SendGate {
     pub(super) fn release(&self) -> bool {
         self.0.compare_exchange(WAITING, RELEASED, SeqCst, SeqCst).is_ok()
     }

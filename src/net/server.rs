@@ -16,10 +16,10 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
 use super::MAX_FRAME_BYTES;
-use super::origin_check::Allowed;
+use super::origin_check::Allowlist;
 
 pub type Body = BoxBody<Bytes, std::io::Error>;
-pub type Feed = mpsc::Sender<std::io::Result<Bytes>>;
+pub type BodySender = mpsc::Sender<std::io::Result<Bytes>>;
 
 pub async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), String> {
     let bound = TcpListener::bind(address).await.and_then(|listener| listener.local_addr().map(|at| (listener, at)));
@@ -54,9 +54,9 @@ pub async fn accept<F, E>(
 }
 
 /// Reads a request that is allowed, or says how and why to refuse it.
-pub async fn admit(
+pub async fn read_request(
     request: Request<Incoming>,
-    allowed: &Allowed,
+    allowed: &Allowlist,
     bound: IpAddr,
 ) -> Result<(Parts, Bytes), (StatusCode, &'static str)> {
     const TOO_LARGE: &str = "The request broke off, or is over the limit of 64 MiB. It was not sent.";
@@ -66,7 +66,7 @@ pub async fn admit(
     body.map(|body| (parts, body.to_bytes())).map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE))
 }
 
-pub fn whole(status: StatusCode, json: String) -> Response<Body> {
+pub fn json_response(status: StatusCode, json: String) -> Response<Body> {
     with_json(status, json.into())
 }
 
@@ -81,7 +81,7 @@ fn with_json(status: StatusCode, json: Bytes) -> Response<Body> {
 }
 
 /// A response whose body follows piece by piece, with at most `room` pieces waiting.
-pub fn streamed(status: StatusCode, headers: HeaderMap, room: usize) -> (Response<Body>, Feed) {
+pub fn streamed(status: StatusCode, headers: HeaderMap, room: usize) -> (Response<Body>, BodySender) {
     let (feed, mut pieces) = mpsc::channel::<std::io::Result<Bytes>>(room);
     let frames = futures_util::stream::poll_fn(move |cx| {
         pieces.poll_recv(cx).map(|it| it.map(|it| it.map(hyper::body::Frame::data)))
@@ -96,7 +96,7 @@ pub fn event(message: &str) -> Bytes {
 }
 
 /// Tells when an answer has left this process. Until then, a crash would take the answer with it.
-pub struct Receipt(mpsc::Sender<()>, mpsc::Receiver<()>);
+pub struct WriteReceipt(mpsc::Sender<()>, mpsc::Receiver<()>);
 
 /// A connection drops these once it has written the last of them, or has broken.
 struct Tracked {
@@ -110,23 +110,23 @@ impl AsRef<[u8]> for Tracked {
     }
 }
 
-impl Receipt {
-    pub fn new() -> Receipt {
+impl WriteReceipt {
+    pub fn new() -> WriteReceipt {
         let (sender, receiver) = mpsc::channel(1);
-        Receipt(sender, receiver)
+        WriteReceipt(sender, receiver)
     }
 
     pub fn track(&self, bytes: impl Into<Bytes>) -> Bytes {
         Bytes::from_owner(Tracked { bytes: bytes.into(), _receipt: self.0.clone() })
     }
 
-    pub fn whole(&self, status: StatusCode, json: String) -> Response<Body> {
+    pub fn json_response(&self, status: StatusCode, json: String) -> Response<Body> {
         with_json(status, self.track(json))
     }
 
     /// Waits until none of the bytes that it tracks are held any longer.
     pub async fn written(self) {
-        let Receipt(sender, mut receiver) = self;
+        let WriteReceipt(sender, mut receiver) = self;
         drop(sender);
         receiver.recv().await;
     }

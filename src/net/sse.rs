@@ -6,7 +6,7 @@ use std::mem::{replace, take};
 use eventsource_stream::Eventsource;
 use futures_util::{FutureExt, StreamExt, stream};
 
-use super::{MAX_FRAME_BYTES, Piece};
+use super::{MAX_FRAME_BYTES, Segment};
 
 /// Whether a `Content-Type` is that of an event stream, in any case and with any parameters.
 pub fn is_event_stream(content_type: &[u8]) -> bool {
@@ -24,7 +24,7 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub fn push(&mut self, mut chunk: &[u8]) -> Vec<Piece> {
+    pub fn push(&mut self, mut chunk: &[u8]) -> Vec<Segment> {
         let mut blocks = Vec::new();
         while !chunk.is_empty() {
             let end = memchr::memchr2(b'\r', b'\n', chunk);
@@ -34,10 +34,10 @@ impl Blocks {
             let ends_crlf = replace(&mut self.is_after_cr, line.ends_with(b"\r")) && line == b"\n";
             let is_blank = !replace(&mut self.is_mid_line, end.is_none()) && end == Some(0) && !ends_crlf;
             if self.pending.len() > MAX_FRAME_BYTES {
-                blocks.push(Piece::cut(take(&mut self.pending)));
+                blocks.push(Segment::truncated(take(&mut self.pending)));
                 break;
             } else if is_blank {
-                blocks.push(Piece::Whole(take(&mut self.pending)));
+                blocks.push(Segment::Whole(take(&mut self.pending)));
             }
             chunk = rest;
         }
@@ -89,8 +89,8 @@ mod tests {
                 let pieces = stream.as_bytes().chunks(size).flat_map(|chunk| blocks.push(chunk));
                 let texts: Vec<String> = pieces
                     .map(|piece| match piece {
-                        Piece::Whole(bytes) => String::from_utf8(bytes).unwrap(),
-                        Piece::Cut(_) => panic!("nothing here is large"),
+                        Segment::Whole(bytes) => String::from_utf8(bytes).unwrap(),
+                        Segment::Truncated(_) => panic!("nothing here is large"),
                     })
                     .collect();
                 assert_eq!(texts.iter().flat_map(|text| data(text)).collect::<Vec<_>>(), ["{\"a\":\n1}", "é"]);

@@ -12,8 +12,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::lines::Lines;
-use super::{Gate, MAX_FRAME_BYTES, Piece};
-use crate::platform::{Group, Signal, describe_exit};
+use super::{MAX_FRAME_BYTES, Segment, SendGate};
+use crate::platform::{ProcessGroup, Signal, describe_exit};
 
 /// How many frames may wait for a server that is not reading. Past this they are refused.
 const MAX_QUEUED_FRAMES: usize = 4_096;
@@ -23,7 +23,7 @@ const MAX_STDERR_BYTES: usize = 64 << 20;
 const TERM_GRACE: Duration = Duration::from_secs(1);
 /// How long to wait for one sign of a server's death to be followed by the other: its exit, and
 /// the end of its output.
-const DEATH_GRACE: Duration = Duration::from_millis(200);
+const EXIT_GRACE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, PartialEq)]
 pub struct Program {
@@ -35,14 +35,14 @@ pub struct Program {
 }
 
 pub enum Output {
-    Line(Piece),
-    Stderr(Piece),
+    Line(Segment),
+    Stderr(Segment),
     /// The last output. It holds how the process ended: "exited with status 1".
     Ended(String),
 }
 
 pub struct Process {
-    outbox: mpsc::Sender<(Vec<u8>, Gate)>,
+    outbox: mpsc::Sender<(Vec<u8>, SendGate)>,
     /// Set to how long it may take to exit by itself, once it should.
     stop: watch::Sender<Option<Duration>>,
 }
@@ -54,7 +54,7 @@ impl Process {
         program.unset.iter().for_each(|name| _ = command.env_remove(name));
         command.args(args).envs(program.env.iter().cloned()).current_dir(&program.cwd);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (child, group) = Group::spawn(command)?;
+        let (child, group) = ProcessGroup::spawn(command)?;
         let (outbox, frames) = mpsc::channel(MAX_QUEUED_FRAMES);
         let (outputs, inbox) = mpsc::channel(16);
         let (stop, stopped) = watch::channel(None);
@@ -63,7 +63,7 @@ impl Process {
     }
 
     /// Queues one line. Returns false, with the gate sealed, if it cannot be queued.
-    pub fn send(&self, mut line: Vec<u8>, gate: &Gate) -> bool {
+    pub fn send(&self, mut line: Vec<u8>, gate: &SendGate) -> bool {
         line.push(b'\n');
         self.outbox.try_send((line, gate.clone())).inspect_err(|_| gate.revoke()).is_ok()
     }
@@ -80,8 +80,8 @@ impl Process {
 
 async fn supervise(
     mut child: Box<dyn ChildWrapper>,
-    mut group: Group,
-    frames: mpsc::Receiver<(Vec<u8>, Gate)>,
+    mut group: ProcessGroup,
+    frames: mpsc::Receiver<(Vec<u8>, SendGate)>,
     outputs: mpsc::Sender<Output>,
     mut stop: watch::Receiver<Option<Duration>>,
 ) {
@@ -95,7 +95,7 @@ async fn supervise(
     let leader = child.inner_mut();
     let grace = tokio::select! {
         _ = leader.wait() => Duration::ZERO,
-        _ = &mut lines => DEATH_GRACE,
+        _ = &mut lines => EXIT_GRACE,
         grace = stop.wait_for(Option::is_some) => grace.ok().and_then(|grace| *grace).unwrap_or_default(),
     };
     let mut status = timeout(grace, leader.wait()).await.ok().and_then(Result::ok);
@@ -115,7 +115,7 @@ async fn supervise(
 
     // A process that escaped the group may hold the pipes open for ever.
     for reader in [&mut lines, &mut log] {
-        while !reader.is_finished() && timeout(DEATH_GRACE, &mut *reader).await.is_err() {
+        while !reader.is_finished() && timeout(EXIT_GRACE, &mut *reader).await.is_err() {
             if outputs.capacity() == outputs.max_capacity() {
                 reader.abort();
             }
@@ -126,7 +126,7 @@ async fn supervise(
 
 async fn write_frames(
     mut stdin: ChildStdin,
-    mut frames: mpsc::Receiver<(Vec<u8>, Gate)>,
+    mut frames: mpsc::Receiver<(Vec<u8>, SendGate)>,
     mut stop: watch::Receiver<Option<Duration>>,
 ) {
     loop {
@@ -169,10 +169,11 @@ async fn read_stderr(mut stderr: impl AsyncRead + Unpin, outputs: mpsc::Sender<O
         }
         total += len;
         let pieces = lines.push(&buffer[..len]);
-        let is_cut = total > MAX_STDERR_BYTES || pieces.iter().any(|piece| matches!(piece, Piece::Cut(_)));
-        let batch: Vec<Vec<u8>> = pieces.into_iter().map(|(Piece::Whole(line) | Piece::Cut(line))| line).collect();
+        let is_cut = total > MAX_STDERR_BYTES || pieces.iter().any(|piece| matches!(piece, Segment::Truncated(_)));
+        let batch: Vec<Vec<u8>> =
+            pieces.into_iter().map(|(Segment::Whole(line) | Segment::Truncated(line))| line).collect();
         if is_cut || !batch.is_empty() {
-            let piece = if is_cut { Piece::Cut } else { Piece::Whole };
+            let piece = if is_cut { Segment::Truncated } else { Segment::Whole };
             _ = outputs.send(Output::Stderr(piece(batch.join(&b'\n')))).await;
         }
     }

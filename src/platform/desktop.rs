@@ -52,7 +52,7 @@ fn launch(line: &str, target: &OsStr) -> Result<(), String> {
     let mut command = Command::new(program);
     command.args(arguments.iter().map(|word| if word == "%s" { target } else { word.as_ref() }));
     command.args(arguments.iter().all(|word| word != "%s").then_some(target));
-    platform::set_apart(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()));
+    platform::use_own_process_group(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()));
     let mut child = command.spawn().map_err(|error| format!("cannot start `{program}`: {error}"))?;
     std::thread::spawn(move || child.wait());
     Ok(())

@@ -23,11 +23,11 @@ impl From<&Metadata> for FileId {
 
 /// Differs once a file has been edited or replaced, as far as the file system's clock can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Edition(FileId, u64, i64, i64);
+pub struct FileVersion(FileId, u64, i64, i64);
 
-impl Edition {
-    pub fn of(path: &Path) -> Option<Edition> {
-        path.metadata().ok().map(|it| Edition(FileId::from(&it), it.len(), it.ctime(), it.ctime_nsec()))
+impl FileVersion {
+    pub fn of(path: &Path) -> Option<FileVersion> {
+        path.metadata().ok().map(|it| FileVersion(FileId::from(&it), it.len(), it.ctime(), it.ctime_nsec()))
     }
 }
 

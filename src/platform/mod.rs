@@ -8,11 +8,14 @@ mod processes;
 
 pub use atomic_write::{AtomicFile, sync_directory};
 pub use files::{
-    Edition, FileId, create_private_directory, free_bytes, is_linked, is_private, make_private, match_owner,
+    FileId, FileVersion, create_private_directory, free_bytes, is_linked, is_private, make_private, match_owner,
     private_file, read_at, read_exact_at, user_id,
 };
-pub use pipes::{blocking, close_stdout, has_input, into_file, read_unbuffered, takes_at_once};
-pub use processes::{ENDINGS, Group, Signal, Signals, describe_exit, exit_code, kill, set_apart, survive_file_limit};
+pub use pipes::{blocking, can_write_without_blocking, close_stdout, has_input, into_file, read_unbuffered};
+pub use processes::{
+    ProcessGroup, Signal, Signals, TERMINATION_SIGNALS, catch_file_size_signal, describe_exit, exit_code, kill,
+    use_own_process_group,
+};
 pub use tokio::net::{UnixListener as LocalListener, UnixStream as LocalStream};
 
 pub const IS_MACOS: bool = cfg!(target_os = "macos");

@@ -30,7 +30,7 @@ pub fn read_unbuffered(stream: impl AsFd, to: &mut [u8]) -> io::Result<usize> {
 }
 
 /// Whether so many bytes are sure to be written without a wait.
-pub fn takes_at_once(pipe: &File, bytes: usize) -> bool {
+pub fn can_write_without_blocking(pipe: &File, bytes: usize) -> bool {
     let mut asked = [PollFd::new(pipe.as_fd(), PollFlags::POLLOUT)];
     bytes <= nix::libc::PIPE_BUF
         && poll(&mut asked, PollTimeout::ZERO).is_ok()

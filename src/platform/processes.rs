@@ -12,7 +12,7 @@ use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use tokio::signal::unix::{self, SignalKind};
 
 /// The signals that ask a process to end.
-pub const ENDINGS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+pub const TERMINATION_SIGNALS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 
 /// Signals that are caught from now on, and no longer have their usual effect.
 pub struct Signals(Vec<(Signal, unix::Signal)>);
@@ -33,7 +33,7 @@ impl Signals {
 }
 
 /// A limit on file sizes then fails the write, as a full disk does, and does not kill us.
-pub fn survive_file_limit() {
+pub fn catch_file_size_signal() {
     Signals::catch([Signal::SIGXFSZ]);
 }
 
@@ -42,18 +42,18 @@ pub fn kill(process: u32, signal: Signal) {
 }
 
 /// Has a program run in a group of its own, where it outlives a Ctrl-C that is meant for us.
-pub fn set_apart(command: &mut Command) {
+pub fn use_own_process_group(command: &mut Command) {
     command.process_group(0);
 }
 
 /// A program that we started, and all that it starts. Dropping it kills them, as in a panic.
-pub struct Group(Option<Pid>);
+pub struct ProcessGroup(Option<Pid>);
 
-impl Group {
+impl ProcessGroup {
     /// It gets a session of its own, and so has no way to open our terminal.
-    pub fn spawn(command: tokio::process::Command) -> io::Result<(Box<dyn ChildWrapper>, Group)> {
+    pub fn spawn(command: tokio::process::Command) -> io::Result<(Box<dyn ChildWrapper>, ProcessGroup)> {
         let child = CommandWrap::from(command).wrap(ProcessSession).spawn()?;
-        let group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
+        let group = ProcessGroup(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
         Ok((child, group))
     }
 
@@ -71,7 +71,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
     }

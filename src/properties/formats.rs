@@ -10,11 +10,11 @@ use unicode_width::UnicodeWidthStr;
 use super::{chunks, for_bytes, for_texts, saved};
 use crate::journal::{Entry, Reader};
 use crate::net::oauth::{self, Challenge, Claims};
-use crate::net::{Lines, Piece, sse};
+use crate::net::{Lines, Segment, sse};
 use crate::protocol::jsonrpc::{self, Message};
 use crate::util::jose::Keys;
 use crate::util::json::{self, Outline};
-use crate::util::text::{self, is_hazard};
+use crate::util::text::{self, is_terminal_control};
 
 const JSON: [&str; 4] = [
     r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a\"b\\","arguments":{"n":[1.50,-2e3,{}]}}}"#,
@@ -36,8 +36,8 @@ fn json_means_the_same_however_it_is_laid_out() {
         let compact = json::compact(text);
         assert_eq!(json::compact(&outline.pretty()), compact);
         assert_eq!(json::raw(text).get(), compact);
-        let defused = json::defuse(&compact);
-        assert!(!defused.contains(is_hazard));
+        let defused = json::escape_controls(&compact);
+        assert!(!defused.contains(is_terminal_control));
         let Ok(value) = serde_json::from_str::<Value>(text) else { return true };
         assert_eq!(serde_json::from_str::<Value>(&defused).unwrap(), value);
         let sorted: Value = serde_json::from_str(&serde_json::to_string(&json::Sorted(&value)).unwrap()).unwrap();
@@ -49,8 +49,8 @@ fn json_means_the_same_however_it_is_laid_out() {
 #[test]
 fn a_message_is_what_a_full_parse_finds_and_valid_json_is_never_mended() {
     for_texts(&JSON, 1_500, |text, _| {
-        let (messages, mended) = (Message::parse(text), jsonrpc::mend(text));
-        assert_eq!(mended.as_deref().and_then(jsonrpc::mend), None);
+        let (messages, mended) = (Message::parse(text), jsonrpc::replace_non_finite(text));
+        assert_eq!(mended.as_deref().and_then(jsonrpc::replace_non_finite), None);
         let Ok(value) = serde_json::from_str::<Value>(text) else { return false };
         assert_eq!(mended, None);
         let members = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
@@ -72,11 +72,15 @@ fn shown_text_is_harmless_and_fits() {
         &["plain words", "\x1b]0;title\x07 日本語\te\u{301}\r\n👩‍👩‍👧 \u{2066}x", "لا ❤\u{fe0f}"],
         1_500,
         |text, rng| {
-            let (shown, width) = (text::visible(text), rng.usize(..24));
-            assert_eq!(shown == text, !text.contains(is_hazard));
+            let (shown, width) = (text::sanitize(text), rng.usize(..24));
+            assert_eq!(shown == text, !text.contains(is_terminal_control));
             let (lines, fitted, cell) =
-                (text::visible_lines(text).replace('\n', ""), text::fit(text, width), text::cell(text, width));
-            assert!([&*shown, &lines, &fitted, &cell, &text::excerpt(text)].iter().all(|it| !it.contains(is_hazard)));
+                (text::sanitize_lines(text).replace('\n', ""), text::truncate(text, width), text::cell(text, width));
+            assert!(
+                [&*shown, &lines, &fitted, &cell, &text::excerpt(text)]
+                    .iter()
+                    .all(|it| !it.contains(is_terminal_control))
+            );
             assert!(fitted.width() <= width, "{fitted:?} in {width}");
             assert_eq!(cell.width(), width, "{cell:?}");
             true
@@ -99,15 +103,15 @@ fn lines_are_the_same_however_they_arrive() {
     const LIMIT: usize = 20;
     for_bytes(&EVENTS, 1_000, |bytes, rng| {
         let mut lines = Lines::new(LIMIT);
-        let mut pieces: Vec<Piece> = chunks(bytes, rng).into_iter().flat_map(|chunk| lines.push(chunk)).collect();
+        let mut pieces: Vec<Segment> = chunks(bytes, rng).into_iter().flat_map(|chunk| lines.push(chunk)).collect();
         pieces.extend(lines.finish());
         let expected: Vec<&[u8]> = bytes.split_inclusive(|byte| *byte == b'\n').collect();
         assert_eq!(pieces.len(), expected.len());
         for (piece, line) in pieces.iter().zip(expected) {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
             match piece {
-                Piece::Whole(whole) => assert!(whole == line && line.len() <= LIMIT),
-                Piece::Cut(start) => assert!(line.starts_with(start) && line.len() > LIMIT),
+                Segment::Whole(whole) => assert!(whole == line && line.len() <= LIMIT),
+                Segment::Truncated(start) => assert!(line.starts_with(start) && line.len() > LIMIT),
             }
         }
         true
@@ -131,7 +135,7 @@ fn events_are_those_of_the_standard_however_they_arrive() {
     for_bytes(&EVENTS, 1_000, |bytes, rng| {
         let (mut blocks, mut kept, mut data) = (sse::Blocks::default(), Vec::new(), Vec::new());
         for piece in chunks(bytes, rng).into_iter().chain([&b"\n\n\n"[..]]).flat_map(|chunk| blocks.push(chunk)) {
-            let Piece::Whole(block) = piece else { panic!("a short block was cut") };
+            let Segment::Whole(block) = piece else { panic!("a short block was cut") };
             let text = String::from_utf8_lossy(&block);
             assert!(sse::endpoint(&text).is_none_or(|path| !path.contains(['\r', '\n'])));
             data.extend(sse::data(&text));
@@ -188,7 +192,7 @@ fn no_token_passes_but_the_one_that_was_signed() {
         assert!(keys.check_token(&token, "courier", "us").is_err());
         for algorithm in ["HS256", "RS256", "ES256", "EdDSA"] {
             let protected = BASE64_URL_SAFE_NO_PAD.encode(json!({"alg": algorithm}).to_string());
-            assert!(!keys.have_signed(&protected, b"a card", "AQAB"));
+            assert!(!keys.verify_detached(&protected, b"a card", "AQAB"));
         }
         true
     });

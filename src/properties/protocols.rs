@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::{for_bytes, for_texts, for_values, saved};
 use crate::config::{Binding, Version};
 use crate::engine::State;
-use crate::protocol::a2a::{self, Card, Dialect, Part, Said};
-use crate::protocol::llm::Offer;
-use crate::protocol::mcp::elicitation::Questionnaire;
-use crate::protocol::mcp::resources::{self, Shelf};
+use crate::protocol::a2a::{self, Card, Dialect, ParsedResponse, Part};
+use crate::protocol::llm::ToolSpec;
+use crate::protocol::mcp::elicitation::InputRequests;
+use crate::protocol::mcp::resources::{self, ListKind};
 use crate::protocol::mcp::{self, Tool, ToolResult, key};
-use crate::session::{Report, Session, advice, beats};
+use crate::session::{Report, Session, advice, timeline_entries};
 use crate::util::json::Object;
 use crate::util::schema;
 
@@ -30,9 +30,9 @@ fn verdicts(mut session: Session, step: u64) -> Vec<String> {
         let (state, runs) = (call.state(), call.runs());
         assert!(runs.min <= runs.max && (state != State::NotRun || runs.max == 0), "{state:?} {runs}");
         serde_json::to_string(&Report::new(&session, call).unwrap()).unwrap();
-        _ = (beats(call, session.now()), advice(call), session.brief(call));
+        _ = (timeline_entries(call, session.now()), advice(call), session.argument_summary(call));
         _ = session.answer(call).unwrap().map(|answer| answer.readable());
-        format!("{} {state:?} {runs} {}", call.subject.name, call.why())
+        format!("{} {state:?} {runs} {}", call.target.name, call.explain())
     };
     session.calls().iter().map(verdict).collect()
 }
@@ -43,7 +43,7 @@ fn files(paths: &[&str]) -> Vec<Vec<u8>> {
 
 /// This is what feeds the decoders of MCP, A2A and the models, in the order and the state in which they meet frames.
 #[test]
-fn a_spoilt_recording_has_the_same_verdicts_whether_it_is_followed_or_read_at_once() {
+fn a_corrupted_recording_has_the_same_verdicts_whether_it_is_followed_or_read_at_once() {
     let recordings = files(&[
         "tests/fixtures/format-1-a2a.jsonl",
         "tests/fixtures/format-1-http.jsonl",
@@ -62,7 +62,7 @@ fn a_spoilt_recording_has_the_same_verdicts_whether_it_is_followed_or_read_at_on
 }
 
 #[test]
-fn a_spoilt_trace_has_verdicts_that_hold_together() {
+fn a_corrupted_trace_has_consistent_verdicts() {
     let names = ["claude.jsonl", "codex.jsonl", "mcpsnoop.jsonl", "otlp.jsonl", "archive.har"];
     let paths = names.map(|name| format!("tests/fixtures/import/{name}"));
     let on_one_line =
@@ -90,15 +90,15 @@ fn any_tool_can_be_shown_keyed_and_offered_to_a_model() {
     let (arguments, ours) = (json!({"order": "A\r\n-17"}), "k".parse().unwrap());
     for_values(&[tool.to_string()], 120, |definition| {
         let Some(tool) = Tool::new(definition.clone()) else { return false };
-        _ = (tool.claims(), tool.flaw(), tool.task_support(), schema::problems(tool.schema(), &arguments));
+        _ = (tool.claims(), tool.header_problem(), tool.task_support(), schema::problems(tool.schema(), &arguments));
         schema::fields(tool.schema()).iter().for_each(|field| _ = (field.kind.name(), field.kind.read("1")));
         for (name, value) in mcp::param_headers::headers(tool.schema(), &arguments).unwrap_or_default() {
             assert!(!format!("{name}{value}").contains(char::is_control));
         }
-        let (slot, mut keyed) = (key::slot(Some(&tool), None, &arguments), arguments.clone());
+        let (slot, mut keyed) = (key::find_path(Some(&tool), None, &arguments), arguments.clone());
         assert_eq!(key::fill(&mut keyed, &slot, &ours), key::get(&keyed, &slot) == Some("k"));
         assert_eq!(key::without(keyed, &slot), arguments);
-        assert_eq!(Offer::new("charge".into(), tool.description(), tool.schema()).schema["type"], "object");
+        assert_eq!(ToolSpec::new("charge".into(), tool.description(), tool.schema()).schema["type"], "object");
         true
     });
 }
@@ -120,17 +120,20 @@ fn any_mcp_result_can_be_read_and_its_questions_turned_down() {
             "resourceTemplates": [{"name": "r", "uriTemplate": "a:{b}{?c,d}"}]}),
     ];
     for_texts(&samples.map(|sample| sample.to_string()), 600, |text, _| {
-        _ = (mcp::task::Status::read(text), mcp::task::embedded(text));
+        _ = (mcp::task::Status::parse(text), mcp::task::embedded(text));
         ToolResult::parse(text).iter().flat_map(ToolResult::blocks).for_each(|(_, it)| _ = ToolResult::describe(it));
         let page = serde_json::from_str(text).unwrap_or_default();
-        [Shelf::Prompts, Shelf::Templates].iter().flat_map(|shelf| shelf.entries(&page)).for_each(|it| _ = it.schema());
-        let questions = Questionnaire::read(text);
+        [ListKind::Prompts, ListKind::Templates]
+            .iter()
+            .flat_map(|shelf| shelf.entries(&page))
+            .for_each(|it| _ = it.schema());
+        let questions = InputRequests::parse(text);
         let responses = questions.responses(&Object::new(), &[]);
-        for (name, need) in questions.personal() {
-            _ = (need.gist(), need.acceptance(Object::new()));
+        for (name, need) in questions.needing_operator() {
+            _ = (need.summary(), need.acceptance(Object::new()));
             assert_eq!(responses[name], need.refusal());
         }
-        questions.personal().next().is_some()
+        questions.needing_operator().next().is_some()
     });
 }
 
@@ -158,7 +161,7 @@ fn a_card_is_rewritten_in_its_urls_alone() {
         let rewritten = a2a::rewrite_urls(text, |url| Some(url.to_owned()));
         assert_eq!(serde_json::from_str::<Value>(&rewritten).ok(), serde_json::from_str(text).ok());
         let Ok(card) = Card::parse(text) else { return false };
-        _ = (card.skills(), card.facts(), card.key_place(), a2a::signature::forms(card.json()));
+        _ = (card.skills(), card.summary(), card.api_key_location(), a2a::signature::signed_forms(card.json()));
         card.choose(&from, None, None).inspect(|chosen| assert!(chosen.url.scheme().starts_with("http"))).is_ok()
     });
 }
@@ -179,14 +182,14 @@ fn whatever_an_agent_says_can_be_put_together_and_retold_in_any_dialect() {
     ];
     let samples = samples.map(|sample| sample.to_string());
     for_texts(&samples, 400, |text, rng| {
-        let Ok(said) = Said::read(text) else { return false };
+        let Ok(said) = ParsedResponse::parse(text) else { return false };
         let (other, mut assembly) =
-            (Said::read(&samples[rng.usize(..samples.len())]).unwrap(), a2a::task::Assembly::default());
+            (ParsedResponse::parse(&samples[rng.usize(..samples.len())]).unwrap(), a2a::task::Assembly::default());
         [&other, &said, &other].into_iter().for_each(|said| assembly.add(said));
         let (value, dialect) = (said.value(), DIALECTS[rng.usize(..DIALECTS.len())]);
         _ = (said.status(), assembly.is_ahead_of(&value), assembly.catch_up(value.clone(), dialect));
         serde_json::from_str::<Value>(&assembly.into_json()).unwrap();
-        _ = (a2a::task::output(&value), a2a::task::remark(&value), a2a::task::opening(&value, dialect));
+        _ = (a2a::task::output(&value), a2a::task::status_text(&value), a2a::task::as_send_result(&value, dialect));
         Part::all_of(&value).iter().for_each(|part| _ = (part.describe(), part.bytes(), part.extension()));
         let mut retold = a2a::convert::result(value.clone(), DIALECTS[0], dialect);
         a2a::task::annotate(&mut retold, "note", json!({}));
@@ -203,11 +206,11 @@ fn a_send_is_equal_to_itself_under_any_message_id() {
     let request = json!({"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": params});
     let peer = crate::util::json::digest(&Value::Null);
     for_texts(&[request.to_string()], 500, |text, _| {
-        let Some(asking) = a2a::Asking::new("POST", "http://h/", None, text) else { return false };
-        _ = (asking.key(), asking.budget(), asking.traceparent(), asking.returns_at_once(), asking.is_answer());
+        let Some(asking) = a2a::ParsedRequest::new("POST", "http://h/", None, text) else { return false };
+        _ = (asking.key(), asking.budget(), asking.traceparent(), asking.returns_immediately(), asking.is_answer());
         _ = (a2a::message::brief(asking.arguments()),);
         let (message, mut again) = (asking.message(), asking.message());
-        DIALECTS.into_iter().for_each(|dialect| _ = a2a::message::spell(message.clone(), dialect));
+        DIALECTS.into_iter().for_each(|dialect| _ = a2a::message::to_dialect(message.clone(), dialect));
         let Some(id) = again.get_mut("messageId") else { return false };
         *id = "another".into();
         assert_eq!(a2a::message::fingerprint(peer, &again), a2a::message::fingerprint(peer, &message));

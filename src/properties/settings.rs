@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::{for_bytes, for_texts, saved};
 use crate::config::playbook::Playbook;
-use crate::config::{Config, Error, Home, Layer, Secrets, Source};
+use crate::config::{Config, ConfigLoader, Error, Home, RuleOverrides, Secrets};
 use crate::secrets::redact;
 use crate::session::{Filter, Session};
 use crate::tap::faults::Rule;
 
 fn load(path: &Path) -> Result<Config, Error> {
-    Source { home: Home::at(Path::new("unused")), file: Some(path.to_owned()), revision: None }.load()
+    ConfigLoader { home: Home::at(Path::new("unused")), file: Some(path.to_owned()), revision: None }.load()
 }
 
 /// The TOML examples in these pages of the manual.
@@ -38,8 +38,10 @@ fn a_config_loads_or_its_error_names_the_file() {
         let config = load(file.path());
         for peer in config.iter().flat_map(|config| &config.peers) {
             _ = peer.target.summary();
-            let lookup =
-                peer.rules("charge", &Layer::default()).verify.map(|it| it.lookup(&json!({"order": "'"}), None));
+            let lookup = peer
+                .rules("charge", &RuleOverrides::default())
+                .verify
+                .map(|it| it.lookup(&json!({"order": "'"}), None));
             lookup.into_iter().flatten().for_each(|lookup| _ = lookup.count(Some(&json!({"charges": [1]})), &["x"]));
         }
         is_taken(&config, file.path())
@@ -86,8 +88,8 @@ fn a_fault_rule_reads_back_from_how_it_is_listed() {
         let Ok(rule) = text.parse::<Rule>() else { return false };
         // Listing adds a count, for which one at the limit of its length has no room.
         if text.len() < 1_000 {
-            let again: Rule = rule.armed.to_string().parse().unwrap();
-            assert_eq!((again.armed, again.kind), (rule.armed, rule.kind));
+            let again: Rule = rule.active.to_string().parse().unwrap();
+            assert_eq!((again.active, again.kind), (rule.active, rule.kind));
         }
         true
     });

@@ -18,7 +18,7 @@ use crate::net::sse;
 
 /// One attempt of one call, by their numbers in a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
+pub struct AttemptRef {
     pub call: usize,
     pub attempt: usize,
 }
@@ -80,13 +80,13 @@ pub fn texts_of<'a>(frame: &'a Frame<'_>) -> (Vec<Cow<'a, str>>, bool) {
         None if text.trim().is_empty() => Vec::new(),
         None => vec![text],
     };
-    let mended = |text: Cow<'a, str>| mend(&text).map_or(text, Cow::Owned);
+    let mended = |text: Cow<'a, str>| replace_non_finite(&text).map_or(text, Cow::Owned);
     (if frame.json.is_some() { texts } else { texts.into_iter().map(mended).collect() }, is_lossy)
 }
 
 /// The text with `null` for each bare `NaN` and `Infinity`, if it has any. Python writes and reads
 /// those, so a message that holds one still has to be tied to its request.
-pub fn mend(text: &str) -> Option<String> {
+pub fn replace_non_finite(text: &str) -> Option<String> {
     const WORDS: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
     if !text.trim_start().starts_with(['{', '[']) || !(text.contains("NaN") || text.contains("Infinity")) {
         return None;
@@ -115,10 +115,10 @@ pub fn object<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
 }
 
 /// A member that is read as [`object`] would read it.
-pub struct Members<T>(pub T);
+pub struct ObjectOnly<T>(pub T);
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Members<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Members<T>, D::Error> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for ObjectOnly<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<ObjectOnly<T>, D::Error> {
         struct OnlyMap<T>(PhantomData<T>);
 
         impl<'de, T: Deserialize<'de>> Visitor<'de> for OnlyMap<T> {
@@ -133,7 +133,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Members<T> {
             }
         }
 
-        from.deserialize_map(OnlyMap(PhantomData)).map(Members)
+        from.deserialize_map(OnlyMap(PhantomData)).map(ObjectOnly)
     }
 }
 

@@ -10,8 +10,8 @@ use quick_xml::events::{BytesDecl, BytesText, Event};
 use super::export::Mask;
 use crate::engine::{Call, Flag, State};
 use crate::journal;
-use crate::session::{Session, Spot, Timeline};
-use crate::util::text::{nearest, visible};
+use crate::session::{CallRef, Session, Timeline};
+use crate::util::text::{nearest, sanitize};
 
 /// Something to fail on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Rule {
             Rule::Flag(flag) => call.has(flag),
             Rule::State(state) => call.state() == state && (state != State::InDoubt || call.is_write()),
             Rule::Damage => false,
-            Rule::Protocol => !call.findings().is_empty(),
+            Rule::Protocol => !call.violations().is_empty(),
         }
     }
 }
@@ -69,7 +69,7 @@ impl FromStr for Rule {
 }
 
 pub struct Finding {
-    pub spot: Spot,
+    pub call_ref: CallRef,
     pub rules: Vec<Rule>,
 }
 
@@ -79,7 +79,7 @@ pub struct Check {
     /// How many calls there were in each session.
     pub counts: Vec<usize>,
     /// The writes that may have run twice, and yet are no findings.
-    pub unjudged: usize,
+    pub unreported_maybe_duplicates: usize,
     /// Findings end up in the logs of a CI run, so they are masked as an export is.
     pub mask: Mask,
     rules: Vec<Rule>,
@@ -95,7 +95,7 @@ impl Check {
             let (rules, keeps_writes) = (rules.clone(), rules.contains(&Rule::Flag(Flag::Repeat)));
             let is_wanted =
                 move |call: &Call| (keeps_writes && call.is_write()) || rules.iter().any(|it| it.is_broken_by(call));
-            let (session, forgotten) = Session::sift(file, is_wanted)?;
+            let (session, forgotten) = Session::load_filtered(file, is_wanted)?;
             sessions.push(session);
             counts.push(forgotten);
         }
@@ -106,18 +106,19 @@ impl Check {
             counts[spot.session as usize] += usize::from(call.is_own_work());
             match rules.iter().copied().filter(|rule| rule.is_broken_by(call)).collect::<Vec<Rule>>() {
                 rules if rules.is_empty() => unjudged += usize::from(call.has(Flag::MaybeDuplicate)),
-                rules => findings.push(Finding { spot, rules }),
+                rules => findings.push(Finding { call_ref: spot, rules }),
             }
         }
-        Ok(Check { timeline, findings, counts, unjudged, mask, rules })
+        Ok(Check { timeline, findings, counts, unreported_maybe_duplicates: unjudged, mask, rules })
     }
 
     /// What counts against one of the sessions, apart from its calls.
-    pub fn faults(&self, number: u32) -> Vec<(&'static [Rule], String)> {
+    pub fn session_findings(&self, number: u32) -> Vec<(&'static [Rule], String)> {
         let session = &self.timeline.sessions[number as usize];
-        let calls = self.findings.iter().filter(|it| it.spot.session == number).map(|it| self.timeline.get(it.spot).1);
-        let told: Vec<&String> = calls.flat_map(Call::findings).collect();
-        let breaches = session.fold.findings.iter().filter(|finding| !told.iter().any(|it| finding.ends_with(*it)));
+        let calls =
+            self.findings.iter().filter(|it| it.call_ref.session == number).map(|it| self.timeline.get(it.call_ref).1);
+        let told: Vec<&String> = calls.flat_map(Call::violations).collect();
+        let breaches = session.state.findings.iter().filter(|finding| !told.iter().any(|it| finding.ends_with(*it)));
         let damage = session.damage().map(|text| (&[Rule::Damage][..], text.to_owned()));
         let all = damage.chain(breaches.map(|text| (&[Rule::Protocol][..], self.mask.text(text))));
         all.filter(|(rule, _)| self.rules.contains(&rule[0])).collect()
@@ -125,28 +126,33 @@ impl Check {
 
     pub fn has_passed(&self) -> bool {
         self.findings.is_empty()
-            && (0..self.timeline.sessions.len() as u32).all(|session| self.faults(session).is_empty())
+            && (0..self.timeline.sessions.len() as u32).all(|session| self.session_findings(session).is_empty())
     }
 
     /// What a finding calls its call: `shop charge order=A-17 (call k3f9x2ab)`.
     pub fn name(&self, finding: &Finding) -> String {
-        let (session, call) = self.timeline.get(finding.spot);
-        let brief = session.brief_of(call, |arguments| self.mask.arguments(call, arguments));
-        let asked = format!("{} {} {brief}", call.subject.peer, call.subject.title());
-        format!("{} (call {})", crate::util::text::fit(asked.trim_end(), 80), call.id)
+        let (session, call) = self.timeline.get(finding.call_ref);
+        let brief = session.argument_summary_with(call, |arguments| self.mask.arguments(call, arguments));
+        let asked = format!("{} {} {brief}", call.target.peer, call.target.title());
+        format!("{} (call {})", crate::util::text::truncate(asked.trim_end(), 80), call.id)
     }
 
     pub fn why(&self, finding: &Finding) -> String {
-        let (session, call) = self.timeline.get(finding.spot);
+        let (session, call) = self.timeline.get(finding.call_ref);
         let meanings = finding.rules.iter().filter_map(|rule| match rule {
             Rule::Flag(flag) => Some(format!(" Flagged {}: {}.", flag.name(), flag.meaning())),
             Rule::Protocol => Some(format!(
                 " The peer broke the protocol: {}.",
-                self.mask.about(session, call, &call.findings().join("; "))
+                self.mask.about(session, call, &call.violations().join("; "))
             )),
             _ => None,
         });
-        format!("Runs {}. {}{}", call.runs(), self.mask.about(session, call, &call.why()), meanings.collect::<String>())
+        format!(
+            "Runs {}. {}{}",
+            call.runs(),
+            self.mask.about(session, call, &call.explain()),
+            meanings.collect::<String>()
+        )
     }
 
     /// One suite for each file, with a failed case for each finding and a passed one for each rule without any.
@@ -160,14 +166,14 @@ impl Check {
     }
 
     fn write_suite(&self, xml: &mut Writer<impl Write>, number: u32, session: &Session) -> io::Result<()> {
-        let findings = self.findings.iter().filter(|finding| finding.spot.session == number);
+        let findings = self.findings.iter().filter(|finding| finding.call_ref.session == number);
         let mut failures: Vec<(&[Rule], String, String)> =
             findings.map(|it| (&it.rules[..], self.name(it), self.why(it))).collect();
-        failures.extend(self.faults(number).into_iter().map(|(rule, text)| (rule, text.clone(), text)));
+        failures.extend(self.session_findings(number).into_iter().map(|(rule, text)| (rule, text.clone(), text)));
         let passed: Vec<&Rule> =
             self.rules.iter().filter(|rule| failures.iter().all(|(rules, ..)| !rules.contains(rule))).collect();
         // XML has no way to spell a control character, or these two.
-        let clean = |text: &str| visible(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+        let clean = |text: &str| sanitize(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
         let (file, tests, failed) =
             (clean(&session.path().to_string_lossy()), failures.len() + passed.len(), failures.len());
         let (tests, failed) = (tests.to_string(), failed.to_string());

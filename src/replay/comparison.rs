@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::json_diff::Differences;
 use crate::engine::{Call, CallId};
-use crate::session::{Session, Tone};
-use crate::util::text::{fit, visible};
+use crate::session::{Session, Severity};
+use crate::util::text::{sanitize, truncate};
 
 const TITLE_COLUMNS: usize = 80;
 
@@ -33,14 +33,14 @@ impl Change {
     const ALL: [Change; 6] =
         [Change::Same, Change::Changed, Change::Added, Change::Missing, Change::Sent, Change::Skipped];
 
-    fn looks(self) -> (&'static str, &'static str, Tone) {
+    fn presentation(self) -> (&'static str, &'static str, Severity) {
         match self {
-            Change::Same => ("=", "same", Tone::Good),
-            Change::Changed => ("~", "changed", Tone::Doubt),
-            Change::Added => ("+", "added", Tone::Doubt),
-            Change::Missing => ("-", "missing", Tone::Bad),
-            Change::Sent => ("→", "sent", Tone::Plain),
-            Change::Skipped => ("○", "skipped", Tone::Plain),
+            Change::Same => ("=", "same", Severity::Good),
+            Change::Changed => ("~", "changed", Severity::Doubt),
+            Change::Added => ("+", "added", Severity::Doubt),
+            Change::Missing => ("-", "missing", Severity::Bad),
+            Change::Sent => ("→", "sent", Severity::Plain),
+            Change::Skipped => ("○", "skipped", Severity::Plain),
         }
     }
 }
@@ -65,7 +65,7 @@ pub struct Entry {
 /// A line that is safe to draw.
 #[derive(Clone, Debug)]
 pub struct Line {
-    pub tone: Tone,
+    pub tone: Severity,
     pub text: String,
 }
 
@@ -76,13 +76,13 @@ impl Entry {
     }
 
     pub(super) fn of_call(change: Change, session: &Session, call: &Call) -> Entry {
-        let entry = Entry::new(Kind::Call, change, &call.subject.peer, call.subject.title());
+        let entry = Entry::new(Kind::Call, change, &call.target.peer, call.target.title());
         let (before, after) = if change == Change::Added { (None, Some(call.id)) } else { (Some(call.id), None) };
-        Entry { brief: fit(&session.brief(call), TITLE_COLUMNS), before, after, ..entry }
+        Entry { brief: truncate(&session.argument_summary(call), TITLE_COLUMNS), before, after, ..entry }
     }
 
     pub fn lines(&self) -> Vec<Line> {
-        let (sign, word, tone) = self.change.looks();
+        let (sign, word, tone) = self.change.presentation();
         let title = match self.kind {
             Kind::Call => format!("{} {} {}", self.peer, self.name, self.brief),
             Kind::Tool => format!("{} tool {}", self.peer, self.name),
@@ -90,12 +90,15 @@ impl Entry {
         };
         let ids: Vec<&str> = self.before.iter().chain(&self.after).map(CallId::as_str).collect();
         let ids = if ids.is_empty() { String::new() } else { format!(" (call {})", ids.join(" → ")) };
-        let head = Line { tone, text: format!("{sign} {word}: {}{ids}", fit(title.trim_end(), TITLE_COLUMNS)) };
+        let head = Line { tone, text: format!("{sign} {word}: {}{ids}", truncate(title.trim_end(), TITLE_COLUMNS)) };
         let Differences { kept, more } = &self.differences;
-        let details = (self.reason.iter().map(|reason| visible(reason).into_owned()))
+        let details = (self.reason.iter().map(|reason| sanitize(reason).into_owned()))
             .chain(kept.iter().map(|difference| difference.describe()))
             .chain((*more > 0).then(|| format!("and {more} more")));
-        [head].into_iter().chain(details.map(|text| Line { tone: Tone::Plain, text: format!("    {text}") })).collect()
+        [head]
+            .into_iter()
+            .chain(details.map(|text| Line { tone: Severity::Plain, text: format!("    {text}") }))
+            .collect()
     }
 }
 
@@ -118,11 +121,12 @@ impl Tally {
 
     pub fn line(&self) -> Line {
         let counts = Change::ALL.into_iter().filter(|change| self.count(*change) > 0);
-        let counts: Vec<String> = counts.map(|change| format!("{} {}", self.count(change), change.looks().1)).collect();
+        let counts: Vec<String> =
+            counts.map(|change| format!("{} {}", self.count(change), change.presentation().1)).collect();
         let (tone, verdict) = match (self.differs(), self.count(Change::Same)) {
-            (true, _) => (Tone::Bad, "✗ different"),
-            (false, 0) => (Tone::Doubt, "○ nothing was compared"),
-            (false, _) => (Tone::Good, "✓ no difference"),
+            (true, _) => (Severity::Bad, "✗ different"),
+            (false, 0) => (Severity::Doubt, "○ nothing was compared"),
+            (false, _) => (Severity::Good, "✓ no difference"),
         };
         Line {
             tone,

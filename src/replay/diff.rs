@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::Value;
 
 use super::comparison::{Change, Entry, Kind, Tally};
-use super::json_diff::{Differences, Ignore, blanked};
+use super::json_diff::{Differences, Ignore, without_ignored};
 use super::normalize;
 use crate::engine::{Call, Digest};
 use crate::journal;
@@ -42,13 +42,13 @@ struct Diff<'a, R> {
 }
 
 impl<R: FnMut(Entry)> Diff<'_, R> {
-    fn found(&mut self, entry: Entry) {
+    fn add_entry(&mut self, entry: Entry) {
         self.tally.add(entry.change);
         (self.report)(entry);
     }
 
     fn request(&self, session: &Session, call: &Call) -> Result<Digest, journal::Error> {
-        let (subject, asked) = (&call.subject, blanked(normalize::asked(session, call)?, self.ignored));
+        let (subject, asked) = (&call.target, without_ignored(normalize::request(session, call)?, self.ignored));
         Ok(digest_of(&((!self.is_one_peer).then_some(&subject.peer), &subject.method, &subject.name, Sorted(&asked))))
     }
 
@@ -61,21 +61,23 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
         }
         for old in before.calls().iter().filter(|call| call.is_own_work()) {
             let Some(number) = unpaired.get_mut(&self.request(before, old)?).and_then(VecDeque::pop_front) else {
-                self.found(Entry::of_call(Change::Missing, before, old));
+                self.add_entry(Entry::of_call(Change::Missing, before, old));
                 continue;
             };
             let (new, mut differences) = (&after.calls()[number], Differences::default());
-            differences.note("state", old.state().name(), new.state().name());
-            differences.note("runs", old.runs().to_string(), new.runs().to_string());
-            match (normalize::got(before, old)?, normalize::got(after, new)?) {
+            differences.compare_field("state", old.state().name(), new.state().name());
+            differences.compare_field("runs", old.runs().to_string(), new.runs().to_string());
+            match (normalize::response(before, old)?, normalize::response(after, new)?) {
                 (Some(old), Some(new)) => differences.compare(&old, &new, self.ignored),
                 // Where the states differ, they say this already.
-                (old, new) if differences.is_empty() => differences.note("answered", old.is_some(), new.is_some()),
+                (old, new) if differences.is_empty() => {
+                    differences.compare_field("answered", old.is_some(), new.is_some())
+                }
                 _ => {}
             }
             match differences.is_empty() {
                 true => self.tally.add(Change::Same),
-                false => self.found(Entry {
+                false => self.add_entry(Entry {
                     after: Some(new.id),
                     differences,
                     ..Entry::of_call(Change::Changed, before, old)
@@ -84,7 +86,9 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
         }
         let mut added: Vec<usize> = unpaired.into_values().flatten().collect();
         added.sort_unstable();
-        added.into_iter().for_each(|number| self.found(Entry::of_call(Change::Added, after, &after.calls()[number])));
+        added
+            .into_iter()
+            .for_each(|number| self.add_entry(Entry::of_call(Change::Added, after, &after.calls()[number])));
         Ok(())
     }
 
@@ -98,26 +102,26 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
         for tool in &old.tools {
             match new.find(tool.name()) {
                 Some(now) => self.values(entry(Change::Changed, tool.name()), tool.definition(), now.definition()),
-                None => self.found(entry(Change::Missing, tool.name())),
+                None => self.add_entry(entry(Change::Missing, tool.name())),
             }
         }
         for tool in new.tools.iter().filter(|tool| old.find(tool.name()).is_none()) {
-            self.found(entry(Change::Added, tool.name()));
+            self.add_entry(entry(Change::Added, tool.name()));
         }
         Ok(())
     }
 
     fn values(&mut self, mut entry: Entry, before: &Value, after: &Value) {
         entry.differences.compare(before, after, self.ignored);
-        if entry.differences.is_empty() { self.tally.add(Change::Same) } else { self.found(entry) }
+        if entry.differences.is_empty() { self.tally.add(Change::Same) } else { self.add_entry(entry) }
     }
 }
 
 /// The latest whole list of a server's tools.
 pub(super) fn tools(session: &Session, peer: &str) -> Result<Option<Catalog>, journal::Error> {
-    for peer in session.fold.peers.iter().rev().filter(|it| it.record.name == peer) {
+    for peer in session.state.peers.iter().rev().filter(|it| it.record.name == peer) {
         // An agent's skills come as a catalog too, and only then are there facts.
-        if let Some((catalog, _)) = session.catalog(peer)?.filter(|(catalog, _)| catalog.facts.is_empty()) {
+        if let Some((catalog, _)) = session.catalog(peer)?.filter(|(catalog, _)| catalog.card_summary.is_empty()) {
             return Ok(Some(catalog));
         }
     }
@@ -126,9 +130,9 @@ pub(super) fn tools(session: &Session, peer: &str) -> Result<Option<Catalog>, jo
 
 /// The latest card of an agent.
 pub(super) fn card(session: &Session, peer: &str) -> Result<Option<Card>, journal::Error> {
-    let peers = session.fold.peers.iter().filter(|it| it.record.name == peer);
-    let lists = peers.flat_map(|peer| &peer.lists).filter_map(|number| session.calls().get(*number));
-    for call in lists.rev().filter(|call| a2a::has_method(&call.subject.method)) {
+    let peers = session.state.peers.iter().filter(|it| it.record.name == peer);
+    let lists = peers.flat_map(|peer| &peer.list_calls).filter_map(|number| session.calls().get(*number));
+    for call in lists.rev().filter(|call| a2a::has_method(&call.target.method)) {
         if let Some(card) = session.answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
             return Ok(Some(card));
         }

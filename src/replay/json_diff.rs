@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use crate::secrets::mask;
-use crate::util::text::fit;
+use crate::util::text::truncate;
 
 /// The most differences kept for one pair of values. The rest are only counted.
 const MAX_DIFFERENCES: usize = 100;
@@ -52,7 +52,7 @@ impl Difference {
     /// One line that is safe to draw.
     pub fn describe(&self) -> String {
         let (path, shown) =
-            (fit(&self.path, 2 * SHOWN_COLUMNS), |value: &Value| fit(&value.to_string(), SHOWN_COLUMNS));
+            (truncate(&self.path, 2 * SHOWN_COLUMNS), |value: &Value| truncate(&value.to_string(), SHOWN_COLUMNS));
         match (&self.before, &self.after) {
             (Some(Value::String(before)), Some(Value::String(after)))
                 if before.len().max(after.len()) > SHOWN_COLUMNS =>
@@ -84,7 +84,7 @@ impl Differences {
     }
 
     /// Adds a difference in something that has a name and no path, such as a call's state.
-    pub fn note(&mut self, name: &str, before: impl Into<Value>, after: impl Into<Value>) {
+    pub fn compare_field(&mut self, name: &str, before: impl Into<Value>, after: impl Into<Value>) {
         let (before, after) = (before.into(), after.into());
         if before != after {
             self.push(name, Some(&before), Some(&after));
@@ -94,8 +94,8 @@ impl Differences {
     pub fn compare(&mut self, before: &Value, after: &Value, ignored: &[Ignore]) {
         if before != after {
             let sides = [before, after].into_iter().filter(|_| !ignored.is_empty());
-            let skipped = sides.flat_map(|side| pointers(&opened(side, 0), ignored)).collect();
-            Walk { found: self, skipped }.pair(&Place::root(), Some(before), Some(after));
+            let skipped = sides.flat_map(|side| pointers(&expand_embedded(side, 0), ignored)).collect();
+            Walk { found: self, skipped }.pair(&Location::root(), Some(before), Some(after));
         }
     }
 
@@ -108,11 +108,11 @@ impl Differences {
 }
 
 /// The value with nothing in the places that are ignored.
-pub fn blanked(value: Value, ignored: &[Ignore]) -> Value {
+pub fn without_ignored(value: Value, ignored: &[Ignore]) -> Value {
     if ignored.is_empty() {
         return value;
     }
-    let mut value = opened(&value, 0);
+    let mut value = expand_embedded(&value, 0);
     for pointer in pointers(&value, ignored) {
         value.pointer_mut(&pointer).map(Value::take);
     }
@@ -125,16 +125,18 @@ fn pointers(value: &Value, ignored: &[Ignore]) -> Vec<String> {
 }
 
 /// The object or list that a text spells.
-fn held(value: &Value, depth: usize) -> Option<Value> {
+fn embedded_json(value: &Value, depth: usize) -> Option<Value> {
     let text = value.as_str().filter(|text| depth < MAX_TEXT_DEPTH && text.trim_start().starts_with(['{', '[']))?;
     serde_json::from_str(text).ok()
 }
 
-fn opened(value: &Value, depth: usize) -> Value {
+fn expand_embedded(value: &Value, depth: usize) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(|item| opened(item, depth + 1)).collect(),
-        Value::Object(members) => members.iter().map(|(name, it)| (name.clone(), opened(it, depth + 1))).collect(),
-        _ => held(value, depth).map_or_else(|| value.clone(), |inner| opened(&inner, depth)),
+        Value::Array(items) => items.iter().map(|item| expand_embedded(item, depth + 1)).collect(),
+        Value::Object(members) => {
+            members.iter().map(|(name, it)| (name.clone(), expand_embedded(it, depth + 1))).collect()
+        }
+        _ => embedded_json(value, depth).map_or_else(|| value.clone(), |inner| expand_embedded(&inner, depth)),
     }
 }
 
@@ -145,30 +147,30 @@ fn differ_only_by_masking(a: &Value, b: &Value) -> bool {
     !is_masked(whole) && masked.as_str().is_some_and(|text| mask::could_stand_for_value(text, whole))
 }
 
-struct Place {
+struct Location {
     path: String,
     pointer: String,
     depth: usize,
 }
 
-impl Place {
-    fn root() -> Place {
-        Place { path: "$".into(), pointer: String::new(), depth: 0 }
+impl Location {
+    fn root() -> Location {
+        Location { path: "$".into(), pointer: String::new(), depth: 0 }
     }
 
-    fn member(&self, name: &str) -> Place {
+    fn member(&self, name: &str) -> Location {
         let is_plain = name.starts_with(|it: char| !it.is_ascii_digit())
             && name.chars().all(|it| it.is_alphanumeric() || it == '_');
         let step = if is_plain { format!(".{name}") } else { format!("[{}]", Value::from(name)) };
         self.below(&step, &name.replace('~', "~0").replace('/', "~1"))
     }
 
-    fn item(&self, index: usize) -> Place {
+    fn item(&self, index: usize) -> Location {
         self.below(&format!("[{index}]"), &index.to_string())
     }
 
-    fn below(&self, step: &str, token: &str) -> Place {
-        Place {
+    fn below(&self, step: &str, token: &str) -> Location {
+        Location {
             path: format!("{}{step}", self.path),
             pointer: format!("{}/{token}", self.pointer),
             depth: self.depth + 1,
@@ -182,11 +184,11 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn pair(&mut self, at: &Place, before: Option<&Value>, after: Option<&Value>) {
+    fn pair(&mut self, at: &Location, before: Option<&Value>, after: Option<&Value>) {
         if before == after || self.skipped.contains(&at.pointer) {
             return;
         }
-        let inside = |side: Option<&Value>| held(side?, at.depth);
+        let inside = |side: Option<&Value>| embedded_json(side?, at.depth);
         match (before, after) {
             (Some(Value::Object(before)), Some(Value::Object(after))) => {
                 for name in before.keys().chain(after.keys().filter(|name| !before.contains_key(*name))) {

@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use crate::config::{Api, Binding, Version};
+use crate::config::{Binding, LlmApi, Version};
 use crate::engine::{Call, Key};
 use crate::journal;
 use crate::protocol::a2a::{self, Dialect, Part, task};
-use crate::protocol::mcp::key::{self, Slot};
+use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::mcp::{self};
 use crate::session::{Answer, Session};
-use crate::util::text::{fit, nearest};
+use crate::util::text::{nearest, truncate};
 
 /// The dialect in which messages are compared.
-pub const PLAIN: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
+pub const CANONICAL: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
 /// What a result says about its own delivery, which depends on the era.
 const ENVELOPE: [&str; 4] = ["_meta", "resultType", "ttlMs", "cacheScope"];
 
@@ -22,11 +22,11 @@ pub fn parse(json: &str) -> Value {
 }
 
 /// A call's arguments as they were sent, and where they carry a key.
-pub fn arguments(session: &Session, call: &Call) -> Result<(Value, Slot), journal::Error> {
+pub fn arguments(session: &Session, call: &Call) -> Result<(Value, KeyPath), journal::Error> {
     let (json, mut key_at) = session.arguments(call)?;
     let arguments = parse(&json);
     if key_at.is_empty() {
-        key_at = key::slot(None, None, &arguments);
+        key_at = key::find_path(None, None, &arguments);
     }
     // A tapped agent's own key is among the arguments with nothing to mark it.
     if let Some(key) = call.sent_key().map(Key::as_str).filter(|_| key_at.is_empty() && call.claims.key_argument) {
@@ -37,8 +37,8 @@ pub fn arguments(session: &Session, call: &Call) -> Result<(Value, Slot), journa
 }
 
 /// The arguments of an MCP request, without its key and its `_meta`.
-pub fn bare(method: &str, arguments: Value, key_at: &[String]) -> Value {
-    let known = key::slot(None, None, &arguments);
+pub fn mcp_arguments(method: &str, arguments: Value, key_at: &[String]) -> Value {
+    let known = key::find_path(None, None, &arguments);
     match arguments {
         Value::Null => json!({}),
         _ if method == mcp::CALL_TOOL => key::without(key::without(arguments, key_at), &known),
@@ -48,43 +48,44 @@ pub fn bare(method: &str, arguments: Value, key_at: &[String]) -> Value {
 }
 
 /// What a message says. Its ids are left out, since each run makes up its own.
-pub fn words(message: &Value, dialect: Dialect) -> Value {
-    json!({"parts": spelled(Part::all_of(message), dialect)})
+pub fn message_parts(message: &Value, dialect: Dialect) -> Value {
+    json!({"parts": serialize_parts(Part::all_of(message), dialect)})
 }
 
-fn spelled(parts: Vec<Part>, from: Dialect) -> Value {
-    parts.into_iter().map(|part| part.unwrapped(from).spell(PLAIN)).collect()
+fn serialize_parts(parts: Vec<Part>, from: Dialect) -> Value {
+    parts.into_iter().map(|part| part.unwrapped(from).to_json(CANONICAL)).collect()
 }
 
 pub fn dialect(session: &Session, call: &Call) -> Dialect {
-    session.fold.number(call.id).and_then(|number| session.fold.dialect(number)).unwrap_or(PLAIN)
+    session.state.call_index(call.id).and_then(|number| session.state.dialect(number)).unwrap_or(CANONICAL)
 }
 
 pub fn is_send(call: &Call) -> bool {
-    &*call.subject.method == a2a::SEND
+    &*call.target.method == a2a::SEND
 }
 
 /// Equal for two calls of one name that ask for the same thing. It is null if a trace does not say.
-pub fn asked(session: &Session, call: &Call) -> Result<Value, journal::Error> {
+pub fn request(session: &Session, call: &Call) -> Result<Value, journal::Error> {
     let (arguments, key_at) = arguments(session, call)?;
     if call.gaps.arguments && arguments.is_null() {
         return Ok(arguments);
     }
     Ok(match is_send(call) {
-        true => words(&arguments, dialect(session, call)),
-        false => bare(&call.subject.method, arguments, &key_at),
+        true => message_parts(&arguments, dialect(session, call)),
+        false => mcp_arguments(&call.target.method, arguments, &key_at),
     })
 }
 
 /// Its answer, in a form that is the same in every era and dialect.
-pub fn got(session: &Session, call: &Call) -> Result<Option<Value>, journal::Error> {
+pub fn response(session: &Session, call: &Call) -> Result<Option<Value>, journal::Error> {
     Ok(session.answer(call)?.map(|answer| match (&answer, parse(answer.json())) {
         (Answer::Error(_), error) => json!({"error": error}),
         (_, result) if is_send(call) => {
             let from = dialect(session, call);
-            let artifacts = task::artifacts(&result).into_iter().map(|it| json!({"parts": spelled(it.parts, from)}));
+            let artifacts =
+                task::artifacts(&result).into_iter().map(|it| json!({"parts": serialize_parts(it.parts, from)}));
             let state = result.get("status").map(|_| task::phase_of(&result));
-            json!({"state": state, "says": task::remark(&result), "artifacts": Value::from_iter(artifacts)})
+            json!({"state": state, "says": task::status_text(&result), "artifacts": Value::from_iter(artifacts)})
         }
         (_, Value::Object(mut members)) => {
             members
@@ -97,7 +98,7 @@ pub fn got(session: &Session, call: &Call) -> Result<Option<Value>, journal::Err
 
 /// The names of a recording's peers, each once. A model's server is none.
 pub fn peers(session: &Session) -> Vec<&str> {
-    let peers = session.fold.peers.iter().filter(|peer| Api::named(&peer.record.protocol).is_none());
+    let peers = session.state.peers.iter().filter(|peer| LlmApi::named(&peer.record.protocol).is_none());
     let mut names: Vec<&str> = peers.map(|peer| peer.record.name.as_str()).collect();
     names.sort_unstable();
     names.dedup();
@@ -107,7 +108,7 @@ pub fn peers(session: &Session) -> Vec<&str> {
 /// The recorded peer that is `wanted`, or else the `likely` one, or else the only one.
 pub fn peer(session: &Session, wanted: Option<&str>, likely: Option<&str>) -> Result<String, String> {
     let (names, file) = (peers(session), session.path().display());
-    let list = fit(&names.join(", "), 300);
+    let list = truncate(&names.join(", "), 300);
     match (wanted, &names[..]) {
         (_, []) => Err(format!("{file}: it has no peer and no calls; `indoubt sessions` shows which recordings do")),
         _ if let Some(name) = wanted.or(likely).filter(|name| names.contains(name)) => Ok(name.into()),

@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::comparison::{Change, Entry, Tally};
 use super::json_diff::{Differences, Ignore};
 use super::normalize;
-use crate::config::{Layer, Peer};
-use crate::engine::{Approval, Call, CallId, Contract, Hints, Source, State};
+use crate::config::{Peer, RuleOverrides};
+use crate::engine::{Approval, Call, CallId, Contract, ContractSource, HintPolicy, State};
 use crate::protocol::a2a::message;
 use crate::protocol::mcp::{self, Catalog, Tool, key};
-use crate::runtime::{self, Desk, Error, Input, Job, NewCall, Plan};
+use crate::runtime::{self, ArgumentInput, CallDriver, CallSpec, Error, NewCall, Runtime};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 use crate::util::json::Object;
@@ -31,29 +31,29 @@ pub struct Options {
 
 /// Gives `report` an entry for each recorded call, as soon as that has been sent or skipped.
 pub async fn rerun(
-    desk: &Desk,
+    desk: &Runtime,
     session: &Session,
     mut options: Options,
     mut report: impl FnMut(Entry),
 ) -> Result<Tally, Error> {
     let name = normalize::peer(session, options.recorded_peer.as_deref(), Some(&options.against.name));
     let name = name.map_err(Error::Refused)?;
-    let calls = || session.calls().iter().filter(|call| call.is_own_work() && *call.subject.peer == name);
+    let calls = || session.calls().iter().filter(|call| call.is_own_work() && *call.target.peer == name);
     if calls().any(normalize::is_send) {
         options.against = options.against.into_agent();
     } else if options.against.is_agent() && calls().next().is_some() {
         let (file, live) = (session.path().display(), &options.against.name);
         return Err(Error::Refused(format!("{file}: `{name}` is an MCP server, and `{live}` an agent; name a server")));
     }
-    let catalog = match calls().any(|call| &*call.subject.method == mcp::CALL_TOOL) {
-        true => desk.tools(options.against.clone(), &Layer::default(), true).await?,
+    let catalog = match calls().any(|call| &*call.target.method == mcp::CALL_TOOL) {
+        true => desk.tools(options.against.clone(), &RuleOverrides::default(), true).await?,
         false => Rc::default(),
     };
-    let is_own = desk.store.own(session.path()).is_some();
+    let is_own = desk.store.own_session_path(session.path()).is_some();
     let mut rerun = Rerun { desk, session, options, catalog, is_own, doubt: None, ids: HashMap::new() };
     let mut tally = Tally::default();
     for call in calls() {
-        let entry = rerun.one(call).await?;
+        let entry = rerun.rerun_call(call).await?;
         tally.add(entry.change);
         report(entry);
     }
@@ -61,7 +61,7 @@ pub async fn rerun(
 }
 
 struct Rerun<'a> {
-    desk: &'a Desk,
+    desk: &'a Runtime,
     session: &'a Session,
     options: Options,
     catalog: Rc<Catalog>,
@@ -74,14 +74,14 @@ struct Rerun<'a> {
 }
 
 impl Rerun<'_> {
-    async fn one(&mut self, call: &Call) -> Result<Entry, Error> {
+    async fn rerun_call(&mut self, call: &Call) -> Result<Entry, Error> {
         let session = self.session;
         let entry = |change: Change, reason: Option<String>| Entry { reason, ..Entry::of_call(change, session, call) };
         let skip = |reason: String| Ok(entry(Change::Skipped, Some(reason)));
-        let (catalog, is_tool) = (self.catalog.clone(), &*call.subject.method == mcp::CALL_TOOL);
-        let tool = catalog.find(&call.subject.name).filter(|_| is_tool);
+        let (catalog, is_tool) = (self.catalog.clone(), &*call.target.method == mcp::CALL_TOOL);
+        let tool = catalog.find(&call.target.name).filter(|_| is_tool);
         let write = self.why_write(call, tool);
-        if call.runs().max == 0 && call.attempts.iter().all(|attempt| attempt.is_void()) {
+        if call.runs().max == 0 && call.attempts.iter().all(|attempt| attempt.never_ran()) {
             return skip("It never reached the recorded peer.".into());
         } else if is_tool && tool.is_none() && call.state() == State::Done && !call.is_write() {
             return Ok(entry(Change::Missing, Some("The live peer does not list this tool.".into())));
@@ -97,15 +97,15 @@ impl Rerun<'_> {
             Err(reason) => return skip(reason.into()),
         };
 
-        let (owner, id) = (self.desk.own()?, self.begin(call, arguments, write.is_some()).await?);
+        let (owner, id) = (self.desk.own_session()?, self.begin(call, arguments, write.is_some()).await?);
         owner.recorder.until(|live| live.call(id).is_none_or(|call| !call.is_active())).await?;
         let live = owner.recorder.session();
         let new = live.call(id).ok_or_else(|| Error::Refused(format!("call {id} is no longer in its recording")))?;
         self.doubt = self.doubt.or((write.is_some() && new.state() == State::InDoubt).then_some(id));
         self.learn_ids(call, &live, new)?;
         // Such a call shows its task as a later message left it, and that message is compared in its turn.
-        let was_answered = call.task().is_some_and(|task| task.heir.is_some());
-        let (before, after) = (normalize::got(session, call)?, normalize::got(&live, new)?);
+        let was_answered = call.task().is_some_and(|task| task.continued_by.is_some());
+        let (before, after) = (normalize::response(session, call)?, normalize::response(&live, new)?);
         let is_withheld =
             session.answer(call)?.is_some_and(|answer| crate::journal::placeholder::is_withheld(answer.json()));
         let before = before.filter(|_| !is_withheld);
@@ -116,27 +116,29 @@ impl Rerun<'_> {
             return Ok(Entry { after: Some(id), ..entry(Change::Sent, Some(reason)) });
         }
         let state = if was_answered { State::NeedsInput } else { call.state() };
-        differences.note("state", state.name(), new.state().name());
+        differences.compare_field("state", state.name(), new.state().name());
         if let Some((before, after)) = before.as_ref().zip(after.as_ref()).filter(|_| !was_answered) {
             differences.compare(before, after, &self.options.ignored);
         }
         let change = if differences.is_empty() { Change::Same } else { Change::Changed };
-        Ok(Entry { after: Some(id), differences, ..entry(change, after.is_none().then(|| new.why())) })
+        Ok(Entry { after: Some(id), differences, ..entry(change, after.is_none().then(|| new.explain())) })
     }
 
     /// Why a call is not known to be a read. Anyone can write a recording, so that alone never
     /// makes one, unless the user's own rule is what it recorded.
     fn why_write(&self, call: &Call, tool: Option<&Tool>) -> Option<&'static str> {
-        let rules = self.options.against.rules(&call.subject.name, &Layer::default()).rules;
+        let rules = self.options.against.rules(&call.target.name, &RuleOverrides::default()).rules;
         let hint = tool.and_then(|tool| tool.definition()["annotations"]["readOnlyHint"].as_bool());
         match (rules.contract, call.contract()) {
-            _ if READS.contains(&&*call.subject.method) => None,
+            _ if READS.contains(&&*call.target.method) => None,
             (Some(Contract::Read), _) => None,
             (Some(_), _) => Some("Your config makes it a write."),
             _ if normalize::is_send(call) => Some("A message to an agent is a write."),
-            (_, (Contract::Read, Source::Declared)) if self.is_own && hint != Some(false) => None,
-            (_, (contract, Source::Declared)) if contract != Contract::Read => Some("It was recorded as a write."),
-            _ if hint == Some(true) && rules.hints != Hints::Ignore => None,
+            (_, (Contract::Read, ContractSource::Declared)) if self.is_own && hint != Some(false) => None,
+            (_, (contract, ContractSource::Declared)) if contract != Contract::Read => {
+                Some("It was recorded as a write.")
+            }
+            _ if hint == Some(true) && rules.hints != HintPolicy::Ignore => None,
             _ if hint == Some(true) => Some("Your config ignores the hint that it is a read."),
             (_, (Contract::Read, _)) => {
                 Some("Only the recording calls it a read, and not your config or the live peer.")
@@ -155,10 +157,10 @@ impl Rerun<'_> {
         let (mut arguments, key_at) = normalize::arguments(self.session, call)?;
         if call.gaps.arguments {
             return Ok(Err("The trace does not hold its arguments."));
-        } else if mask::holds_ours(&self.session.revealing(Reveal::MarkedMasks, || self.session.arguments(call))?.0) {
+        } else if mask::holds_ours(&self.session.with_reveal(Reveal::MarkedMasks, || self.session.arguments(call))?.0) {
             return Ok(Err("Its arguments were recorded with a secret masked."));
         }
-        match &*call.subject.method {
+        match &*call.target.method {
             _ if normalize::is_send(call) => {
                 let task = message::task(&arguments).map(|task| self.ids.get(task.as_str()));
                 if task == Some(None) {
@@ -175,11 +177,11 @@ impl Rerun<'_> {
             // On a read, an argument that looks like a key names some earlier write.
             mcp::CALL_TOOL if !is_write => {}
             mcp::CALL_TOOL => {
-                let key_arg = self.options.against.rules(&call.subject.name, &Layer::default()).key_arg;
-                let live_at = key::slot(tool, key_arg.as_deref(), &arguments);
-                arguments = key::without(runtime::bare(call, arguments, &key_at), &live_at);
+                let key_arg = self.options.against.rules(&call.target.name, &RuleOverrides::default()).key_arg;
+                let live_at = key::find_path(tool, key_arg.as_deref(), &arguments);
+                arguments = key::without(runtime::strip_call_ids(call, arguments, &key_at), &live_at);
             }
-            _ => arguments = normalize::asked(self.session, call)?,
+            _ => arguments = normalize::request(self.session, call)?,
         }
         Ok(match arguments {
             Value::Object(arguments) => Ok(arguments),
@@ -188,15 +190,15 @@ impl Rerun<'_> {
     }
 
     async fn begin(&self, call: &Call, arguments: Object, is_write: bool) -> Result<CallId, Error> {
-        let (peer, name) = (self.options.against.clone(), &*call.subject.name);
-        let Some(method) = READS.into_iter().find(|method| *method == &*call.subject.method) else {
+        let (peer, name) = (self.options.against.clone(), &*call.target.name);
+        let Some(method) = READS.into_iter().find(|method| *method == &*call.target.method) else {
             let approval = if self.options.is_approved { Approval::Granted } else { Approval::NobodyToAsk };
-            let overrides = Layer { attempts: is_write.then_some(1), ..Layer::default() };
-            let new = NewCall { overrides, ..NewCall::new(peer, name, Input::Json(arguments), approval) };
+            let overrides = RuleOverrides { attempts: is_write.then_some(1), ..RuleOverrides::default() };
+            let new = NewCall { overrides, ..NewCall::new(peer, name, ArgumentInput::Json(arguments), approval) };
             return Ok(self.desk.call(new).await?.handle.call);
         };
-        let plan = Plan::read(method, name, arguments.into(), peer.setup_rules(&Layer::default()));
-        Ok(Job::begin(&self.desk.own()?.connection(peer)?, plan)?.id)
+        let plan = CallSpec::read(method, name, arguments.into(), peer.setup_rules(&RuleOverrides::default()));
+        Ok(CallDriver::begin(&self.desk.own_session()?.connection(peer)?, plan)?.id)
     }
 
     /// Keeps a conversation together, whose later messages name what the recorded agent answered.

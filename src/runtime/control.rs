@@ -14,33 +14,33 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
-use super::Steer;
-use super::live_session::Owner;
-use super::operator::actions::Request;
+use super::SessionCommand;
+use super::live_session::LiveSession;
+use super::operator::actions::ActionRequest;
 use crate::config::Home;
 use crate::net::MAX_FRAME_BYTES;
 use crate::platform;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The shortest limit on a socket's path among the platforms, less its terminator.
 const MAX_PATH_BYTES: usize = 103;
 
-pub type Reply = Result<String, String>;
+pub type ControlReply = Result<String, String>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Message {
-    Act(Request),
-    Steer(Steer),
+pub enum ControlMessage {
+    Act(ActionRequest),
+    Steer(SessionCommand),
 }
 
-pub struct Listener {
+pub struct ControlListener {
     path: PathBuf,
     task: JoinHandle<()>,
 }
 
-impl Listener {
-    pub fn bind(owner: &Rc<Owner>) -> io::Result<Listener> {
+impl ControlListener {
+    pub fn bind(owner: &Rc<LiveSession>) -> io::Result<ControlListener> {
         let path = socket_path(&owner.recorder.store.home, owner.recorder.session().path())?;
         // We hold the session's lock, so a socket of this name is a dead owner's.
         _ = std::fs::remove_file(&path);
@@ -50,38 +50,38 @@ impl Listener {
         let task = spawn_local(async move {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => _ = spawn_local(timeout(PATIENCE, serve(stream, owner.clone()))),
+                    Ok((stream, _)) => _ = spawn_local(timeout(REQUEST_TIMEOUT, serve(stream, owner.clone()))),
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
         });
-        Ok(Listener { path, task })
+        Ok(ControlListener { path, task })
     }
 }
 
-impl Drop for Listener {
+impl Drop for ControlListener {
     fn drop(&mut self) {
         self.task.abort();
         _ = std::fs::remove_file(&self.path);
     }
 }
 
-async fn serve(mut stream: platform::LocalStream, owner: Weak<Owner>) -> io::Result<()> {
-    let message: Message = read(&mut stream).await?;
+async fn serve(mut stream: platform::LocalStream, owner: Weak<LiveSession>) -> io::Result<()> {
+    let message: ControlMessage = read(&mut stream).await?;
     // An owner that is closing says nothing, and the other process takes the session over.
     let Some(owner) = owner.upgrade().filter(|owner| owner.is_open()) else { return Ok(()) };
     let reply = match message {
-        Message::Act(request) => owner.act(request, None),
-        Message::Steer(steer) => owner.steer(steer),
+        ControlMessage::Act(request) => owner.act(request, None),
+        ControlMessage::Steer(steer) => owner.handle_command(steer),
     };
-    let reply: Reply = reply.map_err(|error| error.to_string());
+    let reply: ControlReply = reply.map_err(|error| error.to_string());
     write(&mut stream, &reply).await
 }
 
 /// Asks the owner of a session. An error means that no owner answered.
-pub async fn ask(home: &Home, session: &Path, message: &Message) -> io::Result<Reply> {
+pub async fn send(home: &Home, session: &Path, message: &ControlMessage) -> io::Result<ControlReply> {
     let mut stream = platform::LocalStream::connect(socket_path(home, session)?).await?;
-    timeout(PATIENCE, async {
+    timeout(REQUEST_TIMEOUT, async {
         write(&mut stream, message).await?;
         read(&mut stream).await
     })

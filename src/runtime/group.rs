@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::{Desk, Error, Owner, Recorder};
-use crate::engine::{Approval, CallId, Contract, Digest, Ending, Goal, Order, Rules, Stop};
-use crate::journal::{self, About, Arguments, Conclude, Event, Intent, Resume};
-use crate::session::Handle;
+use super::{Error, LiveSession, Recorder, Runtime};
+use crate::engine::{Approval, CallId, Contract, Digest, Goal, GroupOutcome, Rules, RunRequest, StopReason};
+use crate::journal::{self, Arguments, CallOnly, Event, GroupEnd, Intent, Resume};
+use crate::session::CallLocator;
 
-pub struct NewScope {
+pub struct NewGroup {
     /// One of [`journal::scope`].
     pub method: &'static str,
     pub name: String,
@@ -24,20 +24,20 @@ pub struct NewScope {
 }
 
 /// One that is dropped before its [`Scope::end`] was cancelled.
-pub struct Scope {
-    pub owner: Rc<Owner>,
-    pub handle: Handle,
-    number: usize,
+pub struct CallGroup {
+    pub live_session: Rc<LiveSession>,
+    pub handle: CallLocator,
+    index: usize,
 }
 
-impl Desk {
+impl Runtime {
     /// Begins a scope in this process's own session.
-    pub fn open_scope(&self, new: NewScope) -> Result<Scope, Error> {
-        let owner = self.own()?;
+    pub fn open_group(&self, new: NewGroup) -> Result<CallGroup, Error> {
+        let owner = self.own_session()?;
         let (recorder, call) = (&owner.recorder, owner.recorder.new_id());
         let json = to_raw_value(&new.arguments).expect("a value can be serialised");
         let rules = Arc::new(Rules { contract: Some(Contract::Read), budget: new.budget, ..Rules::default() });
-        let (number, _) = recorder.intend(Intent {
+        let (number, _) = recorder.record_intent(Intent {
             call,
             parent: new.parent,
             peer: Digest::default(),
@@ -46,39 +46,39 @@ impl Desk {
             key: None,
             request: crate::util::json::digest(&new.arguments),
             arguments: Arguments { json: &json, key_at: Vec::new() },
-            order: Order { goal: Goal::Complete, approval: Approval::NobodyToAsk, rules },
+            order: RunRequest { goal: Goal::Complete, approval: Approval::NobodyToAsk, rules },
             traceparent: None,
             compensates: None,
             caller: None,
         })?;
-        let handle = Handle { path: recorder.session().path().to_owned(), call };
-        Ok(Scope { owner, handle, number })
+        let handle = CallLocator { path: recorder.session().path().to_owned(), call };
+        Ok(CallGroup { live_session: owner, handle, index: number })
     }
 }
 
-impl Scope {
+impl CallGroup {
     pub fn id(&self) -> CallId {
         self.handle.call
     }
 
     /// What is left of its budget, if it has one. Waiting for a person costs none.
     pub fn remaining(&self) -> Option<Duration> {
-        self.owner.recorder.remaining(self.number)
+        self.live_session.recorder.remaining_budget(self.index)
     }
 
     /// Why nothing more is to be begun under it: `Cancelled` or `Budget`.
-    pub fn halt(&self) -> Option<Stop> {
-        match self.owner.recorder.is_cancelled(self.number) {
-            true => Some(Stop::Cancelled),
-            false => self.remaining().filter(|left| left.as_millis() == 0).map(|_| Stop::Budget),
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        match self.live_session.recorder.is_cancelled(self.index) {
+            true => Some(StopReason::Cancelled),
+            false => self.remaining().filter(|left| left.as_millis() == 0).map(|_| StopReason::Budget),
         }
     }
 
     /// Waits until it has a [`Scope::halt`]. What is out under it then stops by itself.
-    pub async fn halted(&self) -> Stop {
-        let recorder = &self.owner.recorder;
+    pub async fn wait_for_stop(&self) -> StopReason {
+        let recorder = &self.live_session.recorder;
         loop {
-            if let Some(why) = self.halt().or(recorder.check().err().map(|_| Stop::Cancelled)) {
+            if let Some(why) = self.stop_reason().or(recorder.check().err().map(|_| StopReason::Cancelled)) {
                 return why;
             }
             recorder.changed(self.remaining().map(|left| recorder.now().steady + left)).await;
@@ -86,35 +86,35 @@ impl Scope {
     }
 
     /// Records how it ended, and in one sentence why. Whatever is still out under it is cancelled.
-    pub fn end(&self, how: Ending, why: &str) -> Result<(), journal::Error> {
-        self.owner.recorder.conclude(self.number, how, why)
+    pub fn end(&self, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
+        self.live_session.recorder.conclude_group(self.index, how, why)
     }
 }
 
-impl Drop for Scope {
+impl Drop for CallGroup {
     fn drop(&mut self) {
-        _ = self.end(Ending::Canceled, CUT_SHORT);
+        _ = self.end(GroupOutcome::Canceled, CUT_SHORT);
     }
 }
 
 pub(super) const CUT_SHORT: &str = "It was cut short, which undoes nothing.";
 
 impl Recorder {
-    pub(super) fn remaining(&self, scope: usize) -> Option<Duration> {
-        self.call(scope).own_budget(self.now().steady).map(|budget| budget.remaining)
+    pub(super) fn remaining_budget(&self, scope: usize) -> Option<Duration> {
+        self.call(scope).run_budget(self.now().steady).map(|budget| budget.remaining)
     }
 
     pub(super) fn is_cancelled(&self, scope: usize) -> bool {
-        self.call(scope).is_halting() || !self.call(scope).is_driven()
+        self.call(scope).is_halting() || !self.call(scope).has_active_run()
     }
 
     /// Cancels every call under a scope that the engine is working on, and lets every paused result go.
-    pub(super) fn cancel_under(&self, scope: usize) -> Result<(), journal::Error> {
-        let under = self.session().fold.descendants(scope);
+    pub(super) fn cancel_descendants(&self, scope: usize) -> Result<(), journal::Error> {
+        let under = self.session().state.descendants(scope);
         for number in under {
             let (call, request) = (self.call(number).id, self.call(number).request);
-            if self.call(number).is_driven() && !self.call(number).is_halting() {
-                self.record(Event::Cancel(About { call }))?;
+            if self.call(number).has_active_run() && !self.call(number).is_halting() {
+                self.record(Event::Cancel(CallOnly { call }))?;
             } else if self.call(number).paused().is_some() {
                 self.record(Event::Resume(Resume { call, request, arguments: None, result: None }))?;
             }
@@ -122,12 +122,12 @@ impl Recorder {
         Ok(())
     }
 
-    pub(super) fn conclude(&self, scope: usize, how: Ending, why: &str) -> Result<(), journal::Error> {
-        if !self.call(scope).is_driven() {
+    pub(super) fn conclude_group(&self, scope: usize, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
+        if !self.call(scope).has_active_run() {
             return Ok(());
         }
-        self.cancel_under(scope)?;
+        self.cancel_descendants(scope)?;
         let call = self.call(scope).id;
-        self.record(Event::Conclude(Conclude { call, how, text: why.into() })).map(drop)
+        self.record(Event::Conclude(GroupEnd { call, how, text: why.into() })).map(drop)
     }
 }

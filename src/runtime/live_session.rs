@@ -6,17 +6,17 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 
 use super::Error;
-use super::control::Listener;
+use super::control::ControlListener;
 use super::group::CUT_SHORT;
 use super::peer::connection::Connection;
 use super::recording::recorder::Recorder;
-use crate::config::{Peer, Source};
-use crate::engine::{Call, Ending, Stop};
-use crate::journal::{About, Event, Stopped};
+use crate::config::{ConfigLoader, Peer};
+use crate::engine::{Call, GroupOutcome, StopReason};
+use crate::journal::{CallOnly, Event, Stopped};
 use crate::session::Session;
 
 /// What only a tap can do for the calls in its session.
-pub trait Tapped {
+pub trait TapControl {
     /// A connection through the link of a call's own caller, under today's rules.
     fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error>;
 
@@ -29,21 +29,21 @@ pub trait Tapped {
     }
 }
 
-pub struct Owner {
-    pub tap: RefCell<Option<Rc<dyn Tapped>>>,
+pub struct LiveSession {
+    pub tap: RefCell<Option<Rc<dyn TapControl>>>,
     pub recorder: Rc<Recorder>,
-    pub source: Source,
+    pub source: ConfigLoader,
     is_watching: bool,
     connections: RefCell<Vec<Rc<Connection>>>,
-    listener: RefCell<Option<Listener>>,
+    listener: RefCell<Option<ControlListener>>,
     /// Taken by whoever closes the session, so that anyone else who does waits for the end.
     closing: tokio::sync::Mutex<()>,
     is_closing: Cell<bool>,
 }
 
-impl Owner {
-    pub fn new(recorder: Recorder, source: &Source, is_watching: bool) -> Rc<Owner> {
-        let owner = Rc::new(Owner {
+impl LiveSession {
+    pub fn new(recorder: Recorder, source: &ConfigLoader, is_watching: bool) -> Rc<LiveSession> {
+        let owner = Rc::new(LiveSession {
             recorder: Rc::new(recorder),
             tap: RefCell::default(),
             source: source.clone(),
@@ -54,7 +54,7 @@ impl Owner {
             is_closing: false.into(),
         });
         // Without a socket, calls still work, and another process is told that it cannot reach us.
-        owner.listener.replace(Listener::bind(&owner).ok());
+        owner.listener.replace(ControlListener::bind(&owner).ok());
         owner
     }
 
@@ -64,7 +64,7 @@ impl Owner {
 
     /// Whether nothing is waiting for the answer to a request of the host's own.
     pub fn is_idle(&self) -> bool {
-        driven(&self.recorder.session()).next().is_none() && !self.connections().iter().any(|it| it.is_busy())
+        driven_calls(&self.recorder.session()).next().is_none() && !self.connections().iter().any(|it| it.is_busy())
     }
 
     pub fn is_closed(&self) -> bool {
@@ -76,9 +76,9 @@ impl Owner {
     }
 
     /// Takes charge of a connection that a tap made, and lets go of those that are done with.
-    pub fn keep(&self, connection: Rc<Connection>) {
+    pub fn add_connection(&self, connection: Rc<Connection>) {
         let is_in_use = |it: &Rc<Connection>| {
-            Rc::strong_count(it) > 1 || it.is_busy() || it.links().iter().any(|link| link.lease.is_none())
+            Rc::strong_count(it) > 1 || it.is_busy() || it.links().iter().any(|link| link.borrowed.is_none())
         };
         self.connections.borrow_mut().retain(is_in_use);
         self.connections.borrow_mut().push(connection);
@@ -93,14 +93,14 @@ impl Owner {
             return Ok(same.clone());
         }
         let connection = Connection::new(&self.recorder, peer, address, self.is_watching)?;
-        earlier.into_iter().for_each(|earlier| connection.inherit(&earlier));
+        earlier.into_iter().for_each(|earlier| connection.inherit_public_tools(&earlier));
         self.connections.borrow_mut().push(connection.clone());
         Ok(connection)
     }
 
     /// Waits until the engine is working on none of its calls, or the recording has failed.
-    pub async fn idle(&self, counts: impl Fn(&Call) -> bool) {
-        _ = self.recorder.until(|session| driven(session).all(|call| !counts(call))).await;
+    pub async fn wait_until_idle(&self, counts: impl Fn(&Call) -> bool) {
+        _ = self.recorder.until(|session| driven_calls(session).all(|call| !counts(call))).await;
     }
 
     /// Cancels what is still out, ends every connection, and gives up the session.
@@ -111,31 +111,32 @@ impl Owner {
         }
         self.listener.take();
         self.tap.take();
-        let calls: Vec<_> = driven(&self.recorder.session()).map(|call| (call.id, is_looking_on(call))).collect();
+        let calls: Vec<_> = driven_calls(&self.recorder.session()).map(|call| (call.id, is_observer(call))).collect();
         for (call, is_looking_on) in calls.iter().copied() {
             _ = self.recorder.record(match is_looking_on {
-                true => Event::Stop(Stopped { call, why: Stop::Detached }),
-                false => Event::Cancel(About { call }),
+                true => Event::Stop(Stopped { call, why: StopReason::Detached }),
+                false => Event::Cancel(CallOnly { call }),
             });
         }
-        self.idle(|call| !call.is_scope() && calls.iter().any(|(id, _)| *id == call.id)).await;
-        let active = self.recorder.session().fold.active.clone();
-        for scope in active.into_iter().filter(|call| self.recorder.call(*call).is_scope()) {
-            _ = self.recorder.conclude(scope, Ending::Canceled, CUT_SHORT);
+        self.wait_until_idle(|call| !call.is_group() && calls.iter().any(|(id, _)| *id == call.id)).await;
+        let active = self.recorder.session().state.active.clone();
+        for scope in active.into_iter().filter(|call| self.recorder.call(*call).is_group()) {
+            _ = self.recorder.conclude_group(scope, GroupOutcome::Canceled, CUT_SHORT);
         }
         join_all(self.connections().iter().map(|connection| connection.close())).await;
         self.recorder.release();
     }
 }
 
-fn driven(session: &Session) -> impl Iterator<Item = &Call> {
-    session.fold.active.iter().map(|number| &session.calls()[*number]).filter(|call| call.is_driven())
+fn driven_calls(session: &Session) -> impl Iterator<Item = &Call> {
+    session.state.active.iter().map(|number| &session.calls()[*number]).filter(|call| call.has_active_run())
 }
 
 /// A task is cancelled when whoever sent it goes, and not when someone does who only asked after it.
 /// A question that can be answered later is left standing.
-fn is_looking_on(call: &Call) -> bool {
-    let has_sent = call.visits().is_empty() && call.drive.as_ref().is_some_and(|drive| drive.goal.may_send());
-    let can_wait = call.awaits_answer() && call.awaited().is_none();
+fn is_observer(call: &Call) -> bool {
+    let has_sent =
+        call.client_requests().is_empty() && call.engine_run.as_ref().is_some_and(|drive| drive.goal.may_send());
+    let can_wait = call.awaits_answer() && call.awaited_attempt().is_none();
     (can_wait || (call.has_tasks() && !has_sent)) && !call.is_halting()
 }

@@ -6,35 +6,35 @@ use std::time::Duration;
 
 use reqwest::Method;
 
-use super::mcp::http::Exchange;
+use super::mcp::http::PreparedRequest;
 use super::mcp::link::Link;
-use super::peer::connection::Attempted;
-use super::{Connection, Job, Plan};
-use crate::config::Api;
+use super::peer::connection::CauseResult;
+use super::{CallDriver, CallSpec, Connection};
+use crate::config::LlmApi;
 use crate::engine::{CallId, Cause, Claims};
-use crate::journal::{self, Event, ExchangeId, Frame, LinkId, Prepare, Repeats, Unsent};
+use crate::journal::{self, Event, ExchangeId, Frame, LinkId, Prepare, SharedPrefix, Unsent};
 use crate::net::MAX_FRAME_BYTES;
-use crate::protocol::llm::{self, Body};
+use crate::protocol::llm::{self, RequestBody};
 use crate::protocol::mcp::request::Outgoing;
 
 #[derive(Default)]
 pub(super) struct Turns {
     /// The request of each turn that is under way.
-    requests: HashMap<CallId, (Api, Rc<Body>)>,
-    latest: Option<(LinkId, ExchangeId, Rc<Body>)>,
+    requests: HashMap<CallId, (LlmApi, Rc<RequestBody>)>,
+    latest: Option<(LinkId, ExchangeId, Rc<RequestBody>)>,
 }
 
-impl Job {
+impl CallDriver {
     /// Begins a turn. Its arguments only sum up the request, which is in the frame of each attempt.
     pub fn begin_turn(
         connection: &Rc<Connection>,
-        plan: Plan,
-        api: Api,
-        body: Body,
-    ) -> Result<Rc<Job>, journal::Error> {
-        let job = Job::begin(connection, plan)?;
+        plan: CallSpec,
+        api: LlmApi,
+        body: RequestBody,
+    ) -> Result<Rc<CallDriver>, journal::Error> {
+        let job = CallDriver::begin(connection, plan)?;
         let (session, mut turns) = (connection.recorder.session(), connection.turns.borrow_mut());
-        turns.requests.retain(|id, _| session.call(*id).is_some_and(|call| call.is_driven()));
+        turns.requests.retain(|id, _| session.call(*id).is_some_and(|call| call.has_active_run()));
         turns.requests.insert(job.id, (api, Rc::new(body)));
         Ok(job)
     }
@@ -56,22 +56,26 @@ impl Job {
         let (id, http) = exchange.describe();
         let earlier = self.connection.turns.borrow_mut().latest.replace((link.id, id, body.clone()));
         let shortened = earlier.filter(|(on, ..)| *on == link.id).and_then(|(_, exchange, earlier)| {
-            body.beyond(&earlier).map(|(messages, rest)| (Box::new(Repeats { exchange, messages }), rest.to_json()))
+            body.split_after(&earlier)
+                .map(|(messages, rest)| (Box::new(SharedPrefix { exchange, messages }), rest.to_json()))
         });
         let (repeats, recorded) = shortened.map_or_else(|| (None, body.to_json()), |(it, rest)| (Some(it), rest));
         self.recorder.record_frame(link.id, recorded.as_bytes(), |frame| {
             Event::Send(Frame { call: Some(self.id), exchange: Some(id), http: Some(http), repeats, ..frame })
         })?;
-        link.launch(self.id, exchange);
+        link.start_recorded(self.id, exchange);
         Ok(())
     }
 
-    fn address_turn(&self, link: Rc<Link>) -> Attempted<(Rc<Link>, Exchange, Rc<Body>)> {
+    fn address_turn(&self, link: Rc<Link>) -> CauseResult<(Rc<Link>, PreparedRequest, Rc<RequestBody>)> {
         let request = self.connection.turns.borrow().requests.get(&self.id).cloned();
-        let ((api, body), http) = request.zip(link.http()).ok_or_else(|| Cause::lasting("its conversation is over"))?;
+        let ((api, body), http) =
+            request.zip(link.http()).ok_or_else(|| Cause::permanent("its conversation is over"))?;
         let json = body.to_json();
         if json.len() > MAX_FRAME_BYTES {
-            return Err(Cause::lasting("the request is over the limit of 64 MiB; set `context_tokens` under [model]"));
+            return Err(Cause::permanent(
+                "the request is over the limit of 64 MiB; set `context_tokens` under [model]",
+            ));
         }
         let exchange = http.prepare(Method::POST, Outgoing { headers: llm::headers(api), body: json.into() });
         Ok((link, exchange, body))

@@ -23,27 +23,27 @@ use crate::config;
 use crate::journal;
 use crate::platform;
 use crate::session;
-pub use a2a::{Draft, Loan, Terms, is_same_origin};
-pub use api::{Desk, NewCall, Started};
-pub use driver::arguments::{Input, bare, check as check_arguments};
-pub use driver::{Job, Plan};
-pub use group::{NewScope, Scope};
-pub use live_session::{Owner, Tapped};
-pub use mcp::http::{Http, described, record_part, shown};
-pub use mcp::link::{Lease, Link, Wire};
-pub use mcp::resources::Fetch;
+pub use a2a::{BorrowedA2aLink, MessageBuilder, Negotiated, is_same_origin};
+pub use api::{NewCall, Runtime, StartedCall};
+pub use driver::arguments::{ArgumentInput, check as check_arguments, strip_call_ids};
+pub use driver::{CallDriver, CallSpec};
+pub use group::{CallGroup, NewGroup};
+pub use live_session::{LiveSession, TapControl};
+pub use mcp::http::{HttpTransport, record_part, redacted_headers, request_head};
+pub use mcp::link::{BorrowedLink, Link, LinkTransport};
+pub use mcp::resources::FetchRequest;
 pub use operator::actions::{Action, Limits};
-pub use operator::breakpoints::{Edit, Steer};
-pub use operator::login::Attendant;
+pub use operator::breakpoints::{Edit, SessionCommand};
+pub use operator::login::LoginPrompter;
 pub use operator::replay::is_replayable;
-pub use operator::resolve_peer::{as_called, peer_of};
-pub use peer::acceptance::{Probed, probe_credential};
+pub use operator::resolve_peer::{resolve_peer, with_protocol_of};
+pub use peer::acceptance::{CredentialCheck, probe_credential};
 pub use peer::caller::{CallerHasher, may_carry_credential};
 pub use peer::connection::Connection;
-pub use recording::journal_sink::Tape;
+pub use recording::journal_sink::JournalSink;
 pub use recording::masker::Masker;
 pub use recording::recorder::Recorder;
-pub use recording::withheld::{Asked, refill};
+pub use recording::withheld::{RequestIdentity, restore_arguments};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -64,7 +64,7 @@ pub enum Error {
 pub fn run<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let output = tokio::task::LocalSet::new().block_on(&runtime, async {
-        platform::survive_file_limit();
+        platform::catch_file_size_signal();
         work.await
     });
     // A name lookup that hangs must not keep the process alive.
@@ -73,7 +73,7 @@ pub fn run<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
 }
 
 /// Starts to catch the signals that ask a process to end, and returns a wait for the first.
-pub fn interruption() -> impl Future<Output = ()> {
-    let mut signals = platform::Signals::catch(platform::ENDINGS);
+pub fn wait_for_interrupt() -> impl Future<Output = ()> {
+    let mut signals = platform::Signals::catch(platform::TERMINATION_SIGNALS);
     async move { _ = signals.next().await }
 }

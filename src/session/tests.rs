@@ -5,7 +5,7 @@ use std::io::Write;
 
 use tempfile::NamedTempFile;
 
-use super::{Filter, Report, Session, Timeline, advice, beats};
+use super::{Filter, Report, Session, Timeline, advice, timeline_entries};
 use crate::engine::{Call, Flag, State};
 use crate::journal::{Error, FORMAT, Writer};
 
@@ -25,14 +25,14 @@ fn save(bytes: impl AsRef<[u8]>) -> NamedTempFile {
 }
 
 fn work(session: &Session) -> impl Iterator<Item = &Call> {
-    session.calls().iter().filter(|call| call.subject.is_work() && call.parent.is_none())
+    session.calls().iter().filter(|call| call.target.is_work() && call.parent.is_none())
 }
 
 fn verdicts(session: &Session) -> Vec<String> {
     let verdict = |call: &Call| {
         let flags: String = call.flags().map(|flag| format!(" {}", flag.name())).collect();
         let basis = call.basis().names().join("+");
-        format!("{} {} {} on {basis}{flags}", call.subject.name, call.state().name(), call.runs())
+        format!("{} {} {} on {basis}{flags}", call.target.name, call.state().name(), call.runs())
     };
     work(session).map(verdict).collect()
 }
@@ -45,7 +45,7 @@ fn reports(session: &Session) -> Vec<String> {
 fn reports_of(bytes: impl AsRef<[u8]>) -> Vec<String> {
     let file = save(bytes);
     let session = Session::load(file.path()).unwrap();
-    assert_eq!([&session.fold.warnings[..], &session.fold.damage].concat(), [""; 0]);
+    assert_eq!([&session.state.warnings[..], &session.state.damage].concat(), [""; 0]);
     reports(&session)
 }
 
@@ -76,7 +76,7 @@ fn a_recording_of_format_2_keeps_its_verdicts_masks_and_callers() {
     assert_eq!(verdicts(&session), ["login done 1 on wire", "pay in_doubt 0–1 on wire", "pay done 1 on wire"]);
     let calls: Vec<&Call> = work(&session).collect();
     assert!(session.arguments(calls[0]).unwrap().0.ends_with(r#"]","note":"[secret:quoted]"}"#));
-    assert_eq!(session.lost_argument(calls[0]).unwrap().as_deref(), Some("[secret:password]"));
+    assert_eq!(session.lost_secret_in_arguments(calls[0]).unwrap().as_deref(), Some("[secret:password]"));
     assert_ne!(calls[1].callers, calls[2].callers);
 }
 
@@ -116,7 +116,7 @@ fn a_cut_at_any_byte_loses_nothing_before_it() {
             } else {
                 assert_eq!(after, before, "cut at {cut}");
             }
-            assert_eq!([&session.fold.warnings[..], &session.fold.damage].concat(), [""; 0], "cut at {cut}");
+            assert_eq!([&session.state.warnings[..], &session.state.damage].concat(), [""; 0], "cut at {cut}");
         }
         start = end;
     }
@@ -217,7 +217,7 @@ fn a_byte_order_mark_crlf_and_blank_lines_change_nothing() {
 }
 
 #[test]
-fn kinds_and_members_from_a_later_release_are_passed_over() {
+fn kinds_and_fields_from_a_later_release_are_ignored() {
     let later = HTTP.replace(r#""adopt":{"#, r#""adopt":{"new":[1],"#).replacen('\n', "\n{\"t\":1,\"novel\":{}}\n", 1);
     assert_eq!(reports_of(later), reports_of(HTTP));
 }
@@ -280,13 +280,18 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
             for spot in timeline.order() {
                 let (session, call) = timeline.get(*spot);
                 assert!(call.runs().min <= call.runs().max && call.state() != State::Running);
-                _ = (beats(call, session.now()), advice(call), call.terms(), call.has(Flag::Repeat));
+                _ = (
+                    timeline_entries(call, session.now()),
+                    advice(call),
+                    call.describe_contract(),
+                    call.has(Flag::Repeat),
+                );
                 _ = (timeline.root(*spot), session.rows_of(spot.call as usize), filter.matches(session, call));
             }
             for session in &timeline.sessions {
                 reports(session);
                 (0..session.row_count()).for_each(|row| _ = (session.wire_line(row), session.wire_text(row)));
-                session.fold.peers.iter().for_each(|peer| _ = session.catalog(peer));
+                session.state.peers.iter().for_each(|peer| _ = session.catalog(peer));
             }
         };
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(view)).is_ok(), "seed {seed}");
@@ -295,15 +300,15 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
 
 /// The reports of what is known, apart from the clocks that run on in a session that is still open.
 fn known(session: &Session) -> Vec<String> {
-    let calls = session.calls().iter().enumerate().filter(|(number, _)| session.fold.is_known(*number));
+    let calls = session.calls().iter().enumerate().filter(|(number, _)| session.state.is_known(*number));
     let tell = |(_, call): (usize, &Call)| {
         let answer = session.answer(call).unwrap().map(|answer| answer.json().to_owned());
         let flags: Vec<Flag> = call.flags().collect();
         format!(
             "{} {} {flags:?} {} {:?} {answer:?}",
-            call.why(),
+            call.explain(),
             call.runs(),
-            call.terms(),
+            call.describe_contract(),
             session.arguments(call).unwrap()
         )
     };
@@ -320,7 +325,7 @@ fn every_earlier_moment_is_what_a_viewer_who_followed_it_saw() {
         while follower.poll(1).unwrap() {
             seen.push(known(&follower));
         }
-        let mut session = Session::open_with_past(file.path()).unwrap();
+        let mut session = Session::open_with_history(file.path()).unwrap();
         session.poll(u64::MAX).unwrap();
         let mut timeline = Timeline::new(vec![session]);
         let mut rng = fastrand::Rng::with_seed(5);
@@ -328,7 +333,7 @@ fn every_earlier_moment_is_what_a_viewer_who_followed_it_saw() {
         let is_before_adoption =
             |row: usize| recording.lines().nth(row + 2).is_some_and(|it| it.contains(r#""adopt":"#));
         for row in (0..200).map(|_| rng.usize(..seen.len())).filter(|row| !is_before_adoption(*row)) {
-            timeline.go_to(timeline.instant(0, row).unwrap());
+            timeline.go_to(timeline.record_position(0, row).unwrap());
             assert_eq!(known(&timeline.sessions[0]), seen[row], "after row {row}");
             assert_eq!(timeline.order().len(), seen[row].len());
         }
@@ -338,7 +343,7 @@ fn every_earlier_moment_is_what_a_viewer_who_followed_it_saw() {
 }
 
 #[test]
-fn sifting_forgets_only_calls_that_have_no_more_to_tell() {
+fn a_filtered_load_evicts_only_calls_that_are_finished() {
     let call = |n: usize| {
         let request =
             format!(r#"{{"id":{n},"method":"tools/call","params":{{"name":"pay","arguments":{{"n":{n}}}}}}}"#);
@@ -350,18 +355,18 @@ fn sifting_forgets_only_calls_that_have_no_more_to_tell() {
         Vec::from_iter(session.calls().iter().filter(|call| call.is_listed()).map(|call| (call.id, call.state())))
     });
     let (whole, (sifted, forgotten)) =
-        (Session::load(file.path()).unwrap(), Session::sift(file.path(), |_| false).unwrap());
+        (Session::load(file.path()).unwrap(), Session::load_filtered(file.path(), |_| false).unwrap());
     assert!(forgotten > 500);
     assert_eq!(states(&sifted).len() + forgotten, 5_000);
     assert_eq!(states(&sifted)[0], (whole.calls()[7].id, State::InDoubt));
 
     let late = save(format!("{recording}{{\"t\":9000,\"cancel\":{{\"call\":\"{}\"}}}}\n", whole.calls()[0].id));
-    let (sifted, forgotten) = Session::sift(late.path(), |_| false).unwrap();
+    let (sifted, forgotten) = Session::load_filtered(late.path(), |_| false).unwrap();
     assert_eq!((states(&sifted), forgotten), (states(&whole), 0));
 }
 
 #[test]
-fn reading_ahead_changes_no_verdict() {
+fn preparsing_changes_no_verdict() {
     let mut rng = fastrand::Rng::with_seed(9);
     let params = [
         r#"{"name":"pay","arguments":{"b":1,"a":{"z":1.0,"y":"\u0041"}}}"#,
@@ -390,7 +395,7 @@ fn reading_ahead_changes_no_verdict() {
     let file = save(header + &lines.concat());
     // The owner of a session folds each of its lines by itself.
     let mut owner = Session::open(file.path()).unwrap();
-    lines.iter().for_each(|line| _ = owner.take_own(line.as_bytes(), None));
+    lines.iter().for_each(|line| _ = owner.apply_appended(line.as_bytes(), None));
     owner.poll(u64::MAX).unwrap();
     assert_eq!(reports(&Session::load(file.path()).unwrap()), reports(&owner));
 }

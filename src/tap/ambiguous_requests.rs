@@ -28,26 +28,26 @@ pub const UNRECOGNIZED_SEND: &str = "it may be an A2A send, in a form that the g
     use the exact method or path of A2A 1.0 or 0.3, and no MCP headers";
 
 /// Some members of a JSON object.
-pub struct Members<'a, const N: usize> {
+pub struct Fields<'a, const N: usize> {
     pub values: [Option<&'a RawValue>; N],
     /// Whether one of them is given twice, or under a name that only a lenient parser would match.
     pub is_ambiguous: bool,
 }
 
-impl<'a, const N: usize> Members<'a, N> {
+impl<'a, const N: usize> Fields<'a, N> {
     /// Reads the members with these lower-case names. Returns `None` unless the text is exactly one object.
     pub fn read(text: &'a str, names: [&'static str; N]) -> Option<Self> {
         let mut parser = serde_json::Deserializer::from_str(text);
-        let members = parser.deserialize_map(MembersVisitor(names)).ok()?;
+        let members = parser.deserialize_map(FieldsVisitor(names)).ok()?;
         parser.end().ok()?;
         Some(members)
     }
 }
 
-struct MembersVisitor<const N: usize>([&'static str; N]);
+struct FieldsVisitor<const N: usize>([&'static str; N]);
 
-impl<'a, const N: usize> Visitor<'a> for MembersVisitor<N> {
-    type Value = Members<'a, N>;
+impl<'a, const N: usize> Visitor<'a> for FieldsVisitor<N> {
+    type Value = Fields<'a, N>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
@@ -57,7 +57,7 @@ impl<'a, const N: usize> Visitor<'a> for MembersVisitor<N> {
         #[derive(serde::Deserialize)]
         struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-        let mut members = Members { values: [None; N], is_ambiguous: false };
+        let mut members = Fields { values: [None; N], is_ambiguous: false };
         while let Some((Name(name), value)) = map.next_entry::<Name<'a>, &'a RawValue>()? {
             if let Some(index) = self.0.iter().position(|wanted| *wanted == name) {
                 members.is_ambiguous |= members.values[index].replace(value).is_some();
@@ -161,12 +161,12 @@ pub fn check_a2a(path: &str, body: &[u8], is_send: bool) -> Result<(), &'static 
         return Err(UNRECOGNIZED_SEND);
     }
     let text = str::from_utf8(body).unwrap_or_default();
-    let Some(envelope) = Members::read(trim(text), ["id", "method", "params", "message", "request"]) else {
+    let Some(envelope) = Fields::read(trim(text), ["id", "method", "params", "message", "request"]) else {
         // The guard itself refuses a send that it cannot read.
         return if !is_send && mentions_a_write(body) { Err("it is not valid JSON-RPC") } else { Ok(()) };
     };
     let [_, method, params, ..] = envelope.values;
-    let params = params.and_then(|params| Members::read(params.get(), ["message", "request"]));
+    let params = params.and_then(|params| Fields::read(params.get(), ["message", "request"]));
     let has_odd_method = method.is_some() && jsonrpc::text(method).is_none();
     let is_ambiguous = envelope.is_ambiguous || has_odd_method || params.is_some_and(|params| params.is_ambiguous);
     if is_ambiguous && (is_send || mentions_a_write(body)) { Err(AMBIGUOUS) } else { Ok(()) }

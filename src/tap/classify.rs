@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::sync::{PoisonError, RwLock};
 
-use super::ambiguous_requests::{self, Members};
+use super::ambiguous_requests::{self, Fields};
 use crate::protocol::jsonrpc::{self, Message};
-use crate::protocol::mcp::{self, Asking};
+use crate::protocol::mcp::{self, ParsedRequest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sort {
+pub enum RequestClass {
     Pass,
     /// A tool call that is not known to be a read.
     Call,
@@ -20,82 +20,90 @@ pub enum Sort {
 
 /// The tools that are known to be reads that need no approval.
 #[derive(Default)]
-pub struct Sieve(RwLock<HashSet<String>>);
+pub struct Classifier(RwLock<HashSet<String>>);
 
-impl Sieve {
-    pub fn sort(&self, bytes: &[u8]) -> Sort {
+impl Classifier {
+    pub fn classify(&self, bytes: &[u8]) -> RequestClass {
         if ambiguous_requests::hides_a_write_after_a_return(bytes) {
-            return Sort::Refuse("a carriage return splits it into several messages");
+            return RequestClass::Refuse("a carriage return splits it into several messages");
         }
         let text = ambiguous_requests::trim(str::from_utf8(bytes).unwrap_or_default());
-        let problem = match Members::read(text, ["id", "method", "params"]) {
+        let problem = match Fields::read(text, ["id", "method", "params"]) {
             Some(envelope) if envelope.is_ambiguous => ambiguous_requests::AMBIGUOUS,
-            Some(Members { values: [_, None, _], .. }) => return Sort::Pass,
-            Some(Members { values: [id, method, params], .. }) => match jsonrpc::text(method) {
+            Some(Fields { values: [_, None, _], .. }) => return RequestClass::Pass,
+            Some(Fields { values: [id, method, params], .. }) => match jsonrpc::text(method) {
                 Some(method) => {
-                    return self.sort_request(&Message { id, method: Some(method), params, result: None, error: None });
+                    return self.classify_request(&Message {
+                        id,
+                        method: Some(method),
+                        params,
+                        result: None,
+                        error: None,
+                    });
                 }
                 None => "its method is not a string",
             },
             None if text.starts_with('[') => "it is a batch with a tool call or a send in it; send each call by itself",
-            None if is_response_with_nan(text) => return Sort::Pass,
+            None if is_response_with_nan(text) => return RequestClass::Pass,
             None => "it is not valid JSON-RPC in UTF-8",
         };
         // A server may read what we cannot: NaN, a member given twice, or another encoding.
         if ambiguous_requests::mentions_a_write(bytes) {
-            Sort::Refuse(problem)
+            RequestClass::Refuse(problem)
         } else if ambiguous_requests::mentions(bytes, [mcp::CANCELLED]) {
-            Sort::Cancel
+            RequestClass::Cancel
         } else {
-            Sort::Pass
+            RequestClass::Pass
         }
     }
 
-    fn sort_request(&self, request: &Message<'_>) -> Sort {
+    fn classify_request(&self, request: &Message<'_>) -> RequestClass {
         match request.method.as_deref().unwrap_or_default() {
-            mcp::CANCELLED => Sort::Cancel,
-            mcp::CALL_TOOL => self.sort_call(request),
+            mcp::CANCELLED => RequestClass::Cancel,
+            mcp::CALL_TOOL => self.classify_call(request),
             mcp::LIST_TOOLS => {
                 // The new list may say that one of them now writes.
-                self.change(HashSet::clear);
-                Sort::Pass
+                self.update_reads(HashSet::clear);
+                RequestClass::Pass
             }
             method if ambiguous_requests::is_like(method, mcp::CALL_TOOL) => {
-                Sort::Refuse("its method is a misspelt `tools/call`")
+                RequestClass::Refuse("its method is a misspelt `tools/call`")
             }
-            method if ambiguous_requests::is_like_a_send(method) => Sort::Refuse(ambiguous_requests::UNRECOGNIZED_SEND),
-            _ => Sort::Pass,
+            method if ambiguous_requests::is_like_a_send(method) => {
+                RequestClass::Refuse(ambiguous_requests::UNRECOGNIZED_SEND)
+            }
+            _ => RequestClass::Pass,
         }
     }
 
-    fn sort_call(&self, request: &Message<'_>) -> Sort {
+    fn classify_call(&self, request: &Message<'_>) -> RequestClass {
         if request.id.is_none() {
-            return Sort::Refuse("it is a tool call with no id");
+            return RequestClass::Refuse("it is a tool call with no id");
         }
-        let Some(params) = request.params.and_then(|params| Members::read(params.get(), ["name", "arguments"])) else {
-            return Sort::Call;
+        let Some(params) = request.params.and_then(|params| Fields::read(params.get(), ["name", "arguments"])) else {
+            return RequestClass::Call;
         };
         if params.is_ambiguous {
-            return Sort::Refuse(ambiguous_requests::AMBIGUOUS);
+            return RequestClass::Refuse(ambiguous_requests::AMBIGUOUS);
         }
         let reads = self.0.read().unwrap_or_else(PoisonError::into_inner);
         let is_read = jsonrpc::text(params.values[0]).is_some_and(|name| reads.contains(&*name));
-        if is_read && Asking::new(request).budget().is_none_or(|budget| !budget.is_zero()) {
-            Sort::Pass
+        if is_read && ParsedRequest::new(request).budget().is_none_or(|budget| !budget.is_zero()) {
+            RequestClass::Pass
         } else {
-            Sort::Call
+            RequestClass::Call
         }
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut HashSet<String>)) {
+    pub fn update_reads(&self, change: impl FnOnce(&mut HashSet<String>)) {
         change(&mut self.0.write().unwrap_or_else(PoisonError::into_inner));
     }
 }
 
 /// Whether the text is a response that only Python's `NaN` or `Infinity` keeps from being JSON.
 fn is_response_with_nan(text: &str) -> bool {
-    let Some(mended) = jsonrpc::mend(text) else { return false };
-    Members::read(&mended, ["method"]).is_some_and(|members| !members.is_ambiguous && members.values[0].is_none())
+    let Some(mended) = jsonrpc::replace_non_finite(text) else { return false };
+    Fields::read(&mended, ["method"]).is_some_and(|members| !members.is_ambiguous && members.values[0].is_none())
 }
 
 #[cfg(test)]
@@ -103,28 +111,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_known_read_slips_past() {
-        let sieve = Sieve::default();
-        sieve.change(|reads| _ = reads.insert("get".into()));
+    fn only_a_known_read_bypasses_the_guard() {
+        let sieve = Classifier::default();
+        sieve.update_reads(|reads| _ = reads.insert("get".into()));
         let call = |params: &str| format!(r#"{{"id":1,"method":"tools/call","params":{params}}}"#);
-        let sort = |text: String| sieve.sort(text.as_bytes());
-        assert_eq!(sort(call(r#"{"name":"get"}"#)), Sort::Pass);
-        assert_eq!(sort(r#"{"id":1,"method":"tools/list"}"#.into()), Sort::Pass);
-        assert_eq!(sort(call(r#"{"name":"get"}"#)), Sort::Call, "a new list may change what it is");
-        sieve.change(|reads| _ = reads.insert("get".into()));
+        let sort = |text: String| sieve.classify(text.as_bytes());
+        assert_eq!(sort(call(r#"{"name":"get"}"#)), RequestClass::Pass);
+        assert_eq!(sort(r#"{"id":1,"method":"tools/list"}"#.into()), RequestClass::Pass);
+        assert_eq!(sort(call(r#"{"name":"get"}"#)), RequestClass::Call, "a new list may change what it is");
+        sieve.update_reads(|reads| _ = reads.insert("get".into()));
         for params in [r#"{"name":"pay"}"#, r#"{"uri":"get"}"#, r#"{"name":"get","_meta":{"budgetMs":0}}"#] {
-            assert_eq!(sort(call(params)), Sort::Call, "{params}");
+            assert_eq!(sort(call(params)), RequestClass::Call, "{params}");
         }
     }
 
     #[test]
     fn a_write_in_any_spelling_is_taken_or_refused() {
-        let sieve = Sieve::default();
-        sieve.change(|reads| _ = reads.insert("get".into()));
+        let sieve = Classifier::default();
+        sieve.update_reads(|reads| _ = reads.insert("get".into()));
         let pay = r#"{"id":1,"method":"tools/call","params":{"name":"pay"}}"#;
         let escaped = pay.replace('/', r"\u002f");
         for text in [escaped.clone(), format!("\u{feff} \t{pay}\r\n"), pay.replace("method", r"\u006dethod")] {
-            assert_eq!(sieve.sort(text.as_bytes()), Sort::Call, "{text}");
+            assert_eq!(sieve.classify(text.as_bytes()), RequestClass::Call, "{text}");
         }
         let refused = [
             format!("[{escaped}]"),
@@ -145,7 +153,7 @@ mod tests {
             pay.replace("tools/call", "SendMessage"),
         ];
         for text in refused {
-            assert!(matches!(sieve.sort(text.as_bytes()), Sort::Refuse(_)), "{text}");
+            assert!(matches!(sieve.classify(text.as_bytes()), RequestClass::Refuse(_)), "{text}");
         }
     }
 
@@ -159,7 +167,7 @@ mod tests {
             "{\"id\":1,\r\"method\":\"prompts/get\",\"params\":{\"name\":\"tools/call\"}}",
         ];
         for text in texts {
-            assert_eq!(Sieve::default().sort(text.as_bytes()), Sort::Pass, "{text}");
+            assert_eq!(Classifier::default().classify(text.as_bytes()), RequestClass::Pass, "{text}");
         }
     }
 }

@@ -23,9 +23,9 @@ use std::cell::{Cell, RefCell};
 use std::io::Write;
 
 use crate::config::project::LimitHistory;
-use crate::config::{self, Config, Layer, Peer, Source, Target, ToolRules};
+use crate::config::{self, Config, ConfigLoader, Peer, RuleOverrides, Target, ToolRules};
 use crate::journal::Breakpoints;
-use crate::platform::Edition;
+use crate::platform::FileVersion;
 pub use http::serve_http;
 pub use stdio::serve_stdio;
 
@@ -33,19 +33,19 @@ pub struct Options {
     /// The peer's name in recordings, and the configured peer whose rules apply.
     pub name: Option<String>,
     pub is_guard: bool,
-    pub overrides: Layer,
+    pub overrides: RuleOverrides,
     pub breakpoints: Breakpoints,
     pub faults: Vec<faults::Rule>,
 }
 
 /// The tapped peer, under the rules of the moment.
 struct Setup {
-    source: Source,
+    source: ConfigLoader,
     options: Options,
     /// The peer as the config last described it.
     peer: RefCell<Peer>,
     /// Which edition of the config that was, once it has been read again.
-    edition: Cell<Option<[Option<Edition>; 3]>>,
+    config_version: Cell<Option<[Option<FileVersion>; 3]>>,
     history: RefCell<LimitHistory>,
     /// What the user was last told of rules that are not in force, and whether the recording has it yet.
     notice: RefCell<Option<String>>,
@@ -53,7 +53,7 @@ struct Setup {
 }
 
 impl Setup {
-    fn new(source: Source, options: Options, target: Target) -> Result<Setup, config::Error> {
+    fn new(source: ConfigLoader, options: Options, target: Target) -> Result<Setup, config::Error> {
         let config = match source.load() {
             // A guard without its rules would let through what the user meant to hold.
             Err(error) if options.is_guard => return Err(error),
@@ -66,7 +66,7 @@ impl Setup {
             peer: RefCell::new(config.standalone(None, target)),
             source,
             options,
-            edition: Cell::default(),
+            config_version: Cell::default(),
             history: RefCell::default(),
             notice: RefCell::default(),
             is_notice_recorded: Cell::default(),
@@ -77,10 +77,10 @@ impl Setup {
 
     /// Reads the config again. While it has a mistake, the last good rules stand.
     fn reload(&self) -> Peer {
-        let edition = self.source.edition();
+        let edition = self.source.file_versions();
         match self.source.load() {
             Ok(config) => {
-                self.edition.set(Some(edition));
+                self.config_version.set(Some(edition));
                 self.apply(&config);
             }
             Err(error) => self.announce(Some(format!("{error}\nThe tap goes on with the rules that it had."))),
@@ -116,7 +116,11 @@ impl Setup {
 
     /// The same, and quicker where its files look as they did.
     fn refresh(&self) -> Peer {
-        if self.edition.get() == Some(self.source.edition()) { self.peer.borrow().clone() } else { self.reload() }
+        if self.config_version.get() == Some(self.source.file_versions()) {
+            self.peer.borrow().clone()
+        } else {
+            self.reload()
+        }
     }
 
     fn rules(&self, tool: &str) -> ToolRules {
@@ -126,5 +130,5 @@ impl Setup {
 
 /// Stdout belongs to the agent, so everything that a tap has to say goes to stderr.
 fn warn(text: &str) {
-    _ = writeln!(std::io::stderr(), "indoubt: {}", crate::util::text::visible_lines(text));
+    _ = writeln!(std::io::stderr(), "indoubt: {}", crate::util::text::sanitize_lines(text));
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::cancellation::CancelPolicy;
 use crate::engine::{CallId, Caller};
 use crate::protocol::jsonrpc::Message;
-use crate::protocol::mcp::{self, Asking, Id};
+use crate::protocol::mcp::{self, Id, ParsedRequest};
 use crate::session::ChallengeId;
 
 /// How many requests may be waiting at once. Past this, a write is refused.
@@ -21,7 +21,7 @@ const MAX_ANSWERED: usize = 256;
 
 /// What tells a request's client from the others that share a proxy.
 #[derive(PartialEq, Eq)]
-pub enum Scope {
+pub enum IdScope {
     /// There is only one.
     Only,
     Session(Vec<u8>),
@@ -29,17 +29,17 @@ pub enum Scope {
     Shared,
 }
 
-pub struct Waiter {
+pub struct PendingRequest {
     pub id: Id,
-    pub came: Instant,
-    scope: Scope,
+    pub received_at: Instant,
+    scope: IdScope,
     /// Present on HTTP, where several callers share the guard.
     pub caller: Option<Caller>,
     /// The challenge that is its answer.
     pub challenge: Cell<Option<ChallengeId>>,
     token: Option<Id>,
     /// Its call, and which visit to that call it is.
-    pub place: Cell<Option<(CallId, usize)>>,
+    pub attachment: Cell<Option<(CallId, usize)>>,
     /// Set once the agent has left: whether it wants the call aborted.
     pub aborts: Cell<Option<bool>>,
     /// A cancellation has come that may be its own.
@@ -50,20 +50,25 @@ pub struct Waiter {
     notify: Box<dyn Fn(String)>,
 }
 
-impl Waiter {
-    pub fn new(request: &str, scope: Scope, caller: Option<Caller>, notify: impl Fn(String) + 'static) -> Rc<Waiter> {
+impl PendingRequest {
+    pub fn new(
+        request: &str,
+        scope: IdScope,
+        caller: Option<Caller>,
+        notify: impl Fn(String) + 'static,
+    ) -> Rc<PendingRequest> {
         let messages = Message::parse(request);
         let id = messages.first().and_then(|message| message.id).map_or_else(Id::null, Id::of);
-        let token = messages.first().and_then(|message| Asking::new(message).progress_token()).map(Id::of);
+        let token = messages.first().and_then(|message| ParsedRequest::new(message).progress_token()).map(Id::of);
         let (place, aborts, may_have_left, on_cancel) = Default::default();
-        Rc::new(Waiter {
+        Rc::new(PendingRequest {
             id,
-            came: Instant::now(),
+            received_at: Instant::now(),
             scope,
             caller,
             challenge: Cell::default(),
             token,
-            place,
+            attachment: place,
             aborts,
             may_have_left,
             on_cancel,
@@ -74,10 +79,10 @@ impl Waiter {
 
     /// Whether a cancellation with this reason is the user's own wish, which the peer should hear.
     pub fn is_abort(&self, reason: &str) -> bool {
-        self.on_cancel.get().is_abort(reason, self.came.elapsed())
+        self.on_cancel.get().is_abort(reason, self.received_at.elapsed())
     }
 
-    pub fn pass(&self, message: &str) {
+    pub fn send_notification(&self, message: &str) {
         (self.notify)(message.to_owned());
     }
 
@@ -98,36 +103,36 @@ impl Waiter {
 }
 
 #[derive(Default)]
-pub struct Waiters {
-    waiting: RefCell<Vec<Rc<Waiter>>>,
-    answered: RefCell<VecDeque<(Instant, Rc<Waiter>)>>,
+pub struct PendingRequests {
+    waiting: RefCell<Vec<Rc<PendingRequest>>>,
+    answered: RefCell<VecDeque<(Instant, Rc<PendingRequest>)>>,
 }
 
-impl Waiters {
+impl PendingRequests {
     /// Returns false if there are too many.
-    pub fn add(&self, waiter: &Rc<Waiter>) -> bool {
+    pub fn add(&self, waiter: &Rc<PendingRequest>) -> bool {
         self.waiting.borrow_mut().push(waiter.clone());
         self.waiting.borrow().len() <= MAX_WAITING
     }
 
-    pub fn remove(&self, waiter: &Rc<Waiter>) {
+    pub fn remove(&self, waiter: &Rc<PendingRequest>) {
         self.waiting.borrow_mut().retain(|other| !Rc::ptr_eq(other, waiter));
         let mut answered = self.answered.borrow_mut();
         if answered.len() == MAX_ANSWERED {
             answered.pop_front();
         }
-        answered.extend(waiter.place.get().map(|_| (Instant::now(), waiter.clone())));
+        answered.extend(waiter.attachment.get().map(|_| (Instant::now(), waiter.clone())));
     }
 
-    pub fn waiting(&self) -> Vec<Rc<Waiter>> {
+    pub fn waiting(&self) -> Vec<Rc<PendingRequest>> {
         self.waiting.borrow().clone()
     }
 
     /// The requests that a cancellation may be for, the likeliest first, and whether each is still waiting.
-    pub fn find(&self, scope: &Scope, id: &Id) -> Vec<(Rc<Waiter>, bool)> {
+    pub fn find(&self, scope: &IdScope, id: &Id) -> Vec<(Rc<PendingRequest>, bool)> {
         let (waiting, answered) = (self.waiting.borrow(), self.answered.borrow());
         let recent = answered.iter().filter(|(at, _)| at.elapsed() < CROSSING_TIME).map(|(_, waiter)| (waiter, false));
-        let mut found: Vec<(Rc<Waiter>, bool)> = Vec::new();
+        let mut found: Vec<(Rc<PendingRequest>, bool)> = Vec::new();
         for (waiter, is_waiting) in recent.chain(waiting.iter().map(|waiter| (waiter, true))).rev() {
             // One whose answer a fault holds back is in both.
             if waiter.scope == *scope && waiter.id == *id && !found.iter().any(|(it, _)| Rc::ptr_eq(it, waiter)) {

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::engine::{Acceptance, Call, Caller, Digest, Moment, Phase, Relation, State, Task, Time};
+use crate::engine::{Acceptance, Call, Caller, Digest, Moment, Relation, State, Task, TaskPhase, Time};
 use crate::journal::{self, Arguments, Event, Inherit};
 use crate::runtime::{Error, Recorder};
 use crate::secrets::mask::{self, Reveal};
-use crate::session::{Answer, Handle, Index, Session};
-use crate::util::json::parse_sparse;
+use crate::session::{Answer, CallLocator, Index, Session};
+use crate::util::json::parse_bounded;
 
 /// How long after it was last asked for a call may be retried through a plain tap that started later.
 pub const WINDOW: Duration = Duration::from_secs(600);
@@ -20,23 +20,23 @@ pub const WINDOW: Duration = Duration::from_secs(600);
 const TASK_WINDOW: Duration = Duration::from_secs(86_400);
 /// A tap reads other sessions before it forwards anything, so it reads little: so much of each
 /// end of so many sessions, for so many calls.
-const SKIM_BYTES: u64 = 512 << 10;
+const HEAD_AND_TAIL_BYTES: u64 = 512 << 10;
 const MAX_SESSIONS: usize = 8;
 const MAX_CALLS: usize = 64;
 /// How many other sessions a guard keeps folded.
-const MAX_NEIGHBOURS: usize = 16;
+const MAX_CACHED_SESSIONS: usize = 16;
 /// How long after a request a cancellation or a fault may still show that its client missed the answer.
 const SETTLING_TIME: Duration = Duration::from_secs(600);
 
 /// The present, on another session's clocks.
 fn now_in(session: &Session, wall: Time) -> Moment {
-    let last = session.fold.last();
+    let last = session.state.last_moment();
     Moment { steady: last.steady + wall.since(last.wall), wall }
 }
 
 /// Whether a call's agent may not have seen its outcome.
 fn is_unseen(call: &Call, now: Time) -> bool {
-    call.absence(now).is_some()
+    call.missed_result(now).is_some()
 }
 
 /// Whether a later tap's agent may send a call again.
@@ -45,18 +45,18 @@ fn may_return(call: &Call, now: Time) -> bool {
 }
 
 fn is_fresh(call: &Call, now: Time) -> bool {
-    now.since(call.last_asked()) < WINDOW
+    now.since(call.last_requested_at()) < WINDOW
 }
 
 /// Whether a later tap's agent may go on asking about one of a call's tasks.
 fn may_be_followed(call: &Call) -> bool {
-    let is_unfinished = |task: &Task| task.phase.is_open() || task.phase == Phase::Ended;
-    call.deferral().is_some_and(|task| task.phase == Phase::Completed)
-        || call.tasks().iter().any(|task| is_unfinished(task) && task.heir.is_none())
+    let is_unfinished = |task: &Task| task.phase.is_open() || task.phase == TaskPhase::Ended;
+    call.deferred_task().is_some_and(|task| task.phase == TaskPhase::Completed)
+        || call.tasks().iter().any(|task| is_unfinished(task) && task.continued_by.is_none())
 }
 
 /// The recent calls of other taps on this peer that are `wanted`.
-fn recent(
+fn for_each_recent_call(
     recorder: &Recorder,
     peer: Digest,
     window: Duration,
@@ -72,8 +72,8 @@ fn recent(
         // A tap's first record is its peer.
         let mut session = Session::open(&path).ok()?;
         session.poll(1).ok()?;
-        session.fold.peer(peer)?;
-        session.skim(SKIM_BYTES).ok().filter(|(session, _)| session.fold.is_tap)
+        session.state.peer(peer)?;
+        session.load_head_and_tail(HEAD_AND_TAIL_BYTES).ok().filter(|(session, _)| session.state.is_tap)
     });
     let mut met = HashSet::new();
     for (session, first) in sessions.take(MAX_SESSIONS) {
@@ -93,15 +93,19 @@ fn recent(
 
 /// Copies into a new tap's recording the calls whose tasks its agent may follow, and for a plain tap those that it may
 /// retry. The fold links such a request to its call. Returns each with the generation that it would have here.
-pub fn bequeath(recorder: &Recorder, peer: Digest, is_guard: bool) -> Result<Vec<(Handle, u16)>, Error> {
+pub fn import_unseen_calls(
+    recorder: &Recorder,
+    peer: Digest,
+    is_guard: bool,
+) -> Result<Vec<(CallLocator, u16)>, Error> {
     let (mut copied, wall) = (Vec::new(), recorder.now().wall);
     // A guard looks for a retry's call when the retry comes.
     let may_be_retried = |call: &Call, now: Time| !is_guard && may_return(call, now);
     let is_wanted = |call: &Call, now: Time| may_be_retried(call, now) || may_be_followed(call);
-    recent(recorder, peer, TASK_WINDOW, is_wanted, |session, call| {
+    for_each_recent_call(recorder, peer, TASK_WINDOW, is_wanted, |session, call| {
         let only_followed = !may_be_retried(call, now_in(session, wall).steady);
         let request = if only_followed { call.request } else { as_tapped(recorder, session, call)? };
-        copied.push((session.handle(call), record_copy(recorder, session, call, request, only_followed)?));
+        copied.push((session.locator(call), record_copy(recorder, session, call, request, only_followed)?));
         Ok(())
     })?;
     Ok(copied)
@@ -109,9 +113,9 @@ pub fn bequeath(recorder: &Recorder, peer: Digest, is_guard: bool) -> Result<Vec
 
 /// The fingerprint that this tap would record for a retry of a call. It is keyed if only this tap masks any of it.
 fn as_tapped(recorder: &Recorder, session: &Session, call: &Call) -> Result<Digest, journal::Error> {
-    let (json, _) = session.revealing(Reveal::MarkedMasks, || session.arguments(call))?;
-    match parse_sparse(&json).filter(|_| !mask::holds_ours(&json)) {
-        Some(arguments) => recorder.tape.with_masker(|masker| masker.fingerprint(call.request, &arguments)),
+    let (json, _) = session.with_reveal(Reveal::MarkedMasks, || session.arguments(call))?;
+    match parse_bounded(&json).ok().filter(|_| !mask::holds_ours(&json)) {
+        Some(arguments) => recorder.sink.with_masker(|masker| masker.fingerprint(call.request, &arguments)),
         None => Ok(call.request),
     }
 }
@@ -119,9 +123,10 @@ fn as_tapped(recorder: &Recorder, session: &Session, call: &Call) -> Result<Dige
 /// The faults that struck calls whose outcome is unseen, each as its call's request and its kind.
 pub fn faults(recorder: &Recorder, peer: Digest) -> Result<Vec<(Digest, String)>, Error> {
     // What was stopped ahead of a guard is no call to retry, and yet the agent will ask again.
-    let is_unserved = |call: &Call, now: Time| (is_unseen(call, now) || call.is_only_stopped()) && is_fresh(call, now);
+    let is_unserved =
+        |call: &Call, now: Time| (is_unseen(call, now) || call.is_stopped_by_faults()) && is_fresh(call, now);
     let mut struck = Vec::new();
-    recent(recorder, peer, WINDOW, is_unserved, |_, call| {
+    for_each_recent_call(recorder, peer, WINDOW, is_unserved, |_, call| {
         struck.extend(call.faults().iter().map(|fault| (call.request, fault.kind.clone())));
         Ok(())
     })?;
@@ -142,18 +147,18 @@ fn record_copy(
 ) -> Result<u16, journal::Error> {
     let raw = |json: &str| RawValue::from_string(crate::util::json::compact(json)).unwrap_or_default();
     let (arguments, answer) =
-        session.revealing(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
+        session.with_reveal(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
     let ((arguments, key_at), answer) = (arguments?, answer?);
     let (arguments, body) = (raw(&arguments), answer.as_ref().map(|answer| raw(answer.json())));
     let generation = call.generation.saturating_add(1);
-    recorder.reveal(&call.subject.name, call.key.as_ref());
+    recorder.exempt_from_redaction(&call.target.name, call.key.as_ref());
     recorder.record(Event::Inherit(Box::new(Inherit {
         call: call.id,
         from: session.id().to_owned(),
         generation,
-        peer: call.subject.identity,
-        method: call.subject.method.to_string(),
-        name: call.subject.name.to_string(),
+        peer: call.target.identity,
+        method: call.target.method.to_string(),
+        name: call.target.name.to_string(),
         key: call.key.clone(),
         key_origin: call.key_origin,
         callers: call.callers.clone(),
@@ -171,29 +176,29 @@ fn record_copy(
 
 /// For a guard: the index of every guard's writes, and the other sessions that it has pointed to.
 #[derive(Default)]
-pub struct Neighbours(HashMap<PathBuf, Session>);
+pub struct SessionCache(HashMap<PathBuf, Session>);
 
-impl Neighbours {
+impl SessionCache {
     /// Opens the index, and adds to it the recent writes that plain taps could not.
     pub fn index(recorder: &Recorder, peer: Digest) -> Result<Index, Error> {
-        let mut index = Index::share(&recorder.store)?;
-        recent(recorder, peer, WINDOW, may_return, |session, call| {
-            let note = |index: &Index| index.note_write(peer, call.request, call.opened.wall, &session.handle(call));
-            let is_unindexed = call.visits().is_empty() && call.is_write();
-            if is_unindexed { Ok(index.held(note)?) } else { Ok(()) }
+        let mut index = Index::open_shared(&recorder.store)?;
+        for_each_recent_call(recorder, peer, WINDOW, may_return, |session, call| {
+            let note = |index: &Index| index.record_write(peer, call.request, call.opened.wall, &session.locator(call));
+            let is_unindexed = call.client_requests().is_empty() && call.is_write();
+            if is_unindexed { Ok(index.with_lock(note)?) } else { Ok(()) }
         })?;
         Ok(index)
     }
 
     /// The latest copy of each call with this request that another tap holds, the newest first.
-    pub fn equal(
+    pub fn equal_calls(
         &mut self,
         index: &Index,
         requests: &[Digest],
         own: &Session,
         wall: Time,
-    ) -> Result<Vec<Handle>, Error> {
-        if self.0.len() > MAX_NEIGHBOURS {
+    ) -> Result<Vec<CallLocator>, Error> {
+        if self.0.len() > MAX_CACHED_SESSIONS {
             self.0.clear();
         }
         let (mut found, mut met) = (Vec::new(), HashSet::new());
@@ -206,7 +211,7 @@ impl Neighbours {
             }
             let session = self.read(&handle.path)?;
             let is_current = session.call(handle.call).is_some_and(|call| !call.is_moved);
-            if session.fold.is_tap && is_current && met.insert(handle.call) {
+            if session.state.is_tap && is_current && met.insert(handle.call) {
                 found.push(handle);
             }
         }
@@ -227,7 +232,7 @@ impl Neighbours {
         Ok(found)
     }
 
-    fn may_be_retried(&mut self, handle: &Handle, wall: Time) -> Result<bool, Error> {
+    fn may_be_retried(&mut self, handle: &CallLocator, wall: Time) -> Result<bool, Error> {
         if !handle.path.exists() {
             return Ok(false);
         }
@@ -235,10 +240,10 @@ impl Neighbours {
         let session = self.read(&handle.path)?;
         let now = now_in(session, wall).steady;
         let may_change =
-            |call: &Call| session.is_live && (call.is_active() || now.since(call.last_asked()) < SETTLING_TIME);
-        let call = session.call(handle.call).filter(|_| session.fold.is_tap);
+            |call: &Call| session.is_live && (call.is_active() || now.since(call.last_requested_at()) < SETTLING_TIME);
+        let call = session.call(handle.call).filter(|_| session.state.is_tap);
         let is_open = call.is_some_and(|call| is_unseen(call, now) || may_change(call));
-        if !is_open && !was_cached && self.0.len() > MAX_NEIGHBOURS {
+        if !is_open && !was_cached && self.0.len() > MAX_CACHED_SESSIONS {
             self.0.remove(&handle.path);
         }
         Ok(is_open)
@@ -246,7 +251,7 @@ impl Neighbours {
 
     /// A write that is equal to one of the `own` session's, that was made since without a guarded
     /// agent asking for it, as a replay is, and that may have run.
-    pub fn stand_in(
+    pub fn find_manual_duplicate(
         &mut self,
         index: &Index,
         own: &Session,
@@ -256,16 +261,17 @@ impl Neighbours {
         wall: Time,
     ) -> Result<Option<Call>, Error> {
         // An outcome is handed over once.
-        let since = call.last_warned().map_or(call.opened.wall, |at| call.opened.wall + at.since(call.opened.steady));
+        let since =
+            call.last_already_ran_at().map_or(call.opened.wall, |at| call.opened.wall + at.since(call.opened.steady));
         let requests: Vec<Digest> =
             requests.iter().copied().filter(|other| *other != call.request).chain([call.request]).collect();
         for handle in index.all_equal_writes(&requests)?.into_iter().filter(|it| it.call != call.id && it.path.exists())
         {
             let session = if handle.path == own.path() { own } else { self.read(&handle.path)? };
             let is_stand_in = |it: &&Call| {
-                let is_unasked = it.visits().is_empty() && !it.is_moved && it.opened.wall > since;
+                let is_unasked = it.client_requests().is_empty() && !it.is_moved && it.opened.wall > since;
                 let has_lapsed = it.state() == State::InDoubt
-                    && call.block().is_some_and(|block| wall.since(it.opened.wall) >= block);
+                    && call.block_duration().is_some_and(|block| wall.since(it.opened.wall) >= block);
                 let is_another_users = it.callers.relation(caller, Acceptance::Accepted) == Relation::Different;
                 is_unasked && (it.is_active() || it.runs().max > 0) && !has_lapsed && !is_another_users
             };
@@ -287,7 +293,7 @@ impl Neighbours {
     }
 
     /// A call that `equal` has just returned, with the present on its session's steady clock.
-    pub fn get(&self, handle: &Handle, wall: Time) -> Option<(&Session, &Call, Time)> {
+    pub fn get(&self, handle: &CallLocator, wall: Time) -> Option<(&Session, &Call, Time)> {
         let session = self.0.get(&handle.path)?;
         Some((session, session.call(handle.call)?, now_in(session, wall).steady))
     }

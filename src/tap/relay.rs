@@ -9,85 +9,86 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use memchr::memmem::Finder;
 use tokio::sync::mpsc::Sender;
 
-use super::classify::{Sieve, Sort};
-use super::faults::stdio::{Ambush, Struck};
+use super::classify::{Classifier, RequestClass};
+use super::faults::stdio::{FaultedRequest, PendingFaults};
 use super::session::first_line;
 use crate::journal::{self, Event, Frame, Hangup, LinkId, Shape};
-use crate::net::{CUT_BYTES, Inlet, MAX_FRAME_BYTES};
+use crate::net::{CUT_BYTES, MAX_FRAME_BYTES, PipeWriter};
 use crate::protocol::jsonrpc::Message;
-use crate::runtime::Tape;
+use crate::runtime::JournalSink;
 
 const READ_BYTES: usize = 64 << 10;
 /// A longer line of stderr is recorded in pieces.
 const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 
 /// What a relay thread needs the host for.
-pub enum Errand {
+pub enum RelayEvent {
     /// A line from the agent that has been neither recorded nor forwarded.
-    Taken(Sort, Vec<u8>),
+    Request(RequestClass, Vec<u8>),
     /// A line from the server that answers or reports on a request of our own. It is recorded.
-    Heard(String),
+    OwnResponse(String),
     /// A line for the guard, whose answer a fault is to strike.
-    Struck(Box<Struck>, Vec<u8>),
+    FaultedRequest(Box<FaultedRequest>, Vec<u8>),
     /// The server's answer to a struck request. It is recorded.
-    Caught(Box<Struck>, Vec<u8>),
+    FaultedResponse(Box<FaultedRequest>, Vec<u8>),
     /// A fault has broken the agent's connection.
-    Cut,
+    Disconnected,
     /// The server is still there, a while after that.
-    Overstayed,
+    ExitTimedOut,
     Hangup,
     /// The server has closed its output.
-    Silence,
+    OutputClosed,
     Exited(std::process::ExitStatus),
     Signal(crate::platform::Signal),
 }
 
 pub struct Relay {
-    pub tape: Option<(Arc<Tape>, LinkId)>,
-    pub server: Arc<Inlet>,
-    pub agent: Arc<Inlet>,
-    pub errands: Sender<Errand>,
-    pub ambush: Ambush,
+    pub sink: Option<(Arc<JournalSink>, LinkId)>,
+    pub server: Arc<PipeWriter>,
+    pub client: Arc<PipeWriter>,
+    pub events: Sender<RelayEvent>,
+    pub faults: PendingFaults,
     /// Counts up before and after each chunk from the server, so it is odd while one is in hand.
-    pub beat: AtomicU64,
+    pub stdout_activity: AtomicU64,
     /// The same for its stderr.
-    pub log_beat: AtomicU64,
+    pub stderr_activity: AtomicU64,
     pub has_warned: AtomicBool,
 }
 
 impl Relay {
     /// Carries the agent's lines to the server. With a sieve, some go to the guard instead.
-    pub fn upstream(&self, from: File, sieve: Option<&Sieve>) {
+    pub fn upstream(&self, from: File, sieve: Option<&Classifier>) {
         let pass = |lines: &[u8]| self.pass(lines);
         let mut lines = Chunks::new(from);
         while let Some(chunk) = lines.next() {
             match (chunk, sieve) {
-                (Chunk::Lines(lines), _) if self.ambush.wants_requests() => {
+                (Chunk::Lines(lines), _) if self.faults.wants_requests() => {
                     for line in lines.split_inclusive(|byte| *byte == b'\n') {
-                        self.admit(line, sieve.map_or(Sort::Pass, |sieve| sieve.sort(line)));
+                        self.admit(line, sieve.map_or(RequestClass::Pass, |sieve| sieve.classify(line)));
                     }
                 }
                 (Chunk::Lines(lines), None) => pass(lines),
                 (Chunk::Lines(lines), Some(sieve)) => split(
                     lines,
                     pass,
-                    |line| match sieve.sort(line) {
-                        Sort::Pass => None,
-                        sort => Some(Errand::Taken(sort, line.strip_suffix(b"\n").unwrap_or(line).to_vec())),
+                    |line| match sieve.classify(line) {
+                        RequestClass::Pass => None,
+                        sort => Some(RelayEvent::Request(sort, line.strip_suffix(b"\n").unwrap_or(line).to_vec())),
                     },
-                    &self.errands,
+                    &self.events,
                 ),
                 (Chunk::Oversized, None) => self.pass_oversized(&mut lines, &self.server, |frame| Event::Send(frame)),
                 (Chunk::Oversized, Some(_)) => {
                     let start = lines.start().to_vec();
                     _ = lines.drain_line(&mut io::sink());
-                    _ = self
-                        .errands
-                        .blocking_send(Errand::Taken(Sort::Refuse("it is over the limit of 64 MiB"), start));
+                    _ = self.events.blocking_send(RelayEvent::Request(
+                        RequestClass::Refuse("it is over the limit of 64 MiB"),
+                        start,
+                    ));
                 }
             }
         }
-        _ = self.errands.blocking_send(Errand::Hangup);
+        _ = self.events.blocking_send(RelayEvent::Hangup);
     }
 
     pub fn pass(&self, lines: &[u8]) {
@@ -100,30 +101,30 @@ impl Relay {
         let (finder, mut lines) = (Finder::new(tag), Chunks::new(from));
         let is_ours = |line: &[u8]| {
             let text = finder.find(line).map(|_| String::from_utf8_lossy(line))?;
-            let text = crate::protocol::jsonrpc::mend(&text).map_or(text, Into::into);
+            let text = crate::protocol::jsonrpc::replace_non_finite(&text).map_or(text, Into::into);
             let message = Message::parse(&text).into_iter().next()?;
             let mark = message.id.filter(|_| message.method.is_none()).or_else(|| message.progress_token())?;
             let progress = || if message.method.is_some() { text.to_string() } else { String::new() };
-            mark.get().trim_start_matches('"').starts_with(tag).then(|| Errand::Heard(progress()))
+            mark.get().trim_start_matches('"').starts_with(tag).then(|| RelayEvent::OwnResponse(progress()))
         };
         while let Some(chunk) = lines.next() {
-            self.beat.fetch_add(1, Relaxed);
+            self.stdout_activity.fetch_add(1, Relaxed);
             match chunk {
                 Chunk::Lines(lines) => {
                     self.record(lines, |frame| Event::Recv(frame));
                     // An agent that has gone leaves the answers to be recorded all the same.
-                    let pass = |lines: &[u8]| _ = self.agent.write(lines);
-                    if self.ambush.wants_answers() || finder.find(lines).is_some() {
-                        split(lines, pass, |line| is_ours(line).or_else(|| self.ambush.catch(line)), &self.errands);
+                    let pass = |lines: &[u8]| _ = self.client.write(lines);
+                    if self.faults.wants_answers() || finder.find(lines).is_some() {
+                        split(lines, pass, |line| is_ours(line).or_else(|| self.faults.intercept(line)), &self.events);
                     } else {
                         pass(lines);
                     }
                 }
-                Chunk::Oversized => self.pass_oversized(&mut lines, &self.agent, |frame| Event::Recv(frame)),
+                Chunk::Oversized => self.pass_oversized(&mut lines, &self.client, |frame| Event::Recv(frame)),
             }
-            self.beat.fetch_add(1, Relaxed);
+            self.stdout_activity.fetch_add(1, Relaxed);
         }
-        _ = self.errands.blocking_send(Errand::Silence);
+        _ = self.events.blocking_send(RelayEvent::OutputClosed);
     }
 
     /// Passes stderr on as it comes, and records it in whole lines, so that no credential is split.
@@ -131,7 +132,7 @@ impl Relay {
         let (mut buffer, mut pending) = (vec![0; READ_BYTES], Vec::new());
         loop {
             let len = from.read(&mut buffer).unwrap_or(0);
-            self.log_beat.fetch_add(1, Relaxed);
+            self.stderr_activity.fetch_add(1, Relaxed);
             pending.extend_from_slice(&buffer[..len]);
             let is_due = len == 0 || pending.len() > MAX_STDERR_LINE_BYTES;
             let whole = if is_due { pending.len() } else { memchr::memrchr(b'\n', &pending).map_or(0, |at| at + 1) };
@@ -140,7 +141,7 @@ impl Relay {
                 pending.drain(..whole);
             }
             log(&buffer[..len]);
-            self.log_beat.fetch_add(1, Relaxed);
+            self.stderr_activity.fetch_add(1, Relaxed);
             if len == 0 {
                 return;
             }
@@ -148,19 +149,19 @@ impl Relay {
     }
 
     pub fn record(&self, lines: &[u8], describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
-        self.tape.iter().for_each(|(tape, link)| self.check(tape.lines(*link, lines, describe)));
+        self.sink.iter().for_each(|(tape, link)| self.check(tape.append_lines(*link, lines, describe)));
     }
 
     pub fn record_hangup(&self) {
-        self.tape.iter().for_each(|(tape, link)| self.check(tape.append(Event::Hangup(Hangup { link: *link }))));
+        self.sink.iter().for_each(|(tape, link)| self.check(tape.append(Event::Hangup(Hangup { link: *link }))));
     }
 
-    fn pass_oversized(&self, lines: &mut Chunks, to: &Inlet, describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
-        if let Some((tape, link)) = &self.tape {
+    fn pass_oversized(&self, lines: &mut Chunks, to: &PipeWriter, describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
+        if let Some((tape, link)) = &self.sink {
             let cut = Some(Shape::Cut);
             self.check(tape.append(describe(Frame { shape: cut, ..Frame::new(*link, lines.start()) })));
         }
-        if to.hold(|pipe| lines.drain_line(pipe)).is_err() {
+        if to.with_lock(|pipe| lines.drain_line(pipe)).is_err() {
             _ = lines.drain_line(&mut io::sink());
         }
     }
@@ -189,7 +190,7 @@ fn log(mut bytes: &[u8]) {
 }
 
 /// Passes on runs of lines, and gives the host those that `take` wants, all in their order.
-fn split(lines: &[u8], pass: impl Fn(&[u8]), take: impl Fn(&[u8]) -> Option<Errand>, errands: &Sender<Errand>) {
+fn split(lines: &[u8], pass: impl Fn(&[u8]), take: impl Fn(&[u8]) -> Option<RelayEvent>, errands: &Sender<RelayEvent>) {
     let (mut run, mut from) = (0, 0);
     let ends = memchr::memchr_iter(b'\n', lines).map(|at| at + 1);
     for to in ends.chain((!lines.ends_with(b"\n")).then_some(lines.len())) {

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::ambiguous_requests::{self, Members};
-use crate::engine::guard::Telling;
-use crate::engine::{Call, Reading, State};
+use super::ambiguous_requests::{self, Fields};
+use crate::engine::guard::GuardResponse;
+use crate::engine::{Call, State, VerifyVerdict};
 use crate::journal;
 use crate::protocol::mcp::Id;
 use crate::secrets::mask;
@@ -16,7 +16,7 @@ use crate::util::text::duration;
 const MAX_EVIDENCE_BYTES: usize = 4 << 10;
 
 /// What is known of the request that is being answered.
-pub struct Asker<'a> {
+pub struct RequestInfo<'a> {
     pub id: &'a Id,
     pub is_modern: bool,
     /// A result that we make up cannot be a success then, because it would not fit the schema.
@@ -25,8 +25,13 @@ pub struct Asker<'a> {
 }
 
 /// The answer to a request. The session has to be [revealing](Session::revealing) everything.
-pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'_>) -> Result<String, journal::Error> {
-    let (answer, state, id) = (session.answer(call)?, call.resting_state(), call.id);
+pub fn compose(
+    session: &Session,
+    call: &Call,
+    telling: GuardResponse,
+    asker: &RequestInfo<'_>,
+) -> Result<String, journal::Error> {
+    let (answer, state, id) = (session.answer(call)?, call.idle_state(), call.id);
     let succeeded = call.attempts.iter().any(|attempt| attempt.succeeded());
     let is_plain = call.tries() == 1 && !asker.was_edited;
     let note =
@@ -46,31 +51,37 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
     // An answer that has lost a secret is not the answer, so it is only quoted.
     let has_lost_secret = answer.as_ref().is_some_and(|answer| mask::holds_ours(answer.json()));
     let telling = match telling {
-        Telling::Own | Telling::HandedOver if has_lost_secret => Telling::AlreadyRan,
+        GuardResponse::Own | GuardResponse::HandedOver if has_lost_secret => GuardResponse::AlreadyRan,
         same => same,
     };
     Ok(match (telling, answer.filter(|_| !is_gone)) {
-        (Telling::Own | Telling::HandedOver, _) if is_gone && (succeeded || state != State::Done) => {
+        (GuardResponse::Own | GuardResponse::HandedOver, _) if is_gone && (succeeded || state != State::Done) => {
             made("withheld", asker.has_output_schema || state != State::Done, withheld(call))
         }
-        (Telling::Own | Telling::HandedOver, Some(answer)) if state != State::Done || (succeeded && is_plain) => {
+        (GuardResponse::Own | GuardResponse::HandedOver, Some(answer))
+            if state != State::Done || (succeeded && is_plain) =>
+        {
             asker.pass(&answer)
         }
         // Other requests have only joined its one attempt.
-        (Telling::Own, Some(answer)) if succeeded && call.attempts.len() == 1 && !asker.was_edited => {
+        (GuardResponse::Own, Some(answer)) if succeeded && call.attempts.len() == 1 && !asker.was_edited => {
             asker.pass(&answer)
         }
-        (Telling::AlreadyRan, Some(answer)) if state == State::NeedsInput && !has_lost_secret => asker.pass(&answer),
+        (GuardResponse::AlreadyRan, Some(answer)) if state == State::NeedsInput && !has_lost_secret => {
+            asker.pass(&answer)
+        }
         // A task's handle, for one, is no outcome, and yet the agent knows what to do with it.
-        (Telling::Unknown, Some(answer @ Answer::Result(_))) if is_plain && !has_lost_secret => asker.pass(&answer),
-        (Telling::NotRun, Some(answer @ Answer::Error(_)))
+        (GuardResponse::Unknown, Some(answer @ Answer::Result(_))) if is_plain && !has_lost_secret => {
+            asker.pass(&answer)
+        }
+        (GuardResponse::NotRun, Some(answer @ Answer::Error(_)))
             if call.basis().server && !call.basis().verification && !has_lost_secret =>
         {
             asker.pass(&answer)
         }
-        (Telling::Own | Telling::HandedOver, Some(answer)) if succeeded => {
+        (GuardResponse::Own | GuardResponse::HandedOver, Some(answer)) if succeeded => {
             let (action, text) = match telling {
-                Telling::HandedOver => (
+                GuardResponse::HandedOver => (
                     "handed_over",
                     "This request repeats one whose answer you did not get. This is that answer, and the tool was not run again.",
                 ),
@@ -86,7 +97,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
             let edit = edit.map(|arguments| format!(" It ran with these arguments: {arguments}")).unwrap_or_default();
             asker.annotate(&answer, &format!("indoubt: {text}{edit}"), note(action))
         }
-        (Telling::Own | Telling::HandedOver, _) => {
+        (GuardResponse::Own | GuardResponse::HandedOver, _) => {
             let text = format!(
                 "indoubt: This call ran, though its answer was lost. Do not send it again. {}{}",
                 why(call),
@@ -94,7 +105,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
             );
             made("verified", asker.has_output_schema, text)
         }
-        (Telling::AlreadyRan, _) if let Some(task) = call.deferral().filter(|task| task.phase.is_open()) => {
+        (GuardResponse::AlreadyRan, _) if let Some(task) = call.deferred_task().filter(|task| task.phase.is_open()) => {
             let text = format!(
                 "indoubt: An equal call was already accepted, as task {}, and may have run, so this one was not sent. \
                  Check whether it took effect. If you mean to run it once more, send it again.",
@@ -102,7 +113,7 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
             );
             made("already_ran", true, text)
         }
-        (Telling::AlreadyRan, answer) => {
+        (GuardResponse::AlreadyRan, answer) => {
             let outcome = match answer.filter(|_| succeeded || state != State::Done) {
                 Some(answer) => format!(" Its outcome was:\n{}\n", mask::describe_ours(&answer.readable())),
                 None => format!(" {}{}\n", why(call), evidence(session, call)?),
@@ -112,14 +123,14 @@ pub fn compose(session: &Session, call: &Call, telling: Telling, asker: &Asker<'
             );
             made("already_ran", true, text)
         }
-        (Telling::Unknown, _) => made("unknown", true, unknown(call)),
-        (Telling::NotRun, _) => made("not_run", true, not_run(call)),
+        (GuardResponse::Unknown, _) => made("unknown", true, unknown(call)),
+        (GuardResponse::NotRun, _) => made("not_run", true, not_run(call)),
     })
 }
 
 /// Why a call is in its state, in words that are fit for a model.
 pub fn why(call: &Call) -> String {
-    commands::for_model(&call.resting_why())
+    commands::for_model(&call.explain_idle())
 }
 
 pub fn unknown(call: &Call) -> String {
@@ -129,7 +140,7 @@ pub fn unknown(call: &Call) -> String {
          Tell the user that call {id} is in doubt, since only the user can settle it. \
          Until then an equal call gets this same answer{}.",
         why(call),
-        call.block()
+        call.block_duration()
             .map(|block| format!(", for at most {}; after that it is sent again", duration(block)))
             .unwrap_or_default(),
         id = call.id
@@ -142,7 +153,7 @@ pub fn is_withheld(answer: &Answer) -> bool {
 }
 
 pub fn withheld(call: &Call) -> String {
-    let fate = match call.resting_state() {
+    let fate = match call.idle_state() {
         State::Done => "This call ran, and was not sent again. Do not repeat it.".into(),
         _ => format!("This call was sent, and was not sent again. {}", why(call)),
     };
@@ -154,8 +165,8 @@ pub fn not_run(call: &Call) -> String {
 }
 
 fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
-    let found = call.sightings().iter().rfind(|sighting| matches!(sighting.reading, Reading::Found { .. }));
-    let Some(lookup) = found.and_then(|sighting| session.call(sighting.look.by?)) else { return Ok(String::new()) };
+    let found = call.verifications().iter().rfind(|sighting| matches!(sighting.verdict, VerifyVerdict::Found { .. }));
+    let Some(lookup) = found.and_then(|sighting| session.call(sighting.run.by?)) else { return Ok(String::new()) };
     let seen = match session.answer(lookup)? {
         Some(answer) if is_withheld(&answer) => return Ok(String::new()),
         answer => answer.map(|answer| mask::describe_ours(&answer.readable())).unwrap_or_default(),
@@ -163,7 +174,7 @@ fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
     Ok(format!(" The evidence:\n{}", &seen[..seen.floor_char_boundary(MAX_EVIDENCE_BYTES)]))
 }
 
-impl Asker<'_> {
+impl RequestInfo<'_> {
     /// The peer's answer as it came, under the agent's id.
     fn pass(&self, answer: &Answer) -> String {
         let member = if matches!(answer, Answer::Error(_)) { "error" } else { "result" };
@@ -171,7 +182,7 @@ impl Asker<'_> {
     }
 
     fn annotate(&self, answer: &Answer, text: &str, note: Value) -> String {
-        let mut result = answer.sparse().unwrap_or_default();
+        let mut result = answer.parse_bounded().unwrap_or_default();
         let Some(members) = result.as_object_mut() else { return self.pass(answer) };
         if let Some(content) = members.entry("content").or_insert(json!([])).as_array_mut() {
             content.push(json!({"type": "text", "text": text}));
@@ -204,9 +215,9 @@ pub fn cancelled(id: &Id) -> String {
 pub fn refusal(message: &[u8], problem: &str) -> String {
     let (text, problem) =
         (String::from_utf8_lossy(message), format!("The guard did not send this, because {problem}."));
-    let text = crate::protocol::jsonrpc::mend(&text).map_or(text, Into::into);
+    let text = crate::protocol::jsonrpc::replace_non_finite(&text).map_or(text, Into::into);
     let text = ambiguous_requests::trim(&text);
-    if let Some(Members { values: [Some(id)], .. }) = Members::read(text, ["id"]) {
+    if let Some(Fields { values: [Some(id)], .. }) = Fields::read(text, ["id"]) {
         return error(&Id::of(id), -32600, &problem);
     }
     let ids: Vec<Id> =

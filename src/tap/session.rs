@@ -11,78 +11,90 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::{Setup, prior_calls, warn};
 use crate::config::Address;
-use crate::engine::{CallId, Digest, Leave, Round, State};
-use crate::journal::{Event, Frame, Left, LinkId, Note, Open, Tap, TapRules};
-use crate::protocol::jsonrpc::Ticket;
-use crate::protocol::mcp::{self, Asking, Era, Id, Server};
-use crate::runtime::{Action, Asked, Connection, Desk, Error, Lease, Link, Owner, Recorder, Wire};
-use crate::session::{Handle, Index};
+use crate::engine::{AbandonReason, CallId, Digest, Round, State};
+use crate::journal::{AbandonRecord, Event, Frame, LinkId, Note, Open, Tap, TapRules};
+use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::mcp::{self, Id, ParsedRequest, ProtocolGeneration, Server};
+use crate::runtime::{
+    Action, BorrowedLink, Connection, Error, Link, LinkTransport, LiveSession, Recorder, RequestIdentity, Runtime,
+};
+use crate::session::{CallLocator, Index};
 
 /// How often a tap that is folding catches up with traffic that nobody is waiting for.
 const TICK: Duration = Duration::from_millis(500);
 /// How many of a session's first calls are searched for its handshake.
 const HANDSHAKE_CALLS: usize = 16;
 
-pub struct Station {
+pub struct TapSession {
     pub setup: Rc<Setup>,
-    pub owner: Rc<Owner>,
+    pub live: Rc<LiveSession>,
     pub recorder: Rc<Recorder>,
     pub address: Address,
     pub link: LinkId,
-    desk: Rc<Desk>,
+    runtime: Rc<Runtime>,
     /// The calls of other sessions that may be retried or followed here, which a plain tap learns only by folding.
-    dormant: RefCell<Vec<(Handle, u16)>>,
-    farewells: RefCell<Vec<JoinHandle<()>>>,
+    inherited: RefCell<Vec<(CallLocator, u16)>>,
+    move_notices: RefCell<Vec<JoinHandle<()>>>,
     /// How many handshakes had been answered when they were last read, and what they said.
     server: Cell<Option<(usize, Server)>>,
 }
 
-impl Station {
+impl TapSession {
     /// Begins the session. If it cannot be recorded, that is said and the tap goes on without one.
-    pub fn open(setup: &Rc<Setup>, address: Address) -> Option<Rc<Station>> {
+    pub fn open(setup: &Rc<Setup>, address: Address) -> Option<Rc<TapSession>> {
         let consequence =
             if setup.options.is_guard { "No write will be sent." } else { "The tap forwards without recording." };
-        let station = Station::begin(setup, address).map(Rc::new);
+        let station = TapSession::begin(setup, address).map(Rc::new);
         let station = station.map_err(|error| warn(&format!("{}\n{consequence}", first_line(&error)))).ok()?;
-        station.heed_rules();
+        station.apply_privacy_rules();
         spawn_local(station.clone().tick());
         Some(station)
     }
 
-    fn begin(setup: &Rc<Setup>, address: Address) -> Result<Station, Error> {
-        let (desk, peer) = (Rc::new(Desk::new(setup.source.clone(), false)), setup.peer.borrow().clone());
-        let owner = desk.own()?;
+    fn begin(setup: &Rc<Setup>, address: Address) -> Result<TapSession, Error> {
+        let (desk, peer) = (Rc::new(Runtime::new(setup.source.clone(), false)), setup.peer.borrow().clone());
+        let owner = desk.own_session()?;
         let (recorder, guard) = (owner.recorder.clone(), setup.options.is_guard);
         let rules = peer.globs().map(|glob| (glob.to_owned(), setup.rules(glob)));
         let rules =
             rules.map(|(tools, it)| TapRules { tools, rules: Arc::new(it.rules), key_arg: it.key_arg }).collect();
         for name in peer.globs().filter_map(|glob| setup.rules(glob).key_arg) {
-            recorder.tape.with_masker(|masker| masker.finder.keep_argument(&name));
+            recorder.sink.with_masker(|masker| masker.finder.keep_argument(&name));
         }
         Connection::new(&recorder, peer.clone(), address.clone(), false)?;
-        let link = recorder.session().fold.next_link();
+        let link = recorder.session().state.next_link();
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
         recorder.record(Event::Tap(Tap { link, guard, rules }))?;
         recorder.set_breakpoints(setup.options.breakpoints.clone())?;
-        let dormant = prior_calls::bequeath(&recorder, address.identity, guard)?;
+        let dormant = prior_calls::import_unseen_calls(&recorder, address.identity, guard)?;
         if !guard {
-            recorder.stop_folding();
+            recorder.stop_tracking();
         }
         let (setup, dormant, farewells) = (setup.clone(), RefCell::new(dormant), RefCell::default());
-        Ok(Station { setup, owner, recorder, address, link, desk, dormant, farewells, server: Cell::default() })
+        Ok(TapSession {
+            setup,
+            live: owner,
+            recorder,
+            address,
+            link,
+            runtime: desk,
+            inherited: dormant,
+            move_notices: farewells,
+            server: Cell::default(),
+        })
     }
 
     /// A connection whose requests go out on the agent's own link.
-    pub fn lend(&self, wire: Wire, lease: Lease) -> Result<(Rc<Connection>, Rc<Link>), Error> {
+    pub fn lend(&self, wire: LinkTransport, lease: BorrowedLink) -> Result<(Rc<Connection>, Rc<Link>), Error> {
         let link = Link::new(&self.recorder, self.link, wire, Some(lease));
         let connection = self.connect()?;
-        connection.borrow(link.clone());
+        connection.borrow_link(link.clone());
         Ok((connection, link))
     }
 
     /// Withholds what the rules of the moment say. If that cannot be done, nothing more is recorded.
-    pub fn heed_rules(&self) {
-        _ = self.recorder.heed(self.address.identity, &self.setup.peer.borrow());
+    pub fn apply_privacy_rules(&self) {
+        _ = self.recorder.apply_privacy_rules(self.address.identity, &self.setup.peer.borrow());
         if let Some(text) = self.setup.take_notice() {
             _ = self.recorder.record(Event::Note(Note { peer: self.address.identity, call: None, text }));
         }
@@ -91,9 +103,9 @@ impl Station {
     /// The fingerprint that an agent's request is recorded with, and then the others that an equal one can have.
     /// If they cannot be had, the recording fails, and so the request is not sent.
     pub fn fingerprints(&self, method: &str, name: &str, arguments: &Value, key_arg: Option<&str>) -> Vec<Digest> {
-        self.heed_rules();
-        let asked = Asked { peer: self.address.identity, method, name, arguments, key_at: &[] };
-        let all = self.recorder.tape.fingerprints(&asked, key_arg);
+        self.apply_privacy_rules();
+        let asked = RequestIdentity { peer: self.address.identity, method, name, arguments, key_at: &[] };
+        let all = self.recorder.sink.fingerprints(&asked, key_arg);
         all.unwrap_or_else(|error| {
             // That request is refused when its call begins, and the next may be fine.
             if !matches!(error, crate::journal::Error::TooManySecrets) {
@@ -104,7 +116,7 @@ impl Station {
     }
 
     /// The round of input that an agent's request brings, as the recording would show it.
-    pub fn round(&self, asking: &Asking<'_>) -> Option<Round> {
+    pub fn round(&self, asking: &ParsedRequest<'_>) -> Option<Round> {
         let marker = |state: Cow<'_, str>| self.recorder.marker_for(self.address.identity, &asking.name(), &state);
         asking.request_state().and_then(marker).map(|marker| mcp::elicitation::round(Some(&marker))).or(asking.round())
     }
@@ -113,7 +125,7 @@ impl Station {
     pub fn connect(&self) -> Result<Rc<Connection>, Error> {
         let connection =
             Connection::new(&self.recorder, self.setup.peer.borrow().clone(), self.address.clone(), false)?;
-        self.owner.keep(connection.clone());
+        self.live.add_connection(connection.clone());
         Ok(connection)
     }
 
@@ -122,44 +134,44 @@ impl Station {
         let session = self.recorder.session();
         let first = session.calls().iter().take(HANDSHAKE_CALLS).rev();
         let answered = first
-            .filter(|call| matches!(&*call.subject.method, mcp::INITIALIZE | mcp::DISCOVER))
+            .filter(|call| matches!(&*call.target.method, mcp::INITIALIZE | mcp::DISCOVER))
             .filter(|call| call.state() == State::Done);
         let count = answered.clone().count();
         if let Some((_, server)) = self.server.get().filter(|(read, _)| *read == count) {
             return server;
         }
         let mut servers = answered.filter_map(|call| {
-            let result = session.answer(call).ok()??.sparse().unwrap_or_default();
-            match &*call.subject.method {
-                mcp::INITIALIZE => Some(Server::new(Era::Legacy(None), &result["capabilities"])),
+            let result = session.answer(call).ok()??.parse_bounded().unwrap_or_default();
+            match &*call.target.method {
+                mcp::INITIALIZE => Some(Server::new(ProtocolGeneration::Legacy(None), &result["capabilities"])),
                 _ => Server::discovered(&result),
             }
         });
-        let server = servers.next().unwrap_or(Server::new(Era::Modern, &Value::Null));
+        let server = servers.next().unwrap_or(Server::new(ProtocolGeneration::Modern, &Value::Null));
         self.server.set(Some((count, server)));
         server
     }
 
     /// Tells the session that a call came from that its story goes on here.
-    pub fn claim(&self, from: Handle, generation: u16) {
-        let desk = self.desk.clone();
+    pub fn claim(&self, from: CallLocator, generation: u16) {
+        let desk = self.runtime.clone();
         let told = spawn_local(async move { _ = desk.act(&from, 0, Action::Move { generation }).await });
-        self.farewells.borrow_mut().retain(|task| !task.is_finished());
-        self.farewells.borrow_mut().push(told);
+        self.move_notices.borrow_mut().retain(|task| !task.is_finished());
+        self.move_notices.borrow_mut().push(told);
     }
 
     /// Records that the operator has given up on what the agent itself sent for a call. Returns
     /// those requests, and for each whether the agent is still waiting for it.
-    pub fn abandon(&self, call: usize) -> Result<Vec<(mcp::Handle, bool)>, Error> {
+    pub fn abandon(&self, call: usize) -> Result<Vec<(mcp::RequestKey, bool)>, Error> {
         let mut requests =
-            self.recorder.session().fold.decoder(self.link).map(|it| it.requests_of(call)).unwrap_or_default();
-        requests.extend(self.recorder.session().fold.agent_decoder().tapped(call).filter_map(|(exchange, attempt)| {
-            Some(((Some(exchange), Id::null()), Ticket { call, attempt: attempt? }))
-        }));
-        let abandon = |(handle, Ticket { attempt, .. })| {
+            self.recorder.session().state.decoder(self.link).map(|it| it.requests_of(call)).unwrap_or_default();
+        requests.extend(self.recorder.session().state.a2a_decoder().tapped_exchanges(call).filter_map(
+            |(exchange, attempt)| Some(((Some(exchange), Id::null()), AttemptRef { call, attempt: attempt? })),
+        ));
+        let abandon = |(handle, AttemptRef { attempt, .. })| {
             let (id, is_awaited) =
                 (self.recorder.call(call).id, self.recorder.call(call).attempts[attempt].is_awaited());
-            self.recorder.record(Event::Leave(Left { call: id, attempt, why: Leave::Cancel }))?;
+            self.recorder.record(Event::Leave(AbandonRecord { call: id, attempt, why: AbandonReason::Cancel }))?;
             Ok((handle, is_awaited))
         };
         requests.into_iter().map(abandon).collect()
@@ -172,37 +184,37 @@ impl Station {
         Ok(answer)
     }
 
-    pub fn handle(&self, call: CallId) -> Handle {
-        Handle { path: self.recorder.session().path().to_owned(), call }
+    pub fn handle(&self, call: CallId) -> CallLocator {
+        CallLocator { path: self.recorder.session().path().to_owned(), call }
     }
 
-    async fn tick(self: Rc<Station>) {
+    async fn tick(self: Rc<TapSession>) {
         let began = Instant::now();
-        while self.owner.is_open() {
+        while self.live.is_open() {
             tokio::time::sleep(TICK).await;
             self.catch_up();
             if began.elapsed() > prior_calls::WINDOW {
-                self.dormant.take();
+                self.inherited.take();
             }
-            if !self.setup.options.is_guard && self.dormant.borrow().is_empty() && self.owner.is_idle() {
-                self.recorder.stop_folding();
+            if !self.setup.options.is_guard && self.inherited.borrow().is_empty() && self.live.is_idle() {
+                self.recorder.stop_tracking();
             }
         }
     }
 
     /// Folds what the relay has recorded. If it could not record an answer, whoever waits for that is woken.
-    pub fn listen(&self) {
+    pub fn read_new_records(&self) {
         if let Err(error) = self.recorder.catch_up().and_then(|()| self.recorder.check()) {
             self.recorder.fail(&error);
         }
     }
 
     fn catch_up(&self) {
-        if self.recorder.is_folding() || !self.dormant.borrow().is_empty() {
-            self.listen();
+        if self.recorder.is_tracking() || !self.inherited.borrow().is_empty() {
+            self.read_new_records();
         }
-        let is_awake = |(handle, _): &mut (Handle, u16)| self.recorder.session().call(handle.call).is_some();
-        let woken: Vec<(Handle, u16)> = self.dormant.borrow_mut().extract_if(.., is_awake).collect();
+        let is_awake = |(handle, _): &mut (CallLocator, u16)| self.recorder.session().call(handle.call).is_some();
+        let woken: Vec<(CallLocator, u16)> = self.inherited.borrow_mut().extract_if(.., is_awake).collect();
         for (handle, generation) in woken {
             // Until guards can find this copy, the one that they know has to stay where it is.
             if self.index_followed(handle.call).is_ok() {
@@ -216,14 +228,14 @@ impl Station {
         let request = self.recorder.session().call(id).filter(|call| !call.tasks().is_empty()).map(|call| call.request);
         let Some(request) = request else { return Ok(()) };
         let index = Index::lock(&self.recorder.store)?;
-        Ok(index.note_write(self.address.identity, request, self.recorder.now().wall, &self.handle(id))?)
+        Ok(index.record_write(self.address.identity, request, self.recorder.now().wall, &self.handle(id))?)
     }
 
     pub async fn close(&self) {
         self.catch_up();
-        let farewells = futures_util::future::join_all(self.farewells.take());
+        let farewells = futures_util::future::join_all(self.move_notices.take());
         _ = tokio::time::timeout(Duration::from_secs(2), farewells).await;
-        self.desk.close().await;
+        self.runtime.close().await;
     }
 }
 

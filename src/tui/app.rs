@@ -8,33 +8,33 @@ use anyhow::Result;
 
 use super::Start;
 use super::calls::CallList;
-use super::catalog::Shelves;
-use super::chores::Chore;
+use super::catalog::CatalogView;
+use super::chores::FileJob;
 use super::details::Details;
 use super::errands::Watch;
-use super::interview::{Asked, Interview};
-use super::library::Library;
-use super::narrate::Awaited;
+use super::interview::{Elicitation, QuestionRef};
+use super::library::OpenSessions;
+use super::narrate::PendingOutcome;
 use super::overlay::{Choice, Overlay, Picker};
-use super::runner::Task;
-use super::stats::StatsList;
-use super::talks::{Talks, Thread};
+use super::runner::HarnessJob;
+use super::stats::StatsView;
+use super::talks::{AgentView, ConversationRef};
 use super::theme::{Depth, Theme};
 use super::travel::Player;
 use super::view::Hits;
-use super::visits::Page;
-use super::wire::WireList;
+use super::visits::LoginPage;
+use super::wire::WireView;
 use super::worker::{Reply, Request};
-use crate::config::Source;
-use crate::demo::{Ledger, Stage};
-use crate::engine::{Call, State, Via};
+use crate::config::ConfigLoader;
+use crate::demo::{DemoHome, Ledger};
+use crate::engine::{Call, QuestionChannel, State};
 use crate::runtime::Action;
-use crate::session::{Handle, Listing, Session, Spot, Store, Tone};
+use crate::session::{CallLocator, CallRef, Listing, Session, Severity, Store};
 
 const TOAST_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum View {
+pub enum ViewId {
     Calls,
     Attention,
     Catalog,
@@ -45,14 +45,14 @@ pub enum View {
 
 /// Something that the state cannot do for itself.
 pub enum Effect {
-    Ask(Request),
+    Request(Request),
     Copy(String),
     /// Calls the operator, who may be in another window.
     Alert(String),
     Edit(String),
-    Save(Spot),
-    OpenFiles(Spot),
-    Chore(Chore),
+    Save(CallRef),
+    OpenFiles(CallRef),
+    FileJob(FileJob),
     ListSessions {
         is_for_picker: bool,
     },
@@ -60,31 +60,31 @@ pub enum Effect {
 }
 
 pub struct Demo<'a> {
-    pub stage: &'a Stage,
+    pub stage: &'a DemoHome,
     pub ledger: Ledger,
     pub narration: &'static str,
     /// Whether the scenes are over, and the rest is up to the operator.
-    pub is_played: bool,
+    pub is_finished: bool,
 }
 
 pub struct App<'a> {
-    pub source: Source,
-    pub library: Library,
+    pub source: ConfigLoader,
+    pub sessions: OpenSessions,
     pub theme: Theme,
     pub theme_name: String,
-    pub depth: Depth,
+    pub colour_depth: Depth,
     /// Whether this shows the user's own sessions and peers, and not only some files.
     pub is_live: bool,
     pub demo: Option<Demo<'a>>,
-    pub view: View,
+    pub view: ViewId,
     pub calls: CallList,
     pub attention: CallList,
     /// The same with no filter, so that the count in the header never hides a call that waits.
     pub waiting: CallList,
-    pub catalog: Shelves,
-    pub wire: WireList,
-    pub stats: StatsList,
-    pub talks: Talks,
+    pub catalog: CatalogView,
+    pub wire: WireView,
+    pub stats: StatsView,
+    pub agent: AgentView,
     /// Whether the config names a model.
     pub has_model: bool,
     pub player: Player,
@@ -92,37 +92,37 @@ pub struct App<'a> {
     pub filter_text: String,
     /// The last is on top, and has the keyboard.
     pub overlays: Vec<Overlay>,
-    pub toast: Option<(String, Tone, Instant)>,
+    pub toast: Option<(String, Severity, Instant)>,
     pub hits: Hits,
     pub effects: Vec<Effect>,
     /// The sessions that this process owns, whose calls end if it does.
-    pub owned: Vec<PathBuf>,
+    pub owned_sessions: Vec<PathBuf>,
     /// When the selection moved by itself, while a key might still be meant for the call before.
-    pub slipped: Option<Instant>,
+    pub selection_moved_at: Option<Instant>,
     /// Whether the terminal is too small to show anything.
-    pub is_cramped: bool,
+    pub too_small: bool,
     /// A call to select as soon as it has been read.
-    pub wanted: Option<Handle>,
+    pub select_when_read: Option<CallLocator>,
     /// The call that a move through time was about, to select once the list has it.
-    pub sought: Option<Spot>,
-    pub awaited: Vec<Awaited>,
-    pub hold_shown: Instant,
+    pub select_after_seek: Option<CallRef>,
+    pub pending_outcomes: Vec<PendingOutcome>,
+    pub countdown_drawn_at: Instant,
     /// The held calls that the operator has been called for.
-    pub announced: HashSet<Spot>,
+    pub announced_holds: HashSet<CallRef>,
     /// The same for the questions that wait for an answer.
-    pub asking: HashSet<Asked>,
-    pub interviews: HashMap<Asked, Interview>,
+    pub announced_questions: HashSet<QuestionRef>,
+    pub elicitations: HashMap<QuestionRef, Elicitation>,
     /// When a key was last pressed, unless it was the one that sent something.
-    pub pressed: Option<Instant>,
+    pub last_key_at: Option<Instant>,
     pub watches: HashSet<Watch>,
     /// The login pages that wait for a person.
-    pub logins: Vec<Page>,
+    pub logins: Vec<LoginPage>,
     /// Whether a server has yet to say what a field could be.
     pub is_completing: bool,
 }
 
 impl<'a> App<'a> {
-    pub fn new(source: Source, start: Start<'a>, theme: Option<&str>, depth: Depth) -> Result<App<'a>> {
+    pub fn new(source: ConfigLoader, start: Start<'a>, theme: Option<&str>, depth: Depth) -> Result<App<'a>> {
         let is_live = !matches!(start, Start::Files(_));
         // A recording can be read whatever is wrong with the config.
         let config = if matches!(start, Start::Live) { source.load()? } else { source.load().unwrap_or_default() };
@@ -133,21 +133,21 @@ impl<'a> App<'a> {
             _ => (source, config),
         };
         let mut app = App {
-            library: Library::new(Store { home: source.home.clone() }, is_live),
+            sessions: OpenSessions::new(Store { home: source.home.clone() }, is_live),
             source,
             theme,
             theme_name,
-            depth,
+            colour_depth: depth,
             is_live,
             demo: None,
-            view: View::Calls,
+            view: ViewId::Calls,
             calls: CallList::of_all(),
             attention: CallList::of_attention(),
             waiting: CallList::of_attention(),
-            catalog: Shelves::default(),
-            wire: WireList::default(),
-            stats: StatsList::default(),
-            talks: Talks::default(),
+            catalog: CatalogView::default(),
+            wire: WireView::default(),
+            stats: StatsView::default(),
+            agent: AgentView::default(),
             has_model: config.model.is_some(),
             player: Player::default(),
             details: Details::default(),
@@ -156,190 +156,197 @@ impl<'a> App<'a> {
             toast: None,
             hits: Hits::default(),
             effects: Vec::new(),
-            owned: Vec::new(),
-            slipped: None,
-            is_cramped: false,
-            wanted: None,
-            sought: None,
-            awaited: Vec::new(),
-            hold_shown: Instant::now(),
-            announced: HashSet::new(),
-            asking: HashSet::new(),
-            interviews: HashMap::new(),
-            pressed: None,
+            owned_sessions: Vec::new(),
+            selection_moved_at: None,
+            too_small: false,
+            select_when_read: None,
+            select_after_seek: None,
+            pending_outcomes: Vec::new(),
+            countdown_drawn_at: Instant::now(),
+            announced_holds: HashSet::new(),
+            announced_questions: HashSet::new(),
+            elicitations: HashMap::new(),
+            last_key_at: None,
             watches: HashSet::new(),
             logins: Vec::new(),
             is_completing: false,
         };
         if is_live {
             if !config.ignored_by_taps().is_empty() {
-                app.library.troubles.push("Taps ignore parts of ./indoubt.toml. Type :trust to review it.".into());
+                app.sessions.errors.push("Taps ignore parts of ./indoubt.toml. Type :trust to review it.".into());
             }
             config.peers.into_iter().for_each(|peer| app.catalog.add(peer));
-            app.library.troubles.extend(config.warnings);
+            app.sessions.errors.extend(config.warnings);
         }
         match start {
             Start::Live => app.effects.push(Effect::ListSessions { is_for_picker: false }),
             Start::Picker => app.effects.push(Effect::ListSessions { is_for_picker: true }),
-            Start::Files(files) => files.iter().try_for_each(|file| app.library.open(file).map(drop))?,
+            Start::Files(files) => files.iter().try_for_each(|file| app.sessions.open(file).map(drop))?,
             Start::Demo(stage) => {
-                app.demo = Some(Demo { stage, ledger: Ledger::default(), narration: "", is_played: false });
-                app.ask(Request::PlayDemo);
+                app.demo = Some(Demo { stage, ledger: Ledger::default(), narration: "", is_finished: false });
+                app.request(Request::PlayDemo);
             }
         }
         Ok(app)
     }
 
-    pub fn ask(&mut self, request: Request) {
-        self.effects.push(Effect::Ask(request));
+    pub fn request(&mut self, request: Request) {
+        self.effects.push(Effect::Request(request));
     }
 
     /// Turns to where a new call will appear. Were that left until the call has started, a key
     /// that repeats could open the same form and send it again.
-    pub fn expect(&mut self, request: &Request) {
+    pub fn prepare_for_request(&mut self, request: &Request) {
         let is_new =
             matches!(request, Request::Call(_) | Request::Fetch(..) | Request::Replay { .. } | Request::Run(_));
         if is_new || matches!(request, Request::Act { .. } | Request::Sample { .. }) {
-            self.pressed = None;
+            self.last_key_at = None;
         }
-        if matches!(request, Request::Run(Task::Playbook(..) | Task::Probe(_))) {
+        if matches!(request, Request::Run(HarnessJob::Playbook(..) | HarnessJob::Probe(_))) {
             self.calls.follow();
         }
-        if matches!(request, Request::Run(Task::Talk(..))) {
-            self.show(View::Agent);
+        if matches!(request, Request::Run(HarnessJob::Converse(..))) {
+            self.show_view(ViewId::Agent);
         } else if is_new {
             if !self.filter_text.is_empty() {
                 self.set_filter("");
             }
-            self.show(View::Calls);
+            self.show_view(ViewId::Calls);
         }
     }
 
-    pub fn say(&mut self, text: impl Into<String>, tone: Tone) {
+    pub fn show_toast(&mut self, text: impl Into<String>, tone: Severity) {
         self.toast = Some((text.into(), tone, Instant::now() + TOAST_TIME));
     }
 
     /// The list of calls that is on screen, or was last.
-    pub fn list(&self) -> &CallList {
-        if self.view == View::Attention { &self.attention } else { &self.calls }
+    pub fn call_list(&self) -> &CallList {
+        if self.view == ViewId::Attention { &self.attention } else { &self.calls }
     }
 
-    pub fn list_mut(&mut self) -> &mut CallList {
-        if self.view == View::Attention { &mut self.attention } else { &mut self.calls }
+    pub fn call_list_mut(&mut self) -> &mut CallList {
+        if self.view == ViewId::Attention { &mut self.attention } else { &mut self.calls }
     }
 
     /// The call that an action would be about.
-    pub fn selected(&self) -> Option<Spot> {
+    pub fn selected(&self) -> Option<CallRef> {
         match self.view {
-            View::Calls | View::Attention => self.list().selected(),
-            View::Catalog | View::Stats => None,
-            View::Agent => self.talks.selected()?.spot,
-            View::Wire => {
+            ViewId::Calls | ViewId::Attention => self.call_list().selected(),
+            ViewId::Catalog | ViewId::Stats => None,
+            ViewId::Agent => self.agent.selected()?.spot,
+            ViewId::Wire => {
                 let call = self.wire_session()?.row_call(self.wire.row(self.wire.cursor.at)?)?;
-                Some(Spot { session: self.wire.session as u32, call: call as u32 })
+                Some(CallRef { session: self.wire.session as u32, call: call as u32 })
             }
         }
     }
 
-    pub fn get(&self, spot: Spot) -> (&Session, &Call) {
-        self.library.timeline.get(spot)
+    pub fn get(&self, spot: CallRef) -> (&Session, &Call) {
+        self.sessions.timeline.get(spot)
     }
 
     pub fn wire_session(&self) -> Option<&Session> {
-        self.library.timeline.sessions.get(self.wire.session)
+        self.sessions.timeline.sessions.get(self.wire.session)
     }
 
     /// This process's calls that are out, or about to be.
     pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
-        let own = self.library.timeline.sessions.iter().filter(|it| self.owned.iter().any(|path| path == it.path()));
-        let active = own.flat_map(|session| session.fold.under_way().map(|(_, call)| call));
+        let own = self
+            .sessions
+            .timeline
+            .sessions
+            .iter()
+            .filter(|it| self.owned_sessions.iter().any(|path| path == it.path()));
+        let active = own.flat_map(|session| session.state.calls_in_progress().map(|(_, call)| call));
         // A question that came as a request cannot outlast its connection.
         let is_out = |call: &Call| {
-            call.state() == State::Running || call.question().is_some_and(|(_, question)| question.via == Via::Request)
+            call.state() == State::Running
+                || call.open_question().is_some_and(|(_, question)| question.via == QuestionChannel::Request)
         };
-        active.filter(move |call| call.subject.is_work() && (call.parent.is_none() || call.is_step) && is_out(call))
+        active.filter(move |call| call.target.is_work() && (call.parent.is_none() || call.is_step) && is_out(call))
     }
 
-    pub fn hear(&mut self, reply: Reply) {
+    pub fn handle_reply(&mut self, reply: Reply) {
         match reply {
-            Reply::Owning(paths) => {
-                paths.iter().for_each(|path| self.library.discover(path));
-                self.owned = paths;
+            Reply::OwnedSessions(paths) => {
+                paths.iter().for_each(|path| self.sessions.discover(path));
+                self.owned_sessions = paths;
             }
             Reply::Started(handle) => {
-                self.library.discover(&handle.path);
-                self.wanted = Some(handle);
+                self.sessions.discover(&handle.path);
+                self.select_when_read = Some(handle);
             }
             Reply::Acted { handle, attempts, action, told } => {
-                self.library.discover(&handle.path);
+                self.sessions.discover(&handle.path);
                 match action {
                     Action::Order { goal, .. } if told.is_empty() => {
-                        self.awaited.push(Awaited { handle, attempts, goal: Some(goal) })
+                        self.pending_outcomes.push(PendingOutcome { handle, attempts, goal: Some(goal) })
                     }
                     Action::Cancel | Action::CancelTasks { .. } => {
-                        self.say(told, Tone::Plain);
-                        self.awaited.push(Awaited { handle, attempts, goal: None })
+                        self.show_toast(told, Severity::Plain);
+                        self.pending_outcomes.push(PendingOutcome { handle, attempts, goal: None })
                     }
-                    _ if told.contains('\n') => self.offer_rule(self.library.spot(&handle), told),
-                    _ => self.say(told, Tone::Plain),
+                    _ if told.contains('\n') => self.offer_rule(self.sessions.locate(&handle), told),
+                    _ => self.show_toast(told, Severity::Plain),
                 }
             }
-            Reply::Listed { peer, dropped } => {
-                let shelf = self.catalog.shelf(&peer);
+            Reply::ToolsListed { peer, dropped } => {
+                let shelf = self.catalog.peer_entry(&peer);
                 // A server that fails to list tools may still have resources.
-                (shelf.listing.is_due, shelf.trouble) = (true, dropped.as_ref().err().cloned());
+                (shelf.listing.is_due, shelf.error) = (true, dropped.as_ref().err().cloned());
                 shelf.dropped = dropped.unwrap_or_default();
             }
-            Reply::Stocked { peer, trouble } => {
-                let listing = &mut self.catalog.shelf(&peer).listing;
+            Reply::ResourcesListed { peer, trouble } => {
+                let listing = &mut self.catalog.peer_entry(&peer).listing;
                 // Were a list that fails asked for at each change, a server that it crashes would never rest.
-                (listing.is_out, listing.is_due) = (false, listing.is_due && trouble.is_none());
-                listing.trouble = trouble;
+                (listing.in_flight, listing.is_due) = (false, listing.is_due && trouble.is_none());
+                listing.error = trouble;
             }
-            Reply::Completed { entry, start, values } => self.completed(&entry, &start, values),
-            Reply::Unwatched(watch, problem) => {
+            Reply::Completed { entry, start, values } => self.handle_completion(&entry, &start, values),
+            Reply::WatchEnded(watch, problem) => {
                 self.watches.remove(&watch);
                 self.overlays.push(Overlay::notice("It is not watched", problem));
             }
-            Reply::Login(news) => self.hear_of_login(news),
-            Reply::Sampled(asked, result) => self.sampled(asked, result),
+            Reply::Login(news) => self.handle_login_event(news),
+            Reply::Sampled(asked, result) => self.handle_sampled(asked, result),
             Reply::Narration(text) => self.demo.iter_mut().for_each(|demo| demo.narration = text),
-            Reply::Played => {
-                self.demo.iter_mut().for_each(|demo| demo.is_played = true);
+            Reply::DemoFinished => {
+                self.demo.iter_mut().for_each(|demo| demo.is_finished = true);
                 let first = self.waiting.rows.first().map(|row| self.get(row.spot));
-                self.wanted = first.map(|(session, call)| session.handle(call));
+                self.select_when_read = first.map(|(session, call)| session.locator(call));
             }
             Reply::Report(report) => {
                 self.toast = None;
                 self.overlays.push(Overlay::Report(report));
             }
-            Reply::Told(text, tone) => self.say(text, tone),
-            Reply::Talking(handle) => {
-                let session = self.library.open(&handle.path).ok();
-                session.into_iter().for_each(|session| self.talks.choose(Thread { session, id: handle.call }));
+            Reply::Toast(text, tone) => self.show_toast(text, tone),
+            Reply::ConversationStarted(handle) => {
+                let session = self.sessions.open(&handle.path).ok();
+                session.into_iter().for_each(|session| self.agent.choose(ConversationRef { session, id: handle.call }));
             }
-            Reply::Probable { number, text } => self.confirm_probe(number, text),
-            Reply::Prunable { age, text } => self.confirm_pruning(age, text),
-            Reply::Pruned { removed, text } => self.pruned(&removed, text),
+            Reply::ProbePlanned { number, text } => self.confirm_probe(number, text),
+            Reply::PrunePlanned { age, text } => self.confirm_pruning(age, text),
+            Reply::Pruned { removed, text } => self.handle_pruned(&removed, text),
             Reply::Finished => {}
             Reply::Failed(text) => self.overlays.push(Overlay::notice("That did not work", text)),
         }
     }
 
-    pub fn listed(&mut self, listings: Vec<Listing>, is_for_picker: bool) {
+    pub fn handle_sessions_listed(&mut self, listings: Vec<Listing>, is_for_picker: bool) {
         let wanted = listings.iter().filter(|it| self.is_live && (it.summary.live || it.summary.attention > 0));
-        wanted.for_each(|listing| self.library.discover(&listing.path));
+        wanted.for_each(|listing| self.sessions.discover(&listing.path));
         let orphans: usize = listings.iter().filter(|it| !it.summary.live).map(|it| it.summary.orphans).sum();
         if orphans > 0 && !is_for_picker && self.overlays.is_empty() {
             let orphans = crate::util::text::plural(orphans, "orphan");
-            self.say(format!("Press 2: {orphans} from earlier may still be running."), Tone::Doubt);
+            self.show_toast(format!("Press 2: {orphans} from earlier may still be running."), Severity::Doubt);
         }
         if is_for_picker && listings.is_empty() {
-            self.say("There are no sessions yet.", Tone::Plain);
+            self.show_toast("There are no sessions yet.", Severity::Plain);
         } else if is_for_picker {
             let width = listings.iter().map(|it| it.summary.calls.to_string().len()).max().unwrap_or(0);
             let entry = |Listing { summary, path, bytes, .. }: Listing| {
-                let started = crate::session::local(crate::engine::Time(summary.started.as_microsecond()), "%F %T");
+                let started =
+                    crate::session::format_local_time(crate::engine::Time(summary.started.as_microsecond()), "%F %T");
                 let (calls, size) = (summary.calls, crate::util::text::size(bytes));
                 let noun = if calls == 1 { "call " } else { "calls" };
                 let label = format!("{started}  {calls:>width$} {noun} {size:>8}  {}", summary.peers.join(" "));

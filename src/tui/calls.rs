@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use super::cursor::Cursor;
 use super::keymap::Motion;
-use super::sweep::Sweep;
+use super::sweep::IncrementalScan;
 use crate::engine::Call;
-use crate::session::{Filter, Spot, Timeline};
+use crate::session::{CallRef, Filter, Timeline};
 
 const MAX_DEPTH: u8 = 16;
 /// How many rows are searched for one call, or for one that needs the operator.
@@ -15,7 +15,7 @@ const MAX_SEARCHED: usize = 16_384;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
-    pub spot: Spot,
+    pub spot: CallRef,
     /// The position in the timeline of the call at the top of its tree.
     position: u32,
     pub depth: u8,
@@ -33,10 +33,10 @@ pub struct CallList {
     /// Whether the selection moves on to each new call.
     is_following: bool,
     /// The calls that the operator has folded, or unfolded, against the rule.
-    toggled: HashSet<Spot>,
-    sweep: Sweep,
+    toggled: HashSet<CallRef>,
+    scan: IncrementalScan,
     /// How many calls the timeline had when it was last looked at.
-    known: usize,
+    timeline_len: usize,
 }
 
 impl CallList {
@@ -49,12 +49,12 @@ impl CallList {
         CallList { is_queue: true, ..CallList::default() }
     }
 
-    pub fn selected(&self) -> Option<Spot> {
+    pub fn selected(&self) -> Option<CallRef> {
         self.rows.get(self.cursor.at).map(|row| row.spot)
     }
 
     pub fn is_busy(&self) -> bool {
-        self.sweep.is_busy()
+        self.scan.is_busy()
     }
 
     pub fn is_tree(&self) -> bool {
@@ -62,21 +62,21 @@ impl CallList {
     }
 
     /// A playbook's steps and a model's tool calls are the work itself, and a lookup is a detail.
-    pub fn is_unfolded(&self, timeline: &Timeline, spot: Spot) -> bool {
+    pub fn is_unfolded(&self, timeline: &Timeline, spot: CallRef) -> bool {
         let call = timeline.get(spot).1;
-        (call.is_scope() || &*call.subject.method == crate::protocol::llm::TURN) != self.toggled.contains(&spot)
+        (call.is_group() || &*call.target.method == crate::protocol::llm::TURN) != self.toggled.contains(&spot)
     }
 
     pub fn invalidate(&mut self, from: usize) {
-        self.sweep.invalidate(from);
+        self.scan.invalidate(from);
     }
 
     /// Drops the rows from after the moment that is shown, or makes room for those up to it.
     pub fn resize(&mut self, known: usize) {
-        if known > self.known {
-            self.sweep.invalidate(self.known);
+        if known > self.timeline_len {
+            self.scan.invalidate(self.timeline_len);
         }
-        self.known = known;
+        self.timeline_len = known;
         self.rows.truncate(self.row_at(known));
         self.cursor.at = self.cursor.at.min(self.rows.len().saturating_sub(1));
     }
@@ -88,7 +88,7 @@ impl CallList {
 
     /// Starts over, because what belongs in the list has changed.
     pub fn restart(&mut self) {
-        self.sweep.restart();
+        self.scan.restart();
     }
 
     pub fn go(&mut self, motion: Motion) {
@@ -101,9 +101,9 @@ impl CallList {
     }
 
     /// Selects a call, and returns whether it is in the list.
-    pub fn select(&mut self, timeline: &Timeline, spot: Spot) -> bool {
+    pub fn select(&mut self, timeline: &Timeline, spot: CallRef) -> bool {
         // Its row is near its own place in the timeline, or else near that of its tree.
-        let near = |anchor: Spot| {
+        let near = |anchor: CallRef| {
             let from = self.row_at(timeline.position(anchor));
             Some(from + self.rows[from..].iter().take(MAX_SEARCHED).position(|row| row.spot == spot)?)
         };
@@ -111,7 +111,7 @@ impl CallList {
     }
 
     /// Unfolds whatever a call is under.
-    pub fn reveal(&mut self, timeline: &Timeline, spot: Spot) {
+    pub fn unfold_ancestors(&mut self, timeline: &Timeline, spot: CallRef) {
         for above in std::iter::successors(timeline.parent(spot), |it| timeline.parent(*it)) {
             if !self.is_unfolded(timeline, above) {
                 self.toggle(above);
@@ -120,7 +120,7 @@ impl CallList {
         }
     }
 
-    fn toggle(&mut self, spot: Spot) {
+    fn toggle(&mut self, spot: CallRef) {
         _ = self.toggled.remove(&spot) || self.toggled.insert(spot);
     }
 
@@ -146,15 +146,19 @@ impl CallList {
     /// Goes on until `deadline`. Returns whether it did anything.
     pub fn advance(&mut self, timeline: &Timeline, deadline: Instant) -> bool {
         let (order, selected, mut fresh) = (timeline.order(), self.selected(), Vec::new());
-        let mut sweep = std::mem::take(&mut self.sweep);
+        let mut sweep = std::mem::take(&mut self.scan);
         let swept = sweep.run(order.len(), &self.filter, deadline, |position| {
             let (session, call) = timeline.get(order[position]);
-            let is_elsewhere = |parent| self.is_scoped && session.fold.number(parent).is_none();
+            let is_elsewhere = |parent| self.is_scoped && session.state.call_index(parent).is_none();
             if !self.is_tree() || call.parent.is_none_or(is_elsewhere) {
-                self.gather(timeline, Row { spot: order[position], position: position as u32, depth: 0 }, &mut fresh);
+                self.collect_rows(
+                    timeline,
+                    Row { spot: order[position], position: position as u32, depth: 0 },
+                    &mut fresh,
+                );
             }
         });
-        self.sweep = sweep;
+        self.scan = sweep;
         let Some(swept) = swept else { return false };
 
         let stale = self.row_at(swept.start)..self.row_at(swept.end);
@@ -183,19 +187,19 @@ impl CallList {
     }
 
     /// Whether it lists calls of this kind, whatever the filter.
-    pub fn admits(&self, call: &Call) -> bool {
+    pub fn includes(&self, call: &Call) -> bool {
         if self.is_queue { call.needs_attention() } else { call.is_listed() || (self.shows_all && !call.is_moved) }
     }
 
-    fn gather(&self, timeline: &Timeline, row: Row, rows: &mut Vec<Row>) {
+    fn collect_rows(&self, timeline: &Timeline, row: Row, rows: &mut Vec<Row>) {
         let (session, call) = timeline.get(row.spot);
-        if !self.admits(call) || !self.filter.matches(session, call) {
+        if !self.includes(call) || !self.filter.matches(session, call) {
             return;
         }
         rows.push(row);
         if self.is_tree() && row.depth < MAX_DEPTH && self.is_unfolded(timeline, row.spot) {
             for spot in timeline.children(row.spot) {
-                self.gather(timeline, Row { spot, depth: row.depth + 1, ..row }, rows);
+                self.collect_rows(timeline, Row { spot, depth: row.depth + 1, ..row }, rows);
             }
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::form::text_of;
-use crate::util::schema::{Field, Kind};
+use crate::util::schema::{ArgumentType, Field};
 
 #[derive(Default)]
 pub struct Choices {
@@ -18,7 +18,7 @@ pub struct Choices {
 impl Choices {
     pub fn of(root: &Value, field: &Field) -> Choices {
         let property = &root["properties"][&field.name];
-        let several = Kind::of(root, &property["items"]).choices;
+        let several = ArgumentType::of(root, &property["items"]).choices;
         let is_multiple = field.kind.name() == "array" && field.kind.choices.is_empty() && !several.is_empty();
         let (values, schema) =
             if is_multiple { (several, &property["items"]) } else { (field.kind.options(), property) };
@@ -40,7 +40,7 @@ impl Choices {
     }
 
     /// The text of the next or the previous single choice, of which "nothing" is one.
-    pub fn beside(&self, text: &str, is_forward: bool) -> Option<String> {
+    pub fn adjacent(&self, text: &str, is_forward: bool) -> Option<String> {
         let mut texts = Vec::from_iter(self.all.iter().map(|(value, _)| text_of(value)).chain([String::new()]));
         let at = texts.iter().position(|it| it == text).unwrap_or(self.all.len());
         let next = (at + if is_forward { 1 } else { self.all.len() }) % texts.len();

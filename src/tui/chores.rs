@@ -7,19 +7,19 @@ use anyhow::{Result, anyhow};
 
 use super::overlay::Report;
 use super::worker::Reply;
-use crate::config::Source;
+use crate::config::ConfigLoader;
 use crate::replay::check::{Check, Rule, names};
 use crate::replay::comparison::Line;
 use crate::replay::export::{self, Format, Mask};
 use crate::replay::{diff, rerun};
-use crate::runtime::Desk;
-use crate::session::{Filter, Session, Store, Timeline, Tone};
+use crate::runtime::Runtime;
+use crate::session::{Filter, Session, Severity, Store, Timeline};
 use crate::util::text::{plural, size};
 
 /// The most lines in a report.
 const MAX_LINES: usize = 1_000;
 
-pub enum Chore {
+pub enum FileJob {
     Export { from: PathBuf, to: PathBuf, format: Format },
     Check(Vec<PathBuf>),
     Compare { before: PathBuf, after: PathBuf },
@@ -28,12 +28,12 @@ pub enum Chore {
 
 /// The lines of a report, as they are found.
 #[derive(Default)]
-struct Findings {
+struct ReportBuilder {
     lines: Vec<Line>,
     left_out: usize,
 }
 
-impl Findings {
+impl ReportBuilder {
     fn add(&mut self, lines: impl FnOnce() -> Vec<Line>) {
         match self.lines.len() < MAX_LINES {
             true => self.lines.extend(lines()),
@@ -51,72 +51,72 @@ impl Findings {
 }
 
 pub fn plain(text: String) -> Line {
-    Line { tone: Tone::Plain, text }
+    Line { tone: Severity::Plain, text }
 }
 
-impl Chore {
+impl FileJob {
     /// What to say while it is under way.
-    pub fn doing(&self) -> &'static str {
+    pub fn progress_text(&self) -> &'static str {
         match self {
-            Chore::Export { .. } => "Exporting…",
-            Chore::Check(_) => "Checking…",
-            Chore::Compare { .. } => "Comparing…",
-            Chore::Prune { is_dry: true, .. } => "Looking for old sessions…",
-            Chore::Prune { .. } => "Pruning…",
+            FileJob::Export { .. } => "Exporting…",
+            FileJob::Check(_) => "Checking…",
+            FileJob::Compare { .. } => "Comparing…",
+            FileJob::Prune { is_dry: true, .. } => "Looking for old sessions…",
+            FileJob::Prune { .. } => "Pruning…",
         }
     }
 
-    pub fn run(self, source: &Source) -> Reply {
+    pub fn run(self, source: &ConfigLoader) -> Reply {
         let done = match self {
-            Chore::Export { from, to, format } => save(source, &from, &to, format),
-            Chore::Check(files) => check(source, &files),
-            Chore::Compare { before, after } => compare(&before, &after),
-            Chore::Prune { age, is_dry } => prune(&Store { home: source.home.clone() }, age, is_dry),
+            FileJob::Export { from, to, format } => save(source, &from, &to, format),
+            FileJob::Check(files) => check(source, &files),
+            FileJob::Compare { before, after } => compare(&before, &after),
+            FileJob::Prune { age, is_dry } => prune(&Store { home: source.home.clone() }, age, is_dry),
         };
         done.unwrap_or_else(|error| Reply::Failed(error.to_string()))
     }
 }
 
-fn save(source: &Source, from: &Path, to: &Path, format: Format) -> Result<Reply> {
+fn save(source: &ConfigLoader, from: &Path, to: &Path, format: Format) -> Result<Reply> {
     let options = export::Options { format, filter: Filter::default(), mask: Mask::new(source.load()?.mask) };
     // It takes a timeline to flag repeats.
     let timeline = Timeline::new(vec![Session::load(from)?]);
     let calls = plural(export::save(&timeline.sessions[0], &options, to)?, "call");
-    Ok(Reply::Told(format!("Wrote {calls} to {}, with likely secrets masked.", to.display()), Tone::Good))
+    Ok(Reply::Toast(format!("Wrote {calls} to {}, with likely secrets masked.", to.display()), Severity::Good))
 }
 
-fn check(source: &Source, files: &[PathBuf]) -> Result<Reply> {
+fn check(source: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
     let rules: Vec<Rule> = Rule::DEFAULT.split(',').flat_map(str::parse).collect();
     let spoken = |rules: &[Rule]| names(rules).replace('_', " ");
-    let (sought, mut findings) = (spoken(&rules), Findings::default());
+    let (sought, mut findings) = (spoken(&rules), ReportBuilder::default());
     let check = Check::run(files, rules, Mask::new(source.load()?.mask))?;
     for finding in &check.findings {
         findings.add(|| {
             let head =
-                Line { tone: Tone::Bad, text: format!("✗ {}: {}", spoken(&finding.rules), check.name(finding)) };
+                Line { tone: Severity::Bad, text: format!("✗ {}: {}", spoken(&finding.rules), check.name(finding)) };
             vec![head, plain(format!("  {}", check.why(finding)))]
         });
     }
-    let doubt = |text: String| vec![Line { tone: Tone::Doubt, text }];
+    let doubt = |text: String| vec![Line { tone: Severity::Doubt, text }];
     check
         .timeline
         .sessions
         .iter()
         .flat_map(Session::damage)
         .for_each(|damage| findings.add(|| doubt(format!("? {damage}"))));
-    if check.unjudged > 0 {
-        findings.add(|| doubt(format!("? {} may have run twice.", plural(check.unjudged, "write"))));
+    if check.unreported_maybe_duplicates > 0 {
+        findings.add(|| doubt(format!("? {} may have run twice.", plural(check.unreported_maybe_duplicates, "write"))));
     }
     let calls = format!("{} in {}", plural(check.counts.iter().sum(), "call"), plural(files.len(), "file"));
     let verdict = match check.has_passed() {
-        true => Line { tone: Tone::Good, text: format!("✓ passed: {calls}") },
-        false => Line { tone: Tone::Bad, text: format!("✗ failed: {} of {calls}", check.findings.len()) },
+        true => Line { tone: Severity::Good, text: format!("✓ passed: {calls}") },
+        false => Line { tone: Severity::Bad, text: format!("✗ failed: {} of {calls}", check.findings.len()) },
     };
     Ok(findings.report(format!("Check for {sought}"), verdict, "check"))
 }
 
 fn compare(before: &Path, after: &Path) -> Result<Reply> {
-    let (before, after, mut findings) = (Session::load(before)?, Session::load(after)?, Findings::default());
+    let (before, after, mut findings) = (Session::load(before)?, Session::load(after)?, ReportBuilder::default());
     let tally = diff::diff(&before, &after, &[], |entry| findings.add(|| entry.lines()))?;
     Ok(findings.report(format!("From {} to {}", before.id(), after.id()), tally.line(), "diff"))
 }
@@ -142,18 +142,19 @@ fn prune(store: &Store, age: Duration, is_dry: bool) -> Result<Reply> {
     };
     let text = format!("{summary}\n\n{}", kept.join("\n")).trim_end().to_owned();
     Ok(match is_dry && !going.is_empty() {
-        true => Reply::Prunable { age, text },
+        true => Reply::PrunePlanned { age, text },
         false => Reply::Pruned { removed: going, text },
     })
 }
 
 /// Sends a recording's reads to a live peer. It takes the desk, so it runs on the desk's thread.
-pub async fn replay(desk: &Desk, file: PathBuf, options: rerun::Options) -> Result<Reply> {
+pub async fn replay(desk: &Runtime, file: PathBuf, options: rerun::Options) -> Result<Reply> {
     let (loaded, loading) = tokio::sync::oneshot::channel();
     // Reading may take seconds, and the desk's other calls cannot wait for that.
     std::thread::spawn(move || _ = loaded.send(Session::load(&file)));
     let session = loading.await.map_err(|_| anyhow!("the recording could not be read"))??;
-    let (title, mut findings) = (format!("{} against {}", session.id(), options.against.name), Findings::default());
+    let (title, mut findings) =
+        (format!("{} against {}", session.id(), options.against.name), ReportBuilder::default());
     let tally = rerun::rerun(desk, &session, options, |entry| findings.add(|| entry.lines())).await?;
     Ok(findings.report(title, tally.line(), "replay"))
 }

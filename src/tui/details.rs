@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::app::{App, View};
-use super::background::Background;
+use super::app::{App, ViewId};
+use super::background::CallContext;
 use super::cursor::Cursor;
 use super::document::Document;
 use super::files::Files;
 use super::interview;
-use super::talks::Said;
-use crate::engine::{Body, Call, Reply, State};
+use super::talks::RowContent;
+use crate::engine::{Call, MessageRef, RecordRef, State};
 use crate::journal::placeholder;
 use crate::protocol::a2a::{Content, Part, task};
-use crate::session::{Answer, Direction, Session, Spot, WireLine};
+use crate::session::{Answer, CallRef, Direction, Session, WireLine};
 use crate::util::text::{plural, size};
 
 /// How many one-line summaries are remembered: several screens' worth.
-const MAX_REMEMBERED: usize = 2_048;
+const MAX_CACHED: usize = 2_048;
 /// How much of an answer the story shows. The Result tab has all of it.
 const MAX_PREVIEW_BYTES: usize = 16 << 10;
 /// How much of the end of an artifact the story can show.
@@ -28,7 +28,7 @@ const MAX_HELD_BYTES: usize = 400;
 const LARGE_BYTES: usize = 1 << 20;
 /// A result larger than this is not read for its story at all.
 const HUGE_BYTES: usize = 16 << 20;
-const REST: Duration = Duration::from_millis(120);
+const LARGE_READ_DELAY: Duration = Duration::from_millis(120);
 /// What stands for a marker, whose hash tells a person nothing.
 const WITHHELD: &str = "(withheld)";
 
@@ -58,19 +58,19 @@ enum Topic {
     #[default]
     Nothing,
     /// Its state and its number of attempts stand for all that its background depends on.
-    Story(Spot, Option<Reply>, (State, usize)),
-    Held(Spot, Body),
+    Story(CallRef, Option<MessageRef>, (State, usize)),
+    Held(CallRef, RecordRef),
     /// The story of a call, with the question of this number.
-    Question(Spot, usize),
-    Arguments(Spot, Body),
-    Result(Spot, Option<Reply>),
-    Frames(Spot, usize),
-    Waterfall(Spot),
+    Question(CallRef, usize),
+    Arguments(CallRef, RecordRef),
+    Result(CallRef, Option<MessageRef>),
+    Frames(CallRef, usize),
+    Waterfall(CallRef),
     Tally(usize),
     Record(usize, usize),
     Tool(String, String, bool),
     /// A moment of a conversation, and the version of that.
-    Said(usize, usize),
+    Transcript(usize, usize),
 }
 
 #[derive(Default)]
@@ -80,23 +80,23 @@ pub enum Pane {
     /// Whatever is laid out for each frame, with the start of the answer, a question or held arguments.
     Prose(Option<String>),
     /// The story of a send that an agent has answered.
-    Task(Work),
+    Task(TaskOutput),
     Document(Document),
     Frames(Vec<usize>),
 }
 
 /// What an agent has said and produced so far.
-pub struct Work {
+pub struct TaskOutput {
     /// Its question, or its last word.
-    pub remark: String,
-    pub artifacts: Vec<Glimpse>,
+    pub status_text: String,
+    pub artifacts: Vec<ArtifactPreview>,
     /// The start of all of it.
     pub preview: String,
 }
 
-pub struct Glimpse {
+pub struct ArtifactPreview {
     pub name: String,
-    pub extent: String,
+    pub size: String,
     pub tail: String,
 }
 
@@ -109,7 +109,7 @@ pub struct Details {
     /// The files in the result, while the pane has that or its story.
     pub files: Files,
     /// This is read along with a story, and any other pane of a send.
-    pub background: Background,
+    pub call_context: CallContext,
     /// The place in a pane that is not a document.
     pub cursor: Cursor,
     topic: Topic,
@@ -120,21 +120,21 @@ pub struct Details {
 }
 
 impl Details {
-    pub fn brief(&mut self, session: &Session, spot: Spot) -> &str {
-        if self.briefs.len() > MAX_REMEMBERED {
+    pub fn brief(&mut self, session: &Session, spot: CallRef) -> &str {
+        if self.briefs.len() > MAX_CACHED {
             self.briefs.clear();
         }
         let call = &session.calls()[spot.call as usize];
         self.briefs.entry((spot.session, call.arguments.0)).or_insert_with(|| match session.size_of(call.arguments) {
             // Its name is its URI already.
-            _ if &*call.subject.method == crate::protocol::mcp::READ => String::new(),
+            _ if &*call.target.method == crate::protocol::mcp::READ => String::new(),
             bytes if bytes > LARGE_BYTES => format!("({})", size(bytes as u64)),
             _ => brief(session, call),
         })
     }
 
     pub fn line(&mut self, session: &Session, number: usize, row: usize) -> Option<&WireLine> {
-        if self.lines.len() > MAX_REMEMBERED {
+        if self.lines.len() > MAX_CACHED {
             self.lines.clear();
         }
         self.lines
@@ -146,23 +146,23 @@ impl Details {
 
 /// A call's arguments on one line.
 pub fn brief(session: &Session, call: &Call) -> String {
-    if session.lacks_arguments(call).unwrap_or(false) { WITHHELD.into() } else { session.brief(call) }
+    if session.lacks_arguments(call).unwrap_or(false) { WITHHELD.into() } else { session.argument_summary(call) }
 }
 
 /// The line for a record that is too large to be read only because it has scrolled into view.
 fn large_line(session: &Session, row: usize) -> Option<WireLine> {
-    let body = Body(row as u32);
+    let body = RecordRef(row as u32);
     let bytes = Some(session.size_of(body)).filter(|bytes| *bytes > LARGE_BYTES)?;
     let call = session.row_call(row);
     let (direction, label) = match call.map(|call| &session.calls()[call]) {
         Some(it) if it.attempts.iter().any(|it| it.answer.is_some_and(|reply| reply.0 == body)) => {
             (Direction::In, "answer")
         }
-        Some(it) if it.arguments == body && it.drive.is_none() => (Direction::Out, &*it.subject.method),
-        _ => (Direction::Aside, "record"),
+        Some(it) if it.arguments == body && it.engine_run.is_none() => (Direction::Out, &*it.target.method),
+        _ => (Direction::Other, "record"),
     };
     let preview = format!("({}; open it to read it)", size(bytes as u64));
-    Some(WireLine { wall: session.written(row)?, direction, label: label.into(), preview, call })
+    Some(WireLine { wall: session.record_time(row)?, direction, label: label.into(), preview, call })
 }
 
 impl App<'_> {
@@ -184,7 +184,7 @@ impl App<'_> {
         if bytes <= LARGE_BYTES {
             return self.fill_pane();
         }
-        self.details.due = due.or(Some(Instant::now() + REST));
+        self.details.due = due.or(Some(Instant::now() + LARGE_READ_DELAY));
         if !is_same_place {
             self.details.pane = Pane::Document(Document::new(format!("Reading {}…", size(bytes as u64))));
         }
@@ -206,15 +206,15 @@ impl App<'_> {
         let call = call.filter(|(session, call)| {
             is_story || (call.rules.finds_tasks() && session.size_of(call.arguments) <= LARGE_BYTES)
         });
-        self.details.background =
-            call.and_then(|(session, call)| Background::of(session, call).ok()).unwrap_or_default();
+        self.details.call_context =
+            call.and_then(|(session, call)| CallContext::of(session, call).ok()).unwrap_or_default();
         self.details.pane = pane.unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
     }
 
     fn bytes_to_read(&self, topic: &Topic) -> usize {
-        let size = |spot: &Spot, body: &Body| self.get(*spot).0.size_of(*body);
-        let answer = |spot: &Spot, body: &Body| match self.get(*spot).1.sent_task() {
-            Some(task) => task.pieces.iter().map(|piece| size(spot, &piece.reply.0)).sum(),
+        let size = |spot: &CallRef, body: &RecordRef| self.get(*spot).0.size_of(*body);
+        let answer = |spot: &CallRef, body: &RecordRef| match self.get(*spot).1.sent_task() {
+            Some(task) => task.chunks.iter().map(|piece| size(spot, &piece.message.0)).sum(),
             None => size(spot, body),
         };
         match topic {
@@ -224,33 +224,34 @@ impl App<'_> {
             }
             Topic::Result(spot, Some((body, _))) => answer(spot, body),
             Topic::Arguments(spot, body) => size(spot, body),
-            Topic::Record(session, row) => self.library.timeline.sessions[*session].size_of(Body(*row as u32)),
+            Topic::Record(session, row) => self.sessions.timeline.sessions[*session].size_of(RecordRef(*row as u32)),
             _ => 0,
         }
     }
 
-    fn is_huge(&self, spot: Spot, answer: Body) -> bool {
+    fn is_huge(&self, spot: CallRef, answer: RecordRef) -> bool {
         let (session, call) = self.get(spot);
         !call.rules.finds_tasks() && session.size_of(answer) > HUGE_BYTES
     }
 
     /// Whether the pane is to show what was said in a conversation, and not a call.
-    fn is_reading_words(&self) -> bool {
-        let is_turn =
-            matches!(self.talks.selected().and_then(|it| self.talks.said(it)), Some(Said::Turn(it)) if it.is_whole);
+    fn shows_transcript_text(&self) -> bool {
+        let is_turn = matches!(self.agent.selected().and_then(|it| self.agent.content(it)), Some(RowContent::Turn(it)) if it.is_complete);
         self.selected().is_none() || (is_turn && self.details.tab == Tab::Story)
     }
 
     fn topic(&self) -> Topic {
         let topic = match self.view {
-            View::Agent if self.is_reading_words() => {
-                self.talks.selected().map(|_| Topic::Said(self.talks.at, self.talks.version))
+            ViewId::Agent if self.shows_transcript_text() => {
+                self.agent.selected().map(|_| Topic::Transcript(self.agent.at, self.agent.version))
             }
-            View::Calls | View::Attention | View::Agent => self.selected().map(|spot| {
+            ViewId::Calls | ViewId::Attention | ViewId::Agent => self.selected().map(|spot| {
                 let (session, call) = self.get(spot);
                 match self.details.tab {
                     Tab::Story if call.state() == State::Held => Topic::Held(spot, call.arguments),
-                    Tab::Story if let Some((number, _)) = interview::shown(call) => Topic::Question(spot, number),
+                    Tab::Story if let Some((number, _)) = interview::shown_question(call) => {
+                        Topic::Question(spot, number)
+                    }
                     Tab::Story => Topic::Story(spot, call.answer(), (call.state(), call.attempts.len())),
                     Tab::Arguments => Topic::Arguments(spot, call.arguments),
                     Tab::Result => Topic::Result(spot, call.answer()),
@@ -258,9 +259,9 @@ impl App<'_> {
                     Tab::Wire => Topic::Frames(spot, session.rows_end_of(spot.call as usize)),
                 }
             }),
-            View::Wire => self.wire.row(self.wire.cursor.at).map(|row| Topic::Record(self.wire.session, row)),
-            View::Stats => self.stats.groups.get(self.stats.cursor.at).copied().map(Topic::Tally),
-            View::Catalog => self.catalog.selected().map(|(shelf, tool)| {
+            ViewId::Wire => self.wire.row(self.wire.cursor.at).map(|row| Topic::Record(self.wire.session, row)),
+            ViewId::Stats => self.stats.groups.get(self.stats.cursor.at).copied().map(Topic::Tally),
+            ViewId::Catalog => self.catalog.selected().map(|(shelf, tool)| {
                 let is_raw = tool.is_some() && self.details.tab != Tab::Story;
                 Topic::Tool(shelf.name.clone(), tool.map(|it| it.definition().to_string()).unwrap_or_default(), is_raw)
             }),
@@ -270,7 +271,7 @@ impl App<'_> {
 
     fn read(&self, topic: &Topic, files: &mut Files) -> Result<Pane, crate::journal::Error> {
         let document = |text: String| Pane::Document(Document::new(text));
-        let mut answer = |spot: &Spot| {
+        let mut answer = |spot: &CallRef| {
             let (session, call) = self.get(*spot);
             let is_searched =
                 call.answer().is_some_and(|(body, _)| !call.rules.finds_tasks() && !self.is_huge(*spot, body));
@@ -285,12 +286,12 @@ impl App<'_> {
             }
             Topic::Story(spot, ..) => {
                 let answer = answer(spot)?;
-                let work = answer.as_ref().filter(|_| self.get(*spot).1.rules.finds_tasks()).and_then(work);
+                let work = answer.as_ref().filter(|_| self.get(*spot).1.rules.finds_tasks()).and_then(task_output);
                 work.map_or_else(|| Pane::Prose(answer.as_ref().map(preview)), Pane::Task)
             }
             Topic::Question(spot, number) => {
                 let (session, call) = self.get(*spot);
-                Pane::Prose(Some(interview::describe(&session.questionnaire(call, &call.questions()[*number])?)))
+                Pane::Prose(Some(interview::describe(&session.input_requests(call, &call.questions()[*number])?)))
             }
             Topic::Held(spot, _) => {
                 let arguments = self.get(*spot).0.arguments(self.get(*spot).1)?.0;
@@ -304,9 +305,9 @@ impl App<'_> {
                 document(answer(spot)?.map_or("No answer has come.".into(), |it| it.json().to_owned()))
             }
             Topic::Frames(spot, _) => Pane::Frames(self.get(*spot).0.rows_of(spot.call as usize)),
-            Topic::Record(session, row) => document(self.library.timeline.sessions[*session].wire_text(*row)?),
-            Topic::Said(..) => document(
-                self.talks.selected().and_then(|it| self.talks.said(it)).map(|it| it.text()).unwrap_or_default(),
+            Topic::Record(session, row) => document(self.sessions.timeline.sessions[*session].wire_text(*row)?),
+            Topic::Transcript(..) => document(
+                self.agent.selected().and_then(|it| self.agent.content(it)).map(|it| it.text()).unwrap_or_default(),
             ),
             Topic::Tool(_, definition, true) => document(definition.clone()),
             Topic::Tool(..) | Topic::Waterfall(_) | Topic::Tally(_) => Pane::Prose(None),
@@ -314,8 +315,8 @@ impl App<'_> {
     }
 }
 
-fn work(answer: &Answer) -> Option<Work> {
-    let result = answer.of_agent()?;
+fn task_output(answer: &Answer) -> Option<TaskOutput> {
+    let result = answer.a2a_result()?;
     let is_withheld = placeholder::is_withheld(answer.json());
     let glimpse = |artifact: task::Artifact| {
         let text = Vec::from_iter(artifact.parts.iter().map(Part::describe)).join("\n");
@@ -326,10 +327,10 @@ fn work(answer: &Answer) -> Option<Work> {
             false => plural(artifact.parts.len(), "part"),
         };
         let tail = text[text.ceil_char_boundary(text.len().saturating_sub(MAX_TAIL_BYTES))..].to_owned();
-        Glimpse { name: artifact.name, extent, tail }
+        ArtifactPreview { name: artifact.name, size: extent, tail }
     };
     let artifacts = task::artifacts(&result).into_iter().map(glimpse).collect();
-    Some(Work { remark: task::remark(&result), artifacts, preview: preview(answer) })
+    Some(TaskOutput { status_text: task::status_text(&result), artifacts, preview: preview(answer) })
 }
 
 fn too_large(bytes: usize) -> String {

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 use super::cursor::Cursor;
 use super::keymap::Motion;
 use crate::util::json::{Outline, Token};
-use crate::util::text::visible;
+use crate::util::text::sanitize;
 
 pub struct Document {
     pub content: Content,
@@ -17,7 +17,7 @@ pub struct Document {
 
 pub enum Content {
     Json(Tree),
-    Text(Prose),
+    Text(WrappedText),
 }
 
 pub struct Tree {
@@ -27,7 +27,7 @@ pub struct Tree {
     pub shown: Vec<u32>,
 }
 
-pub struct Prose {
+pub struct WrappedText {
     pub text: String,
     rows: Vec<Range<usize>>,
     width: usize,
@@ -47,7 +47,7 @@ impl Document {
     }
 
     pub fn text(text: String) -> Document {
-        Document { content: Content::Text(Prose { text, rows: Vec::new(), width: 0 }), cursor: Cursor::default() }
+        Document { content: Content::Text(WrappedText { text, rows: Vec::new(), width: 0 }), cursor: Cursor::default() }
     }
 
     /// How many rows it takes at this width.
@@ -122,7 +122,7 @@ impl Tree {
     }
 }
 
-impl Prose {
+impl WrappedText {
     /// The text's rows at this width, as ranges of it.
     pub fn rows(&mut self, width: usize) -> &[Range<usize>] {
         if std::mem::replace(&mut self.width, width) == width {
@@ -136,7 +136,7 @@ impl Prose {
                 '\t' => 4,
                 // It makes an emoji of the letter before it, which then takes two cells.
                 '\u{fe0f}' => 1,
-                _ => visible(letter.encode_utf8(&mut [0; 4])).width(),
+                _ => sanitize(letter.encode_utf8(&mut [0; 4])).width(),
             };
             if letter == '\n' {
                 self.rows.push(start..at);

@@ -7,20 +7,20 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::fetch::Start;
+use super::fetch::PartialArgument;
 use super::worker::Reply;
-use crate::config::{Layer, Peer};
+use crate::config::{Peer, RuleOverrides};
 use crate::engine::Approval;
-use crate::protocol::mcp::resources::{Entry, Shelf};
-use crate::runtime::{Desk, Error, Fetch};
-use crate::session::Tone;
+use crate::protocol::mcp::resources::{Entry, ListKind};
+use crate::runtime::{Error, FetchRequest, Runtime};
+use crate::session::Severity;
 
 /// The rest after listing or reading, so that a server which announces a change each time cannot make it spin.
 const PAUSE: Duration = Duration::from_millis(250);
 
-pub enum Errand {
-    List(Vec<Shelf>),
-    Complete(Entry, Start),
+pub enum ResourceRequest {
+    List(Vec<ListKind>),
+    Complete(Entry, PartialArgument),
     Watch(Watch),
 }
 
@@ -31,27 +31,28 @@ pub struct Watch {
 }
 
 #[derive(Default)]
-pub struct Errands {
+pub struct ResourceWorker {
     /// A watch lasts until its sender is dropped.
     watches: RefCell<HashMap<Watch, oneshot::Sender<()>>>,
 }
 
-impl Errands {
-    pub async fn run(&self, desk: &Desk, peer: Peer, errand: Errand, tell: &impl Fn(Reply)) -> Reply {
+impl ResourceWorker {
+    pub async fn run(&self, desk: &Runtime, peer: Peer, errand: ResourceRequest, tell: &impl Fn(Reply)) -> Reply {
         match errand {
-            Errand::List(shelves) => {
+            ResourceRequest::List(shelves) => {
                 let mut trouble = None;
                 for shelf in shelves {
-                    trouble = trouble.or(desk.shelf(peer.clone(), shelf).await.err().map(cause));
+                    trouble = trouble.or(desk.list_entries(peer.clone(), shelf).await.err().map(error_cause));
                 }
                 sleep(PAUSE).await;
-                Reply::Stocked { peer: peer.name, trouble }
+                Reply::ResourcesListed { peer: peer.name, trouble }
             }
-            Errand::Complete(entry, start) => {
-                let values = desk.complete(peer, &entry, (&start.name, &start.text), start.others.clone()).await;
-                Reply::Completed { entry: entry.into(), start: start.into(), values: values.map_err(cause) }
+            ResourceRequest::Complete(entry, start) => {
+                let values =
+                    desk.complete_argument(peer, &entry, (&start.name, &start.text), start.others.clone()).await;
+                Reply::Completed { entry: entry.into(), start: start.into(), values: values.map_err(error_cause) }
             }
-            Errand::Watch(watch) => {
+            ResourceRequest::Watch(watch) => {
                 let (keeper, dropped) = oneshot::channel();
                 self.watches.borrow_mut().insert(watch.clone(), keeper);
                 tokio::select! {
@@ -59,7 +60,7 @@ impl Errands {
                     _ = dropped => Reply::Finished,
                     Err(error) = follow(desk, &peer, &watch.uri, tell) => {
                         self.unwatch(&watch);
-                        Reply::Unwatched(watch.clone(), error.to_string())
+                        Reply::WatchEnded(watch.clone(), error.to_string())
                     }
                 }
             }
@@ -72,19 +73,25 @@ impl Errands {
 }
 
 /// Reads a resource now and after each change, until that fails.
-async fn follow(desk: &Desk, peer: &Peer, uri: &str, tell: &impl Fn(Reply)) -> Result<(), Error> {
+async fn follow(desk: &Runtime, peer: &Peer, uri: &str, tell: &impl Fn(Reply)) -> Result<(), Error> {
     // Subscribing first leaves no gap in which a change could be missed.
     let mut subscription = desk.subscribe(peer.clone(), uri).await?;
-    tell(Reply::Told("Watching it. Each change adds a read to Calls.".into(), Tone::Good));
+    tell(Reply::Toast("Watching it. Each change adds a read to Calls.".into(), Severity::Good));
     loop {
-        desk.rest(&desk.fetch(peer.clone(), Fetch::Resource(uri.into()), Layer::default(), Approval::Ask)?).await?;
+        desk.wait_until_idle(&desk.fetch(
+            peer.clone(),
+            FetchRequest::Resource(uri.into()),
+            RuleOverrides::default(),
+            Approval::Ask,
+        )?)
+        .await?;
         sleep(PAUSE).await;
         subscription.changed().await?;
     }
 }
 
 /// What went wrong, for a place that already names the peer.
-pub fn cause(error: Error) -> String {
+pub fn error_cause(error: Error) -> String {
     match error {
         Error::Unreachable { cause, .. } => cause,
         other => other.to_string(),

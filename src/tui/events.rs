@@ -9,28 +9,28 @@ use super::advance::REACTION_TIME;
 use super::app::{App, Effect};
 use super::form::{Form, Purpose};
 use super::keymap::{self, Command, FormCommand, Motion, Travel};
-use super::overlay::{Dialog, Overlay, Picker, Prompt, Question, Report};
+use super::overlay::{Dialog, Overlay, Picker, Prompt, PromptKind, Report};
 use super::view::Hit;
-use crate::session::Tone;
+use crate::session::Severity;
 
 const WHEEL_ROWS: usize = 3;
 
 impl App<'_> {
-    pub fn handle(&mut self, event: Event) {
+    pub fn handle_event(&mut self, event: Event) {
         self.load_details();
         match event {
             // Nothing can be seen, so nothing can be meant but to leave.
-            Event::Key(key) if self.is_cramped && keymap::command(key, false) != Some(Command::Quit) => {}
+            Event::Key(key) if self.too_small && keymap::command(key, false) != Some(Command::Quit) => {}
             Event::Key(key) if key.kind != KeyEventKind::Release => self.press(key),
             Event::Mouse(mouse) => self.click(mouse),
             Event::Paste(text) => self.paste(&text),
             _ => {}
         }
-        self.complete();
+        self.request_completion();
     }
 
     fn press(&mut self, key: KeyEvent) {
-        (self.toast, self.pressed) = (None, Some(Instant::now()));
+        (self.toast, self.last_key_at) = (None, Some(Instant::now()));
         let Some(overlay) = self.overlays.pop() else {
             return keymap::command(key, false).into_iter().for_each(|command| self.perform(command));
         };
@@ -47,13 +47,13 @@ impl App<'_> {
     }
 
     fn press_in_dialog(&mut self, mut dialog: Dialog, key: KeyEvent) -> Option<Overlay> {
-        let key = keymap::spell(key);
-        let Some(at) = dialog.answers.iter().position(|answer| answer.keys.contains(&key.as_str())) else {
+        let key = keymap::key_name(key);
+        let Some(at) = dialog.options.iter().position(|answer| answer.keys.contains(&key.as_str())) else {
             // A notice can arrive in the middle of typing. If any key closed it, it would go unread.
             let is_closed = ["esc", "ctrl-c", "q", "n", "enter"].contains(&key.as_str());
             return (!is_closed).then_some(Overlay::Dialog(dialog));
         };
-        match dialog.answers.swap_remove(at).effect {
+        match dialog.options.swap_remove(at).effect {
             Effect::Copy(text) => self.copy(text),
             effect => {
                 self.effects.push(effect);
@@ -65,21 +65,21 @@ impl App<'_> {
     }
 
     fn press_in_prompt(&mut self, mut prompt: Prompt, key: KeyEvent) -> Option<Overlay> {
-        match (keymap::spell(key).as_str(), &prompt.question) {
-            ("esc" | "ctrl-c", Question::Filter(before)) => _ = self.set_filter(before),
-            ("esc" | "ctrl-c", Question::Search(before)) => self.catalog.search(before),
+        match (keymap::key_name(key).as_str(), &prompt.kind) {
+            ("esc" | "ctrl-c", PromptKind::Filter(before)) => _ = self.set_filter(before),
+            ("esc" | "ctrl-c", PromptKind::Search(before)) => self.catalog.search(before),
             ("esc" | "ctrl-c", _) => {}
             ("enter", _) => {
-                prompt.problem = Some(self.answer(&prompt.question, &prompt.input.text()).err()?);
+                prompt.problem = Some(self.submit_prompt(&prompt.kind, &prompt.input.text()).err()?);
                 return Some(Overlay::Prompt(prompt));
             }
-            (key @ ("up" | "down"), Question::Filter(_) | Question::Search(_)) => {
+            (key @ ("up" | "down"), PromptKind::Filter(_) | PromptKind::Search(_)) => {
                 self.go(if key == "up" { Motion::Up } else { Motion::Down });
                 return Some(Overlay::Prompt(prompt));
             }
             _ => {
                 if prompt.input.press(key) {
-                    self.typed(&mut prompt);
+                    self.prompt_changed(&mut prompt);
                 }
                 return Some(Overlay::Prompt(prompt));
             }
@@ -87,17 +87,17 @@ impl App<'_> {
         None
     }
 
-    fn typed(&mut self, prompt: &mut Prompt) {
+    fn prompt_changed(&mut self, prompt: &mut Prompt) {
         prompt.problem = None;
-        match prompt.question {
-            Question::Filter(_) => prompt.problem = self.set_filter(&prompt.input.text()),
-            Question::Search(_) => self.catalog.search(&prompt.input.text()),
+        match prompt.kind {
+            PromptKind::Filter(_) => prompt.problem = self.set_filter(&prompt.input.text()),
+            PromptKind::Search(_) => self.catalog.search(&prompt.input.text()),
             _ => {}
         }
     }
 
     fn press_in_picker(&mut self, mut picker: Picker, key: KeyEvent) -> Option<Overlay> {
-        match keymap::spell(key).as_str() {
+        match keymap::key_name(key).as_str() {
             "esc" | "ctrl-c" => return None,
             "enter" => {
                 self.choose(picker.chosen()?);
@@ -115,9 +115,9 @@ impl App<'_> {
 
     fn press_in_form(&mut self, mut form: Box<Form>, key: KeyEvent) -> Option<Overlay> {
         match keymap::command(key, true) {
-            Some(Command::Form(command)) if form.offers(command) => self.command_in_form(form, command),
+            Some(Command::Form(command)) if form.accepts(command) => self.command_in_form(form, command),
             _ => {
-                form.sprung = None;
+                form.opened_at = None;
                 form.press(key);
                 Some(Overlay::Form(form))
             }
@@ -125,17 +125,17 @@ impl App<'_> {
     }
 
     fn command_in_form(&mut self, mut form: Box<Form>, command: FormCommand) -> Option<Overlay> {
-        use FormCommand::{Browse, Close, Decline, Insist, Sample, Send};
-        let is_answer = matches!(command, Send | Insist | Decline | Sample | Browse);
+        use FormCommand::{Browse, Close, Decline, ForceSend, Sample, Send};
+        let is_answer = matches!(command, Send | ForceSend | Decline | Sample | Browse);
         // A key that is held down keeps being refused.
-        if form.sprung.take().is_some_and(|since| is_answer && since.elapsed() < REACTION_TIME) {
-            form.sprung = Some(Instant::now());
-            self.say("This has only just opened, so nothing was done. Look, and press again.", Tone::Doubt);
+        if form.opened_at.take().is_some_and(|since| is_answer && since.elapsed() < REACTION_TIME) {
+            form.opened_at = Some(Instant::now());
+            self.show_toast("This has only just opened, so nothing was done. Look, and press again.", Severity::Doubt);
             return Some(Overlay::Form(form));
         }
         match command {
             _ if matches!(form.purpose, Purpose::Answer(..)) && (is_answer || command == Close) => {
-                return self.answer_need(form, command).map(Overlay::Form);
+                return self.answer_input_request(form, command).map(Overlay::Form);
             }
             _ if is_answer && let Purpose::Login(page) = &form.purpose => {
                 let page = page.clone();
@@ -149,10 +149,10 @@ impl App<'_> {
             FormCommand::Next | FormCommand::Previous => form.step(command == FormCommand::Next),
             FormCommand::Raw => form.toggle_raw(),
             FormCommand::Editor => self.effects.extend(form.json().map(Effect::Edit)),
-            FormCommand::Send | FormCommand::Insist => {
+            FormCommand::Send | FormCommand::ForceSend => {
                 if form
-                    .submit(command == FormCommand::Insist)
-                    .is_some_and(|arguments| self.send(&form.purpose, arguments))
+                    .submit(command == FormCommand::ForceSend)
+                    .is_some_and(|arguments| self.submit_form(&form.purpose, arguments))
                 {
                     return None;
                 }
@@ -162,10 +162,10 @@ impl App<'_> {
     }
 
     /// The user's editor has ended.
-    pub fn edited(&mut self, text: anyhow::Result<String>) {
+    pub fn handle_editor_result(&mut self, text: anyhow::Result<String>) {
         match (self.overlays.last_mut(), text) {
             (Some(Overlay::Form(form)), Ok(text)) => form.set_json(&text),
-            (_, Err(error)) => self.say(error.to_string(), Tone::Bad),
+            (_, Err(error)) => self.show_toast(error.to_string(), Severity::Bad),
             _ => {}
         }
     }
@@ -177,7 +177,7 @@ impl App<'_> {
             (Overlay::Report(report), Some(Command::Go(motion))) => report.cursor.scroll(motion),
             (Overlay::Report(Report { to_trust: Some(file), .. }), Some(Command::Approve)) => {
                 let (text, tone) = super::trust::accept(&self.source, file);
-                self.say(text, tone);
+                self.show_toast(text, tone);
                 return None;
             }
             (Overlay::Report(report), Some(Command::Copy)) => self.copy(report.text()),
@@ -200,12 +200,12 @@ impl App<'_> {
         let Some(mut overlay) = self.overlays.pop() else { return };
         match &mut overlay {
             Overlay::Form(form) => {
-                form.sprung = None;
+                form.opened_at = None;
                 form.paste(text);
             }
             Overlay::Prompt(prompt) => {
                 prompt.input.paste(text);
-                self.typed(prompt);
+                self.prompt_changed(prompt);
             }
             Overlay::Picker(picker) => {
                 picker.input.paste(text);

@@ -9,18 +9,18 @@ use super::overlay::Overlay;
 use crate::engine::Call;
 use crate::platform::desktop;
 use crate::protocol::mcp::ToolResult;
-use crate::session::{Answer, Saved, Spot, Tone};
+use crate::session::{Answer, CallRef, SavedArtifact, Severity};
 use crate::util::text::{plural, size};
 
 /// What a server's result holds beside text.
 #[derive(Default)]
 pub struct Files {
     /// Each file's type, size and URI.
-    pub held: Vec<String>,
+    pub descriptions: Vec<String>,
     /// The resources that it only points to.
     pub links: Vec<String>,
     /// Whether those files are all of it, with no text to read.
-    pub is_all: bool,
+    pub has_no_text: bool,
 }
 
 impl Files {
@@ -32,8 +32,8 @@ impl Files {
             role.is_none() && ToolResult::file(block).is_some_and(|file| !file["text"].is_string())
         };
         Files {
-            held: blocks().filter_map(ToolResult::file).map(|file| describe(file, &call.subject.name)).collect(),
-            is_all: blocks().next().is_some() && result.blocks().all(is_binary),
+            descriptions: blocks().filter_map(ToolResult::file).map(|file| describe(file, &call.target.name)).collect(),
+            has_no_text: blocks().next().is_some() && result.blocks().all(is_binary),
             links: links.map(str::to_owned).collect(),
         }
     }
@@ -53,42 +53,46 @@ fn describe(file: &Value, asked: &str) -> String {
 }
 
 impl App<'_> {
-    pub fn save(&mut self, spot: Spot, directory: &Path) {
+    pub fn save(&mut self, spot: CallRef, directory: &Path) {
         let Some(saved) = self.write_files(spot, directory) else { return };
         let is_partial = self.get(spot).1.sent_task().is_some_and(|task| task.phase.is_open());
         let remark = if is_partial { ", as far as it has come" } else { "" };
-        let describe = |saved: &Saved| match saved {
-            Saved::File(path) => format!("Saved {}{remark}.", path.display()),
-            Saved::Link(link) => format!("Not fetched: {link}"),
+        let describe = |saved: &SavedArtifact| match saved {
+            SavedArtifact::File(path) => format!("Saved {}{remark}.", path.display()),
+            SavedArtifact::Link(link) => format!("Not fetched: {link}"),
         };
         match &saved[..] {
-            [only @ Saved::File(_)] => self.say(describe(only), Tone::Good),
+            [only @ SavedArtifact::File(_)] => self.show_toast(describe(only), Severity::Good),
             all => self.overlays.push(Overlay::notice("Files", Vec::from_iter(all.iter().map(describe)).join("\n"))),
         }
     }
 
     /// Saves a call's files out of the way, and hands them to the desktop.
-    pub fn open_files(&mut self, spot: Spot) {
-        let place = self.library.store.viewing_place(self.get(spot).1.id);
+    pub fn open_files(&mut self, spot: CallRef) {
+        let place = self.sessions.store.viewing_directory(self.get(spot).1.id);
         let Some(saved) = self.write_files(spot, &place) else { return };
-        let problem = |(number, saved): (usize, &Saved)| match saved {
-            Saved::Link(link) => Some(format!("Not fetched: {link}")),
-            Saved::File(path) if number >= desktop::MAX_OPENED => Some(format!("Only saved: {}", path.display())),
-            Saved::File(path) => {
+        let problem = |(number, saved): (usize, &SavedArtifact)| match saved {
+            SavedArtifact::Link(link) => Some(format!("Not fetched: {link}")),
+            SavedArtifact::File(path) if number >= desktop::MAX_OPENED => {
+                Some(format!("Only saved: {}", path.display()))
+            }
+            SavedArtifact::File(path) => {
                 desktop::open_file(path).err().map(|why| format!("Saved {}, but {why}.", path.display()))
             }
         };
         match Vec::from_iter(saved.iter().enumerate().filter_map(problem)) {
-            none if none.is_empty() => self.say(format!("Opening {}.", plural(saved.len(), "file")), Tone::Good),
+            none if none.is_empty() => {
+                self.show_toast(format!("Opening {}.", plural(saved.len(), "file")), Severity::Good)
+            }
             problems => self.overlays.push(Overlay::notice("Not opened", problems.join("\n"))),
         }
     }
 
     /// If nothing was written, the operator has been told why.
-    fn write_files(&mut self, spot: Spot, directory: &Path) -> Option<Vec<Saved>> {
+    fn write_files(&mut self, spot: CallRef, directory: &Path) -> Option<Vec<SavedArtifact>> {
         let (session, call) = self.get(spot);
         match session.save_artifacts(call, directory) {
-            Ok(saved) if saved.is_empty() => self.say("It has no artifacts or other files.", Tone::Plain),
+            Ok(saved) if saved.is_empty() => self.show_toast("It has no artifacts or other files.", Severity::Plain),
             Ok(saved) => return Some(saved),
             Err(problem) => self.overlays.push(Overlay::notice("Saving failed", problem)),
         }

@@ -1,9 +1,9 @@
 //! How peers have broken their protocols, apart from what a call says of its own answer.
 
-use super::app::{App, View};
+use super::app::{App, ViewId};
 use super::overlay::{Overlay, Report};
 use crate::replay::comparison::Line;
-use crate::session::{Session, Tone};
+use crate::session::{Session, Severity};
 
 /// What marks a finding, wherever one is shown.
 pub const MARK: &str = "§";
@@ -11,15 +11,15 @@ pub const MARK: &str = "§";
 impl App<'_> {
     /// The sessions in sight that have findings: the live ones, the picked one and the selected call's, or
     /// else every file. Findings have no time, so the past shows none.
-    pub fn faulted_sessions(&self) -> impl Iterator<Item = &Session> {
+    pub fn sessions_with_findings(&self) -> impl Iterator<Item = &Session> {
         let shown = self.selected().map(|spot| spot.session as usize);
-        let shown = shown.or((self.view == View::Wire).then_some(self.wire.session));
-        let timeline = &self.library.timeline;
+        let shown = shown.or((self.view == ViewId::Wire).then_some(self.wire.session));
+        let timeline = &self.sessions.timeline;
         let is_in_sight = move |(number, session): &(usize, &Session)| {
             !self.is_live || session.is_live || [shown, timeline.focus].contains(&Some(*number))
         };
         let sessions = timeline.sessions.iter().enumerate().filter(is_in_sight).map(|(_, session)| session);
-        sessions.filter(|session| !session.fold.findings.is_empty() && !self.is_past())
+        sessions.filter(|session| !session.state.findings.is_empty() && !self.is_past())
     }
 
     pub fn show_findings(&mut self) {
@@ -27,14 +27,16 @@ impl App<'_> {
             return;
         }
         let tell = |session: &Session| {
-            let findings = session.fold.findings.iter();
-            let findings = findings.map(|text| Line { tone: Tone::Doubt, text: format!("{MARK} {text}") });
-            let heading = Line { tone: Tone::Plain, text: format!("In session {}:", session.id()) };
+            let findings = session.state.findings.iter();
+            let findings = findings.map(|text| Line { tone: Severity::Doubt, text: format!("{MARK} {text}") });
+            let heading = Line { tone: Severity::Plain, text: format!("In session {}:", session.id()) };
             Vec::from_iter([heading].into_iter().chain(findings))
         };
-        match Vec::from_iter(self.faulted_sessions().flat_map(tell)) {
-            lines if lines.is_empty() => self
-                .say(format!("No session in sight has a finding. A call that has one is marked {MARK}."), Tone::Plain),
+        match Vec::from_iter(self.sessions_with_findings().flat_map(tell)) {
+            lines if lines.is_empty() => self.show_toast(
+                format!("No session in sight has a finding. A call that has one is marked {MARK}."),
+                Severity::Plain,
+            ),
             lines => self.overlays.push(Overlay::Report(Report::new("Protocol findings".into(), lines))),
         }
     }

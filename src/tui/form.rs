@@ -9,17 +9,17 @@ use serde_json::Value;
 use super::choices::Choices;
 use super::cursor::Cursor;
 use super::document::Document;
-use super::fetch::Start;
+use super::fetch::PartialArgument;
 use super::input::Input;
-use super::interview::Asked;
+use super::interview::QuestionRef;
 use super::keymap::FormCommand;
-use super::visits::Page;
+use super::visits::LoginPage;
 use crate::config::Peer;
-use crate::protocol::mcp::elicitation::Need;
+use crate::protocol::mcp::elicitation::InputRequest;
 use crate::protocol::mcp::resources;
-use crate::session::Spot;
+use crate::session::CallRef;
 use crate::util::json::{self, Object};
-use crate::util::schema::{self, Field, Kind};
+use crate::util::schema::{self, ArgumentType, Field};
 
 /// What sending the form does.
 pub enum Purpose {
@@ -31,11 +31,11 @@ pub enum Purpose {
         peer: Box<Peer>,
         tool: String,
     },
-    Replay(Spot),
-    Approve(Spot),
+    Replay(CallRef),
+    Approve(CallRef),
     /// A paused call goes on with these arguments, or with this in place of its result.
-    Resume(Spot),
-    Result(Spot),
+    Resume(CallRef),
+    Result(CallRef),
     /// The same, with the message that the fields make up.
     Draft(Box<Purpose>),
     /// Reads what a template names, or gets a prompt.
@@ -45,12 +45,12 @@ pub enum Purpose {
     },
     /// Reads any URI.
     Read(Box<Peer>),
-    Answer(Asked, Need),
+    Answer(QuestionRef, InputRequest),
     /// Ends a visit to a login page with the address that the browser came to.
-    Login(Page),
+    Login(LoginPage),
 }
 
-pub struct Entry {
+pub struct FormField {
     pub field: Field,
     /// What it is called on screen.
     pub label: String,
@@ -58,7 +58,7 @@ pub struct Entry {
     pub choices: Choices,
     pub suggestions: Vec<String>,
     /// What the suggestions were asked for.
-    completed: Option<Start>,
+    completed: Option<PartialArgument>,
     /// The value that it began with, which is sent as it is unless the text is changed.
     original: Option<Value>,
     pub problem: Option<String>,
@@ -71,7 +71,7 @@ pub struct Form {
     /// What sending it may do.
     pub warning: Option<String>,
     pub purpose: Purpose,
-    pub entries: Vec<Entry>,
+    pub fields: Vec<FormField>,
     pub cursor: Cursor,
     pub raw: Option<TextArea<'static>>,
     /// What is wrong, where no one field is to blame.
@@ -79,18 +79,18 @@ pub struct Form {
     /// Arguments that the schema refused, which may be sent regardless if asked for again.
     pub refused: Option<Object>,
     /// Whether its fields get suggestions.
-    pub suggests: bool,
+    pub has_suggestions: bool,
     pub has_model: bool,
     /// When it opened by itself, until a key shows that it has been seen.
-    pub sprung: Option<Instant>,
+    pub opened_at: Option<Instant>,
     schema: Value,
 }
 
-impl Entry {
-    fn new(schema: &Value, field: Field, original: Option<Value>) -> Entry {
+impl FormField {
+    fn new(schema: &Value, field: Field, original: Option<Value>) -> FormField {
         let (choices, input) = (Choices::of(schema, &field), original.as_ref().map(text_of).unwrap_or_default());
         let (label, input) = (field.name.clone(), Input::new(&input));
-        Entry { field, label, input, choices, suggestions: Vec::new(), completed: None, original, problem: None }
+        FormField { field, label, input, choices, suggestions: Vec::new(), completed: None, original, problem: None }
     }
 
     /// An empty field is left out.
@@ -116,7 +116,7 @@ impl Entry {
                 return false;
             }
             Some(ticked) if key.code == KeyCode::Char(' ') => self.choices.toggled(ticked),
-            _ if is_arrow && let Some(text) = self.choices.beside(&self.input.text(), is_forward) => text,
+            _ if is_arrow && let Some(text) = self.choices.adjacent(&self.input.text(), is_forward) => text,
             _ => return self.input.press(key),
         };
         self.input = Input::new(&text);
@@ -131,14 +131,14 @@ impl Form {
             intro: None,
             warning: None,
             purpose,
-            entries: Vec::new(),
+            fields: Vec::new(),
             cursor: Cursor::default(),
             raw: None,
             problem: None,
             refused: None,
-            suggests: false,
+            has_suggestions: false,
             has_model: false,
-            sprung: None,
+            opened_at: None,
             schema,
         };
         form.fill(arguments);
@@ -147,97 +147,104 @@ impl Form {
 
     fn fill(&mut self, mut arguments: Object) {
         let known = schema::fields(&self.schema).into_iter().map(|field| (arguments.shift_remove(&field.name), field));
-        self.entries = known.map(|(value, field)| Entry::new(&self.schema, field, value)).collect();
+        self.fields = known.map(|(value, field)| FormField::new(&self.schema, field, value)).collect();
         // A question is put to a person, and a tool's arguments go by the names that a model would use.
-        for entry in self.entries.iter_mut().filter(|_| matches!(self.purpose, Purpose::Answer(..))) {
+        for entry in self.fields.iter_mut().filter(|_| matches!(self.purpose, Purpose::Answer(..))) {
             let title = self.schema["properties"][&entry.field.name]["title"].as_str();
             title.filter(|title| !title.trim().is_empty()).into_iter().for_each(|title| entry.label = title.into());
         }
         // Arguments that the schema does not name keep the type that they have.
         for (name, value) in arguments {
-            let field =
-                Field { name, kind: Kind::like(&value), is_required: false, description: String::new(), default: None };
-            self.entries.push(Entry::new(&self.schema, field, Some(value)));
+            let field = Field {
+                name,
+                kind: ArgumentType::of_value(&value),
+                is_required: false,
+                description: String::new(),
+                default: None,
+            };
+            self.fields.push(FormField::new(&self.schema, field, Some(value)));
         }
     }
 
     /// The page that it sends a person to.
     pub fn page(&self) -> Option<&str> {
         match &self.purpose {
-            Purpose::Answer(_, Need::Url { url, .. }) => Some(url),
+            Purpose::Answer(_, InputRequest::Url { url, .. }) => Some(url),
             Purpose::Login(page) => Some(&page.url),
             _ => None,
         }
     }
 
     /// In raw JSON, the keys that move between fields and send them are needed for editing.
-    pub fn offers(&self, command: FormCommand) -> bool {
+    pub fn accepts(&self, command: FormCommand) -> bool {
         let need = if let Purpose::Answer(_, need) = &self.purpose { Some(need) } else { None };
         let (has_fields, is_login) = (self.raw.is_none(), matches!(self.purpose, Purpose::Login(_)));
-        let is_json = !is_login && matches!(need, None | Some(Need::Form { .. }));
+        let is_json = !is_login && matches!(need, None | Some(InputRequest::Form { .. }));
         match command {
-            FormCommand::Send | FormCommand::Insist if matches!(need, Some(Need::Other(_))) => false,
+            FormCommand::Send | FormCommand::ForceSend if matches!(need, Some(InputRequest::Other(_))) => false,
             FormCommand::Send => has_fields,
             FormCommand::Next | FormCommand::Previous => has_fields && is_json,
             FormCommand::Raw | FormCommand::Editor => is_json,
-            FormCommand::Suggest => has_fields && self.suggests && !self.entries.is_empty(),
+            FormCommand::Suggest => has_fields && self.has_suggestions && !self.fields.is_empty(),
             FormCommand::Decline => is_login || need.is_some(),
-            FormCommand::Sample => self.has_model && matches!(need, Some(Need::Sampling(_))),
+            FormCommand::Sample => self.has_model && matches!(need, Some(InputRequest::Sampling(_))),
             FormCommand::Browse | FormCommand::Copy => self.page().is_some(),
             FormCommand::Scroll(_) => has_fields && self.intro.is_some(),
-            FormCommand::Insist | FormCommand::Close => true,
+            FormCommand::ForceSend | FormCommand::Close => true,
         }
     }
 
     pub fn press(&mut self, key: KeyEvent) {
         if let Some(raw) = &mut self.raw {
             raw.input(key);
-        } else if let Some(entry) = self.entries.get_mut(self.cursor.at)
+        } else if let Some(entry) = self.fields.get_mut(self.cursor.at)
             && entry.press(key)
         {
             entry.problem = None;
         }
     }
 
-    fn start(&self) -> Option<Start> {
-        let entry = self.entries.get(self.cursor.at).filter(|_| self.offers(FormCommand::Suggest))?;
-        let others = self.entries.iter().filter(|it| it.field.name != entry.field.name && !it.input.text().is_empty());
+    fn partial_argument(&self) -> Option<PartialArgument> {
+        let entry = self.fields.get(self.cursor.at).filter(|_| self.accepts(FormCommand::Suggest))?;
+        let others = self.fields.iter().filter(|it| it.field.name != entry.field.name && !it.input.text().is_empty());
         let others = others.map(|it| (it.field.name.clone(), it.input.text().into())).collect();
-        Some(Start { name: entry.field.name.clone(), text: entry.input.text(), others })
+        Some(PartialArgument { name: entry.field.name.clone(), text: entry.input.text(), others })
     }
 
     /// The field that has the cursor, if its suggestions are not for what it now holds.
-    pub fn uncompleted(&self) -> Option<Start> {
-        self.start().filter(|start| self.entries[self.cursor.at].completed.as_ref() != Some(start))
+    pub fn needs_completion(&self) -> Option<PartialArgument> {
+        self.partial_argument().filter(|start| self.fields[self.cursor.at].completed.as_ref() != Some(start))
     }
 
     /// A server that fails to suggest is not asked again.
-    pub fn suggest(&mut self, start: &Start, values: Result<Vec<String>, String>) {
-        match (values, self.entries.iter_mut().find(|entry| entry.field.name == start.name)) {
+    pub fn suggest(&mut self, start: &PartialArgument, values: Result<Vec<String>, String>) {
+        match (values, self.fields.iter_mut().find(|entry| entry.field.name == start.name)) {
             (Ok(values), Some(entry)) => (entry.suggestions, entry.completed) = (values, Some(start.clone())),
             (Ok(_), None) => {}
-            (Err(problem), _) => (self.suggests, self.warning) = (false, Some(format!("No suggestions: {problem}"))),
+            (Err(problem), _) => {
+                (self.has_suggestions, self.warning) = (false, Some(format!("No suggestions: {problem}")))
+            }
         }
     }
 
     /// Puts the next suggestion in the field, and keeps the others to step through.
     pub fn take_suggestion(&mut self) {
-        let Some(entry) = self.entries.get_mut(self.cursor.at).filter(|it| !it.suggestions.is_empty()) else { return };
+        let Some(entry) = self.fields.get_mut(self.cursor.at).filter(|it| !it.suggestions.is_empty()) else { return };
         let next = entry.suggestions.iter().position(|it| *it == entry.input.text()).map_or(0, |at| at + 1);
         (entry.input, entry.problem) = (Input::new(&entry.suggestions[next % entry.suggestions.len()]), None);
-        self.entries[self.cursor.at].completed = self.start();
+        self.fields[self.cursor.at].completed = self.partial_argument();
     }
 
     pub fn paste(&mut self, text: &str) {
-        match (&mut self.raw, self.entries.get_mut(self.cursor.at)) {
-            (Some(raw), _) => _ = raw.insert_str(editable(text)),
+        match (&mut self.raw, self.fields.get_mut(self.cursor.at)) {
+            (Some(raw), _) => _ = raw.insert_str(sanitize_json(text)),
             (None, Some(entry)) => entry.input.paste(text),
             (None, None) => {}
         }
     }
 
     pub fn step(&mut self, is_forward: bool) {
-        let len = self.entries.len().max(1);
+        let len = self.fields.len().max(1);
         self.cursor.at = (self.cursor.at + if is_forward { 1 } else { len - 1 }) % len;
     }
 
@@ -250,7 +257,7 @@ impl Form {
     }
 
     pub fn set_json(&mut self, text: &str) {
-        self.raw = Some(TextArea::from(editable(text).lines()));
+        self.raw = Some(TextArea::from(sanitize_json(text).lines()));
         self.read();
     }
 
@@ -271,13 +278,9 @@ impl Form {
             return Some(arguments);
         }
         for (name, problem) in problems.into_iter().rev() {
-            match self
-                .entries
-                .iter()
-                .position(|it| Some(&it.field.name) == name.as_ref())
-                .filter(|_| self.raw.is_none())
+            match self.fields.iter().position(|it| Some(&it.field.name) == name.as_ref()).filter(|_| self.raw.is_none())
             {
-                Some(at) => (self.entries[at].problem, self.cursor.at) = (Some(problem), at),
+                Some(at) => (self.fields[at].problem, self.cursor.at) = (Some(problem), at),
                 None => self.problem = Some(name.map_or(problem.clone(), |name| format!("{name}: {problem}"))),
             }
         }
@@ -291,12 +294,12 @@ impl Form {
             return json::parse_object(&raw.lines().join("\n")).map_err(|problem| self.problem = Some(problem)).ok();
         }
         let mut arguments = Object::new();
-        for entry in &mut self.entries {
+        for entry in &mut self.fields {
             let value = entry.value();
             entry.problem = value.as_ref().err().cloned();
             arguments.extend(value.ok().flatten().map(|value| (entry.field.name.clone(), value)));
         }
-        let wrong = self.entries.iter().position(|entry| entry.problem.is_some());
+        let wrong = self.fields.iter().position(|entry| entry.problem.is_some());
         self.cursor.at = wrong.unwrap_or(self.cursor.at);
         wrong.is_none().then_some(arguments)
     }
@@ -307,7 +310,7 @@ pub fn text_of(value: &Value) -> String {
 }
 
 /// JSON text with nothing in it that a terminal would act on, and the same meaning.
-fn editable(text: &str) -> String {
+fn sanitize_json(text: &str) -> String {
     let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-    lines.map(|line| json::defuse(&line.replace('\t', "  ")).into_owned()).collect::<Vec<String>>().join("\n")
+    lines.map(|line| json::escape_controls(&line.replace('\t', "  ")).into_owned()).collect::<Vec<String>>().join("\n")
 }

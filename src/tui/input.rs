@@ -27,7 +27,7 @@ impl Input {
 
     /// Returns whether the text changed.
     pub fn press(&mut self, key: KeyEvent) -> bool {
-        match (key.code, super::keymap::spell(key).as_str()) {
+        match (key.code, super::keymap::key_name(key).as_str()) {
             (KeyCode::Enter | KeyCode::Tab, _) => false,
             (_, "ctrl-u") => self.0.delete_line_by_head(),
             _ => self.0.input(key),

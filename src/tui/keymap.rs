@@ -2,8 +2,8 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::app::View;
-use crate::engine::Point;
+use super::app::ViewId;
+use crate::engine::PausePoint;
 use crate::replay::export::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +34,13 @@ pub enum Command {
     Compensate,
     Resume,
     Step,
-    Debug(Debug),
+    Debug(DebugCommand),
     Launch(Launch),
     NewCall,
     Connect,
     ConnectAgent,
     Refresh,
-    Show(View),
+    Show(ViewId),
     Filter,
     ToggleAll,
     Sessions,
@@ -66,9 +66,9 @@ pub enum Command {
 
 /// What is asked of a live session as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Debug {
+pub enum DebugCommand {
     Pause,
-    Break(Point),
+    Break(PausePoint),
     Faults,
 }
 
@@ -102,8 +102,8 @@ pub enum Travel {
     PreviousEvent,
     NextCall,
     PreviousCall,
-    NextTrouble,
-    PreviousTrouble,
+    NextProblem,
+    PreviousProblem,
     Forward,
     Backward,
     Start,
@@ -127,7 +127,7 @@ pub enum FormCommand {
     Previous,
     Raw,
     Editor,
-    Insist,
+    ForceSend,
     Suggest,
     Decline,
     Sample,
@@ -182,7 +182,7 @@ pub struct Binding {
 
 impl Binding {
     /// What to type for it.
-    pub fn spellings(&self) -> Vec<String> {
+    pub fn key_labels(&self) -> Vec<String> {
         match self.keys {
             [] => vec![format!(":{}", self.name)],
             keys => keys.iter().map(|key| (*key).to_owned()).collect(),
@@ -247,10 +247,10 @@ pub const BINDINGS: &[Binding] = {
         hint(Harness, C::Launch(Launch::Ask), &["M"], "ask", "Start a new conversation"),
         hint(Harness, C::Launch(Launch::Conversations), &["o"], "others", "Pick a conversation"),
         bind(Harness, C::Launch(Launch::Playbook), &[], "run playbook", "Run a playbook, or resume it"),
-        hint(Debugger, C::Debug(Debug::Pause), &["P"], "pause", "Stop at the next call or result"),
-        hint(Debugger, C::Debug(Debug::Break(Point::Call)), &["b"], "break", "Set breakpoints before calls"),
-        bind(Debugger, C::Debug(Debug::Break(Point::Result)), &["B"], "break result", "Set breakpoints before results"),
-        hint(Debugger, C::Debug(Debug::Faults), &["F"], "faults", "Switch a tap's faults"),
+        hint(Debugger, C::Debug(DebugCommand::Pause), &["P"], "pause", "Stop at the next call or result"),
+        hint(Debugger, C::Debug(DebugCommand::Break(PausePoint::Call)), &["b"], "break", "Set breakpoints before calls"),
+        bind(Debugger, C::Debug(DebugCommand::Break(PausePoint::Result)), &["B"], "break result", "Set breakpoints before results"),
+        hint(Debugger, C::Debug(DebugCommand::Faults), &["F"], "faults", "Switch a tap's faults"),
         hint(Peers, C::CancelOrphans, &["O"], "cancel orphans", "Cancel every orphan"),
         hint(Views, C::Findings, &["E"], "findings", "A session's protocol findings"),
         hint(Peers, C::NewCall, &["n"], "new call", "Call a tool or an agent"),
@@ -258,12 +258,12 @@ pub const BINDINGS: &[Binding] = {
         hint(Peers, C::ConnectAgent, &["C"], "connect agent", "Connect to an A2A agent's URL"),
         hint(Peers, C::Refresh, &["ctrl-r"], "refresh", "Reconnect and list all again"),
         bind(Peers, C::Read, &[], "read", "Read a resource by its URI"),
-        bind(Views, C::Show(View::Calls), &["1"], "calls", "Every call"),
-        bind(Views, C::Show(View::Attention), &["2"], "attention", "Holds, questions and doubts"),
-        bind(Views, C::Show(View::Catalog), &["3"], "catalog", "What every peer offers"),
-        bind(Views, C::Show(View::Wire), &["4"], "wire", "Frames, stderr and decisions"),
-        bind(Views, C::Show(View::Stats), &["5"], "stats", "Sums for each peer and tool"),
-        bind(Views, C::Show(View::Agent), &["6"], "agent", "A conversation with a model"),
+        bind(Views, C::Show(ViewId::Calls), &["1"], "calls", "Every call"),
+        bind(Views, C::Show(ViewId::Attention), &["2"], "attention", "Holds, questions and doubts"),
+        bind(Views, C::Show(ViewId::Catalog), &["3"], "catalog", "What every peer offers"),
+        bind(Views, C::Show(ViewId::Wire), &["4"], "wire", "Frames, stderr and decisions"),
+        bind(Views, C::Show(ViewId::Stats), &["5"], "stats", "Sums for each peer and tool"),
+        bind(Views, C::Show(ViewId::Agent), &["6"], "agent", "A conversation with a model"),
         bind(Views, C::Sessions, &["s"], "sessions", "Pick a session"),
         bind(Views, C::ToggleAll, &["A"], "all", "Show handshakes and lists too"),
         hint(Time, C::Travel(T::Play), &["space"], "play", "Play, or pause"),
@@ -271,8 +271,8 @@ pub const BINDINGS: &[Binding] = {
         hint(Time, C::Travel(T::NextEvent), &["."], "on", "One event on"),
         bind(Time, C::Travel(T::PreviousCall), &["<"], "previous call", "One call back"),
         bind(Time, C::Travel(T::NextCall), &[">"], "next call", "One call on"),
-        bind(Time, C::Travel(T::PreviousTrouble), &["{"], "last trouble", "Back to the trouble before"),
-        hint(Time, C::Travel(T::NextTrouble), &["}"], "trouble", "On to the next trouble"),
+        bind(Time, C::Travel(T::PreviousProblem), &["{"], "last trouble", "Back to the trouble before"),
+        hint(Time, C::Travel(T::NextProblem), &["}"], "trouble", "On to the next trouble"),
         bind(Time, C::Travel(T::Backward), &["H"], "rewind", "Scrub back along the timeline"),
         bind(Time, C::Travel(T::Forward), &["L"], "forward", "Scrub on along the timeline"),
         bind(Time, C::Travel(T::Start), &["0"], "start", "To the first event"),
@@ -310,7 +310,7 @@ pub const BINDINGS: &[Binding] = {
         hint(General, C::Help, &["?"], "help", "Show these keys"),
         bind(General, C::Quit, &["q", "ctrl-c"], "quit", "Quit"),
         hint(Form, C::Form(F::Send), &["enter"], "send", "Check the arguments and send"),
-        hint(Form, C::Form(F::Insist), &["ctrl-s"], "send", "Send; twice skips the check"),
+        hint(Form, C::Form(F::ForceSend), &["ctrl-s"], "send", "Send; twice skips the check"),
         hint(Form, C::Form(F::Browse), &["ctrl-t"], "browser", "Open its page in the browser"),
         hint(Form, C::Form(F::Sample), &["ctrl-g"], "model", "Let your model give the reply"),
         hint(Form, C::Form(F::Decline), &["ctrl-x"], "decline", "Say no to what it asks"),
@@ -327,7 +327,7 @@ pub const BINDINGS: &[Binding] = {
 };
 
 /// A key as the table spells it.
-pub fn spell(key: KeyEvent) -> String {
+pub fn key_name(key: KeyEvent) -> String {
     let name = match key.code {
         KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::CONTROL) => return format!("ctrl-{letter}"),
         KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::ALT) => return format!("alt-{letter}"),
@@ -351,7 +351,7 @@ pub fn spell(key: KeyEvent) -> String {
 }
 
 pub fn command(key: KeyEvent, is_in_form: bool) -> Option<Command> {
-    let key = spell(key);
+    let key = key_name(key);
     let mut active = BINDINGS.iter().filter(|binding| (binding.group == Group::Form) == is_in_form);
     active.find(|binding| binding.keys.contains(&key.as_str())).map(|binding| binding.command)
 }
@@ -380,7 +380,7 @@ mod tests {
     fn the_manual_lists_every_key() {
         let manual = include_str!("../../docs/tui.md");
         for binding in BINDINGS {
-            let row = format!("| `{}` | {} |", binding.spellings().join("` `"), binding.help);
+            let row = format!("| `{}` | {} |", binding.key_labels().join("` `"), binding.help);
             assert!(manual.contains(&row), "docs/tui.md lacks the row {row}");
         }
     }

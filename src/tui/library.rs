@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::journal;
-use crate::session::{Handle, Session, Spot, Store, Timeline};
+use crate::session::{CallLocator, CallRef, Session, Store, Timeline};
 
 /// How many of the latest sessions are opened at the start, besides those that need attention.
 const RECENT_SESSIONS: usize = 50;
@@ -16,32 +16,32 @@ const SHORT_BYTES: u64 = 4 << 20;
 /// How often sessions that are over are checked for a new owner, for each thousand of them.
 const RESCAN: Duration = Duration::from_millis(500);
 
-pub struct Library {
+pub struct OpenSessions {
     pub timeline: Timeline,
     pub store: Store,
     /// Whether sessions that begin or grow in the store are opened.
     is_following: bool,
     /// The length of each stored recording when it was last looked at.
     lengths: HashMap<PathBuf, u64>,
-    numbers: HashMap<PathBuf, usize>,
+    indices: HashMap<PathBuf, usize>,
     directory_changed: Option<SystemTime>,
     rescanned: Instant,
     /// What could not be read, for the screen to report once.
-    pub troubles: Vec<String>,
+    pub errors: Vec<String>,
 }
 
-impl Library {
-    pub fn new(store: Store, is_following: bool) -> Library {
+impl OpenSessions {
+    pub fn new(store: Store, is_following: bool) -> OpenSessions {
         let paths = if is_following { store.paths() } else { Ok(Vec::new()) };
-        let mut library = Library {
+        let mut library = OpenSessions {
             timeline: Timeline::default(),
             store,
             is_following,
             lengths: HashMap::new(),
-            numbers: HashMap::new(),
+            indices: HashMap::new(),
             directory_changed: None,
             rescanned: Instant::now(),
-            troubles: paths.as_ref().err().map(ToString::to_string).into_iter().collect(),
+            errors: paths.as_ref().err().map(ToString::to_string).into_iter().collect(),
         };
         let paths = paths.unwrap_or_default();
         let (older, recent) = paths.split_at(paths.len().saturating_sub(RECENT_SESSIONS));
@@ -51,14 +51,14 @@ impl Library {
     }
 
     pub fn open(&mut self, path: &Path) -> Result<usize, journal::Error> {
-        let path = self.store.own(path).unwrap_or_else(|| path.to_owned());
-        if let Some(number) = self.numbers.get(&path) {
+        let path = self.store.own_session_path(path).unwrap_or_else(|| path.to_owned());
+        if let Some(number) = self.indices.get(&path) {
             self.timeline.sessions[*number].is_caught_up = false;
             return Ok(*number);
         }
         let number = self.timeline.sessions.len();
-        self.timeline.sessions.push(Session::open_with_past(&path)?);
-        self.numbers.insert(path, number);
+        self.timeline.sessions.push(Session::open_with_history(&path)?);
+        self.indices.insert(path, number);
         Ok(number)
     }
 
@@ -67,20 +67,20 @@ impl Library {
         match self.open(path) {
             // Its header is about to be written, and then it will have grown.
             Ok(_) | Err(journal::Error::Empty(_)) => {}
-            Err(error) => self.troubles.push(error.to_string()),
+            Err(error) => self.errors.push(error.to_string()),
         }
     }
 
     /// Takes the calls of a session that has been removed out of every list.
     pub fn close(&mut self, path: &Path) {
         self.lengths.remove(path);
-        self.numbers.remove(path).into_iter().for_each(|number| self.timeline.hide(number));
+        self.indices.remove(path).into_iter().for_each(|number| self.timeline.hide(number));
     }
 
-    pub fn spot(&self, handle: &Handle) -> Option<Spot> {
-        let session = *self.numbers.get(&handle.path)?;
-        let call = self.timeline.sessions[session].fold.number(handle.call)?;
-        Some(Spot { session: session as u32, call: call as u32 })
+    pub fn locate(&self, handle: &CallLocator) -> Option<CallRef> {
+        let session = *self.indices.get(&handle.path)?;
+        let call = self.timeline.sessions[session].state.call_index(handle.call)?;
+        Some(CallRef { session: session as u32, call: call as u32 })
     }
 
     /// How much has been read, from 0 to 1, while there is more to read.
@@ -98,7 +98,7 @@ impl Library {
         let mut poll = |session: &mut Session| match session.poll(SLICE_BYTES) {
             Ok(is_different) => has_changed |= is_different,
             Err(error) => {
-                self.troubles.push(error.to_string());
+                self.errors.push(error.to_string());
                 (session.is_live, session.is_caught_up) = (false, true);
             }
         };
@@ -113,7 +113,8 @@ impl Library {
             }
         }
         // Long ones are read abreast, since calls that come in order are the cheapest to merge.
-        while let Some(session) = sessions.iter_mut().filter(|it| !it.is_caught_up).min_by_key(|it| it.fold.last().wall)
+        while let Some(session) =
+            sessions.iter_mut().filter(|it| !it.is_caught_up).min_by_key(|it| it.state.last_moment().wall)
         {
             poll(session);
             if is_late() {
@@ -133,7 +134,7 @@ impl Library {
         }
         (self.directory_changed, self.rescanned) = (changed, Instant::now());
         let mut paths = if self.is_following { self.store.paths().unwrap_or_default() } else { Vec::new() };
-        paths.extend(self.numbers.keys().filter(|_| !self.is_following).cloned());
+        paths.extend(self.indices.keys().filter(|_| !self.is_following).cloned());
         for path in paths {
             if self.lengths.get(&path) != Some(&length(&path)) {
                 self.discover(&path);

@@ -57,38 +57,38 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use crate::config::Source;
-use crate::demo::Stage;
-use crate::session::{Listing, Store, Tone};
+use crate::config::ConfigLoader;
+use crate::demo::DemoHome;
+use crate::session::{Listing, Severity, Store};
 use app::{App, Effect};
 use terminal::Screen;
 use worker::{Reply, Worker};
 
 /// How long reading and filtering may go on before keys are looked at again.
-const SLICE: Duration = Duration::from_millis(3);
+const TIME_SLICE: Duration = Duration::from_millis(3);
 /// How long the lists may take to follow a key before its frame is drawn.
-const PREPARATION: Duration = Duration::from_millis(2);
+const PREPARE_TIME: Duration = Duration::from_millis(2);
 /// The least time between two frames that no key asked for.
-const FRAME: Duration = Duration::from_millis(50);
+const FRAME_INTERVAL: Duration = Duration::from_millis(50);
 /// How often recordings are checked while clocks are running on screen, and while none is.
 const BUSY_TICK: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_millis(200);
 /// How late a signal that was meant for the editor may arrive.
-const EDITOR_ECHO: Duration = Duration::from_secs(2);
+const EDITOR_SIGNAL_GRACE: Duration = Duration::from_secs(2);
 
 pub enum Start<'a> {
     /// The configured peers, and the user's sessions as they happen.
     Live,
     Picker,
     Files(Vec<PathBuf>),
-    Demo(&'a Stage),
+    Demo(&'a DemoHome),
 }
 
 enum Message {
     Input(crossterm::event::Event),
     Reply(Reply),
     /// Every stored session, and whether the user is waiting to pick one.
-    Listed(Vec<Listing>, bool),
+    SessionsListed(Vec<Listing>, bool),
     /// This process has recorded something.
     Recorded,
     /// A signal that a key can send, while an editor has the terminal.
@@ -101,20 +101,21 @@ pub fn check_theme(name: &str, home: &crate::config::Home) -> Result<()> {
     theme::Theme::load(name, &home.themes(), theme::Depth::detect()).map(drop)
 }
 
-pub fn run(source: Source, start: Start<'_>, theme: Option<&str>) -> Result<()> {
+pub fn run(source: ConfigLoader, start: Start<'_>, theme: Option<&str>) -> Result<()> {
     let mut app = App::new(source, start, theme, theme::Depth::detect())?;
     Screen::check()?;
     let (messages, inbox) = mpsc::channel();
     let worker = Worker::start(app.source.clone(), messages.clone());
     // The terminal is given back first, because servers may take a moment to stop.
     // Calls are cancelled and servers stopped even after a panic, which the hook has reported.
-    let shown =
-        catch_unwind(AssertUnwindSafe(|| show(&mut app, Screen::take(messages.clone())?, &worker, &messages, &inbox)));
+    let shown = catch_unwind(AssertUnwindSafe(|| {
+        event_loop(&mut app, Screen::take(messages.clone())?, &worker, &messages, &inbox)
+    }));
     worker.finish();
     shown.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-fn show(
+fn event_loop(
     app: &mut App<'_>,
     mut screen: Screen,
     worker: &Worker,
@@ -123,13 +124,13 @@ fn show(
 ) -> Result<()> {
     let (mut drawn, mut is_stale, mut is_urgent) = (Instant::now(), true, true);
     let mut edited: Option<Instant> = None;
-    app.advance(Instant::now() + SLICE);
+    app.advance(Instant::now() + TIME_SLICE);
     loop {
         for effect in std::mem::take(&mut app.effects) {
             match effect {
                 Effect::Quit => return Ok(()),
-                Effect::Ask(request) => {
-                    app.expect(&request);
+                Effect::Request(request) => {
+                    app.prepare_for_request(&request);
                     _ = worker.requests.send(request);
                 }
                 Effect::Alert(text) => screen.alert(&text)?,
@@ -142,36 +143,36 @@ fn show(
                     app.open_files(spot);
                     is_urgent = true;
                 }
-                Effect::Chore(chore) => {
-                    app.say(chore.doing(), Tone::Plain);
+                Effect::FileJob(chore) => {
+                    app.show_toast(chore.progress_text(), Severity::Plain);
                     let (source, messages) = (app.source.clone(), messages.clone());
                     std::thread::spawn(move || _ = messages.send(Message::Reply(chore.run(&source))));
                 }
                 Effect::Edit(text) => {
-                    app.edited(screen.edit(&text));
+                    app.handle_editor_result(screen.edit(&text));
                     (edited, is_urgent) = (Some(Instant::now()), true);
                 }
                 Effect::ListSessions { is_for_picker } => {
-                    list_sessions(app.library.store.clone(), messages.clone(), is_for_picker)
+                    list_sessions(app.sessions.store.clone(), messages.clone(), is_for_picker)
                 }
             }
         }
         // A key gets its frame before anything else gets any time.
         if std::mem::take(&mut is_urgent) {
-            app.prepare_frame(Instant::now() + PREPARATION);
+            app.prepare_frame(Instant::now() + PREPARE_TIME);
             screen.draw(|frame| view::draw(frame, app))?;
             (drawn, is_stale) = (Instant::now(), false);
         }
-        let has_worked = app.advance(Instant::now() + SLICE);
+        let has_worked = app.advance(Instant::now() + TIME_SLICE);
         is_stale |= has_worked || (app.is_ticking() && drawn.elapsed() >= BUSY_TICK);
-        if is_stale && drawn.elapsed() >= FRAME {
+        if is_stale && drawn.elapsed() >= FRAME_INTERVAL {
             screen.draw(|frame| view::draw(frame, app))?;
             (drawn, is_stale) = (Instant::now(), false);
         }
 
         let patience = match () {
             () if app.is_busy() || !app.effects.is_empty() => Duration::ZERO,
-            () if is_stale || has_worked => FRAME / 4,
+            () if is_stale || has_worked => FRAME_INTERVAL / 4,
             () if app.is_ticking() => BUSY_TICK,
             () => IDLE_TICK,
         };
@@ -179,11 +180,11 @@ fn show(
         while let Some(message) = next {
             is_urgent |= !matches!(message, Message::Recorded);
             match message {
-                Message::Input(event) => app.handle(event),
-                Message::Reply(reply) => app.hear(reply),
-                Message::Listed(listings, is_for_picker) => app.listed(listings, is_for_picker),
+                Message::Input(event) => app.handle_event(event),
+                Message::Reply(reply) => app.handle_reply(reply),
+                Message::SessionsListed(listings, is_for_picker) => app.handle_sessions_listed(listings, is_for_picker),
                 Message::Recorded => {}
-                Message::Break if edited.is_some_and(|at| at.elapsed() < EDITOR_ECHO) => {}
+                Message::Break if edited.is_some_and(|at| at.elapsed() < EDITOR_SIGNAL_GRACE) => {}
                 Message::Break | Message::Interrupted => return Ok(()),
                 Message::Panicked => bail!("that was a bug in indoubt; everything up to it is in the recording"),
             }
@@ -197,7 +198,7 @@ fn show(
 fn list_sessions(store: Store, messages: Sender<Message>, is_for_picker: bool) {
     std::thread::spawn(move || {
         _ = messages.send(match store.list(drop) {
-            Ok(listings) => Message::Listed(listings, is_for_picker),
+            Ok(listings) => Message::SessionsListed(listings, is_for_picker),
             Err(error) => Message::Reply(Reply::Failed(error.to_string())),
         });
     });

@@ -8,16 +8,16 @@ use super::cursor::Cursor;
 use super::document::Document;
 use super::form::Form;
 use super::input::Input;
-use super::keymap::{Command, Debug};
-use super::runner::Opening;
-use super::steer::Target;
-use super::talks::Thread;
+use super::keymap::{Command, DebugCommand};
+use super::runner::ConversationStart;
+use super::steer::DebugTarget;
+use super::talks::ConversationRef;
 use crate::config::project::ProjectFile;
-use crate::engine::{Point, TaskId};
+use crate::engine::{PausePoint, TaskId};
 use crate::replay::comparison::Line;
 use crate::replay::export::Format;
-use crate::session::Spot;
-use crate::util::text::fit;
+use crate::session::CallRef;
+use crate::util::text::truncate;
 
 pub enum Overlay {
     Help(Cursor),
@@ -36,10 +36,10 @@ pub enum Overlay {
 pub struct Dialog {
     pub title: String,
     pub text: String,
-    pub answers: Vec<Answer>,
+    pub options: Vec<DialogOption>,
 }
 
-pub struct Answer {
+pub struct DialogOption {
     /// The first is the one that is shown.
     pub keys: &'static [&'static str],
     pub label: &'static str,
@@ -47,27 +47,27 @@ pub struct Answer {
     pub effect: Effect,
 }
 
-pub enum Question {
+pub enum PromptKind {
     /// It holds the text to go back to, since the list changes as the user types.
     Filter(String),
     Search(String),
-    DenyReason(Spot),
+    DenyReason(CallRef),
     Connect,
     ConnectAgent,
     /// A message for a task that waits for one, or that has ended.
-    Task(Spot, TaskId),
+    Task(CallRef, TaskId),
     ExportTo(PathBuf, Format),
     /// The live peer for a recording, and the recorded peer whose reads it is to get.
-    Against(PathBuf, Option<String>),
+    ReplayAgainst(PathBuf, Option<String>),
     PruneAge,
-    Breakpoints(Target, Point),
-    Faults(Target),
+    Breakpoints(DebugTarget, PausePoint),
+    Faults(DebugTarget),
     Playbook,
-    Prompt(Opening),
+    Prompt(ConversationStart),
 }
 
 pub struct Prompt {
-    pub question: Question,
+    pub kind: PromptKind,
     pub input: Input,
     pub problem: Option<String>,
 }
@@ -76,10 +76,10 @@ pub enum Choice {
     Command(Command),
     Session(PathBuf),
     /// Two sessions to compare.
-    Rival(usize, usize),
+    Compare(usize, usize),
     Theme(String),
-    Steer(Debug, Target),
-    Conversation(Thread),
+    Debug(DebugCommand, DebugTarget),
+    Conversation(ConversationRef),
 }
 
 pub struct Picker {
@@ -107,7 +107,7 @@ impl Report {
     pub const MAX_COLUMNS: usize = 2_000;
 
     pub fn new(title: String, lines: Vec<Line>) -> Report {
-        let lines = lines.into_iter().map(|line| Line { text: fit(&line.text, Report::MAX_COLUMNS), ..line });
+        let lines = lines.into_iter().map(|line| Line { text: truncate(&line.text, Report::MAX_COLUMNS), ..line });
         Report { title, cursor: Cursor::default(), to_trust: None, lines: lines.collect(), rows: (0, Vec::new()) }
     }
 
@@ -129,11 +129,11 @@ impl Report {
 
 impl Overlay {
     pub fn notice(title: &str, text: String) -> Overlay {
-        Overlay::Dialog(Dialog { title: title.into(), text, answers: Vec::new() })
+        Overlay::Dialog(Dialog { title: title.into(), text, options: Vec::new() })
     }
 
-    pub fn prompt(question: Question, text: &str) -> Overlay {
-        Overlay::Prompt(Prompt { question, input: Input::new(text), problem: None })
+    pub fn prompt(question: PromptKind, text: &str) -> Overlay {
+        Overlay::Prompt(Prompt { kind: question, input: Input::new(text), problem: None })
     }
 }
 

@@ -7,17 +7,17 @@ use super::overlay::Report;
 use super::worker::Reply;
 use crate::config::playbook::Playbook;
 use crate::engine::{Approval, CallId};
-use crate::harness::llm_loop::{Agent, Fork, Setup};
-use crate::harness::playbook::{self, News};
+use crate::harness::llm_loop::{Fork, LlmLoop, Setup};
+use crate::harness::playbook::{self, RunEvent};
 use crate::harness::probe::{self, Probe};
 use crate::harness::{self};
-use crate::runtime::{Desk, Error, NewCall};
-use crate::session::{Handle, Tone};
+use crate::runtime::{Error, NewCall, Runtime};
+use crate::session::{CallLocator, Severity};
 
-pub enum Task {
-    Talk(Opening, Option<String>),
+pub enum HarnessJob {
+    Converse(ConversationStart, Option<String>),
     Playbook(Box<Playbook>, Option<String>),
-    Compensate(Handle),
+    Compensate(CallLocator),
     PlanProbe(Box<NewCall>),
     /// Sends the probe that was planned under this number.
     Probe(usize),
@@ -25,82 +25,89 @@ pub enum Task {
 
 /// What a prompt goes on from.
 #[derive(Clone, Debug)]
-pub enum Opening {
+pub enum ConversationStart {
     New,
-    FollowUp(Handle),
-    Fork(Handle, usize),
+    FollowUp(CallLocator),
+    Fork(CallLocator, usize),
 }
 
 #[derive(Default)]
-pub struct Runner {
+pub struct HarnessRunner {
     /// The conversations that were begun here, and wait for another prompt.
-    resting: RefCell<HashMap<CallId, Agent>>,
+    idle_conversations: RefCell<HashMap<CallId, LlmLoop>>,
     /// The latest probe that the operator has been asked about, and how many have been planned.
     planned: RefCell<Option<Probe>>,
     plans: Cell<usize>,
 }
 
-impl Runner {
-    pub async fn run(&self, desk: &Desk, task: Task, tell: &impl Fn(Reply)) -> Result<Reply, Error> {
+impl HarnessRunner {
+    pub async fn run(&self, desk: &Runtime, task: HarnessJob, tell: &impl Fn(Reply)) -> Result<Reply, Error> {
         match task {
-            Task::Talk(opening, prompt) => {
+            HarnessJob::Converse(opening, prompt) => {
                 let mut agent = self.open(desk, opening, prompt.as_deref())?;
-                tell(Reply::Talking(agent.conversation()));
+                tell(Reply::ConversationStarted(agent.conversation()));
                 agent.run(desk).await?;
-                self.resting.borrow_mut().insert(agent.conversation().call, agent);
+                self.idle_conversations.borrow_mut().insert(agent.conversation().call, agent);
                 Ok(Reply::Finished)
             }
-            Task::Playbook(playbook, id) => play(desk, &playbook, &id.unwrap_or_else(playbook::new_id), tell).await,
-            Task::PlanProbe(new) => {
+            HarnessJob::Playbook(playbook, id) => {
+                run_playbook(desk, &playbook, &id.unwrap_or_else(playbook::new_id), tell).await
+            }
+            HarnessJob::PlanProbe(new) => {
                 let probe = probe::plan(desk, *new, None).await?;
                 let (text, number) = (probe.describe(), self.plans.get() + 1);
                 self.planned.replace(Some(probe));
                 self.plans.set(number);
-                Ok(Reply::Probable { number, text })
+                Ok(Reply::ProbePlanned { number, text })
             }
-            Task::Probe(number) => {
+            HarnessJob::Probe(number) => {
                 let probe = self.planned.borrow_mut().take_if(|_| number == self.plans.get());
                 let probe = probe.ok_or_else(|| Error::Refused("a later probe has taken this one's place".into()))?;
                 Ok(Reply::Report(Report::new("Probe".into(), probe.run(desk).await?.lines())))
             }
-            Task::Compensate(handle) => {
+            HarnessJob::Compensate(handle) => {
                 let started = harness::compensate(desk, &handle, None, Approval::Ask).await?;
                 let (call, was_known) = (started.handle.call, started.was_known);
                 tell(Reply::Started(started.handle));
                 let told = format!("Call {call} already compensates it, so no new call was made.");
-                Ok(if was_known { Reply::Told(told, Tone::Plain) } else { Reply::Finished })
+                Ok(if was_known { Reply::Toast(told, Severity::Plain) } else { Reply::Finished })
             }
         }
     }
 
     /// A conversation from elsewhere is followed up in a fork that keeps all of it.
-    fn open(&self, desk: &Desk, opening: Opening, prompt: Option<&str>) -> Result<Agent, Error> {
+    fn open(&self, desk: &Runtime, opening: ConversationStart, prompt: Option<&str>) -> Result<LlmLoop, Error> {
         let setup = || Setup::new(desk, &desk.source.load()?, &[], Approval::Ask);
         let (original, turn) = match opening {
-            Opening::New => return Agent::start(desk, setup()?, prompt.unwrap_or_default()),
-            Opening::FollowUp(it) if let Some(mut agent) = self.resting.borrow_mut().remove(&it.call) => {
+            ConversationStart::New => return LlmLoop::start(desk, setup()?, prompt.unwrap_or_default()),
+            ConversationStart::FollowUp(it)
+                if let Some(mut agent) = self.idle_conversations.borrow_mut().remove(&it.call) =>
+            {
                 return agent.follow_up(desk, prompt.unwrap_or_default()).map(|()| agent);
             }
-            Opening::FollowUp(original) => (original, None),
-            Opening::Fork(original, turn) => (original, Some(turn)),
+            ConversationStart::FollowUp(original) => (original, None),
+            ConversationStart::Fork(original, turn) => (original, Some(turn)),
         };
         let (mut setup, fork) = (setup()?, Fork::at(original.path, original.call, turn)?);
         setup.peers.retain(|peer| fork.peers.contains(&peer.name));
-        Agent::fork(desk, setup, fork, prompt)
+        LlmLoop::fork(desk, setup, fork, prompt)
     }
 }
 
-async fn play(desk: &Desk, playbook: &Playbook, id: &str, tell: &impl Fn(Reply)) -> Result<Reply, Error> {
+async fn run_playbook(desk: &Runtime, playbook: &Playbook, id: &str, tell: &impl Fn(Reply)) -> Result<Reply, Error> {
     // The screen has to know that the session is its own, before quitting could cut it short.
-    desk.own()?;
-    tell(Reply::Told(format!("This is run {id} of {}.", playbook.name), Tone::Plain));
-    let report = |news: News<'_>| {
-        if matches!(news, News::Waiting) {
-            tell(Reply::Told(format!("Another process is at work on run {id}, so this one waits."), Tone::Doubt));
+    desk.own_session()?;
+    tell(Reply::Toast(format!("This is run {id} of {}.", playbook.name), Severity::Plain));
+    let report = |news: RunEvent<'_>| {
+        if matches!(news, RunEvent::Waiting) {
+            tell(Reply::Toast(format!("Another process is at work on run {id}, so this one waits."), Severity::Doubt));
         }
     };
     let outcome = playbook::run(desk, playbook, id, Approval::Ask, &report).await?;
-    let why = desk.read(&outcome.handle, |_, call| call.why())?;
-    let resumption = if outcome.may_go_on { format!(" Run it with the id {id} to go on.") } else { String::new() };
-    Ok(Reply::Told(format!("{why}{resumption}"), if outcome.stop.is_none() { Tone::Good } else { Tone::Doubt }))
+    let why = desk.read_call(&outcome.handle, |_, call| call.explain())?;
+    let resumption = if outcome.can_resume { format!(" Run it with the id {id} to go on.") } else { String::new() };
+    Ok(Reply::Toast(
+        format!("{why}{resumption}"),
+        if outcome.stop.is_none() { Severity::Good } else { Severity::Doubt },
+    ))
 }

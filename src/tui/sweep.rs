@@ -6,13 +6,13 @@ use std::time::Instant;
 use crate::session::Filter;
 
 #[derive(Default)]
-pub struct Sweep {
+pub struct IncrementalScan {
     /// The position from which things are out of date, and from which to go over them once more.
     next: Option<usize>,
     again: Option<usize>,
 }
 
-impl Sweep {
+impl IncrementalScan {
     pub fn is_busy(&self) -> bool {
         self.next.is_some()
     }

@@ -5,13 +5,13 @@ use serde_json::Value;
 use super::app::{App, Effect};
 use super::form::Purpose;
 use super::keymap::Command;
-use super::overlay::{Answer, Dialog, Overlay};
+use super::overlay::{Dialog, DialogOption, Overlay};
 use super::worker::Request;
-use crate::engine::{Call, CancelState, Flag, Phase, State, Task, TaskId};
+use crate::engine::{Call, CancelState, Flag, State, Task, TaskId, TaskPhase};
 use crate::journal::placeholder;
 use crate::protocol::a2a::{Content, Part, SEND_NAME, message};
-use crate::runtime::{self, Action, Draft};
-use crate::session::{Spot, Tone};
+use crate::runtime::{self, Action, MessageBuilder};
+use crate::session::{CallRef, Severity};
 use crate::util::json::Object;
 use crate::util::text::plural;
 
@@ -19,25 +19,26 @@ use crate::util::text::plural;
 const MAX_NAMED: usize = 6;
 
 /// Whether an action on its task makes sense for a call.
-pub fn suits(command: Command, call: &Call) -> bool {
-    let task = call.task().filter(|task| task.heir.is_none());
+pub fn is_enabled(command: Command, call: &Call) -> bool {
+    let task = call.task().filter(|task| task.continued_by.is_none());
     let (is_send, state) = (call.rules.finds_tasks(), call.state());
     match command {
         Command::Answer if is_send => state == State::NeedsInput && task.is_some(),
         Command::Answer => {
-            let will_ask = || call.deferral().is_some() && !call.is_under_way();
-            state == State::NeedsInput && (call.question().is_some() || will_ask())
+            let will_ask = || call.deferred_task().is_some() && !call.is_in_progress();
+            state == State::NeedsInput && (call.open_question().is_some() || will_ask())
         }
         Command::Continue => !call.is_active() && call.sent_task().is_some_and(|task| task.phase.is_terminal()),
         Command::Attach if is_send => {
-            state == State::InDoubt && (call.task().is_none() || task.is_some_and(|task| task.phase == Phase::Working))
+            state == State::InDoubt
+                && (call.task().is_none() || task.is_some_and(|task| task.phase == TaskPhase::Working))
         }
         // A task that has ended may still have its result or its status to give.
         Command::Attach => {
             state == State::InDoubt
-                && call
-                    .deferral()
-                    .is_some_and(|task| matches!(task.phase, Phase::Working | Phase::Completed | Phase::Ended))
+                && call.deferred_task().is_some_and(|task| {
+                    matches!(task.phase, TaskPhase::Working | TaskPhase::Completed | TaskPhase::Ended)
+                })
         }
         _ => false,
     }
@@ -45,22 +46,26 @@ pub fn suits(command: Command, call: &Call) -> bool {
 
 impl App<'_> {
     /// Answers a task, or continues it with a new one if it has ended.
-    pub fn tell_task(&mut self, spot: Spot, task: &TaskId, text: &str) -> Result<(), String> {
+    pub fn send_to_task(&mut self, spot: CallRef, task: &TaskId, text: &str) -> Result<(), String> {
         if text.trim().is_empty() {
             return Err("Type what to tell the agent, or press esc.".into());
         }
         let (session, call) = self.get(spot);
-        let peer = runtime::peer_of(&self.source, session, call, None, true).map_err(|error| error.to_string())?;
-        let draft = Draft { text: Some(text.into()), task: Some(task.as_str().into()), ..Draft::default() };
-        self.send(&Purpose::Call { peer: Box::new(peer.into_agent()), tool: SEND_NAME.into() }, draft.into_message()?);
+        let peer = runtime::resolve_peer(&self.source, session, call, None, true).map_err(|error| error.to_string())?;
+        let draft =
+            MessageBuilder { text: Some(text.into()), task: Some(task.as_str().into()), ..MessageBuilder::default() };
+        self.submit_form(
+            &Purpose::Call { peer: Box::new(peer.into_agent()), tool: SEND_NAME.into() },
+            draft.into_message()?,
+        );
         Ok(())
     }
 
     /// Sends the message that a form's fields make up. Returns whether the form is done with.
     pub fn send_draft(&mut self, purpose: &Purpose, fields: Object) -> bool {
-        let draft = serde_json::from_value::<Draft>(fields.into()).map_err(|error| error.to_string());
-        match draft.and_then(Draft::into_message) {
-            Ok(message) => self.send(purpose, message),
+        let draft = serde_json::from_value::<MessageBuilder>(fields.into()).map_err(|error| error.to_string());
+        match draft.and_then(MessageBuilder::into_message) {
+            Ok(message) => self.submit_form(purpose, message),
             Err(problem) => {
                 self.overlays.push(Overlay::notice("Nothing was sent", problem));
                 false
@@ -69,8 +74,8 @@ impl App<'_> {
     }
 
     /// Of two tasks for one key, the operator chooses which to stop.
-    pub fn cancel(&mut self, spot: Spot) {
-        let (call, all) = (self.get(spot).1, self.act(spot, Action::Cancel));
+    pub fn cancel(&mut self, spot: CallRef) {
+        let (call, all) = (self.get(spot).1, self.action_effect(spot, Action::Cancel));
         let Some((lead, spare)) = call.task().zip(call.spare_task()) else { return self.effects.push(all) };
         let text = format!(
             "Its key has {}. Task {} {}, and the spare one, {}, {}.\n\nCancelling undoes nothing that a task has done.",
@@ -80,60 +85,60 @@ impl App<'_> {
             spare.id,
             spare.phase.predicate(),
         );
-        let one = self.act(spot, Action::CancelTasks { only: Some(spare.id.as_str().into()), against: None });
+        let one = self.action_effect(spot, Action::CancelTasks { only: Some(spare.id.as_str().into()), against: None });
         let answers = vec![
-            Answer { keys: &["s"], label: "cancel only the spare task", is_dangerous: false, effect: one },
-            Answer { keys: &["A"], label: "cancel all its tasks", is_dangerous: true, effect: all },
+            DialogOption { keys: &["s"], label: "cancel only the spare task", is_dangerous: false, effect: one },
+            DialogOption { keys: &["A"], label: "cancel all its tasks", is_dangerous: true, effect: all },
         ];
         self.confirm("Cancel a task of", spot, text, answers);
     }
 
     /// What can be cancelled in a call and under it, if there is more to that than the call itself.
-    pub fn subtree(&self, root: Spot) -> Vec<Spot> {
-        let mut spots = self.library.timeline.cancellable(root);
-        spots.retain(|spot| self.is_own(*spot));
+    pub fn subtree(&self, root: CallRef) -> Vec<CallRef> {
+        let mut spots = self.sessions.timeline.cancellable(root);
+        spots.retain(|spot| self.is_in_own_store(*spot));
         if spots == [root] { Vec::new() } else { spots }
     }
 
-    pub fn orphans(&self) -> impl Iterator<Item = Spot> {
+    pub fn orphans(&self) -> impl Iterator<Item = CallRef> {
         let waiting = self.waiting.rows.iter().map(|row| row.spot);
         waiting.filter(|spot| self.is_orphan(*spot))
     }
 
-    pub fn is_orphan(&self, spot: Spot) -> bool {
+    pub fn is_orphan(&self, spot: CallRef) -> bool {
         let (session, call) = self.get(spot);
-        let is_followed = || self.library.timeline.sessions.iter().any(|other| other.follows(session, call));
-        call.has(Flag::Orphan) && self.is_own(spot) && !is_followed()
+        let is_followed = || self.sessions.timeline.sessions.iter().any(|other| other.follows(session, call));
+        call.has(Flag::Orphan) && self.is_in_own_store(spot) && !is_followed()
     }
 
     pub fn cancel_orphans(&mut self) {
         match Vec::from_iter(self.orphans()) {
-            orphans if orphans.is_empty() => self.say("There are no orphans.", Tone::Plain),
+            orphans if orphans.is_empty() => self.show_toast("There are no orphans.", Severity::Plain),
             orphans => self.cancel_all(&orphans, "orphan"),
         }
     }
 
     /// Asks first, and cancels only the calls that were there to be seen.
-    pub fn cancel_all(&mut self, spots: &[Spot], noun: &str) {
-        let name = |spot: &Spot| format!("• {} {}", self.get(*spot).1.subject.peer, self.name(*spot));
+    pub fn cancel_all(&mut self, spots: &[CallRef], noun: &str) {
+        let name = |spot: &CallRef| format!("• {} {}", self.get(*spot).1.target.peer, self.call_label(*spot));
         let mut lines: Vec<String> =
-            spots.iter().take(MAX_NAMED).map(|it| crate::util::text::fit(&name(it), 66)).collect();
+            spots.iter().take(MAX_NAMED).map(|it| crate::util::text::truncate(&name(it), 66)).collect();
         lines.extend((spots.len() > MAX_NAMED).then(|| format!("  and {} more", spots.len() - MAX_NAMED)));
-        let handles = spots.iter().map(|spot| self.get(*spot)).map(|(session, call)| session.handle(call));
-        let effect = Effect::Ask(Request::CancelAll(handles.collect()));
+        let handles = spots.iter().map(|spot| self.get(*spot)).map(|(session, call)| session.locator(call));
+        let effect = Effect::Request(Request::CancelAll(handles.collect()));
         self.overlays.push(Overlay::Dialog(Dialog {
             title: format!("Cancel {}?", plural(spots.len(), noun)),
             text: lines.join("\n") + "\n\nA peer may refuse, and cancelling undoes nothing.",
-            answers: vec![Answer { keys: &["y"], label: "ask each peer to cancel", is_dangerous: true, effect }],
+            options: vec![DialogOption { keys: &["y"], label: "ask each peer to cancel", is_dangerous: true, effect }],
         }));
     }
 
     /// What quitting would do to the calls in flight, and to the tasks that wait.
-    pub fn cost_of_quitting(&self) -> String {
+    pub fn quit_warning(&self) -> String {
         let (sends, calls): (Vec<&Call>, Vec<&Call>) = self.in_flight().partition(|call| call.has_tasks());
-        let is_ours = |call: &&Call| call.drive.as_ref().is_some_and(|drive| drive.goal.may_send());
+        let is_ours = |call: &&Call| call.engine_run.as_ref().is_some_and(|drive| drive.goal.may_send());
         let mut waiting = self.waiting.rows.iter().map(|row| self.get(row.spot).1);
-        let is_asking = waiting.any(|call| call.rules.finds_tasks() && suits(Command::Answer, call));
+        let is_asking = waiting.any(|call| call.rules.finds_tasks() && is_enabled(Command::Answer, call));
         let costs = [
             (
                 !calls.is_empty(),
@@ -152,19 +157,21 @@ impl App<'_> {
 }
 
 /// What has come of the latest request to cancel one of a call's tasks.
-pub fn cancellation(call: &Call) -> Option<(String, Tone)> {
+pub fn cancel_outcome(call: &Call) -> Option<(String, Severity)> {
     let task: &Task = call.tasks().iter().max_by_key(|task| task.cancel.as_ref().map(|cancel| cancel.requested))?;
     let id = format!("{:.12}", task.id);
     Some(match (task.cancel_state()?, &task.cancel.as_ref()?.problem) {
-        (CancelState::Confirmed, _) => (format!("Cancel confirmed for task {id}. That undoes nothing."), Tone::Good),
+        (CancelState::Confirmed, _) => {
+            (format!("Cancel confirmed for task {id}. That undoes nothing."), Severity::Good)
+        }
         (CancelState::TooLate, _) => {
-            (format!("Too late to cancel: task {id} {}.", task.phase.predicate()), Tone::Doubt)
+            (format!("Too late to cancel: task {id} {}.", task.phase.predicate()), Severity::Doubt)
         }
         (CancelState::Requested, None) => {
-            (format!("Cancel requested, and not confirmed: task {id} may still be running."), Tone::Doubt)
+            (format!("Cancel requested, and not confirmed: task {id} may still be running."), Severity::Doubt)
         }
         (CancelState::Requested, Some(problem)) => {
-            (format!("Cancelling task {id} failed: {}", problem.text), Tone::Bad)
+            (format!("Cancelling task {id} failed: {}", problem.text), Severity::Bad)
         }
     })
 }
@@ -207,6 +214,6 @@ pub fn address_of(message: &Object) -> Object {
 
 /// Whether two requests of a call's kind ask for the same thing.
 pub fn is_same_request(call: &Call, one: &Object, other: &Object) -> bool {
-    let print = |message: &Object| message::fingerprint(call.subject.identity, &message.clone().into());
+    let print = |message: &Object| message::fingerprint(call.target.identity, &message.clone().into());
     one == other || (call.rules.finds_tasks() && print(one) == print(other))
 }

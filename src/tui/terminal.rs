@@ -20,15 +20,15 @@ use super::Message;
 /// Clicks and the wheel only. Crossterm's own command also reports every move of the pointer.
 const REPORT_CLICKS: &str = "\x1b[?1000h\x1b[?1006h";
 /// The longest that the keyboard is held before it can be lent to an editor.
-const KEYBOARD_TURN: Duration = Duration::from_millis(250);
+const KEY_POLL_TIMEOUT: Duration = Duration::from_millis(250);
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 #[derive(Default)]
 struct Keyboard {
-    is_lent: AtomicBool,
+    is_suspended: AtomicBool,
     /// Held by whoever is reading from the terminal.
-    turn: Mutex<()>,
+    read_lock: Mutex<()>,
 }
 
 pub struct Screen {
@@ -77,7 +77,7 @@ impl Screen {
 
     /// Rings the bell and asks for a desktop notification, in both dialects that terminals speak.
     pub fn alert(&mut self, text: &str) -> io::Result<()> {
-        let text = crate::util::text::fit(text, 120).replace(';', ",");
+        let text = crate::util::text::truncate(text, 120).replace(';', ",");
         let alert = format!("\x07\x1b]9;indoubt: {text}\x1b\\\x1b]777;notify;indoubt;{text}\x1b\\");
         execute!(io::stdout(), crossterm::style::Print(alert))
     }
@@ -91,13 +91,13 @@ impl Screen {
         let mut file = tempfile::Builder::new().prefix("arguments-").suffix(".json").tempfile()?;
         writeln!(file, "{text}")?;
 
-        self.keyboard.is_lent.store(true, SeqCst);
-        let turn = self.keyboard.turn.lock();
+        self.keyboard.is_suspended.store(true, SeqCst);
+        let turn = self.keyboard.read_lock.lock();
         restore();
         let status = std::process::Command::new(program).args(options).arg(file.path()).status();
         let entered = enter();
         drop(turn);
-        self.keyboard.is_lent.store(false, SeqCst);
+        self.keyboard.is_suspended.store(false, SeqCst);
         entered?;
         // Resizing repaints everything, and unlike clearing it asks the terminal no question.
         let size = self.terminal.size()?;
@@ -111,7 +111,7 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        self.keyboard.is_lent.store(true, SeqCst);
+        self.keyboard.is_suspended.store(true, SeqCst);
         restore();
     }
 }
@@ -131,12 +131,12 @@ fn restore() {
 
 fn read_keys(keyboard: &Keyboard, messages: &Sender<Message>) -> io::Result<()> {
     loop {
-        if keyboard.is_lent.load(SeqCst) {
+        if keyboard.is_suspended.load(SeqCst) {
             std::thread::sleep(Duration::from_millis(20));
             continue;
         }
-        let _turn = keyboard.turn.lock();
-        if event::poll(KEYBOARD_TURN)? && messages.send(Message::Input(event::read()?)).is_err() {
+        let _turn = keyboard.read_lock.lock();
+        if event::poll(KEY_POLL_TIMEOUT)? && messages.send(Message::Input(event::read()?)).is_err() {
             return Ok(());
         }
     }

@@ -25,8 +25,8 @@ use tempfile::TempDir;
 use super::app::{App, Effect};
 use super::theme::Depth;
 use super::worker::Request;
-use super::{SLICE, Start, keymap, view};
-use crate::config::{Home, Source};
+use super::{Start, TIME_SLICE, keymap, view};
+use crate::config::{ConfigLoader, Home};
 
 /// A read that was retried, a charge in doubt, an invoice that was sent again, and a held refund.
 const SHOP: &str = include_str!("tests/shop.jsonl");
@@ -37,7 +37,7 @@ const COURIER: &str = include_str!("tests/courier.jsonl");
 /// A resource, a prompt, an image that came with noise, a task, and a question with three needs.
 const LIBRARY: &str = include_str!("tests/library.jsonl");
 
-struct Rig {
+struct TestApp {
     app: App<'static>,
     terminal: Terminal<TestBackend>,
     /// The recordings, locked as their owners would lock them.
@@ -45,44 +45,44 @@ struct Rig {
     home: TempDir,
 }
 
-impl Rig {
-    fn empty(config: &str) -> Rig {
+impl TestApp {
+    fn empty(config: &str) -> TestApp {
         let home = tempfile::tempdir().unwrap();
         let source =
-            Source { home: Home::at(home.path()), file: Some(home.path().join("config.toml")), revision: None };
+            ConfigLoader { home: Home::at(home.path()), file: Some(home.path().join("config.toml")), revision: None };
         fs::write(source.user_file(), config).unwrap();
         fs::create_dir_all(source.home.sessions()).unwrap();
         let mut app = App::new(source, Start::Live, None, Depth::True).unwrap();
         app.effects.clear();
-        Rig { app, terminal: Terminal::new(TestBackend::new(80, 24)).unwrap(), sessions: Vec::new(), home }
+        TestApp { app, terminal: Terminal::new(TestBackend::new(80, 24)).unwrap(), sessions: Vec::new(), home }
     }
 
-    fn with(recording: &str) -> Rig {
-        let mut rig = Rig::empty("[peers.shop]\ncommand = 'shop'");
+    fn with(recording: &str) -> TestApp {
+        let mut rig = TestApp::empty("[peers.shop]\ncommand = 'shop'");
         rig.begin(recording);
-        rig.app.slipped = None;
+        rig.app.selection_moved_at = None;
         rig
     }
 
     /// The library's session, or an edit of it, while it is still live.
-    fn library(recording: &str) -> Rig {
-        let mut rig = Rig::empty("[peers.library]\ncommand = 'library'\ncwd = '/'");
+    fn library(recording: &str) -> TestApp {
+        let mut rig = TestApp::empty("[peers.library]\ncommand = 'library'\ncwd = '/'");
         rig.begin(recording);
-        (rig.app.slipped, rig.app.toast) = (None, None);
+        (rig.app.selection_moved_at, rig.app.toast) = (None, None);
         rig
     }
 
     /// The same once it has ended, when no clock moves on the screen.
-    fn closed_library() -> Rig {
-        let mut rig = Rig::library(LIBRARY);
+    fn closed_library() -> TestApp {
+        let mut rig = TestApp::library(LIBRARY);
         rig.end(0);
-        (rig.app.slipped, rig.app.toast) = (None, None);
+        (rig.app.selection_moved_at, rig.app.toast) = (None, None);
         rig
     }
 
     /// As `open` shows some recordings from elsewhere.
-    fn on_files(recordings: &[&str]) -> Rig {
-        let mut rig = Rig::empty("");
+    fn on_files(recordings: &[&str]) -> TestApp {
+        let mut rig = TestApp::empty("");
         let files = recordings.iter().enumerate().map(|(number, recording)| {
             let path = rig.home.path().join(format!("{number}.jsonl"));
             fs::write(&path, recording).map(|()| path).unwrap()
@@ -99,7 +99,7 @@ impl Rig {
         file.lock().unwrap();
         file.write_all(recording.as_bytes()).unwrap();
         self.sessions.push(file);
-        self.app.library.discover(&path);
+        self.app.sessions.discover(&path);
         self.settle();
     }
 
@@ -111,7 +111,7 @@ impl Rig {
 
     fn settle(&mut self) {
         self.app.load_details();
-        while (self.app.advance(Instant::now() + SLICE) && !self.app.player.is_playing()) || self.app.is_busy() {
+        while (self.app.advance(Instant::now() + TIME_SLICE) && !self.app.player.is_playing()) || self.app.is_busy() {
             self.app.load_details();
         }
         self.terminal.draw(|frame| view::draw(frame, &mut self.app)).unwrap();
@@ -123,16 +123,16 @@ impl Rig {
     }
 
     /// Presses keys, spelled as in the table of actions.
-    fn press(&mut self, keys: &str) -> &mut Rig {
+    fn press(&mut self, keys: &str) -> &mut TestApp {
         for name in keys.split_whitespace() {
-            self.app.handle(key(name));
+            self.app.handle_event(key(name));
             self.settle();
         }
         self
     }
 
-    fn paste(&mut self, text: &str) -> &mut Rig {
-        self.app.handle(Event::Paste(text.into()));
+    fn paste(&mut self, text: &str) -> &mut TestApp {
+        self.app.handle_event(Event::Paste(text.into()));
         self.settle();
         self
     }
@@ -144,7 +144,7 @@ impl Rig {
     }
 
     #[track_caller]
-    fn shows(&mut self, text: &str) -> &mut Rig {
+    fn shows(&mut self, text: &str) -> &mut TestApp {
         assert!(self.screen().contains(text), "no `{text}` in\n{}", self.screen());
         self
     }
@@ -152,8 +152,8 @@ impl Rig {
     /// Takes what has been asked of the desk, apart from lists of tools.
     fn requests(&mut self) -> Vec<Request> {
         let request = |effect| match effect {
-            Effect::Ask(Request::Tools { .. }) => None,
-            Effect::Ask(request) => Some(request),
+            Effect::Request(Request::Tools { .. }) => None,
+            Effect::Request(request) => Some(request),
             _ => None,
         };
         self.app.effects.drain(..).filter_map(request).collect()
@@ -165,5 +165,5 @@ fn key(name: &str) -> Event {
     let named = [Enter, Esc, Tab, BackTab, Up, Down, Left, Right, PageUp, PageDown, Home, End].map(KeyEvent::from);
     let modifiers = if name.starts_with("ctrl-") { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
     let letter = KeyEvent::new(Char(if name == "space" { ' ' } else { name.chars().last().unwrap() }), modifiers);
-    Event::Key(named.into_iter().find(|key| keymap::spell(*key) == name).unwrap_or(letter))
+    Event::Key(named.into_iter().find(|key| keymap::key_name(*key) == name).unwrap_or(letter))
 }

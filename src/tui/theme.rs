@@ -6,7 +6,7 @@ use ratatui::style::{Color, Modifier, Style};
 
 use crate::config::{self, Section};
 use crate::engine::State;
-use crate::session::Tone;
+use crate::session::Severity;
 
 const BUILT_IN: [(&str, &str); 5] = [
     ("dark", include_str!("../../themes/dark.toml")),
@@ -147,12 +147,12 @@ impl Theme {
         }
     }
 
-    pub fn tone(&self, tone: Tone) -> Style {
+    pub fn tone(&self, tone: Severity) -> Style {
         match tone {
-            Tone::Plain => Style::new(),
-            Tone::Good => self.good,
-            Tone::Doubt => self.doubt,
-            Tone::Bad => self.bad,
+            Severity::Plain => Style::new(),
+            Severity::Good => self.good,
+            Severity::Doubt => self.doubt,
+            Severity::Bad => self.bad,
         }
     }
 }

@@ -10,88 +10,90 @@ use tokio::task::spawn_local;
 use super::Message;
 use super::worker::Reply;
 use crate::config::Peer;
-use crate::net::oauth::Visit;
-use crate::runtime::Desk;
-use crate::session::Tone;
+use crate::net::oauth::PendingLogin;
+use crate::runtime::Runtime;
+use crate::session::Severity;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct VisitId(pub u64);
+pub struct LoginId(pub u64);
 
 /// A visit, as the screen knows it.
 #[derive(Clone, Debug)]
-pub struct Page {
-    pub id: VisitId,
+pub struct LoginPage {
+    pub id: LoginId,
     pub peer: String,
     pub url: String,
 }
 
-pub enum Order {
+pub enum LoginRequest {
     LogIn(Box<Peer>),
     LogOut(Box<Peer>),
     /// The browser ended at this address.
-    Paste(VisitId, String),
-    Cancel(VisitId),
+    Paste(LoginId, String),
+    Cancel(LoginId),
 }
 
-pub enum News {
+pub enum LoginEvent {
     /// A page waits for a person, who may have asked for it.
     Waiting {
-        page: Page,
+        page: LoginPage,
         is_asked_for: bool,
     },
     /// What was pasted did not end the visit.
-    Refused(VisitId, &'static str),
-    Over(VisitId),
+    Refused(LoginId, &'static str),
+    Ended(LoginId),
     LoggedIn(Box<Peer>),
 }
 
-pub struct Visits {
-    open: RefCell<HashMap<VisitId, Rc<Visit>>>,
-    last: Cell<VisitId>,
+pub struct Logins {
+    open: RefCell<HashMap<LoginId, Rc<PendingLogin>>>,
+    last: Cell<LoginId>,
     messages: Sender<Message>,
 }
 
-impl Visits {
-    pub fn new(messages: Sender<Message>) -> Rc<Visits> {
-        Rc::new(Visits { open: RefCell::default(), last: Cell::default(), messages })
+impl Logins {
+    pub fn new(messages: Sender<Message>) -> Rc<Logins> {
+        Rc::new(Logins { open: RefCell::default(), last: Cell::default(), messages })
     }
 
-    pub fn show(self: &Rc<Visits>, visit: Rc<Visit>, is_asked_for: bool) {
-        let (id, visits) = (VisitId(self.last.get().0 + 1), self.clone());
+    pub fn show(self: &Rc<Logins>, visit: Rc<PendingLogin>, is_asked_for: bool) {
+        let (id, visits) = (LoginId(self.last.get().0 + 1), self.clone());
         self.last.set(id);
         self.open.borrow_mut().insert(id, visit.clone());
-        self.tell(News::Waiting {
-            page: Page { id, peer: visit.peer.clone(), url: visit.page.to_string() },
+        self.notify(LoginEvent::Waiting {
+            page: LoginPage { id, peer: visit.peer.clone(), url: visit.page.to_string() },
             is_asked_for,
         });
         spawn_local(async move {
-            visit.over().await;
+            visit.finished().await;
             visits.open.borrow_mut().remove(&id);
-            visits.tell(News::Over(id));
+            visits.notify(LoginEvent::Ended(id));
         });
     }
 
-    fn tell(&self, news: News) {
+    fn notify(&self, news: LoginEvent) {
         _ = self.messages.send(Message::Reply(Reply::Login(news)));
     }
 
-    pub async fn carry_out(self: &Rc<Visits>, desk: &Desk, order: Order) -> Reply {
-        let visit = |id: VisitId| self.open.borrow().get(&id).cloned();
+    pub async fn handle(self: &Rc<Logins>, desk: &Runtime, order: LoginRequest) -> Reply {
+        let visit = |id: LoginId| self.open.borrow().get(&id).cloned();
         match order {
-            Order::LogIn(peer) => match desk.log_in(Peer::clone(&peer), &[], |visit| self.show(visit, true)).await {
-                Ok(_) => Reply::Login(News::LoggedIn(peer)),
+            LoginRequest::LogIn(peer) => {
+                match desk.log_in(Peer::clone(&peer), &[], |visit| self.show(visit, true)).await {
+                    Ok(_) => Reply::Login(LoginEvent::LoggedIn(peer)),
+                    Err(error) => Reply::Failed(error.to_string()),
+                }
+            }
+            LoginRequest::LogOut(peer) => match desk.log_out(&peer).await {
+                Ok(true) => Reply::Toast(format!("Logged out of {}.", peer.name), Severity::Plain),
+                Ok(false) => Reply::Toast(format!("There was no login to {}.", peer.name), Severity::Plain),
                 Err(error) => Reply::Failed(error.to_string()),
             },
-            Order::LogOut(peer) => match desk.log_out(&peer).await {
-                Ok(true) => Reply::Told(format!("Logged out of {}.", peer.name), Tone::Plain),
-                Ok(false) => Reply::Told(format!("There was no login to {}.", peer.name), Tone::Plain),
-                Err(error) => Reply::Failed(error.to_string()),
-            },
-            Order::Paste(id, address) => match visit(id).map(|visit| visit.paste(&address)) {
-                Some(Err(problem)) => Reply::Login(News::Refused(id, problem)),
+            LoginRequest::Paste(id, address) => match visit(id).map(|visit| visit.paste(&address)) {
+                Some(Err(problem)) => Reply::Login(LoginEvent::Refused(id, problem)),
                 _ => Reply::Finished,
             },
-            Order::Cancel(id) => {
+            LoginRequest::Cancel(id) => {
                 visit(id).into_iter().for_each(|visit| visit.cancel());
                 Reply::Finished
             }

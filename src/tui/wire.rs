@@ -7,7 +7,7 @@ use super::keymap::Motion;
 use crate::session::{Filter, Session};
 
 #[derive(Default)]
-pub struct WireList {
+pub struct WireView {
     pub session: usize,
     pub cursor: Cursor,
     is_following: bool,
@@ -18,9 +18,9 @@ pub struct WireList {
     tested: Option<(usize, bool)>,
 }
 
-impl WireList {
-    pub fn new(session: usize, filter: &Filter) -> WireList {
-        WireList { session, is_following: true, passing: (!filter.is_empty()).then(Vec::new), ..WireList::default() }
+impl WireView {
+    pub fn new(session: usize, filter: &Filter) -> WireView {
+        WireView { session, is_following: true, passing: (!filter.is_empty()).then(Vec::new), ..WireView::default() }
     }
 
     pub fn len(&self) -> usize {

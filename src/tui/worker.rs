@@ -11,22 +11,22 @@ use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 
-use super::errands::{Errand, Errands, Watch, cause};
-use super::fetch::Start;
-use super::interview::Asked;
+use super::errands::{ResourceRequest, ResourceWorker, Watch, error_cause};
+use super::fetch::PartialArgument;
+use super::interview::QuestionRef;
 use super::overlay::Report;
-use super::runner::{Runner, Task};
-use super::visits::{self, Visits};
+use super::runner::{HarnessJob, HarnessRunner};
+use super::visits::{self, Logins};
 use super::{Message, chores};
-use crate::config::{Layer, Peer, Source};
+use crate::config::{ConfigLoader, Peer, RuleOverrides};
 use crate::demo::{self, SCENES};
 use crate::engine::{Approval, CallId};
-use crate::platform::{ENDINGS, Signal, Signals};
+use crate::platform::{Signal, Signals, TERMINATION_SIGNALS};
 use crate::protocol::mcp::elicitation::Sampling;
 use crate::protocol::mcp::resources::Entry;
 use crate::replay::rerun;
-use crate::runtime::{self, Action, Attendant, Desk, Fetch, NewCall, Steer};
-use crate::session::{Handle, Tone};
+use crate::runtime::{self, Action, FetchRequest, LoginPrompter, NewCall, Runtime, SessionCommand};
+use crate::session::{CallLocator, Severity};
 use crate::util::json::Object;
 
 /// How long each of the demo's scenes stays on screen before the next.
@@ -34,77 +34,77 @@ const SCENE_PAUSE: Duration = Duration::from_millis(1_100);
 
 pub enum Request {
     Call(Box<NewCall>),
-    Fetch(Box<Peer>, Fetch),
-    Errand(Box<Peer>, Errand),
+    Fetch(Box<Peer>, FetchRequest),
+    Resource(Box<Peer>, ResourceRequest),
     Unwatch(Watch),
-    Login(visits::Order),
+    Login(visits::LoginRequest),
     /// The operator lets the configured model answer this.
     Sample {
-        asked: Asked,
+        asked: QuestionRef,
         call: CallId,
         sampling: Sampling,
     },
     Replay {
-        handle: Handle,
+        handle: CallLocator,
         edit: Option<Object>,
         approval: Approval,
     },
     Act {
-        handle: Handle,
+        handle: CallLocator,
         attempts: usize,
         action: Action,
     },
-    CancelAll(Vec<Handle>),
+    CancelAll(Vec<CallLocator>),
     Tools {
         peer: Box<Peer>,
         is_refresh: bool,
     },
     Rerun(PathBuf, Box<rerun::Options>),
-    Run(Task),
+    Run(HarnessJob),
     /// For this session, or else for our own.
-    Steer(Option<PathBuf>, Steer),
+    Debug(Option<PathBuf>, SessionCommand),
     PlayDemo,
 }
 
 pub enum Reply {
-    Started(Handle),
+    Started(CallLocator),
     /// A conversation has a new prompt.
-    Talking(Handle),
+    ConversationStarted(CallLocator),
     /// The action is on record. The call had so many attempts before it.
     Acted {
-        handle: Handle,
+        handle: CallLocator,
         attempts: usize,
         action: Action,
         told: String,
     },
     /// The tools that cannot be called, each with its flaw, or why none could be listed.
-    Listed {
+    ToolsListed {
         peer: String,
         dropped: Result<Vec<(String, String)>, String>,
     },
     /// Its resources and prompts are on record.
-    Stocked {
+    ResourcesListed {
         peer: String,
         trouble: Option<String>,
     },
     Completed {
         entry: Box<Entry>,
-        start: Box<Start>,
+        start: Box<PartialArgument>,
         values: Result<Vec<String>, String>,
     },
     /// A watch has ended by itself, for this reason.
-    Unwatched(Watch, String),
-    Login(visits::News),
-    Sampled(Asked, Result<Value, String>),
+    WatchEnded(Watch, String),
+    Login(visits::LoginEvent),
+    Sampled(QuestionRef, Result<Value, String>),
     Report(Report),
-    Told(String, Tone),
+    Toast(String, Severity),
     /// What a probe would send.
-    Probable {
+    ProbePlanned {
         number: usize,
         text: String,
     },
     /// What pruning would do, and what it has done.
-    Prunable {
+    PrunePlanned {
         age: Duration,
         text: String,
     },
@@ -114,19 +114,19 @@ pub enum Reply {
     },
     Narration(&'static str),
     /// The demo's last scene is over.
-    Played,
+    DemoFinished,
     /// The request needs no further word.
     Finished,
     Failed(String),
     /// The sessions that this process owns now.
-    Owning(Vec<PathBuf>),
+    OwnedSessions(Vec<PathBuf>),
 }
 
 /// What is kept on the desk's thread from one request to the next.
-struct Staff {
-    runner: Runner,
-    errands: Errands,
-    visits: Rc<Visits>,
+struct WorkerState {
+    harness: HarnessRunner,
+    resources: ResourceWorker,
+    logins: Rc<Logins>,
 }
 
 pub struct Worker {
@@ -135,14 +135,14 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(source: Source, messages: Sender<Message>) -> Worker {
+    pub fn start(source: ConfigLoader, messages: Sender<Message>) -> Worker {
         let (requests, inbox) = unbounded_channel();
         let (ready, readiness) = std::sync::mpsc::channel();
         let thread = std::thread::spawn(move || {
             let served = runtime::run(async {
                 forward_signals(&messages);
                 _ = ready.send(());
-                serve(Rc::new(Desk::new(source, true)), inbox, messages.clone()).await
+                serve(Rc::new(Runtime::new(source, true)), inbox, messages.clone()).await
             });
             served.unwrap_or_else(|error| _ = messages.send(Message::Reply(Reply::Failed(error.to_string()))));
         });
@@ -159,7 +159,7 @@ impl Worker {
 }
 
 fn forward_signals(messages: &Sender<Message>) {
-    let (mut signals, messages) = (Signals::catch(ENDINGS), messages.clone());
+    let (mut signals, messages) = (Signals::catch(TERMINATION_SIGNALS), messages.clone());
     spawn_local(async move {
         loop {
             let is_typed = matches!(signals.next().await, Signal::SIGINT | Signal::SIGQUIT);
@@ -168,11 +168,18 @@ fn forward_signals(messages: &Sender<Message>) {
     });
 }
 
-async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
+async fn serve(desk: Rc<Runtime>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
     let mut tasks = tokio::task::JoinSet::new();
-    let (visits, mut has_failed) = (Visits::new(messages.clone()), false);
-    let staff = Rc::new(Staff { runner: Runner::default(), errands: Errands::default(), visits: visits.clone() });
-    desk.attend(Attendant { is_present: true, show: Rc::new(move |visit| visits.show(visit, false)) });
+    let (visits, mut has_failed) = (Logins::new(messages.clone()), false);
+    let staff = Rc::new(WorkerState {
+        harness: HarnessRunner::default(),
+        resources: ResourceWorker::default(),
+        logins: visits.clone(),
+    });
+    desk.set_login_prompter(LoginPrompter {
+        is_user_present: true,
+        show: Rc::new(move |visit| visits.show(visit, false)),
+    });
     desk.is_attended.set(true);
     loop {
         tokio::select! {
@@ -182,15 +189,15 @@ async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: 
                 while tasks.try_join_next().is_some() {}
                 tasks.spawn_local(async move {
                     let tell = |reply: Reply| {
-                        _ = messages.send(Message::Reply(Reply::Owning(desk.owned())));
+                        _ = messages.send(Message::Reply(Reply::OwnedSessions(desk.owned_paths())));
                         _ = messages.send(Message::Reply(reply));
                     };
-                    let reply = carry_out(&desk, &staff, request, &tell).await;
+                    let reply = handle_request(&desk, &staff, request, &tell).await;
                     tell(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())));
                 });
             }
             () = desk.changed() => {
-                let failure = desk.check().err();
+                let failure = desk.check_recordings().err();
                 let is_news = !std::mem::replace(&mut has_failed, failure.is_some());
                 let failure = failure.filter(|_| is_news).map(|error| Message::Reply(Reply::Failed(error.to_string())));
                 _ = messages.send(failure.unwrap_or(Message::Recorded));
@@ -202,27 +209,29 @@ async fn serve(desk: Rc<Desk>, mut inbox: UnboundedReceiver<Request>, messages: 
 }
 
 /// A new call may answer a task that a call in another session has too.
-async fn started(desk: &Desk, handle: Handle, tell: &impl Fn(Reply)) -> Reply {
+async fn started(desk: &Runtime, handle: CallLocator, tell: &impl Fn(Reply)) -> Reply {
     tell(Reply::Started(handle.clone()));
-    match desk.keep_in_step(&handle).await {
+    match desk.sync_answered_task(&handle).await {
         Ok(()) => Reply::Finished,
         Err(error) => Reply::Failed(format!("It was sent, but the earlier calls of its task are out of date: {error}")),
     }
 }
 
-async fn carry_out(
-    desk: &Desk,
-    staff: &Staff,
+async fn handle_request(
+    desk: &Runtime,
+    staff: &WorkerState,
     request: Request,
     tell: &impl Fn(Reply),
 ) -> Result<Reply, runtime::Error> {
     Ok(match request {
         Request::Call(new) => started(desk, desk.call(*new).await?.handle, tell).await,
-        Request::Fetch(peer, fetch) => Reply::Started(desk.fetch(*peer, fetch, Layer::default(), Approval::Ask)?),
-        Request::Errand(peer, errand) => staff.errands.run(desk, *peer, errand, tell).await,
-        Request::Login(order) => staff.visits.carry_out(desk, order).await,
+        Request::Fetch(peer, fetch) => {
+            Reply::Started(desk.fetch(*peer, fetch, RuleOverrides::default(), Approval::Ask)?)
+        }
+        Request::Resource(peer, errand) => staff.resources.run(desk, *peer, errand, tell).await,
+        Request::Login(order) => staff.logins.handle(desk, order).await,
         Request::Unwatch(watch) => {
-            staff.errands.unwatch(&watch);
+            staff.resources.unwatch(&watch);
             Reply::Finished
         }
         Request::Sample { asked, call, sampling } => {
@@ -233,7 +242,7 @@ async fn carry_out(
         }
         Request::CancelAll(handles) => {
             // One peer that is slow to answer must not keep the others' work running.
-            let cancel = async |handle: Handle| {
+            let cancel = async |handle: CallLocator| {
                 let told = desk.act(&handle, 0, Action::Cancel).await.map_err(|error| error.to_string())?;
                 tell(Reply::Acted { handle, attempts: 0, action: Action::Cancel, told });
                 Ok(())
@@ -248,24 +257,29 @@ async fn carry_out(
         }
         Request::Tools { peer, is_refresh } => {
             let name = peer.name.clone();
-            let listed = desk.tools(*peer, &Layer::default(), is_refresh).await;
-            Reply::Listed { peer: name, dropped: listed.map(|catalog| catalog.dropped.clone()).map_err(cause) }
+            let listed = desk.tools(*peer, &RuleOverrides::default(), is_refresh).await;
+            Reply::ToolsListed {
+                peer: name,
+                dropped: listed.map(|catalog| catalog.dropped.clone()).map_err(error_cause),
+            }
         }
         Request::Rerun(file, options) => {
             chores::replay(desk, file, *options).await.unwrap_or_else(|error| Reply::Failed(error.to_string()))
         }
-        Request::Run(task) => staff.runner.run(desk, task, tell).await?,
-        Request::Steer(Some(session), steer) => Reply::Told(desk.steer(&session, steer).await?, Tone::Plain),
-        Request::Steer(None, steer) => Reply::Told(desk.own()?.steer(steer)?, Tone::Plain),
+        Request::Run(task) => staff.harness.run(desk, task, tell).await?,
+        Request::Debug(Some(session), steer) => {
+            Reply::Toast(desk.control_session(&session, steer).await?, Severity::Plain)
+        }
+        Request::Debug(None, steer) => Reply::Toast(desk.own_session()?.handle_command(steer)?, Severity::Plain),
         Request::PlayDemo => {
             for scene in &SCENES {
                 tell(Reply::Narration(scene.narration));
                 let handle = scene.begin(desk).await?;
                 tell(Reply::Started(handle.clone()));
-                demo::rest(desk, &handle).await?;
+                demo::wait_until_idle(desk, &handle).await?;
                 tokio::time::sleep(SCENE_PAUSE).await;
             }
-            Reply::Played
+            Reply::DemoFinished
         }
     })
 }

@@ -1,13 +1,14 @@
 //! Commands in messages: quoted where a person may paste them, and left out where a model reads them.
 
-use super::text::visible;
+use super::text::sanitize;
 
 /// How an operator's command begins in a message.
-const COMMAND_MARKS: [&str; 7] = ["`indoubt ", "`--against", "`--key", "`replay", "`resolve", "`retry --", "`verify`"];
+const COMMAND_PREFIXES: [&str; 7] =
+    ["`indoubt ", "`--against", "`--key", "`replay", "`resolve", "`retry --", "`verify`"];
 
 /// One word of a shell command, which is safe to show and to paste.
 pub fn quote(word: &str) -> String {
-    let word = visible(word);
+    let word = sanitize(word);
     let is_plain = |letter: char| letter.is_alphanumeric() || "-_=+@%:,./".contains(letter);
     // Zsh expands a word that starts with `=`.
     if !word.is_empty() && !word.starts_with('=') && word.chars().all(is_plain) {
@@ -34,7 +35,7 @@ pub fn option(name: &str, value: &str) -> String {
 /// A message without its advice to the operator. A model with a shell would run such a command, and
 /// so overrule the very check that stopped it.
 pub fn for_model(message: &str) -> String {
-    let Some(command) = COMMAND_MARKS.iter().filter_map(|mark| message.find(mark)).min() else {
+    let Some(command) = COMMAND_PREFIXES.iter().filter_map(|mark| message.find(mark)).min() else {
         return message.to_owned();
     };
     let clause = ["; ", ": ", ". ", "\n"].iter().filter_map(|end| message[..command].rfind(end)).max();

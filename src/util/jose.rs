@@ -67,16 +67,16 @@ impl Keys {
     }
 
     /// The keys that could have made a signature. A key is only ever used for its own family of algorithms.
-    fn fitting<'a>(&'a self, header: &'a Protected) -> impl Iterator<Item = &'a DecodingKey> {
+    fn candidates<'a>(&'a self, header: &'a Protected) -> impl Iterator<Item = &'a DecodingKey> {
         let is_named = |kid: &Option<String>| kid.is_none() || header.kid.is_none() || *kid == header.kid;
         self.0.iter().filter(move |(kid, key)| is_named(kid) && key.family() == header.alg.family()).map(|(_, key)| key)
     }
 
     /// Whether one of them signed a payload that travels apart from its JWS.
-    pub fn have_signed(&self, protected: &str, payload: &[u8], signature: &str) -> bool {
+    pub fn verify_detached(&self, protected: &str, payload: &[u8], signature: &str) -> bool {
         let Some(header) = Protected::read(protected) else { return false };
         let message = format!("{protected}.{}", BASE64_URL_SAFE_NO_PAD.encode(payload));
-        self.fitting(&header)
+        self.candidates(&header)
             .any(|key| matches!(jsonwebtoken::crypto::verify(signature, message.as_bytes(), key, header.alg), Ok(true)))
     }
 
@@ -98,6 +98,6 @@ impl Keys {
             Err(ErrorKind::MissingRequiredClaim(_)) => Err("lacks an issuer, an audience or an expiry"),
             Err(_) => Err(UNSIGNED),
         };
-        self.fitting(&header).map(check).find(|checked| *checked != Err(UNSIGNED)).unwrap_or(Err(UNSIGNED))
+        self.candidates(&header).map(check).find(|checked| *checked != Err(UNSIGNED)).unwrap_or(Err(UNSIGNED))
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 use smallvec::SmallVec;
 
-use super::text::is_hazard;
+use super::text::is_terminal_control;
 use crate::engine::Digest;
 
 pub type Object = Map<String, Value>;
@@ -43,7 +43,7 @@ impl Serialize for Sorted<'_> {
 
 /// Reads a JSON object as a person may have saved it.
 pub fn parse_object(text: &str) -> Result<Object, String> {
-    uncrowded(text)?;
+    check_token_limit(text)?;
     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
         Ok(Value::Object(object)) => Ok(object),
         Ok(_) => Err(r#"arguments are one JSON object, such as {"order": "A-17"}"#.into()),
@@ -58,7 +58,7 @@ pub enum Token {
     String,
     Number,
     /// `true`, `false` or `null`.
-    Word,
+    Literal,
     /// `{}` or `[]`.
     Empty,
 }
@@ -119,7 +119,7 @@ impl Outline {
                 }
                 b'{' | b'[' => Token::Open,
                 b'"' => Token::String,
-                b't' | b'f' | b'n' => Token::Word,
+                b't' | b'f' | b'n' => Token::Literal,
                 _ => Token::Number,
             };
             let (depth, key) = (open.len() as u32, std::mem::take(&mut key));
@@ -169,7 +169,7 @@ impl Outline {
 
 /// Whether JSON has too many values to be taken apart just for show. Each takes up about 100 bytes once it is,
 /// so a frame of small ones would need gigabytes.
-pub fn is_crowded(text: &str) -> bool {
+pub fn exceeds_token_limit(text: &str) -> bool {
     const MAX_TOKENS: usize = 2_000_000;
     text.len() > MAX_TOKENS && tokens(text).nth(MAX_TOKENS).is_some()
 }
@@ -184,20 +184,15 @@ pub enum ParseError {
 
 /// Parses JSON from outside, unless it has so many values that they would exhaust memory.
 pub fn parse_bounded<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ParseError> {
-    if is_crowded(text) {
+    if exceeds_token_limit(text) {
         return Err(ParseError::TooManyTokens);
     }
     Ok(serde_json::from_str(text)?)
 }
 
-/// Takes a peer's JSON apart, unless it is crowded or has another shape.
-pub fn parse_sparse<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
-    if is_crowded(text) { None } else { serde_json::from_str(text).ok() }
-}
-
 /// Refuses crowded JSON, where it is of no use unless it is taken apart.
-pub fn uncrowded(text: &str) -> Result<(), String> {
-    if is_crowded(text) { Err("it is over the limit of 2,000,000 JSON tokens".into()) } else { Ok(()) }
+pub fn check_token_limit(text: &str) -> Result<(), String> {
+    if exceeds_token_limit(text) { Err("it is over the limit of 2,000,000 JSON tokens".into()) } else { Ok(()) }
 }
 
 /// Drops the white space between the tokens of valid JSON, so that it fits on one line.
@@ -212,11 +207,13 @@ pub fn raw(text: &str) -> Box<serde_json::value::RawValue> {
 
 /// One line of JSON with the same meaning, and nothing in it that a terminal would act on. JSON
 /// lets some controls stand in a string unescaped.
-pub fn defuse(line: &str) -> Cow<'_, str> {
-    if !line.contains(is_hazard) {
+pub fn escape_controls(line: &str) -> Cow<'_, str> {
+    if !line.contains(is_terminal_control) {
         return line.into();
     }
-    let escape = |letter: char| if is_hazard(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
+    let escape = |letter: char| {
+        if is_terminal_control(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() }
+    };
     line.chars().map(escape).collect::<String>().into()
 }
 

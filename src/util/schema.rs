@@ -13,7 +13,7 @@ const MAX_REFERENCES: usize = 20;
 
 /// The types that an argument may have.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Kind {
+pub struct ArgumentType {
     types: Vec<String>,
     /// The only values allowed, if the schema lists them.
     pub choices: Vec<Value>,
@@ -23,21 +23,21 @@ pub struct Kind {
 #[derive(Clone, Debug)]
 pub struct Field {
     pub name: String,
-    pub kind: Kind,
+    pub kind: ArgumentType,
     pub is_required: bool,
     pub description: String,
     pub default: Option<Value>,
 }
 
-impl Kind {
-    pub fn of(root: &Value, property: &Value) -> Kind {
-        let mut kind = Kind::default();
+impl ArgumentType {
+    pub fn of(root: &Value, property: &Value) -> ArgumentType {
+        let mut kind = ArgumentType::default();
         kind.gather(root, property, 0);
         kind
     }
 
     /// The kind of a value that no schema describes.
-    pub fn like(value: &Value) -> Kind {
+    pub fn of_value(value: &Value) -> ArgumentType {
         let name = match value {
             Value::Null | Value::String(_) => "string",
             Value::Bool(_) => "boolean",
@@ -45,7 +45,7 @@ impl Kind {
             Value::Array(_) => "array",
             Value::Object(_) => "object",
         };
-        Kind { types: vec![name.into()], choices: Vec::new() }
+        ArgumentType { types: vec![name.into()], choices: Vec::new() }
     }
 
     fn gather(&mut self, root: &Value, schema: &Value, depth: usize) {
@@ -113,7 +113,7 @@ pub fn fields(schema: &Value) -> Vec<Field> {
     let mut fields: Vec<Field> = properties
         .map(|(name, property)| Field {
             name: name.clone(),
-            kind: Kind::of(schema, property),
+            kind: ArgumentType::of(schema, property),
             is_required: is_required(name),
             description: property["description"].as_str().unwrap_or_default().to_owned(),
             default: property.get("default").filter(|default| !default.is_null()).cloned(),
@@ -137,7 +137,7 @@ impl Validator {
     pub fn problem(&self, value: &Value) -> Option<String> {
         let error = self.0.validate(value).err()?;
         let place = Some(error.instance_path().as_str()).filter(|path| !path.is_empty()).unwrap_or("it");
-        Some(crate::util::text::fit(&error.masked_with(place).to_string(), 200))
+        Some(crate::util::text::truncate(&error.masked_with(place).to_string(), 200))
     }
 }
 
@@ -179,7 +179,7 @@ mod tests {
     #[test]
     fn text_is_typed_by_the_schema_and_is_otherwise_a_string() {
         let root = json!({"$defs": {"n": {"type": "integer"}, "loop": {"$ref": "#/$defs/loop"}}});
-        let read = |property: Value, text: &str| Kind::of(&root, &property).read(text);
+        let read = |property: Value, text: &str| ArgumentType::of(&root, &property).read(text);
         assert_eq!(read(json!({"type": "string"}), "007"), Ok(json!("007")));
         assert_eq!(read(Value::Null, "true"), Ok(json!("true")));
         assert_eq!(read(json!({"anyOf": [{"$ref": "#/$defs/n"}, {"type": "null"}]}), "7"), Ok(json!(7)));

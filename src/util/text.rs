@@ -7,13 +7,13 @@ use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 /// Whether a terminal would act on this character, or reorder its neighbours because of it.
-pub fn is_hazard(letter: char) -> bool {
+pub fn is_terminal_control(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
 }
 
 /// Makes control characters visible, line breaks included, so that the text is safe to draw.
-pub fn visible(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_hazard) {
+pub fn sanitize(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_terminal_control) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len());
@@ -22,7 +22,7 @@ pub fn visible(text: &str) -> Cow<'_, str> {
             // Unicode's "control pictures", such as ␛, are in the same order as the controls.
             '\0'..='\x1f' => shown.extend(char::from_u32(0x2400 + u32::from(letter))),
             '\x7f' => shown.push('␡'),
-            _ if is_hazard(letter) => shown.extend(letter.escape_unicode()),
+            _ if is_terminal_control(letter) => shown.extend(letter.escape_unicode()),
             _ => shown.push(letter),
         }
     }
@@ -30,16 +30,16 @@ pub fn visible(text: &str) -> Cow<'_, str> {
 }
 
 /// Makes text safe to print, and keeps its line breaks and indentation.
-pub fn visible_lines(text: &str) -> String {
-    let lines: Vec<String> = text.lines().map(|line| visible(&line.replace('\t', "    ")).into_owned()).collect();
+pub fn sanitize_lines(text: &str) -> String {
+    let lines: Vec<String> = text.lines().map(|line| sanitize(&line.replace('\t', "    ")).into_owned()).collect();
     lines.join("\n")
 }
 
 /// Makes text safe to draw, and cuts it to at most `width` columns.
-pub fn fit(text: &str, width: usize) -> String {
+pub fn truncate(text: &str, width: usize) -> String {
     // Only the start can be shown, and the text may be megabytes long.
     let head = &text[..text.floor_char_boundary(width.saturating_mul(32))];
-    let shown = visible(head);
+    let shown = sanitize(head);
     if head.len() == text.len() && shown.width() <= width {
         return shown.into_owned();
     }
@@ -54,7 +54,7 @@ pub fn fit(text: &str, width: usize) -> String {
 
 /// Like [`fit`], and padded to exactly `width` columns.
 pub fn cell(text: &str, width: usize) -> String {
-    let shown = fit(text, width);
+    let shown = truncate(text, width);
     let padding = width.saturating_sub(shown.width());
     shown + &" ".repeat(padding)
 }
@@ -62,7 +62,7 @@ pub fn cell(text: &str, width: usize) -> String {
 /// A short quotation from a peer, on one line.
 pub fn excerpt(text: &str) -> String {
     let head = &text[..text.floor_char_boundary(4096)];
-    fit(&head.split_whitespace().collect::<Vec<&str>>().join(" "), 160)
+    truncate(&head.split_whitespace().collect::<Vec<&str>>().join(" "), 160)
 }
 
 /// A duration in at most about three digits: `0.4ms`, `250ms`, `2.1s`, `41s`, `4m59s`, `2h`.
@@ -135,15 +135,15 @@ mod tests {
 
     #[test]
     fn no_control_gets_through() {
-        assert_eq!(visible("a\x1b[2J\r\n\u{9b}\u{202e}\x7f"), "a␛[2J␍␊\\u{9b}\\u{202e}␡");
-        assert_eq!(visible_lines("a\r\n\tb\rc"), "a\n    b␍c");
+        assert_eq!(sanitize("a\x1b[2J\r\n\u{9b}\u{202e}\x7f"), "a␛[2J␍␊\\u{9b}\\u{202e}␡");
+        assert_eq!(sanitize_lines("a\r\n\tb\rc"), "a\n    b␍c");
     }
 
     #[test]
     fn wide_text_is_cut_by_columns() {
         assert_eq!(cell("日本語のツール", 6), "日本… ");
-        assert_eq!(fit("short", 5), "short");
-        assert_eq!(fit("longer", 0), "");
+        assert_eq!(truncate("short", 5), "short");
+        assert_eq!(truncate("longer", 0), "");
     }
 
     #[test]

@@ -9,25 +9,25 @@ use serde_json::{Value, json};
 use crate::cli::output::{self, BAD, BOLD, DIM, DOUBT, Output, paint};
 use crate::cli::story::headline;
 use crate::engine::CallId;
-use crate::engine::guard::Telling;
+use crate::engine::guard::GuardResponse;
 use crate::harness::llm_loop::Outcome;
-use crate::journal::{Closing, Told, Window};
+use crate::journal::{ContextWindow, PromptEnd, ToolOutput};
 use crate::protocol::llm::Remedy;
-use crate::session::query::conversation::{Conversation, Entry, Turn, Use};
+use crate::session::query::conversation::{Conversation, ConversationEntry, ToolUse, Turn};
 use crate::session::{Report, Session};
-use crate::util::text::{excerpt, fit, plural, size, visible};
+use crate::util::text::{excerpt, plural, sanitize, size, truncate};
 
 pub struct Transcript<'a> {
     out: &'a Output,
     conversation: Conversation,
     /// The entry that is being printed, and how much of it has been.
     next: usize,
-    shown: Shown,
-    window: Window,
+    shown: TurnProgress,
+    window: ContextWindow,
 }
 
 #[derive(Default)]
-struct Shown {
+struct TurnProgress {
     attempts: usize,
     text: String,
     is_over: bool,
@@ -40,16 +40,16 @@ impl Transcript<'_> {
         Transcript { out, conversation: Conversation::new(conversation), next, shown, window }
     }
 
-    pub fn catch_up(&mut self, session: &Session) -> Result<()> {
+    pub fn print_new(&mut self, session: &Session) -> Result<()> {
         if self.conversation.refresh(session)?.is_none() {
             return Ok(());
         }
         while let Some(entry) = self.conversation.entries.get(self.next) {
             let is_last = self.next + 1 == self.conversation.entries.len();
             match entry {
-                Entry::Notice(text) => output::warn(text),
-                Entry::Turn(turn) if turn.call.is_some() => {
-                    tell_of_trim(std::mem::replace(&mut self.window, turn.window), turn.window);
+                ConversationEntry::Notice(text) => output::warn(text),
+                ConversationEntry::Turn(turn) if turn.call.is_some() => {
+                    print_trimming(std::mem::replace(&mut self.window, turn.window), turn.window);
                     self.shown.add(self.out, session, turn, !is_last)?;
                     if is_last {
                         break;
@@ -57,23 +57,23 @@ impl Transcript<'_> {
                 }
                 _ => {}
             }
-            (self.next, self.shown) = (self.next + 1, Shown::default());
+            (self.next, self.shown) = (self.next + 1, TurnProgress::default());
         }
         Ok(())
     }
 
-    pub fn conclude(&self, session: &Session, scope: CallId, outcome: &Outcome) -> Result<()> {
+    pub fn print_summary(&self, session: &Session, scope: CallId, outcome: &Outcome) -> Result<()> {
         let (conversation, usage) = (&self.conversation, self.conversation.usage());
         let turns = || conversation.turns().filter(|turn| turn.call.is_some());
-        let (count, calls) = (turns().count(), turns().map(|turn| turn.uses.len()).sum());
+        let (count, calls) = (turns().count(), turns().map(|turn| turn.tool_uses.len()).sum());
         if self.out.is_json {
             let (stop, doubts) = (outcome.why, &outcome.doubts);
             let more = json!({"stop": stop, "turns": count, "calls": calls, "usage": usage, "in_doubt": doubts});
             print_json(self.out, "end", session, Some(scope), more)?;
         }
         match outcome.why {
-            Closing::Answered if turns().next_back().is_some_and(|turn| !turn.reply.text().trim().is_empty()) => {}
-            Closing::Failed => output::error(&outcome.text),
+            PromptEnd::Answered if turns().next_back().is_some_and(|turn| !turn.reply.text().trim().is_empty()) => {}
+            PromptEnd::Failed => output::error(&outcome.text),
             _ => output::warn(&outcome.text),
         }
         for call in &outcome.doubts {
@@ -85,13 +85,13 @@ impl Transcript<'_> {
         };
         let (turns, calls) = (plural(count, "turn"), plural(calls, "tool call"));
         if !self.out.is_json {
-            aside(&paint(DIM, format!("{turns} · {calls} · {tokens} · conversation {}", conversation.id)));
+            print_stderr(&paint(DIM, format!("{turns} · {calls} · {tokens} · conversation {}", conversation.id)));
         }
         Ok(())
     }
 }
 
-impl Shown {
+impl TurnProgress {
     /// Prints what is new of a turn. If it `is_past`, nothing more will be.
     fn add(&mut self, out: &Output, session: &Session, turn: &Turn, is_past: bool) -> Result<()> {
         let (text, call) = (turn.reply.text(), turn.call.and_then(|id| session.call(id)));
@@ -99,7 +99,10 @@ impl Shown {
             self.end_line(out);
             let attempts = call.iter().flat_map(|call| &call.attempts).take(turn.attempts - 1);
             for attempt in attempts.skip(self.attempts.saturating_sub(1)) {
-                aside(&paint(DOUBT, format!("The model is asked again: {}.", visible(&attempt.fate()))));
+                print_stderr(&paint(
+                    DOUBT,
+                    format!("The model is asked again: {}.", sanitize(&attempt.describe_outcome())),
+                ));
             }
         }
         self.attempts = turn.attempts;
@@ -110,34 +113,37 @@ impl Shown {
             out.stream(&news.replace('\t', "    "));
             self.text = text.clone();
         }
-        if turn.is_whole || is_past {
+        if turn.is_complete || is_past {
             self.end_line(out);
         }
         // Its line waits for its verdict.
-        self.is_over = is_past || (turn.is_whole && (!out.is_json || turn.uses.iter().any(|it| it.told.is_some())));
+        self.is_over =
+            is_past || (turn.is_complete && (!out.is_json || turn.tool_uses.iter().any(|it| it.result.is_some())));
         if self.is_over && out.is_json {
             let Turn { number, window, reply, .. } = turn;
             let more = json!({"turn": number, "text": text, "usage": reply.usage, "window": window});
             print_json(out, "turn", session, turn.call, more)?;
         }
         match turn.remedy.filter(|_| is_past) {
-            Some(Remedy::Shorten) => aside(&paint(DOUBT, "The server says that the request is too long.")),
-            Some(Remedy::DropThinking) => aside(&paint(DOUBT, "The server refuses a request with this thinking.")),
+            Some(Remedy::Shorten) => print_stderr(&paint(DOUBT, "The server says that the request is too long.")),
+            Some(Remedy::DropThinking) => {
+                print_stderr(&paint(DOUBT, "The server refuses a request with this thinking."))
+            }
             Some(Remedy::DropTokenCount) | None => {}
         }
         if self.is_over { self.add_uses(out, session, turn) } else { Ok(()) }
     }
 
     fn add_uses(&mut self, out: &Output, session: &Session, turn: &Turn) -> Result<()> {
-        for (index, it) in turn.uses.iter().enumerate() {
-            match it.told.as_ref().filter(|_| self.uses.insert(index)) {
+        for (index, it) in turn.tool_uses.iter().enumerate() {
+            match it.result.as_ref().filter(|_| self.uses.insert(index)) {
                 Some(told) if out.is_json => {
-                    let (served_by, Told { text, is_error, edited, .. }) = (it.by.map(|by| by.call), told);
-                    let more = json!({"turn": turn.number, "tool": it.asked.name, "asked": it.asked.arguments,
+                    let (served_by, ToolOutput { text, is_error, edited, .. }) = (it.served_by.map(|by| by.call), told);
+                    let more = json!({"turn": turn.number, "tool": it.request.name, "asked": it.request.arguments,
                         "call": served_by, "told": text, "is_error": is_error, "edited": edited});
                     print_json(out, "tool", session, served_by, more)?;
                 }
-                Some(told) => aside(&describe(session, it, told)),
+                Some(told) => print_stderr(&describe(session, it, told)),
                 None => {}
             }
         }
@@ -153,27 +159,34 @@ impl Shown {
 }
 
 /// A tool call with its verdict, and why, unless it simply ran.
-fn describe(session: &Session, tool_call: &Use, told: &Told) -> String {
-    let said = || fit(told.text.lines().next().unwrap_or_default().trim_start_matches("indoubt: "), 240);
-    let Some(call) = tool_call.by.and_then(|by| session.call(by.call)) else {
-        let is_held_back = told.is_error || tool_call.by.is_some();
+fn describe(session: &Session, tool_call: &ToolUse, told: &ToolOutput) -> String {
+    let said = || truncate(told.text.lines().next().unwrap_or_default().trim_start_matches("indoubt: "), 240);
+    let Some(call) = tool_call.served_by.and_then(|by| session.call(by.call)) else {
+        let is_held_back = told.is_error || tool_call.served_by.is_some();
         let label = if is_held_back { paint(BAD.bold(), "○ not sent") } else { paint(DIM, "· indoubt") };
-        let (name, arguments) = (paint(BOLD, fit(&tool_call.asked.name, 64)), excerpt(&tool_call.asked.arguments));
+        let (name, arguments) =
+            (paint(BOLD, truncate(&tool_call.request.name, 64)), excerpt(&tool_call.request.arguments));
         return format!("{label}  {name} {arguments}\n  {}", paint(DIM, said()));
     };
     let remark = match told.telling {
         _ if told.edited => "The model was given the operator's result.".into(),
-        Some(Telling::HandedOver | Telling::AlreadyRan) => "The model asked for it again, and it was not sent.".into(),
-        Some(Telling::Unknown) if call.visits().len() > 1 => format!("The model asked for it again. {}", call.why()),
-        _ if told.is_error || call.tries() > 1 || !call.attempts.iter().any(|it| it.succeeded()) => call.why(),
-        _ => return format!("{} {}", headline(session, call), paint(DIM, fit(&session.brief(call), 80))),
+        Some(GuardResponse::HandedOver | GuardResponse::AlreadyRan) => {
+            "The model asked for it again, and it was not sent.".into()
+        }
+        Some(GuardResponse::Unknown) if call.client_requests().len() > 1 => {
+            format!("The model asked for it again. {}", call.explain())
+        }
+        _ if told.is_error || call.tries() > 1 || !call.attempts.iter().any(|it| it.succeeded()) => call.explain(),
+        _ => {
+            return format!("{} {}", headline(session, call), paint(DIM, truncate(&session.argument_summary(call), 80)));
+        }
     };
-    let brief = paint(DIM, fit(&session.brief(call), 80));
-    format!("{} {brief}\n  {}", headline(session, call), paint(DIM, visible(&remark)))
+    let brief = paint(DIM, truncate(&session.argument_summary(call), 80));
+    format!("{} {brief}\n  {}", headline(session, call), paint(DIM, sanitize(&remark)))
 }
 
-fn tell_of_trim(before: Window, now: Window) {
-    let say = |text: String| aside(&paint(DOUBT, format!("To fit the context window, {text}.")));
+fn print_trimming(before: ContextWindow, now: ContextWindow) {
+    let say = |text: String| print_stderr(&paint(DOUBT, format!("To fit the context window, {text}.")));
     match before.dropped + 1 {
         first if first == now.dropped => say(format!("turn {first} is dropped")),
         first if first < now.dropped => say(format!("turns {first} to {} are dropped", now.dropped)),
@@ -195,6 +208,6 @@ fn print_json(out: &Output, kind: &str, session: &Session, call: Option<CallId>,
 }
 
 /// Prints a line that is already safe for a terminal.
-fn aside(line: &str) {
+fn print_stderr(line: &str) {
     _ = writeln!(anstream::stderr(), "{line}");
 }

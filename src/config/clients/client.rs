@@ -62,13 +62,13 @@ impl Client {
     /// The key that holds a file's servers says whose it is. Six clients share `mcpServers`, so
     /// there the file's place decides, or else a key that only one of them uses.
     pub(super) fn detect(root: &Node, format: Format, path: &Path) -> Client {
-        let placed = Client::by_place(path);
+        let placed = Client::from_path(path);
         let mcp = root.get("mcp");
         match root.get("mcpServers") {
             _ if format == Format::Toml => Client::Codex,
             Some(servers) => placed
                 .filter(|client| !matches!(client, Client::VsCode | Client::Zed | Client::OpenCode | Client::Codex))
-                .unwrap_or_else(|| Client::by_keys(root, servers)),
+                .unwrap_or_else(|| Client::from_keys(root, servers)),
             None if root.get("context_servers").is_some() => Client::Zed,
             None if root.get("servers").is_some() => Client::VsCode,
             None if root.get("projects").is_some_and(Node::is_table) => Client::ClaudeCode,
@@ -79,7 +79,7 @@ impl Client {
         }
     }
 
-    pub(super) fn by_place(path: &Path) -> Option<Client> {
+    pub(super) fn from_path(path: &Path) -> Option<Client> {
         let folder = path.parent().and_then(Path::file_name).and_then(|name| name.to_str());
         Some(match (folder.unwrap_or_default(), path.file_name()?.to_str()?) {
             (_, "claude_desktop_config.json") => Client::ClaudeDesktop,
@@ -96,7 +96,7 @@ impl Client {
         })
     }
 
-    fn by_keys(root: &Node, servers: &Node) -> Client {
+    fn from_keys(root: &Node, servers: &Node) -> Client {
         let entries = || servers.members().iter().map(|member| &member.value);
         let uses = |keys: &[&str]| entries().any(|entry| keys.iter().any(|key| entry.get(key).is_some()));
         let has_type = |name| entries().any(|entry| entry.get("type").and_then(Node::text) == Some(name));

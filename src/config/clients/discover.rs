@@ -3,14 +3,14 @@
 use super::{Client, Document, Entry, Scope, places};
 use crate::config::{Error, read_text};
 
-pub struct Found {
+pub struct DiscoveredEntry {
     pub entry: Entry,
     /// Whether its client uses another entry of the same name here.
     pub is_overridden: bool,
 }
 
 /// A file that cannot be read goes to `warn`, and hides no other.
-pub fn discover(mut warn: impl FnMut(Error)) -> Vec<Found> {
+pub fn discover(mut warn: impl FnMut(Error)) -> Vec<DiscoveredEntry> {
     let mut documents = Vec::new();
     for (_, path) in places::existing() {
         match read_text(&path).and_then(|text| Document::parse(&path, &text)) {
@@ -23,8 +23,9 @@ pub fn discover(mut warn: impl FnMut(Error)) -> Vec<Found> {
     for entry in entries.iter_mut().filter(|entry| entry.client == Client::ClaudeCode) {
         entry.is_disabled |= documents.iter().any(|document| document.disables_here(entry));
     }
-    let found =
-        entries.iter().map(|entry| Found { entry: entry.clone(), is_overridden: is_overridden(entry, &entries) });
+    let found = entries
+        .iter()
+        .map(|entry| DiscoveredEntry { entry: entry.clone(), is_overridden: is_overridden(entry, &entries) });
     found.collect()
 }
 

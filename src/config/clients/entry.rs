@@ -41,11 +41,11 @@ pub struct Entry {
     /// `stdio`, `http`, `sse`, one that is not spoken here, or `none`.
     pub transport: &'static str,
     /// The words of its command as they are written, with any tap.
-    pub written: Vec<String>,
+    pub raw_command: Vec<String>,
     pub tap: Option<Tap>,
     pub is_disabled: bool,
     /// Why it names no server that can be reached, to follow "the peer `x`".
-    pub fault: Option<String>,
+    pub problem: Option<String>,
     pub timeout: Option<Duration>,
     pub node: Node,
     /// The header values that stand for a variable, in a client that has no syntax for that.
@@ -62,26 +62,26 @@ impl Entry {
             project: None,
             target: Target::command(Vec::new(), None),
             transport: "none",
-            written: Vec::new(),
+            raw_command: Vec::new(),
             tap: None,
             is_disabled: node.flag("disabled") == Some(true) || node.flag("enabled") == Some(false),
-            fault: None,
+            problem: None,
             timeout: None,
             node: node.clone(),
             templates: Vec::new(),
         };
-        entry.fault = entry.read(node).err();
+        entry.problem = entry.read(node).err();
         entry
     }
 
     /// Why it cannot be used as a peer, whatever today's variables are.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn why_unusable(&self) -> Option<String> {
         if self.is_disabled {
             Some("is disabled; enable it in that file to use it".into())
         } else if self.node.get("headersHelper").is_some() {
             Some("gets its headers from a `headersHelper` command, which indoubt does not run; use `headers`".into())
         } else {
-            self.fault.clone()
+            self.problem.clone()
         }
     }
 
@@ -91,7 +91,7 @@ impl Entry {
     }
 
     /// The table that holds the program and its `args`, and the program's key in it.
-    pub fn launcher(&self) -> (&Node, &'static str) {
+    pub fn command_table(&self) -> (&Node, &'static str) {
         match self.node.get("command") {
             Some(nested) if nested.is_table() => (nested, "path"),
             _ => (&self.node, "command"),
@@ -99,8 +99,8 @@ impl Entry {
     }
 
     /// Whether `command` is a whole command line, which some clients split or give to a shell.
-    pub fn is_one_string(&self) -> bool {
-        let (holder, key) = self.launcher();
+    pub fn is_command_line(&self) -> bool {
+        let (holder, key) = self.command_table();
         let Some(program) = holder.get(key).and_then(Node::text) else { return false };
         // A path with spaces in it is one word.
         program
@@ -130,7 +130,7 @@ impl Entry {
 
     fn read_command(&mut self) -> Result<(), String> {
         self.transport = "stdio";
-        let (holder, key) = self.launcher();
+        let (holder, key) = self.command_table();
         let mut written = match holder.get(key).map(|program| &program.kind) {
             Some(Kind::Text(program)) => [vec![program.clone()], words(holder, "args")?].concat(),
             Some(Kind::List(_)) => words(holder, key)?,
@@ -141,7 +141,7 @@ impl Entry {
         }
         let env = [pairs(holder, "env")?, pairs(holder, "environment")?].concat();
         let cwd = self.node.get("cwd").and_then(Node::text).map(PathBuf::from);
-        if let Some(split) = shlex::split(&written[0]).filter(|split| self.is_one_string() && !split.is_empty()) {
+        if let Some(split) = shlex::split(&written[0]).filter(|split| self.is_command_line() && !split.is_empty()) {
             written.splice(..1, split);
         }
         self.tap = Tap::parse(&written);
@@ -150,7 +150,7 @@ impl Entry {
             command = &command[tap.words.len()..];
         }
         self.target = Target::Command { command: command.to_vec(), env, cwd };
-        self.written = written;
+        self.raw_command = written;
         Ok(())
     }
 

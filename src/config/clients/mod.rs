@@ -18,9 +18,9 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Config, Error, Layer, Origin, Peer, Protocol};
+use super::{Config, Error, Origin, Peer, Protocol, RuleOverrides};
 pub use client::Client;
-pub use discover::{Found, discover};
+pub use discover::{DiscoveredEntry, discover};
 pub use entry::{Entry, Scope};
 pub use tap::Tap;
 use tree::{Format, Member, Node};
@@ -34,13 +34,13 @@ pub struct Document {
 }
 
 /// Whether a file is another client's config, and not one of ours.
-pub fn is_foreign(path: &Path, text: &str) -> bool {
+pub fn is_client_config(path: &Path, text: &str) -> bool {
     let is_codex = || {
         let root = Node::parse(text, Format::Toml);
         root.is_ok_and(|root| root.get("mcp_servers").is_some() && root.get("peers").is_none())
     };
     format(path, text) == Format::Json
-        || Client::by_place(path) == Some(Client::Codex)
+        || Client::from_path(path) == Some(Client::Codex)
         || (text.contains("mcp_servers") && is_codex())
 }
 
@@ -54,9 +54,13 @@ pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, E
         config.warnings.push(format!("{}: it has no MCP servers{others}", path.display()));
     }
     for entry in entries.iter().filter(|entry| !discover::is_overridden(entry, &entries)) {
-        let mut rules = Layer { timeout: entry.timeout, client_timeout: entry.client_timeout(), ..Layer::default() };
+        let mut rules = RuleOverrides {
+            timeout: entry.timeout,
+            client_timeout: entry.client_timeout(),
+            ..RuleOverrides::default()
+        };
         // The usual budget would cut a long timeout short.
-        rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > Layer::default().finish().rules.budget);
+        rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > RuleOverrides::default().finish().rules.budget);
         config.peers.push(Peer {
             unset: None,
             agent: Default::default(),
@@ -97,8 +101,8 @@ impl Document {
                 let mut entry = Entry::new(name, value, client, &file);
                 (entry.scope, entry.project, entry.timeout) = (scope, project.clone(), client.timeout(&root, value));
                 if let Some(mcp) = root.get("mcp").filter(|_| client == Client::Gemini) {
-                    entry.is_disabled |=
-                        mcp.lists("excluded", name) == Some(true) || mcp.lists("allowed", name) == Some(false);
+                    entry.is_disabled |= mcp.list_contains("excluded", name) == Some(true)
+                        || mcp.list_contains("allowed", name) == Some(false);
                 }
                 entry
             });
@@ -128,7 +132,7 @@ impl Document {
     }
 
     fn disables_here(&self, entry: &Entry) -> bool {
-        let lists = |key| self.project.as_ref().and_then(|it| it.value.lists(key, &entry.name)) == Some(true);
+        let lists = |key| self.project.as_ref().and_then(|it| it.value.list_contains(key, &entry.name)) == Some(true);
         lists("disabledMcpServers") || (entry.scope == Scope::Project && lists("disabledMcpjsonServers"))
     }
 }

@@ -1,11 +1,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Client, Document, Entry, is_foreign};
+use super::{Client, Document, Entry, is_client_config};
 use crate::config::{Secrets, Target};
 
 fn entries(path: &str, text: &str) -> Vec<Entry> {
-    assert!(is_foreign(Path::new(path), text), "{text}");
+    assert!(is_client_config(Path::new(path), text), "{text}");
     Document::parse(Path::new(path), text).unwrap().entries
 }
 
@@ -20,7 +20,7 @@ fn entry(path: &str, fields: &str) -> Entry {
 }
 
 #[test]
-fn the_content_says_whose_a_file_is() {
+fn the_client_is_detected_from_the_content() {
     for (client, text) in [
         (Client::Unknown, r#"{"mcpServers": {"a": {"command": "d", "args": ["-v"]}}}"#),
         (Client::ClaudeCode, r#"{"projects": {"/p": {"mcpServers": {"a": {"command": "d", "args": ["-v"]}}}}}"#),
@@ -37,13 +37,13 @@ fn the_content_says_whose_a_file_is() {
         let found: Vec<_> = entries("copy", text).iter().map(|it| (it.client, it.target.summary())).collect();
         assert_eq!(found, [(client, "d -v".to_owned())], "{text}");
     }
-    assert!(!is_foreign(Path::new("config.toml"), "[peers.mcp_servers]\ncommand = 'd'"));
+    assert!(!is_client_config(Path::new("config.toml"), "[peers.mcp_servers]\ncommand = 'd'"));
 }
 
 #[test]
-fn half_a_surrogate_pair_does_not_spoil_the_file() {
+fn a_lone_surrogate_is_accepted() {
     let entry = entry("c.json", r#""note": "cut \ud83d", "command": "\ud83d\ude00 \\\\ud83d""#);
-    assert_eq!(entry.written, ["😀", "\\ud83d"]);
+    assert_eq!(entry.raw_command, ["😀", "\\ud83d"]);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_url_means_the_transport_that_its_client_would_use() {
     ] {
         let entry = entry(path, fields);
         assert_eq!(
-            (entry.transport, entry.obstacle().is_none()),
+            (entry.transport, entry.why_unusable().is_none()),
             (transport, matches!(transport, "http" | "sse")),
             "{fields}"
         );
@@ -125,7 +125,7 @@ fn every_way_to_switch_an_entry_off_is_read() {
         r#"{"mcp": {"a": {"enabled": false}}}"#,
         "[mcp_servers.a]\ncommand = 'd'\nenabled = false",
     ] {
-        assert!(entries("copy", text)[0].obstacle().unwrap().contains("disabled"), "{text}");
+        assert!(entries("copy", text)[0].why_unusable().unwrap().contains("disabled"), "{text}");
     }
 }
 
@@ -146,7 +146,7 @@ fn no_summary_or_error_holds_a_credential() {
         r#""command": "d", "env": "hunter2""#,
     ] {
         let entry = entry("other.json", fields);
-        assert!(!format!("{} {:?}", entry.target.summary(), entry.obstacle()).contains("hunter2"), "{fields}");
+        assert!(!format!("{} {:?}", entry.target.summary(), entry.why_unusable()).contains("hunter2"), "{fields}");
     }
     let error = Document::parse(Path::new("c.json"), "{\n\"a\": \"hunter2\" \"b\": 1}").err().unwrap();
     assert_eq!(error.to_string(), "c.json:2: not valid JSON: Expected comma");

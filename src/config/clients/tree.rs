@@ -101,7 +101,7 @@ impl Node {
     }
 
     /// Whether the list `name` holds `word`, if there is such a list.
-    pub fn lists(&self, name: &str, word: &str) -> Option<bool> {
+    pub fn list_contains(&self, name: &str, word: &str) -> Option<bool> {
         Some(self.get(name)?.items()?.iter().any(|item| item.text() == Some(word)))
     }
 }
@@ -120,7 +120,7 @@ fn parse_json(text: &str) -> Result<Node, (usize, String)> {
         allow_non_finite_numbers: false,
         allow_extended_string_escapes: false,
     };
-    let root = CstRootNode::parse(&without_half_pairs(text), &options)
+    let root = CstRootNode::parse(&replace_lone_surrogates(text), &options)
         .map_err(|error| (error.line_display(), format!("not valid JSON: {}", error.kind())))?;
     let empty = Node { span: 0..0, kind: Kind::Table { members: Vec::new(), is_inline: true } };
     match json_values(root.children(), &mut 0).pop().unwrap_or(empty) {
@@ -131,7 +131,7 @@ fn parse_json(text: &str) -> Result<Node, (usize, String)> {
 
 /// JavaScript writes half a surrogate pair where it has cut a string, as in Claude Code's history.
 /// The parser refuses that, so it is given a replacement character of the same length.
-fn without_half_pairs(text: &str) -> String {
+fn replace_lone_surrogates(text: &str) -> String {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let (mut mended, mut next) = (text.to_owned(), 0);
     for (at, _) in text.match_indices('\\') {

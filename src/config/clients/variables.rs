@@ -19,7 +19,7 @@ enum Variable<'a> {
     Home,
     Separator,
     /// One that only the client can fill, such as `${input:key}`.
-    Foreign,
+    ClientOnly,
 }
 
 impl Entry {
@@ -40,7 +40,7 @@ impl Entry {
     /// The directory that its server starts in, given the one that was written.
     pub fn directory(&self, cwd: Option<&Path>) -> Result<PathBuf, String> {
         let cwd = self.expand(&cwd.unwrap_or(Path::new(".")).to_string_lossy(), &mut Secrets::default())?.0;
-        Ok(self.workspace().join(in_home(&cwd)))
+        Ok(self.workspace().join(expand_tilde(&cwd)))
     }
 
     /// The variables in its `envFile`.
@@ -79,12 +79,12 @@ impl Entry {
                         Ok((value, redact::is_secret_name(name).then(|| format!("${{{name}}}"))))
                     }
                     // A bridge such as mcp-remote fills its own arguments from the entry's `env`.
-                    None if self.gives(name) => Ok((written.to_owned(), None)),
+                    None if self.sets_variable(name) => Ok((written.to_owned(), None)),
                     None => Err(format!("needs the variable {name}, which is not set; export it first")),
                 }
             }
             Variable::File(path) => {
-                let path = self.file.parent().unwrap_or(Path::new("")).join(in_home(path));
+                let path = self.file.parent().unwrap_or(Path::new("")).join(expand_tilde(path));
                 let text = read_text(&path).map_err(|error| format!("needs a file: {error}"))?;
                 secrets.add("file", text.trim());
                 Ok((text.trim().to_owned(), Some("${file}".into())))
@@ -93,20 +93,20 @@ impl Entry {
             Variable::WorkspaceName => plain(Path::new(self.workspace().file_name().unwrap_or_default())),
             Variable::Home => plain(&std::env::home_dir().ok_or("needs the variable HOME, which is not set")?),
             Variable::Separator => plain(Path::new("/")),
-            Variable::Foreign => Err(format!(
+            Variable::ClientOnly => Err(format!(
                 "needs {written}, which only its own client can fill in; write ${{env:NAME}} there, and export NAME"
             )),
         }
     }
 
     /// Whether the entry itself sets a variable to a fixed value.
-    fn gives(&self, name: &str) -> bool {
+    fn sets_variable(&self, name: &str) -> bool {
         let Target::Command { env, .. } = &self.target else { return false };
         env.iter().any(|(known, value)| known == name && find(value, self.client).is_none())
     }
 }
 
-fn in_home(path: &str) -> PathBuf {
+fn expand_tilde(path: &str) -> PathBuf {
     path.strip_prefix("~/").zip(std::env::home_dir()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 
@@ -136,13 +136,13 @@ fn braced<'a>(
 }
 
 fn bare(text: &str) -> Option<(usize, Variable<'_>)> {
-    let name = text.strip_prefix('$')?.split(|letter| !is_name_letter(letter)).next()?;
+    let name = text.strip_prefix('$')?.split(|letter| !is_name_char(letter)).next()?;
     Some((1 + name.len(), shell(name)?))
 }
 
 fn shell(inside: &str) -> Option<Variable<'_>> {
     let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-    let is_name = name.starts_with(|letter: char| !letter.is_ascii_digit()) && name.chars().all(is_name_letter);
+    let is_name = name.starts_with(|letter: char| !letter.is_ascii_digit()) && name.chars().all(is_name_char);
     is_name.then_some(Variable::Environment { name, default })
 }
 
@@ -156,8 +156,8 @@ fn prefixed(inside: &str) -> Option<Variable<'_>> {
 
 fn editor(inside: &str) -> Option<Variable<'_>> {
     match inside.split_once(':').map_or(inside, |(kind, _)| kind) {
-        "input" | "command" | "config" => Some(Variable::Foreign),
-        "workspaceFolder" if inside.contains(':') => Some(Variable::Foreign),
+        "input" | "command" | "config" => Some(Variable::ClientOnly),
+        "workspaceFolder" if inside.contains(':') => Some(Variable::ClientOnly),
         "workspaceFolder" | "workspaceRoot" => Some(Variable::Workspace),
         "workspaceFolderBasename" => Some(Variable::WorkspaceName),
         "userHome" => Some(Variable::Home),
@@ -166,6 +166,6 @@ fn editor(inside: &str) -> Option<Variable<'_>> {
     }
 }
 
-fn is_name_letter(letter: char) -> bool {
+fn is_name_char(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || letter == '_'
 }

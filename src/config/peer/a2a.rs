@@ -107,7 +107,7 @@ pub struct AgentOptions {
     /// A key that goes wherever the card asks for one.
     pub api_key: Option<String>,
     /// It refuses a context that a client has chosen.
-    pub keeps_contexts: bool,
+    pub rejects_client_contexts: bool,
     /// Whether it wants a file encoded twice in 0.3's HTTP+JSON, if the user has said.
     pub double_base64: Option<bool>,
     /// It is polled even if its card offers streams.
@@ -123,14 +123,18 @@ impl AgentOptions {
         if protocol == Protocol::Acp {
             let acp = Acp { agent: section.take("agent")?, mode: section.take("mode")?.unwrap_or_default() };
             let keeps_contexts = section.take("mint_context")? == Some(false);
-            return Ok(AgentOptions { acp: Some(acp), keeps_contexts, ..AgentOptions::default() });
+            return Ok(AgentOptions {
+                acp: Some(acp),
+                rejects_client_contexts: keeps_contexts,
+                ..AgentOptions::default()
+            });
         }
         let options = AgentOptions {
             version: section.take("version")?,
             binding: section.take("binding")?,
             card: section.take("card")?,
             api_key: section.take("api_key")?,
-            keeps_contexts: section.take("mint_context")? == Some(false),
+            rejects_client_contexts: section.take("mint_context")? == Some(false),
             double_base64: section.take("double_base64")?,
             is_polled: section.take("streaming")? == Some(false),
             signing: section.section("signature")?.map(Signing::from_section).transpose()?.unwrap_or_default(),

@@ -12,7 +12,7 @@ use crate::config::{Cloud, Error, Flow, OAuth, Origin, Secrets};
 pub enum Route {
     /// Through the proxy that the environment names, unless the host is loopback.
     #[default]
-    Usual,
+    FromEnvironment,
     Direct,
     Proxy(Url),
 }
@@ -21,7 +21,7 @@ pub enum Route {
 #[derive(Clone, Default, PartialEq)]
 pub struct Network {
     /// More certificates to trust, as PEM.
-    pub authorities: Option<String>,
+    pub ca_bundle: Option<String>,
     /// Our own certificate and its key, as PEM.
     pub identity: Option<String>,
     pub route: Route,
@@ -37,7 +37,7 @@ pub struct Access {
 
 /// The same, as the config has it.
 #[derive(Clone, Default, PartialEq)]
-pub struct Written {
+pub struct RawAccess {
     ca_file: Option<String>,
     client_cert: Option<String>,
     client_key: Option<String>,
@@ -52,7 +52,7 @@ pub struct Written {
 
 impl Network {
     /// The same way to some origin. Only one that the user has named is shown our certificate.
-    pub fn towards(&self, is_named: bool) -> Network {
+    pub fn for_origin(&self, is_named: bool) -> Network {
         Network { identity: self.identity.clone().filter(|_| is_named), ..self.clone() }
     }
 }
@@ -68,8 +68,8 @@ impl Access {
     }
 }
 
-impl Written {
-    pub fn take(section: &mut Section<'_>, origin: &Origin) -> Result<Written, Error> {
+impl RawAccess {
+    pub fn take(section: &mut Section<'_>, origin: &Origin) -> Result<RawAccess, Error> {
         let oauth = section.section("oauth")?.map(OAuth::from_section).transpose()?;
         let cloud = Cloud::take(section, origin)?;
         if [oauth.is_some(), cloud.token.is_some(), cloud.sigv4.is_some()].into_iter().filter(|has| *has).count() > 1 {
@@ -81,26 +81,26 @@ impl Written {
                 "`require_user` can never be met with `sigv4` or `client_credentials`, which name no user; remove one",
             ));
         }
-        Ok(Written { oauth, cloud, ..Written::take_network(section, origin)? }.at(origin))
+        Ok(RawAccess { oauth, cloud, ..RawAccess::take_network(section, origin)? }.relative_to(origin))
     }
 
-    pub fn take_network(section: &mut Section<'_>, origin: &Origin) -> Result<Written, Error> {
-        let written = Written {
+    pub fn take_network(section: &mut Section<'_>, origin: &Origin) -> Result<RawAccess, Error> {
+        let written = RawAccess {
             ca_file: section.take("ca_file")?,
             client_cert: section.take("client_cert")?,
             client_key: section.take("client_key")?,
             proxy: section.take("proxy")?,
-            ..Written::default()
+            ..RawAccess::default()
         };
         if written.client_key.is_some() && written.client_cert.is_none() {
             return Err(section.error("`client_key` needs the `client_cert` that it is the key of"));
         }
-        Ok(written.at(origin))
+        Ok(written.relative_to(origin))
     }
 
-    fn at(self, origin: &Origin) -> Written {
-        let directory = origin.file().and_then(Path::parent).filter(|_| self != Written::default());
-        Written { directory: directory.map(Path::to_owned).unwrap_or_default(), ..self }
+    fn relative_to(self, origin: &Origin) -> RawAccess {
+        let directory = origin.file().and_then(Path::parent).filter(|_| self != RawAccess::default());
+        RawAccess { directory: directory.map(Path::to_owned).unwrap_or_default(), ..self }
     }
 
     /// Whether it has settings that only a peer with an address can use.
@@ -112,13 +112,13 @@ impl Written {
         self.cloud.requires_user || self.tap_requires_user
     }
 
-    pub fn without_login(&self) -> Written {
-        Written { oauth: None, cloud: Cloud::default(), tap_requires_user: self.requires_user(), ..self.clone() }
+    pub fn without_login(&self) -> RawAccess {
+        RawAccess { oauth: None, cloud: Cloud::default(), tap_requires_user: self.requires_user(), ..self.clone() }
     }
 
     /// The keys that are set, of those that a tap or an action on a tapped call could use.
     pub fn keys(&self) -> impl Iterator<Item = &'static str> {
-        let Written { ca_file, client_cert, client_key, proxy, oauth, cloud, tap_requires_user: _, directory: _ } =
+        let RawAccess { ca_file, client_cert, client_key, proxy, oauth, cloud, tap_requires_user: _, directory: _ } =
             self;
         let keys = [
             ("ca_file", ca_file.is_some()),
@@ -148,12 +148,12 @@ impl Written {
                 .into());
         }
         let route = fill(&self.proxy)?.map(|proxy| route(&proxy)).transpose()?.unwrap_or_default();
-        let mut oauth = self.oauth.as_ref().map(|oauth| oauth.filled(&mut fill)).transpose()?;
+        let mut oauth = self.oauth.as_ref().map(|oauth| oauth.resolve(&mut fill)).transpose()?;
         if let Some(oauth) = &mut oauth {
             oauth.private_key = read("private_key", oauth.private_key.take())?;
         }
-        let cloud = self.cloud.filled(&self.directory, expand)?;
-        Ok(Access { network: Network { authorities, identity, route }, oauth, cloud })
+        let cloud = self.cloud.resolve(&self.directory, expand)?;
+        Ok(Access { network: Network { ca_bundle: authorities, identity, route }, oauth, cloud })
     }
 
     fn read(&self, key: &str, path: &str) -> Result<String, String> {
@@ -168,7 +168,7 @@ impl Written {
 fn route(proxy: &str) -> Result<Route, String> {
     let is_known = |url: &Url| matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h") && url.has_host();
     match proxy {
-        "" => Ok(Route::Usual),
+        "" => Ok(Route::FromEnvironment),
         "none" => Ok(Route::Direct),
         _ => Url::parse(proxy).ok().filter(is_known).map(Route::Proxy).ok_or_else(|| {
             "needs `proxy` to be \"none\", or a URL that starts with http://, https://, socks5:// or socks5h://".into()

@@ -35,7 +35,7 @@ pub struct Address {
     /// Its name plus its URL, or plus its command and directory. A new credential does not change it.
     pub identity: Digest,
     /// The command, or the URL alone, as it may be recorded.
-    pub shown: Vec<String>,
+    pub redacted: Vec<String>,
 }
 
 impl Endpoint {
@@ -64,7 +64,7 @@ impl Target {
     }
 
     /// A name for a peer that was given none: a host, or the program that a launcher starts.
-    pub fn nickname(&self) -> String {
+    pub fn default_name(&self) -> String {
         let name = match self {
             Target::Url { url, .. } => Url::parse(url).ok().map(|url| url[BeforeHost..AfterPort].to_owned()),
             Target::Command { command, .. } => program_name(&Secrets::default().hide_command(command)),
@@ -98,7 +98,7 @@ impl Peer {
 
     fn resolve(&self) -> Result<Address, String> {
         let entry = self.entry.as_deref();
-        if let Some(obstacle) = entry.and_then(Entry::obstacle) {
+        if let Some(obstacle) = entry.and_then(Entry::why_unusable) {
             return Err(obstacle);
         }
         // On the command line, the shell has already expanded whatever was meant to be.
@@ -182,7 +182,7 @@ impl Peer {
             access,
             secrets: variables.secrets,
             identity: crate::util::json::digest(&identity),
-            shown,
+            redacted: shown,
         })
     }
 }

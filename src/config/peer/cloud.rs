@@ -12,7 +12,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A program that prints a credential. Its arguments may hold one, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
-pub struct Helper {
+pub struct CredentialHelper {
     /// It is never empty.
     pub command: Vec<String>,
     pub timeout: Duration,
@@ -23,7 +23,7 @@ pub struct Helper {
 /// A peer's `token` table.
 #[derive(Clone, PartialEq)]
 pub struct Token {
-    pub helper: Helper,
+    pub helper: CredentialHelper,
     pub header: HeaderName,
     pub prefix: String,
 }
@@ -34,7 +34,7 @@ pub struct SigV4 {
     pub region: String,
     pub service: String,
     /// Without one, the keys are in the environment.
-    pub helper: Option<Helper>,
+    pub helper: Option<CredentialHelper>,
 }
 
 /// In an `Address`, its variables are filled in.
@@ -45,7 +45,7 @@ pub struct Cloud {
     pub session_header: Option<HeaderName>,
     pub requires_user: bool,
     /// A file that happened to be in the current directory asks for the user's own credentials.
-    is_presumptuous: bool,
+    is_from_project: bool,
 }
 
 impl Cloud {
@@ -55,9 +55,9 @@ impl Cloud {
             sigv4: section.section("sigv4")?.map(SigV4::from_section).transpose()?,
             session_header: section.take_with("session_header", header_name)?,
             requires_user: section.take("require_user")?.unwrap_or_default(),
-            is_presumptuous: false,
+            is_from_project: false,
         };
-        Ok(Cloud { is_presumptuous: cloud.has_credentials() && matches!(origin, Origin::Project(_)), ..cloud })
+        Ok(Cloud { is_from_project: cloud.has_credentials() && matches!(origin, Origin::Project(_)), ..cloud })
     }
 
     pub fn has_credentials(&self) -> bool {
@@ -65,20 +65,20 @@ impl Cloud {
     }
 
     /// A program's path is relative to `directory`. An error follows "the peer `x`".
-    pub fn filled(
+    pub fn resolve(
         &self,
         directory: &Path,
         mut expand: impl FnMut(&str) -> Result<String, String>,
     ) -> Result<Cloud, String> {
         // It looks like a mere URL in every list, and would hand a login to wherever that leads.
-        if self.is_presumptuous {
+        if self.is_from_project {
             return Err("has `token` or `sigv4`, and a project's file may not use your cloud logins; \
                 copy the peer to your own config, or pass the file with --config"
                 .into());
         }
         let mut cloud = self.clone();
         let signers = cloud.sigv4.iter_mut().flat_map(|sigv4| &mut sigv4.helper);
-        for Helper { command, .. } in cloud.token.iter_mut().map(|token| &mut token.helper).chain(signers) {
+        for CredentialHelper { command, .. } in cloud.token.iter_mut().map(|token| &mut token.helper).chain(signers) {
             *command = command.iter().map(|word| expand(word)).collect::<Result<_, _>>()?;
             if command[0].contains('/') {
                 command[0] = directory.join(&command[0]).to_string_lossy().into_owned();
@@ -115,7 +115,7 @@ impl Cloud {
 
 impl Token {
     fn from_section(mut section: Section<'_>) -> Result<Token, Error> {
-        let helper = Helper::take(&mut section)?;
+        let helper = CredentialHelper::take(&mut section)?;
         let header = section.take_with("header", header_name)?.unwrap_or(AUTHORIZATION);
         let prefix = section.take_with("prefix", |prefix: String| match HeaderValue::from_str(&prefix) {
             Ok(_) => Ok(prefix),
@@ -131,7 +131,7 @@ impl Token {
 impl SigV4 {
     fn from_section(mut section: Section<'_>) -> Result<SigV4, Error> {
         let (region, service, helper) =
-            (section.take("region")?, section.take("service")?, Helper::take(&mut section)?);
+            (section.take("region")?, section.take("service")?, CredentialHelper::take(&mut section)?);
         section.finish()?;
         match region.zip(service) {
             Some((region, service)) => Ok(SigV4 { region, service, helper }),
@@ -140,8 +140,8 @@ impl SigV4 {
     }
 }
 
-impl Helper {
-    fn take(section: &mut Section<'_>) -> Result<Option<Helper>, Error> {
+impl CredentialHelper {
+    fn take(section: &mut Section<'_>) -> Result<Option<CredentialHelper>, Error> {
         let command = section.take_with("command", |value: toml::Value| {
             let words = value.try_into::<Vec<String>>().ok().filter(|words| !words.is_empty());
             words.ok_or(r#"no shell reads it, so it is a list of words, such as ["gcloud", "auth", "…"]"#.into())
@@ -150,7 +150,7 @@ impl Helper {
         if command.is_none() && timeout.or(lifetime).is_some() {
             return Err(section.error("`timeout` and `lifetime` go with a `command`"));
         }
-        Ok(command.map(|command| Helper { command, timeout: timeout.unwrap_or(DEFAULT_TIMEOUT), lifetime }))
+        Ok(command.map(|command| CredentialHelper { command, timeout: timeout.unwrap_or(DEFAULT_TIMEOUT), lifetime }))
     }
 }
 

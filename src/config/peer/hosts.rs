@@ -14,7 +14,7 @@ pub fn is_loopback(url: &Url) -> bool {
 }
 
 /// Reads `HOST:PORT`. A port alone means loopback.
-pub fn to_listen_on(text: &str) -> Result<SocketAddr, String> {
+pub fn parse_listen_address(text: &str) -> Result<SocketAddr, String> {
     match text.trim_start_matches(':').parse() {
         Ok(port) => Ok(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), port)),
         Err(_) => {

@@ -28,7 +28,7 @@ pub enum Prompt {
 /// Where a request for a token carries the client's secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum SecretPlace {
+pub enum ClientAuthMethod {
     Basic,
     Post,
 }
@@ -50,7 +50,7 @@ pub struct OAuth {
     pub prompt: Prompt,
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
-    pub client_auth: Option<SecretPlace>,
+    pub client_auth: Option<ClientAuthMethod>,
     /// The path of a key that signs in place of a secret. In an `Address`, it is the key itself.
     pub private_key: Option<String>,
     pub signing_algorithm: Option<String>,
@@ -106,7 +106,7 @@ impl OAuth {
     }
 
     /// An error follows "the peer `x`".
-    pub fn filled(
+    pub fn resolve(
         &self,
         mut fill: impl FnMut(&Option<String>) -> Result<Option<String>, String>,
     ) -> Result<OAuth, String> {

@@ -87,7 +87,7 @@ impl Signing {
 
 impl Push {
     pub fn from_section(mut section: Section<'_>) -> Result<Push, Error> {
-        let listen = section.take_with("listen", |text: String| hosts::to_listen_on(&text))?;
+        let listen = section.take_with("listen", |text: String| hosts::parse_listen_address(&text))?;
         let url = section.take_with("url", |text: String| {
             let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().is_none();
             Url::parse(&text).ok().filter(is_plain).ok_or("it must be an http(s) URL with no query".into())

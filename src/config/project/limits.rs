@@ -7,8 +7,8 @@ use super::{FILE_NAME, Status};
 use crate::config::rules::{
     DEFAULT_APPROVAL_TIMEOUT, DEFAULT_ATTEMPTS, DEFAULT_BLOCK_FOR, DEFAULT_CLIENT_TIMEOUT, Record,
 };
-use crate::config::{AgentOptions, Config, Layer, Peer, Target};
-use crate::engine::{Contract, Hints};
+use crate::config::{AgentOptions, Config, Peer, RuleOverrides, Target};
+use crate::engine::{Contract, HintPolicy};
 
 /// The rules of untrusted peers, of which only the stricter ones are laid over a peer's own.
 #[derive(Clone, Default)]
@@ -20,7 +20,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub(super) fn of(peer: Arc<Peer>, defaults: &Layer) -> Limits {
+    pub(super) fn of(peer: Arc<Peer>, defaults: &RuleOverrides) -> Limits {
         let notice = super::notice(&peer.name, &ignored_keys(&peer, defaults));
         Limits { sources: vec![peer], withholds_all: false, notice }
     }
@@ -31,9 +31,10 @@ impl Limits {
     }
 
     /// Tightens the rules of one tool, or with `None` those of the whole peer.
-    pub fn apply(&self, mut rules: Layer, tool: Option<&str>) -> Layer {
+    pub fn apply(&self, mut rules: RuleOverrides, tool: Option<&str>) -> RuleOverrides {
         for source in &self.sources {
-            let asked = tool.map_or_else(|| source.rules.clone(), |tool| source.layer(tool, &Layer::default()));
+            let asked =
+                tool.map_or_else(|| source.rules.clone(), |tool| source.merged_rules(tool, &RuleOverrides::default()));
             tighten(&mut rules, asked);
         }
         if self.withholds_all {
@@ -46,7 +47,7 @@ impl Limits {
         self.withholds_all || self.sources.iter().any(|source| source.withholds())
     }
 
-    pub fn tools(&self) -> impl Iterator<Item = &(String, Layer)> {
+    pub fn tools(&self) -> impl Iterator<Item = &(String, RuleOverrides)> {
         self.sources.iter().flat_map(|source| &source.tools)
     }
 }
@@ -64,7 +65,7 @@ pub struct LimitHistory {
     /// The peer as the file last defined it while it was trusted.
     trusted: Option<Arc<Peer>>,
     /// The peer as the file last defined it while it had no mistake.
-    sound: Option<Arc<Peer>>,
+    last_valid: Option<Arc<Peer>>,
 }
 
 impl LimitHistory {
@@ -74,11 +75,11 @@ impl LimitHistory {
         let defined = defined.cloned().map(Arc::new);
         match config.project {
             Status::Trusted => {
-                *self = LimitHistory { trusted: defined, sound: None };
+                *self = LimitHistory { trusted: defined, last_valid: None };
                 return;
             }
-            Status::Absent | Status::Untrusted => self.sound = defined,
-            Status::Broken { .. } => peer.limits.sources.extend(self.sound.clone()),
+            Status::Absent | Status::Untrusted => self.last_valid = defined,
+            Status::Broken { .. } => peer.limits.sources.extend(self.last_valid.clone()),
         }
         if let Some(trusted) = &self.trusted {
             peer.limits.sources.push(trusted.clone());
@@ -89,7 +90,7 @@ impl LimitHistory {
 }
 
 /// The keys of an untrusted peer that a tap of its name ignores, and would follow if the file were trusted.
-pub(super) fn ignored_keys(peer: &Peer, defaults: &Layer) -> Vec<&'static str> {
+pub(super) fn ignored_keys(peer: &Peer, defaults: &RuleOverrides) -> Vec<&'static str> {
     // Every field is named, so that a new one has to be considered here.
     let Peer { name: _, protocol: _, unset: _, origin: _, entry: _, limits: _, target, agent, access, rules, tools } =
         peer;
@@ -111,7 +112,7 @@ fn agent_keys(agent: &AgentOptions) -> impl Iterator<Item = &'static str> {
         binding,
         card,
         api_key,
-        keeps_contexts,
+        rejects_client_contexts: keeps_contexts,
         double_base64,
         is_polled,
         signing,
@@ -133,9 +134,9 @@ fn agent_keys(agent: &AgentOptions) -> impl Iterator<Item = &'static str> {
 }
 
 /// Takes from `asked` what is stricter than `rules`, and returns the keys that ask for anything else.
-fn tighten(rules: &mut Layer, asked: Layer) -> Vec<&'static str> {
+fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str> {
     // Every field is named, so that a new key has to be decided here.
-    let Layer {
+    let RuleOverrides {
         approve,
         hints,
         contract,
@@ -163,7 +164,10 @@ fn tighten(rules: &mut Layer, asked: Layer) -> Vec<&'static str> {
     let least_client_timeout = rules.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT);
     let verdicts = [
         ("approve", take_if(&mut rules.approve, approve, |own, new| new >= own.unwrap_or_default())),
-        ("hints", take_if(&mut rules.hints, hints, |own, new| weight(new) <= weight(own.unwrap_or_default()))),
+        (
+            "hints",
+            take_if(&mut rules.hints, hints, |own, new| trust_level(new) <= trust_level(own.unwrap_or_default())),
+        ),
         ("contract", take_if(&mut rules.contract, contract, |_, new| new == Contract::Unsafe)),
         ("record", take_if(&mut rules.record, record, |own, new| new == Record::Hash || own.is_none())),
         ("block_for", take_if(&mut rules.block_for, block_for, |own, new| new >= own.unwrap_or(DEFAULT_BLOCK_FOR))),
@@ -216,11 +220,11 @@ fn is_inherited<T>(own: &Option<Arc<T>>, asked: &Option<Arc<T>>) -> bool {
     asked.as_ref().is_none_or(|asked| own.as_ref().is_some_and(|own| Arc::ptr_eq(own, asked)))
 }
 
-fn weight(hints: Hints) -> u8 {
+fn trust_level(hints: HintPolicy) -> u8 {
     match hints {
-        Hints::Ignore => 0,
-        Hints::Classify => 1,
-        Hints::Trust => 2,
+        HintPolicy::Ignore => 0,
+        HintPolicy::Classify => 1,
+        HintPolicy::Trust => 2,
     }
 }
 
@@ -231,13 +235,14 @@ mod tests {
 
     /// The rules of a tapped `charge`, and the notice, under the user's defaults and a project's peer.
     fn tapped(defaults: &str, project: &str) -> (String, Option<String>) {
-        let user = file::parse(&format!("[defaults]\n{defaults}"), Origin::User("user".into()), &Layer::default());
+        let user =
+            file::parse(&format!("[defaults]\n{defaults}"), Origin::User("user".into()), &RuleOverrides::default());
         let mut config = user.unwrap();
         let project = format!("[peers.shop]\n{project}");
         config.peers = file::parse(&project, Origin::Project(FILE_NAME.into()), &config.defaults).unwrap().peers;
         config.project = Status::Untrusted;
         let peer = config.tapped(Some("shop"), Target::url("http://shop.test".into()));
-        (format!("{:?}", peer.tap_rules("charge", &Layer::default())), peer.limits.notice)
+        (format!("{:?}", peer.tap_rules("charge", &RuleOverrides::default())), peer.limits.notice)
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Config, Error, Layer, Origin, Peer, Source, Target, file, read_text};
+use super::{Config, ConfigLoader, Error, Origin, Peer, RuleOverrides, Target, file, read_text};
 use crate::util::text::excerpt;
 pub use limits::{LimitHistory, Limits};
 pub use store::TrustStore;
@@ -71,12 +71,12 @@ impl ProjectFile {
         Path::new(FILE_NAME).is_file() && super::rules::may_withhold(Path::new(FILE_NAME))
     }
 
-    fn parse(&self, defaults: &Layer) -> Result<Config, Error> {
+    fn parse(&self, defaults: &RuleOverrides) -> Result<Config, Error> {
         file::parse(&self.text, Origin::Project(FILE_NAME.into()), defaults)
     }
 }
 
-impl Source {
+impl ConfigLoader {
     /// Reads the project's file in order to trust it. One with a mistake cannot be trusted.
     pub fn review_project(&self) -> Result<Review, Error> {
         if self.file.is_some() {

@@ -6,7 +6,7 @@ use toml::{Table, Value};
 
 use crate::config::clients::hide;
 use crate::secrets::redact::{self, HIDDEN, Secrets};
-use crate::util::text::{visible, visible_lines};
+use crate::util::text::{sanitize, sanitize_lines};
 
 /// Keys that are named like credentials, and hold a name, a path, a URL or a choice.
 const PUBLIC_KEYS: [&str; 9] = [
@@ -26,7 +26,7 @@ const PUBLIC_HEADERS: [&str; 5] = ["accept", "content-type", "user-agent", "a2a-
 pub fn render(text: &str) -> String {
     let mut table: Table = text.parse().unwrap_or_default();
     hide_in_table(&mut table, &[]);
-    visible_lines(&table.to_string())
+    sanitize_lines(&table.to_string())
 }
 
 /// `path` has the keys that lead to the table.
@@ -47,7 +47,7 @@ fn hide_in_value(value: &mut Value, path: &[&str], is_secret: bool) {
         Value::Table(table) => hide_in_table(table, path),
         Value::String(text) if is_secret => *text = hide_literals(text),
         Value::String(text) if text.contains("-----BEGIN") => *text = HIDDEN.into(),
-        Value::String(text) if text.contains("://") && !text.contains(' ') => *text = visible(&hide::url(text)).into(),
+        Value::String(text) if text.contains("://") && !text.contains(' ') => *text = sanitize(&hide::url(text)).into(),
         Value::String(text) => *text = hide_words(std::slice::from_ref(text)).concat(),
         Value::Integer(_) if is_secret => *value = HIDDEN.into(),
         Value::Array(items) if !is_secret && items.iter().all(Value::is_str) => {
@@ -64,13 +64,13 @@ fn hide_in_value(value: &mut Value, path: &[&str], is_secret: bool) {
 }
 
 fn hide_words(words: &[String]) -> Vec<String> {
-    hide::command(&mut Secrets::default(), words).iter().map(|word| visible(word).into_owned()).collect()
+    hide::command(&mut Secrets::default(), words).iter().map(|word| sanitize(word).into_owned()).collect()
 }
 
 /// Hides a credential, and keeps the variables in it: they show which of the user's own secrets the file would send.
 fn hide_literals(mut text: &str) -> String {
     let hide = |literal: &str| match literal.trim() {
-        "" | "Bearer" | "Basic" => visible(literal).into_owned(),
+        "" | "Bearer" | "Basic" => sanitize(literal).into_owned(),
         _ => HIDDEN.to_owned(),
     };
     let mut shown = String::new();
@@ -78,7 +78,7 @@ fn hide_literals(mut text: &str) -> String {
         && let Some((variable, after)) = rest.split_once('}')
     {
         let name = variable.split_once(":-").map_or(variable, |(name, _)| name);
-        shown += &format!("{}${{{}}}", hide(before), visible(name));
+        shown += &format!("{}${{{}}}", hide(before), sanitize(name));
         text = after;
     }
     shown + &hide(text)

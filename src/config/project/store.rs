@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::ProjectFile;
 use crate::config::{Error, Home};
-use crate::platform::{self, Edition};
+use crate::platform::{self, FileVersion};
 
 pub struct TrustStore {
     directory: PathBuf,
@@ -20,8 +20,8 @@ impl TrustStore {
     }
 
     /// Changes whenever a file is trusted or revoked.
-    pub fn edition(&self) -> Option<Edition> {
-        Edition::of(&self.directory)
+    pub fn file_version(&self) -> Option<FileVersion> {
+        FileVersion::of(&self.directory)
     }
 
     pub fn contains(&self, file: &ProjectFile) -> bool {

@@ -10,11 +10,11 @@ use crate::config::section::Section;
 use crate::util::json::Object;
 
 /// The words that a compensation's placeholders can begin with, for the call that it undoes.
-pub const OF_CALL: [&str; 6] = ["args", "key", "result", "text", "json", "task"];
+pub const CALL_PLACEHOLDERS: [&str; 6] = ["args", "key", "result", "text", "json", "task"];
 
 /// Recordings hold it too, so its serialised form only ever grows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Deed {
+pub struct CallTemplate {
     /// A compensation with none goes to the peer of the call that it undoes.
     pub peer: Option<String>,
     /// A message to an agent has none.
@@ -23,13 +23,13 @@ pub struct Deed {
     pub args: Object,
 }
 
-impl Deed {
+impl CallTemplate {
     /// A tool's `compensate` rule.
-    pub fn from_rule(mut section: Section<'_>) -> Result<Deed, Error> {
-        let deed = Deed::take(&mut section)?;
+    pub fn from_rule(mut section: Section<'_>) -> Result<CallTemplate, Error> {
+        let deed = CallTemplate::take(&mut section)?;
         section.finish()?;
         let deed = deed.map_err(|problem| section.error(format_args!("`compensate` {problem}")))?;
-        match deed.names().into_iter().find(|name| !OF_CALL.contains(&root(name))) {
+        match deed.placeholders().into_iter().find(|name| !CALL_PLACEHOLDERS.contains(&root(name))) {
             Some(name) => Err(section.error(format_args!(
                 "`compensate` uses {{{{{name}}}}}; it can use args.NAME, key, result.PATH, text, json.PATH and task"
             ))),
@@ -38,7 +38,7 @@ impl Deed {
     }
 
     /// The inner error is about the table as a whole, and a misspelt key should be reported before it.
-    pub fn take(section: &mut Section<'_>) -> Result<Result<Deed, &'static str>, Error> {
+    pub fn take(section: &mut Section<'_>) -> Result<Result<CallTemplate, &'static str>, Error> {
         let (peer, tool) = (section.take("peer")?, section.take::<String>("tool")?);
         let args = section.json("args")?.map(|args| match args {
             Value::String(json) => crate::util::json::parse_object(&json),
@@ -55,12 +55,12 @@ impl Deed {
         let deed = match (&tool, args) {
             (Some(_), _) if !message.is_empty() => Err("has both `tool` and a message to `send`; keep one"),
             (Some(name), _) if name.contains("{{") => Err("has a placeholder in `tool`, which is only a name"),
-            (Some(_), args) => Ok(Deed { peer, tool, args: args.unwrap_or_default() }),
+            (Some(_), args) => Ok(CallTemplate { peer, tool, args: args.unwrap_or_default() }),
             (None, Some(_)) => Err("has `args`, which go with a `tool`; a message takes `data`"),
-            (None, None) if has_content => Ok(Deed { peer, tool, args: message }),
+            (None, None) if has_content => Ok(CallTemplate { peer, tool, args: message }),
             (None, None) => Err("needs a `tool` to call, or a text to `send`"),
         };
-        Ok(deed.and_then(|deed| match deed.args.values().any(template::has_slip) {
+        Ok(deed.and_then(|deed| match deed.args.values().any(template::has_malformed_placeholder) {
             true => Err("has a placeholder without two braces on each side, as in {{args.id}}"),
             false => Ok(deed),
         }))
@@ -71,16 +71,16 @@ impl Deed {
         self.tool.as_deref().unwrap_or("send")
     }
 
-    pub fn names(&self) -> Vec<&str> {
-        self.args.values().flat_map(template::names).collect()
+    pub fn placeholders(&self) -> Vec<&str> {
+        self.args.values().flat_map(template::placeholders).collect()
     }
 
     /// The same with its placeholders filled in. What they bring is never searched for more.
-    pub fn fill(&self, values: &Values<'_>) -> Result<Deed, String> {
+    pub fn fill(&self, values: &Values<'_>) -> Result<CallTemplate, String> {
         let fill = |(name, template): (&String, &Value)| {
             let (value, is_text) = (values.fill(template)?, self.tool.is_none() && name != "data");
             Ok((name.clone(), if is_text { json!(plain(&value)) } else { value }))
         };
-        Ok(Deed { args: self.args.iter().map(fill).collect::<Result<_, String>>()?, ..self.clone() })
+        Ok(CallTemplate { args: self.args.iter().map(fill).collect::<Result<_, String>>()?, ..self.clone() })
     }
 }

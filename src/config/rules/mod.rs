@@ -12,9 +12,9 @@ use url::Url;
 
 use super::project::ProjectFile;
 use super::section::Section;
-use super::{Config, Error, Peer, Revision, Source, Verify};
-use crate::engine::{Approve, Contract, Hints, Proof, Rules};
-use compensate::Deed;
+use super::{Config, ConfigLoader, Error, Peer, Revision, Verify};
+use crate::engine::{ApprovalPolicy, Contract, HintPolicy, Rules, VerifySpec};
+use compensate::CallTemplate;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -46,7 +46,7 @@ pub enum Record {
 
 /// The rules that one place sets. What it leaves unset shows through from the layer below.
 #[derive(Clone, Debug, Default)]
-pub struct Layer {
+pub struct RuleOverrides {
     /// The budget and the timeout under `[defaults]`, which are kept apart since a guard ignores them.
     pub default_limits: (Option<Duration>, Option<Duration>),
     pub on_cancel: Option<OnCancel>,
@@ -57,8 +57,8 @@ pub struct Layer {
     pub budget: Option<Duration>,
     pub timeout: Option<Duration>,
     pub attempts: Option<u32>,
-    pub hints: Option<Hints>,
-    pub approve: Option<Approve>,
+    pub hints: Option<HintPolicy>,
+    pub approve: Option<ApprovalPolicy>,
     pub approval_timeout: Option<Duration>,
     pub contract: Option<Contract>,
     pub settle: Option<Duration>,
@@ -66,7 +66,7 @@ pub struct Layer {
     pub key_arg: Option<String>,
     pub key_header: Option<bool>,
     pub verify: Option<Arc<Verify>>,
-    pub compensate: Option<Arc<Deed>>,
+    pub compensate: Option<Arc<CallTemplate>>,
     pub task: Option<bool>,
     pub roots: Option<Arc<[Url]>>,
     pub record: Option<Record>,
@@ -84,7 +84,7 @@ pub struct ToolRules {
     pub on_cancel: OnCancel,
     /// The `client_timeout` that the user set. The one in `rules` may be a guess.
     pub stated_client_timeout: Option<Duration>,
-    pub compensate: Option<Arc<Deed>>,
+    pub compensate: Option<Arc<CallTemplate>>,
     /// Whether to ask for a task where the tool leaves that to us.
     pub wants_task: bool,
     /// The directories that a server is told of when it asks.
@@ -93,16 +93,16 @@ pub struct ToolRules {
     pub is_withheld: bool,
 }
 
-impl Layer {
+impl RuleOverrides {
     pub const MAX_ATTEMPTS: u32 = 1_000;
 
-    pub(super) fn from_section(mut section: Section<'_>) -> Result<Layer, Error> {
-        let layer = Layer::take(&mut section)?;
+    pub(super) fn from_section(mut section: Section<'_>) -> Result<RuleOverrides, Error> {
+        let layer = RuleOverrides::take(&mut section)?;
         section.finish().map(|()| layer)
     }
 
-    pub(super) fn take(section: &mut Section<'_>) -> Result<Layer, Error> {
-        Ok(Layer {
+    pub(super) fn take(section: &mut Section<'_>) -> Result<RuleOverrides, Error> {
+        Ok(RuleOverrides {
             on_cancel: section.take("on_cancel")?,
             block_for: section.duration("block_for")?,
             client_timeout: section.duration("client_timeout")?,
@@ -115,29 +115,29 @@ impl Layer {
             key_arg: section.take("key_arg")?,
             key_header: section.take("key_header")?,
             verify: section.section("verify")?.map(Verify::from_section).transpose()?.map(Arc::new),
-            compensate: section.section("compensate")?.map(Deed::from_rule).transpose()?.map(Arc::new),
+            compensate: section.section("compensate")?.map(CallTemplate::from_rule).transpose()?.map(Arc::new),
             task: section.take("task")?,
             roots: take_roots(section)?,
             record: section.take("record")?,
             revision: section.take_with("revision", |name: String| name.parse::<Revision>())?,
-            ..Layer::take_limits(section)?
+            ..RuleOverrides::take_limits(section)?
         })
     }
 
-    pub(super) fn take_limits(section: &mut Section<'_>) -> Result<Layer, Error> {
-        Ok(Layer {
+    pub(super) fn take_limits(section: &mut Section<'_>) -> Result<RuleOverrides, Error> {
+        Ok(RuleOverrides {
             budget: section.duration("budget")?,
             timeout: section.duration("timeout")?,
             attempts: section.take_with("attempts", |count: i64| {
-                let count = u32::try_from(count).ok().filter(|count| (1..=Layer::MAX_ATTEMPTS).contains(count));
-                count.ok_or(format!("it must be from 1 to {}", Layer::MAX_ATTEMPTS))
+                let count = u32::try_from(count).ok().filter(|count| (1..=RuleOverrides::MAX_ATTEMPTS).contains(count));
+                count.ok_or(format!("it must be from 1 to {}", RuleOverrides::MAX_ATTEMPTS))
             })?,
-            ..Layer::default()
+            ..RuleOverrides::default()
         })
     }
 
-    pub(super) fn over(&self, below: &Layer) -> Layer {
-        Layer {
+    pub(super) fn over(&self, below: &RuleOverrides) -> RuleOverrides {
+        RuleOverrides {
             default_limits: (
                 self.default_limits.0.or(below.default_limits.0),
                 self.default_limits.1.or(below.default_limits.1),
@@ -167,8 +167,8 @@ impl Layer {
         }
     }
 
-    pub(super) fn into_defaults(self) -> Layer {
-        Layer { default_limits: (self.budget, self.timeout), budget: None, timeout: None, ..self }
+    pub(super) fn into_defaults(self) -> RuleOverrides {
+        RuleOverrides { default_limits: (self.budget, self.timeout), budget: None, timeout: None, ..self }
     }
 
     /// The rules for an agent's own calls, on which no limit is imposed by default.
@@ -200,11 +200,11 @@ impl Layer {
             settle: self.settle,
             retention: self.retention,
             key_header: self.key_header.unwrap_or(false),
-            verify: self.verify.as_deref().map(Verify::proof),
+            verify: self.verify.as_deref().map(Verify::spec),
             is_attended: self.is_attended,
             ..Rules::default()
         };
-        let Layer { key_arg, verify, compensate, on_cancel, client_timeout, task, roots, record, .. } = self;
+        let RuleOverrides { key_arg, verify, compensate, on_cancel, client_timeout, task, roots, record, .. } = self;
         let (on_cancel, wants_task, roots) =
             (on_cancel.unwrap_or_default(), task == Some(true), roots.unwrap_or_default());
         ToolRules {
@@ -234,14 +234,14 @@ impl Peer {
     }
 }
 
-impl Source {
+impl ConfigLoader {
     /// What to go by where the config has a mistake. If that may have a rule to withhold something, everything is.
     pub fn fallback(&self) -> Config {
         let user = self.user_file();
         let may_withhold =
             (user.exists() && may_withhold(&user)) || (self.file.is_none() && ProjectFile::may_withhold());
         Config {
-            defaults: Layer { record: may_withhold.then_some(Record::Hash), ..Layer::default() },
+            defaults: RuleOverrides { record: may_withhold.then_some(Record::Hash), ..RuleOverrides::default() },
             ..Config::default()
         }
     }
@@ -255,7 +255,7 @@ pub(super) fn may_withhold(file: &Path) -> bool {
 impl ToolRules {
     /// The same rules for a send, whose key has one carrier and whose verify rule is built in.
     pub fn for_sending(self) -> ToolRules {
-        let rules = Rules { verify: Some(Proof::of_tasks()), key_header: false, ..self.rules };
+        let rules = Rules { verify: Some(VerifySpec::task_search()), key_header: false, ..self.rules };
         ToolRules { rules, key_arg: None, verify: None, ..self }
     }
 

@@ -34,13 +34,13 @@ fn all_parts(value: &Value) -> Vec<Part<'_>> {
 }
 
 /// The placeholders anywhere in a value.
-pub fn names(value: &Value) -> Vec<&str> {
+pub fn placeholders(value: &Value) -> Vec<&str> {
     let name = |part| if let Part::Placeholder(name) = part { Some(name) } else { None };
     all_parts(value).into_iter().filter_map(name).collect()
 }
 
 /// Whether a value has text that was surely meant as a placeholder, such as `{args.id}` or `$key`.
-pub fn has_slip(value: &Value) -> bool {
+pub fn has_malformed_placeholder(value: &Value) -> bool {
     let is_slip = |text: &str| {
         let text = text.replace(' ', "");
         ["{args.", "$args.", "{key}", "{result.", "{steps."].iter().any(|slip| text.contains(slip))

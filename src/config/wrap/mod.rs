@@ -17,15 +17,15 @@ use super::clients::{self, Client, places};
 use super::{Error, Home, read_text};
 use crate::util::text::nearest;
 pub use plan::{Change, Outcome, Plan};
-pub use taps::{Taps, moved_directories};
+pub use taps::{TapOptions, xdg_warning};
 
 /// Plans for every file that `config` means, so that none is written unless all can be read.
 /// Without `taps` they unwrap. With any names in `only`, they leave other entries alone.
-pub fn plan(config: &Path, taps: Option<&Taps>, only: &[String]) -> Result<Vec<Plan>, Error> {
+pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result<Vec<Plan>, Error> {
     let (mut plans, mut remotes) = (Vec::new(), 0);
     for path in files(config)? {
         let text = read_text(&path)?;
-        if path == config && !clients::is_foreign(&path, &text) {
+        if path == config && !clients::is_client_config(&path, &text) {
             // If it is not even TOML, the line at fault is of more use.
             clients::Document::parse(&path, &text)?;
             return Err(Error(format!("{}: it has no MCP servers in any client's format", path.display())));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::splice::Text;
-use super::taps::{Taps, added_args};
+use super::taps::{TapOptions, added_args};
 use crate::config::clients::tree::Kind;
 use crate::config::clients::{Document, Entry, hide};
 use crate::config::{Error, Secrets, Target};
@@ -46,7 +46,7 @@ impl Plan {
     pub(super) fn new(
         path: &Path,
         old: String,
-        taps: Option<&Taps>,
+        taps: Option<&TapOptions>,
         only: &[String],
         remotes: &mut usize,
     ) -> Result<Plan, Error> {
@@ -56,7 +56,7 @@ impl Plan {
         for (number, entry) in chosen {
             let tap = taps.map(|taps| taps.words(entry)).unwrap_or_default();
             let outcome = match taps {
-                Some(taps) => judge(entry, &tap, taps, !only.is_empty(), remotes),
+                Some(taps) => decide_outcome(entry, &tap, taps, !only.is_empty(), remotes),
                 None if entry.tap.is_some() => Outcome::Unwrapped,
                 None => Outcome::Unchanged,
             };
@@ -79,7 +79,7 @@ impl Plan {
             new.ok_or_else(|| Error(format!("{}: it cannot be edited safely, and was not changed", path.display())))?;
         for edit in &edits {
             let change = &mut changes[edit.change];
-            let commands = [change.entry.written.clone(), edit.result(&change.entry)];
+            let commands = [change.entry.raw_command.clone(), edit.result(&change.entry)];
             change.commands = Some(commands.map(|command| hide::command(&mut Secrets::default(), &command)));
         }
         Ok(Plan { path: path.to_owned(), changes, old, new })
@@ -90,10 +90,11 @@ impl Plan {
     }
 }
 
-fn judge(entry: &Entry, words: &[String], taps: &Taps, is_named: bool, remotes: &mut usize) -> Outcome {
+fn decide_outcome(entry: &Entry, words: &[String], taps: &TapOptions, is_named: bool, remotes: &mut usize) -> Outcome {
     let skip = |reason: &str| Outcome::Skipped(reason.into());
-    let has_null_args = entry.launcher().0.member("args").is_some_and(|args| matches!(args.value.kind, Kind::Null));
-    match (&entry.tap, &entry.fault, &entry.target) {
+    let has_null_args =
+        entry.command_table().0.member("args").is_some_and(|args| matches!(args.value.kind, Kind::Null));
+    match (&entry.tap, &entry.problem, &entry.target) {
         (Some(tap), ..) if tap.words == words => Outcome::Unchanged,
         (Some(_), ..) => Outcome::Rewrapped,
         _ if entry.is_disabled && !is_named => skip("is disabled; name it with --only to wrap it anyway"),
@@ -103,7 +104,7 @@ fn judge(entry: &Entry, words: &[String], taps: &Taps, is_named: bool, remotes: 
             *remotes += 1;
             Outcome::Remote { command: taps.listener(&entry.name, &address, url), url: format!("http://{address}") }
         }
-        _ if entry.is_one_string() => skip("has a whole command line in `command`; move its arguments to `args`"),
+        _ if entry.is_command_line() => skip("has a whole command line in `command`; move its arguments to `args`"),
         _ if has_null_args => skip("has `args` set to null; remove that, or make it a list"),
         _ => Outcome::Wrapped,
     }
@@ -119,7 +120,7 @@ struct Edit {
 
 impl Edit {
     fn result(&self, entry: &Entry) -> Vec<String> {
-        [&self.tap, &entry.written[entry.tap.as_ref().map_or(0, |tap| tap.words.len())..]].concat()
+        [&self.tap, &entry.raw_command[entry.tap.as_ref().map_or(0, |tap| tap.words.len())..]].concat()
     }
 }
 
@@ -136,7 +137,7 @@ fn rewrite(path: &Path, old: &str, document: &Document, edits: &[Edit]) -> Optio
     let new = text.apply(splices.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect());
 
     let edited = parse(&new)?;
-    let is_meant = |edit: &Edit| edited.entries[edit.number].written == edit.result(&document.entries[edit.number]);
+    let is_meant = |edit: &Edit| edited.entries[edit.number].raw_command == edit.result(&document.entries[edit.number]);
     (edits.iter().all(is_meant) && strip(&new, &edited, wraps())? == bare).then_some(new)
 }
 

@@ -16,7 +16,7 @@ pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf
     let real = fs::canonicalize(path).map_err(|error| fail("find", error))?;
     let whole = fs::read_to_string(&real).map_err(|error| fail("read", error))?;
     let mark = &whole[..whole.len() - whole.trim_start_matches('\u{feff}').len()];
-    let draft = draft(&real, &format!("{mark}{new}")).map_err(|error| fail("write", error))?;
+    let draft = write_temporary(&real, &format!("{mark}{new}")).map_err(|error| fail("write", error))?;
     let backup = back_up(path, &whole, home).map_err(|error| fail("back up", error))?;
     // Some clients write to their config all the time, so this look comes as late as it can.
     if fs::read_to_string(&real).ok() != Some(format!("{mark}{old}")) {
@@ -29,7 +29,7 @@ pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf
 }
 
 /// A file beside `real` with the same owner and mode.
-fn draft(real: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
+fn write_temporary(real: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
     let mut draft = tempfile::Builder::new().prefix(".indoubt-").tempfile_in(real.parent().unwrap_or(real))?;
     let theirs = fs::metadata(real)?;
     platform::match_owner(draft.as_file(), &theirs)?;

@@ -31,7 +31,7 @@ impl<'a> Text<'a> {
 
     /// Puts the words of `tap` in front. The old program keeps its own quotes and escapes.
     pub fn wrap(self, entry: &Entry, tap: &[String]) -> Option<Vec<Splice>> {
-        let (holder, key) = entry.launcher();
+        let (holder, key) = entry.command_table();
         let program = holder.member(key)?;
         let mut words: Vec<String> = tap.iter().map(|word| self.quote(word)).collect();
         if program.value.items().is_some() {
@@ -48,12 +48,12 @@ impl<'a> Text<'a> {
 
     /// Takes away the first `count` words, and `args` itself if `is_args_ours` and it is left empty.
     pub fn unwrap(self, entry: &Entry, count: usize, is_args_ours: bool) -> Option<Vec<Splice>> {
-        let (holder, key) = entry.launcher();
+        let (holder, key) = entry.command_table();
         let program = holder.get(key)?;
         if program.items().is_some() {
             return self.remove_first(program, count);
         }
-        let args = holder.member("args").filter(|_| !entry.is_one_string())?;
+        let args = holder.member("args").filter(|_| !entry.is_command_line())?;
         let items = args.value.items()?;
         let original = self.text.get(items.get(count - 1)?.span.clone())?;
         let mut splices = match is_args_ours && items.len() == count {

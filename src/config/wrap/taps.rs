@@ -4,39 +4,49 @@ use std::path::Path;
 
 use crate::config::clients::tree::Node;
 use crate::config::clients::{Entry, Tap, hide};
-use crate::config::{Error, Home, Source};
+use crate::config::{ConfigLoader, Error, Home};
 use crate::platform;
 
 /// The options that a second `wrap` writes anew, besides `--guard`. Any other is the user's, and stays.
 const REPLACED: [&str; 3] = ["--approve", "--home", "--config"];
 
-pub struct Taps {
+pub struct TapOptions {
     program: String,
     is_guard: bool,
     approve: Option<String>,
     /// The options that say where the user's files are.
-    places: Vec<String>,
+    path_options: Vec<String>,
 }
 
-impl Taps {
+impl TapOptions {
     /// Every path is absolute, because a client starts its servers in a directory of its own
     /// choice, with a short PATH and few of the user's variables.
-    pub fn new(source: &Source, is_guard: bool, approve: Option<&str>) -> Result<Taps, Error> {
+    pub fn new(source: &ConfigLoader, is_guard: bool, approve: Option<&str>) -> Result<TapOptions, Error> {
         let program = std::env::current_exe().map_err(|error| Error(format!("cannot find this program: {error}")))?;
         let mut places = Vec::new();
-        let home = Some(source.home.data()).filter(|_| is_chosen(&source.home));
+        let home = Some(source.home.data()).filter(|_| is_custom_home(&source.home));
         for (option, path) in [("--home", home), ("--config", source.file.as_deref())] {
             if let Some(path) = path {
                 places.extend([option.into(), absolute(path)?]);
             }
         }
-        Ok(Taps { program: absolute(&program)?, is_guard, approve: approve.map(Into::into), places })
+        Ok(TapOptions {
+            program: absolute(&program)?,
+            is_guard,
+            approve: approve.map(Into::into),
+            path_options: places,
+        })
     }
 
     #[cfg(test)]
-    pub(super) fn with(options: &[&str]) -> Taps {
+    pub(super) fn with(options: &[&str]) -> TapOptions {
         let approve = options.iter().skip_while(|word| **word != "--approve").nth(1).map(|when| when.to_string());
-        Taps { program: "/bin/indoubt".into(), is_guard: options.contains(&"--guard"), approve, places: Vec::new() }
+        TapOptions {
+            program: "/bin/indoubt".into(),
+            is_guard: options.contains(&"--guard"),
+            approve,
+            path_options: Vec::new(),
+        }
     }
 
     /// A tap that is there already never loses its guard or its approvals just by not being given them again.
@@ -44,7 +54,7 @@ impl Taps {
         let guard = (self.is_guard || earlier.is_some_and(Tap::is_guard)).then_some("--guard");
         let approve = self.approve.as_deref().or(earlier.and_then(Tap::approve));
         let protection = guard.into_iter().chain(approve.into_iter().flat_map(|when| ["--approve", when]));
-        protection.map(String::from).chain(self.places.clone()).collect()
+        protection.map(String::from).chain(self.path_options.clone()).collect()
     }
 
     /// The words that go in front of an entry's own command.
@@ -54,7 +64,7 @@ impl Taps {
     pub(super) fn words(&self, entry: &Entry) -> Vec<String> {
         let mut kept = entry.tap.as_ref().map(|tap| tap.options_without(&REPLACED)).unwrap_or_default();
         if !kept.iter().any(|word| word == "--name" || word.starts_with("--name=")) {
-            let (holder, key) = entry.launcher();
+            let (holder, key) = entry.command_table();
             let lacks_args = holder.member("args").is_none() && holder.get(key).and_then(Node::items).is_none();
             kept.splice(..0, name_option(&entry.name, lacks_args));
         }
@@ -74,7 +84,7 @@ pub(super) fn added_args(tap: &Tap) -> bool {
 }
 
 /// Whether a tap needs telling where the home is.
-fn is_chosen(home: &Home) -> bool {
+fn is_custom_home(home: &Home) -> bool {
     std::env::var_os("INDOUBT_HOME").is_some_and(|chosen| !chosen.is_empty())
         || Home::find()
             .ok()
@@ -91,8 +101,8 @@ fn absolute(path: &Path) -> Result<String, Error> {
 }
 
 /// A warning, if the user's directories hang on a variable that a client may not pass on.
-pub fn moved_directories(source: &Source) -> Option<String> {
-    let home = std::env::home_dir().filter(|_| platform::FOLLOWS_XDG && !is_chosen(&source.home))?;
+pub fn xdg_warning(source: &ConfigLoader) -> Option<String> {
+    let home = std::env::home_dir().filter(|_| platform::FOLLOWS_XDG && !is_custom_home(&source.home))?;
     let is_moved = |(name, usual): &(&str, &str)| {
         std::env::var_os(name).is_some_and(|it| !it.is_empty() && home.join(usual) != it)
     };

@@ -2,14 +2,14 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Outcome, Plan, Taps};
+use super::{Outcome, Plan, TapOptions};
 
-fn plan(text: &str, taps: Option<&Taps>) -> Plan {
+fn plan(text: &str, taps: Option<&TapOptions>) -> Plan {
     Plan::new(Path::new("config"), text.into(), taps, &[], &mut 0).unwrap()
 }
 
 fn wrap(text: &str, options: &[&str]) -> String {
-    plan(text, Some(&Taps::with(options))).new
+    plan(text, Some(&TapOptions::with(options))).new
 }
 
 fn unwrap(text: &str) -> String {
@@ -48,7 +48,7 @@ fn layouts() -> Vec<String> {
 #[test]
 fn every_layout_comes_back_byte_for_byte() {
     for original in layouts() {
-        let first = plan(&original, Some(&Taps::with(&[])));
+        let first = plan(&original, Some(&TapOptions::with(&[])));
         assert!(first.is_change() && first.changes.iter().all(|it| it.outcome == Outcome::Wrapped), "{original}");
         let (plain, guarded) = (first.new, wrap(&original, &["--guard", "--approve", "writes"]));
         assert_eq!(wrap(&plain, &[]), plain);
@@ -114,18 +114,18 @@ fn an_entry_that_cannot_be_wrapped_says_why_and_stops_no_other() {
         (r#"{"url": "http://h/mcp"}"#, "--listen"),
         ("{}", "no `command`"),
     ] {
-        let plan = plan(&json(&format!(r#"{entry}, "b": {{"command": "d"}}"#)), Some(&Taps::with(&[])));
+        let plan = plan(&json(&format!(r#"{entry}, "b": {{"command": "d"}}"#)), Some(&TapOptions::with(&[])));
         assert!(format!("{:?}", plan.changes[0].outcome).contains(why), "{entry}");
         assert!(plan.changes[1].outcome == Outcome::Wrapped && plan.new.contains(entry));
     }
-    let dotted = plan("mcp_servers = { a.command = 'd', b = { command = 'd' } }", Some(&Taps::with(&[])));
+    let dotted = plan("mcp_servers = { a.command = 'd', b = { command = 'd' } }", Some(&TapOptions::with(&[])));
     assert!(matches!(dotted.changes[0].outcome, Outcome::Skipped(_)) && dotted.changes[1].outcome == Outcome::Wrapped);
 }
 
 #[test]
 fn any_client_config_that_can_be_wrapped_comes_back_byte_for_byte() {
     crate::properties::for_texts(&layouts(), 600, |text, _| {
-        let Ok(plan) = Plan::new(Path::new("config"), text.into(), Some(&Taps::with(&[])), &[], &mut 0) else {
+        let Ok(plan) = Plan::new(Path::new("config"), text.into(), Some(&TapOptions::with(&[])), &[], &mut 0) else {
             return false;
         };
         plan.changes.iter().for_each(|change| _ = change.entry.target.summary());

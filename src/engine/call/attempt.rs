@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Moment, Reply, Time};
+use crate::engine::{MessageRef, Moment, Time};
 
 /// Whether the cause of a bad outcome can pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Again {
+pub enum Retryability {
     /// Another attempt would meet the same end.
     Never,
     /// Another attempt may do better, after at least this long.
@@ -19,17 +19,17 @@ pub enum Again {
     WithNewList,
 }
 
-impl Again {
+impl Retryability {
     /// As it is recorded: the least pause, or none if the cause will not pass.
     pub fn millis(self) -> Option<u64> {
         match self {
-            Again::Never | Again::WithCredentials | Again::WithNewList => None,
-            Again::After(pause) => Some(u64::try_from(pause.as_millis()).unwrap_or(u64::MAX)),
+            Retryability::Never | Retryability::WithCredentials | Retryability::WithNewList => None,
+            Retryability::After(pause) => Some(u64::try_from(pause.as_millis()).unwrap_or(u64::MAX)),
         }
     }
 
-    pub fn from_millis(pause: Option<u64>) -> Again {
-        pause.map_or(Again::Never, |pause| Again::After(Duration::from_millis(pause)))
+    pub fn from_millis(pause: Option<u64>) -> Retryability {
+        pause.map_or(Retryability::Never, |pause| Retryability::After(Duration::from_millis(pause)))
     }
 }
 
@@ -38,16 +38,16 @@ impl Again {
 pub struct Cause {
     /// A clause for the "why" sentence, such as "the stream closed with no answer".
     pub text: Box<str>,
-    pub again: Again,
+    pub retryability: Retryability,
 }
 
 impl Cause {
-    pub fn passing(text: impl Into<Box<str>>) -> Box<Cause> {
-        Box::new(Cause { text: text.into(), again: Again::After(Duration::ZERO) })
+    pub fn transient(text: impl Into<Box<str>>) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), retryability: Retryability::After(Duration::ZERO) })
     }
 
-    pub fn lasting(text: impl Into<Box<str>>) -> Box<Cause> {
-        Box::new(Cause { text: text.into(), again: Again::Never })
+    pub fn permanent(text: impl Into<Box<str>>) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), retryability: Retryability::Never })
     }
 }
 
@@ -99,7 +99,7 @@ impl Outcome {
 /// Why the caller stopped waiting for an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Leave {
+pub enum AbandonReason {
     Timeout,
     Budget,
     Cancel,
@@ -120,7 +120,7 @@ pub enum Leave {
 /// How the wait for an attempt ended. A late answer does not change it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum End {
+pub enum AttemptEnd {
     Answered,
     Refused,
     NotSent,
@@ -137,21 +137,21 @@ pub struct Attempt {
     /// The part of the budget that was left when it started.
     pub budget_left: Option<Duration>,
     /// When the peer last showed that it was working on it, or else when it started.
-    pub last_sign: Time,
+    pub last_activity: Time,
     /// The last progress reported, from 0 to 1, where the peer gave a total.
     pub progress: Option<f32>,
-    pub left: Option<(Time, Leave)>,
+    pub abandoned: Option<(Time, AbandonReason)>,
     pub cancel_requested: Option<Time>,
     pub outcome: Option<(Time, Outcome)>,
-    pub answer: Option<Reply>,
+    pub answer: Option<MessageRef>,
     /// When it was first known to be answered, cancelled or without its connection.
-    pub(in crate::engine) cut: Option<Time>,
+    pub(in crate::engine) closed_at: Option<Time>,
     /// The operator has cancelled it, which is all that can be done for an orphan.
     pub(in crate::engine) dismissed: bool,
     /// An injected fault has kept its answer from the caller for good.
     pub(in crate::engine) is_withheld: bool,
     /// A tapped agent sent it itself.
-    pub(in crate::engine) is_agents: bool,
+    pub(in crate::engine) is_from_client: bool,
 }
 
 impl Attempt {
@@ -159,45 +159,50 @@ impl Attempt {
         Attempt {
             started,
             budget_left,
-            last_sign: started.steady,
+            last_activity: started.steady,
             progress: None,
-            left: None,
+            abandoned: None,
             cancel_requested: None,
             outcome: None,
             answer: None,
-            cut: None,
+            closed_at: None,
             dismissed: false,
             is_withheld: false,
-            is_agents: false,
+            is_from_client: false,
         }
     }
 
     pub(in crate::engine) fn reopen(&mut self, at: Time) {
         let last_sign = at.max(self.started.steady + Duration::from_micros(1));
-        let (progress, is_agents) = (self.progress, self.is_agents);
-        *self = Attempt { last_sign, progress, is_agents, ..Attempt::new(self.started, self.budget_left) };
+        let (progress, is_agents) = (self.progress, self.is_from_client);
+        *self = Attempt {
+            last_activity: last_sign,
+            progress,
+            is_from_client: is_agents,
+            ..Attempt::new(self.started, self.budget_left)
+        };
     }
 
     /// Takes in whether what it was refused for has been replaced.
-    pub(in crate::engine) fn renew(&mut self, is_renewed: bool) {
+    pub(in crate::engine) fn apply_renewal(&mut self, is_renewed: bool) {
         let was_entered = self.has_progressed();
         let Some((_, outcome)) = &mut self.outcome else { return };
         let (Outcome::Refused(cause) | Outcome::Unclear(cause)) = outcome else { return };
-        match cause.again {
-            Again::WithCredentials | Again::WithNewList if is_renewed && !was_entered => {
+        match cause.retryability {
+            Retryability::WithCredentials | Retryability::WithNewList if is_renewed && !was_entered => {
                 // If a new list asks for other headers, the old ones did not get past the dispatcher.
                 let text = match outcome {
                     Outcome::Refused(cause) => cause.text.clone(),
                     _ => "the server refused it for headers that its tool no longer has".into(),
                 };
-                *outcome = Outcome::Refused(Cause::passing(text));
+                *outcome = Outcome::Refused(Cause::transient(text));
             }
-            Again::WithCredentials | Again::WithNewList => cause.again = Again::Never,
-            Again::Never | Again::After(_) => {}
+            Retryability::WithCredentials | Retryability::WithNewList => cause.retryability = Retryability::Never,
+            Retryability::Never | Retryability::After(_) => {}
         }
     }
 
-    pub(in crate::engine) fn conclude(&mut self, at: Time, outcome: Outcome, answer: Option<Reply>) {
+    pub(in crate::engine) fn conclude(&mut self, at: Time, outcome: Outcome, answer: Option<MessageRef>) {
         let outcome = match outcome {
             // Progress shows that the tool was entered, whatever the answer says.
             Outcome::Refused(cause) if self.has_progressed() => Outcome::Unclear(cause),
@@ -217,7 +222,7 @@ impl Attempt {
         };
         if supersedes {
             // A task works on whatever becomes of the connection, so `settle` counts only from its end.
-            self.cut = (outcome != Outcome::Deferred).then(|| self.cut.unwrap_or(at));
+            self.closed_at = (outcome != Outcome::Deferred).then(|| self.closed_at.unwrap_or(at));
             self.outcome = Some((at, outcome));
             self.answer = answer;
         }
@@ -228,11 +233,11 @@ impl Attempt {
     }
 
     pub fn has_progressed(&self) -> bool {
-        self.last_sign > self.started.steady
+        self.last_activity > self.started.steady
     }
 
     pub fn is_awaited(&self) -> bool {
-        self.left.is_none() && self.outcome.is_none()
+        self.abandoned.is_none() && self.outcome.is_none()
     }
 
     pub fn succeeded(&self) -> bool {
@@ -240,7 +245,7 @@ impl Attempt {
     }
 
     /// Whether the wire shows that it did not run.
-    pub fn is_void(&self) -> bool {
+    pub fn never_ran(&self) -> bool {
         matches!(self.result(), Some(Outcome::Refused(_) | Outcome::NotSent(_)))
     }
 
@@ -250,7 +255,7 @@ impl Attempt {
 
     /// Whether it got as far as a question, and nobody has given up on that.
     pub fn needs_input(&self) -> bool {
-        let was_left = matches!(self.left, Some((_, Leave::Unanswered))) && !self.succeeded();
+        let was_left = matches!(self.abandoned, Some((_, AbandonReason::Unanswered))) && !self.succeeded();
         !self.dismissed && (was_left || self.result() == Some(&Outcome::NeedsInput))
     }
 
@@ -264,26 +269,26 @@ impl Attempt {
 
     /// Whether its answer came after the caller had left. One that a fault kept back may have been in good time.
     pub fn is_late(&self) -> bool {
-        self.left.zip(self.answered_at()).is_some_and(|((left, _), answered)| left < answered || !self.is_withheld)
+        self.abandoned.zip(self.answered_at()).is_some_and(|((left, _), answered)| left < answered || !self.is_withheld)
     }
 
     /// When the wait for it ended, and how.
-    pub fn end(&self) -> Option<(Time, End)> {
-        match (&self.outcome, self.left) {
-            (Some((at, Outcome::NotSent(_))), _) => Some((*at, End::NotSent)),
-            (_, Some((at, Leave::Timeout | Leave::Budget))) => Some((at, End::TimedOut)),
-            (_, Some((at, _))) => Some((at, End::Abandoned)),
-            (Some((at, _)), None) if self.is_withheld => Some((*at, End::Lost)),
-            (Some((at, Outcome::Refused(_))), None) => Some((*at, End::Refused)),
-            (Some((at, Outcome::Lost(_))), None) => Some((*at, End::Lost)),
-            (Some((at, _)), None) => Some((*at, End::Answered)),
+    pub fn end(&self) -> Option<(Time, AttemptEnd)> {
+        match (&self.outcome, self.abandoned) {
+            (Some((at, Outcome::NotSent(_))), _) => Some((*at, AttemptEnd::NotSent)),
+            (_, Some((at, AbandonReason::Timeout | AbandonReason::Budget))) => Some((at, AttemptEnd::TimedOut)),
+            (_, Some((at, _))) => Some((at, AttemptEnd::Abandoned)),
+            (Some((at, _)), None) if self.is_withheld => Some((*at, AttemptEnd::Lost)),
+            (Some((at, Outcome::Refused(_))), None) => Some((*at, AttemptEnd::Refused)),
+            (Some((at, Outcome::Lost(_))), None) => Some((*at, AttemptEnd::Lost)),
+            (Some((at, _)), None) => Some((*at, AttemptEnd::Answered)),
             (None, None) => None,
         }
     }
 
     /// The time from which `settle` counts. Any later sign of life starts it again.
     pub(in crate::engine) fn quiet_since(&self) -> Option<Time> {
-        Some(self.cut?.max(self.last_sign).max(self.answered_at().unwrap_or(self.last_sign)))
+        Some(self.closed_at?.max(self.last_activity).max(self.answered_at().unwrap_or(self.last_activity)))
     }
 
     /// Whether its effect, if it has one, must show by `time`, on the user's word about `settle`.

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::guard::Telling;
+use crate::engine::guard::GuardResponse;
 use crate::engine::{
-    Body, CallId, Claims, Digest, Ending, Injected, Leave, Look, News, Outcome, Point, Question, Reply, Round, Rules,
-    TaskId,
+    AbandonReason, CallId, Claims, Digest, FaultEvent, GroupOutcome, MessageRef, Outcome, PausePoint, Question,
+    RecordRef, Round, Rules, TaskId, TaskUpdate, VerifyRun,
 };
 
 /// What the engine is asked to achieve.
@@ -42,7 +42,7 @@ pub enum Approval {
 
 /// Sets the engine to work on a call, with a fresh budget.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct RunRequest {
     pub goal: Goal,
     pub approval: Approval,
     pub rules: Arc<Rules>,
@@ -51,7 +51,7 @@ pub struct Order {
 /// Why the engine stopped working on a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stop {
+pub enum StopReason {
     /// The outcome is known, or cannot get better.
     Finished,
     /// It may have run, and only the operator can take it further.
@@ -75,35 +75,35 @@ pub enum Stop {
 
 /// One thing that happened to a call. Attempts are numbered from 0.
 #[derive(Clone, Debug)]
-pub enum Fact {
-    Ordered(Order),
+pub enum CallEvent {
+    RunRequested(RunRequest),
     /// The peer's claims are known. `arguments` are the ones to send, if the key was filled in.
     Prepared {
         claims: Claims,
-        arguments: Option<Body>,
+        arguments: Option<RecordRef>,
     },
     Held,
     Approved {
-        edit: Option<(Body, Digest)>,
+        edit: Option<(RecordRef, Digest)>,
     },
     Denied {
         reason: Option<String>,
     },
     /// A breakpoint has stopped it. `by` is the filter that matched.
     Paused {
-        point: Point,
+        point: PausePoint,
         by: Option<Box<str>>,
     },
     /// It goes on, with the operator's arguments or result if there is an `edit`.
     Resumed {
-        edit: Option<(Body, Digest)>,
+        edit: Option<(RecordRef, Digest)>,
     },
     /// No call under this scope waits for a person any longer.
     Released,
     /// The scope is over.
-    Closed(Ending, Box<str>),
+    GroupClosed(GroupOutcome, Box<str>),
     Compensates(CallId),
-    Faulted(Injected),
+    Faulted(FaultEvent),
     /// An attempt begins. This is on record before its first byte leaves.
     Sending,
     /// An attempt by a tapped agent begins, carrying this much of the agent's own budget.
@@ -115,31 +115,31 @@ pub enum Fact {
         attempt: usize,
     },
     /// The request that has just gone out brings input.
-    Brought(Round),
+    InputSent(Round),
     /// A guarded agent asks for the call, for the first time or again. Visits are numbered from 0.
-    Visited {
-        may_pose: bool,
+    ClientRequested {
+        can_reuse_result: bool,
         /// How long ago its request reached the guard.
         waited: Duration,
     },
     /// A cancellation came that may be this agent's, or another's that uses the same ids.
-    MayHaveLeft,
+    ClientMayHaveLeft,
     /// The latest order was given for this visit.
-    OrderedFor {
-        visit: usize,
+    RunStartedFor {
+        request: usize,
     },
     /// The agent is no longer waiting. If it `aborts`, the peer is to be told so.
-    Departed {
-        visit: usize,
+    ClientLeft {
+        request: usize,
         aborts: bool,
     },
-    Told {
-        visit: usize,
-        what: Telling,
+    Responded {
+        request: usize,
+        response: GuardResponse,
     },
     /// What it was told has left this process.
     Delivered {
-        visit: usize,
+        request: usize,
     },
     /// Its story goes on in another session.
     Moved,
@@ -150,11 +150,11 @@ pub enum Fact {
     Concluded {
         attempt: usize,
         outcome: Outcome,
-        answer: Option<Reply>,
+        answer: Option<MessageRef>,
     },
-    Left {
+    Abandoned {
         attempt: usize,
-        why: Leave,
+        why: AbandonReason,
     },
     CancelRequested {
         attempt: usize,
@@ -164,33 +164,33 @@ pub enum Fact {
         is_renewed: bool,
     },
     /// It waits for a person to log in, or no longer does.
-    Waiting(bool),
-    Asked(Box<Question>),
+    WaitingForLogin(bool),
+    QuestionAsked(Box<Question>),
     /// The operator has answered the question with this number.
-    Decided {
+    QuestionAnswered {
         question: usize,
-        answer: Body,
+        answer: RecordRef,
     },
     /// Whoever was there to answer its questions cannot.
     Unattended,
     /// The question that came in `source` got its answer, or else is no longer asked.
-    Replied {
-        source: Reply,
+    QuestionClosed {
+        source: MessageRef,
         is_answer: bool,
     },
-    Task(TaskId, News),
-    Looked(Look),
+    Task(TaskId, TaskUpdate),
+    Verified(VerifyRun),
     /// The operator wants it stopped.
     Cancelled,
     /// The operator says whether it ran.
     Resolved {
         ran: bool,
     },
-    Stopped(Stop),
+    Stopped(StopReason),
     /// The peer did something odd that is worth a line in the story.
     Noted(String),
     /// The peer broke its protocol.
-    Breached(String),
+    ProtocolViolated(String),
     /// The process that owned the call is gone. When it went is not known.
     OwnerGone,
     /// Another process took over, so the old one's connections are closed by now.

@@ -8,7 +8,7 @@ use crate::engine::{CallId, Digest, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Purpose {
+pub enum VerifyPurpose {
     /// Counts the effects that were there before this call was sent.
     Baseline,
     /// Looks for this call's effect.
@@ -17,7 +17,7 @@ pub enum Purpose {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Finding {
+pub enum EffectCount {
     /// This many effects.
     Effects(u32),
     /// This many signs of an effect, where one effect may leave several and two may share one.
@@ -53,14 +53,14 @@ impl PagingSign {
 
 /// One run of a verify rule. It is written to recordings, so its serialised form only ever grows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Look {
-    pub purpose: Purpose,
+pub struct VerifyRun {
+    pub purpose: VerifyPurpose,
     /// The read that did the looking, unless the rule could not be filled in.
     pub by: Option<CallId>,
     /// What was looked for. A baseline serves only the checks that share this.
     pub lookup: Digest,
     pub took_us: u64,
-    pub finding: Finding,
+    pub finding: EffectCount,
     /// Another call that may have changed what this lookup sees since the baseline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rival: Option<CallId>,
@@ -68,7 +68,7 @@ pub struct Look {
 
 /// What a look means for this call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum VerifyVerdict {
     Baseline,
     Failed,
     /// Nothing of this call's was there when the look began.
@@ -83,68 +83,70 @@ pub enum Reading {
     /// Something was there, and without a baseline it may be older than this call.
     NoBaseline,
     /// Something was there, and this other call may have put it there.
-    Rival(CallId),
+    Conflict(CallId),
     /// The count moved, or stood still, in a way that this call cannot account for.
     Unexplained,
 }
 
 /// A look, with what was known when it was taken.
 #[derive(Clone, Debug)]
-pub struct Sighting {
-    pub look: Look,
-    pub asked: Time,
-    pub answered: Time,
-    pub reading: Reading,
+pub struct VerifyRecord {
+    pub run: VerifyRun,
+    pub started: Time,
+    pub finished: Time,
+    pub verdict: VerifyVerdict,
     /// The time of its baseline. It says nothing of attempts before that.
-    pub(in crate::engine) since: Option<Time>,
+    pub(in crate::engine) baseline_at: Option<Time>,
     pub(in crate::engine) settle: Option<Duration>,
 }
 
 /// The operator's word on whether a call ran.
 #[derive(Clone, Copy, Debug)]
-pub struct Word {
+pub struct Resolution {
     pub at: Time,
     pub ran: bool,
     /// How many attempts and sightings there were when it was given.
     pub(in crate::engine) attempts: usize,
-    pub(in crate::engine) sightings: usize,
+    pub(in crate::engine) verifications: usize,
 }
 
-impl Finding {
+impl EffectCount {
     /// How many matches there were, unless the lookup failed.
     pub fn matches(&self) -> Option<u32> {
         match *self {
-            Finding::Effects(count) | Finding::Signs(count) | Finding::Partial { matches: count, .. } => Some(count),
-            Finding::Failed(_) => None,
+            EffectCount::Effects(count) | EffectCount::Signs(count) | EffectCount::Partial { matches: count, .. } => {
+                Some(count)
+            }
+            EffectCount::Failed(_) => None,
         }
     }
 }
 
-impl Look {
+impl VerifyRun {
     pub(in crate::engine) fn count(&self) -> Option<u32> {
         self.finding.matches()
     }
 
     /// Reads a look against the count `before` the call, given how many attempts `may_have_run`.
-    pub(in crate::engine) fn read(&self, unique: bool, before: Option<u32>, may_have_run: u32) -> Reading {
-        let Some(count) = self.count() else { return Reading::Failed };
-        let exact = matches!(self.finding, Finding::Effects(_));
-        let found = |effects: u32| Reading::Found { effects: if exact { effects } else { 1 }, exact };
-        if let (Finding::Partial { sign, .. }, Purpose::Check) = (&self.finding, self.purpose)
+    pub(in crate::engine) fn interpret(&self, unique: bool, before: Option<u32>, may_have_run: u32) -> VerifyVerdict {
+        let Some(count) = self.count() else { return VerifyVerdict::Failed };
+        let exact = matches!(self.finding, EffectCount::Effects(_));
+        let found = |effects: u32| VerifyVerdict::Found { effects: if exact { effects } else { 1 }, exact };
+        if let (EffectCount::Partial { sign, .. }, VerifyPurpose::Check) = (&self.finding, self.purpose)
             && count <= before.unwrap_or(0)
         {
-            return Reading::Incomplete(*sign);
+            return VerifyVerdict::Incomplete(*sign);
         }
         match (self.purpose, before, self.rival) {
-            (Purpose::Baseline, ..) => Reading::Baseline,
-            (_, None | Some(0), _) if count == 0 => Reading::Absent,
+            (VerifyPurpose::Baseline, ..) => VerifyVerdict::Baseline,
+            (_, None | Some(0), _) if count == 0 => VerifyVerdict::Absent,
             _ if unique => found(count),
-            (_, None, _) => Reading::NoBaseline,
-            (_, _, Some(rival)) => Reading::Rival(rival),
+            (_, None, _) => VerifyVerdict::NoBaseline,
+            (_, _, Some(rival)) => VerifyVerdict::Conflict(rival),
             (_, Some(before), None) => match count.checked_sub(before) {
-                Some(0) if exact => Reading::Absent,
+                Some(0) if exact => VerifyVerdict::Absent,
                 Some(more @ 1..) if !exact || more <= may_have_run => found(more),
-                _ => Reading::Unexplained,
+                _ => VerifyVerdict::Unexplained,
             },
         }
     }

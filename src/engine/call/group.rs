@@ -9,7 +9,7 @@ use crate::engine::{Call, State};
 /// How a scope ended. This is written to recordings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub enum GroupOutcome {
     Done,
     Failed,
     /// It stopped at a call whose outcome was unknown.
@@ -20,32 +20,32 @@ pub enum Ending {
 }
 
 impl Call {
-    pub fn is_scope(&self) -> bool {
-        self.subject.kind == crate::engine::CallKind::Group
+    pub fn is_group(&self) -> bool {
+        self.target.kind == crate::engine::CallKind::Group
     }
 
     /// How a scope ended, and a sentence on why.
-    pub fn ending(&self) -> Option<&(Ending, Box<str>)> {
-        self.rest.as_ref()?.ending.as_ref()
+    pub fn group_outcome(&self) -> Option<&(GroupOutcome, Box<str>)> {
+        self.extras.as_ref()?.group_outcome.as_ref()
     }
 
-    pub(in crate::engine) fn scope_state(&self) -> State {
-        match self.ending().map(|(how, _)| how) {
-            None if self.is_driven() => State::Running,
-            Some(Ending::Done) => State::Done,
-            Some(Ending::Failed) => State::Failed,
-            Some(Ending::NeedsInput) => State::NeedsInput,
-            Some(Ending::Canceled) => State::Canceled,
-            Some(Ending::Doubt) | None => State::InDoubt,
+    pub(in crate::engine) fn group_state(&self) -> State {
+        match self.group_outcome().map(|(how, _)| how) {
+            None if self.has_active_run() => State::Running,
+            Some(GroupOutcome::Done) => State::Done,
+            Some(GroupOutcome::Failed) => State::Failed,
+            Some(GroupOutcome::NeedsInput) => State::NeedsInput,
+            Some(GroupOutcome::Canceled) => State::Canceled,
+            Some(GroupOutcome::Doubt) | None => State::InDoubt,
         }
     }
 
-    pub(in crate::engine) fn why_scope(&self) -> String {
-        match self.ending() {
+    pub(in crate::engine) fn why_group(&self) -> String {
+        match self.group_outcome() {
             Some((_, why)) => why,
             None if self.is_halting() => "It is being cancelled.",
             None if self.is_held() => "A call under it waits for the operator, which costs no budget.",
-            None if self.is_driven() => "It is under way.",
+            None if self.has_active_run() => "It is under way.",
             None => "Its process ended first; the calls under it show how far it got.",
         }
         .into()

@@ -20,12 +20,13 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::guard::Visit;
+use super::guard::ClientRequest;
 use super::{
-    Approval, Attempt, Body, CallId, Callers, Claims, Contract, Digest, Ending, Fault, Goal, Key, Leave, Moment,
-    Outcome, Pause, Phase, Purpose, Question, Reading, Reply, Round, Rules, Source, Stop, Task, Time,
+    AbandonReason, Approval, Attempt, CallId, Callers, Claims, Contract, ContractSource, Digest, Goal, GroupOutcome,
+    InjectedFault, Key, MessageRef, Moment, Outcome, Pause, Question, RecordRef, Round, Rules, StopReason, Task,
+    TaskPhase, Time, VerifyPurpose, VerifyVerdict,
 };
-use evidence::{Sighting, Word};
+use evidence::{Resolution, VerifyRecord};
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
 
@@ -48,7 +49,7 @@ pub enum CallKind {
 
 /// What is called, and where. Calls to the same tool share one.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Subject {
+pub struct CallTarget {
     pub peer: Box<str>,
     /// Tells apart peers that share a name.
     pub identity: Digest,
@@ -57,7 +58,7 @@ pub struct Subject {
     pub kind: CallKind,
 }
 
-impl Subject {
+impl CallTarget {
     /// Whether it does something for the user, rather than making that possible.
     pub fn is_work(&self) -> bool {
         self.kind != CallKind::Setup
@@ -84,7 +85,7 @@ pub enum KeyOrigin {
 /// What an imported trace lacks of a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
-pub struct Gaps {
+pub struct TraceGaps {
     /// Its arguments, or some of them, so that it cannot be said to equal any other call.
     pub arguments: bool,
     pub times: bool,
@@ -99,19 +100,19 @@ pub struct Gaps {
 pub struct Call {
     pub id: CallId,
     pub parent: Option<CallId>,
-    pub subject: Arc<Subject>,
+    pub target: Arc<CallTarget>,
     pub callers: Callers,
     pub key: Option<Key>,
     pub key_origin: KeyOrigin,
-    pub arguments: Body,
+    pub arguments: RecordRef,
     /// Which of the messages in that body is its request, if they came as a batch.
-    pub member: u16,
+    pub batch_index: u16,
     /// Equal for calls that ask the same peer for the same thing.
     pub request: Digest,
     pub opened: Moment,
     pub rules: Arc<Rules>,
     pub claims: Claims,
-    pub gaps: Gaps,
+    pub gaps: TraceGaps,
     pub attempts: Vec<Attempt>,
     /// An equal call came shortly before it.
     pub is_repeat: bool,
@@ -124,35 +125,35 @@ pub struct Call {
     /// Part of the id of the distributed trace that it belongs to.
     pub trace: Option<NonZeroU64>,
     /// The engine's latest stint on it. A call that was only observed has none.
-    pub drive: Option<Box<Drive>>,
+    pub engine_run: Option<Box<EngineRun>>,
     /// Most calls meet no trouble, and so pay one pointer for all of this.
-    pub(super) rest: Option<Box<Rest>>,
+    pub(super) extras: Option<Box<CallExtras>>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Rest {
-    pub sightings: Vec<Sighting>,
-    pub words: Vec<Word>,
+pub(super) struct CallExtras {
+    pub verifications: Vec<VerifyRecord>,
+    pub resolutions: Vec<Resolution>,
     pub notes: Vec<String>,
     /// Those of its notes that tell of a broken protocol.
-    pub findings: Vec<String>,
+    pub violations: Vec<String>,
     pub questions: Vec<Question>,
     /// The latest input that was sent for it, and when.
     pub round: Option<(Time, Round)>,
     pub approved: Option<Time>,
-    pub visits: Vec<Visit>,
+    pub client_requests: Vec<ClientRequest>,
     /// When the latest cancellation came that may have been for it.
     pub may_have_left: Option<Time>,
     pub tasks: Vec<Task>,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<InjectedFault>,
     pub pauses: Vec<Pause>,
     pub compensates: Option<CallId>,
-    pub ending: Option<(Ending, Box<str>)>,
+    pub group_outcome: Option<(GroupOutcome, Box<str>)>,
 }
 
 /// The engine's work on one order.
 #[derive(Clone, Debug)]
-pub struct Drive {
+pub struct EngineRun {
     pub goal: Goal,
     pub started: Time,
     pub held_since: Option<Time>,
@@ -161,18 +162,18 @@ pub struct Drive {
     pub(super) answered: Option<Time>,
     /// The time spent waiting for a person in holds that have ended. The budget does not pay for it.
     pub(super) waited: Duration,
-    pub stopped: Option<(Time, Stop)>,
+    pub stopped: Option<(Time, StopReason)>,
     pub denial: Option<String>,
     pub(super) approval: Approval,
     /// Someone is there to answer the peer's questions.
     pub(super) is_attended: bool,
     pub(super) is_prepared: bool,
     /// A stop that has been asked for, and how to leave an attempt that is out.
-    pub(super) halt: Option<(Stop, Leave)>,
+    pub(super) halt: Option<(StopReason, AbandonReason)>,
     /// When the operator first asked for that.
     pub(super) cancelled: Option<Time>,
     pub(super) first_attempt: usize,
-    pub(super) first_sighting: usize,
+    pub(super) first_verification: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -183,20 +184,20 @@ pub struct Budget {
     pub is_assumed: bool,
 }
 
-impl Drive {
+impl EngineRun {
     /// The time spent waiting for a person.
     pub fn waited(&self, now: Time) -> Duration {
         self.waited + self.held_since.or(self.asked_since).map_or(Duration::ZERO, |since| now.since(since))
     }
 
-    pub(super) fn release(&mut self, at: Time) {
+    pub(super) fn end_hold(&mut self, at: Time) {
         self.waited = self.waited(at);
         (self.held_since, self.asked_since) = (None, None);
     }
 
-    pub(super) fn answer(&mut self, at: Time) {
+    pub(super) fn end_input_wait(&mut self, at: Time) {
         if self.asked_since.is_some() {
-            self.release(at);
+            self.end_hold(at);
             self.answered = Some(at);
         }
     }
@@ -204,14 +205,14 @@ impl Drive {
 
 impl Call {
     pub fn kind(&self) -> CallKind {
-        self.subject.kind
+        self.target.kind
     }
 
-    pub fn new(id: CallId, subject: Arc<Subject>, arguments: Body, request: Digest, opened: Moment) -> Call {
+    pub fn new(id: CallId, subject: Arc<CallTarget>, arguments: RecordRef, request: Digest, opened: Moment) -> Call {
         Call {
             id,
             parent: None,
-            subject,
+            target: subject,
             callers: Callers::default(),
             key: None,
             arguments,
@@ -219,63 +220,63 @@ impl Call {
             opened,
             rules: NO_RULES.clone(),
             claims: Claims::default(),
-            gaps: Gaps::default(),
+            gaps: TraceGaps::default(),
             attempts: Vec::new(),
             key_origin: KeyOrigin::Ours,
             is_repeat: false,
             is_step: false,
-            member: 0,
+            batch_index: 0,
             generation: 0,
             is_moved: false,
             trace: None,
-            drive: None,
-            rest: None,
+            engine_run: None,
+            extras: None,
         }
     }
 
-    pub fn sightings(&self) -> &[Sighting] {
-        self.rest.as_ref().map_or(&[], |rest| &rest.sightings)
+    pub fn verifications(&self) -> &[VerifyRecord] {
+        self.extras.as_ref().map_or(&[], |rest| &rest.verifications)
     }
 
-    pub fn words(&self) -> &[Word] {
-        self.rest.as_ref().map_or(&[], |rest| &rest.words)
+    pub fn resolutions(&self) -> &[Resolution] {
+        self.extras.as_ref().map_or(&[], |rest| &rest.resolutions)
     }
 
     pub fn notes(&self) -> &[String] {
-        self.rest.as_ref().map_or(&[], |rest| &rest.notes)
+        self.extras.as_ref().map_or(&[], |rest| &rest.notes)
     }
 
-    pub fn findings(&self) -> &[String] {
-        self.rest.as_ref().map_or(&[], |rest| &rest.findings)
+    pub fn violations(&self) -> &[String] {
+        self.extras.as_ref().map_or(&[], |rest| &rest.violations)
     }
 
-    pub fn visits(&self) -> &[Visit] {
-        self.rest.as_ref().map_or(&[], |rest| &rest.visits)
+    pub fn client_requests(&self) -> &[ClientRequest] {
+        self.extras.as_ref().map_or(&[], |rest| &rest.client_requests)
     }
 
     pub fn tasks(&self) -> &[Task] {
-        self.rest.as_ref().map_or(&[], |rest| &rest.tasks)
+        self.extras.as_ref().map_or(&[], |rest| &rest.tasks)
     }
 
     pub fn approved(&self) -> Option<Time> {
-        self.rest.as_ref()?.approved
+        self.extras.as_ref()?.approved
     }
 
     /// The call that it is meant to undo.
     pub fn compensates(&self) -> Option<CallId> {
-        self.rest.as_ref()?.compensates
+        self.extras.as_ref()?.compensates
     }
 
     /// Whether a verification has found its effect.
     pub fn is_confirmed(&self) -> bool {
-        self.sightings().iter().any(|sighting| matches!(sighting.reading, Reading::Found { .. }))
+        self.verifications().iter().any(|sighting| matches!(sighting.verdict, VerifyVerdict::Found { .. }))
     }
 
     /// The latest baseline that was taken of `lookup`.
-    pub fn baseline(&self, lookup: Digest) -> Option<&Sighting> {
-        self.sightings().iter().rfind(|sighting| {
-            let look = &sighting.look;
-            look.purpose == Purpose::Baseline && look.lookup == lookup && look.count().is_some()
+    pub fn baseline(&self, lookup: Digest) -> Option<&VerifyRecord> {
+        self.verifications().iter().rfind(|sighting| {
+            let look = &sighting.run;
+            look.purpose == VerifyPurpose::Baseline && look.lookup == lookup && look.count().is_some()
         })
     }
 
@@ -284,77 +285,80 @@ impl Call {
         self.key.as_ref().filter(|_| self.key_origin != KeyOrigin::Derived)
     }
 
-    pub fn contract(&self) -> (Contract, Source) {
+    pub fn contract(&self) -> (Contract, ContractSource) {
         match self.rules.contract(self.claims) {
-            (Contract::Read, Source::Declared)
-                if !self.subject.is_work() || self.subject.kind == crate::engine::CallKind::Fetch =>
+            (Contract::Read, ContractSource::Declared)
+                if !self.target.is_work() || self.target.kind == crate::engine::CallKind::Fetch =>
             {
-                (Contract::Read, Source::Protocol)
+                (Contract::Read, ContractSource::Protocol)
             }
             contract => contract,
         }
     }
 
     pub fn is_write(&self) -> bool {
-        self.subject.is_work() && self.rules.is_write(self.claims)
+        self.target.is_work() && self.rules.is_write(self.claims)
     }
 
     /// Frees all that it holds, and leaves a shell that no list shows.
-    pub fn forget(&mut self) {
-        (self.key, self.attempts, self.drive, self.rest, self.is_moved) = (None, Vec::new(), None, None, true);
+    pub fn evict(&mut self) {
+        (self.key, self.attempts, self.engine_run, self.extras, self.is_moved) = (None, Vec::new(), None, None, true);
     }
 
-    pub fn is_driven(&self) -> bool {
-        self.drive.as_ref().is_some_and(|drive| drive.stopped.is_none())
+    pub fn has_active_run(&self) -> bool {
+        self.engine_run.as_ref().is_some_and(|drive| drive.stopped.is_none())
     }
 
     /// Whether anyone is waiting for it.
     pub fn is_active(&self) -> bool {
-        self.is_driven() || self.awaited().is_some() || self.visits().iter().any(Visit::is_open)
+        self.has_active_run()
+            || self.awaited_attempt().is_some()
+            || self.client_requests().iter().any(ClientRequest::is_open)
     }
 
     /// Whether the end of its process would change it.
-    pub fn is_under_way(&self) -> bool {
+    pub fn is_in_progress(&self) -> bool {
         self.is_active()
             || self.is_watched()
             || self.paused().is_some()
-            || self.visits().iter().any(|visit| visit.left.is_none() && !visit.is_delivered)
+            || self.client_requests().iter().any(|visit| visit.left.is_none() && !visit.is_delivered)
     }
 
     /// Whether the operator has asked the engine to stop, and it has yet to.
     pub fn is_halting(&self) -> bool {
-        self.is_driven() && self.drive.as_ref().is_some_and(|drive| drive.halt.is_some())
+        self.has_active_run() && self.engine_run.as_ref().is_some_and(|drive| drive.halt.is_some())
     }
 
-    pub fn stopped(&self) -> Option<Stop> {
-        self.drive.as_ref()?.stopped.map(|(_, why)| why)
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        self.engine_run.as_ref()?.stopped.map(|(_, why)| why)
     }
 
     /// The number of the attempt that someone is waiting for.
-    pub fn awaited(&self) -> Option<usize> {
+    pub fn awaited_attempt(&self) -> Option<usize> {
         self.attempts.iter().rposition(Attempt::is_awaited)
     }
 
     /// When the budget of the latest order runs out, or ran out, unless a person is waited for after `now`.
     pub(super) fn budget_end(&self, now: Time) -> Option<Time> {
-        let (drive, total) = self.drive.as_ref().zip(self.rules.budget)?;
+        let (drive, total) = self.engine_run.as_ref().zip(self.rules.budget)?;
         let free = if self.rules.is_callers_budget { Duration::ZERO } else { drive.waited(now) };
         Some(drive.started + total + free)
     }
 
     /// The budget of the latest order. It stands still once the engine has stopped.
-    pub fn own_budget(&self, now: Time) -> Option<Budget> {
-        let (drive, total) = self.drive.as_ref().zip(self.rules.budget)?;
+    pub fn run_budget(&self, now: Time) -> Option<Budget> {
+        let (drive, total) = self.engine_run.as_ref().zip(self.rules.budget)?;
         let now = drive.stopped.map_or(now, |(at, _)| at);
         Some(Budget { total, remaining: self.budget_end(now)?.since(now).min(total), is_assumed: false })
     }
 
     /// The budget to show: the engine's, or else what a tapped agent gave or is assumed to have.
     pub fn budget(&self, now: Time) -> Option<Budget> {
-        self.own_budget(now).or_else(|| {
+        self.run_budget(now).or_else(|| {
             let observed =
                 self.attempts.last().map(|it| (it.started.steady, it.end().map(|(at, _)| at), it.budget_left));
-            let (from, to, given) = self.visits().last().map(|it| (it.at, it.ended(), None)).or(observed)?;
+            let (from, to, given) =
+                self.client_requests().last().map(|it| (it.matched_at, it.ended(), None)).or(observed)?;
             let total = given.or(self.rules.client_timeout)?;
             let remaining = total.saturating_sub(to.unwrap_or(now).since(from));
             Some(Budget { total, remaining, is_assumed: given.is_none() })
@@ -362,14 +366,14 @@ impl Call {
     }
 
     /// The time from the first attempt's start to the end of the last one's wait, or of its task.
-    pub fn took(&self, now: Time) -> Option<Duration> {
-        if let Some(drive) = self.drive.as_ref().filter(|_| self.is_scope()) {
+    pub fn elapsed(&self, now: Time) -> Option<Duration> {
+        if let Some(drive) = self.engine_run.as_ref().filter(|_| self.is_group()) {
             return Some(drive.stopped.map_or(now, |(at, _)| at).since(drive.started));
         }
         let (first, last) = self.attempts.first().zip(self.attempts.last()).filter(|_| !self.gaps.times)?;
         let rested = self.task().and_then(|task| match task.phase {
-            Phase::Working if self.is_active() || self.is_watched() => Some(now),
-            Phase::Working => task.heard,
+            TaskPhase::Working if self.is_active() || self.is_watched() => Some(now),
+            TaskPhase::Working => task.last_update,
             _ => Some(task.since),
         });
         let ended = last.end().map_or(now, |(at, _)| at);
@@ -377,9 +381,9 @@ impl Call {
     }
 
     /// The answer that stands for the call: a send's task's latest, its first success, or the latest thing said.
-    pub fn answer(&self) -> Option<Reply> {
-        if let Some(piece) = self.sent_task().and_then(|task| task.pieces.last()) {
-            return Some(piece.reply);
+    pub fn answer(&self) -> Option<MessageRef> {
+        if let Some(piece) = self.sent_task().and_then(|task| task.chunks.last()) {
+            return Some(piece.message);
         }
         let success = self.attempts.iter().find(|attempt| attempt.succeeded());
         let sent = self.attempts.iter().rfind(|attempt| !matches!(attempt.result(), Some(Outcome::NotSent(_))));

@@ -32,7 +32,7 @@ impl Contract {
 /// How much weight a peer's claims have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Hints {
+pub enum HintPolicy {
     Ignore,
     #[default]
     Classify,
@@ -42,7 +42,7 @@ pub enum Hints {
 /// Which calls wait for the operator, from the fewest to the most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Approve {
+pub enum ApprovalPolicy {
     #[default]
     Never,
     Destructive,
@@ -52,7 +52,7 @@ pub enum Approve {
 
 /// As much of a verify rule as the engine needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Proof {
+pub struct VerifySpec {
     /// The name of the read that looks for the effect.
     pub tool: String,
     /// Whether that read can find no effect but this call's. If not, it needs a baseline.
@@ -62,10 +62,10 @@ pub struct Proof {
     pub finds_tasks: bool,
 }
 
-impl Proof {
+impl VerifySpec {
     /// The rule that every send has built in.
-    pub fn of_tasks() -> Proof {
-        Proof { tool: "the peer's list of tasks".into(), unique: true, finds_tasks: true }
+    pub fn task_search() -> VerifySpec {
+        VerifySpec { tool: "the peer's list of tasks".into(), unique: true, finds_tasks: true }
     }
 }
 
@@ -75,8 +75,8 @@ impl Proof {
 pub struct Rules {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub contract: Option<Contract>,
-    pub hints: Hints,
-    pub approve: Approve,
+    pub hints: HintPolicy,
+    pub approve: ApprovalPolicy,
     #[serde(rename = "approval_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
     pub approval_timeout: Option<Duration>,
     #[serde(rename = "budget_ms", with = "millis", skip_serializing_if = "Option::is_none")]
@@ -91,7 +91,7 @@ pub struct Rules {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub key_header: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub verify: Option<Proof>,
+    pub verify: Option<VerifySpec>,
     /// The budget is an agent's, whose clock does not stop while a person is asked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_callers_budget: bool,
@@ -132,7 +132,7 @@ pub struct Claims {
 /// Where a contract comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Source {
+pub enum ContractSource {
     /// The user's config.
     Declared,
     /// The peer's word, which the user chose to trust: it allows retries, and narrows no bound.
@@ -162,15 +162,15 @@ impl Rules {
         self.key_header || claims.key_argument || claims.key_field
     }
 
-    pub fn contract(&self, claims: Claims) -> (Contract, Source) {
+    pub fn contract(&self, claims: Claims) -> (Contract, ContractSource) {
         let keyed = self.key_header || (self.is_keyed(claims) && !claims.late_key);
         match (self.contract, self.hints) {
-            (Some(declared), _) => (declared, Source::Declared),
-            (None, Hints::Classify) if claims.read_only => (Contract::Read, Source::Claimed),
-            (None, Hints::Trust) if claims.read_only => (Contract::Read, Source::Trusted),
-            (None, Hints::Trust) if keyed && claims.idempotent => (Contract::Idempotent, Source::Trusted),
-            (None, Hints::Trust) if keyed => (Contract::AtMostOnce, Source::Trusted),
-            (None, _) => (Contract::Unsafe, Source::Default),
+            (Some(declared), _) => (declared, ContractSource::Declared),
+            (None, HintPolicy::Classify) if claims.read_only => (Contract::Read, ContractSource::Claimed),
+            (None, HintPolicy::Trust) if claims.read_only => (Contract::Read, ContractSource::Trusted),
+            (None, HintPolicy::Trust) if keyed && claims.idempotent => (Contract::Idempotent, ContractSource::Trusted),
+            (None, HintPolicy::Trust) if keyed => (Contract::AtMostOnce, ContractSource::Trusted),
+            (None, _) => (Contract::Unsafe, ContractSource::Default),
         }
     }
 
@@ -180,10 +180,12 @@ impl Rules {
 
     pub fn needs_approval(&self, claims: Claims) -> bool {
         match self.approve {
-            Approve::Never => false,
-            Approve::Destructive => self.is_write(claims) && !(claims.additive && self.hints != Hints::Ignore),
-            Approve::Writes => self.is_write(claims),
-            Approve::Always => true,
+            ApprovalPolicy::Never => false,
+            ApprovalPolicy::Destructive => {
+                self.is_write(claims) && !(claims.additive && self.hints != HintPolicy::Ignore)
+            }
+            ApprovalPolicy::Writes => self.is_write(claims),
+            ApprovalPolicy::Always => true,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Attempt, Call, CallId, Cause, Reply, State, Time};
+use crate::engine::{Attempt, Call, CallId, Cause, MessageRef, State, Time};
 use crate::util::text::excerpt;
 
 /// The most tasks kept for one call. The frames that name the rest are still in the recording.
@@ -37,7 +37,7 @@ impl fmt::Display for TaskId {
 /// Where a task stands. Of several tasks, the one whose phase comes first speaks for their call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub enum TaskPhase {
     Completed,
     InputRequired,
     AuthRequired,
@@ -51,52 +51,52 @@ pub enum Phase {
     Canceled,
 }
 
-impl Phase {
+impl TaskPhase {
     /// Whether the peer has said its last word on it.
     pub fn is_terminal(self) -> bool {
-        matches!(self, Phase::Completed | Phase::Failed | Phase::Rejected | Phase::Canceled)
+        matches!(self, TaskPhase::Completed | TaskPhase::Failed | TaskPhase::Rejected | TaskPhase::Canceled)
     }
 
     /// Whether it is alive, and waits for our side.
     pub fn is_interrupted(self) -> bool {
-        matches!(self, Phase::InputRequired | Phase::AuthRequired)
+        matches!(self, TaskPhase::InputRequired | TaskPhase::AuthRequired)
     }
 
     /// Whether there is something to cancel.
     pub fn is_open(self) -> bool {
-        self == Phase::Working || self.is_interrupted()
+        self == TaskPhase::Working || self.is_interrupted()
     }
 
     pub(in crate::engine) fn state(self) -> State {
         match self {
-            Phase::Completed => State::Done,
-            Phase::InputRequired | Phase::AuthRequired => State::NeedsInput,
-            Phase::Working | Phase::Ended | Phase::Forgotten => State::InDoubt,
-            Phase::Failed | Phase::Rejected => State::Failed,
-            Phase::Canceled => State::Canceled,
+            TaskPhase::Completed => State::Done,
+            TaskPhase::InputRequired | TaskPhase::AuthRequired => State::NeedsInput,
+            TaskPhase::Working | TaskPhase::Ended | TaskPhase::Forgotten => State::InDoubt,
+            TaskPhase::Failed | TaskPhase::Rejected => State::Failed,
+            TaskPhase::Canceled => State::Canceled,
         }
     }
 
     /// What the task does or did: "asks for input".
     pub fn predicate(self) -> &'static str {
         match self {
-            Phase::Completed => "completed",
-            Phase::InputRequired => "asks for input",
-            Phase::AuthRequired => "asks for authorization",
-            Phase::Working => "is working",
-            Phase::Ended => "has ended, and no status has said whether it completed or failed",
-            Phase::Forgotten => "is no longer known to the peer",
-            Phase::Failed => "failed",
-            Phase::Rejected => "was rejected",
-            Phase::Canceled => "was canceled",
+            TaskPhase::Completed => "completed",
+            TaskPhase::InputRequired => "asks for input",
+            TaskPhase::AuthRequired => "asks for authorization",
+            TaskPhase::Working => "is working",
+            TaskPhase::Ended => "has ended, and no status has said whether it completed or failed",
+            TaskPhase::Forgotten => "is no longer known to the peer",
+            TaskPhase::Failed => "failed",
+            TaskPhase::Rejected => "was rejected",
+            TaskPhase::Canceled => "was canceled",
         }
     }
 }
 
 /// One thing that the peer said about a task, and where it can be read again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Piece {
-    pub reply: Reply,
+pub struct ChunkRef {
+    pub message: MessageRef,
     /// The stream or response that it came in. An update continues only what came from there.
     pub source: u64,
     /// It is the whole task, and not an update.
@@ -104,31 +104,31 @@ pub struct Piece {
 }
 
 #[derive(Clone, Debug)]
-pub enum News {
+pub enum TaskUpdate {
     /// The answer to this attempt named it, or else a search did.
     Named {
         attempt: Option<usize>,
     },
-    Heard {
+    Reported {
         /// The phase and what the peer says about it, unless this is only more of its output.
-        status: Option<(Phase, Option<Box<str>>)>,
-        piece: Piece,
+        status: Option<(TaskPhase, Option<Box<str>>)>,
+        chunk: ChunkRef,
     },
     /// This was heard of it before the call had it.
-    Recalled(Piece),
+    Recalled(ChunkRef),
     /// The stream of its send ended with this error, which the agent's own code may have raised.
-    Raised(Box<str>),
+    StreamFailed(Box<str>),
     /// Asking about it failed.
-    Missed(Box<Cause>),
+    PollFailed(Box<Cause>),
     Forgotten,
     /// The operator wants this one task stopped.
     Unwanted,
     CancelRequested,
     CancelFailed(Box<Cause>),
     /// Whether a tapped agent knows where it stands: it has just been told, or has lost its stream.
-    Seen(bool),
+    SeenByClient(bool),
     /// A later call has answered it, and has the rest of its story.
-    HandedOn(CallId),
+    ContinuedBy(CallId),
 }
 
 #[derive(Clone, Debug)]
@@ -156,20 +156,20 @@ pub struct Task {
     pub id: TaskId,
     /// The attempt whose answer named it. One that a search found has none.
     pub attempt: Option<usize>,
-    pub named: Time,
-    pub phase: Phase,
+    pub named_at: Time,
+    pub phase: TaskPhase,
     /// When it came to be in that phase.
     pub since: Time,
     /// The start of the peer's latest word on its phase: its question, or why it failed.
-    pub says: Option<Box<str>>,
-    pub heard: Option<Time>,
+    pub status_text: Option<Box<str>>,
+    pub last_update: Option<Time>,
     /// The latest failure to hear of it, and how many there have been in a row.
-    pub miss: Option<(Time, Box<Cause>, usize)>,
+    pub poll_failure: Option<(Time, Box<Cause>, usize)>,
     /// When the stream of its send ended with an error, and that error.
-    pub raised: Option<(Time, Box<str>)>,
+    pub stream_error: Option<(Time, Box<str>)>,
     pub cancel: Option<Cancellation>,
-    pub pieces: Vec<Piece>,
-    pub heir: Option<CallId>,
+    pub chunks: Vec<ChunkRef>,
+    pub continued_by: Option<CallId>,
     pub(in crate::engine) is_unwanted: bool,
     pub(in crate::engine) is_seen: bool,
     /// When a tapped agent last asked after it, and was told.
@@ -183,16 +183,16 @@ impl Task {
         Task {
             id,
             attempt: None,
-            named: at,
-            phase: Phase::Working,
+            named_at: at,
+            phase: TaskPhase::Working,
             since: at,
-            says: None,
-            heard: None,
-            miss: None,
-            raised: None,
+            status_text: None,
+            last_update: None,
+            poll_failure: None,
+            stream_error: None,
             cancel: None,
-            pieces: Vec::new(),
-            heir: None,
+            chunks: Vec::new(),
+            continued_by: None,
             is_unwanted: false,
             is_seen: false,
             last_seen: None,
@@ -200,36 +200,38 @@ impl Task {
         }
     }
 
-    pub(in crate::engine) fn take_in(&mut self, at: Time, news: News) {
+    pub(in crate::engine) fn apply(&mut self, at: Time, news: TaskUpdate) {
         match news {
-            News::Named { attempt } => self.attempt = self.attempt.or(attempt),
-            News::Heard { status, piece } => self.hear(at, status, piece),
-            News::Recalled(piece) => self.pieces.push(piece),
-            News::Raised(error) => self.raised = Some((at, error)),
-            News::Missed(cause) => self.miss = Some((at, cause, self.miss.as_ref().map_or(1, |miss| miss.2 + 1))),
-            News::Forgotten if self.phase.is_terminal() => {}
-            News::Forgotten if self.phase == Phase::Forgotten => self.heard = Some(at),
-            News::Forgotten => (self.phase, self.since, self.heard) = (Phase::Forgotten, at, Some(at)),
-            News::Unwanted => self.is_unwanted = true,
-            News::CancelRequested => {
+            TaskUpdate::Named { attempt } => self.attempt = self.attempt.or(attempt),
+            TaskUpdate::Reported { status, chunk: piece } => self.apply_report(at, status, piece),
+            TaskUpdate::Recalled(piece) => self.chunks.push(piece),
+            TaskUpdate::StreamFailed(error) => self.stream_error = Some((at, error)),
+            TaskUpdate::PollFailed(cause) => {
+                self.poll_failure = Some((at, cause, self.poll_failure.as_ref().map_or(1, |miss| miss.2 + 1)))
+            }
+            TaskUpdate::Forgotten if self.phase.is_terminal() => {}
+            TaskUpdate::Forgotten if self.phase == TaskPhase::Forgotten => self.last_update = Some(at),
+            TaskUpdate::Forgotten => (self.phase, self.since, self.last_update) = (TaskPhase::Forgotten, at, Some(at)),
+            TaskUpdate::Unwanted => self.is_unwanted = true,
+            TaskUpdate::CancelRequested => {
                 let tries = self.cancel.as_ref().map_or(1, |cancel| cancel.tries + 1);
                 self.cancel = Some(Cancellation { requested: at, tries, problem: None, failed: None });
             }
-            News::CancelFailed(cause) => {
+            TaskUpdate::CancelFailed(cause) => {
                 if let Some(cancel) = &mut self.cancel {
                     (cancel.problem, cancel.failed) = (Some(cause), Some(at));
                 }
             }
-            News::Seen(is_seen) => {
+            TaskUpdate::SeenByClient(is_seen) => {
                 (self.is_seen, self.is_dropped) = (is_seen, !is_seen);
                 self.last_seen = is_seen.then_some(at).or(self.last_seen);
             }
-            News::HandedOn(heir) => self.heir = Some(heir),
+            TaskUpdate::ContinuedBy(heir) => self.continued_by = Some(heir),
         }
     }
 
-    fn hear(&mut self, at: Time, status: Option<(Phase, Option<Box<str>>)>, piece: Piece) {
-        (self.heard, self.miss) = (Some(at), None);
+    fn apply_report(&mut self, at: Time, status: Option<(TaskPhase, Option<Box<str>>)>, piece: ChunkRef) {
+        (self.last_update, self.poll_failure) = (Some(at), None);
         // A stream may lag behind the answer that told of the end.
         let is_final = piece.is_whole && status.as_ref().is_some_and(|(phase, _)| *phase == self.phase);
         if self.phase.is_terminal() && !is_final {
@@ -237,15 +239,15 @@ impl Task {
         }
         if let Some((phase, says)) = status {
             self.since = if phase == self.phase { self.since } else { at };
-            (self.phase, self.says) = (phase, says);
+            (self.phase, self.status_text) = (phase, says);
         }
         // Of a run of polls, only the last is needed.
-        self.pieces.pop_if(|last| piece.is_whole && last.source == Piece::ANSWER);
-        self.pieces.push(piece);
+        self.chunks.pop_if(|last| piece.is_whole && last.source == ChunkRef::ANSWER);
+        self.chunks.push(piece);
     }
 
     /// A new order starts afresh: it asks for no cancellation unless it is told to.
-    pub(in crate::engine) fn reorder(&mut self) {
+    pub(in crate::engine) fn reset_for_new_run(&mut self) {
         self.is_unwanted = false;
         self.cancel.iter_mut().for_each(|cancel| cancel.tries = 0);
     }
@@ -253,8 +255,8 @@ impl Task {
     /// The pieces that make up the task as it stands, with no part of it twice.
     ///
     /// A stream's updates build on that stream's own opening, whatever was polled or streamed beside it.
-    pub fn chain(&self) -> Vec<Piece> {
-        let (mut chain, mut rest) = (Vec::new(), &self.pieces[..]);
+    pub fn current_chunks(&self) -> Vec<ChunkRef> {
+        let (mut chain, mut rest) = (Vec::new(), &self.chunks[..]);
         while let Some(source) = rest.last().map(|last| last.source) {
             let whole = rest.iter().rposition(|it| it.source == source && it.is_whole);
             let from = whole.or(rest.iter().position(|it| it.source == source)).unwrap_or(0);
@@ -267,24 +269,24 @@ impl Task {
 
     pub fn cancel_state(&self) -> Option<CancelState> {
         self.cancel.as_ref().map(|_| match self.phase {
-            Phase::Canceled => CancelState::Confirmed,
+            TaskPhase::Canceled => CancelState::Confirmed,
             phase if phase.is_terminal() => CancelState::TooLate,
             _ => CancelState::Requested,
         })
     }
 
     /// Whether a tapped agent has been told that it has ended, or that it waits for input.
-    pub(in crate::engine) fn is_seen_at_rest(&self) -> bool {
-        self.phase != Phase::Working && self.last_seen >= Some(self.since)
+    pub(in crate::engine) fn is_seen_settled(&self) -> bool {
+        self.phase != TaskPhase::Working && self.last_seen >= Some(self.since)
     }
 
     /// When the peer was last asked about it, or spoke of it.
     pub(in crate::engine) fn last_contact(&self) -> Option<Time> {
-        self.heard.max(self.miss.as_ref().map(|miss| miss.0))
+        self.last_update.max(self.poll_failure.as_ref().map(|miss| miss.0))
     }
 }
 
-impl Piece {
+impl ChunkRef {
     /// The source of an answer that nothing follows.
     pub const ANSWER: u64 = u64::MAX;
 }
@@ -293,7 +295,7 @@ impl Call {
     /// The task that speaks for it. One that is being cancelled yields to all but those that came to nothing.
     pub fn task(&self) -> Option<&Task> {
         self.tasks().iter().min_by_key(|task| match task.is_unwanted && task.phase.is_open() {
-            true => (Phase::Forgotten, true),
+            true => (TaskPhase::Forgotten, true),
             false => (task.phase, false),
         })
     }
@@ -310,15 +312,18 @@ impl Call {
 
     /// Whether it is a send, or a tool call that waits on a task.
     pub fn has_tasks(&self) -> bool {
-        self.rules.finds_tasks() || (self.deferral().is_some() && self.awaited().is_none())
+        self.rules.finds_tasks() || (self.deferred_task().is_some() && self.awaited_attempt().is_none())
     }
 
     /// The task in which a tool call's outcome is still to come.
-    pub fn deferral(&self) -> Option<&Task> {
-        self.tasks().iter().filter(|task| self.is_owed_by(task)).min_by_key(|task| (!task.phase.is_open(), task.phase))
+    pub fn deferred_task(&self) -> Option<&Task> {
+        self.tasks()
+            .iter()
+            .filter(|task| self.is_deferred_to(task))
+            .min_by_key(|task| (!task.phase.is_open(), task.phase))
     }
 
-    pub(in crate::engine) fn is_owed_by(&self, task: &Task) -> bool {
+    pub(in crate::engine) fn is_deferred_to(&self, task: &Task) -> bool {
         task.attempt.and_then(|attempt| self.attempts.get(attempt)).is_some_and(Attempt::is_deferred)
     }
 
@@ -338,26 +343,25 @@ impl Call {
 
     /// Whether a tapped agent knows of a task of its that is working, and so may be waiting for it.
     pub fn is_watched(&self) -> bool {
-        self.tasks().iter().any(|task| task.phase == Phase::Working && task.is_seen)
+        self.tasks().iter().any(|task| task.phase == TaskPhase::Working && task.is_seen)
     }
 
     /// Whether it has a task that was working when last heard of, and that nobody has accounted for.
-    pub(in crate::engine) fn has_stray_task(&self) -> bool {
-        let is_stray = |task: &Task| task.phase == Phase::Working && !task.is_seen && task.heir.is_none();
-        self.tasks().iter().any(is_stray) && !self.is_said_to_have_run()
+    pub(in crate::engine) fn has_orphaned_task(&self) -> bool {
+        let is_stray = |task: &Task| task.phase == TaskPhase::Working && !task.is_seen && task.continued_by.is_none();
+        self.tasks().iter().any(is_stray) && !self.is_resolved_as_run()
     }
 
     /// Whether it is a send that was seen to start a task which nothing has named. That is no sign of how it ended.
     pub fn has_unnamed_task(&self) -> bool {
         let is_unnamed = self.rules.finds_tasks() && self.tasks().is_empty();
-        is_unnamed
-            && !self.attempts.iter().any(Attempt::succeeded)
-            && self.runs().min > 0
-            && !self.is_said_to_have_run()
+        is_unnamed && !self.attempts.iter().any(Attempt::succeeded) && self.runs().min > 0 && !self.is_resolved_as_run()
     }
 
     /// Whether the operator says that it ran, and nothing has been sent since.
-    pub(in crate::engine) fn is_said_to_have_run(&self) -> bool {
-        self.words().last().is_some_and(|word| word.ran && self.attempts[word.attempts..].iter().all(Attempt::is_void))
+    pub(in crate::engine) fn is_resolved_as_run(&self) -> bool {
+        self.resolutions()
+            .last()
+            .is_some_and(|word| word.ran && self.attempts[word.attempts..].iter().all(Attempt::never_ran))
     }
 }

@@ -9,21 +9,22 @@ mod tasks;
 
 use std::time::Duration;
 
-use super::call::Drive;
-use super::call::evidence::Sighting;
+use super::call::EngineRun;
+use super::call::evidence::VerifyRecord;
 use super::{
-    Again, Approval, Attempt, Call, Contract, Goal, Leave, Moment, Outcome, Phase, Purpose, Reading, Source, Stop, Time,
+    AbandonReason, Approval, Attempt, Call, Contract, ContractSource, Goal, Moment, Outcome, Retryability, StopReason,
+    TaskPhase, Time, VerifyPurpose, VerifyVerdict,
 };
-pub use tasks::Chore;
+pub use tasks::TaskOp;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// How long to keep looking for an effect where the user has declared no `settle`.
-const DEFAULT_LOOKING: Duration = Duration::from_secs(2);
+const DEFAULT_VERIFY_WINDOW: Duration = Duration::from_secs(2);
 /// How many failed looks to put up with once a successful one would be the last.
-const MAX_FAILED_LOOKS: usize = 3;
+const MAX_FAILED_VERIFICATIONS: usize = 3;
 /// A budget is carried in whole milliseconds, so less than one is none.
-const LEAST_BUDGET: Duration = Duration::from_millis(1);
+const MIN_BUDGET: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
@@ -34,11 +35,11 @@ pub enum Command {
     /// Record `Approved`: the operator said yes in advance.
     Approve,
     /// Run the verify rule within `budget`, and record `Looked`.
-    Look { purpose: Purpose, budget: Option<Duration> },
+    Verify { purpose: VerifyPurpose, budget: Option<Duration> },
     /// Record `Sending` durably, then send one attempt that carries `budget`.
     Send { budget: Option<Duration> },
     /// Record `Left`, and ask the peer to cancel the attempt unless it is to be `Kept`.
-    Leave { attempt: usize, why: Leave },
+    Abandon { attempt: usize, why: AbandonReason },
     /// Try to get other credentials, and record `Renewed`.
     Authorize,
     /// List the peer's tools again, and record `Renewed` with whether that changes the request.
@@ -46,140 +47,144 @@ pub enum Command {
     /// Send the answer to the question with this number. A round carries `budget`, and is recorded as an attempt is.
     Reply { question: usize, budget: Option<Duration> },
     /// Do something about the task with this number.
-    Tend { task: usize, chore: Chore },
+    Task { task: usize, op: TaskOp },
     /// Ask again at this time, or as soon as a fact arrives.
     Wait { until: Option<Time> },
     /// Record `Stopped`. Nothing follows until there is a new order.
-    Stop(Stop),
+    Stop(StopReason),
 }
 
 /// The next step for a call, or `None` if the engine has no order for it.
 pub fn next(call: &Call, now: Moment) -> Option<Command> {
-    let drive = call.drive.as_deref().filter(|drive| drive.stopped.is_none())?;
-    let budget = call.own_budget(now.steady).map(|budget| budget.remaining);
-    Some(Step { call, drive, now, budget }.decide())
+    let drive = call.engine_run.as_deref().filter(|drive| drive.stopped.is_none())?;
+    let budget = call.run_budget(now.steady).map(|budget| budget.remaining);
+    Some(Decider { call, run: drive, now, budget }.decide())
 }
 
 impl Call {
     /// When a hold that began at `since` fails closed. An agent's own budget ends it too, and is all
     /// that ends a pause at a breakpoint.
     pub fn hold_expiry(&self, since: Time, now: Time) -> Option<Time> {
-        let spent = self.own_budget(now).filter(|_| self.rules.is_callers_budget).map(|budget| now + budget.remaining);
+        let spent = self.run_budget(now).filter(|_| self.rules.is_callers_budget).map(|budget| now + budget.remaining);
         let timeout = self.rules.approval_timeout.filter(|_| self.paused().is_none());
         timeout.map(|timeout| since + timeout).into_iter().chain(spent).min()
     }
 }
 
-struct Step<'a> {
+struct Decider<'a> {
     call: &'a Call,
-    drive: &'a Drive,
+    run: &'a EngineRun,
     now: Moment,
     budget: Option<Duration>,
 }
 
-impl Step<'_> {
+impl Decider<'_> {
     fn decide(&self) -> Command {
-        if let Some(command) = self.attend() {
+        if let Some(command) = self.question_step() {
             return command;
         }
-        if let Some(attempt) = self.call.awaited() {
-            return self.watch(attempt);
+        if let Some(attempt) = self.call.awaited_attempt() {
+            return self.await_attempt(attempt);
         }
-        if let Some(command) = self.tend() {
+        if let Some(command) = self.task_step() {
             return command;
         }
-        if let Some((why, _)) = self.drive.halt {
+        if let Some((why, _)) = self.run.halt {
             return Command::Stop(why);
         }
-        if self.is_achieved() {
-            return self.confirm().unwrap_or(Command::Stop(Stop::Finished));
+        if self.is_goal_reached() {
+            return self.confirm_compensation().unwrap_or(Command::Stop(StopReason::Finished));
         }
-        if let Some(since) = self.drive.held_since {
+        if let Some(since) = self.run.held_since {
             return match self.call.hold_expiry(since, self.now.steady) {
-                Some(expiry) if expiry <= self.now.steady => Command::Stop(Stop::HoldExpired),
+                Some(expiry) if expiry <= self.now.steady => Command::Stop(StopReason::HoldExpired),
                 until => Command::Wait { until },
             };
         }
-        if self.is_spent() {
-            return Command::Stop(Stop::Budget);
+        if self.is_budget_spent() {
+            return Command::Stop(StopReason::Budget);
         }
         if self.suspects_stale_headers() {
             return Command::Relist;
         }
         match self.next_attempt() {
-            Err(Stop::Finished) if let Some(renewal) = self.renewal() => renewal,
+            Err(StopReason::Finished) if let Some(renewal) = self.renewal() => renewal,
             Ok(due) if due > self.now.steady => Command::Wait { until: Some(due) },
             Ok(_) => self.send(),
             Err(why) => self.verify().unwrap_or(Command::Stop(why)),
         }
     }
 
-    fn watch(&self, attempt: usize) -> Command {
-        let quiet_since = self.call.attempts[attempt].last_sign.max(self.drive.answered.unwrap_or_default());
+    fn await_attempt(&self, attempt: usize) -> Command {
+        let quiet_since = self.call.attempts[attempt].last_activity.max(self.run.answered.unwrap_or_default());
         let silent_at = self.call.rules.timeout.map(|timeout| quiet_since + timeout);
-        let why = if let Some((_, leave)) = self.drive.halt {
+        let why = if let Some((_, leave)) = self.run.halt {
             leave
-        } else if self.is_spent() {
-            Leave::Budget
+        } else if self.is_budget_spent() {
+            AbandonReason::Budget
         } else if silent_at.is_some_and(|at| at <= self.now.steady) {
-            Leave::Timeout
+            AbandonReason::Timeout
         } else {
-            let due = match self.look_ahead(attempt) {
+            let due = match self.silent_attempt_step(attempt) {
                 None => None,
                 Some(Command::Wait { until }) => until,
                 Some(command) => return command,
             };
             return Command::Wait { until: [silent_at, self.deadline(), due].into_iter().flatten().min() };
         };
-        Command::Leave { attempt, why }
+        Command::Abandon { attempt, why }
     }
 
-    fn is_achieved(&self) -> bool {
+    fn is_goal_reached(&self) -> bool {
         let last = self.attempts().last();
-        let is_unanswered = last.is_some_and(|it| matches!(it.left, Some((_, Leave::Unanswered))));
-        let (last, deferral) = (last.and_then(Attempt::result), self.call.deferral());
-        match self.drive.goal {
+        let is_unanswered = last.is_some_and(|it| matches!(it.abandoned, Some((_, AbandonReason::Unanswered))));
+        let (last, deferral) = (last.and_then(Attempt::result), self.call.deferred_task());
+        match self.run.goal {
             Goal::Verify => self.call.runs().is_exact(),
             // A tool's own error is its last word, whatever the contract.
             _ if matches!(last, Some(Outcome::Failure(_) | Outcome::NeedsInput)) || is_unanswered => true,
             // Nothing is sent beside a task that is alive, or in place of one that has just been cancelled.
             _ if !self.is_forced() && deferral.is_some_and(|task| task.phase.is_open()) => true,
-            _ if last == Some(&Outcome::Deferred) && deferral.is_some_and(|it| it.phase != Phase::Forgotten) => true,
+            _ if last == Some(&Outcome::Deferred) && deferral.is_some_and(|it| it.phase != TaskPhase::Forgotten) => {
+                true
+            }
             _ => !self.is_forced() && (self.call.runs().min > 0 || self.call.is_answered_repeat()),
         }
     }
 
     /// When the next attempt is due, or why there is to be none.
-    fn next_attempt(&self) -> Result<Time, Stop> {
-        if !self.drive.goal.may_send() || !(self.is_forced() || self.is_safe()) {
-            return Err(Stop::Doubt);
+    fn next_attempt(&self) -> Result<Time, StopReason> {
+        if !self.run.goal.may_send() || !(self.is_forced() || self.is_safe()) {
+            return Err(StopReason::Doubt);
         }
         let Some(last) = self.attempts().last() else { return Ok(self.now.steady) };
-        let at_least = match last.result().and_then(Outcome::cause).map(|cause| cause.again) {
-            Some(Again::Never | Again::WithCredentials | Again::WithNewList) => return Err(Stop::Finished),
-            Some(Again::After(pause)) => pause,
+        let at_least = match last.result().and_then(Outcome::cause).map(|cause| cause.retryability) {
+            Some(Retryability::Never | Retryability::WithCredentials | Retryability::WithNewList) => {
+                return Err(StopReason::Finished);
+            }
+            Some(Retryability::After(pause)) => pause,
             None => Duration::ZERO,
         };
         if self.attempts().len() >= self.call.rules.attempts as usize {
-            return Err(Stop::Attempts);
+            return Err(StopReason::Attempts);
         }
         let ended = last.end().map_or(self.now.steady, |(at, _)| at);
         let due = ended + self.jitter(backoff(self.attempts().len())).max(at_least);
-        if self.deadline().is_some_and(|deadline| due >= deadline) { Err(Stop::Budget) } else { Ok(due) }
+        if self.deadline().is_some_and(|deadline| due >= deadline) { Err(StopReason::Budget) } else { Ok(due) }
     }
 
     /// Whether the last attempt got an error about its headers, which a new list of tools may show to be a refusal.
     fn suspects_stale_headers(&self) -> bool {
         let last = self.attempts().last().and_then(Attempt::result);
-        matches!(last, Some(Outcome::Unclear(cause)) if cause.again == Again::WithNewList)
+        matches!(last, Some(Outcome::Unclear(cause)) if cause.retryability == Retryability::WithNewList)
     }
 
     /// How to replace what the last attempt was refused for, if another could then follow.
     fn renewal(&self) -> Option<Command> {
         match self.attempts().last()?.result()? {
             _ if self.attempts().len() >= self.call.rules.attempts as usize => None,
-            Outcome::Refused(cause) if cause.again == Again::WithCredentials => Some(Command::Authorize),
-            Outcome::Refused(cause) if cause.again == Again::WithNewList => Some(Command::Relist),
+            Outcome::Refused(cause) if cause.retryability == Retryability::WithCredentials => Some(Command::Authorize),
+            Outcome::Refused(cause) if cause.retryability == Retryability::WithNewList => Some(Command::Relist),
             _ => None,
         }
     }
@@ -188,15 +193,15 @@ impl Step<'_> {
     fn is_safe(&self) -> bool {
         self.call.runs().max == 0
             || match self.call.contract() {
-                (Contract::Unsafe, _) | (_, Source::Claimed) => false,
+                (Contract::Unsafe, _) | (_, ContractSource::Claimed) => false,
                 (Contract::Read | Contract::Idempotent, _) => true,
-                (Contract::AtMostOnce, _) => self.call.is_key_kept(self.now),
+                (Contract::AtMostOnce, _) => self.call.is_key_retained(self.now),
             }
     }
 
     /// The operator's force is good for one attempt that may run.
     fn is_forced(&self) -> bool {
-        self.drive.goal == Goal::Force && self.attempts().iter().all(Attempt::is_void)
+        self.run.goal == Goal::Force && self.attempts().iter().all(Attempt::never_ran)
     }
 
     /// Goes through what has to come before an attempt, and then the attempt.
@@ -204,19 +209,19 @@ impl Step<'_> {
         let (call, rules) = (self.call, &self.call.rules);
         let is_clean = call.runs().max == 0;
         let needs_baseline = rules.verify.as_ref().is_some_and(|proof| !proof.unique) && call.is_write();
-        if !self.drive.is_prepared {
+        if !self.run.is_prepared {
             Command::Prepare
         } else if is_clean && rules.contract == Some(Contract::AtMostOnce) && !rules.is_keyed(call.claims) {
-            Command::Stop(Stop::NoKey)
+            Command::Stop(StopReason::NoKey)
         } else if rules.needs_approval(call.claims) && call.approved().is_none() {
-            match self.drive.approval {
+            match self.run.approval {
                 Approval::Ask => Command::Hold,
                 Approval::Granted => Command::Approve,
-                Approval::NobodyToAsk => Command::Stop(Stop::Unapproved),
+                Approval::NobodyToAsk => Command::Stop(StopReason::Unapproved),
             }
-        } else if is_clean && needs_baseline && !self.sightings().iter().any(is_baseline) {
+        } else if is_clean && needs_baseline && !self.verifications().iter().any(is_baseline) {
             // A lookup that hangs must leave something for the call itself.
-            Command::Look { purpose: Purpose::Baseline, budget: self.budget.map(|budget| budget / 2) }
+            Command::Verify { purpose: VerifyPurpose::Baseline, budget: self.budget.map(|budget| budget / 2) }
         } else {
             Command::Send { budget: self.budget }
         }
@@ -228,48 +233,49 @@ impl Step<'_> {
         if call.rules.verify.is_none() || call.runs().is_exact() {
             return None;
         }
-        let look = Command::Look { purpose: Purpose::Check, budget: self.budget };
-        let sent = call.suspects().next_back()?.started.steady;
-        let checks: Vec<&Sighting> = self.sightings().iter().filter(|s| !is_baseline(s) && s.asked >= sent).collect();
+        let look = Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget };
+        let sent = call.possibly_run().next_back()?.started.steady;
+        let checks: Vec<&VerifyRecord> =
+            self.verifications().iter().filter(|s| !is_baseline(s) && s.started >= sent).collect();
         let Some(last) = checks.last() else { return Some(look) };
 
-        let quiet = call.suspects().map(|attempt| attempt.quiet_since().unwrap_or(self.drive.started)).max()?;
-        let settled = quiet + call.rules.settle.unwrap_or(DEFAULT_LOOKING);
-        let late = checks.iter().filter(|check| check.asked >= settled).count();
-        let due = match last.reading {
-            Reading::NoBaseline | Reading::Rival(_) => return None,
+        let quiet = call.possibly_run().map(|attempt| attempt.quiet_since().unwrap_or(self.run.started)).max()?;
+        let settled = quiet + call.rules.settle.unwrap_or(DEFAULT_VERIFY_WINDOW);
+        let late = checks.iter().filter(|check| check.started >= settled).count();
+        let due = match last.verdict {
+            VerifyVerdict::NoBaseline | VerifyVerdict::Conflict(_) => return None,
             // One look is timed for the moment from which absence counts.
-            _ if last.asked < settled => (last.answered + backoff(checks.len())).min(settled),
-            Reading::Failed if late < MAX_FAILED_LOOKS => last.answered + backoff(late),
+            _ if last.started < settled => (last.finished + backoff(checks.len())).min(settled),
+            VerifyVerdict::Failed if late < MAX_FAILED_VERIFICATIONS => last.finished + backoff(late),
             _ => return None,
         };
         Some(match self.deadline() {
             _ if due <= self.now.steady => look,
-            Some(deadline) if due >= deadline => Command::Stop(Stop::Budget),
+            Some(deadline) if due >= deadline => Command::Stop(StopReason::Budget),
             _ => Command::Wait { until: Some(due) },
         })
     }
 
     /// A compensation's success is only the peer's claim, so its effect is looked for once.
-    fn confirm(&self) -> Option<Command> {
+    fn confirm_compensation(&self) -> Option<Command> {
         let call = self.call;
         let answered = call.compensates().and(call.attempts.iter().rfind(|it| it.succeeded()))?.answered_at()?;
-        let has_looked = self.sightings().iter().any(|it| !is_baseline(it) && it.answered >= answered);
-        let may_look = call.rules.verify.is_some() && !call.rules.finds_tasks() && !self.is_spent();
+        let has_looked = self.verifications().iter().any(|it| !is_baseline(it) && it.finished >= answered);
+        let may_look = call.rules.verify.is_some() && !call.rules.finds_tasks() && !self.is_budget_spent();
         (may_look && !has_looked && !call.is_confirmed())
-            .then_some(Command::Look { purpose: Purpose::Check, budget: self.budget })
+            .then_some(Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget })
     }
 
     fn attempts(&self) -> &[Attempt] {
-        &self.call.attempts[self.drive.first_attempt..]
+        &self.call.attempts[self.run.first_attempt..]
     }
 
-    fn sightings(&self) -> &[Sighting] {
-        &self.call.sightings()[self.drive.first_sighting..]
+    fn verifications(&self) -> &[VerifyRecord] {
+        &self.call.verifications()[self.run.first_verification..]
     }
 
-    fn is_spent(&self) -> bool {
-        self.budget.is_some_and(|budget| budget < LEAST_BUDGET)
+    fn is_budget_spent(&self) -> bool {
+        self.budget.is_some_and(|budget| budget < MIN_BUDGET)
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -285,8 +291,8 @@ impl Step<'_> {
     }
 }
 
-fn is_baseline(sighting: &Sighting) -> bool {
-    sighting.look.purpose == Purpose::Baseline
+fn is_baseline(sighting: &VerifyRecord) -> bool {
+    sighting.run.purpose == VerifyPurpose::Baseline
 }
 
 /// The longest pause after this many tries.

@@ -1,15 +1,19 @@
 //! The engine's part in questions: waiting for a person, sending the answer, or giving up.
 
-use super::{Command, Step};
-use crate::engine::{Goal, Leave, Question, Via};
+use super::{Command, Decider};
+use crate::engine::{AbandonReason, Goal, Question, QuestionChannel};
 
 /// How many rounds in a row a peer may have without asking a person anything.
 const MAX_IDLE_ROUNDS: usize = 32;
 
-impl Step<'_> {
+impl Decider<'_> {
     /// The next step for its questions, if they need one before anything else is decided.
-    pub(super) fn attend(&self) -> Option<Command> {
-        if self.drive.halt.is_some() || self.drive.goal == Goal::Verify || self.is_forced_anew() || self.is_spent() {
+    pub(super) fn question_step(&self) -> Option<Command> {
+        if self.run.halt.is_some()
+            || self.run.goal == Goal::Verify
+            || self.is_forced_and_unsent()
+            || self.is_budget_spent()
+        {
             return None;
         }
         let questions = self.call.questions().iter().enumerate();
@@ -20,29 +24,30 @@ impl Step<'_> {
             return Some(Command::Wait { until: None });
         }
         // Any other kind of question can be answered later, so it is simply left standing.
-        open.find(|(_, it)| it.via == Via::Request)?;
-        self.call.awaited().map(|attempt| Command::Leave { attempt, why: Leave::Unanswered })
+        open.find(|(_, it)| it.via == QuestionChannel::Request)?;
+        self.call.awaited_attempt().map(|attempt| Command::Abandon { attempt, why: AbandonReason::Unanswered })
     }
 
-    fn is_forced_anew(&self) -> bool {
-        self.drive.goal == Goal::Force && self.attempts().is_empty()
+    fn is_forced_and_unsent(&self) -> bool {
+        self.run.goal == Goal::Force && self.attempts().is_empty()
     }
 
     fn is_ready(&self, question: &Question) -> bool {
-        let is_idle = |it: &&Question| it.gist.is_none() && it.asked >= self.drive.started;
+        let is_idle = |it: &&Question| it.summary.is_none() && it.asked >= self.run.started;
         let since = match question.decided {
             Some((at, _)) => at,
-            None if question.gist.is_some() => return false,
+            None if question.summary.is_some() => return false,
             None if self.call.questions().iter().rev().take_while(is_idle).count() > MAX_IDLE_ROUNDS => return false,
             None => question.asked,
         };
         match &question.via {
-            Via::Round => self.drive.goal.may_send(),
-            Via::Request => true,
+            QuestionChannel::Round => self.run.goal.may_send(),
+            QuestionChannel::Request => true,
             // An answer that could not be delivered waits for the next order.
-            Via::Task(id) => {
-                let missed = self.call.tasks().iter().find(|task| task.id == *id).and_then(|task| task.miss.as_ref());
-                missed.is_none_or(|(at, ..)| *at < since.max(self.drive.started))
+            QuestionChannel::Task(id) => {
+                let missed =
+                    self.call.tasks().iter().find(|task| task.id == *id).and_then(|task| task.poll_failure.as_ref());
+                missed.is_none_or(|(at, ..)| *at < since.max(self.run.started))
             }
         }
     }

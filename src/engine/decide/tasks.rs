@@ -2,25 +2,27 @@
 
 use std::time::Duration;
 
-use super::{Command, LEAST_BUDGET, Step, backoff, is_baseline};
-use crate::engine::call::evidence::Sighting;
-use crate::engine::guard::Visit;
-use crate::engine::{Again, Goal, Leave, Outcome, Phase, Purpose, Reading, Stop, Task, Time};
+use super::{Command, Decider, MIN_BUDGET, backoff, is_baseline};
+use crate::engine::call::evidence::VerifyRecord;
+use crate::engine::guard::ClientRequest;
+use crate::engine::{
+    AbandonReason, Goal, Outcome, Retryability, StopReason, Task, TaskPhase, Time, VerifyPurpose, VerifyVerdict,
+};
 
 /// How long a request may be out before its task is looked for, and how often that is then asked about.
-const IMPATIENCE: Duration = Duration::from_secs(2);
-const MAX_IMPATIENCE: Duration = Duration::from_secs(16);
+const TASK_SEARCH_DELAY: Duration = Duration::from_secs(2);
+const MAX_TASK_SEARCH_DELAY: Duration = Duration::from_secs(16);
 /// The fresh budget for finding a task in order to cancel it, and again for seeing that through.
-const GRACE: Duration = Duration::from_secs(3);
+const CANCEL_GRACE: Duration = Duration::from_secs(3);
 const CONFIRMATION_PAUSE: Duration = Duration::from_millis(250);
 /// How often to try each of those two. A task may take a moment to be listed.
 const MAX_TRIES: usize = 3;
 /// How long a task may be out of reach where no `timeout` applies.
-const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
+const DEFAULT_UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Something to do about a task. Each is a read or can safely be done twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Chore {
+pub enum TaskOp {
     /// Ask once where it stands, and record `Heard`, `Forgotten` or `Missed`.
     Refresh { until: Option<Time> },
     /// Listen for as long as it works and is wanted, or until asking is `Missed`.
@@ -29,79 +31,82 @@ pub enum Chore {
     Cancel { until: Time },
 }
 
-impl Step<'_> {
+impl Decider<'_> {
     /// What can be done while an attempt says nothing, as behind a proxy that holds its stream back.
-    pub(super) fn look_ahead(&self, attempt: usize) -> Option<Command> {
+    pub(super) fn silent_attempt_step(&self, attempt: usize) -> Option<Command> {
         let (now, sent) = (self.now.steady, self.call.attempts[attempt].started.steady);
         if let Some(step) = most_urgent(self.cancellations(false)) {
             return Some(step);
         }
-        let until = self.within_budget(now + GRACE);
-        let found = || self.numbered().filter(|(_, task)| task.named >= sent);
+        let until = self.within_budget(now + CANCEL_GRACE);
+        let found = || self.indexed_tasks().filter(|(_, task)| task.named_at >= sent);
         if let Some((number, task)) = found().next().filter(|(_, task)| !task.phase.is_terminal()) {
-            let due = task.last_contact().map_or(now, |at| at + IMPATIENCE / 2);
-            return Some(self.at(due, Command::Tend { task: number, chore: Chore::Refresh { until: Some(until) } }));
+            let due = task.last_contact().map_or(now, |at| at + TASK_SEARCH_DELAY / 2);
+            return Some(
+                self.when_due(due, Command::Task { task: number, op: TaskOp::Refresh { until: Some(until) } }),
+            );
         }
         // While the count is open, the task that has ended may be an earlier attempt's.
         if found().next().is_some() && self.call.runs().is_exact() {
-            return Some(Command::Leave { attempt, why: Leave::Overtaken });
+            return Some(Command::Abandon { attempt, why: AbandonReason::Overtaken });
         }
-        let looks = self.looks_since(sent);
-        if !self.call.rules.finds_tasks() || looks.iter().any(|look| look.reading == Reading::Failed) {
+        let looks = self.checks_since(sent);
+        if !self.call.rules.finds_tasks() || looks.iter().any(|look| look.verdict == VerifyVerdict::Failed) {
             return None;
         }
-        let pause = (IMPATIENCE * (1 << looks.len().min(8))).min(MAX_IMPATIENCE);
-        Some(self.at(looks.last().map_or(sent, |look| look.answered) + pause, search(Some(until.since(now)))))
+        let pause = (TASK_SEARCH_DELAY * (1 << looks.len().min(8))).min(MAX_TASK_SEARCH_DELAY);
+        Some(self.when_due(looks.last().map_or(sent, |look| look.finished) + pause, search(Some(until.since(now)))))
     }
 
     /// The next step for its tasks, if they need one before anything else is decided.
-    pub(super) fn tend(&self) -> Option<Command> {
+    pub(super) fn task_step(&self) -> Option<Command> {
         // A guarded agent follows a tool call's task by itself.
-        let is_deferred = !self.call.tasks().is_empty() && !self.call.visits().iter().any(Visit::is_open);
+        let is_deferred =
+            !self.call.tasks().is_empty() && !self.call.client_requests().iter().any(ClientRequest::is_open);
         if !(self.call.rules.finds_tasks() || is_deferred)
-            || self.drive.halt.is_some_and(|(why, _)| why != Stop::Cancelled)
+            || self.run.halt.is_some_and(|(why, _)| why != StopReason::Cancelled)
         {
             return None;
         }
-        let Some(since) = self.over_since() else {
-            let may_ask = !self.is_spent() && !self.is_forced();
+        let Some(since) = self.stopping_since() else {
+            let may_ask = !self.is_budget_spent() && !self.is_forced();
             let ask = || self.search_once().or_else(|| self.follow()).or_else(|| self.refresh());
             return most_urgent(self.cancellations(false)).or_else(|| may_ask.then(ask)?);
         };
         most_urgent(self.cancellations(true).chain(self.search_to_cancel(since))).or_else(|| {
             let was_cut_short = self.call.tasks().iter().any(|task| cancel_tries(task) > 0 && !task.is_unwanted);
-            (was_cut_short && self.drive.cancelled.is_none()).then_some(Command::Stop(Stop::Budget))
+            (was_cut_short && self.run.cancelled.is_none()).then_some(Command::Stop(StopReason::Budget))
         })
     }
 
     /// Since when all of its work is to be stopped. A mere verification stops nothing, however long it takes.
-    fn over_since(&self) -> Option<Time> {
+    fn stopping_since(&self) -> Option<Time> {
         let spent =
-            self.call.budget_end(self.now.steady).filter(|_| self.is_spent() && self.drive.goal != Goal::Verify);
-        self.drive.cancelled.or(spent.map(|end| end - LEAST_BUDGET))
+            self.call.budget_end(self.now.steady).filter(|_| self.is_budget_spent() && self.run.goal != Goal::Verify);
+        self.run.cancelled.or(spent.map(|end| end - MIN_BUDGET))
     }
 
     /// The next step for each task that is to be cancelled.
     fn cancellations(&self, is_over: bool) -> impl Iterator<Item = Command> {
         // A task that waits for a person costs no budget.
         let is_doomed = move |task: &Task| {
-            task.is_unwanted || self.drive.cancelled.is_some() || (is_over && task.phase == Phase::Working)
+            task.is_unwanted || self.run.cancelled.is_some() || (is_over && task.phase == TaskPhase::Working)
         };
-        self.numbered()
+        self.indexed_tasks()
             .filter(move |(_, task)| task.phase.is_open() && is_doomed(task))
             .filter_map(|it| self.cancel(it))
     }
 
     /// A task that nobody can name cannot be cancelled, so it is looked for even on a spent budget.
     fn search_to_cancel(&self, since: Time) -> Option<Command> {
-        let (ended, _) = self.call.attempts.iter().rfind(|attempt| !attempt.is_void())?.end()?;
-        let looks = self.looks_since(ended.max(since));
-        let has_failed = looks.last().is_some_and(|last| last.reading == Reading::Failed);
+        let (ended, _) = self.call.attempts.iter().rfind(|attempt| !attempt.never_ran())?.end()?;
+        let looks = self.checks_since(ended.max(since));
+        let has_failed = looks.last().is_some_and(|last| last.verdict == VerifyVerdict::Failed);
         if !self.call.rules.finds_tasks() || self.call.runs().is_exact() || has_failed || looks.len() >= MAX_TRIES {
             return None;
         }
-        let due = looks.last().map_or(self.now.steady, |last| last.answered + backoff(looks.len()));
-        Some(self.at(due, search(Some(GRACE))))
+        let due = looks.last().map_or(self.now.steady, |last| last.finished + backoff(looks.len()));
+        Some(self.when_due(due, search(Some(CANCEL_GRACE))))
     }
 
     /// One search shows a second task for the key, or the task that an error left behind.
@@ -109,70 +114,73 @@ impl Step<'_> {
         let since = match self.attempts().last().and_then(|attempt| attempt.outcome.as_ref()) {
             _ if !self.call.rules.finds_tasks() => return None,
             Some((at, Outcome::Failure(_))) => *at,
-            _ if self.drive.goal == Goal::Verify && self.call.runs().min > 0 => self.drive.started,
+            _ if self.run.goal == Goal::Verify && self.call.runs().min > 0 => self.run.started,
             _ => return None,
         };
-        self.looks_since(since).is_empty().then_some(search(self.budget))
+        self.checks_since(since).is_empty().then_some(search(self.budget))
     }
 
     fn cancel(&self, (number, task): (usize, &Task)) -> Option<Command> {
-        let (now, tend) = (self.now.steady, |chore: Chore| Command::Tend { task: number, chore });
-        let request = tend(Chore::Cancel { until: now + GRACE });
+        let (now, tend) = (self.now.steady, |chore: TaskOp| Command::Task { task: number, op: chore });
+        let request = tend(TaskOp::Cancel { until: now + CANCEL_GRACE });
         let Some(cancel) = task.cancel.as_ref().filter(|cancel| cancel.tries > 0) else { return Some(request) };
         let Some((failed, problem)) = cancel.failed.zip(cancel.problem.as_ref()) else {
-            let until = cancel.requested + GRACE;
+            let until = cancel.requested + CANCEL_GRACE;
             let due = task.last_contact().unwrap_or(cancel.requested).max(cancel.requested) + CONFIRMATION_PAUSE;
-            return (due.max(now) < until).then(|| self.at(due, tend(Chore::Refresh { until: Some(until) })));
+            return (due.max(now) < until).then(|| self.when_due(due, tend(TaskOp::Refresh { until: Some(until) })));
         };
-        match problem.again {
+        match problem.retryability {
             // A refusal may mean that it has ended meanwhile, and a lost answer that it was cancelled.
-            _ if task.last_contact() < Some(failed) => Some(tend(Chore::Refresh { until: Some(now + GRACE) })),
-            Again::After(pause) if cancel.tries < MAX_TRIES && pause <= GRACE => {
-                Some(self.at(failed + backoff(cancel.tries).max(pause), request))
+            _ if task.last_contact() < Some(failed) => Some(tend(TaskOp::Refresh { until: Some(now + CANCEL_GRACE) })),
+            Retryability::After(pause) if cancel.tries < MAX_TRIES && pause <= CANCEL_GRACE => {
+                Some(self.when_due(failed + backoff(cancel.tries).max(pause), request))
             }
             _ => None,
         }
     }
 
     fn follow(&self) -> Option<Command> {
-        let own = self.call.tasks().iter().rfind(|task| task.attempt >= Some(self.drive.first_attempt));
-        let id = &own.filter(|task| !task.is_unwanted).or(self.call.deferral()).or(self.call.task())?.id;
-        let (number, task) = self.numbered().find(|(_, task)| task.id == *id)?;
-        let is_patient = self.drive.goal != Goal::Verify;
+        let own = self.call.tasks().iter().rfind(|task| task.attempt >= Some(self.run.first_attempt));
+        let id = &own.filter(|task| !task.is_unwanted).or(self.call.deferred_task()).or(self.call.task())?.id;
+        let (number, task) = self.indexed_tasks().find(|(_, task)| task.id == *id)?;
+        let is_patient = self.run.goal != Goal::Verify;
         let has_more = match task.phase {
-            Phase::Working => is_patient,
-            _ if !self.call.is_owed_by(task) => false,
+            TaskPhase::Working => is_patient,
+            _ if !self.call.is_deferred_to(task) => false,
             // Its question has yet to be fetched, or has been answered.
-            Phase::InputRequired => is_patient && self.call.questions().iter().all(|it| it.closed.is_some()),
+            TaskPhase::InputRequired => is_patient && self.call.questions().iter().all(|it| it.closed.is_some()),
             // Its result or its status has yet to be fetched.
-            phase => matches!(phase, Phase::Completed | Phase::Failed | Phase::Ended),
+            phase => matches!(phase, TaskPhase::Completed | TaskPhase::Failed | TaskPhase::Ended),
         };
         if !has_more || task.is_unwanted {
             return None;
         }
-        let follow = Command::Tend { task: number, chore: Chore::Follow { until: self.deadline() } };
-        let Some((at, cause, count)) = task.miss.as_ref().filter(|miss| miss.0 >= self.drive.started) else {
+        let follow = Command::Task { task: number, op: TaskOp::Follow { until: self.deadline() } };
+        let Some((at, cause, count)) = task.poll_failure.as_ref().filter(|miss| miss.0 >= self.run.started) else {
             return Some(follow);
         };
-        let awaited_since = self.drive.answered.unwrap_or(self.drive.started);
-        let silent_for = at.since(task.heard.unwrap_or(task.named).max(awaited_since));
-        Some(match cause.again {
-            Again::After(pause) if silent_for < self.call.rules.timeout.unwrap_or(DEFAULT_SILENCE) => {
-                self.at(self.within_budget(*at + self.jitter(backoff(*count)).max(pause)), follow)
+        let awaited_since = self.run.answered.unwrap_or(self.run.started);
+        let silent_for = at.since(task.last_update.unwrap_or(task.named_at).max(awaited_since));
+        Some(match cause.retryability {
+            Retryability::After(pause)
+                if silent_for < self.call.rules.timeout.unwrap_or(DEFAULT_UNREACHABLE_TIMEOUT) =>
+            {
+                self.when_due(self.within_budget(*at + self.jitter(backoff(*count)).max(pause)), follow)
             }
-            _ => Command::Stop(Stop::Doubt),
+            _ => Command::Stop(StopReason::Doubt),
         })
     }
 
     /// Asks about each open task that has not been heard of since the last one came to rest.
     fn refresh(&self) -> Option<Command> {
-        let rested = self.call.tasks().iter().filter(|task| task.phase != Phase::Working).map(|task| task.since);
-        let since = rested.chain([self.drive.started]).max();
-        let (task, _) = self.numbered().find(|(_, task)| !task.phase.is_terminal() && task.last_contact() < since)?;
-        Some(Command::Tend { task, chore: Chore::Refresh { until: self.deadline() } })
+        let rested = self.call.tasks().iter().filter(|task| task.phase != TaskPhase::Working).map(|task| task.since);
+        let since = rested.chain([self.run.started]).max();
+        let (task, _) =
+            self.indexed_tasks().find(|(_, task)| !task.phase.is_terminal() && task.last_contact() < since)?;
+        Some(Command::Task { task, op: TaskOp::Refresh { until: self.deadline() } })
     }
 
-    fn at(&self, due: Time, command: Command) -> Command {
+    fn when_due(&self, due: Time, command: Command) -> Command {
         if due <= self.now.steady { command } else { Command::Wait { until: Some(due) } }
     }
 
@@ -180,24 +188,24 @@ impl Step<'_> {
         self.deadline().map_or(time, |deadline| deadline.min(time))
     }
 
-    fn numbered(&self) -> impl Iterator<Item = (usize, &Task)> {
+    fn indexed_tasks(&self) -> impl Iterator<Item = (usize, &Task)> {
         self.call.tasks().iter().enumerate()
     }
 
-    fn looks_since(&self, time: Time) -> Vec<&Sighting> {
-        self.sightings().iter().filter(|sighting| !is_baseline(sighting) && sighting.asked >= time).collect()
+    fn checks_since(&self, time: Time) -> Vec<&VerifyRecord> {
+        self.verifications().iter().filter(|sighting| !is_baseline(sighting) && sighting.started >= time).collect()
     }
 }
 
 fn search(budget: Option<Duration>) -> Command {
-    Command::Look { purpose: Purpose::Check, budget }
+    Command::Verify { purpose: VerifyPurpose::Check, budget }
 }
 
 /// Every task is told to stop, and every lost one is looked for, before any is waited for.
 fn most_urgent(steps: impl Iterator<Item = Command>) -> Option<Command> {
     steps.min_by_key(|step| match step {
-        Command::Tend { chore: Chore::Cancel { .. }, .. } => (0, None),
-        Command::Look { .. } => (1, None),
+        Command::Task { op: TaskOp::Cancel { .. }, .. } => (0, None),
+        Command::Verify { .. } => (1, None),
         Command::Wait { until } => (3, *until),
         _ => (2, None),
     })

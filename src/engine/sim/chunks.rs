@@ -8,14 +8,14 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::Marks;
-use crate::engine::{Body, News, Phase, Piece, Task, Time};
+use super::Coverage;
+use crate::engine::{ChunkRef, RecordRef, Task, TaskPhase, TaskUpdate, Time};
 
-pub const MARKS: &[&str] =
+pub const REQUIRED_COVERAGE: &[&str] =
     &["opened with an update", "two streams", "stream behind a poll", "ended by a stream", "ended by a poll"];
 
 /// A piece on its way, with the phase that it tells of.
-type Message = (Piece, Option<Phase>);
+type Message = (ChunkRef, Option<TaskPhase>);
 
 #[derive(Default)]
 struct Output {
@@ -26,27 +26,27 @@ struct Output {
 }
 
 impl Output {
-    fn piece(&mut self, source: u64, is_whole: bool, from: u32) -> Piece {
+    fn chunk_ref(&mut self, source: u64, is_whole: bool, from: u32) -> ChunkRef {
         self.bodies.push(from..self.made);
-        Piece { reply: (Body(self.bodies.len() as u32 - 1), 0), source, is_whole }
+        ChunkRef { message: (RecordRef(self.bodies.len() as u32 - 1), 0), source, is_whole }
     }
 
     fn snapshot(&mut self, source: u64) -> Message {
-        (self.piece(source, true, 0), Some(if self.is_done { Phase::Completed } else { Phase::Working }))
+        (self.chunk_ref(source, true, 0), Some(if self.is_done { TaskPhase::Completed } else { TaskPhase::Working }))
     }
 
-    fn chunks(&self, piece: Piece) -> Range<u32> {
-        self.bodies[piece.reply.0.0 as usize].clone()
+    fn chunks(&self, piece: ChunkRef) -> Range<u32> {
+        self.bodies[piece.message.0.0 as usize].clone()
     }
 }
 
-pub fn run(seed: u64, is_verbose: bool) -> Marks {
-    let (mut rng, mut marks) = (Rng::with_seed(seed), Marks::new());
+pub fn run(seed: u64, is_verbose: bool) -> Coverage {
+    let (mut rng, mut marks) = (Rng::with_seed(seed), Coverage::new());
     let (mut task, mut output) = (Task::new("t".into(), Time(0)), Output { made: rng.u32(..3), ..Output::default() });
     let mut channels: Vec<(u64, VecDeque<Message>)> = Vec::new();
     if rng.bool() {
         marks.insert("opened with an update");
-        task.take_in(Time(0), News::Recalled(output.snapshot(Piece::ANSWER).0));
+        task.apply(Time(0), TaskUpdate::Recalled(output.snapshot(ChunkRef::ANSWER).0));
         channels.push((0, VecDeque::new()));
     }
     let mut may_ask = channels.is_empty();
@@ -56,28 +56,34 @@ pub fn run(seed: u64, is_verbose: bool) -> Marks {
                 let from = output.made;
                 output.is_done = rng.u8(..8) == 0;
                 output.made += u32::from(!output.is_done);
-                for (source, queue) in channels.iter_mut().filter(|(source, _)| *source != Piece::ANSWER) {
-                    queue.push_back((output.piece(*source, false, from), output.is_done.then_some(Phase::Completed)));
+                for (source, queue) in channels.iter_mut().filter(|(source, _)| *source != ChunkRef::ANSWER) {
+                    queue.push_back((
+                        output.chunk_ref(*source, false, from),
+                        output.is_done.then_some(TaskPhase::Completed),
+                    ));
                 }
             }
             3 | 4 if may_ask => {
-                let source = if rng.bool() { step } else { Piece::ANSWER };
+                let source = if rng.bool() { step } else { ChunkRef::ANSWER };
                 channels.push((source, [output.snapshot(source)].into()));
             }
             _ if channels.is_empty() => {}
             5 if may_ask => drop(channels.swap_remove(rng.usize(..channels.len()))),
             _ => {
                 let Some((piece, phase)) = rng.choice(&mut channels).and_then(|it| it.1.pop_front()) else { continue };
-                channels.retain(|(source, queue)| *source != Piece::ANSWER || !queue.is_empty());
+                channels.retain(|(source, queue)| *source != ChunkRef::ANSWER || !queue.is_empty());
                 if is_verbose {
                     println!("{piece:?} {phase:?} {:?}", output.chunks(piece));
                 }
                 let was_open = task.phase.is_open();
                 marks.extend(situation(&task, &output, piece, phase).filter(|_| was_open));
-                task.take_in(Time(step as i64), News::Heard { status: phase.map(|phase| (phase, None)), piece });
+                task.apply(
+                    Time(step as i64),
+                    TaskUpdate::Reported { status: phase.map(|phase| (phase, None)), chunk: piece },
+                );
                 may_ask = true;
 
-                let chain = task.chain();
+                let chain = task.current_chunks();
                 assert!(chain[0].is_whole, "the chain has no beginning");
                 let had: Vec<u32> = chain.iter().flat_map(|piece| output.chunks(*piece)).collect();
                 let due = if task.phase.is_terminal() { output.made } else { output.chunks(piece).end };
@@ -88,12 +94,12 @@ pub fn run(seed: u64, is_verbose: bool) -> Marks {
     marks
 }
 
-fn situation(task: &Task, output: &Output, piece: Piece, phase: Option<Phase>) -> Option<&'static str> {
-    let last = *task.pieces.last()?;
+fn situation(task: &Task, output: &Output, piece: ChunkRef, phase: Option<TaskPhase>) -> Option<&'static str> {
+    let last = *task.chunks.last()?;
     match (piece.source, last.source) {
-        (Piece::ANSWER, _) => (phase == Some(Phase::Completed)).then_some("ended by a poll"),
-        _ if phase == Some(Phase::Completed) => Some("ended by a stream"),
-        (_, Piece::ANSWER) => (output.chunks(piece).end < output.chunks(last).end).then_some("stream behind a poll"),
+        (ChunkRef::ANSWER, _) => (phase == Some(TaskPhase::Completed)).then_some("ended by a poll"),
+        _ if phase == Some(TaskPhase::Completed) => Some("ended by a stream"),
+        (_, ChunkRef::ANSWER) => (output.chunks(piece).end < output.chunks(last).end).then_some("stream behind a poll"),
         (ours, theirs) => (ours != theirs && !piece.is_whole).then_some("two streams"),
     }
 }

@@ -19,14 +19,14 @@ use std::panic::catch_unwind;
 const SCHEDULES: u64 = 20_000;
 
 /// The situations that a schedule reached.
-type Marks = BTreeSet<&'static str>;
+type Coverage = BTreeSet<&'static str>;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
 /// Runs every schedule, given as a function of its seed and of whether to print a transcript.
-fn explore(schedule: fn(u64, bool) -> Marks, required: &[&str]) {
+fn explore(schedule: fn(u64, bool) -> Coverage, required: &[&str]) {
     if let Some(seed) = setting("INDOUBT_SEED") {
         schedule(seed, true);
         return;
@@ -48,25 +48,25 @@ fn explore(schedule: fn(u64, bool) -> Marks, required: &[&str]) {
 
 #[test]
 fn no_schedule_breaks_a_promise() {
-    explore(|seed, is_verbose| world::World::new(seed, is_verbose).run(), &world::MARKS);
+    explore(|seed, is_verbose| world::World::new(seed, is_verbose).run(), &world::REQUIRED_COVERAGE);
 }
 
 #[test]
-fn no_schedule_doubles_or_swallows_an_agents_write() {
-    explore(|seed, is_verbose| guarded::World::new(seed, is_verbose).run(), &guarded::MARKS);
+fn no_schedule_doubles_or_swallows_a_clients_write() {
+    explore(|seed, is_verbose| guarded::World::new(seed, is_verbose).run(), &guarded::REQUIRED_COVERAGE);
 }
 
 #[test]
 fn no_schedule_doubles_or_strands_a_task() {
-    explore(|seed, is_verbose| tasks::World::new(seed, is_verbose).run(), tasks::MARKS);
+    explore(|seed, is_verbose| tasks::World::new(seed, is_verbose).run(), tasks::REQUIRED_COVERAGE);
 }
 
 #[test]
 fn no_schedule_doubles_or_loses_a_chunk() {
-    explore(chunks::run, chunks::MARKS);
+    explore(chunks::run, chunks::REQUIRED_COVERAGE);
 }
 
 #[test]
 fn no_schedule_doubles_a_write_that_asks_or_defers() {
-    explore(|seed, is_verbose| mcp_tasks::World::new(seed, is_verbose).run(), mcp_tasks::MARKS);
+    explore(|seed, is_verbose| mcp_tasks::World::new(seed, is_verbose).run(), mcp_tasks::REQUIRED_COVERAGE);
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::engine::{Again, Cause, Outcome, Time};
+use crate::engine::{Cause, Outcome, Retryability, Time};
 
-pub fn span(rng: &mut Rng, most: Duration) -> Duration {
+pub fn random_duration(rng: &mut Rng, most: Duration) -> Duration {
     Duration::from_micros(rng.u64(..most.as_micros().max(1) as u64))
 }
 
@@ -15,7 +15,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 /// A request that has left, and what is in store for it.
-struct Flight {
+struct InFlight {
     attempt: usize,
     sent_wall: Time,
     /// When it takes effect, and how much later a lookup can see that.
@@ -36,7 +36,7 @@ pub struct Peer {
     pub settle: Option<Duration>,
     /// The longest that an effect takes to show in a lookup.
     pub lag: Duration,
-    flights: Vec<Flight>,
+    flights: Vec<InFlight>,
     /// For each effect of ours: when it shows, and when its request was sent by the wall clock.
     effects: Vec<(Time, Time)>,
 }
@@ -66,11 +66,13 @@ impl Peer {
 
     pub fn receive(&mut self, rng: &mut Rng, attempt: usize, now: Time, wall: Time) {
         let pace = Duration::from_millis([5, 300, 3_000, 20_000][rng.usize(..4)]);
-        let done = now + span(rng, pace);
-        let lag = span(rng, self.lag);
-        let again = Again::After(span(rng, Duration::from_secs(2)));
-        let cause =
-            Box::new(Cause { text: "trouble".into(), again: if rng.u8(..8) == 0 { Again::Never } else { again } });
+        let done = now + random_duration(rng, pace);
+        let lag = random_duration(rng, self.lag);
+        let again = Retryability::After(random_duration(rng, Duration::from_secs(2)));
+        let cause = Box::new(Cause {
+            text: "trouble".into(),
+            retryability: if rng.u8(..8) == 0 { Retryability::Never } else { again },
+        });
         let (runs, reply) = match rng.u8(..12) {
             0..=2 => (true, Some(Outcome::Success)),
             3 => (false, Some(Outcome::Refused(cause))),
@@ -82,22 +84,22 @@ impl Peer {
         };
         // A broken connection or a gateway's error can come before the work is done.
         let may_be_early = matches!(reply, Some(Outcome::Lost(_) | Outcome::Unclear(_)));
-        let replied = if may_be_early { now + span(rng, pace) } else { done + span(rng, pace) };
-        self.flights.push(Flight {
+        let replied = if may_be_early { now + random_duration(rng, pace) } else { done + random_duration(rng, pace) };
+        self.flights.push(InFlight {
             attempt,
             sent_wall: wall,
             effect: runs.then_some((done, lag)),
-            progress: (runs && rng.bool()).then(|| now + span(rng, done.since(now))),
+            progress: (runs && rng.bool()).then(|| now + random_duration(rng, done.since(now))),
             reply: reply.map(|outcome| (replied, outcome)),
         });
     }
 
     /// The attempt was cancelled or lost its connection: its effect shows within `settle`, or never.
-    pub fn cut(&mut self, rng: &mut Rng, attempt: usize, now: Time) {
+    pub fn close_attempt(&mut self, rng: &mut Rng, attempt: usize, now: Time) {
         let Some(settle) = self.settle else { return };
         for flight in self.flights.iter_mut().filter(|flight| flight.attempt == attempt) {
             let Some((_, lag)) = flight.effect.filter(|(at, lag)| *at + *lag >= now + settle) else { continue };
-            flight.effect = rng.bool().then(|| (now + span(rng, settle - lag), lag));
+            flight.effect = rng.bool().then(|| (now + random_duration(rng, settle - lag), lag));
             flight.progress = None;
             if flight.effect.is_none() {
                 flight.reply = None;
@@ -108,13 +110,13 @@ impl Peer {
     /// The caller's process is gone, and nothing more will reach it.
     pub fn disconnect(&mut self, rng: &mut Rng, now: Time) {
         for index in 0..self.flights.len() {
-            self.cut(rng, self.flights[index].attempt, now);
+            self.close_attempt(rng, self.flights[index].attempt, now);
             (self.flights[index].reply, self.flights[index].progress) = (None, None);
         }
     }
 
     pub fn next_event(&self) -> Option<Time> {
-        let times = |f: &Flight| [f.effect.map(|e| e.0), f.progress, f.reply.as_ref().map(|r| r.0)];
+        let times = |f: &InFlight| [f.effect.map(|e| e.0), f.progress, f.reply.as_ref().map(|r| r.0)];
         self.flights.iter().flat_map(times).flatten().min()
     }
 

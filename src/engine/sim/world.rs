@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Marks;
-use super::peer::{Arrival, Peer, span};
+use super::Coverage;
+use super::peer::{Arrival, Peer, random_duration};
 use crate::engine::decide::{self, Command};
 use crate::engine::tests::blank_call;
 use crate::engine::*;
 
 /// The situations that a full run has to reach.
-pub const MARKS: [&str; 16] = [
+pub const REQUIRED_COVERAGE: [&str; 16] = [
     "done",
     "failed",
     "not_run",
@@ -47,7 +47,7 @@ pub struct World {
     approved: bool,
     /// When the current order's budget runs out, kept apart from the engine's own arithmetic.
     deadline: Time,
-    marks: Marks,
+    coverage: Coverage,
 }
 
 impl World {
@@ -59,8 +59,8 @@ impl World {
         let contracts = [None, None, Some(Contract::Unsafe), Some(Contract::AtMostOnce), Some(Contract::Read)];
         let rules = Rules {
             contract: contracts[rng.usize(..contracts.len())],
-            hints: [Hints::Ignore, Hints::Classify, Hints::Classify, Hints::Trust][rng.usize(..4)],
-            approve: if rng.u8(..5) == 0 { Approve::Always } else { Approve::Never },
+            hints: [HintPolicy::Ignore, HintPolicy::Classify, HintPolicy::Classify, HintPolicy::Trust][rng.usize(..4)],
+            approve: if rng.u8(..5) == 0 { ApprovalPolicy::Always } else { ApprovalPolicy::Never },
             approval_timeout: Some(Duration::from_secs(60)),
             budget: Some(budget),
             timeout: Some(timeout),
@@ -68,7 +68,11 @@ impl World {
             settle: (rng.u8(..3) > 0).then_some(settle),
             retention: rng.bool().then_some(retention),
             key_header: false,
-            verify: (rng.u8(..4) > 0).then(|| Proof { tool: "lookup".into(), unique: rng.bool(), finds_tasks: false }),
+            verify: (rng.u8(..4) > 0).then(|| VerifySpec {
+                tool: "lookup".into(),
+                unique: rng.bool(),
+                finds_tasks: false,
+            }),
             ..Rules::default()
         };
         // The peer's claims are drawn apart from its behaviour, so they are often lies.
@@ -93,11 +97,11 @@ impl World {
             forced: 0,
             approved: false,
             deadline: Time(0),
-            marks: Marks::new(),
+            coverage: Coverage::new(),
         }
     }
 
-    pub fn run(mut self) -> Marks {
+    pub fn run(mut self) -> Coverage {
         if self.is_verbose {
             println!("{:?}\n{:?}", self.rules, self.claims);
         }
@@ -107,10 +111,10 @@ impl World {
             self.pause(pause);
             self.operate();
         }
-        self.pass(self.now.steady + HOUR, false);
-        self.marks.insert(self.call.state().name());
-        assert!(self.call.why().ends_with('.'));
-        self.marks
+        self.advance_to(self.now.steady + HOUR, false);
+        self.coverage.insert(self.call.state().name());
+        assert!(self.call.explain().ends_with('.'));
+        self.coverage
     }
 
     fn operate(&mut self) {
@@ -122,16 +126,16 @@ impl World {
                 self.drive(Goal::Force);
             }
             // The operator tells the truth, which takes waiting until nothing is under way.
-            4 if !self.peer.is_busy() => self.record(Fact::Resolved { ran: self.peer.effects() > 0 }),
+            4 if !self.peer.is_busy() => self.record(CallEvent::Resolved { ran: self.peer.effects() > 0 }),
             // The machine sleeps: only the wall clock moves.
-            _ => self.now.wall = self.now.wall + span(&mut self.rng, HOUR),
+            _ => self.now.wall = self.now.wall + random_duration(&mut self.rng, HOUR),
         }
     }
 
     fn drive(&mut self, goal: Goal) {
         let approval = [Approval::Ask, Approval::Ask, Approval::Granted, Approval::NobodyToAsk][self.rng.usize(..4)];
         self.deadline = self.now.steady + self.rules.budget.unwrap();
-        self.record(Fact::Ordered(Order { goal, approval, rules: self.rules.clone() }));
+        self.record(CallEvent::RunRequested(RunRequest { goal, approval, rules: self.rules.clone() }));
         let attempts_before = self.call.attempts.len();
         for _ in 0..MAX_STEPS {
             let Some(command) = decide::next(&self.call, self.now) else {
@@ -141,56 +145,56 @@ impl World {
             };
             match self.rng.u8(..60) {
                 0 => self.crash(),
-                1 => self.record(Fact::Cancelled),
-                _ => self.obey(command),
+                1 => self.record(CallEvent::Cancelled),
+                _ => self.execute(command),
             }
         }
         panic!("the engine never stopped");
     }
 
-    fn obey(&mut self, command: Command) {
+    fn execute(&mut self, command: Command) {
         match command {
             Command::Prepare if self.rng.u8(..10) == 0 => {
-                self.record(Fact::Sending);
-                let (attempt, outcome) = (self.call.attempts.len() - 1, Outcome::NotSent(Cause::passing("refused")));
-                self.record(Fact::Concluded { attempt, outcome, answer: None });
+                self.record(CallEvent::Sending);
+                let (attempt, outcome) = (self.call.attempts.len() - 1, Outcome::NotSent(Cause::transient("refused")));
+                self.record(CallEvent::Concluded { attempt, outcome, answer: None });
             }
             Command::Prepare => {
                 self.pause(Duration::from_millis(50));
-                self.record(Fact::Prepared { claims: self.claims, arguments: None });
+                self.record(CallEvent::Prepared { claims: self.claims, arguments: None });
             }
             Command::Hold => self.hold(),
             Command::Approve => self.approve(),
-            Command::Look { purpose, budget } => self.look(purpose, budget.unwrap()),
+            Command::Verify { purpose, budget } => self.verify(purpose, budget.unwrap()),
             Command::Send { budget } => self.send(budget.unwrap()),
-            Command::Leave { attempt, why } => {
-                self.record(Fact::Left { attempt, why });
+            Command::Abandon { attempt, why } => {
+                self.record(CallEvent::Abandoned { attempt, why });
                 if self.rng.u8(..20) == 0 {
                     return self.crash();
                 }
-                self.peer.cut(&mut self.rng, attempt, self.now.steady);
-                self.record(Fact::CancelRequested { attempt });
+                self.peer.close_attempt(&mut self.rng, attempt, self.now.steady);
+                self.record(CallEvent::CancelRequested { attempt });
             }
             Command::Wait { until } => {
                 let until = until.expect("with these rules, every wait has an end");
                 assert!(until > self.now.steady, "a wait that is already over would spin");
-                self.pass(until, true);
+                self.advance_to(until, true);
             }
-            Command::Stop(why) => self.record(Fact::Stopped(why)),
-            Command::Tend { .. } | Command::Reply { .. } | Command::Authorize | Command::Relist => {
+            Command::Stop(why) => self.record(CallEvent::Stopped(why)),
+            Command::Task { .. } | Command::Reply { .. } | Command::Authorize | Command::Relist => {
                 unreachable!("this peer has no tasks, questions, tokens or headers")
             }
         }
     }
 
     fn hold(&mut self) {
-        self.marks.insert("held");
-        self.record(Fact::Held);
+        self.coverage.insert("held");
+        self.record(CallEvent::Held);
         let asked = self.now.steady;
         self.pause(Duration::from_secs(50));
         self.deadline = self.deadline + self.now.steady.since(asked);
         match self.rng.u8(..5) {
-            0 => self.record(Fact::Denied { reason: None }),
+            0 => self.record(CallEvent::Denied { reason: None }),
             1 => {}
             _ => self.approve(),
         }
@@ -198,31 +202,31 @@ impl World {
 
     fn approve(&mut self) {
         self.approved = true;
-        self.record(Fact::Approved { edit: None });
+        self.record(CallEvent::Approved { edit: None });
     }
 
     fn send(&mut self, budget: Duration) {
         assert!(budget >= Duration::from_millis(1), "an attempt started on a spent budget");
         assert_eq!(self.now.steady + budget, self.deadline, "the budget carried is not what is left");
-        assert!(self.approved || self.rules.approve == Approve::Never, "sent without approval");
+        assert!(self.approved || self.rules.approve == ApprovalPolicy::Never, "sent without approval");
         let runs = self.call.runs();
         if self.forced == 0 && runs.max == 0 && self.call.basis().verification {
-            self.marks.insert("resent once absent");
+            self.coverage.insert("resent once absent");
         } else if self.forced == 0 && runs.max > 0 && self.rules.contract == Some(Contract::AtMostOnce) {
-            self.marks.insert("resent with its key");
+            self.coverage.insert("resent with its key");
         }
-        self.record(Fact::Sending);
+        self.record(CallEvent::Sending);
         if self.rng.u8(..25) == 0 {
-            self.marks.insert("crash before sending");
+            self.coverage.insert("crash before sending");
             return self.crash();
         }
         self.peer.receive(&mut self.rng, self.call.attempts.len() - 1, self.now.steady, self.now.wall);
     }
 
-    fn look(&mut self, purpose: Purpose, budget: Duration) {
+    fn verify(&mut self, purpose: VerifyPurpose, budget: Duration) {
         let (asked, each_way) = (self.now.steady, budget.min(Duration::from_millis(600)) / 2);
         if self.rng.u8(..12) == 0 {
-            self.others.push(asked + span(&mut self.rng, Duration::from_secs(1)));
+            self.others.push(asked + random_duration(&mut self.rng, Duration::from_secs(1)));
         }
         self.pause(each_way);
         let unique = self.rules.verify.as_ref().unwrap().unique;
@@ -230,27 +234,27 @@ impl World {
         let count = self.peer.visible(self.now.steady) + others;
         self.pause(each_way);
         let finding = match self.rng.u8(..10) {
-            0 => Finding::Failed("no answer".into()),
-            _ => Finding::Effects(count),
+            0 => EffectCount::Failed("no answer".into()),
+            _ => EffectCount::Effects(count),
         };
         let lookup = Digest::default();
-        let baseline = self.call.baseline(lookup).filter(|_| purpose == Purpose::Check);
+        let baseline = self.call.baseline(lookup).filter(|_| purpose == VerifyPurpose::Check);
         let is_rivalled =
-            baseline.is_some_and(|b| self.others.iter().any(|shows| *shows > Time(0) && *shows >= b.asked));
+            baseline.is_some_and(|b| self.others.iter().any(|shows| *shows > Time(0) && *shows >= b.started));
         let rival = is_rivalled.then(|| CallId::from_bits(0));
         let took_us = self.now.steady.since(asked).as_micros() as u64;
-        self.record(Fact::Looked(Look { purpose, by: None, lookup, took_us, finding, rival }));
-        match self.call.sightings().last().unwrap().reading {
-            Reading::Found { .. } => self.marks.insert("found"),
-            Reading::Rival(_) => self.marks.insert("rival"),
+        self.record(CallEvent::Verified(VerifyRun { purpose, by: None, lookup, took_us, finding, rival }));
+        match self.call.verifications().last().unwrap().verdict {
+            VerifyVerdict::Found { .. } => self.coverage.insert("found"),
+            VerifyVerdict::Conflict(_) => self.coverage.insert("rival"),
             _ => false,
         };
     }
 
     /// The process dies some time after its last record, and another takes over some time later.
     fn crash(&mut self) {
-        self.record(Fact::OwnerGone);
-        let unseen = self.now.steady + span(&mut self.rng, Duration::from_secs(5));
+        self.record(CallEvent::OwnerGone);
+        let unseen = self.now.steady + random_duration(&mut self.rng, Duration::from_secs(5));
         while let Some(at) = self.peer.next_event().filter(|at| *at <= unseen) {
             self.jump(at);
             self.peer.advance(self.now.steady);
@@ -258,16 +262,16 @@ impl World {
         self.jump(unseen);
         self.peer.disconnect(&mut self.rng, unseen);
         self.pause(Duration::from_secs(2));
-        self.record(Fact::Adopted);
+        self.record(CallEvent::Adopted);
     }
 
     fn pause(&mut self, most: Duration) {
-        let until = self.now.steady + span(&mut self.rng, most) + Duration::from_micros(1);
-        self.pass(until, false);
+        let until = self.now.steady + random_duration(&mut self.rng, most) + Duration::from_micros(1);
+        self.advance_to(until, false);
     }
 
     /// Moves time on to `until`, or only to the first arrival if someone `is_listening`.
-    fn pass(&mut self, until: Time, is_listening: bool) {
+    fn advance_to(&mut self, until: Time, is_listening: bool) {
         while let Some(at) = self.peer.next_event().filter(|at| *at <= until) {
             self.jump(at);
             let arrivals = self.peer.advance(self.now.steady);
@@ -275,10 +279,10 @@ impl World {
             let has_arrived = !arrivals.is_empty();
             for arrival in arrivals {
                 let fact = match arrival {
-                    Arrival::Progress(attempt) => Fact::Progressed { attempt, fraction: None },
+                    Arrival::Progress(attempt) => CallEvent::Progressed { attempt, fraction: None },
                     Arrival::Reply(attempt, outcome) => {
-                        self.peer.cut(&mut self.rng, attempt, self.now.steady);
-                        Fact::Concluded { attempt, outcome, answer: None }
+                        self.peer.close_attempt(&mut self.rng, attempt, self.now.steady);
+                        CallEvent::Concluded { attempt, outcome, answer: None }
                     }
                 };
                 self.record(fact);
@@ -295,7 +299,7 @@ impl World {
         self.now = Moment { steady: self.now.steady + step, wall: self.now.wall + step };
     }
 
-    fn record(&mut self, fact: Fact) {
+    fn record(&mut self, fact: CallEvent) {
         if self.is_verbose {
             println!("{:>12}  {fact:?}", self.now.steady.0);
         }
@@ -308,9 +312,9 @@ impl World {
         assert!((runs.min..=runs.max).contains(&truth), "it ran {truth} times, and the verdict says {runs}");
         let may_repeat = match self.rules.contract {
             Some(contract) => contract == Contract::Read,
-            None => self.rules.hints == Hints::Trust,
+            None => self.rules.hints == HintPolicy::Trust,
         };
         assert!(may_repeat || truth <= 1 + self.forced, "a write ran {truth} times, forced {} times", self.forced);
-        self.marks.extend(self.call.flags().map(Flag::name));
+        self.coverage.extend(self.call.flags().map(Flag::name));
     }
 }

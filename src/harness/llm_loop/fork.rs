@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use super::messages;
 use crate::engine::CallId;
-use crate::engine::guard::Telling;
-use crate::journal::{ForkPoint, Recall, Recalled, Serving, TalkStep};
+use crate::engine::guard::GuardResponse;
+use crate::journal::{ConversationStep, ForkPoint, ForkedToolResult, ForkedTurn, ServingCall};
 use crate::runtime::Error;
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
-use crate::session::query::conversation::{Conversation, Entry, Turn};
+use crate::session::query::conversation::{Conversation, ConversationEntry, Turn};
 use crate::util::text::plural;
 
 pub struct Fork {
@@ -18,7 +18,7 @@ pub struct Fork {
     pub(super) path: PathBuf,
     pub(super) point: ForkPoint,
     /// The prompts and turns that are kept, as they are to be recorded.
-    pub(super) steps: Vec<TalkStep>,
+    pub(super) steps: Vec<ConversationStep>,
 }
 
 impl Fork {
@@ -26,7 +26,7 @@ impl Fork {
     /// is read again, so that no write is missed because the session shows an earlier moment.
     pub fn at(path: PathBuf, id: CallId, turn: Option<usize>) -> Result<Fork, Error> {
         let session = Session::load(&path)?;
-        let original = session.revealing(Reveal::MarkedMasks, || session.conversation(id))?;
+        let original = session.with_reveal(Reveal::MarkedMasks, || session.conversation(id))?;
         let refuse = |problem: String| Err(Error::Refused(problem));
         let next = original.next_number();
         let turn = turn.unwrap_or(next);
@@ -36,34 +36,41 @@ impl Fork {
             let count = plural(next - 1, "turn");
             return refuse(format!("conversation {id} has {count}, so it can be forked at turn 1 to {next}"));
         }
-        let kept =
-            original.entries.iter().take_while(|it| !matches!(it, Entry::Turn(it) if it.is_whole && it.number >= turn));
+        let kept = original
+            .entries
+            .iter()
+            .take_while(|it| !matches!(it, ConversationEntry::Turn(it) if it.is_complete && it.number >= turn));
         let steps = Vec::from_iter(kept.filter_map(|entry| match entry {
-            Entry::Prompt(text) => Some(TalkStep::Prompt { text: text.clone() }),
-            Entry::Turn(turn) if turn.is_whole => Some(TalkStep::Recall(Box::new(recall(turn)))),
+            ConversationEntry::Prompt(text) => Some(ConversationStep::Prompt { text: text.clone() }),
+            ConversationEntry::Turn(turn) if turn.is_complete => {
+                Some(ConversationStep::Recall(Box::new(forked_turn(turn))))
+            }
             _ => None,
         }));
         // The model would take a mask for the value, and pass it to a tool.
         let described = mask::describe_ours(&serde_json::json!(steps).to_string());
-        let steps: Vec<TalkStep> =
+        let steps: Vec<ConversationStep> =
             serde_json::from_str(&described).map_err(|error| Error::Refused(error.to_string()))?;
-        if !matches!(steps.first(), Some(TalkStep::Prompt { .. })) {
+        if !matches!(steps.first(), Some(ConversationStep::Prompt { .. })) {
             return refuse(format!("conversation {id} has no prompt to go on from"));
         }
-        let point = ForkPoint { session: session.id().into(), conversation: id, turn, unseen: unseen(&original, turn) };
+        let point =
+            ForkPoint { session: session.id().into(), conversation: id, turn, unseen: unseen_writes(&original, turn) };
         Ok(Fork { peers: original.opening.peers, path, point, steps })
     }
 
     /// The latest prompt that is kept.
     pub(super) fn prompt(&self) -> &str {
-        let mut prompts =
-            self.steps.iter().filter_map(|it| if let TalkStep::Prompt { text } = it { Some(text) } else { None });
+        let mut prompts = self
+            .steps
+            .iter()
+            .filter_map(|it| if let ConversationStep::Prompt { text } = it { Some(text) } else { None });
         prompts.next_back().map_or("", String::as_str)
     }
 
     pub(super) fn check_unprompted(&self) -> Result<(), Error> {
         match self.steps.last() {
-            Some(TalkStep::Recall(last)) if last.results.is_empty() => Err(Error::Refused(format!(
+            Some(ConversationStep::Recall(last)) if last.results.is_empty() => Err(Error::Refused(format!(
                 "the model had the last word before turn {}; give a prompt to go on with, or fork at an earlier turn",
                 self.point.turn
             ))),
@@ -72,23 +79,26 @@ impl Fork {
     }
 }
 
-fn recall(turn: &Turn) -> Recall {
-    let results = turn.uses.iter().map(|it| Recalled { by: it.by, told: messages::told(it) }).collect();
-    Recall { api: turn.api.map_or("", |api| api.name()).into(), content: turn.reply.content.clone(), results }
+fn forked_turn(turn: &Turn) -> ForkedTurn {
+    let results =
+        turn.tool_uses.iter().map(|it| ForkedToolResult { by: it.served_by, told: messages::output_of(it) }).collect();
+    ForkedTurn { api: turn.api.map_or("", |api| api.name()).into(), content: turn.reply.content.clone(), results }
 }
 
 /// The writes that were made, here or in what this is a fork of, and whose outcome no kept turn shows.
-fn unseen(original: &Conversation, turn: usize) -> Vec<Serving> {
-    let uses = || original.turns().flat_map(|turn| turn.uses.iter().map(|it| (turn.number, it)));
+fn unseen_writes(original: &Conversation, turn: usize) -> Vec<ServingCall> {
+    let uses = || original.turns().flat_map(|turn| turn.tool_uses.iter().map(|it| (turn.number, it)));
     let is_shown = |call: CallId| {
-        let mut kept = uses().filter(|(number, it)| *number < turn && it.by.is_some_and(|by| by.call == call));
+        let mut kept = uses().filter(|(number, it)| *number < turn && it.served_by.is_some_and(|by| by.call == call));
         kept.any(|(_, it)| {
-            messages::told(it).telling.is_some_and(|it| ![Telling::Unknown, Telling::NotRun].contains(&it))
+            messages::output_of(it)
+                .telling
+                .is_some_and(|it| ![GuardResponse::Unknown, GuardResponse::NotRun].contains(&it))
         })
     };
     let inherited = original.opening.fork.iter().flat_map(|fork| fork.unseen.iter().copied());
     let mut unseen = Vec::new();
-    for write in inherited.chain(uses().filter_map(|(_, it)| it.by)).filter(|by| by.write.is_some()) {
+    for write in inherited.chain(uses().filter_map(|(_, it)| it.served_by)).filter(|by| by.write.is_some()) {
         unseen.extend((!unseen.contains(&write) && !is_shown(write.call)).then_some(write));
     }
     unseen

@@ -4,53 +4,58 @@ use serde_json::Value;
 
 use super::retry_match::Request;
 use super::tools::VERIFY;
-use crate::engine::guard::Telling;
-use crate::engine::{Call, CallId, Reading, State, Stop};
-use crate::journal::{self, Told};
+use crate::engine::guard::GuardResponse;
+use crate::engine::{Call, CallId, State, StopReason, VerifyVerdict};
+use crate::journal::{self, ToolOutput};
 use crate::protocol::a2a::{message, task};
 use crate::protocol::mcp::ToolResult;
 use crate::secrets::mask::{self, Reveal};
-use crate::session::query::conversation::Use;
+use crate::session::query::conversation::ToolUse;
 use crate::session::{Answer, Session, timestamp};
 use crate::util::commands::for_model;
-use crate::util::json::is_crowded;
+use crate::util::json::exceeds_token_limit;
 use crate::util::text::size;
 
 /// A call's outcome, as the guard has decided to put it.
 pub fn outcome(
     session: &Session,
     call: &Call,
-    telling: Telling,
+    telling: GuardResponse,
     request: &Request<'_>,
     max_bytes: usize,
-) -> Result<Told, journal::Error> {
-    let (id, state, why) = (call.id, call.resting_state(), for_model(&call.resting_why()));
-    let is_own = call.subject.identity == request.remote.connection.address.identity && call.parent.is_some();
-    let said = said(session, call, max_bytes)?;
+) -> Result<ToolOutput, journal::Error> {
+    let (id, state, why) = (call.id, call.idle_state(), for_model(&call.explain_idle()));
+    let is_own = call.target.identity == request.remote.connection.address.identity && call.parent.is_some();
+    let said = answer_text(session, call, max_bytes)?;
     let mut note = match (telling, state) {
-        (Telling::Unknown, _) if !call.is_write() => {
+        (GuardResponse::Unknown, _) if !call.is_write() => {
             format!("No result came. {why} It only reads, so you may try again.")
         }
-        (Telling::Unknown, _) if call.is_driven() => format!(
+        (GuardResponse::Unknown, _) if call.has_active_run() => format!(
             "This was not sent, because an equal call, {id}, is under way in another session. Its outcome is unknown \
              so far. Send this again later to get that outcome."
         ),
-        (Telling::Unknown, _) => format!(
+        (GuardResponse::Unknown, _) => format!(
             "The outcome of call {id} is unknown: it may have run, so it was not sent again. {why} To find out, call \
              {VERIFY} with {{\"call\": \"{id}\"}}, or check with a tool that reads. An equal call gets this same \
              answer until that is settled. Do not get round it with other arguments; tell the user."
         ),
-        (Telling::NotRun, _) if matches!(call.stopped(), Some(Stop::Denied | Stop::Unapproved | Stop::HoldExpired)) => {
+        (GuardResponse::NotRun, _)
+            if matches!(
+                call.stop_reason(),
+                Some(StopReason::Denied | StopReason::Unapproved | StopReason::HoldExpired)
+            ) =>
+        {
             format!("This call was denied, and did not run. {why} Do not send it again; tell the user.")
         }
-        (Telling::NotRun, _) => format!("This call did not run. {why}"),
-        (Telling::AlreadyRan, _) => format!(
+        (GuardResponse::NotRun, _) => format!("This call did not run. {why}"),
+        (GuardResponse::AlreadyRan, _) => format!(
             "An equal call, {id}, was already made at {:.0}, so this one was not sent. {why} Only if you mean it to \
              run a second time, send it again{}.",
             timestamp(call.opened.wall),
             if request.made_up_key.is_some() { " with another key" } else { "" }
         ),
-        (Telling::HandedOver, _) => {
+        (GuardResponse::HandedOver, _) => {
             format!("This repeats call {id}, whose outcome you had not seen. It was not run again. {why}")
         }
         (_, State::Done) if call.attempts.iter().any(|attempt| attempt.succeeded()) || call.task().is_some() => {
@@ -69,23 +74,23 @@ pub fn outcome(
         note = format!("The operator changed this call's arguments to {arguments}. {note}");
     }
     let is_result = state == State::Done || (state == State::NeedsInput && call.task().is_some());
-    let is_error = !(is_result && matches!(telling, Telling::Own | Telling::HandedOver));
-    Ok(Told { text: join(&note, &said), is_error, telling: Some(telling), edited: false })
+    let is_error = !(is_result && matches!(telling, GuardResponse::Own | GuardResponse::HandedOver));
+    Ok(ToolOutput { text: join(&note, &said), is_error, telling: Some(telling), edited: false })
 }
 
 /// How to put a call that will not be worked on any more.
-pub fn telling_at_rest(call: &Call) -> Telling {
-    match call.resting_state() {
-        State::InDoubt => Telling::Unknown,
-        State::NotRun => Telling::NotRun,
-        _ => Telling::AlreadyRan,
+pub fn response_when_idle(call: &Call) -> GuardResponse {
+    match call.idle_state() {
+        State::InDoubt => GuardResponse::Unknown,
+        State::NotRun => GuardResponse::NotRun,
+        _ => GuardResponse::AlreadyRan,
     }
 }
 
 /// The result that the operator wants the model to see, with no word of ours.
-pub fn edited(answer: &Answer, telling: Telling, max_bytes: usize) -> Told {
+pub fn edited(answer: &Answer, telling: GuardResponse, max_bytes: usize) -> ToolOutput {
     let (text, is_error) = (join("", &clip(&content(answer), max_bytes)), answer.value()["isError"] == true);
-    Told { text, is_error, telling: Some(telling), edited: true }
+    ToolOutput { text, is_error, telling: Some(telling), edited: true }
 }
 
 /// What indoubt's own tools say of a call.
@@ -94,8 +99,8 @@ pub fn verdict(
     call: &Call,
     obstacle: Option<String>,
     max_bytes: usize,
-) -> Result<Told, journal::Error> {
-    let (state, runs) = (call.resting_state(), call.runs());
+) -> Result<ToolOutput, journal::Error> {
+    let (state, runs) = (call.idle_state(), call.runs());
     let advice = match state {
         State::InDoubt => "Its outcome is still unknown. Do not send it again; tell the user.",
         State::NotRun => "It did not run, so it can be sent again.",
@@ -106,36 +111,36 @@ pub fn verdict(
         .map(|text| format!("It could not be verified: {}. ", for_model(&text).trim_end_matches('.')))
         .unwrap_or_default();
     let times = if runs.is_exact() { runs.min.to_string() } else { format!("{} to {}", runs.min, runs.max) };
-    let (id, name, state, why) = (call.id, call.subject.title(), state.name(), for_model(&call.resting_why()));
+    let (id, name, state, why) = (call.id, call.target.title(), state.name(), for_model(&call.explain_idle()));
     let note = format!("{obstacle}Call {id} ({name}): state {state}, runs {times}. {why} {advice}");
-    Ok(Told { text: join(&note, &said(session, call, max_bytes)?), ..Told::default() })
+    Ok(ToolOutput { text: join(&note, &answer_text(session, call, max_bytes)?), ..ToolOutput::default() })
 }
 
 /// For a tool call that never became a call.
-pub fn turned_away(problem: &str) -> Told {
-    Told {
+pub fn rejected(problem: &str) -> ToolOutput {
+    ToolOutput {
         text: join(&for_model(&format!("This call was not run, because {problem}.")), ""),
         is_error: true,
-        ..Told::default()
+        ..ToolOutput::default()
     }
 }
 
-pub fn out_of_reach(call: CallId) -> Told {
+pub fn unreadable(call: CallId) -> ToolOutput {
     let note = format!("The outcome of call {call} is unknown, since its recording cannot be read. Nothing was sent.");
-    Told { text: join(&note, ""), is_error: true, telling: Some(Telling::Unknown), edited: false }
+    ToolOutput { text: join(&note, ""), is_error: true, telling: Some(GuardResponse::Unknown), edited: false }
 }
 
 /// What the model was told of a tool call, or else what has to be said of one that was cut short.
-pub fn told(tool_call: &Use) -> Told {
-    tool_call.told.clone().unwrap_or_else(|| match tool_call.by {
-        None => turned_away("the conversation was interrupted first"),
+pub fn output_of(tool_call: &ToolUse) -> ToolOutput {
+    tool_call.result.clone().unwrap_or_else(|| match tool_call.served_by {
+        None => rejected("the conversation was interrupted first"),
         Some(by) => {
             let note = format!(
                 "The conversation was interrupted, so the outcome of this call is unknown. To find out, call {VERIFY} \
                  with {{\"call\": \"{}\"}}.",
                 by.call
             );
-            Told { text: join(&note, ""), is_error: true, telling: Some(Telling::Unknown), edited: false }
+            ToolOutput { text: join(&note, ""), is_error: true, telling: Some(GuardResponse::Unknown), edited: false }
         }
     })
 }
@@ -161,26 +166,26 @@ fn join(note: &str, said: &str) -> String {
 }
 
 /// What the peer answered, or what a lookup found of a call that ran and whose answer was lost.
-fn said(session: &Session, call: &Call, max_bytes: usize) -> Result<String, journal::Error> {
+fn answer_text(session: &Session, call: &Call, max_bytes: usize) -> Result<String, journal::Error> {
     let is_answered = call.attempts.iter().any(|attempt| attempt.succeeded()) || call.task().is_some();
-    let found = call.sightings().iter().rfind(|sighting| matches!(sighting.reading, Reading::Found { .. }));
-    let lookup = found.filter(|_| !is_answered).and_then(|sighting| session.call(sighting.look.by?));
+    let found = call.verifications().iter().rfind(|sighting| matches!(sighting.verdict, VerifyVerdict::Found { .. }));
+    let lookup = found.filter(|_| !is_answered).and_then(|sighting| session.call(sighting.run.by?));
     let source = lookup.unwrap_or(call);
-    let reveal = if session.lost_in_answer(source)?.is_some() { Reveal::MarkedMasks } else { Reveal::Content };
-    let answer = session.revealing(reveal, || session.answer(source))?;
+    let reveal = if session.lost_secret_in_answer(source)?.is_some() { Reveal::MarkedMasks } else { Reveal::Content };
+    let answer = session.with_reveal(reveal, || session.answer(source))?;
     let text = answer.map(|answer| clip(&mask::describe_ours(&content(&answer)), max_bytes));
     Ok(text.map(|text| if lookup.is_some() { format!("The evidence:\n{text}") } else { text }).unwrap_or_default())
 }
 
 /// An answer as text, exactly as it was written. Images and sounds are only named.
 fn content(answer: &Answer) -> String {
-    if is_crowded(answer.json()) {
+    if exceeds_token_limit(answer.json()) {
         return answer.json().to_owned();
     }
-    if let Some(result) = answer.of_agent() {
+    if let Some(result) = answer.a2a_result() {
         let task = result["id"].as_str().map(|id| format!("task: {id} ({})", task::phase_of(&result).predicate()));
         let context = message::context(&result).map(|id| format!("context: {id}"));
-        let parts = task.into_iter().chain(context).chain([task::remark(&result), task::output(&result)]);
+        let parts = task.into_iter().chain(context).chain([task::status_text(&result), task::output(&result)]);
         return parts.filter(|part| !part.is_empty()).collect::<Vec<String>>().join("\n");
     }
     let Some(result) = ToolResult::parse(answer.json()).filter(|_| matches!(answer, Answer::Result(_))) else {
@@ -200,11 +205,11 @@ fn content(answer: &Answer) -> String {
 }
 
 /// What a model was told of a write, in a word or two, unless that was that it did not run.
-pub fn in_short(told: &Told) -> Option<&'static str> {
+pub fn short_outcome(told: &ToolOutput) -> Option<&'static str> {
     match told.telling? {
-        Telling::NotRun => None,
-        Telling::Unknown => Some("outcome unknown"),
-        Telling::AlreadyRan => Some("not sent, as it had been made before"),
-        Telling::Own | Telling::HandedOver => Some(if told.is_error { "failed" } else { "done" }),
+        GuardResponse::NotRun => None,
+        GuardResponse::Unknown => Some("outcome unknown"),
+        GuardResponse::AlreadyRan => Some("not sent, as it had been made before"),
+        GuardResponse::Own | GuardResponse::HandedOver => Some(if told.is_error { "failed" } else { "done" }),
     }
 }

@@ -6,50 +6,53 @@
 use std::time::Duration;
 
 use super::retry_match::Request;
-use super::{Agent, messages};
-use crate::engine::guard::Telling;
-use crate::engine::{Acceptance, Approval, Call, CallId, Contract, Goal, Relation, Source, State, Time};
-use crate::journal::{self, Serving, Told};
-use crate::runtime::{Action, Desk, Error};
-use crate::session::{Handle, Index, Session};
+use super::{LlmLoop, messages};
+use crate::engine::guard::GuardResponse;
+use crate::engine::{Acceptance, Approval, Call, CallId, Contract, ContractSource, Goal, Relation, State, Time};
+use crate::journal::{self, ServingCall, ToolOutput};
+use crate::runtime::{Action, Error, Runtime};
+use crate::session::{CallLocator, Index, Session};
 
 /// How often a verification in another process is looked at.
 const POLL: Duration = Duration::from_millis(50);
 
 /// An earlier write that equals a request.
-pub struct Precedent {
+pub struct PriorCall {
     pub call: CallId,
     /// How its outcome is put to the model, if it has one.
-    telling: Telling,
+    response: GuardResponse,
 }
 
-impl Precedent {
-    pub fn seen(call: CallId) -> Precedent {
-        Precedent { call, telling: Telling::AlreadyRan }
+impl PriorCall {
+    pub fn seen(call: CallId) -> PriorCall {
+        PriorCall { call, response: GuardResponse::AlreadyRan }
     }
 }
 
-impl Agent {
+impl LlmLoop {
     /// An equal write that is in doubt or under way, or whose outcome its caller never saw.
-    pub(super) fn precedent(
+    pub(super) fn find_prior_call(
         &self,
         index: &Index,
         request: &Request<'_>,
         cleared: &[CallId],
-    ) -> Result<Option<Precedent>, Error> {
+    ) -> Result<Option<PriorCall>, Error> {
         // An outcome is handed over once, and the next equal call is a new call.
         let is_spent = |call: CallId| {
-            let mut uses = self.conversation.turns().filter(|turn| turn.call.is_some()).flat_map(|turn| &turn.uses);
-            let has_outcome = |told: &Told| told.telling.is_some_and(|telling| telling != Telling::Unknown);
+            let mut uses =
+                self.conversation.turns().filter(|turn| turn.call.is_some()).flat_map(|turn| &turn.tool_uses);
+            let has_outcome = |told: &ToolOutput| told.telling.is_some_and(|telling| telling != GuardResponse::Unknown);
             cleared.contains(&call)
-                || uses.any(|it| it.by.is_some_and(|by| by.call == call) && it.told.as_ref().is_some_and(has_outcome))
+                || uses.any(|it| {
+                    it.served_by.is_some_and(|by| by.call == call) && it.result.as_ref().is_some_and(has_outcome)
+                })
         };
         let equals = index.latest_writes(&request.fingerprints)?;
         // The operator may have edited it into what the model asks for now.
-        let is_equal = |it: &Serving| it.write == request.write || equals.iter().any(|equal| equal.call == it.call);
+        let is_equal = |it: &ServingCall| it.write == request.write || equals.iter().any(|equal| equal.call == it.call);
         let mut unseen = self.conversation.opening.fork.iter().flat_map(|fork| &fork.unseen);
         if let Some(original) = unseen.find(|it| is_equal(it) && !is_spent(it.call)) {
-            return Ok(Some(Precedent { call: original.call, telling: Telling::HandedOver }));
+            return Ok(Some(PriorCall { call: original.call, response: GuardResponse::HandedOver }));
         }
         let (mut is_latest, caller) = (true, request.remote.connection.caller());
         for handle in equals.into_iter().filter(|handle| handle.path.exists()) {
@@ -58,11 +61,11 @@ impl Agent {
                 if call.callers.relation(&caller, Acceptance::Accepted) == Relation::Different {
                     return None;
                 }
-                let is_unseen = is_latest && call.absence(session.now()).is_some() && !is_spent(call.id);
+                let is_unseen = is_latest && call.missed_result(session.now()).is_some() && !is_spent(call.id);
                 Some(is_unseen || (blocks(session, call, request) && !cleared.contains(&call.id)))
             })?;
             if stands == Some(true) {
-                return Ok(Some(Precedent::seen(handle.call)));
+                return Ok(Some(PriorCall::seen(handle.call)));
             }
             is_latest &= stands.is_none();
         }
@@ -70,12 +73,12 @@ impl Agent {
     }
 
     /// What to tell the model in place of sending its request, unless the precedent is no obstacle.
-    pub(super) async fn defer_to(
+    pub(super) async fn answer_from_prior(
         &self,
-        desk: &Desk,
-        precedent: &Precedent,
+        desk: &Runtime,
+        precedent: &PriorCall,
         request: &Request<'_>,
-    ) -> Result<Option<Told>, Error> {
+    ) -> Result<Option<ToolOutput>, Error> {
         let id = precedent.call;
         if self.with_call(desk, id, |_, call| call.state() == State::InDoubt && !is_harmless(call, request))
             == Some(true)
@@ -84,31 +87,31 @@ impl Agent {
         }
         let told = self.with_call(desk, id, |session, call| {
             let telling = match call.state() {
-                _ if blocks(session, call, request) => Telling::Unknown,
+                _ if blocks(session, call, request) => GuardResponse::Unknown,
                 State::NotRun | State::InDoubt | State::Running | State::Held => return Ok(None),
-                _ => precedent.telling,
+                _ => precedent.response,
             };
             messages::outcome(session, call, telling, request, self.setup.model.max_result_bytes).map(Some)
         });
-        Ok(told.unwrap_or_else(|| Ok(Some(messages::out_of_reach(id))))?)
+        Ok(told.unwrap_or_else(|| Ok(Some(messages::unreadable(id))))?)
     }
 
     /// Serves indoubt's own two tools.
-    pub(super) async fn consult(&self, desk: &Desk, id: CallId, verifies: bool) -> Told {
+    pub(super) async fn serve_builtin(&self, desk: &Runtime, id: CallId, verifies: bool) -> ToolOutput {
         let is_open = self.with_call(desk, id, |_, call| call.state() == State::InDoubt || !call.runs().is_exact());
         let obstacle = if verifies && is_open == Some(true) { self.verify(desk, id).await } else { None };
         let max_bytes = self.setup.model.max_result_bytes;
         let told = self.with_call(desk, id, |session, call| messages::verdict(session, call, obstacle, max_bytes).ok());
-        told.flatten().unwrap_or_else(|| messages::out_of_reach(id))
+        told.flatten().unwrap_or_else(|| messages::unreadable(id))
     }
 
     /// Has a call's effect looked for, and waits for that. Returns what stood in the way, if anything.
-    async fn verify(&self, desk: &Desk, id: CallId) -> Option<String> {
+    async fn verify(&self, desk: &Runtime, id: CallId) -> Option<String> {
         let verified = async {
             let handle = self.locate(desk, id).ok_or_else(|| Error::Refused("its recording is gone".into()))?;
             let said = desk.act(&handle, 0, Action::order(Goal::Verify, Approval::NobodyToAsk)).await?;
             let mut session = Session::load(&handle.path)?;
-            while said.is_empty() && session.call(id).is_some_and(Call::is_driven) {
+            while said.is_empty() && session.call(id).is_some_and(Call::has_active_run) {
                 _ = tokio::time::timeout(POLL, desk.changed()).await;
                 session.poll(u64::MAX)?;
             }
@@ -116,28 +119,33 @@ impl Agent {
         };
         let said = tokio::select! {
             said = verified => said.unwrap_or_else(|error| error.to_string()),
-            _ = self.scope.halted() => "the conversation was cancelled or ran out of time".into(),
+            _ = self.scope.wait_for_stop() => "the conversation was cancelled or ran out of time".into(),
         };
         // The rest is advice for the user, with paths on this machine.
         said.split(". ").next().filter(|said| !said.is_empty()).map(str::to_owned)
     }
 
     /// Reads a call as it stands now, wherever it is.
-    pub(super) fn with_call<T>(&self, desk: &Desk, id: CallId, read: impl FnOnce(&Session, &Call) -> T) -> Option<T> {
+    pub(super) fn with_call<T>(
+        &self,
+        desk: &Runtime,
+        id: CallId,
+        read: impl FnOnce(&Session, &Call) -> T,
+    ) -> Option<T> {
         self.with_session(&self.locate(desk, id)?, |session| session.call(id).map(|call| read(session, call))).ok()?
     }
 
-    fn with_session<T>(&self, handle: &Handle, read: impl FnOnce(&Session) -> T) -> Result<T, journal::Error> {
+    fn with_session<T>(&self, handle: &CallLocator, read: impl FnOnce(&Session) -> T) -> Result<T, journal::Error> {
         match handle.path == self.scope.handle.path {
             true => Ok(read(&self.recorder().session())),
             false => Session::load(&handle.path).map(|session| read(&session)),
         }
     }
 
-    fn locate(&self, desk: &Desk, call: CallId) -> Option<Handle> {
-        let own = self.recorder().session().call(call).map(|_| Handle { call, ..self.scope.handle.clone() });
+    fn locate(&self, desk: &Runtime, call: CallId) -> Option<CallLocator> {
+        let own = self.recorder().session().call(call).map(|_| CallLocator { call, ..self.scope.handle.clone() });
         let stored = || desk.store.find(call.as_str()).ok().filter(|handle| handle.call == call);
-        own.or_else(stored).or_else(|| Some(Handle { path: self.original.clone()?, call }))
+        own.or_else(stored).or_else(|| Some(CallLocator { path: self.original.clone()?, call }))
     }
 }
 
@@ -147,13 +155,13 @@ fn blocks(session: &Session, call: &Call, request: &Request<'_>) -> bool {
     let has_lapsed = || {
         let mut today = call.clone();
         today.rules = request.remote.rules.rules.clone().into();
-        let (last, wall) = (session.fold.last(), Time(jiff::Timestamp::now().as_microsecond()));
-        !call.is_active() && today.has_lapsed(last.steady + wall.since(last.wall))
+        let (last, wall) = (session.state.last_moment(), Time(jiff::Timestamp::now().as_microsecond()));
+        !call.is_active() && today.has_block_expired(last.steady + wall.since(last.wall))
     };
     is_open && !is_harmless(call, request) && !has_lapsed()
 }
 
 /// Whether today's contract lets it run twice.
 fn is_harmless(call: &Call, request: &Request<'_>) -> bool {
-    matches!(request.remote.rules.rules.contract(call.claims), (Contract::Idempotent, Source::Declared))
+    matches!(request.remote.rules.rules.contract(call.claims), (Contract::Idempotent, ContractSource::Declared))
 }

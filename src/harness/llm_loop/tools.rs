@@ -7,23 +7,23 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::Setup;
-use crate::config::{Api, Layer, ToolRules};
+use crate::config::{LlmApi, RuleOverrides, ToolRules};
 use crate::protocol::a2a::{Card, SEND_NAME};
-use crate::protocol::llm::{Names, Offer};
+use crate::protocol::llm::{ToolNames, ToolSpec};
 use crate::protocol::mcp::{Catalog, Tool, key};
-use crate::runtime::{Connection, Desk, Error};
+use crate::runtime::{Connection, Error, Runtime};
 use crate::session::message_schema;
 use crate::util::text::{duration, plural};
 
 pub const VERDICT: &str = "indoubt__verdict";
 pub const VERIFY: &str = "indoubt__verify";
 /// How long a peer may keep the conversation from starting.
-const PATIENCE: Duration = Duration::from_secs(60);
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_OPENAI_TOOLS: usize = 128;
 
 #[derive(Default)]
-pub struct Toolbox {
-    pub offers: Vec<Offer>,
+pub struct ToolRegistry {
+    pub offers: Vec<ToolSpec>,
     /// What each offer stands for.
     targets: Vec<Target>,
     /// What the user should know, such as which peers are down.
@@ -31,13 +31,13 @@ pub struct Toolbox {
 }
 
 pub enum Target {
-    Peer(Box<Remote>),
+    Peer(Box<RemoteTool>),
     Verdict,
     Verify,
 }
 
 /// A server's tool, or an agent.
-pub struct Remote {
+pub struct RemoteTool {
     pub connection: Rc<Connection>,
     pub peer: String,
     pub tool: Tool,
@@ -46,33 +46,33 @@ pub struct Remote {
     pub catalog: Option<Rc<Catalog>>,
 }
 
-impl Remote {
+impl RemoteTool {
     pub fn is_write(&self) -> bool {
-        let hints = &self.connection.recorder.session().fold.hints;
+        let hints = &self.connection.recorder.session().state.hints;
         self.rules.rules.is_write(hints.limit(self.connection.address.identity, self.tool.name(), self.tool.claims()))
     }
 
-    pub fn is_agent(&self) -> bool {
+    pub fn is_a2a(&self) -> bool {
         self.catalog.is_none()
     }
 
     /// Where it takes a key. On a read, an argument like that names some earlier write.
-    pub fn key_slot(&self, arguments: &Value) -> key::Slot {
-        match self.is_write() && !self.is_agent() {
-            true => key::slot(Some(&self.tool), self.rules.key_arg.as_deref(), arguments),
-            false => key::Slot::new(),
+    pub fn key_path(&self, arguments: &Value) -> key::KeyPath {
+        match self.is_write() && !self.is_a2a() {
+            true => key::find_path(Some(&self.tool), self.rules.key_arg.as_deref(), arguments),
+            false => key::KeyPath::new(),
         }
     }
 }
 
-impl Toolbox {
+impl ToolRegistry {
     /// Asks every peer at once. One that hangs leaves at least half of the budget to the rest.
-    pub async fn gather(desk: &Desk, setup: &Setup, budget: Option<Duration>) -> Toolbox {
-        let patience = budget.map_or(PATIENCE, |budget| PATIENCE.min(budget / 2));
+    pub async fn gather(desk: &Runtime, setup: &Setup, budget: Option<Duration>) -> ToolRegistry {
+        let patience = budget.map_or(LIST_TIMEOUT, |budget| LIST_TIMEOUT.min(budget / 2));
         // A model writes a tool's arguments and is given its results, and its turns are recorded whole.
         let (withheld, peers): (Vec<_>, Vec<_>) = setup.peers.iter().partition(|peer| peer.withholds());
         let asked = peers.iter().map(|peer| tokio::time::timeout(patience, remotes_of(desk, peer)));
-        let (mut toolbox, mut remotes) = (Toolbox::default(), Vec::new());
+        let (mut toolbox, mut remotes) = (ToolRegistry::default(), Vec::new());
         toolbox.notices.extend(withheld.iter().map(|peer| {
             format!(
                 "The peer {} has record = \"hash\", so the model goes without it: its turns are recorded whole.",
@@ -91,7 +91,7 @@ impl Toolbox {
             };
             toolbox.notices.push(format!("The peer {} is down, so the model goes without it: {cause}", peer.name));
         }
-        if setup.model.api == Api::OpenAi && remotes.len() + 2 > MAX_OPENAI_TOOLS {
+        if setup.model.api == LlmApi::OpenAi && remotes.len() + 2 > MAX_OPENAI_TOOLS {
             let left = remotes.split_off(MAX_OPENAI_TOOLS - 2);
             toolbox.notices.push(format!(
                 "The API takes {MAX_OPENAI_TOOLS} tools, so the model goes without {}, from {} on. Choose fewer peers.",
@@ -99,19 +99,19 @@ impl Toolbox {
                 wanted_name(&left[0])
             ));
         }
-        toolbox.offer(remotes);
+        toolbox.register(remotes);
         toolbox
     }
 
-    fn offer(&mut self, remotes: Vec<Remote>) {
-        let mut names = Names::default();
+    fn register(&mut self, remotes: Vec<RemoteTool>) {
+        let mut names = ToolNames::default();
         let own = [(VERDICT, Target::Verdict), (VERIFY, Target::Verify)].map(|(name, it)| (names.assign(name), it));
         // A name that needs no change is not lost to one that had to be changed.
         let reserved: Vec<Option<String>> = remotes.iter().map(|remote| names.reserve(&wanted_name(remote))).collect();
         for (remote, name) in remotes.into_iter().zip(reserved) {
             let name = name.unwrap_or_else(|| names.assign(&wanted_name(&remote)));
-            let mut offer = Offer::new(name, remote.tool.description(), remote.tool.schema());
-            offer.hide(&remote.key_slot(&Value::Null));
+            let mut offer = ToolSpec::new(name, remote.tool.description(), remote.tool.schema());
+            offer.hide(&remote.key_path(&Value::Null));
             self.offers.push(offer);
             self.targets.push(Target::Peer(Box::new(remote)));
         }
@@ -122,31 +122,39 @@ impl Toolbox {
                 Target::Verify => "Finds out whether a tool call with an unknown outcome ran. It never sends it again.",
                 _ => "Tells what is known about an earlier tool call: its state, and how many times it ran.",
             };
-            self.offers.push(Offer::new(name, description, &schema));
+            self.offers.push(ToolSpec::new(name, description, &schema));
             self.targets.push(target);
         }
     }
 
-    pub fn find(&self, name: &str) -> Option<(&Offer, &Target)> {
+    pub fn find(&self, name: &str) -> Option<(&ToolSpec, &Target)> {
         self.offers.iter().zip(&self.targets).find(|(offer, _)| offer.name == name)
     }
 }
 
-fn wanted_name(remote: &Remote) -> String {
+fn wanted_name(remote: &RemoteTool) -> String {
     format!("{}__{}", remote.peer, remote.tool.name())
 }
 
-async fn remotes_of(desk: &Desk, peer: &crate::config::Peer) -> Result<Vec<Remote>, Error> {
+async fn remotes_of(desk: &Runtime, peer: &crate::config::Peer) -> Result<Vec<RemoteTool>, Error> {
     let (tools, catalog) = match peer.is_agent() {
         true => (Vec::from_iter(as_tool(desk.card(peer.clone(), false).await?.card.as_ref())), None),
-        false => desk.tools(peer.clone(), &Layer::default(), false).await.map(|it| (it.tools.clone(), Some(it)))?,
+        false => {
+            desk.tools(peer.clone(), &RuleOverrides::default(), false).await.map(|it| (it.tools.clone(), Some(it)))?
+        }
     };
-    let connection = desk.own()?.connection(peer.clone())?;
+    let connection = desk.own_session()?.connection(peer.clone())?;
     let remote = |tool: Tool| {
         // A card is not read back from the recording, and may repeat the credentials that fetched it.
         let masked = serde_json::from_str(&connection.recorder.mask(tool.definition().to_string().as_bytes()));
-        let (rules, tool) = (peer.model_rules(tool.name()), masked.ok().and_then(Tool::new)?);
-        Some(Remote { connection: connection.clone(), peer: peer.name.clone(), tool, rules, catalog: catalog.clone() })
+        let (rules, tool) = (peer.llm_rules(tool.name()), masked.ok().and_then(Tool::new)?);
+        Some(RemoteTool {
+            connection: connection.clone(),
+            peer: peer.name.clone(),
+            tool,
+            rules,
+            catalog: catalog.clone(),
+        })
     };
     Ok(tools.into_iter().filter_map(remote).collect())
 }
@@ -159,7 +167,7 @@ fn as_tool(card: Option<&Card>) -> Option<Tool> {
         description.extend(card.skills().iter().map(|skill| format!("\n- {}: {}", skill.id, skill.description)));
     }
     // A model must not be able to send this machine's files.
-    let mut schema = card.map_or_else(message_schema, crate::session::schema_for);
+    let mut schema = card.map_or_else(message_schema, crate::session::message_schema_for);
     schema["properties"].as_object_mut()?.shift_remove("file");
     schema["required"] = json!(["text"]);
     Tool::new(json!({"name": SEND_NAME, "description": description, "inputSchema": schema}))

@@ -6,24 +6,24 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::Layer;
+use crate::config::RuleOverrides;
 use crate::config::playbook::Step;
 use crate::journal;
 use crate::platform;
 use crate::protocol::mcp::Tool;
-use crate::runtime::Desk;
+use crate::runtime::Runtime;
 use crate::util::text::nearest;
 
 /// How often a run whose id is in use looks whether it is free.
 const TICK: Duration = Duration::from_millis(50);
 
 /// Looks for slips in the names of tools. A peer that is down may be up by the time of its step.
-pub async fn tools(desk: &Desk, steps: impl Iterator<Item = &Step>) -> Result<(), String> {
+pub async fn tools(desk: &Runtime, steps: impl Iterator<Item = &Step>) -> Result<(), String> {
     let mut catalogs = HashMap::new();
     for step in steps.filter(|step| !step.is_unlisted) {
-        let Some(name) = &step.deed.tool else { continue };
+        let Some(name) = &step.template.tool else { continue };
         if !catalogs.contains_key(&step.peer.name) {
-            let once = Layer { attempts: Some(1), ..step.limits.clone() };
+            let once = RuleOverrides { attempts: Some(1), ..step.limits.clone() };
             catalogs.insert(&step.peer.name, desk.tools(step.peer.clone(), &once, false).await.ok());
         }
         let Some(catalog) = catalogs[&step.peer.name].as_ref().filter(|it| it.find(name).is_none()) else { continue };
@@ -31,7 +31,7 @@ pub async fn tools(desk: &Desk, steps: impl Iterator<Item = &Step>) -> Result<()
             return Err(format!(
                 "{}: step `{}` calls `{name}`, which `{}` does not list; the nearest is `{near}`.\n\
                  No step was sent. To call it all the same, add `unlisted = true`.",
-                step.place, step.id, step.peer.name
+                step.location, step.id, step.peer.name
             ));
         }
     }
@@ -39,13 +39,13 @@ pub async fn tools(desk: &Desk, steps: impl Iterator<Item = &Step>) -> Result<()
 }
 
 /// The sole right to run under an id, so that one process cannot go on while another turns back.
-pub struct Turn {
+pub struct RunLock {
     path: PathBuf,
     _lock: File,
 }
 
-impl Turn {
-    pub async fn take(desk: &Desk, id: &str, on_waiting: impl FnOnce()) -> Result<Turn, journal::Error> {
+impl RunLock {
+    pub async fn acquire(desk: &Runtime, id: &str, on_waiting: impl FnOnce()) -> Result<RunLock, journal::Error> {
         let directory = desk.store.home.data().join("run");
         let path = directory.join(format!("{}.lock", String::from(crate::util::json::digest(&id.into()))));
         let try_lock = || -> io::Result<Option<File>> {
@@ -60,7 +60,7 @@ impl Turn {
         let mut on_waiting = Some(on_waiting);
         loop {
             if let Some(_lock) = try_lock().map_err(journal::Error::writing(&path))? {
-                return Ok(Turn { path, _lock });
+                return Ok(RunLock { path, _lock });
             }
             on_waiting.take().into_iter().for_each(|tell| tell());
             tokio::time::sleep(TICK).await;
@@ -68,7 +68,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for RunLock {
     fn drop(&mut self) {
         _ = std::fs::remove_file(&self.path);
     }

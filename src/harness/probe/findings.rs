@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::{Probe, Trial, table};
 use crate::engine::{CallId, Contract};
 use crate::replay::comparison::Line;
-use crate::session::{Handle, Tone};
-use crate::util::text::{duration, visible};
+use crate::session::{CallLocator, Severity};
+use crate::util::text::{duration, sanitize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,7 +22,7 @@ pub enum Verdict {
 pub struct Findings {
     /// The probe's scope.
     #[serde(skip)]
-    pub handle: Handle,
+    pub handle: CallLocator,
     pub verdict: Verdict,
     id: CallId,
     peer: String,
@@ -54,18 +54,18 @@ impl Evidence {
 }
 
 impl Verdict {
-    fn looks(self) -> (&'static str, &'static str, Tone) {
+    fn appearance(self) -> (&'static str, &'static str, Severity) {
         match self {
-            Verdict::Holds => ("✓", "holds", Tone::Good),
-            Verdict::Broken => ("✗", "broken", Tone::Bad),
-            Verdict::Unknown => ("?", "unknown", Tone::Doubt),
+            Verdict::Holds => ("✓", "holds", Severity::Good),
+            Verdict::Broken => ("✗", "broken", Severity::Bad),
+            Verdict::Unknown => ("?", "unknown", Severity::Doubt),
         }
     }
 }
 
 impl Findings {
-    pub(super) fn new(probe: &Probe, handle: Handle, mut trials: Vec<Evidence>) -> Findings {
-        let (title, contract, rules) = (probe.title(), probe.contract.name(), &probe.bench.rules);
+    pub(super) fn new(probe: &Probe, handle: CallLocator, mut trials: Vec<Evidence>) -> Findings {
+        let (title, contract, rules) = (probe.title(), probe.contract.name(), &probe.target.rules);
         let stopper = trials.iter().find(|it| it.verdict != Some(Verdict::Holds));
         let verdict = stopper.map_or(Verdict::Holds, |it| it.verdict.unwrap_or(Verdict::Unknown));
         let why = match (stopper, rules.rules.settle) {
@@ -83,7 +83,7 @@ impl Findings {
             None => trials.push(Evidence::new(Trial::Changed, &probe.change)),
         }
 
-        let mut config = vec![table(&probe.peer, &probe.bench.tool)];
+        let mut config = vec![table(&probe.peer, &probe.target.tool)];
         config.push(format!("contract = \"{}\"", if verdict == Verdict::Holds { contract } else { "unsafe" }));
         if verdict == Verdict::Holds {
             config.extend(rules.key_arg.as_deref().map(|name| format!("key_arg = {}", Value::from(name))));
@@ -93,27 +93,27 @@ impl Findings {
                 lacks_retention.then(|| "# retention = \"24h\"  # how long keys are kept was not tested".into()),
             );
         }
-        let (id, peer, name) = (handle.call, probe.peer.clone(), probe.bench.tool.clone());
+        let (id, peer, name) = (handle.call, probe.peer.clone(), probe.target.tool.clone());
         Findings { handle, verdict, id, peer, name, contract: probe.contract, why, trials, config }
     }
 
     /// The verdict, each trial's evidence, and the config lines.
     pub fn lines(&self) -> Vec<Line> {
-        let line = |tone: Tone, text: String| Line { tone, text: visible(&text).into_owned() };
-        let (sign, word, tone) = self.verdict.looks();
-        let mut lines = vec![line(tone, format!("{sign} {word}: {}", self.why)), line(Tone::Plain, String::new())];
+        let line = |tone: Severity, text: String| Line { tone, text: sanitize(&text).into_owned() };
+        let (sign, word, tone) = self.verdict.appearance();
+        let mut lines = vec![line(tone, format!("{sign} {word}: {}", self.why)), line(Severity::Plain, String::new())];
         for Evidence { trial, verdict, calls, before, after, why } in &self.trials {
-            let (sign, word, tone) = verdict.map_or(("○", "not tried", Tone::Plain), Verdict::looks);
+            let (sign, word, tone) = verdict.map_or(("○", "not tried", Severity::Plain), Verdict::appearance);
             let counts = before.zip(*after).map(|(before, after)| format!(", effects {before} → {after}"));
             let ids: Vec<&str> = calls.iter().map(CallId::as_str).collect();
             let ids = if ids.is_empty() { String::new() } else { format!(" (call {})", ids.join(", ")) };
             lines.push(line(tone, format!("{sign} {}: {word}{}{ids}", trial.label(), counts.unwrap_or_default())));
-            lines.push(line(Tone::Plain, format!("    {why}")));
+            lines.push(line(Severity::Plain, format!("    {why}")));
         }
         let lead =
             if self.verdict == Verdict::Unknown { "For your config, until a probe holds:" } else { "For your config:" };
-        lines.extend(["", lead].map(|text| line(Tone::Plain, text.into())));
-        lines.extend(self.config.iter().map(|text| line(Tone::Plain, format!("  {text}"))));
+        lines.extend(["", lead].map(|text| line(Severity::Plain, text.into())));
+        lines.extend(self.config.iter().map(|text| line(Severity::Plain, format!("  {text}"))));
         lines
     }
 }

@@ -11,28 +11,28 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::config::{Layer, Lookup, Peer, Target, ToolRules, Verify};
-use crate::engine::{Claims, Contract, Finding, Key};
+use crate::config::{Lookup, Peer, RuleOverrides, Target, ToolRules, Verify};
+use crate::engine::{Claims, Contract, EffectCount, Key};
 use crate::protocol::mcp::Tool;
-use crate::protocol::mcp::key::{self, Slot};
-use crate::runtime::driver::probe::Bench;
-use crate::runtime::{Desk, Error, NewCall, check_arguments};
+use crate::protocol::mcp::key::{self, KeyPath};
+use crate::runtime::driver::probe::ProbeTarget;
+use crate::runtime::{Error, NewCall, Runtime, check_arguments};
 use crate::util::json::Object;
-use crate::util::text::{duration, fit, nearest, plural, visible};
+use crate::util::text::{duration, nearest, plural, sanitize, truncate};
 pub use findings::{Findings, Verdict};
 
 /// How long to wait before each count where the user has declared no `settle`.
 const DEFAULT_WAIT: Duration = Duration::from_secs(2);
 /// How much of some arguments a description shows.
-const SHOWN: usize = 2_000;
+const MAX_SHOWN_WIDTH: usize = 2_000;
 
 pub struct Probe {
-    bench: Bench,
+    target: ProbeTarget,
     peer: String,
     /// The contract that is on trial: `AtMostOnce` or `Idempotent`.
     contract: Contract,
     claims: Claims,
-    key_at: Slot,
+    key_at: KeyPath,
     keys: Vec<Key>,
     rounds: Vec<Round>,
     /// What is changed for the last trial, or why there is no such trial.
@@ -76,14 +76,14 @@ impl Trial {
     }
 
     /// The effects that it adds where the contract holds: one for a new key, and none for a used one.
-    fn due(self) -> u32 {
+    fn expected_effects(self) -> u32 {
         u32::from(matches!(self, Trial::First | Trial::AtOnce))
     }
 }
 
 /// Works out what a probe would send, and sends no write. The members of `changed` replace the call's
 /// own in the last trial.
-pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<Probe, Error> {
+pub async fn plan(desk: &Runtime, new: NewCall, changed: Option<Object>) -> Result<Probe, Error> {
     let NewCall { peer, tool: name, input, key: given, overrides, .. } = new;
     let refuse = |problem: String| Error::Refused(format!("`{name}` cannot be probed: {problem}"));
     if peer.is_agent() {
@@ -95,7 +95,7 @@ pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<
             "it has record = \"hash\", and a probe records what it sends; probe a peer with test data".into(),
         ));
     }
-    let bench = Bench::reach(desk, peer.clone(), name.clone(), overrides.clone()).await?;
+    let bench = ProbeTarget::connect(desk, peer.clone(), name.clone(), overrides.clone()).await?;
     let tool = bench.catalog.find(&name).ok_or_else(|| {
         let near = nearest(&name, bench.catalog.tools.iter().map(Tool::name));
         let near = near.map(|near| format!("; the nearest that it lists is `{near}`")).unwrap_or_default();
@@ -104,7 +104,7 @@ pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<
     let (rules, key_arg) = (&bench.rules, bench.rules.key_arg.as_deref());
     let arguments = input.to_value(tool.schema()).map_err(Error::Refused)?;
     check_arguments(&arguments).map_err(Error::Refused)?;
-    let key_at = key::slot(Some(tool), key_arg, &arguments);
+    let key_at = key::find_path(Some(tool), key_arg, &arguments);
     let has_key = |arguments: &Value| !key::fill(&mut arguments.clone(), &key_at, &new_key()) && !key_at.is_empty();
     let own_keys = || refuse("a probe makes keys of its own; leave the key out".into());
     if given.is_some() || has_key(&arguments) {
@@ -112,7 +112,7 @@ pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<
     }
     let claims = Claims { key_argument: !key_at.is_empty(), key_field: bench.reads_key_field(), ..tool.claims() };
     let contract = claimed(&peer, rules, &overrides, claims).map_err(refuse)?;
-    let verify = rules.verify.as_deref().ok_or_else(|| refuse(no_rule(&peer, &name)))?;
+    let verify = rules.verify.as_deref().ok_or_else(|| refuse(missing_rule_message(&peer, &name)))?;
 
     let keys = vec![new_key(), new_key()];
     let look = |arguments: &Value, key: usize| lookup(verify, arguments, &key_at, &keys[key]).map_err(refuse);
@@ -146,11 +146,21 @@ pub async fn plan(desk: &Desk, new: NewCall, changed: Option<Object>) -> Result<
         let lookups = [usual].into_iter().chain(own).collect();
         rounds.push(Round { trial: Trial::Changed, key: 0, arguments, lookups });
     }
-    Ok(Probe { bench, peer: peer.name, contract, claims, key_at, keys, rounds, change, budget: overrides.budget })
+    Ok(Probe {
+        target: bench,
+        peer: peer.name,
+        contract,
+        claims,
+        key_at,
+        keys,
+        rounds,
+        change,
+        budget: overrides.budget,
+    })
 }
 
 /// The contract to test: the user's word, or else the strongest that the tool's own claims imply.
-fn claimed(peer: &Peer, rules: &ToolRules, overrides: &Layer, claims: Claims) -> Result<Contract, String> {
+fn claimed(peer: &Peer, rules: &ToolRules, overrides: &RuleOverrides, claims: Claims) -> Result<Contract, String> {
     if let Some(name) = rules.key_arg.as_ref().filter(|_| !claims.key_argument) {
         return Err(format!("its schema has no string argument `{name}` to carry the key; correct `key_arg`"));
     }
@@ -195,7 +205,7 @@ fn table(peer: &str, tool: &str) -> String {
     format!("[peers.{}.tools.{}]", quote(peer), quote(tool))
 }
 
-fn no_rule(peer: &Peer, tool: &str) -> String {
+fn missing_rule_message(peer: &Peer, tool: &str) -> String {
     format!(
         "it has no verify rule to count its effects with. Add one to {}:\n  {}\n  \
          verify = {{ tool = \"A_READ_TOOL\", args = {{ id = \"{{{{args.id}}}}\" }}, found = \"$.items[*]\" }}",
@@ -210,7 +220,9 @@ impl Probe {
         let (title, rounds) = (self.title(), &self.rounds);
         let mut lines = vec![match self.can_count() {
             true => format!("This tests whether {title} is {}, with up to {}:", self.contract.name(), self.writes()),
-            false => return visible(&format!("This sends no write to {title}: {}.", trial::CANNOT_COUNT)).into_owned(),
+            false => {
+                return sanitize(&format!("This sends no write to {title}: {}.", trial::CANNOT_COUNT)).into_owned();
+            }
         }];
         for round in rounds {
             let (times, sent) = (if round.trial.sends() == 2 { "twice" } else { "once" }, self.arguments(round));
@@ -229,13 +241,13 @@ impl Probe {
         }
         let wait = duration(self.wait());
         lines.push(format!("Effects are counted first, and {wait} after each trial, with {}.", reads.join(" and ")));
-        let due: u32 = rounds.iter().map(|round| round.trial.due()).sum();
+        let due: u32 = rounds.iter().map(|round| round.trial.expected_effects()).sum();
         lines.push(format!(
             "If the contract holds, that leaves {}, and otherwise up to {}. Nothing is undone.",
             plural(due as usize, "real effect"),
             due + 1
         ));
-        lines.iter().map(|line| visible(line).into_owned()).collect::<Vec<String>>().join("\n")
+        lines.iter().map(|line| sanitize(line).into_owned()).collect::<Vec<String>>().join("\n")
     }
 
     /// Each write that it will send, with its trial.
@@ -249,7 +261,7 @@ impl Probe {
     }
 
     fn title(&self) -> String {
-        format!("{} {}", self.peer, self.bench.tool)
+        format!("{} {}", self.peer, self.target.tool)
     }
 
     fn arguments(&self, round: &Round) -> Value {
@@ -263,14 +275,14 @@ impl Probe {
     }
 
     fn shown(&self, value: &Value) -> String {
-        fit(&self.numbered(value).to_string(), SHOWN)
+        truncate(&self.numbered(value).to_string(), MAX_SHOWN_WIDTH)
     }
 
     fn carrier(&self) -> String {
         match self.claims {
             Claims { key_argument: true, .. } => format!("in the argument `{}`", self.key_at.join(".")),
             Claims { key_field: true, .. } => "in `params.idempotencyKey`, which the server advertises".into(),
-            _ if self.bench.rules.rules.key_header => "in the Idempotency-Key header".into(),
+            _ if self.target.rules.rules.key_header => "in the Idempotency-Key header".into(),
             _ => "only in `_meta` and a header, which the tool is not known to read".into(),
         }
     }
@@ -278,10 +290,10 @@ impl Probe {
     /// False for a rule that is known not to count before it has seen any result.
     fn can_count(&self) -> bool {
         let mut lookups = self.rounds.iter().flat_map(|round| &round.lookups);
-        !lookups.any(|lookup| matches!(lookup.count(None, &[]), Finding::Signs(_)))
+        !lookups.any(|lookup| matches!(lookup.count(None, &[]), EffectCount::Signs(_)))
     }
 
     fn wait(&self) -> Duration {
-        self.bench.rules.rules.settle.unwrap_or(DEFAULT_WAIT)
+        self.target.rules.rules.settle.unwrap_or(DEFAULT_WAIT)
     }
 }

@@ -9,11 +9,11 @@ use serde_json::json;
 use super::findings::{Evidence, Findings, Verdict};
 use super::{Probe, Round, Trial};
 use crate::config::{Lookup, Page};
-use crate::engine::{Attempt, Digest, Ending, Finding, Outcome, State, Stop, Time};
+use crate::engine::{Attempt, Digest, EffectCount, GroupOutcome, Outcome, State, StopReason, Time};
 use crate::journal::scope;
 use crate::protocol::mcp;
-use crate::runtime::driver::probe::Count;
-use crate::runtime::{Asked, Desk, Error, Job, NewScope, Scope};
+use crate::runtime::driver::probe::ProbeCount;
+use crate::runtime::{CallDriver, CallGroup, Error, NewGroup, RequestIdentity, Runtime};
 use crate::session::Answer;
 use crate::util::text::plural;
 
@@ -21,7 +21,7 @@ pub const CANNOT_COUNT: &str = "the verify rule finds signs of an effect and can
 
 /// What came back for one send.
 #[derive(Clone, Copy, PartialEq)]
-enum Reply {
+enum ReplyKind {
     Success,
     /// An error that is about the key, or about the arguments that were changed under it.
     Refusal,
@@ -31,7 +31,7 @@ enum Reply {
 
 struct Run<'a> {
     probe: &'a Probe,
-    scope: Scope,
+    scope: CallGroup,
     started: Time,
     /// What the latest trial counted last, which is the next one's baseline.
     known: Vec<(Digest, u32, Page)>,
@@ -39,11 +39,11 @@ struct Run<'a> {
 
 impl Probe {
     /// Sends the writes, which the caller has approved by running it.
-    pub async fn run(self, desk: &Desk) -> Result<Findings, Error> {
+    pub async fn run(self, desk: &Runtime) -> Result<Findings, Error> {
         let arguments = json!({"peer": self.peer, "contract": self.contract});
-        let (name, budget) = (self.bench.tool.clone(), self.budget);
-        let scope = desk.open_scope(NewScope { method: scope::PROBE, name, arguments, budget, parent: None })?;
-        let mut run = Run { probe: &self, started: scope.owner.recorder.now().steady, scope, known: Vec::new() };
+        let (name, budget) = (self.target.tool.clone(), self.budget);
+        let scope = desk.open_group(NewGroup { method: scope::PROBE, name, arguments, budget, parent: None })?;
+        let mut run = Run { probe: &self, started: scope.live_session.recorder.now().steady, scope, known: Vec::new() };
         let mut trials: Vec<Evidence> = Vec::new();
         for round in &self.rounds {
             let mut evidence = Evidence::new(round.trial, "an earlier trial did not hold");
@@ -56,10 +56,10 @@ impl Probe {
         }
         let findings = Findings::new(&self, run.scope.handle.clone(), trials);
         let how = match findings.verdict {
-            Verdict::Holds => Ending::Done,
-            Verdict::Broken => Ending::Failed,
-            Verdict::Unknown if run.scope.halt() == Some(Stop::Cancelled) => Ending::Canceled,
-            Verdict::Unknown => Ending::Doubt,
+            Verdict::Holds => GroupOutcome::Done,
+            Verdict::Broken => GroupOutcome::Failed,
+            Verdict::Unknown if run.scope.stop_reason() == Some(StopReason::Cancelled) => GroupOutcome::Canceled,
+            Verdict::Unknown => GroupOutcome::Doubt,
         };
         run.scope.end(how, &findings.why)?;
         Ok(findings)
@@ -67,10 +67,10 @@ impl Probe {
 }
 
 /// A value, or the reason why the trial shows nothing.
-type Shown<T> = Result<Result<T, String>, Error>;
+type TrialResult<T> = Result<Result<T, String>, Error>;
 
 impl Run<'_> {
-    async fn round(&mut self, round: &Round, evidence: &mut Evidence) -> Shown<(Verdict, String)> {
+    async fn round(&mut self, round: &Round, evidence: &mut Evidence) -> TrialResult<(Verdict, String)> {
         let before = match self.baseline(round).await? {
             Ok(before) => before,
             Err(why) => return Ok(Err(format!("{why}, so nothing was sent for it"))),
@@ -78,8 +78,9 @@ impl Run<'_> {
         evidence.before = Some(total(&before));
         let jobs = self.send(round).await?;
         evidence.calls = jobs.iter().map(|job| job.id).collect();
-        let replies = jobs.iter().map(|job| self.reply(round, job)).collect::<Result<Vec<(Reply, String)>, Error>>()?;
-        let (replies, fates): (Vec<Reply>, Vec<String>) = replies.into_iter().unzip();
+        let replies =
+            jobs.iter().map(|job| self.reply(round, job)).collect::<Result<Vec<(ReplyKind, String)>, Error>>()?;
+        let (replies, fates): (Vec<ReplyKind>, Vec<String>) = replies.into_iter().unzip();
         let fates = match &fates[..] {
             [one, other] if one == other => format!("{one} both times"),
             _ => fates.join(", and "),
@@ -87,7 +88,7 @@ impl Run<'_> {
 
         tokio::select! {
             () = tokio::time::sleep(self.probe.wait()) => {}
-            _ = self.scope.halted() => {}
+            _ = self.scope.wait_for_stop() => {}
         }
         let mut after = Vec::new();
         for lookup in &round.lookups {
@@ -96,7 +97,7 @@ impl Run<'_> {
                 Err(why) => return Ok(Err(format!("{fates}; then {why}"))),
             }
         }
-        let (after, counts): (Vec<u32>, Vec<Count>) = after.into_iter().unzip();
+        let (after, counts): (Vec<u32>, Vec<ProbeCount>) = after.into_iter().unzip();
         evidence.after = Some(total(&after));
         let counted = round.lookups.iter().zip(&after).zip(&counts);
         let known = counted.map(|((lookup, after), count)| (lookup.digest(), *after, count.page.clone())).collect();
@@ -111,20 +112,20 @@ impl Run<'_> {
         let added = added.collect::<Option<Vec<u32>>>().and_then(|added| added.into_iter().max());
         let judged = match self.flaw(round, &jobs)? {
             Some(flaw) => Err(flaw),
-            None if has_changed && added == Some(0) && round.trial.due() == 0 => {
+            None if has_changed && added == Some(0) && round.trial.expected_effects() == 0 => {
                 Err("the lookup lists no more effects, but it has changed, so it may list two as one".into())
             }
             None => judge(round.trial, added, &replies, self.have_overlapped(&jobs)),
         };
         if let (Ok((Verdict::Holds, _)), Some((lookup, count))) = (&judged, round.lookups.iter().zip(&counts).next()) {
-            for job in jobs.iter().filter(|job| job.recorder.call(job.number).state() == State::InDoubt) {
-                self.probe.bench.acquit(job.id, lookup, count)?;
+            for job in jobs.iter().filter(|job| job.recorder.call(job.index).state() == State::InDoubt) {
+                self.probe.target.record_no_effect(job.id, lookup, count)?;
             }
         }
         Ok(judged.map(|(verdict, why)| (verdict, format!("{fates}; {why}"))).map_err(|why| format!("{fates}; {why}")))
     }
 
-    async fn baseline(&self, round: &Round) -> Shown<Vec<u32>> {
+    async fn baseline(&self, round: &Round) -> TrialResult<Vec<u32>> {
         if !self.probe.can_count() {
             return Ok(Err(CANNOT_COUNT.into()));
         }
@@ -141,33 +142,33 @@ impl Run<'_> {
         Ok(self.halt().map_or(Ok(counts), Err))
     }
 
-    async fn count(&self, lookup: &Lookup) -> Shown<(u32, Count)> {
+    async fn count(&self, lookup: &Lookup) -> TrialResult<(u32, ProbeCount)> {
         if let Some(why) = self.halt() {
             return Ok(Err(why));
         }
-        let count = self.probe.bench.count(&self.scope, lookup).await?;
+        let count = self.probe.target.count(&self.scope, lookup).await?;
         Ok(match &count.page.finding {
-            Finding::Effects(effects) => Ok((*effects, count)),
-            Finding::Signs(_) => Err(CANNOT_COUNT.into()),
-            Finding::Partial { sign, .. } => {
+            EffectCount::Effects(effects) => Ok((*effects, count)),
+            EffectCount::Signs(_) => Err(CANNOT_COUNT.into()),
+            EffectCount::Partial { sign, .. } => {
                 Err(format!("the lookup's result {}, so its count may be short", sign.predicate()))
             }
-            Finding::Failed(why) => Err(format!("the lookup failed ({why})")),
+            EffectCount::Failed(why) => Err(format!("the lookup failed ({why})")),
         })
     }
 
     fn halt(&self) -> Option<String> {
-        let is_spent = self.scope.halt()? == Stop::Budget;
+        let is_spent = self.scope.stop_reason()? == StopReason::Budget;
         Some(if is_spent { "the probe's budget ran out" } else { "the probe was cancelled" }.into())
     }
 
-    async fn send(&self, round: &Round) -> Result<Vec<Rc<Job>>, Error> {
-        let Probe { bench, key_at, keys, .. } = self.probe;
+    async fn send(&self, round: &Round) -> Result<Vec<Rc<CallDriver>>, Error> {
+        let Probe { target: bench, key_at, keys, .. } = self.probe;
         let send = |_| {
             let arguments = (self.probe.arguments(round), key_at.clone());
             bench.send(&self.scope, arguments, &keys[round.key], round.trial != Trial::First)
         };
-        let jobs = (0..round.trial.sends()).map(send).collect::<Result<Vec<Rc<Job>>, _>>()?;
+        let jobs = (0..round.trial.sends()).map(send).collect::<Result<Vec<Rc<CallDriver>>, _>>()?;
         for job in &jobs {
             job.finished().await?;
         }
@@ -175,10 +176,10 @@ impl Run<'_> {
     }
 
     /// What came back for a send, and the same as a clause.
-    fn reply(&self, round: &Round, job: &Job) -> Result<(Reply, String), Error> {
+    fn reply(&self, round: &Round, job: &CallDriver) -> Result<(ReplyKind, String), Error> {
         let session = job.recorder.session();
-        let call = &session.calls()[job.number];
-        let Some(attempt) = call.attempts.last() else { return Ok((Reply::Other, "it was not sent".into())) };
+        let call = &session.calls()[job.index];
+        let Some(attempt) = call.attempts.last() else { return Ok((ReplyKind::Other, "it was not sent".into())) };
         let is_refusal = |answer: Answer| {
             let (text, slot) = (answer.json().to_lowercase(), self.probe.key_at.last().map(|it| it.to_lowercase()));
             let mut names = ["idempoten", self.probe.keys[round.key].as_str()].into_iter().chain(slot.as_deref());
@@ -190,33 +191,38 @@ impl Run<'_> {
             }
         };
         let reply = match attempt.result() {
-            Some(Outcome::Success) => Reply::Success,
+            Some(Outcome::Success) => ReplyKind::Success,
             Some(Outcome::Failure(_) | Outcome::Refused(_)) if session.answer(call)?.is_some_and(is_refusal) => {
-                Reply::Refusal
+                ReplyKind::Refusal
             }
             // An unclear result may be work that has only been accepted.
             Some(Outcome::Unclear(_))
                 if session.answer(call)?.filter(|it| matches!(it, Answer::Error(_))).is_some_and(is_refusal) =>
             {
-                Reply::Refusal
+                ReplyKind::Refusal
             }
-            _ => Reply::Other,
+            _ => ReplyKind::Other,
         };
-        Ok((reply, attempt.fate()))
+        Ok((reply, attempt.describe_outcome()))
     }
 
     /// Why the counts may be about something other than what was planned, if they may.
-    fn flaw(&self, round: &Round, jobs: &[Rc<Job>]) -> Result<Option<String>, Error> {
-        let Probe { bench, key_at, .. } = self.probe;
+    fn flaw(&self, round: &Round, jobs: &[Rc<CallDriver>]) -> Result<Option<String>, Error> {
+        let Probe { target: bench, key_at, .. } = self.probe;
         let peer = bench.connection.address.identity;
-        let asked =
-            Asked { peer, method: mcp::CALL_TOOL, name: &bench.tool, arguments: &self.probe.arguments(round), key_at };
-        let planned = bench.connection.recorder.tape.fingerprints(&asked, None)?;
-        if let Some(job) = jobs.iter().find(|job| !planned.contains(&job.recorder.call(job.number).request)) {
+        let asked = RequestIdentity {
+            peer,
+            method: mcp::CALL_TOOL,
+            name: &bench.tool,
+            arguments: &self.probe.arguments(round),
+            key_at,
+        };
+        let planned = bench.connection.recorder.sink.fingerprints(&asked, None)?;
+        if let Some(job) = jobs.iter().find(|job| !planned.contains(&job.recorder.call(job.index).request)) {
             return Ok(Some(format!("the arguments of call {} were edited on the way", job.id)));
         }
         for (lookup, job) in round.lookups.iter().zip(jobs.iter().cycle()) {
-            if let Some(rival) = bench.rival(&self.scope, job, lookup, self.started)? {
+            if let Some(rival) = bench.find_rival(&self.scope, job, lookup, self.started)? {
                 return Ok(Some(format!(
                     "call {rival} may have changed what the lookup shows; settle it or wait, or use other arguments"
                 )));
@@ -226,9 +232,9 @@ impl Run<'_> {
     }
 
     /// Whether every send had left before any was answered.
-    fn have_overlapped(&self, jobs: &[Rc<Job>]) -> bool {
+    fn have_overlapped(&self, jobs: &[Rc<CallDriver>]) -> bool {
         let attempts: Vec<Attempt> =
-            jobs.iter().filter_map(|job| job.recorder.call(job.number).attempts.last().cloned()).collect();
+            jobs.iter().filter_map(|job| job.recorder.call(job.index).attempts.last().cloned()).collect();
         attempts.iter().all(|one| attempts.iter().all(|other| other.answered_at() >= Some(one.started.steady)))
     }
 }
@@ -242,12 +248,12 @@ fn total(counts: &[u32]) -> u32 {
 fn judge(
     trial: Trial,
     added: Option<u32>,
-    replies: &[Reply],
+    replies: &[ReplyKind],
     have_overlapped: bool,
 ) -> Result<(Verdict, String), String> {
     let added = added.ok_or("the count fell, so something else changes what the lookup shows")?;
-    let (due, effects) = (trial.due(), plural(added as usize, "effect"));
-    let has_all = !replies.contains(&Reply::Other) && (due == 0 || replies.contains(&Reply::Success));
+    let (due, effects) = (trial.expected_effects(), plural(added as usize, "effect"));
+    let has_all = !replies.contains(&ReplyKind::Other) && (due == 0 || replies.contains(&ReplyKind::Success));
     let (verdict, why) = match trial {
         _ if added as usize > trial.sends() => {
             return Err(format!("the lookup shows {effects} more, and the verify rule must match each effect once"));
@@ -262,7 +268,7 @@ fn judge(
         Trial::AtOnce if !have_overlapped => return Err("one was answered before the other left".into()),
         Trial::First => (Verdict::Holds, "the lookup shows its effect"),
         Trial::AtOnce => (Verdict::Holds, "the two took effect once"),
-        Trial::Changed if replies == [Reply::Success] => {
+        Trial::Changed if replies == [ReplyKind::Success] => {
             (Verdict::Holds, "it added no effect, though a caller is not told that the change was ignored")
         }
         Trial::InARow | Trial::Changed => (Verdict::Holds, "it added no effect"),

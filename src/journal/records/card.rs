@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use crate::engine::Digest;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Vetted {
+pub struct CardCheck {
     /// The peer's identity.
     pub peer: Digest,
-    pub signature: Signature,
+    pub signature: SignatureStatus,
     /// Which key signed it, or why that is not known.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub detail: String,
@@ -19,7 +19,7 @@ pub struct Vetted {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Signature {
+pub enum SignatureStatus {
     Verified,
     Unsigned,
     Invalid,
@@ -27,14 +27,14 @@ pub enum Signature {
     Unchecked,
 }
 
-impl Signature {
+impl SignatureStatus {
     pub fn describe(self, detail: &str) -> String {
         let name = format!("{self:?}").to_lowercase();
         if detail.is_empty() { name } else { format!("{name} ({detail})") }
     }
 }
 
-impl Vetted {
+impl CardCheck {
     /// As labels and lines for a person.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let changed = (!self.changed.is_empty())

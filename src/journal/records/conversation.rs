@@ -5,47 +5,47 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::engine::guard::Telling;
+use crate::engine::guard::GuardResponse;
 use crate::engine::{CallId, Digest};
 use crate::journal::ExchangeId;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Talk {
+pub struct ConversationRecord {
     /// The scope of its first prompt.
     pub conversation: CallId,
-    pub step: TalkStep,
+    pub step: ConversationStep,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum TalkStep {
-    Begin(Box<Opening>),
+pub enum ConversationStep {
+    Begin(Box<ConversationStart>),
     Prompt {
         text: String,
     },
     /// A turn of the conversation that this one is a fork of.
-    Recall(Box<Recall>),
+    Recall(Box<ForkedTurn>),
     /// The model is about to be asked, by this call.
     Turn {
         call: CallId,
-        window: Window,
+        window: ContextWindow,
     },
     /// A tool call of the latest turn, by its place in that turn, is served by this call.
     Use {
         index: usize,
         #[serde(flatten)]
-        by: Serving,
+        by: ServingCall,
     },
     Told {
         index: usize,
-        told: Told,
+        told: ToolOutput,
     },
     /// Something that the user should know, such as that a peer is down.
     Notice {
         text: String,
     },
     End {
-        why: Closing,
+        why: PromptEnd,
         text: String,
     },
     /// A step that a later release added.
@@ -55,7 +55,7 @@ pub enum TalkStep {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Opening {
+pub struct ConversationStart {
     pub model: String,
     /// The names of the peers whose tools were asked for.
     pub peers: Vec<String>,
@@ -70,27 +70,27 @@ pub struct ForkPoint {
     /// The first turn that is not the original's.
     pub turn: usize,
     /// The writes of the original whose outcome the recalled turns do not show.
-    pub unseen: Vec<Serving>,
+    pub unseen: Vec<ServingCall>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Recall {
+pub struct ForkedTurn {
     pub api: String,
     pub content: Vec<Block>,
     /// One for each tool call in `content`.
-    pub results: Vec<Recalled>,
+    pub results: Vec<ForkedToolResult>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Recalled {
+pub struct ForkedToolResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub by: Option<Serving>,
-    pub told: Told,
+    pub by: Option<ServingCall>,
+    pub told: ToolOutput,
 }
 
 /// The call that serves a model's tool call. It may be an earlier one, and in another session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Serving {
+pub struct ServingCall {
     pub call: CallId,
     /// For a write, the fingerprint of the peer's name, the tool and the arguments without a key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -100,12 +100,12 @@ pub struct Serving {
 /// What a model is given for one of its tool calls.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Told {
+pub struct ToolOutput {
     pub text: String,
     pub is_error: bool,
     /// How that relates to the call that served it, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub telling: Option<Telling>,
+    pub telling: Option<GuardResponse>,
     /// The operator put this in place of the result.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub edited: bool,
@@ -114,7 +114,7 @@ pub struct Told {
 /// What a request leaves out of its conversation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Window {
+pub struct ContextWindow {
     /// The turns up to this one are dropped, with their tool calls and results.
     pub dropped: usize,
     /// The results that remain are cut to so many bytes.
@@ -127,7 +127,7 @@ pub struct Window {
 /// Why the loop stopped working on a prompt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Closing {
+pub enum PromptEnd {
     Answered,
     Truncated,
     Refused,
@@ -171,7 +171,7 @@ pub struct ToolCall {
 /// A request's body is that of an earlier `exchange` on its link, with only so many of its
 /// `messages`, and then the messages in this frame.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Repeats {
+pub struct SharedPrefix {
     pub exchange: ExchangeId,
     pub messages: usize,
 }

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::engine::guard::Telling;
+use crate::engine::guard::GuardResponse;
 use crate::engine::{
-    CallId, Caller, Callers, Claims, Digest, Key, KeyOrigin, Leave, Look, Order, Past, Rules, Stop, TaskId,
+    AbandonReason, CallId, Caller, Callers, Claims, Digest, HistoryEntry, Key, KeyOrigin, Rules, RunRequest,
+    StopReason, TaskId, VerifyRun,
 };
 use crate::journal::LinkId;
 
@@ -36,7 +37,7 @@ pub struct Intent<'a> {
     pub request: Digest,
     #[serde(borrow)]
     pub arguments: Arguments<'a>,
-    pub order: Order,
+    pub order: RunRequest,
     /// The W3C trace context that the agent sent with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
@@ -55,9 +56,9 @@ pub struct SameCaller {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Reorder {
+pub struct RunRecord {
     pub call: CallId,
-    pub order: Order,
+    pub order: RunRequest,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,7 +70,7 @@ pub struct Prepare<'a> {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct About {
+pub struct CallOnly {
     pub call: CallId,
 }
 
@@ -104,16 +105,16 @@ pub struct Unsent {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Left {
+pub struct AbandonRecord {
     pub call: CallId,
     pub attempt: usize,
-    pub why: Leave,
+    pub why: AbandonReason,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Looked {
+pub struct VerifyResultRecord {
     pub call: CallId,
-    pub look: Look,
+    pub look: VerifyRun,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -125,7 +126,7 @@ pub struct Resolve {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stopped {
     pub call: CallId,
-    pub why: Stop,
+    pub why: StopReason,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -185,15 +186,15 @@ pub struct Hangup {
 
 /// One step of a guarded agent's request. Its visits to a call are numbered from 0.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Visit {
+pub struct ClientRequestRecord {
     pub call: CallId,
     pub visit: usize,
-    pub step: Step,
+    pub step: ClientRequestStep,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Step {
+pub enum ClientRequestStep {
     Came {
         may_pose: bool,
         /// How long the request had been in the guard by then.
@@ -206,7 +207,7 @@ pub enum Step {
     },
     /// A cancellation came that may be for this request, or for another client's with the same id.
     MayHaveLeft,
-    Told(Telling),
+    Told(GuardResponse),
     Delivered,
 }
 
@@ -264,7 +265,7 @@ pub struct Inherit<'a> {
     pub arguments: Arguments<'a>,
     pub rules: Arc<Rules>,
     pub claims: Claims,
-    pub history: Vec<Past>,
+    pub history: Vec<HistoryEntry>,
     #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
     pub result: Option<&'a RawValue>,
     #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
@@ -279,7 +280,7 @@ pub struct Restore {
     pub opened: Timestamp,
     /// What the trace that it was imported from lacks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub gaps: Option<crate::engine::Gaps>,
+    pub gaps: Option<crate::engine::TraceGaps>,
     /// Part of the id of its distributed trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<std::num::NonZeroU64>,

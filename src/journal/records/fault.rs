@@ -4,18 +4,18 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{CallId, Harm};
+use crate::engine::{CallId, FaultEffect};
 use crate::journal::ExchangeId;
 
 /// A tap's fault rules as they stand from here on. It is written again whenever a count changes.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Faults {
-    pub rules: Vec<Armed>,
+    pub rules: Vec<ActiveRule>,
 }
 
 /// A fault rule, and what is left of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Armed {
+pub struct ActiveRule {
     /// A call's name, or a glob.
     pub tools: String,
     /// As it was written, such as `delay=5s`.
@@ -24,14 +24,14 @@ pub struct Armed {
     pub left: Option<u32>,
 }
 
-impl Armed {
+impl ActiveRule {
     pub fn is_spent(&self) -> bool {
         self.left == Some(0)
     }
 }
 
 /// The rule that would go on from here, unless it is spent.
-impl fmt::Display for Armed {
+impl fmt::Display for ActiveRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.left {
             Some(left) => write!(f, "{}:{}:{left}", self.tools, self.kind),
@@ -52,10 +52,10 @@ pub struct Fault {
 pub enum FaultStep {
     Struck {
         kind: String,
-        harm: Harm,
+        harm: FaultEffect,
         /// Absent if the guard turned the request away before it had a call.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        aim: Option<Aim>,
+        aim: Option<FaultTarget>,
     },
     /// The answer has come, and is kept from the agent.
     Withheld,
@@ -70,7 +70,7 @@ pub enum FaultStep {
 /// The request that a fault struck. A frame that it names comes after the record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Aim {
+pub enum FaultTarget {
     Exchange(ExchangeId),
     /// The next line with this JSON-RPC id, which is given as JSON.
     Id(String),

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::config::rules::compensate::Deed;
-use crate::engine::{CallId, Digest, Ending, Point};
+use crate::config::rules::compensate::CallTemplate;
+use crate::engine::{CallId, Digest, GroupOutcome, PausePoint};
 use crate::journal::Arguments;
 
 /// The methods of scopes. A scope begins with an `intent`, like any call, and has no peer.
@@ -26,9 +26,9 @@ pub mod scope {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Conclude {
+pub struct GroupEnd {
     pub call: CallId,
-    pub how: Ending,
+    pub how: GroupOutcome,
     pub text: String,
 }
 
@@ -36,7 +36,7 @@ pub struct Conclude {
 pub struct Undo {
     pub call: CallId,
     /// The compensation, with its placeholders filled in.
-    pub by: Deed,
+    pub by: CallTemplate,
 }
 
 /// Where a session's calls stop from now on. Each breakpoint is a filter.
@@ -58,7 +58,7 @@ impl Breakpoints {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Paused {
     pub call: CallId,
-    pub point: Point,
+    pub point: PausePoint,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Box<str>>,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Gaps;
+use crate::engine::TraceGaps;
 use crate::journal::{ExchangeId, LinkId};
 
 /// The `protocol` of a peer that stands for an agent's own tools.
@@ -11,28 +11,28 @@ pub const BUILT_IN: &str = "builtin";
 /// How a request differs from one that was seen whole on the wire.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Reported {
-    pub gaps: Gaps,
+pub struct ReportedRequest {
+    pub gaps: TraceGaps,
     pub is_read: bool,
 }
 
 /// What became of a request, where the answer itself is not there to show it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Fate {
+pub struct ReportedOutcome {
     pub link: LinkId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exchange: Option<ExchangeId>,
     /// The request's id as JSON, or none for every request on the exchange.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    pub how: How,
+    pub how: ReportedOutcomeKind,
     /// A clause for the "why" sentence. With the last three kinds it is a note.
     pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum How {
+pub enum ReportedOutcomeKind {
     Success,
     Failure,
     Unclear,

@@ -19,7 +19,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    Breakpoints, Conclude, Fate, Fault, Faults, Paused, Payload, Repeats, Reported, Resume, Talk, Undo, Vetted,
+    Breakpoints, CardCheck, ConversationRecord, Fault, Faults, GroupEnd, Paused, Payload, ReportedOutcome,
+    ReportedRequest, Resume, SharedPrefix, Undo,
 };
 use crate::engine::{CallId, Caller, Digest};
 use decision::*;
@@ -91,15 +92,15 @@ events! {
     /// The end of an HTTP exchange.
     "end" => End(End),
     "intent" => Intent(Intent<'a>),
-    "order" => Order(Reorder),
+    "order" => Order(RunRecord),
     "prepare" => Prepare(Prepare<'a>),
-    "hold" => Hold(About),
+    "hold" => Hold(CallOnly),
     "approve" => Approve(Approve<'a>),
     "deny" => Deny(Deny),
     "unsent" => Unsent(Unsent),
-    "leave" => Leave(Left),
-    "look" => Look(Looked),
-    "cancel" => Cancel(About),
+    "leave" => Leave(AbandonRecord),
+    "look" => Look(VerifyResultRecord),
+    "cancel" => Cancel(CallOnly),
     "resolve" => Resolve(Resolve),
     "stop" => Stop(Stopped),
     "note" => Note(Note),
@@ -119,11 +120,11 @@ events! {
     "ask" => Ask(Frame<'a>),
     /// Bytes for the agent that did not come from the peer as they are.
     "tell" => Tell(Frame<'a>),
-    "visit" => Visit(Visit),
+    "visit" => Visit(ClientRequestRecord),
     /// A call's caller has been shown to use another credential too.
     "caller" => Caller(SameCaller),
     "inherit" => Inherit(Box<Inherit<'a>>),
-    "move" => Move(About),
+    "move" => Move(CallOnly),
     /// The copy that `inherit` has just given is a call of this session as it stands.
     "restore" => Restore(Restore),
     /// A decision about a task, or what came of asking about it. What the agent says of it is in frames.
@@ -131,11 +132,11 @@ events! {
     /// A notification that an agent has pushed for a call, and that had the secret of its task.
     "push" => Push(Frame<'a>),
     /// An agent's card has been checked.
-    "card" => Card(Vetted),
+    "card" => Card(CardCheck),
     /// What another tool's trace says became of a request.
-    "fate" => Fate(Fate),
+    "fate" => Fate(ReportedOutcome),
     /// A scope is over.
-    "conclude" => Conclude(Conclude),
+    "conclude" => Conclude(GroupEnd),
     /// What would compensate a step of a playbook.
     "undo" => Undo(Undo),
     "breakpoints" => Breakpoints(Breakpoints),
@@ -146,12 +147,12 @@ events! {
     /// A fault was injected.
     "fault" => Fault(Fault),
     /// A step in a conversation with a model that its frames do not show.
-    "talk" => Talk(Talk),
+    "talk" => Talk(ConversationRecord),
 }
 
 impl Event<'_> {
     /// Whether its line is sure to be read as this very value.
-    pub fn reads_back(&self) -> bool {
+    pub fn round_trips(&self) -> bool {
         use Event::{Ask, Intent, Prepare, Recv, Send, Stop, Tell, Visit};
         match self {
             Intent(intent) => intent.order.rules.is_in_whole_millis(),
@@ -162,9 +163,9 @@ impl Event<'_> {
 
 impl<'de> Deserialize<'de> for Record<'de> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Record<'de>, D::Error> {
-        struct Members;
+        struct RecordVisitor;
 
-        impl<'de> Visitor<'de> for Members {
+        impl<'de> Visitor<'de> for RecordVisitor {
             type Value = Record<'de>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -184,7 +185,7 @@ impl<'de> Deserialize<'de> for Record<'de> {
             }
         }
 
-        from.deserialize_map(Members)
+        from.deserialize_map(RecordVisitor)
     }
 }
 
@@ -262,10 +263,10 @@ pub struct Frame<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shape: Option<Shape>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reported: Option<Reported>,
+    pub reported: Option<ReportedRequest>,
     /// What a request to a model has in common with an earlier one, and so leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub repeats: Option<Box<Repeats>>,
+    pub repeats: Option<Box<SharedPrefix>>,
     /// The fingerprint of a tapped request, where masks keep it from being derived from these bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Box<Digest>>,
@@ -280,7 +281,7 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     pub fn new(link: LinkId, bytes: &'a [u8]) -> Frame<'a> {
         let frame = Frame { link, ..Frame::default() };
-        match Payload::spell(bytes) {
+        match Payload::encode(bytes) {
             Payload::Json(json) => Frame { json: Some(json), ..frame },
             Payload::Text(text) => Frame { text: Some(text.to_owned()), ..frame },
             Payload::Base64(base64) => Frame { base64: Some(base64.into_owned()), ..frame },
@@ -340,14 +341,14 @@ pub struct Response {
 pub struct End {
     pub link: LinkId,
     pub exchange: ExchangeId,
-    pub how: Ending,
+    pub how: ExchangeEnding,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub enum ExchangeEnding {
     /// The response ended in good order.
     Complete,
     /// The connection failed after the request was released to it.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Past, Time};
+use crate::engine::{HistoryEntry, Time};
 use crate::journal::{Event, Inherit, Restore};
 
 #[derive(Serialize, Deserialize)]
@@ -14,9 +14,9 @@ pub struct Transcript<'a> {
 
 impl<'a> Transcript<'a> {
     /// When the last thing happened to the call, on the wall clock.
-    pub fn ended(&self) -> Time {
+    pub fn last_event_at(&self) -> Time {
         let opened = Time(self.restore.opened.as_microsecond());
-        self.inherit.history.iter().map(Past::at).fold(opened, Time::max)
+        self.inherit.history.iter().map(HistoryEntry::at).fold(opened, Time::max)
     }
 
     pub fn into_events(self) -> [Event<'a>; 2] {

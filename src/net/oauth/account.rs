@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::auth_server::Authority;
-use super::callback::Door;
+use super::auth_server::AuthServer;
+use super::callback::CallbackListener;
 use super::challenge::union;
-use super::grant::Terms;
-use super::http::Web;
-use super::token_store::Vault;
-use super::{Challenge, Error, Grant, Place, Stamp, Visit};
+use super::grant::GrantTerms;
+use super::http::OAuthHttp;
+use super::token_store::TokenStore;
+use super::{Challenge, Error, Grant, GrantLocation, PendingLogin, StoreVersion};
 use crate::config::peer::hosts::is_loopback;
 use crate::config::{Address, Endpoint, Flow, Home, OAuth, Peer, Protocol, Resource, Secrets};
 use crate::util::json::digest;
@@ -19,8 +19,8 @@ use crate::util::json::digest;
 pub struct Account {
     peer: String,
     pub settings: OAuth,
-    web: Arc<Web>,
-    vault: Vault,
+    http: Arc<OAuthHttp>,
+    store: TokenStore,
     secrets: Secrets,
 }
 
@@ -38,60 +38,60 @@ impl Account {
             None if peer.protocol == Protocol::Mcp => OAuth::default(),
             None => return Err("has no `oauth` table in its config"),
         };
-        let web = Arc::new(Web::new(url, headers.clone(), address.access.network.clone(), &settings));
+        let web = Arc::new(OAuthHttp::new(url, headers.clone(), address.access.network.clone(), &settings));
         // An identity leaves out any part of a URL that looks like a credential, and that may be its host.
-        let vault = Vault::new(home, digest(&json!([address.identity, web.resource.as_str()])).into());
-        Ok(Account { peer: peer.name.clone(), settings, web, vault, secrets: address.secrets.clone() })
+        let vault = TokenStore::new(home, digest(&json!([address.identity, web.resource.as_str()])).into());
+        Ok(Account { peer: peer.name.clone(), settings, http: web, store: vault, secrets: address.secrets.clone() })
     }
 
-    pub fn needs_person(&self) -> bool {
+    pub fn is_interactive(&self) -> bool {
         self.settings.flow == Flow::AuthorizationCode
     }
 
     /// Whether the config names its authorization server, so that no challenge has to.
-    pub fn knows_authority(&self) -> bool {
+    pub fn has_configured_server(&self) -> bool {
         self.settings.token_url.is_some() || self.settings.issuer.is_some()
     }
 
-    pub fn stamp(&self) -> Stamp {
-        self.vault.stamp()
+    pub fn store_version(&self) -> StoreVersion {
+        self.store.version()
     }
 
     pub async fn load(&self) -> Result<Option<Grant>, Error> {
-        Ok(self.vault.load().await?.filter(|grant| grant.terms.settings == self.fingerprint()))
+        Ok(self.store.load().await?.filter(|grant| grant.terms.settings == self.fingerprint()))
     }
 
     /// Returns whether there was a login to forget.
     pub async fn log_out(&self) -> Result<bool, Error> {
-        self.vault.forget().await
+        self.store.delete().await
     }
 
     /// Replaces a grant without a person's help. `None` if that cannot be done.
     pub async fn renew(&self, old: Option<&Grant>, challenge: Option<&Challenge>) -> Result<Option<Grant>, Error> {
-        if self.needs_person() && old.is_none_or(|old| old.refresh_token.is_none()) {
+        if self.is_interactive() && old.is_none_or(|old| old.refresh_token.is_none()) {
             return Ok(None);
         }
-        let lock = self.vault.lock().await?;
+        let lock = self.store.lock().await?;
         let stored = self.load().await?;
         // Another process may have done it meanwhile.
         if stored.as_ref().is_some_and(|it| it.header() != old.and_then(Grant::header) && !it.is_due()) {
             return Ok(stored);
         }
         let grant = match stored {
-            _ if !self.needs_person() => self.ask_as_client(stored.as_ref(), challenge, &[]).await?,
+            _ if !self.is_interactive() => self.request_client_token(stored.as_ref(), challenge, &[]).await?,
             Some(stored) if stored.refresh_token.is_some() => {
-                let (mut authority, header) = self.find(Some(&stored), challenge).await?;
+                let (mut authority, header) = self.discover(Some(&stored), challenge).await?;
                 if authority.issuer() != stored.issuer() {
                     return Ok(None);
                 }
                 let Some(response) = authority.refresh(&stored).await? else {
-                    return self.vault.save(&Grant { refresh_token: None, ..stored }, &lock).await.map(|_| None);
+                    return self.store.save(&Grant { refresh_token: None, ..stored }, &lock).await.map(|_| None);
                 };
-                Grant::new(Terms { challenge: header, ..stored.terms }, &response)?
+                Grant::new(GrantTerms { challenge: header, ..stored.terms }, &response)?
             }
             _ => return Ok(None),
         };
-        self.vault.save(&grant, &lock).await.map(|_| Some(grant))
+        self.store.save(&grant, &lock).await.map(|_| Some(grant))
     }
 
     /// Gets a new grant, for the scopes of the `old` one and `more`. If it takes a person, `show` sends them.
@@ -100,38 +100,38 @@ impl Account {
         old: Option<&Grant>,
         challenge: Option<&Challenge>,
         more: &[String],
-        show: impl FnOnce(Rc<Visit>),
-    ) -> Result<(Grant, Place), Error> {
-        let grant = match self.needs_person() {
-            true => self.ask_person(old, challenge, more, show).await?,
-            false => self.ask_as_client(old, challenge, more).await?,
+        show: impl FnOnce(Rc<PendingLogin>),
+    ) -> Result<(Grant, GrantLocation), Error> {
+        let grant = match self.is_interactive() {
+            true => self.authorize_interactively(old, challenge, more, show).await?,
+            false => self.request_client_token(old, challenge, more).await?,
         };
-        let place = self.vault.save(&grant, &self.vault.lock().await?).await?;
+        let place = self.store.save(&grant, &self.store.lock().await?).await?;
         Ok((grant, place))
     }
 
-    async fn ask_person(
+    async fn authorize_interactively(
         &self,
         old: Option<&Grant>,
         challenge: Option<&Challenge>,
         more: &[String],
-        show: impl FnOnce(Rc<Visit>),
+        show: impl FnOnce(Rc<PendingLogin>),
     ) -> Result<Grant, Error> {
         let (mut authority, mut terms) = self.negotiate(old, challenge, more).await?;
-        let door = Door::open(self.settings.redirect_uri.as_ref()).await?;
-        (terms.client_id, terms.client_secret) = authority.introduce(&door.url, &terms.asked).await?;
-        let callback = door.wait(&self.peer, authority.page(&terms.asked).await?, show).await?;
-        Grant::new(terms, &authority.redeem(callback).await?)
+        let door = CallbackListener::open(self.settings.redirect_uri.as_ref()).await?;
+        (terms.client_id, terms.client_secret) = authority.register_client(&door.url, &terms.asked).await?;
+        let callback = door.wait(&self.peer, authority.authorization_url(&terms.asked).await?, show).await?;
+        Grant::new(terms, &authority.exchange_code(callback).await?)
     }
 
-    async fn ask_as_client(
+    async fn request_client_token(
         &self,
         old: Option<&Grant>,
         challenge: Option<&Challenge>,
         more: &[String],
     ) -> Result<Grant, Error> {
         let (mut authority, terms) = self.negotiate(old, challenge, more).await?;
-        let response = authority.ask_as_client(&terms.client_id, &terms.asked).await?;
+        let response = authority.request_client_token(&terms.client_id, &terms.asked).await?;
         Grant::new(terms, &response)
     }
 
@@ -141,8 +141,8 @@ impl Account {
         old: Option<&Grant>,
         challenge: Option<&Challenge>,
         more: &[String],
-    ) -> Result<(Authority<'_>, Terms), Error> {
-        let (authority, header) = self.find(old, challenge).await?;
+    ) -> Result<(AuthServer<'_>, GrantTerms), Error> {
+        let (authority, header) = self.discover(old, challenge).await?;
         let issuer = authority.issuer().to_owned();
         // A configured client belongs to one issuer, and its secret is not for another.
         if let Some(old) = old.filter(|old| old.issuer() != issuer && self.settings.client_id.is_some()) {
@@ -160,25 +160,25 @@ impl Account {
         }
         let (challenged, lacks_scope) = challenge.map_or((&[][..], false), |it| (&it.scopes, it.lacks_scope));
         let earlier = old.filter(|old| old.issuer() == issuer).into_iter().flat_map(|old| &old.terms.asked);
-        let usual = authority.usual_scopes(challenged).await;
+        let usual = authority.default_scopes(challenged).await;
         let asked = union(earlier.chain(&usual).chain(challenged.iter().filter(|_| lacks_scope)).chain(more));
         let (settings, client_id) = (self.fingerprint(), self.settings.client_id.clone().unwrap_or_default());
-        Ok((authority, Terms { issuer, settings, challenge: header, client_id, client_secret: None, asked }))
+        Ok((authority, GrantTerms { issuer, settings, challenge: header, client_id, client_secret: None, asked }))
     }
 
     /// Its authorization server as of today, and the header that led there.
-    async fn find(
+    async fn discover(
         &self,
         old: Option<&Grant>,
         challenge: Option<&Challenge>,
-    ) -> Result<(Authority<'_>, Option<String>), Error> {
+    ) -> Result<(AuthServer<'_>, Option<String>), Error> {
         // A challenge need not repeat where the metadata is.
         let latest = challenge.and_then(|it| it.header.clone());
         let earlier = old.and_then(|old| old.terms.challenge.clone());
         let header = latest.clone().filter(|it| it.contains("resource_metadata")).or(earlier).or(latest);
         let mut secrets = self.secrets.clone();
         old.iter().for_each(|old| secrets.extend(&old.secrets()));
-        Ok((Authority::find(&self.web, &self.settings, header.as_deref(), secrets).await?, header))
+        Ok((AuthServer::discover(&self.http, &self.settings, header.as_deref(), secrets).await?, header))
     }
 
     fn fingerprint(&self) -> String {

@@ -11,20 +11,20 @@ use url::Url;
 
 use super::callback::Callback;
 use super::challenge::union;
-use super::http::Web;
+use super::http::OAuthHttp;
 use super::{Error, Grant};
-use crate::config::{Flow, OAuth, SecretPlace, Secrets};
-use crate::util::text::fit;
+use crate::config::{ClientAuthMethod, Flow, OAuth, Secrets};
+use crate::util::text::truncate;
 
 const AUTH_METHODS: &str = "token_endpoint_auth_methods_supported";
 const OFFLINE: &str = "offline_access";
 const MAX_ERROR_WIDTH: usize = 500;
 
-pub struct Authority<'a> {
+pub struct AuthServer<'a> {
     manager: AuthorizationManager,
     metadata: AuthorizationMetadata,
-    source: Source,
-    web: &'a Web,
+    source: EndpointSource,
+    http: &'a OAuthHttp,
     settings: &'a OAuth,
     /// What an error must not repeat.
     pub secrets: Secrets,
@@ -32,44 +32,47 @@ pub struct Authority<'a> {
 
 /// How its endpoints are known.
 #[derive(Clone, Copy, PartialEq)]
-enum Source {
+enum EndpointSource {
     Config,
     Metadata,
     /// Without metadata, MCP 2025-03-26 has them at fixed paths of the peer's origin.
     Guess,
 }
 
-impl<'a> Authority<'a> {
-    pub async fn find(
-        web: &'a Arc<Web>,
+impl<'a> AuthServer<'a> {
+    pub async fn discover(
+        web: &'a Arc<OAuthHttp>,
         settings: &'a OAuth,
         challenge: Option<&str>,
         secrets: Secrets,
-    ) -> Result<Authority<'a>, Error> {
+    ) -> Result<AuthServer<'a>, Error> {
         let failed = |error| explain("finding its authorization server", &error, &secrets);
         let manage = async |url: &str| AuthorizationManager::new_with_oauth_http_client(url, web.clone()).await;
         let mut manager = manage(web.resource.as_str()).await.map_err(failed)?;
         let (mut metadata, source) = if let Some(token_url) = &settings.token_url {
             let mut metadata = endpoints(settings.authorization_url.as_ref().unwrap_or(token_url), token_url);
             metadata.issuer = settings.issuer.clone();
-            (metadata, Source::Config)
+            (metadata, EndpointSource::Config)
         } else {
             let mut found = manager.resolve_metadata_from_challenge(challenge).await.map_err(failed)?;
             if let Some(issuer) = settings.issuer.as_ref().filter(|_| !found.source.is_discovered()) {
                 found = manage(issuer).await.map_err(failed)?.resolve_metadata().await.map_err(failed)?;
             }
-            (found.metadata, if found.source.is_discovered() { Source::Metadata } else { Source::Guess })
+            (
+                found.metadata,
+                if found.source.is_discovered() { EndpointSource::Metadata } else { EndpointSource::Guess },
+            )
         };
         let place = match settings.client_auth {
-            Some(SecretPlace::Post) => Some("client_secret_post"),
-            Some(SecretPlace::Basic) => Some("client_secret_basic"),
+            Some(ClientAuthMethod::Post) => Some("client_secret_post"),
+            Some(ClientAuthMethod::Basic) => Some("client_secret_basic"),
             None => (!metadata.additional_fields.contains_key(AUTH_METHODS)).then_some("client_secret_basic"),
         };
         if let Some(place) = place.filter(|_| settings.private_key.is_none()) {
             metadata.additional_fields.insert(AUTH_METHODS.into(), json!([place]));
         }
         manager.set_metadata(metadata.clone());
-        let authority = Authority { manager, metadata, source, web, settings, secrets };
+        let authority = AuthServer { manager, metadata, source, http: web, settings, secrets };
         authority.check().map(|()| authority)
     }
 
@@ -77,14 +80,14 @@ impl<'a> Authority<'a> {
         const BY_HAND: &str = "name its endpoints in the peer's `oauth.token_url` and `oauth.authorization_url`";
         let is_found = |issuer: &str| issuer.trim_end_matches('/') == self.issuer().trim_end_matches('/');
         let problem = match (self.source, self.settings.flow, &self.settings.issuer) {
-            (Source::Guess, Flow::ClientCredentials, _) => {
+            (EndpointSource::Guess, Flow::ClientCredentials, _) => {
                 "no metadata names its authorization server; set the peer's `oauth.token_url`".into()
             }
-            (Source::Guess, _, Some(issuer)) => format!("{issuer} has no metadata; {BY_HAND}"),
+            (EndpointSource::Guess, _, Some(issuer)) => format!("{issuer} has no metadata; {BY_HAND}"),
             (_, _, Some(issuer)) if !is_found(issuer) => {
                 format!("its authorization server is {}, and the peer's `oauth.issuer` is {issuer}", self.issuer())
             }
-            (Source::Metadata, Flow::AuthorizationCode, _)
+            (EndpointSource::Metadata, Flow::AuthorizationCode, _)
                 if self.metadata.code_challenge_methods_supported.is_none() =>
             {
                 format!("{} does not say that it has PKCE; if you know that it does, {BY_HAND}", self.issuer())
@@ -103,7 +106,7 @@ impl<'a> Authority<'a> {
     }
 
     /// The scopes to begin with: the configured ones, or else the challenge's, or else the metadata's.
-    pub async fn usual_scopes(&self, challenged: &[String]) -> Vec<String> {
+    pub async fn default_scopes(&self, challenged: &[String]) -> Vec<String> {
         let mut scopes = match &self.settings.scopes {
             Some(configured) => union(configured),
             None if challenged.is_empty() => union(&self.manager.select_initial_scopes(&[]).await),
@@ -119,11 +122,15 @@ impl<'a> Authority<'a> {
     }
 
     /// Settles who the client is. Returns its id, and its secret if that is new.
-    pub async fn introduce(&mut self, redirect: &Url, scopes: &[String]) -> Result<(String, Option<String>), Error> {
+    pub async fn register_client(
+        &mut self,
+        redirect: &Url,
+        scopes: &[String],
+    ) -> Result<(String, Option<String>), Error> {
         let takes_documents = self.metadata.additional_fields.get("client_id_metadata_document_supported");
         let document = self.settings.client_metadata_url.as_ref().filter(|_| takes_documents == Some(&json!(true)));
         if let Some(id) = self.settings.client_id.as_ref().or(document) {
-            return self.be_client(id, None, redirect).map(|()| (id.clone(), None));
+            return self.configure_client(id, None, redirect).map(|()| (id.clone(), None));
         }
         const BY_HAND: &str = "register a client with it, and set the peer's `oauth.client_id`";
         if self.metadata.registration_endpoint.is_none() {
@@ -132,7 +139,7 @@ impl<'a> Authority<'a> {
         let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
         let registered = self.manager.register_client("indoubt", redirect.as_str(), &scopes).await;
         let client = registered.map_err(|error| match self.source {
-            Source::Guess => {
+            EndpointSource::Guess => {
                 self.error("it shows no sign of OAuth; if it wants a fixed token, use the peer's `headers`")
             }
             _ => Error(format!("{}; {BY_HAND}", self.explain("registering", &error))),
@@ -141,28 +148,31 @@ impl<'a> Authority<'a> {
         Ok((client.client_id, client.client_secret))
     }
 
-    fn be_client(&mut self, id: &str, secret: Option<&String>, redirect: &Url) -> Result<(), Error> {
+    fn configure_client(&mut self, id: &str, secret: Option<&String>, redirect: &Url) -> Result<(), Error> {
         let mut client = OAuthClientConfig::new(id, redirect.as_str());
         client.client_secret = secret.or(self.settings.client_secret.as_ref()).cloned();
         self.manager.configure_client(client).map_err(|error| self.explain("reading its metadata", &error))
     }
 
     /// The page at which a person grants these scopes.
-    pub async fn page(&self, scopes: &[String]) -> Result<Url, Error> {
+    pub async fn authorization_url(&self, scopes: &[String]) -> Result<Url, Error> {
         let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
         let page = self.manager.get_authorization_url(&scopes).await.and_then(|page| Ok(Url::parse(&page)?));
         let mut page = page.map_err(|error| self.explain("starting the login", &error))?;
-        if let Some(query) = self.web.aim(page.query().unwrap_or_default().as_bytes()) {
+        if let Some(query) = self.http.with_target(page.query().unwrap_or_default().as_bytes()) {
             page.set_query(Some(&query));
         }
         let unfit = |why| self.error(&format!("its login page is {}, and {why}", self.metadata.authorization_endpoint));
-        self.web.check(&page).map_err(unfit).map(|()| page)
+        self.http.check(&page).map_err(unfit).map(|()| page)
     }
 
-    pub async fn redeem(&mut self, Callback { code, state, issuer }: Callback) -> Result<OAuthTokenResponse, Error> {
+    pub async fn exchange_code(
+        &mut self,
+        Callback { code, state, issuer }: Callback,
+    ) -> Result<OAuthTokenResponse, Error> {
         self.secrets.add("code", &code);
         // Endpoints that the user named cannot have been mixed up, and have no issuer to compare with.
-        let issuer = issuer.filter(|_| self.source != Source::Config || self.metadata.issuer.is_some());
+        let issuer = issuer.filter(|_| self.source != EndpointSource::Config || self.metadata.issuer.is_some());
         let redeemed = self.manager.exchange_code_for_token_with_issuer(&code, &state, issuer.as_deref()).await;
         redeemed.map_err(|error| self.explain("getting a token", &error))
     }
@@ -170,7 +180,7 @@ impl<'a> Authority<'a> {
     /// `None` if only a new login will do.
     pub async fn refresh(&mut self, grant: &Grant) -> Result<Option<OAuthTokenResponse>, Error> {
         let terms = &grant.terms;
-        self.be_client(&terms.client_id, terms.client_secret.as_ref(), &self.web.resource)?;
+        self.configure_client(&terms.client_id, terms.client_secret.as_ref(), &self.http.resource)?;
         let tokens = json!({"access_token": "", "token_type": "bearer", "refresh_token": grant.refresh_token});
         let stored = StoredCredentials::new(terms.client_id.clone(), serde_json::from_value(tokens).ok(), vec![], None);
         let store = InMemoryCredentialStore::new();
@@ -186,7 +196,7 @@ impl<'a> Authority<'a> {
     }
 
     /// A token for the client itself, with no person involved.
-    pub async fn ask_as_client(&mut self, id: &str, scopes: &[String]) -> Result<OAuthTokenResponse, Error> {
+    pub async fn request_client_token(&mut self, id: &str, scopes: &[String]) -> Result<OAuthTokenResponse, Error> {
         let (client_id, scopes, resource) = (id.to_owned(), scopes.to_vec(), self.resource().await);
         let client = match &self.settings.private_key {
             Some(key) => ClientCredentialsConfig::PrivateKeyJwt {
@@ -218,7 +228,7 @@ impl<'a> Authority<'a> {
 
     /// The peer's name for itself. The manager shows that only in the URL of a login page.
     async fn resource(&mut self) -> Option<String> {
-        let anywhere = self.web.resource.as_str();
+        let anywhere = self.http.resource.as_str();
         self.manager.set_metadata(endpoints(anywhere, anywhere));
         _ = self.manager.configure_client_id("indoubt");
         let page = self.manager.get_authorization_url(&[]).await;
@@ -228,12 +238,12 @@ impl<'a> Authority<'a> {
     }
 
     pub fn error(&self, text: &str) -> Error {
-        tame(text, &self.secrets)
+        redacted_error(text, &self.secrets)
     }
 
     fn explain(&self, doing: &str, error: &AuthError) -> Error {
         // The manager keeps only "Request failed" of a request for a token that got no answer.
-        match self.web.last_failure().filter(|_| error.to_string().ends_with("Request failed")) {
+        match self.http.last_failure().filter(|_| error.to_string().ends_with("Request failed")) {
             Some(why) => self.error(&format!("{doing} failed: {why}")),
             None => explain(doing, error, &self.secrets),
         }
@@ -258,10 +268,10 @@ fn explain(doing: &str, error: &AuthError, secrets: &Secrets) -> Error {
         | AuthError::ClientCredentialsError(why) => why.trim_start_matches("Token exchange failed: ").into(),
         other => other.to_string(),
     };
-    tame(&format!("{doing} failed: {why}"), secrets)
+    redacted_error(&format!("{doing} failed: {why}"), secrets)
 }
 
 /// Masks first, because half a credential could no longer be found.
-fn tame(text: &str, secrets: &Secrets) -> Error {
-    Error(fit(&secrets.mask_text(text).split_whitespace().collect::<Vec<&str>>().join(" "), MAX_ERROR_WIDTH))
+fn redacted_error(text: &str, secrets: &Secrets) -> Error {
+    Error(truncate(&secrets.mask_text(text).split_whitespace().collect::<Vec<&str>>().join(" "), MAX_ERROR_WIDTH))
 }

@@ -15,10 +15,10 @@ use super::Error;
 use crate::net::server;
 use crate::util::text::{duration, excerpt};
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Where the browser comes back to.
-pub(super) struct Door {
+pub(super) struct CallbackListener {
     listener: TcpListener,
     pub url: Url,
 }
@@ -30,25 +30,25 @@ pub(super) struct Callback {
     pub issuer: Option<String>,
 }
 
-pub struct Visit {
+pub struct PendingLogin {
     pub peer: String,
     /// An http(s) URL.
     pub page: Url,
-    ending: watch::Sender<Option<Result<Callback, Error>>>,
+    result: watch::Sender<Option<Result<Callback, Error>>>,
 }
 
 /// Ends a visit that nobody waits for any more.
-struct Awaited(Rc<Visit>);
+struct CancelOnDrop(Rc<PendingLogin>);
 
-impl Drop for Awaited {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.cancel();
     }
 }
 
-impl Door {
+impl CallbackListener {
     /// Listens at the configured loopback URL, or else on any free port.
-    pub async fn open(configured: Option<&Url>) -> Result<Door, Error> {
+    pub async fn open(configured: Option<&Url>) -> Result<CallbackListener, Error> {
         let host = match configured.and_then(Url::host) {
             Some(Host::Ipv4(address)) => IpAddr::from(address),
             Some(Host::Ipv6(address)) => address.into(),
@@ -60,35 +60,35 @@ impl Door {
         let url = configured.cloned().map_or_else(|| Url::parse(&format!("http://{bound}/callback")), Ok);
         let mut url = url.map_err(|error| Error(error.to_string()))?;
         _ = url.set_port(Some(bound.port()));
-        Ok(Door { listener, url })
+        Ok(CallbackListener { listener, url })
     }
 
     /// Has the page shown to a person, and waits for their return.
-    pub async fn wait(self, peer: &str, page: Url, show: impl FnOnce(Rc<Visit>)) -> Result<Callback, Error> {
-        let visit = Awaited(Rc::new(Visit { peer: peer.into(), page, ending: watch::Sender::default() }));
+    pub async fn wait(self, peer: &str, page: Url, show: impl FnOnce(Rc<PendingLogin>)) -> Result<Callback, Error> {
+        let visit = CancelOnDrop(Rc::new(PendingLogin { peer: peer.into(), page, result: watch::Sender::default() }));
         show(visit.0.clone());
         let visited = visit.0.clone();
-        let serving = server::accept(self.listener, visit.0.over(), move |request| {
-            let (status, text) = match visited.arrive(request.uri().query().unwrap_or_default()) {
+        let serving = server::accept(self.listener, visit.0.finished(), move |request| {
+            let (status, text) = match visited.handle_callback(request.uri().query().unwrap_or_default()) {
                 Ok(()) => (StatusCode::OK, "You can close this tab, and go back to indoubt."),
                 Err(problem) => (StatusCode::BAD_REQUEST, problem),
             };
-            let mut response = server::whole(status, text.into());
+            let mut response = server::json_response(status, text.into());
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
             std::future::ready(Ok::<_, Infallible>(response))
         });
-        _ = tokio::time::timeout(PATIENCE, serving).await;
-        let ending = visit.0.ending.borrow().clone();
-        ending.unwrap_or_else(|| Err(Error(format!("nobody logged in within {}", duration(PATIENCE)))))
+        _ = tokio::time::timeout(LOGIN_TIMEOUT, serving).await;
+        let ending = visit.0.result.borrow().clone();
+        ending.unwrap_or_else(|| Err(Error(format!("nobody logged in within {}", duration(LOGIN_TIMEOUT)))))
     }
 }
 
-impl Visit {
+impl PendingLogin {
     /// Takes the URL that the browser ended at. After an error, the visit goes on.
     pub fn paste(&self, text: &str) -> Result<(), &'static str> {
         let query = text.trim().trim_matches(['"', '\'']).split_once('?').map(|(_, query)| query);
         let query = query.ok_or("That is not the whole address. Copy it from the browser's address bar.")?;
-        self.arrive(query.split('#').next().unwrap_or_default())
+        self.handle_callback(query.split('#').next().unwrap_or_default())
     }
 
     pub fn cancel(&self) {
@@ -96,12 +96,12 @@ impl Visit {
     }
 
     /// Waits until the person is no longer waited for, whatever the reason.
-    pub async fn over(&self) {
-        _ = self.ending.subscribe().wait_for(Option::is_some).await;
+    pub async fn finished(&self) {
+        _ = self.result.subscribe().wait_for(Option::is_some).await;
     }
 
     /// Any page or program can knock at the door, and only this login's `state` opens it.
-    fn arrive(&self, query: &str) -> Result<(), &'static str> {
+    fn handle_callback(&self, query: &str) -> Result<(), &'static str> {
         let state = parameter(query, "state").filter(|it| Some(it) == self.state().as_ref());
         let state = state.ok_or("That address does not belong to the login that indoubt is waiting for.")?;
         self.end(match (parameter(query, "error"), parameter(query, "code")) {
@@ -120,7 +120,7 @@ impl Visit {
     }
 
     fn end(&self, ending: Result<Callback, Error>) {
-        self.ending.send_modify(|known| _ = known.get_or_insert(ending));
+        self.result.send_modify(|known| _ = known.get_or_insert(ending));
     }
 }
 

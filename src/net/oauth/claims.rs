@@ -12,7 +12,7 @@ const MAX_CLAIM_BYTES: usize = 512;
 /// How many audiences, and how many actors, are kept.
 const MAX_LISTED: usize = 16;
 /// The claims in which issuers name the client that a token was given to.
-const CLIENT: [&str; 4] = ["client_id", "azp", "appid", "cid"];
+const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "appid", "cid"];
 
 /// The payload of a JWT.
 pub struct Claims(Value);
@@ -49,14 +49,15 @@ impl Claims {
         let names = ["upn", "preferred_username", "email", "username", "app_displayname"];
         let audience = self.0["aud"].as_array().map_or(std::slice::from_ref(&self.0["aud"]), Vec::as_slice);
         let actors = std::iter::successors(self.0.get("act"), |actor| actor.get("act")).filter(|it| it.is_object());
-        let actor = |it: &Value| ["sub"].iter().chain(&CLIENT).find_map(|name| it[name].as_str()).map(clip);
+        let actor =
+            |it: &Value| ["sub"].iter().chain(&CLIENT_CLAIMS).find_map(|name| it[name].as_str()).map(truncate_claim);
         Identity {
             kind: self.kind(),
             credential: Credential::Jwt,
-            subject: self.text("sub").map(clip),
-            name: names.into_iter().find_map(|name| self.text(name)).map(clip),
-            issuer: self.text("iss").map(clip),
-            audience: audience.iter().filter_map(Value::as_str).take(MAX_LISTED).map(clip).collect(),
+            subject: self.text("sub").map(truncate_claim),
+            name: names.into_iter().find_map(|name| self.text(name)).map(truncate_claim),
+            issuer: self.text("iss").map(truncate_claim),
+            audience: audience.iter().filter_map(Value::as_str).take(MAX_LISTED).map(truncate_claim).collect(),
             actors: actors.take(MAX_LISTED).map(|it| actor(it).unwrap_or("unnamed".into())).collect(),
         }
     }
@@ -72,7 +73,7 @@ impl Claims {
         let (is_entra, is_google) = (has("tid"), issuer.trim_start_matches("https://") == "accounts.google.com");
         let is_workload = matches!(self.text("idtyp"), Some("app" | "device"))
             || (is_entra && is_subject("oid") && !has("scp"))
-            || CLIENT.into_iter().any(is_subject)
+            || CLIENT_CLAIMS.into_iter().any(is_subject)
             || matches!(self.text("gty"), Some("client-credentials" | "client_credentials"))
             || [subject, email].iter().any(|name| name.ends_with(".gserviceaccount.com"))
             || ["spiffe://", "system:serviceaccount:"].iter().any(|prefix| subject.starts_with(prefix))
@@ -95,7 +96,7 @@ impl Claims {
 pub fn identity(headers: &HeaderMap) -> Option<Identity> {
     let jwt = |value: &HeaderValue| Some(Claims::of(value.to_str().ok()?.rsplit(' ').next()?)?.identity());
     match headers.get(AUTHORIZATION) {
-        Some(value) => Some(signer(value).or_else(|| jwt(value)).unwrap_or_default()),
+        Some(value) => Some(sigv4_identity(value).or_else(|| jwt(value)).unwrap_or_default()),
         None => {
             headers.iter().filter(|(name, _)| ![PROXY_AUTHORIZATION, COOKIE].contains(name)).find_map(|it| jwt(it.1))
         }
@@ -110,17 +111,17 @@ pub fn signing_scope(authorization: &HeaderValue) -> Option<[&str; 3]> {
 }
 
 /// A key does not say whose it is. Its end tells it from others, as in `aws configure list`.
-fn signer(authorization: &HeaderValue) -> Option<Identity> {
+fn sigv4_identity(authorization: &HeaderValue) -> Option<Identity> {
     let [key, region, service] = signing_scope(authorization)?;
     Some(Identity {
         credential: Credential::Sigv4,
         subject: Some(format!("AWS key …{}", &key[key.len().saturating_sub(4)..])),
-        audience: vec![clip(&format!("{service} in {region}"))],
+        audience: vec![truncate_claim(&format!("{service} in {region}"))],
         ..Identity::default()
     })
 }
 
-fn clip(text: &str) -> String {
+fn truncate_claim(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_CLAIM_BYTES)].to_owned()
 }
 

@@ -10,12 +10,12 @@ use super::challenge::union;
 use crate::config::Secrets;
 
 /// How long before its expiry a token is replaced, unless that is more than half of its life.
-const MARGIN: SignedDuration = SignedDuration::from_secs(30);
+const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(30);
 const MAX_TOKEN_BYTES: usize = 64 << 10;
 
 /// Who gave a grant to whom, and for what.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct GrantTerms {
     pub issuer: String,
     /// A digest of the peer's `oauth` table. A grant counts only while that is the same.
     pub settings: String,
@@ -30,7 +30,7 @@ pub(super) struct Terms {
 /// It holds credentials, so it has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
-    pub(super) terms: Terms,
+    pub(super) terms: GrantTerms,
     pub(super) access_token: String,
     pub(super) refresh_token: Option<String>,
     pub scopes: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    pub(super) fn new(terms: Terms, response: &OAuthTokenResponse) -> Result<Grant, Error> {
+    pub(super) fn new(terms: GrantTerms, response: &OAuthTokenResponse) -> Result<Grant, Error> {
         let response = serde_json::to_value(response).unwrap_or_default();
         let text = |name: &str| response[name].as_str().map(str::to_owned).filter(|text| !text.is_empty());
         let is_fit = |token: &String| token.len() <= MAX_TOKEN_BYTES && token.bytes().all(|it| it.is_ascii_graphic());
@@ -56,7 +56,7 @@ impl Grant {
             refresh_token: text("refresh_token"),
             scopes: text("scope").map_or_else(|| terms.asked.clone(), |scope| union([&scope])),
             expires: life.and_then(after),
-            due: life.and_then(|life| after(life - MARGIN.min(life / 2))),
+            due: life.and_then(|life| after(life - EXPIRY_MARGIN.min(life / 2))),
             terms,
         })
     }

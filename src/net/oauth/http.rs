@@ -10,39 +10,39 @@ use url::{Url, form_urlencoded};
 
 use crate::config::peer::hosts::is_loopback;
 use crate::config::{Network, OAuth, Resource};
-use crate::net::Gate;
+use crate::net::SendGate;
 use crate::net::http::{Client, Failure, Request};
 use crate::secrets::redact;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Web {
+pub struct OAuthHttp {
     /// The peer's URL, without the parts that may be credentials.
     pub resource: Url,
     /// The peer's headers, which a gateway may want for its metadata too.
     headers: HeaderMap,
     network: Network,
     /// The origins that the user has named.
-    named: Vec<url::Origin>,
+    configured_origins: Vec<url::Origin>,
     /// What the user has said a token is to be for: the `resource` and the `audience`.
     target: (Resource, Option<String>),
     last_failure: Mutex<Option<String>>,
 }
 
-impl Web {
-    pub fn new(url: &Url, headers: HeaderMap, network: Network, settings: &OAuth) -> Web {
+impl OAuthHttp {
+    pub fn new(url: &Url, headers: HeaderMap, network: Network, settings: &OAuth) -> OAuthHttp {
         let mut resource = url.clone();
         resource.set_query(None);
         resource.set_fragment(None);
         let named = [&settings.issuer, &settings.authorization_url, &settings.token_url].into_iter().flatten();
         let named = named.flat_map(|url| Url::parse(url)).map(|url| url.origin()).chain([url.origin()]).collect();
         let target = (settings.resource.clone(), settings.audience.clone());
-        Web { resource, headers, network, named, target, last_failure: Mutex::default() }
+        OAuthHttp { resource, headers, network, configured_origins: named, target, last_failure: Mutex::default() }
     }
 
     /// The parameters of a login page or of a request for a token, with the target that the user gave, if any.
-    pub fn aim(&self, form: &[u8]) -> Option<String> {
+    pub fn with_target(&self, form: &[u8]) -> Option<String> {
         let (resource, audience) = &self.target;
         let is_kept = |name: &str| match name {
             "resource" => *resource == Resource::Peer,
@@ -72,7 +72,7 @@ impl Web {
     pub fn check(&self, url: &Url) -> Result<(), &'static str> {
         let is_local = is_loopback(&self.resource);
         match url.scheme() {
-            _ if self.named.contains(&url.origin()) => Ok(()),
+            _ if self.configured_origins.contains(&url.origin()) => Ok(()),
             scheme if !matches!(scheme, "http" | "https") => Err("it is not an http(s) URL"),
             _ if !self.policy().allows_url(url) || (is_loopback(url) && !is_local) => {
                 Err("it is an address that a server may not send us to")
@@ -85,14 +85,14 @@ impl Web {
     async fn fetch(&self, mut request: Request) -> Result<hyper::Response<Vec<u8>>, String> {
         self.check(&request.url)?;
         let (origin, policy) = (request.url.origin(), self.policy());
-        let client = match self.named.contains(&origin) {
+        let client = match self.configured_origins.contains(&origin) {
             true => Client::new(&request.url, &self.network)?,
-            false => Client::fenced(&request.url, &self.network, move |ip| policy.allows_resolved_ip(ip))?,
+            false => Client::restricted(&request.url, &self.network, move |ip| policy.allows_resolved_ip(ip))?,
         };
         for (name, value) in self.headers.iter().filter(|_| origin == self.resource.origin()) {
             request.headers.entry(name).or_insert(value.clone());
         }
-        let sent = client.send(request, &Gate::default()).await;
+        let sent = client.send(request, &SendGate::default()).await;
         let mut reply = sent.map_err(|(Failure::Unsent(why) | Failure::Refused(why) | Failure::Broken(why))| why)?;
         let mut response = hyper::Response::new(Vec::new());
         (*response.status_mut(), *response.headers_mut()) = (reply.status(), reply.headers().clone());
@@ -110,7 +110,7 @@ impl Web {
     }
 }
 
-impl OAuthHttpClient for Web {
+impl OAuthHttpClient for OAuthHttp {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(async move {
             let (head, body) = request.request.into_parts();
@@ -118,9 +118,9 @@ impl OAuthHttpClient for Web {
             let shown = redact::url(&url);
             let is_form =
                 head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-www-form-urlencoded");
-            let body = is_form.then(|| self.aim(&body)).flatten().map_or(body, String::into_bytes);
+            let body = is_form.then(|| self.with_target(&body)).flatten().map_or(body, String::into_bytes);
             let request = Request { method: head.method, url, headers: head.headers, body: body.into() };
-            let fetched = tokio::time::timeout(PATIENCE, self.fetch(request)).await;
+            let fetched = tokio::time::timeout(REQUEST_TIMEOUT, self.fetch(request)).await;
             let fetched = fetched.unwrap_or_else(|_| Err("no answer came in time".into()));
             fetched.map_err(|why| {
                 let failure = format!("cannot use {shown}: {why}");
@@ -139,7 +139,7 @@ mod tests {
     fn a_remote_server_cannot_send_us_to_this_machine_or_away_from_https() {
         let allows = |peer: &str, issuer: Option<&str>, url: &str| {
             let settings = OAuth { issuer: issuer.map(Into::into), ..OAuth::default() };
-            let web = Web::new(&peer.parse().unwrap(), HeaderMap::new(), Network::default(), &settings);
+            let web = OAuthHttp::new(&peer.parse().unwrap(), HeaderMap::new(), Network::default(), &settings);
             web.check(&url.parse().unwrap()).is_ok()
         };
         let (remote, local) = ("https://shop.example/mcp", "http://127.0.0.1:8000/mcp");

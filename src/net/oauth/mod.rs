@@ -13,11 +13,11 @@ mod http;
 mod token_store;
 
 pub use account::Account;
-pub use callback::Visit;
+pub use callback::PendingLogin;
 pub use challenge::Challenge;
 pub use claims::{Claims, identity, signing_scope};
 pub use grant::Grant;
-pub use token_store::{Place, Stamp};
+pub use token_store::{GrantLocation, StoreVersion};
 
 /// Why there is no token. It holds no credential and no control character.
 #[derive(Clone, Debug, thiserror::Error)]

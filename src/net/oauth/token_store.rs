@@ -18,46 +18,48 @@ use crate::util::text::excerpt;
 
 const SERVICE: &str = "indoubt";
 /// A keyring may wait for its password, and another process for an authorization server.
-const PATIENCE: Duration = Duration::from_secs(120);
-const LOCK_TICK: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_secs(120);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kept {
+enum StoredGrant {
     Keyring,
     Here(Box<Grant>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum GrantLocation {
     Keyring,
     File(PathBuf),
 }
 
 /// It changes whenever any process saves or forgets the grant.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp(Option<(platform::FileId, SystemTime)>);
+pub struct StoreVersion(Option<(platform::FileId, SystemTime)>);
 
 /// Held by whoever changes the grant. A refresh token that is used twice may end the whole login.
 pub struct Lock(#[expect(dead_code, reason = "closing it is what unlocks it")] File);
 
-pub struct Vault {
+pub struct TokenStore {
     directory: PathBuf,
     name: String,
     has_keyring: bool,
 }
 
-impl Vault {
-    pub fn new(home: &Home, name: String) -> Vault {
-        Vault { directory: home.logins(), name, has_keyring: home.has_keyring }
+impl TokenStore {
+    pub fn new(home: &Home, name: String) -> TokenStore {
+        TokenStore { directory: home.logins(), name, has_keyring: home.has_keyring }
     }
 
     fn path(&self) -> PathBuf {
         self.directory.join(format!("{}.json", self.name))
     }
 
-    pub fn stamp(&self) -> Stamp {
-        Stamp(fs::metadata(self.path()).and_then(|file| Ok((platform::FileId::from(&file), file.modified()?))).ok())
+    pub fn version(&self) -> StoreVersion {
+        StoreVersion(
+            fs::metadata(self.path()).and_then(|file| Ok((platform::FileId::from(&file), file.modified()?))).ok(),
+        )
     }
 
     pub async fn lock(&self) -> Result<Lock, Error> {
@@ -67,12 +69,12 @@ impl Vault {
             loop {
                 match file.try_lock() {
                     Ok(()) => return Ok(Lock(file)),
-                    Err(TryLockError::WouldBlock) => sleep(LOCK_TICK).await,
+                    Err(TryLockError::WouldBlock) => sleep(LOCK_POLL_INTERVAL).await,
                     Err(TryLockError::Error(error)) => return Err(error),
                 }
             }
         };
-        let locked = timeout(PATIENCE, locking).await;
+        let locked = timeout(TIMEOUT, locking).await;
         locked.unwrap_or_else(|_| Err(io::Error::other("another indoubt has it locked"))).map_err(|it| self.failure(it))
     }
 
@@ -81,21 +83,21 @@ impl Vault {
         let damaged = |_| Error(format!("the login in {} is damaged", self.path().display()));
         match self.read()?.map(|text| serde_json::from_str(&text)).transpose().map_err(damaged)? {
             None => Ok(None),
-            Some(Kept::Here(grant)) => Ok(Some(*grant)),
-            Some(Kept::Keyring) => {
+            Some(StoredGrant::Here(grant)) => Ok(Some(*grant)),
+            Some(StoredGrant::Keyring) => {
                 let text = self.in_keyring(|entry| entry.get_password()).await?;
                 text.map(|text| serde_json::from_str(&text)).transpose().map_err(damaged)
             }
         }
     }
 
-    pub async fn save(&self, grant: &Grant, _: &Lock) -> Result<Place, Error> {
+    pub async fn save(&self, grant: &Grant, _: &Lock) -> Result<GrantLocation, Error> {
         let json = serde_json::to_string(grant).map_err(|error| self.failure(error.into()))?;
         let (kept, place) = match self.has_keyring {
             true if matches!(self.in_keyring(move |entry| entry.set_password(&json)).await, Ok(Some(()))) => {
-                (Kept::Keyring, Place::Keyring)
+                (StoredGrant::Keyring, GrantLocation::Keyring)
             }
-            _ => (Kept::Here(Box::new(grant.clone())), Place::File(self.path())),
+            _ => (StoredGrant::Here(Box::new(grant.clone())), GrantLocation::File(self.path())),
         };
         let write = || {
             // A temporary file has mode 0600 from the start.
@@ -108,8 +110,8 @@ impl Vault {
     }
 
     /// Returns whether there was anything to forget.
-    pub async fn forget(&self) -> Result<bool, Error> {
-        if self.stamp().0.is_none() {
+    pub async fn delete(&self) -> Result<bool, Error> {
+        if self.version().0.is_none() {
             return Ok(false);
         }
         let _lock = self.lock().await?;
@@ -117,7 +119,7 @@ impl Vault {
         // An earlier grant may be in the keyring, even if this one was saved while that was out of reach.
         if self.has_keyring
             && let Err(error) = self.in_keyring(|entry| entry.delete_credential()).await
-            && matches!(kept, Some(Kept::Keyring))
+            && matches!(kept, Some(StoredGrant::Keyring))
         {
             return Err(error);
         }
@@ -129,7 +131,7 @@ impl Vault {
 
     fn read(&self) -> Result<Option<String>, Error> {
         match read_text(&self.path()) {
-            Err(_) if self.stamp().0.is_none() => Ok(None),
+            Err(_) if self.version().0.is_none() => Ok(None),
             read => read.map(Some).map_err(|error| Error(error.to_string())),
         }
     }
@@ -141,7 +143,7 @@ impl Vault {
     ) -> Result<Option<T>, Error> {
         let name = self.name.clone();
         let working = tokio::task::spawn_blocking(move || keyring::Entry::new(SERVICE, &name).and_then(work));
-        let problem = match timeout(PATIENCE, working).await {
+        let problem = match timeout(TIMEOUT, working).await {
             Ok(Ok(Ok(done))) => return Ok(Some(done)),
             Ok(Ok(Err(keyring::Error::NoEntry))) => return Ok(None),
             Ok(Ok(Err(keyring::Error::NoDefaultStore))) => "this session has none".into(),

@@ -7,12 +7,12 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::{Asking, Dialect, Op};
+use super::{Dialect, Op, ParsedRequest};
 use crate::config::peer::hosts::is_loopback;
 use crate::config::{Binding, Version};
 use crate::protocol::acp::manifest;
 use crate::protocol::jsonrpc;
-use crate::util::json::uncrowded;
+use crate::util::json::check_token_limit;
 use crate::util::text::excerpt;
 
 /// Where requests go, and in which dialect.
@@ -29,7 +29,7 @@ impl Interface {
     }
 
     /// The interface that a client's own request went to.
-    pub fn of(asking: &Asking<'_>, url: &Url) -> Interface {
+    pub fn of(asking: &ParsedRequest<'_>, url: &Url) -> Interface {
         let mut base = url.clone();
         let route = ["POST", "GET"].into_iter().find_map(|method| super::parse_request::route(method, url.path()));
         if let Some((.., path)) = route.filter(|_| asking.dialect.binding == Binding::Rest) {
@@ -54,14 +54,14 @@ const OPERATION_PARAMETERS: [&str; 7] =
     ["contextid", "historylength", "includeartifacts", "pagesize", "pagetoken", "status", "statustimestampafter"];
 
 /// One way to reach the agent, as the card words it.
-pub struct Offer<'a> {
+pub struct AdvertisedInterface<'a> {
     pub url: &'a str,
     pub binding: &'a str,
     pub version: &'a str,
     tenant: Option<&'a str>,
 }
 
-impl Offer<'_> {
+impl AdvertisedInterface<'_> {
     fn describe(&self) -> String {
         format!("{} {} at {}", Binding::of(self.binding).map_or(self.binding, |it| it.title()), self.version, self.url)
     }
@@ -74,7 +74,7 @@ pub struct Skill<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum KeyPlace {
+pub enum ApiKeyLocation {
     Header(String),
     Query(String),
     Cookie(String),
@@ -86,13 +86,13 @@ pub struct Card(Value);
 impl Card {
     /// The error says what is wrong with it.
     pub fn parse(json: &str) -> Result<Card, String> {
-        uncrowded(json)?;
+        check_token_limit(json)?;
         let card = match serde_json::from_str(json.trim_start_matches('\u{feff}')) {
             Ok(card @ Value::Object(_)) => Card(card),
             Ok(_) => return Err("it is not a JSON object".into()),
             Err(error) => return Err(format!("it is not JSON ({error}); it begins `{}`", excerpt(json))),
         };
-        if card.offers().is_empty() {
+        if card.advertised_interfaces().is_empty() {
             Err("it has neither `supportedInterfaces` with a `url`, nor a `url`".into())
         } else {
             Ok(card)
@@ -101,14 +101,14 @@ impl Card {
 
     /// What stands in for the card of the ACP server at `url`.
     pub fn of_manifests(json: &str, url: &str) -> Result<Card, String> {
-        uncrowded(json)?;
+        check_token_limit(json)?;
         manifest::card(json, url).map(Card)
     }
 
     /// The names of its agents, if it stands in for an ACP server's card.
     pub fn agents(&self) -> Vec<&str> {
         let is_acp = self.0["supportedInterfaces"][0]["protocolBinding"] == Binding::Acp.name();
-        each(&self.0["agents"]).filter(|_| is_acp).filter_map(|it| it["name"].as_str()).collect()
+        items(&self.0["agents"]).filter(|_| is_acp).filter_map(|it| it["name"].as_str()).collect()
     }
 
     pub fn json(&self) -> &Value {
@@ -121,12 +121,12 @@ impl Card {
     }
 
     /// Its interfaces, the preferred one first.
-    pub fn offers(&self) -> Vec<Offer<'_>> {
+    pub fn advertised_interfaces(&self) -> Vec<AdvertisedInterface<'_>> {
         let old_version = self.0["protocolVersion"].as_str().unwrap_or("0.3");
-        let all = each(&self.0["supportedInterfaces"]).map(|it| (it, "1.0"));
+        let all = items(&self.0["supportedInterfaces"]).map(|it| (it, "1.0"));
         let all =
-            all.chain([&self.0].into_iter().chain(each(&self.0["additionalInterfaces"])).map(|it| (it, old_version)));
-        let mut offers: Vec<Offer<'_>> = Vec::new();
+            all.chain([&self.0].into_iter().chain(items(&self.0["additionalInterfaces"])).map(|it| (it, old_version)));
+        let mut offers: Vec<AdvertisedInterface<'_>> = Vec::new();
         for (it, version) in all {
             let text = |name: &str| it[name].as_str().filter(|text| !text.is_empty());
             let binding = ["protocolBinding", "preferredTransport", "transport"].into_iter().find_map(text);
@@ -136,7 +136,7 @@ impl Card {
                     (it.url, it.binding) == (*url, binding) && Version::of(it.version) == Version::of(version)
                 })
             };
-            offers.extend(text("url").filter(is_new).map(|url| Offer {
+            offers.extend(text("url").filter(is_new).map(|url| AdvertisedInterface {
                 url,
                 binding,
                 version,
@@ -160,7 +160,7 @@ impl Card {
         binding: Option<Binding>,
         fit: impl Fn(&Interface) -> bool,
     ) -> Result<Interface, String> {
-        let offers = self.offers();
+        let offers = self.advertised_interfaces();
         let spoken = offers.iter().filter_map(|offer| {
             let dialect = Dialect { version: Version::of(offer.version)?, binding: Binding::of(offer.binding)? };
             let url = match dialect.binding {
@@ -174,13 +174,13 @@ impl Card {
         let spoken: Vec<Interface> = spoken.filter(|it| binding.is_none_or(|pin| it.dialect.binding == pin)).collect();
         let chosen = spoken.iter().find(|it| version.is_none_or(|pin| it.dialect.version == pin)).or(spoken.first());
         let mut chosen = chosen.cloned().ok_or_else(|| {
-            let offered = offers.iter().map(Offer::describe);
+            let offered = offers.iter().map(AdvertisedInterface::describe);
             let wanted = match binding {
                 None => "gRPC in 1.0, or else JSON-RPC or HTTP+JSON, in 1.0 or 0.3, at an http(s) URL".into(),
                 Some(Binding::Grpc) => "gRPC (the config's `binding`), in 1.0, at a host and a port".into(),
                 Some(pin) => format!("{} (the config's `binding`), in 1.0 or 0.3, at an http(s) URL", pin.title()),
             };
-            let offered = crate::util::text::fit(&offered.collect::<Vec<String>>().join(", "), 300);
+            let offered = crate::util::text::truncate(&offered.collect::<Vec<String>>().join(", "), 300);
             format!("its card offers {offered}, and indoubt needs {wanted}")
         })?;
         chosen.dialect.version = version.unwrap_or(chosen.dialect.version);
@@ -188,11 +188,11 @@ impl Card {
         Ok(chosen)
     }
 
-    pub fn streams(&self) -> bool {
+    pub fn supports_streaming(&self) -> bool {
         self.0["capabilities"]["streaming"] == true
     }
 
-    pub fn pushes(&self) -> bool {
+    pub fn supports_push(&self) -> bool {
         self.0["capabilities"]["pushNotifications"] == true
     }
 
@@ -204,31 +204,31 @@ impl Card {
         let skill = |it| {
             let [id, name, description] =
                 ["id", "name", "description"].map(|member| Value::get(it, member).and_then(Value::as_str));
-            let examples = each(&it["examples"]).filter_map(Value::as_str).collect();
+            let examples = items(&it["examples"]).filter_map(Value::as_str).collect();
             Some(Skill { id: id.or(name)?, description: description.or(name).unwrap_or_default(), examples })
         };
-        each(&self.0["skills"]).filter_map(skill).collect()
+        items(&self.0["skills"]).filter_map(skill).collect()
     }
 
     /// Everything but its skills, as labels and lines for a person.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let offers = self.offers().into_iter().filter(|it| it.binding != Binding::Acp.name());
+    pub fn summary(&self) -> Vec<(&'static str, String)> {
+        let offers = self.advertised_interfaces().into_iter().filter(|it| it.binding != Binding::Acp.name());
         let offers = offers.map(|it| ("interface", it.describe()));
         let abilities = [
-            (self.streams(), "streaming"),
-            (self.pushes(), "push notifications"),
+            (self.supports_streaming(), "streaming"),
+            (self.supports_push(), "push notifications"),
             (self.has_extended(), "extended card"),
         ];
         let abilities: Vec<&str> = abilities.into_iter().filter_map(|(has, name)| has.then_some(name)).collect();
-        let extensions = each(&self.0["capabilities"]["extensions"]).filter_map(|it| {
+        let extensions = items(&self.0["capabilities"]["extensions"]).filter_map(|it| {
             Some((
                 "extension",
                 format!("{}{}", it["uri"].as_str()?, if it["required"] == true { " (required)" } else { "" }),
             ))
         });
-        let modes = |name: &str| each(&self.0[name]).filter_map(Value::as_str).collect::<Vec<&str>>().join(", ");
+        let modes = |name: &str| items(&self.0[name]).filter_map(Value::as_str).collect::<Vec<&str>>().join(", ");
         let schemes = self.schemes().map(|(name, kind, scheme)| {
-            let detail = [place(scheme), scheme["name"].as_str(), scheme["scheme"].as_str()];
+            let detail = [key_location(scheme), scheme["name"].as_str(), scheme["scheme"].as_str()];
             (
                 "security",
                 format!(
@@ -238,7 +238,7 @@ impl Card {
             )
         });
         let requirements =
-            each(&self.0["securityRequirements"]).map(|it| &it["schemes"]).chain(each(&self.0["security"]));
+            items(&self.0["securityRequirements"]).map(|it| &it["schemes"]).chain(items(&self.0["security"]));
         let mut requirements: Vec<String> = requirements
             .filter_map(Value::as_object)
             .map(|all| all.keys().cloned().collect::<Vec<String>>().join(" and "))
@@ -254,13 +254,13 @@ impl Card {
     }
 
     /// Where its first scheme for API keys wants one.
-    pub fn key_place(&self) -> Option<KeyPlace> {
+    pub fn api_key_location(&self) -> Option<ApiKeyLocation> {
         let (.., scheme) = self.schemes().find(|(_, kind, _)| *kind == "API key")?;
         let name = scheme["name"].as_str()?.to_owned();
-        Some(match place(scheme) {
-            Some("query") => KeyPlace::Query(name),
-            Some("cookie") => KeyPlace::Cookie(name),
-            _ => KeyPlace::Header(name),
+        Some(match key_location(scheme) {
+            Some("query") => ApiKeyLocation::Query(name),
+            Some("cookie") => ApiKeyLocation::Cookie(name),
+            _ => ApiKeyLocation::Header(name),
         })
     }
 
@@ -318,11 +318,11 @@ fn grpc_url(target: &str, from: &Url) -> Option<Url> {
     url.origin().ascii_serialization().parse().ok()
 }
 
-fn place(scheme: &Value) -> Option<&str> {
+fn key_location(scheme: &Value) -> Option<&str> {
     scheme["location"].as_str().or(scheme["in"].as_str())
 }
 
-fn each(list: &Value) -> impl Iterator<Item = &Value> {
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
@@ -349,7 +349,7 @@ impl Card {
             let mut bindings = ["protocolBinding", "transport", "preferredTransport"].into_iter();
             bindings.any(|name| holder[name].as_str().is_some_and(|binding| binding.eq_ignore_ascii_case("grpc")))
         };
-        let mut answer: Value = crate::util::json::parse_sparse(text.trim_start_matches('\u{feff}'))?;
+        let mut answer: Value = crate::util::json::parse_bounded(text.trim_start_matches('\u{feff}')).ok()?;
         let card = if answer["result"].is_object() { &mut answer["result"] } else { &mut answer };
         let mut has_changed = false;
         for name in ["supportedInterfaces", "additionalInterfaces"] {
@@ -474,7 +474,7 @@ mod tests {
             r#"{"scheme": {"$case": "apiKeySecurityScheme", "value": {"name": "k", "location": "query"}}}"#,
         ] {
             let card = Card::parse(&format!(r#"{{"url": "http://a", "securitySchemes": {{"s": {scheme}}}}}"#)).unwrap();
-            assert_eq!(card.key_place(), Some(KeyPlace::Query("k".into())));
+            assert_eq!(card.api_key_location(), Some(ApiKeyLocation::Query("k".into())));
         }
     }
 

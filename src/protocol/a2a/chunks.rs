@@ -4,33 +4,33 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use super::Said;
+use super::ParsedResponse;
 use crate::protocol::jsonrpc;
 use crate::util::text::excerpt;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Outline {
-    artifact: Option<Named>,
-    artifacts: Vec<Named>,
+struct ArtifactFields {
+    artifact: Option<ArtifactId>,
+    artifacts: Vec<ArtifactId>,
     append: bool,
     last_chunk: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Named {
+struct ArtifactId {
     artifact_id: String,
 }
 
 /// Whether each artifact has had its last chunk. Nothing is known until the stream has shown its task.
 #[derive(Default)]
-pub struct Chunks(Option<HashMap<String, bool>>);
+pub struct ChunkChecker(Option<HashMap<String, bool>>);
 
-impl Chunks {
+impl ChunkChecker {
     /// Takes in an event, and returns what is wrong with it.
-    pub fn check(&mut self, said: &Said<'_>) -> Option<String> {
-        let Outline { artifact, artifacts, append, last_chunk } = jsonrpc::object(said.json)?;
+    pub fn check(&mut self, said: &ParsedResponse<'_>) -> Option<String> {
+        let ArtifactFields { artifact, artifacts, append, last_chunk } = jsonrpc::object(said.json)?;
         if said.is_whole() {
             self.0 = Some(artifacts.into_iter().map(|it| (it.artifact_id, false)).collect());
         }

@@ -11,12 +11,12 @@ use crate::util::json::Object;
 
 /// The member that carries the key.
 pub const KEY: &str = "messageId";
-const NEWEST: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
+const LATEST: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
 const OLD_REST: Dialect = Dialect { version: Version::V0_3, binding: Binding::Rest };
 
 /// A message as the user asks for it, with no key yet.
 pub fn new(parts: Vec<Part>, task: Option<&str>, context: Option<&str>) -> Object {
-    let parts: Vec<Value> = parts.into_iter().map(|part| part.spell(NEWEST)).collect();
+    let parts: Vec<Value> = parts.into_iter().map(|part| part.to_json(LATEST)).collect();
     let ids = [("taskId", task), ("contextId", context)].into_iter().filter_map(|(name, id)| Some((name, id?.into())));
     let members = [("role", "ROLE_USER".into()), ("parts", parts.into())].into_iter().chain(ids);
     members.map(|(name, value): (&str, Value)| (name.to_owned(), value)).collect()
@@ -71,7 +71,7 @@ pub fn continue_after(message: &mut Value, task: &TaskId) {
 }
 
 /// The message without what a call added to it: its key, and the context that is its `own`.
-pub fn bare(mut message: Value, own: Option<&str>) -> Value {
+pub fn without_generated_ids(mut message: Value, own: Option<&str>) -> Value {
     let is_own = own.is_some() && context(&message) == own;
     if let Some(members) = message.as_object_mut() {
         members.retain(|name, _| !(matches!(name.as_str(), KEY | "message_id") || (is_own && name == "contextId")));
@@ -82,7 +82,7 @@ pub fn bare(mut message: Value, own: Option<&str>) -> Value {
 /// Equal for two sends that ask the same peer for the same thing. Naming a task says which
 /// context and agent are meant, and whether it is then answered or continued is the task's doing.
 pub fn fingerprint(peer: Digest, message: &Value) -> Digest {
-    let mut asked = bare(message.clone(), None);
+    let mut asked = without_generated_ids(message.clone(), None);
     task(message).into_iter().for_each(|task| continue_after(&mut asked, &task));
     if let Some(members) =
         asked.as_object_mut().filter(|it| it.get("referenceTaskIds").is_some_and(|ids| ids[0].is_string()))
@@ -94,7 +94,7 @@ pub fn fingerprint(peer: Digest, message: &Value) -> Digest {
 }
 
 /// The same message in another dialect. One that is in it already is left exactly as it is.
-pub fn spell(message: Value, dialect: Dialect) -> Value {
+pub fn to_dialect(message: Value, dialect: Dialect) -> Value {
     let (has_kinds, has_content) =
         (message["role"] == "user" || message["kind"].is_string(), message["content"].is_array());
     let Value::Object(mut members) = message else { return message };
@@ -103,7 +103,7 @@ pub fn spell(message: Value, dialect: Dialect) -> Value {
     }
     let parts = members.shift_remove("parts").or_else(|| members.shift_remove("content")).unwrap_or_default();
     let respell = |given: &Value| {
-        let mut spelled = Part::read(given).unwrapped(if has_content { OLD_REST } else { NEWEST }).spell(dialect);
+        let mut spelled = Part::parse(given).unwrapped(if has_content { OLD_REST } else { LATEST }).to_json(dialect);
         for (name, value) in given["metadata"].as_object().into_iter().flatten().filter(|(name, _)| *name != WRAPPED) {
             spelled["metadata"][name] = value.clone();
         }
@@ -159,9 +159,9 @@ mod tests {
     #[test]
     fn a_message_survives_every_dialect() {
         for binding in [Binding::JsonRpc, Binding::Rest] {
-            let old = spell(sample(), Dialect { version: Version::V0_3, binding });
+            let old = to_dialect(sample(), Dialect { version: Version::V0_3, binding });
             assert_ne!(old, sample());
-            assert_eq!(spell(old, NEWEST), sample());
+            assert_eq!(to_dialect(old, LATEST), sample());
         }
     }
 
@@ -170,7 +170,7 @@ mod tests {
         let (peer, key) = (Digest::default(), "k".parse().unwrap());
         let mut sent = sample();
         complete(&mut sent, &key, Some("own"));
-        assert_eq!(fingerprint(peer, &bare(sent.clone(), Some("own"))), fingerprint(peer, &sample()));
+        assert_eq!(fingerprint(peer, &without_generated_ids(sent.clone(), Some("own"))), fingerprint(peer, &sample()));
         assert_ne!(fingerprint(peer, &sent), fingerprint(peer, &sample()));
 
         let answer = Value::from(new(Vec::new(), Some("t"), None));

@@ -21,14 +21,14 @@ pub mod search;
 pub mod signature;
 pub mod task;
 
-pub use card::{Card, Interface, KeyPlace, card_urls, reachable, rewrite_urls};
+pub use card::{ApiKeyLocation, Card, Interface, card_urls, reachable, rewrite_urls};
 pub use decoder::{Decoder, Origin, Signal};
 pub use dialect::{Dialect, Op};
-pub use outcome::{Fault, Head, rest_error};
-pub use parse_request::Asking;
-pub use parse_response::{Envelope, Said, label};
+pub use outcome::{PeerError, ResponseHead, rest_error};
+pub use parse_request::ParsedRequest;
+pub use parse_response::{Envelope, ParsedResponse, label};
 pub use part::{Content, Part};
-pub use request::{Ask, Outgoing, Sending, Template, Webhook};
+pub use request::{A2aRequest, Outgoing, SendRequest, Template, Webhook};
 
 /// The method under which a send is recorded, whatever its dialect calls it.
 pub const SEND: &str = Op::Send.name();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Envelope};
 use crate::config::Binding;
-use crate::engine::{Again, Cause, Outcome, Time};
+use crate::engine::{Cause, Outcome, Retryability, Time};
 use crate::journal::Response;
 use crate::net::grpc;
 use crate::protocol::jsonrpc::{retry_after, status_line};
@@ -48,7 +48,7 @@ pub fn rest_error(code: i64, message: &str) -> (u16, String) {
 
 /// The head of a response.
 #[derive(Clone, Copy, Debug)]
-pub struct Head {
+pub struct ResponseHead {
     pub status: u16,
     pub retry_after: Duration,
     /// The code of an error under it is a gRPC status.
@@ -57,11 +57,11 @@ pub struct Head {
     is_challenge: bool,
 }
 
-impl Head {
-    pub fn of(response: &Response, wall: Time) -> Head {
+impl ResponseHead {
+    pub fn of(response: &Response, wall: Time) -> ResponseHead {
         let is_grpc = response.headers.get("content-type").is_some_and(|kind| kind.starts_with(grpc::CONTENT_TYPE))
             || response.headers.contains_key(grpc::STATUS_HEADER);
-        Head {
+        ResponseHead {
             status: response.status,
             retry_after: retry_after(response, wall),
             is_grpc: is_grpc && response.status == 200,
@@ -69,12 +69,12 @@ impl Head {
         }
     }
 
-    pub fn plain(status: u16) -> Head {
-        Head { status, retry_after: Duration::ZERO, is_grpc: false, is_challenge: false }
+    pub fn plain(status: u16) -> ResponseHead {
+        ResponseHead { status, retry_after: Duration::ZERO, is_grpc: false, is_challenge: false }
     }
 
     /// With the HTTP status that proves as much as this gRPC status does.
-    pub fn after_grpc(self, name: &str) -> Head {
+    pub fn after_grpc(self, name: &str) -> ResponseHead {
         let status = match name {
             "UNAUTHENTICATED" => 401,
             "PERMISSION_DENIED" => 403,
@@ -82,7 +82,7 @@ impl Head {
             "INVALID_ARGUMENT" | "FAILED_PRECONDITION" | "UNIMPLEMENTED" => 400,
             _ => 500,
         };
-        Head { status, ..self }
+        ResponseHead { status, ..self }
     }
 
     pub fn is_failure(self) -> bool {
@@ -92,26 +92,26 @@ impl Head {
 
 /// An error that normally comes before dispatch. A read that fails with the same one shows that it did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gate {
+pub enum DispatchError {
     Code(i64),
     Status(u16),
 }
 
 /// An error, or a status that is no success.
 #[derive(Debug)]
-pub struct Fault {
-    head: Head,
+pub struct PeerError {
+    head: ResponseHead,
     code: Option<i64>,
     /// What an error of this protocol said. A page from some other layer has none.
     message: Option<String>,
-    is_anonymous: bool,
+    has_null_id: bool,
     /// The name of its gRPC status.
     grpc: Option<&'static str>,
 }
 
-impl Fault {
+impl PeerError {
     /// The result in one body or event, or else its fault. One that is not JSON has neither.
-    pub fn sort(text: &str, head: Head) -> Option<Result<&str, Fault>> {
+    pub fn classify(text: &str, head: ResponseHead) -> Option<Result<&str, PeerError>> {
         let (error, is_anonymous) = match Envelope::open(text, head.is_failure()) {
             Some(Envelope::Result(result)) => return Some(Ok(result)),
             Some(Envelope::Error(error, is_anonymous)) => {
@@ -127,29 +127,40 @@ impl Fault {
             error["code"].as_i64().filter(|code| *code < 0).or(reasons.next().map(|at| TASK_NOT_FOUND - at as i64));
         let grpc = error["code"].as_u64().and_then(|it| it.try_into().ok()).filter(|_| head.is_grpc).map(grpc::name);
         let head = grpc.map_or(head, |name| head.after_grpc(name));
-        Some(Err(Fault { head, code, message: error["message"].as_str().map(excerpt), is_anonymous, grpc }))
+        Some(Err(PeerError {
+            head,
+            code,
+            message: error["message"].as_str().map(excerpt),
+            has_null_id: is_anonymous,
+            grpc,
+        }))
     }
 
     pub fn is_not_found(&self) -> bool {
         self.code.map_or(self.head.status == 404 && self.message.is_some(), |code| code == TASK_NOT_FOUND)
     }
 
-    pub fn gate(&self, dialect: Dialect) -> Option<Gate> {
+    pub fn dispatch_error(&self, dialect: Dialect) -> Option<DispatchError> {
         let code = self.code.or((self.grpc == Some("UNIMPLEMENTED")).then_some(METHOD_NOT_FOUND));
         match (self.head.status, code) {
-            (status @ (401 | 403 | 405), _) | (status @ 415, None) => Some(Gate::Status(status)),
+            (status @ (401 | 403 | 405), _) | (status @ 415, None) => Some(DispatchError::Status(status)),
             // Where a task's id is in the path, a 404 may only say that there is no such task.
-            (404, None) if self.message.is_none() && dialect.binding == Binding::JsonRpc => Some(Gate::Status(404)),
-            (_, Some(code @ (-32600 | -32601 | -32008 | -32009))) => Some(Gate::Code(code)),
-            (..500, Some(code)) if self.is_anonymous && self.is_definite() => Some(Gate::Code(code)),
+            (404, None) if self.message.is_none() && dialect.binding == Binding::JsonRpc => {
+                Some(DispatchError::Status(404))
+            }
+            (_, Some(code @ (-32600 | -32601 | -32008 | -32009))) => Some(DispatchError::Code(code)),
+            (..500, Some(code)) if self.has_null_id && self.is_definite() => Some(DispatchError::Code(code)),
             _ => None,
         }
     }
 
     /// The refusal that it has turned out to be, as a read has failed alike.
-    pub fn confirmed(&self) -> Outcome {
-        let again = if self.head.status == 401 { Again::WithCredentials } else { Again::Never };
-        Outcome::Refused(Box::new(Cause { text: format!("{}, to a read as well", self.cause().text).into(), again }))
+    pub fn confirmed_refusal(&self) -> Outcome {
+        let again = if self.head.status == 401 { Retryability::WithCredentials } else { Retryability::Never };
+        Outcome::Refused(Box::new(Cause {
+            text: format!("{}, to a read as well", self.cause().text).into(),
+            retryability: again,
+        }))
     }
 
     /// Why a request that is safe to repeat failed.
@@ -164,8 +175,8 @@ impl Fault {
         let said = self.message.as_ref().filter(|it| !it.is_empty()).map(|it| format!(" ({it})")).unwrap_or_default();
         let can_pass = matches!(self.head.status, 408 | 424 | 425 | 429 | 500..)
             || (self.head.status < 300 && !self.is_definite());
-        let again = if can_pass { Again::After(self.head.retry_after) } else { Again::Never };
-        Box::new(Cause { text: format!("the agent answered with {what}{said}").into(), again })
+        let again = if can_pass { Retryability::After(self.head.retry_after) } else { Retryability::Never };
+        Box::new(Cause { text: format!("the agent answered with {what}{said}").into(), retryability: again })
     }
 
     /// Whether it is about the request, rather than about something that broke.
@@ -183,13 +194,15 @@ impl Fault {
         let is_acp = dialect == Dialect::ACP;
         let is_access_check = is_acp || self.head.is_challenge;
         match self.head.status {
-            401 if is_access_check => Outcome::Refused(Box::new(Cause { again: Again::WithCredentials, ..*cause })),
+            401 if is_access_check => {
+                Outcome::Refused(Box::new(Cause { retryability: Retryability::WithCredentials, ..*cause }))
+            }
             403 if is_access_check => Outcome::Refused(cause),
             413 => Outcome::Refused(cause),
             405 | 415 if is_acp => Outcome::Refused(cause),
             404 if is_acp && !is_agents => Outcome::Refused(cause),
-            _ if cause.again != Again::Never && is_agents => Outcome::Unclear(cause),
-            _ if self.is_anonymous => Outcome::Unclear(cause),
+            _ if cause.retryability != Retryability::Never && is_agents => Outcome::Unclear(cause),
+            _ if self.has_null_id => Outcome::Unclear(cause),
             _ if self.is_definite() => Outcome::Failure(cause),
             _ if is_agents => Outcome::Unclear(cause),
             _ => Outcome::Lost(cause),
@@ -202,7 +215,7 @@ mod tests {
     use super::*;
 
     fn judge(status: u16, body: &str) -> &'static str {
-        let fault = Fault::sort(body, Head::plain(status)).unwrap().unwrap_err();
+        let fault = PeerError::classify(body, ResponseHead::plain(status)).unwrap().unwrap_err();
         match fault.outcome(Dialect::GRPC) {
             Outcome::Refused(_) => "not run",
             Outcome::Failure(_) => "failed",

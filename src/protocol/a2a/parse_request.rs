@@ -27,7 +27,7 @@ struct Params<'a> {
     metadata: Option<&'a RawValue>,
 }
 
-pub struct Asking<'a> {
+pub struct ParsedRequest<'a> {
     pub op: Op,
     pub dialect: Dialect,
     /// The task that it asks about. A send's is in its message.
@@ -41,20 +41,28 @@ pub struct Asking<'a> {
     resumes: bool,
 }
 
-impl<'a> Asking<'a> {
+impl<'a> ParsedRequest<'a> {
     /// Reads a recorded request, whose body is `text`.
-    pub fn of(frame: &Frame<'_>, text: &'a str) -> Option<Asking<'a>> {
+    pub fn of(frame: &Frame<'_>, text: &'a str) -> Option<ParsedRequest<'a>> {
         let http = frame.http.as_ref().filter(|http| !http.headers.contains_key("mcp-protocol-version"))?;
         if http.headers.get("content-type").is_some_and(|kind| kind == grpc::CONTENT_TYPE) {
             let (op, params) = (proto::op_at(&http.url)?, jsonrpc::object::<Params<'a>>(text).unwrap_or_default());
             let task = jsonrpc::text(params.id).map(|id| TaskId::from(&*id));
-            return Some(Asking { op, dialect: Dialect::GRPC, task, id: None, json: text, params, resumes: false });
+            return Some(ParsedRequest {
+                op,
+                dialect: Dialect::GRPC,
+                task,
+                id: None,
+                json: text,
+                params,
+                resumes: false,
+            });
         }
-        Asking::new(&http.method, &http.url, http.headers.get(super::VERSION_HEADER).map(String::as_str), text)
+        ParsedRequest::new(&http.method, &http.url, http.headers.get(super::VERSION_HEADER).map(String::as_str), text)
     }
 
     /// Reads a request of ours to an ACP server.
-    pub fn of_acp(frame: &Frame<'_>, text: &'a str) -> Option<Asking<'a>> {
+    pub fn of_acp(frame: &Frame<'_>, text: &'a str) -> Option<ParsedRequest<'a>> {
         let http = frame.http.as_ref()?;
         let route = Route::of(&http.method, &http.url);
         let is_streamed = http.headers.get("accept").is_some_and(|kinds| kinds.contains("text/event-stream"));
@@ -67,23 +75,31 @@ impl<'a> Asking<'a> {
         };
         let task = run.map(|id| TaskId::from(&*percent_encoding::percent_decode_str(id).decode_utf8_lossy()));
         let resumes = matches!(route, Route::Resume(_));
-        Some(Asking { op, dialect: Dialect::ACP, task, id: None, json: text, params: Params::default(), resumes })
+        Some(ParsedRequest {
+            op,
+            dialect: Dialect::ACP,
+            task,
+            id: None,
+            json: text,
+            params: Params::default(),
+            resumes,
+        })
     }
 
-    pub fn new(method: &str, url: &str, version: Option<&str>, body: &'a str) -> Option<Asking<'a>> {
+    pub fn new(method: &str, url: &str, version: Option<&str>, body: &'a str) -> Option<ParsedRequest<'a>> {
         let body = body.trim_start_matches('\u{feff}').trim_start();
         if let Some(message) = jsonrpc::object::<Message<'a>>(body).filter(|message| message.method.is_some()) {
-            return Asking::over_rpc(&message);
+            return ParsedRequest::over_rpc(&message);
         }
         let path = url.split(['?', '#']).next().unwrap_or_default();
         let (op, task, base) = route(method, path)?;
         let is_old = version.map_or(base.ends_with("/v1"), |version| version.starts_with("0."));
         let dialect = Dialect { version: if is_old { Version::V0_3 } else { Version::V1_0 }, binding: Binding::Rest };
         let params = jsonrpc::object(body).unwrap_or_default();
-        Some(Asking { op, dialect, task, id: None, json: body, params, resumes: false })
+        Some(ParsedRequest { op, dialect, task, id: None, json: body, params, resumes: false })
     }
 
-    fn over_rpc(message: &Message<'a>) -> Option<Asking<'a>> {
+    fn over_rpc(message: &Message<'a>) -> Option<ParsedRequest<'a>> {
         let names = [Version::V1_0, Version::V0_3].into_iter().flat_map(|version| Op::ALL.map(|op| (version, op)));
         let mut names = names.filter(|(version, op)| message.method.as_deref() == Some(op.rpc_method(*version)));
         let (version, op) = names.find(|(_, op)| *op != Op::Card)?;
@@ -95,7 +111,7 @@ impl<'a> Asking<'a> {
         }
         let (dialect, json) =
             (Dialect { version, binding: Binding::JsonRpc }, message.params.map_or("{}", RawValue::get));
-        Some(Asking { op, dialect, task, id: message.id, json, params, resumes: false })
+        Some(ParsedRequest { op, dialect, task, id: message.id, json, params, resumes: false })
     }
 
     /// A send's message, or any other request's parameters.
@@ -105,7 +121,7 @@ impl<'a> Asking<'a> {
 
     /// Its message, or the text of that if it is crowded or nested too deeply to parse.
     pub fn message(&self) -> Value {
-        crate::util::json::parse_sparse(self.arguments()).unwrap_or_else(|| self.arguments().into())
+        crate::util::json::parse_bounded(self.arguments()).unwrap_or_else(|_| self.arguments().into())
     }
 
     pub fn key(&self) -> Option<Key> {
@@ -130,7 +146,7 @@ impl<'a> Asking<'a> {
     }
 
     /// Whether its sender wants no more than the task's id from this request.
-    pub fn returns_at_once(&self) -> bool {
+    pub fn returns_immediately(&self) -> bool {
         let configuration = value(self.params.configuration);
         self.op == Op::Send
             && match self.dialect.version {
@@ -186,7 +202,7 @@ mod tests {
     use super::*;
 
     fn read(method: &str, url: &str, body: &str) -> String {
-        let asking = Asking::new(method, url, None, body);
+        let asking = ParsedRequest::new(method, url, None, body);
         asking.map_or("no".into(), |it| format!("{:?} {:?} {}", it.op, it.task.map(|id| id.to_string()), it.dialect))
     }
 

@@ -5,8 +5,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Part;
-use crate::engine::{Phase, TaskId};
-use crate::protocol::acp::run::Told;
+use crate::engine::{TaskId, TaskPhase};
+use crate::protocol::acp::run::RunResponse;
 use crate::protocol::jsonrpc::{self, Message};
 use crate::util::text::excerpt;
 
@@ -24,7 +24,9 @@ impl<'a> Envelope<'a> {
         let message: Message<'a> = jsonrpc::object(text)?;
         Some(match (message.error, message.result) {
             // An ACP run that has failed has an `error` of its own.
-            (Some(_), _) if !is_failure && matches!(Told::read(text), Ok(Told::Run { .. })) => Envelope::Result(text),
+            (Some(_), _) if !is_failure && matches!(RunResponse::parse(text), Ok(RunResponse::Run { .. })) => {
+                Envelope::Result(text)
+            }
             (Some(error), _) => Envelope::Error(error.get(), message.id.is_some_and(|id| id.get() == "null")),
             _ if is_failure => Envelope::Error(text, false),
             (None, result) => Envelope::Result(result.map_or(text, RawValue::get)),
@@ -54,7 +56,7 @@ impl Kind {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Members<'a> {
+struct RawFields<'a> {
     #[serde(borrow)]
     task: Option<&'a RawValue>,
     #[serde(borrow, alias = "msg")]
@@ -76,7 +78,7 @@ struct Members<'a> {
 }
 
 /// A task, a message or an update.
-pub struct Said<'a> {
+pub struct ParsedResponse<'a> {
     pub kind: Kind,
     /// The thing itself, without what a dialect wraps it in.
     pub json: &'a str,
@@ -85,11 +87,11 @@ pub struct Said<'a> {
     status: Option<&'a RawValue>,
 }
 
-impl<'a> Said<'a> {
+impl<'a> ParsedResponse<'a> {
     /// The error completes the sentence "it …".
-    pub fn read(result: &'a str) -> Result<Said<'a>, &'static str> {
+    pub fn parse(result: &'a str) -> Result<ParsedResponse<'a>, &'static str> {
         const UNKNOWN: &str = "is not a task, a message or an update";
-        let outer: Members<'a> = jsonrpc::object(result).ok_or(UNKNOWN)?;
+        let outer: RawFields<'a> = jsonrpc::object(result).ok_or(UNKNOWN)?;
         let wrapped = [
             (Kind::Task, outer.task),
             (Kind::Message, outer.message),
@@ -112,13 +114,13 @@ impl<'a> Said<'a> {
             Kind::Task | Kind::Status | Kind::Artifact if task.is_none() => Err("names no task"),
             Kind::Status if !is_object(members.status) => Err("is a status update with no status"),
             Kind::Artifact if !is_object(members.artifact) => Err("is an artifact update with no artifact"),
-            _ => Ok(Said { kind, json, task, status: members.status }),
+            _ => Ok(ParsedResponse { kind, json, task, status: members.status }),
         }
     }
 
     /// The phase that it reports, and the start of what the agent says about that.
-    pub fn status(&self) -> Option<(Phase, Option<Box<str>>)> {
-        Some(standing(&serde_json::from_str(self.status?.get()).unwrap_or_default()))
+    pub fn status(&self) -> Option<(TaskPhase, Option<Box<str>>)> {
+        Some(parse_status(&serde_json::from_str(self.status?.get()).unwrap_or_default()))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -130,28 +132,28 @@ impl<'a> Said<'a> {
     }
 }
 
-pub(super) fn standing(status: &Value) -> (Phase, Option<Box<str>>) {
+pub(super) fn parse_status(status: &Value) -> (TaskPhase, Option<Box<str>>) {
     let words: Vec<String> = Part::all_of(&status["message"]).iter().map(Part::describe).collect();
     let says = Some(excerpt(&words.join(" "))).filter(|says| !says.is_empty());
     (phase(&status["state"]), says.map(Into::into))
 }
 
 /// A state that is not known here is no ending, so the task counts as working.
-pub(super) fn phase(state: &Value) -> Phase {
+pub(super) fn phase(state: &Value) -> TaskPhase {
     let name = state.as_str().map_or_else(|| state.to_string(), |name| name.to_ascii_lowercase().replace('-', "_"));
     match name.trim_start_matches("task_state_") {
-        "completed" | "3" => Phase::Completed,
-        "failed" | "4" => Phase::Failed,
-        "canceled" | "cancelled" | "5" => Phase::Canceled,
-        "input_required" | "6" => Phase::InputRequired,
-        "rejected" | "7" => Phase::Rejected,
-        "auth_required" | "8" => Phase::AuthRequired,
-        _ => Phase::Working,
+        "completed" | "3" => TaskPhase::Completed,
+        "failed" | "4" => TaskPhase::Failed,
+        "canceled" | "cancelled" | "5" => TaskPhase::Canceled,
+        "input_required" | "6" => TaskPhase::InputRequired,
+        "rejected" | "7" => TaskPhase::Rejected,
+        "auth_required" | "8" => TaskPhase::AuthRequired,
+        _ => TaskPhase::Working,
     }
 }
 
 /// What a body or an event is, in a word, if it is one of an agent's.
 pub fn label(text: &str) -> Option<&'static str> {
     let Envelope::Result(result) = Envelope::open(text, false)? else { return None };
-    Said::read(result).ok().map(|said| said.kind.names().0)
+    ParsedResponse::parse(result).ok().map(|said| said.kind.names().0)
 }

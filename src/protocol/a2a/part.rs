@@ -39,10 +39,10 @@ impl Part {
 
     /// The parts of a message or an artifact. One of an unknown kind is taken as data.
     pub fn all_of(holder: &Value) -> Vec<Part> {
-        holder["parts"].as_array().or(holder["content"].as_array()).into_iter().flatten().map(Part::read).collect()
+        holder["parts"].as_array().or(holder["content"].as_array()).into_iter().flatten().map(Part::parse).collect()
     }
 
-    pub(super) fn read(part: &Value) -> Part {
+    pub(super) fn parse(part: &Value) -> Part {
         let text = |names: &[&str]| {
             let found =
                 [part, &part["file"]].into_iter().flat_map(|it| names.iter().filter_map(|name| it[name].as_str()));
@@ -68,7 +68,7 @@ impl Part {
         self
     }
 
-    pub fn spell(self, dialect: Dialect) -> Value {
+    pub fn to_json(self, dialect: Dialect) -> Value {
         let is_old = dialect.version == Version::V0_3;
         let (bytes, url) = if dialect.has_kinds() { ("bytes", "uri") } else { ("fileWithBytes", "fileWithUri") };
         let (kind, mut part) = match self.content {
@@ -154,7 +154,7 @@ mod tests {
 
     #[test]
     fn only_the_old_rest_dialect_may_have_a_file_encoded_twice() {
-        let bytes = |part: Value| Part::read(&part).bytes().unwrap().unwrap();
+        let bytes = |part: Value| Part::parse(&part).bytes().unwrap().unwrap();
         assert_eq!(bytes(json!({"file": {"fileWithBytes": "aGk="}})), b"hi");
         assert_eq!(bytes(json!({"file": {"fileWithBytes": "YUdrPQ=="}})), b"hi");
         assert_eq!(bytes(json!({"raw": "YUdrPQ=="})), b"aGk=");

@@ -24,11 +24,11 @@ const MAX_JSON_BYTES: usize = MAX_FRAME_BYTES / 2 * 3;
 
 /// Why a message has no JSON.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unread {
+pub enum DecodeError {
     /// It is not of the type that it should be.
     Malformed,
     /// It would take up too much memory.
-    Swollen,
+    TooLarge,
 }
 
 /// The operation at a URL of the service.
@@ -58,8 +58,8 @@ pub(super) fn encode(op: Op, mut params: Value) -> Result<Vec<u8>, String> {
 pub fn check(message: &Value) -> Result<(), String> {
     let body = encode(Op::Send, json!({"message": message}));
     let explain = |unread| match unread {
-        Unread::Malformed => "it is nested too deeply for protobuf".into(),
-        Unread::Swollen => "it has too many values".into(),
+        DecodeError::Malformed => "it is nested too deeply for protobuf".into(),
+        DecodeError::TooLarge => "it has too many values".into(),
     };
     let read = body.and_then(|body| request(Op::Send, &body).map_err(explain));
     read.map(drop).map_err(|problem| {
@@ -68,7 +68,7 @@ pub fn check(message: &Value) -> Result<(), String> {
 }
 
 /// A request's body as JSON.
-pub fn request(op: Op, framed: &[u8]) -> Result<String, Unread> {
+pub fn request(op: Op, framed: &[u8]) -> Result<String, DecodeError> {
     match op {
         Op::Send | Op::Stream => read::<pb::SendMessageRequest>(framed),
         Op::Get => read::<pb::GetTaskRequest>(framed),
@@ -80,7 +80,7 @@ pub fn request(op: Op, framed: &[u8]) -> Result<String, Unread> {
 }
 
 /// One message of a response as JSON.
-pub fn response(op: Op, framed: &[u8]) -> Result<String, Unread> {
+pub fn response(op: Op, framed: &[u8]) -> Result<String, DecodeError> {
     match op {
         Op::Send => read::<pb::SendMessageResponse>(framed),
         Op::Stream | Op::Subscribe => read::<pb::StreamResponse>(framed),
@@ -97,21 +97,21 @@ pub fn error(status: &Status) -> String {
     json!({"error": {"code": status.code, "status": name, "message": status.message, "details": details}}).to_string()
 }
 
-fn read<T: Message + Default + Serialize>(framed: &[u8]) -> Result<String, Unread> {
-    let bytes = grpc::unframe(framed).ok_or(Unread::Malformed)?;
+fn read<T: Message + Default + Serialize>(framed: &[u8]) -> Result<String, DecodeError> {
+    let bytes = grpc::unframe(framed).ok_or(DecodeError::Malformed)?;
     let mut metered = Metered { bytes, steps: 0 };
     let decoded = T::decode(&mut metered);
     if metered.steps > MAX_STEPS {
-        return Err(Unread::Swollen);
+        return Err(DecodeError::TooLarge);
     }
     // Unknown fields are skipped, so a message of some other type could pass for an empty list of tasks.
     let message = decoded.ok().filter(|message| bytes.is_empty() || message.encoded_len() > 0);
-    let mut json = message.and_then(|message| serde_json::to_value(message).ok()).ok_or(Unread::Malformed)?;
-    tidy(&mut json);
-    let mut text = Bounded(Vec::new());
-    serde_json::to_writer(&mut text, &json).map_err(|_| Unread::Swollen)?;
+    let mut json = message.and_then(|message| serde_json::to_value(message).ok()).ok_or(DecodeError::Malformed)?;
+    normalize(&mut json);
+    let mut text = BoundedWriter(Vec::new());
+    serde_json::to_writer(&mut text, &json).map_err(|_| DecodeError::TooLarge)?;
     text.0.shrink_to_fit();
-    String::from_utf8(text.0).map_err(|_| Unread::Malformed)
+    String::from_utf8(text.0).map_err(|_| DecodeError::Malformed)
 }
 
 /// Bytes that come to an end once they have taken too many steps to decode.
@@ -140,9 +140,9 @@ impl Buf for Metered<'_> {
     }
 }
 
-struct Bounded(Vec<u8>);
+struct BoundedWriter(Vec<u8>);
 
-impl io::Write for Bounded {
+impl io::Write for BoundedWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_JSON_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -174,12 +174,12 @@ fn to_doubles(value: &mut Value) -> Result<(), String> {
 }
 
 /// Spells whole numbers as such, and sorts the members of protobuf's maps, which have no order.
-fn tidy(value: &mut Value) {
+fn normalize(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Array(items) => items.iter_mut().for_each(normalize),
         Value::Object(members) => {
             for (name, member) in members {
-                tidy(member);
+                normalize(member);
                 if ["data", "metadata", "params", "header", "securitySchemes", "schemes"].contains(&name.as_str()) {
                     member.sort_all_objects();
                 }
@@ -216,7 +216,7 @@ mod tests {
     }
 
     /// The length in JSON of an answer that is a message with these fields.
-    fn answer(fields: &[u8]) -> Result<usize, Unread> {
+    fn answer(fields: &[u8]) -> Result<usize, DecodeError> {
         response(Op::Send, &grpc::frame(&field(2, fields))).map(|json| json.len())
     }
 
@@ -227,13 +227,13 @@ mod tests {
         // Each field in front moves the step at which the bytes end.
         for before in 0..5 {
             let fields = [field(1, b"m").repeat(before), part.repeat(MAX_STEPS / 4)].concat();
-            assert_eq!(answer(&fields), Err(Unread::Swollen));
+            assert_eq!(answer(&fields), Err(DecodeError::TooLarge));
         }
     }
 
     #[test]
     fn a_message_whose_json_would_be_many_frames_long_is_not_decoded() {
-        assert_eq!(answer(&field(5, &field(1, &vec![1; MAX_JSON_BYTES / 6]))), Err(Unread::Swollen));
+        assert_eq!(answer(&field(5, &field(1, &vec![1; MAX_JSON_BYTES / 6]))), Err(DecodeError::TooLarge));
     }
 
     #[test]

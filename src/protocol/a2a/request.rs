@@ -18,8 +18,8 @@ const WHOLE_HISTORY: u32 = 10_000;
 pub(super) const PAGE_SIZE: u32 = 100;
 
 #[derive(Clone)]
-pub enum Ask<'a> {
-    Send(Sending<'a>),
+pub enum A2aRequest<'a> {
+    Send(SendRequest<'a>),
     Get { task: &'a TaskId, wants_history: bool },
     List { context: Option<&'a str>, page: Option<&'a str> },
     Cancel(&'a TaskId),
@@ -28,7 +28,7 @@ pub enum Ask<'a> {
 }
 
 #[derive(Clone)]
-pub struct Sending<'a> {
+pub struct SendRequest<'a> {
     pub message: Value,
     pub is_streamed: bool,
     pub budget: Option<Duration>,
@@ -65,31 +65,31 @@ pub struct Outgoing {
 
 impl Outgoing {
     pub fn to_acp(interface: &Interface, route: Route<'_>, body: Option<Value>, is_stream: bool) -> Outgoing {
-        let ((method, url), mut headers) = (route.below(&interface.url), vec![accept(is_stream)]);
+        let ((method, url), mut headers) = (route.to_request_line(&interface.url), vec![accept(is_stream)]);
         headers.extend(body.is_some().then(|| ("content-type", "application/json".into())));
         Outgoing { method, url, headers, body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default() }
     }
 }
 
-impl Ask<'_> {
+impl A2aRequest<'_> {
     pub fn op(&self) -> Op {
         match self {
-            Ask::Send(it) if it.template.map_or(it.is_streamed, |template| template.is_streamed) => Op::Stream,
-            Ask::Send(_) => Op::Send,
-            Ask::Get { .. } => Op::Get,
-            Ask::List { .. } => Op::List,
-            Ask::Cancel(_) => Op::Cancel,
-            Ask::Subscribe(_) => Op::Subscribe,
-            Ask::ExtendedCard => Op::ExtendedCard,
+            A2aRequest::Send(it) if it.template.map_or(it.is_streamed, |template| template.is_streamed) => Op::Stream,
+            A2aRequest::Send(_) => Op::Send,
+            A2aRequest::Get { .. } => Op::Get,
+            A2aRequest::List { .. } => Op::List,
+            A2aRequest::Cancel(_) => Op::Cancel,
+            A2aRequest::Subscribe(_) => Op::Subscribe,
+            A2aRequest::ExtendedCard => Op::ExtendedCard,
         }
     }
 
     /// In ACP, a list is of the one session that it names. A send over gRPC has to have passed [`proto::check`].
     pub fn encode(self, interface: &Interface, id: u64) -> Outgoing {
         let route = match &self {
-            Ask::Get { task, .. } => Some((Route::Get(task.as_str()), None)),
-            Ask::Cancel(task) => Some((Route::Cancel(task.as_str()), Some(json!({})))),
-            Ask::List { context: Some(session), .. } => Some((Route::Session(session), None)),
+            A2aRequest::Get { task, .. } => Some((Route::Get(task.as_str()), None)),
+            A2aRequest::Cancel(task) => Some((Route::Cancel(task.as_str()), Some(json!({})))),
+            A2aRequest::List { context: Some(session), .. } => Some((Route::Session(session), None)),
             _ => None,
         };
         if let Some((route, body)) = route.filter(|_| interface.dialect == Dialect::ACP) {
@@ -100,7 +100,7 @@ impl Ask<'_> {
         headers.extend((dialect != Dialect::GRPC).then(|| accept(op.is_stream())));
         let (mut task, mut own_url, mut id) = (None, None, Value::from(id));
         let mut params = match self {
-            Ask::Send(sending) => {
+            A2aRequest::Send(sending) => {
                 headers.extend(sending.traceparent.map(|trace| ("traceparent", trace.to_owned())));
                 let deadline = sending.budget.filter(|_| dialect == Dialect::GRPC);
                 headers.extend(deadline.map(|left| (grpc::TIMEOUT_HEADER, grpc::timeout(left))));
@@ -108,21 +108,21 @@ impl Ask<'_> {
                 own_url = sending.template.map(|template| template.url.clone());
                 sending.params(interface)
             }
-            Ask::Get { task: id, wants_history } => {
+            A2aRequest::Get { task: id, wants_history } => {
                 task = Some(id);
                 object([("historyLength", wants_history.then(|| WHOLE_HISTORY.into()))])
             }
-            Ask::List { context, page } => object([
+            A2aRequest::List { context, page } => object([
                 ("contextId", context.map(Value::from)),
                 ("pageToken", page.map(Value::from)),
                 ("pageSize", Some(PAGE_SIZE.into())),
                 ("historyLength", Some(WHOLE_HISTORY.into())),
             ]),
-            Ask::Cancel(id) | Ask::Subscribe(id) => {
+            A2aRequest::Cancel(id) | A2aRequest::Subscribe(id) => {
                 task = Some(id);
                 Object::new()
             }
-            Ask::ExtendedCard => Object::new(),
+            A2aRequest::ExtendedCard => Object::new(),
         };
 
         let ids = [("id", task.map(|id| id.as_str().into())), ("tenant", interface.tenant.clone().map(Value::from))];
@@ -144,7 +144,7 @@ impl Ask<'_> {
             }
             Binding::Rest | Binding::Acp => {
                 let (method, path) = op.route(dialect.version);
-                let url = interface.below(path, task);
+                let url = interface.route_url(path, task);
                 match method {
                     Method::GET => (method, with_query(url, &params), None),
                     _ => (method, url, Some(params.into())),
@@ -157,7 +157,7 @@ impl Ask<'_> {
     }
 }
 
-impl Sending<'_> {
+impl SendRequest<'_> {
     fn params(self, interface: &Interface) -> Object {
         let mut params = self.template.map(|template| template.params.clone()).unwrap_or_default();
         if self.template.is_none() {
@@ -187,7 +187,7 @@ impl Sending<'_> {
             }
         }
         params.shift_remove("request");
-        params.insert("message".into(), message::spell(self.message, interface.dialect));
+        params.insert("message".into(), message::to_dialect(self.message, interface.dialect));
         if let Some(budget) = self.budget
             && let Some(metadata) = params.entry("metadata").or_insert(json!({})).as_object_mut()
         {
@@ -199,7 +199,7 @@ impl Sending<'_> {
 
 impl Interface {
     /// The URL of an HTTP+JSON route.
-    fn below(&self, path: &str, task: Option<&TaskId>) -> Url {
+    fn route_url(&self, path: &str, task: Option<&TaskId>) -> Url {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             let prefix = if self.dialect.version == Version::V0_3 { Some("v1") } else { self.tenant.as_deref() };

@@ -83,7 +83,7 @@ impl<'a> Search<'a> {
     pub fn add_keyed(&mut self, page: &Value) {
         let (keys, parts) = (self.keys, Part::all_of(self.message));
         // Without its parts, a task that has its key may be its own, and that is not "absent".
-        if self.message.get(placeholder::MEMBER).is_some() || mask::holds_ours(&self.message.to_string()) {
+        if self.message.get(placeholder::FIELD).is_some() || mask::holds_ours(&self.message.to_string()) {
             let has_key = |task: &&Value| keys_in(task).any(|key| keys.iter().any(|own| own.as_str() == key));
             let tasks = page["tasks"].as_array().into_iter().flatten().filter(has_key);
             return self.unclear.extend(tasks.map(|task| (task["id"].as_str().unwrap_or_default().into(), false)));

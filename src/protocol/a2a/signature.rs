@@ -9,10 +9,10 @@ const MAX_SIGNATURES: usize = 8;
 
 /// The members of one kind of object, each with what it holds. A name that ends in `!` is kept at its default value,
 /// since the protocol requires it or tells it from one that is not set.
-type Shape = &'static [(&'static str, Holds)];
+type Shape = &'static [(&'static str, FieldShape)];
 
 #[derive(Clone, Copy)]
-enum Holds {
+enum FieldShape {
     Plain,
     /// Such an object, or a list of them.
     Each(Shape),
@@ -20,7 +20,7 @@ enum Holds {
     Named(Shape),
 }
 
-use Holds::{Each, Named, Plain};
+use FieldShape::{Each, Named, Plain};
 
 const CARD: Shape = &[
     ("name!", Plain),
@@ -81,7 +81,7 @@ pub fn signatures(card: &Value) -> Vec<(&str, &str)> {
 
 /// What may have been signed, the fullest first: the card as it is, the specification's form without
 /// default values, and the SDKs' of 0.3 and of 1.0, without anything that is empty or, in 1.0, unknown.
-pub fn forms(card: &Value) -> Vec<Value> {
+pub fn signed_forms(card: &Value) -> Vec<Value> {
     let mut whole = card.clone();
     whole.as_object_mut().and_then(|members| members.shift_remove("signatures"));
     let bare = |form: Value| without_empty(form).unwrap_or_default();

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::parse_response::{Kind, phase};
-use super::{Content, Dialect, Part, Said};
+use super::{Content, Dialect, ParsedResponse, Part};
 use crate::config::Version;
-use crate::engine::Phase;
-use crate::protocol::acp::run::{self, Told, as_task};
+use crate::engine::TaskPhase;
+use crate::protocol::acp::run::{self, RunResponse, as_task};
 use crate::util::json::compact;
 
 /// A task as it stands after some events, in the dialect that they came in.
@@ -14,7 +14,7 @@ use crate::util::json::compact;
 pub struct Assembly(Value);
 
 impl Assembly {
-    pub fn add(&mut self, said: &Said<'_>) {
+    pub fn add(&mut self, said: &ParsedResponse<'_>) {
         let mut event = said.value();
         if matches!(said.kind, Kind::Task | Kind::Message) || !event.is_object() {
             self.0 = event;
@@ -58,7 +58,7 @@ impl Assembly {
     pub fn catch_up(&mut self, now: Value, dialect: Dialect) -> Vec<Value> {
         if !self.0.is_object() {
             self.0 = now;
-            return vec![opening(&self.0, dialect)];
+            return vec![as_send_result(&self.0, dialect)];
         }
         let event = |name: &str, value: Value| json!({"taskId": now["id"], "contextId": now["contextId"], name: value});
         let parts = |artifact: &Value| artifact["parts"].as_array().cloned().unwrap_or_default();
@@ -76,14 +76,14 @@ impl Assembly {
             more.iter().for_each(|more| artifact["parts"] = more.clone().into());
             let mut update = event("artifact", artifact.clone());
             update["append"] = more.is_some().into();
-            update["lastChunk"] = (phase_of(&now) == Phase::Completed).into();
+            update["lastChunk"] = (phase_of(&now) == TaskPhase::Completed).into();
             self.add_artifact(artifact, more.is_some());
             events.push(wrap(Kind::Artifact, update, dialect));
         }
         if self.0["status"] != now["status"] {
             let mut update = event("status", now["status"].clone());
             if dialect.version == Version::V0_3 {
-                update["final"] = (phase_of(&now) != Phase::Working).into();
+                update["final"] = (phase_of(&now) != TaskPhase::Working).into();
             }
             self.0["status"] = now["status"].clone();
             events.push(wrap(Kind::Status, update, dialect));
@@ -105,13 +105,13 @@ fn list(value: &mut Value) -> &mut Vec<Value> {
 
 /// The task that an answer is, if it is a whole one or a run.
 pub fn whole(result: &str) -> Option<Value> {
-    match Told::read(result) {
-        Ok(Told::Run { json, .. }) => Some(as_task(&serde_json::from_str(json).ok()?).into_owned()),
-        _ => Said::read(result).ok().filter(Said::is_whole).map(|said| said.value()),
+    match RunResponse::parse(result) {
+        Ok(RunResponse::Run { json, .. }) => Some(as_task(&serde_json::from_str(json).ok()?).into_owned()),
+        _ => ParsedResponse::parse(result).ok().filter(ParsedResponse::is_whole).map(|said| said.value()),
     }
 }
 
-pub fn phase_of(task: &Value) -> Phase {
+pub fn phase_of(task: &Value) -> TaskPhase {
     phase(&as_task(task)["status"]["state"])
 }
 
@@ -154,18 +154,18 @@ pub fn output(result: &Value) -> String {
 }
 
 /// What the agent says about the state that its task is in: a question, a reason or a summary.
-pub fn remark(result: &Value) -> String {
+pub fn status_text(result: &Value) -> String {
     Part::all_of(&as_task(result)["status"]["message"]).iter().map(Part::describe).collect::<Vec<String>>().join("\n")
 }
 
 /// A task or a message as the result of a send, or as the first event of a stream.
-pub fn opening(result: &Value, dialect: Dialect) -> Value {
+pub fn as_send_result(result: &Value, dialect: Dialect) -> Value {
     wrap(if result.get("role").is_some() { Kind::Message } else { Kind::Task }, result.clone(), dialect)
 }
 
 /// The same for JSON that cannot be taken apart, and came in this dialect.
-pub fn opening_verbatim(json: &str, dialect: Dialect) -> String {
-    let (json, kind) = (compact(json), Said::read(json).map_or(Kind::Task, |said| said.kind));
+pub fn as_send_result_verbatim(json: &str, dialect: Dialect) -> String {
+    let (json, kind) = (compact(json), ParsedResponse::parse(json).map_or(Kind::Task, |said| said.kind));
     if dialect.has_kinds() { json } else { format!(r#"{{"{}":{json}}}"#, kind.names().0) }
 }
 
@@ -193,7 +193,7 @@ mod tests {
         for (id, text, append) in chunks {
             let artifact = json!({"artifactId": id, "parts": [{"text": text}]});
             let event = json!({"artifactUpdate": {"taskId": "t", "artifact": artifact, "append": append}}).to_string();
-            assembly.add(&Said::read(&event).unwrap());
+            assembly.add(&ParsedResponse::parse(&event).unwrap());
         }
         output(&assembly.0)
     }

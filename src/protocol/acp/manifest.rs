@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::config::Binding;
-use crate::util::text::{excerpt, fit};
+use crate::util::text::{excerpt, truncate};
 
 /// A card with a skill for each agent, made from a list of manifests or from one. The error says what is wrong.
 pub fn card(json: &str, url: &str) -> Result<Value, String> {
@@ -38,7 +38,7 @@ pub fn card(json: &str, url: &str) -> Result<Value, String> {
 
 /// The agent that a message goes to, or why that is not clear.
 pub fn choose<'a>(names: &[&'a str], wanted: Option<&str>) -> Result<&'a str, String> {
-    let listed = || fit(&names.join(", "), 300);
+    let listed = || truncate(&names.join(", "), 300);
     match (wanted, names) {
         (None, [only]) => Ok(only),
         (None, _) => Err(format!(

@@ -21,7 +21,7 @@ pub enum Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    pub fn below(self, base: &Url) -> (Method, Url) {
+    pub fn to_request_line(self, base: &Url) -> (Method, Url) {
         let (method, path): (Method, &[&str]) = match self {
             Route::Agents(None) => (Method::GET, &["agents"]),
             Route::Agents(Some(name)) => (Method::GET, &["agents", name]),
@@ -69,7 +69,7 @@ impl<'a> Route<'a> {
 
 /// The body that starts a run with a call's message, in the session that is the message's context.
 pub fn start(message: &Value, agent: &str, mode: Mode) -> Value {
-    let mut body = json!({"agent_name": agent, "input": [spell(message)], "mode": mode.name()});
+    let mut body = json!({"agent_name": agent, "input": [encode_message(message)], "mode": mode.name()});
     if let Some(session) = message["contextId"].as_str() {
         body["session_id"] = session.into();
     }
@@ -78,10 +78,10 @@ pub fn start(message: &Value, agent: &str, mode: Mode) -> Value {
 
 /// The body that answers a run with it.
 pub fn resume(message: &Value, mode: Mode) -> Value {
-    json!({"await_resume": {"type": "message", "message": spell(message)}, "mode": mode.name()})
+    json!({"await_resume": {"type": "message", "message": encode_message(message)}, "mode": mode.name()})
 }
 
-fn spell(message: &Value) -> Value {
+fn encode_message(message: &Value) -> Value {
     let part = |given: &Value| {
         let (kind, mut part) = match (given["text"].as_str(), given["raw"].as_str(), given["url"].as_str()) {
             (Some(text), ..) => ("text/plain", json!({"content": text})),

@@ -12,7 +12,7 @@ use crate::protocol::jsonrpc;
 const OUTPUT_EVENTS: [&str; 3] = ["message.created", "message.part", "message.completed"];
 
 #[derive(Deserialize)]
-struct Members<'a> {
+struct RawFields<'a> {
     #[serde(borrow, rename = "type")]
     kind: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -32,21 +32,21 @@ struct Members<'a> {
 }
 
 /// One body or event.
-pub enum Told<'a> {
+pub enum RunResponse<'a> {
     /// The whole run. Its status is that of a task.
     Run { id: TaskId, json: &'a str, status: Value },
     /// More of the output of the run whose stream it is in.
     Output,
     /// An event that says nothing of the run.
-    Aside,
+    Other,
 }
 
-impl<'a> Told<'a> {
+impl<'a> RunResponse<'a> {
     /// The error completes the sentence "it …".
-    pub fn read(text: &'a str) -> Result<Told<'a>, &'static str> {
+    pub fn parse(text: &'a str) -> Result<RunResponse<'a>, &'static str> {
         const UNKNOWN: &str = "is not a run or an event of one";
         let text = text.trim_start_matches('\u{feff}').trim();
-        let outer: Members<'a> = jsonrpc::object(text).ok_or(UNKNOWN)?;
+        let outer: RawFields<'a> = jsonrpc::object(text).ok_or(UNKNOWN)?;
         let is_object = |member: Option<&RawValue>| member.is_some_and(|it| it.get().starts_with('{'));
         let (json, run) = match jsonrpc::text(outer.kind).filter(|_| outer.run_id.is_none()).as_deref() {
             None => (text, outer),
@@ -56,14 +56,18 @@ impl<'a> Told<'a> {
             }
             Some(kind) if OUTPUT_EVENTS.contains(&kind) => {
                 let has_content = is_object(if kind == "message.part" { outer.part } else { outer.message });
-                return if has_content { Ok(Told::Output) } else { Err("is an event of a message, and holds none") };
+                return if has_content {
+                    Ok(RunResponse::Output)
+                } else {
+                    Err("is an event of a message, and holds none")
+                };
             }
-            Some(_) => return Ok(Told::Aside),
+            Some(_) => return Ok(RunResponse::Other),
         };
         let id = jsonrpc::text(run.run_id).as_deref().and_then(id).ok_or(UNKNOWN)?;
         let state = jsonrpc::text(run.status).ok_or("is a run with no status")?;
         let status = status(&state, &value(run.await_request), &value(run.error));
-        Ok(Told::Run { id, json, status })
+        Ok(RunResponse::Run { id, json, status })
     }
 }
 
@@ -74,10 +78,10 @@ pub fn id(text: &str) -> Option<TaskId> {
 
 /// What a body or an event is, in a word, if it tells of a run.
 pub fn label(text: &str) -> Option<Cow<'_, str>> {
-    if matches!(Told::read(text).ok()?, Told::Aside) {
+    if matches!(RunResponse::parse(text).ok()?, RunResponse::Other) {
         return None;
     }
-    Some(jsonrpc::text(jsonrpc::object::<Members<'_>>(text.trim())?.kind).unwrap_or("run".into()))
+    Some(jsonrpc::text(jsonrpc::object::<RawFields<'_>>(text.trim())?.kind).unwrap_or("run".into()))
 }
 
 /// A run as it stands after some events.
@@ -86,9 +90,9 @@ pub struct Assembly(Value);
 
 impl Assembly {
     pub fn add(&mut self, text: &str) {
-        let mut event: Value = match Told::read(text) {
-            Ok(Told::Run { json, .. }) => return self.0 = serde_json::from_str(json).unwrap_or_default(),
-            Ok(Told::Output) => serde_json::from_str(text).unwrap_or_default(),
+        let mut event: Value = match RunResponse::parse(text) {
+            Ok(RunResponse::Run { json, .. }) => return self.0 = serde_json::from_str(json).unwrap_or_default(),
+            Ok(RunResponse::Output) => serde_json::from_str(text).unwrap_or_default(),
             _ => return,
         };
         let Some(run) = self.0.as_object_mut() else { return };

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::reply::{Finish, MAX_BLOCKS, Reply, Usage, arguments_of};
-use super::request::{Ids, Message};
-use super::tool::{Offer, spell};
+use super::reply::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
+use super::request::{Message, ToolCallIds};
+use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};
 use crate::util::json::Object;
 
@@ -14,13 +14,13 @@ pub(super) const LAST_EVENT: &str = "message_stop";
 /// Puts a reply together from its events, or from a whole message.
 #[derive(Default)]
 pub(super) struct Assembly {
-    blocks: Vec<Growing>,
-    finish: Option<Finish>,
+    blocks: Vec<PartialBlock>,
+    finish: Option<FinishReason>,
     /// The latest count under each name. They are running totals.
     usage: Object,
 }
 
-struct Growing {
+struct PartialBlock {
     index: Option<u64>,
     members: Object,
     /// The JSON of its `input`, which comes in pieces.
@@ -34,11 +34,11 @@ impl Assembly {
             Some("message_start") if !self.blocks.is_empty() => Err("it began again in the middle"),
             Some("message_start") => self.add_message(&event["message"]),
             Some("message") | None => self.add_message(event),
-            Some("content_block_start") => self.begin(index, &event["content_block"]),
-            Some("content_block_delta") => self.grow(index, &event["delta"]),
+            Some("content_block_start") => self.start_block(index, &event["content_block"]),
+            Some("content_block_delta") => self.add_delta(index, &event["delta"]),
             Some("message_delta") => {
-                self.finish = Finish::read(&event["delta"]["stop_reason"]).or(self.finish);
-                self.count(&event["usage"]);
+                self.finish = FinishReason::parse(&event["delta"]["stop_reason"]).or(self.finish);
+                self.add_usage(&event["usage"]);
                 Ok(())
             }
             Some(_) => Ok(()),
@@ -46,26 +46,28 @@ impl Assembly {
     }
 
     fn add_message(&mut self, message: &Value) -> Result<(), &'static str> {
-        self.finish = Finish::read(&message["stop_reason"]).or(self.finish);
-        self.count(&message["usage"]);
-        (0..).zip(message["content"].as_array().into_iter().flatten()).try_for_each(|(at, it)| self.begin(Some(at), it))
+        self.finish = FinishReason::parse(&message["stop_reason"]).or(self.finish);
+        self.add_usage(&message["usage"]);
+        (0..)
+            .zip(message["content"].as_array().into_iter().flatten())
+            .try_for_each(|(at, it)| self.start_block(Some(at), it))
     }
 
-    fn count(&mut self, usage: &Value) {
+    fn add_usage(&mut self, usage: &Value) {
         let counts = usage.as_object().into_iter().flatten().filter(|(_, count)| count.as_u64().is_some_and(|n| n > 0));
         self.usage.extend(counts.map(|(name, count)| (name.clone(), count.clone())));
     }
 
-    fn begin(&mut self, index: Option<u64>, block: &Value) -> Result<(), &'static str> {
+    fn start_block(&mut self, index: Option<u64>, block: &Value) -> Result<(), &'static str> {
         let members = block.as_object().cloned().ok_or("one of its blocks is not an object")?;
-        self.blocks.push(Growing { index, members, input: String::new() });
+        self.blocks.push(PartialBlock { index, members, input: String::new() });
         if self.blocks.len() > MAX_BLOCKS { Err("it has over 1,024 blocks") } else { Ok(()) }
     }
 
-    fn grow(&mut self, index: Option<u64>, delta: &Value) -> Result<(), &'static str> {
-        let fits = |block: &Growing| index.is_none() || block.index.is_none() || block.index == index;
+    fn add_delta(&mut self, index: Option<u64>, delta: &Value) -> Result<(), &'static str> {
+        let fits = |block: &PartialBlock| index.is_none() || block.index.is_none() || block.index == index;
         if !self.blocks.iter().any(fits) && delta["text"].is_string() {
-            self.begin(index, &json!({"type": "text"}))?;
+            self.start_block(index, &json!({"type": "text"}))?;
         }
         let block = self.blocks.iter_mut().rfind(|it| fits(it)).ok_or("it continues a block that never began")?;
         block.input += delta["partial_json"].as_str().unwrap_or_default();
@@ -79,16 +81,16 @@ impl Assembly {
         Ok(())
     }
 
-    pub fn reply(&self) -> Reply {
+    pub fn reply(&self) -> LlmReply {
         let count = |name: &str| self.usage.get(name).and_then(Value::as_u64).unwrap_or(0);
         let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"].map(count);
         let input_tokens = inputs.into_iter().fold(0, u64::saturating_add);
         let usage = (!self.usage.is_empty()).then(|| Usage { input_tokens, output_tokens: count("output_tokens") });
-        Reply { content: self.blocks.iter().map(Growing::block).collect(), finish: self.finish, usage }
+        LlmReply { content: self.blocks.iter().map(PartialBlock::block).collect(), finish: self.finish, usage }
     }
 }
 
-impl Growing {
+impl PartialBlock {
     fn block(&self) -> Block {
         let text = |name: &str| self.members.get(name).and_then(Value::as_str).unwrap_or_default().to_owned();
         match text("type").as_str() {
@@ -107,7 +109,7 @@ impl Growing {
     }
 }
 
-pub(super) fn tool(offer: &Offer) -> Value {
+pub(super) fn tool(offer: &ToolSpec) -> Value {
     json!({"name": offer.name, "description": offer.description, "input_schema": offer.schema})
 }
 
@@ -119,11 +121,11 @@ pub(super) fn messages(conversation: &[Message<'_>]) -> Vec<Value> {
         _ if blocks.is_empty() => {}
         _ => messages.push((role, blocks)),
     };
-    let mut ids = Ids::default();
+    let mut ids = ToolCallIds::default();
     for message in conversation {
         match message {
             Message::User(text) => push("user", vec![json!({"type": "text", "text": text})]),
-            Message::Turn { reply, echoes, results, .. } => {
+            Message::Turn { reply, includes_thinking: echoes, results, .. } => {
                 let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, false)).collect();
                 push("assistant", assistant(reply, *echoes, &ids));
                 let result = |(id, (text, is_error)): (&String, &(String, bool))| json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error});
@@ -140,14 +142,14 @@ pub(super) fn messages(conversation: &[Message<'_>]) -> Vec<Value> {
     messages.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect()
 }
 
-fn assistant(reply: &Reply, echoes: bool, ids: &[String]) -> Vec<Value> {
+fn assistant(reply: &LlmReply, echoes: bool, ids: &[String]) -> Vec<Value> {
     let mut ids = ids.iter();
     let spelled = reply.content.iter().filter_map(|block| match block {
         Block::Text { text } => (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text})),
         Block::Thinking { echo, .. } => (echoes && echo.is_object()).then(|| echo.clone()),
         Block::ToolCall(call) => {
             let input = arguments_of(call).unwrap_or_default();
-            Some(json!({"type": "tool_use", "id": ids.next(), "name": spell(&call.name), "input": input}))
+            Some(json!({"type": "tool_use", "id": ids.next(), "name": sanitize_name(&call.name), "input": input}))
         }
     });
     let mut blocks: Vec<Value> = spelled.collect();

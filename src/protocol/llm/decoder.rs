@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::outcome::{self, Head, Remedy};
-use super::reply::{Finish, Reply, arguments_of};
+use super::outcome::{self, Remedy, ResponseHead};
+use super::reply::{FinishReason, LlmReply, arguments_of};
 use super::{anthropic, openai};
-use crate::config::Api;
+use crate::config::LlmApi;
 use crate::engine::{Cause, Outcome, Time};
-use crate::journal::{End, Ending, Event, Frame, Shape};
+use crate::journal::{End, Event, ExchangeEnding, Frame, Shape};
 use crate::net::{MAX_FRAME_BYTES, sse};
 use crate::util::text::excerpt;
 
@@ -17,9 +17,9 @@ enum Assembly {
 }
 
 /// A reply counts only once [`Hearing::outcome`] is a success. Until then any part of it may be missing.
-pub struct Hearing {
+pub struct StreamDecoder {
     assembly: Assembly,
-    head: Head,
+    head: ResponseHead,
     bytes: usize,
     /// The text of an error page, or of an event that has not been terminated.
     pending: String,
@@ -29,21 +29,21 @@ pub struct Hearing {
     remedy: Option<Remedy>,
 }
 
-impl Hearing {
-    pub fn new(api: Api) -> Hearing {
+impl StreamDecoder {
+    pub fn new(api: LlmApi) -> StreamDecoder {
         let assembly = match api {
-            Api::OpenAi => Assembly::OpenAi(Default::default()),
-            Api::Anthropic => Assembly::Anthropic(Default::default()),
+            LlmApi::OpenAi => Assembly::OpenAi(Default::default()),
+            LlmApi::Anthropic => Assembly::Anthropic(Default::default()),
         };
         let (head, bytes, pending, is_lossy, outcome, remedy) = Default::default();
-        Hearing { assembly, head, bytes, pending, is_lossy, outcome, remedy }
+        StreamDecoder { assembly, head, bytes, pending, is_lossy, outcome, remedy }
     }
 
     /// Takes in the next record of its exchange.
-    pub fn take_in(&mut self, event: &Event<'_>, wall: Time) {
+    pub fn apply(&mut self, event: &Event<'_>, wall: Time) {
         match event {
             _ if self.outcome.is_some() => {}
-            Event::Response(response) => self.head = Head::of(response, wall),
+            Event::Response(response) => self.head = ResponseHead::of(response, wall),
             Event::Recv(frame) => self.outcome = self.receive(frame),
             Event::End(end) => self.outcome = Some(self.end(end)),
             _ => {}
@@ -64,7 +64,7 @@ impl Hearing {
     }
 
     /// The reply so far.
-    pub fn reply(&self) -> Reply {
+    pub fn reply(&self) -> LlmReply {
         match &self.assembly {
             Assembly::OpenAi(assembly) => assembly.reply(),
             Assembly::Anthropic(assembly) => assembly.reply(),
@@ -78,7 +78,7 @@ impl Hearing {
             _ if !self.head.is_success() && frame.shape != Some(Shape::Unterminated) => return Some(self.fail(&text)),
             Some(Shape::Unterminated) => self.pending = text.into_owned(),
             _ if frame.shape == Some(Shape::Cut) || self.bytes > MAX_FRAME_BYTES => {
-                return Some(Outcome::Unclear(Cause::lasting("the reply was over the limit of 64 MiB")));
+                return Some(Outcome::Unclear(Cause::permanent("the reply was over the limit of 64 MiB")));
             }
             // Only the end of its exchange shows whether a body is all there.
             None => (self.pending, self.is_lossy) = (text.into_owned(), is_lossy),
@@ -112,7 +112,7 @@ impl Hearing {
         }
         // An event that is skipped could leave arguments that are valid, and not what the model wrote.
         let garbled =
-            |problem: &str| Some(Outcome::Unclear(Cause::passing(format!("the reply is garbled: {problem}"))));
+            |problem: &str| Some(Outcome::Unclear(Cause::transient(format!("the reply is garbled: {problem}"))));
         for message in serde_json::Deserializer::from_str(text).into_iter::<Value>() {
             let Ok(message) = message else { return garbled(&format!("`{}` is not JSON", excerpt(text))) };
             let added = match &mut self.assembly {
@@ -130,11 +130,11 @@ impl Hearing {
 
     /// The server says that the reply is over.
     fn conclude(&self) -> Outcome {
-        let (reply, unclear) = (self.reply(), |text: &str| Outcome::Unclear(Cause::passing(text)));
+        let (reply, unclear) = (self.reply(), |text: &str| Outcome::Unclear(Cause::transient(text)));
         // A gateway ends a stream in good order even if its own source has broken off.
         let is_whole = |call| arguments_of(call).is_ok() && !call.arguments.trim().is_empty();
         match reply.finish {
-            Some(Finish::Error) => unclear("the server gave up on the reply"),
+            Some(FinishReason::Error) => unclear("the server gave up on the reply"),
             None if reply.content.is_empty() => unclear("the response ended with no reply in it"),
             None if !reply.tool_calls().all(is_whole) => unclear("the reply ended in the middle of a tool call"),
             _ if self.is_lossy && reply.tool_calls().next().is_some() => unclear("the reply is not UTF-8"),
@@ -144,28 +144,32 @@ impl Hearing {
 
     fn fail(&mut self, text: &str) -> Outcome {
         let event = sse::data(text).into_iter().next();
-        let (outcome, remedy) = outcome::judge(self.head, event.as_deref().unwrap_or(text).trim());
+        let (outcome, remedy) = outcome::classify_error(self.head, event.as_deref().unwrap_or(text).trim());
         self.remedy = remedy;
         outcome
     }
 
     fn end(&mut self, end: &End) -> Outcome {
         let (pending, reason) = (std::mem::take(&mut self.pending), end.reason.as_deref().unwrap_or_default());
-        let lost = |text: &str| Outcome::Lost(Cause::passing(text));
+        let lost = |text: &str| Outcome::Lost(Cause::transient(text));
         match end.how {
-            Ending::Unsent => Outcome::NotSent(Cause::passing(reason)),
-            Ending::Refused => Outcome::Refused(Cause::passing(format!("HTTP/2 refused the request ({reason})"))),
+            ExchangeEnding::Unsent => Outcome::NotSent(Cause::transient(reason)),
+            ExchangeEnding::Refused => {
+                Outcome::Refused(Cause::transient(format!("HTTP/2 refused the request ({reason})")))
+            }
             _ if self.head.status != 0 && !self.head.is_success() => self.fail(&pending),
-            Ending::Broken => lost(&format!("the connection broke before the reply was complete ({reason})")),
-            Ending::Closed | Ending::Left => lost("the connection was closed before the reply was complete"),
-            Ending::Complete => match (self.read(&pending), &self.assembly) {
+            ExchangeEnding::Broken => lost(&format!("the connection broke before the reply was complete ({reason})")),
+            ExchangeEnding::Closed | ExchangeEnding::Left => {
+                lost("the connection was closed before the reply was complete")
+            }
+            ExchangeEnding::Complete => match (self.read(&pending), &self.assembly) {
                 (Some(outcome @ (Outcome::Success | Outcome::Failure(_))), _) => outcome,
                 (Some(outcome), _) if self.bytes == pending.len() => outcome,
                 // Many compatible servers never send the last event.
                 (None, Assembly::OpenAi(assembly)) if assembly.finish().is_some() => self.conclude(),
                 (None, _) if self.bytes == pending.len() && !pending.contains("data:") && !pending.is_empty() => {
                     let advice = "check `api` and `base_url`";
-                    Outcome::Unclear(Cause::lasting(format!("`{}` is no reply; {advice}", excerpt(&pending))))
+                    Outcome::Unclear(Cause::permanent(format!("`{}` is no reply; {advice}", excerpt(&pending))))
                 }
                 _ => lost("the stream ended before the reply was complete"),
             },

@@ -14,11 +14,11 @@ mod tool;
 #[cfg(test)]
 mod tests;
 
-pub use decoder::Hearing;
+pub use decoder::StreamDecoder;
 pub use outcome::Remedy;
-pub use reply::{Finish, Reply, Usage, arguments_of};
-pub use request::{Asking, Body, Message, headers};
-pub use tool::{Names, Offer};
+pub use reply::{FinishReason, LlmReply, Usage, arguments_of};
+pub use request::{Message, RequestBody, RequestSettings, headers};
+pub use tool::{ToolNames, ToolSpec};
 
 /// The method of a call that asks a model for one turn.
 pub const TURN: &str = "model/turn";

@@ -3,9 +3,9 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::reply::{Finish, MAX_BLOCKS, Reply, Usage, arguments_of};
-use super::request::{Ids, Message};
-use super::tool::{Offer, spell};
+use super::reply::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
+use super::request::{Message, ToolCallIds};
+use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};
 use crate::util::json::Object;
 
@@ -21,7 +21,7 @@ pub(super) struct Assembly {
     /// Each with the index that the server gave it.
     calls: Vec<(Option<u64>, ToolCall)>,
     is_refusal: bool,
-    finish: Option<Finish>,
+    finish: Option<FinishReason>,
     usage: Option<Usage>,
 }
 
@@ -33,14 +33,14 @@ impl Assembly {
         }
         let mut choices = chunk["choices"].as_array().into_iter().flatten();
         let Some(choice) = choices.find(|choice| choice["index"].as_u64().unwrap_or(0) == 0) else { return Ok(()) };
-        self.finish = Finish::read(&choice["finish_reason"]).or(self.finish);
+        self.finish = FinishReason::parse(&choice["finish_reason"]).or(self.finish);
         let is_whole = choice["message"].is_object() && choice["delta"].as_object().is_none_or(Object::is_empty);
         if is_whole {
             // After deltas, it says again what they have said.
             *self = Assembly { finish: self.finish, usage: self.usage, ..Assembly::default() };
         }
         let said = &choice[if is_whole { "message" } else { "delta" }];
-        self.add_words(said);
+        self.add_text(said);
         for part in said["tool_calls"].as_array().into_iter().flatten().filter(|part| part.is_object()) {
             self.add_call(part, is_whole)?;
         }
@@ -52,7 +52,7 @@ impl Assembly {
         }
     }
 
-    fn add_words(&mut self, said: &Value) {
+    fn add_text(&mut self, said: &Value) {
         self.text += said["content"].as_str().unwrap_or_default();
         self.text.extend(said["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()));
         if let Some(refusal) = said["refusal"].as_str().filter(|text| !text.is_empty()) {
@@ -115,29 +115,29 @@ impl Assembly {
         (!begins).then_some(call)
     }
 
-    pub fn finish(&self) -> Option<Finish> {
-        if self.is_refusal { self.finish.map(|_| Finish::Refusal) } else { self.finish }
+    pub fn finish(&self) -> Option<FinishReason> {
+        if self.is_refusal { self.finish.map(|_| FinishReason::Refusal) } else { self.finish }
     }
 
-    pub fn reply(&self) -> Reply {
+    pub fn reply(&self) -> LlmReply {
         let echo = if self.echo.is_empty() { Value::Null } else { self.echo.clone().into() };
         let has_thought = !self.thinking.is_empty() || !echo.is_null();
         let thinking = has_thought.then(|| Block::Thinking { thinking: self.thinking.clone(), echo });
         let text = (!self.text.is_empty()).then(|| Block::Text { text: self.text.clone() });
         let calls = self.calls.iter().map(|(_, call)| call).filter(|call| **call != ToolCall::default());
         let content = thinking.into_iter().chain(text).chain(calls.cloned().map(Block::ToolCall)).collect();
-        Reply { content, finish: self.finish(), usage: self.usage }
+        LlmReply { content, finish: self.finish(), usage: self.usage }
     }
 }
 
-pub(super) fn tool(offer: &Offer) -> Value {
-    let Offer { name, description, schema, .. } = offer;
+pub(super) fn tool(offer: &ToolSpec) -> Value {
+    let ToolSpec { name, description, schema, .. } = offer;
     json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}})
 }
 
 pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Vec<Value> {
     let mut messages = Vec::from_iter(system.map(|text| json!({"role": "system", "content": text})));
-    let mut ids = Ids::default();
+    let mut ids = ToolCallIds::default();
     for message in conversation {
         match message {
             // Many chat templates refuse two messages in a row from the user.
@@ -145,7 +145,7 @@ pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Ve
                 Some(last) => last["content"] = format!("{}\n\n{text}", last["content"].as_str().unwrap_or("")).into(),
                 None => messages.push(json!({"role": "user", "content": text})),
             },
-            Message::Turn { reply, echoes, is_native, results } => {
+            Message::Turn { reply, includes_thinking: echoes, is_native, results } => {
                 let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, *is_native)).collect();
                 messages.extend(assistant(reply, *echoes, &ids));
                 let result = |(id, (text, _)): (&String, &(String, bool))| json!({"role": "tool", "tool_call_id": id, "content": text});
@@ -156,11 +156,11 @@ pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Ve
     messages
 }
 
-fn assistant(reply: &Reply, echoes: bool, ids: &[String]) -> Option<Value> {
+fn assistant(reply: &LlmReply, echoes: bool, ids: &[String]) -> Option<Value> {
     let call = |(call, id): (&ToolCall, &String)| {
         // Servers parse the arguments of earlier calls, and refuse the request if they cannot.
         let arguments = Value::from(arguments_of(call).unwrap_or_default()).to_string();
-        let function = json!({"name": spell(&call.name), "arguments": arguments});
+        let function = json!({"name": sanitize_name(&call.name), "arguments": arguments});
         let mut spelled = json!({"id": id, "type": "function", "function": function});
         if echoes && !call.echo.is_null() {
             spelled["extra_content"] = call.echo.clone();

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::engine::{Again, Cause, Outcome, Time};
+use crate::engine::{Cause, Outcome, Retryability, Time};
 use crate::journal::Response;
 use crate::protocol::jsonrpc;
-use crate::util::text::{duration, fit};
+use crate::util::text::{duration, truncate};
 
 /// The least pause after a server has said that it is busy, and not for how long.
 const BUSY_PAUSE: Duration = Duration::from_secs(1);
@@ -16,7 +16,7 @@ const MAX_SEARCHED_BYTES: usize = 8 << 10;
 const MAX_QUOTED: usize = 400;
 
 /// These come with a 429 too, and no wait helps.
-const OUT_OF_MONEY: [&str; 8] = [
+const QUOTA_ERRORS: [&str; 8] = [
     "insufficient_quota",
     "credit_balance",
     "credit balance",
@@ -27,7 +27,7 @@ const OUT_OF_MONEY: [&str; 8] = [
     "billing_not_active",
 ];
 /// Few servers have a code for it, and each has its own words.
-const TOO_LONG: [&str; 16] = [
+const CONTEXT_LENGTH_ERRORS: [&str; 16] = [
     "context_length",
     "context length",
     "context_size",
@@ -46,7 +46,7 @@ const TOO_LONG: [&str; 16] = [
     "request too large",
 ];
 /// The errors within a stream that another try would only repeat.
-const LASTING: [&str; 5] =
+const PERMANENT_ERRORS: [&str; 5] =
     ["invalid_request_error", "authentication_error", "permission_error", "not_found_error", "invalid_api_key"];
 
 /// A change to a request that its server turned down.
@@ -60,18 +60,18 @@ pub enum Remedy {
 
 /// What matters in the head of a response.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Head {
+pub(super) struct ResponseHead {
     pub status: u16,
     retry_after: Duration,
     should_retry: Option<bool>,
 }
 
-impl Head {
-    pub fn of(response: &Response, wall: Time) -> Head {
+impl ResponseHead {
+    pub fn of(response: &Response, wall: Time) -> ResponseHead {
         let header = |name: &str| response.headers.get(name).map(|value| value.trim());
         let millis = header("retry-after-ms").and_then(|millis| millis.parse::<f64>().ok());
         let exact = millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1_000.0).ok());
-        Head {
+        ResponseHead {
             status: response.status,
             retry_after: exact.unwrap_or_else(|| jsonrpc::retry_after(response, wall)),
             should_retry: header("x-should-retry").and_then(|word| word.parse().ok()),
@@ -93,7 +93,7 @@ pub(super) fn is_error(message: &Value) -> bool {
 }
 
 /// Judges an error: the body of a response that failed, or an event in one that began well.
-pub(super) fn judge(head: Head, text: &str) -> (Outcome, Option<Remedy>) {
+pub(super) fn classify_error(head: ResponseHead, text: &str) -> (Outcome, Option<Remedy>) {
     let body: Value = serde_json::from_str(text).unwrap_or_default();
     let body = body.get(0).unwrap_or(&body);
     let error = [&body["error"], &body["choices"][0]["error"]].into_iter().find(|it| !it.is_null()).unwrap_or(body);
@@ -110,27 +110,27 @@ pub(super) fn judge(head: Head, text: &str) -> (Outcome, Option<Remedy>) {
         Some(429) => says(&["request too large"]).then_some(Remedy::Shorten),
         Some(300..=399 | 401..=404) => None,
         Some(413) => Some(Remedy::Shorten),
-        _ if says(&TOO_LONG) => Some(Remedy::Shorten),
+        _ if says(&CONTEXT_LENGTH_ERRORS) => Some(Remedy::Shorten),
         Some(400 | 422) if says(&["stream_options", "include_usage"]) => Some(Remedy::DropTokenCount),
         Some(400 | 422) if says(&["thinking", "reasoning_", "signature"]) => Some(Remedy::DropThinking),
         _ => None,
     };
     let passes = match status {
-        _ if remedy.is_some() || says(&OUT_OF_MONEY) => false,
+        _ if remedy.is_some() || says(&QUOTA_ERRORS) => false,
         _ if let Some(should_retry) = head.should_retry.filter(|_| !head.is_success()) => should_retry,
         Some(status) => matches!(status, 408 | 409 | 425 | 429 | 500 | 502..),
-        None => !says(&LASTING),
+        None => !says(&PERMANENT_ERRORS),
     };
     let pause = if head.retry_after.is_zero() && is_busy { BUSY_PAUSE } else { head.retry_after };
-    let again = if passes { Again::After(pause) } else { Again::Never };
+    let again = if passes { Retryability::After(pause) } else { Retryability::Never };
 
     let message = [&error["message"], error, &body["detail"]].into_iter().find_map(Value::as_str).unwrap_or(text);
     let message = message[..message.floor_char_boundary(MAX_SEARCHED_BYTES)].split_whitespace();
-    let said = Some(fit(&message.collect::<Vec<&str>>().join(" "), MAX_QUOTED)).filter(|said| !said.is_empty());
+    let said = Some(truncate(&message.collect::<Vec<&str>>().join(" "), MAX_QUOTED)).filter(|said| !said.is_empty());
     let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
     let wait = (passes && !head.retry_after.is_zero()).then(|| format!(", to try again in {}", duration(pause)));
     let line = format!("{}{said}{}", jsonrpc::status_line(head.status), wait.unwrap_or_default());
-    let cause = |text: String| Box::new(Cause { text: text.into(), again });
+    let cause = |text: String| Box::new(Cause { text: text.into(), retryability: again });
     let outcome = match head.status {
         200..=299 if passes => Outcome::Unclear(cause(format!("the server reported an error{said}"))),
         200..=299 => Outcome::Failure(cause(format!("the server reported an error{said}"))),

@@ -10,15 +10,15 @@ use crate::util::json::Object;
 pub(super) const MAX_BLOCKS: usize = 1_024;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Reply {
+pub struct LlmReply {
     pub content: Vec<Block>,
-    pub finish: Option<Finish>,
+    pub finish: Option<FinishReason>,
     pub usage: Option<Usage>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Finish {
+pub enum FinishReason {
     /// It said what it had to say. Whether it calls tools shows in its content, since servers mix the two up.
     Stop,
     /// It ran into the limit on its output, or the end of its context window.
@@ -37,7 +37,7 @@ pub struct Usage {
     pub output_tokens: u64,
 }
 
-impl Reply {
+impl LlmReply {
     pub fn text(&self) -> String {
         let texts = self.content.iter().filter_map(|block| match block {
             Block::Text { text } => Some(text.as_str()),
@@ -62,17 +62,17 @@ impl Reply {
     }
 }
 
-impl Finish {
+impl FinishReason {
     /// Reads a finish or stop reason. Servers have many words for an ordinary end.
-    pub(super) fn read(reason: &Value) -> Option<Finish> {
+    pub(super) fn parse(reason: &Value) -> Option<FinishReason> {
         Some(match reason.as_str()?.to_ascii_lowercase().as_str() {
             "" | "null" => return None,
-            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => Finish::Length,
-            "refusal" | "content_filter" | "safety" | "sensitive" => Finish::Refusal,
-            "pause_turn" => Finish::Pause,
-            "abort" | "aborted" | "cancelled" | "timeout" | "insufficient_system_resource" => Finish::Error,
-            other if ["error", "failed", "malformed"].iter().any(|word| other.contains(word)) => Finish::Error,
-            _ => Finish::Stop,
+            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => FinishReason::Length,
+            "refusal" | "content_filter" | "safety" | "sensitive" => FinishReason::Refusal,
+            "pause_turn" => FinishReason::Pause,
+            "abort" | "aborted" | "cancelled" | "timeout" | "insufficient_system_resource" => FinishReason::Error,
+            other if ["error", "failed", "malformed"].iter().any(|word| other.contains(word)) => FinishReason::Error,
+            _ => FinishReason::Stop,
         })
     }
 }

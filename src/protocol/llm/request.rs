@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::reply::Reply;
-use super::tool::{Offer, is_plain};
+use super::reply::LlmReply;
+use super::tool::{ToolSpec, is_plain};
 use super::{anthropic, openai};
-use crate::config::{Api, Model};
+use crate::config::{LlmApi, LlmConfig};
 use crate::util::json::Object;
 
 /// Anthropic's API demands a limit, and each of its current models allows this one.
@@ -18,41 +18,41 @@ const MAX_ID_BYTES: usize = 40;
 pub enum Message<'a> {
     User(String),
     Turn {
-        reply: &'a Reply,
+        reply: &'a LlmReply,
         /// Whether it came by the API that it is now sent to.
         is_native: bool,
         /// Whether its thinking goes back with it.
-        echoes: bool,
+        includes_thinking: bool,
         /// For each of its tool calls, a text and whether that is an error.
         results: Vec<(String, bool)>,
     },
 }
 
 /// What stays the same from turn to turn.
-pub struct Asking<'a> {
-    pub model: &'a Model,
-    pub tools: &'a [Offer],
+pub struct RequestSettings<'a> {
+    pub model: &'a LlmConfig,
+    pub tools: &'a [ToolSpec],
     /// Whether to ask for a count of tokens, which some compatible servers refuse to be asked.
     pub counts_tokens: bool,
 }
 
 /// A request's body, with its messages apart, since the next request will repeat them.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Body {
+pub struct RequestBody {
     pub settings: Object,
     pub messages: Vec<Value>,
 }
 
-impl Asking<'_> {
-    pub fn encode(&self, conversation: &[Message<'_>]) -> Body {
-        let Model { api, name, system, max_tokens, options, .. } = self.model;
-        let (mut settings, tool, messages): (Value, fn(&Offer) -> Value, _) = match api {
-            Api::OpenAi => {
+impl RequestSettings<'_> {
+    pub fn encode(&self, conversation: &[Message<'_>]) -> RequestBody {
+        let LlmConfig { api, name, system, max_tokens, options, .. } = self.model;
+        let (mut settings, tool, messages): (Value, fn(&ToolSpec) -> Value, _) = match api {
+            LlmApi::OpenAi => {
                 let usage = self.counts_tokens.then(|| json!({"include_usage": true}));
                 let settings = json!({"stream_options": usage, "max_completion_tokens": max_tokens});
                 (settings, openai::tool, openai::messages(system.as_deref(), conversation))
             }
-            Api::Anthropic => {
+            LlmApi::Anthropic => {
                 let settings = json!({"max_tokens": max_tokens.unwrap_or(DEFAULT_MAX_TOKENS), "system": system});
                 (settings, anthropic::tool, anthropic::messages(conversation))
             }
@@ -64,15 +64,15 @@ impl Asking<'_> {
         if settings["stream"] == false {
             settings.shift_remove("stream_options");
         }
-        Body { settings, messages }
+        RequestBody { settings, messages }
     }
 }
 
-impl Body {
-    pub fn parse(json: &str) -> Option<Body> {
+impl RequestBody {
+    pub fn parse(json: &str) -> Option<RequestBody> {
         let mut settings: Object = serde_json::from_str(json).ok()?;
         let Value::Array(messages) = settings.shift_remove("messages")? else { return None };
-        Some(Body { settings, messages })
+        Some(RequestBody { settings, messages })
     }
 
     pub fn to_json(&self) -> String {
@@ -87,17 +87,17 @@ impl Body {
 
     /// How many messages it begins with that an `earlier` body began with, and what it has besides.
     /// Bodies with different settings have nothing in common.
-    pub fn beyond(&self, earlier: &Body) -> Option<(usize, Body)> {
+    pub fn split_after(&self, earlier: &RequestBody) -> Option<(usize, RequestBody)> {
         // Values are equal whatever the order of their members, and bytes are not.
         let spelled = |settings: &Object| serde_json::to_string(settings).ok();
         let is_same = |(ours, theirs): &(&Value, &Value)| ours.to_string().as_bytes() == theirs.to_string().as_bytes();
         let shared = self.messages.iter().zip(&earlier.messages).take_while(is_same).count();
-        let rest = Body { settings: Object::new(), messages: self.messages[shared..].to_vec() };
+        let rest = RequestBody { settings: Object::new(), messages: self.messages[shared..].to_vec() };
         (spelled(&self.settings) == spelled(&earlier.settings)).then_some((shared, rest))
     }
 
     /// The reverse of [`Body::beyond`].
-    pub fn followed_by(mut self, shared: usize, rest: Body) -> Body {
+    pub fn followed_by(mut self, shared: usize, rest: RequestBody) -> RequestBody {
         self.messages.truncate(shared);
         self.messages.extend(rest.messages);
         self
@@ -105,18 +105,18 @@ impl Body {
 }
 
 /// The headers of a request, apart from its credentials.
-pub fn headers(api: Api) -> Vec<(String, String)> {
+pub fn headers(api: LlmApi) -> Vec<(String, String)> {
     let common = [("content-type", "application/json"), ("accept", "text/event-stream, application/json")];
-    let version = (api == Api::Anthropic).then_some(("anthropic-version", anthropic::VERSION));
+    let version = (api == LlmApi::Anthropic).then_some(("anthropic-version", anthropic::VERSION));
     common.into_iter().chain(version).map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 /// Gives each tool call an id that ties it to its result, where the server's own will not do.
 /// Some servers count from the start in each turn, and others refuse an id that is in a request twice.
 #[derive(Default)]
-pub(super) struct Ids(HashSet<String>);
+pub(super) struct ToolCallIds(HashSet<String>);
 
-impl Ids {
+impl ToolCallIds {
     /// One that `is_native` goes back to the server that made it, and so may have any form.
     pub fn assign(&mut self, given: &str, is_native: bool) -> String {
         let fits = is_native || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));

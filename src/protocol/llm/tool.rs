@@ -15,7 +15,7 @@ const CHOICES: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 
 /// A tool as a model sees it.
 #[derive(Clone, Debug)]
-pub struct Offer {
+pub struct ToolSpec {
     pub name: String,
     pub description: String,
     pub schema: Value,
@@ -25,17 +25,17 @@ pub struct Offer {
 
 /// Hands out names, no two alike.
 #[derive(Default)]
-pub struct Names(HashSet<String>);
+pub struct ToolNames(HashSet<String>);
 
-impl Names {
+impl ToolNames {
     /// Takes the name itself if it fits and is free.
     pub fn reserve(&mut self, wanted: &str) -> Option<String> {
-        (spell(wanted) == wanted && self.0.insert(wanted.to_owned())).then(|| wanted.to_owned())
+        (sanitize_name(wanted) == wanted && self.0.insert(wanted.to_owned())).then(|| wanted.to_owned())
     }
 
     /// The nearest name that fits. Where that loses something or is taken, it ends in a hash.
     pub fn assign(&mut self, wanted: &str) -> String {
-        let plain = spell(wanted);
+        let plain = sanitize_name(wanted);
         let stem = &plain[..plain.len().min(MAX_NAME_BYTES - 7)];
         let hashed = (0u64..).map(|salt| format!("{stem}_{:.6}", String::from(digest(&json!([wanted, salt])))));
         let whole = (wanted.chars().count() <= MAX_NAME_BYTES).then(|| plain.clone());
@@ -48,17 +48,17 @@ pub(super) fn is_plain(letter: char) -> bool {
 }
 
 /// A name with only the characters, and no more than the length, that both APIs allow.
-pub(super) fn spell(name: &str) -> String {
+pub(super) fn sanitize_name(name: &str) -> String {
     let plain = name.chars().take(MAX_NAME_BYTES).map(|letter| if is_plain(letter) { letter } else { '_' });
     if name.is_empty() { "_".into() } else { plain.collect() }
 }
 
-impl Offer {
-    pub fn new(name: String, description: &str, schema: &Value) -> Offer {
+impl ToolSpec {
+    pub fn new(name: String, description: &str, schema: &Value) -> ToolSpec {
         let description = description[..description.floor_char_boundary(MAX_DESCRIPTION_BYTES)].to_owned();
-        let mut offer = Offer { name, description, schema: flatten(schema), renamed: Vec::new() };
+        let mut offer = ToolSpec { name, description, schema: flatten(schema), renamed: Vec::new() };
         let root = offer.schema.clone();
-        mend(&mut offer.schema, &root);
+        normalize_schema(&mut offer.schema, &root);
         offer.drop_what_is_invalid();
         offer.rename_arguments();
         offer
@@ -101,9 +101,9 @@ impl Offer {
     }
 
     fn rename_arguments(&mut self) {
-        let fits = |name: &str| spell(name) == name.replace('.', "_");
+        let fits = |name: &str| sanitize_name(name) == name.replace('.', "_");
         let Value::Object(properties) = self.schema["properties"].take() else { return };
-        let mut names = Names(properties.keys().filter(|name| fits(name)).cloned().collect());
+        let mut names = ToolNames(properties.keys().filter(|name| fits(name)).cloned().collect());
         let mut rename = |name: String| match fits(&name) {
             true => name,
             false => self.renamed.push_mut((names.assign(&name), name)).0.clone(),
@@ -126,7 +126,7 @@ fn flatten(schema: &Value) -> Value {
         let Some((branch, always_holds, depth)) = branches.get(number).copied() else { break };
         for (name, property) in branch["properties"].as_object().into_iter().flatten() {
             match properties.get_mut(name) {
-                Some(known) if known != property && !always_holds => *known = either(known.take(), property),
+                Some(known) if known != property && !always_holds => *known = any_of(known.take(), property),
                 Some(_) => {}
                 None => _ = properties.insert(name.clone(), property.clone()),
             }
@@ -154,7 +154,7 @@ fn flatten(schema: &Value) -> Value {
     flat
 }
 
-fn either(mut known: Value, other: &Value) -> Value {
+fn any_of(mut known: Value, other: &Value) -> Value {
     match known.as_object_mut().filter(|it| it.len() == 1).and_then(|it| it.get_mut("anyOf")?.as_array_mut()) {
         Some(choices) => choices.push(other.clone()),
         None => known = json!({"anyOf": [known, other]}),
@@ -164,7 +164,7 @@ fn either(mut known: Value, other: &Value) -> Value {
 
 /// Rewrites what older drafts allow, and what the APIs refuse although it is valid. The parser
 /// of JSON has already limited the depth.
-fn mend(schema: &mut Value, root: &Value) {
+fn normalize_schema(schema: &mut Value, root: &Value) {
     let Value::Object(members) = schema else { return };
     members.retain(|name, value| match name.as_str() {
         "$schema" | "$id" => false,
@@ -183,12 +183,12 @@ fn mend(schema: &mut Value, root: &Value) {
     for (name, value) in members {
         match (name.as_str(), value) {
             ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(group)) => {
-                group.values_mut().for_each(|inner| mend(inner, root));
+                group.values_mut().for_each(|inner| normalize_schema(inner, root));
             }
             ("allOf" | "anyOf" | "oneOf" | "prefixItems", Value::Array(group)) => {
-                group.iter_mut().for_each(|inner| mend(inner, root));
+                group.iter_mut().for_each(|inner| normalize_schema(inner, root));
             }
-            ("items" | "additionalProperties" | "not", inner) => mend(inner, root),
+            ("items" | "additionalProperties" | "not", inner) => normalize_schema(inner, root),
             _ => {}
         }
     }

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::param_headers;
 use super::resources::Paging;
 use crate::engine::Claims;
-use crate::util::json::parse_sparse;
+use crate::util::json::parse_bounded;
 
 /// A tool's definition, whole, as its server gave it.
 #[derive(Clone, Debug)]
@@ -49,7 +49,7 @@ impl Tool {
     }
 
     /// Why a client must not call it over HTTP, if it must not.
-    pub fn flaw(&self) -> Option<String> {
+    pub fn header_problem(&self) -> Option<String> {
         param_headers::headers(self.schema(), &Value::Null).err()
     }
 }
@@ -76,7 +76,7 @@ pub struct Catalog {
     /// The tools that were taken out, each with its flaw.
     pub dropped: Vec<(String, String)>,
     /// What an agent's card says beside its skills, as labels and lines. A server has none.
-    pub facts: Vec<(&'static str, String)>,
+    pub card_summary: Vec<(&'static str, String)>,
     names: HashSet<String>,
 }
 
@@ -86,18 +86,20 @@ impl Catalog {
     }
 
     /// The tools in the result of one `tools/list`.
-    pub fn tools_on(page: &RawValue) -> Vec<Tool> {
+    pub fn parse_tools(page: &RawValue) -> Vec<Tool> {
         #[derive(Deserialize)]
         struct Page {
             tools: Vec<Value>,
         }
-        let tools = parse_sparse::<Page>(page.get()).map(|page| page.tools).unwrap_or_default();
+        let tools = parse_bounded::<Page>(page.get()).map(|page| page.tools).unwrap_or_default();
         tools.into_iter().filter_map(Tool::new).collect()
     }
 
     /// Takes out the tools that cannot be called over HTTP in the modern era.
-    pub fn drop_flawed(&mut self) {
-        self.tools.retain(|tool| tool.flaw().map(|flaw| self.dropped.push((tool.name().to_owned(), flaw))).is_none());
+    pub fn drop_invalid_tools(&mut self) {
+        self.tools.retain(|tool| {
+            tool.header_problem().map(|flaw| self.dropped.push((tool.name().to_owned(), flaw))).is_none()
+        });
     }
 
     /// Adds the result of one `tools/list`, and returns the cursor to ask with next.

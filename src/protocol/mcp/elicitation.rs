@@ -18,7 +18,7 @@ const SAMPLE: &str = "sampling/createMessage";
 const ROOTS: &str = "roots/list";
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Need {
+pub enum InputRequest {
     Form {
         message: String,
         schema: Value,
@@ -45,40 +45,40 @@ pub struct Sampling {
 
 /// One question, which may ask for several things at once, each under its key.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Questionnaire {
-    pub needs: Vec<(String, Need)>,
+pub struct InputRequests {
+    pub requests: Vec<(String, InputRequest)>,
     /// What the next round has to carry back.
     pub state: Option<String>,
 }
 
-impl Need {
-    pub fn read(method: &str, params: &Value) -> Need {
+impl InputRequest {
+    pub fn parse(method: &str, params: &Value) -> InputRequest {
         let text = |name: &str| params[name].as_str().unwrap_or_default().to_owned();
         match method {
-            ELICIT if params["mode"] == "url" => Need::Url { message: text("message"), url: text("url") },
-            ELICIT => Need::Form { message: text("message"), schema: params["requestedSchema"].clone() },
-            SAMPLE => Need::Sampling(Sampling::read(params)),
-            ROOTS => Need::Roots,
-            other => Need::Other(other.to_owned()),
+            ELICIT if params["mode"] == "url" => InputRequest::Url { message: text("message"), url: text("url") },
+            ELICIT => InputRequest::Form { message: text("message"), schema: params["requestedSchema"].clone() },
+            SAMPLE => InputRequest::Sampling(Sampling::parse(params)),
+            ROOTS => InputRequest::Roots,
+            other => InputRequest::Other(other.to_owned()),
         }
     }
 
     /// The start of what it asks a person, if it needs one.
-    pub fn gist(&self) -> Option<String> {
+    pub fn summary(&self) -> Option<String> {
         match self {
-            Need::Form { message, .. } | Need::Url { message, .. } => Some(excerpt(message)),
-            Need::Sampling(it) => {
+            InputRequest::Form { message, .. } | InputRequest::Url { message, .. } => Some(excerpt(message)),
+            InputRequest::Sampling(it) => {
                 Some(format!("a model's reply to: {}", excerpt(it.messages.last().map_or("", |(_, text)| text))))
             }
-            Need::Roots => None,
-            Need::Other(method) => Some(format!("{}, which indoubt does not offer", excerpt(method))),
+            InputRequest::Roots => None,
+            InputRequest::Other(method) => Some(format!("{}, which indoubt does not offer", excerpt(method))),
         }
     }
 
     /// The result that says no. Null stands for an error, as only an elicitation has a result for that.
     pub fn refusal(&self) -> Value {
         match self {
-            Need::Form { .. } | Need::Url { .. } => json!({"action": "decline"}),
+            InputRequest::Form { .. } | InputRequest::Url { .. } => json!({"action": "decline"}),
             _ => Value::Null,
         }
     }
@@ -86,8 +86,8 @@ impl Need {
     /// The result that says yes. A form's `content` gets its defaults, and has to fit its schema.
     pub fn acceptance(&self, mut content: Object) -> Result<Value, String> {
         let schema = match self {
-            Need::Form { schema, .. } => schema,
-            Need::Url { .. } => return Ok(json!({"action": "accept"})),
+            InputRequest::Form { schema, .. } => schema,
+            InputRequest::Url { .. } => return Ok(json!({"action": "accept"})),
             _ => return Err("it is not a form".into()),
         };
         for field in schema::fields(schema) {
@@ -107,7 +107,7 @@ impl Need {
 }
 
 impl Sampling {
-    fn read(params: &Value) -> Sampling {
+    fn parse(params: &Value) -> Sampling {
         let message = |message: &Value| {
             let blocks = message["content"].as_array().map_or(std::slice::from_ref(&message["content"]), Vec::as_slice);
             (
@@ -131,7 +131,7 @@ impl Sampling {
     }
 
     /// The result for a reply that the operator wrote.
-    pub fn by_hand(text: &str) -> Value {
+    pub fn operator_result(text: &str) -> Value {
         Sampling::result(text, "operator", false)
     }
 
@@ -144,15 +144,15 @@ impl Sampling {
 /// What a `requestState` says of its round. One with a credential masked in it cannot be compared with the real one.
 pub fn round(state: Option<&str>) -> Round {
     match state.filter(|state| !state.contains(mask::PREFIX)) {
-        Some(state) if placeholder::is(state) => Round::Marked(digest_of(&state)),
+        Some(state) if placeholder::is_placeholder(state) => Round::Hashed(digest_of(&state)),
         Some(state) => Round::State(digest_of(&state)),
         None => Round::Any,
     }
 }
 
-impl Questionnaire {
+impl InputRequests {
     /// Reads an `input_required` result, or the state of a task.
-    pub fn read(result: &str) -> Questionnaire {
+    pub fn parse(result: &str) -> InputRequests {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Asked {
@@ -161,38 +161,39 @@ impl Questionnaire {
         }
         let Asked { input_requests, request_state } = object(result).unwrap_or_default();
         let requests = input_requests.as_object().into_iter().flatten();
-        let need = |request: &Value| Need::read(request["method"].as_str().unwrap_or_default(), &request["params"]);
-        Questionnaire {
-            needs: requests.map(|(key, request)| (key.clone(), need(request))).collect(),
+        let need =
+            |request: &Value| InputRequest::parse(request["method"].as_str().unwrap_or_default(), &request["params"]);
+        InputRequests {
+            requests: requests.map(|(key, request)| (key.clone(), need(request))).collect(),
             state: request_state.as_str().map(str::to_owned),
         }
     }
 
     /// The same for a request of the server's own, which has no key.
-    pub fn single(need: Need) -> Questionnaire {
-        Questionnaire { needs: vec![(String::new(), need)], state: None }
+    pub fn single(need: InputRequest) -> InputRequests {
+        InputRequests { requests: vec![(String::new(), need)], state: None }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.needs.is_empty() && self.state.is_none()
+        self.requests.is_empty() && self.state.is_none()
     }
 
-    pub fn gist(&self) -> Option<Box<str>> {
-        self.needs.iter().find_map(|(_, need)| need.gist()).map(Into::into)
+    pub fn summary(&self) -> Option<Box<str>> {
+        self.requests.iter().find_map(|(_, need)| need.summary()).map(Into::into)
     }
 
     /// What only a person can give.
-    pub fn personal(&self) -> impl Iterator<Item = &(String, Need)> {
-        self.needs.iter().filter(|(_, need)| *need != Need::Roots)
+    pub fn needing_operator(&self) -> impl Iterator<Item = &(String, InputRequest)> {
+        self.requests.iter().filter(|(_, need)| *need != InputRequest::Roots)
     }
 
     /// A result for each key: the operator's, and the roots wherever those are asked for.
     pub fn responses(&self, given: &Object, all_roots: &[Url]) -> Object {
-        let respond = |(key, need): &(String, Need)| match need {
-            Need::Roots => (key.clone(), roots(all_roots)),
+        let respond = |(key, need): &(String, InputRequest)| match need {
+            InputRequest::Roots => (key.clone(), roots(all_roots)),
             _ => (key.clone(), given.get(key).cloned().unwrap_or_else(|| need.refusal())),
         };
-        self.needs.iter().map(respond).collect()
+        self.requests.iter().map(respond).collect()
     }
 
     /// The parameters that make a request its next round.

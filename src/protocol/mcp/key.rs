@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::Tool;
 use crate::engine::{Claims, Digest, Key};
 use crate::util::json::{Sorted, digest_of};
-use crate::util::schema::Kind;
+use crate::util::schema::ArgumentType;
 
 /// Arguments that mean "retry key" wherever they appear on a write.
-const CERTAIN: [&[&str]; 7] = [
+const KEY_ARGUMENTS: [&[&str]; 7] = [
     &["idempotency_key"],
     &["idempotencyKey"],
     &["idempotency_token"],
@@ -23,10 +23,10 @@ const CERTAIN: [&[&str]; 7] = [
 const IF_DESCRIBED: [&str; 4] = ["client_token", "clientToken", "client_request_id", "clientRequestId"];
 
 /// The path to the key within a call's arguments. It is empty if they carry none.
-pub type Slot = Vec<String>;
+pub type KeyPath = Vec<String>;
 
 /// Where this tool takes a key. Without a `tool` to go by, the `arguments` themselves are asked.
-pub fn slot(tool: Option<&Tool>, configured: Option<&str>, arguments: &Value) -> Slot {
+pub fn find_path(tool: Option<&Tool>, configured: Option<&str>, arguments: &Value) -> KeyPath {
     let schema =
         tool.map(Tool::schema).filter(|schema| schema["properties"].as_object().is_some_and(|p| !p.is_empty()));
     let declared = |path: &[&str]| path.iter().try_fold(schema?, |schema, name| schema["properties"].get(name));
@@ -34,11 +34,12 @@ pub fn slot(tool: Option<&Tool>, configured: Option<&str>, arguments: &Value) ->
         let description = declared(&[name]).and_then(|field| field["description"].as_str()).map(str::to_lowercase);
         description.is_some_and(|text| ["idempoten", "retry", "retries"].iter().any(|word| text.contains(word)))
     };
-    let known = CERTAIN.into_iter().chain(IF_DESCRIBED.iter().filter(|name| is_described(name)).map(slice::from_ref));
+    let known =
+        KEY_ARGUMENTS.into_iter().chain(IF_DESCRIBED.iter().filter(|name| is_described(name)).map(slice::from_ref));
     let mut candidates = configured.iter().map(slice::from_ref).chain(known.filter(|_| configured.is_none()));
     // A configured name that the schema lacks is a slip, and the peer would never read the key.
     let fits = |path: &&[&str]| match schema {
-        Some(schema) => declared(path).is_some_and(|field| Kind::of(schema, field).takes_text()),
+        Some(schema) => declared(path).is_some_and(|field| ArgumentType::of(schema, field).takes_text()),
         None => configured.is_some() || get(arguments, path).is_some(),
     };
     candidates.find(fits).unwrap_or_default().iter().copied().map(String::from).collect()
@@ -46,7 +47,7 @@ pub fn slot(tool: Option<&Tool>, configured: Option<&str>, arguments: &Value) ->
 
 /// What a tool claims of itself, its key argument included.
 pub fn claims(tool: &Tool, configured: Option<&str>) -> Claims {
-    Claims { key_argument: !slot(Some(tool), configured, &Value::Null).is_empty(), ..tool.claims() }
+    Claims { key_argument: !find_path(Some(tool), configured, &Value::Null).is_empty(), ..tool.claims() }
 }
 
 /// Whether these arguments have anything that could be a key, so that the schema is worth asking.
@@ -55,7 +56,7 @@ pub fn may_be_given(configured: Option<&str>, arguments: &Value) -> bool {
     arguments.as_object().into_iter().flatten().any(|(name, value)| {
         let is_named = IF_DESCRIBED.contains(&name.as_str()) || configured == Some(name);
         (is_named && value.is_string())
-            || CERTAIN.iter().any(|path| path[0] == name && get(value, &path[1..]).is_some())
+            || KEY_ARGUMENTS.iter().any(|path| path[0] == name && get(value, &path[1..]).is_some())
     })
 }
 
@@ -101,21 +102,21 @@ mod tests {
 
     use super::*;
 
-    fn slot_of(properties: Value, configured: Option<&str>) -> String {
+    fn path_of(properties: Value, configured: Option<&str>) -> String {
         let tool = Tool::new(json!({"name": "pay", "inputSchema": {"properties": properties}})).unwrap();
-        slot(Some(&tool), configured, &json!({})).join("/")
+        find_path(Some(&tool), configured, &json!({})).join("/")
     }
 
     #[test]
     fn only_names_that_mean_a_retry_key_are_filled() {
         let text = json!({"type": "string"});
-        assert_eq!(slot_of(json!({"request_id": text, "idempotencyKey": text}), None), "idempotencyKey");
-        assert_eq!(slot_of(json!({"meta": {"properties": {"idempotency-key": text}}}), None), "meta/idempotency-key");
-        assert_eq!(slot_of(json!({"client_token": {"description": "For idempotency"}}), None), "client_token");
-        assert_eq!(slot_of(json!({"client_token": text, "request_id": text, "key": text}), None), "");
-        assert_eq!(slot_of(json!({"idempotency_key": {"type": "integer"}}), None), "");
-        assert_eq!(slot_of(json!({"request_id": text}), Some("request_id")), "request_id");
-        assert_eq!(slot_of(json!({"request_id": text}), Some("requset_id")), "");
+        assert_eq!(path_of(json!({"request_id": text, "idempotencyKey": text}), None), "idempotencyKey");
+        assert_eq!(path_of(json!({"meta": {"properties": {"idempotency-key": text}}}), None), "meta/idempotency-key");
+        assert_eq!(path_of(json!({"client_token": {"description": "For idempotency"}}), None), "client_token");
+        assert_eq!(path_of(json!({"client_token": text, "request_id": text, "key": text}), None), "");
+        assert_eq!(path_of(json!({"idempotency_key": {"type": "integer"}}), None), "");
+        assert_eq!(path_of(json!({"request_id": text}), Some("request_id")), "request_id");
+        assert_eq!(path_of(json!({"request_id": text}), Some("requset_id")), "");
     }
 
     #[test]

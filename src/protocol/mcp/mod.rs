@@ -17,13 +17,13 @@ pub mod resources;
 pub mod task;
 
 pub use catalog::{Catalog, Tool};
-pub use decoder::{Decoder, Signal, TaskNews, Update};
+pub use decoder::{Decoder, Signal, TaskEvent, Update};
 pub use message::ToolResult;
 pub use outcome::reported_loss;
-pub use parse_request::{Asking, trace};
-pub use pending::{Handle, Id};
-pub use preparsed::Gist;
-pub use request::{Era, Server};
+pub use parse_request::{ParsedRequest, trace};
+pub use pending::{Id, RequestKey};
+pub use preparsed::Preparsed;
+pub use request::{ProtocolGeneration, Server};
 
 pub const CALL_TOOL: &str = "tools/call";
 pub const LIST_TOOLS: &str = "tools/list";

@@ -12,9 +12,9 @@ use serde_json::value::RawValue;
 
 use super::ToolResult;
 use super::task::Status;
-use crate::engine::{Again, Cause, Outcome};
+use crate::engine::{Cause, Outcome, Retryability};
 use crate::protocol::jsonrpc::{self, Message, object};
-use crate::util::json::{is_crowded, parse_sparse};
+use crate::util::json::{exceeds_token_limit, parse_bounded};
 use crate::util::text::excerpt;
 
 const PARSE_ERROR: i64 = -32700;
@@ -30,14 +30,14 @@ const IN_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAGES: usize = 4;
 
 /// How the SDKs' clients end their word for a lost reply, which a bridge passes on as the tool's own error.
-const LOSSES: [&str; 4] =
+const LOST_REPLY_SUFFIXES: [&str; 4] =
     ["connection closed", "stream ended without a response", "-32001: request timed out", "'tools/call' timed out"];
 /// What servers say of a tool that asks questions in the older way, when it is called in the newer.
-const OLDER_WAYS: [&str; 2] = ["has no back-channel", "unavailable on 2026-07-28 connections"];
+const LEGACY_ELICITATION_ERRORS: [&str; 2] = ["has no back-channel", "unavailable on 2026-07-28 connections"];
 
 /// The id that ties an answer to its request.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tie {
+pub enum IdMatch {
     Own,
     /// It is an error whose id is null, and no other request can be meant.
     Null,
@@ -47,7 +47,7 @@ pub enum Tie {
 
 /// What is known of a request, apart from its answer.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Circumstances {
+pub struct RequestContext {
     /// It runs a handler of the server's author: a tool, a prompt or a resource.
     pub is_work: bool,
     /// It calls a tool that the server has listed.
@@ -58,10 +58,10 @@ pub struct Circumstances {
     pub may_have_asked: bool,
 }
 
-impl Circumstances {
+impl RequestContext {
     /// Whether one of the dispatcher's codes may have come from a handler here.
-    fn may_be_handlers(self, code: i64, status: u16, tie: Tie) -> bool {
-        if tie != Tie::Own {
+    fn may_be_handlers(self, code: i64, status: u16, tie: IdMatch) -> bool {
+        if tie != IdMatch::Own {
             return self.may_have_asked && status < 300;
         }
         self.is_work && !(code == UNSUPPORTED_VERSION && self.is_version_rejected)
@@ -70,7 +70,7 @@ impl Circumstances {
 
 /// What is known of the HTTP exchange that an answer came on.
 #[derive(Debug, Default)]
-pub struct Http {
+pub struct HttpContext {
     /// `None` until the head of the response has arrived.
     pub status: Option<u16>,
     pub is_modern: bool,
@@ -80,26 +80,26 @@ pub struct Http {
     pub is_json_or_events: bool,
 }
 
-impl Http {
+impl HttpContext {
     pub fn is_session_lost(&self, error: Option<&RawValue>) -> bool {
         let names_session = error.is_some_and(|error| RpcError::parse(error).is_about_session());
         self.has_session && (self.status == Some(404) || (self.status == Some(400) && names_session))
     }
 
-    fn passing(&self, text: String) -> Box<Cause> {
-        Box::new(Cause { text: text.into(), again: Again::After(self.retry_after) })
+    fn transient(&self, text: String) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), retryability: Retryability::After(self.retry_after) })
     }
 
     /// The outcome that the status settles whatever the body says, if it does.
     fn refusal(&self, body: &str) -> Option<Outcome> {
         let again = match self.status? {
-            401 => Again::WithCredentials,
-            403 if self.lacks_scope || body.contains("insufficient_scope") => Again::WithCredentials,
-            405 | 406 | 413 | 415 => Again::Never,
+            401 => Retryability::WithCredentials,
+            403 if self.lacks_scope || body.contains("insufficient_scope") => Retryability::WithCredentials,
+            405 | 406 | 413 | 415 => Retryability::Never,
             _ => return None,
         };
         let text = format!("the server refused it with {}", self.status_line());
-        Some(Outcome::Refused(Box::new(Cause { text: text.into(), again })))
+        Some(Outcome::Refused(Box::new(Cause { text: text.into(), retryability: again })))
     }
 
     fn status_line(&self) -> String {
@@ -114,17 +114,17 @@ impl Http {
         let status = self.status_line();
         Outcome::Lost(match (self.status, broke) {
             (None | Some(200..=299), Some(cause)) => {
-                self.passing(format!("the connection broke with no answer ({cause})"))
+                self.transient(format!("the connection broke with no answer ({cause})"))
             }
-            (None, None) => self.passing("the connection closed with no answer".into()),
-            (Some(200), None) if body.is_empty() => self.passing("the stream closed with no answer".into()),
-            (Some(200..=299), None) => self.passing(format!("{status} came back without a JSON-RPC answer")),
-            (Some(300..=399), _) => Cause::lasting(format!("{status} came back, and a call is never redirected")),
+            (None, None) => self.transient("the connection closed with no answer".into()),
+            (Some(200), None) if body.is_empty() => self.transient("the stream closed with no answer".into()),
+            (Some(200..=299), None) => self.transient(format!("{status} came back without a JSON-RPC answer")),
+            (Some(300..=399), _) => Cause::permanent(format!("{status} came back, and a call is never redirected")),
             (Some(400 | 404), _) if self.has_session => {
-                self.passing(format!("{status} came back, most likely because the session has expired"))
+                self.transient(format!("{status} came back, most likely because the session has expired"))
             }
-            (Some(408 | 425 | 429 | 500..), _) => self.passing(format!("{status} came back instead of an answer")),
-            (Some(_), _) => Cause::lasting(format!("{status} came back instead of an answer")),
+            (Some(408 | 425 | 429 | 500..), _) => self.transient(format!("{status} came back instead of an answer")),
+            (Some(_), _) => Cause::permanent(format!("{status} came back instead of an answer")),
         })
     }
 }
@@ -140,7 +140,7 @@ struct RpcError {
 
 impl RpcError {
     fn parse(error: &RawValue) -> RpcError {
-        let error: Value = parse_sparse(error.get()).unwrap_or_default();
+        let error: Value = parse_bounded(error.get()).unwrap_or_default();
         let pages = error["data"]["elicitations"].as_array().into_iter().flatten();
         RpcError {
             code: error["code"].as_i64(),
@@ -150,7 +150,7 @@ impl RpcError {
             pages: pages
                 .filter_map(|it| it["url"].as_str())
                 .take(MAX_PAGES)
-                .map(|url| crate::util::text::fit(url, 2_048))
+                .map(|url| crate::util::text::truncate(url, 2_048))
                 .collect(),
         }
     }
@@ -167,19 +167,19 @@ impl RpcError {
     }
 }
 
-pub fn response(message: &Message<'_>, http: Option<&Http>, tie: Tie, known: Circumstances) -> Outcome {
-    let unclear = |text: &str| Outcome::Unclear(Cause::passing(text));
+pub fn response(message: &Message<'_>, http: Option<&HttpContext>, tie: IdMatch, known: RequestContext) -> Outcome {
+    let unclear = |text: &str| Outcome::Unclear(Cause::transient(text));
     match (message.result, message.error) {
         (Some(_), Some(_)) => unclear("the peer answered with both a result and an error"),
         (None, None) => unclear("the peer answered with neither a result nor an error"),
-        (Some(_), None) if tie != Tie::Own => unclear("a result came back under another request's id"),
-        (Some(result), None) => judge_result(result),
-        (None, Some(error)) => judge_error(error, http.unwrap_or(&Http::default()), tie, known),
+        (Some(_), None) if tie != IdMatch::Own => unclear("a result came back under another request's id"),
+        (Some(result), None) => classify_result(result),
+        (None, Some(error)) => classify_error(error, http.unwrap_or(&HttpContext::default()), tie, known),
     }
 }
 
 /// How a response is not JSON-RPC, if it is not.
-pub fn malformation(message: &Message<'_>) -> Option<&'static str> {
+pub fn framing_problem(message: &Message<'_>) -> Option<&'static str> {
     match (message.result, message.error) {
         (Some(_), Some(_)) => Some("the answer has both a result and an error"),
         (None, None) => Some("the answer has neither a result nor an error"),
@@ -195,9 +195,9 @@ pub fn task_result(result: &RawValue) -> Outcome {
         let members = object::<HashMap<String, &RawValue>>(result.get());
         members.is_some_and(|members| members.keys().all(|name| name == "_meta" || name == "resultType"))
     };
-    match judge_result(result) {
+    match classify_result(result) {
         outcome if !matches!(outcome, Outcome::NeedsInput | Outcome::Deferred) && !is_bare() => outcome,
-        _ => Outcome::Unclear(Cause::lasting("its task ended without a result")),
+        _ => Outcome::Unclear(Cause::permanent("its task ended without a result")),
     }
 }
 
@@ -207,13 +207,13 @@ pub fn rejects_version(message: &Message<'_>) -> bool {
 }
 
 pub fn task_error(error: &RawValue) -> Outcome {
-    Outcome::Failure(Cause::lasting(format!("its task failed with {}", RpcError::parse(error).text())))
+    Outcome::Failure(Cause::permanent(format!("its task failed with {}", RpcError::parse(error).text())))
 }
 
 /// What in a result can make it anything but a success.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Marks<'a> {
+pub struct ResultFlags<'a> {
     #[serde(borrow)]
     is_error: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -222,25 +222,25 @@ pub struct Marks<'a> {
     task: Option<&'a RawValue>,
 }
 
-impl Marks<'_> {
+impl ResultFlags<'_> {
     pub fn is_plain_success(&self) -> bool {
         let is = |mark: Option<&RawValue>, plain: &str| mark.is_none_or(|mark| mark.get() == plain);
         is(self.result_type, r#""complete""#) && is(self.is_error, "false") && self.task.is_none()
     }
 }
 
-fn judge_result(result: &RawValue) -> Outcome {
-    let unclear = |text: String| Outcome::Unclear(Cause::lasting(text));
-    let Some(marks) = object::<Marks>(result.get()) else {
+fn classify_result(result: &RawValue) -> Outcome {
+    let unclear = |text: String| Outcome::Unclear(Cause::permanent(text));
+    let Some(marks) = object::<ResultFlags>(result.get()) else {
         return unclear("the peer answered with a malformed result".into());
     };
-    let handle = || match Status::read(result.get()) {
+    let handle = || match Status::parse(result.get()) {
         Some(_) => Outcome::Deferred,
         None => unclear("the peer started a task, and did not give its id".into()),
     };
     match marks.result_type.map_or(r#""complete""#, RawValue::get) {
         r#""input_required""# => Outcome::NeedsInput,
-        r#""complete""# if marks.is_error.is_some_and(|flag| flag.get() != "false") => judge_failure(result.get()),
+        r#""complete""# if marks.is_error.is_some_and(|flag| flag.get() != "false") => classify_failure(result.get()),
         r#""complete""# if marks.task.is_some_and(|task| task.get().contains(r#""taskId""#)) => handle(),
         r#""task""# => handle(),
         r#""complete""# => Outcome::Success,
@@ -248,30 +248,30 @@ fn judge_result(result: &RawValue) -> Outcome {
     }
 }
 
-fn judge_failure(result: &str) -> Outcome {
-    let parsed = Some(result).filter(|json| !is_crowded(json)).and_then(ToolResult::parse);
+fn classify_failure(result: &str) -> Outcome {
+    let parsed = Some(result).filter(|json| !exceeds_token_limit(json)).and_then(ToolResult::parse);
     let text = parsed.map(|result| result.texts().join(" ")).unwrap_or_default();
     let said = if text.is_empty() { String::new() } else { format!(" ({})", excerpt(&text)) };
     if reported_loss(&text).is_some() {
-        return Outcome::Unclear(Cause::lasting(format!("the peer reported a reply as lost further along{said}")));
+        return Outcome::Unclear(Cause::permanent(format!("the peer reported a reply as lost further along{said}")));
     }
-    Outcome::Failure(Cause::lasting(format!("the tool reported an error{said}{}", advice(&text))))
+    Outcome::Failure(Cause::permanent(format!("the tool reported an error{said}{}", advice(&text))))
 }
 
 /// The words by which a tool's error says that a reply was lost further along, if it ends with such.
 pub fn reported_loss(text: &str) -> Option<&'static str> {
     let ending = text[text.floor_char_boundary(text.len().saturating_sub(64))..].to_ascii_lowercase();
-    LOSSES.into_iter().find(|loss| ending.trim_end_matches(['.', ' ', '\n']).ends_with(loss))
+    LOST_REPLY_SUFFIXES.into_iter().find(|loss| ending.trim_end_matches(['.', ' ', '\n']).ends_with(loss))
 }
 
 fn advice(said: &str) -> &'static str {
-    match OLDER_WAYS.iter().any(|it| said.contains(it)) {
+    match LEGACY_ELICITATION_ERRORS.iter().any(|it| said.contains(it)) {
         true => ", so the tool needs `--revision 2025-11-25`, or that `revision` in the config",
         false => "",
     }
 }
 
-fn judge_error(raw: &RawValue, http: &Http, tie: Tie, known: Circumstances) -> Outcome {
+fn classify_error(raw: &RawValue, http: &HttpContext, tie: IdMatch, known: RequestContext) -> Outcome {
     let error = RpcError::parse(raw);
     let (status, text) = (http.status.unwrap_or(200), error.text());
     let refused = || format!("the server refused it with {text}");
@@ -281,48 +281,52 @@ fn judge_error(raw: &RawValue, http: &Http, tie: Tie, known: Circumstances) -> O
     };
     // A gateway's error, or one that is meant for another request, speaks for no dispatcher.
     let is_dispatchers =
-        matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && tie != Tie::Other);
+        matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && tie != IdMatch::Other);
     // A handler's error about some session of its own has the request's id, and neither of these codes gets a 4xx.
     let is_about_transport_session =
-        error.is_about_session() && (tie != Tie::Own || matches!(error.code, Some(-32000 | -32001)));
+        error.is_about_session() && (tie != IdMatch::Own || matches!(error.code, Some(-32000 | -32001)));
     if let Some(refusal) = http.refusal(raw.get()) {
         return refusal;
     }
     match error.code {
         _ if matches!(status, 400 | 404) && !http.is_modern && is_about_transport_session => {
-            Outcome::Refused(http.passing(refused()))
+            Outcome::Refused(http.transient(refused()))
         }
-        _ if http.is_session_lost(None) => Outcome::Unclear(http.passing(answered())),
+        _ if http.is_session_lost(None) => Outcome::Unclear(http.transient(answered())),
         _ if error.is_key_in_progress => {
             let text = format!("{}: an earlier request with its key is still running", answered());
-            Outcome::Unclear(Box::new(Cause { text: text.into(), again: Again::After(IN_PROGRESS_PAUSE) }))
+            Outcome::Unclear(Box::new(Cause {
+                text: text.into(),
+                retryability: Retryability::After(IN_PROGRESS_PAUSE),
+            }))
         }
         Some(INVALID_PARAMS) if is_dispatchers && error.is_key_conflict => {
-            Outcome::Failure(Cause::lasting(format!("{}, as it knows its key from another request", answered())))
+            Outcome::Failure(Cause::permanent(format!("{}, as it knows its key from another request", answered())))
         }
-        Some(INVALID_PARAMS) if is_dispatchers => Outcome::Failure(Cause::lasting(answered())),
+        Some(INVALID_PARAMS) if is_dispatchers => Outcome::Failure(Cause::permanent(answered())),
         Some(code @ (PARSE_ERROR | INVALID_REQUEST | METHOD_NOT_FOUND | HEADER_MISMATCH | UNSUPPORTED_VERSION))
             if is_dispatchers =>
         {
             // A new list that changes the request's headers shows that the dispatcher refused the old ones.
-            let again = if code == HEADER_MISMATCH && http.is_modern { Again::WithNewList } else { Again::Never };
+            let again =
+                if code == HEADER_MISMATCH && http.is_modern { Retryability::WithNewList } else { Retryability::Never };
             if !known.may_be_handlers(code, status, tie) {
-                Outcome::Refused(Box::new(Cause { text: refused().into(), again }))
+                Outcome::Refused(Box::new(Cause { text: refused().into(), retryability: again }))
             } else if code == METHOD_NOT_FOUND && !known.is_listed && !known.may_have_asked {
                 // Most likely there is no such tool, but a server may run tools that it does not list.
-                Outcome::Failure(Cause::lasting(answered()))
+                Outcome::Failure(Cause::permanent(answered()))
             } else {
                 let text = format!("{}, which the tool itself may have raised{}", answered(), advice(raw.get()));
-                Outcome::Unclear(Box::new(Cause { text: text.into(), again }))
+                Outcome::Unclear(Box::new(Cause { text: text.into(), retryability: again }))
             }
         }
-        Some(-32042) if !error.pages.is_empty() => Outcome::Unclear(Cause::lasting(format!(
+        Some(-32042) if !error.pages.is_empty() => Outcome::Unclear(Cause::permanent(format!(
             "{}, and wants a visit to {}",
             answered(),
             error.pages.join(" and ")
         ))),
-        Some(-32021 | -32042) => Outcome::Unclear(Cause::lasting(answered())),
-        _ if status == 403 => Outcome::Unclear(Cause::lasting(answered())),
-        _ => Outcome::Unclear(http.passing(answered())),
+        Some(-32021 | -32042) => Outcome::Unclear(Cause::permanent(answered())),
+        _ if status == 403 => Outcome::Unclear(Cause::permanent(answered())),
+        _ => Outcome::Unclear(http.transient(answered())),
     }
 }

@@ -9,13 +9,13 @@ const KEYWORD: &str = "x-mcp-header";
 pub const PREFIX: &str = "mcp-param-";
 
 /// A header's name, and the path of its argument.
-type Mirror<'a> = (String, Vec<&'a str>);
+type HeaderBinding<'a> = (String, Vec<&'a str>);
 
 /// The headers for these arguments, or how the schema breaks the rules for them.
 pub fn headers(schema: &Value, arguments: &Value) -> Result<Vec<(String, String)>, String> {
     let mut mirrors = Vec::new();
     gather(schema, Some(Vec::new()), &mut mirrors)?;
-    let header = |(name, path): Mirror<'_>| {
+    let header = |(name, path): HeaderBinding<'_>| {
         let text = match path.into_iter().try_fold(arguments, |value, step| value.get(step))? {
             Value::String(text) => header_text(text),
             Value::Bool(flag) => flag.to_string(),
@@ -31,7 +31,11 @@ pub fn headers(schema: &Value, arguments: &Value) -> Result<Vec<(String, String)
 }
 
 /// `path` leads to `schema` through `properties` alone, if any does.
-fn gather<'a>(schema: &'a Value, path: Option<Vec<&'a str>>, mirrors: &mut Vec<Mirror<'a>>) -> Result<(), String> {
+fn gather<'a>(
+    schema: &'a Value,
+    path: Option<Vec<&'a str>>,
+    mirrors: &mut Vec<HeaderBinding<'a>>,
+) -> Result<(), String> {
     if let Some(list) = schema.as_array() {
         return list.iter().try_for_each(|inner| gather(inner, None, mirrors));
     }
@@ -56,8 +60,8 @@ fn check<'a>(
     schema: &Value,
     name: &Value,
     path: Option<Vec<&'a str>>,
-    earlier: &[Mirror<'_>],
-) -> Result<Mirror<'a>, String> {
+    earlier: &[HeaderBinding<'_>],
+) -> Result<HeaderBinding<'a>, String> {
     let refuse = |problem: &str| Err(format!("its {KEYWORD} {} {problem}", excerpt(&name.to_string())));
     let is_token = |name: &&str| reqwest::header::HeaderName::from_bytes(name.as_bytes()).is_ok();
     let Some(name) = name.as_str().filter(is_token).map(str::to_ascii_lowercase) else {

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::{CALL_TOOL, key};
 use crate::engine::{Digest, Key, Round};
 use crate::protocol::jsonrpc::{Message, object, text};
-use crate::util::json::parse_sparse;
+use crate::util::json::parse_bounded;
 
 /// Every member is taken raw, so that one of the wrong type does not hide the others.
 #[derive(Default, Deserialize)]
@@ -52,27 +52,27 @@ struct Meta<'a> {
     key: Option<&'a RawValue>,
 }
 
-pub struct Asking<'a> {
+pub struct ParsedRequest<'a> {
     pub method: &'a str,
     params: Params<'a>,
     meta: Meta<'a>,
     /// A peer, and its fingerprint if it went there. Its arguments then hold no key of a well-known name.
-    foreseen: Option<(Digest, Digest)>,
+    precomputed: Option<(Digest, Digest)>,
 }
 
-impl<'a> Asking<'a> {
-    pub fn new(message: &'a Message<'a>) -> Asking<'a> {
-        Asking::read(message.method.as_deref().unwrap_or_default(), message.params())
+impl<'a> ParsedRequest<'a> {
+    pub fn new(message: &'a Message<'a>) -> ParsedRequest<'a> {
+        ParsedRequest::read(message.method.as_deref().unwrap_or_default(), message.params())
     }
 
-    pub(super) fn read(method: &'a str, params: Params<'a>) -> Asking<'a> {
+    pub(super) fn read(method: &'a str, params: Params<'a>) -> ParsedRequest<'a> {
         let meta = params.meta.and_then(|meta| object(meta.get())).unwrap_or_default();
-        Asking { method, params, meta, foreseen: None }
+        ParsedRequest { method, params, meta, precomputed: None }
     }
 
-    pub(super) fn foresee(&mut self, peer: Digest) {
+    pub(super) fn precompute_fingerprint(&mut self, peer: Digest) {
         let arguments = Some(self.arguments()).filter(|arguments| !key::may_be_given(None, arguments));
-        self.foreseen = arguments.map(|arguments| (peer, self.fingerprint(peer, &arguments)));
+        self.precomputed = arguments.map(|arguments| (peer, self.fingerprint(peer, &arguments)));
     }
 
     /// Its fingerprint, with its key as [`Asking::key`] gives it.
@@ -82,8 +82,8 @@ impl<'a> Asking<'a> {
         configured: Option<&str>,
         header: Option<&str>,
     ) -> (Digest, Option<(Key, bool)>) {
-        if let Some((_, fingerprint)) = self.foreseen.filter(|(guess, _)| *guess == peer && configured.is_none()) {
-            return (fingerprint, self.key_apart(header));
+        if let Some((_, fingerprint)) = self.precomputed.filter(|(guess, _)| *guess == peer && configured.is_none()) {
+            return (fingerprint, self.key_outside_arguments(header));
         }
         let arguments = self.arguments();
         (self.fingerprint(peer, &arguments), self.key(&arguments, configured, header))
@@ -125,7 +125,7 @@ impl<'a> Asking<'a> {
     /// Its arguments, or their text if they are too many or nested too deeply to parse.
     pub fn arguments(&self) -> Value {
         let json = self.params.arguments.map_or("{}", RawValue::get);
-        parse_sparse(json).unwrap_or_else(|| json.into())
+        parse_bounded(json).unwrap_or_else(|_| json.into())
     }
 
     /// Equal for two requests of which one could be a retry of the other.
@@ -136,12 +136,12 @@ impl<'a> Asking<'a> {
     /// The key that its sender gave it, and whether that is among its arguments.
     pub fn key(&self, arguments: &Value, configured: Option<&str>, header: Option<&str>) -> Option<(Key, bool)> {
         let slot = (self.method == CALL_TOOL && key::may_be_given(configured, arguments))
-            .then(|| key::slot(None, configured, arguments));
+            .then(|| key::find_path(None, configured, arguments));
         let carried = slot.and_then(|slot| key::get(arguments, &slot)?.parse().ok()).map(|key| (key, true));
-        carried.or_else(|| self.key_apart(header))
+        carried.or_else(|| self.key_outside_arguments(header))
     }
 
-    fn key_apart(&self, header: Option<&str>) -> Option<(Key, bool)> {
+    fn key_outside_arguments(&self, header: Option<&str>) -> Option<(Key, bool)> {
         Some((text(self.params.idempotency_key.or(self.meta.key)).as_deref().or(header)?.parse().ok()?, false))
     }
 }

@@ -7,12 +7,12 @@ use hashbrown::HashMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Asking;
-use super::outcome::Circumstances;
+use super::ParsedRequest;
+use super::outcome::RequestContext;
 use super::task::Op;
 use crate::engine::TaskId;
 use crate::journal::ExchangeId;
-use crate::protocol::jsonrpc::Ticket;
+use crate::protocol::jsonrpc::AttemptRef;
 
 /// How many answered requests are remembered, for a cancellation that crosses its answer.
 const MAX_ANSWERED: usize = 256;
@@ -41,7 +41,7 @@ impl Id {
     }
 
     /// What is left if its type is ignored.
-    pub fn loosely(&self) -> &str {
+    pub fn untyped(&self) -> &str {
         let bare = self.0.trim_matches('"');
         bare.split_once('.').filter(|(_, zeros)| zeros.bytes().all(|b| b == b'0')).map_or(bare, |(whole, _)| whole)
     }
@@ -49,16 +49,16 @@ impl Id {
 
 /// Clients that share a proxy all number their requests from the start, so on HTTP an id means
 /// something only together with its exchange.
-pub type Handle = (Option<ExchangeId>, Id);
+pub type RequestKey = (Option<ExchangeId>, Id);
 
 #[derive(Debug)]
 pub struct Request {
-    pub ticket: Ticket,
+    pub attempt: AttemptRef,
     pub token: Option<Id>,
     /// The HTTP session that it belongs to.
     pub session: Option<Box<str>>,
     pub kind: Kind,
-    pub known: Circumstances,
+    pub context: RequestContext,
 }
 
 /// What the answer to a request can tell, beyond that request's own outcome.
@@ -73,7 +73,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn of(asking: &Asking<'_>) -> Kind {
+    pub fn of(asking: &ParsedRequest<'_>) -> Kind {
         match asking.method {
             method if super::is_work(method) => Kind::Work,
             super::INITIALIZE | super::DISCOVER => Kind::Handshake,
@@ -86,22 +86,22 @@ impl Kind {
 
 #[derive(Debug, Default)]
 pub struct Pending {
-    pub open: HashMap<Handle, Request>,
+    pub open: HashMap<RequestKey, Request>,
     answered: VecDeque<(Id, Request)>,
 }
 
 impl Pending {
-    pub fn ticket(&self, handle: &Handle) -> Option<Ticket> {
-        self.open.get(handle).map(|request| request.ticket)
+    pub fn attempt(&self, handle: &RequestKey) -> Option<AttemptRef> {
+        self.open.get(handle).map(|request| request.attempt)
     }
 
-    pub fn tickets(&self) -> Vec<Ticket> {
-        let mut tickets: Vec<Ticket> = self.open.values().map(|request| request.ticket).collect();
+    pub fn attempts(&self) -> Vec<AttemptRef> {
+        let mut tickets: Vec<AttemptRef> = self.open.values().map(|request| request.attempt).collect();
         tickets.sort();
         tickets
     }
 
-    pub fn settle(&mut self, handle: Handle) {
+    pub fn settle(&mut self, handle: RequestKey) {
         if self.answered.len() == MAX_ANSWERED {
             self.answered.pop_front();
         }
@@ -109,32 +109,32 @@ impl Pending {
     }
 
     /// The one open request in a session that fits, if exactly one does.
-    pub fn only(&self, session: Option<&str>, fits: impl Fn(&Id, &Request) -> bool) -> Option<Handle> {
+    pub fn only(&self, session: Option<&str>, fits: impl Fn(&Id, &Request) -> bool) -> Option<RequestKey> {
         let mut fitting =
             self.open.iter().filter(|(handle, it)| it.session.as_deref() == session && fits(&handle.1, it));
         fitting.next().filter(|_| fitting.next().is_none()).map(|(handle, _)| handle.clone())
     }
 
     /// The open requests in a session that have this id. Clients with no session may have several.
-    pub fn bearers(&self, session: Option<&str>, id: &Id) -> Vec<Ticket> {
-        if let Some(on_stdio) = self.ticket(&(None, id.clone())) {
+    pub fn requests_with_id(&self, session: Option<&str>, id: &Id) -> Vec<AttemptRef> {
+        if let Some(on_stdio) = self.attempt(&(None, id.clone())) {
             return vec![on_stdio];
         }
         let fitting = self.open.iter().filter(|(handle, it)| it.session.as_deref() == session && handle.1 == *id);
-        let mut tickets: Vec<Ticket> = fitting.map(|(_, request)| request.ticket).collect();
+        let mut tickets: Vec<AttemptRef> = fitting.map(|(_, request)| request.attempt).collect();
         tickets.sort();
         tickets
     }
 
     /// The latest request in a session that had this id, and was answered.
-    pub fn answered(&self, session: Option<&str>, id: &Id) -> Option<Ticket> {
+    pub fn answered(&self, session: Option<&str>, id: &Id) -> Option<AttemptRef> {
         self.all_answered(session, id).next()
     }
 
     /// Every remembered request in a session that had this id and was answered, the latest first.
-    pub fn all_answered(&self, session: Option<&str>, id: &Id) -> impl Iterator<Item = Ticket> {
+    pub fn all_answered(&self, session: Option<&str>, id: &Id) -> impl Iterator<Item = AttemptRef> {
         let latest_first = self.answered.iter().rev();
         let fitting = latest_first.filter(move |(own, request)| own == id && request.session.as_deref() == session);
-        fitting.map(|(_, request)| request.ticket)
+        fitting.map(|(_, request)| request.attempt)
     }
 }

@@ -7,17 +7,17 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::Asking;
-use super::outcome::Marks;
+use super::ParsedRequest;
+use super::outcome::ResultFlags;
 use super::parse_request::Params;
 use crate::engine::Digest;
 use crate::journal::Frame;
-use crate::protocol::jsonrpc::{Members, object};
+use crate::protocol::jsonrpc::{ObjectOnly, object};
 
 /// The two commonest kinds of frame.
 #[allow(clippy::large_enum_variant, reason = "a box would be made on one thread and freed on another")]
-pub enum Gist<'a> {
-    Request { id: &'a RawValue, asking: Asking<'a> },
+pub enum Preparsed<'a> {
+    Request { id: &'a RawValue, request: ParsedRequest<'a> },
     Success { id: &'a RawValue },
 }
 
@@ -27,26 +27,26 @@ struct Message<'a> {
     id: &'a RawValue,
     method: Option<&'a str>,
     #[serde(borrow)]
-    params: Option<Members<Params<'a>>>,
+    params: Option<ObjectOnly<Params<'a>>>,
     #[serde(borrow)]
-    result: Option<Members<Marks<'a>>>,
+    result: Option<ObjectOnly<ResultFlags<'a>>>,
     error: Option<IgnoredAny>,
 }
 
-impl<'a> Gist<'a> {
+impl<'a> Preparsed<'a> {
     /// `peer` is a guess at where a request went, and a wrong one costs only time.
-    pub fn of_sent(frame: &Frame<'a>, peer: Digest) -> Option<Gist<'a>> {
+    pub fn of_sent(frame: &Frame<'a>, peer: Digest) -> Option<Preparsed<'a>> {
         let Message { id, method, params, .. } = message(frame)?;
-        let mut asking = Asking::read(method?, params?.0);
+        let mut asking = ParsedRequest::read(method?, params?.0);
         if frame.call.is_none() {
-            asking.foresee(peer);
+            asking.precompute_fingerprint(peer);
         }
-        Some(Gist::Request { id, asking })
+        Some(Preparsed::Request { id, request: asking })
     }
 
-    pub fn of_received(frame: &Frame<'a>) -> Option<Gist<'a>> {
+    pub fn of_received(frame: &Frame<'a>) -> Option<Preparsed<'a>> {
         let Message { id, method: None, result: Some(marks), error: None, .. } = message(frame)? else { return None };
-        marks.0.is_plain_success().then_some(Gist::Success { id })
+        marks.0.is_plain_success().then_some(Preparsed::Success { id })
     }
 }
 

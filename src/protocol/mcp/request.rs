@@ -15,7 +15,7 @@ use crate::util::json::Object;
 use crate::util::text::excerpt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Era {
+pub enum ProtocolGeneration {
     Modern,
     /// The revision is `None` until the handshake has settled it.
     Legacy(Option<&'static str>),
@@ -24,42 +24,45 @@ pub enum Era {
 /// What a server said about itself when we connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Server {
-    pub era: Era,
+    pub generation: ProtocolGeneration,
     pub announces_changes: bool,
     /// It advertises `tools.idempotency`, and so reads `params.idempotencyKey`.
     pub reads_key_field: bool,
     /// It can run a tool call as a task, in the design of its era.
     pub has_tasks: bool,
     /// It announces changes to its lists of resources, and of prompts.
-    pub announces_shelves: (bool, bool),
+    pub announces_resources_and_prompts: (bool, bool),
 }
 
 impl Server {
-    pub fn new(era: Era, capabilities: &Value) -> Server {
+    pub fn new(era: ProtocolGeneration, capabilities: &Value) -> Server {
         let tools = &capabilities["tools"];
         Server {
-            era,
+            generation: era,
             announces_changes: tools["listChanged"] == true,
             reads_key_field: tools["idempotency"].is_object(),
             has_tasks: match era {
-                Era::Modern => capabilities["extensions"][task::EXTENSION].is_object(),
-                Era::Legacy(_) => capabilities["tasks"]["requests"]["tools"]["call"].is_object(),
+                ProtocolGeneration::Modern => capabilities["extensions"][task::EXTENSION].is_object(),
+                ProtocolGeneration::Legacy(_) => capabilities["tasks"]["requests"]["tools"]["call"].is_object(),
             },
-            announces_shelves: ["resources", "prompts"].map(|it| capabilities[it]["listChanged"] == true).into(),
+            announces_resources_and_prompts: ["resources", "prompts"]
+                .map(|it| capabilities[it]["listChanged"] == true)
+                .into(),
         }
     }
 
     /// Reads the result of `server/discover`. Some older servers answer any method with `{}`.
     pub fn discovered(result: &Value) -> Option<Server> {
-        has_modern(&result["supportedVersions"]).then(|| Server::new(Era::Modern, &result["capabilities"]))
+        has_modern(&result["supportedVersions"])
+            .then(|| Server::new(ProtocolGeneration::Modern, &result["capabilities"]))
     }
 
     /// Reads the result of `initialize`.
     pub fn initialized(result: &Value) -> Result<Server, String> {
         let named = &result["protocolVersion"];
         match LEGACY.into_iter().find(|version| named == version) {
-            Some(version) => Ok(Server::new(Era::Legacy(Some(version)), &result["capabilities"])),
-            None if named == MODERN => Ok(Server::new(Era::Modern, &result["capabilities"])),
+            Some(version) => Ok(Server::new(ProtocolGeneration::Legacy(Some(version)), &result["capabilities"])),
+            None if named == MODERN => Ok(Server::new(ProtocolGeneration::Modern, &result["capabilities"])),
             None => Err(format!(
                 "the server speaks MCP revision {}, and indoubt speaks {} to {MODERN}",
                 excerpt(&named.to_string()),
@@ -79,7 +82,7 @@ impl Server {
 
 /// The revision that the result of a handshake settles on.
 pub(super) fn revision(result: &RawValue) -> Option<Box<str>> {
-    let result: Value = crate::util::json::parse_sparse(result.get())?;
+    let result: Value = crate::util::json::parse_bounded(result.get()).ok()?;
     let modern = has_modern(&result["supportedVersions"]).then_some(MODERN);
     result["protocolVersion"].as_str().or(modern).map(|revision| excerpt(revision).into())
 }
@@ -143,8 +146,8 @@ impl Request<'_> {
     pub fn listen(server: Server) -> Option<Request<'static>> {
         let lists = [
             ("toolsListChanged", server.announces_changes),
-            ("resourcesListChanged", server.announces_shelves.0),
-            ("promptsListChanged", server.announces_shelves.1),
+            ("resourcesListChanged", server.announces_resources_and_prompts.0),
+            ("promptsListChanged", server.announces_resources_and_prompts.1),
         ];
         let lists: Object = lists.into_iter().filter(|it| it.1).map(|(name, _)| (name.into(), true.into())).collect();
         (!lists.is_empty()).then(|| Request::plain(LISTEN, json!({"notifications": lists})))
@@ -154,7 +157,7 @@ impl Request<'_> {
         Request::plain(LISTEN, json!({"notifications": {"resourceSubscriptions": [uri]}}))
     }
 
-    pub fn encode(self, era: Era, id: &Value, has_roots: bool) -> Outgoing {
+    pub fn encode(self, era: ProtocolGeneration, id: &Value, has_roots: bool) -> Outgoing {
         let mut params = self.template.map(|template| template.params.clone()).unwrap_or_default();
         let mut meta = params.get("_meta").and_then(Value::as_object).cloned().unwrap_or_default();
         let mut headers = headers(era, Some(self.method));
@@ -169,7 +172,7 @@ impl Request<'_> {
             INITIALIZE => _ = params.insert("capabilities".into(), capabilities(era, has_roots)),
             _ => {}
         }
-        if era == Era::Modern && (super::is_work(self.method) || task::Op::of(self.method).is_some()) {
+        if era == ProtocolGeneration::Modern && (super::is_work(self.method) || task::Op::of(self.method).is_some()) {
             headers.push(("mcp-name".into(), header_text(self.name)));
         }
         if let Some(key) = self.key.map(Key::as_str) {
@@ -186,7 +189,7 @@ impl Request<'_> {
             // The key or the operator may have changed the arguments that the agent's headers repeat.
             let is_stale = |name: &str| self.mirrored.is_some() && name.starts_with(param_headers::PREFIX);
             headers.extend(template.headers.iter().filter(|(name, _)| !is_stale(name)).cloned());
-        } else if era == Era::Modern {
+        } else if era == ProtocolGeneration::Modern {
             meta.insert("io.modelcontextprotocol/protocolVersion".into(), MODERN.into());
             meta.insert("io.modelcontextprotocol/clientCapabilities".into(), capabilities(era, has_roots));
             meta.insert("io.modelcontextprotocol/clientInfo".into(), client());
@@ -200,51 +203,51 @@ impl Request<'_> {
     }
 }
 
-pub fn initialized(era: Era) -> Outgoing {
+pub fn initialized(era: ProtocolGeneration) -> Outgoing {
     notification(era, "notifications/initialized", json!({}))
 }
 
-pub fn cancelled(era: Era, id: &Value, reason: &str) -> Outgoing {
+pub fn cancelled(era: ProtocolGeneration, id: &Value, reason: &str) -> Outgoing {
     notification(era, super::CANCELLED, json!({"requestId": id, "reason": reason}))
 }
 
-fn notification(era: Era, method: &str, params: Value) -> Outgoing {
+fn notification(era: ProtocolGeneration, method: &str, params: Value) -> Outgoing {
     let body = json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string().into_bytes();
     Outgoing { body, headers: headers(era, Some(method)) }
 }
 
 /// Answers a server's own request, with a result or an error.
-pub fn reply(era: Era, id: &RawValue, answer: Result<Value, Value>) -> Outgoing {
+pub fn reply(era: ProtocolGeneration, id: &RawValue, answer: Result<Value, Value>) -> Outgoing {
     let answer = answer.map_or_else(|error| format!(r#""error":{error}"#), |result| format!(r#""result":{result}"#));
     Outgoing { body: format!(r#"{{"jsonrpc":"2.0","id":{id},{answer}}}"#).into_bytes(), headers: headers(era, None) }
 }
 
 /// A request with no body, for a GET or a DELETE.
-pub fn bodiless(era: Era) -> Outgoing {
+pub fn without_body(era: ProtocolGeneration) -> Outgoing {
     Outgoing { body: Vec::new(), headers: headers(era, None).into_iter().filter(|h| h.0 != "content-type").collect() }
 }
 
-fn headers(era: Era, method: Option<&str>) -> Vec<(String, String)> {
+fn headers(era: ProtocolGeneration, method: Option<&str>) -> Vec<(String, String)> {
     let version = match era {
-        Era::Modern => Some(MODERN),
-        Era::Legacy(version) => version,
+        ProtocolGeneration::Modern => Some(MODERN),
+        ProtocolGeneration::Legacy(version) => version,
     };
     let headers = [
         ("content-type", Some("application/json")),
         ("accept", Some("application/json, text/event-stream")),
         ("mcp-protocol-version", version),
-        ("mcp-method", method.filter(|_| era == Era::Modern)),
+        ("mcp-method", method.filter(|_| era == ProtocolGeneration::Modern)),
     ];
     headers.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect()
 }
 
-fn capabilities(era: Era, has_roots: bool) -> Value {
+fn capabilities(era: ProtocolGeneration, has_roots: bool) -> Value {
     let mut capabilities = json!({"elicitation": {"form": {}, "url": {}}, "sampling": {}});
     // Some servers put the roots in place of their own settings, even if there are none.
     if has_roots {
         capabilities["roots"] = json!({});
     }
-    if era == Era::Modern {
+    if era == ProtocolGeneration::Modern {
         capabilities["extensions"] = json!({task::EXTENSION: {}});
     }
     capabilities

@@ -7,55 +7,55 @@ use serde_json::Value;
 use crate::util::json::Object;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Shelf {
+pub enum ListKind {
     Resources,
     Templates,
     Prompts,
 }
 
-impl Shelf {
+impl ListKind {
     pub fn method(self) -> &'static str {
         match self {
-            Shelf::Resources => "resources/list",
-            Shelf::Templates => "resources/templates/list",
-            Shelf::Prompts => "prompts/list",
+            ListKind::Resources => "resources/list",
+            ListKind::Templates => "resources/templates/list",
+            ListKind::Prompts => "prompts/list",
         }
     }
 
     pub fn noun(self) -> &'static str {
         match self {
-            Shelf::Resources => "resource",
-            Shelf::Templates => "template",
-            Shelf::Prompts => "prompt",
+            ListKind::Resources => "resource",
+            ListKind::Templates => "template",
+            ListKind::Prompts => "prompt",
         }
     }
 
     /// The entries on one page of its list.
     pub fn entries(self, page: &Value) -> impl Iterator<Item = Entry> {
         let member = match self {
-            Shelf::Resources => "resources",
-            Shelf::Templates => "resourceTemplates",
-            Shelf::Prompts => "prompts",
+            ListKind::Resources => "resources",
+            ListKind::Templates => "resourceTemplates",
+            ListKind::Prompts => "prompts",
         };
         let entries = page[member].as_array().into_iter().flatten();
-        entries.map(move |it| Entry { shelf: self, definition: it.clone() }).filter(|it| !it.address().is_empty())
+        entries.map(move |it| Entry { kind: self, definition: it.clone() }).filter(|it| !it.address().is_empty())
     }
 }
 
 /// A resource, a template or a prompt, whole, as its server gave it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    pub shelf: Shelf,
+    pub kind: ListKind,
     pub definition: Value,
 }
 
 impl Entry {
     /// What it is asked for by: a URI, a template of one, or a name.
     pub fn address(&self) -> &str {
-        self.text(match self.shelf {
-            Shelf::Resources => "uri",
-            Shelf::Templates => "uriTemplate",
-            Shelf::Prompts => "name",
+        self.text(match self.kind {
+            ListKind::Resources => "uri",
+            ListKind::Templates => "uriTemplate",
+            ListKind::Prompts => "name",
         })
     }
 
@@ -74,12 +74,12 @@ impl Entry {
     /// A prompt's arguments or a template's variables, as the schema of a form.
     pub fn schema(&self) -> Value {
         let arguments = self.definition["arguments"].as_array().into_iter().flatten();
-        let fields: Vec<(&str, bool, &Value)> = match self.shelf {
-            Shelf::Resources => Vec::new(),
-            Shelf::Templates => {
+        let fields: Vec<(&str, bool, &Value)> = match self.kind {
+            ListKind::Resources => Vec::new(),
+            ListKind::Templates => {
                 variables(self.address()).map(|(name, is_required)| (name, is_required, &Value::Null)).collect()
             }
-            Shelf::Prompts => arguments
+            ListKind::Prompts => arguments
                 .filter_map(|it| Some((it["name"].as_str()?, it["required"] == true, &it["description"])))
                 .collect(),
         };

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::elicitation::Questionnaire;
+use super::elicitation::InputRequests;
 use super::outcome;
-use crate::engine::{Outcome, Phase, TaskId};
+use crate::engine::{Outcome, TaskId, TaskPhase};
 use crate::protocol::jsonrpc::object;
 use crate::util::text::excerpt;
 
@@ -46,17 +46,17 @@ pub struct Status {
     /// It tells this task from a later one with its id, as after a server's restart.
     pub created: Option<String>,
     /// `None` for a status that neither design has.
-    pub phase: Option<Phase>,
-    pub says: Option<Box<str>>,
+    pub phase: Option<TaskPhase>,
+    pub status_text: Option<Box<str>>,
     pub interval: Option<Duration>,
     /// How the tool call ended, where the task holds that.
     pub outcome: Option<Outcome>,
-    pub asks: Questionnaire,
+    pub input_requests: InputRequests,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Members<'a> {
+struct RawFields<'a> {
     #[serde(borrow)]
     task: Option<&'a RawValue>,
     task_id: Option<String>,
@@ -76,36 +76,42 @@ struct Members<'a> {
 
 impl Status {
     /// Reads a result or a notification's parameters, which either is the task or holds it.
-    pub fn read(json: &str) -> Option<Status> {
-        let outer: Members<'_> = object(json)?;
+    pub fn parse(json: &str) -> Option<Status> {
+        let outer: RawFields<'_> = object(json)?;
         let task = if outer.task_id.is_some() { outer } else { object(outer.task?.get())? };
         let phase = match task.status.as_str() {
-            Some("working") => Some(Phase::Working),
-            Some("input_required") => Some(Phase::InputRequired),
-            Some("completed") => Some(Phase::Completed),
-            Some("failed") => Some(Phase::Failed),
-            Some("cancelled" | "canceled") => Some(Phase::Canceled),
+            Some("working") => Some(TaskPhase::Working),
+            Some("input_required") => Some(TaskPhase::InputRequired),
+            Some("completed") => Some(TaskPhase::Completed),
+            Some("failed") => Some(TaskPhase::Failed),
+            Some("cancelled" | "canceled") => Some(TaskPhase::Canceled),
             _ => None,
         };
         let outcome = match phase {
-            Some(Phase::Completed | Phase::Failed) if let Some(error) = task.error => Some(outcome::task_error(error)),
-            Some(Phase::Completed | Phase::Failed) => task.result.map(outcome::task_result),
+            Some(TaskPhase::Completed | TaskPhase::Failed) if let Some(error) = task.error => {
+                Some(outcome::task_error(error))
+            }
+            Some(TaskPhase::Completed | TaskPhase::Failed) => task.result.map(outcome::task_result),
             _ => None,
         };
         Some(Status {
             id: task.task_id?.as_str().into(),
             created: task.created_at.as_str().map(excerpt),
             phase,
-            says: task.status_message.as_str().filter(|it| !it.is_empty()).map(|it| excerpt(it).into()),
+            status_text: task.status_message.as_str().filter(|it| !it.is_empty()).map(|it| excerpt(it).into()),
             interval: task.poll_interval.as_f64().map(|millis| Duration::from_millis(millis as u64)),
             outcome,
-            asks: if phase == Some(Phase::InputRequired) { Questionnaire::read(json) } else { Default::default() },
+            input_requests: if phase == Some(TaskPhase::InputRequired) {
+                InputRequests::parse(json)
+            } else {
+                Default::default()
+            },
         })
     }
 }
 
 /// The tool's result or error inside a result that is a task.
 pub fn embedded(json: &str) -> Option<Result<&str, &str>> {
-    let task = object::<Members<'_>>(json).filter(|it| it.task_id.is_some() && it.status.is_string())?;
+    let task = object::<RawFields<'_>>(json).filter(|it| it.task_id.is_some() && it.status.is_string())?;
     task.error.map(|error| Err(error.get())).or(task.result.map(|result| Ok(result.get())))
 }

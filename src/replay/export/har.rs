@@ -6,7 +6,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::{Bodies, Error, Mask, masked, write_item};
+use super::{Error, Mask, Payloads, masked, write_item};
 use crate::engine::{Attempt, Call, Flag, Outcome};
 use crate::journal;
 use crate::protocol::jsonrpc::Message;
@@ -20,8 +20,8 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     write!(to, r#"{{"log":{{"version":"1.2","creator":{creator},"entries":["#)?;
     let mut id = 0;
     // A model speaks no JSON-RPC.
-    for call in calls.iter().filter(|call| &*call.subject.method != llm::TURN) {
-        let bodies = Bodies::read(session, call, mask)?;
+    for call in calls.iter().filter(|call| &*call.target.method != llm::TURN) {
+        let bodies = Payloads::read(session, call, mask)?;
         for number in
             (0..call.attempts.len()).filter(|it| !matches!(call.attempts[*it].result(), Some(Outcome::NotSent(_))))
         {
@@ -32,9 +32,9 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     Ok(writeln!(to, "\n]}}}}")?)
 }
 
-fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, number: usize, id: u64) -> Result<Value, Error> {
+fn entry(session: &Session, call: &Call, bodies: &Payloads<'_>, number: usize, id: u64) -> Result<Value, Error> {
     let attempt = &call.attempts[number];
-    let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
+    let dialect = session.state.call_index(call.id).and_then(|number| session.state.dialect(number));
     let is_old = dialect.is_some_and(|dialect| dialect.version.name() == "0.3");
     let header = |name: &str, value: &str| json!({"name": name, "value": value});
     let mut headers = vec![header("Content-Type", JSON)];
@@ -43,14 +43,13 @@ fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, number: usize, id:
 
     // The result of a task that failed, or was never heard to complete, would read back as a success.
     let is_misleading = |answer: &Answer| {
-        let is_plain =
-            matches!(answer, Answer::Result(_) if answer.sparse().is_none_or(|result| result["isError"] != true));
+        let is_plain = matches!(answer, Answer::Result(_) if answer.parse_bounded().is_none_or(|result| result["isError"] != true));
         is_plain && !call.rules.finds_tasks() && !call.tasks().is_empty() && !attempt.succeeded()
     };
     let response = answer(session, call, bodies, attempt)?.filter(|answer| !is_misleading(answer)).map(|answer| {
         let member = match &answer {
             Answer::Error(error) => format!(r#""error":{error}"#),
-            Answer::Result(result) if a2a::has_method(&call.subject.method) && !is_old => {
+            Answer::Result(result) if a2a::has_method(&call.target.method) && !is_old => {
                 let kind = if call.tasks().is_empty() { "message" } else { "task" };
                 format!(r#""result":{{"{kind}":{result}}}"#)
             }
@@ -60,10 +59,10 @@ fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, number: usize, id:
     });
     let struck = call.faults().iter().filter(|fault| fault.attempt() == Some(number));
     let struck: String = struck.map(|fault| format!("; {}", fault.clause())).collect();
-    let fate = bodies.masking.text(&(attempt.fate() + &struck));
+    let fate = bodies.masking.text(&(attempt.describe_outcome() + &struck));
     let quoted = fate.split_once("HTTP ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
     // A status that an error only quotes must not read back as a refusal.
-    let quoted = quoted.filter(|status| attempt.is_void() || ![401, 403, 405, 406, 413, 415].contains(status));
+    let quoted = quoted.filter(|status| attempt.never_ran() || ![401, 403, 405, 406, 413, 415].contains(status));
     let status = if response.is_some() { 200 } else { quoted.unwrap_or(0) };
     let (text, kinds) =
         (response.unwrap_or_default(), Vec::from_iter((status == 200).then(|| header("Content-Type", JSON))));
@@ -86,17 +85,17 @@ fn entry(session: &Session, call: &Call, bodies: &Bodies<'_>, number: usize, id:
         "timings": {"send": 0, "wait": took_ms, "receive": 0},
         "comment": fate,
         "_indoubt": {
-            "call": call.id, "peer": bodies.masking.text(&call.subject.peer), "key": call.key, "state": call.state(),
-            "left_ms": attempt.left.map(|(at, _)| at.since(attempt.started.steady).as_millis() as u64),
+            "call": call.id, "peer": bodies.masking.text(&call.target.peer), "key": call.key, "state": call.state(),
+            "left_ms": attempt.abandoned.map(|(at, _)| at.since(attempt.started.steady).as_millis() as u64),
             "gaps": call.gaps, "runs": call.runs(), "flags": call.flags().collect::<Vec<Flag>>(), "end": attempt.end().map(|(_, end)| end),
         },
     }))
 }
 
 /// A request's method and parameters, as members of an object.
-fn request(call: &Call, bodies: &Bodies<'_>, is_old: bool) -> String {
+fn request(call: &Call, bodies: &Payloads<'_>, is_old: bool) -> String {
     let (method, name, arguments) =
-        (&*call.subject.method, json!(bodies.masking.text(&call.subject.name)), &bodies.arguments);
+        (&*call.target.method, json!(bodies.masking.text(&call.target.name)), &bodies.arguments);
     if a2a::has_method(method) {
         let method = if is_old { "message/send" } else { "SendMessage" };
         return format!(r#""method":"{method}","params":{{"message":{arguments}}}"#);
@@ -114,7 +113,7 @@ fn request(call: &Call, bodies: &Bodies<'_>, is_old: bool) -> String {
 fn answer(
     session: &Session,
     call: &Call,
-    bodies: &Bodies<'_>,
+    bodies: &Payloads<'_>,
     attempt: &Attempt,
 ) -> Result<Option<Answer>, journal::Error> {
     let is_task = attempt.result() == Some(&Outcome::Accepted);
@@ -130,10 +129,10 @@ fn answer(
 }
 
 /// A peer on stdio gets a host that can never exist.
-fn url(session: &Session, call: &Call, bodies: &Bodies<'_>) -> String {
-    let recorded = session.fold.peer(call.subject.identity).and_then(|peer| peer.record.url.as_deref());
+fn url(session: &Session, call: &Call, bodies: &Payloads<'_>) -> String {
+    let recorded = session.state.peer(call.target.identity).and_then(|peer| peer.record.url.as_deref());
     recorded.map(|url| bodies.masking.text(url)).unwrap_or_else(|| {
-        let name = bodies.masking.text(&call.subject.peer);
+        let name = bodies.masking.text(&call.target.peer);
         format!("http://{:.63}.invalid/", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-"))
     })
 }

@@ -5,32 +5,32 @@
 
 use std::io::Write;
 
-use super::{Bodies, Error, Mask};
+use super::{Error, Mask, Payloads};
 use crate::engine::{Call, Flag, State, Time};
 use crate::protocol::a2a;
-use crate::session::{Answer, Session, advice, beats, timestamp};
+use crate::session::{Answer, Session, advice, timeline_entries, timestamp};
 use crate::util::json::{self, Outline};
-use crate::util::text::{duration, fit, plural, visible, visible_lines};
+use crate::util::text::{duration, plural, sanitize, sanitize_lines, truncate};
 
 /// A report is for pasting, so it tells so many stories, lists so many calls, and quotes so much of a body.
 const MAX_STORIES: usize = 20;
 const MAX_ROWS: usize = 100;
-const MAX_BEATS: usize = 20;
+const MAX_STEPS: usize = 20;
 const MAX_QUOTED_BYTES: usize = 1_000;
 
 pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
-    let mut findings: Vec<(usize, &Call)> = calls.iter().filter_map(|call| Some((gravity(call)?, *call))).collect();
+    let mut findings: Vec<(usize, &Call)> = calls.iter().filter_map(|call| Some((priority(call)?, *call))).collect();
     findings.sort_by_key(|(gravity, _)| *gravity);
     writeln!(to, "# Incident report: session {}\n", code(session.id()))?;
-    summarise(session, calls, mask, to)?;
+    write_summary(session, calls, mask, to)?;
 
     if !findings.is_empty() {
         writeln!(to, "\n## Findings")?;
     }
     for (number, (_, call)) in findings.iter().take(MAX_STORIES).enumerate() {
-        tell(session, call, number + 1, mask, to)?;
+        write_story(session, call, number + 1, mask, to)?;
     }
-    rest(findings.len(), MAX_STORIES, "finding", to)?;
+    write_omitted(findings.len(), MAX_STORIES, "finding", to)?;
 
     if !calls.is_empty() {
         writeln!(to, "\n## Calls\n\n| Time (UTC) | Id | Peer | Call | State | Runs | Tries | Took | Flags |")?;
@@ -40,27 +40,27 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     let gravest = findings.first().and_then(|(_, gravest)| calls.iter().position(|call| call.id == gravest.id));
     let from = gravest.unwrap_or(0).saturating_sub(MAX_ROWS / 2).min(calls.len().saturating_sub(MAX_ROWS));
     for call in calls[from..].iter().take(MAX_ROWS) {
-        let bodies = Bodies::read(session, call, mask)?;
+        let bodies = Payloads::read(session, call, mask)?;
         let cells = [
             clock(call.opened.wall),
             code(call.id.as_str()),
-            code(&bodies.masking.text(&call.subject.peer)),
+            code(&bodies.masking.text(&call.target.peer)),
             format!("{}{}", if call.parent.is_some() { "└ " } else { "" }, code(&title(call, &bodies))),
             call.state().label().into(),
             call.runs().to_string(),
             call.tries().to_string(),
-            call.took(session.now()).map(duration).unwrap_or_default(),
+            call.elapsed(session.now()).map(duration).unwrap_or_default(),
             call.flags().map(Flag::name).collect::<Vec<&str>>().join(", "),
         ];
         writeln!(to, "| {} |", cells.join(" | "))?;
     }
-    rest(calls.len(), MAX_ROWS, "call", to)?;
+    write_omitted(calls.len(), MAX_ROWS, "call", to)?;
     let masked = if mask.is_on() { "Likely secrets are masked." } else { "**Secrets are not masked.**" };
     Ok(writeln!(to, "\n*Runs* is the least and the most times that a call can have taken effect. {masked}")?)
 }
 
 /// The rank of a call that deserves a story, the gravest first.
-fn gravity(call: &Call) -> Option<usize> {
+fn priority(call: &Call) -> Option<usize> {
     let state = call.state();
     let troubles = [
         call.has(Flag::Duplicate),
@@ -69,13 +69,13 @@ fn gravity(call: &Call) -> Option<usize> {
         call.needs_attention(),
         call.is_own_work()
             && !matches!(state, State::Done | State::Running)
-            && call.task().is_none_or(|it| it.heir.is_none()),
+            && call.task().is_none_or(|it| it.continued_by.is_none()),
         call.is_write() && (call.tries() > 1 || !call.attempts.iter().any(|it| it.succeeded())) && state == State::Done,
     ];
     troubles.iter().position(|has| *has)
 }
 
-fn summarise(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+fn write_summary(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
     let count = |test: &dyn Fn(&Call) -> bool| calls.iter().filter(|call| test(call)).count();
     let troubles = [
         (count(&|call| call.has(Flag::Duplicate)), "write", "ran more than once"),
@@ -90,30 +90,30 @@ fn summarise(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Writ
         if troubles.is_empty() { "No duplicate, write in doubt or orphan.".into() } else { troubles.join(" ") };
     writeln!(to, "**{headline}**\n")?;
 
-    let span = session.fold.last().wall.since(Time(session.started().as_microsecond()));
+    let span = session.state.last_moment().wall.since(Time(session.started().as_microsecond()));
     let live = if session.is_live { ", and still live" } else { "" };
     writeln!(to, "- **When:** {} UTC, for {}{live}", session.started().strftime("%F %T"), duration(span))?;
     let peers: Vec<String> =
-        session.fold.peers.iter().take(MAX_ROWS).map(|it| code(&mask.text(&it.record.name))).collect();
+        session.state.peers.iter().take(MAX_ROWS).map(|it| code(&mask.text(&it.record.name))).collect();
     writeln!(to, "- **Peers:** {}", peers.join(", "))?;
     let states = State::ALL.map(|state| (count(&|call| call.is_own_work() && call.state() == state), state.name()));
     let states = states.iter().filter(|(count, _)| *count > 0).map(|(count, name)| format!(", {count} {name}"));
     let (own, states) = (count(&Call::is_own_work), states.collect::<String>().replace('_', " "));
-    let lookups = calls.len() - own - count(&Call::is_scope);
+    let lookups = calls.len() - own - count(&Call::is_group);
     let lookups = (lookups > 0).then(|| format!("; and {} to verify them", plural(lookups, "lookup")));
     writeln!(to, "- **Calls:** {own} in all{states}{}", lookups.unwrap_or_default())?;
-    for damage in session.damage().take(MAX_BEATS) {
+    for damage in session.damage().take(MAX_STEPS) {
         writeln!(to, "- **Damage:** {}", prose(&mask.text(damage)))?;
     }
     Ok(())
 }
 
-fn tell(session: &Session, call: &Call, number: usize, mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
-    let bodies = Bodies::read(session, call, mask)?;
+fn write_story(session: &Session, call: &Call, number: usize, mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+    let bodies = Payloads::read(session, call, mask)?;
     let said = |text: &str| prose(&bodies.masking.text(text));
-    let (peer, state) = (code(&bodies.masking.text(&call.subject.peer)), call.state().name().replace('_', " "));
+    let (peer, state) = (code(&bodies.masking.text(&call.target.peer)), call.state().name().replace('_', " "));
     writeln!(to, "\n### {number}. {} on {peer}: {state}, runs {}\n", code(&title(call, &bodies)), call.runs())?;
-    writeln!(to, "- **Why:** {}", said(&call.why()))?;
+    writeln!(to, "- **Why:** {}", said(&call.explain()))?;
     for flag in call.flags() {
         writeln!(to, "- **Flagged {}:** {}.", flag.name(), flag.meaning())?;
     }
@@ -124,15 +124,15 @@ fn tell(session: &Session, call: &Call, number: usize, mask: &Mask, to: &mut imp
         writeln!(to, "- **Next:** `indoubt {verb} {}{flag}` {}.", call.id, said(&effect))?;
     }
 
-    let beats = beats(call, session.now());
+    let beats = timeline_entries(call, session.now());
     if !beats.is_empty() {
         writeln!(to, "\n| Time (UTC) | Step | What happened |\n| --- | --- | --- |")?;
     }
-    for beat in beats.iter().take(MAX_BEATS) {
+    for beat in beats.iter().take(MAX_STEPS) {
         let at = call.opened.wall + beat.from.since(call.opened.steady);
         writeln!(to, "| {} | {} | {} |", clock(at), beat.label, said(&beat.text))?;
     }
-    rest(beats.len(), MAX_BEATS, "step", to)?;
+    write_omitted(beats.len(), MAX_STEPS, "step", to)?;
     writeln!(to, "\nArguments:\n\n{}", block(&bodies.arguments))?;
     if let Some(answer) = &bodies.answer {
         let kind = if matches!(answer, Answer::Error(_)) { "Error" } else { "Answer" };
@@ -141,17 +141,17 @@ fn tell(session: &Session, call: &Call, number: usize, mask: &Mask, to: &mut imp
     Ok(())
 }
 
-fn rest(count: usize, shown: usize, noun: &str, to: &mut impl Write) -> std::io::Result<()> {
+fn write_omitted(count: usize, shown: usize, noun: &str, to: &mut impl Write) -> std::io::Result<()> {
     match count.saturating_sub(shown) {
         0 => Ok(()),
         more => writeln!(to, "\n*Not shown: {}.*", plural(more, noun)),
     }
 }
 
-fn title(call: &Call, bodies: &Bodies<'_>) -> String {
-    let said = (&*call.subject.method == a2a::SEND).then(|| a2a::message::brief(&bodies.arguments)).flatten();
+fn title(call: &Call, bodies: &Payloads<'_>) -> String {
+    let said = (&*call.target.method == a2a::SEND).then(|| a2a::message::brief(&bodies.arguments)).flatten();
     let brief = said.unwrap_or_else(|| json::brief(&bodies.arguments, &bodies.key_at));
-    fit(format!("{} {brief}", bodies.masking.text(call.subject.title())).trim_end(), 60)
+    truncate(format!("{} {brief}", bodies.masking.text(call.target.title())).trim_end(), 60)
 }
 
 fn clock(wall: Time) -> String {
@@ -168,14 +168,14 @@ fn prose(text: &str) -> String {
         let is_word = core.chars().all(|it| it.is_alphanumeric() || "-–·'…_=".contains(it));
         is_measure || (is_word && !core.starts_with('_') && !core.ends_with('_') && !core.contains("=="))
     };
-    let shown = visible(text);
+    let shown = sanitize(text);
     let words = shown.split_whitespace().map(|word| if is_plain(word) { word.to_owned() } else { code(word) });
     words.collect::<Vec<String>>().join(" ")
 }
 
 /// A code span. A bar would end a table's cell even there, so it becomes a broken one.
 fn code(text: &str) -> String {
-    let text = fit(text, 1_024).replace('|', "¦");
+    let text = truncate(text, 1_024).replace('|', "¦");
     let (ticks, pad) = (fence(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
     format!("{ticks}{pad}{text}{pad}{ticks}")
 }
@@ -184,7 +184,7 @@ fn block(text: &str) -> String {
     let laid_out = Outline::new(text.to_owned()).map(|outline| outline.pretty());
     let (language, text) = laid_out.map_or_else(|text| ("text", text), |json| ("json", json));
     let head = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
-    let (shown, cut) = (visible_lines(head), if head.len() < text.len() { "…" } else { "" });
+    let (shown, cut) = (sanitize_lines(head), if head.len() < text.len() { "…" } else { "" });
     let ticks = fence(&shown, 3);
     format!("{ticks}{language}\n{shown}{cut}\n{ticks}")
 }

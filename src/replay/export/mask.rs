@@ -81,7 +81,7 @@ impl Mask {
     /// A call's report, masked and on one line.
     pub fn report(&self, call: &Call, report: &impl Serialize) -> serde_json::Result<String> {
         let (line, masking) = (serde_json::to_string(report)?, self.of(call));
-        Ok(json::defuse(&masking.json(&line)).to_string())
+        Ok(json::escape_controls(&masking.json(&line)).to_string())
     }
 
     /// For text that is about no call.

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use crate::engine::Call;
 use crate::journal;
-use crate::protocol::mcp::key::Slot;
+use crate::protocol::mcp::key::KeyPath;
 use crate::session::{Answer, Filter, Report, Session};
 use crate::util::json;
 pub use mask::Mask;
@@ -59,7 +59,7 @@ impl From<serde_json::Error> for Error {
 /// Writes the calls that match the filter, and returns how many there were. It holds the bodies of
 /// one call at a time.
 pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usize, Error> {
-    let is_known = |(number, call): &(usize, &Call)| session.fold.is_known(*number) && call.is_listed();
+    let is_known = |(number, call): &(usize, &Call)| session.state.is_known(*number) && call.is_listed();
     let calls = session.calls().iter().enumerate().filter(is_known).map(|(_, call)| call);
     let calls: Vec<&Call> = calls.filter(|call| options.filter.matches(session, call)).collect();
     let (mut to, mask) = (BufWriter::with_capacity(64 << 10, to), &options.mask);
@@ -98,20 +98,20 @@ pub fn save(session: &Session, options: &Options, path: &Path) -> Result<usize, 
 }
 
 /// A call's bodies, masked and each on one line.
-struct Bodies<'a> {
+struct Payloads<'a> {
     arguments: String,
-    key_at: Slot,
+    key_at: KeyPath,
     answer: Option<Answer>,
     /// For any other text about the call.
     masking: Masking<'a>,
 }
 
-impl<'a> Bodies<'a> {
-    fn read(session: &Session, call: &'a Call, mask: &'a Mask) -> Result<Bodies<'a>, journal::Error> {
+impl<'a> Payloads<'a> {
+    fn read(session: &Session, call: &'a Call, mask: &'a Mask) -> Result<Payloads<'a>, journal::Error> {
         let (masking, (arguments, key_at)) = (mask.of(call), session.arguments(call)?);
         let arguments = json::compact(&masking.json(&arguments));
         let answer = session.answer(call)?.map(|answer| masked(&answer, &masking));
-        Ok(Bodies { arguments, key_at, answer, masking })
+        Ok(Payloads { arguments, key_at, answer, masking })
     }
 }
 
@@ -122,5 +122,5 @@ fn masked(answer: &Answer, masking: &Masking<'_>) -> Answer {
 
 /// Writes the items of a JSON array, one on each line, and each with nothing that a terminal would act on.
 fn write_item(to: &mut impl Write, is_first: bool, item: &str) -> io::Result<()> {
-    write!(to, "{}\n{}", if is_first { "" } else { "," }, json::defuse(item))
+    write!(to, "{}\n{}", if is_first { "" } else { "," }, json::escape_controls(item))
 }

@@ -7,13 +7,13 @@ use std::io::Write;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Bodies, Error, Mask, write_item};
-use crate::engine::{Call, End, Flag, State, Time};
+use super::{Error, Mask, Payloads, write_item};
+use crate::engine::{AttemptEnd, Call, Flag, State, Time};
 use crate::import::own_otlp::{ARGUMENTS, ERROR, PEER, PROTOCOL, RECORD, RESULT, REVISION, SESSION};
 use crate::journal::{self, Arguments};
 use crate::protocol::a2a::{self, message};
 use crate::protocol::mcp;
-use crate::session::{Answer, Session, beats};
+use crate::session::{Answer, Session, timeline_entries};
 use crate::util::json;
 
 pub(super) const TAIL: &str = "]}]}]}";
@@ -94,7 +94,7 @@ impl Attributes {
 
 /// How a span differs when it is streamed.
 #[derive(Clone, Copy)]
-pub(super) struct Edition {
+pub(super) struct SpanOptions {
     /// Tells apart the spans of a call that changed after its first was sent.
     pub revision: Option<usize>,
     pub max_body_bytes: usize,
@@ -106,7 +106,7 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
         write_item(
             to,
             number == 0,
-            &span(session, call, mask, Edition { revision: None, max_body_bytes: usize::MAX })?,
+            &span(session, call, mask, SpanOptions { revision: None, max_body_bytes: usize::MAX })?,
         )?;
     }
     Ok(writeln!(to, "\n{TAIL}")?)
@@ -121,18 +121,18 @@ pub(super) fn head() -> String {
     format!(r#"{{"resourceSpans":[{{"resource":{resource},"scopeSpans":[{{"scope":{scope},"spans":["#)
 }
 
-pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition) -> Result<String, Error> {
-    let (bodies, now) = (Bodies::read(session, call, mask)?, session.now());
+pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: SpanOptions) -> Result<String, Error> {
+    let (bodies, now) = (Payloads::read(session, call, mask)?, session.now());
     let clean = |text: &str| bodies.masking.text(text);
-    let (mut attributes, peer) = (Attributes::default(), clean(&call.subject.peer));
-    let name = describe(call, session.protocol(call), &bodies, &peer, &mut attributes);
+    let (mut attributes, peer) = (Attributes::default(), clean(&call.target.peer));
+    let name = describe(call, session.protocol_name(call), &bodies, &peer, &mut attributes);
     locate(session, call, &mut attributes);
 
-    let why = clean(&call.why());
+    let why = clean(&call.explain());
     attributes.text("indoubt.call.id", call.id);
     attributes.text(SESSION, session.id());
     attributes.text(PEER, peer);
-    attributes.text(PROTOCOL, session.protocol(call));
+    attributes.text(PROTOCOL, session.protocol_name(call));
     call.key.iter().for_each(|key| attributes.text("indoubt.key", key.as_str()));
     attributes.text("indoubt.contract", call.contract().0.name());
     attributes.text("indoubt.state", call.state().name());
@@ -144,7 +144,7 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
     attributes.text("indoubt.why", &why);
     edition.revision.into_iter().for_each(|revision| attributes.int(REVISION, revision));
 
-    let other = usize::from(&*call.subject.method != mcp::CALL_TOOL);
+    let other = usize::from(&*call.target.method != mcp::CALL_TOOL);
     let answer = bodies
         .answer
         .as_ref()
@@ -164,9 +164,9 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
         Status { code: STATUS_ERROR, message: why }
     });
     let nanos = |at: Time| (call.opened.wall + at.since(call.opened.steady)).0.max(0).saturating_mul(1_000).to_string();
-    let beats = beats(call, now);
+    let beats = timeline_entries(call, now);
     // A playbook or a conversation lasts though it has no beats.
-    let least_end = call.opened.steady + call.took(now).unwrap_or_default();
+    let least_end = call.opened.steady + call.elapsed(now).unwrap_or_default();
     let events = beats.iter().take(MAX_EVENTS).map(|beat| {
         let mut attributes = Attributes::default();
         attributes.text("indoubt.detail", clean(&beat.text));
@@ -194,8 +194,8 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: Edition
 }
 
 /// Adds what the conventions say of this kind of call, and returns the span's name.
-fn describe(call: &Call, protocol: &str, bodies: &Bodies<'_>, peer: &str, attributes: &mut Attributes) -> String {
-    let (method, name) = (&*call.subject.method, bodies.masking.text(&call.subject.name));
+fn describe(call: &Call, protocol: &str, bodies: &Payloads<'_>, peer: &str, attributes: &mut Attributes) -> String {
+    let (method, name) = (&*call.target.method, bodies.masking.text(&call.target.name));
     if a2a::has_method(method) {
         attributes.text("gen_ai.operation.name", "invoke_agent");
         attributes.text("gen_ai.provider.name", "a2a");
@@ -227,7 +227,7 @@ fn describe(call: &Call, protocol: &str, bodies: &Bodies<'_>, peer: &str, attrib
 }
 
 fn locate(session: &Session, call: &Call, attributes: &mut Attributes) {
-    let Some(peer) = session.fold.peer(call.subject.identity).map(|peer| &peer.record) else { return };
+    let Some(peer) = session.state.peer(call.target.identity).map(|peer| &peer.record) else { return };
     if let Some(url) = peer.url.as_deref().and_then(|url| url::Url::parse(url).ok()) {
         attributes.text("network.transport", "tcp");
         attributes.text("network.protocol.name", "http");
@@ -239,7 +239,7 @@ fn locate(session: &Session, call: &Call, attributes: &mut Attributes) {
 }
 
 /// A JSON-RPC code, `tool_error`, `timeout`, or else the state, if the call did not go well.
-fn error_type(call: &Call, bodies: &Bodies<'_>, attributes: &mut Attributes) -> Option<String> {
+fn error_type(call: &Call, bodies: &Payloads<'_>, attributes: &mut Attributes) -> Option<String> {
     let (state, end) = (call.state(), call.attempts.last().and_then(|attempt| attempt.end()).map(|(_, end)| end));
     let code = bodies.answer.as_ref().and_then(Answer::code);
     Some(match (state, code) {
@@ -248,8 +248,8 @@ fn error_type(call: &Call, bodies: &Bodies<'_>, attributes: &mut Attributes) -> 
             attributes.text("rpc.response.status_code", code.to_string());
             code.to_string()
         }
-        (State::Failed, _) if &*call.subject.method == mcp::CALL_TOOL => "tool_error".into(),
-        (State::InDoubt, _) if end == Some(End::TimedOut) => "timeout".into(),
+        (State::Failed, _) if &*call.target.method == mcp::CALL_TOOL => "tool_error".into(),
+        (State::InDoubt, _) if end == Some(AttemptEnd::TimedOut) => "timeout".into(),
         _ => state.name().into(),
     })
 }
@@ -260,7 +260,7 @@ fn ids(session: &Session, call: &Call) -> Result<(String, String, Option<String>
     let root = std::iter::successors(Some(call), |call| parent(call)).take(MAX_DEPTH).last().unwrap_or(call);
     // A send of ours names its own span, and an agent names the span that made the request.
     let own = |call: &Call| {
-        let key = call.key.as_ref().filter(|_| a2a::has_method(&call.subject.method));
+        let key = call.key.as_ref().filter(|_| a2a::has_method(&call.target.method));
         key.map(|key| message::own_trace(call.id, key)).filter(|own| mcp::trace(own) == call.trace)
     };
     let part = |context: &Option<String>, place: usize| Some(context.as_ref()?.split('-').nth(place)?.to_owned());

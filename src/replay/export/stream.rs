@@ -17,35 +17,35 @@ use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::otlp::{self, Edition};
+use super::otlp::{self, SpanOptions};
 use super::{Error, Mask};
 use crate::config::Collector;
 use crate::engine::{Call, State};
-use crate::net::http::{Client, Failure, Part, Request};
-use crate::net::{Gate, Piece};
+use crate::net::http::{Client, Failure, Request, ResponsePart};
+use crate::net::{Segment, SendGate};
 use crate::secrets::redact;
 use crate::session::Session;
 
-const TICK: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How much of a recording is read at once. It holds too few calls for any to be forgotten unsent.
 const SLICE_BYTES: u64 = 128 << 10;
 const MAX_QUEUED_BYTES: usize = 16 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 20;
 /// Larger arguments and answers are left out of a span.
 const MAX_BODY_BYTES: usize = 64 << 10;
-const TRIES: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_ATTEMPTS: u32 = 5;
+const INITIAL_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the process stays for the last spans.
-const FLUSH: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A recording, and how many of its bytes an earlier owner wrote.
-type Arrival = (PathBuf, u64);
+type FollowRequest = (PathBuf, u64);
 
 /// Dropping it sends what is left, for at most [`FLUSH`].
 pub struct Stream {
-    running: Option<(Sender<Arrival>, oneshot::Sender<()>, JoinHandle<()>)>,
+    running: Option<(Sender<FollowRequest>, oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Stream {
@@ -54,7 +54,7 @@ impl Stream {
         let ((sessions, arrivals), (end, ended)) = (mpsc::channel(), oneshot::channel());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = std::thread::Builder::new().name("otlp".into()).spawn(move || {
-            let outbox = Outbox {
+            let outbox = SpanQueue {
                 collector,
                 spans: RefCell::default(),
                 bytes: Cell::default(),
@@ -86,20 +86,20 @@ impl Drop for Stream {
     }
 }
 
-async fn run(outbox: &Outbox, mask: &Mask, arrivals: Receiver<Arrival>, ended: oneshot::Receiver<()>) {
+async fn run(outbox: &SpanQueue, mask: &Mask, arrivals: Receiver<FollowRequest>, ended: oneshot::Receiver<()>) {
     let hurry = Notify::new();
     let deadline = async {
         _ = ended.await;
         hurry.notify_one();
-        sleep(FLUSH).await;
+        sleep(FLUSH_TIMEOUT).await;
     };
     tokio::select! {
         _ = async { tokio::join!(follow(outbox, mask, arrivals, &hurry), outbox.deliver()) } => {}
-        () = deadline => outbox.give_up("it had not taken them all when indoubt ended"),
+        () = deadline => outbox.warn_dropped("it had not taken them all when indoubt ended"),
     }
 }
 
-async fn follow(outbox: &Outbox, mask: &Mask, arrivals: Receiver<Arrival>, hurry: &Notify) {
+async fn follow(outbox: &SpanQueue, mask: &Mask, arrivals: Receiver<FollowRequest>, hurry: &Notify) {
     let (mut followers, mut is_ending) = (Vec::new(), false);
     while !is_ending {
         is_ending = loop {
@@ -115,11 +115,11 @@ async fn follow(outbox: &Outbox, mask: &Mask, arrivals: Receiver<Arrival>, hurry
             match read.await {
                 Ok(follower) if follower.session.is_live => followers.push(Ok(follower)),
                 Ok(_) => {}
-                Err(error) => outbox.give_up(&error.to_string()),
+                Err(error) => outbox.warn_dropped(&error.to_string()),
             }
         }
         if !is_ending {
-            _ = timeout(TICK, hurry.notified()).await;
+            _ = timeout(POLL_INTERVAL, hurry.notified()).await;
         }
     }
     outbox.is_complete.set(true);
@@ -140,11 +140,11 @@ struct Follower {
 impl Follower {
     fn open(path: &Path, from: u64) -> Result<Follower, Error> {
         let mut session = Session::open(path)?;
-        session.forget_unless(|call| call.state() != State::Done);
+        session.evict_unless(|call| call.state() != State::Done);
         Ok(Follower { session, from, rows: 0, pending: BTreeSet::new(), sent: Vec::new() })
     }
 
-    async fn catch_up(mut self, outbox: &Outbox, mask: &Mask, is_ending: bool) -> Result<Follower, Error> {
+    async fn catch_up(mut self, outbox: &SpanQueue, mask: &Mask, is_ending: bool) -> Result<Follower, Error> {
         loop {
             let earlier = self.from.saturating_sub(self.session.extent().0);
             self.session.poll(if earlier > 0 { earlier.min(SLICE_BYTES) } else { SLICE_BYTES })?;
@@ -154,12 +154,17 @@ impl Follower {
             self.rows = session.row_count();
 
             let is_last = is_ending && session.is_caught_up;
-            for number in self.pending.extract_if(.., |number| is_last || !session.calls()[*number].is_under_way()) {
+            for number in self.pending.extract_if(.., |number| is_last || !session.calls()[*number].is_in_progress()) {
                 let (call, sent) = (&session.calls()[number], &mut self.sent[number]);
-                let before = std::mem::replace(sent, verdict(call));
+                let before = std::mem::replace(sent, verdict_hash(call));
                 if earlier == 0 && before != *sent && call.is_listed() {
                     let revision = (before != 0).then(|| session.span(number).end);
-                    outbox.push(otlp::span(session, call, mask, Edition { revision, max_body_bytes: MAX_BODY_BYTES })?);
+                    outbox.push(otlp::span(
+                        session,
+                        call,
+                        mask,
+                        SpanOptions { revision, max_body_bytes: MAX_BODY_BYTES },
+                    )?);
                 }
             }
             if self.session.is_caught_up {
@@ -170,16 +175,16 @@ impl Follower {
     }
 }
 
-fn verdict(call: &Call) -> u32 {
+fn verdict_hash(call: &Call) -> u32 {
     let (mut hasher, runs) = (DefaultHasher::new(), call.runs());
-    (call.state().name(), runs.min, runs.max, call.attempts.len(), call.visits().len()).hash(&mut hasher);
+    (call.state().name(), runs.min, runs.max, call.attempts.len(), call.client_requests().len()).hash(&mut hasher);
     call.flags().for_each(|flag| flag.name().hash(&mut hasher));
     hasher.finish() as u32 | 1
 }
 
 type Warn = Box<dyn Fn(String)>;
 
-struct Outbox {
+struct SpanQueue {
     collector: Collector,
     spans: RefCell<VecDeque<String>>,
     bytes: Cell<usize>,
@@ -190,19 +195,19 @@ struct Outbox {
 }
 
 /// Why a batch was not taken, and the least pause before another try if one may do better.
-type Setback = (String, Option<Duration>);
+type ExportFailure = (String, Option<Duration>);
 
-impl Outbox {
+impl SpanQueue {
     fn push(&self, span: String) {
         if self.bytes.get() + span.len() > MAX_QUEUED_BYTES {
-            return self.give_up("it takes them too slowly");
+            return self.warn_dropped("it takes them too slowly");
         }
         self.bytes.set(self.bytes.get() + span.len());
         self.spans.borrow_mut().push_back(span);
         self.changed.notify_one();
     }
 
-    fn give_up(&self, cause: &str) {
+    fn warn_dropped(&self, cause: &str) {
         if let Some(warn) = self.warn.take() {
             warn(format!(
                 "spans for the collector at {} were dropped: {cause}. Calls are not affected, and \
@@ -225,7 +230,7 @@ impl Outbox {
     async fn deliver(&self) {
         let client = match Client::new(&self.collector.url, &Default::default()) {
             Ok(client) => client,
-            Err(cause) => return self.give_up(&cause),
+            Err(cause) => return self.warn_dropped(&cause),
         };
         loop {
             let Some(batch) = self.batch() else {
@@ -235,17 +240,17 @@ impl Outbox {
                 self.changed.notified().await;
                 continue;
             };
-            for tried in 1..=TRIES {
+            for tried in 1..=MAX_ATTEMPTS {
                 let posted = timeout(TIMEOUT, self.post(&client, batch.clone())).await;
                 match posted.unwrap_or_else(|_| Err(("it does not answer".into(), Some(Duration::ZERO)))) {
                     Ok(()) => break,
                     // A process that is ending does not stay long for a collector that is down.
-                    Err((_, Some(least))) if tried < if self.is_complete.get() { 2 } else { TRIES } => {
-                        let pause = (FIRST_PAUSE * 2_u32.pow(tried - 1)).mul_f64(0.5 + fastrand::f64() / 2.0);
-                        sleep(pause.max(least).min(LONGEST_PAUSE)).await;
+                    Err((_, Some(least))) if tried < if self.is_complete.get() { 2 } else { MAX_ATTEMPTS } => {
+                        let pause = (INITIAL_BACKOFF * 2_u32.pow(tried - 1)).mul_f64(0.5 + fastrand::f64() / 2.0);
+                        sleep(pause.max(least).min(MAX_BACKOFF)).await;
                     }
                     Err((cause, _)) => {
-                        self.give_up(&cause);
+                        self.warn_dropped(&cause);
                         break;
                     }
                 }
@@ -254,11 +259,11 @@ impl Outbox {
     }
 
     /// Nothing that the collector says is quoted, because it may repeat a header.
-    async fn post(&self, client: &Client, body: Bytes) -> Result<(), Setback> {
+    async fn post(&self, client: &Client, body: Bytes) -> Result<(), ExportFailure> {
         let Collector { url, headers } = &self.collector;
         let mut request = Request { method: Method::POST, url: url.clone(), headers: headers.clone(), body };
         request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let mut reply = client.send(request, &Gate::default()).await.map_err(|failure| {
+        let mut reply = client.send(request, &SendGate::default()).await.map_err(|failure| {
             let (Failure::Unsent(cause) | Failure::Refused(cause) | Failure::Broken(cause)) = failure;
             (cause, Some(Duration::ZERO))
         })?;
@@ -268,7 +273,7 @@ impl Outbox {
             let pause = matches!(status, 429 | 502..=504).then(|| Duration::from_secs(asked.unwrap_or(0)));
             return Err((format!("it answered with HTTP {status}"), pause));
         }
-        let Ok(Some(Part::Body(Piece::Whole(body)))) = reply.next().await else { return Ok(()) };
+        let Ok(Some(ResponsePart::Body(Segment::Whole(body)))) = reply.next().await else { return Ok(()) };
         let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         match answer["partialSuccess"]["rejectedSpans"].to_string().trim_matches('"').parse::<u64>() {
             Ok(rejected @ 1..) => Err((format!("it rejected {rejected} of them"), None)),

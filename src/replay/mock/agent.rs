@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::Tell;
-use super::script::{Request, Script, Take, Turn};
-use crate::engine::{Call, Phase, Task, TaskId, Time};
+use super::Notifier;
+use super::script::{RecordedResponse, Request, ResponseIndex, ResponseKind};
+use crate::engine::{Call, Task, TaskId, TaskPhase, Time};
 use crate::journal;
-use crate::protocol::a2a::{self, Asking, Dialect, Envelope, Op, Said, convert, message, task};
+use crate::protocol::a2a::{self, Dialect, Envelope, Op, ParsedRequest, ParsedResponse, convert, message, task};
 use crate::replay::{diff, normalize};
 use crate::session::{Session, Timeline};
 use crate::util::text::{excerpt, nearest};
 
 /// What a card says of how to reach the real agent, and of who vouches for that.
-const NOT_OURS: [&str; 6] = [
+const OMITTED_CARD_FIELDS: [&str; 6] = [
     "additionalInterfaces",
     "security",
     "securityRequirements",
@@ -23,46 +23,54 @@ const NOT_OURS: [&str; 6] = [
     "supportsAuthenticatedExtendedCard",
 ];
 
-pub enum Heard {
+pub enum AgentResponse {
     /// A card, a message, a task or a page of tasks, in the client's dialect.
     Result(Value),
     /// A task that is to be waited for or followed.
     Task(TaskId),
     /// A JSON-RPC error.
     Error(Value),
-    Silence,
-    Break,
+    NoResponse,
+    Disconnect,
 }
 
 /// A recorded task that a client has started.
-struct Started {
-    now: Value,
+struct StartedTask {
+    current: Value,
     /// What it became once it was asked to cancel, if it ever was.
     cancelled: Option<Value>,
     dialect: Dialect,
 }
 
-pub struct Agent {
+pub struct MockAgent {
     timeline: Timeline,
-    script: Script,
+    script: ResponseIndex,
     card: Value,
     /// It has at most the tasks that the recording has.
-    tasks: HashMap<TaskId, Started>,
+    tasks: HashMap<TaskId, StartedTask>,
     /// The client's id for each recorded message and context, so that it finds its own in a task.
     ids: HashMap<String, String>,
 }
 
-impl Agent {
-    pub fn new(session: Session, peer: String, tell: Tell) -> Result<Agent, journal::Error> {
-        let (script, recorded) = (Script::new(&session, &peer, tell)?, diff::card(&session, &peer)?);
+impl MockAgent {
+    pub fn new(session: Session, peer: String, tell: Notifier) -> Result<MockAgent, journal::Error> {
+        let (script, recorded) = (ResponseIndex::new(&session, &peer, tell)?, diff::card(&session, &peer)?);
         let mut card = json!({
             "name": peer, "description": "A recorded agent.", "version": "recorded", "skills": [],
             "defaultInputModes": ["text/plain"], "defaultOutputModes": ["text/plain"],
         });
         let members = recorded.iter().filter_map(|card| card.json().as_object()).flatten();
-        members.filter(|(name, _)| !NOT_OURS.contains(&name.as_str())).for_each(|(name, it)| card[name] = it.clone());
-        card["capabilities"] = json!({"streaming": recorded.is_none_or(|card| card.streams())});
-        Ok(Agent { timeline: Timeline::new(vec![session]), script, card, tasks: HashMap::new(), ids: HashMap::new() })
+        members
+            .filter(|(name, _)| !OMITTED_CARD_FIELDS.contains(&name.as_str()))
+            .for_each(|(name, it)| card[name] = it.clone());
+        card["capabilities"] = json!({"streaming": recorded.is_none_or(|card| card.supports_streaming())});
+        Ok(MockAgent {
+            timeline: Timeline::new(vec![session]),
+            script,
+            card,
+            tasks: HashMap::new(),
+            ids: HashMap::new(),
+        })
     }
 
     fn session(&self) -> &Session {
@@ -70,12 +78,12 @@ impl Agent {
     }
 
     /// Answers a request that reached us at `origin`.
-    pub fn hear(&mut self, asking: &Asking<'_>, origin: &str, query: &str) -> Heard {
+    pub fn handle_request(&mut self, asking: &ParsedRequest<'_>, origin: &str, query: &str) -> AgentResponse {
         let dialect = asking.dialect;
         let id = match asking.op {
-            Op::Card | Op::ExtendedCard => return Heard::Result(self.card(origin)),
+            Op::Card | Op::ExtendedCard => return AgentResponse::Result(self.card(origin)),
             Op::Send | Op::Stream => return self.send(asking).unwrap_or_else(|it| error(-32603, it.to_string())),
-            Op::List => return Heard::Result(self.list(asking, query)),
+            Op::List => return AgentResponse::Result(self.list(asking, query)),
             Op::Get | Op::Cancel | Op::Subscribe => asking.task.clone().unwrap_or_else(|| "".into()),
         };
         let Some(started) = self.tasks.get_mut(&id) else {
@@ -83,17 +91,17 @@ impl Agent {
             let near = near.map(|near| format!(" The nearest is `{}`.", excerpt(near))).unwrap_or_default();
             return error(-32001, format!("No message so far has started a task `{id}`.{near}"));
         };
-        let phase = task::phase_of(&started.now);
+        let phase = task::phase_of(&started.current);
         match asking.op {
             Op::Subscribe if phase.is_terminal() => return error(-32004, format!("Task `{id}` has ended.")),
-            Op::Subscribe => return Heard::Task(id),
-            Op::Cancel if let Some(cancelled) = started.cancelled.take() => started.now = cancelled,
-            Op::Cancel if phase != Phase::Canceled => {
+            Op::Subscribe => return AgentResponse::Task(id),
+            Op::Cancel if let Some(cancelled) = started.cancelled.take() => started.current = cancelled,
+            Op::Cancel if phase != TaskPhase::Canceled => {
                 return error(-32002, format!("In the recording, task `{id}` was not cancelled at this point."));
             }
             _ => {}
         }
-        Heard::Result(self.task(&id, dialect, false))
+        AgentResponse::Result(self.task(&id, dialect, false))
     }
 
     /// The card in the shapes of both versions, with every interface here.
@@ -110,15 +118,15 @@ impl Agent {
     /// A started task as it stands, or as it did when it had just been sent a message.
     pub fn task(&self, id: &TaskId, dialect: Dialect, is_fresh: bool) -> Value {
         let Some(started) = self.tasks.get(id) else { return Value::Null };
-        let mut now = convert::result(self.renamed(started.now.clone()), started.dialect, dialect);
+        let mut now = convert::result(self.renamed(started.current.clone()), started.dialect, dialect);
         if let Some(members) = now.as_object_mut().filter(|_| is_fresh) {
             members.shift_remove("artifacts");
-            members.insert("status".into(), json!({"state": convert::state(Phase::Working, dialect)}));
+            members.insert("status".into(), json!({"state": convert::state(TaskPhase::Working, dialect)}));
         }
         now
     }
 
-    fn list(&self, asking: &Asking<'_>, query: &str) -> Value {
+    fn list(&self, asking: &ParsedRequest<'_>, query: &str) -> Value {
         let (params, mut pairs) = (normalize::parse(asking.json), url::form_urlencoded::parse(query.as_bytes()));
         let in_query = pairs.find(|(name, _)| name == "contextId").map(|(_, context)| context);
         let context = message::context(&params).or(in_query.as_deref());
@@ -127,47 +135,58 @@ impl Agent {
         json!({"nextPageToken": "", "pageSize": tasks.len(), "totalSize": tasks.len(), "tasks": tasks})
     }
 
-    fn send(&mut self, asking: &Asking<'_>) -> Result<Heard, journal::Error> {
+    fn send(&mut self, asking: &ParsedRequest<'_>) -> Result<AgentResponse, journal::Error> {
         let message = asking.message();
-        let request =
-            Request { method: a2a::SEND, name: a2a::SEND_NAME, arguments: normalize::words(&message, asking.dialect) };
+        let request = Request {
+            method: a2a::SEND,
+            name: a2a::SEND_NAME,
+            arguments: normalize::message_parts(&message, asking.dialect),
+        };
         let take = match self.script.next(&self.timeline.sessions[0], &request) {
             Ok(take) => take,
             // A2A wants a list of typed objects as an error's data.
-            Err(miss) => return Ok(Heard::Error(json!({"code": miss["code"], "message": miss["message"]}))),
+            Err(miss) => return Ok(AgentResponse::Error(json!({"code": miss["code"], "message": miss["message"]}))),
         };
         let call = self.session().calls()[take.call].clone();
         let (from, recorded) =
             (normalize::dialect(self.session(), &call), normalize::arguments(self.session(), &call)?.0);
-        let keys = call.key.iter().cloned().chain(self.session().fold.aliases_of(take.call));
+        let keys = call.key.iter().cloned().chain(self.session().state.key_aliases(take.call));
         keys.for_each(|key| self.rename(Some(key.as_str()), message::key(&message)));
         self.rename(message::context(&recorded), message::context(&message));
         let started = take.task.and_then(|task| call.tasks().get(task));
         if let Some(task) = started {
             let started = self.start(take, &call, task, from)?;
-            self.rename(message::context(&started.now), message::context(&message));
+            self.rename(message::context(&started.current), message::context(&message));
             self.tasks.insert(task.id.clone(), started);
         }
-        let (text, is_success) = match (take.turn, started) {
-            (Turn::Silence, _) => return Ok(Heard::Silence),
-            (Turn::Break | Turn::Untold(_), _) => return Ok(Heard::Break),
-            (Turn::Answer(_, true), Some(task)) => return Ok(Heard::Task(task.id.clone())),
-            (Turn::Answer(reply, is_success), _) => (self.session().text_of(reply)?.unwrap_or_default(), is_success),
+        let (text, is_success) = match (take.kind, started) {
+            (ResponseKind::NoResponse, _) => return Ok(AgentResponse::NoResponse),
+            (ResponseKind::Disconnect | ResponseKind::NotInTrace(_), _) => return Ok(AgentResponse::Disconnect),
+            (ResponseKind::Answer(_, true), Some(task)) => return Ok(AgentResponse::Task(task.id.clone())),
+            (ResponseKind::Answer(reply, is_success), _) => {
+                (self.session().text_of(reply)?.unwrap_or_default(), is_success)
+            }
         };
         Ok(match Envelope::open(&text, !is_success) {
-            Some(Envelope::Result(result)) if let Ok(said) = Said::read(result) => {
-                Heard::Result(convert::result(self.renamed(said.value()), from, asking.dialect))
+            Some(Envelope::Result(result)) if let Ok(said) = ParsedResponse::parse(result) => {
+                AgentResponse::Result(convert::result(self.renamed(said.value()), from, asking.dialect))
             }
-            Some(Envelope::Error(json, _)) => Heard::Error(as_rpc(normalize::parse(json))),
-            _ => Heard::Break,
+            Some(Envelope::Error(json, _)) => AgentResponse::Error(as_rpc(normalize::parse(json))),
+            _ => AgentResponse::Disconnect,
         })
     }
 
     /// The task as far as it went before our side next did something to it.
-    fn start(&mut self, take: Take, call: &Call, task: &Task, dialect: Dialect) -> Result<Started, journal::Error> {
-        let answered = task.heir.and_then(|heir| self.session().call(heir)).map(|heir| heir.opened.wall);
+    fn start(
+        &mut self,
+        take: RecordedResponse,
+        call: &Call,
+        task: &Task,
+        dialect: Dialect,
+    ) -> Result<StartedTask, journal::Error> {
+        let answered = task.continued_by.and_then(|heir| self.session().call(heir)).map(|heir| heir.opened.wall);
         let cancel = task.cancel.as_ref().map(|it| call.opened.wall + it.requested.since(call.opened.steady));
-        let cancel = cancel.filter(|_| answered.is_none() && task.phase == Phase::Canceled);
+        let cancel = cancel.filter(|_| answered.is_none() && task.phase == TaskPhase::Canceled);
         let last = normalize::parse(&self.session().task(task)?);
         let earlier = answered.or(cancel).map(|wall| self.as_of(wall, take.call, &task.id)).transpose()?.flatten();
         let mut now = earlier.unwrap_or_else(|| last.clone());
@@ -175,7 +194,7 @@ impl Agent {
         if !now.is_object() {
             now = json!({"id": task.id, "contextId": "", "status": {"state": convert::state(task.phase, dialect)}});
         }
-        Ok(Started { now, cancelled: cancel.map(|_| last), dialect })
+        Ok(StartedTask { current: now, cancelled: cancel.map(|_| last), dialect })
     }
 
     fn as_of(&mut self, wall: Time, call: usize, id: &TaskId) -> Result<Option<Value>, journal::Error> {
@@ -209,8 +228,8 @@ impl Agent {
     }
 }
 
-fn error(code: i64, message: String) -> Heard {
-    Heard::Error(json!({"code": code, "message": message}))
+fn error(code: i64, message: String) -> AgentResponse {
+    AgentResponse::Error(json!({"code": code, "message": message}))
 }
 
 /// A recorded error as a JSON-RPC one, where it came over HTTP+JSON with a status for a code.

@@ -19,42 +19,42 @@ pub use stdio::serve_stdio;
 const NOT_KEPT: &str = "its content was not kept; record it again with record = \"full\"";
 
 /// Tells the operator something, on stderr.
-pub type Tell = fn(&str);
+pub type Notifier = fn(&str);
 
-pub enum StandIn {
-    Server(Box<server::Server>),
-    Agent(Box<agent::Agent>),
+pub enum MockPeer {
+    Server(Box<server::MockServer>),
+    Agent(Box<agent::MockAgent>),
 }
 
-impl StandIn {
-    pub fn new(file: &Path, peer: Option<&str>, tell: Tell) -> Result<StandIn> {
+impl MockPeer {
+    pub fn new(file: &Path, peer: Option<&str>, tell: Notifier) -> Result<MockPeer> {
         // An agent's task has to be shown as it stood before it was answered or cancelled. Keeping
         // the past costs memory, so a file is read for it only then, and a pipe at once.
-        let with_past = || Session::open_with_past(file).and_then(|mut it| it.poll(u64::MAX).map(|_| it));
+        let with_past = || Session::open_with_history(file).and_then(|mut it| it.poll(u64::MAX).map(|_| it));
         let is_file = file.is_file();
         let session = if is_file { Session::load(file)? } else { with_past()? };
         session.damage().for_each(|damage| tell(&format!("{}: {damage}", file.display())));
         let peer = normalize::peer(&session, peer, None).map_err(|problem| anyhow!(problem))?;
-        if !session.calls().iter().any(|it| *it.subject.peer == peer && a2a::has_method(&it.subject.method)) {
-            return Ok(StandIn::Server(Box::new(server::Server::new(session, peer, tell)?)));
+        if !session.calls().iter().any(|it| *it.target.peer == peer && a2a::has_method(&it.target.method)) {
+            return Ok(MockPeer::Server(Box::new(server::MockServer::new(session, peer, tell)?)));
         }
-        if session.calls().iter().any(|it| *it.subject.peer == peer && session.lacks_arguments(it).unwrap_or(false)) {
+        if session.calls().iter().any(|it| *it.target.peer == peer && session.lacks_arguments(it).unwrap_or(false)) {
             return Err(anyhow!("{}: `{peer}` cannot be served, because {NOT_KEPT}", file.display()));
         }
         let session = if is_file { with_past()? } else { session };
-        Ok(StandIn::Agent(Box::new(agent::Agent::new(session, peer, tell)?)))
+        Ok(MockPeer::Agent(Box::new(agent::MockAgent::new(session, peer, tell)?)))
     }
 }
 
 /// A JSON-RPC response, with its `result` or its `error`, on one line.
 fn response(id: &str, member: &str, json: &str) -> String {
     if crate::journal::placeholder::is_withheld(json) {
-        return refusal(id, -32603, &format!("There is no answer to give, because {NOT_KEPT}."));
+        return error_response(id, -32603, &format!("There is no answer to give, because {NOT_KEPT}."));
     }
     let line = crate::util::json::compact(&format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{json}}}"#));
-    crate::util::json::defuse(&line).into_owned()
+    crate::util::json::escape_controls(&line).into_owned()
 }
 
-fn refusal(id: &str, code: i64, message: &str) -> String {
+fn error_response(id: &str, code: i64, message: &str) -> String {
     response(id, "error", &serde_json::json!({"code": code, "message": message}).to_string())
 }

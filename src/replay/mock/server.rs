@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::script::{Request, Script, Turn};
-use super::{Tell, refusal, response};
+use super::script::{Request, ResponseIndex, ResponseKind};
+use super::{Notifier, error_response, response};
 use crate::engine::{Attempt, Call, Outcome};
 use crate::journal;
 use crate::protocol::jsonrpc::{self, Message};
 use crate::protocol::mcp::request::{LEGACY, MODERN};
-use crate::protocol::mcp::{self, Asking, Catalog, key};
+use crate::protocol::mcp::{self, Catalog, ParsedRequest, key};
 use crate::replay::{diff, normalize};
 use crate::session::{Answer, Session};
 use crate::util::json::Object;
@@ -19,53 +19,53 @@ use crate::util::json::Object;
 const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 /// Each kind of thing that a server offers, and the method that uses one.
-const OFFERS: [(&str, &str); 3] =
+const CAPABILITIES: [(&str, &str); 3] =
     [("tools", mcp::CALL_TOOL), ("resources", "resources/read"), ("prompts", "prompts/get")];
 
-pub enum Said {
+pub enum ServerResponse {
     Line(String),
     /// No answer is due.
-    Nothing,
-    Silence,
-    Break,
+    NotRequired,
+    NoResponse,
+    Disconnect,
 }
 
-pub struct Server {
+pub struct MockServer {
     session: Session,
-    script: Script,
+    script: ResponseIndex,
     /// Its `capabilities`, `serverInfo` and `instructions`.
-    greeting: Object,
+    handshake: Object,
     catalog: Catalog,
 }
 
-impl Server {
-    pub fn new(session: Session, peer: String, tell: Tell) -> Result<Server, journal::Error> {
-        let (script, catalog) = (Script::new(&session, &peer, tell)?, diff::tools(&session, &peer)?);
-        let mut server = Server { session, script, greeting: Object::new(), catalog: Catalog::default() };
+impl MockServer {
+    pub fn new(session: Session, peer: String, tell: Notifier) -> Result<MockServer, journal::Error> {
+        let (script, catalog) = (ResponseIndex::new(&session, &peer, tell)?, diff::tools(&session, &peer)?);
+        let mut server = MockServer { session, script, handshake: Object::new(), catalog: Catalog::default() };
         server.catalog = catalog.unwrap_or_else(|| {
             let mut catalog = Catalog::default();
-            catalog.add_page(json!({"tools": server.made_up(mcp::CALL_TOOL)}));
+            catalog.add_page(json!({"tools": server.synthesize_list(mcp::CALL_TOOL)}));
             catalog
         });
-        server.greeting = server.greeting(&peer)?;
+        server.handshake = server.recorded_handshake(&peer)?;
         Ok(server)
     }
 
-    fn used(&self, method: &str) -> impl Iterator<Item = &Call> {
-        let firsts = self.script.firsts.iter().map(|number| &self.session.calls()[*number]);
-        firsts.filter(move |call| &*call.subject.method == method)
+    fn calls_of(&self, method: &str) -> impl Iterator<Item = &Call> {
+        let firsts = self.script.first_calls.iter().map(|number| &self.session.calls()[*number]);
+        firsts.filter(move |call| &*call.target.method == method)
     }
 
     /// What the recorded handshake said, in whichever era, and the rest as the calls suggest.
-    fn greeting(&self, peer: &str) -> Result<Object, journal::Error> {
+    fn recorded_handshake(&self, peer: &str) -> Result<Object, journal::Error> {
         let mut said = Value::Null;
-        for call in self.used(mcp::DISCOVER).chain(self.used(mcp::INITIALIZE)) {
-            let result = self.session.answer(call)?.and_then(|answer| answer.sparse());
+        for call in self.calls_of(mcp::DISCOVER).chain(self.calls_of(mcp::INITIALIZE)) {
+            let result = self.session.answer(call)?.and_then(|answer| answer.parse_bounded());
             said = result.filter(|result| result["capabilities"].is_object()).unwrap_or(said);
         }
         let mut capabilities = said["capabilities"].as_object().cloned().unwrap_or_default();
-        for (kind, method) in OFFERS {
-            if self.used(method).next().is_some() || (kind == "tools" && !self.catalog.tools.is_empty()) {
+        for (kind, method) in CAPABILITIES {
+            if self.calls_of(method).next().is_some() || (kind == "tools" && !self.catalog.tools.is_empty()) {
                 capabilities.entry(kind).or_insert(json!({}));
             }
             // A recording never changes, so there is nothing to listen for.
@@ -80,17 +80,17 @@ impl Server {
     }
 
     /// The list of all that was used by a method, for a recording that has no such list.
-    fn made_up(&self, method: &str) -> Vec<Value> {
+    fn synthesize_list(&self, method: &str) -> Vec<Value> {
         let mut items: BTreeMap<&str, Value> = BTreeMap::new();
-        for call in self.used(method) {
-            let name = &*call.subject.name;
+        for call in self.calls_of(method) {
+            let name = &*call.target.name;
             let item = items.entry(name).or_insert_with(|| match method {
                 mcp::CALL_TOOL => json!({"name": name, "inputSchema": {"type": "object", "properties": {}}}),
                 "resources/read" => json!({"name": name, "uri": name}),
                 _ => json!({"name": name}),
             });
             if method == mcp::CALL_TOOL {
-                let asked = normalize::asked(&self.session, call).unwrap_or_default();
+                let asked = normalize::request(&self.session, call).unwrap_or_default();
                 for argument in asked.as_object().into_iter().flat_map(Object::keys) {
                     item["inputSchema"]["properties"][argument] = json!({});
                 }
@@ -103,39 +103,40 @@ impl Server {
     }
 
     /// Answers one line or body, which may be a batch.
-    pub fn hear(&mut self, text: &str) -> Said {
-        let mended = jsonrpc::mend(text);
+    pub fn handle_request(&mut self, text: &str) -> ServerResponse {
+        let mended = jsonrpc::replace_non_finite(text);
         let text = mended.as_deref().unwrap_or(text).trim_start_matches('\u{feff}').trim();
-        let (messages, mut lines, mut rest) = (Message::parse(text), Vec::new(), Said::Nothing);
+        let (messages, mut lines, mut rest) = (Message::parse(text), Vec::new(), ServerResponse::NotRequired);
         if messages.is_empty() {
-            return Said::Line(refusal("null", -32700, "This is not a JSON-RPC message."));
+            return ServerResponse::Line(error_response("null", -32700, "This is not a JSON-RPC message."));
         }
         for message in &messages {
             let Some(id) = message.id.filter(|_| message.method.is_some()).map(RawValue::get) else { continue };
             match self.answer(id, message) {
-                Ok(Said::Line(line)) => lines.push(line),
+                Ok(ServerResponse::Line(line)) => lines.push(line),
                 Ok(lost) => rest = lost,
-                Err(error) => lines.push(refusal(id, -32603, &error.to_string())),
+                Err(error) => lines.push(error_response(id, -32603, &error.to_string())),
             }
         }
         match lines.is_empty() {
             true => rest,
-            false if text.starts_with('[') => Said::Line(format!("[{}]", lines.join(","))),
-            false => Said::Line(lines.remove(0)),
+            false if text.starts_with('[') => ServerResponse::Line(format!("[{}]", lines.join(","))),
+            false => ServerResponse::Line(lines.remove(0)),
         }
     }
 
-    fn answer(&mut self, id: &str, message: &Message<'_>) -> Result<Said, journal::Error> {
-        let (asking, params) = (Asking::new(message), message.params::<BTreeMap<String, &RawValue>>());
+    fn answer(&mut self, id: &str, message: &Message<'_>) -> Result<ServerResponse, journal::Error> {
+        let (asking, params) = (ParsedRequest::new(message), message.params::<BTreeMap<String, &RawValue>>());
         let meta = params.get("_meta").map(|meta| normalize::parse(meta.get())).unwrap_or_default();
         let (method, name) = (asking.method, asking.name());
         let is_modern = method != mcp::INITIALIZE && (meta[VERSION].is_string() || method == mcp::DISCOVER);
         let arguments = normalize::parse(message.arguments());
-        let listed = || key::slot(self.catalog.find(&name), None, &arguments);
-        let key_at = self.script.slots.get(&*name).cloned().unwrap_or_else(listed);
-        let mut request = Request { method, name: &name, arguments: normalize::bare(method, arguments.clone(), &[]) };
+        let listed = || key::find_path(self.catalog.find(&name), None, &arguments);
+        let key_at = self.script.key_paths.get(&*name).cloned().unwrap_or_else(listed);
+        let mut request =
+            Request { method, name: &name, arguments: normalize::mcp_arguments(method, arguments.clone(), &[]) };
         if !self.script.has(&request) {
-            request.arguments = normalize::bare(method, arguments, &key_at);
+            request.arguments = normalize::mcp_arguments(method, arguments, &key_at);
         }
 
         let made = match method {
@@ -143,39 +144,50 @@ impl Server {
                 let offered = jsonrpc::text(params.get("protocolVersion").copied());
                 let version = LEGACY.into_iter().find(|it| offered.as_deref() == Some(it)).unwrap_or(LEGACY[0]);
                 Some(
-                    [("protocolVersion".to_owned(), version.into())].into_iter().chain(self.greeting.clone()).collect(),
+                    [("protocolVersion".to_owned(), version.into())]
+                        .into_iter()
+                        .chain(self.handshake.clone())
+                        .collect(),
                 )
             }
             mcp::DISCOVER => {
-                let mut result = self.greeting.clone();
+                let mut result = self.handshake.clone();
                 let meta = json!({SERVER_INFO: result.shift_remove("serverInfo")});
                 result.extend([("supportedVersions".into(), json!([MODERN])), ("_meta".into(), meta)]);
                 Some(result.into())
             }
             mcp::LIST_TOOLS => Some(json!({"tools": self.tools(is_modern)})),
             "ping" | "logging/setLevel" => Some(json!({})),
-            mcp::LISTEN => return Ok(Said::Line(refusal(id, -32601, "A recording has no changes to listen for."))),
+            mcp::LISTEN => {
+                return Ok(ServerResponse::Line(error_response(
+                    id,
+                    -32601,
+                    "A recording has no changes to listen for.",
+                )));
+            }
             _ if self.script.has(&request) => None,
-            "resources/list" => Some(json!({"resources": self.made_up("resources/read")})),
+            "resources/list" => Some(json!({"resources": self.synthesize_list("resources/read")})),
             "resources/templates/list" => Some(json!({"resourceTemplates": []})),
-            "prompts/list" => Some(json!({"prompts": self.made_up("prompts/get")})),
+            "prompts/list" => Some(json!({"prompts": self.synthesize_list("prompts/get")})),
             _ => None,
         };
         let answer = match made {
             Some(result) => Answer::Result(result.to_string()),
-            None => match self.script.next(&self.session, &request).map(|take| (take.turn, take.call)) {
+            None => match self.script.next(&self.session, &request).map(|take| (take.kind, take.call)) {
                 Err(error) => Answer::Error(error.to_string()),
-                Ok((Turn::Answer(reply, _), _)) if let Some(answer) = self.session.reply(reply)? => answer,
-                Ok((Turn::Untold(attempt), call)) => untold(method, &self.session.calls()[call].attempts[attempt]),
-                Ok((Turn::Silence, _)) => return Ok(Said::Silence),
-                Ok(_) => return Ok(Said::Break),
+                Ok((ResponseKind::Answer(reply, _), _)) if let Some(answer) = self.session.reply(reply)? => answer,
+                Ok((ResponseKind::NotInTrace(attempt), call)) => {
+                    synthesize_answer(method, &self.session.calls()[call].attempts[attempt])
+                }
+                Ok((ResponseKind::NoResponse, _)) => return Ok(ServerResponse::NoResponse),
+                Ok(_) => return Ok(ServerResponse::Disconnect),
             },
         };
-        Ok(Said::Line(match answer {
+        Ok(ServerResponse::Line(match answer {
             Answer::Error(error) => response(id, "error", &error),
-            Answer::Result(result) => match for_era(method, &result, is_modern) {
+            Answer::Result(result) => match convert_result(method, &result, is_modern) {
                 Ok(changed) => response(id, "result", changed.as_deref().unwrap_or(&result)),
-                Err(problem) => refusal(id, -32603, problem),
+                Err(problem) => error_response(id, -32603, problem),
             },
         }))
     }
@@ -191,7 +203,7 @@ impl Server {
 }
 
 /// An answer of the kind that a trace tells of, where it does not hold the answer itself.
-fn untold(method: &str, attempt: &Attempt) -> Answer {
+fn synthesize_answer(method: &str, attempt: &Attempt) -> Answer {
     let how = attempt.result().and_then(Outcome::cause).map_or("it succeeded", |cause| &cause.text);
     let text = format!("indoubt: the trace does not hold this answer, only that {how}.");
     match attempt.result().filter(|_| method == mcp::CALL_TOOL) {
@@ -204,7 +216,7 @@ fn untold(method: &str, attempt: &Attempt) -> Answer {
 }
 
 /// The result as the client's era has it, where that differs. Its members stay exactly as they were.
-fn for_era(method: &str, result: &str, is_modern: bool) -> Result<Option<String>, &'static str> {
+fn convert_result(method: &str, result: &str, is_modern: bool) -> Result<Option<String>, &'static str> {
     let Some(mut members) = jsonrpc::object::<BTreeMap<String, Box<RawValue>>>(result) else { return Ok(None) };
     let count = members.len();
     if is_modern {

@@ -4,22 +4,22 @@ use std::io::{self, BufRead, Write};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::server::{Said, Server};
-use super::{StandIn, refusal};
-use crate::net::{Lines, MAX_FRAME_BYTES, Piece};
+use super::server::{MockServer, ServerResponse};
+use super::{MockPeer, error_response};
+use crate::net::{Lines, MAX_FRAME_BYTES, Segment};
 
 /// Serves until stdin ends.
-pub fn serve_stdio(stand_in: StandIn) -> Result<()> {
-    let StandIn::Server(mut server) = stand_in else {
+pub fn serve_stdio(stand_in: MockPeer) -> Result<()> {
+    let MockPeer::Server(mut server) = stand_in else {
         bail!("the recorded peer is an A2A agent, and those speak only HTTP; add --listen with a port, such as 7701");
     };
-    match converse(&mut server) {
+    match serve_lines(&mut server) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(anyhow!("cannot talk on stdio: {error}")),
         _ => Ok(()),
     }
 }
 
-fn converse(server: &mut Server) -> io::Result<()> {
+fn serve_lines(server: &mut MockServer) -> io::Result<()> {
     let (mut input, mut output, mut lines) = (io::stdin().lock(), io::stdout().lock(), Lines::new(MAX_FRAME_BYTES));
     loop {
         let chunk = match input.fill_buf() {
@@ -31,13 +31,15 @@ fn converse(server: &mut Server) -> io::Result<()> {
         input.consume(read);
         for piece in pieces {
             let said = match piece {
-                Piece::Whole(line) if line.trim_ascii().is_empty() => continue,
-                Piece::Whole(line) => server.hear(&String::from_utf8_lossy(&line)),
-                Piece::Cut(_) => Said::Line(refusal("null", -32600, "The request is over the limit of 64 MiB.")),
+                Segment::Whole(line) if line.trim_ascii().is_empty() => continue,
+                Segment::Whole(line) => server.handle_request(&String::from_utf8_lossy(&line)),
+                Segment::Truncated(_) => {
+                    ServerResponse::Line(error_response("null", -32600, "The request is over the limit of 64 MiB."))
+                }
             };
             // A broken connection is silence too. If we ended, the next process would start the
             // recording over, and lose the same reply for ever.
-            if let Said::Line(line) = said {
+            if let ServerResponse::Line(line) = said {
                 output.write_all((line + "\n").as_bytes()).and_then(|()| output.flush())?;
             }
         }

@@ -5,31 +5,35 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::card::CREDENTIALS_ADVICE;
-use super::exchange::Heard;
-use super::{Agent, Terms, Trouble};
+use super::exchange::PeerResponse;
+use super::{A2aClient, Negotiated, RequestError};
 use crate::config::{Acp, Mode};
-use crate::engine::{Cause, Finding};
+use crate::engine::{Cause, EffectCount};
 use crate::journal;
-use crate::protocol::a2a::{Ask, Card, Fault, Interface, Outgoing, message, task};
+use crate::protocol::a2a::{A2aRequest, Card, Interface, Outgoing, PeerError, message, task};
 use crate::protocol::acp::request::{self, Route};
 use crate::protocol::acp::{self, manifest};
-use crate::runtime::Job;
-use crate::runtime::peer::connection::Attempted;
+use crate::runtime::CallDriver;
+use crate::runtime::peer::connection::CauseResult;
 use crate::secrets::redact;
 
 /// The official SDK forgets a session after an hour, and that must not read as "never started".
-const SESSION_LIFE: Duration = Duration::from_secs(50 * 60);
+const SESSION_LIFETIME: Duration = Duration::from_secs(50 * 60);
 
-impl Agent {
-    pub(super) async fn meet_acp(&self, acp: &Acp, patience: Duration) -> Result<Attempted<Terms>, journal::Error> {
-        let place = Route::Agents(acp.agent.as_deref()).below(&self.url).1;
-        let (url, Heard { head, headers, body }) = match self.get(place, patience).await? {
+impl A2aClient {
+    pub(super) async fn negotiate_acp(
+        &self,
+        acp: &Acp,
+        patience: Duration,
+    ) -> Result<CauseResult<Negotiated>, journal::Error> {
+        let place = Route::Agents(acp.agent.as_deref()).to_request_line(&self.url).1;
+        let (url, PeerResponse { head, headers, body }) = match self.get(place, patience).await? {
             Ok(got) => got,
             Err(cause) => return Ok(Err(cause)),
         };
         let shown = redact::url(&url);
-        if let Some(Err(fault)) = Fault::sort(&body, head) {
-            let Cause { text, again } = *fault.cause();
+        if let Some(Err(fault)) = PeerError::classify(&body, head) {
+            let Cause { text, retryability: again } = *fault.cause();
             let advice = match head.status {
                 401 | 403 => CREDENTIALS_ADVICE,
                 404 if acp.agent.is_some() => "; check the peer's `url` and `agent`",
@@ -37,17 +41,17 @@ impl Agent {
                 _ => "",
             };
             let text = format!("cannot fetch its manifests from {shown}: {text}{advice}").into();
-            return Ok(Err(Box::new(Cause { text, again })));
+            return Ok(Err(Box::new(Cause { text, retryability: again })));
         }
         Ok(match Card::of_manifests(&body, &redact::url(&self.url)) {
-            Ok(card) => Ok(Terms::of_manifests(card, Interface::of_acp(self.url.clone()), &headers)),
-            Err(problem) => Err(Cause::lasting(format!("the list of agents at {shown} is malformed: {problem}"))),
+            Ok(card) => Ok(Negotiated::from_manifests(card, Interface::of_acp(self.url.clone()), &headers)),
+            Err(problem) => Err(Cause::permanent(format!("the list of agents at {shown} is malformed: {problem}"))),
         })
     }
 }
 
 /// The request that starts a run with a message, or resumes one, or why there can be none.
-pub(super) fn compose(terms: &Terms, acp: &Acp, message: &Value) -> Result<Outgoing, String> {
+pub(super) fn compose(terms: &Negotiated, acp: &Acp, message: &Value) -> Result<Outgoing, String> {
     let run = message::task(message);
     let (route, body) = match &run {
         Some(run) => (Route::Resume(run.as_str()), request::resume(message, acp.mode)),
@@ -64,13 +68,18 @@ pub(super) fn compose(terms: &Terms, acp: &Acp, message: &Value) -> Result<Outgo
     Ok(outgoing)
 }
 
-impl Job {
+impl CallDriver {
     /// Looks for the session that only this call can have named. That shows a start, and names no run.
-    pub(super) async fn find_run(&self, agent: &Agent, terms: &Terms) -> Result<Finding, journal::Error> {
-        let (message, call) = (self.arguments()?.0, self.recorder.call(self.number).clone());
-        let failed = |problem: &str| Ok(Finding::Failed(problem.into()));
+    pub(super) async fn find_run(&self, agent: &A2aClient, terms: &Negotiated) -> Result<EffectCount, journal::Error> {
+        let (message, call) = (self.arguments()?.0, self.recorder.call(self.index).clone());
+        let failed = |problem: &str| Ok(EffectCount::Failed(problem.into()));
         if let Some(run) = message::task(&message) {
-            let asked = agent.ask(terms, Ask::Get { task: &run, wants_history: false }, self.id, self.patience());
+            let asked = agent.request(
+                terms,
+                A2aRequest::Get { task: &run, wants_history: false },
+                self.id,
+                self.read_timeout(),
+            );
             let now = asked.await?.ok().and_then(|result| task::whole(&result));
             let now = now.map_or("is out of reach", |now| task::phase_of(&now).predicate());
             return failed(&format!("ACP keeps no trace of who resumed a run, and this one {now}"));
@@ -79,16 +88,17 @@ impl Job {
         let Some(session) = message::context(&message).filter(|it| Some(*it) == own.as_deref()) else {
             return failed("ACP cannot list runs, and only a session of the send's own would show that it started");
         };
-        let asked = agent.ask(terms, Ask::List { context: Some(session), page: None }, self.id, self.patience());
+        let asked =
+            agent.request(terms, A2aRequest::List { context: Some(session), page: None }, self.id, self.read_timeout());
         let (asked, now) = (asked.await?, self.recorder.now());
-        let is_old = call.attempts.iter().any(|it| !it.is_void() && now.longest_since(it.started) > SESSION_LIFE);
+        let is_old = call.attempts.iter().any(|it| !it.never_ran() && now.longest_since(it.started) > SESSION_LIFETIME);
         match asked.map(|result| serde_json::from_str::<Value>(&result).unwrap_or_default()) {
-            Ok(found) if found["id"] == session => Ok(Finding::Signs(1)),
+            Ok(found) if found["id"] == session => Ok(EffectCount::Signs(1)),
             Ok(_) => failed("the server's answer is not that session"),
             // A server that has no such route answers with a 404 too, and then does not name the session.
-            Err(Trouble { is_not_found: true, cause }) if cause.text.contains(session) => match call.runs().min {
+            Err(RequestError { is_not_found: true, cause }) if cause.text.contains(session) => match call.runs().min {
                 0 if is_old => failed("the server has no such session, and may have forgotten it by now"),
-                0 => Ok(Finding::Signs(0)),
+                0 => Ok(EffectCount::Signs(0)),
                 _ => failed("the server no longer knows its session"),
             },
             Err(trouble) => failed(&format!("asking for its session failed: {}", trouble.cause.text)),

@@ -7,13 +7,13 @@ use reqwest::Method;
 use reqwest::header::{CACHE_CONTROL, HeaderMap, HeaderName, LOCATION};
 use url::Url;
 
-use super::Agent;
-use super::exchange::{Heard, Held};
+use super::A2aClient;
+use super::exchange::{ExchangeGuard, PeerResponse};
 use crate::config::{AgentOptions, Version};
-use crate::engine::{Again, Cause};
+use crate::engine::{Cause, Retryability};
 use crate::journal::{self, Event, Note};
-use crate::protocol::a2a::{self, Ask, Card, Dialect, Fault, Interface, KeyPlace, Outgoing};
-use crate::runtime::peer::connection::Attempted;
+use crate::protocol::a2a::{self, A2aRequest, ApiKeyLocation, Card, Dialect, Interface, Outgoing, PeerError};
+use crate::runtime::peer::connection::CauseResult;
 use crate::secrets::redact;
 use crate::util::text::excerpt;
 
@@ -23,80 +23,91 @@ const MAX_REDIRECTS: usize = 3;
 /// What follows a refusal of the first request to an agent.
 pub(super) const CREDENTIALS_ADVICE: &str = "; give the peer credentials, in `headers`, `token`, `oauth` or `sigv4`";
 
-pub struct Terms {
+pub struct Negotiated {
     /// A tap has none to go by, and does as its own agent did.
     pub card: Option<Card>,
     pub interface: Interface,
     pub streams: bool,
     /// Where to ask for a list of tasks, which only 1.0 has, and whether the card offers that.
-    pub(super) lists: Interface,
+    pub(super) list_interface: Interface,
     pub(super) is_list_offered: bool,
-    pub(super) key_place: Option<KeyPlace>,
+    pub(super) key_place: Option<ApiKeyLocation>,
     expiry: Option<Instant>,
 }
 
-impl Terms {
-    pub fn new(interface: Interface, streams: bool) -> Terms {
+impl Negotiated {
+    pub fn new(interface: Interface, streams: bool) -> Negotiated {
         let lists = Interface { dialect: Dialect { version: Version::V1_0, ..interface.dialect }, ..interface.clone() };
         let is_list_offered = lists.dialect == interface.dialect;
-        Terms { card: None, interface, streams, lists, is_list_offered, key_place: None, expiry: None }
+        Negotiated {
+            card: None,
+            interface,
+            streams,
+            list_interface: lists,
+            is_list_offered,
+            key_place: None,
+            expiry: None,
+        }
     }
 
     /// An ACP server can neither list its runs nor stream one again.
-    pub(super) fn of_manifests(card: Card, interface: Interface, headers: &HeaderMap) -> Terms {
+    pub(super) fn from_manifests(card: Card, interface: Interface, headers: &HeaderMap) -> Negotiated {
         let expiry = Instant::now().checked_add(freshness(headers));
-        Terms { card: Some(card), is_list_offered: false, expiry, ..Terms::new(interface, false) }
+        Negotiated { card: Some(card), is_list_offered: false, expiry, ..Negotiated::new(interface, false) }
     }
 }
 
-impl Agent {
+impl A2aClient {
     /// The terms as they last stood, however old.
-    pub(super) fn known_terms(&self) -> Option<Rc<Terms>> {
-        self.terms.borrow().clone()
+    pub(super) fn last_negotiated(&self) -> Option<Rc<Negotiated>> {
+        self.negotiated.borrow().clone()
     }
 
     pub fn forget_card(&self) {
-        self.terms.take();
+        self.negotiated.take();
     }
 
     /// The terms, from a fresh card. If fetching that fails, the last good one stands.
-    pub async fn terms(&self, patience: Duration) -> Attempted<Rc<Terms>> {
-        let _meeting = self.meeting.lock().await;
-        self.prepare().await?;
-        if let Some(fresh) = self.known_terms().filter(|it| it.expiry.is_none_or(|expiry| Instant::now() < expiry)) {
+    pub async fn negotiated(&self, patience: Duration) -> CauseResult<Rc<Negotiated>> {
+        let _meeting = self.negotiating.lock().await;
+        self.prepare_credentials().await?;
+        if let Some(fresh) = self.last_negotiated().filter(|it| it.expiry.is_none_or(|expiry| Instant::now() < expiry))
+        {
             return Ok(fresh);
         }
-        let met = self.meet(patience).await.unwrap_or_else(|error| Err(Cause::lasting(error.to_string())));
-        let met = met.map(Rc::new).inspect(|terms| _ = self.terms.replace(Some(terms.clone())));
+        let met = self.negotiate(patience).await.unwrap_or_else(|error| Err(Cause::permanent(error.to_string())));
+        let met = met.map(Rc::new).inspect(|terms| _ = self.negotiated.replace(Some(terms.clone())));
         // A card that has lost its signature is no passing fault.
-        if met.as_ref().is_err_and(|cause| cause.again == Again::Never) && self.options.signing.is_required {
+        if met.as_ref().is_err_and(|cause| cause.retryability == Retryability::Never)
+            && self.options.signing.is_required
+        {
             self.forget_card();
         }
-        met.or_else(|cause| self.known_terms().ok_or(cause))
+        met.or_else(|cause| self.last_negotiated().ok_or(cause))
     }
 
-    async fn meet(&self, patience: Duration) -> Result<Attempted<Terms>, journal::Error> {
+    async fn negotiate(&self, patience: Duration) -> Result<CauseResult<Negotiated>, journal::Error> {
         if let Some(acp) = &self.options.acp {
-            return self.meet_acp(acp, patience).await;
+            return self.negotiate_acp(acp, patience).await;
         }
-        let (card, from, headers) = match self.fetch(patience).await? {
+        let (card, from, headers) = match self.fetch_card(patience).await? {
             Ok(fetched) => fetched,
             Err(cause) => return Ok(Err(cause)),
         };
-        let mut terms = match self.vet(card, false).await?.and_then(|card| self.agree(card, &from)) {
+        let mut terms = match self.verify_card(card, false).await?.and_then(|card| self.choose_interface(card, &from)) {
             Ok(terms) => terms,
-            Err(problem) => return Ok(Err(Cause::lasting(problem))),
+            Err(problem) => return Ok(Err(Cause::permanent(problem))),
         };
         if self.has_credentials() && terms.card.as_ref().is_some_and(Card::has_extended) {
-            let outgoing = Ask::ExtendedCard.encode(&terms.interface, self.last_exchange.get() + 1);
-            let flight = Held(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
+            let outgoing = A2aRequest::ExtendedCard.encode(&terms.interface, self.last_exchange.get() + 1);
+            let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
             let json = flight.0.result(patience).await.map_err(|trouble| trouble.cause.text.into());
             let vetted = match json.and_then(|json| Card::parse(&json)) {
-                Ok(card) => self.vet(card, true).await?,
+                Ok(card) => self.verify_card(card, true).await?,
                 unread => unread,
             };
-            match vetted.and_then(|card| self.agree(card, &from)) {
-                Ok(extended) => terms = Terms { key_place: terms.key_place, ..extended },
+            match vetted.and_then(|card| self.choose_interface(card, &from)) {
+                Ok(extended) => terms = Negotiated { key_place: terms.key_place, ..extended },
                 Err(problem) => self.warn(format!("its extended card is not used: {problem}"))?,
             }
         }
@@ -104,10 +115,10 @@ impl Agent {
         Ok(Ok(terms))
     }
 
-    fn agree(&self, card: Card, from: &Url) -> Result<Terms, String> {
-        let (key_place, AgentOptions { version, binding, .. }) = (card.key_place(), &self.options);
+    fn choose_interface(&self, card: Card, from: &Url) -> Result<Negotiated, String> {
+        let (key_place, AgentOptions { version, binding, .. }) = (card.api_key_location(), &self.options);
         let has_query = self.url.query().is_some()
-            || (self.options.api_key.is_some() && matches!(key_place, Some(KeyPlace::Query(_))));
+            || (self.options.api_key.is_some() && matches!(key_place, Some(ApiKeyLocation::Query(_))));
         // gRPC often has a port of its own, and so is passed over where the credentials could not go with it.
         let is_fit = |it: &Interface| {
             it.dialect != Dialect::GRPC || if self.is_trusted(&it.url) { !has_query } else { !self.has_credentials() }
@@ -125,41 +136,48 @@ impl Agent {
         if !is_fit(&interface) {
             return Err("gRPC has no query for the parameters of `url`, or for the `api_key`; use `headers`".into());
         }
-        if let Some(KeyPlace::Header(name)) = key_place.as_ref().filter(|_| self.options.api_key.is_some()) {
+        if let Some(ApiKeyLocation::Header(name)) = key_place.as_ref().filter(|_| self.options.api_key.is_some()) {
             let unfit = |_| format!("its card wants the key in `{}`, which cannot name a header", excerpt(name));
             HeaderName::try_from(name).map_err(unfit)?;
         }
-        if self.options.api_key.is_some() && key_place.is_none() && self.known_terms().is_none() && !card.has_extended()
+        if self.options.api_key.is_some()
+            && key_place.is_none()
+            && self.last_negotiated().is_none()
+            && !card.has_extended()
         {
             return Err("the config has an `api_key`, and its card asks for none; for a token, use `headers`".into());
         }
-        let mut terms = Terms { key_place, ..Terms::new(interface, card.streams() && !self.options.is_polled) };
-        let is_offered = card.offers().iter().any(|offer| Version::of(offer.version) == Some(Version::V1_0));
+        let mut terms = Negotiated {
+            key_place,
+            ..Negotiated::new(interface, card.supports_streaming() && !self.options.is_polled)
+        };
+        let is_offered =
+            card.advertised_interfaces().iter().any(|offer| Version::of(offer.version) == Some(Version::V1_0));
         let newest = card.choose_among(from, Some(Version::V1_0), None, is_fit).ok();
         let newest = newest.filter(|_| is_offered && !terms.is_list_offered);
         if let Some(newest) = newest.filter(|it| !self.has_credentials() || self.is_trusted(&it.url)) {
-            (terms.lists, terms.is_list_offered) = (newest, true);
+            (terms.list_interface, terms.is_list_offered) = (newest, true);
         }
-        Ok(Terms { card: Some(card), ..terms })
+        Ok(Negotiated { card: Some(card), ..terms })
     }
 
     /// The public card, from the first place that has one.
-    async fn fetch(&self, patience: Duration) -> Result<Attempted<(Card, Url, HeaderMap)>, journal::Error> {
+    async fn fetch_card(&self, patience: Duration) -> Result<CauseResult<(Card, Url, HeaderMap)>, journal::Error> {
         let named = self.options.card.as_ref().map(|card| self.url.join(card));
         let places = match named.transpose() {
             Ok(named) => named.map_or_else(|| a2a::card_urls(&self.url), |url| vec![url]),
-            Err(error) => return Ok(Err(Cause::lasting(format!("the config's `card` is not a valid URL: {error}")))),
+            Err(error) => return Ok(Err(Cause::permanent(format!("the config's `card` is not a valid URL: {error}")))),
         };
         let mut first_failure = None;
         for place in places {
-            let (url, Heard { head, headers, body }) = match self.get(place, patience).await? {
+            let (url, PeerResponse { head, headers, body }) = match self.get(place, patience).await? {
                 Ok(got) => got,
                 Err(cause) => return Ok(Err(cause)),
             };
             let shown = redact::url(&url);
-            let cause = match (Fault::sort(&body, head), Card::parse(&body)) {
+            let cause = match (PeerError::classify(&body, head), Card::parse(&body)) {
                 (Some(Err(fault)), _) if head.is_failure() => {
-                    let Cause { text, again } = *fault.cause();
+                    let Cause { text, retryability: again } = *fault.cause();
                     let advice = match head.status {
                         401 | 403 => CREDENTIALS_ADVICE,
                         404 | 405 => {
@@ -169,18 +187,18 @@ impl Agent {
                     };
                     Box::new(Cause {
                         text: format!("cannot fetch its card from {shown}: {text}{advice}").into(),
-                        again,
+                        retryability: again,
                     })
                 }
                 (_, Ok(card)) => return Ok(Ok((card, url, headers))),
-                (_, Err(problem)) => Cause::lasting(format!("the card at {shown} is malformed: {problem}")),
+                (_, Err(problem)) => Cause::permanent(format!("the card at {shown} is malformed: {problem}")),
             };
             if !matches!(head.status, 404 | 405) {
                 return Ok(Err(cause));
             }
             first_failure.get_or_insert(cause);
         }
-        Ok(Err(first_failure.unwrap_or_else(|| Cause::lasting("it has no card"))))
+        Ok(Err(first_failure.unwrap_or_else(|| Cause::permanent("it has no card"))))
     }
 
     /// Fetching is safe to repeat, so here alone a redirect is followed.
@@ -188,13 +206,13 @@ impl Agent {
         &self,
         mut url: Url,
         patience: Duration,
-    ) -> Result<Attempted<(Url, Heard)>, journal::Error> {
+    ) -> Result<CauseResult<(Url, PeerResponse)>, journal::Error> {
         let version = self.options.version.unwrap_or(Version::V1_0).name();
         for _ in 0..=MAX_REDIRECTS {
             let mut headers = vec![("accept", "application/json".into())];
             headers.extend(self.options.acp.is_none().then(|| (a2a::VERSION_HEADER, version.into())));
             let outgoing = Outgoing { method: Method::GET, url: url.clone(), headers, body: Vec::new() };
-            let heard = match Held(self.start(outgoing, None, None, false)?).0.response(patience).await {
+            let heard = match ExchangeGuard(self.start(outgoing, None, None, false)?).0.response(patience).await {
                 Ok(heard) => heard,
                 Err(cause) => return Ok(Err(cause)),
             };
@@ -205,11 +223,11 @@ impl Agent {
                 _ => return Ok(Ok((url, heard))),
             }
         }
-        Ok(Err(Cause::lasting(format!("fetching its card was redirected more than {MAX_REDIRECTS} times"))))
+        Ok(Err(Cause::permanent(format!("fetching its card was redirected more than {MAX_REDIRECTS} times"))))
     }
 
     pub(super) fn warn(&self, text: String) -> Result<(), journal::Error> {
-        let peer = self.recorder.session().fold.peer_on(self.link);
+        let peer = self.recorder.session().state.peer_on_link(self.link);
         self.recorder.record(Event::Note(Note { peer, call: None, text })).map(drop)
     }
 }

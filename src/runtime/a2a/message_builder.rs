@@ -18,12 +18,12 @@ const MAX_FILE_BYTES: usize = MAX_FRAME_BYTES / 4 * 3;
 /// The CLI fills this from its arguments, and the TUI from the form of a skill.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Draft {
+pub struct MessageBuilder {
     pub text: Option<String>,
-    #[serde(deserialize_with = "one")]
+    #[serde(deserialize_with = "single_item")]
     pub data: Vec<Value>,
     /// Paths and URLs.
-    #[serde(rename = "file", deserialize_with = "one")]
+    #[serde(rename = "file", deserialize_with = "single_item")]
     pub files: Vec<String>,
     pub task: Option<String>,
     pub context: Option<String>,
@@ -31,11 +31,11 @@ pub struct Draft {
     pub agent: Option<String>,
 }
 
-fn one<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+fn single_item<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     T::deserialize(from).map(|only| vec![only])
 }
 
-impl Draft {
+impl MessageBuilder {
     pub fn into_message(self) -> Result<Object, String> {
         let given = self.text.filter(|text| !text.is_empty()).map(Content::Text).into_iter();
         let mut parts: Vec<Part> = given.chain(self.data.into_iter().map(Content::Data)).map(Part::new).collect();

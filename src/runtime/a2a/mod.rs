@@ -22,165 +22,165 @@ use url::Url;
 
 use super::auth::credentials::Credentials;
 use super::peer::acceptance::Read;
-use super::peer::connection::Attempted;
-use super::peer::session_header::Affinity;
+use super::peer::connection::CauseResult;
+use super::peer::session_header::SessionHeader;
 use super::recording::recorder::Recorder;
 use crate::config::peer::hosts::is_loopback;
 use crate::config::{Access, Address, AgentOptions, Endpoint, Network};
-use crate::engine::{CallId, Cause, Leave, TaskId};
+use crate::engine::{AbandonReason, CallId, Cause, TaskId};
 use crate::journal::{self, Close, Credential, Event, HttpRequest, Identity, LinkId, Open};
 use crate::net::http::{Client, Request};
 use crate::net::oauth;
-use crate::protocol::a2a::{Ask, Fault, KeyPlace, Outgoing};
-use crate::protocol::jsonrpc::Ticket;
+use crate::protocol::a2a::{A2aRequest, ApiKeyLocation, Outgoing, PeerError};
+use crate::protocol::jsonrpc::AttemptRef;
 use crate::secrets::{mask, redact};
-use crate::util::text::fit;
-pub use card::Terms;
-pub use exchange::Heard;
-use exchange::{Flight, Held};
-pub use message_builder::Draft;
-pub use push::Receiver;
+use crate::util::text::truncate;
+pub use card::Negotiated;
+pub use exchange::PeerResponse;
+use exchange::{A2aExchange, ExchangeGuard};
+pub use message_builder::MessageBuilder;
+pub use push::PushReceiver;
 
 /// How often a request that is no send is made again with a new token.
 const MAX_RENEWALS: usize = 2;
 
 /// Why a request that is safe to repeat brought no result.
-pub struct Trouble {
+pub struct RequestError {
     pub cause: Box<Cause>,
     /// The agent does not know the task that was asked about.
     pub is_not_found: bool,
 }
 
-impl From<Box<Cause>> for Trouble {
-    fn from(cause: Box<Cause>) -> Trouble {
-        Trouble { cause, is_not_found: false }
+impl From<Box<Cause>> for RequestError {
+    fn from(cause: Box<Cause>) -> RequestError {
+        RequestError { cause, is_not_found: false }
     }
 }
 
-impl From<Fault> for Trouble {
-    fn from(fault: Fault) -> Trouble {
-        Trouble { cause: fault.cause(), is_not_found: fault.is_not_found() }
+impl From<PeerError> for RequestError {
+    fn from(fault: PeerError) -> RequestError {
+        RequestError { cause: fault.cause(), is_not_found: fault.is_not_found() }
     }
 }
 
-pub struct Agent {
+pub struct A2aClient {
     recorder: Rc<Recorder>,
     link: LinkId,
     /// The link is a tap's, and the requests go out in the name of that tap's own agent.
-    is_lent: bool,
+    is_borrowed: bool,
     url: Url,
     headers: HeaderMap,
     options: AgentOptions,
     network: Network,
     /// Present if the peer has more than fixed credentials, or requires a user.
     credentials: Option<Rc<Credentials>>,
-    affinity: Option<Rc<Affinity>>,
+    session_header: Option<Rc<SessionHeader>>,
     clients: RefCell<Vec<(url::Origin, Client)>>,
-    terms: RefCell<Option<Rc<Terms>>>,
+    negotiated: RefCell<Option<Rc<Negotiated>>>,
     /// Held while the card is fetched, so that calls which begin together fetch it once.
-    meeting: tokio::sync::Mutex<()>,
+    negotiating: tokio::sync::Mutex<()>,
     last_exchange: Rc<Cell<u64>>,
-    flights: RefCell<Vec<Rc<Flight>>>,
-    sends: RefCell<BTreeMap<Ticket, Rc<Flight>>>,
+    exchanges: RefCell<Vec<Rc<A2aExchange>>>,
+    sends: RefCell<BTreeMap<AttemptRef, Rc<A2aExchange>>>,
 }
 
 /// What a tap lends: its link, and the way in which its agent's own request went.
-pub struct Loan {
+pub struct BorrowedA2aLink {
     pub link: LinkId,
     pub last_exchange: Rc<Cell<u64>>,
     pub client: Client,
     pub headers: HeaderMap,
-    pub terms: Terms,
+    pub negotiated: Negotiated,
 }
 
-impl Agent {
+impl A2aClient {
     pub(super) fn open(
         recorder: &Rc<Recorder>,
         address: &Address,
         credentials: &Rc<Credentials>,
-    ) -> Result<Option<Rc<Agent>>, journal::Error> {
+    ) -> Result<Option<Rc<A2aClient>>, journal::Error> {
         let Endpoint::Http { url, headers } = address.endpoint.clone() else { return Ok(None) };
-        let link = recorder.session().fold.next_link();
+        let link = recorder.session().state.next_link();
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
         let Access { oauth, cloud, .. } = &address.access;
-        Ok(Some(Rc::new(Agent {
+        Ok(Some(Rc::new(A2aClient {
             network: address.access.network.clone(),
             credentials: (oauth.is_some() || cloud.has_credentials() || cloud.requires_user)
                 .then(|| credentials.clone()),
-            affinity: credentials.affinity.clone(),
-            ..Agent::new(recorder, link, url, headers, address.agent.clone())
+            session_header: credentials.session_header.clone(),
+            ..A2aClient::new(recorder, link, url, headers, address.agent.clone())
         })))
     }
 
-    pub(super) fn borrow(recorder: &Rc<Recorder>, loan: Loan, options: AgentOptions) -> Rc<Agent> {
-        let url = loan.terms.interface.url.clone();
-        Rc::new(Agent {
-            is_lent: true,
+    pub(super) fn from_tap(recorder: &Rc<Recorder>, loan: BorrowedA2aLink, options: AgentOptions) -> Rc<A2aClient> {
+        let url = loan.negotiated.interface.url.clone();
+        Rc::new(A2aClient {
+            is_borrowed: true,
             network: loan.client.network().clone(),
             clients: RefCell::new(vec![(url.origin(), loan.client)]),
-            terms: RefCell::new(Some(Rc::new(loan.terms))),
+            negotiated: RefCell::new(Some(Rc::new(loan.negotiated))),
             last_exchange: loan.last_exchange,
-            ..Agent::new(recorder, loan.link, url, loan.headers, AgentOptions { api_key: None, ..options })
+            ..A2aClient::new(recorder, loan.link, url, loan.headers, AgentOptions { api_key: None, ..options })
         })
     }
 
-    fn new(recorder: &Rc<Recorder>, link: LinkId, url: Url, headers: HeaderMap, options: AgentOptions) -> Agent {
+    fn new(recorder: &Rc<Recorder>, link: LinkId, url: Url, headers: HeaderMap, options: AgentOptions) -> A2aClient {
         let (network, credentials, clients, terms, meeting, last_exchange, flights, sends) = Default::default();
         let recorder = recorder.clone();
-        Agent {
+        A2aClient {
             recorder,
             link,
-            is_lent: false,
+            is_borrowed: false,
             url,
             headers,
             options,
             network,
             credentials,
-            affinity: None,
+            session_header: None,
             clients,
-            terms,
-            meeting,
+            negotiated: terms,
+            negotiating: meeting,
             last_exchange,
-            flights,
+            exchanges: flights,
             sends,
         }
     }
 
     /// Makes a request on behalf of a call, and returns its result as the agent wrote it.
-    async fn ask(
+    async fn request(
         &self,
-        terms: &Terms,
-        ask: Ask<'_>,
+        terms: &Negotiated,
+        ask: A2aRequest<'_>,
         call: CallId,
         patience: Duration,
-    ) -> Result<Result<String, Trouble>, journal::Error> {
+    ) -> Result<Result<String, RequestError>, journal::Error> {
         let exact: TaskId;
         let mut ask = ask;
-        if let Ask::Get { task, .. } | Ask::Cancel(task) = &mut ask {
+        if let A2aRequest::Get { task, .. } | A2aRequest::Cancel(task) = &mut ask {
             exact = self.recorder.session().exact_task_id(call, task.as_str())?.as_str().into();
             if mask::holds_ours(exact.as_str()) {
-                return Ok(Err(Cause::lasting("its task's id holds a credential that is no longer set").into()));
+                return Ok(Err(Cause::permanent("its task's id holds a credential that is no longer set").into()));
             }
             *task = &exact;
         }
-        let interface = if matches!(ask, Ask::List { .. }) { &terms.lists } else { &terms.interface };
-        if let Err(cause) = self.prepare().await {
+        let interface = if matches!(ask, A2aRequest::List { .. }) { &terms.list_interface } else { &terms.interface };
+        if let Err(cause) = self.prepare_credentials().await {
             return Ok(Err(cause.into()));
         }
         let mut renewals = 0..MAX_RENEWALS;
         loop {
-            if matches!(ask, Ask::List { .. })
-                && let Some(why) = self.blind_spot(call)?
+            if matches!(ask, A2aRequest::List { .. })
+                && let Some(why) = self.why_unlistable(call)?
             {
-                return Ok(Err(Cause::lasting(why).into()));
+                return Ok(Err(Cause::permanent(why).into()));
             }
             if let Some(why) = self.subject_mismatch(call)? {
-                return Ok(Err(Cause::lasting(why).into()));
+                return Ok(Err(Cause::permanent(why).into()));
             }
             let outgoing = ask.clone().encode(interface, self.last_exchange.get() + 1);
-            let flight = Held(self.start(outgoing, terms.key_place.as_ref(), Some(call), false)?);
+            let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), Some(call), false)?);
             let result = flight.0.result(patience).await;
-            let status = flight.0.heard.borrow().as_ref().map(|heard| heard.head.status);
+            let status = flight.0.received.borrow().as_ref().map(|heard| heard.head.status);
             if renewals.next().is_none() || !self.has_renewed(status.unwrap_or_default()).await? {
                 return Ok(result);
             }
@@ -189,21 +189,21 @@ impl Agent {
 
     /// Asks for a task that does not exist. "Not found" counts as an answer.
     pub(super) async fn read_missing_task(&self, patience: Duration) -> Result<Read, journal::Error> {
-        let Some(terms) = self.known_terms() else { return Ok(Read::Failed(None)) };
+        let Some(terms) = self.last_negotiated() else { return Ok(Read::Failed(None)) };
         let task = uuid::Uuid::new_v4().to_string().as_str().into();
-        let outgoing =
-            Ask::Get { task: &task, wants_history: false }.encode(&terms.interface, self.last_exchange.get() + 1);
-        let flight = Held(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
+        let outgoing = A2aRequest::Get { task: &task, wants_history: false }
+            .encode(&terms.interface, self.last_exchange.get() + 1);
+        let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
         if flight.0.result(patience).await.err().is_none_or(|trouble| trouble.is_not_found) {
             return Ok(Read::Answered);
         }
-        let status = flight.0.heard.borrow().as_ref().map(|heard| heard.head.status);
+        let status = flight.0.received.borrow().as_ref().map(|heard| heard.head.status);
         Ok(Read::Failed(status.and_then(|status| reqwest::StatusCode::from_u16(status).ok())))
     }
 
     fn subject_mismatch(&self, call: CallId) -> Result<Option<String>, journal::Error> {
         let session = self.recorder.session();
-        let Some(call) = session.call(call).filter(|_| !self.is_lent) else { return Ok(None) };
+        let Some(call) = session.call(call).filter(|_| !self.is_borrowed) else { return Ok(None) };
         let mut headers = self.headers.clone();
         if let Some(credentials) = &self.credentials {
             credentials.add_token(&mut headers);
@@ -213,7 +213,7 @@ impl Agent {
 
     /// Why a list would lack a send's task even if it has one. An agent lists only its caller's tasks, and
     /// another session is another machine.
-    fn blind_spot(&self, call: CallId) -> Result<Option<String>, journal::Error> {
+    fn why_unlistable(&self, call: CallId) -> Result<Option<String>, journal::Error> {
         let session = self.recorder.session();
         let heads = session.call(call).map(|call| session.request_heads(call)).transpose()?.unwrap_or_default();
         let mut headers = self.headers.clone();
@@ -223,14 +223,17 @@ impl Agent {
             then.credential == Credential::Jwt && (&then.issuer, &then.subject) != (&now.issuer, &now.subject)
         };
         if let Some(then) = heads.iter().flat_map(|head| &head.identity).find(is_other) {
-            return Ok(Some(format!("it was sent in another name ({}); log in as that", fit(&then.summary(), 200))));
+            return Ok(Some(format!(
+                "it was sent in another name ({}); log in as that",
+                truncate(&then.summary(), 200)
+            )));
         }
-        let own = self.affinity.as_ref().map(|it| it.header.as_str());
+        let own = self.session_header.as_ref().map(|it| it.header.as_str());
         let is_elsewhere = |head: &HttpRequest| {
             head.headers.iter().find(|(_, value)| redact::is_own_session(value)).map(|(name, _)| name.as_str()) != own
         };
         // A tap's requests carry its agent's own headers, whatever they are.
-        let is_moved = !self.is_lent && heads.iter().any(is_elsewhere);
+        let is_moved = !self.is_borrowed && heads.iter().any(is_elsewhere);
         Ok(is_moved.then(|| "it was not sent with the `session_header` that the peer has now".into()))
     }
 
@@ -239,7 +242,7 @@ impl Agent {
         self.credentials.as_ref().is_none_or(|credentials| credentials.is_fresh())
     }
 
-    async fn prepare(&self) -> Attempted<()> {
+    async fn prepare_credentials(&self) -> CauseResult<()> {
         match &self.credentials {
             Some(credentials) => credentials.prepare().await,
             None => Ok(()),
@@ -259,17 +262,17 @@ impl Agent {
     fn start(
         &self,
         outgoing: Outgoing,
-        key_place: Option<&KeyPlace>,
+        key_place: Option<&ApiKeyLocation>,
         call: Option<CallId>,
         is_write: bool,
-    ) -> Result<Rc<Flight>, journal::Error> {
+    ) -> Result<Rc<A2aExchange>, journal::Error> {
         let Outgoing { method, url, headers: own, body } = outgoing;
         let mut request = Request { method, url, headers: HeaderMap::new(), body: body.into() };
         if self.is_trusted(&request.url) {
             self.authorize(&mut request, key_place);
         }
-        if let Some(affinity) = &self.affinity {
-            let value = call.map_or(Ok(affinity.shared.clone()), |call| affinity.of(&self.recorder, call))?;
+        if let Some(affinity) = &self.session_header {
+            let value = call.map_or(Ok(affinity.shared.clone()), |call| affinity.value_for(&self.recorder, call))?;
             request.headers.insert(&affinity.header, value);
         }
         for (name, value) in own.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))) {
@@ -289,10 +292,10 @@ impl Agent {
         let exchange = journal::ExchangeId(self.last_exchange.get());
         let client = allowed.and_then(|()| self.client(&request.url));
         let flight =
-            Flight::start(&self.recorder, (self.link, exchange), client, request, credentials, call, is_write)?;
-        self.flights.borrow_mut().retain(|flight| !flight.is_over());
-        self.sends.borrow_mut().retain(|_, flight| self.is_lent || !flight.is_over());
-        self.flights.borrow_mut().push(flight.clone());
+            A2aExchange::start(&self.recorder, (self.link, exchange), client, request, credentials, call, is_write)?;
+        self.exchanges.borrow_mut().retain(|flight| !flight.has_ended());
+        self.sends.borrow_mut().retain(|_, flight| self.is_borrowed || !flight.has_ended());
+        self.exchanges.borrow_mut().push(flight.clone());
         Ok(flight)
     }
 
@@ -310,7 +313,7 @@ impl Agent {
         card.iter().chain([&self.url]).any(|named| is_same_origin(named, url))
     }
 
-    fn authorize(&self, request: &mut Request, key_place: Option<&KeyPlace>) {
+    fn authorize(&self, request: &mut Request, key_place: Option<&ApiKeyLocation>) {
         request.headers = self.headers.clone();
         if request.url.username().is_empty() {
             _ = request.url.set_username(self.url.username());
@@ -323,16 +326,16 @@ impl Agent {
         }
         let (name, value) = match key_place.zip(self.options.api_key.as_ref()) {
             None => return,
-            Some((KeyPlace::Query(name), key)) => {
+            Some((ApiKeyLocation::Query(name), key)) => {
                 request.url.query_pairs_mut().append_pair(name, key);
                 return;
             }
-            Some((KeyPlace::Cookie(name), key)) => {
+            Some((ApiKeyLocation::Cookie(name), key)) => {
                 // Servers read only one such header.
                 let others = self.headers.get(COOKIE).and_then(|it| it.to_str().ok()).map(|it| format!("{it}; "));
                 (Ok(COOKIE), format!("{}{name}={key}", others.unwrap_or_default()))
             }
-            Some((KeyPlace::Header(name), key)) => (HeaderName::try_from(name), key.clone()),
+            Some((ApiKeyLocation::Header(name), key)) => (HeaderName::try_from(name), key.clone()),
         };
         if let (Ok(name), Ok(mut value)) = (name, HeaderValue::try_from(value)) {
             value.set_sensitive(true);
@@ -345,30 +348,33 @@ impl Agent {
         if let Some((_, client)) = clients.iter().find(|(origin, _)| *origin == url.origin()) {
             return Ok(client.clone());
         }
-        Client::new(url, &self.network.towards(self.is_trusted(url)))
+        Client::new(url, &self.network.for_origin(self.is_trusted(url)))
             .inspect(|client| clients.push((url.origin(), client.clone())))
     }
 
     /// Stops listening to an attempt, unless it is to be kept. That cancels nothing.
-    pub fn leave(&self, ticket: Ticket, why: Leave) {
+    pub fn abandon(&self, ticket: AttemptRef, why: AbandonReason) {
         let flight = self.sends.borrow().get(&ticket).cloned();
-        flight.filter(|flight| why != Leave::Kept || flight.withdraw()).into_iter().for_each(|flight| flight.hang_up());
+        flight
+            .filter(|flight| why != AbandonReason::Kept || flight.withdraw())
+            .into_iter()
+            .for_each(|flight| flight.disconnect());
     }
 
     /// The response to its latest send. A lent agent serves one request, and so keeps them all.
-    pub fn latest_send(&self) -> Option<Heard> {
-        self.sends.borrow().values().next_back()?.heard.borrow().clone()
+    pub fn latest_send(&self) -> Option<PeerResponse> {
+        self.sends.borrow().values().next_back()?.received.borrow().clone()
     }
 
     pub fn is_busy(&self) -> bool {
-        self.flights.borrow().iter().any(|flight| !flight.is_over())
+        self.exchanges.borrow().iter().any(|flight| !flight.has_ended())
     }
 
     pub(super) async fn close(&self, reason: &str) {
-        let flights = self.flights.take();
-        flights.iter().for_each(|flight| flight.hang_up());
-        join_all(flights.iter().map(|flight| flight.over())).await;
-        if !self.is_lent {
+        let flights = self.exchanges.take();
+        flights.iter().for_each(|flight| flight.disconnect());
+        join_all(flights.iter().map(|flight| flight.wait_for_end())).await;
+        if !self.is_borrowed {
             _ = self.recorder.record(Event::Close(Close { link: self.link, reason: reason.into() }));
         }
     }

@@ -14,26 +14,26 @@ use subtle::ConstantTimeEq;
 use tokio::task::{JoinHandle, spawn_local};
 use url::Url;
 
-use super::{Terms, verify_card};
+use super::{Negotiated, verify_card};
 use crate::config::{Network, Push, Secrets};
 use crate::engine::{CallId, Digest, TaskId};
 use crate::journal::{self, Event, Frame, LinkId, Note};
-use crate::net::server::{self, Body, whole};
-use crate::protocol::a2a::{Said, Webhook};
-use crate::runtime::{Job, Recorder};
+use crate::net::server::{self, Body, json_response};
+use crate::protocol::a2a::{ParsedResponse, Webhook};
+use crate::runtime::{CallDriver, Recorder};
 use crate::util::jose::Keys;
 
 /// A notification only has to say that there is news. A task that is larger is fetched.
 const MAX_PUSH_BYTES: usize = 8 << 20;
-const BODY_PATIENCE: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many refusals one receiver records, so that a stranger cannot fill the disk.
 const MAX_REFUSALS: usize = 1_000;
 /// How long keys are kept, and how soon they are fetched again for a token that they do not fit.
-const KEY_LIFE: (Duration, Duration) = (Duration::from_secs(3_600), Duration::from_secs(30));
+const KEY_LIFETIME: (Duration, Duration) = (Duration::from_secs(3_600), Duration::from_secs(30));
 const TOKEN_HEADER: &str = "x-a2a-notification-token";
 
 /// One attempt's place to be pushed to.
-struct Hook {
+struct Registration {
     call: CallId,
     attempt: usize,
     secret: String,
@@ -41,13 +41,13 @@ struct Hook {
     task: RefCell<Option<TaskId>>,
 }
 
-pub struct Receiver {
+pub struct PushReceiver {
     recorder: Rc<Recorder>,
     at: (Digest, LinkId),
     options: Push,
     network: Network,
     base: Url,
-    hooks: RefCell<HashMap<String, Rc<Hook>>>,
+    registrations: RefCell<HashMap<String, Rc<Registration>>>,
     keys: RefCell<Option<(Instant, Keys)>>,
     refusals: Cell<usize>,
     listening: JoinHandle<()>,
@@ -55,26 +55,26 @@ pub struct Receiver {
 
 type Refusal = (StatusCode, String);
 
-impl Drop for Receiver {
+impl Drop for PushReceiver {
     fn drop(&mut self) {
         self.listening.abort();
     }
 }
 
-impl Job {
+impl CallDriver {
     /// Where the task of the attempt that is about to leave is to be pushed, if anywhere. Polling works without.
-    pub(super) fn webhook(&self, terms: &Terms, link: LinkId) -> Result<Option<Webhook>, journal::Error> {
+    pub(super) fn webhook(&self, terms: &Negotiated, link: LinkId) -> Result<Option<Webhook>, journal::Error> {
         let (connection, address) = (&self.connection, &self.connection.address);
         let Some((options, card)) = address.agent.push.as_ref().zip(terms.card.as_ref()) else { return Ok(None) };
-        let open = || Receiver::open(&self.recorder, (address.identity, link), options, &address.access.network);
-        let receiver = match connection.receiver.take() {
-            _ if !card.pushes() => Err("its card offers none".into()),
+        let open = || PushReceiver::open(&self.recorder, (address.identity, link), options, &address.access.network);
+        let receiver = match connection.push_receiver.take() {
+            _ if !card.supports_push() => Err("its card offers none".into()),
             known => known.map_or_else(open, Ok),
         };
         match receiver {
             Ok(receiver) => {
-                connection.receiver.replace(Some(receiver.clone()));
-                Ok(Some(receiver.register(self.id, self.recorder.call(self.number).attempts.len())))
+                connection.push_receiver.replace(Some(receiver.clone()));
+                Ok(Some(receiver.register(self.id, self.recorder.call(self.index).attempts.len())))
             }
             Err(problem) => {
                 let text = format!("no push notifications are asked for: {problem}");
@@ -84,13 +84,13 @@ impl Job {
     }
 }
 
-impl Receiver {
+impl PushReceiver {
     fn open(
         recorder: &Rc<Recorder>,
         at: (Digest, LinkId),
         options: &Push,
         network: &Network,
-    ) -> Result<Rc<Receiver>, String> {
+    ) -> Result<Rc<PushReceiver>, String> {
         let bind = || {
             let listener = std::net::TcpListener::bind(options.listen)?;
             listener.set_nonblocking(true)?;
@@ -103,13 +103,13 @@ impl Receiver {
             .clone()
             .map_or_else(|| Url::parse(&format!("http://{bound}")), Ok)
             .map_err(|it| it.to_string())?;
-        Ok(Rc::new_cyclic(|receiver: &Weak<Receiver>| {
+        Ok(Rc::new_cyclic(|receiver: &Weak<PushReceiver>| {
             let receiver = receiver.clone();
-            let respond = move |request| Receiver::respond(receiver.clone(), request);
+            let respond = move |request| PushReceiver::respond(receiver.clone(), request);
             let listening = spawn_local(server::accept(listener, std::future::pending(), respond));
             let (recorder, options, network) = (recorder.clone(), options.clone(), network.clone());
             let (hooks, keys, refusals) = Default::default();
-            Receiver { recorder, at, options, network, base, hooks, keys, refusals, listening }
+            PushReceiver { recorder, at, options, network, base, registrations: hooks, keys, refusals, listening }
         }))
     }
 
@@ -117,41 +117,41 @@ impl Receiver {
         let secret = [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|it| it.simple().to_string()).concat();
         let mut secrets = Secrets::default();
         secrets.add("push_token", &secret);
-        self.recorder.hide(&secrets);
+        self.recorder.add_secrets(&secrets);
         let (name, mut url) = (format!("{call}-{attempt}"), self.base.clone());
         url.path_segments_mut().into_iter().for_each(|mut path| _ = path.pop_if_empty().push(&name));
-        self.hooks
+        self.registrations
             .borrow_mut()
-            .insert(name, Rc::new(Hook { call, attempt, secret: secret.clone(), task: RefCell::default() }));
+            .insert(name, Rc::new(Registration { call, attempt, secret: secret.clone(), task: RefCell::default() }));
         Webhook { url, secret, is_bearer: self.options.jwt.is_none() }
     }
 
-    async fn respond(receiver: Weak<Receiver>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        let Some(receiver) = receiver.upgrade() else { return Ok(whole(StatusCode::GONE, String::new())) };
+    async fn respond(receiver: Weak<PushReceiver>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+        let Some(receiver) = receiver.upgrade() else { return Ok(json_response(StatusCode::GONE, String::new())) };
         let name = request.uri().path().rsplit('/').next().unwrap_or_default();
-        let hook = receiver.hooks.borrow().get(name).cloned();
+        let hook = receiver.registrations.borrow().get(name).cloned();
         let taken = match &hook {
             None => Err((StatusCode::NOT_FOUND, "it is for no send of this session".into())),
             // Some agents try a URL out before they accept it.
             Some(_) if matches!(*request.method(), Method::GET | Method::HEAD) => Ok(()),
-            Some(hook) => receiver.take(hook, request).await,
+            Some(hook) => receiver.accept(hook, request).await,
         };
         let status = taken.map_or_else(|refusal| receiver.refuse(hook.map(|it| it.call), refusal), |()| StatusCode::OK);
-        Ok(whole(status, String::new()))
+        Ok(json_response(status, String::new()))
     }
 
     /// Nothing of a body is read before its sender is known.
-    async fn take(&self, hook: &Hook, request: Request<Incoming>) -> Result<(), Refusal> {
+    async fn accept(&self, hook: &Registration, request: Request<Incoming>) -> Result<(), Refusal> {
         self.authenticate(hook, request.headers()).await.map_err(|problem| (StatusCode::UNAUTHORIZED, problem))?;
         let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, "it is over the limit of 8 MiB, or broke off".to_owned());
         if request.body().size_hint().lower() > MAX_PUSH_BYTES as u64 {
             return Err(too_large());
         }
         let body =
-            tokio::time::timeout(BODY_PATIENCE, Limited::new(request.into_body(), MAX_PUSH_BYTES).collect()).await;
+            tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_PUSH_BYTES).collect()).await;
         let body = body.ok().and_then(Result::ok).ok_or_else(too_large)?.to_bytes();
 
-        let said = str::from_utf8(body.trim_ascii()).map_err(|_| "is not UTF-8").and_then(Said::read);
+        let said = str::from_utf8(body.trim_ascii()).map_err(|_| "is not UTF-8").and_then(ParsedResponse::parse);
         let task = said
             .and_then(|said| said.task.ok_or("names no task"))
             .map_err(|it| (StatusCode::BAD_REQUEST, format!("it {it}")))?;
@@ -167,7 +167,7 @@ impl Receiver {
         recorded.map(drop).map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "it could not be recorded".into()))
     }
 
-    async fn authenticate(&self, hook: &Hook, headers: &HeaderMap) -> Result<(), String> {
+    async fn authenticate(&self, hook: &Registration, headers: &HeaderMap) -> Result<(), String> {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let bearer = header(AUTHORIZATION.as_str()).and_then(|it| it.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
@@ -179,9 +179,9 @@ impl Receiver {
         let check = |keys: &Keys| keys.check_token(bearer.unwrap_or_default(), &jwt.issuer, &jwt.audience);
         let known = self.keys.borrow().as_ref().map(|(at, keys)| (at.elapsed(), check(keys)));
         let checked = match known {
-            Some((age, checked)) if age < if checked.is_ok() { KEY_LIFE.0 } else { KEY_LIFE.1 } => checked,
+            Some((age, checked)) if age < if checked.is_ok() { KEY_LIFETIME.0 } else { KEY_LIFETIME.1 } => checked,
             _ => {
-                let (keys, problem) = verify_card::gather(&jwt.keys, &self.network).await;
+                let (keys, problem) = verify_card::load_keys(&jwt.keys, &self.network).await;
                 if let Some(problem) = problem.filter(|_| keys.is_empty()) {
                     return Err(format!("its token cannot be checked: {problem}"));
                 }

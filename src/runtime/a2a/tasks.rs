@@ -6,15 +6,15 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::exchange::{Flight, Held};
-use super::{Agent, Terms, Trouble};
-use crate::engine::decide::{self, Chore, Command};
-use crate::engine::{Cause, Phase, Task, TaskId, Time};
+use super::exchange::{A2aExchange, ExchangeGuard};
+use super::{A2aClient, Negotiated, RequestError};
+use crate::engine::decide::{self, Command, TaskOp};
+use crate::engine::{Cause, Task, TaskId, TaskPhase, Time};
 use crate::journal::{self, Event, TaskNote, TaskStep};
-use crate::protocol::a2a::{Ask, Said, task};
-use crate::protocol::acp::run::Told;
-use crate::protocol::jsonrpc::{self, Ticket};
-use crate::runtime::Job;
+use crate::protocol::a2a::{A2aRequest, ParsedResponse, task};
+use crate::protocol::acp::run::RunResponse;
+use crate::protocol::jsonrpc::{self, AttemptRef};
+use crate::runtime::CallDriver;
 use crate::secrets::mask;
 use crate::session::Session;
 use crate::util::text::excerpt;
@@ -26,93 +26,95 @@ const PUSHED_POLL_PAUSE: Duration = Duration::from_secs(30);
 /// The silence after which a stream is checked on grows too, since a proxy may be holding it back.
 const STREAM_SILENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
 /// A task may be named a moment before every replica knows it.
-const INFANCY: Duration = Duration::from_secs(2);
+const REPLICATION_GRACE: Duration = Duration::from_secs(2);
 
 /// How long a task that has ended may keep its caller waiting for its artifacts.
-const COLLECTION: Duration = Duration::from_secs(3);
+const ARTIFACT_FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The task as the agent wrote it.
-type Asked = Result<Result<String, Trouble>, journal::Error>;
+type Asked = Result<Result<String, RequestError>, journal::Error>;
 
-impl Job {
-    pub async fn tend(&self, number: usize, chore: Chore) -> Result<(), journal::Error> {
-        let Task { id, named, .. } = self.task(number, Task::clone);
+impl CallDriver {
+    pub async fn tend(&self, number: usize, chore: TaskOp) -> Result<(), journal::Error> {
+        let Task { id, named_at: named, .. } = self.task(number, Task::clone);
         let now = self.recorder.now().steady;
         let within = |until: Option<Time>| until.map_or(Duration::MAX, |until| until.since(now));
-        let late = |_| Ok(Err(Cause::passing("no answer came in time").into()));
+        let late = |_| Ok(Err(Cause::transient("no answer came in time").into()));
         let asked = match chore {
-            Chore::Cancel { until } => {
-                self.note_task(&id, TaskStep::Cancel)?;
-                let asked = tokio::time::timeout(within(Some(until)), self.ask_about(number, Ask::Cancel(&id))).await;
-                let Err(Trouble { cause, .. }) = asked.unwrap_or_else(late)? else { return Ok(()) };
-                return self.note_task(
+            TaskOp::Cancel { until } => {
+                self.record_task_step(&id, TaskStep::Cancel)?;
+                let asked =
+                    tokio::time::timeout(within(Some(until)), self.ask_about(number, A2aRequest::Cancel(&id))).await;
+                let Err(RequestError { cause, .. }) = asked.unwrap_or_else(late)? else { return Ok(()) };
+                return self.record_task_step(
                     &id,
-                    TaskStep::CancelFailed { reason: cause.text.into(), again_ms: cause.again.millis() },
+                    TaskStep::CancelFailed { reason: cause.text.into(), again_ms: cause.retryability.millis() },
                 );
             }
-            Chore::Refresh { until } => {
-                let asking = self.ask_about(number, Ask::Get { task: &id, wants_history: false });
+            TaskOp::Refresh { until } => {
+                let asking = self.ask_about(number, A2aRequest::Get { task: &id, wants_history: false });
                 self.while_needed(tokio::time::timeout(within(until), asking)).await?.map(|it| it.unwrap_or_else(late))
             }
-            Chore::Follow { until } => self
+            TaskOp::Follow { until } => self
                 .while_needed(tokio::time::timeout(within(until), self.follow(number, &id)))
                 .await?
                 .and_then(Result::ok),
         };
         match asked.transpose()? {
             None | Some(Ok(_)) => Ok(()),
-            Some(Err(Trouble { is_not_found: true, cause })) if now.since(named) < INFANCY => {
-                self.note_task(&id, TaskStep::Missed { reason: cause.text.into(), again_ms: Some(0) })
+            Some(Err(RequestError { is_not_found: true, cause })) if now.since(named) < REPLICATION_GRACE => {
+                self.record_task_step(&id, TaskStep::Missed { reason: cause.text.into(), again_ms: Some(0) })
             }
-            Some(Err(Trouble { is_not_found: true, .. })) => self.note_task(&id, TaskStep::Forgotten),
-            Some(Err(Trouble { cause, .. })) => {
-                self.note_task(&id, TaskStep::Missed { reason: cause.text.into(), again_ms: cause.again.millis() })
-            }
+            Some(Err(RequestError { is_not_found: true, .. })) => self.record_task_step(&id, TaskStep::Forgotten),
+            Some(Err(RequestError { cause, .. })) => self.record_task_step(
+                &id,
+                TaskStep::Missed { reason: cause.text.into(), again_ms: cause.retryability.millis() },
+            ),
         }
     }
 
     /// Fetches a task whose stream ended well with nothing to show, since some agents only store what they make.
     pub async fn collect(&self) -> Result<(), journal::Error> {
         let is_streamed =
-            |task: &Task| task.phase == Phase::Completed && task.pieces.last().is_some_and(|it| !it.is_whole);
-        let number = self.recorder.call(self.number).tasks().iter().position(is_streamed);
+            |task: &Task| task.phase == TaskPhase::Completed && task.chunks.last().is_some_and(|it| !it.is_whole);
+        let number = self.recorder.call(self.index).tasks().iter().position(is_streamed);
         // A guard's client gets the stream as it was.
-        let Some(number) = number.filter(|_| self.recorder.call(self.number).visits().is_empty()) else {
+        let Some(number) = number.filter(|_| self.recorder.call(self.index).client_requests().is_empty()) else {
             return Ok(());
         };
-        let answer = self.recorder.session().answer(&self.recorder.call(self.number))?;
-        let is_bare = |it: Value| task::artifacts(&it).is_empty() && task::remark(&it).is_empty();
-        if !answer.and_then(|answer| answer.of_agent()).is_some_and(is_bare) {
+        let answer = self.recorder.session().answer(&self.recorder.call(self.index))?;
+        let is_bare = |it: Value| task::artifacts(&it).is_empty() && task::status_text(&it).is_empty();
+        if !answer.and_then(|answer| answer.a2a_result()).is_some_and(is_bare) {
             return Ok(());
         }
         let id = self.task(number, |task| task.id.clone());
-        let asking = self.ask_about(number, Ask::Get { task: &id, wants_history: false });
-        tokio::time::timeout(COLLECTION, asking).await.map_or(Ok(()), |asked| asked.map(drop))
+        let asking = self.ask_about(number, A2aRequest::Get { task: &id, wants_history: false });
+        tokio::time::timeout(ARTIFACT_FETCH_TIMEOUT, asking).await.map_or(Ok(()), |asked| asked.map(drop))
     }
 
     /// Makes a request whose answer is the task, which the fold then has.
-    async fn ask_about(&self, number: usize, ask: Ask<'_>) -> Asked {
-        let ((agent, terms), heard) = match self.meet().await {
-            Ok(met) => (met, self.task(number, |task| task.heard)),
+    async fn ask_about(&self, number: usize, ask: A2aRequest<'_>) -> Asked {
+        let ((agent, terms), heard) = match self.connect_peer().await {
+            Ok(met) => (met, self.task(number, |task| task.last_update)),
             Err(cause) => return Ok(Err(cause.into())),
         };
-        let asked = agent.ask(&terms, ask, self.id, self.patience()).await?;
-        Ok(asked.and_then(|result| match self.task(number, |task| task.heard > heard) {
+        let asked = agent.request(&terms, ask, self.id, self.read_timeout()).await?;
+        Ok(asked.and_then(|result| match self.task(number, |task| task.last_update > heard) {
             true => Ok(result),
-            false => Err(Cause::passing("the agent's answer is not that task").into()),
+            false => Err(Cause::transient("the agent's answer is not that task").into()),
         }))
     }
 
     /// Listens to a task's stream for as long as that speaks, and otherwise asks. A subscription opens
     /// with the task as it stands, which replaces what was had of it, so no chunk is lost or doubled.
     async fn follow(&self, number: usize, id: &TaskId) -> Asked {
-        let (agent, terms) = match self.meet().await {
+        let (agent, terms) = match self.connect_peer().await {
             Ok(met) => met,
             Err(cause) => return Ok(Err(cause.into())),
         };
-        let ticket = self.task(number, |task| task.attempt).map(|attempt| Ticket { call: self.number, attempt });
+        let ticket = self.task(number, |task| task.attempt).map(|attempt| AttemptRef { call: self.index, attempt });
         let sent = ticket.and_then(|ticket| agent.sends.borrow().get(&ticket).cloned());
-        let (mut subscription, mut subscribed_at) = (None::<Held>, None);
+        let (mut subscription, mut subscribed_at) = (None::<ExchangeGuard>, None);
         let (mut pause, mut silence) = (POLL_PAUSE.0, STREAM_SILENCE.0);
         let (mut understood, mut pushes) = (self.recorder.now().steady, 0);
         loop {
@@ -127,42 +129,43 @@ impl Job {
             // A guard polls too, because a subscription may repeat a chunk, and that cannot be taken back.
             let may_subscribe = terms.streams
                 && terms.is_list_offered
-                && !agent.is_lent
+                && !agent.is_borrowed
                 && !id.as_str().contains(mask::PREFIX)
-                && (subscribed_at.is_none() || self.task(number, |task| task.heard > subscribed_at));
+                && (subscribed_at.is_none() || self.task(number, |task| task.last_update > subscribed_at));
             if !is_listening {
                 let until = |pause: Duration| {
-                    let due = self.task(number, |task| task.heard.map(|heard| heard + pause));
+                    let due = self.task(number, |task| task.last_update.map(|heard| heard + pause));
                     due.map_or(Duration::ZERO, |due| due.since(self.recorder.now().steady))
                 };
                 tokio::time::sleep(until(POLL_PAUSE.0)).await;
-                let is_pushed = |session: &Session| session.fold.pushes(self.number) > pushes;
+                let is_pushed = |session: &Session| session.state.push_count(self.index) > pushes;
                 tokio::time::timeout(until(pause), self.recorder.until(is_pushed)).await.unwrap_or(Ok(()))?;
-                let is_ending = self.recorder.session().fold.has_pushed_end(self.number);
+                let is_ending = self.recorder.session().state.has_pushed_end(self.index);
                 pause = (pause * 3 / 2).min(if pushes > 0 && !is_ending { PUSHED_POLL_PAUSE } else { POLL_PAUSE.1 });
             }
-            pushes = self.recorder.session().fold.pushes(self.number);
+            pushes = self.recorder.session().state.push_count(self.index);
             let now = self.recorder.now().steady;
             match self
-                .ask_about(number, Ask::Get { task: id, wants_history: false })
+                .ask_about(number, A2aRequest::Get { task: id, wants_history: false })
                 .await?
-                .map(|it| strange_state(&it))
+                .map(|it| unknown_state(&it))
             {
                 Err(trouble) => return Ok(Err(trouble)),
                 Ok(None) => understood = now,
                 // It would be taken for working, and be waited for without end.
                 Ok(Some(state)) if self.rules.rules.timeout.is_some_and(|it| now.since(understood) >= it) => {
                     let protocol = if agent.options.acp.is_some() { "ACP" } else { "A2A" };
-                    return Ok(Err(
-                        Cause::lasting(format!("its state is {state}, which says nothing in {protocol}")).into()
-                    ));
+                    return Ok(Err(Cause::permanent(format!(
+                        "its state is {state}, which says nothing in {protocol}"
+                    ))
+                    .into()));
                 }
                 Ok(Some(_)) => {}
             }
-            if let Some(cause) = self.abandonment(number, now) {
+            if let Some(cause) = self.why_stop_waiting(number, now) {
                 return Ok(Err(cause.into()));
             }
-            if !is_listening && self.task(number, |task| task.phase == Phase::Working) {
+            if !is_listening && self.task(number, |task| task.phase == TaskPhase::Working) {
                 subscription = may_subscribe.then(|| self.subscribe(&agent, &terms, id)).transpose()?;
                 subscribed_at = Some(if may_subscribe { self.recorder.now().steady } else { Time(i64::MAX) });
             }
@@ -170,26 +173,26 @@ impl Job {
     }
 
     /// Why a task is waited for no longer, if it still claims to work `timeout` after its stream ended with an error.
-    fn abandonment(&self, number: usize, now: Time) -> Option<Box<Cause>> {
+    fn why_stop_waiting(&self, number: usize, now: Time) -> Option<Box<Cause>> {
         let (raised_at, error) =
-            self.task(number, |task| task.raised.clone().filter(|_| task.phase == Phase::Working))?;
+            self.task(number, |task| task.stream_error.clone().filter(|_| task.phase == TaskPhase::Working))?;
         // A later `attach` waits for as long as the operator likes.
-        let is_this_orders = self.recorder.call(self.number).drive.as_ref()?.started <= raised_at;
+        let is_this_orders = self.recorder.call(self.index).engine_run.as_ref()?.started <= raised_at;
         (is_this_orders && now.since(raised_at) >= self.rules.rules.timeout?)
-            .then(|| Cause::lasting(format!("it has not ended since {error}")))
+            .then(|| Cause::permanent(format!("it has not ended since {error}")))
     }
 
-    fn subscribe(&self, agent: &Agent, terms: &Terms, id: &TaskId) -> Result<Held, journal::Error> {
-        let outgoing = Ask::Subscribe(id).encode(&terms.interface, agent.last_exchange.get() + 1);
-        agent.start(outgoing, terms.key_place.as_ref(), Some(self.id), false).map(Held)
+    fn subscribe(&self, agent: &A2aClient, terms: &Negotiated, id: &TaskId) -> Result<ExchangeGuard, journal::Error> {
+        let outgoing = A2aRequest::Subscribe(id).encode(&terms.interface, agent.last_exchange.get() + 1);
+        agent.start(outgoing, terms.key_place.as_ref(), Some(self.id), false).map(ExchangeGuard)
     }
 
     /// Waits until a stream has ended, or nothing has been heard of its task for so long.
-    async fn listen(&self, number: usize, stream: &Flight, silence: Duration) -> Result<(), journal::Error> {
+    async fn listen(&self, number: usize, stream: &A2aExchange, silence: Duration) -> Result<(), journal::Error> {
         let began = self.recorder.now().steady;
         loop {
             self.recorder.check()?;
-            let due = self.task(number, |task| task.heard).unwrap_or(began).max(began) + silence;
+            let due = self.task(number, |task| task.last_update).unwrap_or(began).max(began) + silence;
             if !stream.is_listening() || due <= self.recorder.now().steady {
                 return Ok(());
             }
@@ -200,9 +203,9 @@ impl Job {
     /// Does something that only asks, and drops it once the engine wants something else.
     pub async fn while_needed<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>, journal::Error> {
         let wanted = || {
-            let call = self.recorder.call(self.number);
+            let call = self.recorder.call(self.index);
             decide::next(&call, self.recorder.now()).map(|command| match command {
-                Command::Tend { task, chore } => {
+                Command::Task { task, op: chore } => {
                     (discriminant(&command), Some((task, discriminant(&chore))), call.is_halting())
                 }
                 _ => (discriminant(&command), None, call.is_halting()),
@@ -216,29 +219,29 @@ impl Job {
         }
     }
 
-    pub fn note_task(&self, task: &TaskId, step: TaskStep) -> Result<(), journal::Error> {
+    pub fn record_task_step(&self, task: &TaskId, step: TaskStep) -> Result<(), journal::Error> {
         self.recorder.record(Event::Task(TaskNote { call: self.id, task: task.clone(), step })).map(drop)
     }
 
     pub fn task<T>(&self, number: usize, read: impl FnOnce(&Task) -> T) -> T {
-        read(&self.recorder.call(self.number).tasks()[number])
+        read(&self.recorder.call(self.index).tasks()[number])
     }
 }
 
 /// The state of a task, if it neither says that the task works nor that it has stopped.
-fn strange_state(result: &str) -> Option<String> {
+fn unknown_state(result: &str) -> Option<String> {
     #[derive(Deserialize)]
     struct Brief {
         #[serde(default)]
         status: Value,
     }
-    let status = match Told::read(result) {
-        Ok(Told::Run { status, .. }) => status,
-        _ => jsonrpc::object::<Brief>(Said::read(result).ok()?.json)?.status,
+    let status = match RunResponse::parse(result) {
+        Ok(RunResponse::Run { status, .. }) => status,
+        _ => jsonrpc::object::<Brief>(ParsedResponse::parse(result).ok()?.json)?.status,
     };
     let state = status["state"].to_string();
     let name = state.to_ascii_lowercase();
     let is_working = name.contains("working") || name.contains("submitted") || name == "1" || name == "2";
-    let is_at_rest = task::phase_of(&serde_json::json!({"status": status})) != Phase::Working;
+    let is_at_rest = task::phase_of(&serde_json::json!({"status": status})) != TaskPhase::Working;
     (!is_working && !is_at_rest).then(|| excerpt(&state))
 }

@@ -7,11 +7,11 @@ use reqwest::Method;
 use serde_json::Value;
 use url::Url;
 
-use super::Agent;
+use super::A2aClient;
 use crate::config::{KeySources, Network};
-use crate::journal::{self, Event, Signature, Vetted};
-use crate::net::http::{Client, Failure, Part, Request};
-use crate::net::{Gate, Piece};
+use crate::journal::{self, CardCheck, Event, SignatureStatus};
+use crate::net::http::{Client, Failure, Request, ResponsePart};
+use crate::net::{Segment, SendGate};
 use crate::platform;
 use crate::protocol::a2a::{Card, signature};
 use crate::secrets::redact;
@@ -19,20 +19,24 @@ use crate::util::jose::{Keys, Protected};
 use crate::util::json::{self, Object};
 use crate::util::text::excerpt;
 
-const KEY_PATIENCE: Duration = Duration::from_secs(10);
+const KEY_FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_KEY_SET_BYTES: usize = 1 << 20;
 
-impl Agent {
+impl A2aClient {
     /// The card to go by, which of a signed one is only what its signature covers, or why there is none.
-    pub(super) async fn vet(&self, card: Card, is_extended: bool) -> Result<Result<Card, String>, journal::Error> {
-        let (signature, detail, signed) = self.verify(card.json()).await;
-        let peer = self.recorder.session().fold.peer_on(self.link);
+    pub(super) async fn verify_card(
+        &self,
+        card: Card,
+        is_extended: bool,
+    ) -> Result<Result<Card, String>, journal::Error> {
+        let (signature, detail, signed) = self.verify_signatures(card.json()).await;
+        let peer = self.recorder.session().state.peer_on_link(self.link);
         let refusal = format!("the peer requires a signed card, and this one is {}", signature.describe(&detail));
-        if signature != Signature::Verified && self.options.signing.is_required && is_extended {
+        if signature != SignatureStatus::Verified && self.options.signing.is_required && is_extended {
             return Ok(Err(refusal));
         }
-        let changed = if is_extended { Vec::new() } else { self.changes(&String::from(peer), card.json()) };
-        self.recorder.record(Event::Card(Vetted { peer, signature, detail, changed }))?;
+        let changed = if is_extended { Vec::new() } else { self.changed_fields(&String::from(peer), card.json()) };
+        self.recorder.record(Event::Card(CardCheck { peer, signature, detail, changed }))?;
         Ok(match signed {
             Some(signed) => {
                 Card::parse(&signed.to_string()).map_err(|problem| format!("in the signed part of its card, {problem}"))
@@ -43,43 +47,45 @@ impl Agent {
     }
 
     /// One good signature is enough. A key that a card itself points to proves nothing, unless it is on an allowed origin.
-    async fn verify(&self, card: &Value) -> (Signature, String, Option<Value>) {
+    async fn verify_signatures(&self, card: &Value) -> (SignatureStatus, String, Option<Value>) {
         let (signatures, signing) = (signature::signatures(card), &self.options.signing);
         if signatures.is_empty() {
-            return (Signature::Unsigned, String::new(), None);
+            return (SignatureStatus::Unsigned, String::new(), None);
         } else if !signing.trusts_any() {
-            return (Signature::Unchecked, "the peer has no `signature` keys to check it with".into(), None);
+            return (SignatureStatus::Unchecked, "the peer has no `signature` keys to check it with".into(), None);
         }
-        let (mut keys, mut problem) = gather(&signing.keys, &self.network).await;
+        let (mut keys, mut problem) = load_keys(&signing.keys, &self.network).await;
         for (protected, signature) in signatures {
             let Some(header) = Protected::read(protected) else { continue };
             match header.jku.as_deref().and_then(|jku| Url::parse(jku).ok()) {
-                Some(set) if signing.origins.contains(&set.origin()) => match fetch(&set, &self.network).await {
-                    Ok(fetched) => keys.extend(fetched),
-                    Err(cause) => problem = Some(cause),
-                },
+                Some(set) if signing.origins.contains(&set.origin()) => {
+                    match fetch_key_set(&set, &self.network).await {
+                        Ok(fetched) => keys.extend(fetched),
+                        Err(cause) => problem = Some(cause),
+                    }
+                }
                 _ => {}
             }
             let is_signed = |form: &Value| {
-                serde_json_canonicalizer::to_vec(form).is_ok_and(|it| keys.have_signed(protected, &it, signature))
+                serde_json_canonicalizer::to_vec(form).is_ok_and(|it| keys.verify_detached(protected, &it, signature))
             };
-            if let Some(mut form) = signature::forms(card).into_iter().find(is_signed) {
+            if let Some(mut form) = signature::signed_forms(card).into_iter().find(is_signed) {
                 form["signatures"] = card["signatures"].clone();
                 return (
-                    Signature::Verified,
+                    SignatureStatus::Verified,
                     header.kid.map(|kid| format!("key {}", excerpt(&kid))).unwrap_or_default(),
                     Some(form),
                 );
             }
         }
         match problem {
-            Some(problem) => (Signature::Unchecked, problem, None),
-            None => (Signature::Invalid, "no key that you trust has signed what it says".into(), None),
+            Some(problem) => (SignatureStatus::Unchecked, problem, None),
+            None => (SignatureStatus::Invalid, "no key that you trust has signed what it says".into(), None),
         }
     }
 
     /// The members in which a card differs from the last that this peer showed, in any session.
-    fn changes(&self, peer: &str, card: &Value) -> Vec<String> {
+    fn changed_fields(&self, peer: &str, card: &Value) -> Vec<String> {
         // Some signatures differ each time that they are made.
         let digest = |(name, value): (&String, &Value)| {
             let value = if name == "signatures" { &Value::Null } else { value };
@@ -101,11 +107,11 @@ impl Agent {
 }
 
 /// The keys that can be had, and why some could not.
-pub(super) async fn gather(sources: &KeySources, network: &Network) -> (Keys, Option<String>) {
+pub(super) async fn load_keys(sources: &KeySources, network: &Network) -> (Keys, Option<String>) {
     let (mut keys, mut problem) =
         sources.read_files().map_or_else(|problem| (Keys::default(), Some(problem)), |keys| (keys, None));
     for set in &sources.sets {
-        match fetch(set, network).await {
+        match fetch_key_set(set, network).await {
             Ok(fetched) => keys.extend(fetched),
             Err(cause) => problem = Some(cause),
         }
@@ -114,15 +120,15 @@ pub(super) async fn gather(sources: &KeySources, network: &Network) -> (Keys, Op
 }
 
 /// It sends no credentials, and follows no redirect.
-async fn fetch(url: &Url, network: &Network) -> Result<Keys, String> {
-    let fetched = tokio::time::timeout(KEY_PATIENCE, async {
+async fn fetch_key_set(url: &Url, network: &Network) -> Result<Keys, String> {
+    let fetched = tokio::time::timeout(KEY_FETCH_TIMEOUT, async {
         let request =
             Request { method: Method::GET, url: url.clone(), headers: Default::default(), body: Default::default() };
-        let sent = Client::new(url, &network.towards(false))?.send(request, &Gate::default()).await;
+        let sent = Client::new(url, &network.for_origin(false))?.send(request, &SendGate::default()).await;
         let mut reply = sent.map_err(|(Failure::Unsent(it) | Failure::Refused(it) | Failure::Broken(it))| it)?;
         match (reply.status(), reply.next().await?) {
             (status, _) if !status.is_success() => Err(crate::protocol::jsonrpc::status_line(status.as_u16())),
-            (_, Some(Part::Body(Piece::Whole(body)))) if body.len() <= MAX_KEY_SET_BYTES => {
+            (_, Some(ResponsePart::Body(Segment::Whole(body)))) if body.len() <= MAX_KEY_SET_BYTES => {
                 Keys::parse(&String::from_utf8_lossy(&body)).map(Keys::public).ok_or("it holds no keys".into())
             }
             _ => Err("it is empty, or over the limit of 1 MiB".into()),

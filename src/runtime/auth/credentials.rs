@@ -11,40 +11,40 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use tokio::sync::{Mutex, watch};
 use url::Url;
 
-use super::cloud::Issued;
+use super::cloud::CloudCredential;
 use super::tokens::Tokens;
 use crate::config::{Address, Endpoint, Peer};
 use crate::engine::Cause;
 use crate::journal::Principal;
 use crate::net::http::Request;
 use crate::net::oauth::{self, Challenge};
-use crate::runtime::peer::connection::Attempted;
-use crate::runtime::peer::session_header::Affinity;
+use crate::runtime::peer::connection::CauseResult;
+use crate::runtime::peer::session_header::SessionHeader;
 use crate::runtime::recording::recorder::Recorder;
-use crate::util::text::fit;
+use crate::util::text::truncate;
 
-enum Supply {
+enum CredentialSource {
     /// Whatever it has is in its address.
     Fixed,
     OAuth(Box<Tokens>),
-    Cloud(Box<Issued>),
+    Cloud(Box<CloudCredential>),
 }
 
 pub struct Credentials {
     /// The page at which a person is logging in, for as long as they are waited for.
-    pub page: watch::Sender<Option<Url>>,
+    pub login_page: watch::Sender<Option<Url>>,
     /// Present if the peer has a `session_header`.
-    pub affinity: Option<Rc<Affinity>>,
-    supply: Supply,
+    pub session_header: Option<Rc<SessionHeader>>,
+    source: CredentialSource,
     url: Option<Url>,
     /// The headers of its config, if it requires a user.
-    checked: Option<HeaderMap>,
+    required_user_headers: Option<HeaderMap>,
     /// Its requests go without a token, to hear what the peer says to a stranger.
-    is_withheld: Cell<bool>,
+    is_anonymous: Cell<bool>,
     /// The latest refusal, and the mark of the credential that it was for.
     refusal: RefCell<Option<(Challenge, Option<HeaderValue>)>>,
     /// Held while the token is changed, so that calls which are refused together change it once.
-    turn: Mutex<()>,
+    renewal_lock: Mutex<()>,
     /// How many renewals have failed, and why the last one did.
     failures: RefCell<(u64, String)>,
 }
@@ -52,9 +52,10 @@ pub struct Credentials {
 impl Credentials {
     /// It reads nothing and contacts nobody yet.
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Rc<Credentials> {
-        let supply = match Issued::new(recorder, &address.access.cloud) {
-            Some(issued) => Supply::Cloud(Box::new(issued)),
-            None => Tokens::new(recorder, peer, address).map_or(Supply::Fixed, |it| Supply::OAuth(Box::new(it))),
+        let supply = match CloudCredential::new(recorder, &address.access.cloud) {
+            Some(issued) => CredentialSource::Cloud(Box::new(issued)),
+            None => Tokens::new(recorder, peer, address)
+                .map_or(CredentialSource::Fixed, |it| CredentialSource::OAuth(Box::new(it))),
         };
         let (url, checked) = match &address.endpoint {
             Endpoint::Http { url, headers } => {
@@ -62,17 +63,27 @@ impl Credentials {
             }
             Endpoint::Process { .. } => (None, None),
         };
-        let affinity = Affinity::new(recorder, address).map(Rc::new);
+        let affinity = SessionHeader::new(recorder, address).map(Rc::new);
         let (page, is_withheld, refusal, turn, failures) = Default::default();
-        Rc::new(Credentials { page, affinity, supply, url, checked, is_withheld, refusal, turn, failures })
+        Rc::new(Credentials {
+            login_page: page,
+            session_header: affinity,
+            source: supply,
+            url,
+            required_user_headers: checked,
+            is_anonymous: is_withheld,
+            refusal,
+            renewal_lock: turn,
+            failures,
+        })
     }
 
-    fn supply(&self) -> &Supply {
-        if self.is_withheld.get() { &Supply::Fixed } else { &self.supply }
+    fn source(&self) -> &CredentialSource {
+        if self.is_anonymous.get() { &CredentialSource::Fixed } else { &self.source }
     }
 
-    pub fn withhold(&self) {
-        self.is_withheld.set(true);
+    pub fn make_anonymous(&self) {
+        self.is_anonymous.set(true);
     }
 
     pub fn challenge(&self) -> Option<Challenge> {
@@ -81,7 +92,7 @@ impl Credentials {
 
     /// Whether it is for the origin of the peer's `url` alone, and not for that of its `card`.
     pub fn is_bound_to_url(&self) -> bool {
-        matches!(self.supply, Supply::OAuth(_))
+        matches!(self.source, CredentialSource::OAuth(_))
     }
 
     /// Whether a request may leave without `prepare`.
@@ -90,30 +101,30 @@ impl Credentials {
     }
 
     fn is_due(&self) -> bool {
-        match self.supply() {
-            Supply::Fixed => false,
-            Supply::OAuth(tokens) => !tokens.is_fresh(),
-            Supply::Cloud(issued) => !issued.is_fresh(),
+        match self.source() {
+            CredentialSource::Fixed => false,
+            CredentialSource::OAuth(tokens) => !tokens.is_fresh(),
+            CredentialSource::Cloud(issued) => !issued.is_fresh(),
         }
     }
 
     /// Loads the credential, and replaces one that has expired. It fails if that is not one which may be sent.
-    pub async fn prepare(&self) -> Attempted<()> {
+    pub async fn prepare(&self) -> CauseResult<()> {
         if self.is_due() {
-            let _turn = self.turn.lock().await;
-            let prepared = match self.supply() {
-                Supply::OAuth(tokens) if self.is_due() => tokens.prepare().boxed_local().await,
-                Supply::Cloud(issued) if self.is_due() => issued.fetch().boxed_local().await.map(drop),
+            let _turn = self.renewal_lock.lock().await;
+            let prepared = match self.source() {
+                CredentialSource::OAuth(tokens) if self.is_due() => tokens.prepare().boxed_local().await,
+                CredentialSource::Cloud(issued) if self.is_due() => issued.fetch().boxed_local().await.map(drop),
                 _ => Ok(()),
             };
-            prepared.map_err(Cause::lasting)?;
+            prepared.map_err(Cause::permanent)?;
         }
         self.check_own().map_err(|problem| {
             // The user may log in as someone else before the next call.
-            if let Supply::Cloud(issued) = self.supply() {
+            if let CredentialSource::Cloud(issued) = self.source() {
                 issued.expire();
             }
-            Cause::lasting(problem)
+            Cause::permanent(problem)
         })
     }
 
@@ -121,82 +132,82 @@ impl Credentials {
     pub fn authorize(&self, request: &mut Request) -> Result<(), String> {
         self.add_token(&mut request.headers);
         self.check(&request.headers)?;
-        match self.supply() {
-            Supply::Cloud(issued) => issued.sign(request),
+        match self.source() {
+            CredentialSource::Cloud(issued) => issued.sign(request),
             _ => Ok(()),
         }
     }
 
     pub fn add_token(&self, headers: &mut HeaderMap) {
-        match self.supply() {
-            Supply::Fixed => {}
-            Supply::OAuth(tokens) => {
+        match self.source() {
+            CredentialSource::Fixed => {}
+            CredentialSource::OAuth(tokens) => {
                 tokens.header().into_iter().for_each(|token| _ = headers.insert(AUTHORIZATION, token))
             }
-            Supply::Cloud(issued) => issued.add_token(headers),
+            CredentialSource::Cloud(issued) => issued.add_token(headers),
         }
     }
 
     fn check_own(&self) -> Result<(), String> {
-        let Some(mut headers) = self.checked.clone() else { return Ok(()) };
+        let Some(mut headers) = self.required_user_headers.clone() else { return Ok(()) };
         self.add_token(&mut headers);
         self.check(&headers)
     }
 
     /// Refuses headers that do not speak for a user, if the peer requires one.
     pub fn check(&self, headers: &HeaderMap) -> Result<(), String> {
-        if self.checked.is_none() || self.is_withheld.get() {
+        if self.required_user_headers.is_none() || self.is_anonymous.get() {
             return Ok(());
         }
-        let login = if let Supply::OAuth(tokens) = &self.supply { Some(tokens) } else { None };
+        let login = if let CredentialSource::OAuth(tokens) = &self.source { Some(tokens) } else { None };
         let problem = match (oauth::identity(headers), login) {
             (Some(identity), _) if identity.kind == Principal::User => return Ok(()),
             (Some(identity), _) if identity.kind == Principal::Workload => {
-                format!("its token is not a user's ({}); log in as one", fit(&identity.summary(), 200))
+                format!("its token is not a user's ({}); log in as one", truncate(&identity.summary(), 200))
             }
             // A person gave it in the browser, whatever it leaves unsaid.
-            (Some(_), Some(tokens)) if tokens.is_personal() && self.mark_in(headers) == tokens.header() => {
+            (Some(_), Some(tokens)) if tokens.is_personal() && self.id_in(headers) == tokens.header() => {
                 return Ok(());
             }
             (Some(identity), _) => format!(
                 "its credential does not say that it is a user's ({}); use a token that does",
-                fit(&identity.summary(), 200)
+                truncate(&identity.summary(), 200)
             ),
-            (None, Some(tokens)) => format!("there is no token; run `{}`", tokens.command()),
+            (None, Some(tokens)) => format!("there is no token; run `{}`", tokens.login_command()),
             (None, None) => "no token names one; give the peer a user's token".into(),
         };
         Err(format!("the peer has `require_user`, and {problem}"))
     }
 
     /// What tells the credential of the next request from any other.
-    fn mark(&self) -> Option<HeaderValue> {
-        match self.supply() {
-            Supply::Fixed => None,
-            Supply::OAuth(tokens) => tokens.header(),
-            Supply::Cloud(issued) => issued.mark(),
+    fn current_id(&self) -> Option<HeaderValue> {
+        match self.source() {
+            CredentialSource::Fixed => None,
+            CredentialSource::OAuth(tokens) => tokens.header(),
+            CredentialSource::Cloud(issued) => issued.current_id(),
         }
     }
 
     /// The same, of a request with these headers.
-    pub fn mark_in(&self, headers: &HeaderMap) -> Option<HeaderValue> {
-        match self.supply() {
-            Supply::Cloud(issued) => issued.mark_in(headers),
+    pub fn id_in(&self, headers: &HeaderMap) -> Option<HeaderValue> {
+        match self.source() {
+            CredentialSource::Cloud(issued) => issued.id_in(headers),
             _ => headers.get(AUTHORIZATION).cloned(),
         }
     }
 
     /// Takes note of the head of a response, to a request whose credential had the mark `sent`.
-    pub fn hear(&self, status: StatusCode, headers: &HeaderMap, sent: Option<&HeaderValue>) {
+    pub fn handle_response(&self, status: StatusCode, headers: &HeaderMap, sent: Option<&HeaderValue>) {
         // What became of an older token says nothing about this one.
-        if sent != self.mark().as_ref() {
+        if sent != self.current_id().as_ref() {
             return;
         }
         let challenge = self.url.as_ref().and_then(|url| Challenge::of(status, headers, url));
-        match (self.supply(), &challenge) {
-            (Supply::OAuth(tokens), None) => tokens.note_accepted(),
-            (Supply::Cloud(issued), None) => issued.note_accepted(),
+        match (self.source(), &challenge) {
+            (CredentialSource::OAuth(tokens), None) => tokens.note_accepted(),
+            (CredentialSource::Cloud(issued), None) => issued.note_accepted(),
             // AWS answers so to keys that have been revoked.
-            (Supply::Cloud(issued), Some(_)) if status == StatusCode::FORBIDDEN => issued.expire(),
+            (CredentialSource::Cloud(issued), Some(_)) if status == StatusCode::FORBIDDEN => issued.expire(),
             _ => {}
         }
         if let Some(challenge) = challenge {
@@ -205,23 +216,25 @@ impl Credentials {
     }
 
     /// Succeeds once there are other credentials than those that were last refused.
-    pub async fn renew(&self) -> Attempted<()> {
+    pub async fn renew(&self) -> CauseResult<()> {
         let known_failures = self.failures.borrow().0;
-        let _turn = self.turn.lock().await;
+        let _turn = self.renewal_lock.lock().await;
         if self.failures.borrow().0 != known_failures {
-            return Err(Cause::lasting(self.failures.borrow().1.clone()));
+            return Err(Cause::permanent(self.failures.borrow().1.clone()));
         }
-        let refusal = self.refusal.borrow().clone().filter(|(_, sent)| *sent == self.mark());
-        let renewed = match self.supply() {
-            Supply::Fixed => Err("there are no other credentials".into()),
-            _ if refusal.is_none() && self.mark().is_some() => Ok(()),
+        let refusal = self.refusal.borrow().clone().filter(|(_, sent)| *sent == self.current_id());
+        let renewed = match self.source() {
+            CredentialSource::Fixed => Err("there are no other credentials".into()),
+            _ if refusal.is_none() && self.current_id().is_some() => Ok(()),
             // A login is a large future, which every call would otherwise carry.
-            Supply::OAuth(tokens) => tokens.renew(refusal.unwrap_or_default().0, &self.page).boxed_local().await,
-            Supply::Cloud(issued) => issued.renew().boxed_local().await,
+            CredentialSource::OAuth(tokens) => {
+                tokens.renew(refusal.unwrap_or_default().0, &self.login_page).boxed_local().await
+            }
+            CredentialSource::Cloud(issued) => issued.renew().boxed_local().await,
         };
         renewed.and_then(|()| self.check_own()).map_err(|problem| {
             self.failures.replace((known_failures + 1, problem.clone()));
-            Cause::lasting(problem)
+            Cause::permanent(problem)
         })
     }
 }

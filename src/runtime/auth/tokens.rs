@@ -10,15 +10,15 @@ use tokio::task::spawn_local;
 use url::Url;
 
 use crate::config::{Address, Origin, Peer, Prompt};
-use crate::net::oauth::{Account, Challenge, Grant, Stamp};
+use crate::net::oauth::{Account, Challenge, Grant, StoreVersion};
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::commands;
 use crate::util::text::excerpt;
 
 /// How long a token that could not be replaced in time is used before another try.
-const RESPITE: SignedDuration = SignedDuration::from_secs(30);
+const RENEWAL_RETRY_DELAY: SignedDuration = SignedDuration::from_secs(30);
 /// The least time for which a token counts as fresh, so that a request can leave with it.
-const LEAST_USE: SignedDuration = SignedDuration::from_secs(1);
+const MIN_FRESHNESS: SignedDuration = SignedDuration::from_secs(1);
 
 /// What has been tried since the peer last accepted a token.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,14 +35,14 @@ pub struct Tokens {
     argument: String,
     grant: RefCell<Option<Grant>>,
     /// What the store looked like when it was last read, and when to read it again regardless.
-    read: Cell<Option<(Stamp, Option<Timestamp>)>>,
+    read: Cell<Option<(StoreVersion, Option<Timestamp>)>>,
     tried: Cell<Tried>,
 }
 
 /// Takes the page down however the wait for its visitor ends.
-struct Shown<'a>(&'a watch::Sender<Option<Url>>);
+struct LoginPageGuard<'a>(&'a watch::Sender<Option<Url>>);
 
-impl Drop for Shown<'_> {
+impl Drop for LoginPageGuard<'_> {
     fn drop(&mut self) {
         self.0.send_replace(None);
     }
@@ -53,7 +53,7 @@ impl Tokens {
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Option<Tokens> {
         let account = Rc::new(Account::new(&recorder.store.home, peer, address).ok()?);
         let argument =
-            commands::peer(if peer.origin == Origin::CommandLine { address.shown.first()? } else { &peer.name });
+            commands::peer(if peer.origin == Origin::CommandLine { address.redacted.first()? } else { &peer.name });
         let (grant, read) = Default::default();
         Some(Tokens { recorder: recorder.clone(), account, argument, grant, read, tried: Tried::Nothing.into() })
     }
@@ -61,7 +61,7 @@ impl Tokens {
     /// A login or a logout in any process makes it stale.
     pub fn is_fresh(&self) -> bool {
         let Some((stamp, until)) = self.read.get() else { return false };
-        until.is_none_or(|until| Timestamp::now() < until) && stamp == self.account.stamp()
+        until.is_none_or(|until| Timestamp::now() < until) && stamp == self.account.store_version()
     }
 
     pub fn header(&self) -> Option<HeaderValue> {
@@ -70,7 +70,7 @@ impl Tokens {
 
     /// Whether its tokens come from a person's login in the browser.
     pub fn is_personal(&self) -> bool {
-        self.account.needs_person()
+        self.account.is_interactive()
     }
 
     pub fn note_accepted(&self) {
@@ -81,10 +81,12 @@ impl Tokens {
         let grant = match self.load().await? {
             // If that fails, the peer is the judge of the old token, and its refusal brings another try.
             Some(old) if old.is_due() => self.replace(Some(old.clone()), None).await.ok().flatten().or(Some(old)),
-            None if !self.account.needs_person() && self.account.knows_authority() => self.replace(None, None).await?,
+            None if !self.account.is_interactive() && self.account.has_configured_server() => {
+                self.replace(None, None).await?
+            }
             stored => stored,
         };
-        self.hold(grant, Tried::Nothing);
+        self.store(grant, Tried::Nothing);
         Ok(())
     }
 
@@ -95,11 +97,14 @@ impl Tokens {
         let scopes = excerpt(&challenge.scopes.join(" "));
         match &stored {
             Some(other) if other.header() != self.header() && !other.is_due() => {
-                self.hold(stored, Tried::Nothing);
+                self.store(stored, Tried::Nothing);
                 return Ok(());
             }
             Some(_) if challenge.lacks_scope && scopes.is_empty() => {
-                return Err(format!("it does not say which scope is lacking; try `{} --scope SCOPE`", self.command()));
+                return Err(format!(
+                    "it does not say which scope is lacking; try `{} --scope SCOPE`",
+                    self.login_command()
+                ));
             }
             Some(old) if challenge.lacks_scope && old.has_asked_for(&challenge.scopes) => {
                 return Err(format!("it wants the scope `{scopes}`, which this login has already asked for"));
@@ -109,42 +114,46 @@ impl Tokens {
             }
             _ => {}
         }
-        let needs_person = self.account.needs_person();
+        let needs_person = self.account.is_interactive();
         if (!needs_person || (!challenge.lacks_scope && tried == Tried::Nothing))
             && let Some(grant) = self.replace(stored.clone(), Some(challenge.clone())).await?
         {
-            self.hold(Some(grant), if needs_person { Tried::Refresh } else { Tried::Everything });
+            self.store(Some(grant), if needs_person { Tried::Refresh } else { Tried::Everything });
             return Ok(());
         }
 
-        let attendant = self.recorder.attendant.borrow().clone().filter(|it| match self.account.settings.prompt {
-            Prompt::Auto => it.is_present,
+        let attendant = self.recorder.login_prompter.borrow().clone().filter(|it| match self.account.settings.prompt {
+            Prompt::Auto => it.is_user_present,
             Prompt::Always => true,
             Prompt::Never => false,
         });
         let Some(attendant) = attendant else {
             return Err(match challenge.lacks_scope && !scopes.is_empty() {
                 true => {
-                    format!("it needs more scope: run `{} {}`", self.command(), commands::option("--scope", &scopes))
+                    format!(
+                        "it needs more scope: run `{} {}`",
+                        self.login_command(),
+                        commands::option("--scope", &scopes)
+                    )
                 }
                 false if stored.is_none() && !challenge.is_bearer() => {
-                    format!("give it credentials in its `headers`, or if it has OAuth, run `{}`", self.command())
+                    format!("give it credentials in its `headers`, or if it has OAuth, run `{}`", self.login_command())
                 }
-                false => format!("it needs a login: run `{}`", self.command()),
+                false => format!("it needs a login: run `{}`", self.login_command()),
             });
         };
-        let shown = Shown(page);
+        let shown = LoginPageGuard(page);
         let logging_in = self.account.log_in(stored.as_ref(), Some(&challenge), &[], |visit| {
             shown.0.send_replace(Some(visit.page.clone()));
             (attendant.show)(visit);
         });
         let (grant, _) = logging_in.await.map_err(|error| error.to_string())?;
-        self.hold(Some(grant), Tried::Everything);
+        self.store(Some(grant), Tried::Everything);
         Ok(())
     }
 
     async fn load(&self) -> Result<Option<Grant>, String> {
-        self.account.load().await.map_err(|error| format!("{error}; run `{}`", self.command()))
+        self.account.load().await.map_err(|error| format!("{error}; run `{}`", self.login_command()))
     }
 
     /// It goes on if its caller leaves, because a refresh token may work only once.
@@ -154,19 +163,19 @@ impl Tokens {
         replaced.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
 
-    fn hold(&self, grant: Option<Grant>, tried: Tried) {
+    fn store(&self, grant: Option<Grant>, tried: Tried) {
         if let Some(grant) = &grant {
-            self.recorder.hide(&grant.secrets());
+            self.recorder.add_secrets(&grant.secrets());
         }
         let now = Timestamp::now();
         let until = grant.as_ref().and_then(|grant| grant.due);
-        let until = until.map(|due| if due <= now { now + RESPITE } else { due.max(now + LEAST_USE) });
-        self.read.set(Some((self.account.stamp(), until)));
+        let until = until.map(|due| if due <= now { now + RENEWAL_RETRY_DELAY } else { due.max(now + MIN_FRESHNESS) });
+        self.read.set(Some((self.account.store_version(), until)));
         self.grant.replace(grant);
         self.tried.set(tried);
     }
 
-    pub fn command(&self) -> String {
+    pub fn login_command(&self) -> String {
         format!("indoubt login {}", self.argument)
     }
 }

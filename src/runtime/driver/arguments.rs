@@ -8,13 +8,13 @@ use crate::engine::{Call, Digest};
 use crate::journal::{self, placeholder};
 use crate::net;
 use crate::protocol::a2a::{self, message};
-use crate::protocol::mcp::key::{self, Slot};
+use crate::protocol::mcp::key::{self, KeyPath};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 use crate::util::json::{self, Object};
 use crate::util::schema;
 
-pub enum Input {
+pub enum ArgumentInput {
     Json(Object),
     Pairs(Vec<Pair>),
 }
@@ -42,22 +42,22 @@ impl FromStr for Pair {
     }
 }
 
-impl Input {
+impl ArgumentInput {
     /// The name of an argument that only the schema can type, such as `n=1`.
-    pub fn untyped(&self) -> Option<&str> {
-        let Input::Pairs(pairs) = self else { return None };
+    pub fn ambiguous_name(&self) -> Option<&str> {
+        let ArgumentInput::Pairs(pairs) = self else { return None };
         let is_json = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
         pairs.iter().find(|pair| !pair.is_typed && pair.value.as_str().is_some_and(is_json)).map(|pair| &*pair.name)
     }
 
     /// The arguments that are strings only for as long as no schema says otherwise.
-    pub fn presumed_texts(&self) -> Vec<String> {
-        let Input::Pairs(pairs) = self else { return Vec::new() };
+    pub fn untyped_names(&self) -> Vec<String> {
+        let ArgumentInput::Pairs(pairs) = self else { return Vec::new() };
         pairs.iter().filter(|pair| !pair.is_typed).map(|pair| pair.name.clone()).collect()
     }
 
     /// Types the pairs as an `earlier` call's were, for want of a schema.
-    pub fn like(&self, earlier: &Value) -> Result<Value, String> {
+    pub fn typed_like(&self, earlier: &Value) -> Result<Value, String> {
         let fields = earlier.as_object().into_iter().flatten();
         let properties: Object = fields.map(|(name, value)| (name.clone(), json!({"const": value}))).collect();
         self.to_value(&json!({"properties": properties}))
@@ -65,13 +65,13 @@ impl Input {
 
     pub fn to_value(&self, schema: &Value) -> Result<Value, String> {
         let pairs = match self {
-            Input::Json(object) => return Ok(object.clone().into()),
-            Input::Pairs(pairs) => pairs,
+            ArgumentInput::Json(object) => return Ok(object.clone().into()),
+            ArgumentInput::Pairs(pairs) => pairs,
         };
         let mut object = Object::new();
         for Pair { name, value, is_typed } in pairs {
             let value = match value.as_str().filter(|_| !is_typed) {
-                Some(text) => typed(schema, name, text)?,
+                Some(text) => parse_typed(schema, name, text)?,
                 None => value.clone(),
             };
             if object.insert(name.clone(), value).is_some() {
@@ -83,8 +83,8 @@ impl Input {
 }
 
 /// Reads the text of one argument as its tool's schema types it.
-pub fn typed(schema: &Value, name: &str, text: &str) -> Result<Value, String> {
-    schema::Kind::of(schema, &schema["properties"][name])
+pub fn parse_typed(schema: &Value, name: &str, text: &str) -> Result<Value, String> {
+    schema::ArgumentType::of(schema, &schema["properties"][name])
         .read(text)
         .map_err(|problem| format!("`{name}` {problem}; to send it regardless, write {name}:=JSON"))
 }
@@ -97,7 +97,7 @@ pub fn check(arguments: &Value) -> Result<(), String> {
     if text.len() > MAX_BYTES {
         return Err("the arguments make a frame over the limit of 64 MiB, so nothing was sent".into());
     }
-    if placeholder::is_in(&text) {
+    if placeholder::contains_placeholder(&text) {
         return Err("the arguments hold a marker of content that was not kept; put the content in its place".into());
     }
     json::parse_object(&text).map(drop)
@@ -112,16 +112,16 @@ pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, ke
 }
 
 /// Arguments without what belongs to this one call: its key, and the context that it made up.
-pub fn bare(call: &Call, arguments: Value, key_at: &[String]) -> Value {
-    match call.key.as_ref().filter(|_| &*call.subject.method == a2a::SEND) {
-        Some(key) => message::bare(arguments, Some(&message::own_context(call.id, key))),
+pub fn strip_call_ids(call: &Call, arguments: Value, key_at: &[String]) -> Value {
+    match call.key.as_ref().filter(|_| &*call.target.method == a2a::SEND) {
+        Some(key) => message::without_generated_ids(arguments, Some(&message::own_context(call.id, key))),
         None => key::without(arguments, key_at),
     }
 }
 
 /// A recorded call's arguments, with what `reveal` says in place of their masks.
-pub fn recorded(session: &Session, call: &Call, reveal: Reveal) -> Result<(Value, Slot), journal::Error> {
-    let (json, key_at) = session.revealing(reveal, || session.arguments(call))?;
+pub fn recorded(session: &Session, call: &Call, reveal: Reveal) -> Result<(Value, KeyPath), journal::Error> {
+    let (json, key_at) = session.with_reveal(reveal, || session.arguments(call))?;
     let arguments =
         serde_json::from_str(&json).map_err(|error| journal::Error::reading(session.path())(error.into()))?;
     Ok((arguments, key_at))

@@ -14,27 +14,30 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 use tokio::task::spawn_local;
 
-use super::Asked;
+use super::RequestIdentity;
 use super::mcp::link::Link;
-use super::peer::connection::{Attempted, Connection};
+use super::peer::connection::{CauseResult, Connection};
 use super::recording::recorder::Recorder;
-use crate::config::{Layer, ToolRules};
+use crate::config::{RuleOverrides, ToolRules};
 use crate::engine::decide::{self, Command};
-use crate::engine::{Approval, Body, CallId, Caller, Claims, Contract, Goal, Key, Order, Point, Stop};
+use crate::engine::{
+    Approval, CallId, Caller, Claims, Contract, Goal, Key, PausePoint, RecordRef, RunRequest, StopReason,
+};
 use crate::journal::{
-    self, About, Approve, Arguments, Authorize, Event, Intent, Left, Note, Prepare, Reorder, Stopped, Unsent,
+    self, AbandonRecord, Approve, Arguments, Authorize, CallOnly, Event, Intent, Note, Prepare, RunRecord, Stopped,
+    Unsent,
 };
 use crate::protocol::a2a;
-use crate::protocol::jsonrpc::Ticket;
-use crate::protocol::mcp::key::{self, Slot};
+use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::mcp::request::{Request, Template};
-use crate::protocol::mcp::{self, Catalog, Era, Tool, param_headers};
+use crate::protocol::mcp::{self, Catalog, ProtocolGeneration, Tool, param_headers};
 use crate::secrets::mask::Reveal;
 use crate::util::json::Object;
 use crate::util::text::nearest;
 
 /// A call that is about to begin.
-pub struct Plan {
+pub struct CallSpec {
     pub parent: Option<CallId>,
     pub compensates: Option<CallId>,
     pub method: &'static str,
@@ -42,48 +45,48 @@ pub struct Plan {
     pub arguments: Value,
     pub key: Option<Key>,
     /// The arguments that were taken for strings without asking the schema.
-    pub presumed_texts: Vec<String>,
+    pub untyped_names: Vec<String>,
     /// Where the arguments already carry the key.
-    pub key_at: Slot,
+    pub key_at: KeyPath,
     pub rules: ToolRules,
-    pub overrides: Layer,
+    pub overrides: RuleOverrides,
     pub approval: Approval,
     /// The peer's tools, if they were just asked for.
     pub catalog: Option<Rc<Catalog>>,
     pub template: Option<Rc<Template>>,
     /// What `template` is to a tool call, for a send.
-    pub original: Option<Rc<a2a::Template>>,
+    pub a2a_template: Option<Rc<a2a::Template>>,
 }
 
-impl Plan {
+impl CallSpec {
     /// A call of a tool, with no arguments and no key yet.
-    pub fn tool(name: &str, rules: ToolRules, approval: Approval) -> Plan {
-        Plan {
+    pub fn tool(name: &str, rules: ToolRules, approval: Approval) -> CallSpec {
+        CallSpec {
             parent: None,
             compensates: None,
             method: mcp::CALL_TOOL,
             name: name.to_owned(),
             arguments: Value::Null,
             key: None,
-            presumed_texts: Vec::new(),
-            key_at: Slot::new(),
+            untyped_names: Vec::new(),
+            key_at: KeyPath::new(),
             rules,
-            overrides: Layer::default(),
+            overrides: RuleOverrides::default(),
             approval,
             catalog: None,
             template: None,
-            original: None,
+            a2a_template: None,
         }
     }
 
     /// The same for a tool call or a send, whichever these rules are for.
-    pub fn work(name: &str, rules: ToolRules, approval: Approval) -> Plan {
+    pub fn tool_or_send(name: &str, rules: ToolRules, approval: Approval) -> CallSpec {
         let method = if rules.rules.finds_tasks() { a2a::SEND } else { mcp::CALL_TOOL };
-        Plan { method, ..Plan::tool(name, rules, approval) }
+        CallSpec { method, ..CallSpec::tool(name, rules, approval) }
     }
 
     fn traceparent(&self, call: CallId) -> Option<String> {
-        match (&self.template, &self.original) {
+        match (&self.template, &self.a2a_template) {
             (Some(template), _) => template.params.get("_meta")?["traceparent"].as_str().map(Into::into),
             (_, Some(original)) => original.traceparent.clone(),
             _ => self.key.as_ref().filter(|_| self.method == a2a::SEND).map(|key| a2a::message::own_trace(call, key)),
@@ -95,84 +98,93 @@ impl Plan {
         let caller = (mcp::is_work(self.method) || self.method == a2a::SEND).then(|| connection.caller())?;
         let session = connection.recorder.session();
         let is_peers =
-            session.fold.peer(connection.address.identity).is_some_and(|peer| peer.callers.contains(&caller));
+            session.state.peer(connection.address.identity).is_some_and(|peer| peer.callers.contains(&caller));
         (!is_peers).then(|| Box::new(caller))
     }
 
     /// Cuts its budget to what is left of its scope's, and returns that scope if it has one.
-    fn bind(&mut self, recorder: &Recorder) -> Option<usize> {
-        let parent = recorder.session().fold.number(self.parent?);
+    fn limit_to_group_budget(&mut self, recorder: &Recorder) -> Option<usize> {
+        let parent = recorder.session().state.call_index(self.parent?);
         // A lookup is bound by the call that it is for, which an operator may verify long after its scope.
         let parent = parent.filter(|parent| !super::is_replayable(&recorder.call(*parent)))?;
-        let scope = recorder.session().fold.scope_of(parent)?;
-        self.rules.rules.budget = self.rules.rules.budget.into_iter().chain(recorder.remaining(scope)).min();
+        let scope = recorder.session().state.group_of(parent)?;
+        self.rules.rules.budget = self.rules.rules.budget.into_iter().chain(recorder.remaining_budget(scope)).min();
         Some(scope)
     }
 
     /// A read that the host makes for its own purposes.
-    pub fn read(method: &'static str, name: &str, arguments: Value, rules: ToolRules) -> Plan {
+    pub fn read(method: &'static str, name: &str, arguments: Value, rules: ToolRules) -> CallSpec {
         let key = mcp::is_work(method).then(|| uuid::Uuid::new_v4().into());
-        let plan = Plan::tool(name, rules.for_reading(), Approval::NobodyToAsk);
-        Plan { method, arguments, key, catalog: Some(Rc::default()), ..plan }
+        let plan = CallSpec::tool(name, rules.for_reading(), Approval::NobodyToAsk);
+        CallSpec { method, arguments, key, catalog: Some(Rc::default()), ..plan }
     }
 }
 
-pub struct Job {
+pub struct CallDriver {
     pub connection: Rc<Connection>,
     pub recorder: Rc<Recorder>,
     pub id: CallId,
-    pub number: usize,
+    pub index: usize,
     pub rules: ToolRules,
-    pub(super) overrides: Layer,
+    pub(super) overrides: RuleOverrides,
     /// The request for a task's result that is out, which the task's questions come on.
-    pub(super) fetching: RefCell<Option<Rc<Job>>>,
+    pub(super) fetching: RefCell<Option<Rc<CallDriver>>>,
     /// The arguments of its intent, where the recording has them just as they were given.
-    given: Option<(Body, Value, Slot)>,
+    given: Option<(RecordRef, Value, KeyPath)>,
     catalog: Option<Rc<Catalog>>,
-    presumed_texts: Vec<String>,
+    untyped_names: Vec<String>,
     template: Option<Rc<Template>>,
-    pub(super) original: Option<Rc<a2a::Template>>,
+    pub(super) a2a_template: Option<Rc<a2a::Template>>,
 }
 
-impl Job {
+impl CallDriver {
     /// Records a new call's intent, and sets the engine to work on it. Under a scope, it gets no more
     /// than is left of that scope's budget.
-    pub fn begin(connection: &Rc<Connection>, mut plan: Plan) -> Result<Rc<Job>, journal::Error> {
+    pub fn begin(connection: &Rc<Connection>, mut plan: CallSpec) -> Result<Rc<CallDriver>, journal::Error> {
         let (recorder, peer) = (&connection.recorder, connection.address.identity);
         let id = recorder.new_id();
-        let scope = plan.bind(recorder);
+        let scope = plan.limit_to_group_budget(recorder);
         let json = to_raw_value(&plan.arguments).expect("a value can be serialised");
-        recorder.reveal(&plan.name, plan.key.as_ref());
-        recorder.heed(peer, &connection.peer.borrow())?;
+        recorder.exempt_from_redaction(&plan.name, plan.key.as_ref());
+        recorder.apply_privacy_rules(peer, &connection.peer.borrow())?;
         let is_covered =
-            |source: CallId| recorder.session().call(source).is_some_and(|it| recorder.covers(&it.subject));
-        recorder.cover(
+            |source: CallId| recorder.session().call(source).is_some_and(|it| recorder.is_hashed(&it.target));
+        recorder.mark_hashed(
             peer,
             id,
             (plan.method, &plan.name),
             plan.parent.into_iter().chain(plan.compensates).any(is_covered),
         )?;
-        let asked =
-            Asked { peer, method: plan.method, name: &plan.name, arguments: &plan.arguments, key_at: &plan.key_at };
-        let (number, is_verbatim) = recorder.intend(Intent {
+        let asked = RequestIdentity {
+            peer,
+            method: plan.method,
+            name: &plan.name,
+            arguments: &plan.arguments,
+            key_at: &plan.key_at,
+        };
+        let (number, is_verbatim) = recorder.record_intent(Intent {
             call: id,
             parent: plan.parent,
             peer,
-            request: recorder.tape.fingerprint(&asked)?,
+            request: recorder.sink.fingerprint(&asked)?,
             method: plan.method.into(),
             name: plan.name.clone(),
             key: plan.key.clone(),
             arguments: Arguments { json: &json, key_at: plan.key_at.clone() },
-            order: Order { goal: Goal::Complete, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) },
+            order: RunRequest {
+                goal: Goal::Complete,
+                approval: plan.approval,
+                rules: Arc::new(plan.rules.rules.clone()),
+            },
             traceparent: plan.traceparent(id),
             compensates: plan.compensates,
             caller: plan.caller(connection),
         })?;
         if scope.is_some_and(|scope| recorder.is_cancelled(scope)) {
-            recorder.record(Event::Cancel(About { call: id }))?;
+            recorder.record(Event::Cancel(CallOnly { call: id }))?;
         }
         let body = is_verbatim.then(|| recorder.call(number).arguments);
-        Ok(Job::spawn(connection, number, plan, body))
+        Ok(CallDriver::spawn(connection, number, plan, body))
     }
 
     /// Gives a call that is at rest a new order. Of the plan, only how to go about it counts.
@@ -180,42 +192,52 @@ impl Job {
         connection: &Rc<Connection>,
         number: usize,
         goal: Goal,
-        mut plan: Plan,
-    ) -> Result<Rc<Job>, journal::Error> {
-        plan.bind(&connection.recorder);
+        mut plan: CallSpec,
+    ) -> Result<Rc<CallDriver>, journal::Error> {
+        plan.limit_to_group_budget(&connection.recorder);
         let (recorder, call) = (&connection.recorder, connection.recorder.call(number).id);
-        let order = Order { goal, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) };
-        recorder.reveal(&plan.name, recorder.call(number).key.as_ref());
-        recorder.heed(connection.address.identity, &connection.peer.borrow())?;
+        let order = RunRequest { goal, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) };
+        recorder.exempt_from_redaction(&plan.name, recorder.call(number).key.as_ref());
+        recorder.apply_privacy_rules(connection.address.identity, &connection.peer.borrow())?;
         // What was withheld stays so, whatever the rules are now and whichever peer it goes to.
-        let subject = recorder.call(number).subject.clone();
+        let subject = recorder.call(number).target.clone();
         let is_withheld = recorder.session().is_withheld(&recorder.call(number))?
-            || recorder.covers_on(connection.address.identity, &subject.method, &subject.name);
+            || recorder.is_hashed_on(connection.address.identity, &subject.method, &subject.name);
         for peer in [subject.identity, connection.address.identity] {
-            recorder.cover(peer, call, (&subject.method, &subject.name), is_withheld)?;
+            recorder.mark_hashed(peer, call, (&subject.method, &subject.name), is_withheld)?;
         }
-        recorder.record(Event::Order(Reorder { call, order }))?;
-        Ok(Job::spawn(connection, number, plan, None))
+        recorder.record(Event::Order(RunRecord { call, order }))?;
+        Ok(CallDriver::spawn(connection, number, plan, None))
     }
 
     /// `body` is the record that holds the plan's arguments as they are, if one does.
-    fn spawn(connection: &Rc<Connection>, number: usize, plan: Plan, body: Option<Body>) -> Rc<Job> {
-        let Plan { arguments, key_at, rules, overrides, catalog, presumed_texts, template, original, .. } = plan;
+    fn spawn(connection: &Rc<Connection>, number: usize, plan: CallSpec, body: Option<RecordRef>) -> Rc<CallDriver> {
+        let CallSpec {
+            arguments,
+            key_at,
+            rules,
+            overrides,
+            catalog,
+            untyped_names: presumed_texts,
+            template,
+            a2a_template: original,
+            ..
+        } = plan;
         let (connection, recorder) = (connection.clone(), connection.recorder.clone());
         let id = recorder.call(number).id;
-        let job = Rc::new(Job {
+        let job = Rc::new(CallDriver {
             connection,
             recorder,
             id,
-            number,
+            index: number,
             rules,
             overrides,
             fetching: RefCell::default(),
             given: body.map(|body| (body, arguments, key_at)),
             catalog,
-            presumed_texts,
+            untyped_names: presumed_texts,
             template,
-            original,
+            a2a_template: original,
         });
         let running = job.clone();
         spawn_local(async move {
@@ -228,41 +250,44 @@ impl Job {
 
     /// Waits until the engine has stopped, and returns the call's number.
     pub async fn finished(&self) -> Result<usize, journal::Error> {
-        self.recorder.until(|session| !session.calls()[self.number].is_driven()).await.map(|()| self.number)
+        self.recorder.until(|session| !session.calls()[self.index].has_active_run()).await.map(|()| self.index)
     }
 
     async fn run(&self) -> Result<(), journal::Error> {
         let (recorder, call) = (&self.recorder, self.id);
-        let is_turn = &*recorder.call(self.number).subject.method == crate::protocol::llm::TURN;
-        let mut may_pause = recorder.call(self.number).runs().max == 0;
+        let is_turn = &*recorder.call(self.index).target.method == crate::protocol::llm::TURN;
+        let mut may_pause = recorder.call(self.index).runs().max == 0;
         let mut may_collect = true;
         loop {
             recorder.check()?;
-            let command = decide::next(&recorder.call(self.number), recorder.now());
+            let command = decide::next(&recorder.call(self.index), recorder.now());
             let Some(command) = command else { return Ok(()) };
             let is_send = self.rules.rules.finds_tasks();
-            if is_leaving(command) && std::mem::take(&mut may_pause) && recorder.trip(self.number, Point::Call)? {
+            if is_send_step(command)
+                && std::mem::take(&mut may_pause)
+                && recorder.check_breakpoint(self.index, PausePoint::Call)?
+            {
                 continue;
             }
             // The rarer steps are boxed, or every job would be as large as the largest of them.
             match command {
-                _ if self.refuse_marker(command)? => {}
+                _ if self.refuse_placeholder(command)? => {}
                 Command::Prepare if !is_turn && !is_send => self.prepare().await?,
                 Command::Send { budget } if !is_turn && !is_send => self.send(budget).await?,
-                Command::Hold if !recorder.granted.borrow().contains(&recorder.call(self.number).subject) => {
-                    recorder.record(Event::Hold(About { call }))?;
+                Command::Hold if !recorder.granted.borrow().contains(&recorder.call(self.index).target) => {
+                    recorder.record(Event::Hold(CallOnly { call }))?;
                 }
                 Command::Hold | Command::Approve => {
-                    let request = recorder.call(self.number).request;
+                    let request = recorder.call(self.index).request;
                     recorder.record(Event::Approve(Approve { call, request, arguments: None }))?;
                 }
-                Command::Leave { attempt, why } => {
-                    recorder.record(Event::Leave(Left { call, attempt, why }))?;
-                    self.connection.leave(Ticket { call: self.number, attempt }, why)?;
-                    self.turn_down_questions()?;
+                Command::Abandon { attempt, why } => {
+                    recorder.record(Event::Leave(AbandonRecord { call, attempt, why }))?;
+                    self.connection.abandon(AttemptRef { call: self.index, attempt }, why)?;
+                    self.reject_open_questions()?;
                 }
                 Command::Wait { until } => recorder.changed(until).await,
-                Command::Stop(Stop::Finished) if is_send && std::mem::take(&mut may_collect) => {
+                Command::Stop(StopReason::Finished) if is_send && std::mem::take(&mut may_collect) => {
                     Box::pin(self.collect()).await?
                 }
                 Command::Stop(why) => return recorder.record(Event::Stop(Stopped { call, why })).map(drop),
@@ -270,10 +295,10 @@ impl Job {
                 Command::Send { budget } if is_turn => Box::pin(self.send_turn(budget)).await?,
                 Command::Prepare => Box::pin(self.prepare_message()).await?,
                 Command::Send { budget } => Box::pin(self.send_message(budget)).await?,
-                Command::Look { purpose, budget } if is_send => Box::pin(self.search(purpose, budget)).await?,
-                Command::Look { purpose, budget } => Box::pin(self.look(purpose, budget)).await?,
-                Command::Tend { task, chore } if is_send => Box::pin(self.tend(task, chore)).await?,
-                Command::Tend { task, chore } => Box::pin(self.tend_deferral(task, chore)).await?,
+                Command::Verify { purpose, budget } if is_send => Box::pin(self.search(purpose, budget)).await?,
+                Command::Verify { purpose, budget } => Box::pin(self.run_verify_rule(purpose, budget)).await?,
+                Command::Task { task, op: chore } if is_send => Box::pin(self.tend(task, chore)).await?,
+                Command::Task { task, op: chore } => Box::pin(self.tend_deferral(task, chore)).await?,
                 Command::Reply { question, budget } => Box::pin(self.reply(question, budget)).await?,
                 Command::Relist => Box::pin(self.relist()).await?,
                 Command::Authorize => Box::pin(self.authorize()).await?,
@@ -284,7 +309,7 @@ impl Job {
     /// Sends an attempt if there is a link. Otherwise it opens one and sends nothing, because that
     /// takes time, and the engine's word was for the moment at which it was given.
     pub(super) async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let Some(link) = self.connection.ready() else {
+        let Some(link) = self.connection.ready_link() else {
             return self.connect().await.map(drop);
         };
         if self.refuse_other_subject()? {
@@ -292,11 +317,15 @@ impl Job {
         }
         // Only a tool's definition says which headers its request needs.
         let has_listed = || {
-            self.recorder.session().fold.peer(self.connection.address.identity).is_some_and(|it| !it.lists.is_empty())
+            self.recorder
+                .session()
+                .state
+                .peer(self.connection.address.identity)
+                .is_some_and(|it| !it.list_calls.is_empty())
         };
         if self.mirrors_on(&link) && self.template.is_none() && !has_listed() {
             let listed = async { Ok(_ = Box::pin(self.connection.tools(&self.overrides)).await) };
-            return self.reach(listed).await.map(drop);
+            return self.await_prerequisite(listed).await.map(drop);
         }
         self.transmit(&link, budget, Object::new())
     }
@@ -308,15 +337,15 @@ impl Job {
         budget: Option<Duration>,
         mut extra: Object,
     ) -> Result<(), journal::Error> {
-        let (call, arguments) = (self.recorder.call(self.number).clone(), self.arguments()?.0);
-        if call.claims.defers && link.era() != Era::Modern && self.template.is_none() {
+        let (call, arguments) = (self.recorder.call(self.index).clone(), self.arguments()?.0);
+        if call.claims.defers && link.era() != ProtocolGeneration::Modern && self.template.is_none() {
             extra.insert("task".into(), Object::new().into());
         }
         // A resource's name is its URI, which may have been withheld.
-        let uri = arguments["uri"].as_str().filter(|_| &*call.subject.method == mcp::READ).map(str::to_owned);
+        let uri = arguments["uri"].as_str().filter(|_| &*call.target.method == mcp::READ).map(str::to_owned);
         let request = Request {
-            method: &call.subject.method,
-            name: uri.as_deref().unwrap_or(&call.subject.name),
+            method: &call.target.method,
+            name: uri.as_deref().unwrap_or(&call.target.name),
             mirrored: self.mirrors_on(link).then(|| self.mirrored(&arguments)).flatten(),
             arguments,
             extra,
@@ -332,15 +361,16 @@ impl Job {
 
     fn mirrors_on(&self, link: &Link) -> bool {
         link.http().is_some()
-            && link.era() == Era::Modern
-            && &*self.recorder.call(self.number).subject.method == mcp::CALL_TOOL
+            && link.era() == ProtocolGeneration::Modern
+            && &*self.recorder.call(self.index).target.method == mcp::CALL_TOOL
     }
 
     /// The headers that repeat these arguments, by the latest definition of its tool.
     fn mirrored(&self, arguments: &Value) -> Option<Vec<(String, String)>> {
-        let (session, name) = (self.recorder.session(), &self.recorder.call(self.number).subject.name);
+        let (session, name) = (self.recorder.session(), &self.recorder.call(self.index).target.name);
         let has_it = |catalog: &Rc<Catalog>| catalog.find(name).is_some();
-        let recorded = || Some(Rc::new(session.catalog(session.fold.peer(self.connection.address.identity)?).ok()??.0));
+        let recorded =
+            || Some(Rc::new(session.catalog(session.state.peer(self.connection.address.identity)?).ok()??.0));
         let catalog =
             self.connection.known_tools().or_else(|| self.catalog.clone().filter(has_it)).or_else(recorded)?;
         param_headers::headers(catalog.find(name)?.schema(), arguments).ok()
@@ -362,7 +392,7 @@ impl Job {
     /// Learns what the peer claims of the tool, and fills in its key argument.
     async fn prepare(&self) -> Result<(), journal::Error> {
         let Some(link) = self.connect().await? else { return Ok(()) };
-        if &*self.recorder.call(self.number).subject.method != mcp::CALL_TOOL {
+        if &*self.recorder.call(self.index).target.method != mcp::CALL_TOOL {
             let prepared = Prepare { call: self.id, claims: Claims::default(), arguments: None };
             return self.recorder.record(Event::Prepare(prepared)).map(drop);
         }
@@ -377,44 +407,43 @@ impl Job {
         };
         let catalog = match &self.catalog {
             Some(catalog) => catalog.clone(),
-            None => match self.reach(listed).await? {
+            None => match self.await_prerequisite(listed).await? {
                 Some(catalog) => catalog,
                 None => return Ok(()),
             },
         };
 
-        let call = self.recorder.call(self.number).clone();
-        let tool = catalog.find(&call.subject.name);
-        if let Some((_, flaw)) = catalog.dropped.iter().find(|(name, _)| **name == *call.subject.name) {
+        let call = self.recorder.call(self.index).clone();
+        let tool = catalog.find(&call.target.name);
+        if let Some((_, flaw)) = catalog.dropped.iter().find(|(name, _)| **name == *call.target.name) {
             let reason = format!("a client must not call this tool over HTTP, because {flaw}");
             return self
                 .recorder
                 .record(Event::Unsent(Unsent { call: self.id, attempt: None, reason, again_ms: None }))
                 .map(drop);
         }
-        if let Some(near) = nearest(&call.subject.name, catalog.tools.iter().map(Tool::name)).filter(|_| tool.is_none())
+        if let Some(near) = nearest(&call.target.name, catalog.tools.iter().map(Tool::name)).filter(|_| tool.is_none())
         {
             let text = format!("the server does not list this tool; the nearest that it lists is `{near}`");
-            self.recorder.record(Event::Note(Note { peer: call.subject.identity, call: Some(self.id), text }))?;
+            self.recorder.record(Event::Note(Note { peer: call.target.identity, call: Some(self.id), text }))?;
         }
-        let limit =
-            |claims| self.recorder.session().fold.hints.limit(call.subject.identity, &call.subject.name, claims);
+        let limit = |claims| self.recorder.session().state.hints.limit(call.target.identity, &call.target.name, claims);
         let mut claims = limit(tool.map(Tool::claims).unwrap_or_default());
         let (needs_task, allows_task) = tool.map(Tool::task_support).unwrap_or_default();
         // Some servers run tasks without declaring that they do.
         claims.defers = match (link.era(), link.server.get().is_some_and(|server| server.has_tasks)) {
-            (Era::Modern, has_tasks) => has_tasks,
+            (ProtocolGeneration::Modern, has_tasks) => has_tasks,
             _ if let Some(template) = &self.template => template.params.contains_key("task"),
             (_, has_tasks) => needs_task || (has_tasks && allows_task && self.rules.wants_task),
         };
         let (mut arguments, given_at) = self.arguments()?;
         // To many a server, the string "False" is true.
-        let mistyped = |name: &String| arguments::typed(tool?.schema(), name, arguments[name].as_str()?).err();
-        if let Some(reason) = self.presumed_texts.iter().find_map(mistyped) {
+        let mistyped = |name: &String| arguments::parse_typed(tool?.schema(), name, arguments[name].as_str()?).err();
+        if let Some(reason) = self.untyped_names.iter().find_map(mistyped) {
             let unsent = Unsent { call: self.id, attempt: None, reason, again_ms: None };
             return self.recorder.record(Event::Unsent(unsent)).map(drop);
         }
-        let key_at = key::slot(tool, self.rules.key_arg.as_deref(), &arguments);
+        let key_at = key::find_path(tool, self.rules.key_arg.as_deref(), &arguments);
         if let Some(key) = call.key.as_ref().filter(|_| call.rules.is_write(claims)) {
             let key_field = link.server.get().is_some_and(|server| server.reads_key_field);
             claims = limit(Claims { key_argument: key::fill(&mut arguments, &key_at, key), key_field, ..claims });
@@ -425,28 +454,29 @@ impl Job {
     }
 
     async fn connect(&self) -> Result<Option<Rc<Link>>, journal::Error> {
-        match self.connection.ready() {
+        match self.connection.ready_link() {
             Some(link) => Ok(Some(link)),
-            None => Box::pin(self.reach(self.connection.connect(&self.overrides))).await,
+            None => Box::pin(self.await_prerequisite(self.connection.connect(&self.overrides))).await,
         }
     }
 
     /// Waits for something that an attempt needs. If that fails, it was an attempt that was not
     /// sent. The wait is cut short by the operator's cancel or the end of the budget.
-    pub(super) async fn reach<T>(
+    pub(super) async fn await_prerequisite<T>(
         &self,
-        needed: impl Future<Output = Attempted<T>>,
+        needed: impl Future<Output = CauseResult<T>>,
     ) -> Result<Option<T>, journal::Error> {
         let cause = match self.within_budget(needed).await? {
             Some(Err(cause)) => cause,
             reached => return Ok(reached.and_then(Result::ok)),
         };
-        let unsent = Unsent { call: self.id, attempt: None, reason: cause.text.into(), again_ms: cause.again.millis() };
+        let unsent =
+            Unsent { call: self.id, attempt: None, reason: cause.text.into(), again_ms: cause.retryability.millis() };
         self.recorder.record(Event::Unsent(unsent)).map(|_| None)
     }
 
     async fn authorize(&self) -> Result<(), journal::Error> {
-        let problem = match self.connection.links().last().is_some_and(|link| link.lease.is_some()) {
+        let problem = match self.connection.links().last().is_some_and(|link| link.borrowed.is_some()) {
             true => Some("the credentials are the agent's own, so only it can renew them".into()),
             false => match self.within_budget(self.connection.credentials.renew()).await? {
                 Some(renewed) => renewed.err().map(|cause| cause.text.into()),
@@ -458,13 +488,13 @@ impl Job {
 
     /// The result of `work`, unless the operator cancels or the budget ends first. A login stops the budget's clock.
     pub(super) async fn within_budget<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>, journal::Error> {
-        let (mut work, mut page) = (std::pin::pin!(work), self.connection.credentials.page.subscribe());
+        let (mut work, mut page) = (std::pin::pin!(work), self.connection.credentials.login_page.subscribe());
         loop {
             let is_waiting = page.borrow_and_update().is_some();
-            self.wait_for_person(is_waiting)?;
-            let left = self.recorder.call(self.number).own_budget(self.recorder.now().steady).filter(|_| !is_waiting);
+            self.set_waiting_for_user(is_waiting)?;
+            let left = self.recorder.call(self.index).run_budget(self.recorder.now().steady).filter(|_| !is_waiting);
             tokio::select! {
-                done = &mut work => return self.wait_for_person(false).map(|()| Some(done)),
+                done = &mut work => return self.set_waiting_for_user(false).map(|()| Some(done)),
                 halted = self.halted() => return halted.map(|()| None),
                 () = tokio::time::sleep(left.map_or(Duration::MAX, |budget| budget.remaining)) => return Ok(None),
                 _ = page.changed() => {}
@@ -472,33 +502,34 @@ impl Job {
         }
     }
 
-    pub(super) fn wait_for_person(&self, begins: bool) -> Result<(), journal::Error> {
-        if self.recorder.call(self.number).drive.as_ref().is_some_and(|drive| drive.asked_since.is_some()) != begins {
+    pub(super) fn set_waiting_for_user(&self, begins: bool) -> Result<(), journal::Error> {
+        if self.recorder.call(self.index).engine_run.as_ref().is_some_and(|drive| drive.asked_since.is_some()) != begins
+        {
             self.recorder.record(Event::Wait(journal::Wait { call: self.id, begins }))?;
         }
         Ok(())
     }
 
     pub async fn halted(&self) -> Result<(), journal::Error> {
-        self.recorder.until(|session| session.calls()[self.number].is_halting()).await
+        self.recorder.until(|session| session.calls()[self.index].is_halting()).await
     }
 
     /// The arguments to send. A secret in them that is gone leaves a marked mask.
-    pub fn arguments(&self) -> Result<(Value, Slot), journal::Error> {
+    pub fn arguments(&self) -> Result<(Value, KeyPath), journal::Error> {
         match self.given.as_ref().filter(|_| self.has_given_arguments()) {
             Some((_, arguments, key_at)) => Ok((arguments.clone(), key_at.clone())),
-            None => arguments::recorded(&self.recorder.session(), &self.recorder.call(self.number), Reveal::Everything),
+            None => arguments::recorded(&self.recorder.session(), &self.recorder.call(self.index), Reveal::Everything),
         }
     }
 
     /// Whether its arguments are still those that it began with, of which nothing was masked or withheld.
     pub(super) fn has_given_arguments(&self) -> bool {
-        self.given.as_ref().is_some_and(|(body, ..)| *body == self.recorder.call(self.number).arguments)
+        self.given.as_ref().is_some_and(|(body, ..)| *body == self.recorder.call(self.index).arguments)
     }
 }
 
 /// Whether a command is a step in sending a call whose arguments are complete.
-fn is_leaving(command: Command) -> bool {
-    use Command::{Approve, Hold, Look, Send};
-    matches!(command, Hold | Approve | Look { .. } | Send { .. } | Command::Stop(Stop::Unapproved))
+fn is_send_step(command: Command) -> bool {
+    use Command::{Approve, Hold, Send, Verify};
+    matches!(command, Hold | Approve | Verify { .. } | Send { .. } | Command::Stop(StopReason::Unapproved))
 }

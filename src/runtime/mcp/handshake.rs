@@ -7,63 +7,63 @@ use reqwest::Method;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::http::Http;
+use super::http::HttpTransport;
 use super::link::Link;
-use crate::engine::{Again, Cause, Leave, Outcome};
-use crate::journal::{self, Event, Left};
-use crate::protocol::jsonrpc::Ticket;
+use crate::engine::{AbandonReason, Cause, Outcome, Retryability};
+use crate::journal::{self, AbandonRecord, Event};
+use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::{self, Request};
-use crate::protocol::mcp::{Era, Server};
+use crate::protocol::mcp::{ProtocolGeneration, Server};
 use crate::session::{Answer, Session};
-use crate::util::json::uncrowded;
+use crate::util::json::check_token_limit;
 use crate::util::text::duration;
 
 /// How long silence after `server/discover` may last before it is taken for an older server.
-const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long to wait for `notifications/initialized` to be taken before going on regardless.
-const NOTICE_PATIENCE: Duration = Duration::from_secs(2);
+const INITIALIZED_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to wait for the stream on which an older server may put its questions.
-const STREAM_PATIENCE: Duration = Duration::from_millis(250);
+const STREAM_OPEN_TIMEOUT: Duration = Duration::from_millis(250);
 const MAX_REDIRECTS: usize = 3;
 
-pub enum Failure {
+pub enum HandshakeFailure {
     Cause(Box<Cause>),
     /// The server died on being probed, as some older ones do on any method that they do not know.
-    Probe,
+    DiedOnProbe,
 }
 
 /// Shakes hands within `patience`. With `may_probe` false, the server is taken for an older one.
 /// Such a server is offered `revision`.
-pub async fn shake(
+pub async fn handshake(
     link: &Rc<Link>,
     may_probe: bool,
     revision: &str,
     patience: Duration,
-) -> Result<Result<(), Failure>, journal::Error> {
-    let mut handshake = Handshake { link, revision, asked: Vec::new() };
+) -> Result<Result<(), HandshakeFailure>, journal::Error> {
+    let mut handshake = Handshake { link, revision, sent: Vec::new() };
     let silent = || {
         let text = format!(
             "the server did not answer the handshake within {}; raise `timeout` if it is slow to start",
             duration(patience)
         );
-        Ok(Err(Failure::Cause(Cause::lasting(text))))
+        Ok(Err(HandshakeFailure::Cause(Cause::permanent(text))))
     };
     let server = timeout(patience, handshake.negotiate(may_probe)).await.unwrap_or_else(|_| silent());
-    handshake.leave()?;
+    handshake.abandon_unanswered()?;
     let server = match server? {
         Ok(server) => server,
         Err(failure) => return Ok(Err(failure)),
     };
-    if server.era != Era::Modern {
+    if server.generation != ProtocolGeneration::Modern {
         link.http().into_iter().for_each(|http| http.join_session());
-        link.tell(Method::POST, request::initialized(server.era))?;
+        link.notify(Method::POST, request::initialized(server.generation))?;
         // Each POST travels alone, and a server may refuse a request that overtakes this one.
         if let Some(http) = link.http() {
-            _ = timeout(NOTICE_PATIENCE, http.errands_done()).await;
+            _ = timeout(INITIALIZED_TIMEOUT, http.notifications_done()).await;
         }
         if let Some(http) = link.http().filter(|http| !http.has_stream()) {
-            link.tell(Method::GET, request::bodiless(server.era))?;
-            _ = timeout(STREAM_PATIENCE, http.streams_open()).await;
+            link.notify(Method::GET, request::without_body(server.generation))?;
+            _ = timeout(STREAM_OPEN_TIMEOUT, http.streams_open()).await;
         }
     }
     link.server.set(Some(server));
@@ -73,48 +73,51 @@ pub async fn shake(
 struct Handshake<'a> {
     link: &'a Rc<Link>,
     revision: &'a str,
-    asked: Vec<Ticket>,
+    sent: Vec<AttemptRef>,
 }
 
 impl Handshake<'_> {
-    async fn negotiate(&mut self, may_probe: bool) -> Result<Result<Server, Failure>, journal::Error> {
+    async fn negotiate(&mut self, may_probe: bool) -> Result<Result<Server, HandshakeFailure>, journal::Error> {
         let probe = if may_probe { Some(self.probe().await?) } else { None };
         if let Some(probe) = probe {
-            match (self.modern(probe)?, self.outcome(probe)) {
+            match (self.modern_server(probe)?, self.outcome(probe)) {
                 (Some(server), _) => return Ok(Ok(server)),
                 (_, Some(Outcome::NotSent(cause))) if self.link.http().is_some() => {
-                    return Ok(Err(Failure::Cause(cause)));
+                    return Ok(Err(HandshakeFailure::Cause(cause)));
                 }
                 // That says nothing about the era.
-                (_, Some(Outcome::Refused(cause))) if cause.again == Again::WithCredentials => {
-                    return Ok(Err(Failure::Cause(cause)));
+                (_, Some(Outcome::Refused(cause))) if cause.retryability == Retryability::WithCredentials => {
+                    return Ok(Err(HandshakeFailure::Cause(cause)));
                 }
-                _ if let Some(failure) = self.answer(probe)?.as_ref().and_then(crowded) => return Ok(Err(failure)),
-                _ if !self.link.is_usable() => return Ok(Err(Failure::Probe)),
+                _ if let Some(failure) = self.answer(probe)?.as_ref().and_then(oversized_answer) => {
+                    return Ok(Err(failure));
+                }
+                _ if !self.link.is_usable() => return Ok(Err(HandshakeFailure::DiedOnProbe)),
                 _ => {}
             }
         }
 
         // A slow starter may still answer the probe, and that answer comes first.
-        let mut greeting = self.greet(probe).await?;
-        if let Some(server) = probe.map(|probe| self.modern(probe)).transpose()?.flatten() {
+        let mut greeting = self.initialize(probe).await?;
+        if let Some(server) = probe.map(|probe| self.modern_server(probe)).transpose()?.flatten() {
             return Ok(Ok(server));
         }
         if self.find_stream().await? {
-            if !self.link.http().is_some_and(|http| http.is_endpoint_ours()) {
+            if !self.link.http().is_some_and(|http| http.is_endpoint_same_origin()) {
                 let text =
                     "its stream says to POST to another origin, which gets nothing; name the server by that origin";
-                return Ok(Err(Failure::Cause(Cause::lasting(text))));
+                return Ok(Err(HandshakeFailure::Cause(Cause::permanent(text))));
             }
-            greeting = self.greet(None).await?;
+            greeting = self.initialize(None).await?;
         }
         Ok(match (self.outcome(greeting), self.answer(greeting)?) {
-            (_, Some(answer)) if let Some(failure) = crowded(&answer) => Err(failure),
-            (Some(Outcome::Success), Some(result)) => {
-                Server::initialized(&result.value()).map_err(|problem| Failure::Cause(Cause::lasting(problem)))
+            (_, Some(answer)) if let Some(failure) = oversized_answer(&answer) => Err(failure),
+            (Some(Outcome::Success), Some(result)) => Server::initialized(&result.value())
+                .map_err(|problem| HandshakeFailure::Cause(Cause::permanent(problem))),
+            (_, Some(error)) if Server::is_modern_error(&error.value()) => {
+                Ok(Server::new(ProtocolGeneration::Modern, &Value::Null))
             }
-            (_, Some(error)) if Server::is_modern_error(&error.value()) => Ok(Server::new(Era::Modern, &Value::Null)),
-            _ if may_probe && !self.link.is_usable() => Err(Failure::Probe),
+            _ if may_probe && !self.link.is_usable() => Err(HandshakeFailure::DiedOnProbe),
             (outcome, _) => {
                 let cause = outcome.as_ref().and_then(Outcome::cause);
                 let problem = cause.map_or("it got no result", |cause| &cause.text);
@@ -126,44 +129,46 @@ impl Handshake<'_> {
                 // If it was the probe that met a passing fault, a modern server has just refused
                 // a greeting that it should never have been sent.
                 let probed = probe.and_then(|probe| self.outcome(probe)).filter(|it| matches!(it, Outcome::Lost(_)));
-                let mut agains = cause.into_iter().chain(probed.as_ref().and_then(Outcome::cause)).map(|it| it.again);
-                let again = agains.find(|again| *again != Again::Never).unwrap_or(Again::Never);
-                Err(Failure::Cause(Box::new(Cause { text: text.into(), again })))
+                let mut agains =
+                    cause.into_iter().chain(probed.as_ref().and_then(Outcome::cause)).map(|it| it.retryability);
+                let again = agains.find(|again| *again != Retryability::Never).unwrap_or(Retryability::Never);
+                Err(HandshakeFailure::Cause(Box::new(Cause { text: text.into(), retryability: again })))
             }
         })
     }
 
     /// Sends `initialize`, and waits for its outcome or for a late answer to the probe.
-    async fn greet(&mut self, probe: Option<Ticket>) -> Result<Ticket, journal::Error> {
-        let greeting = self.ask(Request::initialize(self.revision), Era::Legacy(None))?;
+    async fn initialize(&mut self, probe: Option<AttemptRef>) -> Result<AttemptRef, journal::Error> {
+        let greeting = self.send(Request::initialize(self.revision), ProtocolGeneration::Legacy(None))?;
         let is_decided = |_: &Session| {
-            self.outcome(greeting).is_some() || probe.is_some_and(|probe| matches!(self.modern(probe), Ok(Some(_))))
+            self.outcome(greeting).is_some()
+                || probe.is_some_and(|probe| matches!(self.modern_server(probe), Ok(Some(_))))
         };
         self.link.recorder.until(is_decided).await.map(|()| greeting)
     }
 
     /// Whether a URL that has just refused a POST opens a stream of the HTTP+SSE transport.
     async fn find_stream(&self) -> Result<bool, journal::Error> {
-        let is_refused = |http: &&Rc<Http>| {
+        let is_refused = |http: &&Rc<HttpTransport>| {
             http.refusal.borrow().as_ref().is_some_and(|it| matches!(it.0.as_u16(), 400 | 404 | 405))
         };
         let Some(http) = self.link.http().filter(is_refused) else { return Ok(false) };
-        self.link.tell(Method::GET, request::bodiless(Era::Legacy(None)))?;
-        _ = timeout(PROBE_PATIENCE, http.stream_found()).await;
+        self.link.notify(Method::GET, request::without_body(ProtocolGeneration::Legacy(None)))?;
+        _ = timeout(PROBE_TIMEOUT, http.stream_found()).await;
         Ok(http.has_stream())
     }
 
     /// Sends `server/discover`, and waits a little for its outcome.
-    async fn probe(&mut self) -> Result<Ticket, journal::Error> {
+    async fn probe(&mut self) -> Result<AttemptRef, journal::Error> {
         let (mut redirects, mut second_try) = (0..MAX_REDIRECTS, 0..1);
         loop {
-            let probe = self.ask(Request::discover(), Era::Modern)?;
+            let probe = self.send(Request::discover(), ProtocolGeneration::Modern)?;
             let concluded = self.link.recorder.until(|_| self.outcome(probe).is_some());
-            timeout(PROBE_PATIENCE, concluded).await.unwrap_or(Ok(()))?;
+            timeout(PROBE_TIMEOUT, concluded).await.unwrap_or(Ok(()))?;
             // A refusal that lists our own revision tells the era, and none of what the server can do.
             let is_unsupported = |answer: Answer| answer.code() == Some(-32022);
             if self.answer(probe)?.is_some_and(is_unsupported)
-                && self.modern(probe)?.is_some()
+                && self.modern_server(probe)?.is_some()
                 && second_try.next().is_some()
             {
                 continue;
@@ -175,42 +180,45 @@ impl Handshake<'_> {
     }
 
     /// The server, if its answer to the probe shows it to be modern.
-    fn modern(&self, probe: Ticket) -> Result<Option<Server>, journal::Error> {
+    fn modern_server(&self, probe: AttemptRef) -> Result<Option<Server>, journal::Error> {
         Ok(self.answer(probe)?.and_then(|answer| match answer {
-            Answer::Result(_) => Server::discovered(&answer.sparse()?),
-            Answer::Error(_) => {
-                Server::is_modern_error(&answer.sparse()?).then(|| Server::new(Era::Modern, &Value::Null))
-            }
+            Answer::Result(_) => Server::discovered(&answer.parse_bounded()?),
+            Answer::Error(_) => Server::is_modern_error(&answer.parse_bounded()?)
+                .then(|| Server::new(ProtocolGeneration::Modern, &Value::Null)),
         }))
     }
 
-    fn ask(&mut self, request: Request<'_>, era: Era) -> Result<Ticket, journal::Error> {
+    fn send(&mut self, request: Request<'_>, era: ProtocolGeneration) -> Result<AttemptRef, journal::Error> {
         let ticket = self.link.request(self.link.recorder.new_id(), request, era, false)?;
-        self.asked.push(ticket);
+        self.sent.push(ticket);
         Ok(ticket)
     }
 
-    fn outcome(&self, ticket: Ticket) -> Option<Outcome> {
+    fn outcome(&self, ticket: AttemptRef) -> Option<Outcome> {
         self.link.recorder.call(ticket.call).attempts[ticket.attempt].result().cloned()
     }
 
-    fn answer(&self, ticket: Ticket) -> Result<Option<Answer>, journal::Error> {
+    fn answer(&self, ticket: AttemptRef) -> Result<Option<Answer>, journal::Error> {
         let session = self.link.recorder.session();
         session.answer(&session.calls()[ticket.call])
     }
 
     /// Stops waiting for what is still unanswered. A handshake is never cancelled.
-    fn leave(&self) -> Result<(), journal::Error> {
-        for ticket in self.asked.iter().filter(|ticket| self.outcome(**ticket).is_none()) {
+    fn abandon_unanswered(&self) -> Result<(), journal::Error> {
+        for ticket in self.sent.iter().filter(|ticket| self.outcome(**ticket).is_none()) {
             let call = self.link.recorder.call(ticket.call).id;
-            self.link.recorder.record(Event::Leave(Left { call, attempt: ticket.attempt, why: Leave::Timeout }))?;
+            self.link.recorder.record(Event::Leave(AbandonRecord {
+                call,
+                attempt: ticket.attempt,
+                why: AbandonReason::Timeout,
+            }))?;
         }
         Ok(())
     }
 }
 
 /// The refusal of an answer that has too many values to be read.
-fn crowded(answer: &Answer) -> Option<Failure> {
-    let problem = uncrowded(answer.json()).err()?;
-    Some(Failure::Cause(Cause::lasting(format!("its answer to the handshake is refused: {problem}"))))
+fn oversized_answer(answer: &Answer) -> Option<HandshakeFailure> {
+    let problem = check_token_limit(answer.json()).err()?;
+    Some(HandshakeFailure::Cause(Cause::permanent(format!("its answer to the handshake is refused: {problem}"))))
 }

@@ -12,43 +12,43 @@ use url::Url;
 
 use super::link::{Link, unpack};
 use crate::journal::{
-    self, End, Ending, Event, ExchangeId, Frame, Headers, HttpRequest, LinkId, Note, Response, Shape,
+    self, End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Note, Response, Shape,
 };
-use crate::net::http::{Client, Failure, Part, Reply, Request};
-use crate::net::{Gate, Piece, sse};
+use crate::net::http::{Client, Failure, Request, ResponsePart, ResponseReader};
+use crate::net::{Segment, SendGate, sse};
 use crate::protocol::mcp::request::{self, Outgoing};
-use crate::protocol::mcp::{Era, SESSION_HEADER, Signal};
+use crate::protocol::mcp::{ProtocolGeneration, SESSION_HEADER, Signal};
 use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::redact;
 
 /// How often in a row a stream is taken up again with nothing new coming of it, and the first pause before that.
-const MAX_FRUITLESS: u32 = 3;
+const MAX_RECONNECTS: u32 = 3;
 const RESUME_PAUSE: Duration = Duration::from_millis(200);
 /// A server's own `retry` is kept to, but no stream is taken up sooner than this.
-const LEAST_RESUME_PAUSE: Duration = Duration::from_millis(10);
+const MIN_RESUME_PAUSE: Duration = Duration::from_millis(10);
 
 /// How many exchanges are under way, and how many of those only deliver something.
 #[derive(Clone, Copy, Default)]
-struct Running {
+struct ExchangeCounts {
     all: usize,
-    errands: usize,
+    notifications: usize,
     /// How many GETs are without the head of their response.
-    unheard: usize,
+    unanswered_gets: usize,
 }
 
 /// How far a stream got, and so where it can be taken up again.
 #[derive(Default)]
-struct Bookmark {
+struct ResumePoint {
     /// Whether the latest response was a stream. There is none if no response came.
     is_stream: Option<bool>,
     last_id: Option<HeaderValue>,
     retry: Option<Duration>,
 }
 
-type Ended = (Ending, Option<String>);
+type Ended = (ExchangeEnding, Option<String>);
 
-pub struct Http {
+pub struct HttpTransport {
     client: Client,
     url: RefCell<Url>,
     headers: HeaderMap,
@@ -63,27 +63,27 @@ pub struct Http {
     /// In the HTTP+SSE transport, the stream on which all answers come, and where it said to POST.
     stream: watch::Sender<Option<(ExchangeId, Url)>>,
     last_exchange: Rc<Cell<u64>>,
-    running: watch::Sender<Running>,
-    is_hanging_up: watch::Sender<bool>,
+    running: watch::Sender<ExchangeCounts>,
+    is_disconnecting: watch::Sender<bool>,
 }
 
-pub struct Exchange {
-    http: Rc<Http>,
+pub struct PreparedRequest {
+    http: Rc<HttpTransport>,
     id: ExchangeId,
     request: Request,
     /// Why it must not leave.
-    obstacle: Option<String>,
+    auth_error: Option<String>,
 }
 
-impl Http {
+impl HttpTransport {
     pub fn new(
         client: Client,
         url: Url,
         headers: HeaderMap,
         last_exchange: Rc<Cell<u64>>,
         credentials: Option<Rc<Credentials>>,
-    ) -> Rc<Http> {
-        Rc::new(Http {
+    ) -> Rc<HttpTransport> {
+        Rc::new(HttpTransport {
             client,
             url: RefCell::new(url),
             headers,
@@ -95,7 +95,7 @@ impl Http {
             stream: watch::Sender::default(),
             last_exchange,
             running: watch::Sender::default(),
-            is_hanging_up: watch::Sender::default(),
+            is_disconnecting: watch::Sender::default(),
         })
     }
 
@@ -112,7 +112,7 @@ impl Http {
     }
 
     /// Credentials go only to the origin that the user named.
-    pub fn is_endpoint_ours(&self) -> bool {
+    pub fn is_endpoint_same_origin(&self) -> bool {
         self.stream.borrow().as_ref().is_none_or(|(_, endpoint)| endpoint.origin() == self.url.borrow().origin())
     }
 
@@ -127,7 +127,7 @@ impl Http {
 
     /// Waits until every GET has been answered, if only with the head of a stream.
     pub async fn streams_open(&self) {
-        _ = self.running.subscribe().wait_for(|running| running.unheard == 0).await;
+        _ = self.running.subscribe().wait_for(|running| running.unanswered_gets == 0).await;
     }
 
     pub fn join_session(&self) {
@@ -140,9 +140,9 @@ impl Http {
         target.map(|target| self.url.replace(target)).is_some()
     }
 
-    pub fn prepare(self: &Rc<Http>, method: Method, outgoing: Outgoing) -> Exchange {
+    pub fn prepare(self: &Rc<HttpTransport>, method: Method, outgoing: Outgoing) -> PreparedRequest {
         let mut headers = self.headers.clone();
-        if let Some(affinity) = self.credentials.as_ref().and_then(|credentials| credentials.affinity.as_ref()) {
+        if let Some(affinity) = self.credentials.as_ref().and_then(|credentials| credentials.session_header.as_ref()) {
             headers.insert(&affinity.header, affinity.shared.clone());
         }
         let own = outgoing
@@ -155,20 +155,21 @@ impl Http {
             headers.insert(name, value);
         }
         self.last_exchange.set(self.last_exchange.get() + 1);
-        let endpoint = self.stream.borrow().as_ref().filter(|_| self.is_endpoint_ours()).map(|(_, url)| url.clone());
+        let endpoint =
+            self.stream.borrow().as_ref().filter(|_| self.is_endpoint_same_origin()).map(|(_, url)| url.clone());
         let url = endpoint.unwrap_or_else(|| self.url.borrow().clone());
         let mut request = Request { method, url, headers, body: outgoing.body.into() };
         let obstacle = self.credentials.as_ref().and_then(|credentials| credentials.authorize(&mut request).err());
-        Exchange { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request, obstacle }
+        PreparedRequest { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request, auth_error: obstacle }
     }
 
     /// Waits until every notification has been delivered, or has failed to be.
-    pub async fn errands_done(&self) {
-        _ = self.running.subscribe().wait_for(|running| running.errands == 0).await;
+    pub async fn notifications_done(&self) {
+        _ = self.running.subscribe().wait_for(|running| running.notifications == 0).await;
     }
 
-    pub async fn hang_up(&self) {
-        self.is_hanging_up.send_replace(true);
+    pub async fn disconnect(&self) {
+        self.is_disconnecting.send_replace(true);
         self.idle().await;
     }
 
@@ -177,32 +178,41 @@ impl Http {
     }
 }
 
-impl Exchange {
+impl PreparedRequest {
     pub fn describe(&self) -> (ExchangeId, Box<HttpRequest>) {
         let stream = self.http.stream.borrow().as_ref().map(|(stream, _)| *stream);
-        (self.id, Box::new(HttpRequest { stream, ..described(&self.request) }))
+        (self.id, Box::new(HttpRequest { stream, ..request_head(&self.request) }))
     }
 
-    pub fn start(self, link: Rc<Link>, gate: Gate, hang_up: Rc<Notify>) {
+    pub fn start(self, link: Rc<Link>, gate: SendGate, hang_up: Rc<Notify>) {
         let (is_request, is_get) = (is_awaiting(&link, self.id), self.request.method == Method::GET);
         let errand = usize::from(!is_request && !is_get);
         let http = self.http.clone();
         let unheard = usize::from(is_get);
         http.running.send_modify(|it| {
-            *it = Running { all: it.all + 1, errands: it.errands + errand, unheard: it.unheard + unheard }
+            *it = ExchangeCounts {
+                all: it.all + 1,
+                notifications: it.notifications + errand,
+                unanswered_gets: it.unanswered_gets + unheard,
+            }
         });
         spawn_local(async move {
-            let (exchange, mut bookmark) = (self.id, Bookmark::default());
+            let (exchange, mut bookmark) = (self.id, ResumePoint::default());
             let awaited = is_request.then_some(exchange);
             let mut ended = self.run(&link, &gate, &hang_up, awaited, &mut bookmark).await;
-            if is_request && matches!(ended.0, Ending::Complete | Ending::Broken) && bookmark.last_id.is_some() {
+            if is_request
+                && matches!(ended.0, ExchangeEnding::Complete | ExchangeEnding::Broken)
+                && bookmark.last_id.is_some()
+            {
                 ended = http.resume(&link, &hang_up, awaited, &mut bookmark).await.unwrap_or(ended);
             }
             end(&link, exchange, ended);
             if is_get && !http.has_stream() {
                 http.resume(&link, &hang_up, None, &mut bookmark).await;
             }
-            http.running.send_modify(|it| *it = Running { all: it.all - 1, errands: it.errands - errand, ..*it });
+            http.running.send_modify(|it| {
+                *it = ExchangeCounts { all: it.all - 1, notifications: it.notifications - errand, ..*it }
+            });
         });
     }
 
@@ -210,16 +220,17 @@ impl Exchange {
     async fn run(
         self,
         link: &Rc<Link>,
-        gate: &Gate,
+        gate: &SendGate,
         hang_up: &Notify,
         awaited: Option<ExchangeId>,
-        bookmark: &mut Bookmark,
+        bookmark: &mut ResumePoint,
     ) -> Ended {
-        let Exchange { http, id, request, obstacle } = self;
-        let mut hung_up = std::pin::pin!(http.hung_up(hang_up));
-        let (url, token) = (request.url.clone(), http.credentials.as_ref().and_then(|it| it.mark_in(&request.headers)));
+        let PreparedRequest { http, id, request, auth_error: obstacle } = self;
+        let mut hung_up = std::pin::pin!(http.wait_for_disconnect(hang_up));
+        let (url, token) = (request.url.clone(), http.credentials.as_ref().and_then(|it| it.id_in(&request.headers)));
         let is_get = request.method == Method::GET;
-        let unsent = |cause: &str| (Ending::Unsent, Some(format!("cannot reach {}: {cause}", redact::url(&url))));
+        let unsent =
+            |cause: &str| (ExchangeEnding::Unsent, Some(format!("cannot reach {}: {cause}", redact::url(&url))));
         let sending = async {
             obstacle.map_or(Ok(()), |obstacle| Err(Failure::Unsent(obstacle)))?;
             http.client.send(request, gate).await
@@ -227,36 +238,41 @@ impl Exchange {
         let sent = tokio::select! {
             sent = sending => sent.map_err(|failure| match failure {
                 Failure::Unsent(cause) => unsent(&cause),
-                Failure::Refused(cause) => (Ending::Refused, Some(cause)),
-                Failure::Broken(cause) => (Ending::Broken, Some(cause)),
+                Failure::Refused(cause) => (ExchangeEnding::Refused, Some(cause)),
+                Failure::Broken(cause) => (ExchangeEnding::Broken, Some(cause)),
             }),
-            () = &mut hung_up => Err(if gate.seal() { unsent("the connection stalled") } else { (Ending::Closed, None) }),
+            () = &mut hung_up => Err(if gate.seal() { unsent("the connection stalled") } else { (ExchangeEnding::Closed, None) }),
         };
-        http.running.send_modify(|it| it.unheard = it.unheard.saturating_sub(is_get.into()));
+        http.running.send_modify(|it| it.unanswered_gets = it.unanswered_gets.saturating_sub(is_get.into()));
         bookmark.is_stream = sent.as_ref().ok().map(|reply| reply.status() == StatusCode::OK && is_events(reply));
         let mut reply = match sent {
             Ok(reply) => reply,
             Err(ended) => return ended,
         };
 
-        http.credentials.iter().for_each(|it| it.hear(reply.status(), reply.headers(), token.as_ref()));
+        http.credentials.iter().for_each(|it| it.handle_response(reply.status(), reply.headers(), token.as_ref()));
         http.offer.replace((reply.headers().get(SESSION_HEADER).cloned(), redirect(&reply, &url)));
         if !is_get {
             http.status.set(Some(reply.status()));
             http.refusal.replace(reply.status().is_client_error().then(|| (reply.status(), reply.headers().clone())));
         }
-        let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));
-        link.heed(link.recorder.record(Event::Response(Response { link: link.id, exchange: id, status, headers })));
+        let (status, headers) = (reply.status().as_u16(), redacted_headers(reply.headers(), true));
+        link.handle_signals(link.recorder.record(Event::Response(Response {
+            link: link.id,
+            exchange: id,
+            status,
+            headers,
+        })));
         // Some servers leave a stream open after the answer that should end it.
         while awaited.is_none_or(|exchange| is_awaiting(link, exchange)) {
             let part = tokio::select! {
                 part = reply.next() => part,
                 () = &mut hung_up => {
                     reply.abandon().into_iter().for_each(|part| record(link, id, part));
-                    return (Ending::Closed, None);
+                    return (ExchangeEnding::Closed, None);
                 }
             };
-            if let Ok(Some(Part::Event(Piece::Whole(event)))) = &part {
+            if let Ok(Some(ResponsePart::Event(Segment::Whole(event)))) = &part {
                 let event = String::from_utf8_lossy(event);
                 bookmark.read(&event);
                 if let Some(to) = sse::endpoint(&event).filter(|_| is_get && link.server.get().is_none()) {
@@ -265,18 +281,18 @@ impl Exchange {
             }
             match part {
                 Ok(Some(part)) => record(link, id, part),
-                Ok(None) => return (Ending::Complete, None),
-                Err(cause) => return (Ending::Broken, Some(cause)),
+                Ok(None) => return (ExchangeEnding::Complete, None),
+                Err(cause) => return (ExchangeEnding::Broken, Some(cause)),
             }
         }
         reply.abandon().into_iter().for_each(|part| record(link, id, part));
-        (Ending::Complete, None)
+        (ExchangeEnding::Complete, None)
     }
 }
 
-impl Http {
-    async fn hung_up(&self, hang_up: &Notify) {
-        let mut is_hanging_up = self.is_hanging_up.subscribe();
+impl HttpTransport {
+    async fn wait_for_disconnect(&self, hang_up: &Notify) {
+        let mut is_hanging_up = self.is_disconnecting.subscribe();
         tokio::select! {
             () = hang_up.notified() => {}
             _ = is_hanging_up.wait_for(|is| *is) => {}
@@ -286,46 +302,47 @@ impl Http {
     /// Takes up a stream of the older era where it ended, with GETs that cannot run anything. That is the stream
     /// on which an answer is `awaited`, or else the server's own. Returns how the former ended, if that differs now.
     async fn resume(
-        self: &Rc<Http>,
+        self: &Rc<HttpTransport>,
         link: &Rc<Link>,
         hang_up: &Notify,
         awaited: Option<ExchangeId>,
-        bookmark: &mut Bookmark,
+        bookmark: &mut ResumePoint,
     ) -> Option<Ended> {
-        let era = link.server.get().map(|server| server.era).filter(|era| *era != Era::Modern)?;
+        let era = link.server.get().map(|server| server.generation).filter(|era| *era != ProtocolGeneration::Modern)?;
         let caller = |exchange: ExchangeId| {
             let session = link.recorder.session();
-            let call = &session.calls()[session.fold.decoder(link.id)?.call_on(exchange)?];
-            call.open_attempt().map(|_| (call.subject.identity, call.id))
+            let call = &session.calls()[session.state.decoder(link.id)?.call_on(exchange)?];
+            call.open_attempt().map(|_| (call.target.identity, call.id))
         };
         let is_wanted = || awaited.map_or(link.is_usable(), |exchange| caller(exchange).is_some());
         let (mut fruitless, has_begun) = (0, bookmark.is_stream == Some(true));
-        while has_begun && bookmark.is_stream != Some(false) && fruitless < MAX_FRUITLESS && is_wanted() {
-            let pause = bookmark.retry.map_or(RESUME_PAUSE, |retry| retry.max(LEAST_RESUME_PAUSE));
+        while has_begun && bookmark.is_stream != Some(false) && fruitless < MAX_RECONNECTS && is_wanted() {
+            let pause = bookmark.retry.map_or(RESUME_PAUSE, |retry| retry.max(MIN_RESUME_PAUSE));
             tokio::select! {
                 () = tokio::time::sleep(pause.saturating_mul(1 << fruitless)) => {}
-                () = self.hung_up(hang_up) => return Some((Ending::Closed, None)),
+                () = self.wait_for_disconnect(hang_up) => return Some((ExchangeEnding::Closed, None)),
             }
             if let Some(credentials) = &self.credentials {
                 // A stream may outlive its token. If there is no new one, the server is the judge of the old.
                 tokio::select! {
                     _ = credentials.prepare() => {}
-                    () = self.hung_up(hang_up) => return Some((Ending::Closed, None)),
+                    () = self.wait_for_disconnect(hang_up) => return Some((ExchangeEnding::Closed, None)),
                 }
             }
             if let Some((peer, call)) = awaited.and_then(caller) {
                 let text = "its stream ended early, and the rest was asked for with Last-Event-ID".into();
-                link.heed(link.recorder.record(Event::Note(Note { peer, call: Some(call), text })));
+                link.handle_signals(link.recorder.record(Event::Note(Note { peer, call: Some(call), text })));
             } else if !is_wanted() {
                 break;
             }
-            let (mut exchange, from) = (self.prepare(Method::GET, request::bodiless(era)), bookmark.last_id.clone());
+            let (mut exchange, from) =
+                (self.prepare(Method::GET, request::without_body(era)), bookmark.last_id.clone());
             exchange.request.headers.extend(from.clone().map(|id| (HeaderName::from_static("last-event-id"), id)));
             let (id, http) = exchange.describe();
             let describe = |frame| Event::Send(Frame { exchange: Some(id), http: Some(http), ..frame });
             link.recorder.record(describe(Frame::new(link.id, b""))).ok()?;
             let began = tokio::time::Instant::now();
-            end(link, id, exchange.run(link, &Gate::default(), hang_up, awaited, bookmark).await);
+            end(link, id, exchange.run(link, &SendGate::default(), hang_up, awaited, bookmark).await);
             // A server's own stream may have nothing to say for a long while.
             let has_served = bookmark.last_id != from || (awaited.is_none() && began.elapsed() > RESUME_PAUSE * 10);
             fruitless = if has_served { 0 } else { fruitless + 1 };
@@ -334,7 +351,7 @@ impl Http {
     }
 }
 
-impl Bookmark {
+impl ResumePoint {
     fn read(&mut self, event: &str) {
         if let Some(id) = sse::field(event, "id") {
             self.last_id = HeaderValue::from_bytes(id.as_bytes()).ok().filter(|id| !id.is_empty());
@@ -345,59 +362,59 @@ impl Bookmark {
 }
 
 fn end(link: &Rc<Link>, exchange: ExchangeId, (how, reason): Ended) {
-    link.heed(link.recorder.record(Event::End(End { link: link.id, exchange, how, reason })));
+    link.handle_signals(link.recorder.record(Event::End(End { link: link.id, exchange, how, reason })));
 }
 
-fn is_events(reply: &Reply) -> bool {
+fn is_events(reply: &ResponseReader) -> bool {
     let kind = reply.headers().get(CONTENT_TYPE);
     kind.is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"))
 }
 
 fn is_awaiting(link: &Link, exchange: ExchangeId) -> bool {
-    let fold = &link.recorder.session().fold;
+    let fold = &link.recorder.session().state;
     fold.decoder(link.id).is_some_and(|decoder| decoder.call_on(exchange).is_some())
-        || fold.talks.is_listening(link.id, exchange)
+        || fold.conversations.is_awaiting_reply(link.id, exchange)
 }
 
-fn record(link: &Rc<Link>, exchange: ExchangeId, part: Part) {
-    if let (Some(lease), Part::Event(Piece::Whole(event))) = (&link.lease, &part) {
-        sse::data(&String::from_utf8_lossy(event)).iter().for_each(|message| (lease.overhear)(message));
+fn record(link: &Rc<Link>, exchange: ExchangeId, part: ResponsePart) {
+    if let (Some(lease), ResponsePart::Event(Segment::Whole(event))) = (&link.borrowed, &part) {
+        sse::data(&String::from_utf8_lossy(event)).iter().for_each(|message| (lease.on_message)(message));
     }
-    link.heed(record_part(&link.recorder, link.id, exchange, part));
+    link.handle_signals(record_part(&link.recorder, link.id, exchange, part));
 }
 
 pub fn record_part(
     recorder: &Recorder,
     link: LinkId,
     exchange: ExchangeId,
-    part: Part,
+    part: ResponsePart,
 ) -> Result<Vec<Signal>, journal::Error> {
     let (bytes, shape) = match part {
-        Part::Body(piece) => unpack(piece, None),
-        Part::Event(piece) => unpack(piece, Some(Shape::Event)),
-        Part::Unterminated(bytes) => (bytes, Some(Shape::Unterminated)),
+        ResponsePart::Body(piece) => unpack(piece, None),
+        ResponsePart::Event(piece) => unpack(piece, Some(Shape::Event)),
+        ResponsePart::Unterminated(bytes) => (bytes, Some(Shape::Unterminated)),
     };
     recorder.record_frame(link, &bytes, |frame| Event::Recv(Frame { exchange: Some(exchange), shape, ..frame }))
 }
 
-fn redirect(reply: &Reply, from: &Url) -> Option<Url> {
+fn redirect(reply: &ResponseReader, from: &Url) -> Option<Url> {
     let location = reply.headers().get(LOCATION).filter(|_| reply.status().is_redirection())?;
     from.join(location.to_str().ok()?).ok()
 }
 
 /// The head of a request as it may be recorded.
-pub fn described(Request { method, url, headers, .. }: &Request) -> HttpRequest {
+pub fn request_head(Request { method, url, headers, .. }: &Request) -> HttpRequest {
     HttpRequest {
         method: method.to_string(),
         url: redact::url(url),
-        headers: shown(headers, false),
+        headers: redacted_headers(headers, false),
         identity: crate::net::oauth::identity(headers),
         ..HttpRequest::default()
     }
 }
 
 /// Headers as they may be recorded.
-pub fn shown(headers: &HeaderMap, is_response: bool) -> Headers {
+pub fn redacted_headers(headers: &HeaderMap, is_response: bool) -> Headers {
     let hide = |name: &str, value: &HeaderValue| match value.is_sensitive() && !is_response {
         true => redact::HIDDEN.to_owned(),
         false => redact::header(name, value.as_bytes(), is_response),

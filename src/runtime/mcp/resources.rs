@@ -7,36 +7,36 @@ use serde_json::{Value, json};
 use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::time::timeout;
 
-use crate::config::{Layer, Peer};
-use crate::engine::{Approval, Leave};
-use crate::journal::{Event, Left, Note};
-use crate::protocol::jsonrpc::Ticket;
+use crate::config::{Peer, RuleOverrides};
+use crate::engine::{AbandonReason, Approval};
+use crate::journal::{AbandonRecord, Event, Note};
+use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::Request;
-use crate::protocol::mcp::resources::{Entry, Paging, Shelf};
-use crate::protocol::mcp::{self, Era, Update};
-use crate::runtime::driver::{Job, Plan};
-use crate::runtime::{Connection, Desk, Error, Link};
-use crate::session::Handle;
+use crate::protocol::mcp::resources::{Entry, ListKind, Paging};
+use crate::protocol::mcp::{self, ProtocolGeneration, Update};
+use crate::runtime::driver::{CallDriver, CallSpec};
+use crate::runtime::{Connection, Error, Link, Runtime};
+use crate::session::CallLocator;
 use crate::util::json::Object;
 
 /// How long to wait for a subscription to be acknowledged, and to rest before one that has ended is made again.
-const ACKNOWLEDGEMENT_PATIENCE: Duration = Duration::from_secs(5);
+const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 
-pub enum Fetch {
+pub enum FetchRequest {
     Resource(String),
     Prompt(String, Object),
 }
 
-impl Fetch {
-    pub fn plan(self, peer: &Peer, overrides: Layer, approval: Approval) -> Result<Plan, Error> {
+impl FetchRequest {
+    pub fn into_spec(self, peer: &Peer, overrides: RuleOverrides, approval: Approval) -> Result<CallSpec, Error> {
         let rules = peer.setup_rules(&overrides);
         let plan = match self {
-            Fetch::Resource(uri) => Plan::read(mcp::READ, &uri, json!({"uri": uri}), rules),
-            Fetch::Prompt(name, arguments) => Plan::read(mcp::GET_PROMPT, &name, arguments.into(), rules),
+            FetchRequest::Resource(uri) => CallSpec::read(mcp::READ, &uri, json!({"uri": uri}), rules),
+            FetchRequest::Prompt(name, arguments) => CallSpec::read(mcp::GET_PROMPT, &name, arguments.into(), rules),
         };
         crate::runtime::driver::arguments::check(&plan.arguments).map_err(Error::Refused)?;
-        Ok(Plan { overrides, approval, ..plan })
+        Ok(CallSpec { overrides, approval, ..plan })
     }
 }
 
@@ -46,25 +46,25 @@ pub struct Subscription {
     uri: String,
     link: Rc<Link>,
     /// In the modern era, the request that stays open.
-    listening: Option<Ticket>,
+    listening: Option<AttemptRef>,
     updates: broadcast::Receiver<Update>,
 }
 
-impl Desk {
+impl Runtime {
     /// All that a server lists on a shelf. One that has no such method lists nothing.
-    pub async fn shelf(&self, peer: Peer, shelf: Shelf) -> Result<Vec<Entry>, Error> {
-        let (connection, rules) = (self.server(&peer).await?, peer.setup_rules(&Layer::default()));
+    pub async fn list_entries(&self, peer: Peer, shelf: ListKind) -> Result<Vec<Entry>, Error> {
+        let (connection, rules) = (self.connected_server(&peer).await?, peer.setup_rules(&RuleOverrides::default()));
         let (mut entries, mut paging) = (Vec::new(), Paging::default());
         let take = |page: Value| {
             entries.extend(shelf.entries(&page));
             paging.next(&page)
         };
-        match connection.turn_pages(shelf.method(), &rules, take).await? {
+        match connection.paginate(shelf.method(), &rules, take).await? {
             Err(call) if !connection.lacks_method(call)? => {
                 return Err(connection.unreachable(&format!(
                     "listing its {}s failed: {}",
                     shelf.noun(),
-                    connection.fate(call)
+                    connection.describe_outcome(call)
                 )));
             }
             _ => {}
@@ -78,37 +78,49 @@ impl Desk {
     }
 
     /// Begins to read a resource or to get a prompt. Either is a read, and a call like any other.
-    pub fn fetch(&self, peer: Peer, fetch: Fetch, mut overrides: Layer, approval: Approval) -> Result<Handle, Error> {
+    pub fn fetch(
+        &self,
+        peer: Peer,
+        fetch: FetchRequest,
+        mut overrides: RuleOverrides,
+        approval: Approval,
+    ) -> Result<CallLocator, Error> {
         overrides.is_attended |= self.is_attended.get();
-        let plan = fetch.plan(&peer, overrides, approval)?;
+        let plan = fetch.into_spec(&peer, overrides, approval)?;
         let connection = self.mcp_connection(&peer)?;
-        let job = Job::begin(&connection, plan)?;
-        Ok(Handle { path: connection.recorder.session().path().to_owned(), call: job.id })
+        let job = CallDriver::begin(&connection, plan)?;
+        Ok(CallLocator { path: connection.recorder.session().path().to_owned(), call: job.id })
     }
 
     /// The values that a server offers for one argument of a prompt or a template, given the start of it and
     /// the `others`. A server that completes nothing offers none.
-    pub async fn complete(
+    pub async fn complete_argument(
         &self,
         peer: Peer,
         entry: &Entry,
         (name, start): (&str, &str),
         others: Object,
     ) -> Result<Vec<String>, Error> {
-        let reference = match entry.shelf {
-            Shelf::Prompts => json!({"type": "ref/prompt", "name": entry.address()}),
-            Shelf::Resources | Shelf::Templates => json!({"type": "ref/resource", "uri": entry.address()}),
+        let reference = match entry.kind {
+            ListKind::Prompts => json!({"type": "ref/prompt", "name": entry.address()}),
+            ListKind::Resources | ListKind::Templates => json!({"type": "ref/resource", "uri": entry.address()}),
         };
         let params =
             json!({"ref": reference, "argument": {"name": name, "value": start}, "context": {"arguments": others}});
-        let connection = self.server(&peer).await?;
-        match connection.ask(Plan::read(mcp::COMPLETE, "", params, peer.setup_rules(&Layer::default()))).await? {
+        let connection = self.connected_server(&peer).await?;
+        match connection
+            .read(CallSpec::read(mcp::COMPLETE, "", params, peer.setup_rules(&RuleOverrides::default())))
+            .await?
+        {
             Ok(result) => {
                 let values = result["completion"]["values"].as_array().into_iter().flatten();
                 Ok(values.filter_map(Value::as_str).map(str::to_owned).collect())
             }
             Err(call) if connection.lacks_method(call)? => Ok(Vec::new()),
-            Err(call) => Err(connection.unreachable(&format!("completing `{name}` failed: {}", connection.fate(call)))),
+            Err(call) => {
+                Err(connection
+                    .unreachable(&format!("completing `{name}` failed: {}", connection.describe_outcome(call))))
+            }
         }
     }
 
@@ -121,18 +133,18 @@ impl Desk {
             return Err(Error::Refused(format!("`{}` is an agent, and has no resources or prompts", peer.name)));
         }
         peer.address()?;
-        self.own()?.connection(peer.clone())
+        self.own_session()?.connection(peer.clone())
     }
 
-    async fn server(&self, peer: &Peer) -> Result<Rc<Connection>, Error> {
+    async fn connected_server(&self, peer: &Peer) -> Result<Rc<Connection>, Error> {
         let connection = self.mcp_connection(peer)?;
-        connection.reached().await.map(|_| connection)
+        connection.connected_link().await.map(|_| connection)
     }
 }
 
 impl Connection {
-    async fn reached(self: &Rc<Connection>) -> Result<Rc<Link>, Error> {
-        let link = self.connect(&Layer::default()).await;
+    async fn connected_link(self: &Rc<Connection>) -> Result<Rc<Link>, Error> {
+        let link = self.connect(&RuleOverrides::default()).await;
         self.recorder.check()?;
         link.map_err(|cause| self.unreachable(&cause.text))
     }
@@ -146,27 +158,28 @@ impl Connection {
         Ok(session.answer(&session.calls()[call])?.is_some_and(|answer| answer.code() == Some(-32601)))
     }
 
-    fn plan_about(&self, method: &'static str, uri: &str) -> Plan {
-        Plan::read(method, uri, json!({"uri": uri}), self.peer.borrow().setup_rules(&Layer::default()))
+    fn resource_spec(&self, method: &'static str, uri: &str) -> CallSpec {
+        CallSpec::read(method, uri, json!({"uri": uri}), self.peer.borrow().setup_rules(&RuleOverrides::default()))
     }
 }
 
 impl Subscription {
     async fn open(connection: Rc<Connection>, uri: String) -> Result<Subscription, Error> {
-        let link = connection.reached().await?;
+        let link = connection.connected_link().await?;
         let refused = |why: &str| connection.unreachable(&format!("it does not tell of changes to {uri}: {why}"));
         let updates = link.updates();
-        if link.era() != Era::Modern {
-            let asked = connection.ask(connection.plan_about("resources/subscribe", &uri)).await?;
-            asked.map_err(|call| refused(&connection.fate(call)))?;
+        if link.era() != ProtocolGeneration::Modern {
+            let asked = connection.read(connection.resource_spec("resources/subscribe", &uri)).await?;
+            asked.map_err(|call| refused(&connection.describe_outcome(call)))?;
             return Ok(Subscription { connection, uri, link, listening: None, updates });
         }
-        let ticket = link.request(connection.recorder.new_id(), Request::listen_to(&uri), Era::Modern, false)?;
+        let ticket =
+            link.request(connection.recorder.new_id(), Request::listen_to(&uri), ProtocolGeneration::Modern, false)?;
         let mut it =
             Subscription { connection: connection.clone(), uri: uri.clone(), link, listening: Some(ticket), updates };
         // The acknowledgement of a subscription to lists alone may come first, and names no resource.
         let mut was_turned_down = false;
-        let acknowledged = timeout(ACKNOWLEDGEMENT_PATIENCE, async {
+        let acknowledged = timeout(ACKNOWLEDGEMENT_TIMEOUT, async {
             loop {
                 match it.next().await {
                     Some(Update::Acknowledged(0)) => was_turned_down = true,
@@ -175,7 +188,7 @@ impl Subscription {
             }
         });
         match acknowledged.await {
-            Ok(false) => Err(refused(&connection.fate(ticket.call))),
+            Ok(false) => Err(refused(&connection.describe_outcome(ticket.call))),
             Err(_) if was_turned_down => Err(refused("it left that out of the subscription")),
             _ => Ok(it),
         }
@@ -187,7 +200,9 @@ impl Subscription {
         loop {
             match self.next().await {
                 // A server may name a part of the resource.
-                Some(Update::Resource(uri)) if uri.starts_with(&self.uri) || crate::journal::placeholder::is(&uri) => {
+                Some(Update::Resource(uri))
+                    if uri.starts_with(&self.uri) || crate::journal::placeholder::is_placeholder(&uri) =>
+                {
                     return Ok(());
                 }
                 Some(_) => {}
@@ -219,11 +234,20 @@ impl Drop for Subscription {
         let recorder = &self.connection.recorder;
         match self.listening {
             _ if !self.link.is_usable() => {}
-            None => _ = Job::begin(&self.connection, self.connection.plan_about("resources/unsubscribe", &self.uri)),
+            None => {
+                _ = CallDriver::begin(
+                    &self.connection,
+                    self.connection.resource_spec("resources/unsubscribe", &self.uri),
+                )
+            }
             Some(ticket) => {
                 let call = recorder.call(ticket.call).id;
-                _ = recorder.record(Event::Leave(Left { call, attempt: ticket.attempt, why: Leave::Cancel }));
-                _ = self.link.cancel(ticket, Leave::Cancel);
+                _ = recorder.record(Event::Leave(AbandonRecord {
+                    call,
+                    attempt: ticket.attempt,
+                    why: AbandonReason::Cancel,
+                }));
+                _ = self.link.cancel(ticket, AbandonReason::Cancel);
             }
         }
     }

@@ -5,18 +5,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::resolve_peer::{as_tapped, check_caller, vouch};
-use crate::config::{Layer, Peer};
-use crate::engine::{Approval, Attempt, Call, CallId, Digest, Flag, Goal, Leave, State, TaskId};
-use crate::journal::{About, Approve, Arguments, Deny, Event, Note, Resolve};
-use crate::protocol::mcp::key::{self, Slot};
+use super::resolve_peer::{check_caller, confirm_same_caller, with_tapped_environment};
+use crate::config::{Peer, RuleOverrides};
+use crate::engine::{AbandonReason, Approval, Attempt, Call, CallId, Digest, Flag, Goal, State, TaskId};
+use crate::journal::{Approve, Arguments, CallOnly, Deny, Event, Note, Resolve};
+use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::mcp::{self};
-use crate::runtime::driver::{Job, Plan, arguments, verify};
-use crate::runtime::live_session::Owner;
+use crate::runtime::driver::{CallDriver, CallSpec, arguments, verify};
+use crate::runtime::live_session::LiveSession;
 use crate::runtime::recording::withheld;
-use crate::runtime::{Asked, Edit, Error, as_called, peer_of};
+use crate::runtime::{Edit, Error, RequestIdentity, resolve_peer, with_protocol_of};
 use crate::secrets::mask::Reveal;
-use crate::session::Suggestion;
+use crate::session::VerifySuggestion;
 use crate::util::json::Object;
 
 /// Limits from the command line, which override the config.
@@ -30,9 +30,9 @@ pub struct Limits {
     pub is_attended: bool,
 }
 
-impl From<Limits> for Layer {
-    fn from(Limits { budget, timeout, attempts, is_attended }: Limits) -> Layer {
-        Layer { budget, timeout, attempts, is_attended, ..Layer::default() }
+impl From<Limits> for RuleOverrides {
+    fn from(Limits { budget, timeout, attempts, is_attended }: Limits) -> RuleOverrides {
+        RuleOverrides { budget, timeout, attempts, is_attended, ..RuleOverrides::default() }
     }
 }
 
@@ -100,7 +100,7 @@ impl Action {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Request {
+pub struct ActionRequest {
     pub call: CallId,
     /// How many attempts the operator knew of. Force is not applied to a call that has had more
     /// since, so a request that arrives twice cannot send it twice.
@@ -108,24 +108,24 @@ pub struct Request {
     pub action: Action,
 }
 
-impl Owner {
+impl LiveSession {
     /// Records an action and sets it going. Returns what to tell the operator, if anything.
-    pub fn act(&self, request: Request, peer: Option<Peer>) -> Result<String, Error> {
+    pub fn act(&self, request: ActionRequest, peer: Option<Peer>) -> Result<String, Error> {
         self.recorder.catch_up()?;
-        let number = self.recorder.session().fold.number(request.call);
+        let number = self.recorder.session().state.call_index(request.call);
         let number = number.ok_or_else(|| Error::Refused(format!("this session has no call {}", request.call)))?;
         let call = self.recorder.call(number).clone();
         let refuse = |problem: &str| Err(Error::Refused(format!("call {} {problem}", call.id)));
         let state = call.state().name().replace('_', " ");
         let told = match request.action {
-            _ if !call.subject.is_work() => return refuse("is a handshake or a list, and takes no actions"),
+            _ if !call.target.is_work() => return refuse("is a handshake or a list, and takes no actions"),
             _ if call.is_moved => return refuse("has been taken over by a later session; name it again by its id"),
-            Action::Cancel | Action::CancelTasks { only: None, .. } if call.is_scope() && call.is_driven() => {
-                self.recorder.record(Event::Cancel(About { call: call.id }))?;
-                self.recorder.cancel_under(number).map(|()| "cancelled, with the calls under it")?
+            Action::Cancel | Action::CancelTasks { only: None, .. } if call.is_group() && call.has_active_run() => {
+                self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
+                self.recorder.cancel_descendants(number).map(|()| "cancelled, with the calls under it")?
             }
-            _ if call.is_scope() => return refuse(&format!("is {state}, and only stands for the calls under it")),
-            Action::Order { .. } if &*call.subject.method == crate::protocol::llm::TURN => {
+            _ if call.is_group() => return refuse(&format!("is {state}, and only stands for the calls under it")),
+            Action::Order { .. } if &*call.target.method == crate::protocol::llm::TURN => {
                 return refuse("is a model's turn; `indoubt agent --fork` asks for it again");
             }
             Action::Order { goal, .. } if goal.may_send() && call.rules.is_key_reused => {
@@ -136,7 +136,9 @@ impl Owner {
                 self.answer(number, &call, question, responses, against.as_deref())?
             }
             Action::Move { generation } if generation <= call.generation => return refuse("has come back here since"),
-            Action::Move { .. } => self.recorder.record(Event::Move(About { call: call.id })).map(|_| "taken over")?,
+            Action::Move { .. } => {
+                self.recorder.record(Event::Move(CallOnly { call: call.id })).map(|_| "taken over")?
+            }
             Action::Order { goal: Goal::Force, .. } if call.is_active() || call.attempts.len() != request.attempts => {
                 return refuse("is under way or has just been sent again; look at it before you force it");
             }
@@ -145,19 +147,19 @@ impl Owner {
                 return refuse("is a tool call, which has no task to attach to; use `verify`");
             }
             Action::Order { goal, approval, limits, against } => {
-                return self.order(number, goal, approval, limits, peer, against.as_deref());
+                return self.start_run(number, goal, approval, limits, peer, against.as_deref());
             }
             Action::Cancel if call.has_tasks() => self.cancel_tasks(number, &call, None, None)?,
             Action::CancelTasks { only, against } if call.has_tasks() => {
                 self.cancel_tasks(number, &call, only.as_deref(), against.as_deref())?
             }
             Action::CancelTasks { only: Some(_), .. } => return refuse("is a tool call, and has no tasks"),
-            Action::HandOn { task, to } => self.hand_on(&call, task, to)?,
+            Action::HandOn { task, to } => self.transfer_task(&call, task, to)?,
             Action::Replay { arguments, approval, is_attended } => {
                 return self.replay(&call, arguments, approval, is_attended).map(String::from);
             }
             Action::Cancel | Action::CancelTasks { .. } if !call.is_active() && call.state() == State::NeedsInput => {
-                self.recorder.record(Event::Cancel(About { call: call.id })).map(|_| "given up on")?
+                self.recorder.record(Event::Cancel(CallOnly { call: call.id })).map(|_| "given up on")?
             }
             Action::Cancel | Action::CancelTasks { .. } if !call.is_active() && !call.has(Flag::Orphan) => {
                 return refuse(&format!("is {state}, and there is no request left to cancel"));
@@ -168,12 +170,12 @@ impl Owner {
             }
             Action::Approve { arguments } => self.approve(&call, arguments)?,
             Action::Grant => {
-                self.recorder.granted.borrow_mut().insert(call.subject.clone());
+                self.recorder.granted.borrow_mut().insert(call.target.clone());
                 let held: Vec<Call> = self
                     .recorder
                     .session()
-                    .held()
-                    .filter(|it| it.subject == call.subject && (it.paused().is_none() || it.id == call.id))
+                    .held_calls()
+                    .filter(|it| it.target == call.target && (it.paused().is_none() || it.id == call.id))
                     .cloned()
                     .collect();
                 held.iter().try_for_each(|call| self.approve(call, None).map(drop))?;
@@ -186,7 +188,7 @@ impl Owner {
             Action::Resolve { .. } if call.is_active() => {
                 return refuse("is still under way; wait, or cancel it first");
             }
-            Action::Resolve { ran: true } if call.attempts.iter().all(Attempt::is_void) => {
+            Action::Resolve { ran: true } if call.attempts.iter().all(Attempt::never_ran) => {
                 return refuse("never reached the tool, so it cannot have run");
             }
             Action::Resolve { ran: false }
@@ -197,7 +199,7 @@ impl Owner {
                 );
             }
             Action::Resolve { ran: false }
-                if call.deferral().is_some_and(|task| task.phase.is_open() && task.miss.is_none()) =>
+                if call.deferred_task().is_some_and(|task| task.phase.is_open() && task.poll_failure.is_none()) =>
             {
                 return refuse("has a task that may still run it; `attach` or `cancel` asks the server about that");
             }
@@ -211,7 +213,7 @@ impl Owner {
     }
 
     /// Sets the engine to work on a call that is at rest. Returns what to tell the operator if it cannot.
-    pub fn order(
+    pub fn start_run(
         &self,
         number: usize,
         goal: Goal,
@@ -220,64 +222,74 @@ impl Owner {
         peer: Option<Peer>,
         against: Option<&str>,
     ) -> Result<String, Error> {
-        let (call, overrides, recorder) = (self.recorder.call(number).clone(), Layer::from(limits), &self.recorder);
+        let (call, overrides, recorder) =
+            (self.recorder.call(number).clone(), RuleOverrides::from(limits), &self.recorder);
         // A call that is made again by its key goes by today's rules, unless it was a guard's.
-        let keeps_approval = peer.is_none() || !call.visits().is_empty();
-        let peer = peer.map(|peer| as_tapped(&self.source, &recorder.session(), peer, false)).transpose()?;
+        let keeps_approval = peer.is_none() || !call.client_requests().is_empty();
+        let peer =
+            peer.map(|peer| with_tapped_environment(&self.source, &recorder.session(), peer, false)).transpose()?;
         let connection = match self.tap.borrow().clone().filter(|_| peer.is_none() && against.is_none()) {
             Some(tap) => tap.connection(&call)?,
             None => {
                 let connection = self.connection(peer.map_or_else(|| self.peer_for(&call, against), Ok)?)?;
                 match against {
-                    Some(_) => vouch(&connection, &call)?,
+                    Some(_) => confirm_same_caller(&connection, &call)?,
                     // It has not run, so its caller is whoever sends it now.
                     None if call.callers.is_empty() && call.state() == State::NotRun && goal.may_send() => {
-                        vouch(&connection, &call)?
+                        confirm_same_caller(&connection, &call)?
                     }
                     None => check_caller(&recorder.session(), &call, &connection.caller())?,
                 }
                 connection
             }
         };
-        let peer = as_called(connection.peer.borrow().clone(), &call);
+        let peer = with_protocol_of(connection.peer.borrow().clone(), &call);
         if let Some(text) = peer.limits.notice.clone() {
-            recorder.record(Event::Note(Note { peer: call.subject.identity, call: Some(call.id), text }))?;
+            recorder.record(Event::Note(Note { peer: call.target.identity, call: Some(call.id), text }))?;
         }
-        let is_read = matches!(&*call.subject.method, mcp::READ | mcp::GET_PROMPT);
-        let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.subject.name, &overrides) };
+        let is_read = matches!(&*call.target.method, mcp::READ | mcp::GET_PROMPT);
+        let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.target.name, &overrides) };
         if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
-            return Ok(no_rule(&call, &peer, recorder.session().suggestion(&call)));
+            return Ok(missing_rule_advice(&call, &peer, recorder.session().verify_suggestion(&call)));
         }
         (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
         if keeps_approval {
             rules.rules.approve = rules.rules.approve.max(standing_approval(&call));
         }
         let (known, _) = arguments::recorded(&recorder.session(), &call, Reveal::Everything)?;
-        let cannot_look = rules.verify.as_ref().is_some_and(|it| verify::fill(it, &known, call.sent_key()).is_err());
+        let cannot_look =
+            rules.verify.as_ref().is_some_and(|it| verify::fill_lookup(it, &known, call.sent_key()).is_err());
         // Following a task needs none of them, and neither does an order that will find the call finished.
         let is_over =
             goal == Goal::Complete && !matches!(call.state(), State::InDoubt | State::NotRun | State::NeedsInput);
         let needs_arguments = (goal.may_send() && !is_over) || (goal == Goal::Verify && cannot_look);
-        if needs_arguments && let Some(problem) = withheld::why_gone(&recorder.session(), &call)? {
+        if needs_arguments && let Some(problem) = withheld::why_arguments_missing(&recorder.session(), &call)? {
             return Err(Error::Refused(problem));
         }
-        Job::resume(&connection, number, goal, Plan { overrides, ..Plan::work(&call.subject.name, rules, approval) })?;
+        CallDriver::resume(
+            &connection,
+            number,
+            goal,
+            CallSpec { overrides, ..CallSpec::tool_or_send(&call.target.name, rules, approval) },
+        )?;
         Ok(String::new())
     }
 
     fn cancel(&self, number: usize, call: &Call) -> Result<&'static str, Error> {
-        self.recorder.record(Event::Cancel(About { call: call.id }))?;
-        if let Some(tap) = self.tap.borrow().clone().filter(|_| call.visits().is_empty() && !call.is_driven()) {
+        self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
+        if let Some(tap) =
+            self.tap.borrow().clone().filter(|_| call.client_requests().is_empty() && !call.has_active_run())
+        {
             return tap.cancel(number).map(|()| "cancel requested");
         }
-        if call.is_driven() {
+        if call.has_active_run() {
             // The engine cancels the attempt that is out, if there is one.
-            return Ok(if call.awaited().is_some() { "cancel requested" } else { "stopped" });
+            return Ok(if call.awaited_attempt().is_some() { "cancel requested" } else { "stopped" });
         }
         let mut told = "no longer listed as an orphan; its connection is gone, so the peer could not be told";
         for link in self.connections().iter().flat_map(|connection| connection.links()) {
-            for ticket in link.tickets(number) {
-                link.cancel(ticket, Leave::Cancel)?;
+            for ticket in link.attempts_in_flight(number) {
+                link.cancel(ticket, AbandonReason::Cancel)?;
                 told = "cancel requested";
             }
         }
@@ -289,14 +301,14 @@ impl Owner {
             self.recorder.record(Event::Approve(Approve { call: call.id, request: call.request, arguments: None }))?;
             return Ok("approved");
         };
-        let (json, key_at, request) = self.edited(call, edit)?;
+        let (json, key_at, request) = self.apply_edit(call, edit)?;
         let arguments = Some(Arguments { json: &json, key_at });
         self.recorder.record(Event::Approve(Approve { call: call.id, request, arguments }))?;
         Ok("approved with new arguments")
     }
 
     /// A call's new arguments with its key in them, where that key is, and their fingerprint.
-    pub fn edited(&self, call: &Call, edit: Object) -> Result<(Box<RawValue>, Slot, Digest), Error> {
+    pub fn apply_edit(&self, call: &Call, edit: Object) -> Result<(Box<RawValue>, KeyPath, Digest), Error> {
         if call.runs().max > 0 {
             return Err(Error::Refused(format!(
                 "call {} may already have run with its key, so its arguments cannot change; replay it instead",
@@ -305,7 +317,7 @@ impl Owner {
         }
         let (original, key_at) = {
             let session = self.recorder.session();
-            session.revealing(Reveal::MarkedMasks, || session.arguments(call))?
+            session.with_reveal(Reveal::MarkedMasks, || session.arguments(call))?
         };
         let mut edited = arguments::unmask_edit(edit.into(), &original, Reveal::Everything).map_err(Error::Refused)?;
         if call.key.as_ref().is_some_and(|key| !key_at.is_empty() && !key::fill(&mut edited, &key_at, key)) {
@@ -315,15 +327,15 @@ impl Owner {
             )));
         }
         arguments::check(&edited).map_err(Error::Refused)?;
-        let (subject, bare) = (&call.subject, arguments::bare(call, edited.clone(), &key_at));
-        let asked = Asked {
+        let (subject, bare) = (&call.target, arguments::strip_call_ids(call, edited.clone(), &key_at));
+        let asked = RequestIdentity {
             peer: subject.identity,
             method: &subject.method,
             name: &subject.name,
             arguments: &bare,
             key_at: &[],
         };
-        let request = self.recorder.tape.fingerprint(&asked)?;
+        let request = self.recorder.sink.fingerprint(&asked)?;
         let is_rival = |it: &&Call| {
             let is_open = it.state() == State::InDoubt || (it.is_active() && it.runs().max > 0);
             it.request == request && request != call.request && it.is_listed() && it.is_write() && is_open
@@ -338,23 +350,23 @@ impl Owner {
     }
 
     fn peer_for(&self, call: &Call, against: Option<&str>) -> Result<Peer, Error> {
-        let found = peer_of(&self.source, &self.recorder.session(), call, against, true);
+        let found = resolve_peer(&self.source, &self.recorder.session(), call, against, true);
         // A peer from our own command line is still at hand, even if its record had to leave parts out.
-        let known = self.connections().into_iter().rfind(|it| it.address.identity == call.subject.identity);
+        let known = self.connections().into_iter().rfind(|it| it.address.identity == call.target.identity);
         found.or_else(|error| known.filter(|_| against.is_none()).map(|it| it.peer.borrow().clone()).ok_or(error))
     }
 }
 
 /// The rule for approval that stays with a call. It may come from a guard's command line, which no config shows.
-pub fn standing_approval(call: &Call) -> crate::engine::Approve {
-    if call.visits().is_empty() && call.approved().is_some() { Default::default() } else { call.rules.approve }
+pub fn standing_approval(call: &Call) -> crate::engine::ApprovalPolicy {
+    if call.client_requests().is_empty() && call.approved().is_some() { Default::default() } else { call.rules.approve }
 }
 
-fn no_rule(call: &Call, peer: &Peer, suggestion: Option<Suggestion>) -> String {
+fn missing_rule_advice(call: &Call, peer: &Peer, suggestion: Option<VerifySuggestion>) -> String {
     if call.runs().is_exact() {
         return String::new();
     }
-    let lack = format!("{} has no verify rule, so there is nothing to look with.", call.subject.name);
+    let lack = format!("{} has no verify rule, so there is nothing to look with.", call.target.name);
     if let Some(notice) = &peer.limits.notice {
         return format!("{lack}\n{notice}");
     }

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
-use crate::engine::{Call, Point};
+use crate::engine::{Call, PausePoint};
 use crate::journal::{self, Arguments, Breakpoints, Event, Paused, Resume};
 use crate::runtime::driver::arguments::unmask_edit;
-use crate::runtime::{Error, Owner, Recorder, is_replayable};
+use crate::runtime::{Error, LiveSession, Recorder, is_replayable};
 use crate::secrets::mask::Reveal;
 use crate::session::{Answer, Filter};
 use crate::util::json::Object;
@@ -18,7 +18,7 @@ const MAX_BREAKPOINTS: usize = 64;
 /// What an operator can ask of a live session as a whole.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Steer {
+pub enum SessionCommand {
     /// Replaces its breakpoints.
     Breakpoints(Breakpoints),
     /// Stops at the next call or result.
@@ -40,16 +40,17 @@ pub enum Edit {
 
 impl Recorder {
     /// Pauses a call at this point if a breakpoint says so. Returns whether it is paused.
-    pub fn trip(&self, number: usize, point: Point) -> Result<bool, journal::Error> {
+    pub fn check_breakpoint(&self, number: usize, point: PausePoint) -> Result<bool, journal::Error> {
         let (session, call) = (self.session(), self.call(number));
-        let Breakpoints { calls, results, stepping } = &session.fold.breakpoints;
-        let is_debugged = call.is_step || !call.visits().is_empty();
-        let is_cancelled = session.fold.scope_of(number).is_some_and(|scope| self.is_cancelled(scope));
+        let Breakpoints { calls, results, stepping } = &session.state.breakpoints;
+        let is_debugged = call.is_step || !call.client_requests().is_empty();
+        let is_cancelled = session.state.group_of(number).is_some_and(|scope| self.is_cancelled(scope));
         if !is_debugged || is_cancelled || !is_replayable(&call) || call.paused().is_some() {
             return Ok(call.paused().is_some());
         }
         let matches = |filter: &&String| filter.parse().is_ok_and(|it: Filter| it.matches(&session, &call));
-        let by = if point == Point::Call { calls } else { results }.iter().find(matches).map(|it| it.as_str().into());
+        let by =
+            if point == PausePoint::Call { calls } else { results }.iter().find(matches).map(|it| it.as_str().into());
         if by.is_none() && !stepping {
             return Ok(false);
         }
@@ -60,8 +61,8 @@ impl Recorder {
 
     /// Shows the operator the result of a call that is at rest, if a breakpoint says so. Returns what
     /// they want passed on in its place, if anything.
-    pub async fn review(&self, number: usize) -> Result<Option<Answer>, journal::Error> {
-        if self.trip(number, Point::Result)? {
+    pub async fn review_result(&self, number: usize) -> Result<Option<Answer>, journal::Error> {
+        if self.check_breakpoint(number, PausePoint::Result)? {
             self.until(|session| session.calls()[number].paused().is_none()).await?;
         }
         self.session().edited_result(&self.call(number))
@@ -74,38 +75,40 @@ impl Recorder {
             }
             filters.iter().try_for_each(|filter| filter.parse::<Filter>().map(drop)).map_err(Error::Refused)?;
         }
-        if breakpoints != self.session().fold.breakpoints {
+        if breakpoints != self.session().state.breakpoints {
             self.record(Event::Breakpoints(breakpoints))?;
-            self.debugged.notify_waiters();
+            self.breakpoints_changed.notify_waiters();
         }
         Ok(())
     }
 
     fn set_stepping(&self, stepping: bool) -> Result<(), Error> {
-        let breakpoints = Breakpoints { stepping, ..self.session().fold.breakpoints.clone() };
+        let breakpoints = Breakpoints { stepping, ..self.session().state.breakpoints.clone() };
         self.set_breakpoints(breakpoints)
     }
 }
 
-impl Owner {
+impl LiveSession {
     /// Returns what to tell the operator.
-    pub fn steer(&self, steer: Steer) -> Result<String, Error> {
+    pub fn handle_command(&self, steer: SessionCommand) -> Result<String, Error> {
         let recorder = &self.recorder;
         recorder.catch_up()?;
-        let is_plain_tap = recorder.session().fold.is_tap && !recorder.session().fold.is_guard;
+        let is_plain_tap = recorder.session().state.is_tap && !recorder.session().state.is_guard;
         let told = match steer {
-            Steer::Faults(rules) => {
+            SessionCommand::Faults(rules) => {
                 let tap = self.tap.borrow().clone();
                 return tap.ok_or_else(|| Error::Refused("only a tap injects faults".into()))?.set_faults(&rules);
             }
             _ if is_plain_tap => {
                 return Err(Error::Refused("a plain tap holds nothing back; start it with --guard".into()));
             }
-            Steer::Breakpoints(breakpoints) => recorder.set_breakpoints(breakpoints).map(|()| "breakpoints set")?,
-            Steer::Pause => recorder.set_stepping(true).map(|()| "it stops at the next call or result")?,
-            Steer::Continue => {
+            SessionCommand::Breakpoints(breakpoints) => {
+                recorder.set_breakpoints(breakpoints).map(|()| "breakpoints set")?
+            }
+            SessionCommand::Pause => recorder.set_stepping(true).map(|()| "it stops at the next call or result")?,
+            SessionCommand::Continue => {
                 recorder.set_stepping(false)?;
-                let paused: Vec<Call> = recorder.session().paused().cloned().collect();
+                let paused: Vec<Call> = recorder.session().paused_calls().cloned().collect();
                 paused.iter().try_for_each(|call| self.resume(call, None, false).map(drop))?;
                 "it goes on"
             }
@@ -121,22 +124,24 @@ impl Owner {
         let told = match (call.paused(), edit) {
             (None, _) => return refuse("is not stopped at a breakpoint"),
             (Some(_), None) => "it goes on",
-            (Some(Point::Call), Some(Edit::Result(_))) => {
+            (Some(PausePoint::Call), Some(Edit::Result(_))) => {
                 return refuse("has not been sent, and has no result to edit");
             }
-            (Some(Point::Result), Some(Edit::Arguments(_))) => return refuse("has been sent; edit its result instead"),
-            (Some(Point::Call), Some(Edit::Arguments(arguments))) => {
+            (Some(PausePoint::Result), Some(Edit::Arguments(_))) => {
+                return refuse("has been sent; edit its result instead");
+            }
+            (Some(PausePoint::Call), Some(Edit::Arguments(arguments))) => {
                 let key_at;
-                (json, key_at, resume.request) = self.edited(call, arguments)?;
+                (json, key_at, resume.request) = self.apply_edit(call, arguments)?;
                 resume.arguments = Some(Arguments { json: &json, key_at });
                 "it goes on with new arguments"
             }
-            (Some(Point::Result), Some(_)) if call.rules.finds_tasks() && self.tap.borrow().is_some() => {
+            (Some(PausePoint::Result), Some(_)) if call.rules.finds_tasks() && self.tap.borrow().is_some() => {
                 return refuse("has a task that its agent can ask for by itself, so its result cannot be edited");
             }
-            (Some(Point::Result), Some(Edit::Result(text))) => {
+            (Some(PausePoint::Result), Some(Edit::Result(text))) => {
                 let session = self.recorder.session();
-                let original = session.revealing(Reveal::MarkedMasks, || session.answer(call))?;
+                let original = session.with_reveal(Reveal::MarkedMasks, || session.answer(call))?;
                 let result =
                     unmask_edit(as_result(text), original.as_ref().map_or("", Answer::json), Reveal::Everything);
                 json = to_raw_value(&result.map_err(Error::Refused)?).expect("a value can be serialised");

@@ -2,24 +2,26 @@
 
 use std::rc::Rc;
 
-use crate::config::{Address, Layer, Peer};
-use crate::net::oauth::{Account, Challenge, Grant, Place, Visit};
-use crate::runtime::{Connection, Desk, Error};
+use crate::config::{Address, Peer, RuleOverrides};
+use crate::net::oauth::{Account, Challenge, Grant, GrantLocation, PendingLogin};
+use crate::runtime::{Connection, Error, Runtime};
 
 /// Whoever can send a person to a login page.
 #[derive(Clone)]
-pub struct Attendant {
+pub struct LoginPrompter {
     /// Whether somebody is there to notice a login that a call starts by itself.
-    pub is_present: bool,
+    pub is_user_present: bool,
     /// It must not block. It shows `visit.page`, and may `paste` or `cancel` until the visit is `over`.
-    pub show: Rc<dyn Fn(Rc<Visit>)>,
+    pub show: Rc<dyn Fn(Rc<PendingLogin>)>,
 }
 
-impl Desk {
+impl Runtime {
     /// Without an attendant, a call that needs a login is not run, and says so.
-    pub fn attend(&self, attendant: Attendant) {
-        self.owners().iter().for_each(|owner| _ = owner.recorder.attendant.replace(Some(attendant.clone())));
-        self.attendant.replace(Some(attendant));
+    pub fn set_login_prompter(&self, attendant: LoginPrompter) {
+        self.live_sessions()
+            .iter()
+            .for_each(|owner| _ = owner.recorder.login_prompter.replace(Some(attendant.clone())));
+        self.login_prompter.replace(Some(attendant));
     }
 
     /// Gets a new token, with these scopes on top of the usual and the earlier ones. Every connection
@@ -28,13 +30,13 @@ impl Desk {
         &self,
         peer: Peer,
         scopes: &[String],
-        show: impl FnOnce(Rc<Visit>),
-    ) -> Result<(Grant, Place), Error> {
+        show: impl FnOnce(Rc<PendingLogin>),
+    ) -> Result<(Grant, GrantLocation), Error> {
         let (account, address) = self.account(&peer)?;
         let name = peer.name.clone();
         let challenge = match peer.is_agent() || account.settings.token_url.is_some() {
             true => None,
-            false => self.provoke(peer, address).await?,
+            false => self.fetch_challenge(peer, address).await?,
         };
         // A login that cannot be read is one reason to make another.
         let old = account.load().await.ok().flatten();
@@ -55,12 +57,12 @@ impl Desk {
     }
 
     /// Lists a server's tools without a token, because its refusal says where to log in and for what.
-    async fn provoke(&self, peer: Peer, address: Address) -> Result<Option<Challenge>, Error> {
-        let (name, owner) = (peer.name.clone(), self.own()?);
+    async fn fetch_challenge(&self, peer: Peer, address: Address) -> Result<Option<Challenge>, Error> {
+        let (name, owner) = (peer.name.clone(), self.own_session()?);
         let connection = Connection::new(&owner.recorder, peer, address, false)?;
-        connection.credentials.withhold();
-        let listed = connection.tools(&Layer::default()).await;
-        let is_reached = connection.ready().is_some();
+        connection.credentials.make_anonymous();
+        let listed = connection.tools(&RuleOverrides::default()).await;
+        let is_reached = connection.ready_link().is_some();
         connection.close().await;
         match (connection.credentials.challenge(), listed) {
             (None, Err(cause)) if !is_reached => Err(Error::Unreachable { peer: name, cause: cause.text.into() }),

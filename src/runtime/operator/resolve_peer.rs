@@ -1,6 +1,6 @@
 //! Finds today's way to the peer of a recorded call.
 
-use crate::config::{Address, Peer, Source, Target};
+use crate::config::{Address, ConfigLoader, Peer, Target};
 use crate::engine::{Acceptance, Call, Caller, Relation, State};
 use crate::journal::{Event, SameCaller};
 use crate::runtime::peer::environment;
@@ -11,23 +11,23 @@ use crate::util::commands;
 
 /// The peer through which a recorded call can be reached today. A command or URL is taken from
 /// the recording only if that `is_own`, since anyone can write a file.
-pub fn peer_of(
-    source: &Source,
+pub fn resolve_peer(
+    source: &ConfigLoader,
     session: &Session,
     call: &Call,
     against: Option<&str>,
     is_own: bool,
 ) -> Result<Peer, Error> {
-    let (config, name) = (source.load()?, &*call.subject.peer);
-    let record = session.fold.peer(call.subject.identity).map(|peer| &peer.record).filter(|_| is_own);
+    let (config, name) = (source.load()?, &*call.target.peer);
+    let record = session.state.peer(call.target.identity).map(|peer| &peer.record).filter(|_| is_own);
     // A project's peer counts without trust only where the user has called it by name.
-    let was_named = !session.fold.is_tap && record.is_none_or(|record| !record.standalone);
+    let was_named = !session.state.is_tap && record.is_none_or(|record| !record.standalone);
     let named = if was_named { config.find(name) } else { config.find_trusted(name) };
     // A tap's peer may have no address but the one in its recording.
     let is_recorded = |chosen: &&str| is_own && *chosen == name && named.is_none_or(Peer::is_only_rules);
     if let Some(chosen) = against.filter(|chosen| !is_recorded(chosen)) {
         let peer = config.choose(chosen, &[])?;
-        return if is_own { as_tapped(source, session, peer, true) } else { Ok(peer) };
+        return if is_own { with_tapped_environment(source, session, peer, true) } else { Ok(peer) };
     }
     let mut configured = named.cloned();
     if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
@@ -36,12 +36,12 @@ pub fn peer_of(
     let standalone = record.filter(|record| record.standalone).map(|record| {
         let command = || Target::command(record.command.clone(), record.cwd.clone());
         let target = record.url.clone().map_or_else(command, Target::url);
-        match session.fold.is_tap {
+        match session.state.is_tap {
             true => config.tapped(Some(name), target).with_credentials_of(named),
             false => config.unnamed(name, target),
         }
     });
-    let is_same = |peer: &Peer| peer.address().map(|address| address.identity == call.subject.identity);
+    let is_same = |peer: &Peer| peer.address().map(|address| address.identity == call.target.identity);
     let peer = match (configured, standalone) {
         (Some(peer), _) if is_same(&peer).unwrap_or(false) => Ok(peer),
         (_, Some(peer)) if !peer.target.summary().is_empty() => Ok(peer),
@@ -58,7 +58,7 @@ pub fn peer_of(
     if !is_own {
         return Ok(peer);
     }
-    let peer = as_tapped(source, session, peer, against.is_some())?;
+    let peer = with_tapped_environment(source, session, peer, against.is_some())?;
     if against.is_none() {
         check_caller(session, call, &CallerHasher::new(&source.home).of_peer(&peer, &peer.address()?))?;
     }
@@ -78,7 +78,7 @@ pub fn is_caller_unrecorded(session: &Session, call: &Call, caller: &Caller) -> 
     if !call.callers.is_empty() || call.state() == State::NotRun {
         return Ok(false);
     }
-    if caller.has_credential() || !session.fold.is_tap {
+    if caller.has_credential() || !session.state.is_tap {
         return Ok(caller.has_credential());
     }
     let is_credential = |name: &str| redact::is_secret_name(name) && !ambient::is_header(&name.to_ascii_lowercase());
@@ -93,8 +93,8 @@ pub fn check_caller(session: &Session, call: &Call, caller: &Caller) -> Result<(
             "call {} was recorded without its caller, so this might reach another account.\n\
              If `{name}` is configured for the account that the call used, add `{}`.",
             call.id,
-            commands::option("--against", &call.subject.peer),
-            name = call.subject.peer
+            commands::option("--against", &call.target.peer),
+            name = call.target.peer
         )));
     }
     if is_own_caller(call, caller) {
@@ -104,25 +104,30 @@ pub fn check_caller(session: &Session, call: &Call, caller: &Caller) -> Result<(
         "call {} was made with other credentials or variables than `{name}` has here, so this might reach another \
          account.\nGive the peer the ones that the call had. If they are for the same account, add `{}`.",
         call.id,
-        commands::option("--against", &call.subject.peer),
-        name = call.subject.peer
+        commands::option("--against", &call.target.peer),
+        name = call.target.peer
     )))
 }
 
 /// Records the operator's word that the call's own peer, as it is configured now, is the same caller.
-pub fn vouch(connection: &Connection, call: &Call) -> Result<(), Error> {
+pub fn confirm_same_caller(connection: &Connection, call: &Call) -> Result<(), Error> {
     let caller = connection.caller();
     let is_unknown = call.callers.relation(&caller, Acceptance::Accepted) == Relation::Unknown;
-    if is_unknown && connection.address.identity == call.subject.identity {
+    if is_unknown && connection.address.identity == call.target.identity {
         connection.recorder.record(Event::Caller(SameCaller { call: call.id, caller }))?;
     }
     Ok(())
 }
 
 /// A tapped server with the variables that its client gave it. Where those cannot be had, the operator has to `vouch`.
-pub fn as_tapped(source: &Source, session: &Session, mut peer: Peer, vouches: bool) -> Result<Peer, Error> {
+pub fn with_tapped_environment(
+    source: &ConfigLoader,
+    session: &Session,
+    mut peer: Peer,
+    vouches: bool,
+) -> Result<Peer, Error> {
     let Ok(Address { identity, endpoint, .. }) = peer.address() else { return Ok(peer) };
-    let recorded = session.fold.peer(identity).and_then(|it| it.record.environment.as_ref());
+    let recorded = session.state.peer(identity).and_then(|it| it.record.environment.as_ref());
     let Some((differing, surplus)) = recorded.map(|it| environment::compare(&source.home, it, &endpoint)) else {
         return Ok(peer);
     };
@@ -140,6 +145,6 @@ pub fn as_tapped(source: &Source, session: &Session, mut peer: Peer, vouches: bo
 }
 
 /// A peer that a recording or a URL names says nothing of its protocol, and the call does.
-pub fn as_called(peer: Peer, call: &Call) -> Peer {
+pub fn with_protocol_of(peer: Peer, call: &Call) -> Peer {
     if call.rules.finds_tasks() { peer.into_agent() } else { peer }
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
-use crate::config::Layer;
+use crate::config::RuleOverrides;
 use crate::journal;
 use crate::runtime::Connection;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Probed {
+pub enum CredentialCheck {
     Accepted,
     /// The server refused the credential or the session, and its response is there to be passed on.
     Refused,
@@ -21,22 +21,22 @@ pub enum Probed {
 
 /// A read proves that a credential is accepted only if the same read is refused with an invalid one. Many servers
 /// list their tools for anybody.
-pub async fn probe_credential(connection: &Rc<Connection>, is_agent: bool) -> Result<Probed, journal::Error> {
+pub async fn probe_credential(connection: &Rc<Connection>, is_agent: bool) -> Result<CredentialCheck, journal::Error> {
     match read(connection, is_agent).await? {
         Read::Answered => {}
         Read::Failed(Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)) if !is_agent => {
-            return Ok(Probed::Refused);
+            return Ok(CredentialCheck::Refused);
         }
-        Read::Failed(_) => return Ok(Probed::Inconclusive),
+        Read::Failed(_) => return Ok(CredentialCheck::Inconclusive),
     }
     let spoiled = connection.spoiled.get().and_then(|connect| connect()).unwrap_or_default();
     for connection in &spoiled {
         let outcome = read(connection, is_agent).await?;
         if !matches!(outcome, Read::Failed(Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))) {
-            return Ok(Probed::Inconclusive);
+            return Ok(CredentialCheck::Inconclusive);
         }
     }
-    Ok(if spoiled.is_empty() { Probed::Inconclusive } else { Probed::Accepted })
+    Ok(if spoiled.is_empty() { CredentialCheck::Inconclusive } else { CredentialCheck::Accepted })
 }
 
 /// Makes connections like a client's own, each with one of its credentials made invalid.
@@ -50,11 +50,11 @@ pub enum Read {
 /// An MCP server is asked for its tools, and an agent for a task that does not exist.
 async fn read(connection: &Rc<Connection>, is_agent: bool) -> Result<Read, journal::Error> {
     if is_agent {
-        let Ok(agent) = connection.agent() else { return Ok(Read::Failed(None)) };
-        return agent.read_missing_task(PATIENCE).await;
+        let Ok(agent) = connection.a2a_client() else { return Ok(Read::Failed(None)) };
+        return agent.read_missing_task(PROBE_TIMEOUT).await;
     }
-    let once = Layer { attempts: Some(1), ..Layer::default() };
-    if let Ok(Ok(_)) = tokio::time::timeout(PATIENCE, Box::pin(connection.tools(&once))).await {
+    let once = RuleOverrides { attempts: Some(1), ..RuleOverrides::default() };
+    if let Ok(Ok(_)) = tokio::time::timeout(PROBE_TIMEOUT, Box::pin(connection.tools(&once))).await {
         return Ok(Read::Answered);
     }
     Ok(Read::Failed(connection.links().last().and_then(|link| link.http()?.status.get())))

@@ -9,10 +9,10 @@ use super::environment;
 use crate::config::{Address, Endpoint, Home, Peer};
 use crate::engine::{Caller, Digest};
 use crate::net::oauth::{Claims, signing_scope};
-use crate::runtime::recording::hashing::Seal;
+use crate::runtime::recording::hashing::HashKey;
 use crate::secrets::redact;
 use crate::session::ambient;
-use crate::session::state::configured_by;
+use crate::session::state::environment_digest;
 
 /// A header, cookie or parameter whose name contains one of these selects an account, though it may be no secret.
 const ACCOUNT_WORDS: [&str; 13] = [
@@ -37,7 +37,7 @@ type Field = (String, Vec<u8>);
 pub struct CallerHasher {
     home: Home,
     /// The key is not read or made until there is something to hash.
-    seal: OnceCell<Seal>,
+    hash_key: OnceCell<HashKey>,
 }
 
 /// The parts of a request that may tell callers apart.
@@ -51,20 +51,21 @@ struct Fields {
 
 impl CallerHasher {
     pub fn new(home: &Home) -> CallerHasher {
-        CallerHasher { home: home.clone(), seal: OnceCell::new() }
+        CallerHasher { home: home.clone(), hash_key: OnceCell::new() }
     }
 
     /// If the data directory cannot hold a key, a random one is used, and every recorded caller is then unknown.
-    fn seal(&self) -> &Seal {
-        let random = |_| Seal::new(uuid::Uuid::new_v4().as_bytes());
-        self.seal.get_or_init(|| Seal::make_in(&self.home, environment::KEY_FILE).unwrap_or_else(random))
+    fn hash_key(&self) -> &HashKey {
+        let random = |_| HashKey::new(uuid::Uuid::new_v4().as_bytes());
+        self.hash_key
+            .get_or_init(|| HashKey::load_or_create_in(&self.home, environment::KEY_FILE).unwrap_or_else(random))
     }
 
     /// The caller of a tapped HTTP request in this MCP `session`.
     pub fn of_request(&self, url: &Url, headers: &HeaderMap, session: Option<&[u8]>) -> Caller {
         let fields = Fields::of(url, &redact::url(url), headers);
         Caller {
-            session: session.map(|id| self.seal().digest(&[b"session=", id].concat())),
+            session: session.map(|id| self.hash_key().digest(&[b"session=", id].concat())),
             endpoint: self.hash(fields.endpoint.clone()),
             ..self.of_fields(fields)
         }
@@ -75,11 +76,11 @@ impl CallerHasher {
     pub fn of_peer(&self, peer: &Peer, address: &Address) -> Caller {
         match &address.endpoint {
             Endpoint::Process { command, env, .. } => {
-                let hidden = command.iter().filter(|word| !address.shown.contains(word));
+                let hidden = command.iter().filter(|word| !address.redacted.contains(word));
                 let mut arguments: Vec<Field> = hidden.map(|word| field("argument", word)).collect();
                 // A tapped server was configured by its client, through the variables that it inherited.
                 let variables = if peer.unset.is_some() {
-                    environment::describe(&self.home, &address.endpoint).as_ref().and_then(configured_by)
+                    environment::describe(&self.home, &address.endpoint).as_ref().and_then(environment_digest)
                 } else {
                     let configured = env.iter().filter(|(name, _)| !ambient::is_variable(name));
                     self.hash(configured.map(|(name, value)| field(name, value)).collect())
@@ -93,7 +94,7 @@ impl CallerHasher {
                 Caller { credential: self.hash(arguments), context, ..Caller::default() }
             }
             Endpoint::Http { url, headers } => {
-                let mut fields = Fields::of(url, &address.shown.concat(), headers);
+                let mut fields = Fields::of(url, &address.redacted.concat(), headers);
                 fields.credentials.extend(configured_logins(address));
                 self.of_fields(fields)
             }
@@ -131,7 +132,7 @@ impl CallerHasher {
             bytes.extend((part.len() as u64).to_be_bytes());
             bytes.extend(part);
         }
-        (!fields.is_empty()).then(|| self.seal().digest(&bytes))
+        (!fields.is_empty()).then(|| self.hash_key().digest(&bytes))
     }
 }
 
@@ -255,7 +256,7 @@ mod tests {
         let url = Url::parse(&format!("http://shop.test{}", parts.next().unwrap())).unwrap();
         let lines = parts.map(|line| line.split_once(": ").unwrap());
         let headers = lines.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        let hasher = CallerHasher { home: Home::at("unused".as_ref()), seal: Seal::new(b"key").into() };
+        let hasher = CallerHasher { home: Home::at("unused".as_ref()), hash_key: HashKey::new(b"key").into() };
         hasher.of_request(&url, &headers, None)
     }
 

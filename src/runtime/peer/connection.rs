@@ -12,24 +12,24 @@ use tokio::task::spawn_local;
 use super::acceptance::ConnectSpoiled;
 use super::caller::CallerHasher;
 use super::environment;
-use crate::config::{Address, Endpoint, Home, Layer, Origin, Peer, Target, ToolRules};
-use crate::engine::{Again, Caller, Cause, Leave, State};
+use crate::config::{Address, Endpoint, Home, Origin, Peer, RuleOverrides, Target, ToolRules};
+use crate::engine::{AbandonReason, Caller, Cause, Retryability, State};
 use crate::journal::{self, Event, LinkId, Note};
-use crate::protocol::jsonrpc::Ticket;
+use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::Request;
-use crate::protocol::mcp::{self, Catalog, Era, Tool};
-use crate::runtime::a2a::{Agent, Heard, Loan, Receiver};
+use crate::protocol::mcp::{self, Catalog, ProtocolGeneration, Tool};
+use crate::runtime::a2a::{A2aClient, BorrowedA2aLink, PeerResponse, PushReceiver};
 use crate::runtime::auth::credentials::Credentials;
-use crate::runtime::driver::{Job, Plan};
+use crate::runtime::driver::{CallDriver, CallSpec};
 use crate::runtime::llm::Turns;
-use crate::runtime::mcp::handshake::{self, Failure};
+use crate::runtime::mcp::handshake::{self, HandshakeFailure};
 use crate::runtime::mcp::link::Link;
 use crate::runtime::recording::recorder::Recorder;
-use crate::util::json::{is_crowded, uncrowded};
+use crate::util::json::{check_token_limit, exceeds_token_limit};
 use crate::util::text::nearest;
 
 /// Starting a server or listing its tools gets at least this long, however short `timeout` is.
-const LEAST_SETUP_TIMEOUT: Duration = Duration::from_secs(10);
+const MIN_SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to gather announcements of changed tools before listing them, and to rest between
 /// one stream of announcements and the next.
 const WATCH_PAUSE: Duration = Duration::from_millis(250);
@@ -37,20 +37,20 @@ const REWATCH_PAUSE: Duration = Duration::from_secs(5);
 /// A stale token may be refreshed, and the new one found wanting, before a login gives one that works.
 const MAX_RENEWALS: usize = 2;
 
-pub type Attempted<T> = Result<T, Box<Cause>>;
+pub type CauseResult<T> = Result<T, Box<Cause>>;
 
 /// Work that any number of calls may be waiting for, and that goes on if they all leave.
-struct Joint<T>(RefCell<Option<Shared<LocalBoxFuture<'static, Attempted<T>>>>>);
+struct SingleFlight<T>(RefCell<Option<Shared<LocalBoxFuture<'static, CauseResult<T>>>>>);
 
-impl<T: Clone + 'static> Joint<T> {
+impl<T: Clone + 'static> SingleFlight<T> {
     fn join(
         &self,
-        work: impl Future<Output = Result<Attempted<T>, journal::Error>> + 'static,
-    ) -> Shared<LocalBoxFuture<'static, Attempted<T>>> {
+        work: impl Future<Output = Result<CauseResult<T>, journal::Error>> + 'static,
+    ) -> Shared<LocalBoxFuture<'static, CauseResult<T>>> {
         let mut slot = self.0.borrow_mut();
         slot.take_if(|running| running.peek().is_some());
         let start = || {
-            let work = work.map(|done| done.unwrap_or_else(|error| Err(Cause::lasting(error.to_string()))));
+            let work = work.map(|done| done.unwrap_or_else(|error| Err(Cause::permanent(error.to_string()))));
             let shared = work.boxed_local().shared();
             spawn_local(shared.clone());
             shared
@@ -59,7 +59,7 @@ impl<T: Clone + 'static> Joint<T> {
     }
 }
 
-struct Cached {
+struct CachedCatalog {
     catalog: Rc<Catalog>,
     /// When it stops being fresh. A list of the older era says nothing, and lasts as long as its link.
     expiry: Option<Instant>,
@@ -81,14 +81,14 @@ pub struct Connection {
     is_watching: bool,
     links: RefCell<Vec<Rc<Link>>>,
     /// The peer as an agent, once it has been spoken to as one.
-    agent: RefCell<Option<Rc<Agent>>>,
+    a2a_client: RefCell<Option<Rc<A2aClient>>>,
     /// Where that agent pushes its notifications, once a send has asked for them.
-    pub receiver: RefCell<Option<Rc<Receiver>>>,
+    pub push_receiver: RefCell<Option<Rc<PushReceiver>>>,
     /// The peer as a model.
     pub turns: RefCell<Turns>,
-    connecting: Joint<Rc<Link>>,
-    listing: Joint<Rc<Catalog>>,
-    cached: RefCell<Option<Cached>>,
+    connecting: SingleFlight<Rc<Link>>,
+    listing: SingleFlight<Rc<Catalog>>,
+    cached: RefCell<Option<CachedCatalog>>,
     may_probe: Cell<bool>,
     is_closing: Cell<bool>,
 }
@@ -100,9 +100,9 @@ impl Connection {
         address: Address,
         is_watching: bool,
     ) -> Result<Rc<Connection>, journal::Error> {
-        recorder.hide(&address.secrets);
-        recorder.heed(address.identity, &peer)?;
-        if recorder.session().fold.peer(address.identity).is_none() {
+        recorder.add_secrets(&address.secrets);
+        recorder.apply_privacy_rules(address.identity, &peer)?;
+        if recorder.session().state.peer(address.identity).is_none() {
             recorder.record(Event::Peer(describe(&recorder.store.home, &peer, &address)))?;
         }
         Ok(Rc::new(Connection {
@@ -114,11 +114,11 @@ impl Connection {
             spoiled: OnceCell::new(),
             is_watching,
             links: RefCell::default(),
-            agent: RefCell::default(),
-            receiver: RefCell::default(),
+            a2a_client: RefCell::default(),
+            push_receiver: RefCell::default(),
             turns: RefCell::default(),
-            connecting: Joint(RefCell::default()),
-            listing: Joint(RefCell::default()),
+            connecting: SingleFlight(RefCell::default()),
+            listing: SingleFlight(RefCell::default()),
             cached: RefCell::default(),
             may_probe: Cell::new(true),
             is_closing: Cell::new(false),
@@ -126,11 +126,11 @@ impl Connection {
     }
 
     /// Has it make its calls in the name of a tap's client.
-    pub fn speak_for(&self, client: Caller) {
+    pub fn set_client(&self, client: Caller) {
         _ = self.client.set(client);
     }
 
-    pub fn is_lent(&self) -> bool {
+    pub fn is_borrowed(&self) -> bool {
         self.client.get().is_some()
     }
 
@@ -141,46 +141,47 @@ impl Connection {
     }
 
     /// Takes over the tools that the same peer listed under other credentials, if they are public.
-    pub fn inherit(&self, earlier: &Connection) {
+    pub fn inherit_public_tools(&self, earlier: &Connection) {
         self.cached.replace(earlier.cached.take().filter(|cached| cached.catalog.is_public && cached.expiry.is_some()));
     }
 
     /// Sends through a tap's link. If that is an HTTP session of the agent's, no other will do.
-    pub fn borrow(&self, link: Rc<Link>) {
+    pub fn borrow_link(&self, link: Rc<Link>) {
         self.is_closing.set(link.http().is_some());
         self.links.borrow_mut().push(link);
     }
 
     /// Speaks to the peer as an agent through a tap's link.
-    pub fn borrow_agent(&self, loan: Loan) {
-        self.agent.replace(Some(Agent::borrow(&self.recorder, loan, self.address.agent.clone())));
+    pub fn borrow_a2a_link(&self, loan: BorrowedA2aLink) {
+        self.a2a_client.replace(Some(A2aClient::from_tap(&self.recorder, loan, self.address.agent.clone())));
     }
 
-    pub fn latest_send(&self) -> Option<Heard> {
-        self.agent.borrow().as_ref()?.latest_send()
+    pub fn latest_send(&self) -> Option<PeerResponse> {
+        self.a2a_client.borrow().as_ref()?.latest_send()
     }
 
-    pub fn agent(&self) -> Attempted<Rc<Agent>> {
-        if self.agent.borrow().is_none() {
-            let opened = Agent::open(&self.recorder, &self.address, &self.credentials)
-                .map_err(|error| Cause::lasting(error.to_string()))?;
-            self.agent.replace(opened);
+    pub fn a2a_client(&self) -> CauseResult<Rc<A2aClient>> {
+        if self.a2a_client.borrow().is_none() {
+            let opened = A2aClient::open(&self.recorder, &self.address, &self.credentials)
+                .map_err(|error| Cause::permanent(error.to_string()))?;
+            self.a2a_client.replace(opened);
         }
-        self.agent
+        self.a2a_client
             .borrow()
             .clone()
-            .ok_or_else(|| Cause::lasting("an agent is reached by a URL, and this peer is a command"))
+            .ok_or_else(|| Cause::permanent("an agent is reached by a URL, and this peer is a command"))
     }
 
     /// Stops waiting for an attempt, and has it cancelled if that is how its protocol works.
-    pub fn leave(&self, ticket: Ticket, why: Leave) -> Result<(), journal::Error> {
-        self.agent.borrow().iter().for_each(|agent| agent.leave(ticket, why));
+    pub fn abandon(&self, ticket: AttemptRef, why: AbandonReason) -> Result<(), journal::Error> {
+        self.a2a_client.borrow().iter().for_each(|agent| agent.abandon(ticket, why));
         self.links().iter().try_for_each(|link| link.cancel(ticket, why))
     }
 
     /// Whether any of its requests can still be answered.
     pub fn is_busy(&self) -> bool {
-        self.links().iter().any(|link| link.is_busy()) || self.agent.borrow().as_ref().is_some_and(|it| it.is_busy())
+        self.links().iter().any(|link| link.is_busy())
+            || self.a2a_client.borrow().as_ref().is_some_and(|it| it.is_busy())
     }
 
     pub fn links(&self) -> Vec<Rc<Link>> {
@@ -188,15 +189,15 @@ impl Connection {
         self.links.borrow().clone()
     }
 
-    pub fn ready(&self) -> Option<Rc<Link>> {
+    pub fn ready_link(&self) -> Option<Rc<Link>> {
         let link = self.links.borrow().last().filter(|link| link.is_usable() && link.server.get().is_some()).cloned();
-        link.filter(|link| link.lease.is_some() || self.credentials.is_fresh())
+        link.filter(|link| link.borrowed.is_some() || self.credentials.is_fresh())
     }
 
     /// The link to a peer that has no handshake.
-    pub fn plain_link(&self) -> Result<Attempted<Rc<Link>>, journal::Error> {
+    pub fn plain_link(&self) -> Result<CauseResult<Rc<Link>>, journal::Error> {
         match self.links().pop() {
-            _ if self.is_closing.get() => Ok(Err(Cause::lasting("the session has ended"))),
+            _ if self.is_closing.get() => Ok(Err(Cause::permanent("the session has ended"))),
             Some(link) => Ok(Ok(link)),
             None => Ok(Link::open(&self.recorder, &self.address, &self.credentials)?
                 .inspect(|it| self.links.borrow_mut().push(it.clone()))),
@@ -204,26 +205,26 @@ impl Connection {
     }
 
     /// The link to use, after one try at opening it if there is none.
-    pub async fn connect(self: &Rc<Connection>, overrides: &Layer) -> Attempted<Rc<Link>> {
+    pub async fn connect(self: &Rc<Connection>, overrides: &RuleOverrides) -> CauseResult<Rc<Link>> {
         let timeout = self.peer.borrow().setup_rules(overrides).rules.timeout;
-        let patience = timeout.unwrap_or_default().max(LEAST_SETUP_TIMEOUT);
-        if self.ready().is_none() {
+        let patience = timeout.unwrap_or_default().max(MIN_SETUP_TIMEOUT);
+        if self.ready_link().is_none() {
             self.credentials.prepare().await?;
         }
-        match self.ready() {
+        match self.ready_link() {
             Some(link) => Ok(link),
             None => self.connecting.join(self.clone().open(patience)).await,
         }
     }
 
     /// A handshake changes nothing, so one that is refused is made again with each new token.
-    async fn open(self: Rc<Connection>, patience: Duration) -> Result<Attempted<Rc<Link>>, journal::Error> {
+    async fn open(self: Rc<Connection>, patience: Duration) -> Result<CauseResult<Rc<Link>>, journal::Error> {
         let mut renewals = 0..MAX_RENEWALS;
         loop {
-            match self.greet(patience).await? {
-                Err(cause) if cause.again == Again::WithCredentials && renewals.next().is_some() => {
+            match self.connect_once(patience).await? {
+                Err(cause) if cause.retryability == Retryability::WithCredentials && renewals.next().is_some() => {
                     if let Err(problem) = self.credentials.renew().await {
-                        return Ok(Err(Cause::lasting(format!("{}; {}", cause.text, problem.text))));
+                        return Ok(Err(Cause::permanent(format!("{}; {}", cause.text, problem.text))));
                     }
                 }
                 opened => return Ok(opened),
@@ -231,7 +232,7 @@ impl Connection {
         }
     }
 
-    async fn greet(self: &Rc<Connection>, patience: Duration) -> Result<Attempted<Rc<Link>>, journal::Error> {
+    async fn connect_once(self: &Rc<Connection>, patience: Duration) -> Result<CauseResult<Rc<Link>>, journal::Error> {
         let older = self.peer.borrow().older_revision();
         let may_probe = self.may_probe.get() && older.is_none();
         for may_probe in [may_probe, false] {
@@ -243,8 +244,8 @@ impl Connection {
                 Err(cause) => return Ok(Err(cause)),
             };
             self.links.borrow_mut().push(link.clone());
-            link.roots.replace(self.peer.borrow().setup_rules(&Layer::default()).roots);
-            match handshake::shake(&link, may_probe, older.unwrap_or(mcp::request::LEGACY[0]), patience).await? {
+            link.roots.replace(self.peer.borrow().setup_rules(&RuleOverrides::default()).roots);
+            match handshake::handshake(&link, may_probe, older.unwrap_or(mcp::request::LEGACY[0]), patience).await? {
                 Ok(()) => {
                     self.may_probe.set(may_probe || older.is_some());
                     if self.is_watching {
@@ -252,23 +253,23 @@ impl Connection {
                     }
                     return Ok(Ok(link));
                 }
-                Err(Failure::Probe) => link.close("the server did not survive the probe").await,
-                Err(Failure::Cause(cause)) => {
+                Err(HandshakeFailure::DiedOnProbe) => link.close("the server did not survive the probe").await,
+                Err(HandshakeFailure::Cause(cause)) => {
                     let reason = cause.text.clone();
                     spawn_local(async move { link.close(&reason).await });
                     return Ok(Err(cause));
                 }
             }
         }
-        Ok(Err(Cause::lasting("the session has ended")))
+        Ok(Err(Cause::permanent("the session has ended")))
     }
 
     /// Its tools: from the cache while that is fresh, and otherwise listed again. If listing them
     /// fails, the last good list stands.
-    pub async fn tools(self: &Rc<Connection>, overrides: &Layer) -> Attempted<Rc<Catalog>> {
+    pub async fn tools(self: &Rc<Connection>, overrides: &RuleOverrides) -> CauseResult<Rc<Catalog>> {
         let link = self.connect(overrides).await?;
         let source = (link.id, *link.tool_changes.borrow());
-        let is_fresh = |cached: &&Cached| match cached.expiry {
+        let is_fresh = |cached: &&CachedCatalog| match cached.expiry {
             Some(expiry) => {
                 Instant::now() < expiry && source.1 == if cached.source.0 == link.id { cached.source.1 } else { 0 }
             }
@@ -287,16 +288,16 @@ impl Connection {
     }
 
     /// Makes a read of the host's own, and returns its result, or else its call's number.
-    pub async fn ask(self: &Rc<Connection>, plan: Plan) -> Result<Result<Value, usize>, journal::Error> {
-        let number = Job::begin(self, plan)?.finished().await?;
+    pub async fn read(self: &Rc<Connection>, plan: CallSpec) -> Result<Result<Value, usize>, journal::Error> {
+        let number = CallDriver::begin(self, plan)?.finished().await?;
         let session = self.recorder.session();
         let call = &session.calls()[number];
-        let answer = session.answer(call)?.filter(|it| call.state() == State::Done && !is_crowded(it.json()));
+        let answer = session.answer(call)?.filter(|it| call.state() == State::Done && !exceeds_token_limit(it.json()));
         Ok(answer.map(|answer| answer.value()).ok_or(number))
     }
 
     /// Asks for a list page by page, for as long as `take` gives a cursor. It may end with the call that failed.
-    pub async fn turn_pages(
+    pub async fn paginate(
         self: &Rc<Connection>,
         method: &'static str,
         rules: &ToolRules,
@@ -304,7 +305,7 @@ impl Connection {
     ) -> Result<Result<(), usize>, journal::Error> {
         let mut params = json!({});
         loop {
-            match self.ask(Plan::read(method, "", params, rules.clone())).await?.map(&mut take) {
+            match self.read(CallSpec::read(method, "", params, rules.clone())).await?.map(&mut take) {
                 Ok(Some(cursor)) => params = json!({"cursor": cursor}),
                 done => return Ok(done.map(drop)),
             }
@@ -312,13 +313,13 @@ impl Connection {
     }
 
     /// What became of a read that gave no result.
-    pub fn fate(&self, call: usize) -> String {
+    pub fn describe_outcome(&self, call: usize) -> String {
         let call = self.recorder.call(call);
         let answer = self.recorder.session().answer(&call).ok().flatten();
-        if let Some(Err(problem)) = answer.map(|answer| uncrowded(answer.json())) {
+        if let Some(Err(problem)) = answer.map(|answer| check_token_limit(answer.json())) {
             return format!("its answer cannot be read: {problem}");
         }
-        call.attempts.last().map_or_else(|| call.why(), |attempt| attempt.fate())
+        call.attempts.last().map_or_else(|| call.explain(), |attempt| attempt.describe_outcome())
     }
 
     pub fn expire_tools(&self) {
@@ -328,17 +329,17 @@ impl Connection {
     async fn list(
         self: Rc<Connection>,
         link: Rc<Link>,
-        overrides: Layer,
-    ) -> Result<Attempted<Rc<Catalog>>, journal::Error> {
+        overrides: RuleOverrides,
+    ) -> Result<CauseResult<Rc<Catalog>>, journal::Error> {
         let mut rules = self.peer.borrow().setup_rules(&overrides);
         if self.cached.borrow().is_none() {
-            rules.rules.timeout = rules.rules.timeout.max(Some(LEAST_SETUP_TIMEOUT));
+            rules.rules.timeout = rules.rules.timeout.max(Some(MIN_SETUP_TIMEOUT));
         }
         let (source, began) = ((link.id, *link.tool_changes.borrow()), Instant::now());
         let mut catalog = Catalog::default();
         catalog.reads_key_field = link.server.get().is_some_and(|server| server.reads_key_field);
-        if let Err(call) = self.turn_pages(mcp::LIST_TOOLS, &rules, |page| catalog.add_page(page)).await? {
-            return Ok(Err(Cause::passing(format!("listing its tools failed: {}", self.fate(call)))));
+        if let Err(call) = self.paginate(mcp::LIST_TOOLS, &rules, |page| catalog.add_page(page)).await? {
+            return Ok(Err(Cause::transient(format!("listing its tools failed: {}", self.describe_outcome(call)))));
         }
         // A slip in a tool's name would quietly leave that tool without its rules.
         let unlisted = |name: &str| {
@@ -349,13 +350,13 @@ impl Connection {
         for text in catalog.paging.problem.iter().map(|problem| format!("its tool list {problem}")).chain(unlisted) {
             self.recorder.record(Event::Note(Note { peer: self.address.identity, call: None, text }))?;
         }
-        let is_modern = link.server.get().is_some_and(|server| server.era == Era::Modern);
-        if is_modern && link.http().is_some() && link.lease.is_none() {
-            catalog.drop_flawed();
+        let is_modern = link.server.get().is_some_and(|server| server.generation == ProtocolGeneration::Modern);
+        if is_modern && link.http().is_some() && link.borrowed.is_none() {
+            catalog.drop_invalid_tools();
         }
         let ttl = catalog.ttl.or(is_modern.then_some(Duration::ZERO));
         let catalog = Rc::new(catalog);
-        self.cached.replace(Some(Cached {
+        self.cached.replace(Some(CachedCatalog {
             catalog: catalog.clone(),
             expiry: ttl.and_then(|ttl| began.checked_add(ttl)),
             source,
@@ -370,7 +371,7 @@ impl Connection {
             while changes.changed().await.is_ok() {
                 tokio::time::sleep(WATCH_PAUSE).await;
                 changes.mark_unchanged();
-                _ = self.tools(&Layer::default()).await;
+                _ = self.tools(&RuleOverrides::default()).await;
             }
         };
         tokio::select! {
@@ -381,9 +382,11 @@ impl Connection {
 
     /// Keeps open the request on which changes are announced. Older servers need none.
     async fn subscribe(&self, link: &Rc<Link>) -> Result<(), journal::Error> {
-        let Some(server) = link.server.get().filter(|server| server.era == Era::Modern) else { return Ok(()) };
+        let Some(server) = link.server.get().filter(|server| server.generation == ProtocolGeneration::Modern) else {
+            return Ok(());
+        };
         while let Some(request) = Request::listen(server).filter(|_| link.is_usable()) {
-            let ticket = link.request(self.recorder.new_id(), request, server.era, false)?;
+            let ticket = link.request(self.recorder.new_id(), request, server.generation, false)?;
             self.recorder.until(|session| !session.calls()[ticket.call].is_active()).await?;
             if self.recorder.call(ticket.call).state() == State::NotRun {
                 break;
@@ -397,10 +400,10 @@ impl Connection {
 
     pub async fn close(&self) {
         self.is_closing.set(true);
-        self.receiver.take();
+        self.push_receiver.take();
         const REASON: &str = "indoubt closed the connection";
         join_all(self.links().iter().map(|link| link.close(REASON))).await;
-        if let Some(agent) = self.agent.take() {
+        if let Some(agent) = self.a2a_client.take() {
             agent.close(REASON).await;
         }
     }
@@ -408,8 +411,8 @@ impl Connection {
 
 fn describe(home: &Home, peer: &Peer, address: &Address) -> journal::Peer {
     let (url, command, cwd) = match &address.endpoint {
-        Endpoint::Http { .. } => (address.shown.first().cloned(), Vec::new(), None),
-        Endpoint::Process { cwd, .. } => (None, address.shown.clone(), cwd.to_str().map(Into::into)),
+        Endpoint::Http { .. } => (address.redacted.first().cloned(), Vec::new(), None),
+        Endpoint::Process { cwd, .. } => (None, address.redacted.clone(), cwd.to_str().map(Into::into)),
     };
     let is_whole = match (&peer.target, &address.endpoint) {
         (Target::Command { command: given, .. }, _) => *given == command && cwd.is_some(),

@@ -6,7 +6,7 @@
 
 use crate::config::{Endpoint, Home};
 use crate::journal::Environment;
-use crate::runtime::recording::hashing::Seal;
+use crate::runtime::recording::hashing::HashKey;
 use crate::session::ambient;
 
 /// It is apart from the key of what is withheld, whose mere presence costs every write a second fingerprint.
@@ -15,7 +15,7 @@ pub const KEY_FILE: &str = "environment.key";
 /// What can be recorded of the variables that a server gets, if it is one that is started.
 pub fn describe(home: &Home, endpoint: &Endpoint) -> Option<Environment> {
     let Endpoint::Process { env, unset, .. } = endpoint else { return None };
-    let seal = Seal::make_in(home, KEY_FILE).ok();
+    let seal = HashKey::load_or_create_in(home, KEY_FILE).ok();
     let own = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     let all = own.filter(|(name, _)| !unset.contains(name)).chain(env.iter().cloned());
     let telling = all.filter(|(name, _)| !ambient::is_variable(name));

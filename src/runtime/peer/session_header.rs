@@ -17,26 +17,26 @@ use crate::secrets::redact;
 use crate::session::Session;
 
 /// How many calls' values are remembered. Any other is worked out again.
-const MAX_REMEMBERED: usize = 1_024;
+const MAX_CACHED: usize = 1_024;
 
-pub struct Affinity {
+pub struct SessionHeader {
     pub header: HeaderName,
     /// The value for all that is not about one send: a card, or any request to an MCP server.
     pub shared: HeaderValue,
-    remembered: RefCell<HashMap<CallId, HeaderValue>>,
+    cache: RefCell<HashMap<CallId, HeaderValue>>,
 }
 
-impl Affinity {
+impl SessionHeader {
     /// `None` for a peer with no `session_header`.
-    pub fn new(recorder: &Recorder, address: &Address) -> Option<Affinity> {
+    pub fn new(recorder: &Recorder, address: &Address) -> Option<SessionHeader> {
         let header = address.access.cloud.session_header.clone()?;
         let shared = derive(address.identity, recorder.session().id());
-        Some(Affinity { header, shared, remembered: RefCell::default() })
+        Some(SessionHeader { header, shared, cache: RefCell::default() })
     }
 
     /// The value for a send, and for every request that is made on its behalf.
-    pub fn of(&self, recorder: &Recorder, id: CallId) -> Result<HeaderValue, journal::Error> {
-        if let Some(known) = self.remembered.borrow().get(&id) {
+    pub fn value_for(&self, recorder: &Recorder, id: CallId) -> Result<HeaderValue, journal::Error> {
+        if let Some(known) = self.cache.borrow().get(&id) {
             return Ok(known.clone());
         }
         let session = recorder.session();
@@ -45,8 +45,8 @@ impl Affinity {
             Some(used) => used,
             None => self.choose(recorder, &session, call)?,
         };
-        let mut remembered = self.remembered.borrow_mut();
-        if remembered.len() >= MAX_REMEMBERED {
+        let mut remembered = self.cache.borrow_mut();
+        if remembered.len() >= MAX_CACHED {
             remembered.clear();
         }
         remembered.insert(id, value.clone());
@@ -64,26 +64,26 @@ impl Affinity {
         let asked = message_of(session, call)?;
         let own = call.key.as_ref().map_or(call.id.to_string(), |key| message::own_context(call.id, key));
         let context = message::context(&asked).unwrap_or(&own);
-        let fresh = derive(call.subject.identity, context);
+        let fresh = derive(call.target.identity, context);
         if context == own && message::task(&asked).is_none() {
             return Ok(fresh);
         }
-        if let Some(found) = self.find(session, call.subject.identity, &asked)? {
+        if let Some(found) = self.find(session, call.target.identity, &asked)? {
             return Ok(found);
         }
         // A recording that cannot be read is as good as one that was pruned.
         let listings = recorder.store.list(drop).unwrap_or_default().into_iter().rev();
         let others = listings.filter(|it| it.path != session.path());
-        let mut others = others.filter(|it| it.summary.peers.iter().any(|name| **name == *call.subject.peer));
+        let mut others = others.filter(|it| it.summary.peers.iter().any(|name| **name == *call.target.peer));
         let found =
-            others.find_map(|it| self.find(&Session::load(&it.path).ok()?, call.subject.identity, &asked).ok()?);
+            others.find_map(|it| self.find(&Session::load(&it.path).ok()?, call.target.identity, &asked).ok()?);
         Ok(found.unwrap_or(fresh))
     }
 
     /// The value of the latest send that had this message's task, or with no task its context.
     fn find(&self, session: &Session, peer: Digest, asked: &Value) -> Result<Option<HeaderValue>, journal::Error> {
         let (task, context) = (message::task(asked), message::context(asked));
-        let is_send = |call: &&Call| call.subject.identity == peer && &*call.subject.method == a2a::SEND;
+        let is_send = |call: &&Call| call.target.identity == peer && &*call.target.method == a2a::SEND;
         for call in session.calls().iter().rev().filter(is_send) {
             let is_kin = match &task {
                 Some(task) => call.tasks().iter().any(|it| it.id == *task),

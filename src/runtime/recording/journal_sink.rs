@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::hashing::{Seal, Veil};
+use super::hashing::{HashKey, PayloadHasher};
 use super::masker::Masker;
 use crate::config::Home;
 use crate::engine::{Digest, Moment, Time};
@@ -19,14 +19,14 @@ const MAX_DRIFT: Duration = Duration::from_millis(100);
 /// A buffer that one large frame has stretched beyond this is not kept.
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
 
-struct Head {
+struct SinkState {
     writer: Writer,
     /// The latest moment at which both clocks were written down.
     anchor: Moment,
     lines: Vec<u8>,
     /// The peer of each link that is open, until there is a veil to know that.
     links: HashMap<LinkId, Digest>,
-    veil: Option<Box<Veil>>,
+    hasher: Option<Box<PayloadHasher>>,
     masker: Masker,
 }
 
@@ -38,20 +38,26 @@ pub struct Appended<'a> {
     pub record: Option<Record<'a>>,
 }
 
-pub struct Tape {
-    head: Mutex<Head>,
+pub struct JournalSink {
+    state: Mutex<SinkState>,
     started: Time,
     /// One instant on this process's clock, and on the session's.
     origin: (Instant, Time),
 }
 
-impl Tape {
-    pub fn new(writer: Writer, session: &Session, home: &Home) -> Tape {
+impl JournalSink {
+    pub fn new(writer: Writer, session: &Session, home: &Home) -> JournalSink {
         let (lines, links, veil) = Default::default();
-        let head =
-            Mutex::new(Head { writer, anchor: session.fold.last(), lines, links, veil, masker: Masker::new(home) });
+        let head = Mutex::new(SinkState {
+            writer,
+            anchor: session.state.last_moment(),
+            lines,
+            links,
+            hasher: veil,
+            masker: Masker::new(home),
+        });
         let started = Time(session.started().as_microsecond());
-        Tape { head, started, origin: (Instant::now(), session.now()) }
+        JournalSink { state: head, started, origin: (Instant::now(), session.now()) }
     }
 
     pub fn now(&self) -> Moment {
@@ -64,33 +70,33 @@ impl Tape {
     }
 
     pub fn with_masker<T>(&self, action: impl FnOnce(&mut Masker) -> T) -> T {
-        action(&mut self.head().masker)
+        action(&mut self.state().masker)
     }
 
     /// Asks what is withheld, if anything is.
-    pub fn with_veil<T>(&self, ask: impl FnOnce(&Veil) -> T) -> Option<T> {
-        self.head().veil.as_deref().map(ask)
+    pub fn with_hasher<T>(&self, ask: impl FnOnce(&PayloadHasher) -> T) -> Option<T> {
+        self.state().hasher.as_deref().map(ask)
     }
 
     /// Withholds more from now on.
-    pub fn draw_veil(&self, home: &Home, change: impl FnOnce(&mut Veil)) -> Result<(), Error> {
-        let head = &mut *self.head();
-        if head.veil.is_none() {
-            let seal = Seal::make(home).inspect_err(|error| head.writer.fail(&error.to_string()))?;
-            head.veil = Some(Box::new(Veil::new(seal, std::mem::take(&mut head.links))));
+    pub fn enable_hashing(&self, home: &Home, change: impl FnOnce(&mut PayloadHasher)) -> Result<(), Error> {
+        let head = &mut *self.state();
+        if head.hasher.is_none() {
+            let seal = HashKey::load_or_create(home).inspect_err(|error| head.writer.fail(&error.to_string()))?;
+            head.hasher = Some(Box::new(PayloadHasher::new(seal, std::mem::take(&mut head.links))));
         }
-        if let Some(veil) = &mut head.veil {
+        if let Some(veil) = &mut head.hasher {
             change(veil);
         }
         Ok(())
     }
 
     pub fn append<'a>(&self, event: Event<'a>) -> Result<Appended<'a>, Error> {
-        let mut head = self.head();
+        let mut head = self.state();
         // A new owner's first record has to be the one that says so.
-        let t = if matches!(event, Event::Adopt(_)) { self.t(self.now()) } else { self.stamp(&mut head)? };
+        let t = if matches!(event, Event::Adopt(_)) { self.elapsed_micros(self.now()) } else { self.stamp(&mut head)? };
         let (head, mut line) = (&mut *head, Vec::with_capacity(512));
-        let links = head.veil.as_deref_mut().map_or(&mut head.links, Veil::links);
+        let links = head.hasher.as_deref_mut().map_or(&mut head.links, PayloadHasher::links);
         match &event {
             Event::Open(open) => _ = links.insert(open.link, open.peer),
             Event::Close(close) => _ = links.remove(&close.link),
@@ -105,9 +111,14 @@ impl Tape {
     }
 
     /// Appends a frame for each line of `bytes`, all in one write. This is a tap's hot path.
-    pub fn lines(&self, link: LinkId, bytes: &[u8], describe: for<'a> fn(Frame<'a>) -> Event<'a>) -> Result<(), Error> {
+    pub fn append_lines(
+        &self,
+        link: LinkId,
+        bytes: &[u8],
+        describe: for<'a> fn(Frame<'a>) -> Event<'a>,
+    ) -> Result<(), Error> {
         let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
-        let head = &mut *self.head();
+        let head = &mut *self.state();
         let (t, mut lines, mut from) = (self.stamp(head)?, std::mem::take(&mut head.lines), 0);
         for to in memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]) {
             let start = lines.len();
@@ -128,19 +139,20 @@ impl Tape {
     }
 
     /// The present as a record's `t`. It is taken under the lock, so that `t` never goes back.
-    fn stamp(&self, head: &mut Head) -> Result<u64, Error> {
+    fn stamp(&self, head: &mut SinkState) -> Result<u64, Error> {
         let now = self.now();
         let expected = head.anchor.wall + now.steady.since(head.anchor.steady);
         if now.wall.since(expected).max(expected.since(now.wall)) > MAX_DRIFT {
             let mut line = Vec::new();
-            Record { t: self.t(now), event: Event::Clock(Clock { wall: timestamp(now.wall) }) }.write_line(&mut line);
+            Record { t: self.elapsed_micros(now), event: Event::Clock(Clock { wall: timestamp(now.wall) }) }
+                .write_line(&mut line);
             head.writer.append(&line)?;
             head.anchor = now;
         }
-        Ok(self.t(now))
+        Ok(self.elapsed_micros(now))
     }
 
-    fn t(&self, now: Moment) -> u64 {
+    fn elapsed_micros(&self, now: Moment) -> u64 {
         now.steady.since(self.started).as_micros() as u64
     }
 
@@ -151,34 +163,34 @@ impl Tape {
     }
 
     pub fn len(&self) -> u64 {
-        self.head().writer.len()
+        self.state().writer.len()
     }
 
     pub fn with_writer<T>(&self, action: impl FnOnce(&mut Writer) -> T) -> T {
-        action(&mut self.head().writer)
+        action(&mut self.state().writer)
     }
 
-    fn head(&self) -> MutexGuard<'_, Head> {
-        self.head.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, SinkState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Head {
+impl SinkState {
     /// The line to write in place of a record's own, if anything in it has to be withheld or masked.
     ///
     /// Content is withheld first, so that its hash does not depend on which secrets are known.
     fn protect(&mut self, record: &mut Record<'_>, line: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         self.masker.finder.end_record();
-        if let Some((kept, shelf)) = self.veil.as_mut().and_then(|veil| veil.apply(line)) {
+        if let Some((kept, shelf)) = self.hasher.as_mut().and_then(|veil| veil.apply(line)) {
             let whole = self.mask(line)?;
             let kept = masks::for_writing(self.mask(&kept)?);
-            payload_cache::keep(shelf, &kept, whole);
+            payload_cache::insert(shelf, &kept, whole);
             return Ok(Some(kept));
         }
-        if !self.masker.finds_any(&mut record.event, line) && !masks::may_be_in(line) {
+        if !self.masker.finds_any(&mut record.event, line) && !masks::may_contain_mask(line) {
             return Ok(None);
         }
-        let links = self.veil.as_deref_mut().map_or(&mut self.links, Veil::links);
+        let links = self.hasher.as_deref_mut().map_or(&mut self.links, PayloadHasher::links);
         let mut line = Cow::Borrowed(line);
         if self.masker.add_fingerprint(&mut record.event, links) {
             line.to_mut().clear();

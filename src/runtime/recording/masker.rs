@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::hashing::Seal;
+use super::hashing::HashKey;
 use crate::config::Home;
 use crate::engine::Digest;
 use crate::journal::{Error, Event, Frame, HttpRequest, LinkId, Shape, masks};
@@ -20,7 +20,7 @@ pub struct Masker {
     pub finder: Finder,
     home: Home,
     /// It is made when the first secret is masked, in this process or another.
-    key: Option<Seal>,
+    key: Option<HashKey>,
 }
 
 impl Masker {
@@ -128,10 +128,10 @@ impl Masker {
     /// The fingerprint of the one call that a tapped request makes, if that is keyed.
     fn fingerprint_of_frame(&mut self, frame: &Frame<'_>, peer: Digest) -> Result<Option<Digest>, Error> {
         let text = frame.payload().lossy().0;
-        let (plain, arguments) = match (a2a::Asking::of(frame, &text), &Message::parse(&text)[..]) {
+        let (plain, arguments) = match (a2a::ParsedRequest::of(frame, &text), &Message::parse(&text)[..]) {
             (Some(send), _) => (a2a::message::fingerprint(peer, &send.message()), send.message()),
             (None, [message]) => {
-                let request = mcp::Asking::new(message);
+                let request = mcp::ParsedRequest::new(message);
                 (request.fingerprint(peer, &request.arguments()), request.arguments())
             }
             (None, _) => return Ok(None),
@@ -175,15 +175,15 @@ impl Masker {
         }))
     }
 
-    fn existing_key(&mut self) -> Result<Option<&Seal>, Error> {
+    fn existing_key(&mut self) -> Result<Option<&HashKey>, Error> {
         if self.key.is_none() {
-            self.key = Seal::find_in(&self.home, KEY_FILE)?;
+            self.key = HashKey::load_in(&self.home, KEY_FILE)?;
         }
         Ok(self.key.as_ref())
     }
 
-    fn key(&mut self) -> Result<&Seal, Error> {
-        let key = self.key.take().map_or_else(|| Seal::make_in(&self.home, KEY_FILE), Ok)?;
+    fn key(&mut self) -> Result<&HashKey, Error> {
+        let key = self.key.take().map_or_else(|| HashKey::load_or_create_in(&self.home, KEY_FILE), Ok)?;
         Ok(self.key.insert(key))
     }
 }

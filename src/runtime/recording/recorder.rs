@@ -9,26 +9,26 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::journal_sink::Appended;
-use crate::engine::{Call, CallId, Key, Moment, Subject, Time};
+use crate::engine::{Call, CallId, CallTarget, Key, Moment, Time};
 use crate::journal::{Adopt, Error, Event, Frame, Intent, LinkId, Writer};
 use crate::protocol::mcp::Signal;
-use crate::runtime::{Attendant, Tape};
+use crate::runtime::{JournalSink, LoginPrompter};
 use crate::secrets::{Scope, Secrets};
 use crate::session::{Session, Store};
 
 pub struct Recorder {
     pub store: Store,
-    pub tape: Arc<Tape>,
+    pub sink: Arc<JournalSink>,
     /// The tools that the operator has approved for the rest of the session.
-    pub granted: RefCell<HashSet<Arc<Subject>>>,
+    pub granted: RefCell<HashSet<Arc<CallTarget>>>,
     /// Wakes whoever has to know at once that the breakpoints have changed.
-    pub debugged: Notify,
-    pub attendant: RefCell<Option<Attendant>>,
+    pub breakpoints_changed: Notify,
+    pub login_prompter: RefCell<Option<LoginPrompter>>,
     session: RefCell<Session>,
     /// A plain tap does not fold its own traffic until it has a reason to, so its memory stays flat.
-    is_folding: Cell<bool>,
+    is_tracking: Cell<bool>,
     changed: Rc<Notify>,
-    is_released_whole: Cell<bool>,
+    is_released_cleanly: Cell<bool>,
 }
 
 impl Recorder {
@@ -49,22 +49,22 @@ impl Recorder {
     }
 
     fn new(store: &Store, writer: Writer, session: Session, changed: Rc<Notify>) -> Recorder {
-        Store::announce_owning(&session);
+        Store::notify_ownership(&session);
         Recorder {
             store: store.clone(),
-            tape: Arc::new(Tape::new(writer, &session, &store.home)),
+            sink: Arc::new(JournalSink::new(writer, &session, &store.home)),
             granted: RefCell::default(),
-            debugged: Notify::new(),
-            attendant: RefCell::default(),
-            session: RefCell::new(session.recalling()),
-            is_folding: true.into(),
+            breakpoints_changed: Notify::new(),
+            login_prompter: RefCell::default(),
+            session: RefCell::new(session.with_cached_payloads()),
+            is_tracking: true.into(),
             changed,
-            is_released_whole: false.into(),
+            is_released_cleanly: false.into(),
         }
     }
 
     pub fn now(&self) -> Moment {
-        self.tape.now()
+        self.sink.now()
     }
 
     pub fn session(&self) -> Ref<'_, Session> {
@@ -85,16 +85,16 @@ impl Recorder {
     }
 
     /// From now on these values are masked wherever they appear.
-    pub fn hide(&self, secrets: &Secrets) {
-        if let Err(error) = self.tape.with_masker(|masker| masker.add_credentials(secrets)) {
+    pub fn add_secrets(&self, secrets: &Secrets) {
+        if let Err(error) = self.sink.with_masker(|masker| masker.add_credentials(secrets)) {
             self.fail(&error);
         }
     }
 
     /// Keeps a call's name and key from being masked. Both are read back from the recording to be
     /// sent and looked up, and a variable such as `IDEMPOTENCY_KEY` is only named like a credential.
-    pub fn reveal(&self, name: &str, key: Option<&Key>) {
-        self.tape.with_masker(|masker| {
+    pub fn exempt_from_redaction(&self, name: &str, key: Option<&Key>) {
+        self.sink.with_masker(|masker| {
             if let Some(key) = key {
                 masker.finder.keep(key.as_str());
             }
@@ -107,21 +107,22 @@ impl Recorder {
 
     /// Bytes from a peer as text that can be shortened without leaving half a credential.
     pub fn mask(&self, bytes: &[u8]) -> String {
-        self.tape.with_masker(|masker| masker.mask_text(bytes, Scope::Message)).unwrap_or_default()
+        self.sink.with_masker(|masker| masker.mask_text(bytes, Scope::Message)).unwrap_or_default()
     }
 
     /// Records an event, and returns what it asks of the owner.
     pub fn record(&self, event: Event<'_>) -> Result<Vec<Signal>, Error> {
-        self.fold(self.tape.append(event))
+        self.apply_appended(self.sink.append(event))
     }
 
     /// Records a new call. Returns its number, and whether nothing of it was masked or withheld.
-    pub fn intend(&self, intent: Intent<'_>) -> Result<(usize, bool), Error> {
-        let (id, appended) = (intent.call, self.tape.append(Event::Intent(intent)));
+    pub fn record_intent(&self, intent: Intent<'_>) -> Result<(usize, bool), Error> {
+        let (id, appended) = (intent.call, self.sink.append(Event::Intent(intent)));
         let is_verbatim = appended.as_ref().is_ok_and(|it| it.record.is_some());
-        self.fold(appended)?;
+        self.apply_appended(appended)?;
         let lost = || std::io::Error::other("the call's own record could not be read back");
-        let number = self.session().fold.number(id).ok_or_else(|| Error::writing(self.session().path())(lost()))?;
+        let number =
+            self.session().state.call_index(id).ok_or_else(|| Error::writing(self.session().path())(lost()))?;
         Ok((number, is_verbatim))
     }
 
@@ -135,71 +136,71 @@ impl Recorder {
         self.record(describe(Frame::new(link, bytes)))
     }
 
-    fn fold(&self, appended: Result<Appended<'_>, Error>) -> Result<Vec<Signal>, Error> {
+    fn apply_appended(&self, appended: Result<Appended<'_>, Error>) -> Result<Vec<Signal>, Error> {
         // Waiters are woken by a failure too, so that they can give up.
         self.changed.notify_waiters();
         let Appended { offset, line, record } = appended?;
-        if !self.is_folding.get() {
+        if !self.is_tracking.get() {
             return Ok(Vec::new());
         }
-        self.fold_up_to(offset)?;
-        Ok(self.session.borrow_mut().take_own(&line, record))
+        self.apply_up_to(offset)?;
+        Ok(self.session.borrow_mut().apply_appended(&line, record))
     }
 
     /// Folds what other threads have appended.
-    fn fold_up_to(&self, offset: u64) -> Result<(), Error> {
+    fn apply_up_to(&self, offset: u64) -> Result<(), Error> {
         let unread = offset.saturating_sub(self.session().extent().0);
         if unread > 0 {
             self.changed.notify_waiters();
-            self.session.borrow_mut().poll_own(unread).inspect_err(|error| self.fail(error))?;
+            self.session.borrow_mut().poll_appended(unread).inspect_err(|error| self.fail(error))?;
         }
         Ok(())
     }
 
     /// Brings the fold up to date with a tap's traffic, and keeps it so at each record from now on.
     pub fn catch_up(&self) -> Result<(), Error> {
-        self.is_folding.set(true);
-        self.fold_up_to(self.tape.len())
+        self.is_tracking.set(true);
+        self.apply_up_to(self.sink.len())
     }
 
-    pub fn stop_folding(&self) {
-        self.is_folding.set(false);
+    pub fn stop_tracking(&self) {
+        self.is_tracking.set(false);
     }
 
-    pub fn is_folding(&self) -> bool {
-        self.is_folding.get()
+    pub fn is_tracking(&self) -> bool {
+        self.is_tracking.get()
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        self.tape.sync(self.tape.len())
+        self.sink.sync(self.sink.len())
     }
 
     /// Makes what has been recorded by now durable, but only when it is polled. A new task that begins with it runs
     /// after all that are ready, and so the writes that come together share one fsync.
     pub fn durable(self: &Rc<Recorder>) -> impl Future<Output = Result<(), Error>> + use<> {
-        let (recorder, len) = (self.clone(), self.tape.len());
-        async move { recorder.tape.sync(len).inspect_err(|error| recorder.fail(error)) }
+        let (recorder, len) = (self.clone(), self.sink.len());
+        async move { recorder.sink.sync(len).inspect_err(|error| recorder.fail(error)) }
     }
 
     /// Fails once nothing more can be recorded, for whatever reason.
     pub fn check(&self) -> Result<(), Error> {
-        self.tape.with_writer(|writer| writer.check())
+        self.sink.with_writer(|writer| writer.check())
     }
 
     /// Fails if the recording ended for any other reason than that it was released.
     pub fn failure(&self) -> Result<(), Error> {
-        if self.is_released_whole.get() { Ok(()) } else { self.check() }
+        if self.is_released_cleanly.get() { Ok(()) } else { self.check() }
     }
 
     /// Ends the recording, because it can no longer be trusted to tell the whole story.
     pub fn fail(&self, error: &Error) {
-        self.tape.with_writer(|writer| writer.fail(&error.to_string()));
+        self.sink.with_writer(|writer| writer.fail(&error.to_string()));
         self.changed.notify_waiters();
     }
 
     pub fn release(&self) {
-        self.is_released_whole.set(self.check().is_ok());
-        self.tape.with_writer(Writer::release);
+        self.is_released_cleanly.set(self.check().is_ok());
+        self.sink.with_writer(Writer::release);
         self.changed.notify_waiters();
     }
 

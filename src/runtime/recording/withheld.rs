@@ -4,21 +4,21 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::hashing::Seal;
+use super::hashing::HashKey;
 use super::masker::Masker;
 use super::recorder::Recorder;
 use crate::config::{Home, Lookup, Peer, Protocol};
 use crate::engine::decide::Command;
-use crate::engine::{Call, CallId, Digest, KeyOrigin, Stop, Subject, Via};
+use crate::engine::{Call, CallId, CallTarget, Digest, KeyOrigin, QuestionChannel, StopReason};
 use crate::journal::{Error, Event, Note, Stopped, Unsent, placeholder};
 use crate::protocol::mcp::key;
-use crate::runtime::driver::{Job, arguments};
-use crate::runtime::{Desk, Owner, Tape};
+use crate::runtime::driver::{CallDriver, arguments};
+use crate::runtime::{JournalSink, LiveSession, Runtime};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 
 /// A request, apart from its key.
-pub struct Asked<'a> {
+pub struct RequestIdentity<'a> {
     pub peer: Digest,
     pub method: &'a str,
     pub name: &'a str,
@@ -26,12 +26,12 @@ pub struct Asked<'a> {
     pub key_at: &'a [String],
 }
 
-impl Asked<'_> {
+impl RequestIdentity<'_> {
     fn plain(&self) -> Digest {
         arguments::fingerprint(self.peer, self.method, self.name, self.arguments, self.key_at)
     }
 
-    fn sealed(&self, seal: &Seal, key_arg: Option<&str>) -> Digest {
+    fn keyed(&self, seal: &HashKey, key_arg: Option<&str>) -> Digest {
         seal.fingerprint(self.peer, self.method, self.name, &key::without(self.arguments.clone(), self.key_at), key_arg)
     }
 
@@ -39,28 +39,29 @@ impl Asked<'_> {
     /// secret may have become known, and a release that masked less may have been replaced.
     pub fn fingerprints(&self, masker: &mut Masker, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
         let plain = self.plain();
-        let in_format_1 =
-            masker.as_in_format_1(self.arguments)?.map(|masked| Asked { arguments: &masked, ..*self }.plain());
-        let sealed = Seal::find(masker.home())?.map(|seal| self.sealed(&seal, key_arg));
+        let in_format_1 = masker
+            .as_in_format_1(self.arguments)?
+            .map(|masked| RequestIdentity { arguments: &masked, ..*self }.plain());
+        let sealed = HashKey::load(masker.home())?.map(|seal| self.keyed(&seal, key_arg));
         Ok([Some(plain), masker.keyed_if_used(plain)?, in_format_1, sealed].into_iter().flatten().collect())
     }
 }
 
-impl Tape {
+impl JournalSink {
     /// The fingerprint that a request is recorded with.
-    pub fn fingerprint(&self, asked: &Asked<'_>) -> Result<Digest, Error> {
-        let terms = self.with_veil(|veil| {
-            let is_covered = veil.covers(asked.peer, asked.method, asked.name);
-            is_covered.then(|| (veil.seal().clone(), veil.key_arg(asked.peer, asked.name)))
+    pub fn fingerprint(&self, asked: &RequestIdentity<'_>) -> Result<Digest, Error> {
+        let terms = self.with_hasher(|veil| {
+            let is_covered = veil.is_hashed(asked.peer, asked.method, asked.name);
+            is_covered.then(|| (veil.key().clone(), veil.key_arg(asked.peer, asked.name)))
         });
         match terms.flatten() {
-            Some((seal, key_arg)) => Ok(asked.sealed(&seal, key_arg.as_deref())),
+            Some((seal, key_arg)) => Ok(asked.keyed(&seal, key_arg.as_deref())),
             None => self.with_masker(|masker| masker.fingerprint(asked.plain(), asked.arguments)),
         }
     }
 
     /// The fingerprint that a request is recorded with, and then the others that an equal one can have.
-    pub fn fingerprints(&self, asked: &Asked<'_>, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
+    pub fn fingerprints(&self, asked: &RequestIdentity<'_>, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
         let mut all = self.with_masker(|masker| asked.fingerprints(masker, key_arg))?;
         if all.len() > 1 {
             let own = self.fingerprint(asked)?;
@@ -73,71 +74,83 @@ impl Tape {
 
 impl Recorder {
     /// From now on, withholds what a peer's rules say.
-    pub fn heed(&self, identity: Digest, peer: &Peer) -> Result<(), Error> {
+    pub fn apply_privacy_rules(&self, identity: Digest, peer: &Peer) -> Result<(), Error> {
         if !peer.withholds() || matches!(peer.protocol, Protocol::Model(_)) {
             return Ok(());
         }
-        self.tape.draw_veil(&self.store.home, |veil| veil.heed(identity, peer))
+        self.sink.enable_hashing(&self.store.home, |veil| veil.apply_privacy_rules(identity, peer))
     }
 
     /// Whether anything of a peer's is withheld.
     pub fn withholds(&self, peer: Digest) -> bool {
-        self.tape.with_veil(|veil| veil.watches(peer)) == Some(true)
+        self.sink.with_hasher(|veil| veil.has_peer(peer)) == Some(true)
     }
 
-    pub fn covers(&self, Subject { identity, method, name, .. }: &Subject) -> bool {
-        self.covers_on(*identity, method, name)
+    pub fn is_hashed(&self, CallTarget { identity, method, name, .. }: &CallTarget) -> bool {
+        self.is_hashed_on(*identity, method, name)
     }
 
-    pub fn covers_on(&self, peer: Digest, method: &str, name: &str) -> bool {
-        self.tape.with_veil(|veil| veil.covers(peer, method, name)) == Some(true)
+    pub fn is_hashed_on(&self, peer: Digest, method: &str, name: &str) -> bool {
+        self.sink.with_hasher(|veil| veil.is_hashed(peer, method, name)) == Some(true)
     }
 
     /// Withholds a call that its rules do, or that `derives` from one that is withheld, as a lookup does.
-    pub fn cover(&self, peer: Digest, call: CallId, (method, name): (&str, &str), derives: bool) -> Result<(), Error> {
+    pub fn mark_hashed(
+        &self,
+        peer: Digest,
+        call: CallId,
+        (method, name): (&str, &str),
+        derives: bool,
+    ) -> Result<(), Error> {
         let is_work = crate::protocol::mcp::is_work(method) || method == crate::protocol::a2a::SEND;
-        if !is_work || !(derives || self.covers_on(peer, method, name)) {
+        if !is_work || !(derives || self.is_hashed_on(peer, method, name)) {
             return Ok(());
         }
-        self.tape.draw_veil(&self.store.home, |veil| veil.cover(peer, call, method, name))
+        self.sink.enable_hashing(&self.store.home, |veil| veil.mark_hashed(peer, call, method, name))
     }
 
     /// The marker that a recording has for a text in a call of this tool, if that is withheld.
     pub fn marker_for(&self, peer: Digest, tool: &str, text: &str) -> Option<String> {
-        let is_covered = self.covers_on(peer, crate::protocol::mcp::CALL_TOOL, tool);
-        is_covered.then(|| self.tape.with_veil(|veil| veil.seal().mark(text))).flatten()
+        let is_covered = self.is_hashed_on(peer, crate::protocol::mcp::CALL_TOOL, tool);
+        is_covered.then(|| self.sink.with_hasher(|veil| veil.key().placeholder(text))).flatten()
     }
 
     /// The fingerprint that a call's lookup is recorded with.
     pub fn lookup_digest(&self, call: &Call, lookup: &Lookup) -> Result<Digest, Error> {
         let plain = lookup.digest();
-        let keyed = self.tape.with_masker(|masker| masker.keyed_if_used(plain))?;
+        let keyed = self.sink.with_masker(|masker| masker.keyed_if_used(plain))?;
         // A check has to go with its baseline, which an earlier process made knowing of other secrets.
         let of_baseline = [plain].into_iter().chain(keyed).find(|digest| call.baseline(*digest).is_some());
-        let sealed = self.covers(&call.subject).then(|| self.tape.with_veil(|veil| veil.seal().digest(&plain.0)));
+        let sealed = self.is_hashed(&call.target).then(|| self.sink.with_hasher(|veil| veil.key().digest(&plain.0)));
         match sealed.flatten().or(of_baseline) {
             Some(digest) => Ok(digest),
-            None => self.tape.with_masker(|masker| masker.fingerprint(plain, &lookup.args)),
+            None => self.sink.with_masker(|masker| masker.fingerprint(plain, &lookup.args)),
         }
     }
 }
 
 /// Has this process remember what is gone of a call's arguments, from those of a request that `is_equal` to it.
 /// Withheld arguments have a marker of their own to be compared with.
-pub fn refill(home: &Home, session: &Session, call: &Call, given: &Value, is_equal: bool) -> Result<(), Error> {
+pub fn restore_arguments(
+    home: &Home,
+    session: &Session,
+    call: &Call,
+    given: &Value,
+    is_equal: bool,
+) -> Result<(), Error> {
     let recorded = session.recorded_arguments(call)?;
-    let Some(seal) = placeholder::is_withheld(&recorded).then(|| Seal::find(home)).transpose()?.flatten() else {
-        let lacks_secret = is_equal && session.lost_argument(call)?.is_some();
-        return if lacks_secret { session.remember_secrets(call, given) } else { Ok(()) };
+    let Some(seal) = placeholder::is_withheld(&recorded).then(|| HashKey::load(home)).transpose()?.flatten() else {
+        let lacks_secret = is_equal && session.lost_secret_in_arguments(call)?.is_some();
+        return if lacks_secret { session.cache_secrets(call, given) } else { Ok(()) };
     };
     let skeleton = serde_json::from_str(&recorded).unwrap_or_default();
-    let whole = seal.refill(&call.subject.method, &skeleton, given.clone());
-    whole.map_or(Ok(()), |whole| session.remember_arguments(call, &whole.to_string()))
+    let whole = seal.restore_arguments(&call.target.method, &skeleton, given.clone());
+    whole.map_or(Ok(()), |whole| session.cache_arguments(call, &whole.to_string()))
 }
 
 /// Why nothing that needs a call's arguments can be done and what can, if any part of them is gone.
-pub fn why_gone(session: &Session, call: &Call) -> Result<Option<String>, Error> {
-    let cause = match session.lost_argument(call)? {
+pub fn why_arguments_missing(session: &Session, call: &Call) -> Result<Option<String>, Error> {
+    let cause = match session.lost_secret_in_arguments(call)? {
         _ if session.lacks_arguments(call)? => "were not kept (record = \"hash\")".to_owned(),
         Some(mask) => format!("hold a secret that was recorded as {mask}, and its value is not at hand"),
         None => return Ok(None),
@@ -153,17 +166,19 @@ pub fn why_gone(session: &Session, call: &Call) -> Result<Option<String>, Error>
     Ok(Some(format!("the arguments of call {} {cause}; {way_out}", call.id)))
 }
 
-impl Desk {
+impl Runtime {
     /// Refuses to show a model what a call's peer said, if that is withheld. The model's own turns are recorded whole.
-    pub fn may_repeat(&self, call: CallId) -> Result<(), crate::runtime::Error> {
+    pub fn check_may_show_llm(&self, call: CallId) -> Result<(), crate::runtime::Error> {
         let config = self.source.load()?;
         let is_withheld = |session: &Session, call: &Call| {
-            config.find(&call.subject.peer).is_some_and(Peer::withholds) || session.is_withheld(call).unwrap_or(true)
+            config.find(&call.target.peer).is_some_and(Peer::withholds) || session.is_withheld(call).unwrap_or(true)
         };
-        let is_covered = |owner: &Rc<Owner>| {
-            owner.recorder.session().call(call).is_some_and(|call| owner.recorder.withholds(call.subject.identity))
+        let is_covered = |owner: &Rc<LiveSession>| {
+            owner.recorder.session().call(call).is_some_and(|call| owner.recorder.withholds(call.target.identity))
         };
-        match self.owners().iter().any(is_covered) || self.read(&self.store.find(call.as_str())?, is_withheld)? {
+        match self.live_sessions().iter().any(is_covered)
+            || self.read_call(&self.store.find(call.as_str())?, is_withheld)?
+        {
             true => Err(crate::runtime::Error::Refused(format!(
                 "call {call} has record = \"hash\", and a model's turn would be recorded whole; write the reply yourself"
             ))),
@@ -172,18 +187,18 @@ impl Desk {
     }
 }
 
-impl Job {
+impl CallDriver {
     /// Stands in for a command that would send a marker or a mask, and says whether it was one.
-    pub fn refuse_marker(&self, command: Command) -> Result<bool, Error> {
+    pub fn refuse_placeholder(&self, command: Command) -> Result<bool, Error> {
         let (recorder, call) = (&self.recorder, self.id);
         if !matches!(command, Command::Send { .. } | Command::Reply { .. }) {
             return Ok(false);
         }
-        let subject = recorder.call(self.number).subject.clone();
-        let is_covered = recorder.covers(&subject);
+        let subject = recorder.call(self.index).target.clone();
+        let is_covered = recorder.is_hashed(&subject);
         let lacks_arguments = !self.has_given_arguments() && {
-            let (session, call) = (recorder.session(), recorder.call(self.number));
-            (is_covered && session.lacks_arguments(&call)?) || session.lost_argument(&call)?.is_some()
+            let (session, call) = (recorder.session(), recorder.call(self.index));
+            (is_covered && session.lacks_arguments(&call)?) || session.lost_secret_in_arguments(&call)?.is_some()
         };
         let Command::Reply { question, .. } = command else {
             if lacks_arguments {
@@ -194,20 +209,21 @@ impl Job {
         };
         let is_gone = {
             let session = recorder.session();
-            let asked = &session.calls()[self.number].questions()[question];
-            let (questionnaire, decision) = session.revealing(Reveal::Everything, || {
-                (session.questionnaire(&session.calls()[self.number], asked), session.decision(asked))
+            let asked = &session.calls()[self.index].questions()[question];
+            let (questionnaire, decision) = session.with_reveal(Reveal::Everything, || {
+                (session.input_requests(&session.calls()[self.index], asked), session.operator_responses(asked))
             });
             let decision = Value::from(decision?).to_string();
-            let lacks_state = |state: String| mask::holds_ours(&state) || (is_covered && placeholder::is(&state));
-            let lacks_round =
-                asked.via == Via::Round && (lacks_arguments || questionnaire?.state.is_some_and(lacks_state));
+            let lacks_state =
+                |state: String| mask::holds_ours(&state) || (is_covered && placeholder::is_placeholder(&state));
+            let lacks_round = asked.via == QuestionChannel::Round
+                && (lacks_arguments || questionnaire?.state.is_some_and(lacks_state));
             lacks_round || mask::holds_ours(&decision) || (is_covered && placeholder::is_withheld(&decision))
         };
         if is_gone {
             let text = "its answer could not be sent, because what has to go with it was not kept".into();
             recorder.record(Event::Note(Note { peer: subject.identity, call: Some(call), text }))?;
-            recorder.record(Event::Stop(Stopped { call, why: Stop::Doubt }))?;
+            recorder.record(Event::Stop(Stopped { call, why: StopReason::Doubt }))?;
         }
         Ok(is_gone)
     }

@@ -6,10 +6,11 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::engine::{
-    Call, CallId, CancelState, Contract, End, Flag, Key, Phase, Point, Runs, Source, State, TaskId, Time,
+    AttemptEnd, Call, CallId, CancelState, Contract, ContractSource, Flag, Key, PausePoint, Runs, State, TaskId,
+    TaskPhase, Time,
 };
 use crate::journal::{self, Identity};
-use crate::session::{Answer, Session, is_unknown, timestamp};
+use crate::session::{Answer, Session, is_unknown_time, timestamp};
 use crate::util::json;
 
 #[derive(Serialize)]
@@ -25,7 +26,7 @@ pub struct Report<'a> {
     key: Option<&'a Key>,
     key_sent: bool,
     contract: Contract,
-    contract_source: Source,
+    contract_source: ContractSource,
     state: State,
     runs: Runs,
     flags: Vec<Flag>,
@@ -56,7 +57,7 @@ pub struct Report<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     edited_result: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    paused: Option<Point>,
+    paused: Option<PausePoint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     compensates: Option<CallId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -80,7 +81,7 @@ struct Question<'a> {
 #[derive(Serialize)]
 struct Task<'a> {
     id: &'a TaskId,
-    state: Phase,
+    state: TaskPhase,
     cancel: Option<CancelState>,
     answered_by: Option<CallId>,
 }
@@ -98,7 +99,7 @@ struct Attempt {
     /// These two are null where an imported trace does not give them.
     started: Option<String>,
     duration_ms: Option<u64>,
-    end: Option<End>,
+    end: Option<AttemptEnd>,
     detail: String,
     cancel_requested: bool,
 }
@@ -116,33 +117,33 @@ impl<'a> Report<'a> {
             None => (None, None),
         };
         let attempts = call.attempts.iter().map(|attempt| Attempt {
-            started: moment(attempt.started.wall),
+            started: format_timestamp(attempt.started.wall),
             duration_ms: Some(millis(attempt.end().map_or(now, |(at, _)| at).since(attempt.started.steady)))
                 .filter(|_| !call.gaps.times),
             end: attempt.end().map(|(_, end)| end),
-            detail: attempt.fate(),
+            detail: attempt.describe_outcome(),
             cancel_requested: attempt.cancel_requested.is_some()
-                || (!attempt.is_void() && call.tasks().iter().any(|it| it.cancel.is_some())),
+                || (!attempt.never_ran() && call.tasks().iter().any(|it| it.cancel.is_some())),
         });
-        let absorbed = call.absorbed().map(|visit| Attempt {
-            started: moment(call.opened.wall + visit.at.since(call.opened.steady)),
-            duration_ms: Some(millis(visit.ended().unwrap_or(now).since(visit.at))),
-            end: visit.ended().map(|_| End::Absorbed),
-            detail: super::story::fate(visit),
+        let absorbed = call.absorbed_retries().map(|visit| Attempt {
+            started: format_timestamp(call.opened.wall + visit.matched_at.since(call.opened.steady)),
+            duration_ms: Some(millis(visit.ended().unwrap_or(now).since(visit.matched_at))),
+            end: visit.ended().map(|_| AttemptEnd::Absorbed),
+            detail: super::story::describe_client_request(visit),
             cancel_requested: false,
         });
         let mut attempts: Vec<Attempt> = attempts.chain(absorbed).collect();
         attempts.sort_by(|a, b| a.started.cmp(&b.started));
-        let dialect = session.fold.number(call.id).and_then(|number| session.fold.dialect(number));
+        let dialect = session.state.call_index(call.id).and_then(|number| session.state.dialect(number));
         let mut identities = session.identities(call)?;
         Ok(Report {
             id: call.id,
             session: session.id(),
             parent: call.parent,
-            peer: &call.subject.peer,
-            protocol: session.protocol(call),
-            method: &call.subject.method,
-            name: call.subject.title(),
+            peer: &call.target.peer,
+            protocol: session.protocol_name(call),
+            method: &call.target.method,
+            name: call.target.title(),
             arguments: one_line(&session.arguments(call)?.0),
             key: call.key.as_ref(),
             key_sent: call.sent_key().is_some(),
@@ -151,19 +152,19 @@ impl<'a> Report<'a> {
             state: call.state(),
             runs: call.runs(),
             flags: call.flags().collect(),
-            why: call.why(),
+            why: call.explain(),
             rests_on: call.basis().names(),
             budget: call.budget(now).map(|it| Budget {
                 total_ms: millis(it.total),
                 remaining_ms: millis(it.remaining),
                 assumed: it.is_assumed,
             }),
-            waited_ms: call.drive.as_ref().map_or(0, |drive| millis(drive.waited(now))),
+            waited_ms: call.engine_run.as_ref().map_or(0, |drive| millis(drive.waited(now))),
             attempts,
             notes: call.notes(),
-            protocol_findings: call.findings(),
+            protocol_findings: call.violations(),
             questions: Vec::from_iter(call.questions().iter().map(|it| Question {
-                asks: it.gist.as_deref(),
+                asks: it.summary.as_deref(),
                 state: it.closed.map_or("open", |(_, is_answered)| if is_answered { "answered" } else { "dropped" }),
             })),
             task: call.task().map(|task| &task.id),
@@ -171,7 +172,7 @@ impl<'a> Report<'a> {
                 id: &task.id,
                 state: task.phase,
                 cancel: task.cancel_state(),
-                answered_by: task.heir,
+                answered_by: task.continued_by,
             })),
             protocol_version: dialect.map(|dialect| dialect.version.name()),
             binding: dialect.map(|dialect| dialect.binding.name()),
@@ -185,14 +186,14 @@ impl<'a> Report<'a> {
             faults: Vec::from_iter(call.faults().iter().map(|fault| Fault {
                 kind: &fault.kind,
                 attempt: fault.attempt(),
-                detail: fault.effect(),
+                detail: fault.describe_effect(),
             })),
         })
     }
 }
 
-fn moment(wall: Time) -> Option<String> {
-    (!is_unknown(wall)).then(|| format!("{:.3}", timestamp(wall)))
+fn format_timestamp(wall: Time) -> Option<String> {
+    (!is_unknown_time(wall)).then(|| format!("{:.3}", timestamp(wall)))
 }
 
 fn one_line(text: &str) -> Option<Box<RawValue>> {

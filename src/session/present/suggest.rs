@@ -11,9 +11,9 @@ use crate::util::schema;
 
 const MAX_READS: usize = 5;
 /// How the name of a read begins, for a server that marks none of its tools.
-const VERBS: [&str; 9] = ["get", "list", "find", "search", "lookup", "read", "query", "fetch", "show"];
+const READ_VERBS: [&str; 9] = ["get", "list", "find", "search", "lookup", "read", "query", "fetch", "show"];
 
-pub struct Suggestion {
+pub struct VerifySuggestion {
     /// The reads that might show its effect, the likeliest first.
     pub reads: Vec<String>,
     /// Lines for the config. What cannot be known is in capitals, and fails the rule until it is put right.
@@ -21,40 +21,43 @@ pub struct Suggestion {
 }
 
 impl Session {
-    pub fn suggestion(&self, call: &Call) -> Option<Suggestion> {
+    pub fn verify_suggestion(&self, call: &Call) -> Option<VerifySuggestion> {
         let is_open = matches!(call.state(), State::InDoubt | State::Failed) && call.is_unsettled();
-        if !is_open || call.rules.verify.is_some() || &*call.subject.method != mcp::CALL_TOOL || self.is_imported() {
+        if !is_open || call.rules.verify.is_some() || &*call.target.method != mcp::CALL_TOOL || self.is_imported() {
             return None;
         }
-        let peer = self.fold.peer(call.subject.identity)?;
+        let peer = self.state.peer(call.target.identity)?;
         let catalog = self.catalog(peer).ok().flatten().map(|(catalog, _)| catalog).unwrap_or_default();
         let arguments: Value = serde_json::from_str(&self.arguments(call).ok()?.0).unwrap_or_default();
         let mut reads: Vec<&Tool> =
-            catalog.tools.iter().filter(|it| it.name() != &*call.subject.name && is_read(it)).collect();
-        reads.sort_by_cached_key(|read| Reverse(fitness(read, &call.subject.name, &arguments)));
+            catalog.tools.iter().filter(|it| it.name() != &*call.target.name && is_read(it)).collect();
+        reads.sort_by_cached_key(|read| Reverse(relevance(read, &call.target.name, &arguments)));
         reads.truncate(MAX_READS);
 
         let mut lines = Vec::new();
-        let (table, record) = (format!("peers.{}", key(&peer.record.name)), &peer.record);
-        if record.standalone && !self.fold.is_tap {
+        let (table, record) = (format!("peers.{}", toml_key(&peer.record.name)), &peer.record);
+        if record.standalone && !self.state.is_tap {
             lines.push(format!("[{table}]"));
-            lines.extend(record.url.iter().map(|url| format!("url = {}", text(url))));
+            lines.extend(record.url.iter().map(|url| format!("url = {}", toml_string(url))));
             if let Some((program, rest)) = record.command.split_first() {
                 lines.extend([
-                    format!("command = {}", text(program)),
+                    format!("command = {}", toml_string(program)),
                     format!("args = {}", toml::Value::from(rest.to_vec())),
                 ]);
             }
         }
-        lines.push(format!("[{table}.tools.{}]", key(&call.subject.name)));
+        lines.push(format!("[{table}.tools.{}]", toml_key(&call.target.name)));
         lines.push("# A guess: fill in any CAPITALS, and see that it finds only this call's effect.".into());
-        lines.push(rule(reads.first().copied(), &arguments));
+        lines.push(verify_rule(reads.first().copied(), &arguments));
         lines.push("# settle = \"10s\"   # your word that an effect shows within this long, or never".into());
-        Some(Suggestion { reads: reads.iter().map(|read| read.name().to_owned()).collect(), config: lines.join("\n") })
+        Some(VerifySuggestion {
+            reads: reads.iter().map(|read| read.name().to_owned()).collect(),
+            config: lines.join("\n"),
+        })
     }
 }
 
-impl Suggestion {
+impl VerifySuggestion {
     pub fn introduction(&self) -> String {
         match &self.reads[..] {
             [] => "A verify rule names a read that shows whether a call ran.".into(),
@@ -67,11 +70,12 @@ impl Suggestion {
 
 fn is_read(tool: &Tool) -> bool {
     let is_unmarked = tool.definition()["annotations"]["readOnlyHint"].is_null();
-    tool.claims().read_only || (is_unmarked && VERBS.iter().any(|verb| tool.name().to_lowercase().starts_with(verb)))
+    tool.claims().read_only
+        || (is_unmarked && READ_VERBS.iter().any(|verb| tool.name().to_lowercase().starts_with(verb)))
 }
 
 /// Whether the write has all that a read needs, how many arguments they share, and how many words of their names.
-fn fitness(read: &Tool, write: &str, arguments: &Value) -> (bool, usize, usize) {
+fn relevance(read: &Tool, write: &str, arguments: &Value) -> (bool, usize, usize) {
     let (fields, name) = (schema::fields(read.schema()), read.name().to_lowercase());
     let is_given = |field: &&schema::Field| arguments.get(&field.name).is_some();
     let words = write.split(|letter: char| !letter.is_alphanumeric()).filter(|word| word.len() > 2);
@@ -83,31 +87,37 @@ fn fitness(read: &Tool, write: &str, arguments: &Value) -> (bool, usize, usize) 
     )
 }
 
-fn rule(read: Option<&Tool>, arguments: &Value) -> String {
+fn verify_rule(read: Option<&Tool>, arguments: &Value) -> String {
     let fields = read.map(|read| schema::fields(read.schema())).unwrap_or_default();
     let argument = |field: &schema::Field| {
         let given = arguments.get(&field.name).map(|_| field.name.as_str());
         let name = given.or(field.is_required.then_some("WHICH"))?;
-        Some(format!("{} = {}", key(&field.name), text(&format!("{{{{args.{name}}}}}"))))
+        Some(format!("{} = {}", toml_key(&field.name), toml_string(&format!("{{{{args.{name}}}}}"))))
     };
     let args: Vec<String> = fields.iter().filter_map(argument).collect();
     let args = if args.is_empty() { String::new() } else { format!(" args = {{ {} }},", args.join(", ")) };
     let members = read.and_then(|read| read.definition()["outputSchema"]["properties"].as_object());
-    let list =
-        members.into_iter().flatten().find(|(name, it)| it["type"] == "array" && is_bare(name) && !name.contains('-'));
+    let list = members
+        .into_iter()
+        .flatten()
+        .find(|(name, it)| it["type"] == "array" && is_bare_key(name) && !name.contains('-'));
     let found = format!("$.{}[*]", list.map_or("ITS_LIST", |(name, _)| name));
-    format!("verify = {{ tool = {},{args} found = {} }}", text(read.map_or("A_READ_TOOL", Tool::name)), text(&found))
+    format!(
+        "verify = {{ tool = {},{args} found = {} }}",
+        toml_string(read.map_or("A_READ_TOOL", Tool::name)),
+        toml_string(&found)
+    )
 }
 
-fn is_bare(name: &str) -> bool {
+fn is_bare_key(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter))
 }
 
-fn key(name: &str) -> String {
-    if is_bare(name) { name.to_owned() } else { text(name) }
+fn toml_key(name: &str) -> String {
+    if is_bare_key(name) { name.to_owned() } else { toml_string(name) }
 }
 
 /// A string in TOML, on one line. JSON's escapes are all TOML's too.
-fn text(text: &str) -> String {
+fn toml_string(text: &str) -> String {
     Value::from(text).to_string()
 }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use crate::engine::{Call, State, Time};
-use crate::session::{Beat, Spot, Timeline, Tone, beats};
+use crate::session::{CallRef, Severity, Timeline, TimelineEntry, timeline_entries};
 use crate::util::text::duration;
 
 /// The most lanes in a waterfall, and how deep it goes.
 const MAX_LANES: usize = 200;
 const MAX_DEPTH: usize = 16;
 /// A shorter gap before an attempt is only the time that it takes to record and send it.
-const LEAST_WAIT: Duration = Duration::from_millis(5);
+const MIN_WAIT: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -40,7 +40,7 @@ pub struct Lane {
     pub depth: usize,
     pub label: String,
     pub activity: Activity,
-    pub tone: Tone,
+    pub severity: Severity,
     /// On the wall clock, since a tree may reach across sessions.
     pub from: Time,
     pub to: Time,
@@ -50,42 +50,42 @@ pub struct Lane {
 pub struct Waterfall {
     pub lanes: Vec<Lane>,
     /// Whether the tree has more than these lanes.
-    pub is_cut: bool,
+    pub is_truncated: bool,
 }
 
 impl Waterfall {
-    pub fn of(timeline: &Timeline, root: Spot) -> Waterfall {
-        let mut waterfall = Waterfall { lanes: Vec::new(), is_cut: false };
+    pub fn of(timeline: &Timeline, root: CallRef) -> Waterfall {
+        let mut waterfall = Waterfall { lanes: Vec::new(), is_truncated: false };
         waterfall.add(timeline, root, 0);
         // A wait of under a hundredth of the whole is not worth a row.
         let least = waterfall.length() / 100;
         waterfall.lanes.retain(|lane| lane.activity != Activity::Wait || lane.to.since(lane.from) >= least);
-        waterfall.is_cut |= waterfall.lanes.len() > MAX_LANES;
+        waterfall.is_truncated |= waterfall.lanes.len() > MAX_LANES;
         waterfall.lanes.truncate(MAX_LANES);
         waterfall
     }
 
-    fn add(&mut self, timeline: &Timeline, spot: Spot, depth: usize) {
+    fn add(&mut self, timeline: &Timeline, spot: CallRef, depth: usize) {
         let (session, call) = timeline.get(spot);
         let (head, mut steps) = (self.lanes.len(), steps(call, session.now(), depth + 1).into_iter().peekable());
         let tone = match call.state() {
-            State::Done => Tone::Good,
-            State::Failed => Tone::Bad,
-            State::InDoubt | State::NeedsInput => Tone::Doubt,
-            _ => Tone::Plain,
+            State::Done => Severity::Good,
+            State::Failed => Severity::Bad,
+            State::InDoubt | State::NeedsInput => Severity::Doubt,
+            _ => Severity::Plain,
         };
-        let (label, text, from) = (call.subject.title().into(), call.state().label().into(), call.opened.wall);
+        let (label, text, from) = (call.target.title().into(), call.state().label().into(), call.opened.wall);
         let to = if call.is_active() { from + session.now().since(call.opened.steady) } else { from };
-        self.lanes.push(Lane { depth, label, activity: Activity::Call, tone, from, to, text });
+        self.lanes.push(Lane { depth, label, activity: Activity::Call, severity: tone, from, to, text });
         // A task's own lane stands for its polls.
-        for child in timeline.children(spot).filter(|child| timeline.get(*child).1.subject.is_work()) {
+        for child in timeline.children(spot).filter(|child| timeline.get(*child).1.target.is_work()) {
             if self.lanes.len() > MAX_LANES || depth >= MAX_DEPTH {
-                self.is_cut = true;
+                self.is_truncated = true;
                 break;
             }
             // A lookup is already there, as the verification that made it.
             let it = timeline.get(child).1;
-            if !call.sightings().iter().any(|sighting| sighting.look.by == Some(it.id)) {
+            if !call.verifications().iter().any(|sighting| sighting.run.by == Some(it.id)) {
                 self.lanes.extend(std::iter::from_fn(|| steps.next_if(|step| step.from <= it.opened.wall)));
                 self.add(timeline, child, depth + 1);
             }
@@ -126,9 +126,9 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
     let wall = |steady: Time| call.opened.wall + steady.since(call.opened.steady);
     let step = |label: &str, activity, from: Time, to: Time, text: &str| {
         let (label, text) = (label.into(), text.into());
-        Lane { depth, label, activity, tone: Tone::Plain, from, to, text }
+        Lane { depth, label, activity, severity: Severity::Plain, from, to, text }
     };
-    let lane = |beat: Beat| {
+    let lane = |beat: TimelineEntry| {
         let activity = match beat.label.as_str() {
             _ if beat.attempt.is_some() => Activity::Attempt,
             "task" => Activity::Task,
@@ -136,11 +136,14 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
             "input" => Activity::Hold,
             _ => return None,
         };
-        Some(Lane { tone: beat.tone, ..step(&beat.label, activity, wall(beat.from), wall(beat.to), &beat.text) })
+        Some(Lane {
+            severity: beat.severity,
+            ..step(&beat.label, activity, wall(beat.from), wall(beat.to), &beat.text)
+        })
     };
-    let mut busy: Vec<Lane> = beats(call, now).into_iter().filter_map(lane).collect();
+    let mut busy: Vec<Lane> = timeline_entries(call, now).into_iter().filter_map(lane).collect();
     // A scope's clock stops with its steps, and each of those has its own lane for that.
-    if let Some(drive) = call.drive.as_ref().filter(|_| !call.is_scope()) {
+    if let Some(drive) = call.engine_run.as_ref().filter(|_| !call.is_group()) {
         // The wait for an answer has a lane of its own.
         let asked = busy.iter().filter(|lane| lane.activity == Activity::Hold && lane.from >= wall(drive.started));
         let asked: Duration = asked.map(|lane| lane.to.since(lane.from)).sum();
@@ -155,7 +158,7 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
 
     let (mut lanes, mut free_from) = (Vec::new(), call.opened.wall);
     for lane in busy {
-        if lane.from.since(free_from) >= LEAST_WAIT {
+        if lane.from.since(free_from) >= MIN_WAIT {
             let text = format!("before {}", if lane.label == "held" { "the hold" } else { &lane.label });
             lanes.push(step("wait", Activity::Wait, free_from, lane.from, &text));
         }

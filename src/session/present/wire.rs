@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use crate::engine::{Body, Time};
+use crate::engine::{RecordRef, Time};
 use crate::journal::{self, Event, Frame, Shape};
-use crate::protocol::a2a::{self, Asking};
+use crate::protocol::a2a::{self, ParsedRequest};
 use crate::protocol::acp::request::Route;
 use crate::protocol::acp::run;
 use crate::protocol::jsonrpc::{Message, texts_of};
@@ -24,7 +24,7 @@ pub enum Direction {
     In,
     Stderr,
     /// A connection event or a decision.
-    Aside,
+    Other,
 }
 
 impl Direction {
@@ -33,7 +33,7 @@ impl Direction {
             Direction::Out => "→",
             Direction::In => "←",
             Direction::Stderr => "!",
-            Direction::Aside => "·",
+            Direction::Other => "·",
         }
     }
 }
@@ -49,33 +49,33 @@ pub struct WireLine {
 
 impl Session {
     pub fn row_call(&self, row: usize) -> Option<usize> {
-        self.fold.rows[row].call()
+        self.state.rows[row].call()
     }
 
     /// How many bytes a record takes up.
-    pub fn size_of(&self, body: Body) -> usize {
-        self.fold.rows[body.0 as usize].place().len as usize
+    pub fn size_of(&self, body: RecordRef) -> usize {
+        self.state.rows[body.0 as usize].place().len as usize
     }
 
     pub fn rows_end_of(&self, call: usize) -> usize {
-        (self.fold.spans[call].end as usize).min(self.row_count())
+        (self.state.spans[call].end as usize).min(self.row_count())
     }
 
     /// The rows from a call's first record to its last, whatever moment is shown.
     pub fn span(&self, call: usize) -> Range<usize> {
-        self.fold.spans[call].start as usize..self.fold.spans[call].end as usize
+        self.state.spans[call].start as usize..self.state.spans[call].end as usize
     }
 
     /// The rows about one call, with those in between that are of a handshake with its peer, or about no call, such as
     /// stderr. An HTTP reply is among them only if its request is.
     pub fn rows_of(&self, call: usize) -> Vec<usize> {
         let is_handshake = |other: usize| {
-            let other = &self.calls()[other].subject;
-            [mcp::DISCOVER, mcp::INITIALIZE].contains(&&*other.method) && other.peer == self.calls()[call].subject.peer
+            let other = &self.calls()[other].target;
+            [mcp::DISCOVER, mcp::INITIALIZE].contains(&&*other.method) && other.peer == self.calls()[call].target.peer
         };
         let (mut asked, mut foreign, mut read) = (HashSet::new(), HashSet::new(), 0);
         let mut belongs = |row: &usize| {
-            let (body, is_own) = (Body(*row as u32), self.row_call(*row).is_some());
+            let (body, is_own) = (RecordRef(*row as u32), self.row_call(*row).is_some());
             read += self.size_of(body);
             let is_paired = |record: journal::Record<'_>| match &record.event {
                 Event::Send(Frame { link, exchange: Some(exchange), .. })
@@ -100,12 +100,13 @@ impl Session {
 
     /// The fold forgets a link once it closes, so after that it is the row's call that tells.
     fn is_acp(&self, row: usize, frame: &Frame<'_>) -> bool {
-        self.fold.is_acp(frame.link) || self.row_call(row).is_some_and(|it| self.protocol(&self.calls()[it]) == "acp")
+        self.state.is_acp_link(frame.link)
+            || self.row_call(row).is_some_and(|it| self.protocol_name(&self.calls()[it]) == "acp")
     }
 
     pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {
-        self.with_record(Body(row as u32), |record| {
-            let is_turn = self.row_call(row).is_some_and(|call| &*self.calls()[call].subject.method == llm::TURN);
+        self.with_record(RecordRef(row as u32), |record| {
+            let is_turn = self.row_call(row).is_some_and(|call| &*self.calls()[call].target.method == llm::TURN);
             let (direction, label, mut preview) = match &record.event {
                 Event::Send(frame) if is_turn => (Direction::Out, llm::TURN.into(), content(frame)),
                 Event::Recv(frame) if is_turn && frame.shape == Some(Shape::Event) => {
@@ -134,9 +135,9 @@ impl Session {
                     let kind = response.headers.get("content-type").cloned().unwrap_or_default();
                     (Direction::In, format!("HTTP {}", response.status), kind)
                 }
-                Event::Close(close) => (Direction::Aside, "close".into(), close.reason.clone()),
-                Event::Note(note) => (Direction::Aside, "note".into(), note.text.clone()),
-                other => (Direction::Aside, other.kind().into(), members(other)),
+                Event::Close(close) => (Direction::Other, "close".into(), close.reason.clone()),
+                Event::Note(note) => (Direction::Other, "note".into(), note.text.clone()),
+                other => (Direction::Other, other.kind().into(), describe_fields(other)),
             };
             if let Event::Send(Frame { http: Some(http), .. }) = &record.event
                 && preview.is_empty()
@@ -144,13 +145,13 @@ impl Session {
                 preview = http.url.to_string();
             }
             preview.truncate(preview.floor_char_boundary(PREVIEW_BYTES));
-            WireLine { wall: self.fold.moment(record.t).wall, direction, label, preview, call: self.row_call(row) }
+            WireLine { wall: self.state.moment(record.t).wall, direction, label, preview, call: self.row_call(row) }
         })
     }
 
     /// A frame's message in full, or any other record as it is written.
     pub fn wire_text(&self, row: usize) -> Result<String, journal::Error> {
-        self.with_record(Body(row as u32), |record| match &record.event {
+        self.with_record(RecordRef(row as u32), |record| match &record.event {
             Event::Send(frame)
             | Event::Recv(frame)
             | Event::Stderr(frame)
@@ -161,7 +162,7 @@ impl Session {
             {
                 content(frame)
             }
-            Event::Send(frame) if let Some(whole) = self.whole_request(row, frame) => {
+            Event::Send(frame) if let Some(whole) = self.full_request(row, frame) => {
                 let mut record = serde_json::to_value(&record.event).unwrap_or_default();
                 record["send"]["json"] = serde_json::from_str(&whole).unwrap_or_default();
                 record.to_string()
@@ -181,7 +182,7 @@ fn content(frame: &Frame<'_>) -> String {
 fn label(frame: &Frame<'_>) -> String {
     let texts = texts_of(frame).0;
     let messages: Vec<Message<'_>> = texts.iter().flat_map(|text| Message::parse(text)).collect();
-    let asked = Asking::of(frame, texts.first().map_or("", |text| text)).filter(|it| it.id.is_none());
+    let asked = ParsedRequest::of(frame, texts.first().map_or("", |text| text)).filter(|it| it.id.is_none());
     let said =
         texts.first().filter(|_| frame.http.is_none() && frame.exchange.is_some()).and_then(|text| a2a::label(text));
     if let Some(label) = asked.map(|asking| asking.op.name()).or(said) {
@@ -202,7 +203,7 @@ fn label(frame: &Frame<'_>) -> String {
 }
 
 /// A record's members as `name=value`.
-fn members(event: &Event<'_>) -> String {
+fn describe_fields(event: &Event<'_>) -> String {
     let record = serde_json::to_value(event).unwrap_or_default();
     let mut members = record[event.kind()].as_object().cloned().unwrap_or_default();
     members.retain(|name, _| !["call", "peer", "request", "identity"].contains(&name.as_str()));

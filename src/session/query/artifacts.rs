@@ -11,28 +11,28 @@ use crate::protocol::a2a::{Content, Part, task};
 use crate::protocol::mcp::ToolResult;
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
-use crate::util::json::uncrowded;
-use crate::util::text::is_hazard;
+use crate::util::json::check_token_limit;
+use crate::util::text::is_terminal_control;
 
 const MAX_NAME_BYTES: usize = 120;
 
 /// What became of one part of an artifact.
-pub enum Saved {
+pub enum SavedArtifact {
     File(PathBuf),
     /// The agent gave only a URL, which is never fetched.
     Link(String),
 }
 
-impl Saved {
-    pub fn files(all: &[Saved]) -> impl Iterator<Item = &Path> {
-        all.iter().filter_map(|saved| if let Saved::File(path) = saved { Some(path.as_path()) } else { None })
+impl SavedArtifact {
+    pub fn files(all: &[SavedArtifact]) -> impl Iterator<Item = &Path> {
+        all.iter().filter_map(|saved| if let SavedArtifact::File(path) = saved { Some(path.as_path()) } else { None })
     }
 }
 
 impl Session {
     /// Saves each part of a call's artifacts, or each file in its result, in a directory. It overwrites nothing.
-    pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<Saved>, String> {
-        let answer = self.revealing(Reveal::Everything, || self.answer(call)).map_err(|error| error.to_string())?;
+    pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<SavedArtifact>, String> {
+        let answer = self.with_reveal(Reveal::Everything, || self.answer(call)).map_err(|error| error.to_string())?;
         if let Some(lost) = answer.as_ref().and_then(|answer| mask::first_ours(answer.json())) {
             return Err(format!(
                 "the result was not saved, because it held a secret that was not kept ({lost}); `show` has the rest"
@@ -40,10 +40,10 @@ impl Session {
         }
         let refuse =
             |problem: String| format!("the result was not saved, because {problem}; `show --json` gives it whole");
-        answer.iter().try_for_each(|answer| uncrowded(answer.json())).map_err(refuse)?;
-        let dialect = self.fold.number(call.id).and_then(|number| self.fold.dialect(number));
+        answer.iter().try_for_each(|answer| check_token_limit(answer.json())).map_err(refuse)?;
+        let dialect = self.state.call_index(call.id).and_then(|number| self.state.dialect(number));
         let unwrap = |part: Part| dialect.into_iter().fold(part, Part::unwrapped);
-        let artifacts: Vec<(String, Vec<Part>)> = match answer.as_ref().and_then(|answer| answer.of_agent()) {
+        let artifacts: Vec<(String, Vec<Part>)> = match answer.as_ref().and_then(|answer| answer.a2a_result()) {
             Some(result) => task::artifacts(&result)
                 .into_iter()
                 .map(|it| (it.name, it.parts.into_iter().map(unwrap).collect()))
@@ -51,20 +51,20 @@ impl Session {
             None => {
                 let result = answer.and_then(|answer| ToolResult::parse(answer.json())).unwrap_or_default();
                 let files = result.blocks().filter_map(|(_, block)| ToolResult::file(block));
-                files.map(|file| (call.subject.title().to_owned(), vec![part_of(file)])).collect()
+                files.map(|file| (call.target.title().to_owned(), vec![part_of(file)])).collect()
             }
         };
         let mut saved = Vec::new();
         for (artifact, parts) in artifacts {
             for chunks in parts.chunk_by(is_continued) {
                 let Some(bytes) = chunks.iter().map(Part::bytes).collect::<Option<Result<Vec<Vec<u8>>, _>>>() else {
-                    saved.push(Saved::Link(chunks[0].describe()));
+                    saved.push(SavedArtifact::Link(chunks[0].describe()));
                     continue;
                 };
                 let name = file_name(&artifact, &chunks[0]);
                 let bytes = bytes.map_err(|error| format!("the file {name} is not valid base64: {error}"))?;
                 let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes.concat()));
-                saved.push(Saved::File(
+                saved.push(SavedArtifact::File(
                     written.map_err(|error| format!("cannot write to {}: {error}", directory.display()))?,
                 ));
             }
@@ -96,7 +96,7 @@ fn is_continued(part: &Part, next: &Part) -> bool {
 /// The peer chooses the name, so it must not lead out of the directory, or be hidden in it.
 fn file_name(artifact: &str, part: &Part) -> String {
     let given = part.filename.as_deref().unwrap_or(artifact).rsplit(['/', '\\']).next().unwrap_or_default();
-    let name = given.trim().trim_start_matches(['.', '-']).replace(is_hazard, "_");
+    let name = given.trim().trim_start_matches(['.', '-']).replace(is_terminal_control, "_");
     let name =
         Some(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]).filter(|name| !name.is_empty()).unwrap_or("artifact");
     if name.contains('.') { name.to_owned() } else { format!("{name}.{}", part.extension()) }

@@ -2,33 +2,34 @@
 //!
 //! The loop builds its requests from this too, so what is shown is what the model was given.
 
-use crate::config::Api;
-use crate::engine::{Body, Call, CallId, Outcome, Time};
+use crate::config::LlmApi;
+use crate::engine::{Call, CallId, Outcome, RecordRef, Time};
 use crate::journal::{
-    self, Closing, Event, ExchangeId, Frame, Opening, Recall, Serving, TalkStep, Told, ToolCall, Window,
+    self, ContextWindow, ConversationStart, ConversationStep, Event, ExchangeId, ForkedTurn, Frame, PromptEnd,
+    ServingCall, ToolCall, ToolOutput,
 };
-use crate::protocol::llm::{self, Hearing, Remedy, Reply, Usage};
+use crate::protocol::llm::{self, LlmReply, Remedy, StreamDecoder, Usage};
 use crate::session::{Answer, Session};
 
 /// Keep one, and [`Conversation::refresh`] it: that reads only what has changed.
 pub struct Conversation {
     /// The scope of its first prompt.
     pub id: CallId,
-    pub opening: Opening,
-    pub entries: Vec<Entry>,
+    pub opening: ConversationStart,
+    pub entries: Vec<ConversationEntry>,
     /// How many of its records came before each entry, and how many have been read.
     starts: Vec<usize>,
     read: usize,
     /// The latest attempt of the last entry, until its reply is whole.
-    attempt: Option<(Option<ExchangeId>, Hearing)>,
+    attempt: Option<(Option<ExchangeId>, StreamDecoder)>,
 }
 
-pub enum Entry {
+pub enum ConversationEntry {
     Prompt(String),
     Turn(Box<Turn>),
     Notice(String),
     /// The loop has stopped working on a prompt, and says why in a sentence.
-    End(Closing, String),
+    End(PromptEnd, String),
 }
 
 #[derive(Default)]
@@ -37,31 +38,31 @@ pub struct Turn {
     pub number: usize,
     /// The call that asked the model. A turn that a fork recalls has none.
     pub call: Option<CallId>,
-    pub api: Option<Api>,
+    pub api: Option<LlmApi>,
     /// What its request left out.
-    pub window: Window,
+    pub window: ContextWindow,
     /// How many times it was sent. Each time, the reply starts again.
     pub attempts: usize,
     /// What the model has said so far.
-    pub reply: Reply,
-    pub is_whole: bool,
+    pub reply: LlmReply,
+    pub is_complete: bool,
     /// What would make the server take a request that it turned down.
     pub remedy: Option<Remedy>,
     /// Its tool calls, once the reply is whole.
-    pub uses: Vec<Use>,
+    pub tool_uses: Vec<ToolUse>,
 }
 
-pub struct Use {
-    pub asked: ToolCall,
+pub struct ToolUse {
+    pub request: ToolCall,
     /// The call that serves it, which may be in another session. One that never got so far has none.
-    pub by: Option<Serving>,
-    pub told: Option<Told>,
+    pub served_by: Option<ServingCall>,
+    pub result: Option<ToolOutput>,
 }
 
 impl Session {
     /// The conversations that have begun by the moment that is shown, oldest first.
     pub fn conversations(&self) -> impl DoubleEndedIterator<Item = CallId> {
-        self.fold.talks.threads.iter().map(|(id, _)| *id).filter(|id| !self.records_of(*id).is_empty())
+        self.state.conversations.threads.iter().map(|(id, _)| *id).filter(|id| !self.records_of(*id).is_empty())
     }
 
     pub fn conversation(&self, id: CallId) -> Result<Conversation, journal::Error> {
@@ -71,23 +72,24 @@ impl Session {
 
     /// The conversation that a scope, a turn or a tool call is part of.
     pub fn conversation_of(&self, call: usize) -> Option<CallId> {
-        let mut upwards = std::iter::once(call).chain(self.fold.ancestors(call)).map(|call| self.calls()[call].id);
+        let mut upwards = std::iter::once(call).chain(self.state.ancestors(call)).map(|call| self.calls()[call].id);
         upwards.find(|id| !self.records_of(*id).is_empty())
     }
 
-    fn records_of(&self, conversation: CallId) -> &[Body] {
-        let thread = self.fold.talks.threads.iter().rfind(|(id, _)| *id == conversation);
+    fn records_of(&self, conversation: CallId) -> &[RecordRef] {
+        let thread = self.state.conversations.threads.iter().rfind(|(id, _)| *id == conversation);
         thread.map_or(&[], |(_, rows)| &rows[..rows.partition_point(|row| (row.0 as usize) < self.row_count())])
     }
 
     /// A turn's reply once it is whole, or its server's error.
     pub(in crate::session) fn turn_answer(&self, turn: &Call) -> Result<Option<Answer>, journal::Error> {
-        let (Some((last, _)), Some(number)) = (turn.answer(), self.fold.number(turn.id)) else { return Ok(None) };
+        let (Some((last, _)), Some(number)) = (turn.answer(), self.state.call_index(turn.id)) else { return Ok(None) };
         let mut conversation = Conversation::new(turn.id);
-        conversation.begin(Entry::Turn(Box::new(Turn { api: self.fold.api_of(number), ..Turn::default() })));
+        conversation
+            .begin(ConversationEntry::Turn(Box::new(Turn { api: self.state.api_of(number), ..Turn::default() })));
         let rows = self.span(number).start..=last.0 as usize;
         for row in rows.filter(|row| self.row_call(*row) == Some(number)) {
-            self.with_record(Body(row as u32), |record| conversation.hear(&record.event))?;
+            self.with_record(RecordRef(row as u32), |record| conversation.apply_exchange_event(&record.event))?;
         }
         let cause = conversation.attempt.as_ref().and_then(|(_, hearing)| hearing.outcome()?.cause());
         let error = cause.map(|cause| Answer::Error(serde_json::json!({"message": cause.text}).to_string()));
@@ -96,13 +98,19 @@ impl Session {
     }
 
     /// The exact body of the request in this row, if its frame leaves out what it repeats.
-    pub(in crate::session) fn whole_request(&self, row: usize, frame: &Frame<'_>) -> Option<String> {
-        let part = |frame: &Frame<'_>| Some((frame.repeats.clone(), llm::Body::parse(&frame.payload().lossy().0)?));
-        let (mut parts, mut row) = (Vec::new(), Body(row as u32));
+    pub(in crate::session) fn full_request(&self, row: usize, frame: &Frame<'_>) -> Option<String> {
+        let part =
+            |frame: &Frame<'_>| Some((frame.repeats.clone(), llm::RequestBody::parse(&frame.payload().lossy().0)?));
+        let (mut parts, mut row) = (Vec::new(), RecordRef(row as u32));
         let mut next = part(frame).filter(|(repeats, _)| repeats.is_some())?;
         while let (Some(repeats), rest) = next {
             parts.push((repeats.messages, rest));
-            row = *self.fold.talks.requests.get(&(frame.link, repeats.exchange)).filter(|earlier| earlier.0 < row.0)?;
+            row = *self
+                .state
+                .conversations
+                .requests
+                .get(&(frame.link, repeats.exchange))
+                .filter(|earlier| earlier.0 < row.0)?;
             let earlier =
                 self.with_record(row, |it| if let Event::Send(frame) = &it.event { part(frame) } else { None });
             next = earlier.ok()??;
@@ -135,8 +143,8 @@ impl Conversation {
         let first = self.entries.len().saturating_sub(1);
         while let Some(body) = records.get(self.read) {
             session.with_record(*body, |record| match record.event {
-                Event::Talk(talk) => self.take_in(session, talk.step),
-                other => self.hear(&other),
+                Event::Talk(talk) => self.apply_step(session, talk.step),
+                other => self.apply_exchange_event(&other),
             })?;
             self.read += 1;
         }
@@ -146,12 +154,14 @@ impl Conversation {
 
     /// The turns that got a whole reply, in order.
     pub fn turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
-        self.all_turns().filter(|turn| turn.is_whole)
+        self.all_turns().filter(|turn| turn.is_complete)
     }
 
     /// The same, with those that failed or are under way.
     pub fn all_turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
-        self.entries.iter().filter_map(|entry| if let Entry::Turn(turn) = entry { Some(&**turn) } else { None })
+        self.entries
+            .iter()
+            .filter_map(|entry| if let ConversationEntry::Turn(turn) = entry { Some(&**turn) } else { None })
     }
 
     /// The tokens that its servers have counted, in the latest attempt of each turn.
@@ -160,7 +170,7 @@ impl Conversation {
     }
 
     /// What its latest request left out.
-    pub fn window(&self) -> Window {
+    pub fn window(&self) -> ContextWindow {
         self.all_turns().next_back().map(|turn| turn.window).unwrap_or_default()
     }
 
@@ -168,37 +178,47 @@ impl Conversation {
         self.turns().next_back().map_or(0, |turn| turn.number) + 1
     }
 
-    fn take_in(&mut self, session: &Session, step: TalkStep) {
+    fn apply_step(&mut self, session: &Session, step: ConversationStep) {
         let number = self.next_number();
         match step {
-            TalkStep::Begin(opening) => self.opening = *opening,
-            TalkStep::Prompt { text } => self.begin(Entry::Prompt(text)),
-            TalkStep::Notice { text } => self.begin(Entry::Notice(text)),
-            TalkStep::End { why, text } => self.begin(Entry::End(why, text)),
-            TalkStep::Recall(recall) => self.begin(Entry::Turn(Box::new(Turn::recalled(number, *recall)))),
-            TalkStep::Turn { call, window } => {
-                let api = session.fold.number(call).and_then(|call| session.fold.api_of(call));
-                self.begin(Entry::Turn(Box::new(Turn { number, call: Some(call), api, window, ..Turn::default() })));
+            ConversationStep::Begin(opening) => self.opening = *opening,
+            ConversationStep::Prompt { text } => self.begin(ConversationEntry::Prompt(text)),
+            ConversationStep::Notice { text } => self.begin(ConversationEntry::Notice(text)),
+            ConversationStep::End { why, text } => self.begin(ConversationEntry::End(why, text)),
+            ConversationStep::Recall(recall) => {
+                self.begin(ConversationEntry::Turn(Box::new(Turn::from_fork(number, *recall))))
             }
-            TalkStep::Use { index, by } => self.latest_use(index).into_iter().for_each(|it| it.by = Some(by)),
-            TalkStep::Told { index, told } if let Some(it) = self.latest_use(index) => it.told = Some(told),
-            TalkStep::Told { .. } | TalkStep::Unknown(_) => {}
+            ConversationStep::Turn { call, window } => {
+                let api = session.state.call_index(call).and_then(|call| session.state.api_of(call));
+                self.begin(ConversationEntry::Turn(Box::new(Turn {
+                    number,
+                    call: Some(call),
+                    api,
+                    window,
+                    ..Turn::default()
+                })));
+            }
+            ConversationStep::Use { index, by } => {
+                self.latest_use(index).into_iter().for_each(|it| it.served_by = Some(by))
+            }
+            ConversationStep::Told { index, told } if let Some(it) = self.latest_use(index) => it.result = Some(told),
+            ConversationStep::Told { .. } | ConversationStep::Unknown(_) => {}
         }
     }
 
-    fn begin(&mut self, entry: Entry) {
+    fn begin(&mut self, entry: ConversationEntry) {
         self.show_attempt();
         self.attempt = None;
         self.entries.push(entry);
         self.starts.push(self.read);
     }
 
-    fn hear(&mut self, event: &Event<'_>) {
-        let Some(Entry::Turn(turn)) = self.entries.last_mut() else { return };
+    fn apply_exchange_event(&mut self, event: &Event<'_>) {
+        let Some(ConversationEntry::Turn(turn)) = self.entries.last_mut() else { return };
         let exchange = match event {
-            Event::Send(frame) if !turn.is_whole => {
+            Event::Send(frame) if !turn.is_complete => {
                 turn.attempts += 1;
-                self.attempt = turn.api.map(|api| (frame.exchange, Hearing::new(api)));
+                self.attempt = turn.api.map(|api| (frame.exchange, StreamDecoder::new(api)));
                 return;
             }
             Event::Recv(frame) => frame.exchange,
@@ -208,7 +228,7 @@ impl Conversation {
         };
         // What is left of an attempt that was given up may be recorded after the next has begun.
         let Some((_, hearing)) = self.attempt.as_mut().filter(|(own, _)| *own == exchange) else { return };
-        hearing.take_in(event, Time::default());
+        hearing.apply(event, Time::default());
         if hearing.outcome() == Some(&Outcome::Success) {
             turn.complete(hearing.reply());
             self.attempt = None;
@@ -216,26 +236,30 @@ impl Conversation {
     }
 
     fn show_attempt(&mut self) {
-        if let (Some(Entry::Turn(turn)), Some((_, hearing))) = (self.entries.last_mut(), &self.attempt) {
+        if let (Some(ConversationEntry::Turn(turn)), Some((_, hearing))) = (self.entries.last_mut(), &self.attempt) {
             (turn.reply, turn.remedy) = (hearing.reply(), hearing.remedy());
         }
     }
 
-    fn latest_use(&mut self, index: usize) -> Option<&mut Use> {
-        if let Entry::Turn(turn) = self.entries.last_mut()? { turn.uses.get_mut(index) } else { None }
+    fn latest_use(&mut self, index: usize) -> Option<&mut ToolUse> {
+        if let ConversationEntry::Turn(turn) = self.entries.last_mut()? { turn.tool_uses.get_mut(index) } else { None }
     }
 }
 
 impl Turn {
-    fn complete(&mut self, reply: Reply) {
-        self.uses = reply.tool_calls().map(|call| Use { asked: call.clone(), by: None, told: None }).collect();
-        (self.reply, self.is_whole, self.remedy) = (reply, true, None);
+    fn complete(&mut self, reply: LlmReply) {
+        self.tool_uses =
+            reply.tool_calls().map(|call| ToolUse { request: call.clone(), served_by: None, result: None }).collect();
+        (self.reply, self.is_complete, self.remedy) = (reply, true, None);
     }
 
-    fn recalled(number: usize, Recall { api, content, results }: Recall) -> Turn {
-        let mut turn = Turn { number, api: Api::named(&api), ..Turn::default() };
-        turn.complete(Reply { content, ..Reply::default() });
-        turn.uses.iter_mut().zip(results).for_each(|(it, result)| (it.by, it.told) = (result.by, Some(result.told)));
+    fn from_fork(number: usize, ForkedTurn { api, content, results }: ForkedTurn) -> Turn {
+        let mut turn = Turn { number, api: LlmApi::named(&api), ..Turn::default() };
+        turn.complete(LlmReply { content, ..LlmReply::default() });
+        turn.tool_uses
+            .iter_mut()
+            .zip(results)
+            .for_each(|(it, result)| (it.served_by, it.result) = (result.by, Some(result.told)));
         turn
     }
 }

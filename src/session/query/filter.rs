@@ -15,16 +15,16 @@ const FIELDS: [&str; 11] =
 
 /// Words that must all hold. Each is a choice of tests, of which one must pass, or none.
 #[derive(Clone, Debug, Default)]
-pub struct Filter(Vec<Word>);
+pub struct Filter(Vec<Term>);
 
 #[derive(Clone, Debug)]
-struct Word {
+struct Term {
     is_negated: bool,
-    choices: Vec<Test>,
+    choices: Vec<Condition>,
 }
 
 #[derive(Clone, Debug)]
-enum Test {
+enum Condition {
     State(State),
     Flag(Flag),
     Glob(for<'a> fn(&'a Session, &'a Call) -> &'a str, WildMatch),
@@ -61,12 +61,12 @@ impl FromStr for Filter {
             is_quoted ^= letter == '"';
             letter.is_whitespace() && !is_quoted
         });
-        words.filter(|word| !word.is_empty()).map(Word::parse).collect::<Result<_, String>>().map(Filter)
+        words.filter(|word| !word.is_empty()).map(Term::parse).collect::<Result<_, String>>().map(Filter)
     }
 }
 
-impl Word {
-    fn parse(word: &str) -> Result<Word, String> {
+impl Term {
+    fn parse(word: &str) -> Result<Term, String> {
         let bare = word.strip_prefix('-').filter(|rest| !rest.is_empty());
         let (is_negated, word) = (bare.is_some(), bare.unwrap_or(word));
         let is_field = |(field, value): &(&str, &str)| {
@@ -80,29 +80,30 @@ impl Word {
         if values.is_empty() {
             return Err(format!("`{word}` needs a value"));
         }
-        let choices = values.into_iter().map(|value| Test::parse(field, value)).collect::<Result<_, String>>()?;
-        Ok(Word { is_negated, choices })
+        let choices = values.into_iter().map(|value| Condition::parse(field, value)).collect::<Result<_, String>>()?;
+        Ok(Term { is_negated, choices })
     }
 }
 
-impl Test {
-    fn parse(field: Option<&str>, value: &str) -> Result<Test, String> {
-        let glob =
-            |pick, suffix: &str| Ok(Test::Glob(pick, WildMatch::new_case_insensitive(&format!("{value}{suffix}"))));
+impl Condition {
+    fn parse(field: Option<&str>, value: &str) -> Result<Condition, String> {
+        let glob = |pick, suffix: &str| {
+            Ok(Condition::Glob(pick, WildMatch::new_case_insensitive(&format!("{value}{suffix}"))))
+        };
         match field {
-            None => Ok(Test::Text(value.to_lowercase())),
-            Some("state") => one_of("state", value, &State::ALL, State::name).map(Test::State),
-            Some("flag") => one_of("flag", value, &Flag::ALL, Flag::name).map(Test::Flag),
-            Some("peer") => glob(|_, call| &call.subject.peer, ""),
-            Some("name") => glob(|_, call| call.subject.title(), ""),
-            Some("method") => glob(|_, call| &call.subject.method, ""),
+            None => Ok(Condition::Text(value.to_lowercase())),
+            Some("state") => one_of("state", value, &State::ALL, State::name).map(Condition::State),
+            Some("flag") => one_of("flag", value, &Flag::ALL, Flag::name).map(Condition::Flag),
+            Some("peer") => glob(|_, call| &call.target.peer, ""),
+            Some("name") => glob(|_, call| call.target.title(), ""),
+            Some("method") => glob(|_, call| &call.target.method, ""),
             Some("contract") => glob(|_, call| call.contract().0.name(), ""),
             Some("key") => glob(|_, call| call.key.as_ref().map_or("", |key| key.as_str()), "*"),
             Some("id") => glob(|_, call| call.id.as_str(), "*"),
             Some("session") => glob(|session, _| session.id(), "*"),
-            Some("took") => Bound::parse(value, parse_duration).map(Test::Took),
+            Some("took") => Bound::parse(value, parse_duration).map(Condition::Took),
             Some("tries") => {
-                Bound::parse(value, |n| n.parse().map_err(|_| format!("`{n}` is not a count"))).map(Test::Tries)
+                Bound::parse(value, |n| n.parse().map_err(|_| format!("`{n}` is not a count"))).map(Condition::Tries)
             }
             Some(other) => Err(format!(
                 "`{other}:` is not a field; try `{}:`, or put text in double quotes",
@@ -113,15 +114,15 @@ impl Test {
 
     fn passes(&self, session: &Session, call: &Call) -> bool {
         match self {
-            Test::State(state) => call.state() == *state,
-            Test::Flag(flag) => call.has(*flag),
-            Test::Glob(pick, glob) => glob.matches(pick(session, call)),
-            Test::Took(bound) => call.took(session.now()).is_some_and(|took| bound.holds(&took)),
-            Test::Tries(bound) => bound.holds(&call.tries()),
-            Test::Text(needle) => {
+            Condition::State(state) => call.state() == *state,
+            Condition::Flag(flag) => call.has(*flag),
+            Condition::Glob(pick, glob) => glob.matches(pick(session, call)),
+            Condition::Took(bound) => call.elapsed(session.now()).is_some_and(|took| bound.holds(&took)),
+            Condition::Tries(bound) => bound.holds(&call.tries()),
+            Condition::Text(needle) => {
                 let has = |text: &str| text.to_lowercase().contains(needle);
                 let key = call.key.as_ref().map_or("", |key| key.as_str());
-                [&call.subject.peer, call.subject.title(), call.state().label()].into_iter().any(has)
+                [&call.target.peer, call.target.title(), call.state().label()].into_iter().any(has)
                     || call.state().name() == needle
                     || Flag::ALL.into_iter().any(|flag| flag.name() == needle && call.has(flag))
                     || [call.id.as_str(), key].iter().any(|name| needle.len() >= 4 && name.starts_with(needle))

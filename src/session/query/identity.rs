@@ -1,6 +1,6 @@
 //! In whose name a call was sent, from the heads of its requests.
 
-use crate::engine::{Body, Call};
+use crate::engine::{Call, RecordRef};
 use crate::journal::{self, Event, HttpRequest, Identity};
 use crate::secrets::redact;
 use crate::session::Session;
@@ -9,14 +9,14 @@ impl Session {
     /// The heads of a call's HTTP requests, up to that of its last attempt.
     pub fn request_heads(&self, call: &Call) -> Result<Vec<HttpRequest>, journal::Error> {
         let mut heads = Vec::new();
-        let is_process = self.fold.peer(call.subject.identity).is_some_and(|peer| !peer.record.command.is_empty());
-        let sent = self.fold.number(call.id).zip(call.attempts.last()).filter(|_| !is_process);
+        let is_process = self.state.peer(call.target.identity).is_some_and(|peer| !peer.record.command.is_empty());
+        let sent = self.state.call_index(call.id).zip(call.attempts.last()).filter(|_| !is_process);
         let Some((number, last)) = sent else { return Ok(heads) };
         for row in (self.span(number).start..self.rows_end_of(number)).filter(|row| self.row_call(*row) == Some(number))
         {
-            let (at, head) = self.with_record(Body(row as u32), |record| {
+            let (at, head) = self.with_record(RecordRef(row as u32), |record| {
                 (
-                    self.fold.moment(record.t).steady,
+                    self.state.moment(record.t).steady,
                     if let Event::Send(frame) = record.event { frame.http } else { None },
                 )
             })?;

@@ -3,25 +3,27 @@
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::engine::{Call, Question, Via};
+use crate::engine::{Call, Question, QuestionChannel};
 use crate::journal::{self, Event, LinkId};
 use crate::protocol::jsonrpc::{Message, texts_of};
-use crate::protocol::mcp::elicitation::{Need, Questionnaire};
+use crate::protocol::mcp::elicitation::{InputRequest, InputRequests};
 use crate::session::Session;
 use crate::util::json::Object;
 
 impl Session {
     /// All that a question asks for.
-    pub fn questionnaire(&self, call: &Call, question: &Question) -> Result<Questionnaire, journal::Error> {
+    pub fn input_requests(&self, call: &Call, question: &Question) -> Result<InputRequests, journal::Error> {
         let read = |_: LinkId, message: &Message<'_>| match &question.via {
-            Via::Request => {
-                Some(Questionnaire::single(Need::read(message.method.as_deref()?, &message.params::<Value>())))
+            QuestionChannel::Request => {
+                Some(InputRequests::single(InputRequest::parse(message.method.as_deref()?, &message.params::<Value>())))
             }
-            Via::Round => Some(Questionnaire::read(message.result?.get())),
-            Via::Task(task) => {
-                let mut asked = Questionnaire::read(message.result.or(message.params)?.get());
+            QuestionChannel::Round => Some(InputRequests::parse(message.result?.get())),
+            QuestionChannel::Task(task) => {
+                let mut asked = InputRequests::parse(message.result.or(message.params)?.get());
                 let is_open = question.closed.is_none();
-                asked.needs.retain(|(key, _)| !is_open || !self.fold.is_answered(call.subject.identity, task, key));
+                asked
+                    .requests
+                    .retain(|(key, _)| !is_open || !self.state.is_input_answered(call.target.identity, task, key));
                 Some(asked)
             }
         };
@@ -29,12 +31,12 @@ impl Session {
     }
 
     /// The link and the id of a question that is a server's request.
-    pub fn asker(&self, question: &Question) -> Result<Option<(LinkId, Box<RawValue>)>, journal::Error> {
+    pub fn question_origin(&self, question: &Question) -> Result<Option<(LinkId, Box<RawValue>)>, journal::Error> {
         self.with_source(question, |link, message| Some((link, message.id?.to_owned())))
     }
 
     /// What the operator answered, by key.
-    pub fn decision(&self, question: &Question) -> Result<Object, journal::Error> {
+    pub fn operator_responses(&self, question: &Question) -> Result<Object, journal::Error> {
         let Some((_, body)) = question.decided else { return Ok(Object::new()) };
         self.with_record(body, |record| match record.event {
             Event::Answer(answer) => answer.responses.unwrap_or_default(),

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use crate::engine::{Call, Time};
-use crate::session::{Session, Spot, Timeline, Trouble};
+use crate::session::{CallRef, ProblemKind, Session, Timeline};
 
 /// How many handshakes and lookups a step passes over in one session, on its way to a call.
-const MAX_PASSED: usize = 16_384;
+const MAX_SKIPPED_CALLS: usize = 16_384;
 
 /// One record's place in a [`Timeline`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Instant {
+pub struct RecordPosition {
     pub wall: Time,
     pub session: usize,
     row: usize,
@@ -50,36 +50,39 @@ impl Axis {
 impl Session {
     /// How many records are known at the moment that is shown.
     pub fn row_count(&self) -> usize {
-        self.fold.cut().map_or(self.fold.rows.len(), |(rows, _)| rows)
+        self.state.rewind_point().map_or(self.state.rows.len(), |(rows, _)| rows)
     }
 
-    pub fn written(&self, row: usize) -> Option<Time> {
-        self.fold.moments().get(row).map(|moment| moment.wall)
+    pub fn record_time(&self, row: usize) -> Option<Time> {
+        self.state.moments().get(row).map(|moment| moment.wall)
     }
 
     /// How many records were written before a time.
     pub fn rows_before(&self, wall: Time) -> usize {
-        self.fold.moments().partition_point(|moment| moment.wall < wall)
+        self.state.moments().partition_point(|moment| moment.wall < wall)
     }
 
-    fn show(&mut self, rows: usize, wall: Time) {
-        let moments = self.fold.moments();
+    fn rewind_to(&mut self, rows: usize, wall: Time) {
+        let moments = self.state.moments();
         // A session that has ended stands still, and so do the budgets in it.
         let is_over = rows >= moments.len() && !self.is_live && self.is_caught_up;
-        let last = moments.get(rows.saturating_sub(1)).copied().unwrap_or(self.fold.last());
-        self.fold.rewind((!is_over).then_some((rows, last.steady + wall.since(last.wall))));
+        let last = moments.get(rows.saturating_sub(1)).copied().unwrap_or(self.state.last_moment());
+        self.state.rewind((!is_over).then_some((rows, last.steady + wall.since(last.wall))));
     }
 
     /// The first record of each call that a step stops at, among some calls.
-    fn beginnings(&self, calls: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+    fn first_rows(&self, calls: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
         let is_stop = |call: &Call| call.is_listed() && call.parent.is_none();
-        calls.take(MAX_PASSED).filter(move |call| is_stop(&self.calls()[*call])).map(|call| self.span(call).start)
+        calls
+            .take(MAX_SKIPPED_CALLS)
+            .filter(move |call| is_stop(&self.calls()[*call]))
+            .map(|call| self.span(call).start)
     }
 }
 
 impl Timeline {
     /// The sessions that steps and jumps go by.
-    fn travelled(&self) -> impl Iterator<Item = (usize, &Session)> {
+    fn focused_sessions(&self) -> impl Iterator<Item = (usize, &Session)> {
         self.sessions.iter().enumerate().filter(|(number, _)| self.focus.is_none_or(|focus| focus == *number))
     }
 
@@ -89,9 +92,10 @@ impl Timeline {
 
     pub fn axis(&self) -> Axis {
         let extent = |session: &Session| {
-            session.fold.moments().first().zip(session.fold.moments().last()).map(|(a, b)| (a.wall, b.wall))
+            session.state.moments().first().zip(session.state.moments().last()).map(|(a, b)| (a.wall, b.wall))
         };
-        let mut stretches: Vec<(Time, Time)> = self.travelled().filter_map(|(_, session)| extent(session)).collect();
+        let mut stretches: Vec<(Time, Time)> =
+            self.focused_sessions().filter_map(|(_, session)| extent(session)).collect();
         stretches.sort();
         stretches.dedup_by(|next, kept| {
             let overlaps = next.0 <= kept.1;
@@ -102,112 +106,116 @@ impl Timeline {
     }
 
     /// The record with this number in a session, wherever the timeline stands.
-    pub fn instant(&self, session: usize, row: usize) -> Option<Instant> {
-        Some(Instant { wall: self.sessions.get(session)?.written(row)?, session, row })
+    pub fn record_position(&self, session: usize, row: usize) -> Option<RecordPosition> {
+        Some(RecordPosition { wall: self.sessions.get(session)?.record_time(row)?, session, row })
     }
 
     /// The call that a record is about.
-    pub fn call_at(&self, instant: Instant) -> Option<Spot> {
+    pub fn call_at(&self, instant: RecordPosition) -> Option<CallRef> {
         let call = self.sessions.get(instant.session)?.row_call(instant.row)?;
-        Some(Spot { session: instant.session as u32, call: call as u32 })
+        Some(CallRef { session: instant.session as u32, call: call as u32 })
     }
 
     /// Shows what was known at a time on the wall clock.
     pub fn seek(&mut self, wall: Time) {
-        self.go_to(Instant { wall, session: usize::MAX, row: 0 });
+        self.go_to(RecordPosition { wall, session: usize::MAX, row: 0 });
     }
 
     /// Shows what was known just after a record.
-    pub fn go_to(&mut self, instant: Instant) {
+    pub fn go_to(&mut self, instant: RecordPosition) {
         for (number, session) in self.sessions.iter_mut().enumerate() {
             let is_known = |wall: Time| (wall, number) < (instant.wall, instant.session);
             let rows = match number == instant.session {
                 true => instant.row + 1,
-                false => session.fold.moments().partition_point(|moment| is_known(moment.wall)),
+                false => session.state.moments().partition_point(|moment| is_known(moment.wall)),
             };
-            session.show(rows, instant.wall);
+            session.rewind_to(rows, instant.wall);
         }
         self.shown = Some(instant);
     }
 
     pub fn return_to_present(&mut self) {
-        self.sessions.iter_mut().for_each(|session| session.fold.rewind(None));
+        self.sessions.iter_mut().for_each(|session| session.state.rewind(None));
         self.shown = None;
     }
 
-    pub fn first_instant(&self) -> Option<Instant> {
-        self.travelled().filter_map(|(number, _)| self.instant(number, 0)).min()
+    pub fn first_record(&self) -> Option<RecordPosition> {
+        self.focused_sessions().filter_map(|(number, _)| self.record_position(number, 0)).min()
     }
 
     /// The latest record that is known.
-    pub fn latest_instant(&self) -> Option<Instant> {
-        self.travelled().filter_map(|(number, it)| self.instant(number, it.row_count().checked_sub(1)?)).max()
+    pub fn latest_record(&self) -> Option<RecordPosition> {
+        self.focused_sessions()
+            .filter_map(|(number, it)| self.record_position(number, it.row_count().checked_sub(1)?))
+            .max()
     }
 
     /// The record that comes next after the moment that is shown.
-    pub fn next_instant(&self) -> Option<Instant> {
-        self.travelled().filter_map(|(number, it)| self.instant(number, it.row_count())).min()
+    pub fn next_record(&self) -> Option<RecordPosition> {
+        self.focused_sessions().filter_map(|(number, it)| self.record_position(number, it.row_count())).min()
     }
 
     /// The record that comes before another.
-    pub fn instant_before(&self, instant: Instant) -> Option<Instant> {
-        let earlier = self.travelled().filter_map(|(number, session)| {
+    pub fn record_before(&self, instant: RecordPosition) -> Option<RecordPosition> {
+        let earlier = self.focused_sessions().filter_map(|(number, session)| {
             let rows = match number == instant.session {
                 true => instant.row,
                 false => {
-                    session.fold.moments().partition_point(|it| (it.wall, number) < (instant.wall, instant.session))
+                    session.state.moments().partition_point(|it| (it.wall, number) < (instant.wall, instant.session))
                 }
             };
-            self.instant(number, rows.checked_sub(1)?)
+            self.record_position(number, rows.checked_sub(1)?)
         });
         earlier.max()
     }
 
     /// The last record at which one more call is known, unless that is the last call.
-    pub fn next_call(&self) -> Option<Instant> {
-        let coming = self.travelled().flat_map(|(number, session)| {
-            let rows = session.beginnings(session.fold.known()..session.calls().len()).take(2);
-            rows.filter_map(move |row| self.instant(number, row))
+    pub fn next_call(&self) -> Option<RecordPosition> {
+        let coming = self.focused_sessions().flat_map(|(number, session)| {
+            let rows = session.first_rows(session.state.known_call_count()..session.calls().len()).take(2);
+            rows.filter_map(move |row| self.record_position(number, row))
         });
-        let mut coming: Vec<Instant> = coming.collect();
+        let mut coming: Vec<RecordPosition> = coming.collect();
         coming.sort();
         // The calls of a batch begin in one record.
         let (first, second) = coming.first().zip(coming.get(1))?;
-        self.instant_before(*second).max(Some(*first))
+        self.record_before(*second).max(Some(*first))
     }
 
     /// The last record at which one call less is known.
-    pub fn previous_call(&self) -> Option<Instant> {
-        let latest = self.travelled().filter_map(|(number, session)| {
-            self.instant(number, session.beginnings((0..session.fold.known()).rev()).next()?)
+    pub fn previous_call(&self) -> Option<RecordPosition> {
+        let latest = self.focused_sessions().filter_map(|(number, session)| {
+            self.record_position(number, session.first_rows((0..session.state.known_call_count()).rev()).next()?)
         });
-        self.instant_before(latest.max()?)
+        self.record_before(latest.max()?)
     }
 
     /// The nearest record that brought trouble, after or before the latest one that is known.
-    pub fn find_trouble(&self, is_forward: bool) -> Option<(Instant, Spot)> {
-        let latest = self.latest_instant().filter(|it| self.shown.is_some_and(|shown| shown.wall == it.wall));
-        let nearest = self.travelled().flat_map(|(number, session)| {
+    pub fn find_problem(&self, is_forward: bool) -> Option<(RecordPosition, CallRef)> {
+        let latest = self.latest_record().filter(|it| self.shown.is_some_and(|shown| shown.wall == it.wall));
+        let nearest = self.focused_sessions().flat_map(|(number, session)| {
             // The mark that the timeline stands on is not one to go back to.
             let is_on_it = !is_forward && latest.is_some_and(|it| it.session == number);
             let rows = session.row_count() - usize::from(is_on_it);
-            Trouble::ALL.into_iter().filter_map(move |trouble| {
-                let marks = session.fold.marks(trouble);
+            ProblemKind::ALL.into_iter().filter_map(move |trouble| {
+                let marks = session.state.problem_marks(trouble);
                 let passed = marks.partition_point(|mark| (mark.row as usize) < rows);
                 let mark = marks.get(if is_forward { passed } else { passed.checked_sub(1)? })?;
-                let spot = Spot { session: number as u32, call: mark.call };
-                Some((self.instant(number, mark.row as usize)?, spot))
+                let spot = CallRef { session: number as u32, call: mark.call };
+                Some((self.record_position(number, mark.row as usize)?, spot))
             })
         });
         if is_forward { nearest.min_by_key(|it| it.0) } else { nearest.max_by_key(|it| it.0) }
     }
 
     /// The gravest trouble in each of so many cells of an axis.
-    pub fn troubles(&self, axis: &Axis, cells: usize) -> Vec<Option<Trouble>> {
+    pub fn problems_by_cell(&self, axis: &Axis, cells: usize) -> Vec<Option<ProblemKind>> {
         let mut gravest = vec![None; cells];
-        for ((_, session), trouble) in self.travelled().flat_map(|it| Trouble::ALL.map(|trouble| (it, trouble))) {
-            let cell = |row: u32| axis.cell(session.fold.moments()[row as usize].wall, cells);
-            let mut marks = session.fold.marks(trouble);
+        for ((_, session), trouble) in
+            self.focused_sessions().flat_map(|it| ProblemKind::ALL.map(|trouble| (it, trouble)))
+        {
+            let cell = |row: u32| axis.cell(session.state.moments()[row as usize].wall, cells);
+            let mut marks = session.state.problem_marks(trouble);
             while let Some(at) = marks.first().map(|mark| cell(mark.row)).filter(|at| *at < cells) {
                 gravest[at] = gravest[at].max(Some(trouble));
                 marks = &marks[marks.partition_point(|mark| cell(mark.row) <= at).max(1)..];

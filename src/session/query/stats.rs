@@ -8,7 +8,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use serde_json::{Value, json};
 
-use crate::engine::{Call, Flag, State, Subject, Time};
+use crate::engine::{Call, CallTarget, Flag, State, Time};
 use crate::session::{Filter, Timeline};
 
 /// The most groups there are. Further names, such as a URI for each call, share one for each peer.
@@ -25,15 +25,15 @@ pub struct Tally {
     pub duplicates: usize,
     states: [usize; State::ALL.len()],
     /// The microseconds that the calls which are over took, and the thousandths of their budgets.
-    latencies: Spread,
-    budgets: Spread,
+    latencies: Histogram,
+    budgets: Histogram,
     /// The group that this one is part of.
-    whole: Option<usize>,
+    parent: Option<usize>,
 }
 
 /// How often each value occurs, to three significant digits.
 #[derive(Default)]
-struct Spread {
+struct Histogram {
     counts: BTreeMap<u64, usize>,
     len: usize,
 }
@@ -59,12 +59,12 @@ pub struct Stats {
     tallies: Vec<Tally>,
     groups: BTreeMap<(Option<String>, Option<String>), usize>,
     /// The same by the address of a subject, which the calls of a tool share, and which is kept alive here.
-    subjects: HashMap<usize, (Arc<Subject>, usize)>,
+    subjects: HashMap<usize, (Arc<CallTarget>, usize)>,
     /// What has been counted at each position in the timeline.
     samples: Vec<Option<Sample>>,
 }
 
-impl Spread {
+impl Histogram {
     fn add(&mut self, value: u64, sign: isize) {
         let unit = 10u64.pow(value.max(1).ilog10().saturating_sub(2));
         let value = value / unit * unit;
@@ -197,9 +197,9 @@ impl Stats {
 
     /// Counts the call at a position, in place of whatever was counted there.
     pub fn count(&mut self, timeline: &Timeline, filter: &Filter, position: usize) {
-        let (session, call) = timeline.get(timeline.whole_order()[position]);
+        let (session, call) = timeline.get(timeline.full_order()[position]);
         // A call that is over does not depend on the time.
-        let now = session.fold.last().steady;
+        let now = session.state.last_moment().steady;
         let sample = (call.is_listed() && filter.matches(session, call)).then(|| self.sample(call, now));
         self.samples.resize(self.samples.len().max(position + 1), None);
         let earlier = std::mem::replace(&mut self.samples[position], sample);
@@ -220,25 +220,28 @@ impl Stats {
         let mut next = Some(sample.group as usize);
         while let Some(tally) = next.map(|group| &mut self.tallies[group]) {
             tally.add(sample, sign);
-            next = tally.whole;
+            next = tally.parent;
         }
     }
 
     fn sample(&mut self, call: &Call, now: Time) -> Sample {
         let state = call.state();
-        let is_over = !matches!(state, State::Running | State::Held) && call.attempts.iter().any(|it| !it.is_void());
+        let is_over = !matches!(state, State::Running | State::Held) && call.attempts.iter().any(|it| !it.never_ran());
         let budget = call.budget(now).filter(|budget| is_over && !budget.total.is_zero());
         Sample {
-            group: self.group_of(&call.subject) as u32,
+            group: self.group_of(&call.target) as u32,
             state,
             is_duplicate: call.has(Flag::Duplicate),
             retries: u16::try_from(call.tries().saturating_sub(1)).unwrap_or(u16::MAX),
             budget: budget.map(|it| (1_000.0 * (1.0 - it.remaining.div_duration_f64(it.total))).round() as u16),
-            took_us: call.took(now).filter(|_| is_over).map(|took| u64::try_from(took.as_micros()).unwrap_or(u64::MAX)),
+            took_us: call
+                .elapsed(now)
+                .filter(|_| is_over)
+                .map(|took| u64::try_from(took.as_micros()).unwrap_or(u64::MAX)),
         }
     }
 
-    fn group_of(&mut self, subject: &Arc<Subject>) -> usize {
+    fn group_of(&mut self, subject: &Arc<CallTarget>) -> usize {
         let address = Arc::as_ptr(subject).addr();
         if let Some((_, group)) = self.subjects.get(&address) {
             return *group;
@@ -257,7 +260,12 @@ impl Stats {
 
     fn group(&mut self, key: (Option<String>, Option<String>), whole: usize) -> usize {
         *self.groups.entry(key).or_insert_with_key(|(peer, name)| {
-            self.tallies.push(Tally { peer: peer.clone(), name: name.clone(), whole: Some(whole), ..Tally::default() });
+            self.tallies.push(Tally {
+                peer: peer.clone(),
+                name: name.clone(),
+                parent: Some(whole),
+                ..Tally::default()
+            });
             self.tallies.len() - 1
         })
     }

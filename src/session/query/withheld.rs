@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::engine::{Call, CallId};
-use crate::journal::payload_cache::{self, Shelf};
+use crate::journal::payload_cache::{self, CachePartition};
 use crate::journal::{self, Event, Record, placeholder};
 use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::secrets::mask::{self, Reveal};
@@ -12,13 +12,13 @@ use crate::session::Session;
 impl Session {
     /// Has bodies read whole where this process remembers them. Nothing that is written or
     /// exported may come from such a session.
-    pub fn recalling(mut self) -> Session {
-        self.reader.recall();
+    pub fn with_cached_payloads(mut self) -> Session {
+        self.reader.enable_payload_cache();
         self
     }
 
     /// Reads bodies with something else in place of their masks.
-    pub fn revealing<T>(&self, reveal: Reveal, read: impl FnOnce() -> T) -> T {
+    pub fn with_reveal<T>(&self, reveal: Reveal, read: impl FnOnce() -> T) -> T {
         let usual = self.reader.set_reveal(reveal);
         let read = read();
         self.reader.set_reveal(usual);
@@ -26,22 +26,22 @@ impl Session {
     }
 
     /// The mask of a secret in a call's arguments whose value this process does not have, if there is one.
-    pub fn lost_argument(&self, call: &Call) -> Result<Option<String>, journal::Error> {
-        Ok(mask::first_ours(&self.revealing(Reveal::Everything, || self.arguments(call))?.0))
+    pub fn lost_secret_in_arguments(&self, call: &Call) -> Result<Option<String>, journal::Error> {
+        Ok(mask::first_ours(&self.with_reveal(Reveal::Everything, || self.arguments(call))?.0))
     }
 
     /// The same for its answer.
-    pub fn lost_in_answer(&self, call: &Call) -> Result<Option<String>, journal::Error> {
-        let answer = self.revealing(Reveal::Everything, || self.answer(call))?;
+    pub fn lost_secret_in_answer(&self, call: &Call) -> Result<Option<String>, journal::Error> {
+        let answer = self.with_reveal(Reveal::Everything, || self.answer(call))?;
         Ok(answer.and_then(|answer| mask::first_ours(answer.json())))
     }
 
     /// A task's id as its peer knows it. A credential in it that is gone leaves a marked mask.
     pub fn exact_task_id(&self, call: CallId, id: &str) -> Result<String, journal::Error> {
         let has_mask = mask::lookalikes(id).next().is_some();
-        let Some(number) = self.fold.number(call).filter(|_| has_mask) else { return Ok(id.to_owned()) };
+        let Some(number) = self.state.call_index(call).filter(|_| has_mask) else { return Ok(id.to_owned()) };
         for row in self.span(number).filter(|row| self.row_call(*row) == Some(number)) {
-            let line = self.revealing(Reveal::MarkedMasks, || self.reader.fetch(self.fold.rows[row].place()))?;
+            let line = self.with_reveal(Reveal::MarkedMasks, || self.reader.fetch(self.state.rows[row].place()))?;
             let line = String::from_utf8_lossy(&line);
             if mask::unmarked(&line).contains(id) {
                 return Ok(mask::reveal_text(&mask::mark_as_in(id, &line), Reveal::Everything));
@@ -71,12 +71,19 @@ impl Session {
                 Some(arguments.json.get().to_owned())
             }
             Event::Inherit(it) => Some(it.arguments.json.get().to_owned()),
-            Event::Send(frame) | Event::Ask(frame) if crate::protocol::a2a::has_method(&call.subject.method) => {
-                Some(crate::protocol::a2a::Asking::of(&frame, &frame.payload().lossy().0)?.arguments().to_owned())
-            }
+            Event::Send(frame) | Event::Ask(frame) if crate::protocol::a2a::has_method(&call.target.method) => Some(
+                crate::protocol::a2a::ParsedRequest::of(&frame, &frame.payload().lossy().0)?.arguments().to_owned(),
+            ),
             Event::Send(frame) | Event::Ask(frame) => {
                 let texts = texts_of(&frame).0;
-                Some(texts.iter().flat_map(|text| Message::parse(text)).nth(call.member.into())?.arguments().to_owned())
+                Some(
+                    texts
+                        .iter()
+                        .flat_map(|text| Message::parse(text))
+                        .nth(call.batch_index.into())?
+                        .arguments()
+                        .to_owned(),
+                )
             }
             _ => None,
         });
@@ -84,11 +91,11 @@ impl Session {
     }
 
     /// Has a call's arguments read as `whole` from now on, if they are gone.
-    pub fn remember_arguments(&self, call: &Call, whole: &str) -> Result<(), journal::Error> {
+    pub fn cache_arguments(&self, call: &Call, whole: &str) -> Result<(), journal::Error> {
         let (line, recorded) = (self.line_of_arguments(call)?, self.recorded_arguments(call)?);
         if self.lacks_arguments(call)? {
-            payload_cache::keep(
-                Shelf::Decisions,
+            payload_cache::insert(
+                CachePartition::Decisions,
                 &line,
                 String::from_utf8_lossy(&line).replacen(&recorded, whole, 1).into(),
             );
@@ -97,20 +104,20 @@ impl Session {
     }
 
     /// Has the secrets that are gone from a call's arguments read as they are in an equal request.
-    pub fn remember_secrets(&self, call: &Call, equal: &Value) -> Result<(), journal::Error> {
-        let place = self.fold.rows[call.arguments.0 as usize].place();
+    pub fn cache_secrets(&self, call: &Call, equal: &Value) -> Result<(), journal::Error> {
+        let place = self.state.rows[call.arguments.0 as usize].place();
         let (line, arguments) =
-            self.revealing(Reveal::MarkedMasks, || (self.reader.fetch(place), self.arguments(call)));
+            self.with_reveal(Reveal::MarkedMasks, || (self.reader.fetch(place), self.arguments(call)));
         let marked = arguments?.0;
-        let Some(mut whole) = crate::util::json::parse_sparse::<Value>(&marked) else { return Ok(()) };
+        let Ok(mut whole) = crate::util::json::parse_bounded::<Value>(&marked) else { return Ok(()) };
         fill_masks(&mut whole, equal);
         let line = String::from_utf8_lossy(&line?).replacen(&marked, &whole.to_string(), 1);
-        payload_cache::keep(Shelf::Decisions, &self.line_of_arguments(call)?, line.into());
+        payload_cache::insert(CachePartition::Decisions, &self.line_of_arguments(call)?, line.into());
         Ok(())
     }
 
     fn line_of_arguments(&self, call: &Call) -> Result<Vec<u8>, journal::Error> {
-        self.reader.fetch_recorded(self.fold.rows[call.arguments.0 as usize].place())
+        self.reader.fetch_recorded(self.state.rows[call.arguments.0 as usize].place())
     }
 }
 

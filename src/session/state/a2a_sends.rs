@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::callers::{is_same, relation};
 use super::faults::Stopped;
-use super::{Fold, PeerState};
+use super::{PeerState, SessionState};
 use crate::config::Protocol;
 use crate::engine::{
-    Again, Call, Callers, Cause, Digest, Fact, Key, KeyOrigin, News, Piece, Proof, Relation, State, TaskId,
+    Call, CallEvent, Callers, Cause, ChunkRef, Digest, Key, KeyOrigin, Relation, Retryability, State, TaskId,
+    TaskUpdate, VerifySpec,
 };
 use crate::journal::{Event, Frame, LinkId, TaskNote, TaskStep};
-use crate::protocol::a2a::{self, Asking, Decoder, Dialect, Origin, Signal, message};
+use crate::protocol::a2a::{self, Decoder, Dialect, Origin, ParsedRequest, Signal, message};
 use crate::protocol::mcp;
 
 /// How many callers' sends are remembered for one key.
@@ -23,7 +24,7 @@ pub(super) struct Agents {
     /// The calls that have each task, oldest first. A task's identity is its peer plus its id.
     tasks: HashMap<(Digest, TaskId), Vec<usize>>,
     /// How a task stood when a call that was about to answer it asked.
-    primers: HashMap<usize, Piece>,
+    primers: HashMap<usize, ChunkRef>,
     /// The sends with each key, oldest first. Several callers may choose the same one.
     keys: HashMap<(Digest, Key), Vec<usize>>,
     /// The other keys under which a tapped agent has sent a call again.
@@ -49,13 +50,13 @@ impl PeerState {
     }
 }
 
-impl Fold {
+impl SessionState {
     /// Whether a link's requests are ACP's, which nothing in them shows.
-    pub fn is_acp(&self, link: LinkId) -> bool {
-        self.peer(self.peer_on(link)).is_some_and(PeerState::speaks_acp)
+    pub fn is_acp_link(&self, link: LinkId) -> bool {
+        self.peer(self.peer_on_link(link)).is_some_and(PeerState::speaks_acp)
     }
 
-    pub fn agent_decoder(&self) -> &Decoder {
+    pub fn a2a_decoder(&self) -> &Decoder {
         &self.agents.decoder
     }
 
@@ -64,11 +65,11 @@ impl Fold {
         self.agents.dialects.get(&call).copied().filter(|dialect| *dialect != Dialect::ACP)
     }
 
-    pub fn aliases_of(&self, call: usize) -> Vec<Key> {
+    pub fn key_aliases(&self, call: usize) -> Vec<Key> {
         self.agents.aliases.get(&call).cloned().unwrap_or_default()
     }
 
-    pub fn calls_with(&self, peer: Digest, task: &TaskId) -> &[usize] {
+    pub fn calls_with_task(&self, peer: Digest, task: &TaskId) -> &[usize] {
         self.agents.tasks.get(&(peer, task.clone())).map_or(&[], Vec::as_slice)
     }
 
@@ -137,9 +138,9 @@ impl Fold {
 
     /// Nobody is working on a call any more, so the end that its subscription told of has to do.
     pub(super) fn say_unsaid(&mut self, call: usize) {
-        self.agents.decoder.drop_gate(call);
-        if let Some((task, news)) = self.agents.decoder.take_unsaid(call) {
-            self.change(call, Fact::Task(task, news));
+        self.agents.decoder.drop_suspected_refusal(call);
+        if let Some((task, news)) = self.agents.decoder.take_pending_status(call) {
+            self.change(call, CallEvent::Task(task, news));
         }
     }
 
@@ -151,25 +152,32 @@ impl Fold {
     fn agent_asked(&mut self, frame: &Frame<'_>) -> Option<()> {
         let exchange = frame.exchange?;
         let text = frame.payload().lossy().0;
-        let asking = if self.is_acp(frame.link) { Asking::of_acp(frame, &text) } else { Asking::of(frame, &text) };
-        let (asking, peer) = (asking?, self.peer_on(frame.link));
-        let ours = frame.call.and_then(|id| self.number(id));
+        let asking = if self.is_acp_link(frame.link) {
+            ParsedRequest::of_acp(frame, &text)
+        } else {
+            ParsedRequest::of(frame, &text)
+        };
+        let (asking, peer) = (asking?, self.peer_on_link(frame.link));
+        let ours = frame.call.and_then(|id| self.call_index(id));
         if let Some(task) = asking.task.as_ref().filter(|_| ours.is_none()) {
             self.follow_task(peer, task);
         }
         let known = || {
             let sender = self.sender_of(peer, frame);
-            let holders = self.calls_with(peer, asking.task.as_ref()?);
+            let holders = self.calls_with_task(peer, asking.task.as_ref()?);
             holders.iter().copied().rfind(|call| is_same(&self.calls[*call].callers, &sender))
         };
         let (call, begins) = match (ours, asking.op.is_send()) {
-            (Some(call), is_send) => (call, is_send.then_some(Fact::Sending)),
-            (None, true) => (self.observe_send(peer, frame, &asking), Some(Fact::Observed { budget: asking.budget() })),
+            (Some(call), is_send) => (call, is_send.then_some(CallEvent::Sending)),
+            (None, true) => {
+                (self.observe_send(peer, frame, &asking), Some(CallEvent::Observed { budget: asking.budget() }))
+            }
             (None, false) => match known() {
                 Some(call) => (call, None),
-                None => {
-                    (self.observe_setup(peer, frame, asking.op.name(), "", 0), Some(Fact::Observed { budget: None }))
-                }
+                None => (
+                    self.observe_setup(peer, frame, asking.op.name(), "", 0),
+                    Some(CallEvent::Observed { budget: None }),
+                ),
             },
         };
         let attempt = begins.map(|fact| {
@@ -181,7 +189,7 @@ impl Fold {
             self.add_key(peer, key, call);
         }
         if let Some(peer) = self.peer_mut(peer).filter(|_| asking.op.is_card() && attempt.is_some()) {
-            peer.lists.push(call);
+            peer.list_calls.push(call);
         }
         let (origin, body) = (Origin { call, attempt, is_tapped: ours.is_none() }, self.body());
         let signals = self.agents.decoder.sent((frame.link, exchange), &asking, origin, body);
@@ -193,7 +201,7 @@ impl Fold {
     /// The call of a request that a fault stopped, if that is a send.
     pub(super) fn stopped_send(&mut self, frame: &Frame<'_>) -> Option<Stopped> {
         let text = frame.payload().lossy().0;
-        let (asking, peer) = (Asking::of(frame, &text)?, self.peer_on(frame.link));
+        let (asking, peer) = (ParsedRequest::of(frame, &text)?, self.peer_on_link(frame.link));
         let (request, key) = (frame.request_or(message::fingerprint(peer, &asking.message())), asking.key());
         let earlier = self.repeated_send(peer, request, key.as_ref(), &self.sender_of(peer, frame));
         self.place_of_stopped(request, earlier).or_else(|| {
@@ -208,15 +216,15 @@ impl Fold {
 
     /// A guard has taken a request for a retry, so that request's own key names the call from now on.
     fn note_stand_in(&mut self, frame: &Frame<'_>) -> Option<()> {
-        let number = self.number(frame.call?)?;
+        let number = self.call_index(frame.call?)?;
         let call = Some(&self.calls[number]).filter(|call| call.rules.finds_tasks())?;
-        call.visits().last().filter(|visit| visit.may_pose)?;
-        let key = Asking::new("POST", "/message:send", None, &frame.payload().lossy().0)?.key()?;
-        self.add_key(call.subject.identity, key, number);
+        call.client_requests().last().filter(|visit| visit.can_reuse_result)?;
+        let key = ParsedRequest::new("POST", "/message:send", None, &frame.payload().lossy().0)?.key()?;
+        self.add_key(call.target.identity, key, number);
         Some(())
     }
 
-    fn observe_send(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>) -> usize {
+    fn observe_send(&mut self, peer: Digest, frame: &Frame<'_>, asking: &ParsedRequest<'_>) -> usize {
         let (request, key) = (frame.request_or(message::fingerprint(peer, &asking.message())), asking.key());
         let sender = self.sender_of(peer, frame);
         let earlier = self.repeated_send(peer, request, key.as_ref(), &sender);
@@ -227,7 +235,7 @@ impl Fold {
             return call;
         }
         let mut rules = self.tap_rules(a2a::SEND_NAME).map(|it| it.rules.clone()).unwrap_or_default();
-        Arc::make_mut(&mut rules).verify = Some(Proof::of_tasks());
+        Arc::make_mut(&mut rules).verify = Some(VerifySpec::task_search());
         let (number, derived) = (self.begin(self.derive_id(0), peer, a2a::SEND, a2a::SEND_NAME), self.derive_key(0));
         let call = &mut self.calls[number];
         call.key_origin = if key.is_some() { KeyOrigin::Agents } else { KeyOrigin::Derived };
@@ -241,17 +249,19 @@ impl Fold {
 
     fn heed_agent(&mut self, link: LinkId, origin: Option<Origin>, signals: Vec<Signal>) {
         // The operator may have reached a call's peer under another name or address.
-        let peer = origin.map_or(self.peer_on(link), |origin| self.calls[origin.call].subject.identity);
+        let peer = origin.map_or(self.peer_on_link(link), |origin| self.calls[origin.call].target.identity);
         for signal in signals {
             match signal {
-                Signal::Fact(call, Fact::Task(task, News::Named { attempt })) => self.name_task(call, task, attempt),
-                Signal::Fact(call, fact) => {
-                    if let Fact::Concluded { outcome, .. } = &fact {
+                Signal::Event(call, CallEvent::Task(task, TaskUpdate::Named { attempt })) => {
+                    self.name_task(call, task, attempt)
+                }
+                Signal::Event(call, fact) => {
+                    if let CallEvent::Concluded { outcome, .. } = &fact {
                         self.take_pulse(peer, outcome);
                     }
                     self.tell(call, fact);
                 }
-                Signal::Holds(task, key) => {
+                Signal::TaskHasKey(task, key) => {
                     let is_askers = |call: &Call| {
                         origin.is_none_or(|origin| is_same(&call.callers, &self.calls[origin.call].callers))
                     };
@@ -259,15 +269,15 @@ impl Fold {
                         self.name_task(call, task, None);
                     }
                 }
-                Signal::News(task, news) => {
-                    let is_shown = matches!(news, News::Heard { .. } | News::Seen(_));
+                Signal::TaskUpdate(task, news) => {
+                    let is_shown = matches!(news, TaskUpdate::Reported { .. } | TaskUpdate::SeenByClient(_));
                     let calls = self.listeners(peer, &task, origin.map(|origin| origin.call), is_shown);
-                    if let (News::Heard { piece, .. }, Some(origin), []) = (&news, origin, &calls[..]) {
+                    if let (TaskUpdate::Reported { chunk: piece, .. }, Some(origin), []) = (&news, origin, &calls[..]) {
                         self.agents
                             .primers
                             .extend((piece.is_whole && !origin.is_tapped).then_some((origin.call, *piece)));
                     }
-                    calls.into_iter().for_each(|call| self.tell(call, Fact::Task(task.clone(), news.clone())));
+                    calls.into_iter().for_each(|call| self.tell(call, CallEvent::Task(task.clone(), news.clone())));
                 }
             }
         }
@@ -276,8 +286,8 @@ impl Fold {
     /// A call that answers a task takes it over, with what is known of it, since its own stream may
     /// open with a mere update.
     pub(super) fn name_task(&mut self, call: usize, task: TaskId, attempt: Option<usize>) {
-        self.tell(call, Fact::Task(task.clone(), News::Named { attempt }));
-        let calls = self.agents.tasks.entry((self.calls[call].subject.identity, task.clone())).or_default();
+        self.tell(call, CallEvent::Task(task.clone(), TaskUpdate::Named { attempt }));
+        let calls = self.agents.tasks.entry((self.calls[call].target.identity, task.clone())).or_default();
         if calls.contains(&call) {
             return;
         }
@@ -293,17 +303,24 @@ impl Fold {
         let own = latest(Relation::Same);
         let mut pieces = Vec::from_iter(self.agents.primers.remove(&call));
         if let Some(own) = own {
-            pieces = self.calls[own].tasks().iter().find(|it| it.id == task).map(|it| it.chain()).unwrap_or_default();
+            pieces = self.calls[own]
+                .tasks()
+                .iter()
+                .find(|it| it.id == task)
+                .map(|it| it.current_chunks())
+                .unwrap_or_default();
         }
         if let Some(earlier) = own.or(asker) {
-            self.change(earlier, Fact::Task(task.clone(), News::HandedOn(self.calls[call].id)));
+            self.change(earlier, CallEvent::Task(task.clone(), TaskUpdate::ContinuedBy(self.calls[call].id)));
         }
-        pieces.into_iter().for_each(|piece| self.change(call, Fact::Task(task.clone(), News::Recalled(piece))));
+        pieces
+            .into_iter()
+            .for_each(|piece| self.change(call, CallEvent::Task(task.clone(), TaskUpdate::Recalled(piece))));
     }
 
     /// Makes the tasks of a call that was taken over from another session known here.
     pub(super) fn adopt_tasks(&mut self, call: usize) {
-        let (peer, key) = (self.calls[call].subject.identity, self.calls[call].key.clone());
+        let (peer, key) = (self.calls[call].target.identity, self.calls[call].key.clone());
         for task in self.calls[call].tasks() {
             self.agents.tasks.entry((peer, task.id.clone())).or_default().push(call);
         }
@@ -314,22 +331,22 @@ impl Fold {
 
     pub(super) fn note_task(&mut self, TaskNote { call, task, step }: TaskNote) {
         let cause = |text: String, again_ms: Option<u64>| {
-            Box::new(Cause { text: text.into(), again: Again::from_millis(again_ms) })
+            Box::new(Cause { text: text.into(), retryability: Retryability::from_millis(again_ms) })
         };
-        let Some(call) = self.number(call) else { return };
+        let Some(call) = self.call_index(call) else { return };
         let news = match step {
             TaskStep::Found => return self.name_task(call, task, None),
-            TaskStep::Missed { reason, again_ms } => News::Missed(cause(reason, again_ms)),
-            TaskStep::Forgotten => News::Forgotten,
-            TaskStep::Unwanted => News::Unwanted,
-            TaskStep::Cancel => News::CancelRequested,
-            TaskStep::CancelFailed { reason, again_ms } => News::CancelFailed(cause(reason, again_ms)),
-            TaskStep::HandedOn(heir) => News::HandedOn(heir),
+            TaskStep::Missed { reason, again_ms } => TaskUpdate::PollFailed(cause(reason, again_ms)),
+            TaskStep::Forgotten => TaskUpdate::Forgotten,
+            TaskStep::Unwanted => TaskUpdate::Unwanted,
+            TaskStep::Cancel => TaskUpdate::CancelRequested,
+            TaskStep::CancelFailed { reason, again_ms } => TaskUpdate::CancelFailed(cause(reason, again_ms)),
+            TaskStep::HandedOn(heir) => TaskUpdate::ContinuedBy(heir),
         };
-        self.tell(call, Fact::Task(task, news));
+        self.tell(call, CallEvent::Task(task, news));
     }
 
-    pub fn peer_on(&self, link: LinkId) -> Digest {
+    pub fn peer_on_link(&self, link: LinkId) -> Digest {
         self.links.get(&link).map(|link| link.peer).unwrap_or_default()
     }
 }

@@ -1,12 +1,12 @@
 //! The part of the fold that finds the caller of a request, and compares it with a call's.
 
-use super::Fold;
-use crate::engine::{Acceptance, Caller, Callers, Digest, Fact, Relation, TaskId};
+use super::SessionState;
+use crate::engine::{Acceptance, CallEvent, Caller, Callers, Digest, Relation, TaskId};
 use crate::journal::{self, Environment, Frame, SameCaller};
 use crate::session::ambient;
 
 /// One hash for the variables that configure a stdio server, unless it has none.
-pub fn configured_by(environment: &Environment) -> Option<Digest> {
+pub fn environment_digest(environment: &Environment) -> Option<Digest> {
     let configuring: Vec<_> = environment.iter().filter(|(name, _)| !ambient::is_variable(name)).collect();
     (!configuring.is_empty()).then(|| crate::util::json::digest_of(&configuring))
 }
@@ -14,7 +14,7 @@ pub fn configured_by(environment: &Environment) -> Option<Digest> {
 /// The caller of every call to a tapped stdio server. Format 1 recorded only the variables.
 pub(super) fn of_peer(peer: &journal::Peer) -> Callers {
     let Some(environment) = &peer.environment else { return Callers::default() };
-    let from_variables = || Caller { credential: configured_by(environment), ..Caller::default() };
+    let from_variables = || Caller { credential: environment_digest(environment), ..Caller::default() };
     peer.caller.as_deref().cloned().unwrap_or_else(from_variables).into()
 }
 
@@ -30,9 +30,9 @@ pub(super) fn is_same(call: &Callers, sender: &Callers) -> bool {
     relation(call, sender) == Relation::Same
 }
 
-impl Fold {
+impl SessionState {
     pub(super) fn add_caller(&mut self, SameCaller { call, caller }: SameCaller) {
-        if let Some(number) = self.number(call) {
+        if let Some(number) = self.call_index(call) {
             self.calls[number].callers.add(caller);
             self.attribute(number);
         }
@@ -43,7 +43,7 @@ impl Fold {
     /// Two callers' tasks may share an id, and a server hides one caller's task from another. So an unknown caller's
     /// request counts only where the server showed the task to it, and that caller has no such task of its own.
     pub(super) fn listeners(&self, peer: Digest, task: &TaskId, asker: Option<usize>, is_shown: bool) -> Vec<usize> {
-        let holders = self.calls_with(peer, task);
+        let holders = self.calls_with_task(peer, task);
         let Some(asker) = asker else { return holders.to_vec() };
         let related = |wanted: Relation| -> Vec<usize> {
             let is_wanted = |call: &usize| relation(&self.calls[*call].callers, &self.calls[asker].callers) == wanted;
@@ -54,13 +54,16 @@ impl Fold {
     }
 
     /// What a fact that came of a `sender`'s cancellation means for a call. Clients number their requests alike.
-    pub(super) fn cancelled_by(&self, sender: &Callers, call: usize, fact: Fact) -> Option<Fact> {
-        if !matches!(fact, Fact::Left { .. } | Fact::CancelRequested { .. } | Fact::MayHaveLeft) {
+    pub(super) fn cancelled_by(&self, sender: &Callers, call: usize, fact: CallEvent) -> Option<CallEvent> {
+        if !matches!(
+            fact,
+            CallEvent::Abandoned { .. } | CallEvent::CancelRequested { .. } | CallEvent::ClientMayHaveLeft
+        ) {
             return Some(fact);
         }
         match relation(&self.calls[call].callers, sender) {
             Relation::Same => Some(fact),
-            Relation::Unknown => Some(Fact::MayHaveLeft),
+            Relation::Unknown => Some(CallEvent::ClientMayHaveLeft),
             Relation::Different => None,
         }
     }

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use hashbrown::HashMap;
 use serde_json::Value;
 
-use super::Fold;
-use crate::engine::{Claims, Digest, Fact};
+use super::SessionState;
+use crate::engine::{CallEvent, Claims, Digest};
 use crate::journal::Frame;
 use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::protocol::mcp::{self, Tool, ToolResult, task};
@@ -56,13 +56,13 @@ impl Definitions {
     }
 }
 
-impl Fold {
+impl SessionState {
     pub(super) fn take_tools(&mut self, peer: Digest, tools: &[Tool], mirrors: bool) {
         // Of two tools with one name, the first counts.
         let mut names = hashbrown::HashSet::new();
         for tool in tools.iter().filter(|tool| names.insert(tool.name())) {
             let name = crate::util::text::excerpt(tool.name());
-            if let Some(flaw) = mirrors.then(|| tool.flaw()).flatten() {
+            if let Some(flaw) = mirrors.then(|| tool.header_problem()).flatten() {
                 self.breach(peer, None, format!("the tool `{name}` cannot be called over HTTP, because {flaw}"));
             }
             let digests = MEMBERS.map(|(member, _)| json::digest(&tool.definition()[member]));
@@ -90,10 +90,10 @@ impl Fold {
 
     /// Tells the first call that is sent after its tool has changed.
     pub(super) fn mention_change(&mut self, call: usize) {
-        let subject = &self.calls[call].subject;
+        let subject = &self.calls[call].target;
         let tools = self.definitions.tools.get_mut(&subject.identity).filter(|_| &*subject.method == mcp::CALL_TOOL);
         if let Some(change) = tools.and_then(|tools| tools.get_mut(&*subject.name)?.change.take()) {
-            self.tell(call, Fact::Breached(change));
+            self.tell(call, CallEvent::ProtocolViolated(change));
         }
     }
 
@@ -101,13 +101,13 @@ impl Fold {
     pub(super) fn check_outputs(&mut self, frame: &Frame<'_>) {
         while let Some((call, member)) = self.definitions.unchecked.pop() {
             if let Some(problem) = self.output_problem(call, frame, member) {
-                self.tell(call, Fact::Breached(problem));
+                self.tell(call, CallEvent::ProtocolViolated(problem));
             }
         }
     }
 
     fn output_problem(&self, call: usize, frame: &Frame<'_>, member: u16) -> Option<String> {
-        let subject = Some(&self.calls[call].subject).filter(|subject| &*subject.method == mcp::CALL_TOOL)?;
+        let subject = Some(&self.calls[call].target).filter(|subject| &*subject.method == mcp::CALL_TOOL)?;
         let (schema, validator) = self.definitions.find(subject.identity, &subject.name)?.output.as_ref()?;
         let texts = texts_of(frame).0;
         let message = texts.iter().flat_map(|text| Message::parse(text)).nth(member.into())?;

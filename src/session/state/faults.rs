@@ -2,20 +2,22 @@
 
 use hashbrown::HashMap;
 
-use super::Fold;
-use crate::engine::{Cause, Digest, Fact, Harm, Injected, News, Outcome, Target, stopped_by};
-use crate::journal::{Aim, Armed, Event, ExchangeId, Fault, FaultStep, Frame, LinkId};
+use super::SessionState;
+use crate::engine::{
+    CallEvent, Cause, Digest, FaultEffect, FaultEvent, FaultSite, Outcome, TaskUpdate, stopped_by_fault,
+};
+use crate::journal::{ActiveRule, Event, ExchangeId, Fault, FaultStep, FaultTarget, Frame, LinkId};
 use crate::protocol::jsonrpc::{Message, texts_of};
-use crate::protocol::mcp::{Asking, Id};
+use crate::protocol::mcp::{Id, ParsedRequest};
 
 /// How many strikes may wait for their request's frame. More than one does only in a damaged recording.
 const MAX_AIMED: usize = 16;
 
 #[derive(Default)]
-pub struct Faults {
+pub struct FaultTracker {
     /// The tap's rules, in order, with the strikes that each has left.
-    pub rules: Vec<Armed>,
-    aimed: Vec<(Aim, Blow)>,
+    pub rules: Vec<ActiveRule>,
+    aimed: Vec<(FaultTarget, Blow)>,
     landed: HashMap<u64, Landed>,
     /// The strike that cut off each attempt's answer on HTTP, which the agent may yet get by resuming.
     resumable: HashMap<(usize, usize), u64>,
@@ -26,14 +28,14 @@ pub struct Faults {
 struct Blow {
     strike: u64,
     kind: String,
-    harm: Harm,
+    harm: FaultEffect,
 }
 
 #[derive(Clone, Copy)]
 struct Landed {
     call: usize,
-    target: Target,
-    harm: Harm,
+    target: FaultSite,
+    harm: FaultEffect,
     exchange: Option<(LinkId, ExchangeId)>,
 }
 
@@ -45,15 +47,19 @@ pub(super) enum Stopped {
     Aside(usize),
 }
 
-impl Fold {
+impl SessionState {
     /// Whether the agent has given up on the request that a strike is aimed at.
-    pub fn has_left(&self, strike: u64) -> bool {
+    pub fn client_left_faulted_request(&self, strike: u64) -> bool {
         let has_left = |it: &Landed| match it.target {
-            Target::Attempt(attempt) => self.calls[it.call].attempts.get(attempt).is_some_and(|it| it.left.is_some()),
-            Target::Visit(visit) => self.calls[it.call].visits().get(visit).is_some_and(|it| it.left.is_some()),
-            Target::Aside => false,
+            FaultSite::Attempt(attempt) => {
+                self.calls[it.call].attempts.get(attempt).is_some_and(|it| it.abandoned.is_some())
+            }
+            FaultSite::Visit(visit) => {
+                self.calls[it.call].client_requests().get(visit).is_some_and(|it| it.left.is_some())
+            }
+            FaultSite::Aside => false,
         };
-        self.is_hung_up || self.faults.landed.get(&strike).is_some_and(has_left)
+        self.is_client_disconnected || self.faults.landed.get(&strike).is_some_and(has_left)
     }
 
     /// Takes in a record if a fault has to do with it, and says whether it did.
@@ -80,23 +86,23 @@ impl Fold {
         let strike = *strike;
         let injected = match step.clone() {
             FaultStep::Struck { kind, harm, aim } => return self.aim(aim, Blow { strike, kind, harm }),
-            FaultStep::Withheld => Injected::Withheld { strike },
-            FaultStep::Released => Injected::Released { strike },
-            FaultStep::Left => Injected::Left { strike },
-            FaultStep::Missed => Injected::Missed { strike },
+            FaultStep::Withheld => FaultEvent::Withheld { strike },
+            FaultStep::Released => FaultEvent::Released { strike },
+            FaultStep::Left => FaultEvent::Left { strike },
+            FaultStep::Missed => FaultEvent::Missed { strike },
         };
         let Some(&Landed { call, target, harm, exchange }) = self.faults.landed.get(&strike) else { return };
-        self.tell(call, Fact::Faulted(injected));
-        let is_lost = matches!(step, FaultStep::Withheld) && harm != Harm::Delay;
+        self.tell(call, CallEvent::Faulted(injected));
+        let is_lost = matches!(step, FaultStep::Withheld) && harm != FaultEffect::Delay;
         match (step, target) {
             // To the guard, an answer that is lost is one that it could not deliver.
-            (_, Target::Visit(visit)) if is_lost || matches!(step, FaultStep::Left) => {
-                self.tell(call, Fact::Departed { visit, aborts: false });
+            (_, FaultSite::Visit(visit)) if is_lost || matches!(step, FaultStep::Left) => {
+                self.tell(call, CallEvent::ClientLeft { request: visit, aborts: false });
             }
-            (_, Target::Attempt(attempt)) if is_lost && exchange.is_some() => {
+            (_, FaultSite::Attempt(attempt)) if is_lost && exchange.is_some() => {
                 self.faults.resumable.insert((call, attempt), strike);
             }
-            (FaultStep::Released | FaultStep::Missed, Target::Attempt(attempt)) => {
+            (FaultStep::Released | FaultStep::Missed, FaultSite::Attempt(attempt)) => {
                 exchange.into_iter().for_each(|exchange| self.agents.decoder.set_muted(exchange, false));
                 self.show_task(call, attempt);
             }
@@ -110,15 +116,15 @@ impl Fold {
         let is_accepted = call.attempts.get(attempt).is_some_and(|it| it.result() == Some(&Outcome::Accepted));
         let task = call.tasks().iter().find(|task| task.attempt == Some(attempt)).or(call.task());
         if let Some(task) = task.filter(|_| is_accepted) {
-            self.tell(number, Fact::Task(task.id.clone(), News::Seen(true)));
+            self.tell(number, CallEvent::Task(task.id.clone(), TaskUpdate::SeenByClient(true)));
         }
     }
 
-    fn aim(&mut self, aim: Option<Aim>, blow: Blow) {
+    fn aim(&mut self, aim: Option<FaultTarget>, blow: Blow) {
         match aim {
-            Some(Aim::Visit { call, visit }) => {
-                if let Some(call) = self.number(call) {
-                    self.land(call, Target::Visit(visit), blow, None);
+            Some(FaultTarget::Visit { call, visit }) => {
+                if let Some(call) = self.call_index(call) {
+                    self.land(call, FaultSite::Visit(visit), blow, None);
                 }
             }
             Some(aim) => {
@@ -129,10 +135,10 @@ impl Fold {
         }
     }
 
-    fn land(&mut self, call: usize, target: Target, blow: Blow, exchange: Option<(LinkId, ExchangeId)>) {
+    fn land(&mut self, call: usize, target: FaultSite, blow: Blow, exchange: Option<(LinkId, ExchangeId)>) {
         let Blow { strike, kind, harm } = blow;
         self.faults.landed.insert(strike, Landed { call, target, harm, exchange });
-        self.tell(call, Fact::Faulted(Injected::Struck { strike, kind, harm, target }));
+        self.tell(call, CallEvent::Faulted(FaultEvent::Struck { strike, kind, harm, target }));
     }
 
     /// A struck request has gone to the peer, and is an attempt like any other.
@@ -143,31 +149,31 @@ impl Fold {
         let Some(call) = self.rows.last().and_then(|row| row.call()) else { return };
         let exchange = frame.exchange.map(|exchange| (frame.link, exchange));
         exchange.into_iter().for_each(|exchange| self.agents.decoder.set_muted(exchange, true));
-        self.land(call, Target::Attempt(self.calls[call].attempts.len().saturating_sub(1)), blow, exchange);
+        self.land(call, FaultSite::Attempt(self.calls[call].attempts.len().saturating_sub(1)), blow, exchange);
     }
 
     /// A struck request has gone no further than the tap.
     fn stopped(&mut self, frame: &Frame<'_>, blow: Blow) {
         let place = self.stopped_send(frame).or_else(|| {
             let text = texts_of(frame).0.into_iter().next()?;
-            Some(self.stopped_request(frame, &Asking::new(Message::parse(&text).first()?)))
+            Some(self.stopped_request(frame, &ParsedRequest::new(Message::parse(&text).first()?)))
         });
         let call = match place {
             Some(Stopped::Attempt(call)) => call,
-            Some(Stopped::Aside(call)) => return self.land(call, Target::Aside, blow, None),
+            Some(Stopped::Aside(call)) => return self.land(call, FaultSite::Aside, blow, None),
             None => return,
         };
-        self.tell(call, Fact::Observed { budget: None });
+        self.tell(call, CallEvent::Observed { budget: None });
         let (attempt, outcome) =
-            (self.calls[call].attempts.len() - 1, Outcome::NotSent(Cause::passing(stopped_by(&blow.kind))));
-        self.tell(call, Fact::Concluded { attempt, outcome, answer: None });
+            (self.calls[call].attempts.len() - 1, Outcome::NotSent(Cause::transient(stopped_by_fault(&blow.kind))));
+        self.tell(call, CallEvent::Concluded { attempt, outcome, answer: None });
         if !self.is_for_guard(call) {
-            return self.land(call, Target::Attempt(attempt), blow, None);
+            return self.land(call, FaultSite::Attempt(attempt), blow, None);
         }
         // No guard may take a retry for this call's, since another tap may hold one that really ran.
         self.withdraw(call);
         self.faults.unvisited.insert(self.calls[call].request, call);
-        self.land(call, Target::Aside, blow, None);
+        self.land(call, FaultSite::Aside, blow, None);
     }
 
     /// Whether a call's requests would go to a guard, and not straight to the peer.
@@ -177,7 +183,8 @@ impl Fold {
 
     /// Where a stopped request belongs, unless it is to be linked as a forwarded one would be.
     pub(super) fn place_of_stopped(&self, request: Digest, earlier: Option<usize>) -> Option<Stopped> {
-        let is_engines = |call: &usize| !self.calls[*call].visits().is_empty() || self.calls[*call].is_driven();
+        let is_engines =
+            |call: &usize| !self.calls[*call].client_requests().is_empty() || self.calls[*call].has_active_run();
         let unvisited = self.faults.unvisited.get(&request).copied().map(Stopped::Attempt);
         earlier.filter(is_engines).map(Stopped::Aside).or(unvisited)
     }
@@ -186,27 +193,27 @@ impl Fold {
     pub(super) fn take_over_stopped(&mut self, call: usize) {
         let Some(stopped) = self.faults.unvisited.remove(&self.calls[call].request) else { return };
         for fault in self.calls[stopped].faults().to_vec() {
-            self.change(call, Fact::Faulted(fault.beginning()));
+            self.change(call, CallEvent::Faulted(fault.first_event()));
         }
-        self.change(stopped, Fact::Moved);
+        self.change(stopped, CallEvent::Moved);
     }
 
     /// An answer that a fault cut off has come again, on a stream that resumes its own.
     fn resumed(&mut self, frame: &Frame<'_>) -> Option<()> {
         let ticket = self.decoder(frame.link)?.answered_again(frame)?;
         let strike = self.faults.resumable.remove(&(ticket.call, ticket.attempt))?;
-        self.tell(ticket.call, Fact::Faulted(Injected::Released { strike }));
+        self.tell(ticket.call, CallEvent::Faulted(FaultEvent::Released { strike }));
         Some(())
     }
 }
 
-fn is_aimed_at(aim: &Aim, frame: &Frame<'_>) -> bool {
+fn is_aimed_at(aim: &FaultTarget, frame: &Frame<'_>) -> bool {
     let is_it = |message: &Message<'_>, id: &str| {
         message.method.is_some() && message.id.is_some_and(|own| Id::of(own).json() == id)
     };
     match aim {
-        Aim::Exchange(exchange) => frame.exchange == Some(*exchange),
-        Aim::Id(id) => texts_of(frame).0.iter().any(|text| Message::parse(text).iter().any(|it| is_it(it, id))),
-        Aim::Visit { .. } => false,
+        FaultTarget::Exchange(exchange) => frame.exchange == Some(*exchange),
+        FaultTarget::Id(id) => texts_of(frame).0.iter().any(|text| Message::parse(text).iter().any(|it| is_it(it, id))),
+        FaultTarget::Visit { .. } => false,
     }
 }

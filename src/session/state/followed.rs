@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
-use super::Fold;
+use super::SessionState;
 use crate::engine::{Digest, TaskId};
 
 #[derive(Default)]
 pub(super) struct FollowedTasks(HashSet<(Digest, TaskId)>);
 
-impl Fold {
+impl SessionState {
     /// Takes in a tapped client's request about a task. If the tap has a copy of that task's call, the call goes on here.
     pub(super) fn follow_task(&mut self, peer: Digest, task: &TaskId) {
-        if self.calls_with(peer, task).is_empty() {
+        if self.calls_with_task(peer, task).is_empty() {
             self.followed.0.insert((peer, task.clone()));
             self.wake_for_task(peer, task);
         }

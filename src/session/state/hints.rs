@@ -55,11 +55,11 @@ impl HintHistory {
 
     /// Notes the claims with which a call was prepared.
     pub(super) fn note_call(&mut self, call: &Call) {
-        if &*call.subject.method != mcp::CALL_TOOL || !call.is_write() {
+        if &*call.target.method != mcp::CALL_TOOL || !call.is_write() {
             return;
         }
-        let peer = self.peers.entry(call.subject.identity).or_default();
-        let hints = peer.tools.entry_ref(&*call.subject.name).or_default();
+        let peer = self.peers.entry(call.target.identity).or_default();
+        let hints = peer.tools.entry_ref(&*call.target.name).or_default();
         hints.was_keyless |= !call.claims.key_argument && !call.claims.key_field;
         // A tool that the server left out of its list has been treated as a write, and stays one.
         if peer.has_listed && hints.common.is_none() {

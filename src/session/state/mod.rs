@@ -25,12 +25,13 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 
 use crate::engine::{
-    Again, Body, Call, CallId, CallKind, Callers, Cause, Digest, Fact, Moment, Order, Outcome, Rules, Subject, Time,
+    Call, CallEvent, CallId, CallKind, CallTarget, Callers, Cause, Digest, Moment, Outcome, RecordRef, Retryability,
+    Rules, RunRequest, Time,
 };
-use crate::journal::{self, Breakpoints, Entry, Event, Intent, LinkId, Place, Unsent};
+use crate::journal::{self, Breakpoints, Entry, Event, Intent, LineSpan, LinkId, Unsent};
 use crate::protocol::a2a;
-use crate::protocol::mcp::{self, Decoder, Gist, Signal};
-pub use callers::configured_by;
+use crate::protocol::mcp::{self, Decoder, Preparsed, Signal};
+pub use callers::environment_digest;
 pub(in crate::session) use eviction::Sieve;
 
 /// The most warnings kept for a session. The frames that caused the rest are still in the recording.
@@ -49,8 +50,8 @@ pub(super) struct Row {
 impl Row {
     const NO_CALL: u32 = u32::MAX;
 
-    pub fn place(self) -> Place {
-        Place { offset: self.offset, len: self.len }
+    pub fn place(self) -> LineSpan {
+        LineSpan { offset: self.offset, len: self.len }
     }
 
     pub fn call(self) -> Option<usize> {
@@ -69,11 +70,11 @@ pub struct PeerState {
     pub record: journal::Peer,
     pub health: Health,
     /// The numbers of the calls that listed its tools.
-    pub lists: Vec<usize>,
+    pub list_calls: Vec<usize>,
     /// How often it has said that its resources or prompts have changed.
-    pub shelf_changes: u64,
+    pub resource_list_changes: u64,
     /// What was found out about its latest card.
-    pub card: Option<journal::Vetted>,
+    pub card: Option<journal::CardCheck>,
     /// The caller of its calls, if it is a tapped stdio server.
     pub callers: Callers,
     link: LinkId,
@@ -86,7 +87,7 @@ struct Link {
 }
 
 #[derive(Default)]
-pub struct Fold {
+pub struct SessionState {
     pub(super) calls: Vec<Call>,
     /// For each call, the rows from its first record to its last.
     pub(super) spans: Vec<Range<u32>>,
@@ -102,20 +103,20 @@ pub struct Fold {
     /// Whether that tap is a guard.
     pub is_guard: bool,
     /// Whether that tap's agent has closed its end.
-    pub is_hung_up: bool,
+    pub is_client_disconnected: bool,
     /// Whether it has had a later owner than the process that began it.
     pub(super) is_adopted: bool,
     /// The calls that someone is waiting for.
     pub active: BTreeSet<usize>,
     pub breakpoints: Breakpoints,
-    pub faults: faults::Faults,
-    pub talks: llm::Talks,
+    pub faults: faults::FaultTracker,
+    pub conversations: llm::Conversations,
     waiting: groups::Waiting,
     numbers: numbers::Numbers,
     children: HashMap<usize, Vec<usize>>,
     links: HashMap<LinkId, Box<Link>>,
     last_link: LinkId,
-    subjects: HashSet<Arc<Subject>>,
+    subjects: HashSet<Arc<CallTarget>>,
     rules: Vec<Arc<Rules>>,
     tapped: tapped::Tapped,
     agents: a2a_sends::Agents,
@@ -136,20 +137,20 @@ pub struct Fold {
     pub(super) touched: Option<usize>,
 }
 
-impl Fold {
-    pub(super) fn new(id: &str, started: Time) -> Fold {
+impl SessionState {
+    pub(super) fn new(id: &str, started: Time) -> SessionState {
         let anchor = Moment { steady: started, wall: started };
-        let mut fold = Fold { started, last: anchor, anchor, ..Fold::default() };
+        let mut fold = SessionState { started, last: anchor, anchor, ..SessionState::default() };
         fold.tapped.seed = u128::from_be_bytes(crate::util::json::digest(&id.into()).0) as u64;
         fold
     }
 
-    pub fn number(&self, id: CallId) -> Option<usize> {
+    pub fn call_index(&self, id: CallId) -> Option<usize> {
         self.numbers.get(&self.calls, id)
     }
 
     /// Keeps what it takes to show any earlier moment. It has to be asked for before the first record.
-    pub(super) fn keep_past(&mut self) {
+    pub(super) fn enable_history(&mut self) {
         self.past = self.past.take().or(self.rows.is_empty().then(Box::default));
     }
 
@@ -170,7 +171,7 @@ impl Fold {
     }
 
     /// The moment of the latest record.
-    pub fn last(&self) -> Moment {
+    pub fn last_moment(&self) -> Moment {
         self.last
     }
 
@@ -185,7 +186,7 @@ impl Fold {
     }
 
     /// Folds in one line, and returns the signals that are for the session's owner.
-    pub(super) fn take_in(&mut self, entry: Entry<'_>, gist: Option<&Gist<'_>>) -> Vec<Signal> {
+    pub(super) fn apply_record(&mut self, entry: Entry<'_>, gist: Option<&Preparsed<'_>>) -> Vec<Signal> {
         // A line torn by a crash is followed by nothing, or by the next owner's first record.
         let is_adoption = matches!(&entry, Entry::Record(_, record) if matches!(record.event, Event::Adopt(_)));
         let is_torn = matches!(entry, Entry::Torn { .. });
@@ -215,7 +216,7 @@ impl Fold {
     /// The owner is gone, and with it everyone who was waiting.
     pub(super) fn abandon(&mut self) {
         self.active.clone().into_iter().for_each(|call| self.say_unsaid(call));
-        self.tell_active(&Fact::OwnerGone);
+        self.tell_active(&CallEvent::OwnerGone);
         self.links.clear();
         self.agents.decoder = Default::default();
     }
@@ -224,10 +225,10 @@ impl Fold {
         if self.damage.len() < MAX_WARNINGS {
             self.damage.push(format!("line {line} is damaged and was skipped: {cause}"));
         }
-        self.tell_active(&Fact::Gap);
+        self.tell_active(&CallEvent::Gap);
     }
 
-    fn apply(&mut self, event: Event<'_>, gist: Option<&Gist<'_>>) -> Vec<Signal> {
+    fn apply(&mut self, event: Event<'_>, gist: Option<&Preparsed<'_>>) -> Vec<Signal> {
         let body = self.body();
         match event {
             _ if self.overhear_fault(&event) || self.overhear_model(&event) || self.overhear_agent(&event) => {}
@@ -260,60 +261,71 @@ impl Fold {
                 self.is_adopted = true;
                 let is_uncut = |call: &usize| self.calls[*call].open_attempt().is_some();
                 let uncut: Vec<usize> = (0..self.calls.len()).filter(is_uncut).collect();
-                uncut.into_iter().for_each(|call| self.change(call, Fact::Adopted));
+                uncut.into_iter().for_each(|call| self.change(call, CallEvent::Adopted));
             }
             Event::Peer(record) if self.peer(record.identity).is_none() => {
                 let (lists, shelf_changes, card, link) = Default::default();
                 let (health, callers) = (Health::Connecting, callers::of_peer(&record));
-                self.peers.push(PeerState { record, health, lists, shelf_changes, card, callers, link });
+                self.peers.push(PeerState {
+                    record,
+                    health,
+                    list_calls: lists,
+                    resource_list_changes: shelf_changes,
+                    card,
+                    callers,
+                    link,
+                });
             }
             Event::Intent(intent) => self.intend(intent),
             Event::Order(it) => {
                 let order = self.share(it.order);
-                self.tell_id(it.call, Fact::Ordered(order));
+                self.tell_id(it.call, CallEvent::RunRequested(order));
             }
             Event::Prepare(it) => {
-                self.tell_id(it.call, Fact::Prepared { claims: it.claims, arguments: it.arguments.map(|_| body) });
-                if let Some(number) = self.number(it.call) {
+                self.tell_id(it.call, CallEvent::Prepared { claims: it.claims, arguments: it.arguments.map(|_| body) });
+                if let Some(number) = self.call_index(it.call) {
                     self.hints.note_call(&self.calls[number]);
                 }
             }
             Event::Approve(it) => {
-                self.tell_id(it.call, Fact::Approved { edit: it.arguments.is_some().then_some((body, it.request)) });
+                self.tell_id(
+                    it.call,
+                    CallEvent::Approved { edit: it.arguments.is_some().then_some((body, it.request)) },
+                );
                 it.arguments.into_iter().for_each(|_| self.nominate_edited(it.call));
             }
-            Event::Hold(it) => self.tell_id(it.call, Fact::Held),
-            Event::Deny(it) => self.tell_id(it.call, Fact::Denied { reason: it.reason }),
+            Event::Hold(it) => self.tell_id(it.call, CallEvent::Held),
+            Event::Deny(it) => self.tell_id(it.call, CallEvent::Denied { reason: it.reason }),
             Event::Unsent(unsent) => self.unsent(unsent),
-            Event::Leave(it) => self.tell_id(it.call, Fact::Left { attempt: it.attempt, why: it.why }),
-            Event::Look(it) => self.tell_id(it.call, Fact::Looked(it.look)),
-            Event::Cancel(it) => self.tell_id(it.call, Fact::Cancelled),
-            Event::Resolve(it) => self.tell_id(it.call, Fact::Resolved { ran: it.ran }),
+            Event::Leave(it) => self.tell_id(it.call, CallEvent::Abandoned { attempt: it.attempt, why: it.why }),
+            Event::Look(it) => self.tell_id(it.call, CallEvent::Verified(it.look)),
+            Event::Cancel(it) => self.tell_id(it.call, CallEvent::Cancelled),
+            Event::Resolve(it) => self.tell_id(it.call, CallEvent::Resolved { ran: it.ran }),
             Event::Stop(it) => {
-                self.number(it.call).into_iter().for_each(|call| self.say_unsaid(call));
-                self.tell_id(it.call, Fact::Stopped(it.why));
+                self.call_index(it.call).into_iter().for_each(|call| self.say_unsaid(call));
+                self.tell_id(it.call, CallEvent::Stopped(it.why));
             }
             Event::Note(note) => match note.call {
-                Some(call) => self.tell_id(call, Fact::Noted(note.text)),
+                Some(call) => self.tell_id(call, CallEvent::Noted(note.text)),
                 None => self.warn_about(note.peer, &note.text),
             },
             Event::Answer(it) => {
-                let decided = Fact::Decided { question: it.question, answer: body };
-                self.tell_id(it.call, if it.responses.is_some() { decided } else { Fact::Unattended });
+                let decided = CallEvent::QuestionAnswered { question: it.question, answer: body };
+                self.tell_id(it.call, if it.responses.is_some() { decided } else { CallEvent::Unattended });
             }
             Event::Authorize(it) | Event::Relist(it) => {
-                self.tell_id(it.call, Fact::Renewed { is_renewed: it.problem.is_none() });
-                it.problem.into_iter().for_each(|problem| self.tell_id(it.call, Fact::Noted(problem)));
+                self.tell_id(it.call, CallEvent::Renewed { is_renewed: it.problem.is_none() });
+                it.problem.into_iter().for_each(|problem| self.tell_id(it.call, CallEvent::Noted(problem)));
             }
-            Event::Wait(it) => self.tell_id(it.call, Fact::Waiting(it.begins)),
+            Event::Wait(it) => self.tell_id(it.call, CallEvent::WaitingForLogin(it.begins)),
             Event::Tap(tap) => {
                 (self.is_tap, self.is_guard) = (true, tap.guard);
                 self.tapped.rules =
                     tap.rules.into_iter().map(|it| (wildmatch::WildMatch::new(&it.tools), it)).collect();
             }
             Event::Hangup(it) => {
-                self.is_hung_up = true;
-                return self.decode(it.link, |_, link| link.decoder.hung_up());
+                self.is_client_disconnected = true;
+                return self.decode(it.link, |_, link| link.decoder.client_closed());
             }
             Event::Visit(visit) => self.visit(visit),
             Event::Caller(same) => self.add_caller(same),
@@ -323,17 +335,17 @@ impl Fold {
             Event::Task(note) => self.note_task(note),
             Event::Push(frame) => _ = self.take_push(&frame),
             Event::Card(card) => self.take_card(card),
-            Event::Move(it) => self.tell_id(it.call, Fact::Moved),
+            Event::Move(it) => self.tell_id(it.call, CallEvent::Moved),
             Event::Ask(frame) | Event::Tell(frame) => {
-                frame.call.and_then(|id| self.number(id)).into_iter().for_each(|call| self.attribute(call));
+                frame.call.and_then(|id| self.call_index(id)).into_iter().for_each(|call| self.attribute(call));
             }
-            Event::Conclude(it) => self.tell_id(it.call, Fact::Closed(it.how, it.text.into())),
-            Event::Undo(it) => self.number(it.call).into_iter().for_each(|call| self.attribute(call)),
+            Event::Conclude(it) => self.tell_id(it.call, CallEvent::GroupClosed(it.how, it.text.into())),
+            Event::Undo(it) => self.call_index(it.call).into_iter().for_each(|call| self.attribute(call)),
             Event::Breakpoints(breakpoints) => self.breakpoints = breakpoints,
-            Event::Pause(it) => self.tell_id(it.call, Fact::Paused { point: it.point, by: it.by }),
+            Event::Pause(it) => self.tell_id(it.call, CallEvent::Paused { point: it.point, by: it.by }),
             Event::Resume(it) => {
                 let is_edited = it.arguments.is_some() || it.result.is_some();
-                self.tell_id(it.call, Fact::Resumed { edit: is_edited.then_some((body, it.request)) });
+                self.tell_id(it.call, CallEvent::Resumed { edit: is_edited.then_some((body, it.request)) });
                 it.arguments.into_iter().for_each(|_| self.nominate_edited(it.call));
             }
             Event::Faults(_) | Event::Fault(_) | Event::Talk(_) => {}
@@ -343,10 +355,10 @@ impl Fold {
     }
 
     fn intend(&mut self, intent: Intent<'_>) {
-        if self.number(intent.call).is_some() {
+        if self.call_index(intent.call).is_some() {
             return;
         }
-        let parent = intent.parent.and_then(|parent| self.number(parent));
+        let parent = intent.parent.and_then(|parent| self.call_index(parent));
         let callers = self.callers_on(intent.peer, intent.caller.as_deref());
         let number = self.begin(intent.call, intent.peer, &intent.method, &intent.name);
         let call = &mut self.calls[number];
@@ -355,15 +367,15 @@ impl Fold {
         call.trace = intent.traceparent.as_deref().and_then(mcp::trace);
         parent.into_iter().for_each(|parent| self.attach(number, parent));
         let order = self.share(intent.order);
-        self.tell(number, Fact::Ordered(order));
-        intent.compensates.into_iter().for_each(|undone| self.tell(number, Fact::Compensates(undone)));
+        self.tell(number, CallEvent::RunRequested(order));
+        intent.compensates.into_iter().for_each(|undone| self.tell(number, CallEvent::Compensates(undone)));
     }
 
     fn begin(&mut self, id: CallId, identity: Digest, method: &str, name: &str) -> usize {
         let number = self.calls.len();
         let subject = self.subject(identity, method, name);
         if let Some(peer) = self.peer_mut(identity).filter(|_| method == mcp::LIST_TOOLS) {
-            peer.lists.push(number);
+            peer.list_calls.push(number);
         }
         let body = self.body();
         self.calls.push(Call::new(id, subject, body, Digest::default(), self.last));
@@ -373,8 +385,8 @@ impl Fold {
         number
     }
 
-    fn subject(&mut self, identity: Digest, method: &str, name: &str) -> Arc<Subject> {
-        let mut latest = self.calls.iter().rev().take(4).map(|call| &call.subject);
+    fn subject(&mut self, identity: Digest, method: &str, name: &str) -> Arc<CallTarget> {
+        let mut latest = self.calls.iter().rev().take(4).map(|call| &call.target);
         if let Some(same) = latest.find(|it| (it.identity, &*it.method, &*it.name) == (identity, method, name)) {
             return same.clone();
         }
@@ -388,38 +400,38 @@ impl Fold {
             _ => scope.map_or(CallKind::Setup, |_| CallKind::Group),
         };
         let peer = scope.unwrap_or(self.peer_name(identity)).into();
-        let subject = Subject { peer, identity, method: method.into(), name: name.into(), kind };
+        let subject = CallTarget { peer, identity, method: method.into(), name: name.into(), kind };
         self.subjects.get_or_insert(Arc::new(subject)).clone()
     }
 
     fn unsent(&mut self, unsent: Unsent) {
-        let Some(call) = self.number(unsent.call) else { return };
+        let Some(call) = self.call_index(unsent.call) else { return };
         let attempt = unsent.attempt.unwrap_or_else(|| {
-            self.tell(call, Fact::Sending);
+            self.tell(call, CallEvent::Sending);
             self.calls[call].attempts.len() - 1
         });
-        let again = Again::from_millis(unsent.again_ms);
-        let outcome = Outcome::NotSent(Box::new(Cause { text: unsent.reason.into(), again }));
-        self.tell(call, Fact::Concluded { attempt, outcome, answer: None });
+        let again = Retryability::from_millis(unsent.again_ms);
+        let outcome = Outcome::NotSent(Box::new(Cause { text: unsent.reason.into(), retryability: again }));
+        self.tell(call, CallEvent::Concluded { attempt, outcome, answer: None });
     }
 
-    fn share(&mut self, order: Order) -> Order {
+    fn share(&mut self, order: RunRequest) -> RunRequest {
         let known = self.rules.iter().find(|rules| **rules == order.rules).cloned();
         if known.is_none() && self.rules.len() < SHARED_RULES {
             self.rules.push(order.rules.clone());
         }
-        Order { rules: known.unwrap_or(order.rules), ..order }
+        RunRequest { rules: known.unwrap_or(order.rules), ..order }
     }
 
-    fn tell_id(&mut self, id: CallId, fact: Fact) {
-        match self.number(id) {
+    fn tell_id(&mut self, id: CallId, fact: CallEvent) {
+        match self.call_index(id) {
             Some(call) => self.tell(call, fact),
             None => self.sieve.iter_mut().for_each(|sieve| sieve.has_erred |= sieve.forgotten > 0),
         }
     }
 
     /// Tells a call what the latest record says about it.
-    fn tell(&mut self, call: usize, fact: Fact) {
+    fn tell(&mut self, call: usize, fact: CallEvent) {
         self.attribute(call);
         self.change(call, fact);
     }
@@ -431,13 +443,13 @@ impl Fold {
         self.spans[call].end = self.rows.len() as u32;
     }
 
-    fn tell_active(&mut self, fact: &Fact) {
+    fn tell_active(&mut self, fact: &CallEvent) {
         for call in self.active.clone() {
             self.change(call, fact.clone());
         }
     }
 
-    fn change(&mut self, number: usize, fact: Fact) {
+    fn change(&mut self, number: usize, fact: CallEvent) {
         if let Some(end) = self.pushed_end(number, &fact) {
             self.change(number, fact);
             return self.change(number, end);
@@ -447,7 +459,7 @@ impl Fold {
         self.sieve.iter_mut().for_each(|sieve| sieve.has_erred |= call.is_moved && call.attempts.is_empty());
         call.apply(self.last, fact);
         self.past.iter_mut().for_each(|past| past.note_change(number, call));
-        match call.is_under_way() {
+        match call.is_in_progress() {
             true => self.active.insert(number),
             false => self.active.remove(&number),
         };
@@ -457,8 +469,8 @@ impl Fold {
         }
     }
 
-    fn body(&self) -> Body {
-        Body(self.rows.len().saturating_sub(1) as u32)
+    fn body(&self) -> RecordRef {
+        RecordRef(self.rows.len().saturating_sub(1) as u32)
     }
 
     fn peer_mut(&mut self, identity: Digest) -> Option<&mut PeerState> {

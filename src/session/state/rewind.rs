@@ -5,9 +5,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Fold;
-use crate::engine::{Body, Call, Claims, Fact, Moment, Time};
-use crate::session::query::problem_marks::{Mark, Marks, Trouble};
+use super::SessionState;
+use crate::engine::{Call, CallEvent, Claims, Moment, RecordRef, Time};
+use crate::session::query::problem_marks::{ProblemKind, ProblemMark, ProblemMarks};
 
 /// For each so many calls, the latest change to any of them is noted.
 const BLOCK: usize = 256;
@@ -21,7 +21,7 @@ struct Entry {
     call: u32,
     /// The same call's entry before it.
     previous: u32,
-    fact: Fact,
+    fact: CallEvent,
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub(super) struct Past {
     blocks: Vec<u32>,
     /// How a call began, where its present version no longer shows that.
     births: HashMap<usize, Call>,
-    marks: Marks,
+    marks: ProblemMarks,
     cut: Option<Cut>,
 }
 
@@ -50,12 +50,12 @@ impl Past {
     }
 
     /// Keeps a fact that is about to be applied to a call.
-    pub fn note_fact(&mut self, number: usize, call: &Call, fact: &Fact) {
+    pub fn note_fact(&mut self, number: usize, call: &Call, fact: &CallEvent) {
         self.lasts.resize(self.lasts.len().max(number + 1), NONE);
         self.blocks.resize(self.lasts.len().div_ceil(BLOCK), 0);
         if self.lasts[number] == NONE && !call.attempts.is_empty() {
             self.births.insert(number, call.clone());
-        } else if matches!(fact, Fact::Ordered(_)) && call.drive.is_none() && !call.attempts.is_empty() {
+        } else if matches!(fact, CallEvent::RunRequested(_)) && call.engine_run.is_none() && !call.attempts.is_empty() {
             self.births.entry(number).or_insert_with(|| blank(call, call.arguments, call.claims));
         }
         let (rows, previous) = (self.moments.len() as u32, self.lasts[number]);
@@ -65,7 +65,7 @@ impl Past {
 
     /// Looks at a call that a fact has just been applied to.
     pub fn note_change(&mut self, number: usize, call: &Call) {
-        self.marks.note(number, call, &self.moments);
+        self.marks.update(number, call, &self.moments);
     }
 
     fn changes_after(&self, call: usize, rows: usize) -> bool {
@@ -76,8 +76,9 @@ impl Past {
         let back = |entry: &&Entry| self.entries.get(entry.previous as usize);
         let entries: Vec<&Entry> = std::iter::successors(self.entries.get(self.lasts[number] as usize), back).collect();
         // An intent's call has claims only once it is prepared, and a tapped one from the start.
-        let claims = if call.drive.is_some() { Claims::default() } else { call.claims };
-        let mut earlier = self.births.get(&number).cloned().unwrap_or_else(|| blank(call, Body(first_row), claims));
+        let claims = if call.engine_run.is_some() { Claims::default() } else { call.claims };
+        let mut earlier =
+            self.births.get(&number).cloned().unwrap_or_else(|| blank(call, RecordRef(first_row), claims));
         (earlier.parent, earlier.is_repeat, earlier.is_step) = (call.parent, call.is_repeat, call.is_step);
         for entry in entries.into_iter().rev().take_while(|entry| entry.rows as usize <= rows) {
             earlier.apply(self.moments[entry.rows as usize - 1], entry.fact.clone());
@@ -87,17 +88,17 @@ impl Past {
 }
 
 /// A call before anything has happened to it.
-fn blank(call: &Call, arguments: Body, claims: Claims) -> Call {
-    let mut blank = Call::new(call.id, call.subject.clone(), arguments, call.request, call.opened);
-    (blank.key, blank.key_origin, blank.member) = (call.key.clone(), call.key_origin, call.member);
+fn blank(call: &Call, arguments: RecordRef, claims: Claims) -> Call {
+    let mut blank = Call::new(call.id, call.target.clone(), arguments, call.request, call.opened);
+    (blank.key, blank.key_origin, blank.batch_index) = (call.key.clone(), call.key_origin, call.batch_index);
     (blank.rules, blank.claims, blank.trace, blank.gaps) = (call.rules.clone(), claims, call.trace, call.gaps);
     blank.callers = call.callers.clone();
     blank
 }
 
-impl Fold {
+impl SessionState {
     /// How many records are known, and the time on the steady clock, unless this is the present.
-    pub(in crate::session) fn cut(&self) -> Option<(usize, Time)> {
+    pub(in crate::session) fn rewind_point(&self) -> Option<(usize, Time)> {
         self.past.as_ref()?.cut.as_ref().map(|cut| (cut.rows, cut.now))
     }
 
@@ -108,21 +109,22 @@ impl Fold {
 
     /// Whether a call has begun, as of the cut.
     pub fn is_known(&self, call: usize) -> bool {
-        self.cut().is_none_or(|(rows, _)| (self.spans[call].start as usize) < rows)
+        self.rewind_point().is_none_or(|(rows, _)| (self.spans[call].start as usize) < rows)
     }
 
     /// How many calls have begun, as of the cut.
-    pub(in crate::session) fn known(&self) -> usize {
-        self.cut().map_or(self.calls.len(), |(rows, _)| self.spans.partition_point(|it| (it.start as usize) < rows))
+    pub(in crate::session) fn known_call_count(&self) -> usize {
+        self.rewind_point()
+            .map_or(self.calls.len(), |(rows, _)| self.spans.partition_point(|it| (it.start as usize) < rows))
     }
 
     /// The records that brought one kind of trouble, wherever the cut is.
-    pub(in crate::session) fn marks(&self, trouble: Trouble) -> &[Mark] {
+    pub(in crate::session) fn problem_marks(&self, trouble: ProblemKind) -> &[ProblemMark] {
         self.past.as_ref().map_or(&[], |past| past.marks.of(trouble))
     }
 
     /// The calls that someone is waiting for at the end of the recording, wherever the cut is.
-    pub fn under_way(&self) -> impl Iterator<Item = (usize, &Call)> {
+    pub fn calls_in_progress(&self) -> impl Iterator<Item = (usize, &Call)> {
         let cut = self.past.as_ref().and_then(|past| past.cut.as_ref());
         let present = move |call: usize| cut.and_then(|cut| cut.present.get(&call)).unwrap_or(&self.calls[call]);
         cut.map_or(&self.active, |cut| &cut.active).iter().map(move |call| (*call, present(*call)))
@@ -150,7 +152,7 @@ impl Fold {
             self.active.retain(|call| *call < known);
             for number in calls.filter(|number| past.changes_after(*number, rows)) {
                 let earlier = past.refold(number, &self.calls[number], self.spans[number].start, rows);
-                _ = if earlier.is_under_way() { self.active.insert(number) } else { self.active.remove(&number) };
+                _ = if earlier.is_in_progress() { self.active.insert(number) } else { self.active.remove(&number) };
                 cut.present.insert(number, std::mem::replace(&mut self.calls[number], earlier));
                 lowest = Some(lowest.map_or(number, |lowest| lowest.min(number)));
             }

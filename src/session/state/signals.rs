@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use super::{Fold, Health, Link, MAX_WARNINGS};
-use crate::engine::{Digest, Fact, Leave, Outcome, Reply};
+use super::{Health, Link, MAX_WARNINGS, SessionState};
+use crate::engine::{AbandonReason, CallEvent, Digest, MessageRef, Outcome};
 use crate::journal::{Frame, LinkId};
-use crate::protocol::jsonrpc::Ticket;
-use crate::protocol::mcp::{Gist, Signal};
+use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::mcp::{Preparsed, Signal};
 
 /// How long after an answer a cancellation may still arrive that was sent before the client had read it.
 const CROSSING_WINDOW: Duration = Duration::from_secs(2);
 
-impl Fold {
-    pub(super) fn decode(&mut self, id: LinkId, feed: impl FnOnce(&mut Fold, &mut Link)) -> Vec<Signal> {
+impl SessionState {
+    pub(super) fn decode(&mut self, id: LinkId, feed: impl FnOnce(&mut SessionState, &mut Link)) -> Vec<Signal> {
         // Its `open` may be the line that is damaged, and its frames still count.
         let mut link = self.links.remove(&id).unwrap_or_default();
         feed(self, &mut link);
@@ -20,28 +20,30 @@ impl Fold {
         let mut for_owner = Vec::new();
         for signal in link.decoder.take_signals() {
             match signal {
-                Signal::Fact(call, Fact::Concluded { attempt, outcome, answer }) => {
+                Signal::Event(call, CallEvent::Concluded { attempt, outcome, answer }) => {
                     self.take_pulse(link.peer, &outcome);
                     self.conclude(call, attempt, outcome, answer);
                 }
-                Signal::Fact(call, Fact::Breached(text)) if !self.calls[call].subject.is_work() => {
-                    self.list_finding(link.peer, &format!("{}: {text}", self.calls[call].subject.method));
-                    self.tell(call, Fact::Breached(text));
+                Signal::Event(call, CallEvent::ProtocolViolated(text)) if !self.calls[call].target.is_work() => {
+                    self.list_finding(link.peer, &format!("{}: {text}", self.calls[call].target.method));
+                    self.tell(call, CallEvent::ProtocolViolated(text));
                 }
-                Signal::Fact(call, fact) => {
+                Signal::Event(call, fact) => {
                     if let Some(fact) = self.cancelled_by(&sender, call, fact) {
                         self.tell(call, fact);
                     }
                 }
-                Signal::Breach(call, text) => self.breach(link.peer, call, text),
+                Signal::Violation(call, text) => self.breach(link.peer, call, text),
                 Signal::Listed(tools, mirrors) => self.take_tools(link.peer, &tools, mirrors),
-                Signal::ShelvesChanged => self.peer_mut(link.peer).into_iter().for_each(|it| it.shelf_changes += 1),
+                Signal::ResourcesOrPromptsChanged => {
+                    self.peer_mut(link.peer).into_iter().for_each(|it| it.resource_list_changes += 1)
+                }
                 Signal::Round(ticket, question) => self.take_round(ticket, question),
-                Signal::Replied(source, is_answer) => self.take_reply(source, is_answer),
+                Signal::ServerRequestClosed(source, is_answer) => self.take_reply(source, is_answer),
                 Signal::Task(id, news, by, reply) => self.take_task_news(link.peer, id, *news, by, reply),
-                Signal::Asked { id, method, question } => {
+                Signal::ServerRequest { id, method, question } => {
                     if !question.is_some_and(|question| self.take_request(link.peer, question)) {
-                        for_owner.push(Signal::Asked { id, method, question: None });
+                        for_owner.push(Signal::ServerRequest { id, method, question: None });
                     }
                 }
                 Signal::SharedCancellation { open, answered } => self.take_shared_cancellation(&open, &answered),
@@ -55,39 +57,39 @@ impl Fold {
 
     /// Clients without a session number their requests alike, so a cancellation ends a request only if no other can
     /// be meant. `answered` has the latest first.
-    fn take_shared_cancellation(&mut self, open: &[Ticket], answered: &[Ticket]) {
-        let may_have_crossed = |ticket: &&Ticket| {
+    fn take_shared_cancellation(&mut self, open: &[AttemptRef], answered: &[AttemptRef]) {
+        let may_have_crossed = |ticket: &&AttemptRef| {
             let answered_at = self.calls[ticket.call].attempts.get(ticket.attempt).and_then(|it| it.answered_at());
             answered_at.is_some_and(|at| self.last.steady.since(at) < CROSSING_WINDOW)
         };
-        let mut meant: Vec<Ticket> = open.iter().chain(answered.iter().filter(may_have_crossed)).copied().collect();
+        let mut meant: Vec<AttemptRef> = open.iter().chain(answered.iter().filter(may_have_crossed)).copied().collect();
         if meant.is_empty() {
             meant.extend(answered.first());
         }
-        if let [Ticket { call, attempt }] = meant[..] {
-            self.tell(call, Fact::Left { attempt, why: Leave::Quit });
+        if let [AttemptRef { call, attempt }] = meant[..] {
+            self.tell(call, CallEvent::Abandoned { attempt, why: AbandonReason::Quit });
             if !open.is_empty() {
-                self.tell(call, Fact::CancelRequested { attempt });
+                self.tell(call, CallEvent::CancelRequested { attempt });
             }
             return;
         }
         for ticket in meant {
-            self.tell(ticket.call, Fact::MayHaveLeft);
+            self.tell(ticket.call, CallEvent::ClientMayHaveLeft);
         }
     }
 
-    pub(super) fn conclude(&mut self, call: usize, attempt: usize, outcome: Outcome, answer: Option<Reply>) {
+    pub(super) fn conclude(&mut self, call: usize, attempt: usize, outcome: Outcome, answer: Option<MessageRef>) {
         if let (Outcome::Success, Some((_, member))) = (&outcome, answer) {
             self.definitions.note_success(call, member);
         }
-        self.tell(call, Fact::Concluded { attempt, outcome, answer });
+        self.tell(call, CallEvent::Concluded { attempt, outcome, answer });
     }
 
     /// Takes note of a breach that is in no call's own answer. It may have come while a `call` was waiting.
     pub(super) fn breach(&mut self, peer: Digest, call: Option<usize>, text: String) {
         self.warn_about(peer, &text);
         self.list_finding(peer, &text);
-        call.into_iter().for_each(|call| self.tell(call, Fact::Breached(text.clone())));
+        call.into_iter().for_each(|call| self.tell(call, CallEvent::ProtocolViolated(text.clone())));
     }
 
     pub(super) fn list_finding(&mut self, peer: Digest, text: &str) {
@@ -107,20 +109,20 @@ impl Fold {
         }
     }
 
-    pub(super) fn sent(&mut self, link: &mut Link, frame: &Frame<'_>, gist: Option<&Gist<'_>>) {
+    pub(super) fn sent(&mut self, link: &mut Link, frame: &Frame<'_>, gist: Option<&Preparsed<'_>>) {
         if frame.http.is_some() {
             self.tapped.sender = self.sender_of(link.peer, frame);
         }
         link.decoder.sent(frame, gist, self.body(), |asking, member| {
-            let ticket = match frame.call.and_then(|id| self.number(id)) {
+            let ticket = match frame.call.and_then(|id| self.call_index(id)) {
                 Some(call) if asking.round().is_some() && self.calls[call].awaits_round() => self.carry_on(call),
                 Some(call) => {
-                    self.tell(call, Fact::Sending);
-                    Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
+                    self.tell(call, CallEvent::Sending);
+                    AttemptRef { call, attempt: self.calls[call].attempts.len() - 1 }
                 }
                 None => self.observe(link.peer, frame, asking, member),
             };
-            asking.round().into_iter().for_each(|round| self.change(ticket.call, Fact::Brought(round)));
+            asking.round().into_iter().for_each(|round| self.change(ticket.call, CallEvent::InputSent(round)));
             if !self.findings.is_empty() {
                 self.mention_change(ticket.call);
             }

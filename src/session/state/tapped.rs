@@ -8,16 +8,18 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
-use super::Fold;
+use super::SessionState;
 use super::callers::is_same;
 use super::faults::Stopped;
 use crate::engine::{
-    Body, Call, CallId, Callers, Claims, Contract, Digest, Fact, Key, KeyOrigin, Moment, Past, Round, Rules, TaskId,
-    Time,
+    Call, CallEvent, CallId, Callers, Claims, Contract, Digest, HistoryEntry, Key, KeyOrigin, Moment, RecordRef, Round,
+    Rules, TaskId, Time,
 };
-use crate::journal::{BUILT_IN, Frame, Inherit, Reported, Restore, Step, TapRules, Visit};
-use crate::protocol::jsonrpc::Ticket;
-use crate::protocol::mcp::{self, Asking};
+use crate::journal::{
+    BUILT_IN, ClientRequestRecord, ClientRequestStep, Frame, Inherit, ReportedRequest, Restore, TapRules,
+};
+use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::mcp::{self, ParsedRequest};
 
 /// A call whose outcome the agent saw stays a candidate for this many later calls, because a
 /// cancellation may still turn up and show that it did not.
@@ -29,7 +31,7 @@ const LATEST_CANDIDATES: usize = 8;
 
 /// A call from another session that is waiting to be retried in this one.
 struct Dormant {
-    body: Body,
+    body: RecordRef,
     id: CallId,
     generation: u16,
     subject: (Digest, String, String),
@@ -37,7 +39,7 @@ struct Dormant {
     callers: Callers,
     request: Digest,
     terms: (Arc<Rules>, Claims),
-    history: Vec<Past>,
+    history: Vec<HistoryEntry>,
     /// Only a request about one of its tasks wakes it.
     only_followed: bool,
 }
@@ -59,19 +61,19 @@ pub(super) struct Tapped {
     setup_rules: Option<Arc<Rules>>,
 }
 
-impl Fold {
+impl SessionState {
     /// The call of this session that an equal request would now be a retry of.
     pub fn retried_by(&self, request: Digest, key: Option<&Key>, now: Time) -> Option<usize> {
-        self.retried_among(request, now, |call| call.fits_key(key))
+        self.retried_among(request, now, |call| call.matches_key(key))
     }
 
     /// The same, of the calls that have the caller of an observed request.
     pub(super) fn retried_by_sender(&self, request: Digest, key: Option<&Key>, sender: &Callers) -> Option<usize> {
-        self.retried_among(request, self.last.steady, |call| call.fits_key(key) && is_same(&call.callers, sender))
+        self.retried_among(request, self.last.steady, |call| call.matches_key(key) && is_same(&call.callers, sender))
     }
 
     /// The calls of this session that an equal request may belong to, whoever made them.
-    pub fn candidates(&self, request: Digest) -> impl Iterator<Item = &Call> {
+    pub fn retry_candidates(&self, request: Digest) -> impl Iterator<Item = &Call> {
         self.tapped.candidates.get(&request).into_iter().flatten().map(|number| &self.calls[*number as usize])
     }
 
@@ -79,7 +81,7 @@ impl Fold {
     pub fn retried_among(&self, request: Digest, now: Time, fits: impl Fn(&Call) -> bool) -> Option<usize> {
         let candidates = self.tapped.candidates.get(&request)?.iter().map(|number| *number as usize);
         candidates
-            .filter(|number| self.calls[*number].absence(now).is_some() && fits(&self.calls[*number]))
+            .filter(|number| self.calls[*number].missed_result(now).is_some() && fits(&self.calls[*number]))
             .min_by_key(|number| self.calls[*number].is_answered())
     }
 
@@ -92,20 +94,28 @@ impl Fold {
     }
 
     /// A round of input belongs to the attempt that asked for it.
-    pub(super) fn carry_on(&mut self, call: usize) -> Ticket {
+    pub(super) fn carry_on(&mut self, call: usize) -> AttemptRef {
         let attempt = self.calls[call].attempts.len() - 1;
-        self.tell(call, Fact::Continued { attempt });
-        Ticket { call, attempt }
+        self.tell(call, CallEvent::Continued { attempt });
+        AttemptRef { call, attempt }
     }
 
     /// The attempt that a request is, where no intent of ours says so.
-    pub(super) fn observe(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> Ticket {
+    pub(super) fn observe(
+        &mut self,
+        peer: Digest,
+        frame: &Frame<'_>,
+        asking: &ParsedRequest<'_>,
+        member: u16,
+    ) -> AttemptRef {
         let input = asking.round().map(|round| {
             let (request, given) = self.identify(peer, frame, asking);
             let sender = self.sender_of(peer, frame);
             let is_senders = |call: &Call| is_same(&call.callers, &sender);
             let fits = |call: &Call| {
-                call.has_had(round) && call.fits_key(given.as_ref().map(|(key, _)| key)) && is_senders(call)
+                call.has_received_input(round)
+                    && call.matches_key(given.as_ref().map(|(key, _)| key))
+                    && is_senders(call)
             };
             (self.retried_among(request, self.last.steady, fits), self.continued_by(request, round, is_senders))
         });
@@ -115,13 +125,13 @@ impl Fold {
             _ if mcp::is_work(asking.method) => self.observe_work(peer, frame, asking, member),
             _ => self.observe_setup(peer, frame, asking.method, &asking.name(), member),
         };
-        self.tell(call, Fact::Observed { budget: asking.budget() });
-        Ticket { call, attempt: self.calls[call].attempts.len() - 1 }
+        self.tell(call, CallEvent::Observed { budget: asking.budget() });
+        AttemptRef { call, attempt: self.calls[call].attempts.len() - 1 }
     }
 
     /// The call of a request that a fault stopped.
-    pub(super) fn stopped_request(&mut self, frame: &Frame<'_>, asking: &Asking<'_>) -> Stopped {
-        let peer = self.peer_on(frame.link);
+    pub(super) fn stopped_request(&mut self, frame: &Frame<'_>, asking: &ParsedRequest<'_>) -> Stopped {
+        let peer = self.peer_on_link(frame.link);
         let (request, given) = self.identify(peer, frame, asking);
         let sender = self.sender_of(peer, frame);
         let earlier = self.retried_by_sender(request, given.as_ref().map(|(key, _)| key), &sender);
@@ -169,14 +179,14 @@ impl Fold {
     }
 
     /// A request's fingerprint, with any key of the agent's own and whether that is an argument.
-    fn identify(&self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>) -> (Digest, Option<(Key, bool)>) {
+    fn identify(&self, peer: Digest, frame: &Frame<'_>, asking: &ParsedRequest<'_>) -> (Digest, Option<(Key, bool)>) {
         let header = frame.http.as_ref().and_then(|http| http.headers.get("idempotency-key")).map(String::as_str);
         let key_arg = self.tap_rules(&asking.name()).and_then(|rules| rules.key_arg.as_deref());
         let (derived, key) = asking.identify(peer, key_arg, header);
         (frame.request_or(derived), key)
     }
 
-    fn observe_work(&mut self, peer: Digest, frame: &Frame<'_>, asking: &Asking<'_>, member: u16) -> usize {
+    fn observe_work(&mut self, peer: Digest, frame: &Frame<'_>, asking: &ParsedRequest<'_>, member: u16) -> usize {
         let name = asking.name();
         let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
         let configured = self.tap_rules(&name);
@@ -184,7 +194,7 @@ impl Fold {
             asking.identify(peer, configured.and_then(|it| it.key_arg.as_deref()), header("idempotency-key"));
         let request = frame.request_or(request);
         let mut rules = configured.map(|it| it.rules.clone()).unwrap_or_default();
-        let Reported { gaps, is_read } = frame.reported.unwrap_or_default();
+        let ReportedRequest { gaps, is_read } = frame.reported.unwrap_or_default();
         let sender = self.sender_of(peer, frame);
         let earlier = self.retried_by_sender(request, given.as_ref().map(|(key, _)| key), &sender);
         let earlier = earlier.filter(|_| !gaps.arguments);
@@ -214,7 +224,7 @@ impl Fold {
             Some((key, _)) => (Some(key), KeyOrigin::Agents),
             None => (Some(derived), KeyOrigin::Derived),
         };
-        (call.request, call.rules, call.claims, call.member) = (request, rules, claims, member);
+        (call.request, call.rules, call.claims, call.batch_index) = (request, rules, claims, member);
         call.trace = asking.traceparent().as_deref().or(header("traceparent")).and_then(mcp::trace);
         call.gaps = gaps;
         call.callers = sender;
@@ -242,7 +252,7 @@ impl Fold {
         let (at, clashes) = ((self.last.steady, member), self.tapped.clashes.get());
         let mut ids =
             (if clashes.0 == at { clashes.1 } else { 0 }..).map(|it| (it, CallId::from_bits(self.derive(member, it))));
-        let (clash, id) = ids.find(|(_, id)| self.number(*id).is_none()).expect("the ids never run out");
+        let (clash, id) = ids.find(|(_, id)| self.call_index(*id).is_none()).expect("the ids never run out");
         self.tapped.clashes.set((at, clash));
         id
     }
@@ -269,7 +279,7 @@ impl Fold {
     /// Makes a call a candidate for retries, and forgets those that can no longer be retried.
     pub(super) fn nominate(&mut self, number: usize, request: Digest) {
         let (calls, now) = (&self.calls, self.last.steady);
-        let is_open = |it: &u32| calls[*it as usize].is_active() || calls[*it as usize].absence(now).is_some();
+        let is_open = |it: &u32| calls[*it as usize].is_active() || calls[*it as usize].missed_result(now).is_some();
         let is_kept = |it: &u32| *it as usize + GRACE_CALLS > number || is_open(it);
         let equals = self.tapped.candidates.entry(request).or_default();
         // One caller's doubt has to outlast any number of other callers' equal calls.
@@ -287,15 +297,15 @@ impl Fold {
 
     /// An agent is told of the operator's edit, so its retry may have either arguments.
     pub(super) fn nominate_edited(&mut self, call: CallId) {
-        if let Some(number) = self.number(call).filter(|number| !self.calls[*number].visits().is_empty()) {
+        if let Some(number) = self.call_index(call).filter(|number| !self.calls[*number].client_requests().is_empty()) {
             self.nominate(number, self.calls[number].request);
         }
     }
 
-    pub(super) fn visit(&mut self, Visit { call, visit, step }: Visit) {
-        if matches!(step, Step::Came { .. }) {
-            let Some(number) = self.wake(|it| it.id == call).or_else(|| self.number(call)) else { return };
-            if self.calls[number].visits().is_empty() && self.calls[number].generation == 0 {
+    pub(super) fn visit(&mut self, ClientRequestRecord { call, visit, step }: ClientRequestRecord) {
+        if matches!(step, ClientRequestStep::Came { .. }) {
+            let Some(number) = self.wake(|it| it.id == call).or_else(|| self.call_index(call)) else { return };
+            if self.calls[number].client_requests().is_empty() && self.calls[number].generation == 0 {
                 self.nominate(number, self.calls[number].request);
             }
             self.take_over_stopped(number);
@@ -303,14 +313,14 @@ impl Fold {
         self.tell_id(
             call,
             match step {
-                Step::Came { may_pose, waited_ms } => {
-                    Fact::Visited { may_pose, waited: Duration::from_millis(waited_ms) }
+                ClientRequestStep::Came { may_pose, waited_ms } => {
+                    CallEvent::ClientRequested { can_reuse_result: may_pose, waited: Duration::from_millis(waited_ms) }
                 }
-                Step::MayHaveLeft => Fact::MayHaveLeft,
-                Step::Ordered => Fact::OrderedFor { visit },
-                Step::Left { aborts } => Fact::Departed { visit, aborts },
-                Step::Told(what) => Fact::Told { visit, what },
-                Step::Delivered => Fact::Delivered { visit },
+                ClientRequestStep::MayHaveLeft => CallEvent::ClientMayHaveLeft,
+                ClientRequestStep::Ordered => CallEvent::RunStartedFor { request: visit },
+                ClientRequestStep::Left { aborts } => CallEvent::ClientLeft { request: visit, aborts },
+                ClientRequestStep::Told(what) => CallEvent::Responded { request: visit, response: what },
+                ClientRequestStep::Delivered => CallEvent::Delivered { request: visit },
             },
         );
     }
@@ -337,12 +347,12 @@ impl Fold {
     pub(super) fn restore(&mut self, it: &Restore) {
         let Some(copy) = self.tapped.dormant.iter().find(|copy| copy.id == it.call) else { return };
         let (generation, now) = (copy.generation, self.last);
-        if self.number(it.call).is_some_and(|known| self.calls[known].generation > generation) {
+        if self.call_index(it.call).is_some_and(|known| self.calls[known].generation > generation) {
             return;
         }
         // The record stands where the call began, and its history has to be taken in from its end.
-        let ahead = copy.history.iter().map(Past::at).fold(now.wall, Time::max).since(now.wall);
-        let parent = it.parent.filter(|parent| *parent != it.call).and_then(|parent| self.number(parent));
+        let ahead = copy.history.iter().map(HistoryEntry::at).fold(now.wall, Time::max).since(now.wall);
+        let parent = it.parent.filter(|parent| *parent != it.call).and_then(|parent| self.call_index(parent));
         self.last = Moment { steady: now.steady + ahead, wall: now.wall + ahead };
         let woken = self.wake(|copy| copy.id == it.call);
         self.last = now;
@@ -353,7 +363,7 @@ impl Fold {
         (call.generation, call.parent, call.trace) = (generation, parent.and(it.parent), it.trace);
         parent.into_iter().for_each(|parent| self.attach(number, parent));
         // Its history has ended so already. This lets a viewer know of the call.
-        self.tell(number, Fact::Adopted);
+        self.tell(number, CallEvent::Adopted);
     }
 
     /// Makes a dormant call one of this session's.
@@ -361,7 +371,7 @@ impl Fold {
         let at = self.tapped.dormant.iter().position(is_it)?;
         let it = self.tapped.dormant.remove(at);
         // A call can come back to a session that it once left, and then the earlier copy gives way.
-        self.tell_id(it.id, Fact::Moved);
+        self.tell_id(it.id, CallEvent::Moved);
         let number = self.begin(it.id, it.subject.0, &it.subject.1, &it.subject.2);
         let call = &mut self.calls[number];
         ((call.key, call.key_origin), (call.rules, call.claims)) = (it.key, it.terms);

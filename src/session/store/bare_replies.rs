@@ -1,13 +1,13 @@
 //! Finds out whether an agent has ever answered a send with a bare message, which leaves no task to list.
 
-use crate::engine::{Call, CallId, Outcome, Subject};
+use crate::engine::{Call, CallId, CallTarget, Outcome};
 use crate::session::{Error, Session, Store};
 
 impl Store {
     /// A send that this agent answered with a bare message, in the `own` session or in any other, pruned or not.
-    pub fn find_bare_reply(&self, own: &Session, agent: &Subject) -> Result<Option<CallId>, Error> {
+    pub fn find_bare_reply(&self, own: &Session, agent: &CallTarget) -> Result<Option<CallId>, Error> {
         let is_bare = |call: &&Call| {
-            call.subject.identity == agent.identity
+            call.target.identity == agent.identity
                 && call.rules.finds_tasks()
                 && call.attempts.iter().any(|attempt| attempt.result() == Some(&Outcome::Success))
         };

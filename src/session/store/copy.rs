@@ -1,6 +1,6 @@
 //! Copies a call out of its session.
 
-use crate::engine::{Body, Call, Gaps};
+use crate::engine::{Call, RecordRef, TraceGaps};
 use crate::journal::{self, Arguments, Event, Inherit, Restore, Transcript};
 use crate::session::{Session, timestamp};
 
@@ -16,9 +16,9 @@ impl Session {
             call: call.id,
             from: self.id().to_owned(),
             generation: call.generation,
-            peer: call.subject.identity,
-            method: call.subject.method.to_string(),
-            name: clean(&call.subject.name),
+            peer: call.target.identity,
+            method: call.target.method.to_string(),
+            name: clean(&call.target.name),
             key: call.key.clone(),
             key_origin: call.key_origin,
             callers: call.callers.clone(),
@@ -27,12 +27,12 @@ impl Session {
             arguments,
             rules: call.rules.clone(),
             claims: call.claims,
-            history: call.whole_history(clean),
+            history: call.full_history(clean),
             result: None,
             error: None,
         };
         let (opened, trace) = (timestamp(call.opened.wall), call.trace);
-        let gaps = Some(call.gaps).filter(|gaps| *gaps != Gaps::default());
+        let gaps = Some(call.gaps).filter(|gaps| *gaps != TraceGaps::default());
         Transcript {
             inherit,
             restore: Restore { call: call.id, parent: call.parent, opened, gaps, trace, marks: None },
@@ -42,8 +42,8 @@ impl Session {
     /// The W3C trace context that came with a call. The fold keeps only enough to recognise it.
     pub fn traceparent(&self, call: &Call) -> Result<Option<String>, journal::Error> {
         const LEN: usize = 55;
-        let Some((trace, number)) = call.trace.zip(self.fold.number(call.id)) else { return Ok(None) };
-        let line = self.reader.fetch(self.fold.rows[self.span(number).start].place())?;
+        let Some((trace, number)) = call.trace.zip(self.state.call_index(call.id)) else { return Ok(None) };
+        let line = self.reader.fetch(self.state.rows[self.span(number).start].place())?;
         let is_context = |text: &&str| {
             text.split('-').map(str::len).eq([2, 32, 16, 2])
                 && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
@@ -56,7 +56,7 @@ impl Session {
 
     /// Whether a later process finds this call by its key.
     pub(in crate::session) fn is_marker(&self, number: usize) -> Result<bool, journal::Error> {
-        self.with_record(Body(self.span(number).start as u32), |record| match record.event {
+        self.with_record(RecordRef(self.span(number).start as u32), |record| match record.event {
             Event::Intent(intent) => intent.key.is_some(),
             Event::Restore(restore) => restore.marks.is_some(),
             _ => false,

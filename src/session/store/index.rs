@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, Params, params};
 
-use super::index_buffer::{Note, Notes, Tray};
+use super::index_buffer::{BufferContents, BufferedWrite, IndexBuffer};
 use crate::engine::{CallId, Contract, Digest, Key, Time};
 use crate::journal::{self, Approve, Entry, Event, Intent, Reader, Record, Restore, Resume};
 use crate::platform;
-use crate::session::{Error, Handle, Listing, Store, Summary};
+use crate::session::{CallLocator, Error, Listing, Store, Summary};
 
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
@@ -53,7 +53,7 @@ pub struct Index {
     db: Connection,
     path: PathBuf,
     /// It is the lock too. An index in memory has none.
-    tray: Option<Tray>,
+    buffer: Option<IndexBuffer>,
     /// The file that `db` is open on, which someone may delete.
     inode: Option<platform::FileId>,
 }
@@ -64,54 +64,54 @@ impl Index {
 
     pub fn lock(store: &Store) -> Result<Index, Error> {
         let (data, path) = (store.home.data(), store.home.data().join("index.sqlite"));
-        let tray = platform::create_private_directory(data).and_then(|()| Tray::open(&data.join("index.lock")));
+        let tray = platform::create_private_directory(data).and_then(|()| IndexBuffer::open(&data.join("index.lock")));
         let tray = tray.and_then(|tray| tray.lock().map(|()| tray)).map_err(journal::Error::writing(data))?;
         // The log of an index that was deleted must not be replayed into a new one.
         let db = if path.exists() { open(&path).or_else(|_| rebuild(&path))? } else { rebuild(&path)? };
-        Ok(Index { store: store.clone(), db, inode: platform::FileId::of(&path), path, tray: Some(tray) })
+        Ok(Index { store: store.clone(), db, inode: platform::FileId::of(&path), path, buffer: Some(tray) })
     }
 
     /// For questions only. Where the home cannot be written to, an index in memory will do.
-    pub(in crate::session) fn borrow(store: &Store) -> Result<Index, Error> {
+    pub(in crate::session) fn lock_or_in_memory(store: &Store) -> Result<Index, Error> {
         Index::lock(store).or_else(|_| {
             let path = PathBuf::from("in memory");
             let db = Connection::open_in_memory().and_then(|db| db.execute_batch(SCHEMA).map(|()| db));
             let db = db.map_err(|cause| Error::Index { path: path.clone(), cause })?;
-            Ok(Index { store: store.clone(), db, path, tray: None, inode: None })
+            Ok(Index { store: store.clone(), db, path, buffer: None, inode: None })
         })
     }
 
     /// Opens the index for a guard, which keeps it open and takes it with [`Index::held`]. Guards
     /// note each write as they begin it, so the recordings have to be read only now.
-    pub fn share(store: &Store) -> Result<Index, Error> {
+    pub fn open_shared(store: &Store) -> Result<Index, Error> {
         let mut index = Index::lock(store)?;
-        index.healing(|index| index.catch_up().map(drop))?;
-        index.tray.iter().for_each(Tray::unlock);
+        index.with_rebuild_on_corruption(|index| index.catch_up().map(drop))?;
+        index.buffer.iter().for_each(IndexBuffer::unlock);
         Ok(index)
     }
 
     /// Does something while no other process can.
-    pub fn held<T, E: From<Error>>(&mut self, action: impl FnOnce(&Index) -> Result<T, E>) -> Result<T, E> {
-        if platform::FileId::of(&self.path) != self.inode || !self.tray.iter().all(Tray::is_shared) {
-            *self = Index::share(&self.store)?;
+    pub fn with_lock<T, E: From<Error>>(&mut self, action: impl FnOnce(&Index) -> Result<T, E>) -> Result<T, E> {
+        if platform::FileId::of(&self.path) != self.inode || !self.buffer.iter().all(IndexBuffer::is_shared) {
+            *self = Index::open_shared(&self.store)?;
         }
-        let locked = self.tray.iter().try_for_each(Tray::lock).map_err(journal::Error::writing(&self.path));
+        let locked = self.buffer.iter().try_for_each(IndexBuffer::lock).map_err(journal::Error::writing(&self.path));
         let done = locked.map_err(|error| Error::from(error).into()).and_then(|()| action(self));
-        self.tray.iter().for_each(Tray::unlock);
+        self.buffer.iter().for_each(IndexBuffer::unlock);
         done
     }
 
     /// Notes that a write was asked for `at` a time on the wall clock.
-    pub fn note_write(&self, peer: Digest, request: Digest, at: Time, call: &Handle) -> Result<(), Error> {
-        let note = Note { request, file: file_name(&call.path), call: call.call, peer, at: at.0 };
-        Ok(self.tray.iter().try_for_each(|tray| tray.add(&note)).map_err(journal::Error::writing(&self.path))?)
+    pub fn record_write(&self, peer: Digest, request: Digest, at: Time, call: &CallLocator) -> Result<(), Error> {
+        let note = BufferedWrite { request, file: file_name(&call.path), call: call.call, peer, at: at.0 };
+        Ok(self.buffer.iter().try_for_each(|tray| tray.add(&note)).map_err(journal::Error::writing(&self.path))?)
     }
 
     /// The latest writes with this request, the newest first.
-    pub fn equal_writes(&self, request: Digest) -> Result<Vec<Handle>, Error> {
+    pub fn equal_writes(&self, request: Digest) -> Result<Vec<CallLocator>, Error> {
         let request = String::from(request);
-        self.file_notes(|notes| notes.mention(&request))?;
-        self.handles(
+        self.flush_buffer(|notes| notes.contains(&request))?;
+        self.locators(
             "SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT ?2",
             params![request, Index::LATEST_WRITES as i64],
         )
@@ -119,14 +119,14 @@ impl Index {
 
     /// Every write with this request that is not in the `own` session and not [marked](Index::mark_settled), the
     /// newest first. Ask for the latest ones before, which files the notes.
-    pub fn unsettled_writes(&self, request: Digest, own: &Path) -> Result<Vec<Handle>, Error> {
+    pub fn unsettled_writes(&self, request: Digest, own: &Path) -> Result<Vec<CallLocator>, Error> {
         let sql = "SELECT file, id FROM writes WHERE request = ?1 AND (file < ?2 OR file > ?2) AND NOT EXISTS
                    (SELECT 1 FROM settled WHERE settled.file = writes.file AND settled.id = writes.id) ORDER BY at DESC";
-        self.handles(sql, [String::from(request), file_name(own)])
+        self.locators(sql, [String::from(request), file_name(own)])
     }
 
     /// Notes that no request can be a retry of this write any more, so that its recording need not be read again.
-    pub fn mark_settled(&self, write: &Handle) -> Result<(), Error> {
+    pub fn mark_settled(&self, write: &CallLocator) -> Result<(), Error> {
         self.execute(
             "INSERT OR IGNORE INTO settled VALUES (?1, ?2)",
             params![file_name(&write.path), write.call.as_str()],
@@ -134,76 +134,76 @@ impl Index {
     }
 
     /// The same as `latest_writes`, with those that no guard has noted, such as the operator's. This has to read the recordings.
-    pub fn all_equal_writes(&self, requests: &[Digest]) -> Result<Vec<Handle>, Error> {
+    pub fn all_equal_writes(&self, requests: &[Digest]) -> Result<Vec<CallLocator>, Error> {
         self.catch_up().and_then(|_| self.latest_writes(requests))
     }
 
     /// The latest writes of a request that may have been recorded with any of these fingerprints.
-    pub fn latest_writes(&self, requests: &[Digest]) -> Result<Vec<Handle>, Error> {
+    pub fn latest_writes(&self, requests: &[Digest]) -> Result<Vec<CallLocator>, Error> {
         if let [only] = requests {
             return self.equal_writes(*only);
         }
         let requests: Vec<String> = requests.iter().copied().map(String::from).collect();
-        self.file_notes(|notes| requests.iter().any(|request| notes.mention(request)))?;
+        self.flush_buffer(|notes| requests.iter().any(|request| notes.contains(request)))?;
         // Each part is limited by itself, so that a request that has been made very often is not sorted whole.
         let latest = format!("ORDER BY at DESC LIMIT {}", Index::LATEST_WRITES);
         let part = format!("SELECT * FROM (SELECT file, id, at FROM writes WHERE request = ? {latest})");
         let sql = format!("SELECT file, id FROM ({}) {latest}", vec![part; requests.len()].join(" UNION ALL "));
-        self.handles(&sql, rusqlite::params_from_iter(requests))
+        self.locators(&sql, rusqlite::params_from_iter(requests))
     }
 
     /// Whether any other write to a peer was asked for after a time on the wall clock.
     pub fn has_other_write(&self, peer: Digest, request: Digest, since: Time) -> Result<bool, Error> {
         let peer = String::from(peer);
-        self.file_notes(|notes| notes.mention(&peer))?;
+        self.flush_buffer(|notes| notes.contains(&peer))?;
         let sql = "SELECT file, id FROM writes WHERE peer = ?1 AND at > ?2 AND request != ?3 LIMIT 1";
-        Ok(!self.handles(sql, params![peer, since.0, String::from(request)])?.is_empty())
+        Ok(!self.locators(sql, params![peer, since.0, String::from(request)])?.is_empty())
     }
 
     /// Empties the tray into the index, if it is full or its notes `matter` to a question.
-    fn file_notes(&self, matter: impl FnOnce(&Notes) -> bool) -> Result<(), Error> {
-        let Some(tray) = &self.tray else { return Ok(()) };
+    fn flush_buffer(&self, matter: impl FnOnce(&BufferContents) -> bool) -> Result<(), Error> {
+        let Some(tray) = &self.buffer else { return Ok(()) };
         let notes = tray.read().map_err(journal::Error::reading(&self.path))?;
         if !notes.is_full() && !matter(&notes) {
             return Ok(());
         }
         let file = || {
             let (transaction, mut insert) = (self.db.unchecked_transaction()?, self.db.prepare_cached(INSERT_WRITE)?);
-            for Note { request, file, call, peer, at } in notes.iter() {
+            for BufferedWrite { request, file, call, peer, at } in notes.iter() {
                 insert.execute(params![String::from(request), file, call.as_str(), String::from(peer), at])?;
             }
             transaction.commit()
         };
         // After a crash between these two, the same notes are only filed again.
-        file().map_err(self.failed())?;
+        file().map_err(self.to_error())?;
         Ok(tray.clear().map_err(journal::Error::writing(&self.path))?)
     }
 
     /// The call that has this key on this peer.
-    pub fn holder(&mut self, peer: Digest, key: &Key) -> Result<Option<Handle>, Error> {
+    pub fn call_with_key(&mut self, peer: Digest, key: &Key) -> Result<Option<CallLocator>, Error> {
         let sql = "SELECT file, id FROM calls WHERE key = ?1 AND peer = ?2 ORDER BY file LIMIT 1";
         // A recording that cannot be read may hold the key, so that is an error here.
-        self.healing(|index| {
+        self.with_rebuild_on_corruption(|index| {
             index.catch_up()?.map_or(Ok(()), Err)?;
-            let holder = index.handles(sql, params![key.as_str(), String::from(peer)])?.pop();
-            holder.map(|handle| index.store.revive(index, handle)).transpose()
+            let holder = index.locators(sql, params![key.as_str(), String::from(peer)])?.pop();
+            holder.map(|handle| index.store.restore_from_marker(index, handle)).transpose()
         })
     }
 
     /// The call that has each of these keys, on whichever peer.
-    pub fn holders(&mut self, keys: &[Key]) -> Result<Vec<Option<Handle>>, Error> {
+    pub fn calls_with_keys(&mut self, keys: &[Key]) -> Result<Vec<Option<CallLocator>>, Error> {
         let sql = "SELECT file, id FROM calls WHERE key = ?1 ORDER BY file LIMIT 1";
-        self.healing(|index| {
+        self.with_rebuild_on_corruption(|index| {
             index.catch_up()?.map_or(Ok(()), Err)?;
-            keys.iter().map(|key| Ok(index.handles(sql, [key.as_str()])?.pop())).collect()
+            keys.iter().map(|key| Ok(index.locators(sql, [key.as_str()])?.pop())).collect()
         })
     }
 
     /// Forgets how far it has read a session and its markers, before one takes the place of the other.
-    pub(in crate::session) fn forget(&self, path: &Path) -> Result<(), Error> {
+    pub(in crate::session) fn reset_scan(&self, path: &Path) -> Result<(), Error> {
         let (file, marker) = (file_name(path), self.scan_name(&self.store.marker_of(path)));
         let delete = |table| self.db.execute(&format!("DELETE FROM {table} WHERE file IN (?1, ?2)"), [&file, &marker]);
-        ["scans", "summaries"].into_iter().try_for_each(|table| delete(table).map(drop)).map_err(self.failed())
+        ["scans", "summaries"].into_iter().try_for_each(|table| delete(table).map(drop)).map_err(self.to_error())
     }
 
     /// A marker file has its session's name, and other bytes.
@@ -213,23 +213,23 @@ impl Index {
     }
 
     /// Notes a key's new holder at once, so that the key stays used if its recording is deleted.
-    pub fn claim(&self, peer: Digest, key: &Key, holder: &Handle) -> Result<(), Error> {
+    pub fn claim_key(&self, peer: Digest, key: &Key, holder: &CallLocator) -> Result<(), Error> {
         let values = params![holder.call.as_str(), file_name(&holder.path), String::from(peer), key.as_str()];
-        self.db.execute(INSERT_CALL, values).map(drop).map_err(self.failed())
+        self.db.execute(INSERT_CALL, values).map(drop).map_err(self.to_error())
     }
 
     /// The calls with exactly this id or key, or else with one that starts so.
-    pub(in crate::session) fn find(&mut self, prefix: &str) -> Result<Vec<Handle>, Error> {
+    pub(in crate::session) fn find(&mut self, prefix: &str) -> Result<Vec<CallLocator>, Error> {
         let queries = [
             "SELECT file, id FROM calls WHERE id = ?1",
             "SELECT file, id FROM calls WHERE key = ?1 LIMIT 9",
             "SELECT file, id FROM calls WHERE ?1 != '' AND
                  (id BETWEEN ?1 AND ?1 || char(1114111) OR key BETWEEN ?1 AND ?1 || char(1114111)) LIMIT 99",
         ];
-        self.healing(|index| {
+        self.with_rebuild_on_corruption(|index| {
             index.catch_up()?;
             for sql in queries {
-                let mut found = index.handles(sql, [prefix])?;
+                let mut found = index.locators(sql, [prefix])?;
                 found.retain(|handle| handle.path.exists());
                 if !found.is_empty() {
                     return Ok(found);
@@ -241,14 +241,14 @@ impl Index {
 
     pub(in crate::session) fn summaries(&mut self) -> Result<HashMap<PathBuf, (u64, Summary)>, Error> {
         let sql = "SELECT file, bytes, summary FROM summaries WHERE release = ?1";
-        let rows: Vec<(String, i64, String)> = self.healing(|index| index.rows(sql, [RELEASE]))?;
+        let rows: Vec<(String, i64, String)> = self.with_rebuild_on_corruption(|index| index.rows(sql, [RELEASE]))?;
         let read = |(file, bytes, summary): (String, i64, String)| {
             Some((self.store.home.sessions().join(file), (bytes as u64, serde_json::from_str(&summary).ok()?)))
         };
         Ok(rows.into_iter().filter_map(read).collect())
     }
 
-    pub(in crate::session) fn remember(&mut self, listings: &[Listing]) -> Result<(), Error> {
+    pub(in crate::session) fn save_summaries(&mut self, listings: &[Listing]) -> Result<(), Error> {
         let save = || {
             let transaction = self.db.unchecked_transaction()?;
             for listing in listings {
@@ -258,13 +258,13 @@ impl Index {
             }
             transaction.commit()
         };
-        save().map_err(self.failed())
+        save().map_err(self.to_error())
     }
 
     /// Indexes every intent that is new. Returns the trouble with a recording that it could not read.
     fn catch_up(&self) -> Result<Option<journal::Error>, Error> {
         let scans: HashMap<String, i64> = self.rows("SELECT file, bytes FROM scans", [])?.into_iter().collect();
-        let transaction = self.db.unchecked_transaction().map_err(self.failed())?;
+        let transaction = self.db.unchecked_transaction().map_err(self.to_error())?;
         let mut unreadable = None;
         for path in self.store.paths_with_markers()? {
             let scanned = scans.get(&self.scan_name(&path)).map_or(0, |bytes| *bytes as u64);
@@ -279,14 +279,14 @@ impl Index {
                 Err(error) => return Err(error),
             }
         }
-        transaction.commit().map_err(self.failed())?;
+        transaction.commit().map_err(self.to_error())?;
         Ok(unreadable)
     }
 
     fn scan(&self, path: &Path, from: u64) -> Result<(), Error> {
         let (mut reader, file) = (Reader::open(path)?, file_name(path));
-        let mut insert = self.db.prepare(INSERT_CALL).map_err(self.failed())?;
-        let mut write = self.db.prepare(INSERT_WRITE).map_err(self.failed())?;
+        let mut insert = self.db.prepare(INSERT_CALL).map_err(self.to_error())?;
+        let mut write = self.db.prepare(INSERT_WRITE).map_err(self.to_error())?;
         let (mut inserted, started) = (Ok(0), Time(reader.header().started.as_microsecond()));
         reader.skip_to(from);
         reader.read(u64::MAX, |entry| {
@@ -320,11 +320,14 @@ impl Index {
         })?;
         let values = params![self.scan_name(path), reader.extent().0 as i64];
         let saved = inserted.and_then(|_| self.db.execute("INSERT OR REPLACE INTO scans VALUES (?1, ?2)", values));
-        saved.map(drop).map_err(self.failed())
+        saved.map(drop).map_err(self.to_error())
     }
 
     /// Runs an operation, and once more on a new index if this one turns out to be corrupt.
-    fn healing<T>(&mut self, operation: impl Fn(&mut Index) -> Result<T, Error>) -> Result<T, Error> {
+    fn with_rebuild_on_corruption<T>(
+        &mut self,
+        operation: impl Fn(&mut Index) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         match operation(self) {
             Err(Error::Index { cause, .. }) if cause.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => {
                 self.db = rebuild(&self.path)?;
@@ -334,15 +337,19 @@ impl Index {
         }
     }
 
-    fn handles(&self, sql: &str, params: impl Params) -> Result<Vec<Handle>, Error> {
+    fn locators(&self, sql: &str, params: impl Params) -> Result<Vec<CallLocator>, Error> {
         let handle = |(file, id): (String, String)| {
-            Some(Handle { path: self.store.locate(&file), call: CallId::try_from(id.as_str()).ok()? })
+            Some(CallLocator { path: self.store.locate(&file), call: CallId::try_from(id.as_str()).ok()? })
         };
         Ok(self.rows(sql, params)?.into_iter().filter_map(handle).collect())
     }
 
     pub(in crate::session) fn execute(&self, sql: &str, params: impl Params) -> Result<(), Error> {
-        self.db.prepare_cached(sql).and_then(|mut statement| statement.execute(params)).map(drop).map_err(self.failed())
+        self.db
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.execute(params))
+            .map(drop)
+            .map_err(self.to_error())
     }
 
     pub(in crate::session) fn rows<T>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, Error>
@@ -353,10 +360,10 @@ impl Index {
             .db
             .prepare_cached(sql)
             .and_then(|mut query| query.query_map(params, |row| T::try_from(row))?.collect());
-        rows.map_err(self.failed())
+        rows.map_err(self.to_error())
     }
 
-    fn failed(&self) -> impl Fn(rusqlite::Error) -> Error {
+    fn to_error(&self) -> impl Fn(rusqlite::Error) -> Error {
         |cause| Error::Index { path: self.path.clone(), cause }
     }
 }
@@ -391,51 +398,51 @@ mod tests {
         Digest(u128::from(number).to_be_bytes())
     }
 
-    fn note(index: &mut Index, number: u64) -> Handle {
-        let handle = Handle { path: index.store.home.sessions().join("a.jsonl"), call: CallId::from_bits(number) };
-        let noted = index.held(|index| {
+    fn record_write(index: &mut Index, number: u64) -> CallLocator {
+        let handle = CallLocator { path: index.store.home.sessions().join("a.jsonl"), call: CallId::from_bits(number) };
+        let noted = index.with_lock(|index| {
             assert_eq!(index.equal_writes(request(number))?, []);
-            index.note_write(PEER, request(number), Time(number as i64), &handle)
+            index.record_write(PEER, request(number), Time(number as i64), &handle)
         });
         noted.map(|()| handle).unwrap()
     }
 
     fn two_guards(directory: &Path) -> [Index; 2] {
-        [(); 2].map(|()| Index::share(&Store { home: Home::at(directory) }).unwrap())
+        [(); 2].map(|()| Index::open_shared(&Store { home: Home::at(directory) }).unwrap())
     }
 
     #[test]
-    fn every_question_sees_a_write_that_another_guard_has_only_noted() {
+    fn every_query_sees_a_write_that_another_guard_has_only_buffered() {
         let directory = tempfile::tempdir().unwrap();
         let [mut one, mut other] = two_guards(directory.path());
-        let first = note(&mut one, 1);
-        assert_eq!(other.held(|it| it.equal_writes(request(1))).unwrap(), [first]);
-        let second = note(&mut one, 2);
-        assert_eq!(other.held(|it| it.latest_writes(&[request(9), request(2)])).unwrap(), [second]);
-        assert!(!other.held(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
-        note(&mut one, 3);
-        assert!(other.held(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
+        let first = record_write(&mut one, 1);
+        assert_eq!(other.with_lock(|it| it.equal_writes(request(1))).unwrap(), [first]);
+        let second = record_write(&mut one, 2);
+        assert_eq!(other.with_lock(|it| it.latest_writes(&[request(9), request(2)])).unwrap(), [second]);
+        assert!(!other.with_lock(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
+        record_write(&mut one, 3);
+        assert!(other.with_lock(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
     }
 
     #[test]
-    fn a_full_tray_is_filed_and_a_torn_note_spoils_no_other() {
+    fn a_full_buffer_is_flushed_and_a_torn_line_corrupts_no_other() {
         let directory = tempfile::tempdir().unwrap();
         let ([mut one, mut other], tray) = (two_guards(directory.path()), directory.path().join("index.lock"));
         fs::write(&tray, "\n{\"request\":\"00\0\0").unwrap();
-        let noted: Vec<Handle> = (0..500).map(|number| note(&mut one, number)).collect();
+        let noted: Vec<CallLocator> = (0..500).map(|number| record_write(&mut one, number)).collect();
         assert!(tray.metadata().unwrap().len() < 10_000);
         for (number, handle) in (0..).zip(noted) {
-            assert_eq!(other.held(|it| it.equal_writes(request(number))).unwrap(), [handle]);
+            assert_eq!(other.with_lock(|it| it.equal_writes(request(number))).unwrap(), [handle]);
         }
     }
 
     #[test]
-    fn guards_meet_again_after_their_lock_was_deleted() {
+    fn guards_share_the_index_again_after_their_lock_was_deleted() {
         let directory = tempfile::tempdir().unwrap();
         let [mut old, _] = two_guards(directory.path());
         fs::remove_file(directory.path().join("index.lock")).unwrap();
         let [mut new, _] = two_guards(directory.path());
-        let noted = note(&mut old, 1);
-        assert_eq!(new.held(|it| it.equal_writes(request(1))).unwrap(), [noted]);
+        let noted = record_write(&mut old, 1);
+        assert_eq!(new.with_lock(|it| it.equal_writes(request(1))).unwrap(), [noted]);
     }
 }

@@ -19,7 +19,7 @@ const FULL_BYTES: usize = 8 << 10;
 const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub struct Note {
+pub struct BufferedWrite {
     pub request: Digest,
     pub file: String,
     pub call: CallId,
@@ -28,14 +28,14 @@ pub struct Note {
     pub at: i64,
 }
 
-pub struct Tray(File);
+pub struct IndexBuffer(File);
 
 /// What a tray held when it was read.
-pub struct Notes(Vec<u8>);
+pub struct BufferContents(Vec<u8>);
 
-impl Tray {
-    pub fn open(path: &Path) -> io::Result<Tray> {
-        platform::private_file().read(true).append(true).create(true).open(path).map(Tray)
+impl IndexBuffer {
+    pub fn open(path: &Path) -> io::Result<IndexBuffer> {
+        platform::private_file().read(true).append(true).create(true).open(path).map(IndexBuffer)
     }
 
     pub fn lock(&self) -> io::Result<()> {
@@ -51,7 +51,7 @@ impl Tray {
         self.0.metadata().is_ok_and(|it| platform::is_linked(&it))
     }
 
-    pub fn add(&self, note: &Note) -> io::Result<()> {
+    pub fn add(&self, note: &BufferedWrite) -> io::Result<()> {
         // The line break comes first, so that a note torn by a full disk does not spoil the next.
         let mut line = Vec::with_capacity(256);
         line.push(b'\n');
@@ -59,9 +59,9 @@ impl Tray {
         (&self.0).write_all(&line)
     }
 
-    pub fn read(&self) -> io::Result<Notes> {
+    pub fn read(&self) -> io::Result<BufferContents> {
         let mut bytes = vec![0; self.0.metadata()?.len().min(MAX_BYTES) as usize];
-        platform::read_exact_at(&self.0, &mut bytes, 0).map(|()| Notes(bytes))
+        platform::read_exact_at(&self.0, &mut bytes, 0).map(|()| BufferContents(bytes))
     }
 
     pub fn clear(&self) -> io::Result<()> {
@@ -69,17 +69,17 @@ impl Tray {
     }
 }
 
-impl Notes {
+impl BufferContents {
     pub fn is_full(&self) -> bool {
         self.0.len() >= FULL_BYTES
     }
 
-    pub fn mention(&self, text: &str) -> bool {
+    pub fn contains(&self, text: &str) -> bool {
         memmem::find(&self.0, text.as_bytes()).is_some()
     }
 
     /// Oldest first. A torn one is left out, as its write was withdrawn.
-    pub fn iter(&self) -> impl Iterator<Item = Note> {
+    pub fn iter(&self) -> impl Iterator<Item = BufferedWrite> {
         self.0.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
     }
 }

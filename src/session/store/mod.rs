@@ -27,7 +27,7 @@ static OBSERVER: OnceLock<Observer> = OnceLock::new();
 
 /// Names a call for any process.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Handle {
+pub struct CallLocator {
     pub path: PathBuf,
     pub call: CallId,
 }
@@ -81,7 +81,7 @@ impl Summary {
             id: session.id().to_owned(),
             started: session.started(),
             live: session.is_live,
-            peers: session.fold.peers.iter().map(|peer| peer.record.name.clone()).collect(),
+            peers: session.state.peers.iter().map(|peer| peer.record.name.clone()).collect(),
             calls: count(|_| true),
             in_doubt: count(|call| call.state() == State::InDoubt),
             duplicates: count(|call| call.has(Flag::Duplicate)),
@@ -100,16 +100,16 @@ pub struct Store {
 
 impl Store {
     /// Where a call's files are put so that they can be opened.
-    pub fn viewing_place(&self, call: CallId) -> PathBuf {
+    pub fn viewing_directory(&self, call: CallId) -> PathBuf {
         self.home.data().join("opened").join(call.as_str())
     }
 
     /// Sets who is told, for the rest of this process, of each session that it begins or takes over.
-    pub fn on_owning(observer: impl Fn(&Session) + Send + Sync + 'static) {
+    pub fn set_ownership_observer(observer: impl Fn(&Session) + Send + Sync + 'static) {
         _ = OBSERVER.set(Box::new(observer));
     }
 
-    pub fn announce_owning(session: &Session) {
+    pub fn notify_ownership(session: &Session) {
         OBSERVER.get().into_iter().for_each(|observer| observer(session));
     }
 
@@ -149,7 +149,7 @@ impl Store {
     }
 
     /// The path by which this store knows a file, if it is one of the user's own sessions.
-    pub fn own(&self, path: &Path) -> Option<PathBuf> {
+    pub fn own_session_path(&self, path: &Path) -> Option<PathBuf> {
         let (real, directory) = path.canonicalize().ok().zip(self.home.sessions().canonicalize().ok())?;
         real.file_name().filter(|_| real.parent() == Some(&directory)).map(|name| self.home.sessions().join(name))
     }
@@ -166,7 +166,7 @@ impl Store {
             return Ok(Vec::new());
         }
         // The index is not held while sessions are read, since others may be waiting to claim a key.
-        let mut known: HashMap<PathBuf, (u64, Summary)> = Index::borrow(self)?.summaries()?;
+        let mut known: HashMap<PathBuf, (u64, Summary)> = Index::lock_or_in_memory(self)?.summaries()?;
         let (mut listings, mut fresh) = (Vec::new(), Vec::new());
         for path in paths {
             let Ok(metadata) = path.metadata() else { continue };
@@ -187,24 +187,25 @@ impl Store {
         }
         if !fresh.is_empty() {
             // A cache that cannot be written only costs time.
-            _ = Index::borrow(self).and_then(|mut index| index.remember(&fresh));
+            _ = Index::lock_or_in_memory(self).and_then(|mut index| index.save_summaries(&fresh));
         }
         Ok(listings)
     }
 
     /// The call with this id, or with an id or key that starts so.
-    pub fn find(&self, prefix: &str) -> Result<Handle, Error> {
-        let mut found = Index::borrow(self)?.find(prefix)?;
-        let is_moved = |it: &Handle| Session::load(&it.path).is_ok_and(|s| s.call(it.call).is_some_and(|c| c.is_moved));
+    pub fn find(&self, prefix: &str) -> Result<CallLocator, Error> {
+        let mut found = Index::lock_or_in_memory(self)?.find(prefix)?;
+        let is_moved =
+            |it: &CallLocator| Session::load(&it.path).is_ok_and(|s| s.call(it.call).is_some_and(|c| c.is_moved));
         if found.is_empty() || matches!(&found[..], [only] if is_moved(only)) {
             // Only intents are indexed, and not what a tap observed or took over, or any handshake.
             let sessions = self.paths()?.into_iter().filter_map(|path| Session::load(&path).ok());
-            found = sessions.flat_map(|session| session.starting(prefix)).collect();
+            found = sessions.flat_map(|session| session.calls_with_prefix(prefix)).collect();
             // A crash can leave a call in two sessions, and then the later one has more of it.
             found.reverse();
             found.dedup_by_key(|handle| handle.call);
         }
-        super::only(prefix, found)
+        super::single_match(prefix, found)
     }
 }
 

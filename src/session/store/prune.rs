@@ -13,11 +13,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
-use crate::engine::{Call, Flag, Purpose, State, Time};
-use crate::journal::{self, About, Arguments, Event, FORMAT, Header, Record, masks};
+use crate::engine::{Call, Flag, State, Time, VerifyPurpose};
+use crate::journal::{self, Arguments, CallOnly, Event, FORMAT, Header, Record, masks};
 use crate::platform;
 use crate::secrets::mask::Reveal;
-use crate::session::{Answer, Error, Handle, Index, Listing, Session, Store};
+use crate::session::{Answer, CallLocator, Error, Index, Listing, Session, Store};
 use crate::util::json::raw;
 
 /// How long a tapped agent is expected to retry a write whose outcome it never saw.
@@ -29,7 +29,7 @@ const STALE_DRAFT: Duration = Duration::from_secs(3_600);
 /// Why a session stays although it is old enough to go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reprieve {
+pub enum KeepReason {
     Live,
     Unsettled,
     OpenTask,
@@ -39,28 +39,28 @@ pub enum Reprieve {
     Damaged,
 }
 
-impl Reprieve {
+impl KeepReason {
     pub fn meaning(self) -> &'static str {
         match self {
-            Reprieve::Live => "it is in use",
-            Reprieve::Unsettled => "it has an unsettled write",
-            Reprieve::OpenTask => "it has an open task",
-            Reprieve::Orphan => "it has an orphan",
-            Reprieve::Unseen => "an agent may still retry one of its writes",
-            Reprieve::Rival => "verifying another session's write depends on it",
-            Reprieve::Damaged => "a damaged line may hold a key",
+            KeepReason::Live => "it is in use",
+            KeepReason::Unsettled => "it has an unsettled write",
+            KeepReason::OpenTask => "it has an open task",
+            KeepReason::Orphan => "it has an orphan",
+            KeepReason::Unseen => "an agent may still retry one of its writes",
+            KeepReason::Rival => "verifying another session's write depends on it",
+            KeepReason::Damaged => "a damaged line may hold a key",
         }
     }
 }
 
 /// What became of a session that was old enough, or in a dry run what would.
 #[derive(Clone, Debug, Serialize)]
-pub struct Pruned {
+pub struct PruneResult {
     pub id: String,
     pub path: PathBuf,
     pub bytes: u64,
     pub removed: bool,
-    pub kept_for: Option<Reprieve>,
+    pub kept_for: Option<KeepReason>,
     /// How many done-markers outlive it, and the room that they take.
     pub markers: usize,
     pub marker_bytes: u64,
@@ -69,12 +69,17 @@ pub struct Pruned {
 impl Store {
     /// Prunes the sessions that have not changed for `age`, oldest first. `each` is told what became
     /// of each, or what kept it from being read.
-    pub fn prune(&self, age: Duration, is_dry: bool, mut each: impl FnMut(Result<Pruned, Error>)) -> Result<(), Error> {
+    pub fn prune(
+        &self,
+        age: Duration,
+        is_dry: bool,
+        mut each: impl FnMut(Result<PruneResult, Error>),
+    ) -> Result<(), Error> {
         let before = Time(Timestamp::now().as_microsecond()) - age;
         let listings = self.list(|error| each(Err(error.into())))?;
         let baselines = baselines(&listings)?;
         if !is_dry {
-            self.sweep_drafts();
+            self.remove_stale_drafts();
         }
         for listing in listings.iter().filter(|listing| listing.modified.as_microsecond() <= before.0) {
             match self.prune_one(listing, &baselines, is_dry) {
@@ -86,18 +91,18 @@ impl Store {
         Ok(())
     }
 
-    fn prune_one(&self, listing: &Listing, baselines: &Baselines, is_dry: bool) -> Result<Pruned, Error> {
+    fn prune_one(&self, listing: &Listing, baselines: &Baselines, is_dry: bool) -> Result<PruneResult, Error> {
         let Listing { summary, path, bytes, .. } = listing;
         let (id, bytes) = (summary.id.clone(), *bytes);
         let mut pruned =
-            Pruned { id, path: path.clone(), bytes, removed: false, kept_for: None, markers: 0, marker_bytes: 0 };
+            PruneResult { id, path: path.clone(), bytes, removed: false, kept_for: None, markers: 0, marker_bytes: 0 };
         let failed = |cause| Error::Prune { path: path.clone(), cause };
         let file = File::open(path).map_err(failed)?;
         let session = Session::load(path)?;
         if session.is_imported() {
             return Err(failed(io::Error::other("it is not a recording that indoubt made")));
         }
-        pruned.kept_for = reprieve(&session, baselines);
+        pruned.kept_for = keep_reason(&session, baselines);
         if pruned.kept_for.is_some() {
             return Ok(pruned);
         } else if is_dry {
@@ -117,20 +122,20 @@ impl Store {
             |it: fs::Metadata| platform::is_linked(&it) && it.len() == bytes && bytes == session.extent().1;
         if file.try_lock_shared().is_err() || !file.metadata().is_ok_and(is_unchanged) {
             path.metadata().map_err(failed)?;
-            return Ok(Pruned { kept_for: Some(Reprieve::Live), ..pruned });
+            return Ok(PruneResult { kept_for: Some(KeepReason::Live), ..pruned });
         }
         if markers.0 > 0 {
             draft.persist(self.marker_of(path)).map_err(|error| failed(error.error))?;
             [&directory, self.home.data()].into_iter().try_for_each(sync).map_err(failed)?;
         }
-        index.forget(path)?;
+        index.reset_scan(path)?;
         fs::remove_file(path).map_err(failed)?;
-        Ok(Pruned { removed: true, markers: markers.0, marker_bytes: markers.1, ..pruned })
+        Ok(PruneResult { removed: true, markers: markers.0, marker_bytes: markers.1, ..pruned })
     }
 
     /// Where a call is now, since its session may have been pruned after it was looked up.
-    pub fn relocate(&self, handle: Handle) -> Handle {
-        Handle { path: self.locate(&handle.path.file_name().unwrap_or_default().to_string_lossy()), ..handle }
+    pub fn relocate(&self, handle: CallLocator) -> CallLocator {
+        CallLocator { path: self.locate(&handle.path.file_name().unwrap_or_default().to_string_lossy()), ..handle }
     }
 
     pub(in crate::session) fn marker_of(&self, session: &Path) -> PathBuf {
@@ -139,7 +144,11 @@ impl Store {
 
     /// Makes a session again of a marker whose call may be sent, since that has to be recorded. The
     /// index must be held.
-    pub(in crate::session) fn revive(&self, index: &Index, handle: Handle) -> Result<Handle, Error> {
+    pub(in crate::session) fn restore_from_marker(
+        &self,
+        index: &Index,
+        handle: CallLocator,
+    ) -> Result<CallLocator, Error> {
         let marker = self.marker_of(&handle.path);
         if handle.path != marker {
             // A crash may have left this one, and it would go stale.
@@ -154,23 +163,23 @@ impl Store {
     }
 
     /// Makes a session again of a pruned call's marker, so that something can be recorded about the call.
-    pub fn unprune(&self, handle: Handle) -> Result<Handle, Error> {
+    pub fn unprune(&self, handle: CallLocator) -> Result<CallLocator, Error> {
         let index = Index::lock(self)?;
         let handle = self.relocate(handle);
         if handle.path == self.marker_of(&handle.path) { self.restore_marker(&index, handle) } else { Ok(handle) }
     }
 
-    fn restore_marker(&self, index: &Index, handle: Handle) -> Result<Handle, Error> {
+    fn restore_marker(&self, index: &Index, handle: CallLocator) -> Result<CallLocator, Error> {
         let marker = self.marker_of(&handle.path);
         let (directory, name) = (self.home.sessions(), marker.file_name().unwrap_or_default());
         let path = directory.join(name);
-        index.forget(&path)?;
+        index.reset_scan(&path)?;
         let moved = platform::create_private_directory(&directory).and_then(|()| fs::rename(&marker, &path));
         moved.map_err(journal::Error::writing(&path))?;
-        Ok(Handle { path, ..handle })
+        Ok(CallLocator { path, ..handle })
     }
 
-    fn sweep_drafts(&self) {
+    fn remove_stale_drafts(&self) {
         for entry in fs::read_dir(self.home.markers()).into_iter().flatten().flatten() {
             let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
             if entry.file_name().to_string_lossy().starts_with(DRAFT) && age > Some(STALE_DRAFT) {
@@ -188,10 +197,11 @@ fn baselines(listings: &[Listing]) -> Result<Baselines, Error> {
     let mut baselines = Baselines::new();
     for listing in listings.iter().filter(|listing| listing.summary.unsettled > 0 || listing.summary.live) {
         let session = Session::load(&listing.path)?;
-        let has_baseline = |call: &&Call| call.sightings().iter().any(|it| it.look.purpose == Purpose::Baseline);
+        let has_baseline =
+            |call: &&Call| call.verifications().iter().any(|it| it.run.purpose == VerifyPurpose::Baseline);
         for call in session.calls().iter().filter(has_baseline).filter(|call| is_unsettled(call) || call.is_active()) {
             let since = call.opened.wall - call.rules.settle.unwrap_or_default();
-            baselines.entry(call.subject.peer.clone()).and_modify(|it| *it = since.min(*it)).or_insert(since);
+            baselines.entry(call.target.peer.clone()).and_modify(|it| *it = since.min(*it)).or_insert(since);
         }
     }
     Ok(baselines)
@@ -201,19 +211,22 @@ fn is_unsettled(call: &Call) -> bool {
     call.is_listed() && call.is_write() && (call.is_unsettled() || call.needs_attention())
 }
 
-fn reprieve(session: &Session, baselines: &Baselines) -> Option<Reprieve> {
+fn keep_reason(session: &Session, baselines: &Baselines) -> Option<KeepReason> {
     let any = |test: &dyn Fn(&Call) -> bool| session.calls().iter().any(|call| call.is_listed() && test(call));
-    let last = session.fold.last();
-    let may_be_retried = session.fold.is_tap && Time(Timestamp::now().as_microsecond()) < last.wall + RETRY_WINDOW;
-    let is_rival = |call: &Call| baselines.get(&call.subject.peer).is_some_and(|since| *since <= last.wall);
+    let last = session.state.last_moment();
+    let may_be_retried = session.state.is_tap && Time(Timestamp::now().as_microsecond()) < last.wall + RETRY_WINDOW;
+    let is_rival = |call: &Call| baselines.get(&call.target.peer).is_some_and(|since| *since <= last.wall);
     let reasons = [
-        (session.is_live, Reprieve::Live),
-        (any(&|call| call.tasks().iter().any(|task| task.phase.is_open())), Reprieve::OpenTask),
-        (any(&is_unsettled), Reprieve::Unsettled),
-        (any(&|call| call.has(Flag::Orphan)), Reprieve::Orphan),
-        (session.damage().next().is_some(), Reprieve::Damaged),
-        (may_be_retried && any(&|call| call.is_write() && call.absence(last.steady).is_some()), Reprieve::Unseen),
-        (any(&|call| call.is_write() && call.runs().max > 0 && is_rival(call)), Reprieve::Rival),
+        (session.is_live, KeepReason::Live),
+        (any(&|call| call.tasks().iter().any(|task| task.phase.is_open())), KeepReason::OpenTask),
+        (any(&is_unsettled), KeepReason::Unsettled),
+        (any(&|call| call.has(Flag::Orphan)), KeepReason::Orphan),
+        (session.damage().next().is_some(), KeepReason::Damaged),
+        (
+            may_be_retried && any(&|call| call.is_write() && call.missed_result(last.steady).is_some()),
+            KeepReason::Unseen,
+        ),
+        (any(&|call| call.is_write() && call.runs().max > 0 && is_rival(call)), KeepReason::Rival),
     ];
     reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
 }
@@ -228,7 +241,7 @@ fn write_markers(session: &Session, to: impl Write) -> io::Result<(usize, u64)> 
     };
     let (started, version) = (session.started(), env!("CARGO_PKG_VERSION").into());
     line(serde_json::to_string(&Header { format: FORMAT, session: session.id().into(), started, version }))?;
-    for peer in &session.fold.peers {
+    for peer in &session.state.peers {
         line(serde_json::to_string(&Record { t: 0, event: Event::Peer(peer.record.clone()) }))?;
     }
     let mut t = 0;
@@ -237,7 +250,7 @@ fn write_markers(session: &Session, to: impl Write) -> io::Result<(usize, u64)> 
             continue;
         }
         let (arguments, answer) =
-            session.revealing(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
+            session.with_reveal(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
         let ((arguments, key_at), answer) = (arguments.map_err(io::Error::other)?, answer.map_err(io::Error::other)?);
         let (arguments, body) = (raw(&arguments), answer.as_ref().map(|answer| raw(answer.json())));
         let mut copy = session.transcript(call, Arguments { json: &arguments, key_at }, str::to_owned);
@@ -245,9 +258,9 @@ fn write_markers(session: &Session, to: impl Write) -> io::Result<(usize, u64)> 
             Some(Answer::Error(_)) => copy.inherit.error = body.as_deref(),
             _ => copy.inherit.result = body.as_deref(),
         }
-        copy.restore.marks = call.key.clone().map(|key| (call.subject.identity, key));
+        copy.restore.marks = call.key.clone().map(|key| (call.target.identity, key));
         t = t.max(call.opened.wall.since(Time(started.as_microsecond())).as_micros() as u64);
-        let moved = call.is_moved.then_some(Event::Move(About { call: call.id }));
+        let moved = call.is_moved.then_some(Event::Move(CallOnly { call: call.id }));
         for event in copy.into_events().into_iter().chain(moved) {
             line(serde_json::to_string(&Record { t, event }))?;
         }

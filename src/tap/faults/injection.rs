@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use tokio::sync::watch;
 
 use super::{Injector, Kind, Rule};
-use crate::journal::{Aim, Event, Fault, FaultStep};
-use crate::tap::pending::Waiter;
-use crate::tap::session::Station;
+use crate::journal::{Event, Fault, FaultStep, FaultTarget};
+use crate::tap::pending::PendingRequest;
+use crate::tap::session::TapSession;
 
-pub struct Strike {
+pub struct Injection {
     injector: Arc<Injector>,
     number: u64,
     rule: Rule,
@@ -20,9 +20,9 @@ pub struct Strike {
     is_over: watch::Sender<bool>,
 }
 
-impl Strike {
-    pub(super) fn new(injector: Arc<Injector>, number: u64, rule: Rule, slot: (u64, usize)) -> Strike {
-        Strike { injector, number, rule, slot, is_recorded: false.into(), is_over: watch::Sender::new(false) }
+impl Injection {
+    pub(super) fn new(injector: Arc<Injector>, number: u64, rule: Rule, slot: (u64, usize)) -> Injection {
+        Injection { injector, number, rule, slot, is_recorded: false.into(), is_over: watch::Sender::new(false) }
     }
 
     pub fn kind(&self) -> Kind {
@@ -30,11 +30,11 @@ impl Strike {
     }
 
     /// Records which request it strikes. That has to come before the request's own frame.
-    pub fn aim(&self, aim: Aim) {
+    pub fn set_target(&self, aim: FaultTarget) {
         self.begin(Some(aim));
     }
 
-    pub fn note(&self, step: FaultStep) {
+    pub fn record_step(&self, step: FaultStep) {
         self.begin(None);
         self.is_over.send_replace(!matches!(step, FaultStep::Withheld));
         self.record(step);
@@ -42,26 +42,26 @@ impl Strike {
 
     /// There was no answer to strike, so its rule waits for the next call.
     pub fn miss(&self) {
-        self.note(FaultStep::Missed);
-        self.injector.give_back(self.slot);
+        self.record_step(FaultStep::Missed);
+        self.injector.refund(self.slot);
     }
 
     /// Waits until the agent has its answer, or has left.
-    pub async fn over(&self) {
+    pub async fn wait_until_over(&self) {
         _ = self.is_over.subscribe().wait_for(|is_over| *is_over).await;
     }
 
     /// Whether the agent has cancelled its request, or hung up.
-    pub fn is_abandoned(&self, station: Option<&Station>) -> bool {
+    pub fn is_abandoned(&self, station: Option<&TapSession>) -> bool {
         station.is_some_and(|station| {
             _ = station.recorder.catch_up();
-            station.recorder.session().fold.has_left(self.number)
+            station.recorder.session().state.client_left_faulted_request(self.number)
         })
     }
 
-    fn begin(&self, aim: Option<Aim>) {
+    fn begin(&self, aim: Option<FaultTarget>) {
         if !self.is_recorded.swap(true, SeqCst) {
-            self.record(FaultStep::Struck { kind: self.rule.armed.kind.clone(), harm: self.kind().harm(), aim });
+            self.record(FaultStep::Struck { kind: self.rule.active.kind.clone(), harm: self.kind().effect(), aim });
         }
     }
 
@@ -70,19 +70,23 @@ impl Strike {
     }
 }
 
-impl Drop for Strike {
+impl Drop for Injection {
     fn drop(&mut self) {
-        self.injector.state().under_way -= 1;
+        self.injector.state().in_progress -= 1;
     }
 }
 
 /// Lets the guard serve a request, and aims any strike at its visit as soon as it has one.
-pub async fn following<T>(strike: Option<&Strike>, waiter: &Waiter, serving: impl Future<Output = T>) -> T {
+pub async fn track_target<T>(
+    strike: Option<&Injection>,
+    waiter: &PendingRequest,
+    serving: impl Future<Output = T>,
+) -> T {
     let mut serving = std::pin::pin!(serving);
     std::future::poll_fn(|context| {
         let polled = serving.as_mut().poll(context);
-        if let Some((strike, (call, visit))) = strike.zip(waiter.place.get()) {
-            strike.aim(Aim::Visit { call, visit });
+        if let Some((strike, (call, visit))) = strike.zip(waiter.attachment.get()) {
+            strike.set_target(FaultTarget::Visit { call, visit });
         }
         polled
     })

@@ -15,46 +15,46 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-use super::session::Station;
+use super::session::TapSession;
 use super::{prior_calls, warn};
 use crate::engine::Digest;
 use crate::journal::{Event, Faults};
 use crate::protocol::jsonrpc::Message;
-use crate::protocol::mcp::{self, Asking, Id};
-use crate::runtime::{Asked, Error, Tape};
+use crate::protocol::mcp::{self, Id, ParsedRequest};
+use crate::runtime::{Error, JournalSink, RequestIdentity};
 use crate::util::text::plural;
-pub(super) use injection::{Strike, following};
+pub(super) use injection::{Injection, track_target};
 pub use rule::{Failure, Kind, Rule};
 
 const MAX_RULES: usize = 64;
 /// How many struck requests may be under way at once. Past this, requests pass unharmed.
-const MAX_STRIKES: usize = 1_024;
+const MAX_INJECTIONS: usize = 1_024;
 
 pub(super) struct Injector {
     /// Whether any rule has strikes left. It is all that a tap without faults ever looks at.
-    is_armed: AtomicBool,
+    has_active_rules: AtomicBool,
     state: Mutex<State>,
     /// The recording, and the identity of its peer.
-    tape: Option<(Arc<Tape>, Digest)>,
+    sink: Option<(Arc<JournalSink>, Digest)>,
     is_stdio: bool,
 }
 
 #[derive(Default)]
 struct State {
-    slots: Vec<Slot>,
+    rules: Vec<RuleState>,
     /// Counts the sets of rules, so that a strike is never given back to a later set.
-    edition: u64,
-    last_strike: u64,
-    under_way: usize,
+    version: u64,
+    last_injection: u64,
+    in_progress: usize,
     /// Each fault in an earlier tap whose call the agent may still retry, as its request and its kind.
     earlier: Vec<(Digest, String)>,
 }
 
-struct Slot {
+struct RuleState {
     rule: Rule,
     glob: WildMatch,
     /// How often it has struck, or been spared the trouble by an earlier tap.
-    strikes: u64,
+    injections: u64,
 }
 
 /// Refuses rules that a tap cannot take.
@@ -69,12 +69,12 @@ pub(super) fn check(rules: &[Rule], is_stdio: bool) -> Result<(), Error> {
 
 impl Injector {
     /// Begins with rules that have passed [`check`].
-    pub fn new(station: Option<&Station>, rules: &[Rule], is_stdio: bool) -> Arc<Injector> {
-        let tape = station.map(|station| (station.recorder.tape.clone(), station.address.identity));
-        let injector = Injector { is_armed: false.into(), state: Mutex::default(), tape, is_stdio };
+    pub fn new(station: Option<&TapSession>, rules: &[Rule], is_stdio: bool) -> Arc<Injector> {
+        let tape = station.map(|station| (station.recorder.sink.clone(), station.address.identity));
+        let injector = Injector { has_active_rules: false.into(), state: Mutex::default(), sink: tape, is_stdio };
         if !rules.is_empty() {
             let earlier = station.and_then(|it| prior_calls::faults(&it.recorder, it.address.identity).ok());
-            injector.arm(rules.to_vec(), earlier.unwrap_or_default());
+            injector.install(rules.to_vec(), earlier.unwrap_or_default());
         }
         Arc::new(injector)
     }
@@ -85,45 +85,56 @@ impl Injector {
         let rules: Vec<Rule> = rules.iter().map(parse).collect::<Result<_, Error>>()?;
         check(&rules, self.is_stdio)?;
         let told = if rules.is_empty() { "faults cleared".into() } else { plural(rules.len(), "fault rule") + " set" };
-        self.arm(rules, Vec::new());
+        self.install(rules, Vec::new());
         Ok(told)
     }
 
-    fn arm(&self, rules: Vec<Rule>, earlier: Vec<(Digest, String)>) {
+    fn install(&self, rules: Vec<Rule>, earlier: Vec<(Digest, String)>) {
         let mut state = self.state();
-        let slot = |rule: Rule| Slot { glob: WildMatch::new(&rule.armed.tools), rule, strikes: 0 };
-        (state.slots, state.earlier) = (rules.into_iter().map(slot).collect(), earlier);
-        state.edition += 1;
+        let slot = |rule: Rule| RuleState { glob: WildMatch::new(&rule.active.tools), rule, injections: 0 };
+        (state.rules, state.earlier) = (rules.into_iter().map(slot).collect(), earlier);
+        state.version += 1;
         self.publish(&state);
     }
 
-    pub fn is_armed(&self) -> bool {
-        self.is_armed.load(SeqCst)
+    pub fn has_active_rules(&self) -> bool {
+        self.has_active_rules.load(SeqCst)
     }
 
     /// The strike for an MCP message and its id, if it is one request for work and a rule wants it.
-    pub fn strike_message(self: &Arc<Injector>, bytes: &[u8]) -> Option<(Strike, Id)> {
-        let text = readable(bytes);
+    pub fn inject_message(self: &Arc<Injector>, bytes: &[u8]) -> Option<(Injection, Id)> {
+        let text = decode_lenient(bytes);
         let messages = Message::parse(&text);
         let message = messages.first().filter(|_| !text.trim_start().starts_with('['))?;
-        let asking = Asking::new(message);
+        let asking = ParsedRequest::new(message);
         let id = message.id.filter(|_| mcp::is_work(asking.method))?;
-        Some((self.strike(asking.method, &asking.name(), || asking.arguments())?, Id::of(id)))
+        Some((self.inject(asking.method, &asking.name(), || asking.arguments())?, Id::of(id)))
     }
 
     /// Takes one strike from the first rule that matches a call's name and has any left.
-    pub fn strike(self: &Arc<Injector>, method: &str, name: &str, arguments: impl FnOnce() -> Value) -> Option<Strike> {
+    pub fn inject(
+        self: &Arc<Injector>,
+        method: &str,
+        name: &str,
+        arguments: impl FnOnce() -> Value,
+    ) -> Option<Injection> {
         let mut state = self.state();
-        if let Some((tape, peer)) = self.tape.as_ref().filter(|_| !state.earlier.is_empty()) {
-            let asked = Asked { peer: *peer, method, name, arguments: &arguments(), key_at: &[] };
+        if let Some((tape, peer)) = self.sink.as_ref().filter(|_| !state.earlier.is_empty()) {
+            let asked = RequestIdentity { peer: *peer, method, name, arguments: &arguments(), key_at: &[] };
             self.carry_over(&mut state, name, &tape.fingerprints(&asked, None).unwrap_or_default());
         }
-        let number = state.slots.iter().position(|slot| slot.wants(name)).filter(|_| state.under_way < MAX_STRIKES)?;
-        (state.last_strike, state.under_way) = (state.last_strike + 1, state.under_way + 1);
-        if state.slots[number].spend() {
+        let number =
+            state.rules.iter().position(|slot| slot.matches(name)).filter(|_| state.in_progress < MAX_INJECTIONS)?;
+        (state.last_injection, state.in_progress) = (state.last_injection + 1, state.in_progress + 1);
+        if state.rules[number].spend() {
             self.publish(&state);
         }
-        Some(Strike::new(self.clone(), state.last_strike, state.slots[number].rule.clone(), (state.edition, number)))
+        Some(Injection::new(
+            self.clone(),
+            state.last_injection,
+            state.rules[number].rule.clone(),
+            (state.version, number),
+        ))
     }
 
     /// An agent that restarts its server restarts this tap with the same rules. If they began
@@ -132,27 +143,29 @@ impl Injector {
         let met: Vec<(Digest, String)> =
             state.earlier.extract_if(.., |(earlier, _)| requests.contains(earlier)).collect();
         for (_, kind) in met {
-            let slot = state.slots.iter_mut().find(|slot| slot.wants(name) && slot.rule.armed.kind == kind);
-            if slot.is_some_and(Slot::spend) {
+            let slot = state.rules.iter_mut().find(|slot| slot.matches(name) && slot.rule.active.kind == kind);
+            if slot.is_some_and(RuleState::spend) {
                 warn(&format!("This call met the fault {kind} in an earlier tap, which counts as a strike here."));
                 self.publish(state);
             }
         }
     }
 
-    fn give_back(&self, (edition, number): (u64, usize)) {
+    fn refund(&self, (edition, number): (u64, usize)) {
         let mut state = self.state();
-        if state.edition == edition {
-            let Slot { rule, strikes, .. } = &mut state.slots[number];
+        if state.version == edition {
+            let RuleState { rule, injections: strikes, .. } = &mut state.rules[number];
             *strikes -= 1;
-            rule.armed.left = rule.armed.left.map(|left| left + 1);
+            rule.active.left = rule.active.left.map(|left| left + 1);
             self.publish(&state);
         }
     }
 
     /// Says which rules never struck, since a test that met no fault has shown nothing.
     pub fn close(&self) {
-        for Slot { rule: Rule { armed, .. }, .. } in self.state().slots.iter().filter(|slot| slot.strikes == 0) {
+        for RuleState { rule: Rule { active: armed, .. }, .. } in
+            self.state().rules.iter().filter(|slot| slot.injections == 0)
+        {
             warn(&format!(
                 "The fault `{}:{}` never struck. TOOL matches the names that `indoubt calls` shows.",
                 armed.tools, armed.kind
@@ -162,13 +175,13 @@ impl Injector {
 
     /// This is done under the lock, so that the last such record is the true one.
     fn publish(&self, state: &State) {
-        self.record(Event::Faults(Faults { rules: state.slots.iter().map(|slot| slot.rule.armed.clone()).collect() }));
-        self.is_armed.store(state.slots.iter().any(|slot| !slot.rule.armed.is_spent()), SeqCst);
+        self.record(Event::Faults(Faults { rules: state.rules.iter().map(|slot| slot.rule.active.clone()).collect() }));
+        self.has_active_rules.store(state.rules.iter().any(|slot| !slot.rule.active.is_spent()), SeqCst);
     }
 
     /// A failure to record is sticky, and the next frame reports it.
     fn record(&self, event: Event<'_>) {
-        if let Some((tape, _)) = &self.tape {
+        if let Some((tape, _)) = &self.sink {
             _ = tape.append(event);
         }
     }
@@ -178,22 +191,22 @@ impl Injector {
     }
 }
 
-impl Slot {
-    fn wants(&self, name: &str) -> bool {
-        !self.rule.armed.is_spent() && self.glob.matches(name)
+impl RuleState {
+    fn matches(&self, name: &str) -> bool {
+        !self.rule.active.is_spent() && self.glob.matches(name)
     }
 
     /// Returns whether that changed what is left.
     fn spend(&mut self) -> bool {
-        self.strikes += 1;
-        self.rule.armed.left.as_mut().map(|left| *left -= 1).is_some()
+        self.injections += 1;
+        self.rule.active.left.as_mut().map(|left| *left -= 1).is_some()
     }
 }
 
 /// A message as the fold will read it.
-pub(super) fn readable(bytes: &[u8]) -> Cow<'_, str> {
+pub(super) fn decode_lenient(bytes: &[u8]) -> Cow<'_, str> {
     let text = String::from_utf8_lossy(bytes);
-    crate::protocol::jsonrpc::mend(&text).map_or(text, Cow::Owned)
+    crate::protocol::jsonrpc::replace_non_finite(&text).map_or(text, Cow::Owned)
 }
 
 impl Failure {

@@ -3,8 +3,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::engine::Harm;
-use crate::journal::Armed;
+use crate::engine::FaultEffect;
+use crate::journal::ActiveRule;
 use crate::util::text::{excerpt, nearest, parse_duration};
 
 const MAX_RULE_BYTES: usize = 1_024;
@@ -42,12 +42,12 @@ impl Kind {
         "status-after=CODE",
     ];
 
-    pub fn harm(self) -> Harm {
+    pub fn effect(self) -> FaultEffect {
         match self {
-            Kind::DropRequest | Kind::Refuse(_) => Harm::Stop,
-            Kind::DropReply | Kind::Disconnect | Kind::Replace(_) => Harm::Loss,
-            Kind::Delay(_) => Harm::Delay,
-            Kind::Duplicate => Harm::Echo,
+            Kind::DropRequest | Kind::Refuse(_) => FaultEffect::Stop,
+            Kind::DropReply | Kind::Disconnect | Kind::Replace(_) => FaultEffect::Loss,
+            Kind::Delay(_) => FaultEffect::Delay,
+            Kind::Duplicate => FaultEffect::Echo,
         }
     }
 
@@ -95,7 +95,7 @@ impl FromStr for Kind {
 
 #[derive(Clone, Debug)]
 pub struct Rule {
-    pub armed: Armed,
+    pub active: ActiveRule,
     pub kind: Kind,
 }
 
@@ -103,11 +103,11 @@ impl Rule {
     /// Refuses a rule that needs HTTP, for a tap that is on stdio.
     pub fn check_for_stdio(&self) -> Result<(), String> {
         let Some(Failure::Status(_)) = self.kind.failure() else { return Ok(()) };
-        let instead = if self.kind.harm() == Harm::Stop { "error" } else { "error-after" };
+        let instead = if self.kind.effect() == FaultEffect::Stop { "error" } else { "error-after" };
         Err(format!(
             "the fault `{}:{}` needs HTTP, and this tap is on stdio, which has no statuses.\n\
              Use {instead}=CODE, or tap an HTTP server with --listen and --to.",
-            self.armed.tools, self.armed.kind
+            self.active.tools, self.active.kind
         ))
     }
 }
@@ -132,7 +132,7 @@ impl FromStr for Rule {
         if tools.is_empty() {
             return Err("it names no tool; for every call, begin it with `*`".into());
         }
-        Ok(Rule { kind: kind.parse()?, armed: Armed { tools: tools.into(), kind: kind.into(), left } })
+        Ok(Rule { kind: kind.parse()?, active: ActiveRule { tools: tools.into(), kind: kind.into(), left } })
     }
 }
 
@@ -149,7 +149,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> String {
-        text.parse::<Rule>().map_or_else(|problem| problem, |it| format!("{} {:?}", it.armed, it.kind))
+        text.parse::<Rule>().map_or_else(|problem| problem, |it| format!("{} {:?}", it.active, it.kind))
     }
 
     #[test]
@@ -162,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_rule_is_told_what_would_do() {
+    fn the_error_for_a_bad_rule_says_how_to_fix_it() {
         for (text, hint) in [
             ("drop-reply", "TOOL:KIND"),
             ("drop-reply:2", "TOOL:KIND"),

@@ -28,7 +28,7 @@ impl Match {
         let is_in_doubt = call.state() == State::InDoubt;
         let may_run = call.is_active() || call.runs().max > 0;
         let can_double = matches!(call.contract(), (Contract::Unsafe | Contract::AtMostOnce, _));
-        (may_run && can_double && !(is_in_doubt && call.has_lapsed(now))).then(|| Match {
+        (may_run && can_double && !(is_in_doubt && call.has_block_expired(now))).then(|| Match {
             call: call.id,
             opened: call.opened.wall,
             is_unsettled: is_in_doubt || call.is_active(),

@@ -4,26 +4,26 @@ use std::time::Duration;
 
 use super::Guard;
 use super::challenge::{BATCH_WINDOW, Match};
-use super::write::{Kind, Write};
-use crate::engine::guard::Telling;
+use super::write::{GuardedRequest, RequestKind};
+use crate::engine::guard::GuardResponse;
 use crate::engine::{Acceptance, Call, CallId, Caller, Contract, Digest, Goal, Key, Moment, Relation, State, Time};
-use crate::journal::{Event, Frame, Note, SameCaller, Step};
-use crate::runtime::{Error, Job, Plan, Probed, probe_credential};
-use crate::session::{Handle, Index, Session};
-use crate::tap::prior_calls::{self, Neighbours};
+use crate::journal::{ClientRequestStep, Event, Frame, Note, SameCaller};
+use crate::runtime::{CallDriver, CallSpec, CredentialCheck, Error, probe_credential};
+use crate::session::{CallLocator, Index, Session};
+use crate::tap::prior_calls::{self, SessionCache};
 use crate::tap::reply;
-use crate::tap::session::Station;
+use crate::tap::session::TapSession;
 
 /// How often a call that is under way in another tap is looked at.
 const POLL: Duration = Duration::from_millis(50);
 
-pub(super) enum Arrived {
+pub(super) enum Matched {
     /// The numbers of the request's call, and of its visit to that call.
-    Placed { call: usize, visit: usize },
+    Attached { call: usize, visit: usize },
     /// The agent left, or its time ran out while its call was still under way in another tap.
-    Unplaced,
+    Unattached,
     /// It is not sent, and belongs to no call.
-    TurnedAway(Telling, &'static str),
+    Rejected(GuardResponse, &'static str),
 }
 
 /// What keeps a request from getting a place, other than a call that is under way in another tap.
@@ -33,70 +33,78 @@ enum Obstacle {
     UnknownCaller(Match),
 }
 
-struct Arrival<'a> {
+struct RetryMatcher<'a> {
     guard: &'a Guard,
-    station: &'a Station,
-    request: &'a Write<'a>,
+    session: &'a TapSession,
+    request: &'a GuardedRequest<'a>,
     caller: &'a Caller,
     /// What the server made of the caller's credential, once it has been asked.
-    probed: Option<Probed>,
+    probed: Option<CredentialCheck>,
     /// A call in another tap that was found under way, and whether its outcome could pose then.
-    awaited: Option<(Handle, bool)>,
+    awaited: Option<(CallLocator, bool)>,
     /// It could be the answer to an open question, and so no other call's outcome may pose as its own.
     may_be_input: bool,
 }
 
 impl Guard {
     /// Records the request's visit to its call.
-    pub(super) async fn arrive(
+    pub(super) async fn match_request(
         &self,
-        station: &Station,
-        request: &Write<'_>,
+        station: &TapSession,
+        request: &GuardedRequest<'_>,
         caller: &Caller,
-    ) -> Result<Arrived, Error> {
-        let (recorder, waiter) = (&station.recorder, request.waiter);
-        let mut arrival =
-            Arrival { guard: self, station, request, caller, probed: None, awaited: None, may_be_input: false };
+    ) -> Result<Matched, Error> {
+        let (recorder, waiter) = (&station.recorder, request.pending);
+        let mut arrival = RetryMatcher {
+            guard: self,
+            session: station,
+            request,
+            caller,
+            probed: None,
+            awaited: None,
+            may_be_input: false,
+        };
 
         // The index is held throughout, so of several guards that get one retry, one takes it over.
-        while waiter.place.get().is_none() {
-            match self.with_index(station, |index| arrival.place(index))? {
+        while waiter.attachment.get().is_none() {
+            match self.with_index(station, |index| arrival.try_match(index))? {
                 Some(Obstacle::UnprovenCredential) => {
-                    let is_agent = matches!(request.kind, Kind::Send { .. });
+                    let is_agent = matches!(request.kind, RequestKind::Send { .. });
                     arrival.probed = Some(probe_credential(request.connection, is_agent).await?);
                     continue;
                 }
                 Some(Obstacle::UnknownCaller(earlier)) => return arrival.challenge(earlier).await,
                 None => {}
             }
-            match waiter.place.get() {
+            match waiter.attachment.get() {
                 Some(_) => {}
                 None if waiter.aborts.get().is_some() || self.is_hung_up.get() || request.is_overdue() => break,
                 None => tokio::time::sleep(POLL).await,
             }
         }
-        let call = waiter.place.get().map(|(call, _)| call);
+        let call = waiter.attachment.get().map(|(call, _)| call);
         recorder.record_frame(station.link, request.text.as_bytes(), |frame| Event::Ask(Frame { call, ..frame }))?;
         if waiter.may_have_left.get() {
-            self.suspect(waiter);
+            self.mark_possibly_left(waiter);
         }
-        waiter.aborts.take().into_iter().for_each(|aborts| self.leave(waiter, aborts));
-        let place = waiter.place.get().and_then(|(call, visit)| Some((recorder.session().fold.number(call)?, visit)));
-        Ok(place.map_or(Arrived::Unplaced, |(call, visit)| Arrived::Placed { call, visit }))
+        waiter.aborts.take().into_iter().for_each(|aborts| self.client_left(waiter, aborts));
+        let place =
+            waiter.attachment.get().and_then(|(call, visit)| Some((recorder.session().state.call_index(call)?, visit)));
+        Ok(place.map_or(Matched::Unattached, |(call, visit)| Matched::Attached { call, visit }))
     }
 
     /// What a retry is told in place of another attempt, if the operator has since sent an equal write by hand.
-    pub(super) fn forestall(
+    pub(super) fn blocked_by_manual_call(
         &self,
-        station: &Station,
+        station: &TapSession,
         number: usize,
         requests: &[Digest],
         caller: &Caller,
-    ) -> Result<Option<(Telling, String)>, Error> {
+    ) -> Result<Option<(GuardResponse, String)>, Error> {
         let recorder = &station.recorder;
         let can_double = matches!(recorder.call(number).contract(), (Contract::Unsafe | Contract::AtMostOnce, _));
         let find = |index: &Index| {
-            self.neighbours.borrow_mut().stand_in(
+            self.other_sessions.borrow_mut().find_manual_duplicate(
                 index,
                 &recorder.session(),
                 &recorder.call(number),
@@ -108,11 +116,11 @@ impl Guard {
         let Some(other) = can_double.then(|| self.with_index(station, find)).transpose()?.flatten() else {
             return Ok(None);
         };
-        let (telling, advice) = match (other.state(), recorder.call(number).resting_state()) {
-            (State::Held | State::Running, _) => (Telling::Unknown, "Its outcome is not known yet."),
-            (State::InDoubt, _) => (Telling::Unknown, "Do not send it again. Tell the user, who can settle it."),
-            (_, State::InDoubt) => (Telling::AlreadyRan, "An earlier attempt of yours may have run too."),
-            _ => (Telling::AlreadyRan, "If you mean to run it once more, send it again."),
+        let (telling, advice) = match (other.state(), recorder.call(number).idle_state()) {
+            (State::Held | State::Running, _) => (GuardResponse::Unknown, "Its outcome is not known yet."),
+            (State::InDoubt, _) => (GuardResponse::Unknown, "Do not send it again. Tell the user, who can settle it."),
+            (_, State::InDoubt) => (GuardResponse::AlreadyRan, "An earlier attempt of yours may have run too."),
+            _ => (GuardResponse::AlreadyRan, "If you mean to run it once more, send it again."),
         };
         let (id, peer) = (recorder.call(number).id, station.address.identity);
         let text = format!("the agent's retry was not sent, because the equal call {} was made by hand", other.id);
@@ -132,39 +140,41 @@ impl Guard {
 
     pub(super) fn with_index<T>(
         &self,
-        station: &Station,
+        station: &TapSession,
         action: impl FnOnce(&Index) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let open = || Neighbours::index(&station.recorder, station.address.identity);
+        let open = || SessionCache::index(&station.recorder, station.address.identity);
         let mut index = self.index.take().map_or_else(open, Ok)?;
-        index.held(action).inspect(|_| _ = self.index.replace(Some(index)))
+        index.with_lock(action).inspect(|_| _ = self.index.replace(Some(index)))
     }
 }
 
-impl Arrival<'_> {
+impl RetryMatcher<'_> {
     /// Gives the request a place, unless it has to wait for another tap.
-    fn place(&mut self, index: &Index) -> Result<Option<Obstacle>, Error> {
-        let (recorder, now) = (&self.station.recorder, self.station.recorder.now());
-        let Write { fingerprint, kind, round, .. } = *self.request;
+    fn try_match(&mut self, index: &Index) -> Result<Option<Obstacle>, Error> {
+        let (recorder, now) = (&self.session.recorder, self.session.recorder.now());
+        let GuardedRequest { fingerprint, kind, round, .. } = *self.request;
         let asker_among = |fits: &dyn Fn(&Call) -> bool| {
-            round.and_then(|round| recorder.session().fold.continued_by(fingerprint, round, fits))
+            round.and_then(|round| recorder.session().state.continued_by(fingerprint, round, fits))
         };
         if asker_among(&|call| self.needs_probe(call)).is_some() {
             return Ok(Some(Obstacle::UnprovenCredential));
         }
         let asker = asker_among(&|call| self.relation(call) == Relation::Same);
         self.may_be_input = asker.is_some();
-        if kind == Kind::Read {
-            return asker.map_or_else(|| self.begin().map(drop), |number| self.carry_on(number)).map(|()| None);
+        if kind == RequestKind::Read {
+            return asker
+                .map_or_else(|| self.begin().map(drop), |number| self.continue_with_input(number))
+                .map(|()| None);
         }
-        let elsewhere = self.guard.neighbours.borrow_mut().equal(
+        let elsewhere = self.guard.other_sessions.borrow_mut().equal_calls(
             index,
             &self.request.fingerprints,
             &recorder.session(),
             now.wall,
         )?;
         let (mut needs_probe, mut unknown) = (false, Vec::new());
-        self.for_each_precedent(&elsewhere, now, |call, then| {
+        self.for_each_prior_call(&elsewhere, now, |call, then| {
             needs_probe |= self.needs_probe(call);
             if self.relation(call) == Relation::Unknown {
                 unknown.extend(Match::new(call, self.caller, then));
@@ -175,24 +185,24 @@ impl Arrival<'_> {
         }
         // Input that comes again must not be taken for the answer to an equal call's question.
         if let Some(round) = round
-            && self.rejoin(index, &elsewhere, now, |call| call.has_had(round))?
+            && self.attach_as_retry(index, &elsewhere, now, |call| call.has_received_input(round))?
         {
             return Ok(None);
         }
         if let Some(number) = asker {
-            return self.carry_on(number).map(|()| None);
+            return self.continue_with_input(number).map(|()| None);
         }
-        if self.rejoin(index, &elsewhere, now, |_| true)? {
+        if self.attach_as_retry(index, &elsewhere, now, |_| true)? {
             return Ok(None);
         }
-        let arrived = now.wall - now.steady.since(recorder.tape.time_of(self.request.waiter.came));
+        let arrived = now.wall - now.steady.since(recorder.sink.time_of(self.request.pending.received_at));
         if let Some(earlier) = Match::decisive(&unknown)
             && !earlier.is_cleared(index, fingerprint, self.caller, arrived)?
         {
             return Ok(Some(Obstacle::UnknownCaller(earlier)));
         }
         let id = self.begin()?;
-        self.note(index, id, now.wall).map(|()| None)
+        self.index_write(index, id, now.wall).map(|()| None)
     }
 
     fn relation(&self, call: &Call) -> Relation {
@@ -200,7 +210,7 @@ impl Arrival<'_> {
     }
 
     fn acceptance(&self) -> Acceptance {
-        if self.probed == Some(Probed::Accepted) { Acceptance::Accepted } else { Acceptance::Unproven }
+        if self.probed == Some(CredentialCheck::Accepted) { Acceptance::Accepted } else { Acceptance::Unproven }
     }
 
     fn needs_probe(&self, call: &Call) -> bool {
@@ -209,43 +219,45 @@ impl Arrival<'_> {
 
     /// Visits each call that the request would be a retry of if all callers were the same, with the present on
     /// that call's clock.
-    fn for_each_precedent(&self, elsewhere: &[Handle], now: Moment, mut visit: impl FnMut(&Call, Time)) {
-        let (recorder, (key, message_key)) = (&self.station.recorder, self.request.keys());
-        let (own, asked) = (recorder.session(), recorder.tape.time_of(self.request.waiter.came));
+    fn for_each_prior_call(&self, elsewhere: &[CallLocator], now: Moment, mut visit: impl FnMut(&Call, Time)) {
+        let (recorder, (key, message_key)) = (&self.session.recorder, self.request.keys());
+        let (own, asked) = (recorder.session(), recorder.sink.time_of(self.request.pending.received_at));
         for fingerprint in self.request.fingerprints.iter().copied() {
-            for call in
-                own.fold.candidates(fingerprint).filter(|call| call.absence(asked).is_some() && call.fits_key(key))
+            for call in own
+                .state
+                .retry_candidates(fingerprint)
+                .filter(|call| call.missed_result(asked).is_some() && call.matches_key(key))
             {
                 visit(call, now.steady);
             }
             for relation in [Relation::Same, Relation::Unknown] {
                 let fits = |call: &Call| call.callers.relation(self.caller, Acceptance::Accepted) == relation;
-                if let Some(number) = own.fold.resent_by(self.station.address.identity, fingerprint, message_key, fits)
+                if let Some(number) = own.state.resent_by(self.session.address.identity, fingerprint, message_key, fits)
                 {
                     visit(&own.calls()[number], now.steady);
                 }
             }
         }
-        let neighbours = self.guard.neighbours.borrow();
+        let neighbours = self.guard.other_sessions.borrow();
         for (session, call, then) in elsewhere.iter().filter_map(|handle| neighbours.get(handle, now.wall)) {
             let is_unseen = is_unseen(session, call, then - now.steady.since(asked));
-            if is_resent(call, message_key) || (is_unseen && call.fits_key(key)) {
+            if is_resent(call, message_key) || (is_unseen && call.matches_key(key)) {
                 visit(call, then);
             }
         }
     }
 
     /// Answers a request that may be the retry of an unknown caller's call.
-    async fn challenge(&self, earlier: Match) -> Result<Arrived, Error> {
-        let Arrival { guard, station, request, .. } = self;
-        guard.note(request.text, |frame| Event::Ask(frame));
-        if self.probed == Some(Probed::Refused) {
+    async fn challenge(&self, earlier: Match) -> Result<Matched, Error> {
+        let RetryMatcher { guard, session: station, request, .. } = self;
+        guard.record_frame(request.text, |frame| Event::Ask(frame));
+        if self.probed == Some(CredentialCheck::Refused) {
             let text = "This call was not sent, because the server does not accept its credential or its session.";
-            return Ok(Arrived::TurnedAway(Telling::NotRun, text));
+            return Ok(Matched::Rejected(GuardResponse::NotRun, text));
         }
         tokio::time::sleep(BATCH_WINDOW).await;
-        if request.waiter.aborts.get().is_some() {
-            return Ok(Arrived::Unplaced);
+        if request.pending.aborts.get().is_some() {
+            return Ok(Matched::Unattached);
         }
         let text =
             format!("a request was not sent, because it equals call {}, whose caller may be the same", earlier.call);
@@ -253,41 +265,41 @@ impl Arrival<'_> {
         if !earlier.blocks() {
             let now = station.recorder.now().wall;
             let add = |index: &Index| Ok(index.add_challenge(request.fingerprint, earlier.call, self.caller, now)?);
-            request.waiter.challenge.set(Some(guard.with_index(station, add)?));
+            request.pending.challenge.set(Some(guard.with_index(station, add)?));
         }
-        Ok(Arrived::TurnedAway(Telling::Unknown, earlier.text()))
+        Ok(Matched::Rejected(GuardResponse::Unknown, earlier.text()))
     }
 
     /// Gives the request to the call that it is a retry of, if one of those that `fit` is that. Returns whether one is.
-    fn rejoin(
+    fn attach_as_retry(
         &mut self,
         index: &Index,
-        elsewhere: &[Handle],
+        elsewhere: &[CallLocator],
         now: Moment,
         fits: impl Fn(&Call) -> bool,
     ) -> Result<bool, Error> {
-        let (recorder, Write { waiter, .. }) = (&self.station.recorder, self.request);
+        let (recorder, GuardedRequest { pending: waiter, .. }) = (&self.session.recorder, self.request);
         // Whether the agent had seen an outcome is a question about when it asked.
-        let asked = recorder.tape.time_of(waiter.came);
+        let asked = recorder.sink.time_of(waiter.received_at);
         let (key, message_key) = self.request.keys();
         let (caller, acceptance) = (self.caller, self.acceptance());
         let is_callers = |call: &Call| call.callers.relation(caller, acceptance) == Relation::Same;
-        let fits = |call: &Call| call.fits_key(key) && is_callers(call) && fits(call);
+        let fits = |call: &Call| call.matches_key(key) && is_callers(call) && fits(call);
 
         let own = self.request.fingerprints.iter().copied().find_map(|fingerprint| {
             let resent =
-                recorder.session().fold.resent_by(self.station.address.identity, fingerprint, message_key, is_callers);
-            resent.or(recorder.session().fold.retried_among(fingerprint, asked, fits))
+                recorder.session().state.resent_by(self.session.address.identity, fingerprint, message_key, is_callers);
+            resent.or(recorder.session().state.retried_among(fingerprint, asked, fits))
         });
         let own = own.filter(|number| elsewhere.iter().all(|handle| handle.call != recorder.call(*number).id));
         if let Some(number) = own {
-            let may_pose = self.may_pose(index, &recorder.session(), &recorder.call(number), now.steady)?;
-            let (id, visits) = (recorder.call(number).id, recorder.call(number).visits().len());
-            self.visit(id, visits, may_pose)?;
-            return self.note(index, id, now.wall).map(|()| true);
+            let may_pose = self.can_reuse_result(index, &recorder.session(), &recorder.call(number), now.steady)?;
+            let (id, visits) = (recorder.call(number).id, recorder.call(number).client_requests().len());
+            self.attach(id, visits, may_pose)?;
+            return self.index_write(index, id, now.wall).map(|()| true);
         }
 
-        let neighbours = self.guard.neighbours.borrow();
+        let neighbours = self.guard.other_sessions.borrow();
         for handle in elsewhere {
             let Some((session, call, then)) = neighbours.get(handle, now.wall) else { continue };
             let awaited = self.awaited.as_ref().filter(|(awaited, _)| awaited.call == handle.call).map(|(_, it)| *it);
@@ -296,58 +308,60 @@ impl Arrival<'_> {
             if awaited.is_none() && !is_resent && !(is_unseen && fits(call)) {
                 continue;
             }
-            let may_pose = awaited.map_or_else(|| self.may_pose(index, session, call, then), Ok)?;
+            let may_pose = awaited.map_or_else(|| self.can_reuse_result(index, session, call, then), Ok)?;
             // Only the tap that holds an attempt's connection can hear its answer.
-            if session.is_live && (call.is_active() || (call.open_attempt().is_some() && !call.has_lapsed(then))) {
+            if session.is_live && (call.is_active() || (call.open_attempt().is_some() && !call.has_block_expired(then)))
+            {
                 self.awaited = Some((handle.clone(), may_pose));
                 return Ok(true);
             }
             let generation = prior_calls::inherit(recorder, session, call, self.request.fingerprint)?;
-            self.visit(call.id, 0, may_pose)?;
-            self.station.claim(handle.clone(), generation);
-            return self.note(index, call.id, now.wall).map(|()| true);
+            self.attach(call.id, 0, may_pose)?;
+            self.session.claim(handle.clone(), generation);
+            return self.index_write(index, call.id, now.wall).map(|()| true);
         }
         Ok(false)
     }
 
     /// After a write A, another write B and then A again, the second A may well be meant.
-    fn may_pose(&self, index: &Index, session: &Session, call: &Call, now: Time) -> Result<bool, Error> {
-        let last = session.fold.last();
+    fn can_reuse_result(&self, index: &Index, session: &Session, call: &Call, now: Time) -> Result<bool, Error> {
+        let last = session.state.last_moment();
         let since = last.wall - last.steady.since(call.opened.steady);
-        let has_left = call.may_pose(now) || (is_deserted(session, call) && call.visits().len() == 1);
+        let has_left =
+            call.can_reuse_result(now) || (has_client_hung_up(session, call) && call.client_requests().len() == 1);
         Ok(has_left
             && !self.may_be_input
-            && !index.has_other_write(call.subject.identity, self.request.fingerprint, since)?)
+            && !index.has_other_write(call.target.identity, self.request.fingerprint, since)?)
     }
 
     /// The agent brings the input that the tool asked for. That is no retry, so it goes as it is,
     /// with the key and the approval of the first round.
-    fn carry_on(&self, number: usize) -> Result<(), Error> {
-        let recorder = &self.station.recorder;
-        let (id, visits) = (recorder.call(number).id, recorder.call(number).visits().len());
-        self.visit(id, visits, true)?;
-        self.request.refill(self.station, number)?;
-        Job::resume(self.request.connection, number, Goal::Force, self.request.plan())?;
-        Ok(self.guard.step(self.request.waiter, Step::Ordered)?)
+    fn continue_with_input(&self, number: usize) -> Result<(), Error> {
+        let recorder = &self.session.recorder;
+        let (id, visits) = (recorder.call(number).id, recorder.call(number).client_requests().len());
+        self.attach(id, visits, true)?;
+        self.request.restore_arguments(self.session, number)?;
+        CallDriver::resume(self.request.connection, number, Goal::Force, self.request.plan())?;
+        Ok(self.guard.record_step(self.request.pending, ClientRequestStep::Ordered)?)
     }
 
     fn begin(&self) -> Result<CallId, Error> {
         let key = Some(self.request.key.clone().unwrap_or_else(|| uuid::Uuid::new_v4().into()));
-        let id = Job::begin(
+        let id = CallDriver::begin(
             self.request.connection,
-            Plan { arguments: self.request.arguments.clone(), key, ..self.request.plan() },
+            CallSpec { arguments: self.request.arguments.clone(), key, ..self.request.plan() },
         )?
         .id;
-        self.visit(id, 0, false)?;
-        self.guard.step(self.request.waiter, Step::Ordered)?;
+        self.attach(id, 0, false)?;
+        self.guard.record_step(self.request.pending, ClientRequestStep::Ordered)?;
         Ok(id)
     }
 
-    fn visit(&self, call: CallId, number: usize, may_pose: bool) -> Result<(), Error> {
-        self.request.waiter.place.set(Some((call, number)));
-        let waited_ms = u64::try_from(self.request.waiter.came.elapsed().as_millis()).unwrap_or(u64::MAX);
-        self.guard.step(self.request.waiter, Step::Came { may_pose, waited_ms })?;
-        let recorder = &self.station.recorder;
+    fn attach(&self, call: CallId, number: usize, may_pose: bool) -> Result<(), Error> {
+        self.request.pending.attachment.set(Some((call, number)));
+        let waited_ms = u64::try_from(self.request.pending.received_at.elapsed().as_millis()).unwrap_or(u64::MAX);
+        self.guard.record_step(self.request.pending, ClientRequestStep::Came { may_pose, waited_ms })?;
+        let recorder = &self.session.recorder;
         if recorder.session().call(call).is_some_and(|call| !call.callers.contains(self.caller)) {
             recorder.record(Event::Caller(SameCaller { call, caller: self.caller.clone() }))?;
         }
@@ -355,16 +369,16 @@ impl Arrival<'_> {
     }
 
     /// If other guards cannot be told of the write, it is withdrawn before the engine gets to send it.
-    fn note(&self, index: &Index, call: CallId, at: Time) -> Result<(), Error> {
+    fn index_write(&self, index: &Index, call: CallId, at: Time) -> Result<(), Error> {
         let noted =
-            index.note_write(self.station.address.identity, self.request.fingerprint, at, &self.station.handle(call));
-        Ok(noted.inspect_err(|_| self.guard.leave(self.request.waiter, false))?)
+            index.record_write(self.session.address.identity, self.request.fingerprint, at, &self.session.handle(call));
+        Ok(noted.inspect_err(|_| self.guard.client_left(self.request.pending, false))?)
     }
 }
 
 /// Whether the client of another tap had missed a call's outcome at a time on that tap's clock.
 fn is_unseen(session: &Session, call: &Call, at: Time) -> bool {
-    call.absence(at).is_some() || is_deserted(session, call)
+    call.missed_result(at).is_some() || has_client_hung_up(session, call)
 }
 
 fn is_resent(call: &Call, message_key: Option<&Key>) -> bool {
@@ -372,6 +386,9 @@ fn is_resent(call: &Call, message_key: Option<&Key>) -> bool {
 }
 
 /// Whether a guard is still serving a request of an agent that has hung up, as at a restart.
-fn is_deserted(session: &Session, call: &Call) -> bool {
-    session.fold.is_hung_up && !call.is_moved && !call.visits().is_empty() && call.is_under_way()
+fn has_client_hung_up(session: &Session, call: &Call) -> bool {
+    session.state.is_client_disconnected
+        && !call.is_moved
+        && !call.client_requests().is_empty()
+        && call.is_in_progress()
 }

@@ -41,7 +41,7 @@ impl Purpose {
         struct Envelope {
             method: String,
         }
-        let is_work = match a2a_sends::asking(request) {
+        let is_work = match a2a_sends::parse_request(request) {
             Some(asking) => asking.op.is_send(),
             None => serde_json::from_slice::<Envelope>(&request.body).is_ok_and(|body| body.method == "tools/call"),
         };
@@ -57,7 +57,7 @@ impl Proxy {
     /// Returns the caller of a request, and remembers how to make another in its name.
     pub(super) fn identify(&self, request: &Request) -> Caller {
         let Request { url, headers, .. } = request;
-        if let Some(asking) = a2a_sends::asking(request) {
+        if let Some(asking) = a2a_sends::parse_request(request) {
             let route = Route::of(&asking, request);
             let caller = self.hasher.of_request(&route.endpoint(), headers, None);
             if !asking.op.is_card() {
@@ -75,7 +75,7 @@ impl Proxy {
             }
             None => self.hasher.of_request(url, headers, headers.get(SESSION_HEADER).map(|id| id.as_bytes())),
         };
-        if request.method == Method::POST && !self.is_aside(request) {
+        if request.method == Method::POST && !self.is_unrelated(request) {
             self.clients.note_request(&caller, url, headers, None);
         }
         caller

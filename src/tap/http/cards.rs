@@ -9,7 +9,7 @@ use tokio::task::spawn_local;
 use url::{Position, Url};
 
 use super::a2a_sends::{self, Route};
-use super::{Body, Proxy, Responder, relabelled, whole};
+use super::{Body, Proxy, Responder, buffered_response, json_response};
 use crate::config::{Address, Endpoint, Target};
 use crate::journal::Event;
 use crate::net::MAX_FRAME_BYTES;
@@ -20,8 +20,8 @@ use crate::runtime::{is_same_origin, may_carry_credential};
 use crate::tap::{reply, warn};
 
 /// Below this path, each origin that a card has named has a number.
-const DETOUR: &str = "/.indoubt/";
-const MAX_DETOURS: usize = 16;
+const CARD_ORIGIN_PREFIX: &str = "/.indoubt/";
+const MAX_CARD_ORIGINS: usize = 16;
 
 impl Proxy {
     /// Forwards a request for a card. The client reached the tap as `host`.
@@ -51,7 +51,7 @@ impl Proxy {
                 body = rewritten.into();
             }
         }
-        _ = responder.send(relabelled(head.status.as_u16(), head.headers, body));
+        _ = responder.send(buffered_response(head.status.as_u16(), head.headers, body));
     }
 
     /// The path at which the tap stands for a URL.
@@ -60,17 +60,17 @@ impl Proxy {
         if is_same_origin(url, &self.to) && (url.path() != "/" || self.to.path() == "/") {
             return Some(rest.to_owned());
         }
-        let mut detours = self.detours.borrow_mut();
+        let mut detours = self.card_origins.borrow_mut();
         let known = detours.iter().position(|(origin, _)| origin.origin() == url.origin());
-        if known.is_none() && detours.len() < MAX_DETOURS && matches!(url.scheme(), "http" | "https") {
+        if known.is_none() && detours.len() < MAX_CARD_ORIGINS && matches!(url.scheme(), "http" | "https") {
             let is_named = self.is_allowed(url);
-            detours.push((url.clone(), Client::new(url, &self.client.network().towards(is_named)).ok()?));
+            detours.push((url.clone(), Client::new(url, &self.client.network().for_origin(is_named)).ok()?));
             if !is_named {
                 warn(&self.advice_about(url));
             }
         }
         let number = detours.iter().position(|(origin, _)| origin.origin() == url.origin())?;
-        Some(format!("{DETOUR}{number}{rest}"))
+        Some(format!("{CARD_ORIGIN_PREFIX}{number}{rest}"))
     }
 
     /// Credentials go only to an origin that the user named: the tap's own, or that of its peer's `url` or `card`.
@@ -105,9 +105,9 @@ impl Proxy {
         if self.is_allowed(&request.url) {
             return None;
         }
-        let asking = a2a_sends::asking(request);
+        let asking = a2a_sends::parse_request(request);
         let url = asking.as_ref().map_or(request.url.clone(), |asking| Route::of(asking, request).endpoint());
-        let detours = self.detours.borrow();
+        let detours = self.card_origins.borrow();
         let from_card = detours.iter().map(|(named, _)| named).find(|named| named.origin() == url.origin());
         if !may_carry_credential(&url, &request.headers, from_card) {
             return None;
@@ -115,21 +115,21 @@ impl Proxy {
         let id = asking.and_then(|asking| asking.id).map_or_else(Id::null, Id::of);
         let refusal = reply::error(&id, -32600, &format!("This request was not sent. {}", self.advice_about(&url)));
         self.record(|recorder, link| recorder.record_frame(link, refusal.as_bytes(), |frame| Event::Tell(frame)));
-        Some(whole(StatusCode::FORBIDDEN, refusal))
+        Some(json_response(StatusCode::FORBIDDEN, refusal))
     }
 
     /// Where a request goes, if its path stands for another origin that the card has named.
-    pub(super) fn detour(&self, uri: &Uri) -> Option<Url> {
-        let rest = uri.path().strip_prefix(DETOUR)?;
+    pub(super) fn card_origin_url(&self, uri: &Uri) -> Option<Url> {
+        let rest = uri.path().strip_prefix(CARD_ORIGIN_PREFIX)?;
         let (number, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let mut url = self.detours.borrow().get(number.parse::<usize>().ok()?)?.0.clone();
+        let mut url = self.card_origins.borrow().get(number.parse::<usize>().ok()?)?.0.clone();
         url.set_path(&format!("/{path}"));
         url.set_query(uri.query());
         Some(url)
     }
 
     pub(super) fn client_for(&self, url: &Url) -> Client {
-        let detours = self.detours.borrow();
+        let detours = self.card_origins.borrow();
         detours.iter().find(|(origin, _)| origin.origin() == url.origin()).map_or(&self.client, |(_, it)| it).clone()
     }
 }

@@ -12,21 +12,21 @@ use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use super::intercept::{Catch, Victim, is_events};
-use super::{Body, Proxy, Responder, a2a_sends, event, relabelled, whole};
-use crate::engine::Harm;
+use super::intercept::{Intercepted, Interceptor, is_events};
+use super::{Body, Proxy, Responder, a2a_sends, buffered_response, event, json_response};
+use crate::engine::FaultEffect;
 use crate::journal::{Event, FaultStep};
 use crate::net::MAX_FRAME_BYTES;
 use crate::net::http::Request;
 use crate::protocol::a2a::{self, Op};
 use crate::protocol::mcp::Id;
-use crate::tap::faults::{self, Failure, Kind, Strike};
+use crate::tap::faults::{self, Failure, Injection, Kind};
 
 /// How long a response that the agent will never get is still read, so that its end is on record.
 const DRAIN: Duration = Duration::from_secs(600);
 
-pub struct Struck {
-    strike: Rc<Strike>,
+pub struct FaultedRequest {
+    injection: Rc<Injection>,
     /// The request's JSON-RPC id. One in HTTP+JSON has none.
     id: Option<Id>,
     op: Option<Op>,
@@ -34,42 +34,42 @@ pub struct Struck {
 
 impl Proxy {
     /// The fault for a request, if a rule wants it.
-    pub(super) fn strike(&self, request: &Request) -> Option<Struck> {
-        let (strike, id, op) = match self.faults.is_armed().then(|| a2a_sends::asking(request))? {
+    pub(super) fn fault_for(&self, request: &Request) -> Option<FaultedRequest> {
+        let (strike, id, op) = match self.faults.has_active_rules().then(|| a2a_sends::parse_request(request))? {
             Some(asking) if asking.op.is_send() => {
-                let strike = self.faults.strike(a2a::SEND, a2a::SEND_NAME, || asking.message())?;
+                let strike = self.faults.inject(a2a::SEND, a2a::SEND_NAME, || asking.message())?;
                 (strike, asking.id.map(Id::of), Some(asking.op))
             }
             Some(_) => return None,
-            None => self.faults.strike_message(&request.body).map(|(strike, id)| (strike, Some(id), None))?,
+            None => self.faults.inject_message(&request.body).map(|(strike, id)| (strike, Some(id), None))?,
         };
-        Some(Struck { strike: Rc::new(strike), id, op })
+        Some(FaultedRequest { injection: Rc::new(strike), id, op })
     }
 
-    pub(super) async fn sabotage(self: Rc<Proxy>, struck: Struck, request: Request, responder: Responder) {
-        let (strike, mut victim) = (&struck.strike, Victim::new(responder));
-        if strike.kind().harm() == Harm::Stop {
+    pub(super) async fn inject_fault(self: Rc<Proxy>, struck: FaultedRequest, request: Request, responder: Responder) {
+        let (strike, mut victim) = (&struck.injection, Interceptor::new(responder));
+        if strike.kind().effect() == FaultEffect::Stop {
             self.record_request(&request, self.identify(&request), Some(strike), |frame| Event::Ask(frame));
-            return self.deprive(&struck, victim).await;
+            return self.send_failure(&struck, victim).await;
         }
         let (stand_in, response) = oneshot::channel();
         self.clone().dispatch(copy(&request), struck.op, stand_in, Some(strike.clone()));
-        let rest = match victim.catch(response, strike, struck.op.is_some()).await {
-            Catch::Answer(rest) => rest,
-            Catch::Missed => return,
-            Catch::Left => return strike.note(FaultStep::Left),
+        let rest = match victim.intercept(response, strike, struck.op.is_some()).await {
+            Intercepted::Answer(rest) => rest,
+            Intercepted::Missed => return,
+            Intercepted::Left => return strike.record_step(FaultStep::Left),
         };
         // Nothing is sent again for an agent that is no longer waiting.
-        if strike.kind() == Kind::Duplicate && strike.is_abandoned(self.station.as_deref()) {
-            strike.note(FaultStep::Missed);
+        if strike.kind() == Kind::Duplicate && strike.is_abandoned(self.session.as_deref()) {
+            strike.record_step(FaultStep::Missed);
             return victim.release(rest).await;
         }
-        strike.note(FaultStep::Withheld);
+        strike.record_step(FaultStep::Withheld);
         match strike.kind() {
             Kind::Delay(delay) => tokio::select! {
-                () = victim.closed() => strike.note(FaultStep::Left),
+                () = victim.closed() => strike.record_step(FaultStep::Left),
                 () = tokio::time::sleep(delay) => {
-                    strike.note(FaultStep::Released);
+                    strike.record_step(FaultStep::Released);
                     victim.release(rest).await;
                 }
             },
@@ -79,7 +79,7 @@ impl Proxy {
             }
             _ => {
                 self.discard(rest);
-                self.deprive(&struck, victim).await;
+                self.send_failure(&struck, victim).await;
             }
         }
     }
@@ -92,16 +92,20 @@ impl Proxy {
     }
 
     /// Gives the agent what it gets in place of its answer: a failure, a broken connection or silence.
-    async fn deprive(&self, Struck { strike, id, .. }: &Struck, mut victim: Victim) {
+    async fn send_failure(
+        &self,
+        FaultedRequest { injection: strike, id, .. }: &FaultedRequest,
+        mut victim: Interceptor,
+    ) {
         let Some(failure) = strike.kind().failure() else {
             if strike.kind() != Kind::Disconnect {
                 victim.closed().await;
-                strike.note(FaultStep::Left);
+                strike.record_step(FaultStep::Left);
             }
-            return victim.cut().await;
+            return victim.disconnect().await;
         };
         let (status, body) = match (failure, id) {
-            (Failure::Status(_), _) if victim.has_begun() => return victim.cut().await,
+            (Failure::Status(_), _) if victim.has_begun() => return victim.disconnect().await,
             (Failure::Status(status), _) => (status, failure.text()),
             (Failure::Error(code), Some(id)) => (200, faults::error(id, code)),
             (Failure::Error(code), None) => a2a::rest_error(code.into(), &failure.text()),
@@ -111,16 +115,16 @@ impl Proxy {
             (None, _) => _ = victim.send(event(&body)).await,
             (Some(responder), Failure::Status(_)) => {
                 let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("text/plain"))]);
-                _ = responder.send(relabelled(status, headers, body.into()));
+                _ = responder.send(buffered_response(status, headers, body.into()));
             }
             (Some(responder), Failure::Error(_)) => {
-                _ = responder.send(whole(StatusCode::from_u16(status).unwrap_or(StatusCode::OK), body));
+                _ = responder.send(json_response(StatusCode::from_u16(status).unwrap_or(StatusCode::OK), body));
             }
         }
     }
 
     /// The agent gets the second response, within the stream that the first began if it began one.
-    async fn deliver_again(self: Rc<Proxy>, request: Request, op: Option<Op>, mut victim: Victim) {
+    async fn deliver_again(self: Rc<Proxy>, request: Request, op: Option<Op>, mut victim: Interceptor) {
         if let Some(responder) = victim.take_responder() {
             return self.dispatch(request, op, responder, None);
         }
@@ -138,7 +142,7 @@ impl Proxy {
             () = victim.closed() => {}
             second = second => match second {
                 Some(second) => victim.pipe(second).await,
-                None => victim.cut().await,
+                None => victim.disconnect().await,
             },
         }
     }

@@ -9,19 +9,19 @@ use tokio::sync::oneshot;
 use url::{Position, Url};
 
 use super::callers::Purpose;
-use super::legacy_sse::Sifter;
-use super::{Feed, Proxy, Responder, end_to_end, event, streamed, whole};
+use super::legacy_sse::SseRewriter;
+use super::{BodySender, Proxy, Responder, end_to_end, event, json_response, streamed};
 use crate::engine::{Call, Caller};
-use crate::journal::{self, Aim, End, Ending, Event, ExchangeId, Frame, HttpRequest, LinkId, Response};
-use crate::net::Gate;
-use crate::net::http::{Failure, Part, Reply, Request};
-use crate::protocol::mcp::{Era, request};
-use crate::runtime::{Connection, Error, Recorder, Tapped, described, record_part, shown};
+use crate::journal::{self, End, Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest, LinkId, Response};
+use crate::net::SendGate;
+use crate::net::http::{Failure, Request, ResponsePart, ResponseReader};
+use crate::protocol::mcp::{ProtocolGeneration, request};
+use crate::runtime::{Connection, Error, Recorder, TapControl, record_part, redacted_headers, request_head};
 use crate::secrets::redact;
-use crate::tap::faults::Strike;
+use crate::tap::faults::Injection;
 use crate::tap::session::first_line;
 
-type Ended = (Ending, Option<String>);
+type Ended = (ExchangeEnding, Option<String>);
 
 /// One of the agent's exchanges that has not ended.
 pub struct OpenExchange {
@@ -37,23 +37,28 @@ impl Proxy {
         &self,
         request: &Request,
         caller: Caller,
-        strike: Option<&Strike>,
+        strike: Option<&Injection>,
         describe: for<'a> fn(Frame<'a>) -> Event<'a>,
     ) -> ExchangeId {
         self.last_exchange.set(self.last_exchange.get() + 1);
         let exchange = ExchangeId(self.last_exchange.get());
-        strike.into_iter().for_each(|strike| strike.aim(Aim::Exchange(exchange)));
+        strike.into_iter().for_each(|strike| strike.set_target(FaultTarget::Exchange(exchange)));
         let stream = self.stream_for(&request.url).filter(|_| request.method == Method::POST).map(|it| it.exchange);
-        let http = Some(Box::new(HttpRequest { stream, caller: Some(caller), ..described(request) }));
+        let http = Some(Box::new(HttpRequest { stream, caller: Some(caller), ..request_head(request) }));
         // The bodies of a login hold credentials that no header has shown yet.
-        let body = if self.is_aside(request) { &[][..] } else { &request.body };
+        let body = if self.is_unrelated(request) { &[][..] } else { &request.body };
         self.record(|recorder, link| {
             recorder.record_frame(link, body, |it| describe(Frame { exchange: Some(exchange), http, ..it }))
         });
         exchange
     }
 
-    pub(super) async fn forward(self: Rc<Proxy>, request: Request, responder: Responder, strike: Option<Rc<Strike>>) {
+    pub(super) async fn forward(
+        self: Rc<Proxy>,
+        request: Request,
+        responder: Responder,
+        strike: Option<Rc<Injection>>,
+    ) {
         let caller = self.identify(&request);
         let exchange = self.record_request(&request, caller.clone(), strike.as_deref(), |frame| Event::Send(frame));
         drop(strike);
@@ -76,38 +81,42 @@ impl Proxy {
         mut responder: Responder,
         mut cancelled: oneshot::Receiver<String>,
     ) -> Ended {
-        let (gate, url, is_aside) = (Gate::default(), request.url.clone(), self.is_aside(&request));
+        let (gate, url, is_aside) = (SendGate::default(), request.url.clone(), self.is_unrelated(&request));
         let purpose = Purpose::of(&request);
         let (client, opens) = (self.client_for(&url), (request.method == Method::GET).then(|| url.clone()));
-        let stopped = |how: Ending| {
-            if gate.seal() { (Ending::Unsent, Some("the connection stalled".into())) } else { (how, None) }
+        let stopped = |how: ExchangeEnding| {
+            if gate.seal() { (ExchangeEnding::Unsent, Some("the connection stalled".into())) } else { (how, None) }
         };
         let sent = tokio::select! {
             sent = client.send(request, &gate) => sent,
-            () = responder.closed() => return stopped(Ending::Left),
+            () = responder.closed() => return stopped(ExchangeEnding::Left),
             Ok(answer) = &mut cancelled => {
-                _ = responder.send(whole(StatusCode::OK, answer));
-                return stopped(Ending::Closed);
+                _ = responder.send(json_response(StatusCode::OK, answer));
+                return stopped(ExchangeEnding::Closed);
             }
         };
         let reply = match sent {
             Ok(reply) => reply,
-            Err(Failure::Broken(cause)) => return (Ending::Broken, Some(cause)),
+            Err(Failure::Broken(cause)) => return (ExchangeEnding::Broken, Some(cause)),
             Err(failure @ (Failure::Unsent(_) | Failure::Refused(_))) => {
                 let (Failure::Unsent(cause) | Failure::Refused(cause) | Failure::Broken(cause)) = &failure;
                 let reason = format!("cannot reach {}: {cause}", redact::url(&url));
-                _ = responder.send(whole(
+                _ = responder.send(json_response(
                     StatusCode::BAD_GATEWAY,
                     serde_json::json!({"error": format!("indoubt: {reason}")}).to_string(),
                 ));
                 return (
-                    if matches!(failure, Failure::Unsent(_)) { Ending::Unsent } else { Ending::Refused },
+                    if matches!(failure, Failure::Unsent(_)) {
+                        ExchangeEnding::Unsent
+                    } else {
+                        ExchangeEnding::Refused
+                    },
                     Some(reason),
                 );
             }
         };
 
-        let (status, headers) = (reply.status().as_u16(), shown(reply.headers(), true));
+        let (status, headers) = (reply.status().as_u16(), redacted_headers(reply.headers(), true));
         self.record(|recorder, link| recorder.record(Event::Response(Response { link, exchange, status, headers })));
         if !is_aside {
             self.clients.note_status(caller, purpose, status);
@@ -130,26 +139,26 @@ impl Proxy {
         exchange: ExchangeId,
         is_aside: bool,
         opens: Option<Url>,
-        mut reply: Reply,
-        feed: Feed,
+        mut reply: ResponseReader,
+        feed: BodySender,
         mut cancelled: oneshot::Receiver<String>,
     ) -> Ended {
         let is_events =
             reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        let record = |parts: VecDeque<Part>| {
+        let record = |parts: VecDeque<ResponsePart>| {
             for part in parts.into_iter().filter(|_| is_events || !is_aside) {
                 self.record(|recorder, link| record_part(recorder, link, exchange, part));
             }
         };
-        let mut sifter = opens.filter(|_| is_events).map(|url| Sifter::new(self, exchange, url, &feed));
+        let mut sifter = opens.filter(|_| is_events).map(|url| SseRewriter::new(self, exchange, url, &feed));
         let how = loop {
             let (chunk, parts) = tokio::select! {
                 biased;
                 relayed = reply.relay() => relayed,
-                () = feed.closed() => break Ending::Left,
+                () = feed.closed() => break ExchangeEnding::Left,
                 Ok(answer) = &mut cancelled => {
                     _ = feed.send(is_events.then(|| event(&answer)).ok_or(std::io::ErrorKind::Interrupted.into())).await;
-                    break Ending::Closed;
+                    break ExchangeEnding::Closed;
                 }
             };
             let chunk = match (&mut sifter, chunk) {
@@ -164,11 +173,11 @@ impl Proxy {
             match chunk {
                 Ok(Some(chunk)) if chunk.is_empty() => {}
                 Ok(Some(chunk)) if feed.send(Ok(chunk.clone())).await.is_ok() => {}
-                Ok(Some(_)) => break Ending::Left,
-                Ok(None) => return (Ending::Complete, None),
+                Ok(Some(_)) => break ExchangeEnding::Left,
+                Ok(None) => return (ExchangeEnding::Complete, None),
                 Err(cause) => {
                     _ = feed.send(Err(std::io::Error::other(cause.clone()))).await;
-                    return (Ending::Broken, Some(cause));
+                    return (ExchangeEnding::Broken, Some(cause));
                 }
             }
         };
@@ -177,7 +186,7 @@ impl Proxy {
     }
 
     pub(super) fn record<T>(&self, record: impl FnOnce(&Recorder, LinkId) -> Result<T, journal::Error>) {
-        let failure = self.station.as_ref().and_then(|station| record(&station.recorder, station.link).err());
+        let failure = self.session.as_ref().and_then(|station| record(&station.recorder, station.link).err());
         if let Some(error) = failure.filter(|_| !self.has_warned.replace(true)) {
             crate::tap::warn(&format!(
                 "{}\nThe tap forwards without recording, and a guard sends no write.",
@@ -194,7 +203,7 @@ fn keep_redirect_here(headers: &mut HeaderMap, from: &Url) -> Option<Url> {
     Some(target)
 }
 
-impl Tapped for Proxy {
+impl TapControl for Proxy {
     fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error> {
         let client = self.clients.own(&call.callers).ok_or_else(|| {
             Error::Refused(format!(
@@ -203,9 +212,9 @@ impl Tapped for Proxy {
                 call.id
             ))
         })?;
-        self.station.iter().for_each(|station| _ = station.setup.reload());
-        let connection = self.way(client.url, client.headers, Rc::new(|_| {}))?.connection;
-        connection.speak_for(client.caller);
+        self.session.iter().for_each(|station| _ = station.setup.reload());
+        let connection = self.borrow_upstream(client.url, client.headers, Rc::new(|_| {}))?.connection;
+        connection.set_client(client.caller);
         client.route.map(|route| self.lend_route(&connection, route)).transpose()?;
         Ok(connection)
     }
@@ -215,7 +224,7 @@ impl Tapped for Proxy {
     }
 
     fn cancel(&self, call: usize) -> Result<(), Error> {
-        let station = self.station.as_ref().expect("only a session has an owner");
+        let station = self.session.as_ref().expect("only a session has an owner");
         for ((exchange, id), _) in station.abandon(call)? {
             let Some(OpenExchange { url, headers, cancel }) =
                 exchange.and_then(|it| self.open.borrow_mut().remove(&it))
@@ -223,9 +232,9 @@ impl Tapped for Proxy {
                 self.cancel_on_stream(call, exchange, &id)?;
                 continue;
             };
-            let link = self.way(url, headers, Rc::new(|_| {}))?.link;
-            if link.era() != Era::Modern && !station.recorder.call(call).rules.finds_tasks() {
-                link.tell(
+            let link = self.borrow_upstream(url, headers, Rc::new(|_| {}))?.link;
+            if link.era() != ProtocolGeneration::Modern && !station.recorder.call(call).rules.finds_tasks() {
+                link.notify(
                     Method::POST,
                     request::cancelled(link.era(), &id.value(), "The operator cancelled the request"),
                 )?;

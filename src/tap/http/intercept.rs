@@ -8,25 +8,25 @@ use hyper::header::{CONTENT_TYPE, HeaderMap};
 use hyper::{Response, StatusCode};
 use tokio::sync::oneshot;
 
-use super::{Body, Feed, Responder, streamed};
+use super::{Body, BodySender, Responder, streamed};
 use crate::net::sse::{self, Blocks};
-use crate::net::{MAX_FRAME_BYTES, Piece};
+use crate::net::{MAX_FRAME_BYTES, Segment};
 use crate::protocol::jsonrpc::Message;
-use crate::tap::faults::{Failure, Strike, readable};
+use crate::tap::faults::{Failure, Injection, decode_lenient};
 
 /// How much of a stream's comments and empty events may wait for its first message.
 const MAX_FILLER_BYTES: usize = 64 << 10;
 
-pub struct Victim {
+pub struct Interceptor {
     /// Present until the agent has been given the head of a response.
     responder: Option<Responder>,
-    feed: Option<Feed>,
+    feed: Option<BodySender>,
     head: (StatusCode, HeaderMap),
     /// The bytes of the response that have come, and that the agent has not been given.
     held: Vec<u8>,
 }
 
-pub enum Catch {
+pub enum Intercepted {
     /// The answer is held, and this is what follows it.
     Answer(Body),
     /// The response held no answer, and the agent has been given it as it was.
@@ -44,9 +44,9 @@ enum Block {
     Answer,
 }
 
-impl Victim {
-    pub fn new(responder: Responder) -> Victim {
-        Victim { responder: Some(responder), feed: None, head: Default::default(), held: Vec::new() }
+impl Interceptor {
+    pub fn new(responder: Responder) -> Interceptor {
+        Interceptor { responder: Some(responder), feed: None, head: Default::default(), held: Vec::new() }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -66,15 +66,15 @@ impl Victim {
     }
 
     /// Reads a response as far as its answer. In one from an agent, every event is part of the answer.
-    pub async fn catch(
+    pub async fn intercept(
         &mut self,
         response: oneshot::Receiver<Response<Body>>,
-        strike: &Strike,
+        strike: &Injection,
         is_agents: bool,
-    ) -> Catch {
+    ) -> Intercepted {
         let response = tokio::select! {
             response = response => response.ok(),
-            () = self.closed() => return Catch::Left,
+            () = self.closed() => return Intercepted::Left,
         };
         // A redirect or a request to log in only leads to the request whose answer the fault is for.
         let (head, mut body) = match response {
@@ -84,7 +84,7 @@ impl Victim {
             other => {
                 strike.miss();
                 other.zip(self.responder.take()).into_iter().for_each(|(it, responder)| _ = responder.send(it));
-                return Catch::Missed;
+                return Intercepted::Missed;
             }
         };
         // A status cannot follow a head, so only what the server waits on may go ahead of one.
@@ -98,14 +98,14 @@ impl Victim {
                     Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
                     end => break end.is_some(),
                 },
-                () = self.closed() => return Catch::Left,
+                () = self.closed() => return Intercepted::Left,
             };
             self.held.extend_from_slice(&chunk);
             for block in blocks.iter_mut().flat_map(|blocks| blocks.push(&chunk)) {
-                let Piece::Whole(block) = block else { return Catch::Answer(body) };
+                let Segment::Whole(block) = block else { return Intercepted::Answer(body) };
                 sorted += block.len();
                 match Block::of(&block, is_agents) {
-                    Block::Answer => return Catch::Answer(body),
+                    Block::Answer => return Intercepted::Answer(body),
                     block if block >= least || self.has_begun() || sorted > MAX_FILLER_BYTES => {
                         let ahead: Vec<u8> = self.held.drain(..std::mem::take(&mut sorted)).collect();
                         self.send(ahead.into()).await;
@@ -114,20 +114,20 @@ impl Victim {
                 }
             }
             if self.held.len() > MAX_FRAME_BYTES {
-                return Catch::Answer(body);
+                return Intercepted::Answer(body);
             }
         };
         let last = &self.held[sorted..];
         let is_answer = if blocks.is_some() { Block::of(last, is_agents) == Block::Answer } else { !last.is_empty() };
         if is_answer && !is_broken {
-            return Catch::Answer(body);
+            return Intercepted::Answer(body);
         }
         strike.miss();
         self.flush().await;
         if is_broken {
-            self.cut().await;
+            self.disconnect().await;
         }
-        Catch::Missed
+        Intercepted::Missed
     }
 
     /// Gives the agent what was held, and then the rest as it comes.
@@ -144,7 +144,7 @@ impl Victim {
             };
             match frame {
                 Some(Ok(frame)) => self.send(frame.into_data().unwrap_or_default()).await,
-                Some(Err(_)) => return self.cut().await,
+                Some(Err(_)) => return self.disconnect().await,
                 None => return,
             }
         }
@@ -163,7 +163,7 @@ impl Victim {
     }
 
     /// Breaks the agent's connection.
-    pub async fn cut(&mut self) {
+    pub async fn disconnect(&mut self) {
         self.responder = None;
         if let Some(feed) = self.feed.take() {
             _ = feed.send(Err(io::ErrorKind::ConnectionReset.into())).await;
@@ -186,7 +186,7 @@ impl Block {
         let events = sse::data(&String::from_utf8_lossy(bytes));
         let blocks = events.iter().filter_map(|data| match is_agents {
             true => Some(Block::Answer),
-            false => Message::parse(&readable(data.as_bytes())).iter().map(sort).max(),
+            false => Message::parse(&decode_lenient(data.as_bytes())).iter().map(sort).max(),
         });
         blocks.max().unwrap_or(Block::Filler)
     }

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use hyper::{HeaderMap, Method};
 use url::{Position, Url};
 
-use super::{Feed, Proxy, event};
+use super::{BodySender, Proxy, event};
 use crate::journal::ExchangeId;
-use crate::net::http::Part;
-use crate::net::{Piece, sse};
+use crate::net::http::ResponsePart;
+use crate::net::{Segment, sse};
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::{Id, request};
 use crate::runtime::Error;
@@ -21,7 +21,7 @@ use crate::runtime::Error;
 pub struct Stream {
     pub exchange: ExchangeId,
     endpoint: Url,
-    pub feed: Feed,
+    pub feed: BodySender,
     /// The URL and the headers of the GET that opened it.
     pub opening: (Url, HeaderMap),
     /// The headers of its client's latest POST.
@@ -29,10 +29,10 @@ pub struct Stream {
 }
 
 /// Passes on the events that come of a GET, of which the first shows whether it is such a stream.
-pub struct Sifter<'a> {
+pub struct SseRewriter<'a> {
     proxy: &'a Proxy,
     exchange: ExchangeId,
-    feed: &'a Feed,
+    feed: &'a BodySender,
     /// What was asked for, until the first event with data is whole.
     url: Option<Url>,
     /// What has come of that event so far.
@@ -40,20 +40,20 @@ pub struct Sifter<'a> {
     is_stream: bool,
 }
 
-impl<'a> Sifter<'a> {
-    pub(super) fn new(proxy: &'a Proxy, exchange: ExchangeId, url: Url, feed: &'a Feed) -> Sifter<'a> {
-        Sifter { proxy, exchange, feed, url: Some(url), held: Vec::new(), is_stream: false }
+impl<'a> SseRewriter<'a> {
+    pub(super) fn new(proxy: &'a Proxy, exchange: ExchangeId, url: Url, feed: &'a BodySender) -> SseRewriter<'a> {
+        SseRewriter { proxy, exchange, feed, url: Some(url), held: Vec::new(), is_stream: false }
     }
 
     /// What the agent is to get of a chunk that completes these parts. Any other stream goes as it came.
-    pub fn pass(&mut self, chunk: &Bytes, parts: &VecDeque<Part>) -> Result<Bytes, String> {
+    pub fn pass(&mut self, chunk: &Bytes, parts: &VecDeque<ResponsePart>) -> Result<Bytes, String> {
         if self.url.is_none() && !self.is_stream {
             return Ok(chunk.clone());
         }
         self.held.extend_from_slice(chunk);
         let (mut passed, mut whole) = (Vec::new(), 0);
         for part in parts {
-            let Part::Event(Piece::Whole(event)) = part else {
+            let ResponsePart::Event(Segment::Whole(event)) = part else {
                 self.url = None;
                 return if self.is_stream {
                     Err("an event was over its limit".into())
@@ -64,7 +64,7 @@ impl<'a> Sifter<'a> {
             let url = self.url.take_if(|_| !sse::data(&String::from_utf8_lossy(event)).is_empty());
             let opening = url.and_then(|url| self.proxy.open_stream(self.exchange, &url, event, self.feed));
             self.is_stream |= opening.is_some();
-            passed.extend(opening.or_else(|| self.proxy.sift_event(event)).unwrap_or_default());
+            passed.extend(opening.or_else(|| self.proxy.filter_event(event)).unwrap_or_default());
             whole += event.len();
         }
         // An event that has begun with a message is not that first one, and is not held back.
@@ -94,7 +94,7 @@ impl Proxy {
 
     /// Takes note of a stream if this event opens one. An absolute URL is made relative, or the agent would
     /// refuse it or POST past the tap. A relative one is resolved, as the tap's own path may be another.
-    fn open_stream(&self, exchange: ExchangeId, url: &Url, event: &[u8], feed: &Feed) -> Option<Bytes> {
+    fn open_stream(&self, exchange: ExchangeId, url: &Url, event: &[u8], feed: &BodySender) -> Option<Bytes> {
         let event = str::from_utf8(event).ok()?;
         let given = sse::endpoint(event)?;
         let endpoint = url.join(given).ok()?;
@@ -122,22 +122,22 @@ impl Proxy {
 
     /// Cancels a request that was posted on this exchange and awaits its answer on a stream, and tells the agent so.
     pub(super) fn cancel_on_stream(&self, call: usize, posted: Option<ExchangeId>, id: &Id) -> Result<(), Error> {
-        let Some(station) = &self.station else { return Ok(()) };
+        let Some(station) = &self.session else { return Ok(()) };
         let carrier =
-            station.recorder.session().fold.decoder(station.link).and_then(|it| it.stream_of(&(posted, id.clone())));
+            station.recorder.session().state.decoder(station.link).and_then(|it| it.stream_of(&(posted, id.clone())));
         let Some(stream) = self.streams.borrow().iter().find(|it| Some(it.exchange) == carrier).cloned() else {
             return Ok(());
         };
         let url = self.to.join(&stream.endpoint[Position::BeforePath..]).unwrap_or_else(|_| self.to.clone());
-        let link = self.way(url, stream.headers.borrow().clone(), Rc::new(|_| {}))?.link;
-        link.tell(Method::POST, request::cancelled(link.era(), &id.value(), "The operator cancelled the request"))?;
+        let link = self.borrow_upstream(url, stream.headers.borrow().clone(), Rc::new(|_| {}))?.link;
+        link.notify(Method::POST, request::cancelled(link.era(), &id.value(), "The operator cancelled the request"))?;
         let answer = event(&station.tell_cancelled(call, id)?);
         tokio::task::spawn_local(async move { stream.feed.send(Ok(answer)).await });
         Ok(())
     }
 
     /// What of one event is for the agent. Whatever concerns a request of the host's own is not.
-    fn sift_event(&self, event: &[u8]) -> Option<Bytes> {
+    fn filter_event(&self, event: &[u8]) -> Option<Bytes> {
         if memchr::memmem::find(event, self.tag.as_bytes()).is_none() {
             return Some(Bytes::copy_from_slice(event));
         }
@@ -146,7 +146,7 @@ impl Proxy {
         match Message::parse(&data).first() {
             Some(message) if message.method.is_none() && message.id.is_some_and(is_ours) => None,
             Some(message) if message.progress_token().is_some_and(is_ours) => {
-                self.guard.iter().for_each(|guard| guard.overhear(&data, &self.tag, None));
+                self.guard.iter().for_each(|guard| guard.relay_notification(&data, &self.tag, None));
                 None
             }
             _ => Some(Bytes::copy_from_slice(event)),

@@ -28,16 +28,16 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use url::Url;
 
-use super::faults::{Injector, Strike};
+use super::faults::{Injection, Injector};
 use super::guard::Guard;
-use super::session::{Station, new_tag};
+use super::session::{TapSession, new_tag};
 use super::{Options, Setup, reply};
 use crate::config::peer::hosts;
-use crate::config::{Endpoint, Source, Target};
+use crate::config::{ConfigLoader, Endpoint, Target};
 use crate::journal::{Close, Event, ExchangeId};
 use crate::net::http::{Client, Request};
-use crate::net::origin_check::Allowed;
-use crate::net::server::{self, Body, Feed, event, streamed, whole};
+use crate::net::origin_check::Allowlist;
+use crate::net::server::{self, Body, BodySender, event, json_response, streamed};
 use crate::protocol::a2a::Op;
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::Id;
@@ -64,9 +64,9 @@ struct Proxy {
     to: Url,
     client: Client,
     bound: IpAddr,
-    allowed: Allowed,
+    allowed: Allowlist,
     tag: String,
-    station: Option<Rc<Station>>,
+    session: Option<Rc<TapSession>>,
     guard: Option<Rc<Guard>>,
     faults: Arc<Injector>,
     last_exchange: Rc<Cell<u64>>,
@@ -79,23 +79,23 @@ struct Proxy {
     /// The sessions in which a guarded write met a 404, the latest first.
     suspect_sessions: RefCell<VecDeque<header::HeaderValue>>,
     /// The other origins that the agent's card has named.
-    detours: RefCell<Vec<(Url, Client)>>,
+    card_origins: RefCell<Vec<(Url, Client)>>,
     streams: RefCell<Vec<Rc<legacy_sse::Stream>>>,
     has_warned: Cell<bool>,
 }
 
 /// Serves until it is interrupted.
-pub fn serve_http(source: Source, options: Options, listen: &str, to: String, allowed: Allowed) -> Result<()> {
-    let listen = hosts::to_listen_on(listen).map_err(|problem| anyhow!(problem))?;
+pub fn serve_http(source: ConfigLoader, options: Options, listen: &str, to: String, allowed: Allowlist) -> Result<()> {
+    let listen = hosts::parse_listen_address(listen).map_err(|problem| anyhow!(problem))?;
     super::faults::check(&options.faults, false)?;
     let setup = Rc::new(Setup::new(source, options, Target::url(to))?);
     let address = setup.peer.borrow().address()?;
     let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
     let client = Client::new(&to, &address.access.network).map_err(|problem| anyhow!(problem))?;
     runtime::run(async {
-        let interruption = runtime::interruption();
+        let interruption = runtime::wait_for_interrupt();
         let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;
-        let station = Station::open(&setup, address);
+        let station = TapSession::open(&setup, address);
         let guard = setup.options.is_guard.then(|| Guard::new(&setup, station.clone()));
         let faults = Injector::new(station.as_deref(), &setup.options.faults, false);
         // A path may hold a credential, and the proxy adds it to a request for `/`.
@@ -113,7 +113,7 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             bound,
             allowed,
             tag,
-            station,
+            session: station,
             guard,
             faults,
             last_exchange,
@@ -122,20 +122,20 @@ pub fn serve_http(source: Source, options: Options, listen: &str, to: String, al
             clients: callers::Clients::default(),
             redirect,
             suspect_sessions,
-            detours,
+            card_origins: detours,
             streams: RefCell::default(),
             has_warned,
         });
-        proxy.station.iter().for_each(|station| _ = station.owner.tap.replace(Some(proxy.clone())));
+        proxy.session.iter().for_each(|station| _ = station.live.tap.replace(Some(proxy.clone())));
 
         let serving = proxy.clone();
         server::accept(listener, interruption, move |request| serving.clone().respond(request)).await;
         proxy
             .guard
             .iter()
-            .for_each(|guard| guard.waiters.waiting().iter().for_each(|waiter| guard.leave(waiter, false)));
+            .for_each(|guard| guard.pending.waiting().iter().for_each(|waiter| guard.client_left(waiter, false)));
         proxy.faults.close();
-        if let Some(station) = &proxy.station {
+        if let Some(station) = &proxy.session {
             _ = station
                 .recorder
                 .record(Event::Close(Close { link: station.link, reason: "the tap was stopped".into() }));
@@ -151,9 +151,9 @@ impl Proxy {
         self: Rc<Proxy>,
         request: hyper::Request<Incoming>,
     ) -> Result<Response<Body>, oneshot::error::RecvError> {
-        let (parts, body) = match server::admit(request, &self.allowed, self.bound).await {
+        let (parts, body) = match server::read_request(request, &self.allowed, self.bound).await {
             Ok(request) => request,
-            Err((status, problem)) => return Ok(whole(status, reply::error(&Id::null(), -32600, problem))),
+            Err((status, problem)) => return Ok(json_response(status, reply::error(&Id::null(), -32600, problem))),
         };
         let mut headers = end_to_end(parts.headers);
         let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_owned();
@@ -163,7 +163,7 @@ impl Proxy {
         }
         let request = Request {
             method: parts.method,
-            url: self.detour(&parts.uri).unwrap_or_else(|| self.upstream(&parts.uri)),
+            url: self.card_origin_url(&parts.uri).unwrap_or_else(|| self.upstream_url(&parts.uri)),
             headers,
             body,
         };
@@ -176,17 +176,17 @@ impl Proxy {
         {
             return Ok(self.refuse(&request, StatusCode::FORBIDDEN, problem));
         }
-        let op = a2a_sends::asking(&request).map(|asking| asking.op);
+        let op = a2a_sends::parse_request(&request).map(|asking| asking.op);
         self.stream_for(&request.url).iter().for_each(|stream| _ = stream.headers.replace(request.headers.clone()));
         let (responder, response) = oneshot::channel();
         if self.guard.is_some()
             && !request.body.is_empty()
-            && let Err(problem) = guarded::check_spelling(&request, op)
+            && let Err(problem) = guarded::check_unambiguous(&request, op)
         {
             return Ok(self.refuse(&request, StatusCode::BAD_REQUEST, problem));
         }
-        match self.strike(&request) {
-            Some(struck) => _ = spawn_local(self.sabotage(struck, request, responder)),
+        match self.fault_for(&request) {
+            Some(struck) => _ = spawn_local(self.inject_fault(struck, request, responder)),
             None if op.is_some_and(Op::is_card) => _ = spawn_local(self.forward_card(request, host, responder)),
             None => self.dispatch(request, op, responder, None),
         }
@@ -194,18 +194,24 @@ impl Proxy {
     }
 
     /// Gives a request to the guard or the server. Whichever takes it aims its `strike`.
-    fn dispatch(self: Rc<Proxy>, request: Request, op: Option<Op>, responder: Responder, strike: Option<Rc<Strike>>) {
+    fn dispatch(
+        self: Rc<Proxy>,
+        request: Request,
+        op: Option<Op>,
+        responder: Responder,
+        strike: Option<Rc<Injection>>,
+    ) {
         match (self.guard.clone().filter(|_| !request.body.is_empty()), op) {
-            (Some(guard), Some(op)) if op.is_send() && !guard.is_free_to_send() => {
+            (Some(guard), Some(op)) if op.is_send() && !guard.can_forward_sends() => {
                 _ = spawn_local(self.serve_send(guard, request, responder, strike))
             }
-            (Some(guard), None) => self.sort(&guard, request, responder, strike),
+            (Some(guard), None) => self.dispatch_mcp(&guard, request, responder, strike),
             _ => _ = spawn_local(self.forward(request, responder, strike)),
         }
     }
 
     /// The same path on the server's origin. `/` stands for the URL that the tap was given.
-    fn upstream(&self, uri: &Uri) -> Url {
+    fn upstream_url(&self, uri: &Uri) -> Url {
         let mut url = self.to.clone();
         if uri.path() != "/" {
             url.set_path(uri.path());
@@ -217,15 +223,15 @@ impl Proxy {
     }
 
     /// Whether a request is for something else on the server's origin, such as a login.
-    fn is_aside(&self, request: &Request) -> bool {
+    fn is_unrelated(&self, request: &Request) -> bool {
         request.url.path().trim_end_matches('/') != self.to.path().trim_end_matches('/')
             && str::from_utf8(&request.body).is_ok_and(|body| Message::parse(body).iter().all(|it| it.method.is_none()))
             && memchr::memmem::find(&request.body, br#""jsonrpc""#).is_none()
-            && a2a_sends::asking(request).is_none()
+            && a2a_sends::parse_request(request).is_none()
     }
 
     fn learn_secrets(&self, Request { url, headers, .. }: &Request) {
-        let Some(station) = &self.station else { return };
+        let Some(station) = &self.session else { return };
         let mut secrets = Secrets::default();
         let is_credential =
             |name: &str| redact::is_secret_name(name) && !name.starts_with("mcp-") && name != "idempotency-key";
@@ -235,7 +241,7 @@ impl Proxy {
         for (name, value) in headers.iter().filter(|(name, _)| is_credential(name.as_str())) {
             secrets.add_header(name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
         }
-        station.recorder.tape.with_masker(|masker| masker.finder.add_credentials(&secrets, false));
+        station.recorder.sink.with_masker(|masker| masker.finder.add_credentials(&secrets, false));
     }
 }
 
@@ -245,7 +251,7 @@ fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
 }
 
 /// A server's response with another body, or with its own after that has been read whole.
-fn relabelled(status: u16, headers: HeaderMap, body: Bytes) -> Response<Body> {
+fn buffered_response(status: u16, headers: HeaderMap, body: Bytes) -> Response<Body> {
     let mut response = Response::new(Full::new(body).map_err(|never| match never {}).boxed());
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
     *response.headers_mut() = end_to_end(headers);

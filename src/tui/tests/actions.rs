@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Rig, SHOP, key};
-use crate::tui::app::View;
+use super::{SHOP, TestApp, key};
+use crate::tui::app::ViewId;
 use crate::tui::worker::{Reply, Request};
 
 /// Two held refunds in the queue, of which the selected one has just gone.
-fn slipped() -> Rig {
-    let mut rig = Rig::with(SHOP);
+fn with_moved_selection() -> TestApp {
+    let mut rig = TestApp::with(SHOP);
     rig.begin(SHOP);
     rig.press("2 G k");
     rig.sessions[0].unlock().unwrap();
@@ -18,10 +18,10 @@ fn slipped() -> Rig {
 
 #[test]
 fn a_key_is_refused_just_after_the_selection_has_moved_by_itself() {
-    let mut rig = slipped();
-    (0..3).for_each(|_| rig.app.handle(key("a")));
+    let mut rig = with_moved_selection();
+    (0..3).for_each(|_| rig.app.handle_event(key("a")));
     assert!(rig.requests().is_empty());
-    rig.app.slipped = Instant::now().checked_sub(Duration::from_secs(1));
+    rig.app.selection_moved_at = Instant::now().checked_sub(Duration::from_secs(1));
     rig.settle();
     assert!(
         matches!(&rig.press("a").requests()[..], [Request::Act { handle, .. }] if handle.path.ends_with("1.jsonl"))
@@ -30,16 +30,16 @@ fn a_key_is_refused_just_after_the_selection_has_moved_by_itself() {
 
 #[test]
 fn a_move_behind_the_palette_is_never_taken_as_seen() {
-    let mut rig = slipped();
-    rig.app.handle(key(":"));
-    rig.app.slipped = Instant::now().checked_sub(Duration::from_secs(1));
+    let mut rig = with_moved_selection();
+    rig.app.handle_event(key(":"));
+    rig.app.selection_moved_at = Instant::now().checked_sub(Duration::from_secs(1));
     assert!(rig.paste("approve").press("enter").shows("has just moved").requests().is_empty());
 }
 
 #[test]
 fn a_write_that_may_have_run_is_sent_only_on_the_key_that_says_so() {
     for (keys, answer) in [("r r r", "F"), ("R R R", "y"), ("R enter R", "y")] {
-        let mut rig = Rig::with(SHOP);
+        let mut rig = TestApp::with(SHOP);
         assert!(rig.press("g j").press(keys).shows("may already have run").paste(answer).requests().is_empty());
         assert_eq!(rig.press(answer).press(answer).requests().len(), 1);
     }
@@ -47,7 +47,7 @@ fn a_write_that_may_have_run_is_sent_only_on_the_key_that_says_so() {
 
 #[test]
 fn a_form_that_equals_a_write_in_doubt_asks_first() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.press("3 /").paste("charge_card").press("enter enter").paste("A-17").press("tab 4 0 enter");
     assert!(rig.shows("asked for exactly this").press("enter").requests().is_empty());
     assert_eq!(rig.press("enter y").requests().len(), 1);
@@ -56,23 +56,23 @@ fn a_form_that_equals_a_write_in_doubt_asks_first() {
 
 #[test]
 fn an_enter_that_repeats_sends_a_form_once() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     let sent = rig.press("3 /").paste("list_orders").press("enter enter enter").requests();
-    rig.app.expect(&sent[0]);
+    rig.app.prepare_for_request(&sent[0]);
     assert!(rig.press("enter enter enter enter").requests().is_empty());
-    assert_eq!(rig.app.view, View::Calls);
+    assert_eq!(rig.app.view, ViewId::Calls);
 }
 
 #[test]
 fn typing_neither_closes_a_notice_nor_gets_past_it() {
-    let mut rig = Rig::with(SHOP);
-    rig.press("G").app.hear(Reply::Failed("the disk is full".into()));
+    let mut rig = TestApp::with(SHOP);
+    rig.press("G").app.handle_reply(Reply::Failed("the disk is full".into()));
     assert!(rig.press("b a d").shows("the disk is full").requests().is_empty());
 }
 
 #[test]
 fn no_key_acts_on_a_screen_too_small_to_show_the_call() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.press("G").resize(30, 5);
     assert!(rig.press("a").requests().is_empty());
     assert_eq!(rig.press("q").app.effects.len(), 1);

@@ -5,19 +5,19 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use super::snapshots::snapshot;
-use super::{COURIER, Rig};
+use super::{COURIER, TestApp};
 use crate::engine::Goal;
-use crate::runtime::{Action, Input};
+use crate::runtime::{Action, ArgumentInput};
 use crate::tui::app::Effect;
 use crate::tui::worker::{Reply, Request};
-use crate::util::text::is_hazard;
+use crate::util::text::is_terminal_control;
 
 const ORPHAN: &str = "emtnpaph";
 
-fn rig(recording: &str) -> Rig {
-    let mut rig = Rig::empty("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:46207/'");
+fn rig(recording: &str) -> TestApp {
+    let mut rig = TestApp::empty("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:46207/'");
     rig.begin(recording);
-    rig.app.slipped = None;
+    rig.app.selection_moved_at = None;
     rig
 }
 
@@ -27,9 +27,9 @@ fn with_step(task: &str, step: &str) -> String {
 }
 
 #[track_caller]
-fn sent(rig: &mut Rig) -> Value {
+fn sent(rig: &mut TestApp) -> Value {
     match &rig.requests()[..] {
-        [Request::Call(new)] if let Input::Json(message) = &new.input => {
+        [Request::Call(new)] if let ArgumentInput::Json(message) = &new.input => {
             assert!(new.peer.is_agent() && new.tool == "send");
             message.clone().into()
         }
@@ -38,7 +38,7 @@ fn sent(rig: &mut Rig) -> Value {
 }
 
 #[track_caller]
-fn action(rig: &mut Rig) -> Action {
+fn action(rig: &mut TestApp) -> Action {
     match &rig.requests()[..] {
         [Request::Act { action, .. }] => action.clone(),
         _ => panic!("not exactly one action in\n{}", rig.screen()),
@@ -121,7 +121,7 @@ fn only_the_spare_task_can_be_cancelled() {
 fn a_cancellation_that_is_not_confirmed_is_never_told_as_one() {
     let mut rig = rig(&with_step("job-3", "cancel"));
     let Some(Request::Act { handle, attempts, action }) = rig.press("G x").requests().pop() else { panic!() };
-    rig.app.hear(Reply::Acted { handle, attempts, action, told: "cancel requested".into() });
+    rig.app.handle_reply(Reply::Acted { handle, attempts, action, told: "cancel requested".into() });
     rig.settle();
     rig.shows("Cancel requested, and not confirmed").shows("⊘ requested");
 }
@@ -140,7 +140,7 @@ fn no_control_character_from_an_agent_reaches_a_cell() {
     rig.press("g").shows("Leith␛[2J").press("j").shows("Nobody␛[2J");
     for name in "g f esc e esc j i esc j m esc O esc 3 g j enter".split_whitespace() {
         let screen = rig.press(name).screen();
-        assert!(!screen.contains(|letter| letter != '\n' && is_hazard(letter)), "{screen:?}");
+        assert!(!screen.contains(|letter| letter != '\n' && is_terminal_control(letter)), "{screen:?}");
     }
 }
 
@@ -161,7 +161,7 @@ fn a_heading_says_what_was_found_out_about_the_card() {
 
 #[test]
 fn a_signature_that_is_checked_after_its_card_was_shown_is_marked() {
-    let mut rig = Rig::with(COURIER);
+    let mut rig = TestApp::with(COURIER);
     assert!(!rig.press("3 g j").shows("can do     streaming").screen().contains("signature"));
     let card = json!({"peer": "79429024a33d02e148e68f6294fb0400", "signature": "invalid"});
     writeln!(rig.sessions[0], r#"{{"t":20000000,"card":{card}}}"#).unwrap();

@@ -3,7 +3,7 @@
 use crossterm::event::KeyCode;
 use serde_json::{Value, json};
 
-use crate::session::Spot;
+use crate::session::CallRef;
 use crate::tui::form::{Form, Purpose};
 
 fn form(arguments: Value) -> Form {
@@ -14,7 +14,7 @@ fn form(arguments: Value) -> Form {
         "rush": {"type": "boolean"},
         "tags": {"type": "array", "items": {"type": "string"}},
     }});
-    let purpose = Purpose::Replay(Spot { session: 0, call: 0 });
+    let purpose = Purpose::Replay(CallRef { session: 0, call: 0 });
     Form::new(String::new(), purpose, schema, arguments.as_object().unwrap().clone())
 }
 
@@ -42,7 +42,7 @@ fn a_mistake_takes_the_cursor_to_its_field() {
     let mut form = form(json!({}));
     fill(&mut form, &["A", "many"]);
     assert_eq!((form.submit(true), form.cursor.at), (None, 1));
-    assert!(form.entries[1].problem.is_some());
+    assert!(form.fields[1].problem.is_some());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use ratatui::style::{Color, Modifier};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Rig, SHOP};
+use super::{SHOP, TestApp};
 use crate::tui::keymap::BINDINGS;
 use crate::tui::theme::{Depth, Theme};
 use crate::tui::view;
@@ -11,7 +11,7 @@ use crate::tui::worker::Reply;
 
 #[test]
 fn no_cell_has_a_width_that_terminals_disagree_on() {
-    let mut rig = Rig::with(&SHOP.replace("A-17", "⚠\u{fe0f}A"));
+    let mut rig = TestApp::with(&SHOP.replace("A-17", "⚠\u{fe0f}A"));
     for keys in ["4", "1 g j", "r", "esc tab"] {
         assert!(!rig.press(keys).screen().contains('\u{fe0f}'), "{}", rig.screen());
     }
@@ -21,7 +21,7 @@ fn no_cell_has_a_width_that_terminals_disagree_on() {
 
 #[test]
 fn a_wide_letter_never_hides_the_border_of_a_popup() {
-    let mut rig = Rig::with(&SHOP.replace("out of memory", &"注".repeat(120)));
+    let mut rig = TestApp::with(&SHOP.replace("out of memory", &"注".repeat(120)));
     rig.press("g j ?");
     for width in 80..84 {
         rig.resize(width, 24);
@@ -32,12 +32,12 @@ fn a_wide_letter_never_hides_the_border_of_a_popup() {
 
 #[test]
 fn text_with_no_spaces_fills_its_rows() {
-    Rig::with(&SHOP.replace("out of memory", &"注".repeat(40))).press("g j").shows("shop: 注");
+    TestApp::with(&SHOP.replace("out of memory", &"注".repeat(40))).press("g j").shows("shop: 注");
 }
 
 #[test]
 fn a_reversed_selection_is_one_even_bar() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.app.theme = Theme::load("16-colour", rig.home.path(), Depth::Sixteen).unwrap();
     let cells = &rig.press("g j").terminal.backend().buffer().content;
     assert!(cells.iter().all(|cell| !cell.modifier.contains(Modifier::REVERSED | Modifier::DIM)));
@@ -45,14 +45,14 @@ fn a_reversed_selection_is_one_even_bar() {
 
 #[test]
 fn a_large_screen_shows_every_key_at_once() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.press("?").resize(200, 50);
     BINDINGS.iter().for_each(|binding| _ = rig.shows(&format!(" {} ", binding.help)));
 }
 
 #[test]
 fn a_long_label_keeps_the_star_of_a_required_field() {
-    let mut rig = Rig::with(&SHOP.replace("\"order\"", &format!("\"{}\"", "order".repeat(12))));
+    let mut rig = TestApp::with(&SHOP.replace("\"order\"", &format!("\"{}\"", "order".repeat(12))));
     rig.press("3 /").paste("charge_card").press("enter enter").shows("… *");
 }
 
@@ -61,7 +61,7 @@ fn an_emoji_of_several_characters_is_drawn_as_its_first() {
     let emoji =
         [("👩\u{200d}💻", "👩"), ("👍\u{1f3fd}", "👍"), ("🏳\u{fe0f}\u{200d}🌈", "🏳"), ("1\u{fe0f}\u{20e3}", "1")];
     for (whole, first) in emoji.into_iter().chain([("क्\u{200d}", "क्\u{200d}")]) {
-        let mut rig = Rig::with(&SHOP.replace("A-17", &format!("{whole}=")).replace("out of memory", whole));
+        let mut rig = TestApp::with(&SHOP.replace("A-17", &format!("{whole}=")).replace("out of memory", whole));
         rig.press("g j").shows(&format!("shop: {first}")).press("tab").shows(&format!("\"{first}"));
         assert_eq!(rig.screen().contains(whole), whole == first, "{}", rig.screen());
         rig.shows("=\"");
@@ -70,7 +70,7 @@ fn an_emoji_of_several_characters_is_drawn_as_its_first() {
 
 #[test]
 fn a_wide_letter_that_a_popup_cuts_leaves_no_hole_in_the_background() {
-    let mut rig = Rig::with(&SHOP.replace("out of memory", &"注".repeat(120)));
+    let mut rig = TestApp::with(&SHOP.replace("out of memory", &"注".repeat(120)));
     rig.press("g j ?");
     for width in 80..84 {
         rig.resize(width, 24);
@@ -81,31 +81,31 @@ fn a_wide_letter_that_a_popup_cuts_leaves_no_hole_in_the_background() {
 
 #[test]
 fn what_is_cut_says_so() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.press("/").paste(&"-nothing ".repeat(12)).press("enter").shows("…╮");
-    rig.app.hear(Reply::Failed("cause\n".repeat(40)));
+    rig.app.handle_reply(Reply::Failed("cause\n".repeat(40)));
     rig.settle();
     rig.shows("… 24 more rows on a larger screen").shows("esc  close");
 }
 
 #[test]
 fn the_rest_of_an_indented_line_stays_under_its_start() {
-    let mut rig = Rig::with(SHOP);
-    rig.app.hear(Reply::Failed(format!("list:\n    {} rest", "x".repeat(68))));
+    let mut rig = TestApp::with(SHOP);
+    rig.app.handle_reply(Reply::Failed(format!("list:\n    {} rest", "x".repeat(68))));
     rig.settle();
     rig.shows("│     xxx").shows("│     rest");
 }
 
 #[test]
 fn the_finds_of_a_search_start_in_one_column() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.begin(&SHOP.replace("\"name\":\"shop\"", "\"name\":\"warehouse\""));
     rig.press("3 /").paste("refund").shows("shop      refund").shows("warehouse refund");
 }
 
 #[test]
 fn a_picker_says_when_nothing_matches_and_which_theme_is_in_use() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.press(":").paste("zzzz").shows("Nothing matches.").press("esc T").paste("high").press("enter T");
     let screen = rig.screen();
     let marked = Vec::from_iter(screen.lines().filter(|line| line.contains("in use")));
@@ -114,15 +114,15 @@ fn a_picker_says_when_nothing_matches_and_which_theme_is_in_use() {
 
 #[test]
 fn a_peer_that_was_never_reached_is_not_said_to_offer_nothing() {
-    let mut rig = Rig::empty("[peers.shop]\ncommand = 'shop'");
+    let mut rig = TestApp::empty("[peers.shop]\ncommand = 'shop'");
     let screen = rig.press("3 g").shows("at         shop").screen();
     assert!(!screen.contains("offers"), "{screen}");
-    Rig::with(SHOP).press("3 g").shows("offers     5 tools");
+    TestApp::with(SHOP).press("3 g").shows("offers     5 tools");
 }
 
 #[test]
 fn an_empty_fields_hint_does_not_take_the_bold_of_the_selection() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.app.theme = Theme::load("high-contrast", rig.home.path(), Depth::True).unwrap();
     rig.press("3 /").paste("charge_card").press("enter enter").shows("string");
     let cells = &rig.terminal.backend().buffer().content;
@@ -132,8 +132,8 @@ fn an_empty_fields_hint_does_not_take_the_bold_of_the_selection() {
 
 #[test]
 fn a_long_uri_is_not_broken_early_between_wide_letters() {
-    let mut rig = Rig::with(SHOP);
-    rig.app.hear(Reply::Failed(format!("file:///倉庫/{}", "deep/".repeat(20))));
+    let mut rig = TestApp::with(SHOP);
+    rig.app.handle_reply(Reply::Failed(format!("file:///倉庫/{}", "deep/".repeat(20))));
     rig.settle();
     let screen = rig.screen();
     assert!(screen.lines().any(|line| line.contains("file:///") && line.contains("/deep/")), "{screen}");

@@ -3,18 +3,18 @@
 use std::io::Write;
 use std::time::Instant;
 
-use super::{Rig, SHOP};
-use crate::session::Spot;
+use super::{SHOP, TestApp};
+use crate::session::CallRef;
 use crate::tui::calls::CallList;
 
-fn spots(list: &CallList) -> Vec<Spot> {
+fn spots(list: &CallList) -> Vec<CallRef> {
     list.rows.iter().map(|row| row.spot).collect()
 }
 
 #[test]
 fn lists_are_right_after_every_line_of_two_growing_sessions() {
     let (header, records) = SHOP.split_at(SHOP.find('\n').unwrap() + 1);
-    let mut rig = Rig::with(header);
+    let mut rig = TestApp::with(header);
     rig.begin(header);
     let (mut random, mut rest) = (fastrand::Rng::with_seed(1), [(); 2].map(|()| records.split_inclusive('\n')));
     let mut picked = None;
@@ -25,7 +25,7 @@ fn lists_are_right_after_every_line_of_two_growing_sessions() {
         for (list, mut fresh) in [(&rig.app.calls, CallList::of_all()), (&rig.app.attention, CallList::of_attention())]
         {
             fresh.restart();
-            while fresh.advance(&rig.app.library.timeline, Instant::now()) {}
+            while fresh.advance(&rig.app.sessions.timeline, Instant::now()) {}
             assert_eq!(spots(list), spots(&fresh));
         }
         if picked.is_none() && rig.app.calls.rows.len() >= 3 {
@@ -38,12 +38,12 @@ fn lists_are_right_after_every_line_of_two_growing_sessions() {
 
 #[test]
 fn a_list_built_in_slices_keeps_its_selection() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     (0..12).for_each(|_| rig.begin(SHOP));
     let (selected, rows) = (rig.press("G k k").app.selected(), spots(&rig.app.calls));
     let (app, mut slices) = (&mut rig.app, 0);
     app.calls.restart();
-    while app.calls.advance(&app.library.timeline, Instant::now()) {
+    while app.calls.advance(&app.sessions.timeline, Instant::now()) {
         slices += 1;
         assert_eq!(app.selected(), selected);
     }
@@ -53,17 +53,17 @@ fn a_list_built_in_slices_keeps_its_selection() {
 
 #[test]
 fn a_filter_does_not_hide_how_many_calls_wait() {
-    Rig::with(SHOP).press("/").paste("state:done").press("enter").shows("Attention (2)");
+    TestApp::with(SHOP).press("/").paste("state:done").press("enter").shows("Attention (2)");
 }
 
 #[test]
 fn leaving_a_search_keeps_the_tool_that_was_found() {
-    Rig::with(SHOP).press("3 /").paste("refund").press("enter esc esc").shows("5 tools").shows("▌  refund");
+    TestApp::with(SHOP).press("3 /").paste("refund").press("enter esc esc").shows("5 tools").shows("▌  refund");
 }
 
 #[test]
 fn the_wire_opens_on_the_selected_call() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     let selected = rig.press("g j").app.selected();
     assert_eq!(rig.press("4").app.selected(), selected);
 }

@@ -3,30 +3,30 @@
 use serde_json::{Value, json};
 
 use super::snapshots::snapshot;
-use super::{LIBRARY, Rig};
+use super::{LIBRARY, TestApp};
 use crate::runtime::Action;
 use crate::tui::overlay::Overlay;
 use crate::tui::worker::{Reply, Request};
-use crate::util::text::is_hazard;
+use crate::util::text::is_terminal_control;
 
-impl Rig {
+impl TestApp {
     /// Lets the operator have looked at a form that opened by itself.
-    fn looks(&mut self) -> &mut Rig {
+    fn acknowledge_form(&mut self) -> &mut TestApp {
         let Some(Overlay::Form(form)) = self.app.overlays.last_mut() else { panic!("no form in\n{}", self.screen()) };
-        form.sprung = None;
+        form.opened_at = None;
         self
     }
 
     /// Keeps a form as fresh as when it opened, however slowly the test runs.
-    fn blinks(&mut self) -> &mut Rig {
+    fn keep_form_fresh(&mut self) -> &mut TestApp {
         let Some(Overlay::Form(form)) = self.app.overlays.last_mut() else { panic!("no form in\n{}", self.screen()) };
-        form.sprung = form.sprung.map(|since| since + std::time::Duration::from_secs(3_600));
+        form.opened_at = form.opened_at.map(|since| since + std::time::Duration::from_secs(3_600));
         self
     }
 }
 
 #[track_caller]
-fn answer(rig: &mut Rig) -> Value {
+fn answer(rig: &mut TestApp) -> Value {
     match &rig.requests()[..] {
         [Request::Act { action: Action::Answer { question: 0, responses: Some(all), .. }, .. }] => all.clone().into(),
         _ => panic!("not exactly one answer in\n{}", rig.screen()),
@@ -34,9 +34,9 @@ fn answer(rig: &mut Rig) -> Value {
 }
 
 /// The library's session as one of this process's own, whose question comes after `before` has been done.
-fn owned(before: impl FnOnce(&mut Rig)) -> Rig {
-    let mut rig = Rig::empty("");
-    rig.app.owned = vec![rig.app.source.home.sessions().join("0.jsonl")];
+fn owned(before: impl FnOnce(&mut TestApp)) -> TestApp {
+    let mut rig = TestApp::empty("");
+    rig.app.owned_sessions = vec![rig.app.source.home.sessions().join("0.jsonl")];
     before(&mut rig);
     rig.begin(LIBRARY);
     rig
@@ -52,15 +52,15 @@ fn views_and_overlays() {
     ];
     std::thread::scope(|scope| {
         for (name, keys) in cases {
-            scope.spawn(move || snapshot(name, Rig::closed_library().press(keys)));
+            scope.spawn(move || snapshot(name, TestApp::closed_library().press(keys)));
         }
     });
 }
 
 #[test]
-fn every_need_is_gathered_into_one_answer() {
-    for mut rig in [Rig::library(LIBRARY), Rig::closed_library()] {
-        rig.press("G i 7 tab right tab space right space enter").looks().press("enter");
+fn every_input_request_is_gathered_into_one_answer() {
+    for mut rig in [TestApp::library(LIBRARY), TestApp::closed_library()] {
+        rig.press("G i 7 tab right tab space right space enter").acknowledge_form().press("enter");
         assert!(rig.shows("3 of 3").requests().is_empty());
         let given = answer(rig.paste("A match.").press("enter"));
         assert_eq!(
@@ -75,20 +75,32 @@ fn every_need_is_gathered_into_one_answer() {
 }
 
 #[test]
-fn each_need_can_be_declined() {
-    let given = answer(Rig::library(LIBRARY).press("G i ctrl-x").looks().press("ctrl-x").looks().press("ctrl-x"));
+fn each_input_request_can_be_declined() {
+    let given = answer(
+        TestApp::library(LIBRARY)
+            .press("G i ctrl-x")
+            .acknowledge_form()
+            .press("ctrl-x")
+            .acknowledge_form()
+            .press("ctrl-x"),
+    );
     assert_eq!(given, json!({"terms": {"action": "decline"}, "fee": {"action": "decline"}, "blurb": null}));
 }
 
 #[test]
 fn an_answer_that_does_not_fit_is_not_sent_even_on_insisting() {
-    Rig::library(LIBRARY).press("G i 9 9 ctrl-s ctrl-s").shows("1 of 3").shows("maximum of 28");
+    TestApp::library(LIBRARY).press("G i 9 9 ctrl-s ctrl-s").shows("1 of 3").shows("maximum of 28");
 }
 
 #[test]
 fn closing_a_form_sends_nothing_and_loses_nothing() {
-    let mut rig = Rig::library(LIBRARY);
-    rig.press("G i 1 esc i 4 enter esc g G i").shows("2 of 3").looks().press("enter").paste("A mat").press("esc i");
+    let mut rig = TestApp::library(LIBRARY);
+    rig.press("G i 1 esc i 4 enter esc g G i")
+        .shows("2 of 3")
+        .acknowledge_form()
+        .press("enter")
+        .paste("A mat")
+        .press("esc i");
     assert!(rig.requests().is_empty());
     let given = answer(rig.paste("ch.").press("enter"));
     assert_eq!(
@@ -98,36 +110,42 @@ fn closing_a_form_sends_nothing_and_loses_nothing() {
 }
 
 #[test]
-fn an_enter_that_repeats_does_not_consent_to_the_next_need() {
-    Rig::library(LIBRARY).press("G i 7 enter").blinks().press("enter").shows("only just opened").shows("2 of 3");
+fn a_repeated_enter_does_not_accept_the_next_input_request() {
+    TestApp::library(LIBRARY)
+        .press("G i 7 enter")
+        .keep_form_fresh()
+        .press("enter")
+        .shows("only just opened")
+        .shows("2 of 3");
 }
 
 #[test]
 fn the_model_sees_a_transcript_only_on_the_key_for_that_and_may_fail() {
-    let mut rig = Rig::library(LIBRARY);
+    let mut rig = TestApp::library(LIBRARY);
     assert!(rig.press("G i 7 enter x enter x ctrl-g esc").requests().is_empty());
     rig.app.has_model = true;
     for result in [Err("it is down".to_owned()), Ok(json!({"model": "m"}))] {
         let Some(Request::Sample { asked, .. }) = rig.press("esc i x ctrl-g").requests().pop() else { panic!() };
         assert!(rig.press("i").shows("still writing").requests().is_empty());
-        rig.app.hear(Reply::Sampled(asked, result));
+        rig.app.handle_reply(Reply::Sampled(asked, result));
     }
     assert_eq!(answer(&mut rig)["blurb"], json!({"model": "m"}));
 }
 
 #[test]
 fn a_form_opens_by_itself_only_for_our_own_call_and_an_idle_keyboard() {
-    owned(|_| {}).blinks().press("ctrl-x").shows("only just opened").shows("1 of 3");
-    assert!(Rig::library(LIBRARY).app.overlays.is_empty());
-    let is_typing =
-        |rig: &mut Rig| rig.app.pressed = Some(std::time::Instant::now() + std::time::Duration::from_secs(3_600));
+    owned(|_| {}).keep_form_fresh().press("ctrl-x").shows("only just opened").shows("1 of 3");
+    assert!(TestApp::library(LIBRARY).app.overlays.is_empty());
+    let is_typing = |rig: &mut TestApp| {
+        rig.app.last_key_at = Some(std::time::Instant::now() + std::time::Duration::from_secs(3_600))
+    };
     assert!(owned(is_typing).app.overlays.is_empty());
-    assert!(matches!(owned(|rig| rig.press("/").app.pressed = None).app.overlays[..], [Overlay::Prompt(_)]));
+    assert!(matches!(owned(|rig| rig.press("/").app.last_key_at = None).app.overlays[..], [Overlay::Prompt(_)]));
 }
 
 #[test]
 fn a_long_url_can_be_read_to_its_end() {
-    let mut rig = Rig::library(&LIBRARY.replace("loan=7", &format!("{}THE-END", "x".repeat(2_000))));
+    let mut rig = TestApp::library(&LIBRARY.replace("loan=7", &format!("{}THE-END", "x".repeat(2_000))));
     assert!(!rig.press("G i 7 enter").shows("pgdn and pgup scroll").screen().contains("-END"));
     rig.press("pgdn pgdn pgdn").shows("-END").shows("That page is at pay.example.");
 }
@@ -137,17 +155,17 @@ fn no_control_character_from_a_server_reaches_a_cell() {
     let words = ["lent?", "Days", "North", "A bag", "loan=7", "Emma", "Rules", "book://", "covers.", "image/", "1.2"];
     let spoil = |text: String, word: &&str| text.replace(word, &format!(r"{word}\u001b[2J\u0007\u009b\u202e注"));
     let (header, records) = LIBRARY.split_once('\n').unwrap();
-    let mut rig = Rig::library(&format!("{header}\n{}", words.iter().fold(records.to_owned(), spoil)));
+    let mut rig = TestApp::library(&format!("{header}\n{}", words.iter().fold(records.to_owned(), spoil)));
     rig.press("G i").shows("lent?␛[2J").shows("North␛[2J").shows("A bag␛[2J");
     for name in "7 enter x enter esc g e esc j j j 3 g G k k enter".split_whitespace() {
         let screen = rig.press(name).screen();
-        assert!(!screen.contains(|letter| letter != '\n' && is_hazard(letter)), "{screen:?}");
+        assert!(!screen.contains(|letter| letter != '\n' && is_terminal_control(letter)), "{screen:?}");
     }
 }
 
 #[test]
 fn every_form_can_be_drawn_on_the_smallest_screen() {
-    let mut rig = Rig::library(LIBRARY);
+    let mut rig = TestApp::library(LIBRARY);
     rig.resize(40, 12);
     rig.press("G i").shows("Days").press("7 tab tab").shows("[x]").press("enter").shows("Pay the fee");
     rig.press("x enter").shows("reply");

@@ -2,12 +2,12 @@
 
 use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
-use super::{COURIER, LIBRARY, Rig, SHOP, key};
+use super::{COURIER, LIBRARY, SHOP, TestApp, key};
 use crate::tui::keymap::BINDINGS;
-use crate::util::text::is_hazard;
+use crate::util::text::is_terminal_control;
 
 /// The demo with controls and wide letters in its names, arguments, answers, errors and stderr.
-fn unruly() -> String {
+fn with_control_characters() -> String {
     let tail = r"\u001b[2J\r\u0007\u009b\u202e注文👩‍👩‍👧";
     let words = ["charge_card", "refund", "A-17", "out of memory", "is recovering", "amount"];
     words.iter().fold(SHOP.to_owned(), |text, word| text.replace(word, &format!("{word}{tail}")))
@@ -15,7 +15,7 @@ fn unruly() -> String {
 
 #[test]
 fn no_control_character_from_a_peer_reaches_a_cell() {
-    let mut rig = Rig::with(&unruly());
+    let mut rig = TestApp::with(&with_control_characters());
     rig.resize(180, 40);
     let tours = [
         ("1 g", "tab tab tab tab enter enter esc esc tab l r esc m esc R esc d esc e ctrl-r esc j", 10),
@@ -27,7 +27,7 @@ fn no_control_character_from_a_peer_reaches_a_cell() {
         let mut is_shown = false;
         for name in std::iter::repeat_n(step, count).flat_map(str::split_whitespace) {
             let screen = rig.press(name).screen();
-            assert!(!screen.contains(|letter| letter != '\n' && is_hazard(letter)), "{screen:?}");
+            assert!(!screen.contains(|letter| letter != '\n' && is_terminal_control(letter)), "{screen:?}");
             is_shown |= screen.contains("␛[2J");
         }
         assert!(is_shown, "the controls were never shown after {start}");
@@ -42,7 +42,7 @@ fn random_keys_clicks_and_sizes_never_panic() {
     for seed in 0..std::env::var("INDOUBT_TUI_SEEDS").map_or(8, |count| count.parse().unwrap()) {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut rig = if seed % 2 == 0 { Rig::with(SHOP) } else { Rig::with(&unruly()) };
+        let mut rig = if seed % 2 == 0 { TestApp::with(SHOP) } else { TestApp::with(&with_control_characters()) };
         if seed % 4 >= 2 {
             rig.begin(COURIER);
         }
@@ -57,12 +57,12 @@ fn random_keys_clicks_and_sizes_never_panic() {
                 0 => rig.resize(random.u16(..50), random.u16(..16)),
                 1 => rig.resize(random.u16(40..50), random.u16(12..15)),
                 2..5 => rig.resize(random.u16(40..190), random.u16(12..40)),
-                5 => rig.app.handle(Event::Paste(random.choice(pastes).unwrap().into())),
+                5 => rig.app.handle_event(Event::Paste(random.choice(pastes).unwrap().into())),
                 6..13 => {
                     let kind = clicks[random.usize(..5).saturating_sub(2)];
-                    rig.app.handle(Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
+                    rig.app.handle_event(Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
                 }
-                _ => rig.app.handle(key(keys[random.usize(..keys.len())])),
+                _ => rig.app.handle_event(key(keys[random.usize(..keys.len())])),
             }
             // Input that is typed ahead meets a state that has not been drawn.
             if random.bool() {

@@ -1,6 +1,6 @@
 //! Every view and overlay, at the least size that is meant to look right and at a wide one.
 
-use super::{Rig, SHOP};
+use super::{SHOP, TestApp};
 use crate::tui::worker::Reply;
 
 /// Hides what the time zone changes: the hour and minute of a time, and a date before it.
@@ -18,7 +18,7 @@ fn without_zone(screen: &str) -> String {
     letters.into_iter().collect()
 }
 
-pub fn snapshot(name: &str, rig: &mut Rig) {
+pub fn snapshot(name: &str, rig: &mut TestApp) {
     let screens = [(80, 24), (180, 30)].map(|(width, height)| {
         rig.resize(width, height);
         without_zone(&rig.screen())
@@ -60,14 +60,14 @@ fn views_and_overlays() {
     // With a thread each, one case that fails does not hide the others.
     std::thread::scope(|scope| {
         for (name, keys) in cases {
-            scope.spawn(move || snapshot(name, Rig::with(SHOP).press(keys)));
+            scope.spawn(move || snapshot(name, TestApp::with(SHOP).press(keys)));
         }
     });
 }
 
 #[test]
 fn the_first_screen() {
-    let mut rig = Rig::empty("");
+    let mut rig = TestApp::empty("");
     rig.app.source.file = Some("config.toml".into());
     snapshot("welcome", &mut rig);
     snapshot("attention_empty", rig.press("2"));
@@ -75,11 +75,11 @@ fn the_first_screen() {
 
 #[test]
 fn a_notice_and_the_sessions() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.end(0);
-    rig.press("g j").app.hear(Reply::Failed("cannot start `shop`: there is no such program".into()));
+    rig.press("g j").app.handle_reply(Reply::Failed("cannot start `shop`: there is no such program".into()));
     snapshot("notice", &mut rig);
-    let listings = rig.press("esc").app.library.store.list(drop).unwrap();
-    rig.app.listed(listings, true);
+    let listings = rig.press("esc").app.sessions.store.list(drop).unwrap();
+    rig.app.handle_sessions_listed(listings, true);
     snapshot("sessions", &mut rig);
 }

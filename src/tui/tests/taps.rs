@@ -1,6 +1,6 @@
 //! What the screen says of a user's own agent, and of calls that are held while they look elsewhere.
 
-use super::{Rig, SHOP};
+use super::{SHOP, TestApp};
 use crate::tui::app::Effect;
 
 const TAPPED: &str = include_str!("../../../recordings/tapped.jsonl");
@@ -8,7 +8,7 @@ const TAPPED: &str = include_str!("../../../recordings/tapped.jsonl");
 #[test]
 fn a_tap_is_shown_before_its_first_call() {
     let opening: String = TAPPED.split_inclusive('\n').take_while(|line| !line.contains("tools/call")).collect();
-    let mut rig = Rig::empty("");
+    let mut rig = TestApp::empty("");
     rig.begin(&opening);
     assert!(!rig.shows("Tapping shop").screen().contains("new call"));
     rig.end(0);
@@ -17,12 +17,12 @@ fn a_tap_is_shown_before_its_first_call() {
 
 #[test]
 fn a_tapped_call_says_who_made_it_and_that_its_budget_is_assumed() {
-    Rig::with(TAPPED).press("g").shows("your agent, forwarded as it was").shows("limits nothing)");
+    TestApp::with(TAPPED).press("g").shows("your agent, forwarded as it was").shows("limits nothing)");
 }
 
 #[test]
 fn a_hold_that_is_not_selected_is_pointed_to() {
-    let mut rig = Rig::with(TAPPED);
+    let mut rig = TestApp::with(TAPPED);
     rig.press("g").begin(SHOP);
     rig.shows("Press 2: shop refund waits for your approval.");
     assert!(matches!(rig.app.effects[..], [Effect::Alert(_)]));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
 use super::snapshots::snapshot;
-use super::{COURIER, Rig, SHOP};
+use super::{COURIER, SHOP, TestApp};
 use crate::session::{Filter, Stats};
 use crate::tui::calls::CallList;
 use crate::tui::keymap::{BINDINGS, Group};
@@ -13,8 +13,8 @@ use crate::tui::overlay::Choice;
 
 const DEMO: &str = include_str!("../../../recordings/demo.jsonl");
 
-fn mouse(rig: &mut Rig, kind: MouseEventKind, column: u16, row: u16) {
-    rig.app.handle(Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
+fn mouse(rig: &mut TestApp, kind: MouseEventKind, column: u16, row: u16) {
+    rig.app.handle_event(Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
     rig.settle();
 }
 
@@ -31,20 +31,20 @@ fn screens() {
     ];
     std::thread::scope(|scope| {
         for (name, keys) in cases {
-            scope.spawn(move || snapshot(name, Rig::on_files(&[DEMO]).press(keys)));
+            scope.spawn(move || snapshot(name, TestApp::on_files(&[DEMO]).press(keys)));
         }
     });
 }
 
 #[test]
 fn after_any_move_every_list_and_sum_equals_a_fresh_one() {
-    let mut rig = Rig::on_files(&[SHOP, COURIER, DEMO]);
+    let mut rig = TestApp::on_files(&[SHOP, COURIER, DEMO]);
     let keys = [".", ".", ",", ",", ">", "<", "}", "{", "H", "L", "0", "$"];
     let mut random = fastrand::Rng::with_seed(3);
     rig.press("5");
     for _ in 0..300 {
         rig.press(random.choice(keys).unwrap());
-        let (app, timeline) = (&rig.app, &rig.app.library.timeline);
+        let (app, timeline) = (&rig.app, &rig.app.sessions.timeline);
         for (list, mut fresh) in [(&app.calls, CallList::of_all()), (&app.waiting, CallList::of_attention())] {
             fresh.restart();
             while fresh.advance(timeline, Instant::now()) {}
@@ -57,8 +57,8 @@ fn after_any_move_every_list_and_sum_equals_a_fresh_one() {
 
 #[test]
 fn steps_pass_every_record_and_every_call_in_both_directions() {
-    let mut rig = Rig::on_files(&[SHOP, COURIER]);
-    let known = |rig: &Rig| rig.app.library.timeline.sessions.iter().map(|it| it.row_count()).sum::<usize>();
+    let mut rig = TestApp::on_files(&[SHOP, COURIER]);
+    let known = |rig: &TestApp| rig.app.sessions.timeline.sessions.iter().map(|it| it.row_count()).sum::<usize>();
     let (records, calls) = (known(&rig), rig.app.calls.rows.len());
     (1..records).rev().for_each(|count| assert_eq!(known(rig.press(",")), count));
     (2..=records).for_each(|count| assert_eq!(known(rig.press(".")), count));
@@ -69,11 +69,11 @@ fn steps_pass_every_record_and_every_call_in_both_directions() {
 
 #[test]
 fn trouble_is_found_in_both_directions() {
-    let mut rig = Rig::on_files(&[DEMO]);
+    let mut rig = TestApp::on_files(&[DEMO]);
     let mut tour = |start: &str, key: &str| {
-        let mut stops = vec![rig.press(start).app.library.timeline.shown];
+        let mut stops = vec![rig.press(start).app.sessions.timeline.shown];
         while rig.press(key).app.toast.is_none() {
-            stops.push(rig.app.library.timeline.shown);
+            stops.push(rig.app.sessions.timeline.shown);
         }
         stops.split_off(1)
     };
@@ -85,7 +85,7 @@ fn trouble_is_found_in_both_directions() {
 
 #[test]
 fn the_catalog_and_the_wire_know_nothing_of_the_future() {
-    let mut rig = Rig::on_files(&[DEMO]);
+    let mut rig = TestApp::on_files(&[DEMO]);
     rig.press("3").shows("courier").press("0").shows("Nothing of this kind had happened yet");
     assert!(!rig.press(">").shows("charge_card").screen().contains("courier"));
     rig.press("4 0").shows("1 of 1 ").press(". .").shows("3 of 3 ").press("$ 3").shows("courier");
@@ -93,11 +93,11 @@ fn the_catalog_and_the_wire_know_nothing_of_the_future() {
 
 #[test]
 fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     let actions = BINDINGS.iter().filter(|it| matches!(it.group, Group::Call | Group::Task | Group::Peers));
     for action in actions.filter(|it| !["save", "view", "copy key", "copy rule"].contains(&it.name)) {
         for place in ["1 G", "1 g j", "3 j"] {
-            rig.press("$ ,").press(place).app.slipped = None;
+            rig.press("$ ,").press(place).app.selection_moved_at = None;
             match action.keys.first() {
                 Some(key) => rig.press(key),
                 None => rig.press(":").paste(action.name).press("enter"),
@@ -111,7 +111,7 @@ fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
 
 #[test]
 fn what_is_recorded_meanwhile_stays_out_of_the_past() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     let rows = rig.press("0 >").app.calls.rows.len();
     rig.begin(COURIER);
     assert_eq!(rig.app.calls.rows.len(), rows);
@@ -120,9 +120,9 @@ fn what_is_recorded_meanwhile_stays_out_of_the_past() {
 
 #[test]
 fn playing_skips_idle_time_and_ends_in_the_present() {
-    let mut rig = Rig::on_files(&[SHOP, DEMO]);
+    let mut rig = TestApp::on_files(&[SHOP, DEMO]);
     let deadline = Instant::now() + Duration::from_secs(60);
-    rig.press("+ + + + +").app.handle(super::key("space"));
+    rig.press("+ + + + +").app.handle_event(super::key("space"));
     assert!(rig.app.is_past());
     while rig.app.player.is_playing() {
         assert!(Instant::now() < deadline);
@@ -133,32 +133,32 @@ fn playing_skips_idle_time_and_ends_in_the_present() {
 
 #[test]
 fn the_mouse_scrubs_for_as_long_as_it_holds_the_timeline() {
-    let mut rig = Rig::on_files(&[DEMO]);
+    let mut rig = TestApp::on_files(&[DEMO]);
     let track = rig.app.hits.track().unwrap();
     mouse(&mut rig, MouseEventKind::Down(MouseButton::Left), track.x + 20, track.y);
-    let later = rig.app.library.timeline.shown.unwrap();
+    let later = rig.app.sessions.timeline.shown.unwrap();
     mouse(&mut rig, MouseEventKind::Drag(MouseButton::Left), track.x + 5, 3);
-    let earlier = rig.app.library.timeline.shown.unwrap();
+    let earlier = rig.app.sessions.timeline.shown.unwrap();
     mouse(&mut rig, MouseEventKind::Up(MouseButton::Left), track.x + 5, 3);
     mouse(&mut rig, MouseEventKind::Drag(MouseButton::Left), track.x + 30, track.y);
-    assert!(earlier < later && rig.app.library.timeline.shown == Some(earlier));
+    assert!(earlier < later && rig.app.sessions.timeline.shown == Some(earlier));
 }
 
 #[test]
 fn a_picked_session_is_travelled_by_itself() {
-    let mut rig = Rig::with(SHOP);
+    let mut rig = TestApp::with(SHOP);
     rig.begin(COURIER);
-    rig.app.choose(Choice::Session(rig.app.library.timeline.sessions[1].path().to_owned()));
+    rig.app.choose(Choice::Session(rig.app.sessions.timeline.sessions[1].path().to_owned()));
     rig.settle();
     rig.press("0 >").shows("1 of 1 ").shows("courier").shows("space play");
-    rig.app.choose(Choice::Session(rig.app.library.timeline.sessions[0].path().to_owned()));
+    rig.app.choose(Choice::Session(rig.app.sessions.timeline.sessions[0].path().to_owned()));
     rig.settle();
     rig.press("g j").shows("2 of 4 ").press("l").shows("2 of 10 ");
 }
 
 #[test]
 fn stats_follow_the_filter_and_lead_to_their_calls() {
-    let mut rig = Rig::on_files(&[DEMO]);
+    let mut rig = TestApp::on_files(&[DEMO]);
     rig.press("5 /").paste("peer:courier").press("enter").shows("Stats 4 calls");
     rig.press("esc G enter").shows("1 of 1 / peer:shop name:refund");
 }
@@ -175,7 +175,7 @@ fn huge_and_deep_bodies_can_be_seen_in_every_view() {
         recording += &format!("\n{{\"t\":{id},\"send\":{{\"link\":1,\"json\":{request}}}}}");
         recording += &format!("\n{{\"t\":{id},\"recv\":{{\"link\":1,\"json\":{{\"id\":{id},\"result\":{body}}}}}}}");
     }
-    let mut rig = Rig::on_files(&[&(recording + "\n")]);
+    let mut rig = TestApp::on_files(&[&(recording + "\n")]);
     rig.press("g").shows("2 MiB; see the Result tab").press("tab tab").shows("\"x x x");
     rig.press("j").shows(r#""a": ["#).press("enter G h g h esc tab tab 4 k k k 5 , , , $");
 }

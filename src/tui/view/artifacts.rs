@@ -4,16 +4,22 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::parts::{column, wrapped};
-use crate::tui::details::Work;
+use crate::tui::details::TaskOutput;
 use crate::tui::theme::Theme;
-use crate::util::text::{fit, plural};
+use crate::util::text::{plural, truncate};
 
 /// How many artifacts are shown, and how many rows of each.
 const MAX_SHOWN: usize = 3;
 const MAX_ROWS: usize = 4;
 
 /// The end of each of the latest artifacts, which is where they grow, and whether that is all of them.
-pub fn lines<'a>(work: &Work, label: usize, width: usize, is_growing: bool, theme: &Theme) -> (Vec<Line<'a>>, bool) {
+pub fn lines<'a>(
+    work: &TaskOutput,
+    label: usize,
+    width: usize,
+    is_growing: bool,
+    theme: &Theme,
+) -> (Vec<Line<'a>>, bool) {
     let (room, hidden) = (width.saturating_sub(label + 1), work.artifacts.len().saturating_sub(MAX_SHOWN));
     let (mut lines, mut is_whole) = (Vec::new(), hidden == 0);
     for artifact in &work.artifacts[hidden..] {
@@ -22,11 +28,11 @@ pub fn lines<'a>(work: &Work, label: usize, width: usize, is_growing: bool, them
         let from = rows.len().saturating_sub(MAX_ROWS);
         is_whole &= from == 0;
         let remarks = [
-            Some(artifact.extent.as_str()),
+            Some(artifact.size.as_str()),
             is_growing.then_some("so far"),
             (from > 0).then_some("· only its end is shown here"),
         ];
-        let name = Span::styled(fit(&artifact.name, room / 2), theme.title);
+        let name = Span::styled(truncate(&artifact.name, room / 2), theme.title);
         let remark = format!(" {}", Vec::from_iter(remarks.into_iter().flatten()).join(" "));
         let style = if is_growing { theme.running } else { theme.muted };
         lines.push(Line::from(vec![column("artifact", label, theme.muted), name, Span::styled(remark, style)]));

@@ -9,22 +9,22 @@ use unicode_width::UnicodeWidthStr;
 use super::Hit;
 use super::catalog::health;
 use super::parts::{input, put};
-use crate::engine::Point;
+use crate::engine::PausePoint;
 use crate::session::Health;
-use crate::tui::app::{App, View};
+use crate::tui::app::{App, ViewId};
 use crate::tui::form::Purpose;
 use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};
-use crate::tui::overlay::{Overlay, Prompt, Question};
-use crate::tui::runner::Opening;
-use crate::util::text::fit;
+use crate::tui::overlay::{Overlay, Prompt, PromptKind};
+use crate::tui::runner::ConversationStart;
+use crate::util::text::truncate;
 
-const VIEWS: [(View, &str); 6] = [
-    (View::Calls, "Calls"),
-    (View::Attention, "Attention"),
-    (View::Catalog, "Catalog"),
-    (View::Wire, "Wire"),
-    (View::Stats, "Stats"),
-    (View::Agent, "Agent"),
+const VIEWS: [(ViewId, &str); 6] = [
+    (ViewId::Calls, "Calls"),
+    (ViewId::Attention, "Attention"),
+    (ViewId::Catalog, "Catalog"),
+    (ViewId::Wire, "Wire"),
+    (ViewId::Stats, "Stats"),
+    (ViewId::Agent, "Agent"),
 ];
 
 pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
@@ -36,9 +36,9 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         vec![]
     });
     // In a narrow header, the peers' health is worth more than a view that has nothing to show.
-    let mut conversations = app.library.timeline.sessions.iter().flat_map(|session| session.conversations());
-    let has_agent = area.width >= 100 || app.view == View::Agent || app.has_model || conversations.next().is_some();
-    for (view, name) in VIEWS.into_iter().filter(|(view, _)| has_agent || *view != View::Agent) {
+    let mut conversations = app.sessions.timeline.sessions.iter().flat_map(|session| session.conversations());
+    let has_agent = area.width >= 100 || app.view == ViewId::Agent || app.has_model || conversations.next().is_some();
+    for (view, name) in VIEWS.into_iter().filter(|(view, _)| has_agent || *view != ViewId::Agent) {
         let (command, from) = (Command::Show(view), left.width() as u16);
         let (key_style, style) = if view == app.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
         left.extend([
@@ -52,7 +52,7 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
                 style,
             ),
         ]);
-        if view == View::Attention && !app.waiting.rows.is_empty() {
+        if view == ViewId::Attention && !app.waiting.rows.is_empty() {
             left.push_span(Span::styled(
                 format!("({}) ", app.waiting.rows.len()),
                 if view == app.view { style } else { theme.doubt.bold() },
@@ -61,12 +61,12 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         app.hits.add(Rect::new(area.x + from, area.y, left.width() as u16 - from, 1), Hit::Command(command));
     }
 
-    let sessions = &app.library.timeline.sessions;
+    let sessions = &app.sessions.timeline.sessions;
     let room = usize::from(area.width).saturating_sub(left.width() + 1);
-    let mode = match app.library.progress() {
+    let mode = match app.sessions.progress() {
         Some(done) => Span::styled(progress(done, room), theme.running),
         None if app.is_view_busy() && !app.player.is_playing() => {
-            let is_filtering = app.view != View::Stats && !app.filter_text.is_empty();
+            let is_filtering = app.view != ViewId::Stats && !app.filter_text.is_empty();
             Span::styled(if is_filtering { "filtering… " } else { "counting… " }, theme.running)
         }
         None if app.is_past() => Span::styled("◀ the past ", theme.held.bold()),
@@ -74,15 +74,14 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         None => Span::styled("■ recording ", theme.muted),
     };
     let mut right = Line::from(mode);
-    let mut shelves =
-        Vec::from_iter(app.catalog.shelves.iter().filter(|it| it.health.is_some() || it.trouble.is_some()));
+    let mut shelves = Vec::from_iter(app.catalog.peers.iter().filter(|it| it.health.is_some() || it.error.is_some()));
     // Not all of them may fit, and one that is down or waits for a login is the one to know about.
     shelves.sort_by_key(|shelf| {
-        let is_down = shelf.trouble.is_some() || matches!(shelf.health, Some(Health::Down(_)));
+        let is_down = shelf.error.is_some() || matches!(shelf.health, Some(Health::Down(_)));
         !is_down && app.login_page(&shelf.name).is_none()
     });
     for shelf in shelves {
-        let name = fit(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
+        let name = truncate(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
         let ((glyph, _, style), name) = (health(app, shelf), Span::raw(format!(" {name} ")));
         if right.width() + name.width() + 2 <= room {
             right.extend([name, Span::styled(format!("{glyph} "), style)]);
@@ -107,10 +106,10 @@ pub fn demo(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let room = usize::from(area.width).saturating_sub(4);
     // The keys that the narration asks for are refused in the past.
     let narration = if app.is_past() { "This is the past. Press $ to go on with the demo." } else { demo.narration };
-    put(frame, area, 0, Line::styled(format!("  {}", fit(narration, room)), theme.title));
+    put(frame, area, 0, Line::styled(format!("  {}", truncate(narration, room)), theme.title));
     let label = "  The true ledger: ";
     let room = room.saturating_sub(label.len() - 2);
-    let ledger = Span::styled(fit(&demo.ledger.summary(room), room), theme.accent);
+    let ledger = Span::styled(truncate(&demo.ledger.summary(room), room), theme.accent);
     put(frame, area, 1, Line::from(vec![Span::styled(label, theme.muted), ledger]));
 }
 
@@ -120,14 +119,14 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let offered: Vec<&Binding> = match (app.overlays.last(), &app.toast) {
         (Some(Overlay::Prompt(prompt)), _) => return draw_prompt(frame, area, app, prompt),
         (_, Some((text, tone, _))) => {
-            let text = fit(&text.replace('\n', " "), usize::from(area.width) - 2);
+            let text = truncate(&text.replace('\n', " "), usize::from(area.width) - 2);
             return put(frame, area, 0, Line::styled(format!(" {text}"), app.theme.tone(*tone).bold()));
         }
         (Some(Overlay::Form(form)), _) => {
             let is_offered = |command: Command| match command {
-                Command::Form(FormCommand::Insist) => form.raw.is_some(),
-                Command::Form(FormCommand::Next) if form.entries.len() < 2 => false,
-                Command::Form(command) => form.offers(command),
+                Command::Form(FormCommand::ForceSend) => form.raw.is_some(),
+                Command::Form(FormCommand::Next) if form.fields.len() < 2 => false,
+                Command::Form(command) => form.accepts(command),
                 _ => false,
             };
             hinted.filter(|binding| is_offered(binding.command)).collect()
@@ -145,8 +144,8 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
         (Some(_), _) => vec![binding(Command::Back)],
         (None, None) => {
-            let mut offered = Vec::from_iter(hinted.filter(|binding| app.offers(binding.command)));
-            if app.view == View::Catalog {
+            let mut offered = Vec::from_iter(hinted.filter(|binding| app.shows_hint(binding.command)));
+            if app.view == ViewId::Catalog {
                 // The table puts a call's keys first, and those at its end are the first to go.
                 offered.sort_by_key(|binding| match binding.command {
                     Command::Open => 0,
@@ -162,13 +161,13 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 
 fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered: Vec<&Binding>) {
     let is_playing = app.player.is_playing();
-    let is_watched = app.watchable().is_some_and(|watch| app.watches.contains(&watch));
+    let is_watched = app.selected_watch().is_some_and(|watch| app.watches.contains(&watch));
     let is_consent =
-        matches!(app.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.entries.is_empty());
+        matches!(app.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.fields.is_empty());
     let (is_covered, is_picking) = (!app.overlays.is_empty(), matches!(app.overlays.last(), Some(Overlay::Picker(_))));
     let is_login =
         matches!(app.overlays.last(), Some(Overlay::Form(form)) if matches!(form.purpose, Purpose::Login(_)));
-    let (is_searching, has_focus) = (app.view == View::Catalog, app.details.has_focus);
+    let (is_searching, has_focus) = (app.view == ViewId::Catalog, app.details.has_focus);
     let name = |it: &Binding| match it.command {
         Command::Approve if is_covered => "trust",
         Command::Back if is_covered => "close",
@@ -199,38 +198,44 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
 }
 
 fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt) {
-    let (label, example) = match prompt.question {
-        Question::Filter(_) => (" filter ", "state:in_doubt peer:shop name:charge* flag:orphan took:>2s -text"),
-        Question::Search(_) => (" search ", "a name, or words in a description or a URI"),
-        Question::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
-        Question::ConnectAgent => (" connect agent ", "http://127.0.0.1:9999, or the URL of its card"),
-        Question::Task(spot, _) if app.suits(Command::Answer, spot) => (" answer ", "enter sends it to the agent"),
-        Question::Task(..) => (" follow up ", "enter starts a new task that refers to this one"),
-        Question::ExportTo(..) => (" export to ", "the name of a new file"),
-        Question::Against(..) => (" send its reads to ", "a configured peer, a URL or a command"),
-        Question::PruneAge => (" prune what is older than ", "30d; enter shows what would go"),
-        Question::Breakpoints(_, Point::Call) => {
+    let (label, example) = match prompt.kind {
+        PromptKind::Filter(_) => (" filter ", "state:in_doubt peer:shop name:charge* flag:orphan took:>2s -text"),
+        PromptKind::Search(_) => (" search ", "a name, or words in a description or a URI"),
+        PromptKind::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
+        PromptKind::ConnectAgent => (" connect agent ", "http://127.0.0.1:9999, or the URL of its card"),
+        PromptKind::Task(spot, _) if app.is_enabled(Command::Answer, spot) => {
+            (" answer ", "enter sends it to the agent")
+        }
+        PromptKind::Task(..) => (" follow up ", "enter starts a new task that refers to this one"),
+        PromptKind::ExportTo(..) => (" export to ", "the name of a new file"),
+        PromptKind::ReplayAgainst(..) => (" send its reads to ", "a configured peer, a URL or a command"),
+        PromptKind::PruneAge => (" prune what is older than ", "30d; enter shows what would go"),
+        PromptKind::Breakpoints(_, PausePoint::Call) => {
             (" break before ", "filters such as name:charge; peer:courier, or none")
         }
-        Question::Breakpoints(..) => {
+        PromptKind::Breakpoints(..) => {
             (" break on the result of ", "filters such as state:in_doubt; name:list*, or none")
         }
-        Question::Faults(_) => (" faults ", "rules such as charge:drop-reply 'list*:delay=2s:always', or none"),
-        Question::Playbook => (" run playbook ", "its file, and then a run's id to go on with that"),
-        Question::Prompt(Opening::New) => (" ask ", "what the model is to do"),
-        Question::Prompt(Opening::FollowUp(_)) => (" prompt ", "what the model is to do next"),
-        Question::Prompt(Opening::Fork(..)) => (" fork at turn ", "a new prompt, or none to ask for that turn again"),
-        Question::Connect => (" connect ", "http://127.0.0.1:8000/mcp, or a command such as: python server.py"),
+        PromptKind::Faults(_) => (" faults ", "rules such as charge:drop-reply 'list*:delay=2s:always', or none"),
+        PromptKind::Playbook => (" run playbook ", "its file, and then a run's id to go on with that"),
+        PromptKind::Prompt(ConversationStart::New) => (" ask ", "what the model is to do"),
+        PromptKind::Prompt(ConversationStart::FollowUp(_)) => (" prompt ", "what the model is to do next"),
+        PromptKind::Prompt(ConversationStart::Fork(..)) => {
+            (" fork at turn ", "a new prompt, or none to ask for that turn again")
+        }
+        PromptKind::Connect => (" connect ", "http://127.0.0.1:8000/mcp, or a command such as: python server.py"),
     };
-    let label = match prompt.question {
-        Question::DenyReason(spot) => format!("{label}{} ", fit(&app.name(spot), usize::from(area.width) / 3)),
-        Question::Task(spot, ref task) => {
+    let label = match prompt.kind {
+        PromptKind::DenyReason(spot) => {
+            format!("{label}{} ", truncate(&app.call_label(spot), usize::from(area.width) / 3))
+        }
+        PromptKind::Task(spot, ref task) => {
             format!(
                 "{label}{} ",
-                fit(&format!("{} {task:.8}", app.get(spot).1.subject.peer), usize::from(area.width) / 3)
+                truncate(&format!("{} {task:.8}", app.get(spot).1.target.peer), usize::from(area.width) / 3)
             )
         }
-        Question::Prompt(Opening::Fork(_, turn)) => format!("{label}{turn} "),
+        PromptKind::Prompt(ConversationStart::Fork(_, turn)) => format!("{label}{turn} "),
         _ => label.to_owned(),
     };
     let theme = &app.theme;
@@ -243,7 +248,7 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
     }
     input(frame, field, &prompt.input, ratatui::style::Style::new(), true);
     if let Some(problem) = &prompt.problem {
-        let text = format!(" ✗ {} ", fit(problem, usize::from(area.width) - 6));
+        let text = format!(" ✗ {} ", truncate(problem, usize::from(area.width) - 6));
         let row = Rect::new(area.x + 1, area.y - 1, text.width() as u16, 1);
         frame.render_widget(Clear, row);
         frame.render_widget(Span::styled(text, theme.base.patch(theme.bad)), row);

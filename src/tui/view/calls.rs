@@ -11,12 +11,12 @@ use unicode_width::UnicodeWidthStr;
 use super::Hit;
 use super::parts::{budget_bar, column, fit_end, highlight, panel, put, scrollbar, title};
 use crate::engine::{Call, CancelState, Flag, State};
-use crate::session::{Session, local};
-use crate::tui::app::{App, View};
+use crate::session::{Session, format_local_time};
+use crate::tui::app::{App, ViewId};
 use crate::tui::calls::Row;
 use crate::tui::findings::MARK;
 use crate::tui::theme::Theme;
-use crate::util::text::{duration, fit, plural};
+use crate::util::text::{duration, plural, truncate};
 
 pub const PAUSED: &str = "◉ paused";
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -78,16 +78,16 @@ impl Columns {
 }
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (name, len) = (if app.view == View::Attention { "Attention" } else { "Calls" }, app.list().rows.len());
+    let (name, len) = (if app.view == ViewId::Attention { "Attention" } else { "Calls" }, app.call_list().rows.len());
     let filter = if app.filter_text.is_empty() { String::new() } else { format!(" / {}", app.filter_text) };
-    let all = if app.list().shows_all { ", with handshakes and lists" } else { "" };
-    let remark = format!("{} of {len}{all}{filter}{}", app.list().cursor.at + 1, armed(app));
+    let all = if app.call_list().shows_all { ", with handshakes and lists" } else { "" };
+    let remark = format!("{} of {len}{all}{filter}{}", app.call_list().cursor.at + 1, status_marks(app));
     let inner = panel(frame, area, &app.theme, title(&app.theme, name, &remark), !app.details.has_focus);
-    let window = app.list_mut().cursor.window(len, usize::from(inner.height).saturating_sub(1));
+    let window = app.call_list_mut().cursor.window(len, usize::from(inner.height).saturating_sub(1));
 
-    let rows = app.list().rows[window.clone()].to_vec();
+    let rows = app.call_list().rows[window.clone()].to_vec();
     let widest = |text: fn(&Call) -> &str| rows.iter().map(|row| text(app.get(row.spot).1).width()).max().unwrap_or(0);
-    let (peer, state) = (widest(|call| &call.subject.peer).clamp(4, 18), widest(|call| call.state().label()).max(10));
+    let (peer, state) = (widest(|call| &call.target.peer).clamp(4, 18), widest(|call| call.state().label()).max(10));
     let it = Columns::fitting(inner.width.into(), peer, state, app.demo.is_some());
     let titles = [
         ("TIME", it.time),
@@ -105,7 +105,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     for ((line, at), row) in (1..).zip(window.clone()).zip(rows) {
         put(frame, inner, line, call_line(app, row, &it));
         app.hits.add(Rect { y: inner.y + line, height: 1, ..inner }, Hit::Row(at));
-        if at == app.list().cursor.at {
+        if at == app.call_list().cursor.at {
             highlight(frame, inner, line, &app.theme);
         }
     }
@@ -126,17 +126,18 @@ pub fn state_style(call: &Call, theme: &Theme) -> Style {
 }
 
 /// The logins, breakpoints, faults and watches that lie in wait, and the sessions' findings, for a panel's title.
-pub fn armed(app: &App<'_>) -> String {
-    let live = app.library.timeline.sessions.iter().filter(|session| session.is_live && !app.is_past());
+pub fn status_marks(app: &App<'_>) -> String {
+    let live = app.sessions.timeline.sessions.iter().filter(|session| session.is_live && !app.is_past());
     let of = |session: &Session| {
-        let (set, faults) = (&session.fold.breakpoints, session.fold.faults.rules.iter().filter(|it| !it.is_spent()));
+        let (set, faults) = (&session.state.breakpoints, session.state.faults.rules.iter().filter(|it| !it.is_spent()));
         let stops = set.calls.iter().cloned().chain(set.results.iter().map(|filter| format!("result of {filter}")));
         let stops = set.stepping.then(|| "stepping".into()).into_iter().chain(stops).map(|it| format!(" · ◉ {it}"));
         String::from_iter(stops.chain(faults.map(|rule| format!(" · ↯ {rule}"))))
     };
     let watches = Some(app.watches.len()).filter(|count| *count > 0 && !app.is_past());
     let logins = app.logins.iter().filter(|_| !app.is_past()).map(|it| format!(" · … {} waits for a login", it.peer));
-    let findings = Some(app.faulted_sessions().map(|it| it.fold.findings.len()).sum()).filter(|count| *count > 0);
+    let findings =
+        Some(app.sessions_with_findings().map(|it| it.state.findings.len()).sum()).filter(|count| *count > 0);
     let watches = watches.map(|count| format!(" · ◎ {count} watched"));
     let findings = findings.map(|count| format!(" · {MARK} {}", plural(count, "finding")));
     logins.chain(live.map(of)).chain(watches).chain(findings).collect()
@@ -157,36 +158,41 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
     let truth = app.demo.as_ref().and_then(|demo| demo.ledger.effects_of(call));
 
     let mut line = Line::from(vec![
-        column(&local(call.opened.wall, "%T"), it.time, theme.muted),
-        column(&call.subject.peer, it.peer, Style::new()),
+        column(&format_local_time(call.opened.wall, "%T"), it.time, theme.muted),
+        column(&call.target.peer, it.peer, Style::new()),
     ]);
     line.extend(name);
     line.extend([
         column(call.key.as_ref().map_or("", |key| key.short()), it.key, theme.muted),
         column(&label, it.state, if is_harmless { theme.muted } else { state_style(call, theme) }),
-        column(&if call.is_scope() { String::new() } else { runs.to_string() }, it.runs, runs_style),
+        column(&if call.is_group() { String::new() } else { runs.to_string() }, it.runs, runs_style),
         column(
             &truth.map_or("read".into(), |truth| truth.to_string()),
             it.ledger,
             if truth.is_some() { theme.accent } else { theme.muted },
         ),
-        column(&if call.is_scope() { String::new() } else { call.tries().to_string() }, it.tries, Style::new()),
+        column(&if call.is_group() { String::new() } else { call.tries().to_string() }, it.tries, Style::new()),
     ]);
     match call.budget(now).filter(|_| it.bar > 0) {
         Some(budget) => {
-            let left = if budget.remaining.as_millis() == 0 { "spent".into() } else { brisk(budget.remaining) };
+            let left =
+                if budget.remaining.as_millis() == 0 { "spent".into() } else { short_duration(budget.remaining) };
             line.extend(budget_bar(budget, it.bar, call.is_active(), theme));
             line.extend([Span::raw(" "), column(&left, it.budget, theme.muted)]);
         }
         None if it.bar > 0 => line.push_span(column("", it.bar + 1 + it.budget, Style::new())),
         None => {}
     }
-    line.push_span(column(&format!("{:>5}", call.took(now).map(brisk).unwrap_or_default()), it.took, Style::new()));
+    line.push_span(column(
+        &format!("{:>5}", call.elapsed(now).map(short_duration).unwrap_or_default()),
+        it.took,
+        Style::new(),
+    ));
     line
 }
 
 /// A duration in five columns, so `59m` for `59m59s`.
-fn brisk(span: Duration) -> String {
+fn short_duration(span: Duration) -> String {
     let mut text = duration(span);
     if text.len() > 5 {
         text.truncate(text.find(char::is_alphabetic).map_or(5, |unit| unit + 1));
@@ -196,16 +202,16 @@ fn brisk(span: Duration) -> String {
 
 /// The call's place in its tree, its name, its gravest flag, and as much of its arguments as fits.
 fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
-    let (session, call) = app.library.timeline.get(row.spot);
-    let children = app.library.timeline.children(row.spot).filter(|_| app.list().is_tree());
-    let children = children.filter(|child| app.list().admits(app.get(*child).1)).count();
+    let (session, call) = app.sessions.timeline.get(row.spot);
+    let children = app.sessions.timeline.children(row.spot).filter(|_| app.call_list().is_tree());
+    let children = children.filter(|child| app.call_list().includes(app.get(*child).1)).count();
     let branch = match row.depth {
         0 => String::new(),
         depth => format!("{}└ ", "  ".repeat(usize::from(depth) - 1)),
     };
     let fold = match children {
         0 => String::new(),
-        _ if app.list().is_unfolded(&app.library.timeline, row.spot) => " ▾".into(),
+        _ if app.call_list().is_unfolded(&app.sessions.timeline, row.spot) => " ▾".into(),
         count => format!(" ▸{count}"),
     };
     // A confirmed cancellation is the call's state, and needs no second word.
@@ -219,18 +225,18 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     let flag = call.flags().find(is_news).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
     let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
     let name_style =
-        if call.subject.is_work() && (row.depth == 0 || (call.is_step && crate::runtime::is_replayable(call))) {
+        if call.target.is_work() && (row.depth == 0 || (call.is_step && crate::runtime::is_replayable(call))) {
             theme.title
         } else {
             theme.muted
         };
-    let finding = if call.findings().is_empty() { String::new() } else { format!(" {MARK} protocol") };
+    let finding = if call.violations().is_empty() { String::new() } else { format!(" {MARK} protocol") };
     // A long name leaves room for the marks after it. URIs differ at their ends.
     let marks = [&fold, &finding].into_iter().chain(&flag).filter(|mark| !mark.is_empty()).count();
     let room = width.saturating_sub(branch.width() + 4 * marks).max(8);
-    let name = match &*call.subject.method {
-        crate::protocol::mcp::READ => fit_end(call.subject.title(), room),
-        _ => fit(call.subject.title(), room),
+    let name = match &*call.target.method {
+        crate::protocol::mcp::READ => fit_end(call.target.title(), room),
+        _ => truncate(call.target.title(), room),
     };
     let parts = [
         (branch, theme.muted),
@@ -246,7 +252,7 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     let mut spans: Vec<Span<'a>> = Vec::new();
     for (text, style) in parts {
         // A stub of one or two letters says nothing.
-        let text = if room < 4 && text.width() > room { String::new() } else { fit(&text, room) };
+        let text = if room < 4 && text.width() > room { String::new() } else { truncate(&text, room) };
         room -= text.width().min(room);
         spans.push(Span::styled(text, style));
     }

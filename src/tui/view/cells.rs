@@ -20,12 +20,12 @@ fn first_of_emoji(letter: &str) -> Option<&str> {
 }
 
 /// The text as [`settle_widths`] would leave it, for whatever measures one character at a time.
-pub fn settled(text: String) -> String {
+pub fn simplify_emoji(text: String) -> String {
     if text.is_ascii() { text } else { text.graphemes(true).map(|it| first_of_emoji(it).unwrap_or(it)).collect() }
 }
 
 /// Leaves only the first character of each such emoji, and blanks in the rest of the cells that it was given.
-pub fn settle_widths(buffer: &mut Buffer) {
+pub fn simplify_emoji_cells(buffer: &mut Buffer) {
     for at in 0..buffer.content.len() {
         let cell = &mut buffer.content[at];
         let Some(first) = first_of_emoji(cell.symbol()).map(str::to_owned) else { continue };

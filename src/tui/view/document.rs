@@ -10,7 +10,7 @@ use super::parts::{highlight, put};
 use crate::tui::document::{Content, Document, Tree};
 use crate::tui::theme::Theme;
 use crate::util::json::{Outline, Token};
-use crate::util::text::{fit, plural, visible_lines};
+use crate::util::text::{plural, sanitize_lines, truncate};
 
 /// Returns which rows it drew, and how many there are.
 pub fn draw(
@@ -36,7 +36,7 @@ pub fn draw(
             let len = prose.rows(width).len();
             let window = document.cursor.scrolled(len, height);
             for (row, range) in (0..).zip(prose.rows(width)[window.clone()].to_vec()) {
-                put(frame, area, row, Line::raw(visible_lines(prose.text[range].trim_end_matches('\r'))));
+                put(frame, area, row, Line::raw(sanitize_lines(prose.text[range].trim_end_matches('\r'))));
             }
             (window, len)
         }
@@ -52,16 +52,18 @@ fn json_line<'a>(tree: &Tree, number: u32, width: usize, theme: &Theme) -> Line<
     };
     let mut shown = Line::from(vec![Span::styled(marker, theme.muted), Span::raw(Outline::indent(line))]);
     if !line.key.is_empty() {
-        shown
-            .extend([Span::styled(fit(outline.key(line), width / 2), theme.json_key), Span::styled(": ", theme.muted)]);
+        shown.extend([
+            Span::styled(truncate(outline.key(line), width / 2), theme.json_key),
+            Span::styled(": ", theme.muted),
+        ]);
     }
     let style = match line.token {
         Token::String => theme.json_string,
         Token::Number => theme.json_number,
-        Token::Word => theme.json_word,
+        Token::Literal => theme.json_word,
         Token::Open | Token::Close | Token::Empty => theme.muted,
     };
-    shown.push_span(Span::styled(fit(outline.value(line), width.saturating_sub(shown.width() + 1)), style));
+    shown.push_span(Span::styled(truncate(outline.value(line), width.saturating_sub(shown.width() + 1)), style));
     if tree.is_folded(number) {
         let hidden = plural((line.partner - number - 1) as usize, "line");
         line = &outline.lines[line.partner as usize];

@@ -10,16 +10,16 @@ use unicode_width::UnicodeWidthStr;
 use super::overlay::popup;
 use super::parts::{column, input, put, scrollbar, wrapped};
 use super::{Hit, Hits, document};
-use crate::protocol::mcp::elicitation::Need;
-use crate::tui::form::{Entry, Form, Purpose};
+use crate::protocol::mcp::elicitation::InputRequest;
+use crate::tui::form::{Form, FormField, Purpose};
 use crate::tui::keymap::FormCommand;
 use crate::tui::theme::Theme;
-use crate::util::text::{excerpt, fit};
+use crate::util::text::{excerpt, truncate};
 
 /// A field takes a row for its value, and one for its description or its problem.
 const FIELD_ROWS: u16 = 2;
 /// How many rows of fields a long question leaves room for.
-const LEAST_ROWS: usize = 6;
+const MIN_FIELD_ROWS: usize = 6;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, hits: &mut Hits) {
     let width = area.width.saturating_sub(6).min(92);
@@ -28,7 +28,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
     if form.refused.is_some() {
         notes.push(Line::styled("To send arguments that the schema refuses, press ctrl-s.", theme.muted));
     }
-    if let Some(entry) = form.entries.get(form.cursor.at).filter(|_| form.offers(FormCommand::Suggest)) {
+    if let Some(entry) = form.fields.get(form.cursor.at).filter(|_| form.accepts(FormCommand::Suggest)) {
         notes.push(suggestions(entry, width.into(), theme));
     }
     // Without a gap, a warning would read as more of the last field's description.
@@ -37,10 +37,10 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
     }
     let rows = match &form.raw {
         Some(raw) => raw.lines().len().max(10),
-        None => form.entries.len().max(1) * usize::from(FIELD_ROWS),
+        None => form.fields.len().max(1) * usize::from(FIELD_ROWS),
     };
     // A question is parted from the fields by a row, which says so if there is more of it.
-    let room = usize::from(area.height).saturating_sub(4 + notes.len() + rows.min(LEAST_ROWS)).max(1);
+    let room = usize::from(area.height).saturating_sub(4 + notes.len() + rows.min(MIN_FIELD_ROWS)).max(1);
     let asked = form.intro.as_mut().map_or(0, |intro| intro.height(width.into()).min(room) + 1);
     let height = u16::try_from(asked + rows + notes.len() + 1).unwrap_or(u16::MAX);
     let (outer, inner) = popup(frame, area, theme, &form.title, (width, height));
@@ -66,31 +66,31 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
         raw.set_line_number_style(theme.muted);
         return frame.render_widget(&*raw, body);
     }
-    if form.entries.is_empty() {
+    if form.fields.is_empty() {
         let text = match &form.purpose {
-            Purpose::Answer(_, Need::Url { .. }) => {
+            Purpose::Answer(_, InputRequest::Url { .. }) => {
                 "Accepting says that you will go there. ctrl-t opens the page and accepts; indoubt never fetches it."
             }
-            Purpose::Answer(_, Need::Other(_)) => "It can only be declined.",
+            Purpose::Answer(_, InputRequest::Other(_)) => "It can only be declined.",
             Purpose::Answer(..) => "Press enter to accept, or ctrl-x to decline.",
             _ => "It takes no arguments. Press enter to send it.",
         };
         return (0..).zip(wrapped(text, width.into(), theme.muted)).for_each(|(row, line)| put(frame, body, row, line));
     }
-    let names = form.entries.iter().map(|entry| entry.label.width()).max().unwrap_or(0).min(usize::from(width) / 3) + 2;
-    let window = form.cursor.window(form.entries.len(), (body.height / FIELD_ROWS).into());
+    let names = form.fields.iter().map(|entry| entry.label.width()).max().unwrap_or(0).min(usize::from(width) / 3) + 2;
+    let window = form.cursor.window(form.fields.len(), (body.height / FIELD_ROWS).into());
     for (y, at) in (body.y..).step_by(FIELD_ROWS.into()).zip(window.clone()) {
         let area = Rect { y, height: FIELD_ROWS, ..body };
-        field(frame, area, theme, &form.entries[at], names, at == form.cursor.at);
+        field(frame, area, theme, &form.fields[at], names, at == form.cursor.at);
         hits.add(area, Hit::OverlayRow(at));
     }
-    scrollbar(frame, outer, theme, window, form.entries.len());
+    scrollbar(frame, outer, theme, window, form.fields.len());
 }
 
-fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &Entry, names: usize, has_focus: bool) {
+fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &FormField, names: usize, has_focus: bool) {
     let (field, options, text) = (&entry.field, &entry.choices.all, entry.input.text());
     let star = if field.is_required { " *" } else { "" };
-    let name = fit(&entry.label, names - star.len()) + star;
+    let name = truncate(&entry.label, names - star.len()) + star;
     let pointer = Span::styled(if has_focus { "› " } else { "  " }, theme.accent);
     put(
         frame,
@@ -108,8 +108,8 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &Entry, names:
     if let Some(ticked) = &ticked {
         put(frame, value, 0, boxes(entry, ticked, right.width.into(), has_focus, theme));
     } else if let Some(title) = entry.choices.title(&text) {
-        let lead = Span::raw(" ".repeat(fit(&text, right.width.into()).width() + 2));
-        put(frame, value, 0, Line::from(vec![lead, Span::styled(fit(title, right.width.into()), theme.accent)]));
+        let lead = Span::raw(" ".repeat(truncate(&text, right.width.into()).width() + 2));
+        put(frame, value, 0, Line::from(vec![lead, Span::styled(truncate(title, right.width.into()), theme.accent)]));
     } else if text.is_empty() {
         let kind = match options.is_empty() {
             true => field.kind.name(),
@@ -118,7 +118,7 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &Entry, names:
         let default = field.default.as_ref().map(|default| format!(", {default} if empty")).unwrap_or_default();
         // In the bold of a selection, it would pass for something that was typed.
         let style = theme.muted.italic().not_bold();
-        put(frame, value, 0, Line::styled(fit(&format!("{kind}{default}"), right.width.into()), style));
+        put(frame, value, 0, Line::styled(truncate(&format!("{kind}{default}"), right.width.into()), style));
     }
     if ticked.is_none() {
         input(frame, value, &entry.input, Style::new(), has_focus);
@@ -131,16 +131,16 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &Entry, names:
         }
         None => (field.description.clone(), theme.muted),
     };
-    put(frame, right, 1, Line::styled(fit(&excerpt(&remark), right.width.into()), style));
+    put(frame, right, 1, Line::styled(truncate(&excerpt(&remark), right.width.into()), style));
 }
 
-fn boxes<'a>(entry: &Entry, ticked: &[Value], width: usize, has_focus: bool, theme: &Theme) -> Line<'a> {
+fn boxes<'a>(entry: &FormField, ticked: &[Value], width: usize, has_focus: bool, theme: &Theme) -> Line<'a> {
     let tick =
         |(value, title): &(Value, String)| format!("[{}] {title}", if ticked.contains(value) { 'x' } else { ' ' });
     strip(entry.choices.all.iter().map(tick).collect(), has_focus.then_some(entry.choices.at), width, theme)
 }
 
-fn suggestions<'a>(entry: &Entry, width: usize, theme: &Theme) -> Line<'a> {
+fn suggestions<'a>(entry: &FormField, width: usize, theme: &Theme) -> Line<'a> {
     if entry.suggestions.is_empty() {
         return Line::default();
     }
@@ -154,7 +154,7 @@ fn suggestions<'a>(entry: &Entry, width: usize, theme: &Theme) -> Line<'a> {
 /// As many items as fit in a row, with the current one among them, behind a pointer.
 fn strip<'a>(items: Vec<String>, at: Option<usize>, width: usize, theme: &Theme) -> Line<'a> {
     let (room, current) = (width.saturating_sub(4), at.unwrap_or(0));
-    let shown = |number: usize| fit(&items[number], room.saturating_sub(2));
+    let shown = |number: usize| truncate(&items[number], room.saturating_sub(2));
     let mut used = 0;
     let mut fits = |number: &usize| {
         used += shown(*number).width() + 2;

@@ -22,16 +22,16 @@ use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Block;
 
-use super::app::{App, View};
+use super::app::{App, ViewId};
 use super::details::{Pane, Tab};
 use super::keymap::Command;
 use crate::engine::Call;
-use crate::util::text::fit;
+use crate::util::text::truncate;
 use parts::{panel, put};
 
 /// From this width, the details stand beside the list and not below it.
 const SIDE_BY_SIDE: u16 = 170;
-const LEAST: (u16, u16) = (40, 12);
+const MIN_SIZE: (u16, u16) = (40, 12);
 
 /// What a click means.
 #[derive(Clone, Copy, Debug)]
@@ -69,9 +69,9 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     app.hits.0.clear();
     app.load_details();
     frame.render_widget(Block::new().style(app.theme.base), area);
-    app.is_cramped = area.width < LEAST.0 || area.height < LEAST.1;
-    if app.is_cramped {
-        return put(frame, area, 0, Line::from(format!("indoubt needs {}×{}", LEAST.0, LEAST.1)));
+    app.too_small = area.width < MIN_SIZE.0 || area.height < MIN_SIZE.1;
+    if app.too_small {
+        return put(frame, area, 0, Line::from(format!("indoubt needs {}×{}", MIN_SIZE.0, MIN_SIZE.1)));
     }
     let demo_height = if app.demo.is_some() { 2 } else { 0 };
     let rows = [
@@ -90,7 +90,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     }
     bars::footer(frame, footer, app);
     overlay::draw(frame, body, app);
-    cells::settle_widths(frame.buffer_mut());
+    cells::simplify_emoji_cells(frame.buffer_mut());
 }
 
 fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
@@ -100,23 +100,23 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     }
     let [list, details] = match app.view {
         _ if app.details.is_zoomed => [Rect::ZERO, area],
-        View::Catalog if area.width >= 100 => {
+        ViewId::Catalog if area.width >= 100 => {
             Layout::horizontal([Constraint::Percentage(45), Constraint::Fill(1)]).areas(area)
         }
-        View::Agent if area.width >= 140 => {
+        ViewId::Agent if area.width >= 140 => {
             Layout::horizontal([Constraint::Percentage(55), Constraint::Fill(1)]).areas(area)
         }
-        View::Agent => Layout::vertical([Constraint::Percentage(62), Constraint::Fill(1)]).areas(area),
+        ViewId::Agent => Layout::vertical([Constraint::Percentage(62), Constraint::Fill(1)]).areas(area),
         _ if area.width >= SIDE_BY_SIDE => {
             Layout::horizontal([Constraint::Percentage(60), Constraint::Fill(1)]).areas(area)
         }
         view => {
             // A short list leaves its room to the details.
             let rows = match view {
-                View::Calls | View::Attention => app.list().rows.len().max(4) + 3,
-                View::Catalog => app.catalog.items.len().max(4) + 2,
-                View::Wire | View::Agent => usize::MAX,
-                View::Stats => app.stats.groups.len() + 3,
+                ViewId::Calls | ViewId::Attention => app.call_list().rows.len().max(4) + 3,
+                ViewId::Catalog => app.catalog.rows.len().max(4) + 2,
+                ViewId::Wire | ViewId::Agent => usize::MAX,
+                ViewId::Stats => app.stats.groups.len() + 3,
             };
             let height = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height / 2);
             Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]).areas(area)
@@ -124,11 +124,11 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     };
     if !list.is_empty() {
         match app.view {
-            View::Calls | View::Attention => calls::draw(frame, list, app),
-            View::Catalog => catalog::list(frame, list, app),
-            View::Wire => wire::list(frame, list, app),
-            View::Stats => stats::list(frame, list, app),
-            View::Agent => talk::draw(frame, list, app),
+            ViewId::Calls | ViewId::Attention => calls::draw(frame, list, app),
+            ViewId::Catalog => catalog::list(frame, list, app),
+            ViewId::Wire => wire::list(frame, list, app),
+            ViewId::Stats => stats::list(frame, list, app),
+            ViewId::Agent => talk::draw(frame, list, app),
         }
     }
     draw_details(frame, details, app);
@@ -136,23 +136,23 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 
 /// Every send has the same name, so its peer has to tell it apart.
 fn heading(call: &Call) -> String {
-    let name = call.subject.title();
-    if call.rules.finds_tasks() { format!("{name} to {}", call.subject.peer) } else { name.into() }
+    let name = call.target.title();
+    if call.rules.finds_tasks() { format!("{name} to {}", call.target.peer) } else { name.into() }
 }
 
 fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let (name, tabs): (String, &[(Tab, &str)]) = match (app.view, app.selected(), app.catalog.selected()) {
-        (View::Catalog, _, Some((_, Some(ware)))) => {
+        (ViewId::Catalog, _, Some((_, Some(ware)))) => {
             (ware.name().into(), &[(Tab::Story, "About"), (Tab::Arguments, "Definition")])
         }
-        (View::Catalog, _, Some((shelf, None))) => (shelf.name.clone(), &[]),
-        (View::Calls | View::Attention | View::Agent, Some(spot), _) => (heading(app.get(spot).1), &Tab::ALL),
-        (View::Agent, ..) => ("Text".into(), &[]),
-        (View::Stats, ..) => (app.stats.selected().map(stats::heading).unwrap_or_default(), &[]),
+        (ViewId::Catalog, _, Some((shelf, None))) => (shelf.name.clone(), &[]),
+        (ViewId::Calls | ViewId::Attention | ViewId::Agent, Some(spot), _) => (heading(app.get(spot).1), &Tab::ALL),
+        (ViewId::Agent, ..) => ("Text".into(), &[]),
+        (ViewId::Stats, ..) => (app.stats.selected().map(stats::heading).unwrap_or_default(), &[]),
         _ => ("Record".into(), &[]),
     };
     let taken = 6 + tabs.iter().map(|(_, label)| label.len() + 2).sum::<usize>();
-    let (name, theme) = (fit(&name, usize::from(area.width).saturating_sub(taken).max(8)), &app.theme);
+    let (name, theme) = (truncate(&name, usize::from(area.width).saturating_sub(taken).max(8)), &app.theme);
     let mut title = Line::from(Span::styled(format!(" {name} "), theme.title));
     app.hits.add(area, Hit::Details);
     for (tab, label) in tabs {
@@ -172,8 +172,8 @@ fn draw_details(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         Pane::Prose(_) | Pane::Task(_) | Pane::Empty => {
             let width = inner.width.into();
             let lines = match app.view {
-                View::Catalog => catalog::about(app, width),
-                View::Stats => stats::about(app, width),
+                ViewId::Catalog => catalog::about(app, width),
+                ViewId::Stats => stats::about(app, width),
                 _ if app.details.tab == Tab::Waterfall => waterfall::lines(app, width),
                 _ => story::lines(app, width),
             };

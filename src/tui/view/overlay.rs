@@ -12,9 +12,9 @@ use super::{Hit, Hits, cells, document, form};
 use crate::tui::app::{App, Effect};
 use crate::tui::cursor::Cursor;
 use crate::tui::keymap::{BINDINGS, Group};
-use crate::tui::overlay::{Answer, Dialog, Overlay, Picker, Report};
+use crate::tui::overlay::{Dialog, DialogOption, Overlay, Picker, Report};
 use crate::tui::theme::Theme;
-use crate::util::text::{fit, plural};
+use crate::util::text::{plural, truncate};
 
 const HELP_COLUMN: usize = 46;
 const HELP_GAP: usize = 2;
@@ -47,18 +47,18 @@ pub fn popup(frame: &mut Frame<'_>, area: Rect, theme: &Theme, name: &str, size:
     cells::clear_overhang(frame.buffer_mut(), outer);
     frame.render_widget(Clear, outer);
     frame.render_widget(Block::new().style(theme.base), outer);
-    (outer, panel(frame, outer, theme, title(theme, &fit(name, usize::from(outer.width) - 6), ""), true))
+    (outer, panel(frame, outer, theme, title(theme, &truncate(name, usize::from(outer.width) - 6), ""), true))
 }
 
 fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
-    let is_notice = dialog.answers.iter().all(|answer| matches!(answer.effect, Effect::Copy(_)));
+    let is_notice = dialog.options.iter().all(|answer| matches!(answer.effect, Effect::Copy(_)));
     let width = area.width.saturating_sub(6).min(if is_notice || dialog.text.len() > 480 { 96 } else { 68 });
     let choice = |key: &str, label: &str, style: Style| {
         labelled(Span::styled(format!("{key:>3}  "), theme.accent.bold()), label, width.into(), style)
     };
     let mut lines = wrapped(&dialog.text, width.into(), Style::new());
-    let style = |answer: &Answer| if answer.is_dangerous { theme.bad } else { Style::new() };
-    let answers = Vec::from_iter(dialog.answers.iter().flat_map(|it| choice(it.keys[0], it.label, style(it))));
+    let style = |answer: &DialogOption| if answer.is_dangerous { theme.bad } else { Style::new() };
+    let answers = Vec::from_iter(dialog.options.iter().flat_map(|it| choice(it.keys[0], it.label, style(it))));
     // Whatever is cut for want of room, the answers are not.
     let room = usize::from(area.height).saturating_sub(5 + answers.len()).max(1);
     if lines.len() > room {
@@ -80,7 +80,7 @@ fn report(frame: &mut Frame<'_>, area: Rect, theme: &Theme, report: &mut Report)
     let (outer, inner) = popup(frame, area, theme, &report.title, (width, u16::try_from(len).unwrap_or(u16::MAX)));
     let window = report.cursor.scrolled(len, inner.height.into());
     for (row, line) in (0..).zip(&report.rows(width.into())[window.clone()]) {
-        put(frame, inner, row, Line::styled(cells::settled(line.text.clone()), theme.tone(line.tone)));
+        put(frame, inner, row, Line::styled(cells::simplify_emoji(line.text.clone()), theme.tone(line.tone)));
     }
     scrollbar(frame, outer, theme, window, len);
 }
@@ -122,7 +122,7 @@ fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
     let section = |(group, name): &(Group, &'static str)| {
         let rows = BINDINGS.iter().filter(|binding| binding.group == *group);
         let rows =
-            rows.map(|it| Line::from(vec![column(&it.spellings().join(" "), 13, theme.accent), Span::raw(it.help)]));
+            rows.map(|it| Line::from(vec![column(&it.key_labels().join(" "), 13, theme.accent), Span::raw(it.help)]));
         std::iter::once(Line::styled(*name, theme.title))
             .chain(rows)
             .chain([Line::default()])

@@ -12,11 +12,11 @@ use textwrap::{Options, WordSeparator, WordSplitter};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::cells::settled;
+use super::cells::simplify_emoji;
 use crate::engine::Budget;
 use crate::tui::input::Input;
 use crate::tui::theme::Theme;
-use crate::util::text::{cell, fit, visible, visible_lines};
+use crate::util::text::{cell, sanitize, sanitize_lines, truncate};
 
 /// The most text that is wrapped for one paragraph. A frame must stay cheap whatever a peer says.
 const MAX_WRAPPED_BYTES: usize = 32 << 10;
@@ -42,7 +42,7 @@ fn shortened(line: Line<'_>, width: usize) -> Line<'_> {
     let mut room = width;
     let spans = line.spans.into_iter().map_while(|span| {
         let is_whole = span.width() < room;
-        let text = if is_whole { span.content } else { fit(&format!("{} ", span.content), room).into() };
+        let text = if is_whole { span.content } else { truncate(&format!("{} ", span.content), room).into() };
         room = if is_whole { room - text.width() } else { 0 };
         (is_whole || !text.is_empty()).then(|| Span::styled(text, span.style))
     });
@@ -50,8 +50,8 @@ fn shortened(line: Line<'_>, width: usize) -> Line<'_> {
 }
 
 pub fn title<'a>(theme: &Theme, name: &str, remark: &str) -> Line<'a> {
-    let remark = (!remark.is_empty()).then(|| Span::styled(format!("{} ", fit(remark, 200)), theme.muted));
-    Line::from_iter([Span::styled(format!(" {} ", fit(name, 200)), theme.title)].into_iter().chain(remark))
+    let remark = (!remark.is_empty()).then(|| Span::styled(format!("{} ", truncate(remark, 200)), theme.muted));
+    Line::from_iter([Span::styled(format!(" {} ", truncate(name, 200)), theme.title)].into_iter().chain(remark))
 }
 
 /// Draws a line in one row of an area, if the area has that row.
@@ -99,17 +99,17 @@ pub fn column<'a>(text: &str, width: usize, style: Style) -> Span<'a> {
 /// Like `fit`, and keeps the end.
 pub fn fit_end(text: &str, width: usize) -> String {
     let mut start = text.ceil_char_boundary(text.len().saturating_sub(4 * width));
-    if start == 0 && visible(text).width() <= width {
-        return visible(text).into_owned();
+    if start == 0 && sanitize(text).width() <= width {
+        return sanitize(text).into_owned();
     }
-    while start < text.len() && visible(&text[start..]).width() >= width {
+    while start < text.len() && sanitize(&text[start..]).width() >= width {
         start = text.ceil_char_boundary(start + 1);
     }
-    format!("…{}", visible(&text[start..]))
+    format!("…{}", sanitize(&text[start..]))
 }
 
 pub fn wrapped<'a>(text: &str, width: usize, style: Style) -> Vec<Line<'a>> {
-    let text = settled(visible_lines(&text[..text.floor_char_boundary(MAX_WRAPPED_BYTES)]));
+    let text = simplify_emoji(sanitize_lines(&text[..text.floor_char_boundary(MAX_WRAPPED_BYTES)]));
     // Keys, ids and options stay in one piece, to be copied.
     let options = Options::new(width.max(8)).word_splitter(WordSplitter::NoHyphenation);
     let options = options.word_separator(WordSeparator::Custom(words));
@@ -167,11 +167,11 @@ pub fn input(frame: &mut Frame<'_>, area: Rect, input: &Input, style: Style, has
     let (width, text) = (usize::from(area.width), input.text());
     let before = if has_focus { input.before_cursor() } else { String::new() };
     let mut start = before.floor_char_boundary(before.len().saturating_sub(4 * width));
-    while start < before.len() && visible(&before[start..]).width() + 2 > width {
+    while start < before.len() && sanitize(&before[start..]).width() + 2 > width {
         start = before.ceil_char_boundary(start + 1);
     }
-    put(frame, area, 0, Line::styled(fit(&text[start..], width), style));
+    put(frame, area, 0, Line::styled(truncate(&text[start..], width), style));
     if has_focus && !area.is_empty() {
-        frame.set_cursor_position((area.x + visible(&before[start..]).width() as u16, area.y));
+        frame.set_cursor_position((area.x + sanitize(&before[start..]).width() as u16, area.y));
     }
 }

@@ -14,10 +14,10 @@ use crate::engine::State;
 use crate::session::{Tally, percent};
 use crate::tui::app::App;
 use crate::tui::theme::Theme;
-use crate::util::text::{duration, fit, plural};
+use crate::util::text::{duration, plural, truncate};
 
 const LABEL: usize = 10;
-const LEAST_NAME: usize = 14;
+const MIN_NAME_WIDTH: usize = 14;
 const MAX_SPARK: usize = 24;
 /// Each column's title, and how soon it goes when there is no room for all.
 const COLUMNS: [(&str, u8); 11] = [
@@ -80,7 +80,8 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let gap = 1 + usize::from(room >= 100);
     let mut widths: [usize; COLUMNS.len()] =
         std::array::from_fn(|at| COLUMNS[at].0.len().max(totals[at].0.width()).max(5) + gap);
-    let longest = tallies.iter().map(|tally| fit(name(tally), 40).width() + 2).max().unwrap_or(0).max(LEAST_NAME);
+    let longest =
+        tallies.iter().map(|tally| truncate(name(tally), 40).width() + 2).max().unwrap_or(0).max(MIN_NAME_WIDTH);
     for rank in (1..=8).rev() {
         let spark = if rank > 5 { 9 } else { 0 };
         if widths.iter().sum::<usize>() + longest.min(18) + 1 + spark > room {
@@ -106,7 +107,7 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     );
     for ((row, at), tally) in (1..).zip(window.clone()).zip(tallies) {
         let first = match &tally.name {
-            Some(name) => column(&format!("  {}", fit(name, named)), named, Style::new()),
+            Some(name) => column(&format!("  {}", truncate(name, named)), named, Style::new()),
             None => column(name(tally), named, theme.title),
         };
         put(

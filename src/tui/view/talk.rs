@@ -6,35 +6,36 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Hit;
-use super::calls::{armed, state_label, state_style};
+use super::calls::{state_label, state_style, status_marks};
 use super::parts::{column, highlight, labelled, panel, put, scrollbar, title};
 use crate::engine::State;
-use crate::journal::Closing;
-use crate::session::query::conversation::{Turn, Use};
+use crate::journal::PromptEnd;
+use crate::session::query::conversation::{ToolUse, Turn};
 use crate::tui::app::App;
-use crate::tui::talks::{Moment, Said};
-use crate::util::text::{duration, excerpt, fit, size};
+use crate::tui::talks::{RowContent, TranscriptRow};
+use crate::util::text::{duration, excerpt, size, truncate};
 
 const LABEL: usize = 7;
 /// How many rows a tool's result or the model's thinking gets. The pane beside has all of it.
 const MAX_ASIDE_ROWS: usize = 3;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let Some(conversation) = app.talks.conversation() else { return };
+    let Some(conversation) = app.agent.conversation() else { return };
     let (usage, opening) = (conversation.usage(), &conversation.opening);
     let tokens =
         (usage.input_tokens > 0).then(|| format!(" · {} tokens in, {} out", usage.input_tokens, usage.output_tokens));
     let fork = opening.fork.as_ref().map(|fork| format!(" · fork of {} at turn {}", fork.conversation, fork.turn));
-    let remark = format!("{}{}{}{}", opening.model, tokens.unwrap_or_default(), armed(app), fork.unwrap_or_default());
+    let remark =
+        format!("{}{}{}{}", opening.model, tokens.unwrap_or_default(), status_marks(app), fork.unwrap_or_default());
     let inner = panel(frame, area, &app.theme, title(&app.theme, "Agent", &remark), !app.details.has_focus);
 
-    let (width, height, at) = (usize::from(inner.width), usize::from(inner.height), app.talks.at);
-    let len = app.talks.moments.len();
-    let block = |number: usize| (number, lines(app, app.talks.moments[number], width));
+    let (width, height, at) = (usize::from(inner.width), usize::from(inner.height), app.agent.at);
+    let len = app.agent.rows.len();
+    let block = |number: usize| (number, lines(app, app.agent.rows[number], width));
     let rows = |blocks: &[(usize, Vec<Line<'_>>)]| blocks.iter().map(|(_, lines)| lines.len()).sum::<usize>();
     // The window grows around the selection: back to where it began, on to the end, and back again if there is room.
     let mut blocks = Vec::from_iter((at < len).then(|| block(at)));
-    for (floor, goes_on) in [(app.talks.top, true), (0, false)] {
+    for (floor, goes_on) in [(app.agent.top, true), (0, false)] {
         while let Some(earlier) = blocks.first().filter(|(first, _)| *first > floor).map(|(first, _)| block(first - 1))
             && rows(&blocks) + if goes_on { earlier.1.len() } else { 1 } <= height
         {
@@ -50,9 +51,9 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let window = blocks.first().zip(blocks.last()).map_or(0..0, |(first, last)| first.0..last.0 + 1);
     // What overflows is cut from the top, unless that would hide the start of a selection that stands still.
     let above = rows(&blocks[..at.saturating_sub(window.start).min(blocks.len())]);
-    let is_cut_above = window.end == len && (window.start < app.talks.top || window.len() == 1 || at + 1 == len);
+    let is_cut_above = window.end == len && (window.start < app.agent.top || window.len() == 1 || at + 1 == len);
     let excess = if is_cut_above { rows(&blocks).saturating_sub(height) } else { 0 };
-    let skipped = if app.talks.is_still { excess.min(above) } else { excess };
+    let skipped = if app.agent.is_pinned { excess.min(above) } else { excess };
 
     let mut is_marked = false;
     let all = blocks.into_iter().flat_map(|(number, lines)| lines.into_iter().map(move |line| (number, line)));
@@ -64,31 +65,33 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             highlight(frame, inner, row, &app.theme);
         }
     }
-    app.talks.top = window.start;
+    app.agent.top = window.start;
     scrollbar(frame, area, &app.theme, window, len);
 }
 
-fn lines<'a>(app: &App<'_>, moment: Moment, width: usize) -> Vec<Line<'a>> {
+fn lines<'a>(app: &App<'_>, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
     let theme = &app.theme;
     let say = |label: &str, text: &str, style: Style| labelled(column(label, LABEL, style.bold()), text, width, style);
-    match app.talks.said(moment) {
-        Some(Said::Prompt(text)) => say("you", text, theme.accent),
-        Some(Said::Turn(turn)) => turn_lines(app, turn, moment, width),
-        Some(Said::Use(tool_call)) => use_lines(app, tool_call, moment, width),
-        Some(Said::Notice(text)) => say("note", text, theme.doubt),
-        Some(Said::End(Closing::Answered, text)) => [say("end", text, theme.muted), vec![Line::default()]].concat(),
-        Some(Said::End(_, text)) => [say("stopped", text, theme.bad), vec![Line::default()]].concat(),
+    match app.agent.content(moment) {
+        Some(RowContent::Prompt(text)) => say("you", text, theme.accent),
+        Some(RowContent::Turn(turn)) => turn_lines(app, turn, moment, width),
+        Some(RowContent::ToolCall(tool_call)) => tool_call_lines(app, tool_call, moment, width),
+        Some(RowContent::Notice(text)) => say("note", text, theme.doubt),
+        Some(RowContent::End(PromptEnd::Answered, text)) => {
+            [say("end", text, theme.muted), vec![Line::default()]].concat()
+        }
+        Some(RowContent::End(_, text)) => [say("stopped", text, theme.bad), vec![Line::default()]].concat(),
         None => Vec::new(),
     }
 }
 
-fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: Moment, width: usize) -> Vec<Line<'a>> {
+fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
     let (theme, call) = (&app.theme, moment.spot.map(|spot| app.get(spot)));
-    let is_dropped = app.talks.conversation().is_some_and(|it| turn.number <= it.window().dropped);
+    let is_dropped = app.agent.conversation().is_some_and(|it| turn.number <= it.window().dropped);
     let facts = [
         is_dropped.then(|| "dropped from the context since".to_owned()),
         turn.call.is_none().then(|| "from the recording".to_owned()),
-        call.and_then(|(session, call)| call.took(session.now())).map(duration),
+        call.and_then(|(session, call)| call.elapsed(session.now())).map(duration),
         (turn.attempts > 1).then(|| format!("attempt {}", turn.attempts)),
         turn.reply.usage.map(|usage| format!("{} in, {} out", usage.input_tokens, usage.output_tokens)),
         (turn.window.dropped > 0).then(|| format!("without the turns up to {}", turn.window.dropped)),
@@ -99,7 +102,7 @@ fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: Moment, width: usize) -> V
         head.push_span(Span::styled(format!("{}  ", state_label(session, call)), state_style(call, theme)));
     }
     let facts = Vec::from_iter(facts.into_iter().flatten()).join(" · ");
-    head.push_span(Span::styled(fit(&facts, width.saturating_sub(head.width())), theme.muted));
+    head.push_span(Span::styled(truncate(&facts, width.saturating_sub(head.width())), theme.muted));
 
     let mut lines = vec![Line::default(), head];
     lines.extend(aside(&turn.reply.thinking(), "∴ ", width, theme.muted.italic()));
@@ -110,22 +113,22 @@ fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: Moment, width: usize) -> V
     lines
 }
 
-fn use_lines<'a>(app: &App<'_>, tool_call: &Use, moment: Moment, width: usize) -> Vec<Line<'a>> {
-    let (theme, told) = (&app.theme, tool_call.told.as_ref());
+fn tool_call_lines<'a>(app: &App<'_>, tool_call: &ToolUse, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
+    let (theme, told) = (&app.theme, tool_call.result.as_ref());
     let (verdict, style) = match moment.spot.map(|spot| app.get(spot)) {
         Some((session, call)) if call.is_write() && !call.awaits_operator() => {
             (format!("{}, runs {}", state_label(session, call), call.runs()), state_style(call, theme))
         }
         Some((session, call)) => (state_label(session, call), state_style(call, theme)),
-        None if tool_call.by.is_some() => ("· elsewhere".into(), theme.muted),
+        None if tool_call.served_by.is_some() => ("· elsewhere".into(), theme.muted),
         None if told.is_some_and(|told| told.is_error) => ("○ not sent".into(), theme.bad),
         None => ("· indoubt".into(), theme.muted),
     };
     let mut head = Line::from(vec![indent(""), Span::styled(format!("{verdict}  "), style)]);
     for (text, style) in
-        [(format!("{} ", tool_call.asked.name), theme.title), (excerpt(&tool_call.asked.arguments), theme.muted)]
+        [(format!("{} ", tool_call.request.name), theme.title), (excerpt(&tool_call.request.arguments), theme.muted)]
     {
-        head.push_span(Span::styled(fit(&text, width.saturating_sub(head.width())), style));
+        head.push_span(Span::styled(truncate(&text, width.saturating_sub(head.width())), style));
     }
     let mut lines = vec![head];
     if let Some(told) = told {

@@ -6,13 +6,13 @@ use ratatui::text::{Line, Span};
 
 use super::Hit;
 use super::parts::put;
-use crate::session::{Trouble, local};
+use crate::session::{ProblemKind, format_local_time};
 use crate::tui::app::App;
 use crate::tui::keymap::{Command, Travel};
 use crate::util::text::duration;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (timeline, theme, player) = (&app.library.timeline, &app.theme, &app.player);
+    let (timeline, theme, player) = (&app.sessions.timeline, &app.theme, &app.player);
     let (axis, shown) = (timeline.axis(), timeline.shown.map(|shown| shown.wall));
     let (state, style) = match shown {
         _ if player.is_playing() => ("▶", theme.running.bold()),
@@ -26,7 +26,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 
     let (wall, length) = (shown.unwrap_or(axis.time(axis.length())), axis.length());
     let pattern = if area.width >= 120 { "%F %T%.3f" } else { "%T%.3f" };
-    let clock = if timeline.first_instant().is_some() { local(wall, pattern) } else { String::new() };
+    let clock = if timeline.first_record().is_some() { format_local_time(wall, pattern) } else { String::new() };
     let mut right = vec![Span::styled(format!(" {clock} "), if shown.is_some() { theme.title } else { theme.muted })];
     if area.width >= 64 {
         let gone = format!("{:>6} of {:<6}", duration(axis.offset(wall)), duration(length));
@@ -36,11 +36,11 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let cells = usize::from(area.width).saturating_sub(line.width() + right.iter().map(Span::width).sum::<usize>());
     let head = if shown.is_some() { axis.cell(wall, cells) } else { cells.saturating_sub(1) };
     app.hits.add(Rect { x: area.x + line.width() as u16, width: cells as u16, ..area }, Hit::Track);
-    line.extend(timeline.troubles(&axis, cells).into_iter().enumerate().map(|(cell, trouble)| {
+    line.extend(timeline.problems_by_cell(&axis, cells).into_iter().enumerate().map(|(cell, trouble)| {
         let (glyph, style) = match trouble {
-            Some(Trouble::Flag) => ("⚑", theme.bad.bold()),
-            Some(Trouble::Doubt) => ("?", theme.doubt.bold()),
-            Some(Trouble::Failure) => ("✗", theme.bad),
+            Some(ProblemKind::Flag) => ("⚑", theme.bad.bold()),
+            Some(ProblemKind::Doubt) => ("?", theme.doubt.bold()),
+            Some(ProblemKind::Failure) => ("✗", theme.bad),
             None if cell == head => return Span::styled("●", theme.title),
             None if cell < head => ("━", theme.accent),
             None => ("─", theme.border),

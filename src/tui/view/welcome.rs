@@ -7,9 +7,9 @@ use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::calls::armed;
+use super::calls::status_marks;
 use super::parts::{column, labelled, panel, put, title, wrapped};
-use crate::tui::app::{App, View};
+use crate::tui::app::{App, ViewId};
 use crate::tui::keymap::{Command, binding};
 use crate::tui::theme::Theme;
 
@@ -17,47 +17,49 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let theme = &app.theme;
     let mut remark = if app.query().is_empty() { String::new() } else { format!("/ {}", app.query()) };
     // Breakpoints may be set before there is any call.
-    if matches!(app.view, View::Calls | View::Attention | View::Agent) {
-        remark += &armed(app);
+    if matches!(app.view, ViewId::Calls | ViewId::Attention | ViewId::Agent) {
+        remark += &status_marks(app);
     }
     let inner = panel(frame, area, theme, title(theme, &format!("{:?}", app.view), remark.trim_start()), true);
     let width = usize::from(inner.width).min(72);
     let say =
         |heading: &str, text: &str| [wrapped(heading, width, theme.title), wrapped(text, width, theme.muted)].concat();
-    let taps = app.library.timeline.sessions.iter().filter(|session| session.has_live_tap());
-    let tapped: BTreeSet<&str> = taps.flat_map(|it| &it.fold.peers).map(|peer| peer.record.name.as_str()).collect();
+    let taps = app.sessions.timeline.sessions.iter().filter(|session| session.has_live_tap());
+    let tapped: BTreeSet<&str> = taps.flat_map(|it| &it.state.peers).map(|peer| peer.record.name.as_str()).collect();
     let lines = match app.view {
         _ if app.is_busy() || app.demo.is_some() && app.calls.rows.is_empty() && app.query().is_empty() => {
             say("Reading…", "")
         }
-        View::Catalog if !app.query().is_empty() => {
+        ViewId::Catalog if !app.query().is_empty() => {
             say("Nothing matches.", "Press / to change the search, or esc to clear it.")
         }
         _ if !app.query().is_empty() => say("Nothing matches.", "Press / to change the filter, or esc to clear it."),
-        View::Attention if app.is_past() => say("Nothing needed you at this moment.", "Press } for the next trouble."),
+        ViewId::Attention if app.is_past() => {
+            say("Nothing needed you at this moment.", "Press } for the next trouble.")
+        }
         _ if app.is_past() => {
             say("Nothing of this kind had happened yet.", "Press space to play, or > for the next call.")
         }
-        View::Agent if app.has_model => say(
+        ViewId::Agent if app.has_model => say(
             "Press M to give the model a prompt.",
             "It gets the tools of your own peers, and each write waits for your approval.",
         ),
-        View::Agent => {
+        ViewId::Agent => {
             let advice = format!("Add one to {}, and press M:", app.source.user_file().display());
             let config = ["[model]", "api = \"openai\"", "base_url = \"http://127.0.0.1:8080/v1\"", "name = \"local\""];
             [say("No model is configured, and no open session holds a conversation.", &advice), example(&config, theme)]
                 .concat()
         }
-        View::Stats => say("There are no calls to sum up.", "Outcomes, retries, latency and budgets appear here."),
-        View::Attention => {
+        ViewId::Stats => say("There are no calls to sum up.", "Outcomes, retries, latency and budgets appear here."),
+        ViewId::Attention => {
             say("✓ Nothing needs you.", "Holds, questions, doubts and orphans from every session appear here.")
         }
-        View::Wire => say("Nothing has been recorded yet.", "Every frame, line of stderr and decision appears here."),
+        ViewId::Wire => say("Nothing has been recorded yet.", "Every frame, line of stderr and decision appears here."),
         _ if !app.is_live => say(
             "There is nothing of this kind in the recording.",
             "Press A to list handshakes too, or 4 for every record.",
         ),
-        View::Calls if !tapped.is_empty() => say(
+        ViewId::Calls if !tapped.is_empty() => say(
             &format!("● Tapping {}.", Vec::from_iter(tapped).join(", ")),
             "Your agent's calls appear here as it makes them. Press A to list handshakes too, or 4 for every frame.",
         ),
@@ -72,8 +74,7 @@ fn start<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let theme = &app.theme;
     let step = |lead: &str, text: &str| labelled(column(lead, 14, theme.accent.bold()), text, width, Style::new());
     let key = |command: Command, text: &str| step(&format!("press {}", binding(command).keys[0]), text);
-    let peers: Vec<&str> =
-        app.catalog.shelves.iter().filter(|it| it.peer.is_some()).map(|it| it.name.as_str()).collect();
+    let peers: Vec<&str> = app.catalog.peers.iter().filter(|it| it.peer.is_some()).map(|it| it.name.as_str()).collect();
 
     let mut lines = wrapped("Did that tool call run? indoubt tells you what is known.", width, theme.title);
     lines.push(Line::default());

@@ -9,10 +9,10 @@ use ratatui::text::{Line, Span};
 
 use super::Hit;
 use super::parts::{column, highlight, panel, put, scrollbar, title};
-use crate::session::{Direction, local};
+use crate::session::{Direction, format_local_time};
 use crate::tui::app::App;
 use crate::tui::details::Pane;
-use crate::util::text::fit;
+use crate::util::text::truncate;
 
 /// How the label of a frame begins if that is bad news.
 const FAILURES: [&str; 5] = ["error", "noise", "unterminated", "HTTP 4", "HTTP 5"];
@@ -49,7 +49,7 @@ pub fn frames(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) -> (Range<us
 }
 
 fn record_line<'a>(app: &mut App<'_>, number: usize, row: usize, width: usize, names_call: bool) -> Line<'a> {
-    let (session, theme) = (&app.library.timeline.sessions[number], &app.theme);
+    let (session, theme) = (&app.sessions.timeline.sessions[number], &app.theme);
     let Some(record) = app.details.line(session, number, row) else {
         return Line::styled("This record can no longer be read.", theme.bad);
     };
@@ -58,15 +58,15 @@ fn record_line<'a>(app: &mut App<'_>, number: usize, row: usize, width: usize, n
         Direction::Out => (theme.accent, Style::new()),
         Direction::In => (theme.good, Style::new()),
         Direction::Stderr => (theme.doubt, theme.doubt),
-        Direction::Aside => (theme.muted, theme.muted),
+        Direction::Other => (theme.muted, theme.muted),
     };
-    let call = record.call.map_or("", |call| session.calls()[call].subject.title());
+    let call = record.call.map_or("", |call| session.calls()[call].target.title());
     let mut line = Line::from(vec![
-        column(&local(record.wall, "%T%.3f"), 12, theme.muted),
+        column(&format_local_time(record.wall, "%T%.3f"), 12, theme.muted),
         column(call, if names_call && width >= 90 { 16 } else { 0 }, theme.muted),
         column(record.direction.arrow(), 1, mark),
         column(record.label.trim_start_matches("notifications/"), if width >= 110 { 22 } else { 15 }, mark),
     ]);
-    line.push_span(Span::styled(fit(&record.preview, width.saturating_sub(line.width())), body));
+    line.push_span(Span::styled(truncate(&record.preview, width.saturating_sub(line.width())), body));
     line
 }

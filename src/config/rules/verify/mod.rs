@@ -9,7 +9,7 @@ use serde_json_path::JsonPath;
 use super::template::{self, Part, Scope};
 use crate::config::Error;
 use crate::config::section::Section;
-use crate::engine::{Digest, Finding, Key, Proof};
+use crate::engine::{Digest, EffectCount, Key, VerifySpec};
 pub use page::{Content, Page};
 
 #[derive(Debug)]
@@ -59,18 +59,18 @@ impl Verify {
         let args = args.unwrap_or(json!({}));
         let templates = json!([args, pattern]);
         // Taken literally, such a slip would look for the wrong thing, and find it absent.
-        if template::has_slip(&templates) {
+        if template::has_malformed_placeholder(&templates) {
             return Err(section.error("`verify` has a placeholder without two braces on each side, as in {{args.id}}"));
         }
-        let names = template::names(&templates);
+        let names = template::placeholders(&templates);
         if let Some(name) = names.iter().find(|name| **name != "key" && template::root(name) != "args") {
             return Err(section.error(format_args!("`verify` uses {{{{{name}}}}}; it can use args.NAME and key")));
         }
         Ok(Verify { tool, args, matcher, unique: unique || names.contains(&"key") })
     }
 
-    pub fn proof(&self) -> Proof {
-        Proof { tool: self.tool.clone(), unique: self.unique, finds_tasks: false }
+    pub fn spec(&self) -> VerifySpec {
+        VerifySpec { tool: self.tool.clone(), unique: self.unique, finds_tasks: false }
     }
 
     pub fn lookup(&self, args: &Value, key: Option<&Key>) -> Result<Lookup, String> {
@@ -91,20 +91,20 @@ impl Lookup {
     }
 
     /// Counts effects in a result's structured content or, where that will not do, in its texts.
-    pub fn count(&self, structured: Option<&Value>, texts: &[&str]) -> Finding {
+    pub fn count(&self, structured: Option<&Value>, texts: &[&str]) -> EffectCount {
         match &self.matcher {
-            Matcher::Text(needle) if needle.is_empty() => Finding::Failed("`contains` came out empty".into()),
+            Matcher::Text(needle) if needle.is_empty() => EffectCount::Failed("`contains` came out empty".into()),
             Matcher::Text(needle) => {
                 let haystack =
                     structured.filter(|_| texts.is_empty()).map_or_else(|| texts.join("\n"), Value::to_string);
-                Finding::Signs(saturate(haystack.matches(needle.as_str()).count()))
+                EffectCount::Signs(saturate(haystack.matches(needle.as_str()).count()))
             }
-            Matcher::Path(path) => count_path(path, structured, texts).unwrap_or_else(Finding::Failed),
+            Matcher::Path(path) => count_path(path, structured, texts).unwrap_or_else(EffectCount::Failed),
         }
     }
 }
 
-fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<Finding, String> {
+fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<EffectCount, String> {
     let stem = stem(path);
     let parse = |path: &str| JsonPath::parse(path).map_err(|error| format!("{path} is not a JSONPath: {error}"));
     let (whole, start) = (parse(path)?, parse(stem)?);
@@ -130,7 +130,7 @@ fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<
         let blanks = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
         return match nodes.iter().find(|node| blanks.contains(node)) {
             Some(blank) => Err(format!("{path} is {blank}; to show absence, a path needs a wildcard or a filter")),
-            None => Ok(Finding::Signs(1)),
+            None => Ok(EffectCount::Signs(1)),
         };
     }
     if !nodes.iter().all(|node| node.is_array() || node.is_object()) {
@@ -147,7 +147,7 @@ fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<
     // Only the items of a list are surely one effect each. A match that is itself a list, or a
     // member of an object, may be there whether it stands for one effect or for ten.
     let is_exact = nodes.iter().all(|node| node.is_array()) && !matches.iter().any(|it| it.is_array());
-    Ok(if is_exact { Finding::Effects } else { Finding::Signs }(saturate(matches.len())))
+    Ok(if is_exact { EffectCount::Effects } else { EffectCount::Signs }(saturate(matches.len())))
 }
 
 fn saturate(count: usize) -> u32 {

@@ -7,7 +7,7 @@ use serde_json_path::JsonPath;
 
 use super::paging::{Paging, is_set};
 use super::{Lookup, Matcher, stem};
-use crate::engine::{Digest, Finding, PagingSign};
+use crate::engine::{Digest, EffectCount, PagingSign};
 use crate::util::json::digest;
 
 /// The parts of a tool's result.
@@ -20,7 +20,7 @@ pub struct Content<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Page {
-    pub finding: Finding,
+    pub finding: EffectCount,
     /// The items of its list, or the lines of its text, in order.
     items: Vec<Digest>,
 }
@@ -29,7 +29,7 @@ impl Lookup {
     /// Counts effects in a result. `schema` is the input schema of the lookup's tool, or null.
     pub fn read(&self, content: &Content<'_>, schema: &Value) -> Page {
         let finding = self.count(content.structured, content.texts);
-        let (Finding::Effects(matches) | Finding::Signs(matches)) = finding else { return Page::from(finding) };
+        let (EffectCount::Effects(matches) | EffectCount::Signs(matches)) = finding else { return Page::from(finding) };
 
         let (mut documents, mut prose) = (Vec::new(), Vec::new());
         // SDKs wrap a result that is not an object as {"result": …}, and it may be JSON in a string.
@@ -44,7 +44,7 @@ impl Lookup {
         let structured = content.structured.into_iter().chain(wrapped.filter(|inner| inner.is_array()));
         let documents: Vec<&Value> = structured.chain(&documents).collect();
         if matches == 0 && (documents.iter().copied().any(is_error) || prose.iter().copied().any(reads_as_error)) {
-            return Page::from(Finding::Failed("its result reports an error".into()));
+            return Page::from(EffectCount::Failed("its result reports an error".into()));
         }
         let (lists, searches_items) = self.lists(&documents);
         let longest = lists.iter().copied().max_by_key(|list| list.len());
@@ -70,7 +70,7 @@ impl Lookup {
             Some(list) => list.iter().map(digest).collect(),
             None => content.texts.iter().flat_map(|text| text.lines()).map(|line| digest(&line.into())).collect(),
         };
-        Page { finding: paging.sign().map_or(finding, |sign| Finding::Partial { matches, sign }), items }
+        Page { finding: paging.sign().map_or(finding, |sign| EffectCount::Partial { matches, sign }), items }
     }
 
     /// The lists that the rule searches, and whether it searches lists within their items too.
@@ -117,8 +117,8 @@ fn outer_lists<'a>(value: &'a Value, lists: &mut Vec<&'a Vec<Value>>) {
     }
 }
 
-impl From<Finding> for Page {
-    fn from(finding: Finding) -> Page {
+impl From<EffectCount> for Page {
+    fn from(finding: EffectCount) -> Page {
         Page { finding, items: Vec::new() }
     }
 }
@@ -126,7 +126,7 @@ impl From<Finding> for Page {
 impl Page {
     pub fn sign(&self) -> Option<PagingSign> {
         match self.finding {
-            Finding::Partial { sign, .. } => Some(sign),
+            EffectCount::Partial { sign, .. } => Some(sign),
             _ => None,
         }
     }
@@ -220,8 +220,8 @@ mod tests {
             list(3, json!({"pagination": {"x_next_page": "", "x_total_pages": 1}, "offset": 0})),
             list(100, json!({"has_more": false})),
         ] {
-            assert_eq!(by_path(WANTED, &result).finding, Finding::Effects(0), "{result}");
-            assert_eq!(by_text(&result).finding, Finding::Signs(0), "{result}");
+            assert_eq!(by_path(WANTED, &result).finding, EffectCount::Effects(0), "{result}");
+            assert_eq!(by_text(&result).finding, EffectCount::Signs(0), "{result}");
         }
     }
 
@@ -230,9 +230,9 @@ mod tests {
         for result in
             [json!({"object": "error", "status": 504}), list(0, json!({"errors": ["x"]})), json!("Error: 502")]
         {
-            assert!(matches!(by_text(&result).finding, Finding::Failed(_)), "{result}");
+            assert!(matches!(by_text(&result).finding, EffectCount::Failed(_)), "{result}");
         }
-        assert_eq!(by_path(WANTED, &list(0, json!({"errors": [], "error": null}))).finding, Finding::Effects(0));
+        assert_eq!(by_path(WANTED, &list(0, json!({"errors": [], "error": null}))).finding, EffectCount::Effects(0));
     }
 
     #[test]
@@ -267,7 +267,7 @@ mod tests {
             assert!(by_text(&text.into()).sign().is_some(), "{text}");
         }
         for text in ["No charges.", "a\nb\nPage 1 of 1", "has_more: false\nnext_cursor: None", "Text,Cursor\na,\nb,"] {
-            assert_eq!(by_text(&text.into()).finding, Finding::Signs(0), "{text}");
+            assert_eq!(by_text(&text.into()).finding, EffectCount::Signs(0), "{text}");
         }
     }
 

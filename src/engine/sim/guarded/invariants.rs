@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::World;
-use crate::engine::guard::Telling;
-use crate::engine::{Approve, Call, State, Time};
+use crate::engine::guard::GuardResponse;
+use crate::engine::{ApprovalPolicy, Call, State, Time};
 
 const TEN_MINUTES: Duration = Duration::from_secs(600);
 
@@ -22,14 +22,14 @@ pub struct Origin {
 impl World {
     pub(super) fn origin(&self, wish: usize, write: usize) -> Origin {
         let mut earlier = self.requests.iter().filter(|it| it.write == write);
-        if let Some(first) = earlier.clone().find(|it| it.wish == wish) {
+        if let Some(first) = earlier.clone().find(|it| it.intent == wish) {
             return first.origin;
         }
         let last = earlier.next_back().map_or(self.now, |it| it.at);
         let mut between = self.requests.iter().filter(|it| it.at > last);
         Origin {
             since: self.now,
-            is_after_another: between.any(|it| self.wishes[it.wish].what != self.wishes[wish].what),
+            is_after_another: between.any(|it| self.intents[it.intent].fingerprint != self.intents[wish].fingerprint),
             is_long_after: self.now.since(last) > TEN_MINUTES,
         }
     }
@@ -45,7 +45,8 @@ impl World {
 
     pub(super) fn check_inherited(&self, write: usize, old: &Call) {
         assert_eq!(self.writes[write].call.runs(), old.runs(), "the verdict changed on its way to another session");
-        let signs = |call: &Call| Vec::from_iter(call.attempts.iter().map(|it| it.last_sign.since(it.started.steady)));
+        let signs =
+            |call: &Call| Vec::from_iter(call.attempts.iter().map(|it| it.last_activity.since(it.started.steady)));
         assert_eq!(signs(&self.writes[write].call), signs(old), "a sign of life was lost on the way");
     }
 
@@ -58,58 +59,61 @@ impl World {
 
     pub(super) fn check_send(&self, write: usize) {
         assert!(self.is_asked_for(write), "write {write} was sent after its caller had left");
-        assert!(self.writes[write].is_approved || self.rules.approve == Approve::Never, "sent without approval");
+        assert!(self.writes[write].is_approved || self.rules.approve == ApprovalPolicy::Never, "sent without approval");
     }
 
     /// The one duplicate that is allowed: of a tool with no contract, once `block_for` has passed.
-    pub(super) fn check_lapse(&mut self, write: usize) {
+    pub(super) fn check_block_expired(&mut self, write: usize) {
         let first_sent = self.writes[write].call.attempts[0].started.wall;
         assert!(self.rules.contract.is_none(), "a declared contract lapsed");
         assert!(Some(self.now.since(first_sent)) >= self.rules.block_for, "a block lapsed early");
         self.writes[write].forced += 1;
-        self.mark("lapsed", true);
+        self.cover("lapsed", true);
     }
 
-    pub(super) fn check_told(&mut self, write: usize, telling: Telling) {
+    pub(super) fn check_response(&mut self, write: usize, telling: GuardResponse) {
         let (peer, call) = (&self.writes[write].peer, &self.writes[write].call);
-        let state = call.resting_state();
+        let state = call.idle_state();
         // An answer that can still come is waited for, unless the block on the write lapses first.
         let may_yet_come = call.open_attempt().is_some_and(|it| it + 1 == call.attempts.len());
         let is_given_up = !may_yet_come || self.rules.contract.is_none();
         let (mark, is_true) = match telling {
-            Telling::Own => ("told: own", peer.effects() > 0 || state == State::Failed),
-            Telling::HandedOver => ("told: handed over", peer.effects() > 0 || state == State::Failed),
-            Telling::AlreadyRan => ("told: already ran", peer.effects() > 0 || state == State::Failed),
-            Telling::Unknown => ("told: unknown", state == State::InDoubt && is_given_up),
-            Telling::NotRun => ("told: not run", peer.effects() == 0 && !peer.is_busy()),
+            GuardResponse::Own => ("told: own", peer.effects() > 0 || state == State::Failed),
+            GuardResponse::HandedOver => ("told: handed over", peer.effects() > 0 || state == State::Failed),
+            GuardResponse::AlreadyRan => ("told: already ran", peer.effects() > 0 || state == State::Failed),
+            GuardResponse::Unknown => ("told: unknown", state == State::InDoubt && is_given_up),
+            GuardResponse::NotRun => ("told: not run", peer.effects() == 0 && !peer.is_busy()),
         };
         assert!(is_true, "{telling:?} is not true of write {write}");
-        self.mark(mark, true);
+        self.cover(mark, true);
     }
 
     /// An outcome may pose as a wish's own only if no other wish was given it, and if the wish either
     /// caused it or looks exactly like a retry of the one that did.
-    pub(super) fn check_heard(&mut self, request: usize, telling: Telling) {
-        let (wish, origin) = (self.requests[request].wish, self.requests[request].origin);
-        let is_repeat = self.writes.iter().any(|it| it.call.request == self.wishes[wish].what && it.heard.is_some());
+    pub(super) fn check_received(&mut self, request: usize, telling: GuardResponse) {
+        let (wish, origin) = (self.requests[request].intent, self.requests[request].origin);
+        let is_repeat = self
+            .writes
+            .iter()
+            .any(|it| it.call.request == self.intents[wish].fingerprint && it.outcome_given_at.is_some());
         let write = &mut self.writes[self.requests[request].write];
         match telling {
-            Telling::Own | Telling::HandedOver => {
-                let is_unheard = write.heard.replace(self.now).is_none_or(|at| write.last_sent > Some(at));
+            GuardResponse::Own | GuardResponse::HandedOver => {
+                let is_unheard = write.outcome_given_at.replace(self.now).is_none_or(|at| write.last_sent > Some(at));
                 assert!(is_unheard, "wish {wish} was swallowed: its outcome was another's");
-                let has_caused = match write.call.resting_state() {
+                let has_caused = match write.call.idle_state() {
                     State::Done => write.peer.has_run_since(origin.since),
                     _ => write.last_sent >= Some(origin.since),
                 };
                 assert!(has_caused || !origin.is_after_another, "wish {wish} was swallowed after another write");
                 assert!(has_caused || !origin.is_long_after, "wish {wish} was swallowed by an old outcome");
-                self.mark("meant repeat ran", is_repeat && has_caused);
+                self.cover("meant repeat ran", is_repeat && has_caused);
             }
-            Telling::AlreadyRan => {
-                self.mark("meant repeat was warned", is_repeat);
-                self.mark("warned after A, B, A", origin.is_after_another);
+            GuardResponse::AlreadyRan => {
+                self.cover("meant repeat was warned", is_repeat);
+                self.cover("warned after A, B, A", origin.is_after_another);
             }
-            Telling::Unknown | Telling::NotRun => {}
+            GuardResponse::Unknown | GuardResponse::NotRun => {}
         }
     }
 
@@ -119,7 +123,7 @@ impl World {
             assert!(write.peer.effects() <= 1 + write.forced, "write {number} ran {} times", write.peer.effects());
         }
         // Nothing says which of several equal requests under way a retry is for.
-        for (number, wish) in self.wishes.iter().enumerate().filter(|_| !self.agent.is_parallel) {
+        for (number, wish) in self.intents.iter().enumerate().filter(|_| !self.client.is_parallel) {
             let ran = wish.writes.iter().filter(|write| self.writes[**write].peer.effects() > 0).count();
             assert!(ran <= 1, "wish {number} ran as {ran} separate writes");
         }

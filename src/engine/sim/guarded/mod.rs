@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Marks;
-use super::peer::{pick, span};
+use super::Coverage;
+use super::peer::{pick, random_duration};
 use crate::engine::*;
-use client::{Agent, Wish};
+use client::{Client, Intent};
 use tap::{Request, Step, Write};
 
 /// The situations that a full run has to reach.
-pub const MARKS: [&str; 20] = [
+pub const REQUIRED_COVERAGE: [&str; 20] = [
     "told: own",
     "told: handed over",
     "told: already ran",
@@ -49,18 +49,18 @@ pub struct World {
     skew: Duration,
     rules: Arc<Rules>,
     claims: Claims,
-    agent: Agent,
-    wishes: Vec<Wish>,
+    client: Client,
+    intents: Vec<Intent>,
     requests: Vec<Request>,
     writes: Vec<Write>,
-    marks: Marks,
+    coverage: Coverage,
 }
 
 enum Turn {
     Peer(usize),
     Operator(usize),
     Guard(Step),
-    Agent(usize),
+    Client(usize),
 }
 
 impl World {
@@ -80,35 +80,35 @@ impl World {
                 &mut rng,
                 &[None, Some(Contract::Unsafe), Some(Contract::Unsafe), Some(Contract::AtMostOnce)],
             ),
-            approve: if rng.u8(..4) == 0 { Approve::Writes } else { Approve::Never },
+            approve: if rng.u8(..4) == 0 { ApprovalPolicy::Writes } else { ApprovalPolicy::Never },
             attempts: rng.u32(1..4),
-            verify: rng.bool().then(|| Proof { tool: "lookup".into(), unique: rng.bool(), finds_tasks: false }),
+            verify: rng.bool().then(|| VerifySpec { tool: "lookup".into(), unique: rng.bool(), finds_tasks: false }),
             is_callers_budget: rng.bool(),
             ..Rules::default()
         };
         let key_argument = rules.contract == Some(Contract::AtMostOnce) || rng.u8(..4) == 0;
         World {
-            agent: Agent::new(&mut rng),
+            client: Client::new(&mut rng),
             rng,
             is_verbose,
             now: Time(0),
             skew: Duration::ZERO,
             rules: Arc::new(rules),
             claims: Claims { key_argument, ..Claims::default() },
-            wishes: Vec::new(),
+            intents: Vec::new(),
             requests: Vec::new(),
             writes: Vec::new(),
-            marks: Marks::new(),
+            coverage: Coverage::new(),
         }
     }
 
-    pub fn run(mut self) -> Marks {
-        self.log(format_args!("{:?}\n{:?}\n{:?}", self.rules, self.claims, self.agent));
-        self.wish();
+    pub fn run(mut self) -> Coverage {
+        self.log(format_args!("{:?}\n{:?}\n{:?}", self.rules, self.claims, self.client));
+        self.add_intent();
         for _ in 0..MAX_TURNS {
             let Some((at, turn)) = self.next_turn() else {
                 self.check_end();
-                return self.marks;
+                return self.coverage;
             };
             // A turn that has to wait is chosen again, as the engine's word holds only for its moment.
             if at > self.now && matches!(turn, Turn::Guard(_)) {
@@ -117,12 +117,12 @@ impl World {
             }
             self.now = self.now.max(at);
             match (self.rng.u8(..80), turn) {
-                (_, Turn::Peer(write)) => self.hear_peer(write),
+                (_, Turn::Peer(write)) => self.advance_peer(write),
                 (0, _) => self.crash(),
                 (1, _) => self.interrupt(),
                 (_, Turn::Operator(write)) => self.operate(write),
-                (_, Turn::Guard(step)) => self.take(step),
-                (_, Turn::Agent(wish)) => self.act(wish),
+                (_, Turn::Guard(step)) => self.take_step(step),
+                (_, Turn::Client(wish)) => self.act(wish),
             }
             self.now = self.now + Duration::from_micros(1);
         }
@@ -139,14 +139,14 @@ impl World {
             }
             turns.extend(write.operator_due.map(|at| (at, Turn::Operator(number))));
         }
-        turns.extend(self.wishes.iter().enumerate().filter_map(|(number, it)| Some((it.due?, Turn::Agent(number)))));
+        turns.extend(self.intents.iter().enumerate().filter_map(|(number, it)| Some((it.due?, Turn::Client(number)))));
         turns.into_iter().min_by_key(|(at, _)| (self.now.max(*at), self.rng.u32(..)))
     }
 
     /// Has the operator look at a write some time soon.
-    fn alert(&mut self, write: usize) {
+    fn schedule_operator(&mut self, write: usize) {
         let most = Duration::from_millis(pick(&mut self.rng, &[1, 2_000, 20_000]));
-        self.writes[write].operator_due = Some(self.now + span(&mut self.rng, most));
+        self.writes[write].operator_due = Some(self.now + random_duration(&mut self.rng, most));
     }
 
     /// The operator answers a hold, which may be over by now, or else truthfully settles a doubt.
@@ -155,19 +155,19 @@ impl World {
         write.operator_due = None;
         if write.call.state() == State::InDoubt && !write.peer.is_busy() {
             let ran = write.peer.effects() > 0;
-            self.record(number, Fact::Resolved { ran });
-        } else if std::mem::take(&mut write.is_put_to_operator) {
+            self.record(number, CallEvent::Resolved { ran });
+        } else if std::mem::take(&mut write.awaits_approval) {
             if self.rng.u8(..5) == 0 {
-                return self.record(number, Fact::Denied { reason: None });
+                return self.record(number, CallEvent::Denied { reason: None });
             }
             write.is_approved = true;
-            self.mark("approved after its caller left", !self.is_asked_for(number));
-            self.record(number, Fact::Approved { edit: None });
+            self.cover("approved after its caller left", !self.is_asked_for(number));
+            self.record(number, CallEvent::Approved { edit: None });
         }
     }
 
-    fn mark(&mut self, mark: &'static str, is_reached: bool) {
-        self.marks.extend(is_reached.then_some(mark));
+    fn cover(&mut self, mark: &'static str, is_reached: bool) {
+        self.coverage.extend(is_reached.then_some(mark));
     }
 
     fn log(&self, line: std::fmt::Arguments<'_>) {

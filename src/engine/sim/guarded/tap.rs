@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::invariants::Origin;
 use super::{Turn, World};
 use crate::engine::decide::{self, Command};
-use crate::engine::guard::{self, Move, Patience, Telling};
-use crate::engine::sim::peer::{Arrival, Peer, span};
+use crate::engine::guard::{self, GuardCommand, GuardResponse, Timeouts};
+use crate::engine::sim::peer::{Arrival, Peer, random_duration};
 use crate::engine::tests::blank_call;
 use crate::engine::*;
 
@@ -15,30 +15,30 @@ pub struct Write {
     pub call: Call,
     pub peer: Peer,
     pub operator_due: Option<Time>,
-    pub is_put_to_operator: bool,
+    pub awaits_approval: bool,
     pub is_approved: bool,
     /// How many times it was sent because its block had lapsed.
     pub forced: u32,
     pub last_sent: Option<Time>,
     /// When its outcome was last given to a wish as that wish's own.
-    pub heard: Option<Time>,
+    pub outcome_given_at: Option<Time>,
     /// Whether the present process holds it, and the skew of the one that does.
-    is_here: bool,
+    is_in_this_process: bool,
     skew: Duration,
     /// Its time in the index of writes.
-    noted: Time,
+    indexed_at: Time,
     lookup: Option<Lookup>,
 }
 
 struct Lookup {
-    purpose: Purpose,
+    purpose: VerifyPurpose,
     asked: Time,
     due: Time,
     count: u32,
 }
 
 pub struct Request {
-    pub wish: usize,
+    pub intent: usize,
     pub write: usize,
     pub at: Time,
     /// Whether the guard has yet to answer it or to learn that the agent left.
@@ -46,13 +46,13 @@ pub struct Request {
     /// Whether the agent read its answer within `client_timeout`, and that answer left no doubt.
     pub is_settled: bool,
     pub origin: Origin,
-    visit: usize,
+    index: usize,
 }
 
 pub enum Step {
     Engine(usize, Command),
-    Looked(usize),
-    Guard(usize, Move),
+    LookupDone(usize),
+    Guard(usize, GuardCommand),
 }
 
 impl Write {
@@ -73,62 +73,70 @@ impl World {
         let mut looks = Vec::new();
         for (number, write) in self.writes.iter().enumerate() {
             if let Some(lookup) = &write.lookup {
-                looks.push((lookup.due, Turn::Guard(Step::Looked(number))));
+                looks.push((lookup.due, Turn::Guard(Step::LookupDone(number))));
             } else if let Some(command) = decide::next(&write.call, write.moment(self.now)) {
                 let wait = if let Command::Wait { until } = command { Some(until) } else { None };
                 add(wait, Step::Engine(number, command));
             }
         }
-        let patience = Patience { budget: self.rules.budget, timeout: self.rules.timeout };
+        let patience = Timeouts { budget: self.rules.budget, timeout: self.rules.timeout };
         for (number, request) in self.requests.iter().enumerate().filter(|(_, it)| it.is_open) {
-            let next = guard::next(&self.writes[request.write].call, request.visit, patience, self.now + self.skew);
+            let next = guard::next(&self.writes[request.write].call, request.index, patience, self.now + self.skew);
             let next = next.expect("the guard forgot a request");
-            add(if let Move::Wait { until } = next { Some(until) } else { None }, Step::Guard(number, next));
+            add(if let GuardCommand::Wait { until } = next { Some(until) } else { None }, Step::Guard(number, next));
         }
         steps.append(&mut looks);
         steps
     }
 
-    pub(super) fn take(&mut self, step: Step) {
+    pub(super) fn take_step(&mut self, step: Step) {
         match step {
-            Step::Engine(write, command) => self.obey(write, command),
-            Step::Looked(write) => self.finish_look(write),
-            Step::Guard(request, next) => self.attend(request, next),
+            Step::Engine(write, command) => self.execute(write, command),
+            Step::LookupDone(write) => self.finish_lookup(write),
+            Step::Guard(request, next) => self.execute_guard_command(request, next),
         }
     }
 
     /// Finds the call that a request is a retry of, or begins one, and returns the request's number.
     pub(super) fn arrive(&mut self, wish: usize) -> usize {
-        let what = self.wishes[wish].what;
-        let is_retried = |it: &Write| it.call.request == what && it.call.absence(self.now + it.skew).is_some();
+        let what = self.intents[wish].fingerprint;
+        let is_retried = |it: &Write| it.call.request == what && it.call.missed_result(self.now + it.skew).is_some();
         let retried = || self.writes.iter().enumerate().filter(|(_, it)| is_retried(it));
-        let own = retried().filter(|(_, it)| it.is_here).min_by_key(|(_, it)| it.call.is_answered());
-        let found = own.or_else(|| retried().max_by_key(|(_, it)| it.noted));
+        let own = retried().filter(|(_, it)| it.is_in_this_process).min_by_key(|(_, it)| it.call.is_answered());
+        let found = own.or_else(|| retried().max_by_key(|(_, it)| it.indexed_at));
         let may_pose = found.is_some_and(|(_, write)| {
-            let is_other = |it: &Write| it.call.request != what && it.noted > write.call.opened.wall;
-            write.call.may_pose(self.now + write.skew) && !self.writes.iter().any(is_other)
+            let is_other = |it: &Write| it.call.request != what && it.indexed_at > write.call.opened.wall;
+            write.call.can_reuse_result(self.now + write.skew) && !self.writes.iter().any(is_other)
         });
         let found = found.map(|(number, _)| number);
         found.into_iter().for_each(|write| self.check_retry(write));
         let write = found.unwrap_or_else(|| self.begin(what));
-        if !self.writes[write].is_here {
+        if !self.writes[write].is_in_this_process {
             self.inherit(write);
         }
-        self.writes[write].noted = self.now;
+        self.writes[write].indexed_at = self.now;
 
-        let (visit, origin) = (self.writes[write].call.visits().len(), self.origin(wish, write));
-        self.mark("joined", self.writes[write].call.open_attempt().is_some());
-        self.mark("sent alongside", found.is_none() && self.is_equal_awaited(what));
-        self.requests.push(Request { wish, write, at: self.now, is_open: true, is_settled: false, origin, visit });
-        self.record(write, Fact::Visited { may_pose, waited: Duration::ZERO });
+        let (visit, origin) = (self.writes[write].call.client_requests().len(), self.origin(wish, write));
+        self.cover("joined", self.writes[write].call.open_attempt().is_some());
+        self.cover("sent alongside", found.is_none() && self.is_equal_awaited(what));
+        self.requests.push(Request {
+            intent: wish,
+            write,
+            at: self.now,
+            is_open: true,
+            is_settled: false,
+            origin,
+            index: visit,
+        });
+        self.record(write, CallEvent::ClientRequested { can_reuse_result: may_pose, waited: Duration::ZERO });
         if found.is_none() {
-            self.order(write, visit, Goal::Complete);
+            self.start_run(write, visit, Goal::Complete);
         }
         self.requests.len() - 1
     }
 
     fn is_equal_awaited(&self, what: Digest) -> bool {
-        self.wishes.iter().any(|wish| wish.what == what && wish.awaited.is_some())
+        self.intents.iter().any(|wish| wish.fingerprint == what && wish.awaited.is_some())
     }
 
     fn begin(&mut self, request: Digest) -> usize {
@@ -143,14 +151,14 @@ impl World {
             call,
             peer,
             operator_due: None,
-            is_put_to_operator: false,
+            awaits_approval: false,
             is_approved: false,
             forced: 0,
             last_sent: None,
-            heard: None,
-            is_here: true,
+            outcome_given_at: None,
+            is_in_this_process: true,
             skew: self.skew,
-            noted: self.now,
+            indexed_at: self.now,
             lookup: None,
         });
         self.writes.len() - 1
@@ -161,58 +169,61 @@ impl World {
         let write = &mut self.writes[number];
         let (old, history) = (&write.call, write.call.history(write.moment(self.now)));
         let now = Moment { steady: self.now + self.skew, wall: self.now };
-        let mut call = Call::new(old.id, old.subject.clone(), old.arguments, old.request, now);
+        let mut call = Call::new(old.id, old.target.clone(), old.arguments, old.request, now);
         (call.rules, call.claims, call.generation) = (old.rules.clone(), old.claims, old.generation + 1);
         call.inherit(&history, None, now);
         call.opened = call.attempts.first().map_or(now, |first| first.started);
         let old = std::mem::replace(&mut write.call, call);
-        (write.is_here, write.skew) = (true, self.skew);
-        self.mark(if old.generation == 0 { "inherited" } else { "inherited twice" }, true);
+        (write.is_in_this_process, write.skew) = (true, self.skew);
+        self.cover(if old.generation == 0 { "inherited" } else { "inherited twice" }, true);
         self.check_inherited(number, &old);
     }
 
-    fn order(&mut self, write: usize, visit: usize, goal: Goal) {
-        self.record(write, Fact::Ordered(Order { goal, approval: Approval::Ask, rules: self.rules.clone() }));
-        self.record(write, Fact::OrderedFor { visit });
+    fn start_run(&mut self, write: usize, visit: usize, goal: Goal) {
+        self.record(
+            write,
+            CallEvent::RunRequested(RunRequest { goal, approval: Approval::Ask, rules: self.rules.clone() }),
+        );
+        self.record(write, CallEvent::RunStartedFor { request: visit });
     }
 
-    fn attend(&mut self, request: usize, next: Move) {
-        let Request { write, visit, .. } = self.requests[request];
+    fn execute_guard_command(&mut self, request: usize, next: GuardCommand) {
+        let Request { write, index: visit, .. } = self.requests[request];
         match next {
-            Move::Wait { .. } => unreachable!("a wait is never due"),
-            Move::Order(goal) => {
+            GuardCommand::Wait { .. } => unreachable!("a wait is never due"),
+            GuardCommand::StartRun(goal) => {
                 if goal == Goal::Force {
-                    self.check_lapse(write);
+                    self.check_block_expired(write);
                 }
-                self.order(write, visit, goal);
+                self.start_run(write, visit, goal);
             }
-            Move::Cancel { attempt, .. } => self.cancel_attempt(write, attempt),
-            Move::Tell(what) => self.tell(request, what),
+            GuardCommand::Cancel { attempt, .. } => self.cancel_attempt(write, attempt),
+            GuardCommand::Respond(what) => self.respond(request, what),
         }
     }
 
-    fn tell(&mut self, request: usize, what: Telling) {
-        let Request { write, visit, .. } = self.requests[request];
+    fn respond(&mut self, request: usize, what: GuardResponse) {
+        let Request { write, index: visit, .. } = self.requests[request];
         self.requests[request].is_open = false;
-        self.record(write, Fact::Told { visit, what });
-        self.check_told(write, what);
-        if what == Telling::Unknown && self.rng.u8(..3) == 0 {
-            self.alert(write);
+        self.record(write, CallEvent::Responded { request: visit, response: what });
+        self.check_response(write, what);
+        if what == GuardResponse::Unknown && self.rng.u8(..3) == 0 {
+            self.schedule_operator(write);
         }
         match self.rng.u8(..30) {
             0 => self.crash(),
             1 => {
-                self.mark("crash after answering", true);
+                self.cover("crash after answering", true);
                 self.answer(request, what);
                 self.crash();
             }
             luck => {
-                self.record(write, Fact::Delivered { visit });
+                self.record(write, CallEvent::Delivered { request: visit });
                 if luck < 5 {
-                    return self.cross(request);
+                    return self.cancel_across_answer(request);
                 }
                 let is_prompt = Some(self.now.since(self.requests[request].at)) <= self.rules.client_timeout;
-                self.requests[request].is_settled = is_prompt && what != Telling::Unknown;
+                self.requests[request].is_settled = is_prompt && what != GuardResponse::Unknown;
                 self.answer(request, what);
             }
         }
@@ -220,37 +231,38 @@ impl World {
 
     /// The guard learns that the agent is no longer waiting.
     pub(super) fn leave(&mut self, request: usize, aborts: bool) {
-        let Request { write, visit, .. } = self.requests[request];
+        let Request { write, index: visit, .. } = self.requests[request];
         self.requests[request].is_open = false;
-        self.mark("left during a hold", self.writes[write].call.state() == State::Held);
-        self.record(write, Fact::Departed { visit, aborts });
+        self.cover("left during a hold", self.writes[write].call.state() == State::Held);
+        self.record(write, CallEvent::ClientLeft { request: visit, aborts });
         let call = &self.writes[write].call;
         if let Some(attempt) = call.open_attempt().filter(|_| aborts && !call.is_active()) {
             self.cancel_attempt(write, attempt);
         }
     }
 
-    fn obey(&mut self, write: usize, command: Command) {
+    fn execute(&mut self, write: usize, command: Command) {
         match command {
-            Command::Prepare => self.record(write, Fact::Prepared { claims: self.claims, arguments: None }),
+            Command::Prepare => self.record(write, CallEvent::Prepared { claims: self.claims, arguments: None }),
             Command::Hold => {
-                self.record(write, Fact::Held);
-                self.writes[write].is_put_to_operator = true;
-                self.alert(write);
+                self.record(write, CallEvent::Held);
+                self.writes[write].awaits_approval = true;
+                self.schedule_operator(write);
             }
-            Command::Look { purpose, budget } => {
-                let due = self.now + span(&mut self.rng, budget.unwrap_or(Duration::MAX).min(Duration::from_secs(1)));
+            Command::Verify { purpose, budget } => {
+                let due = self.now
+                    + random_duration(&mut self.rng, budget.unwrap_or(Duration::MAX).min(Duration::from_secs(1)));
                 self.writes[write].lookup = Some(Lookup { purpose, asked: self.now, due, count: self.count(write) });
             }
             Command::Send { .. } => self.send(write),
-            Command::Leave { attempt, why } => {
-                self.record(write, Fact::Left { attempt, why });
-                if why != Leave::Kept {
+            Command::Abandon { attempt, why } => {
+                self.record(write, CallEvent::Abandoned { attempt, why });
+                if why != AbandonReason::Kept {
                     self.cancel_attempt(write, attempt);
                 }
             }
-            Command::Stop(why) => self.record(write, Fact::Stopped(why)),
-            Command::Tend { .. } | Command::Reply { .. } | Command::Authorize | Command::Relist => {
+            Command::Stop(why) => self.record(write, CallEvent::Stopped(why)),
+            Command::Task { .. } | Command::Reply { .. } | Command::Authorize | Command::Relist => {
                 unreachable!("this peer has no tasks, questions, tokens or headers")
             }
             Command::Approve | Command::Wait { .. } => unreachable!("nothing is granted, and a wait is never due"),
@@ -259,10 +271,10 @@ impl World {
 
     fn send(&mut self, number: usize) {
         self.check_send(number);
-        self.record(number, Fact::Sending);
+        self.record(number, CallEvent::Sending);
         self.writes[number].last_sent = Some(self.now);
         if self.rng.u8(..30) == 0 {
-            self.mark("crash before sending", true);
+            self.cover("crash before sending", true);
             return self.crash();
         }
         let write = &mut self.writes[number];
@@ -270,45 +282,45 @@ impl World {
     }
 
     fn cancel_attempt(&mut self, write: usize, attempt: usize) {
-        self.writes[write].peer.cut(&mut self.rng, attempt, self.now);
-        self.record(write, Fact::CancelRequested { attempt });
+        self.writes[write].peer.close_attempt(&mut self.rng, attempt, self.now);
+        self.record(write, CallEvent::CancelRequested { attempt });
     }
 
     /// The writes whose effects a lookup for this one sees besides its own.
-    fn lookalikes(&self, number: usize) -> impl Iterator<Item = &Write> {
+    fn conflicting_writes(&self, number: usize) -> impl Iterator<Item = &Write> {
         let (call, unique) = (&self.writes[number].call, self.rules.verify.as_ref().is_some_and(|it| it.unique));
         self.writes.iter().filter(move |it| !unique && it.call.request == call.request && it.call.id != call.id)
     }
 
     fn count(&self, write: usize) -> u32 {
-        self.lookalikes(write).chain([&self.writes[write]]).map(|it| it.peer.visible(self.now)).sum()
+        self.conflicting_writes(write).chain([&self.writes[write]]).map(|it| it.peer.visible(self.now)).sum()
     }
 
-    fn finish_look(&mut self, write: usize) {
+    fn finish_lookup(&mut self, write: usize) {
         let Lookup { purpose, asked, count, .. } = self.writes[write].lookup.take().unwrap();
         // The peer may have done its counting at either end of the read.
         let finding = match self.rng.u8(..11) {
-            0 => Finding::Failed("no answer".into()),
-            1..=5 => Finding::Effects(count),
-            _ => Finding::Effects(self.count(write)),
+            0 => EffectCount::Failed("no answer".into()),
+            1..=5 => EffectCount::Effects(count),
+            _ => EffectCount::Effects(self.count(write)),
         };
         let lookup = Digest::default();
-        let baseline = self.writes[write].call.baseline(lookup).filter(|_| purpose == Purpose::Check);
-        let rival = baseline.map(|it| it.asked - self.skew).and_then(|since| {
-            self.lookalikes(write).find(|it| it.call.may_show_after(since + it.skew)).map(|it| it.call.id)
+        let baseline = self.writes[write].call.baseline(lookup).filter(|_| purpose == VerifyPurpose::Check);
+        let rival = baseline.map(|it| it.started - self.skew).and_then(|since| {
+            self.conflicting_writes(write).find(|it| it.call.may_show_after(since + it.skew)).map(|it| it.call.id)
         });
-        self.mark("rival", rival.is_some());
+        self.cover("rival", rival.is_some());
         let took_us = self.now.since(asked).as_micros() as u64;
-        self.record(write, Fact::Looked(Look { purpose, by: None, lookup, took_us, finding, rival }));
+        self.record(write, CallEvent::Verified(VerifyRun { purpose, by: None, lookup, took_us, finding, rival }));
     }
 
-    pub(super) fn hear_peer(&mut self, write: usize) {
+    pub(super) fn advance_peer(&mut self, write: usize) {
         for arrival in self.writes[write].peer.advance(self.now) {
             let fact = match arrival {
-                Arrival::Progress(attempt) => Fact::Progressed { attempt, fraction: None },
+                Arrival::Progress(attempt) => CallEvent::Progressed { attempt, fraction: None },
                 Arrival::Reply(attempt, outcome) => {
-                    self.writes[write].peer.cut(&mut self.rng, attempt, self.now);
-                    Fact::Concluded { attempt, outcome, answer: None }
+                    self.writes[write].peer.close_attempt(&mut self.rng, attempt, self.now);
+                    CallEvent::Concluded { attempt, outcome, answer: None }
                 }
             };
             self.record(write, fact);
@@ -321,18 +333,18 @@ impl World {
         self.log(format_args!("the guard crashes"));
         for number in 0..self.writes.len() {
             let write = &mut self.writes[number];
-            if std::mem::take(&mut write.is_here) {
+            if std::mem::take(&mut write.is_in_this_process) {
                 write.lookup = None;
                 write.peer.disconnect(&mut self.rng, self.now);
-                self.record(number, Fact::OwnerGone);
+                self.record(number, CallEvent::OwnerGone);
             }
         }
         self.requests.iter_mut().for_each(|request| request.is_open = false);
-        self.skew = span(&mut self.rng, Duration::from_secs(3_600));
+        self.skew = random_duration(&mut self.rng, Duration::from_secs(3_600));
         self.miss_all();
     }
 
-    pub(super) fn record(&mut self, write: usize, fact: Fact) {
+    pub(super) fn record(&mut self, write: usize, fact: CallEvent) {
         self.log(format_args!("write {write}: {fact:?}"));
         let moment = self.writes[write].moment(self.now);
         self.writes[write].call.apply(moment, fact);

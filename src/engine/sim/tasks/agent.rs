@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::engine::sim::peer::{pick, span};
-use crate::engine::{Again, Cause, Outcome, Phase, Time};
+use crate::engine::sim::peer::{pick, random_duration};
+use crate::engine::{Cause, Outcome, Retryability, TaskPhase, Time};
 
 const NEVER: Time = Time(i64::MAX);
 
 pub struct Job {
-    pub phase: Phase,
+    pub phase: TaskPhase,
     /// Something on the way repeated the message, and this is the second task for it.
-    pub is_twin: bool,
+    pub is_duplicate: bool,
     pub is_forgotten: bool,
     /// The caller has its id.
     pub is_known: bool,
@@ -34,7 +34,7 @@ enum Event {
         attempt: usize,
         answer: Answer,
     },
-    Change(usize, Phase),
+    Change(usize, TaskPhase),
     Chunk {
         job: usize,
         more: u8,
@@ -47,11 +47,11 @@ enum Event {
 /// What reaches the caller on an attempt's connection.
 pub enum Arrival {
     End(Outcome),
-    Opening(usize, Phase),
-    Update(usize, Option<Phase>),
+    Opening(usize, TaskPhase),
+    Update(usize, Option<TaskPhase>),
 }
 
-pub struct Agent {
+pub struct A2aPeer {
     rng: Rng,
     pub jobs: Vec<Job>,
     /// The messages that it acted on and answered with no task.
@@ -66,24 +66,28 @@ pub struct Agent {
     closed: Vec<usize>,
 }
 
-pub fn trouble(rng: &mut Rng) -> Box<Cause> {
-    let again = if rng.u8(..8) == 0 { Again::Never } else { Again::After(span(rng, Duration::from_millis(600))) };
-    Box::new(Cause { text: "there was trouble".into(), again })
+pub fn random_cause(rng: &mut Rng) -> Box<Cause> {
+    let again = if rng.u8(..8) == 0 {
+        Retryability::Never
+    } else {
+        Retryability::After(random_duration(rng, Duration::from_millis(600)))
+    };
+    Box::new(Cause { text: "there was trouble".into(), retryability: again })
 }
 
-impl Agent {
-    pub fn new(mut rng: Rng, settle: Option<Duration>, honours_key: bool) -> Agent {
+impl A2aPeer {
+    pub fn new(mut rng: Rng, settle: Option<Duration>, honours_key: bool) -> A2aPeer {
         let (has_list, outage) = (rng.u8(..8) > 0, (NEVER, NEVER));
         let (jobs, events, closed) = (Vec::new(), Vec::new(), Vec::new());
-        Agent { rng, jobs, bare: 0, outage, has_list, settle, honours_key, events, closed }
+        A2aPeer { rng, jobs, bare: 0, outage, has_list, settle, honours_key, events, closed }
     }
 
     pub fn runs(&self) -> u32 {
         self.jobs.len() as u32 + self.bare
     }
 
-    pub fn twins(&self) -> u32 {
-        self.jobs.iter().filter(|job| job.is_twin).count() as u32
+    pub fn duplicates(&self) -> u32 {
+        self.jobs.iter().filter(|job| job.is_duplicate).count() as u32
     }
 
     pub fn is_expecting(&self) -> bool {
@@ -100,7 +104,7 @@ impl Agent {
 
     fn delay(&mut self, millis: &[u64]) -> Duration {
         let most = Duration::from_millis(pick(&mut self.rng, millis));
-        span(&mut self.rng, most) + Duration::from_micros(1)
+        random_duration(&mut self.rng, most) + Duration::from_micros(1)
     }
 
     /// Half of `settle` is for the way there, and half for the list to catch up.
@@ -109,7 +113,7 @@ impl Agent {
     }
 
     pub fn receive(&mut self, attempt: usize, now: Time) {
-        let cause = trouble(&mut self.rng);
+        let cause = random_cause(&mut self.rng);
         let (answer, end) = match self.rng.u8(..16) {
             _ if !self.is_reachable(now) => (None, Some(Outcome::NotSent(cause))),
             0..=4 => (Some(Answer::Task), None),
@@ -140,7 +144,7 @@ impl Agent {
         }
         let arrival = match (answer, job) {
             (Answer::Silence, _) => return,
-            (Answer::Error, _) => Arrival::End(Outcome::Failure(Cause::lasting("the agent raised an error"))),
+            (Answer::Error, _) => Arrival::End(Outcome::Failure(Cause::permanent("the agent raised an error"))),
             (_, None) => Arrival::End(Outcome::Success),
             (_, Some(job)) => {
                 self.jobs[job].streams.extend(self.rng.bool().then_some(attempt));
@@ -151,12 +155,25 @@ impl Agent {
     }
 
     fn start(&mut self, now: Time, is_twin: bool) -> usize {
-        let (job, phase) = (self.jobs.len(), Phase::Working);
+        let (job, phase) = (self.jobs.len(), TaskPhase::Working);
         let listed = if self.settle.is_none() && self.rng.u8(..8) == 0 { NEVER } else { now + self.lag() };
-        self.jobs.push(Job { phase, is_twin, is_forgotten: false, is_known: false, listed, streams: Vec::new() });
+        self.jobs.push(Job {
+            phase,
+            is_duplicate: is_twin,
+            is_forgotten: false,
+            is_known: false,
+            listed,
+            streams: Vec::new(),
+        });
         let rests = now + self.delay(&[50, 3_000, 20_000, 300_000]);
-        let fates = [Phase::InputRequired, Phase::AuthRequired, Phase::Failed, Phase::Rejected, Phase::Canceled];
-        let fate = if self.rng.bool() { Phase::Completed } else { pick(&mut self.rng, &fates) };
+        let fates = [
+            TaskPhase::InputRequired,
+            TaskPhase::AuthRequired,
+            TaskPhase::Failed,
+            TaskPhase::Rejected,
+            TaskPhase::Canceled,
+        ];
+        let fate = if self.rng.bool() { TaskPhase::Completed } else { pick(&mut self.rng, &fates) };
         self.events.push((rests, Event::Change(job, fate)));
         if self.rng.u8(..6) == 0 {
             self.events.push((now + Duration::from_millis(150), Event::Chunk { job, more: 100 }));
@@ -177,13 +194,13 @@ impl Agent {
         self.events.push((at, Event::Deliver(attempt, arrival)));
     }
 
-    fn publish(&mut self, job: usize, phase: Option<Phase>, now: Time) {
+    fn publish(&mut self, job: usize, phase: Option<TaskPhase>, now: Time) {
         for attempt in self.jobs[job].streams.clone() {
             self.deliver(attempt, Arrival::Update(job, phase), now);
         }
     }
 
-    fn change(&mut self, job: usize, phase: Phase, now: Time) {
+    fn change(&mut self, job: usize, phase: TaskPhase, now: Time) {
         if self.jobs[job].phase.is_open() && !self.jobs[job].is_forgotten {
             self.jobs[job].phase = phase;
             self.publish(job, Some(phase), now);
@@ -193,10 +210,10 @@ impl Agent {
     /// Takes a request to cancel an open task. It may be slow to stop, and may end in another way first.
     pub fn cancel(&mut self, job: usize, now: Time) {
         if self.rng.bool() {
-            return self.change(job, Phase::Canceled, now);
+            return self.change(job, TaskPhase::Canceled, now);
         }
         let at = now + self.delay(&[500, 6_000]);
-        let fate = if self.rng.u8(..4) == 0 { Phase::Completed } else { Phase::Canceled };
+        let fate = if self.rng.u8(..4) == 0 { TaskPhase::Completed } else { TaskPhase::Canceled };
         self.events.push((at, Event::Change(job, fate)));
     }
 
@@ -218,7 +235,7 @@ impl Agent {
             Event::Chunk { job, more } => {
                 let it = &self.jobs[job];
                 let is_heard = it.streams.iter().any(|attempt| !self.closed.contains(attempt));
-                if more > 0 && is_heard && it.phase == Phase::Working && !it.is_forgotten {
+                if more > 0 && is_heard && it.phase == TaskPhase::Working && !it.is_forgotten {
                     self.publish(job, None, now);
                     self.events.push((now + Duration::from_millis(150), Event::Chunk { job, more: more - 1 }));
                 }

@@ -3,29 +3,29 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
-use super::agent::trouble;
+use super::agent::random_cause;
 use super::{World, id, job_of};
-use crate::engine::decide::{Chore, Command};
+use crate::engine::decide::{Command, TaskOp};
 use crate::engine::*;
 
 const MAX_STEPS: u32 = 2_000;
 const MAX_STEPS_AT_ONCE: u32 = 12;
-const PATIENCE: Duration = Duration::from_secs(10);
+const HANG_TIME: Duration = Duration::from_secs(10);
 
 /// Why a request brought no answer.
-enum Miss {
+enum NoAnswer {
     /// The engine wants something else by now.
     Dropped,
     Late,
     Failed(Box<Cause>),
 }
 
-impl Miss {
+impl NoAnswer {
     fn cause(self) -> Option<Box<Cause>> {
         match self {
-            Miss::Dropped => None,
-            Miss::Late => Some(Cause::passing("no answer came in time")),
-            Miss::Failed(cause) => Some(cause),
+            NoAnswer::Dropped => None,
+            NoAnswer::Late => Some(Cause::transient("no answer came in time")),
+            NoAnswer::Failed(cause) => Some(cause),
         }
     }
 }
@@ -37,7 +37,7 @@ impl World {
             let (Some(command), before) = (self.next(), self.now) else { return };
             match self.rng.u8(..80) {
                 0 => self.interrupt(),
-                _ => self.obey(command),
+                _ => self.execute(command),
             }
             at_once = if self.now == before { at_once + 1 } else { 0 };
             assert!(at_once < MAX_STEPS_AT_ONCE, "the engine spins on {command:?}");
@@ -45,7 +45,7 @@ impl World {
         panic!("the engine never stopped");
     }
 
-    fn obey(&mut self, command: Command) {
+    fn execute(&mut self, command: Command) {
         if self.is_verbose {
             println!("{:>12}> {command:?}", self.now.0);
         }
@@ -53,131 +53,143 @@ impl World {
         match command {
             Command::Prepare => {
                 let claims = Claims { key_field: self.rules.contract.is_some(), ..Claims::default() };
-                self.record(Fact::Prepared { claims, arguments: None });
+                self.record(CallEvent::Prepared { claims, arguments: None });
             }
             Command::Send { .. } => {
-                self.record(Fact::Sending);
+                self.record(CallEvent::Sending);
                 match self.rng.u8(..30) {
                     0 => self.crash(),
-                    _ => self.agent.receive(self.call.attempts.len() - 1, self.now),
+                    _ => self.peer.receive(self.call.attempts.len() - 1, self.now),
                 }
             }
-            Command::Leave { attempt, why } => {
-                self.record(Fact::Left { attempt, why });
-                self.agent.close(attempt);
-                let outcome = Outcome::Lost(Cause::passing("the connection closed with no answer"));
-                self.record(Fact::Concluded { attempt, outcome, answer: None });
+            Command::Abandon { attempt, why } => {
+                self.record(CallEvent::Abandoned { attempt, why });
+                self.peer.close(attempt);
+                let outcome = Outcome::Lost(Cause::transient("the connection closed with no answer"));
+                self.record(CallEvent::Concluded { attempt, outcome, answer: None });
             }
-            Command::Look { purpose, budget } => self.search(purpose, budget.unwrap()),
+            Command::Verify { purpose, budget } => self.search(purpose, budget.unwrap()),
             Command::Authorize | Command::Relist | Command::Reply { .. } => unreachable!("these are for servers"),
-            Command::Tend { task, chore } => {
+            Command::Task { task, op: chore } => {
                 let job = job_of(&self.call.tasks()[task]);
                 match chore {
-                    Chore::Refresh { until } => self.refresh(job, until.unwrap()),
-                    Chore::Follow { until } => self.follow(job, until.unwrap()),
-                    Chore::Cancel { until } => self.cancel_task(job, until),
+                    TaskOp::Refresh { until } => self.refresh(job, until.unwrap()),
+                    TaskOp::Follow { until } => self.follow(job, until.unwrap()),
+                    TaskOp::Cancel { until } => self.cancel_task(job, until),
                 }
             }
             Command::Wait { until } => {
                 let until = until.expect("with these rules, every wait has an end");
                 assert!(until > self.now, "a wait that is already over would spin");
-                self.pass(until, |_| true);
+                self.advance_to(until, |_| true);
             }
             Command::Stop(why) => {
-                self.record(Fact::Stopped(why));
-                self.check_at_rest();
+                self.record(CallEvent::Stopped(why));
+                self.check_idle();
             }
             Command::Hold | Command::Approve => unreachable!("nothing needs approval"),
         }
     }
 
     /// Lets time pass during a request. One that only asks is dropped once the engine wants something else.
-    fn spend(&mut self, time: Duration, until: Time, only_asks: bool) -> Result<(), Miss> {
+    fn spend(&mut self, time: Duration, until: Time, only_asks: bool) -> Result<(), NoAnswer> {
         let wanted = |world: &World| {
             world.next().map(|command| match command {
-                Command::Tend { task, chore } => (discriminant(&command), Some((task, discriminant(&chore)))),
+                Command::Task { task, op: chore } => (discriminant(&command), Some((task, discriminant(&chore)))),
                 _ => (discriminant(&command), None),
             })
         };
         let (first, was_halting, due) = (wanted(self), self.call.is_halting(), self.now + time);
         let is_needless = |world: &World| wanted(world) != first || world.call.is_halting() != was_halting;
-        match self.pass(due.min(until), |world| !world.call.is_driven() || (only_asks && is_needless(world))) {
-            false => Err(Miss::Dropped),
-            true if due > until => Err(Miss::Late),
+        match self.advance_to(due.min(until), |world| !world.call.has_active_run() || (only_asks && is_needless(world)))
+        {
+            false => Err(NoAnswer::Dropped),
+            true if due > until => Err(NoAnswer::Late),
             true => Ok(()),
         }
     }
 
     /// One way of a request, there or back.
-    fn travel(&mut self, until: Time, only_asks: bool) -> Result<(), Miss> {
+    fn travel(&mut self, until: Time, only_asks: bool) -> Result<(), NoAnswer> {
         let is_lost = self.rng.u8(..16) == 0;
-        let time = if is_lost && self.rng.bool() { PATIENCE } else { self.some_time(&[2, 20, 300]) };
+        let time = if is_lost && self.rng.bool() { HANG_TIME } else { self.some_time(&[2, 20, 300]) };
         self.spend(time, until, only_asks)?;
-        if is_lost || !self.agent.is_reachable(self.now) { Err(Miss::Failed(trouble(&mut self.rng))) } else { Ok(()) }
+        if is_lost || !self.peer.is_reachable(self.now) {
+            Err(NoAnswer::Failed(random_cause(&mut self.rng)))
+        } else {
+            Ok(())
+        }
     }
 
-    fn search(&mut self, purpose: Purpose, budget: Duration) {
+    fn search(&mut self, purpose: VerifyPurpose, budget: Duration) {
         let (asked, known) = (self.now, self.call.tasks().len());
-        let listed = self.travel(asked + budget, true).map(|()| self.agent.list(self.now));
+        let listed = self.travel(asked + budget, true).map(|()| self.peer.list(self.now));
         let finding = match listed.and_then(|listed| self.travel(asked + budget, true).map(|()| listed)) {
-            Err(Miss::Dropped) => return,
-            Ok(listed) if self.agent.has_list && listed.len() >= known => {
+            Err(NoAnswer::Dropped) => return,
+            Ok(listed) if self.peer.has_list && listed.len() >= known => {
                 for job in &listed {
-                    self.agent.jobs[*job].is_known = true;
-                    self.record(Fact::Task(id(*job), News::Named { attempt: None }));
+                    self.peer.jobs[*job].is_known = true;
+                    self.record(CallEvent::Task(id(*job), TaskUpdate::Named { attempt: None }));
                     if self.rng.u8(..60) == 0 {
                         return self.crash();
                     }
                 }
-                Finding::Effects(listed.len() as u32)
+                EffectCount::Effects(listed.len() as u32)
             }
-            _ => Finding::Failed("there was no list".into()),
+            _ => EffectCount::Failed("there was no list".into()),
         };
         let took_us = self.now.since(asked).as_micros() as u64;
-        self.record(Fact::Looked(Look { purpose, by: None, lookup: Digest::default(), took_us, finding, rival: None }));
+        self.record(CallEvent::Verified(VerifyRun {
+            purpose,
+            by: None,
+            lookup: Digest::default(),
+            took_us,
+            finding,
+            rival: None,
+        }));
     }
 
-    fn get(&mut self, job: usize, until: Time) -> Result<(), Miss> {
+    fn get(&mut self, job: usize, until: Time) -> Result<(), NoAnswer> {
         self.travel(until, true)?;
-        let (phase, is_forgotten) = (self.agent.jobs[job].phase, self.agent.jobs[job].is_forgotten);
+        let (phase, is_forgotten) = (self.peer.jobs[job].phase, self.peer.jobs[job].is_forgotten);
         self.travel(until, true)?;
         match is_forgotten {
-            true => self.record(Fact::Task(id(job), News::Forgotten)),
-            false => self.hear(job, Some(phase), Piece::ANSWER, true),
+            true => self.record(CallEvent::Task(id(job), TaskUpdate::Forgotten)),
+            false => self.report_task(job, Some(phase), ChunkRef::ANSWER, true),
         }
         Ok(())
     }
 
     fn refresh(&mut self, job: usize, until: Time) {
-        if let Some(cause) = self.get(job, until).err().and_then(Miss::cause) {
-            self.record(Fact::Task(id(job), News::Missed(cause)));
+        if let Some(cause) = self.get(job, until).err().and_then(NoAnswer::cause) {
+            self.record(CallEvent::Task(id(job), TaskUpdate::PollFailed(cause)));
         }
     }
 
     fn follow(&mut self, job: usize, until: Time) {
         let pause = self.some_time(&[100, 4_000]);
-        if let Err(Miss::Failed(cause)) = self.spend(pause, until, true).and_then(|()| self.get(job, until)) {
-            self.record(Fact::Task(id(job), News::Missed(cause)));
+        if let Err(NoAnswer::Failed(cause)) = self.spend(pause, until, true).and_then(|()| self.get(job, until)) {
+            self.record(CallEvent::Task(id(job), TaskUpdate::PollFailed(cause)));
         }
     }
 
     fn cancel_task(&mut self, job: usize, until: Time) {
-        self.record(Fact::Task(id(job), News::CancelRequested));
+        self.record(CallEvent::Task(id(job), TaskUpdate::CancelRequested));
         let answer = self.travel(until, false).and_then(|()| {
-            let is_open = self.agent.jobs[job].phase.is_open() && !self.agent.jobs[job].is_forgotten;
-            self.stint.reached.push(job);
+            let is_open = self.peer.jobs[job].phase.is_open() && !self.peer.jobs[job].is_forgotten;
+            self.run_log.reached.push(job);
             if is_open {
-                self.agent.cancel(job, self.now);
+                self.peer.cancel(job, self.now);
             }
-            let phase = self.agent.jobs[job].phase;
+            let phase = self.peer.jobs[job].phase;
             self.travel(until, false)?;
-            is_open.then_some(phase).ok_or_else(|| Miss::Failed(Cause::lasting("the agent cannot cancel it")))
+            is_open.then_some(phase).ok_or_else(|| NoAnswer::Failed(Cause::permanent("the agent cannot cancel it")))
         });
-        match answer.map_err(Miss::cause) {
-            Ok(phase) => self.hear(job, Some(phase), Piece::ANSWER, true),
+        match answer.map_err(NoAnswer::cause) {
+            Ok(phase) => self.report_task(job, Some(phase), ChunkRef::ANSWER, true),
             Err(Some(cause)) => {
-                self.stint.refused.extend((cause.again == Again::Never).then_some(job));
-                self.record(Fact::Task(id(job), News::CancelFailed(cause)));
+                self.run_log.refused.extend((cause.retryability == Retryability::Never).then_some(job));
+                self.record(CallEvent::Task(id(job), TaskUpdate::CancelFailed(cause)));
             }
             Err(None) => {}
         }

@@ -18,13 +18,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Marks;
-use super::peer::{pick, span};
+use super::Coverage;
+use super::peer::{pick, random_duration};
 use crate::engine::tests::blank_call;
 use crate::engine::{decide, *};
-use agent::{Agent, Arrival};
-pub use invariants::MARKS;
-use invariants::Stint;
+use agent::{A2aPeer, Arrival};
+pub use invariants::REQUIRED_COVERAGE;
+use invariants::RunLog;
 
 const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -33,17 +33,17 @@ pub struct World {
     is_verbose: bool,
     now: Time,
     rules: Arc<Rules>,
-    agent: Agent,
+    peer: A2aPeer,
     call: Call,
-    stint: Stint,
+    run_log: RunLog,
     /// When the operator or a crash next breaks in on the engine.
     interruption: Option<Time>,
     forced: u32,
     /// The most by which the known tasks have outnumbered the attempts.
-    proven_twins: u32,
+    proven_duplicates: u32,
     /// How many attempts there were when the operator last said that it ran.
-    vouched: Option<usize>,
-    marks: Marks,
+    resolved_as_run: Option<usize>,
+    coverage: Coverage,
 }
 
 fn id(job: usize) -> TaskId {
@@ -68,78 +68,82 @@ impl World {
             timeout: Some(timeout),
             attempts: rng.u32(1..5),
             settle: rng.bool().then_some(settle),
-            verify: Some(Proof::of_tasks()),
+            verify: Some(VerifySpec::task_search()),
             ..Rules::default()
         };
         World {
-            agent: Agent::new(rng.fork(), rules.settle, honours_key),
+            peer: A2aPeer::new(rng.fork(), rules.settle, honours_key),
             call: blank_call(rng.u64(..)),
             rng,
             is_verbose,
             now: Time(0),
             rules: Arc::new(rules),
-            stint: Stint::default(),
+            run_log: RunLog::default(),
             interruption: None,
             forced: 0,
-            proven_twins: 0,
-            vouched: None,
-            marks: Marks::new(),
+            proven_duplicates: 0,
+            resolved_as_run: None,
+            coverage: Coverage::new(),
         }
     }
 
-    pub fn run(mut self) -> Marks {
+    pub fn run(mut self) -> Coverage {
         if self.is_verbose {
             println!("{:?}", self.rules);
         }
-        self.order(Goal::Complete);
+        self.start_run(Goal::Complete);
         self.drive();
         for _ in 0..self.rng.u8(..5) {
             let pause = self.some_time(&[100, 5_000, 100_000]);
-            self.pass(self.now + pause, |_| false);
+            self.advance_to(self.now + pause, |_| false);
             self.operate();
             self.drive();
         }
-        self.pass(self.now + HOUR, |_| false);
-        self.check_at_rest();
-        self.marks
+        self.advance_to(self.now + HOUR, |_| false);
+        self.check_idle();
+        self.coverage
     }
 
     fn some_time(&mut self, millis: &[u64]) -> Duration {
         let most = Duration::from_millis(pick(&mut self.rng, millis));
-        span(&mut self.rng, most) + Duration::from_micros(1)
+        random_duration(&mut self.rng, most) + Duration::from_micros(1)
     }
 
     fn operate(&mut self) {
         match self.rng.u8(..10) {
-            0 | 1 => self.order(Goal::Complete),
-            2 | 3 => self.order(Goal::Verify),
-            4 => self.order(Goal::Attach),
+            0 | 1 => self.start_run(Goal::Complete),
+            2 | 3 => self.start_run(Goal::Verify),
+            4 => self.start_run(Goal::Attach),
             5 | 6 => {
                 self.forced += 1;
-                self.order(Goal::Force);
+                self.start_run(Goal::Force);
             }
             7 | 8 => {
-                self.order(Goal::Verify);
+                self.start_run(Goal::Verify);
                 self.cancel();
             }
             // The operator tells the truth, which takes waiting until no message is on its way.
-            _ if !self.agent.is_expecting() => {
-                let ran = self.agent.runs() > 0;
-                self.vouched = ran.then_some(self.call.attempts.len());
-                self.record(Fact::Resolved { ran });
+            _ if !self.peer.is_expecting() => {
+                let ran = self.peer.runs() > 0;
+                self.resolved_as_run = ran.then_some(self.call.attempts.len());
+                self.record(CallEvent::Resolved { ran });
             }
             _ => {}
         }
     }
 
-    fn order(&mut self, goal: Goal) {
-        self.stint = Stint::new(goal, self.now + self.rules.budget.unwrap(), self.call.attempts.len());
+    fn start_run(&mut self, goal: Goal) {
+        self.run_log = RunLog::new(goal, self.now + self.rules.budget.unwrap(), self.call.attempts.len());
         self.interruption = (self.rng.u8(..3) == 0).then(|| self.now + self.some_time(&[300, 5_000, 10_000]));
         if self.rng.u8(..5) == 0 {
             let from = self.now + self.some_time(&[100, 5_000]);
-            self.agent.outage = (from, from + self.some_time(&[1_000, 40_000]));
+            self.peer.outage = (from, from + self.some_time(&[1_000, 40_000]));
         }
-        self.record(Fact::Ordered(Order { goal, approval: Approval::NobodyToAsk, rules: self.rules.clone() }));
+        self.record(CallEvent::RunRequested(RunRequest {
+            goal,
+            approval: Approval::NobodyToAsk,
+            rules: self.rules.clone(),
+        }));
     }
 
     /// The operator cancels one open task, or the whole call.
@@ -147,28 +151,28 @@ impl World {
         let open: Vec<usize> = self.call.tasks().iter().filter(|task| task.phase.is_open()).map(job_of).collect();
         match self.rng.choice(open).filter(|_| self.rng.bool()) {
             Some(job) => {
-                self.marks.insert(if self.call.awaited().is_some() {
+                self.coverage.insert(if self.call.awaited_attempt().is_some() {
                     "one cancelled in silence"
                 } else {
                     "one cancelled"
                 });
-                self.stint.unwanted.push((job, self.now));
-                self.record(Fact::Task(id(job), News::Unwanted));
+                self.run_log.unwanted.push((job, self.now));
+                self.record(CallEvent::Task(id(job), TaskUpdate::Unwanted));
             }
             None => {
-                self.stint.cancelled.get_or_insert(self.now);
-                self.record(Fact::Cancelled);
+                self.run_log.cancelled.get_or_insert(self.now);
+                self.record(CallEvent::Cancelled);
             }
         }
     }
 
     fn crash(&mut self) {
-        self.marks.insert("crash");
-        self.record(Fact::OwnerGone);
-        (0..self.call.attempts.len()).for_each(|attempt| self.agent.close(attempt));
+        self.coverage.insert("crash");
+        self.record(CallEvent::OwnerGone);
+        (0..self.call.attempts.len()).for_each(|attempt| self.peer.close(attempt));
         let pause = self.some_time(&[5_000]);
-        self.pass(self.now + pause, |_| false);
-        self.record(Fact::Adopted);
+        self.advance_to(self.now + pause, |_| false);
+        self.record(CallEvent::Adopted);
     }
 
     fn interrupt(&mut self) {
@@ -180,10 +184,10 @@ impl World {
     }
 
     /// Moves time on to `until` and returns true, unless a new fact is reason to `stop` first.
-    fn pass(&mut self, until: Time, stop: impl Fn(&World) -> bool) -> bool {
+    fn advance_to(&mut self, until: Time, stop: impl Fn(&World) -> bool) -> bool {
         loop {
-            let interruption = self.interruption.filter(|_| self.call.is_driven());
-            let Some(at) = self.agent.next_event().into_iter().chain(interruption).min().filter(|at| *at <= until)
+            let interruption = self.interruption.filter(|_| self.call.has_active_run());
+            let Some(at) = self.peer.next_event().into_iter().chain(interruption).min().filter(|at| *at <= until)
             else {
                 self.now = self.now.max(until);
                 return true;
@@ -192,8 +196,8 @@ impl World {
             if interruption == Some(at) {
                 self.interruption = None;
                 self.interrupt();
-            } else if let Some((attempt, arrival)) = self.agent.advance(self.now) {
-                self.take_in(attempt, arrival);
+            } else if let Some((attempt, arrival)) = self.peer.advance(self.now) {
+                self.apply_arrival(attempt, arrival);
             } else {
                 self.check();
                 continue;
@@ -204,33 +208,36 @@ impl World {
         }
     }
 
-    fn take_in(&mut self, attempt: usize, arrival: Arrival) {
+    fn apply_arrival(&mut self, attempt: usize, arrival: Arrival) {
         match arrival {
-            Arrival::End(outcome) => self.record(Fact::Concluded { attempt, outcome, answer: None }),
+            Arrival::End(outcome) => self.record(CallEvent::Concluded { attempt, outcome, answer: None }),
             Arrival::Opening(job, phase) => {
                 // One frame holds all of this, so nothing sees it half folded.
-                self.apply(Fact::Task(id(job), News::Named { attempt: Some(attempt) }));
-                self.apply(Fact::Concluded { attempt, outcome: Outcome::Accepted, answer: None });
-                self.agent.jobs[job].is_known = true;
-                self.hear(job, Some(phase), attempt as u64, true);
+                self.apply(CallEvent::Task(id(job), TaskUpdate::Named { attempt: Some(attempt) }));
+                self.apply(CallEvent::Concluded { attempt, outcome: Outcome::Accepted, answer: None });
+                self.peer.jobs[job].is_known = true;
+                self.report_task(job, Some(phase), attempt as u64, true);
             }
-            Arrival::Update(job, phase) => self.hear(job, phase, attempt as u64, false),
+            Arrival::Update(job, phase) => self.report_task(job, phase, attempt as u64, false),
         }
     }
 
-    fn hear(&mut self, job: usize, phase: Option<Phase>, source: u64, is_whole: bool) {
-        let piece = Piece { reply: (Body(0), 0), source, is_whole };
-        self.record(Fact::Task(id(job), News::Heard { status: phase.map(|phase| (phase, None)), piece }));
+    fn report_task(&mut self, job: usize, phase: Option<TaskPhase>, source: u64, is_whole: bool) {
+        let piece = ChunkRef { message: (RecordRef(0), 0), source, is_whole };
+        self.record(CallEvent::Task(
+            id(job),
+            TaskUpdate::Reported { status: phase.map(|phase| (phase, None)), chunk: piece },
+        ));
     }
 
-    fn apply(&mut self, fact: Fact) {
+    fn apply(&mut self, fact: CallEvent) {
         if self.is_verbose {
             println!("{:>12}  {fact:?}", self.now.0);
         }
         self.call.apply(Moment { steady: self.now, wall: self.now }, fact);
     }
 
-    fn record(&mut self, fact: Fact) {
+    fn record(&mut self, fact: CallEvent) {
         self.apply(fact);
         self.check();
     }

@@ -7,15 +7,15 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
-use super::outcome::{Circumstances, Http};
-use super::pending::{Handle, Id, Kind, Pending, Request};
+use super::outcome::{HttpContext, RequestContext};
+use super::pending::{Id, Kind, Pending, Request, RequestKey};
 use super::request::MODERN;
 use super::task::{Op, Status};
-use super::{Asking, Gist, SESSION_HEADER, Tool};
-use crate::engine::{Body, Cause, Fact, Leave, Outcome, Question, Reply, TaskId, Time};
-use crate::journal::{End, Ending, ExchangeId, Fate, Frame, Response, Shape};
+use super::{ParsedRequest, Preparsed, SESSION_HEADER, Tool};
+use crate::engine::{AbandonReason, CallEvent, Cause, MessageRef, Outcome, Question, RecordRef, TaskId, Time};
+use crate::journal::{End, ExchangeEnding, ExchangeId, Frame, ReportedOutcome, Response, Shape};
 use crate::net::{MAX_FRAME_BYTES, sse};
-use crate::protocol::jsonrpc::{Message, Ticket, retry_after, texts_of};
+use crate::protocol::jsonrpc::{AttemptRef, Message, retry_after, texts_of};
 use crate::util::text::{excerpt, size};
 
 /// The one revision that has batches.
@@ -23,33 +23,33 @@ const BATCHING: &str = "2025-03-26";
 
 #[derive(Debug)]
 pub enum Signal {
-    Fact(usize, Fact),
+    Event(usize, CallEvent),
     /// Something odd that belongs to no call.
     Warning(String),
     /// The server broke the protocol, in no call's own answer. The call is the only one that was waiting, if one was.
-    Breach(Option<usize>, String),
+    Violation(Option<usize>, String),
     /// The tools on one page of a list, and whether they have to follow the rules for headers.
     Listed(Vec<Tool>, bool),
     ToolsChanged,
     /// Its resources or its prompts have changed.
-    ShelvesChanged,
+    ResourcesOrPromptsChanged,
     Updated(Update),
     /// The server has a request of its own, which wants an answer. It may be a question, to a call or about a task.
-    Asked {
+    ServerRequest {
         id: Box<RawValue>,
         method: String,
         question: Option<(Box<Question>, Option<usize>, Option<TaskId>)>,
     },
     /// The request that came in this place has been answered, or else withdrawn.
-    Replied(Reply, bool),
+    ServerRequestClosed(MessageRef, bool),
     /// An attempt was answered with a question.
-    Round(Ticket, Box<Question>),
+    Round(AttemptRef, Box<Question>),
     /// News of a task, with the request that it came of and where it can be read.
-    Task(TaskId, Box<TaskNews>, Option<Ticket>, Reply),
+    Task(TaskId, Box<TaskEvent>, Option<AttemptRef>, MessageRef),
     /// A cancellation without a session, whose id is that of these open requests and of these answered ones.
     SharedCancellation {
-        open: Vec<Ticket>,
-        answered: Vec<Ticket>,
+        open: Vec<AttemptRef>,
+        answered: Vec<AttemptRef>,
     },
     SessionLost,
 }
@@ -62,15 +62,15 @@ pub enum Update {
 }
 
 #[derive(Debug)]
-pub enum TaskNews {
+pub enum TaskEvent {
     Started(Status),
-    Stands(Status),
+    Status(Status),
     /// What came of asking for its result, and whether that was an error, which may be the asking's own.
     Ended(Outcome, bool),
     Answered,
     Unknown,
     /// It is being asked about.
-    Asked(Op),
+    Requested(Op),
 }
 
 #[derive(Debug, Default)]
@@ -78,7 +78,7 @@ struct Exchange {
     /// The requests that it carried: one, or several in a batch.
     requests: Vec<Id>,
     session: Option<Box<str>>,
-    http: Http,
+    http: HttpContext,
     /// The start of a body that was no JSON-RPC message.
     body: String,
     /// In the HTTP+SSE transport, the exchange on which its answers come. For that one, it is itself.
@@ -92,7 +92,7 @@ pub struct Decoder {
     pending: Pending,
     exchanges: HashMap<ExchangeId, Exchange>,
     /// The server's own requests that are without an answer: each one's session, id and place.
-    asked: Vec<(Option<Box<str>>, Id, Reply)>,
+    server_requests: Vec<(Option<Box<str>>, Id, MessageRef)>,
     /// The revision that the latest handshake settled on.
     revision: Option<Box<str>>,
     /// The latest handshake or list was refused for its protocol version.
@@ -113,14 +113,14 @@ impl Decoder {
     }
 
     /// The open requests in a session that have this id, and the latest one that was answered.
-    pub fn bearers(&self, session: Option<&str>, id: &Id) -> impl Iterator<Item = Ticket> {
-        self.pending.bearers(session, id).into_iter().chain(self.pending.answered(session, id))
+    pub fn requests_with_id(&self, session: Option<&str>, id: &Id) -> impl Iterator<Item = AttemptRef> {
+        self.pending.requests_with_id(session, id).into_iter().chain(self.pending.answered(session, id))
     }
 
     /// A call's requests that are without an answer.
-    pub fn requests_of(&self, call: usize) -> Vec<(Handle, Ticket)> {
-        let open = self.pending.open.iter().filter(|(_, request)| request.ticket.call == call);
-        open.map(|(handle, request)| (handle.clone(), request.ticket)).collect()
+    pub fn requests_of(&self, call: usize) -> Vec<(RequestKey, AttemptRef)> {
+        let open = self.pending.open.iter().filter(|(_, request)| request.attempt.call == call);
+        open.map(|(handle, request)| (handle.clone(), request.attempt)).collect()
     }
 
     /// Whether a request of this call has had the head of a successful response, and not yet its answer.
@@ -130,13 +130,13 @@ impl Decoder {
     }
 
     /// In the HTTP+SSE transport, the stream on which a request's answer is to come.
-    pub fn stream_of(&self, request: &Handle) -> Option<ExchangeId> {
+    pub fn stream_of(&self, request: &RequestKey) -> Option<ExchangeId> {
         let session = &self.pending.open.get(request)?.session;
         self.exchanges.values().find(|it| it.session == *session)?.stream
     }
 
     /// The request that a frame answers once more, on a stream that carried no request of its own.
-    pub fn answered_again(&self, frame: &Frame<'_>) -> Option<Ticket> {
+    pub fn answered_again(&self, frame: &Frame<'_>) -> Option<AttemptRef> {
         let carrier = self.exchanges.get(&frame.exchange?).filter(|carrier| carrier.requests.is_empty())?;
         let text = texts_of(frame).0.into_iter().next()?;
         let id = Id::of(Message::parse(&text).first().filter(|message| message.method.is_none())?.id?);
@@ -144,41 +144,42 @@ impl Decoder {
         self.pending.answered(carrier.session.as_deref(), &id).filter(|_| !is_open)
     }
 
-    fn open_on(&self, exchange: ExchangeId) -> Vec<(Handle, Ticket)> {
+    fn open_on(&self, exchange: ExchangeId) -> Vec<(RequestKey, AttemptRef)> {
         let requests = self.exchanges.get(&exchange).into_iter().flat_map(|it| &it.requests);
         let handles = requests.map(|id| (Some(exchange), id.clone()));
-        handles.filter_map(|handle| self.pending.ticket(&handle).map(|ticket| (handle, ticket))).collect()
+        handles.filter_map(|handle| self.pending.attempt(&handle).map(|ticket| (handle, ticket))).collect()
     }
 
     /// Takes in a frame from our side. `begin` is asked which attempt each request in it is.
     pub fn sent(
         &mut self,
         frame: &Frame<'_>,
-        gist: Option<&Gist<'_>>,
-        body: Body,
-        mut begin: impl FnMut(&Asking<'_>, u16) -> Ticket,
+        gist: Option<&Preparsed<'_>>,
+        body: RecordRef,
+        mut begin: impl FnMut(&ParsedRequest<'_>, u16) -> AttemptRef,
     ) {
         let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
         let (stream, body) = (frame.http.as_ref().and_then(|http| http.stream), (body, 0));
         let stream_name: Option<Box<str>> = stream.map(|stream| format!("stream {}", stream.0).into());
         let session = stream_name.as_deref().or_else(|| header(SESSION_HEADER));
         let (mut requests, mut members) = (Vec::new(), 0..u16::MAX);
-        let mut take_in = |id: Option<&RawValue>, asking: &Asking<'_>, member: u16| match id.map(Id::of) {
-            Some(id) if asking.method.is_empty() => self.settle_asked(session, &id, true),
+        let mut take_in = |id: Option<&RawValue>, asking: &ParsedRequest<'_>, member: u16| match id.map(Id::of) {
+            Some(id) if asking.method.is_empty() => self.close_server_request(session, &id, true),
             Some(id) => {
                 let (ticket, kind, token) =
                     (begin(asking, member), Kind::of(asking), asking.progress_token().map(Id::of));
                 if let Kind::Task(op, task) = &kind {
-                    self.signals.push(Signal::Task(task.clone(), TaskNews::Asked(*op).into(), Some(ticket), body));
+                    self.signals.push(Signal::Task(task.clone(), TaskEvent::Requested(*op).into(), Some(ticket), body));
                 }
-                let known = Circumstances {
+                let known = RequestContext {
                     is_work: kind == Kind::Work,
                     is_listed: asking.method == super::CALL_TOOL && self.listed.contains(&*asking.name()),
                     is_version_rejected: self.is_version_rejected,
                     may_have_asked: false,
                 };
                 requests.extend(frame.exchange.map(|_| id.clone()));
-                let request = Request { ticket, token, session: session.map(Into::into), kind, known };
+                let request =
+                    Request { attempt: ticket, token, session: session.map(Into::into), kind, context: known };
                 self.pending.open.insert((frame.exchange, id), request);
             }
             None => asking
@@ -186,12 +187,12 @@ impl Decoder {
                 .into_iter()
                 .for_each(|(id, _)| self.cancel(session, &Id::of(id), frame.exchange.is_some())),
         };
-        if let Some(Gist::Request { id, asking }) = gist {
+        if let Some(Preparsed::Request { id, request: asking }) = gist {
             take_in(Some(id), asking, 0);
         } else {
             for text in texts_of(frame).0 {
                 for (message, member) in Message::parse(&text).iter().zip(&mut members) {
-                    take_in(message.id, &Asking::new(message), member);
+                    take_in(message.id, &ParsedRequest::new(message), member);
                 }
             }
         }
@@ -200,7 +201,7 @@ impl Decoder {
         }
         if let Some(exchange) = frame.exchange {
             let is_modern = header("mcp-protocol-version").is_some_and(|version| version >= MODERN);
-            let http = Http { is_modern, has_session: session.is_some(), ..Http::default() };
+            let http = HttpContext { is_modern, has_session: session.is_some(), ..HttpContext::default() };
             let session = session.map(Into::into);
             self.exchanges.insert(exchange, Exchange { requests, session, http, body: String::new(), stream });
         }
@@ -208,17 +209,18 @@ impl Decoder {
 
     fn cancel(&mut self, session: Option<&str>, id: &Id, is_http: bool) {
         if is_http && session.is_none() {
-            let (open, answered) = (self.pending.bearers(None, id), self.pending.all_answered(None, id).collect());
+            let (open, answered) =
+                (self.pending.requests_with_id(None, id), self.pending.all_answered(None, id).collect());
             return self.signals.push(Signal::SharedCancellation { open, answered });
         }
-        let quit = |ticket: Ticket| Fact::Left { attempt: ticket.attempt, why: Leave::Quit };
-        match self.pending.bearers(session, id)[..] {
-            [] => self.pending.answered(session, id).into_iter().for_each(|ticket| self.tell(ticket, quit(ticket))),
+        let quit = |ticket: AttemptRef| CallEvent::Abandoned { attempt: ticket.attempt, why: AbandonReason::Quit };
+        match self.pending.requests_with_id(session, id)[..] {
+            [] => self.pending.answered(session, id).into_iter().for_each(|ticket| self.emit(ticket, quit(ticket))),
             [ticket] => {
-                self.tell(ticket, quit(ticket));
-                self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
+                self.emit(ticket, quit(ticket));
+                self.emit(ticket, CallEvent::CancelRequested { attempt: ticket.attempt });
             }
-            ref several => several.iter().for_each(|ticket| self.tell(*ticket, Fact::MayHaveLeft)),
+            ref several => several.iter().for_each(|ticket| self.emit(*ticket, CallEvent::ClientMayHaveLeft)),
         }
     }
 
@@ -233,10 +235,10 @@ impl Decoder {
             ["application/json", "text/event-stream"].iter().any(|t| header("content-type").starts_with(t));
     }
 
-    pub fn received(&mut self, frame: &Frame<'_>, gist: Option<&Gist<'_>>, body: Body) {
+    pub fn received(&mut self, frame: &Frame<'_>, gist: Option<&Preparsed<'_>>, body: RecordRef) {
         match frame.shape {
-            _ if let Some(Gist::Success { id }) = gist
-                && self.succeed(Id::of(id), frame.exchange, body) =>
+            _ if let Some(Preparsed::Success { id }) = gist
+                && self.try_plain_success(Id::of(id), frame.exchange, body) =>
             {
                 return;
             }
@@ -263,28 +265,37 @@ impl Decoder {
             match exchange {
                 _ if messages.iter().any(is_rpc) => {
                     if text.trim_start().starts_with('[') && self.revision.as_deref().is_some_and(|it| it != BATCHING) {
-                        self.breach(frame.exchange, format!("it sent a batch, which only revision {BATCHING} has"));
+                        self.report_violation(
+                            frame.exchange,
+                            format!("it sent a batch, which only revision {BATCHING} has"),
+                        );
                     }
                     for (message, member) in numbered {
-                        self.take_in(message, frame.exchange, (body, member), is_lossy);
+                        self.handle_message(message, frame.exchange, (body, member), is_lossy);
                     }
                 }
                 Some(exchange) if frame.shape.is_none() => exchange.body = excerpt(&text),
                 // Only an event of the type `message` is meant to hold one.
                 Some(_) if sse::field(&frame.payload().lossy().0, "event").is_some_and(|it| it != "message") => {}
-                Some(_) => {
-                    self.breach(frame.exchange, format!("an event held no JSON-RPC message: {}", excerpt(&text)))
-                }
-                None => self.breach(None, format!("it wrote to stdout what belongs on stderr: {}", excerpt(&text))),
+                Some(_) => self
+                    .report_violation(frame.exchange, format!("an event held no JSON-RPC message: {}", excerpt(&text))),
+                None => self
+                    .report_violation(None, format!("it wrote to stdout what belongs on stderr: {}", excerpt(&text))),
             }
         }
     }
 
-    fn take_in(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>, reply: Reply, is_lossy: bool) {
+    fn handle_message(
+        &mut self,
+        message: &Message<'_>,
+        exchange: Option<ExchangeId>,
+        reply: MessageRef,
+        is_lossy: bool,
+    ) {
         match (message.method.as_deref(), message.id) {
-            (Some(method), Some(id)) => self.take_request(message, method, id, exchange, reply),
-            (Some(method), None) => self.take_notification(message, method, exchange, reply),
-            (None, _) => self.answer(message, exchange, reply, is_lossy),
+            (Some(method), Some(id)) => self.handle_request(message, method, id, exchange, reply),
+            (Some(method), None) => self.handle_notification(message, method, exchange, reply),
+            (None, _) => self.handle_response(message, exchange, reply, is_lossy),
         }
     }
 
@@ -295,10 +306,10 @@ impl Decoder {
         let tickets = match frame.exchange.and_then(|id| Some((id, self.exchanges.get(&id)?))) {
             Some((_, exchange)) if !matches!(exchange.http.status, Some(200..=299)) => return,
             Some((id, _)) => self.open_on(id).into_iter().map(|(_, ticket)| ticket).collect(),
-            None => self.pending.tickets(),
+            None => self.pending.attempts(),
         };
         for ticket in tickets {
-            self.conclude(ticket, Outcome::Lost(Cause::lasting(text.as_str())));
+            self.conclude(ticket, Outcome::Lost(Cause::permanent(text.as_str())));
         }
         self.note(None, text);
     }
@@ -308,7 +319,7 @@ impl Decoder {
         let Some(Exchange { http, body, session, stream, .. }) = self.exchanges.remove(&end.exchange) else { return };
         let reason = end.reason.as_deref().unwrap_or("no reason given");
         if stream == Some(end.exchange) {
-            return self.lose_stream(session.as_deref(), end, &http);
+            return self.handle_stream_end(session.as_deref(), end, &http);
         } else if matches!(http.status, Some(200..=299)) && stream.is_some_and(|it| self.exchanges.contains_key(&it)) {
             return;
         }
@@ -316,68 +327,70 @@ impl Decoder {
             self.signals.push(Signal::SessionLost);
         }
         for (handle, ticket) in open {
-            if end.how == Ending::Left {
-                self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Disconnect });
+            if end.how == ExchangeEnding::Left {
+                self.emit(ticket, CallEvent::Abandoned { attempt: ticket.attempt, why: AbandonReason::Disconnect });
             }
             // In the modern era, closing the response is how a request is cancelled.
-            if matches!(end.how, Ending::Closed | Ending::Left) && http.is_modern {
-                self.tell(ticket, Fact::CancelRequested { attempt: ticket.attempt });
+            if matches!(end.how, ExchangeEnding::Closed | ExchangeEnding::Left) && http.is_modern {
+                self.emit(ticket, CallEvent::CancelRequested { attempt: ticket.attempt });
             }
             // In the older one, the answer may yet come on another stream.
             if http.is_modern || !matches!(http.status, Some(200 | 202)) {
                 self.pending.open.remove(&handle);
             }
             let outcome = match end.how {
-                Ending::Unsent => Outcome::NotSent(Cause::passing(reason)),
-                Ending::Refused => Outcome::Refused(Cause::passing("the server refused its HTTP/2 stream")),
-                Ending::Broken => http.without_answer(&body, Some(reason)),
-                Ending::Complete | Ending::Closed | Ending::Left => http.without_answer(&body, None),
+                ExchangeEnding::Unsent => Outcome::NotSent(Cause::transient(reason)),
+                ExchangeEnding::Refused => Outcome::Refused(Cause::transient("the server refused its HTTP/2 stream")),
+                ExchangeEnding::Broken => http.without_answer(&body, Some(reason)),
+                ExchangeEnding::Complete | ExchangeEnding::Closed | ExchangeEnding::Left => {
+                    http.without_answer(&body, None)
+                }
             };
             self.conclude(ticket, outcome);
         }
     }
 
     /// In the HTTP+SSE transport, a session and all that is owed in it end with its stream.
-    fn lose_stream(&mut self, session: Option<&str>, end: &End, http: &Http) {
+    fn handle_stream_end(&mut self, session: Option<&str>, end: &End, http: &HttpContext) {
         // The fate of a request that is still being posted shows on its own exchange.
-        let is_posted = |handle: &Handle| handle.0.is_none_or(|it| !self.exchanges.contains_key(&it));
+        let is_posted = |handle: &RequestKey| handle.0.is_none_or(|it| !self.exchanges.contains_key(&it));
         let lost = self.pending.open.extract_if(|handle, it| it.session.as_deref() == session && is_posted(handle));
-        let mut lost: Vec<Ticket> = lost.map(|(_, request)| request.ticket).collect();
+        let mut lost: Vec<AttemptRef> = lost.map(|(_, request)| request.attempt).collect();
         lost.sort();
         for ticket in lost {
-            if end.how == Ending::Left {
-                self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Disconnect });
+            if end.how == ExchangeEnding::Left {
+                self.emit(ticket, CallEvent::Abandoned { attempt: ticket.attempt, why: AbandonReason::Disconnect });
             }
             self.conclude(ticket, http.without_answer("", end.reason.as_deref()));
         }
-        self.withdraw_asked(|asked_in| asked_in == session);
+        self.withdraw_server_requests(|asked_in| asked_in == session);
         self.signals.push(Signal::SessionLost);
     }
 
     /// The open requests that another tool's trace speaks of. If its word is final, they are closed.
-    pub fn reported(&mut self, fate: &Fate, is_final: bool) -> Vec<Ticket> {
+    pub fn reported(&mut self, fate: &ReportedOutcome, is_final: bool) -> Vec<AttemptRef> {
         let handles = match (fate.id.as_deref().map(serde_json::from_str), fate.exchange) {
             (Some(Ok(id)), exchange) => vec![(exchange, Id::of(id))],
             (None, Some(exchange)) => self.open_on(exchange).into_iter().map(|(handle, _)| handle).collect(),
             _ => Vec::new(),
         };
-        let tickets = handles.iter().filter_map(|handle| self.pending.ticket(handle)).collect();
+        let tickets = handles.iter().filter_map(|handle| self.pending.attempt(handle)).collect();
         handles.into_iter().filter(|_| is_final).for_each(|handle| self.pending.settle(handle));
         tickets
     }
 
     /// A tapped agent has closed its end. Answers may still come.
-    pub fn hung_up(&mut self) {
-        for ticket in self.pending.tickets() {
-            self.tell(ticket, Fact::Left { attempt: ticket.attempt, why: Leave::Disconnect });
+    pub fn client_closed(&mut self) {
+        for ticket in self.pending.attempts() {
+            self.emit(ticket, CallEvent::Abandoned { attempt: ticket.attempt, why: AbandonReason::Disconnect });
         }
     }
 
     pub fn closed(&mut self, reason: &str) {
-        for ticket in self.pending.tickets() {
-            self.conclude(ticket, Outcome::Lost(Cause::passing(reason)));
+        for ticket in self.pending.attempts() {
+            self.conclude(ticket, Outcome::Lost(Cause::transient(reason)));
         }
-        self.withdraw_asked(|_| true);
+        self.withdraw_server_requests(|_| true);
         (self.pending, self.exchanges) = Default::default();
     }
 
@@ -385,25 +398,27 @@ impl Decoder {
         self.exchanges.get(&exchange?)?.session.as_deref()
     }
 
-    fn conclude(&mut self, ticket: Ticket, outcome: Outcome) {
-        self.tell(ticket, Fact::Concluded { attempt: ticket.attempt, outcome, answer: None });
+    fn conclude(&mut self, ticket: AttemptRef, outcome: Outcome) {
+        self.emit(ticket, CallEvent::Concluded { attempt: ticket.attempt, outcome, answer: None });
     }
 
-    fn tell(&mut self, ticket: Ticket, fact: Fact) {
-        self.signals.push(Signal::Fact(ticket.call, fact));
+    fn emit(&mut self, ticket: AttemptRef, fact: CallEvent) {
+        self.signals.push(Signal::Event(ticket.call, fact));
     }
 
-    fn breach(&mut self, exchange: Option<ExchangeId>, text: String) {
+    fn report_violation(&mut self, exchange: Option<ExchangeId>, text: String) {
         let waiting = || self.pending.only(self.session(exchange), |_, request| request.kind == Kind::Work);
         self.signals.push(match exchange.and_then(|exchange| self.call_on(exchange)) {
-            Some(call) => Signal::Fact(call, Fact::Breached(text)),
-            None => Signal::Breach(waiting().and_then(|it| self.pending.ticket(&it)).map(|ticket| ticket.call), text),
+            Some(call) => Signal::Event(call, CallEvent::ProtocolViolated(text)),
+            None => {
+                Signal::Violation(waiting().and_then(|it| self.pending.attempt(&it)).map(|ticket| ticket.call), text)
+            }
         });
     }
 
     fn note(&mut self, exchange: Option<ExchangeId>, text: String) {
         self.signals.push(match exchange.and_then(|exchange| self.call_on(exchange)) {
-            Some(call) => Signal::Fact(call, Fact::Noted(text)),
+            Some(call) => Signal::Event(call, CallEvent::Noted(text)),
             None => Signal::Warning(text),
         });
     }

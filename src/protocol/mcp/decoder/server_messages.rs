@@ -4,53 +4,60 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Decoder, Signal, TaskNews, Update};
-use crate::engine::{Cause, Fact, Outcome, Question, Reply, TaskId, Via};
+use super::{Decoder, Signal, TaskEvent, Update};
+use crate::engine::{CallEvent, Cause, MessageRef, Outcome, Question, QuestionChannel, TaskId};
 use crate::journal::ExchangeId;
 use crate::protocol::jsonrpc::Message;
-use crate::protocol::mcp::elicitation::Need;
+use crate::protocol::mcp::elicitation::InputRequest;
 use crate::protocol::mcp::pending::{Id, Kind, Request};
 use crate::protocol::mcp::request::MODERN;
 use crate::protocol::mcp::task::{Op, Status};
-use crate::protocol::mcp::{Asking, CANCELLED, PROGRESS};
+use crate::protocol::mcp::{CANCELLED, PROGRESS, ParsedRequest};
 use crate::util::text::excerpt;
 
 /// The most questions that a server may have open at once. Any more are turned down unseen.
-const MAX_ASKED: usize = 1_024;
+const MAX_SERVER_REQUESTS: usize = 1_024;
 
 impl Decoder {
-    pub(super) fn take_request(
+    pub(super) fn handle_request(
         &mut self,
         message: &Message<'_>,
         method: &str,
         id: &RawValue,
         exchange: Option<ExchangeId>,
-        source: Reply,
+        source: MessageRef,
     ) {
         if method != "ping" {
-            self.note_askers(exchange);
+            self.mark_possible_askers(exchange);
         }
         let is_modern_http = exchange.and_then(|it| self.exchanges.get(&it)).is_some_and(|it| it.http.is_modern);
         if is_modern_http || (exchange.is_none() && self.revision.as_deref() == Some(MODERN)) {
-            return self.breach(exchange, format!("it sent the request {}, and {MODERN} allows none", excerpt(method)));
+            return self.report_violation(
+                exchange,
+                format!("it sent the request {}, and {MODERN} allows none", excerpt(method)),
+            );
         }
         let params: Value = message.params();
-        let need = Some(Need::read(method, &params)).filter(|need| !matches!(need, Need::Other(_)));
-        let question = need.and_then(|need| need.gist()).filter(|_| self.asked.len() < MAX_ASKED).map(|gist| {
-            let related = params["_meta"]["io.modelcontextprotocol/related-task"]["taskId"].as_str().map(TaskId::from);
-            let (call, task) = self.likely_asker(exchange);
-            self.asked.push((self.session(exchange).map(Into::into), Id::of(id), source));
-            (Question::new(Via::Request, source, Some(gist.into())), call, related.or(task))
-        });
-        self.signals.push(Signal::Asked { id: id.to_owned(), method: method.into(), question });
+        let need = Some(InputRequest::parse(method, &params)).filter(|need| !matches!(need, InputRequest::Other(_)));
+        let question = need
+            .and_then(|need| need.summary())
+            .filter(|_| self.server_requests.len() < MAX_SERVER_REQUESTS)
+            .map(|gist| {
+                let related =
+                    params["_meta"]["io.modelcontextprotocol/related-task"]["taskId"].as_str().map(TaskId::from);
+                let (call, task) = self.likely_asker(exchange);
+                self.server_requests.push((self.session(exchange).map(Into::into), Id::of(id), source));
+                (Question::new(QuestionChannel::Request, source, Some(gist.into())), call, related.or(task))
+            });
+        self.signals.push(Signal::ServerRequest { id: id.to_owned(), method: method.into(), question });
     }
 
     /// Marks the work that a server's request can have come from: that of its own stream, or else all in its session.
-    fn note_askers(&mut self, exchange: Option<ExchangeId>) {
+    fn mark_possible_askers(&mut self, exchange: Option<ExchangeId>) {
         let is_on_stream = exchange.is_some_and(|it| !self.open_on(it).is_empty());
         let session: Option<Box<str>> = self.session(exchange).map(Into::into);
         for (handle, request) in self.pending.open.iter_mut().filter(|(_, it)| it.kind == Kind::Work) {
-            request.known.may_have_asked |=
+            request.context.may_have_asked |=
                 if is_on_stream { handle.0 == exchange } else { request.session == session };
         }
     }
@@ -62,39 +69,40 @@ impl Decoder {
         let candidates = self.pending.open.iter().filter(|(_, it)| {
             it.session.as_deref() == session && matches!(it.kind, Kind::Work | Kind::Task(Op::Result, _))
         });
-        match candidates.max_by_key(|(handle, it)| (handle.0 == exchange, it.ticket)).map(|(_, it)| it) {
+        match candidates.max_by_key(|(handle, it)| (handle.0 == exchange, it.attempt)).map(|(_, it)| it) {
             Some(Request { kind: Kind::Task(_, task), .. }) => (None, Some(task.clone())),
-            request => (request.map(|it| it.ticket.call), None),
+            request => (request.map(|it| it.attempt.call), None),
         }
     }
 
-    pub(super) fn settle_asked(&mut self, session: Option<&str>, id: &Id, is_answer: bool) {
-        let settled = self.asked.extract_if(.., |(asked_in, asked, _)| asked_in.as_deref() == session && asked == id);
-        self.signals.extend(settled.map(|(.., source)| Signal::Replied(source, is_answer)));
+    pub(super) fn close_server_request(&mut self, session: Option<&str>, id: &Id, is_answer: bool) {
+        let settled =
+            self.server_requests.extract_if(.., |(asked_in, asked, _)| asked_in.as_deref() == session && asked == id);
+        self.signals.extend(settled.map(|(.., source)| Signal::ServerRequestClosed(source, is_answer)));
     }
 
-    pub(super) fn withdraw_asked(&mut self, is_over: impl Fn(Option<&str>) -> bool) {
-        let withdrawn = self.asked.extract_if(.., |(session, ..)| is_over(session.as_deref()));
-        self.signals.extend(withdrawn.map(|(.., source)| Signal::Replied(source, false)));
+    pub(super) fn withdraw_server_requests(&mut self, is_over: impl Fn(Option<&str>) -> bool) {
+        let withdrawn = self.server_requests.extract_if(.., |(session, ..)| is_over(session.as_deref()));
+        self.signals.extend(withdrawn.map(|(.., source)| Signal::ServerRequestClosed(source, false)));
     }
 
-    pub(super) fn take_notification(
+    pub(super) fn handle_notification(
         &mut self,
         message: &Message<'_>,
         method: &str,
         exchange: Option<ExchangeId>,
-        reply: Reply,
+        reply: MessageRef,
     ) {
         let params = || message.params::<Value>();
         let signal = match method {
-            PROGRESS => return self.progress(message, exchange),
-            CANCELLED => return self.take_cancellation(message, exchange),
+            PROGRESS => return self.handle_progress(message, exchange),
+            CANCELLED => return self.handle_cancellation(message, exchange),
             "notifications/tools/list_changed" => {
                 self.listed.clear();
                 Some(Signal::ToolsChanged)
             }
             "notifications/resources/list_changed" | "notifications/prompts/list_changed" => {
-                Some(Signal::ShelvesChanged)
+                Some(Signal::ResourcesOrPromptsChanged)
             }
             "notifications/resources/updated" => {
                 params()["uri"].as_str().map(|uri| Signal::Updated(Update::Resource(uri.to_owned())))
@@ -104,8 +112,8 @@ impl Decoder {
                 Some(Signal::Updated(Update::Acknowledged(count)))
             }
             "notifications/tasks/status" | "notifications/tasks" => {
-                let status = message.params.and_then(|params| Status::read(params.get()));
-                status.map(|status| Signal::Task(status.id.clone(), TaskNews::Stands(status).into(), None, reply))
+                let status = message.params.and_then(|params| Status::parse(params.get()));
+                status.map(|status| Signal::Task(status.id.clone(), TaskEvent::Status(status).into(), None, reply))
             }
             _ => None,
         };
@@ -113,18 +121,18 @@ impl Decoder {
     }
 
     /// A server can take back a request of its own, or end a subscription of ours.
-    fn take_cancellation(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>) {
-        let Some(id) = Asking::new(message).cancels().map(|(id, _)| Id::of(id)) else { return };
+    fn handle_cancellation(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>) {
+        let Some(id) = ParsedRequest::new(message).cancels().map(|(id, _)| Id::of(id)) else { return };
         let session: Option<Box<str>> = self.session(exchange).map(Into::into);
-        self.settle_asked(session.as_deref(), &id, false);
+        self.close_server_request(session.as_deref(), &id, false);
         let handle = (exchange, id);
-        if let Some(&Request { ticket, kind: Kind::Listen, .. }) = self.pending.open.get(&handle) {
+        if let Some(&Request { attempt: ticket, kind: Kind::Listen, .. }) = self.pending.open.get(&handle) {
             self.pending.settle(handle);
-            self.conclude(ticket, Outcome::Lost(Cause::passing("the server ended the subscription")));
+            self.conclude(ticket, Outcome::Lost(Cause::transient("the server ended the subscription")));
         }
     }
 
-    fn progress(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>) {
+    fn handle_progress(&mut self, message: &Message<'_>, exchange: Option<ExchangeId>) {
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Params<'a> {
@@ -135,16 +143,16 @@ impl Decoder {
         }
         let params: Params = message.params();
         let Some(token) = params.progress_token.map(Id::of) else { return };
-        let is_its = |request: &Request| request.token.as_ref().is_some_and(|own| own.loosely() == token.loosely());
+        let is_its = |request: &Request| request.token.as_ref().is_some_and(|own| own.untyped() == token.untyped());
         // A request on the same exchange, or whose id is its token, is found without a search.
         let near = exchange.map(|it| self.open_on(it)).unwrap_or_default().into_iter().map(|(handle, _)| handle);
         let mut near = near.chain([(exchange, token.clone())]);
         let handle = near.find(|handle| self.pending.open.get(handle).is_some_and(is_its));
         let handle = handle.or_else(|| self.pending.only(self.session(exchange), |_, request| is_its(request)));
-        if let Some(ticket) = handle.and_then(|handle| self.pending.ticket(&handle)) {
+        if let Some(ticket) = handle.and_then(|handle| self.pending.attempt(&handle)) {
             let fraction = params.progress.zip(params.total.filter(|total| *total > 0.0));
             let fraction = fraction.map(|(progress, total)| (progress / total).clamp(0.0, 1.0) as f32);
-            self.tell(ticket, Fact::Progressed { attempt: ticket.attempt, fraction });
+            self.emit(ticket, CallEvent::Progressed { attempt: ticket.attempt, fraction });
         }
     }
 }

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use tokio::io::AsyncReadExt;
 
-use crate::config::Helper;
+use crate::config::CredentialHelper;
 use crate::platform;
 use crate::secrets::redact;
 use crate::util::text::duration;
@@ -12,12 +12,12 @@ use crate::util::text::duration;
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 
 /// The program, as the subject of a sentence. Its arguments may be credentials.
-pub fn title(helper: &Helper) -> String {
+pub fn title(helper: &CredentialHelper) -> String {
     format!("the command `{}`", redact::word(helper.command[0].split(' ').next().unwrap_or_default()))
 }
 
 /// What it prints on stdout. An error follows its [`title`]. Dropping the future kills it.
-pub async fn run(helper: &Helper) -> Result<String, String> {
+pub async fn run(helper: &CredentialHelper) -> Result<String, String> {
     let late =
         |_| Err(format!("did not finish within {}; if it is only slow, raise its `timeout`", duration(helper.timeout)));
     tokio::time::timeout(helper.timeout, output(&helper.command)).await.unwrap_or_else(late)
@@ -27,7 +27,7 @@ async fn output(words: &[String]) -> Result<String, String> {
     let mut command = tokio::process::Command::new(&words[0]);
     command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     // It cannot open our terminal, so one that wants to ask something fails.
-    let (mut child, group) = platform::Group::spawn(command)
+    let (mut child, group) = platform::ProcessGroup::spawn(command)
         .map_err(|error| format!("cannot be started ({error}); install it, or give its path"))?;
     let (mut bytes, unread) = (Vec::new(), |error| format!("could not be read: {error}"));
     if let Some(stdout) = child.stdout().take() {

@@ -10,7 +10,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use crate::config::{Cloud, Helper, Secrets, SigV4, Token};
+use crate::config::{Cloud, CredentialHelper, Secrets, SigV4, Token};
 use crate::net::http::Request;
 use crate::net::oauth::signing_scope;
 use crate::runtime::recording::recorder::Recorder;
@@ -21,9 +21,9 @@ use sigv4::Keys;
 /// How long a credential is used if nothing says when it expires.
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);
 /// How long before its expiry a credential is replaced, unless that is more than half of its life.
-const MARGIN: SignedDuration = SignedDuration::from_secs(30);
+const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(30);
 /// The least time for which one counts as fresh, so that a request can leave with it. The peer is its judge.
-const LEAST_USE: SignedDuration = SignedDuration::from_secs(1);
+const MIN_FRESHNESS: SignedDuration = SignedDuration::from_secs(1);
 
 enum Source {
     Token(Token),
@@ -36,22 +36,28 @@ enum Secret {
     Keys(Keys),
 }
 
-pub struct Issued {
+pub struct CloudCredential {
     source: Source,
     secret: RefCell<Option<Secret>>,
     /// When to replace it. This is on the wall clock, which runs on while the machine sleeps.
     due: Cell<Timestamp>,
     /// It took the place of one that was refused, and the peer has yet to accept it.
-    is_on_trial: Cell<bool>,
+    is_unconfirmed: Cell<bool>,
     recorder: Rc<Recorder>,
 }
 
-impl Issued {
+impl CloudCredential {
     /// `None` for a peer with neither `token` nor `sigv4`. It runs nothing yet.
-    pub fn new(recorder: &Rc<Recorder>, cloud: &Cloud) -> Option<Issued> {
+    pub fn new(recorder: &Rc<Recorder>, cloud: &Cloud) -> Option<CloudCredential> {
         let source = cloud.token.clone().map(Source::Token).or(cloud.sigv4.clone().map(Source::SigV4))?;
         let (secret, is_on_trial) = Default::default();
-        Some(Issued { source, secret, due: Timestamp::MIN.into(), is_on_trial, recorder: recorder.clone() })
+        Some(CloudCredential {
+            source,
+            secret,
+            due: Timestamp::MIN.into(),
+            is_unconfirmed: is_on_trial,
+            recorder: recorder.clone(),
+        })
     }
 
     pub fn is_fresh(&self) -> bool {
@@ -64,11 +70,11 @@ impl Issued {
     }
 
     pub fn note_accepted(&self) {
-        self.is_on_trial.set(false);
+        self.is_unconfirmed.set(false);
     }
 
     /// What tells the present credential from any other.
-    pub fn mark(&self) -> Option<HeaderValue> {
+    pub fn current_id(&self) -> Option<HeaderValue> {
         match self.secret.borrow().as_ref()? {
             Secret::Header(value) => Some(value.clone()),
             Secret::Keys(keys) => keys.id.parse().ok(),
@@ -76,7 +82,7 @@ impl Issued {
     }
 
     /// The same, of the credential that a request carries.
-    pub fn mark_in(&self, headers: &HeaderMap) -> Option<HeaderValue> {
+    pub fn id_in(&self, headers: &HeaderMap) -> Option<HeaderValue> {
         match &self.source {
             Source::Token(token) => headers.get(&token.header).cloned(),
             Source::SigV4(_) => signing_scope(headers.get(AUTHORIZATION)?)?[0].parse().ok(),
@@ -102,7 +108,7 @@ impl Issued {
     pub async fn fetch(&self) -> Result<bool, String> {
         let (secret, secrets, expiry) = match &self.source {
             Source::Token(Token { helper, prefix, .. }) => {
-                let (token, expiry) = ask(helper, |output| token::read(output, Timestamp::now())).await?;
+                let (token, expiry) = run_helper(helper, |output| token::read(output, Timestamp::now())).await?;
                 let mut secrets = Secrets::default();
                 secrets.add("token", &token);
                 let mut value = HeaderValue::try_from(format!("{prefix}{token}")).map_err(|it| it.to_string())?;
@@ -111,14 +117,14 @@ impl Issued {
             }
             Source::SigV4(SigV4 { helper, .. }) => {
                 let (keys, expiry) = match helper {
-                    Some(helper) => ask(helper, Keys::read).await?,
+                    Some(helper) => run_helper(helper, Keys::read).await?,
                     None => (Keys::from_environment()?, None),
                 };
                 (Secret::Keys(keys.clone()), keys.secrets(), expiry)
             }
         };
-        self.recorder.hide(&secrets);
-        self.due.set(due(Timestamp::now(), expiry, self.helper().and_then(|helper| helper.lifetime)));
+        self.recorder.add_secrets(&secrets);
+        self.due.set(renewal_time(Timestamp::now(), expiry, self.helper().and_then(|helper| helper.lifetime)));
         let earlier = self.secret.replace(Some(secret));
         Ok(earlier != *self.secret.borrow())
     }
@@ -129,17 +135,17 @@ impl Issued {
             return Err("the AWS keys in the environment are the only ones; export others".into());
         };
         // After a failure, the next call starts from the beginning.
-        if self.is_on_trial.take() {
+        if self.is_unconfirmed.take() {
             return Err(format!("it also refused what {title} had just printed; check its account and its scope"));
         }
         if !self.fetch().await? {
             return Err(format!("{title} printed the same credential again; check its account and its scope"));
         }
-        self.is_on_trial.set(true);
+        self.is_unconfirmed.set(true);
         Ok(())
     }
 
-    fn helper(&self) -> Option<&Helper> {
+    fn helper(&self) -> Option<&CredentialHelper> {
         match &self.source {
             Source::Token(token) => Some(&token.helper),
             Source::SigV4(sigv4) => sigv4.helper.as_ref(),
@@ -147,16 +153,19 @@ impl Issued {
     }
 }
 
-async fn ask<T>(helper: &Helper, read: impl FnOnce(&str) -> Result<T, &'static str>) -> Result<T, String> {
+async fn run_helper<T>(
+    helper: &CredentialHelper,
+    read: impl FnOnce(&str) -> Result<T, &'static str>,
+) -> Result<T, String> {
     let read = helper::run(helper).await.and_then(|output| Ok(read(&output)?));
     read.map_err(|problem| format!("there are no credentials, because {} {problem}", helper::title(helper)))
 }
 
-fn due(now: Timestamp, expiry: Option<Timestamp>, lifetime: Option<Duration>) -> Timestamp {
-    let life = expiry.map(|expiry| now.duration_until(expiry)).map(|life| life - MARGIN.min(life / 2));
+fn renewal_time(now: Timestamp, expiry: Option<Timestamp>, lifetime: Option<Duration>) -> Timestamp {
+    let life = expiry.map(|expiry| now.duration_until(expiry)).map(|life| life - EXPIRY_MARGIN.min(life / 2));
     let lifetime = lifetime.or(life.is_none().then_some(DEFAULT_LIFETIME));
     let spans = life.into_iter().chain(lifetime.and_then(|it| SignedDuration::try_from(it).ok()));
-    spans.min().and_then(|span| now.checked_add(span.max(LEAST_USE)).ok()).unwrap_or(Timestamp::MAX)
+    spans.min().and_then(|span| now.checked_add(span.max(MIN_FRESHNESS)).ok()).unwrap_or(Timestamp::MAX)
 }
 
 /// Whether it can go in a header as it is.
@@ -179,8 +188,8 @@ mod tests {
             (Some(20), Some(60), 10),
             (Some(-500), None, 1),
         ] {
-            assert_eq!(due(at(0), expiry.map(at), lifetime.map(Duration::from_secs)), at(expected));
+            assert_eq!(renewal_time(at(0), expiry.map(at), lifetime.map(Duration::from_secs)), at(expected));
         }
-        assert_eq!(due(at(0), None, Some(Duration::MAX)), Timestamp::MAX);
+        assert_eq!(renewal_time(at(0), None, Some(Duration::MAX)), Timestamp::MAX);
     }
 }

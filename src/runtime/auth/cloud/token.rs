@@ -21,13 +21,13 @@ pub fn read(output: &str, now: Timestamp) -> Result<(String, Option<Timestamp>),
     let whole = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
     let stated = whole(&json["expires_on"])
         .and_then(|second| Timestamp::from_second(second).ok())
-        .or_else(|| moment(json["expiresOn"].as_str()?))
+        .or_else(|| parse_time(json["expiresOn"].as_str()?))
         .or_else(|| now.checked_add(SignedDuration::from_secs(whole(&json["expires_in"])?)).ok());
     Ok((token.to_owned(), stated.into_iter().chain(Claims::of(token).and_then(|claims| claims.expiry())).min()))
 }
 
 /// `az` gives a local time with no offset.
-fn moment(text: &str) -> Option<Timestamp> {
+fn parse_time(text: &str) -> Option<Timestamp> {
     text.parse().ok().or_else(|| TimeZone::system().to_timestamp(text.parse::<civil::DateTime>().ok()?).ok())
 }
 

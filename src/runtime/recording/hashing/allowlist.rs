@@ -1,18 +1,18 @@
 //! The members of a message that verdicts depend on. Whatever is not named here is withheld.
 
-use Form::*;
+use FieldKind::*;
 
 /// What a value is, by where it stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
+pub enum FieldKind {
     /// A string or a number that names something.
     Id,
     /// A number, a flag, or one of the protocols' own [words](is_word).
-    Word,
+    Keyword,
     /// Content of which it matters that it is there.
     Text,
     /// The same, where a refusal is told by [what it mentions](CLUES).
-    Excuse,
+    ErrorMessage,
     /// A JSON-RPC message, or a body of HTTP+JSON.
     Envelope,
     Params,
@@ -36,10 +36,10 @@ pub enum Form {
 }
 
 /// The words by which an error shows that it was a refusal before dispatch.
-pub const CLUES: [&str; 2] = ["session", "insufficient_scope"];
+pub const REFUSAL_KEYWORDS: [&str; 2] = ["session", "insufficient_scope"];
 
 #[rustfmt::skip]
-const WORDS: [&str; 46] = [
+const KEYWORDS: [&str; 46] = [
     "2.0", "complete", "task", "form", "url", "accept", "decline", "cancel",
     "submitted", "working", "input_required", "auth_required", "completed", "failed", "rejected", "canceled",
     "cancelled", "unspecified", "user", "agent", "message", "status_update", "artifact_update",
@@ -51,34 +51,34 @@ const WORDS: [&str; 46] = [
     "elicitation/create", "sampling/createmessage", "roots/list", "ping", "",
 ];
 
-pub fn is_word(text: &str) -> bool {
+pub fn is_keyword(text: &str) -> bool {
     let word = text.get(..text.len().min(64)).unwrap_or("?").to_ascii_lowercase().replace('-', "_");
     let word = ["task_state_", "role_", "run."].into_iter().find_map(|it| word.strip_prefix(it)).unwrap_or(&word);
-    WORDS.contains(&word) || matches!(word.as_bytes(), [b'0'..=b'9'])
+    KEYWORDS.contains(&word) || matches!(word.as_bytes(), [b'0'..=b'9'])
 }
 
-impl Form {
+impl FieldKind {
     /// The form of one of its members, and whether that may be a list of such.
-    pub fn member(self, name: &str, is_agents: bool) -> Option<(Form, bool)> {
-        let of_agent = is_agents.then(|| self.of_agent(name)).flatten();
-        of_agent.or_else(|| self.of_server(name))
+    pub fn field(self, name: &str, is_agents: bool) -> Option<(FieldKind, bool)> {
+        let of_agent = is_agents.then(|| self.a2a_field(name)).flatten();
+        of_agent.or_else(|| self.mcp_field(name))
     }
 
-    fn of_server(self, name: &str) -> Option<(Form, bool)> {
+    fn mcp_field(self, name: &str) -> Option<(FieldKind, bool)> {
         let form = match (self, name) {
             (Envelope, "id" | "method") => Id,
-            (Envelope, "jsonrpc") => Word,
+            (Envelope, "jsonrpc") => Keyword,
             (Envelope | Question, "params") => Params,
             (Envelope | Params | Outcome, "result") => Outcome,
             (Envelope | Params | Outcome, "error") => Error,
             (Params, "idempotencyKey" | "requestId" | "progressToken") => Id,
-            (Params, "progress" | "total" | "mode") => Word,
+            (Params, "progress" | "total" | "mode") => Keyword,
             (Params, "uri" | "reason" | "message") => Text,
             (Params, "inputResponses") => Answers,
             (Params, "notifications") => Subscriptions,
             (Params | Outcome, "_meta") => Meta,
             (Params | Outcome, "taskId" | "createdAt") => Id,
-            (Params | Outcome, "isError" | "resultType" | "pollInterval" | "pollIntervalMs") => Word,
+            (Params | Outcome, "isError" | "resultType" | "pollInterval" | "pollIntervalMs") => Keyword,
             (Params | Outcome, "requestState") => Text,
             (Params | Outcome, "status") => Status,
             (Params | Outcome, "task") => Outcome,
@@ -86,22 +86,22 @@ impl Form {
             (Meta, "progressToken" | "traceparent" | "dev.indoubt/key" | "taskId") => Id,
             (Meta, "io.modelcontextprotocol/protocolVersion") => Id,
             (Meta, "io.modelcontextprotocol/related-task") => Meta,
-            (Meta, "budgetMs") => Word,
-            (Error, "code") => Word,
-            (Error, "message") => Excuse,
+            (Meta, "budgetMs") => Keyword,
+            (Error, "code") => Keyword,
+            (Error, "message") => ErrorMessage,
             (Error, "data" | "details") => return Some((Detail, true)),
-            (Detail, "type" | "reason") => Word,
+            (Detail, "type" | "reason") => Keyword,
             (Questions, _) => Question,
-            (Question, "method") => Word,
+            (Question, "method") => Keyword,
             (Answers, _) => Answer,
-            (Answer, "action") => Word,
+            (Answer, "action") => Keyword,
             (Subscriptions, "resourceSubscriptions") => return Some((Text, true)),
             _ => return None,
         };
         Some((form, false))
     }
 
-    fn of_agent(self, name: &str) -> Option<(Form, bool)> {
+    fn a2a_field(self, name: &str) -> Option<(FieldKind, bool)> {
         let is_body = matches!(self, Envelope | Params | Outcome);
         let form = match name {
             "id" | "run_id" | "session_id" | "agent_name" if is_body => Id,
@@ -110,21 +110,21 @@ impl Form {
             {
                 Id
             }
-            "kind" | "role" if is_body || self == Message => Word,
+            "kind" | "role" if is_body || self == Message => Keyword,
             "referenceTaskIds" if is_body || self == Message => return Some((Id, true)),
-            "final" | "append" | "lastChunk" | "last_chunk" | "code" if is_body => Word,
+            "final" | "append" | "lastChunk" | "last_chunk" | "code" if is_body => Keyword,
             "task" | "statusUpdate" | "status_update" | "artifactUpdate" | "artifact_update" if is_body => Outcome,
             "message" | "msg" | "request" if is_body => Message,
             "status" if is_body => Status,
             "artifact" if is_body => Artifact,
-            "type" if self == Envelope => Word,
+            "type" if self == Envelope => Keyword,
             "run" if self == Envelope => Outcome,
             "part" if self == Envelope => Text,
             "metadata" if is_body => Meta,
             "history" if is_body => return Some((Message, true)),
             "tasks" if is_body => return Some((Outcome, true)),
             "details" | "data" if self == Envelope => return Some((Detail, true)),
-            "state" if self == Status => Word,
+            "state" if self == Status => Keyword,
             "artifactId" | "artifact_id" if self == Artifact => Id,
             _ => return None,
         };

@@ -16,24 +16,24 @@ const FILE: &str = "hash.key";
 const KEY_BYTES: usize = 32;
 
 #[derive(Clone)]
-pub struct Seal(Hmac<Sha256>);
+pub struct HashKey(Hmac<Sha256>);
 
-impl Seal {
+impl HashKey {
     /// The seal of a data directory, if anything has ever been withheld there.
-    pub fn find(home: &Home) -> Result<Option<Seal>, Error> {
-        Seal::find_in(home, FILE)
+    pub fn load(home: &Home) -> Result<Option<HashKey>, Error> {
+        HashKey::load_in(home, FILE)
     }
 
     /// The same, with a new key if there is none.
-    pub fn make(home: &Home) -> Result<Seal, Error> {
-        Seal::make_in(home, FILE)
+    pub fn load_or_create(home: &Home) -> Result<HashKey, Error> {
+        HashKey::load_or_create_in(home, FILE)
     }
 
-    pub fn find_in(home: &Home, file: &str) -> Result<Option<Seal>, Error> {
+    pub fn load_in(home: &Home, file: &str) -> Result<Option<HashKey>, Error> {
         let path = home.data().join(file);
         let damaged = || io::Error::other("it is damaged; restore it, or delete it once no call is in doubt");
         match fs::read(&path) {
-            Ok(key) if key.len() == KEY_BYTES => Ok(Some(Seal::new(&key))),
+            Ok(key) if key.len() == KEY_BYTES => Ok(Some(HashKey::new(&key))),
             Ok(_) => Err(Error::reading(&path)(damaged())),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(Error::reading(&path)(error)),
@@ -41,7 +41,7 @@ impl Seal {
     }
 
     /// The seal whose key is in this file of a data directory. Of several processes that race to make it, one does.
-    pub fn make_in(home: &Home, file: &str) -> Result<Seal, Error> {
+    pub fn load_or_create_in(home: &Home, file: &str) -> Result<HashKey, Error> {
         let create = || -> io::Result<()> {
             let mut draft = tempfile::NamedTempFile::new_in(home.data())?;
             draft.write_all(&[uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(uuid::Uuid::into_bytes).concat())?;
@@ -51,16 +51,16 @@ impl Seal {
                 _ => File::open(home.data())?.sync_all(),
             }
         };
-        if let Some(seal) = Seal::find_in(home, file)? {
+        if let Some(seal) = HashKey::load_in(home, file)? {
             return Ok(seal);
         }
         create().map_err(Error::writing(home.data()))?;
-        Seal::find_in(home, file)?
+        HashKey::load_in(home, file)?
             .ok_or_else(|| Error::reading(&home.data().join(file))(io::ErrorKind::NotFound.into()))
     }
 
-    pub fn new(key: &[u8]) -> Seal {
-        Seal(Hmac::new_from_slice(key).expect("HMAC takes a key of any length"))
+    pub fn new(key: &[u8]) -> HashKey {
+        HashKey(Hmac::new_from_slice(key).expect("HMAC takes a key of any length"))
     }
 
     pub fn digest(&self, bytes: &[u8]) -> Digest {
@@ -69,20 +69,20 @@ impl Seal {
     }
 
     /// The marker of some bytes. That of a marker is itself, so a copy of a withheld call stays equal to it.
-    pub fn mark(&self, bytes: impl AsRef<[u8]>) -> String {
+    pub fn placeholder(&self, bytes: impl AsRef<[u8]>) -> String {
         let bytes = bytes.as_ref();
-        match str::from_utf8(bytes).ok().filter(|text| placeholder::is(text)) {
+        match str::from_utf8(bytes).ok().filter(|text| placeholder::is_placeholder(text)) {
             Some(same) => same.to_owned(),
-            None => placeholder::spell(bytes.len(), self.digest(bytes)),
+            None => placeholder::format(bytes.len(), self.digest(bytes)),
         }
     }
 
     /// The marker of a value, whatever the order of its members.
-    pub fn mark_value(&self, value: &Value) -> String {
-        let only = value.as_object().filter(|members| members.len() == 1).and_then(|it| it.get(placeholder::MEMBER));
-        match only.and_then(Value::as_str).filter(|text| placeholder::is(text)) {
+    pub fn value_placeholder(&self, value: &Value) -> String {
+        let only = value.as_object().filter(|members| members.len() == 1).and_then(|it| it.get(placeholder::FIELD));
+        match only.and_then(Value::as_str).filter(|text| placeholder::is_placeholder(text)) {
             Some(same) => same.to_owned(),
-            None => self.mark(serde_json::to_vec(&Sorted(value)).unwrap_or_default()),
+            None => self.placeholder(serde_json::to_vec(&Sorted(value)).unwrap_or_default()),
         }
     }
 }

@@ -25,37 +25,37 @@ use crate::protocol::a2a;
 use crate::protocol::mcp::key;
 use crate::runtime::driver::arguments;
 use crate::util::json::Object;
-pub use hash_key::Seal;
+pub use hash_key::HashKey;
 use policy::Policy;
-use strip::Skeleton;
+use strip::Stripper;
 use traffic::Traffic;
 
 /// Past so many withheld calls in a session, every call's decisions are withheld.
 const MAX_CALLS: usize = 1 << 20;
 
 #[derive(Default)]
-struct Watched {
+struct PeerState {
     policy: Policy,
     traffic: Traffic,
 }
 
 /// What one session withholds. It only ever grows, so no answer is kept of a request that was not.
-pub struct Veil {
-    seal: Seal,
+pub struct PayloadHasher {
+    key: HashKey,
     /// The peer of each link that is open.
     links: HashMap<LinkId, Digest>,
-    peers: HashMap<Digest, Watched>,
+    peers: HashMap<Digest, PeerState>,
     /// The calls that are withheld, and whether each is a send.
     calls: HashMap<CallId, bool>,
 }
 
-impl Veil {
-    pub fn new(seal: Seal, links: HashMap<LinkId, Digest>) -> Veil {
-        Veil { seal, links, peers: HashMap::new(), calls: HashMap::new() }
+impl PayloadHasher {
+    pub fn new(seal: HashKey, links: HashMap<LinkId, Digest>) -> PayloadHasher {
+        PayloadHasher { key: seal, links, peers: HashMap::new(), calls: HashMap::new() }
     }
 
-    pub fn seal(&self) -> &Seal {
-        &self.seal
+    pub fn key(&self) -> &HashKey {
+        &self.key
     }
 
     pub fn links(&mut self) -> &mut HashMap<LinkId, Digest> {
@@ -63,25 +63,25 @@ impl Veil {
     }
 
     /// Takes a peer's rules, which withhold something.
-    pub fn heed(&mut self, identity: Digest, peer: &Peer) {
+    pub fn apply_privacy_rules(&mut self, identity: Digest, peer: &Peer) {
         let watched = self.peers.entry(identity).or_default();
         watched.policy.peer = Some(peer.clone());
-        watched.traffic.is_agents |= peer.is_agent();
+        watched.traffic.is_a2a |= peer.is_agent();
     }
 
     /// Withholds a call, and from now on every call of that name on that peer.
-    pub fn cover(&mut self, peer: Digest, call: CallId, method: &str, name: &str) {
+    pub fn mark_hashed(&mut self, peer: Digest, call: CallId, method: &str, name: &str) {
         let watched = self.peers.entry(peer).or_default();
-        watched.traffic.is_agents |= method == a2a::SEND;
+        watched.traffic.is_a2a |= method == a2a::SEND;
         watched.policy.add(name);
         self.add_call(call, method);
     }
 
-    pub fn watches(&self, peer: Digest) -> bool {
+    pub fn has_peer(&self, peer: Digest) -> bool {
         self.peers.contains_key(&peer)
     }
 
-    pub fn covers(&self, peer: Digest, method: &str, name: &str) -> bool {
+    pub fn is_hashed(&self, peer: Digest, method: &str, name: &str) -> bool {
         self.peers.get(&peer).is_some_and(|watched| !watched.policy.keeps(method, name))
     }
 
@@ -90,7 +90,7 @@ impl Veil {
     }
 
     /// What may be written of a line, and where to keep the whole of it, unless all of it may be.
-    pub fn apply(&mut self, line: &[u8]) -> Option<(Vec<u8>, payload_cache::Shelf)> {
+    pub fn apply(&mut self, line: &[u8]) -> Option<(Vec<u8>, payload_cache::CachePartition)> {
         let (kept, shelf) = self.withhold(String::from_utf8_lossy(line).trim_end())?;
         Some(((kept + "\n").into_bytes(), shelf))
     }
@@ -106,30 +106,30 @@ impl Veil {
     }
 }
 
-impl Seal {
+impl HashKey {
     /// A withheld call's name as it is recorded. A resource's is its URI, which is content.
-    pub fn name<'a>(&self, method: &str, name: &'a str) -> Cow<'a, str> {
-        if method.starts_with("resources/") && !name.is_empty() { self.mark(name).into() } else { name.into() }
+    pub fn recorded_name<'a>(&self, method: &str, name: &'a str) -> Cow<'a, str> {
+        if method.starts_with("resources/") && !name.is_empty() { self.placeholder(name).into() } else { name.into() }
     }
 
     /// The fingerprint of a request as it is recorded, which is what a fold derives from a tapped frame.
     pub fn fingerprint(&self, peer: Digest, method: &str, name: &str, bare: &Value, key_arg: Option<&str>) -> Digest {
-        let kept = Skeleton { seal: self, is_agents: false, key_arg }.arguments(method, &bare.to_string(), &[]);
+        let kept = Stripper { key: self, is_a2a: false, key_arg }.arguments(method, &bare.to_string(), &[]);
         arguments::fingerprint(
             peer,
             method,
-            &self.name(method, name),
+            &self.recorded_name(method, name),
             &serde_json::from_str(&kept).unwrap_or_default(),
             &[],
         )
     }
 
     /// The arguments that were `recorded`, if their marker is that of the ones `given` again.
-    pub fn refill(&self, method: &str, recorded: &Value, mut given: Value) -> Option<Value> {
+    pub fn restore_arguments(&self, method: &str, recorded: &Value, mut given: Value) -> Option<Value> {
         let (mut kept, is_send) = (recorded.as_object()?.clone(), method == a2a::SEND);
-        let marker = kept.shift_remove(placeholder::MEMBER)?;
+        let marker = kept.shift_remove(placeholder::FIELD)?;
         // Apart from its marker, a tool call has only the path to its key, and a message only its ids.
-        let mut slot = key::Slot::new();
+        let mut slot = key::KeyPath::new();
         let mut inner = Some(&kept).filter(|_| !is_send);
         while let Some((name, value)) = inner.and_then(|members| members.iter().next()) {
             slot.push(name.clone());
@@ -138,14 +138,14 @@ impl Seal {
         let carried = key::get(recorded, &slot).and_then(|key| key.parse().ok());
         given = key::without(given, &slot);
         let members: &mut Object = given.as_object_mut()?;
-        members.retain(|name, _| !is_send || allowlist::Form::Message.member(name, true).is_none());
-        if marker != self.mark_value(&given) {
+        members.retain(|name, _| !is_send || allowlist::FieldKind::Message.field(name, true).is_none());
+        if marker != self.value_placeholder(&given) {
             return None;
         }
         match carried {
             Some(key) => _ = key::fill(&mut given, &slot, &key),
             None => given.as_object_mut()?.extend(kept),
         }
-        Some(given).filter(|given| !placeholder::is_in(&given.to_string()))
+        Some(given).filter(|given| !placeholder::contains_placeholder(&given.to_string()))
     }
 }

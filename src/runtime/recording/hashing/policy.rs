@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::config::{Layer, Peer, Protocol};
+use crate::config::{Peer, Protocol, RuleOverrides};
 use crate::protocol::mcp;
 
 /// Past so many names, nothing of the peer's is kept.
@@ -16,24 +16,24 @@ pub struct Policy {
     pub peer: Option<Peer>,
     /// The tools that have been withheld in this session, or have been given what was.
     names: HashSet<String>,
-    is_total: bool,
+    withholds_all: bool,
 }
 
 impl Policy {
-    pub fn of_all() -> Policy {
-        Policy { is_total: true, ..Policy::default() }
+    pub fn withhold_all() -> Policy {
+        Policy { withholds_all: true, ..Policy::default() }
     }
 
     pub fn add(&mut self, name: &str) {
-        self.is_total |= self.names.len() >= MAX_NAMES;
-        self.names.extend((!self.is_total).then(|| name.to_owned()));
+        self.withholds_all |= self.names.len() >= MAX_NAMES;
+        self.names.extend((!self.withholds_all).then(|| name.to_owned()));
     }
 
     pub fn keeps(&self, method: &str, name: &str) -> bool {
-        let none = Layer::default();
+        let none = RuleOverrides::default();
         match method {
             _ if SETUP.contains(&method) => true,
-            _ if self.is_total || self.names.contains(name) => false,
+            _ if self.withholds_all || self.names.contains(name) => false,
             mcp::CALL_TOOL => self.peer.iter().all(|peer| !peer.rules(name, &none).is_withheld),
             _ if mcp::is_work(method) || method.starts_with("resources/") => {
                 self.peer.iter().all(|peer| !peer.setup_rules(&none).is_withheld)
@@ -47,6 +47,6 @@ impl Policy {
     }
 
     pub fn key_arg(&self, tool: &str) -> Option<String> {
-        self.peer.as_ref()?.rules(tool, &Layer::default()).key_arg
+        self.peer.as_ref()?.rules(tool, &RuleOverrides::default()).key_arg
     }
 }

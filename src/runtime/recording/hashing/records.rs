@@ -2,12 +2,12 @@
 
 use serde_json::value::RawValue;
 
-use super::allowlist::Form;
-use super::strip::{Members, Skeleton, quote};
-use super::traffic::{self, Way};
-use super::{Policy, Veil, Watched};
+use super::allowlist::FieldKind;
+use super::strip::{RawFields, Stripper, quote};
+use super::traffic::{self, Direction};
+use super::{PayloadHasher, PeerState, Policy};
 use crate::engine::{CallId, Digest};
-use crate::journal::payload_cache::Shelf;
+use crate::journal::payload_cache::CachePartition;
 use crate::journal::{Frame, Headers, LinkId, placeholder};
 use crate::protocol::a2a;
 
@@ -25,46 +25,48 @@ const SENTENCES: [&str; 4] = ["text", "reason", "failed", "problem"];
 /// No record of ours is nested more deeply.
 const MAX_DEPTH: usize = 8;
 
-impl Veil {
+impl PayloadHasher {
     /// The line to record in place of this one and where to keep the whole, unless it may stay as it is.
-    pub(super) fn withhold(&mut self, line: &str) -> Option<(String, Shelf)> {
-        let Some(record) = Members::of(line) else {
-            return Some((format!("# {}", self.seal.mark(line)), Shelf::Traffic));
+    pub(super) fn withhold(&mut self, line: &str) -> Option<(String, CachePartition)> {
+        let Some(record) = RawFields::of(line) else {
+            return Some((format!("# {}", self.key.placeholder(line)), CachePartition::Traffic));
         };
         let (kind, body) = record.0.iter().find(|(kind, _)| kind != "t" && !PLAIN.contains(&kind.as_str()))?;
-        let kept = match Members::of(body.get()) {
-            Some(members) => self.record(kind, &members, body.get())?,
-            None => quote(&self.seal.mark(body.get())),
+        let kept = match RawFields::of(body.get()) {
+            Some(members) => self.strip_record(kind, &members, body.get())?,
+            None => quote(&self.key.placeholder(body.get())),
         };
         let is_traffic = body.get().starts_with(r#"{"link":"#);
-        let shelf = if is_traffic { Shelf::Traffic } else { Shelf::Decisions };
+        let shelf = if is_traffic { CachePartition::Traffic } else { CachePartition::Decisions };
         (kept != body.get()).then(|| (record.map(|name, _| (name == kind).then(|| kept.clone())), shelf))
     }
 
-    fn record(&mut self, kind: &str, body: &Members<'_>, json: &str) -> Option<String> {
+    fn strip_record(&mut self, kind: &str, body: &RawFields<'_>, json: &str) -> Option<String> {
         let (link, call) = (body.read::<LinkId>("link"), body.read::<CallId>("call"));
         let peer = body.read::<Digest>("peer").or_else(|| self.links.get(&link?).copied());
         match kind {
-            "intent" | "inherit" => self.opening(body, call?, peer?),
-            "prepare" | "approve" | "resume" | "answer" => Some(self.decision(body, self.method_of(call?)?, None)),
+            "intent" | "inherit" => self.strip_intent(body, call?, peer?),
+            "prepare" | "approve" | "resume" | "answer" => {
+                Some(self.strip_decision(body, self.method_of(call?)?, None))
+            }
             // Its placeholders may have been filled in from any step of the run.
             "undo" => {
-                let skeleton = self.skeleton(None);
+                let skeleton = self.stripper(None);
                 let args = |name: &str, json: &str| (name == "args").then(|| skeleton.arguments("", json, &[]));
-                Some(body.map(|name, json| Some(Members::of(json).filter(|_| name == "by")?.map(args))))
+                Some(body.map(|name, json| Some(RawFields::of(json).filter(|_| name == "by")?.map(args))))
             }
             // A run says why it stopped, and only an error in that can quote a value.
-            "conclude" => Some(body.map(|name, json| (name == "text").then(|| self.cut(json, &["\""])))),
+            "conclude" => Some(body.map(|name, json| (name == "text").then(|| self.strip_sentence(json, &["\""])))),
             // Nothing of a tool call has reached its server yet, but an agent may have been asked about a task.
             "unsent" if self.method_of(call?)? != a2a::SEND => None,
             _ if link.is_some() && peer.is_some_and(|peer| !self.peers.contains_key(&peer)) => None,
-            "send" => self.frame(json, peer, Way::Out),
-            "recv" => self.frame(json, peer, Way::In),
-            "ask" | "tell" => self.frame(json, peer, Way::Aside),
+            "send" => self.strip_frame(json, peer, Direction::Out),
+            "recv" => self.strip_frame(json, peer, Direction::In),
+            "ask" | "tell" => self.strip_frame(json, peer, Direction::Local),
             "stderr" => {
                 let frame: Frame<'_> = serde_json::from_str(json).unwrap_or_default();
-                let marker = self.seal.mark(frame.payload().bytes());
-                Some(respell(frame, &marker))
+                let marker = self.key.placeholder(frame.payload().bytes());
+                Some(with_payload(frame, &marker))
             }
             _ => {
                 if let Some((watched, link)) =
@@ -76,52 +78,54 @@ impl Veil {
                     Some(call) => self.method_of(call).is_none(),
                     None => peer.is_some_and(|peer| !self.peers.contains_key(&peer)),
                 };
-                (!is_kept || holds_frame(body)).then(|| self.anything("", json, 0))
+                (!is_kept || holds_frame(body)).then(|| self.strip_unknown("", json, 0))
             }
         }
     }
 
     /// A record that begins a call, and so says whether that call's content may be kept.
-    fn opening(&mut self, body: &Members<'_>, call: CallId, peer: Digest) -> Option<String> {
+    fn strip_intent(&mut self, body: &RawFields<'_>, call: CallId, peer: Digest) -> Option<String> {
         let (method, name) = (body.read::<String>("method")?, body.read::<String>("name")?);
         let watched = self.peers.get_mut(&peer).filter(|watched| !watched.policy.keeps(&method, &name))?;
-        watched.traffic.is_agents |= method == a2a::SEND;
+        watched.traffic.is_a2a |= method == a2a::SEND;
         let key_arg = watched.policy.key_arg(&name);
         self.add_call(call, &method);
-        let kept = self.decision(body, &method, key_arg.as_deref());
-        let name = quote(&self.seal.name(&method, &name));
-        let kept = Members::of(&kept).unwrap_or(Members(Vec::new()));
+        let kept = self.strip_decision(body, &method, key_arg.as_deref());
+        let name = quote(&self.key.recorded_name(&method, &name));
+        let kept = RawFields::of(&kept).unwrap_or(RawFields(Vec::new()));
         Some(kept.map(|member, _| (member == "name").then(|| name.clone())))
     }
 
-    fn decision(&self, body: &Members<'_>, method: &str, key_arg: Option<&str>) -> String {
-        let skeleton = Skeleton { is_agents: method == a2a::SEND, ..self.skeleton(key_arg) };
+    fn strip_decision(&self, body: &RawFields<'_>, method: &str, key_arg: Option<&str>) -> String {
+        let skeleton = Stripper { is_a2a: method == a2a::SEND, ..self.stripper(key_arg) };
         body.map(|name, json| match name {
             "arguments" => {
-                let Some(arguments) = Members::of(json) else { return Some(quote(&self.seal.mark(json))) };
+                let Some(arguments) = RawFields::of(json) else { return Some(quote(&self.key.placeholder(json))) };
                 let key_at: Vec<String> = arguments.read("key_at").unwrap_or_default();
                 Some(arguments.map(|name, json| (name == "json").then(|| skeleton.arguments(method, json, &key_at))))
             }
-            "result" => Some(skeleton.of(Form::Outcome, json)),
-            "error" => Some(skeleton.of(Form::Error, json)),
-            "responses" => Some(skeleton.of(Form::Answers, json)),
+            "result" => Some(skeleton.strip(FieldKind::Outcome, json)),
+            "error" => Some(skeleton.strip(FieldKind::Error, json)),
+            "responses" => Some(skeleton.strip(FieldKind::Answers, json)),
             _ => None,
         })
     }
 
     /// A frame of no known peer, such as one that an agent pushed, has nothing kept whole.
-    fn frame(&mut self, json: &str, peer: Option<Digest>, way: Way) -> Option<String> {
-        let Ok(mut frame) = serde_json::from_str::<Frame<'_>>(json) else { return Some(quote(&self.seal.mark(json))) };
-        let mut stranger = Watched { policy: Policy::of_all(), traffic: Default::default() };
+    fn strip_frame(&mut self, json: &str, peer: Option<Digest>, way: Direction) -> Option<String> {
+        let Ok(mut frame) = serde_json::from_str::<Frame<'_>>(json) else {
+            return Some(quote(&self.key.placeholder(json)));
+        };
+        let mut stranger = PeerState { policy: Policy::withhold_all(), traffic: Default::default() };
         let watched = peer.and_then(|peer| self.peers.get_mut(&peer));
-        let skeleton = Skeleton { seal: &self.seal, is_agents: watched.is_none(), key_arg: None };
-        let Watched { policy, traffic } = watched.unwrap_or(&mut stranger);
+        let skeleton = Stripper { key: &self.key, is_a2a: watched.is_none(), key_arg: None };
+        let PeerState { policy, traffic } = watched.unwrap_or(&mut stranger);
         let bytes = traffic.withhold(policy, skeleton, &mut frame, way)?;
-        Some(respell(frame, &bytes))
+        Some(with_payload(frame, &bytes))
     }
 
     /// Any part of a record whose shape is not known here.
-    fn anything(&mut self, name: &str, json: &str, depth: usize) -> String {
+    fn strip_unknown(&mut self, name: &str, json: &str, depth: usize) -> String {
         let is_word =
             |text: &str| text.len() <= 34 && text.bytes().all(|it| it.is_ascii_lowercase() || b"\"_".contains(&it));
         match json.as_bytes().first() {
@@ -129,72 +133,75 @@ impl Veil {
                 if name == "headers"
                     && let Ok(mut headers) = serde_json::from_str::<Headers>(json) =>
             {
-                traffic::headers(&mut headers, self.skeleton(None));
+                traffic::strip_headers(&mut headers, self.stripper(None));
                 serde_json::to_string(&headers).unwrap_or_default()
             }
             Some(b'{')
                 if depth < MAX_DEPTH
-                    && let Some(members) = Members::of(json) =>
+                    && let Some(members) = RawFields::of(json) =>
             {
                 match is_frame(&members) {
-                    true => self.framed(&members, json, depth),
-                    false => members.map(|name, json| Some(self.anything(name, json, depth + 1))),
+                    true => self.strip_nested_frame(&members, json, depth),
+                    false => members.map(|name, json| Some(self.strip_unknown(name, json, depth + 1))),
                 }
             }
             Some(b'[')
                 if depth < MAX_DEPTH
                     && let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) =>
             {
-                let items: Vec<String> = items.iter().map(|item| self.anything(name, item.get(), depth + 1)).collect();
+                let items: Vec<String> =
+                    items.iter().map(|item| self.strip_unknown(name, item.get(), depth + 1)).collect();
                 format!("[{}]", items.join(","))
             }
-            Some(b'"') if SENTENCES.contains(&name) => self.cut(json, &["(", ": ", "\"", "`", "$", "{", "[", "?"]),
+            Some(b'"') if SENTENCES.contains(&name) => {
+                self.strip_sentence(json, &["(", ": ", "\"", "`", "$", "{", "[", "?"])
+            }
             Some(b'"') if IDS.contains(&name) || is_word(json) => json.to_owned(),
-            Some(b'"' | b'{' | b'[') => quote(&self.seal.mark(json)),
+            Some(b'"' | b'{' | b'[') => quote(&self.key.placeholder(json)),
             _ => json.to_owned(),
         }
     }
 
     /// A frame within such a record, with whatever other members stand beside its own.
-    fn framed(&mut self, members: &Members<'_>, json: &str, depth: usize) -> String {
+    fn strip_nested_frame(&mut self, members: &RawFields<'_>, json: &str, depth: usize) -> String {
         let peer = members.read::<LinkId>("link").and_then(|link| self.links.get(&link).copied());
         if peer.is_some_and(|peer| !self.peers.contains_key(&peer)) {
             return json.to_owned();
         }
-        let kept = self.frame(json, None, Way::Aside).unwrap_or_else(|| json.to_owned());
-        let Some(own) = Members::of(&kept) else { return kept };
+        let kept = self.strip_frame(json, None, Direction::Local).unwrap_or_else(|| json.to_owned());
+        let Some(own) = RawFields::of(&kept) else { return kept };
         let is_other = |name: &String| own.get(name).is_none() && !["json", "text", "base64"].contains(&name.as_str());
-        let others = Members(members.0.iter().filter(|(name, _)| is_other(name)).cloned().collect());
-        let others = others.map(|name, json| Some(self.anything(name, json, depth + 1)));
+        let others = RawFields(members.0.iter().filter(|(name, _)| is_other(name)).cloned().collect());
+        let others = others.map(|name, json| Some(self.strip_unknown(name, json, depth + 1)));
         if others == "{}" { kept } else { format!("{},{}", &kept[..kept.len() - 1], &others[1..]) }
     }
 
     /// A sentence up to where it begins to quote, with a marker for the rest.
-    fn cut(&self, json: &str, openers: &[&str]) -> String {
+    fn strip_sentence(&self, json: &str, openers: &[&str]) -> String {
         let text: String = serde_json::from_str(json).unwrap_or_default();
         match openers.iter().filter_map(|opener| text.find(opener)).min() {
-            Some(at) if !placeholder::is(&text[at..]) => {
-                quote(format!("{} {}", text[..at].trim_end(), self.seal.mark(&text[at..])).trim_start())
+            Some(at) if !placeholder::is_placeholder(&text[at..]) => {
+                quote(format!("{} {}", text[..at].trim_end(), self.key.placeholder(&text[at..])).trim_start())
             }
             _ => json.to_owned(),
         }
     }
 
-    fn skeleton<'a>(&'a self, key_arg: Option<&'a str>) -> Skeleton<'a> {
-        Skeleton { seal: &self.seal, is_agents: false, key_arg }
+    fn stripper<'a>(&'a self, key_arg: Option<&'a str>) -> Stripper<'a> {
+        Stripper { key: &self.key, is_a2a: false, key_arg }
     }
 }
 
-fn is_frame(members: &Members<'_>) -> bool {
+fn is_frame(members: &RawFields<'_>) -> bool {
     members.get("link").is_some() && ["json", "text", "base64", "http"].iter().any(|name| members.get(name).is_some())
 }
 
-fn holds_frame(body: &Members<'_>) -> bool {
-    is_frame(body) || body.0.iter().any(|(_, value)| Members::of(value.get()).is_some_and(|it| is_frame(&it)))
+fn holds_frame(body: &RawFields<'_>) -> bool {
+    is_frame(body) || body.0.iter().any(|(_, value)| RawFields::of(value.get()).is_some_and(|it| is_frame(&it)))
 }
 
 /// A frame with other bytes.
-fn respell(frame: Frame<'_>, bytes: &str) -> String {
+fn with_payload(frame: Frame<'_>, bytes: &str) -> String {
     let Frame { json, text, base64, .. } = Frame::new(frame.link, bytes.as_bytes());
     serde_json::to_string(&Frame { json, text, base64, ..frame }).expect("a frame can be serialised")
 }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Seal;
-use super::allowlist::{CLUES, Form, is_word};
+use super::HashKey;
+use super::allowlist::{FieldKind, REFUSAL_KEYWORDS, is_keyword};
 use crate::engine::Key;
 use crate::journal::placeholder;
 use crate::protocol::mcp::ToolResult;
-use crate::protocol::mcp::key::{self, Slot};
+use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::{a2a, jsonrpc};
 use crate::util::json::Object;
 
@@ -24,10 +24,10 @@ const MAX_DEPTH: usize = 12;
 const MAX_ITEMS: usize = 4_096;
 
 /// An object's members in their order, with any that it has twice.
-pub struct Members<'a>(pub Vec<(String, &'a RawValue)>);
+pub struct RawFields<'a>(pub Vec<(String, &'a RawValue)>);
 
-impl<'a> Members<'a> {
-    pub fn of(json: &'a str) -> Option<Members<'a>> {
+impl<'a> RawFields<'a> {
+    pub fn of(json: &'a str) -> Option<RawFields<'a>> {
         jsonrpc::object(json)
     }
 
@@ -42,25 +42,25 @@ impl<'a> Members<'a> {
     /// The same object with the JSON that `change` gives for some of its members.
     pub fn map(&self, mut change: impl FnMut(&str, &'a str) -> Option<String>) -> String {
         let changed = |(name, value): &(String, &'a RawValue)| {
-            member(name, change(name, value.get()).as_deref().unwrap_or(value.get()))
+            field_json(name, change(name, value.get()).as_deref().unwrap_or(value.get()))
         };
         format!("{{{}}}", self.0.iter().map(changed).collect::<Vec<String>>().join(","))
     }
 }
 
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Members<'de>, D::Error> {
+impl<'de> Deserialize<'de> for RawFields<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<RawFields<'de>, D::Error> {
         struct Each;
 
         impl<'de> Visitor<'de> for Each {
-            type Value = Members<'de>;
+            type Value = RawFields<'de>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("an object")
             }
 
-            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Members<'de>, M::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Members)
+            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<RawFields<'de>, M::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(RawFields)
             }
         }
 
@@ -69,79 +69,86 @@ impl<'de> Deserialize<'de> for Members<'de> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Skeleton<'a> {
-    pub seal: &'a Seal,
+pub struct Stripper<'a> {
+    pub key: &'a HashKey,
     /// The peer has been spoken to as an agent. An MCP result's `id` or `role` would be content.
-    pub is_agents: bool,
+    pub is_a2a: bool,
     /// The argument that a rule names as the key of the tool in question.
     pub key_arg: Option<&'a str>,
 }
 
-impl Skeleton<'_> {
-    pub fn of(self, form: Form, json: &str) -> String {
+impl Stripper<'_> {
+    pub fn strip(self, form: FieldKind, json: &str) -> String {
         self.value(form, json, 0)
     }
 
     /// A call's arguments as they are recorded, with its key where they carry one.
     pub fn arguments(self, method: &str, json: &str, key_at: &[String]) -> String {
         if method == a2a::SEND {
-            return Skeleton { is_agents: true, ..self }.of(Form::Message, json);
+            return Stripper { is_a2a: true, ..self }.strip(FieldKind::Message, json);
         }
         let arguments = parse(json);
-        let slot: Slot = if key_at.is_empty() { key::slot(None, self.key_arg, &arguments) } else { key_at.into() };
+        let slot: KeyPath =
+            if key_at.is_empty() { key::find_path(None, self.key_arg, &arguments) } else { key_at.into() };
         let carried: Option<Key> = key::get(&arguments, &slot).and_then(|key| key.parse().ok());
         let rest = if carried.is_some() { key::without(arguments, &slot) } else { arguments };
-        let mut kept = self.stand_in(&rest);
+        let mut kept = self.placeholder_object(&rest);
         carried.iter().for_each(|key| _ = key::fill(&mut kept, &slot, key));
         kept.to_string()
     }
 
     /// What stands for all of some arguments.
-    pub fn stand_in(self, rest: &Value) -> Value {
+    pub fn placeholder_object(self, rest: &Value) -> Value {
         match rest.as_object().is_some_and(Object::is_empty) {
             true => json!({}),
-            false => json!({placeholder::MEMBER: self.seal.mark_value(rest)}),
+            false => json!({placeholder::FIELD: self.key.value_placeholder(rest)}),
         }
     }
 
     /// The marker of a text that may be a refusal, with the clues that it holds.
-    pub fn excuse(self, text: &str) -> String {
+    pub fn error_placeholder(self, text: &str) -> String {
         let lower = text.to_ascii_lowercase();
-        let clues = CLUES.into_iter().filter(|clue| lower.contains(clue));
-        clues.fold(self.seal.mark(text), |marker, clue| format!("{marker} {clue}"))
+        let clues = REFUSAL_KEYWORDS.into_iter().filter(|clue| lower.contains(clue));
+        clues.fold(self.key.placeholder(text), |marker, clue| format!("{marker} {clue}"))
     }
 
-    fn value(self, form: Form, json: &str, depth: usize) -> String {
+    fn value(self, form: FieldKind, json: &str, depth: usize) -> String {
         let text = || serde_json::from_str::<String>(json).ok();
-        let hidden = || quote(&self.seal.mark(text().as_deref().unwrap_or(json)));
+        let hidden = || quote(&self.key.placeholder(text().as_deref().unwrap_or(json)));
         match (form, json.as_bytes().first()) {
             _ if json == "null" => json.to_owned(),
-            (Form::Id | Form::Word | Form::Text | Form::Excuse, Some(b'{')) => {
-                format!("{{{}}}", member(placeholder::MEMBER, &hidden()))
+            (FieldKind::Id | FieldKind::Keyword | FieldKind::Text | FieldKind::ErrorMessage, Some(b'{')) => {
+                format!("{{{}}}", field_json(placeholder::FIELD, &hidden()))
             }
             (_, Some(b'[')) => format!("[{}]", hidden()),
-            (_, Some(b'{')) => match Members::of(json).filter(|_| depth < MAX_DEPTH) {
+            (_, Some(b'{')) => match RawFields::of(json).filter(|_| depth < MAX_DEPTH) {
                 Some(members) => self.object(form, &members, depth),
                 None => hidden(),
             },
-            (Form::Id, _) => json.to_owned(),
-            (Form::Word | Form::Status, first) if first != Some(&b'"') || text().is_some_and(|it| is_word(&it)) => {
+            (FieldKind::Id, _) => json.to_owned(),
+            (FieldKind::Keyword | FieldKind::Status, first)
+                if first != Some(&b'"') || text().is_some_and(|it| is_keyword(&it)) =>
+            {
                 json.to_owned()
             }
-            (Form::Excuse | Form::Error, Some(b'"')) => quote(&self.excuse(text().as_deref().unwrap_or(json))),
+            (FieldKind::ErrorMessage | FieldKind::Error, Some(b'"')) => {
+                quote(&self.error_placeholder(text().as_deref().unwrap_or(json)))
+            }
             _ => hidden(),
         }
     }
 
-    fn object(self, form: Form, members: &Members<'_>, depth: usize) -> String {
+    fn object(self, form: FieldKind, members: &RawFields<'_>, depth: usize) -> String {
         let (mut kept, mut rest, mut is_marked) = (Vec::new(), Object::new(), false);
-        let method = members.read::<String>("method").filter(|_| form == Form::Envelope);
+        let method = members.read::<String>("method").filter(|_| form == FieldKind::Envelope);
         let has_arguments =
             matches!(method.as_deref(), Some(crate::protocol::mcp::CALL_TOOL | crate::protocol::mcp::GET_PROMPT));
         for (name, value) in &members.0 {
             let value = value.get();
-            let json = match form.member(name, self.is_agents).filter(|_| name != placeholder::MEMBER) {
-                Some((Form::Params, _)) if has_arguments && let Some(params) = Members::of(value) => self.call(&params),
+            let json = match form.field(name, self.is_a2a).filter(|_| name != placeholder::FIELD) {
+                Some((FieldKind::Params, _)) if has_arguments && let Some(params) = RawFields::of(value) => {
+                    self.call_params(&params)
+                }
                 Some((inner, true)) if let Some(items) = items(value) => {
                     let items = items.iter().map(|item| self.value(inner, item.get(), depth + 1));
                     format!("[{}]", items.collect::<Vec<String>>().join(","))
@@ -152,27 +159,27 @@ impl Skeleton<'_> {
                     continue;
                 }
             };
-            is_marked |= placeholder::is_in(&json) && !placeholder::is_withheld(&json);
-            kept.push(member(name, &json));
+            is_marked |= placeholder::contains_placeholder(&json) && !placeholder::is_withheld(&json);
+            kept.push(field_json(name, &json));
         }
-        if form == Form::Outcome && members.get("isError").is_some_and(|flag| flag.get() != "false") {
-            kept.extend(lost_reply(&rest).map(|content| member("content", &content.to_string())));
+        if form == FieldKind::Outcome && members.get("isError").is_some_and(|flag| flag.get() != "false") {
+            kept.extend(lost_reply(&rest).map(|content| field_json("content", &content.to_string())));
         }
         // Every loss shows in a member of this name, so that no reader takes a skeleton for the whole.
         if is_marked || !rest.is_empty() {
-            kept.push(member(placeholder::MEMBER, &quote(&self.seal.mark_value(&rest.into()))));
+            kept.push(field_json(placeholder::FIELD, &quote(&self.key.value_placeholder(&rest.into()))));
         }
         format!("{{{}}}", kept.join(","))
     }
 
     /// The parameters of a request that names a tool or a prompt.
-    fn call(self, params: &Members<'_>) -> String {
+    fn call_params(self, params: &RawFields<'_>) -> String {
         let (own, others) = params.0.iter().cloned().partition(|(name, _)| name == "name" || name == "arguments");
-        let own = Members(own).map(|name, json| match name {
+        let own = RawFields(own).map(|name, json| match name {
             "arguments" if json != "null" => Some(self.arguments(crate::protocol::mcp::CALL_TOOL, json, &[])),
-            _ => Some(self.value(Form::Id, json, 2)),
+            _ => Some(self.value(FieldKind::Id, json, 2)),
         });
-        let others = self.object(Form::Params, &Members(others), 1);
+        let others = self.object(FieldKind::Params, &RawFields(others), 1);
         let halves = [&own, &others].map(|object| &object[1..object.len() - 1]);
         format!("{{{}}}", halves.into_iter().filter(|half| !half.is_empty()).collect::<Vec<&str>>().join(","))
     }
@@ -198,6 +205,6 @@ pub fn quote(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-fn member(name: &str, json: &str) -> String {
+fn field_json(name: &str, json: &str) -> String {
     format!("{}:{json}", quote(name))
 }

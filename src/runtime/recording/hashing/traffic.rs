@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use serde_json::value::RawValue;
 
 use super::Policy;
-use super::allowlist::Form;
-use super::strip::Skeleton;
+use super::allowlist::FieldKind;
+use super::strip::Stripper;
 use crate::journal::{ExchangeId, Frame, Headers, HttpRequest, LinkId, Shape, placeholder};
 use crate::net::sse;
 use crate::protocol::jsonrpc::{Message, texts_of};
@@ -18,7 +18,7 @@ use crate::util::json;
 /// How many unanswered requests are remembered. The answer to an older one is withheld.
 const MAX_OPEN: usize = 1_024;
 /// A skeleton can be larger than its message. Past this size, or so many in a batch, one marker stands for it.
-const MAX_SKELETON_BYTES: usize = 16 << 20;
+const MAX_STRIPPED_BYTES: usize = 16 << 20;
 const MAX_BATCH: usize = u16::MAX as usize;
 
 #[rustfmt::skip]
@@ -29,14 +29,14 @@ const HEADERS: [&str; 17] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum Direction {
     Out,
     In,
     /// It went to no peer or came from none, so it opens and answers no request.
-    Aside,
+    Local,
 }
 
-struct Open {
+struct OpenRequest {
     at: (LinkId, Option<ExchangeId>),
     /// A request for a card has none.
     id: Option<Id>,
@@ -45,8 +45,8 @@ struct Open {
 
 #[derive(Default)]
 pub struct Traffic {
-    open: VecDeque<Open>,
-    pub is_agents: bool,
+    open: VecDeque<OpenRequest>,
+    pub is_a2a: bool,
 }
 
 impl Traffic {
@@ -54,32 +54,36 @@ impl Traffic {
     pub fn withhold(
         &mut self,
         policy: &Policy,
-        skeleton: Skeleton<'_>,
+        skeleton: Stripper<'_>,
         frame: &mut Frame<'_>,
-        way: Way,
+        way: Direction,
     ) -> Option<String> {
         let (at, whole) = ((frame.link, frame.exchange), frame.payload().lossy().0.into_owned());
-        let asking = if policy.is_acp() { a2a::Asking::of_acp(frame, &whole) } else { a2a::Asking::of(frame, &whole) };
+        let asking = if policy.is_acp() {
+            a2a::ParsedRequest::of_acp(frame, &whole)
+        } else {
+            a2a::ParsedRequest::of(frame, &whole)
+        };
         let op = asking.map(|asking| asking.op);
-        self.is_agents |= op.is_some_and(|op| !op.is_card());
-        if op.is_some_and(a2a::Op::is_card) && way == Way::Out && whole.is_empty() {
-            self.note(Open { at, id: None, is_kept: true });
+        self.is_a2a |= op.is_some_and(|op| !op.is_card());
+        if op.is_some_and(a2a::Op::is_card) && way == Direction::Out && whole.is_empty() {
+            self.remember(OpenRequest { at, id: None, is_kept: true });
             return None;
-        } else if way == Way::In && self.open.iter().any(|it| it.at == at && it.id.is_none()) {
+        } else if way == Direction::In && self.open.iter().any(|it| it.at == at && it.id.is_none()) {
             return None;
         }
 
-        let skeleton = Skeleton { is_agents: skeleton.is_agents || self.is_agents, ..skeleton };
+        let skeleton = Stripper { is_a2a: skeleton.is_a2a || self.is_a2a, ..skeleton };
         let (mut is_whole, mut is_rpc) = (true, false);
         let mut message = |json: &str| {
             let message = Message::parse(json).into_iter().next().filter(|_| json.starts_with('{'));
-            let name = message.as_ref().map(|it| mcp::Asking::new(it).name().into_owned()).unwrap_or_default();
+            let name = message.as_ref().map(|it| mcp::ParsedRequest::new(it).name().into_owned()).unwrap_or_default();
             is_rpc |= message.is_some() && json.contains(r#""jsonrpc""#);
             if message.is_some_and(|message| self.is_kept(policy, &message, &name, at, way)) {
                 return json::compact(json);
             }
             is_whole = false;
-            Skeleton { key_arg: policy.key_arg(&name).as_deref(), ..skeleton }.of(Form::Envelope, json)
+            Stripper { key_arg: policy.key_arg(&name).as_deref(), ..skeleton }.strip(FieldKind::Envelope, json)
         };
         let texts = texts_of(frame).0;
         let kept: Vec<Option<String>> = texts.iter().map(|text| each_message(text, &mut message)).collect();
@@ -89,8 +93,10 @@ impl Traffic {
 
         let unread = |text: &str| match serde_json::from_str::<serde::de::IgnoredAny>(text) {
             // A body that stops short says that the connection broke, and has to go on saying so.
-            Err(error) if error.is_eof() => format!(r#"{{"{}":"{}""#, placeholder::MEMBER, skeleton.seal.mark(text)),
-            _ => skeleton.excuse(text),
+            Err(error) if error.is_eof() => {
+                format!(r#"{{"{}":"{}""#, placeholder::FIELD, skeleton.key.placeholder(text))
+            }
+            _ => skeleton.error_placeholder(text),
         };
         let kept = kept.into_iter().zip(&texts).map(|(kept, text)| kept.unwrap_or_else(|| unread(text)));
         let is_events = frame.shape == Some(Shape::Event)
@@ -98,12 +104,12 @@ impl Traffic {
                 text.len() < whole.len() && ["event:", "data:"].iter().any(|it| whole.starts_with(it))
             });
         let bytes = match kept.collect::<Vec<String>>() {
-            kept if is_events => events(&whole, &kept, skeleton),
+            kept if is_events => strip_events(&whole, &kept, skeleton),
             kept if !kept.is_empty() => kept.concat(),
             _ if whole.trim().is_empty() => whole,
-            _ => skeleton.seal.mark(frame.payload().bytes()),
+            _ => skeleton.key.placeholder(frame.payload().bytes()),
         };
-        frame.http.iter_mut().for_each(|http| head(http, is_rpc || op.is_some(), skeleton));
+        frame.http.iter_mut().for_each(|http| strip_head(http, is_rpc || op.is_some(), skeleton));
         Some(bytes)
     }
 
@@ -111,7 +117,7 @@ impl Traffic {
         self.open.retain(|it| it.at != at || it.id.is_some());
     }
 
-    fn note(&mut self, open: Open) {
+    fn remember(&mut self, open: OpenRequest) {
         if self.open.len() == MAX_OPEN {
             self.open.pop_front();
         }
@@ -124,20 +130,21 @@ impl Traffic {
         message: &Message<'_>,
         name: &str,
         at: (LinkId, Option<ExchangeId>),
-        way: Way,
+        way: Direction,
     ) -> bool {
         match (message.method.as_deref(), message.id.map(Id::of), way) {
-            (Some(method), Some(id), Way::Out) => {
+            (Some(method), Some(id), Direction::Out) => {
                 let is_kept = policy.keeps(method, name);
-                self.note(Open { at, id: Some(id), is_kept });
+                self.remember(OpenRequest { at, id: Some(id), is_kept });
                 is_kept
             }
-            (Some(method), Some(_), Way::Aside) => policy.keeps(method, name),
-            (None, Some(id), Way::In) => {
+            (Some(method), Some(_), Direction::Local) => policy.keeps(method, name),
+            (None, Some(id), Direction::In) => {
                 // An answer may come on another stream than its request's, where clients share their ids.
                 let has_own = self.open.iter().any(|it| it.at == at);
-                let fits =
-                    |it: &Open| it.id.as_ref() == Some(&id) && if has_own { it.at == at } else { it.at.0 == at.0 };
+                let fits = |it: &OpenRequest| {
+                    it.id.as_ref() == Some(&id) && if has_own { it.at == at } else { it.at.0 == at.0 }
+                };
                 let mut fitting = self.open.iter().enumerate().filter(|(_, it)| fits(it));
                 let Some((first, is_kept)) = fitting.next().map(|(first, it)| (first, it.is_kept)) else {
                     return false;
@@ -163,32 +170,36 @@ fn each_message(text: &str, change: &mut impl FnMut(&str) -> String) -> Option<S
         _ if json.starts_with('{') => change(json),
         _ => return None,
     };
-    Some(changed).filter(|changed| changed.len() <= MAX_SKELETON_BYTES.max(json.len()))
+    Some(changed).filter(|changed| changed.len() <= MAX_STRIPPED_BYTES.max(json.len()))
 }
 
 /// Events with this data. Of their other fields, it matters only whether they are meant to hold a message.
-fn events(whole: &str, data: &[String], skeleton: Skeleton<'_>) -> String {
+fn strip_events(whole: &str, data: &[String], skeleton: Stripper<'_>) -> String {
     let name = sse::field(whole, "event").map(|name| match name {
         "message" | "endpoint" | "error" => format!("event: {name}\n"),
-        _ => format!("event: {}\n", skeleton.seal.mark(name)),
+        _ => format!("event: {}\n", skeleton.key.placeholder(name)),
     });
     match data {
-        [] => format!(": {}\n\n", skeleton.seal.mark(whole)),
+        [] => format!(": {}\n\n", skeleton.key.placeholder(whole)),
         _ => data.iter().map(|data| format!("{}data: {data}\n\n", name.as_deref().unwrap_or_default())).collect(),
     }
 }
 
 /// The path of a request stays only if that `is_known` to be one of a protocol's.
-fn head(http: &mut HttpRequest, is_known: bool, skeleton: Skeleton<'_>) {
+fn strip_head(http: &mut HttpRequest, is_known: bool, skeleton: Stripper<'_>) {
     let path = http.url.match_indices('/').nth(2).map_or(http.url.len(), |(at, _)| at + 1);
     let query = http.url.find(['?', '#']).map_or(http.url.len(), |at| at + 1);
     let rest = http.url.split_off(if is_known { query } else { path.min(query) });
-    http.url.extend((!rest.is_empty()).then(|| skeleton.seal.mark(rest)));
-    headers(&mut http.headers, skeleton);
+    http.url.extend((!rest.is_empty()).then(|| skeleton.key.placeholder(rest)));
+    strip_headers(&mut http.headers, skeleton);
 }
 
-pub fn headers(headers: &mut Headers, skeleton: Skeleton<'_>) {
+pub fn strip_headers(headers: &mut Headers, skeleton: Stripper<'_>) {
     for (name, value) in headers.iter_mut().filter(|(name, _)| !HEADERS.contains(&name.as_str())) {
-        *value = if name == "www-authenticate" { skeleton.excuse(value) } else { skeleton.seal.mark(&*value) };
+        *value = if name == "www-authenticate" {
+            skeleton.error_placeholder(value)
+        } else {
+            skeleton.key.placeholder(&*value)
+        };
     }
 }
