@@ -1,4 +1,4 @@
-//! The names by which calls and their parts are known.
+//! Identifiers for calls and their parts.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize, Serializer};
 pub struct CallId([u8; 8]);
 
 impl CallId {
-    /// Spells the low 40 bits.
+    /// Encodes the low 40 bits in base 32.
     pub fn from_bits(bits: u64) -> CallId {
-        const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
-        CallId(std::array::from_fn(|place| LETTERS[(bits >> (5 * place)) as usize & 31]))
+        const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+        CallId(std::array::from_fn(|index| ALPHABET[(bits >> (5 * index)) as usize & 31]))
     }
 
     pub fn as_str(&self) -> &str {
@@ -112,9 +112,9 @@ impl TryFrom<&str> for Digest {
     }
 }
 
-/// Where arguments or an answer can be read again. The fold keeps these and never the bodies.
+/// Refers to the journal record that holds arguments or an answer. A call keeps these, and never the payloads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RecordRef(pub u32);
 
-/// The body that holds an answer, and which of the messages in it that is.
+/// The record that holds an answer, and the answer's index among the messages in that record.
 pub type MessageRef = (RecordRef, u16);

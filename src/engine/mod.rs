@@ -1,7 +1,8 @@
 //! What is known about a call, and what to do about it next.
 //!
-//! A [`Call`] is a fold of [`Fact`]s. Its verdict and the engine's next [`Command`] are both
-//! pure functions of that fold, so recovering from a crash is nothing more than folding again.
+//! A [`Call`] is the result of applying a sequence of [`CallEvent`]s. Its verdict and the engine's next
+//! [`Command`](decide::Command) are both
+//! pure functions of that state, so recovering from a crash is only applying the events again.
 //!
 //! This module must never know a clock, a file, a socket, a random number or a protocol's name.
 //! That is what lets `sim` run it through any number of fault schedules.

@@ -6,16 +6,15 @@ use std::time::Duration;
 use super::decide::{self, Command};
 use super::*;
 
+/// A tool call to which nothing has happened yet.
 pub fn blank_call(id: u64) -> Call {
+    blank_call_of(CallKind::Tool, id)
+}
+
+pub fn blank_call_of(kind: CallKind, id: u64) -> Call {
     let identity = Digest::default();
-    let subject = CallTarget {
-        peer: "shop".into(),
-        identity,
-        method: "call".into(),
-        name: "charge".into(),
-        kind: CallKind::Tool,
-    };
-    Call::new(CallId::from_bits(id), Arc::new(subject), RecordRef(0), Digest::default(), Moment::default())
+    let target = CallTarget { peer: "shop".into(), identity, method: "call".into(), name: "charge".into(), kind };
+    Call::new(CallId::from_bits(id), Arc::new(target), RecordRef(0), Digest::default(), Moment::default())
 }
 
 fn ms(millis: u64) -> Duration {

@@ -1,4 +1,4 @@
-//! Points in time, as the fold sees them.
+//! Points in time, as the engine sees them.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -45,7 +45,7 @@ pub struct Moment {
 }
 
 impl Moment {
-    /// The time since `earlier`, by whichever clock shows more of it gone.
+    /// The time since `earlier`, by whichever clock has advanced more.
     pub fn longest_since(self, earlier: Moment) -> Duration {
         self.steady.since(earlier.steady).max(self.wall.since(earlier.wall))
     }

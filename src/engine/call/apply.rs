@@ -1,12 +1,12 @@
-//! How each fact changes a call.
+//! How each event changes a call.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::client_request::{ClientRequest, GuardResponse};
 use super::evidence::{Resolution, VerifyRecord};
 use super::task::MAX_TASKS;
-use super::{CallExtras, EngineRun};
-use crate::engine::guard::{ClientRequest, GuardResponse};
+use super::{EngineRun, fault, pause, question};
 use crate::engine::{
     AbandonReason, Approval, Attempt, Call, CallEvent, Cause, KeyOrigin, Moment, Outcome, PausePoint, RunRequest,
     StopReason, Task, TaskId, TaskUpdate, Time, VerifyRun,
@@ -16,76 +16,93 @@ use crate::engine::{
 const MAX_NOTES: usize = 16;
 
 impl Call {
-    /// Folds in one fact. A fact that does not fit is ignored, since recordings come from outside.
-    pub fn apply(&mut self, moment: Moment, fact: CallEvent) {
-        let (at, was_waiting) = (moment.steady, self.awaits_answer());
+    /// Applies one event. An event that does not fit is ignored, since recordings come from outside.
+    pub fn apply(&mut self, moment: Moment, event: CallEvent) {
+        let at = moment.steady;
+        let was_waiting = self.awaits_answer();
         if !self.questions().is_empty() {
-            self.close_superseded_questions(at, &fact);
+            question::close_superseded(self, at, &event);
         }
-        match fact {
-            CallEvent::RunRequested(order) => self.start_run(at, order),
+        Applier { call: self, moment, at }.apply(event);
+        match (was_waiting, self.awaits_answer()) {
+            (false, true) => self.update_run(|run| run.begin_input_wait(at)),
+            (true, false) => self.update_run(|run| run.end_input_wait(at)),
+            _ => {}
+        }
+        // Whatever ends a hold also ends the pause that the hold was for.
+        if self.paused() == Some(PausePoint::Call) && !self.is_held() {
+            pause::end(self, at);
+        }
+    }
+}
+
+/// Applies an event to a call at one moment.
+struct Applier<'a> {
+    call: &'a mut Call,
+    moment: Moment,
+    /// The same moment on the steady clock.
+    at: Time,
+}
+
+impl Applier<'_> {
+    fn apply(&mut self, event: CallEvent) {
+        let at = self.at;
+        let call = &mut *self.call;
+        match event {
+            CallEvent::RunRequested(request) => self.start_run(request),
             CallEvent::Prepared { claims, arguments } => {
-                self.claims = claims;
-                self.arguments = arguments.unwrap_or(self.arguments);
-                self.update_run(|drive| drive.is_prepared = true);
+                call.claims = claims;
+                call.arguments = arguments.unwrap_or(call.arguments);
+                call.update_run(|run| run.is_prepared = true);
             }
-            CallEvent::Held => self.update_run(|drive| drive.held_since = Some(at)),
+            CallEvent::Held => call.update_run(|run| run.held_since = Some(at)),
             CallEvent::Approved { edit } => {
-                (self.arguments, self.request) = edit.unwrap_or((self.arguments, self.request));
-                self.extras_mut().approved = Some(at);
-                self.update_run(|drive| drive.end_hold(at));
+                if let Some((arguments, request)) = edit {
+                    call.arguments = arguments;
+                    call.request = request;
+                }
+                call.extras_mut().approved = Some(at);
+                call.update_run(|run| run.end_hold(at));
             }
-            CallEvent::Denied { reason } => self.update_run(|drive| {
-                drive.end_hold(at);
-                (drive.halt, drive.denial) = (Some((StopReason::Denied, AbandonReason::Cancel)), reason);
+            CallEvent::Denied { reason } => call.update_run(|run| {
+                run.end_hold(at);
+                run.halt = Some((StopReason::Denied, AbandonReason::Cancel));
+                run.denial = reason;
             }),
-            CallEvent::Paused { point, by } => self.pause(at, point, by),
-            CallEvent::Resumed { edit } => self.resume(at, edit),
-            CallEvent::Released => self.update_run(|drive| drive.end_hold(at)),
-            CallEvent::GroupClosed(how, why) if self.is_group() && self.has_active_run() => {
-                self.extras_mut().group_outcome = Some((how, why));
-                self.stop_run(at, StopReason::Finished);
+            CallEvent::Paused { point, by } => pause::begin(call, at, point, by),
+            CallEvent::Resumed { edit } => pause::resume(call, at, edit),
+            CallEvent::Released => call.update_run(|run| run.end_hold(at)),
+            CallEvent::GroupClosed(outcome, why) => {
+                if call.is_group() && call.has_active_run() {
+                    call.extras_mut().group_outcome = Some((outcome, why));
+                    self.stop_run(StopReason::Finished);
+                }
             }
-            CallEvent::GroupClosed(..) => {}
-            CallEvent::Compensates(call) => self.extras_mut().compensates = Some(call),
-            CallEvent::Faulted(step) => self.apply_fault(at, step),
-            CallEvent::Sending => self.begin_attempt(moment, self.run_budget(at).map(|budget| budget.remaining)),
+            CallEvent::Compensates(compensated) => call.extras_mut().compensates = Some(compensated),
+            CallEvent::Faulted(event) => fault::apply(call, at, event),
+            CallEvent::Sending => {
+                let budget_left = call.run_budget(at).map(|budget| budget.remaining);
+                self.begin_attempt(budget_left);
+            }
             CallEvent::Observed { budget } => {
-                self.attempts.iter_mut().for_each(|attempt| abandon(attempt, at, AbandonReason::Retry));
-                self.begin_attempt(moment, budget);
-                self.update_attempt(self.attempts.len() - 1, |attempt| attempt.is_from_client = true);
+                self.abandon_all(AbandonReason::Retry);
+                let attempt = self.begin_attempt(budget);
+                self.update_attempt(attempt, |attempt| attempt.is_from_client = true);
             }
-            CallEvent::Continued { attempt } => {
-                self.update_attempt(attempt, |attempt| attempt.reopen(at));
-                // What the operator said of it was said of its earlier rounds.
-                let words = self.extras.iter_mut().flat_map(|rest| &mut rest.resolutions);
-                words.for_each(|word| word.attempts = word.attempts.min(attempt));
-                // It now counts as the attempt of the order, and of the visit, that carried it on.
-                self.update_run(|drive| drive.first_attempt = drive.first_attempt.min(attempt));
-                let visit = self.client_requests().len().saturating_sub(1);
-                self.update_request(visit, |visit, _| visit.attempts.0 = visit.attempts.0.min(attempt));
-                (0..visit).for_each(|earlier| self.update_request(earlier, |it, _| it.is_earlier_round = true));
+            CallEvent::Continued { attempt } => self.continue_attempt(attempt),
+            CallEvent::ClientRequested { can_reuse_result, waited } => {
+                let request = ClientRequest::new(at, waited, can_reuse_result, call.attempts.len());
+                call.extras_mut().client_requests.push(request);
             }
-            CallEvent::ClientRequested { can_reuse_result: may_pose, waited } => {
-                let visit = ClientRequest::new(at, waited, may_pose, self.attempts.len());
-                self.extras_mut().client_requests.push(visit);
+            CallEvent::InputSent(round) => call.extras_mut().round = Some((at, round)),
+            CallEvent::ClientMayHaveLeft => call.extras_mut().may_have_left = Some(at),
+            CallEvent::RunStartedFor { request } => self.update_request(request, |request| request.started_run = true),
+            CallEvent::ClientLeft { request, aborts } => {
+                self.end_request(request, if aborts { AbandonReason::Quit } else { AbandonReason::Kept });
             }
-            CallEvent::InputSent(round) => self.extras_mut().round = Some((at, round)),
-            CallEvent::ClientMayHaveLeft => self.extras_mut().may_have_left = Some(at),
-            CallEvent::RunStartedFor { request: visit } => {
-                self.update_request(visit, |visit, _| visit.started_run = true)
-            }
-            CallEvent::ClientLeft { request: visit, aborts } => self.end_request(at, visit, aborts),
-            CallEvent::Responded { request: visit, response: what } => {
-                self.update_request(visit, |visit, attempts| {
-                    (visit.response, visit.attempts.1) = (Some((at, what)), Some(attempts))
-                });
-                let is_handle =
-                    !self.rules.finds_tasks() && matches!(what, GuardResponse::Own | GuardResponse::HandedOver);
-                self.update_tasks(|task| task.is_seen |= is_handle);
-            }
-            CallEvent::Delivered { request: visit } => self.update_request(visit, |visit, _| visit.is_delivered = true),
-            CallEvent::Moved => self.is_moved = true,
+            CallEvent::Responded { request, response } => self.respond(request, response),
+            CallEvent::Delivered { request } => self.update_request(request, |request| request.is_delivered = true),
+            CallEvent::Moved => call.mark_moved(),
             CallEvent::Progressed { attempt, fraction } => self.update_attempt(attempt, |attempt| {
                 attempt.last_activity = at.max(attempt.started.steady + Duration::from_micros(1));
                 attempt.progress = fraction.or(attempt.progress);
@@ -93,217 +110,257 @@ impl Call {
             CallEvent::Concluded { attempt, outcome, answer } => {
                 self.update_attempt(attempt, |attempt| attempt.conclude(at, outcome, answer));
             }
-            CallEvent::Abandoned { attempt, why } => self.update_attempt(attempt, |attempt| abandon(attempt, at, why)),
+            CallEvent::Abandoned { attempt, why } => self.update_attempt(attempt, |attempt| attempt.abandon(at, why)),
             CallEvent::CancelRequested { attempt } => self.update_attempt(attempt, |attempt| {
-                abandon(attempt, at, AbandonReason::Cancel);
+                attempt.abandon(at, AbandonReason::Cancel);
                 attempt.cancel_requested.get_or_insert(at);
                 attempt.closed_at.get_or_insert(at);
             }),
             CallEvent::Renewed { is_renewed } => {
-                self.attempts.last_mut().into_iter().for_each(|attempt| attempt.apply_renewal(is_renewed));
-            }
-            CallEvent::QuestionAsked(question) => self.add_question(at, *question),
-            CallEvent::QuestionAnswered { question, answer } => {
-                let question = self.extras_mut().questions.get_mut(question).filter(|it| it.closed.is_none());
-                question.into_iter().for_each(|it| it.decided = Some((at, answer)));
-            }
-            CallEvent::Unattended => self.update_run(|drive| drive.is_attended = false),
-            CallEvent::QuestionClosed { .. } => {}
-            CallEvent::WaitingForLogin(true) => self.update_run(|drive| _ = drive.asked_since.get_or_insert(at)),
-            CallEvent::WaitingForLogin(false) => self.update_run(|drive| drive.end_input_wait(at)),
-            CallEvent::Task(id, news) => self.apply_task_update(at, id, news),
-            CallEvent::Verified(look) => self.record_verification(at, look),
-            CallEvent::Cancelled => {
-                self.attempts.iter_mut().for_each(|attempt| attempt.dismissed = true);
-                self.update_run(|drive| {
-                    drive.end_hold(at);
-                    drive.halt = Some((StopReason::Cancelled, AbandonReason::Cancel));
-                    drive.cancelled.get_or_insert(at);
-                });
-            }
-            CallEvent::Resolved { ran } => {
-                let word =
-                    Resolution { at, ran, attempts: self.attempts.len(), verifications: self.verifications().len() };
-                self.extras_mut().resolutions.push(word);
-            }
-            CallEvent::Stopped(why) => self.stop_run(at, why),
-            CallEvent::Noted(note) => note_once(&mut self.extras_mut().notes, note),
-            CallEvent::ProtocolViolated(note) => {
-                note_once(&mut self.extras_mut().violations, note.clone());
-                note_once(&mut self.extras_mut().notes, note);
-            }
-            CallEvent::OwnerGone => {
-                self.attempts.iter_mut().for_each(|attempt| abandon(attempt, at, AbandonReason::Crash));
-                self.update_tasks(|task| task.is_seen &= !task.phase.is_open());
-                self.stop_run(at, StopReason::Crashed);
-                self.end_pause(at);
-                let unserved: Vec<usize> =
-                    (0..self.client_requests().len()).filter(|it| !self.client_requests()[*it].is_delivered).collect();
-                for visit in unserved {
-                    self.update_request(visit, |it, _| it.is_unconfirmed |= it.response.is_some() && it.left.is_none());
-                    self.end_request(at, visit, false);
+                if let Some(attempt) = call.attempts.last_mut() {
+                    attempt.apply_renewal(is_renewed);
                 }
             }
+            CallEvent::QuestionAsked(asked) => question::add(call, at, *asked),
+            CallEvent::QuestionAnswered { question, answer } => {
+                if let Some(question) = call.extras_mut().questions.get_mut(question)
+                    && question.closed.is_none()
+                {
+                    question.decided = Some((at, answer));
+                }
+            }
+            CallEvent::Unattended => call.update_run(|run| run.is_attended = false),
+            // `close_superseded` has done all that this event needs.
+            CallEvent::QuestionClosed { .. } => {}
+            CallEvent::WaitingForLogin(true) => call.update_run(|run| run.begin_input_wait(at)),
+            CallEvent::WaitingForLogin(false) => call.update_run(|run| run.end_input_wait(at)),
+            CallEvent::Task(id, update) => self.update_task(id, update),
+            CallEvent::Verified(run) => self.record_verification(run),
+            CallEvent::Cancelled => self.cancel(),
+            CallEvent::Resolved { ran } => {
+                let resolution =
+                    Resolution { at, ran, attempts: call.attempts.len(), verifications: call.verifications().len() };
+                call.extras_mut().resolutions.push(resolution);
+            }
+            CallEvent::Stopped(why) => self.stop_run(why),
+            CallEvent::Noted(note) => note_once(&mut call.extras_mut().notes, note),
+            CallEvent::ProtocolViolated(note) => {
+                note_once(&mut call.extras_mut().violations, note.clone());
+                note_once(&mut call.extras_mut().notes, note);
+            }
+            CallEvent::OwnerGone => self.lose_owner(),
             CallEvent::Adopted => {
-                self.attempts
-                    .iter_mut()
-                    .filter(|it| !it.is_deferred())
-                    .for_each(|it| _ = it.closed_at.get_or_insert(at));
+                for attempt in call.attempts.iter_mut().filter(|attempt| !attempt.is_deferred()) {
+                    attempt.closed_at.get_or_insert(at);
+                }
             }
-            CallEvent::Gap if self.has_active_run() && !self.is_group() && self.awaited_attempt().is_none() => {
-                self.begin_attempt(moment, None);
-                let attempt = self.attempts.len() - 1;
-                let outcome = Outcome::Lost(Cause::permanent("the recording is damaged at that point"));
-                self.apply(moment, CallEvent::Concluded { attempt, outcome, answer: None });
-            }
-            CallEvent::Gap => {}
-        }
-        match (was_waiting, self.awaits_answer()) {
-            (false, true) => self.update_run(|drive| _ = drive.asked_since.get_or_insert(at)),
-            (true, false) => self.update_run(|drive| drive.end_input_wait(at)),
-            _ => {}
-        }
-        // Whatever ends a hold ends the pause that it was for.
-        if self.paused() == Some(PausePoint::Call) && !self.is_held() {
-            self.end_pause(at);
+            CallEvent::Gap => self.assume_lost_attempt(),
         }
     }
 
-    fn start_run(&mut self, at: Time, order: RunRequest) {
+    fn start_run(&mut self, request: RunRequest) {
+        let call = &mut *self.call;
         // Once an attempt may have run, the key has to keep travelling the way it did.
-        let is_prepared = self.runs().max > 0;
-        if std::mem::replace(&mut self.rules, order.rules).is_key_reused {
-            Arc::make_mut(&mut self.rules).is_key_reused = true;
+        let is_prepared = call.runs().max > 0;
+        if std::mem::replace(&mut call.rules, request.rules).is_key_reused {
+            Arc::make_mut(&mut call.rules).is_key_reused = true;
         }
-        self.update_tasks(Task::reset_for_new_run);
-        if let Some(denied) =
-            self.engine_run.take().filter(|drive| matches!(drive.stopped, Some((_, StopReason::Denied))))
+        for task in tasks_mut(call) {
+            task.reset_for_new_run();
+        }
+        if let Some(previous) = call.engine_run.take()
+            && matches!(previous.stopped, Some((_, StopReason::Denied)))
         {
-            let reason = denied.denial.map(|reason| format!(": {reason}")).unwrap_or_default();
-            note_once(&mut self.extras_mut().notes, format!("the operator denied it earlier{reason}"));
+            let reason = previous.denial.map(|reason| format!(": {reason}")).unwrap_or_default();
+            note_once(&mut call.extras_mut().notes, format!("the operator denied it earlier{reason}"));
         }
-        if self.key_origin != KeyOrigin::Ours && self.rules.key_header {
-            // Nothing says that the agent's attempts had the key in that header.
-            Arc::make_mut(&mut self.rules).key_header = false;
+        if call.key_origin != KeyOrigin::Ours && call.rules.key_header {
+            // Nothing shows that the client's own attempts had the key in that header.
+            Arc::make_mut(&mut call.rules).key_header = false;
         }
-        self.engine_run = Some(Box::new(EngineRun {
-            goal: order.goal,
-            started: at,
+        call.engine_run = Some(Box::new(EngineRun {
+            goal: request.goal,
+            started: self.at,
             held_since: None,
             asked_since: None,
             answered: None,
             waited: Duration::ZERO,
             stopped: None,
             denial: None,
-            approval: order.approval,
-            is_attended: order.approval == Approval::Ask || self.rules.is_attended,
+            approval: request.approval,
+            is_attended: request.approval == Approval::Ask || call.rules.is_attended,
             is_prepared,
             halt: None,
             cancelled: None,
-            first_attempt: self.attempts.len(),
-            first_verification: self.verifications().len(),
+            first_attempt: call.attempts.len(),
+            first_verification: call.verifications().len(),
         }));
     }
 
-    fn end_request(&mut self, at: Time, visit: usize, aborts: bool) {
-        self.update_request(visit, |visit, attempts| {
-            visit.left.get_or_insert(at);
-            visit.attempts.1.get_or_insert(attempts);
+    fn stop_run(&mut self, why: StopReason) {
+        self.call.update_run(|run| {
+            run.end_hold(self.at);
+            run.stopped = Some((self.at, why));
         });
-        if !self.client_requests().iter().any(ClientRequest::is_open) {
-            self.end_pause(at);
-            self.update_run(|drive| {
-                drive.end_hold(at);
-                drive.halt.get_or_insert((
-                    StopReason::CallerLeft,
-                    if aborts { AbandonReason::Quit } else { AbandonReason::Kept },
-                ));
+    }
+
+    fn cancel(&mut self) {
+        for attempt in &mut self.call.attempts {
+            attempt.dismissed = true;
+        }
+        self.call.update_run(|run| {
+            run.end_hold(self.at);
+            run.halt = Some((StopReason::Cancelled, AbandonReason::Cancel));
+            run.cancelled.get_or_insert(self.at);
+        });
+    }
+
+    fn lose_owner(&mut self) {
+        self.abandon_all(AbandonReason::Crash);
+        for task in tasks_mut(self.call) {
+            task.is_seen &= !task.phase.is_open();
+        }
+        self.stop_run(StopReason::Crashed);
+        pause::end(self.call, self.at);
+        for index in 0..self.call.client_requests().len() {
+            if self.call.client_requests()[index].is_delivered {
+                continue;
+            }
+            self.update_request(index, |request| {
+                request.is_unconfirmed |= request.response.is_some() && request.left.is_none();
             });
+            self.end_request(index, AbandonReason::Kept);
         }
     }
 
-    fn update_request(&mut self, visit: usize, change: impl FnOnce(&mut ClientRequest, usize)) {
-        let attempts = self.attempts.len();
-        if let Some(visit) = self.extras.as_mut().and_then(|rest| rest.client_requests.get_mut(visit)) {
-            change(visit, attempts);
-        }
-    }
-
-    fn apply_task_update(&mut self, at: Time, id: TaskId, news: TaskUpdate) {
-        let tasks = &mut self.extras_mut().tasks;
-        if matches!(news, TaskUpdate::Named { .. }) && tasks.len() < MAX_TASKS && tasks.iter().all(|task| task.id != id)
-        {
-            tasks.reserve_exact(1);
-            tasks.push(Task::new(id.clone(), at));
-        }
-        let Some(task) = tasks.iter_mut().find(|task| task.id == id) else { return };
-        task.apply(at, news);
-        let (is_open, attempt) = (task.phase.is_open(), task.attempt);
-        if let Some(attempt) = attempt.and_then(|it| self.attempts.get_mut(it)).filter(|it| it.is_deferred()) {
-            attempt.closed_at = (!is_open).then(|| attempt.closed_at.unwrap_or(at));
-            self.close_questions(at, false, |_| !is_open);
-        }
-    }
-
-    fn update_tasks(&mut self, change: impl FnMut(&mut Task)) {
-        self.extras.iter_mut().flat_map(|rest| &mut rest.tasks).for_each(change);
-    }
-
-    fn begin_attempt(&mut self, at: Moment, budget_left: Option<Duration>) {
+    /// Returns the new attempt's index.
+    fn begin_attempt(&mut self, budget_left: Option<Duration>) -> usize {
+        let attempts = &mut self.call.attempts;
         // Nearly every call has one attempt, and a vector would make room for four.
-        self.attempts.reserve_exact(1);
-        self.attempts.push(Attempt::new(at, budget_left));
-    }
-
-    fn record_verification(&mut self, answered: Time, look: VerifyRun) {
-        let unique = self.rules.verify.as_ref().is_some_and(|proof| proof.unique) && !self.rules.is_key_reused;
-        let baseline = self.baseline(look.lookup).filter(|_| !unique);
-        let since = baseline.map(|baseline| baseline.started);
-        let counted = self.attempts.iter().filter(|a| !a.never_ran() && Some(a.started.steady) >= since);
-        let reading = look.interpret(unique, baseline.and_then(|b| b.run.count()), counted.count() as u32);
-        let asked = answered - Duration::from_micros(look.took_us);
-        let sighting = VerifyRecord {
-            run: look,
-            started: asked,
-            finished: answered,
-            verdict: reading,
-            baseline_at: since,
-            settle: self.rules.settle,
-        };
-        self.extras_mut().verifications.push(sighting);
-    }
-
-    fn stop_run(&mut self, at: Time, why: StopReason) {
-        self.update_run(|drive| {
-            drive.end_hold(at);
-            drive.stopped = Some((at, why));
-        });
-    }
-
-    pub(in crate::engine) fn update_run(&mut self, change: impl FnOnce(&mut EngineRun)) {
-        if let Some(drive) = self.engine_run.as_deref_mut().filter(|drive| drive.stopped.is_none()) {
-            change(drive);
-        }
+        attempts.reserve_exact(1);
+        attempts.push(Attempt::new(self.moment, budget_left));
+        attempts.len() - 1
     }
 
     fn update_attempt(&mut self, attempt: usize, change: impl FnOnce(&mut Attempt)) {
-        if let Some(attempt) = self.attempts.get_mut(attempt) {
+        if let Some(attempt) = self.call.attempts.get_mut(attempt) {
             change(attempt);
         }
     }
 
-    pub(in crate::engine) fn extras_mut(&mut self) -> &mut CallExtras {
-        self.extras.get_or_insert_default()
+    fn abandon_all(&mut self, why: AbandonReason) {
+        for attempt in &mut self.call.attempts {
+            attempt.abandon(self.at, why);
+        }
+    }
+
+    /// Puts an attempt back in flight, because the input that it asked for is being sent.
+    fn continue_attempt(&mut self, attempt: usize) {
+        let at = self.at;
+        self.update_attempt(attempt, |attempt| attempt.reopen(at));
+        // The attempt now belongs to the run, and to the client request, that continued it.
+        self.call.update_run(|run| run.first_attempt = run.first_attempt.min(attempt));
+        let Some(extras) = &mut self.call.extras else { return };
+        if let Some((last, earlier)) = extras.client_requests.split_last_mut() {
+            last.attempts_at_start = last.attempts_at_start.min(attempt);
+            for request in earlier {
+                request.is_earlier_round = true;
+            }
+        }
+        // The operator's resolutions were about its earlier rounds.
+        for resolution in &mut extras.resolutions {
+            resolution.attempts = resolution.attempts.min(attempt);
+        }
+    }
+
+    /// A damaged part of the recording may have held an attempt, if the engine was about to make one.
+    fn assume_lost_attempt(&mut self) {
+        if !self.call.has_active_run() || self.call.is_group() || self.call.awaited_attempt().is_some() {
+            return;
+        }
+        let attempt = self.begin_attempt(None);
+        let outcome = Outcome::Lost(Cause::permanent("the recording is damaged at that point"));
+        self.call.apply(self.moment, CallEvent::Concluded { attempt, outcome, answer: None });
+    }
+
+    fn update_request(&mut self, request: usize, change: impl FnOnce(&mut ClientRequest)) {
+        if let Some(request) = self.call.extras.as_mut().and_then(|extras| extras.client_requests.get_mut(request)) {
+            change(request);
+        }
+    }
+
+    fn respond(&mut self, request: usize, response: GuardResponse) {
+        let at = self.at;
+        let attempts = self.call.attempts.len();
+        self.update_request(request, |request| {
+            request.response = Some((at, response));
+            request.attempts_at_end = Some(attempts);
+        });
+        // A tool call's outcome gives the client the ids of its tasks.
+        if !self.call.is_send() && matches!(response, GuardResponse::Own | GuardResponse::HandedOver) {
+            for task in tasks_mut(self.call) {
+                task.is_seen = true;
+            }
+        }
+    }
+
+    /// Ends a client's request. If no other is waiting, the run halts, and abandons its attempt for this reason.
+    fn end_request(&mut self, request: usize, why: AbandonReason) {
+        let at = self.at;
+        let attempts = self.call.attempts.len();
+        self.update_request(request, |request| {
+            request.left.get_or_insert(at);
+            request.attempts_at_end.get_or_insert(attempts);
+        });
+        if !self.call.client_requests().iter().any(ClientRequest::is_open) {
+            pause::end(self.call, at);
+            self.call.update_run(|run| {
+                run.end_hold(at);
+                run.halt.get_or_insert((StopReason::CallerLeft, why));
+            });
+        }
+    }
+
+    fn update_task(&mut self, id: TaskId, update: TaskUpdate) {
+        let at = self.at;
+        let tasks = &mut self.call.extras_mut().tasks;
+        let is_new = matches!(update, TaskUpdate::Named { .. }) && tasks.iter().all(|task| task.id != id);
+        if is_new && tasks.len() < MAX_TASKS {
+            tasks.reserve_exact(1);
+            tasks.push(Task::new(id.clone(), at));
+        }
+        let Some(task) = tasks.iter_mut().find(|task| task.id == id) else { return };
+        task.apply(at, update);
+        let is_open = task.phase.is_open();
+        let attempt = task.attempt.and_then(|attempt| self.call.attempts.get_mut(attempt));
+        let Some(attempt) = attempt.filter(|attempt| attempt.is_deferred()) else { return };
+        if is_open {
+            attempt.closed_at = None;
+        } else {
+            attempt.closed_at.get_or_insert(at);
+            question::withdraw(self.call, at, |_| true);
+        }
+    }
+
+    fn record_verification(&mut self, run: VerifyRun) {
+        let call = &mut *self.call;
+        let is_unique = call.rules.verify.as_ref().is_some_and(|spec| spec.unique) && !call.rules.is_key_reused;
+        let baseline = if is_unique { None } else { call.baseline(run.lookup) };
+        let baseline_at = baseline.map(|baseline| baseline.started);
+        let may_have_run = call
+            .attempts
+            .iter()
+            .filter(|attempt| !attempt.never_ran() && Some(attempt.started.steady) >= baseline_at)
+            .count();
+        let verdict = run.interpret(is_unique, baseline.and_then(|baseline| baseline.run.count()), may_have_run as u32);
+        let started = self.at - Duration::from_micros(run.took_us);
+        let record = VerifyRecord { run, started, finished: self.at, verdict, baseline_at, settle: call.rules.settle };
+        call.extras_mut().verifications.push(record);
     }
 }
 
-fn abandon(attempt: &mut Attempt, at: Time, why: AbandonReason) {
-    // A cancel that crosses the answer on its way means that the agent never saw that answer.
-    if attempt.is_awaited()
-        || (why == AbandonReason::Quit && attempt.abandoned.is_none() && attempt.answered_at().is_some())
-    {
-        attempt.abandoned = Some((at, why));
-    }
+fn tasks_mut(call: &mut Call) -> &mut [Task] {
+    call.extras.as_mut().map_or(&mut [], |extras| &mut extras.tasks)
 }
 
 fn note_once(notes: &mut Vec<String>, note: String) {

@@ -1,4 +1,4 @@
-//! One try at sending a call, and how it went.
+//! One attempt to send a call, and its outcome.
 
 use std::time::Duration;
 
@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{MessageRef, Moment, Time};
 
-/// Whether the cause of a bad outcome can pass.
+/// Whether another attempt could avoid the cause of a bad outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retryability {
-    /// Another attempt would meet the same end.
+    /// Another attempt would fail in the same way.
     Never,
     /// Another attempt may do better, after at least this long.
     After(Duration),
@@ -20,7 +20,7 @@ pub enum Retryability {
 }
 
 impl Retryability {
-    /// As it is recorded: the least pause, or none if the cause will not pass.
+    /// The recorded form: the minimum pause, or `None` if the cause is not transient.
     pub fn millis(self) -> Option<u64> {
         match self {
             Retryability::Never | Retryability::WithCredentials | Retryability::WithNewList => None,
@@ -90,7 +90,7 @@ impl Outcome {
         matches!(self, Outcome::Success | Outcome::Accepted)
     }
 
-    /// Whether the peer itself spoke.
+    /// Whether the outcome came from the peer itself.
     pub fn is_answer(&self) -> bool {
         !matches!(self, Outcome::Lost(_) | Outcome::NotSent(_))
     }
@@ -106,12 +106,12 @@ pub enum AbandonReason {
     Crash,
     /// A tapped agent cancelled it.
     Quit,
-    /// A tapped agent hung up, or sent it again without a word.
+    /// A tapped client disconnected, or sent the request again without cancelling it.
     Disconnect,
     Retry,
     /// A guarded agent gave up, and the guard keeps the attempt alive for its retry.
     Kept,
-    /// It said nothing, and its task was seen to end by other means.
+    /// The attempt was silent, and its task was seen to end by other means.
     Overtaken,
     /// The peer has a question that needs its connection, and there is nobody to ask.
     Unanswered,
@@ -173,17 +173,24 @@ impl Attempt {
     }
 
     pub(in crate::engine) fn reopen(&mut self, at: Time) {
-        let last_sign = at.max(self.started.steady + Duration::from_micros(1));
-        let (progress, is_agents) = (self.progress, self.is_from_client);
         *self = Attempt {
-            last_activity: last_sign,
-            progress,
-            is_from_client: is_agents,
+            last_activity: at.max(self.started.steady + Duration::from_micros(1)),
+            progress: self.progress,
+            is_from_client: self.is_from_client,
             ..Attempt::new(self.started, self.budget_left)
         };
     }
 
-    /// Takes in whether what it was refused for has been replaced.
+    /// Records that the caller has stopped waiting.
+    pub(in crate::engine) fn abandon(&mut self, at: Time, why: AbandonReason) {
+        // A cancellation that crosses the answer in transit means that the client never saw that answer.
+        let crossed_answer = why == AbandonReason::Quit && self.abandoned.is_none() && self.answered_at().is_some();
+        if self.is_awaited() || crossed_answer {
+            self.abandoned = Some((at, why));
+        }
+    }
+
+    /// Applies the result of renewing the credentials or the tool list that the attempt was refused for.
     pub(in crate::engine) fn apply_renewal(&mut self, is_renewed: bool) {
         let was_entered = self.has_progressed();
         let Some((_, outcome)) = &mut self.outcome else { return };
@@ -221,7 +228,7 @@ impl Attempt {
             Some(_) => outcome.has_run(),
         };
         if supersedes {
-            // A task works on whatever becomes of the connection, so `settle` counts only from its end.
+            // A task keeps running whatever happens to the connection, so `settle` counts only from its end.
             self.closed_at = (outcome != Outcome::Deferred).then(|| self.closed_at.unwrap_or(at));
             self.outcome = Some((at, outcome));
             self.answer = answer;
@@ -259,6 +266,11 @@ impl Attempt {
         !self.dismissed && (was_left || self.result() == Some(&Outcome::NeedsInput))
     }
 
+    /// Whether the peer answered with an error or a question, which leaves no doubt about how the attempt ended.
+    pub(in crate::engine) fn has_definite_non_success(&self) -> bool {
+        matches!(self.result(), Some(Outcome::Failure(_))) || self.needs_input()
+    }
+
     pub(in crate::engine) fn leaves_doubt(&self) -> bool {
         matches!(self.result(), Some(Outcome::Unclear(_) | Outcome::Lost(_)))
     }
@@ -267,7 +279,7 @@ impl Attempt {
         self.outcome.as_ref().filter(|(_, outcome)| outcome.is_answer()).map(|(at, _)| *at)
     }
 
-    /// Whether its answer came after the caller had left. One that a fault kept back may have been in good time.
+    /// Whether its answer came after the caller had left. An answer that a fault withheld may have been in time.
     pub fn is_late(&self) -> bool {
         self.abandoned.zip(self.answered_at()).is_some_and(|((left, _), answered)| left < answered || !self.is_withheld)
     }
@@ -286,12 +298,12 @@ impl Attempt {
         }
     }
 
-    /// The time from which `settle` counts. Any later sign of life starts it again.
+    /// The time from which `settle` counts. Any later activity restarts it.
     pub(in crate::engine) fn quiet_since(&self) -> Option<Time> {
         Some(self.closed_at?.max(self.last_activity).max(self.answered_at().unwrap_or(self.last_activity)))
     }
 
-    /// Whether its effect, if it has one, must show by `time`, on the user's word about `settle`.
+    /// Whether its effect, if it has one, must be visible by `time`, according to the declared `settle`.
     pub(in crate::engine) fn has_settled_by(&self, time: Time, settle: Option<Duration>) -> bool {
         self.quiet_since().zip(settle).is_some_and(|(quiet, settle)| quiet + settle <= time)
     }

@@ -12,7 +12,7 @@ use crate::engine::Digest;
 /// How many callers one call keeps: the first, and the latest ones that were shown to be the same.
 const MAX_CALLERS: usize = 8;
 
-/// What identifies the sender of a request. Every member is a keyed hash, so a recording may hold it.
+/// What identifies the sender of a request. Every field is a keyed hash, so a recording may hold it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Caller {
@@ -160,10 +160,9 @@ mod tests {
     use super::*;
 
     /// Each character stands for a hash: credential, subject, issuer, session, context and endpoint. `-` is none.
-    fn caller(members: &str) -> Caller {
-        let member =
-            |at: usize| Some(members.as_bytes()[at]).filter(|byte| *byte != b'-').map(|byte| Digest([byte; 16]));
-        let [credential, subject, issuer, session, context, endpoint] = std::array::from_fn(member);
+    fn caller(fields: &str) -> Caller {
+        let field = |at: usize| Some(fields.as_bytes()[at]).filter(|byte| *byte != b'-').map(|byte| Digest([byte; 16]));
+        let [credential, subject, issuer, session, context, endpoint] = std::array::from_fn(field);
         Caller { credential, subject, issuer, session, context, endpoint }
     }
 

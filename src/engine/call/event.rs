@@ -40,7 +40,7 @@ pub enum Approval {
     NobodyToAsk,
 }
 
-/// Sets the engine to work on a call, with a fresh budget.
+/// Starts an engine run on a call, with a fresh budget.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunRequest {
     pub goal: Goal,
@@ -69,11 +69,11 @@ pub enum StopReason {
     Crashed,
     /// The agent that asked for it is no longer waiting.
     CallerLeft,
-    /// Whoever was only looking on has gone, and has left its task running.
+    /// An observer detached. The remote task keeps running.
     Detached,
 }
 
-/// One thing that happened to a call. Attempts are numbered from 0.
+/// One thing that happened to a call. Attempts are indexed from 0.
 #[derive(Clone, Debug)]
 pub enum CallEvent {
     RunRequested(RunRequest),
@@ -104,19 +104,19 @@ pub enum CallEvent {
     GroupClosed(GroupOutcome, Box<str>),
     Compensates(CallId),
     Faulted(FaultEvent),
-    /// An attempt begins. This is on record before its first byte leaves.
+    /// An attempt begins. This is recorded before its first byte leaves.
     Sending,
     /// An attempt by a tapped agent begins, carrying this much of the agent's own budget.
     Observed {
         budget: Option<Duration>,
     },
-    /// The input that an attempt asked for is being sent, so that attempt is out again.
+    /// The input that an attempt asked for is being sent, so that attempt is in flight again.
     Continued {
         attempt: usize,
     },
     /// The request that has just gone out brings input.
     InputSent(Round),
-    /// A guarded agent asks for the call, for the first time or again. Visits are numbered from 0.
+    /// A guarded client requests the call, for the first time or again. Its requests are indexed from 0.
     ClientRequested {
         can_reuse_result: bool,
         /// How long ago its request reached the guard.
@@ -124,7 +124,7 @@ pub enum CallEvent {
     },
     /// A cancellation came that may be this agent's, or another's that uses the same ids.
     ClientMayHaveLeft,
-    /// The latest order was given for this visit.
+    /// The latest engine run was started for this client request.
     RunStartedFor {
         request: usize,
     },
@@ -137,11 +137,11 @@ pub enum CallEvent {
         request: usize,
         response: GuardResponse,
     },
-    /// What it was told has left this process.
+    /// The response to this client request has left this process.
     Delivered {
         request: usize,
     },
-    /// Its story goes on in another session.
+    /// Another session has taken the call over.
     Moved,
     Progressed {
         attempt: usize,
@@ -166,12 +166,12 @@ pub enum CallEvent {
     /// It waits for a person to log in, or no longer does.
     WaitingForLogin(bool),
     QuestionAsked(Box<Question>),
-    /// The operator has answered the question with this number.
+    /// The operator has answered the question with this index.
     QuestionAnswered {
         question: usize,
         answer: RecordRef,
     },
-    /// Whoever was there to answer its questions cannot.
+    /// Nobody is available to answer the peer's questions any longer.
     Unattended,
     /// The question that came in `source` got its answer, or else is no longer asked.
     QuestionClosed {

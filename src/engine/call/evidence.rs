@@ -55,7 +55,7 @@ impl PagingSign {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VerifyRun {
     pub purpose: VerifyPurpose,
-    /// The read that did the looking, unless the rule could not be filled in.
+    /// The read call that made the lookup, unless the rule could not be filled in.
     pub by: Option<CallId>,
     /// What was looked for. A baseline serves only the checks that share this.
     pub lookup: Digest,
@@ -66,12 +66,12 @@ pub struct VerifyRun {
     pub rival: Option<CallId>,
 }
 
-/// What a look means for this call.
+/// What a run of the verify rule means for this call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VerifyVerdict {
     Baseline,
     Failed,
-    /// Nothing of this call's was there when the look began.
+    /// Nothing of this call's was there when the lookup began.
     Absent,
     /// At least this many of its effects were there; if `exact`, no more.
     Found {
@@ -88,7 +88,7 @@ pub enum VerifyVerdict {
     Unexplained,
 }
 
-/// A look, with what was known when it was taken.
+/// A run of the verify rule, with what was known at the time.
 #[derive(Clone, Debug)]
 pub struct VerifyRecord {
     pub run: VerifyRun,
@@ -100,12 +100,12 @@ pub struct VerifyRecord {
     pub(in crate::engine) settle: Option<Duration>,
 }
 
-/// The operator's word on whether a call ran.
+/// The operator's statement of whether a call ran.
 #[derive(Clone, Copy, Debug)]
 pub struct Resolution {
     pub at: Time,
     pub ran: bool,
-    /// How many attempts and sightings there were when it was given.
+    /// How many attempts and verifications the call had at that time.
     pub(in crate::engine) attempts: usize,
     pub(in crate::engine) verifications: usize,
 }
@@ -127,27 +127,33 @@ impl VerifyRun {
         self.finding.matches()
     }
 
-    /// Reads a look against the count `before` the call, given how many attempts `may_have_run`.
+    /// Compares the count with the count `before` the call, given how many attempts `may_have_run`.
     pub(in crate::engine) fn interpret(&self, unique: bool, before: Option<u32>, may_have_run: u32) -> VerifyVerdict {
         let Some(count) = self.count() else { return VerifyVerdict::Failed };
-        let exact = matches!(self.finding, EffectCount::Effects(_));
-        let found = |effects: u32| VerifyVerdict::Found { effects: if exact { effects } else { 1 }, exact };
-        if let (EffectCount::Partial { sign, .. }, VerifyPurpose::Check) = (&self.finding, self.purpose)
+        if self.purpose == VerifyPurpose::Baseline {
+            return VerifyVerdict::Baseline;
+        }
+        if let EffectCount::Partial { sign, .. } = self.finding
             && count <= before.unwrap_or(0)
         {
-            return VerifyVerdict::Incomplete(*sign);
+            return VerifyVerdict::Incomplete(sign);
         }
-        match (self.purpose, before, self.rival) {
-            (VerifyPurpose::Baseline, ..) => VerifyVerdict::Baseline,
-            (_, None | Some(0), _) if count == 0 => VerifyVerdict::Absent,
-            _ if unique => found(count),
-            (_, None, _) => VerifyVerdict::NoBaseline,
-            (_, _, Some(rival)) => VerifyVerdict::Conflict(rival),
-            (_, Some(before), None) => match count.checked_sub(before) {
-                Some(0) if exact => VerifyVerdict::Absent,
-                Some(more @ 1..) if !exact || more <= may_have_run => found(more),
-                _ => VerifyVerdict::Unexplained,
-            },
+        if count == 0 && before.unwrap_or(0) == 0 {
+            return VerifyVerdict::Absent;
+        }
+        let exact = matches!(self.finding, EffectCount::Effects(_));
+        let found = |effects: u32| VerifyVerdict::Found { effects: if exact { effects } else { 1 }, exact };
+        if unique {
+            return found(count);
+        }
+        let Some(before) = before else { return VerifyVerdict::NoBaseline };
+        if let Some(other) = self.rival {
+            return VerifyVerdict::Conflict(other);
+        }
+        match count.checked_sub(before) {
+            Some(0) if exact => VerifyVerdict::Absent,
+            Some(more @ 1..) if !exact || more <= may_have_run => found(more),
+            _ => VerifyVerdict::Unexplained,
         }
     }
 }

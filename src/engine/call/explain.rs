@@ -1,6 +1,7 @@
 //! The sentences that explain a verdict.
 
 use super::evidence::VerifyRecord;
+use super::fault;
 use crate::engine::{
     AbandonReason, Attempt, Budget, Call, CallId, Claims, Contract, ContractSource, EffectCount, KeyOrigin, Outcome,
     Rules, State, StopReason, Task, TaskPhase, Time, VerifyVerdict,
@@ -8,65 +9,142 @@ use crate::engine::{
 use crate::util::text::{duration, plural};
 
 impl Call {
-    /// One sentence on why the call is in its state, which names what that rests on.
+    /// One sentence on why the call is in its state, which names the evidence.
     pub fn explain(&self) -> String {
-        self.with_faults(self.explain_state(self.state()))
+        fault::add_to_explanation(self, Explainer { call: self }.state(self.state()))
     }
 
-    /// The same, as it would be if nobody were waiting for it.
+    /// The same sentence as it would be if nobody were waiting for the call.
     pub fn explain_idle(&self) -> String {
-        self.explain_state(self.idle_state())
+        Explainer { call: self }.state(self.idle_state())
     }
 
-    fn explain_state(&self, state: State) -> String {
+    /// What a verification showed, as a predicate: "found its effect".
+    pub fn describe_verification(&self, record: &VerifyRecord) -> String {
+        if let EffectCount::Failed(reason) = &record.run.finding {
+            return format!("failed: {reason}");
+        }
+        let matches = plural(record.run.count().unwrap_or(0) as usize, "match");
+        match record.verdict {
+            VerifyVerdict::Baseline | VerifyVerdict::Failed => format!("counted {matches} before sending"),
+            VerifyVerdict::Absent => Explainer { call: self }.absence(record).into(),
+            VerifyVerdict::Found { effects, .. } if self.rules.finds_tasks() => {
+                format!("found {} for its key", plural(effects as usize, "task"))
+            }
+            VerifyVerdict::Found { effects: 1, .. } => "found its effect".into(),
+            VerifyVerdict::Found { effects, .. } => format!("found {effects} of its effects"),
+            VerifyVerdict::Incomplete(sign) => {
+                format!("found nothing new, but its result {}; narrow the lookup, or raise its limit", sign.predicate())
+            }
+            VerifyVerdict::NoBaseline => format!("found {matches}, with no baseline to tell old from new"),
+            VerifyVerdict::Conflict(other) => format!("found {matches}, but call {other} changes the same lookup"),
+            VerifyVerdict::Unexplained => format!("found {matches}, which this call alone does not explain"),
+        }
+    }
+
+    /// The contract, where it comes from, and what it allows.
+    pub fn describe_contract(&self) -> String {
+        if self.is_group() {
+            return "none, since it sends nothing itself.".into();
+        }
+        self.rules.describe(self.contract())
+    }
+
+    /// The text to show after the key.
+    pub fn key_note(&self) -> &'static str {
+        match self.key_origin {
+            KeyOrigin::Ours => "",
+            KeyOrigin::Agents => " (the agent's own)",
+            KeyOrigin::Derived => " (derived, not sent)",
+        }
+    }
+}
+
+/// Builds the sentence for each state of a call.
+struct Explainer<'a> {
+    call: &'a Call,
+}
+
+impl Explainer<'_> {
+    fn state(&self, state: State) -> String {
+        let call = self.call;
+        if call.is_group() {
+            return self.group().into();
+        }
+        if state == State::Held && call.paused().is_some() {
+            return "It is stopped at a breakpoint, and has not been sent.".into();
+        }
+        if state == State::Running && call.paused().is_some() {
+            return call.explain_idle();
+        }
+        if state == State::Done
+            && let Some(compensated) = call.compensates()
+        {
+            return self.compensation(compensated);
+        }
+        if let Some(sentence) = self.sent_task(state) {
+            return sentence;
+        }
+        if matches!(state, State::Running | State::InDoubt | State::Failed | State::Canceled)
+            && call.awaited_attempt().is_none()
+            && let Some(task) = call.deferred_task()
+        {
+            return deferred_task(task, state);
+        }
         match state {
-            _ if self.is_group() => self.why_group(),
-            State::Held if self.paused().is_some() => "It is stopped at a breakpoint, and has not been sent.".into(),
-            State::Running if self.paused().is_some() => self.explain_idle(),
-            State::Done if let Some(undone) = self.compensates() => self.why_compensated(undone),
-            _ if let Some(why) = self.sent_task().and_then(|task| self.why_by_task(task, state)) => why,
-            State::NeedsInput => self.why_asking(),
-            State::Running | State::InDoubt | State::Failed | State::Canceled
-                if let Some(task) = self.deferred_task().filter(|_| self.awaited_attempt().is_none()) =>
-            {
-                self.why_deferred(task, state)
-            }
+            State::NeedsInput => self.needs_input(),
             State::Held => "It waits for the operator's approval, and has not been sent.".into(),
-            State::Running => self.why_running(),
-            State::Done => self.why_done(),
-            State::Failed if !self.is_write() => capitalize(&self.describe_last_outcome()) + ".",
+            State::Running => self.running(),
+            State::Done => self.done(),
+            State::Failed if !call.is_write() => capitalize(&self.last_outcome()) + ".",
             State::Failed => {
-                format!("{}, which does not mean that nothing happened.", capitalize(&self.describe_last_outcome()))
+                format!("{}, which does not mean that nothing happened.", capitalize(&self.last_outcome()))
             }
-            State::NotRun => self.why_not_run(),
-            State::InDoubt if self.has_unnamed_task() => "The peer shows that it started, but no answer gave its id, \
+            State::NotRun => self.not_run(),
+            State::InDoubt if call.has_unnamed_task() => "The peer shows that it started, but no answer gave its id, \
                 so it cannot be followed or cancelled, and how it ends is unknown."
                 .into(),
-            State::InDoubt => self.why_in_doubt(),
+            State::InDoubt => self.in_doubt(),
             State::Canceled => "The peer confirmed the cancellation, which undoes nothing.".into(),
         }
     }
 
-    fn why_by_task(&self, task: &Task, state: State) -> Option<String> {
-        let (runs, id) = (self.runs(), &task.id);
-        let is_named = self.tasks().iter().any(|task| task.attempt.is_some());
-        let is_listed = || self.verifications().iter().any(|it| matches!(it.verdict, VerifyVerdict::Found { .. }));
-        let lost = match is_named {
-            true => "Task",
-            false if is_listed() => "No answer named its task, but the peer lists one for its key; task",
-            false => "No answer named its task, but the peer has since told of one for its key; task",
-        };
-        let fate = match task.phase {
-            _ if state == State::Held => return None,
-            phase if state == State::Running && phase.is_terminal() && self.awaited_attempt().is_some() => return None,
-            TaskPhase::Working | TaskPhase::Forgotten if state == State::Done && self.is_resolved_as_run() => {
+    fn group(&self) -> &str {
+        let call = self.call;
+        match call.group_outcome() {
+            Some((_, why)) => why,
+            None if call.is_halting() => "It is being cancelled.",
+            None if call.is_held() => "A call under it waits for the operator, which costs no budget.",
+            None if call.has_active_run() => "It is under way.",
+            None => "Its process ended first; the calls under it show how far it got.",
+        }
+    }
+
+    /// The sentence for a send whose task accounts for its state.
+    fn sent_task(&self, state: State) -> Option<String> {
+        let call = self.call;
+        let task = call.sent_task()?;
+        let outcome = match state {
+            State::Held => return None,
+            State::Running if task.phase.is_terminal() && call.awaited_attempt().is_some() => return None,
+            State::Done
+                if matches!(task.phase, TaskPhase::Working | TaskPhase::Forgotten) && call.is_resolved_as_run() =>
+            {
                 "was not heard to end, and the operator says that it ran".into()
             }
-            // Another attempt was answered with a bare success.
-            phase if state == State::Done && phase != TaskPhase::Completed => return None,
-            _ => task.describe_outcome(state == State::Running),
+            // Another attempt was answered with a success that named no task.
+            State::Done if task.phase != TaskPhase::Completed => return None,
+            _ => task.describe_outcome(state),
         };
-        let basis = self.basis();
+        let subject = if call.tasks().iter().any(|task| task.attempt.is_some()) {
+            "Task"
+        } else if call.is_confirmed() {
+            "No answer named its task, but the peer lists one for its key; task"
+        } else {
+            "No answer named its task, but the peer has since told of one for its key; task"
+        };
+        let runs = call.runs();
+        let basis = call.basis();
         let more = plural((runs.max - runs.min) as usize, "other attempt");
         let others = match (runs.min, runs.max) {
             (1, 1) if basis.contract => "; your at-most-once contract makes all its attempts one".into(),
@@ -77,223 +155,233 @@ impl Call {
             (1, _) => format!("; {more} may have started one as well"),
             (min, _) => format!("; the call ran {min} times, and {more} may have started a task as well"),
         };
-        Some(format!("{lost} {id} {fate}{others}."))
+        Some(format!("{subject} {} {outcome}{others}.", task.id))
     }
 
-    fn why_deferred(&self, task: &Task, state: State) -> String {
-        let caveat = match task.phase {
-            TaskPhase::Completed => ", and its result has not been seen",
-            TaskPhase::Canceled => "; its work may have gone on regardless",
-            _ => "",
-        };
-        format!("Task {} {}{caveat}.", task.id, task.describe_outcome(state == State::Running))
-    }
-
-    fn why_asking(&self) -> String {
-        let question = self.questions().iter().find(|it| it.is_pending()).or(self.questions().last());
-        let gist = question.and_then(|it| it.summary.as_ref()).map(|gist| format!(" ({gist})")).unwrap_or_default();
+    fn needs_input(&self) -> String {
+        let questions = self.call.questions();
+        let question = questions.iter().find(|question| question.is_pending()).or(questions.last());
+        let summary = in_parentheses(question.and_then(|question| question.summary.as_deref()));
         match question {
-            Some(it) if it.closed.is_some() && self.deferred_task().is_none() => {
-                format!("The peer asked for input{gist} and there was nobody to ask, so the request was cancelled.")
+            Some(question) if question.closed.is_some() && self.call.deferred_task().is_none() => {
+                format!("The peer asked for input{summary} and there was nobody to ask, so the request was cancelled.")
             }
-            Some(it) if it.summary.is_none() && it.is_ours => {
+            Some(question) if question.summary.is_none() && question.is_ours => {
                 "The peer asks for round after round, and never ends.".into()
             }
-            Some(it) if !it.is_ours => format!("The peer asks the agent for input{gist} before it can finish."),
-            _ => format!("The peer asks for input{gist} before it can finish."),
+            Some(question) if !question.is_ours => {
+                format!("The peer asks the agent for input{summary} before it can finish.")
+            }
+            _ => format!("The peer asks for input{summary} before it can finish."),
         }
     }
 
-    fn why_running(&self) -> String {
-        let is_verifying = self.engine_run.as_ref().is_some_and(|drive| !drive.goal.may_send());
-        match (self.awaited_attempt(), self.attempts.last()) {
-            (Some(number), _) => format!("Attempt {} is out, and its answer is awaited.", number + 1),
-            _ if !self.has_active_run() => "The agent asked again, and waits for the attempt that is still out.".into(),
-            (None, None) => "It is about to be sent.".into(),
-            (None, Some(_)) if is_verifying => "Its effect is being looked for.".into(),
-            (None, Some(last)) => format!("{}, and the next step is under way.", capitalize(&last.describe_outcome())),
+    fn running(&self) -> String {
+        let call = self.call;
+        if let Some(attempt) = call.awaited_attempt() {
+            return format!("Attempt {} is out, and its answer is awaited.", attempt + 1);
+        }
+        if !call.has_active_run() {
+            return "The agent asked again, and waits for the attempt that is still out.".into();
+        }
+        let is_verifying = call.engine_run.as_ref().is_some_and(|run| !run.goal.may_send());
+        match call.attempts.last() {
+            None => "It is about to be sent.".into(),
+            Some(_) if is_verifying => "Its effect is being looked for.".into(),
+            Some(last) => format!("{}, and the next step is under way.", capitalize(&last.describe_outcome())),
         }
     }
 
-    fn why_done(&self) -> String {
-        let (runs, basis) = (self.runs(), self.basis());
-        let successes: Vec<&Attempt> = self.attempts.iter().filter(|attempt| attempt.succeeded()).collect();
-        let mut why = match successes[..] {
-            [] if (basis.operator && !basis.verification) || self.rules.finds_tasks() => {
+    fn done(&self) -> String {
+        let call = self.call;
+        let runs = call.runs();
+        let basis = call.basis();
+        let successes: Vec<&Attempt> = call.attempts.iter().filter(|attempt| attempt.succeeded()).collect();
+        let evidence = match successes[..] {
+            [] if (basis.operator && !basis.verification) || call.rules.finds_tasks() => {
                 "The operator says that it ran".into()
             }
-            [] => format!("No success came back, but your verify rule found its effect{}", self.with_tool()),
+            [] => format!("No success came back, but your verify rule found its effect{}", self.with_verify_tool()),
             [only] if only.is_late() => "It ran, but the answer came after the caller had left".into(),
-            [_] if let Some(task) = self.task().filter(|it| it.phase == TaskPhase::Completed) => {
-                format!("Task {} completed with success", task.id)
-            }
-            [_] => "The peer answered with success".into(),
+            [_] => match call.task() {
+                Some(task) if task.phase == TaskPhase::Completed => format!("Task {} completed with success", task.id),
+                _ => "The peer answered with success".into(),
+            },
             _ => format!("The peer answered with success {} times", successes.len()),
         };
-        let others = self.attempts.iter().filter(|attempt| !attempt.never_ran() && !attempt.succeeded()).count();
-        why += &match (runs.min, runs.max) {
+        let others = call.attempts.iter().filter(|attempt| !attempt.never_ran() && !attempt.succeeded()).count();
+        let count = match (runs.min, runs.max) {
             (1, 1) if basis.contract => ", and your at-most-once contract makes all its attempts one".into(),
             (1, 1) if successes.is_empty() || others == 0 => String::new(),
             (1, 1) if basis.operator => ", and the operator says that no other attempt ran".into(),
             (1, 1) => ", and your verify rule found that no other attempt ran".into(),
             (min, max) if min == max => format!(", and it ran {min} times"),
-            _ if others == 0 => ", and it may have replayed an answer for the key".into(),
-            _ => format!(", and {} may have run as well", plural((runs.max - runs.min) as usize, "other attempt")),
+            (min, max) if others > 0 => {
+                format!(", and {} may have run as well", plural((max - min) as usize, "other attempt"))
+            }
+            _ => ", and it may have replayed an answer for the key".into(),
         };
-        why + "."
+        format!("{evidence}{count}.")
     }
 
-    fn why_compensated(&self, undone: CallId) -> String {
-        let why =
-            self.sent_task().and_then(|task| self.why_by_task(task, State::Done)).unwrap_or_else(|| self.why_done());
-        let why = why.trim_end_matches('.');
-        match self.is_confirmed() && !self.rules.finds_tasks() {
-            true => format!("{why}; your verify rule confirms that it compensated call {undone}."),
-            false if self.basis().operator => format!("{why}; it was to compensate call {undone}."),
-            false => format!("{why}; that it undid call {undone} is the peer's claim, which nothing has verified."),
+    fn compensation(&self, compensated: CallId) -> String {
+        let call = self.call;
+        let sentence = self.sent_task(State::Done).unwrap_or_else(|| self.done());
+        let done = sentence.trim_end_matches('.');
+        if call.is_confirmed() && !call.rules.finds_tasks() {
+            format!("{done}; your verify rule confirms that it compensated call {compensated}.")
+        } else if call.basis().operator {
+            format!("{done}; it was to compensate call {compensated}.")
+        } else {
+            format!("{done}; that it undid call {compensated} is the peer's claim, which nothing has verified.")
         }
     }
 
-    fn why_not_run(&self) -> String {
-        let basis = self.basis();
-        let denial = self.engine_run.as_ref().and_then(|drive| drive.denial.as_ref());
-        let never_sent = match self.stop_reason() {
-            _ if basis.operator => return "The operator says that it did not run.".into(),
-            _ if basis.verification && self.rules.finds_tasks() => {
-                return "The peer lists no task for its key, and your `settle` has passed.".into();
+    fn not_run(&self) -> String {
+        let call = self.call;
+        let basis = call.basis();
+        if basis.operator {
+            return "The operator says that it did not run.".into();
+        }
+        if basis.verification && call.rules.finds_tasks() {
+            return "The peer lists no task for its key, and your `settle` has passed.".into();
+        }
+        if basis.verification {
+            return format!("Your verify rule found no effect{} after `settle` had passed.", self.with_verify_tool());
+        }
+        let reason = if let Some(reason) = self.why_sending_was_stopped() {
+            reason
+        } else if basis.server {
+            let refused = call.attempts.iter().rfind(|attempt| matches!(attempt.result(), Some(Outcome::Refused(_))));
+            let outcome = refused.map(Attempt::describe_outcome).unwrap_or_default();
+            return format!("{}, which a conforming server does before it runs anything.", capitalize(&outcome));
+        } else if !call.attempts.is_empty() {
+            self.last_outcome()
+        } else {
+            match call.stop_reason() {
+                Some(StopReason::Cancelled) => "it was cancelled first".into(),
+                Some(StopReason::Budget) => "its budget ran out first".into(),
+                _ => "its session ended first".into(),
             }
-            _ if basis.verification => {
-                return format!("Your verify rule found no effect{} after `settle` had passed.", self.with_tool());
-            }
-            Some(StopReason::Denied) => match denial {
-                Some(reason) => format!("the operator denied it ({reason})"),
-                None => "the operator denied it".into(),
-            },
-            Some(StopReason::Unapproved) => "it needs approval, and there was nobody to ask".into(),
-            Some(StopReason::CallerLeft) if self.attempts.is_empty() => "the agent stopped waiting first".into(),
-            Some(StopReason::HoldExpired) => "nobody approved it in time".into(),
-            Some(StopReason::NoKey) => "it is declared at-most-once, and the peer would read no key".into(),
-            _ if basis.server => {
-                let refused = self.attempts.iter().rfind(|a| matches!(a.result(), Some(Outcome::Refused(_))));
-                let fate = refused.map(Attempt::describe_outcome).unwrap_or_default();
-                return format!("{}, which a conforming server does before it runs anything.", capitalize(&fate));
-            }
-            _ if !self.attempts.is_empty() => self.describe_last_outcome(),
-            Some(StopReason::Cancelled) => "it was cancelled first".into(),
-            Some(StopReason::Budget) => "its budget ran out first".into(),
-            _ => "its session ended first".into(),
         };
-        format!("Nothing was sent: {never_sent}.")
+        format!("Nothing was sent: {reason}.")
     }
 
-    fn why_in_doubt(&self) -> String {
-        let is_open = |a: &&Attempt| !matches!(a.result(), Some(Outcome::Failure(_))) && !a.needs_input();
-        let open = self.possibly_run().rfind(is_open);
-        let mut fate = open.map(Attempt::describe_outcome).unwrap_or_default();
-        if self.claims.defers && open.is_some_and(|it| it.answered_at().is_none()) {
-            fate += "; a task that it started cannot be looked up, since only that answer ties one to the request";
-        }
-        let look = self.verifications().last().filter(|sighting| sighting.verdict != VerifyVerdict::Baseline);
-        let look = look.filter(|look| self.attempts.last().is_some_and(|a| a.started.steady <= look.started));
-        match look {
-            Some(look) => {
-                format!("The request was sent, then {fate}; the verification {}.", self.describe_verification(look))
+    /// The reasons for not sending that say more than any earlier attempt does.
+    fn why_sending_was_stopped(&self) -> Option<String> {
+        let call = self.call;
+        Some(match call.stop_reason()? {
+            StopReason::Denied => {
+                let denial = call.engine_run.as_ref().and_then(|run| run.denial.as_deref());
+                format!("the operator denied it{}", in_parentheses(denial))
             }
-            None if self.gaps.sending => format!("The agent asked for it, then {fate}."),
-            None => format!("The request was sent, then {fate}."),
+            StopReason::Unapproved => "it needs approval, and there was nobody to ask".into(),
+            StopReason::CallerLeft if call.attempts.is_empty() => "the agent stopped waiting first".into(),
+            StopReason::HoldExpired => "nobody approved it in time".into(),
+            StopReason::NoKey => "it is declared at-most-once, and the peer would read no key".into(),
+            _ => return None,
+        })
+    }
+
+    fn in_doubt(&self) -> String {
+        let call = self.call;
+        let unknown = call.possibly_run().rfind(|attempt| !attempt.has_definite_non_success());
+        let mut outcome = unknown.map(Attempt::describe_outcome).unwrap_or_default();
+        if call.claims.defers && unknown.is_some_and(|attempt| attempt.answered_at().is_none()) {
+            outcome += "; a task that it started cannot be looked up, since only that answer ties one to the request";
+        }
+        let check = call.verifications().last().filter(|record| {
+            let is_after_last_attempt = call.attempts.last().is_some_and(|last| last.started.steady <= record.started);
+            record.verdict != VerifyVerdict::Baseline && is_after_last_attempt
+        });
+        match check {
+            Some(record) => {
+                format!(
+                    "The request was sent, then {outcome}; the verification {}.",
+                    call.describe_verification(record)
+                )
+            }
+            None if call.gaps.sending => format!("The agent asked for it, then {outcome}."),
+            None => format!("The request was sent, then {outcome}."),
         }
     }
 
-    fn describe_last_outcome(&self) -> String {
-        self.possibly_run().next_back().or(self.attempts.last()).map(Attempt::describe_outcome).unwrap_or_default()
-    }
-
-    fn with_tool(&self) -> String {
-        self.rules.verify.as_ref().map(|proof| format!(" with {}", proof.tool)).unwrap_or_default()
-    }
-
-    /// What a look showed, as a predicate: "found its effect".
-    pub fn describe_verification(&self, sighting: &VerifyRecord) -> String {
-        let matches = plural(sighting.run.count().unwrap_or(0) as usize, "match");
-        let has_settled = |a: &Attempt| {
-            a.never_ran() || a.started.steady > sighting.started || a.has_settled_by(sighting.started, sighting.settle)
+    fn absence(&self, record: &VerifyRecord) -> &'static str {
+        let has_settled = |attempt: &Attempt| {
+            attempt.never_ran()
+                || attempt.started.steady > record.started
+                || attempt.has_settled_by(record.started, record.settle)
         };
-        match (sighting.verdict, &sighting.run.finding) {
-            (_, EffectCount::Failed(reason)) => format!("failed: {reason}"),
-            (VerifyVerdict::Baseline | VerifyVerdict::Failed, _) => format!("counted {matches} before sending"),
-            (VerifyVerdict::Absent, _) if self.attempts.iter().all(has_settled) => "found the effect absent".into(),
-            (VerifyVerdict::Absent, _) if sighting.settle.is_none() && self.rules.finds_tasks() => {
-                "found no task so far, and an empty list is no proof without `settle`".into()
-            }
-            (VerifyVerdict::Absent, _) if sighting.settle.is_none() => {
-                "reads absent so far, which proves nothing without `settle`".into()
-            }
-            (VerifyVerdict::Absent, _) => "reads absent so far".into(),
-            (VerifyVerdict::Found { effects, .. }, _) if self.rules.finds_tasks() => {
-                format!("found {} for its key", plural(effects as usize, "task"))
-            }
-            (VerifyVerdict::Found { effects: 1, .. }, _) => "found its effect".into(),
-            (VerifyVerdict::Found { effects, .. }, _) => format!("found {effects} of its effects"),
-            (VerifyVerdict::Incomplete(sign), _) => {
-                format!("found nothing new, but its result {}; narrow the lookup, or raise its limit", sign.predicate())
-            }
-            (VerifyVerdict::NoBaseline, _) => format!("found {matches}, with no baseline to tell old from new"),
-            (VerifyVerdict::Conflict(rival), _) => format!("found {matches}, but call {rival} changes the same lookup"),
-            (VerifyVerdict::Unexplained, _) => format!("found {matches}, which this call alone does not explain"),
+        if self.call.attempts.iter().all(has_settled) {
+            "found the effect absent"
+        } else if record.settle.is_some() {
+            "reads absent so far"
+        } else if self.call.rules.finds_tasks() {
+            "found no task so far, and an empty list is no proof without `settle`"
+        } else {
+            "reads absent so far, which proves nothing without `settle`"
         }
     }
 
-    /// The contract, where it comes from, and what it allows.
-    pub fn describe_contract(&self) -> String {
-        if self.is_group() {
-            return "none, since it sends nothing itself.".into();
-        }
-        self.rules.terms_of(self.contract())
+    fn last_outcome(&self) -> String {
+        let last = self.call.possibly_run().next_back().or(self.call.attempts.last());
+        last.map(Attempt::describe_outcome).unwrap_or_default()
+    }
+
+    fn with_verify_tool(&self) -> String {
+        self.call.rules.verify.as_ref().map(|spec| format!(" with {}", spec.tool)).unwrap_or_default()
     }
 }
 
-impl Call {
-    /// What to say after its key.
-    pub fn key_note(&self) -> &'static str {
-        match self.key_origin {
-            KeyOrigin::Ours => "",
-            KeyOrigin::Agents => " (the agent's own)",
-            KeyOrigin::Derived => " (derived, not sent)",
-        }
-    }
+fn deferred_task(task: &Task, state: State) -> String {
+    let caveat = match task.phase {
+        TaskPhase::Completed => ", and its result has not been seen",
+        TaskPhase::Canceled => "; its work may have gone on regardless",
+        _ => "",
+    };
+    format!("Task {} {}{caveat}.", task.id, task.describe_outcome(state))
+}
+
+fn in_parentheses(text: Option<&str>) -> String {
+    text.map(|text| format!(" ({text})")).unwrap_or_default()
 }
 
 impl Task {
-    /// What it does or did, as a predicate.
-    fn describe_outcome(&self, is_awaited: bool) -> String {
-        let said = self.status_text.as_ref().map(|says| format!(" ({says})")).unwrap_or_default();
-        match (self.phase, self.cancel_state()) {
+    /// What the task does or did, as a predicate, when its call is in this state.
+    fn describe_outcome(&self, state: State) -> String {
+        let status = in_parentheses(self.status_text.as_deref());
+        match (self.phase, &self.cancel) {
             (TaskPhase::Canceled, Some(_)) => {
                 "was canceled as requested, which the peer confirms and which undoes nothing".into()
             }
-            (TaskPhase::Canceled, None) => format!("was canceled{said}, which undoes nothing"),
+            (TaskPhase::Canceled, None) => format!("was canceled{status}, which undoes nothing"),
             (TaskPhase::Completed, Some(_)) => "completed, since the request to cancel it came too late".into(),
             (TaskPhase::Completed, None) => "completed".into(),
             (TaskPhase::Failed | TaskPhase::Rejected, _) => {
-                format!("{}{said}, which does not mean that nothing happened", self.phase.predicate())
+                format!("{}{status}, which does not mean that nothing happened", self.phase.predicate())
             }
             (TaskPhase::Forgotten, _) => "is no longer known to the peer, so how it ended is unknown".into(),
-            _ if let Some(heir) = self.continued_by => {
-                format!("was answered by call {heir}, which has the rest of its story")
-            }
-            (phase, Some(_)) => {
-                let still = if phase.is_interrupted() { phase.predicate() } else { "may still be running" };
-                match self.cancel.as_ref().and_then(|cancel| cancel.problem.as_ref()) {
-                    Some(problem) => format!("{still}, and cancelling it failed: {}", problem.text),
-                    None => format!("{still}: its cancellation is requested, and not confirmed"),
-                }
-            }
-            (TaskPhase::Working, None) if is_awaited => format!("is working{said}"),
-            (TaskPhase::Working, None) => match &self.poll_failure {
-                Some((_, cause, _)) => format!("may still be running, and asking about it failed: {}", cause.text),
-                None => "was working when it was last heard of, and nobody is waiting for it".into(),
-            },
-            (phase, None) => format!("{}{said}", phase.predicate()),
+            _ => self.describe_unfinished(state, &status),
+        }
+    }
+
+    fn describe_unfinished(&self, state: State, status: &str) -> String {
+        if let Some(later) = self.continued_by {
+            return format!("was answered by call {later}, which has the rest of its story");
+        }
+        if let Some(cancel) = &self.cancel {
+            let still = if self.phase.is_interrupted() { self.phase.predicate() } else { "may still be running" };
+            return match &cancel.problem {
+                Some(problem) => format!("{still}, and cancelling it failed: {}", problem.text),
+                None => format!("{still}: its cancellation is requested, and not confirmed"),
+            };
+        }
+        if self.phase != TaskPhase::Working || state == State::Running {
+            return format!("{}{status}", self.phase.predicate());
+        }
+        match &self.poll_failure {
+            Some((_, cause, _)) => format!("may still be running, and asking about it failed: {}", cause.text),
+            None => "was working when it was last heard of, and nobody is waiting for it".into(),
         }
     }
 }
@@ -308,10 +396,10 @@ impl Budget {
 impl Rules {
     /// The contract of a tool that makes these claims, where it comes from, and what it allows.
     pub fn describe_contract(&self, claims: Claims) -> String {
-        self.terms_of(self.contract(claims))
+        self.describe(self.contract(claims))
     }
 
-    fn terms_of(&self, (contract, source): (Contract, ContractSource)) -> String {
+    fn describe(&self, (contract, source): (Contract, ContractSource)) -> String {
         let origin = match source {
             ContractSource::Declared => "declared",
             ContractSource::Trusted => "the peer's claim, trusted",
@@ -331,7 +419,7 @@ impl Rules {
 }
 
 impl Attempt {
-    /// What became of it, as a clause: "the stream closed with no answer".
+    /// The attempt's outcome, as a clause: "the stream closed with no answer".
     pub fn describe_outcome(&self) -> String {
         let silence = |until: Time| duration(until.since(self.last_activity));
         let waited = |until: Time| duration(until.since(self.started.steady));
@@ -366,6 +454,6 @@ impl Attempt {
 }
 
 fn capitalize(clause: &str) -> String {
-    let mut letters = clause.chars();
-    letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()
+    let mut chars = clause.chars();
+    chars.next().map(|first| first.to_uppercase().chain(chars).collect()).unwrap_or_default()
 }

@@ -1,16 +1,16 @@
-//! What an injected fault did to a call: what it kept from the peer, or from the agent.
+//! What an injected fault did to a call: what it kept from the peer, or from the client.
 //!
 //! A fault changes no count by itself, since the frames say what really ran. It changes only what
-//! the agent can have seen, and so whether its next equal request is a retry.
+//! the client can have seen, and so whether the client's next equal request is a retry.
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::guard::{MIN_RETRY_GAP, MissedResult};
 use crate::engine::{AbandonReason, Call, Time};
 use crate::util::text::duration;
 
 /// The most faults kept for one call. The rest are still in the recording.
 const MAX_FAULTS: usize = 1_024;
+const INJECTED: &str = "an injected fault";
 
 /// What a fault does to one request. Copies of a call hold it, so its serialised form only ever grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,56 +18,45 @@ const MAX_FAULTS: usize = 1_024;
 pub enum FaultEffect {
     /// The request goes no further than the tap.
     Stop,
-    /// The agent never gets the answer.
+    /// The client never gets the answer.
     Loss,
-    /// The agent gets the answer late.
+    /// The client gets the answer late.
     Delay,
     /// The answer is lost, and the request is then delivered once more.
     Echo,
 }
 
-/// One thing that a fault did. `strike` ties the steps of one fault together.
+/// One step of an injected fault. `strike` is the injection's number, which ties its steps together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultEvent {
-    Struck {
-        strike: u64,
-        kind: String,
-        harm: FaultEffect,
-        target: FaultSite,
-    },
-    /// The answer has come, and is kept from the agent.
-    Withheld {
-        strike: u64,
-    },
-    /// The agent has it after all.
-    Released {
-        strike: u64,
-    },
-    /// The agent stopped waiting for it.
-    Left {
-        strike: u64,
-    },
-    /// There was no answer to strike, so the agent got whatever came.
-    Missed {
-        strike: u64,
-    },
+    /// The fault was injected.
+    Struck { strike: u64, kind: String, harm: FaultEffect, target: FaultSite },
+    /// The answer has come, and is kept from the client.
+    Withheld { strike: u64 },
+    /// The client has the answer after all.
+    Released { strike: u64 },
+    /// The client stopped waiting for the answer.
+    Left { strike: u64 },
+    /// There was no answer to intercept, so the client got whatever came.
+    Missed { strike: u64 },
 }
 
-/// Which of the agent's requests for a call a fault struck.
+/// Which of the client's requests for a call a fault was injected into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultSite {
     Attempt(usize),
+    /// The client request with this index, in front of a guard.
     Visit(usize),
-    /// One that is neither, since it never reached the guard or only brought input.
+    /// A request that is neither, since it never reached the guard or only brought input.
     Aside,
 }
 
 #[derive(Clone, Debug)]
 pub struct InjectedFault {
     pub at: Time,
-    /// As a rule spells it, such as `delay=5s`.
+    /// As written in the rule, such as `delay=5s`.
     pub kind: String,
     pub effect: FaultEffect,
     pub target: FaultSite,
@@ -77,12 +66,15 @@ pub struct InjectedFault {
 }
 
 impl InjectedFault {
-    /// The attempt that it struck, unless it struck on the agent's side of a guard.
+    /// The index of the affected attempt, unless the fault was injected on the client's side of a guard.
     pub fn attempt(&self) -> Option<usize> {
-        if let FaultSite::Attempt(attempt) = self.target { Some(attempt) } else { None }
+        match self.target {
+            FaultSite::Attempt(attempt) => Some(attempt),
+            FaultSite::Visit(_) | FaultSite::Aside => None,
+        }
     }
 
-    /// What it did, as a predicate: "kept the answer from the agent".
+    /// What the fault did, as a predicate: "kept the answer from the agent".
     pub fn describe_effect(&self) -> String {
         match (self.effect, self.withheld, self.released) {
             (FaultEffect::Stop, ..) => "stopped the request at the tap".into(),
@@ -102,115 +94,100 @@ impl InjectedFault {
         format!("{INJECTED} ({}) {}", self.kind, self.describe_effect())
     }
 
-    /// Its line in a story.
+    /// The fault's line in a call's story.
     pub fn describe(&self) -> String {
         format!("{} · {}", self.kind, self.describe_effect())
     }
 
-    /// The step that began it.
+    /// The event that began the fault.
     pub fn first_event(&self) -> FaultEvent {
         FaultEvent::Struck { strike: self.injection, kind: self.kind.clone(), harm: self.effect, target: self.target }
     }
 
-    /// Its steps, for a copy of its call. A copy that has no visits can point at none.
-    pub(in crate::engine) fn events(&self, has_visits: bool) -> impl Iterator<Item = (Time, FaultEvent)> {
+    /// The events that recreate the fault in a copy of its call.
+    pub(super) fn events(&self) -> Vec<(Time, FaultEvent)> {
         let strike = self.injection;
-        let target =
-            if matches!(self.target, FaultSite::Visit(_)) && !has_visits { FaultSite::Aside } else { self.target };
-        let struck = (self.at, InjectedFault { target, ..self.clone() }.first_event());
-        let withheld = self.withheld.map(|at| (at, FaultEvent::Withheld { strike }));
-        [struck].into_iter().chain(withheld).chain(self.released.map(|at| (at, FaultEvent::Released { strike })))
+        let mut events = vec![(self.at, self.first_event())];
+        if let Some(at) = self.withheld {
+            events.push((at, FaultEvent::Withheld { strike }));
+        }
+        if let Some(at) = self.released {
+            events.push((at, FaultEvent::Released { strike }));
+        }
+        events
     }
 }
 
 impl Call {
     pub fn faults(&self) -> &[InjectedFault] {
-        self.extras.as_ref().map_or(&[], |rest| &rest.faults)
+        self.extras.as_ref().map_or(&[], |extras| &extras.faults)
     }
 
-    /// Whether faults have stopped every request for it.
+    /// Whether faults have stopped every request for the call.
     pub fn is_stopped_by_faults(&self) -> bool {
-        let is_stop = |fault: &&InjectedFault| fault.effect == FaultEffect::Stop;
-        self.engine_run.is_none() && self.faults().iter().filter(is_stop).count() >= self.attempts.len().max(1)
+        let stopped = self.faults().iter().filter(|fault| fault.effect == FaultEffect::Stop).count();
+        self.engine_run.is_none() && stopped >= self.attempts.len().max(1)
     }
+}
 
-    pub(in crate::engine) fn apply_fault(&mut self, at: Time, step: FaultEvent) {
-        let faults = &mut self.extras.get_or_insert_default().faults;
-        let strike = match step {
-            FaultEvent::Struck { strike, kind, harm, target } if faults.len() < MAX_FAULTS => {
-                return faults.push(InjectedFault {
-                    at,
-                    kind,
-                    effect: harm,
-                    target,
-                    withheld: None,
-                    released: None,
-                    injection: strike,
-                });
+pub(super) fn apply(call: &mut Call, at: Time, event: FaultEvent) {
+    let faults = &mut call.extras.get_or_insert_default().faults;
+    let injection = match event {
+        FaultEvent::Struck { strike: injection, kind, harm: effect, target } => {
+            if faults.len() < MAX_FAULTS {
+                faults.push(InjectedFault { at, kind, effect, target, withheld: None, released: None, injection });
             }
-            FaultEvent::Struck { .. } => return,
-            FaultEvent::Withheld { strike }
-            | FaultEvent::Released { strike }
-            | FaultEvent::Left { strike }
-            | FaultEvent::Missed { strike } => strike,
-        };
-        let Some(number) = faults.iter().rposition(|fault| fault.injection == strike) else { return };
-        let fault = &mut faults[number];
-        let retried = fault.attempt().and_then(|it| self.attempts.get(it.checked_add(1)?)).map(|it| it.started.steady);
-        let attempt = fault.attempt().and_then(|attempt| self.attempts.get_mut(attempt));
-        match (step, attempt) {
-            (FaultEvent::Missed { .. }, _) => drop(faults.remove(number)),
-            (FaultEvent::Withheld { .. }, attempt) => {
-                fault.withheld = Some(at);
-                attempt.into_iter().for_each(|attempt| attempt.is_withheld = fault.effect != FaultEffect::Delay);
-            }
-            (FaultEvent::Released { .. }, Some(attempt)) => {
-                (fault.released, attempt.is_withheld) = (Some(at), false);
-                attempt.abandoned = attempt.abandoned.or(retried.map(|at| (at, AbandonReason::Retry)));
-            }
-            (FaultEvent::Released { .. }, None) => fault.released = Some(at),
-            (FaultEvent::Left { .. }, Some(attempt)) if !attempt.never_ran() => {
-                _ = attempt.abandoned.get_or_insert((at, AbandonReason::Disconnect))
-            }
-            _ => {}
+            return;
         }
-    }
-
-    /// Why an equal request would be a retry, where only a fault shows that the agent lacks the outcome.
-    pub(in crate::engine) fn missed_result_by_fault(&self, now: Time) -> Option<MissedResult> {
-        let latest = match self.client_requests().len() {
-            0 => FaultSite::Attempt(self.attempts.len().checked_sub(1)?),
-            visits => FaultSite::Visit(visits - 1),
-        };
-        let fault = self.faults().iter().rfind(|fault| fault.target == latest)?;
-        // A round of input that went out since then has an answer of its own.
-        let is_outlived = |at: Time| fault.attempt().and_then(|it| self.attempts.get(it)?.answered_at()) > Some(at);
-        let is_slow = |at: Time| self.rules.client_timeout.is_some_and(|limit| at.since(fault.at) > limit);
-        match (fault.effect, fault.released) {
-            _ if fault.withheld.is_some_and(is_outlived) => None,
-            (_, Some(at)) => is_slow(at).then_some(MissedResult::MayHaveLeft),
-            (FaultEffect::Delay, None) => (now.since(fault.at) > MIN_RETRY_GAP).then_some(MissedResult::MayHaveLeft),
-            // An earlier request may still get the outcome.
-            _ if self.client_requests().iter().filter(|visit| visit.left.is_none()).count() > 1 => {
-                Some(MissedResult::MayHaveLeft)
-            }
-            _ => Some(MissedResult::Left),
+        FaultEvent::Withheld { strike }
+        | FaultEvent::Released { strike }
+        | FaultEvent::Left { strike }
+        | FaultEvent::Missed { strike } => strike,
+    };
+    let Some(index) = faults.iter().rposition(|fault| fault.injection == injection) else { return };
+    let fault = &mut faults[index];
+    let retry = fault.attempt().and_then(|attempt| call.attempts.get(attempt.checked_add(1)?));
+    let retried_at = retry.map(|retry| retry.started.steady);
+    let attempt = fault.attempt().and_then(|attempt| call.attempts.get_mut(attempt));
+    match event {
+        FaultEvent::Struck { .. } => {}
+        FaultEvent::Missed { .. } => {
+            faults.remove(index);
         }
-    }
-
-    /// A verdict's sentence, with the latest fault that the sentence does not name already.
-    pub(in crate::engine) fn with_faults(&self, why: String) -> String {
-        let has_harmed = |fault: &&InjectedFault| fault.effect == FaultEffect::Stop || fault.withheld.is_some();
-        match self.faults().iter().rfind(has_harmed).filter(|_| !why.contains(INJECTED)) {
-            Some(fault) => format!("{}; {}.", why.trim_end_matches('.'), fault.clause()),
-            None => why,
+        FaultEvent::Withheld { .. } => {
+            fault.withheld = Some(at);
+            if let Some(attempt) = attempt {
+                attempt.is_withheld = fault.effect != FaultEffect::Delay;
+            }
+        }
+        FaultEvent::Released { .. } => {
+            fault.released = Some(at);
+            if let Some(attempt) = attempt {
+                attempt.is_withheld = false;
+                attempt.abandoned = attempt.abandoned.or(retried_at.map(|at| (at, AbandonReason::Retry)));
+            }
+        }
+        FaultEvent::Left { .. } => {
+            if let Some(attempt) = attempt.filter(|attempt| !attempt.never_ran()) {
+                attempt.abandoned.get_or_insert((at, AbandonReason::Disconnect));
+            }
         }
     }
 }
 
-const INJECTED: &str = "an injected fault";
+/// Adds the call's latest fault to the sentence that explains its verdict, unless the sentence names a fault already.
+pub(super) fn add_to_explanation(call: &Call, sentence: String) -> String {
+    let latest = call.faults().iter().rfind(|fault| fault.effect == FaultEffect::Stop || fault.withheld.is_some());
+    match latest {
+        // Recordings hold a fault's cause only as text, so the text is all that there is to test.
+        Some(fault) if !sentence.contains(INJECTED) => {
+            format!("{}; {}.", sentence.trim_end_matches('.'), fault.clause())
+        }
+        _ => sentence,
+    }
+}
 
-/// Why a request that a fault of this kind stopped was not sent.
+/// The reason to record for a request that a fault of this kind stopped.
 pub fn stopped_by_fault(kind: &str) -> String {
     format!("{INJECTED} ({kind}) stopped the request at the tap")
 }

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Call, State};
+use crate::engine::{Call, CallKind, State};
 
 /// How a scope ended. This is written to recordings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub enum GroupOutcome {
 
 impl Call {
     pub fn is_group(&self) -> bool {
-        self.target.kind == crate::engine::CallKind::Group
+        self.target.kind == CallKind::Group
     }
 
     /// How a scope ended, and a sentence on why.
@@ -38,16 +38,5 @@ impl Call {
             Some(GroupOutcome::Canceled) => State::Canceled,
             Some(GroupOutcome::Doubt) | None => State::InDoubt,
         }
-    }
-
-    pub(in crate::engine) fn why_group(&self) -> String {
-        match self.group_outcome() {
-            Some((_, why)) => why,
-            None if self.is_halting() => "It is being cancelled.",
-            None if self.is_held() => "A call under it waits for the operator, which costs no budget.",
-            None if self.has_active_run() => "It is under way.",
-            None => "Its process ended first; the calls under it show how far it got.",
-        }
-        .into()
     }
 }

@@ -1,8 +1,9 @@
-//! A call, and what can be read off it.
+//! A call's state, and what can be derived from it.
 
 pub mod apply;
 pub mod attempt;
 pub mod caller;
+pub mod client_request;
 pub mod event;
 pub mod evidence;
 pub mod explain;
@@ -10,6 +11,7 @@ pub mod fault;
 pub mod group;
 pub mod pause;
 pub mod question;
+pub mod retry;
 pub mod rules;
 pub mod runs;
 pub mod snapshot;
@@ -20,12 +22,12 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::guard::ClientRequest;
 use super::{
     AbandonReason, Approval, Attempt, CallId, Callers, Claims, Contract, ContractSource, Digest, Goal, GroupOutcome,
     InjectedFault, Key, MessageRef, Moment, Outcome, Pause, Question, RecordRef, Round, Rules, StopReason, Task,
     TaskPhase, Time, VerifyPurpose, VerifyVerdict,
 };
+use client_request::ClientRequest;
 use evidence::{Resolution, VerifyRecord};
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
@@ -91,7 +93,7 @@ pub struct TraceGaps {
     pub times: bool,
     /// Whether the request that the agent asked for ever left.
     pub sending: bool,
-    /// The frames. It has the caller's own account, in which the caller never gives up without a word.
+    /// The frames. The trace is the caller's own report, in which the caller never gives up silently.
     pub frames: bool,
 }
 
@@ -105,7 +107,7 @@ pub struct Call {
     pub key: Option<Key>,
     pub key_origin: KeyOrigin,
     pub arguments: RecordRef,
-    /// Which of the messages in that body is its request, if they came as a batch.
+    /// The index of its request among the messages in that record, if they came as a batch.
     pub batch_index: u16,
     /// Equal for calls that ask the same peer for the same thing.
     pub request: Digest,
@@ -118,15 +120,15 @@ pub struct Call {
     pub is_repeat: bool,
     /// It was made under a scope for its own sake, and not to look for its parent's effect.
     pub is_step: bool,
-    /// How many times its story has been taken over from another session.
+    /// How many times it has been taken over from another session.
     pub generation: u16,
     /// Its story goes on in another session, and this is only the start of it.
     pub is_moved: bool,
     /// Part of the id of the distributed trace that it belongs to.
     pub trace: Option<NonZeroU64>,
-    /// The engine's latest stint on it. A call that was only observed has none.
+    /// The engine's latest run on it. A call that was only observed has none.
     pub engine_run: Option<Box<EngineRun>>,
-    /// Most calls meet no trouble, and so pay one pointer for all of this.
+    /// Most calls need none of these fields, and so pay one pointer for them all.
     pub(super) extras: Option<Box<CallExtras>>,
 }
 
@@ -135,7 +137,7 @@ pub(super) struct CallExtras {
     pub verifications: Vec<VerifyRecord>,
     pub resolutions: Vec<Resolution>,
     pub notes: Vec<String>,
-    /// Those of its notes that tell of a broken protocol.
+    /// Those of its notes that report a protocol violation.
     pub violations: Vec<String>,
     pub questions: Vec<Question>,
     /// The latest input that was sent for it, and when.
@@ -151,7 +153,7 @@ pub(super) struct CallExtras {
     pub group_outcome: Option<(GroupOutcome, Box<str>)>,
 }
 
-/// The engine's work on one order.
+/// The engine's work on one [`RunRequest`](super::RunRequest).
 #[derive(Clone, Debug)]
 pub struct EngineRun {
     pub goal: Goal,
@@ -168,7 +170,7 @@ pub struct EngineRun {
     /// Someone is there to answer the peer's questions.
     pub(super) is_attended: bool,
     pub(super) is_prepared: bool,
-    /// A stop that has been asked for, and how to leave an attempt that is out.
+    /// A stop that has been asked for, and the reason for abandoning an attempt that is in flight.
     pub(super) halt: Option<(StopReason, AbandonReason)>,
     /// When the operator first asked for that.
     pub(super) cancelled: Option<Time>,
@@ -192,7 +194,12 @@ impl EngineRun {
 
     pub(super) fn end_hold(&mut self, at: Time) {
         self.waited = self.waited(at);
-        (self.held_since, self.asked_since) = (None, None);
+        self.held_since = None;
+        self.asked_since = None;
+    }
+
+    pub(super) fn begin_input_wait(&mut self, at: Time) {
+        self.asked_since.get_or_insert(at);
     }
 
     pub(super) fn end_input_wait(&mut self, at: Time) {
@@ -204,15 +211,11 @@ impl EngineRun {
 }
 
 impl Call {
-    pub fn kind(&self) -> CallKind {
-        self.target.kind
-    }
-
-    pub fn new(id: CallId, subject: Arc<CallTarget>, arguments: RecordRef, request: Digest, opened: Moment) -> Call {
+    pub fn new(id: CallId, target: Arc<CallTarget>, arguments: RecordRef, request: Digest, opened: Moment) -> Call {
         Call {
             id,
             parent: None,
-            target: subject,
+            target: target,
             callers: Callers::default(),
             key: None,
             arguments,
@@ -234,28 +237,37 @@ impl Call {
         }
     }
 
+    pub fn kind(&self) -> CallKind {
+        self.target.kind
+    }
+
+    /// Whether this is a message to an A2A or ACP peer. Each task of such a call is one run.
+    pub fn is_send(&self) -> bool {
+        self.kind() == CallKind::Send
+    }
+
     pub fn verifications(&self) -> &[VerifyRecord] {
-        self.extras.as_ref().map_or(&[], |rest| &rest.verifications)
+        self.extras.as_ref().map_or(&[], |extras| &extras.verifications)
     }
 
     pub fn resolutions(&self) -> &[Resolution] {
-        self.extras.as_ref().map_or(&[], |rest| &rest.resolutions)
+        self.extras.as_ref().map_or(&[], |extras| &extras.resolutions)
     }
 
     pub fn notes(&self) -> &[String] {
-        self.extras.as_ref().map_or(&[], |rest| &rest.notes)
+        self.extras.as_ref().map_or(&[], |extras| &extras.notes)
     }
 
     pub fn violations(&self) -> &[String] {
-        self.extras.as_ref().map_or(&[], |rest| &rest.violations)
+        self.extras.as_ref().map_or(&[], |extras| &extras.violations)
     }
 
     pub fn client_requests(&self) -> &[ClientRequest] {
-        self.extras.as_ref().map_or(&[], |rest| &rest.client_requests)
+        self.extras.as_ref().map_or(&[], |extras| &extras.client_requests)
     }
 
     pub fn tasks(&self) -> &[Task] {
-        self.extras.as_ref().map_or(&[], |rest| &rest.tasks)
+        self.extras.as_ref().map_or(&[], |extras| &extras.tasks)
     }
 
     pub fn approved(&self) -> Option<Time> {
@@ -269,14 +281,14 @@ impl Call {
 
     /// Whether a verification has found its effect.
     pub fn is_confirmed(&self) -> bool {
-        self.verifications().iter().any(|sighting| matches!(sighting.verdict, VerifyVerdict::Found { .. }))
+        self.verifications().iter().any(|record| matches!(record.verdict, VerifyVerdict::Found { .. }))
     }
 
     /// The latest baseline that was taken of `lookup`.
     pub fn baseline(&self, lookup: Digest) -> Option<&VerifyRecord> {
-        self.verifications().iter().rfind(|sighting| {
-            let look = &sighting.run;
-            look.purpose == VerifyPurpose::Baseline && look.lookup == lookup && look.count().is_some()
+        self.verifications().iter().rfind(|record| {
+            let run = &record.run;
+            run.purpose == VerifyPurpose::Baseline && run.lookup == lookup && run.count().is_some()
         })
     }
 
@@ -288,7 +300,7 @@ impl Call {
     pub fn contract(&self) -> (Contract, ContractSource) {
         match self.rules.contract(self.claims) {
             (Contract::Read, ContractSource::Declared)
-                if !self.target.is_work() || self.target.kind == crate::engine::CallKind::Fetch =>
+                if !self.target.is_work() || self.target.kind == CallKind::Fetch =>
             {
                 (Contract::Read, ContractSource::Protocol)
             }
@@ -300,13 +312,48 @@ impl Call {
         self.target.is_work() && self.rules.is_write(self.claims)
     }
 
-    /// Frees all that it holds, and leaves a shell that no list shows.
+    /// Whether this is the copy of the call that lists show and actions apply to.
+    pub fn is_present(&self) -> bool {
+        !self.is_moved
+    }
+
+    /// Whether its state has been dropped to save memory.
+    pub fn is_evicted(&self) -> bool {
+        self.is_moved && self.attempts.is_empty()
+    }
+
+    /// Records that a copy in another session has taken the call over.
+    pub fn mark_moved(&mut self) {
+        self.is_moved = true;
+    }
+
+    /// Takes the call out of every list, because its recording is gone.
+    pub fn hide(&mut self) {
+        self.is_moved = true;
+    }
+
+    /// Frees the call's state, and leaves a stub that no list shows.
     pub fn evict(&mut self) {
-        (self.key, self.attempts, self.engine_run, self.extras, self.is_moved) = (None, Vec::new(), None, None, true);
+        self.key = None;
+        self.attempts = Vec::new();
+        self.engine_run = None;
+        self.extras = None;
+        self.is_moved = true;
+    }
+
+    fn extras_mut(&mut self) -> &mut CallExtras {
+        self.extras.get_or_insert_default()
+    }
+
+    /// Changes the engine run, unless that has stopped.
+    fn update_run(&mut self, change: impl FnOnce(&mut EngineRun)) {
+        if let Some(run) = self.engine_run.as_deref_mut().filter(|run| run.stopped.is_none()) {
+            change(run);
+        }
     }
 
     pub fn has_active_run(&self) -> bool {
-        self.engine_run.as_ref().is_some_and(|drive| drive.stopped.is_none())
+        self.engine_run.as_ref().is_some_and(|run| run.stopped.is_none())
     }
 
     /// Whether anyone is waiting for it.
@@ -321,69 +368,78 @@ impl Call {
         self.is_active()
             || self.is_watched()
             || self.paused().is_some()
-            || self.client_requests().iter().any(|visit| visit.left.is_none() && !visit.is_delivered)
+            || self.client_requests().iter().any(|request| request.left.is_none() && !request.is_delivered)
     }
 
     /// Whether the operator has asked the engine to stop, and it has yet to.
     pub fn is_halting(&self) -> bool {
-        self.has_active_run() && self.engine_run.as_ref().is_some_and(|drive| drive.halt.is_some())
+        self.has_active_run() && self.engine_run.as_ref().is_some_and(|run| run.halt.is_some())
     }
 
     pub fn stop_reason(&self) -> Option<StopReason> {
         self.engine_run.as_ref()?.stopped.map(|(_, why)| why)
     }
 
-    /// The number of the attempt that someone is waiting for.
+    /// The index of the attempt that someone is waiting for.
     pub fn awaited_attempt(&self) -> Option<usize> {
         self.attempts.iter().rposition(Attempt::is_awaited)
     }
 
-    /// When the budget of the latest order runs out, or ran out, unless a person is waited for after `now`.
+    /// When the budget of the latest engine run runs out, or ran out, unless a person is waited for after `now`.
     pub(super) fn budget_end(&self, now: Time) -> Option<Time> {
-        let (drive, total) = self.engine_run.as_ref().zip(self.rules.budget)?;
-        let free = if self.rules.is_callers_budget { Duration::ZERO } else { drive.waited(now) };
-        Some(drive.started + total + free)
+        let (run, total) = self.engine_run.as_ref().zip(self.rules.budget)?;
+        let free = if self.rules.is_callers_budget { Duration::ZERO } else { run.waited(now) };
+        Some(run.started + total + free)
     }
 
-    /// The budget of the latest order. It stands still once the engine has stopped.
+    /// The budget of the latest engine run. It stands still once the engine has stopped.
     pub fn run_budget(&self, now: Time) -> Option<Budget> {
-        let (drive, total) = self.engine_run.as_ref().zip(self.rules.budget)?;
-        let now = drive.stopped.map_or(now, |(at, _)| at);
+        let (run, total) = self.engine_run.as_ref().zip(self.rules.budget)?;
+        let now = run.stopped.map_or(now, |(at, _)| at);
         Some(Budget { total, remaining: self.budget_end(now)?.since(now).min(total), is_assumed: false })
     }
 
-    /// The budget to show: the engine's, or else what a tapped agent gave or is assumed to have.
+    /// The budget to show: the engine's, or else what a tapped client sent or is assumed to have.
     pub fn budget(&self, now: Time) -> Option<Budget> {
-        self.run_budget(now).or_else(|| {
-            let observed =
-                self.attempts.last().map(|it| (it.started.steady, it.end().map(|(at, _)| at), it.budget_left));
-            let (from, to, given) =
-                self.client_requests().last().map(|it| (it.matched_at, it.ended(), None)).or(observed)?;
-            let total = given.or(self.rules.client_timeout)?;
-            let remaining = total.saturating_sub(to.unwrap_or(now).since(from));
-            Some(Budget { total, remaining, is_assumed: given.is_none() })
-        })
+        if let Some(budget) = self.run_budget(now) {
+            return Some(budget);
+        }
+        let (started, ended, sent_budget) = match self.client_requests().last() {
+            Some(request) => (request.matched_at, request.ended(), None),
+            None => {
+                let attempt = self.attempts.last()?;
+                (attempt.started.steady, attempt.end().map(|(at, _)| at), attempt.budget_left)
+            }
+        };
+        let total = sent_budget.or(self.rules.client_timeout)?;
+        let remaining = total.saturating_sub(ended.unwrap_or(now).since(started));
+        Some(Budget { total, remaining, is_assumed: sent_budget.is_none() })
     }
 
     /// The time from the first attempt's start to the end of the last one's wait, or of its task.
     pub fn elapsed(&self, now: Time) -> Option<Duration> {
-        if let Some(drive) = self.engine_run.as_ref().filter(|_| self.is_group()) {
-            return Some(drive.stopped.map_or(now, |(at, _)| at).since(drive.started));
+        if self.is_group()
+            && let Some(run) = &self.engine_run
+        {
+            return Some(run.stopped.map_or(now, |(at, _)| at).since(run.started));
         }
-        let (first, last) = self.attempts.first().zip(self.attempts.last()).filter(|_| !self.gaps.times)?;
-        let rested = self.task().and_then(|task| match task.phase {
+        if self.gaps.times {
+            return None;
+        }
+        let (first, last) = self.attempts.first().zip(self.attempts.last())?;
+        let task_ended = self.task().and_then(|task| match task.phase {
             TaskPhase::Working if self.is_active() || self.is_watched() => Some(now),
             TaskPhase::Working => task.last_update,
             _ => Some(task.since),
         });
         let ended = last.end().map_or(now, |(at, _)| at);
-        Some(rested.map_or(ended, |rested| rested.max(ended)).since(first.started.steady))
+        Some(task_ended.map_or(ended, |task_ended| task_ended.max(ended)).since(first.started.steady))
     }
 
-    /// The answer that stands for the call: a send's task's latest, its first success, or the latest thing said.
+    /// The call's answer: the latest message about a send's task, or the first success, or else the latest answer.
     pub fn answer(&self) -> Option<MessageRef> {
-        if let Some(piece) = self.sent_task().and_then(|task| task.chunks.last()) {
-            return Some(piece.message);
+        if let Some(chunk) = self.sent_task().and_then(|task| task.chunks.last()) {
+            return Some(chunk.message);
         }
         let success = self.attempts.iter().find(|attempt| attempt.succeeded());
         let sent = self.attempts.iter().rfind(|attempt| !matches!(attempt.result(), Some(Outcome::NotSent(_))));

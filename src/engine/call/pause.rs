@@ -1,10 +1,10 @@
-//! A call that a breakpoint has stopped, before it is sent or before its result is passed on.
+//! A call that a breakpoint has paused, before it is sent or before its result is passed on.
 
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Call, Digest, RecordRef, Time};
 
-/// Where a breakpoint stops a call. This is written to recordings.
+/// Where a breakpoint pauses a call. This is written to recordings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PausePoint {
@@ -15,58 +15,65 @@ pub enum PausePoint {
 #[derive(Clone, Debug)]
 pub struct Pause {
     pub point: PausePoint,
-    /// The filter that matched, or none where the operator was stepping.
+    /// The filter that matched, or `None` if the operator was stepping.
     pub by: Option<Box<str>>,
     pub since: Time,
     pub until: Option<Time>,
-    /// The arguments or the result that the operator put in place of its own.
+    /// The arguments or the result that the operator substituted.
     pub edit: Option<RecordRef>,
 }
 
 impl Call {
     pub fn pauses(&self) -> &[Pause] {
-        self.extras.as_ref().map_or(&[], |rest| &rest.pauses)
+        self.extras.as_ref().map_or(&[], |extras| &extras.pauses)
     }
 
-    /// Where it is stopped now.
+    /// Where the call is paused now.
     pub fn paused(&self) -> Option<PausePoint> {
         self.pauses().last().filter(|pause| pause.until.is_none()).map(|pause| pause.point)
     }
 
-    /// What the operator had passed on in place of its result. Its verdict is still the peer's.
+    /// The result that the operator substituted. The verdict still follows the peer's result.
     pub fn edited_result(&self) -> Option<RecordRef> {
         self.pauses().iter().rfind(|pause| pause.point == PausePoint::Result)?.edit
     }
 
     pub(in crate::engine) fn is_held(&self) -> bool {
-        self.engine_run.as_ref().is_some_and(|drive| drive.held_since.is_some())
+        self.engine_run.as_ref().is_some_and(|run| run.held_since.is_some())
     }
 
-    /// Whether nothing will happen to it until a person decides.
+    /// Whether nothing will happen to the call until a person decides.
     pub fn awaits_operator(&self) -> bool {
         !self.is_group() && (self.is_held() || self.paused().is_some())
     }
+}
 
-    pub(in crate::engine) fn pause(&mut self, at: Time, point: PausePoint, by: Option<Box<str>>) {
-        if self.awaits_operator() || (point == PausePoint::Call) != self.has_active_run() {
-            return;
-        }
-        self.update_run(|drive| drive.held_since = Some(at));
-        self.extras_mut().pauses.push(Pause { point, by, since: at, until: None, edit: None });
+pub(super) fn begin(call: &mut Call, at: Time, point: PausePoint, by: Option<Box<str>>) {
+    // A call pauses during its run, and a result after it.
+    if call.awaits_operator() || (point == PausePoint::Call) != call.has_active_run() {
+        return;
     }
+    call.update_run(|run| run.held_since = Some(at));
+    call.extras_mut().pauses.push(Pause { point, by, since: at, until: None, edit: None });
+}
 
-    pub(in crate::engine) fn resume(&mut self, at: Time, edit: Option<(RecordRef, Digest)>) {
-        let Some(point) = self.paused() else { return };
-        self.extras_mut().pauses.last_mut().into_iter().for_each(|pause| pause.edit = edit.map(|(body, _)| body));
-        if point == PausePoint::Call {
-            (self.arguments, self.request) = edit.unwrap_or((self.arguments, self.request));
-            self.update_run(|drive| drive.end_hold(at));
-        }
-        self.end_pause(at);
+pub(super) fn resume(call: &mut Call, at: Time, edit: Option<(RecordRef, Digest)>) {
+    let Some(point) = call.paused() else { return };
+    if let Some(pause) = call.extras_mut().pauses.last_mut() {
+        pause.edit = edit.map(|(record, _)| record);
     }
+    if point == PausePoint::Call {
+        if let Some((arguments, request)) = edit {
+            call.arguments = arguments;
+            call.request = request;
+        }
+        call.update_run(|run| run.end_hold(at));
+    }
+    end(call, at);
+}
 
-    pub(in crate::engine) fn end_pause(&mut self, at: Time) {
-        let last = self.extras.as_mut().and_then(|rest| rest.pauses.last_mut());
-        last.into_iter().for_each(|pause| _ = pause.until.get_or_insert(at));
+pub(super) fn end(call: &mut Call, at: Time) {
+    if let Some(pause) = call.extras.as_mut().and_then(|extras| extras.pauses.last_mut()) {
+        pause.until.get_or_insert(at);
     }
 }

@@ -98,10 +98,10 @@ pub struct Rules {
     /// Someone is there to answer the peer's questions, even if not to approve.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_attended: bool,
-    /// A probe sent its key in another call too, so a success may be the peer's memory of that one.
+    /// A probe sent its key in another call too, so a success may be a replay of that call's answer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_key_reused: bool,
-    /// How long a tapped agent waits before it may have given up without a word.
+    /// How long a tapped agent waits before it may have given up silently.
     #[serde(rename = "client_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
     pub client_timeout: Option<Duration>,
     /// How long a doubt blocks a guarded tool that has no declared contract.
@@ -121,7 +121,7 @@ pub struct Claims {
     pub key_argument: bool,
     /// The key travels in a request field that the peer advertises.
     pub key_field: bool,
-    /// It read no key earlier in the session, so that its word on the key allows no retry.
+    /// The tool read no key earlier in the session, so its claim to read one allows no retry.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub late_key: bool,
     /// It may answer with a task.
@@ -135,19 +135,19 @@ pub struct Claims {
 pub enum ContractSource {
     /// The user's config.
     Declared,
-    /// The peer's word, which the user chose to trust: it allows retries, and narrows no bound.
+    /// The peer's claim, which the user chose to trust: it allows retries, and narrows no bound.
     Trusted,
-    /// The peer's word, which allows nothing.
+    /// The peer's claim, which allows nothing.
     Claimed,
     /// The protocol defines the request as a read, as it does a list or a prompt.
     Protocol,
-    /// Nobody said anything.
+    /// Nothing is declared or claimed.
     Default,
 }
 
 impl Rules {
     pub fn finds_tasks(&self) -> bool {
-        self.verify.as_ref().is_some_and(|proof| proof.finds_tasks)
+        self.verify.as_ref().is_some_and(|spec| spec.finds_tasks)
     }
 
     /// Whether a recording holds its times without rounding them.

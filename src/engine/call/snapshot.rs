@@ -1,4 +1,4 @@
-//! A call's past in a form that another session can take over, when a retry reaches another tap.
+//! A call's history in a form that another session can take over, when a retry reaches another tap.
 //!
 //! These types are written to recordings, so their serialised form only ever grows.
 
@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::guard::GuardResponse;
 use crate::engine::{
-    AbandonReason, Approval, Call, CallEvent, CallId, Cause, ChunkRef, EffectCount, FaultEvent, Goal, GroupOutcome,
-    MessageRef, Moment, Outcome, RunRequest, StopReason, TaskId, TaskPhase, TaskUpdate, Time, VerifyRun,
+    AbandonReason, Approval, Call, CallEvent, CallId, Cause, ChunkRef, EffectCount, FaultEvent, FaultSite, Goal,
+    GroupOutcome, InjectedFault, MessageRef, Moment, Outcome, RunRequest, StopReason, Task, TaskId, TaskPhase,
+    TaskUpdate, Time, VerifyRun,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ enum HistoryEvent {
     Resolved { ran: bool },
     Approved {},
     Faulted(FaultEvent),
-    // The rest are only in a whole history.
+    // The rest are only in a full history.
     Began { attempt: usize, wall: i64, budget_us: Option<u64> },
     Dismissed { attempt: usize },
     Ordered { goal: Goal, approval: Approval },
@@ -77,7 +78,7 @@ impl HistoryEntry {
         Time(self.at)
     }
 
-    /// The task that it tells of, if any.
+    /// The task that the entry is about, if any.
     pub fn task(&self) -> Option<&TaskId> {
         match &self.what {
             HistoryEvent::Task { id, .. } => Some(id),
@@ -87,81 +88,40 @@ impl HistoryEntry {
 }
 
 impl Call {
-    /// Everything that its verdict depends on, by the wall clock as it stood at `now`.
+    /// Everything that the verdict depends on, dated by the wall clock as it stood at `now`.
     pub fn history(&self, now: Moment) -> Vec<HistoryEntry> {
-        let mut steps = self.steps();
-        steps.extend(self.fault_steps(false));
-        steps.sort_by_key(|(at, _)| *at);
-        steps.into_iter().map(|(at, what)| HistoryEntry { at: (now.wall - now.steady.since(at)).0, what }).collect()
+        let mut history = HistoryBuilder { call: self, events: Vec::new() };
+        history.add_attempts();
+        history.add_task_phases();
+        history.add_evidence();
+        history.add_faults();
+        let entry = |(at, mut what): (Time, HistoryEvent)| {
+            // This history has no client requests for a fault to refer to.
+            if let HistoryEvent::Faulted(FaultEvent::Struck { target: target @ FaultSite::Visit(_), .. }) = &mut what {
+                *target = FaultSite::Aside;
+            }
+            HistoryEntry { at: (now.wall - now.steady.since(at)).0, what }
+        };
+        history.into_sorted().map(entry).collect()
     }
 
-    /// The same, and all else that its story tells, for a copy that nobody goes on with. Text that a
-    /// peer or a person wrote passes through `clean`.
+    /// The history with all else that the call's story shows, for a copy that nobody continues.
+    ///
+    /// Text that a peer or a person wrote passes through `clean`.
     pub fn full_history(&self, clean: impl Fn(&str) -> String) -> Vec<HistoryEntry> {
-        // Of two steps at one instant, the one that is listed first happens first.
-        let mut steps = Vec::new();
-        steps.extend(
-            self.engine_run
-                .iter()
-                .map(|it| (it.started, HistoryEvent::Ordered { goal: it.goal, approval: it.approval })),
-        );
-        steps.extend(
-            self.client_requests()
-                .iter()
-                .map(|it| (it.matched_at, HistoryEvent::Came { may_pose: it.can_reuse_result })),
-        );
-        steps.extend(self.steps().into_iter().filter(|(_, what)| !matches!(what, HistoryEvent::Task { .. })));
-        steps.extend(self.fault_steps(true));
-        for (attempt, it) in self.attempts.iter().enumerate() {
-            let budget_us = it.budget_left.map(|left| u64::try_from(left.as_micros()).unwrap_or(u64::MAX));
-            steps.push((it.started.steady, HistoryEvent::Began { attempt, wall: it.started.wall.0, budget_us }));
-            steps.extend(it.dismissed.then_some((it.started.steady, HistoryEvent::Dismissed { attempt })));
-        }
+        let mut history = HistoryBuilder { call: self, events: Vec::new() };
+        history.add_starts();
+        history.add_attempts();
+        history.add_evidence();
+        history.add_faults();
+        history.add_attempt_details();
         for task in self.tasks() {
-            let (id, last) = (|| task.id.clone(), task.last_update.unwrap_or(task.since).max(task.since));
-            let heard =
-                || HistoryEvent::Heard { id: id(), phase: task.phase, says: task.status_text.as_deref().map(&clean) };
-            steps.push((task.named_at, HistoryEvent::Named { id: id(), attempt: task.attempt }));
-            steps.extend(task.last_update.iter().flat_map(|_| [(task.since, heard()), (last, heard())]));
-            steps.extend(task.cancel.iter().map(|it| (it.requested, HistoryEvent::TaskCancelled { id: id() })));
-            let failed = task.cancel.as_ref().and_then(|it| it.failed.zip(it.problem.as_ref()));
-            steps.extend(failed.map(|(at, it)| (at, HistoryEvent::CancelFailed { id: id(), text: clean(&it.text) })));
-            steps.extend(
-                task.poll_failure
-                    .iter()
-                    .map(|(at, it, _)| (*at, HistoryEvent::Missed { id: id(), text: clean(&it.text) })),
-            );
-            let ordered = self.engine_run.as_ref().map_or(last, |drive| drive.started.max(last));
-            steps.extend(task.is_unwanted.then(|| (ordered, HistoryEvent::Unwanted { id: id() })));
-            steps.extend(task.continued_by.map(|heir| (last, HistoryEvent::HandedOn { id: id(), heir })));
+            history.add_task(task, &clean);
         }
-        for (visit, it) in self.client_requests().iter().enumerate() {
-            steps.extend(it.started_run.then_some((it.matched_at, HistoryEvent::Served { visit })));
-            steps.extend(it.response.map(|(at, what)| (at, HistoryEvent::Told { visit, what })));
-            steps
-                .extend(it.response.filter(|_| it.is_delivered).map(|(at, _)| (at, HistoryEvent::Delivered { visit })));
-            steps.extend(it.left.map(|at| (at, HistoryEvent::Departed { visit })));
-        }
-        if let Some(drive) = &self.engine_run {
-            let released = self.approved().filter(|at| *at >= drive.started).or(drive.stopped.map(|(at, _)| at));
-            let held = drive.held_since.or(released.map(|at| at - drive.waited(at)).filter(|at| Some(*at) < released));
-            steps.extend(held.map(|at| (at, HistoryEvent::Held {})));
-            if let Some((at, why)) = drive.stopped {
-                let reason = drive.denial.as_deref().map(&clean);
-                steps.extend((why == StopReason::Denied).then_some((at, HistoryEvent::Denied { reason })));
-                steps.extend(
-                    self.group_outcome().map(|(how, text)| (at, HistoryEvent::Closed { how: *how, text: clean(text) })),
-                );
-                steps.push((at, HistoryEvent::Stopped { why }));
-            }
-        }
-        steps.extend(self.compensates().map(|call| (self.opened.steady, HistoryEvent::Compensates { call })));
-        steps.extend(self.notes().iter().map(|text| (self.opened.steady, HistoryEvent::Noted { text: clean(text) })));
-        steps.extend(
-            self.violations().iter().map(|it| (self.opened.steady, HistoryEvent::Breached { text: clean(it) })),
-        );
-        steps.sort_by_key(|(at, _)| *at);
-        let past = |(at, mut what): (Time, HistoryEvent)| {
+        history.add_client_requests();
+        history.add_run_end(&clean);
+        history.add_notes(&clean);
+        let entry = |(at, mut what): (Time, HistoryEvent)| {
             if let HistoryEvent::Ended { text, .. }
             | HistoryEvent::Looked(VerifyRun { finding: EffectCount::Failed(text), .. }) = &mut what
             {
@@ -169,114 +129,255 @@ impl Call {
             }
             HistoryEntry { at: (self.opened.wall + at.since(self.opened.steady)).0, what }
         };
-        steps.into_iter().map(past).collect()
+        history.into_sorted().map(entry).collect()
     }
 
-    fn steps(&self) -> Vec<(Time, HistoryEvent)> {
-        let mut steps: Vec<(Time, HistoryEvent)> = Vec::new();
-        for (attempt, it) in self.attempts.iter().enumerate() {
-            steps.push((it.started.steady, HistoryEvent::Sent {}));
-            steps.extend(it.has_progressed().then_some((it.last_activity, HistoryEvent::Progressed { attempt })));
-            steps.extend(it.abandoned.map(|(at, why)| (at, HistoryEvent::Left { attempt, why })));
-            steps.extend(it.cancel_requested.map(|at| (at, HistoryEvent::Cancelled { attempt })));
-            steps.extend(it.closed_at.map(|at| (at, HistoryEvent::Cut { attempt })));
-            steps.extend(it.outcome.iter().map(|(at, outcome)| {
-                let text = outcome.cause().map(|cause| cause.text.to_string()).unwrap_or_default();
-                (*at, HistoryEvent::Ended { attempt, outcome: OutcomeKind::of(outcome), text })
-            }));
-        }
-        steps.extend(self.tasks().iter().map(|task| {
-            (task.since, HistoryEvent::Task { id: task.id.clone(), attempt: task.attempt, phase: task.phase })
-        }));
-        steps.extend(self.verifications().iter().map(|it| (it.finished, HistoryEvent::Looked(it.run.clone()))));
-        steps.extend(self.resolutions().iter().map(|word| (word.at, HistoryEvent::Resolved { ran: word.ran })));
-        steps.extend(self.approved().map(|at| (at, HistoryEvent::Approved {})));
-        steps
-    }
-
-    fn fault_steps(&self, has_visits: bool) -> impl Iterator<Item = (Time, HistoryEvent)> {
-        let steps = self.faults().iter().flat_map(move |fault| fault.events(has_visits));
-        steps.map(|(at, step)| (at, HistoryEvent::Faulted(step)))
-    }
-
-    /// Takes over a history `now`. Nobody is waiting for what was still out, and whatever connection
-    /// it was on cannot be reached from here.
+    /// Takes over a history `now`.
+    ///
+    /// Nobody is waiting for an attempt that was still in flight, and its connection cannot be reached from here.
     pub fn inherit(&mut self, history: &[HistoryEntry], answer: Option<MessageRef>, now: Moment) {
-        for HistoryEntry { at, what } in history {
-            let moment = Moment { steady: now.steady - now.wall.since(Time(*at)), wall: Time(*at) };
-            let fact = match what.clone() {
-                HistoryEvent::Sent {} => CallEvent::Sending,
-                HistoryEvent::Progressed { attempt } => CallEvent::Progressed { attempt, fraction: None },
-                HistoryEvent::Left { attempt, why } => CallEvent::Abandoned { attempt, why },
-                HistoryEvent::Cancelled { attempt } => CallEvent::CancelRequested { attempt },
-                HistoryEvent::Cut { attempt } => {
-                    self.attempts.get_mut(attempt).into_iter().for_each(|it| it.closed_at = Some(moment.steady));
-                    continue;
-                }
-                HistoryEvent::Ended { attempt, outcome, text } => {
-                    let outcome = outcome.with(text);
-                    CallEvent::Concluded { attempt, answer: answer.filter(|_| outcome.is_answer()), outcome }
-                }
-                HistoryEvent::Task { id, attempt, phase } => {
-                    self.apply(moment, CallEvent::Task(id.clone(), TaskUpdate::Named { attempt }));
-                    let Some(reply) = answer else { continue };
-                    let piece = ChunkRef { message: reply, source: ChunkRef::ANSWER, is_whole: true };
-                    CallEvent::Task(id, TaskUpdate::Reported { status: Some((phase, None)), chunk: piece })
-                }
-                HistoryEvent::Looked(look) => CallEvent::Verified(look),
-                HistoryEvent::Resolved { ran } => CallEvent::Resolved { ran },
-                HistoryEvent::Approved {} => CallEvent::Approved { edit: None },
-                HistoryEvent::Faulted(step) => CallEvent::Faulted(step),
-                HistoryEvent::Began { attempt, wall, budget_us } => {
-                    if let Some(it) = self.attempts.get_mut(attempt) {
-                        (it.started.wall, it.budget_left) = (Time(wall), budget_us.map(Duration::from_micros));
-                    }
-                    continue;
-                }
-                HistoryEvent::Dismissed { attempt } => {
-                    self.attempts.get_mut(attempt).into_iter().for_each(|it| it.dismissed = true);
-                    continue;
-                }
-                HistoryEvent::Ordered { goal, approval } => {
-                    CallEvent::RunRequested(RunRequest { goal, approval, rules: self.rules.clone() })
-                }
-                HistoryEvent::Held {} => CallEvent::Held,
-                HistoryEvent::Denied { reason } => CallEvent::Denied { reason },
-                HistoryEvent::Stopped { why } => CallEvent::Stopped(why),
-                HistoryEvent::Named { id, attempt } => CallEvent::Task(id, TaskUpdate::Named { attempt }),
-                HistoryEvent::Heard { id, phase, says } => {
-                    let Some(reply) = answer else { continue };
-                    let piece = ChunkRef { message: reply, source: ChunkRef::ANSWER, is_whole: true };
-                    CallEvent::Task(
-                        id,
-                        TaskUpdate::Reported { status: Some((phase, says.map(Into::into))), chunk: piece },
-                    )
-                }
-                HistoryEvent::TaskCancelled { id } => CallEvent::Task(id, TaskUpdate::CancelRequested),
-                HistoryEvent::CancelFailed { id, text } => {
-                    CallEvent::Task(id, TaskUpdate::CancelFailed(Cause::transient(text)))
-                }
-                HistoryEvent::Missed { id, text } => {
-                    CallEvent::Task(id, TaskUpdate::PollFailed(Cause::transient(text)))
-                }
-                HistoryEvent::Unwanted { id } => CallEvent::Task(id, TaskUpdate::Unwanted),
-                HistoryEvent::HandedOn { id, heir } => CallEvent::Task(id, TaskUpdate::ContinuedBy(heir)),
-                HistoryEvent::Came { may_pose } => {
-                    CallEvent::ClientRequested { can_reuse_result: may_pose, waited: Duration::ZERO }
-                }
-                HistoryEvent::Served { visit } => CallEvent::RunStartedFor { request: visit },
-                HistoryEvent::Departed { visit } => CallEvent::ClientLeft { request: visit, aborts: false },
-                HistoryEvent::Told { visit, what } => CallEvent::Responded { request: visit, response: what },
-                HistoryEvent::Delivered { visit } => CallEvent::Delivered { request: visit },
-                HistoryEvent::Noted { text } => CallEvent::Noted(text),
-                HistoryEvent::Breached { text } => CallEvent::ProtocolViolated(text),
-                HistoryEvent::Compensates { call } => CallEvent::Compensates(call),
-                HistoryEvent::Closed { how, text } => CallEvent::GroupClosed(how, text.into()),
-            };
-            self.apply(moment, fact);
+        for entry in history {
+            let moment = Moment { steady: now.steady - now.wall.since(entry.at()), wall: entry.at() };
+            entry.what.clone().replay(self, moment, answer);
         }
         self.apply(now, CallEvent::OwnerGone);
         self.apply(now, CallEvent::Adopted);
+    }
+}
+
+/// Collects a call's history. Of two events at one instant, the one that is added first happens first.
+struct HistoryBuilder<'a> {
+    call: &'a Call,
+    events: Vec<(Time, HistoryEvent)>,
+}
+
+impl HistoryBuilder<'_> {
+    fn into_sorted(mut self) -> impl Iterator<Item = (Time, HistoryEvent)> {
+        self.events.sort_by_key(|(at, _)| *at);
+        self.events.into_iter()
+    }
+
+    fn add(&mut self, at: Time, event: HistoryEvent) {
+        self.events.push((at, event));
+    }
+
+    /// Adds the event if it has happened.
+    fn add_if_at(&mut self, at: Option<Time>, event: HistoryEvent) {
+        if let Some(at) = at {
+            self.add(at, event);
+        }
+    }
+
+    /// Adds the start of the engine run, and of each client request.
+    fn add_starts(&mut self) {
+        if let Some(run) = &self.call.engine_run {
+            self.add(run.started, HistoryEvent::Ordered { goal: run.goal, approval: run.approval });
+        }
+        for request in self.call.client_requests() {
+            self.add(request.matched_at, HistoryEvent::Came { may_pose: request.can_reuse_result });
+        }
+    }
+
+    fn add_attempts(&mut self) {
+        for (index, attempt) in self.call.attempts.iter().enumerate() {
+            self.add(attempt.started.steady, HistoryEvent::Sent {});
+            if attempt.has_progressed() {
+                self.add(attempt.last_activity, HistoryEvent::Progressed { attempt: index });
+            }
+            if let Some((at, why)) = attempt.abandoned {
+                self.add(at, HistoryEvent::Left { attempt: index, why });
+            }
+            self.add_if_at(attempt.cancel_requested, HistoryEvent::Cancelled { attempt: index });
+            self.add_if_at(attempt.closed_at, HistoryEvent::Cut { attempt: index });
+            if let Some((at, outcome)) = &attempt.outcome {
+                let text = outcome.cause().map(|cause| cause.text.to_string()).unwrap_or_default();
+                self.add(*at, HistoryEvent::Ended { attempt: index, outcome: OutcomeKind::of(outcome), text });
+            }
+        }
+    }
+
+    fn add_attempt_details(&mut self) {
+        for (index, attempt) in self.call.attempts.iter().enumerate() {
+            let Moment { steady, wall } = attempt.started;
+            let budget_us = attempt.budget_left.map(|left| u64::try_from(left.as_micros()).unwrap_or(u64::MAX));
+            self.add(steady, HistoryEvent::Began { attempt: index, wall: wall.0, budget_us });
+            if attempt.dismissed {
+                self.add(steady, HistoryEvent::Dismissed { attempt: index });
+            }
+        }
+    }
+
+    fn add_task_phases(&mut self) {
+        for task in self.call.tasks() {
+            self.add(task.since, HistoryEvent::Task { id: task.id.clone(), attempt: task.attempt, phase: task.phase });
+        }
+    }
+
+    /// Adds the verifications, the resolutions and the approval.
+    fn add_evidence(&mut self) {
+        for record in self.call.verifications() {
+            self.add(record.finished, HistoryEvent::Looked(record.run.clone()));
+        }
+        for resolution in self.call.resolutions() {
+            self.add(resolution.at, HistoryEvent::Resolved { ran: resolution.ran });
+        }
+        self.add_if_at(self.call.approved(), HistoryEvent::Approved {});
+    }
+
+    fn add_faults(&mut self) {
+        for (at, event) in self.call.faults().iter().flat_map(InjectedFault::events) {
+            self.add(at, HistoryEvent::Faulted(event));
+        }
+    }
+
+    fn add_task(&mut self, task: &Task, clean: &impl Fn(&str) -> String) {
+        let id = || task.id.clone();
+        let last_change = task.last_update.unwrap_or(task.since).max(task.since);
+        self.add(task.named_at, HistoryEvent::Named { id: id(), attempt: task.attempt });
+        if task.last_update.is_some() {
+            for at in [task.since, last_change] {
+                let says = task.status_text.as_deref().map(clean);
+                self.add(at, HistoryEvent::Heard { id: id(), phase: task.phase, says });
+            }
+        }
+        if let Some(cancel) = &task.cancel {
+            self.add(cancel.requested, HistoryEvent::TaskCancelled { id: id() });
+            if let (Some(at), Some(problem)) = (cancel.failed, &cancel.problem) {
+                self.add(at, HistoryEvent::CancelFailed { id: id(), text: clean(&problem.text) });
+            }
+        }
+        if let Some((at, cause, _)) = &task.poll_failure {
+            self.add(*at, HistoryEvent::Missed { id: id(), text: clean(&cause.text) });
+        }
+        if task.is_unwanted {
+            // The start of a run clears this flag, so the event must not come before that.
+            let at = self.call.engine_run.as_ref().map_or(last_change, |run| run.started.max(last_change));
+            self.add(at, HistoryEvent::Unwanted { id: id() });
+        }
+        if let Some(heir) = task.continued_by {
+            self.add(last_change, HistoryEvent::HandedOn { id: id(), heir });
+        }
+    }
+
+    fn add_client_requests(&mut self) {
+        for (index, request) in self.call.client_requests().iter().enumerate() {
+            if request.started_run {
+                self.add(request.matched_at, HistoryEvent::Served { visit: index });
+            }
+            if let Some((at, what)) = request.response {
+                self.add(at, HistoryEvent::Told { visit: index, what });
+                if request.is_delivered {
+                    self.add(at, HistoryEvent::Delivered { visit: index });
+                }
+            }
+            self.add_if_at(request.left, HistoryEvent::Departed { visit: index });
+        }
+    }
+
+    /// Adds the engine run's hold, and how the run stopped.
+    fn add_run_end(&mut self, clean: &impl Fn(&str) -> String) {
+        let call = self.call;
+        let Some(run) = &call.engine_run else { return };
+        let released = call.approved().filter(|at| *at >= run.started).or(run.stopped.map(|(at, _)| at));
+        let past_hold = released.map(|at| at - run.waited(at)).filter(|at| Some(*at) < released);
+        self.add_if_at(run.held_since.or(past_hold), HistoryEvent::Held {});
+        let Some((at, why)) = run.stopped else { return };
+        if why == StopReason::Denied {
+            self.add(at, HistoryEvent::Denied { reason: run.denial.as_deref().map(clean) });
+        }
+        if let Some((how, text)) = call.group_outcome() {
+            self.add(at, HistoryEvent::Closed { how: *how, text: clean(text) });
+        }
+        self.add(at, HistoryEvent::Stopped { why });
+    }
+
+    fn add_notes(&mut self, clean: &impl Fn(&str) -> String) {
+        let opened = self.call.opened.steady;
+        if let Some(call) = self.call.compensates() {
+            self.add(opened, HistoryEvent::Compensates { call });
+        }
+        for note in self.call.notes() {
+            self.add(opened, HistoryEvent::Noted { text: clean(note) });
+        }
+        for violation in self.call.violations() {
+            self.add(opened, HistoryEvent::Breached { text: clean(violation) });
+        }
+    }
+}
+
+impl HistoryEvent {
+    /// Applies the event to a call that inherits it. `answer` is the one message that was copied with the history.
+    fn replay(self, call: &mut Call, moment: Moment, answer: Option<MessageRef>) {
+        let chunk = answer.map(|message| ChunkRef { message, source: ChunkRef::ANSWER, is_whole: true });
+        let event = match self {
+            HistoryEvent::Sent {} => CallEvent::Sending,
+            HistoryEvent::Progressed { attempt } => CallEvent::Progressed { attempt, fraction: None },
+            HistoryEvent::Left { attempt, why } => CallEvent::Abandoned { attempt, why },
+            HistoryEvent::Cancelled { attempt } => CallEvent::CancelRequested { attempt },
+            HistoryEvent::Cut { attempt } => {
+                if let Some(attempt) = call.attempts.get_mut(attempt) {
+                    attempt.closed_at = Some(moment.steady);
+                }
+                return;
+            }
+            HistoryEvent::Ended { attempt, outcome, text } => {
+                let outcome = outcome.with(text);
+                let answer = if outcome.is_answer() { answer } else { None };
+                CallEvent::Concluded { attempt, outcome, answer }
+            }
+            HistoryEvent::Task { id, attempt, phase } => {
+                call.apply(moment, CallEvent::Task(id.clone(), TaskUpdate::Named { attempt }));
+                let Some(chunk) = chunk else { return };
+                CallEvent::Task(id, TaskUpdate::Reported { status: Some((phase, None)), chunk })
+            }
+            HistoryEvent::Looked(run) => CallEvent::Verified(run),
+            HistoryEvent::Resolved { ran } => CallEvent::Resolved { ran },
+            HistoryEvent::Approved {} => CallEvent::Approved { edit: None },
+            HistoryEvent::Faulted(event) => CallEvent::Faulted(event),
+            HistoryEvent::Began { attempt, wall, budget_us } => {
+                if let Some(attempt) = call.attempts.get_mut(attempt) {
+                    attempt.started.wall = Time(wall);
+                    attempt.budget_left = budget_us.map(Duration::from_micros);
+                }
+                return;
+            }
+            HistoryEvent::Dismissed { attempt } => {
+                if let Some(attempt) = call.attempts.get_mut(attempt) {
+                    attempt.dismissed = true;
+                }
+                return;
+            }
+            HistoryEvent::Ordered { goal, approval } => {
+                CallEvent::RunRequested(RunRequest { goal, approval, rules: call.rules.clone() })
+            }
+            HistoryEvent::Held {} => CallEvent::Held,
+            HistoryEvent::Denied { reason } => CallEvent::Denied { reason },
+            HistoryEvent::Stopped { why } => CallEvent::Stopped(why),
+            HistoryEvent::Named { id, attempt } => CallEvent::Task(id, TaskUpdate::Named { attempt }),
+            HistoryEvent::Heard { id, phase, says } => {
+                let Some(chunk) = chunk else { return };
+                CallEvent::Task(id, TaskUpdate::Reported { status: Some((phase, says.map(Into::into))), chunk })
+            }
+            HistoryEvent::TaskCancelled { id } => CallEvent::Task(id, TaskUpdate::CancelRequested),
+            HistoryEvent::CancelFailed { id, text } => {
+                CallEvent::Task(id, TaskUpdate::CancelFailed(Cause::transient(text)))
+            }
+            HistoryEvent::Missed { id, text } => CallEvent::Task(id, TaskUpdate::PollFailed(Cause::transient(text))),
+            HistoryEvent::Unwanted { id } => CallEvent::Task(id, TaskUpdate::Unwanted),
+            HistoryEvent::HandedOn { id, heir } => CallEvent::Task(id, TaskUpdate::ContinuedBy(heir)),
+            HistoryEvent::Came { may_pose } => {
+                CallEvent::ClientRequested { can_reuse_result: may_pose, waited: Duration::ZERO }
+            }
+            HistoryEvent::Served { visit } => CallEvent::RunStartedFor { request: visit },
+            HistoryEvent::Departed { visit } => CallEvent::ClientLeft { request: visit, aborts: false },
+            HistoryEvent::Told { visit, what } => CallEvent::Responded { request: visit, response: what },
+            HistoryEvent::Delivered { visit } => CallEvent::Delivered { request: visit },
+            HistoryEvent::Noted { text } => CallEvent::Noted(text),
+            HistoryEvent::Breached { text } => CallEvent::ProtocolViolated(text),
+            HistoryEvent::Compensates { call } => CallEvent::Compensates(call),
+            HistoryEvent::Closed { how, text } => CallEvent::GroupClosed(how, text.into()),
+        };
+        call.apply(moment, event);
     }
 }
 

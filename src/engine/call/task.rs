@@ -1,4 +1,4 @@
-//! Work that a peer goes on with after it has answered, under an id of its own choosing.
+//! Work that a peer continues after it has answered, under an id that the peer chooses.
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ impl fmt::Display for TaskId {
     }
 }
 
-/// Where a task stands. Of several tasks, the one whose phase comes first speaks for their call.
+/// A task's status. Of a call's tasks, the one whose phase is listed first decides the call's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskPhase {
@@ -42,9 +42,9 @@ pub enum TaskPhase {
     InputRequired,
     AuthRequired,
     Working,
-    /// It has given a result that looks like a success, as a failed task's may, and its status has not been heard since.
+    /// It has given a result that looks like a success, as a failed task's may, and no status has come since.
     Ended,
-    /// Its peer no longer knows it, and how it ended was never heard.
+    /// Its peer no longer knows it, and never reported how it ended.
     Forgotten,
     Failed,
     Rejected,
@@ -52,7 +52,7 @@ pub enum TaskPhase {
 }
 
 impl TaskPhase {
-    /// Whether the peer has said its last word on it.
+    /// Whether the peer has reported how the task ended.
     pub fn is_terminal(self) -> bool {
         matches!(self, TaskPhase::Completed | TaskPhase::Failed | TaskPhase::Rejected | TaskPhase::Canceled)
     }
@@ -93,7 +93,7 @@ impl TaskPhase {
     }
 }
 
-/// One thing that the peer said about a task, and where it can be read again.
+/// Refers to one message from the peer about a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChunkRef {
     pub message: MessageRef,
@@ -114,26 +114,26 @@ pub enum TaskUpdate {
         status: Option<(TaskPhase, Option<Box<str>>)>,
         chunk: ChunkRef,
     },
-    /// This was heard of it before the call had it.
+    /// A message about the task that came before the task belonged to the call.
     Recalled(ChunkRef),
-    /// The stream of its send ended with this error, which the agent's own code may have raised.
+    /// The stream of its send ended with this error, which the A2A peer's own code may have raised.
     StreamFailed(Box<str>),
-    /// Asking about it failed.
+    /// Polling the task failed.
     PollFailed(Box<Cause>),
     Forgotten,
     /// The operator wants this one task stopped.
     Unwanted,
     CancelRequested,
     CancelFailed(Box<Cause>),
-    /// Whether a tapped agent knows where it stands: it has just been told, or has lost its stream.
+    /// Whether a tapped client knows the task's status: it has just received that, or has lost its stream.
     SeenByClient(bool),
-    /// A later call has answered it, and has the rest of its story.
+    /// A later call has answered the task, and follows it from now on.
     ContinuedBy(CallId),
 }
 
 #[derive(Clone, Debug)]
 pub struct Cancellation {
-    /// When it was last requested, and how often under the latest order.
+    /// When it was last requested, and how often in the latest engine run.
     pub requested: Time,
     pub(in crate::engine) tries: usize,
     /// Why the last request was not carried out, if that is known.
@@ -160,10 +160,10 @@ pub struct Task {
     pub phase: TaskPhase,
     /// When it came to be in that phase.
     pub since: Time,
-    /// The start of the peer's latest word on its phase: its question, or why it failed.
+    /// The start of the peer's latest status message: its question, or why it failed.
     pub status_text: Option<Box<str>>,
     pub last_update: Option<Time>,
-    /// The latest failure to hear of it, and how many there have been in a row.
+    /// The latest failure to poll it, and how many there have been in a row.
     pub poll_failure: Option<(Time, Box<Cause>, usize)>,
     /// When the stream of its send ended with an error, and that error.
     pub stream_error: Option<(Time, Box<str>)>,
@@ -172,9 +172,9 @@ pub struct Task {
     pub continued_by: Option<CallId>,
     pub(in crate::engine) is_unwanted: bool,
     pub(in crate::engine) is_seen: bool,
-    /// When a tapped agent last asked after it, and was told.
+    /// When a tapped client last received its status.
     pub(in crate::engine) last_seen: Option<Time>,
-    /// A tapped agent lost its stream, and has heard nothing since.
+    /// A tapped agent lost its stream, and has received nothing since.
     pub(in crate::engine) is_dropped: bool,
 }
 
@@ -200,18 +200,21 @@ impl Task {
         }
     }
 
-    pub(in crate::engine) fn apply(&mut self, at: Time, news: TaskUpdate) {
-        match news {
+    pub(in crate::engine) fn apply(&mut self, at: Time, update: TaskUpdate) {
+        match update {
             TaskUpdate::Named { attempt } => self.attempt = self.attempt.or(attempt),
-            TaskUpdate::Reported { status, chunk: piece } => self.apply_report(at, status, piece),
-            TaskUpdate::Recalled(piece) => self.chunks.push(piece),
+            TaskUpdate::Reported { status, chunk } => self.apply_report(at, status, chunk),
+            TaskUpdate::Recalled(chunk) => self.chunks.push(chunk),
             TaskUpdate::StreamFailed(error) => self.stream_error = Some((at, error)),
             TaskUpdate::PollFailed(cause) => {
-                self.poll_failure = Some((at, cause, self.poll_failure.as_ref().map_or(1, |miss| miss.2 + 1)))
+                let in_a_row = self.poll_failure.as_ref().map_or(1, |(_, _, earlier)| earlier + 1);
+                self.poll_failure = Some((at, cause, in_a_row));
             }
             TaskUpdate::Forgotten if self.phase.is_terminal() => {}
-            TaskUpdate::Forgotten if self.phase == TaskPhase::Forgotten => self.last_update = Some(at),
-            TaskUpdate::Forgotten => (self.phase, self.since, self.last_update) = (TaskPhase::Forgotten, at, Some(at)),
+            TaskUpdate::Forgotten => {
+                self.last_update = Some(at);
+                self.set_phase(at, TaskPhase::Forgotten);
+            }
             TaskUpdate::Unwanted => self.is_unwanted = true,
             TaskUpdate::CancelRequested => {
                 let tries = self.cancel.as_ref().map_or(1, |cancel| cancel.tries + 1);
@@ -219,52 +222,70 @@ impl Task {
             }
             TaskUpdate::CancelFailed(cause) => {
                 if let Some(cancel) = &mut self.cancel {
-                    (cancel.problem, cancel.failed) = (Some(cause), Some(at));
+                    cancel.problem = Some(cause);
+                    cancel.failed = Some(at);
                 }
             }
             TaskUpdate::SeenByClient(is_seen) => {
-                (self.is_seen, self.is_dropped) = (is_seen, !is_seen);
-                self.last_seen = is_seen.then_some(at).or(self.last_seen);
+                self.is_seen = is_seen;
+                self.is_dropped = !is_seen;
+                if is_seen {
+                    self.last_seen = Some(at);
+                }
             }
-            TaskUpdate::ContinuedBy(heir) => self.continued_by = Some(heir),
+            TaskUpdate::ContinuedBy(call) => self.continued_by = Some(call),
         }
     }
 
-    fn apply_report(&mut self, at: Time, status: Option<(TaskPhase, Option<Box<str>>)>, piece: ChunkRef) {
-        (self.last_update, self.poll_failure) = (Some(at), None);
-        // A stream may lag behind the answer that told of the end.
-        let is_final = piece.is_whole && status.as_ref().is_some_and(|(phase, _)| *phase == self.phase);
+    fn set_phase(&mut self, at: Time, phase: TaskPhase) {
+        if phase != self.phase {
+            self.phase = phase;
+            self.since = at;
+        }
+    }
+
+    fn apply_report(&mut self, at: Time, status: Option<(TaskPhase, Option<Box<str>>)>, chunk: ChunkRef) {
+        self.last_update = Some(at);
+        self.poll_failure = None;
+        // A stream may lag behind the answer that reported the end.
+        let is_final = chunk.is_whole && status.as_ref().is_some_and(|(phase, _)| *phase == self.phase);
         if self.phase.is_terminal() && !is_final {
             return;
         }
-        if let Some((phase, says)) = status {
-            self.since = if phase == self.phase { self.since } else { at };
-            (self.phase, self.status_text) = (phase, says);
+        if let Some((phase, text)) = status {
+            self.set_phase(at, phase);
+            self.status_text = text;
         }
         // Of a run of polls, only the last is needed.
-        self.chunks.pop_if(|last| piece.is_whole && last.source == ChunkRef::ANSWER);
-        self.chunks.push(piece);
+        self.chunks.pop_if(|last| chunk.is_whole && last.source == ChunkRef::ANSWER);
+        self.chunks.push(chunk);
     }
 
-    /// A new order starts afresh: it asks for no cancellation unless it is told to.
+    /// A new engine run does not carry on an earlier run's cancellation.
     pub(in crate::engine) fn reset_for_new_run(&mut self) {
         self.is_unwanted = false;
-        self.cancel.iter_mut().for_each(|cancel| cancel.tries = 0);
+        if let Some(cancel) = &mut self.cancel {
+            cancel.tries = 0;
+        }
     }
 
-    /// The pieces that make up the task as it stands, with no part of it twice.
+    /// The chunks that make up the task's current state, with no part of it twice.
     ///
-    /// A stream's updates build on that stream's own opening, whatever was polled or streamed beside it.
+    /// A stream's updates build on that stream's own first snapshot, whatever was polled or streamed beside it.
     pub fn current_chunks(&self) -> Vec<ChunkRef> {
-        let (mut chain, mut rest) = (Vec::new(), &self.chunks[..]);
-        while let Some(source) = rest.last().map(|last| last.source) {
-            let whole = rest.iter().rposition(|it| it.source == source && it.is_whole);
-            let from = whole.or(rest.iter().position(|it| it.source == source)).unwrap_or(0);
-            chain.extend(rest[from..].iter().rev().filter(|it| it.source == source));
-            rest = if whole.is_some() { &[] } else { &rest[..from] };
+        let mut current = Vec::new();
+        let mut earlier = &self.chunks[..];
+        while let Some(source) = earlier.last().map(|last| last.source) {
+            let snapshot = earlier.iter().rposition(|chunk| chunk.source == source && chunk.is_whole);
+            let from = snapshot.or(earlier.iter().position(|chunk| chunk.source == source)).unwrap_or(0);
+            current.extend(earlier[from..].iter().rev().filter(|chunk| chunk.source == source));
+            if snapshot.is_some() {
+                break;
+            }
+            earlier = &earlier[..from];
         }
-        chain.reverse();
-        chain
+        current.reverse();
+        current
     }
 
     pub fn cancel_state(&self) -> Option<CancelState> {
@@ -280,9 +301,9 @@ impl Task {
         self.phase != TaskPhase::Working && self.last_seen >= Some(self.since)
     }
 
-    /// When the peer was last asked about it, or spoke of it.
+    /// When the task was last polled or reported on.
     pub(in crate::engine) fn last_contact(&self) -> Option<Time> {
-        self.last_update.max(self.poll_failure.as_ref().map(|miss| miss.0))
+        self.last_update.max(self.poll_failure.as_ref().map(|(at, ..)| *at))
     }
 }
 
@@ -292,27 +313,27 @@ impl ChunkRef {
 }
 
 impl Call {
-    /// The task that speaks for it. One that is being cancelled yields to all but those that came to nothing.
+    /// The task that decides the call's state. One that is being cancelled ranks just above those that failed.
     pub fn task(&self) -> Option<&Task> {
-        self.tasks().iter().min_by_key(|task| match task.is_unwanted && task.phase.is_open() {
-            true => (TaskPhase::Forgotten, true),
-            false => (task.phase, false),
+        self.tasks().iter().min_by_key(|task| {
+            let is_being_cancelled = task.is_unwanted && task.phase.is_open();
+            (if is_being_cancelled { TaskPhase::Forgotten } else { task.phase }, is_being_cancelled)
         })
     }
 
     /// The tasks of a send, each of which is one run. A tool call's task shows only that the work was accepted.
     pub(in crate::engine) fn sent_tasks(&self) -> &[Task] {
-        if self.rules.finds_tasks() { self.tasks() } else { &[] }
+        if self.is_send() { self.tasks() } else { &[] }
     }
 
-    /// The task that speaks for a send.
+    /// The task that decides a send's state.
     pub fn sent_task(&self) -> Option<&Task> {
-        self.task().filter(|_| self.rules.finds_tasks())
+        if self.is_send() { self.task() } else { None }
     }
 
     /// Whether it is a send, or a tool call that waits on a task.
     pub fn has_tasks(&self) -> bool {
-        self.rules.finds_tasks() || (self.deferred_task().is_some() && self.awaited_attempt().is_none())
+        self.is_send() || (self.deferred_task().is_some() && self.awaited_attempt().is_none())
     }
 
     /// The task in which a tool call's outcome is still to come.
@@ -330,12 +351,14 @@ impl Call {
     /// Whether the operator has asked for one of its tasks to be cancelled, and that has yet to succeed or fail.
     pub fn is_cancelling(&self) -> bool {
         let has_failed = |task: &Task| {
-            task.cancel.as_ref().is_some_and(|it| it.problem.is_some() && task.last_contact() > Some(it.requested))
+            task.cancel
+                .as_ref()
+                .is_some_and(|cancel| cancel.problem.is_some() && task.last_contact() > Some(cancel.requested))
         };
         self.tasks().iter().any(|task| task.is_unwanted && task.phase.is_open() && !has_failed(task))
     }
 
-    /// A task that can still be cancelled, beside the one that speaks for it.
+    /// A task that can still be cancelled, other than the one that decides the call's state.
     pub fn spare_task(&self) -> Option<&Task> {
         let lead = self.task()?;
         self.tasks().iter().rfind(|task| task.id != lead.id && task.phase.is_open())
@@ -346,22 +369,23 @@ impl Call {
         self.tasks().iter().any(|task| task.phase == TaskPhase::Working && task.is_seen)
     }
 
-    /// Whether it has a task that was working when last heard of, and that nobody has accounted for.
+    /// Whether it has a task that was working when last reported, and that nobody has accounted for.
     pub(in crate::engine) fn has_orphaned_task(&self) -> bool {
-        let is_stray = |task: &Task| task.phase == TaskPhase::Working && !task.is_seen && task.continued_by.is_none();
-        self.tasks().iter().any(is_stray) && !self.is_resolved_as_run()
+        let is_orphaned =
+            |task: &Task| task.phase == TaskPhase::Working && !task.is_seen && task.continued_by.is_none();
+        self.tasks().iter().any(is_orphaned) && !self.is_resolved_as_run()
     }
 
     /// Whether it is a send that was seen to start a task which nothing has named. That is no sign of how it ended.
     pub fn has_unnamed_task(&self) -> bool {
-        let is_unnamed = self.rules.finds_tasks() && self.tasks().is_empty();
+        let is_unnamed = self.is_send() && self.tasks().is_empty();
         is_unnamed && !self.attempts.iter().any(Attempt::succeeded) && self.runs().min > 0 && !self.is_resolved_as_run()
     }
 
     /// Whether the operator says that it ran, and nothing has been sent since.
     pub(in crate::engine) fn is_resolved_as_run(&self) -> bool {
-        self.resolutions()
-            .last()
-            .is_some_and(|word| word.ran && self.attempts[word.attempts..].iter().all(Attempt::never_ran))
+        self.resolutions().last().is_some_and(|resolution| {
+            resolution.ran && self.attempts[resolution.attempts..].iter().all(Attempt::never_ran)
+        })
     }
 }

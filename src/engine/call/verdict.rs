@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::engine::{AbandonReason, Attempt, Call, Outcome, Question, StopReason, Task, TaskPhase};
+use crate::engine::{AbandonReason, Attempt, Call, Outcome, Question, Runs, StopReason, Task, TaskPhase, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -71,7 +71,7 @@ pub enum Flag {
 }
 
 impl Flag {
-    /// Every flag, the gravest first.
+    /// Every flag, the most serious first.
     pub const ALL: [Flag; 7] = [
         Flag::Duplicate,
         Flag::MaybeDuplicate,
@@ -118,37 +118,35 @@ impl Call {
         }
     }
 
-    /// The state that it would be in if nobody were waiting for it.
+    /// The state that the call would be in if nobody were waiting for it.
     pub fn idle_state(&self) -> State {
-        let runs = self.runs();
-        let is_definite = |a: &Attempt| matches!(a.result(), Some(Outcome::Failure(_))) || a.needs_input();
-        let is_known = |attempt: &Attempt| attempt.succeeded() || is_definite(attempt);
         if self.is_group() {
-            self.group_state()
-        } else if let Some(task) = self.sent_task() {
-            let has_others =
-                !runs.is_exact() || (runs.min as usize > self.tasks().len() && self.resolutions().is_empty());
-            match task.phase.state() {
-                _ if self.attempts.iter().any(|a| a.result() == Some(&Outcome::Success)) => State::Done,
-                State::InDoubt if self.is_resolved_as_run() => State::Done,
-                // A task that came to nothing does not settle another attempt, which may have done the work.
-                State::Failed | State::Canceled if has_others && !self.possibly_run().all(is_known) => State::InDoubt,
-                state => state,
-            }
-        } else if self.has_unnamed_task() {
-            State::InDoubt
-        } else if runs.min > 0 || self.is_answered_repeat() {
-            State::Done
-        } else if runs.max == 0 {
-            State::NotRun
-        } else if let Some(task) = self.deferred_task().filter(|_| self.possibly_run().any(Attempt::is_deferred)) {
-            let is_alone = self.possibly_run().filter(|it| !is_definite(it)).count() == 1;
-            match task.phase {
+            return self.group_state();
+        }
+        let runs = self.runs();
+        if let Some(task) = self.sent_task() {
+            return state_of_send(self, task, runs);
+        }
+        if self.has_unnamed_task() {
+            return State::InDoubt;
+        }
+        if runs.min > 0 || self.is_answered_repeat() {
+            return State::Done;
+        }
+        if runs.max == 0 {
+            return State::NotRun;
+        }
+        let unknown = self.possibly_run().filter(|attempt| !attempt.has_definite_non_success()).count();
+        if let Some(task) = self.deferred_task()
+            && self.possibly_run().any(Attempt::is_deferred)
+        {
+            return match task.phase {
                 TaskPhase::InputRequired => State::NeedsInput,
-                TaskPhase::Failed | TaskPhase::Canceled if is_alone => task.phase.state(),
+                TaskPhase::Failed | TaskPhase::Canceled if unknown == 1 => task.phase.state(),
                 _ => State::InDoubt,
-            }
-        } else if !self.possibly_run().all(is_definite) {
+            };
+        }
+        if unknown > 0 {
             State::InDoubt
         } else if self.possibly_run().next_back().is_some_and(Attempt::needs_input) {
             State::NeedsInput
@@ -165,25 +163,10 @@ impl Call {
         match flag {
             Flag::Duplicate => self.is_write() && self.runs().min > 1,
             Flag::MaybeDuplicate => self.is_write() && self.runs().min <= 1 && self.runs().max > 1,
-            Flag::Orphan => {
-                let is_adrift = |a: &Attempt| a.abandoned.is_some() && a.outcome.is_none() && !a.dismissed;
-                !self.is_active()
-                    && (self.has_orphaned_task() || (self.possibly_run().any(is_adrift) && !self.runs().is_exact()))
-            }
-            Flag::OverBudget => {
-                let is_late = |a: &Attempt| {
-                    a.end().zip(a.budget_left).is_some_and(|((at, _), it)| at.since(a.started.steady) > it)
-                };
-                self.stop_reason() == Some(StopReason::Budget)
-                    || (self.engine_run.is_none() && self.attempts.iter().any(is_late))
-                    || self.attempts.iter().any(|attempt| matches!(attempt.abandoned, Some((_, AbandonReason::Budget))))
-            }
+            Flag::Orphan => is_orphan(self),
+            Flag::OverBudget => is_over_budget(self),
             Flag::LateReply => self.attempts.iter().any(Attempt::is_late),
-            Flag::Overlap => self.attempts.iter().skip(1).filter(|retry| !retry.never_ran()).any(|retry| {
-                let left = retry.started.steady;
-                let ended = |a: &Attempt| if a.is_deferred() { a.quiet_since() } else { a.answered_at() };
-                self.possibly_run().any(|a| a.started.steady < left && ended(a).is_none_or(|at| at > left))
-            }),
+            Flag::Overlap => has_overlap(self),
             Flag::Repeat => self.is_repeat && self.is_write(),
         }
     }
@@ -198,7 +181,7 @@ impl Call {
 
     /// Whether it belongs in a list of work.
     pub fn is_listed(&self) -> bool {
-        self.target.is_work() && !self.is_moved
+        self.target.is_work() && self.is_present()
     }
 
     /// Whether it counts as a call by itself. A scope does not, and a verify rule's lookups are part of
@@ -208,20 +191,65 @@ impl Call {
         self.is_listed() && !self.is_group() && is_own
     }
 
-    /// Whether it belongs in the operator's queue. A read in doubt harms nobody, so it does not.
+    /// Whether the call belongs in the operator's queue. A read in doubt harms nobody, so it does not.
     pub fn needs_attention(&self) -> bool {
-        self.is_listed()
-            && !self.is_group()
-            && self.task().is_none_or(|task| task.continued_by.is_none())
-            && match self.state() {
-                State::Held | State::NeedsInput => true,
-                _ if self.paused().is_some() => true,
-                State::InDoubt if self.is_write() => true,
-                // What it was to undo still stands, until the operator has had a word on that.
-                State::Failed | State::NotRun | State::Canceled if self.compensates().is_some() => {
-                    self.resolutions().is_empty() || self.has(Flag::Orphan)
-                }
-                _ => self.has(Flag::Orphan),
+        if !self.is_listed() || self.is_group() || self.task().is_some_and(|task| task.continued_by.is_some()) {
+            return false;
+        }
+        if self.paused().is_some() {
+            return true;
+        }
+        match self.state() {
+            State::Held | State::NeedsInput => true,
+            State::InDoubt if self.is_write() => true,
+            // The effect that it was to undo remains, until the operator resolves the call.
+            State::Failed | State::NotRun | State::Canceled if self.compensates().is_some() => {
+                self.resolutions().is_empty() || self.has(Flag::Orphan)
             }
+            _ => self.has(Flag::Orphan),
+        }
     }
+}
+
+/// The idle state of a send that has a task.
+fn state_of_send(call: &Call, task: &Task, runs: Runs) -> State {
+    if call.attempts.iter().any(|attempt| attempt.result() == Some(&Outcome::Success)) {
+        return State::Done;
+    }
+    let has_other_runs = !runs.is_exact() || (runs.min as usize > call.tasks().len() && call.resolutions().is_empty());
+    let is_known = |attempt: &Attempt| attempt.succeeded() || attempt.has_definite_non_success();
+    match task.phase.state() {
+        State::InDoubt if call.is_resolved_as_run() => State::Done,
+        // A task that failed does not settle another attempt, which may have done the work.
+        State::Failed | State::Canceled if has_other_runs && !call.possibly_run().all(is_known) => State::InDoubt,
+        state => state,
+    }
+}
+
+fn is_orphan(call: &Call) -> bool {
+    let may_be_running =
+        |attempt: &Attempt| attempt.abandoned.is_some() && attempt.outcome.is_none() && !attempt.dismissed;
+    !call.is_active()
+        && (call.has_orphaned_task() || (call.possibly_run().any(may_be_running) && !call.runs().is_exact()))
+}
+
+fn is_over_budget(call: &Call) -> bool {
+    let ended_late = |attempt: &Attempt| {
+        attempt
+            .end()
+            .zip(attempt.budget_left)
+            .is_some_and(|((at, _), budget)| at.since(attempt.started.steady) > budget)
+    };
+    call.stop_reason() == Some(StopReason::Budget)
+        || (call.engine_run.is_none() && call.attempts.iter().any(ended_late))
+        || call.attempts.iter().any(|attempt| matches!(attempt.abandoned, Some((_, AbandonReason::Budget))))
+}
+
+fn has_overlap(call: &Call) -> bool {
+    let was_running_at = |attempt: &Attempt, time: Time| {
+        let ended = if attempt.is_deferred() { attempt.quiet_since() } else { attempt.answered_at() };
+        attempt.started.steady < time && ended.is_none_or(|ended| ended > time)
+    };
+    let mut retries = call.attempts.iter().skip(1).filter(|retry| !retry.never_ran());
+    retries.any(|retry| call.possibly_run().any(|earlier| was_running_at(earlier, retry.started.steady)))
 }

@@ -19,9 +19,9 @@ pub use tasks::TaskOp;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
-/// How long to keep looking for an effect where the user has declared no `settle`.
+/// How long to keep verifying where the user has declared no `settle`.
 const DEFAULT_VERIFY_WINDOW: Duration = Duration::from_secs(2);
-/// How many failed looks to put up with once a successful one would be the last.
+/// How many failed verifications to tolerate once a successful one would be the last.
 const MAX_FAILED_VERIFICATIONS: usize = 3;
 /// A budget is carried in whole milliseconds, so less than one is none.
 const MIN_BUDGET: Duration = Duration::from_millis(1);
@@ -34,40 +34,42 @@ pub enum Command {
     Hold,
     /// Record `Approved`: the operator said yes in advance.
     Approve,
-    /// Run the verify rule within `budget`, and record `Looked`.
+    /// Run the verify rule within `budget`, and record `Verified`.
     Verify { purpose: VerifyPurpose, budget: Option<Duration> },
     /// Record `Sending` durably, then send one attempt that carries `budget`.
     Send { budget: Option<Duration> },
-    /// Record `Left`, and ask the peer to cancel the attempt unless it is to be `Kept`.
+    /// Record `Abandoned`, and ask the peer to cancel the attempt unless it is to be `Kept`.
     Abandon { attempt: usize, why: AbandonReason },
     /// Try to get other credentials, and record `Renewed`.
     Authorize,
     /// List the peer's tools again, and record `Renewed` with whether that changes the request.
     Relist,
-    /// Send the answer to the question with this number. A round carries `budget`, and is recorded as an attempt is.
+    /// Send the answer to the question with this index. A round carries `budget`, and is recorded as an attempt is.
     Reply { question: usize, budget: Option<Duration> },
-    /// Do something about the task with this number.
+    /// Do something about the task with this index.
     Task { task: usize, op: TaskOp },
     /// Ask again at this time, or as soon as a fact arrives.
     Wait { until: Option<Time> },
-    /// Record `Stopped`. Nothing follows until there is a new order.
+    /// Record `Stopped`. Nothing follows until a new run is requested.
     Stop(StopReason),
 }
 
-/// The next step for a call, or `None` if the engine has no order for it.
+/// The next step for a call, or `None` if it has no active run.
 pub fn next(call: &Call, now: Moment) -> Option<Command> {
-    let drive = call.engine_run.as_deref().filter(|drive| drive.stopped.is_none())?;
+    let run = call.engine_run.as_deref().filter(|run| run.stopped.is_none())?;
     let budget = call.run_budget(now.steady).map(|budget| budget.remaining);
-    Some(Decider { call, run: drive, now, budget }.decide())
+    Some(Decider { call, run: run, now, budget }.decide())
 }
 
 impl Call {
-    /// When a hold that began at `since` fails closed. An agent's own budget ends it too, and is all
-    /// that ends a pause at a breakpoint.
+    /// When a hold that began at `since` fails closed.
+    ///
+    /// A client's own budget ends a hold too, and is the only limit on a pause at a breakpoint.
     pub fn hold_expiry(&self, since: Time, now: Time) -> Option<Time> {
-        let spent = self.run_budget(now).filter(|_| self.rules.is_callers_budget).map(|budget| now + budget.remaining);
-        let timeout = self.rules.approval_timeout.filter(|_| self.paused().is_none());
-        timeout.map(|timeout| since + timeout).into_iter().chain(spent).min()
+        let budget = if self.rules.is_callers_budget { self.run_budget(now) } else { None };
+        let timeout = if self.paused().is_none() { self.rules.approval_timeout } else { None };
+        let expiries = [timeout.map(|timeout| since + timeout), budget.map(|budget| now + budget.remaining)];
+        expiries.into_iter().flatten().min()
     }
 }
 
@@ -118,8 +120,8 @@ impl Decider<'_> {
     fn await_attempt(&self, attempt: usize) -> Command {
         let quiet_since = self.call.attempts[attempt].last_activity.max(self.run.answered.unwrap_or_default());
         let silent_at = self.call.rules.timeout.map(|timeout| quiet_since + timeout);
-        let why = if let Some((_, leave)) = self.run.halt {
-            leave
+        let why = if let Some((_, reason)) = self.run.halt {
+            reason
         } else if self.is_budget_spent() {
             AbandonReason::Budget
         } else if silent_at.is_some_and(|at| at <= self.now.steady) {
@@ -136,20 +138,24 @@ impl Decider<'_> {
     }
 
     fn is_goal_reached(&self) -> bool {
-        let last = self.attempts().last();
-        let is_unanswered = last.is_some_and(|it| matches!(it.abandoned, Some((_, AbandonReason::Unanswered))));
-        let (last, deferral) = (last.and_then(Attempt::result), self.call.deferred_task());
-        match self.run.goal {
-            Goal::Verify => self.call.runs().is_exact(),
-            // A tool's own error is its last word, whatever the contract.
-            _ if matches!(last, Some(Outcome::Failure(_) | Outcome::NeedsInput)) || is_unanswered => true,
-            // Nothing is sent beside a task that is alive, or in place of one that has just been cancelled.
-            _ if !self.is_forced() && deferral.is_some_and(|task| task.phase.is_open()) => true,
-            _ if last == Some(&Outcome::Deferred) && deferral.is_some_and(|it| it.phase != TaskPhase::Forgotten) => {
-                true
-            }
-            _ => !self.is_forced() && (self.call.runs().min > 0 || self.call.is_answered_repeat()),
+        if self.run.goal == Goal::Verify {
+            return self.call.runs().is_exact();
         }
+        let last = self.attempts().last();
+        let is_unanswered = last.is_some_and(|last| matches!(last.abandoned, Some((_, AbandonReason::Unanswered))));
+        let outcome = last.and_then(Attempt::result);
+        // A tool's own error is final, whatever the contract.
+        if matches!(outcome, Some(Outcome::Failure(_) | Outcome::NeedsInput)) || is_unanswered {
+            return true;
+        }
+        // Nothing is sent beside a task that is open, or in place of one that has just been cancelled.
+        if let Some(task) = self.call.deferred_task() {
+            let is_from_this_run = outcome == Some(&Outcome::Deferred) && task.phase != TaskPhase::Forgotten;
+            if is_from_this_run || (task.phase.is_open() && !self.is_forced()) {
+                return true;
+            }
+        }
+        !self.is_forced() && (self.call.runs().min > 0 || self.call.is_answered_repeat())
     }
 
     /// When the next attempt is due, or why there is to be none.
@@ -179,13 +185,16 @@ impl Decider<'_> {
         matches!(last, Some(Outcome::Unclear(cause)) if cause.retryability == Retryability::WithNewList)
     }
 
-    /// How to replace what the last attempt was refused for, if another could then follow.
+    /// The command that renews what the last attempt was refused for, if another attempt could then follow.
     fn renewal(&self) -> Option<Command> {
-        match self.attempts().last()?.result()? {
-            _ if self.attempts().len() >= self.call.rules.attempts as usize => None,
-            Outcome::Refused(cause) if cause.retryability == Retryability::WithCredentials => Some(Command::Authorize),
-            Outcome::Refused(cause) if cause.retryability == Retryability::WithNewList => Some(Command::Relist),
-            _ => None,
+        if self.attempts().len() >= self.call.rules.attempts as usize {
+            return None;
+        }
+        let Outcome::Refused(cause) = self.attempts().last()?.result()? else { return None };
+        match cause.retryability {
+            Retryability::WithCredentials => Some(Command::Authorize),
+            Retryability::WithNewList => Some(Command::Relist),
+            Retryability::Never | Retryability::After(_) => None,
         }
     }
 
@@ -206,12 +215,13 @@ impl Decider<'_> {
 
     /// Goes through what has to come before an attempt, and then the attempt.
     fn send(&self) -> Command {
-        let (call, rules) = (self.call, &self.call.rules);
-        let is_clean = call.runs().max == 0;
-        let needs_baseline = rules.verify.as_ref().is_some_and(|proof| !proof.unique) && call.is_write();
+        let call = self.call;
+        let rules = &call.rules;
+        let has_not_run = call.runs().max == 0;
+        let needs_baseline = rules.verify.as_ref().is_some_and(|spec| !spec.unique) && call.is_write();
         if !self.run.is_prepared {
             Command::Prepare
-        } else if is_clean && rules.contract == Some(Contract::AtMostOnce) && !rules.is_keyed(call.claims) {
+        } else if has_not_run && rules.contract == Some(Contract::AtMostOnce) && !rules.is_keyed(call.claims) {
             Command::Stop(StopReason::NoKey)
         } else if rules.needs_approval(call.claims) && call.approved().is_none() {
             match self.run.approval {
@@ -219,7 +229,7 @@ impl Decider<'_> {
                 Approval::Granted => Command::Approve,
                 Approval::NobodyToAsk => Command::Stop(StopReason::Unapproved),
             }
-        } else if is_clean && needs_baseline && !self.verifications().iter().any(is_baseline) {
+        } else if has_not_run && needs_baseline && !self.verifications().iter().any(is_baseline) {
             // A lookup that hangs must leave something for the call itself.
             Command::Verify { purpose: VerifyPurpose::Baseline, budget: self.budget.map(|budget| budget / 2) }
         } else {
@@ -227,42 +237,48 @@ impl Decider<'_> {
         }
     }
 
-    /// The next step in looking for the effect, unless there is nothing more to learn that way.
+    /// The next step in verifying the call, unless there is nothing more to learn that way.
     fn verify(&self) -> Option<Command> {
         let call = self.call;
         if call.rules.verify.is_none() || call.runs().is_exact() {
             return None;
         }
-        let look = Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget };
-        let sent = call.possibly_run().next_back()?.started.steady;
-        let checks: Vec<&VerifyRecord> =
-            self.verifications().iter().filter(|s| !is_baseline(s) && s.started >= sent).collect();
-        let Some(last) = checks.last() else { return Some(look) };
+        let check = Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget };
+        let checks = self.checks_since(call.possibly_run().next_back()?.started.steady);
+        let Some(last) = checks.last() else { return Some(check) };
+        if matches!(last.verdict, VerifyVerdict::NoBaseline | VerifyVerdict::Conflict(_)) {
+            return None;
+        }
 
-        let quiet = call.possibly_run().map(|attempt| attempt.quiet_since().unwrap_or(self.run.started)).max()?;
-        let settled = quiet + call.rules.settle.unwrap_or(DEFAULT_VERIFY_WINDOW);
-        let late = checks.iter().filter(|check| check.started >= settled).count();
-        let due = match last.verdict {
-            VerifyVerdict::NoBaseline | VerifyVerdict::Conflict(_) => return None,
-            // One look is timed for the moment from which absence counts.
-            _ if last.started < settled => (last.finished + backoff(checks.len())).min(settled),
-            VerifyVerdict::Failed if late < MAX_FAILED_VERIFICATIONS => last.finished + backoff(late),
-            _ => return None,
+        let quiet_since = call.possibly_run().map(|attempt| attempt.quiet_since().unwrap_or(self.run.started)).max()?;
+        let settled_at = quiet_since + call.rules.settle.unwrap_or(DEFAULT_VERIFY_WINDOW);
+        let checks_after_settling = checks.iter().filter(|check| check.started >= settled_at).count();
+        let due = if last.started < settled_at {
+            // One check is timed for the moment from which absence counts.
+            (last.finished + backoff(checks.len())).min(settled_at)
+        } else if last.verdict == VerifyVerdict::Failed && checks_after_settling < MAX_FAILED_VERIFICATIONS {
+            last.finished + backoff(checks_after_settling)
+        } else {
+            return None;
         };
-        Some(match self.deadline() {
-            _ if due <= self.now.steady => look,
-            Some(deadline) if due >= deadline => Command::Stop(StopReason::Budget),
-            _ => Command::Wait { until: Some(due) },
+        Some(if due <= self.now.steady {
+            check
+        } else if self.deadline().is_some_and(|deadline| due >= deadline) {
+            Command::Stop(StopReason::Budget)
+        } else {
+            Command::Wait { until: Some(due) }
         })
     }
 
     /// A compensation's success is only the peer's claim, so its effect is looked for once.
     fn confirm_compensation(&self) -> Option<Command> {
         let call = self.call;
-        let answered = call.compensates().and(call.attempts.iter().rfind(|it| it.succeeded()))?.answered_at()?;
-        let has_looked = self.verifications().iter().any(|it| !is_baseline(it) && it.finished >= answered);
-        let may_look = call.rules.verify.is_some() && !call.rules.finds_tasks() && !self.is_budget_spent();
-        (may_look && !has_looked && !call.is_confirmed())
+        let answered =
+            call.compensates().and(call.attempts.iter().rfind(|attempt| attempt.succeeded()))?.answered_at()?;
+        let has_verified =
+            self.verifications().iter().any(|record| !is_baseline(record) && record.finished >= answered);
+        let may_verify = call.rules.verify.is_some() && !call.rules.finds_tasks() && !self.is_budget_spent();
+        (may_verify && !has_verified && !call.is_confirmed())
             .then_some(Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget })
     }
 
@@ -272,6 +288,11 @@ impl Decider<'_> {
 
     fn verifications(&self) -> &[VerifyRecord] {
         &self.call.verifications()[self.run.first_verification..]
+    }
+
+    /// This run's verifications that started at `time` or later, apart from baselines.
+    fn checks_since(&self, time: Time) -> Vec<&VerifyRecord> {
+        self.verifications().iter().filter(|record| !is_baseline(record) && record.started >= time).collect()
     }
 
     fn is_budget_spent(&self) -> bool {
@@ -291,8 +312,8 @@ impl Decider<'_> {
     }
 }
 
-fn is_baseline(sighting: &VerifyRecord) -> bool {
-    sighting.run.purpose == VerifyPurpose::Baseline
+fn is_baseline(record: &VerifyRecord) -> bool {
+    record.run.purpose == VerifyPurpose::Baseline
 }
 
 /// The longest pause after this many tries.

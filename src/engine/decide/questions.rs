@@ -17,14 +17,15 @@ impl Decider<'_> {
             return None;
         }
         let questions = self.call.questions().iter().enumerate();
-        let mut open = questions.filter(|(_, it)| it.is_ours && it.closed.is_none());
-        if let Some((question, _)) = open.clone().find(|(_, it)| self.is_ready(it)) {
+        let mut open = questions.filter(|(_, question)| question.needs_our_answer());
+        if let Some((question, _)) = open.clone().find(|(_, question)| self.is_ready(question)) {
             return Some(Command::Reply { question, budget: self.budget });
-        } else if self.call.awaits_answer() {
+        }
+        if self.call.awaits_answer() {
             return Some(Command::Wait { until: None });
         }
-        // Any other kind of question can be answered later, so it is simply left standing.
-        open.find(|(_, it)| it.via == QuestionChannel::Request)?;
+        // Any other kind of question can be answered later, so it stays open.
+        open.find(|(_, question)| question.via == QuestionChannel::Request)?;
         self.call.awaited_attempt().map(|attempt| Command::Abandon { attempt, why: AbandonReason::Unanswered })
     }
 
@@ -33,7 +34,7 @@ impl Decider<'_> {
     }
 
     fn is_ready(&self, question: &Question) -> bool {
-        let is_idle = |it: &&Question| it.summary.is_none() && it.asked >= self.run.started;
+        let is_idle = |question: &&Question| question.summary.is_none() && question.asked >= self.run.started;
         let since = match question.decided {
             Some((at, _)) => at,
             None if question.summary.is_some() => return false,
@@ -43,11 +44,11 @@ impl Decider<'_> {
         match &question.via {
             QuestionChannel::Round => self.run.goal.may_send(),
             QuestionChannel::Request => true,
-            // An answer that could not be delivered waits for the next order.
+            // An answer that could not be delivered waits for the next engine run.
             QuestionChannel::Task(id) => {
-                let missed =
+                let failure =
                     self.call.tasks().iter().find(|task| task.id == *id).and_then(|task| task.poll_failure.as_ref());
-                missed.is_none_or(|(at, ..)| *at < since.max(self.run.started))
+                failure.is_none_or(|(at, ..)| *at < since.max(self.run.started))
             }
         }
     }

@@ -20,7 +20,7 @@ use fastrand::Rng;
 
 use super::Coverage;
 use super::peer::{pick, random_duration};
-use crate::engine::tests::blank_call;
+use crate::engine::tests::blank_call_of;
 use crate::engine::{decide, *};
 use agent::{A2aPeer, Arrival};
 pub use invariants::REQUIRED_COVERAGE;
@@ -73,7 +73,7 @@ impl World {
         };
         World {
             peer: A2aPeer::new(rng.fork(), rules.settle, honours_key),
-            call: blank_call(rng.u64(..)),
+            call: blank_call_of(CallKind::Send, rng.u64(..)),
             rng,
             is_verbose,
             now: Time(0),
