@@ -7,6 +7,7 @@
 //! This module must never know a clock, a file, a socket, a random number or a protocol's name.
 //! That is what lets `sim` run it through any number of fault schedules.
 
+pub mod actions;
 mod call;
 pub mod decide;
 pub mod guard;
