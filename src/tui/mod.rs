@@ -3,48 +3,17 @@
 //! `app` holds the state, `view` draws it, and the modules of commands, such as `navigate` and `operate`, change it.
 //! A frame costs only what is visible: reading and filtering happen between frames, a slice at a time.
 
-mod advance;
+mod actions;
 mod app;
-mod background;
-mod calls;
-mod catalog;
-mod choices;
-mod chores;
-mod cursor;
 mod details;
-mod document;
-mod errands;
-mod events;
-mod fetch;
-mod files;
-mod findings;
-mod form;
-mod input;
-mod interview;
 mod keymap;
-mod launch;
-mod library;
-mod login;
-mod narrate;
-mod navigate;
-mod operate;
-mod overlay;
-mod peers;
-mod recordings;
-mod runner;
-mod stats;
-mod steer;
-mod stock;
-mod sweep;
-mod talks;
-mod tasks;
+mod overlays;
+mod screen;
+mod sessions;
 mod terminal;
 mod theme;
-mod travel;
-mod trust;
-mod view;
-mod visits;
-mod wire;
+mod views;
+mod widgets;
 mod worker;
 
 #[cfg(test)]
@@ -160,13 +129,13 @@ fn event_loop(
         // A key gets its frame before anything else gets any time.
         if std::mem::take(&mut is_urgent) {
             app.prepare_frame(Instant::now() + PREPARE_TIME);
-            screen.draw(|frame| view::draw(frame, app))?;
+            screen.draw(|frame| screen::draw(frame, app))?;
             (drawn, is_stale) = (Instant::now(), false);
         }
         let has_worked = app.advance(Instant::now() + TIME_SLICE);
         is_stale |= has_worked || (app.is_ticking() && drawn.elapsed() >= BUSY_TICK);
         if is_stale && drawn.elapsed() >= FRAME_INTERVAL {
-            screen.draw(|frame| view::draw(frame, app))?;
+            screen.draw(|frame| screen::draw(frame, app))?;
             (drawn, is_stale) = (Instant::now(), false);
         }
 

@@ -4,7 +4,7 @@ use crossterm::event::KeyCode;
 use serde_json::{Value, json};
 
 use crate::session::CallRef;
-use crate::tui::form::{Form, Purpose};
+use crate::tui::overlays::form::{Form, Purpose};
 
 fn form(arguments: Value) -> Form {
     let schema = json!({"type": "object", "required": ["order"], "properties": {

@@ -5,8 +5,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{SHOP, TestApp};
 use crate::tui::keymap::BINDINGS;
+use crate::tui::screen;
 use crate::tui::theme::{Depth, Theme};
-use crate::tui::view;
 use crate::tui::worker::Reply;
 
 #[test]
@@ -25,7 +25,7 @@ fn a_wide_letter_never_hides_the_border_of_a_popup() {
     rig.press("g j ?");
     for width in 80..84 {
         rig.resize(width, 24);
-        let cells = &rig.terminal.draw(|frame| view::draw(frame, &mut rig.app)).unwrap().buffer.content;
+        let cells = &rig.terminal.draw(|frame| screen::draw(frame, &mut rig.app)).unwrap().buffer.content;
         assert!(cells.windows(2).all(|pair| pair[0].symbol().width() < 2 || pair[1].symbol() != "│"));
     }
 }
@@ -74,7 +74,7 @@ fn a_wide_letter_that_a_popup_cuts_leaves_no_hole_in_the_background() {
     rig.press("g j ?");
     for width in 80..84 {
         rig.resize(width, 24);
-        let cells = &rig.terminal.draw(|frame| view::draw(frame, &mut rig.app)).unwrap().buffer.content;
+        let cells = &rig.terminal.draw(|frame| screen::draw(frame, &mut rig.app)).unwrap().buffer.content;
         assert!(cells.windows(2).all(|pair| pair[0].symbol().width() > 1 || pair[1].bg != Color::Reset));
     }
 }

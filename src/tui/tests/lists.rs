@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{SHOP, TestApp};
 use crate::session::CallRef;
-use crate::tui::calls::CallList;
+use crate::tui::views::call_list::CallList;
 
 fn spots(list: &CallList) -> Vec<CallRef> {
     list.rows.iter().map(|row| row.spot).collect()

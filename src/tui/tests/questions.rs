@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::snapshots::snapshot;
 use super::{LIBRARY, TestApp};
 use crate::runtime::Action;
-use crate::tui::overlay::Overlay;
+use crate::tui::overlays::Overlay;
 use crate::tui::worker::{Reply, Request};
 use crate::util::text::is_terminal_control;
 

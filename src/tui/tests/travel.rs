@@ -7,9 +7,9 @@ use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventK
 use super::snapshots::snapshot;
 use super::{COURIER, SHOP, TestApp};
 use crate::session::{Filter, Stats};
-use crate::tui::calls::CallList;
 use crate::tui::keymap::{BINDINGS, Group};
-use crate::tui::overlay::Choice;
+use crate::tui::overlays::Choice;
+use crate::tui::views::call_list::CallList;
 
 const DEMO: &str = include_str!("../../../recordings/demo.jsonl");
 

@@ -1,0 +1,112 @@
+//! Starting whole sessions from the screen: a conversation, a playbook, a probe or a compensation.
+
+use super::recordings::typed_path;
+use crate::config::playbook::Playbook;
+use crate::session::{CallRef, Severity, format_local_time};
+use crate::tui::app::{App, Effect, ViewId};
+use crate::tui::keymap::Launch;
+use crate::tui::overlays::{Choice, Dialog, DialogOption, Overlay, Picker, PromptKind};
+use crate::tui::views::agent::{ConversationRef, conversations};
+use crate::tui::worker::Request;
+use crate::tui::worker::harness::{ConversationStart, HarnessJob};
+
+impl App<'_> {
+    pub fn launch(&mut self, launch: Launch) {
+        if launch == Launch::Conversations {
+            return self.pick_conversation();
+        } else if self.refuses_in_past() {
+            return;
+        }
+        let conversation = self.agent.locator(&self.sessions.timeline).filter(|_| self.view == ViewId::Agent);
+        let question = match (launch, conversation.zip(self.agent.selected_turn())) {
+            (Launch::Playbook, _) => PromptKind::Playbook,
+            (Launch::Probe, _) => return self.open_probe(),
+            (Launch::FollowUp, Some(_)) if self.is_conversation_running() => {
+                return self.show_toast("The model is still at work. Wait, or press x to stop it.", Severity::Plain);
+            }
+            (Launch::FollowUp, Some((conversation, _))) => {
+                PromptKind::Prompt(ConversationStart::FollowUp(conversation))
+            }
+            (Launch::Fork, Some((conversation, turn))) => {
+                PromptKind::Prompt(ConversationStart::Fork(conversation, turn))
+            }
+            (Launch::FollowUp | Launch::Fork, None) => {
+                return self.show_toast("Press 6, and select a turn of a conversation first.", Severity::Plain);
+            }
+            _ => PromptKind::Prompt(ConversationStart::New),
+        };
+        self.overlays.push(Overlay::prompt(question, ""));
+    }
+
+    /// Whether the conversation in sight is still being worked on, in whichever process.
+    pub fn is_conversation_running(&self) -> bool {
+        self.running_conversation().is_some()
+    }
+
+    /// The scope that cancelling the conversation in sight has to reach.
+    pub fn running_conversation(&self) -> Option<CallRef> {
+        let ConversationRef { session: number, id } = self.agent.current()?;
+        let session = &self.sessions.timeline.sessions[number];
+        let mut scopes = session.state.calls_in_progress().filter(|(_, call)| call.is_group());
+        let (call, _) = scopes.find(|(call, _)| session.conversation_of(*call) == Some(id))?;
+        Some(CallRef { session: number as u32, call: call as u32 })
+    }
+
+    pub fn prompt_model(&mut self, opening: &ConversationStart, text: &str) -> Result<(), String> {
+        let prompt = Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+        if prompt.is_none() && !matches!(opening, ConversationStart::Fork(..)) {
+            return Err("Type what the model is to do, or press esc.".into());
+        }
+        self.request(Request::Run(HarnessJob::Converse(opening.clone(), prompt)));
+        Ok(())
+    }
+
+    /// Takes a file, and perhaps the id of a run to go on with.
+    pub fn run_playbook(&mut self, text: &str) -> Result<(), String> {
+        let words = shlex::split(text).unwrap_or_default();
+        let ([file] | [file, _]) = &words[..] else {
+            return Err("Type a playbook's file, and then the id of a run if it is to go on with one.".into());
+        };
+        let config = self.source.load().map_err(|error| error.to_string())?;
+        match Playbook::read(&typed_path(file), &config) {
+            Ok(playbook) => self.request(Request::Run(HarnessJob::Playbook(Box::new(playbook), words.get(1).cloned()))),
+            Err(error) => self.overlays.push(Overlay::notice("Nothing was sent", error.to_string())),
+        }
+        Ok(())
+    }
+
+    pub fn compensate(&mut self, spot: CallRef) {
+        let (session, call) = self.get(spot);
+        let effect = Effect::Request(Request::Run(HarnessJob::Compensate(session.locator(call))));
+        let text = "This sends the call that its playbook or its tool's rule gives for undoing it. That is a write \
+                    like any other, and is made only once.";
+        let answer = DialogOption { keys: &["y"], label: "send the compensation", is_dangerous: true, effect };
+        self.confirm("Compensate", spot, text.into(), vec![answer]);
+    }
+
+    pub fn confirm_probe(&mut self, number: usize, text: String) {
+        // This question may come up in the middle of other keys, so its answer is a key that has no other use.
+        let effect = Effect::Request(Request::Run(HarnessJob::Probe(number)));
+        let answers = vec![DialogOption {
+            keys: &["W"],
+            label: "send these writes, which nothing undoes",
+            is_dangerous: true,
+            effect,
+        }];
+        self.overlays.push(Overlay::Dialog(Dialog { title: "Probe it?".into(), text, options: answers }));
+    }
+
+    fn pick_conversation(&mut self) {
+        let entry = |thread: ConversationRef| {
+            let session = &self.sessions.timeline.sessions[thread.session];
+            let scope = session.call(thread.id)?;
+            let label =
+                format!("{}  {}", format_local_time(scope.opened.wall, "%F %T"), session.argument_summary(scope));
+            Some((label, thread.id.to_string(), Choice::Conversation(thread)))
+        };
+        match Vec::from_iter(conversations(&self.sessions.timeline).into_iter().rev().filter_map(entry)) {
+            entries if entries.is_empty() => self.show_toast("No open session holds a conversation.", Severity::Plain),
+            entries => self.overlays.push(Overlay::Picker(Picker::new("Conversations", entries.into_iter()))),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The commands that reach a peer, a recording or the config.
+
+pub mod calls;
+pub mod debugger;
+pub mod elicitation;
+pub mod files;
+pub mod findings;
+pub mod harness;
+pub mod login;
+pub mod peers;
+pub mod recordings;
+pub mod resources;
+pub mod tasks;
+pub mod trust;

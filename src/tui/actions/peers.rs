@@ -1,0 +1,121 @@
+//! Connecting to peers, and opening the form of a tool or a skill.
+
+use serde_json::Value;
+
+use crate::config::{Origin, Peer, RuleOverrides};
+use crate::protocol::a2a::SEND_NAME;
+use crate::protocol::mcp::key;
+use crate::session::{Severity, initial_message_fields, message_schema};
+use crate::tui::app::{App, ViewId};
+use crate::tui::keymap::{Command, Launch};
+use crate::tui::overlays::Overlay;
+use crate::tui::overlays::form::{Form, Purpose};
+use crate::tui::views::catalog::CatalogItem;
+use crate::tui::worker::Request;
+use crate::util::json::Object;
+
+impl App<'_> {
+    /// The peer that a name, a URL or a command line stands for, and whether it is a configured one.
+    pub fn peer_from(&self, text: &str) -> Result<(Peer, bool), String> {
+        let words = shlex::split(text)
+            .filter(|words| !words.is_empty())
+            .ok_or("Type a URL, or a command with its arguments.")?;
+        let config = self.source.load().map_err(|error| error.to_string())?;
+        let is_named = matches!(&words[..], [word] if word.contains("://") || config.find(word).is_some());
+        let peer = if is_named { config.choose(&words[0], &[]) } else { config.choose("-", &words) };
+        Ok((peer.map_err(|error| error.to_string())?, config.find(&words[0]).is_some() && is_named))
+    }
+
+    pub fn connect(&mut self, mut peer: Peer, is_configured: bool) {
+        // It must not take over the shelf, or the rules, of a configured peer.
+        if !is_configured && self.source.load().is_ok_and(|config| config.find(&peer.name).is_some()) {
+            peer.name += "-2";
+        }
+        self.show_view(ViewId::Catalog);
+        self.catalog.search("");
+        self.list_tools(peer.clone(), true);
+        let heading = self.catalog.rows.iter().position(|item| self.catalog.get(*item).0.name == peer.name);
+        self.catalog.cursor.at = heading.unwrap_or(0);
+    }
+
+    /// Lists the tools of the user's own peers. A project's peers start only when they are chosen.
+    pub fn list_own_peers(&mut self) {
+        let waiting = self.catalog.peers.iter().filter(|shelf| self.is_live && !shelf.was_requested);
+        let is_own = |peer: &Peer| matches!(peer.origin, Origin::User(_)) && !peer.is_only_rules();
+        let own: Vec<Peer> = waiting.filter_map(|it| it.peer.clone()).filter(is_own).collect();
+        own.into_iter().for_each(|peer| self.list_tools(peer, false));
+    }
+
+    pub fn list_tools(&mut self, peer: Peer, is_refresh: bool) {
+        self.catalog.add(peer.clone());
+        let shelf = self.catalog.peer_entry(&peer.name);
+        (shelf.was_requested, shelf.error) = (true, None);
+        self.request(Request::Tools { peer: Box::new(peer), is_refresh });
+    }
+
+    /// The peer on the selected shelf, as the config describes it now.
+    pub fn selected_peer(&mut self) -> Option<Peer> {
+        let shelf = self.catalog.selected()?.0;
+        let by_hand = shelf.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
+        match self.source.load().map(|config| by_hand.or(config.find(&shelf.name).cloned())) {
+            Ok(Some(peer)) => return Some(peer),
+            Ok(None) => self.show_toast(
+                format!("{} is not in your config. Press c to connect to it.", shelf.name),
+                Severity::Plain,
+            ),
+            Err(error) => self.overlays.push(Overlay::notice("The config has a mistake", error.to_string())),
+        }
+        None
+    }
+
+    pub fn refresh(&mut self) {
+        if let Some(config) = self.source.load().ok().filter(|_| self.is_live) {
+            config.peers.into_iter().for_each(|peer| self.catalog.add(peer));
+        }
+        self.show_view(ViewId::Catalog);
+        self.selected_peer().into_iter().for_each(|peer| self.list_tools(peer, true));
+    }
+
+    /// Opens the selected tool's form, for a probe and not for a call.
+    pub fn open_probe(&mut self) {
+        if !self.shows_hint(Command::Launch(Launch::Probe)) {
+            self.show_view(ViewId::Catalog);
+            return self.show_toast("Select a server's tool, and press ! to probe it.", Severity::Plain);
+        }
+        self.open_catalog_item();
+        if let Some(Overlay::Form(form)) = self.overlays.last_mut()
+            && let Purpose::Call { peer, tool } = &form.purpose
+        {
+            form.title = format!("Probe {} {tool}", peer.name);
+            form.warning =
+                Some("A probe makes real writes with these arguments. It says which, and asks first.".into());
+            form.purpose = Purpose::Probe { peer: peer.clone(), tool: tool.clone() };
+        }
+    }
+
+    pub fn open_catalog_item(&mut self) {
+        if self.refuses_in_past() {
+            return;
+        }
+        let Some(peer) = self.selected_peer() else { return };
+        let tool = match self.catalog.selected().and_then(|(_, ware)| ware) {
+            Some(CatalogItem::Tool(tool)) => tool,
+            Some(CatalogItem::Resource(entry)) => return self.open_entry(peer, entry.clone(), Object::new()),
+            None => return self.list_tools(peer, true),
+        };
+        if peer.is_agent() {
+            let title = format!("Send to {}: {}", peer.name, tool.name());
+            let purpose = Purpose::Draft(Box::new(Purpose::Call { peer: Box::new(peer), tool: SEND_NAME.into() }));
+            let form = Form::new(title, purpose, message_schema(), initial_message_fields(tool));
+            return self.overlays.push(Overlay::Form(Box::new(form)));
+        }
+        let rules = peer.rules(tool.name(), &RuleOverrides::default());
+        let is_write = rules.rules.is_write(tool.claims());
+        let key_at =
+            if is_write { key::find_path(Some(tool), rules.key_arg.as_deref(), &Value::Null) } else { Vec::new() };
+        let (title, schema) =
+            (format!("Call {} {}", peer.name, tool.name()), self.tool_schema(&peer.name, tool.name(), &key_at));
+        let purpose = Purpose::Call { peer: Box::new(peer), tool: tool.name().to_owned() };
+        self.overlays.push(Overlay::Form(Box::new(Form::new(title, purpose, schema, Object::new()))));
+    }
+}

@@ -1,0 +1,187 @@
+//! Listing, reading and watching a server's resources, and getting its prompts.
+
+use serde_json::{Value, json};
+
+use crate::config::Peer;
+use crate::protocol::mcp::READ;
+use crate::protocol::mcp::resources::{self, Entry};
+use crate::runtime::{self, FetchRequest};
+use crate::session::{CallRef, Health, Severity};
+use crate::tui::app::{App, ViewId};
+use crate::tui::overlays::Overlay;
+use crate::tui::overlays::form::{Form, Purpose};
+use crate::tui::views::catalog::{CatalogItem, PeerEntry};
+use crate::tui::worker::Request;
+use crate::tui::worker::resources::{ResourceRequest, Watch};
+use crate::util::json::{self, Object};
+
+impl App<'_> {
+    /// Asks for the lists that are out of date, of the servers that were connected to from here.
+    pub fn request_due_lists(&mut self) {
+        for at in 0..self.catalog.peers.len() {
+            let shelf = &mut self.catalog.peers[at];
+            let is_up = shelf.health == Some(Health::Up) && shelf.info.has_handshake();
+            let is_due = |_: &&Peer| is_up && shelf.listing.is_due && !shelf.listing.in_flight;
+            let Some(peer) = shelf.peer.as_ref().filter(is_due).cloned() else { continue };
+            let kinds = shelf.info.kinds();
+            (shelf.listing.is_due, shelf.listing.in_flight) = (false, !kinds.is_empty());
+            if !kinds.is_empty() {
+                self.request(Request::Resource(Box::new(peer), ResourceRequest::List(kinds)));
+            }
+        }
+    }
+
+    /// A resource is read at once, and anything else has a form.
+    pub fn open_entry(&mut self, peer: Peer, entry: Entry, arguments: Object) {
+        let title = match entry.kind {
+            resources::ListKind::Resources => return self.fetch(peer, FetchRequest::Resource(entry.address().into())),
+            resources::ListKind::Templates => format!("Read {} {}", peer.name, entry.address()),
+            resources::ListKind::Prompts => format!("Get {} {}", peer.name, entry.address()),
+        };
+        let (schema, completes) = (entry.schema(), self.catalog.peer_entry(&peer.name).info.supports_completion());
+        let mut form = Form::new(title, Purpose::Fetch { peer: Box::new(peer), entry }, schema, arguments);
+        form.has_suggestions = completes;
+        self.overlays.push(Overlay::Form(Box::new(form)));
+    }
+
+    /// Opens a form for any URI, which suggests the links in the selected call's result.
+    pub fn read_by_uri(&mut self) {
+        let Some(peer) = self.current_peer() else { return };
+        let links = self.selected().map(|_| self.details.files.links.clone()).unwrap_or_default();
+        self.open_uri(peer, Object::new(), links);
+    }
+
+    fn open_uri(&mut self, peer: Peer, arguments: Object, links: Vec<String>) {
+        let uri = json!({"type": "string", "description": "The resource's URI, which its server need not list."});
+        let schema = json!({"type": "object", "required": ["uri"], "properties": {"uri": uri}});
+        let mut form = Form::new(format!("Read from {}", peer.name), Purpose::Read(Box::new(peer)), schema, arguments);
+        (form.has_suggestions, form.fields[0].suggestions) = (!links.is_empty(), links);
+        self.overlays.push(Overlay::Form(Box::new(form)));
+    }
+
+    pub fn fetch(&mut self, peer: Peer, fetch: FetchRequest) {
+        self.request(Request::Fetch(Box::new(peer), fetch));
+    }
+
+    /// Sends the form of a template or a prompt. Returns whether the form is done with.
+    pub fn send_entry(&mut self, peer: &Peer, entry: &Entry, arguments: Object) -> bool {
+        let fetch = match entry.kind {
+            resources::ListKind::Prompts => Ok(FetchRequest::Prompt(entry.address().into(), arguments)),
+            _ => resources::expand(entry.address(), &arguments).map(FetchRequest::Resource),
+        };
+        let sent = fetch.map(|fetch| self.fetch(peer.clone(), fetch));
+        sent.map_err(|problem| self.overlays.push(Overlay::notice("Nothing was sent", problem))).is_ok()
+    }
+
+    /// Reads or gets the same again as a new call, at once or by way of a form.
+    pub fn refetch(&mut self, spot: CallRef, edits: bool) {
+        let Some(peer) = self.peer_of(spot) else { return };
+        let (session, call) = self.get(spot);
+        let name = call.target.name.to_string();
+        if &*call.target.method == READ {
+            return match edits {
+                true => self.open_uri(peer, Object::from_iter([("uri".into(), name.into())]), Vec::new()),
+                false => self.fetch(peer, FetchRequest::Resource(name)),
+            };
+        }
+        let Some(arguments) = session.arguments(call).ok().and_then(|(text, _)| json::parse_object(&text).ok()) else {
+            return self.show_toast("Its arguments are not a JSON object that can be sent again.", Severity::Bad);
+        };
+        if !edits {
+            return self.fetch(peer, FetchRequest::Prompt(name, arguments));
+        }
+        let mut listed = self.catalog.peer_entry(&peer.name).info.entries.iter();
+        let listed = listed.find(|it| it.kind == resources::ListKind::Prompts && it.address() == name).cloned();
+        let entry = listed.unwrap_or(Entry { kind: resources::ListKind::Prompts, definition: json!({"name": name}) });
+        self.open_entry(peer, entry, arguments);
+    }
+
+    /// The peer through which a call can be reached today. If there is none, the operator is told why.
+    pub fn peer_of(&mut self, spot: CallRef) -> Option<Peer> {
+        let ((session, call), is_own) = (self.get(spot), self.is_in_own_store(spot));
+        let found = runtime::resolve_peer(&self.source, session, call, None, is_own);
+        // One that was connected to by hand is still known, even if its record had to leave parts out.
+        let mut known = self.catalog.peers.iter().filter_map(|shelf| shelf.peer.as_ref());
+        let known = known.find(|peer| peer.address().is_ok_and(|it| it.identity == call.target.identity));
+        match found.or_else(|error| known.cloned().ok_or(error)) {
+            Ok(peer) => return Some(runtime::with_protocol_of(peer, call)),
+            Err(error) => self.overlays.push(Overlay::notice("Nothing was sent", error.to_string())),
+        }
+        None
+    }
+
+    /// The peer of the selected call, or the one that is selected in the Catalog.
+    pub fn current_peer(&mut self) -> Option<Peer> {
+        match self.selected() {
+            Some(spot) => self.peer_of(spot),
+            None if self.view == ViewId::Catalog && self.catalog.selected().is_some() => self.selected_peer(),
+            None => {
+                self.show_toast("Select a peer in the Catalog, or one of its calls.", Severity::Plain);
+                None
+            }
+        }
+    }
+
+    /// The resource that is selected in the Catalog, or that the selected call read.
+    pub fn selected_watch(&self) -> Option<Watch> {
+        let (peer, uri) = match (self.selected().map(|spot| self.get(spot).1), self.catalog.selected()) {
+            (Some(call), _) if &*call.target.method == READ => (&*call.target.peer, &*call.target.name),
+            (None, Some((PeerEntry { name, .. }, Some(CatalogItem::Resource(entry)))))
+                if self.view == ViewId::Catalog && entry.kind == resources::ListKind::Resources =>
+            {
+                (name.as_str(), entry.address())
+            }
+            _ => return None,
+        };
+        Some(Watch { peer: peer.into(), uri: uri.into() })
+    }
+
+    pub fn toggle_watch(&mut self) {
+        let Some(watch) = self.selected_watch() else {
+            return self.show_toast("Select a resource in the Catalog, or a call that read one.", Severity::Plain);
+        };
+        if self.watches.remove(&watch) {
+            self.show_toast(format!("No longer watching {}.", watch.uri), Severity::Plain);
+            return self.request(Request::Unwatch(watch));
+        }
+        let Some(peer) = self.current_peer() else { return };
+        self.watches.insert(watch.clone());
+        self.request(Request::Resource(Box::new(peer), ResourceRequest::Watch(watch)));
+    }
+
+    /// Asks the server what the field that has the cursor could be. One request is out at a time.
+    pub fn request_completion(&mut self) {
+        let Some(Overlay::Form(form)) = self.overlays.last_mut().filter(|_| !self.is_completing) else { return };
+        let Some(start) = form.needs_completion() else { return };
+        if let Purpose::Fetch { peer, entry } = &form.purpose {
+            let request = Request::Resource(peer.clone(), ResourceRequest::Complete(entry.clone(), start));
+            self.is_completing = true;
+            self.request(request);
+        }
+    }
+
+    pub fn handle_completion(&mut self, of: &Entry, start: &PartialArgument, values: Result<Vec<String>, String>) {
+        self.is_completing = false;
+        for overlay in &mut self.overlays {
+            if let Overlay::Form(form) = overlay
+                && matches!(&form.purpose, Purpose::Fetch { entry, .. } if entry == of)
+            {
+                form.suggest(start, values.clone());
+            }
+        }
+        self.request_completion();
+    }
+}
+
+/// An argument as far as it has been typed, and the others.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PartialArgument {
+    pub name: String,
+    pub text: String,
+    pub others: Object,
+}
+
+/// The URI in the form that `read_by_uri` opened.
+pub fn typed_uri(arguments: &Object) -> FetchRequest {
+    FetchRequest::Resource(arguments.get("uri").and_then(Value::as_str).unwrap_or_default().trim().into())
+}

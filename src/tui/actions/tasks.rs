@@ -1,0 +1,219 @@
+//! The operator's actions on tasks, and on several calls at once.
+
+use serde_json::Value;
+
+use crate::engine::{Call, CancelState, Flag, State, Task, TaskId, TaskPhase};
+use crate::journal::placeholder;
+use crate::protocol::a2a::{Content, Part, SEND_NAME, message};
+use crate::runtime::{self, Action, MessageBuilder};
+use crate::session::{CallRef, Severity};
+use crate::tui::app::{App, Effect};
+use crate::tui::keymap::Command;
+use crate::tui::overlays::form::Purpose;
+use crate::tui::overlays::{Dialog, DialogOption, Overlay};
+use crate::tui::worker::Request;
+use crate::util::json::Object;
+use crate::util::text::plural;
+
+/// How many calls a question names.
+const MAX_NAMED: usize = 6;
+
+/// Whether an action on its task makes sense for a call.
+pub fn is_enabled(command: Command, call: &Call) -> bool {
+    let task = call.task().filter(|task| task.continued_by.is_none());
+    let (is_send, state) = (call.rules.finds_tasks(), call.state());
+    match command {
+        Command::Answer if is_send => state == State::NeedsInput && task.is_some(),
+        Command::Answer => {
+            let will_ask = || call.deferred_task().is_some() && !call.is_in_progress();
+            state == State::NeedsInput && (call.open_question().is_some() || will_ask())
+        }
+        Command::Continue => !call.is_active() && call.sent_task().is_some_and(|task| task.phase.is_terminal()),
+        Command::Attach if is_send => {
+            state == State::InDoubt
+                && (call.task().is_none() || task.is_some_and(|task| task.phase == TaskPhase::Working))
+        }
+        // A task that has ended may still have its result or its status to give.
+        Command::Attach => {
+            state == State::InDoubt
+                && call.deferred_task().is_some_and(|task| {
+                    matches!(task.phase, TaskPhase::Working | TaskPhase::Completed | TaskPhase::Ended)
+                })
+        }
+        _ => false,
+    }
+}
+
+impl App<'_> {
+    /// Answers a task, or continues it with a new one if it has ended.
+    pub fn send_to_task(&mut self, spot: CallRef, task: &TaskId, text: &str) -> Result<(), String> {
+        if text.trim().is_empty() {
+            return Err("Type what to tell the agent, or press esc.".into());
+        }
+        let (session, call) = self.get(spot);
+        let peer = runtime::resolve_peer(&self.source, session, call, None, true).map_err(|error| error.to_string())?;
+        let draft =
+            MessageBuilder { text: Some(text.into()), task: Some(task.as_str().into()), ..MessageBuilder::default() };
+        self.submit_form(
+            &Purpose::Call { peer: Box::new(peer.into_agent()), tool: SEND_NAME.into() },
+            draft.into_message()?,
+        );
+        Ok(())
+    }
+
+    /// Sends the message that a form's fields make up. Returns whether the form is done with.
+    pub fn send_draft(&mut self, purpose: &Purpose, fields: Object) -> bool {
+        let draft = serde_json::from_value::<MessageBuilder>(fields.into()).map_err(|error| error.to_string());
+        match draft.and_then(MessageBuilder::into_message) {
+            Ok(message) => self.submit_form(purpose, message),
+            Err(problem) => {
+                self.overlays.push(Overlay::notice("Nothing was sent", problem));
+                false
+            }
+        }
+    }
+
+    /// Of two tasks for one key, the operator chooses which to stop.
+    pub fn cancel(&mut self, spot: CallRef) {
+        let (call, all) = (self.get(spot).1, self.action_effect(spot, Action::Cancel));
+        let Some((lead, spare)) = call.task().zip(call.spare_task()) else { return self.effects.push(all) };
+        let text = format!(
+            "Its key has {}. Task {} {}, and the spare one, {}, {}.\n\nCancelling undoes nothing that a task has done.",
+            plural(call.tasks().len(), "task"),
+            lead.id,
+            lead.phase.predicate(),
+            spare.id,
+            spare.phase.predicate(),
+        );
+        let one = self.action_effect(spot, Action::CancelTasks { only: Some(spare.id.as_str().into()), against: None });
+        let answers = vec![
+            DialogOption { keys: &["s"], label: "cancel only the spare task", is_dangerous: false, effect: one },
+            DialogOption { keys: &["A"], label: "cancel all its tasks", is_dangerous: true, effect: all },
+        ];
+        self.confirm("Cancel a task of", spot, text, answers);
+    }
+
+    /// What can be cancelled in a call and under it, if there is more to that than the call itself.
+    pub fn subtree(&self, root: CallRef) -> Vec<CallRef> {
+        let mut spots = self.sessions.timeline.cancellable(root);
+        spots.retain(|spot| self.is_in_own_store(*spot));
+        if spots == [root] { Vec::new() } else { spots }
+    }
+
+    pub fn orphans(&self) -> impl Iterator<Item = CallRef> {
+        let waiting = self.waiting.rows.iter().map(|row| row.spot);
+        waiting.filter(|spot| self.is_orphan(*spot))
+    }
+
+    pub fn is_orphan(&self, spot: CallRef) -> bool {
+        let (session, call) = self.get(spot);
+        let is_followed = || self.sessions.timeline.sessions.iter().any(|other| other.follows(session, call));
+        call.has(Flag::Orphan) && self.is_in_own_store(spot) && !is_followed()
+    }
+
+    pub fn cancel_orphans(&mut self) {
+        match Vec::from_iter(self.orphans()) {
+            orphans if orphans.is_empty() => self.show_toast("There are no orphans.", Severity::Plain),
+            orphans => self.cancel_all(&orphans, "orphan"),
+        }
+    }
+
+    /// Asks first, and cancels only the calls that were there to be seen.
+    pub fn cancel_all(&mut self, spots: &[CallRef], noun: &str) {
+        let name = |spot: &CallRef| format!("• {} {}", self.get(*spot).1.target.peer, self.call_label(*spot));
+        let mut lines: Vec<String> =
+            spots.iter().take(MAX_NAMED).map(|it| crate::util::text::truncate(&name(it), 66)).collect();
+        lines.extend((spots.len() > MAX_NAMED).then(|| format!("  and {} more", spots.len() - MAX_NAMED)));
+        let handles = spots.iter().map(|spot| self.get(*spot)).map(|(session, call)| session.locator(call));
+        let effect = Effect::Request(Request::CancelAll(handles.collect()));
+        self.overlays.push(Overlay::Dialog(Dialog {
+            title: format!("Cancel {}?", plural(spots.len(), noun)),
+            text: lines.join("\n") + "\n\nA peer may refuse, and cancelling undoes nothing.",
+            options: vec![DialogOption { keys: &["y"], label: "ask each peer to cancel", is_dangerous: true, effect }],
+        }));
+    }
+
+    /// What quitting would do to the calls in flight, and to the tasks that wait.
+    pub fn quit_warning(&self) -> String {
+        let (sends, calls): (Vec<&Call>, Vec<&Call>) = self.in_flight().partition(|call| call.has_tasks());
+        let is_ours = |call: &&Call| call.engine_run.as_ref().is_some_and(|drive| drive.goal.may_send());
+        let mut waiting = self.waiting.rows.iter().map(|row| self.get(row.spot).1);
+        let is_asking = waiting.any(|call| call.rules.finds_tasks() && is_enabled(Command::Answer, call));
+        let costs = [
+            (
+                !calls.is_empty(),
+                "Quitting cancels what is in flight. A write that was already sent may still run, and will be in doubt.",
+            ),
+            (
+                sends.iter().any(is_ours),
+                "Each task that was sent from here is cancelled, which undoes nothing. One whose peer does not \
+                 confirm that is listed as an orphan at the next start.",
+            ),
+            (!sends.iter().all(is_ours), "A task that you are only attached to goes on, and is listed as an orphan."),
+            (is_asking, "A task that waits for your answer goes on waiting."),
+        ];
+        Vec::from_iter(costs.into_iter().filter_map(|(applies, cost)| applies.then_some(cost))).join("\n\n")
+    }
+}
+
+/// What has come of the latest request to cancel one of a call's tasks.
+pub fn cancel_outcome(call: &Call) -> Option<(String, Severity)> {
+    let task: &Task = call.tasks().iter().max_by_key(|task| task.cancel.as_ref().map(|cancel| cancel.requested))?;
+    let id = format!("{:.12}", task.id);
+    Some(match (task.cancel_state()?, &task.cancel.as_ref()?.problem) {
+        (CancelState::Confirmed, _) => {
+            (format!("Cancel confirmed for task {id}. That undoes nothing."), Severity::Good)
+        }
+        (CancelState::TooLate, _) => {
+            (format!("Too late to cancel: task {id} {}.", task.phase.predicate()), Severity::Doubt)
+        }
+        (CancelState::Requested, None) => {
+            (format!("Cancel requested, and not confirmed: task {id} may still be running."), Severity::Doubt)
+        }
+        (CancelState::Requested, Some(problem)) => {
+            (format!("Cancelling task {id} failed: {}", problem.text), Severity::Bad)
+        }
+    })
+}
+
+/// A message as the fields of a skill's form, if they can say all that it does.
+pub fn fields_of(message: &Object) -> Option<Object> {
+    let mut fields = Object::new();
+    for (name, value) in message {
+        match name.as_str() {
+            "role" | "kind" | "parts" | "content" => {}
+            "taskId" => _ = fields.insert("task".into(), value.clone()),
+            "contextId" => _ = fields.insert("context".into(), value.clone()),
+            _ => return None,
+        }
+    }
+    let message = Value::Object(message.clone());
+    let has_metadata = message["parts"].as_array()?.iter().any(|part| part.get("metadata").is_some());
+    for part in Part::all_of(&message) {
+        let (name, value) = match part.content {
+            _ if has_metadata || part.filename.is_some() || part.media_type.is_some() => return None,
+            Content::Text(text) if fields.get("data").is_none() => ("text", text.into()),
+            Content::Data(data @ Value::Object(_)) => ("data", data),
+            _ => return None,
+        };
+        if fields.insert(name.into(), value).is_some() {
+            return None;
+        }
+    }
+    Some(fields)
+}
+
+/// The fields that are left of a message whose content was withheld: where it was going.
+pub fn address_of(message: &Object) -> Object {
+    let kept = |(member, field): (&str, &str)| {
+        let value = message.get(member).filter(|it| !placeholder::is_withheld(&it.to_string()))?;
+        Some((field.to_owned(), value.clone()))
+    };
+    [("taskId", "task"), ("contextId", "context")].into_iter().filter_map(kept).collect()
+}
+
+/// Whether two requests of a call's kind ask for the same thing.
+pub fn is_same_request(call: &Call, one: &Object, other: &Object) -> bool {
+    let print = |message: &Object| message::fingerprint(call.target.identity, &message.clone().into());
+    one == other || (call.rules.finds_tasks() && print(one) == print(other))
+}

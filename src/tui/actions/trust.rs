@@ -1,0 +1,46 @@
+//! Showing the project's file, trusting it, and taking that back.
+
+use crate::config::project::{ProjectFile, Review, TrustStore};
+use crate::config::{ConfigLoader, Error};
+use crate::replay::comparison::Line;
+use crate::session::Severity;
+use crate::tui::overlays::{Overlay, Report};
+
+/// The file, in a report that trusts exactly this content if the user accepts it.
+pub fn review(source: &ConfigLoader) -> Overlay {
+    let Review { file, preview, is_trusted, ignored } = match source.review_project() {
+        Ok(review) => review,
+        Err(error) => return Overlay::notice("There is nothing to trust", error.to_string()),
+    };
+    let line = |tone: Severity, text: String| Line { tone, text };
+    let mut lines = vec![line(Severity::Plain, file.path.display().to_string())];
+    for (peer, keys) in ignored {
+        lines.push(line(
+            Severity::Doubt,
+            format!("Taps of {peer} follow these only if it is trusted: {}", keys.join(", ")),
+        ));
+    }
+    lines.push(line(Severity::Plain, String::new()));
+    // A report cuts a long line short, and all of the file has to be seen.
+    let rows = preview.lines().flat_map(|text| textwrap::wrap(text, Report::MAX_COLUMNS));
+    lines.extend(rows.map(|row| line(Severity::Plain, row.into_owned())));
+    let title = if is_trusted { "This file is trusted; :untrust takes that back" } else { "Trust this file?" };
+    let mut report = Report::new(title.into(), lines);
+    report.to_trust = (!is_trusted).then_some(file);
+    Overlay::Report(report)
+}
+
+/// Returns what to tell the user.
+pub fn accept(source: &ConfigLoader, file: &ProjectFile) -> (String, Severity) {
+    outcome(TrustStore::new(&source.home).add(file).map(|()| "indoubt.toml is trusted until it changes."))
+}
+
+/// Returns what to tell the user.
+pub fn revoke(source: &ConfigLoader) -> (String, Severity) {
+    let removed = ProjectFile::path().and_then(|path| TrustStore::new(&source.home).remove(&path));
+    outcome(removed.map(|was| if was { "indoubt.toml is no longer trusted." } else { "indoubt.toml was not trusted." }))
+}
+
+fn outcome(result: Result<&str, Error>) -> (String, Severity) {
+    result.map_or_else(|error| (error.to_string(), Severity::Bad), |text| (text.to_owned(), Severity::Plain))
+}

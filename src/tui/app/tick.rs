@@ -1,0 +1,164 @@
+//! Keeps what is on screen up to date with the recordings, in slices that no key has to wait long for.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use super::{App, ViewId};
+use crate::engine::State;
+use crate::session::{CallRef, Session, Severity, Timeline};
+use crate::tui::overlays::Overlay;
+
+/// How long it takes to notice that the selection has moved, and to hold back a key.
+pub const REACTION_TIME: Duration = Duration::from_millis(600);
+
+impl App<'_> {
+    /// Whether there is reading, filtering or summing left to do.
+    pub fn is_busy(&self) -> bool {
+        [&self.calls, &self.attention, &self.waiting].iter().any(|list| list.is_busy())
+            || self.is_view_busy()
+            || self.details.due.is_some()
+            || self.sessions.progress().is_some()
+    }
+
+    /// Whether a form may open by itself, with no key on its way that was meant for something else.
+    pub fn is_idle(&self) -> bool {
+        self.overlays.is_empty()
+            && !self.is_past()
+            && self.last_key_at.is_none_or(|at| at.elapsed() >= 2 * REACTION_TIME)
+    }
+
+    /// Whether the view on screen has yet to catch up with what has been read.
+    pub fn is_view_busy(&self) -> bool {
+        match self.view {
+            ViewId::Calls | ViewId::Attention => self.call_list().is_busy(),
+            ViewId::Catalog | ViewId::Agent => false,
+            ViewId::Wire => self.wire_session().is_some_and(|session| self.wire.is_behind(session)),
+            ViewId::Stats => self.stats.is_busy(),
+        }
+    }
+
+    /// Whether anything on screen changes with time alone.
+    pub fn is_ticking(&self) -> bool {
+        let is_running = |session: &Session| {
+            session.state.calls_in_progress().any(|(_, call)| call.target.is_work() && call.state() == State::Running)
+        };
+        !self.is_past() && self.sessions.timeline.sessions.iter().any(is_running)
+    }
+
+    /// Reads until `deadline`, and then brings the views on. Returns whether the screen is out of date.
+    pub fn advance(&mut self, deadline: Instant) -> bool {
+        self.track_selection(|app| {
+            let has_read = app.poll_sessions(deadline);
+            // The lists get time of their own, or they would never keep up with a long recording.
+            let has_changed =
+                has_read | app.play() | app.advance_views(deadline.max(Instant::now() + crate::tui::TIME_SLICE / 2));
+            let held = has_read.then(|| newly_held(&app.sessions.timeline, &mut app.announced_holds)).flatten();
+            held.into_iter().for_each(|spot| app.announce(spot));
+            if has_changed && !app.is_past() {
+                app.announce_questions();
+            }
+            app.request_due_lists();
+            let trouble = app.sessions.errors.pop().map(|trouble| app.show_toast(trouble, Severity::Bad));
+            has_changed
+                | trouble.is_some()
+                | (app.details.due.is_some() && app.load_large_details())
+                | (!app.is_past() && (app.report_outcomes() | app.is_countdown_due() | app.update_demo_narration()))
+                | app.toast.take_if(|(.., until)| *until <= Instant::now()).is_some()
+        })
+    }
+
+    /// Does what a key has left to do, as far as there is time before its frame, and reads nothing.
+    pub fn prepare_frame(&mut self, deadline: Instant) {
+        self.track_selection(|app| app.advance_views(deadline));
+    }
+
+    fn track_selection(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
+        let selected = self.selected();
+        let has_changed = work(self);
+        // The palette covers the list, so a move behind it goes unseen for as long as it is open.
+        let is_covered = matches!(self.overlays.last(), Some(Overlay::Picker(_)));
+        self.selection_moved_at.take_if(|since| since.elapsed() >= REACTION_TIME && !is_covered);
+        if self.selected() != selected {
+            self.selection_moved_at = Some(Instant::now());
+        }
+        has_changed
+    }
+
+    fn poll_sessions(&mut self, deadline: Instant) -> bool {
+        let has_read = self.sessions.poll(deadline);
+        self.propagate_changes();
+        if has_read {
+            self.catalog.update(&self.sessions.timeline);
+            self.demo.iter_mut().for_each(|demo| demo.ledger = demo.stage.ledger());
+        }
+        has_read
+    }
+
+    /// Tells the lists what has been read or travelled over, and returns the first position that changed.
+    pub fn propagate_changes(&mut self) -> Option<usize> {
+        let timeline = &mut self.sessions.timeline;
+        let from = timeline.merge().map(|from| timeline.position(timeline.root(timeline.full_order()[from])));
+        let known = timeline.order().len();
+        for list in [&mut self.calls, &mut self.attention, &mut self.waiting] {
+            from.into_iter().for_each(|from| list.invalidate(from));
+            list.resize(known);
+        }
+        from.into_iter().for_each(|from| self.stats.scan.invalidate(from));
+        from
+    }
+
+    /// Brings the lists on until `deadline`, the one on screen first. Returns whether any has changed.
+    fn advance_views(&mut self, deadline: Instant) -> bool {
+        let (timeline, filter) = (&self.sessions.timeline, &self.calls.filter);
+        let mut has_changed = match (self.view, timeline.sessions.get(self.wire.session)) {
+            (ViewId::Wire, Some(session)) => self.wire.advance(session, filter, deadline),
+            (ViewId::Stats, _) => self.stats.advance(timeline, filter, deadline),
+            // A record that cannot be read is reported by the session, as it is polled.
+            (ViewId::Agent, _) => self.agent.advance(timeline).unwrap_or(false),
+            _ => false,
+        };
+        let mut lists = [&mut self.calls, &mut self.waiting, &mut self.attention];
+        if self.view == ViewId::Attention {
+            lists.reverse();
+        }
+        for list in lists {
+            has_changed |= list.advance(timeline, deadline);
+        }
+        let wanted = self.select_when_read.as_ref().and_then(|it| self.sessions.locate(it));
+        wanted.into_iter().for_each(|spot| self.calls.unfold_ancestors(timeline, spot));
+        if wanted.is_some_and(|spot| self.calls.select(timeline, spot)) {
+            (self.select_when_read, has_changed) = (None, true);
+        }
+        if let Some(spot) = self.select_after_seek.take_if(|_| !self.calls.is_busy() && !self.attention.is_busy()) {
+            for list in [&mut self.calls, &mut self.attention] {
+                has_changed |= list.select(timeline, spot) || list.select(timeline, timeline.root(spot));
+            }
+        }
+        has_changed
+    }
+
+    /// A hold's countdown and a question's wait are in whole seconds, so they need a frame only once in each.
+    fn is_countdown_due(&mut self) -> bool {
+        let is_waiting = !self.announced_holds.is_empty()
+            || self.announced_questions.iter().any(|it| self.get(it.spot).1.is_active());
+        let is_due = is_waiting && self.countdown_drawn_at.elapsed() >= Duration::from_secs(1);
+        if is_due {
+            self.countdown_drawn_at = Instant::now();
+        }
+        is_due
+    }
+}
+
+/// One of the calls that have been held or paused since the last look, if there are any, whatever moment is shown.
+fn newly_held(timeline: &Timeline, announced: &mut HashSet<CallRef>) -> Option<CallRef> {
+    // A session that is still being read may show holds that ended long ago.
+    let sessions = (0..).zip(&timeline.sessions).filter(|(_, session)| session.is_live && session.is_caught_up);
+    let held = sessions.flat_map(|(session, it)| {
+        let held =
+            it.state.calls_in_progress().filter(|(_, call)| call.state() == State::Held).map(|(number, _)| number);
+        held.chain(it.paused_calls().filter_map(|call| it.state.call_index(call.id)))
+            .map(move |call| CallRef { session, call: call as u32 })
+    });
+    let earlier = std::mem::replace(announced, held.collect());
+    announced.difference(&earlier).next().copied()
+}

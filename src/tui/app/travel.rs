@@ -1,0 +1,219 @@
+//! Time travel: the commands that choose the moment that is shown, and the clock that plays on from it.
+
+use std::time::{Duration, Instant};
+
+use super::App;
+use crate::session::{self, CallRef, Severity};
+use crate::tui::keymap::{Command, Travel, binding};
+use crate::tui::views::wire::WireView;
+
+/// Each speed, and what it is called.
+const SPEEDS: [(f64, &str); 11] = [
+    (0.001, ".001×"),
+    (0.01, ".01×"),
+    (0.1, "0.1×"),
+    (0.25, "¼×"),
+    (0.5, "½×"),
+    (1.0, "1×"),
+    (2.0, "2×"),
+    (4.0, "4×"),
+    (16.0, "16×"),
+    (64.0, "64×"),
+    (256.0, "256×"),
+];
+const NORMAL_SPEED: usize = 5;
+/// The longest that playing waits for the next record, while idle time is skipped.
+const MAX_IDLE: Duration = Duration::from_secs(1);
+/// How many presses of a key it takes to scrub from the start to the end.
+const SCRUB_STEPS: u32 = 40;
+
+pub struct Player {
+    speed: usize,
+    pub skips_idle: bool,
+    /// When the moment last moved on, while it is playing.
+    ticked: Option<Instant>,
+    /// Whether the mouse has hold of the timeline.
+    pub is_dragged: bool,
+}
+
+impl Default for Player {
+    fn default() -> Player {
+        Player { speed: NORMAL_SPEED, skips_idle: true, ticked: None, is_dragged: false }
+    }
+}
+
+impl Player {
+    pub fn is_playing(&self) -> bool {
+        self.ticked.is_some()
+    }
+
+    pub fn speed(&self) -> &'static str {
+        SPEEDS[self.speed].1
+    }
+}
+
+impl App<'_> {
+    pub fn is_past(&self) -> bool {
+        self.sessions.timeline.is_past()
+    }
+
+    /// Whether the timeline is on screen. The live screen has it only while it is of use.
+    pub fn has_timeline(&self) -> bool {
+        !self.is_live || self.is_past() || self.sessions.timeline.focus.is_some()
+    }
+
+    /// Says so, if the past is shown. What is true there may not be true now.
+    pub fn refuses_in_past(&mut self) -> bool {
+        if self.is_past() {
+            let key = binding(Command::Travel(Travel::End)).keys[0];
+            self.show_toast(
+                format!("This is the past, so nothing was done. Press {key} for the present."),
+                Severity::Doubt,
+            );
+        }
+        self.is_past()
+    }
+
+    pub fn travel(&mut self, travel: Travel) {
+        let timeline = &self.sessions.timeline;
+        let Some(first) = timeline.first_record() else {
+            return self.show_toast("Nothing has been recorded yet.", Severity::Plain);
+        };
+        match travel {
+            Travel::Play if self.player.is_playing() => self.player.ticked = None,
+            Travel::Play => {
+                self.go_to_instant(Some(timeline.shown.unwrap_or(first)), None);
+                self.player.ticked = Some(Instant::now());
+            }
+            Travel::Faster | Travel::Slower => {
+                let step = if travel == Travel::Faster { 1 } else { -1 };
+                self.player.speed = self.player.speed.saturating_add_signed(step).min(SPEEDS.len() - 1);
+                if !self.has_timeline() {
+                    self.show_toast(format!("It will play at {}.", self.player.speed()), Severity::Plain);
+                }
+            }
+            Travel::SkipIdle => {
+                self.player.skips_idle ^= true;
+                let verb = if self.player.skips_idle { "skips" } else { "sits through" };
+                self.show_toast(format!("Playing {verb} idle time."), Severity::Plain);
+            }
+            Travel::NextEvent => self.step(timeline.next_record()),
+            Travel::PreviousEvent => {
+                self.step(timeline.latest_record().and_then(|it| timeline.record_before(it)).or(Some(first)))
+            }
+            Travel::NextCall => self.go_to_instant(timeline.next_call(), None),
+            Travel::PreviousCall => self.go_to_instant(timeline.previous_call().or(Some(first)), None),
+            Travel::NextProblem | Travel::PreviousProblem => self.jump_to_problem(travel == Travel::NextProblem),
+            Travel::Forward | Travel::Backward => {
+                let axis = timeline.axis();
+                let at = timeline.shown.map_or(axis.length(), |shown| axis.offset(shown.wall));
+                let step = (axis.length() / SCRUB_STEPS).max(Duration::from_micros(1));
+                self.scrub_to(if travel == Travel::Forward { at + step } else { at.saturating_sub(step) });
+            }
+            Travel::Start => self.go_to_instant(Some(first), None),
+            Travel::End => self.go_to_instant(None, None),
+        }
+    }
+
+    /// Goes to a cell of the timeline's track.
+    pub fn scrub(&mut self, cell: usize, cells: usize) {
+        let length = self.sessions.timeline.axis().length();
+        match cell {
+            0 => self.travel(Travel::Start),
+            _ if cell + 1 >= cells => self.travel(Travel::End),
+            // Its last moment, so that all that it marks has happened.
+            _ => self.scrub_to(length.mul_f64((cell as f64 + 0.999) / cells as f64)),
+        }
+    }
+
+    fn scrub_to(&mut self, offset: Duration) {
+        let axis = self.sessions.timeline.axis();
+        if offset >= axis.length() {
+            return self.go_to_instant(None, None);
+        }
+        self.sessions.timeline.seek(axis.time(offset));
+        self.after_seek(None);
+    }
+
+    fn jump_to_problem(&mut self, is_forward: bool) {
+        let timeline = &mut self.sessions.timeline;
+        // From the present, the next trouble is the first.
+        let starts_over = is_forward && !timeline.is_past();
+        timeline.first_record().filter(|_| starts_over).into_iter().for_each(|first| timeline.go_to(first));
+        match timeline.find_problem(is_forward) {
+            Some((instant, spot)) => {
+                timeline.go_to(instant);
+                self.after_seek(Some(spot));
+            }
+            None if starts_over => {
+                timeline.return_to_present();
+                self.show_toast("Nothing has gone wrong.", Severity::Good);
+            }
+            None => self.show_toast(
+                format!("There is no {} trouble.", if is_forward { "later" } else { "earlier" }),
+                Severity::Plain,
+            ),
+        }
+    }
+
+    /// Goes to a record, and selects the call that it is about.
+    fn step(&mut self, to: Option<session::RecordPosition>) {
+        self.go_to_instant(to, to.and_then(|instant| self.sessions.timeline.call_at(instant)));
+    }
+
+    /// Goes to a record, or with none to the present.
+    fn go_to_instant(&mut self, to: Option<session::RecordPosition>, about: Option<CallRef>) {
+        match to {
+            Some(instant) => self.sessions.timeline.go_to(instant),
+            None => self.sessions.timeline.return_to_present(),
+        }
+        self.after_seek(about);
+    }
+
+    /// Pauses, and turns every list to what has just happened.
+    fn after_seek(&mut self, about: Option<CallRef>) {
+        (self.player.ticked, self.select_after_seek) = (None, about);
+        self.calls.follow();
+        self.agent.is_pinned = false;
+        let latest = self.sessions.timeline.latest_record().map_or(self.wire.session, |instant| instant.session);
+        if latest != self.wire.session {
+            self.wire = WireView::new(latest, &self.calls.filter);
+        }
+        self.wire.follow();
+        self.sync_views_with_time();
+    }
+
+    /// Moves the moment on by the time that has gone by. Returns whether it is playing.
+    pub fn play(&mut self) -> bool {
+        let (timeline, now) = (&mut self.sessions.timeline, Instant::now());
+        let Some((ticked, shown)) = self.player.ticked.zip(timeline.shown) else { return false };
+        self.player.ticked = Some(now);
+        let speed = SPEEDS[self.player.speed].0;
+        let wall = shown.wall + (now - ticked).mul_f64(speed);
+        match timeline.next_record() {
+            // Less than a microsecond has gone by in the recording, which is left to add up.
+            Some(_) if wall == shown.wall => self.player.ticked = Some(ticked),
+            Some(next) if self.player.skips_idle => timeline.seek(wall.max(next.wall - MAX_IDLE.mul_f64(speed))),
+            Some(_) => timeline.seek(wall),
+            None if timeline.sessions.iter().any(|session| !session.is_caught_up) => {}
+            None => {
+                self.go_to_instant(None, None);
+                // A key that was meant for the past must not act on the present.
+                self.selection_moved_at = Some(now);
+            }
+        }
+        self.sync_views_with_time();
+        true
+    }
+
+    /// Leaves nothing in any view from after the moment that is now shown.
+    fn sync_views_with_time(&mut self) {
+        let from = self.propagate_changes();
+        let timeline = &self.sessions.timeline;
+        self.catalog.update(timeline);
+        if let Some(session) = timeline.sessions.get(self.wire.session) {
+            let changed = from.map(|from| session.rows_before(timeline.get(timeline.full_order()[from]).1.opened.wall));
+            self.wire.rewind(changed.unwrap_or(usize::MAX).min(session.row_count()));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Dialogs, pickers, the help and the viewer.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Clear};
+use unicode_width::UnicodeWidthStr;
+
+use super::{Dialog, DialogOption, Overlay, Picker, Report};
+use crate::tui::app::{App, Effect};
+use crate::tui::keymap::{BINDINGS, Group};
+use crate::tui::screen::{Hit, Hits};
+use crate::tui::theme::Theme;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::{cells, column, highlight, input, labelled, panel, put, scrollbar, title, wrapped};
+use crate::util::text::{plural, truncate};
+
+const HELP_COLUMN: usize = 46;
+const HELP_GAP: usize = 2;
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let (theme, hits) = (&app.theme, &mut app.hits);
+    let Some(overlay) = app.overlays.last_mut().filter(|overlay| !matches!(overlay, Overlay::Prompt(_))) else {
+        return;
+    };
+    frame.buffer_mut().set_style(area, theme.border.remove_modifier(ratatui::style::Modifier::BOLD));
+    match overlay {
+        Overlay::Help(cursor) => help(frame, area, theme, cursor),
+        Overlay::Dialog(it) => dialog(frame, area, theme, it),
+        Overlay::Picker(it) => picker(frame, area, theme, it, hits),
+        Overlay::Form(it) => super::form::draw::draw(frame, area, theme, it, hits),
+        Overlay::Viewer { title, document } => {
+            let (outer, inner) = popup(frame, area, theme, title, (area.width - 4, area.height));
+            let (window, len) = crate::tui::widgets::document::draw::draw(frame, inner, theme, document, true);
+            scrollbar(frame, outer, theme, window, len);
+        }
+        Overlay::Report(it) => report(frame, area, theme, it),
+        Overlay::Prompt(_) => {}
+    }
+}
+
+/// Clears a box in the middle, of at most `size` inside, and returns it and the room inside it.
+pub fn popup(frame: &mut Frame<'_>, area: Rect, theme: &Theme, name: &str, size: (u16, u16)) -> (Rect, Rect) {
+    let outer =
+        area.centered(Constraint::Length(size.0.saturating_add(4)), Constraint::Length(size.1.saturating_add(2)));
+    cells::clear_overhang(frame.buffer_mut(), outer);
+    frame.render_widget(Clear, outer);
+    frame.render_widget(Block::new().style(theme.base), outer);
+    (outer, panel(frame, outer, theme, title(theme, &truncate(name, usize::from(outer.width) - 6), ""), true))
+}
+
+fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
+    let is_notice = dialog.options.iter().all(|answer| matches!(answer.effect, Effect::Copy(_)));
+    let width = area.width.saturating_sub(6).min(if is_notice || dialog.text.len() > 480 { 96 } else { 68 });
+    let choice = |key: &str, label: &str, style: Style| {
+        labelled(Span::styled(format!("{key:>3}  "), theme.accent.bold()), label, width.into(), style)
+    };
+    let mut lines = wrapped(&dialog.text, width.into(), Style::new());
+    let style = |answer: &DialogOption| if answer.is_dangerous { theme.bad } else { Style::new() };
+    let answers = Vec::from_iter(dialog.options.iter().flat_map(|it| choice(it.keys[0], it.label, style(it))));
+    // Whatever is cut for want of room, the answers are not.
+    let room = usize::from(area.height).saturating_sub(5 + answers.len()).max(1);
+    if lines.len() > room {
+        let rest = plural(lines.len() - room + 1, "more row");
+        lines.truncate(room - 1);
+        lines.push(Line::styled(format!("… {rest} on a larger screen"), theme.doubt));
+    }
+    lines.insert(0, Line::default());
+    lines.push(Line::default());
+    lines.extend(answers);
+    lines.extend(choice("esc", if is_notice { "close" } else { "do nothing" }, theme.muted));
+    let (_, inner) = popup(frame, area, theme, &dialog.title, (width, lines.len() as u16));
+    (0..).zip(lines).for_each(|(row, line)| put(frame, inner, row, line));
+}
+
+fn report(frame: &mut Frame<'_>, area: Rect, theme: &Theme, report: &mut Report) {
+    let width = area.width.saturating_sub(6).min(110);
+    let len = report.rows(width.into()).len();
+    let (outer, inner) = popup(frame, area, theme, &report.title, (width, u16::try_from(len).unwrap_or(u16::MAX)));
+    let window = report.cursor.scrolled(len, inner.height.into());
+    for (row, line) in (0..).zip(&report.rows(width.into())[window.clone()]) {
+        put(frame, inner, row, Line::styled(cells::simplify_emoji(line.text.clone()), theme.tone(line.tone)));
+    }
+    scrollbar(frame, outer, theme, window, len);
+}
+
+fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker, hits: &mut Hits) {
+    let widest = picker.entries.iter().take(256).map(|(label, remark, _)| label.width() + remark.width() + 2).max();
+    let width = widest.unwrap_or(0).clamp(68, 110) as u16;
+    let (outer, inner) = popup(frame, area, theme, picker.title, (width, picker.entries.len().min(16) as u16 + 2));
+    put(frame, inner, 0, Line::styled("›", theme.accent));
+    input(
+        frame,
+        Rect { x: inner.x + 2, width: inner.width - 2, height: 1, ..inner },
+        &picker.input,
+        Style::new(),
+        true,
+    );
+    if picker.matching.is_empty() {
+        put(frame, inner, 2, Line::styled("Nothing matches.", theme.muted));
+    }
+    let window = picker.cursor.window(picker.matching.len(), usize::from(inner.height).saturating_sub(2));
+    for (row, at) in (2..).zip(window.clone()) {
+        let (label, remark, _) = &picker.entries[picker.matching[at]];
+        let room = usize::from(inner.width).saturating_sub(remark.width() + 1);
+        put(
+            frame,
+            inner,
+            row,
+            Line::from(vec![column(label, room, Style::new()), Span::styled(remark.as_str(), theme.accent)]),
+        );
+        hits.add(Rect { y: inner.y + row, height: 1, ..inner }, Hit::OverlayRow(at));
+        if at == picker.cursor.at {
+            highlight(frame, inner, row, theme);
+        }
+    }
+    scrollbar(frame, outer, theme, window, picker.matching.len());
+}
+
+fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
+    let section = |(group, name): &(Group, &'static str)| {
+        let rows = BINDINGS.iter().filter(|binding| binding.group == *group);
+        let rows =
+            rows.map(|it| Line::from(vec![column(&it.key_labels().join(" "), 13, theme.accent), Span::raw(it.help)]));
+        std::iter::once(Line::styled(*name, theme.title))
+            .chain(rows)
+            .chain([Line::default()])
+            .collect::<Vec<Line<'_>>>()
+    };
+    let count = ((usize::from(area.width - 4) + HELP_GAP) / (HELP_COLUMN + HELP_GAP)).clamp(1, 4);
+    let sections = Vec::from_iter(Group::ALL.iter().map(section));
+    let (total, mut before) = (sections.iter().map(Vec::len).sum::<usize>(), 0);
+    let mut columns = vec![Vec::new(); count];
+    for section in sections {
+        // A section is never split, and goes to the column in which its middle falls.
+        let middle = before + section.len() / 2;
+        before += section.len();
+        columns[middle * count / total].extend(section);
+    }
+    let len = columns.iter().map(Vec::len).max().unwrap_or(1) - 1;
+    let width = count * (HELP_COLUMN + HELP_GAP) - HELP_GAP;
+    let (outer, inner) = popup(frame, area, theme, "Keys", (width as u16, len as u16));
+    let window = cursor.scrolled(len, inner.height.into());
+    for (x, lines) in (inner.x..).step_by(HELP_COLUMN + HELP_GAP).zip(columns) {
+        let area = Rect { x, width: HELP_COLUMN as u16, ..inner }.intersection(inner);
+        (0..).zip(lines.into_iter().skip(window.start)).for_each(|(row, line)| put(frame, area, row, line));
+    }
+    scrollbar(frame, outer, theme, window, len);
+}

@@ -1,0 +1,73 @@
+//! The values that a form's field is picked from, with their titles.
+
+use serde_json::Value;
+
+use super::text_of;
+use crate::util::schema::{ArgumentType, Field};
+
+#[derive(Default)]
+pub struct Choices {
+    /// Each value, and what to call it.
+    pub all: Vec<(Value, String)>,
+    /// Whether the field is an array of them.
+    pub is_multiple: bool,
+    /// Which one a space would tick.
+    pub at: usize,
+}
+
+impl Choices {
+    pub fn of(root: &Value, field: &Field) -> Choices {
+        let property = &root["properties"][&field.name];
+        let several = ArgumentType::of(root, &property["items"]).choices;
+        let is_multiple = field.kind.name() == "array" && field.kind.choices.is_empty() && !several.is_empty();
+        let (values, schema) =
+            if is_multiple { (several, &property["items"]) } else { (field.kind.options(), property) };
+        let titled = |(at, value): (usize, Value)| {
+            // Branches are in the order of their values, unless some have none.
+            let branches = ["oneOf", "anyOf"].into_iter().filter_map(|word| schema[word].as_array());
+            let branch = branches.flat_map(|all| all.iter().skip(at).take(2)).find(|it| it["const"] == value);
+            let title = branch.map_or(&schema["enumNames"][at], |branch| &branch["title"]);
+            let title = title.as_str().map_or_else(|| text_of(&value), str::to_owned);
+            (value, title)
+        };
+        Choices { all: values.into_iter().enumerate().map(titled).collect(), is_multiple, at: 0 }
+    }
+
+    /// The title of the value with this text, if that says more.
+    pub fn title(&self, text: &str) -> Option<&str> {
+        let (_, title) = self.all.iter().find(|(value, _)| text_of(value) == text)?;
+        Some(title.as_str()).filter(|title| *title != text)
+    }
+
+    /// The text of the next or the previous single choice, of which "nothing" is one.
+    pub fn adjacent(&self, text: &str, is_forward: bool) -> Option<String> {
+        let mut texts = Vec::from_iter(self.all.iter().map(|(value, _)| text_of(value)).chain([String::new()]));
+        let at = texts.iter().position(|it| it == text).unwrap_or(self.all.len());
+        let next = (at + if is_forward { 1 } else { self.all.len() }) % texts.len();
+        (!self.all.is_empty() && !self.is_multiple).then(|| texts.swap_remove(next))
+    }
+
+    /// The values that are ticked, unless the text says what boxes cannot.
+    pub fn ticked(&self, text: &str, default: Option<&Value>) -> Option<Vec<Value>> {
+        let values: Vec<Value> = match text {
+            _ if !self.is_multiple => return None,
+            "" => default.and_then(Value::as_array).cloned().unwrap_or_default(),
+            _ => serde_json::from_str(text).ok()?,
+        };
+        values.iter().all(|value| self.all.iter().any(|(it, _)| it == value)).then_some(values)
+    }
+
+    pub fn step(&mut self, is_forward: bool) {
+        self.at = (self.at + if is_forward { 1 } else { self.all.len() - 1 }) % self.all.len();
+    }
+
+    /// The field's text once the current box has been ticked, or cleared.
+    pub fn toggled(&self, mut ticked: Vec<Value>) -> String {
+        let value = &self.all[self.at].0;
+        match ticked.contains(value) {
+            true => ticked.retain(|it| it != value),
+            false => ticked.push(value.clone()),
+        }
+        Value::from(ticked).to_string()
+    }
+}

@@ -1,0 +1,52 @@
+//! The timeline: where in the recording the screen stands, and where its trouble is.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::Hit;
+use crate::session::{ProblemKind, format_local_time};
+use crate::tui::app::App;
+use crate::tui::keymap::{Command, Travel};
+use crate::tui::widgets::put;
+use crate::util::text::duration;
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let (timeline, theme, player) = (&app.sessions.timeline, &app.theme, &app.player);
+    let (axis, shown) = (timeline.axis(), timeline.shown.map(|shown| shown.wall));
+    let (state, style) = match shown {
+        _ if player.is_playing() => ("▶", theme.running.bold()),
+        Some(_) => ("‖", theme.held.bold()),
+        None => ("■", theme.muted),
+    };
+    let speed = format!("{}{}", player.speed(), if player.skips_idle { "»" } else { "" });
+    let mut line =
+        Line::from(vec![Span::styled(format!(" {state} "), style), Span::styled(format!("{speed:<7}"), theme.muted)]);
+    app.hits.add(Rect { width: line.width() as u16, ..area }, Hit::Command(Command::Travel(Travel::Play)));
+
+    let (wall, length) = (shown.unwrap_or(axis.time(axis.length())), axis.length());
+    let pattern = if area.width >= 120 { "%F %T%.3f" } else { "%T%.3f" };
+    let clock = if timeline.first_record().is_some() { format_local_time(wall, pattern) } else { String::new() };
+    let mut right = vec![Span::styled(format!(" {clock} "), if shown.is_some() { theme.title } else { theme.muted })];
+    if area.width >= 64 {
+        let gone = format!("{:>6} of {:<6}", duration(axis.offset(wall)), duration(length));
+        right.push(Span::styled(gone, theme.muted));
+    }
+
+    let cells = usize::from(area.width).saturating_sub(line.width() + right.iter().map(Span::width).sum::<usize>());
+    let head = if shown.is_some() { axis.cell(wall, cells) } else { cells.saturating_sub(1) };
+    app.hits.add(Rect { x: area.x + line.width() as u16, width: cells as u16, ..area }, Hit::Track);
+    line.extend(timeline.problems_by_cell(&axis, cells).into_iter().enumerate().map(|(cell, trouble)| {
+        let (glyph, style) = match trouble {
+            Some(ProblemKind::Flag) => ("⚑", theme.bad.bold()),
+            Some(ProblemKind::Doubt) => ("?", theme.doubt.bold()),
+            Some(ProblemKind::Failure) => ("✗", theme.bad),
+            None if cell == head => return Span::styled("●", theme.title),
+            None if cell < head => ("━", theme.accent),
+            None => ("─", theme.border),
+        };
+        Span::styled(glyph, if cell == head { style.reversed() } else { style })
+    }));
+    line.extend(right);
+    put(frame, area, 0, line);
+}

@@ -1,0 +1,158 @@
+//! The Agent view: a conversation, with the verdict of each tool call and what the model was told of it.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::{RowContent, TranscriptRow};
+use crate::engine::State;
+use crate::journal::PromptEnd;
+use crate::session::query::conversation::{ToolUse, Turn};
+use crate::tui::app::App;
+use crate::tui::screen::Hit;
+use crate::tui::views::call_list::draw::{state_label, state_style, status_marks};
+use crate::tui::widgets::{column, highlight, labelled, panel, put, scrollbar, title};
+use crate::util::text::{duration, excerpt, size, truncate};
+
+const LABEL: usize = 7;
+/// How many rows a tool's result or the model's thinking gets. The pane beside has all of it.
+const MAX_ASIDE_ROWS: usize = 3;
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let Some(conversation) = app.agent.conversation() else { return };
+    let (usage, opening) = (conversation.usage(), &conversation.opening);
+    let tokens =
+        (usage.input_tokens > 0).then(|| format!(" · {} tokens in, {} out", usage.input_tokens, usage.output_tokens));
+    let fork = opening.fork.as_ref().map(|fork| format!(" · fork of {} at turn {}", fork.conversation, fork.turn));
+    let remark =
+        format!("{}{}{}{}", opening.model, tokens.unwrap_or_default(), status_marks(app), fork.unwrap_or_default());
+    let inner = panel(frame, area, &app.theme, title(&app.theme, "Agent", &remark), !app.details.has_focus);
+
+    let (width, height, at) = (usize::from(inner.width), usize::from(inner.height), app.agent.at);
+    let len = app.agent.rows.len();
+    let block = |number: usize| (number, lines(app, app.agent.rows[number], width));
+    let rows = |blocks: &[(usize, Vec<Line<'_>>)]| blocks.iter().map(|(_, lines)| lines.len()).sum::<usize>();
+    // The window grows around the selection: back to where it began, on to the end, and back again if there is room.
+    let mut blocks = Vec::from_iter((at < len).then(|| block(at)));
+    for (floor, goes_on) in [(app.agent.top, true), (0, false)] {
+        while let Some(earlier) = blocks.first().filter(|(first, _)| *first > floor).map(|(first, _)| block(first - 1))
+            && rows(&blocks) + if goes_on { earlier.1.len() } else { 1 } <= height
+        {
+            blocks.insert(0, earlier);
+        }
+        while let Some(next) = blocks.last().map(|(last, _)| last + 1).filter(|next| *next < len)
+            && goes_on
+            && rows(&blocks) < height
+        {
+            blocks.push(block(next));
+        }
+    }
+    let window = blocks.first().zip(blocks.last()).map_or(0..0, |(first, last)| first.0..last.0 + 1);
+    // What overflows is cut from the top, unless that would hide the start of a selection that stands still.
+    let above = rows(&blocks[..at.saturating_sub(window.start).min(blocks.len())]);
+    let is_cut_above = window.end == len && (window.start < app.agent.top || window.len() == 1 || at + 1 == len);
+    let excess = if is_cut_above { rows(&blocks).saturating_sub(height) } else { 0 };
+    let skipped = if app.agent.is_pinned { excess.min(above) } else { excess };
+
+    let mut is_marked = false;
+    let all = blocks.into_iter().flat_map(|(number, lines)| lines.into_iter().map(move |line| (number, line)));
+    for (row, (number, line)) in (0..inner.height).zip(all.skip(skipped)) {
+        let is_first = number == at && line.width() > 0 && !std::mem::replace(&mut is_marked, true);
+        put(frame, inner, row, line);
+        app.hits.add(Rect { y: inner.y + row, height: 1, ..inner }, Hit::Row(number));
+        if is_first {
+            highlight(frame, inner, row, &app.theme);
+        }
+    }
+    app.agent.top = window.start;
+    scrollbar(frame, area, &app.theme, window, len);
+}
+
+fn lines<'a>(app: &App<'_>, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
+    let theme = &app.theme;
+    let say = |label: &str, text: &str, style: Style| labelled(column(label, LABEL, style.bold()), text, width, style);
+    match app.agent.content(moment) {
+        Some(RowContent::Prompt(text)) => say("you", text, theme.accent),
+        Some(RowContent::Turn(turn)) => turn_lines(app, turn, moment, width),
+        Some(RowContent::ToolCall(tool_call)) => tool_call_lines(app, tool_call, moment, width),
+        Some(RowContent::Notice(text)) => say("note", text, theme.doubt),
+        Some(RowContent::End(PromptEnd::Answered, text)) => {
+            [say("end", text, theme.muted), vec![Line::default()]].concat()
+        }
+        Some(RowContent::End(_, text)) => [say("stopped", text, theme.bad), vec![Line::default()]].concat(),
+        None => Vec::new(),
+    }
+}
+
+fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
+    let (theme, call) = (&app.theme, moment.spot.map(|spot| app.get(spot)));
+    let is_dropped = app.agent.conversation().is_some_and(|it| turn.number <= it.window().dropped);
+    let facts = [
+        is_dropped.then(|| "dropped from the context since".to_owned()),
+        turn.call.is_none().then(|| "from the recording".to_owned()),
+        call.and_then(|(session, call)| call.elapsed(session.now())).map(duration),
+        (turn.attempts > 1).then(|| format!("attempt {}", turn.attempts)),
+        turn.reply.usage.map(|usage| format!("{} in, {} out", usage.input_tokens, usage.output_tokens)),
+        (turn.window.dropped > 0).then(|| format!("without the turns up to {}", turn.window.dropped)),
+        turn.window.result_bytes.map(|bytes| format!("results cut to {}", size(bytes as u64))),
+    ];
+    let mut head = Line::from(column(&format!("turn {}", turn.number), LABEL, theme.title));
+    if let Some((session, call)) = call.filter(|(_, call)| call.state() != State::Done) {
+        head.push_span(Span::styled(format!("{}  ", state_label(session, call)), state_style(call, theme)));
+    }
+    let facts = Vec::from_iter(facts.into_iter().flatten()).join(" · ");
+    head.push_span(Span::styled(truncate(&facts, width.saturating_sub(head.width())), theme.muted));
+
+    let mut lines = vec![Line::default(), head];
+    lines.extend(aside(&turn.reply.thinking(), "∴ ", width, theme.muted.italic()));
+    let (text, style) = (turn.reply.text(), if is_dropped { theme.muted } else { Style::new() });
+    if !text.trim().is_empty() {
+        lines.extend(labelled(indent(""), text.trim(), width, style));
+    }
+    lines
+}
+
+fn tool_call_lines<'a>(app: &App<'_>, tool_call: &ToolUse, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
+    let (theme, told) = (&app.theme, tool_call.result.as_ref());
+    let (verdict, style) = match moment.spot.map(|spot| app.get(spot)) {
+        Some((session, call)) if call.is_write() && !call.awaits_operator() => {
+            (format!("{}, runs {}", state_label(session, call), call.runs()), state_style(call, theme))
+        }
+        Some((session, call)) => (state_label(session, call), state_style(call, theme)),
+        None if tool_call.served_by.is_some() => ("· elsewhere".into(), theme.muted),
+        None if told.is_some_and(|told| told.is_error) => ("○ not sent".into(), theme.bad),
+        None => ("· indoubt".into(), theme.muted),
+    };
+    let mut head = Line::from(vec![indent(""), Span::styled(format!("{verdict}  "), style)]);
+    for (text, style) in
+        [(format!("{} ", tool_call.request.name), theme.title), (excerpt(&tool_call.request.arguments), theme.muted)]
+    {
+        head.push_span(Span::styled(truncate(&text, width.saturating_sub(head.width())), style));
+    }
+    let mut lines = vec![head];
+    if let Some(told) = told {
+        let style = if told.is_error || told.edited { theme.doubt } else { theme.muted };
+        lines.extend(aside(&told.text, if told.edited { "↳ (edited) " } else { "↳ " }, width, style));
+    }
+    lines
+}
+
+fn indent<'a>(mark: &str) -> Span<'a> {
+    Span::raw(format!("{:1$}{mark}", "", LABEL + 1))
+}
+
+/// The start of a text that matters less than what stands around it.
+fn aside<'a>(text: &str, mark: &str, width: usize, style: Style) -> Vec<Line<'a>> {
+    let start = &text[..text.floor_char_boundary(8 * width * MAX_ASIDE_ROWS)];
+    let flat = Vec::from_iter(start.split_whitespace()).join(" ");
+    if flat.is_empty() {
+        return Vec::new();
+    }
+    let mut lines = labelled(indent(mark).style(style), &flat, width.saturating_sub(2), style);
+    if lines.len() > MAX_ASIDE_ROWS {
+        lines.truncate(MAX_ASIDE_ROWS);
+        lines[MAX_ASIDE_ROWS - 1].push_span(Span::styled(" …", style));
+    }
+    lines
+}

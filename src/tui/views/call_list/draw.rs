@@ -1,0 +1,261 @@
+//! The table of calls, in the Calls and Attention views.
+
+use std::time::Duration;
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::Row;
+use crate::engine::{Call, CancelState, Flag, State};
+use crate::session::{Session, format_local_time};
+use crate::tui::actions::findings::MARK;
+use crate::tui::app::{App, ViewId};
+use crate::tui::screen::Hit;
+use crate::tui::theme::Theme;
+use crate::tui::widgets::{budget_bar, column, fit_end, highlight, panel, put, scrollbar, title};
+use crate::util::text::{duration, plural, truncate};
+
+pub const PAUSED: &str = "◉ paused";
+const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+
+/// The width of each column. Zero leaves it out.
+struct Columns {
+    time: usize,
+    peer: usize,
+    call: usize,
+    key: usize,
+    state: usize,
+    runs: usize,
+    ledger: usize,
+    tries: usize,
+    bar: usize,
+    budget: usize,
+    took: usize,
+}
+
+impl Columns {
+    /// Drops what matters least until the call's name has room.
+    fn fitting(width: usize, peer: usize, state: usize, has_ledger: bool) -> Columns {
+        let gap = usize::from(width >= 100);
+        let mut it = Columns {
+            time: 8 + gap,
+            peer: peer + gap,
+            call: 0,
+            key: 8 + gap,
+            state: state + gap,
+            runs: 4 + gap,
+            ledger: if has_ledger { 6 + gap } else { 0 },
+            tries: 5 + gap,
+            bar: 8,
+            budget: 5 + gap,
+            took: 5,
+        };
+        // Each cut is made if the name has less than this much room.
+        type Cut = (usize, fn(&mut Columns));
+        let cuts: [Cut; 8] = [
+            (30, |it| it.peer = it.peer.min(12)),
+            (30, |it| it.bar = 4),
+            (22, |it| it.time = 0),
+            (22, |it| it.took = 0),
+            (22, |it| it.peer = it.peer.min(8)),
+            (22, |it| it.tries = 0),
+            (22, |it| it.key = 0),
+            (22, |it| (it.bar, it.budget) = (0, 0)),
+        ];
+        let mut cuts = cuts.into_iter();
+        loop {
+            let fixed = [it.time, it.peer, it.key, it.state, it.runs, it.ledger, it.tries, it.bar, it.budget, it.took];
+            it.call = width.saturating_sub(fixed.iter().filter(|width| **width > 0).map(|width| width + 1).sum());
+            match cuts.next().filter(|(least, _)| it.call < *least) {
+                Some((_, cut)) => cut(&mut it),
+                None => return it,
+            }
+        }
+    }
+}
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let (name, len) = (if app.view == ViewId::Attention { "Attention" } else { "Calls" }, app.call_list().rows.len());
+    let filter = if app.filter_text.is_empty() { String::new() } else { format!(" / {}", app.filter_text) };
+    let all = if app.call_list().shows_all { ", with handshakes and lists" } else { "" };
+    let remark = format!("{} of {len}{all}{filter}{}", app.call_list().cursor.at + 1, status_marks(app));
+    let inner = panel(frame, area, &app.theme, title(&app.theme, name, &remark), !app.details.has_focus);
+    let window = app.call_list_mut().cursor.window(len, usize::from(inner.height).saturating_sub(1));
+
+    let rows = app.call_list().rows[window.clone()].to_vec();
+    let widest = |text: fn(&Call) -> &str| rows.iter().map(|row| text(app.get(row.spot).1).width()).max().unwrap_or(0);
+    let (peer, state) = (widest(|call| &call.target.peer).clamp(4, 18), widest(|call| call.state().label()).max(10));
+    let it = Columns::fitting(inner.width.into(), peer, state, app.demo.is_some());
+    let titles = [
+        ("TIME", it.time),
+        ("PEER", it.peer),
+        ("CALL", it.call.saturating_sub(1)),
+        ("KEY", it.key),
+        ("STATE", it.state),
+        ("RUNS", it.runs),
+        ("LEDGER", it.ledger),
+        ("TRIES", it.tries),
+        ("BUDGET", if it.bar == 0 { 0 } else { it.bar + 1 + it.budget }),
+        (" TOOK", it.took),
+    ];
+    put(frame, inner, 0, Line::from_iter(titles.map(|(title, width)| column(title, width, app.theme.muted))));
+    for ((line, at), row) in (1..).zip(window.clone()).zip(rows) {
+        put(frame, inner, line, call_line(app, row, &it));
+        app.hits.add(Rect { y: inner.y + line, height: 1, ..inner }, Hit::Row(at));
+        if at == app.call_list().cursor.at {
+            highlight(frame, inner, line, &app.theme);
+        }
+    }
+    scrollbar(frame, area, &app.theme, window, len);
+}
+
+pub fn state_label(session: &Session, call: &Call) -> String {
+    match call.state() {
+        _ if call.paused().is_some() => PAUSED.into(),
+        State::Running => format!("{} running", SPINNER[(session.now().0 / 100_000).rem_euclid(10) as usize]),
+        state => state.label().into(),
+    }
+}
+
+/// A call that is paused at its result is done, and yet waits for the operator as a held one does.
+pub fn state_style(call: &Call, theme: &Theme) -> Style {
+    if call.paused().is_some() { theme.held } else { theme.state(call.state()) }
+}
+
+/// The logins, breakpoints, faults and watches that lie in wait, and the sessions' findings, for a panel's title.
+pub fn status_marks(app: &App<'_>) -> String {
+    let live = app.sessions.timeline.sessions.iter().filter(|session| session.is_live && !app.is_past());
+    let of = |session: &Session| {
+        let (set, faults) = (&session.state.breakpoints, session.state.faults.rules.iter().filter(|it| !it.is_spent()));
+        let stops = set.calls.iter().cloned().chain(set.results.iter().map(|filter| format!("result of {filter}")));
+        let stops = set.stepping.then(|| "stepping".into()).into_iter().chain(stops).map(|it| format!(" · ◉ {it}"));
+        String::from_iter(stops.chain(faults.map(|rule| format!(" · ↯ {rule}"))))
+    };
+    let watches = Some(app.watches.len()).filter(|count| *count > 0 && !app.is_past());
+    let logins = app.logins.iter().filter(|_| !app.is_past()).map(|it| format!(" · … {} waits for a login", it.peer));
+    let findings =
+        Some(app.sessions_with_findings().map(|it| it.state.findings.len()).sum()).filter(|count| *count > 0);
+    let watches = watches.map(|count| format!(" · ◎ {count} watched"));
+    let findings = findings.map(|count| format!(" · {MARK} {}", plural(count, "finding")));
+    logins.chain(live.map(of)).chain(watches).chain(findings).collect()
+}
+
+fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
+    let name = name_cell(app, row, it.call.saturating_sub(1));
+    let ((session, call), theme) = (app.get(row.spot), &app.theme);
+    let (now, state, runs) = (session.now(), call.state(), call.runs());
+    let label = state_label(session, call);
+    let runs_style = match (call.is_write(), runs.min, runs.max) {
+        (true, 2.., _) => theme.bad,
+        (true, ..) if !runs.is_exact() && !call.is_active() => theme.doubt,
+        _ => Style::new(),
+    };
+    // A read in doubt has harmed nothing, and must not look like a write that may have.
+    let is_harmless = state == State::InDoubt && !call.needs_attention() && call.paused().is_none();
+    let truth = app.demo.as_ref().and_then(|demo| demo.ledger.effects_of(call));
+
+    let mut line = Line::from(vec![
+        column(&format_local_time(call.opened.wall, "%T"), it.time, theme.muted),
+        column(&call.target.peer, it.peer, Style::new()),
+    ]);
+    line.extend(name);
+    line.extend([
+        column(call.key.as_ref().map_or("", |key| key.short()), it.key, theme.muted),
+        column(&label, it.state, if is_harmless { theme.muted } else { state_style(call, theme) }),
+        column(&if call.is_group() { String::new() } else { runs.to_string() }, it.runs, runs_style),
+        column(
+            &truth.map_or("read".into(), |truth| truth.to_string()),
+            it.ledger,
+            if truth.is_some() { theme.accent } else { theme.muted },
+        ),
+        column(&if call.is_group() { String::new() } else { call.tries().to_string() }, it.tries, Style::new()),
+    ]);
+    match call.budget(now).filter(|_| it.bar > 0) {
+        Some(budget) => {
+            let left =
+                if budget.remaining.as_millis() == 0 { "spent".into() } else { short_duration(budget.remaining) };
+            line.extend(budget_bar(budget, it.bar, call.is_active(), theme));
+            line.extend([Span::raw(" "), column(&left, it.budget, theme.muted)]);
+        }
+        None if it.bar > 0 => line.push_span(column("", it.bar + 1 + it.budget, Style::new())),
+        None => {}
+    }
+    line.push_span(column(
+        &format!("{:>5}", call.elapsed(now).map(short_duration).unwrap_or_default()),
+        it.took,
+        Style::new(),
+    ));
+    line
+}
+
+/// A duration in five columns, so `59m` for `59m59s`.
+fn short_duration(span: Duration) -> String {
+    let mut text = duration(span);
+    if text.len() > 5 {
+        text.truncate(text.find(char::is_alphabetic).map_or(5, |unit| unit + 1));
+    }
+    text
+}
+
+/// The call's place in its tree, its name, its gravest flag, and as much of its arguments as fits.
+fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
+    let (session, call) = app.sessions.timeline.get(row.spot);
+    let children = app.sessions.timeline.children(row.spot).filter(|_| app.call_list().is_tree());
+    let children = children.filter(|child| app.call_list().includes(app.get(*child).1)).count();
+    let branch = match row.depth {
+        0 => String::new(),
+        depth => format!("{}└ ", "  ".repeat(usize::from(depth) - 1)),
+    };
+    let fold = match children {
+        0 => String::new(),
+        _ if app.call_list().is_unfolded(&app.sessions.timeline, row.spot) => " ▾".into(),
+        count => format!(" ▸{count}"),
+    };
+    // A confirmed cancellation is the call's state, and needs no second word.
+    let cancel = call.tasks().iter().find_map(|task| match task.cancel_state()? {
+        CancelState::Requested => Some(" ⊘ requested"),
+        CancelState::TooLate => Some(" ⊘ too late"),
+        CancelState::Confirmed => None,
+    });
+    // A retry that its contract made safe overlaps as a matter of course, and a cancellation says more than "orphan".
+    let is_news = |flag: &Flag| *flag != Flag::Overlap && (*flag != Flag::Orphan || cancel.is_none());
+    let flag = call.flags().find(is_news).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
+    let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
+    let name_style =
+        if call.target.is_work() && (row.depth == 0 || (call.is_step && crate::runtime::is_replayable(call))) {
+            theme.title
+        } else {
+            theme.muted
+        };
+    let finding = if call.violations().is_empty() { String::new() } else { format!(" {MARK} protocol") };
+    // A long name leaves room for the marks after it. URIs differ at their ends.
+    let marks = [&fold, &finding].into_iter().chain(&flag).filter(|mark| !mark.is_empty()).count();
+    let room = width.saturating_sub(branch.width() + 4 * marks).max(8);
+    let name = match &*call.target.method {
+        crate::protocol::mcp::READ => fit_end(call.target.title(), room),
+        _ => truncate(call.target.title(), room),
+    };
+    let parts = [
+        (branch, theme.muted),
+        (name, name_style),
+        (fold, theme.accent),
+        (flag.unwrap_or_default(), theme.bad),
+        (cancel.unwrap_or_default().to_owned(), theme.doubt),
+        (finding, theme.doubt),
+        (brief, theme.muted),
+    ];
+
+    let mut room = width;
+    let mut spans: Vec<Span<'a>> = Vec::new();
+    for (text, style) in parts {
+        // A stub of one or two letters says nothing.
+        let text = if room < 4 && text.width() > room { String::new() } else { truncate(&text, room) };
+        room -= text.width().min(room);
+        spans.push(Span::styled(text, style));
+    }
+    spans.push(Span::raw(" ".repeat(room + 1)));
+    spans
+}

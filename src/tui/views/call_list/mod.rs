@@ -1,0 +1,208 @@
+//! The rows of a list of calls, brought up to date a slice at a time so that no key has to wait.
+
+pub mod draw;
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use super::incremental::IncrementalScan;
+use crate::engine::Call;
+use crate::session::{CallRef, Filter, Timeline};
+use crate::tui::keymap::Motion;
+use crate::tui::widgets::cursor::Cursor;
+
+const MAX_DEPTH: u8 = 16;
+/// How many rows are searched for one call, or for one that needs the operator.
+const MAX_SEARCHED: usize = 16_384;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub spot: CallRef,
+    /// The position in the timeline of the call at the top of its tree.
+    position: u32,
+    pub depth: u8,
+}
+
+#[derive(Default)]
+pub struct CallList {
+    pub rows: Vec<Row>,
+    pub cursor: Cursor,
+    pub filter: Filter,
+    /// The filter only names a session, which leaves the trees in it whole.
+    pub is_scoped: bool,
+    pub shows_all: bool,
+    is_queue: bool,
+    /// Whether the selection moves on to each new call.
+    is_following: bool,
+    /// The calls that the operator has folded, or unfolded, against the rule.
+    toggled: HashSet<CallRef>,
+    scan: IncrementalScan,
+    /// How many calls the timeline had when it was last looked at.
+    timeline_len: usize,
+}
+
+impl CallList {
+    pub fn of_all() -> CallList {
+        CallList { is_following: true, ..CallList::default() }
+    }
+
+    /// The operator's queue. Its selection never follows, so that a key lands on the call it was meant for.
+    pub fn of_attention() -> CallList {
+        CallList { is_queue: true, ..CallList::default() }
+    }
+
+    pub fn selected(&self) -> Option<CallRef> {
+        self.rows.get(self.cursor.at).map(|row| row.spot)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.scan.is_busy()
+    }
+
+    pub fn is_tree(&self) -> bool {
+        !self.is_queue && (self.filter.is_empty() || self.is_scoped)
+    }
+
+    /// A playbook's steps and a model's tool calls are the work itself, and a lookup is a detail.
+    pub fn is_unfolded(&self, timeline: &Timeline, spot: CallRef) -> bool {
+        let call = timeline.get(spot).1;
+        (call.is_group() || &*call.target.method == crate::protocol::llm::TURN) != self.toggled.contains(&spot)
+    }
+
+    pub fn invalidate(&mut self, from: usize) {
+        self.scan.invalidate(from);
+    }
+
+    /// Drops the rows from after the moment that is shown, or makes room for those up to it.
+    pub fn resize(&mut self, known: usize) {
+        if known > self.timeline_len {
+            self.scan.invalidate(self.timeline_len);
+        }
+        self.timeline_len = known;
+        self.rows.truncate(self.row_at(known));
+        self.cursor.at = self.cursor.at.min(self.rows.len().saturating_sub(1));
+    }
+
+    /// The first row of the calls from a position on.
+    fn row_at(&self, position: usize) -> usize {
+        self.rows.partition_point(|row| (row.position as usize) < position)
+    }
+
+    /// Starts over, because what belongs in the list has changed.
+    pub fn restart(&mut self) {
+        self.scan.restart();
+    }
+
+    pub fn go(&mut self, motion: Motion) {
+        self.cursor.go(motion, self.rows.len());
+        self.is_following = motion == Motion::Bottom && !self.is_queue;
+    }
+
+    pub fn pick(&mut self, row: usize) {
+        (self.cursor.at, self.is_following) = (row.min(self.rows.len().saturating_sub(1)), false);
+    }
+
+    /// Selects a call, and returns whether it is in the list.
+    pub fn select(&mut self, timeline: &Timeline, spot: CallRef) -> bool {
+        // Its row is near its own place in the timeline, or else near that of its tree.
+        let near = |anchor: CallRef| {
+            let from = self.row_at(timeline.position(anchor));
+            Some(from + self.rows[from..].iter().take(MAX_SEARCHED).position(|row| row.spot == spot)?)
+        };
+        near(spot).or_else(|| near(timeline.root(spot))).inspect(|row| self.pick(*row)).is_some()
+    }
+
+    /// Unfolds whatever a call is under.
+    pub fn unfold_ancestors(&mut self, timeline: &Timeline, spot: CallRef) {
+        for above in std::iter::successors(timeline.parent(spot), |it| timeline.parent(*it)) {
+            if !self.is_unfolded(timeline, above) {
+                self.toggle(above);
+                self.invalidate(timeline.position(timeline.root(spot)));
+            }
+        }
+    }
+
+    fn toggle(&mut self, spot: CallRef) {
+        _ = self.toggled.remove(&spot) || self.toggled.insert(spot);
+    }
+
+    pub fn follow(&mut self) {
+        self.go(Motion::Bottom);
+    }
+
+    pub fn stop_following(&mut self) {
+        self.is_following = false;
+    }
+
+    pub fn set_unfolded(&mut self, timeline: &Timeline, is_unfolded: bool) {
+        let Some(row) = self.rows.get(self.cursor.at).copied() else { return };
+        self.is_following = false;
+        if is_unfolded != self.is_unfolded(timeline, row.spot) {
+            self.toggle(row.spot);
+        } else if !is_unfolded {
+            self.select(timeline, timeline.root(row.spot));
+        }
+        self.invalidate(row.position as usize);
+    }
+
+    /// Goes on until `deadline`. Returns whether it did anything.
+    pub fn advance(&mut self, timeline: &Timeline, deadline: Instant) -> bool {
+        let (order, selected, mut fresh) = (timeline.order(), self.selected(), Vec::new());
+        let mut sweep = std::mem::take(&mut self.scan);
+        let swept = sweep.run(order.len(), &self.filter, deadline, |position| {
+            let (session, call) = timeline.get(order[position]);
+            let is_elsewhere = |parent| self.is_scoped && session.state.call_index(parent).is_none();
+            if !self.is_tree() || call.parent.is_none_or(is_elsewhere) {
+                self.collect_rows(
+                    timeline,
+                    Row { spot: order[position], position: position as u32, depth: 0 },
+                    &mut fresh,
+                );
+            }
+        });
+        self.scan = sweep;
+        let Some(swept) = swept else { return false };
+
+        let stale = self.row_at(swept.start)..self.row_at(swept.end);
+        let kept = fresh.iter().position(|row| Some(row.spot) == selected).map(|row| stale.start + row);
+        let shifted =
+            (self.cursor.at >= stale.end && selected.is_some()).then(|| self.cursor.at - stale.len() + fresh.len());
+        self.rows.splice(stale, fresh);
+        self.cursor.at = kept.or(shifted).unwrap_or(self.cursor.at).min(self.rows.len().saturating_sub(1));
+        // In the present, a call that needs the operator keeps the selection.
+        if self.is_following && timeline.is_past() {
+            self.follow();
+        } else if self.is_following
+            && !self.selected().filter(|_| selected.is_some()).is_some_and(|it| timeline.get(it).1.needs_attention())
+        {
+            let after = &self.rows[self.cursor.at.min(self.rows.len())..];
+            let is_first_fill = selected.is_none();
+            let needs = |row: &Row| timeline.get(row.spot).1.needs_attention();
+            let needy = if is_first_fill {
+                after.iter().rposition(needs)
+            } else {
+                after.iter().take(MAX_SEARCHED).position(needs)
+            };
+            self.cursor.at += needy.unwrap_or(after.len().saturating_sub(1));
+        }
+        true
+    }
+
+    /// Whether it lists calls of this kind, whatever the filter.
+    pub fn includes(&self, call: &Call) -> bool {
+        if self.is_queue { call.needs_attention() } else { call.is_listed() || (self.shows_all && !call.is_moved) }
+    }
+
+    fn collect_rows(&self, timeline: &Timeline, row: Row, rows: &mut Vec<Row>) {
+        let (session, call) = timeline.get(row.spot);
+        if !self.includes(call) || !self.filter.matches(session, call) {
+            return;
+        }
+        rows.push(row);
+        if self.is_tree() && row.depth < MAX_DEPTH && self.is_unfolded(timeline, row.spot) {
+            for spot in timeline.children(row.spot) {
+                self.collect_rows(timeline, Row { spot, depth: row.depth + 1, ..row }, rows);
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A position in a list that may be far longer than the screen.
+
+use std::ops::Range;
+
+use crate::tui::keymap::Motion;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor {
+    pub at: usize,
+    /// The first row on screen, and how many there were room for when it was last drawn.
+    top: usize,
+    height: usize,
+}
+
+impl Cursor {
+    pub fn go(&mut self, motion: Motion, len: usize) {
+        self.at = self.moved(self.at, motion).min(len.saturating_sub(1));
+    }
+
+    /// Moves the window itself, for text that has no selected row.
+    pub fn scroll(&mut self, motion: Motion) {
+        self.top = self.moved(self.top, motion);
+    }
+
+    fn moved(&self, from: usize, motion: Motion) -> usize {
+        let page = self.height.saturating_sub(1).max(1);
+        match motion {
+            Motion::Up => from.saturating_sub(1),
+            Motion::Down => from.saturating_add(1),
+            Motion::PageUp => from.saturating_sub(page),
+            Motion::PageDown => from.saturating_add(page),
+            Motion::Top => 0,
+            Motion::Bottom => usize::MAX,
+        }
+    }
+
+    /// The rows to draw so that the selected one is among them.
+    pub fn window(&mut self, len: usize, height: usize) -> Range<usize> {
+        self.at = self.at.min(len.saturating_sub(1));
+        self.top = self.top.max((self.at + 1).saturating_sub(height)).min(self.at);
+        self.scrolled(len, height)
+    }
+
+    /// The rows to draw where none is selected.
+    pub fn scrolled(&mut self, len: usize, height: usize) -> Range<usize> {
+        (self.top, self.height) = (self.top.min(len.saturating_sub(height)), height);
+        self.top..len.min(self.top + height)
+    }
+}

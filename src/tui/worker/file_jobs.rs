@@ -1,0 +1,160 @@
+//! Work on whole recordings. Each reads its files afresh, away from the thread that draws.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::Reply;
+use crate::config::ConfigLoader;
+use crate::replay::check::{Check, Rule, names};
+use crate::replay::comparison::Line;
+use crate::replay::export::{self, Format, Mask};
+use crate::replay::{diff, rerun};
+use crate::runtime::Runtime;
+use crate::session::{Filter, Session, Severity, Store, Timeline};
+use crate::tui::overlays::Report;
+use crate::util::text::{plural, size};
+
+/// The most lines in a report.
+const MAX_LINES: usize = 1_000;
+
+pub enum FileJob {
+    Export { from: PathBuf, to: PathBuf, format: Format },
+    Check(Vec<PathBuf>),
+    Compare { before: PathBuf, after: PathBuf },
+    Prune { age: Duration, is_dry: bool },
+}
+
+/// The lines of a report, as they are found.
+#[derive(Default)]
+struct ReportBuilder {
+    lines: Vec<Line>,
+    left_out: usize,
+}
+
+impl ReportBuilder {
+    fn add(&mut self, lines: impl FnOnce() -> Vec<Line>) {
+        match self.lines.len() < MAX_LINES {
+            true => self.lines.extend(lines()),
+            false => self.left_out += 1,
+        }
+    }
+
+    /// The verdict goes first, so that it is in sight however long the rest is.
+    fn report(self, title: String, verdict: Line, command: &str) -> Reply {
+        let gap = (!self.lines.is_empty()).then(|| plain(String::new()));
+        let rest =
+            (self.left_out > 0).then(|| plain(format!("and {} more; `indoubt {command}` prints all", self.left_out)));
+        Reply::Report(Report::new(title, [verdict].into_iter().chain(gap).chain(self.lines).chain(rest).collect()))
+    }
+}
+
+pub fn plain(text: String) -> Line {
+    Line { tone: Severity::Plain, text }
+}
+
+impl FileJob {
+    /// What to say while it is under way.
+    pub fn progress_text(&self) -> &'static str {
+        match self {
+            FileJob::Export { .. } => "Exporting…",
+            FileJob::Check(_) => "Checking…",
+            FileJob::Compare { .. } => "Comparing…",
+            FileJob::Prune { is_dry: true, .. } => "Looking for old sessions…",
+            FileJob::Prune { .. } => "Pruning…",
+        }
+    }
+
+    pub fn run(self, source: &ConfigLoader) -> Reply {
+        let done = match self {
+            FileJob::Export { from, to, format } => save(source, &from, &to, format),
+            FileJob::Check(files) => check(source, &files),
+            FileJob::Compare { before, after } => compare(&before, &after),
+            FileJob::Prune { age, is_dry } => prune(&Store { home: source.home.clone() }, age, is_dry),
+        };
+        done.unwrap_or_else(|error| Reply::Failed(error.to_string()))
+    }
+}
+
+fn save(source: &ConfigLoader, from: &Path, to: &Path, format: Format) -> Result<Reply> {
+    let options = export::Options { format, filter: Filter::default(), mask: Mask::new(source.load()?.mask) };
+    // It takes a timeline to flag repeats.
+    let timeline = Timeline::new(vec![Session::load(from)?]);
+    let calls = plural(export::save(&timeline.sessions[0], &options, to)?, "call");
+    Ok(Reply::Toast(format!("Wrote {calls} to {}, with likely secrets masked.", to.display()), Severity::Good))
+}
+
+fn check(source: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
+    let rules: Vec<Rule> = Rule::DEFAULT.split(',').flat_map(str::parse).collect();
+    let spoken = |rules: &[Rule]| names(rules).replace('_', " ");
+    let (sought, mut findings) = (spoken(&rules), ReportBuilder::default());
+    let check = Check::run(files, rules, Mask::new(source.load()?.mask))?;
+    for finding in &check.findings {
+        findings.add(|| {
+            let head =
+                Line { tone: Severity::Bad, text: format!("✗ {}: {}", spoken(&finding.rules), check.name(finding)) };
+            vec![head, plain(format!("  {}", check.why(finding)))]
+        });
+    }
+    let doubt = |text: String| vec![Line { tone: Severity::Doubt, text }];
+    check
+        .timeline
+        .sessions
+        .iter()
+        .flat_map(Session::damage)
+        .for_each(|damage| findings.add(|| doubt(format!("? {damage}"))));
+    if check.unreported_maybe_duplicates > 0 {
+        findings.add(|| doubt(format!("? {} may have run twice.", plural(check.unreported_maybe_duplicates, "write"))));
+    }
+    let calls = format!("{} in {}", plural(check.counts.iter().sum(), "call"), plural(files.len(), "file"));
+    let verdict = match check.has_passed() {
+        true => Line { tone: Severity::Good, text: format!("✓ passed: {calls}") },
+        false => Line { tone: Severity::Bad, text: format!("✗ failed: {} of {calls}", check.findings.len()) },
+    };
+    Ok(findings.report(format!("Check for {sought}"), verdict, "check"))
+}
+
+fn compare(before: &Path, after: &Path) -> Result<Reply> {
+    let (before, after, mut findings) = (Session::load(before)?, Session::load(after)?, ReportBuilder::default());
+    let tally = diff::diff(&before, &after, &[], |entry| findings.add(|| entry.lines()))?;
+    Ok(findings.report(format!("From {} to {}", before.id(), after.id()), tally.line(), "diff"))
+}
+
+fn prune(store: &Store, age: Duration, is_dry: bool) -> Result<Reply> {
+    let (mut going, mut freed, mut kept) = (Vec::new(), 0, Vec::new());
+    store.prune(age, is_dry, |outcome| match outcome {
+        Ok(pruned) => match pruned.kept_for {
+            Some(reason) => kept.push(format!("• {} stays: {}.", pruned.id, reason.meaning())),
+            None => {
+                freed += pruned.bytes.saturating_sub(pruned.marker_bytes);
+                going.push(pruned.path);
+            }
+        },
+        Err(error) => kept.push(format!("• {error}")),
+    })?;
+    let (sessions, freed) = (plural(going.len(), "session"), size(freed));
+    let summary = match (going.is_empty(), is_dry) {
+        (true, _) if kept.is_empty() => format!("No session is older than {}.", humantime::format_duration(age)),
+        (true, _) => "No session can go.".to_owned(),
+        (_, true) => format!("This removes {sessions} for good, and frees {freed}. Every done-marker is kept."),
+        (_, false) => format!("Removed {sessions}, and freed {freed}."),
+    };
+    let text = format!("{summary}\n\n{}", kept.join("\n")).trim_end().to_owned();
+    Ok(match is_dry && !going.is_empty() {
+        true => Reply::PrunePlanned { age, text },
+        false => Reply::Pruned { removed: going, text },
+    })
+}
+
+/// Sends a recording's reads to a live peer. It takes the desk, so it runs on the desk's thread.
+pub async fn replay(desk: &Runtime, file: PathBuf, options: rerun::Options) -> Result<Reply> {
+    let (loaded, loading) = tokio::sync::oneshot::channel();
+    // Reading may take seconds, and the desk's other calls cannot wait for that.
+    std::thread::spawn(move || _ = loaded.send(Session::load(&file)));
+    let session = loading.await.map_err(|_| anyhow!("the recording could not be read"))??;
+    let (title, mut findings) =
+        (format!("{} against {}", session.id(), options.against.name), ReportBuilder::default());
+    let tally = rerun::rerun(desk, &session, options, |entry| findings.add(|| entry.lines())).await?;
+    Ok(findings.report(title, tally.line(), "replay"))
+}
