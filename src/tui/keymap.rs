@@ -2,9 +2,24 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::app::ViewId;
 use crate::engine::PausePoint;
 use crate::replay::export::Format;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ViewId {
+    Calls,
+    Attention,
+    Catalog,
+    Wire,
+    Stats,
+    Agent,
+}
+
+impl ViewId {
+    /// Every view, in the order of the header's tabs.
+    pub const ALL: [ViewId; 6] =
+        [ViewId::Calls, ViewId::Attention, ViewId::Catalog, ViewId::Wire, ViewId::Stats, ViewId::Agent];
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {

@@ -6,10 +6,14 @@
 mod actions;
 mod app;
 mod details;
+mod effect;
+mod hits;
 mod keymap;
 mod overlays;
+mod question;
 mod screen;
 mod sessions;
+mod shared;
 mod terminal;
 mod theme;
 mod views;
@@ -28,10 +32,12 @@ use anyhow::{Result, bail};
 
 use crate::config::ConfigLoader;
 use crate::demo::DemoHome;
-use crate::session::{Listing, Severity, Store};
-use app::{App, Effect};
+use crate::session::{Severity, Store};
+use app::App;
+use effect::Effect;
 use terminal::Screen;
-use worker::{Reply, Worker};
+use worker::Worker;
+use worker::reply::{Message, Reply};
 
 /// How long reading and filtering may go on before keys are looked at again.
 const TIME_SLICE: Duration = Duration::from_millis(3);
@@ -53,19 +59,6 @@ pub enum Start<'a> {
     Demo(&'a DemoHome),
 }
 
-enum Message {
-    Input(crossterm::event::Event),
-    Reply(Reply),
-    /// Every stored session, and whether the user is waiting to pick one.
-    SessionsListed(Vec<Listing>, bool),
-    /// This process has recorded something.
-    Recorded,
-    /// A signal that a key can send, while an editor has the terminal.
-    Break,
-    Interrupted,
-    Panicked,
-}
-
 pub fn check_theme(name: &str, home: &crate::config::Home) -> Result<()> {
     theme::Theme::load(name, &home.themes(), theme::Depth::detect()).map(drop)
 }
@@ -74,7 +67,7 @@ pub fn run(source: ConfigLoader, start: Start<'_>, theme: Option<&str>) -> Resul
     let mut app = App::new(source, start, theme, theme::Depth::detect())?;
     Screen::check()?;
     let (messages, inbox) = mpsc::channel();
-    let worker = Worker::start(app.source.clone(), messages.clone());
+    let worker = Worker::start(app.shared.source.clone(), messages.clone());
     // The terminal is given back first, because servers may take a moment to stop.
     // Calls are cancelled and servers stopped even after a panic, which the hook has reported.
     let shown = catch_unwind(AssertUnwindSafe(|| {
@@ -114,7 +107,7 @@ fn event_loop(
                 }
                 Effect::FileJob(chore) => {
                     app.show_toast(chore.progress_text(), Severity::Plain);
-                    let (source, messages) = (app.source.clone(), messages.clone());
+                    let (source, messages) = (app.shared.source.clone(), messages.clone());
                     std::thread::spawn(move || _ = messages.send(Message::Reply(chore.run(&source))));
                 }
                 Effect::Edit(text) => {
@@ -122,7 +115,7 @@ fn event_loop(
                     (edited, is_urgent) = (Some(Instant::now()), true);
                 }
                 Effect::ListSessions { is_for_picker } => {
-                    list_sessions(app.sessions.store.clone(), messages.clone(), is_for_picker)
+                    list_sessions(app.shared.sessions.store.clone(), messages.clone(), is_for_picker)
                 }
             }
         }

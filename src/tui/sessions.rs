@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::engine::Flag;
 use crate::journal;
 use crate::session::{CallLocator, CallRef, Session, Store, Timeline};
 
@@ -81,6 +82,18 @@ impl OpenSessions {
         let session = *self.indices.get(&handle.path)?;
         let call = self.timeline.sessions[session].state.call_index(handle.call)?;
         Some(CallRef { session: session as u32, call: call as u32 })
+    }
+
+    /// Whether a call is in one of the user's own sessions, which are the only ones that can be added to.
+    pub fn is_in_own_store(&self, spot: CallRef) -> bool {
+        self.timeline.get(spot).0.path().parent() == Some(&self.store.home.sessions())
+    }
+
+    /// Whether a call is an orphan of the user's own that no session is following.
+    pub fn is_orphan(&self, spot: CallRef) -> bool {
+        let (session, call) = self.timeline.get(spot);
+        let is_followed = || self.timeline.sessions.iter().any(|other| other.follows(session, call));
+        call.has(Flag::Orphan) && self.is_in_own_store(spot) && !is_followed()
     }
 
     /// How much has been read, from 0 to 1, while there is more to read.

@@ -2,7 +2,8 @@
 
 use std::io::{self, IsTerminal, Stdout, Write};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,7 +16,7 @@ use crossterm::{cursor, execute};
 use ratatui::Frame;
 use ratatui::backend::CrosstermBackend;
 
-use super::Message;
+use super::worker::reply::Message;
 
 /// Clicks and the wheel only. Crossterm's own command also reports every move of the pointer.
 const REPORT_CLICKS: &str = "\x1b[?1000h\x1b[?1006h";

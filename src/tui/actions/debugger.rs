@@ -9,23 +9,17 @@ use crate::journal::Breakpoints;
 use crate::runtime::{Action, Edit, SessionCommand};
 use crate::session::{CallRef, Filter, Session, Severity};
 use crate::tap::faults::Rule;
-use crate::tui::app::{App, ViewId};
-use crate::tui::keymap::{Command, DebugCommand};
+use crate::tui::app::App;
+use crate::tui::keymap::{Command, DebugCommand, ViewId};
+use crate::tui::overlays::Overlay;
 use crate::tui::overlays::form::{Form, Purpose};
-use crate::tui::overlays::{Choice, Overlay, Picker, PromptKind};
-use crate::tui::worker::Request;
+use crate::tui::overlays::picker::{Choice, Picker};
+use crate::tui::overlays::prompt::{DebugTarget, PromptKind};
+use crate::tui::worker::request::Request;
 use crate::util::json::{self, Object};
 
 /// A filter has spaces in it, so this stands between two breakpoints.
 const SEPARATOR: char = ';';
-
-/// The live session that a command is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DebugTarget {
-    /// This process's own, which may have yet to begin.
-    Own,
-    Session(usize),
-}
 
 impl DebugCommand {
     fn applies_to(self, session: &Session) -> bool {
@@ -37,12 +31,12 @@ impl App<'_> {
     /// Whether the session that is in sight takes this command.
     pub fn can_debug(&self, command: DebugCommand) -> bool {
         !self.is_past()
-            && self.selected_session().is_some_and(|it| command.applies_to(&self.sessions.timeline.sessions[it]))
+            && self.selected_session().is_some_and(|it| command.applies_to(&self.shared.sessions.timeline.sessions[it]))
     }
 
     fn selected_session(&self) -> Option<usize> {
         match self.view {
-            ViewId::Agent => self.agent.current().map(|thread| thread.session),
+            ViewId::Agent => self.views.agent.current().map(|thread| thread.session),
             _ => self.selected().map(|spot| spot.session as usize),
         }
     }
@@ -54,7 +48,7 @@ impl App<'_> {
         } else if let Some(number) = self.selected_session().filter(|_| self.can_debug(command)) {
             return self.debug_session(command, DebugTarget::Session(number));
         }
-        let sessions = self.sessions.timeline.sessions.iter().enumerate();
+        let sessions = self.shared.sessions.timeline.sessions.iter().enumerate();
         let others =
             sessions.filter(|(_, it)| command.applies_to(it) && !self.is_owned(it)).map(|(number, session)| {
                 let peers = Vec::from_iter(session.state.peers.iter().map(|peer| peer.record.name.as_str())).join(" ");
@@ -129,7 +123,7 @@ impl App<'_> {
     }
 
     fn session_of(&self, target: DebugTarget) -> Option<&Session> {
-        let sessions = &self.sessions.timeline.sessions;
+        let sessions = &self.shared.sessions.timeline.sessions;
         match target {
             DebugTarget::Session(number) => sessions.get(number),
             DebugTarget::Own => sessions.iter().find(|it| self.is_owned(it) && !it.state.breakpoints.is_empty()),

@@ -4,27 +4,20 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use crate::engine::{Approval, Call, Goal, Question, State};
+use crate::engine::{Approval, Goal};
 use crate::platform::desktop;
-use crate::protocol::mcp::elicitation::{InputRequest, InputRequests, Sampling};
+use crate::protocol::mcp::elicitation::{InputRequest, Sampling};
 use crate::runtime::Action;
 use crate::session::{CallRef, Severity};
 use crate::tui::app::App;
 use crate::tui::keymap::FormCommand;
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::form::{Form, Purpose};
+use crate::tui::question::{QuestionRef, request_text};
 use crate::tui::widgets::document::Document;
-use crate::tui::worker::Request;
+use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 use crate::util::schema;
-use crate::util::text::sanitize;
-
-/// One of a call's questions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct QuestionRef {
-    pub spot: CallRef,
-    pub number: usize,
-}
 
 /// How far the answer to a question has come. It outlasts its forms, so that closing one loses nothing.
 pub struct Elicitation {
@@ -38,40 +31,6 @@ pub struct Elicitation {
 impl Elicitation {
     fn next(&self) -> Option<&(String, InputRequest)> {
         self.requests.get(self.responses.len())
-    }
-}
-
-/// The question that a call's story shows, whoever has to answer it.
-pub fn shown_question(call: &Call) -> Option<(usize, &Question)> {
-    let all = || call.questions().iter().enumerate();
-    let anyones = || all().find(|(_, it)| it.is_pending()).or(all().rfind(|(_, it)| it.summary.is_some()));
-    (call.state() == State::NeedsInput).then(|| call.open_question().or_else(anyones)).flatten()
-}
-
-/// All that a question asks of a person.
-pub fn describe(asked: &InputRequests) -> String {
-    let describe = |(_, need): &(String, InputRequest)| match need {
-        InputRequest::Form { schema, .. } => {
-            let names = Vec::from_iter(schema::fields(schema).into_iter().map(|field| field.name));
-            format!(
-                "{}\n({})",
-                request_text(need),
-                if names.is_empty() { "yes or no".into() } else { names.join(", ") }
-            )
-        }
-        _ => request_text(need),
-    };
-    Vec::from_iter(asked.needing_operator().map(describe)).join("\n")
-}
-
-fn request_text(need: &InputRequest) -> String {
-    match need {
-        InputRequest::Form { message, .. } => message.clone(),
-        // A line break in a URL must not let it pose as the words around it.
-        InputRequest::Url { message, url } => format!("{message}\n{}", sanitize(url)),
-        InputRequest::Sampling(sampling) => format!("It asks for a model's reply to this:\n{}", sampling.transcript()),
-        InputRequest::Roots => "It asks for your roots.".into(),
-        InputRequest::Other(method) => format!("It asks for {method}, which indoubt does not offer."),
     }
 }
 
@@ -130,7 +89,7 @@ impl App<'_> {
             title += &format!(", {} of {}", interview.responses.len() + 1, interview.requests.len());
         }
         let mut form = interview.drafts.remove(&key).unwrap_or_else(|| form(title, asked, &need));
-        form.has_model = self.has_model;
+        form.has_model = self.shared.has_model;
         // A key that repeats must not answer the form after the one that it was meant for.
         form.opened_at = (!interview.responses.is_empty()).then(std::time::Instant::now);
         self.overlays.push(Overlay::Form(form));

@@ -3,12 +3,15 @@
 use super::recordings::typed_path;
 use crate::config::playbook::Playbook;
 use crate::session::{CallRef, Severity, format_local_time};
-use crate::tui::app::{App, Effect, ViewId};
-use crate::tui::keymap::Launch;
-use crate::tui::overlays::{Choice, Dialog, DialogOption, Overlay, Picker, PromptKind};
+use crate::tui::app::App;
+use crate::tui::effect::Effect;
+use crate::tui::keymap::{Launch, ViewId};
+use crate::tui::overlays::picker::{Choice, Picker};
+use crate::tui::overlays::prompt::PromptKind;
+use crate::tui::overlays::{Dialog, DialogOption, Overlay};
 use crate::tui::views::agent::{ConversationRef, conversations};
-use crate::tui::worker::Request;
 use crate::tui::worker::harness::{ConversationStart, HarnessJob};
+use crate::tui::worker::request::Request;
 
 impl App<'_> {
     pub fn launch(&mut self, launch: Launch) {
@@ -17,11 +20,12 @@ impl App<'_> {
         } else if self.refuses_in_past() {
             return;
         }
-        let conversation = self.agent.locator(&self.sessions.timeline).filter(|_| self.view == ViewId::Agent);
-        let question = match (launch, conversation.zip(self.agent.selected_turn())) {
+        let conversation =
+            self.views.agent.locator(&self.shared.sessions.timeline).filter(|_| self.view == ViewId::Agent);
+        let question = match (launch, conversation.zip(self.views.agent.selected_turn())) {
             (Launch::Playbook, _) => PromptKind::Playbook,
             (Launch::Probe, _) => return self.open_probe(),
-            (Launch::FollowUp, Some(_)) if self.is_conversation_running() => {
+            (Launch::FollowUp, Some(_)) if self.views.agent.running_group(self.shared.timeline()).is_some() => {
                 return self.show_toast("The model is still at work. Wait, or press x to stop it.", Severity::Plain);
             }
             (Launch::FollowUp, Some((conversation, _))) => {
@@ -36,20 +40,6 @@ impl App<'_> {
             _ => PromptKind::Prompt(ConversationStart::New),
         };
         self.overlays.push(Overlay::prompt(question, ""));
-    }
-
-    /// Whether the conversation in sight is still being worked on, in whichever process.
-    pub fn is_conversation_running(&self) -> bool {
-        self.running_conversation().is_some()
-    }
-
-    /// The scope that cancelling the conversation in sight has to reach.
-    pub fn running_conversation(&self) -> Option<CallRef> {
-        let ConversationRef { session: number, id } = self.agent.current()?;
-        let session = &self.sessions.timeline.sessions[number];
-        let mut scopes = session.state.calls_in_progress().filter(|(_, call)| call.is_group());
-        let (call, _) = scopes.find(|(call, _)| session.conversation_of(*call) == Some(id))?;
-        Some(CallRef { session: number as u32, call: call as u32 })
     }
 
     pub fn prompt_model(&mut self, opening: &ConversationStart, text: &str) -> Result<(), String> {
@@ -67,7 +57,7 @@ impl App<'_> {
         let ([file] | [file, _]) = &words[..] else {
             return Err("Type a playbook's file, and then the id of a run if it is to go on with one.".into());
         };
-        let config = self.source.load().map_err(|error| error.to_string())?;
+        let config = self.shared.source.load().map_err(|error| error.to_string())?;
         match Playbook::read(&typed_path(file), &config) {
             Ok(playbook) => self.request(Request::Run(HarnessJob::Playbook(Box::new(playbook), words.get(1).cloned()))),
             Err(error) => self.overlays.push(Overlay::notice("Nothing was sent", error.to_string())),
@@ -98,13 +88,13 @@ impl App<'_> {
 
     fn pick_conversation(&mut self) {
         let entry = |thread: ConversationRef| {
-            let session = &self.sessions.timeline.sessions[thread.session];
+            let session = &self.shared.sessions.timeline.sessions[thread.session];
             let scope = session.call(thread.id)?;
             let label =
                 format!("{}  {}", format_local_time(scope.opened.wall, "%F %T"), session.argument_summary(scope));
             Some((label, thread.id.to_string(), Choice::Conversation(thread)))
         };
-        match Vec::from_iter(conversations(&self.sessions.timeline).into_iter().rev().filter_map(entry)) {
+        match Vec::from_iter(conversations(&self.shared.sessions.timeline).into_iter().rev().filter_map(entry)) {
             entries if entries.is_empty() => self.show_toast("No open session holds a conversation.", Severity::Plain),
             entries => self.overlays.push(Overlay::Picker(Picker::new("Conversations", entries.into_iter()))),
         }

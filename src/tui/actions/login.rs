@@ -7,14 +7,16 @@ use serde_json::{Value, json};
 use crate::config::Target;
 use crate::platform::desktop;
 use crate::session::{Health, Severity};
-use crate::tui::app::{App, Effect, ViewId};
-use crate::tui::keymap::FormCommand;
+use crate::tui::app::App;
+use crate::tui::effect::Effect;
+use crate::tui::keymap::{FormCommand, ViewId};
 use crate::tui::overlays::form::{Form, Purpose};
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
-use crate::tui::views::catalog::PeerEntry;
+use crate::tui::views::catalog::peer::PeerEntry;
 use crate::tui::widgets::document::Document;
-use crate::tui::worker::Request;
-use crate::tui::worker::login::{LoginEvent, LoginId, LoginPage, LoginRequest};
+use crate::tui::worker::login::LoginRequest;
+use crate::tui::worker::reply::{LoginEvent, LoginId, LoginPage};
+use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 
 fn form(page: LoginPage) -> Box<Form> {
@@ -32,24 +34,19 @@ fn is_for(overlay: &Overlay, id: LoginId) -> bool {
 }
 
 impl App<'_> {
-    /// The page at which a person has yet to log in to a peer.
-    pub fn login_page(&self, peer: &str) -> Option<&LoginPage> {
-        self.logins.iter().find(|page| page.peer == peer).filter(|_| !self.is_past())
-    }
-
     /// Whether a login waits, or the selected heading is of a peer that may be in want of one.
     pub fn may_log_in(&self) -> bool {
-        let heading = self.catalog.selected().filter(|(_, ware)| self.view == ViewId::Catalog && ware.is_none());
+        let heading = self.views.catalog.selected().filter(|(_, ware)| self.view == ViewId::Catalog && ware.is_none());
         let is_served = |shelf: &PeerEntry| matches!(shelf.health, Some(Health::Up)) && shelf.error.is_none();
         let peer = heading.and_then(|(shelf, _)| shelf.peer.as_ref().filter(|_| !is_served(shelf)));
-        !self.logins.is_empty() || peer.is_some_and(|peer| !matches!(peer.target, Target::Command { .. }))
+        !self.shared.logins.is_empty() || peer.is_some_and(|peer| !matches!(peer.target, Target::Command { .. }))
     }
 
     /// Shows a login that waits, the selected peer's first, or else begins one.
     pub fn log_in(&mut self) {
         let called = self.selected().map(|spot| &*self.get(spot).1.target.peer);
-        let named = called.or(self.catalog.selected().map(|(shelf, _)| shelf.name.as_str()));
-        if let Some(page) = named.and_then(|peer| self.login_page(peer)).or(self.logins.first()) {
+        let named = called.or(self.views.catalog.selected().map(|(shelf, _)| shelf.name.as_str()));
+        if let Some(page) = named.and_then(|peer| self.shared.login_page(peer)).or(self.shared.logins.first()) {
             return self.overlays.push(Overlay::Form(form(page.clone())));
         }
         let Some(peer) = self.current_peer() else { return };
@@ -69,7 +66,7 @@ impl App<'_> {
     pub fn handle_login_event(&mut self, news: LoginEvent) {
         match news {
             LoginEvent::Waiting { page, is_asked_for } => {
-                self.logins.push(page.clone());
+                self.shared.logins.push(page.clone());
                 let text = format!("{} waits for you to log in", page.peer);
                 // Opening the Catalog may start several logins, so only one that was asked for opens a browser.
                 let is_opened = is_asked_for && desktop::open_url(&page.url).is_ok();
@@ -90,7 +87,7 @@ impl App<'_> {
                 }
             }
             LoginEvent::Ended(id) => {
-                self.logins.retain(|page| page.id != id);
+                self.shared.logins.retain(|page| page.id != id);
                 self.overlays.retain(|overlay| !is_for(overlay, id));
             }
             LoginEvent::LoggedIn(peer) => {

@@ -6,12 +6,12 @@ use crate::config::{Origin, Peer, RuleOverrides};
 use crate::protocol::a2a::SEND_NAME;
 use crate::protocol::mcp::key;
 use crate::session::{Severity, initial_message_fields, message_schema};
-use crate::tui::app::{App, ViewId};
-use crate::tui::keymap::{Command, Launch};
+use crate::tui::app::App;
+use crate::tui::keymap::{Command, Launch, ViewId};
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::form::{Form, Purpose};
-use crate::tui::views::catalog::CatalogItem;
-use crate::tui::worker::Request;
+use crate::tui::views::catalog::peer::CatalogItem;
+use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 
 impl App<'_> {
@@ -20,7 +20,7 @@ impl App<'_> {
         let words = shlex::split(text)
             .filter(|words| !words.is_empty())
             .ok_or("Type a URL, or a command with its arguments.")?;
-        let config = self.source.load().map_err(|error| error.to_string())?;
+        let config = self.shared.source.load().map_err(|error| error.to_string())?;
         let is_named = matches!(&words[..], [word] if word.contains("://") || config.find(word).is_some());
         let peer = if is_named { config.choose(&words[0], &[]) } else { config.choose("-", &words) };
         Ok((peer.map_err(|error| error.to_string())?, config.find(&words[0]).is_some() && is_named))
@@ -28,36 +28,36 @@ impl App<'_> {
 
     pub fn connect(&mut self, mut peer: Peer, is_configured: bool) {
         // It must not take over the shelf, or the rules, of a configured peer.
-        if !is_configured && self.source.load().is_ok_and(|config| config.find(&peer.name).is_some()) {
+        if !is_configured && self.shared.source.load().is_ok_and(|config| config.find(&peer.name).is_some()) {
             peer.name += "-2";
         }
         self.show_view(ViewId::Catalog);
-        self.catalog.search("");
+        self.views.catalog.search("");
         self.list_tools(peer.clone(), true);
-        let heading = self.catalog.rows.iter().position(|item| self.catalog.get(*item).0.name == peer.name);
-        self.catalog.cursor.at = heading.unwrap_or(0);
+        let heading = self.views.catalog.rows.iter().position(|item| self.views.catalog.get(*item).0.name == peer.name);
+        self.views.catalog.cursor.at = heading.unwrap_or(0);
     }
 
     /// Lists the tools of the user's own peers. A project's peers start only when they are chosen.
     pub fn list_own_peers(&mut self) {
-        let waiting = self.catalog.peers.iter().filter(|shelf| self.is_live && !shelf.was_requested);
+        let waiting = self.views.catalog.peers.iter().filter(|shelf| self.shared.is_live && !shelf.was_requested);
         let is_own = |peer: &Peer| matches!(peer.origin, Origin::User(_)) && !peer.is_only_rules();
         let own: Vec<Peer> = waiting.filter_map(|it| it.peer.clone()).filter(is_own).collect();
         own.into_iter().for_each(|peer| self.list_tools(peer, false));
     }
 
     pub fn list_tools(&mut self, peer: Peer, is_refresh: bool) {
-        self.catalog.add(peer.clone());
-        let shelf = self.catalog.peer_entry(&peer.name);
+        self.views.catalog.add(peer.clone());
+        let shelf = self.views.catalog.peer_entry(&peer.name);
         (shelf.was_requested, shelf.error) = (true, None);
         self.request(Request::Tools { peer: Box::new(peer), is_refresh });
     }
 
     /// The peer on the selected shelf, as the config describes it now.
     pub fn selected_peer(&mut self) -> Option<Peer> {
-        let shelf = self.catalog.selected()?.0;
+        let shelf = self.views.catalog.selected()?.0;
         let by_hand = shelf.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
-        match self.source.load().map(|config| by_hand.or(config.find(&shelf.name).cloned())) {
+        match self.shared.source.load().map(|config| by_hand.or(config.find(&shelf.name).cloned())) {
             Ok(Some(peer)) => return Some(peer),
             Ok(None) => self.show_toast(
                 format!("{} is not in your config. Press c to connect to it.", shelf.name),
@@ -69,8 +69,8 @@ impl App<'_> {
     }
 
     pub fn refresh(&mut self) {
-        if let Some(config) = self.source.load().ok().filter(|_| self.is_live) {
-            config.peers.into_iter().for_each(|peer| self.catalog.add(peer));
+        if let Some(config) = self.shared.source.load().ok().filter(|_| self.shared.is_live) {
+            config.peers.into_iter().for_each(|peer| self.views.catalog.add(peer));
         }
         self.show_view(ViewId::Catalog);
         self.selected_peer().into_iter().for_each(|peer| self.list_tools(peer, true));
@@ -98,7 +98,7 @@ impl App<'_> {
             return;
         }
         let Some(peer) = self.selected_peer() else { return };
-        let tool = match self.catalog.selected().and_then(|(_, ware)| ware) {
+        let tool = match self.views.catalog.selected().and_then(|(_, ware)| ware) {
             Some(CatalogItem::Tool(tool)) => tool,
             Some(CatalogItem::Resource(entry)) => return self.open_entry(peer, entry.clone(), Object::new()),
             None => return self.list_tools(peer, true),

@@ -6,11 +6,15 @@ use std::time::Duration;
 use crate::replay::export::Format;
 use crate::replay::rerun;
 use crate::session::{Session, Severity};
-use crate::tui::app::{App, Effect, ViewId};
-use crate::tui::keymap::{FileCommand, Travel};
-use crate::tui::overlays::{Choice, Dialog, DialogOption, Overlay, Picker, PromptKind, Report};
-use crate::tui::worker::Request;
+use crate::tui::app::App;
+use crate::tui::effect::Effect;
+use crate::tui::keymap::{FileCommand, Travel, ViewId};
+use crate::tui::overlays::picker::{Choice, Picker};
+use crate::tui::overlays::prompt::PromptKind;
+use crate::tui::overlays::report::Report;
+use crate::tui::overlays::{Dialog, DialogOption, Overlay};
 use crate::tui::worker::file_jobs::{FileJob, plain};
+use crate::tui::worker::request::Request;
 use crate::util::commands::quote;
 use crate::util::text::parse_duration;
 
@@ -26,7 +30,7 @@ impl App<'_> {
         let Some(number) = self.current_session() else {
             return self.show_toast("No session is open.", Severity::Plain);
         };
-        let sessions = &self.sessions.timeline.sessions;
+        let sessions = &self.shared.sessions.timeline.sessions;
         let (session, path) = (&sessions[number], sessions[number].path().to_owned());
         if !path.is_file() {
             return self.show_toast("This takes a file that can be read again, and not a pipe.", Severity::Plain);
@@ -41,7 +45,7 @@ impl App<'_> {
                 let name = format!("{stem:.80}.{}", extension(format));
                 self.overlays.push(Overlay::prompt(PromptKind::ExportTo(path, format), &name));
             }
-            FileCommand::Check if self.is_live => self.start_file_job(FileJob::Check(vec![path])),
+            FileCommand::Check if self.shared.is_live => self.start_file_job(FileJob::Check(vec![path])),
             FileCommand::Check => {
                 self.start_file_job(FileJob::Check(files(sessions).map(|(_, it)| it.path().into()).collect()))
             }
@@ -60,9 +64,9 @@ impl App<'_> {
 
     /// The session that was picked, or else the selected call's, or else the latest.
     fn current_session(&self) -> Option<usize> {
-        let timeline = &self.sessions.timeline;
+        let timeline = &self.shared.sessions.timeline;
         let on_wire =
-            (self.view == ViewId::Wire).then_some(self.wire.session).filter(|it| *it < timeline.sessions.len());
+            (self.view == ViewId::Wire).then_some(self.views.wire.session).filter(|it| *it < timeline.sessions.len());
         let selected = self.selected().or(self.call_list().selected()).map(|spot| spot.session as usize);
         on_wire.or(timeline.focus).or(selected).or(timeline.sessions.len().checked_sub(1))
     }
@@ -72,7 +76,7 @@ impl App<'_> {
     }
 
     fn pick_session_to_compare(&mut self, number: usize) {
-        let sessions = &self.sessions.timeline.sessions;
+        let sessions = &self.shared.sessions.timeline.sessions;
         let entry = |(other, session): (usize, &Session)| {
             let peers = Vec::from_iter(session.state.peers.iter().map(|peer| peer.record.name.as_str())).join(" ");
             (format!("{}  {peers}", session.id()), String::new(), Choice::Compare(number, other))
@@ -86,9 +90,9 @@ impl App<'_> {
     }
 
     pub fn compare(&mut self, one: usize, other: usize) {
-        let mut pair = [one, other].map(|number| (self.sessions.timeline.sessions[number].started(), number));
+        let mut pair = [one, other].map(|number| (self.shared.sessions.timeline.sessions[number].started(), number));
         pair.sort();
-        let [before, after] = pair.map(|(_, number)| self.sessions.timeline.sessions[number].path().to_owned());
+        let [before, after] = pair.map(|(_, number)| self.shared.sessions.timeline.sessions[number].path().to_owned());
         self.start_file_job(FileJob::Compare { before, after });
     }
 
@@ -130,7 +134,7 @@ impl App<'_> {
             self.travel(Travel::End);
         }
         self.toast = None;
-        removed.iter().for_each(|path| self.sessions.close(path));
+        removed.iter().for_each(|path| self.shared.sessions.close(path));
         self.overlays.push(Overlay::notice("Prune", text));
     }
 }

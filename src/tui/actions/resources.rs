@@ -7,19 +7,21 @@ use crate::protocol::mcp::READ;
 use crate::protocol::mcp::resources::{self, Entry};
 use crate::runtime::{self, FetchRequest};
 use crate::session::{CallRef, Health, Severity};
-use crate::tui::app::{App, ViewId};
+use crate::tui::app::App;
+use crate::tui::keymap::ViewId;
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::form::{Form, Purpose};
-use crate::tui::views::catalog::{CatalogItem, PeerEntry};
-use crate::tui::worker::Request;
-use crate::tui::worker::resources::{ResourceRequest, Watch};
+use crate::tui::views::catalog::peer::{CatalogItem, PeerEntry};
+use crate::tui::worker::reply::{PartialArgument, Watch};
+use crate::tui::worker::request::Request;
+use crate::tui::worker::resources::ResourceRequest;
 use crate::util::json::{self, Object};
 
 impl App<'_> {
     /// Asks for the lists that are out of date, of the servers that were connected to from here.
     pub fn request_due_lists(&mut self) {
-        for at in 0..self.catalog.peers.len() {
-            let shelf = &mut self.catalog.peers[at];
+        for at in 0..self.views.catalog.peers.len() {
+            let shelf = &mut self.views.catalog.peers[at];
             let is_up = shelf.health == Some(Health::Up) && shelf.info.has_handshake();
             let is_due = |_: &&Peer| is_up && shelf.listing.is_due && !shelf.listing.in_flight;
             let Some(peer) = shelf.peer.as_ref().filter(is_due).cloned() else { continue };
@@ -38,7 +40,8 @@ impl App<'_> {
             resources::ListKind::Templates => format!("Read {} {}", peer.name, entry.address()),
             resources::ListKind::Prompts => format!("Get {} {}", peer.name, entry.address()),
         };
-        let (schema, completes) = (entry.schema(), self.catalog.peer_entry(&peer.name).info.supports_completion());
+        let (schema, completes) =
+            (entry.schema(), self.views.catalog.peer_entry(&peer.name).info.supports_completion());
         let mut form = Form::new(title, Purpose::Fetch { peer: Box::new(peer), entry }, schema, arguments);
         form.has_suggestions = completes;
         self.overlays.push(Overlay::Form(Box::new(form)));
@@ -90,7 +93,7 @@ impl App<'_> {
         if !edits {
             return self.fetch(peer, FetchRequest::Prompt(name, arguments));
         }
-        let mut listed = self.catalog.peer_entry(&peer.name).info.entries.iter();
+        let mut listed = self.views.catalog.peer_entry(&peer.name).info.entries.iter();
         let listed = listed.find(|it| it.kind == resources::ListKind::Prompts && it.address() == name).cloned();
         let entry = listed.unwrap_or(Entry { kind: resources::ListKind::Prompts, definition: json!({"name": name}) });
         self.open_entry(peer, entry, arguments);
@@ -98,10 +101,10 @@ impl App<'_> {
 
     /// The peer through which a call can be reached today. If there is none, the operator is told why.
     pub fn peer_of(&mut self, spot: CallRef) -> Option<Peer> {
-        let ((session, call), is_own) = (self.get(spot), self.is_in_own_store(spot));
-        let found = runtime::resolve_peer(&self.source, session, call, None, is_own);
+        let ((session, call), is_own) = (self.get(spot), self.shared.sessions.is_in_own_store(spot));
+        let found = runtime::resolve_peer(&self.shared.source, session, call, None, is_own);
         // One that was connected to by hand is still known, even if its record had to leave parts out.
-        let mut known = self.catalog.peers.iter().filter_map(|shelf| shelf.peer.as_ref());
+        let mut known = self.views.catalog.peers.iter().filter_map(|shelf| shelf.peer.as_ref());
         let known = known.find(|peer| peer.address().is_ok_and(|it| it.identity == call.target.identity));
         match found.or_else(|error| known.cloned().ok_or(error)) {
             Ok(peer) => return Some(runtime::with_protocol_of(peer, call)),
@@ -114,7 +117,7 @@ impl App<'_> {
     pub fn current_peer(&mut self) -> Option<Peer> {
         match self.selected() {
             Some(spot) => self.peer_of(spot),
-            None if self.view == ViewId::Catalog && self.catalog.selected().is_some() => self.selected_peer(),
+            None if self.view == ViewId::Catalog && self.views.catalog.selected().is_some() => self.selected_peer(),
             None => {
                 self.show_toast("Select a peer in the Catalog, or one of its calls.", Severity::Plain);
                 None
@@ -124,7 +127,7 @@ impl App<'_> {
 
     /// The resource that is selected in the Catalog, or that the selected call read.
     pub fn selected_watch(&self) -> Option<Watch> {
-        let (peer, uri) = match (self.selected().map(|spot| self.get(spot).1), self.catalog.selected()) {
+        let (peer, uri) = match (self.selected().map(|spot| self.get(spot).1), self.views.catalog.selected()) {
             (Some(call), _) if &*call.target.method == READ => (&*call.target.peer, &*call.target.name),
             (None, Some((PeerEntry { name, .. }, Some(CatalogItem::Resource(entry)))))
                 if self.view == ViewId::Catalog && entry.kind == resources::ListKind::Resources =>
@@ -140,12 +143,12 @@ impl App<'_> {
         let Some(watch) = self.selected_watch() else {
             return self.show_toast("Select a resource in the Catalog, or a call that read one.", Severity::Plain);
         };
-        if self.watches.remove(&watch) {
+        if self.shared.watches.remove(&watch) {
             self.show_toast(format!("No longer watching {}.", watch.uri), Severity::Plain);
             return self.request(Request::Unwatch(watch));
         }
         let Some(peer) = self.current_peer() else { return };
-        self.watches.insert(watch.clone());
+        self.shared.watches.insert(watch.clone());
         self.request(Request::Resource(Box::new(peer), ResourceRequest::Watch(watch)));
     }
 
@@ -171,14 +174,6 @@ impl App<'_> {
         }
         self.request_completion();
     }
-}
-
-/// An argument as far as it has been typed, and the others.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PartialArgument {
-    pub name: String,
-    pub text: String,
-    pub others: Object,
 }
 
 /// The URI in the form that `read_by_uri` opened.

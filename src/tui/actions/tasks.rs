@@ -1,17 +1,15 @@
 //! The operator's actions on tasks, and on several calls at once.
 
-use serde_json::Value;
-
-use crate::engine::{Call, CancelState, Flag, State, Task, TaskId, TaskPhase};
-use crate::journal::placeholder;
-use crate::protocol::a2a::{Content, Part, SEND_NAME, message};
+use crate::engine::{Call, CallKind, CancelState, State, Task, TaskId, TaskPhase};
+use crate::protocol::a2a::SEND_NAME;
 use crate::runtime::{self, Action, MessageBuilder};
 use crate::session::{CallRef, Severity};
-use crate::tui::app::{App, Effect};
+use crate::tui::app::App;
+use crate::tui::effect::Effect;
 use crate::tui::keymap::Command;
 use crate::tui::overlays::form::Purpose;
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
-use crate::tui::worker::Request;
+use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 use crate::util::text::plural;
 
@@ -21,7 +19,7 @@ const MAX_NAMED: usize = 6;
 /// Whether an action on its task makes sense for a call.
 pub fn is_enabled(command: Command, call: &Call) -> bool {
     let task = call.task().filter(|task| task.continued_by.is_none());
-    let (is_send, state) = (call.rules.finds_tasks(), call.state());
+    let (is_send, state) = (call.kind() == CallKind::Send, call.state());
     match command {
         Command::Answer if is_send => state == State::NeedsInput && task.is_some(),
         Command::Answer => {
@@ -51,7 +49,8 @@ impl App<'_> {
             return Err("Type what to tell the agent, or press esc.".into());
         }
         let (session, call) = self.get(spot);
-        let peer = runtime::resolve_peer(&self.source, session, call, None, true).map_err(|error| error.to_string())?;
+        let peer =
+            runtime::resolve_peer(&self.shared.source, session, call, None, true).map_err(|error| error.to_string())?;
         let draft =
             MessageBuilder { text: Some(text.into()), task: Some(task.as_str().into()), ..MessageBuilder::default() };
         self.submit_form(
@@ -95,20 +94,14 @@ impl App<'_> {
 
     /// What can be cancelled in a call and under it, if there is more to that than the call itself.
     pub fn subtree(&self, root: CallRef) -> Vec<CallRef> {
-        let mut spots = self.sessions.timeline.cancellable(root);
-        spots.retain(|spot| self.is_in_own_store(*spot));
+        let mut spots = self.shared.sessions.timeline.cancellable(root);
+        spots.retain(|spot| self.shared.sessions.is_in_own_store(*spot));
         if spots == [root] { Vec::new() } else { spots }
     }
 
     pub fn orphans(&self) -> impl Iterator<Item = CallRef> {
-        let waiting = self.waiting.rows.iter().map(|row| row.spot);
-        waiting.filter(|spot| self.is_orphan(*spot))
-    }
-
-    pub fn is_orphan(&self, spot: CallRef) -> bool {
-        let (session, call) = self.get(spot);
-        let is_followed = || self.sessions.timeline.sessions.iter().any(|other| other.follows(session, call));
-        call.has(Flag::Orphan) && self.is_in_own_store(spot) && !is_followed()
+        let waiting = self.views.attention.unfiltered.rows.iter().map(|row| row.spot);
+        waiting.filter(|spot| self.shared.sessions.is_orphan(*spot))
     }
 
     pub fn cancel_orphans(&mut self) {
@@ -137,8 +130,8 @@ impl App<'_> {
     pub fn quit_warning(&self) -> String {
         let (sends, calls): (Vec<&Call>, Vec<&Call>) = self.in_flight().partition(|call| call.has_tasks());
         let is_ours = |call: &&Call| call.engine_run.as_ref().is_some_and(|drive| drive.goal.may_send());
-        let mut waiting = self.waiting.rows.iter().map(|row| self.get(row.spot).1);
-        let is_asking = waiting.any(|call| call.rules.finds_tasks() && is_enabled(Command::Answer, call));
+        let mut waiting = self.views.attention.unfiltered.rows.iter().map(|row| self.get(row.spot).1);
+        let is_asking = waiting.any(|call| call.kind() == CallKind::Send && is_enabled(Command::Answer, call));
         let costs = [
             (
                 !calls.is_empty(),
@@ -174,46 +167,4 @@ pub fn cancel_outcome(call: &Call) -> Option<(String, Severity)> {
             (format!("Cancelling task {id} failed: {}", problem.text), Severity::Bad)
         }
     })
-}
-
-/// A message as the fields of a skill's form, if they can say all that it does.
-pub fn fields_of(message: &Object) -> Option<Object> {
-    let mut fields = Object::new();
-    for (name, value) in message {
-        match name.as_str() {
-            "role" | "kind" | "parts" | "content" => {}
-            "taskId" => _ = fields.insert("task".into(), value.clone()),
-            "contextId" => _ = fields.insert("context".into(), value.clone()),
-            _ => return None,
-        }
-    }
-    let message = Value::Object(message.clone());
-    let has_metadata = message["parts"].as_array()?.iter().any(|part| part.get("metadata").is_some());
-    for part in Part::all_of(&message) {
-        let (name, value) = match part.content {
-            _ if has_metadata || part.filename.is_some() || part.media_type.is_some() => return None,
-            Content::Text(text) if fields.get("data").is_none() => ("text", text.into()),
-            Content::Data(data @ Value::Object(_)) => ("data", data),
-            _ => return None,
-        };
-        if fields.insert(name.into(), value).is_some() {
-            return None;
-        }
-    }
-    Some(fields)
-}
-
-/// The fields that are left of a message whose content was withheld: where it was going.
-pub fn address_of(message: &Object) -> Object {
-    let kept = |(member, field): (&str, &str)| {
-        let value = message.get(member).filter(|it| !placeholder::is_withheld(&it.to_string()))?;
-        Some((field.to_owned(), value.clone()))
-    };
-    [("taskId", "task"), ("contextId", "context")].into_iter().filter_map(kept).collect()
-}
-
-/// Whether two requests of a call's kind ask for the same thing.
-pub fn is_same_request(call: &Call, one: &Object, other: &Object) -> bool {
-    let print = |message: &Object| message::fingerprint(call.target.identity, &message.clone().into());
-    one == other || (call.rules.finds_tasks() && print(one) == print(other))
 }

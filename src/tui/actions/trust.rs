@@ -4,7 +4,8 @@ use crate::config::project::{ProjectFile, Review, TrustStore};
 use crate::config::{ConfigLoader, Error};
 use crate::replay::comparison::Line;
 use crate::session::Severity;
-use crate::tui::overlays::{Overlay, Report};
+use crate::tui::overlays::Overlay;
+use crate::tui::overlays::report::Report;
 
 /// The file, in a report that trusts exactly this content if the user accepts it.
 pub fn review(source: &ConfigLoader) -> Overlay {

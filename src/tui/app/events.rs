@@ -5,13 +5,18 @@ use std::time::Instant;
 use crossterm::event::{Event, KeyEvent, KeyEventKind, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
 
+use super::App;
 use super::tick::REACTION_TIME;
-use super::{App, Effect};
 use crate::session::Severity;
+use crate::tui::effect::Effect;
+use crate::tui::hits::Hit;
 use crate::tui::keymap::{self, Command, FormCommand, Motion, Travel};
 use crate::tui::overlays::form::{Form, Purpose};
-use crate::tui::overlays::{Dialog, Overlay, Picker, Prompt, PromptKind, Report};
-use crate::tui::screen::Hit;
+use crate::tui::overlays::picker::Picker;
+use crate::tui::overlays::prompt::{Prompt, PromptKind};
+use crate::tui::overlays::report::Report;
+use crate::tui::overlays::{Dialog, Overlay};
+use crate::tui::widgets::cursor::Fold;
 
 const WHEEL_ROWS: usize = 3;
 
@@ -67,7 +72,7 @@ impl App<'_> {
     fn press_in_prompt(&mut self, mut prompt: Prompt, key: KeyEvent) -> Option<Overlay> {
         match (keymap::key_name(key).as_str(), &prompt.kind) {
             ("esc" | "ctrl-c", PromptKind::Filter(before)) => _ = self.set_filter(before),
-            ("esc" | "ctrl-c", PromptKind::Search(before)) => self.catalog.search(before),
+            ("esc" | "ctrl-c", PromptKind::Search(before)) => self.views.catalog.search(before),
             ("esc" | "ctrl-c", _) => {}
             ("enter", _) => {
                 prompt.problem = Some(self.submit_prompt(&prompt.kind, &prompt.input.text()).err()?);
@@ -91,7 +96,7 @@ impl App<'_> {
         prompt.problem = None;
         match prompt.kind {
             PromptKind::Filter(_) => prompt.problem = self.set_filter(&prompt.input.text()),
-            PromptKind::Search(_) => self.catalog.search(&prompt.input.text()),
+            PromptKind::Search(_) => self.views.catalog.search(&prompt.input.text()),
             _ => {}
         }
     }
@@ -176,14 +181,15 @@ impl App<'_> {
             (Overlay::Help(cursor), Some(Command::Go(motion))) => cursor.scroll(motion),
             (Overlay::Report(report), Some(Command::Go(motion))) => report.cursor.scroll(motion),
             (Overlay::Report(Report { to_trust: Some(file), .. }), Some(Command::Approve)) => {
-                let (text, tone) = crate::tui::actions::trust::accept(&self.source, file);
+                let (text, tone) = crate::tui::actions::trust::accept(&self.shared.source, file);
                 self.show_toast(text, tone);
                 return None;
             }
             (Overlay::Report(report), Some(Command::Copy)) => self.copy(report.text()),
             (Overlay::Viewer { document, .. }, Some(command)) => match command {
                 Command::Go(motion) => document.go(motion),
-                Command::Fold | Command::Unfold => document.set_folded(command == Command::Fold),
+                Command::Fold => document.set_fold(Fold::Closed),
+                Command::Unfold => document.set_fold(Fold::Open),
                 Command::Open => self
                     .overlays
                     .extend(document.open().map(|document| Overlay::Viewer { title: "String".into(), document })),
@@ -243,7 +249,7 @@ impl App<'_> {
                 (None, Some(Hit::Track)) => {
                     return self.travel(if motion == Motion::Up { Travel::PreviousEvent } else { Travel::NextEvent });
                 }
-                (None, Some(Hit::Details | Hit::DetailRow(_))) => self.go_in_details(motion),
+                (None, Some(Hit::Details | Hit::DetailRow(_))) => self.details.go(motion),
                 (None, _) => self.go_in_list(motion),
             }
         }

@@ -1,8 +1,10 @@
 //! Everything that is on screen, and keeping it up to date.
 
 pub mod events;
+pub mod hints;
 pub mod navigation;
 pub mod notifications;
+pub mod replies;
 pub mod tick;
 pub mod travel;
 
@@ -13,89 +15,41 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::Start;
-use super::actions::elicitation::{Elicitation, QuestionRef};
+use super::actions::elicitation::Elicitation;
 use super::details::Details;
-use super::overlays::{Choice, Overlay, Picker};
-use super::screen::Hits;
+use super::details::summaries::Summaries;
+use super::effect::Effect;
+use super::hits::Hits;
+use super::keymap::ViewId;
+use super::overlays::Overlay;
+use super::question::QuestionRef;
 use super::sessions::OpenSessions;
+use super::shared::{Demo, Shared};
 use super::theme::{Depth, Theme};
-use super::views::agent::{AgentView, ConversationRef};
+use super::views::Views;
 use super::views::call_list::CallList;
-use super::views::catalog::CatalogView;
-use super::views::stats::StatsView;
-use super::views::wire::WireView;
-use super::worker::file_jobs::FileJob;
+use super::views::view::View;
 use super::worker::harness::HarnessJob;
-use super::worker::login::LoginPage;
-use super::worker::resources::Watch;
-use super::worker::{Reply, Request};
+use super::worker::request::Request;
 use crate::config::ConfigLoader;
-use crate::demo::{DemoHome, Ledger};
+use crate::demo::Ledger;
 use crate::engine::{Call, QuestionChannel, State};
-use crate::runtime::Action;
-use crate::session::{CallLocator, CallRef, Listing, Session, Severity, Store};
+use crate::session::{CallLocator, CallRef, Filter, Session, Severity, Store};
 use notifications::PendingOutcome;
 use travel::Player;
 
 const TOAST_TIME: Duration = Duration::from_secs(4);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ViewId {
-    Calls,
-    Attention,
-    Catalog,
-    Wire,
-    Stats,
-    Agent,
-}
-
-/// Something that the state cannot do for itself.
-pub enum Effect {
-    Request(Request),
-    Copy(String),
-    /// Calls the operator, who may be in another window.
-    Alert(String),
-    Edit(String),
-    Save(CallRef),
-    OpenFiles(CallRef),
-    FileJob(FileJob),
-    ListSessions {
-        is_for_picker: bool,
-    },
-    Quit,
-}
-
-pub struct Demo<'a> {
-    pub stage: &'a DemoHome,
-    pub ledger: Ledger,
-    pub narration: &'static str,
-    /// Whether the scenes are over, and the rest is up to the operator.
-    pub is_finished: bool,
-}
-
 pub struct App<'a> {
-    pub source: ConfigLoader,
-    pub sessions: OpenSessions,
-    pub theme: Theme,
+    pub shared: Shared<'a>,
+    pub views: Views,
+    /// The view that is on screen.
+    pub view: ViewId,
     pub theme_name: String,
     pub colour_depth: Depth,
-    /// Whether this shows the user's own sessions and peers, and not only some files.
-    pub is_live: bool,
-    pub demo: Option<Demo<'a>>,
-    pub view: ViewId,
-    pub calls: CallList,
-    pub attention: CallList,
-    /// The same with no filter, so that the count in the header never hides a call that waits.
-    pub waiting: CallList,
-    pub catalog: CatalogView,
-    pub wire: WireView,
-    pub stats: StatsView,
-    pub agent: AgentView,
-    /// Whether the config names a model.
-    pub has_model: bool,
     pub player: Player,
     pub details: Details,
-    pub filter_text: String,
+    pub summaries: Summaries,
     /// The last is on top, and has the keyboard.
     pub overlays: Vec<Overlay>,
     pub toast: Option<(String, Severity, Instant)>,
@@ -120,9 +74,6 @@ pub struct App<'a> {
     pub elicitations: HashMap<QuestionRef, Elicitation>,
     /// When a key was last pressed, unless it was the one that sent something.
     pub last_key_at: Option<Instant>,
-    pub watches: HashSet<Watch>,
-    /// The login pages that wait for a person.
-    pub logins: Vec<LoginPage>,
     /// Whether a server has yet to say what a field could be.
     pub is_completing: bool,
 }
@@ -138,26 +89,27 @@ impl<'a> App<'a> {
             Start::Demo(stage) => (stage.source(), stage.source().load()?),
             _ => (source, config),
         };
-        let mut app = App {
+        let shared = Shared {
             sessions: OpenSessions::new(Store { home: source.home.clone() }, is_live),
             source,
             theme,
+            is_live,
+            has_model: config.model.is_some(),
+            demo: None,
+            filter: Filter::default(),
+            filter_text: String::new(),
+            watches: HashSet::new(),
+            logins: Vec::new(),
+        };
+        let mut app = App {
+            shared,
+            views: Views::default(),
+            view: ViewId::Calls,
             theme_name,
             colour_depth: depth,
-            is_live,
-            demo: None,
-            view: ViewId::Calls,
-            calls: CallList::of_all(),
-            attention: CallList::of_attention(),
-            waiting: CallList::of_attention(),
-            catalog: CatalogView::default(),
-            wire: WireView::default(),
-            stats: StatsView::default(),
-            agent: AgentView::default(),
-            has_model: config.model.is_some(),
             player: Player::default(),
             details: Details::default(),
-            filter_text: String::new(),
+            summaries: Summaries::default(),
             overlays: Vec::new(),
             toast: None,
             hits: Hits::default(),
@@ -173,23 +125,24 @@ impl<'a> App<'a> {
             announced_questions: HashSet::new(),
             elicitations: HashMap::new(),
             last_key_at: None,
-            watches: HashSet::new(),
-            logins: Vec::new(),
             is_completing: false,
         };
         if is_live {
             if !config.ignored_by_taps().is_empty() {
-                app.sessions.errors.push("Taps ignore parts of ./indoubt.toml. Type :trust to review it.".into());
+                app.shared
+                    .sessions
+                    .errors
+                    .push("Taps ignore parts of ./indoubt.toml. Type :trust to review it.".into());
             }
-            config.peers.into_iter().for_each(|peer| app.catalog.add(peer));
-            app.sessions.errors.extend(config.warnings);
+            config.peers.into_iter().for_each(|peer| app.views.catalog.add(peer));
+            app.shared.sessions.errors.extend(config.warnings);
         }
         match start {
             Start::Live => app.effects.push(Effect::ListSessions { is_for_picker: false }),
             Start::Picker => app.effects.push(Effect::ListSessions { is_for_picker: true }),
-            Start::Files(files) => files.iter().try_for_each(|file| app.sessions.open(file).map(drop))?,
+            Start::Files(files) => files.iter().try_for_each(|file| app.shared.sessions.open(file).map(drop))?,
             Start::Demo(stage) => {
-                app.demo = Some(Demo { stage, ledger: Ledger::default(), narration: "", is_finished: false });
+                app.shared.demo = Some(Demo { stage, ledger: Ledger::default(), narration: "", is_finished: false });
                 app.request(Request::PlayDemo);
             }
         }
@@ -209,12 +162,12 @@ impl<'a> App<'a> {
             self.last_key_at = None;
         }
         if matches!(request, Request::Run(HarnessJob::Playbook(..) | HarnessJob::Probe(_))) {
-            self.calls.follow();
+            self.views.calls.list.follow();
         }
         if matches!(request, Request::Run(HarnessJob::Converse(..))) {
             self.show_view(ViewId::Agent);
         } else if is_new {
-            if !self.filter_text.is_empty() {
+            if !self.shared.filter_text.is_empty() {
                 self.set_filter("");
             }
             self.show_view(ViewId::Calls);
@@ -227,37 +180,35 @@ impl<'a> App<'a> {
 
     /// The list of calls that is on screen, or was last.
     pub fn call_list(&self) -> &CallList {
-        if self.view == ViewId::Attention { &self.attention } else { &self.calls }
+        if self.view == ViewId::Attention { &self.views.attention.list } else { &self.views.calls.list }
     }
 
     pub fn call_list_mut(&mut self) -> &mut CallList {
-        if self.view == ViewId::Attention { &mut self.attention } else { &mut self.calls }
+        if self.view == ViewId::Attention { &mut self.views.attention.list } else { &mut self.views.calls.list }
     }
 
     /// The call that an action would be about.
     pub fn selected(&self) -> Option<CallRef> {
-        match self.view {
-            ViewId::Calls | ViewId::Attention => self.call_list().selected(),
-            ViewId::Catalog | ViewId::Stats => None,
-            ViewId::Agent => self.agent.selected()?.spot,
-            ViewId::Wire => {
-                let call = self.wire_session()?.row_call(self.wire.row(self.wire.cursor.at)?)?;
-                Some(CallRef { session: self.wire.session as u32, call: call as u32 })
-            }
-        }
+        self.current_view().selected_call(self.shared.timeline())
     }
 
     pub fn get(&self, spot: CallRef) -> (&Session, &Call) {
-        self.sessions.timeline.get(spot)
+        self.shared.sessions.timeline.get(spot)
     }
 
-    pub fn wire_session(&self) -> Option<&Session> {
-        self.sessions.timeline.sessions.get(self.wire.session)
+    pub fn current_view(&self) -> &dyn View {
+        self.views.get(self.view)
+    }
+
+    /// Makes the details pane show what is selected.
+    pub fn load_details(&mut self) {
+        self.details.load(self.views.get(self.view), self.shared.timeline());
     }
 
     /// This process's calls that are out, or about to be.
     pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
         let own = self
+            .shared
             .sessions
             .timeline
             .sessions
@@ -270,95 +221,5 @@ impl<'a> App<'a> {
                 || call.open_question().is_some_and(|(_, question)| question.via == QuestionChannel::Request)
         };
         active.filter(move |call| call.target.is_work() && (call.parent.is_none() || call.is_step) && is_out(call))
-    }
-
-    pub fn handle_reply(&mut self, reply: Reply) {
-        match reply {
-            Reply::OwnedSessions(paths) => {
-                paths.iter().for_each(|path| self.sessions.discover(path));
-                self.owned_sessions = paths;
-            }
-            Reply::Started(handle) => {
-                self.sessions.discover(&handle.path);
-                self.select_when_read = Some(handle);
-            }
-            Reply::Acted { handle, attempts, action, told } => {
-                self.sessions.discover(&handle.path);
-                match action {
-                    Action::Order { goal, .. } if told.is_empty() => {
-                        self.pending_outcomes.push(PendingOutcome { handle, attempts, goal: Some(goal) })
-                    }
-                    Action::Cancel | Action::CancelTasks { .. } => {
-                        self.show_toast(told, Severity::Plain);
-                        self.pending_outcomes.push(PendingOutcome { handle, attempts, goal: None })
-                    }
-                    _ if told.contains('\n') => self.offer_rule(self.sessions.locate(&handle), told),
-                    _ => self.show_toast(told, Severity::Plain),
-                }
-            }
-            Reply::ToolsListed { peer, dropped } => {
-                let shelf = self.catalog.peer_entry(&peer);
-                // A server that fails to list tools may still have resources.
-                (shelf.listing.is_due, shelf.error) = (true, dropped.as_ref().err().cloned());
-                shelf.dropped = dropped.unwrap_or_default();
-            }
-            Reply::ResourcesListed { peer, trouble } => {
-                let listing = &mut self.catalog.peer_entry(&peer).listing;
-                // Were a list that fails asked for at each change, a server that it crashes would never rest.
-                (listing.in_flight, listing.is_due) = (false, listing.is_due && trouble.is_none());
-                listing.error = trouble;
-            }
-            Reply::Completed { entry, start, values } => self.handle_completion(&entry, &start, values),
-            Reply::WatchEnded(watch, problem) => {
-                self.watches.remove(&watch);
-                self.overlays.push(Overlay::notice("It is not watched", problem));
-            }
-            Reply::Login(news) => self.handle_login_event(news),
-            Reply::Sampled(asked, result) => self.handle_sampled(asked, result),
-            Reply::Narration(text) => self.demo.iter_mut().for_each(|demo| demo.narration = text),
-            Reply::DemoFinished => {
-                self.demo.iter_mut().for_each(|demo| demo.is_finished = true);
-                let first = self.waiting.rows.first().map(|row| self.get(row.spot));
-                self.select_when_read = first.map(|(session, call)| session.locator(call));
-            }
-            Reply::Report(report) => {
-                self.toast = None;
-                self.overlays.push(Overlay::Report(report));
-            }
-            Reply::Toast(text, tone) => self.show_toast(text, tone),
-            Reply::ConversationStarted(handle) => {
-                let session = self.sessions.open(&handle.path).ok();
-                session.into_iter().for_each(|session| self.agent.choose(ConversationRef { session, id: handle.call }));
-            }
-            Reply::ProbePlanned { number, text } => self.confirm_probe(number, text),
-            Reply::PrunePlanned { age, text } => self.confirm_pruning(age, text),
-            Reply::Pruned { removed, text } => self.handle_pruned(&removed, text),
-            Reply::Finished => {}
-            Reply::Failed(text) => self.overlays.push(Overlay::notice("That did not work", text)),
-        }
-    }
-
-    pub fn handle_sessions_listed(&mut self, listings: Vec<Listing>, is_for_picker: bool) {
-        let wanted = listings.iter().filter(|it| self.is_live && (it.summary.live || it.summary.attention > 0));
-        wanted.for_each(|listing| self.sessions.discover(&listing.path));
-        let orphans: usize = listings.iter().filter(|it| !it.summary.live).map(|it| it.summary.orphans).sum();
-        if orphans > 0 && !is_for_picker && self.overlays.is_empty() {
-            let orphans = crate::util::text::plural(orphans, "orphan");
-            self.show_toast(format!("Press 2: {orphans} from earlier may still be running."), Severity::Doubt);
-        }
-        if is_for_picker && listings.is_empty() {
-            self.show_toast("There are no sessions yet.", Severity::Plain);
-        } else if is_for_picker {
-            let width = listings.iter().map(|it| it.summary.calls.to_string().len()).max().unwrap_or(0);
-            let entry = |Listing { summary, path, bytes, .. }: Listing| {
-                let started =
-                    crate::session::format_local_time(crate::engine::Time(summary.started.as_microsecond()), "%F %T");
-                let (calls, size) = (summary.calls, crate::util::text::size(bytes));
-                let noun = if calls == 1 { "call " } else { "calls" };
-                let label = format!("{started}  {calls:>width$} {noun} {size:>8}  {}", summary.peers.join(" "));
-                (label, summary.status(), Choice::Session(path))
-            };
-            self.overlays.push(Overlay::Picker(Picker::new("Sessions", listings.into_iter().rev().map(entry))));
-        }
     }
 }

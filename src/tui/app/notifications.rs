@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
-use super::{App, Effect, ViewId};
+use super::App;
 use crate::engine::{Call, Flag, Goal, State};
 use crate::session::{CallLocator, CallRef, Severity};
-use crate::tui::actions::elicitation::QuestionRef;
 use crate::tui::actions::tasks;
-use crate::tui::keymap::Command;
+use crate::tui::effect::Effect;
+use crate::tui::keymap::{Command, ViewId};
 use crate::tui::overlays::Overlay;
+use crate::tui::question::QuestionRef;
 
 /// How many of the latest calls in the queue are looked at for a new question.
 const MAX_SCANNED_QUESTIONS: usize = 4_096;
@@ -25,8 +26,9 @@ pub struct PendingOutcome {
 impl App<'_> {
     /// Calls the operator to a question that has begun to wait, and opens it if its call was made here.
     pub fn announce_questions(&mut self) {
-        let is_asking =
-            |spot: &CallRef| tasks::is_enabled(Command::Answer, self.get(*spot).1) && self.is_in_own_store(*spot);
+        let is_asking = |spot: &CallRef| {
+            tasks::is_enabled(Command::Answer, self.get(*spot).1) && self.shared.sessions.is_in_own_store(*spot)
+        };
         // An agent's task has no number for its question, and neither has a task that is yet to ask again.
         let asked = |spot: CallRef| QuestionRef {
             spot,
@@ -35,11 +37,11 @@ impl App<'_> {
         // A session that is still being read may show questions that were answered long ago.
         let is_current =
             |asked: &QuestionRef| self.get(asked.spot).0.is_caught_up || self.announced_questions.contains(asked);
-        let latest = self.waiting.rows.iter().rev().take(MAX_SCANNED_QUESTIONS).map(|row| row.spot);
+        let latest = self.views.attention.unfiltered.rows.iter().rev().take(MAX_SCANNED_QUESTIONS).map(|row| row.spot);
         let asking: HashSet<QuestionRef> = latest.filter(is_asking).map(asked).filter(is_current).collect();
         let earlier = std::mem::replace(&mut self.announced_questions, asking);
         if self.overlays.is_empty() {
-            let timeline = &self.sessions.timeline;
+            let timeline = &self.shared.sessions.timeline;
             let is_open = |it: &QuestionRef| {
                 timeline.get(it.spot).1.questions().get(it.number).is_some_and(|it| it.closed.is_none())
             };
@@ -50,7 +52,9 @@ impl App<'_> {
             call.awaits_answer() && self.owned_sessions.iter().any(|path| path == session.path())
         };
         let fresh = self.announced_questions.difference(&earlier).map(|asked| (is_ours(asked.spot), asked.spot));
-        let Some((is_ours, spot)) = fresh.max_by_key(|(is_ours, _)| *is_ours).filter(|_| self.is_live) else { return };
+        let Some((is_ours, spot)) = fresh.max_by_key(|(is_ours, _)| *is_ours).filter(|_| self.shared.is_live) else {
+            return;
+        };
         if is_ours && self.is_idle() {
             self.toast = None;
             self.open_elicitation(spot);
@@ -73,7 +77,7 @@ impl App<'_> {
             }
             _ => format!("{} waits for your answer", call.target.peer),
         };
-        let is_in_sight = self.view == ViewId::Attention || self.selected() == Some(spot) || self.demo.is_some();
+        let is_in_sight = self.view == ViewId::Attention || self.selected() == Some(spot) || self.shared.demo.is_some();
         // The bottom row of an overlay holds its keys, and a digit would be typed into it.
         if self.is_past() && self.overlays.is_empty() {
             self.show_toast(format!("Press $ and 2: {text}."), Severity::Doubt);
@@ -86,8 +90,8 @@ impl App<'_> {
     /// Once the demo's scenes are over, says what is left to do, and what to select for it.
     pub fn update_demo_narration(&mut self) -> bool {
         let selected = self.selected();
-        let Some(demo) = self.demo.as_mut().filter(|demo| demo.is_finished) else { return false };
-        let timeline = &self.sessions.timeline;
+        let Some(demo) = self.shared.demo.as_mut().filter(|demo| demo.is_finished) else { return false };
+        let timeline = &self.shared.sessions.timeline;
         let next = timeline.order().iter().copied().find(|spot| timeline.get(*spot).1.needs_attention());
         let turn = |spot: CallRef| match timeline.get(spot).1 {
             call if call.has(Flag::Orphan) => [
@@ -117,14 +121,14 @@ impl App<'_> {
 
     pub fn report_outcomes(&mut self) -> bool {
         let is_over = |it: &PendingOutcome| {
-            let found = self.sessions.locate(&it.handle).map(|spot| self.get(spot));
+            let found = self.shared.sessions.locate(&it.handle).map(|spot| self.get(spot));
             // A call goes on when only its spare task is cancelled.
             let is_spared = |call: &Call| it.goal.is_none() && !call.is_halting() && !call.is_cancelling();
             found.is_some_and(|(session, call)| session.is_caught_up && (!call.is_active() || is_spared(call)))
         };
         let Some(at) = self.pending_outcomes.iter().position(is_over) else { return false };
         let PendingOutcome { handle, attempts, goal } = self.pending_outcomes.remove(at);
-        let Some((_, call)) = self.sessions.locate(&handle).map(|spot| self.get(spot)) else { return false };
+        let Some((_, call)) = self.shared.sessions.locate(&handle).map(|spot| self.get(spot)) else { return false };
         let Some(goal) = goal else {
             tasks::cancel_outcome(call).into_iter().for_each(|(text, tone)| self.show_toast(text, tone));
             return true;

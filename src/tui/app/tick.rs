@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::{App, ViewId};
+use super::App;
 use crate::engine::State;
 use crate::session::{CallRef, Session, Severity, Timeline};
+use crate::tui::keymap::ViewId;
 use crate::tui::overlays::Overlay;
+use crate::tui::views::view::Change;
 
 /// How long it takes to notice that the selection has moved, and to hold back a key.
 pub const REACTION_TIME: Duration = Duration::from_millis(600);
@@ -14,10 +16,10 @@ pub const REACTION_TIME: Duration = Duration::from_millis(600);
 impl App<'_> {
     /// Whether there is reading, filtering or summing left to do.
     pub fn is_busy(&self) -> bool {
-        [&self.calls, &self.attention, &self.waiting].iter().any(|list| list.is_busy())
+        ViewId::ALL.into_iter().any(|id| self.views.get(id).has_background_work())
             || self.is_view_busy()
             || self.details.due.is_some()
-            || self.sessions.progress().is_some()
+            || self.shared.sessions.progress().is_some()
     }
 
     /// Whether a form may open by itself, with no key on its way that was meant for something else.
@@ -29,12 +31,7 @@ impl App<'_> {
 
     /// Whether the view on screen has yet to catch up with what has been read.
     pub fn is_view_busy(&self) -> bool {
-        match self.view {
-            ViewId::Calls | ViewId::Attention => self.call_list().is_busy(),
-            ViewId::Catalog | ViewId::Agent => false,
-            ViewId::Wire => self.wire_session().is_some_and(|session| self.wire.is_behind(session)),
-            ViewId::Stats => self.stats.is_busy(),
-        }
+        self.current_view().is_busy(self.shared.timeline())
     }
 
     /// Whether anything on screen changes with time alone.
@@ -42,7 +39,7 @@ impl App<'_> {
         let is_running = |session: &Session| {
             session.state.calls_in_progress().any(|(_, call)| call.target.is_work() && call.state() == State::Running)
         };
-        !self.is_past() && self.sessions.timeline.sessions.iter().any(is_running)
+        !self.is_past() && self.shared.sessions.timeline.sessions.iter().any(is_running)
     }
 
     /// Reads until `deadline`, and then brings the views on. Returns whether the screen is out of date.
@@ -52,16 +49,16 @@ impl App<'_> {
             // The lists get time of their own, or they would never keep up with a long recording.
             let has_changed =
                 has_read | app.play() | app.advance_views(deadline.max(Instant::now() + crate::tui::TIME_SLICE / 2));
-            let held = has_read.then(|| newly_held(&app.sessions.timeline, &mut app.announced_holds)).flatten();
+            let held = has_read.then(|| newly_held(&app.shared.sessions.timeline, &mut app.announced_holds)).flatten();
             held.into_iter().for_each(|spot| app.announce(spot));
             if has_changed && !app.is_past() {
                 app.announce_questions();
             }
             app.request_due_lists();
-            let trouble = app.sessions.errors.pop().map(|trouble| app.show_toast(trouble, Severity::Bad));
+            let trouble = app.shared.sessions.errors.pop().map(|trouble| app.show_toast(trouble, Severity::Bad));
             has_changed
                 | trouble.is_some()
-                | (app.details.due.is_some() && app.load_large_details())
+                | (app.details.due.is_some() && app.details.load_if_due(app.views.get(app.view), app.shared.timeline()))
                 | (!app.is_past() && (app.report_outcomes() | app.is_countdown_due() | app.update_demo_narration()))
                 | app.toast.take_if(|(.., until)| *until <= Instant::now()).is_some()
         })
@@ -85,52 +82,41 @@ impl App<'_> {
     }
 
     fn poll_sessions(&mut self, deadline: Instant) -> bool {
-        let has_read = self.sessions.poll(deadline);
+        let has_read = self.shared.sessions.poll(deadline);
         self.propagate_changes();
         if has_read {
-            self.catalog.update(&self.sessions.timeline);
-            self.demo.iter_mut().for_each(|demo| demo.ledger = demo.stage.ledger());
+            self.views.broadcast(Change::Records, &self.shared);
+            self.shared.demo.iter_mut().for_each(|demo| demo.ledger = demo.stage.ledger());
         }
         has_read
     }
 
     /// Tells the lists what has been read or travelled over, and returns the first position that changed.
     pub fn propagate_changes(&mut self) -> Option<usize> {
-        let timeline = &mut self.sessions.timeline;
+        let timeline = &mut self.shared.sessions.timeline;
         let from = timeline.merge().map(|from| timeline.position(timeline.root(timeline.full_order()[from])));
-        let known = timeline.order().len();
-        for list in [&mut self.calls, &mut self.attention, &mut self.waiting] {
-            from.into_iter().for_each(|from| list.invalidate(from));
-            list.resize(known);
-        }
-        from.into_iter().for_each(|from| self.stats.scan.invalidate(from));
+        self.views.broadcast(Change::Calls { from }, &self.shared);
         from
     }
 
     /// Brings the lists on until `deadline`, the one on screen first. Returns whether any has changed.
     fn advance_views(&mut self, deadline: Instant) -> bool {
-        let (timeline, filter) = (&self.sessions.timeline, &self.calls.filter);
-        let mut has_changed = match (self.view, timeline.sessions.get(self.wire.session)) {
-            (ViewId::Wire, Some(session)) => self.wire.advance(session, filter, deadline),
-            (ViewId::Stats, _) => self.stats.advance(timeline, filter, deadline),
-            // A record that cannot be read is reported by the session, as it is polled.
-            (ViewId::Agent, _) => self.agent.advance(timeline).unwrap_or(false),
-            _ => false,
-        };
-        let mut lists = [&mut self.calls, &mut self.waiting, &mut self.attention];
-        if self.view == ViewId::Attention {
-            lists.reverse();
+        let mut has_changed = self.views.get_mut(self.view).advance(&self.shared, deadline);
+        for id in ViewId::ALL {
+            if id != self.view {
+                has_changed |= self.views.get_mut(id).advance_in_background(&self.shared, deadline);
+            }
         }
-        for list in lists {
-            has_changed |= list.advance(timeline, deadline);
-        }
-        let wanted = self.select_when_read.as_ref().and_then(|it| self.sessions.locate(it));
-        wanted.into_iter().for_each(|spot| self.calls.unfold_ancestors(timeline, spot));
-        if wanted.is_some_and(|spot| self.calls.select(timeline, spot)) {
+        let timeline = self.shared.timeline();
+        let wanted = self.select_when_read.as_ref().and_then(|it| self.shared.sessions.locate(it));
+        wanted.into_iter().for_each(|spot| self.views.calls.list.unfold_ancestors(timeline, spot));
+        if wanted.is_some_and(|spot| self.views.calls.list.select(timeline, spot)) {
             (self.select_when_read, has_changed) = (None, true);
         }
-        if let Some(spot) = self.select_after_seek.take_if(|_| !self.calls.is_busy() && !self.attention.is_busy()) {
-            for list in [&mut self.calls, &mut self.attention] {
+        if let Some(spot) =
+            self.select_after_seek.take_if(|_| !self.views.calls.list.is_busy() && !self.views.attention.list.is_busy())
+        {
+            for list in [&mut self.views.calls.list, &mut self.views.attention.list] {
                 has_changed |= list.select(timeline, spot) || list.select(timeline, timeline.root(spot));
             }
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::App;
 use crate::session::{self, CallRef, Severity};
 use crate::tui::keymap::{Command, Travel, binding};
-use crate::tui::views::wire::WireView;
+use crate::tui::views::view::Change;
 
 /// Each speed, and what it is called.
 const SPEEDS: [(f64, &str); 11] = [
@@ -54,12 +54,12 @@ impl Player {
 
 impl App<'_> {
     pub fn is_past(&self) -> bool {
-        self.sessions.timeline.is_past()
+        self.shared.is_past()
     }
 
     /// Whether the timeline is on screen. The live screen has it only while it is of use.
     pub fn has_timeline(&self) -> bool {
-        !self.is_live || self.is_past() || self.sessions.timeline.focus.is_some()
+        !self.shared.is_live || self.is_past() || self.shared.sessions.timeline.focus.is_some()
     }
 
     /// Says so, if the past is shown. What is true there may not be true now.
@@ -75,7 +75,7 @@ impl App<'_> {
     }
 
     pub fn travel(&mut self, travel: Travel) {
-        let timeline = &self.sessions.timeline;
+        let timeline = &self.shared.sessions.timeline;
         let Some(first) = timeline.first_record() else {
             return self.show_toast("Nothing has been recorded yet.", Severity::Plain);
         };
@@ -117,7 +117,7 @@ impl App<'_> {
 
     /// Goes to a cell of the timeline's track.
     pub fn scrub(&mut self, cell: usize, cells: usize) {
-        let length = self.sessions.timeline.axis().length();
+        let length = self.shared.sessions.timeline.axis().length();
         match cell {
             0 => self.travel(Travel::Start),
             _ if cell + 1 >= cells => self.travel(Travel::End),
@@ -127,16 +127,16 @@ impl App<'_> {
     }
 
     fn scrub_to(&mut self, offset: Duration) {
-        let axis = self.sessions.timeline.axis();
+        let axis = self.shared.sessions.timeline.axis();
         if offset >= axis.length() {
             return self.go_to_instant(None, None);
         }
-        self.sessions.timeline.seek(axis.time(offset));
+        self.shared.sessions.timeline.seek(axis.time(offset));
         self.after_seek(None);
     }
 
     fn jump_to_problem(&mut self, is_forward: bool) {
-        let timeline = &mut self.sessions.timeline;
+        let timeline = &mut self.shared.sessions.timeline;
         // From the present, the next trouble is the first.
         let starts_over = is_forward && !timeline.is_past();
         timeline.first_record().filter(|_| starts_over).into_iter().for_each(|first| timeline.go_to(first));
@@ -158,14 +158,14 @@ impl App<'_> {
 
     /// Goes to a record, and selects the call that it is about.
     fn step(&mut self, to: Option<session::RecordPosition>) {
-        self.go_to_instant(to, to.and_then(|instant| self.sessions.timeline.call_at(instant)));
+        self.go_to_instant(to, to.and_then(|instant| self.shared.sessions.timeline.call_at(instant)));
     }
 
     /// Goes to a record, or with none to the present.
     fn go_to_instant(&mut self, to: Option<session::RecordPosition>, about: Option<CallRef>) {
         match to {
-            Some(instant) => self.sessions.timeline.go_to(instant),
-            None => self.sessions.timeline.return_to_present(),
+            Some(instant) => self.shared.sessions.timeline.go_to(instant),
+            None => self.shared.sessions.timeline.return_to_present(),
         }
         self.after_seek(about);
     }
@@ -173,19 +173,13 @@ impl App<'_> {
     /// Pauses, and turns every list to what has just happened.
     fn after_seek(&mut self, about: Option<CallRef>) {
         (self.player.ticked, self.select_after_seek) = (None, about);
-        self.calls.follow();
-        self.agent.is_pinned = false;
-        let latest = self.sessions.timeline.latest_record().map_or(self.wire.session, |instant| instant.session);
-        if latest != self.wire.session {
-            self.wire = WireView::new(latest, &self.calls.filter);
-        }
-        self.wire.follow();
+        self.views.broadcast(Change::Seek, &self.shared);
         self.sync_views_with_time();
     }
 
     /// Moves the moment on by the time that has gone by. Returns whether it is playing.
     pub fn play(&mut self) -> bool {
-        let (timeline, now) = (&mut self.sessions.timeline, Instant::now());
+        let (timeline, now) = (&mut self.shared.sessions.timeline, Instant::now());
         let Some((ticked, shown)) = self.player.ticked.zip(timeline.shown) else { return false };
         self.player.ticked = Some(now);
         let speed = SPEEDS[self.player.speed].0;
@@ -209,11 +203,6 @@ impl App<'_> {
     /// Leaves nothing in any view from after the moment that is now shown.
     fn sync_views_with_time(&mut self) {
         let from = self.propagate_changes();
-        let timeline = &self.sessions.timeline;
-        self.catalog.update(timeline);
-        if let Some(session) = timeline.sessions.get(self.wire.session) {
-            let changed = from.map(|from| session.rows_before(timeline.get(timeline.full_order()[from]).1.opened.wall));
-            self.wire.rewind(changed.unwrap_or(usize::MAX).min(session.row_count()));
-        }
+        self.views.broadcast(Change::Time { from }, &self.shared);
     }
 }

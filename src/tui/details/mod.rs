@@ -2,82 +2,40 @@
 
 pub mod artifacts;
 pub mod call_context;
+pub mod draw;
+pub mod files;
+pub mod records;
 pub mod story;
+pub mod summaries;
+pub mod topic;
 pub mod waterfall;
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::actions::elicitation;
-use super::actions::files::Files;
-use super::app::{App, ViewId};
-use super::views::agent::RowContent;
-use super::widgets::cursor::Cursor;
+use super::keymap::{Command, Motion};
+use super::question;
+use super::views::view::View;
+use super::widgets::cursor::{Cursor, Fold};
 use super::widgets::document::Document;
-use crate::engine::{Call, MessageRef, RecordRef, State};
-use crate::journal::placeholder;
+use crate::engine::{CallKind, RecordRef};
+use crate::journal::{self, placeholder};
 use crate::protocol::a2a::{Content, Part, task};
-use crate::session::{Answer, CallRef, Direction, Session, WireLine};
+use crate::session::{Answer, CallRef, Timeline};
 use crate::util::text::{plural, size};
 use call_context::CallContext;
+use files::Files;
+use summaries::{LARGE_BYTES, WITHHELD};
+use topic::{Tab, Topic};
 
-/// How many one-line summaries are remembered: several screens' worth.
-const MAX_CACHED: usize = 2_048;
 /// How much of an answer the story shows. The Result tab has all of it.
 const MAX_PREVIEW_BYTES: usize = 16 << 10;
 /// How much of the end of an artifact the story can show.
 const MAX_TAIL_BYTES: usize = 2 << 10;
 /// How much of a held call's arguments the story shows.
 const MAX_HELD_BYTES: usize = 400;
-/// A body larger than this is only read once the selection has rested on it for so long.
-const LARGE_BYTES: usize = 1 << 20;
 /// A result larger than this is not read for its story at all.
 const HUGE_BYTES: usize = 16 << 20;
 const LARGE_READ_DELAY: Duration = Duration::from_millis(120);
-/// What stands for a marker, whose hash tells a person nothing.
-const WITHHELD: &str = "(withheld)";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Tab {
-    #[default]
-    Story,
-    Arguments,
-    Result,
-    Waterfall,
-    Wire,
-}
-
-impl Tab {
-    pub const ALL: [(Tab, &str); 5] = [
-        (Tab::Story, "Story"),
-        (Tab::Arguments, "Arguments"),
-        (Tab::Result, "Result"),
-        (Tab::Waterfall, "Waterfall"),
-        (Tab::Wire, "Wire"),
-    ];
-}
-
-/// What the pane is about, down to the records that it was read from.
-#[derive(Clone, Debug, Default, PartialEq)]
-enum Topic {
-    #[default]
-    Nothing,
-    /// Its state and its number of attempts stand for all that its background depends on.
-    Story(CallRef, Option<MessageRef>, (State, usize)),
-    Held(CallRef, RecordRef),
-    /// The story of a call, with the question of this number.
-    Question(CallRef, usize),
-    Arguments(CallRef, RecordRef),
-    Result(CallRef, Option<MessageRef>),
-    Frames(CallRef, usize),
-    Waterfall(CallRef),
-    Tally(usize),
-    Record(usize, usize),
-    Tool(String, String, bool),
-    /// A moment of a conversation, and the version of that.
-    Transcript(usize, usize),
-}
-
 #[derive(Default)]
 pub enum Pane {
     #[default]
@@ -120,204 +78,179 @@ pub struct Details {
     topic: Topic,
     /// When to read the large body that the topic is about.
     pub due: Option<Instant>,
-    briefs: HashMap<(u32, u32), String>,
-    lines: HashMap<(usize, usize), Option<WireLine>>,
 }
 
 impl Details {
-    pub fn brief(&mut self, session: &Session, spot: CallRef) -> &str {
-        if self.briefs.len() > MAX_CACHED {
-            self.briefs.clear();
-        }
-        let call = &session.calls()[spot.call as usize];
-        self.briefs.entry((spot.session, call.arguments.0)).or_insert_with(|| match session.size_of(call.arguments) {
-            // Its name is its URI already.
-            _ if &*call.target.method == crate::protocol::mcp::READ => String::new(),
-            bytes if bytes > LARGE_BYTES => format!("({})", size(bytes as u64)),
-            _ => brief(session, call),
-        })
-    }
-
-    pub fn line(&mut self, session: &Session, number: usize, row: usize) -> Option<&WireLine> {
-        if self.lines.len() > MAX_CACHED {
-            self.lines.clear();
-        }
-        self.lines
-            .entry((number, row))
-            .or_insert_with(|| large_line(session, row).or_else(|| session.wire_line(row).ok()))
-            .as_ref()
-    }
-}
-
-/// A call's arguments on one line.
-pub fn brief(session: &Session, call: &Call) -> String {
-    if session.lacks_arguments(call).unwrap_or(false) { WITHHELD.into() } else { session.argument_summary(call) }
-}
-
-/// The line for a record that is too large to be read only because it has scrolled into view.
-fn large_line(session: &Session, row: usize) -> Option<WireLine> {
-    let body = RecordRef(row as u32);
-    let bytes = Some(session.size_of(body)).filter(|bytes| *bytes > LARGE_BYTES)?;
-    let call = session.row_call(row);
-    let (direction, label) = match call.map(|call| &session.calls()[call]) {
-        Some(it) if it.attempts.iter().any(|it| it.answer.is_some_and(|reply| reply.0 == body)) => {
-            (Direction::In, "answer")
-        }
-        Some(it) if it.arguments == body && it.engine_run.is_none() => (Direction::Out, &*it.target.method),
-        _ => (Direction::Other, "record"),
-    };
-    let preview = format!("({}; open it to read it)", size(bytes as u64));
-    Some(WireLine { wall: session.record_time(row)?, direction, label: label.into(), preview, call })
-}
-
-impl App<'_> {
-    /// Makes the pane show what is selected.
-    pub fn load_details(&mut self) {
-        let topic = self.topic();
-        if topic == self.details.topic {
+    /// Makes the pane show what is selected in `view`. A large record is left for `load_if_due`.
+    pub fn load(&mut self, view: &dyn View, timeline: &Timeline) {
+        let topic = view.topic(timeline, self.tab).unwrap_or_default();
+        if topic == self.topic {
             return;
         }
-        let is_same_place = match (&topic, &self.details.topic) {
-            (Topic::Story(a, ..), Topic::Story(b, ..)) | (Topic::Frames(a, _), Topic::Frames(b, _)) => a == b,
+        let is_same_place = match (&topic, &self.topic) {
+            (Topic::Story(new, ..), Topic::Story(old, ..)) | (Topic::Frames(new, _), Topic::Frames(old, _)) => {
+                new == old
+            }
             _ => false,
         };
         if !is_same_place {
-            self.details.cursor = Cursor::default();
+            self.cursor = Cursor::default();
+            self.due = None;
         }
-        let (bytes, due) = (self.bytes_to_read(&topic), self.details.due.take().filter(|_| is_same_place));
-        (self.details.topic, self.details.files) = (topic, Files::default());
+        let bytes = bytes_to_read(timeline, &topic);
+        self.topic = topic;
+        self.files = Files::default();
         if bytes <= LARGE_BYTES {
-            return self.fill_pane();
+            self.due = None;
+            self.fill(view, timeline);
+            return;
         }
-        self.details.due = due.or(Some(Instant::now() + LARGE_READ_DELAY));
+        self.due.get_or_insert_with(|| Instant::now() + LARGE_READ_DELAY);
         if !is_same_place {
-            self.details.pane = Pane::Document(Document::new(format!("Reading {}…", size(bytes as u64))));
+            self.pane = Pane::Document(Document::new(format!("Reading {}…", size(bytes as u64))));
         }
     }
 
-    /// Reads a large body if it is time to, and returns whether it was.
-    pub fn load_large_details(&mut self) -> bool {
-        self.load_details();
-        self.details.due.take_if(|due| *due <= Instant::now()).map(|_| self.fill_pane()).is_some()
+    /// Reads a large record once the selection has stayed on it. Returns whether it did.
+    pub fn load_if_due(&mut self, view: &dyn View, timeline: &Timeline) -> bool {
+        self.load(view, timeline);
+        let is_due = self.due.take_if(|due| *due <= Instant::now()).is_some();
+        if is_due {
+            self.fill(view, timeline);
+        }
+        is_due
     }
 
-    fn fill_pane(&mut self) {
+    /// Whether the pane takes a command, which the view then does not get.
+    pub fn takes(&self, command: Command) -> bool {
+        match command {
+            Command::Open | Command::Back => self.has_focus,
+            Command::Fold | Command::Unfold => self.has_focus && matches!(self.pane, Pane::Document(_)),
+            _ => false,
+        }
+    }
+
+    pub fn go(&mut self, motion: Motion) {
+        match &mut self.pane {
+            Pane::Document(document) => document.go(motion),
+            Pane::Frames(rows) => self.cursor.go(motion, rows.len()),
+            Pane::Prose(_) | Pane::Task(_) | Pane::Empty => self.cursor.scroll(motion),
+        }
+    }
+
+    pub fn set_fold(&mut self, fold: Fold) {
+        if self.has_focus
+            && let Pane::Document(document) = &mut self.pane
+        {
+            document.set_fold(fold);
+        }
+    }
+
+    /// Gives the focus back to the list.
+    pub fn leave(&mut self) {
+        self.has_focus = false;
+        self.is_zoomed = false;
+    }
+
+    fn fill(&mut self, view: &dyn View, timeline: &Timeline) {
         let mut files = Files::default();
-        let pane = self.read(&self.details.topic, &mut files);
-        self.details.files = files;
-        let call = self.selected().map(|spot| self.get(spot));
-        let is_story = matches!(self.details.topic, Topic::Story(..) | Topic::Held(..) | Topic::Question(..));
-        // A send's hints need it under any tab, but are not worth reading large arguments for.
-        let call = call.filter(|(session, call)| {
-            is_story || (call.rules.finds_tasks() && session.size_of(call.arguments) <= LARGE_BYTES)
-        });
-        self.details.call_context =
-            call.and_then(|(session, call)| CallContext::of(session, call).ok()).unwrap_or_default();
-        self.details.pane = pane.unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
+        let pane = read_pane(view, timeline, &self.topic, &mut files);
+        self.files = files;
+        self.call_context = self.read_call_context(view, timeline).unwrap_or_default();
+        self.pane = pane.unwrap_or_else(|error| Pane::Document(Document::new(error.to_string())));
     }
 
-    fn bytes_to_read(&self, topic: &Topic) -> usize {
-        let size = |spot: &CallRef, body: &RecordRef| self.get(*spot).0.size_of(*body);
-        let answer = |spot: &CallRef, body: &RecordRef| match self.get(*spot).1.sent_task() {
-            Some(task) => task.chunks.iter().map(|piece| size(spot, &piece.message.0)).sum(),
-            None => size(spot, body),
-        };
-        match topic {
-            Topic::Story(spot, reply, _) => {
-                let read = reply.filter(|(body, _)| !self.is_huge(*spot, *body));
-                read.map_or(0, |(body, _)| answer(spot, &body)).max(size(spot, &self.get(*spot).1.arguments))
-            }
-            Topic::Result(spot, Some((body, _))) => answer(spot, body),
-            Topic::Arguments(spot, body) => size(spot, body),
-            Topic::Record(session, row) => self.sessions.timeline.sessions[*session].size_of(RecordRef(*row as u32)),
-            _ => 0,
+    fn read_call_context(&self, view: &dyn View, timeline: &Timeline) -> Option<CallContext> {
+        let (session, call) = timeline.get(view.selected_call(timeline)?);
+        let is_story = matches!(self.topic, Topic::Story(..) | Topic::Held(..) | Topic::Question(..));
+        // A send's hints need the context under any tab, but are not worth reading large arguments for.
+        let is_needed = is_story || (call.kind() == CallKind::Send && session.size_of(call.arguments) <= LARGE_BYTES);
+        if is_needed { CallContext::of(session, call).ok() } else { None }
+    }
+}
+
+fn bytes_to_read(timeline: &Timeline, topic: &Topic) -> usize {
+    let record_size = |spot: CallRef, record: RecordRef| timeline.get(spot).0.size_of(record);
+    let answer_size = |spot: CallRef, record: RecordRef| match timeline.get(spot).1.sent_task() {
+        Some(task) => task.chunks.iter().map(|chunk| record_size(spot, chunk.message.0)).sum(),
+        None => record_size(spot, record),
+    };
+    match *topic {
+        Topic::Story(spot, answer, _) => {
+            let answer = answer.filter(|(record, _)| !is_huge(timeline, spot, *record));
+            let arguments = record_size(spot, timeline.get(spot).1.arguments);
+            answer.map_or(0, |(record, _)| answer_size(spot, record)).max(arguments)
         }
+        Topic::Result(spot, Some((record, _))) => answer_size(spot, record),
+        Topic::Arguments(spot, record) => record_size(spot, record),
+        Topic::Record(session, row) => timeline.sessions[session].size_of(RecordRef(row as u32)),
+        _ => 0,
     }
+}
 
-    fn is_huge(&self, spot: CallRef, answer: RecordRef) -> bool {
-        let (session, call) = self.get(spot);
-        !call.rules.finds_tasks() && session.size_of(answer) > HUGE_BYTES
-    }
+fn is_huge(timeline: &Timeline, spot: CallRef, answer: RecordRef) -> bool {
+    let (session, call) = timeline.get(spot);
+    call.kind() != CallKind::Send && session.size_of(answer) > HUGE_BYTES
+}
 
-    /// Whether the pane is to show what was said in a conversation, and not a call.
-    fn shows_transcript_text(&self) -> bool {
-        let is_turn = matches!(self.agent.selected().and_then(|it| self.agent.content(it)), Some(RowContent::Turn(it)) if it.is_complete);
-        self.selected().is_none() || (is_turn && self.details.tab == Tab::Story)
+/// Reads a call's answer, and lists the files in it.
+fn read_answer(timeline: &Timeline, spot: CallRef, files: &mut Files) -> Result<Option<Answer>, journal::Error> {
+    let (session, call) = timeline.get(spot);
+    let answer = session.answer(call)?;
+    if let Some(answer) = &answer
+        && call.kind() != CallKind::Send
+        && call.answer().is_some_and(|(record, _)| !is_huge(timeline, spot, record))
+    {
+        *files = Files::of(call, answer);
     }
+    Ok(answer)
+}
 
-    fn topic(&self) -> Topic {
-        let topic = match self.view {
-            ViewId::Agent if self.shows_transcript_text() => {
-                self.agent.selected().map(|_| Topic::Transcript(self.agent.at, self.agent.version))
+fn read_pane(view: &dyn View, timeline: &Timeline, topic: &Topic, files: &mut Files) -> Result<Pane, journal::Error> {
+    let document = |text: String| Pane::Document(Document::new(text));
+    let arguments = |spot: CallRef| {
+        let (session, call) = timeline.get(spot);
+        session.arguments(call).map(|(text, _)| text)
+    };
+    Ok(match *topic {
+        Topic::Nothing => Pane::Empty,
+        Topic::Story(spot, Some((record, _)), _) if is_huge(timeline, spot, record) => {
+            Pane::Prose(Some(too_large(timeline.get(spot).0.size_of(record))))
+        }
+        Topic::Story(spot, ..) => {
+            let answer = read_answer(timeline, spot, files)?;
+            if timeline.get(spot).1.kind() == CallKind::Send
+                && let Some(output) = answer.as_ref().and_then(task_output)
+            {
+                Pane::Task(output)
+            } else {
+                Pane::Prose(answer.as_ref().map(preview))
             }
-            ViewId::Calls | ViewId::Attention | ViewId::Agent => self.selected().map(|spot| {
-                let (session, call) = self.get(spot);
-                match self.details.tab {
-                    Tab::Story if call.state() == State::Held => Topic::Held(spot, call.arguments),
-                    Tab::Story if let Some((number, _)) = elicitation::shown_question(call) => {
-                        Topic::Question(spot, number)
-                    }
-                    Tab::Story => Topic::Story(spot, call.answer(), (call.state(), call.attempts.len())),
-                    Tab::Arguments => Topic::Arguments(spot, call.arguments),
-                    Tab::Result => Topic::Result(spot, call.answer()),
-                    Tab::Waterfall => Topic::Waterfall(spot),
-                    Tab::Wire => Topic::Frames(spot, session.rows_end_of(spot.call as usize)),
-                }
-            }),
-            ViewId::Wire => self.wire.row(self.wire.cursor.at).map(|row| Topic::Record(self.wire.session, row)),
-            ViewId::Stats => self.stats.groups.get(self.stats.cursor.at).copied().map(Topic::Tally),
-            ViewId::Catalog => self.catalog.selected().map(|(shelf, tool)| {
-                let is_raw = tool.is_some() && self.details.tab != Tab::Story;
-                Topic::Tool(shelf.name.clone(), tool.map(|it| it.definition().to_string()).unwrap_or_default(), is_raw)
-            }),
-        };
-        topic.unwrap_or_default()
-    }
+        }
+        Topic::Question(spot, number) => {
+            let (session, call) = timeline.get(spot);
+            Pane::Prose(Some(question::describe(&session.input_requests(call, &call.questions()[number])?)))
+        }
+        Topic::Held(spot, _) => Pane::Prose(Some(held_preview(&arguments(spot)?))),
+        Topic::Arguments(spot, _) => document(arguments(spot)?),
+        Topic::Result(spot, _) => match read_answer(timeline, spot, files)? {
+            Some(answer) => document(answer.json().to_owned()),
+            None => document("No answer has come.".into()),
+        },
+        Topic::Frames(spot, _) => Pane::Frames(timeline.get(spot).0.rows_of(spot.call as usize)),
+        Topic::Record(session, row) => document(timeline.sessions[session].wire_text(row)?),
+        Topic::Text(..) => document(view.details_text()),
+        Topic::Description(..) | Topic::Waterfall(_) => Pane::Prose(None),
+    })
+}
 
-    fn read(&self, topic: &Topic, files: &mut Files) -> Result<Pane, crate::journal::Error> {
-        let document = |text: String| Pane::Document(Document::new(text));
-        let mut answer = |spot: &CallRef| {
-            let (session, call) = self.get(*spot);
-            let is_searched =
-                call.answer().is_some_and(|(body, _)| !call.rules.finds_tasks() && !self.is_huge(*spot, body));
-            session
-                .answer(call)
-                .inspect(|it| it.iter().filter(|_| is_searched).for_each(|it| *files = Files::of(call, it)))
-        };
-        Ok(match topic {
-            Topic::Nothing => Pane::Empty,
-            Topic::Story(spot, Some((body, _)), _) if self.is_huge(*spot, *body) => {
-                Pane::Prose(Some(too_large(self.get(*spot).0.size_of(*body))))
-            }
-            Topic::Story(spot, ..) => {
-                let answer = answer(spot)?;
-                let work = answer.as_ref().filter(|_| self.get(*spot).1.rules.finds_tasks()).and_then(task_output);
-                work.map_or_else(|| Pane::Prose(answer.as_ref().map(preview)), Pane::Task)
-            }
-            Topic::Question(spot, number) => {
-                let (session, call) = self.get(*spot);
-                Pane::Prose(Some(elicitation::describe(&session.input_requests(call, &call.questions()[*number])?)))
-            }
-            Topic::Held(spot, _) => {
-                let arguments = self.get(*spot).0.arguments(self.get(*spot).1)?.0;
-                let cut = arguments.floor_char_boundary(MAX_HELD_BYTES);
-                let rest = if cut < arguments.len() { "… (there is more in the Arguments tab)" } else { "" };
-                let is_withheld = placeholder::is_withheld(&arguments);
-                Pane::Prose(Some(if is_withheld { WITHHELD.into() } else { format!("{}{rest}", &arguments[..cut]) }))
-            }
-            Topic::Arguments(spot, _) => document(self.get(*spot).0.arguments(self.get(*spot).1)?.0),
-            Topic::Result(spot, _) => {
-                document(answer(spot)?.map_or("No answer has come.".into(), |it| it.json().to_owned()))
-            }
-            Topic::Frames(spot, _) => Pane::Frames(self.get(*spot).0.rows_of(spot.call as usize)),
-            Topic::Record(session, row) => document(self.sessions.timeline.sessions[*session].wire_text(*row)?),
-            Topic::Transcript(..) => document(
-                self.agent.selected().and_then(|it| self.agent.content(it)).map(|it| it.text()).unwrap_or_default(),
-            ),
-            Topic::Tool(_, definition, true) => document(definition.clone()),
-            Topic::Tool(..) | Topic::Waterfall(_) | Topic::Tally(_) => Pane::Prose(None),
-        })
+fn held_preview(arguments: &str) -> String {
+    if placeholder::is_withheld(arguments) {
+        return WITHHELD.into();
     }
+    let cut = arguments.floor_char_boundary(MAX_HELD_BYTES);
+    let rest = if cut < arguments.len() { "… (there is more in the Arguments tab)" } else { "" };
+    format!("{}{rest}", &arguments[..cut])
 }
 
 fn task_output(answer: &Answer) -> Option<TaskOutput> {

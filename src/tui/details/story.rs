@@ -7,15 +7,13 @@ use ratatui::text::{Line, Span};
 
 use super::{Pane, artifacts};
 use crate::engine::{Attempt, AttemptEnd, Call, Outcome, State, Time};
-use crate::session::query::conversation::ToolUse;
 use crate::session::{Session, Severity, TimelineEntry, advice, timeline_entries};
-use crate::tui::actions::findings::MARK;
-use crate::tui::actions::{elicitation, tasks};
-use crate::tui::app::{App, ViewId};
+use crate::tui::actions::tasks;
+use crate::tui::app::App;
 use crate::tui::keymap::{Command, binding};
+use crate::tui::question::shown_question;
 use crate::tui::theme::Theme;
-use crate::tui::views::agent::RowContent;
-use crate::tui::views::call_list::draw::{PAUSED, state_style};
+use crate::tui::widgets::call_state::{FINDING_MARK, PAUSED, state_style};
 use crate::tui::widgets::{budget_bar, column, labelled, wrapped};
 use crate::util::text::{duration, plural, sanitize};
 
@@ -27,7 +25,7 @@ const MAX_FILES: usize = 6;
 
 pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let Some(spot) = app.selected() else { return Vec::new() };
-    let ((session, call), theme) = (app.get(spot), &app.theme);
+    let ((session, call), theme) = (app.get(spot), &app.shared.theme);
     let (now, state) = (session.now(), call.state());
     let label = |text: &str| column(text, LABEL, theme.muted);
     let fact = |name: &str, text: &str, style: Style| labelled(label(name), text, width, style);
@@ -38,7 +36,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
 
     let work = if let Pane::Task(work) = &app.details.pane { Some(work) } else { None };
     let prose = if let Pane::Prose(Some(text)) = &app.details.pane { Some(text.as_str()) } else { None };
-    let asked = elicitation::shown_question(call).zip(prose).map(|((_, question), text)| (question, text));
+    let asked = shown_question(call).zip(prose).map(|((_, question), text)| (question, text));
     let asking = call.sent_task().filter(|task| tasks::is_enabled(Command::Answer, call) && task.cancel.is_none());
     let question = asking.zip(work.map(|work| work.status_text.as_str()).filter(|remark| !remark.is_empty()));
     // Long arguments push the timeline out of sight, so a hold's time left is in its verdict too.
@@ -66,7 +64,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     }
     lines.extend(question.into_iter().flat_map(|(_, question)| fact("question", question, theme.doubt)));
     lines.extend(asked.into_iter().flat_map(|(_, question)| fact("question", question, theme.doubt)));
-    if let Some(page) = app.login_page(&call.target.peer).filter(|_| call.has_active_run()) {
+    if let Some(page) = app.shared.login_page(&call.target.peer).filter(|_| call.has_active_run()) {
         lines.extend(fact("login", &page.url, theme.doubt));
         lines.extend(offer(Command::LogIn, "opens or copies that page, and takes the address that it leads to"));
     }
@@ -94,17 +92,16 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         }
     }
 
-    if let Some(RowContent::ToolCall(ToolUse { result: Some(told), .. })) =
-        app.agent.selected().and_then(|it| app.agent.content(it))
-        && app.view == ViewId::Agent
-    {
-        lines.extend(fact("told", &told.text, Style::new()));
+    if let Some((name, text)) = app.current_view().story_fact() {
+        lines.extend(fact(name, text, Style::new()));
     }
 
     let (shown, is_whole) =
         work.map(|work| artifacts::lines(work, LABEL, width, state == State::Running, theme)).unwrap_or_default();
     lines.extend(shown);
-    lines.extend(call.violations().iter().flat_map(|text| fact("protocol", &format!("{MARK} {text}"), theme.doubt)));
+    lines.extend(
+        call.violations().iter().flat_map(|text| fact("protocol", &format!("{FINDING_MARK} {text}"), theme.doubt)),
+    );
     let files = &app.details.files.descriptions;
     lines.extend(files.iter().take(MAX_FILES).flat_map(|file| fact("file", file, theme.accent)));
     if let Some(rest @ 1..) = files.len().checked_sub(MAX_FILES) {

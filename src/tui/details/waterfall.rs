@@ -14,8 +14,8 @@ const MAX_LABEL: usize = 28;
 const MIN_WIDTH_FOR_TEXT: usize = 72;
 
 pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
-    let (Some(spot), theme) = (app.selected(), &app.theme) else { return Vec::new() };
-    let waterfall = Waterfall::of(&app.sessions.timeline, spot);
+    let (Some(spot), theme) = (app.selected(), &app.shared.theme) else { return Vec::new() };
+    let waterfall = Waterfall::of(&app.shared.sessions.timeline, spot);
     let name = |lane: &Lane| "  ".repeat(lane.depth) + &truncate(&lane.label, MAX_LABEL);
     let label = waterfall.lanes.iter().map(|lane| name(lane).width()).max().unwrap_or(0).min(width / 3);
     let room = width.saturating_sub(label + 11);

@@ -1,26 +1,31 @@
 //! Dialogs, pickers, the help and the viewer.
 
 use ratatui::Frame;
-use ratatui::layout::{Constraint, Rect};
+use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Clear};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Dialog, DialogOption, Overlay, Picker, Report};
-use crate::tui::app::{App, Effect};
+use super::form::draw::draw_form;
+use super::picker::Picker;
+use super::report::Report;
+use super::{Dialog, DialogOption, Overlay};
+use crate::tui::app::App;
+use crate::tui::effect::Effect;
+use crate::tui::hits::{Hit, Hits};
 use crate::tui::keymap::{BINDINGS, Group};
-use crate::tui::screen::{Hit, Hits};
 use crate::tui::theme::Theme;
 use crate::tui::widgets::cursor::Cursor;
-use crate::tui::widgets::{cells, column, highlight, input, labelled, panel, put, scrollbar, title, wrapped};
-use crate::util::text::{plural, truncate};
+use crate::tui::widgets::document::draw::draw_document;
+use crate::tui::widgets::popup::popup;
+use crate::tui::widgets::{cells, column, highlight, input, labelled, put, scrollbar, wrapped};
+use crate::util::text::plural;
 
 const HELP_COLUMN: usize = 46;
 const HELP_GAP: usize = 2;
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (theme, hits) = (&app.theme, &mut app.hits);
+pub fn draw_overlay(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let (theme, hits) = (&app.shared.theme, &mut app.hits);
     let Some(overlay) = app.overlays.last_mut().filter(|overlay| !matches!(overlay, Overlay::Prompt(_))) else {
         return;
     };
@@ -29,25 +34,15 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         Overlay::Help(cursor) => help(frame, area, theme, cursor),
         Overlay::Dialog(it) => dialog(frame, area, theme, it),
         Overlay::Picker(it) => picker(frame, area, theme, it, hits),
-        Overlay::Form(it) => super::form::draw::draw(frame, area, theme, it, hits),
+        Overlay::Form(it) => draw_form(frame, area, theme, it, hits),
         Overlay::Viewer { title, document } => {
             let (outer, inner) = popup(frame, area, theme, title, (area.width - 4, area.height));
-            let (window, len) = crate::tui::widgets::document::draw::draw(frame, inner, theme, document, true);
+            let (window, len) = draw_document(frame, inner, theme, document, true);
             scrollbar(frame, outer, theme, window, len);
         }
         Overlay::Report(it) => report(frame, area, theme, it),
         Overlay::Prompt(_) => {}
     }
-}
-
-/// Clears a box in the middle, of at most `size` inside, and returns it and the room inside it.
-pub fn popup(frame: &mut Frame<'_>, area: Rect, theme: &Theme, name: &str, size: (u16, u16)) -> (Rect, Rect) {
-    let outer =
-        area.centered(Constraint::Length(size.0.saturating_add(4)), Constraint::Length(size.1.saturating_add(2)));
-    cells::clear_overhang(frame.buffer_mut(), outer);
-    frame.render_widget(Clear, outer);
-    frame.render_widget(Block::new().style(theme.base), outer);
-    (outer, panel(frame, outer, theme, title(theme, &truncate(name, usize::from(outer.width) - 6), ""), true))
 }
 
 fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {

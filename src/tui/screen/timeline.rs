@@ -4,15 +4,15 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::Hit;
 use crate::session::{ProblemKind, format_local_time};
 use crate::tui::app::App;
+use crate::tui::hits::Hit;
 use crate::tui::keymap::{Command, Travel};
 use crate::tui::widgets::put;
 use crate::util::text::duration;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (timeline, theme, player) = (&app.sessions.timeline, &app.theme, &app.player);
+    let (timeline, theme, player) = (&app.shared.sessions.timeline, &app.shared.theme, &app.player);
     let (axis, shown) = (timeline.axis(), timeline.shown.map(|shown| shown.wall));
     let (state, style) = match shown {
         _ if player.is_playing() => ("▶", theme.running.bold()),

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::{SHOP, TestApp, key};
-use crate::tui::app::ViewId;
-use crate::tui::worker::{Reply, Request};
+use crate::tui::keymap::ViewId;
+use crate::tui::worker::reply::Reply;
+use crate::tui::worker::request::Request;
 
 /// Two held refunds in the queue, of which the selected one has just gone.
 fn with_moved_selection() -> TestApp {

@@ -8,8 +8,9 @@ use super::snapshots::snapshot;
 use super::{COURIER, TestApp};
 use crate::engine::Goal;
 use crate::runtime::{Action, ArgumentInput};
-use crate::tui::app::Effect;
-use crate::tui::worker::{Reply, Request};
+use crate::tui::effect::Effect;
+use crate::tui::worker::reply::Reply;
+use crate::tui::worker::request::Request;
 use crate::util::text::is_terminal_control;
 
 const ORPHAN: &str = "emtnpaph";

@@ -7,7 +7,7 @@ use super::{SHOP, TestApp};
 use crate::tui::keymap::BINDINGS;
 use crate::tui::screen;
 use crate::tui::theme::{Depth, Theme};
-use crate::tui::worker::Reply;
+use crate::tui::worker::reply::Reply;
 
 #[test]
 fn no_cell_has_a_width_that_terminals_disagree_on() {
@@ -38,7 +38,7 @@ fn text_with_no_spaces_fills_its_rows() {
 #[test]
 fn a_reversed_selection_is_one_even_bar() {
     let mut rig = TestApp::with(SHOP);
-    rig.app.theme = Theme::load("16-colour", rig.home.path(), Depth::Sixteen).unwrap();
+    rig.app.shared.theme = Theme::load("16-colour", rig.home.path(), Depth::Sixteen).unwrap();
     let cells = &rig.press("g j").terminal.backend().buffer().content;
     assert!(cells.iter().all(|cell| !cell.modifier.contains(Modifier::REVERSED | Modifier::DIM)));
 }
@@ -123,7 +123,7 @@ fn a_peer_that_was_never_reached_is_not_said_to_offer_nothing() {
 #[test]
 fn an_empty_fields_hint_does_not_take_the_bold_of_the_selection() {
     let mut rig = TestApp::with(SHOP);
-    rig.app.theme = Theme::load("high-contrast", rig.home.path(), Depth::True).unwrap();
+    rig.app.shared.theme = Theme::load("high-contrast", rig.home.path(), Depth::True).unwrap();
     rig.press("3 /").paste("charge_card").press("enter enter").shows("string");
     let cells = &rig.terminal.backend().buffer().content;
     let hints = Vec::from_iter(cells.iter().filter(|cell| cell.modifier.contains(Modifier::ITALIC)));

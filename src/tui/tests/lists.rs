@@ -22,33 +22,34 @@ fn lists_are_right_after_every_line_of_two_growing_sessions() {
         let session = random.usize(..2);
         rig.sessions[session].write_all(rest[session].next().unwrap_or_default().as_bytes()).unwrap();
         rig.settle();
-        for (list, mut fresh) in [(&rig.app.calls, CallList::of_all()), (&rig.app.attention, CallList::of_attention())]
+        for (list, mut fresh) in
+            [(&rig.app.views.calls.list, CallList::of_all()), (&rig.app.views.attention.list, CallList::of_attention())]
         {
             fresh.restart();
-            while fresh.advance(&rig.app.sessions.timeline, Instant::now()) {}
+            while fresh.advance(&rig.app.shared.sessions.timeline, Instant::now()) {}
             assert_eq!(spots(list), spots(&fresh));
         }
-        if picked.is_none() && rig.app.calls.rows.len() >= 3 {
+        if picked.is_none() && rig.app.views.calls.list.rows.len() >= 3 {
             picked = rig.press("G k").app.selected();
         }
         assert!(picked.is_none() || picked == rig.app.selected());
     }
-    assert_eq!((rig.app.calls.rows.len(), rig.app.attention.rows.len()), (8, 4));
+    assert_eq!((rig.app.views.calls.list.rows.len(), rig.app.views.attention.list.rows.len()), (8, 4));
 }
 
 #[test]
 fn a_list_built_in_slices_keeps_its_selection() {
     let mut rig = TestApp::with(SHOP);
     (0..12).for_each(|_| rig.begin(SHOP));
-    let (selected, rows) = (rig.press("G k k").app.selected(), spots(&rig.app.calls));
+    let (selected, rows) = (rig.press("G k k").app.selected(), spots(&rig.app.views.calls.list));
     let (app, mut slices) = (&mut rig.app, 0);
-    app.calls.restart();
-    while app.calls.advance(&app.sessions.timeline, Instant::now()) {
+    app.views.calls.list.restart();
+    while app.views.calls.list.advance(&app.shared.sessions.timeline, Instant::now()) {
         slices += 1;
         assert_eq!(app.selected(), selected);
     }
     assert!(slices > 1);
-    assert_eq!(spots(&app.calls), rows);
+    assert_eq!(spots(&app.views.calls.list), rows);
 }
 
 #[test]

@@ -22,9 +22,10 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use tempfile::TempDir;
 
-use super::app::{App, Effect};
+use super::app::App;
+use super::effect::Effect;
 use super::theme::Depth;
-use super::worker::Request;
+use super::worker::request::Request;
 use super::{Start, TIME_SLICE, keymap, screen};
 use crate::config::{ConfigLoader, Home};
 
@@ -87,19 +88,19 @@ impl TestApp {
             let path = rig.home.path().join(format!("{number}.jsonl"));
             fs::write(&path, recording).map(|()| path).unwrap()
         });
-        rig.app = App::new(rig.app.source.clone(), Start::Files(files.collect()), None, Depth::True).unwrap();
+        rig.app = App::new(rig.app.shared.source.clone(), Start::Files(files.collect()), None, Depth::True).unwrap();
         rig.settle();
         rig
     }
 
     /// Adds a live session.
     fn begin(&mut self, recording: &str) {
-        let path = self.app.source.home.sessions().join(format!("{}.jsonl", self.sessions.len()));
+        let path = self.app.shared.source.home.sessions().join(format!("{}.jsonl", self.sessions.len()));
         let mut file = File::create(&path).unwrap();
         file.lock().unwrap();
         file.write_all(recording.as_bytes()).unwrap();
         self.sessions.push(file);
-        self.app.sessions.discover(&path);
+        self.app.shared.sessions.discover(&path);
         self.settle();
     }
 

@@ -6,7 +6,8 @@ use super::snapshots::snapshot;
 use super::{LIBRARY, TestApp};
 use crate::runtime::Action;
 use crate::tui::overlays::Overlay;
-use crate::tui::worker::{Reply, Request};
+use crate::tui::worker::reply::Reply;
+use crate::tui::worker::request::Request;
 use crate::util::text::is_terminal_control;
 
 impl TestApp {
@@ -36,7 +37,7 @@ fn answer(rig: &mut TestApp) -> Value {
 /// The library's session as one of this process's own, whose question comes after `before` has been done.
 fn owned(before: impl FnOnce(&mut TestApp)) -> TestApp {
     let mut rig = TestApp::empty("");
-    rig.app.owned_sessions = vec![rig.app.source.home.sessions().join("0.jsonl")];
+    rig.app.owned_sessions = vec![rig.app.shared.source.home.sessions().join("0.jsonl")];
     before(&mut rig);
     rig.begin(LIBRARY);
     rig
@@ -123,7 +124,7 @@ fn a_repeated_enter_does_not_accept_the_next_input_request() {
 fn the_model_sees_a_transcript_only_on_the_key_for_that_and_may_fail() {
     let mut rig = TestApp::library(LIBRARY);
     assert!(rig.press("G i 7 enter x enter x ctrl-g esc").requests().is_empty());
-    rig.app.has_model = true;
+    rig.app.shared.has_model = true;
     for result in [Err("it is down".to_owned()), Ok(json!({"model": "m"}))] {
         let Some(Request::Sample { asked, .. }) = rig.press("esc i x ctrl-g").requests().pop() else { panic!() };
         assert!(rig.press("i").shows("still writing").requests().is_empty());

@@ -2,8 +2,8 @@
 
 use super::snapshots::snapshot;
 use super::{COURIER, SHOP, TestApp};
-use crate::tui::app::Effect;
-use crate::tui::worker::Request;
+use crate::tui::effect::Effect;
+use crate::tui::worker::request::Request;
 
 impl TestApp {
     fn command(&mut self, name: &str) -> &mut TestApp {
@@ -14,7 +14,7 @@ impl TestApp {
     fn run_file_jobs(&mut self) -> &mut TestApp {
         for effect in std::mem::take(&mut self.app.effects) {
             if let Effect::FileJob(chore) = effect {
-                let reply = chore.run(&self.app.source);
+                let reply = chore.run(&self.app.shared.source);
                 self.app.handle_reply(reply);
             }
         }
@@ -55,7 +55,7 @@ fn pruning_asks_first_and_takes_what_has_gone_off_the_screen() {
 {"t":2,"recv":{"link":1,"json":{"id":1,"result":{}}}}"#;
     rig.begin(&format!("{}\n{read}\n", COURIER.lines().next().unwrap()));
     rig.end(1);
-    let file = rig.app.source.home.sessions().join("1.jsonl");
+    let file = rig.app.shared.source.home.sessions().join("1.jsonl");
     rig.shows("old:page")
         .command("prune")
         .retype("0s")

@@ -6,8 +6,9 @@ use super::snapshots::snapshot;
 use super::{LIBRARY, TestApp};
 use crate::engine::Goal;
 use crate::runtime::{Action, FetchRequest};
+use crate::tui::worker::reply::Reply;
+use crate::tui::worker::request::Request;
 use crate::tui::worker::resources::ResourceRequest;
-use crate::tui::worker::{Reply, Request};
 
 #[track_caller]
 fn fetched(rig: &mut TestApp) -> Value {

@@ -1,7 +1,7 @@
 //! Every view and overlay, at the least size that is meant to look right and at a wide one.
 
 use super::{SHOP, TestApp};
-use crate::tui::worker::Reply;
+use crate::tui::worker::reply::Reply;
 
 /// Hides what the time zone changes: the hour and minute of a time, and a date before it.
 fn without_zone(screen: &str) -> String {
@@ -68,7 +68,7 @@ fn views_and_overlays() {
 #[test]
 fn the_first_screen() {
     let mut rig = TestApp::empty("");
-    rig.app.source.file = Some("config.toml".into());
+    rig.app.shared.source.file = Some("config.toml".into());
     snapshot("welcome", &mut rig);
     snapshot("attention_empty", rig.press("2"));
 }
@@ -79,7 +79,7 @@ fn a_notice_and_the_sessions() {
     rig.end(0);
     rig.press("g j").app.handle_reply(Reply::Failed("cannot start `shop`: there is no such program".into()));
     snapshot("notice", &mut rig);
-    let listings = rig.press("esc").app.sessions.store.list(drop).unwrap();
+    let listings = rig.press("esc").app.shared.sessions.store.list(drop).unwrap();
     rig.app.handle_sessions_listed(listings, true);
     snapshot("sessions", &mut rig);
 }

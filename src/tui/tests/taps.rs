@@ -1,7 +1,7 @@
 //! What the screen says of a user's own agent, and of calls that are held while they look elsewhere.
 
 use super::{SHOP, TestApp};
-use crate::tui::app::Effect;
+use crate::tui::effect::Effect;
 
 const TAPPED: &str = include_str!("../../../recordings/tapped.jsonl");
 

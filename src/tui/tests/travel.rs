@@ -8,7 +8,7 @@ use super::snapshots::snapshot;
 use super::{COURIER, SHOP, TestApp};
 use crate::session::{Filter, Stats};
 use crate::tui::keymap::{BINDINGS, Group};
-use crate::tui::overlays::Choice;
+use crate::tui::overlays::picker::Choice;
 use crate::tui::views::call_list::CallList;
 
 const DEMO: &str = include_str!("../../../recordings/demo.jsonl");
@@ -44,36 +44,39 @@ fn after_any_move_every_list_and_sum_equals_a_fresh_one() {
     rig.press("5");
     for _ in 0..300 {
         rig.press(random.choice(keys).unwrap());
-        let (app, timeline) = (&rig.app, &rig.app.sessions.timeline);
-        for (list, mut fresh) in [(&app.calls, CallList::of_all()), (&app.waiting, CallList::of_attention())] {
+        let (app, timeline) = (&rig.app, &rig.app.shared.sessions.timeline);
+        for (list, mut fresh) in
+            [(&app.views.calls.list, CallList::of_all()), (&app.views.attention.unfiltered, CallList::of_attention())]
+        {
             fresh.restart();
             while fresh.advance(timeline, Instant::now()) {}
             assert!(list.rows.iter().map(|row| row.spot).eq(fresh.rows.iter().map(|row| row.spot)));
         }
         let sums = |stats: &Stats| Vec::from_iter(stats.groups().map(|group| stats.tally(group).json()));
-        assert_eq!(sums(&app.stats.stats), sums(&Stats::of(timeline, &Filter::default())));
+        assert_eq!(sums(&app.views.stats.stats), sums(&Stats::of(timeline, &Filter::default())));
     }
 }
 
 #[test]
 fn steps_pass_every_record_and_every_call_in_both_directions() {
     let mut rig = TestApp::on_files(&[SHOP, COURIER]);
-    let known = |rig: &TestApp| rig.app.sessions.timeline.sessions.iter().map(|it| it.row_count()).sum::<usize>();
-    let (records, calls) = (known(&rig), rig.app.calls.rows.len());
+    let known =
+        |rig: &TestApp| rig.app.shared.sessions.timeline.sessions.iter().map(|it| it.row_count()).sum::<usize>();
+    let (records, calls) = (known(&rig), rig.app.views.calls.list.rows.len());
     (1..records).rev().for_each(|count| assert_eq!(known(rig.press(",")), count));
     (2..=records).for_each(|count| assert_eq!(known(rig.press(".")), count));
     assert!(!rig.press(".").app.is_past());
-    (0..calls).rev().for_each(|count| assert_eq!(rig.press("<").app.calls.rows.len(), count));
-    (1..=calls).for_each(|count| assert_eq!(rig.press(">").app.calls.rows.len(), count));
+    (0..calls).rev().for_each(|count| assert_eq!(rig.press("<").app.views.calls.list.rows.len(), count));
+    (1..=calls).for_each(|count| assert_eq!(rig.press(">").app.views.calls.list.rows.len(), count));
 }
 
 #[test]
 fn trouble_is_found_in_both_directions() {
     let mut rig = TestApp::on_files(&[DEMO]);
     let mut tour = |start: &str, key: &str| {
-        let mut stops = vec![rig.press(start).app.sessions.timeline.shown];
+        let mut stops = vec![rig.press(start).app.shared.sessions.timeline.shown];
         while rig.press(key).app.toast.is_none() {
-            stops.push(rig.app.sessions.timeline.shown);
+            stops.push(rig.app.shared.sessions.timeline.shown);
         }
         stops.split_off(1)
     };
@@ -112,9 +115,9 @@ fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
 #[test]
 fn what_is_recorded_meanwhile_stays_out_of_the_past() {
     let mut rig = TestApp::with(SHOP);
-    let rows = rig.press("0 >").app.calls.rows.len();
+    let rows = rig.press("0 >").app.views.calls.list.rows.len();
     rig.begin(COURIER);
-    assert_eq!(rig.app.calls.rows.len(), rows);
+    assert_eq!(rig.app.views.calls.list.rows.len(), rows);
     rig.press("$").shows("courier");
 }
 
@@ -136,22 +139,22 @@ fn the_mouse_scrubs_for_as_long_as_it_holds_the_timeline() {
     let mut rig = TestApp::on_files(&[DEMO]);
     let track = rig.app.hits.track().unwrap();
     mouse(&mut rig, MouseEventKind::Down(MouseButton::Left), track.x + 20, track.y);
-    let later = rig.app.sessions.timeline.shown.unwrap();
+    let later = rig.app.shared.sessions.timeline.shown.unwrap();
     mouse(&mut rig, MouseEventKind::Drag(MouseButton::Left), track.x + 5, 3);
-    let earlier = rig.app.sessions.timeline.shown.unwrap();
+    let earlier = rig.app.shared.sessions.timeline.shown.unwrap();
     mouse(&mut rig, MouseEventKind::Up(MouseButton::Left), track.x + 5, 3);
     mouse(&mut rig, MouseEventKind::Drag(MouseButton::Left), track.x + 30, track.y);
-    assert!(earlier < later && rig.app.sessions.timeline.shown == Some(earlier));
+    assert!(earlier < later && rig.app.shared.sessions.timeline.shown == Some(earlier));
 }
 
 #[test]
 fn a_picked_session_is_travelled_by_itself() {
     let mut rig = TestApp::with(SHOP);
     rig.begin(COURIER);
-    rig.app.choose(Choice::Session(rig.app.sessions.timeline.sessions[1].path().to_owned()));
+    rig.app.choose(Choice::Session(rig.app.shared.sessions.timeline.sessions[1].path().to_owned()));
     rig.settle();
     rig.press("0 >").shows("1 of 1 ").shows("courier").shows("space play");
-    rig.app.choose(Choice::Session(rig.app.sessions.timeline.sessions[0].path().to_owned()));
+    rig.app.choose(Choice::Session(rig.app.shared.sessions.timeline.sessions[0].path().to_owned()));
     rig.settle();
     rig.press("g j").shows("2 of 4 ").press("l").shows("2 of 10 ");
 }

@@ -47,3 +47,27 @@ impl Cursor {
         self.top..len.min(self.top + height)
     }
 }
+
+/// Whether a node of a tree shows its children.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fold {
+    Open,
+    Closed,
+}
+
+/// The direction of one step through a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Next,
+    Previous,
+}
+
+impl Step {
+    /// The index after this step from `at`, wrapping around at both ends. `len` must not be zero.
+    pub fn wrapping(self, at: usize, len: usize) -> usize {
+        match self {
+            Step::Next => (at + 1) % len,
+            Step::Previous => (at + len - 1) % len,
+        }
+    }
+}

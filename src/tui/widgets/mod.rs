@@ -1,9 +1,12 @@
 //! The pieces that every view is made of.
 
+pub mod call_state;
 pub mod cells;
 pub mod cursor;
 pub mod document;
+pub mod fuzzy;
 pub mod input;
+pub mod popup;
 
 use std::ops::Range;
 
@@ -179,4 +182,22 @@ pub fn input(frame: &mut Frame<'_>, area: Rect, input: &Input, style: Style, has
     if has_focus && !area.is_empty() {
         frame.set_cursor_position((area.x + sanitize(&before[start..]).width() as u16, area.y));
     }
+}
+
+/// Draws lines from the top of an area, as far as they fit.
+pub fn put_lines<'a>(frame: &mut Frame<'_>, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
+    for (row, line) in (0..area.height).zip(lines) {
+        put(frame, area, row, line);
+    }
+}
+
+/// A heading with a paragraph of advice below it.
+pub fn advice_lines<'a>(heading: &str, text: &str, width: usize, theme: &Theme) -> Vec<Line<'a>> {
+    [wrapped(heading, width, theme.title), wrapped(text, width, theme.muted)].concat()
+}
+
+/// Lines of TOML for the user to copy, after a blank line.
+pub fn config_example<'a>(config: &[&str], theme: &Theme) -> Vec<Line<'a>> {
+    let rows = config.iter().map(|row| Line::styled(format!("  {row}"), theme.json_string));
+    std::iter::once(Line::default()).chain(rows).collect()
 }

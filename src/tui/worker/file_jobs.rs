@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use super::Reply;
+use super::reply::Reply;
 use crate::config::ConfigLoader;
 use crate::replay::check::{Check, Rule, names};
 use crate::replay::comparison::Line;
@@ -13,7 +13,7 @@ use crate::replay::export::{self, Format, Mask};
 use crate::replay::{diff, rerun};
 use crate::runtime::Runtime;
 use crate::session::{Filter, Session, Severity, Store, Timeline};
-use crate::tui::overlays::Report;
+use crate::tui::overlays::report::Report;
 use crate::util::text::{plural, size};
 
 /// The most lines in a report.

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use super::Reply;
+use super::reply::Reply;
 use crate::config::playbook::Playbook;
 use crate::engine::{Approval, CallId};
 use crate::harness::llm_loop::{Fork, LlmLoop, Setup};
@@ -12,7 +12,7 @@ use crate::harness::probe::{self, Probe};
 use crate::harness::{self};
 use crate::runtime::{Error, NewCall, Runtime};
 use crate::session::{CallLocator, Severity};
-use crate::tui::overlays::Report;
+use crate::tui::overlays::report::Report;
 
 pub enum HarnessJob {
     Converse(ConversationStart, Option<String>),

@@ -7,23 +7,11 @@ use std::sync::mpsc::Sender;
 
 use tokio::task::spawn_local;
 
-use super::Reply;
+use super::reply::{LoginEvent, LoginId, LoginPage, Message, Reply};
 use crate::config::Peer;
 use crate::net::oauth::PendingLogin;
 use crate::runtime::Runtime;
 use crate::session::Severity;
-use crate::tui::Message;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct LoginId(pub u64);
-
-/// A visit, as the screen knows it.
-#[derive(Clone, Debug)]
-pub struct LoginPage {
-    pub id: LoginId,
-    pub peer: String,
-    pub url: String,
-}
 
 pub enum LoginRequest {
     LogIn(Box<Peer>),
@@ -31,18 +19,6 @@ pub enum LoginRequest {
     /// The browser ended at this address.
     Paste(LoginId, String),
     Cancel(LoginId),
-}
-
-pub enum LoginEvent {
-    /// A page waits for a person, who may have asked for it.
-    Waiting {
-        page: LoginPage,
-        is_asked_for: bool,
-    },
-    /// What was pasted did not end the visit.
-    Refused(LoginId, &'static str),
-    Ended(LoginId),
-    LoggedIn(Box<Peer>),
 }
 
 pub struct Logins {

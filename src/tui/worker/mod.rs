@@ -3,129 +3,33 @@
 pub mod file_jobs;
 pub mod harness;
 pub mod login;
+pub mod reply;
+pub mod request;
 pub mod resources;
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::mpsc::Sender;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 
-use super::Message;
-use super::actions::elicitation::QuestionRef;
-use super::actions::resources::PartialArgument;
-use super::overlays::Report;
-use crate::config::{ConfigLoader, Peer, RuleOverrides};
+use crate::config::{ConfigLoader, RuleOverrides};
 use crate::demo::{self, SCENES};
-use crate::engine::{Approval, CallId};
+use crate::engine::Approval;
 use crate::platform::{Signal, Signals, TERMINATION_SIGNALS};
-use crate::protocol::mcp::elicitation::Sampling;
-use crate::protocol::mcp::resources::Entry;
-use crate::replay::rerun;
-use crate::runtime::{self, Action, FetchRequest, LoginPrompter, NewCall, Runtime, SessionCommand};
+use crate::runtime::{self, Action, LoginPrompter, Runtime};
 use crate::session::{CallLocator, Severity};
-use crate::util::json::Object;
-use harness::{HarnessJob, HarnessRunner};
+use harness::HarnessRunner;
 use login::Logins;
-use resources::{ResourceRequest, ResourceWorker, Watch, error_cause};
+use reply::{Message, Reply};
+use request::Request;
+use resources::{ResourceWorker, error_cause};
 
 /// How long each of the demo's scenes stays on screen before the next.
 const SCENE_PAUSE: Duration = Duration::from_millis(1_100);
-
-pub enum Request {
-    Call(Box<NewCall>),
-    Fetch(Box<Peer>, FetchRequest),
-    Resource(Box<Peer>, ResourceRequest),
-    Unwatch(Watch),
-    Login(login::LoginRequest),
-    /// The operator lets the configured model answer this.
-    Sample {
-        asked: QuestionRef,
-        call: CallId,
-        sampling: Sampling,
-    },
-    Replay {
-        handle: CallLocator,
-        edit: Option<Object>,
-        approval: Approval,
-    },
-    Act {
-        handle: CallLocator,
-        attempts: usize,
-        action: Action,
-    },
-    CancelAll(Vec<CallLocator>),
-    Tools {
-        peer: Box<Peer>,
-        is_refresh: bool,
-    },
-    Rerun(PathBuf, Box<rerun::Options>),
-    Run(HarnessJob),
-    /// For this session, or else for our own.
-    Debug(Option<PathBuf>, SessionCommand),
-    PlayDemo,
-}
-
-pub enum Reply {
-    Started(CallLocator),
-    /// A conversation has a new prompt.
-    ConversationStarted(CallLocator),
-    /// The action is on record. The call had so many attempts before it.
-    Acted {
-        handle: CallLocator,
-        attempts: usize,
-        action: Action,
-        told: String,
-    },
-    /// The tools that cannot be called, each with its flaw, or why none could be listed.
-    ToolsListed {
-        peer: String,
-        dropped: Result<Vec<(String, String)>, String>,
-    },
-    /// Its resources and prompts are on record.
-    ResourcesListed {
-        peer: String,
-        trouble: Option<String>,
-    },
-    Completed {
-        entry: Box<Entry>,
-        start: Box<PartialArgument>,
-        values: Result<Vec<String>, String>,
-    },
-    /// A watch has ended by itself, for this reason.
-    WatchEnded(Watch, String),
-    Login(login::LoginEvent),
-    Sampled(QuestionRef, Result<Value, String>),
-    Report(Report),
-    Toast(String, Severity),
-    /// What a probe would send.
-    ProbePlanned {
-        number: usize,
-        text: String,
-    },
-    /// What pruning would do, and what it has done.
-    PrunePlanned {
-        age: Duration,
-        text: String,
-    },
-    Pruned {
-        removed: Vec<PathBuf>,
-        text: String,
-    },
-    Narration(&'static str),
-    /// The demo's last scene is over.
-    DemoFinished,
-    /// The request needs no further word.
-    Finished,
-    Failed(String),
-    /// The sessions that this process owns now.
-    OwnedSessions(Vec<PathBuf>),
-}
 
 /// What is kept on the desk's thread from one request to the next.
 struct WorkerState {

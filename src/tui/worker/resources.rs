@@ -7,13 +7,12 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::Reply;
+use super::reply::{PartialArgument, Reply, Watch};
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::Approval;
 use crate::protocol::mcp::resources::{Entry, ListKind};
 use crate::runtime::{Error, FetchRequest, Runtime};
 use crate::session::Severity;
-use crate::tui::actions::resources::PartialArgument;
 
 /// The rest after listing or reading, so that a server which announces a change each time cannot make it spin.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -22,12 +21,6 @@ pub enum ResourceRequest {
     List(Vec<ListKind>),
     Complete(Entry, PartialArgument),
     Watch(Watch),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Watch {
-    pub peer: String,
-    pub uri: String,
 }
 
 #[derive(Default)]

@@ -9,11 +9,11 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Form, FormField, Purpose};
 use crate::protocol::mcp::elicitation::InputRequest;
+use crate::tui::hits::{Hit, Hits};
 use crate::tui::keymap::FormCommand;
-use crate::tui::overlays::draw::popup;
-use crate::tui::screen::{Hit, Hits};
 use crate::tui::theme::Theme;
-use crate::tui::widgets::document::draw;
+use crate::tui::widgets::document::draw::draw_document;
+use crate::tui::widgets::popup::popup;
 use crate::tui::widgets::{column, input, put, scrollbar, wrapped};
 use crate::util::text::{excerpt, truncate};
 
@@ -22,7 +22,7 @@ const FIELD_ROWS: u16 = 2;
 /// How many rows of fields a long question leaves room for.
 const MIN_FIELD_ROWS: usize = 6;
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, hits: &mut Hits) {
+pub fn draw_form(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, hits: &mut Hits) {
     let width = area.width.saturating_sub(6).min(92);
     let mut notes: Vec<Line<'_>> = form.warning.iter().flat_map(|it| wrapped(it, width.into(), theme.doubt)).collect();
     notes.extend(form.problem.iter().flat_map(|it| wrapped(&format!("✗ {}", excerpt(it)), width.into(), theme.bad)));
@@ -54,7 +54,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, h
     .areas(inner);
     if let Some(intro) = &mut form.intro {
         let text = Rect { height: head.height.saturating_sub(1), ..head };
-        let (window, len) = draw::draw(frame, text, theme, intro, false);
+        let (window, len) = draw_document(frame, text, theme, intro, false);
         if window.len() < len {
             let place = format!("── rows {}–{} of {len}; pgdn and pgup scroll", window.start + 1, window.end);
             put(frame, head, text.height, Line::styled(place, theme.doubt));

@@ -5,13 +5,14 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::{RowContent, TranscriptRow};
+use super::{AgentView, RowContent, TranscriptRow};
 use crate::engine::State;
 use crate::journal::PromptEnd;
 use crate::session::query::conversation::{ToolUse, Turn};
-use crate::tui::app::App;
-use crate::tui::screen::Hit;
-use crate::tui::views::call_list::draw::{state_label, state_style, status_marks};
+use crate::tui::hits::Hit;
+use crate::tui::shared::Shared;
+use crate::tui::views::view::{Canvas, View};
+use crate::tui::widgets::call_state::{state_label, state_style};
 use crate::tui::widgets::{column, highlight, labelled, panel, put, scrollbar, title};
 use crate::util::text::{duration, excerpt, size, truncate};
 
@@ -19,23 +20,23 @@ const LABEL: usize = 7;
 /// How many rows a tool's result or the model's thinking gets. The pane beside has all of it.
 const MAX_ASIDE_ROWS: usize = 3;
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let Some(conversation) = app.agent.conversation() else { return };
+pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut AgentView, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
+    let Some(conversation) = view.conversation() else { return };
     let (usage, opening) = (conversation.usage(), &conversation.opening);
     let tokens =
         (usage.input_tokens > 0).then(|| format!(" · {} tokens in, {} out", usage.input_tokens, usage.output_tokens));
     let fork = opening.fork.as_ref().map(|fork| format!(" · fork of {} at turn {}", fork.conversation, fork.turn));
     let remark =
-        format!("{}{}{}{}", opening.model, tokens.unwrap_or_default(), status_marks(app), fork.unwrap_or_default());
-    let inner = panel(frame, area, &app.theme, title(&app.theme, "Agent", &remark), !app.details.has_focus);
+        format!("{}{}{}{}", opening.model, tokens.unwrap_or_default(), view.status(shared), fork.unwrap_or_default());
+    let inner = panel(frame, area, &shared.theme, title(&shared.theme, "Agent", &remark), canvas.has_focus);
 
-    let (width, height, at) = (usize::from(inner.width), usize::from(inner.height), app.agent.at);
-    let len = app.agent.rows.len();
-    let block = |number: usize| (number, lines(app, app.agent.rows[number], width));
+    let (width, height, at) = (usize::from(inner.width), usize::from(inner.height), view.at);
+    let len = view.rows.len();
+    let block = |number: usize| (number, lines(view, shared, view.rows[number], width));
     let rows = |blocks: &[(usize, Vec<Line<'_>>)]| blocks.iter().map(|(_, lines)| lines.len()).sum::<usize>();
     // The window grows around the selection: back to where it began, on to the end, and back again if there is room.
     let mut blocks = Vec::from_iter((at < len).then(|| block(at)));
-    for (floor, goes_on) in [(app.agent.top, true), (0, false)] {
+    for (floor, goes_on) in [(view.top, true), (0, false)] {
         while let Some(earlier) = blocks.first().filter(|(first, _)| *first > floor).map(|(first, _)| block(first - 1))
             && rows(&blocks) + if goes_on { earlier.1.len() } else { 1 } <= height
         {
@@ -51,31 +52,31 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let window = blocks.first().zip(blocks.last()).map_or(0..0, |(first, last)| first.0..last.0 + 1);
     // What overflows is cut from the top, unless that would hide the start of a selection that stands still.
     let above = rows(&blocks[..at.saturating_sub(window.start).min(blocks.len())]);
-    let is_cut_above = window.end == len && (window.start < app.agent.top || window.len() == 1 || at + 1 == len);
+    let is_cut_above = window.end == len && (window.start < view.top || window.len() == 1 || at + 1 == len);
     let excess = if is_cut_above { rows(&blocks).saturating_sub(height) } else { 0 };
-    let skipped = if app.agent.is_pinned { excess.min(above) } else { excess };
+    let skipped = if view.is_pinned { excess.min(above) } else { excess };
 
     let mut is_marked = false;
     let all = blocks.into_iter().flat_map(|(number, lines)| lines.into_iter().map(move |line| (number, line)));
     for (row, (number, line)) in (0..inner.height).zip(all.skip(skipped)) {
         let is_first = number == at && line.width() > 0 && !std::mem::replace(&mut is_marked, true);
         put(frame, inner, row, line);
-        app.hits.add(Rect { y: inner.y + row, height: 1, ..inner }, Hit::Row(number));
+        canvas.hits.add(Rect { y: inner.y + row, height: 1, ..inner }, Hit::Row(number));
         if is_first {
-            highlight(frame, inner, row, &app.theme);
+            highlight(frame, inner, row, &shared.theme);
         }
     }
-    app.agent.top = window.start;
-    scrollbar(frame, area, &app.theme, window, len);
+    view.top = window.start;
+    scrollbar(frame, area, &shared.theme, window, len);
 }
 
-fn lines<'a>(app: &App<'_>, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
-    let theme = &app.theme;
+fn lines<'a>(view: &AgentView, shared: &Shared<'_>, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
+    let theme = &shared.theme;
     let say = |label: &str, text: &str, style: Style| labelled(column(label, LABEL, style.bold()), text, width, style);
-    match app.agent.content(moment) {
+    match view.content(moment) {
         Some(RowContent::Prompt(text)) => say("you", text, theme.accent),
-        Some(RowContent::Turn(turn)) => turn_lines(app, turn, moment, width),
-        Some(RowContent::ToolCall(tool_call)) => tool_call_lines(app, tool_call, moment, width),
+        Some(RowContent::Turn(turn)) => turn_lines(view, shared, turn, moment, width),
+        Some(RowContent::ToolCall(tool_call)) => tool_call_lines(shared, tool_call, moment, width),
         Some(RowContent::Notice(text)) => say("note", text, theme.doubt),
         Some(RowContent::End(PromptEnd::Answered, text)) => {
             [say("end", text, theme.muted), vec![Line::default()]].concat()
@@ -85,9 +86,15 @@ fn lines<'a>(app: &App<'_>, moment: TranscriptRow, width: usize) -> Vec<Line<'a>
     }
 }
 
-fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
-    let (theme, call) = (&app.theme, moment.spot.map(|spot| app.get(spot)));
-    let is_dropped = app.agent.conversation().is_some_and(|it| turn.number <= it.window().dropped);
+fn turn_lines<'a>(
+    view: &AgentView,
+    shared: &Shared<'_>,
+    turn: &Turn,
+    moment: TranscriptRow,
+    width: usize,
+) -> Vec<Line<'a>> {
+    let (theme, call) = (&shared.theme, moment.spot.map(|spot| shared.timeline().get(spot)));
+    let is_dropped = view.conversation().is_some_and(|it| turn.number <= it.window().dropped);
     let facts = [
         is_dropped.then(|| "dropped from the context since".to_owned()),
         turn.call.is_none().then(|| "from the recording".to_owned()),
@@ -113,9 +120,9 @@ fn turn_lines<'a>(app: &App<'_>, turn: &Turn, moment: TranscriptRow, width: usiz
     lines
 }
 
-fn tool_call_lines<'a>(app: &App<'_>, tool_call: &ToolUse, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
-    let (theme, told) = (&app.theme, tool_call.result.as_ref());
-    let (verdict, style) = match moment.spot.map(|spot| app.get(spot)) {
+fn tool_call_lines<'a>(shared: &Shared<'_>, tool_call: &ToolUse, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
+    let (theme, told) = (&shared.theme, tool_call.result.as_ref());
+    let (verdict, style) = match moment.spot.map(|spot| shared.timeline().get(spot)) {
         Some((session, call)) if call.is_write() && !call.awaits_operator() => {
             (format!("{}, runs {}", state_label(session, call), call.runs()), state_style(call, theme))
         }

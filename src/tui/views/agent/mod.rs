@@ -1,12 +1,22 @@
 //! The conversation in the Agent view, as a list of moments that can be selected.
 
-pub mod draw;
+mod draw;
 
+use std::time::Instant;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::Line;
+
+use super::view::{Canvas, Change, DetailsTitle, Outcome, PreviousSelection, View};
 use crate::engine::CallId;
 use crate::journal;
 use crate::session::query::conversation::{Conversation, ConversationEntry, ToolUse, Turn};
 use crate::session::{CallLocator, CallRef, Timeline};
-use crate::tui::keymap::Motion;
+use crate::tui::details::topic::{Tab, Topic};
+use crate::tui::keymap::{Command, Launch, Motion, ViewId};
+use crate::tui::shared::Shared;
+use crate::tui::widgets::{advice_lines, config_example};
 
 /// How many moments a page is, since their heights differ.
 const PAGE: usize = 5;
@@ -40,14 +50,14 @@ pub struct AgentView {
     shown: Option<(ConversationRef, Conversation)>,
     /// The one that the operator wants to see. Without one, it is the latest.
     chosen: Option<ConversationRef>,
-    pub rows: Vec<TranscriptRow>,
-    pub at: usize,
+    rows: Vec<TranscriptRow>,
+    at: usize,
     /// The first moment on screen.
-    pub top: usize,
+    top: usize,
     /// Whether the selection stays where it is, and does not move on to what is new.
-    pub is_pinned: bool,
+    is_pinned: bool,
     /// It goes up whenever what was said has changed.
-    pub version: usize,
+    version: usize,
 }
 
 /// Every conversation that has begun by the moment that is shown, oldest first.
@@ -97,28 +107,29 @@ impl AgentView {
         Some(conversation.entries[moment.entry..].iter().find_map(number).unwrap_or(conversation.next_number()))
     }
 
+    /// The group call that a cancel has to reach, if the conversation is still running in any process.
+    pub fn running_group(&self, timeline: &Timeline) -> Option<CallRef> {
+        let ConversationRef { session: number, id } = self.current()?;
+        let session = &timeline.sessions[number];
+        let mut groups = session.state.calls_in_progress().filter(|(_, call)| call.is_group());
+        let (call, _) = groups.find(|(call, _)| session.conversation_of(*call) == Some(id))?;
+        Some(CallRef { session: number as u32, call: call as u32 })
+    }
+
+    fn selected_content(&self) -> Option<RowContent<'_>> {
+        self.content(self.selected()?)
+    }
+
     pub fn choose(&mut self, thread: ConversationRef) {
         (self.chosen, self.is_pinned) = (Some(thread), false);
     }
 
-    pub fn go(&mut self, motion: Motion) {
-        self.pick(match motion {
-            Motion::Up => self.at.saturating_sub(1),
-            Motion::Down => self.at + 1,
-            Motion::PageUp => self.at.saturating_sub(PAGE),
-            Motion::PageDown => self.at + PAGE,
-            Motion::Top => 0,
-            Motion::Bottom => usize::MAX,
-        });
-        self.is_pinned = motion != Motion::Bottom;
-    }
-
-    pub fn pick(&mut self, moment: usize) {
+    fn pick(&mut self, moment: usize) {
         (self.at, self.is_pinned, self.chosen) = (moment.min(self.rows.len().saturating_sub(1)), true, self.current());
     }
 
     /// Brings it to the moment that is shown. Returns whether anything has changed.
-    pub fn advance(&mut self, timeline: &Timeline) -> Result<bool, journal::Error> {
+    fn refresh(&mut self, timeline: &Timeline) -> Result<bool, journal::Error> {
         let (threads, at) = (conversations(timeline), self.at);
         let wanted = self.chosen.filter(|chosen| threads.contains(chosen)).or(threads.last().copied());
         let is_other = wanted != self.current();
@@ -150,6 +161,134 @@ impl AgentView {
             false => self.rows[latest..].iter().position(waits).map_or(last, |place| latest + place),
         };
         Ok(is_other || changed.is_some() || self.at != at)
+    }
+}
+
+impl View for AgentView {
+    fn title(&self) -> &'static str {
+        "Agent"
+    }
+
+    fn enter(&mut self, from: PreviousSelection, shared: &Shared<'_>) {
+        let Some(spot) = from.call else { return };
+        if let Some(id) = shared.timeline().get(spot).0.conversation_of(spot.call as usize) {
+            self.choose(ConversationRef { session: from.session, id });
+        }
+    }
+
+    fn apply(&mut self, change: Change, _shared: &Shared<'_>) {
+        if matches!(change, Change::Seek) {
+            self.is_pinned = false;
+        }
+    }
+
+    fn advance(&mut self, shared: &Shared<'_>, _deadline: Instant) -> bool {
+        // A record that cannot be read is reported by the session, as it is polled.
+        self.refresh(shared.timeline()).unwrap_or(false)
+    }
+
+    fn selected_call(&self, _timeline: &Timeline) -> Option<CallRef> {
+        self.selected()?.spot
+    }
+
+    /// No filter narrows a conversation.
+    fn query<'a>(&'a self, _shared: &'a Shared<'_>) -> &'a str {
+        ""
+    }
+
+    fn go(&mut self, motion: Motion) {
+        self.pick(match motion {
+            Motion::Up => self.at.saturating_sub(1),
+            Motion::Down => self.at + 1,
+            Motion::PageUp => self.at.saturating_sub(PAGE),
+            Motion::PageDown => self.at + PAGE,
+            Motion::Top => 0,
+            Motion::Bottom => usize::MAX,
+        });
+        self.is_pinned = motion != Motion::Bottom;
+    }
+
+    fn click(&mut self, row: usize) -> Outcome {
+        self.pick(row);
+        Outcome::Handled
+    }
+
+    fn pin_selection(&mut self) {
+        self.is_pinned = true;
+    }
+
+    fn handle(&mut self, command: Command, _shared: &Shared<'_>) -> Outcome {
+        match command {
+            Command::Filter => Outcome::Forward(ViewId::Calls),
+            _ => Outcome::Ignored,
+        }
+    }
+
+    fn shows_hint(&self, command: Command, shared: &Shared<'_>) -> Option<bool> {
+        let is_running = || self.running_group(shared.timeline()).is_some();
+        Some(match command {
+            Command::Launch(Launch::Conversations) => conversations(shared.timeline()).len() > 1,
+            Command::Launch(Launch::Ask) => !is_running(),
+            Command::Launch(Launch::FollowUp | Launch::Fork | Launch::Playbook) => {
+                self.current().is_some() && !is_running()
+            }
+            Command::NewCall | Command::Connect | Command::ConnectAgent | Command::Filter => false,
+            _ => return None,
+        })
+    }
+
+    fn layout(&self, area: Rect) -> [Rect; 2] {
+        if area.width >= 140 {
+            Layout::horizontal([Constraint::Percentage(55), Constraint::Fill(1)]).areas(area)
+        } else {
+            Layout::vertical([Constraint::Percentage(62), Constraint::Fill(1)]).areas(area)
+        }
+    }
+
+    fn draw(&mut self, frame: &mut Frame<'_>, area: Rect, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
+        draw::list(frame, area, self, shared, canvas);
+    }
+
+    fn status(&self, shared: &Shared<'_>) -> String {
+        shared.status_marks(self.selected_call(shared.timeline()))
+    }
+
+    fn empty_lines(&self, shared: &Shared<'_>, width: usize) -> Option<Vec<Line<'static>>> {
+        let theme = &shared.theme;
+        if shared.has_model {
+            let text = "It gets the tools of your own peers, and each write waits for your approval.";
+            return Some(advice_lines("Press M to give the model a prompt.", text, width, theme));
+        }
+        let heading = "No model is configured, and no open session holds a conversation.";
+        let text = format!("Add one to {}, and press M:", shared.source.user_file().display());
+        let config = ["[model]", "api = \"openai\"", "base_url = \"http://127.0.0.1:8080/v1\"", "name = \"local\""];
+        Some([advice_lines(heading, &text, width, theme), config_example(&config, theme)].concat())
+    }
+
+    /// The Story tab of a complete turn shows its text, and so does a row that has no call.
+    fn topic(&self, timeline: &Timeline, tab: Tab) -> Option<Topic> {
+        let row = self.selected()?;
+        let is_complete_turn = matches!(self.content(row), Some(RowContent::Turn(turn)) if turn.is_complete);
+        Some(match row.spot {
+            Some(spot) if !is_complete_turn || tab != Tab::Story => Topic::of_call(timeline, spot, tab),
+            _ => Topic::Text(ViewId::Agent, format!("{} {}", self.at, self.version)),
+        })
+    }
+
+    fn details_title(&self, timeline: &Timeline) -> DetailsTitle {
+        match self.selected_call(timeline) {
+            Some(spot) => DetailsTitle::of_call(timeline.get(spot).1),
+            None => DetailsTitle::without_tabs("Text"),
+        }
+    }
+
+    fn details_text(&self) -> String {
+        self.selected_content().map(|content| content.text()).unwrap_or_default()
+    }
+
+    fn story_fact(&self) -> Option<(&'static str, &str)> {
+        let RowContent::ToolCall(tool_call) = self.selected_content()? else { return None };
+        Some(("told", &tool_call.result.as_ref()?.text))
     }
 }
 

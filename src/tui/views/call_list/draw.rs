@@ -8,18 +8,16 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::Row;
+use super::{CallList, Row};
 use crate::engine::{Call, CancelState, Flag, State};
-use crate::session::{Session, format_local_time};
-use crate::tui::actions::findings::MARK;
-use crate::tui::app::{App, ViewId};
-use crate::tui::screen::Hit;
-use crate::tui::theme::Theme;
+use crate::session::format_local_time;
+use crate::tui::details::summaries::Summaries;
+use crate::tui::hits::Hit;
+use crate::tui::shared::Shared;
+use crate::tui::views::view::Canvas;
+use crate::tui::widgets::call_state::{FINDING_MARK, state_label, state_style};
 use crate::tui::widgets::{budget_bar, column, fit_end, highlight, panel, put, scrollbar, title};
-use crate::util::text::{duration, plural, truncate};
-
-pub const PAUSED: &str = "◉ paused";
-const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+use crate::util::text::{duration, truncate};
 
 /// The width of each column. Zero leaves it out.
 struct Columns {
@@ -77,18 +75,27 @@ impl Columns {
     }
 }
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (name, len) = (if app.view == ViewId::Attention { "Attention" } else { "Calls" }, app.call_list().rows.len());
-    let filter = if app.filter_text.is_empty() { String::new() } else { format!(" / {}", app.filter_text) };
-    let all = if app.call_list().shows_all { ", with handshakes and lists" } else { "" };
-    let remark = format!("{} of {len}{all}{filter}{}", app.call_list().cursor.at + 1, status_marks(app));
-    let inner = panel(frame, area, &app.theme, title(&app.theme, name, &remark), !app.details.has_focus);
-    let window = app.call_list_mut().cursor.window(len, usize::from(inner.height).saturating_sub(1));
+pub fn draw_calls(
+    frame: &mut Frame<'_>,
+    area: Rect,
+    name: &str,
+    list: &mut CallList,
+    shared: &Shared<'_>,
+    canvas: &mut Canvas<'_>,
+) {
+    let len = list.rows.len();
+    let filter = if shared.filter_text.is_empty() { String::new() } else { format!(" / {}", shared.filter_text) };
+    let all = if list.shows_all { ", with handshakes and lists" } else { "" };
+    let remark = format!("{} of {len}{all}{filter}{}", list.cursor.at + 1, shared.status_marks(list.selected()));
+    let inner = panel(frame, area, &shared.theme, title(&shared.theme, name, &remark), canvas.has_focus);
+    let window = list.cursor.window(len, usize::from(inner.height).saturating_sub(1));
 
-    let rows = app.call_list().rows[window.clone()].to_vec();
-    let widest = |text: fn(&Call) -> &str| rows.iter().map(|row| text(app.get(row.spot).1).width()).max().unwrap_or(0);
+    let rows = list.rows[window.clone()].to_vec();
+    let widest = |text: fn(&Call) -> &str| {
+        rows.iter().map(|row| text(shared.timeline().get(row.spot).1).width()).max().unwrap_or(0)
+    };
     let (peer, state) = (widest(|call| &call.target.peer).clamp(4, 18), widest(|call| call.state().label()).max(10));
-    let it = Columns::fitting(inner.width.into(), peer, state, app.demo.is_some());
+    let it = Columns::fitting(inner.width.into(), peer, state, shared.demo.is_some());
     let titles = [
         ("TIME", it.time),
         ("PEER", it.peer),
@@ -101,51 +108,20 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         ("BUDGET", if it.bar == 0 { 0 } else { it.bar + 1 + it.budget }),
         (" TOOK", it.took),
     ];
-    put(frame, inner, 0, Line::from_iter(titles.map(|(title, width)| column(title, width, app.theme.muted))));
+    put(frame, inner, 0, Line::from_iter(titles.map(|(title, width)| column(title, width, shared.theme.muted))));
     for ((line, at), row) in (1..).zip(window.clone()).zip(rows) {
-        put(frame, inner, line, call_line(app, row, &it));
-        app.hits.add(Rect { y: inner.y + line, height: 1, ..inner }, Hit::Row(at));
-        if at == app.call_list().cursor.at {
-            highlight(frame, inner, line, &app.theme);
+        put(frame, inner, line, call_line(list, row, &it, shared, canvas.summaries));
+        canvas.hits.add(Rect { y: inner.y + line, height: 1, ..inner }, Hit::Row(at));
+        if at == list.cursor.at {
+            highlight(frame, inner, line, &shared.theme);
         }
     }
-    scrollbar(frame, area, &app.theme, window, len);
+    scrollbar(frame, area, &shared.theme, window, len);
 }
 
-pub fn state_label(session: &Session, call: &Call) -> String {
-    match call.state() {
-        _ if call.paused().is_some() => PAUSED.into(),
-        State::Running => format!("{} running", SPINNER[(session.now().0 / 100_000).rem_euclid(10) as usize]),
-        state => state.label().into(),
-    }
-}
-
-/// A call that is paused at its result is done, and yet waits for the operator as a held one does.
-pub fn state_style(call: &Call, theme: &Theme) -> Style {
-    if call.paused().is_some() { theme.held } else { theme.state(call.state()) }
-}
-
-/// The logins, breakpoints, faults and watches that lie in wait, and the sessions' findings, for a panel's title.
-pub fn status_marks(app: &App<'_>) -> String {
-    let live = app.sessions.timeline.sessions.iter().filter(|session| session.is_live && !app.is_past());
-    let of = |session: &Session| {
-        let (set, faults) = (&session.state.breakpoints, session.state.faults.rules.iter().filter(|it| !it.is_spent()));
-        let stops = set.calls.iter().cloned().chain(set.results.iter().map(|filter| format!("result of {filter}")));
-        let stops = set.stepping.then(|| "stepping".into()).into_iter().chain(stops).map(|it| format!(" · ◉ {it}"));
-        String::from_iter(stops.chain(faults.map(|rule| format!(" · ↯ {rule}"))))
-    };
-    let watches = Some(app.watches.len()).filter(|count| *count > 0 && !app.is_past());
-    let logins = app.logins.iter().filter(|_| !app.is_past()).map(|it| format!(" · … {} waits for a login", it.peer));
-    let findings =
-        Some(app.sessions_with_findings().map(|it| it.state.findings.len()).sum()).filter(|count| *count > 0);
-    let watches = watches.map(|count| format!(" · ◎ {count} watched"));
-    let findings = findings.map(|count| format!(" · {MARK} {}", plural(count, "finding")));
-    logins.chain(live.map(of)).chain(watches).chain(findings).collect()
-}
-
-fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
-    let name = name_cell(app, row, it.call.saturating_sub(1));
-    let ((session, call), theme) = (app.get(row.spot), &app.theme);
+fn call_line<'a>(list: &CallList, row: Row, it: &Columns, shared: &Shared<'_>, summaries: &mut Summaries) -> Line<'a> {
+    let name = name_cell(list, row, it.call.saturating_sub(1), shared, summaries);
+    let ((session, call), theme) = (shared.timeline().get(row.spot), &shared.theme);
     let (now, state, runs) = (session.now(), call.state(), call.runs());
     let label = state_label(session, call);
     let runs_style = match (call.is_write(), runs.min, runs.max) {
@@ -155,7 +131,7 @@ fn call_line<'a>(app: &mut App<'_>, row: Row, it: &Columns) -> Line<'a> {
     };
     // A read in doubt has harmed nothing, and must not look like a write that may have.
     let is_harmless = state == State::InDoubt && !call.needs_attention() && call.paused().is_none();
-    let truth = app.demo.as_ref().and_then(|demo| demo.ledger.effects_of(call));
+    let truth = shared.demo.as_ref().and_then(|demo| demo.ledger.effects_of(call));
 
     let mut line = Line::from(vec![
         column(&format_local_time(call.opened.wall, "%T"), it.time, theme.muted),
@@ -201,18 +177,30 @@ fn short_duration(span: Duration) -> String {
 }
 
 /// The call's place in its tree, its name, its gravest flag, and as much of its arguments as fits.
-fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
-    let (session, call) = app.sessions.timeline.get(row.spot);
-    let children = app.sessions.timeline.children(row.spot).filter(|_| app.call_list().is_tree());
-    let children = children.filter(|child| app.call_list().includes(app.get(*child).1)).count();
+fn name_cell<'a>(
+    list: &CallList,
+    row: Row,
+    width: usize,
+    shared: &Shared<'_>,
+    summaries: &mut Summaries,
+) -> Vec<Span<'a>> {
+    let (session, call) = shared.timeline().get(row.spot);
+    let timeline = shared.timeline();
+    let children = if list.is_tree() {
+        timeline.children(row.spot).filter(|child| list.includes(timeline.get(*child).1)).count()
+    } else {
+        0
+    };
     let branch = match row.depth {
         0 => String::new(),
         depth => format!("{}└ ", "  ".repeat(usize::from(depth) - 1)),
     };
-    let fold = match children {
-        0 => String::new(),
-        _ if app.call_list().is_unfolded(&app.sessions.timeline, row.spot) => " ▾".into(),
-        count => format!(" ▸{count}"),
+    let fold = if children == 0 {
+        String::new()
+    } else if list.is_unfolded(timeline, row.spot) {
+        " ▾".into()
+    } else {
+        format!(" ▸{children}")
     };
     // A confirmed cancellation is the call's state, and needs no second word.
     let cancel = call.tasks().iter().find_map(|task| match task.cancel_state()? {
@@ -223,14 +211,14 @@ fn name_cell<'a>(app: &mut App<'_>, row: Row, width: usize) -> Vec<Span<'a>> {
     // A retry that its contract made safe overlaps as a matter of course, and a cancellation says more than "orphan".
     let is_news = |flag: &Flag| *flag != Flag::Overlap && (*flag != Flag::Orphan || cancel.is_none());
     let flag = call.flags().find(is_news).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
-    let (theme, brief) = (&app.theme, format!(" {}", app.details.brief(session, row.spot)));
+    let (theme, brief) = (&shared.theme, format!(" {}", summaries.arguments(session, row.spot)));
     let name_style =
         if call.target.is_work() && (row.depth == 0 || (call.is_step && crate::runtime::is_replayable(call))) {
             theme.title
         } else {
             theme.muted
         };
-    let finding = if call.violations().is_empty() { String::new() } else { format!(" {MARK} protocol") };
+    let finding = if call.violations().is_empty() { String::new() } else { format!(" {FINDING_MARK} protocol") };
     // A long name leaves room for the marks after it. URIs differ at their ends.
     let marks = [&fold, &finding].into_iter().chain(&flag).filter(|mark| !mark.is_empty()).count();
     let room = width.saturating_sub(branch.width() + 4 * marks).max(8);

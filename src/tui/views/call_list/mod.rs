@@ -6,10 +6,10 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::incremental::IncrementalScan;
-use crate::engine::Call;
+use crate::engine::{Call, CallKind};
 use crate::session::{CallRef, Filter, Timeline};
 use crate::tui::keymap::Motion;
-use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::cursor::{Cursor, Fold};
 
 const MAX_DEPTH: u8 = 16;
 /// How many rows are searched for one call, or for one that needs the operator.
@@ -27,7 +27,7 @@ pub struct Row {
 pub struct CallList {
     pub rows: Vec<Row>,
     pub cursor: Cursor,
-    pub filter: Filter,
+    filter: Filter,
     /// The filter only names a session, which leaves the trees in it whole.
     pub is_scoped: bool,
     pub shows_all: bool,
@@ -66,15 +66,19 @@ impl CallList {
     /// A playbook's steps and a model's tool calls are the work itself, and a lookup is a detail.
     pub fn is_unfolded(&self, timeline: &Timeline, spot: CallRef) -> bool {
         let call = timeline.get(spot).1;
-        (call.is_group() || &*call.target.method == crate::protocol::llm::TURN) != self.toggled.contains(&spot)
+        (call.is_group() || call.kind() == CallKind::Turn) != self.toggled.contains(&spot)
     }
 
-    pub fn invalidate(&mut self, from: usize) {
+    fn invalidate(&mut self, from: usize) {
         self.scan.invalidate(from);
     }
 
     /// Drops the rows from after the moment that is shown, or makes room for those up to it.
-    pub fn resize(&mut self, known: usize) {
+    pub fn follow_timeline(&mut self, timeline: &Timeline, changed_from: Option<usize>) {
+        if let Some(from) = changed_from {
+            self.invalidate(from);
+        }
+        let known = timeline.order().len();
         if known > self.timeline_len {
             self.scan.invalidate(self.timeline_len);
         }
@@ -86,6 +90,16 @@ impl CallList {
     /// The first row of the calls from a position on.
     fn row_at(&self, position: usize) -> usize {
         self.rows.partition_point(|row| (row.position as usize) < position)
+    }
+
+    /// How many rows of the screen the list could fill, with its border and column titles.
+    pub fn height(&self) -> usize {
+        self.rows.len().max(4) + 3
+    }
+
+    pub fn set_filter(&mut self, filter: &Filter) {
+        self.filter = filter.clone();
+        self.restart();
     }
 
     /// Starts over, because what belongs in the list has changed.
@@ -134,7 +148,8 @@ impl CallList {
         self.is_following = false;
     }
 
-    pub fn set_unfolded(&mut self, timeline: &Timeline, is_unfolded: bool) {
+    pub fn set_fold(&mut self, timeline: &Timeline, fold: Fold) {
+        let is_unfolded = fold == Fold::Open;
         let Some(row) = self.rows.get(self.cursor.at).copied() else { return };
         self.is_following = false;
         if is_unfolded != self.is_unfolded(timeline, row.spot) {

@@ -1,138 +1,30 @@
 //! Every peer's tools, resources and prompts in one list, as the recordings last saw them.
 
-pub mod draw;
+pub mod about;
+mod draw;
+pub mod peer;
 pub mod server_info;
 
 use std::collections::HashSet;
 
-use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
-use nucleo_matcher::{Matcher, Utf32Str};
-use serde_json::Value;
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::Line;
 
-use crate::config::{LlmApi, Peer, Protocol};
+use super::view::{Canvas, Change, DetailsTitle, Outcome, View, split_for_rows};
+use crate::config::{LlmApi, Peer};
 use crate::journal::CardCheck;
-use crate::protocol::mcp::resources::{self, Entry};
-use crate::protocol::mcp::{Catalog, Tool};
+use crate::protocol::mcp::{Catalog, Tool, resources};
 use crate::session::{Health, Timeline};
+use crate::tui::details::topic::{Tab, Topic};
+use crate::tui::keymap::{Command, Launch, Motion, ViewId};
+use crate::tui::overlays::Overlay;
+use crate::tui::overlays::prompt::PromptKind;
+use crate::tui::shared::Shared;
 use crate::tui::widgets::cursor::Cursor;
-use server_info::{ListCallIndex, ServerInfo};
-
-#[derive(Default)]
-pub struct PeerEntry {
-    pub name: String,
-    /// How to reach it, if it is configured or was connected to by hand.
-    pub peer: Option<Peer>,
-    pub catalog: Catalog,
-    /// What was found out about an agent's card.
-    pub card: Option<CardCheck>,
-    /// The tools that cannot be called over its connection, each with its flaw.
-    pub dropped: Vec<(String, String)>,
-    pub info: ServerInfo,
-    pub listing: ListingState,
-    /// A later attempt to list its tools failed.
-    pub is_stale: bool,
-    /// How its connection is, if it has one in a live session.
-    pub health: Option<Health>,
-    /// Why the last request to list its tools failed.
-    pub error: Option<String>,
-    pub was_requested: bool,
-    /// A recording names it as an ACP server.
-    speaks_acp: bool,
-    /// Nothing was known of it at the moment that is shown, or there is nothing to say of it.
-    is_hidden: bool,
-    /// The session that the catalog came from, and how many of its lists had ended.
-    source: Option<(usize, usize)>,
-    /// What that session had found out about the card. A card is checked only after it has come.
-    card_facts: Vec<(&'static str, String)>,
-}
-
-/// How far the listing of a server's resources and prompts has come.
-#[derive(Default)]
-pub struct ListingState {
-    pub is_due: bool,
-    pub in_flight: bool,
-    pub error: Option<String>,
-    /// How many changes it has announced in the live sessions.
-    changes: u64,
-}
-
-/// Something that a peer offers.
-#[derive(Clone, Copy)]
-pub enum CatalogItem<'a> {
-    Tool(&'a Tool),
-    Resource(&'a Entry),
-}
-
-impl<'a> CatalogItem<'a> {
-    /// URIs differ only at their ends, so a resource goes by its name where it has one.
-    pub fn name(self) -> &'a str {
-        match self {
-            CatalogItem::Resource(entry) if !entry.text("name").is_empty() => entry.text("name"),
-            _ => self.identity().1,
-        }
-    }
-
-    /// What tells it from the peer's other wares.
-    fn identity(self) -> (Option<resources::ListKind>, &'a str) {
-        match self {
-            CatalogItem::Tool(tool) => (None, tool.name()),
-            CatalogItem::Resource(entry) => (Some(entry.kind), entry.address()),
-        }
-    }
-
-    pub fn description(self) -> &'a str {
-        match self {
-            CatalogItem::Tool(tool) => tool.description(),
-            CatalogItem::Resource(entry) => {
-                Some(entry.description()).filter(|text| *text != self.name()).unwrap_or_default()
-            }
-        }
-    }
-
-    pub fn definition(self) -> &'a Value {
-        match self {
-            CatalogItem::Tool(tool) => tool.definition(),
-            CatalogItem::Resource(entry) => &entry.definition,
-        }
-    }
-}
-
-impl PeerEntry {
-    fn len(&self) -> usize {
-        self.catalog.tools.len() + self.info.entries.len()
-    }
-
-    /// Its tools come first.
-    fn item(&self, at: usize) -> Option<CatalogItem<'_>> {
-        match at.checked_sub(self.catalog.tools.len()) {
-            None => Some(CatalogItem::Tool(&self.catalog.tools[at])),
-            Some(at) => self.info.entries.get(at).map(CatalogItem::Resource),
-        }
-    }
-
-    pub fn drop_reason(&self, tool: &Tool) -> Option<&str> {
-        self.dropped.iter().find(|(name, _)| name == tool.name()).map(|(_, flaw)| flaw.as_str())
-    }
-
-    pub fn is_agent(&self) -> bool {
-        !self.catalog.card_summary.is_empty() || self.peer.as_ref().is_some_and(Peer::is_agent)
-    }
-
-    pub fn protocol(&self) -> Protocol {
-        match &self.peer {
-            Some(peer) if peer.is_agent() => peer.protocol,
-            _ if self.speaks_acp => Protocol::Acp,
-            _ if self.is_agent() => Protocol::A2a,
-            _ => Protocol::Mcp,
-        }
-    }
-
-    /// Whether it is only a name in a recording, such as that of a URL which served no card.
-    fn is_blank(&self) -> bool {
-        let has_facts = !self.catalog.card_summary.is_empty() || !self.info.facts().is_empty();
-        self.peer.is_none() && self.health.is_none() && self.len() == 0 && !has_facts
-    }
-}
+use crate::tui::widgets::fuzzy::fuzzy;
+use peer::{CatalogItem, PeerEntry};
+use server_info::ListCallIndex;
 
 /// A peer's heading, or one of its wares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,6 +67,11 @@ impl CatalogView {
         self.rows.get(self.cursor.at).map(|item| self.get(*item))
     }
 
+    /// The selected item as JSON.
+    pub fn selected_definition(&self) -> Option<String> {
+        Some(self.selected()?.1?.definition().to_string())
+    }
+
     pub fn get(&self, item: CatalogRow) -> (&PeerEntry, Option<CatalogItem<'_>>) {
         let shelf = &self.peers[item.peer];
         (shelf, item.item.and_then(|at| shelf.item(at)))
@@ -185,7 +82,7 @@ impl CatalogView {
     }
 
     /// Takes in what the sessions now say about their peers. Later lists win.
-    pub fn update(&mut self, timeline: &Timeline) {
+    fn update(&mut self, timeline: &Timeline) {
         self.peers.iter_mut().for_each(|shelf| shelf.health = None);
         let mut latest = std::collections::BTreeMap::new();
         for (number, session) in timeline.sessions.iter().enumerate() {
@@ -328,17 +225,113 @@ impl CatalogView {
     }
 }
 
-/// The positions of the names that match, the best first.
-pub fn fuzzy(query: &str, names: &[String]) -> Vec<usize> {
-    if query.trim().is_empty() {
-        return (0..names.len()).collect();
+impl View for CatalogView {
+    fn title(&self) -> &'static str {
+        "Catalog"
     }
-    let (pattern, mut matcher) =
-        (Pattern::new(query, CaseMatching::Smart, Normalization::Smart, AtomKind::Fuzzy), Matcher::default());
-    matcher.config.prefer_prefix = true;
-    let mut letters = Vec::new();
-    let scores = names.iter().map(|name| pattern.score(Utf32Str::new(name, &mut letters), &mut matcher));
-    let mut found: Vec<(usize, u32)> = scores.enumerate().filter_map(|(at, score)| Some((at, score?))).collect();
-    found.sort_by_key(|(_, score)| std::cmp::Reverse(*score));
-    found.into_iter().map(|(at, _)| at).collect()
+
+    fn apply(&mut self, change: Change, shared: &Shared<'_>) {
+        match change {
+            Change::Records | Change::Time { .. } => self.update(shared.timeline()),
+            Change::Filter | Change::Calls { .. } | Change::Seek => {}
+        }
+    }
+
+    fn query<'a>(&'a self, _shared: &'a Shared<'_>) -> &'a str {
+        &self.query
+    }
+
+    fn query_name(&self) -> &'static str {
+        "search"
+    }
+
+    fn go(&mut self, motion: Motion) {
+        self.cursor.go(motion, self.rows.len());
+    }
+
+    /// A second click on a row opens it.
+    fn click(&mut self, row: usize) -> Outcome {
+        if self.cursor.at == row {
+            return Outcome::OpenCatalogItem;
+        }
+        self.cursor.at = row;
+        Outcome::Handled
+    }
+
+    fn handle(&mut self, command: Command, _shared: &Shared<'_>) -> Outcome {
+        match command {
+            Command::Open | Command::NewCall => Outcome::OpenCatalogItem,
+            Command::Filter => Outcome::Open(Overlay::prompt(PromptKind::Search(self.query.clone()), &self.query)),
+            Command::Back => {
+                self.search("");
+                Outcome::Handled
+            }
+            _ => Outcome::Ignored,
+        }
+    }
+
+    fn shows_hint(&self, command: Command, shared: &Shared<'_>) -> Option<bool> {
+        let selected = self.selected();
+        Some(match command {
+            Command::Open => !shared.is_past() && !self.rows.is_empty(),
+            Command::NextTab => selected.is_some_and(|(_, ware)| ware.is_some()),
+            Command::Launch(Launch::Probe) => {
+                selected.is_some_and(|(shelf, ware)| matches!(ware, Some(CatalogItem::Tool(_))) && !shelf.is_agent())
+            }
+            Command::NewCall => false,
+            Command::Connect | Command::ConnectAgent => true,
+            Command::Refresh => selected.is_some_and(|(shelf, _)| shelf.peer.is_some()),
+            _ => return None,
+        })
+    }
+
+    /// The keymap puts a call's keys first, which would push these out of a narrow bar.
+    fn hint_rank(&self, command: Command) -> u8 {
+        match command {
+            Command::Open => 0,
+            Command::LogIn | Command::Watch | Command::Back | Command::Filter => 1,
+            _ => 2,
+        }
+    }
+
+    fn layout(&self, area: Rect) -> [Rect; 2] {
+        if area.width >= 100 {
+            return Layout::horizontal([Constraint::Percentage(45), Constraint::Fill(1)]).areas(area);
+        }
+        split_for_rows(area, self.rows.len().max(4) + 2)
+    }
+
+    fn draw(&mut self, frame: &mut Frame<'_>, area: Rect, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
+        draw::list(frame, area, self, shared, canvas);
+    }
+
+    fn topic(&self, _timeline: &Timeline, tab: Tab) -> Option<Topic> {
+        let (shelf, ware) = self.selected()?;
+        let id = format!("{:?} {}", shelf.name, self.details_text());
+        if ware.is_some() && tab != Tab::Story {
+            Some(Topic::Text(ViewId::Catalog, id))
+        } else {
+            Some(Topic::Description(ViewId::Catalog, id))
+        }
+    }
+
+    fn tabs(&self) -> &'static [(Tab, &'static str)] {
+        &[(Tab::Story, "About"), (Tab::Arguments, "Definition")]
+    }
+
+    fn details_title(&self, _timeline: &Timeline) -> DetailsTitle {
+        match self.selected() {
+            Some((_, Some(ware))) => DetailsTitle { name: ware.name().into(), has_tabs: true },
+            Some((shelf, None)) => DetailsTitle::without_tabs(&shelf.name),
+            None => DetailsTitle::without_tabs(""),
+        }
+    }
+
+    fn details_text(&self) -> String {
+        self.selected_definition().unwrap_or_default()
+    }
+
+    fn describe(&self, shared: &Shared<'_>, width: usize) -> Option<Vec<Line<'static>>> {
+        Some(self.selected().map(|(shelf, ware)| about::lines(shared, shelf, ware, width)).unwrap_or_default())
+    }
 }

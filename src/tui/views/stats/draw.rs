@@ -8,11 +8,13 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
+use super::StatsView;
 use crate::engine::State;
 use crate::session::{Tally, percent};
-use crate::tui::app::App;
-use crate::tui::screen::Hit;
+use crate::tui::hits::Hit;
+use crate::tui::shared::Shared;
 use crate::tui::theme::Theme;
+use crate::tui::views::view::Canvas;
 use crate::tui::widgets::{column, highlight, labelled, panel, put, scrollbar, title};
 use crate::util::text::{duration, plural, truncate};
 
@@ -67,16 +69,16 @@ fn cells(tally: &Tally, theme: &Theme) -> [(String, Style); COLUMNS.len()] {
     ]
 }
 
-pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (theme, list) = (&app.theme, &mut app.stats);
-    let filter = if app.filter_text.is_empty() { String::new() } else { format!(" / {}", app.filter_text) };
-    let remark = format!("{}{filter}", plural(list.stats.total().calls, "call"));
-    let inner = panel(frame, area, theme, title(theme, "Stats", &remark), !app.details.has_focus);
-    let window = list.cursor.window(list.groups.len(), usize::from(inner.height).saturating_sub(1));
-    let tallies = Vec::from_iter(list.groups[window.clone()].iter().map(|group| list.stats.tally(*group)));
+pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut StatsView, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
+    let theme = &shared.theme;
+    let filter = if shared.filter_text.is_empty() { String::new() } else { format!(" / {}", shared.filter_text) };
+    let remark = format!("{}{filter}", plural(view.stats.total().calls, "call"));
+    let inner = panel(frame, area, theme, title(theme, "Stats", &remark), canvas.has_focus);
+    let window = view.cursor.window(view.groups.len(), usize::from(inner.height).saturating_sub(1));
+    let tallies = Vec::from_iter(view.groups[window.clone()].iter().map(|group| view.stats.tally(*group)));
 
     // No count is wider than the total's, and no duration is wider than five.
-    let (totals, room) = (cells(list.stats.total(), theme), usize::from(inner.width));
+    let (totals, room) = (cells(view.stats.total(), theme), usize::from(inner.width));
     let gap = 1 + usize::from(room >= 100);
     let mut widths: [usize; COLUMNS.len()] =
         std::array::from_fn(|at| COLUMNS[at].0.len().max(totals[at].0.width()).max(5) + gap);
@@ -97,7 +99,7 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         let cells = cells.map(|((text, style), width)| Span::styled(format!("{text:>width$}"), style));
         Line::from_iter([first].into_iter().chain(cells).chain([Span::raw("  "), last]))
     };
-    let range = list.stats.total().range();
+    let range = view.stats.total().range();
     let titles = COLUMNS.map(|(title, _)| (title.to_owned(), theme.muted));
     put(
         frame,
@@ -116,12 +118,12 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             row,
             line(first, cells(tally, theme), Span::styled(tally.sparkline(range, spark), theme.accent)),
         );
-        app.hits.add(Rect { y: inner.y + row, height: 1, ..inner }, Hit::Row(at));
-        if at == list.cursor.at {
+        canvas.hits.add(Rect { y: inner.y + row, height: 1, ..inner }, Hit::Row(at));
+        if at == view.cursor.at {
             highlight(frame, inner, row, theme);
         }
     }
-    scrollbar(frame, area, theme, window, list.groups.len());
+    scrollbar(frame, area, theme, window, view.groups.len());
 }
 
 /// The heading of the small histograms, which all have the same scale.
@@ -134,8 +136,7 @@ fn scale((least, most): (Duration, Duration), cells: usize) -> String {
     }
 }
 
-pub fn about<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
-    let (Some(tally), theme) = (app.stats.selected(), &app.theme) else { return Vec::new() };
+pub fn about<'a>(tally: &Tally, theme: &Theme, width: usize) -> Vec<Line<'a>> {
     let fact = |name: &str, text: &str| labelled(column(name, LABEL, theme.muted), text, width, Style::new());
     let states = State::ALL.into_iter().filter(|state| tally.count(*state) > 0);
     let outcomes =

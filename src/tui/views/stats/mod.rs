@@ -1,11 +1,20 @@
 //! The rows of the Stats view. The sums are only kept up to date while it is on screen.
 
-pub mod draw;
+mod draw;
 
 use std::time::Instant;
 
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
 use super::incremental::IncrementalScan;
-use crate::session::{Filter, Stats, Tally, Timeline};
+use super::view::{Canvas, Change, DetailsTitle, Outcome, View, split_for_rows};
+use crate::session::{Stats, Tally, Timeline};
+use crate::tui::details::topic::{Tab, Topic};
+use crate::tui::keymap::{Command, Motion, ViewId};
+use crate::tui::shared::Shared;
+use crate::tui::widgets::advice_lines;
 use crate::tui::widgets::cursor::Cursor;
 
 /// How many calls are taken back between two looks at the clock.
@@ -14,24 +23,36 @@ const STRIDE: usize = 256;
 #[derive(Default)]
 pub struct StatsView {
     pub stats: Stats,
-    pub groups: Vec<usize>,
-    pub cursor: Cursor,
-    pub scan: IncrementalScan,
+    groups: Vec<usize>,
+    cursor: Cursor,
+    scan: IncrementalScan,
     /// Whether it still counts calls from after the moment that is shown.
     is_ahead: bool,
 }
 
 impl StatsView {
-    pub fn selected(&self) -> Option<&Tally> {
+    fn selected(&self) -> Option<&Tally> {
         self.groups.get(self.cursor.at).map(|group| self.stats.tally(*group))
     }
+}
 
-    pub fn is_busy(&self) -> bool {
-        self.scan.is_busy() || self.is_ahead
+impl View for StatsView {
+    fn title(&self) -> &'static str {
+        "Stats"
+    }
+
+    fn apply(&mut self, change: Change, _shared: &Shared<'_>) {
+        match change {
+            Change::Filter => self.scan.restart(),
+            Change::Calls { from: Some(from) } => self.scan.invalidate(from),
+            Change::Calls { from: None } | Change::Records | Change::Seek | Change::Time { .. } => {}
+        }
     }
 
     /// Goes on until `deadline`. Returns whether it did anything.
-    pub fn advance(&mut self, timeline: &Timeline, filter: &Filter, deadline: Instant) -> bool {
+    fn advance(&mut self, shared: &Shared<'_>, deadline: Instant) -> bool {
+        let timeline = shared.timeline();
+        let filter = &shared.filter;
         let (len, counted) = (timeline.order().len(), self.stats.counted());
         if counted < len {
             self.scan.invalidate(counted);
@@ -49,10 +70,75 @@ impl StatsView {
         self.cursor.at = self.groups.iter().position(|group| Some(*group) == selected).unwrap_or(0);
         true
     }
+
+    fn is_busy(&self, _timeline: &Timeline) -> bool {
+        self.scan.is_busy() || self.is_ahead
+    }
+
+    fn go(&mut self, motion: Motion) {
+        self.cursor.go(motion, self.groups.len());
+    }
+
+    fn click(&mut self, row: usize) -> Outcome {
+        self.cursor.at = row;
+        Outcome::Handled
+    }
+
+    fn handle(&mut self, command: Command, shared: &Shared<'_>) -> Outcome {
+        match (command, self.selected()) {
+            (Command::Open, Some(tally)) => Outcome::ShowCalls(add_terms(&shared.filter_text, &filter_for(tally))),
+            (Command::Copy, Some(tally)) => Outcome::Copy(tally.json().to_string()),
+            (Command::Open | Command::Copy, None) => Outcome::Handled,
+            _ => Outcome::Ignored,
+        }
+    }
+
+    fn shows_hint(&self, command: Command, _shared: &Shared<'_>) -> Option<bool> {
+        match command {
+            Command::Open => Some(self.selected().is_some()),
+            _ => None,
+        }
+    }
+
+    fn layout(&self, area: Rect) -> [Rect; 2] {
+        split_for_rows(area, self.groups.len() + 3)
+    }
+
+    fn draw(&mut self, frame: &mut Frame<'_>, area: Rect, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
+        draw::list(frame, area, self, shared, canvas);
+    }
+
+    fn empty_lines(&self, shared: &Shared<'_>, width: usize) -> Option<Vec<Line<'static>>> {
+        let text = "Outcomes, retries, latency and budgets appear here.";
+        Some(advice_lines("There are no calls to sum up.", text, width, &shared.theme))
+    }
+
+    fn topic(&self, _timeline: &Timeline, _tab: Tab) -> Option<Topic> {
+        self.groups.get(self.cursor.at).map(|group| Topic::Description(ViewId::Stats, group.to_string()))
+    }
+
+    fn details_title(&self, _timeline: &Timeline) -> DetailsTitle {
+        DetailsTitle::without_tabs(self.selected().map(draw::heading).unwrap_or_default())
+    }
+
+    fn describe(&self, shared: &Shared<'_>, width: usize) -> Option<Vec<Line<'static>>> {
+        Some(self.selected().map(|tally| draw::about(tally, &shared.theme, width)).unwrap_or_default())
+    }
+}
+
+/// Appends the terms that a filter does not have yet.
+fn add_terms(filter: &str, terms: &str) -> String {
+    let mut text = filter.to_owned();
+    for term in terms.split_whitespace() {
+        if !filter.split_whitespace().any(|known| known == term) {
+            text += &format!(" {term}");
+        }
+    }
+    text
 }
 
 /// The filter for the calls that a row sums up.
-pub fn filter_for(tally: &Tally) -> String {
+fn filter_for(tally: &Tally) -> String {
     let word = |field: &str, value: &String| {
         // A glob's `?` stands in for whatever the filter's own syntax would trip over.
         let is_awkward = |letter: char| {

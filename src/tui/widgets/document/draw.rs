@@ -13,7 +13,7 @@ use crate::util::json::{Outline, Token};
 use crate::util::text::{plural, sanitize_lines, truncate};
 
 /// Returns which rows it drew, and how many there are.
-pub fn draw(
+pub fn draw_document(
     frame: &mut Frame<'_>,
     area: Rect,
     theme: &Theme,

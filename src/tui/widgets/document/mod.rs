@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Fold};
 use crate::tui::keymap::Motion;
 use crate::util::json::{Outline, Token};
 use crate::util::text::sanitize;
@@ -68,18 +68,18 @@ impl Document {
     }
 
     /// Folds or unfolds what the cursor is on. Folding a value folds what it is in.
-    pub fn set_folded(&mut self, is_folded: bool) {
+    pub fn set_fold(&mut self, fold: Fold) {
         let Content::Json(tree) = &mut self.content else { return };
         let Some(mut number) = tree.shown.get(self.cursor.at).copied() else { return };
         let (lines, line) = (&tree.outline.lines, &tree.outline.lines[number as usize]);
-        if is_folded && (line.token != Token::Open || tree.is_folded(number)) {
+        if fold == Fold::Closed && (line.token != Token::Open || tree.is_folded(number)) {
             let depth = line.depth + u32::from(line.token == Token::Close);
             let Some(parent) = lines[..number as usize].iter().rposition(|it| it.depth < depth) else { return };
             number = parent as u32;
         }
-        match is_folded {
-            true => tree.folded.insert(number),
-            false => tree.folded.remove(&number),
+        match fold {
+            Fold::Closed => tree.folded.insert(number),
+            Fold::Open => tree.folded.remove(&number),
         };
         let step = |at: &u32| Some(if tree.is_folded(*at) { lines[*at as usize].partner } else { *at } + 1);
         let shown = std::iter::successors(Some(0), step).take_while(|at| (*at as usize) < lines.len()).collect();
@@ -93,7 +93,8 @@ impl Document {
         let number = *tree.shown.get(self.cursor.at)?;
         match tree.outline.lines[number as usize].token {
             Token::String => return Some(Document::new(self.selection())),
-            Token::Open | Token::Close => self.set_folded(!tree.is_folded(number)),
+            Token::Open | Token::Close if tree.is_folded(number) => self.set_fold(Fold::Open),
+            Token::Open | Token::Close => self.set_fold(Fold::Closed),
             _ => {}
         }
         None

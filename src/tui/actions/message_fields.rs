@@ -1,0 +1,50 @@
+//! Converts between an A2A message and the fields of its form.
+
+use serde_json::Value;
+
+use crate::engine::{Call, CallKind};
+use crate::journal::placeholder;
+use crate::protocol::a2a::{Content, Part, message};
+use crate::util::json::Object;
+
+/// A message as the fields of a skill's form, if they can say all that it does.
+pub fn fields_of(message: &Object) -> Option<Object> {
+    let mut fields = Object::new();
+    for (name, value) in message {
+        match name.as_str() {
+            "role" | "kind" | "parts" | "content" => {}
+            "taskId" => _ = fields.insert("task".into(), value.clone()),
+            "contextId" => _ = fields.insert("context".into(), value.clone()),
+            _ => return None,
+        }
+    }
+    let message = Value::Object(message.clone());
+    let has_metadata = message["parts"].as_array()?.iter().any(|part| part.get("metadata").is_some());
+    for part in Part::all_of(&message) {
+        let (name, value) = match part.content {
+            _ if has_metadata || part.filename.is_some() || part.media_type.is_some() => return None,
+            Content::Text(text) if fields.get("data").is_none() => ("text", text.into()),
+            Content::Data(data @ Value::Object(_)) => ("data", data),
+            _ => return None,
+        };
+        if fields.insert(name.into(), value).is_some() {
+            return None;
+        }
+    }
+    Some(fields)
+}
+
+/// The fields that are left of a message whose content was withheld: where it was going.
+pub fn address_of(message: &Object) -> Object {
+    let kept = |(member, field): (&str, &str)| {
+        let value = message.get(member).filter(|it| !placeholder::is_withheld(&it.to_string()))?;
+        Some((field.to_owned(), value.clone()))
+    };
+    [("taskId", "task"), ("contextId", "context")].into_iter().filter_map(kept).collect()
+}
+
+/// Whether two requests of a call's kind ask for the same thing.
+pub fn is_same_request(call: &Call, one: &Object, other: &Object) -> bool {
+    let print = |message: &Object| message::fingerprint(call.target.identity, &message.clone().into());
+    one == other || (call.kind() == CallKind::Send && print(one) == print(other))
+}

@@ -1,0 +1,114 @@
+//! Acts on a form or a prompt that the operator has filled in.
+
+use serde_json::Value;
+
+use super::message_fields::is_same_request;
+use super::resources::typed_uri;
+use crate::config::Peer;
+use crate::engine::{Approval, State};
+use crate::runtime::{Action, ArgumentInput, Edit, NewCall};
+use crate::tui::app::App;
+use crate::tui::effect::Effect;
+use crate::tui::overlays::DialogOption;
+use crate::tui::overlays::form::Purpose;
+use crate::tui::overlays::prompt::PromptKind;
+use crate::tui::worker::harness::HarnessJob;
+use crate::tui::worker::request::Request;
+use crate::util::json::Object;
+
+impl App<'_> {
+    /// Sends a form's arguments. Returns false if the operator has a question to answer first.
+    pub fn submit_form(&mut self, purpose: &Purpose, arguments: Object) -> bool {
+        let (peer, tool) = match purpose {
+            Purpose::Approve(spot) => {
+                self.effects.push(self.action_effect(*spot, Action::Approve { arguments: Some(arguments) }));
+                return true;
+            }
+            Purpose::Resume(spot) => {
+                self.resume_with(*spot, Edit::Arguments(arguments));
+                return true;
+            }
+            Purpose::Result(spot) => {
+                self.resume_with(*spot, Edit::Result(Value::from(arguments).to_string()));
+                return true;
+            }
+            Purpose::Replay(spot) => {
+                let (session, call) = self.get(*spot);
+                let approval = if call.is_write() { Approval::Granted } else { Approval::Ask };
+                self.request(Request::Replay { handle: session.locator(call), edit: Some(arguments), approval });
+                return true;
+            }
+            Purpose::Probe { peer, tool } => {
+                let new = NewCall::new(Peer::clone(peer), tool, ArgumentInput::Json(arguments), Approval::Granted);
+                self.request(Request::Run(HarnessJob::PlanProbe(Box::new(new))));
+                return true;
+            }
+            Purpose::Draft(purpose) => return self.send_draft(purpose, arguments),
+            Purpose::Fetch { peer, entry } => return self.send_entry(peer, entry, arguments),
+            Purpose::Read(peer) => {
+                self.fetch(Peer::clone(peer), typed_uri(&arguments));
+                return true;
+            }
+            // These forms have more ways to end than being sent, and their own modules take all of them.
+            Purpose::Answer(..) | Purpose::Login(_) => return false,
+            Purpose::Call { peer, tool } => (Peer::clone(peer), tool.clone()),
+        };
+        let twin = self.shared.sessions.timeline.order().iter().copied().rfind(|spot| {
+            let call = self.get(*spot).1;
+            (&*call.target.peer, &*call.target.name) == (&peer.name, &tool)
+                && call.is_write()
+                && (matches!(call.state(), State::InDoubt | State::Running) || call.open_question().is_some())
+                && self.arguments_without_key(*spot).is_some_and(|earlier| is_same_request(call, &earlier, &arguments))
+        });
+        let new = NewCall::new(peer, &tool, ArgumentInput::Json(arguments), Approval::Ask);
+        let effect = Effect::Request(Request::Call(Box::new(new)));
+        match twin {
+            None => self.effects.push(effect),
+            Some(twin) => {
+                let text = format!(
+                    "Call {} asked for exactly this, and may have run. A new call would run as well.",
+                    self.get(twin).1.id
+                );
+                self.confirm(
+                    "Repeat",
+                    twin,
+                    text,
+                    vec![DialogOption { keys: &["y"], label: "send it as a new call", is_dangerous: true, effect }],
+                );
+            }
+        }
+        twin.is_none()
+    }
+
+    /// Acts on the answer to a prompt, or returns what is wrong with it.
+    pub fn submit_prompt(&mut self, question: &PromptKind, text: &str) -> Result<(), String> {
+        match question {
+            PromptKind::Filter(_) => self.set_filter(text).map_or(Ok(()), Err)?,
+            PromptKind::Search(_) => {}
+            PromptKind::DenyReason(spot) => {
+                let reason = Some(text.trim().to_owned()).filter(|reason| !reason.is_empty());
+                self.effects.push(self.action_effect(*spot, Action::Deny { reason }));
+            }
+            PromptKind::Task(spot, task) => self.send_to_task(*spot, task, text)?,
+            PromptKind::ConnectAgent if !text.contains("://") => {
+                return Err("Type a URL that starts with http:// or https://.".into());
+            }
+            PromptKind::ConnectAgent => {
+                let peer = self.shared.source.load().and_then(|config| config.choose(text.trim(), &[]));
+                self.connect(peer.map_err(|error| error.to_string())?.into_agent(), false);
+            }
+            PromptKind::Connect => {
+                let (peer, is_configured) = self.peer_from(text)?;
+                self.connect(peer, is_configured);
+            }
+            PromptKind::ExportTo(from, format) => self.export(from, *format, text)?,
+            PromptKind::ReplayAgainst(file, peer) => self.replay_against(file, peer.clone(), text)?,
+            PromptKind::PruneAge => self.plan_pruning(text)?,
+            PromptKind::Breakpoints(target, point) => self.set_breakpoints(*target, *point, text)?,
+            PromptKind::Faults(target) => self.set_faults(*target, text)?,
+            PromptKind::Playbook => self.run_playbook(text)?,
+            PromptKind::Prompt(opening) => self.prompt_model(opening, text)?,
+        }
+        Ok(())
+    }
+}

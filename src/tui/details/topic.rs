@@ -1,0 +1,65 @@
+//! What the details pane is about.
+
+use crate::engine::{MessageRef, RecordRef, State};
+use crate::session::{CallRef, Timeline};
+use crate::tui::keymap::ViewId;
+use crate::tui::question::shown_question;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tab {
+    #[default]
+    Story,
+    Arguments,
+    Result,
+    Waterfall,
+    Wire,
+}
+
+impl Tab {
+    pub const ALL: [(Tab, &str); 5] = [
+        (Tab::Story, "Story"),
+        (Tab::Arguments, "Arguments"),
+        (Tab::Result, "Result"),
+        (Tab::Waterfall, "Waterfall"),
+        (Tab::Wire, "Wire"),
+    ];
+}
+
+/// What the pane is about, down to the records that it was read from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Topic {
+    #[default]
+    Nothing,
+    /// Its state and its number of attempts stand for all that its background depends on.
+    Story(CallRef, Option<MessageRef>, (State, usize)),
+    Held(CallRef, RecordRef),
+    /// The story of a call, with the question of this number.
+    Question(CallRef, usize),
+    Arguments(CallRef, RecordRef),
+    Result(CallRef, Option<MessageRef>),
+    Frames(CallRef, usize),
+    Waterfall(CallRef),
+    /// A session, and a row in it.
+    Record(usize, usize),
+    /// An item that its view describes for each frame. The string changes whenever the item does.
+    Description(ViewId, String),
+    /// An item that its view gives as text or JSON, with a string like that of `Description`.
+    Text(ViewId, String),
+}
+
+impl Topic {
+    pub fn of_call(timeline: &Timeline, spot: CallRef, tab: Tab) -> Topic {
+        let (session, call) = timeline.get(spot);
+        match tab {
+            Tab::Story if call.state() == State::Held => Topic::Held(spot, call.arguments),
+            Tab::Story => match shown_question(call) {
+                Some((number, _)) => Topic::Question(spot, number),
+                None => Topic::Story(spot, call.answer(), (call.state(), call.attempts.len())),
+            },
+            Tab::Arguments => Topic::Arguments(spot, call.arguments),
+            Tab::Result => Topic::Result(spot, call.answer()),
+            Tab::Waterfall => Topic::Waterfall(spot),
+            Tab::Wire => Topic::Frames(spot, session.rows_end_of(spot.call as usize)),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The side effects that `App` asks the event loop to carry out.
+
+use super::worker::file_jobs::FileJob;
+use super::worker::request::Request;
+use crate::session::CallRef;
+
+/// Something that the state cannot do for itself.
+pub enum Effect {
+    Request(Request),
+    Copy(String),
+    /// Calls the operator, who may be in another window.
+    Alert(String),
+    Edit(String),
+    Save(CallRef),
+    OpenFiles(CallRef),
+    FileJob(FileJob),
+    ListSessions {
+        is_for_picker: bool,
+    },
+    Quit,
+}

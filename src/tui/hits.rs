@@ -1,0 +1,41 @@
+//! What a mouse click means at each place of the last frame.
+
+use ratatui::layout::{Position, Rect};
+
+use super::details::topic::Tab;
+use super::keymap::Command;
+
+/// What a click means.
+#[derive(Clone, Copy, Debug)]
+pub enum Hit {
+    Command(Command),
+    Tab(Tab),
+    Row(usize),
+    Details,
+    DetailRow(usize),
+    OverlayRow(usize),
+    /// The timeline.
+    Track,
+}
+
+/// What is where in the last frame. Later entries lie on top.
+#[derive(Default)]
+pub struct Hits(Vec<(Rect, Hit)>);
+
+impl Hits {
+    pub fn add(&mut self, area: Rect, hit: Hit) {
+        self.0.push((area, hit));
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn track(&self) -> Option<Rect> {
+        self.0.iter().find(|(_, hit)| matches!(hit, Hit::Track)).map(|(area, _)| *area)
+    }
+
+    pub fn at(&self, position: Position) -> Option<Hit> {
+        self.0.iter().rfind(|(area, _)| area.contains(position)).map(|(_, hit)| *hit)
+    }
+}

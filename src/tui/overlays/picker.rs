@@ -1,0 +1,56 @@
+//! A list of choices with a fuzzy search.
+
+use std::path::PathBuf;
+
+use super::prompt::DebugTarget;
+use crate::tui::keymap::{Command, DebugCommand};
+use crate::tui::views::agent::ConversationRef;
+use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::fuzzy::fuzzy;
+use crate::tui::widgets::input::Input;
+
+pub enum Choice {
+    Command(Command),
+    Session(PathBuf),
+    /// Two sessions to compare.
+    Compare(usize, usize),
+    Theme(String),
+    Debug(DebugCommand, DebugTarget),
+    Conversation(ConversationRef),
+}
+
+pub struct Picker {
+    pub title: &'static str,
+    pub input: Input,
+    /// For each choice: its label, and a remark to the right of it.
+    pub entries: Vec<(String, String, Choice)>,
+    /// The entries that match the input, the best first.
+    pub matching: Vec<usize>,
+    pub cursor: Cursor,
+}
+
+impl Picker {
+    pub fn new(title: &'static str, entries: impl Iterator<Item = (String, String, Choice)>) -> Picker {
+        let entries: Vec<(String, String, Choice)> = entries.collect();
+        Picker {
+            title,
+            input: Input::default(),
+            matching: (0..entries.len()).collect(),
+            entries,
+            cursor: Cursor::default(),
+        }
+    }
+
+    pub fn search(&mut self) {
+        let labels: Vec<String> = self.entries.iter().map(|(label, ..)| label.clone()).collect();
+        (self.matching, self.cursor.at) = (fuzzy(&self.input.text(), &labels), 0);
+        // A name that is being typed out goes before anything that only has those letters.
+        let typed = self.input.text();
+        self.matching.sort_by_key(|at| !labels[*at].starts_with(typed.trim()));
+    }
+
+    pub fn chosen(mut self) -> Option<Choice> {
+        let at = *self.matching.get(self.cursor.at)?;
+        Some(self.entries.swap_remove(at).2)
+    }
+}

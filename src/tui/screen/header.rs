@@ -1,0 +1,105 @@
+//! The rows above the view: its tabs, the peers' health, and the demo's narration and ledger.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Block;
+
+use crate::session::Health;
+use crate::tui::app::App;
+use crate::tui::hits::Hit;
+use crate::tui::keymap::{Command, ViewId, binding};
+use crate::tui::views::catalog::about::health;
+use crate::tui::widgets::put;
+use crate::util::text::truncate;
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    let theme = &app.shared.theme;
+    frame.render_widget(Block::new().style(theme.bar), area);
+    let mut left = Line::from(if area.width >= 76 {
+        vec![Span::styled(" in", theme.title), Span::styled("doubt ", theme.doubt.bold())]
+    } else {
+        vec![]
+    });
+    // In a narrow header, the peers' health is worth more than a view that has nothing to show.
+    let mut conversations = app.shared.sessions.timeline.sessions.iter().flat_map(|session| session.conversations());
+    let has_agent =
+        area.width >= 100 || app.view == ViewId::Agent || app.shared.has_model || conversations.next().is_some();
+    for view in ViewId::ALL.into_iter().filter(|view| has_agent || *view != ViewId::Agent) {
+        let name = app.views.get(view).title();
+        let (command, from) = (Command::Show(view), left.width() as u16);
+        let (key_style, style) = if view == app.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
+        left.extend([
+            Span::styled(format!(" {}", binding(command).keys[0]), key_style),
+            Span::styled(
+                if area.width >= if has_agent { 66 } else { 56 } || view == app.view {
+                    format!(" {name} ")
+                } else {
+                    " ".into()
+                },
+                style,
+            ),
+        ]);
+        if let Some(count) = app.views.get(view).badge() {
+            left.push_span(Span::styled(
+                format!("({count}) "),
+                if view == app.view { style } else { theme.doubt.bold() },
+            ));
+        }
+        app.hits.add(Rect::new(area.x + from, area.y, left.width() as u16 - from, 1), Hit::Command(command));
+    }
+
+    let sessions = &app.shared.sessions.timeline.sessions;
+    let room = usize::from(area.width).saturating_sub(left.width() + 1);
+    let mode = match app.shared.sessions.progress() {
+        Some(done) => Span::styled(progress(done, room), theme.running),
+        None if app.is_view_busy() && !app.player.is_playing() => {
+            let is_filtering = app.view != ViewId::Stats && !app.shared.filter_text.is_empty();
+            Span::styled(if is_filtering { "filtering… " } else { "counting… " }, theme.running)
+        }
+        None if app.is_past() => Span::styled("◀ the past ", theme.held.bold()),
+        None if app.shared.is_live || sessions.iter().any(|session| session.is_live) => {
+            Span::styled("● live ", theme.good)
+        }
+        None => Span::styled("■ recording ", theme.muted),
+    };
+    let mut right = Line::from(mode);
+    let mut shelves =
+        Vec::from_iter(app.views.catalog.peers.iter().filter(|it| it.health.is_some() || it.error.is_some()));
+    // Not all of them may fit, and one that is down or waits for a login is the one to know about.
+    shelves.sort_by_key(|shelf| {
+        let is_down = shelf.error.is_some() || matches!(shelf.health, Some(Health::Down(_)));
+        !is_down && app.shared.login_page(&shelf.name).is_none()
+    });
+    for shelf in shelves {
+        let name = truncate(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
+        let ((glyph, _, style), name) = (health(&app.shared, shelf), Span::raw(format!(" {name} ")));
+        if right.width() + name.width() + 2 <= room {
+            right.extend([name, Span::styled(format!("{glyph} "), style)]);
+        }
+    }
+    if right.width() <= room {
+        put(frame, area, 0, right.right_aligned());
+    }
+    put(frame, area, 0, left);
+}
+
+/// How much has been loaded, in as much detail as there is room for.
+fn progress(done: f64, room: usize) -> String {
+    let label = if room >= 22 { "loading " } else { "" };
+    let cells = room.saturating_sub(label.len() + 5).min(20);
+    let full = ((done * cells as f64) as usize).min(cells);
+    format!("{label}{}{} {:2.0}% ", "━".repeat(full), "┄".repeat(cells - full), (done * 100.0).min(99.0))
+}
+
+pub fn draw_demo(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
+    let (Some(demo), theme) = (&app.shared.demo, &app.shared.theme) else { return };
+    let room = usize::from(area.width).saturating_sub(4);
+    // The keys that the narration asks for are refused in the past.
+    let narration = if app.is_past() { "This is the past. Press $ to go on with the demo." } else { demo.narration };
+    put(frame, area, 0, Line::styled(format!("  {}", truncate(narration, room)), theme.title));
+    let label = "  The true ledger: ";
+    let room = room.saturating_sub(label.len() - 2);
+    let ledger = Span::styled(truncate(&demo.ledger.summary(room), room), theme.accent);
+    put(frame, area, 1, Line::from(vec![Span::styled(label, theme.muted), ledger]));
+}

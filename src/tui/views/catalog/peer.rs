@@ -1,0 +1,127 @@
+//! One peer in the Catalog, and the items that it offers.
+
+use serde_json::Value;
+
+use super::server_info::ServerInfo;
+use crate::config::{Peer, Protocol};
+use crate::journal::CardCheck;
+use crate::protocol::mcp::resources::{self, Entry};
+use crate::protocol::mcp::{Catalog, Tool};
+use crate::session::Health;
+
+#[derive(Default)]
+pub struct PeerEntry {
+    pub name: String,
+    /// How to reach it, if it is configured or was connected to by hand.
+    pub peer: Option<Peer>,
+    pub catalog: Catalog,
+    /// What was found out about an agent's card.
+    pub card: Option<CardCheck>,
+    /// The tools that cannot be called over its connection, each with its flaw.
+    pub dropped: Vec<(String, String)>,
+    pub info: ServerInfo,
+    pub listing: ListingState,
+    /// A later attempt to list its tools failed.
+    pub is_stale: bool,
+    /// How its connection is, if it has one in a live session.
+    pub health: Option<Health>,
+    /// Why the last request to list its tools failed.
+    pub error: Option<String>,
+    pub was_requested: bool,
+    /// A recording names it as an ACP server.
+    pub(super) speaks_acp: bool,
+    /// Nothing was known of it at the moment that is shown, or there is nothing to say of it.
+    pub(super) is_hidden: bool,
+    /// The session that the catalog came from, and how many of its lists had ended.
+    pub(super) source: Option<(usize, usize)>,
+    /// What that session had found out about the card. A card is checked only after it has come.
+    pub(super) card_facts: Vec<(&'static str, String)>,
+}
+
+/// How far the listing of a server's resources and prompts has come.
+#[derive(Default)]
+pub struct ListingState {
+    pub is_due: bool,
+    pub in_flight: bool,
+    pub error: Option<String>,
+    /// How many changes it has announced in the live sessions.
+    pub(super) changes: u64,
+}
+
+/// Something that a peer offers.
+#[derive(Clone, Copy)]
+pub enum CatalogItem<'a> {
+    Tool(&'a Tool),
+    Resource(&'a Entry),
+}
+
+impl<'a> CatalogItem<'a> {
+    /// URIs differ only at their ends, so a resource goes by its name where it has one.
+    pub fn name(self) -> &'a str {
+        match self {
+            CatalogItem::Resource(entry) if !entry.text("name").is_empty() => entry.text("name"),
+            _ => self.identity().1,
+        }
+    }
+
+    /// What tells it from the peer's other wares.
+    pub(super) fn identity(self) -> (Option<resources::ListKind>, &'a str) {
+        match self {
+            CatalogItem::Tool(tool) => (None, tool.name()),
+            CatalogItem::Resource(entry) => (Some(entry.kind), entry.address()),
+        }
+    }
+
+    pub fn description(self) -> &'a str {
+        match self {
+            CatalogItem::Tool(tool) => tool.description(),
+            CatalogItem::Resource(entry) => {
+                Some(entry.description()).filter(|text| *text != self.name()).unwrap_or_default()
+            }
+        }
+    }
+
+    pub fn definition(self) -> &'a Value {
+        match self {
+            CatalogItem::Tool(tool) => tool.definition(),
+            CatalogItem::Resource(entry) => &entry.definition,
+        }
+    }
+}
+
+impl PeerEntry {
+    pub(super) fn len(&self) -> usize {
+        self.catalog.tools.len() + self.info.entries.len()
+    }
+
+    /// Its tools come first.
+    pub(super) fn item(&self, at: usize) -> Option<CatalogItem<'_>> {
+        match at.checked_sub(self.catalog.tools.len()) {
+            None => Some(CatalogItem::Tool(&self.catalog.tools[at])),
+            Some(at) => self.info.entries.get(at).map(CatalogItem::Resource),
+        }
+    }
+
+    pub fn drop_reason(&self, tool: &Tool) -> Option<&str> {
+        self.dropped.iter().find(|(name, _)| name == tool.name()).map(|(_, flaw)| flaw.as_str())
+    }
+
+    pub fn is_agent(&self) -> bool {
+        !self.catalog.card_summary.is_empty() || self.peer.as_ref().is_some_and(Peer::is_agent)
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        match &self.peer {
+            Some(peer) if peer.is_agent() => peer.protocol,
+            _ if self.speaks_acp => Protocol::Acp,
+            _ if self.is_agent() => Protocol::A2a,
+            _ => Protocol::Mcp,
+        }
+    }
+
+    /// Whether it is only a name in a recording, such as that of a URL which served no card.
+    pub(super) fn is_blank(&self) -> bool {
+        let has_facts = !self.catalog.card_summary.is_empty() || !self.info.facts().is_empty();
+        self.peer.is_none() && self.health.is_none() && self.len() == 0 && !has_facts
+    }
+}

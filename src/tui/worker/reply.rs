@@ -1,0 +1,120 @@
+//! What other threads send to the event loop.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::config::Peer;
+use crate::protocol::mcp::resources::Entry;
+use crate::runtime::Action;
+use crate::session::{CallLocator, Listing, Severity};
+use crate::tui::overlays::report::Report;
+use crate::tui::question::QuestionRef;
+use crate::util::json::Object;
+
+pub enum Message {
+    Input(crossterm::event::Event),
+    Reply(Reply),
+    /// Every stored session, and whether the user is waiting to pick one.
+    SessionsListed(Vec<Listing>, bool),
+    /// This process has recorded something.
+    Recorded,
+    /// A signal that a key can send, while an editor has the terminal.
+    Break,
+    Interrupted,
+    Panicked,
+}
+
+pub enum Reply {
+    Started(CallLocator),
+    /// A conversation has a new prompt.
+    ConversationStarted(CallLocator),
+    /// The action is on record. The call had so many attempts before it.
+    Acted {
+        handle: CallLocator,
+        attempts: usize,
+        action: Action,
+        told: String,
+    },
+    /// The tools that cannot be called, each with its flaw, or why none could be listed.
+    ToolsListed {
+        peer: String,
+        dropped: Result<Vec<(String, String)>, String>,
+    },
+    /// Its resources and prompts are on record.
+    ResourcesListed {
+        peer: String,
+        trouble: Option<String>,
+    },
+    Completed {
+        entry: Box<Entry>,
+        start: Box<PartialArgument>,
+        values: Result<Vec<String>, String>,
+    },
+    /// A watch has ended by itself, for this reason.
+    WatchEnded(Watch, String),
+    Login(LoginEvent),
+    Sampled(QuestionRef, Result<Value, String>),
+    Report(Report),
+    Toast(String, Severity),
+    /// What a probe would send.
+    ProbePlanned {
+        number: usize,
+        text: String,
+    },
+    /// What pruning would do, and what it has done.
+    PrunePlanned {
+        age: Duration,
+        text: String,
+    },
+    Pruned {
+        removed: Vec<PathBuf>,
+        text: String,
+    },
+    Narration(&'static str),
+    /// The demo's last scene is over.
+    DemoFinished,
+    /// The request needs no further word.
+    Finished,
+    Failed(String),
+    /// The sessions that this process owns now.
+    OwnedSessions(Vec<PathBuf>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LoginId(pub u64);
+
+/// A visit, as the screen knows it.
+#[derive(Clone, Debug)]
+pub struct LoginPage {
+    pub id: LoginId,
+    pub peer: String,
+    pub url: String,
+}
+
+pub enum LoginEvent {
+    /// A page waits for a person, who may have asked for it.
+    Waiting {
+        page: LoginPage,
+        is_asked_for: bool,
+    },
+    /// What was pasted did not end the visit.
+    Refused(LoginId, &'static str),
+    Ended(LoginId),
+    LoggedIn(Box<Peer>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Watch {
+    pub peer: String,
+    pub uri: String,
+}
+
+/// An argument as far as it has been typed, and the others.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PartialArgument {
+    pub name: String,
+    pub text: String,
+    pub others: Object,
+}

@@ -1,0 +1,50 @@
+//! What the screen asks of the worker thread.
+
+use std::path::PathBuf;
+
+use super::harness::HarnessJob;
+use super::login::LoginRequest;
+use super::reply::Watch;
+use super::resources::ResourceRequest;
+use crate::config::Peer;
+use crate::engine::{Approval, CallId};
+use crate::protocol::mcp::elicitation::Sampling;
+use crate::replay::rerun;
+use crate::runtime::{Action, FetchRequest, NewCall, SessionCommand};
+use crate::session::CallLocator;
+use crate::tui::question::QuestionRef;
+use crate::util::json::Object;
+
+pub enum Request {
+    Call(Box<NewCall>),
+    Fetch(Box<Peer>, FetchRequest),
+    Resource(Box<Peer>, ResourceRequest),
+    Unwatch(Watch),
+    Login(LoginRequest),
+    /// The operator lets the configured model answer this.
+    Sample {
+        asked: QuestionRef,
+        call: CallId,
+        sampling: Sampling,
+    },
+    Replay {
+        handle: CallLocator,
+        edit: Option<Object>,
+        approval: Approval,
+    },
+    Act {
+        handle: CallLocator,
+        attempts: usize,
+        action: Action,
+    },
+    CancelAll(Vec<CallLocator>),
+    Tools {
+        peer: Box<Peer>,
+        is_refresh: bool,
+    },
+    Rerun(PathBuf, Box<rerun::Options>),
+    Run(HarnessJob),
+    /// For this session, or else for our own.
+    Debug(Option<PathBuf>, SessionCommand),
+    PlayDemo,
+}
