@@ -178,7 +178,11 @@ fn describe(session: &Session, tool_call: &ToolUse, told: &ToolOutput) -> String
         }
         _ if told.is_error || call.tries() > 1 || !call.attempts.iter().any(|it| it.succeeded()) => call.explain(),
         _ => {
-            return format!("{} {}", headline(session, call), paint(DIM, truncate(&session.argument_summary(call), 80)));
+            return format!(
+                "{} {}",
+                headline(session, call),
+                paint(DIM, truncate(&session.argument_summary(call), 80))
+            );
         }
     };
     let brief = paint(DIM, truncate(&session.argument_summary(call), 80));

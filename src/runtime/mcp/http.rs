@@ -10,17 +10,14 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use url::Url;
 
-use super::link::{Link, unpack};
-use crate::journal::{
-    self, End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Note, Response, Shape,
-};
-use crate::net::http::{Client, Failure, Request, ResponsePart, ResponseReader};
+use super::link::Link;
+use crate::journal::{Event, ExchangeEnding, ExchangeId, HttpRequest, Note};
+use crate::net::http::{Client, Request, ResponsePart, ResponseReader};
 use crate::net::{Segment, SendGate, sse};
 use crate::protocol::mcp::request::{self, Outgoing};
-use crate::protocol::mcp::{ProtocolGeneration, SESSION_HEADER, Signal};
+use crate::protocol::mcp::{ProtocolGeneration, SESSION_HEADER};
 use crate::runtime::auth::credentials::Credentials;
-use crate::runtime::recording::recorder::Recorder;
-use crate::secrets::redact;
+use crate::runtime::exchange::{self, ExchangeEnd, ExchangeLog, request_head};
 
 /// How often in a row a stream is taken up again with nothing new coming of it, and the first pause before that.
 const MAX_RECONNECTS: u32 = 3;
@@ -45,8 +42,6 @@ struct ResumePoint {
     last_id: Option<HeaderValue>,
     retry: Option<Duration>,
 }
-
-type Ended = (ExchangeEnding, Option<String>);
 
 pub struct HttpTransport {
     client: Client,
@@ -184,109 +179,95 @@ impl PreparedRequest {
         (self.id, Box::new(HttpRequest { stream, ..request_head(&self.request) }))
     }
 
-    pub fn start(self, link: Rc<Link>, gate: SendGate, hang_up: Rc<Notify>) {
-        let (is_request, is_get) = (is_awaiting(&link, self.id), self.request.method == Method::GET);
-        let errand = usize::from(!is_request && !is_get);
+    pub fn start(self, link: Rc<Link>, gate: SendGate, disconnect: Rc<Notify>) {
+        let is_request = is_awaiting(&link, self.id);
+        let is_get = self.request.method == Method::GET;
+        let is_notification = !is_request && !is_get;
         let http = self.http.clone();
-        let unheard = usize::from(is_get);
-        http.running.send_modify(|it| {
-            *it = ExchangeCounts {
-                all: it.all + 1,
-                notifications: it.notifications + errand,
-                unanswered_gets: it.unanswered_gets + unheard,
-            }
+        http.running.send_modify(|counts| {
+            counts.all += 1;
+            counts.notifications += usize::from(is_notification);
+            counts.unanswered_gets += usize::from(is_get);
         });
         spawn_local(async move {
-            let (exchange, mut bookmark) = (self.id, ResumePoint::default());
-            let awaited = is_request.then_some(exchange);
-            let mut ended = self.run(&link, &gate, &hang_up, awaited, &mut bookmark).await;
-            if is_request
-                && matches!(ended.0, ExchangeEnding::Complete | ExchangeEnding::Broken)
-                && bookmark.last_id.is_some()
-            {
-                ended = http.resume(&link, &hang_up, awaited, &mut bookmark).await.unwrap_or(ended);
+            let id = self.id;
+            let awaited = is_request.then_some(id);
+            let mut resume_point = ResumePoint::default();
+            let mut end = self.run(&link, &gate, &disconnect, awaited, &mut resume_point).await;
+            let may_resume = matches!(end.how, ExchangeEnding::Complete | ExchangeEnding::Broken);
+            if is_request && may_resume && resume_point.last_id.is_some() {
+                end = http.resume(&link, &disconnect, awaited, &mut resume_point).await.unwrap_or(end);
             }
-            end(&link, exchange, ended);
+            link.handle_signals(log(&link, id).end(end));
             if is_get && !http.has_stream() {
-                http.resume(&link, &hang_up, None, &mut bookmark).await;
+                http.resume(&link, &disconnect, None, &mut resume_point).await;
             }
-            http.running.send_modify(|it| {
-                *it = ExchangeCounts { all: it.all - 1, notifications: it.notifications - errand, ..*it }
+            http.running.send_modify(|counts| {
+                counts.all -= 1;
+                counts.notifications -= usize::from(is_notification);
             });
         });
     }
 
-    /// Runs it for as long as an answer is `awaited` on that exchange, or else to its end.
+    /// Runs the exchange for as long as an answer is `awaited` on that one, or else to its end.
     async fn run(
         self,
         link: &Rc<Link>,
         gate: &SendGate,
-        hang_up: &Notify,
+        disconnect: &Notify,
         awaited: Option<ExchangeId>,
-        bookmark: &mut ResumePoint,
-    ) -> Ended {
-        let PreparedRequest { http, id, request, auth_error: obstacle } = self;
-        let mut hung_up = std::pin::pin!(http.wait_for_disconnect(hang_up));
-        let (url, token) = (request.url.clone(), http.credentials.as_ref().and_then(|it| it.id_in(&request.headers)));
+        resume_point: &mut ResumePoint,
+    ) -> ExchangeEnd {
+        let PreparedRequest { http, id, request, auth_error } = self;
+        let mut disconnected = std::pin::pin!(http.wait_for_disconnect(disconnect));
+        let url = request.url.clone();
+        let credential_id = http.credentials.as_ref().and_then(|credentials| credentials.id_in(&request.headers));
         let is_get = request.method == Method::GET;
-        let unsent =
-            |cause: &str| (ExchangeEnding::Unsent, Some(format!("cannot reach {}: {cause}", redact::url(&url))));
-        let sending = async {
-            obstacle.map_or(Ok(()), |obstacle| Err(Failure::Unsent(obstacle)))?;
-            http.client.send(request, gate).await
-        };
-        let sent = tokio::select! {
-            sent = sending => sent.map_err(|failure| match failure {
-                Failure::Unsent(cause) => unsent(&cause),
-                Failure::Refused(cause) => (ExchangeEnding::Refused, Some(cause)),
-                Failure::Broken(cause) => (ExchangeEnding::Broken, Some(cause)),
-            }),
-            () = &mut hung_up => Err(if gate.seal() { unsent("the connection stalled") } else { (ExchangeEnding::Closed, None) }),
-        };
-        http.running.send_modify(|it| it.unanswered_gets = it.unanswered_gets.saturating_sub(is_get.into()));
-        bookmark.is_stream = sent.as_ref().ok().map(|reply| reply.status() == StatusCode::OK && is_events(reply));
-        let mut reply = match sent {
-            Ok(reply) => reply,
-            Err(ended) => return ended,
+        let client = match auth_error {
+            Some(error) => Err(error),
+            None => Ok(http.client.clone()),
         };
 
-        http.credentials.iter().for_each(|it| it.handle_response(reply.status(), reply.headers(), token.as_ref()));
-        http.offer.replace((reply.headers().get(SESSION_HEADER).cloned(), redirect(&reply, &url)));
+        let sent = exchange::send(client, request, gate, &mut disconnected).await;
+        http.running
+            .send_modify(|counts| counts.unanswered_gets = counts.unanswered_gets.saturating_sub(is_get.into()));
+        resume_point.is_stream = sent.as_ref().ok().map(is_event_stream);
+        let reader = match sent {
+            Ok(reader) => reader,
+            Err(end) => return end,
+        };
+
+        let status = reader.status();
+        if let Some(credentials) = &http.credentials {
+            credentials.handle_response(status, reader.headers(), credential_id.as_ref());
+        }
+        http.offer.replace((reader.headers().get(SESSION_HEADER).cloned(), redirect(&reader, &url)));
         if !is_get {
-            http.status.set(Some(reply.status()));
-            http.refusal.replace(reply.status().is_client_error().then(|| (reply.status(), reply.headers().clone())));
+            http.status.set(Some(status));
+            http.refusal.replace(status.is_client_error().then(|| (status, reader.headers().clone())));
         }
-        let (status, headers) = (reply.status().as_u16(), redacted_headers(reply.headers(), true));
-        link.handle_signals(link.recorder.record(Event::Response(Response {
-            link: link.id,
-            exchange: id,
-            status,
-            headers,
-        })));
-        // Some servers leave a stream open after the answer that should end it.
-        while awaited.is_none_or(|exchange| is_awaiting(link, exchange)) {
-            let part = tokio::select! {
-                part = reply.next() => part,
-                () = &mut hung_up => {
-                    reply.abandon().into_iter().for_each(|part| record(link, id, part));
-                    return (ExchangeEnding::Closed, None);
-                }
-            };
-            if let Ok(Some(ResponsePart::Event(Segment::Whole(event)))) = &part {
+        link.handle_signals(log(link, id).response(&reader));
+
+        let wants_more = || awaited.is_none_or(|exchange| is_awaiting(link, exchange));
+        let on_part = |part: ResponsePart| {
+            if let ResponsePart::Event(Segment::Whole(event)) = &part {
                 let event = String::from_utf8_lossy(event);
-                bookmark.read(&event);
-                if let Some(to) = sse::endpoint(&event).filter(|_| is_get && link.server.get().is_none()) {
-                    url.join(to).into_iter().for_each(|to| http.join_stream(id, to));
+                resume_point.read(&event);
+                if is_get
+                    && link.server.get().is_none()
+                    && let Some(Ok(endpoint)) = sse::endpoint(&event).map(|endpoint| url.join(endpoint))
+                {
+                    http.join_stream(id, endpoint);
+                }
+                if let Some(borrowed) = &link.borrowed {
+                    for message in sse::data(&event) {
+                        (borrowed.on_message)(&message);
+                    }
                 }
             }
-            match part {
-                Ok(Some(part)) => record(link, id, part),
-                Ok(None) => return (ExchangeEnding::Complete, None),
-                Err(cause) => return (ExchangeEnding::Broken, Some(cause)),
-            }
-        }
-        reply.abandon().into_iter().for_each(|part| record(link, id, part));
-        (ExchangeEnding::Complete, None)
+            link.handle_signals(log(link, id).part(part));
+        };
+        exchange::stream(reader, disconnected, wants_more, on_part).await
     }
 }
 
@@ -307,7 +288,7 @@ impl HttpTransport {
         hang_up: &Notify,
         awaited: Option<ExchangeId>,
         bookmark: &mut ResumePoint,
-    ) -> Option<Ended> {
+    ) -> Option<ExchangeEnd> {
         let era = link.server.get().map(|server| server.generation).filter(|era| *era != ProtocolGeneration::Modern)?;
         let caller = |exchange: ExchangeId| {
             let session = link.recorder.session();
@@ -320,13 +301,13 @@ impl HttpTransport {
             let pause = bookmark.retry.map_or(RESUME_PAUSE, |retry| retry.max(MIN_RESUME_PAUSE));
             tokio::select! {
                 () = tokio::time::sleep(pause.saturating_mul(1 << fruitless)) => {}
-                () = self.wait_for_disconnect(hang_up) => return Some((ExchangeEnding::Closed, None)),
+                () = self.wait_for_disconnect(hang_up) => return Some(ExchangeEnd::new(ExchangeEnding::Closed)),
             }
             if let Some(credentials) = &self.credentials {
                 // A stream may outlive its token. If there is no new one, the server is the judge of the old.
                 tokio::select! {
                     _ = credentials.prepare() => {}
-                    () = self.wait_for_disconnect(hang_up) => return Some((ExchangeEnding::Closed, None)),
+                    () = self.wait_for_disconnect(hang_up) => return Some(ExchangeEnd::new(ExchangeEnding::Closed)),
                 }
             }
             if let Some((peer, call)) = awaited.and_then(caller) {
@@ -335,14 +316,16 @@ impl HttpTransport {
             } else if !is_wanted() {
                 break;
             }
-            let (mut exchange, from) =
-                (self.prepare(Method::GET, request::without_body(era)), bookmark.last_id.clone());
-            exchange.request.headers.extend(from.clone().map(|id| (HeaderName::from_static("last-event-id"), id)));
-            let (id, http) = exchange.describe();
-            let describe = |frame| Event::Send(Frame { exchange: Some(id), http: Some(http), ..frame });
-            link.recorder.record(describe(Frame::new(link.id, b""))).ok()?;
+            let mut prepared = self.prepare(Method::GET, request::without_body(era));
+            let from = bookmark.last_id.clone();
+            if let Some(last_id) = &from {
+                prepared.request.headers.insert(HeaderName::from_static("last-event-id"), last_id.clone());
+            }
+            let (id, head) = prepared.describe();
+            log(link, id).request(None, head, b"").ok()?;
             let began = tokio::time::Instant::now();
-            end(link, id, exchange.run(link, &SendGate::default(), hang_up, awaited, bookmark).await);
+            let end = prepared.run(link, &SendGate::default(), hang_up, awaited, bookmark).await;
+            link.handle_signals(log(link, id).end(end));
             // A server's own stream may have nothing to say for a long while.
             let has_served = bookmark.last_id != from || (awaited.is_none() && began.elapsed() > RESUME_PAUSE * 10);
             fruitless = if has_served { 0 } else { fruitless + 1 };
@@ -361,13 +344,13 @@ impl ResumePoint {
     }
 }
 
-fn end(link: &Rc<Link>, exchange: ExchangeId, (how, reason): Ended) {
-    link.handle_signals(link.recorder.record(Event::End(End { link: link.id, exchange, how, reason })));
+fn log(link: &Link, exchange: ExchangeId) -> ExchangeLog<'_> {
+    ExchangeLog { recorder: &link.recorder, link: link.id, exchange }
 }
 
-fn is_events(reply: &ResponseReader) -> bool {
-    let kind = reply.headers().get(CONTENT_TYPE);
-    kind.is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"))
+fn is_event_stream(reader: &ResponseReader) -> bool {
+    let content_type = reader.headers().get(CONTENT_TYPE);
+    reader.status() == StatusCode::OK && content_type.is_some_and(|value| sse::is_event_stream(value.as_bytes()))
 }
 
 fn is_awaiting(link: &Link, exchange: ExchangeId) -> bool {
@@ -376,48 +359,7 @@ fn is_awaiting(link: &Link, exchange: ExchangeId) -> bool {
         || fold.conversations.is_awaiting_reply(link.id, exchange)
 }
 
-fn record(link: &Rc<Link>, exchange: ExchangeId, part: ResponsePart) {
-    if let (Some(lease), ResponsePart::Event(Segment::Whole(event))) = (&link.borrowed, &part) {
-        sse::data(&String::from_utf8_lossy(event)).iter().for_each(|message| (lease.on_message)(message));
-    }
-    link.handle_signals(record_part(&link.recorder, link.id, exchange, part));
-}
-
-pub fn record_part(
-    recorder: &Recorder,
-    link: LinkId,
-    exchange: ExchangeId,
-    part: ResponsePart,
-) -> Result<Vec<Signal>, journal::Error> {
-    let (bytes, shape) = match part {
-        ResponsePart::Body(piece) => unpack(piece, None),
-        ResponsePart::Event(piece) => unpack(piece, Some(Shape::Event)),
-        ResponsePart::Unterminated(bytes) => (bytes, Some(Shape::Unterminated)),
-    };
-    recorder.record_frame(link, &bytes, |frame| Event::Recv(Frame { exchange: Some(exchange), shape, ..frame }))
-}
-
 fn redirect(reply: &ResponseReader, from: &Url) -> Option<Url> {
     let location = reply.headers().get(LOCATION).filter(|_| reply.status().is_redirection())?;
     from.join(location.to_str().ok()?).ok()
-}
-
-/// The head of a request as it may be recorded.
-pub fn request_head(Request { method, url, headers, .. }: &Request) -> HttpRequest {
-    HttpRequest {
-        method: method.to_string(),
-        url: redact::url(url),
-        headers: redacted_headers(headers, false),
-        identity: crate::net::oauth::identity(headers),
-        ..HttpRequest::default()
-    }
-}
-
-/// Headers as they may be recorded.
-pub fn redacted_headers(headers: &HeaderMap, is_response: bool) -> Headers {
-    let hide = |name: &str, value: &HeaderValue| match value.is_sensitive() && !is_response {
-        true => redact::HIDDEN.to_owned(),
-        false => redact::header(name, value.as_bytes(), is_response),
-    };
-    headers.iter().map(|(name, value)| (name.to_string(), hide(name.as_str(), value))).collect()
 }

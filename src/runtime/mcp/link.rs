@@ -16,14 +16,15 @@ use url::Url;
 use super::http::{HttpTransport, PreparedRequest};
 use crate::config::{Address, Endpoint};
 use crate::engine::{AbandonReason, CallId, Cause};
-use crate::journal::{self, Close, Event, Frame, LinkId, Open, Shape, Unsent};
+use crate::journal::{self, Close, Event, Frame, LinkId, Open, Unsent};
 use crate::net::http::Client;
 use crate::net::stdio::{Output, Process, Program};
-use crate::net::{PipeWriter, Segment, SendGate};
+use crate::net::{PipeWriter, SendGate};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::{self, Outgoing, Request};
 use crate::protocol::mcp::{ProtocolGeneration, Server, Signal, Update, elicitation};
 use crate::runtime::auth::credentials::Credentials;
+use crate::runtime::exchange::unpack;
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::excerpt;
 
@@ -427,14 +428,6 @@ impl Link {
                 _ = self.recorder.record(Event::Close(Close { link: self.id, reason }));
             }
         }
-    }
-}
-
-/// A piece's bytes, and its shape, which is `whole` unless it was cut.
-pub fn unpack(piece: Segment, whole: Option<Shape>) -> (Vec<u8>, Option<Shape>) {
-    match piece {
-        Segment::Whole(bytes) => (bytes, whole),
-        Segment::Truncated(bytes) => (bytes, Some(Shape::Cut)),
     }
 }
 

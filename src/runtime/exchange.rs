@@ -1,0 +1,176 @@
+//! One recorded HTTP exchange: the steps that the MCP client, the A2A client and the HTTP tap share.
+//!
+//! The order is [`ExchangeLog::request`], [`send`], [`ExchangeLog::response`], [`stream`] with
+//! [`ExchangeLog::part`], and [`ExchangeLog::end`]. The request is recorded before it is sent, so a crash
+//! in between reads as "unknown", and not as a call that nobody made.
+
+use reqwest::header::HeaderMap;
+use url::Url;
+
+use super::recording::recorder::Recorder;
+use crate::engine::CallId;
+use crate::journal::{
+    self, End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Response, Shape,
+};
+use crate::net::http::{Client, Failure, Request, ResponsePart, ResponseReader};
+use crate::net::{Segment, SendGate, oauth};
+use crate::protocol::mcp::Signal;
+use crate::secrets::redact;
+
+/// How an exchange ended, and why if it failed.
+#[derive(Clone)]
+pub struct ExchangeEnd {
+    pub how: ExchangeEnding,
+    pub reason: Option<String>,
+}
+
+impl ExchangeEnd {
+    pub fn new(how: ExchangeEnding) -> ExchangeEnd {
+        ExchangeEnd { how, reason: None }
+    }
+
+    pub fn broken(cause: impl Into<String>) -> ExchangeEnd {
+        ExchangeEnd { how: ExchangeEnding::Broken, reason: Some(cause.into()) }
+    }
+
+    /// Classifies a request to `url` that got no response.
+    pub fn of_failure(failure: Failure, url: &Url) -> ExchangeEnd {
+        let (how, reason) = match failure {
+            Failure::Unsent(cause) => (ExchangeEnding::Unsent, format!("cannot reach {}: {cause}", redact::url(url))),
+            Failure::Refused(cause) => (ExchangeEnding::Refused, cause),
+            Failure::Broken(cause) => (ExchangeEnding::Broken, cause),
+        };
+        ExchangeEnd { how, reason: Some(reason) }
+    }
+}
+
+/// Writes the records of one exchange. Each method returns the signals that its record raised.
+#[derive(Clone, Copy)]
+pub struct ExchangeLog<'a> {
+    pub recorder: &'a Recorder,
+    pub link: LinkId,
+    pub exchange: ExchangeId,
+}
+
+type Recorded = Result<Vec<Signal>, journal::Error>;
+
+impl ExchangeLog<'_> {
+    pub fn request(self, call: Option<CallId>, head: Box<HttpRequest>, body: &[u8]) -> Recorded {
+        self.recorder.record_frame(self.link, body, |frame| {
+            Event::Send(Frame { call, exchange: Some(self.exchange), http: Some(head), ..frame })
+        })
+    }
+
+    /// The head of a response, redacted so that it may be recorded.
+    pub fn response_head(self, reader: &ResponseReader) -> Response {
+        let headers = redacted_headers(reader.headers(), true);
+        Response { link: self.link, exchange: self.exchange, status: reader.status().as_u16(), headers }
+    }
+
+    pub fn response(self, reader: &ResponseReader) -> Recorded {
+        self.recorder.record(Event::Response(self.response_head(reader)))
+    }
+
+    pub fn part(self, part: ResponsePart) -> Recorded {
+        let (bytes, shape) = match part {
+            ResponsePart::Body(segment) => unpack(segment, None),
+            ResponsePart::Event(segment) => unpack(segment, Some(Shape::Event)),
+            ResponsePart::Unterminated(bytes) => (bytes, Some(Shape::Unterminated)),
+        };
+        self.recorder.record_frame(self.link, &bytes, |frame| {
+            Event::Recv(Frame { exchange: Some(self.exchange), shape, ..frame })
+        })
+    }
+
+    pub fn end(self, ExchangeEnd { how, reason }: ExchangeEnd) -> Recorded {
+        self.recorder.record(Event::End(End { link: self.link, exchange: self.exchange, how, reason }))
+    }
+}
+
+/// Sends a request, and waits for the head of its response or until it is `disconnected`.
+///
+/// An error in place of the client says why the request must not be sent.
+pub async fn send(
+    client: Result<Client, String>,
+    request: Request,
+    gate: &SendGate,
+    disconnected: impl Future<Output = ()>,
+) -> Result<ResponseReader, ExchangeEnd> {
+    let url = request.url.clone();
+    let sending = async { client.map_err(Failure::Unsent)?.send(request, gate).await };
+    let sent = tokio::select! {
+        biased;
+        () = disconnected => {
+            if !gate.seal() {
+                return Err(ExchangeEnd::new(ExchangeEnding::Closed));
+            }
+            Err(Failure::Unsent("the connection stalled".into()))
+        }
+        sent = sending => sent,
+    };
+    sent.map_err(|failure| ExchangeEnd::of_failure(failure, &url))
+}
+
+/// Passes each part of a response to `on_part`, until the response ends or is `disconnected`.
+///
+/// `wants_more` is asked before each read, because some servers leave a stream open after its last message.
+pub async fn stream(
+    mut reader: ResponseReader,
+    disconnected: impl Future<Output = ()>,
+    mut wants_more: impl FnMut() -> bool,
+    mut on_part: impl FnMut(ResponsePart),
+) -> ExchangeEnd {
+    let mut disconnected = std::pin::pin!(disconnected);
+    let end = loop {
+        if !wants_more() {
+            break ExchangeEnd::new(ExchangeEnding::Complete);
+        }
+        tokio::select! {
+            part = reader.next() => match part {
+                Ok(Some(part)) => on_part(part),
+                Ok(None) => break ExchangeEnd::new(ExchangeEnding::Complete),
+                Err(cause) => break ExchangeEnd::broken(cause),
+            },
+            () = &mut disconnected => break ExchangeEnd::new(ExchangeEnding::Closed),
+        }
+    };
+    for part in reader.abandon() {
+        on_part(part);
+    }
+    end
+}
+
+pub fn record_part(recorder: &Recorder, link: LinkId, exchange: ExchangeId, part: ResponsePart) -> Recorded {
+    ExchangeLog { recorder, link, exchange }.part(part)
+}
+
+/// A segment's bytes, and its shape, which is `whole` unless the segment was truncated.
+pub fn unpack(segment: Segment, whole: Option<Shape>) -> (Vec<u8>, Option<Shape>) {
+    match segment {
+        Segment::Whole(bytes) => (bytes, whole),
+        Segment::Truncated(bytes) => (bytes, Some(Shape::Cut)),
+    }
+}
+
+/// The head of a request, redacted so that it may be recorded.
+pub fn request_head(Request { method, url, headers, .. }: &Request) -> HttpRequest {
+    HttpRequest {
+        method: method.to_string(),
+        url: redact::url(url),
+        headers: redacted_headers(headers, false),
+        identity: oauth::identity(headers),
+        ..HttpRequest::default()
+    }
+}
+
+pub fn redacted_headers(headers: &HeaderMap, is_response: bool) -> Headers {
+    let redacted = headers.iter().map(|(name, value)| {
+        let value = if value.is_sensitive() && !is_response {
+            redact::HIDDEN.to_owned()
+        } else {
+            redact::header(name.as_str(), value.as_bytes(), is_response)
+        };
+        (name.to_string(), value)
+    });
+    redacted.collect()
+}
