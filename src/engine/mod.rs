@@ -19,6 +19,7 @@ mod sim;
 #[cfg(test)]
 mod tests;
 
+pub use crate::util::digest::Digest;
 pub use call::attempt::{AbandonReason, Attempt, AttemptEnd, Cause, Outcome, Retryability};
 pub use call::caller::{Acceptance, Caller, Callers, Relation};
 pub use call::event::{Approval, CallEvent, Goal, RunRequest, StopReason};
@@ -33,5 +34,5 @@ pub use call::snapshot::HistoryEntry;
 pub use call::task::{CancelState, ChunkRef, Task, TaskId, TaskPhase, TaskUpdate};
 pub use call::verdict::{Flag, State};
 pub use call::{Budget, Call, CallKind, CallTarget, KeyOrigin, TraceGaps};
-pub use id::{CallId, Digest, Key, MessageRef, RecordRef};
+pub use id::{CallId, Key, MessageRef, RecordRef};
 pub use time::{Moment, Time};

@@ -9,7 +9,7 @@ const COMMAND_PREFIXES: [&str; 7] =
 /// One word of a shell command, which is safe to show and to paste.
 pub fn quote(word: &str) -> String {
     let word = sanitize(word);
-    let is_plain = |letter: char| letter.is_alphanumeric() || "-_=+@%:,./".contains(letter);
+    let is_plain = |char: char| char.is_alphanumeric() || "-_=+@%:,./".contains(char);
     // Zsh expands a word that starts with `=`.
     if !word.is_empty() && !word.starts_with('=') && word.chars().all(is_plain) {
         return word.into_owned();
@@ -35,7 +35,7 @@ pub fn option(name: &str, value: &str) -> String {
 /// A message without its advice to the operator. A model with a shell would run such a command, and
 /// so overrule the very check that stopped it.
 pub fn for_model(message: &str) -> String {
-    let Some(command) = COMMAND_PREFIXES.iter().filter_map(|mark| message.find(mark)).min() else {
+    let Some(command) = COMMAND_PREFIXES.iter().filter_map(|prefix| message.find(prefix)).min() else {
         return message.to_owned();
     };
     let clause = ["; ", ": ", ". ", "\n"].iter().filter_map(|end| message[..command].rfind(end)).max();

@@ -8,6 +8,8 @@ use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Validation};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::text::without_bom;
+
 /// The most keys that are taken from one set.
 const MAX_KEYS: usize = 64;
 
@@ -33,23 +35,29 @@ impl Protected {
 }
 
 impl Keys {
-    /// Reads a public key in PEM, a JWK or a set of them.
+    /// Reads a public key in PEM, a JWK or a set of JWKs.
     pub fn parse(text: &str) -> Option<Keys> {
-        let keys: Vec<_> = match serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')) {
-            Ok(json) => {
-                let all = json["keys"].as_array().map_or(std::slice::from_ref(&json), Vec::as_slice).iter();
-                let jwks = all.filter(|it| it["use"] != "enc").filter_map(|it| Jwk::deserialize(it).ok());
-                jwks.filter_map(|jwk| Some((jwk.common.key_id.clone(), DecodingKey::from_jwk(&jwk).ok()?)))
-                    .take(MAX_KEYS)
-                    .collect()
-            }
-            Err(_) => {
-                let readers = [DecodingKey::from_ec_pem, DecodingKey::from_rsa_pem, DecodingKey::from_ed_pem];
-                let pem = Some(text).filter(|text| !text.contains("PRIVATE KEY"))?;
-                Vec::from_iter(readers.into_iter().find_map(|read| read(pem.as_bytes()).ok()).map(|key| (None, key)))
-            }
+        let keys = match serde_json::from_str::<Value>(without_bom(text)) {
+            Ok(json) => Keys::from_jwks(&json),
+            Err(_) => Keys::from_pem(text)?,
         };
-        (!keys.is_empty()).then_some(Keys(keys))
+        (!keys.is_empty()).then_some(keys)
+    }
+
+    fn from_jwks(json: &Value) -> Keys {
+        let all = json["keys"].as_array().map_or(std::slice::from_ref(json), Vec::as_slice);
+        let jwks = all.iter().filter(|jwk| jwk["use"] != "enc").filter_map(|jwk| Jwk::deserialize(jwk).ok());
+        let keys = jwks.filter_map(|jwk| Some((jwk.common.key_id.clone(), DecodingKey::from_jwk(&jwk).ok()?)));
+        Keys(keys.take(MAX_KEYS).collect())
+    }
+
+    fn from_pem(pem: &str) -> Option<Keys> {
+        if pem.contains("PRIVATE KEY") {
+            return None;
+        }
+        let readers = [DecodingKey::from_ec_pem, DecodingKey::from_rsa_pem, DecodingKey::from_ed_pem];
+        let key = readers.into_iter().find_map(|read| read(pem.as_bytes()).ok())?;
+        Some(Keys(vec![(None, key)]))
     }
 
     /// Without any shared secret, which is no secret once it has been published.

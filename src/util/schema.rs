@@ -36,7 +36,7 @@ impl ArgumentType {
         kind
     }
 
-    /// The kind of a value that no schema describes.
+    /// The type of a value that no schema describes.
     pub fn of_value(value: &Value) -> ArgumentType {
         let name = match value {
             Value::Null | Value::String(_) => "string",
@@ -57,10 +57,14 @@ impl ArgumentType {
                 self.types.push(name.to_owned());
             }
         }
-        let referred = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
-        let branches = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|word| schema[word].as_array()).flatten();
+        if depth >= MAX_DEPTH {
+            return;
+        }
+        let referred = resolve_reference(root, schema);
+        let branches =
+            ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
         let limit = if depth == 0 { usize::MAX } else { MAX_BRANCHES };
-        for inner in referred.into_iter().chain(branches).take(limit).filter(|_| depth < MAX_DEPTH) {
+        for inner in referred.into_iter().chain(branches).take(limit) {
             self.gather(root, inner, depth + 2);
         }
     }
@@ -99,16 +103,22 @@ impl ArgumentType {
         };
         match parsed {
             Some(value) if !value.is_string() && self.choices.contains(&value) => Ok(value),
-            _ if self.takes_text() => Ok(text.into()),
-            Some(value) if fits(&value) => Ok(value),
-            _ => Err(format!("must be of type {}", self.name())),
+            Some(value) if !self.takes_text() && fits(&value) => Ok(value),
+            _ => {
+                if self.takes_text() {
+                    Ok(text.into())
+                } else {
+                    Err(format!("must be of type {}", self.name()))
+                }
+            }
         }
     }
 }
 
 /// A tool's arguments, the required ones first.
 pub fn fields(schema: &Value) -> Vec<Field> {
-    let is_required = |name: &str| schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+    let is_required =
+        |name: &str| schema["required"].as_array().is_some_and(|all| all.iter().any(|required| required == name));
     let properties = schema["properties"].as_object().into_iter().flatten();
     let mut fields: Vec<Field> = properties
         .map(|(name, property)| Field {
@@ -141,16 +151,21 @@ impl Validator {
     }
 }
 
+fn resolve_reference<'a>(root: &'a Value, schema: &Value) -> Option<&'a Value> {
+    root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?)
+}
+
 /// Walks a schema with its references followed, for as long as there is `room`.
 fn expand(root: &Value, schema: &Value, references: usize, room: &mut usize) -> Option<()> {
     *room = room.checked_sub(1)?;
-    let referred = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
-    if let Some(referred) = referred.filter(|_| references < MAX_REFERENCES) {
+    if references < MAX_REFERENCES
+        && let Some(referred) = resolve_reference(root, schema)
+    {
         expand(root, referred, references + 1, room)?;
     }
-    let members =
+    let fields =
         schema.as_object().into_iter().flatten().filter(|(name, _)| !["$defs", "definitions"].contains(&name.as_str()));
-    let mut inner = members.map(|(_, inner)| inner).chain(schema.as_array().into_iter().flatten());
+    let mut inner = fields.map(|(_, inner)| inner).chain(schema.as_array().into_iter().flatten());
     inner.try_for_each(|inner| expand(root, inner, references, room))
 }
 
@@ -193,6 +208,7 @@ mod tests {
     fn a_problem_names_its_argument() {
         let schema = json!({"properties": {"n": {"minimum": 1}}, "required": ["order"]});
         let names: Vec<_> = problems(&schema, &json!({"n": 0})).into_iter().map(|(name, _)| name.unwrap()).collect();
-        assert!(names.contains(&"n".to_owned()) && names.contains(&"order".to_owned()));
+        assert!(names.contains(&"n".to_owned()));
+        assert!(names.contains(&"order".to_owned()));
     }
 }

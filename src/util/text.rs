@@ -1,4 +1,4 @@
-//! Words and numbers for people, and the gate that keeps other people's text from being code.
+//! Formats text and numbers for people, and keeps untrusted text from controlling the terminal.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 /// Whether a terminal would act on this character, or reorder its neighbours because of it.
-pub fn is_terminal_control(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
+pub fn is_terminal_control(char: char) -> bool {
+    char.is_control() || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
 }
 
 /// Makes control characters visible, line breaks included, so that the text is safe to draw.
@@ -17,13 +17,13 @@ pub fn sanitize(text: &str) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        match letter {
+    for char in text.chars() {
+        match char {
             // Unicode's "control pictures", such as ␛, are in the same order as the controls.
-            '\0'..='\x1f' => shown.extend(char::from_u32(0x2400 + u32::from(letter))),
+            '\0'..='\x1f' => shown.extend(char::from_u32(0x2400 + u32::from(char))),
             '\x7f' => shown.push('␡'),
-            _ if is_terminal_control(letter) => shown.extend(letter.escape_unicode()),
-            _ => shown.push(letter),
+            control if is_terminal_control(control) => shown.extend(char.escape_unicode()),
+            _ => shown.push(char),
         }
     }
     Cow::Owned(shown)
@@ -52,7 +52,7 @@ pub fn truncate(text: &str, width: usize) -> String {
     shown.graphemes(true).take_while(fits).chain(ellipsis).collect()
 }
 
-/// Like [`fit`], and padded to exactly `width` columns.
+/// Like [`truncate`], and padded to exactly `width` columns.
 pub fn cell(text: &str, width: usize) -> String {
     let shown = truncate(text, width);
     let padding = width.saturating_sub(shown.width());
@@ -71,7 +71,8 @@ pub fn duration(span: Duration) -> String {
         0 => format!("{big}{unit}"),
         _ => format!("{big}{unit}{small:02}{subunit}"),
     };
-    let (millis, seconds) = (span.as_millis(), span.as_secs());
+    let millis = span.as_millis();
+    let seconds = span.as_secs();
     match millis {
         0 if span.is_zero() => "0s".into(),
         0 => format!("0.{}ms", (span.as_micros() / 100).max(1)),
@@ -104,23 +105,25 @@ pub fn size(bytes: u64) -> String {
 }
 
 pub fn plural(count: usize, noun: &str) -> String {
-    let ending = match count {
-        1 => "",
-        _ if noun.ends_with("ch") => "es",
-        _ => "s",
+    let ending = if count == 1 {
+        ""
+    } else if noun.ends_with("ch") {
+        "es"
+    } else {
+        "s"
     };
     format!("{count} {noun}{ending}")
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a typo of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = &word[..word.floor_char_boundary(128)];
-    let likeness = |candidate: &&str| strsim::jaro_winkler(word, &candidate[..candidate.floor_char_boundary(128)]);
-    candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    let similarity = |candidate: &&str| strsim::jaro_winkler(word, &candidate[..candidate.floor_char_boundary(128)]);
+    candidates.into_iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }
 
 /// Bytes as text, without a byte order mark, and with U+FFFD for whatever is not UTF-8.
-pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode_with_bom_removal(bytes).0
 }
 
