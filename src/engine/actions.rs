@@ -289,3 +289,54 @@ fn is_attachable(call: &Call) -> bool {
     call.deferred_task()
         .is_some_and(|task| matches!(task.phase, TaskPhase::Working | TaskPhase::Completed | TaskPhase::Ended))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::tests::{blank_call, blank_call_of};
+    use crate::engine::{CallEvent, Cause, Moment, Outcome};
+
+    fn call_ending_in(outcome: Outcome) -> Call {
+        let mut call = blank_call(1);
+        call.apply(Moment::default(), CallEvent::Sending);
+        call.apply(Moment::default(), CallEvent::Concluded { attempt: 0, outcome, answer: None });
+        call
+    }
+
+    #[test]
+    fn force_is_refused_after_an_attempt_that_the_operator_has_not_seen() {
+        let call = call_ending_in(Outcome::Lost(Cause::transient("lost")));
+        assert_eq!(check(&call, ActionKind::Force { known_attempts: 1 }), Ok(()));
+        assert_eq!(check(&call, ActionKind::Force { known_attempts: 0 }), Err(ActionRefusal::ChangedSinceSeen));
+    }
+
+    #[test]
+    fn a_resolution_cannot_contradict_the_wire() {
+        let resolve = |outcome, ran| check(&call_ending_in(outcome), ActionKind::Resolve { ran: Some(ran) });
+        assert_eq!(resolve(Outcome::Success, false), Err(ActionRefusal::Succeeded));
+        assert_eq!(resolve(Outcome::NotSent(Cause::transient("down")), true), Err(ActionRefusal::NeverReachedTool));
+        assert_eq!(resolve(Outcome::Lost(Cause::transient("lost")), false), Ok(()));
+    }
+
+    #[test]
+    fn an_llm_turn_is_never_retried() {
+        let call = blank_call_of(CallKind::Turn, 1);
+        assert_eq!(check(&call, ActionKind::Retry), Err(ActionRefusal::LlmTurn));
+        assert!(!is_offered(&call, ActionKind::Retry, SessionAccess::Writable));
+    }
+
+    #[test]
+    fn a_call_in_a_read_only_session_can_be_replayed_but_not_retried() {
+        let call = call_ending_in(Outcome::Lost(Cause::transient("lost")));
+        assert!(is_offered(&call, ActionKind::Retry, SessionAccess::Writable));
+        assert!(!is_offered(&call, ActionKind::Retry, SessionAccess::ReadOnly));
+        assert!(is_offered(&call, ActionKind::Replay, SessionAccess::ReadOnly));
+    }
+
+    #[test]
+    fn a_refusal_names_the_state_in_words() {
+        let call = call_ending_in(Outcome::Lost(Cause::transient("lost")));
+        let refusal = check(&call, ActionKind::Approve).unwrap_err();
+        assert_eq!(refusal.to_string(), "is not waiting for approval; its state is in doubt");
+    }
+}

@@ -1,4 +1,4 @@
-//! Stories told to the engine on a fake clock, each named for the rule that it protects.
+//! Scenarios for the engine on a fake clock, each named for the rule that it protects.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,14 +54,17 @@ struct Scenario {
 
 impl Scenario {
     fn new(rules: Rules, claims: Claims) -> Scenario {
-        let mut story = Scenario { call: blank_call(7), now: Moment::default() };
-        story.call.rules = Arc::new(rules);
-        story.start_run(Goal::Complete).expect(Command::Prepare).apply(CallEvent::Prepared { claims, arguments: None });
-        story
+        let mut scenario = Scenario { call: blank_call(7), now: Moment::default() };
+        scenario.call.rules = Arc::new(rules);
+        scenario
+            .start_run(Goal::Complete)
+            .expect(Command::Prepare)
+            .apply(CallEvent::Prepared { claims, arguments: None });
+        scenario
     }
 
-    fn apply(&mut self, fact: CallEvent) -> &mut Scenario {
-        self.call.apply(self.now, fact);
+    fn apply(&mut self, event: CallEvent) -> &mut Scenario {
+        self.call.apply(self.now, event);
         self
     }
 
@@ -82,7 +85,9 @@ impl Scenario {
     fn command(&mut self) -> Command {
         loop {
             match decide::next(&self.call, self.now).unwrap() {
-                Command::Wait { until } => _ = self.after(until.unwrap().since(self.now.steady)),
+                Command::Wait { until } => {
+                    self.after(until.unwrap().since(self.now.steady));
+                }
                 command => return command,
             }
         }
@@ -118,8 +123,8 @@ impl Scenario {
     #[track_caller]
     fn finds(&mut self, finding: EffectCount, rival: Option<CallId>) -> &mut Scenario {
         let Command::Verify { purpose, .. } = self.command() else { panic!("{:?}", self.command()) };
-        let look = VerifyRun { purpose, by: None, lookup: Digest::default(), took_us: 1_000, finding, rival };
-        self.after(ms(1)).apply(CallEvent::Verified(look))
+        let run = VerifyRun { purpose, by: None, lookup: Digest::default(), took_us: 1_000, finding, rival };
+        self.after(ms(1)).apply(CallEvent::Verified(run))
     }
 
     #[track_caller]
@@ -146,8 +151,8 @@ impl Scenario {
     }
 
     #[track_caller]
-    fn explains(&mut self, words: &str) -> &mut Scenario {
-        assert!(self.call.explain().contains(words), "{}", self.call.explain());
+    fn explains(&mut self, text: &str) -> &mut Scenario {
+        assert!(self.call.explain().contains(text), "{}", self.call.explain());
         self
     }
 
@@ -159,7 +164,7 @@ impl Scenario {
 }
 
 #[test]
-fn a_write_that_the_operator_says_ran_is_a_rival_until_settle_has_passed() {
+fn a_write_that_the_operator_says_ran_conflicts_until_settle_has_passed() {
     let mut call = blank_call(0);
     call.rules = Arc::new(verified(false, Some(1_000)));
     call.apply(Moment::default(), CallEvent::Sending);
@@ -170,78 +175,78 @@ fn a_write_that_the_operator_says_ran_is_a_rival_until_settle_has_passed() {
 
 #[test]
 fn a_successful_retry_does_not_settle_the_lost_attempt() {
-    let mut story = Scenario::new(rules(), Claims::default());
-    story.sends().loses().stops(StopReason::Doubt).is(State::InDoubt, 0, 1);
-    story.start_run(Goal::Complete).stops(StopReason::Doubt);
-    story.start_run(Goal::Force).sends().ends(1, Outcome::Success).stops(StopReason::Finished);
-    story.is(State::Done, 1, 2).flags(&[Flag::MaybeDuplicate, Flag::Overlap]);
+    let mut scenario = Scenario::new(rules(), Claims::default());
+    scenario.sends().loses().stops(StopReason::Doubt).is(State::InDoubt, 0, 1);
+    scenario.start_run(Goal::Complete).stops(StopReason::Doubt);
+    scenario.start_run(Goal::Force).sends().ends(1, Outcome::Success).stops(StopReason::Finished);
+    scenario.is(State::Done, 1, 2).flags(&[Flag::MaybeDuplicate, Flag::Overlap]);
 }
 
 #[test]
 fn a_failed_retry_leaves_the_doubt() {
-    let mut story = Scenario::new(declared(Contract::Idempotent), Claims::default());
-    story.sends().loses().sends().ends(1, Outcome::Failure(Cause::permanent("declined")));
-    story.stops(StopReason::Finished).is(State::InDoubt, 0, 2);
+    let mut scenario = Scenario::new(declared(Contract::Idempotent), Claims::default());
+    scenario.sends().loses().sends().ends(1, Outcome::Failure(Cause::permanent("declined")));
+    scenario.stops(StopReason::Finished).is(State::InDoubt, 0, 2);
 }
 
 #[test]
 fn a_late_answer_settles_a_doubt_and_its_orphan() {
-    let mut story = Scenario::new(rules(), Claims::default());
-    story.sends().times_out(0).stops(StopReason::Doubt).flags(&[Flag::Orphan]);
-    story.ends(0, Outcome::Success).is(State::Done, 1, 1).flags(&[Flag::LateReply]);
+    let mut scenario = Scenario::new(rules(), Claims::default());
+    scenario.sends().times_out(0).stops(StopReason::Doubt).flags(&[Flag::Orphan]);
+    scenario.ends(0, Outcome::Success).is(State::Done, 1, 1).flags(&[Flag::LateReply]);
 }
 
 #[test]
 fn absence_counts_only_once_settle_has_passed() {
-    let mut story = Scenario::new(verified(true, Some(5_000)), Claims::default());
-    story.sends().loses().counts(0).is(State::Running, 0, 1).keeps_finding(EffectCount::Effects(0));
-    assert!(story.now.steady >= Time(5_010_000));
-    story.sends().ends(1, Outcome::Success).stops(StopReason::Finished).is(State::Done, 1, 1).flags(&[]);
+    let mut scenario = Scenario::new(verified(true, Some(5_000)), Claims::default());
+    scenario.sends().loses().counts(0).is(State::Running, 0, 1).keeps_finding(EffectCount::Effects(0));
+    assert!(scenario.now.steady >= Time(5_010_000));
+    scenario.sends().ends(1, Outcome::Success).stops(StopReason::Finished).is(State::Done, 1, 1).flags(&[]);
 }
 
 #[test]
 fn without_settle_absence_proves_nothing() {
-    let mut story = Scenario::new(verified(true, None), Claims::default());
-    story.sends().loses().keeps_finding(EffectCount::Effects(0)).stops(StopReason::Doubt).explains("absent so far");
+    let mut scenario = Scenario::new(verified(true, None), Claims::default());
+    scenario.sends().loses().keeps_finding(EffectCount::Effects(0)).stops(StopReason::Doubt).explains("absent so far");
 }
 
 #[test]
 fn progress_after_a_cancel_starts_settle_again() {
-    let mut story = Scenario::new(verified(true, Some(1_000)), Claims::default());
-    story.sends().times_out(0).counts(0).after(ms(900)).apply(CallEvent::Progressed { attempt: 0, fraction: None });
-    story.after(ms(200)).counts(0).is(State::Running, 0, 1);
+    let mut scenario = Scenario::new(verified(true, Some(1_000)), Claims::default());
+    scenario.sends().times_out(0).counts(0).after(ms(900)).apply(CallEvent::Progressed { attempt: 0, fraction: None });
+    scenario.after(ms(200)).counts(0).is(State::Running, 0, 1);
 }
 
 #[test]
 fn a_success_outweighs_an_earlier_finding_of_absence() {
-    let mut story = Scenario::new(verified(true, Some(100)), Claims::default());
-    story.sends().times_out(0).keeps_finding(EffectCount::Effects(0)).sends().ends(1, Outcome::Success);
-    story.stops(StopReason::Finished).ends(0, Outcome::Success).is(State::Done, 2, 2);
+    let mut scenario = Scenario::new(verified(true, Some(100)), Claims::default());
+    scenario.sends().times_out(0).keeps_finding(EffectCount::Effects(0)).sends().ends(1, Outcome::Success);
+    scenario.stops(StopReason::Finished).ends(0, Outcome::Success).is(State::Done, 2, 2);
 }
 
 #[test]
 fn only_an_increase_over_the_baseline_is_this_calls_effect() {
-    let mut story = Scenario::new(verified(false, None), Claims::default());
-    story.counts(4).sends().loses().counts(4).is(State::Running, 0, 1).counts(5);
-    story.stops(StopReason::Finished).is(State::Done, 1, 1);
+    let mut scenario = Scenario::new(verified(false, None), Claims::default());
+    scenario.counts(4).sends().loses().counts(4).is(State::Running, 0, 1).counts(5);
+    scenario.stops(StopReason::Finished).is(State::Done, 1, 1);
 }
 
 #[test]
-fn the_operator_decides_without_a_baseline_or_with_a_rival() {
-    let mut story = Scenario::new(verified(false, Some(100)), Claims::default());
-    story.finds(EffectCount::Failed("down".into()), None).sends().loses().counts(1);
-    story.stops(StopReason::Doubt).is(State::InDoubt, 0, 1).explains("no baseline");
+fn the_operator_decides_without_a_baseline_or_with_a_conflicting_call() {
+    let mut scenario = Scenario::new(verified(false, Some(100)), Claims::default());
+    scenario.finds(EffectCount::Failed("down".into()), None).sends().loses().counts(1);
+    scenario.stops(StopReason::Doubt).is(State::InDoubt, 0, 1).explains("no baseline");
 
-    let mut story = Scenario::new(verified(false, Some(100)), Claims::default());
-    story.counts(0).sends().loses().finds(EffectCount::Effects(1), Some(CallId::from_bits(0)));
-    story.stops(StopReason::Doubt).is(State::InDoubt, 0, 1).explains("call 00000000");
+    let mut scenario = Scenario::new(verified(false, Some(100)), Claims::default());
+    scenario.counts(0).sends().loses().finds(EffectCount::Effects(1), Some(CallId::from_bits(0)));
+    scenario.stops(StopReason::Doubt).is(State::InDoubt, 0, 1).explains("call 00000000");
 }
 
 #[test]
 fn an_unchanged_sign_is_not_absence() {
-    let mut story = Scenario::new(verified(false, Some(100)), Claims::default());
-    story.finds(EffectCount::Signs(1), None).sends().loses().keeps_finding(EffectCount::Signs(1));
-    story.stops(StopReason::Doubt).is(State::InDoubt, 0, 1);
+    let mut scenario = Scenario::new(verified(false, Some(100)), Claims::default());
+    scenario.finds(EffectCount::Signs(1), None).sends().loses().keeps_finding(EffectCount::Signs(1));
+    scenario.stops(StopReason::Doubt).is(State::InDoubt, 0, 1);
 }
 
 #[test]
@@ -254,16 +259,16 @@ fn a_claim_allows_a_retry_only_when_trusted_and_never_narrows() {
         .sends()
         .loses()
         .stops(StopReason::Doubt);
-    let mut story = Scenario::new(trusting, KEYED);
-    story.sends().loses().sends().ends(1, Outcome::Success).stops(StopReason::Finished).is(State::Done, 1, 2);
+    let mut scenario = Scenario::new(trusting, KEYED);
+    scenario.sends().loses().sends().ends(1, Outcome::Success).stops(StopReason::Finished).is(State::Done, 1, 2);
 }
 
 #[test]
 fn a_key_is_forgotten_while_the_machine_sleeps() {
-    let mut story = Scenario::new(Rules { retention: Some(ms(30_000)), ..declared(Contract::AtMostOnce) }, KEYED);
-    story.sends().loses().sends().loses().is(State::Running, 0, 1);
-    story.now.wall = story.now.wall + ms(30_000);
-    story.stops(StopReason::Doubt);
+    let mut scenario = Scenario::new(Rules { retention: Some(ms(30_000)), ..declared(Contract::AtMostOnce) }, KEYED);
+    scenario.sends().loses().sends().loses().is(State::Running, 0, 1);
+    scenario.now.wall = scenario.now.wall + ms(30_000);
+    scenario.stops(StopReason::Doubt);
 }
 
 #[test]
@@ -275,9 +280,9 @@ fn at_most_once_without_a_key_sends_nothing() {
 fn retry_after_is_honoured_inside_the_budget() {
     let busy =
         |pause| Outcome::Unclear(Box::new(Cause { text: "busy".into(), retryability: Retryability::After(ms(pause)) }));
-    let mut story = Scenario::new(declared(Contract::Read), Claims::default());
-    story.sends().ends(0, busy(7_000)).expect(Command::Send { budget: Some(ms(52_990)) });
-    story.sends().ends(1, busy(90_000)).stops(StopReason::Budget);
+    let mut scenario = Scenario::new(declared(Contract::Read), Claims::default());
+    scenario.sends().ends(0, busy(7_000)).expect(Command::Send { budget: Some(ms(52_990)) });
+    scenario.sends().ends(1, busy(90_000)).stops(StopReason::Budget);
 }
 
 #[test]
@@ -285,31 +290,35 @@ fn backoff_doubles_and_is_spread_over_its_whole_range() {
     for (attempt, ceiling) in [(0, 200), (1, 400), (2, 800)] {
         let pauses: Vec<u128> = (0..200)
             .map(|id| {
-                let mut story = Scenario::new(Rules { attempts: 9, ..declared(Contract::Read) }, Claims::default());
-                story.call.id = CallId::from_bits(id);
-                (0..=attempt).for_each(|_| _ = story.sends().loses());
-                let lost = story.now.steady;
-                story.command();
-                story.now.steady.since(lost).as_millis()
+                let mut scenario = Scenario::new(Rules { attempts: 9, ..declared(Contract::Read) }, Claims::default());
+                scenario.call.id = CallId::from_bits(id);
+                for _ in 0..=attempt {
+                    scenario.sends().loses();
+                }
+                let lost = scenario.now.steady;
+                scenario.command();
+                scenario.now.steady.since(lost).as_millis()
             })
             .collect();
-        let (least, most) = (*pauses.iter().min().unwrap(), *pauses.iter().max().unwrap());
-        assert!(least < ceiling / 10 && (ceiling * 9 / 10..ceiling).contains(&most), "{least}..{most}");
+        let least = *pauses.iter().min().unwrap();
+        let most = *pauses.iter().max().unwrap();
+        assert!(least < ceiling / 10, "{least}..{most}");
+        assert!((ceiling * 9 / 10..ceiling).contains(&most), "{least}..{most}");
     }
 }
 
 #[test]
 fn waiting_for_a_person_costs_no_budget() {
-    let mut story = Scenario::new(Rules { approve: ApprovalPolicy::Writes, ..rules() }, Claims::default());
-    story.expect(Command::Hold).apply(CallEvent::Held).is(State::Held, 0, 0).after(ms(600_000));
-    story.apply(CallEvent::Approved { edit: None }).expect(Command::Send { budget: Some(ms(60_000)) });
+    let mut scenario = Scenario::new(Rules { approve: ApprovalPolicy::Writes, ..rules() }, Claims::default());
+    scenario.expect(Command::Hold).apply(CallEvent::Held).is(State::Held, 0, 0).after(ms(600_000));
+    scenario.apply(CallEvent::Approved { edit: None }).expect(Command::Send { budget: Some(ms(60_000)) });
 }
 
 #[test]
 fn a_refusal_after_progress_is_no_refusal() {
-    let mut story = Scenario::new(rules(), Claims::default());
-    story.sends().apply(CallEvent::Progressed { attempt: 0, fraction: None });
-    story.ends(0, Outcome::Refused(Cause::transient("no such method"))).stops(StopReason::Doubt).is(
+    let mut scenario = Scenario::new(rules(), Claims::default());
+    scenario.sends().apply(CallEvent::Progressed { attempt: 0, fraction: None });
+    scenario.ends(0, Outcome::Refused(Cause::transient("no such method"))).stops(StopReason::Doubt).is(
         State::InDoubt,
         0,
         1,
@@ -317,7 +326,7 @@ fn a_refusal_after_progress_is_no_refusal() {
 }
 
 #[test]
-fn a_hole_in_the_recording_is_not_taken_for_nothing_sent() {
+fn a_gap_in_the_recording_is_not_taken_for_nothing_sent() {
     Scenario::new(rules(), Claims::default()).apply(CallEvent::Gap).apply(CallEvent::OwnerGone).is(
         State::InDoubt,
         0,

@@ -35,40 +35,48 @@ pub(super) struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     /// Returns the number of the last line that ended.
-    pub fn parse<F: Preparse>(self, foresight: &F, each: &mut impl FnMut(Entry<'a>, Option<&F::Output<'a>>)) -> u64 {
+    pub fn parse<F: Preparse>(self, preparser: &F, each: &mut impl FnMut(Entry<'a>, Option<&F::Output<'a>>)) -> u64 {
         let (batches, last) = self.split_batches();
         let next = AtomicUsize::new(0);
         let claim = || {
-            let number = next.fetch_add(1, Relaxed);
-            let batch = batches.get(number)?;
-            let count = (batches.get(number + 1).map_or(last, |next| next.before) - batch.before) as usize + 1;
+            let index = next.fetch_add(1, Relaxed);
+            let batch = batches.get(index)?;
+            let count = (batches.get(index + 1).map_or(last, |next| next.before) - batch.before) as usize + 1;
             let mut entries = Vec::with_capacity(count);
-            batch.entries().for_each(|entry| entries.push(entry));
-            let gist = |entry: &Entry<'a>| {
-                if let Entry::Record(_, record) = entry { foresight.preparse(record) } else { None }
+            entries.extend(batch.entries());
+            let preparse = |entry: &Entry<'a>| {
+                if let Entry::Record(_, record) = entry { preparser.preparse(record) } else { None }
             };
-            let gists: Vec<Option<F::Output<'a>>> = entries.iter().map(gist).collect();
-            Some((number, (entries, gists)))
+            let outputs: Vec<Option<F::Output<'a>>> = entries.iter().map(preparse).collect();
+            Some((index, (entries, outputs)))
         };
         let (parsed, arrivals) = sync_channel(WAITING_BATCHES);
         std::thread::scope(|scope| {
             let help = move || std::iter::from_fn(claim).try_for_each(|batch| parsed.send(batch)).is_ok();
             // Without a second thread, this one claims every batch.
-            let _helper = Some(help)
-                .filter(|_| batches.len() > 2)
-                .map(|help| std::thread::Builder::new().spawn_scoped(scope, help));
-            let (arrivals, mut ready) = (arrivals, BTreeMap::new());
-            for number in 0..batches.len() {
+            let _helper = if batches.len() > 2 {
+                std::thread::Builder::new().spawn_scoped(scope, help).ok()
+            } else {
+                drop(help);
+                None
+            };
+            // The receiver is dropped before the scope joins the helper, so a blocked helper ends too.
+            let arrivals = arrivals;
+            let mut ready = BTreeMap::new();
+            for index in 0..batches.len() {
                 // Rather than wait for the helper, this thread parses a later batch, but not many.
-                while !ready.contains_key(&number) {
-                    let own = || (ready.len() < WAITING_BATCHES).then(claim).flatten();
+                while !ready.contains_key(&index) {
+                    let own = || if ready.len() < WAITING_BATCHES { claim() } else { None };
                     let Some(batch) = arrivals.try_recv().ok().or_else(own).or_else(|| arrivals.recv().ok()) else {
                         return;
                     };
-                    ready.extend([batch]);
+                    let (parsed_index, parsed_batch) = batch;
+                    ready.insert(parsed_index, parsed_batch);
                 }
-                let (entries, gists) = ready.remove(&number).unwrap_or_default();
-                entries.into_iter().zip(&gists).for_each(|(entry, gist)| each(entry, gist.as_ref()));
+                let (entries, outputs) = ready.remove(&index).unwrap_or_default();
+                for (entry, output) in entries.into_iter().zip(&outputs) {
+                    each(entry, output.as_ref());
+                }
             }
         });
         last
@@ -93,12 +101,10 @@ impl<'a> Lines<'a> {
         // Text that is known to be UTF-8 is not checked again for each string in it.
         let all = str::from_utf8(self.bytes).ok();
         lines.filter(move |(range, _)| !is_blank(&self.bytes[range.clone()])).map(move |(range, line)| {
-            let (place, text) = (
-                LineSpan { offset: self.offset + range.start as u64, len: range.len() as u32 },
-                &self.bytes[range.clone()],
-            );
+            let span = LineSpan { offset: self.offset + range.start as u64, len: range.len() as u32 };
+            let text = &self.bytes[range.clone()];
             match all.map_or_else(|| serde_json::from_slice(text), |all| serde_json::from_str(&all[range])) {
-                Ok(record) => Entry::Record(place, record),
+                Ok(record) => Entry::Record(span, record),
                 Err(_) if !text.ends_with(b"\n") || is_torn(text) => Entry::Torn { line },
                 Err(error) => Entry::Damaged { line, cause: error.to_string() },
             }
@@ -114,7 +120,7 @@ pub(super) fn is_blank(line: &[u8]) -> bool {
 /// Whether this is the start of a record, which a later owner closed off with a line break.
 fn is_torn(line: &[u8]) -> bool {
     let is_unfinished =
-        |text: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(text).is_err_and(|it| it.is_eof());
-    // Serde calls a number that ends at its sign or its point invalid, and one more digit mends that.
+        |text: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(text).is_err_and(|error| error.is_eof());
+    // Serde calls a number that ends at its sign or its point invalid, and one more digit fixes that.
     is_unfinished(line.trim_ascii_end()) || is_unfinished(&[line.trim_ascii_end(), b"0"].concat())
 }

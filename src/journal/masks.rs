@@ -1,6 +1,6 @@
 //! Says in each record where its masks are, and reads that back.
 //!
-//! A record that has `[secret:` in it ends with the member `masks`, which lists the occurrences that are ours. In a
+//! A record that has `[secret:` in it ends with the field `masks`, which lists the occurrences that are ours. In a
 //! frame they are counted in the frame's own bytes, and in any other record in its line.
 
 use memchr::memmem;
@@ -67,7 +67,9 @@ pub fn for_writing(line: Vec<u8>) -> Vec<u8> {
         listed = memmem::find(&plain, mask::PREFIX.as_bytes()).map(|_| positions);
         plain
     });
-    if let Some(positions) = listed.filter(|_| line.ends_with(b"}\n")) {
+    if let Some(positions) = listed
+        && line.ends_with(b"}\n")
+    {
         line.truncate(line.len() - 2);
         line.extend_from_slice(format!(",\"masks\":{}}}\n", serde_json::json!(positions)).as_bytes());
     }

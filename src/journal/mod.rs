@@ -1,6 +1,6 @@
 //! The recording: one append-only JSON Lines file per session.
 //!
-//! It holds facts and never verdicts. This module knows how records are spelled, made durable and
+//! It holds events and never verdicts. This module knows how records are encoded, made durable and
 //! followed, and must never know what they mean. `docs/recordings.md` describes the format.
 
 mod lines;

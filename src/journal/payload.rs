@@ -1,4 +1,4 @@
-//! How a frame's bytes are spelled in a line of JSON so that every one of them comes back.
+//! How a frame's bytes are encoded in a line of JSON, without loss.
 
 use std::borrow::Cow;
 
@@ -18,15 +18,20 @@ impl<'a> Payload<'a> {
     const MAX_TEXT_BYTES: usize = 16 << 20;
 
     pub fn encode(bytes: &'a [u8]) -> Payload<'a> {
-        let base64 = || Payload::Base64(BASE64_STANDARD.encode(bytes).into());
-        let Ok(text) = str::from_utf8(bytes) else { return base64() };
-        let is_one_line = text.starts_with(['{', '[']) && memchr::memchr2(b'\n', b'\r', bytes).is_none();
-        match is_one_line.then(|| serde_json::from_str::<&RawValue>(text)) {
+        if let Ok(text) = str::from_utf8(bytes) {
+            let is_one_line = text.starts_with(['{', '[']) && memchr::memchr2(b'\n', b'\r', bytes).is_none();
             // A raw value drops the white space around it, and then it would not be exact.
-            Some(Ok(json)) if json.get().len() == text.len() => Payload::Json(json),
-            _ if text.len() <= Payload::MAX_TEXT_BYTES => Payload::Text(text),
-            _ => base64(),
+            if is_one_line
+                && let Ok(json) = serde_json::from_str::<&RawValue>(text)
+                && json.get().len() == text.len()
+            {
+                return Payload::Json(json);
+            }
+            if text.len() <= Payload::MAX_TEXT_BYTES {
+                return Payload::Text(text);
+            }
         }
+        Payload::Base64(BASE64_STANDARD.encode(bytes).into())
     }
 
     pub fn bytes(&self) -> Cow<'a, [u8]> {

@@ -1,4 +1,4 @@
-//! The whole lines of which a recording holds only a part, for as long as this process lives.
+//! An in-memory copy of the lines whose payloads were not recorded, for as long as this process lives.
 //!
 //! A line is found by what was written in its place, so any reader of any thread can ask for it,
 //! and none can be given another recording's.
@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use sha2::{Digest as _, Sha256};
 
-/// How much each shelf holds, which leaves room for the largest frame. The oldest lines go first.
+/// How much each partition holds, which leaves room for the largest frame. The oldest lines go first.
 const PARTITION_BYTES: usize = 96 << 20;
 /// About what it costs to keep a line, apart from its bytes.
 const OVERHEAD_BYTES: usize = 160;
@@ -30,33 +30,33 @@ struct LineCache {
 }
 
 fn partitions() -> MutexGuard<'static, [LineCache; 2]> {
-    static SHELVES: LazyLock<Mutex<[LineCache; 2]>> = LazyLock::new(Mutex::default);
-    SHELVES.lock().unwrap_or_else(PoisonError::into_inner)
+    static PARTITIONS: LazyLock<Mutex<[LineCache; 2]>> = LazyLock::new(Mutex::default);
+    PARTITIONS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn insert(shelf: CachePartition, recorded: &[u8], whole: Vec<u8>) {
-    let name = Sha256::digest(recorded).into();
-    partitions()[shelf as usize].add(name, whole, PARTITION_BYTES);
+pub fn insert(partition: CachePartition, recorded: &[u8], whole: Vec<u8>) {
+    let hash = Sha256::digest(recorded).into();
+    partitions()[partition as usize].add(hash, whole, PARTITION_BYTES);
 }
 
 pub(super) fn get(recorded: &[u8]) -> Option<Vec<u8>> {
     if partitions().iter().all(|lines| lines.order.is_empty()) {
         return None;
     }
-    let name: LineHash = Sha256::digest(recorded).into();
-    partitions().iter().find_map(|lines| lines.whole.get(&name).cloned())
+    let hash: LineHash = Sha256::digest(recorded).into();
+    partitions().iter().find_map(|lines| lines.whole.get(&hash).cloned())
 }
 
 impl LineCache {
-    fn add(&mut self, name: LineHash, mut whole: Vec<u8>, limit: usize) {
+    fn add(&mut self, hash: LineHash, mut whole: Vec<u8>, limit: usize) {
         whole.shrink_to_fit();
         self.bytes += whole.len() + OVERHEAD_BYTES;
-        match self.whole.insert(name, whole) {
+        match self.whole.insert(hash, whole) {
             Some(earlier) => self.bytes -= earlier.len() + OVERHEAD_BYTES,
-            None => self.order.push_back(name),
+            None => self.order.push_back(hash),
         }
         while self.bytes > limit
-            && let Some(oldest) = self.order.pop_front().and_then(|name| self.whole.remove(&name))
+            && let Some(oldest) = self.order.pop_front().and_then(|hash| self.whole.remove(&hash))
         {
             self.bytes -= oldest.len() + OVERHEAD_BYTES;
         }
@@ -70,10 +70,10 @@ mod tests {
     #[test]
     fn the_oldest_lines_make_room() {
         let mut lines = LineCache::default();
-        for name in [1, 2, 2, 3] {
-            lines.add([name; 32], vec![name; 1_000], 2_500);
+        for hash in [1, 2, 2, 3] {
+            lines.add([hash; 32], vec![hash; 1_000], 2_500);
         }
-        assert_eq!([1, 2, 3].map(|name| lines.whole.contains_key(&[name; 32])), [false, true, true]);
+        assert_eq!([1, 2, 3].map(|hash| lines.whole.contains_key(&[hash; 32])), [false, true, true]);
         assert_eq!(lines.bytes, 2 * (1_000 + OVERHEAD_BYTES));
     }
 }

@@ -51,15 +51,15 @@ pub struct Progress {
 pub struct Reader {
     path: PathBuf,
     file: Option<Arc<File>>,
-    /// The file has no name, and stands in for what is at `path`.
+    /// The file is an unnamed temporary copy of what is at `path`.
     is_copy: bool,
-    /// Single lines are read as they were before anything was withheld, where this process knows.
+    /// Single lines are fetched with their unrecorded payloads, if the payload cache has those.
     uses_payload_cache: bool,
     /// What single lines have in place of their masks.
     reveal: Cell<Reveal>,
     header: Header,
     offset: u64,
-    /// The file's length when it was last looked at.
+    /// The file's length when it was last checked.
     len: u64,
     lines: u64,
 }
@@ -81,35 +81,37 @@ impl Reader {
         }
 
         let mut head = BufReader::new(OffsetReader(file, 0).take(MAX_HEADER_BYTES));
-        let (mut line, mut offset, mut lines) = (Vec::new(), 0, 0);
+        let mut line = Vec::new();
+        let mut offset = 0;
+        let mut lines = 0;
         while is_blank(without_bom(&line)) {
             line.clear();
-            match head.read_until(b'\n', &mut line).map_err(Error::reading(path))? {
-                0 => return Err(Error::Empty(path.to_owned())),
-                read => (offset, lines) = (offset + read as u64, lines + 1),
+            let read = head.read_until(b'\n', &mut line).map_err(Error::reading(path))?;
+            if read == 0 {
+                return Err(Error::Empty(path.to_owned()));
             }
+            offset += read as u64;
+            lines += 1;
         }
         let line = without_bom(&line);
-        if let Some(version) = serde_json::from_slice::<Version>(line).ok().filter(|v| v.indoubt > FORMAT) {
+        if let Ok(version) = serde_json::from_slice::<Version>(line)
+            && version.indoubt > FORMAT
+        {
             return Err(Error::Newer { path: path.to_owned(), format: version.indoubt });
         }
         let begins_like_ours = line.iter().zip(br#"{"indoubt":"#).all(|(a, b)| a == b);
         match serde_json::from_slice(line) {
-            Ok(header) => {
-                let (path, is_copy, recalls) = (path.to_owned(), false, false);
-                let reveal = Cell::new(Reveal::Nothing);
-                Ok(Reader {
-                    path,
-                    file: None,
-                    is_copy,
-                    uses_payload_cache: recalls,
-                    reveal,
-                    header,
-                    offset,
-                    len: offset,
-                    lines,
-                })
-            }
+            Ok(header) => Ok(Reader {
+                path: path.to_owned(),
+                file: None,
+                is_copy: false,
+                uses_payload_cache: false,
+                reveal: Cell::new(Reveal::Nothing),
+                header,
+                offset,
+                len: offset,
+                lines,
+            }),
             Err(error) if error.is_eof() && begins_like_ours => Err(Error::Empty(path.to_owned())),
             Err(_) => Err(Error::Foreign(path.to_owned())),
         }
@@ -136,7 +138,7 @@ impl Reader {
         (self.offset, self.len)
     }
 
-    /// Carries on from an offset that an earlier reader reached. Line numbers then mean nothing.
+    /// Continues from an offset that an earlier reader reached. Line numbers then mean nothing.
     pub fn skip_to(&mut self, offset: u64) {
         self.offset = self.offset.max(offset);
     }
@@ -160,15 +162,15 @@ impl Reader {
         self.read_preparsed(max_bytes, &(), |entry, _| each(entry))
     }
 
-    /// The same, with what `foresight` makes of each record.
+    /// The same, with the output of `preparser` for each record.
     pub fn read_preparsed<F: Preparse>(
         &mut self,
         max_bytes: u64,
-        foresight: &F,
+        preparser: &F,
         each: impl for<'a> FnMut(Entry<'a>, Option<&F::Output<'a>>),
     ) -> Result<Progress, Error> {
         let progress = self.file().and_then(|file| {
-            let progress = self.read_from(&file, max_bytes, foresight, each)?;
+            let progress = self.read_from(&file, max_bytes, preparser, each)?;
             self.file = (progress.is_live || self.is_copy || self.len >= KEEP_OPEN_BYTES).then_some(file);
             Ok(progress)
         });
@@ -179,7 +181,7 @@ impl Reader {
         &mut self,
         file: &File,
         max_bytes: u64,
-        foresight: &F,
+        preparser: &F,
         mut each: impl for<'a> FnMut(Entry<'a>, Option<&F::Output<'a>>),
     ) -> io::Result<Progress> {
         // The length is taken under the lock, so that "no owner" is true of exactly these bytes.
@@ -189,11 +191,12 @@ impl Reader {
         self.len = len?;
 
         let mut source = BufReader::new(OffsetReader(file, self.offset).take(self.len.saturating_sub(self.offset)));
-        let (enough, mut window) = (self.len.min(self.offset.saturating_add(max_bytes)), Vec::new());
-        while self.offset < enough {
+        let end_offset = self.len.min(self.offset.saturating_add(max_bytes));
+        let mut window = Vec::new();
+        while self.offset < end_offset {
             // A window ends where a line does.
             window.clear();
-            let wanted = WINDOW_BYTES.min(enough - self.offset);
+            let wanted = WINDOW_BYTES.min(end_offset - self.offset);
             window.reserve(wanted as usize);
             source.by_ref().take(wanted).read_to_end(&mut window)?;
             let mut rest = 0;
@@ -201,13 +204,13 @@ impl Reader {
                 rest = source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut window)? as u64;
             }
             let whole = memchr::memrchr(b'\n', &window).map_or(0, |end| end + 1);
-            let is_endless = whole < window.len() && rest == MAX_LINE_BYTES;
+            let is_too_long = whole < window.len() && rest == MAX_LINE_BYTES;
             // The owner of a live session is still writing its last line.
-            let usable = if is_endless || is_live { whole } else { window.len() };
+            let usable = if is_too_long || is_live { whole } else { window.len() };
             self.lines =
-                Lines { bytes: &window[..usable], offset: self.offset, before: self.lines }.parse(foresight, &mut each);
+                Lines { bytes: &window[..usable], offset: self.offset, before: self.lines }.parse(preparser, &mut each);
             self.offset += usable as u64;
-            if is_endless {
+            if is_too_long {
                 self.offset += (window.len() - usable + source.skip_until(b'\n')?) as u64;
                 self.lines += 1;
                 each(Entry::Damaged { line: self.lines, cause: "it is over the limit of 256 MiB".into() }, None);
@@ -220,10 +223,11 @@ impl Reader {
 
     /// Steps over a line that this process has just appended, and so need not read back.
     pub fn skip_appended(&mut self, len: usize) -> LineSpan {
-        let place = LineSpan { offset: self.offset, len: len as u32 };
-        (self.offset, self.lines) = (self.offset + len as u64, self.lines + 1);
+        let span = LineSpan { offset: self.offset, len: len as u32 };
+        self.offset += len as u64;
+        self.lines += 1;
         self.len = self.offset;
-        place
+        span
     }
 
     pub fn enable_payload_cache(&mut self) {
@@ -237,10 +241,11 @@ impl Reader {
     }
 
     /// Reads one line again.
-    pub fn fetch(&self, place: LineSpan) -> Result<Vec<u8>, Error> {
-        let line = self.fetch_recorded(place)?;
+    pub fn fetch(&self, span: LineSpan) -> Result<Vec<u8>, Error> {
+        let line = self.fetch_recorded(span)?;
         let reveal = self.reveal.get();
-        let line = match self.uses_payload_cache.then(|| payload_cache::get(&line)).flatten() {
+        let cached = if self.uses_payload_cache { payload_cache::get(&line) } else { None };
+        let line = match cached {
             Some(whole) => masks::reveal_marked(whole, reveal),
             None => masks::reveal_recorded(line, reveal),
         };
@@ -251,17 +256,17 @@ impl Reader {
     }
 
     /// The same, and always as it is in the file.
-    pub fn fetch_recorded(&self, place: LineSpan) -> Result<Vec<u8>, Error> {
-        let mut line = vec![0; place.len as usize];
+    pub fn fetch_recorded(&self, span: LineSpan) -> Result<Vec<u8>, Error> {
+        let mut line = vec![0; span.len as usize];
         let read = match &self.file {
-            Some(file) => platform::read_exact_at(file, &mut line, place.offset),
-            None => File::open(&self.path).and_then(|file| platform::read_exact_at(&file, &mut line, place.offset)),
+            Some(file) => platform::read_exact_at(file, &mut line, span.offset),
+            None => File::open(&self.path).and_then(|file| platform::read_exact_at(&file, &mut line, span.offset)),
         };
         read.map(|()| line).map_err(Error::reading(&self.path))
     }
 }
 
-/// Reads on from an offset and leaves the file's own position alone, since readers may share a file.
+/// Reads from an offset without moving the file's own position, since readers may share a file.
 struct OffsetReader<'a>(&'a File, u64);
 
 impl Read for OffsetReader<'_> {

@@ -14,26 +14,27 @@ pub struct Writer {
     len: u64,
     /// How much of it this writer has made durable.
     synced: u64,
-    /// After a failed write there may be a hole in the story, so nothing may follow it.
+    /// After a failed write there may be a gap in the recording, so nothing may follow it.
     failure: Option<(io::ErrorKind, String)>,
 }
 
 impl Writer {
+    fn new(file: File, path: &Path) -> io::Result<Writer> {
+        Ok(Writer { len: file.metadata()?.len(), file: file.into(), path: path.to_owned(), synced: 0, failure: None })
+    }
+
     pub fn create(path: &Path, header: &Header) -> Result<Writer, Error> {
         let create = || -> io::Result<Writer> {
-            let file = platform::private_file().append(true).create_new(true).open(path)?;
-            // A reader may be testing the lock this instant, and lets go at once.
+            let mut file = platform::private_file().append(true).create_new(true).open(path)?;
+            // A reader may be testing the lock this instant, and releases it at once.
             file.lock()?;
             let mut line = serde_json::to_vec(header)?;
             line.push(b'\n');
-            (&file).write_all(&line).inspect_err(|_| _ = std::fs::remove_file(path))?;
-            Ok(Writer {
-                len: file.metadata()?.len(),
-                file: file.into(),
-                path: path.to_owned(),
-                synced: 0,
-                failure: None,
-            })
+            if let Err(error) = file.write_all(&line) {
+                _ = std::fs::remove_file(path);
+                return Err(error);
+            }
+            Writer::new(file, path)
         };
         create().map_err(Error::writing(path))
     }
@@ -61,18 +62,12 @@ impl Writer {
             if last != *b"\n" {
                 file.write_all(b"\n")?;
             }
-            Ok(Some(Writer {
-                len: file.metadata()?.len(),
-                file: file.into(),
-                path: path.to_owned(),
-                synced: 0,
-                failure: None,
-            }))
+            Writer::new(file, path).map(Some)
         };
         adopt().map_err(Error::writing(path))
     }
 
-    /// Hands whole lines to the operating system, where they survive the death of this process.
+    /// Hands whole lines to the operating system, where they survive a crash of this process.
     /// Returns the offset at which they begin.
     pub fn append(&mut self, lines: &[u8]) -> Result<u64, Error> {
         self.try_io(|writer| writer.file.write_all(lines))?;
@@ -84,18 +79,25 @@ impl Writer {
         self.len
     }
 
-    /// The work that makes at least the first `len` bytes survive the death of the machine, which is none if an earlier
-    /// sync has seen to that. Others can append meanwhile. Give its result to [`Writer::end_sync`].
+    /// Returns a job that makes at least the first `len` bytes survive a crash of the machine.
+    ///
+    /// The job does nothing if an earlier sync covered them. Others can append while it runs.
+    /// Pass its result to [`Writer::end_sync`].
     pub fn begin_sync(&self, len: u64) -> impl FnOnce() -> io::Result<u64> + use<> {
-        let (file, synced, end) = (self.file.clone(), self.synced, self.len);
-        // The file's own name is not durable until its directory has been synced too.
-        let directory = self.path.parent().filter(|_| synced == 0).map(Path::to_owned);
+        let file = self.file.clone();
+        let synced = self.synced;
+        let end = self.len;
+        // The file's name is not durable until its directory has been synced too.
+        let directory = if synced == 0 { self.path.parent().map(Path::to_owned) } else { None };
         move || {
             if len <= synced {
                 return Ok(synced);
             }
             file.sync_data()?;
-            directory.map_or(Ok(()), |directory| File::open(directory)?.sync_all()).map(|()| end)
+            if let Some(directory) = directory {
+                platform::sync_directory(&directory)?;
+            }
+            Ok(end)
         }
     }
 

@@ -22,9 +22,14 @@ pub fn open_url(url: &str) -> Result<(), String> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("only an http or https URL is opened")?;
     let programs = env::var("BROWSER").ok().filter(|programs| !programs.trim().is_empty()).map_or_else(opener, Ok)?;
-    let start = |line: &str| launch(line, url.as_str().as_ref());
-    let mut failure = String::new();
-    programs.split(':').any(|line| start(line).map_err(|error| failure = error).is_ok()).then_some(()).ok_or(failure)
+    let mut last_failure = String::new();
+    for command_line in programs.split(':') {
+        match launch(command_line, url.as_str().as_ref()) {
+            Ok(()) => return Ok(()),
+            Err(failure) => last_failure = failure,
+        }
+    }
+    Err(last_failure)
 }
 
 pub fn open_file(path: &Path) -> Result<(), String> {
@@ -35,12 +40,14 @@ pub fn open_file(path: &Path) -> Result<(), String> {
     launch(&opener()?, std::path::absolute(path).map_err(|error| error.to_string())?.as_os_str())
 }
 
+/// The desktop's program for opening files and URLs.
 fn opener() -> Result<String, String> {
-    let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some());
-    match platform::IS_MACOS && env::var_os("SSH_CONNECTION").is_none() {
-        true => Ok("open".into()),
-        false if has_desktop => Ok("xdg-open".into()),
-        false => Err("there is no desktop to open it on".into()),
+    if platform::IS_MACOS && env::var_os("SSH_CONNECTION").is_none() {
+        Ok("open".into())
+    } else if ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some()) {
+        Ok("xdg-open".into())
+    } else {
+        Err("there is no desktop to open it on".into())
     }
 }
 
@@ -51,7 +58,9 @@ fn launch(line: &str, target: &OsStr) -> Result<(), String> {
     // Only a whole word is replaced, because a longer one may be a script.
     let mut command = Command::new(program);
     command.args(arguments.iter().map(|word| if word == "%s" { target } else { word.as_ref() }));
-    command.args(arguments.iter().all(|word| word != "%s").then_some(target));
+    if arguments.iter().all(|word| word != "%s") {
+        command.arg(target);
+    }
     platform::use_own_process_group(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()));
     let mut child = command.spawn().map_err(|error| format!("cannot start `{program}`: {error}"))?;
     std::thread::spawn(move || child.wait());

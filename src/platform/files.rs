@@ -11,7 +11,7 @@ pub struct FileId(u64, u64);
 
 impl FileId {
     pub fn of(path: &Path) -> Option<FileId> {
-        path.metadata().ok().map(|it| FileId::from(&it))
+        path.metadata().ok().map(|metadata| FileId::from(&metadata))
     }
 }
 
@@ -27,7 +27,9 @@ pub struct FileVersion(FileId, u64, i64, i64);
 
 impl FileVersion {
     pub fn of(path: &Path) -> Option<FileVersion> {
-        path.metadata().ok().map(|it| FileVersion(FileId::from(&it), it.len(), it.ctime(), it.ctime_nsec()))
+        path.metadata().ok().map(|metadata| {
+            FileVersion(FileId::from(&metadata), metadata.len(), metadata.ctime(), metadata.ctime_nsec())
+        })
     }
 }
 
@@ -72,14 +74,15 @@ pub fn make_private(path: &Path) -> io::Result<()> {
 
 /// Whether a file or a directory is this user's, and nobody else has any right to it. A link is not.
 pub fn is_private(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|it| !it.is_symlink() && it.uid() == user_id() && it.mode() & 0o077 == 0)
+    path.symlink_metadata()
+        .is_ok_and(|metadata| !metadata.is_symlink() && metadata.uid() == user_id() && metadata.mode() & 0o077 == 0)
 }
 
 /// Gives a file the owner and the group of another.
 pub fn match_owner(file: &File, other: &Metadata) -> io::Result<()> {
     let own = file.metadata()?;
-    match (other.uid(), other.gid()) == (own.uid(), own.gid()) {
-        true => Ok(()),
-        false => fchown(file, Some(other.uid()), Some(other.gid())),
+    if own.uid() == other.uid() && own.gid() == other.gid() {
+        return Ok(());
     }
+    fchown(file, Some(other.uid()), Some(other.gid()))
 }

@@ -37,7 +37,9 @@ pub fn can_write_without_blocking(pipe: &File, bytes: usize) -> bool {
         && asked[0].revents() == Some(PollFlags::POLLOUT)
 }
 
-/// Lets the reader of our stdout see its end, and leaves its number taken.
+/// Gives the reader of our stdout an end of file, and keeps the descriptor from being reused.
 pub fn close_stdout() {
-    _ = File::options().write(true).open("/dev/null").map(nix::unistd::dup2_stdout);
+    if let Ok(null) = File::options().write(true).open("/dev/null") {
+        _ = nix::unistd::dup2_stdout(null);
+    }
 }

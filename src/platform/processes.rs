@@ -25,7 +25,8 @@ impl Signals {
 
     pub async fn next(&mut self) -> Signal {
         poll_fn(|context| {
-            let caught = self.0.iter_mut().find_map(|(it, stream)| stream.poll_recv(context).is_ready().then_some(*it));
+            let caught =
+                self.0.iter_mut().find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
             caught.map_or(Poll::Pending, Poll::Ready)
         })
         .await
@@ -38,7 +39,9 @@ pub fn catch_file_size_signal() {
 }
 
 pub fn kill(process: u32, signal: Signal) {
-    _ = i32::try_from(process).map(|id| nix::sys::signal::kill(Pid::from_raw(id), signal));
+    if let Ok(id) = i32::try_from(process) {
+        _ = nix::sys::signal::kill(Pid::from_raw(id), signal);
+    }
 }
 
 /// Has a program run in a group of its own, where it outlives a Ctrl-C that is meant for us.
@@ -65,7 +68,7 @@ impl ProcessGroup {
         self.0.is_some()
     }
 
-    /// Lets what is left of it run on.
+    /// Lets its remaining processes keep running.
     pub fn release(mut self) {
         self.0 = None;
     }

@@ -104,12 +104,12 @@ pub enum AbandonReason {
     Budget,
     Cancel,
     Crash,
-    /// A tapped agent cancelled it.
+    /// A tapped client cancelled it.
     Quit,
     /// A tapped client disconnected, or sent the request again without cancelling it.
     Disconnect,
     Retry,
-    /// A guarded agent gave up, and the guard keeps the attempt alive for its retry.
+    /// A guarded client gave up, and the guard keeps the attempt alive for its retry.
     Kept,
     /// The attempt was silent, and its task was seen to end by other means.
     Overtaken,
@@ -150,7 +150,7 @@ pub struct Attempt {
     pub(in crate::engine) dismissed: bool,
     /// An injected fault has kept its answer from the caller for good.
     pub(in crate::engine) is_withheld: bool,
-    /// A tapped agent sent it itself.
+    /// A tapped client sent it itself.
     pub(in crate::engine) is_from_client: bool,
 }
 

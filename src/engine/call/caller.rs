@@ -183,7 +183,8 @@ mod tests {
             ("another path", "a----p", "a----q", Unknown, Unknown),
             ("a tap's client and the host", "a----p", "a-----", Same, Same),
         ] {
-            let (earlier, later) = (caller(earlier), caller(later));
+            let earlier = caller(earlier);
+            let later = caller(later);
             let relations = [Unproven, Accepted].map(|acceptance| earlier.relation(&later, acceptance));
             assert_eq!(relations, [unproven, accepted], "{case}");
         }

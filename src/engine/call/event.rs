@@ -67,7 +67,7 @@ pub enum StopReason {
     NoKey,
     /// The process that was working on it ended.
     Crashed,
-    /// The agent that asked for it is no longer waiting.
+    /// The client that asked for it is no longer waiting.
     CallerLeft,
     /// An observer detached. The remote task keeps running.
     Detached,
@@ -98,15 +98,15 @@ pub enum CallEvent {
     Resumed {
         edit: Option<(RecordRef, Digest)>,
     },
-    /// No call under this scope waits for a person any longer.
+    /// No call under this group waits for a person any longer.
     Released,
-    /// The scope is over.
+    /// The group is over.
     GroupClosed(GroupOutcome, Box<str>),
     Compensates(CallId),
     Faulted(FaultEvent),
     /// An attempt begins. This is recorded before its first byte leaves.
     Sending,
-    /// An attempt by a tapped agent begins, carrying this much of the agent's own budget.
+    /// An attempt by a tapped client begins, carrying this much of the client's own budget.
     Observed {
         budget: Option<Duration>,
     },
@@ -122,13 +122,13 @@ pub enum CallEvent {
         /// How long ago its request reached the guard.
         waited: Duration,
     },
-    /// A cancellation came that may be this agent's, or another's that uses the same ids.
+    /// A cancellation came that may be this client's, or another's that uses the same ids.
     ClientMayHaveLeft,
     /// The latest engine run was started for this client request.
     RunStartedFor {
         request: usize,
     },
-    /// The agent is no longer waiting. If it `aborts`, the peer is to be told so.
+    /// The client is no longer waiting. If it `aborts`, the peer is to be told so.
     ClientLeft {
         request: usize,
         aborts: bool,

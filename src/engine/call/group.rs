@@ -1,4 +1,4 @@
-//! A scope stands for a whole playbook, conversation or probe, and is the parent of its calls.
+//! A group stands for a whole playbook, conversation or probe, and is the parent of its calls.
 //!
 //! It is a call that sends nothing itself, so that trees, budgets and cancelling need no second kind.
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{Call, CallKind, State};
 
-/// How a scope ended. This is written to recordings.
+/// How a group ended. This is written to recordings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GroupOutcome {
@@ -24,7 +24,7 @@ impl Call {
         self.target.kind == CallKind::Group
     }
 
-    /// How a scope ended, and a sentence on why.
+    /// How a group ended, and a sentence on why.
     pub fn group_outcome(&self) -> Option<&(GroupOutcome, Box<str>)> {
         self.extras.as_ref()?.group_outcome.as_ref()
     }

@@ -78,7 +78,7 @@ pub enum KeyOrigin {
     /// It travels in every carrier that indoubt uses.
     #[default]
     Ours,
-    /// A tapped agent sent it, in some carrier of its own choosing.
+    /// A tapped client sent it, in some carrier of its own choosing.
     Agents,
     /// It was made up to name a tapped call, and the peer never saw it.
     Derived,
@@ -91,7 +91,7 @@ pub struct TraceGaps {
     /// Its arguments, or some of them, so that it cannot be said to equal any other call.
     pub arguments: bool,
     pub times: bool,
-    /// Whether the request that the agent asked for ever left.
+    /// Whether the request that the client asked for ever left.
     pub sending: bool,
     /// The frames. The trace is the caller's own report, in which the caller never gives up silently.
     pub frames: bool,
@@ -118,7 +118,7 @@ pub struct Call {
     pub attempts: Vec<Attempt>,
     /// An equal call came shortly before it.
     pub is_repeat: bool,
-    /// It was made under a scope for its own sake, and not to look for its parent's effect.
+    /// It was made under a group for its own sake, and not to look for its parent's effect.
     pub is_step: bool,
     /// How many times it has been taken over from another session.
     pub generation: u16,
@@ -182,7 +182,7 @@ pub struct EngineRun {
 pub struct Budget {
     pub total: Duration,
     pub remaining: Duration,
-    /// It is only a guess at how long a tapped agent waits, and limits nothing.
+    /// It is only a guess at how long a tapped client waits, and limits nothing.
     pub is_assumed: bool,
 }
 
@@ -294,7 +294,7 @@ impl Call {
 
     /// Its key, unless that only names it and the peer never saw it.
     pub fn sent_key(&self) -> Option<&Key> {
-        self.key.as_ref().filter(|_| self.key_origin != KeyOrigin::Derived)
+        if self.key_origin == KeyOrigin::Derived { None } else { self.key.as_ref() }
     }
 
     pub fn contract(&self) -> (Contract, ContractSource) {

@@ -92,7 +92,7 @@ pub struct Rules {
     pub key_header: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<VerifySpec>,
-    /// The budget is an agent's, whose clock does not stop while a person is asked.
+    /// The budget is a client's, whose clock does not stop while a person is asked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_callers_budget: bool,
     /// Someone is there to answer the peer's questions, even if not to approve.
@@ -101,7 +101,7 @@ pub struct Rules {
     /// A probe sent its key in another call too, so a success may be a replay of that call's answer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_key_reused: bool,
-    /// How long a tapped agent waits before it may have given up silently.
+    /// How long a tapped client waits before it may have given up silently.
     #[serde(rename = "client_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
     pub client_timeout: Option<Duration>,
     /// How long a doubt blocks a guarded tool that has no declared contract.

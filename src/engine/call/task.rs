@@ -174,7 +174,7 @@ pub struct Task {
     pub(in crate::engine) is_seen: bool,
     /// When a tapped client last received its status.
     pub(in crate::engine) last_seen: Option<Time>,
-    /// A tapped agent lost its stream, and has received nothing since.
+    /// A tapped client lost its stream, and has received nothing since.
     pub(in crate::engine) is_dropped: bool,
 }
 
@@ -296,7 +296,7 @@ impl Task {
         })
     }
 
-    /// Whether a tapped agent has been told that it has ended, or that it waits for input.
+    /// Whether a tapped client has been told that it has ended, or that it waits for input.
     pub(in crate::engine) fn is_seen_settled(&self) -> bool {
         self.phase != TaskPhase::Working && self.last_seen >= Some(self.since)
     }
@@ -364,7 +364,7 @@ impl Call {
         self.tasks().iter().rfind(|task| task.id != lead.id && task.phase.is_open())
     }
 
-    /// Whether a tapped agent knows of a task of its that is working, and so may be waiting for it.
+    /// Whether a tapped client knows of a task of its that is working, and so may be waiting for it.
     pub fn is_watched(&self) -> bool {
         self.tasks().iter().any(|task| task.phase == TaskPhase::Working && task.is_seen)
     }

@@ -184,7 +184,7 @@ impl Call {
         self.target.is_work() && self.is_present()
     }
 
-    /// Whether it counts as a call by itself. A scope does not, and a verify rule's lookups are part of
+    /// Whether it counts as a call by itself. A group does not, and a verify rule's lookups are part of
     /// the call that they are for.
     pub fn is_own_work(&self) -> bool {
         let is_own = self.parent.is_none() || self.is_step || self.trace.is_some() || self.is_write();

@@ -1,6 +1,6 @@
 //! The one place that decides whether anything is sent, sent again, verified or given up.
 //!
-//! A driver calls [`next`], does what the command says, records the facts that came of it, and
+//! A driver calls [`next`], does what the command says, records the events that came of it, and
 //! calls [`next`] again. The engine keeps no state of its own, so it may be asked at any time and
 //! as often as is convenient, and its answer holds only for the `now` that it was given.
 
@@ -48,7 +48,7 @@ pub enum Command {
     Reply { question: usize, budget: Option<Duration> },
     /// Do something about the task with this index.
     Task { task: usize, op: TaskOp },
-    /// Ask again at this time, or as soon as a fact arrives.
+    /// Ask again at this time, or as soon as an event arrives.
     Wait { until: Option<Time> },
     /// Record `Stopped`. Nothing follows until a new run is requested.
     Stop(StopReason),

@@ -1,7 +1,7 @@
-//! One task's output, heard through streams and polls that lag, break and overtake each other.
+//! One task's output, received through streams and polls that lag, break and overtake each other.
 //!
 //! A stream keeps its own order. Only the first may open with a mere update, as one that answers a
-//! task does, and nothing else asks about the task until that one has spoken.
+//! task does, and nothing else asks about the task until that one has delivered something.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use crate::engine::{ChunkRef, RecordRef, Task, TaskPhase, TaskUpdate, Time};
 pub const REQUIRED_COVERAGE: &[&str] =
     &["opened with an update", "two streams", "stream behind a poll", "ended by a stream", "ended by a poll"];
 
-/// A piece on its way, with the phase that it tells of.
+/// A message in transit, with the phase that it reports.
 type Message = (ChunkRef, Option<TaskPhase>);
 
 #[derive(Default)]
@@ -35,17 +35,19 @@ impl Output {
         (self.chunk_ref(source, true, 0), Some(if self.is_done { TaskPhase::Completed } else { TaskPhase::Working }))
     }
 
-    fn chunks(&self, piece: ChunkRef) -> Range<u32> {
-        self.bodies[piece.message.0.0 as usize].clone()
+    fn chunks(&self, chunk_ref: ChunkRef) -> Range<u32> {
+        self.bodies[chunk_ref.message.0.0 as usize].clone()
     }
 }
 
 pub fn run(seed: u64, is_verbose: bool) -> Coverage {
-    let (mut rng, mut marks) = (Rng::with_seed(seed), Coverage::new());
-    let (mut task, mut output) = (Task::new("t".into(), Time(0)), Output { made: rng.u32(..3), ..Output::default() });
+    let mut rng = Rng::with_seed(seed);
+    let mut coverage = Coverage::new();
+    let mut task = Task::new("t".into(), Time(0));
+    let mut output = Output { made: rng.u32(..3), ..Output::default() };
     let mut channels: Vec<(u64, VecDeque<Message>)> = Vec::new();
     if rng.bool() {
-        marks.insert("opened with an update");
+        coverage.insert("opened with an update");
         task.apply(Time(0), TaskUpdate::Recalled(output.snapshot(ChunkRef::ANSWER).0));
         channels.push((0, VecDeque::new()));
     }
@@ -67,39 +69,51 @@ pub fn run(seed: u64, is_verbose: bool) -> Coverage {
                 let source = if rng.bool() { step } else { ChunkRef::ANSWER };
                 channels.push((source, [output.snapshot(source)].into()));
             }
-            _ if channels.is_empty() => {}
-            5 if may_ask => drop(channels.swap_remove(rng.usize(..channels.len()))),
+
+            5 if may_ask && !channels.is_empty() => drop(channels.swap_remove(rng.usize(..channels.len()))),
             _ => {
-                let Some((piece, phase)) = rng.choice(&mut channels).and_then(|it| it.1.pop_front()) else { continue };
+                if channels.is_empty() {
+                    continue;
+                }
+                let Some((chunk_ref, phase)) = rng.choice(&mut channels).and_then(|(_, queue)| queue.pop_front())
+                else {
+                    continue;
+                };
                 channels.retain(|(source, queue)| *source != ChunkRef::ANSWER || !queue.is_empty());
                 if is_verbose {
-                    println!("{piece:?} {phase:?} {:?}", output.chunks(piece));
+                    println!("{chunk_ref:?} {phase:?} {:?}", output.chunks(chunk_ref));
                 }
-                let was_open = task.phase.is_open();
-                marks.extend(situation(&task, &output, piece, phase).filter(|_| was_open));
+                if task.phase.is_open() {
+                    coverage.extend(situation(&task, &output, chunk_ref, phase));
+                }
                 task.apply(
                     Time(step as i64),
-                    TaskUpdate::Reported { status: phase.map(|phase| (phase, None)), chunk: piece },
+                    TaskUpdate::Reported { status: phase.map(|phase| (phase, None)), chunk: chunk_ref },
                 );
                 may_ask = true;
 
                 let chain = task.current_chunks();
                 assert!(chain[0].is_whole, "the chain has no beginning");
-                let had: Vec<u32> = chain.iter().flat_map(|piece| output.chunks(*piece)).collect();
-                let due = if task.phase.is_terminal() { output.made } else { output.chunks(piece).end };
-                assert_eq!(had, Vec::from_iter(0..due), "a chunk is doubled or lost");
+                let received: Vec<u32> = chain.iter().flat_map(|chunk_ref| output.chunks(*chunk_ref)).collect();
+                let due = if task.phase.is_terminal() { output.made } else { output.chunks(chunk_ref).end };
+                assert_eq!(received, Vec::from_iter(0..due), "a chunk is doubled or lost");
             }
         }
     }
-    marks
+    coverage
 }
 
-fn situation(task: &Task, output: &Output, piece: ChunkRef, phase: Option<TaskPhase>) -> Option<&'static str> {
+fn situation(task: &Task, output: &Output, chunk_ref: ChunkRef, phase: Option<TaskPhase>) -> Option<&'static str> {
     let last = *task.chunks.last()?;
-    match (piece.source, last.source) {
-        (ChunkRef::ANSWER, _) => (phase == Some(TaskPhase::Completed)).then_some("ended by a poll"),
-        _ if phase == Some(TaskPhase::Completed) => Some("ended by a stream"),
-        (_, ChunkRef::ANSWER) => (output.chunks(piece).end < output.chunks(last).end).then_some("stream behind a poll"),
-        (ours, theirs) => (ours != theirs && !piece.is_whole).then_some("two streams"),
+    if phase == Some(TaskPhase::Completed) {
+        return Some(if chunk_ref.source == ChunkRef::ANSWER { "ended by a poll" } else { "ended by a stream" });
+    }
+    match (chunk_ref.source, last.source) {
+        (ChunkRef::ANSWER, _) => None,
+
+        (_, ChunkRef::ANSWER) => {
+            (output.chunks(chunk_ref).end < output.chunks(last).end).then_some("stream behind a poll")
+        }
+        (ours, theirs) => (ours != theirs && !chunk_ref.is_whole).then_some("two streams"),
     }
 }

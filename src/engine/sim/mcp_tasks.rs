@@ -49,29 +49,31 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64, is_verbose: bool) -> World {
-        let (mut rng, mut call) = (Rng::with_seed(seed), blank_call(seed));
+        let mut rng = Rng::with_seed(seed);
+        let mut call = blank_call(seed);
         let verify = rng.bool().then(|| VerifySpec { tool: "lookup".into(), unique: true, finds_tasks: false });
-        let (budget, timeout, settle) = (Some(BUDGET), Some(2 * SECOND), Some(SETTLE));
+        let budget = Some(BUDGET);
+        let timeout = Some(2 * SECOND);
+        let settle = Some(SETTLE);
         call.rules = Arc::new(Rules { budget, timeout, settle, verify, attempts: 3, ..Rules::default() });
-        let (effects, coming, works, frames, has_crashed, marks) = Default::default();
+
         World {
             rng,
             call,
             now: Time(0),
-            effects,
-            pending_effects: coming,
-            peer_tasks: works,
-            frames,
-            has_crashed,
-            coverage: marks,
+            effects: 0,
+            pending_effects: Vec::new(),
+            peer_tasks: Vec::new(),
+            frames: 0,
+            has_crashed: false,
+            coverage: Coverage::new(),
             is_verbose,
         }
     }
 
     pub fn run(mut self) -> Coverage {
-        for order in 0..4 {
-            let goal =
-                if order == 0 { Goal::Complete } else { self.pick([Goal::Complete, Goal::Attach, Goal::Verify]) };
+        for run in 0..4 {
+            let goal = if run == 0 { Goal::Complete } else { self.pick([Goal::Complete, Goal::Attach, Goal::Verify]) };
             let approval = self.pick([Approval::Ask, Approval::Ask, Approval::NobodyToAsk]);
             self.record(CallEvent::RunRequested(RunRequest { goal, approval, rules: self.call.rules.clone() }));
             for step in 0.. {
@@ -99,7 +101,7 @@ impl World {
             Command::Send { .. } => {
                 let may_run = self.effects > 0
                     || !self.pending_effects.is_empty()
-                    || self.peer_tasks.iter().any(|it| it.due.is_some());
+                    || self.peer_tasks.iter().any(|task| task.due.is_some());
                 assert!(!may_run, "it is sent while an earlier attempt has run or still can");
                 self.cover("sent again after absence", !self.call.attempts.is_empty());
                 self.record(CallEvent::Sending);
@@ -107,9 +109,11 @@ impl World {
             }
             Command::Reply { question, .. } => self.reply(question),
             Command::Wait { .. }
-                if let Some((question, _)) = self.call.open_question().filter(|_| self.call.awaits_answer()) =>
+                if self.call.awaits_answer()
+                    && let Some((question, _)) = self.call.open_question() =>
             {
-                let (left, wait) = (self.call.run_budget(self.now), self.pick([SECOND, 2 * BUDGET]));
+                let left = self.call.run_budget(self.now);
+                let wait = self.pick([SECOND, 2 * BUDGET]);
                 self.advance(wait);
                 assert_eq!(decide::next(&self.call, self.moment()), Some(command), "a person's time ran something out");
                 self.record(CallEvent::QuestionAnswered { question, answer: RecordRef(0) });
@@ -134,7 +138,7 @@ impl World {
                 }));
                 self.advance(Duration::from_millis(1));
             }
-            Command::Task { task, op: chore } => self.run_task_op(task, chore),
+            Command::Task { task, op } => self.run_task_op(task, op),
             Command::Stop(why) => self.record(CallEvent::Stopped(why)),
             Command::Hold | Command::Approve | Command::Authorize | Command::Relist => {
                 unreachable!("nothing asks for these")
@@ -154,7 +158,9 @@ impl World {
             }
             1 => {
                 let delay = self.pick([Duration::ZERO, SETTLE - SECOND]);
-                self.pending_effects.extend(self.rng.bool().then_some(self.now + delay));
+                if self.rng.bool() {
+                    self.pending_effects.push(self.now + delay);
+                }
                 self.cover("lost final round", is_later);
                 self.record(conclude(Outcome::Lost(Cause::transient("lost"))));
             }
@@ -165,8 +171,8 @@ impl World {
             }
             5 => self.ask(QuestionChannel::Request, true),
             _ => {
-                let (id, length) =
-                    (TaskId::from(&*self.peer_tasks.len().to_string()), self.pick([1, 10, 100]) * SECOND);
+                let id = TaskId::from(&*self.peer_tasks.len().to_string());
+                let length = self.pick([1, 10, 100]) * SECOND;
                 self.peer_tasks.push(PeerTask {
                     id: id.clone(),
                     due: Some(self.now + length),
@@ -186,8 +192,8 @@ impl World {
         self.record(CallEvent::QuestionAsked(question));
     }
 
-    fn reply(&mut self, number: usize) {
-        let Question { via, source, .. } = self.call.questions()[number].clone();
+    fn reply(&mut self, index: usize) {
+        let Question { via, source, .. } = self.call.questions()[index].clone();
         self.cover("answered after a crash", self.has_crashed);
         self.record(match via {
             QuestionChannel::Round => CallEvent::Continued { attempt: self.call.attempts.len() - 1 },
@@ -195,23 +201,24 @@ impl World {
         });
         match via {
             QuestionChannel::Task(id) => {
-                let work = self.peer_tasks.iter_mut().find(|work| work.id == id).unwrap();
-                if work.phase == TaskPhase::InputRequired {
-                    (work.phase, work.due) = (TaskPhase::Working, Some(self.now + SECOND));
+                let peer_task = self.peer_tasks.iter_mut().find(|peer_task| peer_task.id == id).unwrap();
+                if peer_task.phase == TaskPhase::InputRequired {
+                    peer_task.phase = TaskPhase::Working;
+                    peer_task.due = Some(self.now + SECOND);
                 }
             }
             _ => self.handle(true),
         }
     }
 
-    fn run_task_op(&mut self, number: usize, chore: TaskOp) {
-        let id = self.call.tasks()[number].id.clone();
-        let at = self.peer_tasks.iter().position(|work| work.id == id).unwrap();
-        let is_cancel = matches!(chore, TaskOp::Cancel { .. });
+    fn run_task_op(&mut self, index: usize, op: TaskOp) {
+        let id = self.call.tasks()[index].id.clone();
+        let at = self.peer_tasks.iter().position(|peer_task| peer_task.id == id).unwrap();
+        let is_cancel = matches!(op, TaskOp::Cancel { .. });
         if is_cancel {
             self.record(CallEvent::Task(id.clone(), TaskUpdate::CancelRequested));
         }
-        self.advance(if matches!(chore, TaskOp::Follow { .. }) { 2 * SECOND } else { Duration::from_millis(5) });
+        self.advance(if matches!(op, TaskOp::Follow { .. }) { 2 * SECOND } else { Duration::from_millis(5) });
         if self.rng.u8(..12) == 0 {
             let cause = Cause::transient("out of reach");
             return self.record(CallEvent::Task(
@@ -220,37 +227,43 @@ impl World {
             ));
         }
         // A task that is cancelled or forgotten may still have its effect, as long as `settle` allows.
-        let (roll, last_chance, work) = (self.rng.u8(..30), self.now + SETTLE - SECOND, &mut self.peer_tasks[at]);
-        match work.phase {
+        let roll = self.rng.u8(..30);
+        let last_chance = self.now + SETTLE - SECOND;
+        let peer_task = &mut self.peer_tasks[at];
+        match peer_task.phase {
             phase if phase.is_open() && (is_cancel || roll == 0) => {
-                work.phase = if is_cancel { TaskPhase::Canceled } else { TaskPhase::Forgotten };
-                work.due = work.due.filter(|_| roll % 2 == 0).map(|due| due.min(last_chance));
+                peer_task.phase = if is_cancel { TaskPhase::Canceled } else { TaskPhase::Forgotten };
+                peer_task.due = if roll % 2 == 0 { peer_task.due.map(|due| due.min(last_chance)) } else { None };
             }
-            TaskPhase::Working if roll < 4 => (work.phase, work.due) = (TaskPhase::InputRequired, None),
+            TaskPhase::Working if roll < 4 => {
+                peer_task.phase = TaskPhase::InputRequired;
+                peer_task.due = None;
+            }
             _ => {}
         }
         self.report_task(at);
     }
 
-    /// The peer says where a task stands.
+    /// The peer reports a task's status.
     fn report_task(&mut self, at: usize) {
-        let (id, phase) = (self.peer_tasks[at].id.clone(), self.peer_tasks[at].phase);
+        let id = self.peer_tasks[at].id.clone();
+        let phase = self.peer_tasks[at].phase;
         self.cover("task cancelled", phase == TaskPhase::Canceled);
         self.cover("task forgotten", phase == TaskPhase::Forgotten);
         self.cover("task completed", phase == TaskPhase::Completed);
-        let piece = ChunkRef { message: (RecordRef(0), 0), source: ChunkRef::ANSWER, is_whole: true };
-        let news = if phase == TaskPhase::Forgotten {
+        let chunk = ChunkRef { message: (RecordRef(0), 0), source: ChunkRef::ANSWER, is_whole: true };
+        let update = if phase == TaskPhase::Forgotten {
             TaskUpdate::Forgotten
         } else {
-            TaskUpdate::Reported { status: Some((phase, None)), chunk: piece }
+            TaskUpdate::Reported { status: Some((phase, None)), chunk }
         };
-        self.record(CallEvent::Task(id.clone(), news));
+        self.record(CallEvent::Task(id.clone(), update));
         let attempt = self.call.tasks().iter().find(|task| task.id == id).and_then(|task| task.attempt).unwrap();
         match phase {
             TaskPhase::Completed => {
                 self.record(CallEvent::Concluded { attempt, outcome: Outcome::Success, answer: None })
             }
-            TaskPhase::InputRequired if self.call.questions().iter().all(|it| it.closed.is_some()) => {
+            TaskPhase::InputRequired if self.call.questions().iter().all(|question| question.closed.is_some()) => {
                 self.ask(QuestionChannel::Task(id), true)
             }
             _ => {}
@@ -266,26 +279,32 @@ impl World {
     fn advance(&mut self, span: Duration) {
         self.now = self.now + span;
         self.effects += self.pending_effects.extract_if(.., |due| *due <= self.now).count() as u32;
-        for work in self.peer_tasks.iter_mut().filter(|work| work.due.is_some_and(|due| due <= self.now)) {
-            (self.effects, work.due) = (self.effects + 1, None);
-            work.phase = if work.phase == TaskPhase::Working { TaskPhase::Completed } else { work.phase };
+        for peer_task in self.peer_tasks.iter_mut().filter(|peer_task| peer_task.due.is_some_and(|due| due <= self.now))
+        {
+            self.effects = self.effects + 1;
+            peer_task.due = None;
+            peer_task.phase =
+                if peer_task.phase == TaskPhase::Working { TaskPhase::Completed } else { peer_task.phase };
         }
         self.check();
     }
 
-    fn record(&mut self, fact: CallEvent) {
+    fn record(&mut self, event: CallEvent) {
         if self.is_verbose {
-            println!("{:>12}     {fact:?}", self.now.0);
+            println!("{:>12}     {event:?}", self.now.0);
         }
-        self.call.apply(self.moment(), fact);
+        self.call.apply(self.moment(), event);
         self.check();
     }
 
     fn check(&self) {
-        let (runs, state) = (self.call.runs(), self.call.state());
+        let runs = self.call.runs();
+        let state = self.call.state();
         assert!((runs.min..=runs.max).contains(&self.effects), "runs {runs}, and it ran {} times", self.effects);
         assert!(self.effects <= 1, "it ran twice");
-        assert!(state != State::Canceled || self.peer_tasks.iter().any(|work| work.phase == TaskPhase::Canceled));
+        assert!(
+            state != State::Canceled || self.peer_tasks.iter().any(|peer_task| peer_task.phase == TaskPhase::Canceled)
+        );
         assert!(!self.call.explain().is_empty());
     }
 
@@ -293,8 +312,10 @@ impl World {
         Moment { steady: self.now, wall: self.now }
     }
 
-    fn cover(&mut self, mark: &'static str, is_reached: bool) {
-        self.coverage.extend(is_reached.then_some(mark));
+    fn cover(&mut self, situation: &'static str, is_reached: bool) {
+        if is_reached {
+            self.coverage.insert(situation);
+        }
     }
 
     fn pick<T, const N: usize>(&mut self, choices: [T; N]) -> T {

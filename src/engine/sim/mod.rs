@@ -1,9 +1,9 @@
-//! The real fold, engine and guard against a simulated peer that knows what really ran.
+//! The real engine and guard against a simulated peer that knows what really ran.
 //!
 //! Each seed draws a set of rules, a peer that keeps to what those rules declare and to nothing
-//! else, and a schedule of faults, crashes and operator actions. `world` makes one call as the host
-//! does, `guarded` puts an impatient agent in front, `tasks` calls a peer that answers with tasks, and
-//! `deferred` one that asks questions first.
+//! else, and a schedule of faults, crashes and operator actions. `world` makes one call as the runtime
+//! does, `guarded` puts an impatient client in front, `tasks` calls a peer that answers with tasks, and
+//! `mcp_tasks` one that asks questions first.
 //! `INDOUBT_SCHEDULES` sets how many seeds run, and `INDOUBT_SEED` runs one and prints its transcript.
 
 mod chunks;
@@ -34,15 +34,20 @@ fn explore(schedule: fn(u64, bool) -> Coverage, required: &[&str]) {
     let mut reached: BTreeMap<&str, u64> = BTreeMap::new();
     let schedules = setting("INDOUBT_SCHEDULES").unwrap_or(SCHEDULES);
     for seed in 0..schedules {
-        let Ok(marks) = catch_unwind(|| schedule(seed, false)) else {
+        let Ok(coverage) = catch_unwind(|| schedule(seed, false)) else {
             panic!("schedule {seed} failed; run it alone with INDOUBT_SEED={seed}");
         };
-        marks.into_iter().for_each(|mark| *reached.entry(mark).or_default() += 1);
+        for situation in coverage {
+            *reached.entry(situation).or_default() += 1;
+        }
     }
     println!("{schedules} schedules reached {reached:#?}");
     // A simulation that never gets into trouble proves nothing.
-    for mark in required {
-        assert!(schedules < SCHEDULES || reached.get(mark) >= Some(&20), "too few schedules reached {mark:?}");
+    for situation in required {
+        assert!(
+            schedules < SCHEDULES || reached.get(situation) >= Some(&20),
+            "too few schedules reached {situation:?}"
+        );
     }
 }
 

@@ -14,7 +14,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-/// A request that has left, and what is in store for it.
+/// A request that has left, and what will happen to it.
 struct InFlight {
     attempt: usize,
     sent_wall: Time,
@@ -111,12 +111,15 @@ impl Peer {
     pub fn disconnect(&mut self, rng: &mut Rng, now: Time) {
         for index in 0..self.flights.len() {
             self.close_attempt(rng, self.flights[index].attempt, now);
-            (self.flights[index].reply, self.flights[index].progress) = (None, None);
+            self.flights[index].reply = None;
+            self.flights[index].progress = None;
         }
     }
 
     pub fn next_event(&self) -> Option<Time> {
-        let times = |f: &InFlight| [f.effect.map(|e| e.0), f.progress, f.reply.as_ref().map(|r| r.0)];
+        let times = |flight: &InFlight| {
+            [flight.effect.map(|(at, _)| at), flight.progress, flight.reply.as_ref().map(|(at, _)| *at)]
+        };
         self.flights.iter().flat_map(times).flatten().min()
     }
 

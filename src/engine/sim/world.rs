@@ -41,11 +41,11 @@ pub struct World {
     claims: Claims,
     peer: Peer,
     call: Call,
-    /// Effects that the lookup also sees: older ones, and those of a rival, with when each shows.
+    /// Effects that the lookup also sees: older ones, and those of a conflicting call, with when each shows.
     others: Vec<Time>,
     forced: u32,
     approved: bool,
-    /// When the current order's budget runs out, kept apart from the engine's own arithmetic.
+    /// When the current engine run's budget runs out, kept apart from the engine's own arithmetic.
     deadline: Time,
     coverage: Coverage,
 }
@@ -54,8 +54,10 @@ impl World {
     pub fn new(seed: u64, is_verbose: bool) -> World {
         let mut rng = Rng::with_seed(seed);
         let mut millis = |choices: &[u64]| Duration::from_millis(choices[rng.usize(..choices.len())]);
-        let (budget, timeout) = (millis(&[1, 400, 5_000, 60_000]), millis(&[100, 1_000, 10_000]));
-        let (settle, retention) = (millis(&[50, 1_000, 8_000]), millis(&[300, 5_000, 600_000]));
+        let budget = millis(&[1, 400, 5_000, 60_000]);
+        let timeout = millis(&[100, 1_000, 10_000]);
+        let settle = millis(&[50, 1_000, 8_000]);
+        let retention = millis(&[300, 5_000, 600_000]);
         let contracts = [None, None, Some(Contract::Unsafe), Some(Contract::AtMostOnce), Some(Contract::Read)];
         let rules = Rules {
             contract: contracts[rng.usize(..contracts.len())],
@@ -156,7 +158,8 @@ impl World {
         match command {
             Command::Prepare if self.rng.u8(..10) == 0 => {
                 self.record(CallEvent::Sending);
-                let (attempt, outcome) = (self.call.attempts.len() - 1, Outcome::NotSent(Cause::transient("refused")));
+                let attempt = self.call.attempts.len() - 1;
+                let outcome = Outcome::NotSent(Cause::transient("refused"));
                 self.record(CallEvent::Concluded { attempt, outcome, answer: None });
             }
             Command::Prepare => {
@@ -224,7 +227,8 @@ impl World {
     }
 
     fn verify(&mut self, purpose: VerifyPurpose, budget: Duration) {
-        let (asked, each_way) = (self.now.steady, budget.min(Duration::from_millis(600)) / 2);
+        let asked = self.now.steady;
+        let each_way = budget.min(Duration::from_millis(600)) / 2;
         if self.rng.u8(..12) == 0 {
             self.others.push(asked + random_duration(&mut self.rng, Duration::from_secs(1)));
         }
@@ -238,10 +242,10 @@ impl World {
             _ => EffectCount::Effects(count),
         };
         let lookup = Digest::default();
-        let baseline = self.call.baseline(lookup).filter(|_| purpose == VerifyPurpose::Check);
-        let is_rivalled =
-            baseline.is_some_and(|b| self.others.iter().any(|shows| *shows > Time(0) && *shows >= b.started));
-        let rival = is_rivalled.then(|| CallId::from_bits(0));
+        let baseline = if purpose == VerifyPurpose::Check { self.call.baseline(lookup) } else { None };
+        let has_conflict = baseline
+            .is_some_and(|baseline| self.others.iter().any(|shows| *shows > Time(0) && *shows >= baseline.started));
+        let rival = has_conflict.then(|| CallId::from_bits(0));
         let took_us = self.now.steady.since(asked).as_micros() as u64;
         self.record(CallEvent::Verified(VerifyRun { purpose, by: None, lookup, took_us, finding, rival }));
         match self.call.verifications().last().unwrap().verdict {
@@ -278,14 +282,14 @@ impl World {
             self.check();
             let has_arrived = !arrivals.is_empty();
             for arrival in arrivals {
-                let fact = match arrival {
+                let event = match arrival {
                     Arrival::Progress(attempt) => CallEvent::Progressed { attempt, fraction: None },
                     Arrival::Reply(attempt, outcome) => {
                         self.peer.close_attempt(&mut self.rng, attempt, self.now.steady);
                         CallEvent::Concluded { attempt, outcome, answer: None }
                     }
                 };
-                self.record(fact);
+                self.record(event);
             }
             if is_listening && has_arrived {
                 return;
@@ -299,16 +303,17 @@ impl World {
         self.now = Moment { steady: self.now.steady + step, wall: self.now.wall + step };
     }
 
-    fn record(&mut self, fact: CallEvent) {
+    fn record(&mut self, event: CallEvent) {
         if self.is_verbose {
-            println!("{:>12}  {fact:?}", self.now.steady.0);
+            println!("{:>12}  {event:?}", self.now.steady.0);
         }
-        self.call.apply(self.now, fact);
+        self.call.apply(self.now, event);
         self.check();
     }
 
     fn check(&mut self) {
-        let (runs, truth) = (self.call.runs(), self.peer.effects());
+        let runs = self.call.runs();
+        let truth = self.peer.effects();
         assert!((runs.min..=runs.max).contains(&truth), "it ran {truth} times, and the verdict says {runs}");
         let may_repeat = match self.rules.contract {
             Some(contract) => contract == Contract::Read,

@@ -1,4 +1,4 @@
-//! What was found out about an agent's card.
+//! What was found out about an A2A peer's card.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ pub struct CardCheck {
     /// Which key signed it, or why that is not known.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub detail: String,
-    /// The members in which it differs from the last card of that peer.
+    /// The fields in which it differs from the last card of that peer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
 }
@@ -35,10 +35,12 @@ impl SignatureStatus {
 }
 
 impl CardCheck {
-    /// As labels and lines for a person.
+    /// Labelled lines for a person to read.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let changed = (!self.changed.is_empty())
-            .then(|| ("changed", format!("{}, since it was last fetched", self.changed.join(", "))));
-        [("signature", self.signature.describe(&self.detail))].into_iter().chain(changed).collect()
+        let mut facts = vec![("signature", self.signature.describe(&self.detail))];
+        if !self.changed.is_empty() {
+            facts.push(("changed", format!("{}, since it was last fetched", self.changed.join(", "))));
+        }
+        facts
     }
 }

@@ -1,6 +1,6 @@
-//! The records of a conversation with a model. Every type here is a compatibility promise too.
+//! The records of a conversation with an LLM. Every type here is a compatibility promise too.
 //!
-//! What a model says is in frames, like any peer's answer. These hold the rest.
+//! What an LLM says is in frames, like any peer's answer. These hold the rest.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,7 +11,7 @@ use crate::journal::ExchangeId;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ConversationRecord {
-    /// The scope of its first prompt.
+    /// The group of its first prompt.
     pub conversation: CallId,
     pub step: ConversationStep,
 }
@@ -25,7 +25,7 @@ pub enum ConversationStep {
     },
     /// A turn of the conversation that this one is a fork of.
     Recall(Box<ForkedTurn>),
-    /// The model is about to be asked, by this call.
+    /// The LLM is about to be asked, by this call.
     Turn {
         call: CallId,
         window: ContextWindow,
@@ -88,7 +88,7 @@ pub struct ForkedToolResult {
     pub told: ToolOutput,
 }
 
-/// The call that serves a model's tool call. It may be an earlier one, and in another session.
+/// The call that serves an LLM's tool call. It may be an earlier one, and in another session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServingCall {
     pub call: CallId,
@@ -97,7 +97,7 @@ pub struct ServingCall {
     pub write: Option<Digest>,
 }
 
-/// What a model is given for one of its tool calls.
+/// What an LLM is given for one of its tool calls.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ToolOutput {
@@ -135,12 +135,12 @@ pub enum PromptEnd {
     Calls,
     Budget,
     Cancelled,
-    /// The model gave no reply.
+    /// The LLM gave no reply.
     #[serde(other)]
     Failed,
 }
 
-/// One part of a model's reply, in terms that fit either API.
+/// One part of an LLM's reply, in terms that fit either API.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Block {
@@ -162,7 +162,7 @@ pub struct ToolCall {
     /// It is empty if the server gave none.
     pub id: String,
     pub name: String,
-    /// As the model wrote them, which need not be JSON.
+    /// As the LLM wrote them, which need not be JSON.
     pub arguments: String,
     #[serde(skip_serializing_if = "Value::is_null")]
     pub echo: Value,

@@ -38,7 +38,7 @@ pub struct Intent<'a> {
     #[serde(borrow)]
     pub arguments: Arguments<'a>,
     pub order: RunRequest,
-    /// The W3C trace context that the agent sent with it.
+    /// The W3C trace context that the client sent with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
     /// The call that it is meant to undo, in any session.
@@ -99,7 +99,7 @@ pub struct Unsent {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<usize>,
     pub reason: String,
-    /// The least pause before another attempt, or none if the cause will not pass.
+    /// The minimum pause before another attempt, or none if the cause is not transient.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub again_ms: Option<u64>,
 }
@@ -184,7 +184,7 @@ pub struct Hangup {
     pub link: LinkId,
 }
 
-/// One step of a guarded agent's request. Its visits to a call are numbered from 0.
+/// One step of a guarded client's request. `visit` is the request's index among those for its call.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ClientRequestRecord {
     pub call: CallId,
@@ -218,7 +218,7 @@ pub struct TaskNote {
     pub step: TaskStep,
 }
 
-/// `again_ms` is the least pause before asking again, or none if the cause will not pass.
+/// `again_ms` is the minimum pause before asking again, or none if the cause is not transient.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskStep {
@@ -228,7 +228,7 @@ pub enum TaskStep {
         reason: String,
         again_ms: Option<u64>,
     },
-    /// Its agent no longer knows it.
+    /// The peer no longer knows it.
     Forgotten,
     /// The operator wants it cancelled, and the call's other tasks left alone.
     Unwanted,

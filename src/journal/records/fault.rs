@@ -20,7 +20,7 @@ pub struct ActiveRule {
     pub tools: String,
     /// As it was written, such as `delay=5s`.
     pub kind: String,
-    /// How many more times it strikes, or none if it always does.
+    /// How many more times it is injected, or none if it always is.
     pub left: Option<u32>,
 }
 
@@ -30,7 +30,7 @@ impl ActiveRule {
     }
 }
 
-/// The rule that would go on from here, unless it is spent.
+/// The rule with its remaining count, as a user would write it.
 impl fmt::Display for ActiveRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.left {
@@ -40,7 +40,7 @@ impl fmt::Display for ActiveRule {
     }
 }
 
-/// One step of a fault. A session's strikes are numbered from 1.
+/// One step of a fault. `strike` is the injection's number, from 1 in each session.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Fault {
     pub strike: u64,
@@ -57,17 +57,17 @@ pub enum FaultStep {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         aim: Option<FaultTarget>,
     },
-    /// The answer has come, and is kept from the agent.
+    /// The answer has come, and is kept from the client.
     Withheld,
-    /// It goes to the agent after all.
+    /// It goes to the client after all.
     Released,
-    /// The agent stopped waiting for it.
+    /// The client stopped waiting for it.
     Left,
-    /// There was no answer to strike, so the agent got whatever came.
+    /// There was no answer to intercept, so the client got whatever came.
     Missed,
 }
 
-/// The request that a fault struck. A frame that it names comes after the record.
+/// The request that a fault was injected into. A frame that it names comes after the record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultTarget {

@@ -1,4 +1,4 @@
-//! The records of scopes and breakpoints. Every type here is a compatibility promise too.
+//! The records of groups and breakpoints. Every type here is a compatibility promise too.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -7,14 +7,14 @@ use crate::config::rules::compensate::CallTemplate;
 use crate::engine::{CallId, Digest, GroupOutcome, PausePoint};
 use crate::journal::Arguments;
 
-/// The methods of scopes. A scope begins with an `intent`, like any call, and has no peer.
+/// The methods of groups. A group begins with an `intent`, like any call, and has no peer.
 pub mod scope {
     pub const RUN: &str = "indoubt/run";
     pub const UNWIND: &str = "indoubt/unwind";
     pub const AGENT: &str = "indoubt/agent";
     pub const PROBE: &str = "indoubt/probe";
 
-    /// What stands in for its peer's name.
+    /// What is shown in place of a peer's name.
     pub fn kind(method: &str) -> Option<&'static str> {
         match method {
             RUN | UNWIND => Some("playbook"),

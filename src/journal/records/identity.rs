@@ -1,4 +1,4 @@
-//! Whom a request's credential speaks for. It holds nothing with which to make another request.
+//! The identity behind a request's credential. It holds nothing with which to make another request.
 
 use serde::{Deserialize, Serialize};
 
@@ -45,9 +45,9 @@ impl Identity {
             Principal::Workload => "workload",
             Principal::Unknown => "kind unknown",
         };
-        let who = match (self.name.as_ref().filter(|_| self.name != self.subject), &self.subject) {
-            (Some(name), Some(subject)) => format!("{name} ({subject})"),
-            (Some(only), None) | (None, Some(only)) => only.clone(),
+        let who = match (&self.name, &self.subject) {
+            (Some(name), Some(subject)) if name != subject => format!("{name} ({subject})"),
+            (Some(only), _) | (None, Some(only)) => only.clone(),
             (None, None) if self.credential == Credential::Opaque => "an opaque credential".into(),
             (None, None) => "a token with no subject".into(),
         };

@@ -1,11 +1,11 @@
-//! What only an import writes: the facts of another tool's trace that frames cannot say.
+//! What only an import writes: what another tool's trace reports, where frames cannot express that.
 
 use serde::{Deserialize, Serialize};
 
 use crate::engine::TraceGaps;
 use crate::journal::{ExchangeId, LinkId};
 
-/// The `protocol` of a peer that stands for an agent's own tools.
+/// The `protocol` of a peer that stands for a client's own tools.
 pub const BUILT_IN: &str = "builtin";
 
 /// How a request differs from one that was seen whole on the wire.

@@ -112,13 +112,13 @@ events! {
     "wait" => Wait(Wait),
     /// The operator's answer to a question of the peer's.
     "answer" => Answer(Answered),
-    /// A link carries an agent's own traffic.
+    /// A link carries a client's own traffic.
     "tap" => Tap(Tap),
-    /// The agent has closed its end of a link.
+    /// The client has closed its end of a link.
     "hangup" => Hangup(Hangup),
-    /// Bytes from the agent that were not forwarded as they were.
+    /// Bytes from the client that were not forwarded as they were.
     "ask" => Ask(Frame<'a>),
-    /// Bytes for the agent that did not come from the peer as they are.
+    /// Bytes for the client that did not come from the peer as they are.
     "tell" => Tell(Frame<'a>),
     "visit" => Visit(ClientRequestRecord),
     /// A call's caller has been shown to use another credential too.
@@ -127,15 +127,15 @@ events! {
     "move" => Move(CallOnly),
     /// The copy that `inherit` has just given is a call of this session as it stands.
     "restore" => Restore(Restore),
-    /// A decision about a task, or what came of asking about it. What the agent says of it is in frames.
+    /// A decision about a task, or what came of asking about it. What the peer reports about it is in frames.
     "task" => Task(TaskNote),
-    /// A notification that an agent has pushed for a call, and that had the secret of its task.
+    /// A notification that an A2A peer has pushed for a call, and that had the secret of its task.
     "push" => Push(Frame<'a>),
-    /// An agent's card has been checked.
+    /// An A2A peer's card has been checked.
     "card" => Card(CardCheck),
     /// What another tool's trace says became of a request.
     "fate" => Fate(ReportedOutcome),
-    /// A scope is over.
+    /// A group is over.
     "conclude" => Conclude(GroupEnd),
     /// What would compensate a step of a playbook.
     "undo" => Undo(Undo),
@@ -146,7 +146,7 @@ events! {
     "faults" => Faults(Faults),
     /// A fault was injected.
     "fault" => Fault(Fault),
-    /// A step in a conversation with a model that its frames do not show.
+    /// A step in a conversation with an LLM that its frames do not show.
     "talk" => Talk(ConversationRecord),
 }
 
@@ -173,12 +173,15 @@ impl<'de> Deserialize<'de> for Record<'de> {
             }
 
             fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Record<'de>, M::Error> {
-                let (mut t, mut event) = (None, Event::Unknown);
+                let mut t = None;
+                let mut event = Event::Unknown;
                 while let Some(key) = map.next_key::<&str>()? {
                     match (key, &event) {
                         ("t", _) => t = Some(map.next_value()?),
                         (kind, Event::Unknown) => event = Event::read(kind, &mut map)?,
-                        _ => _ = map.next_value::<IgnoredAny>()?,
+                        _ => {
+                            map.next_value::<IgnoredAny>()?;
+                        }
                     }
                 }
                 Ok(Record { t: t.ok_or_else(|| de::Error::missing_field("t"))?, event })
@@ -233,7 +236,7 @@ pub struct Peer {
     pub caller: Option<Box<Caller>>,
 }
 
-/// The names of some variables, each with a keyed hash of its value unless there was no key to be had.
+/// The names of some variables, each with a keyed hash of its value unless no key was available.
 pub type Environment = BTreeMap<String, Option<Digest>>;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -264,7 +267,7 @@ pub struct Frame<'a> {
     pub shape: Option<Shape>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<ReportedRequest>,
-    /// What a request to a model has in common with an earlier one, and so leaves out.
+    /// What a request to an LLM has in common with an earlier one, and so leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats: Option<Box<SharedPrefix>>,
     /// The fingerprint of a tapped request, where masks keep it from being derived from these bytes.
@@ -359,6 +362,6 @@ pub enum ExchangeEnding {
     Refused,
     /// Our side closed it.
     Closed,
-    /// The tapped agent closed it.
+    /// The tapped client closed it.
     Left,
 }

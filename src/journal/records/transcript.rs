@@ -1,4 +1,4 @@
-//! The two records that stand for a call anywhere: in an export, or once its session is pruned.
+//! The two records that represent a call outside its session: in an export, or once its session is pruned.
 
 use serde::{Deserialize, Serialize};
 

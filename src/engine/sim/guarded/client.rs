@@ -1,4 +1,4 @@
-//! An agent that gives up, retries and restarts, and that also repeats writes on purpose.
+//! A client that gives up, retries and restarts, and that also repeats writes on purpose.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub struct Client {
     intent_count: usize,
 }
 
-/// One write that the agent means to happen once, however often it asks.
+/// One write that the client means to happen once, however often it asks.
 pub struct Intent {
     pub fingerprint: Digest,
     /// When it next asks or gives up waiting, unless it is over.
@@ -41,12 +41,13 @@ impl Client {
 }
 
 impl World {
-    /// The agent thinks of its next write, if it has any left.
+    /// The client plans its next write, if it has any left.
     pub(super) fn add_intent(&mut self) {
         if self.intents.len() < self.client.intent_count {
-            let (what, due) = (pick(&mut self.rng, &[A, A, B]), Some(self.later()));
+            let fingerprint = pick(&mut self.rng, &[A, A, B]);
+            let due = Some(self.later());
             self.intents.push(Intent {
-                fingerprint: what,
+                fingerprint,
                 due,
                 awaited: None,
                 writes: Vec::new(),
@@ -56,51 +57,52 @@ impl World {
         }
     }
 
-    pub(super) fn act(&mut self, wish: usize) {
-        let Some(request) = self.intents[wish].awaited else { return self.send_request(wish) };
+    pub(super) fn act(&mut self, intent: usize) {
+        let Some(request) = self.intents[intent].awaited else { return self.send_request(intent) };
         // Only a wait longer than `client_timeout` ends silently: that is what the user declared.
         let is_long = Some(self.now.since(self.requests[request].at)) > self.rules.client_timeout;
         match self.rng.u8(..8) {
             0 => self.crash(),
             1 => self.hang_up(),
             2..=5 if is_long => {
-                self.log(format_args!("wish {wish} gives up silently"));
+                self.log(format_args!("intent {intent} gives up silently"));
                 self.cover("gave up silently", true);
-                self.miss(wish);
+                self.miss(intent);
             }
-            _ => self.cancel(wish),
+            _ => self.cancel(intent),
         }
     }
 
-    fn send_request(&mut self, number: usize) {
-        self.log(format_args!("wish {number} asks for {:X}", self.intents[number].fingerprint.0[0]));
-        let request = self.arrive(number);
-        let patience = self.rules.client_timeout.unwrap() * pick(&mut self.rng, &[1, 3, 3]);
-        let wish = &mut self.intents[number];
-        (wish.awaited, wish.due) = (Some(request), Some(self.now + random_duration(&mut self.rng, patience)));
-        wish.requests_sent += 1;
-        if !wish.writes.contains(&self.requests[request].write) {
-            wish.writes.push(self.requests[request].write);
+    fn send_request(&mut self, index: usize) {
+        self.log(format_args!("intent {index} asks for {:X}", self.intents[index].fingerprint.0[0]));
+        let request = self.arrive(index);
+        let max_wait = self.rules.client_timeout.unwrap() * pick(&mut self.rng, &[1, 3, 3]);
+        let intent = &mut self.intents[index];
+        intent.awaited = Some(request);
+        intent.due = Some(self.now + random_duration(&mut self.rng, max_wait));
+        intent.requests_sent += 1;
+        if !intent.writes.contains(&self.requests[request].write) {
+            intent.writes.push(self.requests[request].write);
         }
         if self.client.is_parallel && self.rng.bool() {
             self.add_intent();
         }
     }
 
-    /// The agent cancels whatever it is waiting for, however far that has come.
+    /// The client cancels whatever it is waiting for, however far that has come.
     pub(super) fn interrupt(&mut self) {
-        if let Some(wish) = self.intents.iter().position(|wish| wish.awaited.is_some()) {
-            self.cancel(wish);
+        if let Some(intent) = self.intents.iter().position(|intent| intent.awaited.is_some()) {
+            self.cancel(intent);
         }
     }
 
-    fn cancel(&mut self, wish: usize) {
+    fn cancel(&mut self, intent: usize) {
         let aborts = self.rng.u8(..3) == 0;
-        self.leave(self.intents[wish].awaited.unwrap(), aborts);
-        self.miss(wish);
+        self.leave(self.intents[intent].awaited.unwrap(), aborts);
+        self.miss(intent);
     }
 
-    /// The agent restarts, and comes back to the same guard.
+    /// The client restarts, and comes back to the same guard.
     fn hang_up(&mut self) {
         for request in 0..self.requests.len() {
             if self.requests[request].is_open {
@@ -111,52 +113,54 @@ impl World {
     }
 
     pub(super) fn miss_all(&mut self) {
-        for wish in 0..self.intents.len() {
-            if self.intents[wish].awaited.is_some() {
-                self.miss(wish);
+        for intent in 0..self.intents.len() {
+            if self.intents[intent].awaited.is_some() {
+                self.miss(intent);
             }
         }
     }
 
-    /// A request ended with no outcome, and the agent usually tries again.
-    fn miss(&mut self, wish: usize) {
-        self.intents[wish].is_unsure = true;
+    /// A request ended with no outcome, and the client usually tries again.
+    fn miss(&mut self, intent: usize) {
+        self.intents[intent].is_unsure = true;
         let again = self.rng.u8(..4) > 0;
-        self.retry_or_finish(wish, again);
+        self.retry_or_finish(intent, again);
     }
 
-    /// An answer reaches the agent's side.
-    pub(super) fn answer(&mut self, request: usize, telling: GuardResponse) {
-        let (wish, write) = (self.requests[request].intent, self.requests[request].write);
-        if self.intents[wish].awaited != Some(request) {
+    /// An answer reaches the client's side.
+    pub(super) fn answer(&mut self, request: usize, response: GuardResponse) {
+        let intent = self.requests[request].intent;
+        let write = self.requests[request].write;
+        if self.intents[intent].awaited != Some(request) {
             return;
         }
-        self.log(format_args!("wish {wish} hears {telling:?}"));
-        self.check_received(request, telling);
-        match telling {
-            GuardResponse::Own | GuardResponse::HandedOver => self.retry_or_finish(wish, false),
-            GuardResponse::AlreadyRan if self.intents[wish].is_unsure => self.retry_or_finish(wish, false),
-            GuardResponse::Unknown => self.miss(wish),
+        self.log(format_args!("intent {intent} hears {response:?}"));
+        self.check_received(request, response);
+        match response {
+            GuardResponse::Own | GuardResponse::HandedOver => self.retry_or_finish(intent, false),
+            GuardResponse::AlreadyRan if self.intents[intent].is_unsure => self.retry_or_finish(intent, false),
+            GuardResponse::Unknown => self.miss(intent),
             GuardResponse::AlreadyRan | GuardResponse::NotRun => {
-                self.intents[wish].writes.retain(|it| *it != write);
-                let again = telling == GuardResponse::AlreadyRan || self.rng.bool();
-                self.retry_or_finish(wish, again);
+                self.intents[intent].writes.retain(|other| *other != write);
+                let again = response == GuardResponse::AlreadyRan || self.rng.bool();
+                self.retry_or_finish(intent, again);
             }
         }
     }
 
-    /// The agent cancels a request whose answer is already on its way, and never reads that.
+    /// The client cancels a request whose answer is already on its way, and never reads that.
     pub(super) fn cancel_across_answer(&mut self, request: usize) {
-        let wish = self.requests[request].intent;
-        if self.intents[wish].awaited == Some(request) {
+        let intent = self.requests[request].intent;
+        if self.intents[intent].awaited == Some(request) {
             self.cover("cancel crossed the answer", true);
-            self.cancel(wish);
+            self.cancel(intent);
         }
     }
 
-    fn retry_or_finish(&mut self, wish: usize, again: bool) {
-        let due = (again && self.intents[wish].requests_sent < MAX_REQUESTS).then(|| self.later());
-        (self.intents[wish].awaited, self.intents[wish].due) = (None, due);
+    fn retry_or_finish(&mut self, intent: usize, again: bool) {
+        let due = (again && self.intents[intent].requests_sent < MAX_REQUESTS).then(|| self.later());
+        self.intents[intent].awaited = None;
+        self.intents[intent].due = due;
         if due.is_none() {
             self.add_intent();
         }

@@ -1,4 +1,4 @@
-//! One schedule with an agent, a guard, an operator and a peer, which take turns in a random order.
+//! One schedule with a client, a guard, an operator and a peer, which take turns in a random order.
 
 mod client;
 mod invariants;
@@ -43,7 +43,7 @@ const MAX_TURNS: u32 = 20_000;
 pub struct World {
     rng: Rng,
     is_verbose: bool,
-    /// The wall clock, which the agent and the peer go by.
+    /// The wall clock, which the client and the peer go by.
     now: Time,
     /// How far the steady clock of the guard's present process is ahead of it.
     skew: Duration,
@@ -67,7 +67,7 @@ impl World {
     pub fn new(seed: u64, is_verbose: bool) -> World {
         let mut rng = Rng::with_seed(seed);
         let mut limit =
-            |choices: &[u64]| Some(Duration::from_millis(pick(&mut rng, choices))).filter(|it| !it.is_zero());
+            |choices: &[u64]| Some(Duration::from_millis(pick(&mut rng, choices))).filter(|limit| !limit.is_zero());
         let rules = Rules {
             budget: limit(&[0, 0, 400, 30_000]),
             timeout: limit(&[0, 0, 1_000, 10_000]),
@@ -110,7 +110,7 @@ impl World {
                 self.check_end();
                 return self.coverage;
             };
-            // A turn that has to wait is chosen again, as the engine's word holds only for its moment.
+            // A turn that has to wait is chosen again, as the engine's command holds only for its moment.
             if at > self.now && matches!(turn, Turn::Guard(_)) {
                 self.now = at;
                 continue;
@@ -122,7 +122,7 @@ impl World {
                 (1, _) => self.interrupt(),
                 (_, Turn::Operator(write)) => self.operate(write),
                 (_, Turn::Guard(step)) => self.take_step(step),
-                (_, Turn::Client(wish)) => self.act(wish),
+                (_, Turn::Client(intent)) => self.act(intent),
             }
             self.now = self.now + Duration::from_micros(1);
         }
@@ -132,14 +132,16 @@ impl World {
     /// The turn that is due first. Of those that are due now, the peer's come first, and then any.
     fn next_turn(&mut self) -> Option<(Time, Turn)> {
         let mut turns = self.steps();
-        for (number, write) in self.writes.iter().enumerate() {
+        for (index, write) in self.writes.iter().enumerate() {
             match write.peer.next_event() {
-                Some(at) if at <= self.now => return Some((at, Turn::Peer(number))),
-                at => turns.extend(at.map(|at| (at, Turn::Peer(number)))),
+                Some(at) if at <= self.now => return Some((at, Turn::Peer(index))),
+                at => turns.extend(at.map(|at| (at, Turn::Peer(index)))),
             }
-            turns.extend(write.operator_due.map(|at| (at, Turn::Operator(number))));
+            turns.extend(write.operator_due.map(|at| (at, Turn::Operator(index))));
         }
-        turns.extend(self.intents.iter().enumerate().filter_map(|(number, it)| Some((it.due?, Turn::Client(number)))));
+        turns.extend(
+            self.intents.iter().enumerate().filter_map(|(index, intent)| Some((intent.due?, Turn::Client(index)))),
+        );
         turns.into_iter().min_by_key(|(at, _)| (self.now.max(*at), self.rng.u32(..)))
     }
 
@@ -150,24 +152,26 @@ impl World {
     }
 
     /// The operator answers a hold, which may be over by now, or else truthfully settles a doubt.
-    fn operate(&mut self, number: usize) {
-        let write = &mut self.writes[number];
+    fn operate(&mut self, index: usize) {
+        let write = &mut self.writes[index];
         write.operator_due = None;
         if write.call.state() == State::InDoubt && !write.peer.is_busy() {
             let ran = write.peer.effects() > 0;
-            self.record(number, CallEvent::Resolved { ran });
+            self.record(index, CallEvent::Resolved { ran });
         } else if std::mem::take(&mut write.awaits_approval) {
             if self.rng.u8(..5) == 0 {
-                return self.record(number, CallEvent::Denied { reason: None });
+                return self.record(index, CallEvent::Denied { reason: None });
             }
             write.is_approved = true;
-            self.cover("approved after its caller left", !self.is_asked_for(number));
-            self.record(number, CallEvent::Approved { edit: None });
+            self.cover("approved after its caller left", !self.is_asked_for(index));
+            self.record(index, CallEvent::Approved { edit: None });
         }
     }
 
-    fn cover(&mut self, mark: &'static str, is_reached: bool) {
-        self.coverage.extend(is_reached.then_some(mark));
+    fn cover(&mut self, situation: &'static str, is_reached: bool) {
+        if is_reached {
+            self.coverage.insert(situation);
+        }
     }
 
     fn log(&self, line: std::fmt::Arguments<'_>) {

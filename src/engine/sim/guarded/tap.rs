@@ -1,4 +1,4 @@
-//! A driver for the guard and the engine. It does what `tap::guard` and `host::Job` do, without I/O.
+//! A driver for the guard and the engine. It does what `tap::guard` and the runtime's call driver do, without I/O.
 
 use std::time::Duration;
 
@@ -17,10 +17,10 @@ pub struct Write {
     pub operator_due: Option<Time>,
     pub awaits_approval: bool,
     pub is_approved: bool,
-    /// How many times it was sent because its block had lapsed.
+    /// How many times it was sent because its block had expired.
     pub forced: u32,
     pub last_sent: Option<Time>,
-    /// When its outcome was last given to a wish as that wish's own.
+    /// When its outcome was last given to an intent as that intent's own.
     pub outcome_given_at: Option<Time>,
     /// Whether the present process holds it, and the skew of the one that does.
     is_in_this_process: bool,
@@ -41,9 +41,9 @@ pub struct Request {
     pub intent: usize,
     pub write: usize,
     pub at: Time,
-    /// Whether the guard has yet to answer it or to learn that the agent left.
+    /// Whether the guard has yet to answer it or to learn that the client left.
     pub is_open: bool,
-    /// Whether the agent read its answer within `client_timeout`, and that answer left no doubt.
+    /// Whether the client read its answer within `client_timeout`, and that answer left no doubt.
     pub is_settled: bool,
     pub origin: Origin,
     index: usize,
@@ -66,26 +66,26 @@ impl World {
     pub(super) fn steps(&self) -> Vec<(Time, Turn)> {
         let mut steps = Vec::new();
         let mut add = |wait: Option<Option<Time>>, step: Step| {
-            let due = wait.map_or(Some(self.now), |until| until.map(|it| it - self.skew));
+            let due = wait.map_or(Some(self.now), |until| until.map(|until| until - self.skew));
             assert!(wait.is_none() || due.is_none_or(|due| due > self.now), "a wait that is over would spin");
             steps.extend(due.map(|due| (due, Turn::Guard(step))));
         };
-        let mut looks = Vec::new();
-        for (number, write) in self.writes.iter().enumerate() {
+        let mut lookups = Vec::new();
+        for (index, write) in self.writes.iter().enumerate() {
             if let Some(lookup) = &write.lookup {
-                looks.push((lookup.due, Turn::Guard(Step::LookupDone(number))));
+                lookups.push((lookup.due, Turn::Guard(Step::LookupDone(index))));
             } else if let Some(command) = decide::next(&write.call, write.moment(self.now)) {
                 let wait = if let Command::Wait { until } = command { Some(until) } else { None };
-                add(wait, Step::Engine(number, command));
+                add(wait, Step::Engine(index, command));
             }
         }
-        let patience = Timeouts { budget: self.rules.budget, timeout: self.rules.timeout };
-        for (number, request) in self.requests.iter().enumerate().filter(|(_, it)| it.is_open) {
-            let next = guard::next(&self.writes[request.write].call, request.index, patience, self.now + self.skew);
+        let timeouts = Timeouts { budget: self.rules.budget, timeout: self.rules.timeout };
+        for (index, request) in self.requests.iter().enumerate().filter(|(_, request)| request.is_open) {
+            let next = guard::next(&self.writes[request.write].call, request.index, timeouts, self.now + self.skew);
             let next = next.expect("the guard forgot a request");
-            add(if let GuardCommand::Wait { until } = next { Some(until) } else { None }, Step::Guard(number, next));
+            add(if let GuardCommand::Wait { until } = next { Some(until) } else { None }, Step::Guard(index, next));
         }
-        steps.append(&mut looks);
+        steps.append(&mut lookups);
         steps
     }
 
@@ -98,52 +98,61 @@ impl World {
     }
 
     /// Finds the call that a request is a retry of, or begins one, and returns the request's number.
-    pub(super) fn arrive(&mut self, wish: usize) -> usize {
-        let what = self.intents[wish].fingerprint;
-        let is_retried = |it: &Write| it.call.request == what && it.call.missed_result(self.now + it.skew).is_some();
-        let retried = || self.writes.iter().enumerate().filter(|(_, it)| is_retried(it));
-        let own = retried().filter(|(_, it)| it.is_in_this_process).min_by_key(|(_, it)| it.call.is_answered());
-        let found = own.or_else(|| retried().max_by_key(|(_, it)| it.indexed_at));
-        let may_pose = found.is_some_and(|(_, write)| {
-            let is_other = |it: &Write| it.call.request != what && it.indexed_at > write.call.opened.wall;
+    pub(super) fn arrive(&mut self, intent: usize) -> usize {
+        let fingerprint = self.intents[intent].fingerprint;
+        let is_retried = |write: &Write| {
+            write.call.request == fingerprint && write.call.missed_result(self.now + write.skew).is_some()
+        };
+        let retried = || self.writes.iter().enumerate().filter(|(_, write)| is_retried(write));
+        let own =
+            retried().filter(|(_, write)| write.is_in_this_process).min_by_key(|(_, write)| write.call.is_answered());
+        let found = own.or_else(|| retried().max_by_key(|(_, write)| write.indexed_at));
+        let can_reuse_result = found.is_some_and(|(_, write)| {
+            let is_other =
+                |other: &Write| other.call.request != fingerprint && other.indexed_at > write.call.opened.wall;
             write.call.can_reuse_result(self.now + write.skew) && !self.writes.iter().any(is_other)
         });
-        let found = found.map(|(number, _)| number);
-        found.into_iter().for_each(|write| self.check_retry(write));
-        let write = found.unwrap_or_else(|| self.begin(what));
+        let found = found.map(|(index, _)| index);
+        if let Some(write) = found {
+            self.check_retry(write);
+        }
+        let write = found.unwrap_or_else(|| self.begin(fingerprint));
         if !self.writes[write].is_in_this_process {
             self.inherit(write);
         }
         self.writes[write].indexed_at = self.now;
 
-        let (visit, origin) = (self.writes[write].call.client_requests().len(), self.origin(wish, write));
+        let request_index = self.writes[write].call.client_requests().len();
+        let origin = self.origin(intent, write);
         self.cover("joined", self.writes[write].call.open_attempt().is_some());
-        self.cover("sent alongside", found.is_none() && self.is_equal_awaited(what));
+        self.cover("sent alongside", found.is_none() && self.is_equal_awaited(fingerprint));
         self.requests.push(Request {
-            intent: wish,
+            intent,
             write,
             at: self.now,
             is_open: true,
             is_settled: false,
             origin,
-            index: visit,
+            index: request_index,
         });
-        self.record(write, CallEvent::ClientRequested { can_reuse_result: may_pose, waited: Duration::ZERO });
+        self.record(write, CallEvent::ClientRequested { can_reuse_result, waited: Duration::ZERO });
         if found.is_none() {
-            self.start_run(write, visit, Goal::Complete);
+            self.start_run(write, request_index, Goal::Complete);
         }
         self.requests.len() - 1
     }
 
-    fn is_equal_awaited(&self, what: Digest) -> bool {
-        self.intents.iter().any(|wish| wish.fingerprint == what && wish.awaited.is_some())
+    fn is_equal_awaited(&self, fingerprint: Digest) -> bool {
+        self.intents.iter().any(|intent| intent.fingerprint == fingerprint && intent.awaited.is_some())
     }
 
     fn begin(&mut self, request: Digest) -> usize {
         let mut call = blank_call(self.rng.u64(..));
-        (call.request, call.opened) = (request, Moment { steady: self.now + self.skew, wall: self.now });
-        let mut peer = Peer::new(self.rules.retention.filter(|_| self.claims.key_argument), self.rules.settle);
-        // With no `settle`, an answered write is taken to show at once, and so to be nobody's rival.
+        call.request = request;
+        call.opened = Moment { steady: self.now + self.skew, wall: self.now };
+        let retention = if self.claims.key_argument { self.rules.retention } else { None };
+        let mut peer = Peer::new(retention, self.rules.settle);
+        // With no `settle`, an answered write is taken to show at once, and so conflicts with no other.
         if self.rules.settle.is_none() {
             peer.lag = Duration::ZERO;
         }
@@ -164,79 +173,86 @@ impl World {
         self.writes.len() - 1
     }
 
-    fn inherit(&mut self, number: usize) {
-        self.log(format_args!("write {number}: inherited"));
-        let write = &mut self.writes[number];
-        let (old, history) = (&write.call, write.call.history(write.moment(self.now)));
+    fn inherit(&mut self, index: usize) {
+        self.log(format_args!("write {index}: inherited"));
+        let write = &mut self.writes[index];
+        let old = &write.call;
+        let history = write.call.history(write.moment(self.now));
         let now = Moment { steady: self.now + self.skew, wall: self.now };
         let mut call = Call::new(old.id, old.target.clone(), old.arguments, old.request, now);
-        (call.rules, call.claims, call.generation) = (old.rules.clone(), old.claims, old.generation + 1);
+        call.rules = old.rules.clone();
+        call.claims = old.claims;
+        call.generation = old.generation + 1;
         call.inherit(&history, None, now);
         call.opened = call.attempts.first().map_or(now, |first| first.started);
         let old = std::mem::replace(&mut write.call, call);
-        (write.is_in_this_process, write.skew) = (true, self.skew);
+        write.is_in_this_process = true;
+        write.skew = self.skew;
         self.cover(if old.generation == 0 { "inherited" } else { "inherited twice" }, true);
-        self.check_inherited(number, &old);
+        self.check_inherited(index, &old);
     }
 
-    fn start_run(&mut self, write: usize, visit: usize, goal: Goal) {
+    fn start_run(&mut self, write: usize, request_index: usize, goal: Goal) {
         self.record(
             write,
             CallEvent::RunRequested(RunRequest { goal, approval: Approval::Ask, rules: self.rules.clone() }),
         );
-        self.record(write, CallEvent::RunStartedFor { request: visit });
+        self.record(write, CallEvent::RunStartedFor { request: request_index });
     }
 
     fn execute_guard_command(&mut self, request: usize, next: GuardCommand) {
-        let Request { write, index: visit, .. } = self.requests[request];
+        let Request { write, index: request_index, .. } = self.requests[request];
         match next {
             GuardCommand::Wait { .. } => unreachable!("a wait is never due"),
             GuardCommand::StartRun(goal) => {
                 if goal == Goal::Force {
                     self.check_block_expired(write);
                 }
-                self.start_run(write, visit, goal);
+                self.start_run(write, request_index, goal);
             }
             GuardCommand::Cancel { attempt, .. } => self.cancel_attempt(write, attempt),
-            GuardCommand::Respond(what) => self.respond(request, what),
+            GuardCommand::Respond(response) => self.respond(request, response),
         }
     }
 
-    fn respond(&mut self, request: usize, what: GuardResponse) {
-        let Request { write, index: visit, .. } = self.requests[request];
+    fn respond(&mut self, request: usize, response: GuardResponse) {
+        let Request { write, index: request_index, .. } = self.requests[request];
         self.requests[request].is_open = false;
-        self.record(write, CallEvent::Responded { request: visit, response: what });
-        self.check_response(write, what);
-        if what == GuardResponse::Unknown && self.rng.u8(..3) == 0 {
+        self.record(write, CallEvent::Responded { request: request_index, response });
+        self.check_response(write, response);
+        if response == GuardResponse::Unknown && self.rng.u8(..3) == 0 {
             self.schedule_operator(write);
         }
         match self.rng.u8(..30) {
             0 => self.crash(),
             1 => {
                 self.cover("crash after answering", true);
-                self.answer(request, what);
+                self.answer(request, response);
                 self.crash();
             }
             luck => {
-                self.record(write, CallEvent::Delivered { request: visit });
+                self.record(write, CallEvent::Delivered { request: request_index });
                 if luck < 5 {
                     return self.cancel_across_answer(request);
                 }
                 let is_prompt = Some(self.now.since(self.requests[request].at)) <= self.rules.client_timeout;
-                self.requests[request].is_settled = is_prompt && what != GuardResponse::Unknown;
-                self.answer(request, what);
+                self.requests[request].is_settled = is_prompt && response != GuardResponse::Unknown;
+                self.answer(request, response);
             }
         }
     }
 
-    /// The guard learns that the agent is no longer waiting.
+    /// The guard learns that the client is no longer waiting.
     pub(super) fn leave(&mut self, request: usize, aborts: bool) {
-        let Request { write, index: visit, .. } = self.requests[request];
+        let Request { write, index: request_index, .. } = self.requests[request];
         self.requests[request].is_open = false;
         self.cover("left during a hold", self.writes[write].call.state() == State::Held);
-        self.record(write, CallEvent::ClientLeft { request: visit, aborts });
+        self.record(write, CallEvent::ClientLeft { request: request_index, aborts });
         let call = &self.writes[write].call;
-        if let Some(attempt) = call.open_attempt().filter(|_| aborts && !call.is_active()) {
+        if aborts
+            && !call.is_active()
+            && let Some(attempt) = call.open_attempt()
+        {
             self.cancel_attempt(write, attempt);
         }
     }
@@ -269,15 +285,15 @@ impl World {
         }
     }
 
-    fn send(&mut self, number: usize) {
-        self.check_send(number);
-        self.record(number, CallEvent::Sending);
-        self.writes[number].last_sent = Some(self.now);
+    fn send(&mut self, index: usize) {
+        self.check_send(index);
+        self.record(index, CallEvent::Sending);
+        self.writes[index].last_sent = Some(self.now);
         if self.rng.u8(..30) == 0 {
             self.cover("crash before sending", true);
             return self.crash();
         }
-        let write = &mut self.writes[number];
+        let write = &mut self.writes[index];
         write.peer.receive(&mut self.rng, write.call.attempts.len() - 1, self.now, self.now);
     }
 
@@ -287,13 +303,16 @@ impl World {
     }
 
     /// The writes whose effects a lookup for this one sees besides its own.
-    fn conflicting_writes(&self, number: usize) -> impl Iterator<Item = &Write> {
-        let (call, unique) = (&self.writes[number].call, self.rules.verify.as_ref().is_some_and(|it| it.unique));
-        self.writes.iter().filter(move |it| !unique && it.call.request == call.request && it.call.id != call.id)
+    fn conflicting_writes(&self, index: usize) -> impl Iterator<Item = &Write> {
+        let call = &self.writes[index].call;
+        let unique = self.rules.verify.as_ref().is_some_and(|spec| spec.unique);
+        self.writes
+            .iter()
+            .filter(move |other| !unique && other.call.request == call.request && other.call.id != call.id)
     }
 
     fn count(&self, write: usize) -> u32 {
-        self.conflicting_writes(write).chain([&self.writes[write]]).map(|it| it.peer.visible(self.now)).sum()
+        self.conflicting_writes(write).chain([&self.writes[write]]).map(|counted| counted.peer.visible(self.now)).sum()
     }
 
     fn finish_lookup(&mut self, write: usize) {
@@ -305,9 +324,11 @@ impl World {
             _ => EffectCount::Effects(self.count(write)),
         };
         let lookup = Digest::default();
-        let baseline = self.writes[write].call.baseline(lookup).filter(|_| purpose == VerifyPurpose::Check);
-        let rival = baseline.map(|it| it.started - self.skew).and_then(|since| {
-            self.conflicting_writes(write).find(|it| it.call.may_show_after(since + it.skew)).map(|it| it.call.id)
+        let baseline = if purpose == VerifyPurpose::Check { self.writes[write].call.baseline(lookup) } else { None };
+        let rival = baseline.map(|baseline| baseline.started - self.skew).and_then(|since| {
+            self.conflicting_writes(write)
+                .find(|other| other.call.may_show_after(since + other.skew))
+                .map(|other| other.call.id)
         });
         self.cover("rival", rival.is_some());
         let took_us = self.now.since(asked).as_micros() as u64;
@@ -316,14 +337,14 @@ impl World {
 
     pub(super) fn advance_peer(&mut self, write: usize) {
         for arrival in self.writes[write].peer.advance(self.now) {
-            let fact = match arrival {
+            let event = match arrival {
                 Arrival::Progress(attempt) => CallEvent::Progressed { attempt, fraction: None },
                 Arrival::Reply(attempt, outcome) => {
                     self.writes[write].peer.close_attempt(&mut self.rng, attempt, self.now);
                     CallEvent::Concluded { attempt, outcome, answer: None }
                 }
             };
-            self.record(write, fact);
+            self.record(write, event);
         }
         self.check_runs(write);
     }
@@ -331,23 +352,25 @@ impl World {
     /// The guard's process dies, and the next request reaches a new one with a clock of its own.
     pub(super) fn crash(&mut self) {
         self.log(format_args!("the guard crashes"));
-        for number in 0..self.writes.len() {
-            let write = &mut self.writes[number];
+        for index in 0..self.writes.len() {
+            let write = &mut self.writes[index];
             if std::mem::take(&mut write.is_in_this_process) {
                 write.lookup = None;
                 write.peer.disconnect(&mut self.rng, self.now);
-                self.record(number, CallEvent::OwnerGone);
+                self.record(index, CallEvent::OwnerGone);
             }
         }
-        self.requests.iter_mut().for_each(|request| request.is_open = false);
+        for request in &mut self.requests {
+            request.is_open = false;
+        }
         self.skew = random_duration(&mut self.rng, Duration::from_secs(3_600));
         self.miss_all();
     }
 
-    pub(super) fn record(&mut self, write: usize, fact: CallEvent) {
-        self.log(format_args!("write {write}: {fact:?}"));
+    pub(super) fn record(&mut self, write: usize, event: CallEvent) {
+        self.log(format_args!("write {write}: {event:?}"));
         let moment = self.writes[write].moment(self.now);
-        self.writes[write].call.apply(moment, fact);
+        self.writes[write].call.apply(moment, event);
         self.check_runs(write);
     }
 }

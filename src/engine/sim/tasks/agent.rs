@@ -1,4 +1,4 @@
-//! An agent that starts a task for each message, behind a network that misbehaves.
+//! An A2A peer that starts a task for each message, behind a network that misbehaves.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ pub struct Job {
     /// The caller has its id.
     pub is_known: bool,
     listed: Time,
-    /// The attempts whose streams tell of it.
+    /// The attempts whose streams report on it.
     streams: Vec<usize>,
 }
 
@@ -59,7 +59,7 @@ pub struct A2aPeer {
     /// It is out of reach from the first of these times to the second.
     pub outage: (Time, Time),
     pub has_list: bool,
-    /// The user's word on how soon after a connection ends its task is listed, which it keeps to.
+    /// The declared limit on how soon after a connection ends its task is listed, which it keeps to.
     settle: Option<Duration>,
     honours_key: bool,
     events: Vec<(Time, Event)>,
@@ -77,8 +77,11 @@ pub fn random_cause(rng: &mut Rng) -> Box<Cause> {
 
 impl A2aPeer {
     pub fn new(mut rng: Rng, settle: Option<Duration>, honours_key: bool) -> A2aPeer {
-        let (has_list, outage) = (rng.u8(..8) > 0, (NEVER, NEVER));
-        let (jobs, events, closed) = (Vec::new(), Vec::new(), Vec::new());
+        let has_list = rng.u8(..8) > 0;
+        let outage = (NEVER, NEVER);
+        let jobs = Vec::new();
+        let events = Vec::new();
+        let closed = Vec::new();
         A2aPeer { rng, jobs, bare: 0, outage, has_list, settle, honours_key, events, closed }
     }
 
@@ -115,7 +118,7 @@ impl A2aPeer {
     pub fn receive(&mut self, attempt: usize, now: Time) {
         let cause = random_cause(&mut self.rng);
         let (answer, end) = match self.rng.u8(..16) {
-            _ if !self.is_reachable(now) => (None, Some(Outcome::NotSent(cause))),
+            0.. if !self.is_reachable(now) => (None, Some(Outcome::NotSent(cause))),
             0..=4 => (Some(Answer::Task), None),
             5 => (Some(Answer::Bare), None),
             6 => (Some(Answer::Error), None),
@@ -124,7 +127,8 @@ impl A2aPeer {
             10..=12 => (Some(Answer::Silence), Some(pick(&mut self.rng, &[Outcome::Lost, Outcome::Unclear])(cause))),
             _ => (Some(Answer::Silence), None),
         };
-        let (arrives, ends) = (now + self.lag(), now + self.delay(&[5, 300, 6_000]));
+        let arrives = now + self.lag();
+        let ends = now + self.delay(&[5, 300, 6_000]);
         self.events.extend(answer.map(|answer| (arrives, Event::Arrive { attempt, answer })));
         self.events.extend(end.map(|outcome| (ends, Event::Deliver(attempt, Arrival::End(outcome)))));
     }
@@ -147,34 +151,30 @@ impl A2aPeer {
             (Answer::Error, _) => Arrival::End(Outcome::Failure(Cause::permanent("the agent raised an error"))),
             (_, None) => Arrival::End(Outcome::Success),
             (_, Some(job)) => {
-                self.jobs[job].streams.extend(self.rng.bool().then_some(attempt));
+                if self.rng.bool() {
+                    self.jobs[job].streams.push(attempt);
+                }
                 Arrival::Opening(job, self.jobs[job].phase)
             }
         };
         self.deliver(attempt, arrival, now);
     }
 
-    fn start(&mut self, now: Time, is_twin: bool) -> usize {
-        let (job, phase) = (self.jobs.len(), TaskPhase::Working);
+    fn start(&mut self, now: Time, is_duplicate: bool) -> usize {
+        let job = self.jobs.len();
+        let phase = TaskPhase::Working;
         let listed = if self.settle.is_none() && self.rng.u8(..8) == 0 { NEVER } else { now + self.lag() };
-        self.jobs.push(Job {
-            phase,
-            is_duplicate: is_twin,
-            is_forgotten: false,
-            is_known: false,
-            listed,
-            streams: Vec::new(),
-        });
+        self.jobs.push(Job { phase, is_duplicate, is_forgotten: false, is_known: false, listed, streams: Vec::new() });
         let rests = now + self.delay(&[50, 3_000, 20_000, 300_000]);
-        let fates = [
+        let endings = [
             TaskPhase::InputRequired,
             TaskPhase::AuthRequired,
             TaskPhase::Failed,
             TaskPhase::Rejected,
             TaskPhase::Canceled,
         ];
-        let fate = if self.rng.bool() { TaskPhase::Completed } else { pick(&mut self.rng, &fates) };
-        self.events.push((rests, Event::Change(job, fate)));
+        let ending = if self.rng.bool() { TaskPhase::Completed } else { pick(&mut self.rng, &endings) };
+        self.events.push((rests, Event::Change(job, ending)));
         if self.rng.u8(..6) == 0 {
             self.events.push((now + Duration::from_millis(150), Event::Chunk { job, more: 100 }));
         }
@@ -187,7 +187,7 @@ impl A2aPeer {
 
     /// Queues something behind whatever is already on its way over that connection.
     fn deliver(&mut self, attempt: usize, arrival: Arrival, now: Time) {
-        let ahead = self.events.iter().filter(|(_, it)| matches!(it, Event::Deliver(on, _) if *on == attempt));
+        let ahead = self.events.iter().filter(|(_, event)| matches!(event, Event::Deliver(on, _) if *on == attempt));
         let ahead = ahead.map(|(at, _)| *at + Duration::from_micros(1)).max();
         let delays: &[u64] = if matches!(arrival, Arrival::Update(_, None)) { &[5] } else { &[5, 5, 100, 6_000] };
         let at = (now + self.delay(delays)).max(ahead.unwrap_or(now));
@@ -213,8 +213,8 @@ impl A2aPeer {
             return self.change(job, TaskPhase::Canceled, now);
         }
         let at = now + self.delay(&[500, 6_000]);
-        let fate = if self.rng.u8(..4) == 0 { TaskPhase::Completed } else { TaskPhase::Canceled };
-        self.events.push((at, Event::Change(job, fate)));
+        let ending = if self.rng.u8(..4) == 0 { TaskPhase::Completed } else { TaskPhase::Canceled };
+        self.events.push((at, Event::Change(job, ending)));
     }
 
     /// Nothing more reaches the caller from this attempt. The work goes on.
@@ -233,15 +233,17 @@ impl A2aPeer {
             Event::Arrive { attempt, answer } => self.arrive(attempt, answer, now),
             Event::Change(job, phase) => self.change(job, phase, now),
             Event::Chunk { job, more } => {
-                let it = &self.jobs[job];
-                let is_heard = it.streams.iter().any(|attempt| !self.closed.contains(attempt));
-                if more > 0 && is_heard && it.phase == TaskPhase::Working && !it.is_forgotten {
+                let state = &self.jobs[job];
+                let has_listener = state.streams.iter().any(|attempt| !self.closed.contains(attempt));
+                if more > 0 && has_listener && state.phase == TaskPhase::Working && !state.is_forgotten {
                     self.publish(job, None, now);
                     self.events.push((now + Duration::from_millis(150), Event::Chunk { job, more: more - 1 }));
                 }
             }
             Event::Forget => {
-                self.jobs.iter_mut().for_each(|job| job.is_forgotten = self.settle.is_none() || job.is_known)
+                for job in &mut self.jobs {
+                    job.is_forgotten = self.settle.is_none() || job.is_known;
+                }
             }
             Event::Deliver(attempt, arrival) => return (!self.closed.contains(&attempt)).then_some((attempt, arrival)),
         }

@@ -1,4 +1,4 @@
-//! Does what the engine says, in the way that the host does.
+//! Does what the engine says, in the way that the runtime does.
 
 use std::mem::discriminant;
 use std::time::Duration;
@@ -11,6 +11,12 @@ use crate::engine::*;
 const MAX_STEPS: u32 = 2_000;
 const MAX_STEPS_AT_ONCE: u32 = 12;
 const HANG_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+enum RequestKind {
+    Read,
+    Cancel,
+}
 
 /// Why a request brought no answer.
 enum NoAnswer {
@@ -34,7 +40,8 @@ impl World {
     pub(super) fn drive(&mut self) {
         let mut at_once = 0;
         for _ in 0..MAX_STEPS {
-            let (Some(command), before) = (self.next(), self.now) else { return };
+            let Some(command) = self.next() else { return };
+            let before = self.now;
             match self.rng.u8(..80) {
                 0 => self.interrupt(),
                 _ => self.execute(command),
@@ -91,29 +98,34 @@ impl World {
         }
     }
 
-    /// Lets time pass during a request. One that only asks is dropped once the engine wants something else.
-    fn spend(&mut self, time: Duration, until: Time, only_asks: bool) -> Result<(), NoAnswer> {
+    /// Lets time pass during a request. A read is dropped once the engine wants something else.
+    fn spend(&mut self, time: Duration, until: Time, kind: RequestKind) -> Result<(), NoAnswer> {
         let wanted = |world: &World| {
             world.next().map(|command| match command {
                 Command::Task { task, op: chore } => (discriminant(&command), Some((task, discriminant(&chore)))),
                 _ => (discriminant(&command), None),
             })
         };
-        let (first, was_halting, due) = (wanted(self), self.call.is_halting(), self.now + time);
+        let first = wanted(self);
+        let was_halting = self.call.is_halting();
+        let due = self.now + time;
         let is_needless = |world: &World| wanted(world) != first || world.call.is_halting() != was_halting;
-        match self.advance_to(due.min(until), |world| !world.call.has_active_run() || (only_asks && is_needless(world)))
-        {
-            false => Err(NoAnswer::Dropped),
-            true if due > until => Err(NoAnswer::Late),
-            true => Ok(()),
+        let is_dropped =
+            |world: &World| !world.call.has_active_run() || (kind == RequestKind::Read && is_needless(world));
+        if !self.advance_to(due.min(until), is_dropped) {
+            Err(NoAnswer::Dropped)
+        } else if due > until {
+            Err(NoAnswer::Late)
+        } else {
+            Ok(())
         }
     }
 
     /// One way of a request, there or back.
-    fn travel(&mut self, until: Time, only_asks: bool) -> Result<(), NoAnswer> {
+    fn travel(&mut self, until: Time, kind: RequestKind) -> Result<(), NoAnswer> {
         let is_lost = self.rng.u8(..16) == 0;
         let time = if is_lost && self.rng.bool() { HANG_TIME } else { self.some_time(&[2, 20, 300]) };
-        self.spend(time, until, only_asks)?;
+        self.spend(time, until, kind)?;
         if is_lost || !self.peer.is_reachable(self.now) {
             Err(NoAnswer::Failed(random_cause(&mut self.rng)))
         } else {
@@ -122,9 +134,10 @@ impl World {
     }
 
     fn search(&mut self, purpose: VerifyPurpose, budget: Duration) {
-        let (asked, known) = (self.now, self.call.tasks().len());
-        let listed = self.travel(asked + budget, true).map(|()| self.peer.list(self.now));
-        let finding = match listed.and_then(|listed| self.travel(asked + budget, true).map(|()| listed)) {
+        let asked = self.now;
+        let known = self.call.tasks().len();
+        let listed = self.travel(asked + budget, RequestKind::Read).map(|()| self.peer.list(self.now));
+        let finding = match listed.and_then(|listed| self.travel(asked + budget, RequestKind::Read).map(|()| listed)) {
             Err(NoAnswer::Dropped) => return,
             Ok(listed) if self.peer.has_list && listed.len() >= known => {
                 for job in &listed {
@@ -150,12 +163,14 @@ impl World {
     }
 
     fn get(&mut self, job: usize, until: Time) -> Result<(), NoAnswer> {
-        self.travel(until, true)?;
-        let (phase, is_forgotten) = (self.peer.jobs[job].phase, self.peer.jobs[job].is_forgotten);
-        self.travel(until, true)?;
-        match is_forgotten {
-            true => self.record(CallEvent::Task(id(job), TaskUpdate::Forgotten)),
-            false => self.report_task(job, Some(phase), ChunkRef::ANSWER, true),
+        self.travel(until, RequestKind::Read)?;
+        let phase = self.peer.jobs[job].phase;
+        let is_forgotten = self.peer.jobs[job].is_forgotten;
+        self.travel(until, RequestKind::Read)?;
+        if is_forgotten {
+            self.record(CallEvent::Task(id(job), TaskUpdate::Forgotten));
+        } else {
+            self.report_task(job, Some(phase), ChunkRef::ANSWER, true);
         }
         Ok(())
     }
@@ -168,27 +183,31 @@ impl World {
 
     fn follow(&mut self, job: usize, until: Time) {
         let pause = self.some_time(&[100, 4_000]);
-        if let Err(NoAnswer::Failed(cause)) = self.spend(pause, until, true).and_then(|()| self.get(job, until)) {
+        if let Err(NoAnswer::Failed(cause)) =
+            self.spend(pause, until, RequestKind::Read).and_then(|()| self.get(job, until))
+        {
             self.record(CallEvent::Task(id(job), TaskUpdate::PollFailed(cause)));
         }
     }
 
     fn cancel_task(&mut self, job: usize, until: Time) {
         self.record(CallEvent::Task(id(job), TaskUpdate::CancelRequested));
-        let answer = self.travel(until, false).and_then(|()| {
+        let answer = self.travel(until, RequestKind::Cancel).and_then(|()| {
             let is_open = self.peer.jobs[job].phase.is_open() && !self.peer.jobs[job].is_forgotten;
             self.run_log.reached.push(job);
             if is_open {
                 self.peer.cancel(job, self.now);
             }
             let phase = self.peer.jobs[job].phase;
-            self.travel(until, false)?;
+            self.travel(until, RequestKind::Cancel)?;
             is_open.then_some(phase).ok_or_else(|| NoAnswer::Failed(Cause::permanent("the agent cannot cancel it")))
         });
         match answer.map_err(NoAnswer::cause) {
             Ok(phase) => self.report_task(job, Some(phase), ChunkRef::ANSWER, true),
             Err(Some(cause)) => {
-                self.run_log.refused.extend((cause.retryability == Retryability::Never).then_some(job));
+                if cause.retryability == Retryability::Never {
+                    self.run_log.refused.push(job);
+                }
                 self.record(CallEvent::Task(id(job), TaskUpdate::CancelFailed(cause)));
             }
             Err(None) => {}

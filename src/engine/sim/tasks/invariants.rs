@@ -1,4 +1,4 @@
-//! What has to hold after every fact, before every command, and whenever the engine stops.
+//! What has to hold after every event, before every command, and whenever the engine stops.
 
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long searches and requests that hang can keep the engine, for each task and once more.
 const MAX_SHUTDOWN_TIME: Duration = Duration::from_secs(20);
 
-/// What has happened under the current order, kept apart from the engine's own books.
+/// What has happened under the current engine run, kept apart from the engine's own state.
 #[derive(Default)]
 pub struct RunLog {
     goal: Option<Goal>,
@@ -53,7 +53,7 @@ pub struct RunLog {
     first_attempt: usize,
     pub cancelled: Option<Time>,
     pub unwanted: Vec<(usize, Time)>,
-    /// The tasks for which a cancellation was sent, reached the agent, or was refused for good.
+    /// The tasks for which a cancellation was sent, reached the peer, or was refused for good.
     asked: Vec<usize>,
     pub reached: Vec<usize>,
     pub refused: Vec<usize>,
@@ -87,8 +87,10 @@ impl RunLog {
 }
 
 impl World {
-    fn cover(&mut self, mark: &'static str, is_reached: bool) {
-        self.coverage.extend(is_reached.then_some(mark));
+    fn cover(&mut self, situation: &'static str, is_reached: bool) {
+        if is_reached {
+            self.coverage.insert(situation);
+        }
     }
 
     fn successes(&self) -> u32 {
@@ -96,14 +98,16 @@ impl World {
     }
 
     pub(super) fn check(&mut self) {
-        let (runs, truth, twins) = (self.call.runs(), self.peer.runs(), self.peer.duplicates());
+        let runs = self.call.runs();
+        let truth = self.peer.runs();
+        let duplicates = self.peer.duplicates();
         assert!(runs.min <= truth, "it ran {truth} times, and the verdict says {runs}");
-        if twins > 0 {
+        if duplicates > 0 {
             let sent = self.call.attempts.iter().filter(|attempt| !attempt.never_ran()).count();
             self.proven_duplicates = self.proven_duplicates.max(self.call.tasks().len().saturating_sub(sent) as u32);
         }
         if self.rules.settle.is_none() || self.peer.bare <= self.successes() {
-            let sent = truth - twins;
+            let sent = truth - duplicates;
             assert!(sent + self.proven_duplicates <= runs.max, "it ran {truth} times, and the verdict says {runs}");
             assert!(sent <= 1 + self.forced, "{sent} messages ran, and {} were forced", self.forced);
         }
@@ -113,7 +117,8 @@ impl World {
     }
 
     pub(super) fn check_command(&mut self, command: Command) {
-        let (now, tasks) = (self.now, self.call.tasks());
+        let now = self.now;
+        let tasks = self.call.tasks();
         if let Some(since) = self.run_log.stopping_since(now) {
             assert!(now <= since + MAX_SHUTDOWN_TIME * (tasks.len() as u32 + 1), "the engine is slow to stop");
         }
@@ -134,7 +139,8 @@ impl World {
                 self.cover("overtaken", true);
             }
             Command::Task { task, op: TaskOp::Cancel { .. } } => {
-                let (task, job) = (&tasks[task], job_of(&tasks[task]));
+                let task = &tasks[task];
+                let job = job_of(task);
                 assert!(self.run_log.should_be_cancelled(task, now), "task {job} is cancelled for no reason");
                 let is_for_budget = self.run_log.cancelled.is_none() && !self.run_log.is_unwanted(task);
                 self.cover("cancelled for the budget", is_for_budget);
@@ -158,10 +164,12 @@ impl World {
     }
 
     fn check_send(&mut self, budget: Duration) {
-        let (runs, goal) = (self.call.runs(), self.run_log.goal.unwrap());
+        let runs = self.call.runs();
+        let goal = self.run_log.goal.unwrap();
         assert!(budget >= MILLISECOND, "an attempt started on a spent budget");
         assert_eq!(self.now + budget, self.run_log.deadline, "the budget carried is not what is left");
-        assert!(goal.may_send() && self.run_log.cancelled.is_none(), "nobody wanted it sent");
+        assert!(goal.may_send(), "the goal allows no attempt");
+        assert!(self.run_log.cancelled.is_none(), "a cancelled call was sent");
         assert!(self.call.attempts.len() - self.run_log.first_attempt < self.rules.attempts as usize, "over the cap");
         assert!(goal == Goal::Force || self.call.tasks().is_empty(), "a call that has a task was retried");
         self.cover("resent once absent", goal != Goal::Force && runs.max == 0 && self.call.basis().verification);
@@ -170,23 +178,29 @@ impl World {
     }
 
     fn check_stop(&mut self) {
-        let (stint, now) = (&self.run_log, self.now);
-        for job in self.call.tasks().iter().filter(|task| stint.should_be_cancelled(task, now)).map(job_of) {
-            let tries = stint.tries(job);
-            let is_done = stint.reached.contains(&job) || stint.refused.contains(&job) || tries >= CANCEL_TRIES;
+        let log = &self.run_log;
+        let now = self.now;
+        for job in self.call.tasks().iter().filter(|task| log.should_be_cancelled(task, now)).map(job_of) {
+            let tries = log.tries(job);
+            let is_done = log.reached.contains(&job) || log.refused.contains(&job) || tries >= CANCEL_TRIES;
             assert!(is_done, "task {job} was left running after {tries} tries to cancel it");
         }
-        if let Some(since) = stint.stopping_since(now).filter(|_| !self.call.runs().is_exact()) {
-            assert!(stint.searched >= Some(since), "a task that nobody can name was not looked for, to cancel it");
+        if let Some(since) = log.stopping_since(now)
+            && !self.call.runs().is_exact()
+        {
+            assert!(log.searched >= Some(since), "a task that nobody can name was not looked for, to cancel it");
         }
-        let (goal, phase) = (stint.goal.unwrap(), self.call.task().map(|task| task.phase));
-        let is_retry = goal == Goal::Complete && stint.first_attempt > 0;
+        let goal = log.goal.unwrap();
+        let phase = self.call.task().map(|task| task.phase);
+        let is_retry = goal == Goal::Complete && log.first_attempt > 0;
         self.cover("retry of an interrupted task", is_retry && phase.is_some_and(TaskPhase::is_interrupted));
         self.cover("verified a working task", goal == Goal::Verify && phase == Some(TaskPhase::Working));
     }
 
     pub(super) fn check_idle(&mut self) {
-        let (call, state, why) = (&self.call, self.call.state(), self.call.explain());
+        let call = &self.call;
+        let state = self.call.state();
+        let why = self.call.explain();
         let has = |test: fn(&Task) -> bool| call.tasks().iter().any(test);
         if self.is_verbose {
             println!("{state:?} {} {why}", call.runs());
@@ -196,10 +210,11 @@ impl World {
         }
         let is_ended = matches!(state, State::Canceled | State::Failed);
         assert!(!is_ended || !has(|task| task.phase.is_open()), "it is {state:?}, and has an open task");
-        let is_vouched_for =
+        let is_resolved_as_run =
             self.resolved_as_run.is_some_and(|sent| call.attempts[sent..].iter().all(Attempt::never_ran));
-        if has(|task| task.phase == TaskPhase::Working) && !is_vouched_for {
-            assert!(call.has(Flag::Orphan) && call.needs_attention(), "a task was left working, and is no orphan");
+        if has(|task| task.phase == TaskPhase::Working) && !is_resolved_as_run {
+            assert!(call.has(Flag::Orphan), "a task was left working, and is no orphan");
+            assert!(call.needs_attention(), "a task was left working, and is not in the queue");
         }
         assert!(why.ends_with('.'));
         assert!(!why.contains("operator") || !call.resolutions().is_empty(), "the operator said nothing: {why}");
@@ -216,7 +231,9 @@ impl World {
             ("cancel too late", has(|task| task.cancel_state() == Some(CancelState::TooLate))),
             ("cancel unconfirmed", has(|task| task.cancel_state() == Some(CancelState::Requested))),
         ];
-        self.coverage.extend(reached.into_iter().filter_map(|(mark, is_reached)| is_reached.then_some(mark)));
+        for (situation, is_reached) in reached {
+            self.cover(situation, is_reached);
+        }
         self.coverage.extend(self.call.flags().map(Flag::name).chain([state.name()]));
     }
 }

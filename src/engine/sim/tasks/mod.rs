@@ -1,10 +1,10 @@
-//! One send to an agent that answers with tasks, and an operator who comes back to it.
+//! One send to an A2A peer that answers with tasks, and an operator who comes back to it.
 //!
-//! What the agent keeps to, because the verdict rests on it:
+//! What the peer keeps to, because the verdict rests on it:
 //!
 //! - With `settle`, every task is listed within that time of its message, and none is forgotten
 //!   before the caller has its id. A bare success that the caller never sees is in no list, so it
-//!   breaks that word, and the schedule is then held only to the promises that do not rest on it.
+//!   breaks that assumption, and the schedule is then held only to the promises that do not rest on it.
 //! - With `at-most-once`, it runs one message for the key.
 //! - A message that was repeated on the way leaves no trace on the wire. Its second task counts
 //!   towards the upper bound only once there are more tasks known than attempts to explain them.
@@ -58,7 +58,8 @@ impl World {
     pub fn new(seed: u64, is_verbose: bool) -> World {
         let mut rng = Rng::with_seed(seed);
         let mut millis = |choices: &[u64]| Duration::from_millis(pick(&mut rng, choices));
-        let (budget, timeout) = (millis(&[1, 400, 5_000, 5_000, 30_000]), millis(&[100, 3_000, 20_000]));
+        let budget = millis(&[1, 400, 5_000, 5_000, 30_000]);
+        let timeout = millis(&[100, 3_000, 20_000]);
         let settle = millis(&[50, 1_000, 8_000]);
         let honours_key = rng.u8(..6) == 0;
         let rules = Rules {
@@ -123,12 +124,14 @@ impl World {
                 self.cancel();
             }
             // The operator tells the truth, which takes waiting until no message is on its way.
-            _ if !self.peer.is_expecting() => {
+            _ => {
+                if self.peer.is_expecting() {
+                    return;
+                }
                 let ran = self.peer.runs() > 0;
                 self.resolved_as_run = ran.then_some(self.call.attempts.len());
                 self.record(CallEvent::Resolved { ran });
             }
-            _ => {}
         }
     }
 
@@ -149,8 +152,8 @@ impl World {
     /// The operator cancels one open task, or the whole call.
     fn cancel(&mut self) {
         let open: Vec<usize> = self.call.tasks().iter().filter(|task| task.phase.is_open()).map(job_of).collect();
-        match self.rng.choice(open).filter(|_| self.rng.bool()) {
-            Some(job) => {
+        match self.rng.choice(open) {
+            Some(job) if self.rng.bool() => {
                 self.coverage.insert(if self.call.awaited_attempt().is_some() {
                     "one cancelled in silence"
                 } else {
@@ -159,7 +162,7 @@ impl World {
                 self.run_log.unwanted.push((job, self.now));
                 self.record(CallEvent::Task(id(job), TaskUpdate::Unwanted));
             }
-            None => {
+            _ => {
                 self.run_log.cancelled.get_or_insert(self.now);
                 self.record(CallEvent::Cancelled);
             }
@@ -169,7 +172,9 @@ impl World {
     fn crash(&mut self) {
         self.coverage.insert("crash");
         self.record(CallEvent::OwnerGone);
-        (0..self.call.attempts.len()).for_each(|attempt| self.peer.close(attempt));
+        for attempt in 0..self.call.attempts.len() {
+            self.peer.close(attempt);
+        }
         let pause = self.some_time(&[5_000]);
         self.advance_to(self.now + pause, |_| false);
         self.record(CallEvent::Adopted);
@@ -183,10 +188,10 @@ impl World {
         decide::next(&self.call, Moment { steady: self.now, wall: self.now })
     }
 
-    /// Moves time on to `until` and returns true, unless a new fact is reason to `stop` first.
+    /// Moves time on to `until` and returns true, unless a new event is reason to `stop` first.
     fn advance_to(&mut self, until: Time, stop: impl Fn(&World) -> bool) -> bool {
         loop {
-            let interruption = self.interruption.filter(|_| self.call.has_active_run());
+            let interruption = if self.call.has_active_run() { self.interruption } else { None };
             let Some(at) = self.peer.next_event().into_iter().chain(interruption).min().filter(|at| *at <= until)
             else {
                 self.now = self.now.max(until);
@@ -212,7 +217,7 @@ impl World {
         match arrival {
             Arrival::End(outcome) => self.record(CallEvent::Concluded { attempt, outcome, answer: None }),
             Arrival::Opening(job, phase) => {
-                // One frame holds all of this, so nothing sees it half folded.
+                // One frame holds all of this, so nothing sees it half applied.
                 self.apply(CallEvent::Task(id(job), TaskUpdate::Named { attempt: Some(attempt) }));
                 self.apply(CallEvent::Concluded { attempt, outcome: Outcome::Accepted, answer: None });
                 self.peer.jobs[job].is_known = true;
@@ -223,22 +228,19 @@ impl World {
     }
 
     fn report_task(&mut self, job: usize, phase: Option<TaskPhase>, source: u64, is_whole: bool) {
-        let piece = ChunkRef { message: (RecordRef(0), 0), source, is_whole };
-        self.record(CallEvent::Task(
-            id(job),
-            TaskUpdate::Reported { status: phase.map(|phase| (phase, None)), chunk: piece },
-        ));
+        let chunk = ChunkRef { message: (RecordRef(0), 0), source, is_whole };
+        self.record(CallEvent::Task(id(job), TaskUpdate::Reported { status: phase.map(|phase| (phase, None)), chunk }));
     }
 
-    fn apply(&mut self, fact: CallEvent) {
+    fn apply(&mut self, event: CallEvent) {
         if self.is_verbose {
-            println!("{:>12}  {fact:?}", self.now.0);
+            println!("{:>12}  {event:?}", self.now.0);
         }
-        self.call.apply(Moment { steady: self.now, wall: self.now }, fact);
+        self.call.apply(Moment { steady: self.now, wall: self.now }, event);
     }
 
-    fn record(&mut self, fact: CallEvent) {
-        self.apply(fact);
+    fn record(&mut self, event: CallEvent) {
+        self.apply(event);
         self.check();
     }
 }
