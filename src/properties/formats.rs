@@ -36,10 +36,10 @@ fn json_means_the_same_however_it_is_laid_out() {
         let compact = json::compact(text);
         assert_eq!(json::compact(&outline.pretty()), compact);
         assert_eq!(json::raw(text).get(), compact);
-        let defused = json::escape_controls(&compact);
-        assert!(!defused.contains(is_terminal_control));
+        let escaped = json::escape_controls(&compact);
+        assert!(!escaped.contains(is_terminal_control));
         let Ok(value) = serde_json::from_str::<Value>(text) else { return true };
-        assert_eq!(serde_json::from_str::<Value>(&defused).unwrap(), value);
+        assert_eq!(serde_json::from_str::<Value>(&escaped).unwrap(), value);
         let sorted: Value = serde_json::from_str(&serde_json::to_string(&json::Sorted(&value)).unwrap()).unwrap();
         assert_eq!((json::digest(&sorted), sorted), (json::digest(&value), value));
         true
@@ -47,19 +47,20 @@ fn json_means_the_same_however_it_is_laid_out() {
 }
 
 #[test]
-fn a_message_is_what_a_full_parse_finds_and_valid_json_is_never_mended() {
+fn a_message_is_what_a_full_parse_finds_and_valid_json_is_never_repaired() {
     for_texts(&JSON, 1_500, |text, _| {
-        let (messages, mended) = (Message::parse(text), jsonrpc::replace_non_finite(text));
-        assert_eq!(mended.as_deref().and_then(jsonrpc::replace_non_finite), None);
+        let messages = Message::parse(text);
+        let repaired = jsonrpc::replace_non_finite(text);
+        assert_eq!(repaired.as_deref().and_then(jsonrpc::replace_non_finite), None);
         let Ok(value) = serde_json::from_str::<Value>(text) else { return false };
-        assert_eq!(mended, None);
-        let members = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+        assert_eq!(repaired, None);
+        let batch = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
         for message in &messages {
             let id = message.id.map(|id| serde_json::from_str::<Value>(id.get()).unwrap());
             assert!(
-                members
+                batch
                     .iter()
-                    .any(|it| it.get("id") == id.as_ref() && it["method"].as_str() == message.method.as_deref())
+                    .any(|item| item.get("id") == id.as_ref() && item["method"].as_str() == message.method.as_deref())
             );
         }
         !messages.is_empty()
@@ -72,16 +73,18 @@ fn shown_text_is_harmless_and_fits() {
         &["plain words", "\x1b]0;title\x07 日本語\te\u{301}\r\n👩‍👩‍👧 \u{2066}x", "لا ❤\u{fe0f}"],
         1_500,
         |text, rng| {
-            let (shown, width) = (text::sanitize(text), rng.usize(..24));
+            let shown = text::sanitize(text);
+            let width = rng.usize(..24);
             assert_eq!(shown == text, !text.contains(is_terminal_control));
-            let (lines, fitted, cell) =
-                (text::sanitize_lines(text).replace('\n', ""), text::truncate(text, width), text::cell(text, width));
+            let lines = text::sanitize_lines(text).replace('\n', "");
+            let truncated = text::truncate(text, width);
+            let cell = text::cell(text, width);
             assert!(
-                [&*shown, &lines, &fitted, &cell, &text::excerpt(text)]
+                [&*shown, &lines, &truncated, &cell, &text::excerpt(text)]
                     .iter()
-                    .all(|it| !it.contains(is_terminal_control))
+                    .all(|output| !output.contains(is_terminal_control))
             );
-            assert!(fitted.width() <= width, "{fitted:?} in {width}");
+            assert!(truncated.width() <= width, "{truncated:?} in {width}");
             assert_eq!(cell.width(), width, "{cell:?}");
             true
         },
@@ -103,28 +106,35 @@ fn lines_are_the_same_however_they_arrive() {
     const LIMIT: usize = 20;
     for_bytes(&EVENTS, 1_000, |bytes, rng| {
         let mut lines = Lines::new(LIMIT);
-        let mut pieces: Vec<Segment> = chunks(bytes, rng).into_iter().flat_map(|chunk| lines.push(chunk)).collect();
-        pieces.extend(lines.finish());
+        let mut segments: Vec<Segment> = chunks(bytes, rng).into_iter().flat_map(|chunk| lines.push(chunk)).collect();
+        segments.extend(lines.finish());
         let expected: Vec<&[u8]> = bytes.split_inclusive(|byte| *byte == b'\n').collect();
-        assert_eq!(pieces.len(), expected.len());
-        for (piece, line) in pieces.iter().zip(expected) {
+        assert_eq!(segments.len(), expected.len());
+        for (segment, line) in segments.iter().zip(expected) {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
-            match piece {
-                Segment::Whole(whole) => assert!(whole == line && line.len() <= LIMIT),
-                Segment::Truncated(start) => assert!(line.starts_with(start) && line.len() > LIMIT),
+            match segment {
+                Segment::Whole(whole) => {
+                    assert_eq!(whole, line);
+                    assert!(line.len() <= LIMIT);
+                }
+                Segment::Truncated(start) => {
+                    assert!(line.starts_with(start));
+                    assert!(line.len() > LIMIT);
+                }
             }
         }
         true
     });
 }
 
-/// The data of each event, by the letter of the standard, and with the last one taken as ended.
+/// The data of each event, exactly as the standard defines it, and with the last one taken as ended.
 fn standard_data(stream: &str) -> Vec<String> {
     let stream = stream.replace("\r\n", "\n").replace('\r', "\n");
     let lines: Vec<&str> = stream.split('\n').collect();
     let data = |event: &[&str]| {
         let fields = event.iter().map(|line| line.split_once(':').unwrap_or((line, "")));
-        let values = fields.filter(|(name, _)| *name == "data").map(|(_, it)| it.strip_prefix(' ').unwrap_or(it));
+        let values =
+            fields.filter(|(name, _)| *name == "data").map(|(_, value)| value.strip_prefix(' ').unwrap_or(value));
         Vec::from_iter(values).join("\n")
     };
     lines.split(|line| line.is_empty()).map(data).filter(|data| !data.trim().is_empty()).collect()
@@ -133,9 +143,11 @@ fn standard_data(stream: &str) -> Vec<String> {
 #[test]
 fn events_are_those_of_the_standard_however_they_arrive() {
     for_bytes(&EVENTS, 1_000, |bytes, rng| {
-        let (mut blocks, mut kept, mut data) = (sse::Blocks::default(), Vec::new(), Vec::new());
-        for piece in chunks(bytes, rng).into_iter().chain([&b"\n\n\n"[..]]).flat_map(|chunk| blocks.push(chunk)) {
-            let Segment::Whole(block) = piece else { panic!("a short block was cut") };
+        let mut blocks = sse::Blocks::default();
+        let mut kept = Vec::new();
+        let mut data = Vec::new();
+        for segment in chunks(bytes, rng).into_iter().chain([&b"\n\n\n"[..]]).flat_map(|chunk| blocks.push(chunk)) {
+            let Segment::Whole(block) = segment else { panic!("a short block was cut") };
             let text = String::from_utf8_lossy(&block);
             assert!(sse::endpoint(&text).is_none_or(|path| !path.contains(['\r', '\n'])));
             data.extend(sse::data(&text));
@@ -158,11 +170,16 @@ fn damage_to_a_recording_hides_no_line_that_is_whole() {
         _ = Reader::open(saved(bytes).path());
         let whole = [header.as_bytes(), b"\n", bytes].concat();
         let file = saved(&whole);
-        let (mut reader, mut places) = (Reader::open(file.path()).unwrap(), Vec::new());
-        let mut note = |entry: Entry<'_>| places.extend(if let Entry::Record(at, _) = entry { Some(at) } else { None });
+        let mut reader = Reader::open(file.path()).unwrap();
+        let mut spans = Vec::new();
+        let mut note = |entry: Entry<'_>| {
+            if let Entry::Record(span, _) = entry {
+                spans.push(span);
+            }
+        };
         while !reader.read(rng.u64(1..4_000), &mut note).unwrap().is_caught_up {}
         let is_intact = |line: &&[u8]| records.lines().any(|record| record.as_bytes() == *line);
-        let read: Vec<Vec<u8>> = places.iter().map(|place| reader.fetch(*place).unwrap()).collect();
+        let read: Vec<Vec<u8>> = spans.iter().map(|span| reader.fetch(*span).unwrap()).collect();
         let read = Vec::from_iter(read.iter().map(|line| line.strip_suffix(b"\n").unwrap_or(line)).filter(is_intact));
         assert_eq!(read, Vec::from_iter(bytes.split(|byte| *byte == b'\n').filter(is_intact)));
         !read.is_empty()
@@ -208,7 +225,7 @@ fn an_identity_never_holds_its_credential() {
     for_bytes(&samples, 600, |bytes, _| {
         let token = format!("eyJhbGciOiJub25lIn0.{}.{SIGNATURE}", BASE64_URL_SAFE_NO_PAD.encode(bytes));
         let claims = Claims::of(&token);
-        assert_eq!(claims.is_some(), serde_json::from_slice::<Value>(bytes).is_ok_and(|it| it.is_object()));
+        assert_eq!(claims.is_some(), serde_json::from_slice::<Value>(bytes).is_ok_and(|value| value.is_object()));
         let values =
             [format!("Bearer {token}").into_bytes(), [bytes, b"/////, Signature=", SIGNATURE.as_bytes()].concat()];
         for value in values.iter().flat_map(|value| HeaderValue::from_bytes(value)) {
@@ -227,7 +244,10 @@ fn a_challenge_gives_only_plain_scopes() {
         let Ok(value) = HeaderValue::from_bytes(bytes) else { return false };
         let headers = HeaderMap::from_iter([(WWW_AUTHENTICATE, value)]);
         let scopes = Challenge::of(StatusCode::UNAUTHORIZED, &headers, &from).unwrap().scopes;
-        assert!(scopes.iter().all(|scope| !scope.is_empty() && scope.bytes().all(|byte| byte.is_ascii_graphic())));
+        for scope in &scopes {
+            assert!(!scope.is_empty());
+            assert!(scope.bytes().all(|byte| byte.is_ascii_graphic()), "{scope:?}");
+        }
         !scopes.is_empty()
     });
 }

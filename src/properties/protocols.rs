@@ -1,4 +1,4 @@
-//! What peers and models say, alone and as whole recordings, and other tools' traces.
+//! Messages from peers and LLMs, alone and as whole recordings, and other tools' traces.
 
 use std::path::Path;
 
@@ -22,13 +22,17 @@ const DIALECTS: [Dialect; 3] = [
     Dialect { version: Version::V0_3, binding: Binding::Rest },
 ];
 
-/// Each call's verdict, once everything that can be said of it has been.
+/// Each call's verdict, after rendering everything that can be shown about it.
 fn verdicts(mut session: Session, step: u64) -> Vec<String> {
     while session.poll(step).unwrap() {}
-    session.conversations().for_each(|id| _ = session.conversation(id));
+    for id in session.conversations() {
+        _ = session.conversation(id);
+    }
     let verdict = |call: &crate::engine::Call| {
-        let (state, runs) = (call.state(), call.runs());
-        assert!(runs.min <= runs.max && (state != State::NotRun || runs.max == 0), "{state:?} {runs}");
+        let state = call.state();
+        let runs = call.runs();
+        assert!(runs.min <= runs.max, "{state:?} {runs}");
+        assert!(state != State::NotRun || runs.max == 0, "{state:?} {runs}");
         serde_json::to_string(&Report::new(&session, call).unwrap()).unwrap();
         _ = (timeline_entries(call, session.now()), advice(call), session.argument_summary(call));
         _ = session.answer(call).unwrap().map(|answer| answer.readable());
@@ -41,7 +45,7 @@ fn files(paths: &[&str]) -> Vec<Vec<u8>> {
     paths.iter().map(|path| std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()).collect()
 }
 
-/// This is what feeds the decoders of MCP, A2A and the models, in the order and the state in which they meet frames.
+/// This exercises the MCP, A2A and LLM decoders, in the order and the state in which they get frames.
 #[test]
 fn a_corrupted_recording_has_the_same_verdicts_whether_it_is_followed_or_read_at_once() {
     let recordings = files(&[
@@ -66,7 +70,7 @@ fn a_corrupted_trace_has_consistent_verdicts() {
     let names = ["claude.jsonl", "codex.jsonl", "mcpsnoop.jsonl", "otlp.jsonl", "archive.har"];
     let paths = names.map(|name| format!("tests/fixtures/import/{name}"));
     let on_one_line =
-        |bytes: Vec<u8>| serde_json::from_slice::<Value>(&bytes).map_or(bytes, |it| it.to_string().into());
+        |bytes: Vec<u8>| serde_json::from_slice::<Value>(&bytes).map_or(bytes, |value| value.to_string().into());
     let traces = Vec::from_iter(files(&paths.each_ref().map(String::as_str)).into_iter().map(on_one_line));
     for_bytes(&traces, 30, |bytes, _| {
         let file = saved(bytes);
@@ -75,7 +79,7 @@ fn a_corrupted_trace_has_consistent_verdicts() {
 }
 
 #[test]
-fn any_tool_can_be_shown_keyed_and_offered_to_a_model() {
+fn any_tool_can_be_shown_keyed_and_offered_to_an_llm() {
     let tool = json!({"name": "charge", "annotations": {"readOnlyHint": false}, "inputSchema": {
         "type": "object",
         "required": ["order"],
@@ -87,24 +91,28 @@ fn any_tool_can_be_shown_keyed_and_offered_to_a_model() {
             "meta": {"type": "object", "properties": {"idempotency-key": {"type": "string"}}},
         },
     }});
-    let (arguments, ours) = (json!({"order": "A\r\n-17"}), "k".parse().unwrap());
+    let arguments = json!({"order": "A\r\n-17"});
+    let ours = "k".parse().unwrap();
     for_values(&[tool.to_string()], 120, |definition| {
         let Some(tool) = Tool::new(definition.clone()) else { return false };
         _ = (tool.claims(), tool.header_problem(), tool.task_support(), schema::problems(tool.schema(), &arguments));
-        schema::fields(tool.schema()).iter().for_each(|field| _ = (field.kind.name(), field.kind.read("1")));
+        for field in schema::fields(tool.schema()) {
+            _ = (field.kind.name(), field.kind.read("1"));
+        }
         for (name, value) in mcp::param_headers::headers(tool.schema(), &arguments).unwrap_or_default() {
             assert!(!format!("{name}{value}").contains(char::is_control));
         }
-        let (slot, mut keyed) = (key::find_path(Some(&tool), None, &arguments), arguments.clone());
-        assert_eq!(key::fill(&mut keyed, &slot, &ours), key::get(&keyed, &slot) == Some("k"));
-        assert_eq!(key::without(keyed, &slot), arguments);
+        let key_path = key::find_path(Some(&tool), None, &arguments);
+        let mut keyed = arguments.clone();
+        assert_eq!(key::fill(&mut keyed, &key_path, &ours), key::get(&keyed, &key_path) == Some("k"));
+        assert_eq!(key::without(keyed, &key_path), arguments);
         assert_eq!(ToolSpec::new("charge".into(), tool.description(), tool.schema()).schema["type"], "object");
         true
     });
 }
 
 #[test]
-fn any_mcp_result_can_be_read_and_its_questions_turned_down() {
+fn any_mcp_result_can_be_read_and_its_questions_declined() {
     let form =
         json!({"message": "Sure?", "requestedSchema": {"type": "object", "properties": {"ok": {"type": "boolean"}}}});
     let sampling = json!({"messages": [{"role": "user", "content": {"type": "text", "text": "Hi"}}], "maxTokens": 9});
@@ -121,17 +129,18 @@ fn any_mcp_result_can_be_read_and_its_questions_turned_down() {
     ];
     for_texts(&samples.map(|sample| sample.to_string()), 600, |text, _| {
         _ = (mcp::task::Status::parse(text), mcp::task::embedded(text));
-        ToolResult::parse(text).iter().flat_map(ToolResult::blocks).for_each(|(_, it)| _ = ToolResult::describe(it));
+        for (_, block) in ToolResult::parse(text).iter().flat_map(ToolResult::blocks) {
+            _ = ToolResult::describe(block);
+        }
         let page = serde_json::from_str(text).unwrap_or_default();
-        [ListKind::Prompts, ListKind::Templates]
-            .iter()
-            .flat_map(|shelf| shelf.entries(&page))
-            .for_each(|it| _ = it.schema());
+        for entry in [ListKind::Prompts, ListKind::Templates].iter().flat_map(|kind| kind.entries(&page)) {
+            _ = entry.schema();
+        }
         let questions = InputRequests::parse(text);
         let responses = questions.responses(&Object::new(), &[]);
-        for (name, need) in questions.needing_operator() {
-            _ = (need.summary(), need.acceptance(Object::new()));
-            assert_eq!(responses[name], need.refusal());
+        for (name, request) in questions.needing_operator() {
+            _ = (request.summary(), request.acceptance(Object::new()));
+            assert_eq!(responses[name], request.refusal());
         }
         questions.needing_operator().next().is_some()
     });
@@ -167,11 +176,11 @@ fn a_card_is_rewritten_in_its_urls_alone() {
 }
 
 #[test]
-fn whatever_an_agent_says_can_be_put_together_and_retold_in_any_dialect() {
+fn any_a2a_response_can_be_assembled_and_converted_to_any_dialect() {
     let parts = json!([{"text": "a"}, {"data": {"n": 1}}, {"raw": "AQAB", "filename": "f"}, {"url": "http://h/f"}]);
     let message = json!({"messageId": "m", "role": "ROLE_AGENT", "parts": parts});
-    let (status, artifact) =
-        (json!({"state": "TASK_STATE_WORKING", "message": message}), json!({"artifactId": "a", "parts": parts}));
+    let status = json!({"state": "TASK_STATE_WORKING", "message": message});
+    let artifact = json!({"artifactId": "a", "parts": parts});
     let samples = [
         json!({"task": {"id": "t", "contextId": "c", "status": status, "artifacts": [artifact], "history": [message]}}),
         json!({"statusUpdate": {"taskId": "t", "status": status}}),
@@ -182,18 +191,23 @@ fn whatever_an_agent_says_can_be_put_together_and_retold_in_any_dialect() {
     ];
     let samples = samples.map(|sample| sample.to_string());
     for_texts(&samples, 400, |text, rng| {
-        let Ok(said) = ParsedResponse::parse(text) else { return false };
-        let (other, mut assembly) =
-            (ParsedResponse::parse(&samples[rng.usize(..samples.len())]).unwrap(), a2a::task::Assembly::default());
-        [&other, &said, &other].into_iter().for_each(|said| assembly.add(said));
-        let (value, dialect) = (said.value(), DIALECTS[rng.usize(..DIALECTS.len())]);
-        _ = (said.status(), assembly.is_ahead_of(&value), assembly.catch_up(value.clone(), dialect));
+        let Ok(response) = ParsedResponse::parse(text) else { return false };
+        let other = ParsedResponse::parse(&samples[rng.usize(..samples.len())]).unwrap();
+        let mut assembly = a2a::task::Assembly::default();
+        for response in [&other, &response, &other] {
+            assembly.add(response);
+        }
+        let value = response.value();
+        let dialect = DIALECTS[rng.usize(..DIALECTS.len())];
+        _ = (response.status(), assembly.is_ahead_of(&value), assembly.catch_up(value.clone(), dialect));
         serde_json::from_str::<Value>(&assembly.into_json()).unwrap();
         _ = (a2a::task::output(&value), a2a::task::status_text(&value), a2a::task::as_send_result(&value, dialect));
-        Part::all_of(&value).iter().for_each(|part| _ = (part.describe(), part.bytes(), part.extension()));
-        let mut retold = a2a::convert::result(value.clone(), DIALECTS[0], dialect);
-        a2a::task::annotate(&mut retold, "note", json!({}));
-        assert_eq!(a2a::task::phase_of(&retold), a2a::task::phase_of(&value));
+        for part in Part::all_of(&value) {
+            _ = (part.describe(), part.bytes(), part.extension());
+        }
+        let mut converted = a2a::convert::result(value.clone(), DIALECTS[0], dialect);
+        a2a::task::annotate(&mut converted, "note", json!({}));
+        assert_eq!(a2a::task::phase_of(&converted), a2a::task::phase_of(&value));
         true
     });
 }
@@ -206,11 +220,14 @@ fn a_send_is_equal_to_itself_under_any_message_id() {
     let request = json!({"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": params});
     let peer = crate::util::json::digest(&Value::Null);
     for_texts(&[request.to_string()], 500, |text, _| {
-        let Some(asking) = a2a::ParsedRequest::new("POST", "http://h/", None, text) else { return false };
-        _ = (asking.key(), asking.budget(), asking.traceparent(), asking.returns_immediately(), asking.is_answer());
-        _ = (a2a::message::brief(asking.arguments()),);
-        let (message, mut again) = (asking.message(), asking.message());
-        DIALECTS.into_iter().for_each(|dialect| _ = a2a::message::to_dialect(message.clone(), dialect));
+        let Some(parsed) = a2a::ParsedRequest::new("POST", "http://h/", None, text) else { return false };
+        _ = (parsed.key(), parsed.budget(), parsed.traceparent(), parsed.returns_immediately(), parsed.is_answer());
+        _ = a2a::message::brief(parsed.arguments());
+        let message = parsed.message();
+        let mut again = parsed.message();
+        for dialect in DIALECTS {
+            _ = a2a::message::to_dialect(message.clone(), dialect);
+        }
         let Some(id) = again.get_mut("messageId") else { return false };
         *id = "another".into();
         assert_eq!(a2a::message::fingerprint(peer, &again), a2a::message::fingerprint(peer, &message));

@@ -20,7 +20,7 @@ fn examples(pages: &[&'static str]) -> Vec<&'static str> {
     pages.iter().flat_map(|page| page.split("```toml\n").skip(1)).filter_map(|rest| rest.split("```").next()).collect()
 }
 
-fn is_taken<T>(outcome: &Result<T, Error>, path: &Path) -> bool {
+fn is_accepted<T>(outcome: &Result<T, Error>, path: &Path) -> bool {
     let error = outcome.as_ref().err().map(Error::to_string);
     assert!(error.as_ref().is_none_or(|error| error.contains(path.to_str().unwrap())), "{error:?}");
     error.is_none()
@@ -41,17 +41,20 @@ fn a_config_loads_or_its_error_names_the_file() {
             let lookup = peer
                 .rules("charge", &RuleOverrides::default())
                 .verify
-                .map(|it| it.lookup(&json!({"order": "'"}), None));
-            lookup.into_iter().flatten().for_each(|lookup| _ = lookup.count(Some(&json!({"charges": [1]})), &["x"]));
+                .map(|rule| rule.lookup(&json!({"order": "'"}), None));
+            if let Some(Ok(lookup)) = lookup {
+                _ = lookup.count(Some(&json!({"charges": [1]})), &["x"]);
+            }
         }
-        is_taken(&config, file.path())
+        is_accepted(&config, file.path())
     });
 }
 
 #[test]
 fn a_playbook_has_distinct_steps_or_its_error_names_the_file() {
     let peers = saved("[peers.shop]\ncommand = 'shopd'\n[peers.courier]\nprotocol = 'a2a'\nurl = 'http://h'");
-    let (config, mut samples) = (load(peers.path()).unwrap(), examples(&[include_str!("../../docs/playbooks.md")]));
+    let config = load(peers.path()).unwrap();
+    let mut samples = examples(&[include_str!("../../docs/playbooks.md")]);
     samples.push(include_str!("../../recordings/order.toml"));
     for_bytes(&samples, 500, |bytes, _| {
         let file = saved(bytes);
@@ -60,12 +63,12 @@ fn a_playbook_has_distinct_steps_or_its_error_names_the_file() {
             let ids: std::collections::HashSet<&str> = playbook.stages().flatten().map(|step| &*step.id).collect();
             assert_eq!(ids.len(), playbook.steps.len());
         }
-        is_taken(&playbook, file.path())
+        is_accepted(&playbook, file.path())
     });
 }
 
 #[test]
-fn a_filters_word_and_its_negation_share_out_the_calls() {
+fn a_filters_word_and_its_negation_partition_the_calls() {
     let session = Session::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings/tapped.jsonl")).unwrap();
     let samples =
         ["state:in_doubt,done", "name:cha*?e", "took:>=2s", "tries:<3", "flag:orphan", "A-17", "\"a b\" -key:k"];
