@@ -204,6 +204,24 @@ mod tests {
             json!({"meta": {"total_pages": 2}}),
             json!({"per_page": 3}),
             json!({"note": "Showing 3 of 40"}),
+            json!({"note": "Showing 3 of 1,204"}),
+            json!({"total_accounts": 40}),
+            json!({"totalTimeEntries": 40}),
+            json!({"num_results": 40}),
+            json!({"hits": 40}),
+            json!({"size": 40}),
+            json!({"pagination": {"items": 40, "page": 1}}),
+            json!({"paging": {"all": 40}}),
+            json!({"total": "1,204"}),
+            json!({"total": "3+"}),
+            json!({"after": "t3_abc"}),
+            json!({"paging": {"after": "abc"}}),
+            json!({"next_after": "x"}),
+            json!({"count": 3, "next_since": "x"}),
+            json!({"next_start_time": "x"}),
+            json!({"nextIndex": 3}),
+            json!({"nextSkip": 3}),
+            json!({"size": 3, "page": 0}),
         ] {
             let result = list(3, members);
             assert!(by_path(WANTED, &result).sign().is_some(), "{result}");
@@ -219,6 +237,10 @@ mod tests {
             list(3, json!({"pageInfo": {"hasNextPage": false, "endCursor": "c"}, "next_steps": "none"})),
             list(3, json!({"pagination": {"x_next_page": "", "x_total_pages": 1}, "offset": 0})),
             list(100, json!({"has_more": false})),
+            list(0, json!({"size": 20, "page": 0, "hits": 0, "after": null})),
+            list(0, json!({"pagination": {"page": 1, "per_page": 20, "items": 0}})),
+            list(3, json!({"size": 3, "total_accounts": 3, "total_time_ms": 90, "account": 77, "preview": "x"})),
+            list(3, json!({"size": 3, "page": 0, "has_more": false})),
         ] {
             assert_eq!(by_path(WANTED, &result).finding, EffectCount::Effects(0), "{result}");
             assert_eq!(by_text(&result).finding, EffectCount::Signs(0), "{result}");
@@ -259,6 +281,7 @@ mod tests {
         for text in [
             "a\nb\n... and 4 more",
             "Page 1 of 3",
+            "a\nb\nTotal: 1,204",
             "{'has_more': True}",
             "Text,Cursor\na,\nb,c2",
             "a [truncated]",

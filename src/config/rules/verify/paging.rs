@@ -29,10 +29,12 @@ enum Role {
     Total,
     PageCount,
     PageSize,
+    /// It is the number of items on all pages, or else the most that one page holds.
+    Size,
 }
 
 /// Patterns for the names of members, in lower case and without punctuation. The first that fits decides.
-const ROLES: [(Role, &str); 7] = [
+const ROLES: [(Role, &str); 8] = [
     (
         Role::More,
         "has(more|next|prev|older|newer|additional)|^(is)?more|truncated|incomplete|^(is)?partial(results?)?$\
@@ -42,15 +44,28 @@ const ROLES: [(Role, &str); 7] = [
     (Role::Last, "^(is)?(last(page)?|done|complete|end)$|^endof"),
     (
         Role::Next,
-        "^x?(next|prev|previous)$|(next|prev|previous)(page|cursor|token|ur[il]|link|href|offset|marker|key|id|start\
-         |batch|records|results)|continuation|^continue$|^lastevaluatedkey$",
+        "^x?(next|prev)|(next|prev|previous)$|(next|prev|previous)(page|cursor|token|ur[il]|link|href|offset|marker|key\
+         |id|start|batch|records|results)|continuation|^continue$|^lastevaluatedkey$",
     ),
-    (Role::Cursor, "cursor|pag(e|ing|ination)token|^(marker|bookmark|scrollid|offset)$"),
+    (
+        Role::Cursor,
+        "cursor|(pag(e|ing|ination)|resum(e|ption)|skip|scroll)(token|key|state)|^(marker|bookmark|scrollid|offset|skip)$\
+         |^(page|search|start|starting|end|ending)?(after|before)(id|key|token)?$",
+    ),
     (Role::PageSize, "^x?(limit|perpage|itemsperpage|pagesize|pagelen|maxresults|maxitems|maxkeys)$"),
-    (Role::Total, "^x?total|total$|count$|^(numfound|nbhits|resultsizeestimate)$"),
+    (Role::Size, "^size$"),
+    (
+        Role::Total,
+        "total|^count|count$|^(num|nb)|^n?(hits|found|matche[sd]|items|results|records|rows|entries|elements|length)$\
+         |^result(set)?size",
+    ),
 ];
-/// Totals of something other than items.
-const QUANTITIES: &str = "amount|price|cost|subtotal|time|duration|bytes|tokens|account|discount";
+/// Names that look like a sign and are none. The last word says what is counted: `total_time` is a quantity, and
+/// `total_time_entries` is a number of items.
+const UNRELATED: &str = "(amount|price|cost|subtotal|time|duration|bytes|account|discount)(ms|seconds|cents|usd)?$\
+    |^(totaltokens|number|nextsteps?|nextactions?)$|^(preview|prevent|country)";
+/// The objects that describe a page, in which any number may be a total.
+const PAGE_OBJECTS: &str = "^(pagination|paging|pager|page|pageinfo)$";
 /// The arguments that limit how many items come back.
 const LIMITS: &str =
     "limit$|^max|^num|perpage$|^page(size|len)$|^(first|last|top|take|size|count|rows|head|tail|n|k|topk)$";
@@ -59,12 +74,14 @@ const PHRASES: &str = r#"(?ix) next\ page | page\ token | rel=.?next | \b\d+\ mo
     | \bmore\ (\w+\ ){0,2}(available|exist|remain) | \btruncated\b ([^'":=]|$) | \b(showing|only)\ (the\ )?(first|last|latest|top)\b"#;
 
 struct Patterns {
-    roles: [(Role, Regex); 7],
-    quantities: Regex,
+    roles: [(Role, Regex); 8],
+    unrelated: Regex,
+    page_objects: Regex,
     limits: Regex,
     phrases: Regex,
     /// "10 of 45", of items or of pages.
     fraction: Regex,
+    written_number: Regex,
     /// `name: value`, as in YAML or Python's `repr`.
     pair: Regex,
 }
@@ -73,11 +90,13 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     let compile = |pattern: &str| Regex::new(pattern).expect("a built-in pattern is valid");
     Patterns {
         roles: ROLES.map(|(role, pattern)| (role, compile(pattern))),
-        quantities: compile(QUANTITIES),
+        unrelated: compile(UNRELATED),
+        page_objects: compile(PAGE_OBJECTS),
         limits: compile(LIMITS),
         phrases: compile(PHRASES),
-        fraction: compile(r"([0-9]+) (?:out )?of ([0-9]+)"),
-        pair: compile(r#"(?i)((?:has )?[a-z][a-z_-]*)['"*]* ?[:=][ *]*['"]?([^\s,'"})]*)"#),
+        fraction: compile(r"([0-9][0-9,]*) (?:out )?of (?:about |over )?([0-9][0-9,]*)"),
+        written_number: compile(r"^[\sA-Za-z~>]*([0-9]{1,3}(?:[,._'\s][0-9]{3})+|[0-9]+)[\sA-Za-z+,.]*$"),
+        pair: compile(r#"(?i)((?:has )?[a-z][a-z_-]*)['"*]* ?[:=][ *]*['"]?([0-9]{1,3}(?:,[0-9]{3})+|[^\s,'"})]*)"#),
     }
 });
 
@@ -173,6 +192,8 @@ impl Paging {
     fn add_members(&mut self, object: &Map<String, Value>, shown: usize) {
         let roles: Vec<(Role, &Value)> = object.iter().filter_map(|(name, value)| Some((role(name)?, value))).collect();
         let says_no_more = roles.iter().any(|(role, value)| *role == Role::More && **value == false);
+        let has_page_number = object.keys().any(|name| is_page_number(&normalize(name)));
+        let is_whole = object.iter().any(|(name, value)| marks_end(&normalize(name), value, shown));
         for (role, value) in roles {
             let count = number(value).or_else(|| number(&value["value"]));
             match role {
@@ -183,10 +204,20 @@ impl Paging {
                 Role::Total if count > Some(shown) => self.found(PagingSign::Total),
                 Role::PageCount | Role::Last if count > Some(1) => self.found(PagingSign::Total),
                 Role::PageSize => self.limits.extend(count.filter(|size| *size > 0)),
+                // Beside a page number it is the size of a page. Otherwise it may be a total.
+                Role::Size if is_whole => {}
+                Role::Size if has_page_number => self.limits.extend(count.filter(|size| *size > 0)),
+                Role::Size if count > Some(shown) => self.found(PagingSign::Total),
+                Role::Size => {}
                 Role::More | Role::Last | Role::Next | Role::Cursor | Role::Total | Role::PageCount => {}
             }
         }
-        self.has_ended |= object.iter().any(|(name, value)| marks_end(&normalize(name), value, shown));
+        self.has_ended |= is_whole;
+        for (name, value) in object {
+            if PATTERNS.page_objects.is_match(&normalize(name)) && has_unknown_total(value, shown) {
+                self.found(PagingSign::Total);
+            }
+        }
     }
 
     fn found(&mut self, sign: PagingSign) {
@@ -203,7 +234,21 @@ impl Paging {
 fn role(name: &str) -> Option<Role> {
     let name = normalize(name);
     let (role, _) = PATTERNS.roles.iter().find(|(_, pattern)| pattern.is_match(&name))?;
-    (*role != Role::Total || !PATTERNS.quantities.is_match(&name)).then_some(*role)
+    let is_broad = matches!(role, Role::Total | Role::Next);
+    // `next_start_time` is a cursor, though `total_time` is no total.
+    let is_timed_cursor = name.starts_with("next") && name.ends_with("time");
+    (!is_broad || is_timed_cursor || !PATTERNS.unrelated.is_match(&name)).then_some(*role)
+}
+
+fn is_page_number(name: &str) -> bool {
+    matches!(name, "page" | "number" | "pagenumber" | "pagenum" | "pageno" | "pageindex" | "currentpage" | "current")
+}
+
+/// Whether an object that describes a page has a number above `shown`, under a name that has no known meaning.
+fn has_unknown_total(description: &Value, shown: usize) -> bool {
+    let is_unknown = |name: &str| role(name).is_none() && !is_page_number(&normalize(name));
+    // The first page of an empty list may still be numbered 1.
+    members(description).any(|(name, value)| is_unknown(name) && number(value) > Some(shown.max(1)))
 }
 
 /// Whether a member says that this is the last page. A mere `count` may be of this page alone, and `truncated` or
@@ -219,7 +264,7 @@ fn marks_end(name: &str, value: &Value, shown: usize) -> bool {
 }
 
 fn mentions_more(text: &str) -> bool {
-    let is_part = |found: regex::Captures<'_>| found[1].parse::<u64>().ok() < found[2].parse().ok();
+    let is_part = |found: regex::Captures<'_>| written_number(&found[1]) < written_number(&found[2]);
     PATTERNS.phrases.is_match(text) || PATTERNS.fraction.captures_iter(text).any(is_part)
 }
 
@@ -244,8 +289,19 @@ fn normalize(name: &str) -> String {
 }
 
 fn number(value: &Value) -> Option<usize> {
+    if let Some(number) = value.as_str().and_then(written_number) {
+        return Some(number);
+    }
     let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
     (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
+}
+
+/// Reads a count that is written for people, such as "1,204", "1.204", "~40", "1000+" or "40 results".
+fn written_number(text: &str) -> Option<usize> {
+    let found = PATTERNS.written_number.captures(text)?;
+    let digits: String = found[1].chars().filter(char::is_ascii_digit).collect();
+    let number = digits.parse().unwrap_or(usize::MAX);
+    Some(number.saturating_add(usize::from(text.contains(['+', '>']))))
 }
 
 pub fn is_set(value: &Value) -> bool {
