@@ -116,6 +116,21 @@ fn an_agent_that_has_answered_with_a_bare_message_proves_nothing_by_an_empty_lis
 }
 
 #[test]
+fn a_bare_message_is_remembered_under_any_name_of_the_agent() {
+    for is_by_url in [false, true] {
+        let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.nth {
+            1 => errand.answer(json!({"message": {"messageId": "a", "role": "ROLE_AGENT", "parts": [{"text": "ok"}]}})),
+            _ => errand.hang_up(),
+        });
+        let home = courier.home(&format!("settle = '1ms'\n{}", courier.peer("alias", "")));
+        let first = if is_by_url { courier.url() } else { "alias".to_owned() };
+        home.run(&format!("send {first} first")).ends("done 1");
+        home.run("send courier second").ends("in_doubt 0-1").says("bare message");
+        assert_eq!(courier.sends(), (2, 0));
+    }
+}
+
+#[test]
 fn a_task_in_a_swapped_context_is_found_beyond_the_first_page() {
     let courier = forgetful(Speech::Rpc, |errand| {
         errand.edit("t1", |task| task["contextId"] = "mine".into());
