@@ -14,6 +14,8 @@ use crate::engine::{Contract, HintPolicy};
 #[derive(Clone, Default)]
 pub struct Limits {
     sources: Vec<Arc<Peer>>,
+    /// The one of `sources` that the user had trusted, whose shorter `client_timeout` counts too.
+    once_trusted: Option<Arc<Peer>>,
     withholds_all: bool,
     /// What was ignored, and what to do about that.
     pub notice: Option<String>,
@@ -22,12 +24,12 @@ pub struct Limits {
 impl Limits {
     pub(super) fn of(peer: Arc<Peer>, defaults: &RuleOverrides) -> Limits {
         let notice = super::notice(&peer.name, &ignored_keys(&peer, defaults));
-        Limits { sources: vec![peer], withholds_all: false, notice }
+        Limits { sources: vec![peer], once_trusted: None, withholds_all: false, notice }
     }
 
     pub(super) fn of_broken_file(problem: &str, may_withhold: bool) -> Limits {
         let notice = format!("{FILE_NAME} is ignored, because it has a mistake: {problem}");
-        Limits { sources: Vec::new(), withholds_all: may_withhold, notice: Some(notice) }
+        Limits { sources: Vec::new(), once_trusted: None, withholds_all: may_withhold, notice: Some(notice) }
     }
 
     /// Tightens the rules of one tool, or with `None` those of the whole peer.
@@ -35,6 +37,10 @@ impl Limits {
         for source in &self.sources {
             let asked =
                 tool.map_or_else(|| source.rules.clone(), |tool| source.merged_rules(tool, &RuleOverrides::default()));
+            if self.once_trusted.as_ref().is_some_and(|trusted| Arc::ptr_eq(trusted, source)) {
+                // It is kept apart, since a stated timeout also holds back cancellations.
+                rules.client_timeout_cap = asked.client_timeout;
+            }
             tighten(&mut rules, asked);
         }
         if self.withholds_all {
@@ -83,6 +89,7 @@ impl LimitHistory {
         }
         if let Some(trusted) = &self.trusted {
             peer.limits.sources.push(trusted.clone());
+            peer.limits.once_trusted = Some(trusted.clone());
             let kept = format!("This guard keeps the stricter rules of the {FILE_NAME} that was trusted before.");
             peer.limits.notice = Some(peer.limits.notice.take().map_or(kept.clone(), |rest| format!("{rest} {kept}")));
         }
@@ -161,7 +168,7 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         client_timeout_cap: _,
         is_attended: _,
     } = asked;
-    let least_client_timeout = rules.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT);
+    let own_client_timeout = rules.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT);
     let verdicts = [
         ("approve", take_if(&mut rules.approve, approve, |own, new| new >= own.unwrap_or_default())),
         (
@@ -181,7 +188,8 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         // Without `settle` nothing is ever known to be absent, and without `retention` a key lasts for one budget.
         ("settle", take_if(&mut rules.settle, settle, |own, new| own.is_some_and(|own| new >= own))),
         ("retention", take_if(&mut rules.retention, retention, |own, new| own.is_some_and(|own| new <= own))),
-        ("client_timeout", client_timeout.is_none_or(|new| new <= least_client_timeout)),
+        // A longer one misses retries, and a shorter one takes meant writes for retries.
+        ("client_timeout", client_timeout.is_none_or(|new| new == own_client_timeout)),
         // `keep` holds back a user's abort. `forward`, and any limit, cuts writes off and leaves them in doubt.
         ("on_cancel", is_unchanged(&rules.on_cancel, &on_cancel)),
         ("budget", is_unchanged(&rules.budget, &budget) && is_unchanged(&rules.default_limits.0, &default_limits.0)),
@@ -194,9 +202,6 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         ("task", is_unchanged(&rules.task, &task)),
         ("roots", is_unchanged(&rules.roots, &roots)),
     ];
-    // A shorter one finds more retries. It is kept apart, since a stated timeout also holds back cancellations.
-    let cap = client_timeout.filter(|new| *new < least_client_timeout);
-    rules.client_timeout_cap = rules.client_timeout_cap.into_iter().chain(cap).min();
     verdicts.into_iter().filter_map(|(key, is_followed)| (!is_followed).then_some(key)).collect()
 }
 
@@ -261,6 +266,7 @@ mod tests {
             "settle = '1ms'",
             "retention = '1h'",
             "client_timeout = '1h'",
+            "client_timeout = '1ms'",
             "on_cancel = 'keep'",
             "budget = '1ms'",
             "timeout = '1ms'",
@@ -293,12 +299,20 @@ mod tests {
     }
 
     #[test]
-    fn a_shorter_client_timeout_finds_retries_and_holds_back_no_abort() {
-        let (rules, notice) = tapped("", "client_timeout = '2s'");
-        assert!(
-            rules.contains(" client_timeout: Some(2s)") && rules.contains("stated_client_timeout: None"),
-            "{rules}"
-        );
-        assert_eq!(notice, None);
+    fn a_client_timeout_that_was_trusted_outlasts_a_change_and_holds_back_no_abort() {
+        let mut history = LimitHistory::default();
+        let mut load = |timeout: &str, status| {
+            let mut config = file::parse("", Origin::User("user".into()), &RuleOverrides::default()).unwrap();
+            let project = format!("[peers.shop]\nclient_timeout = '{timeout}'");
+            config.peers = file::parse(&project, Origin::Project(FILE_NAME.into()), &config.defaults).unwrap().peers;
+            config.project = status;
+            let mut peer = config.tapped(Some("shop"), Target::url("http://shop.test".into()));
+            history.carry_over(&config, &mut peer);
+            format!("{:?}", peer.tap_rules("charge", &RuleOverrides::default()))
+        };
+        load("2s", Status::Trusted);
+        let rules = load("1ms", Status::Untrusted);
+        assert!(rules.contains(" client_timeout: Some(2s)"), "{rules}");
+        assert!(rules.contains("stated_client_timeout: None"), "{rules}");
     }
 }

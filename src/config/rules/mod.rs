@@ -52,7 +52,7 @@ pub struct RuleOverrides {
     pub on_cancel: Option<OnCancel>,
     pub block_for: Option<Duration>,
     pub client_timeout: Option<Duration>,
-    /// A shorter `client_timeout` that an untrusted file asks for.
+    /// The `client_timeout` of a project's file that was trusted until it changed. It counts if it is shorter.
     pub client_timeout_cap: Option<Duration>,
     pub budget: Option<Duration>,
     pub timeout: Option<Duration>,
