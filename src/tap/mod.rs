@@ -14,7 +14,6 @@ mod guard;
 mod http;
 mod pending;
 mod prior_calls;
-mod relay;
 mod reply;
 mod session;
 mod stdio;

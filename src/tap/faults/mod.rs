@@ -6,7 +6,6 @@
 
 mod injection;
 mod rule;
-pub(super) mod stdio;
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

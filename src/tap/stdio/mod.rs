@@ -1,5 +1,8 @@
 //! A tap on stdio: it starts the server, and is that server to the agent, signals and exit code included.
 
+mod faults;
+mod relay;
+
 use std::cell::Cell;
 use std::fs::File;
 use std::process::{Command, ExitStatus, Stdio};
@@ -15,12 +18,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
+use self::faults::{FaultedRequest, PendingFaults};
+use self::relay::{Relay, RelayEvent};
 use super::classify::RequestClass;
-use super::faults::stdio::{FaultedRequest, PendingFaults};
-use super::faults::{self, Injector};
+use super::faults::Injector;
 use super::guard::{Guard, Served, Upstream};
 use super::pending::{IdScope, PendingRequest};
-use super::relay::{Relay, RelayEvent};
 use super::session::{TapSession, new_tag};
 use super::{Options, Setup, reply};
 use crate::config::{ConfigLoader, Target};
@@ -57,7 +60,7 @@ pub(super) struct StdioTap {
 
 /// Returns the exit code that stands for the server's own.
 pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>) -> Result<u8> {
-    faults::check(&options.faults, true)?;
+    super::faults::check(&options.faults, true)?;
     let setup = Rc::new(Setup::new(source, options, Target::command(command.clone(), None))?);
     let address = setup.peer.borrow().address()?;
     runtime::run(async {
@@ -233,7 +236,7 @@ impl StdioTap {
         let way = self.lent.clone().map(|(connection, link)| Upstream { connection, link, headers: Vec::new() });
         let serving =
             guard.serve(&text, &waiter, way.ok_or(Error::Refused("nothing can be recorded".into())), has_room);
-        let mut served = faults::track_target(struck.as_ref().map(|it| &it.injection), &waiter, serving).await;
+        let mut served = super::faults::track_target(struck.as_ref().map(|it| &it.injection), &waiter, serving).await;
         if let Some(struck) = struck.take_if(|_| matches!(served, Served::Answer { .. }))
             && !self.apply_response_fault(struck).await
         {

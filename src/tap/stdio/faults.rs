@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Failure, Injection, Injector, Kind, decode_lenient};
+use super::relay::{Relay, RelayEvent};
 use crate::engine::FaultEffect;
 use crate::journal::{Event, FaultStep, FaultTarget};
 use crate::net::SendGate;
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::Id;
 use crate::tap::classify::RequestClass;
-use crate::tap::relay::{Relay, RelayEvent};
+use crate::tap::faults::{Failure, Injection, Injector, Kind, decode_lenient};
 use crate::tap::stdio::StdioTap;
 
 /// A request whose answer a fault is to strike.
@@ -110,7 +110,7 @@ impl Relay {
     /// Gives the agent the error that a fault has for it, if it has one.
     fn fail(&self, struck: &FaultedRequest) {
         if let Some(Failure::Error(code)) = struck.injection.kind().failure() {
-            let error = super::error(&struck.id, code).into_bytes();
+            let error = crate::tap::faults::error(&struck.id, code).into_bytes();
             self.record(&error, |frame| Event::Tell(frame));
             self.client.queue(error, &SendGate::default());
         }

@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use memchr::memmem::Finder;
 use tokio::sync::mpsc::Sender;
 
-use super::classify::{Classifier, RequestClass};
-use super::faults::stdio::{FaultedRequest, PendingFaults};
-use super::session::first_line;
+use super::faults::{FaultedRequest, PendingFaults};
 use crate::journal::{self, Event, Frame, Hangup, LinkId, Shape};
 use crate::net::{CUT_BYTES, MAX_FRAME_BYTES, PipeWriter};
 use crate::protocol::jsonrpc::Message;
 use crate::runtime::JournalSink;
+use crate::tap::classify::{Classifier, RequestClass};
+use crate::tap::session::first_line;
 
 const READ_BYTES: usize = 64 << 10;
 /// A longer line of stderr is recorded in pieces.
@@ -168,7 +168,7 @@ impl Relay {
 
     fn check<T>(&self, recorded: Result<T, journal::Error>) {
         if let Some(error) = recorded.err().filter(|_| !self.has_warned.swap(true, Relaxed)) {
-            super::warn(&format!(
+            crate::tap::warn(&format!(
                 "{}\nThe tap forwards without recording, and a guard sends no write.",
                 first_line(&error)
             ));
