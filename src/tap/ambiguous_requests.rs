@@ -1,6 +1,6 @@
 //! Finds requests that a server could read differently than the guard does.
 //!
-//! Parsers disagree. Go matches member names in any case, some keep the first of two equal members
+//! Parsers disagree. Go matches field names in any case, some keep the first of two equal fields
 //! and some the last, Python reads UTF-16 and ends a line at a carriage return, and Express matches
 //! paths in any case. So the guard forwards a request that may be a write only if it has one reading.
 
@@ -12,9 +12,10 @@ use memchr::memmem;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::protocol::a2a::Op;
 use crate::protocol::{jsonrpc, mcp};
 
-/// The JSON-RPC methods that start work at an A2A agent, in every version.
+/// The JSON-RPC methods that start work at an A2A peer, in every version.
 const SEND_METHODS: [&str; 6] =
     ["SendMessage", "SendStreamingMessage", "message/send", "message/stream", "tasks/send", "tasks/sendSubscribe"];
 /// The ends of the paths that do the same, in HTTP+JSON and in gRPC over HTTP/1.1.
@@ -27,7 +28,7 @@ pub const AMBIGUOUS: &str = "a member that says what to run is given twice, or i
 pub const UNRECOGNIZED_SEND: &str = "it may be an A2A send, in a form that the guard cannot take; \
     use the exact method or path of A2A 1.0 or 0.3, and no MCP headers";
 
-/// Some members of a JSON object.
+/// Some fields of a JSON object.
 pub struct Fields<'a, const N: usize> {
     pub values: [Option<&'a RawValue>; N],
     /// Whether one of them is given twice, or under a name that only a lenient parser would match.
@@ -35,12 +36,12 @@ pub struct Fields<'a, const N: usize> {
 }
 
 impl<'a, const N: usize> Fields<'a, N> {
-    /// Reads the members with these lower-case names. Returns `None` unless the text is exactly one object.
+    /// Reads the fields with these lower-case names. Returns `None` unless the text is exactly one object.
     pub fn read(text: &'a str, names: [&'static str; N]) -> Option<Self> {
         let mut parser = serde_json::Deserializer::from_str(text);
-        let members = parser.deserialize_map(FieldsVisitor(names)).ok()?;
+        let fields = parser.deserialize_map(FieldsVisitor(names)).ok()?;
         parser.end().ok()?;
-        Some(members)
+        Some(fields)
     }
 }
 
@@ -57,23 +58,26 @@ impl<'a, const N: usize> Visitor<'a> for FieldsVisitor<N> {
         #[derive(serde::Deserialize)]
         struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-        let mut members = Fields { values: [None; N], is_ambiguous: false };
+        let mut fields = Fields { values: [None; N], is_ambiguous: false };
         while let Some((Name(name), value)) = map.next_entry::<Name<'a>, &'a RawValue>()? {
             if let Some(index) = self.0.iter().position(|wanted| *wanted == name) {
-                members.is_ambiguous |= members.values[index].replace(value).is_some();
+                fields.is_ambiguous |= fields.values[index].replace(value).is_some();
             } else {
-                members.is_ambiguous |= self.0.iter().any(|wanted| is_like(&name, wanted));
+                fields.is_ambiguous |= self.0.iter().any(|wanted| is_like(&name, wanted));
             }
         }
-        Ok(members)
+        Ok(fields)
     }
 }
 
 /// A name as the most lenient parsers compare it: in any case, without separators, and up to a NUL.
 fn normalize(name: &str) -> impl Iterator<Item = char> {
-    let letters = name.trim().chars().take_while(|letter| *letter != '\0');
+    let characters = name.trim().chars().take_while(|character| *character != '\0');
     // Going through upper case folds the long s and the dotless i, as Go and Java do.
-    letters.filter(|letter| !matches!(letter, '_' | '-')).flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+    characters
+        .filter(|character| !matches!(character, '_' | '-'))
+        .flat_map(char::to_uppercase)
+        .flat_map(char::to_lowercase)
 }
 
 pub fn is_like(name: &str, wanted: &str) -> bool {
@@ -100,7 +104,7 @@ pub fn is_acp_run(path: &str, body: &[u8]) -> bool {
 
 /// The text of a message without what parsers skip before it.
 pub fn trim(text: &str) -> &str {
-    text.trim_start_matches(|letter: char| letter == '\u{feff}' || letter.is_whitespace())
+    text.trim_start_matches(|character: char| character == '\u{feff}' || character.is_whitespace())
 }
 
 /// Whether any parser could find the method of a tool call or a send in these bytes.
@@ -108,7 +112,7 @@ pub fn mentions_a_write(bytes: &[u8]) -> bool {
     mentions(bytes, SEND_METHODS.into_iter().chain([mcp::CALL_TOOL]))
 }
 
-/// Searches in any case, through escapes, and through the NULs that UTF-16 and UTF-32 put between letters.
+/// Searches in any case, through escapes, and through the NULs that UTF-16 and UTF-32 put between characters.
 pub fn mentions<'a>(bytes: &[u8], methods: impl IntoIterator<Item = &'a str>) -> bool {
     let narrow: Vec<u8> = bytes.iter().filter(|byte| **byte != 0).map(u8::to_ascii_lowercase).collect();
     let mut plain = Vec::with_capacity(narrow.len());
@@ -156,7 +160,8 @@ pub fn check_encoding(headers: &HeaderMap) -> Result<(), &'static str> {
 }
 
 /// Checks that a request which was recognized as one of A2A's cannot be read as another.
-pub fn check_a2a(path: &str, body: &[u8], is_send: bool) -> Result<(), &'static str> {
+pub fn check_a2a(path: &str, body: &[u8], op: Op) -> Result<(), &'static str> {
+    let is_send = op.is_send();
     if !is_send && is_like_a_send_path(path) {
         return Err(UNRECOGNIZED_SEND);
     }

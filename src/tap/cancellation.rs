@@ -1,4 +1,4 @@
-//! Tells a client's timeout from its user's abort.
+//! Distinguishes a client's timeout from its user's abort.
 //!
 //! An abort has to reach the server, so that the work stops. A timeout is held back, so that the
 //! answer is there when the client retries.
@@ -39,6 +39,15 @@ const COMMON_TIMEOUTS_SECS: [u64; 6] = [5, 30, 60, 120, 300, 600];
 /// How far from a timeout its cancellation may arrive.
 const TOLERANCE: Duration = Duration::from_millis(250);
 
+/// What is to happen to a call whose client has stopped waiting for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// The server is told to stop.
+    Abort,
+    /// The call continues, so that a retry can get its answer.
+    KeepRunning,
+}
+
 /// How the cancellation of one request is judged.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CancelPolicy {
@@ -52,7 +61,7 @@ impl CancelPolicy {
         CancelPolicy { on_cancel: rules.on_cancel, client_timeout: rules.stated_client_timeout }
     }
 
-    /// Whether the server is to hear of a cancellation that came after the client had `waited` this long.
+    /// Whether to forward a cancellation that came after the client had `waited` this long.
     pub fn is_abort(self, reason: &str, waited: Duration) -> bool {
         match self.on_cancel {
             OnCancel::Forward => true,
@@ -91,7 +100,7 @@ mod tests {
     #[test]
     fn only_a_timeout_is_held_back() {
         const CODEX: &str = "MCP request cancelled by caller";
-        // The reason, when it came, the stated timeout, and whether the server hears of it.
+        // The reason, when it came, the stated timeout, and whether it is forwarded.
         let cases = [
             ("SdkError: Request timed out", 10, None, false),
             ("timed out after 2s", 2_000, Some(60_000), false),

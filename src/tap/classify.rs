@@ -1,4 +1,4 @@
-//! Sorts an agent's messages on the way through, so that a read never has to wait for the host.
+//! Classifies a client's messages as they are relayed, so that a read never waits for the runtime.
 
 use std::collections::HashSet;
 use std::sync::{PoisonError, RwLock};
@@ -14,7 +14,7 @@ pub enum RequestClass {
     Call,
     /// A cancellation, which may be for a guarded call.
     Cancel,
-    /// It may hold a write that the guard cannot take out of it, so it must not go.
+    /// The message may hold a write that the guard cannot extract, so it must not be forwarded.
     Refuse(&'static str),
 }
 
@@ -47,7 +47,7 @@ impl Classifier {
             None if is_response_with_nan(text) => return RequestClass::Pass,
             None => "it is not valid JSON-RPC in UTF-8",
         };
-        // A server may read what we cannot: NaN, a member given twice, or another encoding.
+        // A server may read what we cannot: NaN, a field given twice, or another encoding.
         if ambiguous_requests::mentions_a_write(bytes) {
             RequestClass::Refuse(problem)
         } else if ambiguous_requests::mentions(bytes, [mcp::CANCELLED]) {
@@ -102,8 +102,8 @@ impl Classifier {
 
 /// Whether the text is a response that only Python's `NaN` or `Infinity` keeps from being JSON.
 fn is_response_with_nan(text: &str) -> bool {
-    let Some(mended) = jsonrpc::replace_non_finite(text) else { return false };
-    Fields::read(&mended, ["method"]).is_some_and(|members| !members.is_ambiguous && members.values[0].is_none())
+    let Some(repaired) = jsonrpc::replace_non_finite(text) else { return false };
+    Fields::read(&repaired, ["method"]).is_some_and(|fields| !fields.is_ambiguous && fields.values[0].is_none())
 }
 
 #[cfg(test)]
@@ -112,27 +112,27 @@ mod tests {
 
     #[test]
     fn only_a_known_read_bypasses_the_guard() {
-        let sieve = Classifier::default();
-        sieve.update_reads(|reads| _ = reads.insert("get".into()));
+        let classifier = Classifier::default();
+        classifier.update_reads(|reads| _ = reads.insert("get".into()));
         let call = |params: &str| format!(r#"{{"id":1,"method":"tools/call","params":{params}}}"#);
-        let sort = |text: String| sieve.classify(text.as_bytes());
-        assert_eq!(sort(call(r#"{"name":"get"}"#)), RequestClass::Pass);
-        assert_eq!(sort(r#"{"id":1,"method":"tools/list"}"#.into()), RequestClass::Pass);
-        assert_eq!(sort(call(r#"{"name":"get"}"#)), RequestClass::Call, "a new list may change what it is");
-        sieve.update_reads(|reads| _ = reads.insert("get".into()));
+        let classify = |text: String| classifier.classify(text.as_bytes());
+        assert_eq!(classify(call(r#"{"name":"get"}"#)), RequestClass::Pass);
+        assert_eq!(classify(r#"{"id":1,"method":"tools/list"}"#.into()), RequestClass::Pass);
+        assert_eq!(classify(call(r#"{"name":"get"}"#)), RequestClass::Call, "a new list may change what it is");
+        classifier.update_reads(|reads| _ = reads.insert("get".into()));
         for params in [r#"{"name":"pay"}"#, r#"{"uri":"get"}"#, r#"{"name":"get","_meta":{"budgetMs":0}}"#] {
-            assert_eq!(sort(call(params)), RequestClass::Call, "{params}");
+            assert_eq!(classify(call(params)), RequestClass::Call, "{params}");
         }
     }
 
     #[test]
     fn a_write_in_any_spelling_is_taken_or_refused() {
-        let sieve = Classifier::default();
-        sieve.update_reads(|reads| _ = reads.insert("get".into()));
+        let classifier = Classifier::default();
+        classifier.update_reads(|reads| _ = reads.insert("get".into()));
         let pay = r#"{"id":1,"method":"tools/call","params":{"name":"pay"}}"#;
         let escaped = pay.replace('/', r"\u002f");
         for text in [escaped.clone(), format!("\u{feff} \t{pay}\r\n"), pay.replace("method", r"\u006dethod")] {
-            assert_eq!(sieve.classify(text.as_bytes()), RequestClass::Call, "{text}");
+            assert_eq!(classifier.classify(text.as_bytes()), RequestClass::Call, "{text}");
         }
         let refused = [
             format!("[{escaped}]"),
@@ -141,7 +141,7 @@ mod tests {
             format!("{{\"id\":2,\"method\":\"ping\",\"params\":\r{escaped}\r}}"),
             escaped.replace(r#""id":1"#, r#""id":1,"method":"ping""#),
             escaped.replace(r#""pay""#, r#""pay","arguments":{"n":NaN}"#),
-            escaped.chars().flat_map(|letter| [letter, '\0']).collect(),
+            escaped.chars().flat_map(|character| [character, '\0']).collect(),
             r#""method":"tools\u002fcall","#.into(),
             pay.replace("method", "Method"),
             pay.replace("tools/call", "Tools/Call"),
@@ -153,7 +153,7 @@ mod tests {
             pay.replace("tools/call", "SendMessage"),
         ];
         for text in refused {
-            assert!(matches!(sieve.classify(text.as_bytes()), RequestClass::Refuse(_)), "{text}");
+            assert!(matches!(classifier.classify(text.as_bytes()), RequestClass::Refuse(_)), "{text}");
         }
     }
 

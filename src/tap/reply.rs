@@ -1,4 +1,4 @@
-//! What the guard says to an agent. A model reads these, so each says what to do next.
+//! The guard's responses to a client. An LLM reads these, so each says what to do next.
 
 use serde_json::{Value, json};
 
@@ -24,78 +24,65 @@ pub struct RequestInfo<'a> {
     pub was_edited: bool,
 }
 
-/// The answer to a request. The session has to be [revealing](Session::revealing) everything.
+/// The answer to a request. Call this within [`Session::with_reveal`], revealing everything.
 pub fn compose(
     session: &Session,
     call: &Call,
-    telling: GuardResponse,
-    asker: &RequestInfo<'_>,
+    response_kind: GuardResponse,
+    info: &RequestInfo<'_>,
 ) -> Result<String, journal::Error> {
-    let (answer, state, id) = (session.answer(call)?, call.idle_state(), call.id);
+    let answer = session.answer(call)?;
+    let state = call.idle_state();
+    let id = call.id;
     let succeeded = call.attempts.iter().any(|attempt| attempt.succeeded());
-    let is_plain = call.tries() == 1 && !asker.was_edited;
+    let is_plain = call.tries() == 1 && !info.was_edited;
     let note =
         |action: &str| json!({"action": action, "call": id, "key": call.key, "state": state, "runs": call.runs()});
-    let edit = asker
-        .was_edited
-        .then(|| session.arguments(call))
-        .transpose()?
-        .map(|(arguments, _)| mask::describe_ours(&arguments));
-    let made = |action: &str, is_error: bool, text: String| {
-        let edit =
-            edit.as_ref().map(|it| format!("\nThe operator changed this call, so this is about these arguments: {it}"));
-        asker.result(&(text + &edit.unwrap_or_default()), is_error, note(action))
+    let edit = if info.was_edited { Some(mask::describe_ours(&session.arguments(call)?.0)) } else { None };
+    let own_result = |action: &str, is_error: bool, text: String| {
+        let edit = edit.as_ref().map(|arguments| {
+            format!("\nThe operator changed this call, so this is about these arguments: {arguments}")
+        });
+        info.result(&(text + &edit.unwrap_or_default()), is_error, note(action))
     };
 
     let is_gone = answer.as_ref().is_some_and(is_withheld);
     // An answer that has lost a secret is not the answer, so it is only quoted.
     let has_lost_secret = answer.as_ref().is_some_and(|answer| mask::holds_ours(answer.json()));
-    let telling = match telling {
+    let response_kind = match response_kind {
         GuardResponse::Own | GuardResponse::HandedOver if has_lost_secret => GuardResponse::AlreadyRan,
         same => same,
     };
-    Ok(match (telling, answer.filter(|_| !is_gone)) {
+    let answer = if is_gone { None } else { answer };
+    Ok(match (response_kind, answer) {
         (GuardResponse::Own | GuardResponse::HandedOver, _) if is_gone && (succeeded || state != State::Done) => {
-            made("withheld", asker.has_output_schema || state != State::Done, withheld(call))
+            own_result("withheld", info.has_output_schema || state != State::Done, withheld(call))
         }
         (GuardResponse::Own | GuardResponse::HandedOver, Some(answer))
             if state != State::Done || (succeeded && is_plain) =>
         {
-            asker.pass(&answer)
+            info.pass(&answer)
         }
         // Other requests have only joined its one attempt.
-        (GuardResponse::Own, Some(answer)) if succeeded && call.attempts.len() == 1 && !asker.was_edited => {
-            asker.pass(&answer)
+        (GuardResponse::Own, Some(answer)) if succeeded && call.attempts.len() == 1 && !info.was_edited => {
+            info.pass(&answer)
         }
         (GuardResponse::AlreadyRan, Some(answer)) if state == State::NeedsInput && !has_lost_secret => {
-            asker.pass(&answer)
+            info.pass(&answer)
         }
-        // A task's handle, for one, is no outcome, and yet the agent knows what to do with it.
+        // A task's handle, for one, is no outcome, and yet the client knows what to do with it.
         (GuardResponse::Unknown, Some(answer @ Answer::Result(_))) if is_plain && !has_lost_secret => {
-            asker.pass(&answer)
+            info.pass(&answer)
         }
         (GuardResponse::NotRun, Some(answer @ Answer::Error(_)))
             if call.basis().server && !call.basis().verification && !has_lost_secret =>
         {
-            asker.pass(&answer)
+            info.pass(&answer)
         }
         (GuardResponse::Own | GuardResponse::HandedOver, Some(answer)) if succeeded => {
-            let (action, text) = match telling {
-                GuardResponse::HandedOver => (
-                    "handed_over",
-                    "This request repeats one whose answer you did not get. This is that answer, and the tool was not run again.",
-                ),
-                _ if call.runs().max > 1 => (
-                    "resent",
-                    "An earlier attempt got no answer, so this was sent again. It may have run more than once.",
-                ),
-                _ if call.attempts.len() > 1 => {
-                    ("resent", "An earlier attempt got no answer, so this was sent again with the same key.")
-                }
-                _ => ("edited", "The operator changed this call before approving it."),
-            };
+            let (action, text) = describe_intervention(call, response_kind);
             let edit = edit.map(|arguments| format!(" It ran with these arguments: {arguments}")).unwrap_or_default();
-            asker.annotate(&answer, &format!("indoubt: {text}{edit}"), note(action))
+            info.annotate(&answer, &format!("indoubt: {text}{edit}"), note(action))
         }
         (GuardResponse::Own | GuardResponse::HandedOver, _) => {
             let text = format!(
@@ -103,7 +90,7 @@ pub fn compose(
                 why(call),
                 evidence(session, call)?
             );
-            made("verified", asker.has_output_schema, text)
+            own_result("verified", info.has_output_schema, text)
         }
         (GuardResponse::AlreadyRan, _) if let Some(task) = call.deferred_task().filter(|task| task.phase.is_open()) => {
             let text = format!(
@@ -111,24 +98,42 @@ pub fn compose(
                  Check whether it took effect. If you mean to run it once more, send it again.",
                 task.id
             );
-            made("already_ran", true, text)
+            own_result("already_ran", true, text)
         }
         (GuardResponse::AlreadyRan, answer) => {
-            let outcome = match answer.filter(|_| succeeded || state != State::Done) {
-                Some(answer) => format!(" Its outcome was:\n{}\n", mask::describe_ours(&answer.readable())),
-                None => format!(" {}{}\n", why(call), evidence(session, call)?),
+            let outcome = match answer {
+                Some(answer) if succeeded || state != State::Done => {
+                    format!(" Its outcome was:\n{}\n", mask::describe_ours(&answer.readable()))
+                }
+                _ => format!(" {}{}\n", why(call), evidence(session, call)?),
             };
             let text = format!(
                 "indoubt: An equal call already ran, so this one was not sent.{outcome}If you mean to run it once more, send it again."
             );
-            made("already_ran", true, text)
+            own_result("already_ran", true, text)
         }
-        (GuardResponse::Unknown, _) => made("unknown", true, unknown(call)),
-        (GuardResponse::NotRun, _) => made("not_run", true, not_run(call)),
+        (GuardResponse::Unknown, _) => own_result("unknown", true, unknown(call)),
+        (GuardResponse::NotRun, _) => own_result("not_run", true, not_run(call)),
     })
 }
 
-/// Why a call is in its state, in words that are fit for a model.
+/// The action's name and a sentence for it, for a success that is not simply the answer to this request.
+fn describe_intervention(call: &Call, response_kind: GuardResponse) -> (&'static str, &'static str) {
+    if response_kind == GuardResponse::HandedOver {
+        (
+            "handed_over",
+            "This request repeats one whose answer you did not get. This is that answer, and the tool was not run again.",
+        )
+    } else if call.runs().max > 1 {
+        ("resent", "An earlier attempt got no answer, so this was sent again. It may have run more than once.")
+    } else if call.attempts.len() > 1 {
+        ("resent", "An earlier attempt got no answer, so this was sent again with the same key.")
+    } else {
+        ("edited", "The operator changed this call before approving it.")
+    }
+}
+
+/// Why a call is in its state, in words that are fit for an LLM.
 pub fn why(call: &Call) -> String {
     commands::for_model(&call.explain_idle())
 }
@@ -147,17 +152,17 @@ pub fn unknown(call: &Call) -> String {
     )
 }
 
-/// Whether only a marker is left of an answer, which an agent must never be given in its place.
+/// Whether only a placeholder is left of an answer, which a client must never be given in its place.
 pub fn is_withheld(answer: &Answer) -> bool {
     journal::placeholder::is_withheld(answer.json())
 }
 
 pub fn withheld(call: &Call) -> String {
-    let fate = match call.idle_state() {
+    let status = match call.idle_state() {
         State::Done => "This call ran, and was not sent again. Do not repeat it.".into(),
         _ => format!("This call was sent, and was not sent again. {}", why(call)),
     };
-    format!("indoubt: {fate} Its answer cannot be handed over, because the user's rules did not let it be kept.")
+    format!("indoubt: {status} Its answer cannot be handed over, because the user's rules did not let it be kept.")
 }
 
 pub fn not_run(call: &Call) -> String {
@@ -165,8 +170,11 @@ pub fn not_run(call: &Call) -> String {
 }
 
 fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
-    let found = call.verifications().iter().rfind(|sighting| matches!(sighting.verdict, VerifyVerdict::Found { .. }));
-    let Some(lookup) = found.and_then(|sighting| session.call(sighting.run.by?)) else { return Ok(String::new()) };
+    let found =
+        call.verifications().iter().rfind(|verification| matches!(verification.verdict, VerifyVerdict::Found { .. }));
+    let Some(lookup) = found.and_then(|verification| session.call(verification.run.by?)) else {
+        return Ok(String::new());
+    };
     let seen = match session.answer(lookup)? {
         Some(answer) if is_withheld(&answer) => return Ok(String::new()),
         answer => answer.map(|answer| mask::describe_ours(&answer.readable())).unwrap_or_default(),
@@ -175,19 +183,19 @@ fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
 }
 
 impl RequestInfo<'_> {
-    /// The peer's answer as it came, under the agent's id.
+    /// The peer's answer as it came, under the client's id.
     fn pass(&self, answer: &Answer) -> String {
-        let member = if matches!(answer, Answer::Error(_)) { "error" } else { "result" };
-        envelope(self.id, member, &crate::util::json::compact(answer.json()))
+        let field = if matches!(answer, Answer::Error(_)) { "error" } else { "result" };
+        envelope(self.id, field, &crate::util::json::compact(answer.json()))
     }
 
     fn annotate(&self, answer: &Answer, text: &str, note: Value) -> String {
         let mut result = answer.parse_bounded().unwrap_or_default();
-        let Some(members) = result.as_object_mut() else { return self.pass(answer) };
-        if let Some(content) = members.entry("content").or_insert(json!([])).as_array_mut() {
+        let Some(fields) = result.as_object_mut() else { return self.pass(answer) };
+        if let Some(content) = fields.entry("content").or_insert(json!([])).as_array_mut() {
             content.push(json!({"type": "text", "text": text}));
         }
-        if let Some(meta) = members.entry("_meta").or_insert(json!({})).as_object_mut() {
+        if let Some(meta) = fields.entry("_meta").or_insert(json!({})).as_object_mut() {
             meta.insert("dev.indoubt/guard".into(), note);
         }
         self.pass(&Answer::Result(result.to_string()))
@@ -206,15 +214,15 @@ pub fn error(id: &Id, code: i64, message: &str) -> String {
     envelope(id, "error", &json!({"code": code, "message": format!("indoubt: {message}")}).to_string())
 }
 
-/// What a tapped agent is told when the operator cancels its request.
+/// What a tapped client is told when the operator cancels its request.
 pub fn cancelled(id: &Id) -> String {
     error(id, -32800, "The operator cancelled this call. It may or may not have run.")
 }
 
 /// The answers to a message that the guard does not let through.
 pub fn refusal(message: &[u8], problem: &str) -> String {
-    let (text, problem) =
-        (String::from_utf8_lossy(message), format!("The guard did not send this, because {problem}."));
+    let text = String::from_utf8_lossy(message);
+    let problem = format!("The guard did not send this, because {problem}.");
     let text = crate::protocol::jsonrpc::replace_non_finite(&text).map_or(text, Into::into);
     let text = ambiguous_requests::trim(&text);
     if let Some(Fields { values: [Some(id)], .. }) = Fields::read(text, ["id"]) {
@@ -228,6 +236,6 @@ pub fn refusal(message: &[u8], problem: &str) -> String {
     }
 }
 
-pub fn envelope(id: &Id, member: &str, json: &str) -> String {
-    format!(r#"{{"jsonrpc":"2.0","id":{},"{member}":{json}}}"#, id.json())
+pub fn envelope(id: &Id, field: &str, json: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{},"{field}":{json}}}"#, id.json())
 }

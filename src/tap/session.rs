@@ -1,4 +1,4 @@
-//! A tap's session: its recording, and the link that it lends to the host.
+//! A tap's session: its recording, and the link that it lends to the runtime.
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::{Setup, prior_calls, warn};
+use super::prior_calls;
+use super::setup::Setup;
+use super::warnings::{first_line, warn};
 use crate::config::Address;
 use crate::engine::{AbandonReason, CallId, Digest, Round, State};
 use crate::journal::{AbandonRecord, Event, Frame, LinkId, Note, Open, Tap, TapRules};
@@ -20,7 +22,7 @@ use crate::runtime::{
 };
 use crate::session::{CallLocator, Index};
 
-/// How often a tap that is folding catches up with traffic that nobody is waiting for.
+/// How often a tap that tracks its session state applies the records that nobody is waiting for.
 const TICK: Duration = Duration::from_millis(500);
 /// How many of a session's first calls are searched for its handshake.
 const HANDSHAKE_CALLS: usize = 16;
@@ -32,7 +34,7 @@ pub struct TapSession {
     pub address: Address,
     pub link: LinkId,
     runtime: Rc<Runtime>,
-    /// The calls of other sessions that may be retried or followed here, which a plain tap learns only by folding.
+    /// The calls of other sessions that may be retried or followed here. A plain tap has to track its state to notice.
     inherited: RefCell<Vec<(CallLocator, u16)>>,
     move_notices: RefCell<Vec<JoinHandle<()>>>,
     /// How many handshakes had been answered when they were last read, and what they said.
@@ -40,24 +42,37 @@ pub struct TapSession {
 }
 
 impl TapSession {
-    /// Begins the session. If it cannot be recorded, that is said and the tap goes on without one.
+    /// Begins the session. If it cannot be recorded, this warns and the tap continues without one.
     pub fn open(setup: &Rc<Setup>, address: Address) -> Option<Rc<TapSession>> {
         let consequence =
             if setup.options.is_guard { "No write will be sent." } else { "The tap forwards without recording." };
-        let station = TapSession::begin(setup, address).map(Rc::new);
-        let station = station.map_err(|error| warn(&format!("{}\n{consequence}", first_line(&error)))).ok()?;
-        station.apply_privacy_rules();
-        spawn_local(station.clone().tick());
-        Some(station)
+        let tap_session = match TapSession::begin(setup, address) {
+            Ok(tap_session) => Rc::new(tap_session),
+            Err(error) => {
+                warn(&format!("{}\n{consequence}", first_line(&error)));
+                return None;
+            }
+        };
+        tap_session.apply_privacy_rules();
+        spawn_local(tap_session.clone().tick());
+        Some(tap_session)
     }
 
     fn begin(setup: &Rc<Setup>, address: Address) -> Result<TapSession, Error> {
-        let (desk, peer) = (Rc::new(Runtime::new(setup.source.clone(), false)), setup.peer.borrow().clone());
-        let owner = desk.own_session()?;
-        let (recorder, guard) = (owner.recorder.clone(), setup.options.is_guard);
-        let rules = peer.globs().map(|glob| (glob.to_owned(), setup.rules(glob)));
-        let rules =
-            rules.map(|(tools, it)| TapRules { tools, rules: Arc::new(it.rules), key_arg: it.key_arg }).collect();
+        let runtime = Rc::new(Runtime::new(setup.source.clone(), false));
+        let peer = setup.peer.borrow().clone();
+        let live = runtime.own_session()?;
+        let recorder = live.recorder.clone();
+        let guard = setup.options.is_guard;
+        let mut rules = Vec::new();
+        for glob in peer.globs() {
+            let tool_rules = setup.rules(glob);
+            rules.push(TapRules {
+                tools: glob.to_owned(),
+                rules: Arc::new(tool_rules.rules),
+                key_arg: tool_rules.key_arg,
+            });
+        }
         for name in peer.globs().filter_map(|glob| setup.rules(glob).key_arg) {
             recorder.sink.with_masker(|masker| masker.finder.keep_argument(&name));
         }
@@ -66,33 +81,32 @@ impl TapSession {
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
         recorder.record(Event::Tap(Tap { link, guard, rules }))?;
         recorder.set_breakpoints(setup.options.breakpoints.clone())?;
-        let dormant = prior_calls::import_unseen_calls(&recorder, address.identity, guard)?;
+        let inherited = prior_calls::import_unseen_calls(&recorder, address.identity, guard)?;
         if !guard {
             recorder.stop_tracking();
         }
-        let (setup, dormant, farewells) = (setup.clone(), RefCell::new(dormant), RefCell::default());
         Ok(TapSession {
-            setup,
-            live: owner,
+            setup: setup.clone(),
+            live,
             recorder,
             address,
             link,
-            runtime: desk,
-            inherited: dormant,
-            move_notices: farewells,
+            runtime,
+            inherited: RefCell::new(inherited),
+            move_notices: RefCell::default(),
             server: Cell::default(),
         })
     }
 
-    /// A connection whose requests go out on the agent's own link.
-    pub fn lend(&self, wire: LinkTransport, lease: BorrowedLink) -> Result<(Rc<Connection>, Rc<Link>), Error> {
-        let link = Link::new(&self.recorder, self.link, wire, Some(lease));
+    /// A connection whose requests go out on the client's own link.
+    pub fn lend(&self, transport: LinkTransport, borrowed: BorrowedLink) -> Result<(Rc<Connection>, Rc<Link>), Error> {
+        let link = Link::new(&self.recorder, self.link, transport, Some(borrowed));
         let connection = self.connect()?;
         connection.borrow_link(link.clone());
         Ok((connection, link))
     }
 
-    /// Withholds what the rules of the moment say. If that cannot be done, nothing more is recorded.
+    /// Applies the current rules on what to withhold. If that fails, nothing more is recorded.
     pub fn apply_privacy_rules(&self) {
         _ = self.recorder.apply_privacy_rules(self.address.identity, &self.setup.peer.borrow());
         if let Some(text) = self.setup.take_notice() {
@@ -100,7 +114,7 @@ impl TapSession {
         }
     }
 
-    /// The fingerprint that an agent's request is recorded with, and then the others that an equal one can have.
+    /// The fingerprint that a client's request is recorded with, and then the others that an equal one can have.
     /// If they cannot be had, the recording fails, and so the request is not sent.
     pub fn fingerprints(&self, method: &str, name: &str, arguments: &Value, key_arg: Option<&str>) -> Vec<Digest> {
         self.apply_privacy_rules();
@@ -115,13 +129,13 @@ impl TapSession {
         })
     }
 
-    /// The round of input that an agent's request brings, as the recording would show it.
-    pub fn round(&self, asking: &ParsedRequest<'_>) -> Option<Round> {
-        let marker = |state: Cow<'_, str>| self.recorder.marker_for(self.address.identity, &asking.name(), &state);
-        asking.request_state().and_then(marker).map(|marker| mcp::elicitation::round(Some(&marker))).or(asking.round())
+    /// The round of input that a client's request brings, as the recording would show it.
+    pub fn round(&self, parsed: &ParsedRequest<'_>) -> Option<Round> {
+        let marker = |state: Cow<'_, str>| self.recorder.marker_for(self.address.identity, &parsed.name(), &state);
+        parsed.request_state().and_then(marker).map(|marker| mcp::elicitation::round(Some(&marker))).or(parsed.round())
     }
 
-    /// A connection that has yet to be lent a way to the peer.
+    /// A connection that has no link to the peer yet.
     pub fn connect(&self) -> Result<Rc<Connection>, Error> {
         let connection =
             Connection::new(&self.recorder, self.setup.peer.borrow().clone(), self.address.clone(), false)?;
@@ -129,7 +143,7 @@ impl TapSession {
         Ok(connection)
     }
 
-    /// What the server said of itself in the agent's handshake. Without one, it is modern.
+    /// What the server said of itself in the client's handshake. Without one, it is modern.
     pub fn server(&self) -> Server {
         let session = self.recorder.session();
         let first = session.calls().iter().take(HANDSHAKE_CALLS).rev();
@@ -152,39 +166,46 @@ impl TapSession {
         server
     }
 
-    /// Tells the session that a call came from that its story goes on here.
+    /// Tells the session that a call came from that the call continues in this one.
     pub fn claim(&self, from: CallLocator, generation: u16) {
-        let desk = self.runtime.clone();
-        let told = spawn_local(async move { _ = desk.act(&from, 0, Action::Move { generation }).await });
+        let runtime = self.runtime.clone();
+        let notice = spawn_local(async move { _ = runtime.act(&from, 0, Action::Move { generation }).await });
         self.move_notices.borrow_mut().retain(|task| !task.is_finished());
-        self.move_notices.borrow_mut().push(told);
+        self.move_notices.borrow_mut().push(notice);
     }
 
-    /// Records that the operator has given up on what the agent itself sent for a call. Returns
-    /// those requests, and for each whether the agent is still waiting for it.
+    /// Records that the operator has given up on what the client itself sent for a call. Returns
+    /// those requests, and for each whether the client is still waiting for it.
     pub fn abandon(&self, call: usize) -> Result<Vec<(mcp::RequestKey, bool)>, Error> {
-        let mut requests =
-            self.recorder.session().state.decoder(self.link).map(|it| it.requests_of(call)).unwrap_or_default();
+        let mut requests = self
+            .recorder
+            .session()
+            .state
+            .decoder(self.link)
+            .map(|decoder| decoder.requests_of(call))
+            .unwrap_or_default();
         requests.extend(self.recorder.session().state.a2a_decoder().tapped_exchanges(call).filter_map(
             |(exchange, attempt)| Some(((Some(exchange), Id::null()), AttemptRef { call, attempt: attempt? })),
         ));
-        let abandon = |(handle, AttemptRef { attempt, .. })| {
-            let (id, is_awaited) =
-                (self.recorder.call(call).id, self.recorder.call(call).attempts[attempt].is_awaited());
+        let mut abandoned = Vec::new();
+        for (key, AttemptRef { attempt, .. }) in requests {
+            let id = self.recorder.call(call).id;
+            let is_awaited = self.recorder.call(call).attempts[attempt].is_awaited();
             self.recorder.record(Event::Leave(AbandonRecord { call: id, attempt, why: AbandonReason::Cancel }))?;
-            Ok((handle, is_awaited))
-        };
-        requests.into_iter().map(abandon).collect()
+            abandoned.push((key, is_awaited));
+        }
+        Ok(abandoned)
     }
 
-    /// Records and returns the error that lets the agent stop waiting for a cancelled request.
-    pub fn tell_cancelled(&self, call: usize, id: &Id) -> Result<String, Error> {
-        let (answer, call) = (super::reply::cancelled(id), Some(self.recorder.call(call).id));
+    /// Records and returns the error that lets the client stop waiting for a cancelled request.
+    pub fn record_cancelled(&self, call: usize, id: &Id) -> Result<String, Error> {
+        let answer = super::reply::cancelled(id);
+        let call = Some(self.recorder.call(call).id);
         self.recorder.record_frame(self.link, answer.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
         Ok(answer)
     }
 
-    pub fn handle(&self, call: CallId) -> CallLocator {
+    pub fn locator(&self, call: CallId) -> CallLocator {
         CallLocator { path: self.recorder.session().path().to_owned(), call }
     }
 
@@ -202,7 +223,7 @@ impl TapSession {
         }
     }
 
-    /// Folds what the relay has recorded. If it could not record an answer, whoever waits for that is woken.
+    /// Applies what the relay has recorded. If it could not record an answer, whoever waits for that is woken.
     pub fn read_new_records(&self) {
         if let Err(error) = self.recorder.catch_up().and_then(|()| self.recorder.check()) {
             self.recorder.fail(&error);
@@ -213,9 +234,9 @@ impl TapSession {
         if self.recorder.is_tracking() || !self.inherited.borrow().is_empty() {
             self.read_new_records();
         }
-        let is_awake = |(handle, _): &mut (CallLocator, u16)| self.recorder.session().call(handle.call).is_some();
-        let woken: Vec<(CallLocator, u16)> = self.inherited.borrow_mut().extract_if(.., is_awake).collect();
-        for (handle, generation) in woken {
+        let is_activated = |(handle, _): &mut (CallLocator, u16)| self.recorder.session().call(handle.call).is_some();
+        let activated: Vec<(CallLocator, u16)> = self.inherited.borrow_mut().extract_if(.., is_activated).collect();
+        for (handle, generation) in activated {
             // Until guards can find this copy, the one that they know has to stay where it is.
             if self.index_followed(handle.call).is_ok() {
                 self.claim(handle, generation);
@@ -228,23 +249,18 @@ impl TapSession {
         let request = self.recorder.session().call(id).filter(|call| !call.tasks().is_empty()).map(|call| call.request);
         let Some(request) = request else { return Ok(()) };
         let index = Index::lock(&self.recorder.store)?;
-        Ok(index.record_write(self.address.identity, request, self.recorder.now().wall, &self.handle(id))?)
+        Ok(index.record_write(self.address.identity, request, self.recorder.now().wall, &self.locator(id))?)
     }
 
     pub async fn close(&self) {
         self.catch_up();
-        let farewells = futures_util::future::join_all(self.move_notices.take());
-        _ = tokio::time::timeout(Duration::from_secs(2), farewells).await;
+        let move_notices = futures_util::future::join_all(self.move_notices.take());
+        _ = tokio::time::timeout(Duration::from_secs(2), move_notices).await;
         self.runtime.close().await;
     }
 }
 
-/// An error without the advice that is meant for a command that stops at it.
-pub fn first_line(error: &impl ToString) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
-}
-
-/// The start of the id of each request of our own on an agent's link.
+/// The start of the id of each request of our own on a client's link.
 pub fn new_tag() -> String {
     format!("indoubt-{:.6}-", CallId::from_bits(fastrand::u64(..)))
 }

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use tokio::sync::watch;
 
-use super::{Injector, Kind, Rule};
+use super::injector::{Injector, RuleRef};
+use super::rule::{Kind, Rule};
 use crate::journal::{Event, Fault, FaultStep, FaultTarget};
 use crate::tap::pending::PendingRequest;
 use crate::tap::session::TapSession;
@@ -14,24 +15,23 @@ pub struct Injection {
     injector: Arc<Injector>,
     number: u64,
     rule: Rule,
-    /// Where its rule is in the injector.
-    slot: (u64, usize),
+    rule_ref: RuleRef,
     is_recorded: AtomicBool,
     is_over: watch::Sender<bool>,
 }
 
 impl Injection {
-    pub(super) fn new(injector: Arc<Injector>, number: u64, rule: Rule, slot: (u64, usize)) -> Injection {
-        Injection { injector, number, rule, slot, is_recorded: false.into(), is_over: watch::Sender::new(false) }
+    pub(super) fn new(injector: Arc<Injector>, number: u64, rule: Rule, rule_ref: RuleRef) -> Injection {
+        Injection { injector, number, rule, rule_ref, is_recorded: false.into(), is_over: watch::Sender::new(false) }
     }
 
     pub fn kind(&self) -> Kind {
         self.rule.kind
     }
 
-    /// Records which request it strikes. That has to come before the request's own frame.
-    pub fn set_target(&self, aim: FaultTarget) {
-        self.begin(Some(aim));
+    /// Records which request the fault applies to. This must be recorded before the request's own frame.
+    pub fn set_target(&self, target: FaultTarget) {
+        self.begin(Some(target));
     }
 
     pub fn record_step(&self, step: FaultStep) {
@@ -40,28 +40,32 @@ impl Injection {
         self.record(step);
     }
 
-    /// There was no answer to strike, so its rule waits for the next call.
+    /// Records that there was no answer to apply the fault to. Its rule applies to the next call instead.
     pub fn miss(&self) {
         self.record_step(FaultStep::Missed);
-        self.injector.refund(self.slot);
+        self.injector.refund(self.rule_ref);
     }
 
-    /// Waits until the agent has its answer, or has left.
+    /// Waits until the client has its answer, or has left.
     pub async fn wait_until_over(&self) {
         _ = self.is_over.subscribe().wait_for(|is_over| *is_over).await;
     }
 
-    /// Whether the agent has cancelled its request, or hung up.
-    pub fn is_abandoned(&self, station: Option<&TapSession>) -> bool {
-        station.is_some_and(|station| {
-            _ = station.recorder.catch_up();
-            station.recorder.session().state.client_left_faulted_request(self.number)
+    /// Whether the client has cancelled its request, or hung up.
+    pub fn is_abandoned(&self, tap_session: Option<&TapSession>) -> bool {
+        tap_session.is_some_and(|tap_session| {
+            _ = tap_session.recorder.catch_up();
+            tap_session.recorder.session().state.client_left_faulted_request(self.number)
         })
     }
 
-    fn begin(&self, aim: Option<FaultTarget>) {
+    fn begin(&self, target: Option<FaultTarget>) {
         if !self.is_recorded.swap(true, SeqCst) {
-            self.record(FaultStep::Struck { kind: self.rule.active.kind.clone(), harm: self.kind().effect(), aim });
+            self.record(FaultStep::Struck {
+                kind: self.rule.active.kind.clone(),
+                harm: self.kind().effect(),
+                aim: target,
+            });
         }
     }
 
@@ -72,21 +76,21 @@ impl Injection {
 
 impl Drop for Injection {
     fn drop(&mut self) {
-        self.injector.state().in_progress -= 1;
+        self.injector.finish_injection();
     }
 }
 
-/// Lets the guard serve a request, and aims any strike at its visit as soon as it has one.
+/// Awaits `serving`, and sets the injection's target as soon as the request is attached to a call.
 pub async fn track_target<T>(
-    strike: Option<&Injection>,
-    waiter: &PendingRequest,
+    injection: Option<&Injection>,
+    pending: &PendingRequest,
     serving: impl Future<Output = T>,
 ) -> T {
     let mut serving = std::pin::pin!(serving);
     std::future::poll_fn(|context| {
         let polled = serving.as_mut().poll(context);
-        if let Some((strike, (call, visit))) = strike.zip(waiter.attachment.get()) {
-            strike.set_target(FaultTarget::Visit { call, visit });
+        if let Some((injection, (call, request_index))) = injection.zip(pending.attachment.get()) {
+            injection.set_target(FaultTarget::Visit { call, visit: request_index });
         }
         polled
     })

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::engine::FaultEffect;
 use crate::journal::ActiveRule;
+use crate::protocol::jsonrpc;
+use crate::protocol::mcp::Id;
+use crate::tap::reply;
 use crate::util::text::{excerpt, nearest, parse_duration};
 
 const MAX_RULE_BYTES: usize = 1_024;
@@ -16,9 +19,9 @@ pub enum Kind {
     Delay(Duration),
     Duplicate,
     Disconnect,
-    /// The agent gets this, and the request goes nowhere.
+    /// The client gets this, and the request goes nowhere.
     Refuse(Failure),
-    /// The request goes on, and the agent gets this in place of its answer.
+    /// The request goes on, and the client gets this in place of its answer.
     Replace(Failure),
 }
 
@@ -26,6 +29,28 @@ pub enum Kind {
 pub enum Failure {
     Error(i32),
     Status(u16),
+}
+
+impl Failure {
+    /// The message that the client gets.
+    pub(in crate::tap) fn text(self) -> String {
+        let what = match self {
+            Failure::Status(status) => jsonrpc::status_line(status),
+            Failure::Error(-32700) => "Parse error".into(),
+            Failure::Error(-32600) => "Invalid request".into(),
+            Failure::Error(-32601) => "Method not found".into(),
+            Failure::Error(-32602) => "Invalid params".into(),
+            Failure::Error(-32603) => "Internal error".into(),
+            Failure::Error(_) => "Server error".into(),
+        };
+        format!("{what} (injected by indoubt)")
+    }
+}
+
+/// The JSON-RPC error that a fault answers a request with.
+pub fn error_response(id: &Id, code: i32) -> String {
+    let error = serde_json::json!({"code": code, "message": Failure::Error(code).text()});
+    reply::envelope(id, "error", &error.to_string())
 }
 
 impl Kind {
@@ -51,7 +76,7 @@ impl Kind {
         }
     }
 
-    /// What the agent gets in place of an answer, if it gets anything.
+    /// What the client gets in place of an answer, if it gets anything.
     pub fn failure(self) -> Option<Failure> {
         if let Kind::Refuse(failure) | Kind::Replace(failure) = self { Some(failure) } else { None }
     }
@@ -149,7 +174,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> String {
-        text.parse::<Rule>().map_or_else(|problem| problem, |it| format!("{} {:?}", it.active, it.kind))
+        text.parse::<Rule>().map_or_else(|problem| problem, |rule| format!("{} {:?}", rule.active, rule.kind))
     }
 
     #[test]

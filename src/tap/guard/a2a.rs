@@ -1,4 +1,4 @@
-//! Takes an agent's sends to another agent through the engine, and retells their tasks to it.
+//! Takes a client's sends to an A2A peer through the engine, and reports their tasks to it.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -19,7 +19,7 @@ use crate::secrets::mask::{self, Reveal};
 use crate::session::{Answer, Session};
 use crate::tap::pending::PendingRequest;
 use crate::tap::reply;
-use crate::tap::session::first_line;
+use crate::tap::warnings::first_line;
 use crate::util::json::{check_token_limit, parse_object};
 
 /// JSON-RPC leaves this code to servers, and A2A has not taken it.
@@ -28,9 +28,9 @@ const CONFLICT: u16 = 409;
 
 /// The end of a guarded send.
 pub enum SendOutcome {
-    /// The agent is no longer waiting.
+    /// The client is no longer waiting.
     Gone,
-    /// The peer's own refusal or error is to be passed on as it came, if it is at hand. Otherwise this is.
+    /// If `is_peers`, the peer's own HTTP response is forwarded where it is available. Otherwise this is sent.
     Error { status: u16, body: String, is_peers: bool },
     /// A body, or the last events of a stream.
     Results(Vec<String>),
@@ -49,115 +49,108 @@ pub struct GuardedSend<'a> {
 #[derive(Default)]
 struct StreamedTask {
     task: Assembly,
-    /// The latest piece that has been taken into account.
+    /// The latest chunk that has been taken into account.
     latest: Option<MessageRef>,
     /// The stream whose next event continues what has been told, if there is one.
     source: Option<u64>,
-}
-
-impl Guard {
-    /// Whether a send may simply be forwarded, because the user says that this agent only reads.
-    pub fn can_forward_sends(&self) -> bool {
-        self.setup.reload();
-        self.session.iter().for_each(|station| station.apply_privacy_rules());
-        self.can_forward(&self.setup.rules(a2a::SEND_NAME), None)
-    }
 }
 
 impl<'a> GuardedSend<'a> {
     pub fn new(
         guard: &'a Guard,
         text: &'a str,
-        asking: &'a ParsedRequest<'a>,
-        waiter: &'a Rc<PendingRequest>,
+        parsed: &'a ParsedRequest<'a>,
+        pending: &'a Rc<PendingRequest>,
     ) -> GuardedSend<'a> {
-        GuardedSend {
-            guard,
-            text,
-            request: asking,
-            pending: waiter,
-            streamed: RefCell::default(),
-            was_edited: Cell::default(),
-        }
+        GuardedSend { guard, text, request: parsed, pending, streamed: RefCell::default(), was_edited: Cell::default() }
     }
 
-    /// Sees it through. Call [`Guard::delivered`] once it is known whether the ending has gone out.
+    /// Serves the send. Call [`Guard::delivered`] once it is known whether the outcome has been written.
     pub async fn serve(
         &self,
         connection: Result<Rc<Connection>, Error>,
         url: Url,
         traceparent: Option<String>,
     ) -> SendOutcome {
-        let GuardedSend { guard, text, request: asking, pending: waiter, .. } = self;
-        let (params, arguments) = (parse_object(asking.json), asking.message());
-        let attended = match (connection, &guard.session, params) {
-            (Ok(connection), Some(station), Ok(params)) if arguments["role"] != Value::Null => {
-                _ = station.recorder.catch_up();
-                let (id, traceparent) = (asking.id.map(|_| waiter.id.value()), traceparent.or(asking.traceparent()));
-                let original = Rc::new(Template { id, params, is_streamed: asking.op == Op::Stream, url, traceparent });
-                let plan = |rules: ToolRules| CallSpec {
+        let GuardedSend { guard, text, request: parsed, pending, .. } = self;
+        let params = parse_object(parsed.json);
+        let arguments = parsed.message();
+        let handled = match (connection, &guard.session, params) {
+            (Ok(connection), Some(tap_session), Ok(params)) if arguments["role"] != Value::Null => {
+                _ = tap_session.recorder.catch_up();
+                let id = parsed.id.map(|_| pending.id.value());
+                let traceparent = traceparent.or(parsed.traceparent());
+                let original = Rc::new(Template { id, params, is_streamed: parsed.op == Op::Stream, url, traceparent });
+                let spec = |rules: ToolRules| CallSpec {
                     a2a_template: Some(original.clone()),
                     ..CallSpec::tool_or_send(a2a::SEND_NAME, rules, Approval::Ask)
                 };
                 let rules = guard.setup.rules(a2a::SEND_NAME);
                 let fingerprints =
-                    station.fingerprints(a2a::SEND, a2a::SEND_NAME, &arguments, rules.key_arg.as_deref());
+                    tap_session.fingerprints(a2a::SEND, a2a::SEND_NAME, &arguments, rules.key_arg.as_deref());
                 let write = GuardedRequest {
                     text,
-                    pending: waiter,
+                    pending,
                     connection: &connection,
                     fingerprint: fingerprints[0],
                     fingerprints,
                     arguments,
-                    key: asking.key(),
+                    key: parsed.key(),
                     rules: rules.for_sending(),
-                    budget: asking.budget(),
-                    kind: RequestKind::Send { returns_at_once: asking.returns_immediately() },
+                    budget: parsed.budget(),
+                    kind: RequestKind::Send { returns_immediately: parsed.returns_immediately() },
                     round: None,
-                    plan: &plan,
-                    was_reviewed: Default::default(),
+                    spec: &spec,
+                    was_reviewed: Cell::default(),
                 };
-                let attended = guard.handle(station, &write).await;
-                if let Handled::Respond { call, .. } = attended {
-                    self.was_edited.set(write.was_edited(&station.recorder.call(call)));
+                let handled = guard.handle(tap_session, &write).await;
+                if let Handled::Respond { call, .. } = handled {
+                    self.was_edited.set(write.was_edited(&tap_session.recorder.call(call)));
                 }
-                attended
+                handled
             }
-            (Err(error), ..) => internal_error(waiter, &first_line(&error)),
+            (Err(error), ..) => internal_error(pending, &first_line(&error)),
             _ => {
-                guard.record_frame(text, |frame| Event::Ask(frame));
+                guard.requests.record_frame(text, |frame| Event::Ask(frame));
                 let problem =
                     check_token_limit(text).err().unwrap_or("it holds no message with a role that can be read".into());
                 Handled::Rejected(GuardResponse::NotRun, format!("The guard did not send this, because {problem}."))
             }
         };
-        self.end(attended)
-            .unwrap_or_else(|error| self.end(internal_error(waiter, &first_line(&error))).unwrap_or(SendOutcome::Gone))
+        self.end(handled)
+            .unwrap_or_else(|error| self.end(internal_error(pending, &first_line(&error))).unwrap_or(SendOutcome::Gone))
     }
 
-    fn end(&self, attended: Handled) -> Result<SendOutcome, Error> {
-        let (number, telling, station) = match (attended, &self.guard.session) {
-            (Handled::Respond { call, telling }, Some(station)) => (call, telling, station),
-            (Handled::Rejected(telling, text), _) => {
-                let (status, body) = self.refusal(&format!("indoubt: {text}"), json!({"action": telling}));
-                self.guard.record_frame(&body, |frame| Event::Tell(frame));
+    fn end(&self, handled: Handled) -> Result<SendOutcome, Error> {
+        let (call_index, response_kind, tap_session) = match (handled, &self.guard.session) {
+            (Handled::Respond { call, response_kind }, Some(tap_session)) => (call, response_kind, tap_session),
+            (Handled::Rejected(response_kind, text), _) => {
+                let (status, body) = self.refusal(&format!("indoubt: {text}"), json!({"action": response_kind}));
+                self.guard.requests.record_frame(&body, |frame| Event::Tell(frame));
                 return Ok(SendOutcome::Error { status, body, is_peers: false });
             }
             _ => return Ok(SendOutcome::Gone),
         };
-        let ending = {
-            let session = station.recorder.session();
-            session.with_reveal(Reveal::Everything, || self.compose(&session, &session.calls()[number], telling))?
+        let outcome = {
+            let session = tap_session.recorder.session();
+            session.with_reveal(Reveal::Everything, || {
+                self.compose(&session, &session.calls()[call_index], response_kind)
+            })?
         };
-        let body = match &ending {
+        let body = match &outcome {
             SendOutcome::Error { body, .. } => body.clone(),
             SendOutcome::Results(results) => results.join("\n"),
             SendOutcome::Gone => String::new(),
         };
-        self.guard.record_response(station, self.pending, &body, telling).map(|()| ending)
+        self.guard.requests.record_response(tap_session, self.pending, &body, response_kind).map(|()| outcome)
     }
 
-    fn compose(&self, session: &Session, call: &Call, telling: GuardResponse) -> Result<SendOutcome, journal::Error> {
+    fn compose(
+        &self,
+        session: &Session,
+        call: &Call,
+        response_kind: GuardResponse,
+    ) -> Result<SendOutcome, journal::Error> {
         let answer = session.answer(call)?;
         let note = |action: &str| {
             let task = call.task().map(|task| &task.id);
@@ -165,10 +158,10 @@ impl<'a> GuardedSend<'a> {
         };
         let last = call.attempts.last().and_then(|attempt| attempt.result());
         let is_peers = matches!(
-            (telling, last),
+            (response_kind, last),
             (GuardResponse::Own, Some(Outcome::Failure(_))) | (GuardResponse::NotRun, Some(Outcome::Refused(_)))
         );
-        let (status, body) = match (telling, answer) {
+        let (status, body) = match (response_kind, answer) {
             (GuardResponse::Own | GuardResponse::HandedOver, Some(answer)) if is_incomplete(answer.json()) => {
                 let task =
                     call.task().map(|task| format!(" Get task {} for its outcome.", task.id)).unwrap_or_default();
@@ -185,12 +178,18 @@ impl<'a> GuardedSend<'a> {
                     let opening = task::as_send_result_verbatim(answer.json(), self.request.dialect);
                     return Ok(SendOutcome::Results(vec![self.result(&opening)]));
                 };
-                let action = match telling {
-                    GuardResponse::HandedOver => Some("handed_over"),
-                    _ if self.was_edited.get() => Some("edited"),
-                    _ => call.task().filter(|task| task.attempt.is_none()).map(|_| "verified"),
+                let action = if response_kind == GuardResponse::HandedOver {
+                    Some("handed_over")
+                } else if self.was_edited.get() {
+                    Some("edited")
+                } else if call.task().is_some_and(|task| task.attempt.is_none()) {
+                    Some("verified")
+                } else {
+                    None
                 };
-                action.into_iter().for_each(|action| task::annotate(&mut result, "dev.indoubt/guard", note(action)));
+                if let Some(action) = action {
+                    task::annotate(&mut result, "dev.indoubt/guard", note(action));
+                }
                 return Ok(SendOutcome::Results(vec![
                     self.result(&task::as_send_result(&result, self.request.dialect).to_string()),
                 ]));
@@ -210,47 +209,60 @@ impl<'a> GuardedSend<'a> {
 
     /// The events that a streaming sender is to get now.
     pub fn events(&self) -> Vec<String> {
-        let Some((station, (id, _))) = self.guard.session.as_ref().zip(self.pending.attachment.get()) else {
+        let Some((tap_session, (id, _))) = self.guard.session.as_ref().zip(self.pending.attachment.get()) else {
             return Vec::new();
         };
-        let session = station.recorder.session();
+        let session = tap_session.recorder.session();
         session
             .with_reveal(Reveal::Everything, || self.new_events(&session, session.call(id)?).ok())
             .unwrap_or_default()
     }
 
-    /// Events pass as they came from the one stream that the sender is level with. What a poll or
+    /// Events pass as they came from the one stream that the sender has caught up with. What a poll or
     /// another stream adds is made from the difference, so no chunk comes twice.
     fn new_events(&self, session: &Session, call: &Call) -> Result<Vec<String>, journal::Error> {
-        let (mut told, dialect) = (self.streamed.borrow_mut(), self.request.dialect);
-        let Some((task, last)) =
-            call.task().and_then(|task| Some((task, *task.chunks.last().filter(|_| task.last_update.is_some())?)))
-        else {
-            return Ok(Vec::new());
-        };
-        let before = told.latest.replace(last.message);
-        let is_new = |piece: &&ChunkRef| {
-            before.is_none_or(|(body, member)| (piece.message.0.0, piece.message.1) > (body.0, member))
+        let mut streamed = self.streamed.borrow_mut();
+        let dialect = self.request.dialect;
+        let Some(task) = call.task().filter(|task| task.last_update.is_some()) else { return Ok(Vec::new()) };
+        let Some(&last) = task.chunks.last() else { return Ok(Vec::new()) };
+        let before = streamed.latest.replace(last.message);
+        let is_new = |chunk: &&ChunkRef| {
+            before.is_none_or(|(body, field)| (chunk.message.0.0, chunk.message.1) > (body.0, field))
         };
         let fresh = &task.chunks[task.chunks.len() - task.chunks.iter().rev().take_while(is_new).count()..];
         let stream = Some(last.source).filter(|source| *source != ChunkRef::ANSWER);
-        let (source, mut events) = (if before.is_none() { stream } else { told.source }, Vec::new());
-        told.source = source;
-        for piece in fresh.iter().filter(|piece| Some(piece.source) == source) {
-            let text = session.text_of(piece.message)?.unwrap_or_default();
-            if let Some(Envelope::Result(result)) = Envelope::open(&text, false).filter(|_| !is_incomplete(&text)) {
-                ParsedResponse::parse(result).iter().for_each(|said| told.task.add(said));
+        let source = if before.is_none() { stream } else { streamed.source };
+        let mut events = Vec::new();
+        streamed.source = source;
+        for chunk in fresh.iter().filter(|chunk| Some(chunk.source) == source) {
+            let text = session.text_of(chunk.message)?.unwrap_or_default();
+            if !is_incomplete(&text)
+                && let Some(Envelope::Result(result)) = Envelope::open(&text, false)
+            {
+                if let Ok(response) = ParsedResponse::parse(result) {
+                    streamed.task.add(&response);
+                }
                 events.push(self.result(result));
             }
         }
-        let now = (!fresh.is_empty() && source != Some(last.source)).then(|| session.task(task)).transpose()?;
-        if let Some(now) = now.filter(|now| !is_incomplete(now)) {
-            let now: Value = serde_json::from_str(&now).unwrap_or_default();
-            let is_ahead = told.task.is_ahead_of(&now);
-            let missed = told.task.catch_up(now, dialect);
-            told.source = stream.filter(|_| !is_ahead).or(source.filter(|_| missed.is_empty()));
-            events.extend(missed.iter().map(|event| self.result(&event.to_string())));
+        if fresh.is_empty() || source == Some(last.source) {
+            return Ok(events);
         }
+        let current = session.task(task)?;
+        if is_incomplete(&current) {
+            return Ok(events);
+        }
+        let current: Value = serde_json::from_str(&current).unwrap_or_default();
+        let is_ahead = streamed.task.is_ahead_of(&current);
+        let missed = streamed.task.catch_up(current, dialect);
+        streamed.source = if stream.is_some() && !is_ahead {
+            stream
+        } else if missed.is_empty() {
+            source
+        } else {
+            None
+        };
+        events.extend(missed.iter().map(|event| self.result(&event.to_string())));
         Ok(events)
     }
 
@@ -266,7 +278,7 @@ impl<'a> GuardedSend<'a> {
         match self.request.dialect.binding {
             Binding::JsonRpc => (200, reply::envelope(&self.pending.id, "error", json)),
             _ => (
-                status.filter(|it| (400..600).contains(it)).map_or(400, |it| it as u16),
+                status.filter(|status| (400..600).contains(status)).map_or(400, |status| status as u16),
                 format!(r#"{{"error":{json}}}"#),
             ),
         }
@@ -285,7 +297,7 @@ impl<'a> GuardedSend<'a> {
     }
 }
 
-/// Whether something that an agent said has a marker or a mask where its content was.
+/// Whether an A2A peer's message has a placeholder or a mask where its content was.
 fn is_incomplete(json: &str) -> bool {
     placeholder::is_withheld(json) || mask::holds_ours(json)
 }

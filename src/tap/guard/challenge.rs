@@ -23,7 +23,7 @@ pub struct Match {
 }
 
 impl Match {
-    /// Returns `None` for a call that a request cannot duplicate, or whose block has lapsed by `now`.
+    /// Returns `None` for a call that a request cannot duplicate, or whose block has expired by `now`.
     pub fn new(call: &Call, caller: &Caller, now: Time) -> Option<Match> {
         let is_in_doubt = call.state() == State::InDoubt;
         let may_run = call.is_active() || call.runs().max > 0;
@@ -68,7 +68,7 @@ impl Match {
         own.or_else(|| similar.nth(1)).map(|(id, _)| *id)
     }
 
-    /// What the model is told. It names nothing of the earlier call, which may be another user's.
+    /// What the LLM is told. It names nothing of the earlier call, which may be another user's.
     pub fn text(&self) -> &'static str {
         if self.blocks() {
             "This call was not sent, because an equal call may have run, and the guard could not confirm that both \

@@ -1,4 +1,4 @@
-//! One of the agent's writes in any protocol, from its arrival to the moment when there is something to say.
+//! Drives one of the client's writes, in any protocol, from its arrival until there is a response for it.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,14 +11,16 @@ use super::retry_match::Matched;
 use crate::config::ToolRules;
 use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeouts};
 use crate::engine::{Acceptance, Call, Caller, Digest, Key, PausePoint, Relation, Round, State};
-use crate::journal::{ClientRequestStep, Event, Frame};
+use crate::journal::{ClientRequestStep, Event};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::runtime::{CallDriver, CallSpec, Connection, Error};
+use crate::tap::cancellation::Departure;
 use crate::tap::pending::PendingRequest;
-use crate::tap::session::{TapSession, first_line};
+use crate::tap::session::TapSession;
+use crate::tap::warnings::first_line;
 use crate::util::commands;
 
-/// How often an agent that is kept waiting by a hold is shown signs of life.
+/// How often a client whose call is held gets a progress notification.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 pub struct GuardedRequest<'a> {
@@ -29,17 +31,17 @@ pub struct GuardedRequest<'a> {
     pub fingerprint: Digest,
     /// Each fingerprint that an equal request can have been recorded with, its own first.
     pub fingerprints: Vec<Digest>,
-    /// The agent's own key.
+    /// The client's own key.
     pub key: Option<Key>,
     pub rules: ToolRules,
-    /// The agent's own budget.
+    /// The client's own budget.
     pub budget: Option<Duration>,
     pub kind: RequestKind,
     /// The input that it brings, if its tool has asked for some.
     pub round: Option<Round>,
-    /// How to go about it under some rules.
-    pub plan: &'a dyn Fn(ToolRules) -> CallSpec,
-    /// What it is to be told has been stopped at a breakpoint.
+    /// Builds the spec of its call under some rules.
+    pub spec: &'a dyn Fn(ToolRules) -> CallSpec,
+    /// Its result has been paused at a breakpoint.
     pub was_reviewed: Cell<bool>,
 }
 
@@ -49,177 +51,177 @@ pub enum RequestKind {
     Read,
     Write,
     Send {
-        returns_at_once: bool,
+        returns_immediately: bool,
     },
 }
 
 pub enum Handled {
-    /// The agent is no longer waiting.
+    /// The client is no longer waiting.
     Gone,
-    /// There is no outcome to tell of, for this reason.
+    /// There is no call's outcome to report, for this reason.
     Rejected(GuardResponse, String),
     Respond {
         call: usize,
-        telling: GuardResponse,
+        response_kind: GuardResponse,
     },
 }
 
 impl Guard {
-    pub(super) async fn handle(&self, station: &TapSession, write: &GuardedRequest<'_>) -> Handled {
-        self.try_handle(station, write).await.unwrap_or_else(|error| internal_error(write.pending, &first_line(&error)))
+    pub(super) async fn handle(&self, tap_session: &TapSession, write: &GuardedRequest<'_>) -> Handled {
+        self.try_handle(tap_session, write)
+            .await
+            .unwrap_or_else(|error| internal_error(write.pending, &first_line(&error)))
     }
 
-    async fn try_handle(&self, station: &TapSession, write: &GuardedRequest<'_>) -> Result<Handled, Error> {
-        let (recorder, waiter) = (&station.recorder, write.pending);
+    async fn try_handle(&self, tap_session: &TapSession, write: &GuardedRequest<'_>) -> Result<Handled, Error> {
+        let recorder = &tap_session.recorder;
+        let pending = write.pending;
         let caller = write.connection.caller();
         let is_callers = |call: &Call| call.callers.relation(&caller, Acceptance::Accepted) == Relation::Same;
         let resent = recorder.session().state.resent_by(
-            station.address.identity,
+            tap_session.address.identity,
             write.fingerprint,
             write.key.as_ref(),
             is_callers,
         );
-        if write.is_given_up(station, &caller) {
-            self.record_frame(write.text, |frame| Event::Ask(frame));
+        if write.is_given_up(tap_session, &caller) {
+            self.requests.record_frame(write.text, |frame| Event::Ask(frame));
             let text = "The operator cancelled this call while it waited for input, so that input was not sent.";
             return Ok(Handled::Rejected(GuardResponse::NotRun, text.into()));
         }
-        let place = match self.match_request(station, write, &caller).await? {
-            Matched::Rejected(telling, text) => return Ok(Handled::Rejected(telling, text.into())),
-            Matched::Attached { call, visit } => Some((call, visit)),
-            Matched::Unattached => None,
-        };
-        let Some((number, visit)) = place else {
-            if waiter.aborts.get().is_some() || !write.is_overdue() {
-                return Ok(Handled::Gone);
+        let (call_index, request_index) = match self.match_request(tap_session, write, &caller).await? {
+            Matched::Attached { call, request_index } => (call, request_index),
+            Matched::Rejected(response_kind, text) => return Ok(Handled::Rejected(response_kind, text.into())),
+            Matched::Unattached if pending.has_left() || !write.is_overdue() => return Ok(Handled::Gone),
+            Matched::Unattached => {
+                let text = "An equal call is still under way in another tap, so this one was not sent, and its outcome \
+                            is unknown. Send it again later to get that outcome.";
+                return Ok(Handled::Rejected(GuardResponse::Unknown, text.into()));
             }
-            let text = "An equal call is still under way in another tap, so this one was not sent, and its outcome \
-                        is unknown. Send it again later to get that outcome.";
-            return Ok(Handled::Rejected(GuardResponse::Unknown, text.into()));
         };
-        let patience = Timeouts { budget: write.rules().rules.budget, timeout: write.rules.rules.timeout };
-        let told = |telling: GuardResponse| Ok(Handled::Respond { call: number, telling });
-        let turn_away = |telling: GuardResponse, text: String| {
-            Ok(self.record_step(waiter, ClientRequestStep::Told(telling)).map(|()| Handled::Rejected(telling, text))?)
+        let timeouts = Timeouts { budget: write.rules().rules.budget, timeout: write.rules.rules.timeout };
+        let respond = |response_kind: GuardResponse| Ok(Handled::Respond { call: call_index, response_kind });
+        let reject = |response_kind: GuardResponse, text: String| {
+            Ok(self
+                .requests
+                .record_step(pending, ClientRequestStep::Told(response_kind))
+                .map(|()| Handled::Rejected(response_kind, text))?)
         };
-        let mut reassured: Option<Instant> = None;
-        let mut reassure = |message: &str| {
-            if reassured.is_none_or(|at| at.elapsed() >= KEEP_ALIVE) {
-                reassured = Some(Instant::now());
-                waiter.keep_alive(message);
+        let mut last_keep_alive: Option<Instant> = None;
+        let mut keep_alive = |message: &str| {
+            if last_keep_alive.is_none_or(|at| at.elapsed() >= KEEP_ALIVE) {
+                last_keep_alive = Some(Instant::now());
+                pending.keep_alive(message);
             }
         };
         loop {
             recorder.check()?;
             let now = recorder.now().steady;
             let (next, state, is_between_attempts) = {
-                let call = recorder.call(number);
+                let call = recorder.call(call_index);
                 let has_tried = call
                     .attempts
                     .last()
-                    .is_some_and(|it| it.started.steady >= call.client_requests()[visit].matched_at);
+                    .is_some_and(|attempt| attempt.started.steady >= call.client_requests()[request_index].matched_at);
                 let by_task = match write.kind {
-                    RequestKind::Send { returns_at_once } => guard::next_by_task(
+                    RequestKind::Send { returns_immediately } => guard::next_by_task(
                         &call,
-                        visit,
+                        request_index,
                         SendOptions {
-                            returns_immediately: returns_at_once,
-                            has_same_key: write.key == call.key || resent == Some(number),
+                            returns_immediately,
+                            has_same_key: write.key == call.key || resent == Some(call_index),
                         },
                     ),
                     _ => None,
                 };
-                let next = by_task.or_else(|| guard::next(&call, visit, patience, now));
+                let next = by_task.or_else(|| guard::next(&call, request_index, timeouts, now));
                 (next, call.state(), has_tried && call.awaited_attempt().is_none() && call.runs().min == 0)
             };
-            let is_paused = recorder.call(number).paused().is_some();
+            let is_paused = recorder.call(call_index).paused().is_some();
             match next {
                 None => return Ok(Handled::Gone),
                 Some(GuardCommand::Respond(_)) if is_paused && !self.is_hung_up.get() => {
                     write.was_reviewed.set(true);
-                    reassure("Stopped at a breakpoint");
+                    keep_alive("Stopped at a breakpoint");
                     recorder.changed(Some(now + KEEP_ALIVE)).await;
                 }
-                // An agent that has hung up may still be reading, and the answer may still come.
+                // A client that has hung up may still be reading, and the answer may still come.
                 Some(GuardCommand::Respond(GuardResponse::Unknown))
-                    if self.is_hung_up.get() && recorder.call(number).open_attempt().is_some() =>
+                    if self.is_hung_up.get() && recorder.call(call_index).open_attempt().is_some() =>
                 {
-                    recorder.changed(None).await
+                    recorder.changed(None).await;
                 }
                 Some(GuardCommand::Respond(GuardResponse::NotRun))
-                    if waiter.may_have_left.get() && recorder.call(number).attempts.is_empty() =>
+                    if pending.may_have_left.get() && recorder.call(call_index).attempts.is_empty() =>
                 {
                     let text = "This call was not sent, because a client with no session cancelled a request with its id. \
                                 If that was another client, send it again.";
-                    return turn_away(GuardResponse::NotRun, text.into());
+                    return reject(GuardResponse::NotRun, text.into());
                 }
-                Some(GuardCommand::Respond(telling)) => {
+                Some(GuardCommand::Respond(response_kind)) => {
                     if write.was_reviewed.get()
                         || self.is_hung_up.get()
-                        || !recorder.check_breakpoint(number, PausePoint::Result)?
+                        || !recorder.check_breakpoint(call_index, PausePoint::Result)?
                     {
-                        return told(telling);
+                        return respond(response_kind);
                     }
                 }
-                // What the agent sent before it hung up still goes, but nothing is held or sent again for it.
+                // What the client sent before it hung up still goes, but nothing is held or sent again for it.
                 Some(_) if self.is_hung_up.get() && (state == State::Held || is_between_attempts) => {
-                    self.client_left(waiter, false)
+                    self.requests.client_left(pending, Departure::KeepRunning);
                 }
                 Some(GuardCommand::StartRun(goal)) => {
                     if goal.may_send()
-                        && let Some((telling, text)) =
-                            self.blocked_by_manual_call(station, number, &write.fingerprints, &caller)?
+                        && let Some((response_kind, text)) = self.prior_writes.blocked_by_manual_call(
+                            tap_session,
+                            call_index,
+                            &write.fingerprints,
+                            &caller,
+                        )?
                     {
-                        return turn_away(telling, text);
+                        return reject(response_kind, text);
                     }
-                    write.restore_arguments(station, number)?;
-                    CallDriver::resume(write.connection, number, goal, write.plan())?;
-                    self.record_step(waiter, ClientRequestStep::Ordered)?;
+                    write.restore_arguments(tap_session, call_index)?;
+                    CallDriver::resume(write.connection, call_index, goal, write.spec())?;
+                    self.requests.record_step(pending, ClientRequestStep::Ordered)?;
                 }
                 Some(GuardCommand::Cancel { attempt, why }) => {
-                    let ticket = AttemptRef { call: number, attempt };
-                    station.live.connections().iter().try_for_each(|connection| connection.abandon(ticket, why))?;
-                    if recorder.call(number).open_attempt() == Some(attempt) {
-                        return told(GuardResponse::Unknown);
+                    let attempt_ref = AttemptRef { call: call_index, attempt };
+                    for connection in tap_session.live.connections() {
+                        connection.abandon(attempt_ref, why)?;
+                    }
+                    if recorder.call(call_index).open_attempt() == Some(attempt) {
+                        return respond(GuardResponse::Unknown);
                     }
                 }
                 Some(GuardCommand::Wait { .. }) if state == State::Held => {
-                    reassure(if is_paused { "Stopped at a breakpoint" } else { "Waiting for the operator's approval" });
+                    keep_alive(if is_paused {
+                        "Stopped at a breakpoint"
+                    } else {
+                        "Waiting for the operator's approval"
+                    });
                     recorder.changed(Some(now + KEEP_ALIVE)).await;
                 }
                 Some(GuardCommand::Wait { until }) => recorder.changed(until).await,
             }
         }
     }
-
-    /// Records what the agent is about to be told of its call.
-    pub(super) fn record_response(
-        &self,
-        station: &TapSession,
-        waiter: &PendingRequest,
-        body: &str,
-        telling: GuardResponse,
-    ) -> Result<(), Error> {
-        let call = waiter.attachment.get().map(|(call, _)| call);
-        station.recorder.record_frame(station.link, body.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
-        Ok(self.record_step(waiter, ClientRequestStep::Told(telling))?)
-    }
 }
 
-/// What there is to say when the guard itself cannot work.
-pub fn internal_error(waiter: &PendingRequest, problem: &str) -> Handled {
-    let (telling, fate) = match waiter.attachment.get() {
+/// The response for when the guard itself cannot work.
+pub fn internal_error(pending: &PendingRequest, problem: &str) -> Handled {
+    let (response_kind, outcome) = match pending.attachment.get() {
         Some(_) => (GuardResponse::Unknown, "The outcome of this call is unknown, so do not send it again"),
         None => (GuardResponse::NotRun, "This call was not sent"),
     };
     Handled::Rejected(
-        telling,
-        format!("{fate}. Tell the user that the guard cannot work: {}", commands::for_model(problem)),
+        response_kind,
+        format!("{outcome}. Tell the user that the guard cannot work: {}", commands::for_model(problem)),
     )
 }
 
 impl GuardedRequest<'_> {
-    /// The rules for it, with what is left of the agent's budget if that is the tighter one.
+    /// The rules for it, with what is left of the client's budget if that is the tighter one.
     fn rules(&self) -> ToolRules {
         let mut rules = self.rules.clone();
         let left = self.budget.map(|budget| budget.saturating_sub(self.pending.received_at.elapsed()));
@@ -245,8 +247,9 @@ impl GuardedRequest<'_> {
     }
 
     /// Whether it brings input for a call that the operator has cancelled.
-    fn is_given_up(&self, station: &TapSession, caller: &Caller) -> bool {
-        let (session, now) = (station.recorder.session(), station.recorder.now().steady);
+    fn is_given_up(&self, tap_session: &TapSession, caller: &Caller) -> bool {
+        let session = tap_session.recorder.session();
+        let now = tap_session.recorder.now().steady;
         let may_be_own = |call: &Call| call.callers.relation(caller, Acceptance::Accepted) != Relation::Different;
         let is_repeat = |round: &Round| {
             session
@@ -254,11 +257,11 @@ impl GuardedRequest<'_> {
                 .retried_among(self.fingerprint, now, |call| call.has_received_input(*round) && may_be_own(call))
                 .is_some()
         };
-        let asker = self
+        let continued = self
             .round
             .filter(|round| !is_repeat(round))
-            .and_then(|it| session.state.continued_by(self.fingerprint, it, may_be_own));
-        asker.is_some_and(|number| session.calls()[number].is_given_up())
+            .and_then(|round| session.state.continued_by(self.fingerprint, round, may_be_own));
+        continued.is_some_and(|call_index| session.calls()[call_index].is_given_up())
     }
 
     /// Whether the operator has given its call other arguments.
@@ -267,8 +270,9 @@ impl GuardedRequest<'_> {
     }
 
     /// A retry brings back the arguments that its call's recording may not have kept.
-    pub fn restore_arguments(&self, station: &TapSession, call: usize) -> Result<(), Error> {
-        let (recorder, call) = (&station.recorder, station.recorder.call(call));
+    pub fn restore_arguments(&self, tap_session: &TapSession, call: usize) -> Result<(), Error> {
+        let recorder = &tap_session.recorder;
+        let call = recorder.call(call);
         let is_equal = !self.was_edited(&call);
         Ok(crate::runtime::restore_arguments(
             &recorder.store.home,
@@ -279,7 +283,7 @@ impl GuardedRequest<'_> {
         )?)
     }
 
-    pub fn plan(&self) -> CallSpec {
-        (self.plan)(self.rules())
+    pub fn spec(&self) -> CallSpec {
+        (self.spec)(self.rules())
     }
 }

@@ -1,151 +1,104 @@
-//! The proxy's part in a send to an agent: noting its way, and answering it for the guard.
+//! Serves an A2A send that the guard answers.
 
 use std::rc::Rc;
 
-use hyper::StatusCode;
-use hyper::header::HeaderMap;
-use url::Url;
-
 use super::callers::Purpose;
-use super::guarded::{ResponseSink, is_delivered};
-use super::invalid_credential::spoiled_requests;
-use super::{Proxy, Responder, buffered_response};
+use super::proxy::Proxy;
+use super::response::{Responder, ResponseSink, buffered_response, is_delivered};
+use super::route::{Route, parse_a2a};
 use crate::net::http::Request;
 use crate::net::server::WriteReceipt;
-use crate::protocol::a2a::{self, Interface, Op, ParsedRequest};
-use crate::runtime::{BorrowedA2aLink, Connection, Error, Negotiated};
+use crate::protocol::a2a::Op;
+use crate::runtime::Error;
+use crate::tap::cancellation::Departure;
 use crate::tap::faults::{Injection, track_target};
 use crate::tap::guard::{Guard, GuardedSend, SendOutcome};
 use crate::tap::pending::{IdScope, PendingRequest};
-
-/// How a send went to its agent.
-#[derive(Clone)]
-pub struct Route {
-    interface: Interface,
-    headers: HeaderMap,
-    pub is_streamed: bool,
-}
-
-impl Route {
-    pub fn of(asking: &ParsedRequest<'_>, request: &Request) -> Route {
-        let interface = Interface::of(asking, &request.url);
-        Route { interface, headers: request.headers.clone(), is_streamed: asking.op == Op::Stream }
-    }
-
-    /// The URL of its interface, with the tenant that JSON-RPC has in the body.
-    pub fn endpoint(&self) -> Url {
-        let mut url = self.interface.url.clone();
-        if let Some(tenant) = &self.interface.tenant {
-            url.query_pairs_mut().append_pair("", tenant);
-        }
-        url
-    }
-}
-
-/// The request as one of A2A's, if it is that.
-pub fn parse_request(request: &Request) -> Option<ParsedRequest<'_>> {
-    let version = request.headers.get(a2a::VERSION_HEADER).and_then(|version| version.to_str().ok());
-    let body = (!request.headers.contains_key("mcp-protocol-version"))
-        .then(|| str::from_utf8(&request.body).unwrap_or_default())?;
-    ParsedRequest::new(request.method.as_str(), request.url.path(), version, body)
-}
+use hyper::StatusCode;
 
 impl Proxy {
-    /// Lets a connection speak to the agent in the name of the one that is tapped.
-    pub(super) fn lend_route(&self, connection: &Connection, route: Route) -> Result<(), Error> {
-        let station = self.session.as_ref().ok_or(Error::Refused("nothing can be recorded".into()))?;
-        connection.borrow_a2a_link(BorrowedA2aLink {
-            link: station.link,
-            last_exchange: self.last_exchange.clone(),
-            client: self.client_for(&route.interface.url),
-            headers: route.headers,
-            negotiated: Negotiated::new(route.interface, route.is_streamed),
-        });
-        Ok(())
-    }
-
-    fn connect_spoiled(&self, route: &Route) -> Option<Vec<Rc<Connection>>> {
-        let mut connections = Vec::new();
-        for (url, headers) in spoiled_requests(&route.interface.url, &route.headers) {
-            let connection = self.session.as_ref()?.connect().ok()?;
-            let interface = Interface { url, ..route.interface.clone() };
-            self.lend_route(&connection, Route { interface, headers, is_streamed: route.is_streamed }).ok()?;
-            connections.push(connection);
-        }
-        Some(connections)
-    }
-
     pub(super) async fn serve_send(
         self: Rc<Proxy>,
         guard: Rc<Guard>,
         request: Request,
         responder: Responder,
-        strike: Option<Rc<Injection>>,
+        injection: Option<Rc<Injection>>,
     ) {
-        let (Some(asking), text) = (parse_request(&request), String::from_utf8_lossy(&request.body)) else { return };
+        let Some(parsed) = parse_a2a(&request) else { return };
+        let text = String::from_utf8_lossy(&request.body);
         let caller = self.identify(&request);
-        let waiter = PendingRequest::new(&text, IdScope::Shared, Some(caller.clone()), drop);
-        let connection = match self.session.as_ref().filter(|_| guard.pending.add(&waiter)) {
-            Some(station) => {
-                station.connect().and_then(|it| self.lend_route(&it, Route::of(&asking, &request)).map(|()| it))
-            }
-            None => Err(Error::Refused("nothing can be recorded, or too many calls are waiting".into())),
+        let pending = PendingRequest::new(&text, IdScope::Shared, Some(caller.clone()), drop);
+        let connection = if let Some(tap_session) = &self.session
+            && guard.requests.pending.add(&pending)
+        {
+            tap_session.connect().and_then(|connection| {
+                self.links.lend_a2a(&connection, Route::of(&parsed, &request))?;
+                Ok(connection)
+            })
+        } else {
+            Err(Error::Refused("nothing can be recorded, or too many calls are waiting".into()))
         };
-        let way = connection.as_ref().ok().cloned();
-        if let Some(way) = &way {
-            way.set_client(caller.clone());
-            let (proxy, route) = (self.clone(), Route::of(&asking, &request));
-            _ = way.spoiled.set(Box::new(move || proxy.connect_spoiled(&route)));
+        let upstream = connection.as_ref().ok().cloned();
+        if let Some(upstream) = &upstream {
+            upstream.set_client(caller.clone());
+            let links = self.links.clone();
+            let route = Route::of(&parsed, &request);
+            _ = upstream.spoiled.set(Box::new(move || links.connect_spoiled_a2a(&route)));
         }
-        let traceparent = request.headers.get("traceparent").and_then(|it| it.to_str().ok()).map(str::to_owned);
-        let sending = GuardedSend::new(&guard, &text, &asking, &waiter);
+        let traceparent = request.headers.get("traceparent").and_then(|value| value.to_str().ok()).map(str::to_owned);
+        let sending = GuardedSend::new(&guard, &text, &parsed, &pending);
         let serving = sending.serve(connection, request.url.clone(), traceparent);
-        let mut serving = std::pin::pin!(track_target(strike.as_deref(), &waiter, serving));
-        let (mut outlet, receipt) = (ResponseSink::Unanswered(responder), WriteReceipt::new());
-        let recorder = self.session.as_ref().map(|station| &station.recorder).filter(|_| asking.op == Op::Stream);
-        let ending = loop {
-            let news = async {
+        let mut serving = std::pin::pin!(track_target(injection.as_deref(), &pending, serving));
+        let mut sink = ResponseSink::Unanswered(responder);
+        let receipt = WriteReceipt::new();
+        let outcome = loop {
+            let new_events = async {
+                let (Some(tap_session), Op::Stream) = (&self.session, parsed.op) else {
+                    return std::future::pending().await;
+                };
                 loop {
-                    match (recorder, recorder.map(|_| sending.events()).unwrap_or_default()) {
-                        (Some(recorder), events) if events.is_empty() => recorder.changed(None).await,
-                        (Some(_), events) => return events,
-                        (None, _) => std::future::pending().await,
+                    let events = sending.events();
+                    if !events.is_empty() {
+                        return events;
                     }
+                    tap_session.recorder.changed(None).await;
                 }
             };
             tokio::select! {
                 biased;
-                ending = &mut serving => break ending,
-                () = outlet.closed(), if waiter.aborts.get().is_none() => guard.client_left(&waiter, false),
-                events = news => outlet = outlet.stream(&events, &receipt).await.0,
+                outcome = &mut serving => break outcome,
+                () = sink.closed(), if !pending.has_left() => {
+                    guard.requests.client_left(&pending, Departure::KeepRunning);
+                }
+                events = new_events => sink = sink.stream(&events, &receipt).await.0,
             }
         };
-        guard.pending.remove(&waiter);
-        if let Some(heard) = way.as_ref().and_then(|way| way.latest_send()) {
-            self.clients.note_status(&caller, Purpose::Work, heard.head.status);
+        guard.requests.pending.remove(&pending);
+        if let Some(received) = upstream.as_ref().and_then(|upstream| upstream.latest_send()) {
+            self.clients.note_status(&caller, Purpose::Work, received.head.status);
         }
-        let is_taken = match (ending, outlet) {
+        let is_taken = match (outcome, sink) {
             (SendOutcome::Gone, _) => return,
             (SendOutcome::Error { status, body, is_peers }, ResponseSink::Unanswered(responder)) => {
                 // Only the server's own status and headers make a client log in.
-                let response = match way
-                    .filter(|_| is_peers)
-                    .and_then(|way| way.latest_send())
-                    .filter(|it| !it.body.is_empty() || it.head.is_failure())
+                let received = if is_peers { upstream.and_then(|upstream| upstream.latest_send()) } else { None };
+                let response = match received.filter(|received| !received.body.is_empty() || received.head.is_failure())
                 {
-                    Some(heard) => buffered_response(heard.head.status, heard.headers, receipt.track(heard.body)),
+                    Some(received) => {
+                        buffered_response(received.head.status, received.headers, receipt.track(received.body))
+                    }
                     None => {
                         receipt.json_response(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), body)
                     }
                 };
                 responder.send(response).is_ok()
             }
-            (SendOutcome::Results(results), ResponseSink::Unanswered(responder)) if asking.op == Op::Send => {
+            (SendOutcome::Results(results), ResponseSink::Unanswered(responder)) if parsed.op == Op::Send => {
                 responder.send(receipt.json_response(StatusCode::OK, results.concat())).is_ok()
             }
-            (SendOutcome::Results(events), outlet) => outlet.stream(&events, &receipt).await.1,
-            (SendOutcome::Error { body, .. }, outlet) => outlet.stream(&[body], &receipt).await.1,
+            (SendOutcome::Results(events), sink) => sink.stream(&events, &receipt).await.1,
+            (SendOutcome::Error { body, .. }, sink) => sink.stream(&[body], &receipt).await.1,
         };
-        guard.delivered(&waiter, is_delivered(is_taken, receipt, strike.as_deref()).await);
+        guard.delivered(&pending, is_delivered(is_taken, receipt, injection.as_deref()).await);
     }
 }

@@ -3,14 +3,12 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use hyper::{HeaderMap, Method};
+use hyper::HeaderMap;
 use url::Url;
 
-use super::Proxy;
-use super::a2a_sends::{self, Route};
+use super::route::{Route, parse_a2a};
 use crate::engine::{Acceptance, Caller, Callers, Relation};
 use crate::net::http::Request;
-use crate::protocol::mcp::SESSION_HEADER;
 
 /// How many credentials a proxy remembers. An action on a call whose caller it has forgotten is refused.
 const MAX_CLIENTS: usize = 1_024;
@@ -30,7 +28,7 @@ pub struct Client {
 /// What a request is for. Many servers answer a handshake, a ping or a list without looking at the credential.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// A tool call, or a message to an agent.
+    /// A tool call, or a message to an A2A peer.
     Work,
     Other,
 }
@@ -41,8 +39,8 @@ impl Purpose {
         struct Envelope {
             method: String,
         }
-        let is_work = match a2a_sends::parse_request(request) {
-            Some(asking) => asking.op.is_send(),
+        let is_work = match parse_a2a(request) {
+            Some(parsed) => parsed.op.is_send(),
             None => serde_json::from_slice::<Envelope>(&request.body).is_ok_and(|body| body.method == "tools/call"),
         };
         if is_work { Purpose::Work } else { Purpose::Other }
@@ -53,40 +51,13 @@ impl Purpose {
 #[derive(Default)]
 pub struct Clients(RefCell<VecDeque<Client>>);
 
-impl Proxy {
-    /// Returns the caller of a request, and remembers how to make another in its name.
-    pub(super) fn identify(&self, request: &Request) -> Caller {
-        let Request { url, headers, .. } = request;
-        if let Some(asking) = a2a_sends::parse_request(request) {
-            let route = Route::of(&asking, request);
-            let caller = self.hasher.of_request(&route.endpoint(), headers, None);
-            if !asking.op.is_card() {
-                self.clients.note_request(&caller, url, headers, Some(route));
-            }
-            return caller;
-        }
-        let caller = match self.stream_for(url) {
-            // In the HTTP+SSE transport a credential may come only with the GET, and the stream is the session.
-            Some(stream) => {
-                let (opened_at, mut all_headers) = stream.opening.clone();
-                all_headers.extend(headers.clone());
-                let session = format!("{}{}", self.tag, stream.exchange.0);
-                self.hasher.of_request(&opened_at, &all_headers, Some(session.as_bytes()))
-            }
-            None => self.hasher.of_request(url, headers, headers.get(SESSION_HEADER).map(|id| id.as_bytes())),
-        };
-        if request.method == Method::POST && !self.is_unrelated(request) {
-            self.clients.note_request(&caller, url, headers, None);
-        }
-        caller
-    }
-}
-
 impl Clients {
-    fn note_request(&self, caller: &Caller, url: &Url, headers: &HeaderMap, mut route: Option<Route>) {
+    pub fn note_request(&self, caller: &Caller, url: &Url, headers: &HeaderMap, mut route: Option<Route>) {
         let mut clients = self.0.borrow_mut();
         let earlier = clients.iter().rposition(|client| client.caller == *caller).and_then(|at| clients.remove(at));
-        if let (Some(route), Some(earlier)) = (&mut route, earlier.as_ref().and_then(|client| client.route.as_ref())) {
+        if let Some(route) = &mut route
+            && let Some(earlier) = earlier.as_ref().and_then(|client| client.route.as_ref())
+        {
             route.is_streamed |= earlier.is_streamed;
         }
         let (acceptance, is_refused) =
@@ -94,16 +65,25 @@ impl Clients {
         if clients.len() >= MAX_CLIENTS {
             clients.pop_front();
         }
-        let (caller, url, headers) = (caller.clone(), url.clone(), headers.clone());
-        clients.push_back(Client { caller, url, headers, route, acceptance, is_refused });
+        clients.push_back(Client {
+            caller: caller.clone(),
+            url: url.clone(),
+            headers: headers.clone(),
+            route,
+            acceptance,
+            is_refused,
+        });
     }
 
-    /// Takes note of the status with which the server answered a caller's request.
+    /// Remembers the status with which the server answered a caller's request.
     pub fn note_status(&self, caller: &Caller, purpose: Purpose, status: u16) {
         let mut clients = self.0.borrow_mut();
         let Some(client) = clients.iter_mut().rfind(|client| client.caller == *caller) else { return };
         match status {
-            200 if purpose == Purpose::Work => (client.acceptance, client.is_refused) = (Acceptance::Accepted, false),
+            200 if purpose == Purpose::Work => {
+                client.acceptance = Acceptance::Accepted;
+                client.is_refused = false;
+            }
             401 => client.is_refused = true,
             _ => {}
         }

@@ -1,5 +1,5 @@
-//! Faults on HTTP. A struck exchange is served as any other, but to a stand-in for the agent, which
-//! decides what the agent gets of it.
+//! Faults on HTTP. A faulted exchange is served like any other, but its response goes to an
+//! [`Interceptor`], which decides what the client gets.
 
 use std::io;
 use std::rc::Rc;
@@ -12,17 +12,20 @@ use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use super::intercept::{Intercepted, Interceptor, is_events};
-use super::{Body, Proxy, Responder, a2a_sends, buffered_response, event, json_response};
+use super::intercept::{Intercepted, Interceptor, PeerProtocol};
+use super::proxy::Proxy;
+use super::response::{Responder, buffered_response, is_event_stream};
+use super::route::parse_a2a;
 use crate::engine::FaultEffect;
 use crate::journal::{Event, FaultStep};
 use crate::net::MAX_FRAME_BYTES;
 use crate::net::http::Request;
+use crate::net::server::{Body, event, json_response};
 use crate::protocol::a2a::{self, Op};
 use crate::protocol::mcp::Id;
 use crate::tap::faults::{self, Failure, Injection, Kind};
 
-/// How long a response that the agent will never get is still read, so that its end is on record.
+/// How long a response that the client will never get is still read, so that its end is recorded.
 const DRAIN: Duration = Duration::from_secs(600);
 
 pub struct FaultedRequest {
@@ -33,86 +36,87 @@ pub struct FaultedRequest {
 }
 
 impl Proxy {
-    /// The fault for a request, if a rule wants it.
+    /// The fault for a request, if a rule matches it.
     pub(super) fn fault_for(&self, request: &Request) -> Option<FaultedRequest> {
-        let (strike, id, op) = match self.faults.has_active_rules().then(|| a2a_sends::parse_request(request))? {
-            Some(asking) if asking.op.is_send() => {
-                let strike = self.faults.inject(a2a::SEND, a2a::SEND_NAME, || asking.message())?;
-                (strike, asking.id.map(Id::of), Some(asking.op))
+        if !self.faults.has_active_rules() {
+            return None;
+        }
+        let (injection, id, op) = match parse_a2a(request) {
+            Some(parsed) if parsed.op.is_send() => {
+                let injection = self.faults.inject(a2a::SEND, a2a::SEND_NAME, || parsed.message())?;
+                (injection, parsed.id.map(Id::of), Some(parsed.op))
             }
             Some(_) => return None,
-            None => self.faults.inject_message(&request.body).map(|(strike, id)| (strike, Some(id), None))?,
+            None => self.faults.inject_message(&request.body).map(|(injection, id)| (injection, Some(id), None))?,
         };
-        Some(FaultedRequest { injection: Rc::new(strike), id, op })
+        Some(FaultedRequest { injection: Rc::new(injection), id, op })
     }
 
-    pub(super) async fn inject_fault(self: Rc<Proxy>, struck: FaultedRequest, request: Request, responder: Responder) {
-        let (strike, mut victim) = (&struck.injection, Interceptor::new(responder));
-        if strike.kind().effect() == FaultEffect::Stop {
-            self.record_request(&request, self.identify(&request), Some(strike), |frame| Event::Ask(frame));
-            return self.send_failure(&struck, victim).await;
+    pub(super) async fn inject_fault(self: Rc<Proxy>, faulted: FaultedRequest, request: Request, responder: Responder) {
+        let injection = &faulted.injection;
+        let mut interceptor = Interceptor::new(responder);
+        if injection.kind().effect() == FaultEffect::Stop {
+            self.record_request(&request, self.identify(&request), Some(injection), |frame| Event::Ask(frame));
+            return self.send_failure(&faulted, interceptor).await;
         }
-        let (stand_in, response) = oneshot::channel();
-        self.clone().dispatch(copy(&request), struck.op, stand_in, Some(strike.clone()));
-        let rest = match victim.intercept(response, strike, struck.op.is_some()).await {
+        let (inner, response) = oneshot::channel();
+        self.clone().dispatch(copy(&request), faulted.op, inner, Some(injection.clone()));
+        let protocol = if faulted.op.is_some() { PeerProtocol::A2a } else { PeerProtocol::Mcp };
+        let rest = match interceptor.intercept(response, injection, protocol).await {
             Intercepted::Answer(rest) => rest,
             Intercepted::Missed => return,
-            Intercepted::Left => return strike.record_step(FaultStep::Left),
+            Intercepted::Left => return injection.record_step(FaultStep::Left),
         };
-        // Nothing is sent again for an agent that is no longer waiting.
-        if strike.kind() == Kind::Duplicate && strike.is_abandoned(self.session.as_deref()) {
-            strike.record_step(FaultStep::Missed);
-            return victim.release(rest).await;
+        // Nothing is sent again for a client that is no longer waiting.
+        if injection.kind() == Kind::Duplicate && injection.is_abandoned(self.session.as_deref()) {
+            injection.record_step(FaultStep::Missed);
+            return interceptor.release(rest).await;
         }
-        strike.record_step(FaultStep::Withheld);
-        match strike.kind() {
+        injection.record_step(FaultStep::Withheld);
+        match injection.kind() {
             Kind::Delay(delay) => tokio::select! {
-                () = victim.closed() => strike.record_step(FaultStep::Left),
+                () = interceptor.closed() => injection.record_step(FaultStep::Left),
                 () = tokio::time::sleep(delay) => {
-                    strike.record_step(FaultStep::Released);
-                    victim.release(rest).await;
+                    injection.record_step(FaultStep::Released);
+                    interceptor.release(rest).await;
                 }
             },
             Kind::Duplicate => {
                 self.discard(rest);
-                self.deliver_again(request, struck.op, victim).await;
+                self.deliver_again(request, faulted.op, interceptor).await;
             }
             _ => {
                 self.discard(rest);
-                self.send_failure(&struck, victim).await;
+                self.send_failure(&faulted, interceptor).await;
             }
         }
     }
 
-    /// Lets go of a response. A guard has to learn at once that nobody is listening.
+    /// Discards a response. A guard has to learn at once that nobody is listening, so only a plain tap drains it.
     fn discard(&self, mut rest: Body) {
         if self.guard.is_none() {
             spawn_local(tokio::time::timeout(DRAIN, async move { while let Some(Ok(_)) = rest.frame().await {} }));
         }
     }
 
-    /// Gives the agent what it gets in place of its answer: a failure, a broken connection or silence.
-    async fn send_failure(
-        &self,
-        FaultedRequest { injection: strike, id, .. }: &FaultedRequest,
-        mut victim: Interceptor,
-    ) {
-        let Some(failure) = strike.kind().failure() else {
-            if strike.kind() != Kind::Disconnect {
-                victim.closed().await;
-                strike.record_step(FaultStep::Left);
+    /// Gives the client what it gets in place of its answer: a failure, a broken connection or silence.
+    async fn send_failure(&self, FaultedRequest { injection, id, .. }: &FaultedRequest, mut interceptor: Interceptor) {
+        let Some(failure) = injection.kind().failure() else {
+            if injection.kind() != Kind::Disconnect {
+                interceptor.closed().await;
+                injection.record_step(FaultStep::Left);
             }
-            return victim.disconnect().await;
+            return interceptor.disconnect().await;
         };
         let (status, body) = match (failure, id) {
-            (Failure::Status(_), _) if victim.has_begun() => return victim.disconnect().await,
+            (Failure::Status(_), _) if interceptor.has_begun() => return interceptor.disconnect().await,
             (Failure::Status(status), _) => (status, failure.text()),
-            (Failure::Error(code), Some(id)) => (200, faults::error(id, code)),
+            (Failure::Error(code), Some(id)) => (200, faults::error_response(id, code)),
             (Failure::Error(code), None) => a2a::rest_error(code.into(), &failure.text()),
         };
-        self.record(|recorder, link| recorder.record_frame(link, body.as_bytes(), |frame| Event::Tell(frame)));
-        match (victim.take_responder(), failure) {
-            (None, _) => _ = victim.send(event(&body)).await,
+        self.recording.record_frame(body.as_bytes(), |frame| Event::Tell(frame));
+        match (interceptor.take_responder(), failure) {
+            (None, _) => interceptor.send(event(&body)).await,
             (Some(responder), Failure::Status(_)) => {
                 let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("text/plain"))]);
                 _ = responder.send(buffered_response(status, headers, body.into()));
@@ -123,26 +127,26 @@ impl Proxy {
         }
     }
 
-    /// The agent gets the second response, within the stream that the first began if it began one.
-    async fn deliver_again(self: Rc<Proxy>, request: Request, op: Option<Op>, mut victim: Interceptor) {
-        if let Some(responder) = victim.take_responder() {
+    /// The client gets the second response, within the stream that the first began if it began one.
+    async fn deliver_again(self: Rc<Proxy>, request: Request, op: Option<Op>, mut interceptor: Interceptor) {
+        if let Some(responder) = interceptor.take_responder() {
             return self.dispatch(request, op, responder, None);
         }
-        let (stand_in, response) = oneshot::channel();
-        self.dispatch(request, op, stand_in, None);
+        let (inner, response) = oneshot::channel();
+        self.dispatch(request, op, inner, None);
         let second = async {
             let (head, body) = response.await.ok()?.into_parts();
-            if is_events(&head.headers) {
+            if is_event_stream(&head.headers) {
                 return Some(body);
             }
             let answer = http_body_util::Limited::new(body, MAX_FRAME_BYTES).collect().await.ok()?.to_bytes();
             Some(single(event(&String::from_utf8_lossy(&answer))))
         };
         tokio::select! {
-            () = victim.closed() => {}
+            () = interceptor.closed() => {}
             second = second => match second {
-                Some(second) => victim.pipe(second).await,
-                None => victim.disconnect().await,
+                Some(second) => interceptor.pipe(second).await,
+                None => interceptor.disconnect().await,
             },
         }
     }

@@ -1,14 +1,15 @@
-//! The agent's end of a struck exchange, which gets a response only as far as its answer.
+//! The client's end of a faulted exchange, which gets a response only as far as its answer.
 
 use std::io;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::header::{CONTENT_TYPE, HeaderMap};
+use hyper::header::HeaderMap;
 use hyper::{Response, StatusCode};
 use tokio::sync::oneshot;
 
-use super::{Body, BodySender, Responder, streamed};
+use super::response::{Responder, is_event_stream};
+use crate::net::server::{Body, BodySender, streamed};
 use crate::net::sse::{self, Blocks};
 use crate::net::{MAX_FRAME_BYTES, Segment};
 use crate::protocol::jsonrpc::Message;
@@ -18,23 +19,29 @@ use crate::tap::faults::{Failure, Injection, decode_lenient};
 const MAX_FILLER_BYTES: usize = 64 << 10;
 
 pub struct Interceptor {
-    /// Present until the agent has been given the head of a response.
+    /// Present until the client has been given the head of a response.
     responder: Option<Responder>,
-    feed: Option<BodySender>,
+    body_sender: Option<BodySender>,
     head: (StatusCode, HeaderMap),
-    /// The bytes of the response that have come, and that the agent has not been given.
+    /// The bytes of the response that have come, and that the client has not been given.
     held: Vec<u8>,
 }
 
 pub enum Intercepted {
     /// The answer is held, and this is what follows it.
     Answer(Body),
-    /// The response held no answer, and the agent has been given it as it was.
+    /// The response held no answer, and the client has been given it as it was.
     Missed,
     Left,
 }
 
-/// What one block of a stream is to the agent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PeerProtocol {
+    Mcp,
+    A2a,
+}
+
+/// What one block of a stream is to the client.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Block {
     Filler,
@@ -46,7 +53,12 @@ enum Block {
 
 impl Interceptor {
     pub fn new(responder: Responder) -> Interceptor {
-        Interceptor { responder: Some(responder), feed: None, head: Default::default(), held: Vec::new() }
+        Interceptor {
+            responder: Some(responder),
+            body_sender: None,
+            head: (StatusCode::OK, HeaderMap::new()),
+            held: Vec::new(),
+        }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -58,19 +70,19 @@ impl Interceptor {
     }
 
     pub async fn closed(&mut self) {
-        match (&mut self.responder, &self.feed) {
+        match (&mut self.responder, &self.body_sender) {
             (Some(responder), _) => responder.closed().await,
-            (_, Some(feed)) => feed.closed().await,
+            (_, Some(body_sender)) => body_sender.closed().await,
             _ => {}
         }
     }
 
-    /// Reads a response as far as its answer. In one from an agent, every event is part of the answer.
+    /// Reads a response as far as its answer. In A2A, every event is part of the answer.
     pub async fn intercept(
         &mut self,
         response: oneshot::Receiver<Response<Body>>,
-        strike: &Injection,
-        is_agents: bool,
+        injection: &Injection,
+        protocol: PeerProtocol,
     ) -> Intercepted {
         let response = tokio::select! {
             response = response => response.ok(),
@@ -82,15 +94,18 @@ impl Interceptor {
                 response.into_parts()
             }
             other => {
-                strike.miss();
-                other.zip(self.responder.take()).into_iter().for_each(|(it, responder)| _ = responder.send(it));
+                injection.miss();
+                if let (Some(response), Some(responder)) = (other, self.responder.take()) {
+                    _ = responder.send(response);
+                }
                 return Intercepted::Missed;
             }
         };
         // A status cannot follow a head, so only what the server waits on may go ahead of one.
-        let is_status = matches!(strike.kind().failure(), Some(Failure::Status(_)));
+        let is_status = matches!(injection.kind().failure(), Some(Failure::Status(_)));
         let least = if is_status { Block::Question } else { Block::Notice };
-        let (mut blocks, mut sorted) = (is_events(&head.headers).then(Blocks::default), 0);
+        let mut blocks = is_event_stream(&head.headers).then(Blocks::default);
+        let mut sorted = 0;
         self.head = (head.status, head.headers);
         let is_broken = loop {
             let chunk = tokio::select! {
@@ -104,7 +119,7 @@ impl Interceptor {
             for block in blocks.iter_mut().flat_map(|blocks| blocks.push(&chunk)) {
                 let Segment::Whole(block) = block else { return Intercepted::Answer(body) };
                 sorted += block.len();
-                match Block::of(&block, is_agents) {
+                match Block::of(&block, protocol) {
                     Block::Answer => return Intercepted::Answer(body),
                     block if block >= least || self.has_begun() || sorted > MAX_FILLER_BYTES => {
                         let ahead: Vec<u8> = self.held.drain(..std::mem::take(&mut sorted)).collect();
@@ -118,11 +133,11 @@ impl Interceptor {
             }
         };
         let last = &self.held[sorted..];
-        let is_answer = if blocks.is_some() { Block::of(last, is_agents) == Block::Answer } else { !last.is_empty() };
+        let is_answer = if blocks.is_some() { Block::of(last, protocol) == Block::Answer } else { !last.is_empty() };
         if is_answer && !is_broken {
             return Intercepted::Answer(body);
         }
-        strike.miss();
+        injection.miss();
         self.flush().await;
         if is_broken {
             self.disconnect().await;
@@ -130,7 +145,7 @@ impl Interceptor {
         Intercepted::Missed
     }
 
-    /// Gives the agent what was held, and then the rest as it comes.
+    /// Gives the client what was held, and then the rest as it comes.
     pub async fn release(&mut self, rest: Body) {
         self.flush().await;
         self.pipe(rest).await;
@@ -150,23 +165,25 @@ impl Interceptor {
         }
     }
 
-    /// Gives the agent some of the body, after the head if it has not had that.
+    /// Gives the client some of the body, after the head if it has not had that.
     pub async fn send(&mut self, bytes: Bytes) {
         if let Some(responder) = self.responder.take() {
-            let (response, feed) = streamed(self.head.0, std::mem::take(&mut self.head.1), 1);
+            let (response, body_sender) = streamed(self.head.0, std::mem::take(&mut self.head.1), 1);
             _ = responder.send(response);
-            self.feed = Some(feed);
+            self.body_sender = Some(body_sender);
         }
-        if let Some(feed) = self.feed.as_ref().filter(|_| !bytes.is_empty()) {
-            _ = feed.send(Ok(bytes)).await;
+        if let Some(body_sender) = &self.body_sender
+            && !bytes.is_empty()
+        {
+            _ = body_sender.send(Ok(bytes)).await;
         }
     }
 
-    /// Breaks the agent's connection.
+    /// Breaks the client's connection.
     pub async fn disconnect(&mut self) {
         self.responder = None;
-        if let Some(feed) = self.feed.take() {
-            _ = feed.send(Err(io::ErrorKind::ConnectionReset.into())).await;
+        if let Some(body_sender) = self.body_sender.take() {
+            _ = body_sender.send(Err(io::ErrorKind::ConnectionReset.into())).await;
         }
     }
 
@@ -177,21 +194,17 @@ impl Interceptor {
 }
 
 impl Block {
-    fn of(bytes: &[u8], is_agents: bool) -> Block {
-        let sort = |message: &Message<'_>| match (&message.method, message.id) {
+    fn of(bytes: &[u8], protocol: PeerProtocol) -> Block {
+        let classify = |message: &Message<'_>| match (&message.method, message.id) {
             (None, _) => Block::Answer,
             (Some(_), Some(_)) => Block::Question,
             (Some(_), None) => Block::Notice,
         };
         let events = sse::data(&String::from_utf8_lossy(bytes));
-        let blocks = events.iter().filter_map(|data| match is_agents {
-            true => Some(Block::Answer),
-            false => Message::parse(&decode_lenient(data.as_bytes())).iter().map(sort).max(),
+        let blocks = events.iter().filter_map(|data| match protocol {
+            PeerProtocol::A2a => Some(Block::Answer),
+            PeerProtocol::Mcp => Message::parse(&decode_lenient(data.as_bytes())).iter().map(classify).max(),
         });
         blocks.max().unwrap_or(Block::Filler)
     }
-}
-
-pub fn is_events(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"))
 }

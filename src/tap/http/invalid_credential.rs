@@ -48,7 +48,8 @@ pub fn spoiled_requests(url: &Url, headers: &HeaderMap) -> Vec<(Url, HeaderMap)>
 }
 
 fn spoil_at(url: &Url, headers: &HeaderMap, place: &Place, value: &str) -> Option<(Url, HeaderMap)> {
-    let (mut new_url, mut new_headers) = (url.clone(), headers.clone());
+    let mut new_url = url.clone();
+    let mut new_headers = headers.clone();
     let spoiled = spoil(value);
     match place {
         Place::Header(name) => *new_headers.get_mut(name.as_str())? = spoiled.parse().ok()?,

@@ -1,4 +1,4 @@
-//! A peer's `require_user`, applied to the tokens that a tapped agent brings.
+//! A peer's `require_user`, applied to the tokens that a tapped client brings.
 
 use crate::journal::Principal;
 use crate::net::http::Request;

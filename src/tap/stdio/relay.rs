@@ -9,31 +9,33 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use memchr::memmem::Finder;
 use tokio::sync::mpsc::Sender;
 
+use super::chunks::{Chunk, Chunks, READ_BYTES, without_newline};
 use super::faults::{FaultedRequest, PendingFaults};
-use crate::journal::{self, Event, Frame, Hangup, LinkId, Shape};
-use crate::net::{CUT_BYTES, MAX_FRAME_BYTES, PipeWriter};
+use crate::engine::FaultEffect;
+use crate::journal::{self, Event, FaultTarget, Frame, Hangup, LinkId, Shape};
+use crate::net::{PipeWriter, SendGate};
 use crate::protocol::jsonrpc::Message;
 use crate::runtime::JournalSink;
 use crate::tap::classify::{Classifier, RequestClass};
-use crate::tap::session::first_line;
+use crate::tap::faults::{Failure, decode_lenient, error_response};
+use crate::tap::warnings::warn_recording_failed;
 
-const READ_BYTES: usize = 64 << 10;
 /// A longer line of stderr is recorded in pieces.
 const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 
-/// What a relay thread needs the host for.
+/// An event that the relay's threads leave to the async side.
 pub enum RelayEvent {
-    /// A line from the agent that has been neither recorded nor forwarded.
+    /// A line from the client that has been neither recorded nor forwarded.
     Request(RequestClass, Vec<u8>),
     /// A line from the server that answers or reports on a request of our own. It is recorded.
     OwnResponse(String),
-    /// A line for the guard, whose answer a fault is to strike.
+    /// A line for the guard, whose answer is to get a fault.
     FaultedRequest(Box<FaultedRequest>, Vec<u8>),
-    /// The server's answer to a struck request. It is recorded.
+    /// The server's answer to a faulted request. It is recorded.
     FaultedResponse(Box<FaultedRequest>, Vec<u8>),
-    /// A fault has broken the agent's connection.
+    /// A fault has broken the client's connection.
     Disconnected,
-    /// The server is still there, a while after that.
+    /// The server is still running, a while after the disconnect.
     ExitTimedOut,
     Hangup,
     /// The server has closed its output.
@@ -48,7 +50,7 @@ pub struct Relay {
     pub client: Arc<PipeWriter>,
     pub events: Sender<RelayEvent>,
     pub faults: PendingFaults,
-    /// Counts up before and after each chunk from the server, so it is odd while one is in hand.
+    /// Incremented before and after each chunk from the server, so it is odd while one is being relayed.
     pub stdout_activity: AtomicU64,
     /// The same for its stderr.
     pub stderr_activity: AtomicU64,
@@ -56,24 +58,27 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Carries the agent's lines to the server. With a sieve, some go to the guard instead.
-    pub fn upstream(&self, from: File, sieve: Option<&Classifier>) {
+    /// Carries the client's lines to the server. With a classifier, some go to the guard instead.
+    pub fn upstream(&self, from: File, classifier: Option<&Classifier>) {
         let pass = |lines: &[u8]| self.pass(lines);
         let mut lines = Chunks::new(from);
         while let Some(chunk) = lines.next() {
-            match (chunk, sieve) {
+            match (chunk, classifier) {
                 (Chunk::Lines(lines), _) if self.faults.wants_requests() => {
                     for line in lines.split_inclusive(|byte| *byte == b'\n') {
-                        self.admit(line, sieve.map_or(RequestClass::Pass, |sieve| sieve.classify(line)));
+                        self.handle_with_faults(
+                            line,
+                            classifier.map_or(RequestClass::Pass, |classifier| classifier.classify(line)),
+                        );
                     }
                 }
                 (Chunk::Lines(lines), None) => pass(lines),
-                (Chunk::Lines(lines), Some(sieve)) => split(
+                (Chunk::Lines(lines), Some(classifier)) => split(
                     lines,
                     pass,
-                    |line| match sieve.classify(line) {
+                    |line| match classifier.classify(line) {
                         RequestClass::Pass => None,
-                        sort => Some(RelayEvent::Request(sort, line.strip_suffix(b"\n").unwrap_or(line).to_vec())),
+                        class => Some(RelayEvent::Request(class, without_newline(line).to_vec())),
                     },
                     &self.events,
                 ),
@@ -96,26 +101,67 @@ impl Relay {
         _ = self.server.write(lines);
     }
 
-    /// Carries the server's lines to the agent, apart from those that carry our own `tag`.
+    /// Handles one line from the client while faults are active.
+    fn handle_with_faults(&self, line: &[u8], class: RequestClass) {
+        if self.faults.is_disconnected() {
+            return self.record(line, |frame| Event::Ask(frame));
+        }
+        let faulted = match class {
+            RequestClass::Pass | RequestClass::Call => self.faults.inject(line),
+            RequestClass::Cancel | RequestClass::Refuse(_) => None,
+        };
+        match (faulted, class) {
+            (Some(faulted), _) if faulted.injection.kind().effect() == FaultEffect::Stop => {
+                faulted.injection.set_target(FaultTarget::Id(faulted.id.json().into()));
+                self.record(line, |frame| Event::Ask(frame));
+                self.send_fault_error(&faulted);
+            }
+            (faulted, RequestClass::Pass) => {
+                if let Some(faulted) = faulted {
+                    self.faults.register_fault(faulted);
+                }
+                self.pass(line);
+            }
+            (Some(faulted), _) => {
+                _ = self
+                    .events
+                    .blocking_send(RelayEvent::FaultedRequest(Box::new(faulted), without_newline(line).to_vec()));
+            }
+            (None, class) => _ = self.events.blocking_send(RelayEvent::Request(class, without_newline(line).to_vec())),
+        }
+    }
+
+    /// Sends the client the error that a fault has for it, if the fault has one.
+    pub fn send_fault_error(&self, faulted: &FaultedRequest) {
+        if let Some(Failure::Error(code)) = faulted.injection.kind().failure() {
+            let error = error_response(&faulted.id, code).into_bytes();
+            self.record(&error, |frame| Event::Tell(frame));
+            self.client.queue(error, &SendGate::default());
+        }
+    }
+
+    /// Carries the server's lines to the client, apart from those that carry our own `tag`.
     pub fn downstream(&self, from: File, tag: &str) {
-        let (finder, mut lines) = (Finder::new(tag), Chunks::new(from));
-        let is_ours = |line: &[u8]| {
-            let text = finder.find(line).map(|_| String::from_utf8_lossy(line))?;
-            let text = crate::protocol::jsonrpc::replace_non_finite(&text).map_or(text, Into::into);
-            let message = Message::parse(&text).into_iter().next()?;
-            let mark = message.id.filter(|_| message.method.is_none()).or_else(|| message.progress_token())?;
-            let progress = || if message.method.is_some() { text.to_string() } else { String::new() };
-            mark.get().trim_start_matches('"').starts_with(tag).then(|| RelayEvent::OwnResponse(progress()))
+        let finder = Finder::new(tag);
+        let mut lines = Chunks::new(from);
+        let take = |line: &[u8]| {
+            if finder.find(line).is_some()
+                && let Some(event) = own_response(line, tag)
+            {
+                return Some(event);
+            }
+            let faulted = self.faults.take_answered(line)?;
+            Some(RelayEvent::FaultedResponse(Box::new(faulted), without_newline(line).to_vec()))
         };
         while let Some(chunk) = lines.next() {
             self.stdout_activity.fetch_add(1, Relaxed);
             match chunk {
                 Chunk::Lines(lines) => {
                     self.record(lines, |frame| Event::Recv(frame));
-                    // An agent that has gone leaves the answers to be recorded all the same.
+                    // A client that has gone leaves the answers to be recorded all the same.
                     let pass = |lines: &[u8]| _ = self.client.write(lines);
                     if self.faults.wants_answers() || finder.find(lines).is_some() {
-                        split(lines, pass, |line| is_ours(line).or_else(|| self.faults.intercept(line)), &self.events);
+                        split(lines, pass, take, &self.events);
                     } else {
                         pass(lines);
                     }
@@ -129,7 +175,8 @@ impl Relay {
 
     /// Passes stderr on as it comes, and records it in whole lines, so that no credential is split.
     pub fn stderr(&self, mut from: File) {
-        let (mut buffer, mut pending) = (vec![0; READ_BYTES], Vec::new());
+        let mut buffer = vec![0; READ_BYTES];
+        let mut pending = Vec::new();
         loop {
             let len = from.read(&mut buffer).unwrap_or(0);
             self.stderr_activity.fetch_add(1, Relaxed);
@@ -140,7 +187,7 @@ impl Relay {
                 self.record(&pending[..whole], |frame| Event::Stderr(frame));
                 pending.drain(..whole);
             }
-            log(&buffer[..len]);
+            write_stderr(&buffer[..len]);
             self.stderr_activity.fetch_add(1, Relaxed);
             if len == 0 {
                 return;
@@ -149,17 +196,21 @@ impl Relay {
     }
 
     pub fn record(&self, lines: &[u8], describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
-        self.sink.iter().for_each(|(tape, link)| self.check(tape.append_lines(*link, lines, describe)));
+        if let Some((sink, link)) = &self.sink {
+            self.check(sink.append_lines(*link, lines, describe));
+        }
     }
 
     pub fn record_hangup(&self) {
-        self.sink.iter().for_each(|(tape, link)| self.check(tape.append(Event::Hangup(Hangup { link: *link }))));
+        if let Some((sink, link)) = &self.sink {
+            self.check(sink.append(Event::Hangup(Hangup { link: *link })));
+        }
     }
 
     fn pass_oversized(&self, lines: &mut Chunks, to: &PipeWriter, describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
-        if let Some((tape, link)) = &self.sink {
+        if let Some((sink, link)) = &self.sink {
             let cut = Some(Shape::Cut);
-            self.check(tape.append(describe(Frame { shape: cut, ..Frame::new(*link, lines.start()) })));
+            self.check(sink.append(describe(Frame { shape: cut, ..Frame::new(*link, lines.start()) })));
         }
         if to.with_lock(|pipe| lines.drain_line(pipe)).is_err() {
             _ = lines.drain_line(&mut io::sink());
@@ -167,17 +218,32 @@ impl Relay {
     }
 
     fn check<T>(&self, recorded: Result<T, journal::Error>) {
-        if let Some(error) = recorded.err().filter(|_| !self.has_warned.swap(true, Relaxed)) {
-            crate::tap::warn(&format!(
-                "{}\nThe tap forwards without recording, and a guard sends no write.",
-                first_line(&error)
-            ));
+        if let Err(error) = recorded
+            && !self.has_warned.swap(true, Relaxed)
+        {
+            warn_recording_failed(&error);
         }
     }
 }
 
-/// Writes all of it to our stderr, which we share with an agent that may have made it non-blocking.
-fn log(mut bytes: &[u8]) {
+/// The event for a line from the server that answers or reports on a request with our own `tag`.
+fn own_response(line: &[u8], tag: &str) -> Option<RelayEvent> {
+    let text = decode_lenient(line);
+    let message = Message::parse(&text).into_iter().next()?;
+    let is_response = message.method.is_none();
+    let mark = match message.id {
+        Some(id) if is_response => id,
+        _ => message.progress_token()?,
+    };
+    if !mark.get().trim_start_matches('"').starts_with(tag) {
+        return None;
+    }
+    let progress = if is_response { String::new() } else { text.to_string() };
+    Some(RelayEvent::OwnResponse(progress))
+}
+
+/// Writes all of it to our stderr, which we share with a client that may have made it non-blocking.
+fn write_stderr(mut bytes: &[u8]) {
     while !bytes.is_empty() {
         match io::stderr().write(bytes) {
             Ok(len @ 1..) => bytes = &bytes[len..],
@@ -189,105 +255,22 @@ fn log(mut bytes: &[u8]) {
     }
 }
 
-/// Passes on runs of lines, and gives the host those that `take` wants, all in their order.
-fn split(lines: &[u8], pass: impl Fn(&[u8]), take: impl Fn(&[u8]) -> Option<RelayEvent>, errands: &Sender<RelayEvent>) {
-    let (mut run, mut from) = (0, 0);
+/// Forwards runs of lines, and sends an event for each line that `take` wants, all in their order.
+fn split(lines: &[u8], pass: impl Fn(&[u8]), take: impl Fn(&[u8]) -> Option<RelayEvent>, events: &Sender<RelayEvent>) {
+    let mut run = 0;
+    let mut from = 0;
     let ends = memchr::memchr_iter(b'\n', lines).map(|at| at + 1);
     for to in ends.chain((!lines.ends_with(b"\n")).then_some(lines.len())) {
-        if let Some(errand) = take(&lines[from..to]) {
+        if let Some(event) = take(&lines[from..to]) {
             if run < from {
                 pass(&lines[run..from]);
             }
-            _ = errands.blocking_send(errand);
+            _ = events.blocking_send(event);
             run = to;
         }
         from = to;
     }
     if run < lines.len() {
         pass(&lines[run..]);
-    }
-}
-
-enum Chunk<'a> {
-    /// Whole lines, or at the end of the stream whatever was left.
-    Lines(&'a [u8]),
-    /// The line that has begun is over the limit. Call [`Chunks::drain_line`].
-    Oversized,
-}
-
-/// Reads as many whole lines at a time as have arrived.
-struct Chunks {
-    from: File,
-    buffer: Vec<u8>,
-    /// The bytes in hand are `buffer[taken..filled]`, and those before `searched` hold no line feed.
-    taken: usize,
-    searched: usize,
-    filled: usize,
-}
-
-impl Chunks {
-    fn new(from: File) -> Chunks {
-        Chunks { from, buffer: vec![0; READ_BYTES], taken: 0, searched: 0, filled: 0 }
-    }
-
-    fn next(&mut self) -> Option<Chunk<'_>> {
-        self.discard();
-        loop {
-            if let Some(at) = memchr::memrchr(b'\n', &self.buffer[self.searched..self.filled]) {
-                self.taken = self.searched + at + 1;
-                return Some(Chunk::Lines(&self.buffer[..self.taken]));
-            }
-            self.searched = self.filled;
-            if self.filled > MAX_FRAME_BYTES {
-                return Some(Chunk::Oversized);
-            }
-            if !self.fill() {
-                self.taken = self.filled;
-                return (self.filled > 0).then(|| Chunk::Lines(&self.buffer[..self.filled]));
-            }
-        }
-    }
-
-    fn start(&self) -> &[u8] {
-        &self.buffer[..self.filled.min(CUT_BYTES)]
-    }
-
-    /// Copies the rest of the current line without keeping it.
-    fn drain_line(&mut self, to: &mut impl Write) -> io::Result<()> {
-        loop {
-            let end = memchr::memchr(b'\n', &self.buffer[..self.filled]);
-            to.write_all(&self.buffer[..end.map_or(self.filled, |at| at + 1)])?;
-            self.taken = end.map_or(self.filled, |at| at + 1);
-            self.discard();
-            if end.is_some() || !self.fill() {
-                return Ok(());
-            }
-        }
-    }
-
-    fn discard(&mut self) {
-        self.buffer.copy_within(self.taken..self.filled, 0);
-        (self.filled, self.taken, self.searched) = (self.filled - self.taken, 0, 0);
-        if self.buffer.len() > 16 * READ_BYTES && self.filled < READ_BYTES {
-            self.buffer.truncate(READ_BYTES);
-            self.buffer.shrink_to_fit();
-        }
-    }
-
-    /// Returns false at the end of the stream.
-    fn fill(&mut self) -> bool {
-        if self.filled == self.buffer.len() {
-            self.buffer.resize((2 * self.filled).min(MAX_FRAME_BYTES + READ_BYTES), 0);
-        }
-        loop {
-            match self.from.read(&mut self.buffer[self.filled..]) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Ok(len @ 1..) => {
-                    self.filled += len;
-                    return true;
-                }
-                _ => return false,
-            }
-        }
     }
 }

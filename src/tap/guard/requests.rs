@@ -1,0 +1,200 @@
+//! Tracks the client's pending requests: records their steps, and notices when the client stops waiting.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::engine::guard::GuardResponse;
+use crate::engine::{AbandonReason, Acceptance, Call, CallId, Caller, Relation, State};
+use crate::journal::{self, CallOnly, ClientRequestRecord, ClientRequestStep, Event, Frame, Note};
+use crate::protocol::jsonrpc::{self, AttemptRef, Message};
+use crate::protocol::mcp::{self, Id, ParsedRequest};
+use crate::runtime::Error;
+use crate::tap::cancellation::Departure;
+use crate::tap::pending::{CROSSING_TIME, IdScope, PendingRequest, PendingRequests};
+use crate::tap::session::TapSession;
+
+pub struct RequestTracker {
+    pub pending: PendingRequests,
+    session: Option<Rc<TapSession>>,
+}
+
+impl RequestTracker {
+    pub fn new(session: Option<Rc<TapSession>>) -> RequestTracker {
+        RequestTracker { pending: PendingRequests::default(), session }
+    }
+
+    /// Handles a cancellation. Returns false if it is to be forwarded to the peer as it is.
+    pub fn cancel(&self, text: &str, scope: &IdScope, sender: Option<&Caller>) -> bool {
+        let repaired = jsonrpc::replace_non_finite(text);
+        let messages = Message::parse(repaired.as_deref().unwrap_or(text));
+        if let [message] = &messages[..] {
+            return self.cancel_one(message, Some(text), scope, sender);
+        }
+        // The rest of a batch is the server's, which ignores the cancellation of an id that it never saw.
+        for message in &messages {
+            self.cancel_one(message, None, scope, sender);
+        }
+        false
+    }
+
+    /// Handles one cancellation. Its `frame` is recorded if it is not to be forwarded.
+    fn cancel_one(&self, message: &Message<'_>, frame: Option<&str>, scope: &IdScope, sender: Option<&Caller>) -> bool {
+        let Some((id, reason)) = ParsedRequest::new(message).cancels() else { return false };
+        let id = Id::of(id);
+        let is_shared = matches!(scope, IdScope::Shared);
+        let mut found = self.pending.find(scope, &id);
+        let relation = |pending: &PendingRequest, acceptance| match (&pending.caller, sender) {
+            (Some(caller), Some(sender)) => caller.relation(sender, acceptance),
+            _ => Relation::Same,
+        };
+        found.retain(|(pending, _)| relation(pending, Acceptance::Accepted) != Relation::Different);
+        // Without a session, only the request's own credential ends it. A new one for its subject may be meant to.
+        let credential = sender.and_then(|sender| sender.credential);
+        let is_own = |pending: &PendingRequest| {
+            let has_credential =
+                credential.is_some() && pending.caller.as_ref().and_then(|own| own.credential) == credential;
+            has_credential || relation(pending, Acceptance::Unproven) == Relation::Same
+        };
+        if is_shared && !found.iter().any(|(pending, _)| is_own(pending)) {
+            let overlaps = |pending: &PendingRequest| {
+                pending.caller.as_ref().zip(sender).is_some_and(|(own, sender)| own.overlaps(sender))
+            };
+            for (pending, _) in found.iter().filter(|(pending, _)| overlaps(pending)) {
+                self.mark_possibly_left(pending);
+            }
+            return false;
+        }
+        found.retain(|(pending, _)| !is_shared || is_own(pending));
+        let Some((pending, is_waiting)) = found.first() else { return false };
+        if is_shared && (found.len() > 1 || self.has_forwarded(&id)) {
+            for (pending, _) in &found {
+                self.mark_possibly_left(pending);
+            }
+            return false;
+        }
+        if *is_waiting && let (Some(tap_session), Some(text)) = (&self.session, frame) {
+            let call = pending.call();
+            _ = tap_session
+                .recorder
+                .record_frame(tap_session.link, text.as_bytes(), |frame| Event::Ask(Frame { call, ..frame }));
+        }
+        self.client_left(pending, pending.departure_for(&reason));
+        *is_waiting
+    }
+
+    /// Whether a request with this id and no session has bypassed the guard, and could be cancelled now.
+    fn has_forwarded(&self, id: &Id) -> bool {
+        let Some(tap_session) = &self.session else { return false };
+        tap_session.read_new_records();
+        let session = tap_session.recorder.session();
+        let now = tap_session.recorder.now().steady;
+        let age = |attempt_ref: AttemptRef| {
+            let end =
+                session.calls()[attempt_ref.call].attempts.get(attempt_ref.attempt).and_then(|attempt| attempt.end());
+            end.map_or(Duration::ZERO, |(at, _)| now.since(at))
+        };
+        let decoder = session.state.decoder(tap_session.link);
+        decoder.is_some_and(|decoder| {
+            decoder.requests_with_id(None, id).any(|attempt_ref| age(attempt_ref) < CROSSING_TIME)
+        })
+    }
+
+    /// The client may have stopped waiting for this request. It still gets its answer, and a hold fails closed.
+    pub(super) fn mark_possibly_left(&self, pending: &PendingRequest) {
+        pending.may_have_left.set(true);
+        _ = self.record_step(pending, ClientRequestStep::MayHaveLeft);
+        let Some((tap_session, (call, _))) = self.session.as_ref().zip(pending.attachment.get()) else { return };
+        let is_unsent =
+            |call: &Call| call.has_active_run() && (call.state() == State::Held || call.attempts.is_empty());
+        if tap_session.recorder.session().call(call).is_some_and(is_unsent) {
+            let text = "a client with no session cancelled a request with its id, so it was not sent".into();
+            _ = tap_session.recorder.record(Event::Note(Note {
+                peer: tap_session.address.identity,
+                call: Some(call),
+                text,
+            }));
+            _ = tap_session.recorder.record(Event::Cancel(CallOnly { call }));
+        }
+    }
+
+    /// The client is no longer waiting for this request.
+    pub fn client_left(&self, pending: &PendingRequest, departure: Departure) {
+        let aborts = departure == Departure::Abort;
+        if pending.departure.replace(Some(departure)).is_some()
+            || self.record_step(pending, ClientRequestStep::Left { aborts }).is_err()
+            || !aborts
+        {
+            return;
+        }
+        // The engine cancels an attempt that it is watching, but not one that was only joined.
+        let (Some(tap_session), Some(id)) = (&self.session, pending.call()) else { return };
+        let Some(call) = tap_session.recorder.session().state.call_index(id) else { return };
+        if tap_session.recorder.call(call).is_active() {
+            return;
+        }
+        for link in tap_session.live.connections().into_iter().flat_map(|connection| connection.links()) {
+            for attempt in link.attempts_in_flight(call) {
+                _ = link.cancel(attempt, AbandonReason::Quit);
+            }
+        }
+    }
+
+    /// The tap is closing, so no client is waiting any more.
+    pub fn abandon_all(&self) {
+        for pending in self.pending.waiting() {
+            self.client_left(&pending, Departure::KeepRunning);
+        }
+    }
+
+    /// Forwards to the client a message other than the answer that came back on a request of ours.
+    pub fn relay_notification(&self, text: &str, tag: &str, carrier: Option<CallId>) {
+        let messages = Message::parse(text);
+        let Some(message) = messages.first().filter(|message| message.method.is_some()) else { return };
+        let params: Value =
+            message.params.and_then(|params| serde_json::from_str(params.get()).ok()).unwrap_or_default();
+        let token =
+            if message.method.as_deref() == Some(mcp::PROGRESS) { params["progressToken"].as_str() } else { None };
+        let reported = token.and_then(|token| CallId::try_from(token.strip_prefix(tag)?.split('-').next()?).ok());
+        let Some(call) = reported.or(carrier) else { return };
+        let waiting = self.pending.waiting();
+        let mut attached = waiting.iter().filter(|pending| pending.call() == Some(call));
+        if reported.is_some() {
+            for pending in attached {
+                pending.progress(params.clone());
+            }
+        } else if let Some(latest) = attached.next_back() {
+            latest.send_notification(text);
+        }
+    }
+
+    pub(super) fn record_step(&self, pending: &PendingRequest, step: ClientRequestStep) -> Result<(), journal::Error> {
+        let Some((tap_session, (call, request_index))) = self.session.as_ref().zip(pending.attachment.get()) else {
+            return Ok(());
+        };
+        tap_session.recorder.record(Event::Visit(ClientRequestRecord { call, visit: request_index, step })).map(drop)
+    }
+
+    /// Records a frame that belongs to no call, if anything can be recorded.
+    pub(super) fn record_frame(&self, text: &str, describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
+        if let Some(tap_session) = &self.session {
+            _ = tap_session.recorder.record_frame(tap_session.link, text.as_bytes(), describe);
+        }
+    }
+
+    /// Records what the client is about to be told of its call.
+    pub(super) fn record_response(
+        &self,
+        tap_session: &TapSession,
+        pending: &PendingRequest,
+        body: &str,
+        response_kind: GuardResponse,
+    ) -> Result<(), Error> {
+        let call = pending.call();
+        tap_session
+            .recorder
+            .record_frame(tap_session.link, body.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
+        Ok(self.record_step(pending, ClientRequestStep::Told(response_kind))?)
+    }
+}

@@ -1,0 +1,58 @@
+//! Records a proxy's traffic. If recording fails, the proxy warns once and continues to forward.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use crate::journal::{self, Event, ExchangeId, Frame, LinkId};
+use crate::net::http::Request;
+use crate::runtime::Recorder;
+use crate::secrets::{Secrets, redact};
+use crate::tap::session::TapSession;
+use crate::tap::warnings::warn_recording_failed;
+
+pub struct ExchangeRecorder {
+    pub session: Option<Rc<TapSession>>,
+    /// Shared with the links that are lent to the runtime, so that all exchanges have distinct ids.
+    pub last_exchange: Rc<Cell<u64>>,
+    has_warned: Cell<bool>,
+}
+
+impl ExchangeRecorder {
+    pub fn new(session: Option<Rc<TapSession>>) -> ExchangeRecorder {
+        ExchangeRecorder { session, last_exchange: Rc::default(), has_warned: Cell::default() }
+    }
+
+    pub fn next_exchange(&self) -> ExchangeId {
+        self.last_exchange.set(self.last_exchange.get() + 1);
+        ExchangeId(self.last_exchange.get())
+    }
+
+    pub fn record<T>(&self, record: impl FnOnce(&Recorder, LinkId) -> Result<T, journal::Error>) {
+        let Some(session) = &self.session else { return };
+        if let Err(error) = record(&session.recorder, session.link)
+            && !self.has_warned.replace(true)
+        {
+            warn_recording_failed(&error);
+        }
+    }
+
+    /// Records a frame that belongs to no exchange.
+    pub fn record_frame(&self, bytes: &[u8], describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
+        self.record(|recorder, link| recorder.record_frame(link, bytes, describe));
+    }
+
+    /// Adds a request's credentials to the secrets that the recording masks.
+    pub fn learn_secrets(&self, Request { url, headers, .. }: &Request) {
+        let Some(tap_session) = &self.session else { return };
+        let mut secrets = Secrets::default();
+        let is_credential =
+            |name: &str| redact::is_secret_name(name) && !name.starts_with("mcp-") && name != "idempotency-key";
+        for (name, value) in url.query_pairs().filter(|(name, _)| is_credential(name) && !name.contains("session")) {
+            secrets.add(&name, &value);
+        }
+        for (name, value) in headers.iter().filter(|(name, _)| is_credential(name.as_str())) {
+            secrets.add_header(name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
+        }
+        tap_session.recorder.sink.with_masker(|masker| masker.finder.add_credentials(&secrets, false));
+    }
+}

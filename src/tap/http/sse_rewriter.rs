@@ -1,0 +1,127 @@
+//! Rewrites a stream of the HTTP+SSE transport for the client: its endpoint, and the runtime's own messages.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::mem::take;
+
+use bytes::Bytes;
+use url::{Position, Url};
+
+use super::legacy_sse::Stream;
+use super::proxy::Proxy;
+use crate::journal::ExchangeId;
+use crate::net::http::ResponsePart;
+use crate::net::server::BodySender;
+use crate::net::{Segment, sse};
+use crate::protocol::jsonrpc::Message;
+
+/// Passes on the events that come of a GET, of which the first shows whether it is such a stream.
+pub struct SseRewriter<'a> {
+    proxy: &'a Proxy,
+    exchange: ExchangeId,
+    body_sender: &'a BodySender,
+    /// What was asked for, until the first event with data is whole.
+    url: Option<Url>,
+    /// What has come of that event so far.
+    held: Vec<u8>,
+    is_stream: bool,
+}
+
+impl<'a> SseRewriter<'a> {
+    pub(super) fn new(
+        proxy: &'a Proxy,
+        exchange: ExchangeId,
+        url: Url,
+        body_sender: &'a BodySender,
+    ) -> SseRewriter<'a> {
+        SseRewriter { proxy, exchange, body_sender, url: Some(url), held: Vec::new(), is_stream: false }
+    }
+
+    /// What the client is to get of a chunk that completes these parts. Any other stream goes as it came.
+    pub fn pass(&mut self, chunk: &Bytes, parts: &VecDeque<ResponsePart>) -> Result<Bytes, String> {
+        if self.url.is_none() && !self.is_stream {
+            return Ok(chunk.clone());
+        }
+        self.held.extend_from_slice(chunk);
+        let mut passed = Vec::new();
+        let mut whole = 0;
+        for part in parts {
+            let ResponsePart::Event(Segment::Whole(event)) = part else {
+                self.url = None;
+                return if self.is_stream {
+                    Err("an event was over its limit".into())
+                } else {
+                    Ok(take(&mut self.held).into())
+                };
+            };
+            let url = self.url.take_if(|_| !sse::data(&String::from_utf8_lossy(event)).is_empty());
+            let opening = url.and_then(|url| self.open_stream(&url, event));
+            self.is_stream |= opening.is_some();
+            passed.extend(opening.or_else(|| self.filter_event(event)).unwrap_or_default());
+            whole += event.len();
+        }
+        // An event that has begun with a message is not that first one, and is not held back.
+        if self.url.is_some() {
+            let begun = String::from_utf8_lossy(self.held.get(whole..).unwrap_or_default());
+            if sse::field(&begun, "data").is_some_and(|data| data.starts_with(['{', '['])) {
+                self.url = None;
+            }
+        }
+        if self.url.is_none() && !self.is_stream {
+            return Ok(take(&mut self.held).into());
+        }
+        self.held.drain(..whole.min(self.held.len()));
+        Ok(passed.into())
+    }
+
+    /// Passes on the start of an event that the stream has ended in.
+    pub async fn flush(&mut self) {
+        if !self.held.is_empty() {
+            _ = self.body_sender.send(Ok(take(&mut self.held).into())).await;
+        }
+    }
+
+    /// Registers a stream if this event opens one. An absolute URL is made relative, or the client would
+    /// refuse it or POST past the tap. A relative one is resolved, as the tap's own path may be another.
+    fn open_stream(&self, url: &Url, event: &[u8]) -> Option<Bytes> {
+        let event = str::from_utf8(event).ok()?;
+        let given = sse::endpoint(event)?;
+        let endpoint = url.join(given).ok()?;
+        // A server behind a gateway may name itself by another origin than the tap knows it by.
+        let path = &endpoint[Position::BeforePath..];
+        let rewritten = if given.starts_with('/') && !given.starts_with("//") {
+            event.to_owned()
+        } else {
+            event.replacen(given, path, 1)
+        };
+        let exchange = self.exchange;
+        let headers = self.proxy.open.borrow().get(&exchange).map(|open| open.headers.clone()).unwrap_or_default();
+        self.proxy.streams.open(Stream {
+            exchange,
+            endpoint,
+            body_sender: self.body_sender.clone(),
+            opening: (url.clone(), headers),
+            headers: RefCell::default(),
+        });
+        Some(rewritten.into())
+    }
+
+    /// The event, unless it concerns a request of the runtime's own.
+    fn filter_event(&self, event: &[u8]) -> Option<Bytes> {
+        if memchr::memmem::find(event, self.proxy.tag.as_bytes()).is_none() {
+            return Some(Bytes::copy_from_slice(event));
+        }
+        let data = sse::data(&String::from_utf8_lossy(event)).concat();
+        let is_ours = |id: &serde_json::value::RawValue| id.get().trim_start_matches('"').starts_with(&self.proxy.tag);
+        match Message::parse(&data).first() {
+            Some(message) if message.method.is_none() && message.id.is_some_and(is_ours) => None,
+            Some(message) if message.progress_token().is_some_and(is_ours) => {
+                if let Some(guard) = &self.proxy.guard {
+                    guard.requests.relay_notification(&data, &self.proxy.tag, None);
+                }
+                None
+            }
+            _ => Some(Bytes::copy_from_slice(event)),
+        }
+    }
+}
