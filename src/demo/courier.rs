@@ -1,4 +1,4 @@
-//! An A2A agent on loopback HTTP. Like the official servers, it starts a task for every message.
+//! An A2A peer on loopback HTTP. Like the official servers, it starts a task for every message.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -21,7 +21,7 @@ use super::delivery::{Delivery, DeliveryKind};
 use super::ledger::{Entry, Ledger};
 use crate::net::MAX_FRAME_BYTES;
 
-/// How often a stream looks for news of its task.
+/// How often a stream checks its task for updates.
 const STREAM_TICK: Duration = Duration::from_millis(20);
 
 type Response = hyper::Response<StreamBody<LocalBoxStream<'static, io::Result<Frame<Bytes>>>>>;
@@ -58,7 +58,8 @@ impl Courier {
     async fn serve(self: Rc<Courier>, listener: TcpListener) -> io::Result<()> {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         loop {
-            let (stream, courier) = (listener.accept().await?.0, self.clone());
+            let (stream, _) = listener.accept().await?;
+            let courier = self.clone();
             _ = stream.set_nodelay(true);
             let service = hyper::service::service_fn(move |request| courier.clone().respond(request));
             let http = hyper::server::conn::http1::Builder::new();
@@ -77,7 +78,7 @@ impl Courier {
         sleep(Duration::from_millis(40)).await;
         Ok(match self.call(request["method"].as_str().unwrap_or_default(), &request["params"])? {
             CourierReply::Data(result) => json_response(&json!({"jsonrpc": "2.0", "id": id, "result": result})),
-            CourierReply::Stream(errand) => event_stream(errand, id),
+            CourierReply::Stream(delivery) => event_stream(delivery, id),
             CourierReply::Error(code, message) => {
                 json_response(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))
             }
@@ -95,41 +96,42 @@ impl Courier {
         Ok(match (method, self.find(&params["id"])) {
             ("SendStreamingMessage", _) => self.receive_message(&params["message"])?,
             ("ListTasks", _) => {
-                let (errands, context) = (self.tasks.borrow(), &params["contextId"]);
-                let listed = errands.iter().filter(|errand| context.is_null() || errand.context == *context);
+                let deliveries = self.tasks.borrow();
+                let context = &params["contextId"];
+                let listed = deliveries.iter().filter(|delivery| context.is_null() || delivery.context == *context);
                 CourierReply::Data(
-                    json!({"tasks": Value::from_iter(listed.map(|errand| errand.task())), "nextPageToken": ""}),
+                    json!({"tasks": Value::from_iter(listed.map(|delivery| delivery.task())), "nextPageToken": ""}),
                 )
             }
             ("GetTask" | "SubscribeToTask" | "CancelTask", None) => CourierReply::Error(-32001, "Task not found"),
-            ("GetTask" | "SubscribeToTask", Some(errand)) if errand.is_out_of_reach() => CourierReply::Unavailable,
-            ("GetTask", Some(errand)) => CourierReply::Data(errand.task()),
-            ("SubscribeToTask", Some(errand)) => CourierReply::Stream(errand),
-            ("CancelTask", Some(errand)) if errand.cancel() => CourierReply::Data(errand.task()),
+            ("GetTask" | "SubscribeToTask", Some(delivery)) if delivery.is_out_of_reach() => CourierReply::Unavailable,
+            ("GetTask", Some(delivery)) => CourierReply::Data(delivery.task()),
+            ("SubscribeToTask", Some(delivery)) => CourierReply::Stream(delivery),
+            ("CancelTask", Some(delivery)) if delivery.cancel() => CourierReply::Data(delivery.task()),
             ("CancelTask", _) => CourierReply::Error(-32002, "Task cannot be canceled"),
             _ => CourierReply::Error(-32601, "Method not found"),
         })
     }
 
     fn receive_message(&self, message: &Value) -> io::Result<CourierReply> {
-        let (errand, effect) = match self.find(&message["taskId"]) {
-            Some(errand) if errand.answer(message) => (errand, "answer"),
+        let (delivery, effect) = match self.find(&message["taskId"]) {
+            Some(delivery) if delivery.answer(message) => (delivery, "answer"),
             Some(_) => return Ok(CourierReply::Error(-32004, "The task asks for nothing")),
             None if message["taskId"].is_string() => return Ok(CourierReply::Error(-32001, "Task not found")),
             None => {
-                let errand = Delivery::begin(self.tasks.borrow().len() + 1, message);
-                self.tasks.borrow_mut().push(errand.clone());
-                (errand.clone(), errand.kind.effect())
+                let delivery = Delivery::begin(self.tasks.borrow().len() + 1, message);
+                self.tasks.borrow_mut().push(delivery.clone());
+                (delivery.clone(), delivery.kind.effect())
             }
         };
         let key = message["messageId"].as_str().unwrap_or_default().into();
-        Ledger::append(&self.ledger, &Entry { kind: effect.into(), order: errand.order.clone(), amount: 0, key })?;
-        let is_lost = errand.kind == DeliveryKind::Ship && !self.has_hung_up.replace(true);
-        Ok(if is_lost { CourierReply::HangUp } else { CourierReply::Stream(errand) })
+        Ledger::append(&self.ledger, &Entry { kind: effect.into(), order: delivery.order.clone(), amount: 0, key })?;
+        let is_lost = delivery.kind == DeliveryKind::Ship && !self.has_hung_up.replace(true);
+        Ok(if is_lost { CourierReply::HangUp } else { CourierReply::Stream(delivery) })
     }
 
     fn find(&self, id: &Value) -> Option<Rc<Delivery>> {
-        self.tasks.borrow().iter().find(|errand| *id == errand.id).cloned()
+        self.tasks.borrow().iter().find(|delivery| *id == delivery.id).cloned()
     }
 
     fn card(&self) -> Value {
@@ -151,14 +153,14 @@ impl Courier {
     }
 }
 
-/// The task as it stands, and then each update until it comes to rest or goes out of reach.
-fn event_stream(errand: Rc<Delivery>, id: Value) -> Response {
-    let opening = stream::iter([json!({"task": errand.task()})]);
-    let updates = stream::unfold((errand.update_count(), errand), |(next, errand)| async move {
+/// The task's current state, and then each update until it stops working or becomes unreachable.
+fn event_stream(delivery: Rc<Delivery>, id: Value) -> Response {
+    let opening = stream::iter([json!({"task": delivery.task()})]);
+    let updates = stream::unfold((delivery.update_count(), delivery), |(next, delivery)| async move {
         loop {
-            match errand.update(next) {
-                Some(update) => return Some((update, (next + 1, errand))),
-                None if !errand.is_working() || errand.is_out_of_reach() => return None,
+            match delivery.update(next) {
+                Some(update) => return Some((update, (next + 1, delivery))),
+                None if !delivery.is_working() || delivery.is_out_of_reach() => return None,
                 None => sleep(STREAM_TICK).await,
             }
         }

@@ -1,4 +1,4 @@
-//! One of the courier's tasks. It goes on whether or not anyone is listening.
+//! One of the courier's tasks. It continues whether or not anyone is listening.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -49,12 +49,15 @@ pub struct Delivery {
 impl Delivery {
     pub fn begin(number: usize, message: &Value) -> Rc<Delivery> {
         let text = message["parts"][0]["text"].as_str().unwrap_or_default();
-        let kind = match text.to_lowercase() {
-            text if text.contains("deliver") => DeliveryKind::Deliver,
-            text if text.contains("collect") => DeliveryKind::Collect,
-            _ => DeliveryKind::Ship,
+        let lower_case = text.to_lowercase();
+        let kind = if lower_case.contains("deliver") {
+            DeliveryKind::Deliver
+        } else if lower_case.contains("collect") {
+            DeliveryKind::Collect
+        } else {
+            DeliveryKind::Ship
         };
-        let errand = Rc::new(Delivery {
+        let delivery = Rc::new(Delivery {
             id: format!("job-{number}"),
             context: message["contextId"].as_str().map_or_else(|| format!("talk-{number}"), str::to_owned).into(),
             kind,
@@ -65,13 +68,15 @@ impl Delivery {
             updates: RefCell::default(),
             has_left: Cell::default(),
         });
-        spawn_local(errand.clone().work());
-        errand
+        spawn_local(delivery.clone().work());
+        delivery
     }
 
     async fn work(self: Rc<Delivery>) {
+        if !self.step().await {
+            return;
+        }
         match self.kind {
-            _ if !self.step().await => {}
             DeliveryKind::Deliver => self.set_status(INPUT_REQUIRED, "Nobody is home. Where should I leave it?"),
             DeliveryKind::Collect => self.has_left.set(true),
             DeliveryKind::Ship => {
@@ -95,10 +100,10 @@ impl Delivery {
         }
         self.history.borrow_mut().push(message.clone());
         self.set_status(WORKING, "Going back.");
-        let errand = self.clone();
+        let delivery = self.clone();
         spawn_local(async move {
-            if errand.step().await {
-                errand.set_status(COMPLETED, "Delivered, and left where you said.");
+            if delivery.step().await {
+                delivery.set_status(COMPLETED, "Delivered, and left where you said.");
             }
         });
         true
@@ -117,7 +122,7 @@ impl Delivery {
         self.is_in(WORKING)
     }
 
-    /// Whether the courier can say nothing of it, though it can still call it off.
+    /// Whether the courier can report nothing about it, though it can still cancel it.
     pub fn is_out_of_reach(&self) -> bool {
         self.has_left.get() && self.is_working()
     }
@@ -136,7 +141,7 @@ impl Delivery {
         self.updates.borrow().get(number).cloned()
     }
 
-    /// Lets time pass, and returns whether it is still wanted.
+    /// Waits for one step, and returns whether the task is still working.
     async fn step(&self) -> bool {
         tokio::time::sleep(STEP).await;
         self.is_working()
@@ -156,7 +161,8 @@ impl Delivery {
     }
 
     fn add_label_line(&self, line: &str, is_last: bool) {
-        let (part, appends) = (json!({"text": line}), !self.label.borrow().is_empty());
+        let part = json!({"text": line});
+        let appends = !self.label.borrow().is_empty();
         let update = json!({"taskId": self.id, "contextId": self.context, "artifact": artifact(vec![part.clone()]),
             "append": appends, "lastChunk": is_last});
         self.updates.borrow_mut().push(json!({"artifactUpdate": update}));

@@ -39,12 +39,15 @@ impl Ledger {
 
     /// How many times a write really took effect.
     pub fn effects_of(&self, call: &Call) -> Option<u32> {
-        let key = call.key.as_ref().filter(|_| call.is_write())?;
+        if !call.is_write() {
+            return None;
+        }
+        let key = call.key.as_ref()?;
         Some(self.0.iter().filter(|entry| entry.key == key.as_str()).count() as u32)
     }
 
-    /// As many of the latest entries as fit in so many columns.
-    pub fn summary(&self, room: usize) -> String {
+    /// As many of the latest entries as fit in `width` columns.
+    pub fn summary(&self, width: usize) -> String {
         let describe = |Entry { kind, order, amount, .. }: &Entry| match amount {
             0 => format!("{kind} {order}"),
             _ => format!("{kind} {order} ${amount}"),
@@ -52,7 +55,7 @@ impl Ledger {
         let entries: Vec<String> = self.0.iter().map(describe).collect();
         let tails = (0..entries.len())
             .map(|from| format!("{}{}", if from > 0 { "… " } else { "" }, entries[from..].join(" · ")));
-        let fitting = tails.into_iter().find(|tail| tail.width() <= room);
+        let fitting = tails.into_iter().find(|tail| tail.width() <= width);
         fitting.or(entries.last().cloned()).unwrap_or("empty".into())
     }
 }

@@ -1,4 +1,4 @@
-//! A flaky shop and a courier, and a short story played against them through the real engine.
+//! A flaky shop and a courier, and a few scripted scenes that run against them through the real engine.
 //!
 //! The demo has a home of its own in a temporary directory, so the user's sessions stay as they are.
 
@@ -92,38 +92,39 @@ pub const SCENES: [Scene; 7] = [
 ];
 
 impl Scene {
-    pub async fn begin(&self, desk: &Runtime) -> Result<CallLocator, runtime::Error> {
+    pub async fn begin(&self, runtime: &Runtime) -> Result<CallLocator, runtime::Error> {
         match self.action {
             SceneAction::Call(tool, arguments) => {
-                call(desk, "shop", tool, crate::util::json::parse_object(arguments)).await
+                call(runtime, "shop", tool, crate::util::json::parse_object(arguments)).await
             }
-            SceneAction::Send(text) => send(desk, text, None).await,
+            SceneAction::Send(text) => send(runtime, text, None).await,
         }
     }
 }
 
 /// Sends the courier a message, which may be the answer that one of its tasks waits for.
-pub async fn send(desk: &Runtime, text: &str, task: Option<&str>) -> Result<CallLocator, runtime::Error> {
-    let draft = MessageBuilder { text: Some(text.into()), task: task.map(str::to_owned), ..MessageBuilder::default() };
-    call(desk, "courier", SEND_NAME, draft.into_message()).await
+pub async fn send(runtime: &Runtime, text: &str, task: Option<&str>) -> Result<CallLocator, runtime::Error> {
+    let builder =
+        MessageBuilder { text: Some(text.into()), task: task.map(str::to_owned), ..MessageBuilder::default() };
+    call(runtime, "courier", SEND_NAME, builder.into_message()).await
 }
 
 async fn call(
-    desk: &Runtime,
+    runtime: &Runtime,
     peer: &str,
     tool: &str,
     arguments: Result<Object, String>,
 ) -> Result<CallLocator, runtime::Error> {
-    let (peer, input) =
-        (desk.source.load()?.choose(peer, &[])?, ArgumentInput::Json(arguments.map_err(runtime::Error::Refused)?));
-    Ok(desk.call(NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
+    let peer = runtime.source.load()?.choose(peer, &[])?;
+    let input = ArgumentInput::Json(arguments.map_err(runtime::Error::Refused)?);
+    Ok(runtime.call(NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
 }
 
 /// Waits until a call is over or needs the operator.
-pub async fn wait_until_idle(desk: &Runtime, handle: &CallLocator) -> Result<(), runtime::Error> {
+pub async fn wait_until_idle(runtime: &Runtime, handle: &CallLocator) -> Result<(), runtime::Error> {
     let mut session = Session::load(&handle.path)?;
     while session.call(handle.call).is_some_and(|call| call.state() == State::Running) {
-        desk.changed().await;
+        runtime.changed().await;
         session.poll(u64::MAX)?;
     }
     Ok(())
@@ -134,16 +135,17 @@ pub struct DemoHome(TempDir);
 
 impl DemoHome {
     pub fn build() -> io::Result<DemoHome> {
-        let stage = DemoHome(tempfile::Builder::new().prefix("indoubt-demo-").tempdir()?);
+        let home = DemoHome(tempfile::Builder::new().prefix("indoubt-demo-").tempdir()?);
         let quote = |path: PathBuf| toml::Value::from(path.to_string_lossy().into_owned());
-        let (program, ledger, variable) =
-            (quote(std::env::current_exe()?), quote(stage.ledger_file()), ledger::VARIABLE);
+        let program = quote(std::env::current_exe()?);
+        let ledger = quote(home.ledger_file());
+        let variable = ledger::VARIABLE;
         let peer =
             format!("command = {program}\nargs = [\"demo-shop\"]\ncwd = \"/\"\nenv = {{ {variable} = {ledger} }}");
-        let url = courier::start(stage.ledger_file())?;
+        let url = courier::start(home.ledger_file())?;
         let config = format!("[peers.shop]\n{peer}{SHOP_RULES}\n[peers.courier]\nurl = \"{url}\"{COURIER_RULES}");
-        std::fs::write(stage.source().user_file(), config)?;
-        Ok(stage)
+        std::fs::write(home.source().user_file(), config)?;
+        Ok(home)
     }
 
     pub fn source(&self) -> ConfigLoader {

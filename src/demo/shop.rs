@@ -47,7 +47,7 @@ pub fn serve() -> io::Result<()> {
                 write_message(json!({"jsonrpc": "2.0", "id": id, "result": result}))?;
             }
             ShopReply::Error(code, message) => {
-                write_message(json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))?
+                write_message(json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))?;
             }
             ShopReply::Silence => {}
         }
@@ -57,8 +57,11 @@ pub fn serve() -> io::Result<()> {
 
 impl Shop {
     fn call(&mut self, params: &Value) -> io::Result<ShopReply> {
-        let (args, meta, Ledger(entries)) = (&params["arguments"], &params["_meta"], Ledger::read(&self.ledger));
-        let (order, amount) = (args["order"].as_str().unwrap_or_default(), args["amount"].as_u64().unwrap_or(PRICE));
+        let args = &params["arguments"];
+        let meta = &params["_meta"];
+        let Ledger(entries) = Ledger::read(&self.ledger);
+        let order = args["order"].as_str().unwrap_or_default();
+        let amount = args["amount"].as_u64().unwrap_or(PRICE);
         let key = args["idempotency_key"].as_str().or(meta["dev.indoubt/key"].as_str()).unwrap_or_default();
         let all = |kind: &'static str| entries.iter().filter(move |entry| entry.kind == kind);
         let commit = |kind: &str| {
@@ -78,9 +81,9 @@ impl Shop {
             }
             "list_charges" => {
                 let charges = all("charge").filter(|entry| entry.order == order);
-                ShopReply::Data(
-                    json!({"charges": charges.map(|it| json!({"order": it.order, "amount": it.amount})).collect::<Vec<Value>>()}),
-                )
+                let charges: Vec<Value> =
+                    charges.map(|entry| json!({"order": entry.order, "amount": entry.amount})).collect();
+                ShopReply::Data(json!({"charges": charges}))
             }
             "charge_card" => {
                 for progress in [20, 40] {

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use crate::config::rules::compensate::{CallTemplate, Values};
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, Call, CallId, Key, State};
+use crate::journal;
 use crate::journal::placeholder::{self, is_withheld};
-use crate::journal::{self};
+use crate::protocol::a2a;
 use crate::protocol::mcp::ToolResult;
 use crate::runtime::{
     ArgumentInput, Error, Masker, MessageBuilder, NewCall, Runtime, StartedCall, is_replayable, resolve_peer,
@@ -14,48 +15,31 @@ use crate::runtime::{
 };
 use crate::secrets::mask::Reveal;
 use crate::session::{Answer, CallLocator, Index, Session, Store};
-use crate::util::json::{exceeds_token_limit, parse_bounded};
+use crate::util::json::{ParseError, exceeds_token_limit, parse_bounded};
 
 /// Compensates a call by hand, as its playbook said or else by its tool's rule. If that has been done
-/// or tried before, this goes on with that compensation.
+/// or tried before, this continues with that compensation.
 pub async fn compensate(
-    desk: &Runtime,
+    runtime: &Runtime,
     handle: &CallLocator,
     against: Option<&str>,
     approval: Approval,
 ) -> Result<StartedCall, Error> {
-    let (config, is_own) = (desk.source.load()?, desk.store.own_session_path(&handle.path).is_some());
+    let config = runtime.source.load()?;
+    let is_own = runtime.store.own_session_path(&handle.path).is_some();
     let plan = |session: &Session, call: &Call| {
         let refuse = |problem: &str| Error::Refused(format!("call {} {problem}", call.id));
-        match call.state() {
-            _ if !is_replayable(call) => return Err(refuse("is not a tool call or a send, so it cannot be undone")),
-            _ if call.rules.is_key_reused => {
-                return Err(refuse("repeats a key in a probe, and may have had no effect of its own; undo it by hand"));
-            }
-            State::Done | State::Failed | State::Canceled => {}
-            State::NotRun => return Err(refuse("did not run, so there is nothing to undo")),
-            State::InDoubt => {
-                return Err(refuse("may not have run; `verify` or `resolve` it before you undo it"));
-            }
-            _ => return Err(refuse("has not ended; wait for it, or cancel it first")),
-        }
-        let usual = with_protocol_of(resolve_peer(&desk.source, session, call, against, is_own)?, call);
+        check_undoable(call).map_err(refuse)?;
+        let usual = with_protocol_of(resolve_peer(&runtime.source, session, call, against, is_own)?, call);
         // Anyone can write a recording, so a mask in another's is never filled in.
         let reveal = if is_own && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
-        Masker::new(&desk.store.home).add_credentials(&usual.address()?.secrets)?;
-        let undo = |number: usize| session.with_reveal(reveal, || session.compensation(number));
-        let given = session.state.call_index(call.id).filter(|_| is_own).map(undo);
-        let deed = match (
-            given.transpose()?.flatten(),
-            usual.rules(&call.target.name, &RuleOverrides::default()).compensate,
-        ) {
-            (Some(given), _)
-                if given
-                    .args
-                    .get(placeholder::FIELD)
-                    .and_then(Value::as_str)
-                    .is_some_and(placeholder::is_placeholder) =>
-            {
+        Masker::new(&runtime.store.home).add_credentials(&usual.address()?.secrets)?;
+        let given = match session.state.call_index(call.id) {
+            Some(index) if is_own => session.with_reveal(reveal, || session.compensation(index))?,
+            _ => None,
+        };
+        let template = match (given, usual.rules(&call.target.name, &RuleOverrides::default()).compensate) {
+            (Some(given), _) if is_hashed(&given) => {
                 return Err(refuse("has a compensation that was not kept (record = \"hash\"); make that call by hand"));
             }
             (Some(given), _) => given,
@@ -63,15 +47,38 @@ pub async fn compensate(
                 .map_err(|problem| refuse(&format!("cannot be compensated: {problem}")))?,
             (None, None) => return Err(refuse(&missing_rule_message(call, &usual))),
         };
-        let peer = deed.peer(&config, Some(&usual)).map_err(|it| refuse(&format!("has a compensation that {it}")))?;
-        Ok(NewCall { parent: Some(call.id), ..compensating_call(call.id, peer, deed, approval)? })
+        let peer = template
+            .peer(&config, Some(&usual))
+            .map_err(|problem| refuse(&format!("has a compensation that {problem}")))?;
+        Ok(NewCall { parent: Some(call.id), ..compensating_call(call.id, peer, template, approval)? })
     };
-    let new = desk.read_call(handle, plan)??;
+    let new = runtime.read_call(handle, plan)??;
     if is_own && against.is_none() {
-        desk.check_caller(handle, &new.peer).await?;
+        runtime.check_caller(handle, &new.peer).await?;
     }
-    check_earlier(desk, handle.call, &new.peer)?;
-    desk.call(new).await
+    check_earlier(runtime, handle.call, &new.peer)?;
+    runtime.call(new).await
+}
+
+/// The error is a predicate that says why the call cannot be compensated.
+fn check_undoable(call: &Call) -> Result<(), &'static str> {
+    if !is_replayable(call) {
+        return Err("is not a tool call or a send, so it cannot be undone");
+    }
+    if call.rules.is_key_reused {
+        return Err("repeats a key in a probe, and may have had no effect of its own; undo it by hand");
+    }
+    match call.state() {
+        State::Done | State::Failed | State::Canceled => Ok(()),
+        State::NotRun => Err("did not run, so there is nothing to undo"),
+        State::InDoubt => Err("may not have run; `verify` or `resolve` it before you undo it"),
+        State::Held | State::Running | State::NeedsInput => Err("has not ended; wait for it, or cancel it first"),
+    }
+}
+
+/// Whether the recording kept only a placeholder for a compensation's arguments.
+fn is_hashed(template: &CallTemplate) -> bool {
+    template.args.get(placeholder::FIELD).and_then(Value::as_str).is_some_and(placeholder::is_placeholder)
 }
 
 /// The call that compensates this one, in any of the user's sessions.
@@ -80,13 +87,16 @@ pub fn compensation_of(store: &Store, call: CallId) -> Result<Option<CallLocator
 }
 
 /// Refuses to compensate a call through another peer than an earlier compensation of it went to.
-pub(super) fn check_earlier(desk: &Runtime, call: CallId, peer: &Peer) -> Result<(), Error> {
-    compensation_of(&desk.store, call)?.iter().try_for_each(|earlier| check_peer(desk, earlier, peer))
+pub(super) fn check_earlier(runtime: &Runtime, call: CallId, peer: &Peer) -> Result<(), Error> {
+    match compensation_of(&runtime.store, call)? {
+        Some(earlier) => check_peer(runtime, &earlier, peer),
+        None => Ok(()),
+    }
 }
 
 /// Refuses a peer that is not where an earlier call with the same key went, since it would take the key for new.
-pub(super) fn check_peer(desk: &Runtime, earlier: &CallLocator, peer: &Peer) -> Result<(), Error> {
-    if desk.read_call(earlier, |_, call| call.target.identity)? == peer.address()?.identity {
+pub(super) fn check_peer(runtime: &Runtime, earlier: &CallLocator, peer: &Peer) -> Result<(), Error> {
+    if runtime.read_call(earlier, |_, call| call.target.identity)? == peer.address()?.identity {
         return Ok(());
     }
     Err(Error::Refused(format!(
@@ -107,20 +117,21 @@ pub(super) fn derive_key(seed: &Value) -> Key {
 pub(super) fn compensating_call(
     call: CallId,
     peer: Peer,
-    deed: CallTemplate,
+    template: CallTemplate,
     approval: Approval,
 ) -> Result<NewCall, Error> {
-    Ok(NewCall { key: Some(key_for(call)), compensates: Some(call), ..call_from_template(peer, deed, approval)? })
+    Ok(NewCall { key: Some(key_for(call)), compensates: Some(call), ..call_from_template(peer, template, approval)? })
 }
 
-/// The call that a deed stands for, once it has been filled in.
-pub(super) fn call_from_template(peer: Peer, deed: CallTemplate, approval: Approval) -> Result<NewCall, Error> {
-    let name = deed.name().to_owned();
-    let arguments = match deed.tool {
-        Some(_) => deed.args,
+/// The call that a template describes, once it has been filled in.
+pub(super) fn call_from_template(peer: Peer, template: CallTemplate, approval: Approval) -> Result<NewCall, Error> {
+    let name = template.name().to_owned();
+    let arguments = match template.tool {
+        Some(_) => template.args,
         None => {
-            let draft = serde_json::from_value::<MessageBuilder>(deed.args.into()).map_err(|error| error.to_string());
-            draft.and_then(MessageBuilder::into_message).map_err(Error::Refused)?
+            let builder =
+                serde_json::from_value::<MessageBuilder>(template.args.into()).map_err(|error| error.to_string());
+            builder.and_then(MessageBuilder::into_message).map_err(Error::Refused)?
         }
     };
     Ok(NewCall::new(peer, &name, ArgumentInput::Json(arguments), approval))
@@ -134,47 +145,67 @@ pub(super) fn placeholder_values(session: &Session, call: &Call, reveal: Reveal)
     let (args, answer) = session.with_reveal(reveal, || -> Result<_, journal::Error> {
         Ok((session.arguments(call)?.0, session.edited_result(call)?.or(session.answer(call)?)))
     })?;
-    let (lacks_args, lacks_answer) = (is_withheld(&args), answer.as_ref().is_some_and(|it| is_withheld(it.json())));
-    let (has_crowded_args, has_crowded_answer) =
-        (exceeds_token_limit(&args), answer.as_ref().is_some_and(|it| exceeds_token_limit(it.json())));
-    let args: Value = parse_bounded(&args).ok().filter(|_| !lacks_args).unwrap_or_default();
-    let answer = answer.filter(|it| matches!(it, Answer::Result(_)) && !lacks_answer && !has_crowded_answer);
-    // What an attempt said in failing is not the result of a later one whose effect was found.
-    let answer = answer.filter(|_| call.state() != State::Done || has_result(call));
-    let text = answer.as_ref().map(|answer| match answer.a2a_result() {
-        Some(task) => {
-            Some(crate::protocol::a2a::task::output(&task)).filter(|it| !it.is_empty()).unwrap_or(answer.readable())
-        }
-        None => ToolResult::parse(answer.json()).unwrap_or_default().texts().join("\n"),
-    });
-    let parsed = text.as_deref().and_then(|text| parse_bounded::<Value>(text).ok());
-    let is_left_out = has_crowded_args || has_crowded_answer || text.as_deref().is_some_and(exceeds_token_limit);
-    let (result, task) = (answer.map(|answer| answer.value()), call.task().map(|task| &task.id));
-    let mut parts =
+    let are_args_hashed = is_withheld(&args);
+    let is_answer_hashed = answer.as_ref().is_some_and(|answer| is_withheld(answer.json()));
+    let is_answer_too_large = answer.as_ref().is_some_and(|answer| exceeds_token_limit(answer.json()));
+    // The error of a failed attempt is not the result of a later one whose effect was found.
+    let is_result_usable =
+        !is_answer_hashed && !is_answer_too_large && (call.state() != State::Done || has_result(call));
+    let answer = match answer {
+        Some(result @ Answer::Result(_)) if is_result_usable => Some(result),
+        _ => None,
+    };
+    let text = answer.as_ref().map(text_of);
+
+    let mut is_too_large = is_answer_too_large;
+    let mut parse = |json: &str| {
+        let parsed = parse_bounded::<Value>(json);
+        is_too_large |= matches!(parsed, Err(ParseError::TooManyTokens));
+        parsed.ok()
+    };
+    let args = if are_args_hashed { None } else { parse(&args) };
+    let parsed = text.as_deref().and_then(parse);
+
+    let result = answer.map(|answer| answer.value());
+    let task = call.task().map(|task| &task.id);
+    let mut values =
         json!({"args": args, "key": call.sent_key(), "result": result, "text": text, "json": parsed, "task": task});
-    parts[placeholder::FIELD] =
-        (lacks_args || lacks_answer).then_some(HASHED_NOTE).or(is_left_out.then_some(TOKEN_LIMIT_NOTE)).into();
-    parts.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| !part.is_null()));
-    Ok(parts)
+    if are_args_hashed || is_answer_hashed {
+        values[placeholder::FIELD] = HASHED_NOTE.into();
+    } else if is_too_large {
+        values[placeholder::FIELD] = TOKEN_LIMIT_NOTE.into();
+    }
+    if let Some(fields) = values.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    Ok(values)
+}
+
+fn text_of(answer: &Answer) -> String {
+    let Some(task) = answer.a2a_result() else {
+        return ToolResult::parse(answer.json()).unwrap_or_default().texts().join("\n");
+    };
+    let output = a2a::task::output(&task);
+    if output.is_empty() { answer.readable() } else { output }
 }
 
 fn has_result(call: &Call) -> bool {
-    call.edited_result().is_some() || call.task().is_some() || call.attempts.iter().any(|it| it.succeeded())
+    call.edited_result().is_some() || call.task().is_some() || call.attempts.iter().any(|attempt| attempt.succeeded())
 }
 
-/// Fills in a compensation from the [`parts`] of the call that it undoes, and from `more`.
+/// Fills in a compensation from the [`placeholder_values`] of the call that it undoes, and from `more`.
 pub(super) fn fill(
-    deed: &CallTemplate,
-    parts: &Value,
+    template: &CallTemplate,
+    values: &Value,
     more: &[(&'static str, &Value)],
 ) -> Result<CallTemplate, String> {
-    let own = ["args", "key", "result", "text", "json", "task"].map(|word| (word, &parts[word]));
-    deed.fill(&Values(&[&own[..], more].concat())).map_err(|problem| explain(problem, [parts]))
+    let own = ["args", "key", "result", "text", "json", "task"].map(|word| (word, &values[word]));
+    template.fill(&Values(&[&own[..], more].concat())).map_err(|problem| explain(problem, [values]))
 }
 
-/// Adds to the trouble with a placeholder why some of the [`parts`] that it could name are not there.
-pub(super) fn explain<'a>(problem: String, parts: impl IntoIterator<Item = &'a Value>) -> String {
-    match parts.into_iter().find_map(|parts| parts[placeholder::FIELD].as_str()) {
+/// Adds to a placeholder's error why some of the [`placeholder_values`] are missing.
+pub(super) fn explain<'a>(problem: String, values: impl IntoIterator<Item = &'a Value>) -> String {
+    match values.into_iter().find_map(|values| values[placeholder::FIELD].as_str()) {
         Some(why) => format!("{problem}. {why}, so make this call by hand"),
         None => problem,
     }
@@ -182,16 +213,17 @@ pub(super) fn explain<'a>(problem: String, parts: impl IntoIterator<Item = &'a V
 
 fn missing_rule_message(call: &Call, peer: &Peer) -> String {
     let table = |name: &str| toml::Value::from(name).to_string();
-    let (head, deed) = match peer.is_agent() {
-        true => (table(&peer.name), r#"send = "Call off task {{task}}""#),
-        false => (
+    let (head, template) = if peer.is_agent() {
+        (table(&peer.name), r#"send = "Call off task {{task}}""#)
+    } else {
+        (
             format!("{}.tools.{}", table(&peer.name), table(&call.target.name)),
             r#"tool = "THE_TOOL_THAT_UNDOES_IT", args = { id = "{{args.id}}" }"#,
-        ),
+        )
     };
     let file = peer.origin.file().map_or("a config that names its peer".into(), |file| file.display().to_string());
     let notice = peer.limits.notice.as_ref().map(|notice| format!("\n{notice}")).unwrap_or_default();
     format!(
-        "has no rule that says what undoes it. Add one to {file}:\n  [peers.{head}]\n  compensate = {{ {deed} }}{notice}"
+        "has no rule that says what undoes it. Add one to {file}:\n  [peers.{head}]\n  compensate = {{ {template} }}{notice}"
     )
 }

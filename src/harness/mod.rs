@@ -1,6 +1,6 @@
-//! Runs whole sessions through the host: playbooks, a model's loop, and probes of a contract.
+//! Runs whole sessions through the runtime: playbooks, an LLM's loop, and probes of a contract.
 //!
-//! Each makes its calls under one scope, gives its results as data, and prints nothing.
+//! Each makes its calls under one group, gives its results as data, and prints nothing.
 
 mod compensate;
 pub mod llm_loop;

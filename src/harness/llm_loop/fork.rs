@@ -1,4 +1,4 @@
-//! The start of a recorded conversation, for a new one to go on from.
+//! The start of a recorded conversation, for a new one to continue from.
 
 use std::path::PathBuf;
 
@@ -36,10 +36,9 @@ impl Fork {
             let count = plural(next - 1, "turn");
             return refuse(format!("conversation {id} has {count}, so it can be forked at turn 1 to {next}"));
         }
-        let kept = original
-            .entries
-            .iter()
-            .take_while(|it| !matches!(it, ConversationEntry::Turn(it) if it.is_complete && it.number >= turn));
+        let kept = original.entries.iter().take_while(
+            |entry| !matches!(entry, ConversationEntry::Turn(next) if next.is_complete && next.number >= turn),
+        );
         let steps = Vec::from_iter(kept.filter_map(|entry| match entry {
             ConversationEntry::Prompt(text) => Some(ConversationStep::Prompt { text: text.clone() }),
             ConversationEntry::Turn(turn) if turn.is_complete => {
@@ -47,7 +46,7 @@ impl Fork {
             }
             _ => None,
         }));
-        // The model would take a mask for the value, and pass it to a tool.
+        // The LLM would take a mask for the value, and pass it to a tool.
         let described = mask::describe_ours(&serde_json::json!(steps).to_string());
         let steps: Vec<ConversationStep> =
             serde_json::from_str(&described).map_err(|error| Error::Refused(error.to_string()))?;
@@ -61,11 +60,11 @@ impl Fork {
 
     /// The latest prompt that is kept.
     pub(super) fn prompt(&self) -> &str {
-        let mut prompts = self
-            .steps
-            .iter()
-            .filter_map(|it| if let ConversationStep::Prompt { text } = it { Some(text) } else { None });
-        prompts.next_back().map_or("", String::as_str)
+        let latest = self.steps.iter().rev().find_map(|step| match step {
+            ConversationStep::Prompt { text } => Some(text.as_str()),
+            _ => None,
+        });
+        latest.unwrap_or_default()
     }
 
     pub(super) fn check_unprompted(&self) -> Result<(), Error> {
@@ -80,26 +79,32 @@ impl Fork {
 }
 
 fn forked_turn(turn: &Turn) -> ForkedTurn {
-    let results =
-        turn.tool_uses.iter().map(|it| ForkedToolResult { by: it.served_by, told: messages::output_of(it) }).collect();
+    let results = turn
+        .tool_uses
+        .iter()
+        .map(|tool_use| ForkedToolResult { by: tool_use.served_by, told: messages::output_of(tool_use) })
+        .collect();
     ForkedTurn { api: turn.api.map_or("", |api| api.name()).into(), content: turn.reply.content.clone(), results }
 }
 
 /// The writes that were made, here or in what this is a fork of, and whose outcome no kept turn shows.
 fn unseen_writes(original: &Conversation, turn: usize) -> Vec<ServingCall> {
-    let uses = || original.turns().flat_map(|turn| turn.tool_uses.iter().map(|it| (turn.number, it)));
+    let uses = || original.turns().flat_map(|turn| turn.tool_uses.iter().map(|tool_use| (turn.number, tool_use)));
     let is_shown = |call: CallId| {
-        let mut kept = uses().filter(|(number, it)| *number < turn && it.served_by.is_some_and(|by| by.call == call));
-        kept.any(|(_, it)| {
-            messages::output_of(it)
+        let mut kept =
+            uses().filter(|(number, tool_use)| *number < turn && tool_use.served_by.is_some_and(|by| by.call == call));
+        kept.any(|(_, tool_use)| {
+            messages::output_of(tool_use)
                 .telling
-                .is_some_and(|it| ![GuardResponse::Unknown, GuardResponse::NotRun].contains(&it))
+                .is_some_and(|response_kind| ![GuardResponse::Unknown, GuardResponse::NotRun].contains(&response_kind))
         })
     };
     let inherited = original.opening.fork.iter().flat_map(|fork| fork.unseen.iter().copied());
     let mut unseen = Vec::new();
-    for write in inherited.chain(uses().filter_map(|(_, it)| it.served_by)).filter(|by| by.write.is_some()) {
-        unseen.extend((!unseen.contains(&write) && !is_shown(write.call)).then_some(write));
+    for write in inherited.chain(uses().filter_map(|(_, tool_use)| tool_use.served_by)) {
+        if write.write.is_some() && !unseen.contains(&write) && !is_shown(write.call) {
+            unseen.push(write);
+        }
     }
     unseen
 }

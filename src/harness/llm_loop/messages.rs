@@ -1,4 +1,4 @@
-//! What a model is told. It acts on these, so each says what to do next.
+//! The tool results that an LLM gets. It acts on these, so each says what to do next.
 
 use serde_json::Value;
 
@@ -16,18 +16,20 @@ use crate::util::commands::for_model;
 use crate::util::json::exceeds_token_limit;
 use crate::util::text::size;
 
-/// A call's outcome, as the guard has decided to put it.
+/// A call's outcome, in the kind of response that the guard has chosen.
 pub fn outcome(
     session: &Session,
     call: &Call,
-    telling: GuardResponse,
+    response_kind: GuardResponse,
     request: &Request<'_>,
     max_bytes: usize,
 ) -> Result<ToolOutput, journal::Error> {
-    let (id, state, why) = (call.id, call.idle_state(), for_model(&call.explain_idle()));
+    let id = call.id;
+    let state = call.idle_state();
+    let why = for_model(&call.explain_idle());
     let is_own = call.target.identity == request.remote.connection.address.identity && call.parent.is_some();
-    let said = answer_text(session, call, max_bytes)?;
-    let mut note = match (telling, state) {
+    let peer_text = answer_text(session, call, max_bytes)?;
+    let mut note = match (response_kind, state) {
         (GuardResponse::Unknown, _) if !call.is_write() => {
             format!("No result came. {why} It only reads, so you may try again.")
         }
@@ -66,19 +68,24 @@ pub fn outcome(
             "To answer, send again with this task's id as `task`.".into()
         }
         (_, State::NeedsInput) => "The tool asks for input, which cannot be given here. It has not finished.".into(),
-        _ if call.is_write() => format!("Call {id} failed, which does not mean that nothing happened."),
-        _ => "This call failed.".into(),
+        _ => {
+            if call.is_write() {
+                format!("Call {id} failed, which does not mean that nothing happened.")
+            } else {
+                "This call failed.".into()
+            }
+        }
     };
     if is_own && !request.fingerprints.contains(&call.request) {
         let arguments = clip(&session.arguments(call)?.0, max_bytes);
         note = format!("The operator changed this call's arguments to {arguments}. {note}");
     }
     let is_result = state == State::Done || (state == State::NeedsInput && call.task().is_some());
-    let is_error = !(is_result && matches!(telling, GuardResponse::Own | GuardResponse::HandedOver));
-    Ok(ToolOutput { text: join(&note, &said), is_error, telling: Some(telling), edited: false })
+    let is_error = !(is_result && matches!(response_kind, GuardResponse::Own | GuardResponse::HandedOver));
+    Ok(ToolOutput { text: join(&note, &peer_text), is_error, telling: Some(response_kind), edited: false })
 }
 
-/// How to put a call that will not be worked on any more.
+/// The kind of response for a call that will not be worked on any more.
 pub fn response_when_idle(call: &Call) -> GuardResponse {
     match call.idle_state() {
         State::InDoubt => GuardResponse::Unknown,
@@ -87,10 +94,11 @@ pub fn response_when_idle(call: &Call) -> GuardResponse {
     }
 }
 
-/// The result that the operator wants the model to see, with no word of ours.
-pub fn edited(answer: &Answer, telling: GuardResponse, max_bytes: usize) -> ToolOutput {
-    let (text, is_error) = (join("", &clip(&content(answer), max_bytes)), answer.value()["isError"] == true);
-    ToolOutput { text, is_error, telling: Some(telling), edited: true }
+/// The result that the operator wants the LLM to see, without a note of ours.
+pub fn edited(answer: &Answer, response_kind: GuardResponse, max_bytes: usize) -> ToolOutput {
+    let text = join("", &clip(&content(answer), max_bytes));
+    let is_error = answer.value()["isError"] == true;
+    ToolOutput { text, is_error, telling: Some(response_kind), edited: true }
 }
 
 /// What indoubt's own tools say of a call.
@@ -100,7 +108,8 @@ pub fn verdict(
     obstacle: Option<String>,
     max_bytes: usize,
 ) -> Result<ToolOutput, journal::Error> {
-    let (state, runs) = (call.idle_state(), call.runs());
+    let state = call.idle_state();
+    let runs = call.runs();
     let advice = match state {
         State::InDoubt => "Its outcome is still unknown. Do not send it again; tell the user.",
         State::NotRun => "It did not run, so it can be sent again.",
@@ -111,7 +120,10 @@ pub fn verdict(
         .map(|text| format!("It could not be verified: {}. ", for_model(&text).trim_end_matches('.')))
         .unwrap_or_default();
     let times = if runs.is_exact() { runs.min.to_string() } else { format!("{} to {}", runs.min, runs.max) };
-    let (id, name, state, why) = (call.id, call.target.title(), state.name(), for_model(&call.explain_idle()));
+    let id = call.id;
+    let name = call.target.title();
+    let state = state.name();
+    let why = for_model(&call.explain_idle());
     let note = format!("{obstacle}Call {id} ({name}): state {state}, runs {times}. {why} {advice}");
     Ok(ToolOutput { text: join(&note, &answer_text(session, call, max_bytes)?), ..ToolOutput::default() })
 }
@@ -130,7 +142,7 @@ pub fn unreadable(call: CallId) -> ToolOutput {
     ToolOutput { text: join(&note, ""), is_error: true, telling: Some(GuardResponse::Unknown), edited: false }
 }
 
-/// What the model was told of a tool call, or else what has to be said of one that was cut short.
+/// The recorded output of a tool call, or else the output for one that was interrupted.
 pub fn output_of(tool_call: &ToolUse) -> ToolOutput {
     tool_call.result.clone().unwrap_or_else(|| match tool_call.served_by {
         None => rejected("the conversation was interrupted first"),
@@ -150,26 +162,27 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     if text.len() <= max_bytes {
         return text.to_owned();
     }
-    let (head, tail) =
-        (text.floor_char_boundary(max_bytes / 4 * 3), text.ceil_char_boundary(text.len() - max_bytes / 4));
+    let head = text.floor_char_boundary(max_bytes / 4 * 3);
+    let tail = text.ceil_char_boundary(text.len() - max_bytes / 4);
     format!("{}\n[indoubt: {} left out here]\n{}", &text[..head], size((tail - head) as u64), &text[tail..])
 }
 
-/// Ours comes first, where no cut loses it and no peer's text can seem to lead up to it.
-fn join(note: &str, said: &str) -> String {
-    match (note.trim(), said.trim().is_empty()) {
+/// Our note comes first, where truncation keeps it and no peer's text can seem to lead up to it.
+fn join(note: &str, peer_text: &str) -> String {
+    match (note.trim(), peer_text.trim().is_empty()) {
         ("", true) => "(no output)".into(),
-        ("", false) => said.into(),
+        ("", false) => peer_text.into(),
         (note, true) => format!("indoubt: {note}"),
-        (note, false) => format!("indoubt: {note}\n\n{said}"),
+        (note, false) => format!("indoubt: {note}\n\n{peer_text}"),
     }
 }
 
 /// What the peer answered, or what a lookup found of a call that ran and whose answer was lost.
 fn answer_text(session: &Session, call: &Call, max_bytes: usize) -> Result<String, journal::Error> {
     let is_answered = call.attempts.iter().any(|attempt| attempt.succeeded()) || call.task().is_some();
-    let found = call.verifications().iter().rfind(|sighting| matches!(sighting.verdict, VerifyVerdict::Found { .. }));
-    let lookup = found.filter(|_| !is_answered).and_then(|sighting| session.call(sighting.run.by?));
+    let found =
+        call.verifications().iter().rfind(|verification| matches!(verification.verdict, VerifyVerdict::Found { .. }));
+    let lookup = if is_answered { None } else { found.and_then(|verification| session.call(verification.run.by?)) };
     let source = lookup.unwrap_or(call);
     let reveal = if session.lost_secret_in_answer(source)?.is_some() { Reveal::MarkedMasks } else { Reveal::Content };
     let answer = session.with_reveal(reveal, || session.answer(source))?;
@@ -188,28 +201,33 @@ fn content(answer: &Answer) -> String {
         let parts = task.into_iter().chain(context).chain([task::status_text(&result), task::output(&result)]);
         return parts.filter(|part| !part.is_empty()).collect::<Vec<String>>().join("\n");
     }
-    let Some(result) = ToolResult::parse(answer.json()).filter(|_| matches!(answer, Answer::Result(_))) else {
+    let (Answer::Result(_), Some(result)) = (answer, ToolResult::parse(answer.json())) else {
         return answer.json().to_owned();
     };
     let mut parts: Vec<String> = result.content.iter().map(ToolResult::describe).collect();
     // The text usually is the structured result, or the one value that is wrapped in it.
-    let is_said = |structured: &Value| {
-        let wrapped = structured.as_object().filter(|it| it.len() == 1).and_then(|it| it.values().next());
-        let is_it =
-            |text: &String, it: &Value| it == text || serde_json::from_str(text).is_ok_and(|said: Value| said == *it);
-        parts.iter().any(|text| is_it(text, structured) || wrapped.is_some_and(|inner| is_it(text, inner)))
+    let is_repeated = |structured: &Value| {
+        let wrapped =
+            structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.values().next());
+        let encodes = |text: &String, value: &Value| {
+            value == text || serde_json::from_str(text).is_ok_and(|parsed: Value| parsed == *value)
+        };
+        parts.iter().any(|text| encodes(text, structured) || wrapped.is_some_and(|inner| encodes(text, inner)))
     };
-    let structured = result.structured.filter(|structured| !is_said(structured));
-    parts.extend(structured.map(|structured| structured.to_string()));
+    if let Some(structured) = result.structured
+        && !is_repeated(&structured)
+    {
+        parts.push(structured.to_string());
+    }
     parts.join("\n")
 }
 
-/// What a model was told of a write, in a word or two, unless that was that it did not run.
-pub fn short_outcome(told: &ToolOutput) -> Option<&'static str> {
-    match told.telling? {
+/// A write's output in a word or two, unless the write did not run.
+pub fn short_outcome(output: &ToolOutput) -> Option<&'static str> {
+    match output.telling? {
         GuardResponse::NotRun => None,
         GuardResponse::Unknown => Some("outcome unknown"),
         GuardResponse::AlreadyRan => Some("not sent, as it had been made before"),
-        GuardResponse::Own | GuardResponse::HandedOver => Some(if told.is_error { "failed" } else { "done" }),
+        GuardResponse::Own | GuardResponse::HandedOver => Some(if output.is_error { "failed" } else { "done" }),
     }
 }

@@ -1,6 +1,6 @@
-//! The model loop: ask the model, serve its tool calls, and give it the results, until it is done.
+//! The LLM loop: ask the LLM, serve its tool calls, and give it the results, until it is done.
 //!
-//! Each prompt has a scope, each turn is a read under that, and each tool call is under its turn.
+//! Each prompt has a group, each turn is a read under that, and each tool call is under its turn.
 //! The loop keeps no history of its own: it reads the conversation back from the recording.
 
 mod fork;
@@ -30,7 +30,7 @@ use window::ContextTrimmer;
 /// Who takes part in a conversation.
 #[derive(Clone)]
 pub struct Setup {
-    /// The model, with the limits that hold for each prompt.
+    /// The LLM, with the limits that hold for each prompt.
     pub model: LlmConfig,
     pub peers: Vec<Peer>,
     pub approval: Approval,
@@ -40,19 +40,19 @@ pub struct Setup {
 pub struct Outcome {
     pub why: PromptEnd,
     pub text: String,
-    /// The writes that the model asked for and that are in doubt now. Some may be in other sessions.
+    /// The writes that the LLM asked for and that are in doubt now. Some may be in other sessions.
     pub doubts: Vec<CallId>,
     /// Those that wait for input, and those that needed approval and got none.
     pub waiting: Vec<CallId>,
     pub unapproved: Vec<CallId>,
 }
 
-/// A conversation in the desk's own session. Await [`Agent::run`] after each prompt.
+/// A conversation in the runtime's own session. Await [`LlmLoop::run`] after each prompt.
 pub struct LlmLoop {
     setup: Setup,
     server: Rc<Connection>,
-    /// The scope of the latest prompt.
-    scope: CallGroup,
+    /// The group of the latest prompt.
+    group: CallGroup,
     conversation: Conversation,
     trimmer: ContextTrimmer,
     /// The recording that it is a fork of, which need not be one of the user's sessions.
@@ -61,20 +61,22 @@ pub struct LlmLoop {
 
 impl Setup {
     /// The configured model, with the peers that are `named`, or else all of the user's own.
-    pub fn new(desk: &Runtime, config: &Config, named: &[String], approval: Approval) -> Result<Setup, Error> {
+    pub fn new(runtime: &Runtime, config: &Config, named: &[String], approval: Approval) -> Result<Setup, Error> {
         let model = config.model.clone().ok_or_else(|| {
             Error::Refused(format!(
                 "no model is configured. Add one to {} (a project's indoubt.toml cannot choose it):\n  [model]\n  \
                  api = \"openai\"\n  base_url = \"http://127.0.0.1:8080/v1\"\n  name = \"local\"",
-                desk.source.user_file().display()
+                runtime.source.user_file().display()
             ))
         })?;
         model.peer.address()?;
         let is_offered =
             |peer: &&Peer| named.is_empty() && matches!(peer.origin, Origin::User(_)) && peer.has_address();
         let mut peers: Vec<Peer> = config.peers.iter().filter(is_offered).cloned().collect();
-        for (_, name) in named.iter().enumerate().filter(|(number, name)| !named[..*number].contains(name)) {
-            peers.push(config.choose(name, &[])?);
+        for (index, name) in named.iter().enumerate() {
+            if !named[..index].contains(name) {
+                peers.push(config.choose(name, &[])?);
+            }
         }
         Ok(Setup { model, peers, approval })
     }
@@ -82,49 +84,54 @@ impl Setup {
 
 impl LlmLoop {
     /// Records the first prompt of a new conversation. Nothing is sent yet.
-    pub fn start(desk: &Runtime, setup: Setup, prompt: &str) -> Result<LlmLoop, Error> {
+    pub fn start(runtime: &Runtime, setup: Setup, prompt: &str) -> Result<LlmLoop, Error> {
         check_prompt(prompt)?;
-        let agent = LlmLoop::open(desk, setup, prompt, None)?;
-        agent.record(ConversationStep::Prompt { text: prompt.into() })?;
-        Ok(agent)
+        let llm_loop = LlmLoop::open(runtime, setup, prompt, None)?;
+        llm_loop.record(ConversationStep::Prompt { text: prompt.into() })?;
+        Ok(llm_loop)
     }
 
     /// Begins a conversation with the earlier turns of a recorded one, and then perhaps a prompt.
-    pub fn fork(desk: &Runtime, setup: Setup, fork: Fork, prompt: Option<&str>) -> Result<LlmLoop, Error> {
-        prompt.map_or_else(|| fork.check_unprompted(), check_prompt)?;
-        let mut agent = LlmLoop::open(desk, setup, prompt.unwrap_or(fork.prompt()), Some(&fork))?;
-        agent.original = Some(fork.path);
+    pub fn fork(runtime: &Runtime, setup: Setup, fork: Fork, prompt: Option<&str>) -> Result<LlmLoop, Error> {
+        match prompt {
+            Some(prompt) => check_prompt(prompt)?,
+            None => fork.check_unprompted()?,
+        }
+        let mut llm_loop = LlmLoop::open(runtime, setup, prompt.unwrap_or(fork.prompt()), Some(&fork))?;
+        llm_loop.original = Some(fork.path);
         let prompt = prompt.map(|text| ConversationStep::Prompt { text: text.into() });
-        fork.steps.into_iter().chain(prompt).try_for_each(|step| agent.record(step))?;
-        Ok(agent)
+        for step in fork.steps.into_iter().chain(prompt) {
+            llm_loop.record(step)?;
+        }
+        Ok(llm_loop)
     }
 
-    /// Records another prompt, which gets the limits afresh.
-    pub fn follow_up(&mut self, desk: &Runtime, prompt: &str) -> Result<(), Error> {
+    /// Records another prompt, which gets the limits again.
+    pub fn follow_up(&mut self, runtime: &Runtime, prompt: &str) -> Result<(), Error> {
         check_prompt(prompt)?;
         self.recorder().check()?;
-        self.scope = open_prompt_group(desk, &self.setup, prompt, Some(self.conversation.id))?;
+        self.group = open_prompt_group(runtime, &self.setup, prompt, Some(self.conversation.id))?;
         Ok(self.record(ConversationStep::Prompt { text: prompt.into() })?)
     }
 
     /// Its session, and its id there.
     pub fn conversation(&self) -> CallLocator {
-        CallLocator { path: self.scope.handle.path.clone(), call: self.conversation.id }
+        CallLocator { path: self.group.handle.path.clone(), call: self.conversation.id }
     }
 
-    /// The scope of the latest prompt. Cancelling that ends [`Agent::run`].
+    /// The group of the latest prompt. Cancelling that ends [`LlmLoop::run`].
     pub fn group_locator(&self) -> &CallLocator {
-        &self.scope.handle
+        &self.group.handle
     }
 
-    /// Works on the latest prompt until the model is done or a limit is reached. An error means
+    /// Works on the latest prompt until the LLM is done or a limit is reached. An error means
     /// that the recording has failed.
-    pub async fn run(&mut self, desk: &Runtime) -> Result<Outcome, Error> {
+    pub async fn run(&mut self, runtime: &Runtime) -> Result<Outcome, Error> {
         self.refresh()?;
         let first = self.conversation.entries.len();
-        let (why, text) = self.run_turns(desk).await?;
+        let (why, text) = self.run_turns(runtime).await?;
         self.refresh()?;
-        let outcome = self.summarize(desk, first, why, text);
+        let outcome = self.summarize(runtime, first, why, text);
         let (ending, text) = match (outcome.doubts.len(), outcome.why) {
             (0, PromptEnd::Answered) if outcome.waiting.is_empty() => (GroupOutcome::Done, outcome.text.clone()),
             (0, PromptEnd::Answered) => (GroupOutcome::NeedsInput, outcome.text.clone()),
@@ -135,35 +142,38 @@ impl LlmLoop {
             }
         };
         self.record(ConversationStep::End { why: outcome.why, text: text.clone() })?;
-        self.scope.end(ending, &text)?;
+        self.group.end(ending, &text)?;
         Ok(outcome)
     }
 
-    fn open(desk: &Runtime, setup: Setup, prompt: &str, fork: Option<&Fork>) -> Result<LlmLoop, Error> {
-        let owner = desk.own_session()?;
-        let server = owner.connection(setup.model.peer.clone())?;
+    fn open(runtime: &Runtime, setup: Setup, prompt: &str, fork: Option<&Fork>) -> Result<LlmLoop, Error> {
+        let live = runtime.own_session()?;
+        let server = live.connection(setup.model.peer.clone())?;
         // This starts nothing, and makes their credentials known before a prompt that holds one is recorded.
-        setup.peers.iter().for_each(|peer| _ = owner.connection(peer.clone()));
-        let scope = open_prompt_group(desk, &setup, prompt, None)?;
+        for peer in &setup.peers {
+            _ = live.connection(peer.clone());
+        }
+        let group = open_prompt_group(runtime, &setup, prompt, None)?;
         let peers = setup.peers.iter().map(|peer| peer.name.clone()).collect();
         let opening =
             ConversationStart { model: setup.model.name.clone(), peers, fork: fork.map(|fork| fork.point.clone()) };
-        let conversation = Conversation::new(scope.id());
-        let agent = LlmLoop { setup, server, scope, conversation, trimmer: ContextTrimmer::default(), original: None };
-        agent.record(ConversationStep::Begin(Box::new(opening)))?;
-        Ok(agent)
+        let conversation = Conversation::new(group.id());
+        let llm_loop =
+            LlmLoop { setup, server, group, conversation, trimmer: ContextTrimmer::default(), original: None };
+        llm_loop.record(ConversationStep::Begin(Box::new(opening)))?;
+        Ok(llm_loop)
     }
 
     /// Looks at what has become of the writes in the entries from `first` on.
-    fn summarize(&self, desk: &Runtime, first: usize, why: PromptEnd, text: String) -> Outcome {
+    fn summarize(&self, runtime: &Runtime, first: usize, why: PromptEnd, text: String) -> Outcome {
         let mut outcome = Outcome { why, text, doubts: Vec::new(), waiting: Vec::new(), unapproved: Vec::new() };
         let turns = self.conversation.entries[first..].iter().flat_map(|entry| match entry {
             ConversationEntry::Turn(turn) => &turn.tool_uses[..],
             _ => &[],
         });
-        for by in turns.filter_map(|it| it.served_by) {
+        for by in turns.filter_map(|tool_use| tool_use.served_by) {
             let standing = |call: &Call| (call.state(), call.stop_reason(), call.needs_attention());
-            let list = match self.with_call(desk, by.call, |_, call| standing(call)) {
+            let list = match self.with_call(runtime, by.call, |_, call| standing(call)) {
                 None | Some((State::InDoubt | State::Running | State::Held, ..)) if by.write.is_some() => {
                     &mut outcome.doubts
                 }
@@ -175,13 +185,15 @@ impl LlmLoop {
                 )) => &mut outcome.unapproved,
                 _ => continue,
             };
-            list.extend((!list.contains(&by.call)).then_some(by.call));
+            if !list.contains(&by.call) {
+                list.push(by.call);
+            }
         }
         outcome
     }
 
     fn recorder(&self) -> &Recorder {
-        &self.scope.live_session.recorder
+        &self.group.live_session.recorder
     }
 
     fn record(&self, step: ConversationStep) -> Result<(), journal::Error> {
@@ -189,20 +201,26 @@ impl LlmLoop {
     }
 
     fn refresh(&mut self) -> Result<(), journal::Error> {
-        self.conversation.refresh(&self.scope.live_session.recorder.session()).map(drop)
+        self.conversation.refresh(&self.group.live_session.recorder.session()).map(drop)
     }
 }
 
 fn check_prompt(prompt: &str) -> Result<(), Error> {
-    match prompt.trim().is_empty() {
-        true => Err(Error::Refused("the prompt is empty; say what the model is to do".into())),
-        false => Ok(()),
+    if prompt.trim().is_empty() {
+        return Err(Error::Refused("the prompt is empty; say what the model is to do".into()));
     }
+    Ok(())
 }
 
-fn open_prompt_group(desk: &Runtime, setup: &Setup, prompt: &str, parent: Option<CallId>) -> Result<CallGroup, Error> {
+fn open_prompt_group(
+    runtime: &Runtime,
+    setup: &Setup,
+    prompt: &str,
+    parent: Option<CallId>,
+) -> Result<CallGroup, Error> {
     // It is masked first, since half a credential could no longer be.
-    let arguments = json!({"prompt": excerpt(&desk.own_session()?.recorder.mask(prompt.as_bytes()))});
-    let (name, budget) = (setup.model.name.clone(), Some(setup.model.budget));
-    desk.open_group(NewGroup { method: journal::scope::AGENT, name, arguments, budget, parent })
+    let arguments = json!({"prompt": excerpt(&runtime.own_session()?.recorder.mask(prompt.as_bytes()))});
+    let name = setup.model.name.clone();
+    let budget = Some(setup.model.budget);
+    runtime.open_group(NewGroup { method: journal::scope::AGENT, name, arguments, budget, parent })
 }

@@ -4,7 +4,7 @@ use futures_util::future::try_join_all;
 use serde_json::Value;
 
 use super::retry_match::{Matched, Request};
-use super::tools::{RemoteTool, Target, ToolRegistry};
+use super::tools::{Builtin, RemoteTool, Target, ToolRegistry};
 use super::{LlmLoop, messages};
 use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeouts};
 use crate::engine::{CallId, StopReason};
@@ -22,12 +22,12 @@ enum ToolJob<'a> {
     Respond(ToolOutput),
     Drive {
         request: Box<Request<'a>>,
-        number: usize,
-        visit: usize,
+        call_index: usize,
+        request_index: usize,
     },
     Builtin {
         call: CallId,
-        verifies: bool,
+        tool: Builtin,
     },
 }
 
@@ -36,67 +36,79 @@ impl LlmLoop {
     /// model's order, and run side by side.
     pub(super) async fn serve(
         &mut self,
-        desk: &Runtime,
+        runtime: &Runtime,
         tools: &ToolRegistry,
         turn: CallId,
         allowed: usize,
     ) -> Result<(), Error> {
         let Some(latest) = self.conversation.turns().next_back() else { return Ok(()) };
-        let (finish, calls) = (latest.reply.finish, Vec::from_iter(latest.reply.tool_calls().cloned()));
-        let mut errands = Vec::new();
+        let finish = latest.reply.finish;
+        let calls = Vec::from_iter(latest.reply.tool_calls().cloned());
+        let mut jobs = Vec::new();
         for (index, asked) in calls.iter().enumerate() {
-            let limit = plural(self.setup.model.max_calls, "tool call");
-            let errand = match finish {
-                Some(FinishReason::Length) => {
-                    Err("your reply was cut off before its end; make shorter calls, or fewer".into())
-                }
-                Some(FinishReason::Refusal) => Err("your reply was stopped before its end".into()),
-                _ if index >= allowed => Err(format!("the limit of {limit} is reached; answer with what you have")),
-                _ if self.scope.stop_reason().is_some() => {
-                    Err("the conversation was cancelled or ran out of time".into())
-                }
-                _ => self.start_job(desk, tools, turn, index, asked).await?,
+            let job = match self.why_not_run(finish, index, allowed) {
+                Some(problem) => Err(problem),
+                None => self.start_job(runtime, tools, turn, index, asked).await?,
             };
-            match errand.unwrap_or_else(|problem| ToolJob::Respond(messages::rejected(&problem))) {
-                ToolJob::Respond(told) => self.record(ConversationStep::Told { index, told })?,
-                errand => errands.push((index, errand)),
+            match job.unwrap_or_else(|problem| ToolJob::Respond(messages::rejected(&problem))) {
+                ToolJob::Respond(output) => self.record(ConversationStep::Told { index, told: output })?,
+                job => jobs.push((index, job)),
             }
             self.refresh()?;
         }
-        try_join_all(errands.into_iter().map(|(index, errand)| self.finish_job(desk, index, errand))).await.map(drop)
+        try_join_all(jobs.into_iter().map(|(index, job)| self.finish_job(runtime, index, job))).await.map(drop)
     }
 
-    /// Sets a tool call going, or says why it cannot be.
+    /// Why the tool call at `index` in a reply must not run, whatever it asks for.
+    fn why_not_run(&self, finish: Option<FinishReason>, index: usize, allowed: usize) -> Option<String> {
+        if finish == Some(FinishReason::Length) {
+            return Some("your reply was cut off before its end; make shorter calls, or fewer".into());
+        }
+        if finish == Some(FinishReason::Refusal) {
+            return Some("your reply was stopped before its end".into());
+        }
+        if index >= allowed {
+            let limit = plural(self.setup.model.max_calls, "tool call");
+            return Some(format!("the limit of {limit} is reached; answer with what you have"));
+        }
+        if self.group.stop_reason().is_some() {
+            return Some("the conversation was cancelled or ran out of time".into());
+        }
+        None
+    }
+
+    /// Starts a tool call, or says why it cannot start.
     async fn start_job<'a>(
         &self,
-        desk: &Runtime,
+        runtime: &Runtime,
         tools: &'a ToolRegistry,
         turn: CallId,
         index: usize,
         asked: &ToolCall,
     ) -> Result<Result<ToolJob<'a>, String>, Error> {
-        let Some((offer, target)) = tools.find(&asked.name) else {
-            let near = nearest(&asked.name, tools.offers.iter().map(|offer| offer.name.as_str())).unwrap_or_default();
+        let Some((spec, target)) = tools.find(&asked.name) else {
+            let near = nearest(&asked.name, tools.specs.iter().map(|spec| spec.name.as_str())).unwrap_or_default();
             return Ok(Err(format!("there is no tool named `{}`; the nearest is `{near}`", excerpt(&asked.name))));
         };
         let arguments = match llm::arguments_of(asked) {
-            Ok(arguments) => offer.restore(arguments),
+            Ok(arguments) => spec.restore(arguments),
             Err(problem) => return Ok(Err(format!("its arguments {problem}: {}", excerpt(&asked.arguments)))),
         };
         let request = match target {
             Target::Peer(remote) => self.request(remote, turn, arguments),
-            own => {
-                let verifies = matches!(own, Target::Verify);
-                return Ok(self.named_call(&arguments).map(|call| ToolJob::Builtin { call, verifies }));
+            Target::Builtin(tool) => {
+                return Ok(self.named_call(&arguments).map(|call| ToolJob::Builtin { call, tool: *tool }));
             }
         };
         let request = match request {
             Ok(request) => Box::new(request),
             Err(problem) => return Ok(Err(problem)),
         };
-        Ok(match self.match_request(desk, &request, index).await {
-            Ok(Matched::Attached { number, visit }) => Ok(ToolJob::Drive { request, number, visit }),
-            Ok(Matched::Answered(told)) => Ok(ToolJob::Respond(told)),
+        Ok(match self.match_request(runtime, &request, index).await {
+            Ok(Matched::Attached { call_index, request_index }) => {
+                Ok(ToolJob::Drive { request, call_index, request_index })
+            }
+            Ok(Matched::Answered(output)) => Ok(ToolJob::Respond(output)),
             Err(error) => {
                 self.recorder().check()?;
                 Err(format!("it could not be compared with earlier writes: {}", excerpt(&error.to_string())))
@@ -106,37 +118,41 @@ impl LlmLoop {
 
     fn request<'a>(&self, remote: &'a RemoteTool, turn: CallId, mut given: Object) -> Result<Request<'a>, String> {
         if remote.is_a2a() {
-            // Models fill in every argument, with a null or an empty string where they mean none.
+            // LLMs fill in every argument, with a null or an empty string where they mean none.
             given.retain(|_, value| !value.is_null() && value != "");
             if given.contains_key("file") {
                 return Err("a message takes `text`, `data`, `task` and `context`, and no `file`".into());
             }
-            let draft: MessageBuilder =
+            let builder: MessageBuilder =
                 serde_json::from_value(given.into()).map_err(|error| format!("it does not fit: {error}"))?;
-            given = draft.into_message()?;
+            given = builder.into_message()?;
         }
         let arguments = Value::from(given);
         runtime::check_arguments(&arguments)?;
-        // The model is shown masks in place of credentials, and may take one for the value.
+        // The LLM is shown masks in place of credentials, and may take one for the value.
         if mask::quotes_known_mask(&arguments.to_string()) {
             return Err("its arguments hold the mask of a secret, whose value you do not have".into());
         }
-        // A model makes up a new key for a retry, and an old one for a new write. The peer gets ours.
-        let slot = remote.key_path(&arguments);
+        // An LLM makes up a new key for a retry, and an old one for a new write. The peer gets ours.
+        let key_path = remote.key_path(&arguments);
         let made_up_key =
-            key::get(&arguments, &slot).filter(|key| !key.is_empty()).map(|key| (slot.clone(), key.into()));
-        Request::new(remote, turn, key::without(arguments, &slot), made_up_key).map_err(|error| error.to_string())
+            key::get(&arguments, &key_path).filter(|key| !key.is_empty()).map(|key| (key_path.clone(), key.into()));
+        Request::new(remote, turn, key::without(arguments, &key_path), made_up_key).map_err(|error| error.to_string())
     }
 
-    /// The call that one of our own tools is asked about. A model sees only those of its conversation.
+    /// The call that one of our own tools is asked about. An LLM sees only those of its conversation.
     fn named_call(&self, arguments: &Object) -> Result<CallId, String> {
         let name = arguments.get("call").and_then(Value::as_str).unwrap_or_default().trim();
         let uses = || {
-            self.conversation.turns().flat_map(|turn| &turn.tool_uses).filter_map(|it| Some((it, it.served_by?.call)))
+            self.conversation
+                .turns()
+                .flat_map(|turn| &turn.tool_uses)
+                .filter_map(|tool_use| Some((tool_use, tool_use.served_by?.call)))
         };
-        let named = uses().rfind(|(it, call)| !name.is_empty() && (call.as_str() == name || it.request.id == name));
+        let named =
+            uses().rfind(|(tool_use, call)| !name.is_empty() && (call.as_str() == name || tool_use.request.id == name));
         named.map(|(_, call)| call).ok_or_else(|| {
-            let latest = uses().rev().take(5).map(|(it, call)| format!("{call} ({})", it.request.name));
+            let latest = uses().rev().take(5).map(|(tool_use, call)| format!("{call} ({})", tool_use.request.name));
             let latest = Some(latest.collect::<Vec<String>>().join(", ")).filter(|list| !list.is_empty());
             format!(
                 "`call` must be the id of a call in this conversation, whose latest are: {}",
@@ -145,74 +161,86 @@ impl LlmLoop {
         })
     }
 
-    async fn finish_job(&self, desk: &Runtime, index: usize, errand: ToolJob<'_>) -> Result<(), Error> {
-        let (request, number, visit) = match errand {
-            ToolJob::Drive { request, number, visit } => (request, number, visit),
-            ToolJob::Respond(told) => return Ok(self.record(ConversationStep::Told { index, told })?),
-            ToolJob::Builtin { call, verifies } => {
-                let told = self.serve_builtin(desk, call, verifies).await;
-                return Ok(self.record(ConversationStep::Told { index, told })?);
+    async fn finish_job(&self, runtime: &Runtime, index: usize, job: ToolJob<'_>) -> Result<(), Error> {
+        let (request, call_index, request_index) = match job {
+            ToolJob::Drive { request, call_index, request_index } => (request, call_index, request_index),
+            ToolJob::Respond(output) => return Ok(self.record(ConversationStep::Told { index, told: output })?),
+            ToolJob::Builtin { call, tool } => {
+                let output = self.serve_builtin(runtime, call, tool).await;
+                return Ok(self.record(ConversationStep::Told { index, told: output })?);
             }
         };
-        let (recorder, call) = (self.recorder(), self.recorder().call(number).id);
+        let recorder = self.recorder();
+        let call = recorder.call(call_index).id;
         let step = |step: ClientRequestStep| {
-            recorder.record(Event::Visit(ClientRequestRecord { call, visit, step })).map(drop)
+            recorder.record(Event::Visit(ClientRequestRecord { call, visit: request_index, step })).map(drop)
         };
-        let telling = self.await_response(&request, number, visit).await?;
+        let response_kind = self.await_response(&request, call_index, request_index).await?;
         // An edit that was made for an earlier request is not for this one.
-        let pauses = recorder.call(number).pauses().len();
-        let edit = if telling == GuardResponse::AlreadyRan { None } else { recorder.review_result(number).await? };
-        let edit = edit.filter(|_| recorder.call(number).pauses().len() > pauses);
+        let pauses = recorder.call(call_index).pauses().len();
+        let edit =
+            if response_kind == GuardResponse::AlreadyRan { None } else { recorder.review_result(call_index).await? };
+        let edit = if recorder.call(call_index).pauses().len() > pauses { edit } else { None };
 
         let max_bytes = self.setup.model.max_result_bytes;
-        let told = match edit {
-            Some(answer) => messages::edited(&answer, telling, max_bytes),
-            None => messages::outcome(&recorder.session(), &recorder.call(number), telling, &request, max_bytes)?,
+        let output = match edit {
+            Some(answer) => messages::edited(&answer, response_kind, max_bytes),
+            None => {
+                messages::outcome(&recorder.session(), &recorder.call(call_index), response_kind, &request, max_bytes)?
+            }
         };
-        step(ClientRequestStep::Told(telling))?;
-        self.record(ConversationStep::Told { index, told })?;
+        step(ClientRequestStep::Told(response_kind))?;
+        self.record(ConversationStep::Told { index, told: output })?;
         Ok(step(ClientRequestStep::Delivered)?)
     }
 
-    /// Does as the guard says until there is something to tell the model.
-    async fn await_response(&self, request: &Request<'_>, number: usize, visit: usize) -> Result<GuardResponse, Error> {
-        let (recorder, RemoteTool { connection, rules, .. }) = (self.recorder(), request.remote);
-        let call = recorder.call(number).id;
-        let budget = rules.rules.budget.into_iter().chain(self.scope.remaining()).min();
-        let patience = Timeouts { budget, timeout: rules.rules.timeout };
+    /// Executes the guard's commands until there is a response for the LLM.
+    async fn await_response(
+        &self,
+        request: &Request<'_>,
+        call_index: usize,
+        request_index: usize,
+    ) -> Result<GuardResponse, Error> {
+        let recorder = self.recorder();
+        let RemoteTool { connection, rules, .. } = request.remote;
+        let call = recorder.call(call_index).id;
+        let budget = rules.rules.budget.into_iter().chain(self.group.remaining()).min();
+        let timeouts = Timeouts { budget, timeout: rules.rules.timeout };
         let sender = SendOptions { returns_immediately: false, has_same_key: false };
         loop {
             recorder.check()?;
-            let (now, is_halted) = (recorder.now().steady, self.scope.stop_reason().is_some());
+            let now = recorder.now().steady;
+            let is_halted = self.group.stop_reason().is_some();
             let next = {
-                let call = recorder.call(number);
-                let by_task = request.remote.is_a2a().then(|| guard::next_by_task(&call, visit, sender));
-                by_task.flatten().or_else(|| guard::next(&call, visit, patience, now))
+                let call = recorder.call(call_index);
+                let by_task =
+                    if request.remote.is_a2a() { guard::next_by_task(&call, request_index, sender) } else { None };
+                by_task.or_else(|| guard::next(&call, request_index, timeouts, now))
             };
             match next {
-                Some(GuardCommand::Respond(telling)) => return Ok(telling),
-                None => return Ok(messages::response_when_idle(&recorder.call(number))),
-                Some(_) if is_halted && !recorder.call(number).has_active_run() => {
-                    return Ok(messages::response_when_idle(&recorder.call(number)));
+                Some(GuardCommand::Respond(response_kind)) => return Ok(response_kind),
+                None => return Ok(messages::response_when_idle(&recorder.call(call_index))),
+                Some(_) if is_halted && !recorder.call(call_index).has_active_run() => {
+                    return Ok(messages::response_when_idle(&recorder.call(call_index)));
                 }
                 Some(GuardCommand::StartRun(goal)) => {
-                    CallDriver::resume(connection, number, goal, self.call_spec(request))?;
+                    CallDriver::resume(connection, call_index, goal, self.call_spec(request))?;
                     recorder.record(Event::Visit(ClientRequestRecord {
                         call,
-                        visit,
+                        visit: request_index,
                         step: ClientRequestStep::Ordered,
                     }))?;
                 }
                 Some(GuardCommand::Cancel { attempt, why }) => {
-                    connection.abandon(AttemptRef { call: number, attempt }, why)?;
-                    if recorder.call(number).open_attempt() == Some(attempt) {
+                    connection.abandon(AttemptRef { call: call_index, attempt }, why)?;
+                    if recorder.call(call_index).open_attempt() == Some(attempt) {
                         return Ok(GuardResponse::Unknown);
                     }
                 }
-                // A retry's call may be under an earlier scope, which cancelling this one does not reach.
+                // A retry's call may be under an earlier group, which cancelling this one does not reach.
                 Some(_)
-                    if self.scope.stop_reason() == Some(StopReason::Cancelled)
-                        && !recorder.call(number).is_halting() =>
+                    if self.group.stop_reason() == Some(StopReason::Cancelled)
+                        && !recorder.call(call_index).is_halting() =>
                 {
                     recorder.record(Event::Cancel(CallOnly { call }))?;
                 }

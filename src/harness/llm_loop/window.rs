@@ -1,4 +1,4 @@
-//! Fits a conversation into the model's context window.
+//! Fits a conversation into the LLM's context window.
 //!
 //! Sizes are in bytes of the request, since only the server can count tokens. Its last count gives the rate.
 
@@ -14,10 +14,10 @@ const BYTES_PER_TOKEN: f64 = 3.0;
 /// What is kept free for the reply where `max_tokens` does not say, if the window is four times that.
 const REPLY_TOKENS: u64 = 8_192;
 const MIN_RESULT_BYTES: usize = 256;
-/// How many of the dropped turns' writes the model is reminded of.
+/// How many of the dropped turns' writes the LLM is reminded of.
 const MAX_REMINDERS: usize = 16;
 
-/// What has been learned of what the server takes.
+/// Trims requests, by what it has learned of the server's limits.
 #[derive(Default)]
 pub struct ContextTrimmer {
     /// The size of the latest request, and of the smallest that was too long.
@@ -36,8 +36,8 @@ impl ContextTrimmer {
         tools: &[ToolSpec],
         conversation: &Conversation,
     ) -> (ContextWindow, RequestBody) {
-        let asking = RequestSettings { model, tools, counts_tokens: !self.refuses_token_count };
-        let encode = |window: ContextWindow| asking.encode(&messages(model, conversation, window));
+        let settings = RequestSettings { model, tools, counts_tokens: !self.refuses_token_count };
+        let encode = |window: ContextWindow| settings.encode(&messages(model, conversation, window));
         let size = |window: ContextWindow| encode(window).to_json().len();
         let mut window = ContextWindow {
             dropped: conversation.window().dropped,
@@ -45,10 +45,10 @@ impl ContextTrimmer {
             unthought: self.thinking_dropped_through,
         };
 
-        if let Some(room) = self.max_request_bytes(model).filter(|room| size(window) > *room) {
-            // More goes than has to, so that the next requests begin alike, and a cache can serve them.
-            let fixed = asking.encode(&[]).to_json().len();
-            let goal = fixed + room.saturating_sub(fixed) / 3 * 2;
+        if let Some(max_bytes) = self.max_request_bytes(model).filter(|max_bytes| size(window) > *max_bytes) {
+            // More is dropped than necessary, so that the next requests begin alike, and a cache can serve them.
+            let fixed = settings.encode(&[]).to_json().len();
+            let goal = fixed + max_bytes.saturating_sub(fixed) / 3 * 2;
             let most = droppable(conversation).max(window.dropped);
             let choices = Vec::from_iter(window.dropped..most);
             window.dropped +=
@@ -56,8 +56,8 @@ impl ContextTrimmer {
 
             let kept =
                 conversation.turns().filter(|turn| turn.number > window.dropped).flat_map(|turn| &turn.tool_uses);
-            let mut longest = kept.map(|it| messages::output_of(it).text.len()).max().unwrap_or(0);
-            while longest / 2 >= MIN_RESULT_BYTES && size(window) > room {
+            let mut longest = kept.map(|tool_use| messages::output_of(tool_use).text.len()).max().unwrap_or(0);
+            while longest / 2 >= MIN_RESULT_BYTES && size(window) > max_bytes {
                 longest /= 2;
                 window.result_bytes = Some(longest);
             }
@@ -67,10 +67,11 @@ impl ContextTrimmer {
         (window, body)
     }
 
-    /// Takes in how many tokens the server counted in the latest request.
+    /// Learns from how many tokens the server counted in the latest request.
     pub fn calibrate(&mut self, usage: Option<Usage>) {
         // A server that leaves out what it had cached would otherwise make every request look small.
-        let rate = usage.filter(|it| it.input_tokens > 0).map(|it| self.latest as f64 / it.input_tokens as f64);
+        let rate =
+            usage.filter(|usage| usage.input_tokens > 0).map(|usage| self.latest as f64 / usage.input_tokens as f64);
         self.bytes_per_token = rate.map(|rate| rate.min(2.0 * BYTES_PER_TOKEN)).or(self.bytes_per_token);
     }
 
@@ -112,18 +113,19 @@ fn has_echo(turn: &Turn) -> bool {
     })
 }
 
-/// The last turn that may be dropped. One whose results the model has yet to see may not.
+/// The last turn that may be dropped. One whose results the LLM has yet to see may not.
 fn droppable(conversation: &Conversation) -> usize {
     let last = conversation.turns().next_back();
     last.map_or(0, |turn| turn.number - usize::from(!turn.tool_uses.is_empty()))
 }
 
-/// What the model is given. A turn goes with its results, and the first and the latest prompt stay.
+/// What the LLM is given. A turn goes with its results, and the first and the latest prompt stay.
 fn messages<'a>(model: &LlmConfig, conversation: &'a Conversation, window: ContextWindow) -> Vec<Message<'a>> {
     let is_prompt = |entry: &ConversationEntry| matches!(entry, ConversationEntry::Prompt(_));
     let kept_prompts =
         [conversation.entries.iter().position(is_prompt), conversation.entries.iter().rposition(is_prompt)];
-    let (mut messages, mut passed) = (Vec::new(), 0);
+    let mut messages = Vec::new();
+    let mut passed = 0;
     for (number, entry) in conversation.entries.iter().enumerate() {
         match entry {
             ConversationEntry::Prompt(text) if passed >= window.dropped || kept_prompts.contains(&Some(number)) => {
@@ -139,13 +141,13 @@ fn messages<'a>(model: &LlmConfig, conversation: &'a Conversation, window: Conte
                         .tool_uses
                         .iter()
                         .map(messages::output_of)
-                        .map(|it| (messages::clip(&it.text, max_bytes), it.is_error));
+                        .map(|output| (messages::clip(&output.text, max_bytes), output.is_error));
                     let is_native = turn.api == Some(model.api);
-                    let echoes = is_native && passed > window.unthought;
+                    let includes_thinking = is_native && passed > window.unthought;
                     messages.push(Message::Turn {
                         reply: &turn.reply,
                         is_native,
-                        includes_thinking: echoes,
+                        includes_thinking,
                         results: results.collect(),
                     });
                 }
@@ -156,19 +158,23 @@ fn messages<'a>(model: &LlmConfig, conversation: &'a Conversation, window: Conte
     messages
 }
 
-/// A model that has lost sight of a write would make it again.
+/// An LLM that has lost sight of a write would make it again.
 fn reminder(conversation: &Conversation, dropped: usize) -> String {
     let uses = conversation.turns().take(dropped).flat_map(|turn| &turn.tool_uses);
-    let writes = uses.filter_map(|it| {
-        let (call, told) = (it.served_by.filter(|by| by.write.is_some())?.call, messages::output_of(it));
-        let outcome = messages::short_outcome(&told)?;
-        Some(format!("\n- {} {} (call {call}): {outcome}", it.request.name, excerpt(&it.request.arguments)))
+    let writes = uses.filter_map(|tool_use| {
+        let call = tool_use.served_by.filter(|by| by.write.is_some())?.call;
+        let output = messages::output_of(tool_use);
+        let outcome = messages::short_outcome(&output)?;
+        Some(format!("\n- {} {} (call {call}): {outcome}", tool_use.request.name, excerpt(&tool_use.request.arguments)))
     });
     let writes: Vec<String> = writes.collect();
-    let listed = match writes.len().checked_sub(MAX_REMINDERS) {
-        _ if writes.is_empty() => String::new(),
-        Some(more @ 1..) => format!(" You made these writes in them, after {more} others:{}", writes[more..].concat()),
-        _ => format!(" You made these writes in them:{}", writes.concat()),
+    let more = writes.len().saturating_sub(MAX_REMINDERS);
+    let listed = if writes.is_empty() {
+        String::new()
+    } else if more > 0 {
+        format!(" You made these writes in them, after {more} others:{}", writes[more..].concat())
+    } else {
+        format!(" You made these writes in them:{}", writes.concat())
     };
     format!("[indoubt: your turns up to number {dropped} are left out, to fit the context window.{listed}]")
 }

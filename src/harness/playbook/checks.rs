@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use crate::config::RuleOverrides;
 use crate::config::playbook::Step;
@@ -12,21 +11,21 @@ use crate::journal;
 use crate::platform;
 use crate::protocol::mcp::Tool;
 use crate::runtime::Runtime;
+use crate::util::poll;
 use crate::util::text::nearest;
 
-/// How often a run whose id is in use looks whether it is free.
-const TICK: Duration = Duration::from_millis(50);
-
-/// Looks for slips in the names of tools. A peer that is down may be up by the time of its step.
-pub async fn tools(desk: &Runtime, steps: impl Iterator<Item = &Step>) -> Result<(), String> {
+/// Looks for misspelt tool names. A peer that is down may be up by the time of its step.
+pub async fn tools(runtime: &Runtime, steps: impl Iterator<Item = &Step>) -> Result<(), String> {
     let mut catalogs = HashMap::new();
     for step in steps.filter(|step| !step.is_unlisted) {
         let Some(name) = &step.template.tool else { continue };
         if !catalogs.contains_key(&step.peer.name) {
             let once = RuleOverrides { attempts: Some(1), ..step.limits.clone() };
-            catalogs.insert(&step.peer.name, desk.tools(step.peer.clone(), &once, false).await.ok());
+            catalogs.insert(&step.peer.name, runtime.tools(step.peer.clone(), &once, false).await.ok());
         }
-        let Some(catalog) = catalogs[&step.peer.name].as_ref().filter(|it| it.find(name).is_none()) else { continue };
+        let Some(catalog) = catalogs[&step.peer.name].as_ref().filter(|catalog| catalog.find(name).is_none()) else {
+            continue;
+        };
         if let Some(near) = nearest(name, catalog.tools.iter().map(Tool::name)) {
             return Err(format!(
                 "{}: step `{}` calls `{name}`, which `{}` does not list; the nearest is `{near}`.\n\
@@ -38,15 +37,15 @@ pub async fn tools(desk: &Runtime, steps: impl Iterator<Item = &Step>) -> Result
     Ok(())
 }
 
-/// The sole right to run under an id, so that one process cannot go on while another turns back.
+/// The exclusive right to run under an id, so that one process cannot continue while another unwinds.
 pub struct RunLock {
     path: PathBuf,
     _lock: File,
 }
 
 impl RunLock {
-    pub async fn acquire(desk: &Runtime, id: &str, on_waiting: impl FnOnce()) -> Result<RunLock, journal::Error> {
-        let directory = desk.store.home.data().join("run");
+    pub async fn acquire(runtime: &Runtime, id: &str, on_waiting: impl FnOnce()) -> Result<RunLock, journal::Error> {
+        let directory = runtime.store.home.data().join("run");
         let path = directory.join(format!("{}.lock", String::from(crate::util::json::digest(&id.into()))));
         let try_lock = || -> io::Result<Option<File>> {
             let file = platform::create_private_directory(&directory).and_then(|()| File::create(&path))?;
@@ -62,8 +61,10 @@ impl RunLock {
             if let Some(_lock) = try_lock().map_err(journal::Error::writing(&path))? {
                 return Ok(RunLock { path, _lock });
             }
-            on_waiting.take().into_iter().for_each(|tell| tell());
-            tokio::time::sleep(TICK).await;
+            if let Some(on_waiting) = on_waiting.take() {
+                on_waiting();
+            }
+            poll::pause().await;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Runs a playbook's steps, and unwinds them when one fails.
 //!
 //! A run keeps no state of its own. Each key derives from the run's id, so the done-markers say how far
-//! it got, and a compensation among them says that it has turned back.
+//! it got, and a compensation among them says that it has begun to unwind.
 
 mod checks;
 mod unwind;
@@ -28,7 +28,7 @@ pub enum RunEvent<'a> {
     Finished(Progress<'a>),
 }
 
-/// A step or a compensation that has come to rest.
+/// A step or a compensation that is no longer running.
 pub struct Progress<'a> {
     pub step: &'a str,
     pub handle: &'a CallLocator,
@@ -37,7 +37,7 @@ pub struct Progress<'a> {
 }
 
 pub struct Outcome {
-    /// The run's scope, which says how it ended and why.
+    /// The run's group, which says how it ended and why.
     pub handle: CallLocator,
     pub stop: Option<HaltReason>,
     /// Whether running again with the same id would take it further.
@@ -49,7 +49,7 @@ pub struct Outcome {
 pub enum HaltReason {
     /// A step in this state.
     Step(State),
-    /// A step that could not be put together.
+    /// A step that could not be built.
     InvalidStep,
     Cancelled,
 }
@@ -59,52 +59,55 @@ pub fn new_id() -> String {
     CallId::from_bits(uuid::Uuid::new_v4().as_u64_pair().1).into()
 }
 
-/// Runs a playbook, or goes on with the run that had this `id`. An error means that no step was sent.
+/// Runs a playbook, or resumes the run that had this `id`. An error means that no step was sent.
 pub async fn run(
-    desk: &Runtime,
+    runtime: &Runtime,
     playbook: &Playbook,
     id: &str,
     approval: Approval,
     report: &dyn Fn(RunEvent<'_>),
 ) -> Result<Outcome, Error> {
-    let _turn = RunLock::acquire(desk, id, || report(RunEvent::Waiting)).await?;
+    let _lock = RunLock::acquire(runtime, id, || report(RunEvent::Waiting)).await?;
     let keys: Vec<Key> = playbook.steps.iter().map(|step| derive_key(&json!(["run", id, step.id]))).collect();
-    let known = Index::lock(&desk.store)?.calls_with_keys(&keys)?;
-    let undoings: Vec<Key> = known.iter().flatten().map(|handle| key_for(handle.call)).collect();
-    let has_turned = Index::lock(&desk.store)?.calls_with_keys(&undoings)?.iter().any(Option::is_some);
+    let known = Index::lock(&runtime.store)?.calls_with_keys(&keys)?;
+    let compensation_keys: Vec<Key> = known.iter().flatten().map(|handle| key_for(handle.call)).collect();
+    let is_unwinding = Index::lock(&runtime.store)?.calls_with_keys(&compensation_keys)?.iter().any(Option::is_some);
     let mut checked_peers = HashSet::new();
     for (step, handle) in playbook.steps.iter().zip(&known) {
         let Some(handle) = handle else { continue };
-        check_peer(desk, handle, &step.peer).map_err(|error| step_error(step, error))?;
+        check_peer(runtime, handle, &step.peer).map_err(|error| step_error(step, error))?;
         // Neither a later step nor a compensation may go to another account than the earlier steps did.
         if checked_peers.insert(&step.peer.name) {
-            desk.check_caller(handle, &step.peer).await.map_err(|error| step_error(step, error))?;
+            runtime.check_caller(handle, &step.peer).await.map_err(|error| step_error(step, error))?;
         }
     }
 
     let arguments = json!({"id": id, "steps": playbook.steps.len()});
     let new =
         NewGroup { method: scope::RUN, name: playbook.name.clone(), arguments, budget: playbook.budget, parent: None };
-    let (scope, done) = (desk.open_group(new)?, RefCell::new(json!({})));
-    let run = Run { desk, playbook, id: id.into(), approval, report, scope, results: done, calls: RefCell::default() };
-    let (how, why, stop, may_go_on) = match has_turned {
-        true => run.resume_unwinding(known).await?,
-        false => run.run_steps(keys, &known).await?,
-    };
-    run.scope.end(how, &why)?;
-    Ok(Outcome { handle: run.scope.handle.clone(), stop, can_resume: may_go_on })
+    let group = runtime.open_group(new)?;
+    let results = RefCell::new(json!({}));
+    let run = Run { runtime, playbook, id: id.into(), approval, report, group, results, calls: RefCell::default() };
+    let end = if is_unwinding { run.resume_unwinding(known).await? } else { run.run_steps(keys, &known).await? };
+    run.group.end(end.outcome, &end.why)?;
+    Ok(Outcome { handle: run.group.handle.clone(), stop: end.stop, can_resume: end.can_resume })
 }
 
-/// How a run ended and why, what stopped it, and whether it may go on.
-type RunEnd = (GroupOutcome, String, Option<HaltReason>, bool);
+/// How a run ended.
+struct RunEnd {
+    outcome: GroupOutcome,
+    why: String,
+    stop: Option<HaltReason>,
+    can_resume: bool,
+}
 
 struct Run<'a> {
-    desk: &'a Runtime,
+    runtime: &'a Runtime,
     playbook: &'a Playbook,
     id: Value,
     approval: Approval,
     report: &'a dyn Fn(RunEvent<'_>),
-    scope: CallGroup,
+    group: CallGroup,
     /// What placeholders can name of each step that is done.
     results: RefCell<Value>,
     /// The steps that have a call, in the playbook's order.
@@ -120,48 +123,62 @@ struct StepCall<'a> {
 
 impl<'a> Run<'a> {
     async fn run_steps(&self, keys: Vec<Key>, known: &[Option<CallLocator>]) -> Result<RunEnd, Error> {
-        let unsent = self.playbook.steps.iter().zip(known).filter(|(_, it)| it.is_none()).map(|(step, _)| step);
+        let unsent =
+            self.playbook.steps.iter().zip(known).filter(|(_, locator)| locator.is_none()).map(|(step, _)| step);
         tokio::select! {
-            checked = checks::tools(self.desk, unsent) => if let Err(slip) = checked {
-                return Ok((GroupOutcome::Failed, slip, Some(HaltReason::InvalidStep), false));
+            checked = checks::tools(self.runtime, unsent) => if let Err(why) = checked {
+                let stop = Some(HaltReason::InvalidStep);
+                return Ok(RunEnd { outcome: GroupOutcome::Failed, why, stop, can_resume: false });
             },
-            _ = self.scope.wait_for_stop() => {}
+            _ = self.group.wait_for_stop() => {}
         }
         let mut keys = keys.into_iter();
         for stage in self.playbook.stages() {
-            // A group is put together whole, so that a mistake in one of its steps sends none of them.
+            // All the calls of a stage are built first, so that if one step is invalid, none is sent.
             let calls = stage.iter().zip(&mut keys).map(|(step, key)| self.prepare(step, key));
-            let (mut mistaken, mut made) = (None, Vec::new());
+            let mut first_error = None;
             match calls.collect::<Result<Vec<NewCall>, Error>>() {
-                Ok(calls) => made = join_all(stage.iter().zip(calls).map(|(step, new)| self.step(step, new))).await,
-                Err(error) => mistaken = Some(error),
+                Ok(calls) => {
+                    for result in join_all(stage.iter().zip(calls).map(|(step, new)| self.step(step, new))).await {
+                        match result {
+                            Ok(step_call) => self.calls.borrow_mut().push(step_call),
+                            Err(error) => _ = first_error.get_or_insert(error),
+                        }
+                    }
+                }
+                Err(error) => first_error = Some(error),
             }
-            for made in made {
-                made.map_or_else(|error| _ = mistaken.get_or_insert(error), |made| self.calls.borrow_mut().push(made));
-            }
-            self.desk.check_recordings()?;
-            if let Some(verdict) = self.end_after_stage(mistaken).await? {
-                return Ok(verdict);
+            self.runtime.check_recordings()?;
+            if let Some(end) = self.end_after_stage(first_error).await? {
+                return Ok(end);
             }
         }
         let why = match self.playbook.steps.len() {
             1 => "Its one step is done.".into(),
             count => format!("All {count} steps are done."),
         };
-        Ok((GroupOutcome::Done, why, None, false))
+        Ok(RunEnd { outcome: GroupOutcome::Done, why, stop: None, can_resume: false })
     }
 
-    /// What the latest stage means for the run, unless it is to go on.
-    async fn end_after_stage(&self, mistaken: Option<Error>) -> Result<Option<RunEnd>, Error> {
-        let (stopper, is_cancelled) = (self.blocking_step(), self.scope.stop_reason() == Some(StopReason::Cancelled));
-        let stop = |how: GroupOutcome, why: String, halt: HaltReason| Ok(Some((how, why, Some(halt), true)));
-        let halt = stopper.as_ref().map_or(HaltReason::Cancelled, |made| HaltReason::Step(made.state));
-        let at = stopper.as_ref().map(|made| format!("Step `{}` {}", made.step.id, predicate(made.state)));
-        match (stopper.map(|made| made.state), mistaken) {
-            _ if is_cancelled && (at.is_some() || self.calls.borrow().len() < self.playbook.steps.len()) => {
-                let at = at.map(|at| format!(" {at}.")).unwrap_or_default();
-                stop(GroupOutcome::Canceled, format!("The run was cancelled, and nothing was compensated.{at}"), halt)
-            }
+    /// How the run ends after the latest stage, unless it continues.
+    async fn end_after_stage(&self, first_error: Option<Error>) -> Result<Option<RunEnd>, Error> {
+        let blocker = self.blocking_step();
+        let is_cancelled = self.group.stop_reason() == Some(StopReason::Cancelled);
+        let stop = |outcome: GroupOutcome, why: String, halt: HaltReason| {
+            Ok(Some(RunEnd { outcome, why, stop: Some(halt), can_resume: true }))
+        };
+        let halt = blocker.as_ref().map_or(HaltReason::Cancelled, |step_call| HaltReason::Step(step_call.state));
+        let at =
+            blocker.as_ref().map(|step_call| format!("Step `{}` {}", step_call.step.id, predicate(step_call.state)));
+        if is_cancelled && (at.is_some() || self.calls.borrow().len() < self.playbook.steps.len()) {
+            let at = at.map(|at| format!(" {at}.")).unwrap_or_default();
+            return stop(
+                GroupOutcome::Canceled,
+                format!("The run was cancelled, and nothing was compensated.{at}"),
+                halt,
+            );
+        }
+        match (blocker.map(|step_call| step_call.state), first_error) {
             (Some(state @ (State::InDoubt | State::NeedsInput)), _) => {
                 let how = if state == State::InDoubt { GroupOutcome::Doubt } else { GroupOutcome::NeedsInput };
                 stop(how, format!("{}, so the run stopped and compensated nothing.", at.unwrap_or_default()), halt)
@@ -176,62 +193,70 @@ impl<'a> Run<'a> {
 
     /// The step that decides what becomes of the run. A doubt outweighs a failure beside it.
     fn blocking_step(&self) -> Option<StepCall<'a>> {
-        let rank = |made: &&StepCall<'a>| [State::InDoubt, State::NeedsInput].iter().position(|it| *it == made.state);
-        let made = self.calls.borrow();
-        made.iter().filter(|made| made.state != State::Done).min_by_key(|made| rank(made).unwrap_or(2)).cloned()
+        let rank = |step_call: &&StepCall<'a>| match step_call.state {
+            State::InDoubt => 0,
+            State::NeedsInput => 1,
+            _ => 2,
+        };
+        self.calls.borrow().iter().filter(|step_call| step_call.state != State::Done).min_by_key(rank).cloned()
     }
 
     fn prepare(&self, step: &Step, key: Key) -> Result<NewCall, Error> {
-        let deed =
+        let template =
             step.template.fill(&Values(&[("steps", &self.results.borrow()), ("run", &self.id), ("key", &json!(key))]));
-        let deed =
-            deed.map_err(|it| explain(it, self.results.borrow().as_object().into_iter().flat_map(|it| it.values())));
-        let new =
-            deed.map_err(Error::Refused).and_then(|deed| call_from_template(step.peer.clone(), deed, self.approval));
-        Ok(NewCall { key: Some(key), overrides: step.limits.clone(), ..new.map_err(|it| step_error(step, it))? })
+        let template = template.map_err(|problem| {
+            explain(problem, self.results.borrow().as_object().into_iter().flat_map(|steps| steps.values()))
+        });
+        let new = template
+            .map_err(Error::Refused)
+            .and_then(|template| call_from_template(step.peer.clone(), template, self.approval));
+        Ok(NewCall { key: Some(key), overrides: step.limits.clone(), ..new.map_err(|error| step_error(step, error))? })
     }
 
     async fn step(&self, step: &'a Step, new: NewCall) -> Result<StepCall<'a>, Error> {
-        let (handle, was_known) = self.run_call(&self.scope, new).await.map_err(|it| step_error(step, it))?;
-        let recorder = &self.scope.live_session.recorder;
-        let number = recorder.session().state.call_index(handle.call).filter(|_| !was_known);
+        let (handle, was_known) = self.run_call(&self.group, new).await.map_err(|error| step_error(step, error))?;
+        let recorder = &self.group.live_session.recorder;
+        let number = if was_known { None } else { recorder.session().state.call_index(handle.call) };
         if let Some(number) = number {
             recorder.review_result(number).await?;
         }
-        let made = self.collect_result(step, handle, was_known)?;
-        if let Some(by) = self.compensation(&made).and_then(Result::ok).filter(|_| number.is_some()) {
-            recorder.record(Event::Undo(Undo { call: made.handle.call, by }))?;
+        let step_call = self.collect_result(step, handle, was_known)?;
+        if number.is_some()
+            && let Some(Ok(by)) = self.compensation(&step_call)
+        {
+            recorder.record(Event::Undo(Undo { call: step_call.handle.call, by }))?;
         }
-        Ok(made)
+        Ok(step_call)
     }
 
-    /// Makes a call under a scope, or goes on with the one that has its key, until it is at rest.
-    async fn run_call(&self, scope: &CallGroup, mut new: NewCall) -> Result<(CallLocator, bool), Error> {
-        // A call of an earlier run goes on in that run's session, where this scope does not bind it.
+    /// Makes a call in a group, or resumes the one that has its key, and waits until it is idle.
+    async fn run_call(&self, group: &CallGroup, mut new: NewCall) -> Result<(CallLocator, bool), Error> {
+        // A call of an earlier run continues in that run's session, where this group does not bind it.
         let own = new.peer.rules(&new.tool, &new.overrides).rules.budget;
-        (new.overrides.budget, new.parent) = (own.into_iter().chain(scope.remaining()).min(), Some(scope.id()));
-        let started = self.desk.call(new).await?;
+        new.overrides.budget = own.into_iter().chain(group.remaining()).min();
+        new.parent = Some(group.id());
+        let started = self.runtime.call(new).await?;
         let handle = started.handle;
         let cancelled = async {
-            if scope.wait_for_stop().await != StopReason::Cancelled
+            if group.wait_for_stop().await != StopReason::Cancelled
                 || !started.was_known
-                || (self.desk.live_session_of(&handle).is_some()
-                    && self.desk.act(&handle, 0, Action::Cancel).await.is_ok())
+                || (self.runtime.live_session_of(&handle).is_some()
+                    && self.runtime.act(&handle, 0, Action::Cancel).await.is_ok())
             {
-                std::future::pending().await
+                std::future::pending().await;
             }
         };
-        let rested =
-            async { tokio::join!(self.desk.wait_until_idle(&handle), self.desk.sync_answered_task(&handle)).0 };
+        let idle =
+            async { tokio::join!(self.runtime.wait_until_idle(&handle), self.runtime.sync_answered_task(&handle)).0 };
         tokio::select! {
-            rested = rested => rested?,
+            idle = idle => idle?,
             () = cancelled => {}
         }
         Ok((handle, started.was_known))
     }
 
     fn collect_result(&self, step: &'a Step, handle: CallLocator, was_known: bool) -> Result<StepCall<'a>, Error> {
-        let (state, parts) = self.desk.read_call(&handle, |session, call| {
+        let (state, parts) = self.runtime.read_call(&handle, |session, call| {
             (settled(call.state()), placeholder_values(session, call, Reveal::Everything))
         })?;
         self.results.borrow_mut()[&step.id] = parts?;

@@ -1,4 +1,4 @@
-//! Compensates the steps of a run that has failed, and says what stands afterwards.
+//! Compensates the steps of a run that has failed, and says which effects remain.
 
 use serde_json::json;
 
@@ -13,16 +13,18 @@ use crate::util::text::plural;
 
 impl Run<'_> {
     /// A step's compensation, filled in.
-    pub(super) fn compensation(&self, made: &StepCall<'_>) -> Option<Result<CallTemplate, String>> {
-        let ((_, deed), results) = (made.step.compensate.as_ref()?, self.results.borrow());
-        Some(fill(deed, &results[&made.step.id], &[("steps", &results), ("run", &self.id)]))
+    pub(super) fn compensation(&self, step_call: &StepCall<'_>) -> Option<Result<CallTemplate, String>> {
+        let (_, template) = step_call.step.compensate.as_ref()?;
+        let results = self.results.borrow();
+        Some(fill(template, &results[&step_call.step.id], &[("steps", &results), ("run", &self.id)]))
     }
 
     /// Finishes the unwinding of an earlier run, and sends none of its steps.
     pub(super) async fn resume_unwinding(&self, known: Vec<Option<CallLocator>>) -> Result<RunEnd, Error> {
-        for (step, handle) in self.playbook.steps.iter().zip(known).filter_map(|(step, it)| Some((step, it?))) {
-            let made = self.collect_result(step, handle, true)?;
-            self.calls.borrow_mut().push(made);
+        for (step, handle) in self.playbook.steps.iter().zip(known) {
+            let Some(handle) = handle else { continue };
+            let step_call = self.collect_result(step, handle, true)?;
+            self.calls.borrow_mut().push(step_call);
         }
         self.unwind().await
     }
@@ -30,39 +32,52 @@ impl Run<'_> {
     /// Compensates the steps that are done, the last first. One that fails does not stop the others.
     pub(super) async fn unwind(&self) -> Result<RunEnd, Error> {
         let mut done = self.calls.borrow().clone();
-        done.retain(|made| made.state == State::Done);
-        let (budget, parent) = (self.playbook.compensation_budget, Some(self.scope.id()));
+        done.retain(|step_call| step_call.state == State::Done);
+        let budget = self.playbook.compensation_budget;
+        let parent = Some(self.group.id());
         let new = NewGroup { method: scope::UNWIND, name: "compensate".into(), arguments: json!({}), budget, parent };
-        let scope =
-            done.iter().any(|it| it.step.compensate.is_some()).then(|| self.desk.open_group(new)).transpose()?;
-        let mut tally = UnwindSummary::default();
-        for made in done.iter().rev() {
-            let id = &made.step.id;
-            let Some(((peer, _), (deed, scope))) =
-                made.step.compensate.as_ref().zip(self.compensation(made).zip(scope.as_ref()))
+        let has_compensation = done.iter().any(|step_call| step_call.step.compensate.is_some());
+        let group = if has_compensation { Some(self.runtime.open_group(new)?) } else { None };
+        let mut summary = UnwindSummary::default();
+        for step_call in done.iter().rev() {
+            let id = &step_call.step.id;
+            let (Some((peer, _)), Some(template), Some(group)) =
+                (&step_call.step.compensate, self.compensation(step_call), &group)
             else {
-                let is_write = self.desk.read_call(&made.handle, |_, call| call.is_write())?;
-                tally.left.extend(is_write.then(|| format!("Step `{id}` has no compensation, so its effect stands.")));
+                if self.runtime.read_call(&step_call.handle, |_, call| call.is_write())? {
+                    summary.left.push(format!("Step `{id}` has no compensation, so its effect stands."));
+                }
                 continue;
             };
-            let new = deed
+            let new = template
                 .map_err(Error::Refused)
-                .and_then(|it| compensating_call(made.handle.call, peer.clone(), it, self.approval));
-            match async { self.compensate(scope, made, new?).await }.await {
-                Ok((State::Done, is_confirmed)) => tally.undone.push((id, is_confirmed)),
-                Ok((state, _)) => tally.failed.push(format!("The compensation of `{id}` {}.", predicate(state))),
-                Err(error) => tally.failed.push(format!("Step `{id}` could not be compensated: {error}.")),
+                .and_then(|template| compensating_call(step_call.handle.call, peer.clone(), template, self.approval));
+            let compensated = match new {
+                Ok(new) => self.compensate(group, step_call, new).await,
+                Err(error) => Err(error),
+            };
+            match compensated {
+                Ok((State::Done, true)) => summary.confirmed.push(id),
+                Ok((State::Done, false)) => summary.unconfirmed.push(id),
+                Ok((state, _)) => summary.failed.push(format!("The compensation of `{id}` {}.", predicate(state))),
+                Err(error) => summary.failed.push(format!("Step `{id}` could not be compensated: {error}.")),
             }
-            self.desk.check_recordings()?;
-            if self.desk.read_call(&made.handle, |_, call| call.runs().max > 1)? {
-                tally.left.push(format!("Step `{id}` may have run more than once, and a compensation undoes one run."));
+            self.runtime.check_recordings()?;
+            if self.runtime.read_call(&step_call.handle, |_, call| call.runs().max > 1)? {
+                summary
+                    .left
+                    .push(format!("Step `{id}` may have run more than once, and a compensation undoes one run."));
             }
         }
-        let how = if tally.failed.is_empty() { GroupOutcome::Done } else { GroupOutcome::Failed };
-        scope.iter().try_for_each(|scope| scope.end(how, &tally.sentences().join(" ")))?;
+        let how = if summary.failed.is_empty() { GroupOutcome::Done } else { GroupOutcome::Failed };
+        if let Some(group) = &group {
+            group.end(how, &summary.sentences().join(" "))?;
+        }
 
-        let (stopper, has_turned) = (self.blocking_step(), !tally.undone.is_empty() || !tally.failed.is_empty());
-        let cause = match stopper.as_ref().map(|made| (&made.step.id, made.state)) {
+        let blocker = self.blocking_step();
+        let is_unwinding =
+            !summary.confirmed.is_empty() || !summary.unconfirmed.is_empty() || !summary.failed.is_empty();
+        let cause = match blocker.as_ref().map(|step_call| (&step_call.step.id, step_call.state)) {
             Some((id, State::NotRun)) => format!("Step `{id}` did not run."),
             Some((id, state)) => {
                 format!(
@@ -72,39 +87,49 @@ impl Run<'_> {
             }
             None => "A step of this run has been compensated, so it goes no further.".into(),
         };
-        let halt = HaltReason::Step(stopper.as_ref().map_or(State::Failed, |made| made.state));
-        let may_go_on = !tally.failed.is_empty() || (!has_turned && halt == HaltReason::Step(State::NotRun));
-        Ok((GroupOutcome::Failed, [vec![cause], tally.sentences()].concat().join(" "), Some(halt), may_go_on))
+        let halt = HaltReason::Step(blocker.as_ref().map_or(State::Failed, |step_call| step_call.state));
+        let can_resume = !summary.failed.is_empty() || (!is_unwinding && halt == HaltReason::Step(State::NotRun));
+        let why = [vec![cause], summary.sentences()].concat().join(" ");
+        Ok(RunEnd { outcome: GroupOutcome::Failed, why, stop: Some(halt), can_resume })
     }
 
     /// Returns the compensation's state, and whether a verification confirms it.
-    async fn compensate(&self, scope: &CallGroup, made: &StepCall<'_>, new: NewCall) -> Result<(State, bool), Error> {
-        check_earlier(self.desk, made.handle.call, &new.peer)?;
-        let (handle, was_known) = self.run_call(scope, new).await?;
-        (self.report)(RunEvent::Finished(Progress { step: &made.step.id, handle: &handle, was_known }));
-        self.desk
-            .read_call(&handle, |_, call| (settled(call.state()), call.is_confirmed() && !call.rules.finds_tasks()))
+    async fn compensate(
+        &self,
+        group: &CallGroup,
+        step_call: &StepCall<'_>,
+        new: NewCall,
+    ) -> Result<(State, bool), Error> {
+        check_earlier(self.runtime, step_call.handle.call, &new.peer)?;
+        let (handle, was_known) = self.run_call(group, new).await?;
+        (self.report)(RunEvent::Finished(Progress { step: &step_call.step.id, handle: &handle, was_known }));
+        self.runtime.read_call(&handle, |_, call| (settled(call.state()), call.is_confirmed() && !call.is_send()))
     }
 }
 
 /// What came of an unwinding.
 #[derive(Default)]
 struct UnwindSummary<'a> {
-    /// The steps that were compensated, and for each whether a verification confirms that.
-    undone: Vec<(&'a String, bool)>,
+    /// The steps that were compensated, with and without a verification that confirms it.
+    confirmed: Vec<&'a String>,
+    unconfirmed: Vec<&'a String>,
     failed: Vec<String>,
     left: Vec<String>,
 }
 
 impl UnwindSummary<'_> {
     fn sentences(&self) -> Vec<String> {
-        let list = |confirmed: bool, basis: &str| {
-            let ids: Vec<String> =
-                self.undone.iter().filter(|it| it.1 == confirmed).map(|it| format!("`{}`", it.0)).collect();
-            (!ids.is_empty())
-                .then(|| format!("Compensated {} ({}), {basis}.", plural(ids.len(), "step"), ids.join(", ")))
-        };
-        let undone = [list(true, "which verification confirms"), list(false, "by the peer's claim")];
-        undone.into_iter().flatten().chain(self.failed.clone()).chain(self.left.clone()).collect()
+        let mut sentences = Vec::new();
+        for (steps, basis) in
+            [(&self.confirmed, "which verification confirms"), (&self.unconfirmed, "by the peer's claim")]
+        {
+            if !steps.is_empty() {
+                let ids: Vec<String> = steps.iter().map(|id| format!("`{id}`")).collect();
+                sentences.push(format!("Compensated {} ({}), {basis}.", plural(ids.len(), "step"), ids.join(", ")));
+            }
+        }
+        sentences.extend_from_slice(&self.failed);
+        sentences.extend_from_slice(&self.left);
+        sentences
     }
 }

@@ -15,15 +15,17 @@ const EXTRA: &str = "indoubt_probe";
 /// The changed arguments and what was changed, or none and why not.
 pub type Change = (Option<Value>, String);
 
-/// The arguments with the user's `members` in place of their own.
-pub fn given(arguments: &Value, mut members: Object) -> Result<Change, String> {
-    members.retain(|name, value| arguments.get(name) != Some(value));
-    if members.is_empty() {
+/// The arguments with the user's `fields` in place of their own.
+pub fn given(arguments: &Value, mut fields: Object) -> Result<Change, String> {
+    fields.retain(|name, value| arguments.get(name) != Some(value));
+    if fields.is_empty() {
         return Err("the changed arguments equal the others; give a member that differs".into());
     }
-    let names: Vec<String> = members.keys().map(|name| format!("`{name}`")).collect();
+    let names: Vec<String> = fields.keys().map(|name| format!("`{name}`")).collect();
     let mut changed = arguments.clone();
-    members.into_iter().for_each(|(name, value)| changed[name] = value);
+    for (name, value) in fields {
+        changed[name] = value;
+    }
     Ok((Some(changed), format!("{}, as you gave", names.join(", "))))
 }
 
@@ -66,7 +68,7 @@ mod tests {
         assert_eq!(change(json!({"properties": {"note": {"type": "string"}}})).unwrap()["note"], MARK);
 
         let extended = json!({"amount": 40, "memo": "rent", "indoubt_probe": true});
-        assert_eq!(harmless(&json!({}), &arguments, |it| it["memo"] == "rent").0, Some(extended.clone()));
+        assert_eq!(harmless(&json!({}), &arguments, |changed| changed["memo"] == "rent").0, Some(extended.clone()));
         let fixed = json!({"amount": {}, "memo": {"enum": ["rent"]}});
         assert_eq!(change(json!({"properties": fixed})), Some(extended));
         assert_eq!(change(json!({"properties": fixed, "additionalProperties": false})), None);

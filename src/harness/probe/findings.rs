@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Probe, Trial, table};
+use super::plan::{Probe, Trial, table};
 use crate::engine::{CallId, Contract};
 use crate::replay::comparison::Line;
 use crate::session::{CallLocator, Severity};
@@ -20,7 +20,7 @@ pub enum Verdict {
 /// `--json` prints these fields.
 #[derive(Serialize)]
 pub struct Findings {
-    /// The probe's scope.
+    /// The probe's group.
     #[serde(skip)]
     pub handle: CallLocator,
     pub verdict: Verdict,
@@ -65,19 +65,23 @@ impl Verdict {
 
 impl Findings {
     pub(super) fn new(probe: &Probe, handle: CallLocator, mut trials: Vec<Evidence>) -> Findings {
-        let (title, contract, rules) = (probe.title(), probe.contract.name(), &probe.target.rules);
-        let stopper = trials.iter().find(|it| it.verdict != Some(Verdict::Holds));
-        let verdict = stopper.map_or(Verdict::Holds, |it| it.verdict.unwrap_or(Verdict::Unknown));
-        let why = match (stopper, rules.rules.settle) {
-            (Some(it), _) if verdict == Verdict::Broken => format!("{title} is not {contract}: {}.", it.why),
-            (Some(it), _) => format!("{title} may or may not be {contract}: {}.", it.why),
+        let title = probe.title();
+        let contract = probe.contract.name();
+        let rules = &probe.target.rules;
+        let blocker = trials.iter().find(|evidence| evidence.verdict != Some(Verdict::Holds));
+        let verdict = blocker.map_or(Verdict::Holds, |evidence| evidence.verdict.unwrap_or(Verdict::Unknown));
+        let why = match (blocker, rules.rules.settle) {
+            (Some(evidence), _) if verdict == Verdict::Broken => {
+                format!("{title} is not {contract}: {}.", evidence.why)
+            }
+            (Some(evidence), _) => format!("{title} may or may not be {contract}: {}.", evidence.why),
             (None, Some(_)) => format!("{title} was {contract} in each trial, by your verify rule and `settle`."),
             (None, None) => format!(
                 "{title} was {contract} in each trial, by your verify rule, if an effect shows within {}.",
                 duration(probe.wait())
             ),
         };
-        match trials.last_mut().filter(|it| it.trial == Trial::Changed) {
+        match trials.last_mut().filter(|evidence| evidence.trial == Trial::Changed) {
             Some(changed) if !changed.calls.is_empty() => changed.why += &format!(" (the change: {})", probe.change),
             Some(_) => {}
             None => trials.push(Evidence::new(Trial::Changed, &probe.change)),
@@ -86,15 +90,27 @@ impl Findings {
         let mut config = vec![table(&probe.peer, &probe.target.tool)];
         config.push(format!("contract = \"{}\"", if verdict == Verdict::Holds { contract } else { "unsafe" }));
         if verdict == Verdict::Holds {
-            config.extend(rules.key_arg.as_deref().map(|name| format!("key_arg = {}", Value::from(name))));
-            config.extend(rules.rules.key_header.then(|| "key_header = true".into()));
-            let lacks_retention = probe.contract == Contract::AtMostOnce && rules.rules.retention.is_none();
-            config.extend(
-                lacks_retention.then(|| "# retention = \"24h\"  # how long keys are kept was not tested".into()),
-            );
+            if let Some(name) = rules.key_arg.as_deref() {
+                config.push(format!("key_arg = {}", Value::from(name)));
+            }
+            if rules.rules.key_header {
+                config.push("key_header = true".into());
+            }
+            if probe.contract == Contract::AtMostOnce && rules.rules.retention.is_none() {
+                config.push("# retention = \"24h\"  # how long keys are kept was not tested".into());
+            }
         }
-        let (id, peer, name) = (handle.call, probe.peer.clone(), probe.target.tool.clone());
-        Findings { handle, verdict, id, peer, name, contract: probe.contract, why, trials, config }
+        Findings {
+            id: handle.call,
+            handle,
+            verdict,
+            peer: probe.peer.clone(),
+            name: probe.target.tool.clone(),
+            contract: probe.contract,
+            why,
+            trials,
+            config,
+        }
     }
 
     /// The verdict, each trial's evidence, and the config lines.

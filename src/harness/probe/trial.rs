@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_json::json;
 
 use super::findings::{Evidence, Findings, Verdict};
-use super::{Probe, Round, Trial};
+use super::plan::{CANNOT_COUNT, Probe, Round, Trial};
 use crate::config::{Lookup, Page};
 use crate::engine::{Attempt, Digest, EffectCount, GroupOutcome, Outcome, State, StopReason, Time};
 use crate::journal::scope;
@@ -16,8 +16,6 @@ use crate::runtime::driver::probe::ProbeCount;
 use crate::runtime::{CallDriver, CallGroup, Error, NewGroup, RequestIdentity, Runtime};
 use crate::session::Answer;
 use crate::util::text::plural;
-
-pub const CANNOT_COUNT: &str = "the verify rule finds signs of an effect and cannot count them; give it a `found` path to a list's items, such as $.items[*]";
 
 /// What came back for one send.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +29,7 @@ enum ReplyKind {
 
 struct Run<'a> {
     probe: &'a Probe,
-    scope: CallGroup,
+    group: CallGroup,
     started: Time,
     /// What the latest trial counted last, which is the next one's baseline.
     known: Vec<(Digest, u32, Page)>,
@@ -39,29 +37,31 @@ struct Run<'a> {
 
 impl Probe {
     /// Sends the writes, which the caller has approved by running it.
-    pub async fn run(self, desk: &Runtime) -> Result<Findings, Error> {
+    pub async fn run(self, runtime: &Runtime) -> Result<Findings, Error> {
         let arguments = json!({"peer": self.peer, "contract": self.contract});
-        let (name, budget) = (self.target.tool.clone(), self.budget);
-        let scope = desk.open_group(NewGroup { method: scope::PROBE, name, arguments, budget, parent: None })?;
-        let mut run = Run { probe: &self, started: scope.live_session.recorder.now().steady, scope, known: Vec::new() };
+        let name = self.target.tool.clone();
+        let budget = self.budget;
+        let group = runtime.open_group(NewGroup { method: scope::PROBE, name, arguments, budget, parent: None })?;
+        let mut run = Run { probe: &self, started: group.live_session.recorder.now().steady, group, known: Vec::new() };
         let mut trials: Vec<Evidence> = Vec::new();
         for round in &self.rounds {
             let mut evidence = Evidence::new(round.trial, "an earlier trial did not hold");
-            if trials.iter().all(|it| it.verdict == Some(Verdict::Holds)) {
+            if trials.iter().all(|earlier| earlier.verdict == Some(Verdict::Holds)) {
                 let (verdict, why) =
                     run.round(round, &mut evidence).await?.unwrap_or_else(|why| (Verdict::Unknown, why));
-                (evidence.verdict, evidence.why) = (Some(verdict), why);
+                evidence.verdict = Some(verdict);
+                evidence.why = why;
             }
             trials.push(evidence);
         }
-        let findings = Findings::new(&self, run.scope.handle.clone(), trials);
+        let findings = Findings::new(&self, run.group.handle.clone(), trials);
         let how = match findings.verdict {
             Verdict::Holds => GroupOutcome::Done,
             Verdict::Broken => GroupOutcome::Failed,
-            Verdict::Unknown if run.scope.stop_reason() == Some(StopReason::Cancelled) => GroupOutcome::Canceled,
+            Verdict::Unknown if run.group.stop_reason() == Some(StopReason::Cancelled) => GroupOutcome::Canceled,
             Verdict::Unknown => GroupOutcome::Doubt,
         };
-        run.scope.end(how, &findings.why)?;
+        run.group.end(how, &findings.why)?;
         Ok(findings)
     }
 }
@@ -76,25 +76,27 @@ impl Run<'_> {
             Err(why) => return Ok(Err(format!("{why}, so nothing was sent for it"))),
         };
         evidence.before = Some(total(&before));
-        let jobs = self.send(round).await?;
-        evidence.calls = jobs.iter().map(|job| job.id).collect();
-        let replies =
-            jobs.iter().map(|job| self.reply(round, job)).collect::<Result<Vec<(ReplyKind, String)>, Error>>()?;
-        let (replies, fates): (Vec<ReplyKind>, Vec<String>) = replies.into_iter().unzip();
-        let fates = match &fates[..] {
+        let drivers = self.send(round).await?;
+        evidence.calls = drivers.iter().map(|driver| driver.id).collect();
+        let replies = drivers
+            .iter()
+            .map(|driver| self.reply(round, driver))
+            .collect::<Result<Vec<(ReplyKind, String)>, Error>>()?;
+        let (replies, outcomes): (Vec<ReplyKind>, Vec<String>) = replies.into_iter().unzip();
+        let outcomes = match &outcomes[..] {
             [one, other] if one == other => format!("{one} both times"),
-            _ => fates.join(", and "),
+            _ => outcomes.join(", and "),
         };
 
         tokio::select! {
             () = tokio::time::sleep(self.probe.wait()) => {}
-            _ = self.scope.wait_for_stop() => {}
+            _ = self.group.wait_for_stop() => {}
         }
         let mut after = Vec::new();
         for lookup in &round.lookups {
             match self.count(lookup).await? {
                 Ok(counted) => after.push(counted),
-                Err(why) => return Ok(Err(format!("{fates}; then {why}"))),
+                Err(why) => return Ok(Err(format!("{outcomes}; then {why}"))),
             }
         }
         let (after, counts): (Vec<u32>, Vec<ProbeCount>) = after.into_iter().unzip();
@@ -110,19 +112,21 @@ impl Run<'_> {
         // Two lookups may both show one effect.
         let added = before.iter().zip(&after).map(|(before, after)| after.checked_sub(*before));
         let added = added.collect::<Option<Vec<u32>>>().and_then(|added| added.into_iter().max());
-        let judged = match self.flaw(round, &jobs)? {
+        let judged = match self.flaw(round, &drivers)? {
             Some(flaw) => Err(flaw),
             None if has_changed && added == Some(0) && round.trial.expected_effects() == 0 => {
                 Err("the lookup lists no more effects, but it has changed, so it may list two as one".into())
             }
-            None => judge(round.trial, added, &replies, self.have_overlapped(&jobs)),
+            None => judge(round.trial, added, &replies, self.have_overlapped(&drivers)),
         };
         if let (Ok((Verdict::Holds, _)), Some((lookup, count))) = (&judged, round.lookups.iter().zip(&counts).next()) {
-            for job in jobs.iter().filter(|job| job.recorder.call(job.index).state() == State::InDoubt) {
-                self.probe.target.record_no_effect(job.id, lookup, count)?;
+            for driver in drivers.iter().filter(|driver| driver.recorder.call(driver.index).state() == State::InDoubt) {
+                self.probe.target.record_no_effect(driver.id, lookup, count)?;
             }
         }
-        Ok(judged.map(|(verdict, why)| (verdict, format!("{fates}; {why}"))).map_err(|why| format!("{fates}; {why}")))
+        Ok(judged
+            .map(|(verdict, why)| (verdict, format!("{outcomes}; {why}")))
+            .map_err(|why| format!("{outcomes}; {why}")))
     }
 
     async fn baseline(&self, round: &Round) -> TrialResult<Vec<u32>> {
@@ -146,7 +150,7 @@ impl Run<'_> {
         if let Some(why) = self.halt() {
             return Ok(Err(why));
         }
-        let count = self.probe.target.count(&self.scope, lookup).await?;
+        let count = self.probe.target.count(&self.group, lookup).await?;
         Ok(match &count.page.finding {
             EffectCount::Effects(effects) => Ok((*effects, count)),
             EffectCount::Signs(_) => Err(CANNOT_COUNT.into()),
@@ -158,31 +162,32 @@ impl Run<'_> {
     }
 
     fn halt(&self) -> Option<String> {
-        let is_spent = self.scope.stop_reason()? == StopReason::Budget;
+        let is_spent = self.group.stop_reason()? == StopReason::Budget;
         Some(if is_spent { "the probe's budget ran out" } else { "the probe was cancelled" }.into())
     }
 
     async fn send(&self, round: &Round) -> Result<Vec<Rc<CallDriver>>, Error> {
-        let Probe { target: bench, key_at, keys, .. } = self.probe;
+        let Probe { target, key_at, keys, .. } = self.probe;
         let send = |_| {
             let arguments = (self.probe.arguments(round), key_at.clone());
-            bench.send(&self.scope, arguments, &keys[round.key], round.trial != Trial::First)
+            target.send(&self.group, arguments, &keys[round.key], round.trial != Trial::First)
         };
-        let jobs = (0..round.trial.sends()).map(send).collect::<Result<Vec<Rc<CallDriver>>, _>>()?;
-        for job in &jobs {
-            job.finished().await?;
+        let drivers = (0..round.trial.sends()).map(send).collect::<Result<Vec<Rc<CallDriver>>, _>>()?;
+        for driver in &drivers {
+            driver.finished().await?;
         }
-        Ok(jobs)
+        Ok(drivers)
     }
 
     /// What came back for a send, and the same as a clause.
-    fn reply(&self, round: &Round, job: &CallDriver) -> Result<(ReplyKind, String), Error> {
-        let session = job.recorder.session();
-        let call = &session.calls()[job.index];
+    fn reply(&self, round: &Round, driver: &CallDriver) -> Result<(ReplyKind, String), Error> {
+        let session = driver.recorder.session();
+        let call = &session.calls()[driver.index];
         let Some(attempt) = call.attempts.last() else { return Ok((ReplyKind::Other, "it was not sent".into())) };
         let is_refusal = |answer: Answer| {
-            let (text, slot) = (answer.json().to_lowercase(), self.probe.key_at.last().map(|it| it.to_lowercase()));
-            let mut names = ["idempoten", self.probe.keys[round.key].as_str()].into_iter().chain(slot.as_deref());
+            let text = answer.json().to_lowercase();
+            let key_path = self.probe.key_at.last().map(|name| name.to_lowercase());
+            let mut names = ["idempoten", self.probe.keys[round.key].as_str()].into_iter().chain(key_path.as_deref());
             match answer.code() {
                 Some(-32602) if round.trial == Trial::Changed => true,
                 // An internal error may name the key in saying that its store is down.
@@ -197,7 +202,10 @@ impl Run<'_> {
             }
             // An unclear result may be work that has only been accepted.
             Some(Outcome::Unclear(_))
-                if session.answer(call)?.filter(|it| matches!(it, Answer::Error(_))).is_some_and(is_refusal) =>
+                if session
+                    .answer(call)?
+                    .filter(|answer| matches!(answer, Answer::Error(_)))
+                    .is_some_and(is_refusal) =>
             {
                 ReplyKind::Refusal
             }
@@ -207,22 +215,24 @@ impl Run<'_> {
     }
 
     /// Why the counts may be about something other than what was planned, if they may.
-    fn flaw(&self, round: &Round, jobs: &[Rc<CallDriver>]) -> Result<Option<String>, Error> {
-        let Probe { target: bench, key_at, .. } = self.probe;
-        let peer = bench.connection.address.identity;
+    fn flaw(&self, round: &Round, drivers: &[Rc<CallDriver>]) -> Result<Option<String>, Error> {
+        let Probe { target, key_at, .. } = self.probe;
+        let peer = target.connection.address.identity;
         let asked = RequestIdentity {
             peer,
             method: mcp::CALL_TOOL,
-            name: &bench.tool,
+            name: &target.tool,
             arguments: &self.probe.arguments(round),
             key_at,
         };
-        let planned = bench.connection.recorder.sink.fingerprints(&asked, None)?;
-        if let Some(job) = jobs.iter().find(|job| !planned.contains(&job.recorder.call(job.index).request)) {
-            return Ok(Some(format!("the arguments of call {} were edited on the way", job.id)));
+        let planned = target.connection.recorder.sink.fingerprints(&asked, None)?;
+        if let Some(driver) =
+            drivers.iter().find(|driver| !planned.contains(&driver.recorder.call(driver.index).request))
+        {
+            return Ok(Some(format!("the arguments of call {} were edited on the way", driver.id)));
         }
-        for (lookup, job) in round.lookups.iter().zip(jobs.iter().cycle()) {
-            if let Some(rival) = bench.find_rival(&self.scope, job, lookup, self.started)? {
+        for (lookup, driver) in round.lookups.iter().zip(drivers.iter().cycle()) {
+            if let Some(rival) = target.find_rival(&self.group, driver, lookup, self.started)? {
                 return Ok(Some(format!(
                     "call {rival} may have changed what the lookup shows; settle it or wait, or use other arguments"
                 )));
@@ -232,9 +242,9 @@ impl Run<'_> {
     }
 
     /// Whether every send had left before any was answered.
-    fn have_overlapped(&self, jobs: &[Rc<CallDriver>]) -> bool {
+    fn have_overlapped(&self, drivers: &[Rc<CallDriver>]) -> bool {
         let attempts: Vec<Attempt> =
-            jobs.iter().filter_map(|job| job.recorder.call(job.index).attempts.last().cloned()).collect();
+            drivers.iter().filter_map(|driver| driver.recorder.call(driver.index).attempts.last().cloned()).collect();
         attempts.iter().all(|one| attempts.iter().all(|other| other.answered_at() >= Some(one.started.steady)))
     }
 }
@@ -252,26 +262,34 @@ fn judge(
     have_overlapped: bool,
 ) -> Result<(Verdict, String), String> {
     let added = added.ok_or("the count fell, so something else changes what the lookup shows")?;
-    let (due, effects) = (trial.expected_effects(), plural(added as usize, "effect"));
-    let has_all = !replies.contains(&ReplyKind::Other) && (due == 0 || replies.contains(&ReplyKind::Success));
-    let (verdict, why) = match trial {
-        _ if added as usize > trial.sends() => {
-            return Err(format!("the lookup shows {effects} more, and the verify rule must match each effect once"));
-        }
-        Trial::AtOnce if added > due => (Verdict::Broken, "one key, sent twice at once, took effect twice"),
-        Trial::Changed if added > due => (Verdict::Broken, "a used key took effect again with other arguments"),
-        _ if added > due => (Verdict::Broken, "a used key took effect again"),
-        _ if !has_all => return Err("that does not show what the tool does with a key".into()),
-        _ if added < due => {
-            return Err("the lookup shows no effect for a new key, so it might miss a second one too".into());
-        }
+    let expected = trial.expected_effects();
+    let effects = plural(added as usize, "effect");
+    let has_all = !replies.contains(&ReplyKind::Other) && (expected == 0 || replies.contains(&ReplyKind::Success));
+    if added as usize > trial.sends() {
+        return Err(format!("the lookup shows {effects} more, and the verify rule must match each effect once"));
+    }
+    if added > expected {
+        let why = match trial {
+            Trial::AtOnce => "one key, sent twice at once, took effect twice",
+            Trial::Changed => "a used key took effect again with other arguments",
+            Trial::First | Trial::InARow => "a used key took effect again",
+        };
+        return Ok((Verdict::Broken, why.into()));
+    }
+    if !has_all {
+        return Err("that does not show what the tool does with a key".into());
+    }
+    if added < expected {
+        return Err("the lookup shows no effect for a new key, so it might miss a second one too".into());
+    }
+    let why = match trial {
+        Trial::First => "the lookup shows its effect",
         Trial::AtOnce if !have_overlapped => return Err("one was answered before the other left".into()),
-        Trial::First => (Verdict::Holds, "the lookup shows its effect"),
-        Trial::AtOnce => (Verdict::Holds, "the two took effect once"),
+        Trial::AtOnce => "the two took effect once",
         Trial::Changed if replies == [ReplyKind::Success] => {
-            (Verdict::Holds, "it added no effect, though a caller is not told that the change was ignored")
+            "it added no effect, though a caller is not told that the change was ignored"
         }
-        Trial::InARow | Trial::Changed => (Verdict::Holds, "it added no effect"),
+        Trial::InARow | Trial::Changed => "it added no effect",
     };
-    Ok((verdict, why.into()))
+    Ok((Verdict::Holds, why.into()))
 }
