@@ -243,7 +243,7 @@ impl<'a> Run<'a> {
                 || (self.runtime.live_session_of(&handle).is_some()
                     && self.runtime.act(&handle, 0, Action::Cancel).await.is_ok())
             {
-                std::future::pending().await;
+                std::future::pending::<()>().await;
             }
         };
         let idle =

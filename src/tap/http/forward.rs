@@ -1,4 +1,7 @@
 //! Forwards one of the client's exchanges as it happens, and records it.
+//!
+//! The records are written through [`ExchangeLog`](crate::runtime::exchange::ExchangeLog), like those of the
+//! runtime's own exchanges. The sending and streaming are not shared, since a tap passes on the raw bytes.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -13,15 +16,13 @@ use super::proxy::{OpenExchange, Proxy};
 use super::response::{Responder, end_to_end, is_event_stream};
 use super::sse_rewriter::SseRewriter;
 use crate::engine::Caller;
-use crate::journal::{End, Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest, Response};
+use crate::journal::{Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest};
 use crate::net::SendGate;
 use crate::net::http::{Failure, Request, ResponsePart, ResponseReader};
 use crate::net::server::{BodySender, event, json_response, streamed};
-use crate::runtime::{record_part, redacted_headers, request_head};
+use crate::runtime::exchange::{ExchangeEnd, request_head};
 use crate::secrets::redact;
 use crate::tap::faults::Injection;
-
-type Ended = (ExchangeEnding, Option<String>);
 
 impl Proxy {
     /// Numbers an exchange, and records its request. `describe` says what kind of frame that is.
@@ -63,10 +64,10 @@ impl Proxy {
         self.open
             .borrow_mut()
             .insert(exchange, OpenExchange { url: request.url.clone(), headers: request.headers.clone(), cancel });
-        let (how, reason) = self.exchange(exchange, request, &caller, responder, cancelled).await;
+        let end = self.exchange(exchange, request, &caller, responder, cancelled).await;
         self.open.borrow_mut().remove(&exchange);
         self.streams.close(exchange);
-        self.recording.record(|recorder, link| recorder.record(Event::End(End { link, exchange, how, reason })));
+        self.recording.log(exchange, |log| log.end(end));
     }
 
     /// Dropping the request or its reply closes the connection, which passes a disconnect upstream.
@@ -77,7 +78,7 @@ impl Proxy {
         caller: &Caller,
         mut responder: Responder,
         mut cancelled: oneshot::Receiver<String>,
-    ) -> Ended {
+    ) -> ExchangeEnd {
         let gate = SendGate::default();
         let url = request.url.clone();
         let is_unrelated = self.origins.is_unrelated(&request);
@@ -85,7 +86,11 @@ impl Proxy {
         let client = self.origins.client_for(&url);
         let opens = (request.method == Method::GET).then(|| url.clone());
         let stopped = |how: ExchangeEnding| {
-            if gate.seal() { (ExchangeEnding::Unsent, Some("the connection stalled".into())) } else { (how, None) }
+            if gate.seal() {
+                ExchangeEnd { how: ExchangeEnding::Unsent, reason: Some("the connection stalled".into()) }
+            } else {
+                ExchangeEnd::new(how)
+            }
         };
         let sent = tokio::select! {
             sent = client.send(request, &gate) => sent,
@@ -97,19 +102,17 @@ impl Proxy {
         };
         let reply = match sent {
             Ok(reply) => reply,
-            Err(Failure::Broken(cause)) => return (ExchangeEnding::Broken, Some(cause)),
+            Err(Failure::Broken(cause)) => return ExchangeEnd::broken(cause),
             Err(Failure::Unsent(cause)) => {
-                return (ExchangeEnding::Unsent, Some(report_unreachable(responder, &url, &cause)));
+                return report_unreachable(responder, ExchangeEnding::Unsent, &url, &cause);
             }
             Err(Failure::Refused(cause)) => {
-                return (ExchangeEnding::Refused, Some(report_unreachable(responder, &url, &cause)));
+                return report_unreachable(responder, ExchangeEnding::Refused, &url, &cause);
             }
         };
 
         let status = reply.status().as_u16();
-        let headers = redacted_headers(reply.headers(), true);
-        self.recording
-            .record(|recorder, link| recorder.record(Event::Response(Response { link, exchange, status, headers })));
+        self.recording.log(exchange, |log| log.response(&reply));
         if !is_unrelated {
             self.clients.note_status(caller, purpose, status);
         }
@@ -135,14 +138,14 @@ impl Proxy {
         mut reply: ResponseReader,
         body_sender: BodySender,
         mut cancelled: oneshot::Receiver<String>,
-    ) -> Ended {
+    ) -> ExchangeEnd {
         let is_events = is_event_stream(reply.headers());
         let record = |parts: VecDeque<ResponsePart>| {
             if is_unrelated && !is_events {
                 return;
             }
             for part in parts {
-                self.recording.record(|recorder, link| record_part(recorder, link, exchange, part));
+                self.recording.log(exchange, |log| log.part(part));
             }
         };
         let mut rewriter = match opens {
@@ -176,24 +179,24 @@ impl Proxy {
                         break ExchangeEnding::Left;
                     }
                 }
-                Ok(None) => return (ExchangeEnding::Complete, None),
+                Ok(None) => return ExchangeEnd::new(ExchangeEnding::Complete),
                 Err(cause) => {
                     _ = body_sender.send(Err(std::io::Error::other(cause.clone()))).await;
-                    return (ExchangeEnding::Broken, Some(cause));
+                    return ExchangeEnd::broken(cause);
                 }
             }
         };
         record(reply.abandon());
-        (how, None)
+        ExchangeEnd::new(how)
     }
 }
 
-/// Answers the client with a 502, and returns the reason to record.
-fn report_unreachable(responder: Responder, url: &Url, cause: &str) -> String {
+/// Answers the client with a 502, and returns the end to record.
+fn report_unreachable(responder: Responder, how: ExchangeEnding, url: &Url, cause: &str) -> ExchangeEnd {
     let reason = format!("cannot reach {}: {cause}", redact::url(url));
     let body = serde_json::json!({"error": format!("indoubt: {reason}")});
     _ = responder.send(json_response(StatusCode::BAD_GATEWAY, body.to_string()));
-    reason
+    ExchangeEnd { how, reason: Some(reason) }
 }
 
 /// Makes a redirect within the server's origin relative, or the client would follow it past the tap.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::journal::{self, Event, ExchangeId, Frame, LinkId};
 use crate::net::http::Request;
 use crate::runtime::Recorder;
+use crate::runtime::exchange::ExchangeLog;
 use crate::secrets::{Secrets, redact};
 use crate::tap::session::TapSession;
 use crate::tap::warnings::warn_recording_failed;
@@ -34,6 +35,11 @@ impl ExchangeRecorder {
         {
             warn_recording_failed(&error);
         }
+    }
+
+    /// Records a step of an exchange.
+    pub fn log<T>(&self, exchange: ExchangeId, step: impl FnOnce(ExchangeLog<'_>) -> Result<T, journal::Error>) {
+        self.record(|recorder, link| step(ExchangeLog { recorder, link, exchange }));
     }
 
     /// Records a frame that belongs to no exchange.
