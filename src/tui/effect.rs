@@ -8,7 +8,7 @@ use crate::session::CallRef;
 pub enum Effect {
     Request(Request),
     Copy(String),
-    /// Calls the operator, who may be in another window.
+    /// Alerts the operator, who may be in another window.
     Alert(String),
     Edit(String),
     Save(CallRef),

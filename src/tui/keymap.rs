@@ -344,10 +344,12 @@ pub const BINDINGS: &[Binding] = {
 /// A key as the table spells it.
 pub fn key_name(key: KeyEvent) -> String {
     let name = match key.code {
-        KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::CONTROL) => return format!("ctrl-{letter}"),
-        KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::ALT) => return format!("alt-{letter}"),
+        KeyCode::Char(character) if key.modifiers.contains(KeyModifiers::CONTROL) => {
+            return format!("ctrl-{character}");
+        }
+        KeyCode::Char(character) if key.modifiers.contains(KeyModifiers::ALT) => return format!("alt-{character}"),
         KeyCode::Char(' ') => "space",
-        KeyCode::Char(letter) => return letter.into(),
+        KeyCode::Char(character) => return character.into(),
         KeyCode::Enter => "enter",
         KeyCode::Esc => "esc",
         KeyCode::Tab => "tab",
@@ -365,7 +367,15 @@ pub fn key_name(key: KeyEvent) -> String {
     name.into()
 }
 
-pub fn command(key: KeyEvent, is_in_form: bool) -> Option<Command> {
+/// Which set of bindings is active.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyContext {
+    Main,
+    Form,
+}
+
+pub fn command(key: KeyEvent, context: KeyContext) -> Option<Command> {
+    let is_in_form = context == KeyContext::Form;
     let key = key_name(key);
     let mut active = BINDINGS.iter().filter(|binding| (binding.group == Group::Form) == is_in_form);
     active.find(|binding| binding.keys.contains(&key.as_str())).map(|binding| binding.command)
@@ -391,12 +401,37 @@ mod tests {
         }
     }
 
+    /// The whole of the key reference.
+    fn key_reference() -> String {
+        let mut page = String::from(
+            "# Keys\n\n<!-- Generated from src/tui/keymap.rs by `REDRAW=1 cargo test key_reference`. -->\n\n",
+        );
+        page += "In the TUI, `?` shows this list and `:` finds a command by name. ";
+        page += "A command with no key is written as `:name`.\n";
+        for (group, heading) in Group::ALL {
+            page += &format!("\n## {heading}\n\n| Keys | Action |\n| --- | --- |\n");
+            for binding in BINDINGS.iter().filter(|binding| binding.group == group) {
+                page += &format!("| `{}` | {} |\n", binding.key_labels().join("` `"), binding.help);
+            }
+        }
+        page
+    }
+
     #[test]
-    fn the_manual_lists_every_key() {
-        let manual = include_str!("../../docs/tui.md");
+    fn the_key_reference_lists_every_key() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/keys.md");
+        if std::env::var_os("REDRAW").is_some() {
+            std::fs::write(path, key_reference()).unwrap();
+        }
+        let page = std::fs::read_to_string(path).unwrap();
+        assert_eq!(
+            page,
+            key_reference(),
+            "docs/reference/keys.md is stale; `REDRAW=1 cargo test key_reference` rewrites it"
+        );
         for binding in BINDINGS {
             let row = format!("| `{}` | {} |", binding.key_labels().join("` `"), binding.help);
-            assert!(manual.contains(&row), "docs/tui.md lacks the row {row}");
+            assert!(page.contains(&row), "docs/reference/keys.md lacks the row {row}");
         }
     }
 }

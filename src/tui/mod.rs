@@ -1,6 +1,11 @@
-//! The screen. It shows folds of recordings, and asks the desk for everything else.
+//! The terminal UI. It shows the state of recordings, and asks the runtime for everything else.
 //!
-//! `app` holds the state, `view` draws it, and the modules of commands, such as `navigate` and `operate`, change it.
+//! - `app` holds the state and routes events. `actions` has the commands that reach a peer, a file or the config.
+//! - `views` has one struct for each view, behind the `View` trait. `details` is the pane beside a view's list.
+//! - `screen` draws a frame from those, with `overlays` on top. `widgets` are the parts that they share.
+//! - `worker` is the thread that owns the runtime. `App` reaches it, and the terminal, only through an `Effect`.
+//! - `keymap` is the one table of commands and keys.
+//!
 //! A frame costs only what is visible: reading and filtering happen between frames, a slice at a time.
 
 mod actions;
@@ -84,7 +89,9 @@ fn event_loop(
     messages: &Sender<Message>,
     inbox: &Receiver<Message>,
 ) -> Result<()> {
-    let (mut drawn, mut is_stale, mut is_urgent) = (Instant::now(), true, true);
+    let mut drawn = Instant::now();
+    let mut is_stale = true;
+    let mut is_urgent = true;
     let mut edited: Option<Instant> = None;
     app.advance(Instant::now() + TIME_SLICE);
     loop {
@@ -97,25 +104,27 @@ fn event_loop(
                 }
                 Effect::Alert(text) => screen.alert(&text)?,
                 Effect::Copy(text) => screen.copy(&text)?,
-                Effect::Save(spot) => {
-                    app.save(spot, Path::new("."));
+                Effect::Save(call_ref) => {
+                    app.save(call_ref, Path::new("."));
                     is_urgent = true;
                 }
-                Effect::OpenFiles(spot) => {
-                    app.open_files(spot);
+                Effect::OpenFiles(call_ref) => {
+                    app.open_files(call_ref);
                     is_urgent = true;
                 }
-                Effect::FileJob(chore) => {
-                    app.show_toast(chore.progress_text(), Severity::Plain);
-                    let (source, messages) = (app.shared.source.clone(), messages.clone());
-                    std::thread::spawn(move || _ = messages.send(Message::Reply(chore.run(&source))));
+                Effect::FileJob(job) => {
+                    app.show_toast(job.progress_text(), Severity::Plain);
+                    let source = app.shared.source.clone();
+                    let messages = messages.clone();
+                    std::thread::spawn(move || _ = messages.send(Message::Reply(job.run(&source))));
                 }
                 Effect::Edit(text) => {
                     app.handle_editor_result(screen.edit(&text));
-                    (edited, is_urgent) = (Some(Instant::now()), true);
+                    edited = Some(Instant::now());
+                    is_urgent = true;
                 }
                 Effect::ListSessions { is_for_picker } => {
-                    list_sessions(app.shared.sessions.store.clone(), messages.clone(), is_for_picker)
+                    list_sessions(app.shared.sessions.store.clone(), messages.clone(), is_for_picker);
                 }
             }
         }
@@ -123,22 +132,27 @@ fn event_loop(
         if std::mem::take(&mut is_urgent) {
             app.prepare_frame(Instant::now() + PREPARE_TIME);
             screen.draw(|frame| screen::draw(frame, app))?;
-            (drawn, is_stale) = (Instant::now(), false);
+            drawn = Instant::now();
+            is_stale = false;
         }
         let has_worked = app.advance(Instant::now() + TIME_SLICE);
         is_stale |= has_worked || (app.is_ticking() && drawn.elapsed() >= BUSY_TICK);
         if is_stale && drawn.elapsed() >= FRAME_INTERVAL {
             screen.draw(|frame| screen::draw(frame, app))?;
-            (drawn, is_stale) = (Instant::now(), false);
+            drawn = Instant::now();
+            is_stale = false;
         }
 
-        let patience = match () {
-            () if app.is_busy() || !app.effects.is_empty() => Duration::ZERO,
-            () if is_stale || has_worked => FRAME_INTERVAL / 4,
-            () if app.is_ticking() => BUSY_TICK,
-            () => IDLE_TICK,
+        let timeout = if app.is_busy() || !app.effects.is_empty() {
+            Duration::ZERO
+        } else if is_stale || has_worked {
+            FRAME_INTERVAL / 4
+        } else if app.is_ticking() {
+            BUSY_TICK
+        } else {
+            IDLE_TICK
         };
-        let mut next = inbox.recv_timeout(patience).ok();
+        let mut next = inbox.recv_timeout(timeout).ok();
         while let Some(message) = next {
             is_urgent |= !matches!(message, Message::Recorded);
             match message {

@@ -9,35 +9,40 @@ use crate::util::text::sanitize;
 /// One of a call's questions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct QuestionRef {
-    pub spot: CallRef,
+    pub call_ref: CallRef,
     pub number: usize,
 }
 
 /// The question that a call's story shows, whoever has to answer it.
 pub fn shown_question(call: &Call) -> Option<(usize, &Question)> {
+    if call.state() != State::NeedsInput {
+        return None;
+    }
     let all = || call.questions().iter().enumerate();
-    let anyones = || all().find(|(_, it)| it.is_pending()).or(all().rfind(|(_, it)| it.summary.is_some()));
-    (call.state() == State::NeedsInput).then(|| call.open_question().or_else(anyones)).flatten()
+    let any_question = || {
+        all().find(|(_, question)| question.is_pending()).or(all().rfind(|(_, question)| question.summary.is_some()))
+    };
+    call.open_question().or_else(any_question)
 }
 
 /// All that a question asks of a person.
-pub fn describe(asked: &InputRequests) -> String {
-    let describe = |(_, need): &(String, InputRequest)| match need {
+pub fn describe(requests: &InputRequests) -> String {
+    let describe = |(_, request): &(String, InputRequest)| match request {
         InputRequest::Form { schema, .. } => {
             let names = Vec::from_iter(schema::fields(schema).into_iter().map(|field| field.name));
             format!(
                 "{}\n({})",
-                request_text(need),
+                request_text(request),
                 if names.is_empty() { "yes or no".into() } else { names.join(", ") }
             )
         }
-        _ => request_text(need),
+        _ => request_text(request),
     };
-    Vec::from_iter(asked.needing_operator().map(describe)).join("\n")
+    Vec::from_iter(requests.needing_operator().map(describe)).join("\n")
 }
 
-pub fn request_text(need: &InputRequest) -> String {
-    match need {
+pub fn request_text(request: &InputRequest) -> String {
+    match request {
         InputRequest::Form { message, .. } => message.clone(),
         // A line break in a URL must not let it pose as the words around it.
         InputRequest::Url { message, url } => format!("{message}\n{}", sanitize(url)),

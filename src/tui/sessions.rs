@@ -10,7 +10,7 @@ use crate::session::{CallLocator, CallRef, Session, Store, Timeline};
 
 /// How many of the latest sessions are opened at the start, besides those that need attention.
 const RECENT_SESSIONS: usize = 50;
-/// How much of one session is read between two looks at the clock.
+/// How much of one session is read between two checks of the deadline.
 const SLICE_BYTES: u64 = 256 << 10;
 /// A session with no more than this left to read does not wait for its turn.
 const SHORT_BYTES: u64 = 4 << 20;
@@ -34,7 +34,7 @@ pub struct OpenSessions {
 impl OpenSessions {
     pub fn new(store: Store, is_following: bool) -> OpenSessions {
         let paths = if is_following { store.paths() } else { Ok(Vec::new()) };
-        let mut library = OpenSessions {
+        let mut sessions = OpenSessions {
             timeline: Timeline::default(),
             store,
             is_following,
@@ -46,9 +46,11 @@ impl OpenSessions {
         };
         let paths = paths.unwrap_or_default();
         let (older, recent) = paths.split_at(paths.len().saturating_sub(RECENT_SESSIONS));
-        library.lengths.extend(older.iter().map(|path| (path.clone(), length(path))));
-        recent.iter().for_each(|path| library.discover(path));
-        library
+        sessions.lengths.extend(older.iter().map(|path| (path.clone(), length(path))));
+        for path in recent {
+            sessions.discover(path);
+        }
+        sessions
     }
 
     pub fn open(&mut self, path: &Path) -> Result<usize, journal::Error> {
@@ -75,31 +77,34 @@ impl OpenSessions {
     /// Takes the calls of a session that has been removed out of every list.
     pub fn close(&mut self, path: &Path) {
         self.lengths.remove(path);
-        self.indices.remove(path).into_iter().for_each(|number| self.timeline.hide(number));
+        if let Some(number) = self.indices.remove(path) {
+            self.timeline.hide(number);
+        }
     }
 
-    pub fn locate(&self, handle: &CallLocator) -> Option<CallRef> {
-        let session = *self.indices.get(&handle.path)?;
-        let call = self.timeline.sessions[session].state.call_index(handle.call)?;
+    pub fn locate(&self, locator: &CallLocator) -> Option<CallRef> {
+        let session = *self.indices.get(&locator.path)?;
+        let call = self.timeline.sessions[session].state.call_index(locator.call)?;
         Some(CallRef { session: session as u32, call: call as u32 })
     }
 
     /// Whether a call is in one of the user's own sessions, which are the only ones that can be added to.
-    pub fn is_in_own_store(&self, spot: CallRef) -> bool {
-        self.timeline.get(spot).0.path().parent() == Some(&self.store.home.sessions())
+    pub fn is_in_own_store(&self, call_ref: CallRef) -> bool {
+        self.timeline.get(call_ref).0.path().parent() == Some(&self.store.home.sessions())
     }
 
     /// Whether a call is an orphan of the user's own that no session is following.
-    pub fn is_orphan(&self, spot: CallRef) -> bool {
-        let (session, call) = self.timeline.get(spot);
+    pub fn is_orphan(&self, call_ref: CallRef) -> bool {
+        let (session, call) = self.timeline.get(call_ref);
         let is_followed = || self.timeline.sessions.iter().any(|other| other.follows(session, call));
-        call.has(Flag::Orphan) && self.is_in_own_store(spot) && !is_followed()
+        call.has(Flag::Orphan) && self.is_in_own_store(call_ref) && !is_followed()
     }
 
     /// How much has been read, from 0 to 1, while there is more to read.
     pub fn progress(&self) -> Option<f64> {
         let sessions = &self.timeline.sessions;
-        let (read, total) = sessions.iter().map(Session::extent).fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        let (read, total) =
+            sessions.iter().map(Session::extent).fold((0, 0), |sum, extent| (sum.0 + extent.0, sum.1 + extent.1));
         sessions.iter().any(|session| !session.is_caught_up).then(|| read as f64 / total.max(1) as f64)
     }
 
@@ -107,17 +112,21 @@ impl OpenSessions {
     pub fn poll(&mut self, deadline: Instant) -> bool {
         self.rescan();
         let is_late = || Instant::now() >= deadline;
-        let (sessions, mut has_changed) = (&mut self.timeline.sessions, false);
+        let sessions = &mut self.timeline.sessions;
+        let mut has_changed = false;
         let mut poll = |session: &mut Session| match session.poll(SLICE_BYTES) {
             Ok(is_different) => has_changed |= is_different,
             Err(error) => {
                 self.errors.push(error.to_string());
-                (session.is_live, session.is_caught_up) = (false, true);
+                session.is_live = false;
+                session.is_caught_up = true;
             }
         };
         // The newest go first, so that a live session does not wait for an old and large one.
         let is_long = |session: &Session| session.extent().1.saturating_sub(session.extent().0) > SHORT_BYTES;
-        for session in sessions.iter_mut().rev().filter(|it| !is_long(it) && (it.is_live || !it.is_caught_up)) {
+        for session in
+            sessions.iter_mut().rev().filter(|session| !is_long(session) && (session.is_live || !session.is_caught_up))
+        {
             if session.is_live || !is_late() {
                 poll(session);
             }
@@ -125,9 +134,11 @@ impl OpenSessions {
                 poll(session);
             }
         }
-        // Long ones are read abreast, since calls that come in order are the cheapest to merge.
-        while let Some(session) =
-            sessions.iter_mut().filter(|it| !it.is_caught_up).min_by_key(|it| it.state.last_moment().wall)
+        // Long sessions are read in time order across all of them, since calls in order are the cheapest to merge.
+        while let Some(session) = sessions
+            .iter_mut()
+            .filter(|session| !session.is_caught_up)
+            .min_by_key(|session| session.state.last_moment().wall)
         {
             poll(session);
             if is_late() {
@@ -135,7 +146,9 @@ impl OpenSessions {
             }
         }
         // What has been read may be from before the moment that is shown, or from a new session.
-        self.timeline.shown.filter(|_| has_changed).into_iter().for_each(|shown| self.timeline.go_to(shown));
+        if has_changed && let Some(shown) = self.timeline.shown {
+            self.timeline.go_to(shown);
+        }
         has_changed
     }
 
@@ -145,9 +158,13 @@ impl OpenSessions {
         if !is_due && changed == self.directory_changed {
             return;
         }
-        (self.directory_changed, self.rescanned) = (changed, Instant::now());
-        let mut paths = if self.is_following { self.store.paths().unwrap_or_default() } else { Vec::new() };
-        paths.extend(self.indices.keys().filter(|_| !self.is_following).cloned());
+        self.directory_changed = changed;
+        self.rescanned = Instant::now();
+        let paths = if self.is_following {
+            self.store.paths().unwrap_or_default()
+        } else {
+            self.indices.keys().cloned().collect()
+        };
         for path in paths {
             if self.lengths.get(&path) != Some(&length(&path)) {
                 self.discover(&path);

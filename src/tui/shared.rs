@@ -12,7 +12,7 @@ use crate::session::{CallRef, Filter, Session, Timeline};
 use crate::util::text::plural;
 
 pub struct Demo<'a> {
-    pub stage: &'a DemoHome,
+    pub demo_home: &'a DemoHome,
     pub ledger: Ledger,
     pub narration: &'static str,
     /// Whether the scenes are over, and the rest is up to the operator.

@@ -20,7 +20,7 @@ use super::worker::reply::Message;
 
 /// Clicks and the wheel only. Crossterm's own command also reports every move of the pointer.
 const REPORT_CLICKS: &str = "\x1b[?1000h\x1b[?1006h";
-/// The longest that the keyboard is held before it can be lent to an editor.
+/// The longest that the key reader holds its lock, and so the longest wait before an editor can start.
 const KEY_POLL_TIMEOUT: Duration = Duration::from_millis(250);
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -50,7 +50,8 @@ impl Screen {
 
     pub fn take(messages: Sender<Message>) -> Result<Screen> {
         // A panic on any thread ends the program, with its message on the ordinary screen.
-        let (report, panicked) = (std::panic::take_hook(), messages.clone());
+        let report = std::panic::take_hook();
+        let panicked = messages.clone();
         std::panic::set_hook(Box::new(move |info| {
             restore();
             report(info);
@@ -85,8 +86,10 @@ impl Screen {
 
     /// Lets the user edit some JSON in their own editor.
     pub fn edit(&mut self, text: &str) -> Result<String> {
-        let chosen =
-            ["VISUAL", "EDITOR"].iter().filter_map(|name| std::env::var(name).ok()).find(|it| !it.trim().is_empty());
+        let chosen = ["VISUAL", "EDITOR"]
+            .iter()
+            .filter_map(|name| std::env::var(name).ok())
+            .find(|editor| !editor.trim().is_empty());
         let command = shlex::split(chosen.as_deref().unwrap_or("vi")).context("$EDITOR has an unclosed quote")?;
         let (program, options) = command.split_first().context("$EDITOR is empty")?;
         let mut file = tempfile::Builder::new().prefix("arguments-").suffix(".json").tempfile()?;

@@ -1,4 +1,4 @@
-//! Themes map roles to styles. No state is told by colour alone, so any theme is a usable one.
+//! Themes map roles to styles. No state is shown by colour alone, so any theme is a usable one.
 
 use std::path::Path;
 
@@ -34,7 +34,7 @@ impl Depth {
             Depth::True
         } else if ["256", "kitty", "alacritty", "ghostty", "foot", "direct"]
             .iter()
-            .any(|it| variable("TERM").contains(it))
+            .any(|name| variable("TERM").contains(name))
         {
             Depth::Indexed
         } else {
@@ -66,7 +66,7 @@ macro_rules! roles {
 
         impl Theme {
             fn patch(mut self, mut section: Section<'_>, depth: Depth) -> Result<Theme, config::Error> {
-                $(self.$role = section.take_with(stringify!($role), |it: String| style(&it, depth))?.unwrap_or(self.$role);)*
+                $(self.$role = section.take_with(stringify!($role), |text: String| style(&text, depth))?.unwrap_or(self.$role);)*
                 section.finish().map(|()| self)
             }
         }
@@ -122,7 +122,7 @@ impl Theme {
             let text = config::read_text(&path)?;
             let mut section = Section::parse(&path, &text)?;
             let base = section
-                .take_with("extends", |it: String| built_in(&it).ok_or("it must name a built-in theme".into()))?;
+                .take_with("extends", |base: String| built_in(&base).ok_or("it must name a built-in theme".into()))?;
             Some(base.or(built_in(name)).or(built_in("dark")).unwrap_or_default().patch(section, depth)?)
         } else {
             built_in(name)
@@ -147,8 +147,8 @@ impl Theme {
         }
     }
 
-    pub fn tone(&self, tone: Severity) -> Style {
-        match tone {
+    pub fn severity(&self, severity: Severity) -> Style {
+        match severity {
             Severity::Plain => Style::new(),
             Severity::Good => self.good,
             Severity::Doubt => self.doubt,
@@ -158,7 +158,8 @@ impl Theme {
 }
 
 fn style(text: &str, depth: Depth) -> Result<Style, String> {
-    let (mut style, mut words) = (Style::new(), text.split_whitespace());
+    let mut style = Style::new();
+    let mut words = text.split_whitespace();
     let colour = |word: &str| match word.parse::<Color>() {
         Ok(colour) => Ok(depth.adapt(colour)),
         Err(_) => Err(format!("`{word}` is not a colour; write a name, an index from 0 to 255, or #rrggbb")),
@@ -194,12 +195,25 @@ mod tests {
     #[test]
     fn built_in_text_meets_the_wcag_contrast_even_when_selected() {
         let themes = [("dark", 4.5), ("light", 4.5), ("high-contrast", 7.0)];
-        for ((name, least), depth) in themes.into_iter().flat_map(|it| [(it, Depth::True), (it, Depth::Indexed)]) {
-            let it = Theme::load(name, Path::new("/nowhere"), depth).unwrap();
-            let words = [it.base, it.title, it.muted, it.accent, it.good, it.doubt, it.bad, it.held, it.running];
-            for text in words.into_iter().chain([it.json_key, it.json_string, it.json_number, it.json_word]) {
-                for ground in [it.base, it.bar, it.selection] {
-                    let (a, b) = (luminance(text.fg) + 0.05, luminance(ground.bg) + 0.05);
+        for ((name, least), depth) in themes.into_iter().flat_map(|case| [(case, Depth::True), (case, Depth::Indexed)])
+        {
+            let theme = Theme::load(name, Path::new("/nowhere"), depth).unwrap();
+            let words = [
+                theme.base,
+                theme.title,
+                theme.muted,
+                theme.accent,
+                theme.good,
+                theme.doubt,
+                theme.bad,
+                theme.held,
+                theme.running,
+            ];
+            for text in words.into_iter().chain([theme.json_key, theme.json_string, theme.json_number, theme.json_word])
+            {
+                for ground in [theme.base, theme.bar, theme.selection] {
+                    let a = luminance(text.fg) + 0.05;
+                    let b = luminance(ground.bg) + 0.05;
                     assert!(a.max(b) / a.min(b) >= least, "{name}: {text:?} on {ground:?}");
                 }
             }
@@ -208,8 +222,17 @@ mod tests {
 
     #[test]
     fn the_palette_theme_for_a_light_terminal_has_no_pale_text() {
-        let it = Theme::load("16-colour-light", Path::new("/nowhere"), Depth::Sixteen).unwrap();
-        let words = [it.accent, it.good, it.doubt, it.bad, it.held, it.running, it.json_key, it.json_number];
+        let theme = Theme::load("16-colour-light", Path::new("/nowhere"), Depth::Sixteen).unwrap();
+        let words = [
+            theme.accent,
+            theme.good,
+            theme.doubt,
+            theme.bad,
+            theme.held,
+            theme.running,
+            theme.json_key,
+            theme.json_number,
+        ];
         let is_deep =
             |style: &Style| matches!(style.fg, Some(Color::Red | Color::Green | Color::Blue | Color::Magenta));
         assert!(words.iter().all(is_deep), "{words:?}");

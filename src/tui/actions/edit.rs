@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::calls::rerun_warning;
 use super::message_fields::{address_of, fields_of};
-use crate::engine::{CallKind, State};
+use crate::engine::{Call, State};
 use crate::protocol::mcp::key;
 use crate::runtime;
 use crate::session::{CallRef, Severity, message_schema};
@@ -14,21 +13,22 @@ use crate::tui::overlays::form::{Form, Purpose};
 use crate::util::json::{self, Object};
 
 impl App<'_> {
-    pub fn edit(&mut self, spot: CallRef) {
-        let (session, call) = self.get(spot);
-        let is_blank = self.must_be_retyped(spot);
-        let Some(arguments) = self.arguments_without_key(spot).or_else(|| is_blank.then(Object::new)) else {
-            return self.show_toast("Its arguments are not a JSON object that can be edited.", Severity::Bad);
+    pub fn edit(&mut self, call_ref: CallRef) {
+        let (session, call) = self.get(call_ref);
+        let is_blank = self.must_be_retyped(call_ref);
+        let Some(arguments) = self.arguments_without_key(call_ref).or_else(|| is_blank.then(Object::new)) else {
+            self.show_toast("Its arguments are not a JSON object that can be edited.", Severity::Bad);
+            return;
         };
         let mut schema =
             self.tool_schema(&call.target.peer, &call.target.name, &session.arguments(call).unwrap_or_default().1);
         let (verb, purpose) = match call.state() {
-            State::Held if call.paused().is_some() => ("Edit and continue", Purpose::Resume(spot)),
-            State::Held => ("Edit and approve", Purpose::Approve(spot)),
-            _ => ("Edit and replay", Purpose::Replay(spot)),
+            State::Held if call.paused().is_some() => ("Edit and continue", Purpose::Resume(call_ref)),
+            State::Held => ("Edit and approve", Purpose::Approve(call_ref)),
+            _ => ("Edit and replay", Purpose::Replay(call_ref)),
         };
         let fields = || if is_blank { Some(address_of(&arguments)) } else { fields_of(&arguments) };
-        let (purpose, arguments) = match (call.kind() == CallKind::Send).then(fields) {
+        let (purpose, arguments) = match call.is_send().then(fields) {
             Some(Some(fields)) => {
                 schema = message_schema();
                 if is_blank && session.protocol_name(call) == "acp" {
@@ -46,25 +46,30 @@ impl App<'_> {
         };
         let mut form =
             Form::new(format!("{verb} {} {}", call.target.peer, call.target.name), purpose, schema, arguments);
-        let blank = is_blank.then(|| match call.kind() == CallKind::Send {
-            true => "Its message was withheld, so type it again.".to_owned(),
-            false => "Its arguments were withheld, so type all of them again.".to_owned(),
-        });
-        let repeat = (call.is_write() && call.runs().max > 0)
-            .then(|| format!("{} Sending this makes a new call, which the peer will run.", rerun_warning(call)));
-        form.warning = blank.into_iter().chain(repeat).reduce(|first, second| format!("{first} {second}"));
+        let mut warnings = Vec::new();
+        if is_blank && call.is_send() {
+            warnings.push("Its message was withheld, so type it again.".to_owned());
+        } else if is_blank {
+            warnings.push("Its arguments were withheld, so type all of them again.".to_owned());
+        }
+        if call.is_write() && call.runs().max > 0 {
+            warnings.push(format!("{} Sending this makes a new call, which the peer will run.", rerun_warning(call)));
+        }
+        if !warnings.is_empty() {
+            form.warning = Some(warnings.join(" "));
+        }
         self.overlays.push(Overlay::Form(Box::new(form)));
     }
 
     /// Whether a call has only a marker left of its arguments.
-    pub fn must_be_retyped(&self, spot: CallRef) -> bool {
-        let (session, call) = self.get(spot);
+    pub fn must_be_retyped(&self, call_ref: CallRef) -> bool {
+        let (session, call) = self.get(call_ref);
         session.lacks_arguments(call).unwrap_or(false)
     }
 
     /// A call's arguments without its key.
-    pub fn arguments_without_key(&self, spot: CallRef) -> Option<Object> {
-        let (session, call) = self.get(spot);
+    pub fn arguments_without_key(&self, call_ref: CallRef) -> Option<Object> {
+        let (session, call) = self.get(call_ref);
         let (text, key_at) = session.arguments(call).ok()?;
         let arguments = json::parse_object(&text).ok()?.into();
         // A held send stays the same call, and so keeps the context that it was given.
@@ -79,11 +84,22 @@ impl App<'_> {
         let mut schema = self.views.catalog.tool(peer, tool).map(|tool| tool.schema().clone()).unwrap_or_default();
         if let [name] = key_at {
             if let Some(required) = schema.get_mut("required").and_then(Value::as_array_mut) {
-                required.retain(|it| it != name);
+                required.retain(|field| field != name);
             }
             let property = schema.get_mut("properties").and_then(|all| all.get_mut(name)?.as_object_mut());
-            property.map(|it| it.insert("description".into(), "Leave it empty, and it carries the call's key.".into()));
+            if let Some(property) = property {
+                property.insert("description".into(), "Leave it empty, and it carries the call's key.".into());
+            }
         }
         schema
+    }
+}
+
+/// What is known of a call's effect, for someone who is about to send it again.
+pub fn rerun_warning(call: &Call) -> &'static str {
+    match (call.runs().min, call.runs().max) {
+        (_, 0) => "This call did not run.",
+        (0, _) => "This call may already have run.",
+        _ => "This call has already run.",
     }
 }

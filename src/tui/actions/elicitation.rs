@@ -12,7 +12,7 @@ use crate::session::{CallRef, Severity};
 use crate::tui::app::App;
 use crate::tui::keymap::FormCommand;
 use crate::tui::overlays::Overlay;
-use crate::tui::overlays::form::{Form, Purpose};
+use crate::tui::overlays::form::{Form, Purpose, Validation};
 use crate::tui::question::{QuestionRef, request_text};
 use crate::tui::widgets::document::Document;
 use crate::tui::worker::request::Request;
@@ -23,7 +23,7 @@ use crate::util::schema;
 pub struct Elicitation {
     requests: Vec<(String, InputRequest)>,
     responses: Object,
-    /// The forms that are off the screen, by the key of their need.
+    /// The forms that have been closed, by the key of their input request.
     drafts: HashMap<String, Box<Form>>,
     is_sampling: bool,
 }
@@ -34,8 +34,8 @@ impl Elicitation {
     }
 }
 
-fn form(title: String, asked: QuestionRef, need: &InputRequest) -> Box<Form> {
-    let schema = match need {
+fn form(title: String, question_ref: QuestionRef, request: &InputRequest) -> Box<Form> {
+    let schema = match request {
         InputRequest::Form { schema, .. } => schema.clone(),
         InputRequest::Sampling(_) => {
             let reply = json!({"type": "string", "description": "What the server gets in place of a model's words."});
@@ -44,9 +44,9 @@ fn form(title: String, asked: QuestionRef, need: &InputRequest) -> Box<Form> {
         _ => Value::Null,
     };
     let defaults = schema::fields(&schema).into_iter().filter_map(|field| Some((field.name, field.default?)));
-    let mut form = Form::new(title, Purpose::Answer(asked, need.clone()), schema, defaults.collect());
-    form.intro = Some(Document::text(request_text(need)));
-    if let InputRequest::Url { url, .. } = need {
+    let mut form = Form::new(title, Purpose::Answer(question_ref, request.clone()), schema, defaults.collect());
+    form.intro = Some(Document::text(request_text(request)));
+    if let InputRequest::Url { url, .. } = request {
         let host = url::Url::parse(url).ok().and_then(|url| url.host_str().map(str::to_owned));
         form.warning = Some(host.map_or("That is no web page.".into(), |host| format!("That page is at {host}.")));
     }
@@ -55,57 +55,63 @@ fn form(title: String, asked: QuestionRef, need: &InputRequest) -> Box<Form> {
 
 impl App<'_> {
     /// Opens the form for what a call's question still needs.
-    pub fn open_elicitation(&mut self, spot: CallRef) {
-        let (session, call) = self.get(spot);
+    pub fn open_elicitation(&mut self, call_ref: CallRef) {
+        let (session, call) = self.get(call_ref);
         let Some((number, question)) = call.open_question() else {
             // A task asks again once it is waited for.
-            return self.effects.push(self.action_effect(spot, Action::order(Goal::Attach, Approval::Ask)));
+            self.act(call_ref, Action::order(Goal::Attach, Approval::Ask));
+            return;
         };
-        let asked = QuestionRef { spot, number };
-        let needs = match session.input_requests(call, question) {
-            Ok(questionnaire) => questionnaire.needing_operator().cloned().collect(),
-            Err(error) => return self.overlays.push(Overlay::notice("Its question cannot be read", error.to_string())),
+        let question_ref = QuestionRef { call_ref, number };
+        let requests = match session.input_requests(call, question) {
+            Ok(requests) => requests.needing_operator().cloned().collect(),
+            Err(error) => {
+                self.overlays.push(Overlay::notice("Its question cannot be read", error.to_string()));
+                return;
+            }
         };
-        let fresh =
-            Elicitation { requests: needs, responses: Object::new(), drafts: HashMap::new(), is_sampling: false };
-        match self.elicitations.entry(asked).or_insert(fresh).is_sampling {
-            true => self.show_toast("The model is still writing its reply.", Severity::Plain),
-            false => self.continue_elicitation(asked),
+        let fresh = Elicitation { requests, responses: Object::new(), drafts: HashMap::new(), is_sampling: false };
+        if self.elicitations.entry(question_ref).or_insert(fresh).is_sampling {
+            self.show_toast("The model is still writing its reply.", Severity::Plain);
+        } else {
+            self.continue_elicitation(question_ref);
         }
     }
 
     /// Opens the next form, or sends the answer if none is left.
-    fn continue_elicitation(&mut self, asked: QuestionRef) {
-        let subject = self.get(asked.spot).1.target.clone();
-        let Some(interview) = self.elicitations.get_mut(&asked) else { return };
-        let Some((key, need)) = interview.next().cloned() else {
+    fn continue_elicitation(&mut self, question_ref: QuestionRef) {
+        let target = self.get(question_ref.call_ref).1.target.clone();
+        let Some(elicitation) = self.elicitations.get_mut(&question_ref) else { return };
+        let Some((key, request)) = elicitation.next().cloned() else {
             // The drafts stay, in case this is refused.
-            let responses = Some(std::mem::take(&mut interview.responses));
-            let answer = Action::Answer { question: asked.number, responses, against: None };
-            return self.effects.push(self.action_effect(asked.spot, answer));
+            let responses = Some(std::mem::take(&mut elicitation.responses));
+            let answer = Action::Answer { question: question_ref.number, responses, against: None };
+            self.act(question_ref.call_ref, answer);
+            return;
         };
-        let mut title = format!("Answer {} {}", subject.peer, subject.title());
-        if interview.requests.len() > 1 {
-            title += &format!(", {} of {}", interview.responses.len() + 1, interview.requests.len());
+        let mut title = format!("Answer {} {}", target.peer, target.title());
+        if elicitation.requests.len() > 1 {
+            title += &format!(", {} of {}", elicitation.responses.len() + 1, elicitation.requests.len());
         }
-        let mut form = interview.drafts.remove(&key).unwrap_or_else(|| form(title, asked, &need));
+        let mut form = elicitation.drafts.remove(&key).unwrap_or_else(|| form(title, question_ref, &request));
         form.has_model = self.shared.has_model;
         // A key that repeats must not answer the form after the one that it was meant for.
-        form.opened_at = (!interview.responses.is_empty()).then(std::time::Instant::now);
+        form.opened_at = (!elicitation.responses.is_empty()).then(std::time::Instant::now);
         self.overlays.push(Overlay::Form(form));
     }
 
     /// Carries out a command that ends a question's form. Gives the form back if it is to stay.
     pub fn answer_input_request(&mut self, mut form: Box<Form>, command: FormCommand) -> Option<Box<Form>> {
-        let Purpose::Answer(asked, need) = &form.purpose else { return Some(form) };
-        let (asked, need) = (*asked, need.clone());
-        let response = match (command, &need) {
+        let Purpose::Answer(question_ref, request) = &form.purpose else { return Some(form) };
+        let question_ref = *question_ref;
+        let request = request.clone();
+        let response = match (command, &request) {
             (FormCommand::Close | FormCommand::Sample, _) => Ok(None),
-            (FormCommand::Decline, _) => Ok(Some(need.refusal())),
+            (FormCommand::Decline, _) => Ok(Some(request.refusal())),
             (FormCommand::Browse, InputRequest::Url { url, .. }) => {
-                desktop::open_url(url).and_then(|()| need.acceptance(Object::new())).map(Some)
+                desktop::open_url(url).and_then(|()| request.acceptance(Object::new())).map(Some)
             }
-            _ => match (form.submit(false), &need) {
+            _ => match (form.submit(Validation::Strict), &request) {
                 (None, _) => {
                     form.refused = None;
                     return Some(form);
@@ -113,38 +119,46 @@ impl App<'_> {
                 (Some(fields), InputRequest::Sampling(_)) => {
                     Ok(Some(Sampling::operator_result(fields.get("reply").and_then(Value::as_str).unwrap_or_default())))
                 }
-                (Some(content), _) => need.acceptance(content).map(Some),
+                (Some(content), _) => request.acceptance(content).map(Some),
             },
         };
-        let Ok(response) = response.map_err(|problem| form.problem = Some(problem)) else { return Some(form) };
-        let interview = self.elicitations.get_mut(&asked)?;
-        interview.drafts.insert(interview.next()?.0.clone(), form);
-        if let (FormCommand::Sample, InputRequest::Sampling(sampling)) = (command, need) {
-            interview.is_sampling = true;
+        let response = match response {
+            Ok(response) => response,
+            Err(problem) => {
+                form.problem = Some(problem);
+                return Some(form);
+            }
+        };
+        let elicitation = self.elicitations.get_mut(&question_ref)?;
+        elicitation.drafts.insert(elicitation.next()?.0.clone(), form);
+        if let (FormCommand::Sample, InputRequest::Sampling(sampling)) = (command, request) {
+            elicitation.is_sampling = true;
             self.show_toast("Asking the model…", Severity::Plain);
-            self.request(Request::Sample { asked, call: self.get(asked.spot).1.id, sampling });
+            self.request(Request::Sample { question_ref, call: self.get(question_ref.call_ref).1.id, sampling });
         } else if let Some(response) = response {
-            interview.responses.insert(interview.next()?.0.clone(), response);
-            self.continue_elicitation(asked);
+            elicitation.responses.insert(elicitation.next()?.0.clone(), response);
+            self.continue_elicitation(question_ref);
         }
         None
     }
 
-    /// The model has replied to what the operator let it see, or has failed to.
-    pub fn handle_sampled(&mut self, asked: QuestionRef, result: Result<Value, String>) {
-        let Some(interview) = self.elicitations.get_mut(&asked) else {
-            return self.show_toast("The model's reply was not sent: the question is no longer open.", Severity::Doubt);
+    /// Handles the LLM's reply to a sampling request, or its failure.
+    pub fn handle_sampled(&mut self, question_ref: QuestionRef, result: Result<Value, String>) {
+        let Some(elicitation) = self.elicitations.get_mut(&question_ref) else {
+            self.show_toast("The model's reply was not sent: the question is no longer open.", Severity::Doubt);
+            return;
         };
-        interview.is_sampling = false;
-        match (result, interview.next().map(|(key, _)| key.clone())) {
+        elicitation.is_sampling = false;
+        match (result, elicitation.next().map(|(key, _)| key.clone())) {
             (Err(problem), _) => self.overlays.push(Overlay::notice("The question is still open", problem)),
             (Ok(response), key) => {
-                interview.responses.extend(key.map(|key| (key, response)));
-                match interview.next().is_none() || self.is_idle() {
-                    true => self.continue_elicitation(asked),
-                    false => {
-                        self.show_toast("The model has replied. Press i on its call for the rest.", Severity::Doubt)
-                    }
+                if let Some(key) = key {
+                    elicitation.responses.insert(key, response);
+                }
+                if elicitation.next().is_none() || self.is_idle() {
+                    self.continue_elicitation(question_ref);
+                } else {
+                    self.show_toast("The model has replied. Press i on its call for the rest.", Severity::Doubt);
                 }
             }
         }

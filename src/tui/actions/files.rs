@@ -1,4 +1,4 @@
-//! The files in a result: an agent's artifacts, and a server's images, sounds and resources.
+//! Saves and opens the files in a result: an A2A peer's artifacts, and an MCP server's images, sounds and resources.
 
 use std::path::Path;
 
@@ -9,9 +9,9 @@ use crate::tui::overlays::Overlay;
 use crate::util::text::plural;
 
 impl App<'_> {
-    pub fn save(&mut self, spot: CallRef, directory: &Path) {
-        let Some(saved) = self.write_files(spot, directory) else { return };
-        let is_partial = self.get(spot).1.sent_task().is_some_and(|task| task.phase.is_open());
+    pub fn save(&mut self, call_ref: CallRef, directory: &Path) {
+        let Some(saved) = self.write_files(call_ref, directory) else { return };
+        let is_partial = self.get(call_ref).1.sent_task().is_some_and(|task| task.phase.is_open());
         let remark = if is_partial { ", as far as it has come" } else { "" };
         let describe = |saved: &SavedArtifact| match saved {
             SavedArtifact::File(path) => format!("Saved {}{remark}.", path.display()),
@@ -23,10 +23,10 @@ impl App<'_> {
         }
     }
 
-    /// Saves a call's files out of the way, and hands them to the desktop.
-    pub fn open_files(&mut self, spot: CallRef) {
-        let place = self.shared.sessions.store.viewing_directory(self.get(spot).1.id);
-        let Some(saved) = self.write_files(spot, &place) else { return };
+    /// Saves a call's files in indoubt's own directory, and opens them on the desktop.
+    pub fn open_files(&mut self, call_ref: CallRef) {
+        let place = self.shared.sessions.store.viewing_directory(self.get(call_ref).1.id);
+        let Some(saved) = self.write_files(call_ref, &place) else { return };
         let problem = |(number, saved): (usize, &SavedArtifact)| match saved {
             SavedArtifact::Link(link) => Some(format!("Not fetched: {link}")),
             SavedArtifact::File(path) if number >= desktop::MAX_OPENED => {
@@ -36,17 +36,17 @@ impl App<'_> {
                 desktop::open_file(path).err().map(|why| format!("Saved {}, but {why}.", path.display()))
             }
         };
-        match Vec::from_iter(saved.iter().enumerate().filter_map(problem)) {
-            none if none.is_empty() => {
-                self.show_toast(format!("Opening {}.", plural(saved.len(), "file")), Severity::Good)
-            }
-            problems => self.overlays.push(Overlay::notice("Not opened", problems.join("\n"))),
+        let problems: Vec<String> = saved.iter().enumerate().filter_map(problem).collect();
+        if problems.is_empty() {
+            self.show_toast(format!("Opening {}.", plural(saved.len(), "file")), Severity::Good);
+        } else {
+            self.overlays.push(Overlay::notice("Not opened", problems.join("\n")));
         }
     }
 
-    /// If nothing was written, the operator has been told why.
-    fn write_files(&mut self, spot: CallRef, directory: &Path) -> Option<Vec<SavedArtifact>> {
-        let (session, call) = self.get(spot);
+    /// Returns `None` if nothing was written, after showing the reason.
+    fn write_files(&mut self, call_ref: CallRef, directory: &Path) -> Option<Vec<SavedArtifact>> {
+        let (session, call) = self.get(call_ref);
         match session.save_artifacts(call, directory) {
             Ok(saved) if saved.is_empty() => self.show_toast("It has no artifacts or other files.", Severity::Plain),
             Ok(saved) => return Some(saved),

@@ -14,7 +14,7 @@ impl App<'_> {
         let selected = if self.view == ViewId::Wire {
             Some(self.views.wire.session)
         } else {
-            self.selected().map(|spot| spot.session as usize)
+            self.selected().map(|call_ref| call_ref.session as usize)
         };
         self.shared.sessions_with_findings(selected)
     }
@@ -23,18 +23,18 @@ impl App<'_> {
         if self.refuses_in_past() {
             return;
         }
-        let tell = |session: &Session| {
-            let findings = session.state.findings.iter();
-            let findings = findings.map(|text| Line { tone: Severity::Doubt, text: format!("{FINDING_MARK} {text}") });
-            let heading = Line { tone: Severity::Plain, text: format!("In session {}:", session.id()) };
-            Vec::from_iter([heading].into_iter().chain(findings))
-        };
-        match Vec::from_iter(self.sessions_with_findings().flat_map(tell)) {
-            lines if lines.is_empty() => self.show_toast(
-                format!("No session in sight has a finding. A call that has one is marked {FINDING_MARK}."),
-                Severity::Plain,
-            ),
-            lines => self.overlays.push(Overlay::Report(Report::new("Protocol findings".into(), lines))),
+        let mut lines = Vec::new();
+        for session in self.sessions_with_findings() {
+            lines.push(Line { tone: Severity::Plain, text: format!("In session {}:", session.id()) });
+            for finding in &session.state.findings {
+                lines.push(Line { tone: Severity::Doubt, text: format!("{FINDING_MARK} {finding}") });
+            }
+        }
+        if lines.is_empty() {
+            let text = format!("No session in sight has a finding. A call that has one is marked {FINDING_MARK}.");
+            self.show_toast(text, Severity::Plain);
+        } else {
+            self.overlays.push(Overlay::Report(Report::new("Protocol findings".into(), lines)));
         }
     }
 }

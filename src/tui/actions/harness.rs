@@ -16,17 +16,23 @@ use crate::tui::worker::request::Request;
 impl App<'_> {
     pub fn launch(&mut self, launch: Launch) {
         if launch == Launch::Conversations {
-            return self.pick_conversation();
-        } else if self.refuses_in_past() {
+            self.pick_conversation();
+            return;
+        }
+        if self.refuses_in_past() {
             return;
         }
         let conversation =
-            self.views.agent.locator(&self.shared.sessions.timeline).filter(|_| self.view == ViewId::Agent);
+            if self.view == ViewId::Agent { self.views.agent.locator(self.shared.timeline()) } else { None };
         let question = match (launch, conversation.zip(self.views.agent.selected_turn())) {
             (Launch::Playbook, _) => PromptKind::Playbook,
-            (Launch::Probe, _) => return self.open_probe(),
+            (Launch::Probe, _) => {
+                self.open_probe();
+                return;
+            }
             (Launch::FollowUp, Some(_)) if self.views.agent.running_group(self.shared.timeline()).is_some() => {
-                return self.show_toast("The model is still at work. Wait, or press x to stop it.", Severity::Plain);
+                self.show_toast("The model is still at work. Wait, or press x to stop it.", Severity::Plain);
+                return;
             }
             (Launch::FollowUp, Some((conversation, _))) => {
                 PromptKind::Prompt(ConversationStart::FollowUp(conversation))
@@ -35,23 +41,24 @@ impl App<'_> {
                 PromptKind::Prompt(ConversationStart::Fork(conversation, turn))
             }
             (Launch::FollowUp | Launch::Fork, None) => {
-                return self.show_toast("Press 6, and select a turn of a conversation first.", Severity::Plain);
+                self.show_toast("Press 6, and select a turn of a conversation first.", Severity::Plain);
+                return;
             }
             _ => PromptKind::Prompt(ConversationStart::New),
         };
         self.overlays.push(Overlay::prompt(question, ""));
     }
 
-    pub fn prompt_model(&mut self, opening: &ConversationStart, text: &str) -> Result<(), String> {
+    pub fn prompt_model(&mut self, start: &ConversationStart, text: &str) -> Result<(), String> {
         let prompt = Some(text.trim().to_owned()).filter(|text| !text.is_empty());
-        if prompt.is_none() && !matches!(opening, ConversationStart::Fork(..)) {
+        if prompt.is_none() && !matches!(start, ConversationStart::Fork(..)) {
             return Err("Type what the model is to do, or press esc.".into());
         }
-        self.request(Request::Run(HarnessJob::Converse(opening.clone(), prompt)));
+        self.request(Request::Run(HarnessJob::Converse(start.clone(), prompt)));
         Ok(())
     }
 
-    /// Takes a file, and perhaps the id of a run to go on with.
+    /// Takes a file, and perhaps the id of a run to resume.
     pub fn run_playbook(&mut self, text: &str) -> Result<(), String> {
         let words = shlex::split(text).unwrap_or_default();
         let ([file] | [file, _]) = &words[..] else {
@@ -65,38 +72,40 @@ impl App<'_> {
         Ok(())
     }
 
-    pub fn compensate(&mut self, spot: CallRef) {
-        let (session, call) = self.get(spot);
+    pub fn compensate(&mut self, call_ref: CallRef) {
+        let (session, call) = self.get(call_ref);
         let effect = Effect::Request(Request::Run(HarnessJob::Compensate(session.locator(call))));
         let text = "This sends the call that its playbook or its tool's rule gives for undoing it. That is a write \
                     like any other, and is made only once.";
         let answer = DialogOption { keys: &["y"], label: "send the compensation", is_dangerous: true, effect };
-        self.confirm("Compensate", spot, text.into(), vec![answer]);
+        self.confirm("Compensate", call_ref, text.into(), vec![answer]);
     }
 
     pub fn confirm_probe(&mut self, number: usize, text: String) {
         // This question may come up in the middle of other keys, so its answer is a key that has no other use.
         let effect = Effect::Request(Request::Run(HarnessJob::Probe(number)));
-        let answers = vec![DialogOption {
+        let options = vec![DialogOption {
             keys: &["W"],
             label: "send these writes, which nothing undoes",
             is_dangerous: true,
             effect,
         }];
-        self.overlays.push(Overlay::Dialog(Dialog { title: "Probe it?".into(), text, options: answers }));
+        self.overlays.push(Overlay::Dialog(Dialog { title: "Probe it?".into(), text, options }));
     }
 
     fn pick_conversation(&mut self) {
-        let entry = |thread: ConversationRef| {
-            let session = &self.shared.sessions.timeline.sessions[thread.session];
-            let scope = session.call(thread.id)?;
+        let entry = |conversation_ref: ConversationRef| {
+            let session = &self.shared.sessions.timeline.sessions[conversation_ref.session];
+            let group = session.call(conversation_ref.id)?;
             let label =
-                format!("{}  {}", format_local_time(scope.opened.wall, "%F %T"), session.argument_summary(scope));
-            Some((label, thread.id.to_string(), Choice::Conversation(thread)))
+                format!("{}  {}", format_local_time(group.opened.wall, "%F %T"), session.argument_summary(group));
+            Some((label, conversation_ref.id.to_string(), Choice::Conversation(conversation_ref)))
         };
-        match Vec::from_iter(conversations(&self.shared.sessions.timeline).into_iter().rev().filter_map(entry)) {
-            entries if entries.is_empty() => self.show_toast("No open session holds a conversation.", Severity::Plain),
-            entries => self.overlays.push(Overlay::Picker(Picker::new("Conversations", entries.into_iter()))),
+        let entries: Vec<_> = conversations(self.shared.timeline()).into_iter().rev().filter_map(entry).collect();
+        if entries.is_empty() {
+            self.show_toast("No open session holds a conversation.", Severity::Plain);
+        } else {
+            self.overlays.push(Overlay::Picker(Picker::new("Conversations", entries.into_iter())));
         }
     }
 }

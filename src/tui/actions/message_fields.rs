@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::engine::{Call, CallKind};
+use crate::engine::Call;
 use crate::journal::placeholder;
 use crate::protocol::a2a::{Content, Part, message};
 use crate::util::json::Object;
@@ -21,8 +21,10 @@ pub fn fields_of(message: &Object) -> Option<Object> {
     let message = Value::Object(message.clone());
     let has_metadata = message["parts"].as_array()?.iter().any(|part| part.get("metadata").is_some());
     for part in Part::all_of(&message) {
+        if has_metadata || part.filename.is_some() || part.media_type.is_some() {
+            return None;
+        }
         let (name, value) = match part.content {
-            _ if has_metadata || part.filename.is_some() || part.media_type.is_some() => return None,
             Content::Text(text) if fields.get("data").is_none() => ("text", text.into()),
             Content::Data(data @ Value::Object(_)) => ("data", data),
             _ => return None,
@@ -37,7 +39,7 @@ pub fn fields_of(message: &Object) -> Option<Object> {
 /// The fields that are left of a message whose content was withheld: where it was going.
 pub fn address_of(message: &Object) -> Object {
     let kept = |(member, field): (&str, &str)| {
-        let value = message.get(member).filter(|it| !placeholder::is_withheld(&it.to_string()))?;
+        let value = message.get(member).filter(|value| !placeholder::is_withheld(&value.to_string()))?;
         Some((field.to_owned(), value.clone()))
     };
     [("taskId", "task"), ("contextId", "context")].into_iter().filter_map(kept).collect()
@@ -46,5 +48,5 @@ pub fn address_of(message: &Object) -> Object {
 /// Whether two requests of a call's kind ask for the same thing.
 pub fn is_same_request(call: &Call, one: &Object, other: &Object) -> bool {
     let print = |message: &Object| message::fingerprint(call.target.identity, &message.clone().into());
-    one == other || (call.kind() == CallKind::Send && print(one) == print(other))
+    one == other || (call.is_send() && print(one) == print(other))
 }

@@ -1,4 +1,4 @@
-//! The commands that reach a peer, a recording or the config.
+//! The commands that reach a peer, a recording or the config. Each checks what it can, and then queues an `Effect`.
 
 pub mod calls;
 pub mod debugger;

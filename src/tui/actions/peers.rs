@@ -14,6 +14,13 @@ use crate::tui::views::catalog::peer::CatalogItem;
 use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 
+/// Whether a list of tools may come from an earlier request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ToolList {
+    Cached,
+    Fresh,
+}
+
 impl App<'_> {
     /// The peer that a name, a URL or a command line stands for, and whether it is a configured one.
     pub fn peer_from(&self, text: &str) -> Result<(Peer, bool), String> {
@@ -27,40 +34,49 @@ impl App<'_> {
     }
 
     pub fn connect(&mut self, mut peer: Peer, is_configured: bool) {
-        // It must not take over the shelf, or the rules, of a configured peer.
+        // The new peer must not take over the Catalog entry, or the rules, of a configured one.
         if !is_configured && self.shared.source.load().is_ok_and(|config| config.find(&peer.name).is_some()) {
             peer.name += "-2";
         }
         self.show_view(ViewId::Catalog);
         self.views.catalog.search("");
-        self.list_tools(peer.clone(), true);
-        let heading = self.views.catalog.rows.iter().position(|item| self.views.catalog.get(*item).0.name == peer.name);
+        self.list_tools(peer.clone(), ToolList::Fresh);
+        let heading = self
+            .views
+            .catalog
+            .rows
+            .iter()
+            .position(|catalog_row| self.views.catalog.get(*catalog_row).0.name == peer.name);
         self.views.catalog.cursor.at = heading.unwrap_or(0);
     }
 
     /// Lists the tools of the user's own peers. A project's peers start only when they are chosen.
     pub fn list_own_peers(&mut self) {
-        let waiting = self.views.catalog.peers.iter().filter(|shelf| self.shared.is_live && !shelf.was_requested);
+        let waiting =
+            self.views.catalog.peers.iter().filter(|peer_entry| self.shared.is_live && !peer_entry.was_requested);
         let is_own = |peer: &Peer| matches!(peer.origin, Origin::User(_)) && !peer.is_only_rules();
-        let own: Vec<Peer> = waiting.filter_map(|it| it.peer.clone()).filter(is_own).collect();
-        own.into_iter().for_each(|peer| self.list_tools(peer, false));
+        let own: Vec<Peer> = waiting.filter_map(|peer_entry| peer_entry.peer.clone()).filter(is_own).collect();
+        for peer in own {
+            self.list_tools(peer, ToolList::Cached);
+        }
     }
 
-    pub fn list_tools(&mut self, peer: Peer, is_refresh: bool) {
+    pub fn list_tools(&mut self, peer: Peer, list: ToolList) {
         self.views.catalog.add(peer.clone());
-        let shelf = self.views.catalog.peer_entry(&peer.name);
-        (shelf.was_requested, shelf.error) = (true, None);
-        self.request(Request::Tools { peer: Box::new(peer), is_refresh });
+        let peer_entry = self.views.catalog.peer_entry(&peer.name);
+        peer_entry.was_requested = true;
+        peer_entry.error = None;
+        self.request(Request::Tools { peer: Box::new(peer), is_refresh: list == ToolList::Fresh });
     }
 
-    /// The peer on the selected shelf, as the config describes it now.
+    /// The peer that is selected in the Catalog, as the current config describes it.
     pub fn selected_peer(&mut self) -> Option<Peer> {
-        let shelf = self.views.catalog.selected()?.0;
-        let by_hand = shelf.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
-        match self.shared.source.load().map(|config| by_hand.or(config.find(&shelf.name).cloned())) {
+        let peer_entry = self.views.catalog.selected()?.0;
+        let from_command_line = peer_entry.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
+        match self.shared.source.load().map(|config| from_command_line.or(config.find(&peer_entry.name).cloned())) {
             Ok(Some(peer)) => return Some(peer),
             Ok(None) => self.show_toast(
-                format!("{} is not in your config. Press c to connect to it.", shelf.name),
+                format!("{} is not in your config. Press c to connect to it.", peer_entry.name),
                 Severity::Plain,
             ),
             Err(error) => self.overlays.push(Overlay::notice("The config has a mistake", error.to_string())),
@@ -69,18 +85,25 @@ impl App<'_> {
     }
 
     pub fn refresh(&mut self) {
-        if let Some(config) = self.shared.source.load().ok().filter(|_| self.shared.is_live) {
-            config.peers.into_iter().for_each(|peer| self.views.catalog.add(peer));
+        if self.shared.is_live
+            && let Ok(config) = self.shared.source.load()
+        {
+            for peer in config.peers {
+                self.views.catalog.add(peer);
+            }
         }
         self.show_view(ViewId::Catalog);
-        self.selected_peer().into_iter().for_each(|peer| self.list_tools(peer, true));
+        if let Some(peer) = self.selected_peer() {
+            self.list_tools(peer, ToolList::Fresh);
+        }
     }
 
     /// Opens the selected tool's form, for a probe and not for a call.
     pub fn open_probe(&mut self) {
         if !self.shows_hint(Command::Launch(Launch::Probe)) {
             self.show_view(ViewId::Catalog);
-            return self.show_toast("Select a server's tool, and press ! to probe it.", Severity::Plain);
+            self.show_toast("Select a server's tool, and press ! to probe it.", Severity::Plain);
+            return;
         }
         self.open_catalog_item();
         if let Some(Overlay::Form(form)) = self.overlays.last_mut()
@@ -98,23 +121,30 @@ impl App<'_> {
             return;
         }
         let Some(peer) = self.selected_peer() else { return };
-        let tool = match self.views.catalog.selected().and_then(|(_, ware)| ware) {
+        let tool = match self.views.catalog.selected().and_then(|(_, item)| item) {
             Some(CatalogItem::Tool(tool)) => tool,
-            Some(CatalogItem::Resource(entry)) => return self.open_entry(peer, entry.clone(), Object::new()),
-            None => return self.list_tools(peer, true),
+            Some(CatalogItem::Resource(entry)) => {
+                self.open_entry(peer, entry.clone(), Object::new());
+                return;
+            }
+            None => {
+                self.list_tools(peer, ToolList::Fresh);
+                return;
+            }
         };
         if peer.is_agent() {
             let title = format!("Send to {}: {}", peer.name, tool.name());
             let purpose = Purpose::Draft(Box::new(Purpose::Call { peer: Box::new(peer), tool: SEND_NAME.into() }));
             let form = Form::new(title, purpose, message_schema(), initial_message_fields(tool));
-            return self.overlays.push(Overlay::Form(Box::new(form)));
+            self.overlays.push(Overlay::Form(Box::new(form)));
+            return;
         }
         let rules = peer.rules(tool.name(), &RuleOverrides::default());
         let is_write = rules.rules.is_write(tool.claims());
         let key_at =
             if is_write { key::find_path(Some(tool), rules.key_arg.as_deref(), &Value::Null) } else { Vec::new() };
-        let (title, schema) =
-            (format!("Call {} {}", peer.name, tool.name()), self.tool_schema(&peer.name, tool.name(), &key_at));
+        let title = format!("Call {} {}", peer.name, tool.name());
+        let schema = self.tool_schema(&peer.name, tool.name(), &key_at);
         let purpose = Purpose::Call { peer: Box::new(peer), tool: tool.name().to_owned() };
         self.overlays.push(Overlay::Form(Box::new(Form::new(title, purpose, schema, Object::new()))));
     }

@@ -24,37 +24,47 @@ impl App<'_> {
     pub fn run_file_command(&mut self, command: FileCommand) {
         if matches!(command, FileCommand::Prune | FileCommand::Replay) && self.refuses_in_past() {
             return;
-        } else if command == FileCommand::Prune {
-            return self.overlays.push(Overlay::prompt(PromptKind::PruneAge, PRUNE_AGE));
+        }
+        if command == FileCommand::Prune {
+            self.overlays.push(Overlay::prompt(PromptKind::PruneAge, PRUNE_AGE));
+            return;
         }
         let Some(number) = self.current_session() else {
-            return self.show_toast("No session is open.", Severity::Plain);
+            self.show_toast("No session is open.", Severity::Plain);
+            return;
         };
         let sessions = &self.shared.sessions.timeline.sessions;
-        let (session, path) = (&sessions[number], sessions[number].path().to_owned());
+        let session = &sessions[number];
+        let path = sessions[number].path().to_owned();
         if !path.is_file() {
-            return self.show_toast("This takes a file that can be read again, and not a pipe.", Severity::Plain);
+            self.show_toast("This takes a file that can be read again, and not a pipe.", Severity::Plain);
+            return;
         }
-        let peer = match self.selected().filter(|spot| spot.session as usize == number) {
-            Some(spot) => Some(self.get(spot).1.target.peer.to_string()),
+        let peer = match self.selected().filter(|call_ref| call_ref.session as usize == number) {
+            Some(call_ref) => Some(self.get(call_ref).1.target.peer.to_string()),
             None => session.state.peers.first().map(|peer| peer.record.name.clone()),
         };
         match command {
             FileCommand::Export(format) => {
-                let stem = session.id().replace(|letter: char| !letter.is_alphanumeric(), "-");
+                let stem = session.id().replace(|character: char| !character.is_alphanumeric(), "-");
                 let name = format!("{stem:.80}.{}", extension(format));
                 self.overlays.push(Overlay::prompt(PromptKind::ExportTo(path, format), &name));
             }
             FileCommand::Check if self.shared.is_live => self.start_file_job(FileJob::Check(vec![path])),
             FileCommand::Check => {
-                self.start_file_job(FileJob::Check(files(sessions).map(|(_, it)| it.path().into()).collect()))
+                self.start_file_job(FileJob::Check(files(sessions).map(|(_, session)| session.path().into()).collect()))
             }
             FileCommand::Compare => self.pick_session_to_compare(number),
             FileCommand::Replay => self.overlays.push(Overlay::prompt(PromptKind::ReplayAgainst(path, peer), "")),
             FileCommand::Serve => {
                 let file = quote(&std::path::absolute(&path).unwrap_or(path).to_string_lossy());
-                let peer = peer.filter(|_| session.state.peers.len() > 1).map(|it| format!(" --peer={}", quote(&it)));
-                let line = plain(format!("indoubt serve {file}{}", peer.unwrap_or_default()));
+                let mut command_line = format!("indoubt serve {file}");
+                if let Some(peer) = peer
+                    && session.state.peers.len() > 1
+                {
+                    command_line += &format!(" --peer={}", quote(&peer));
+                }
+                let line = plain(command_line);
                 let title = "Run this in the peer's place; --listen ADDR speaks HTTP".into();
                 self.overlays.push(Overlay::Report(Report::new(title, vec![line])));
             }
@@ -65,14 +75,15 @@ impl App<'_> {
     /// The session that was picked, or else the selected call's, or else the latest.
     fn current_session(&self) -> Option<usize> {
         let timeline = &self.shared.sessions.timeline;
-        let on_wire =
-            (self.view == ViewId::Wire).then_some(self.views.wire.session).filter(|it| *it < timeline.sessions.len());
-        let selected = self.selected().or(self.call_list().selected()).map(|spot| spot.session as usize);
+        let on_wire = (self.view == ViewId::Wire)
+            .then_some(self.views.wire.session)
+            .filter(|index| *index < timeline.sessions.len());
+        let selected = self.selected().or(self.call_list().selected()).map(|call_ref| call_ref.session as usize);
         on_wire.or(timeline.focus).or(selected).or(timeline.sessions.len().checked_sub(1))
     }
 
-    fn start_file_job(&mut self, chore: FileJob) {
-        self.effects.push(Effect::FileJob(chore));
+    fn start_file_job(&mut self, job: FileJob) {
+        self.effects.push(Effect::FileJob(job));
     }
 
     fn pick_session_to_compare(&mut self, number: usize) {
@@ -123,10 +134,10 @@ impl App<'_> {
     pub fn confirm_pruning(&mut self, age: Duration, text: String) {
         // This question may come up in the middle of other keys, and `y` copies.
         let effect = Effect::FileJob(FileJob::Prune { age, is_dry: false });
-        let answers = vec![DialogOption { keys: &["P"], label: "remove them", is_dangerous: true, effect }];
+        let options = vec![DialogOption { keys: &["P"], label: "remove them", is_dangerous: true, effect }];
         self.toast = None;
         let title = format!("Prune sessions older than {}?", humantime::format_duration(age));
-        self.overlays.push(Overlay::Dialog(Dialog { title, text, options: answers }));
+        self.overlays.push(Overlay::Dialog(Dialog { title, text, options }));
     }
 
     pub fn handle_pruned(&mut self, removed: &[PathBuf], text: String) {
@@ -134,7 +145,9 @@ impl App<'_> {
             self.travel(Travel::End);
         }
         self.toast = None;
-        removed.iter().for_each(|path| self.shared.sessions.close(path));
+        for path in removed {
+            self.shared.sessions.close(path);
+        }
         self.overlays.push(Overlay::notice("Prune", text));
     }
 }

@@ -20,22 +20,22 @@ impl App<'_> {
     /// Sends a form's arguments. Returns false if the operator has a question to answer first.
     pub fn submit_form(&mut self, purpose: &Purpose, arguments: Object) -> bool {
         let (peer, tool) = match purpose {
-            Purpose::Approve(spot) => {
-                self.effects.push(self.action_effect(*spot, Action::Approve { arguments: Some(arguments) }));
+            Purpose::Approve(call_ref) => {
+                self.act(*call_ref, Action::Approve { arguments: Some(arguments) });
                 return true;
             }
-            Purpose::Resume(spot) => {
-                self.resume_with(*spot, Edit::Arguments(arguments));
+            Purpose::Resume(call_ref) => {
+                self.resume_with(*call_ref, Edit::Arguments(arguments));
                 return true;
             }
-            Purpose::Result(spot) => {
-                self.resume_with(*spot, Edit::Result(Value::from(arguments).to_string()));
+            Purpose::Result(call_ref) => {
+                self.resume_with(*call_ref, Edit::Result(Value::from(arguments).to_string()));
                 return true;
             }
-            Purpose::Replay(spot) => {
-                let (session, call) = self.get(*spot);
+            Purpose::Replay(call_ref) => {
+                let (session, call) = self.get(*call_ref);
                 let approval = if call.is_write() { Approval::Granted } else { Approval::Ask };
-                self.request(Request::Replay { handle: session.locator(call), edit: Some(arguments), approval });
+                self.request(Request::Replay { locator: session.locator(call), edit: Some(arguments), approval });
                 return true;
             }
             Purpose::Probe { peer, tool } => {
@@ -53,43 +53,45 @@ impl App<'_> {
             Purpose::Answer(..) | Purpose::Login(_) => return false,
             Purpose::Call { peer, tool } => (Peer::clone(peer), tool.clone()),
         };
-        let twin = self.shared.sessions.timeline.order().iter().copied().rfind(|spot| {
-            let call = self.get(*spot).1;
+        let duplicate = self.shared.sessions.timeline.order().iter().copied().rfind(|call_ref| {
+            let call = self.get(*call_ref).1;
             (&*call.target.peer, &*call.target.name) == (&peer.name, &tool)
                 && call.is_write()
                 && (matches!(call.state(), State::InDoubt | State::Running) || call.open_question().is_some())
-                && self.arguments_without_key(*spot).is_some_and(|earlier| is_same_request(call, &earlier, &arguments))
+                && self
+                    .arguments_without_key(*call_ref)
+                    .is_some_and(|earlier| is_same_request(call, &earlier, &arguments))
         });
         let new = NewCall::new(peer, &tool, ArgumentInput::Json(arguments), Approval::Ask);
         let effect = Effect::Request(Request::Call(Box::new(new)));
-        match twin {
+        match duplicate {
             None => self.effects.push(effect),
-            Some(twin) => {
+            Some(duplicate) => {
                 let text = format!(
                     "Call {} asked for exactly this, and may have run. A new call would run as well.",
-                    self.get(twin).1.id
+                    self.get(duplicate).1.id
                 );
                 self.confirm(
                     "Repeat",
-                    twin,
+                    duplicate,
                     text,
                     vec![DialogOption { keys: &["y"], label: "send it as a new call", is_dangerous: true, effect }],
                 );
             }
         }
-        twin.is_none()
+        duplicate.is_none()
     }
 
     /// Acts on the answer to a prompt, or returns what is wrong with it.
-    pub fn submit_prompt(&mut self, question: &PromptKind, text: &str) -> Result<(), String> {
-        match question {
-            PromptKind::Filter(_) => self.set_filter(text).map_or(Ok(()), Err)?,
+    pub fn submit_prompt(&mut self, kind: &PromptKind, text: &str) -> Result<(), String> {
+        match kind {
+            PromptKind::Filter(_) => self.set_filter(text)?,
             PromptKind::Search(_) => {}
-            PromptKind::DenyReason(spot) => {
+            PromptKind::DenyReason(call_ref) => {
                 let reason = Some(text.trim().to_owned()).filter(|reason| !reason.is_empty());
-                self.effects.push(self.action_effect(*spot, Action::Deny { reason }));
+                self.act(*call_ref, Action::Deny { reason });
             }
-            PromptKind::Task(spot, task) => self.send_to_task(*spot, task, text)?,
+            PromptKind::Task(call_ref, task) => self.send_to_task(*call_ref, task, text)?,
             PromptKind::ConnectAgent if !text.contains("://") => {
                 return Err("Type a URL that starts with http:// or https://.".into());
             }

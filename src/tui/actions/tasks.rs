@@ -1,12 +1,12 @@
 //! The operator's actions on tasks, and on several calls at once.
 
-use crate::engine::{Call, CallKind, CancelState, State, Task, TaskId, TaskPhase};
+use crate::engine::actions::is_answerable;
+use crate::engine::{Call, CancelState, Task, TaskId};
 use crate::protocol::a2a::SEND_NAME;
 use crate::runtime::{self, Action, MessageBuilder};
 use crate::session::{CallRef, Severity};
 use crate::tui::app::App;
 use crate::tui::effect::Effect;
-use crate::tui::keymap::Command;
 use crate::tui::overlays::form::Purpose;
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
 use crate::tui::worker::request::Request;
@@ -16,39 +16,13 @@ use crate::util::text::plural;
 /// How many calls a question names.
 const MAX_NAMED: usize = 6;
 
-/// Whether an action on its task makes sense for a call.
-pub fn is_enabled(command: Command, call: &Call) -> bool {
-    let task = call.task().filter(|task| task.continued_by.is_none());
-    let (is_send, state) = (call.kind() == CallKind::Send, call.state());
-    match command {
-        Command::Answer if is_send => state == State::NeedsInput && task.is_some(),
-        Command::Answer => {
-            let will_ask = || call.deferred_task().is_some() && !call.is_in_progress();
-            state == State::NeedsInput && (call.open_question().is_some() || will_ask())
-        }
-        Command::Continue => !call.is_active() && call.sent_task().is_some_and(|task| task.phase.is_terminal()),
-        Command::Attach if is_send => {
-            state == State::InDoubt
-                && (call.task().is_none() || task.is_some_and(|task| task.phase == TaskPhase::Working))
-        }
-        // A task that has ended may still have its result or its status to give.
-        Command::Attach => {
-            state == State::InDoubt
-                && call.deferred_task().is_some_and(|task| {
-                    matches!(task.phase, TaskPhase::Working | TaskPhase::Completed | TaskPhase::Ended)
-                })
-        }
-        _ => false,
-    }
-}
-
 impl App<'_> {
     /// Answers a task, or continues it with a new one if it has ended.
-    pub fn send_to_task(&mut self, spot: CallRef, task: &TaskId, text: &str) -> Result<(), String> {
+    pub fn send_to_task(&mut self, call_ref: CallRef, task: &TaskId, text: &str) -> Result<(), String> {
         if text.trim().is_empty() {
             return Err("Type what to tell the agent, or press esc.".into());
         }
-        let (session, call) = self.get(spot);
+        let (session, call) = self.get(call_ref);
         let peer =
             runtime::resolve_peer(&self.shared.source, session, call, None, true).map_err(|error| error.to_string())?;
         let draft =
@@ -60,7 +34,7 @@ impl App<'_> {
         Ok(())
     }
 
-    /// Sends the message that a form's fields make up. Returns whether the form is done with.
+    /// Sends the message that a form's fields make up. Returns whether the form can close.
     pub fn send_draft(&mut self, purpose: &Purpose, fields: Object) -> bool {
         let draft = serde_json::from_value::<MessageBuilder>(fields.into()).map_err(|error| error.to_string());
         match draft.and_then(MessageBuilder::into_message) {
@@ -73,9 +47,13 @@ impl App<'_> {
     }
 
     /// Of two tasks for one key, the operator chooses which to stop.
-    pub fn cancel(&mut self, spot: CallRef) {
-        let (call, all) = (self.get(spot).1, self.action_effect(spot, Action::Cancel));
-        let Some((lead, spare)) = call.task().zip(call.spare_task()) else { return self.effects.push(all) };
+    pub fn cancel(&mut self, call_ref: CallRef) {
+        let call = self.get(call_ref).1;
+        let all = self.action_effect(call_ref, Action::Cancel);
+        let Some((lead, spare)) = call.task().zip(call.spare_task()) else {
+            self.effects.push(all);
+            return;
+        };
         let text = format!(
             "Its key has {}. Task {} {}, and the spare one, {}, {}.\n\nCancelling undoes nothing that a task has done.",
             plural(call.tasks().len(), "task"),
@@ -84,43 +62,49 @@ impl App<'_> {
             spare.id,
             spare.phase.predicate(),
         );
-        let one = self.action_effect(spot, Action::CancelTasks { only: Some(spare.id.as_str().into()), against: None });
-        let answers = vec![
+        let one =
+            self.action_effect(call_ref, Action::CancelTasks { only: Some(spare.id.as_str().into()), against: None });
+        let options = vec![
             DialogOption { keys: &["s"], label: "cancel only the spare task", is_dangerous: false, effect: one },
             DialogOption { keys: &["A"], label: "cancel all its tasks", is_dangerous: true, effect: all },
         ];
-        self.confirm("Cancel a task of", spot, text, answers);
+        self.confirm("Cancel a task of", call_ref, text, options);
     }
 
     /// What can be cancelled in a call and under it, if there is more to that than the call itself.
     pub fn subtree(&self, root: CallRef) -> Vec<CallRef> {
-        let mut spots = self.shared.sessions.timeline.cancellable(root);
-        spots.retain(|spot| self.shared.sessions.is_in_own_store(*spot));
-        if spots == [root] { Vec::new() } else { spots }
+        let mut call_refs = self.shared.sessions.timeline.cancellable(root);
+        call_refs.retain(|call_ref| self.shared.sessions.is_in_own_store(*call_ref));
+        if call_refs == [root] { Vec::new() } else { call_refs }
     }
 
     pub fn orphans(&self) -> impl Iterator<Item = CallRef> {
-        let waiting = self.views.attention.unfiltered.rows.iter().map(|row| row.spot);
-        waiting.filter(|spot| self.shared.sessions.is_orphan(*spot))
+        let waiting = self.views.attention.unfiltered.rows.iter().map(|row| row.call_ref);
+        waiting.filter(|call_ref| self.shared.sessions.is_orphan(*call_ref))
     }
 
     pub fn cancel_orphans(&mut self) {
-        match Vec::from_iter(self.orphans()) {
-            orphans if orphans.is_empty() => self.show_toast("There are no orphans.", Severity::Plain),
-            orphans => self.cancel_all(&orphans, "orphan"),
+        let orphans: Vec<CallRef> = self.orphans().collect();
+        if orphans.is_empty() {
+            self.show_toast("There are no orphans.", Severity::Plain);
+        } else {
+            self.cancel_all(&orphans, "orphan");
         }
     }
 
     /// Asks first, and cancels only the calls that were there to be seen.
-    pub fn cancel_all(&mut self, spots: &[CallRef], noun: &str) {
-        let name = |spot: &CallRef| format!("• {} {}", self.get(*spot).1.target.peer, self.call_label(*spot));
+    pub fn cancel_all(&mut self, call_refs: &[CallRef], noun: &str) {
+        let name =
+            |call_ref: &CallRef| format!("• {} {}", self.get(*call_ref).1.target.peer, self.call_label(*call_ref));
         let mut lines: Vec<String> =
-            spots.iter().take(MAX_NAMED).map(|it| crate::util::text::truncate(&name(it), 66)).collect();
-        lines.extend((spots.len() > MAX_NAMED).then(|| format!("  and {} more", spots.len() - MAX_NAMED)));
-        let handles = spots.iter().map(|spot| self.get(*spot)).map(|(session, call)| session.locator(call));
+            call_refs.iter().take(MAX_NAMED).map(|call_ref| crate::util::text::truncate(&name(call_ref), 66)).collect();
+        if call_refs.len() > MAX_NAMED {
+            lines.push(format!("  and {} more", call_refs.len() - MAX_NAMED));
+        }
+        let handles = call_refs.iter().map(|call_ref| self.get(*call_ref)).map(|(session, call)| session.locator(call));
         let effect = Effect::Request(Request::CancelAll(handles.collect()));
         self.overlays.push(Overlay::Dialog(Dialog {
-            title: format!("Cancel {}?", plural(spots.len(), noun)),
+            title: format!("Cancel {}?", plural(call_refs.len(), noun)),
             text: lines.join("\n") + "\n\nA peer may refuse, and cancelling undoes nothing.",
             options: vec![DialogOption { keys: &["y"], label: "ask each peer to cancel", is_dangerous: true, effect }],
         }));
@@ -129,9 +113,9 @@ impl App<'_> {
     /// What quitting would do to the calls in flight, and to the tasks that wait.
     pub fn quit_warning(&self) -> String {
         let (sends, calls): (Vec<&Call>, Vec<&Call>) = self.in_flight().partition(|call| call.has_tasks());
-        let is_ours = |call: &&Call| call.engine_run.as_ref().is_some_and(|drive| drive.goal.may_send());
-        let mut waiting = self.views.attention.unfiltered.rows.iter().map(|row| self.get(row.spot).1);
-        let is_asking = waiting.any(|call| call.kind() == CallKind::Send && is_enabled(Command::Answer, call));
+        let is_ours = |call: &&Call| call.engine_run.as_ref().is_some_and(|run| run.goal.may_send());
+        let mut waiting = self.views.attention.unfiltered.rows.iter().map(|row| self.get(row.call_ref).1);
+        let is_asking = waiting.any(|call| call.is_send() && is_answerable(call));
         let costs = [
             (
                 !calls.is_empty(),

@@ -6,21 +6,21 @@ use crate::tui::effect::Effect;
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
 
 impl App<'_> {
-    fn suggested_rule(&self, spot: Option<CallRef>) -> Option<String> {
-        let (session, call) = self.get(spot?);
+    fn suggested_rule(&self, call_ref: Option<CallRef>) -> Option<String> {
+        let (session, call) = self.get(call_ref?);
         Some(session.verify_suggestion(call)?.config)
     }
 
     /// Shows why a call could not be verified, and offers the rule that is named there.
-    pub fn offer_rule(&mut self, spot: Option<CallRef>, text: String) {
+    pub fn offer_rule(&mut self, call_ref: Option<CallRef>, text: String) {
         let copy = |rule| DialogOption {
             keys: &["y"],
             label: "copy the rule",
             is_dangerous: false,
             effect: Effect::Copy(rule),
         };
-        let answers = Vec::from_iter(self.suggested_rule(spot).map(copy));
-        self.overlays.push(Overlay::Dialog(Dialog { title: "Nothing to verify with".into(), text, options: answers }));
+        let options = Vec::from_iter(self.suggested_rule(call_ref).map(copy));
+        self.overlays.push(Overlay::Dialog(Dialog { title: "Nothing to verify with".into(), text, options }));
     }
 
     pub fn copy_rule(&mut self) {

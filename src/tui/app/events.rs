@@ -8,15 +8,16 @@ use ratatui::layout::Position;
 use super::App;
 use super::tick::REACTION_TIME;
 use crate::session::Severity;
+use crate::tui::actions::trust;
 use crate::tui::effect::Effect;
 use crate::tui::hits::Hit;
-use crate::tui::keymap::{self, Command, FormCommand, Motion, Travel};
-use crate::tui::overlays::form::{Form, Purpose};
+use crate::tui::keymap::{self, Command, FormCommand, KeyContext, Motion, Travel};
+use crate::tui::overlays::form::{Form, Purpose, Validation};
 use crate::tui::overlays::picker::Picker;
 use crate::tui::overlays::prompt::{Prompt, PromptKind};
 use crate::tui::overlays::report::Report;
 use crate::tui::overlays::{Dialog, Overlay};
-use crate::tui::widgets::cursor::Fold;
+use crate::tui::widgets::cursor::{Fold, Step};
 
 const WHEEL_ROWS: usize = 3;
 
@@ -24,8 +25,8 @@ impl App<'_> {
     pub fn handle_event(&mut self, event: Event) {
         self.load_details();
         match event {
-            // Nothing can be seen, so nothing can be meant but to leave.
-            Event::Key(key) if self.too_small && keymap::command(key, false) != Some(Command::Quit) => {}
+            // The user cannot see what a key would act on, so only quitting is allowed.
+            Event::Key(key) if self.too_small && keymap::command(key, KeyContext::Main) != Some(Command::Quit) => {}
             Event::Key(key) if key.kind != KeyEventKind::Release => self.press(key),
             Event::Mouse(mouse) => self.click(mouse),
             Event::Paste(text) => self.paste(&text),
@@ -35,9 +36,13 @@ impl App<'_> {
     }
 
     fn press(&mut self, key: KeyEvent) {
-        (self.toast, self.last_key_at) = (None, Some(Instant::now()));
+        self.toast = None;
+        self.last_key_at = Some(Instant::now());
         let Some(overlay) = self.overlays.pop() else {
-            return keymap::command(key, false).into_iter().for_each(|command| self.perform(command));
+            if let Some(command) = keymap::command(key, KeyContext::Main) {
+                self.perform(command);
+            }
+            return;
         };
         // Each of these gives the overlay back if it is to stay, beneath any that it has opened.
         let depth = self.overlays.len();
@@ -46,9 +51,11 @@ impl App<'_> {
             Overlay::Prompt(prompt) => self.press_in_prompt(prompt, key),
             Overlay::Picker(picker) => self.press_in_picker(picker, key),
             Overlay::Form(form) => self.press_in_form(form, key),
-            other => self.command_in_reader(other, keymap::command(key, false)),
+            other => self.command_in_reader(other, keymap::command(key, KeyContext::Main)),
         };
-        kept.into_iter().for_each(|overlay| self.overlays.insert(depth, overlay));
+        if let Some(overlay) = kept {
+            self.overlays.insert(depth, overlay);
+        }
     }
 
     fn press_in_dialog(&mut self, mut dialog: Dialog, key: KeyEvent) -> Option<Overlay> {
@@ -71,7 +78,7 @@ impl App<'_> {
 
     fn press_in_prompt(&mut self, mut prompt: Prompt, key: KeyEvent) -> Option<Overlay> {
         match (keymap::key_name(key).as_str(), &prompt.kind) {
-            ("esc" | "ctrl-c", PromptKind::Filter(before)) => _ = self.set_filter(before),
+            ("esc" | "ctrl-c", PromptKind::Filter(before)) => self.replace_filter(before),
             ("esc" | "ctrl-c", PromptKind::Search(before)) => self.views.catalog.search(before),
             ("esc" | "ctrl-c", _) => {}
             ("enter", _) => {
@@ -95,7 +102,7 @@ impl App<'_> {
     fn prompt_changed(&mut self, prompt: &mut Prompt) {
         prompt.problem = None;
         match prompt.kind {
-            PromptKind::Filter(_) => prompt.problem = self.set_filter(&prompt.input.text()),
+            PromptKind::Filter(_) => prompt.problem = self.set_filter(&prompt.input.text()).err(),
             PromptKind::Search(_) => self.views.catalog.search(&prompt.input.text()),
             _ => {}
         }
@@ -112,14 +119,17 @@ impl App<'_> {
             "down" | "ctrl-n" | "tab" => picker.cursor.go(Motion::Down, picker.matching.len()),
             "pgup" => picker.cursor.go(Motion::PageUp, picker.matching.len()),
             "pgdn" => picker.cursor.go(Motion::PageDown, picker.matching.len()),
-            _ if picker.input.press(key) => picker.search(),
-            _ => {}
+            _ => {
+                if picker.input.press(key) {
+                    picker.search();
+                }
+            }
         }
         Some(Overlay::Picker(picker))
     }
 
     fn press_in_form(&mut self, mut form: Box<Form>, key: KeyEvent) -> Option<Overlay> {
-        match keymap::command(key, true) {
+        match keymap::command(key, KeyContext::Form) {
             Some(Command::Form(command)) if form.accepts(command) => self.command_in_form(form, command),
             _ => {
                 form.opened_at = None;
@@ -138,26 +148,36 @@ impl App<'_> {
             self.show_toast("This has only just opened, so nothing was done. Look, and press again.", Severity::Doubt);
             return Some(Overlay::Form(form));
         }
+        if matches!(form.purpose, Purpose::Answer(..)) && (is_answer || command == Close) {
+            return self.answer_input_request(form, command).map(Overlay::Form);
+        }
+        if is_answer && let Purpose::Login(page) = &form.purpose {
+            let page = page.clone();
+            self.command_in_login(&mut form, &page, command);
+            return Some(Overlay::Form(form));
+        }
         match command {
-            _ if matches!(form.purpose, Purpose::Answer(..)) && (is_answer || command == Close) => {
-                return self.answer_input_request(form, command).map(Overlay::Form);
-            }
-            _ if is_answer && let Purpose::Login(page) = &form.purpose => {
-                let page = page.clone();
-                self.command_in_login(&mut form, &page, command);
-            }
             FormCommand::Close => return None,
             FormCommand::Decline | FormCommand::Sample | FormCommand::Browse => {}
-            FormCommand::Copy => form.page().into_iter().for_each(|page| self.copy(page.into())),
+            FormCommand::Copy => {
+                if let Some(page) = form.page() {
+                    self.copy(page.into());
+                }
+            }
             FormCommand::Suggest => form.take_suggestion(),
-            FormCommand::Scroll(motion) => form.intro.iter_mut().for_each(|intro| intro.go(motion)),
-            FormCommand::Next | FormCommand::Previous => form.step(command == FormCommand::Next),
+            FormCommand::Scroll(motion) => form.scroll(motion),
+            FormCommand::Next => form.step(Step::Next),
+            FormCommand::Previous => form.step(Step::Previous),
             FormCommand::Raw => form.toggle_raw(),
-            FormCommand::Editor => self.effects.extend(form.json().map(Effect::Edit)),
+            FormCommand::Editor => {
+                if let Some(json) = form.json() {
+                    self.effects.push(Effect::Edit(json));
+                }
+            }
             FormCommand::Send | FormCommand::ForceSend => {
-                if form
-                    .submit(command == FormCommand::ForceSend)
-                    .is_some_and(|arguments| self.submit_form(&form.purpose, arguments))
+                let validation = if command == ForceSend { Validation::AllowIfRepeated } else { Validation::Strict };
+                if let Some(arguments) = form.submit(validation)
+                    && self.submit_form(&form.purpose, arguments)
                 {
                     return None;
                 }
@@ -181,8 +201,8 @@ impl App<'_> {
             (Overlay::Help(cursor), Some(Command::Go(motion))) => cursor.scroll(motion),
             (Overlay::Report(report), Some(Command::Go(motion))) => report.cursor.scroll(motion),
             (Overlay::Report(Report { to_trust: Some(file), .. }), Some(Command::Approve)) => {
-                let (text, tone) = crate::tui::actions::trust::accept(&self.shared.source, file);
-                self.show_toast(text, tone);
+                let (text, severity) = trust::accept(&self.shared.source, file);
+                self.show_toast(text, severity);
                 return None;
             }
             (Overlay::Report(report), Some(Command::Copy)) => self.copy(report.text()),
@@ -190,9 +210,11 @@ impl App<'_> {
                 Command::Go(motion) => document.go(motion),
                 Command::Fold => document.set_fold(Fold::Closed),
                 Command::Unfold => document.set_fold(Fold::Open),
-                Command::Open => self
-                    .overlays
-                    .extend(document.open().map(|document| Overlay::Viewer { title: "String".into(), document })),
+                Command::Open => {
+                    if let Some(document) = document.open() {
+                        self.overlays.push(Overlay::Viewer { title: "String".into(), document });
+                    }
+                }
                 Command::Copy => self.copy(document.selection()),
                 _ => {}
             },
@@ -229,13 +251,22 @@ impl App<'_> {
                 mouse.kind == MouseEventKind::Down(MouseButton::Left) && matches!(hit, Some(Hit::Track));
         }
         let is_held = matches!(mouse.kind, MouseEventKind::Down(_) | MouseEventKind::Drag(_)) && self.player.is_dragged;
-        if let Some(track) = self.hits.track().filter(|_| is_held && self.overlays.is_empty()) {
-            return self.scrub(mouse.column.saturating_sub(track.x).into(), track.width.into());
+        if is_held
+            && self.overlays.is_empty()
+            && let Some(track) = self.hits.track()
+        {
+            self.scrub(mouse.column.saturating_sub(track.x).into(), track.width.into());
+            return;
         }
         let motion = match mouse.kind {
             MouseEventKind::ScrollUp => Motion::Up,
             MouseEventKind::ScrollDown => Motion::Down,
-            MouseEventKind::Down(MouseButton::Left) => return hit.into_iter().for_each(|hit| self.activate(hit)),
+            MouseEventKind::Down(MouseButton::Left) => {
+                if let Some(hit) = hit {
+                    self.activate(hit);
+                }
+                return;
+            }
             _ => return,
         };
         for _ in 0..WHEEL_ROWS {
@@ -244,10 +275,11 @@ impl App<'_> {
                 (Some(Overlay::Report(report)), _) => report.cursor.scroll(motion),
                 (Some(Overlay::Viewer { document, .. }), _) => document.go(motion),
                 (Some(Overlay::Picker(picker)), _) => picker.cursor.go(motion, picker.matching.len()),
-                (Some(Overlay::Form(form)), _) => form.intro.iter_mut().for_each(|intro| intro.go(motion)),
+                (Some(Overlay::Form(form)), _) => form.scroll(motion),
                 (Some(_), _) => {}
                 (None, Some(Hit::Track)) => {
-                    return self.travel(if motion == Motion::Up { Travel::PreviousEvent } else { Travel::NextEvent });
+                    self.travel(if motion == Motion::Up { Travel::PreviousEvent } else { Travel::NextEvent });
+                    return;
                 }
                 (None, Some(Hit::Details | Hit::DetailRow(_))) => self.details.go(motion),
                 (None, _) => self.go_in_list(motion),
@@ -259,11 +291,15 @@ impl App<'_> {
         match (self.overlays.pop(), hit) {
             (Some(Overlay::Form(form)), Hit::Command(Command::Form(command))) => {
                 let depth = self.overlays.len();
-                self.command_in_form(form, command).into_iter().for_each(|form| self.overlays.insert(depth, form));
+                if let Some(form) = self.command_in_form(form, command) {
+                    self.overlays.insert(depth, form);
+                }
             }
             (Some(Overlay::Picker(mut picker)), Hit::OverlayRow(row)) => {
                 picker.cursor.at = row;
-                picker.chosen().into_iter().for_each(|choice| self.choose(choice));
+                if let Some(choice) = picker.chosen() {
+                    self.choose(choice);
+                }
             }
             (Some(Overlay::Form(mut form)), Hit::OverlayRow(row)) => {
                 form.cursor.at = row;

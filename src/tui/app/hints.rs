@@ -1,7 +1,6 @@
 //! Decides which commands the hint bar offers.
 
 use super::App;
-use crate::engine::CallKind;
 use crate::tui::details::Pane;
 use crate::tui::keymap::{Command, DebugCommand, Launch, Travel};
 
@@ -16,8 +15,8 @@ impl App<'_> {
         if let Some(is_shown) = view.shows_hint(command, &self.shared) {
             return is_shown;
         }
-        let selected_call = || self.selected().map(|spot| self.get(spot).1);
-        let is_enabled = || self.target(command).is_some_and(|spot| self.is_enabled(command, spot));
+        let selected_call = || self.selected().map(|call_ref| self.get(call_ref).1);
+        let is_enabled = || self.target(command).is_some_and(|call_ref| self.is_enabled(command, call_ref));
         match command {
             Command::Travel(travel) => self.shows_travel_hint(travel),
             // Only some views offer these.
@@ -28,13 +27,13 @@ impl App<'_> {
             Command::Debug(DebugCommand::Pause) if selected_call().is_some_and(|call| call.paused().is_some()) => false,
             Command::Debug(command) => self.can_debug(command),
             Command::NewCall => {
-                self.shared.is_live && self.views.catalog.peers.iter().any(|shelf| shelf.peer.is_some())
+                self.shared.is_live && self.views.catalog.peers.iter().any(|peer_entry| peer_entry.peer.is_some())
             }
             Command::Connect | Command::ConnectAgent => self.shared.is_live && self.views.calls.list.rows.is_empty(),
             Command::LogIn => self.may_log_in(),
             Command::Watch => self.selected_watch().is_some(),
             Command::Findings => self.sessions_with_findings().next().is_some(),
-            Command::Save if selected_call().is_some_and(|call| call.kind() == CallKind::Send) => {
+            Command::Save if selected_call().is_some_and(|call| call.is_send()) => {
                 let has_no_artifacts = matches!(&self.details.pane, Pane::Task(output) if output.artifacts.is_empty());
                 !has_no_artifacts && !self.details.call_context.lacks_arguments && is_enabled()
             }

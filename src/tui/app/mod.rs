@@ -67,9 +67,9 @@ pub struct App<'a> {
     pub select_after_seek: Option<CallRef>,
     pub pending_outcomes: Vec<PendingOutcome>,
     pub countdown_drawn_at: Instant,
-    /// The held calls that the operator has been called for.
+    /// The held calls that the operator has been alerted to.
     pub announced_holds: HashSet<CallRef>,
-    /// The same for the questions that wait for an answer.
+    /// The open questions that the operator has been alerted to.
     pub announced_questions: HashSet<QuestionRef>,
     pub elicitations: HashMap<QuestionRef, Elicitation>,
     /// When a key was last pressed, unless it was the one that sent something.
@@ -86,7 +86,7 @@ impl<'a> App<'a> {
         let theme_name = theme.or(config.theme.as_deref()).unwrap_or(depth.default_theme()).to_owned();
         let theme = Theme::load(&theme_name, &source.home.themes(), depth)?;
         let (source, config) = match &start {
-            Start::Demo(stage) => (stage.source(), stage.source().load()?),
+            Start::Demo(demo_home) => (demo_home.source(), demo_home.source().load()?),
             _ => (source, config),
         };
         let shared = Shared {
@@ -134,15 +134,22 @@ impl<'a> App<'a> {
                     .errors
                     .push("Taps ignore parts of ./indoubt.toml. Type :trust to review it.".into());
             }
-            config.peers.into_iter().for_each(|peer| app.views.catalog.add(peer));
+            for peer in config.peers {
+                app.views.catalog.add(peer);
+            }
             app.shared.sessions.errors.extend(config.warnings);
         }
         match start {
             Start::Live => app.effects.push(Effect::ListSessions { is_for_picker: false }),
             Start::Picker => app.effects.push(Effect::ListSessions { is_for_picker: true }),
-            Start::Files(files) => files.iter().try_for_each(|file| app.shared.sessions.open(file).map(drop))?,
-            Start::Demo(stage) => {
-                app.shared.demo = Some(Demo { stage, ledger: Ledger::default(), narration: "", is_finished: false });
+            Start::Files(files) => {
+                for file in &files {
+                    app.shared.sessions.open(file)?;
+                }
+            }
+            Start::Demo(demo_home) => {
+                app.shared.demo =
+                    Some(Demo { demo_home, ledger: Ledger::default(), narration: "", is_finished: false });
                 app.request(Request::PlayDemo);
             }
         }
@@ -153,7 +160,7 @@ impl<'a> App<'a> {
         self.effects.push(Effect::Request(request));
     }
 
-    /// Turns to where a new call will appear. Were that left until the call has started, a key
+    /// Switches to the view in which a new call will appear. If that waited until the call had started, a key
     /// that repeats could open the same form and send it again.
     pub fn prepare_for_request(&mut self, request: &Request) {
         let is_new =
@@ -168,14 +175,14 @@ impl<'a> App<'a> {
             self.show_view(ViewId::Agent);
         } else if is_new {
             if !self.shared.filter_text.is_empty() {
-                self.set_filter("");
+                self.replace_filter("");
             }
             self.show_view(ViewId::Calls);
         }
     }
 
-    pub fn show_toast(&mut self, text: impl Into<String>, tone: Severity) {
-        self.toast = Some((text.into(), tone, Instant::now() + TOAST_TIME));
+    pub fn show_toast(&mut self, text: impl Into<String>, severity: Severity) {
+        self.toast = Some((text.into(), severity, Instant::now() + TOAST_TIME));
     }
 
     /// The list of calls that is on screen, or was last.
@@ -192,8 +199,8 @@ impl<'a> App<'a> {
         self.current_view().selected_call(self.shared.timeline())
     }
 
-    pub fn get(&self, spot: CallRef) -> (&Session, &Call) {
-        self.shared.sessions.timeline.get(spot)
+    pub fn get(&self, call_ref: CallRef) -> (&Session, &Call) {
+        self.shared.sessions.timeline.get(call_ref)
     }
 
     pub fn current_view(&self) -> &dyn View {
@@ -205,7 +212,7 @@ impl<'a> App<'a> {
         self.details.load(self.views.get(self.view), self.shared.timeline());
     }
 
-    /// This process's calls that are out, or about to be.
+    /// This process's calls that are in flight, or about to be sent.
     pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
         let own = self
             .shared
@@ -213,7 +220,7 @@ impl<'a> App<'a> {
             .timeline
             .sessions
             .iter()
-            .filter(|it| self.owned_sessions.iter().any(|path| path == it.path()));
+            .filter(|session| self.owned_sessions.iter().any(|path| path == session.path()));
         let active = own.flat_map(|session| session.state.calls_in_progress().map(|(_, call)| call));
         // A question that came as a request cannot outlast its connection.
         let is_out = |call: &Call| {

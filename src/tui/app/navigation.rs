@@ -41,7 +41,7 @@ impl App<'_> {
             Outcome::Open(overlay) => self.overlays.push(overlay),
             Outcome::Copy(text) => self.copy(text),
             Outcome::ShowCalls(filter) => {
-                self.set_filter(&filter);
+                self.replace_filter(&filter);
                 self.show_view(ViewId::Calls);
             }
             Outcome::OpenCatalogItem => self.open_catalog_item(),
@@ -83,7 +83,7 @@ impl App<'_> {
             }
             Command::CopyRule => self.copy_rule(),
             Command::CopyKey => {
-                if let Some(key) = self.selected().and_then(|spot| self.get(spot).1.key.clone()) {
+                if let Some(key) = self.selected().and_then(|call_ref| self.get(call_ref).1.key.clone()) {
                     self.copy(key.as_str().to_owned());
                 }
             }
@@ -137,30 +137,40 @@ impl App<'_> {
         let timeline = self.shared.timeline();
         let call = self.selected();
         let session = match (call, timeline.latest_record()) {
-            (Some(spot), _) => spot.session as usize,
+            (Some(call_ref), _) => call_ref.session as usize,
             (None, Some(record)) if self.has_timeline() => record.session,
             (None, _) => timeline.sessions.len().saturating_sub(1),
         };
-        PreviousSelection { call, is_latest: call == self.views.calls.list.rows.last().map(|row| row.spot), session }
+        PreviousSelection {
+            call,
+            is_latest: call == self.views.calls.list.rows.last().map(|row| row.call_ref),
+            session,
+        }
     }
 
     /// Applies a filter to every list of calls, or returns what is wrong with it.
-    pub fn set_filter(&mut self, text: &str) -> Option<String> {
-        self.shared.filter = match text.parse() {
-            Ok(filter) => filter,
-            Err(problem) => return Some(problem),
-        };
+    pub fn set_filter(&mut self, text: &str) -> Result<(), String> {
+        self.shared.filter = text.parse()?;
         self.shared.filter_text = text.trim().to_owned();
 
         let timeline = &mut self.shared.sessions.timeline;
         let is_named = |id: &str| text.split_whitespace().any(|word| word.strip_prefix("session:") == Some(id));
         timeline.focus = timeline.sessions.iter().position(|session| is_named(session.id()));
         self.views.broadcast(Change::Filter, &self.shared);
-        None
+        Ok(())
+    }
+
+    /// Applies a filter that indoubt wrote. If it does not parse, the current one stays.
+    pub fn replace_filter(&mut self, text: &str) {
+        _ = self.set_filter(text);
     }
 
     pub fn go(&mut self, motion: Motion) {
-        if self.details.has_focus { self.details.go(motion) } else { self.go_in_list(motion) }
+        if self.details.has_focus {
+            self.details.go(motion);
+        } else {
+            self.go_in_list(motion);
+        }
     }
 
     pub fn go_in_list(&mut self, motion: Motion) {
@@ -200,14 +210,16 @@ impl App<'_> {
             Pane::Frames(_) => self.selection_text().map(|text| ("Record", Document::new(text))),
             Pane::Prose(_) | Pane::Task(_) | Pane::Empty => None,
         };
-        self.overlays.extend(opened.map(|(title, document)| Overlay::Viewer { title: title.into(), document }));
+        if let Some((title, document)) = opened {
+            self.overlays.push(Overlay::Viewer { title: title.into(), document });
+        }
     }
 
     fn back(&mut self) {
         if self.details.has_focus {
             self.details.leave();
         } else if !self.shared.filter_text.is_empty() {
-            self.set_filter("");
+            self.replace_filter("");
         }
     }
 
@@ -216,9 +228,9 @@ impl App<'_> {
         self.details.tab = Tab::ALL[step.wrapping(at, self.current_view().tabs().len())].0;
     }
 
-    /// The value under the cursor, or else the selected call or ware as JSON.
+    /// The value under the cursor, or else the selected call or Catalog item as JSON.
     fn selection_text(&self) -> Option<String> {
-        match (&self.details.pane, self.selected().map(|spot| self.get(spot))) {
+        match (&self.details.pane, self.selected().map(|call_ref| self.get(call_ref))) {
             (Pane::Document(document), _) => Some(document.selection()),
             (Pane::Frames(rows), Some((session, _))) => session.wire_text(*rows.get(self.details.cursor.at)?).ok(),
             (_, Some((session, call))) => serde_json::to_string(&Report::new(session, call).ok()?).ok(),
@@ -229,10 +241,11 @@ impl App<'_> {
     pub fn copy(&mut self, text: String) {
         let bytes = size(text.len() as u64);
         if text.len() > MAX_COPY_BYTES {
-            return self.show_toast(
+            self.show_toast(
                 format!("{bytes} is over the clipboard's limit of 1 MiB; use `indoubt show --json`."),
                 Severity::Bad,
             );
+            return;
         }
         self.show_toast(format!("Copied {bytes}."), Severity::Plain);
         self.effects.push(Effect::Copy(text));
@@ -242,13 +255,16 @@ impl App<'_> {
         match choice {
             Choice::Command(command) => self.perform(command),
             Choice::Debug(command, target) => self.debug_session(command, target),
-            Choice::Conversation(thread) => {
+            Choice::Conversation(conversation_ref) => {
                 self.show_view(ViewId::Agent);
-                self.views.agent.choose(thread);
+                self.views.agent.choose(conversation_ref);
             }
             Choice::Compare(one, other) => self.compare(one, other),
             Choice::Theme(name) => match Theme::load(&name, &self.shared.source.home.themes(), self.colour_depth) {
-                Ok(theme) => (self.shared.theme, self.theme_name) = (theme, name),
+                Ok(theme) => {
+                    self.shared.theme = theme;
+                    self.theme_name = name;
+                }
                 Err(error) => self.overlays.push(Overlay::notice("That theme has a mistake", error.to_string())),
             },
             Choice::Session(path) => match self.shared.sessions.open(&path) {
@@ -259,7 +275,7 @@ impl App<'_> {
                     if self.view != ViewId::Wire {
                         self.show_view(ViewId::Calls);
                     }
-                    self.set_filter(&format!("session:{}", self.shared.sessions.timeline.sessions[number].id()));
+                    self.replace_filter(&format!("session:{}", self.shared.sessions.timeline.sessions[number].id()));
                     self.views.wire = WireView::new(number, &self.shared.filter);
                 }
                 Err(error) => self.overlays.push(Overlay::notice("That session cannot be read", error.to_string())),

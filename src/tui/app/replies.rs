@@ -3,7 +3,7 @@
 use super::App;
 use super::notifications::PendingOutcome;
 use crate::runtime::Action;
-use crate::session::{Listing, Severity};
+use crate::session::{CallLocator, Listing, Severity};
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::picker::{Choice, Picker};
 use crate::tui::views::agent::ConversationRef;
@@ -13,62 +13,70 @@ impl App<'_> {
     pub fn handle_reply(&mut self, reply: Reply) {
         match reply {
             Reply::OwnedSessions(paths) => {
-                paths.iter().for_each(|path| self.shared.sessions.discover(path));
+                for path in &paths {
+                    self.shared.sessions.discover(path);
+                }
                 self.owned_sessions = paths;
             }
-            Reply::Started(handle) => {
-                self.shared.sessions.discover(&handle.path);
-                self.select_when_read = Some(handle);
+            Reply::Started(locator) => {
+                self.shared.sessions.discover(&locator.path);
+                self.select_when_read = Some(locator);
             }
-            Reply::Acted { handle, attempts, action, told } => {
-                self.shared.sessions.discover(&handle.path);
+            Reply::Acted { locator, attempts, action, message } => {
+                self.shared.sessions.discover(&locator.path);
                 match action {
-                    Action::Order { goal, .. } if told.is_empty() => {
-                        self.pending_outcomes.push(PendingOutcome { handle, attempts, goal: Some(goal) })
+                    Action::Order { goal, .. } if message.is_empty() => {
+                        self.pending_outcomes.push(PendingOutcome { locator, attempts, goal: Some(goal) });
                     }
                     Action::Cancel | Action::CancelTasks { .. } => {
-                        self.show_toast(told, Severity::Plain);
-                        self.pending_outcomes.push(PendingOutcome { handle, attempts, goal: None })
+                        self.show_toast(message, Severity::Plain);
+                        self.pending_outcomes.push(PendingOutcome { locator, attempts, goal: None });
                     }
-                    _ if told.contains('\n') => self.offer_rule(self.shared.sessions.locate(&handle), told),
-                    _ => self.show_toast(told, Severity::Plain),
+                    _ => self.show_action_message(&locator, message),
                 }
             }
             Reply::ToolsListed { peer, dropped } => {
-                let shelf = self.views.catalog.peer_entry(&peer);
+                let peer_entry = self.views.catalog.peer_entry(&peer);
                 // A server that fails to list tools may still have resources.
-                (shelf.listing.is_due, shelf.error) = (true, dropped.as_ref().err().cloned());
-                shelf.dropped = dropped.unwrap_or_default();
+                peer_entry.listing.is_due = true;
+                peer_entry.error = dropped.as_ref().err().cloned();
+                peer_entry.dropped = dropped.unwrap_or_default();
             }
-            Reply::ResourcesListed { peer, trouble } => {
+            Reply::ResourcesListed { peer, problem } => {
                 let listing = &mut self.views.catalog.peer_entry(&peer).listing;
-                // Were a list that fails asked for at each change, a server that it crashes would never rest.
-                (listing.in_flight, listing.is_due) = (false, listing.is_due && trouble.is_none());
-                listing.error = trouble;
+                // A failed list is not requested again at each change, or a server that crashes on it would restart forever.
+                listing.in_flight = false;
+                listing.is_due = listing.is_due && problem.is_none();
+                listing.error = problem;
             }
             Reply::Completed { entry, start, values } => self.handle_completion(&entry, &start, values),
             Reply::WatchEnded(watch, problem) => {
                 self.shared.watches.remove(&watch);
                 self.overlays.push(Overlay::notice("It is not watched", problem));
             }
-            Reply::Login(news) => self.handle_login_event(news),
-            Reply::Sampled(asked, result) => self.handle_sampled(asked, result),
-            Reply::Narration(text) => self.shared.demo.iter_mut().for_each(|demo| demo.narration = text),
+            Reply::Login(event) => self.handle_login_event(event),
+            Reply::Sampled(question_ref, result) => self.handle_sampled(question_ref, result),
+            Reply::Narration(text) => {
+                if let Some(demo) = &mut self.shared.demo {
+                    demo.narration = text;
+                }
+            }
             Reply::DemoFinished => {
-                self.shared.demo.iter_mut().for_each(|demo| demo.is_finished = true);
-                let first = self.views.attention.unfiltered.rows.first().map(|row| self.get(row.spot));
+                if let Some(demo) = &mut self.shared.demo {
+                    demo.is_finished = true;
+                }
+                let first = self.views.attention.unfiltered.rows.first().map(|row| self.get(row.call_ref));
                 self.select_when_read = first.map(|(session, call)| session.locator(call));
             }
             Reply::Report(report) => {
                 self.toast = None;
                 self.overlays.push(Overlay::Report(report));
             }
-            Reply::Toast(text, tone) => self.show_toast(text, tone),
-            Reply::ConversationStarted(handle) => {
-                let session = self.shared.sessions.open(&handle.path).ok();
-                session
-                    .into_iter()
-                    .for_each(|session| self.views.agent.choose(ConversationRef { session, id: handle.call }));
+            Reply::Toast(text, severity) => self.show_toast(text, severity),
+            Reply::ConversationStarted(locator) => {
+                if let Ok(session) = self.shared.sessions.open(&locator.path) {
+                    self.views.agent.choose(ConversationRef { session, id: locator.call });
+                }
             }
             Reply::ProbePlanned { number, text } => self.confirm_probe(number, text),
             Reply::PrunePlanned { age, text } => self.confirm_pruning(age, text),
@@ -78,10 +86,23 @@ impl App<'_> {
         }
     }
 
+    /// A message of several lines does not fit in a toast. Only the one that suggests a verify rule is that long.
+    fn show_action_message(&mut self, locator: &CallLocator, message: String) {
+        if message.contains('\n') {
+            self.offer_rule(self.shared.sessions.locate(locator), message);
+        } else {
+            self.show_toast(message, Severity::Plain);
+        }
+    }
+
     pub fn handle_sessions_listed(&mut self, listings: Vec<Listing>, is_for_picker: bool) {
-        let wanted = listings.iter().filter(|it| self.shared.is_live && (it.summary.live || it.summary.attention > 0));
-        wanted.for_each(|listing| self.shared.sessions.discover(&listing.path));
-        let orphans: usize = listings.iter().filter(|it| !it.summary.live).map(|it| it.summary.orphans).sum();
+        for listing in &listings {
+            if self.shared.is_live && (listing.summary.live || listing.summary.attention > 0) {
+                self.shared.sessions.discover(&listing.path);
+            }
+        }
+        let orphans: usize =
+            listings.iter().filter(|listing| !listing.summary.live).map(|listing| listing.summary.orphans).sum();
         if orphans > 0 && !is_for_picker && self.overlays.is_empty() {
             let orphans = crate::util::text::plural(orphans, "orphan");
             self.show_toast(format!("Press 2: {orphans} from earlier may still be running."), Severity::Doubt);
@@ -89,11 +110,12 @@ impl App<'_> {
         if is_for_picker && listings.is_empty() {
             self.show_toast("There are no sessions yet.", Severity::Plain);
         } else if is_for_picker {
-            let width = listings.iter().map(|it| it.summary.calls.to_string().len()).max().unwrap_or(0);
+            let width = listings.iter().map(|listing| listing.summary.calls.to_string().len()).max().unwrap_or(0);
             let entry = |Listing { summary, path, bytes, .. }: Listing| {
                 let started =
                     crate::session::format_local_time(crate::engine::Time(summary.started.as_microsecond()), "%F %T");
-                let (calls, size) = (summary.calls, crate::util::text::size(bytes));
+                let calls = summary.calls;
+                let size = crate::util::text::size(bytes);
                 let noun = if calls == 1 { "call " } else { "calls" };
                 let label = format!("{started}  {calls:>width$} {noun} {size:>8}  {}", summary.peers.join(" "));
                 (label, summary.status(), Choice::Session(path))

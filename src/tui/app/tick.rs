@@ -42,22 +42,28 @@ impl App<'_> {
         !self.is_past() && self.shared.sessions.timeline.sessions.iter().any(is_running)
     }
 
-    /// Reads until `deadline`, and then brings the views on. Returns whether the screen is out of date.
+    /// Reads recordings until `deadline`, and then updates the views. Returns whether the screen is out of date.
     pub fn advance(&mut self, deadline: Instant) -> bool {
         self.track_selection(|app| {
             let has_read = app.poll_sessions(deadline);
             // The lists get time of their own, or they would never keep up with a long recording.
             let has_changed =
                 has_read | app.play() | app.advance_views(deadline.max(Instant::now() + crate::tui::TIME_SLICE / 2));
-            let held = has_read.then(|| newly_held(&app.shared.sessions.timeline, &mut app.announced_holds)).flatten();
-            held.into_iter().for_each(|spot| app.announce(spot));
+            if has_read && let Some(call_ref) = newly_held(app.shared.timeline(), &mut app.announced_holds) {
+                app.announce(call_ref);
+            }
             if has_changed && !app.is_past() {
                 app.announce_questions();
             }
             app.request_due_lists();
-            let trouble = app.shared.sessions.errors.pop().map(|trouble| app.show_toast(trouble, Severity::Bad));
+            let mut has_error = false;
+            if let Some(error) = app.shared.sessions.errors.pop() {
+                app.show_toast(error, Severity::Bad);
+                has_error = true;
+            }
+            // Each of these has work to do, so none may be short-circuited.
             has_changed
-                | trouble.is_some()
+                | has_error
                 | (app.details.due.is_some() && app.details.load_if_due(app.views.get(app.view), app.shared.timeline()))
                 | (!app.is_past() && (app.report_outcomes() | app.is_countdown_due() | app.update_demo_narration()))
                 | app.toast.take_if(|(.., until)| *until <= Instant::now()).is_some()
@@ -86,12 +92,14 @@ impl App<'_> {
         self.propagate_changes();
         if has_read {
             self.views.broadcast(Change::Records, &self.shared);
-            self.shared.demo.iter_mut().for_each(|demo| demo.ledger = demo.stage.ledger());
+            if let Some(demo) = &mut self.shared.demo {
+                demo.ledger = demo.demo_home.ledger();
+            }
         }
         has_read
     }
 
-    /// Tells the lists what has been read or travelled over, and returns the first position that changed.
+    /// Merges new calls into the timeline and notifies the views. Returns the first position that changed.
     pub fn propagate_changes(&mut self) -> Option<usize> {
         let timeline = &mut self.shared.sessions.timeline;
         let from = timeline.merge().map(|from| timeline.position(timeline.root(timeline.full_order()[from])));
@@ -99,7 +107,7 @@ impl App<'_> {
         from
     }
 
-    /// Brings the lists on until `deadline`, the one on screen first. Returns whether any has changed.
+    /// Updates the views until `deadline`, the one on screen first. Returns whether any has changed.
     fn advance_views(&mut self, deadline: Instant) -> bool {
         let mut has_changed = self.views.get_mut(self.view).advance(&self.shared, deadline);
         for id in ViewId::ALL {
@@ -108,16 +116,18 @@ impl App<'_> {
             }
         }
         let timeline = self.shared.timeline();
-        let wanted = self.select_when_read.as_ref().and_then(|it| self.shared.sessions.locate(it));
-        wanted.into_iter().for_each(|spot| self.views.calls.list.unfold_ancestors(timeline, spot));
-        if wanted.is_some_and(|spot| self.views.calls.list.select(timeline, spot)) {
-            (self.select_when_read, has_changed) = (None, true);
-        }
-        if let Some(spot) =
-            self.select_after_seek.take_if(|_| !self.views.calls.list.is_busy() && !self.views.attention.list.is_busy())
+        if let Some(call_ref) = self.select_when_read.as_ref().and_then(|locator| self.shared.sessions.locate(locator))
         {
+            self.views.calls.list.unfold_ancestors(timeline, call_ref);
+            if self.views.calls.list.select(timeline, call_ref) {
+                self.select_when_read = None;
+                has_changed = true;
+            }
+        }
+        let are_lists_ready = !self.views.calls.list.is_busy() && !self.views.attention.list.is_busy();
+        if are_lists_ready && let Some(call_ref) = self.select_after_seek.take() {
             for list in [&mut self.views.calls.list, &mut self.views.attention.list] {
-                has_changed |= list.select(timeline, spot) || list.select(timeline, timeline.root(spot));
+                has_changed |= list.select(timeline, call_ref) || list.select(timeline, timeline.root(call_ref));
             }
         }
         has_changed
@@ -126,7 +136,7 @@ impl App<'_> {
     /// A hold's countdown and a question's wait are in whole seconds, so they need a frame only once in each.
     fn is_countdown_due(&mut self) -> bool {
         let is_waiting = !self.announced_holds.is_empty()
-            || self.announced_questions.iter().any(|it| self.get(it.spot).1.is_active());
+            || self.announced_questions.iter().any(|question_ref| self.get(question_ref.call_ref).1.is_active());
         let is_due = is_waiting && self.countdown_drawn_at.elapsed() >= Duration::from_secs(1);
         if is_due {
             self.countdown_drawn_at = Instant::now();
@@ -135,14 +145,17 @@ impl App<'_> {
     }
 }
 
-/// One of the calls that have been held or paused since the last look, if there are any, whatever moment is shown.
+/// One of the calls that have been held or paused since the last check, whatever moment is shown.
 fn newly_held(timeline: &Timeline, announced: &mut HashSet<CallRef>) -> Option<CallRef> {
     // A session that is still being read may show holds that ended long ago.
     let sessions = (0..).zip(&timeline.sessions).filter(|(_, session)| session.is_live && session.is_caught_up);
-    let held = sessions.flat_map(|(session, it)| {
-        let held =
-            it.state.calls_in_progress().filter(|(_, call)| call.state() == State::Held).map(|(number, _)| number);
-        held.chain(it.paused_calls().filter_map(|call| it.state.call_index(call.id)))
+    let held = sessions.flat_map(|(session, recording)| {
+        let held = recording
+            .state
+            .calls_in_progress()
+            .filter(|(_, call)| call.state() == State::Held)
+            .map(|(number, _)| number);
+        held.chain(recording.paused_calls().filter_map(|call| recording.state.call_index(call.id)))
             .map(move |call| CallRef { session, call: call as u32 })
     });
     let earlier = std::mem::replace(announced, held.collect());

@@ -6,6 +6,7 @@ use super::App;
 use crate::session::{self, CallRef, Severity};
 use crate::tui::keymap::{Command, Travel, binding};
 use crate::tui::views::view::Change;
+use crate::tui::widgets::cursor::Step;
 
 /// Each speed, and what it is called.
 const SPEEDS: [(f64, &str); 11] = [
@@ -77,7 +78,8 @@ impl App<'_> {
     pub fn travel(&mut self, travel: Travel) {
         let timeline = &self.shared.sessions.timeline;
         let Some(first) = timeline.first_record() else {
-            return self.show_toast("Nothing has been recorded yet.", Severity::Plain);
+            self.show_toast("Nothing has been recorded yet.", Severity::Plain);
+            return;
         };
         match travel {
             Travel::Play if self.player.is_playing() => self.player.ticked = None,
@@ -93,17 +95,18 @@ impl App<'_> {
                 }
             }
             Travel::SkipIdle => {
-                self.player.skips_idle ^= true;
+                self.player.skips_idle = !self.player.skips_idle;
                 let verb = if self.player.skips_idle { "skips" } else { "sits through" };
                 self.show_toast(format!("Playing {verb} idle time."), Severity::Plain);
             }
             Travel::NextEvent => self.step(timeline.next_record()),
             Travel::PreviousEvent => {
-                self.step(timeline.latest_record().and_then(|it| timeline.record_before(it)).or(Some(first)))
+                self.step(timeline.latest_record().and_then(|record| timeline.record_before(record)).or(Some(first)));
             }
             Travel::NextCall => self.go_to_instant(timeline.next_call(), None),
             Travel::PreviousCall => self.go_to_instant(timeline.previous_call().or(Some(first)), None),
-            Travel::NextProblem | Travel::PreviousProblem => self.jump_to_problem(travel == Travel::NextProblem),
+            Travel::NextProblem => self.jump_to_problem(Step::Next),
+            Travel::PreviousProblem => self.jump_to_problem(Step::Previous),
             Travel::Forward | Travel::Backward => {
                 let axis = timeline.axis();
                 let at = timeline.shown.map_or(axis.length(), |shown| axis.offset(shown.wall));
@@ -118,32 +121,38 @@ impl App<'_> {
     /// Goes to a cell of the timeline's track.
     pub fn scrub(&mut self, cell: usize, cells: usize) {
         let length = self.shared.sessions.timeline.axis().length();
-        match cell {
-            0 => self.travel(Travel::Start),
-            _ if cell + 1 >= cells => self.travel(Travel::End),
-            // Its last moment, so that all that it marks has happened.
-            _ => self.scrub_to(length.mul_f64((cell as f64 + 0.999) / cells as f64)),
+        if cell == 0 {
+            self.travel(Travel::Start);
+        } else if cell + 1 >= cells {
+            self.travel(Travel::End);
+        } else {
+            // The last moment of the cell, so that everything it marks has happened.
+            self.scrub_to(length.mul_f64((cell as f64 + 0.999) / cells as f64));
         }
     }
 
     fn scrub_to(&mut self, offset: Duration) {
         let axis = self.shared.sessions.timeline.axis();
         if offset >= axis.length() {
-            return self.go_to_instant(None, None);
+            self.go_to_instant(None, None);
+            return;
         }
         self.shared.sessions.timeline.seek(axis.time(offset));
         self.after_seek(None);
     }
 
-    fn jump_to_problem(&mut self, is_forward: bool) {
+    fn jump_to_problem(&mut self, step: Step) {
+        let is_forward = step == Step::Next;
         let timeline = &mut self.shared.sessions.timeline;
-        // From the present, the next trouble is the first.
+        // From the present, the next problem is the first one.
         let starts_over = is_forward && !timeline.is_past();
-        timeline.first_record().filter(|_| starts_over).into_iter().for_each(|first| timeline.go_to(first));
+        if starts_over && let Some(first) = timeline.first_record() {
+            timeline.go_to(first);
+        }
         match timeline.find_problem(is_forward) {
-            Some((instant, spot)) => {
+            Some((instant, call_ref)) => {
                 timeline.go_to(instant);
-                self.after_seek(Some(spot));
+                self.after_seek(Some(call_ref));
             }
             None if starts_over => {
                 timeline.return_to_present();
@@ -170,16 +179,18 @@ impl App<'_> {
         self.after_seek(about);
     }
 
-    /// Pauses, and turns every list to what has just happened.
+    /// Pauses playback, and moves every list to the latest event.
     fn after_seek(&mut self, about: Option<CallRef>) {
-        (self.player.ticked, self.select_after_seek) = (None, about);
+        self.player.ticked = None;
+        self.select_after_seek = about;
         self.views.broadcast(Change::Seek, &self.shared);
         self.sync_views_with_time();
     }
 
-    /// Moves the moment on by the time that has gone by. Returns whether it is playing.
+    /// Advances the shown moment by the time that has passed. Returns whether it is playing.
     pub fn play(&mut self) -> bool {
-        let (timeline, now) = (&mut self.shared.sessions.timeline, Instant::now());
+        let timeline = &mut self.shared.sessions.timeline;
+        let now = Instant::now();
         let Some((ticked, shown)) = self.player.ticked.zip(timeline.shown) else { return false };
         self.player.ticked = Some(now);
         let speed = SPEEDS[self.player.speed].0;

@@ -1,4 +1,4 @@
-//! What an agent has produced, in the Story tab.
+//! The artifacts of an A2A task, in the Story tab.
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
@@ -14,15 +14,17 @@ const MAX_ROWS: usize = 4;
 
 /// The end of each of the latest artifacts, which is where they grow, and whether that is all of them.
 pub fn lines<'a>(
-    work: &TaskOutput,
+    output: &TaskOutput,
     label: usize,
     width: usize,
     is_growing: bool,
     theme: &Theme,
 ) -> (Vec<Line<'a>>, bool) {
-    let (room, hidden) = (width.saturating_sub(label + 1), work.artifacts.len().saturating_sub(MAX_SHOWN));
-    let (mut lines, mut is_whole) = (Vec::new(), hidden == 0);
-    for artifact in &work.artifacts[hidden..] {
+    let room = width.saturating_sub(label + 1);
+    let hidden = output.artifacts.len().saturating_sub(MAX_SHOWN);
+    let mut lines = Vec::new();
+    let mut is_whole = hidden == 0;
+    for artifact in &output.artifacts[hidden..] {
         let tail = artifact.tail.trim_end();
         let rows = if tail.is_empty() { Vec::new() } else { wrapped(tail, room.saturating_sub(2), Style::new()) };
         let from = rows.len().saturating_sub(MAX_ROWS);

@@ -16,7 +16,7 @@ impl CallContext {
     pub fn of(session: &Session, call: &Call) -> Result<CallContext, journal::Error> {
         Ok(CallContext {
             identity: session.identity_lines(call)?,
-            suggestion: (call.state() == State::InDoubt).then(|| session.verify_suggestion(call)).flatten(),
+            suggestion: if call.state() == State::InDoubt { session.verify_suggestion(call) } else { None },
             lacks_arguments: session.lacks_arguments(call)?,
         })
     }

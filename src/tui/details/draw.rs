@@ -67,8 +67,9 @@ fn prose(app: &App<'_>, width: usize) -> Vec<Line<'static>> {
 
 /// Returns which rows it drew, and how many there are.
 fn frames(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) -> (Range<usize>, usize) {
-    let (Some(spot), Pane::Frames(rows)) = (app.selected(), &app.details.pane) else { return (0..0, 0) };
-    let (len, window) = (rows.len(), app.details.cursor.window(rows.len(), area.height.into()));
+    let (Some(call_ref), Pane::Frames(rows)) = (app.selected(), &app.details.pane) else { return (0..0, 0) };
+    let len = rows.len();
+    let window = app.details.cursor.window(rows.len(), area.height.into());
     for ((line, at), row) in (0..).zip(window.clone()).zip(rows[window.clone()].to_vec()) {
         put(
             frame,
@@ -77,7 +78,7 @@ fn frames(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) -> (Range<usize>
             record_line(
                 &app.shared,
                 &mut app.summaries,
-                spot.session as usize,
+                call_ref.session as usize,
                 row,
                 area.width.into(),
                 CallColumn::Hidden,

@@ -1,4 +1,4 @@
-//! The pane beside the list. Bodies are read when they are first shown, and not for each frame.
+//! The pane beside the list. Payloads are read when they are first shown, and not for each frame.
 
 pub mod artifacts;
 pub mod call_context;
@@ -17,7 +17,7 @@ use super::question;
 use super::views::view::View;
 use super::widgets::cursor::{Cursor, Fold};
 use super::widgets::document::Document;
-use crate::engine::{CallKind, RecordRef};
+use crate::engine::RecordRef;
 use crate::journal::{self, placeholder};
 use crate::protocol::a2a::{Content, Part, task};
 use crate::session::{Answer, CallRef, Timeline};
@@ -42,15 +42,15 @@ pub enum Pane {
     Empty,
     /// Whatever is laid out for each frame, with the start of the answer, a question or held arguments.
     Prose(Option<String>),
-    /// The story of a send that an agent has answered.
+    /// The story of a send that an A2A peer has answered.
     Task(TaskOutput),
     Document(Document),
     Frames(Vec<usize>),
 }
 
-/// What an agent has said and produced so far.
+/// The status and the artifacts of an A2A task so far.
 pub struct TaskOutput {
-    /// Its question, or its last word.
+    /// The peer's question, or its latest status message.
     pub status_text: String,
     pub artifacts: Vec<ArtifactPreview>,
     /// The start of all of it.
@@ -76,7 +76,7 @@ pub struct Details {
     /// The place in a pane that is not a document.
     pub cursor: Cursor,
     topic: Topic,
-    /// When to read the large body that the topic is about.
+    /// When to read the large record that the topic is about.
     pub due: Option<Instant>,
 }
 
@@ -164,42 +164,42 @@ impl Details {
         let (session, call) = timeline.get(view.selected_call(timeline)?);
         let is_story = matches!(self.topic, Topic::Story(..) | Topic::Held(..) | Topic::Question(..));
         // A send's hints need the context under any tab, but are not worth reading large arguments for.
-        let is_needed = is_story || (call.kind() == CallKind::Send && session.size_of(call.arguments) <= LARGE_BYTES);
+        let is_needed = is_story || (call.is_send() && session.size_of(call.arguments) <= LARGE_BYTES);
         if is_needed { CallContext::of(session, call).ok() } else { None }
     }
 }
 
 fn bytes_to_read(timeline: &Timeline, topic: &Topic) -> usize {
-    let record_size = |spot: CallRef, record: RecordRef| timeline.get(spot).0.size_of(record);
-    let answer_size = |spot: CallRef, record: RecordRef| match timeline.get(spot).1.sent_task() {
-        Some(task) => task.chunks.iter().map(|chunk| record_size(spot, chunk.message.0)).sum(),
-        None => record_size(spot, record),
+    let record_size = |call_ref: CallRef, record: RecordRef| timeline.get(call_ref).0.size_of(record);
+    let answer_size = |call_ref: CallRef, record: RecordRef| match timeline.get(call_ref).1.sent_task() {
+        Some(task) => task.chunks.iter().map(|chunk| record_size(call_ref, chunk.message.0)).sum(),
+        None => record_size(call_ref, record),
     };
     match *topic {
-        Topic::Story(spot, answer, _) => {
-            let answer = answer.filter(|(record, _)| !is_huge(timeline, spot, *record));
-            let arguments = record_size(spot, timeline.get(spot).1.arguments);
-            answer.map_or(0, |(record, _)| answer_size(spot, record)).max(arguments)
+        Topic::Story(call_ref, answer, _) => {
+            let answer = answer.filter(|(record, _)| !is_huge(timeline, call_ref, *record));
+            let arguments = record_size(call_ref, timeline.get(call_ref).1.arguments);
+            answer.map_or(0, |(record, _)| answer_size(call_ref, record)).max(arguments)
         }
-        Topic::Result(spot, Some((record, _))) => answer_size(spot, record),
-        Topic::Arguments(spot, record) => record_size(spot, record),
+        Topic::Result(call_ref, Some((record, _))) => answer_size(call_ref, record),
+        Topic::Arguments(call_ref, record) => record_size(call_ref, record),
         Topic::Record(session, row) => timeline.sessions[session].size_of(RecordRef(row as u32)),
         _ => 0,
     }
 }
 
-fn is_huge(timeline: &Timeline, spot: CallRef, answer: RecordRef) -> bool {
-    let (session, call) = timeline.get(spot);
-    call.kind() != CallKind::Send && session.size_of(answer) > HUGE_BYTES
+fn is_huge(timeline: &Timeline, call_ref: CallRef, answer: RecordRef) -> bool {
+    let (session, call) = timeline.get(call_ref);
+    !call.is_send() && session.size_of(answer) > HUGE_BYTES
 }
 
 /// Reads a call's answer, and lists the files in it.
-fn read_answer(timeline: &Timeline, spot: CallRef, files: &mut Files) -> Result<Option<Answer>, journal::Error> {
-    let (session, call) = timeline.get(spot);
+fn read_answer(timeline: &Timeline, call_ref: CallRef, files: &mut Files) -> Result<Option<Answer>, journal::Error> {
+    let (session, call) = timeline.get(call_ref);
     let answer = session.answer(call)?;
     if let Some(answer) = &answer
-        && call.kind() != CallKind::Send
-        && call.answer().is_some_and(|(record, _)| !is_huge(timeline, spot, record))
+        && !call.is_send()
+        && call.answer().is_some_and(|(record, _)| !is_huge(timeline, call_ref, record))
     {
         *files = Files::of(call, answer);
     }
@@ -208,18 +208,18 @@ fn read_answer(timeline: &Timeline, spot: CallRef, files: &mut Files) -> Result<
 
 fn read_pane(view: &dyn View, timeline: &Timeline, topic: &Topic, files: &mut Files) -> Result<Pane, journal::Error> {
     let document = |text: String| Pane::Document(Document::new(text));
-    let arguments = |spot: CallRef| {
-        let (session, call) = timeline.get(spot);
+    let arguments = |call_ref: CallRef| {
+        let (session, call) = timeline.get(call_ref);
         session.arguments(call).map(|(text, _)| text)
     };
     Ok(match *topic {
         Topic::Nothing => Pane::Empty,
-        Topic::Story(spot, Some((record, _)), _) if is_huge(timeline, spot, record) => {
-            Pane::Prose(Some(too_large(timeline.get(spot).0.size_of(record))))
+        Topic::Story(call_ref, Some((record, _)), _) if is_huge(timeline, call_ref, record) => {
+            Pane::Prose(Some(too_large(timeline.get(call_ref).0.size_of(record))))
         }
-        Topic::Story(spot, ..) => {
-            let answer = read_answer(timeline, spot, files)?;
-            if timeline.get(spot).1.kind() == CallKind::Send
+        Topic::Story(call_ref, ..) => {
+            let answer = read_answer(timeline, call_ref, files)?;
+            if timeline.get(call_ref).1.is_send()
                 && let Some(output) = answer.as_ref().and_then(task_output)
             {
                 Pane::Task(output)
@@ -227,17 +227,17 @@ fn read_pane(view: &dyn View, timeline: &Timeline, topic: &Topic, files: &mut Fi
                 Pane::Prose(answer.as_ref().map(preview))
             }
         }
-        Topic::Question(spot, number) => {
-            let (session, call) = timeline.get(spot);
+        Topic::Question(call_ref, number) => {
+            let (session, call) = timeline.get(call_ref);
             Pane::Prose(Some(question::describe(&session.input_requests(call, &call.questions()[number])?)))
         }
-        Topic::Held(spot, _) => Pane::Prose(Some(held_preview(&arguments(spot)?))),
-        Topic::Arguments(spot, _) => document(arguments(spot)?),
-        Topic::Result(spot, _) => match read_answer(timeline, spot, files)? {
+        Topic::Held(call_ref, _) => Pane::Prose(Some(held_preview(&arguments(call_ref)?))),
+        Topic::Arguments(call_ref, _) => document(arguments(call_ref)?),
+        Topic::Result(call_ref, _) => match read_answer(timeline, call_ref, files)? {
             Some(answer) => document(answer.json().to_owned()),
             None => document("No answer has come.".into()),
         },
-        Topic::Frames(spot, _) => Pane::Frames(timeline.get(spot).0.rows_of(spot.call as usize)),
+        Topic::Frames(call_ref, _) => Pane::Frames(timeline.get(call_ref).0.rows_of(call_ref.call as usize)),
         Topic::Record(session, row) => document(timeline.sessions[session].wire_text(row)?),
         Topic::Text(..) => document(view.details_text()),
         Topic::Description(..) | Topic::Waterfall(_) => Pane::Prose(None),
@@ -256,18 +256,20 @@ fn held_preview(arguments: &str) -> String {
 fn task_output(answer: &Answer) -> Option<TaskOutput> {
     let result = answer.a2a_result()?;
     let is_withheld = placeholder::is_withheld(answer.json());
-    let glimpse = |artifact: task::Artifact| {
+    let to_preview = |artifact: task::Artifact| {
         let text = Vec::from_iter(artifact.parts.iter().map(Part::describe)).join("\n");
         let is_text = artifact.parts.iter().all(|part| matches!(part.content, Content::Text(_)));
-        let extent = match is_text {
-            _ if is_withheld => WITHHELD.into(),
-            true => size(text.len() as u64),
-            false => plural(artifact.parts.len(), "part"),
+        let extent = if is_withheld {
+            WITHHELD.into()
+        } else if is_text {
+            size(text.len() as u64)
+        } else {
+            plural(artifact.parts.len(), "part")
         };
         let tail = text[text.ceil_char_boundary(text.len().saturating_sub(MAX_TAIL_BYTES))..].to_owned();
         ArtifactPreview { name: artifact.name, size: extent, tail }
     };
-    let artifacts = task::artifacts(&result).into_iter().map(glimpse).collect();
+    let artifacts = task::artifacts(&result).into_iter().map(to_preview).collect();
     Some(TaskOutput { status_text: task::status_text(&result), artifacts, preview: preview(answer) })
 }
 
@@ -276,13 +278,14 @@ fn too_large(bytes: usize) -> String {
 }
 
 fn preview(answer: &Answer) -> String {
-    match answer.json().len() {
-        len if len > LARGE_BYTES => too_large(len),
-        _ if placeholder::is_withheld(answer.json()) => WITHHELD.into(),
-        _ => {
-            let text = answer.readable();
-            let cut = text.floor_char_boundary(MAX_PREVIEW_BYTES);
-            if cut < text.len() { format!("{}… (see the Result tab)", &text[..cut]) } else { text }
-        }
+    let json = answer.json();
+    if json.len() > LARGE_BYTES {
+        return too_large(json.len());
     }
+    if placeholder::is_withheld(json) {
+        return WITHHELD.into();
+    }
+    let text = answer.readable();
+    let cut = text.floor_char_boundary(MAX_PREVIEW_BYTES);
+    if cut < text.len() { format!("{}… (see the Result tab)", &text[..cut]) } else { text }
 }

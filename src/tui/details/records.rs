@@ -9,7 +9,7 @@ use crate::tui::shared::Shared;
 use crate::tui::widgets::column;
 use crate::util::text::truncate;
 
-/// How the label of a frame begins if that is bad news.
+/// The label prefixes that mark an incoming frame as a failure.
 const FAILURES: [&str; 5] = ["error", "noise", "unterminated", "HTTP 4", "HTTP 5"];
 
 /// Whether a line has a column for the name of its call.
@@ -27,7 +27,8 @@ pub fn record_line<'a>(
     width: usize,
     call_column: CallColumn,
 ) -> Line<'a> {
-    let (session, theme) = (&shared.timeline().sessions[number], &shared.theme);
+    let session = &shared.timeline().sessions[number];
+    let theme = &shared.theme;
     let Some(record) = summaries.record(session, number, row) else {
         return Line::styled("This record can no longer be read.", theme.bad);
     };

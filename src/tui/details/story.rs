@@ -6,9 +6,9 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::{Pane, artifacts};
+use crate::engine::actions::is_answerable;
 use crate::engine::{Attempt, AttemptEnd, Call, Outcome, State, Time};
 use crate::session::{Session, Severity, TimelineEntry, advice, timeline_entries};
-use crate::tui::actions::tasks;
 use crate::tui::app::App;
 use crate::tui::keymap::{Command, binding};
 use crate::tui::question::shown_question;
@@ -24,9 +24,11 @@ const MAX_ENTRIES: usize = 200;
 const MAX_FILES: usize = 6;
 
 pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
-    let Some(spot) = app.selected() else { return Vec::new() };
-    let ((session, call), theme) = (app.get(spot), &app.shared.theme);
-    let (now, state) = (session.now(), call.state());
+    let Some(call_ref) = app.selected() else { return Vec::new() };
+    let (session, call) = app.get(call_ref);
+    let theme = &app.shared.theme;
+    let now = session.now();
+    let state = call.state();
     let label = |text: &str| column(text, LABEL, theme.muted);
     let fact = |name: &str, text: &str, style: Style| labelled(label(name), text, width, style);
     let offer = |command: Command, effect: &str| {
@@ -34,13 +36,13 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         labelled(key, effect, width, theme.accent)
     };
 
-    let work = if let Pane::Task(work) = &app.details.pane { Some(work) } else { None };
+    let output = if let Pane::Task(output) = &app.details.pane { Some(output) } else { None };
     let prose = if let Pane::Prose(Some(text)) = &app.details.pane { Some(text.as_str()) } else { None };
     let asked = shown_question(call).zip(prose).map(|((_, question), text)| (question, text));
-    let asking = call.sent_task().filter(|task| tasks::is_enabled(Command::Answer, call) && task.cancel.is_none());
-    let question = asking.zip(work.map(|work| work.status_text.as_str()).filter(|remark| !remark.is_empty()));
+    let asking = call.sent_task().filter(|task| is_answerable(call) && task.cancel.is_none());
+    let question = asking.zip(output.map(|output| output.status_text.as_str()).filter(|remark| !remark.is_empty()));
     // Long arguments push the timeline out of sight, so a hold's time left is in its verdict too.
-    let held_since = call.engine_run.as_ref().and_then(|drive| drive.held_since).filter(|_| state == State::Held);
+    let held_since = call.engine_run.as_ref().and_then(|run| run.held_since).filter(|_| state == State::Held);
     let why = match held_since.and_then(|since| call.hold_expiry(since, now)) {
         Some(at) => format!("Not sent. It waits for your approval, and expires in {}.", duration(at.since(now))),
         // The question has a row of its own.
@@ -58,7 +60,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         width,
         theme.title,
     );
-    // What is being approved has to be in sight of the key that approves it.
+    // What is being approved has to be visible beside the key that approves it.
     if let Some(arguments) = prose.filter(|_| state == State::Held) {
         lines.extend(fact("arguments", arguments, theme.held));
     }
@@ -68,8 +70,8 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         lines.extend(fact("login", &page.url, theme.doubt));
         lines.extend(offer(Command::LogIn, "opens or copies that page, and takes the address that it leads to"));
     }
-    let background = &app.details.call_context;
-    if background.suggestion.is_some() && app.is_enabled(Command::Verify, spot) {
+    let context = &app.details.call_context;
+    if context.suggestion.is_some() && app.is_enabled(Command::Verify, call_ref) {
         lines.extend(offer(Command::Verify, "has no rule to look with, and offers one to copy"));
     }
     for (action, effect) in advice(call) {
@@ -87,7 +89,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             "step" => Command::Step,
             _ => Command::Cancel,
         };
-        if app.is_enabled(command, spot) {
+        if app.is_enabled(command, call_ref) {
             lines.extend(offer(command, &effect));
         }
     }
@@ -97,7 +99,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     }
 
     let (shown, is_whole) =
-        work.map(|work| artifacts::lines(work, LABEL, width, state == State::Running, theme)).unwrap_or_default();
+        output.map(|output| artifacts::lines(output, LABEL, width, state == State::Running, theme)).unwrap_or_default();
     lines.extend(shown);
     lines.extend(
         call.violations().iter().flat_map(|text| fact("protocol", &format!("{FINDING_MARK} {text}"), theme.doubt)),
@@ -107,24 +109,25 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     if let Some(rest @ 1..) = files.len().checked_sub(MAX_FILES) {
         lines.extend(fact("", &format!("and {}", plural(rest, "more file")), theme.muted));
     }
-    // A question and a task's handle have been told of already.
-    let is_told = state == State::Held || asked.is_some() || (call.deferred_task().is_some() && call.runs().min == 0);
-    let is_told = is_told || (app.details.files.has_no_text && files.len() <= MAX_FILES);
-    let answer = match work {
-        Some(work) if !is_whole => &work.preview,
-        Some(work) if question.is_none() => &work.status_text,
-        _ => prose.filter(|_| !is_told).unwrap_or_default(),
+    // A question and a task's handle have been shown already.
+    let is_described =
+        state == State::Held || asked.is_some() || (call.deferred_task().is_some() && call.runs().min == 0);
+    let is_described = is_described || (app.details.files.has_no_text && files.len() <= MAX_FILES);
+    let answer = match output {
+        Some(output) if !is_whole => &output.preview,
+        Some(output) if question.is_none() => &output.status_text,
+        _ => prose.filter(|_| !is_described).unwrap_or_default(),
     };
     let mut answer = if answer.is_empty() { Vec::new() } else { fact("answer", answer, Style::new()) };
     // Where nothing went wrong, the answer is the story.
-    if work.is_none() && state == State::Done && call.attempts.len() == 1 && is_uneventful(call) {
+    if output.is_none() && state == State::Done && call.attempts.len() == 1 && is_uneventful(call) {
         lines.append(&mut answer);
     }
 
-    let mut beats = timeline_entries(call, now);
-    beats.drain(..beats.len().saturating_sub(MAX_ENTRIES));
-    let scale = Scale::new(&beats, (width / 5).clamp(10, 30));
-    lines.extend((!beats.is_empty()).then(Line::default));
+    let mut entries = timeline_entries(call, now);
+    entries.drain(..entries.len().saturating_sub(MAX_ENTRIES));
+    let scale = Scale::new(&entries, (width / 5).clamp(10, 30));
+    lines.extend((!entries.is_empty()).then(Line::default));
     let beside = |label: Span<'a>, track: Vec<Span<'a>>, text: &str, style: Style| {
         let indent = LABEL + 2 + scale.cells;
         let mut lead = Line::from([vec![label], track].concat());
@@ -134,18 +137,22 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         rows.map(|(row, lead)| Line::from([lead, vec![Span::styled(row.to_string(), row.style)]].concat()))
             .collect::<Vec<Line<'a>>>()
     };
-    for beat in &beats {
-        lines.extend(beside(label(&beat.label), scale.track(beat, call, theme), &beat.text, theme.tone(beat.severity)));
+    for entry in &entries {
+        lines.extend(beside(
+            label(&entry.label),
+            scale.track(entry, call, theme),
+            &entry.text,
+            theme.severity(entry.severity),
+        ));
     }
 
     lines.push(Line::default());
     for flag in call.flags() {
         lines.extend(fact("flag", &format!("⚑ {}: {}", flag.name().replace('_', " "), flag.meaning()), theme.bad));
     }
-    call.notes()
-        .iter()
-        .filter(|note| !call.violations().contains(note))
-        .for_each(|note| lines.extend(fact("note", note, theme.doubt)));
+    for note in call.notes().iter().filter(|note| !call.violations().contains(note)) {
+        lines.extend(fact("note", note, theme.doubt));
+    }
     lines.extend(
         call.key
             .iter()
@@ -156,10 +163,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
         lines.extend(beside(label("budget"), bar, &budget.describe(), Style::new()));
     }
     lines.extend(origin(session, call).into_iter().flat_map(|text| fact("from", text, Style::new())));
-    let dialect = session.state.dialect(spot.call as usize);
-    lines.extend(dialect.into_iter().flat_map(|it| fact("speaks", &it.to_string(), Style::new())));
-    lines.extend(background.identity.iter().flat_map(|(name, text)| fact(name, text, Style::new())));
-    if background.lacks_arguments {
+    let dialect = session.state.dialect(call_ref.call as usize);
+    lines.extend(dialect.into_iter().flat_map(|dialect| fact("speaks", &dialect.to_string(), Style::new())));
+    lines.extend(context.identity.iter().flat_map(|(name, text)| fact(name, text, Style::new())));
+    if context.lacks_arguments {
         let text = "record = \"hash\" kept only the size and a hash of its content";
         lines.extend(fact("withheld", text, Style::new()));
     }
@@ -172,7 +179,7 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     lines.extend(fact("call", &format!("{} · {basis}", call.id), Style::new()));
     lines.extend((!answer.is_empty()).then(Line::default));
     lines.extend(answer);
-    if let Some(suggestion) = &background.suggestion {
+    if let Some(suggestion) = &context.suggestion {
         let lead = format!("{} Here is one for your config, which `:copy rule` copies:", suggestion.introduction());
         lines.push(Line::default());
         lines.extend(fact("verify", &lead, Style::new()));
@@ -210,11 +217,12 @@ struct Scale {
 }
 
 impl Scale {
-    fn new(beats: &[TimelineEntry], cells: usize) -> Scale {
-        let mut times: Vec<Time> = beats.iter().flat_map(|beat| [beat.from, beat.to]).collect();
+    fn new(entries: &[TimelineEntry], cells: usize) -> Scale {
+        let mut times: Vec<Time> = entries.iter().flat_map(|entry| [entry.from, entry.to]).collect();
         times.sort();
-        let longest = beats.iter().map(|beat| beat.to.since(beat.from)).max().unwrap_or_default();
-        let (mut along, mut previous) = (Duration::ZERO, times.first().copied().unwrap_or_default());
+        let longest = entries.iter().map(|entry| entry.to.since(entry.from)).max().unwrap_or_default();
+        let mut along = Duration::ZERO;
+        let mut previous = times.first().copied().unwrap_or_default();
         let marks = times.into_iter().map(|time| {
             along += time.since(previous).min(longest);
             previous = time;
@@ -230,9 +238,10 @@ impl Scale {
         (along.as_secs_f64() / total * (self.cells - 3) as f64).round() as usize
     }
 
-    fn track<'a>(&self, beat: &TimelineEntry, call: &Call, theme: &Theme) -> Vec<Span<'a>> {
-        let (from, to) = (self.cell(beat.from), self.cell(beat.to));
-        let attempt = beat.attempt.map(|number| &call.attempts[number]);
+    fn track<'a>(&self, entry: &TimelineEntry, call: &Call, theme: &Theme) -> Vec<Span<'a>> {
+        let from = self.cell(entry.from);
+        let to = self.cell(entry.to);
+        let attempt = entry.attempt.map(|number| &call.attempts[number]);
         let mut bar = match attempt {
             Some(attempt) if to > from => format!("├{}{}", "━".repeat(to - from - 1), ending(attempt)),
             Some(attempt) => ending(attempt).to_owned(),
@@ -240,15 +249,15 @@ impl Scale {
             None => "◆".into(),
         };
         // An attempt that may have run stays open to the end of the track.
-        if attempt.is_some() && beat.severity == Severity::Doubt && !call.runs().is_exact() {
+        if attempt.is_some() && entry.severity == Severity::Doubt && !call.runs().is_exact() {
             bar += &format!("{}?", "╌".repeat(self.cells - to - 2));
         }
         let style = if attempt.is_some_and(Attempt::is_awaited) {
             theme.running
-        } else if beat.severity == Severity::Plain {
+        } else if entry.severity == Severity::Plain {
             theme.muted
         } else {
-            theme.tone(beat.severity)
+            theme.severity(entry.severity)
         };
         vec![Span::raw(" ".repeat(from)), column(&bar, self.cells - from, style)]
     }

@@ -10,10 +10,10 @@ use crate::util::text::size;
 /// How many one-line summaries are remembered: several screens' worth.
 const MAX_CACHED: usize = 2_048;
 
-/// A body larger than this is only read once the selection has rested on it for so long.
+/// A record larger than this is read only after the selection has stayed on it for a moment.
 pub const LARGE_BYTES: usize = 1 << 20;
 
-/// What stands for a marker, whose hash tells a person nothing.
+/// Shown in place of a hashed payload, whose hash tells a person nothing.
 pub const WITHHELD: &str = "(withheld)";
 
 #[derive(Default)]
@@ -25,12 +25,12 @@ pub struct Summaries {
 }
 
 impl Summaries {
-    pub fn arguments(&mut self, session: &Session, spot: CallRef) -> &str {
+    pub fn arguments(&mut self, session: &Session, call_ref: CallRef) -> &str {
         if self.arguments.len() > MAX_CACHED {
             self.arguments.clear();
         }
-        let call = &session.calls()[spot.call as usize];
-        self.arguments.entry((spot.session, call.arguments.0)).or_insert_with(|| {
+        let call = &session.calls()[call_ref.call as usize];
+        self.arguments.entry((call_ref.session, call.arguments.0)).or_insert_with(|| {
             // The name of a read is already its URI.
             if &*call.target.method == READ {
                 return String::new();

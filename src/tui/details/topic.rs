@@ -30,7 +30,7 @@ impl Tab {
 pub enum Topic {
     #[default]
     Nothing,
-    /// Its state and its number of attempts stand for all that its background depends on.
+    /// The call's state and its number of attempts cover all that its `CallContext` depends on.
     Story(CallRef, Option<MessageRef>, (State, usize)),
     Held(CallRef, RecordRef),
     /// The story of a call, with the question of this number.
@@ -48,18 +48,18 @@ pub enum Topic {
 }
 
 impl Topic {
-    pub fn of_call(timeline: &Timeline, spot: CallRef, tab: Tab) -> Topic {
-        let (session, call) = timeline.get(spot);
+    pub fn of_call(timeline: &Timeline, call_ref: CallRef, tab: Tab) -> Topic {
+        let (session, call) = timeline.get(call_ref);
         match tab {
-            Tab::Story if call.state() == State::Held => Topic::Held(spot, call.arguments),
+            Tab::Story if call.state() == State::Held => Topic::Held(call_ref, call.arguments),
             Tab::Story => match shown_question(call) {
-                Some((number, _)) => Topic::Question(spot, number),
-                None => Topic::Story(spot, call.answer(), (call.state(), call.attempts.len())),
+                Some((number, _)) => Topic::Question(call_ref, number),
+                None => Topic::Story(call_ref, call.answer(), (call.state(), call.attempts.len())),
             },
-            Tab::Arguments => Topic::Arguments(spot, call.arguments),
-            Tab::Result => Topic::Result(spot, call.answer()),
-            Tab::Waterfall => Topic::Waterfall(spot),
-            Tab::Wire => Topic::Frames(spot, session.rows_end_of(spot.call as usize)),
+            Tab::Arguments => Topic::Arguments(call_ref, call.arguments),
+            Tab::Result => Topic::Result(call_ref, call.answer()),
+            Tab::Waterfall => Topic::Waterfall(call_ref),
+            Tab::Wire => Topic::Frames(call_ref, session.rows_end_of(call_ref.call as usize)),
         }
     }
 }

@@ -14,8 +14,9 @@ const MAX_LABEL: usize = 28;
 const MIN_WIDTH_FOR_TEXT: usize = 72;
 
 pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
-    let (Some(spot), theme) = (app.selected(), &app.shared.theme) else { return Vec::new() };
-    let waterfall = Waterfall::of(&app.shared.sessions.timeline, spot);
+    let Some(call_ref) = app.selected() else { return Vec::new() };
+    let theme = &app.shared.theme;
+    let waterfall = Waterfall::of(&app.shared.sessions.timeline, call_ref);
     let name = |lane: &Lane| "  ".repeat(lane.depth) + &truncate(&lane.label, MAX_LABEL);
     let label = waterfall.lanes.iter().map(|lane| name(lane).width()).max().unwrap_or(0).min(width / 3);
     let room = width.saturating_sub(label + 11);
@@ -31,9 +32,10 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             (Activity::Hold, _) => theme.held,
             (Activity::Verify, _) => theme.accent,
             (_, Severity::Plain) => theme.running,
-            (_, tone) => theme.tone(tone),
+            (_, severity) => theme.severity(severity),
         };
-        let (is_call, (before, bar)) = (lane.activity == Activity::Call, waterfall.bar(lane, cells));
+        let is_call = lane.activity == Activity::Call;
+        let (before, bar) = waterfall.bar(lane, cells);
         let after = cells.saturating_sub(before + bar.width());
         lines.push(Line::from(vec![
             column(&name(lane), label, if is_call { theme.title } else { theme.muted }),
@@ -43,10 +45,12 @@ pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
             Span::styled(format!("{:after$}│ ", ""), theme.border),
             Span::styled(
                 truncate(&lane.text, room - cells),
-                if is_call { theme.tone(lane.severity) } else { theme.muted },
+                if is_call { theme.severity(lane.severity) } else { theme.muted },
             ),
         ]));
     }
-    lines.extend(waterfall.is_truncated.then(|| Line::styled("The rest of the tree is left out.", theme.muted)));
+    if waterfall.is_truncated {
+        lines.push(Line::styled("The rest of the tree is left out.", theme.muted));
+    }
     lines
 }

@@ -18,34 +18,35 @@ use crate::tui::theme::Theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::document::draw::draw_document;
 use crate::tui::widgets::popup::popup;
-use crate::tui::widgets::{cells, column, highlight, input, labelled, put, scrollbar, wrapped};
+use crate::tui::widgets::{cells, column, highlight, input, labelled, put, put_lines, scrollbar, wrapped};
 use crate::util::text::plural;
 
 const HELP_COLUMN: usize = 46;
 const HELP_GAP: usize = 2;
 
 pub fn draw_overlay(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (theme, hits) = (&app.shared.theme, &mut app.hits);
+    let theme = &app.shared.theme;
+    let hits = &mut app.hits;
     let Some(overlay) = app.overlays.last_mut().filter(|overlay| !matches!(overlay, Overlay::Prompt(_))) else {
         return;
     };
     frame.buffer_mut().set_style(area, theme.border.remove_modifier(ratatui::style::Modifier::BOLD));
     match overlay {
-        Overlay::Help(cursor) => help(frame, area, theme, cursor),
-        Overlay::Dialog(it) => dialog(frame, area, theme, it),
-        Overlay::Picker(it) => picker(frame, area, theme, it, hits),
-        Overlay::Form(it) => draw_form(frame, area, theme, it, hits),
+        Overlay::Help(cursor) => draw_help(frame, area, theme, cursor),
+        Overlay::Dialog(dialog) => draw_dialog(frame, area, theme, dialog),
+        Overlay::Picker(picker) => draw_picker(frame, area, theme, picker, hits),
+        Overlay::Form(form) => draw_form(frame, area, theme, form, hits),
         Overlay::Viewer { title, document } => {
             let (outer, inner) = popup(frame, area, theme, title, (area.width - 4, area.height));
             let (window, len) = draw_document(frame, inner, theme, document, true);
             scrollbar(frame, outer, theme, window, len);
         }
-        Overlay::Report(it) => report(frame, area, theme, it),
+        Overlay::Report(report) => draw_report(frame, area, theme, report),
         Overlay::Prompt(_) => {}
     }
 }
 
-fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
+fn draw_dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
     let is_notice = dialog.options.iter().all(|answer| matches!(answer.effect, Effect::Copy(_)));
     let width = area.width.saturating_sub(6).min(if is_notice || dialog.text.len() > 480 { 96 } else { 68 });
     let choice = |key: &str, label: &str, style: Style| {
@@ -53,9 +54,10 @@ fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
     };
     let mut lines = wrapped(&dialog.text, width.into(), Style::new());
     let style = |answer: &DialogOption| if answer.is_dangerous { theme.bad } else { Style::new() };
-    let answers = Vec::from_iter(dialog.options.iter().flat_map(|it| choice(it.keys[0], it.label, style(it))));
+    let options =
+        Vec::from_iter(dialog.options.iter().flat_map(|option| choice(option.keys[0], option.label, style(option))));
     // Whatever is cut for want of room, the answers are not.
-    let room = usize::from(area.height).saturating_sub(5 + answers.len()).max(1);
+    let room = usize::from(area.height).saturating_sub(5 + options.len()).max(1);
     if lines.len() > room {
         let rest = plural(lines.len() - room + 1, "more row");
         lines.truncate(room - 1);
@@ -63,24 +65,24 @@ fn dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog) {
     }
     lines.insert(0, Line::default());
     lines.push(Line::default());
-    lines.extend(answers);
+    lines.extend(options);
     lines.extend(choice("esc", if is_notice { "close" } else { "do nothing" }, theme.muted));
     let (_, inner) = popup(frame, area, theme, &dialog.title, (width, lines.len() as u16));
-    (0..).zip(lines).for_each(|(row, line)| put(frame, inner, row, line));
+    put_lines(frame, inner, lines);
 }
 
-fn report(frame: &mut Frame<'_>, area: Rect, theme: &Theme, report: &mut Report) {
+fn draw_report(frame: &mut Frame<'_>, area: Rect, theme: &Theme, report: &mut Report) {
     let width = area.width.saturating_sub(6).min(110);
     let len = report.rows(width.into()).len();
     let (outer, inner) = popup(frame, area, theme, &report.title, (width, u16::try_from(len).unwrap_or(u16::MAX)));
     let window = report.cursor.scrolled(len, inner.height.into());
     for (row, line) in (0..).zip(&report.rows(width.into())[window.clone()]) {
-        put(frame, inner, row, Line::styled(cells::simplify_emoji(line.text.clone()), theme.tone(line.tone)));
+        put(frame, inner, row, Line::styled(cells::simplify_emoji(line.text.clone()), theme.severity(line.tone)));
     }
     scrollbar(frame, outer, theme, window, len);
 }
 
-fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker, hits: &mut Hits) {
+fn draw_picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker, hits: &mut Hits) {
     let widest = picker.entries.iter().take(256).map(|(label, remark, _)| label.width() + remark.width() + 2).max();
     let width = widest.unwrap_or(0).clamp(68, 110) as u16;
     let (outer, inner) = popup(frame, area, theme, picker.title, (width, picker.entries.len().min(16) as u16 + 2));
@@ -113,11 +115,12 @@ fn picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker,
     scrollbar(frame, outer, theme, window, picker.matching.len());
 }
 
-fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
+fn draw_help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
     let section = |(group, name): &(Group, &'static str)| {
         let rows = BINDINGS.iter().filter(|binding| binding.group == *group);
-        let rows =
-            rows.map(|it| Line::from(vec![column(&it.key_labels().join(" "), 13, theme.accent), Span::raw(it.help)]));
+        let rows = rows.map(|binding| {
+            Line::from(vec![column(&binding.key_labels().join(" "), 13, theme.accent), Span::raw(binding.help)])
+        });
         std::iter::once(Line::styled(*name, theme.title))
             .chain(rows)
             .chain([Line::default()])
@@ -125,7 +128,8 @@ fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
     };
     let count = ((usize::from(area.width - 4) + HELP_GAP) / (HELP_COLUMN + HELP_GAP)).clamp(1, 4);
     let sections = Vec::from_iter(Group::ALL.iter().map(section));
-    let (total, mut before) = (sections.iter().map(Vec::len).sum::<usize>(), 0);
+    let total = sections.iter().map(Vec::len).sum::<usize>();
+    let mut before = 0;
     let mut columns = vec![Vec::new(); count];
     for section in sections {
         // A section is never split, and goes to the column in which its middle falls.
@@ -139,7 +143,7 @@ fn help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Cursor) {
     let window = cursor.scrolled(len, inner.height.into());
     for (x, lines) in (inner.x..).step_by(HELP_COLUMN + HELP_GAP).zip(columns) {
         let area = Rect { x, width: HELP_COLUMN as u16, ..inner }.intersection(inner);
-        (0..).zip(lines.into_iter().skip(window.start)).for_each(|(row, line)| put(frame, area, row, line));
+        put_lines(frame, area, lines.into_iter().skip(window.start));
     }
     scrollbar(frame, outer, theme, window, len);
 }

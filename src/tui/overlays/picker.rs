@@ -43,8 +43,9 @@ impl Picker {
 
     pub fn search(&mut self) {
         let labels: Vec<String> = self.entries.iter().map(|(label, ..)| label.clone()).collect();
-        (self.matching, self.cursor.at) = (fuzzy(&self.input.text(), &labels), 0);
-        // A name that is being typed out goes before anything that only has those letters.
+        self.matching = fuzzy(&self.input.text(), &labels);
+        self.cursor.at = 0;
+        // A name that is being typed out goes before anything that only has those characters.
         let typed = self.input.text();
         self.matching.sort_by_key(|at| !labels[*at].starts_with(typed.trim()));
     }

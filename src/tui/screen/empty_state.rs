@@ -52,8 +52,14 @@ fn start<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let theme = &app.shared.theme;
     let step = |lead: &str, text: &str| labelled(column(lead, 14, theme.accent.bold()), text, width, Style::new());
     let key = |command: Command, text: &str| step(&format!("press {}", binding(command).keys[0]), text);
-    let peers: Vec<&str> =
-        app.views.catalog.peers.iter().filter(|it| it.peer.is_some()).map(|it| it.name.as_str()).collect();
+    let peers: Vec<&str> = app
+        .views
+        .catalog
+        .peers
+        .iter()
+        .filter(|peer_entry| peer_entry.peer.is_some())
+        .map(|peer_entry| peer_entry.name.as_str())
+        .collect();
 
     let mut lines = wrapped("Did that tool call run? indoubt tells you what is known.", width, theme.title);
     lines.push(Line::default());

@@ -21,10 +21,14 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     frame.render_widget(Block::new().style(app.shared.theme.bar), area);
     let hinted = BINDINGS.iter().filter(|binding| binding.is_hinted);
     let offered: Vec<&Binding> = match (app.overlays.last(), &app.toast) {
-        (Some(Overlay::Prompt(prompt)), _) => return draw_prompt(frame, area, app, prompt),
-        (_, Some((text, tone, _))) => {
+        (Some(Overlay::Prompt(prompt)), _) => {
+            draw_prompt(frame, area, app, prompt);
+            return;
+        }
+        (_, Some((text, severity, _))) => {
             let text = truncate(&text.replace('\n', " "), usize::from(area.width) - 2);
-            return put(frame, area, 0, Line::styled(format!(" {text}"), app.shared.theme.tone(*tone).bold()));
+            put(frame, area, 0, Line::styled(format!(" {text}"), app.shared.theme.severity(*severity).bold()));
+            return;
         }
         (Some(Overlay::Form(form)), _) => {
             let is_offered = |command: Command| match command {
@@ -61,12 +65,13 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
     let is_watched = app.selected_watch().is_some_and(|watch| app.shared.watches.contains(&watch));
     let is_consent =
         matches!(app.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.fields.is_empty());
-    let (is_covered, is_picking) = (!app.overlays.is_empty(), matches!(app.overlays.last(), Some(Overlay::Picker(_))));
+    let is_covered = !app.overlays.is_empty();
+    let is_picking = matches!(app.overlays.last(), Some(Overlay::Picker(_)));
     let is_login =
         matches!(app.overlays.last(), Some(Overlay::Form(form)) if matches!(form.purpose, Purpose::Login(_)));
     let query_name = app.current_view().query_name();
     let has_focus = app.details.has_focus;
-    let name = |it: &Binding| match it.command {
+    let name = |binding: &Binding| match binding.command {
         Command::Approve if is_covered => "trust",
         Command::Back if is_covered => "close",
         Command::Back if !has_focus => "clear",
@@ -76,7 +81,7 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
         Command::Travel(Travel::Play) if is_playing => "pause",
         Command::Watch if is_watched => "unwatch",
         Command::Form(FormCommand::Send) if is_consent => "accept",
-        _ => it.name,
+        _ => binding.name,
     };
     let width = |binding: &&Binding| binding.keys[0].len() + name(binding).len() + 3;
     // The last one leads to all the others, so it is the last to go.
@@ -101,7 +106,7 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
         PromptKind::Search(_) => (" search ", "a name, or words in a description or a URI"),
         PromptKind::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
         PromptKind::ConnectAgent => (" connect agent ", "http://127.0.0.1:9999, or the URL of its card"),
-        PromptKind::Task(spot, _) if app.is_enabled(Command::Answer, spot) => {
+        PromptKind::Task(call_ref, _) if app.is_enabled(Command::Answer, call_ref) => {
             (" answer ", "enter sends it to the agent")
         }
         PromptKind::Task(..) => (" follow up ", "enter starts a new task that refers to this one"),
@@ -124,13 +129,13 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
         PromptKind::Connect => (" connect ", "http://127.0.0.1:8000/mcp, or a command such as: python server.py"),
     };
     let label = match prompt.kind {
-        PromptKind::DenyReason(spot) => {
-            format!("{label}{} ", truncate(&app.call_label(spot), usize::from(area.width) / 3))
+        PromptKind::DenyReason(call_ref) => {
+            format!("{label}{} ", truncate(&app.call_label(call_ref), usize::from(area.width) / 3))
         }
-        PromptKind::Task(spot, ref task) => {
+        PromptKind::Task(call_ref, ref task) => {
             format!(
                 "{label}{} ",
-                truncate(&format!("{} {task:.8}", app.get(spot).1.target.peer), usize::from(area.width) / 3)
+                truncate(&format!("{} {task:.8}", app.get(call_ref).1.target.peer), usize::from(area.width) / 3)
             )
         }
         PromptKind::Prompt(ConversationStart::Fork(_, turn)) => format!("{label}{turn} "),

@@ -27,7 +27,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         area.width >= 100 || app.view == ViewId::Agent || app.shared.has_model || conversations.next().is_some();
     for view in ViewId::ALL.into_iter().filter(|view| has_agent || *view != ViewId::Agent) {
         let name = app.views.get(view).title();
-        let (command, from) = (Command::Show(view), left.width() as u16);
+        let command = Command::Show(view);
+        let from = left.width() as u16;
         let (key_style, style) = if view == app.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
         left.extend([
             Span::styled(format!(" {}", binding(command).keys[0]), key_style),
@@ -64,16 +65,18 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         None => Span::styled("■ recording ", theme.muted),
     };
     let mut right = Line::from(mode);
-    let mut shelves =
-        Vec::from_iter(app.views.catalog.peers.iter().filter(|it| it.health.is_some() || it.error.is_some()));
+    let mut peer_entries = Vec::from_iter(
+        app.views.catalog.peers.iter().filter(|peer_entry| peer_entry.health.is_some() || peer_entry.error.is_some()),
+    );
     // Not all of them may fit, and one that is down or waits for a login is the one to know about.
-    shelves.sort_by_key(|shelf| {
-        let is_down = shelf.error.is_some() || matches!(shelf.health, Some(Health::Down(_)));
-        !is_down && app.shared.login_page(&shelf.name).is_none()
+    peer_entries.sort_by_key(|peer_entry| {
+        let is_down = peer_entry.error.is_some() || matches!(peer_entry.health, Some(Health::Down(_)));
+        !is_down && app.shared.login_page(&peer_entry.name).is_none()
     });
-    for shelf in shelves {
-        let name = truncate(&shelf.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
-        let ((glyph, _, style), name) = (health(&app.shared, shelf), Span::raw(format!(" {name} ")));
+    for peer_entry in peer_entries {
+        let name = truncate(&peer_entry.name, room.saturating_sub(right.width() + 4).clamp(8, 20));
+        let (glyph, _, style) = health(&app.shared, peer_entry);
+        let name = Span::raw(format!(" {name} "));
         if right.width() + name.width() + 2 <= room {
             right.extend([name, Span::styled(format!("{glyph} "), style)]);
         }
@@ -93,7 +96,8 @@ fn progress(done: f64, room: usize) -> String {
 }
 
 pub fn draw_demo(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
-    let (Some(demo), theme) = (&app.shared.demo, &app.shared.theme) else { return };
+    let Some(demo) = &app.shared.demo else { return };
+    let theme = &app.shared.theme;
     let room = usize::from(area.width).saturating_sub(4);
     // The keys that the narration asks for are refused in the past.
     let narration = if app.is_past() { "This is the past. Press $ to go on with the demo." } else { demo.narration };

@@ -1,4 +1,4 @@
-//! Draws the state. Text from outside reaches a cell only through `text::visible` or `text::fit`.
+//! Draws a frame. Text from outside reaches a cell only through `text::sanitize` or `text::truncate`.
 
 mod empty_state;
 mod footer;
@@ -27,7 +27,8 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     frame.render_widget(Block::new().style(app.shared.theme.base), area);
     app.too_small = area.width < MIN_SIZE.0 || area.height < MIN_SIZE.1;
     if app.too_small {
-        return put(frame, area, 0, Line::from(format!("indoubt needs {}×{}", MIN_SIZE.0, MIN_SIZE.1)));
+        put(frame, area, 0, Line::from(format!("indoubt needs {}×{}", MIN_SIZE.0, MIN_SIZE.1)));
+        return;
     }
     let demo_height = if app.shared.demo.is_some() { 2 } else { 0 };
     let rows = [

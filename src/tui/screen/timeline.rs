@@ -1,4 +1,4 @@
-//! The timeline: where in the recording the screen stands, and where its trouble is.
+//! The timeline: which moment of the recording is shown, and where its problems are.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -12,19 +12,25 @@ use crate::tui::widgets::put;
 use crate::util::text::duration;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let (timeline, theme, player) = (&app.shared.sessions.timeline, &app.shared.theme, &app.player);
-    let (axis, shown) = (timeline.axis(), timeline.shown.map(|shown| shown.wall));
-    let (state, style) = match shown {
-        _ if player.is_playing() => ("▶", theme.running.bold()),
-        Some(_) => ("‖", theme.held.bold()),
-        None => ("■", theme.muted),
+    let timeline = &app.shared.sessions.timeline;
+    let theme = &app.shared.theme;
+    let player = &app.player;
+    let axis = timeline.axis();
+    let shown = timeline.shown.map(|shown| shown.wall);
+    let (state, style) = if player.is_playing() {
+        ("▶", theme.running.bold())
+    } else if shown.is_some() {
+        ("‖", theme.held.bold())
+    } else {
+        ("■", theme.muted)
     };
     let speed = format!("{}{}", player.speed(), if player.skips_idle { "»" } else { "" });
     let mut line =
         Line::from(vec![Span::styled(format!(" {state} "), style), Span::styled(format!("{speed:<7}"), theme.muted)]);
     app.hits.add(Rect { width: line.width() as u16, ..area }, Hit::Command(Command::Travel(Travel::Play)));
 
-    let (wall, length) = (shown.unwrap_or(axis.time(axis.length())), axis.length());
+    let wall = shown.unwrap_or(axis.time(axis.length()));
+    let length = axis.length();
     let pattern = if area.width >= 120 { "%F %T%.3f" } else { "%T%.3f" };
     let clock = if timeline.first_record().is_some() { format_local_time(wall, pattern) } else { String::new() };
     let mut right = vec![Span::styled(format!(" {clock} "), if shown.is_some() { theme.title } else { theme.muted })];
@@ -36,8 +42,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let cells = usize::from(area.width).saturating_sub(line.width() + right.iter().map(Span::width).sum::<usize>());
     let head = if shown.is_some() { axis.cell(wall, cells) } else { cells.saturating_sub(1) };
     app.hits.add(Rect { x: area.x + line.width() as u16, width: cells as u16, ..area }, Hit::Track);
-    line.extend(timeline.problems_by_cell(&axis, cells).into_iter().enumerate().map(|(cell, trouble)| {
-        let (glyph, style) = match trouble {
+    line.extend(timeline.problems_by_cell(&axis, cells).into_iter().enumerate().map(|(cell, problem)| {
+        let (glyph, style) = match problem {
             Some(ProblemKind::Flag) => ("⚑", theme.bad.bold()),
             Some(ProblemKind::Doubt) => ("?", theme.doubt.bold()),
             Some(ProblemKind::Failure) => ("✗", theme.bad),

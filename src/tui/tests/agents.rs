@@ -1,4 +1,4 @@
-//! Sends and their tasks: what is shown, and what each key asks of the desk.
+//! A2A sends and their tasks: what is shown, and what each key asks of the worker.
 
 use std::io::Write;
 
@@ -15,11 +15,11 @@ use crate::util::text::is_terminal_control;
 
 const ORPHAN: &str = "emtnpaph";
 
-fn rig(recording: &str) -> TestApp {
-    let mut rig = TestApp::empty("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:46207/'");
-    rig.begin(recording);
-    rig.app.selection_moved_at = None;
-    rig
+fn courier(recording: &str) -> TestApp {
+    let mut tui = TestApp::empty("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:46207/'");
+    tui.begin(recording);
+    tui.app.selection_moved_at = None;
+    tui
 }
 
 /// The recording, with one more step for a task of the orphan's.
@@ -28,21 +28,22 @@ fn with_step(task: &str, step: &str) -> String {
 }
 
 #[track_caller]
-fn sent(rig: &mut TestApp) -> Value {
-    match &rig.requests()[..] {
+fn sent(tui: &mut TestApp) -> Value {
+    match &tui.requests()[..] {
         [Request::Call(new)] if let ArgumentInput::Json(message) = &new.input => {
-            assert!(new.peer.is_agent() && new.tool == "send");
+            assert!(new.peer.is_agent());
+            assert!(new.tool == "send");
             message.clone().into()
         }
-        _ => panic!("not exactly one send in\n{}", rig.screen()),
+        _ => panic!("not exactly one send in\n{}", tui.screen()),
     }
 }
 
 #[track_caller]
-fn action(rig: &mut TestApp) -> Action {
-    match &rig.requests()[..] {
+fn action(tui: &mut TestApp) -> Action {
+    match &tui.requests()[..] {
         [Request::Act { action, .. }] => action.clone(),
-        _ => panic!("not exactly one action in\n{}", rig.screen()),
+        _ => panic!("not exactly one action in\n{}", tui.screen()),
     }
 }
 
@@ -59,72 +60,72 @@ fn views_and_overlays() {
     ];
     std::thread::scope(|scope| {
         for (name, recording, keys) in cases {
-            scope.spawn(move || snapshot(name, rig(&recording).press(keys)));
+            scope.spawn(move || snapshot(name, courier(&recording).press(keys)));
         }
     });
 }
 
 #[test]
 fn an_agents_heading_shows_its_card() {
-    rig(COURIER).press("3 g").shows("JSON-RPC 1.0 at http://127.0.0.1:46207/").shows("can do     streaming");
+    courier(COURIER).press("3 g").shows("JSON-RPC 1.0 at http://127.0.0.1:46207/").shows("can do     streaming");
 }
 
 #[test]
 fn a_skills_form_sends_a_message_unless_it_is_empty() {
-    let mut rig = rig(COURIER);
-    assert!(rig.press("3 g j enter enter").shows("the message is empty").requests().is_empty());
-    rig.press("esc").paste("Ship B-1").press("tab").paste(r#"{"kg": 2}"#).press("enter");
-    assert_eq!(sent(&mut rig)["parts"], json!([{"text": "Ship B-1"}, {"data": {"kg": 2}}]));
+    let mut tui = courier(COURIER);
+    assert!(tui.press("3 g j enter enter").shows("the message is empty").requests().is_empty());
+    tui.press("esc").paste("Ship B-1").press("tab").paste(r#"{"kg": 2}"#).press("enter");
+    assert_eq!(sent(&mut tui)["parts"], json!([{"text": "Ship B-1"}, {"data": {"kg": 2}}]));
 }
 
 #[test]
 fn a_message_that_equals_a_send_in_doubt_asks_first() {
-    let mut rig = rig(COURIER);
-    rig.press("3 g j enter").paste("Collect A-09").press("enter");
-    assert!(rig.shows("asked for exactly this").requests().is_empty());
+    let mut tui = courier(COURIER);
+    tui.press("3 g j enter").paste("Collect A-09").press("enter");
+    assert!(tui.shows("asked for exactly this").requests().is_empty());
 }
 
 #[test]
 fn a_question_is_announced_once_and_is_answered_and_never_retried() {
-    let mut rig = rig(COURIER);
-    rig.press("g j");
-    assert_eq!(rig.app.effects.iter().filter(|effect| matches!(effect, Effect::Alert(_))).count(), 1);
-    assert!(rig.press("r").shows("nothing to retry").press("i enter").shows("Type what").requests().is_empty());
-    assert_eq!(sent(rig.paste("Next door").press("enter"))["taskId"], "job-2");
+    let mut tui = courier(COURIER);
+    tui.press("g j");
+    assert_eq!(tui.app.effects.iter().filter(|effect| matches!(effect, Effect::Alert(_))).count(), 1);
+    assert!(tui.press("r").shows("nothing to retry").press("i enter").shows("Type what").requests().is_empty());
+    assert_eq!(sent(tui.paste("Next door").press("enter"))["taskId"], "job-2");
 }
 
 #[test]
 fn an_ended_task_is_continued_verified_and_edited() {
-    let mut rig = rig(COURIER);
-    assert_eq!(sent(rig.press("g f").paste("And another").press("enter"))["taskId"], "job-1");
-    assert!(matches!(action(rig.press("v")), Action::Order { goal: Goal::Verify, .. }));
-    let requests = rig.press("e").shows("has already run").paste("0").press("enter").requests();
+    let mut tui = courier(COURIER);
+    assert_eq!(sent(tui.press("g f").paste("And another").press("enter"))["taskId"], "job-1");
+    assert!(matches!(action(tui.press("v")), Action::Order { goal: Goal::Verify, .. }));
+    let requests = tui.press("e").shows("has already run").paste("0").press("enter").requests();
     let [Request::Replay { edit: Some(edit), .. }] = &requests[..] else { panic!("no replay") };
     assert_eq!(Value::from(edit.clone()), json!({"role": "ROLE_USER", "parts": [{"text": "Ship A-170"}]}));
 }
 
 #[test]
 fn an_orphan_is_attached_to_cancelled_or_marked() {
-    let mut rig = rig(COURIER);
-    assert!(matches!(action(rig.press("G t")), Action::Order { goal: Goal::Attach, .. }));
-    assert!(matches!(action(rig.press("x")), Action::Cancel));
-    assert!(matches!(action(rig.press("m N r")), Action::Resolve { ran: true }));
-    assert!(matches!(&rig.press("g O y").requests()[..], [Request::CancelAll(all)] if all.len() == 1));
+    let mut tui = courier(COURIER);
+    assert!(matches!(action(tui.press("G t")), Action::Order { goal: Goal::Attach, .. }));
+    assert!(matches!(action(tui.press("x")), Action::Cancel));
+    assert!(matches!(action(tui.press("m N r")), Action::Resolve { ran: true }));
+    assert!(matches!(&tui.press("g O y").requests()[..], [Request::CancelAll(all)] if all.len() == 1));
 }
 
 #[test]
 fn only_the_spare_task_can_be_cancelled() {
-    let action = action(rig(&with_step("job-4", "found")).press("G x s"));
+    let action = action(courier(&with_step("job-4", "found")).press("G x s"));
     assert!(matches!(action, Action::CancelTasks { only: Some(id), .. } if id == "job-4"));
 }
 
 #[test]
-fn a_cancellation_that_is_not_confirmed_is_never_told_as_one() {
-    let mut rig = rig(&with_step("job-3", "cancel"));
-    let Some(Request::Act { handle, attempts, action }) = rig.press("G x").requests().pop() else { panic!() };
-    rig.app.handle_reply(Reply::Acted { handle, attempts, action, told: "cancel requested".into() });
-    rig.settle();
-    rig.shows("Cancel requested, and not confirmed").shows("⊘ requested");
+fn a_cancellation_that_is_not_confirmed_is_never_shown_as_one() {
+    let mut tui = courier(&with_step("job-3", "cancel"));
+    let Some(Request::Act { locator, attempts, action }) = tui.press("G x").requests().pop() else { panic!() };
+    tui.app.handle_reply(Reply::Acted { locator, attempts, action, message: "cancel requested".into() });
+    tui.settle();
+    tui.shows("Cancel requested, and not confirmed").shows("⊘ requested");
 }
 
 #[test]
@@ -132,16 +133,16 @@ fn no_control_character_from_an_agent_reaches_a_cell() {
     let tail = r"\u001b[2J\u0007\u009b\u202e";
     let words = ["job-", "label", "Leith", "Nobody", "Moves", "Ships", "text/pl"];
     // In an event, the JSON may itself be inside a string.
-    let spoil = |line: &str| {
+    let add_controls = |line: &str| {
         let tail = if line.contains(r#"\"jsonrpc\""#) { tail.replace('\\', r"\\") } else { tail.into() };
         words.iter().fold(format!("{line}\n"), |text, word| text.replace(word, &format!("{word}{tail}")))
     };
-    let mut rig = rig(&COURIER.lines().map(spoil).collect::<String>());
-    rig.resize(180, 40);
-    rig.press("g").shows("Leith␛[2J").press("j").shows("Nobody␛[2J");
+    let mut tui = courier(&COURIER.lines().map(add_controls).collect::<String>());
+    tui.resize(180, 40);
+    tui.press("g").shows("Leith␛[2J").press("j").shows("Nobody␛[2J");
     for name in "g f esc e esc j i esc j m esc O esc 3 g j enter".split_whitespace() {
-        let screen = rig.press(name).screen();
-        assert!(!screen.contains(|letter| letter != '\n' && is_terminal_control(letter)), "{screen:?}");
+        let screen = tui.press(name).screen();
+        assert!(!screen.contains(|character| character != '\n' && is_terminal_control(character)), "{screen:?}");
     }
 }
 
@@ -156,33 +157,33 @@ fn a_heading_says_what_was_found_out_about_the_card() {
         card["peer"] = "79429024a33d02e148e68f6294fb0400".into();
         let mut lines = Vec::from_iter(COURIER.lines().map(str::to_owned));
         lines.insert(2, format!(r#"{{"t":3447484,"card":{card}}}"#));
-        rig(&(lines.join("\n") + "\n")).press("3 g").shows(shown);
+        courier(&(lines.join("\n") + "\n")).press("3 g").shows(shown);
     }
 }
 
 #[test]
 fn a_signature_that_is_checked_after_its_card_was_shown_is_marked() {
-    let mut rig = TestApp::with(COURIER);
-    assert!(!rig.press("3 g j").shows("can do     streaming").screen().contains("signature"));
+    let mut tui = TestApp::with(COURIER);
+    assert!(!tui.press("3 g j").shows("can do     streaming").screen().contains("signature"));
     let card = json!({"peer": "79429024a33d02e148e68f6294fb0400", "signature": "invalid"});
-    writeln!(rig.sessions[0], r#"{{"t":20000000,"card":{card}}}"#).unwrap();
-    rig.settle();
-    rig.shows("✗ signature invalid").shows("signature  invalid");
+    writeln!(tui.sessions[0], r#"{{"t":20000000,"card":{card}}}"#).unwrap();
+    tui.settle();
+    tui.shows("✗ signature invalid").shows("signature  invalid");
 }
 
 #[test]
 fn a_heading_gives_up_its_status_before_a_mark() {
     let card = json!({"peer": "79429024a33d02e148e68f6294fb0400", "signature": "unchecked", "changed": ["skills"]});
-    let mut rig = rig(&format!("{COURIER}{}\n", json!({"t": 20_000_000, "card": card})));
-    rig.press("3 g").resize(120, 36);
-    rig.shows("courier ✓  ? signature unchecked  ⚑ card changed");
+    let mut tui = courier(&format!("{COURIER}{}\n", json!({"t": 20_000_000, "card": card})));
+    tui.press("3 g").resize(120, 36);
+    tui.shows("courier ✓  ? signature unchecked  ⚑ card changed");
 }
 
 #[test]
 fn every_http_reply_in_a_calls_wire_tab_has_its_request() {
-    let mut rig = rig(COURIER);
-    rig.press("g shift-tab z").resize(120, 80);
-    let screen = rig.shows("→ SendStreamingMessage").screen();
+    let mut tui = courier(COURIER);
+    tui.press("g shift-tab z").resize(120, 80);
+    let screen = tui.shows("→ SendStreamingMessage").screen();
     let mut is_asked = false;
     for line in screen.lines().filter(|line| line.contains('→') || line.contains("← HTTP")) {
         assert!(std::mem::replace(&mut is_asked, line.contains('→')) || is_asked, "{line} in\n{screen}");

@@ -4,7 +4,8 @@ use crossterm::event::KeyCode;
 use serde_json::{Value, json};
 
 use crate::session::CallRef;
-use crate::tui::overlays::form::{Form, Purpose};
+use crate::tui::overlays::form::{Form, Purpose, Validation};
+use crate::tui::widgets::cursor::Step;
 
 fn form(arguments: Value) -> Form {
     let schema = json!({"type": "object", "required": ["order"], "properties": {
@@ -21,7 +22,7 @@ fn form(arguments: Value) -> Form {
 fn fill(form: &mut Form, texts: &[&str]) {
     for text in texts {
         form.paste(text);
-        form.step(true);
+        form.step(Step::Next);
     }
 }
 
@@ -30,25 +31,29 @@ fn each_field_has_its_schemas_type_and_an_empty_one_is_left_out() {
     let mut form = form(json!({}));
     fill(&mut form, &["007", ""]);
     form.press(KeyCode::Left.into());
-    form.step(true);
+    form.step(Step::Next);
     form.press(KeyCode::Right.into());
     fill(&mut form, &["", r#"["注文", "🎉"]"#]);
     let expected = json!({"order": "007", "speed": "fast", "rush": true, "tags": ["注文", "🎉"]});
-    assert_eq!(form.submit(false).map(Value::Object), Some(expected));
+    assert_eq!(form.submit(Validation::Strict).map(Value::Object), Some(expected));
 }
 
 #[test]
 fn a_mistake_takes_the_cursor_to_its_field() {
     let mut form = form(json!({}));
     fill(&mut form, &["A", "many"]);
-    assert_eq!((form.submit(true), form.cursor.at), (None, 1));
+    assert_eq!((form.submit(Validation::AllowIfRepeated), form.cursor.at), (None, 1));
     assert!(form.fields[1].problem.is_some());
 }
 
 #[test]
 fn arguments_that_the_schema_refuses_are_sent_only_on_insisting_after_the_refusal() {
     let mut form = form(json!({"order": "A", "amount": 0}));
-    assert_eq!([true, false, true].map(|insists| form.submit(insists).is_some()), [false, false, true]);
+    assert_eq!(
+        [Validation::AllowIfRepeated, Validation::Strict, Validation::AllowIfRepeated]
+            .map(|validation| form.submit(validation).is_some()),
+        [false, false, true]
+    );
 }
 
 #[test]
@@ -59,14 +64,15 @@ fn untouched_values_survive_raw_json_and_back() {
     form.toggle_raw();
     form.toggle_raw();
     assert!(form.raw.is_none());
-    assert_eq!(form.submit(false).map(Value::Object), Some(arguments));
+    assert_eq!(form.submit(Validation::Strict).map(Value::Object), Some(arguments));
 }
 
 #[test]
-fn broken_json_is_kept_to_be_mended() {
+fn broken_json_is_kept_to_be_corrected() {
     let mut form = form(json!({}));
     form.set_json("{\"order\": ");
     form.toggle_raw();
-    assert!(form.problem.is_some() && form.submit(true).is_none());
+    assert!(form.problem.is_some());
+    assert!(form.submit(Validation::AllowIfRepeated).is_none());
     assert_eq!(form.json().unwrap(), "{\"order\": ");
 }

@@ -7,49 +7,54 @@ use super::{SHOP, TestApp};
 use crate::session::CallRef;
 use crate::tui::views::call_list::CallList;
 
-fn spots(list: &CallList) -> Vec<CallRef> {
-    list.rows.iter().map(|row| row.spot).collect()
+fn call_refs(list: &CallList) -> Vec<CallRef> {
+    list.rows.iter().map(|row| row.call_ref).collect()
 }
 
 #[test]
 fn lists_are_right_after_every_line_of_two_growing_sessions() {
     let (header, records) = SHOP.split_at(SHOP.find('\n').unwrap() + 1);
-    let mut rig = TestApp::with(header);
-    rig.begin(header);
-    let (mut random, mut rest) = (fastrand::Rng::with_seed(1), [(); 2].map(|()| records.split_inclusive('\n')));
+    let mut tui = TestApp::with(header);
+    tui.begin(header);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut rest = [(); 2].map(|()| records.split_inclusive('\n'));
     let mut picked = None;
     for _ in 0..3 * records.lines().count() {
         let session = random.usize(..2);
-        rig.sessions[session].write_all(rest[session].next().unwrap_or_default().as_bytes()).unwrap();
-        rig.settle();
+        tui.sessions[session].write_all(rest[session].next().unwrap_or_default().as_bytes()).unwrap();
+        tui.settle();
         for (list, mut fresh) in
-            [(&rig.app.views.calls.list, CallList::of_all()), (&rig.app.views.attention.list, CallList::of_attention())]
+            [(&tui.app.views.calls.list, CallList::of_all()), (&tui.app.views.attention.list, CallList::of_attention())]
         {
             fresh.restart();
-            while fresh.advance(&rig.app.shared.sessions.timeline, Instant::now()) {}
-            assert_eq!(spots(list), spots(&fresh));
+            while fresh.advance(&tui.app.shared.sessions.timeline, Instant::now()) {}
+            assert_eq!(call_refs(list), call_refs(&fresh));
         }
-        if picked.is_none() && rig.app.views.calls.list.rows.len() >= 3 {
-            picked = rig.press("G k").app.selected();
+        if picked.is_none() && tui.app.views.calls.list.rows.len() >= 3 {
+            picked = tui.press("G k").app.selected();
         }
-        assert!(picked.is_none() || picked == rig.app.selected());
+        assert!(picked.is_none() || picked == tui.app.selected());
     }
-    assert_eq!((rig.app.views.calls.list.rows.len(), rig.app.views.attention.list.rows.len()), (8, 4));
+    assert_eq!((tui.app.views.calls.list.rows.len(), tui.app.views.attention.list.rows.len()), (8, 4));
 }
 
 #[test]
 fn a_list_built_in_slices_keeps_its_selection() {
-    let mut rig = TestApp::with(SHOP);
-    (0..12).for_each(|_| rig.begin(SHOP));
-    let (selected, rows) = (rig.press("G k k").app.selected(), spots(&rig.app.views.calls.list));
-    let (app, mut slices) = (&mut rig.app, 0);
+    let mut tui = TestApp::with(SHOP);
+    for _ in 0..12 {
+        tui.begin(SHOP);
+    }
+    let selected = tui.press("G k k").app.selected();
+    let rows = call_refs(&tui.app.views.calls.list);
+    let app = &mut tui.app;
+    let mut slices = 0;
     app.views.calls.list.restart();
     while app.views.calls.list.advance(&app.shared.sessions.timeline, Instant::now()) {
         slices += 1;
         assert_eq!(app.selected(), selected);
     }
     assert!(slices > 1);
-    assert_eq!(spots(&app.views.calls.list), rows);
+    assert_eq!(call_refs(&app.views.calls.list), rows);
 }
 
 #[test]
@@ -64,7 +69,7 @@ fn leaving_a_search_keeps_the_tool_that_was_found() {
 
 #[test]
 fn the_wire_opens_on_the_selected_call() {
-    let mut rig = TestApp::with(SHOP);
-    let selected = rig.press("g j").app.selected();
-    assert_eq!(rig.press("4").app.selected(), selected);
+    let mut tui = TestApp::with(SHOP);
+    let selected = tui.press("g j").app.selected();
+    assert_eq!(tui.press("4").app.selected(), selected);
 }

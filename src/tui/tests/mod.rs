@@ -59,38 +59,40 @@ impl TestApp {
     }
 
     fn with(recording: &str) -> TestApp {
-        let mut rig = TestApp::empty("[peers.shop]\ncommand = 'shop'");
-        rig.begin(recording);
-        rig.app.selection_moved_at = None;
-        rig
+        let mut tui = TestApp::empty("[peers.shop]\ncommand = 'shop'");
+        tui.begin(recording);
+        tui.app.selection_moved_at = None;
+        tui
     }
 
     /// The library's session, or an edit of it, while it is still live.
     fn library(recording: &str) -> TestApp {
-        let mut rig = TestApp::empty("[peers.library]\ncommand = 'library'\ncwd = '/'");
-        rig.begin(recording);
-        (rig.app.selection_moved_at, rig.app.toast) = (None, None);
-        rig
+        let mut tui = TestApp::empty("[peers.library]\ncommand = 'library'\ncwd = '/'");
+        tui.begin(recording);
+        tui.app.selection_moved_at = None;
+        tui.app.toast = None;
+        tui
     }
 
     /// The same once it has ended, when no clock moves on the screen.
     fn closed_library() -> TestApp {
-        let mut rig = TestApp::library(LIBRARY);
-        rig.end(0);
-        (rig.app.selection_moved_at, rig.app.toast) = (None, None);
-        rig
+        let mut tui = TestApp::library(LIBRARY);
+        tui.end(0);
+        tui.app.selection_moved_at = None;
+        tui.app.toast = None;
+        tui
     }
 
     /// As `open` shows some recordings from elsewhere.
     fn on_files(recordings: &[&str]) -> TestApp {
-        let mut rig = TestApp::empty("");
+        let mut tui = TestApp::empty("");
         let files = recordings.iter().enumerate().map(|(number, recording)| {
-            let path = rig.home.path().join(format!("{number}.jsonl"));
+            let path = tui.home.path().join(format!("{number}.jsonl"));
             fs::write(&path, recording).map(|()| path).unwrap()
         });
-        rig.app = App::new(rig.app.shared.source.clone(), Start::Files(files.collect()), None, Depth::True).unwrap();
-        rig.settle();
-        rig
+        tui.app = App::new(tui.app.shared.source.clone(), Start::Files(files.collect()), None, Depth::True).unwrap();
+        tui.settle();
+        tui
     }
 
     /// Adds a live session.
@@ -150,7 +152,7 @@ impl TestApp {
         self
     }
 
-    /// Takes what has been asked of the desk, apart from lists of tools.
+    /// Takes the requests to the worker, apart from those for lists of tools.
     fn requests(&mut self) -> Vec<Request> {
         let request = |effect| match effect {
             Effect::Request(Request::Tools { .. }) => None,
@@ -165,6 +167,6 @@ fn key(name: &str) -> Event {
     use KeyCode::*;
     let named = [Enter, Esc, Tab, BackTab, Up, Down, Left, Right, PageUp, PageDown, Home, End].map(KeyEvent::from);
     let modifiers = if name.starts_with("ctrl-") { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
-    let letter = KeyEvent::new(Char(if name == "space" { ' ' } else { name.chars().last().unwrap() }), modifiers);
-    Event::Key(named.into_iter().find(|key| keymap::key_name(*key) == name).unwrap_or(letter))
+    let character = KeyEvent::new(Char(if name == "space" { ' ' } else { name.chars().last().unwrap() }), modifiers);
+    Event::Key(named.into_iter().find(|key| keymap::key_name(*key) == name).unwrap_or(character))
 }

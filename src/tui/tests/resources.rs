@@ -1,4 +1,4 @@
-//! Resources, prompts, files, tasks and findings: what is shown, and what each key asks of the desk.
+//! Resources, prompts, files, tasks and findings: what is shown, and what each key asks of the worker.
 
 use serde_json::{Value, json};
 
@@ -11,27 +11,27 @@ use crate::tui::worker::request::Request;
 use crate::tui::worker::resources::ResourceRequest;
 
 #[track_caller]
-fn fetched(rig: &mut TestApp) -> Value {
-    let mut requests = rig.requests();
+fn fetched(tui: &mut TestApp) -> Value {
+    let mut requests = tui.requests();
     requests.retain(|request| !matches!(request, Request::Resource(_, ResourceRequest::Complete(..))));
     match &requests[..] {
         [Request::Fetch(_, FetchRequest::Resource(uri))] => json!(uri),
         [Request::Fetch(_, FetchRequest::Prompt(name, arguments))] => json!([name, arguments]),
-        _ => panic!("not exactly one fetch in\n{}", rig.screen()),
+        _ => panic!("not exactly one fetch in\n{}", tui.screen()),
     }
 }
 
 /// Answers the one request for suggestions, and returns what it asked about.
 #[track_caller]
-fn suggest(rig: &mut TestApp, values: Result<&[&str], &str>) -> Value {
-    let Ok([Request::Resource(_, ResourceRequest::Complete(entry, start))]) = <[Request; 1]>::try_from(rig.requests())
+fn suggest(tui: &mut TestApp, values: Result<&[&str], &str>) -> Value {
+    let Ok([Request::Resource(_, ResourceRequest::Complete(entry, start))]) = <[Request; 1]>::try_from(tui.requests())
     else {
-        panic!("not exactly one completion in\n{}", rig.screen())
+        panic!("not exactly one completion in\n{}", tui.screen())
     };
     let asked = json!([start.name, start.text, start.others]);
-    let values = values.map(|all| all.iter().map(|it| it.to_string()).collect()).map_err(String::from);
-    rig.app.handle_reply(Reply::Completed { entry: entry.into(), start: start.into(), values });
-    rig.settle();
+    let values = values.map(|all| all.iter().map(|value| value.to_string()).collect()).map_err(String::from);
+    tui.app.handle_reply(Reply::Completed { entry: entry.into(), start: start.into(), values });
+    tui.settle();
     asked
 }
 
@@ -53,9 +53,9 @@ fn views_and_overlays() {
 
 #[test]
 fn a_servers_heading_shows_what_it_said_and_did() {
-    let mut rig = TestApp::library(LIBRARY);
-    rig.resize(120, 36);
-    rig.press("3 g").shows("library 1.2").shows("Lend books").shows("§ it wrote to stdout");
+    let mut tui = TestApp::library(LIBRARY);
+    tui.resize(120, 36);
+    tui.press("3 g").shows("library 1.2").shows("Lend books").shows("§ it wrote to stdout");
 }
 
 #[test]
@@ -68,88 +68,90 @@ fn a_large_image_is_still_shown_by_its_type_and_size() {
 
 #[test]
 fn a_recording_has_every_page_of_its_lists_from_the_moment_that_they_came() {
-    let mut rig = TestApp::on_files(&[LIBRARY]);
-    rig.press("3").shows("Hours").shows("Rules").press("/").paste("book://ru").press("enter").shows("1 resource");
-    assert!(!rig.press("esc 0").screen().contains("Rules"));
-    rig.press("$").shows("Rules");
+    let mut tui = TestApp::on_files(&[LIBRARY]);
+    tui.press("3").shows("Hours").shows("Rules").press("/").paste("book://ru").press("enter").shows("1 resource");
+    assert!(!tui.press("esc 0").screen().contains("Rules"));
+    tui.press("$").shows("Rules");
 }
 
 #[test]
 fn a_resource_is_read_at_once_and_a_template_is_filled_in() {
-    let mut rig = TestApp::library(LIBRARY);
-    assert_eq!(fetched(rig.press("3 /").paste("Rules").press("enter enter")), "book://rules");
-    rig.press("/ ctrl-u").paste("Book").press("enter enter enter").shows("is required");
-    assert_eq!(fetched(rig.paste("a b/c").press("enter")), "book://a%20b%2Fc");
+    let mut tui = TestApp::library(LIBRARY);
+    assert_eq!(fetched(tui.press("3 /").paste("Rules").press("enter enter")), "book://rules");
+    tui.press("/ ctrl-u").paste("Book").press("enter enter enter").shows("is required");
+    assert_eq!(fetched(tui.paste("a b/c").press("enter")), "book://a%20b%2Fc");
 }
 
 #[test]
 fn a_read_and_a_prompt_are_replayed_and_edited_as_what_they_are() {
-    let mut rig = TestApp::library(LIBRARY);
-    assert_eq!(fetched(rig.press("g R")), "book://rules");
-    assert_eq!(fetched(rig.press("e 2 enter")), "book://rules2");
-    assert_eq!(fetched(rig.press("j R")), json!(["review", {"title": "Emma"}]));
+    let mut tui = TestApp::library(LIBRARY);
+    assert_eq!(fetched(tui.press("g R")), "book://rules");
+    assert_eq!(fetched(tui.press("e 2 enter")), "book://rules2");
+    assert_eq!(fetched(tui.press("j R")), json!(["review", {"title": "Emma"}]));
     assert_eq!(
-        fetched(rig.press("e tab").paste("dry").press("enter")),
+        fetched(tui.press("e tab").paste("dry").press("enter")),
         json!(["review", {"title": "Emma", "tone": "dry"}])
     );
 }
 
 #[test]
 fn a_link_in_a_result_is_suggested_for_reading() {
-    let mut rig = TestApp::library(LIBRARY);
-    assert_eq!(fetched(rig.press("g j j :").paste("read").press("enter ctrl-n enter")), "book://cover");
+    let mut tui = TestApp::library(LIBRARY);
+    assert_eq!(fetched(tui.press("g j j :").paste("read").press("enter ctrl-n enter")), "book://cover");
 }
 
 #[test]
 fn suggestions_are_asked_for_one_at_a_time_and_kept_while_stepped_through() {
-    let mut rig = TestApp::library(LIBRARY);
-    assert_eq!(suggest(rig.press("3 G enter E m"), Ok(&["Ada"])), json!(["title", "", {}]));
-    assert_eq!(suggest(&mut rig, Ok(&["Emma", "Emile"])), json!(["title", "Em", {}]));
-    assert!(rig.press("ctrl-n ctrl-n").shows("Emma ›Emile").requests().is_empty());
-    assert_eq!(suggest(rig.press("tab"), Err("it crashed")), json!(["tone", "", {"title": "Emile"}]));
-    assert!(rig.shows("No suggestions: it crashed").press("d r y").requests().is_empty());
+    let mut tui = TestApp::library(LIBRARY);
+    assert_eq!(suggest(tui.press("3 G enter E m"), Ok(&["Ada"])), json!(["title", "", {}]));
+    assert_eq!(suggest(&mut tui, Ok(&["Emma", "Emile"])), json!(["title", "Em", {}]));
+    assert!(tui.press("ctrl-n ctrl-n").shows("Emma ›Emile").requests().is_empty());
+    assert_eq!(suggest(tui.press("tab"), Err("it crashed")), json!(["tone", "", {"title": "Emile"}]));
+    assert!(tui.shows("No suggestions: it crashed").press("d r y").requests().is_empty());
 }
 
 #[test]
 fn a_watch_is_marked_until_it_is_ended_from_either_side() {
-    let mut rig = TestApp::library(LIBRARY);
-    let Some(Request::Resource(_, ResourceRequest::Watch(watch))) = rig.press("g *").requests().pop() else {
+    let mut tui = TestApp::library(LIBRARY);
+    let Some(Request::Resource(_, ResourceRequest::Watch(watch))) = tui.press("g *").requests().pop() else {
         panic!("no watch")
     };
-    rig.shows("* unwatch").press("3 /").paste("Rules").press("enter").shows("◎ watched");
-    assert!(matches!(&rig.press("*").requests()[..], [Request::Unwatch(it)] if *it == watch));
-    rig.press("*").app.handle_reply(Reply::WatchEnded(watch, "it does not tell of changes".into()));
-    rig.settle();
-    assert!(!rig.shows("does not tell of changes").press("esc").screen().contains('◎'));
+    tui.shows("* unwatch").press("3 /").paste("Rules").press("enter").shows("◎ watched");
+    assert!(matches!(&tui.press("*").requests()[..], [Request::Unwatch(ended)] if *ended == watch));
+    tui.press("*").app.handle_reply(Reply::WatchEnded(watch, "it does not tell of changes".into()));
+    tui.settle();
+    assert!(!tui.shows("does not tell of changes").press("esc").screen().contains('◎'));
 }
 
 #[test]
 fn a_dropped_tool_is_shown_with_its_flaw() {
-    let mut rig = TestApp::library(LIBRARY);
+    let mut tui = TestApp::library(LIBRARY);
     let dropped = Ok(vec![("scan".into(), "its header has no name".into())]);
-    rig.press("3 g j").app.handle_reply(Reply::ToolsListed { peer: "library".into(), dropped });
-    rig.settle();
-    rig.shows("✗ dropped").shows("its header has no name");
+    tui.press("3 g j").app.handle_reply(Reply::ToolsListed { peer: "library".into(), dropped });
+    tui.settle();
+    tui.shows("✗ dropped").shows("its header has no name");
 }
 
 #[test]
 fn only_a_result_with_files_offers_to_save_them() {
-    let mut rig = TestApp::closed_library();
-    assert!(!rig.press("g j").screen().contains("w save"));
-    let (spot, directory) = (rig.press("j").shows("w save").app.selected().unwrap(), rig.home.path().join("out"));
-    rig.app.save(spot, &directory);
+    let mut tui = TestApp::closed_library();
+    assert!(!tui.press("g j").screen().contains("w save"));
+    let call_ref = tui.press("j").shows("w save").app.selected().unwrap();
+    let directory = tui.home.path().join("out");
+    tui.app.save(call_ref, &directory);
     assert_eq!(std::fs::read(directory.join("scan.png")).unwrap(), [0, 1, 2]);
 }
 
 #[test]
 fn a_tool_calls_task_is_attached_to_or_cancelled_and_its_polls_stay_out_of_sight() {
-    let mut rig = TestApp::closed_library();
-    let attach = rig.press("G k t").requests();
+    let mut tui = TestApp::closed_library();
+    let attach = tui.press("G k t").requests();
     assert!(matches!(&attach[..], [Request::Act { action: Action::Order { goal: Goal::Attach, .. }, .. }]));
-    assert!(matches!(&rig.press("x").requests()[..], [Request::Act { action: Action::Cancel, .. }]));
-    assert!(matches!(&rig.press("O y").requests()[..], [Request::CancelAll(all)] if all.len() == 1));
-    assert!(rig.press("r").shows("nothing to retry").press("m N esc").requests().is_empty());
-    let screen = rig.press("l tab tab tab").shows("═").screen();
-    assert!(!screen.contains("tasks/get") && !screen.contains(['▸', '▾']), "{screen}");
-    rig.press("A").shows("bind ▾");
+    assert!(matches!(&tui.press("x").requests()[..], [Request::Act { action: Action::Cancel, .. }]));
+    assert!(matches!(&tui.press("O y").requests()[..], [Request::CancelAll(all)] if all.len() == 1));
+    assert!(tui.press("r").shows("nothing to retry").press("m N esc").requests().is_empty());
+    let screen = tui.press("l tab tab tab").shows("═").screen();
+    assert!(!screen.contains("tasks/get"), "{screen}");
+    assert!(!screen.contains(['▸', '▾']), "{screen}");
+    tui.press("A").shows("bind ▾");
 }

@@ -5,25 +5,25 @@ use crate::tui::worker::reply::Reply;
 
 /// Hides what the time zone changes: the hour and minute of a time, and a date before it.
 fn without_zone(screen: &str) -> String {
-    let mut letters: Vec<char> = screen.chars().collect();
+    let mut characters: Vec<char> = screen.chars().collect();
     for (shape, mask) in [("0000-00-00 00:00:", "yyyy-mm-dd hh:mm:"), (" 00:00:", " hh:mm:"), ("▌00:00:", "▌hh:mm:")]
     {
         let len = shape.chars().count();
-        for at in 0..letters.len().saturating_sub(len) {
-            if letters[at..].iter().zip(shape.chars()).all(|(a, b)| *a == b || (b == '0' && a.is_ascii_digit())) {
-                letters.splice(at..at + len, mask.chars());
+        for at in 0..characters.len().saturating_sub(len) {
+            if characters[at..].iter().zip(shape.chars()).all(|(a, b)| *a == b || (b == '0' && a.is_ascii_digit())) {
+                characters.splice(at..at + len, mask.chars());
             }
         }
     }
-    letters.into_iter().collect()
+    characters.into_iter().collect()
 }
 
-pub fn snapshot(name: &str, rig: &mut TestApp) {
+pub fn snapshot(name: &str, tui: &mut TestApp) {
     let screens = [(80, 24), (180, 30)].map(|(width, height)| {
-        rig.resize(width, height);
-        without_zone(&rig.screen())
+        tui.resize(width, height);
+        without_zone(&tui.screen())
     });
-    assert!(!screens.concat().contains(rig.home.path().to_str().unwrap()));
+    assert!(!screens.concat().contains(tui.home.path().to_str().unwrap()));
     insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
         insta::assert_snapshot!(name, screens.join("\n"));
     });
@@ -67,19 +67,19 @@ fn views_and_overlays() {
 
 #[test]
 fn the_first_screen() {
-    let mut rig = TestApp::empty("");
-    rig.app.shared.source.file = Some("config.toml".into());
-    snapshot("welcome", &mut rig);
-    snapshot("attention_empty", rig.press("2"));
+    let mut tui = TestApp::empty("");
+    tui.app.shared.source.file = Some("config.toml".into());
+    snapshot("welcome", &mut tui);
+    snapshot("attention_empty", tui.press("2"));
 }
 
 #[test]
 fn a_notice_and_the_sessions() {
-    let mut rig = TestApp::with(SHOP);
-    rig.end(0);
-    rig.press("g j").app.handle_reply(Reply::Failed("cannot start `shop`: there is no such program".into()));
-    snapshot("notice", &mut rig);
-    let listings = rig.press("esc").app.shared.sessions.store.list(drop).unwrap();
-    rig.app.handle_sessions_listed(listings, true);
-    snapshot("sessions", &mut rig);
+    let mut tui = TestApp::with(SHOP);
+    tui.end(0);
+    tui.press("g j").app.handle_reply(Reply::Failed("cannot start `shop`: there is no such program".into()));
+    snapshot("notice", &mut tui);
+    let listings = tui.press("esc").app.shared.sessions.store.list(drop).unwrap();
+    tui.app.handle_sessions_listed(listings, true);
+    snapshot("sessions", &mut tui);
 }

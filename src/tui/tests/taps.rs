@@ -1,4 +1,4 @@
-//! What the screen says of a user's own agent, and of calls that are held while they look elsewhere.
+//! What the screen says of a tapped client, and of calls that are held while the user looks elsewhere.
 
 use super::{SHOP, TestApp};
 use crate::tui::effect::Effect;
@@ -8,11 +8,11 @@ const TAPPED: &str = include_str!("../../../recordings/tapped.jsonl");
 #[test]
 fn a_tap_is_shown_before_its_first_call() {
     let opening: String = TAPPED.split_inclusive('\n').take_while(|line| !line.contains("tools/call")).collect();
-    let mut rig = TestApp::empty("");
-    rig.begin(&opening);
-    assert!(!rig.shows("Tapping shop").screen().contains("new call"));
-    rig.end(0);
-    rig.shows("indoubt wrap");
+    let mut tui = TestApp::empty("");
+    tui.begin(&opening);
+    assert!(!tui.shows("Tapping shop").screen().contains("new call"));
+    tui.end(0);
+    tui.shows("indoubt wrap");
 }
 
 #[test]
@@ -22,8 +22,8 @@ fn a_tapped_call_says_who_made_it_and_that_its_budget_is_assumed() {
 
 #[test]
 fn a_hold_that_is_not_selected_is_pointed_to() {
-    let mut rig = TestApp::with(TAPPED);
-    rig.press("g").begin(SHOP);
-    rig.shows("Press 2: shop refund waits for your approval.");
-    assert!(matches!(rig.app.effects[..], [Effect::Alert(_)]));
+    let mut tui = TestApp::with(TAPPED);
+    tui.press("g").begin(SHOP);
+    tui.shows("Press 2: shop refund waits for your approval.");
+    assert!(matches!(tui.app.effects[..], [Effect::Alert(_)]));
 }

@@ -13,9 +13,9 @@ use crate::tui::views::call_list::CallList;
 
 const DEMO: &str = include_str!("../../../recordings/demo.jsonl");
 
-fn mouse(rig: &mut TestApp, kind: MouseEventKind, column: u16, row: u16) {
-    rig.app.handle_event(Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
-    rig.settle();
+fn mouse(tui: &mut TestApp, kind: MouseEventKind, column: u16, row: u16) {
+    tui.app.handle_event(Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
+    tui.settle();
 }
 
 #[test]
@@ -38,19 +38,20 @@ fn screens() {
 
 #[test]
 fn after_any_move_every_list_and_sum_equals_a_fresh_one() {
-    let mut rig = TestApp::on_files(&[SHOP, COURIER, DEMO]);
+    let mut tui = TestApp::on_files(&[SHOP, COURIER, DEMO]);
     let keys = [".", ".", ",", ",", ">", "<", "}", "{", "H", "L", "0", "$"];
     let mut random = fastrand::Rng::with_seed(3);
-    rig.press("5");
+    tui.press("5");
     for _ in 0..300 {
-        rig.press(random.choice(keys).unwrap());
-        let (app, timeline) = (&rig.app, &rig.app.shared.sessions.timeline);
+        tui.press(random.choice(keys).unwrap());
+        let app = &tui.app;
+        let timeline = &tui.app.shared.sessions.timeline;
         for (list, mut fresh) in
             [(&app.views.calls.list, CallList::of_all()), (&app.views.attention.unfiltered, CallList::of_attention())]
         {
             fresh.restart();
             while fresh.advance(timeline, Instant::now()) {}
-            assert!(list.rows.iter().map(|row| row.spot).eq(fresh.rows.iter().map(|row| row.spot)));
+            assert!(list.rows.iter().map(|row| row.call_ref).eq(fresh.rows.iter().map(|row| row.call_ref)));
         }
         let sums = |stats: &Stats| Vec::from_iter(stats.groups().map(|group| stats.tally(group).json()));
         assert_eq!(sums(&app.views.stats.stats), sums(&Stats::of(timeline, &Filter::default())));
@@ -59,28 +60,39 @@ fn after_any_move_every_list_and_sum_equals_a_fresh_one() {
 
 #[test]
 fn steps_pass_every_record_and_every_call_in_both_directions() {
-    let mut rig = TestApp::on_files(&[SHOP, COURIER]);
-    let known =
-        |rig: &TestApp| rig.app.shared.sessions.timeline.sessions.iter().map(|it| it.row_count()).sum::<usize>();
-    let (records, calls) = (known(&rig), rig.app.views.calls.list.rows.len());
-    (1..records).rev().for_each(|count| assert_eq!(known(rig.press(",")), count));
-    (2..=records).for_each(|count| assert_eq!(known(rig.press(".")), count));
-    assert!(!rig.press(".").app.is_past());
-    (0..calls).rev().for_each(|count| assert_eq!(rig.press("<").app.views.calls.list.rows.len(), count));
-    (1..=calls).for_each(|count| assert_eq!(rig.press(">").app.views.calls.list.rows.len(), count));
+    let mut tui = TestApp::on_files(&[SHOP, COURIER]);
+    let known = |tui: &TestApp| {
+        tui.app.shared.sessions.timeline.sessions.iter().map(|session| session.row_count()).sum::<usize>()
+    };
+    let records = known(&tui);
+    let calls = tui.app.views.calls.list.rows.len();
+    for count in (1..records).rev() {
+        assert_eq!(known(tui.press(",")), count);
+    }
+    for count in 2..=records {
+        assert_eq!(known(tui.press(".")), count);
+    }
+    assert!(!tui.press(".").app.is_past());
+    for count in (0..calls).rev() {
+        assert_eq!(tui.press("<").app.views.calls.list.rows.len(), count);
+    }
+    for count in 1..=calls {
+        assert_eq!(tui.press(">").app.views.calls.list.rows.len(), count);
+    }
 }
 
 #[test]
-fn trouble_is_found_in_both_directions() {
-    let mut rig = TestApp::on_files(&[DEMO]);
+fn problems_are_found_in_both_directions() {
+    let mut tui = TestApp::on_files(&[DEMO]);
     let mut tour = |start: &str, key: &str| {
-        let mut stops = vec![rig.press(start).app.shared.sessions.timeline.shown];
-        while rig.press(key).app.toast.is_none() {
-            stops.push(rig.app.shared.sessions.timeline.shown);
+        let mut stops = vec![tui.press(start).app.shared.sessions.timeline.shown];
+        while tui.press(key).app.toast.is_none() {
+            stops.push(tui.app.shared.sessions.timeline.shown);
         }
         stops.split_off(1)
     };
-    let (forward, mut backward) = (tour("0", "}"), tour("$", "{"));
+    let forward = tour("0", "}");
+    let mut backward = tour("$", "{");
     backward.reverse();
     assert!(forward.len() >= 4);
     assert_eq!(forward, backward);
@@ -88,82 +100,84 @@ fn trouble_is_found_in_both_directions() {
 
 #[test]
 fn the_catalog_and_the_wire_know_nothing_of_the_future() {
-    let mut rig = TestApp::on_files(&[DEMO]);
-    rig.press("3").shows("courier").press("0").shows("Nothing of this kind had happened yet");
-    assert!(!rig.press(">").shows("charge_card").screen().contains("courier"));
-    rig.press("4 0").shows("1 of 1 ").press(". .").shows("3 of 3 ").press("$ 3").shows("courier");
+    let mut tui = TestApp::on_files(&[DEMO]);
+    tui.press("3").shows("courier").press("0").shows("Nothing of this kind had happened yet");
+    assert!(!tui.press(">").shows("charge_card").screen().contains("courier"));
+    tui.press("4 0").shows("1 of 1 ").press(". .").shows("3 of 3 ").press("$ 3").shows("courier");
 }
 
 #[test]
 fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
-    let mut rig = TestApp::with(SHOP);
-    let actions = BINDINGS.iter().filter(|it| matches!(it.group, Group::Call | Group::Task | Group::Peers));
-    for action in actions.filter(|it| !["save", "view", "copy key", "copy rule"].contains(&it.name)) {
+    let mut tui = TestApp::with(SHOP);
+    let actions = BINDINGS.iter().filter(|binding| matches!(binding.group, Group::Call | Group::Task | Group::Peers));
+    for action in actions.filter(|binding| !["save", "view", "copy key", "copy rule"].contains(&binding.name)) {
         for place in ["1 G", "1 g j", "3 j"] {
-            rig.press("$ ,").press(place).app.selection_moved_at = None;
+            tui.press("$ ,").press(place).app.selection_moved_at = None;
             match action.keys.first() {
-                Some(key) => rig.press(key),
-                None => rig.press(":").paste(action.name).press("enter"),
+                Some(key) => tui.press(key),
+                None => tui.press(":").paste(action.name).press("enter"),
             };
-            rig.shows("This is the past");
-            assert!(rig.app.overlays.is_empty() && rig.requests().is_empty(), "{}", action.name);
+            tui.shows("This is the past");
+            assert!(tui.app.overlays.is_empty(), "{}", action.name);
+            assert!(tui.requests().is_empty(), "{}", action.name);
         }
     }
-    rig.press("enter").shows("This is the past");
+    tui.press("enter").shows("This is the past");
 }
 
 #[test]
 fn what_is_recorded_meanwhile_stays_out_of_the_past() {
-    let mut rig = TestApp::with(SHOP);
-    let rows = rig.press("0 >").app.views.calls.list.rows.len();
-    rig.begin(COURIER);
-    assert_eq!(rig.app.views.calls.list.rows.len(), rows);
-    rig.press("$").shows("courier");
+    let mut tui = TestApp::with(SHOP);
+    let rows = tui.press("0 >").app.views.calls.list.rows.len();
+    tui.begin(COURIER);
+    assert_eq!(tui.app.views.calls.list.rows.len(), rows);
+    tui.press("$").shows("courier");
 }
 
 #[test]
 fn playing_skips_idle_time_and_ends_in_the_present() {
-    let mut rig = TestApp::on_files(&[SHOP, DEMO]);
+    let mut tui = TestApp::on_files(&[SHOP, DEMO]);
     let deadline = Instant::now() + Duration::from_secs(60);
-    rig.press("+ + + + +").app.handle_event(super::key("space"));
-    assert!(rig.app.is_past());
-    while rig.app.player.is_playing() {
+    tui.press("+ + + + +").app.handle_event(super::key("space"));
+    assert!(tui.app.is_past());
+    while tui.app.player.is_playing() {
         assert!(Instant::now() < deadline);
-        rig.app.advance(Instant::now());
+        tui.app.advance(Instant::now());
     }
-    assert!(!rig.app.is_past());
+    assert!(!tui.app.is_past());
 }
 
 #[test]
 fn the_mouse_scrubs_for_as_long_as_it_holds_the_timeline() {
-    let mut rig = TestApp::on_files(&[DEMO]);
-    let track = rig.app.hits.track().unwrap();
-    mouse(&mut rig, MouseEventKind::Down(MouseButton::Left), track.x + 20, track.y);
-    let later = rig.app.shared.sessions.timeline.shown.unwrap();
-    mouse(&mut rig, MouseEventKind::Drag(MouseButton::Left), track.x + 5, 3);
-    let earlier = rig.app.shared.sessions.timeline.shown.unwrap();
-    mouse(&mut rig, MouseEventKind::Up(MouseButton::Left), track.x + 5, 3);
-    mouse(&mut rig, MouseEventKind::Drag(MouseButton::Left), track.x + 30, track.y);
-    assert!(earlier < later && rig.app.shared.sessions.timeline.shown == Some(earlier));
+    let mut tui = TestApp::on_files(&[DEMO]);
+    let track = tui.app.hits.track().unwrap();
+    mouse(&mut tui, MouseEventKind::Down(MouseButton::Left), track.x + 20, track.y);
+    let later = tui.app.shared.sessions.timeline.shown.unwrap();
+    mouse(&mut tui, MouseEventKind::Drag(MouseButton::Left), track.x + 5, 3);
+    let earlier = tui.app.shared.sessions.timeline.shown.unwrap();
+    mouse(&mut tui, MouseEventKind::Up(MouseButton::Left), track.x + 5, 3);
+    mouse(&mut tui, MouseEventKind::Drag(MouseButton::Left), track.x + 30, track.y);
+    assert!(earlier < later);
+    assert!(tui.app.shared.sessions.timeline.shown == Some(earlier));
 }
 
 #[test]
 fn a_picked_session_is_travelled_by_itself() {
-    let mut rig = TestApp::with(SHOP);
-    rig.begin(COURIER);
-    rig.app.choose(Choice::Session(rig.app.shared.sessions.timeline.sessions[1].path().to_owned()));
-    rig.settle();
-    rig.press("0 >").shows("1 of 1 ").shows("courier").shows("space play");
-    rig.app.choose(Choice::Session(rig.app.shared.sessions.timeline.sessions[0].path().to_owned()));
-    rig.settle();
-    rig.press("g j").shows("2 of 4 ").press("l").shows("2 of 10 ");
+    let mut tui = TestApp::with(SHOP);
+    tui.begin(COURIER);
+    tui.app.choose(Choice::Session(tui.app.shared.sessions.timeline.sessions[1].path().to_owned()));
+    tui.settle();
+    tui.press("0 >").shows("1 of 1 ").shows("courier").shows("space play");
+    tui.app.choose(Choice::Session(tui.app.shared.sessions.timeline.sessions[0].path().to_owned()));
+    tui.settle();
+    tui.press("g j").shows("2 of 4 ").press("l").shows("2 of 10 ");
 }
 
 #[test]
 fn stats_follow_the_filter_and_lead_to_their_calls() {
-    let mut rig = TestApp::on_files(&[DEMO]);
-    rig.press("5 /").paste("peer:courier").press("enter").shows("Stats 4 calls");
-    rig.press("esc G enter").shows("1 of 1 / peer:shop name:refund");
+    let mut tui = TestApp::on_files(&[DEMO]);
+    tui.press("5 /").paste("peer:courier").press("enter").shows("Stats 4 calls");
+    tui.press("esc G enter").shows("1 of 1 / peer:shop name:refund");
 }
 
 #[test]
@@ -178,7 +192,7 @@ fn huge_and_deep_bodies_can_be_seen_in_every_view() {
         recording += &format!("\n{{\"t\":{id},\"send\":{{\"link\":1,\"json\":{request}}}}}");
         recording += &format!("\n{{\"t\":{id},\"recv\":{{\"link\":1,\"json\":{{\"id\":{id},\"result\":{body}}}}}}}");
     }
-    let mut rig = TestApp::on_files(&[&(recording + "\n")]);
-    rig.press("g").shows("2 MiB; see the Result tab").press("tab tab").shows("\"x x x");
-    rig.press("j").shows(r#""a": ["#).press("enter G h g h esc tab tab 4 k k k 5 , , , $");
+    let mut tui = TestApp::on_files(&[&(recording + "\n")]);
+    tui.press("g").shows("2 MiB; see the Result tab").press("tab tab").shows("\"x x x");
+    tui.press("j").shows(r#""a": ["#).press("enter G h g h esc tab tab 4 k k k 5 , , , $");
 }

@@ -7,7 +7,7 @@ use crate::session::Filter;
 
 #[derive(Default)]
 pub struct IncrementalScan {
-    /// The position from which things are out of date, and from which to go over them once more.
+    /// The first position that is out of date, and the position at which a second pass has to start.
     next: Option<usize>,
     again: Option<usize>,
 }
@@ -26,7 +26,8 @@ impl IncrementalScan {
     }
 
     pub fn restart(&mut self) {
-        (self.next, self.again) = (Some(0), None);
+        self.next = Some(0);
+        self.again = None;
     }
 
     /// Visits positions below `len` until `deadline`, and returns those that it visited.
@@ -39,7 +40,8 @@ impl IncrementalScan {
     ) -> Option<Range<usize>> {
         let from = self.next?.min(len);
         // A filter may have to read each call from the disk.
-        let (stride, mut to) = (if filter.is_empty() { 64 } else { 4 }, from);
+        let stride = if filter.is_empty() { 64 } else { 4 };
+        let mut to = from;
         while to < len && (to == from || to % stride != 0 || Instant::now() < deadline) {
             visit(to);
             to += 1;

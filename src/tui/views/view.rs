@@ -6,7 +6,7 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
-use crate::engine::{Call, CallKind};
+use crate::engine::Call;
 use crate::session::{CallRef, Timeline};
 use crate::tui::details::summaries::Summaries;
 use crate::tui::details::topic::{Tab, Topic};
@@ -125,7 +125,7 @@ pub trait View {
 
     /// What the pane is about. The pane is loaded again whenever this changes.
     fn topic(&self, timeline: &Timeline, tab: Tab) -> Option<Topic> {
-        self.selected_call(timeline).map(|spot| Topic::of_call(timeline, spot, tab))
+        self.selected_call(timeline).map(|call_ref| Topic::of_call(timeline, call_ref, tab))
     }
 
     /// The pane's tabs, which must be a prefix of [`Tab::ALL`] apart from their labels.
@@ -135,7 +135,7 @@ pub trait View {
 
     fn details_title(&self, timeline: &Timeline) -> DetailsTitle {
         match self.selected_call(timeline) {
-            Some(spot) => DetailsTitle::of_call(timeline.get(spot).1),
+            Some(call_ref) => DetailsTitle::of_call(timeline.get(call_ref).1),
             None => DetailsTitle::without_tabs(""),
         }
     }
@@ -217,7 +217,7 @@ impl DetailsTitle {
     pub fn of_call(call: &Call) -> DetailsTitle {
         let mut name = call.target.title().to_owned();
         // Every send has the same name, so its peer has to tell it apart.
-        if call.kind() == CallKind::Send {
+        if call.is_send() {
             name += &format!(" to {}", call.target.peer);
         }
         DetailsTitle { name, has_tabs: true }

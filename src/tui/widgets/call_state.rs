@@ -14,8 +14,10 @@ const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "�
 pub const FINDING_MARK: &str = "§";
 
 pub fn state_label(session: &Session, call: &Call) -> String {
+    if call.paused().is_some() {
+        return PAUSED.into();
+    }
     match call.state() {
-        _ if call.paused().is_some() => PAUSED.into(),
         State::Running => format!("{} running", SPINNER[(session.now().0 / 100_000).rem_euclid(10) as usize]),
         state => state.label().into(),
     }

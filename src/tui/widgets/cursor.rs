@@ -43,7 +43,8 @@ impl Cursor {
 
     /// The rows to draw where none is selected.
     pub fn scrolled(&mut self, len: usize, height: usize) -> Range<usize> {
-        (self.top, self.height) = (self.top.min(len.saturating_sub(height)), height);
+        self.top = self.top.min(len.saturating_sub(height));
+        self.height = height;
         self.top..len.min(self.top + height)
     }
 }

@@ -8,11 +8,11 @@ pub fn fuzzy(query: &str, names: &[String]) -> Vec<usize> {
     if query.trim().is_empty() {
         return (0..names.len()).collect();
     }
-    let (pattern, mut matcher) =
-        (Pattern::new(query, CaseMatching::Smart, Normalization::Smart, AtomKind::Fuzzy), Matcher::default());
+    let pattern = Pattern::new(query, CaseMatching::Smart, Normalization::Smart, AtomKind::Fuzzy);
+    let mut matcher = Matcher::default();
     matcher.config.prefer_prefix = true;
-    let mut letters = Vec::new();
-    let scores = names.iter().map(|name| pattern.score(Utf32Str::new(name, &mut letters), &mut matcher));
+    let mut characters = Vec::new();
+    let scores = names.iter().map(|name| pattern.score(Utf32Str::new(name, &mut characters), &mut matcher));
     let mut found: Vec<(usize, u32)> = scores.enumerate().filter_map(|(at, score)| Some((at, score?))).collect();
     found.sort_by_key(|(_, score)| std::cmp::Reverse(*score));
     found.into_iter().map(|(at, _)| at).collect()

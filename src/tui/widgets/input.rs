@@ -20,7 +20,8 @@ impl Input {
     }
 
     pub fn before_cursor(&self) -> String {
-        let (cursor, lines) = (self.0.cursor(), self.0.lines());
+        let cursor = self.0.cursor();
+        let lines = self.0.lines();
         let whole = lines[..cursor.0].iter().map(|line| format!("{line}\n"));
         whole.chain([lines[cursor.0].chars().take(cursor.1).collect()]).collect()
     }

@@ -129,13 +129,13 @@ pub fn wrapped<'a>(text: &str, width: usize, style: Style) -> Vec<Line<'a>> {
     rows.map(|row| Line::styled(row.into_owned(), style)).collect()
 }
 
-/// A row may end at a space, or between two wide letters, since their scripts have no spaces. A URI is one word.
+/// A row may end at a space, or between two wide characters, since their scripts have no spaces. A URI is one word.
 fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
     if line.is_ascii() {
         return WordSeparator::AsciiSpace.find_words(line);
     }
-    let letters = line.grapheme_indices(true);
-    let pairs = letters.clone().zip(letters.skip(1));
+    let characters = line.grapheme_indices(true);
+    let pairs = characters.clone().zip(characters.skip(1));
     let mut is_uri = false;
     let ends = pairs.filter_map(move |((_, before), (at, after))| {
         is_uri = before != " " && (is_uri || line[..at].ends_with("://"));
@@ -161,18 +161,22 @@ pub fn labelled<'a>(label: Span<'a>, text: &str, width: usize, style: Style) -> 
 pub fn budget_bar<'a>(budget: Budget, cells: usize, is_running: bool, theme: &Theme) -> [Span<'a>; 2] {
     let left = budget.remaining.as_secs_f64() / budget.total.as_secs_f64().max(f64::MIN_POSITIVE);
     let full = ((left * cells as f64).ceil() as usize).min(cells);
-    let style = match left {
-        _ if !is_running => theme.muted,
-        ..0.15 => theme.bad,
-        ..0.4 => theme.doubt,
-        _ => theme.running,
+    let style = if !is_running {
+        theme.muted
+    } else if left < 0.15 {
+        theme.bad
+    } else if left < 0.4 {
+        theme.doubt
+    } else {
+        theme.running
     };
     [Span::styled("━".repeat(full), style), Span::styled("┄".repeat(cells - full), theme.border)]
 }
 
 /// Draws a field's text, scrolled so that its cursor is in view, and puts the terminal's cursor there.
 pub fn input(frame: &mut Frame<'_>, area: Rect, input: &Input, style: Style, has_focus: bool) {
-    let (width, text) = (usize::from(area.width), input.text());
+    let width = usize::from(area.width);
+    let text = input.text();
     let before = if has_focus { input.before_cursor() } else { String::new() };
     let mut start = before.floor_char_boundary(before.len().saturating_sub(4 * width));
     while start < before.len() && sanitize(&before[start..]).width() + 2 > width {

@@ -35,18 +35,24 @@ struct ReportBuilder {
 
 impl ReportBuilder {
     fn add(&mut self, lines: impl FnOnce() -> Vec<Line>) {
-        match self.lines.len() < MAX_LINES {
-            true => self.lines.extend(lines()),
-            false => self.left_out += 1,
+        if self.lines.len() < MAX_LINES {
+            self.lines.extend(lines());
+        } else {
+            self.left_out += 1;
         }
     }
 
-    /// The verdict goes first, so that it is in sight however long the rest is.
+    /// The verdict goes first, so that it is visible however long the rest is.
     fn report(self, title: String, verdict: Line, command: &str) -> Reply {
-        let gap = (!self.lines.is_empty()).then(|| plain(String::new()));
-        let rest =
-            (self.left_out > 0).then(|| plain(format!("and {} more; `indoubt {command}` prints all", self.left_out)));
-        Reply::Report(Report::new(title, [verdict].into_iter().chain(gap).chain(self.lines).chain(rest).collect()))
+        let mut lines = vec![verdict];
+        if !self.lines.is_empty() {
+            lines.push(plain(String::new()));
+        }
+        lines.extend(self.lines);
+        if self.left_out > 0 {
+            lines.push(plain(format!("and {} more; `indoubt {command}` prints all", self.left_out)));
+        }
+        Reply::Report(Report::new(title, lines))
     }
 }
 
@@ -87,74 +93,77 @@ fn save(source: &ConfigLoader, from: &Path, to: &Path, format: Format) -> Result
 
 fn check(source: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
     let rules: Vec<Rule> = Rule::DEFAULT.split(',').flat_map(str::parse).collect();
-    let spoken = |rules: &[Rule]| names(rules).replace('_', " ");
-    let (sought, mut findings) = (spoken(&rules), ReportBuilder::default());
+    let describe_rules = |rules: &[Rule]| names(rules).replace('_', " ");
+    let rule_names = describe_rules(&rules);
+    let mut findings = ReportBuilder::default();
     let check = Check::run(files, rules, Mask::new(source.load()?.mask))?;
     for finding in &check.findings {
         findings.add(|| {
-            let head =
-                Line { tone: Severity::Bad, text: format!("✗ {}: {}", spoken(&finding.rules), check.name(finding)) };
+            let head = Line {
+                tone: Severity::Bad,
+                text: format!("✗ {}: {}", describe_rules(&finding.rules), check.name(finding)),
+            };
             vec![head, plain(format!("  {}", check.why(finding)))]
         });
     }
     let doubt = |text: String| vec![Line { tone: Severity::Doubt, text }];
-    check
-        .timeline
-        .sessions
-        .iter()
-        .flat_map(Session::damage)
-        .for_each(|damage| findings.add(|| doubt(format!("? {damage}"))));
+    for damage in check.timeline.sessions.iter().flat_map(Session::damage) {
+        findings.add(|| doubt(format!("? {damage}")));
+    }
     if check.unreported_maybe_duplicates > 0 {
         findings.add(|| doubt(format!("? {} may have run twice.", plural(check.unreported_maybe_duplicates, "write"))));
     }
     let calls = format!("{} in {}", plural(check.counts.iter().sum(), "call"), plural(files.len(), "file"));
-    let verdict = match check.has_passed() {
-        true => Line { tone: Severity::Good, text: format!("✓ passed: {calls}") },
-        false => Line { tone: Severity::Bad, text: format!("✗ failed: {} of {calls}", check.findings.len()) },
+    let verdict = if check.has_passed() {
+        Line { tone: Severity::Good, text: format!("✓ passed: {calls}") }
+    } else {
+        Line { tone: Severity::Bad, text: format!("✗ failed: {} of {calls}", check.findings.len()) }
     };
-    Ok(findings.report(format!("Check for {sought}"), verdict, "check"))
+    Ok(findings.report(format!("Check for {rule_names}"), verdict, "check"))
 }
 
 fn compare(before: &Path, after: &Path) -> Result<Reply> {
-    let (before, after, mut findings) = (Session::load(before)?, Session::load(after)?, ReportBuilder::default());
+    let before = Session::load(before)?;
+    let after = Session::load(after)?;
+    let mut findings = ReportBuilder::default();
     let tally = diff::diff(&before, &after, &[], |entry| findings.add(|| entry.lines()))?;
     Ok(findings.report(format!("From {} to {}", before.id(), after.id()), tally.line(), "diff"))
 }
 
 fn prune(store: &Store, age: Duration, is_dry: bool) -> Result<Reply> {
-    let (mut going, mut freed, mut kept) = (Vec::new(), 0, Vec::new());
+    let mut removed = Vec::new();
+    let mut freed = 0;
+    let mut kept = Vec::new();
     store.prune(age, is_dry, |outcome| match outcome {
         Ok(pruned) => match pruned.kept_for {
             Some(reason) => kept.push(format!("• {} stays: {}.", pruned.id, reason.meaning())),
             None => {
                 freed += pruned.bytes.saturating_sub(pruned.marker_bytes);
-                going.push(pruned.path);
+                removed.push(pruned.path);
             }
         },
         Err(error) => kept.push(format!("• {error}")),
     })?;
-    let (sessions, freed) = (plural(going.len(), "session"), size(freed));
-    let summary = match (going.is_empty(), is_dry) {
+    let sessions = plural(removed.len(), "session");
+    let freed = size(freed);
+    let summary = match (removed.is_empty(), is_dry) {
         (true, _) if kept.is_empty() => format!("No session is older than {}.", humantime::format_duration(age)),
         (true, _) => "No session can go.".to_owned(),
         (_, true) => format!("This removes {sessions} for good, and frees {freed}. Every done-marker is kept."),
         (_, false) => format!("Removed {sessions}, and freed {freed}."),
     };
     let text = format!("{summary}\n\n{}", kept.join("\n")).trim_end().to_owned();
-    Ok(match is_dry && !going.is_empty() {
-        true => Reply::PrunePlanned { age, text },
-        false => Reply::Pruned { removed: going, text },
-    })
+    Ok(if is_dry && !removed.is_empty() { Reply::PrunePlanned { age, text } } else { Reply::Pruned { removed, text } })
 }
 
-/// Sends a recording's reads to a live peer. It takes the desk, so it runs on the desk's thread.
-pub async fn replay(desk: &Runtime, file: PathBuf, options: rerun::Options) -> Result<Reply> {
+/// Sends a recording's reads to a live peer. It needs the runtime, so it runs on the worker thread.
+pub async fn replay(runtime: &Runtime, file: PathBuf, options: rerun::Options) -> Result<Reply> {
     let (loaded, loading) = tokio::sync::oneshot::channel();
-    // Reading may take seconds, and the desk's other calls cannot wait for that.
+    // Reading may take seconds, and the runtime's other calls cannot wait for that.
     std::thread::spawn(move || _ = loaded.send(Session::load(&file)));
     let session = loading.await.map_err(|_| anyhow!("the recording could not be read"))??;
-    let (title, mut findings) =
-        (format!("{} against {}", session.id(), options.against.name), ReportBuilder::default());
-    let tally = rerun::rerun(desk, &session, options, |entry| findings.add(|| entry.lines())).await?;
+    let title = format!("{} against {}", session.id(), options.against.name);
+    let mut findings = ReportBuilder::default();
+    let tally = rerun::rerun(runtime, &session, options, |entry| findings.add(|| entry.lines())).await?;
     Ok(findings.report(title, tally.line(), "replay"))
 }

@@ -1,4 +1,4 @@
-//! Runs the harness on the desk's thread, for the screen.
+//! Runs conversations, playbooks, probes and compensations on the worker thread.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -23,7 +23,7 @@ pub enum HarnessJob {
     Probe(usize),
 }
 
-/// What a prompt goes on from.
+/// The conversation that a prompt continues, if any.
 #[derive(Clone, Debug)]
 pub enum ConversationStart {
     New,
@@ -41,70 +41,81 @@ pub struct HarnessRunner {
 }
 
 impl HarnessRunner {
-    pub async fn run(&self, desk: &Runtime, task: HarnessJob, tell: &impl Fn(Reply)) -> Result<Reply, Error> {
+    pub async fn run(&self, runtime: &Runtime, task: HarnessJob, send_reply: &impl Fn(Reply)) -> Result<Reply, Error> {
         match task {
-            HarnessJob::Converse(opening, prompt) => {
-                let mut agent = self.open(desk, opening, prompt.as_deref())?;
-                tell(Reply::ConversationStarted(agent.conversation()));
-                agent.run(desk).await?;
-                self.idle_conversations.borrow_mut().insert(agent.conversation().call, agent);
+            HarnessJob::Converse(start, prompt) => {
+                let mut llm_loop = self.open(runtime, start, prompt.as_deref())?;
+                send_reply(Reply::ConversationStarted(llm_loop.conversation()));
+                llm_loop.run(runtime).await?;
+                self.idle_conversations.borrow_mut().insert(llm_loop.conversation().call, llm_loop);
                 Ok(Reply::Finished)
             }
             HarnessJob::Playbook(playbook, id) => {
-                run_playbook(desk, &playbook, &id.unwrap_or_else(playbook::new_id), tell).await
+                run_playbook(runtime, &playbook, &id.unwrap_or_else(playbook::new_id), send_reply).await
             }
             HarnessJob::PlanProbe(new) => {
-                let probe = probe::plan(desk, *new, None).await?;
-                let (text, number) = (probe.describe(), self.plans.get() + 1);
+                let probe = probe::plan(runtime, *new, None).await?;
+                let text = probe.describe();
+                let number = self.plans.get() + 1;
                 self.planned.replace(Some(probe));
                 self.plans.set(number);
                 Ok(Reply::ProbePlanned { number, text })
             }
             HarnessJob::Probe(number) => {
-                let probe = self.planned.borrow_mut().take_if(|_| number == self.plans.get());
+                let probe = if number == self.plans.get() { self.planned.take() } else { None };
                 let probe = probe.ok_or_else(|| Error::Refused("a later probe has taken this one's place".into()))?;
-                Ok(Reply::Report(Report::new("Probe".into(), probe.run(desk).await?.lines())))
+                Ok(Reply::Report(Report::new("Probe".into(), probe.run(runtime).await?.lines())))
             }
-            HarnessJob::Compensate(handle) => {
-                let started = harness::compensate(desk, &handle, None, Approval::Ask).await?;
-                let (call, was_known) = (started.handle.call, started.was_known);
-                tell(Reply::Started(started.handle));
-                let told = format!("Call {call} already compensates it, so no new call was made.");
-                Ok(if was_known { Reply::Toast(told, Severity::Plain) } else { Reply::Finished })
+            HarnessJob::Compensate(locator) => {
+                let started = harness::compensate(runtime, &locator, None, Approval::Ask).await?;
+                let call = started.handle.call;
+                let was_known = started.was_known;
+                send_reply(Reply::Started(started.handle));
+                let message = format!("Call {call} already compensates it, so no new call was made.");
+                Ok(if was_known { Reply::Toast(message, Severity::Plain) } else { Reply::Finished })
             }
         }
     }
 
     /// A conversation from elsewhere is followed up in a fork that keeps all of it.
-    fn open(&self, desk: &Runtime, opening: ConversationStart, prompt: Option<&str>) -> Result<LlmLoop, Error> {
-        let setup = || Setup::new(desk, &desk.source.load()?, &[], Approval::Ask);
-        let (original, turn) = match opening {
-            ConversationStart::New => return LlmLoop::start(desk, setup()?, prompt.unwrap_or_default()),
-            ConversationStart::FollowUp(it)
-                if let Some(mut agent) = self.idle_conversations.borrow_mut().remove(&it.call) =>
+    fn open(&self, runtime: &Runtime, start: ConversationStart, prompt: Option<&str>) -> Result<LlmLoop, Error> {
+        let setup = || Setup::new(runtime, &runtime.source.load()?, &[], Approval::Ask);
+        let (original, turn) = match start {
+            ConversationStart::New => return LlmLoop::start(runtime, setup()?, prompt.unwrap_or_default()),
+            ConversationStart::FollowUp(original)
+                if let Some(mut llm_loop) = self.idle_conversations.borrow_mut().remove(&original.call) =>
             {
-                return agent.follow_up(desk, prompt.unwrap_or_default()).map(|()| agent);
+                return llm_loop.follow_up(runtime, prompt.unwrap_or_default()).map(|()| llm_loop);
             }
             ConversationStart::FollowUp(original) => (original, None),
             ConversationStart::Fork(original, turn) => (original, Some(turn)),
         };
-        let (mut setup, fork) = (setup()?, Fork::at(original.path, original.call, turn)?);
+        let mut setup = setup()?;
+        let fork = Fork::at(original.path, original.call, turn)?;
         setup.peers.retain(|peer| fork.peers.contains(&peer.name));
-        LlmLoop::fork(desk, setup, fork, prompt)
+        LlmLoop::fork(runtime, setup, fork, prompt)
     }
 }
 
-async fn run_playbook(desk: &Runtime, playbook: &Playbook, id: &str, tell: &impl Fn(Reply)) -> Result<Reply, Error> {
+async fn run_playbook(
+    runtime: &Runtime,
+    playbook: &Playbook,
+    id: &str,
+    send_reply: &impl Fn(Reply),
+) -> Result<Reply, Error> {
     // The screen has to know that the session is its own, before quitting could cut it short.
-    desk.own_session()?;
-    tell(Reply::Toast(format!("This is run {id} of {}.", playbook.name), Severity::Plain));
-    let report = |news: RunEvent<'_>| {
-        if matches!(news, RunEvent::Waiting) {
-            tell(Reply::Toast(format!("Another process is at work on run {id}, so this one waits."), Severity::Doubt));
+    runtime.own_session()?;
+    send_reply(Reply::Toast(format!("This is run {id} of {}.", playbook.name), Severity::Plain));
+    let report = |event: RunEvent<'_>| {
+        if matches!(event, RunEvent::Waiting) {
+            send_reply(Reply::Toast(
+                format!("Another process is at work on run {id}, so this one waits."),
+                Severity::Doubt,
+            ));
         }
     };
-    let outcome = playbook::run(desk, playbook, id, Approval::Ask, &report).await?;
-    let why = desk.read_call(&outcome.handle, |_, call| call.explain())?;
+    let outcome = playbook::run(runtime, playbook, id, Approval::Ask, &report).await?;
+    let why = runtime.read_call(&outcome.handle, |_, call| call.explain())?;
     let resumption = if outcome.can_resume { format!(" Run it with the id {id} to go on.") } else { String::new() };
     Ok(Reply::Toast(
         format!("{why}{resumption}"),

@@ -1,4 +1,4 @@
-//! The visits to login pages that are waited for, on the desk's thread.
+//! The OAuth logins that wait for the user, on the worker thread.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -32,45 +32,48 @@ impl Logins {
         Rc::new(Logins { open: RefCell::default(), last: Cell::default(), messages })
     }
 
-    pub fn show(self: &Rc<Logins>, visit: Rc<PendingLogin>, is_asked_for: bool) {
-        let (id, visits) = (LoginId(self.last.get().0 + 1), self.clone());
+    pub fn show(self: &Rc<Logins>, login: Rc<PendingLogin>, is_asked_for: bool) {
+        let id = LoginId(self.last.get().0 + 1);
+        let logins = self.clone();
         self.last.set(id);
-        self.open.borrow_mut().insert(id, visit.clone());
+        self.open.borrow_mut().insert(id, login.clone());
         self.notify(LoginEvent::Waiting {
-            page: LoginPage { id, peer: visit.peer.clone(), url: visit.page.to_string() },
+            page: LoginPage { id, peer: login.peer.clone(), url: login.page.to_string() },
             is_asked_for,
         });
         spawn_local(async move {
-            visit.finished().await;
-            visits.open.borrow_mut().remove(&id);
-            visits.notify(LoginEvent::Ended(id));
+            login.finished().await;
+            logins.open.borrow_mut().remove(&id);
+            logins.notify(LoginEvent::Ended(id));
         });
     }
 
-    fn notify(&self, news: LoginEvent) {
-        _ = self.messages.send(Message::Reply(Reply::Login(news)));
+    fn notify(&self, event: LoginEvent) {
+        _ = self.messages.send(Message::Reply(Reply::Login(event)));
     }
 
-    pub async fn handle(self: &Rc<Logins>, desk: &Runtime, order: LoginRequest) -> Reply {
-        let visit = |id: LoginId| self.open.borrow().get(&id).cloned();
-        match order {
+    pub async fn handle(self: &Rc<Logins>, runtime: &Runtime, request: LoginRequest) -> Reply {
+        let login = |id: LoginId| self.open.borrow().get(&id).cloned();
+        match request {
             LoginRequest::LogIn(peer) => {
-                match desk.log_in(Peer::clone(&peer), &[], |visit| self.show(visit, true)).await {
+                match runtime.log_in(Peer::clone(&peer), &[], |login| self.show(login, true)).await {
                     Ok(_) => Reply::Login(LoginEvent::LoggedIn(peer)),
                     Err(error) => Reply::Failed(error.to_string()),
                 }
             }
-            LoginRequest::LogOut(peer) => match desk.log_out(&peer).await {
+            LoginRequest::LogOut(peer) => match runtime.log_out(&peer).await {
                 Ok(true) => Reply::Toast(format!("Logged out of {}.", peer.name), Severity::Plain),
                 Ok(false) => Reply::Toast(format!("There was no login to {}.", peer.name), Severity::Plain),
                 Err(error) => Reply::Failed(error.to_string()),
             },
-            LoginRequest::Paste(id, address) => match visit(id).map(|visit| visit.paste(&address)) {
+            LoginRequest::Paste(id, address) => match login(id).map(|login| login.paste(&address)) {
                 Some(Err(problem)) => Reply::Login(LoginEvent::Refused(id, problem)),
                 _ => Reply::Finished,
             },
             LoginRequest::Cancel(id) => {
-                visit(id).into_iter().for_each(|visit| visit.cancel());
+                if let Some(login) = login(id) {
+                    login.cancel();
+                }
                 Reply::Finished
             }
         }

@@ -1,4 +1,4 @@
-//! The thread that holds the desk, so that neither a peer nor a disk can make a key wait.
+//! The thread that owns the runtime, so that neither a peer nor a disk can make a key wait.
 
 pub mod file_jobs;
 pub mod harness;
@@ -31,7 +31,7 @@ use resources::{ResourceWorker, error_cause};
 /// How long each of the demo's scenes stays on screen before the next.
 const SCENE_PAUSE: Duration = Duration::from_millis(1_100);
 
-/// What is kept on the desk's thread from one request to the next.
+/// What the worker keeps from one request to the next.
 struct WorkerState {
     harness: HarnessRunner,
     resources: ResourceWorker,
@@ -53,7 +53,9 @@ impl Worker {
                 _ = ready.send(());
                 serve(Rc::new(Runtime::new(source, true)), inbox, messages.clone()).await
             });
-            served.unwrap_or_else(|error| _ = messages.send(Message::Reply(Reply::Failed(error.to_string()))));
+            if let Err(error) = served {
+                _ = messages.send(Message::Reply(Reply::Failed(error.to_string())));
+            }
         });
         // Until signals are caught, one would end the process with the terminal still taken.
         _ = readiness.recv();
@@ -68,7 +70,8 @@ impl Worker {
 }
 
 fn forward_signals(messages: &Sender<Message>) {
-    let (mut signals, messages) = (Signals::catch(TERMINATION_SIGNALS), messages.clone());
+    let mut signals = Signals::catch(TERMINATION_SIGNALS);
+    let messages = messages.clone();
     spawn_local(async move {
         loop {
             let is_typed = matches!(signals.next().await, Signal::SIGINT | Signal::SIGQUIT);
@@ -77,115 +80,120 @@ fn forward_signals(messages: &Sender<Message>) {
     });
 }
 
-async fn serve(desk: Rc<Runtime>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
+async fn serve(runtime: Rc<Runtime>, mut inbox: UnboundedReceiver<Request>, messages: Sender<Message>) {
     let mut tasks = tokio::task::JoinSet::new();
-    let (visits, mut has_failed) = (Logins::new(messages.clone()), false);
-    let staff = Rc::new(WorkerState {
+    let logins = Logins::new(messages.clone());
+    let mut has_failed = false;
+    let state = Rc::new(WorkerState {
         harness: HarnessRunner::default(),
         resources: ResourceWorker::default(),
-        logins: visits.clone(),
+        logins: logins.clone(),
     });
-    desk.set_login_prompter(LoginPrompter {
+    runtime.set_login_prompter(LoginPrompter {
         is_user_present: true,
-        show: Rc::new(move |visit| visits.show(visit, false)),
+        show: Rc::new(move |login| logins.show(login, false)),
     });
-    desk.is_attended.set(true);
+    runtime.is_attended.set(true);
     loop {
         tokio::select! {
-            request = inbox.recv() => {
-                let Some(request) = request else { break };
-                let (desk, staff, messages) = (desk.clone(), staff.clone(), messages.clone());
-                while tasks.try_join_next().is_some() {}
-                tasks.spawn_local(async move {
-                    let tell = |reply: Reply| {
-                        _ = messages.send(Message::Reply(Reply::OwnedSessions(desk.owned_paths())));
-                        _ = messages.send(Message::Reply(reply));
-                    };
-                    let reply = handle_request(&desk, &staff, request, &tell).await;
-                    tell(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())));
-                });
-            }
-            () = desk.changed() => {
-                let failure = desk.check_recordings().err();
-                let is_news = !std::mem::replace(&mut has_failed, failure.is_some());
-                let failure = failure.filter(|_| is_news).map(|error| Message::Reply(Reply::Failed(error.to_string())));
-                _ = messages.send(failure.unwrap_or(Message::Recorded));
-            }
-        }
+                    request = inbox.recv() => {
+                        let Some(request) = request else { break };
+        let runtime = runtime.clone();
+        let state = state.clone();
+        let messages = messages.clone();
+                        while tasks.try_join_next().is_some() {}
+                        tasks.spawn_local(async move {
+                            let send_reply = |reply: Reply| {
+                                _ = messages.send(Message::Reply(Reply::OwnedSessions(runtime.owned_paths())));
+                                _ = messages.send(Message::Reply(reply));
+                            };
+                            let reply = handle_request(&runtime, &state, request, &send_reply).await;
+                            send_reply(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())));
+                        });
+                    }
+                    () = runtime.changed() => {
+                        let failure = runtime.check_recordings().err();
+                        let had_failed = std::mem::replace(&mut has_failed, failure.is_some());
+                        _ = messages.send(match failure {
+                            Some(error) if !had_failed => Message::Reply(Reply::Failed(error.to_string())),
+                            _ => Message::Recorded,
+                        });
+                    }
+                }
     }
     tasks.shutdown().await;
-    desk.close().await;
+    runtime.close().await;
 }
 
 /// A new call may answer a task that a call in another session has too.
-async fn started(desk: &Runtime, handle: CallLocator, tell: &impl Fn(Reply)) -> Reply {
-    tell(Reply::Started(handle.clone()));
-    match desk.sync_answered_task(&handle).await {
+async fn started(runtime: &Runtime, locator: CallLocator, send_reply: &impl Fn(Reply)) -> Reply {
+    send_reply(Reply::Started(locator.clone()));
+    match runtime.sync_answered_task(&locator).await {
         Ok(()) => Reply::Finished,
         Err(error) => Reply::Failed(format!("It was sent, but the earlier calls of its task are out of date: {error}")),
     }
 }
 
 async fn handle_request(
-    desk: &Runtime,
-    staff: &WorkerState,
+    runtime: &Runtime,
+    state: &WorkerState,
     request: Request,
-    tell: &impl Fn(Reply),
+    send_reply: &impl Fn(Reply),
 ) -> Result<Reply, runtime::Error> {
     Ok(match request {
-        Request::Call(new) => started(desk, desk.call(*new).await?.handle, tell).await,
+        Request::Call(new) => started(runtime, runtime.call(*new).await?.handle, send_reply).await,
         Request::Fetch(peer, fetch) => {
-            Reply::Started(desk.fetch(*peer, fetch, RuleOverrides::default(), Approval::Ask)?)
+            Reply::Started(runtime.fetch(*peer, fetch, RuleOverrides::default(), Approval::Ask)?)
         }
-        Request::Resource(peer, errand) => staff.resources.run(desk, *peer, errand, tell).await,
-        Request::Login(order) => staff.logins.handle(desk, order).await,
+        Request::Resource(peer, request) => state.resources.run(runtime, *peer, request, send_reply).await,
+        Request::Login(request) => state.logins.handle(runtime, request).await,
         Request::Unwatch(watch) => {
-            staff.resources.unwatch(&watch);
+            state.resources.unwatch(&watch);
             Reply::Finished
         }
-        Request::Sample { asked, call, sampling } => {
-            Reply::Sampled(asked, desk.sample(call, &sampling).await.map_err(|error| error.to_string()))
+        Request::Sample { question_ref, call, sampling } => {
+            Reply::Sampled(question_ref, runtime.sample(call, &sampling).await.map_err(|error| error.to_string()))
         }
-        Request::Replay { handle, edit, approval } => {
-            started(desk, desk.replay(&handle, edit, None, approval).await?, tell).await
+        Request::Replay { locator, edit, approval } => {
+            started(runtime, runtime.replay(&locator, edit, None, approval).await?, send_reply).await
         }
         Request::CancelAll(handles) => {
             // One peer that is slow to answer must not keep the others' work running.
-            let cancel = async |handle: CallLocator| {
-                let told = desk.act(&handle, 0, Action::Cancel).await.map_err(|error| error.to_string())?;
-                tell(Reply::Acted { handle, attempts: 0, action: Action::Cancel, told });
+            let cancel = async |locator: CallLocator| {
+                let message = runtime.act(&locator, 0, Action::Cancel).await.map_err(|error| error.to_string())?;
+                send_reply(Reply::Acted { locator, attempts: 0, action: Action::Cancel, message });
                 Ok(())
             };
             let problems: Vec<String> =
                 join_all(handles.into_iter().map(cancel)).await.into_iter().filter_map(Result::err).collect();
             if problems.is_empty() { Reply::Finished } else { Reply::Failed(problems.join("\n")) }
         }
-        Request::Act { handle, attempts, action } => {
-            let told = desk.act(&handle, attempts, action.clone()).await?;
-            Reply::Acted { handle, attempts, action, told }
+        Request::Act { locator, attempts, action } => {
+            let message = runtime.act(&locator, attempts, action.clone()).await?;
+            Reply::Acted { locator, attempts, action, message }
         }
         Request::Tools { peer, is_refresh } => {
             let name = peer.name.clone();
-            let listed = desk.tools(*peer, &RuleOverrides::default(), is_refresh).await;
+            let listed = runtime.tools(*peer, &RuleOverrides::default(), is_refresh).await;
             Reply::ToolsListed {
                 peer: name,
                 dropped: listed.map(|catalog| catalog.dropped.clone()).map_err(error_cause),
             }
         }
         Request::Rerun(file, options) => {
-            file_jobs::replay(desk, file, *options).await.unwrap_or_else(|error| Reply::Failed(error.to_string()))
+            file_jobs::replay(runtime, file, *options).await.unwrap_or_else(|error| Reply::Failed(error.to_string()))
         }
-        Request::Run(task) => staff.harness.run(desk, task, tell).await?,
-        Request::Debug(Some(session), steer) => {
-            Reply::Toast(desk.control_session(&session, steer).await?, Severity::Plain)
+        Request::Run(task) => state.harness.run(runtime, task, send_reply).await?,
+        Request::Debug(Some(session), command) => {
+            Reply::Toast(runtime.control_session(&session, command).await?, Severity::Plain)
         }
-        Request::Debug(None, steer) => Reply::Toast(desk.own_session()?.handle_command(steer)?, Severity::Plain),
+        Request::Debug(None, command) => Reply::Toast(runtime.own_session()?.handle_command(command)?, Severity::Plain),
         Request::PlayDemo => {
             for scene in &SCENES {
-                tell(Reply::Narration(scene.narration));
-                let handle = scene.begin(desk).await?;
-                tell(Reply::Started(handle.clone()));
-                demo::wait_until_idle(desk, &handle).await?;
+                send_reply(Reply::Narration(scene.narration));
+                let locator = scene.begin(runtime).await?;
+                send_reply(Reply::Started(locator.clone()));
+                demo::wait_until_idle(runtime, &locator).await?;
                 tokio::time::sleep(SCENE_PAUSE).await;
             }
             Reply::DemoFinished

@@ -32,12 +32,12 @@ pub enum Reply {
     ConversationStarted(CallLocator),
     /// The action is on record. The call had so many attempts before it.
     Acted {
-        handle: CallLocator,
+        locator: CallLocator,
         attempts: usize,
         action: Action,
-        told: String,
+        message: String,
     },
-    /// The tools that cannot be called, each with its flaw, or why none could be listed.
+    /// The tools that cannot be called, each with the reason, or why none could be listed.
     ToolsListed {
         peer: String,
         dropped: Result<Vec<(String, String)>, String>,
@@ -45,7 +45,7 @@ pub enum Reply {
     /// Its resources and prompts are on record.
     ResourcesListed {
         peer: String,
-        trouble: Option<String>,
+        problem: Option<String>,
     },
     Completed {
         entry: Box<Entry>,
@@ -75,7 +75,7 @@ pub enum Reply {
     Narration(&'static str),
     /// The demo's last scene is over.
     DemoFinished,
-    /// The request needs no further word.
+    /// The request is done, and there is nothing to show.
     Finished,
     Failed(String),
     /// The sessions that this process owns now.
@@ -85,7 +85,7 @@ pub enum Reply {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LoginId(pub u64);
 
-/// A visit, as the screen knows it.
+/// A pending login, as the screen knows it.
 #[derive(Clone, Debug)]
 pub struct LoginPage {
     pub id: LoginId,
@@ -99,7 +99,7 @@ pub enum LoginEvent {
         page: LoginPage,
         is_asked_for: bool,
     },
-    /// What was pasted did not end the visit.
+    /// The pasted address did not finish the login.
     Refused(LoginId, &'static str),
     Ended(LoginId),
     LoggedIn(Box<Peer>),

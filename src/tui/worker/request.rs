@@ -21,19 +21,19 @@ pub enum Request {
     Resource(Box<Peer>, ResourceRequest),
     Unwatch(Watch),
     Login(LoginRequest),
-    /// The operator lets the configured model answer this.
+    /// The operator lets the configured LLM answer this sampling request.
     Sample {
-        asked: QuestionRef,
+        question_ref: QuestionRef,
         call: CallId,
         sampling: Sampling,
     },
     Replay {
-        handle: CallLocator,
+        locator: CallLocator,
         edit: Option<Object>,
         approval: Approval,
     },
     Act {
-        handle: CallLocator,
+        locator: CallLocator,
         attempts: usize,
         action: Action,
     },

@@ -1,4 +1,4 @@
-//! The work on a server's resources and prompts that is done on the desk's thread.
+//! Lists, completes and watches a server's resources and prompts, on the worker thread.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,7 +14,7 @@ use crate::protocol::mcp::resources::{Entry, ListKind};
 use crate::runtime::{Error, FetchRequest, Runtime};
 use crate::session::Severity;
 
-/// The rest after listing or reading, so that a server which announces a change each time cannot make it spin.
+/// The delay after listing or reading, so that a server which announces a change each time cannot cause a busy loop.
 const PAUSE: Duration = Duration::from_millis(250);
 
 pub enum ResourceRequest {
@@ -30,19 +30,25 @@ pub struct ResourceWorker {
 }
 
 impl ResourceWorker {
-    pub async fn run(&self, desk: &Runtime, peer: Peer, errand: ResourceRequest, tell: &impl Fn(Reply)) -> Reply {
-        match errand {
-            ResourceRequest::List(shelves) => {
-                let mut trouble = None;
-                for shelf in shelves {
-                    trouble = trouble.or(desk.list_entries(peer.clone(), shelf).await.err().map(error_cause));
+    pub async fn run(
+        &self,
+        runtime: &Runtime,
+        peer: Peer,
+        request: ResourceRequest,
+        send_reply: &impl Fn(Reply),
+    ) -> Reply {
+        match request {
+            ResourceRequest::List(kinds) => {
+                let mut problem = None;
+                for kind in kinds {
+                    problem = problem.or(runtime.list_entries(peer.clone(), kind).await.err().map(error_cause));
                 }
                 sleep(PAUSE).await;
-                Reply::ResourcesListed { peer: peer.name, trouble }
+                Reply::ResourcesListed { peer: peer.name, problem }
             }
             ResourceRequest::Complete(entry, start) => {
                 let values =
-                    desk.complete_argument(peer, &entry, (&start.name, &start.text), start.others.clone()).await;
+                    runtime.complete_argument(peer, &entry, (&start.name, &start.text), start.others.clone()).await;
                 Reply::Completed { entry: entry.into(), start: start.into(), values: values.map_err(error_cause) }
             }
             ResourceRequest::Watch(watch) => {
@@ -51,7 +57,7 @@ impl ResourceWorker {
                 tokio::select! {
                     biased;
                     _ = dropped => Reply::Finished,
-                    Err(error) = follow(desk, &peer, &watch.uri, tell) => {
+                    Err(error) = follow(runtime, &peer, &watch.uri, send_reply) => {
                         self.unwatch(&watch);
                         Reply::WatchEnded(watch.clone(), error.to_string())
                     }
@@ -66,18 +72,14 @@ impl ResourceWorker {
 }
 
 /// Reads a resource now and after each change, until that fails.
-async fn follow(desk: &Runtime, peer: &Peer, uri: &str, tell: &impl Fn(Reply)) -> Result<(), Error> {
+async fn follow(runtime: &Runtime, peer: &Peer, uri: &str, send_reply: &impl Fn(Reply)) -> Result<(), Error> {
     // Subscribing first leaves no gap in which a change could be missed.
-    let mut subscription = desk.subscribe(peer.clone(), uri).await?;
-    tell(Reply::Toast("Watching it. Each change adds a read to Calls.".into(), Severity::Good));
+    let mut subscription = runtime.subscribe(peer.clone(), uri).await?;
+    send_reply(Reply::Toast("Watching it. Each change adds a read to Calls.".into(), Severity::Good));
     loop {
-        desk.wait_until_idle(&desk.fetch(
-            peer.clone(),
-            FetchRequest::Resource(uri.into()),
-            RuleOverrides::default(),
-            Approval::Ask,
-        )?)
-        .await?;
+        let request = FetchRequest::Resource(uri.into());
+        let read = runtime.fetch(peer.clone(), request, RuleOverrides::default(), Approval::Ask)?;
+        runtime.wait_until_idle(&read).await?;
         sleep(PAUSE).await;
         subscription.changed().await?;
     }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::text_of;
+use crate::tui::widgets::cursor::Step;
 use crate::util::schema::{ArgumentType, Field};
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ impl Choices {
         let titled = |(at, value): (usize, Value)| {
             // Branches are in the order of their values, unless some have none.
             let branches = ["oneOf", "anyOf"].into_iter().filter_map(|word| schema[word].as_array());
-            let branch = branches.flat_map(|all| all.iter().skip(at).take(2)).find(|it| it["const"] == value);
+            let branch = branches.flat_map(|all| all.iter().skip(at).take(2)).find(|branch| branch["const"] == value);
             let title = branch.map_or(&schema["enumNames"][at], |branch| &branch["title"]);
             let title = title.as_str().map_or_else(|| text_of(&value), str::to_owned);
             (value, title)
@@ -40,33 +41,38 @@ impl Choices {
     }
 
     /// The text of the next or the previous single choice, of which "nothing" is one.
-    pub fn adjacent(&self, text: &str, is_forward: bool) -> Option<String> {
+    pub fn adjacent(&self, text: &str, step: Step) -> Option<String> {
+        if self.all.is_empty() || self.is_multiple {
+            return None;
+        }
         let mut texts = Vec::from_iter(self.all.iter().map(|(value, _)| text_of(value)).chain([String::new()]));
-        let at = texts.iter().position(|it| it == text).unwrap_or(self.all.len());
-        let next = (at + if is_forward { 1 } else { self.all.len() }) % texts.len();
-        (!self.all.is_empty() && !self.is_multiple).then(|| texts.swap_remove(next))
+        let at = texts.iter().position(|known| known == text).unwrap_or(self.all.len());
+        Some(texts.swap_remove(step.wrapping(at, texts.len())))
     }
 
     /// The values that are ticked, unless the text says what boxes cannot.
     pub fn ticked(&self, text: &str, default: Option<&Value>) -> Option<Vec<Value>> {
+        if !self.is_multiple {
+            return None;
+        }
         let values: Vec<Value> = match text {
-            _ if !self.is_multiple => return None,
             "" => default.and_then(Value::as_array).cloned().unwrap_or_default(),
             _ => serde_json::from_str(text).ok()?,
         };
-        values.iter().all(|value| self.all.iter().any(|(it, _)| it == value)).then_some(values)
+        values.iter().all(|value| self.all.iter().any(|(known, _)| known == value)).then_some(values)
     }
 
-    pub fn step(&mut self, is_forward: bool) {
-        self.at = (self.at + if is_forward { 1 } else { self.all.len() - 1 }) % self.all.len();
+    pub fn step(&mut self, step: Step) {
+        self.at = step.wrapping(self.at, self.all.len());
     }
 
     /// The field's text once the current box has been ticked, or cleared.
     pub fn toggled(&self, mut ticked: Vec<Value>) -> String {
         let value = &self.all[self.at].0;
-        match ticked.contains(value) {
-            true => ticked.retain(|it| it != value),
-            false => ticked.push(value.clone()),
+        if ticked.contains(value) {
+            ticked.retain(|other| other != value);
+        } else {
+            ticked.push(value.clone());
         }
         Value::from(ticked).to_string()
     }

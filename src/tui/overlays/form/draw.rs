@@ -14,7 +14,7 @@ use crate::tui::keymap::FormCommand;
 use crate::tui::theme::Theme;
 use crate::tui::widgets::document::draw::draw_document;
 use crate::tui::widgets::popup::popup;
-use crate::tui::widgets::{column, input, put, scrollbar, wrapped};
+use crate::tui::widgets::{column, input, put, put_lines, scrollbar, wrapped};
 use crate::util::text::{excerpt, truncate};
 
 /// A field takes a row for its value, and one for its description or its problem.
@@ -24,12 +24,17 @@ const MIN_FIELD_ROWS: usize = 6;
 
 pub fn draw_form(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Form, hits: &mut Hits) {
     let width = area.width.saturating_sub(6).min(92);
-    let mut notes: Vec<Line<'_>> = form.warning.iter().flat_map(|it| wrapped(it, width.into(), theme.doubt)).collect();
-    notes.extend(form.problem.iter().flat_map(|it| wrapped(&format!("✗ {}", excerpt(it)), width.into(), theme.bad)));
+    let mut notes: Vec<Line<'_>> =
+        form.warning.iter().flat_map(|warning| wrapped(warning, width.into(), theme.doubt)).collect();
+    notes.extend(
+        form.problem.iter().flat_map(|problem| wrapped(&format!("✗ {}", excerpt(problem)), width.into(), theme.bad)),
+    );
     if form.refused.is_some() {
         notes.push(Line::styled("To send arguments that the schema refuses, press ctrl-s.", theme.muted));
     }
-    if let Some(entry) = form.fields.get(form.cursor.at).filter(|_| form.accepts(FormCommand::Suggest)) {
+    if form.accepts(FormCommand::Suggest)
+        && let Some(entry) = form.fields.get(form.cursor.at)
+    {
         notes.push(suggestions(entry, width.into(), theme));
     }
     // Without a gap, a warning would read as more of the last field's description.
@@ -42,12 +47,12 @@ pub fn draw_form(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Fo
     };
     // A question is parted from the fields by a row, which says so if there is more of it.
     let room = usize::from(area.height).saturating_sub(4 + notes.len() + rows.min(MIN_FIELD_ROWS)).max(1);
-    let asked = form.intro.as_mut().map_or(0, |intro| intro.height(width.into()).min(room) + 1);
-    let height = u16::try_from(asked + rows + notes.len() + 1).unwrap_or(u16::MAX);
+    let intro_rows = form.intro.as_mut().map_or(0, |intro| intro.height(width.into()).min(room) + 1);
+    let height = u16::try_from(intro_rows + rows + notes.len() + 1).unwrap_or(u16::MAX);
     let (outer, inner) = popup(frame, area, theme, &form.title, (width, height));
     let [_, head, body, foot] = Layout::vertical([
         Constraint::Length(1),
-        Constraint::Length(asked as u16),
+        Constraint::Length(intro_rows as u16),
         Constraint::Fill(1),
         Constraint::Length(notes.len() as u16),
     ])
@@ -60,12 +65,13 @@ pub fn draw_form(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Fo
             put(frame, head, text.height, Line::styled(place, theme.doubt));
         }
     }
-    (0..).zip(notes).for_each(|(row, line)| put(frame, foot, row, line));
+    put_lines(frame, foot, notes);
 
     if let Some(raw) = &mut form.raw {
         raw.set_cursor_line_style(Style::new());
         raw.set_line_number_style(theme.muted);
-        return frame.render_widget(&*raw, body);
+        frame.render_widget(&*raw, body);
+        return;
     }
     if form.fields.is_empty() {
         let text = match &form.purpose {
@@ -76,7 +82,8 @@ pub fn draw_form(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Fo
             Purpose::Answer(..) => "Press enter to accept, or ctrl-x to decline.",
             _ => "It takes no arguments. Press enter to send it.",
         };
-        return (0..).zip(wrapped(text, width.into(), theme.muted)).for_each(|(row, line)| put(frame, body, row, line));
+        put_lines(frame, body, wrapped(text, width.into(), theme.muted));
+        return;
     }
     let names = form.fields.iter().map(|entry| entry.label.width()).max().unwrap_or(0).min(usize::from(width) / 3) + 2;
     let window = form.cursor.window(form.fields.len(), (body.height / FIELD_ROWS).into());
@@ -89,7 +96,9 @@ pub fn draw_form(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Fo
 }
 
 fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &FormField, names: usize, has_focus: bool) {
-    let (field, options, text) = (&entry.field, &entry.choices.all, entry.input.text());
+    let field = &entry.field;
+    let options = &entry.choices.all;
+    let text = entry.input.text();
     let star = if field.is_required { " *" } else { "" };
     let name = truncate(&entry.label, names - star.len()) + star;
     let pointer = Span::styled(if has_focus { "› " } else { "  " }, theme.accent);
@@ -112,9 +121,10 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &FormField, na
         let lead = Span::raw(" ".repeat(truncate(&text, right.width.into()).width() + 2));
         put(frame, value, 0, Line::from(vec![lead, Span::styled(truncate(title, right.width.into()), theme.accent)]));
     } else if text.is_empty() {
-        let kind = match options.is_empty() {
-            true => field.kind.name(),
-            false => format!("←/→ {}", Vec::from_iter(options.iter().map(|(_, title)| title.as_str())).join(" | ")),
+        let kind = if options.is_empty() {
+            field.kind.name()
+        } else {
+            format!("←/→ {}", Vec::from_iter(options.iter().map(|(_, title)| title.as_str())).join(" | "))
         };
         let default = field.default.as_ref().map(|default| format!(", {default} if empty")).unwrap_or_default();
         // In the bold of a selection, it would pass for something that was typed.
@@ -145,8 +155,9 @@ fn suggestions<'a>(entry: &FormField, width: usize, theme: &Theme) -> Line<'a> {
     if entry.suggestions.is_empty() {
         return Line::default();
     }
-    let (label, text) = (Span::styled("  ctrl-n ", theme.accent.bold()), entry.input.text());
-    let at = entry.suggestions.iter().position(|it| *it == text);
+    let label = Span::styled("  ctrl-n ", theme.accent.bold());
+    let text = entry.input.text();
+    let at = entry.suggestions.iter().position(|suggestion| *suggestion == text);
     let mut line = strip(entry.suggestions.clone(), at, width.saturating_sub(label.width()), theme);
     line.spans.insert(0, label);
     line
@@ -154,7 +165,8 @@ fn suggestions<'a>(entry: &FormField, width: usize, theme: &Theme) -> Line<'a> {
 
 /// As many items as fit in a row, with the current one among them, behind a pointer.
 fn strip<'a>(items: Vec<String>, at: Option<usize>, width: usize, theme: &Theme) -> Line<'a> {
-    let (room, current) = (width.saturating_sub(4), at.unwrap_or(0));
+    let room = width.saturating_sub(4);
+    let current = at.unwrap_or(0);
     let shown = |number: usize| truncate(&items[number], room.saturating_sub(2));
     let mut used = 0;
     let mut fits = |number: &usize| {
@@ -163,9 +175,12 @@ fn strip<'a>(items: Vec<String>, at: Option<usize>, width: usize, theme: &Theme)
     };
     let first = (0..=current).rev().take_while(&mut fits).last().unwrap_or(current);
     let end = (current + 1..items.len()).take_while(fits).last().unwrap_or(current) + 1;
-    let item = |number: usize| match at == Some(number) {
-        true => Span::styled(format!("›{} ", shown(number)), theme.accent.bold()),
-        false => Span::raw(format!(" {} ", shown(number))),
+    let item = |number: usize| {
+        if at == Some(number) {
+            Span::styled(format!("›{} ", shown(number)), theme.accent.bold())
+        } else {
+            Span::raw(format!(" {} ", shown(number)))
+        }
     };
     let more = |is_cut: bool| is_cut.then(|| Span::styled("… ", theme.muted));
     more(first > 0).into_iter().chain((first..end).map(item)).chain(more(end < items.len())).collect()

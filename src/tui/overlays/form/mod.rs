@@ -13,14 +13,15 @@ use crate::config::Peer;
 use crate::protocol::mcp::elicitation::InputRequest;
 use crate::protocol::mcp::resources;
 use crate::session::CallRef;
-use crate::tui::keymap::FormCommand;
+use crate::tui::keymap::{FormCommand, Motion};
 use crate::tui::question::QuestionRef;
-use crate::tui::widgets::cursor::Cursor;
+use crate::tui::widgets::cursor::{Cursor, Step};
 use crate::tui::widgets::document::Document;
 use crate::tui::widgets::input::Input;
 use crate::tui::worker::reply::{LoginPage, PartialArgument};
 use crate::util::json::{self, Object};
 use crate::util::schema::{self, ArgumentType, Field};
+use crate::util::text::without_bom;
 use choices::Choices;
 
 /// What sending the form does.
@@ -35,10 +36,10 @@ pub enum Purpose {
     },
     Replay(CallRef),
     Approve(CallRef),
-    /// A paused call goes on with these arguments, or with this in place of its result.
+    /// A paused call resumes with these arguments, or with this in place of its result.
     Resume(CallRef),
     Result(CallRef),
-    /// The same, with the message that the fields make up.
+    /// Like the inner purpose, with the A2A message that the fields make up.
     Draft(Box<Purpose>),
     /// Reads what a template names, or gets a prompt.
     Fetch {
@@ -48,8 +49,16 @@ pub enum Purpose {
     /// Reads any URI.
     Read(Box<Peer>),
     Answer(QuestionRef, InputRequest),
-    /// Ends a visit to a login page with the address that the browser came to.
+    /// Finishes a login with the address that the browser was redirected to.
     Login(LoginPage),
+}
+
+/// What becomes of arguments that the schema refuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Validation {
+    Strict,
+    /// They are sent if the same arguments were refused last time.
+    AllowIfRepeated,
 }
 
 pub struct FormField {
@@ -90,8 +99,10 @@ pub struct Form {
 
 impl FormField {
     fn new(schema: &Value, field: Field, original: Option<Value>) -> FormField {
-        let (choices, input) = (Choices::of(schema, &field), original.as_ref().map(text_of).unwrap_or_default());
-        let (label, input) = (field.name.clone(), Input::new(&input));
+        let choices = Choices::of(schema, &field);
+        let input = original.as_ref().map(text_of).unwrap_or_default();
+        let label = field.name.clone();
+        let input = Input::new(&input);
         FormField { field, label, input, choices, suggestions: Vec::new(), completed: None, original, problem: None }
     }
 
@@ -111,16 +122,21 @@ impl FormField {
 
     /// Returns whether its text changed.
     fn press(&mut self, key: KeyEvent) -> bool {
-        let (is_arrow, is_forward) = (matches!(key.code, KeyCode::Left | KeyCode::Right), key.code == KeyCode::Right);
-        let text = match self.ticked() {
-            Some(_) if is_arrow => {
-                self.choices.step(is_forward);
+        let arrow = match key.code {
+            KeyCode::Right => Some(Step::Next),
+            KeyCode::Left => Some(Step::Previous),
+            _ => None,
+        };
+        let replacement = match (self.ticked(), arrow) {
+            (Some(_), Some(step)) => {
+                self.choices.step(step);
                 return false;
             }
-            Some(ticked) if key.code == KeyCode::Char(' ') => self.choices.toggled(ticked),
-            _ if is_arrow && let Some(text) = self.choices.adjacent(&self.input.text(), is_forward) => text,
-            _ => return self.input.press(key),
+            (Some(ticked), None) if key.code == KeyCode::Char(' ') => Some(self.choices.toggled(ticked)),
+            (None, Some(step)) => self.choices.adjacent(&self.input.text(), step),
+            (_, None) => None,
         };
+        let Some(text) = replacement else { return self.input.press(key) };
         self.input = Input::new(&text);
         true
     }
@@ -150,10 +166,15 @@ impl Form {
     fn fill(&mut self, mut arguments: Object) {
         let known = schema::fields(&self.schema).into_iter().map(|field| (arguments.shift_remove(&field.name), field));
         self.fields = known.map(|(value, field)| FormField::new(&self.schema, field, value)).collect();
-        // A question is put to a person, and a tool's arguments go by the names that a model would use.
-        for entry in self.fields.iter_mut().filter(|_| matches!(self.purpose, Purpose::Answer(..))) {
-            let title = self.schema["properties"][&entry.field.name]["title"].as_str();
-            title.filter(|title| !title.trim().is_empty()).into_iter().for_each(|title| entry.label = title.into());
+        // An elicitation shows titles, which are written for people. A tool's arguments keep the names that an LLM uses.
+        if matches!(self.purpose, Purpose::Answer(..)) {
+            for entry in &mut self.fields {
+                if let Some(title) = self.schema["properties"][&entry.field.name]["title"].as_str()
+                    && !title.trim().is_empty()
+                {
+                    entry.label = title.into();
+                }
+            }
         }
         // Arguments that the schema does not name keep the type that they have.
         for (name, value) in arguments {
@@ -179,17 +200,18 @@ impl Form {
 
     /// In raw JSON, the keys that move between fields and send them are needed for editing.
     pub fn accepts(&self, command: FormCommand) -> bool {
-        let need = if let Purpose::Answer(_, need) = &self.purpose { Some(need) } else { None };
-        let (has_fields, is_login) = (self.raw.is_none(), matches!(self.purpose, Purpose::Login(_)));
-        let is_json = !is_login && matches!(need, None | Some(InputRequest::Form { .. }));
+        let request = if let Purpose::Answer(_, request) = &self.purpose { Some(request) } else { None };
+        let has_fields = self.raw.is_none();
+        let is_login = matches!(self.purpose, Purpose::Login(_));
+        let is_json = !is_login && matches!(request, None | Some(InputRequest::Form { .. }));
         match command {
-            FormCommand::Send | FormCommand::ForceSend if matches!(need, Some(InputRequest::Other(_))) => false,
+            FormCommand::Send | FormCommand::ForceSend if matches!(request, Some(InputRequest::Other(_))) => false,
             FormCommand::Send => has_fields,
             FormCommand::Next | FormCommand::Previous => has_fields && is_json,
             FormCommand::Raw | FormCommand::Editor => is_json,
             FormCommand::Suggest => has_fields && self.has_suggestions && !self.fields.is_empty(),
-            FormCommand::Decline => is_login || need.is_some(),
-            FormCommand::Sample => self.has_model && matches!(need, Some(InputRequest::Sampling(_))),
+            FormCommand::Decline => is_login || request.is_some(),
+            FormCommand::Sample => self.has_model && matches!(request, Some(InputRequest::Sampling(_))),
             FormCommand::Browse | FormCommand::Copy => self.page().is_some(),
             FormCommand::Scroll(_) => has_fields && self.intro.is_some(),
             FormCommand::ForceSend | FormCommand::Close => true,
@@ -207,9 +229,13 @@ impl Form {
     }
 
     fn partial_argument(&self) -> Option<PartialArgument> {
-        let entry = self.fields.get(self.cursor.at).filter(|_| self.accepts(FormCommand::Suggest))?;
-        let others = self.fields.iter().filter(|it| it.field.name != entry.field.name && !it.input.text().is_empty());
-        let others = others.map(|it| (it.field.name.clone(), it.input.text().into())).collect();
+        if !self.accepts(FormCommand::Suggest) {
+            return None;
+        }
+        let entry = self.fields.get(self.cursor.at)?;
+        let others =
+            self.fields.iter().filter(|other| other.field.name != entry.field.name && !other.input.text().is_empty());
+        let others = others.map(|other| (other.field.name.clone(), other.input.text().into())).collect();
         Some(PartialArgument { name: entry.field.name.clone(), text: entry.input.text(), others })
     }
 
@@ -221,19 +247,27 @@ impl Form {
     /// A server that fails to suggest is not asked again.
     pub fn suggest(&mut self, start: &PartialArgument, values: Result<Vec<String>, String>) {
         match (values, self.fields.iter_mut().find(|entry| entry.field.name == start.name)) {
-            (Ok(values), Some(entry)) => (entry.suggestions, entry.completed) = (values, Some(start.clone())),
+            (Ok(values), Some(entry)) => {
+                entry.suggestions = values;
+                entry.completed = Some(start.clone());
+            }
             (Ok(_), None) => {}
             (Err(problem), _) => {
-                (self.has_suggestions, self.warning) = (false, Some(format!("No suggestions: {problem}")))
+                self.has_suggestions = false;
+                self.warning = Some(format!("No suggestions: {problem}"));
             }
         }
     }
 
     /// Puts the next suggestion in the field, and keeps the others to step through.
     pub fn take_suggestion(&mut self) {
-        let Some(entry) = self.fields.get_mut(self.cursor.at).filter(|it| !it.suggestions.is_empty()) else { return };
-        let next = entry.suggestions.iter().position(|it| *it == entry.input.text()).map_or(0, |at| at + 1);
-        (entry.input, entry.problem) = (Input::new(&entry.suggestions[next % entry.suggestions.len()]), None);
+        let Some(entry) = self.fields.get_mut(self.cursor.at).filter(|entry| !entry.suggestions.is_empty()) else {
+            return;
+        };
+        let next =
+            entry.suggestions.iter().position(|suggestion| *suggestion == entry.input.text()).map_or(0, |at| at + 1);
+        entry.input = Input::new(&entry.suggestions[next % entry.suggestions.len()]);
+        entry.problem = None;
         self.fields[self.cursor.at].completed = self.partial_argument();
     }
 
@@ -245,9 +279,15 @@ impl Form {
         }
     }
 
-    pub fn step(&mut self, is_forward: bool) {
-        let len = self.fields.len().max(1);
-        self.cursor.at = (self.cursor.at + if is_forward { 1 } else { len - 1 }) % len;
+    pub fn step(&mut self, step: Step) {
+        self.cursor.at = step.wrapping(self.cursor.at, self.fields.len().max(1));
+    }
+
+    /// Scrolls the text above the fields.
+    pub fn scroll(&mut self, motion: Motion) {
+        if let Some(intro) = &mut self.intro {
+            intro.go(motion);
+        }
     }
 
     /// The arguments as JSON text, or `None` with the problems marked.
@@ -265,25 +305,32 @@ impl Form {
 
     pub fn toggle_raw(&mut self) {
         if self.raw.is_none() {
-            self.json().into_iter().for_each(|json| self.set_json(&json));
+            if let Some(json) = self.json() {
+                self.set_json(&json);
+            }
         } else if let Some(arguments) = self.read() {
             self.raw = None;
             self.fill(arguments);
         }
     }
 
-    /// The arguments, if they pass the schema or the user `insists` on the same ones again.
-    pub fn submit(&mut self, insists: bool) -> Option<Object> {
+    /// The arguments, or `None` with the problems marked.
+    pub fn submit(&mut self, validation: Validation) -> Option<Object> {
         let arguments = self.read()?;
         let problems = schema::problems(&self.schema, &Value::Object(arguments.clone()));
-        if problems.is_empty() || (insists && self.refused.as_ref() == Some(&arguments)) {
+        let is_forced = validation == Validation::AllowIfRepeated && self.refused.as_ref() == Some(&arguments);
+        if problems.is_empty() || is_forced {
             return Some(arguments);
         }
         for (name, problem) in problems.into_iter().rev() {
-            match self.fields.iter().position(|it| Some(&it.field.name) == name.as_ref()).filter(|_| self.raw.is_none())
-            {
-                Some(at) => (self.fields[at].problem, self.cursor.at) = (Some(problem), at),
-                None => self.problem = Some(name.map_or(problem.clone(), |name| format!("{name}: {problem}"))),
+            let position = self.fields.iter().position(|entry| Some(&entry.field.name) == name.as_ref());
+            match (position, name) {
+                (Some(at), _) if self.raw.is_none() => {
+                    self.fields[at].problem = Some(problem);
+                    self.cursor.at = at;
+                }
+                (_, Some(name)) => self.problem = Some(format!("{name}: {problem}")),
+                (_, None) => self.problem = Some(problem),
             }
         }
         self.refused = Some(arguments);
@@ -293,13 +340,24 @@ impl Form {
     fn read(&mut self) -> Option<Object> {
         self.problem = None;
         if let Some(raw) = &self.raw {
-            return json::parse_object(&raw.lines().join("\n")).map_err(|problem| self.problem = Some(problem)).ok();
+            return match json::parse_object(&raw.lines().join("\n")) {
+                Ok(arguments) => Some(arguments),
+                Err(problem) => {
+                    self.problem = Some(problem);
+                    None
+                }
+            };
         }
         let mut arguments = Object::new();
         for entry in &mut self.fields {
-            let value = entry.value();
-            entry.problem = value.as_ref().err().cloned();
-            arguments.extend(value.ok().flatten().map(|value| (entry.field.name.clone(), value)));
+            entry.problem = None;
+            match entry.value() {
+                Ok(Some(value)) => {
+                    arguments.insert(entry.field.name.clone(), value);
+                }
+                Ok(None) => {}
+                Err(problem) => entry.problem = Some(problem),
+            }
         }
         let wrong = self.fields.iter().position(|entry| entry.problem.is_some());
         self.cursor.at = wrong.unwrap_or(self.cursor.at);
@@ -313,6 +371,6 @@ pub fn text_of(value: &Value) -> String {
 
 /// JSON text with nothing in it that a terminal would act on, and the same meaning.
 fn sanitize_json(text: &str) -> String {
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let lines = without_bom(text).lines().flat_map(|line| line.split('\r'));
     lines.map(|line| json::escape_controls(&line.replace('\t', "  ")).into_owned()).collect::<Vec<String>>().join("\n")
 }

@@ -1,4 +1,4 @@
-//! The Agent view: a conversation, with the verdict of each tool call and what the model was told of it.
+//! Draws a conversation, with the verdict of each tool call and the result that the LLM was given.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -17,12 +17,13 @@ use crate::tui::widgets::{column, highlight, labelled, panel, put, scrollbar, ti
 use crate::util::text::{duration, excerpt, size, truncate};
 
 const LABEL: usize = 7;
-/// How many rows a tool's result or the model's thinking gets. The pane beside has all of it.
+/// How many rows a tool's result or the LLM's thinking gets. The details pane has the full text.
 const MAX_ASIDE_ROWS: usize = 3;
 
 pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut AgentView, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
     let Some(conversation) = view.conversation() else { return };
-    let (usage, opening) = (conversation.usage(), &conversation.opening);
+    let usage = conversation.usage();
+    let opening = &conversation.opening;
     let tokens =
         (usage.input_tokens > 0).then(|| format!(" · {} tokens in, {} out", usage.input_tokens, usage.output_tokens));
     let fork = opening.fork.as_ref().map(|fork| format!(" · fork of {} at turn {}", fork.conversation, fork.turn));
@@ -30,27 +31,29 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut AgentView, shared: &Sh
         format!("{}{}{}{}", opening.model, tokens.unwrap_or_default(), view.status(shared), fork.unwrap_or_default());
     let inner = panel(frame, area, &shared.theme, title(&shared.theme, "Agent", &remark), canvas.has_focus);
 
-    let (width, height, at) = (usize::from(inner.width), usize::from(inner.height), view.at);
+    let width = usize::from(inner.width);
+    let height = usize::from(inner.height);
+    let at = view.at;
     let len = view.rows.len();
     let block = |number: usize| (number, lines(view, shared, view.rows[number], width));
     let rows = |blocks: &[(usize, Vec<Line<'_>>)]| blocks.iter().map(|(_, lines)| lines.len()).sum::<usize>();
     // The window grows around the selection: back to where it began, on to the end, and back again if there is room.
     let mut blocks = Vec::from_iter((at < len).then(|| block(at)));
-    for (floor, goes_on) in [(view.top, true), (0, false)] {
+    for (floor, grows_down) in [(view.top, true), (0, false)] {
         while let Some(earlier) = blocks.first().filter(|(first, _)| *first > floor).map(|(first, _)| block(first - 1))
-            && rows(&blocks) + if goes_on { earlier.1.len() } else { 1 } <= height
+            && rows(&blocks) + if grows_down { earlier.1.len() } else { 1 } <= height
         {
             blocks.insert(0, earlier);
         }
         while let Some(next) = blocks.last().map(|(last, _)| last + 1).filter(|next| *next < len)
-            && goes_on
+            && grows_down
             && rows(&blocks) < height
         {
             blocks.push(block(next));
         }
     }
     let window = blocks.first().zip(blocks.last()).map_or(0..0, |(first, last)| first.0..last.0 + 1);
-    // What overflows is cut from the top, unless that would hide the start of a selection that stands still.
+    // Overflow is cut from the top, unless that would hide the start of a pinned selection.
     let above = rows(&blocks[..at.saturating_sub(window.start).min(blocks.len())]);
     let is_cut_above = window.end == len && (window.start < view.top || window.len() == 1 || at + 1 == len);
     let excess = if is_cut_above { rows(&blocks).saturating_sub(height) } else { 0 };
@@ -70,18 +73,19 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut AgentView, shared: &Sh
     scrollbar(frame, area, &shared.theme, window, len);
 }
 
-fn lines<'a>(view: &AgentView, shared: &Shared<'_>, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
+fn lines<'a>(view: &AgentView, shared: &Shared<'_>, transcript_row: TranscriptRow, width: usize) -> Vec<Line<'a>> {
     let theme = &shared.theme;
-    let say = |label: &str, text: &str, style: Style| labelled(column(label, LABEL, style.bold()), text, width, style);
-    match view.content(moment) {
-        Some(RowContent::Prompt(text)) => say("you", text, theme.accent),
-        Some(RowContent::Turn(turn)) => turn_lines(view, shared, turn, moment, width),
-        Some(RowContent::ToolCall(tool_call)) => tool_call_lines(shared, tool_call, moment, width),
-        Some(RowContent::Notice(text)) => say("note", text, theme.doubt),
+    let paragraph =
+        |label: &str, text: &str, style: Style| labelled(column(label, LABEL, style.bold()), text, width, style);
+    match view.content(transcript_row) {
+        Some(RowContent::Prompt(text)) => paragraph("you", text, theme.accent),
+        Some(RowContent::Turn(turn)) => turn_lines(view, shared, turn, transcript_row, width),
+        Some(RowContent::ToolCall(tool_call)) => tool_call_lines(shared, tool_call, transcript_row, width),
+        Some(RowContent::Notice(text)) => paragraph("note", text, theme.doubt),
         Some(RowContent::End(PromptEnd::Answered, text)) => {
-            [say("end", text, theme.muted), vec![Line::default()]].concat()
+            [paragraph("end", text, theme.muted), vec![Line::default()]].concat()
         }
-        Some(RowContent::End(_, text)) => [say("stopped", text, theme.bad), vec![Line::default()]].concat(),
+        Some(RowContent::End(_, text)) => [paragraph("stopped", text, theme.bad), vec![Line::default()]].concat(),
         None => Vec::new(),
     }
 }
@@ -90,11 +94,12 @@ fn turn_lines<'a>(
     view: &AgentView,
     shared: &Shared<'_>,
     turn: &Turn,
-    moment: TranscriptRow,
+    transcript_row: TranscriptRow,
     width: usize,
 ) -> Vec<Line<'a>> {
-    let (theme, call) = (&shared.theme, moment.spot.map(|spot| shared.timeline().get(spot)));
-    let is_dropped = view.conversation().is_some_and(|it| turn.number <= it.window().dropped);
+    let theme = &shared.theme;
+    let call = transcript_row.call_ref.map(|call_ref| shared.timeline().get(call_ref));
+    let is_dropped = view.conversation().is_some_and(|conversation| turn.number <= conversation.window().dropped);
     let facts = [
         is_dropped.then(|| "dropped from the context since".to_owned()),
         turn.call.is_none().then(|| "from the recording".to_owned()),
@@ -113,22 +118,29 @@ fn turn_lines<'a>(
 
     let mut lines = vec![Line::default(), head];
     lines.extend(aside(&turn.reply.thinking(), "∴ ", width, theme.muted.italic()));
-    let (text, style) = (turn.reply.text(), if is_dropped { theme.muted } else { Style::new() });
+    let text = turn.reply.text();
+    let style = if is_dropped { theme.muted } else { Style::new() };
     if !text.trim().is_empty() {
         lines.extend(labelled(indent(""), text.trim(), width, style));
     }
     lines
 }
 
-fn tool_call_lines<'a>(shared: &Shared<'_>, tool_call: &ToolUse, moment: TranscriptRow, width: usize) -> Vec<Line<'a>> {
-    let (theme, told) = (&shared.theme, tool_call.result.as_ref());
-    let (verdict, style) = match moment.spot.map(|spot| shared.timeline().get(spot)) {
+fn tool_call_lines<'a>(
+    shared: &Shared<'_>,
+    tool_call: &ToolUse,
+    transcript_row: TranscriptRow,
+    width: usize,
+) -> Vec<Line<'a>> {
+    let theme = &shared.theme;
+    let result = tool_call.result.as_ref();
+    let (verdict, style) = match transcript_row.call_ref.map(|call_ref| shared.timeline().get(call_ref)) {
         Some((session, call)) if call.is_write() && !call.awaits_operator() => {
             (format!("{}, runs {}", state_label(session, call), call.runs()), state_style(call, theme))
         }
         Some((session, call)) => (state_label(session, call), state_style(call, theme)),
         None if tool_call.served_by.is_some() => ("· elsewhere".into(), theme.muted),
-        None if told.is_some_and(|told| told.is_error) => ("○ not sent".into(), theme.bad),
+        None if result.is_some_and(|result| result.is_error) => ("○ not sent".into(), theme.bad),
         None => ("· indoubt".into(), theme.muted),
     };
     let mut head = Line::from(vec![indent(""), Span::styled(format!("{verdict}  "), style)]);
@@ -138,9 +150,9 @@ fn tool_call_lines<'a>(shared: &Shared<'_>, tool_call: &ToolUse, moment: Transcr
         head.push_span(Span::styled(truncate(&text, width.saturating_sub(head.width())), style));
     }
     let mut lines = vec![head];
-    if let Some(told) = told {
-        let style = if told.is_error || told.edited { theme.doubt } else { theme.muted };
-        lines.extend(aside(&told.text, if told.edited { "↳ (edited) " } else { "↳ " }, width, style));
+    if let Some(result) = result {
+        let style = if result.is_error || result.edited { theme.doubt } else { theme.muted };
+        lines.extend(aside(&result.text, if result.edited { "↳ (edited) " } else { "↳ " }, width, style));
     }
     lines
 }

@@ -1,4 +1,4 @@
-//! The conversation in the Agent view, as a list of moments that can be selected.
+//! The Agent view: a conversation with an LLM, as a list of rows that can be selected.
 
 mod draw;
 
@@ -18,7 +18,7 @@ use crate::tui::keymap::{Command, Launch, Motion, ViewId};
 use crate::tui::shared::Shared;
 use crate::tui::widgets::{advice_lines, config_example};
 
-/// How many moments a page is, since their heights differ.
+/// How many rows count as a page, since their heights differ.
 const PAGE: usize = 5;
 
 /// A conversation's place in the timeline.
@@ -33,8 +33,8 @@ pub struct ConversationRef {
 pub struct TranscriptRow {
     entry: usize,
     tool_call: Option<usize>,
-    /// The call that stands behind it, if that is in an open session.
-    pub spot: Option<CallRef>,
+    /// The row's call, if that is in an open session.
+    pub call_ref: Option<CallRef>,
 }
 
 pub enum RowContent<'a> {
@@ -48,32 +48,34 @@ pub enum RowContent<'a> {
 #[derive(Default)]
 pub struct AgentView {
     shown: Option<(ConversationRef, Conversation)>,
-    /// The one that the operator wants to see. Without one, it is the latest.
+    /// The conversation that the operator picked. Without one, the latest is shown.
     chosen: Option<ConversationRef>,
     rows: Vec<TranscriptRow>,
     at: usize,
-    /// The first moment on screen.
+    /// The first row on screen.
     top: usize,
     /// Whether the selection stays where it is, and does not move on to what is new.
     is_pinned: bool,
-    /// It goes up whenever what was said has changed.
+    /// Increases whenever the transcript changes.
     version: usize,
 }
 
 /// Every conversation that has begun by the moment that is shown, oldest first.
 pub fn conversations(timeline: &Timeline) -> Vec<ConversationRef> {
     let sessions = timeline.sessions.iter().enumerate();
-    let all = sessions.flat_map(|(session, it)| it.conversations().map(move |id| ConversationRef { session, id }));
-    let scope =
-        |thread: &ConversationRef| timeline.sessions[thread.session].call(thread.id).filter(|it| it.is_listed());
-    let mut threads = Vec::from_iter(all.filter(|thread| scope(thread).is_some()));
-    threads.sort_by_key(|thread| scope(thread).map(|scope| scope.opened.wall));
-    threads
+    let all = sessions
+        .flat_map(|(session, recording)| recording.conversations().map(move |id| ConversationRef { session, id }));
+    let group = |conversation_ref: &ConversationRef| {
+        timeline.sessions[conversation_ref.session].call(conversation_ref.id).filter(|group| group.is_listed())
+    };
+    let mut conversation_refs = Vec::from_iter(all.filter(|conversation_ref| group(conversation_ref).is_some()));
+    conversation_refs.sort_by_key(|conversation_ref| group(conversation_ref).map(|group| group.opened.wall));
+    conversation_refs
 }
 
 impl AgentView {
     pub fn current(&self) -> Option<ConversationRef> {
-        self.shown.as_ref().map(|(thread, _)| *thread)
+        self.shown.as_ref().map(|(conversation_ref, _)| *conversation_ref)
     }
 
     pub fn conversation(&self) -> Option<&Conversation> {
@@ -81,11 +83,14 @@ impl AgentView {
     }
 
     pub fn locator(&self, timeline: &Timeline) -> Option<CallLocator> {
-        self.current().map(|it| CallLocator { path: timeline.sessions[it.session].path().to_owned(), call: it.id })
+        self.current().map(|conversation_ref| CallLocator {
+            path: timeline.sessions[conversation_ref.session].path().to_owned(),
+            call: conversation_ref.id,
+        })
     }
 
-    pub fn content(&self, moment: TranscriptRow) -> Option<RowContent<'_>> {
-        Some(match (self.conversation()?.entries.get(moment.entry)?, moment.tool_call) {
+    pub fn content(&self, transcript_row: TranscriptRow) -> Option<RowContent<'_>> {
+        Some(match (self.conversation()?.entries.get(transcript_row.entry)?, transcript_row.tool_call) {
             (ConversationEntry::Turn(turn), Some(number)) => RowContent::ToolCall(turn.tool_uses.get(number)?),
             (ConversationEntry::Turn(turn), None) => RowContent::Turn(turn),
             (ConversationEntry::Prompt(text), _) => RowContent::Prompt(text),
@@ -98,13 +103,14 @@ impl AgentView {
         self.rows.get(self.at).copied()
     }
 
-    /// The turn that the selected moment is part of, or else the one that comes next.
+    /// The turn that the selected row is part of, or else the next turn.
     pub fn selected_turn(&self) -> Option<usize> {
-        let (conversation, moment) = (self.conversation()?, self.selected()?);
+        let conversation = self.conversation()?;
+        let transcript_row = self.selected()?;
         let number = |entry: &ConversationEntry| {
             if let ConversationEntry::Turn(turn) = entry { Some(turn.number) } else { None }
         };
-        Some(conversation.entries[moment.entry..].iter().find_map(number).unwrap_or(conversation.next_number()))
+        Some(conversation.entries[transcript_row.entry..].iter().find_map(number).unwrap_or(conversation.next_number()))
     }
 
     /// The group call that a cancel has to reach, if the conversation is still running in any process.
@@ -120,45 +126,56 @@ impl AgentView {
         self.content(self.selected()?)
     }
 
-    pub fn choose(&mut self, thread: ConversationRef) {
-        (self.chosen, self.is_pinned) = (Some(thread), false);
+    pub fn choose(&mut self, conversation_ref: ConversationRef) {
+        self.chosen = Some(conversation_ref);
+        self.is_pinned = false;
     }
 
-    fn pick(&mut self, moment: usize) {
-        (self.at, self.is_pinned, self.chosen) = (moment.min(self.rows.len().saturating_sub(1)), true, self.current());
+    fn pick(&mut self, transcript_row: usize) {
+        self.at = transcript_row.min(self.rows.len().saturating_sub(1));
+        self.is_pinned = true;
+        self.chosen = self.current();
     }
 
-    /// Brings it to the moment that is shown. Returns whether anything has changed.
+    /// Updates the rows to the moment that is shown. Returns whether anything changed.
     fn refresh(&mut self, timeline: &Timeline) -> Result<bool, journal::Error> {
-        let (threads, at) = (conversations(timeline), self.at);
-        let wanted = self.chosen.filter(|chosen| threads.contains(chosen)).or(threads.last().copied());
+        let conversation_refs = conversations(timeline);
+        let at = self.at;
+        let wanted =
+            self.chosen.filter(|chosen| conversation_refs.contains(chosen)).or(conversation_refs.last().copied());
         let is_other = wanted != self.current();
         if is_other {
-            (self.shown, self.is_pinned) = (wanted.map(|thread| (thread, Conversation::new(thread.id))), false);
+            self.shown = wanted.map(|conversation_ref| (conversation_ref, Conversation::new(conversation_ref.id)));
+            self.is_pinned = false;
             self.rows.clear();
         }
-        let Some((thread, conversation)) = &mut self.shown else { return Ok(is_other) };
-        let changed = conversation.refresh(&timeline.sessions[thread.session])?;
+        let Some((conversation_ref, conversation)) = &mut self.shown else { return Ok(is_other) };
+        let changed = conversation.refresh(&timeline.sessions[conversation_ref.session])?;
         if let Some(first) = changed {
             self.version += 1;
-            self.rows.truncate(self.rows.partition_point(|moment| moment.entry < first));
+            self.rows.truncate(self.rows.partition_point(|transcript_row| transcript_row.entry < first));
             for (number, entry) in conversation.entries.iter().enumerate().skip(first) {
-                let moment = |tool_call, call: Option<CallId>| {
-                    let spot = call.and_then(|call| find(timeline, thread.session, call));
-                    TranscriptRow { entry: number, tool_call, spot }
+                let transcript_row = |tool_call, call: Option<CallId>| {
+                    let call_ref = call.and_then(|call| find(timeline, conversation_ref.session, call));
+                    TranscriptRow { entry: number, tool_call, call_ref }
                 };
                 let turn = if let ConversationEntry::Turn(turn) = entry { Some(turn) } else { None };
-                self.rows.push(moment(None, turn.and_then(|turn| turn.call)));
+                self.rows.push(transcript_row(None, turn.and_then(|turn| turn.call)));
                 let uses = turn.into_iter().flat_map(|turn| turn.tool_uses.iter().enumerate());
-                self.rows.extend(uses.map(|(place, it)| moment(Some(place), it.served_by.map(|by| by.call))));
+                self.rows.extend(
+                    uses.map(|(place, tool_call)| transcript_row(Some(place), tool_call.served_by.map(|by| by.call))),
+                );
             }
         }
         let last = self.rows.len().saturating_sub(1);
-        let latest = self.rows.partition_point(|moment| moment.entry < self.rows[last].entry);
-        let waits = |moment: &TranscriptRow| moment.spot.is_some_and(|spot| timeline.get(spot).1.awaits_operator());
-        self.at = match self.is_pinned {
-            true => self.at.min(last),
-            false => self.rows[latest..].iter().position(waits).map_or(last, |place| latest + place),
+        let latest = self.rows.partition_point(|transcript_row| transcript_row.entry < self.rows[last].entry);
+        let waits = |transcript_row: &TranscriptRow| {
+            transcript_row.call_ref.is_some_and(|call_ref| timeline.get(call_ref).1.awaits_operator())
+        };
+        self.at = if self.is_pinned {
+            self.at.min(last)
+        } else {
+            self.rows[latest..].iter().position(waits).map_or(last, |place| latest + place)
         };
         Ok(is_other || changed.is_some() || self.at != at)
     }
@@ -170,8 +187,8 @@ impl View for AgentView {
     }
 
     fn enter(&mut self, from: PreviousSelection, shared: &Shared<'_>) {
-        let Some(spot) = from.call else { return };
-        if let Some(id) = shared.timeline().get(spot).0.conversation_of(spot.call as usize) {
+        let Some(call_ref) = from.call else { return };
+        if let Some(id) = shared.timeline().get(call_ref).0.conversation_of(call_ref.call as usize) {
             self.choose(ConversationRef { session: from.session, id });
         }
     }
@@ -188,7 +205,7 @@ impl View for AgentView {
     }
 
     fn selected_call(&self, _timeline: &Timeline) -> Option<CallRef> {
-        self.selected()?.spot
+        self.selected()?.call_ref
     }
 
     /// No filter narrows a conversation.
@@ -269,15 +286,15 @@ impl View for AgentView {
     fn topic(&self, timeline: &Timeline, tab: Tab) -> Option<Topic> {
         let row = self.selected()?;
         let is_complete_turn = matches!(self.content(row), Some(RowContent::Turn(turn)) if turn.is_complete);
-        Some(match row.spot {
-            Some(spot) if !is_complete_turn || tab != Tab::Story => Topic::of_call(timeline, spot, tab),
+        Some(match row.call_ref {
+            Some(call_ref) if !is_complete_turn || tab != Tab::Story => Topic::of_call(timeline, call_ref, tab),
             _ => Topic::Text(ViewId::Agent, format!("{} {}", self.at, self.version)),
         })
     }
 
     fn details_title(&self, timeline: &Timeline) -> DetailsTitle {
         match self.selected_call(timeline) {
-            Some(spot) => DetailsTitle::of_call(timeline.get(spot).1),
+            Some(call_ref) => DetailsTitle::of_call(timeline.get(call_ref).1),
             None => DetailsTitle::without_tabs("Text"),
         }
     }
@@ -295,26 +312,26 @@ impl View for AgentView {
 /// A call that serves a conversation is in its session, unless an equal write came first in another.
 fn find(timeline: &Timeline, own: usize, call: CallId) -> Option<CallRef> {
     std::iter::once(own).chain(0..timeline.sessions.len()).find_map(|session| {
-        let fold = &timeline.sessions[session].state;
-        let number = fold.call_index(call).filter(|number| fold.is_known(*number))?;
+        let state = &timeline.sessions[session].state;
+        let number = state.call_index(call).filter(|number| state.is_known(*number))?;
         Some(CallRef { session: session as u32, call: number as u32 })
     })
 }
 
 impl RowContent<'_> {
-    /// All of it, for the pane beside the conversation.
+    /// The full text, for the details pane.
     pub fn text(&self) -> String {
         match self {
             RowContent::Prompt(text) | RowContent::Notice(text) | RowContent::End(_, text) => (*text).to_owned(),
             RowContent::Turn(turn) => {
-                let thinking = Some(turn.reply.thinking()).filter(|it| !it.is_empty());
-                let asked = turn.reply.tool_calls().map(|call| format!("{} {}", call.name, call.arguments));
-                let parts = thinking.map(|it| format!("(thinking) {it}")).into_iter().chain([turn.reply.text()]);
-                Vec::from_iter(parts.chain(asked).filter(|part| !part.is_empty())).join("\n\n")
+                let thinking = Some(turn.reply.thinking()).filter(|text| !text.is_empty());
+                let tool_calls = turn.reply.tool_calls().map(|call| format!("{} {}", call.name, call.arguments));
+                let parts = thinking.map(|text| format!("(thinking) {text}")).into_iter().chain([turn.reply.text()]);
+                Vec::from_iter(parts.chain(tool_calls).filter(|part| !part.is_empty())).join("\n\n")
             }
-            RowContent::ToolCall(it) => {
-                let told = it.result.as_ref().map_or("", |told| &told.text);
-                format!("{} {}\n\n{told}", it.request.name, it.request.arguments)
+            RowContent::ToolCall(tool_call) => {
+                let result = tool_call.result.as_ref().map_or("", |result| &result.text);
+                format!("{} {}\n\n{result}", tool_call.request.name, tool_call.request.arguments)
             }
         }
     }

@@ -92,7 +92,7 @@ impl View for AttentionView {
             return None;
         }
         let latest = self.unfiltered.rows.iter().rev().take(MAX_COUNTED);
-        Some(latest.filter(|row| shared.sessions.is_orphan(row.spot)).nth(1).is_some())
+        Some(latest.filter(|row| shared.sessions.is_orphan(row.call_ref)).nth(1).is_some())
     }
 
     fn badge(&self) -> Option<usize> {

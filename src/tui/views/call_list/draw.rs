@@ -38,7 +38,7 @@ impl Columns {
     /// Drops what matters least until the call's name has room.
     fn fitting(width: usize, peer: usize, state: usize, has_ledger: bool) -> Columns {
         let gap = usize::from(width >= 100);
-        let mut it = Columns {
+        let mut columns = Columns {
             time: 8 + gap,
             peer: peer + gap,
             call: 0,
@@ -54,22 +54,36 @@ impl Columns {
         // Each cut is made if the name has less than this much room.
         type Cut = (usize, fn(&mut Columns));
         let cuts: [Cut; 8] = [
-            (30, |it| it.peer = it.peer.min(12)),
-            (30, |it| it.bar = 4),
-            (22, |it| it.time = 0),
-            (22, |it| it.took = 0),
-            (22, |it| it.peer = it.peer.min(8)),
-            (22, |it| it.tries = 0),
-            (22, |it| it.key = 0),
-            (22, |it| (it.bar, it.budget) = (0, 0)),
+            (30, |columns| columns.peer = columns.peer.min(12)),
+            (30, |columns| columns.bar = 4),
+            (22, |columns| columns.time = 0),
+            (22, |columns| columns.took = 0),
+            (22, |columns| columns.peer = columns.peer.min(8)),
+            (22, |columns| columns.tries = 0),
+            (22, |columns| columns.key = 0),
+            (22, |columns| {
+                columns.bar = 0;
+                columns.budget = 0;
+            }),
         ];
         let mut cuts = cuts.into_iter();
         loop {
-            let fixed = [it.time, it.peer, it.key, it.state, it.runs, it.ledger, it.tries, it.bar, it.budget, it.took];
-            it.call = width.saturating_sub(fixed.iter().filter(|width| **width > 0).map(|width| width + 1).sum());
-            match cuts.next().filter(|(least, _)| it.call < *least) {
-                Some((_, cut)) => cut(&mut it),
-                None => return it,
+            let fixed = [
+                columns.time,
+                columns.peer,
+                columns.key,
+                columns.state,
+                columns.runs,
+                columns.ledger,
+                columns.tries,
+                columns.bar,
+                columns.budget,
+                columns.took,
+            ];
+            columns.call = width.saturating_sub(fixed.iter().filter(|width| **width > 0).map(|width| width + 1).sum());
+            match cuts.next().filter(|(least, _)| columns.call < *least) {
+                Some((_, cut)) => cut(&mut columns),
+                None => return columns,
             }
         }
     }
@@ -92,25 +106,26 @@ pub fn draw_calls(
 
     let rows = list.rows[window.clone()].to_vec();
     let widest = |text: fn(&Call) -> &str| {
-        rows.iter().map(|row| text(shared.timeline().get(row.spot).1).width()).max().unwrap_or(0)
+        rows.iter().map(|row| text(shared.timeline().get(row.call_ref).1).width()).max().unwrap_or(0)
     };
-    let (peer, state) = (widest(|call| &call.target.peer).clamp(4, 18), widest(|call| call.state().label()).max(10));
-    let it = Columns::fitting(inner.width.into(), peer, state, shared.demo.is_some());
+    let peer = widest(|call| &call.target.peer).clamp(4, 18);
+    let state = widest(|call| call.state().label()).max(10);
+    let columns = Columns::fitting(inner.width.into(), peer, state, shared.demo.is_some());
     let titles = [
-        ("TIME", it.time),
-        ("PEER", it.peer),
-        ("CALL", it.call.saturating_sub(1)),
-        ("KEY", it.key),
-        ("STATE", it.state),
-        ("RUNS", it.runs),
-        ("LEDGER", it.ledger),
-        ("TRIES", it.tries),
-        ("BUDGET", if it.bar == 0 { 0 } else { it.bar + 1 + it.budget }),
-        (" TOOK", it.took),
+        ("TIME", columns.time),
+        ("PEER", columns.peer),
+        ("CALL", columns.call.saturating_sub(1)),
+        ("KEY", columns.key),
+        ("STATE", columns.state),
+        ("RUNS", columns.runs),
+        ("LEDGER", columns.ledger),
+        ("TRIES", columns.tries),
+        ("BUDGET", if columns.bar == 0 { 0 } else { columns.bar + 1 + columns.budget }),
+        (" TOOK", columns.took),
     ];
     put(frame, inner, 0, Line::from_iter(titles.map(|(title, width)| column(title, width, shared.theme.muted))));
     for ((line, at), row) in (1..).zip(window.clone()).zip(rows) {
-        put(frame, inner, line, call_line(list, row, &it, shared, canvas.summaries));
+        put(frame, inner, line, call_line(list, row, &columns, shared, canvas.summaries));
         canvas.hits.add(Rect { y: inner.y + line, height: 1, ..inner }, Hit::Row(at));
         if at == list.cursor.at {
             highlight(frame, inner, line, &shared.theme);
@@ -119,10 +134,19 @@ pub fn draw_calls(
     scrollbar(frame, area, &shared.theme, window, len);
 }
 
-fn call_line<'a>(list: &CallList, row: Row, it: &Columns, shared: &Shared<'_>, summaries: &mut Summaries) -> Line<'a> {
-    let name = name_cell(list, row, it.call.saturating_sub(1), shared, summaries);
-    let ((session, call), theme) = (shared.timeline().get(row.spot), &shared.theme);
-    let (now, state, runs) = (session.now(), call.state(), call.runs());
+fn call_line<'a>(
+    list: &CallList,
+    row: Row,
+    columns: &Columns,
+    shared: &Shared<'_>,
+    summaries: &mut Summaries,
+) -> Line<'a> {
+    let name = name_cell(list, row, columns.call.saturating_sub(1), shared, summaries);
+    let (session, call) = shared.timeline().get(row.call_ref);
+    let theme = &shared.theme;
+    let now = session.now();
+    let state = call.state();
+    let runs = call.runs();
     let label = state_label(session, call);
     let runs_style = match (call.is_write(), runs.min, runs.max) {
         (true, 2.., _) => theme.bad,
@@ -134,34 +158,34 @@ fn call_line<'a>(list: &CallList, row: Row, it: &Columns, shared: &Shared<'_>, s
     let truth = shared.demo.as_ref().and_then(|demo| demo.ledger.effects_of(call));
 
     let mut line = Line::from(vec![
-        column(&format_local_time(call.opened.wall, "%T"), it.time, theme.muted),
-        column(&call.target.peer, it.peer, Style::new()),
+        column(&format_local_time(call.opened.wall, "%T"), columns.time, theme.muted),
+        column(&call.target.peer, columns.peer, Style::new()),
     ]);
     line.extend(name);
     line.extend([
-        column(call.key.as_ref().map_or("", |key| key.short()), it.key, theme.muted),
-        column(&label, it.state, if is_harmless { theme.muted } else { state_style(call, theme) }),
-        column(&if call.is_group() { String::new() } else { runs.to_string() }, it.runs, runs_style),
+        column(call.key.as_ref().map_or("", |key| key.short()), columns.key, theme.muted),
+        column(&label, columns.state, if is_harmless { theme.muted } else { state_style(call, theme) }),
+        column(&if call.is_group() { String::new() } else { runs.to_string() }, columns.runs, runs_style),
         column(
             &truth.map_or("read".into(), |truth| truth.to_string()),
-            it.ledger,
+            columns.ledger,
             if truth.is_some() { theme.accent } else { theme.muted },
         ),
-        column(&if call.is_group() { String::new() } else { call.tries().to_string() }, it.tries, Style::new()),
+        column(&if call.is_group() { String::new() } else { call.tries().to_string() }, columns.tries, Style::new()),
     ]);
-    match call.budget(now).filter(|_| it.bar > 0) {
-        Some(budget) => {
+    match call.budget(now) {
+        Some(budget) if columns.bar > 0 => {
             let left =
                 if budget.remaining.as_millis() == 0 { "spent".into() } else { short_duration(budget.remaining) };
-            line.extend(budget_bar(budget, it.bar, call.is_active(), theme));
-            line.extend([Span::raw(" "), column(&left, it.budget, theme.muted)]);
+            line.extend(budget_bar(budget, columns.bar, call.is_active(), theme));
+            line.extend([Span::raw(" "), column(&left, columns.budget, theme.muted)]);
         }
-        None if it.bar > 0 => line.push_span(column("", it.bar + 1 + it.budget, Style::new())),
-        None => {}
+        None if columns.bar > 0 => line.push_span(column("", columns.bar + 1 + columns.budget, Style::new())),
+        _ => {}
     }
     line.push_span(column(
         &format!("{:>5}", call.elapsed(now).map(short_duration).unwrap_or_default()),
-        it.took,
+        columns.took,
         Style::new(),
     ));
     line
@@ -184,10 +208,10 @@ fn name_cell<'a>(
     shared: &Shared<'_>,
     summaries: &mut Summaries,
 ) -> Vec<Span<'a>> {
-    let (session, call) = shared.timeline().get(row.spot);
+    let (session, call) = shared.timeline().get(row.call_ref);
     let timeline = shared.timeline();
     let children = if list.is_tree() {
-        timeline.children(row.spot).filter(|child| list.includes(timeline.get(*child).1)).count()
+        timeline.children(row.call_ref).filter(|child| list.includes(timeline.get(*child).1)).count()
     } else {
         0
     };
@@ -197,21 +221,22 @@ fn name_cell<'a>(
     };
     let fold = if children == 0 {
         String::new()
-    } else if list.is_unfolded(timeline, row.spot) {
+    } else if list.is_unfolded(timeline, row.call_ref) {
         " ▾".into()
     } else {
         format!(" ▸{children}")
     };
-    // A confirmed cancellation is the call's state, and needs no second word.
+    // A confirmed cancellation is already the call's state, and needs no mark.
     let cancel = call.tasks().iter().find_map(|task| match task.cancel_state()? {
         CancelState::Requested => Some(" ⊘ requested"),
         CancelState::TooLate => Some(" ⊘ too late"),
         CancelState::Confirmed => None,
     });
     // A retry that its contract made safe overlaps as a matter of course, and a cancellation says more than "orphan".
-    let is_news = |flag: &Flag| *flag != Flag::Overlap && (*flag != Flag::Orphan || cancel.is_none());
-    let flag = call.flags().find(is_news).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
-    let (theme, brief) = (&shared.theme, format!(" {}", summaries.arguments(session, row.spot)));
+    let is_notable = |flag: &Flag| *flag != Flag::Overlap && (*flag != Flag::Orphan || cancel.is_none());
+    let flag = call.flags().find(is_notable).map(|flag| format!(" ⚑ {}", flag.name().replace('_', " ")));
+    let theme = &shared.theme;
+    let summary = format!(" {}", summaries.arguments(session, row.call_ref));
     let name_style =
         if call.target.is_work() && (row.depth == 0 || (call.is_step && crate::runtime::is_replayable(call))) {
             theme.title
@@ -233,13 +258,13 @@ fn name_cell<'a>(
         (flag.unwrap_or_default(), theme.bad),
         (cancel.unwrap_or_default().to_owned(), theme.doubt),
         (finding, theme.doubt),
-        (brief, theme.muted),
+        (summary, theme.muted),
     ];
 
     let mut room = width;
     let mut spans: Vec<Span<'a>> = Vec::new();
     for (text, style) in parts {
-        // A stub of one or two letters says nothing.
+        // A stub of one or two characters says nothing.
         let text = if room < 4 && text.width() > room { String::new() } else { truncate(&text, room) };
         room -= text.width().min(room);
         spans.push(Span::styled(text, style));

@@ -17,7 +17,7 @@ const MAX_SEARCHED: usize = 16_384;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
-    pub spot: CallRef,
+    pub call_ref: CallRef,
     /// The position in the timeline of the call at the top of its tree.
     position: u32,
     pub depth: u8,
@@ -52,7 +52,7 @@ impl CallList {
     }
 
     pub fn selected(&self) -> Option<CallRef> {
-        self.rows.get(self.cursor.at).map(|row| row.spot)
+        self.rows.get(self.cursor.at).map(|row| row.call_ref)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -63,10 +63,10 @@ impl CallList {
         !self.is_queue && (self.filter.is_empty() || self.is_scoped)
     }
 
-    /// A playbook's steps and a model's tool calls are the work itself, and a lookup is a detail.
-    pub fn is_unfolded(&self, timeline: &Timeline, spot: CallRef) -> bool {
-        let call = timeline.get(spot).1;
-        (call.is_group() || call.kind() == CallKind::Turn) != self.toggled.contains(&spot)
+    /// A playbook's steps and an LLM's tool calls are unfolded by default, and verify lookups are folded.
+    pub fn is_unfolded(&self, timeline: &Timeline, call_ref: CallRef) -> bool {
+        let call = timeline.get(call_ref).1;
+        (call.is_group() || call.kind() == CallKind::Turn) != self.toggled.contains(&call_ref)
     }
 
     fn invalidate(&mut self, from: usize) {
@@ -113,31 +113,36 @@ impl CallList {
     }
 
     pub fn pick(&mut self, row: usize) {
-        (self.cursor.at, self.is_following) = (row.min(self.rows.len().saturating_sub(1)), false);
+        self.cursor.at = row.min(self.rows.len().saturating_sub(1));
+        self.is_following = false;
     }
 
     /// Selects a call, and returns whether it is in the list.
-    pub fn select(&mut self, timeline: &Timeline, spot: CallRef) -> bool {
+    pub fn select(&mut self, timeline: &Timeline, call_ref: CallRef) -> bool {
         // Its row is near its own place in the timeline, or else near that of its tree.
         let near = |anchor: CallRef| {
             let from = self.row_at(timeline.position(anchor));
-            Some(from + self.rows[from..].iter().take(MAX_SEARCHED).position(|row| row.spot == spot)?)
+            Some(from + self.rows[from..].iter().take(MAX_SEARCHED).position(|row| row.call_ref == call_ref)?)
         };
-        near(spot).or_else(|| near(timeline.root(spot))).inspect(|row| self.pick(*row)).is_some()
+        let Some(row) = near(call_ref).or_else(|| near(timeline.root(call_ref))) else { return false };
+        self.pick(row);
+        true
     }
 
-    /// Unfolds whatever a call is under.
-    pub fn unfold_ancestors(&mut self, timeline: &Timeline, spot: CallRef) {
-        for above in std::iter::successors(timeline.parent(spot), |it| timeline.parent(*it)) {
+    /// Unfolds every ancestor of a call.
+    pub fn unfold_ancestors(&mut self, timeline: &Timeline, call_ref: CallRef) {
+        for above in std::iter::successors(timeline.parent(call_ref), |child| timeline.parent(*child)) {
             if !self.is_unfolded(timeline, above) {
                 self.toggle(above);
-                self.invalidate(timeline.position(timeline.root(spot)));
+                self.invalidate(timeline.position(timeline.root(call_ref)));
             }
         }
     }
 
-    fn toggle(&mut self, spot: CallRef) {
-        _ = self.toggled.remove(&spot) || self.toggled.insert(spot);
+    fn toggle(&mut self, call_ref: CallRef) {
+        if !self.toggled.remove(&call_ref) {
+            self.toggled.insert(call_ref);
+        }
     }
 
     pub fn follow(&mut self) {
@@ -152,71 +157,74 @@ impl CallList {
         let is_unfolded = fold == Fold::Open;
         let Some(row) = self.rows.get(self.cursor.at).copied() else { return };
         self.is_following = false;
-        if is_unfolded != self.is_unfolded(timeline, row.spot) {
-            self.toggle(row.spot);
+        if is_unfolded != self.is_unfolded(timeline, row.call_ref) {
+            self.toggle(row.call_ref);
         } else if !is_unfolded {
-            self.select(timeline, timeline.root(row.spot));
+            self.select(timeline, timeline.root(row.call_ref));
         }
         self.invalidate(row.position as usize);
     }
 
-    /// Goes on until `deadline`. Returns whether it did anything.
+    /// Updates the rows until `deadline`. Returns whether it did any work.
     pub fn advance(&mut self, timeline: &Timeline, deadline: Instant) -> bool {
-        let (order, selected, mut fresh) = (timeline.order(), self.selected(), Vec::new());
-        let mut sweep = std::mem::take(&mut self.scan);
-        let swept = sweep.run(order.len(), &self.filter, deadline, |position| {
+        let order = timeline.order();
+        let selected = self.selected();
+        let mut fresh = Vec::new();
+        let mut scan = std::mem::take(&mut self.scan);
+        let scanned = scan.run(order.len(), &self.filter, deadline, |position| {
             let (session, call) = timeline.get(order[position]);
             let is_elsewhere = |parent| self.is_scoped && session.state.call_index(parent).is_none();
             if !self.is_tree() || call.parent.is_none_or(is_elsewhere) {
                 self.collect_rows(
                     timeline,
-                    Row { spot: order[position], position: position as u32, depth: 0 },
+                    Row { call_ref: order[position], position: position as u32, depth: 0 },
                     &mut fresh,
                 );
             }
         });
-        self.scan = sweep;
-        let Some(swept) = swept else { return false };
+        self.scan = scan;
+        let Some(scanned) = scanned else { return false };
 
-        let stale = self.row_at(swept.start)..self.row_at(swept.end);
-        let kept = fresh.iter().position(|row| Some(row.spot) == selected).map(|row| stale.start + row);
+        let stale = self.row_at(scanned.start)..self.row_at(scanned.end);
+        let kept = fresh.iter().position(|row| Some(row.call_ref) == selected).map(|row| stale.start + row);
         let shifted =
             (self.cursor.at >= stale.end && selected.is_some()).then(|| self.cursor.at - stale.len() + fresh.len());
         self.rows.splice(stale, fresh);
         self.cursor.at = kept.or(shifted).unwrap_or(self.cursor.at).min(self.rows.len().saturating_sub(1));
-        // In the present, a call that needs the operator keeps the selection.
         if self.is_following && timeline.is_past() {
             self.follow();
-        } else if self.is_following
-            && !self.selected().filter(|_| selected.is_some()).is_some_and(|it| timeline.get(it).1.needs_attention())
-        {
-            let after = &self.rows[self.cursor.at.min(self.rows.len())..];
-            let is_first_fill = selected.is_none();
-            let needs = |row: &Row| timeline.get(row.spot).1.needs_attention();
-            let needy = if is_first_fill {
-                after.iter().rposition(needs)
-            } else {
-                after.iter().take(MAX_SEARCHED).position(needs)
-            };
-            self.cursor.at += needy.unwrap_or(after.len().saturating_sub(1));
+        } else if self.is_following {
+            self.follow_new_rows(timeline, selected);
         }
         true
     }
 
+    /// Moves the selection to the last row, but stops at a call that needs the operator. On the first fill, when there
+    /// was no `previous` selection, it stops at the latest such call.
+    fn follow_new_rows(&mut self, timeline: &Timeline, previous: Option<CallRef>) {
+        let needs_attention = |row: &Row| timeline.get(row.call_ref).1.needs_attention();
+        let rest = &self.rows[self.cursor.at.min(self.rows.len())..];
+        let waiting = match previous {
+            None => rest.iter().rposition(needs_attention),
+            Some(_) => rest.iter().take(MAX_SEARCHED).position(needs_attention),
+        };
+        self.cursor.at += waiting.unwrap_or(rest.len().saturating_sub(1));
+    }
+
     /// Whether it lists calls of this kind, whatever the filter.
     pub fn includes(&self, call: &Call) -> bool {
-        if self.is_queue { call.needs_attention() } else { call.is_listed() || (self.shows_all && !call.is_moved) }
+        if self.is_queue { call.needs_attention() } else { call.is_listed() || (self.shows_all && call.is_present()) }
     }
 
     fn collect_rows(&self, timeline: &Timeline, row: Row, rows: &mut Vec<Row>) {
-        let (session, call) = timeline.get(row.spot);
+        let (session, call) = timeline.get(row.call_ref);
         if !self.includes(call) || !self.filter.matches(session, call) {
             return;
         }
         rows.push(row);
-        if self.is_tree() && row.depth < MAX_DEPTH && self.is_unfolded(timeline, row.spot) {
-            for spot in timeline.children(row.spot) {
-                self.collect_rows(timeline, Row { spot, depth: row.depth + 1, ..row }, rows);
+        if self.is_tree() && row.depth < MAX_DEPTH && self.is_unfolded(timeline, row.call_ref) {
+            for call_ref in timeline.children(row.call_ref) {
+                self.collect_rows(timeline, Row { call_ref, depth: row.depth + 1, ..row }, rows);
             }
         }
     }

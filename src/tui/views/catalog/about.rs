@@ -23,11 +23,13 @@ use crate::tui::worker::reply::Watch;
 use crate::util::schema;
 use crate::util::text::{plural, size, truncate};
 
-/// A glyph, the same in words, and their style.
-pub fn health<'a>(shared: &Shared<'_>, shelf: &'a PeerEntry) -> (&'static str, &'a str, Style) {
+/// A peer's health as a glyph, as text, and their style.
+pub fn health<'a>(shared: &Shared<'_>, peer_entry: &'a PeerEntry) -> (&'static str, &'a str, Style) {
     let theme = &shared.theme;
-    match (&shelf.health, &shelf.error, &shelf.peer) {
-        _ if shared.login_page(&shelf.name).is_some() => ("…", "waits for a login; press @", theme.doubt),
+    if shared.login_page(&peer_entry.name).is_some() {
+        return ("…", "waits for a login; press @", theme.doubt);
+    }
+    match (&peer_entry.health, &peer_entry.error, &peer_entry.peer) {
         (Some(Health::Up), None, _) => ("✓", "connected", theme.good),
         (_, Some(cause), _) | (Some(Health::Down(cause)), ..) => ("✗", cause, theme.bad),
         (Some(Health::Connecting), ..) => ("…", "connecting", theme.running),
@@ -37,9 +39,9 @@ pub fn health<'a>(shared: &Shared<'_>, shelf: &'a PeerEntry) -> (&'static str, &
     }
 }
 
-/// What a heading says of an agent's card, each with the label of the fact that says more.
-pub fn card_marks(shelf: &PeerEntry, theme: &Theme) -> Vec<(&'static str, &'static str, Style)> {
-    let Some(card) = &shelf.card else { return Vec::new() };
+/// The marks for an A2A peer's card, each with the label of the fact that explains it.
+pub fn card_marks(peer_entry: &PeerEntry, theme: &Theme) -> Vec<(&'static str, &'static str, Style)> {
+    let Some(card) = &peer_entry.card else { return Vec::new() };
     let signature = match card.signature {
         SignatureStatus::Verified => Some(("signature", "✓ signature verified", theme.good)),
         SignatureStatus::Invalid => Some(("signature", "✗ signature invalid", theme.bad)),
@@ -50,84 +52,105 @@ pub fn card_marks(shelf: &PeerEntry, theme: &Theme) -> Vec<(&'static str, &'stat
     signature.into_iter().chain(changed).collect()
 }
 
-pub fn rules_and_claims(shelf: &PeerEntry, tool: &Tool) -> (Rules, Claims) {
-    let name = if shelf.is_agent() { SEND_NAME } else { tool.name() };
-    let rules = shelf.peer.as_ref().map(|peer| peer.rules(name, &RuleOverrides::default()));
-    let claims = key::claims(tool, rules.as_ref().and_then(|it| it.key_arg.as_deref()));
-    (rules.map(|it| it.rules).unwrap_or_default(), claims)
+pub fn rules_and_claims(peer_entry: &PeerEntry, tool: &Tool) -> (Rules, Claims) {
+    let name = if peer_entry.is_agent() { SEND_NAME } else { tool.name() };
+    let rules = peer_entry.peer.as_ref().map(|peer| peer.rules(name, &RuleOverrides::default()));
+    let claims = key::claims(tool, rules.as_ref().and_then(|tool_rules| tool_rules.key_arg.as_deref()));
+    (rules.map(|tool_rules| tool_rules.rules).unwrap_or_default(), claims)
 }
 
-/// How many there are of each kind of ware, for the kinds that there are any of.
-pub fn count_by_kind<'a>(wares: impl Iterator<Item = (&'a PeerEntry, CatalogItem<'a>)>) -> String {
+/// Counts the items of each kind, and leaves out the kinds that have none.
+pub fn count_by_kind<'a>(items: impl Iterator<Item = (&'a PeerEntry, CatalogItem<'a>)>) -> String {
     let mut counts = ["tool", "skill", "agent", "resource", "template", "prompt"].map(|noun| (noun, 0));
-    for (shelf, ware) in wares {
-        let noun = match ware {
-            CatalogItem::Tool(_) => shelf.protocol().noun(),
+    for (peer_entry, item) in items {
+        let noun = match item {
+            CatalogItem::Tool(_) => peer_entry.protocol().noun(),
             CatalogItem::Resource(entry) => entry.kind.noun(),
         };
-        counts.iter_mut().filter(|(it, _)| *it == noun).for_each(|(_, count)| *count += 1);
+        if let Some((_, count)) = counts.iter_mut().find(|(known, _)| *known == noun) {
+            *count += 1;
+        }
     }
-    let counts = Vec::from_iter(counts.into_iter().filter(|it| it.1 > 0).map(|(noun, count)| plural(count, noun)));
+    let counts =
+        Vec::from_iter(counts.into_iter().filter(|(_, count)| *count > 0).map(|(noun, count)| plural(count, noun)));
     if counts.is_empty() { plural(0, "tool") } else { counts.join(", ") }
 }
 
-pub fn is_watched(watches: &HashSet<Watch>, shelf: &PeerEntry, entry: &Entry) -> bool {
+pub fn is_watched(watches: &HashSet<Watch>, peer_entry: &PeerEntry, entry: &Entry) -> bool {
     entry.kind == resources::ListKind::Resources
-        && watches.iter().any(|it| it.peer == shelf.name && it.uri == entry.address())
+        && watches.iter().any(|watch| watch.peer == peer_entry.name && watch.uri == entry.address())
 }
 
 fn fact<'a>(name: &str, text: &str, width: usize, style: Style, theme: &Theme) -> Vec<Line<'a>> {
     labelled(column(name, 10, theme.muted), text, width, style)
 }
 
-pub fn lines<'a>(shared: &Shared<'_>, shelf: &PeerEntry, ware: Option<CatalogItem<'_>>, width: usize) -> Vec<Line<'a>> {
-    let Some(ware) = ware else { return about_peer(shared, shelf, width) };
-    let mut lines = wrapped(ware.description(), width, Style::new());
-    lines.retain(|_| !ware.description().is_empty());
-    lines.extend((!lines.is_empty()).then(Line::default));
-    lines.extend(match ware {
-        CatalogItem::Tool(tool) => about_tool(shelf, tool, width, &shared.theme),
-        CatalogItem::Resource(entry) => about_entry(shared, shelf, entry, width),
+pub fn lines<'a>(
+    shared: &Shared<'_>,
+    peer_entry: &PeerEntry,
+    item: Option<CatalogItem<'_>>,
+    width: usize,
+) -> Vec<Line<'a>> {
+    let Some(item) = item else { return about_peer(shared, peer_entry, width) };
+    let mut lines = Vec::new();
+    if !item.description().is_empty() {
+        lines.extend(wrapped(item.description(), width, Style::new()));
+        lines.push(Line::default());
+    }
+    lines.extend(match item {
+        CatalogItem::Tool(tool) => about_tool(peer_entry, tool, width, &shared.theme),
+        CatalogItem::Resource(entry) => about_entry(shared, peer_entry, entry, width),
     });
     lines
 }
 
-fn about_peer<'a>(shared: &Shared<'_>, shelf: &PeerEntry, width: usize) -> Vec<Line<'a>> {
+fn about_peer<'a>(shared: &Shared<'_>, peer_entry: &PeerEntry, width: usize) -> Vec<Line<'a>> {
     let theme = &shared.theme;
     let fact = |name: &str, text: &str, style: Style| fact(name, text, width, style, theme);
-    let (_, words, style) = health(shared, shelf);
+    let (_, words, style) = health(shared, peer_entry);
     let mut lines = fact("status", words, style);
-    lines.extend(shared.login_page(&shelf.name).into_iter().flat_map(|page| fact("login", &page.url, theme.doubt)));
+    lines
+        .extend(shared.login_page(&peer_entry.name).into_iter().flat_map(|page| fact("login", &page.url, theme.doubt)));
     let findings = shared.sessions_with_findings(None).flat_map(|session| &session.state.findings);
-    let findings = findings.filter_map(|text| text.strip_prefix(&shelf.name)?.strip_prefix(": "));
+    let findings = findings.filter_map(|text| text.strip_prefix(&peer_entry.name)?.strip_prefix(": "));
     lines.extend(findings.flat_map(|text| fact("protocol", &format!("{FINDING_MARK} {text}"), theme.doubt)));
-    let problem = shelf.catalog.paging.problem.as_ref().map(|it| format!("its tool list {it}"));
-    lines.extend(problem.iter().chain(&shelf.listing.error).flat_map(|text| fact("note", text, theme.doubt)));
-    let (facts, marks) = (shelf.info.facts(), card_marks(shelf, theme));
+    let problem = peer_entry.catalog.paging.problem.as_ref().map(|problem| format!("its tool list {problem}"));
+    lines.extend(problem.iter().chain(&peer_entry.listing.error).flat_map(|text| fact("note", text, theme.doubt)));
+    let facts = peer_entry.info.facts();
+    let marks = card_marks(peer_entry, theme);
     let style_of = |label: &str| marks.iter().find(|mark| mark.0 == label).map_or(Style::new(), |mark| mark.2);
     lines.extend(
-        shelf.catalog.card_summary.iter().chain(&facts).flat_map(|(label, text)| fact(label, text, style_of(label))),
+        peer_entry
+            .catalog
+            .card_summary
+            .iter()
+            .chain(&facts)
+            .flat_map(|(label, text)| fact(label, text, style_of(label))),
     );
-    let wares =
-        shelf.catalog.tools.iter().map(CatalogItem::Tool).chain(shelf.info.entries.iter().map(CatalogItem::Resource));
+    let items = peer_entry
+        .catalog
+        .tools
+        .iter()
+        .map(CatalogItem::Tool)
+        .chain(peer_entry.info.entries.iter().map(CatalogItem::Resource));
     // Of a peer that was never reached, it is not known that it offers nothing.
-    if shelf.health == Some(Health::Up) || wares.clone().next().is_some() {
-        lines.extend(fact("offers", &count_by_kind(wares.map(|ware| (shelf, ware))), Style::new()));
+    if peer_entry.health == Some(Health::Up) || items.clone().next().is_some() {
+        lines.extend(fact("offers", &count_by_kind(items.map(|item| (peer_entry, item))), Style::new()));
     }
-    if let Some(peer) = &shelf.peer {
+    if let Some(peer) = &peer_entry.peer {
         lines.extend(fact("at", &peer.target.summary(), Style::new()));
         lines.extend(
             peer.origin.file().into_iter().flat_map(|file| fact("from", &file.display().to_string(), Style::new())),
         );
     }
-    lines.extend(shelf.info.instructions().into_iter().flat_map(|text| fact("says", text, Style::new())));
+    lines.extend(peer_entry.info.instructions().into_iter().flat_map(|text| fact("says", text, Style::new())));
     lines
 }
 
-fn about_entry<'a>(shared: &Shared<'_>, shelf: &PeerEntry, entry: &Entry, width: usize) -> Vec<Line<'a>> {
+fn about_entry<'a>(shared: &Shared<'_>, peer_entry: &PeerEntry, entry: &Entry, width: usize) -> Vec<Line<'a>> {
     let theme = &shared.theme;
     let bytes = entry.definition["size"].as_u64().map(size).unwrap_or_default();
-    let watch = if is_watched(&shared.watches, shelf, entry) { "it is read again at each change" } else { "" };
+    let watch = if is_watched(&shared.watches, peer_entry, entry) { "it is read again at each change" } else { "" };
     let facts =
         [(entry.kind.noun(), entry.address()), ("type", entry.text("mimeType")), ("size", &bytes), ("watched", watch)];
     let facts = facts.into_iter().filter(|(_, text)| !text.is_empty());
@@ -135,11 +158,13 @@ fn about_entry<'a>(shared: &Shared<'_>, shelf: &PeerEntry, entry: &Entry, width:
     facts.chain(arguments(&entry.schema(), width, theme)).collect()
 }
 
-fn about_tool<'a>(shelf: &PeerEntry, tool: &Tool, width: usize, theme: &Theme) -> Vec<Line<'a>> {
+fn about_tool<'a>(peer_entry: &PeerEntry, tool: &Tool, width: usize, theme: &Theme) -> Vec<Line<'a>> {
     let fact = |name: &str, text: &str, style: Style| fact(name, text, width, style, theme);
-    let (rules, claims) = rules_and_claims(shelf, tool);
-    let flaw = shelf.drop_reason(tool).map(|flaw| fact("dropped", &format!("it cannot be called: {flaw}"), theme.bad));
-    let mut lines = flaw.unwrap_or_default();
+    let (rules, claims) = rules_and_claims(peer_entry, tool);
+    let reason = peer_entry
+        .drop_reason(tool)
+        .map(|reason| fact("dropped", &format!("it cannot be called: {reason}"), theme.bad));
+    let mut lines = reason.unwrap_or_default();
     lines.extend(fact("contract", &rules.describe_contract(claims), Style::new()));
     let claimed = [
         (claims.read_only, "read-only"),
@@ -152,11 +177,11 @@ fn about_tool<'a>(shelf: &PeerEntry, tool: &Tool, width: usize, theme: &Theme) -
     if !claimed.is_empty() {
         lines.extend(fact("claims", &claimed.join(", "), Style::new()));
     }
-    lines.extend(rules.verify.iter().flat_map(|proof| fact("verify", &format!("with {}", proof.tool), Style::new())));
+    lines.extend(rules.verify.iter().flat_map(|spec| fact("verify", &format!("with {}", spec.tool), Style::new())));
     if rules.needs_approval(claims) {
         lines.extend(fact("approval", "it is held until you approve it", theme.held));
     }
-    if shelf.is_agent() {
+    if peer_entry.is_agent() {
         let note = "enter opens a message. It cannot name a skill, so the agent chooses one by what it says.";
         lines.extend(fact("send", note, Style::new()));
         return lines;

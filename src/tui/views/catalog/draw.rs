@@ -18,8 +18,8 @@ use crate::tui::views::view::Canvas;
 use crate::tui::widgets::{column, highlight, panel, put, scrollbar, title};
 use crate::util::text::{cell, truncate};
 
-fn contract(shelf: &PeerEntry, tool: &Tool, theme: &Theme) -> (String, Style) {
-    let (rules, claims) = rules_and_claims(shelf, tool);
+fn contract(peer_entry: &PeerEntry, tool: &Tool, theme: &Theme) -> (String, Style) {
+    let (rules, claims) = rules_and_claims(peer_entry, tool);
     let (contract, source) = rules.contract(claims);
     let mark = if matches!(source, ContractSource::Claimed | ContractSource::Trusted) { "?" } else { "" };
     let style = match contract {
@@ -32,55 +32,63 @@ fn contract(shelf: &PeerEntry, tool: &Tool, theme: &Theme) -> (String, Style) {
 
 pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut CatalogView, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
     let theme = &shared.theme;
-    let wares = count_by_kind(view.rows.iter().filter_map(|item| Some((view.get(*item).0, view.get(*item).1?))));
-    // A search has to stay in sight, however many kinds there are.
+    let items = count_by_kind(
+        view.rows.iter().filter_map(|catalog_row| Some((view.get(*catalog_row).0, view.get(*catalog_row).1?))),
+    );
+    // A search has to stay visible, however many kinds there are.
     let query = if view.query.is_empty() { String::new() } else { format!(" / {}", view.query) };
-    let remark = truncate(&wares, usize::from(area.width).saturating_sub(12 + query.width())) + &query;
+    let remark = truncate(&items, usize::from(area.width).saturating_sub(12 + query.width())) + &query;
     let inner = panel(frame, area, theme, title(theme, "Catalog", &remark), canvas.has_focus);
-    let (width, window) = (usize::from(inner.width), view.cursor.window(view.rows.len(), inner.height.into()));
+    let width = usize::from(inner.width);
+    let window = view.cursor.window(view.rows.len(), inner.height.into());
 
-    let peers = view.rows[window.clone()].iter().map(|item| view.get(*item).0.name.width());
+    let peers = view.rows[window.clone()].iter().map(|catalog_row| view.get(*catalog_row).0.name.width());
     let peers = peers.max().unwrap_or(0).min(14).min(width / 5);
-    let name_of = |shelf: &PeerEntry, ware: CatalogItem<'_>| {
-        let lead = if view.query.is_empty() { " ".into() } else { cell(&shelf.name, peers) };
-        format!("{lead} {}", ware.name())
+    let name_of = |peer_entry: &PeerEntry, item: CatalogItem<'_>| {
+        let lead = if view.query.is_empty() { " ".into() } else { cell(&peer_entry.name, peers) };
+        format!("{lead} {}", item.name())
     };
-    let names =
-        view.rows[window.clone()].iter().filter_map(|item| Some(name_of(view.get(*item).0, view.get(*item).1?)));
+    let names = view.rows[window.clone()]
+        .iter()
+        .filter_map(|catalog_row| Some(name_of(view.get(*catalog_row).0, view.get(*catalog_row).1?)));
     let widest =
         names.map(|name| name.width() + 1).max().unwrap_or(0).min((width / 2).max(44)).min(width.saturating_sub(14));
 
     for (row, at) in (0..).zip(window.clone()) {
         let line = match view.get(view.rows[at]) {
-            (shelf, None) => {
-                let (glyph, words, style) = health(shared, shelf);
-                let name = Span::styled(format!("{} ", truncate(&shelf.name, width / 2)), theme.accent.bold());
-                let stale = Span::styled(if shelf.is_stale { "(stale list) " } else { "" }, theme.doubt);
+            (peer_entry, None) => {
+                let (glyph, words, style) = health(shared, peer_entry);
+                let name = Span::styled(format!("{} ", truncate(&peer_entry.name, width / 2)), theme.accent.bold());
+                let stale = Span::styled(if peer_entry.is_stale { "(stale list) " } else { "" }, theme.doubt);
                 let mut line = Line::from(vec![name, stale]);
-                let marks = card_marks(shelf, theme).into_iter().map(|(_, mark, style)| (format!("  {mark}"), style));
-                let (marks, status) = (Vec::from_iter(marks), format!("{glyph} {words}"));
-                // The marks are the rarer news, and the pane has the status in full.
-                let room = width.saturating_sub(line.width() + marks.iter().map(|it| it.0.width()).sum::<usize>());
+                let marks =
+                    card_marks(peer_entry, theme).into_iter().map(|(_, mark, style)| (format!("  {mark}"), style));
+                let marks = Vec::from_iter(marks);
+                let status = format!("{glyph} {words}");
+                // The marks matter more than the status, which the details pane shows in full.
+                let room = width.saturating_sub(line.width() + marks.iter().map(|mark| mark.0.width()).sum::<usize>());
                 let status = if marks.is_empty() || status.width() <= room { status } else { glyph.into() };
                 for (text, style) in std::iter::once((status, style)).chain(marks) {
                     line.push_span(Span::styled(truncate(&text, width.saturating_sub(line.width())), style));
                 }
                 line
             }
-            (shelf, Some(ware)) => {
-                let (kind, style) = match ware {
-                    CatalogItem::Tool(tool) if shelf.drop_reason(tool).is_some() => ("✗ dropped".into(), theme.bad),
-                    CatalogItem::Tool(tool) => contract(shelf, tool, theme),
-                    CatalogItem::Resource(entry) if is_watched(&shared.watches, shelf, entry) => {
+            (peer_entry, Some(item)) => {
+                let (kind, style) = match item {
+                    CatalogItem::Tool(tool) if peer_entry.drop_reason(tool).is_some() => {
+                        ("✗ dropped".into(), theme.bad)
+                    }
+                    CatalogItem::Tool(tool) => contract(peer_entry, tool, theme),
+                    CatalogItem::Resource(entry) if is_watched(&shared.watches, peer_entry, entry) => {
                         ("◎ watched".into(), theme.running)
                     }
                     CatalogItem::Resource(entry) => (entry.kind.noun().into(), theme.accent),
                 };
-                // A stub of a few letters says nothing.
+                // A stub of a few characters says nothing.
                 let room = width.checked_sub(widest + 14).filter(|room| *room >= 12).unwrap_or(0);
-                let about = truncate(ware.description().lines().next().unwrap_or_default(), room);
+                let about = truncate(item.description().lines().next().unwrap_or_default(), room);
                 Line::from(vec![
-                    column(&name_of(shelf, ware), widest, Style::new()),
+                    column(&name_of(peer_entry, item), widest, Style::new()),
                     column(&kind, 12, style),
                     Span::styled(about, theme.muted),
                 ])

@@ -1,4 +1,4 @@
-//! Every peer's tools, resources and prompts in one list, as the recordings last saw them.
+//! The Catalog view: every peer's tools, resources and prompts in one list, as the recordings last saw them.
 
 pub mod about;
 mod draw;
@@ -26,7 +26,7 @@ use crate::tui::widgets::fuzzy::fuzzy;
 use peer::{CatalogItem, PeerEntry};
 use server_info::ListCallIndex;
 
-/// A peer's heading, or one of its wares.
+/// A peer's heading, or one of its items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CatalogRow {
     pub peer: usize,
@@ -47,7 +47,7 @@ pub struct CatalogView {
 
 impl CatalogView {
     pub fn peer_entry(&mut self, name: &str) -> &mut PeerEntry {
-        let at = self.peers.iter().position(|shelf| shelf.name == name).unwrap_or_else(|| {
+        let at = self.peers.iter().position(|peer_entry| peer_entry.name == name).unwrap_or_else(|| {
             self.peers.push(PeerEntry { name: name.to_owned(), ..PeerEntry::default() });
             self.rebuild_rows();
             self.peers.len() - 1
@@ -56,15 +56,15 @@ impl CatalogView {
     }
 
     pub fn add(&mut self, peer: Peer) {
-        let shelf = self.peer_entry(&peer.name);
-        shelf.peer = Some(peer);
-        if std::mem::take(&mut shelf.is_hidden) {
+        let peer_entry = self.peer_entry(&peer.name);
+        peer_entry.peer = Some(peer);
+        if std::mem::take(&mut peer_entry.is_hidden) {
             self.rebuild_keeping_selection();
         }
     }
 
     pub fn selected(&self) -> Option<(&PeerEntry, Option<CatalogItem<'_>>)> {
-        self.rows.get(self.cursor.at).map(|item| self.get(*item))
+        self.rows.get(self.cursor.at).map(|catalog_row| self.get(*catalog_row))
     }
 
     /// The selected item as JSON.
@@ -72,26 +72,28 @@ impl CatalogView {
         Some(self.selected()?.1?.definition().to_string())
     }
 
-    pub fn get(&self, item: CatalogRow) -> (&PeerEntry, Option<CatalogItem<'_>>) {
-        let shelf = &self.peers[item.peer];
-        (shelf, item.item.and_then(|at| shelf.item(at)))
+    pub fn get(&self, catalog_row: CatalogRow) -> (&PeerEntry, Option<CatalogItem<'_>>) {
+        let peer_entry = &self.peers[catalog_row.peer];
+        (peer_entry, catalog_row.item.and_then(|at| peer_entry.item(at)))
     }
 
     pub fn tool(&self, peer: &str, name: &str) -> Option<&Tool> {
-        self.peers.iter().find(|shelf| shelf.name == peer)?.catalog.find(name)
+        self.peers.iter().find(|peer_entry| peer_entry.name == peer)?.catalog.find(name)
     }
 
     /// Takes in what the sessions now say about their peers. Later lists win.
     fn update(&mut self, timeline: &Timeline) {
-        self.peers.iter_mut().for_each(|shelf| shelf.health = None);
+        for peer_entry in &mut self.peers {
+            peer_entry.health = None;
+        }
         let mut latest = std::collections::BTreeMap::new();
         for (number, session) in timeline.sessions.iter().enumerate() {
-            // A model has no tools to list.
+            // An LLM has no tools to list.
             for peer in session.state.peers.iter().filter(|peer| LlmApi::named(&peer.record.protocol).is_none()) {
-                let shelf = self.peer_entry(&peer.record.name);
-                shelf.speaks_acp = peer.speaks_acp();
-                if session.is_live && !timeline.is_past() && shelf.health != Some(Health::Up) {
-                    shelf.health = Some(peer.health.clone());
+                let peer_entry = self.peer_entry(&peer.record.name);
+                peer_entry.speaks_acp = peer.speaks_acp();
+                if session.is_live && !timeline.is_past() && peer_entry.health != Some(Health::Up) {
+                    peer_entry.health = Some(peer.health.clone());
                 }
                 let calls = session.calls();
                 let known = &peer.list_calls[..peer.list_calls.partition_point(|list| session.state.is_known(*list))];
@@ -104,39 +106,45 @@ impl CatalogView {
             }
         }
         let mut has_changed = false;
-        for shelf in &mut self.peers {
-            let is_unlisted = !latest.contains_key(&shelf.name);
-            if shelf.source.take_if(|_| is_unlisted).is_some() {
-                (shelf.catalog, shelf.is_stale, has_changed) = (Catalog::default(), false, true);
+        for peer_entry in &mut self.peers {
+            let is_unlisted = !latest.contains_key(&peer_entry.name);
+            if is_unlisted && peer_entry.source.take().is_some() {
+                peer_entry.catalog = Catalog::default();
+                peer_entry.is_stale = false;
+                has_changed = true;
             }
         }
         if has_changed {
             self.rebuild_keeping_selection();
         }
         for (name, (_, number, ended, peer)) in latest {
-            let shelf = self.peer_entry(name);
-            let (source, vetting) =
-                (Some((number, ended)), Vec::from_iter(peer.card.iter().flat_map(CardCheck::facts)));
-            if shelf.source == source && shelf.card_facts == vetting {
+            let peer_entry = self.peer_entry(name);
+            let source = Some((number, ended));
+            let card_facts = Vec::from_iter(peer.card.iter().flat_map(CardCheck::facts));
+            if peer_entry.source == source && peer_entry.card_facts == card_facts {
                 continue;
             }
-            (shelf.source, shelf.card_facts) = (source, vetting);
+            peer_entry.source = source;
+            peer_entry.card_facts = card_facts;
             let listed = timeline.sessions[number].catalog(peer).ok().flatten();
             // The list that it has may be from after the moment that is shown.
-            if let Some((catalog, is_stale)) = listed.or_else(|| timeline.is_past().then(Default::default)) {
+            if let Some((catalog, is_stale)) =
+                listed.or_else(|| timeline.is_past().then(|| (Catalog::default(), false)))
+            {
                 let selected = self.named_selection();
-                let shelf = self.peer_entry(name);
-                shelf.card = peer.card.clone().filter(|_| !catalog.card_summary.is_empty());
-                (shelf.catalog, shelf.is_stale) = (catalog, is_stale);
+                let peer_entry = self.peer_entry(name);
+                peer_entry.card = if catalog.card_summary.is_empty() { None } else { peer.card.clone() };
+                peer_entry.catalog = catalog;
+                peer_entry.is_stale = is_stale;
                 self.rebuild_rows();
                 self.select(selected);
             }
         }
         self.update_server_info(timeline);
         let mut has_changed = false;
-        for shelf in &mut self.peers {
-            let is_hidden = (shelf.source.is_none() && timeline.is_past()) || shelf.is_blank();
-            has_changed |= std::mem::replace(&mut shelf.is_hidden, is_hidden) != is_hidden;
+        for peer_entry in &mut self.peers {
+            let is_hidden = (peer_entry.source.is_none() && timeline.is_past()) || peer_entry.is_blank();
+            has_changed |= std::mem::replace(&mut peer_entry.is_hidden, is_hidden) != is_hidden;
         }
         if has_changed {
             self.rebuild_keeping_selection();
@@ -147,26 +155,27 @@ impl CatalogView {
     fn rebuild_keeping_selection(&mut self) {
         let selected = self.rows.get(self.cursor.at).copied();
         self.rebuild_rows();
-        let kept = self.rows.iter().position(|item| Some(*item) == selected);
+        let kept = self.rows.iter().position(|catalog_row| Some(*catalog_row) == selected);
         self.cursor.at = kept.unwrap_or(self.cursor.at.min(self.rows.len().saturating_sub(1)));
     }
 
     fn update_server_info(&mut self, timeline: &Timeline) {
         self.index.update(timeline);
         for at in 0..self.peers.len() {
-            let shelf = &mut self.peers[at];
-            let peers = timeline.sessions.iter().filter(|it| it.is_live).flat_map(|session| &session.state.peers);
+            let peer_entry = &mut self.peers[at];
+            let peers =
+                timeline.sessions.iter().filter(|session| session.is_live).flat_map(|session| &session.state.peers);
             let changes =
-                peers.filter(|peer| peer.record.name == shelf.name).map(|peer| peer.resource_list_changes).sum();
-            let has_changed = std::mem::replace(&mut shelf.listing.changes, changes) < changes;
-            shelf.listing.is_due |= has_changed && shelf.was_requested && shelf.listing.error.is_none();
-            let Some(stock) = shelf.info.reloaded(&self.index, timeline, &shelf.name) else { continue };
-            // A heading that has been rested on keeps the selection.
-            let (selected, heading) =
-                (self.named_selection(), self.rows.get(self.cursor.at).filter(|it| it.item.is_none()).copied());
-            self.peers[at].info = stock;
+                peers.filter(|peer| peer.record.name == peer_entry.name).map(|peer| peer.resource_list_changes).sum();
+            let has_changed = std::mem::replace(&mut peer_entry.listing.changes, changes) < changes;
+            peer_entry.listing.is_due |= has_changed && peer_entry.was_requested && peer_entry.listing.error.is_none();
+            let Some(info) = peer_entry.info.reloaded(&self.index, timeline, &peer_entry.name) else { continue };
+            // A selected heading stays selected.
+            let selected = self.named_selection();
+            let heading = self.rows.get(self.cursor.at).filter(|row| row.item.is_none()).copied();
+            self.peers[at].info = info;
             self.rebuild_rows();
-            match heading.and_then(|heading| self.rows.iter().position(|item| *item == heading)) {
+            match heading.and_then(|heading| self.rows.iter().position(|catalog_row| *catalog_row == heading)) {
                 Some(row) => self.cursor.at = row,
                 None => self.select(selected),
             }
@@ -174,21 +183,21 @@ impl CatalogView {
     }
 
     fn named_selection(&self) -> Option<NamedSelection> {
-        let (shelf, ware) = self.selected()?;
-        Some((shelf.name.clone(), ware.map(CatalogItem::identity).map(|(kind, name)| (kind, name.to_owned()))))
+        let (peer_entry, item) = self.selected()?;
+        Some((peer_entry.name.clone(), item.map(CatalogItem::identity).map(|(kind, name)| (kind, name.to_owned()))))
     }
 
-    /// Keeps the selection on a ware when the list changes, or moves it from a heading to the first ware.
+    /// Keeps the selection on an item when the list changes, or moves it from a heading to the first item.
     fn select(&mut self, place: Option<NamedSelection>) {
         let Some((peer, name)) = place else { return };
         let name = name.as_ref().map(|(kind, name)| (*kind, name.as_str()));
-        let is_it = |item: &CatalogRow| match self.get(*item) {
-            // An agent's heading has its card to show.
-            (shelf, None) if shelf.is_agent() && name.is_none() => shelf.name == peer,
-            (shelf, Some(ware)) => shelf.name == peer && name.is_none_or(|name| name == ware.identity()),
-            (shelf, None) => shelf.name == peer && shelf.len() == 0,
+        let is_match = |catalog_row: &CatalogRow| match self.get(*catalog_row) {
+            // An A2A peer's heading stays selected, because it shows the card.
+            (peer_entry, None) if peer_entry.is_agent() && name.is_none() => peer_entry.name == peer,
+            (peer_entry, Some(item)) => peer_entry.name == peer && name.is_none_or(|name| name == item.identity()),
+            (peer_entry, None) => peer_entry.name == peer && peer_entry.len() == 0,
         };
-        self.cursor.at = self.rows.iter().position(is_it).unwrap_or(self.cursor.at);
+        self.cursor.at = self.rows.iter().position(is_match).unwrap_or(self.cursor.at);
     }
 
     pub fn search(&mut self, query: &str) {
@@ -196,32 +205,36 @@ impl CatalogView {
         self.query = query.trim().to_owned();
         self.rebuild_rows();
         // A search selects its best match, and leaving it keeps what was found.
-        let kept = self.rows.iter().position(|item| self.query.is_empty() && Some(*item) == selected);
+        let kept = self.rows.iter().position(|catalog_row| self.query.is_empty() && Some(*catalog_row) == selected);
         self.cursor.at = kept.unwrap_or(0);
     }
 
     fn rebuild_rows(&mut self) {
-        let items = self.peers.iter().enumerate().filter(|(_, it)| !it.is_hidden).flat_map(|(shelf, it)| {
-            std::iter::once(None).chain((0..it.len()).map(Some)).map(move |ware| CatalogRow { peer: shelf, item: ware })
+        let items = self.peers.iter().enumerate().filter(|(_, entry)| !entry.is_hidden).flat_map(|(peer, entry)| {
+            std::iter::once(None).chain((0..entry.len()).map(Some)).map(move |item| CatalogRow { peer, item })
         });
         self.rows = items.collect();
         if self.query.is_empty() {
             return;
         }
-        let wares: Vec<(CatalogRow, &PeerEntry, CatalogItem<'_>)> =
-            self.rows.iter().filter_map(|item| Some((*item, self.get(*item).0, self.get(*item).1?))).collect();
+        let items: Vec<(CatalogRow, &PeerEntry, CatalogItem<'_>)> = self
+            .rows
+            .iter()
+            .filter_map(|catalog_row| Some((*catalog_row, self.get(*catalog_row).0, self.get(*catalog_row).1?)))
+            .collect();
         let names: Vec<String> =
-            wares.iter().map(|(_, shelf, ware)| format!("{} {}", ware.name(), shelf.name)).collect();
+            items.iter().map(|(_, peer_entry, item)| format!("{} {}", item.name(), peer_entry.name)).collect();
         let mut found = fuzzy(&self.query, &names);
-        // Nearly any long text holds a few letters in order, so descriptions, URIs and kinds are searched exactly.
-        let (needle, named) = (self.query.to_lowercase(), HashSet::<usize>::from_iter(found.iter().copied()));
-        let is_described = |ware: CatalogItem<'_>| {
-            let (kind, address) = ware.identity();
-            let texts = [ware.description(), address, kind.map_or("", resources::ListKind::noun)];
+        // Nearly any long text holds a few characters in order, so descriptions, URIs and kinds are searched exactly.
+        let needle = self.query.to_lowercase();
+        let named = HashSet::<usize>::from_iter(found.iter().copied());
+        let is_described = |item: CatalogItem<'_>| {
+            let (kind, address) = item.identity();
+            let texts = [item.description(), address, kind.map_or("", resources::ListKind::noun)];
             texts.iter().any(|text| text.to_lowercase().contains(&needle))
         };
-        found.extend((0..wares.len()).filter(|at| !named.contains(at) && is_described(wares[*at].2)));
-        self.rows = found.into_iter().map(|at| wares[at].0).collect();
+        found.extend((0..items.len()).filter(|at| !named.contains(at) && is_described(items[*at].2)));
+        self.rows = found.into_iter().map(|at| items[at].0).collect();
     }
 }
 
@@ -274,13 +287,12 @@ impl View for CatalogView {
         let selected = self.selected();
         Some(match command {
             Command::Open => !shared.is_past() && !self.rows.is_empty(),
-            Command::NextTab => selected.is_some_and(|(_, ware)| ware.is_some()),
-            Command::Launch(Launch::Probe) => {
-                selected.is_some_and(|(shelf, ware)| matches!(ware, Some(CatalogItem::Tool(_))) && !shelf.is_agent())
-            }
+            Command::NextTab => selected.is_some_and(|(_, item)| item.is_some()),
+            Command::Launch(Launch::Probe) => selected
+                .is_some_and(|(peer_entry, item)| matches!(item, Some(CatalogItem::Tool(_))) && !peer_entry.is_agent()),
             Command::NewCall => false,
             Command::Connect | Command::ConnectAgent => true,
-            Command::Refresh => selected.is_some_and(|(shelf, _)| shelf.peer.is_some()),
+            Command::Refresh => selected.is_some_and(|(peer_entry, _)| peer_entry.peer.is_some()),
             _ => return None,
         })
     }
@@ -306,9 +318,9 @@ impl View for CatalogView {
     }
 
     fn topic(&self, _timeline: &Timeline, tab: Tab) -> Option<Topic> {
-        let (shelf, ware) = self.selected()?;
-        let id = format!("{:?} {}", shelf.name, self.details_text());
-        if ware.is_some() && tab != Tab::Story {
+        let (peer_entry, item) = self.selected()?;
+        let id = format!("{:?} {}", peer_entry.name, self.details_text());
+        if item.is_some() && tab != Tab::Story {
             Some(Topic::Text(ViewId::Catalog, id))
         } else {
             Some(Topic::Description(ViewId::Catalog, id))
@@ -321,8 +333,8 @@ impl View for CatalogView {
 
     fn details_title(&self, _timeline: &Timeline) -> DetailsTitle {
         match self.selected() {
-            Some((_, Some(ware))) => DetailsTitle { name: ware.name().into(), has_tabs: true },
-            Some((shelf, None)) => DetailsTitle::without_tabs(&shelf.name),
+            Some((_, Some(item))) => DetailsTitle { name: item.name().into(), has_tabs: true },
+            Some((peer_entry, None)) => DetailsTitle::without_tabs(&peer_entry.name),
             None => DetailsTitle::without_tabs(""),
         }
     }
@@ -332,6 +344,8 @@ impl View for CatalogView {
     }
 
     fn describe(&self, shared: &Shared<'_>, width: usize) -> Option<Vec<Line<'static>>> {
-        Some(self.selected().map(|(shelf, ware)| about::lines(shared, shelf, ware, width)).unwrap_or_default())
+        Some(
+            self.selected().map(|(peer_entry, item)| about::lines(shared, peer_entry, item, width)).unwrap_or_default(),
+        )
     }
 }

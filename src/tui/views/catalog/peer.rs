@@ -15,9 +15,9 @@ pub struct PeerEntry {
     /// How to reach it, if it is configured or was connected to by hand.
     pub peer: Option<Peer>,
     pub catalog: Catalog,
-    /// What was found out about an agent's card.
+    /// The result of checking an A2A peer's card.
     pub card: Option<CardCheck>,
-    /// The tools that cannot be called over its connection, each with its flaw.
+    /// The tools that cannot be called over its connection, each with the reason.
     pub dropped: Vec<(String, String)>,
     pub info: ServerInfo,
     pub listing: ListingState,
@@ -64,7 +64,7 @@ impl<'a> CatalogItem<'a> {
         }
     }
 
-    /// What tells it from the peer's other wares.
+    /// The kind and address, which are unique among a peer's items.
     pub(super) fn identity(self) -> (Option<resources::ListKind>, &'a str) {
         match self {
             CatalogItem::Tool(tool) => (None, tool.name()),
@@ -103,7 +103,7 @@ impl PeerEntry {
     }
 
     pub fn drop_reason(&self, tool: &Tool) -> Option<&str> {
-        self.dropped.iter().find(|(name, _)| name == tool.name()).map(|(_, flaw)| flaw.as_str())
+        self.dropped.iter().find(|(name, _)| name == tool.name()).map(|(_, reason)| reason.as_str())
     }
 
     pub fn is_agent(&self) -> bool {
@@ -111,11 +111,16 @@ impl PeerEntry {
     }
 
     pub fn protocol(&self) -> Protocol {
-        match &self.peer {
-            Some(peer) if peer.is_agent() => peer.protocol,
-            _ if self.speaks_acp => Protocol::Acp,
-            _ if self.is_agent() => Protocol::A2a,
-            _ => Protocol::Mcp,
+        if let Some(peer) = &self.peer
+            && peer.is_agent()
+        {
+            peer.protocol
+        } else if self.speaks_acp {
+            Protocol::Acp
+        } else if self.is_agent() {
+            Protocol::A2a
+        } else {
+            Protocol::Mcp
         }
     }
 

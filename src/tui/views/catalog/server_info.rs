@@ -1,4 +1,4 @@
-//! What servers have said of themselves, and listed beside their tools, as the recordings have it.
+//! Each MCP server's capabilities, resources and prompts, as read from the recordings.
 
 use std::collections::{HashMap, HashSet};
 
@@ -40,41 +40,44 @@ pub struct ServerInfo {
 impl ListCallIndex {
     pub fn update(&mut self, timeline: &Timeline) {
         self.seen.resize(timeline.sessions.len(), 0);
-        for ((session, it), seen) in (0..).zip(&timeline.sessions).zip(&mut self.seen) {
-            let fresh = it.calls().iter().enumerate().skip(std::mem::replace(seen, it.calls().len()));
+        for ((session, recording), seen) in (0..).zip(&timeline.sessions).zip(&mut self.seen) {
+            let fresh = recording.calls().iter().enumerate().skip(std::mem::replace(seen, recording.calls().len()));
             for (number, call) in fresh.filter(|(_, call)| !call.target.is_work()) {
                 let topic = match &*call.target.method {
                     INITIALIZE | DISCOVER => Topic::Handshake,
-                    method if let Some(kind) = KINDS.iter().find(|it| it.method() == method) => Topic::List(*kind),
+                    method if let Some(kind) = KINDS.iter().find(|kind| kind.method() == method) => Topic::List(*kind),
                     _ => continue,
                 };
-                let spots = self.calls.entry(call.target.peer.clone()).or_default().entry(topic).or_default();
-                let at = spots.partition_point(|spot| timeline.get(*spot).1.opened.wall <= call.opened.wall);
-                spots.insert(at, CallRef { session, call: number as u32 });
+                let call_refs = self.calls.entry(call.target.peer.clone()).or_default().entry(topic).or_default();
+                let at =
+                    call_refs.partition_point(|call_ref| timeline.get(*call_ref).1.opened.wall <= call.opened.wall);
+                call_refs.insert(at, CallRef { session, call: number as u32 });
             }
         }
     }
 
     /// The calls that had succeeded by the moment that is shown, the latest first.
     fn answered(&self, timeline: &Timeline, peer: &str, topic: Topic) -> impl Iterator<Item = CallRef> {
-        let spots = self.calls.get(peer).and_then(|topics| topics.get(&topic)).into_iter().flatten();
-        spots.rev().copied().filter(|spot| {
-            let (session, call) = timeline.get(*spot);
-            session.state.is_known(spot.call as usize) && call.attempts.iter().any(Attempt::succeeded)
+        let call_refs = self.calls.get(peer).and_then(|topics| topics.get(&topic)).into_iter().flatten();
+        call_refs.rev().copied().filter(|call_ref| {
+            let (session, call) = timeline.get(*call_ref);
+            session.state.is_known(call_ref.call as usize) && call.attempts.iter().any(Attempt::succeeded)
         })
     }
 
     /// The latest list that came whole.
     fn entries(&self, timeline: &Timeline, peer: &str, kind: resources::ListKind) -> Vec<Entry> {
         let mut pages = Vec::new();
-        for spot in self.answered(timeline, peer, Topic::List(kind)) {
-            pages.push(spot);
-            let (session, call) = timeline.get(spot);
+        for call_ref in self.answered(timeline, peer, Topic::List(kind)) {
+            pages.push(call_ref);
+            let (session, call) = timeline.get(call_ref);
             if session.arguments(call).is_ok_and(|(json, _)| json.contains(r#""cursor""#)) {
                 continue;
             }
-            let (mut entries, mut addresses, mut paging) = (Vec::new(), HashSet::new(), Paging::default());
-            for page in pages.drain(..).rev().map(|spot| result(timeline, spot)) {
+            let mut entries = Vec::new();
+            let mut addresses = HashSet::new();
+            let mut paging = Paging::default();
+            for page in pages.drain(..).rev().map(|call_ref| result(timeline, call_ref)) {
                 entries.extend(kind.entries(&page).filter(|entry| addresses.insert(entry.address().to_owned())));
                 if paging.next(&page).is_none() {
                     return entries;
@@ -85,8 +88,8 @@ impl ListCallIndex {
     }
 }
 
-fn result(timeline: &Timeline, spot: CallRef) -> Value {
-    let (session, call) = timeline.get(spot);
+fn result(timeline: &Timeline, call_ref: CallRef) -> Value {
+    let (session, call) = timeline.get(call_ref);
     session.answer(call).ok().flatten().as_ref().map(Answer::value).unwrap_or_default()
 }
 
@@ -98,11 +101,11 @@ impl ServerInfo {
         if sources == self.sources {
             return None;
         }
-        let greeting = sources[0].map(|spot| result(timeline, spot)).unwrap_or_default();
-        let mut stock = ServerInfo { entries: Vec::new(), handshake: greeting, sources };
-        let kinds = if stock.has_handshake() { stock.kinds() } else { KINDS.into() };
-        stock.entries = kinds.into_iter().flat_map(|kind| index.entries(timeline, peer, kind)).collect();
-        Some(stock)
+        let handshake = sources[0].map(|call_ref| result(timeline, call_ref)).unwrap_or_default();
+        let mut info = ServerInfo { entries: Vec::new(), handshake, sources };
+        let kinds = if info.has_handshake() { info.kinds() } else { KINDS.into() };
+        info.entries = kinds.into_iter().flat_map(|kind| index.entries(timeline, peer, kind)).collect();
+        Some(info)
     }
 
     pub fn has_handshake(&self) -> bool {
@@ -127,13 +130,13 @@ impl ServerInfo {
 
     /// Who it says it is and what it can do, as labels and lines.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let greeting = &self.handshake;
-        let info = greeting.get("serverInfo").unwrap_or(&greeting["_meta"]["io.modelcontextprotocol/serverInfo"]);
-        let revisions = greeting["supportedVersions"].as_array().into_iter().flatten();
-        let revisions = revisions.chain([&greeting["protocolVersion"]]).filter_map(Value::as_str);
-        let capabilities = greeting["capabilities"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+        let handshake = &self.handshake;
+        let info = handshake.get("serverInfo").unwrap_or(&handshake["_meta"]["io.modelcontextprotocol/serverInfo"]);
+        let revisions = handshake["supportedVersions"].as_array().into_iter().flatten();
+        let revisions = revisions.chain([&handshake["protocolVersion"]]).filter_map(Value::as_str);
+        let capabilities = handshake["capabilities"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
         let mut facts = vec![
-            ("server", Vec::from_iter(["name", "version"].iter().filter_map(|it| info[it].as_str())).join(" ")),
+            ("server", Vec::from_iter(["name", "version"].iter().filter_map(|key| info[key].as_str())).join(" ")),
             ("speaks", Vec::from_iter(revisions).join(", ")),
             ("can do", Vec::from_iter(capabilities).join(", ")),
         ];

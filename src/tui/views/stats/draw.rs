@@ -78,7 +78,8 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut StatsView, shared: &Sh
     let tallies = Vec::from_iter(view.groups[window.clone()].iter().map(|group| view.stats.tally(*group)));
 
     // No count is wider than the total's, and no duration is wider than five.
-    let (totals, room) = (cells(view.stats.total(), theme), usize::from(inner.width));
+    let totals = cells(view.stats.total(), theme);
+    let room = usize::from(inner.width);
     let gap = 1 + usize::from(room >= 100);
     let mut widths: [usize; COLUMNS.len()] =
         std::array::from_fn(|at| COLUMNS[at].0.len().max(totals[at].0.width()).max(5) + gap);
@@ -87,7 +88,11 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut StatsView, shared: &Sh
     for rank in (1..=8).rev() {
         let spark = if rank > 5 { 9 } else { 0 };
         if widths.iter().sum::<usize>() + longest.min(18) + 1 + spark > room {
-            COLUMNS.iter().zip(&mut widths).filter(|(it, _)| it.1 == rank).for_each(|(_, width)| *width = 0);
+            for ((_, column_rank), width) in COLUMNS.iter().zip(&mut widths) {
+                if *column_rank == rank {
+                    *width = 0;
+                }
+            }
         }
     }
     let free = room.saturating_sub(widths.iter().sum::<usize>() + 1);
@@ -128,11 +133,15 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut StatsView, shared: &Sh
 
 /// The heading of the small histograms, which all have the same scale.
 fn scale((least, most): (Duration, Duration), cells: usize) -> String {
-    let (least, most) = (duration(least), duration(most));
-    match cells.checked_sub(least.len() + most.len()) {
-        Some(between @ 1..) => format!("{least}{}{most}", "┄".repeat(between)),
-        _ if cells > 0 => "LATENCY".into(),
-        _ => String::new(),
+    let least = duration(least);
+    let most = duration(most);
+    let between = cells.saturating_sub(least.len() + most.len());
+    if between > 0 {
+        format!("{least}{}{most}", "┄".repeat(between))
+    } else if cells > 0 {
+        "LATENCY".into()
+    } else {
+        String::new()
     }
 }
 
@@ -161,9 +170,11 @@ pub fn about<'a>(tally: &Tally, theme: &Theme, width: usize) -> Vec<Line<'a>> {
     };
     lines.extend(fact("retries", &format!("{} in {}", tally.retries, plural(tally.calls, "call"))));
     lines.extend(
-        spread(&|it| tally.budget_used(it).map(percent)).iter().flat_map(|it| fact("budget", &format!("{it} used"))),
+        spread(&|rank| tally.budget_used(rank).map(percent))
+            .iter()
+            .flat_map(|text| fact("budget", &format!("{text} used"))),
     );
-    lines.extend(spread(&|it| tally.latency(it).map(duration)).iter().flat_map(|text| fact("latency", text)));
+    lines.extend(spread(&|rank| tally.latency(rank).map(duration)).iter().flat_map(|text| fact("latency", text)));
 
     let buckets = tally.histogram();
     let tallest = buckets.iter().map(|bucket| bucket.calls).max().unwrap_or(0).max(1);

@@ -1,4 +1,4 @@
-//! The rows of the Stats view. The sums are only kept up to date while it is on screen.
+//! The Stats view: sums by peer and tool. The sums are only kept up to date while it is on screen.
 
 mod draw;
 
@@ -17,7 +17,7 @@ use crate::tui::shared::Shared;
 use crate::tui::widgets::advice_lines;
 use crate::tui::widgets::cursor::Cursor;
 
-/// How many calls are taken back between two looks at the clock.
+/// How many calls are uncounted between two checks of the deadline.
 const STRIDE: usize = 256;
 
 #[derive(Default)]
@@ -49,20 +49,23 @@ impl View for StatsView {
         }
     }
 
-    /// Goes on until `deadline`. Returns whether it did anything.
+    /// Updates the sums until `deadline`. Returns whether anything changed.
     fn advance(&mut self, shared: &Shared<'_>, deadline: Instant) -> bool {
         let timeline = shared.timeline();
         let filter = &shared.filter;
-        let (len, counted) = (timeline.order().len(), self.stats.counted());
+        let len = timeline.order().len();
+        let counted = self.stats.counted();
         if counted < len {
             self.scan.invalidate(counted);
         }
         while self.stats.counted() > len && (self.stats.counted() == counted || Instant::now() < deadline) {
-            (len..self.stats.counted()).take(STRIDE).for_each(|_| self.stats.uncount());
+            for _ in (len..self.stats.counted()).take(STRIDE) {
+                self.stats.uncount();
+            }
         }
         self.is_ahead = self.stats.counted() > len;
-        let swept = self.scan.run(len, filter, deadline, |position| self.stats.count(timeline, filter, position));
-        if swept.is_none() && counted == self.stats.counted() {
+        let scanned = self.scan.run(len, filter, deadline, |position| self.stats.count(timeline, filter, position));
+        if scanned.is_none() && counted == self.stats.counted() {
             return false;
         }
         let selected = self.groups.get(self.cursor.at).copied();
@@ -141,11 +144,12 @@ fn add_terms(filter: &str, terms: &str) -> String {
 fn filter_for(tally: &Tally) -> String {
     let word = |field: &str, value: &String| {
         // A glob's `?` stands in for whatever the filter's own syntax would trip over.
-        let is_awkward = |letter: char| {
-            letter.is_whitespace() || crate::util::text::is_terminal_control(letter) || "\",*".contains(letter)
+        let is_awkward = |character: char| {
+            character.is_whitespace() || crate::util::text::is_terminal_control(character) || "\",*".contains(character)
         };
         format!("{field}:{}", value.replace(is_awkward, "?"))
     };
-    let words = [tally.peer.as_ref().map(|it| word("peer", it)), tally.name.as_ref().map(|it| word("name", it))];
+    let words =
+        [tally.peer.as_ref().map(|value| word("peer", value)), tally.name.as_ref().map(|value| word("name", value))];
     Vec::from_iter(words.into_iter().flatten()).join(" ")
 }

@@ -11,7 +11,8 @@ use crate::tui::views::view::Canvas;
 use crate::tui::widgets::{highlight, panel, put, scrollbar, title};
 
 pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut WireView, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
-    let (len, id) = (view.len(), view.current_session(shared.timeline()).map_or("", |session| session.id()));
+    let len = view.len();
+    let id = view.current_session(shared.timeline()).map_or("", |session| session.id());
     let narrowed =
         if shared.filter_text.is_empty() { format!("in session {id}") } else { format!("/ {}", shared.filter_text) };
     let remark = format!("{} of {len} {narrowed}", view.cursor.at + 1);

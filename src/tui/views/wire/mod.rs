@@ -1,4 +1,4 @@
-//! The rows of the Wire view: one session's records, narrowed to the calls that pass the filter.
+//! The Wire view: one session's records, narrowed to the calls that pass the filter.
 
 mod draw;
 
@@ -43,13 +43,17 @@ impl WireView {
     }
 
     fn pick(&mut self, at: usize) {
-        (self.cursor.at, self.is_following) = (at, false);
+        self.cursor.at = at;
+        self.is_following = false;
     }
 
     /// Forgets the records from this one on, which are no longer known or may no longer pass.
     fn rewind(&mut self, row: usize) {
-        (self.scanned, self.tested) = (self.scanned.min(row), None);
-        self.passing.iter_mut().for_each(|rows| rows.truncate(rows.partition_point(|it| (*it as usize) < row)));
+        self.scanned = self.scanned.min(row);
+        self.tested = None;
+        if let Some(rows) = &mut self.passing {
+            rows.truncate(rows.partition_point(|known| (*known as usize) < row));
+        }
     }
 
     fn current_session<'a>(&self, timeline: &'a Timeline) -> Option<&'a Session> {
@@ -60,7 +64,7 @@ impl WireView {
         self.scanned < session.row_count()
     }
 
-    /// Goes on until `deadline`. Returns whether it did anything.
+    /// Filters records until `deadline`. Returns whether it did any work.
     fn scan(&mut self, session: &Session, filter: &Filter, deadline: Instant) -> bool {
         let before = self.scanned;
         match &mut self.passing {
@@ -70,7 +74,9 @@ impl WireView {
                     if let Some(call) = session.row_call(self.scanned) {
                         let known = self.tested.filter(|(tested, _)| *tested == call);
                         let tested = known.unwrap_or_else(|| (call, filter.matches(session, &session.calls()[call])));
-                        rows.extend(tested.1.then_some(self.scanned as u32));
+                        if tested.1 {
+                            rows.push(self.scanned as u32);
+                        }
                         self.tested = Some(tested);
                     }
                     self.scanned += 1;
@@ -92,12 +98,12 @@ impl View for WireView {
     fn enter(&mut self, from: PreviousSelection, shared: &Shared<'_>) {
         *self = WireView::new(from.session, &shared.filter);
         // The view opens on the selected call's last record. From the latest call, it follows new records instead.
-        if let Some(spot) = from.call
+        if let Some(call_ref) = from.call
             && !from.is_latest
             && shared.filter_text.is_empty()
         {
-            let (session, _) = shared.timeline().get(spot);
-            self.pick(session.rows_end_of(spot.call as usize).saturating_sub(1));
+            let (session, _) = shared.timeline().get(call_ref);
+            self.pick(session.rows_end_of(call_ref.call as usize).saturating_sub(1));
         }
     }
 

@@ -20,7 +20,8 @@ pub fn draw_document(
     document: &mut Document,
     has_focus: bool,
 ) -> (Range<usize>, usize) {
-    let (width, height) = (usize::from(area.width), usize::from(area.height));
+    let width = usize::from(area.width);
+    let height = usize::from(area.height);
     match &mut document.content {
         Content::Json(tree) => {
             let window = document.cursor.window(tree.shown.len(), height);
@@ -44,7 +45,8 @@ pub fn draw_document(
 }
 
 fn json_line<'a>(tree: &Tree, number: u32, width: usize, theme: &Theme) -> Line<'a> {
-    let (outline, mut line) = (&tree.outline, &tree.outline.lines[number as usize]);
+    let outline = &tree.outline;
+    let mut line = &tree.outline.lines[number as usize];
     let marker = match line.token {
         Token::Open if tree.is_folded(number) => "▸ ",
         Token::Open => "▾ ",
@@ -69,6 +71,8 @@ fn json_line<'a>(tree: &Tree, number: u32, width: usize, theme: &Theme) -> Line<
         line = &outline.lines[line.partner as usize];
         shown.push_span(Span::styled(format!(" … {hidden} {}", outline.value(line)), theme.muted));
     }
-    shown.extend(line.has_comma.then(|| Span::styled(",", theme.muted)));
+    if line.has_comma {
+        shown.push_span(Span::styled(",", theme.muted));
+    }
     shown
 }

@@ -71,10 +71,11 @@ impl Document {
     pub fn set_fold(&mut self, fold: Fold) {
         let Content::Json(tree) = &mut self.content else { return };
         let Some(mut number) = tree.shown.get(self.cursor.at).copied() else { return };
-        let (lines, line) = (&tree.outline.lines, &tree.outline.lines[number as usize]);
+        let lines = &tree.outline.lines;
+        let line = &tree.outline.lines[number as usize];
         if fold == Fold::Closed && (line.token != Token::Open || tree.is_folded(number)) {
             let depth = line.depth + u32::from(line.token == Token::Close);
-            let Some(parent) = lines[..number as usize].iter().rposition(|it| it.depth < depth) else { return };
+            let Some(parent) = lines[..number as usize].iter().rposition(|above| above.depth < depth) else { return };
             number = parent as u32;
         }
         match fold {
@@ -108,10 +109,12 @@ impl Document {
         };
         // A click names a row of the last frame, which may have shown a longer document.
         let number = tree.shown[self.cursor.at.min(tree.shown.len() - 1)];
-        let (outline, line) = (&tree.outline, &tree.outline.lines[number as usize]);
+        let outline = &tree.outline;
+        let line = &tree.outline.lines[number as usize];
         match line.token {
             Token::Open | Token::Close => {
-                let (a, b) = (&line.value, &outline.lines[line.partner as usize].value);
+                let a = &line.value;
+                let b = &outline.lines[line.partner as usize].value;
                 outline.text()[a.start.min(b.start) as usize..a.end.max(b.end) as usize].to_owned()
             }
             _ => serde_json::from_str(outline.value(line)).unwrap_or_else(|_| outline.value(line).to_owned()),
@@ -132,27 +135,32 @@ impl WrappedText {
             return &self.rows;
         }
         self.rows.clear();
-        let (mut start, mut used, mut last_space) = (0, 0, None);
-        for (at, letter) in self.text.char_indices() {
-            let columns = match letter {
+        let mut start = 0;
+        let mut used = 0;
+        let mut last_space = None;
+        for (at, character) in self.text.char_indices() {
+            let columns = match character {
                 ' '..='~' => 1,
                 '\t' => 4,
-                // It makes an emoji of the letter before it, which then takes two cells.
+                // It makes an emoji of the character before it, which then takes two cells.
                 '\u{fe0f}' => 1,
-                _ => sanitize(letter.encode_utf8(&mut [0; 4])).width(),
+                _ => sanitize(character.encode_utf8(&mut [0; 4])).width(),
             };
-            if letter == '\n' {
+            if character == '\n' {
                 self.rows.push(start..at);
-                (start, used, last_space) = (at + 1, 0, None);
+                start = at + 1;
+                used = 0;
+                last_space = None;
                 continue;
             }
             if used + columns > width && at > start {
                 let (end, columns_before) = last_space.take().unwrap_or((at, used));
                 self.rows.push(start..end);
-                (start, used) = (end, used - columns_before);
+                start = end;
+                used = used - columns_before;
             }
             used += columns;
-            if letter == ' ' {
+            if character == ' ' {
                 last_space = Some((at + 1, used));
             }
         }
