@@ -129,7 +129,7 @@ impl<'a> Report<'a> {
             started: format_timestamp(call.opened.wall + visit.matched_at.since(call.opened.steady)),
             duration_ms: Some(millis(visit.ended().unwrap_or(now).since(visit.matched_at))),
             end: visit.ended().map(|_| AttemptEnd::Absorbed),
-            detail: super::story::describe_client_request(visit),
+            detail: super::timeline_entries::describe_client_request(visit),
             cancel_requested: false,
         });
         let mut attempts: Vec<Attempt> = attempts.chain(absorbed).collect();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::timeline_entries::EntryKind;
 use crate::engine::{Call, State, Time};
 use crate::session::{CallRef, Severity, Timeline, TimelineEntry, timeline_entries};
 use crate::util::text::duration;
@@ -129,11 +130,11 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
         Lane { depth, label, activity, severity: Severity::Plain, from, to, text }
     };
     let lane = |beat: TimelineEntry| {
-        let activity = match beat.label.as_str() {
-            _ if beat.attempt.is_some() => Activity::Attempt,
-            "task" => Activity::Task,
-            "verify" | "baseline" => Activity::Verify,
-            "input" => Activity::Hold,
+        let activity = match beat.kind {
+            EntryKind::Attempt => Activity::Attempt,
+            EntryKind::Task => Activity::Task,
+            EntryKind::Verify | EntryKind::Baseline => Activity::Verify,
+            EntryKind::Input => Activity::Hold,
             _ => return None,
         };
         Some(Lane {
