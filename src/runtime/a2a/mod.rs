@@ -2,12 +2,12 @@
 
 mod acp_runs;
 mod card;
+mod driver;
 mod exchange;
 mod message_builder;
 mod push;
 mod search;
-mod sending;
-mod task_actions;
+
 mod tasks;
 mod verify_card;
 

@@ -3,7 +3,6 @@
 pub mod arguments;
 pub mod probe;
 pub mod subject;
-pub mod verify;
 
 use std::cell::RefCell;
 use std::rc::Rc;

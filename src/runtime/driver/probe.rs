@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::verify::read_page;
 use super::{CallDriver, CallSpec};
 use crate::config::{Lookup, Page, Peer, RuleOverrides, ToolRules};
 use crate::engine::{Approval, CallId, EffectCount, HintPolicy, Key, Rules, Time, VerifyPurpose, VerifyRun};
 use crate::journal::{self, Event, VerifyResultRecord};
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::mcp::{self, Catalog};
+use crate::runtime::mcp::verify::read_page;
 use crate::runtime::{CallGroup, Connection, Error, Runtime};
 
 /// The tool that a probe calls, and how.

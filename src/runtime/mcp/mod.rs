@@ -6,3 +6,4 @@ pub mod http;
 pub mod link;
 pub mod resources;
 pub mod tasks;
+pub mod verify;

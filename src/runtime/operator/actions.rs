@@ -11,8 +11,9 @@ use crate::engine::{AbandonReason, Approval, Attempt, Call, CallId, Digest, Flag
 use crate::journal::{Approve, Arguments, CallOnly, Deny, Event, Note, Resolve};
 use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::mcp::{self};
-use crate::runtime::driver::{CallDriver, CallSpec, arguments, verify};
+use crate::runtime::driver::{CallDriver, CallSpec, arguments};
 use crate::runtime::live_session::LiveSession;
+use crate::runtime::mcp::verify;
 use crate::runtime::recording::withheld;
 use crate::runtime::{Edit, Error, RequestIdentity, resolve_peer, with_protocol_of};
 use crate::secrets::mask::Reveal;

@@ -5,3 +5,4 @@ pub mod breakpoints;
 pub mod login;
 pub mod replay;
 pub mod resolve_peer;
+pub mod tasks;

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Negotiated;
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, Call, CallId, Goal, State, TaskId};
 use crate::journal::{CallOnly, Event, TaskNote, TaskStep};
 use crate::protocol::a2a::message;
+use crate::runtime::Negotiated;
 use crate::runtime::{Action, Error, Limits, LiveSession, Runtime};
 use crate::session::{CallLocator, Session};
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::arguments::recorded;
-use super::{CallDriver, CallSpec};
 use crate::config::{Content, Lookup, Page, RuleOverrides, ToolRules, Verify};
 use crate::engine::{Call, CallId, Digest, EffectCount, Key, State, Time, VerifyPurpose, VerifyRun};
 use crate::journal::{self, CallOnly, Event, VerifyResultRecord, placeholder};
 use crate::protocol::mcp::{self, Tool, ToolResult};
+use crate::runtime::driver::arguments::recorded;
+use crate::runtime::driver::{CallDriver, CallSpec};
 use crate::runtime::recording::hashing::HashKey;
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::mask::{self, Reveal};
