@@ -17,6 +17,13 @@ use crate::net::{Segment, SendGate, oauth};
 use crate::protocol::mcp::Signal;
 use crate::secrets::redact;
 
+/// Whether a request can change anything. The record of a write is on disk before the write is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Read,
+    Write,
+}
+
 /// How an exchange ended, and why if it failed.
 #[derive(Clone)]
 pub struct ExchangeEnd {

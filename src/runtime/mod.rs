@@ -9,6 +9,7 @@ mod api;
 pub mod auth;
 mod control;
 pub mod driver;
+mod error;
 pub mod exchange;
 mod group;
 mod live_session;
@@ -20,14 +21,14 @@ pub mod recording;
 
 use std::future::Future;
 
-use crate::config;
-use crate::journal;
 use crate::platform;
-use crate::session;
+
 pub use a2a::{BorrowedA2aLink, MessageBuilder, Negotiated, is_same_origin};
 pub use api::{NewCall, Runtime, StartedCall};
+pub use auth::prompter::LoginPrompter;
 pub use driver::arguments::{ArgumentInput, check as check_arguments, strip_call_ids};
 pub use driver::{CallDriver, CallSpec};
+pub use error::{CauseResult, Error};
 pub use exchange::{record_part, redacted_headers, request_head};
 pub use group::{CallGroup, NewGroup};
 pub use live_session::{LiveSession, TapControl};
@@ -36,7 +37,7 @@ pub use mcp::link::{BorrowedLink, Link, LinkTransport};
 pub use mcp::resources::FetchRequest;
 pub use operator::actions::{Action, Limits};
 pub use operator::breakpoints::{Edit, SessionCommand};
-pub use operator::login::LoginPrompter;
+
 pub use operator::replay::is_replayable;
 pub use operator::resolve_peer::{resolve_peer, with_protocol_of};
 pub use peer::acceptance::{CredentialCheck, probe_credential};
@@ -46,21 +47,6 @@ pub use recording::journal_sink::JournalSink;
 pub use recording::masker::Masker;
 pub use recording::recorder::Recorder;
 pub use recording::withheld::{RequestIdentity, restore_arguments};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Config(#[from] config::Error),
-    #[error(transparent)]
-    Journal(#[from] journal::Error),
-    #[error(transparent)]
-    Session(#[from] session::Error),
-    /// What was asked does not fit the call or its input. The text says what would.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{peer}: {cause}")]
-    Unreachable { peer: String, cause: String },
-}
 
 /// Runs host code to its end on this thread.
 pub fn run<T>(work: impl Future<Output = T>) -> std::io::Result<T> {

@@ -6,15 +6,14 @@ use serde_json::Value;
 
 use super::card::CREDENTIALS_ADVICE;
 use super::exchange::PeerResponse;
-use super::{A2aClient, Negotiated, RequestError};
+use super::{A2aClient, A2aDriver, Negotiated, RequestError};
 use crate::config::{Acp, Mode};
 use crate::engine::{Cause, EffectCount};
 use crate::journal;
 use crate::protocol::a2a::{A2aRequest, Card, Interface, Outgoing, PeerError, message, task};
 use crate::protocol::acp::request::{self, Route};
 use crate::protocol::acp::{self, manifest};
-use crate::runtime::CallDriver;
-use crate::runtime::peer::connection::CauseResult;
+use crate::runtime::CauseResult;
 use crate::secrets::redact;
 
 /// The official SDK forgets a session after an hour, and that must not read as "never started".
@@ -51,7 +50,12 @@ impl A2aClient {
 }
 
 /// The request that starts a run with a message, or resumes one, or why there can be none.
-pub(super) fn compose(terms: &Negotiated, acp: &Acp, message: &Value) -> Result<Outgoing, String> {
+pub(super) fn encode(
+    terms: &Negotiated,
+    acp: &Acp,
+    message: &Value,
+    traceparent: Option<String>,
+) -> Result<Outgoing, String> {
     let run = message::task(message);
     let (route, body) = match &run {
         Some(run) => (Route::Resume(run.as_str()), request::resume(message, acp.mode)),
@@ -64,20 +68,25 @@ pub(super) fn compose(terms: &Negotiated, acp: &Acp, message: &Value) -> Result<
         }
     };
     let mut outgoing = Outgoing::to_acp(&terms.interface, route, Some(body), acp.mode == Mode::Stream);
-    outgoing.headers.extend(message::key(message).map(|key| ("idempotency-key", key.to_owned())));
+    if let Some(key) = message::key(message) {
+        outgoing.headers.push(("idempotency-key", key.to_owned()));
+    }
+    if let Some(traceparent) = traceparent {
+        outgoing.headers.push(("traceparent", traceparent));
+    }
     Ok(outgoing)
 }
 
-impl CallDriver {
+impl A2aDriver {
     /// Looks for the session that only this call can have named. That shows a start, and names no run.
     pub(super) async fn find_run(&self, agent: &A2aClient, terms: &Negotiated) -> Result<EffectCount, journal::Error> {
-        let (message, call) = (self.arguments()?.0, self.recorder.call(self.index).clone());
+        let (message, call) = (self.driver.arguments()?.0, self.driver.call().clone());
         let failed = |problem: &str| Ok(EffectCount::Failed(problem.into()));
         if let Some(run) = message::task(&message) {
             let asked = agent.request(
                 terms,
                 A2aRequest::Get { task: &run, wants_history: false },
-                self.id,
+                self.driver.id,
                 self.read_timeout(),
             );
             let now = asked.await?.ok().and_then(|result| task::whole(&result));
@@ -88,9 +97,13 @@ impl CallDriver {
         let Some(session) = message::context(&message).filter(|it| Some(*it) == own.as_deref()) else {
             return failed("ACP cannot list runs, and only a session of the send's own would show that it started");
         };
-        let asked =
-            agent.request(terms, A2aRequest::List { context: Some(session), page: None }, self.id, self.read_timeout());
-        let (asked, now) = (asked.await?, self.recorder.now());
+        let asked = agent.request(
+            terms,
+            A2aRequest::List { context: Some(session), page: None },
+            self.driver.id,
+            self.read_timeout(),
+        );
+        let (asked, now) = (asked.await?, self.driver.recorder.now());
         let is_old = call.attempts.iter().any(|it| !it.never_ran() && now.longest_since(it.started) > SESSION_LIFETIME);
         match asked.map(|result| serde_json::from_str::<Value>(&result).unwrap_or_default()) {
             Ok(found) if found["id"] == session => Ok(EffectCount::Signs(1)),

@@ -13,7 +13,8 @@ use crate::config::{AgentOptions, Version};
 use crate::engine::{Cause, Retryability};
 use crate::journal::{self, Event, Note};
 use crate::protocol::a2a::{self, A2aRequest, ApiKeyLocation, Card, Dialect, Interface, Outgoing, PeerError};
-use crate::runtime::peer::connection::CauseResult;
+use crate::runtime::CauseResult;
+use crate::runtime::exchange::Effect;
 use crate::secrets::redact;
 use crate::util::text::excerpt;
 
@@ -100,7 +101,7 @@ impl A2aClient {
         };
         if self.has_credentials() && terms.card.as_ref().is_some_and(Card::has_extended) {
             let outgoing = A2aRequest::ExtendedCard.encode(&terms.interface, self.last_exchange.get() + 1);
-            let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
+            let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), None, Effect::Read)?);
             let json = flight.0.result(patience).await.map_err(|trouble| trouble.cause.text.into());
             let vetted = match json.and_then(|json| Card::parse(&json)) {
                 Ok(card) => self.verify_card(card, true).await?,
@@ -212,7 +213,8 @@ impl A2aClient {
             let mut headers = vec![("accept", "application/json".into())];
             headers.extend(self.options.acp.is_none().then(|| (a2a::VERSION_HEADER, version.into())));
             let outgoing = Outgoing { method: Method::GET, url: url.clone(), headers, body: Vec::new() };
-            let heard = match ExchangeGuard(self.start(outgoing, None, None, false)?).0.response(patience).await {
+            let heard = match ExchangeGuard(self.start(outgoing, None, None, Effect::Read)?).0.response(patience).await
+            {
                 Ok(heard) => heard,
                 Err(cause) => return Ok(Err(cause)),
             };

@@ -1,4 +1,4 @@
-//! Prepares a send, and makes one attempt of it.
+//! Drives a message to an A2A or ACP peer.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -6,14 +6,16 @@ use std::time::Duration;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::{A2aClient, Negotiated, RequestError, acp_runs};
-use crate::engine::{Cause, Claims, Contract, Key, TaskId, TaskPhase};
-use crate::journal::{self, Arguments, Event, Prepare};
-use crate::protocol::a2a::{A2aRequest, Dialect, SendRequest, message, proto, task};
+use super::{A2aClient, Negotiated, PushReceiver, RequestError, acp_runs};
+use crate::engine::decide::TaskOp;
+use crate::engine::{Cause, Claims, Contract, TaskId, TaskPhase, VerifyPurpose};
+use crate::journal::{self, Arguments, Event, LinkId, Note, Prepare};
+use crate::protocol::a2a::{A2aRequest, Dialect, Outgoing, SendRequest, Template, Webhook, message, proto, task};
 use crate::protocol::acp;
 use crate::protocol::jsonrpc::AttemptRef;
-use crate::runtime::CallDriver;
-use crate::runtime::peer::connection::CauseResult;
+use crate::runtime::CauseResult;
+use crate::runtime::driver::{CallDriver, ProtocolDriver};
+use crate::runtime::exchange::Effect;
 use crate::util::text::excerpt;
 
 /// A request that only asks gets at least this long, however short `timeout` is.
@@ -21,15 +23,91 @@ const MIN_READ_TIMEOUT: Duration = Duration::from_secs(10);
 const FILE_ADVICE: &str = "in 0.3 over HTTP+JSON, an agent on the Python SDK misreads a file unless the peer has \
     `double_base64 = true`; for any other agent, set it to false";
 
-impl CallDriver {
+pub struct A2aDriver {
+    pub(super) driver: Rc<CallDriver>,
+    /// Present if the message came from a guard's client.
+    template: Option<Rc<Template>>,
+}
+
+impl ProtocolDriver for A2aDriver {
+    fn driver(&self) -> &CallDriver {
+        &self.driver
+    }
+
+    /// Gives the message its key and its context.
+    async fn prepare(&self) -> Result<(), journal::Error> {
+        let mut message = self.driver.arguments()?.0;
+        let call = self.driver.call().clone();
+        let context = async {
+            let agent = self.driver.connection.a2a_client()?;
+            let terms = agent.negotiated(self.read_timeout()).await?;
+            match message::task(&message) {
+                // A guard's client knows for itself what its task needs.
+                Some(_) if self.template.is_some() => Ok(None),
+                Some(task) => self.fit_to_task(&agent, &terms, &mut message, &task).await,
+                None if agent.options.rejects_client_contexts => Ok(None),
+                None => Ok(call.key.as_ref().map(|key| message::own_context(call.id, key))),
+            }
+        };
+        let Some(context) = self.driver.await_prerequisite(Box::pin(context)).await? else { return Ok(()) };
+        if let Some(key) = &call.key {
+            message::complete(&mut message, key, context.as_deref());
+        }
+        // Repeating a key starts another task, unless the user's contract says otherwise.
+        // An ACP message has no id, and so no field for a key.
+        let is_keyed =
+            call.rules.contract == Some(Contract::AtMostOnce) && self.driver.connection.address.agent.acp.is_none();
+        let claims = Claims { key_field: is_keyed, ..Claims::default() };
+        let json = to_raw_value(&message).expect("a value can be serialised");
+        let arguments = Some(Arguments { json: &json, key_at: vec![message::KEY.into()] });
+        self.driver.recorder.record(Event::Prepare(Prepare { call: self.driver.id, claims, arguments })).map(drop)
+    }
+
+    async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
+        let Some((agent, terms)) = self.ready_peer() else {
+            return self.driver.await_prerequisite(Box::pin(self.connect_peer())).await.map(drop);
+        };
+        if self.driver.refuse_other_subject()? {
+            return Ok(());
+        }
+        let outgoing = match self.encode(&agent, &terms, budget)? {
+            Ok(outgoing) => outgoing,
+            Err(problem) => {
+                return self.driver.await_prerequisite::<()>(async { Err(Cause::permanent(problem)) }).await.map(drop);
+            }
+        };
+        let exchange = agent.start(outgoing, terms.key_place.as_ref(), Some(self.driver.id), Effect::Write)?;
+        let attempt = self.driver.call().attempts.len().saturating_sub(1);
+        agent.sends.borrow_mut().insert(AttemptRef { call: self.driver.index, attempt }, exchange);
+        Ok(())
+    }
+
+    async fn verify(&self, purpose: VerifyPurpose, budget: Option<Duration>) -> Result<(), journal::Error> {
+        self.search(purpose, budget).await
+    }
+
+    async fn operate_on_task(&self, task: usize, op: TaskOp) -> Result<(), journal::Error> {
+        self.run_task_op(task, op).await
+    }
+
+    async fn before_finish(&self) -> Result<(), journal::Error> {
+        self.fetch_missing_artifacts().await
+    }
+}
+
+impl A2aDriver {
+    pub fn new(driver: Rc<CallDriver>, template: Option<Rc<Template>>) -> A2aDriver {
+        A2aDriver { driver, template }
+    }
+
     /// How long to wait for a request that only asks.
     pub(super) fn read_timeout(&self) -> Duration {
-        self.rules.rules.timeout.unwrap_or_default().max(MIN_READ_TIMEOUT)
+        self.driver.rules.rules.timeout.unwrap_or_default().max(MIN_READ_TIMEOUT)
     }
 
     /// The agent and how to talk to it. A call goes by one card, however soon that expires.
     pub(super) async fn connect_peer(&self) -> CauseResult<(Rc<A2aClient>, Rc<Negotiated>)> {
-        let agent = self.connection.a2a_client()?;
+        let agent = self.driver.connection.a2a_client()?;
         agent.prepare_credentials().await?;
         match agent.last_negotiated() {
             Some(terms) => Ok((agent, terms)),
@@ -37,36 +115,18 @@ impl CallDriver {
         }
     }
 
-    /// Gives the message its key and its context.
-    pub async fn prepare_message(&self) -> Result<(), journal::Error> {
-        let (mut message, call) = (self.arguments()?.0, self.recorder.call(self.index).clone());
-        let placed = async {
-            let agent = self.connection.a2a_client()?;
-            let terms = agent.negotiated(self.read_timeout()).await?;
-            match message::task(&message) {
-                // A guarded agent knows for itself what its task needs.
-                Some(_) if self.a2a_template.is_some() => Ok(None),
-                Some(task) => self.place_answer(&agent, &terms, &mut message, &task).await,
-                None => Ok(call
-                    .key
-                    .as_ref()
-                    .filter(|_| !agent.options.rejects_client_contexts)
-                    .map(|key| message::own_context(call.id, key))),
-            }
-        };
-        let Some(context) = self.await_prerequisite(placed).await? else { return Ok(()) };
-        call.key.iter().for_each(|key| message::complete(&mut message, key, context.as_deref()));
-        // Repeating a key starts another task, unless the user knows better of this agent.
-        // An ACP message has no id, and so no field for a key.
-        let is_keyed = call.rules.contract == Some(Contract::AtMostOnce) && self.connection.address.agent.acp.is_none();
-        let claims = Claims { key_field: is_keyed, ..Claims::default() };
-        let json = to_raw_value(&message).expect("a value can be serialised");
-        let arguments = Some(Arguments { json: &json, key_at: vec![message::KEY.into()] });
-        self.recorder.record(Event::Prepare(Prepare { call: self.id, claims, arguments })).map(drop)
+    /// The same, if that needs no request.
+    fn ready_peer(&self) -> Option<(Rc<A2aClient>, Rc<Negotiated>)> {
+        let agent = self.driver.connection.a2a_client().ok()?;
+        if !agent.is_fresh() {
+            return None;
+        }
+        let terms = agent.last_negotiated()?;
+        Some((agent, terms))
     }
 
     /// Makes a message fit the state that its task is in, and returns that task's context.
-    async fn place_answer(
+    async fn fit_to_task(
         &self,
         agent: &A2aClient,
         terms: &Negotiated,
@@ -74,7 +134,7 @@ impl CallDriver {
         id: &TaskId,
     ) -> CauseResult<Option<String>> {
         let asked = agent
-            .request(terms, A2aRequest::Get { task: id, wants_history: false }, self.id, self.read_timeout())
+            .request(terms, A2aRequest::Get { task: id, wants_history: false }, self.driver.id, self.read_timeout())
             .await;
         let result = asked.map_err(|error| Cause::permanent(error.to_string()))?.map_err(|trouble| match trouble {
             RequestError { is_not_found: true, .. } => Cause::permanent(format!("the agent does not know task {id}")),
@@ -104,22 +164,19 @@ impl CallDriver {
         Ok(message::context(&task).map(str::to_owned))
     }
 
-    /// Sends an attempt if the terms are known. Otherwise it learns them and sends nothing, because
-    /// that takes time, and the engine's word was for the moment at which it was given.
-    pub async fn send_message(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let known = self
-            .connection
-            .a2a_client()
-            .ok()
-            .filter(|agent| agent.is_fresh())
-            .and_then(|agent| agent.last_negotiated().map(|terms| (agent, terms)));
-        let Some((agent, terms)) = known else { return self.await_prerequisite(self.connect_peer()).await.map(drop) };
-        if self.refuse_other_subject()? {
-            return Ok(());
+    /// The request for the next attempt, or why the message cannot be sent to this peer.
+    fn encode(
+        &self,
+        agent: &A2aClient,
+        terms: &Negotiated,
+        budget: Option<Duration>,
+    ) -> Result<Result<Outgoing, String>, journal::Error> {
+        let mut message = self.driver.arguments()?.0;
+        let key = self.driver.call().key.clone();
+        // The operator may have edited the key out of the message.
+        if let Some(key) = &key {
+            message::complete(&mut message, key, None);
         }
-        let (mut message, key) = (self.arguments()?.0, self.recorder.call(self.index).key.clone());
-        // The operator may have edited the key out of it.
-        key.iter().for_each(|key: &Key| message::complete(&mut message, key, None));
         if terms.interface.dialect.is_old_rest() && message::has_bytes(&message) {
             match agent.options.double_base64 {
                 Some(true) => message::encode_twice(&mut message),
@@ -127,36 +184,57 @@ impl CallDriver {
                 None => agent.warn(FILE_ADVICE.into())?,
             }
         }
-        let traceparent = key.filter(|_| self.a2a_template.is_none()).map(|key| message::own_trace(self.id, &key));
-        let composed = match &agent.options.acp {
-            Some(acp) => acp_runs::compose(&terms, acp, &message).map(|mut outgoing| {
-                outgoing.headers.extend(traceparent.map(|trace| ("traceparent", trace)));
-                outgoing
-            }),
-            None if message[acp::AGENT].is_string() && self.a2a_template.is_none() => {
-                Err("only an ACP server has agents to choose from; if this is one, set `protocol = \"acp\"`".into())
-            }
-            None if terms.interface.dialect == Dialect::GRPC
-                && let Err(problem) = proto::check(&message) =>
-            {
-                Err(problem)
-            }
-            None => {
-                let (is_streamed, template) = (terms.streams, self.a2a_template.as_deref());
-                let (traceparent, webhook) = (traceparent.as_deref(), self.webhook(&terms, agent.link)?.map(Box::new));
-                let sending = SendRequest { message, is_streamed, budget, traceparent, template, webhook };
-                Ok(A2aRequest::Send(sending).encode(&terms.interface, agent.last_exchange.get() + 1))
-            }
+        let traceparent = match &key {
+            Some(key) if self.template.is_none() => Some(message::own_trace(self.driver.id, key)),
+            _ => None,
         };
-        let outgoing = match composed {
-            Ok(outgoing) => outgoing,
+        if let Some(acp) = &agent.options.acp {
+            return Ok(acp_runs::encode(terms, acp, &message, traceparent));
+        }
+        if message[acp::AGENT].is_string() && self.template.is_none() {
+            return Ok(Err(
+                "only an ACP server has agents to choose from; if this is one, set `protocol = \"acp\"`".into()
+            ));
+        }
+        if terms.interface.dialect == Dialect::GRPC
+            && let Err(problem) = proto::check(&message)
+        {
+            return Ok(Err(problem));
+        }
+        let request = SendRequest {
+            message,
+            is_streamed: terms.streams,
+            budget,
+            traceparent: traceparent.as_deref(),
+            template: self.template.as_deref(),
+            webhook: self.webhook(terms, agent.link)?.map(Box::new),
+        };
+        Ok(Ok(A2aRequest::Send(request).encode(&terms.interface, agent.last_exchange.get() + 1)))
+    }
+
+    /// Where the peer is to push updates about the next attempt's task, if anywhere. Polling works without them.
+    fn webhook(&self, terms: &Negotiated, link: LinkId) -> Result<Option<Webhook>, journal::Error> {
+        let connection = &self.driver.connection;
+        let address = &connection.address;
+        let Some((options, card)) = address.agent.push.as_ref().zip(terms.card.as_ref()) else { return Ok(None) };
+        let running = connection.push_receiver.take();
+        let receiver = if !card.supports_push() {
+            Err("its card offers none".into())
+        } else if let Some(receiver) = running {
+            Ok(receiver)
+        } else {
+            PushReceiver::open(&self.driver.recorder, (address.identity, link), options, &address.access.network)
+        };
+        match receiver {
+            Ok(receiver) => {
+                connection.push_receiver.replace(Some(receiver.clone()));
+                Ok(Some(receiver.register(self.driver.id, self.driver.call().attempts.len())))
+            }
             Err(problem) => {
-                return self.await_prerequisite::<()>(async { Err(Cause::permanent(problem)) }).await.map(drop);
+                let text = format!("no push notifications are asked for: {problem}");
+                self.driver.recorder.record(Event::Note(Note { peer: address.identity, call: None, text }))?;
+                Ok(None)
             }
-        };
-        let flight = agent.start(outgoing, terms.key_place.as_ref(), Some(self.id), true)?;
-        let attempt = self.recorder.call(self.index).attempts.len().saturating_sub(1);
-        agent.sends.borrow_mut().insert(AttemptRef { call: self.index, attempt }, flight);
-        Ok(())
+        }
     }
 }

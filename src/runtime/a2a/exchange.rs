@@ -18,7 +18,7 @@ use crate::net::{Segment, SendGate};
 use crate::protocol::a2a::proto::{self, DecodeError};
 use crate::protocol::a2a::{Op, PeerError, ResponseHead};
 use crate::runtime::auth::credentials::Credentials;
-use crate::runtime::exchange::{self, ExchangeEnd, ExchangeLog, request_head};
+use crate::runtime::exchange::{self, Effect, ExchangeEnd, ExchangeLog, request_head};
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::{duration, excerpt};
 
@@ -58,7 +58,7 @@ impl A2aExchange {
         request: Request,
         credentials: Option<Rc<Credentials>>,
         call: Option<CallId>,
-        is_write: bool,
+        effect: Effect,
     ) -> Result<Rc<A2aExchange>, journal::Error> {
         let mut head = request_head(&request);
         let op = grpc_op(&request);
@@ -82,7 +82,7 @@ impl A2aExchange {
             ending: watch::Sender::default(),
         });
         exchange.log().request(call, Box::new(head), body)?;
-        let durable = is_write.then(|| recorder.durable());
+        let durable = (effect == Effect::Write).then(|| recorder.durable());
         let running = exchange.clone();
         spawn_local(async move {
             let client = match durable {

@@ -20,9 +20,9 @@ use futures_util::future::join_all;
 use reqwest::header::{COOKIE, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
+use super::CauseResult;
 use super::auth::credentials::Credentials;
 use super::peer::acceptance::Read;
-use super::peer::connection::CauseResult;
 use super::peer::session_header::SessionHeader;
 use super::recording::recorder::Recorder;
 use crate::config::peer::hosts::is_loopback;
@@ -33,9 +33,11 @@ use crate::net::http::{Client, Request};
 use crate::net::oauth;
 use crate::protocol::a2a::{A2aRequest, ApiKeyLocation, Outgoing, PeerError};
 use crate::protocol::jsonrpc::AttemptRef;
+use crate::runtime::exchange::Effect;
 use crate::secrets::{mask, redact};
 use crate::util::text::truncate;
 pub use card::Negotiated;
+pub use driver::A2aDriver;
 pub use exchange::PeerResponse;
 use exchange::{A2aExchange, ExchangeGuard};
 pub use message_builder::MessageBuilder;
@@ -102,6 +104,7 @@ impl A2aClient {
         let Endpoint::Http { url, headers } = address.endpoint.clone() else { return Ok(None) };
         let link = recorder.session().state.next_link();
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
+        tracing::debug!(link = link.0, "opened an A2A link");
         let Access { oauth, cloud, .. } = &address.access;
         Ok(Some(Rc::new(A2aClient {
             network: address.access.network.clone(),
@@ -178,7 +181,7 @@ impl A2aClient {
                 return Ok(Err(Cause::permanent(why).into()));
             }
             let outgoing = ask.clone().encode(interface, self.last_exchange.get() + 1);
-            let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), Some(call), false)?);
+            let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), Some(call), Effect::Read)?);
             let result = flight.0.result(patience).await;
             let status = flight.0.received.borrow().as_ref().map(|heard| heard.head.status);
             if renewals.next().is_none() || !self.has_renewed(status.unwrap_or_default()).await? {
@@ -193,7 +196,7 @@ impl A2aClient {
         let task = uuid::Uuid::new_v4().to_string().as_str().into();
         let outgoing = A2aRequest::Get { task: &task, wants_history: false }
             .encode(&terms.interface, self.last_exchange.get() + 1);
-        let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), None, false)?);
+        let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), None, Effect::Read)?);
         if flight.0.result(patience).await.err().is_none_or(|trouble| trouble.is_not_found) {
             return Ok(Read::Answered);
         }
@@ -258,13 +261,13 @@ impl A2aClient {
         }
     }
 
-    /// Records a request and lets it go. If it `is_write`, its record is on disk first.
+    /// Records a request, and starts to send it.
     fn start(
         &self,
         outgoing: Outgoing,
         key_place: Option<&ApiKeyLocation>,
         call: Option<CallId>,
-        is_write: bool,
+        effect: Effect,
     ) -> Result<Rc<A2aExchange>, journal::Error> {
         let Outgoing { method, url, headers: own, body } = outgoing;
         let mut request = Request { method, url, headers: HeaderMap::new(), body: body.into() };
@@ -292,7 +295,7 @@ impl A2aClient {
         let exchange = journal::ExchangeId(self.last_exchange.get());
         let client = allowed.and_then(|()| self.client(&request.url));
         let flight =
-            A2aExchange::start(&self.recorder, (self.link, exchange), client, request, credentials, call, is_write)?;
+            A2aExchange::start(&self.recorder, (self.link, exchange), client, request, credentials, call, effect)?;
         self.exchanges.borrow_mut().retain(|flight| !flight.has_ended());
         self.sends.borrow_mut().retain(|_, flight| self.is_borrowed || !flight.has_ended());
         self.exchanges.borrow_mut().push(flight.clone());

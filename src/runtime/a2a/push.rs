@@ -14,13 +14,13 @@ use subtle::ConstantTimeEq;
 use tokio::task::{JoinHandle, spawn_local};
 use url::Url;
 
-use super::{Negotiated, verify_card};
+use super::verify_card;
 use crate::config::{Network, Push, Secrets};
 use crate::engine::{CallId, Digest, TaskId};
-use crate::journal::{self, Event, Frame, LinkId, Note};
+use crate::journal::{Event, Frame, LinkId, Note};
 use crate::net::server::{self, Body, json_response};
 use crate::protocol::a2a::{ParsedResponse, Webhook};
-use crate::runtime::{CallDriver, Recorder};
+use crate::runtime::Recorder;
 use crate::util::jose::Keys;
 
 /// A notification only has to say that there is news. A task that is larger is fetched.
@@ -61,31 +61,8 @@ impl Drop for PushReceiver {
     }
 }
 
-impl CallDriver {
-    /// Where the task of the attempt that is about to leave is to be pushed, if anywhere. Polling works without.
-    pub(super) fn webhook(&self, terms: &Negotiated, link: LinkId) -> Result<Option<Webhook>, journal::Error> {
-        let (connection, address) = (&self.connection, &self.connection.address);
-        let Some((options, card)) = address.agent.push.as_ref().zip(terms.card.as_ref()) else { return Ok(None) };
-        let open = || PushReceiver::open(&self.recorder, (address.identity, link), options, &address.access.network);
-        let receiver = match connection.push_receiver.take() {
-            _ if !card.supports_push() => Err("its card offers none".into()),
-            known => known.map_or_else(open, Ok),
-        };
-        match receiver {
-            Ok(receiver) => {
-                connection.push_receiver.replace(Some(receiver.clone()));
-                Ok(Some(receiver.register(self.id, self.recorder.call(self.index).attempts.len())))
-            }
-            Err(problem) => {
-                let text = format!("no push notifications are asked for: {problem}");
-                self.recorder.record(Event::Note(Note { peer: address.identity, call: None, text })).map(|_| None)
-            }
-        }
-    }
-}
-
 impl PushReceiver {
-    fn open(
+    pub(super) fn open(
         recorder: &Rc<Recorder>,
         at: (Digest, LinkId),
         options: &Push,
@@ -113,7 +90,7 @@ impl PushReceiver {
         }))
     }
 
-    fn register(&self, call: CallId, attempt: usize) -> Webhook {
+    pub(super) fn register(&self, call: CallId, attempt: usize) -> Webhook {
         let secret = [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|it| it.simple().to_string()).concat();
         let mut secrets = Secrets::default();
         secrets.add("push_token", &secret);

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{A2aClient, Negotiated};
+use super::{A2aClient, A2aDriver, Negotiated};
 use crate::engine::{Call, Digest, EffectCount, Key, KeyOrigin, TaskId, VerifyPurpose, VerifyRun};
 use crate::journal::{self, Event, TaskStep, VerifyResultRecord};
 use crate::protocol::a2a::search::{Pager, Search};
 use crate::protocol::a2a::{A2aRequest, ParsedResponse, message};
-use crate::runtime::CallDriver;
 use crate::util::json::check_token_limit;
 use crate::util::text::duration;
 
@@ -19,17 +18,17 @@ const UNREADABLE: &str = "a page of its tasks cannot be read";
 /// The tasks that were found, or why the search is no evidence.
 type Found = Result<Vec<TaskId>, String>;
 
-impl CallDriver {
-    pub async fn search(&self, purpose: VerifyPurpose, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let (asked, budget) = (self.recorder.now().steady, budget.unwrap_or(Duration::MAX));
-        let Some(found) = self.while_needed(tokio::time::timeout(budget, self.find())).await? else {
+impl A2aDriver {
+    pub(super) async fn search(&self, purpose: VerifyPurpose, budget: Option<Duration>) -> Result<(), journal::Error> {
+        let (asked, budget) = (self.driver.recorder.now().steady, budget.unwrap_or(Duration::MAX));
+        let Some(found) = self.driver.while_needed(tokio::time::timeout(budget, self.find())).await? else {
             return Ok(());
         };
         let finding =
             found.unwrap_or_else(|_| Ok(EffectCount::Failed(format!("it took over {}", duration(budget)))))?;
-        let took_us = self.recorder.now().steady.since(asked).as_micros() as u64;
+        let took_us = self.driver.recorder.now().steady.since(asked).as_micros() as u64;
         let look = VerifyRun { purpose, by: None, lookup: Digest::default(), took_us, finding, rival: None };
-        self.recorder.record(Event::Look(VerifyResultRecord { call: self.id, look })).map(drop)
+        self.driver.recorder.record(Event::Look(VerifyResultRecord { call: self.driver.id, look })).map(drop)
     }
 
     async fn find(&self) -> Result<EffectCount, journal::Error> {
@@ -42,7 +41,7 @@ impl CallDriver {
         }
         Ok(match self.find_tasks(&agent, &terms).await? {
             Ok(tasks) => {
-                tasks.iter().try_for_each(|task| self.record_task_step(task, TaskStep::Found))?;
+                tasks.iter().try_for_each(|task| self.driver.record_task_step(task, TaskStep::Found))?;
                 EffectCount::Effects(tasks.len() as u32)
             }
             Err(problem) => EffectCount::Failed(problem),
@@ -50,18 +49,18 @@ impl CallDriver {
     }
 
     async fn find_tasks(&self, agent: &A2aClient, terms: &Negotiated) -> Result<Found, journal::Error> {
-        let (message, call) = (self.arguments()?.0, self.recorder.call(self.index).clone());
+        let (message, call) = (self.driver.arguments()?.0, self.driver.call().clone());
         let Some(key) = call.sent_key() else { return Ok(Err("its message has no messageId".into())) };
-        if self.recorder.session().state.a2a_decoder().has_suspected_refusal(self.index) {
+        if self.driver.recorder.session().state.a2a_decoder().has_suspected_refusal(self.driver.index) {
             // No task has this id. What counts is whether the agent gets as far as to say so.
             let probe = A2aRequest::Get { task: &key.as_str().into(), wants_history: false };
-            _ = agent.request(terms, probe, self.id, self.read_timeout()).await?;
+            _ = agent.request(terms, probe, self.driver.id, self.read_timeout()).await?;
         }
         let known: Vec<TaskId> = call.tasks().iter().map(|task| task.id.clone()).collect();
         // Reading every task and every session is worth it only where finding nothing would settle an attempt.
-        let is_decisive = call.would_absence_count(self.recorder.now().steady);
+        let is_decisive = call.would_absence_count(self.driver.recorder.now().steady);
         let is_own = message::context(&message) == Some(&message::own_context(call.id, key));
-        let mut keys: Vec<Key> = self.recorder.session().state.key_aliases(self.index);
+        let mut keys: Vec<Key> = self.driver.recorder.session().state.key_aliases(self.driver.index);
         keys.push(key.clone());
         let mut search = Search::new(&message, &keys, is_own);
         let mut listed = match message::task(&message) {
@@ -85,7 +84,7 @@ impl CallDriver {
         let (has_found, found) = (search.has_found(), search.finish(&known).map_err(str::to_owned));
         // A list that broke off gives no count, and yet a task that it showed has started.
         if let (Err(_), Ok(tasks), true) = (&listed, &found, has_found) {
-            tasks.iter().try_for_each(|task| self.record_task_step(task, TaskStep::Found))?;
+            tasks.iter().try_for_each(|task| self.driver.record_task_step(task, TaskStep::Found))?;
         }
         let found = listed.and(found);
         // A tapped agent's retry in another session may have had a key that is not known here.
@@ -105,7 +104,7 @@ impl CallDriver {
 
     /// `settle` says that the agent lists a task for every message, which an earlier bare answer of its disproves.
     fn check_every_send_is_listed(&self, call: &Call) -> Result<(), String> {
-        match self.recorder.store.find_bare_reply(&self.recorder.session(), &call.target) {
+        match self.driver.recorder.store.find_bare_reply(&self.driver.recorder.session(), &call.target) {
             Ok(None) => Ok(()),
             Ok(Some(other)) => {
                 Err(format!("the agent answered call {other} with a bare message, so it can act and list no task"))
@@ -122,8 +121,9 @@ impl CallDriver {
         task: &TaskId,
         search: &mut Search<'_>,
     ) -> Result<Result<(), String>, journal::Error> {
-        let asked =
-            agent.request(terms, A2aRequest::Get { task, wants_history: true }, self.id, self.read_timeout()).await?;
+        let asked = agent
+            .request(terms, A2aRequest::Get { task, wants_history: true }, self.driver.id, self.read_timeout())
+            .await?;
         Ok(asked.map_err(|trouble| trouble.cause.text.into()).and_then(|result| {
             let said = ParsedResponse::parse(&result).map_err(|problem| format!("the agent's answer {problem}"))?;
             search.add_answered(&said.value());
@@ -144,14 +144,16 @@ impl CallDriver {
         let mut pager = Pager::default();
         loop {
             let page = tokens.last().filter(|_| !is_rereading).map(String::as_str);
-            let page: Value =
-                match agent.request(terms, A2aRequest::List { context, page }, self.id, self.read_timeout()).await? {
-                    Ok(result) => match check_token_limit(&result) {
-                        Ok(()) => serde_json::from_str(&result).unwrap_or_default(),
-                        Err(problem) => return Ok(Err(format!("{UNREADABLE}: {problem}"))),
-                    },
-                    Err(trouble) => return Ok(Err(format!("listing its tasks failed: {}", trouble.cause.text))),
-                };
+            let page: Value = match agent
+                .request(terms, A2aRequest::List { context, page }, self.driver.id, self.read_timeout())
+                .await?
+            {
+                Ok(result) => match check_token_limit(&result) {
+                    Ok(()) => serde_json::from_str(&result).unwrap_or_default(),
+                    Err(problem) => return Ok(Err(format!("{UNREADABLE}: {problem}"))),
+                },
+                Err(trouble) => return Ok(Err(format!("listing its tasks failed: {}", trouble.cause.text))),
+            };
             take_in(&page);
             match pager.advance(&page) {
                 Err(problem) => return Ok(Err(problem.into())),

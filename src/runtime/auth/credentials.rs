@@ -18,7 +18,7 @@ use crate::engine::Cause;
 use crate::journal::Principal;
 use crate::net::http::Request;
 use crate::net::oauth::{self, Challenge};
-use crate::runtime::peer::connection::CauseResult;
+use crate::runtime::CauseResult;
 use crate::runtime::peer::session_header::SessionHeader;
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::truncate;

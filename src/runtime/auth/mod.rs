@@ -2,4 +2,5 @@
 
 pub mod cloud;
 pub mod credentials;
+pub mod prompter;
 pub mod tokens;

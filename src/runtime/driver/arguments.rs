@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use crate::engine::{Call, Digest};
+use crate::config::{Lookup, Verify};
+use crate::engine::{Call, Digest, Key};
 use crate::journal::{self, placeholder};
 use crate::net;
 use crate::protocol::a2a::{self, message};
@@ -155,4 +156,22 @@ pub fn unmask_edit(edit: Value, original: &str, reveal: Reveal) -> Result<Value,
         None => serde_json::from_str(&json)
             .map_err(|error| format!("the edit cannot be read with its masks filled in: {error}")),
     }
+}
+
+/// A rule's lookup for some arguments, unless it needs any that were withheld, or a secret that is gone.
+pub fn fill_lookup(verify: &Verify, arguments: &Value, key: Option<&Key>) -> Result<Lookup, String> {
+    let lookup = verify.lookup(arguments, key);
+    let json = arguments.to_string();
+    if let Some(mask) = mask::first_ours(&json) {
+        // A lookup that uses no mask is the same whatever is in their place.
+        let other = serde_json::from_str(&mask::unmarked(&json)).unwrap_or_default();
+        if verify.lookup(&other, key) != lookup {
+            return Err(format!("the rule needs a secret that was recorded as {mask}, and its value is not at hand"));
+        }
+    }
+    if !arguments[placeholder::FIELD].as_str().is_some_and(placeholder::is_placeholder) {
+        return lookup;
+    }
+    let known = verify.lookup(&key::without(arguments.clone(), &[placeholder::FIELD.into()]), key);
+    known.ok().filter(|known| lookup.as_ref() == Ok(known)).ok_or("the rule needs arguments that were not kept".into())
 }

@@ -10,6 +10,7 @@ use crate::engine::{Approval, CallId, EffectCount, HintPolicy, Key, Rules, Time,
 use crate::journal::{self, Event, VerifyResultRecord};
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::mcp::{self, Catalog};
+use crate::runtime::mcp::rivals::RivalSearch;
 use crate::runtime::mcp::verify::read_page;
 use crate::runtime::{CallGroup, Connection, Error, Runtime};
 
@@ -86,7 +87,7 @@ impl ProbeTarget {
         lookup: &Lookup,
         since: Time,
     ) -> Result<Option<CallId>, Error> {
-        Ok(sent.find_rival(&self.rules, lookup, since, Some(scope.id()))?)
+        Ok(RivalSearch { driver: sent, rules: &self.rules, lookup }.find(since, Some(scope.id()))?)
     }
 
     /// Records that a count showed no effect beyond those that other calls account for.

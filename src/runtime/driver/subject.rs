@@ -8,7 +8,7 @@ use reqwest::header::HeaderMap;
 use super::CallDriver;
 use crate::config::{Endpoint, Peer};
 use crate::engine::{Attempt, Call};
-use crate::journal::{self, Credential, Event, Unsent};
+use crate::journal::{self, Credential};
 use crate::net::oauth;
 use crate::runtime::operator::resolve_peer::{is_own_caller, with_tapped_environment};
 use crate::runtime::{CallerHasher, Connection, Error, Runtime};
@@ -49,13 +49,13 @@ impl Connection {
 
 impl CallDriver {
     pub fn subject_mismatch(&self) -> Result<Option<String>, journal::Error> {
-        self.connection.subject_mismatch(&self.recorder.session(), &self.recorder.call(self.index))
+        self.connection.subject_mismatch(&self.recorder.session(), &self.call())
     }
 
     /// Records an attempt that was not sent, if it would be sent as another subject. Returns whether it did.
     pub fn refuse_other_subject(&self) -> Result<bool, journal::Error> {
         let Some(reason) = self.subject_mismatch()? else { return Ok(false) };
-        self.recorder.record(Event::Unsent(Unsent { call: self.id, attempt: None, reason, again_ms: None }))?;
+        self.record_unsent(reason)?;
         Ok(true)
     }
 }

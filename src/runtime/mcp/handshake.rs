@@ -14,6 +14,7 @@ use crate::journal::{self, AbandonRecord, Event};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::{self, Request};
 use crate::protocol::mcp::{ProtocolGeneration, Server};
+use crate::runtime::exchange::Effect;
 use crate::session::{Answer, Session};
 use crate::util::json::check_token_limit;
 use crate::util::text::duration;
@@ -66,6 +67,7 @@ pub async fn handshake(
             _ = timeout(STREAM_OPEN_TIMEOUT, http.streams_open()).await;
         }
     }
+    tracing::debug!(link = link.id.0, generation = ?server.generation, "handshake done");
     link.server.set(Some(server));
     Ok(Ok(()))
 }
@@ -189,7 +191,7 @@ impl Handshake<'_> {
     }
 
     fn send(&mut self, request: Request<'_>, era: ProtocolGeneration) -> Result<AttemptRef, journal::Error> {
-        let ticket = self.link.request(self.link.recorder.new_id(), request, era, false)?;
+        let ticket = self.link.request(self.link.recorder.new_id(), request, era, Effect::Read)?;
         self.sent.push(ticket);
         Ok(ticket)
     }

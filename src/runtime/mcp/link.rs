@@ -24,7 +24,7 @@ use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::{self, Outgoing, Request};
 use crate::protocol::mcp::{ProtocolGeneration, Server, Signal, Update, elicitation};
 use crate::runtime::auth::credentials::Credentials;
-use crate::runtime::exchange::unpack;
+use crate::runtime::exchange::{Effect, unpack};
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::excerpt;
 
@@ -102,6 +102,7 @@ impl Link {
     ) -> Result<Result<Rc<Link>, Box<Cause>>, journal::Error> {
         let id = recorder.session().state.next_link();
         recorder.record(Event::Open(Open { link: id, peer: address.identity }))?;
+        tracing::debug!(link = id.0, "opening a link");
         let opened = match address.endpoint.clone() {
             Endpoint::Http { url, headers } => Client::new(&url, &address.access.network).map(|client| {
                 (
@@ -190,13 +191,13 @@ impl Link {
         self.server.get().map_or(ProtocolGeneration::Legacy(None), |server| server.generation)
     }
 
-    /// Sends one attempt of `call`. If it `is_write`, its record is on disk first.
+    /// Sends one attempt of `call`.
     pub fn request(
         self: &Rc<Link>,
         call: CallId,
         request: Request<'_>,
         era: ProtocolGeneration,
-        is_write: bool,
+        effect: Effect,
     ) -> Result<AttemptRef, journal::Error> {
         let number = self.last_id.get() + 1;
         self.last_id.set(number);
@@ -210,7 +211,7 @@ impl Link {
             true => Ok(()),
             false => link.withdraw(ticket, "the server is not reading its input").map(drop),
         };
-        if !is_write {
+        if effect == Effect::Read {
             send()?;
         } else if self.recorder.session().state.active.len() == 1 {
             self.recorder.sync().and_then(|()| send())?;
@@ -420,6 +421,7 @@ impl Link {
     pub fn finish(&self, reason: String) {
         self.is_retired.set(true);
         if !self.is_closed.send_replace(true) {
+            tracing::debug!(link = self.id.0, "link closed");
             self.drop_completed();
             let tickets: Vec<AttemptRef> = self.in_flight.borrow().keys().copied().collect();
             tickets.into_iter().for_each(|ticket| _ = self.withdraw(ticket, &reason));

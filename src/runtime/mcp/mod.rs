@@ -1,9 +1,11 @@
-//! The MCP client.
+//! The MCP client: links to a server, the handshake, and [`driver::McpDriver`], which drives calls over them.
 
-pub mod answers;
+mod answers;
+pub mod driver;
 pub mod handshake;
 pub mod http;
 pub mod link;
 pub mod resources;
-pub mod tasks;
+pub mod rivals;
+mod tasks;
 pub mod verify;

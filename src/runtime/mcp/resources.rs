@@ -15,6 +15,7 @@ use crate::protocol::mcp::request::Request;
 use crate::protocol::mcp::resources::{Entry, ListKind, Paging};
 use crate::protocol::mcp::{self, ProtocolGeneration, Update};
 use crate::runtime::driver::{CallDriver, CallSpec};
+use crate::runtime::exchange::Effect;
 use crate::runtime::{Connection, Error, Link, Runtime};
 use crate::session::CallLocator;
 use crate::util::json::Object;
@@ -173,8 +174,12 @@ impl Subscription {
             asked.map_err(|call| refused(&connection.describe_outcome(call)))?;
             return Ok(Subscription { connection, uri, link, listening: None, updates });
         }
-        let ticket =
-            link.request(connection.recorder.new_id(), Request::listen_to(&uri), ProtocolGeneration::Modern, false)?;
+        let ticket = link.request(
+            connection.recorder.new_id(),
+            Request::listen_to(&uri),
+            ProtocolGeneration::Modern,
+            Effect::Read,
+        )?;
         let mut it =
             Subscription { connection: connection.clone(), uri: uri.clone(), link, listening: Some(ticket), updates };
         // The acknowledgement of a subscription to lists alone may come first, and names no resource.

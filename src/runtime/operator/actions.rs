@@ -7,13 +7,14 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::resolve_peer::{check_caller, confirm_same_caller, with_tapped_environment};
 use crate::config::{Peer, RuleOverrides};
-use crate::engine::{AbandonReason, Approval, Attempt, Call, CallId, Digest, Flag, Goal, State, TaskId};
+use crate::engine::actions::{self, ActionKind, CancelScope};
+use crate::engine::{AbandonReason, Approval, Call, CallId, CallKind, Digest, Goal, State, TaskId};
 use crate::journal::{Approve, Arguments, CallOnly, Deny, Event, Note, Resolve};
 use crate::protocol::mcp::key::{self, KeyPath};
-use crate::protocol::mcp::{self};
+
 use crate::runtime::driver::{CallDriver, CallSpec, arguments};
 use crate::runtime::live_session::LiveSession;
-use crate::runtime::mcp::verify;
+
 use crate::runtime::recording::withheld;
 use crate::runtime::{Edit, Error, RequestIdentity, resolve_peer, with_protocol_of};
 use crate::secrets::mask::Reveal;
@@ -109,6 +110,25 @@ pub struct ActionRequest {
     pub action: Action,
 }
 
+impl ActionRequest {
+    /// The row of the engine's table that says whether this is allowed.
+    fn kind(&self) -> ActionKind {
+        match &self.action {
+            Action::Order { goal, .. } => ActionKind::run(*goal, self.attempts),
+            Action::Cancel | Action::CancelTasks { only: None, .. } => ActionKind::Cancel,
+            Action::CancelTasks { only: Some(_), .. } => ActionKind::CancelOneTask,
+            Action::HandOn { .. } => ActionKind::TransferTask,
+            Action::Approve { .. } | Action::Grant => ActionKind::Approve,
+            Action::Answer { .. } => ActionKind::Answer,
+            Action::Resume { .. } => ActionKind::Resume,
+            Action::Replay { .. } => ActionKind::Replay,
+            Action::Move { generation } => ActionKind::Move { generation: *generation },
+            Action::Deny { .. } => ActionKind::Deny,
+            Action::Resolve { ran } => ActionKind::Resolve { ran: Some(*ran) },
+        }
+    }
+}
+
 impl LiveSession {
     /// Records an action and sets it going. Returns what to tell the operator, if anything.
     pub fn act(&self, request: ActionRequest, peer: Option<Peer>) -> Result<String, Error> {
@@ -116,93 +136,33 @@ impl LiveSession {
         let number = self.recorder.session().state.call_index(request.call);
         let number = number.ok_or_else(|| Error::Refused(format!("this session has no call {}", request.call)))?;
         let call = self.recorder.call(number).clone();
-        let refuse = |problem: &str| Err(Error::Refused(format!("call {} {problem}", call.id)));
-        let state = call.state().name().replace('_', " ");
+        let kind = request.kind();
+        tracing::debug!(call = %call.id, action = ?kind, "operator action");
+        actions::check(&call, kind).map_err(|refusal| Error::Refused(format!("call {} {refusal}", call.id)))?;
         let told = match request.action {
-            _ if !call.target.is_work() => return refuse("is a handshake or a list, and takes no actions"),
-            _ if call.is_moved => return refuse("has been taken over by a later session; name it again by its id"),
-            Action::Cancel | Action::CancelTasks { only: None, .. } if call.is_group() && call.has_active_run() => {
-                self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
-                self.recorder.cancel_descendants(number).map(|()| "cancelled, with the calls under it")?
+            Action::Order { .. } if call.is_active() => return Ok(format!("call {} is already under way", call.id)),
+            Action::Order { goal, approval, limits, against } => {
+                return self.start_run(number, goal, approval, limits, peer, against.as_deref());
             }
-            _ if call.is_group() => return refuse(&format!("is {state}, and only stands for the calls under it")),
-            Action::Order { .. } if &*call.target.method == crate::protocol::llm::TURN => {
-                return refuse("is a model's turn; `indoubt agent --fork` asks for it again");
-            }
-            Action::Order { goal, .. } if goal.may_send() && call.rules.is_key_reused => {
-                return refuse("shares its key with another call of its probe, so only a new probe sends it again");
+            Action::Replay { arguments, approval, is_attended } => {
+                return self.replay(&call, arguments, approval, is_attended).map(String::from);
             }
             Action::Resume { edit, steps } => self.resume(&call, edit, steps)?,
             Action::Answer { question, responses, against } => {
                 self.answer(number, &call, question, responses, against.as_deref())?
             }
-            Action::Move { generation } if generation <= call.generation => return refuse("has come back here since"),
             Action::Move { .. } => {
-                self.recorder.record(Event::Move(CallOnly { call: call.id })).map(|_| "taken over")?
+                self.recorder.record(Event::Move(CallOnly { call: call.id }))?;
+                "taken over"
             }
-            Action::Order { goal: Goal::Force, .. } if call.is_active() || call.attempts.len() != request.attempts => {
-                return refuse("is under way or has just been sent again; look at it before you force it");
-            }
-            Action::Order { .. } if call.is_active() => return Ok(format!("call {} is already under way", call.id)),
-            Action::Order { goal: Goal::Attach, .. } if !call.has_tasks() => {
-                return refuse("is a tool call, which has no task to attach to; use `verify`");
-            }
-            Action::Order { goal, approval, limits, against } => {
-                return self.start_run(number, goal, approval, limits, peer, against.as_deref());
-            }
-            Action::Cancel if call.has_tasks() => self.cancel_tasks(number, &call, None, None)?,
-            Action::CancelTasks { only, against } if call.has_tasks() => {
-                self.cancel_tasks(number, &call, only.as_deref(), against.as_deref())?
-            }
-            Action::CancelTasks { only: Some(_), .. } => return refuse("is a tool call, and has no tasks"),
+            Action::Cancel => self.cancel(number, &call, None, None)?,
+            Action::CancelTasks { only, against } => self.cancel(number, &call, only.as_deref(), against.as_deref())?,
             Action::HandOn { task, to } => self.transfer_task(&call, task, to)?,
-            Action::Replay { arguments, approval, is_attended } => {
-                return self.replay(&call, arguments, approval, is_attended).map(String::from);
-            }
-            Action::Cancel | Action::CancelTasks { .. } if !call.is_active() && call.state() == State::NeedsInput => {
-                self.recorder.record(Event::Cancel(CallOnly { call: call.id })).map(|_| "given up on")?
-            }
-            Action::Cancel | Action::CancelTasks { .. } if !call.is_active() && !call.has(Flag::Orphan) => {
-                return refuse(&format!("is {state}, and there is no request left to cancel"));
-            }
-            Action::Cancel | Action::CancelTasks { .. } => self.cancel(number, &call)?,
-            Action::Approve { .. } | Action::Grant | Action::Deny { .. } if call.state() != State::Held => {
-                return refuse(&format!("is not waiting for approval; its state is {state}"));
-            }
             Action::Approve { arguments } => self.approve(&call, arguments)?,
-            Action::Grant => {
-                self.recorder.granted.borrow_mut().insert(call.target.clone());
-                let held: Vec<Call> = self
-                    .recorder
-                    .session()
-                    .held_calls()
-                    .filter(|it| it.target == call.target && (it.paused().is_none() || it.id == call.id))
-                    .cloned()
-                    .collect();
-                held.iter().try_for_each(|call| self.approve(call, None).map(drop))?;
-                "approved, with every other call of its tool in this session"
-            }
+            Action::Grant => self.grant(&call)?,
             Action::Deny { reason } => {
                 self.recorder.record(Event::Deny(Deny { call: call.id, reason }))?;
                 "denied"
-            }
-            Action::Resolve { .. } if call.is_active() => {
-                return refuse("is still under way; wait, or cancel it first");
-            }
-            Action::Resolve { ran: true } if call.attempts.iter().all(Attempt::never_ran) => {
-                return refuse("never reached the tool, so it cannot have run");
-            }
-            Action::Resolve { ran: false }
-                if call.attempts.iter().any(Attempt::succeeded) || call.sent_task().is_some() =>
-            {
-                return refuse(
-                    "was answered with success, so it ran; to send it again, use `replay` or `retry --force`",
-                );
-            }
-            Action::Resolve { ran: false }
-                if call.deferred_task().is_some_and(|task| task.phase.is_open() && task.poll_failure.is_none()) =>
-            {
-                return refuse("has a task that may still run it; `attach` or `cancel` asks the server about that");
             }
             Action::Resolve { ran } => {
                 self.recorder.record(Event::Resolve(Resolve { call: call.id, ran }))?;
@@ -248,7 +208,7 @@ impl LiveSession {
         if let Some(text) = peer.limits.notice.clone() {
             recorder.record(Event::Note(Note { peer: call.target.identity, call: Some(call.id), text }))?;
         }
-        let is_read = matches!(&*call.target.method, mcp::READ | mcp::GET_PROMPT);
+        let is_read = call.kind() == CallKind::Fetch;
         let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.target.name, &overrides) };
         if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
             return Ok(missing_rule_advice(&call, &peer, recorder.session().verify_suggestion(&call)));
@@ -258,8 +218,10 @@ impl LiveSession {
             rules.rules.approve = rules.rules.approve.max(standing_approval(&call));
         }
         let (known, _) = arguments::recorded(&recorder.session(), &call, Reveal::Everything)?;
-        let cannot_look =
-            rules.verify.as_ref().is_some_and(|it| verify::fill_lookup(it, &known, call.sent_key()).is_err());
+        let cannot_look = rules
+            .verify
+            .as_ref()
+            .is_some_and(|verify| arguments::fill_lookup(verify, &known, call.sent_key()).is_err());
         // Following a task needs none of them, and neither does an order that will find the call finished.
         let is_over =
             goal == Goal::Complete && !matches!(call.state(), State::InDoubt | State::NotRun | State::NeedsInput);
@@ -276,7 +238,29 @@ impl LiveSession {
         Ok(String::new())
     }
 
-    fn cancel(&self, number: usize, call: &Call) -> Result<&'static str, Error> {
+    fn cancel(
+        &self,
+        number: usize,
+        call: &Call,
+        only_task: Option<&str>,
+        against: Option<&str>,
+    ) -> Result<&'static str, Error> {
+        match actions::cancel_scope(call) {
+            CancelScope::Group => {
+                self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
+                self.recorder.cancel_descendants(number)?;
+                Ok("cancelled, with the calls under it")
+            }
+            CancelScope::Tasks => self.cancel_tasks(number, call, only_task, against),
+            CancelScope::Question => {
+                self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
+                Ok("given up on")
+            }
+            CancelScope::Request => self.cancel_request(number, call),
+        }
+    }
+
+    fn cancel_request(&self, number: usize, call: &Call) -> Result<&'static str, Error> {
         self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
         if let Some(tap) =
             self.tap.borrow().clone().filter(|_| call.client_requests().is_empty() && !call.has_active_run())
@@ -295,6 +279,17 @@ impl LiveSession {
             }
         }
         Ok(told)
+    }
+
+    fn grant(&self, call: &Call) -> Result<&'static str, Error> {
+        self.recorder.granted.borrow_mut().insert(call.target.clone());
+        let is_covered =
+            |other: &&Call| other.target == call.target && (other.paused().is_none() || other.id == call.id);
+        let held: Vec<Call> = self.recorder.session().held_calls().filter(is_covered).cloned().collect();
+        for call in &held {
+            self.approve(call, None)?;
+        }
+        Ok("approved, with every other call of its tool in this session")
     }
 
     fn approve(&self, call: &Call, edit: Option<Object>) -> Result<&'static str, Error> {

@@ -4,16 +4,7 @@ use std::rc::Rc;
 
 use crate::config::{Address, Peer, RuleOverrides};
 use crate::net::oauth::{Account, Challenge, Grant, GrantLocation, PendingLogin};
-use crate::runtime::{Connection, Error, Runtime};
-
-/// Whoever can send a person to a login page.
-#[derive(Clone)]
-pub struct LoginPrompter {
-    /// Whether somebody is there to notice a login that a call starts by itself.
-    pub is_user_present: bool,
-    /// It must not block. It shows `visit.page`, and may `paste` or `cancel` until the visit is `over`.
-    pub show: Rc<dyn Fn(Rc<PendingLogin>)>,
-}
+use crate::runtime::{Connection, Error, LoginPrompter, Runtime};
 
 impl Runtime {
     /// Without an attendant, a call that needs a login is not run, and says so.

@@ -4,23 +4,25 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, Shared, join_all};
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
 use super::acceptance::ConnectSpoiled;
 use super::caller::CallerHasher;
 use super::environment;
+use super::single_flight::SingleFlight;
 use crate::config::{Address, Endpoint, Home, Origin, Peer, RuleOverrides, Target, ToolRules};
 use crate::engine::{AbandonReason, Caller, Cause, Retryability, State};
 use crate::journal::{self, Event, LinkId, Note};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::Request;
 use crate::protocol::mcp::{self, Catalog, ProtocolGeneration, Tool};
+use crate::runtime::CauseResult;
 use crate::runtime::a2a::{A2aClient, BorrowedA2aLink, PeerResponse, PushReceiver};
 use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::driver::{CallDriver, CallSpec};
+use crate::runtime::exchange::Effect;
 use crate::runtime::llm::Turns;
 use crate::runtime::mcp::handshake::{self, HandshakeFailure};
 use crate::runtime::mcp::link::Link;
@@ -36,28 +38,6 @@ const WATCH_PAUSE: Duration = Duration::from_millis(250);
 const REWATCH_PAUSE: Duration = Duration::from_secs(5);
 /// A stale token may be refreshed, and the new one found wanting, before a login gives one that works.
 const MAX_RENEWALS: usize = 2;
-
-pub type CauseResult<T> = Result<T, Box<Cause>>;
-
-/// Work that any number of calls may be waiting for, and that goes on if they all leave.
-struct SingleFlight<T>(RefCell<Option<Shared<LocalBoxFuture<'static, CauseResult<T>>>>>);
-
-impl<T: Clone + 'static> SingleFlight<T> {
-    fn join(
-        &self,
-        work: impl Future<Output = Result<CauseResult<T>, journal::Error>> + 'static,
-    ) -> Shared<LocalBoxFuture<'static, CauseResult<T>>> {
-        let mut slot = self.0.borrow_mut();
-        slot.take_if(|running| running.peek().is_some());
-        let start = || {
-            let work = work.map(|done| done.unwrap_or_else(|error| Err(Cause::permanent(error.to_string()))));
-            let shared = work.boxed_local().shared();
-            spawn_local(shared.clone());
-            shared
-        };
-        slot.get_or_insert_with(start).clone()
-    }
-}
 
 struct CachedCatalog {
     catalog: Rc<Catalog>,
@@ -85,7 +65,7 @@ pub struct Connection {
     /// Where that agent pushes its notifications, once a send has asked for them.
     pub push_receiver: RefCell<Option<Rc<PushReceiver>>>,
     /// The peer as a model.
-    pub turns: RefCell<Turns>,
+    pub(in crate::runtime) turns: RefCell<Turns>,
     connecting: SingleFlight<Rc<Link>>,
     listing: SingleFlight<Rc<Catalog>>,
     cached: RefCell<Option<CachedCatalog>>,
@@ -117,8 +97,8 @@ impl Connection {
             a2a_client: RefCell::default(),
             push_receiver: RefCell::default(),
             turns: RefCell::default(),
-            connecting: SingleFlight(RefCell::default()),
-            listing: SingleFlight(RefCell::default()),
+            connecting: SingleFlight::new(),
+            listing: SingleFlight::new(),
             cached: RefCell::default(),
             may_probe: Cell::new(true),
             is_closing: Cell::new(false),
@@ -386,7 +366,7 @@ impl Connection {
             return Ok(());
         };
         while let Some(request) = Request::listen(server).filter(|_| link.is_usable()) {
-            let ticket = link.request(self.recorder.new_id(), request, server.generation, false)?;
+            let ticket = link.request(self.recorder.new_id(), request, server.generation, Effect::Read)?;
             self.recorder.until(|session| !session.calls()[ticket.call].is_active()).await?;
             if self.recorder.call(ticket.call).state() == State::NotRun {
                 break;

@@ -5,3 +5,4 @@ pub mod caller;
 pub mod connection;
 pub mod environment;
 pub mod session_header;
+mod single_flight;

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::journal_sink::Appended;
+use super::journal_sink::{Appended, JournalSink};
 use crate::engine::{Call, CallId, CallTarget, Key, Moment, Time};
 use crate::journal::{Adopt, Error, Event, Frame, Intent, LinkId, Writer};
 use crate::protocol::mcp::Signal;
-use crate::runtime::{JournalSink, LoginPrompter};
+use crate::runtime::auth::prompter::LoginPrompter;
 use crate::secrets::{Scope, Secrets};
 use crate::session::{Session, Store};
 
@@ -34,6 +34,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn create(store: &Store, changed: Rc<Notify>) -> Result<Recorder, Error> {
         let (writer, session) = store.create()?;
+        tracing::debug!(session = %session.id(), "created a session");
         Ok(Recorder::new(store, writer, session, changed))
     }
 
@@ -43,6 +44,7 @@ impl Recorder {
         let mut session = Session::open(path)?;
         let Some(writer) = Writer::adopt(path)? else { return Ok(None) };
         session.poll(u64::MAX)?;
+        tracing::debug!(session = %session.id(), "adopted a session");
         let recorder = Recorder::new(store, writer, session, changed);
         recorder.record(Event::Adopt(Adopt { version: env!("CARGO_PKG_VERSION").into() }))?;
         Ok(Some(recorder))

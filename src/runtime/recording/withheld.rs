@@ -1,20 +1,18 @@
 //! Calls whose content may not be kept: which they are, how they are compared, and what can be done once it is gone.
 
-use std::rc::Rc;
-
 use serde_json::Value;
 
 use super::hashing::HashKey;
 use super::masker::Masker;
 use super::recorder::Recorder;
 use crate::config::{Home, Lookup, Peer, Protocol};
-use crate::engine::decide::Command;
-use crate::engine::{Call, CallId, CallTarget, Digest, KeyOrigin, QuestionChannel, StopReason};
-use crate::journal::{Error, Event, Note, Stopped, Unsent, placeholder};
+
+use super::journal_sink::JournalSink;
+use crate::engine::{Call, CallId, CallTarget, Digest, KeyOrigin};
+use crate::journal::{Error, placeholder};
 use crate::protocol::mcp::key;
-use crate::runtime::driver::{CallDriver, arguments};
-use crate::runtime::{JournalSink, LiveSession, Runtime};
-use crate::secrets::mask::{self, Reveal};
+use crate::runtime::driver::arguments;
+
 use crate::session::Session;
 
 /// A request, apart from its key.
@@ -164,67 +162,4 @@ pub fn why_arguments_missing(session: &Session, call: &Call) -> Result<Option<St
         None => "make the call again".into(),
     };
     Ok(Some(format!("the arguments of call {} {cause}; {way_out}", call.id)))
-}
-
-impl Runtime {
-    /// Refuses to show a model what a call's peer said, if that is withheld. The model's own turns are recorded whole.
-    pub fn check_may_show_llm(&self, call: CallId) -> Result<(), crate::runtime::Error> {
-        let config = self.source.load()?;
-        let is_withheld = |session: &Session, call: &Call| {
-            config.find(&call.target.peer).is_some_and(Peer::withholds) || session.is_withheld(call).unwrap_or(true)
-        };
-        let is_covered = |owner: &Rc<LiveSession>| {
-            owner.recorder.session().call(call).is_some_and(|call| owner.recorder.withholds(call.target.identity))
-        };
-        match self.live_sessions().iter().any(is_covered)
-            || self.read_call(&self.store.find(call.as_str())?, is_withheld)?
-        {
-            true => Err(crate::runtime::Error::Refused(format!(
-                "call {call} has record = \"hash\", and a model's turn would be recorded whole; write the reply yourself"
-            ))),
-            false => Ok(()),
-        }
-    }
-}
-
-impl CallDriver {
-    /// Stands in for a command that would send a marker or a mask, and says whether it was one.
-    pub fn refuse_placeholder(&self, command: Command) -> Result<bool, Error> {
-        let (recorder, call) = (&self.recorder, self.id);
-        if !matches!(command, Command::Send { .. } | Command::Reply { .. }) {
-            return Ok(false);
-        }
-        let subject = recorder.call(self.index).target.clone();
-        let is_covered = recorder.is_hashed(&subject);
-        let lacks_arguments = !self.has_given_arguments() && {
-            let (session, call) = (recorder.session(), recorder.call(self.index));
-            (is_covered && session.lacks_arguments(&call)?) || session.lost_secret_in_arguments(&call)?.is_some()
-        };
-        let Command::Reply { question, .. } = command else {
-            if lacks_arguments {
-                let reason = "its arguments were not kept, so they have to be given again".into();
-                recorder.record(Event::Unsent(Unsent { call, attempt: None, reason, again_ms: None }))?;
-            }
-            return Ok(lacks_arguments);
-        };
-        let is_gone = {
-            let session = recorder.session();
-            let asked = &session.calls()[self.index].questions()[question];
-            let (questionnaire, decision) = session.with_reveal(Reveal::Everything, || {
-                (session.input_requests(&session.calls()[self.index], asked), session.operator_responses(asked))
-            });
-            let decision = Value::from(decision?).to_string();
-            let lacks_state =
-                |state: String| mask::holds_ours(&state) || (is_covered && placeholder::is_placeholder(&state));
-            let lacks_round = asked.via == QuestionChannel::Round
-                && (lacks_arguments || questionnaire?.state.is_some_and(lacks_state));
-            lacks_round || mask::holds_ours(&decision) || (is_covered && placeholder::is_withheld(&decision))
-        };
-        if is_gone {
-            let text = "its answer could not be sent, because what has to go with it was not kept".into();
-            recorder.record(Event::Note(Note { peer: subject.identity, call: Some(call), text }))?;
-            recorder.record(Event::Stop(Stopped { call, why: StopReason::Doubt }))?;
-        }
-        Ok(is_gone)
-    }
 }

@@ -1,0 +1,22 @@
+//! The ways in which the runtime fails.
+
+use crate::engine::Cause;
+use crate::{config, journal, session};
+
+/// The result of a step whose failure is recorded as part of a call, such as connecting to its peer.
+pub type CauseResult<T> = Result<T, Box<Cause>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Journal(#[from] journal::Error),
+    #[error(transparent)]
+    Session(#[from] session::Error),
+    /// What was asked does not fit the call or its input. The text says what would.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{peer}: {cause}")]
+    Unreachable { peer: String, cause: String },
+}

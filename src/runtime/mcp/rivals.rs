@@ -1,0 +1,93 @@
+//! Finds rivals: other writes whose effect a lookup could mistake for that of the call being verified.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::config::{Lookup, ToolRules};
+use crate::engine::{Call, CallId, Digest, Time};
+use crate::journal;
+use crate::runtime::driver::CallDriver;
+use crate::runtime::driver::arguments::{fill_lookup, recorded};
+use crate::runtime::recording::hashing::HashKey;
+use crate::secrets::mask::Reveal;
+use crate::session::{self, Session, timestamp};
+
+/// File times are coarse, and a session's last effect may show a while after its last record.
+const FILE_TIME_SLACK: Duration = Duration::from_secs(2);
+
+pub struct RivalSearch<'a> {
+    /// The call being verified.
+    pub driver: &'a CallDriver,
+    pub rules: &'a ToolRules,
+    pub lookup: &'a Lookup,
+}
+
+impl RivalSearch<'_> {
+    /// A write in any session whose effect this lookup may have begun to see at `since` or later.
+    /// The calls of a `probe` are no rivals to each other.
+    pub fn find(&self, since: Time, probe: Option<CallId>) -> Result<Option<CallId>, session::Error> {
+        let own = self.driver.recorder.session();
+        if let Some(rival) = self.find_in(&own, since, probe)? {
+            return Ok(Some(rival));
+        }
+        // Each session has a steady clock of its own, so they are compared by the wall clock.
+        let since = since - clock_drift(&own);
+        let quiet_before = timestamp(since - self.rules.rules.settle.unwrap_or_default() - FILE_TIME_SLACK);
+        for listing in self.driver.recorder.store.list(drop)? {
+            let is_quiet = listing.modified < quiet_before && listing.summary.unsettled == 0;
+            if is_quiet || listing.path == own.path() {
+                continue;
+            }
+            let other = Session::load(&listing.path)?;
+            if let Some(rival) = self.find_in(&other, since - clock_drift(&other), None)? {
+                return Ok(Some(rival));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Another write is on the same lookup if its own rule says so, or if ours does with its
+    /// arguments. Only a rule of its own that looks with another tool puts it elsewhere.
+    fn find_in(&self, session: &Session, since: Time, probe: Option<CallId>) -> Result<Option<CallId>, journal::Error> {
+        let RivalSearch { rules, lookup, .. } = *self;
+        // Peers are matched by name: one server started from two directories may keep one ledger.
+        let subject = self.driver.call().target.clone();
+        let is_candidate = |call: &&Call| {
+            call.id != self.driver.id
+                && (probe.is_none() || call.parent != probe)
+                && call.target.peer == subject.peer
+                && call.is_write()
+                && call.is_present()
+                && call.may_show_after(since)
+                && call.rules.verify.as_ref().is_none_or(|proof| proof.tool == lookup.tool)
+        };
+        let sealed = HashKey::load(&self.driver.recorder.store.home)?.map(|seal| seal.digest(&lookup.digest().0));
+        let keyed = self.driver.recorder.sink.with_masker(|masker| masker.keyed_if_used(lookup.digest()))?;
+        let is_ours = |digest: Digest| [Some(lookup.digest()), sealed, keyed].contains(&Some(digest));
+        for call in session.calls().iter().filter(is_candidate) {
+            let arguments: Value = recorded(session, call, Reveal::Everything)?.0;
+            let ours = rules.verify.as_ref().and_then(|verify| fill_lookup(verify, &arguments, call.key.as_ref()).ok());
+            let mut lookups = call
+                .verifications()
+                .iter()
+                .map(|record| record.run.lookup)
+                .filter(|digest| *digest != Digest::default());
+            // Without its arguments, only a lookup that it made by the same rule shows that it is elsewhere.
+            let is_elsewhere = call.target.name == subject.name && lookups.clone().next().is_some();
+            let is_unknown = ours.is_none()
+                && !is_elsewhere
+                && (session.lacks_arguments(call)? || session.lost_secret_in_arguments(call)?.is_some());
+            if ours.as_ref() == Some(lookup) || is_unknown || lookups.any(is_ours) {
+                return Ok(Some(call.id));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// How far a session's steady clock has moved apart from the wall clock, in either direction.
+fn clock_drift(session: &Session) -> Duration {
+    let last = session.state.last_moment();
+    last.wall.since(last.steady).max(last.steady.since(last.wall))
+}
