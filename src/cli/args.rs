@@ -1,32 +1,31 @@
 //! The command line. Scripts depend on every spelling here, so this only ever grows.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-use super::agent::SendArgs;
-use super::cancel::CancelArgs;
-use super::check::CheckArgs;
-use super::clients::{EditArgs, WrapArgs};
-use super::converse::{self, AgentArgs};
-use super::debug::{BreakArgs, LiveSessionArgs, ResumeArgs};
-use super::diff::DiffArgs;
-use super::export::{ExportArgs, PruneArgs};
-use super::files::FileArgs;
-use super::login::{LOGIN_EXAMPLES, LoginArgs};
-use super::probe::{self, ProbeArgs};
-use super::question::AnswerArgs;
-use super::replay::ReplayArgs;
-use super::run::RunArgs;
-use super::serve::ServeArgs;
-use super::shelves::{CompleteArgs, ListArgs, PromptArgs, ReadArgs};
-use super::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
-use crate::config::{Revision, RuleOverrides};
-use crate::engine::Key;
-use crate::runtime::Limits;
+use super::answers::AnswerArgs;
+use super::commands::agent::{self, AgentArgs};
+use super::commands::breakpoints::{BreakArgs, LiveSessionArgs, ResumeArgs};
+use super::commands::call::CallArgs;
+use super::commands::cancel::CancelArgs;
+use super::commands::check::CheckArgs;
+use super::commands::diff::DiffArgs;
+use super::commands::export::ExportArgs;
+use super::commands::login::{LOGIN_EXAMPLES, LoginArgs};
+use super::commands::probe::{self, ProbeArgs};
+use super::commands::replay::ReplayArgs;
+use super::commands::resources::{CompleteArgs, ListArgs, PromptArgs, ReadArgs};
+use super::commands::run::RunArgs;
+use super::commands::send::SendArgs;
+use super::commands::serve::ServeArgs;
+use super::commands::sessions::PruneArgs;
+use super::commands::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
+use super::commands::trust;
+use super::commands::wrap::{EditArgs, WrapArgs};
+use super::flags::{CallTargetArgs, LimitArgs, RecordedCallArgs};
+use crate::config::Revision;
 use crate::session::Filter;
-use crate::util::text::parse_duration;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -196,7 +195,7 @@ pub enum Command {
         yes: bool,
     },
     /// Let a model work with your peers' tools, under the guard's rules
-    #[command(after_help = converse::EXAMPLES)]
+    #[command(after_help = agent::EXAMPLES)]
     Agent(AgentArgs),
     /// Set, list or clear the breakpoints of a running playbook, model loop or guard
     #[command(
@@ -373,7 +372,7 @@ pub enum Command {
     },
     /// Show ./indoubt.toml, and let that exact content set the rules of your taps
     #[command(after_help = "Examples:\n  indoubt trust\n  indoubt trust --dry-run\n  indoubt trust --revoke")]
-    Trust(super::trust::TrustArgs),
+    Trust(trust::TrustArgs),
     /// Print completions for a shell
     #[command(
         after_help = "Example:\n  indoubt completions zsh | sudo tee /usr/local/share/zsh/site-functions/_indoubt"
@@ -392,68 +391,6 @@ pub enum Command {
     /// The demo's shop, which the demo starts as a child process
     #[command(hide = true)]
     DemoShop,
-}
-
-#[derive(Args)]
-pub struct CallArgs {
-    /// A configured name, an http(s) URL, or - with a command after --
-    pub peer: String,
-    /// The tool's name, as `indoubt tools` lists it
-    pub tool: String,
-    /// Its arguments: a JSON object, @file, - for stdin, or pairs of name=value (typed by the schema) and name:=JSON
-    pub args: Vec<String>,
-    /// The execution key. One that has been used gives its call's outcome, and nothing is sent twice
-    #[arg(long)]
-    pub key: Option<Key>,
-    /// Approve it, if it needs approval
-    #[arg(long, short)]
-    pub yes: bool,
-    #[command(flatten)]
-    pub limits: LimitArgs,
-    /// The stdio server to start, when PEER is -
-    #[arg(last = true)]
-    pub command: Vec<String>,
-    #[command(flatten)]
-    pub files: FileArgs,
-    #[command(flatten)]
-    pub answers: AnswerArgs,
-}
-
-#[derive(Args)]
-pub struct CallTargetArgs {
-    /// A call's id, or a unique prefix of its id or key
-    pub call: String,
-    /// Use this peer, where the call's own cannot be reached again
-    #[arg(long, value_name = "PEER")]
-    pub against: Option<String>,
-}
-
-// The call of a command that reaches no peer. It takes `--against` as every command on a call does, to no effect.
-#[derive(Args)]
-pub struct RecordedCallArgs {
-    /// A call's id, or a unique prefix of its id or key
-    pub call: String,
-    #[arg(long = "against", value_name = "PEER", hide = true)]
-    _against: Option<String>,
-}
-
-#[derive(Args, Clone, Copy)]
-pub struct LimitArgs {
-    /// The time for all its attempts, waits and verifications, such as 30s
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
-    budget: Option<Duration>,
-    /// The longest silence in one attempt; progress restarts it
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
-    timeout: Option<Duration>,
-    /// The most attempts, where its contract allows more than one
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(RuleOverrides::MAX_ATTEMPTS)))]
-    attempts: Option<u32>,
-}
-
-impl From<LimitArgs> for Limits {
-    fn from(LimitArgs { budget, timeout, attempts }: LimitArgs) -> Limits {
-        Limits { budget, timeout, attempts, is_attended: false }
-    }
 }
 
 #[cfg(test)]

@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
-use serde_json::json;
 
-use super::{Context, Exit, output};
+use super::context::Context;
+use super::output;
 use crate::engine::TaskPhase;
 use crate::platform::desktop;
 use crate::session::{CallLocator, SavedArtifact, Session};
-use crate::util::text::sanitize;
 
 #[derive(Args)]
 pub struct FileArgs {
@@ -34,23 +33,7 @@ impl FileArgs {
     }
 }
 
-pub fn save(context: &Context, prefix: &str, directory: &Path, opens: bool) -> Result<Exit> {
-    let handle = context.desk.store.find(prefix)?;
-    let saved = save_to(&handle, directory, opens)?;
-    if saved.is_empty() {
-        bail!("call {} has no artifacts or other files; `indoubt show {0}` tells what it has", handle.call);
-    }
-    for saved in &saved {
-        match saved {
-            _ if !context.out.is_json => context.out.line(sanitize(&describe(saved))),
-            SavedArtifact::File(path) => context.out.json(&json!({"path": path.to_string_lossy()})),
-            SavedArtifact::Link(link) => context.out.json(&json!({"path": null, "link": link})),
-        }
-    }
-    Ok(Exit::Done)
-}
-
-fn save_to(handle: &CallLocator, directory: &Path, opens: bool) -> Result<Vec<SavedArtifact>> {
+pub fn save_to(handle: &CallLocator, directory: &Path, opens: bool) -> Result<Vec<SavedArtifact>> {
     let session = Session::load(&handle.path)?;
     let call = session.call(handle.call).context("the call is no longer in its recording")?;
     let saved = session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))?;
@@ -63,7 +46,7 @@ fn save_to(handle: &CallLocator, directory: &Path, opens: bool) -> Result<Vec<Sa
     Ok(saved)
 }
 
-fn describe(saved: &SavedArtifact) -> String {
+pub fn describe(saved: &SavedArtifact) -> String {
     match saved {
         SavedArtifact::File(path) => format!("saved {}", path.display()),
         SavedArtifact::Link(link) => format!("not fetched: {link}"),

@@ -8,7 +8,8 @@ use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, OptionFuture};
 
-use super::Context;
+use super::context::Context;
+use super::lines;
 use super::output::{self, BOLD, DIM, Output, paint};
 use super::question::{self, OpenQuestion};
 use crate::engine::{Approval, Call, MessageRef, State};
@@ -188,7 +189,7 @@ fn describe(session: &Session, call: &Call) -> String {
 async fn approve(context: &Context, handle: &CallLocator, call: String) -> bool {
     let elsewhere = paint(DIM, format!("(or `indoubt approve {}` from anywhere)", handle.call));
     _ = write!(anstream::stderr(), "{call}\nSend it? {elsewhere} [y/N] ");
-    let action = match super::lines::next().await.unwrap_or_default().trim().to_lowercase().as_str() {
+    let action = match lines::next().await.unwrap_or_default().trim().to_lowercase().as_str() {
         "y" | "yes" => Action::Approve { arguments: None },
         _ => Action::Deny { reason: None },
     };

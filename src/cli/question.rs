@@ -1,57 +1,21 @@
 //! Answers a server's questions, from flags or on the terminal.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::{Result, anyhow, bail};
-use clap::Args;
 use serde_json::Value;
 
-use super::args::{CallTargetArgs, LimitArgs};
+use super::context::Context;
+use super::lines;
 use super::output::{self, ACCENT, BOLD, DIM, DOUBT, paint};
-use super::{Context, Exit, act};
-use crate::engine::{Call, Goal, State};
+use crate::engine::Call;
 use crate::platform::desktop;
 use crate::protocol::mcp::elicitation::{InputRequest, InputRequests, Sampling};
-use crate::runtime::{Action, ArgumentInput};
+use crate::runtime::Action;
 use crate::session::{CallLocator, Session};
 use crate::util::json::Object;
 use crate::util::schema::{self, Field};
 use crate::util::text::{sanitize, sanitize_lines, truncate};
-
-/// How many questions one command's flags answer. A server that asks for more is going in circles.
-const MAX_SCRIPTED: usize = 32;
-
-#[derive(Args, Clone, Default)]
-#[command(next_help_heading = "If the server asks")]
-pub struct AnswerArgs {
-    /// Fill in a form with this: name=value, name:=JSON, or a JSON object or @file for all of it. Repeat it for several
-    #[arg(long, value_name = "NAME=VALUE")]
-    answer: Vec<String>,
-    /// Accept a form with its defaults, and consent to a URL, which is printed
-    #[arg(long)]
-    accept: bool,
-    /// Decline whatever no other flag answers
-    #[arg(long, conflicts_with = "accept")]
-    decline: bool,
-    /// Give this as the reply, where it asks for a model's
-    #[arg(long, value_name = "TEXT")]
-    sample: Option<String>,
-    /// Let your configured model give that reply
-    #[arg(long, conflicts_with = "sample")]
-    sample_model: bool,
-}
-
-/// The answers that a command was given in advance.
-#[derive(Default)]
-pub struct ScriptedAnswers {
-    args: AnswerArgs,
-    fields: Option<ArgumentInput>,
-    /// The names that no form has asked for so far.
-    unused: RefCell<BTreeSet<String>>,
-    uses: Cell<usize>,
-}
 
 /// A question that is open, with all that it takes to answer it.
 pub struct OpenQuestion {
@@ -75,48 +39,6 @@ impl OpenQuestion {
     }
 }
 
-impl Context {
-    /// Has the command's calls wait for their answers, if there are flags or a terminal to give those.
-    pub(super) fn expect_questions(&self, args: AnswerArgs) -> Result<()> {
-        let fields = (!args.answer.is_empty()).then(|| act::input(&args.answer)).transpose()?;
-        let names = fields.iter().map(|it| it.to_value(&Value::Null)).next().transpose().map_err(|it| anyhow!(it))?;
-        let unused = names.iter().filter_map(Value::as_object).flat_map(|it| it.keys().cloned()).collect();
-        let has_any = fields.is_some() || args.accept || args.decline || args.sample.is_some() || args.sample_model;
-        self.desk.is_attended.set(has_any || output::has_terminal());
-        _ = self.script.set(ScriptedAnswers { args, fields, unused: RefCell::new(unused), uses: Cell::new(0) });
-        Ok(())
-    }
-
-    pub(super) fn mention_unused_answers(&self) {
-        let script = self.script.get().filter(|script| script.uses.get() > 0);
-        for name in script.into_iter().flat_map(|script| script.unused.take()) {
-            output::warn(&format!("no form had a field `{name}`, so that answer was not used"));
-        }
-    }
-}
-
-/// `indoubt answer`.
-pub async fn answer(context: &Context, target: CallTargetArgs, args: AnswerArgs, limits: LimitArgs) -> Result<Exit> {
-    context.expect_questions(args)?;
-    let handle = context.desk.store.find(&target.call)?;
-    let goal = context.desk.read_call(&handle, |session, call| match call.state() {
-        State::NeedsInput if call.rules.finds_tasks() => {
-            bail!(
-                "call {} is a send; answer it with `indoubt send {} TEXT --task ID`",
-                call.id,
-                crate::util::commands::peer(&session.peer_argument(call))
-            )
-        }
-        State::NeedsInput if call.has_tasks() => Ok(Goal::Attach),
-        State::NeedsInput if call.open_question().is_some() => Ok(Goal::Complete),
-        _ => bail!("call {} has no question that you can answer; `indoubt show {0}` tells where it stands", call.id),
-    })??;
-    if !context.desk.is_attended.get() {
-        bail!("there is no terminal to ask on; give --answer, --accept, --decline or --sample");
-    }
-    act::order(context, target, goal, false, limits).await
-}
-
 /// Answers a question. Returns false if it cannot, and the call is another process's to go on waiting for.
 pub async fn settle(context: &Context, open: OpenQuestion) -> bool {
     let responses = collect_responses(context, &open).await.inspect_err(|error| output::error(&error.to_string())).ok();
@@ -132,7 +54,7 @@ async fn collect_responses(context: &Context, open: &OpenQuestion) -> Result<Obj
     let mut responses = Object::new();
     for (key, need) in open.asked.needing_operator() {
         let scripted = match context.script.get() {
-            Some(script) => script.respond(context, open, need).await,
+            Some(script) => script.respond(&context.desk, open.handle.call, need).await,
             None => Ok(None),
         };
         let response = match scripted {
@@ -155,55 +77,6 @@ async fn collect_responses(context: &Context, open: &OpenQuestion) -> Result<Obj
         responses.insert(key.clone(), response);
     }
     Ok(responses)
-}
-
-impl ScriptedAnswers {
-    async fn respond(&self, context: &Context, open: &OpenQuestion, need: &InputRequest) -> Result<Option<Value>> {
-        let AnswerArgs { accept, decline, sample, sample_model, .. } = &self.args;
-        let response = match need {
-            InputRequest::Form { schema, .. }
-                if let Some(content) = self.content(schema)?.or(accept.then(Object::new)) =>
-            {
-                need.acceptance(content)
-                    .map_err(|problem| anyhow!("the answer does not fit the server's form: {problem}"))?
-            }
-            InputRequest::Url { url, .. } if *accept => {
-                output::note(&format!("The server asks you to visit {}", sanitize(url)));
-                need.acceptance(Object::new()).map_err(|problem| anyhow!(problem))?
-            }
-            InputRequest::Sampling(_) if let Some(text) = sample => Sampling::operator_result(text),
-            InputRequest::Sampling(sampling) if *sample_model && self.uses.get() < MAX_SCRIPTED => {
-                context.desk.sample(open.handle.call, sampling).await?
-            }
-            _ if *decline => need.refusal(),
-            _ => return Ok(None),
-        };
-        if self.uses.replace(self.uses.get() + 1) >= MAX_SCRIPTED {
-            bail!("the server has asked more than {MAX_SCRIPTED} questions, and flags answer no more than that");
-        }
-        Ok(Some(response))
-    }
-
-    /// The given fields that a form has, if it has any of them.
-    fn content(&self, schema: &Value) -> Result<Option<Object>> {
-        let Some(fields) = &self.fields else { return Ok(None) };
-        let Value::Object(given) = fields.to_value(schema).map_err(|problem| anyhow!(problem))? else {
-            return Ok(None);
-        };
-        let (content, others): (Object, Object) =
-            given.into_iter().partition(|(name, _)| schema["properties"].get(name).is_some());
-        // A slip in a name would quietly leave that field at its default.
-        for field in schema::fields(schema).iter().filter(|field| !content.contains_key(&field.name)) {
-            let is_slip = |name: &&String| {
-                strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &field.name.to_lowercase()) > 0.8
-            };
-            if let Some(slip) = others.keys().filter(|name| self.unused.borrow().contains(*name)).find(is_slip) {
-                bail!("the server's form has no field `{slip}`; did you mean `{}`?", field.name);
-            }
-        }
-        self.unused.borrow_mut().retain(|name| !content.contains_key(name));
-        Ok(Some(content).filter(|content| !content.is_empty() || others.is_empty()))
-    }
 }
 
 /// What is asked, in lines that are safe to print.
@@ -249,7 +122,7 @@ fn label(field: &Field) -> String {
 async fn ask_on_terminal(context: &Context, open: &OpenQuestion, need: &InputRequest) -> Result<Value> {
     let ask = async |prompt: &str| {
         _ = write!(anstream::stderr(), "{prompt} ");
-        super::lines::next().await.ok_or(anyhow!("the input has ended, so the question was not answered"))
+        lines::next().await.ok_or(anyhow!("the input has ended, so the question was not answered"))
     };
     let choices = match need {
         InputRequest::Form { .. } => "[a]nswer or [d]ecline?",

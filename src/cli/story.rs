@@ -2,52 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 
+use super::context::Context;
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
-use super::{Context, Exit, question};
+use super::question;
 use crate::engine::{Call, Flag, State, StopReason, Task};
-use crate::harness;
 use crate::session::{Report, Session, format_local_time, timeline_entries};
 use crate::util::commands;
 use crate::util::text::{duration, sanitize, sanitize_lines, truncate};
-
-pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: bool) -> Result<Exit> {
-    let (session, id) = match file {
-        Some(file) => {
-            let session = Session::load(&context.locate(file)?)?;
-            let id = session.find(prefix)?;
-            (session, id)
-        }
-        None => context.desk.store.find(prefix).and_then(|it| Ok((Session::load(&it.path)?, it.call)))?,
-    };
-    let number = session.state.call_index(id).context("the call is no longer in its recording")?;
-    let (call, out) = (&session.calls()[number], &context.out);
-    if out.is_json {
-        out.json(&Report::new(&session, call)?);
-        return Ok(Exit::Done);
-    }
-    print_story(context, &session, call, true, "")?;
-    if let Some(Ok(Some(undoing))) = file.is_none().then(|| harness::compensation_of(&context.desk.store, id)) {
-        let told = context.desk.read_call(&undoing, headline)?;
-        out.line(format!("\n  {} {told}", paint(DIM, "its compensation:")));
-    }
-    let session = super::stats::waterfall(out, session, number);
-    if with_wire {
-        out.line("");
-        for row in session.rows_of(number) {
-            let line = session.wire_line(row)?;
-            let (time, text) = (paint(DIM, format_local_time(line.wall, "%T%.3f")), session.wire_text(row)?);
-            out.line(format!(
-                "{time} {} {} {}",
-                line.direction.arrow(),
-                paint(BOLD, sanitize(&line.label)),
-                sanitize(&text)
-            ));
-        }
-    }
-    Ok(Exit::Done)
-}
 
 /// Prints the outcome of a command: only the result if all went well, and otherwise the story.
 /// The start of the result may have been `shown` already.
@@ -80,7 +43,7 @@ pub fn headline(session: &Session, call: &Call) -> String {
     )
 }
 
-fn print_story(context: &Context, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
+pub fn print_story(context: &Context, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
     let out = &context.out;
     let fact = |label: &str, text: String| out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
     let is_smooth = is_smooth(call);

@@ -1,4 +1,4 @@
-//! Starts a tap, and switches a live one's faults.
+//! `tap` and `fault`: starts a tap, and changes the faults of a live one.
 
 use std::time::Duration;
 
@@ -6,9 +6,10 @@ use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::json;
 
-use super::debug::DebugArgs;
-use super::output::{self, DIM, DOUBT, PLAIN};
-use super::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::flags::DebugArgs;
+use crate::cli::output::{self, DIM, DOUBT, PLAIN};
 use crate::config::{ConfigLoader, RuleOverrides};
 use crate::engine::ApprovalPolicy;
 use crate::journal::ActiveRule;

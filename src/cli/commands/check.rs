@@ -8,8 +8,9 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use serde::Serialize;
 
-use super::output::{self, BAD, DIM, GOOD, paint};
-use super::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::output::{self, BAD, DIM, GOOD, paint};
 use crate::platform;
 use crate::replay::check::{Check, Rule, names};
 use crate::replay::export::Mask;

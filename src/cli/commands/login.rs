@@ -1,18 +1,16 @@
-//! The commands that log in to a peer and out again, and the terminal's part in any login.
-
-use std::rc::Rc;
+//! `login` and `logout`.
 
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::task::spawn_local;
 
-use super::output::{self, GOOD, paint};
-use super::{Context, Exit, lines};
-use crate::net::oauth::{GrantLocation, PendingLogin};
-use crate::platform::desktop;
-use crate::runtime::{self, LoginPrompter};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::login_prompt::show;
+use crate::cli::output::{GOOD, paint};
+use crate::net::oauth::GrantLocation;
+use crate::runtime;
 use crate::util::text::{duration, sanitize};
 
 pub const LOGIN_EXAMPLES: &str = "Examples:\n  indoubt login shop\n  \
@@ -69,39 +67,4 @@ pub async fn logout(context: &Context, peer: &str) -> Result<Exit> {
         false => out.line(format!("There was no login to {}.", sanitize(&peer.name))),
     }
     Ok(Exit::Done)
-}
-
-/// For a login that a call starts. Unless stdin is a terminal, it is that command's own.
-pub fn prompter() -> LoginPrompter {
-    let is_present = output::has_terminal();
-    LoginPrompter { is_user_present: is_present, show: Rc::new(move |visit| show(visit, true, is_present)) }
-}
-
-fn show(visit: Rc<PendingLogin>, may_open: bool, may_paste: bool) {
-    let how = if may_open && desktop::open_url(visit.page.as_str()).is_ok() {
-        "your browser is opening"
-    } else {
-        "open this page"
-    };
-    output::note(&format!("To log in to {}, {how}:\n\n  {}\n", visit.peer, visit.page));
-    if may_paste {
-        output::note("A browser on another machine ends at a page that does not load. Paste its address here.");
-        spawn_local(async move {
-            tokio::select! {
-                biased;
-                () = visit.finished() => {}
-                () = read_pasted_urls(&visit) => {}
-            }
-        });
-    }
-}
-
-async fn read_pasted_urls(visit: &PendingLogin) {
-    while let Some(line) = lines::next().await {
-        match visit.paste(&line) {
-            Ok(()) => return,
-            Err(_) if line.trim().is_empty() => {}
-            Err(problem) => output::warn(problem),
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! Runs a model's loop, and prints it as it goes.
+//! `agent`: runs an LLM loop, and prints it as it goes.
 
 mod transcript;
 
@@ -9,8 +9,11 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
-use super::debug::{DebugArgs, supervise};
-use super::{Context, Exit, act, output};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::flags::DebugArgs;
+use crate::cli::supervise::supervise;
+use crate::cli::{input, outcome, output};
 use crate::config::LlmConfig;
 use crate::engine::{Approval, CallId};
 use crate::harness::llm_loop::{Fork, LlmLoop, Outcome, Setup};
@@ -62,12 +65,12 @@ fn count(least: u64) -> RangedU64ValueParser<usize> {
 }
 
 pub async fn agent(context: &Context, args: AgentArgs) -> Result<Exit> {
-    let (desk, approval) = (&context.desk, act::approval(args.yes));
+    let (desk, approval) = (&context.desk, outcome::approval(args.yes));
     let mut setup = Setup::new(desk, &context.config()?, &args.peers, approval)?;
     setup.model.budget = args.budget.unwrap_or(setup.model.budget);
     setup.model.max_turns = args.max_turns.unwrap_or(setup.model.max_turns);
     setup.model.max_calls = args.max_calls.unwrap_or(setup.model.max_calls);
-    let read = |prompt: String| if prompt == "-" { act::read_text("-").map(|(_, text)| text) } else { Ok(prompt) };
+    let read = |prompt: String| if prompt == "-" { input::read_text("-").map(|(_, text)| text) } else { Ok(prompt) };
     let prompt = args.prompt.map(read).transpose()?;
     let prompt = prompt.as_deref().map(|text| text.trim_start_matches('\u{feff}'));
 

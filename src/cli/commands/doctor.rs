@@ -7,18 +7,17 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use serde::Serialize;
 
-use super::follow::with_slow_notice;
-use super::output::{BAD, BOLD, DOUBT, GOOD, paint};
-use super::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::follow::with_slow_notice;
+use crate::cli::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use crate::config::{Config, Origin, Peer, RuleOverrides, project};
 use crate::engine::{Contract, HintPolicy};
-use crate::platform;
 use crate::protocol::mcp::{Catalog, Tool, key};
-use crate::runtime;
 use crate::session::{Index, Summary};
-use crate::tui;
 use crate::util::commands;
 use crate::util::text::{duration, nearest, plural, sanitize_lines, size, truncate};
+use crate::{platform, runtime, tui};
 
 /// Less room than this is soon used up by a few large frames.
 const MIN_FREE_BYTES: u64 = 256 << 20;

@@ -1,40 +1,18 @@
-//! Sets breakpoints in a live session, and lets its calls go on.
+//! `break`, `pause`, `step` and `continue`: the debugger commands for a live session.
 
 use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::json;
 
-pub use super::attend::supervise;
-use super::output::{self, DIM, paint};
-use super::{Context, Exit, act};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::flags::filter;
+use crate::cli::output::{self, DIM, paint};
+use crate::cli::{input, outcome};
 use crate::journal::Breakpoints;
 use crate::runtime::{Action, Edit, SessionCommand};
-use crate::session::{CallLocator, Filter, Session};
+use crate::session::{CallLocator, Session};
 use crate::util::text::sanitize;
-
-#[derive(Args, Default)]
-#[command(next_help_heading = "Breakpoints")]
-pub struct DebugArgs {
-    /// Stop before each call that matches this filter, such as name:charge
-    #[arg(long = "break", value_name = "EXPR", allow_hyphen_values = true, value_parser = filter)]
-    calls: Vec<String>,
-    /// Stop before the result of each call that matches is passed on
-    #[arg(long = "break-result", value_name = "EXPR", allow_hyphen_values = true, value_parser = filter)]
-    results: Vec<String>,
-    /// Stop at the first call, and at every call and result until you continue
-    #[arg(long)]
-    step: bool,
-}
-
-impl DebugArgs {
-    pub fn breakpoints(&self) -> Breakpoints {
-        Breakpoints { calls: self.calls.clone(), results: self.results.clone(), stepping: self.step }
-    }
-}
-
-fn filter(text: &str) -> Result<String, String> {
-    text.parse().map(|_: Filter| text.to_owned())
-}
 
 #[derive(Args)]
 pub struct LiveSessionArgs {
@@ -107,8 +85,8 @@ pub async fn pause(context: &Context, live: LiveSessionArgs) -> Result<Exit> {
 }
 
 pub async fn resume(context: &Context, args: ResumeArgs, steps: bool) -> Result<Exit> {
-    let result = args.result.as_deref().map(|text| act::read_text(text).map(|(_, text)| Edit::Result(text)));
-    let edit = result.or(args.args.as_deref().map(|json| act::read_object(json).map(Edit::Arguments))).transpose()?;
+    let result = args.result.as_deref().map(|text| input::read_text(text).map(|(_, text)| Edit::Result(text)));
+    let edit = result.or(args.args.as_deref().map(|json| input::read_object(json).map(Edit::Arguments))).transpose()?;
     let handle = match args.call {
         Some(prefix) => context.desk.store.find(&prefix)?,
         None => {
@@ -126,7 +104,7 @@ pub async fn resume(context: &Context, args: ResumeArgs, steps: bool) -> Result<
             }
         }
     };
-    act::apply_action(context, &handle, Action::Resume { edit, steps }).await.map(|()| Exit::Done)
+    outcome::apply_action(context, &handle, Action::Resume { edit, steps }).await.map(|()| Exit::Done)
 }
 
 async fn steer(context: &Context, session: &Session, steer: SessionCommand) -> Result<Exit> {

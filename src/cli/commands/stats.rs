@@ -1,20 +1,19 @@
-//! Sums for each peer and tool, and the waterfall of one call.
+//! `stats`: totals for each peer and tool.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anstyle::Style;
 use anyhow::Result;
-use unicode_width::UnicodeWidthStr;
 
-use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Output, PLAIN, paint, tone_style};
-use super::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, PLAIN};
 use crate::engine::State;
-use crate::session::{CallRef, Filter, Session, Stats, Tally, Timeline, Waterfall, percent};
-use crate::util::text::{cell, duration, truncate};
+use crate::session::{Filter, Stats, Tally, Timeline, percent};
+use crate::util::text::{duration, truncate};
 
 const SPARK_CELLS: usize = 12;
-const TRACK_CELLS: usize = 40;
 
 pub fn stats(context: &Context, files: &[PathBuf], filter: &Filter) -> Result<Exit> {
     let sessions = context.sessions(files)?;
@@ -72,25 +71,4 @@ fn row(tally: &Tally, range: (Duration, Duration)) -> [(String, Style); 13] {
         (tally.budget_used(100).map(percent).unwrap_or_default(), PLAIN),
         (tally.sparkline(range, SPARK_CELLS).trim_end().to_owned(), ACCENT),
     ]
-}
-
-/// Prints where a call spent its time, unless it all went on one attempt. Gives the session back.
-pub fn waterfall(out: &Output, session: Session, call: usize) -> Session {
-    let mut timeline = Timeline::default();
-    timeline.sessions.push(session);
-    let waterfall = Waterfall::of(&timeline, CallRef { session: 0, call: call as u32 });
-    if waterfall.lanes.len() > 2 {
-        let labels = Vec::from_iter(waterfall.lanes.iter().map(|it| "  ".repeat(it.depth) + &truncate(&it.label, 24)));
-        let width = labels.iter().map(|label| label.width()).max().unwrap_or(0);
-        out.line(format!("\n  {}", paint(DIM, waterfall.summary())));
-        for (lane, label) in waterfall.lanes.iter().zip(labels) {
-            let ((before, bar), took) = (waterfall.bar(lane, TRACK_CELLS), duration(lane.to.since(lane.from)));
-            let track = paint(tone_style(lane.severity), cell(&(" ".repeat(before) + &bar), TRACK_CELLS));
-            out.line(format!("  {} {took:>6} {1}{track}{1}", cell(&label, width), paint(DIM, "│")));
-        }
-        if waterfall.is_truncated {
-            out.line(paint(DIM, "  The rest of the tree is left out."));
-        }
-    }
-    timeline.sessions.remove(0)
 }

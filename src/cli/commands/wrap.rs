@@ -1,4 +1,4 @@
-//! The commands on other clients' configs: `peers --discover`, `wrap` and `unwrap`.
+//! `wrap` and `unwrap`: puts taps into a client's config, and takes them out.
 
 use std::path::{Path, PathBuf};
 
@@ -6,9 +6,10 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Output, PLAIN, paint};
-use super::{Context, Exit};
-use crate::config::clients::{self, Client, DiscoveredEntry, Entry, Scope, Tap};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Output, PLAIN, paint};
+use crate::config::clients::{Client, Entry, Scope};
 use crate::config::wrap::{self, Change, Outcome, Plan, TapOptions};
 use crate::secrets::redact::HIDDEN;
 use crate::util::text::sanitize;
@@ -39,64 +40,11 @@ pub struct EditArgs {
     dry_run: bool,
 }
 
-pub fn discover(context: &Context) -> Result<Exit> {
-    let (found, out) = (clients::discover(|error| output::warn(&error.to_string())), &context.out);
-    let mut rows = Vec::new();
-    for DiscoveredEntry { entry, is_overridden } in &found {
-        let target = entry.target.summary();
-        if out.is_json {
-            let mut row = json!({"name": entry.name, "protocol": "mcp", "target": target, "overridden": is_overridden});
-            describe(entry, &mut row);
-            out.json(&row);
-        }
-        rows.push([
-            (entry.name.clone(), BOLD),
-            (format!("{} {}", entry.client.name(), entry.scope.name()), PLAIN),
-            (entry.transport.to_owned(), PLAIN),
-            if *is_overridden {
-                ("overridden".into(), DIM)
-            } else {
-                (status(entry).unwrap_or_default().into(), ACCENT)
-            },
-            (crate::util::text::truncate(&target, 40), PLAIN),
-            (short(&entry.file), DIM),
-        ]);
-    }
-    if rows.is_empty() {
-        output::note(
-            "No client's config here has an MCP server. `indoubt peers --config FILE` reads one from elsewhere.",
-        );
-    } else if !out.is_json {
-        out.table(["PEER", "CLIENT", "SPEAKS", "STATUS", "AT", "FROM"], &rows);
-        out.flush()?;
-        output::note("Use one with `indoubt --config FILE`, or watch a client's calls with `indoubt wrap CLIENT`.");
-    }
-    Ok(Exit::Done)
-}
-
-/// Adds what only a client's entry has to a peer's JSON.
-pub fn describe(entry: &Entry, row: &mut Value) {
-    locate(entry, row);
-    row["transport"] = json!(entry.transport);
-    row["tap"] = json!(entry.tap.as_ref().map(|tap| if tap.is_guard() { "guard" } else { "plain" }));
-    row["disabled"] = json!(entry.is_disabled);
-    row["problem"] = json!(entry.why_unusable());
-    row["client_timeout_ms"] = json!(entry.client_timeout().map(|timeout| timeout.as_millis()));
-}
-
-fn locate(entry: &Entry, row: &mut Value) {
+pub fn locate(entry: &Entry, row: &mut Value) {
     row["client"] = json!(entry.client.name());
     row["source"] = json!(entry.file.to_string_lossy());
     row["scope"] = json!(entry.scope.name());
     row["project"] = json!(entry.project.as_deref().map(Path::to_string_lossy));
-}
-
-pub fn status(entry: &Entry) -> Option<&'static str> {
-    match entry.tap.as_ref().map(Tap::is_guard) {
-        _ if entry.is_disabled => Some("disabled"),
-        _ if entry.why_unusable().is_some() => Some("unusable"),
-        is_guard => is_guard.map(|is_guard| if is_guard { "guarded" } else { "tapped" }),
-    }
 }
 
 pub fn wrap(context: &Context, args: &WrapArgs) -> Result<Exit> {
@@ -207,7 +155,7 @@ fn line(command: &[String]) -> String {
 }
 
 /// A path with `~` for the home directory.
-fn short(path: &Path) -> String {
+pub fn short(path: &Path) -> String {
     let inside = std::env::home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
     inside.as_deref().unwrap_or(path).display().to_string()
 }

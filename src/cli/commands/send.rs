@@ -1,4 +1,4 @@
-//! The commands for agents: their cards, and sending to them.
+//! `send` and `card`: the commands for A2A and ACP peers.
 
 use std::io::Read;
 
@@ -6,12 +6,14 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::args::LimitArgs;
-use super::files::FileArgs;
-use super::output::{BOLD, DIM, PLAIN, paint};
-use super::{Context, Exit, act, cancel};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::files::FileArgs;
+use crate::cli::flags::LimitArgs;
+use crate::cli::output::{BOLD, DIM, PLAIN, paint};
+use crate::cli::{follow, input, orphans, outcome};
 use crate::config::{Origin, Peer};
-use crate::engine::{Call, Key, State};
+use crate::engine::Key;
 use crate::net::MAX_FRAME_BYTES;
 use crate::protocol::a2a::{Card, Dialect, SEND_NAME};
 use crate::runtime::{self, ArgumentInput, Limits, MessageBuilder, NewCall};
@@ -58,40 +60,18 @@ pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
     let draft =
         MessageBuilder { text, data, files: args.file, task: args.task, context: args.context, agent: args.agent };
     let input = ArgumentInput::Json(draft.into_message().map_err(|problem| anyhow!(problem))?);
-    let (overrides, approval) = (Limits::from(args.limits).into(), act::approval(args.yes));
-    cancel::warn_of_orphans(context);
+    let (overrides, approval) = (Limits::from(args.limits).into(), outcome::approval(args.yes));
+    orphans::warn_of_orphans(context);
     let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, SEND_NAME, input, approval) };
-    let (exit, handle) = act::start_and_report(context, new).await?;
+    let (exit, handle) = outcome::start_and_report(context, new).await?;
     handle.iter().for_each(|handle| args.files.save_or_open(context, handle));
     Ok(exit)
-}
-
-const WANTS_CREDENTIALS: &str =
-    "The agent wants credentials. Give them in the peer's `headers`, `api_key`, `token`, `oauth` or `sigv4`.";
-
-/// The setting that may help a send which its agent turned down.
-pub fn hint(call: &Call) -> Option<&'static str> {
-    let is_turned_down = call.rules.finds_tasks() && call.tasks().is_empty() && call.state() != State::Done;
-    let fate = call.attempts.last().filter(|_| is_turned_down)?.describe_outcome().to_lowercase();
-    let hints = [
-        ("http 401", WANTS_CREDENTIALS),
-        ("grpc unauthenticated", WANTS_CREDENTIALS),
-        (
-            "grpc unimplemented",
-            "If the agent does not serve what its card offers, set the peer's `binding` or `streaming`.",
-        ),
-        ("context", "If the agent takes no context of a client's choosing, set `mint_context = false` on the peer."),
-        ("error -32008", "`indoubt card` lists its extensions. Name them in the peer's header `A2A-Extensions`."),
-        ("error -32009", "If its card is wrong about its version, set the peer's `version` to \"1.0\" or \"0.3\"."),
-        ("error -32004", "If its card offers streams that it does not have, set `streaming = false` on the peer."),
-    ];
-    hints.into_iter().find(|(sign, _)| fate.contains(sign)).map(|(_, hint)| hint)
 }
 
 pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     let (peer, out) = (agent(context, name)?, &context.out);
     let terms = tokio::select! {
-        terms = super::follow::with_slow_notice(&peer.name, context.desk.card(peer.clone(), false)) => terms?,
+        terms = follow::with_slow_notice(&peer.name, context.desk.card(peer.clone(), false)) => terms?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
     let card: &Card = terms.card.as_ref().context("it has no card")?;
@@ -152,7 +132,7 @@ fn read_stdin() -> Result<String> {
 }
 
 fn read_data(argument: &str) -> Result<Value> {
-    let (place, text) = act::read_text(argument)?;
+    let (place, text) = input::read_text(argument)?;
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| anyhow!("--data, {place}: not valid JSON: {error}"))
 }

@@ -1,13 +1,18 @@
-//! `replay`: one call again, or a recording's calls against a live peer.
+//! `replay`: sends one call again, or the calls of a recording to a live peer.
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::args::CallTargetArgs;
-use super::question::AnswerArgs;
-use super::{Context, Exit, act, diff, output};
+use crate::cli::answers::AnswerArgs;
+use crate::cli::commands::diff;
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::flags::CallTargetArgs;
+use crate::cli::input::read_object;
+use crate::cli::outcome::{approval, wait_and_report};
+use crate::cli::output;
 use crate::replay::json_diff::Ignore;
 use crate::replay::rerun::{Options, rerun};
 use crate::runtime;
@@ -50,7 +55,7 @@ pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
             bail!("there is no file `{target}`; `indoubt sessions --json` gives the paths of your recordings");
         }
         context.expect_questions(answers)?;
-        return act::replay(context, CallTargetArgs { call: target, against }, args, yes).await;
+        return replay_call(context, CallTargetArgs { call: target, against }, args, yes).await;
     }
     if args.is_some() {
         bail!("`{target}` is a file, and --args edits one call; name that call by its id");
@@ -74,4 +79,15 @@ pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
         }
         tally = rerun(&context.desk, &session, options, report) => Ok(diff::print_summary(out, tally?)),
     }
+}
+
+async fn replay_call(context: &Context, target: CallTargetArgs, args: Option<String>, yes: bool) -> Result<Exit> {
+    let handle = context.desk.store.find(&target.call)?;
+    let edit = args.as_deref().map(read_object).transpose()?;
+    let (mut interruption, approval) = (std::pin::pin!(runtime::wait_for_interrupt()), approval(yes));
+    let replay = tokio::select! {
+        replay = context.desk.replay(&handle, edit, target.against.as_deref(), approval) => replay?,
+        () = &mut interruption => return Ok(Exit::InDoubt),
+    };
+    wait_and_report(context, &replay, approval, interruption).await
 }

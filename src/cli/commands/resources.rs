@@ -1,4 +1,4 @@
-//! The commands for a server's resources and prompts.
+//! `resources`, `read`, `prompts`, `prompt` and `complete`: an MCP server's resources and prompts.
 
 use std::pin::pin;
 
@@ -6,12 +6,14 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::args::LimitArgs;
-use super::files::FileArgs;
-use super::follow::with_slow_notice;
-use super::output::{self, ACCENT, BOLD, DIM, PLAIN};
-use super::question::AnswerArgs;
-use super::{Context, Exit, act};
+use crate::cli::answers::AnswerArgs;
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::files::FileArgs;
+use crate::cli::flags::LimitArgs;
+use crate::cli::follow::with_slow_notice;
+use crate::cli::output::{self, ACCENT, BOLD, DIM, PLAIN};
+use crate::cli::{input, outcome};
 use crate::config::Peer;
 use crate::protocol::mcp::resources::{self, Entry, ListKind};
 use crate::runtime::{self, FetchRequest, Limits};
@@ -196,9 +198,9 @@ pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit>
 }
 
 async fn fetch(context: &Context, peer: &Peer, fetch: FetchRequest, manner: &FetchArgs) -> Result<Exit> {
-    let (interruption, approval) = (pin!(runtime::wait_for_interrupt()), act::approval(false));
+    let (interruption, approval) = (pin!(runtime::wait_for_interrupt()), outcome::approval(false));
     let handle = context.desk.fetch(peer.clone(), fetch, Limits::from(manner.limits).into(), approval)?;
-    let exit = act::wait_and_report(context, &handle, approval, interruption).await?;
+    let exit = outcome::wait_and_report(context, &handle, approval, interruption).await?;
     manner.files.save_or_open(context, &handle);
     Ok(exit)
 }
@@ -220,7 +222,7 @@ async fn unless_interrupted<T, E>(work: impl Future<Output = Result<T, E>>) -> R
 
 /// A prompt's arguments and a template's variables are all strings.
 fn texts(args: &[String]) -> Result<Object> {
-    let given = act::input(args)?.to_value(&Value::Null).map_err(|problem| anyhow!(problem))?;
+    let given = input::input(args)?.to_value(&Value::Null).map_err(|problem| anyhow!(problem))?;
     let text = |value: &Value| if value.is_string() { value.clone() } else { value.to_string().into() };
     Ok(given.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect())
 }

@@ -1,11 +1,12 @@
-//! `serve`: a recording in place of its peer.
+//! `serve`: mocks a peer from its recording.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{Exit, output};
+use crate::cli::exit::Exit;
+use crate::cli::output;
 use crate::net::origin_check::Allowlist;
 use crate::replay::mock::{MockPeer, serve_http, serve_stdio};
 

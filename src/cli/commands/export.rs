@@ -1,18 +1,18 @@
-//! `export` and `prune`: taking sessions elsewhere, and letting them go.
+//! `export`: writes a recording in another format.
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
 
-use super::output::{self, BOLD, DOUBT, PLAIN};
-use super::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::output;
 use crate::config::parse_pattern;
 use crate::replay::export::{self, Format, Mask, Options};
-use crate::session::{Filter, PruneResult, Session, Timeline};
-use crate::util::text::{parse_duration, plural, size};
+use crate::session::{Filter, Session, Timeline};
+use crate::util::text::plural;
 
 #[derive(Args)]
 pub struct ExportArgs {
@@ -36,16 +36,6 @@ pub struct ExportArgs {
     /// Mask nothing
     #[arg(long, conflicts_with_all = ["mask", "mask_pattern"])]
     no_mask: bool,
-}
-
-#[derive(Args)]
-pub struct PruneArgs {
-    /// Remove only the sessions that have not changed for this long
-    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "30d")]
-    older_than: Duration,
-    /// Show what would change, and change nothing
-    #[arg(long)]
-    dry_run: bool,
 }
 
 pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
@@ -82,37 +72,4 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
         false => output::note(&format!("Wrote {} to {}", plural(calls, "call"), path.display())),
     }
     Ok(Exit::Done)
-}
-
-pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
-    let (out, mut all, mut exit) = (&context.out, Vec::new(), Exit::Done);
-    context.desk.store.prune(args.older_than, args.dry_run, |outcome| match outcome {
-        Ok(pruned) if out.is_json => out.json(&pruned),
-        Ok(pruned) => all.push(pruned),
-        Err(error) => {
-            output::warn(&error.to_string());
-            exit = Exit::Usage;
-        }
-    })?;
-    if out.is_json {
-        return Ok(exit);
-    } else if all.is_empty() {
-        output::note(&format!("No session is older than {}.", humantime::format_duration(args.older_than)));
-        return Ok(exit);
-    }
-    let verb = if args.dry_run { "would remove" } else { "removed" };
-    let row = |pruned: &PruneResult| {
-        let kept = pruned.kept_for.map(|reason| (format!("kept: {}", reason.meaning()), DOUBT));
-        [(pruned.id.clone(), BOLD), (size(pruned.bytes), PLAIN), kept.unwrap_or((verb.into(), PLAIN))]
-    };
-    out.table(["SESSION", "SIZE", "FATE"], &all.iter().map(row).collect::<Vec<_>>());
-    all.retain(|pruned| pruned.kept_for.is_none());
-    let freed = size(all.iter().map(|pruned| pruned.bytes.saturating_sub(pruned.marker_bytes)).sum());
-    let (sessions, markers) =
-        (plural(all.len(), "session"), plural(all.iter().map(|it| it.markers).sum(), "done-marker"));
-    out.line(match args.dry_run {
-        true => format!("This would remove {sessions}, free {freed} and keep {markers}."),
-        false => format!("Removed {sessions}, freed {freed} and kept {markers}."),
-    });
-    Ok(exit)
 }

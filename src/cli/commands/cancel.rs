@@ -1,18 +1,17 @@
-//! Cancels a call, the calls under it, or every orphan.
+//! `cancel`: cancels a call, the calls under it, or every orphan.
 
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
 
-use super::follow::follow;
-use super::{Context, Exit, act, output, story};
-use crate::engine::{Call, Flag, State};
-use crate::journal;
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::follow::follow;
+use crate::cli::orphans::Orphans;
+use crate::cli::{outcome, output, story};
+use crate::engine::{Call, State};
 use crate::runtime::{self, Action};
-use crate::session::{CallLocator, CallRef, Report, Session, Summary, Timeline};
-use crate::util::text::{plural, sanitize, truncate};
-
-/// How many orphans are named at the start of another command.
-const MAX_MENTIONED: usize = 5;
+use crate::session::{CallLocator, CallRef, Report, Session, Timeline};
+use crate::util::text::sanitize;
 
 #[derive(Args)]
 pub struct CancelArgs {
@@ -56,7 +55,7 @@ pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .
 /// A request's cancellation is never confirmed. A task's is waited for, and is in doubt without it.
 async fn cancel_one(context: &Context, handle: &CallLocator, action: Action, only: Option<&str>) -> Result<Exit> {
     if !Session::load(&handle.path)?.call(handle.call).is_some_and(Call::has_tasks) {
-        return act::apply_action(context, handle, action).await.map(|()| Exit::Done);
+        return outcome::apply_action(context, handle, action).await.map(|()| Exit::Done);
     }
     let interruption = std::pin::pin!(runtime::wait_for_interrupt());
     context.desk.act(handle, 0, action).await?;
@@ -89,47 +88,4 @@ fn subtree(context: &Context, root: &CallLocator) -> Result<Vec<CallLocator>> {
         bail!("nothing is left to cancel in call {} or under it", root.call);
     }
     Ok(spots.into_iter().map(|spot| timeline.get(spot)).map(|(session, call)| session.locator(call)).collect())
-}
-
-/// The orphans in all sessions.
-#[derive(Default)]
-struct Orphans {
-    sessions: Vec<Session>,
-    /// The live sessions, where a tap's client may follow a task that an earlier tap left behind.
-    live: Vec<Session>,
-}
-
-impl Orphans {
-    fn find(context: &Context, only_ended: bool) -> Result<Orphans> {
-        let listings = context.desk.store.list(|error| _ = (!only_ended).then(|| output::warn(&error.to_string())))?;
-        let load = |is_wanted: &dyn Fn(&Summary) -> bool| -> Result<Vec<Session>, journal::Error> {
-            listings.iter().filter(|listing| is_wanted(&listing.summary)).map(|it| Session::load(&it.path)).collect()
-        };
-        let sessions = load(&|summary| summary.orphans > 0 && !(only_ended && summary.live))?;
-        let has_taps = sessions.iter().any(|session| session.state.is_tap);
-        Ok(Orphans { sessions, live: load(&|summary| has_taps && summary.live)? })
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (&Session, &Call)> {
-        let calls = self.sessions.iter().flat_map(|session| session.calls().iter().map(move |call| (session, call)));
-        calls.filter(|(session, call)| {
-            call.is_listed() && call.has(Flag::Orphan) && !self.live.iter().any(|live| live.follows(session, call))
-        })
-    }
-}
-
-pub fn warn_of_orphans(context: &Context) {
-    let orphans = Orphans::find(context, true).unwrap_or_default();
-    let all: Vec<(&Session, &Call)> = orphans.iter().collect();
-    let lines = all.iter().rev().take(MAX_MENTIONED).map(|(session, call)| {
-        let what = format!("{} {} {}", call.target.peer, call.target.title(), session.argument_summary(call));
-        format!("\n  {}  {}", call.id, truncate(&what, 60))
-    });
-    if !all.is_empty() {
-        output::warn(&format!(
-            "{} from earlier may still be running:{}\n`indoubt cancel --orphans` cancels all, and `indoubt show CALL` says more.",
-            plural(all.len(), "orphan"),
-            lines.collect::<String>()
-        ));
-    }
 }

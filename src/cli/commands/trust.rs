@@ -6,8 +6,9 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::output::{self, BOLD, paint};
-use super::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::output::{self, BOLD, paint};
 use crate::config::project::{ProjectFile, Review, TrustStore};
 use crate::util::text::sanitize;
 

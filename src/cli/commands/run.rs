@@ -1,4 +1,4 @@
-//! Runs a playbook and prints each step as it ends, or compensates one call by hand.
+//! `run` and `compensate`: runs a playbook and prints each step as it ends, or compensates one call.
 
 use std::path::PathBuf;
 
@@ -6,14 +6,16 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::args::CallTargetArgs;
-use super::debug::{DebugArgs, supervise};
-use super::output::{self, ACCENT, BOLD, DIM, paint, state_style};
-use super::{Context, Exit, act, story};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::flags::{CallTargetArgs, DebugArgs};
+use crate::cli::output::{self, ACCENT, BOLD, DIM, paint, state_style};
+use crate::cli::supervise::supervise;
+use crate::cli::{outcome, story};
 use crate::config::playbook::Playbook;
 use crate::engine::{Call, State};
+use crate::harness;
 use crate::harness::playbook::{self, HaltReason, Outcome, Progress, RunEvent};
-use crate::harness::{self};
 use crate::runtime;
 use crate::session::{Report, Session};
 use crate::util::commands;
@@ -72,7 +74,7 @@ pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
         let printed = printed.map_err(anyhow::Error::from).flatten().and_then(|()| out.flush());
         printed.unwrap_or_else(|error| output::warn(&error.to_string()));
     };
-    let running = playbook::run(&context.desk, &playbook, &id, act::approval(args.yes), &report);
+    let running = playbook::run(&context.desk, &playbook, &id, outcome::approval(args.yes), &report);
     let Some(outcome) = supervise(context, &args.debug, running).await? else { return Ok(Exit::InDoubt) };
     let Outcome { handle, stop, can_resume: may_go_on } = outcome?;
 
@@ -126,7 +128,7 @@ fn print_step(context: &Context, session: &Session, call: &Call, progress: &Prog
 }
 
 pub async fn compensate(context: &Context, target: CallTargetArgs, yes: bool) -> Result<Exit> {
-    let (handle, approval) = (context.desk.store.find(&target.call)?, act::approval(yes));
+    let (handle, approval) = (context.desk.store.find(&target.call)?, outcome::approval(yes));
     let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
     let (state, runs) = context.desk.read_call(&handle, |_, call| (call.state(), call.runs()))?;
     let started = tokio::select! {
@@ -146,5 +148,5 @@ pub async fn compensate(context: &Context, target: CallTargetArgs, yes: bool) ->
     if runs.max > 1 {
         output::warn(&format!("call {} has runs {runs}, and a compensation undoes one run", handle.call));
     }
-    act::wait_and_report(context, &started.handle, approval, interruption).await
+    outcome::wait_and_report(context, &started.handle, approval, interruption).await
 }

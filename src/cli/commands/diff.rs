@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 
-use super::output::{self, Output, paint, tone_style};
-use super::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::output::{self, Output, paint, tone_style};
 use crate::replay::comparison::{Entry, Line, Tally};
 use crate::replay::json_diff::Ignore;
 use crate::session::Session;

@@ -1,4 +1,4 @@
-//! Prints what a probe will send, and what it found.
+//! `probe`: prints what a probe will send, and what it found.
 
 use std::time::Duration;
 
@@ -6,9 +6,12 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
-use super::debug::{DebugArgs, supervise};
-use super::output::{self, Output, paint, tone_style};
-use super::{Context, Exit, act};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::flags::DebugArgs;
+use crate::cli::input;
+use crate::cli::output::{self, Output, paint, tone_style};
+use crate::cli::supervise::supervise;
 use crate::config::RuleOverrides;
 use crate::engine::{Approval, Contract};
 use crate::harness::probe::{self, Findings, Verdict};
@@ -64,8 +67,8 @@ pub async fn probe(context: &Context, args: ProbeArgs) -> Result<Exit> {
     });
     let key_header = args.key_header.then_some(true);
     let overrides = RuleOverrides { contract, key_arg, key_header, budget, timeout, ..RuleOverrides::default() };
-    let new = NewCall { overrides, ..NewCall::new(peer, &args.tool, act::input(&args.args)?, Approval::Granted) };
-    let changed = args.changed.as_deref().map(act::read_object).transpose()?;
+    let new = NewCall { overrides, ..NewCall::new(peer, &args.tool, input::input(&args.args)?, Approval::Granted) };
+    let changed = args.changed.as_deref().map(input::read_object).transpose()?;
     let probe = tokio::select! {
         probe = probe::plan(&context.desk, new, changed) => probe?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),

@@ -1,14 +1,15 @@
-//! Keeps a harness company on the terminal: asks about its held and paused calls and its servers' questions, and takes Ctrl-C.
+//! Runs a harness under the operator's control: prompts for held calls, paused calls and questions, and handles Ctrl-C.
 
 use std::io::Write;
 use std::pin::pin;
 
 use anyhow::Result;
 
-use super::debug::DebugArgs;
+use super::context::Context;
+use super::flags::DebugArgs;
 use super::output::{self, BOLD, DIM, DOUBT, paint};
 use super::question::{self, OpenQuestion};
-use super::{Context, act, story};
+use super::{input, lines, story};
 use crate::engine::{Call, PausePoint};
 use crate::runtime::{self, Action, Edit};
 use crate::session::{CallLocator, Session};
@@ -104,7 +105,7 @@ async fn prompt_loop(context: &Context) {
             }
         });
         tokio::select! {
-            answer = super::lines::next() => {
+            answer = lines::next() => {
                 let acted = async { Ok(context.desk.act(&wait.handle, 0, decide(&wait, answer)?).await?) };
                 acted.await.map(drop).unwrap_or_else(|error: anyhow::Error| output::error(&error.to_string()));
             }
@@ -160,8 +161,8 @@ fn decide(wait: &PendingDecision, line: Option<String>) -> Result<Action> {
         (_, "c" | "continue") => Action::Resume { edit: None, steps: false },
         (_, "s" | "step") => step(None),
         (_, "e" | "edit") if rest.is_empty() || rest == "-" => anyhow::bail!("write the new text after `e`, or @file"),
-        (Some(PausePoint::Call), "e" | "edit") => step(Some(Edit::Arguments(act::read_object(rest)?))),
-        (_, "e" | "edit") => step(Some(Edit::Result(act::read_text(rest)?.1))),
+        (Some(PausePoint::Call), "e" | "edit") => step(Some(Edit::Arguments(input::read_object(rest)?))),
+        (_, "e" | "edit") => step(Some(Edit::Result(input::read_text(rest)?.1))),
         _ => anyhow::bail!("answer with one of the letters in brackets"),
     })
 }

@@ -1,10 +1,12 @@
-//! `demo --headless`: the demo's story, with the operator's part played too.
+//! `demo --headless`: runs the demo's scenes, and makes the operator's decisions too.
 
 use anyhow::{Context as _, Result};
 
-use super::follow::follow;
-use super::output::{BOLD, DIM, PLAIN, paint, state_style};
-use super::{Context, Exit, story};
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::follow::follow;
+use crate::cli::output::{BOLD, DIM, PLAIN, paint, state_style};
+use crate::cli::story;
 use crate::demo::{self, DemoHome, SCENES};
 use crate::engine::{Approval, Call, Flag, Goal, State};
 use crate::protocol::a2a;

@@ -1,0 +1,30 @@
+//! The subcommands. Each file is named for one, and also holds the few that are closely related to it.
+
+pub mod agent;
+pub mod approve;
+pub mod breakpoints;
+pub mod call;
+pub mod calls;
+pub mod cancel;
+pub mod check;
+pub mod demo;
+pub mod diff;
+pub mod doctor;
+pub mod export;
+pub mod login;
+pub mod man;
+pub mod peers;
+pub mod probe;
+pub mod replay;
+pub mod resources;
+pub mod retry;
+pub mod run;
+pub mod save;
+pub mod send;
+pub mod serve;
+pub mod sessions;
+pub mod show;
+pub mod stats;
+pub mod tap;
+pub mod trust;
+pub mod wrap;

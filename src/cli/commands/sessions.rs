@@ -1,0 +1,81 @@
+//! `sessions` and `prune`: lists the user's sessions, and removes old ones.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::cli::output::{self, BOLD, DOUBT, PLAIN};
+use crate::engine::Time;
+use crate::session::{Listing, PruneResult, format_local_time};
+use crate::util::text::{parse_duration, plural, size};
+
+#[derive(Args)]
+pub struct PruneArgs {
+    /// Remove only the sessions that have not changed for this long
+    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "30d")]
+    older_than: Duration,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn sessions(context: &Context) -> Result<Exit> {
+    let (listings, out) = (context.desk.store.list(|error| output::warn(&error.to_string()))?, &context.out);
+    if out.is_json {
+        listings.iter().for_each(|listing| out.json(listing));
+    } else if listings.is_empty() {
+        output::note("There are no sessions yet. Each `indoubt call`, `send` or `tap` records one.");
+    } else {
+        let rows = listings.iter().map(|Listing { summary, bytes, .. }| {
+            [
+                (summary.id.clone(), BOLD),
+                (format_local_time(Time(summary.started.as_microsecond()), "%F %T"), PLAIN),
+                (summary.peers.join(" "), PLAIN),
+                (summary.calls.to_string(), PLAIN),
+                (size(*bytes), PLAIN),
+                (summary.status(), if summary.attention + summary.duplicates > 0 { DOUBT } else { PLAIN }),
+            ]
+        });
+        out.table(["SESSION", "STARTED", "PEERS", "CALLS", "SIZE", "STATUS"], &rows.collect::<Vec<_>>());
+        out.stream("");
+        let directory = context.desk.store.home.sessions();
+        output::note(&format!("`indoubt open SESSION` opens one. Each is SESSION.jsonl in {}", directory.display()));
+    }
+    Ok(Exit::Done)
+}
+
+pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
+    let (out, mut all, mut exit) = (&context.out, Vec::new(), Exit::Done);
+    context.desk.store.prune(args.older_than, args.dry_run, |outcome| match outcome {
+        Ok(pruned) if out.is_json => out.json(&pruned),
+        Ok(pruned) => all.push(pruned),
+        Err(error) => {
+            output::warn(&error.to_string());
+            exit = Exit::Usage;
+        }
+    })?;
+    if out.is_json {
+        return Ok(exit);
+    } else if all.is_empty() {
+        output::note(&format!("No session is older than {}.", humantime::format_duration(args.older_than)));
+        return Ok(exit);
+    }
+    let verb = if args.dry_run { "would remove" } else { "removed" };
+    let row = |pruned: &PruneResult| {
+        let kept = pruned.kept_for.map(|reason| (format!("kept: {}", reason.meaning()), DOUBT));
+        [(pruned.id.clone(), BOLD), (size(pruned.bytes), PLAIN), kept.unwrap_or((verb.into(), PLAIN))]
+    };
+    out.table(["SESSION", "SIZE", "FATE"], &all.iter().map(row).collect::<Vec<_>>());
+    all.retain(|pruned| pruned.kept_for.is_none());
+    let freed = size(all.iter().map(|pruned| pruned.bytes.saturating_sub(pruned.marker_bytes)).sum());
+    let (sessions, markers) =
+        (plural(all.len(), "session"), plural(all.iter().map(|it| it.markers).sum(), "done-marker"));
+    out.line(match args.dry_run {
+        true => format!("This would remove {sessions}, free {freed} and keep {markers}."),
+        false => format!("Removed {sessions}, freed {freed} and kept {markers}."),
+    });
+    Ok(exit)
+}

@@ -1,0 +1,48 @@
+//! Exit codes.
+
+use crate::engine::{Call, State, StopReason};
+
+/// What a command's exit code says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done,
+    Failed,
+    Usage,
+    InDoubt,
+    NotRun,
+    NeedsInput,
+    /// A tapped server's own.
+    Server(u8),
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Exit::Done => 0,
+            Exit::Failed => 1,
+            Exit::Usage => 2,
+            Exit::InDoubt => 3,
+            Exit::NotRun => 4,
+            Exit::NeedsInput => 5,
+            Exit::Server(code) => code,
+        }
+    }
+
+    pub fn of(call: &Call) -> Exit {
+        match call.state() {
+            State::NotRun if call.stop_reason() == Some(StopReason::NoKey) => Exit::Usage,
+            state => Exit::of_state(state),
+        }
+    }
+
+    pub fn of_state(state: State) -> Exit {
+        match state {
+            State::Done => Exit::Done,
+            State::Failed | State::Canceled => Exit::Failed,
+            // If another process is still working on it, its outcome is as unknown as any doubt's.
+            State::InDoubt | State::Running | State::Held => Exit::InDoubt,
+            State::NotRun => Exit::NotRun,
+            State::NeedsInput => Exit::NeedsInput,
+        }
+    }
+}

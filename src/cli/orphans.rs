@@ -1,0 +1,56 @@
+//! Finds the calls that may still be running with nobody waiting.
+
+use anyhow::Result;
+
+use super::context::Context;
+use super::output;
+use crate::engine::{Call, Flag};
+use crate::journal;
+use crate::session::{Session, Summary};
+use crate::util::text::{plural, truncate};
+
+/// How many orphans are named at the start of another command.
+const MAX_MENTIONED: usize = 5;
+
+/// The orphans in all sessions.
+#[derive(Default)]
+pub struct Orphans {
+    sessions: Vec<Session>,
+    /// The live sessions, where a tap's client may follow a task that an earlier tap left behind.
+    live: Vec<Session>,
+}
+
+impl Orphans {
+    pub fn find(context: &Context, only_ended: bool) -> Result<Orphans> {
+        let listings = context.desk.store.list(|error| _ = (!only_ended).then(|| output::warn(&error.to_string())))?;
+        let load = |is_wanted: &dyn Fn(&Summary) -> bool| -> Result<Vec<Session>, journal::Error> {
+            listings.iter().filter(|listing| is_wanted(&listing.summary)).map(|it| Session::load(&it.path)).collect()
+        };
+        let sessions = load(&|summary| summary.orphans > 0 && !(only_ended && summary.live))?;
+        let has_taps = sessions.iter().any(|session| session.state.is_tap);
+        Ok(Orphans { sessions, live: load(&|summary| has_taps && summary.live)? })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Session, &Call)> {
+        let calls = self.sessions.iter().flat_map(|session| session.calls().iter().map(move |call| (session, call)));
+        calls.filter(|(session, call)| {
+            call.is_listed() && call.has(Flag::Orphan) && !self.live.iter().any(|live| live.follows(session, call))
+        })
+    }
+}
+
+pub fn warn_of_orphans(context: &Context) {
+    let orphans = Orphans::find(context, true).unwrap_or_default();
+    let all: Vec<(&Session, &Call)> = orphans.iter().collect();
+    let lines = all.iter().rev().take(MAX_MENTIONED).map(|(session, call)| {
+        let what = format!("{} {} {}", call.target.peer, call.target.title(), session.argument_summary(call));
+        format!("\n  {}  {}", call.id, truncate(&what, 60))
+    });
+    if !all.is_empty() {
+        output::warn(&format!(
+            "{} from earlier may still be running:{}\n`indoubt cancel --orphans` cancels all, and `indoubt show CALL` says more.",
+            plural(all.len(), "orphan"),
+            lines.collect::<String>()
+        ));
+    }
+}

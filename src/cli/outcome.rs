@@ -1,0 +1,135 @@
+//! Waits for a call, and prints its outcome.
+
+use std::pin::Pin;
+
+use anyhow::{Context as _, Result};
+
+use super::context::Context;
+use super::exit::Exit;
+use super::follow::{Watched, watch, with_slow_notice};
+use super::{output, story};
+use crate::engine::{Approval, Call, State, StopReason, VerifyPurpose, VerifyVerdict};
+use crate::runtime::{self, Action, NewCall};
+use crate::session::{CallLocator, Report, Session};
+
+/// Waits for a call that has begun, and prints what became of it.
+pub async fn wait_and_report(
+    context: &Context,
+    handle: &CallLocator,
+    approval: Approval,
+    interruption: Pin<&mut impl Future<Output = ()>>,
+) -> Result<Exit> {
+    report_outcome(context, &watch(context, handle, approval, interruption).await?, handle).await
+}
+
+/// Makes a call and prints what became of it. It has no handle if it was interrupted before it began.
+pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, Option<CallLocator>)> {
+    let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
+    let approval = new.approval;
+    // Until its key has been looked up, this may be a call that ran long ago.
+    let may_be_known = new.may_have_key();
+    let peer = new.peer.name.clone();
+    let started = tokio::select! {
+        started = with_slow_notice(&peer, context.desk.call(new)) => started?,
+        () = &mut interruption => return Ok((if may_be_known { Exit::InDoubt } else { Exit::NotRun }, None)),
+    };
+    if started.was_known && !context.out.is_json {
+        output::note(&format!("This key already belongs to call {}, so no new call is made.", started.handle.call));
+    }
+    let watching = watch(context, &started.handle, approval, interruption);
+    // The call may be another process's, which goes on with it after we have been interrupted.
+    let keeping = async {
+        tokio::select! {
+            biased;
+            kept = context.desk.sync_answered_task(&started.handle) => kept,
+            () = runtime::wait_for_interrupt() => Ok(()),
+        }
+    };
+    let (watched, kept) = tokio::join!(watching, keeping);
+    kept.unwrap_or_else(|error| {
+        output::warn(&format!("the earlier calls of its task were not brought up to date: {error}"))
+    });
+    Ok((report_outcome(context, &watched?, &started.handle).await?, Some(started.handle)))
+}
+
+pub async fn report_outcome(
+    context: &Context,
+    Watched { session, shown }: &Watched,
+    handle: &CallLocator,
+) -> Result<Exit> {
+    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    match call.stop_reason() {
+        Some(StopReason::NoKey) => output::error(&format!(
+            "`{}` is declared at-most-once, which needs a key that the peer reads, and its schema shows none.\n\
+             Set `key_arg` to one of its arguments, or `key_header = true`, or declare another contract.",
+            call.target.name
+        )),
+        Some(StopReason::Unapproved) => {
+            output::note("It needs approval, and there is no terminal to ask on. Add --yes to give it.")
+        }
+        _ => {}
+    }
+    if let Some(hint) = hint(call) {
+        output::note(hint);
+    }
+    for baseline in call
+        .verifications()
+        .iter()
+        .filter(|it| it.run.purpose == VerifyPurpose::Baseline && it.verdict == VerifyVerdict::Failed)
+    {
+        let outcome = call.describe_verification(baseline);
+        output::warn(&format!(
+            "the verify rule's baseline {outcome}\nWithout one, or `unique = true`, it cannot prove that a call ran."
+        ));
+    }
+    story::outcome(context, session, call, shown)?;
+    context.out.flush().unwrap_or_else(|error| output::warn(&error.to_string()));
+    // Meanwhile another process may have asked something of our session.
+    tokio::select! {
+        () = context.desk.finish_pending_work() => {}
+        () = runtime::wait_for_interrupt() => {}
+    }
+    Ok(if context.desk.check_recordings().is_err() && call.runs().max == 0 { Exit::Usage } else { Exit::of(call) })
+}
+
+pub async fn apply_action(context: &Context, handle: &CallLocator, action: Action) -> Result<()> {
+    let told = context.desk.act(handle, 0, action).await?;
+    if !context.out.is_json {
+        context.out.line(crate::util::text::sanitize(&told));
+        return Ok(());
+    }
+    let session = Session::load(&handle.path)?;
+    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    context.out.json(&Report::new(&session, call)?);
+    Ok(())
+}
+
+pub fn approval(yes: bool) -> Approval {
+    match (yes, output::has_terminal()) {
+        (true, _) => Approval::Granted,
+        (false, true) => Approval::Ask,
+        (false, false) => Approval::NobodyToAsk,
+    }
+}
+
+const WANTS_CREDENTIALS: &str =
+    "The agent wants credentials. Give them in the peer's `headers`, `api_key`, `token`, `oauth` or `sigv4`.";
+
+/// The setting that may help a send which its agent turned down.
+pub fn hint(call: &Call) -> Option<&'static str> {
+    let is_turned_down = call.rules.finds_tasks() && call.tasks().is_empty() && call.state() != State::Done;
+    let fate = call.attempts.last().filter(|_| is_turned_down)?.describe_outcome().to_lowercase();
+    let hints = [
+        ("http 401", WANTS_CREDENTIALS),
+        ("grpc unauthenticated", WANTS_CREDENTIALS),
+        (
+            "grpc unimplemented",
+            "If the agent does not serve what its card offers, set the peer's `binding` or `streaming`.",
+        ),
+        ("context", "If the agent takes no context of a client's choosing, set `mint_context = false` on the peer."),
+        ("error -32008", "`indoubt card` lists its extensions. Name them in the peer's header `A2A-Extensions`."),
+        ("error -32009", "If its card is wrong about its version, set the peer's `version` to \"1.0\" or \"0.3\"."),
+        ("error -32004", "If its card offers streams that it does not have, set `streaming = false` on the peer."),
+    ];
+    hints.into_iter().find(|(sign, _)| fate.contains(sign)).map(|(_, hint)| hint)
+}
