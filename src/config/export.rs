@@ -43,20 +43,22 @@ pub struct Collector {
 impl Otlp {
     pub(super) fn from_section(mut section: Section<'_>) -> Result<Otlp, Error> {
         let check = |text: String| if text.contains("${") { Ok(text) } else { traces_url(&text).map(|_| text) };
-        let (endpoint, headers) = (section.take_with("endpoint", check)?, section.take("headers")?.unwrap_or_default());
+        let endpoint = section.take_with("endpoint", check)?;
+        let headers = section.take("headers")?.unwrap_or_default();
         section.finish().map(|()| Otlp { endpoint, headers })
     }
 
     /// The collector to stream to, if there is one: the one that was `given`, or else the config's.
     pub fn collector(&self, given: Option<&Url>) -> Result<Option<Collector>, String> {
-        let own = self.endpoint.as_deref().map(|text| traces_url(&expand(text)?));
-        let url = match (given, own.clone()) {
+        let configured = self.endpoint.as_deref().map(|text| traces_url(&expand(text)?));
+        let url = match (given, configured.clone()) {
             (Some(given), _) => given.clone(),
-            (None, Some(own)) => own.map_err(|problem| format!("`otlp.endpoint`: {problem}"))?,
+            (None, Some(configured)) => configured.map_err(|problem| format!("`otlp.endpoint`: {problem}"))?,
             (None, None) => return Ok(None),
         };
-        // One collector's credentials are not for another.
-        let is_own = own.is_none_or(|own| own.is_ok_and(|own| own.origin() == url.origin()));
+        // The configured collector's credentials must not go to another one.
+        let is_configured =
+            configured.is_none_or(|configured| configured.is_ok_and(|configured| configured.origin() == url.origin()));
         let header = |(name, value): (&String, &String)| {
             let problem = |problem: &str| format!("the header `{}` in `otlp.headers` {problem}", redact::word(name));
             let value = expand(value).map_err(|text| problem(&text))?;
@@ -64,7 +66,11 @@ impl Otlp {
             value.set_sensitive(true);
             Ok((HeaderName::try_from(name).map_err(|_| problem("has a name that HTTP forbids"))?, value))
         };
-        let headers = self.headers.iter().filter(|_| is_own).map(header).collect::<Result<_, String>>()?;
+        let headers = if is_configured {
+            self.headers.iter().map(header).collect::<Result<_, String>>()?
+        } else {
+            HeaderMap::new()
+        };
         Ok(Some(Collector { url, headers }))
     }
 }

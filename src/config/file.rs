@@ -10,7 +10,8 @@ use crate::engine::Contract;
 
 /// Reads the user's own file, which may be another client's.
 pub fn read(path: &Path) -> Result<Config, Error> {
-    let (text, origin) = (read_text(path)?, Origin::User(path.to_owned()));
+    let text = read_text(path)?;
+    let origin = Origin::User(path.to_owned());
     if clients::is_client_config(path, &text) {
         return clients::read(path, &text, &origin);
     }
@@ -27,8 +28,10 @@ pub fn parse(text: &str, origin: Origin, defaults: &RuleOverrides) -> Result<Con
     let mask = root.section("mask")?.map(super::export::mask_rules).transpose()?.unwrap_or_default();
     let otlp = root.section("otlp")?.map(Otlp::from_section).transpose()?.unwrap_or_default();
     // A project's file must not choose where the user's key and conversations go.
-    let model = root.section("model")?.filter(|_| !matches!(origin, Origin::Project(_)));
-    let model = model.map(|section| LlmConfig::from_section(section, &origin, &defaults)).transpose()?;
+    let model = match (root.section("model")?, &origin) {
+        (None, _) | (_, Origin::Project(_)) => None,
+        (Some(section), _) => Some(LlmConfig::from_section(section, &origin, &defaults)?),
+    };
     root.finish()?;
     let peers = peers.into_iter().map(|(name, section)| peer(name, section, &origin, &defaults));
     let peers = peers.collect::<Result<_, Error>>()?;
@@ -38,24 +41,33 @@ pub fn parse(text: &str, origin: Origin, defaults: &RuleOverrides) -> Result<Con
 fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &RuleOverrides) -> Result<Peer, Error> {
     let pairs = |table: Option<BTreeMap<String, String>>| table.unwrap_or_default().into_iter().collect();
     let protocol = section.take("protocol")?.unwrap_or_default();
-    let (command, args) = (section.take::<String>("command")?, section.take::<Vec<String>>("args")?);
-    let (env, cwd) = (section.take("env")?, section.take::<PathBuf>("cwd")?);
-    let (url, headers) = (section.take("url")?, section.take("headers")?);
-    let (agent, tools) = (AgentOptions::take(&mut section, protocol)?, section.sections("tools")?);
+    let command = section.take::<String>("command")?;
+    let args = section.take::<Vec<String>>("args")?;
+    let env = section.take("env")?;
+    let cwd = section.take::<PathBuf>("cwd")?;
+    let url = section.take("url")?;
+    let headers = section.take("headers")?;
+    let agent = AgentOptions::take(&mut section, protocol)?;
+    let tools = section.sections("tools")?;
     let access = RawAccess::take(&mut section, origin)?;
     let rules = RuleOverrides::take(&mut section)?.over(defaults);
     section.finish()?;
 
     let is_process = args.is_some() || env.is_some() || cwd.is_some();
     let is_agent = protocol != Protocol::Mcp;
+    let invalid = |problem: &str| section.error(format_args!("the peer `{name}` {problem}"));
+    if !is_agent && agent != AgentOptions::default() {
+        return Err(invalid(
+            "has keys such as `version`, `binding`, `card` or `api_key`, which go with `protocol = \"a2a\"`",
+        ));
+    }
+    if is_agent && command.is_some() {
+        return Err(invalid("is an agent, which is reached by a `url` and not by a `command`"));
+    }
+    if is_agent && rules.verify.is_some() && defaults.verify.is_none() {
+        return Err(invalid("is an agent, whose sends are looked for among its tasks; remove `verify`"));
+    }
     let target = match (command, url) {
-        _ if !is_agent && agent != AgentOptions::default() => {
-            Err("has keys such as `version`, `binding`, `card` or `api_key`, which go with `protocol = \"a2a\"`")
-        }
-        (Some(_), _) if is_agent => Err("is an agent, which is reached by a `url` and not by a `command`"),
-        _ if is_agent && rules.verify.is_some() && defaults.verify.is_none() => {
-            Err("is an agent, whose sends are looked for among its tasks; remove `verify`")
-        }
         (Some(_), Some(_)) => Err("has both `command` and `url`; keep one"),
         (None, None) if is_process || headers.is_some() || access.has_login() => Err("needs a `command` or a `url`"),
         // It has only rules, for a tap of its name.
@@ -72,7 +84,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Rule
             Ok(Target::Command { command, env: pairs(env), cwd: cwd.map(|cwd| base.join(cwd)) })
         }
     };
-    let target = target.map_err(|problem| section.error(format_args!("the peer `{name}` {problem}")))?;
+    let target = target.map_err(invalid)?;
 
     let tools = tools.into_iter().map(|(glob, section)| Ok((glob, RuleOverrides::from_section(section)?)));
     let mut tools: Vec<(String, RuleOverrides)> = tools.collect::<Result<_, Error>>()?;

@@ -1,4 +1,4 @@
-//! The model that `agent` talks to, and the limits of a conversation with it.
+//! The LLM that `agent` talks to, and the limits of a conversation with it.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -68,7 +68,7 @@ pub struct LlmConfig {
     pub max_turns: usize,
     pub max_calls: usize,
     pub budget: Duration,
-    /// More members for the body of each request.
+    /// Extra fields for the body of each request.
     pub options: Object,
 }
 
@@ -81,10 +81,11 @@ impl LlmConfig {
         origin: &Origin,
         defaults: &RuleOverrides,
     ) -> Result<LlmConfig, Error> {
-        let (api, url, name) = (section.take::<LlmApi>("api")?, section.take("base_url")?, section.take("name")?);
+        let api = section.take::<LlmApi>("api")?;
+        let url = section.take("base_url")?;
+        let name = section.take("name")?;
         let variable = section.take_with("api_key_env", |name: String| {
-            let is_name =
-                !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+            let is_name = !name.is_empty() && name.chars().all(|ch| ch.is_ascii_alphanumeric() || ch == '_');
             is_name.then_some(name).ok_or("it is the name of a variable, such as OPENAI_API_KEY, and not a key".into())
         })?;
         let headers: BTreeMap<String, String> = section.take("headers")?.unwrap_or_default();
@@ -94,7 +95,8 @@ impl LlmConfig {
         let max_result_bytes = count(&mut section, "max_result_bytes", 256..=16 << 20)?;
         let max_turns = count(&mut section, "max_turns", 1..=LlmConfig::MAX_COUNT)?;
         let max_calls = count(&mut section, "max_calls", 0..=LlmConfig::MAX_COUNT)?;
-        let (budget, timeout) = (section.duration("budget")?, section.duration("timeout")?);
+        let budget = section.duration("budget")?;
+        let timeout = section.duration("timeout")?;
         let attempts =
             count(&mut section, "attempts", 1..=RuleOverrides::MAX_ATTEMPTS as usize)?.map(|count| count as u32);
         let options = section.take_with("options", options)?.unwrap_or_default();
@@ -167,6 +169,6 @@ fn options(table: toml::Table) -> Result<Object, String> {
     }
     table
         .into_iter()
-        .map(|(name, value)| Ok((name, serde_json::to_value(value).map_err(|it| it.to_string())?)))
+        .map(|(name, value)| Ok((name, serde_json::to_value(value).map_err(|error| error.to_string())?)))
         .collect()
 }

@@ -98,7 +98,7 @@ pub struct Peer {
     pub name: String,
     pub protocol: Protocol,
     pub target: Target,
-    /// If its variables are those that a client gave to a tap: the ones of ours that its command does not inherit.
+    /// If its variables are those that a client gave to a tap: those of this process that its command does not inherit.
     pub unset: Option<Vec<String>>,
     pub agent: AgentOptions,
     access: peer::access::RawAccess,
@@ -122,7 +122,7 @@ impl Peer {
         }
     }
 
-    /// The same, for a call that a model makes. Its writes need approval unless the config says
+    /// The same, for a call that an LLM makes. Its writes need approval unless the config says
     /// otherwise, and a doubt blocks them for good unless the config sets `block_for`.
     pub fn llm_rules(&self, tool: &str) -> ToolRules {
         let RuleOverrides { approve, block_for, .. } = self.merged_rules(tool, &RuleOverrides::default());
@@ -134,7 +134,7 @@ impl Peer {
         rules
     }
 
-    /// Whether it is more than rules for a tap of its name.
+    /// Whether it has a command or a URL, and not only rules for a tap of its name.
     pub fn has_address(&self) -> bool {
         !matches!(&self.target, Target::Command { command, .. } if command.is_empty())
     }
@@ -153,7 +153,7 @@ impl Peer {
         matches!(self.protocol, Protocol::A2a | Protocol::Acp)
     }
 
-    /// The same, for a call that a tapped agent makes.
+    /// The same, for a call that a tapped client makes.
     pub fn tap_rules(&self, tool: &str, overrides: &RuleOverrides) -> ToolRules {
         self.merged_rules(tool, overrides).finish_for_tap()
     }
@@ -172,7 +172,7 @@ impl Peer {
         layer
     }
 
-    /// Adds the environment of a configured command, which the agent is no longer there to give.
+    /// Adds the environment of a configured command, which the client is no longer there to give.
     pub fn with_credentials_of(mut self, configured: Option<&Peer>) -> Peer {
         let endpoint = configured.and_then(|peer| peer.address().ok()).map(|address| address.endpoint);
         if let (Target::Command { env, .. }, Some(Endpoint::Process { env: given, .. })) = (&mut self.target, endpoint)
@@ -182,7 +182,7 @@ impl Peer {
         self
     }
 
-    /// The tools that its rules name exactly, or look with.
+    /// The tools that its rules name exactly, or verify with.
     pub fn named_tools(&self) -> impl Iterator<Item = &str> {
         let layers = self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]);
         let lookups = layers.filter_map(|layer| Some(layer.verify.as_ref()?.tool.as_str()));
@@ -256,31 +256,38 @@ impl Config {
 
     /// The peer that a user means: a configured name, a URL, or `-` with a command.
     pub fn choose(&self, name: &str, command: &[String]) -> Result<Peer, Error> {
-        let fail = |text: &str| Err(Error(text.into()));
-        match (name, command) {
-            ("-", []) => fail("the peer `-` needs a command: end the line with `-- COMMAND...`"),
-            ("-", _) => Ok(self.standalone(None, Target::command(command.to_vec(), None))),
-            (_, [_, ..]) => fail("a command after `--` goes with the peer `-`; write `-` in place of the peer's name"),
-            _ if name.starts_with("http://") || name.starts_with("https://") => {
-                Ok(self.standalone(None, Target::url(name.to_owned())))
+        if name == "-" {
+            if command.is_empty() {
+                return Err(Error("the peer `-` needs a command: end the line with `-- COMMAND...`".into()));
             }
-            _ => self.find(name).cloned().ok_or_else(|| {
-                if let project::Status::Broken { problem, .. } = &self.project {
-                    return Error(format!(
-                        "no peer is named `{}`, and this cannot be read: {problem}",
-                        redact::word(name)
-                    ));
-                }
-                let advice = match nearest(name, self.peers.iter().map(|peer| peer.name.as_str())) {
-                    _ if name.contains([':', '/']) => "A URL starts with http:// or https://.".into(),
-                    Some(near) => format!("Did you mean `{near}`? `indoubt peers` lists them."),
-                    None => "None is configured. Give a URL, or `-` and then `-- COMMAND...` at the end.\n\
-                        `indoubt peers --discover` lists the servers of your other MCP clients."
-                        .into(),
-                };
-                Error(format!("there is no peer named `{}`. {advice}", redact::word(name)))
-            }),
+            return Ok(self.standalone(None, Target::command(command.to_vec(), None)));
         }
+        if !command.is_empty() {
+            return Err(Error(
+                "a command after `--` goes with the peer `-`; write `-` in place of the peer's name".into(),
+            ));
+        }
+        if name.starts_with("http://") || name.starts_with("https://") {
+            return Ok(self.standalone(None, Target::url(name.to_owned())));
+        }
+        self.find(name).cloned().ok_or_else(|| self.unknown_peer(name))
+    }
+
+    fn unknown_peer(&self, name: &str) -> Error {
+        let redacted = redact::word(name);
+        if let project::Status::Broken { problem, .. } = &self.project {
+            return Error(format!("no peer is named `{redacted}`, and this cannot be read: {problem}"));
+        }
+        let advice = if name.contains([':', '/']) {
+            "A URL starts with http:// or https://.".into()
+        } else if let Some(near) = nearest(name, self.peers.iter().map(|peer| peer.name.as_str())) {
+            format!("Did you mean `{near}`? `indoubt peers` lists them.")
+        } else {
+            "None is configured. Give a URL, or `-` and then `-- COMMAND...` at the end.\n\
+             `indoubt peers --discover` lists the servers of your other MCP clients."
+                .into()
+        };
+        Error(format!("there is no peer named `{redacted}`. {advice}"))
     }
 
     /// The peer behind a tap: at the tap's own address, with the rules and the network of the peer that is named.
@@ -296,7 +303,7 @@ impl Config {
                     rejects_client_contexts: named.agent.rejects_client_contexts,
                     ..AgentOptions::default()
                 };
-                // The agent behind a tap brings its own token.
+                // The client behind a tap brings its own token.
                 let access = named.access.without_login();
                 Peer { rules: named.rules.clone(), tools: named.tools.clone(), agent, access, ..standalone }
             }

@@ -23,7 +23,7 @@ pub struct Step {
     pub id: String,
     /// Its file and line.
     pub location: String,
-    /// Steps of one group stand together, and run at once.
+    /// Steps of one group are adjacent, and run at once.
     group: Option<String>,
     pub peer: Peer,
     pub template: CallTemplate,
@@ -38,7 +38,8 @@ impl Playbook {
     pub fn read(path: &Path, config: &Config) -> Result<Playbook, Error> {
         let text = read_text(path)?;
         let mut root = Section::parse(path, &text)?;
-        let (budget, compensation_budget) = (root.duration("budget")?, root.duration("compensation_budget")?);
+        let budget = root.duration("budget")?;
+        let compensation_budget = root.duration("compensation_budget")?;
         let sections = root.list("step")?;
         root.finish()?;
         if !(1..=MAX_STEPS).contains(&sections.len()) {
@@ -52,7 +53,7 @@ impl Playbook {
         Ok(Playbook { name, budget, compensation_budget, steps })
     }
 
-    /// Its steps, in sets that run one after another.
+    /// Its steps, in stages that run one after another.
     pub fn stages(&self) -> impl Iterator<Item = &[Step]> {
         self.steps.chunk_by(|a, b| a.group.is_some() && a.group == b.group)
     }
@@ -61,50 +62,54 @@ impl Playbook {
 impl Step {
     fn read(mut section: Section<'_>, earlier: &[Step], config: &Config) -> Result<Step, Error> {
         let id = section.take_with("id", |id: String| {
-            let is_word = !id.is_empty() && id.chars().all(|it| it.is_alphanumeric() || "-_".contains(it));
+            let is_word = !id.is_empty() && id.chars().all(|ch| ch.is_alphanumeric() || "-_".contains(ch));
             is_word.then_some(id).ok_or("it is made of letters, digits, `-` and `_`".into())
         })?;
-        let (group, is_unlisted) = (section.take::<String>("group")?, section.take("unlisted")?.unwrap_or(false));
-        let (deed, limits) = (CallTemplate::take(&mut section)?, RuleOverrides::take_limits(&mut section)?);
+        let group = section.take::<String>("group")?;
+        let is_unlisted = section.take("unlisted")?.unwrap_or(false);
+        let template = CallTemplate::take(&mut section)?;
+        let limits = RuleOverrides::take_limits(&mut section)?;
         let mut own = section.section("compensate")?;
-        let undo = own.as_mut().map(CallTemplate::take).transpose()?;
+        let compensation = own.as_mut().map(CallTemplate::take).transpose()?;
         own.iter().chain([&section]).try_for_each(Section::finish)?;
 
         let id = id.ok_or_else(|| section.error("this step needs an `id`, from which its key is derived"))?;
         let fail = |problem: &str| section.error(format_args!("step `{id}` {problem}"));
-        let fail_undo = |problem: &str| section.error(format_args!("the compensation of step `{id}` {problem}"));
+        let fail_compensation =
+            |problem: &str| section.error(format_args!("the compensation of step `{id}` {problem}"));
         if earlier.iter().any(|step| step.id == id) {
             return Err(fail("has the id of an earlier step; give each its own"));
         }
-        let mates = earlier.iter().rev().take_while(|step| group.is_some() && step.group == group).count();
-        let before = &earlier[..earlier.len() - mates];
+        let group_size = earlier.iter().rev().take_while(|step| group.is_some() && step.group == group).count();
+        let before = &earlier[..earlier.len() - group_size];
         if group.is_some() && before.iter().any(|step| step.group == group) {
             return Err(fail("stands apart from the rest of its `group`; put them next to each other"));
         }
 
-        let deed = deed.map_err(fail)?;
-        let peer = deed.peer(config, None).map_err(|problem| fail(&problem))?;
-        check_names(&deed, &["key", "run"], before.iter().map(|it| &*it.id), earlier).map_err(|it| fail(&it))?;
-        let tool = deed.name();
+        let template = template.map_err(fail)?;
+        let peer = template.peer(config, None).map_err(|problem| fail(&problem))?;
+        check_names(&template, &["key", "run"], before.iter().map(|step| &*step.id), earlier)
+            .map_err(|problem| fail(&problem))?;
+        let tool = template.name();
         let rule = || peer.rules(tool, &RuleOverrides::default()).compensate.as_deref().cloned();
-        let compensate = undo.transpose().map_err(fail_undo)?.or_else(rule).map(|undo| {
-            let (words, ids) =
-                ([&CALL_PLACEHOLDERS[..], &["run"]].concat(), before.iter().map(|it| &*it.id).chain([&*id]));
-            check_names(&undo, &words, ids, earlier)?;
-            Ok::<_, String>((undo.peer(config, Some(&peer))?, undo))
+        let compensate = compensation.transpose().map_err(fail_compensation)?.or_else(rule).map(|compensation| {
+            let words = [&CALL_PLACEHOLDERS[..], &["run"]].concat();
+            let ids = before.iter().map(|step| &*step.id).chain([&*id]);
+            check_names(&compensation, &words, ids, earlier)?;
+            Ok::<_, String>((compensation.peer(config, Some(&peer))?, compensation))
         });
-        let compensate = compensate.transpose().map_err(|problem| fail_undo(&problem))?;
-        Ok(Step { location: section.location(), id, group, peer, template: deed, limits, compensate, is_unlisted })
+        let compensate = compensate.transpose().map_err(|problem| fail_compensation(&problem))?;
+        Ok(Step { location: section.location(), id, group, peer, template, limits, compensate, is_unlisted })
     }
 }
 
 impl CallTemplate {
-    /// The peer that it goes to, which is `usual` if it names none.
-    pub fn peer(&self, config: &Config, usual: Option<&Peer>) -> Result<Peer, String> {
+    /// The peer that it goes to, which is `default` if it names none.
+    pub fn peer(&self, config: &Config, default: Option<&Peer>) -> Result<Peer, String> {
         let named = self.peer.as_ref().map(|name| config.choose(name, &[]));
         let peer = match named.transpose().map_err(|error| format!("cannot be sent: {error}"))? {
             Some(peer) if peer.origin == Origin::CommandLine && self.tool.is_none() => peer.into_agent(),
-            named => named.or(usual.cloned()).ok_or("needs a `peer`")?,
+            named => named.or(default.cloned()).ok_or("needs a `peer`")?,
         };
         peer.address().map_err(|error| format!("cannot be sent: {error}"))?;
         match (peer.is_agent(), self.tool.is_some()) {
@@ -117,15 +122,17 @@ impl CallTemplate {
 
 /// Checks that each placeholder begins with one of these `words`, or names one of the steps with these `ids`.
 fn check_names<'a>(
-    deed: &CallTemplate,
+    template: &CallTemplate,
     words: &[&str],
     ids: impl Iterator<Item = &'a str> + Clone,
     earlier: &[Step],
 ) -> Result<(), String> {
-    for name in deed.placeholders().into_iter().filter(|name| !words.contains(&root(name))) {
+    for name in template.placeholders().into_iter().filter(|name| !words.contains(&root(name))) {
         let problem = match name.split('.').collect::<Vec<&str>>()[..] {
-            ["steps", id, part, ..] if ids.clone().any(|it| it == id) && CALL_PLACEHOLDERS.contains(&part) => continue,
-            ["steps", id, ..] if ids.clone().any(|it| it == id) => {
+            ["steps", id, part, ..] if ids.clone().any(|known| known == id) && CALL_PLACEHOLDERS.contains(&part) => {
+                continue;
+            }
+            ["steps", id, ..] if ids.clone().any(|known| known == id) => {
                 format!("a step has {}", CALL_PLACEHOLDERS.join(", "))
             }
             ["steps", id, ..] if earlier.iter().any(|step| step.id == id) => "that step runs at the same time".into(),

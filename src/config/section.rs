@@ -12,7 +12,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::Error;
-use crate::util::text::{nearest, parse_duration};
+use crate::util::text::{nearest, parse_duration, without_bom};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -23,7 +23,7 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
         Ok(len) if len as u64 > MAX_FILE_BYTES => {
             Err(Error(format!("{}: it is over the limit of 16 MiB", path.display())))
         }
-        Ok(_) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Ok(_) => Ok(without_bom(&text).to_owned()),
         Err(error) if error.kind() == ErrorKind::InvalidData => {
             Err(Error(format!("{}: it is not UTF-8 text; save it as UTF-8", path.display())))
         }
@@ -93,7 +93,8 @@ impl<'a> Section<'a> {
         check: impl FnOnce(T) -> Result<U, String>,
     ) -> Result<Option<U>, Error> {
         let Some(value) = self.remove(key) else { return Ok(None) };
-        let (offset, found) = (value.span().start, value.get_ref().type_str());
+        let offset = value.span().start;
+        let found = value.get_ref().type_str();
         let value = T::deserialize(ValueDeserializer::from(value)).map_err(|error| {
             // Serde quotes a value of the wrong type, and that may be a credential.
             match error.message().strip_prefix("invalid type").and_then(|rest| rest.rsplit_once(", expected ")) {
@@ -167,9 +168,9 @@ fn to_json(value: toml::Value) -> Result<Value, String> {
         toml::Value::Integer(number) => Ok(number.into()),
         toml::Value::Float(number) if !number.is_finite() => Err(format!("JSON has no number {number}")),
         toml::Value::Float(number) => Ok(number.into()),
-        toml::Value::Boolean(truth) => Ok(truth.into()),
+        toml::Value::Boolean(flag) => Ok(flag.into()),
         toml::Value::Datetime(moment) => Ok(moment.to_string().into()),
         toml::Value::Array(items) => items.into_iter().map(to_json).collect(),
-        toml::Value::Table(members) => members.into_iter().map(|(name, it)| Ok((name, to_json(it)?))).collect(),
+        toml::Value::Table(fields) => fields.into_iter().map(|(name, value)| Ok((name, to_json(value)?))).collect(),
     }
 }

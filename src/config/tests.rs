@@ -20,7 +20,7 @@ fn lookup(matcher: &str, args: Value) -> Lookup {
 }
 
 #[test]
-fn an_error_names_the_line_and_the_way_out() {
+fn an_error_names_the_line_and_the_fix() {
     let error = |text| parse(text).err().unwrap();
     assert_eq!(
         error("[peers.shop]\nurl = 'http://x'\n\n[peers.shop.tools.pay]\ncontrct = 'read'"),
@@ -44,7 +44,8 @@ fn an_oauth_table_that_cannot_work_is_refused() {
         ("scope = ['a']", "`scopes`"),
     ] {
         let error = parse(&format!("[peers.a]\nurl = 'http://x'\noauth = {{ {keys} }}")).err().unwrap();
-        assert!(error.starts_with("c.toml:3:") && error.contains(why), "{error}");
+        assert!(error.starts_with("c.toml:3:"), "{error}");
+        assert!(error.contains(why), "{error}");
     }
     assert!(parse("[peers.a]\ncommand = 'x'\noauth = {}").err().unwrap().contains("go with a `url`"));
     let both = parse("[peers.a]\nurl = 'http://x'\noauth = {}\nheaders.authorization = 'x'").unwrap();
@@ -119,10 +120,10 @@ fn a_count_that_cannot_move_is_never_exact() {
 fn a_rule_that_would_mislead_is_refused() {
     let error = |rule: &str| parse(&format!("[peers.a]\nurl = 'http://x'\ntools.pay.verify = {rule}")).err().unwrap();
     assert!(error("{ tool = 'pay', found = '$[*]' }").contains("must name a read"));
-    for slip in ["{args.id}", "${args.id}", "{{args.id}", "args.id", "{key}"] {
+    for typo in ["{args.id}", "${args.id}", "{{args.id}", "args.id", "{key}"] {
         assert!(
-            error(&format!("{{ tool = 'l', args.id = '{slip}', found = '$[*]' }}")).contains("two braces"),
-            "{slip}"
+            error(&format!("{{ tool = 'l', args.id = '{typo}', found = '$[*]' }}")).contains("two braces"),
+            "{typo}"
         );
     }
 }
@@ -148,7 +149,9 @@ fn a_command_line_is_shown_without_its_credentials() {
     ];
     let mut secrets = Secrets::default();
     let shown = secrets.hide_command(&words.map(String::from)).join(" ");
-    assert!(!shown.contains("Sekret") && shown.contains("a=1") && shown.ends_with("--port 80 /srv/a.py"), "{shown}");
+    assert!(!shown.contains("Sekret"), "{shown}");
+    assert!(shown.contains("a=1"), "{shown}");
+    assert!(shown.ends_with("--port 80 /srv/a.py"), "{shown}");
     assert_eq!(secrets.mask_text("said Sekret-04 and Sekret-05"), "said [secret:Authorization] and [secret:password]");
 }
 
@@ -171,10 +174,15 @@ fn a_launcher_does_not_name_the_peer() {
 #[test]
 fn every_config_in_the_manual_loads() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let pages =
-        std::fs::read_dir(root.join("docs")).unwrap().map(|it| it.unwrap().path()).chain([root.join("README.md")]);
+    let mut pending = vec![root.join("docs"), root.join("README.md")];
     let mut loaded = 0;
-    for path in pages.filter(|path| path.extension().is_some_and(|it| it == "md")) {
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(std::fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
+        }
+        if path.extension().is_none_or(|extension| extension != "md") {
+            continue;
+        }
         let page = std::fs::read_to_string(&path).unwrap();
         // Playbooks and themes are loaded by tests of their own.
         let is_config = |example: &&str| !example.contains("[[step]]") && !example.contains("extends =");
@@ -193,7 +201,8 @@ fn a_template_never_reads_a_value_as_a_template() {
     let scope = [("args", &arguments)];
     crate::properties::for_texts(&["{{args.order}}", "é {{ args.lines.0.n }} {{args.order}}"], 1_000, |text, _| {
         let template = Value::from(text);
-        let (names, filled) = (template::placeholders(&template), template::Scope(&scope).fill(&template));
+        let names = template::placeholders(&template);
+        let filled = template::Scope(&scope).fill(&template);
         assert_eq!(filled.is_ok(), names.iter().all(|name| template::Scope(&scope).get(name).is_ok()));
         let Ok(filled) = filled else { return false };
         assert!(!names.is_empty() || filled == template);

@@ -1,4 +1,4 @@
-//! Holds recordings against what a CI run must not have in it.
+//! Checks recordings against the rules of a CI gate.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -88,39 +88,59 @@ pub struct Check {
 impl Check {
     pub fn run(files: &[PathBuf], given: Vec<Rule>, mask: Mask) -> Result<Check, journal::Error> {
         let mut rules: Vec<Rule> = Vec::new();
-        given.into_iter().for_each(|rule| rules.extend(Some(rule).filter(|rule| !rules.contains(rule))));
-        let (mut sessions, mut counts) = (Vec::new(), Vec::new());
-        for file in files {
-            // A repeat shows only beside the write that it repeats.
-            let (rules, keeps_writes) = (rules.clone(), rules.contains(&Rule::Flag(Flag::Repeat)));
-            let is_wanted =
-                move |call: &Call| (keeps_writes && call.is_write()) || rules.iter().any(|it| it.is_broken_by(call));
-            let (session, forgotten) = Session::load_filtered(file, is_wanted)?;
-            sessions.push(session);
-            counts.push(forgotten);
-        }
-        let (timeline, mut findings, mut unjudged) = (Timeline::new(sessions), Vec::new(), 0);
-        for (spot, call) in
-            timeline.order().iter().map(|spot| (*spot, timeline.get(*spot).1)).filter(|(_, it)| it.is_listed())
-        {
-            counts[spot.session as usize] += usize::from(call.is_own_work());
-            match rules.iter().copied().filter(|rule| rule.is_broken_by(call)).collect::<Vec<Rule>>() {
-                rules if rules.is_empty() => unjudged += usize::from(call.has(Flag::MaybeDuplicate)),
-                rules => findings.push(Finding { call_ref: spot, rules }),
+        for rule in given {
+            if !rules.contains(&rule) {
+                rules.push(rule);
             }
         }
-        Ok(Check { timeline, findings, counts, unreported_maybe_duplicates: unjudged, mask, rules })
+        let mut sessions = Vec::new();
+        let mut counts = Vec::new();
+        for file in files {
+            // A repeat shows only beside the write that it repeats.
+            let keeps_writes = rules.contains(&Rule::Flag(Flag::Repeat));
+            let rules = rules.clone();
+            let is_wanted = move |call: &Call| {
+                (keeps_writes && call.is_write()) || rules.iter().any(|rule| rule.is_broken_by(call))
+            };
+            let (session, evicted) = Session::load_filtered(file, is_wanted)?;
+            sessions.push(session);
+            counts.push(evicted);
+        }
+        let timeline = Timeline::new(sessions);
+        let mut findings = Vec::new();
+        let mut unreported_maybe_duplicates = 0;
+        for &call_ref in timeline.order() {
+            let (_, call) = timeline.get(call_ref);
+            if !call.is_listed() {
+                continue;
+            }
+            counts[call_ref.session as usize] += usize::from(call.is_own_work());
+            let broken: Vec<Rule> = rules.iter().copied().filter(|rule| rule.is_broken_by(call)).collect();
+            if broken.is_empty() {
+                unreported_maybe_duplicates += usize::from(call.has(Flag::MaybeDuplicate));
+            } else {
+                findings.push(Finding { call_ref, rules: broken });
+            }
+        }
+        Ok(Check { timeline, findings, counts, unreported_maybe_duplicates, mask, rules })
     }
 
     /// What counts against one of the sessions, apart from its calls.
-    pub fn session_findings(&self, number: u32) -> Vec<(&'static [Rule], String)> {
-        let session = &self.timeline.sessions[number as usize];
-        let calls =
-            self.findings.iter().filter(|it| it.call_ref.session == number).map(|it| self.timeline.get(it.call_ref).1);
-        let told: Vec<&String> = calls.flat_map(Call::violations).collect();
-        let breaches = session.state.findings.iter().filter(|finding| !told.iter().any(|it| finding.ends_with(*it)));
+    pub fn session_findings(&self, index: u32) -> Vec<(&'static [Rule], String)> {
+        let session = &self.timeline.sessions[index as usize];
+        let calls = self
+            .findings
+            .iter()
+            .filter(|finding| finding.call_ref.session == index)
+            .map(|finding| self.timeline.get(finding.call_ref).1);
+        let reported: Vec<&String> = calls.flat_map(Call::violations).collect();
+        let violations = session
+            .state
+            .findings
+            .iter()
+            .filter(|finding| !reported.iter().any(|violation| finding.ends_with(*violation)));
         let damage = session.damage().map(|text| (&[Rule::Damage][..], text.to_owned()));
-        let all = damage.chain(breaches.map(|text| (&[Rule::Protocol][..], self.mask.text(text))));
+        let all = damage.chain(violations.map(|text| (&[Rule::Protocol][..], self.mask.text(text))));
         all.filter(|(rule, _)| self.rules.contains(&rule[0])).collect()
     }
 
@@ -133,8 +153,8 @@ impl Check {
     pub fn name(&self, finding: &Finding) -> String {
         let (session, call) = self.timeline.get(finding.call_ref);
         let brief = session.argument_summary_with(call, |arguments| self.mask.arguments(call, arguments));
-        let asked = format!("{} {} {brief}", call.target.peer, call.target.title());
-        format!("{} (call {})", crate::util::text::truncate(asked.trim_end(), 80), call.id)
+        let request = format!("{} {} {brief}", call.target.peer, call.target.title());
+        format!("{} (call {})", crate::util::text::truncate(request.trim_end(), 80), call.id)
     }
 
     pub fn why(&self, finding: &Finding) -> String {
@@ -160,23 +180,25 @@ impl Check {
         let mut xml = Writer::new_with_indent(to, ' ', 2);
         xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
         xml.create_element("testsuites").with_attribute(("name", "indoubt check")).write_inner_content(|xml| {
-            (0..).zip(&self.timeline.sessions).try_for_each(|(number, session)| self.write_suite(xml, number, session))
+            (0..).zip(&self.timeline.sessions).try_for_each(|(index, session)| self.write_suite(xml, index, session))
         })?;
         writeln!(xml.into_inner())
     }
 
-    fn write_suite(&self, xml: &mut Writer<impl Write>, number: u32, session: &Session) -> io::Result<()> {
-        let findings = self.findings.iter().filter(|finding| finding.call_ref.session == number);
+    fn write_suite(&self, xml: &mut Writer<impl Write>, index: u32, session: &Session) -> io::Result<()> {
+        let findings = self.findings.iter().filter(|finding| finding.call_ref.session == index);
         let mut failures: Vec<(&[Rule], String, String)> =
-            findings.map(|it| (&it.rules[..], self.name(it), self.why(it))).collect();
-        failures.extend(self.session_findings(number).into_iter().map(|(rule, text)| (rule, text.clone(), text)));
+            findings.map(|finding| (&finding.rules[..], self.name(finding), self.why(finding))).collect();
+        failures.extend(self.session_findings(index).into_iter().map(|(rule, text)| (rule, text.clone(), text)));
         let passed: Vec<&Rule> =
             self.rules.iter().filter(|rule| failures.iter().all(|(rules, ..)| !rules.contains(rule))).collect();
-        // XML has no way to spell a control character, or these two.
+        // XML has no way to represent a control character, or these two.
         let clean = |text: &str| sanitize(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-        let (file, tests, failed) =
-            (clean(&session.path().to_string_lossy()), failures.len() + passed.len(), failures.len());
-        let (tests, failed) = (tests.to_string(), failed.to_string());
+        let file = clean(&session.path().to_string_lossy());
+        let tests = failures.len() + passed.len();
+        let failed = failures.len();
+        let tests = tests.to_string();
+        let failed = failed.to_string();
         let suite = xml.create_element("testsuite").with_attributes([
             ("name", &*file),
             ("tests", &tests),
@@ -190,7 +212,9 @@ impl Check {
                     .write_empty()?;
             }
             for (rules, name, why) in &failures {
-                let (kind, name, why) = (names(rules), clean(name), clean(why));
+                let kind = names(rules);
+                let name = clean(name);
+                let why = clean(why);
                 let case = xml.create_element("testcase").with_attributes([("classname", &*file), ("name", &name)]);
                 case.write_inner_content(|xml| {
                     let failure = xml.create_element("failure").with_attributes([("type", &*kind), ("message", &why)]);

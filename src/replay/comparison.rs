@@ -24,7 +24,7 @@ pub enum Change {
     Changed,
     Added,
     Missing,
-    /// It was sent, and the recording has no answer to hold the new one against.
+    /// It was sent, and the recording has no answer to compare the new one with.
     Sent,
     Skipped,
 }
@@ -71,8 +71,17 @@ pub struct Line {
 
 impl Entry {
     pub(super) fn new(kind: Kind, change: Change, peer: &str, name: &str) -> Entry {
-        let (peer, name, (brief, before, after, reason, differences)) = (peer.into(), name.into(), Default::default());
-        Entry { kind, change, peer, name, brief, before, after, reason, differences }
+        Entry {
+            kind,
+            change,
+            peer: peer.into(),
+            name: name.into(),
+            brief: String::new(),
+            before: None,
+            after: None,
+            reason: None,
+            differences: Differences::default(),
+        }
     }
 
     pub(super) fn of_call(change: Change, session: &Session, call: &Call) -> Entry {
@@ -92,13 +101,16 @@ impl Entry {
         let ids = if ids.is_empty() { String::new() } else { format!(" (call {})", ids.join(" → ")) };
         let head = Line { tone, text: format!("{sign} {word}: {}{ids}", truncate(title.trim_end(), TITLE_COLUMNS)) };
         let Differences { kept, more } = &self.differences;
-        let details = (self.reason.iter().map(|reason| sanitize(reason).into_owned()))
-            .chain(kept.iter().map(|difference| difference.describe()))
-            .chain((*more > 0).then(|| format!("and {more} more")));
-        [head]
-            .into_iter()
-            .chain(details.map(|text| Line { tone: Severity::Plain, text: format!("    {text}") }))
-            .collect()
+        let detail = |text: &str| Line { tone: Severity::Plain, text: format!("    {text}") };
+        let mut lines = vec![head];
+        if let Some(reason) = &self.reason {
+            lines.push(detail(&sanitize(reason)));
+        }
+        lines.extend(kept.iter().map(|difference| detail(&difference.describe())));
+        if *more > 0 {
+            lines.push(detail(&format!("and {more} more")));
+        }
+        lines
     }
 }
 

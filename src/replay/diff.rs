@@ -1,4 +1,4 @@
-//! Compares two recordings: their calls, and what their peers said of themselves.
+//! Compares two recordings: their calls, and their peers' tools and cards.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -21,7 +21,8 @@ pub fn diff(
     ignored: &[Ignore],
     report: impl FnMut(Entry),
 ) -> Result<Tally, journal::Error> {
-    let (old, new) = (normalize::peers(before), normalize::peers(after));
+    let old = normalize::peers(before);
+    let new = normalize::peers(after);
     // A lone peer may be recorded under two names, as when a URL has another port.
     let is_one_peer = old.len() == 1 && new.len() == 1;
     let mut diff = Diff { before, after, ignored, is_one_peer, report, tally: Tally::default() };
@@ -48,23 +49,26 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
     }
 
     fn request(&self, session: &Session, call: &Call) -> Result<Digest, journal::Error> {
-        let (subject, asked) = (&call.target, without_ignored(normalize::request(session, call)?, self.ignored));
-        Ok(digest_of(&((!self.is_one_peer).then_some(&subject.peer), &subject.method, &subject.name, Sorted(&asked))))
+        let target = &call.target;
+        let arguments = without_ignored(normalize::request(session, call)?, self.ignored);
+        Ok(digest_of(&((!self.is_one_peer).then_some(&target.peer), &target.method, &target.name, Sorted(&arguments))))
     }
 
     /// Equal requests are paired in order.
     fn calls(&mut self) -> Result<(), journal::Error> {
-        let (before, after) = (self.before, self.after);
+        let before = self.before;
+        let after = self.after;
         let mut unpaired: HashMap<Digest, VecDeque<usize>> = HashMap::new();
-        for (number, call) in after.calls().iter().enumerate().filter(|(_, call)| call.is_own_work()) {
-            unpaired.entry(self.request(after, call)?).or_default().push_back(number);
+        for (index, call) in after.calls().iter().enumerate().filter(|(_, call)| call.is_own_work()) {
+            unpaired.entry(self.request(after, call)?).or_default().push_back(index);
         }
         for old in before.calls().iter().filter(|call| call.is_own_work()) {
-            let Some(number) = unpaired.get_mut(&self.request(before, old)?).and_then(VecDeque::pop_front) else {
+            let Some(index) = unpaired.get_mut(&self.request(before, old)?).and_then(VecDeque::pop_front) else {
                 self.add_entry(Entry::of_call(Change::Missing, before, old));
                 continue;
             };
-            let (new, mut differences) = (&after.calls()[number], Differences::default());
+            let new = &after.calls()[index];
+            let mut differences = Differences::default();
             differences.compare_field("state", old.state().name(), new.state().name());
             differences.compare_field("runs", old.runs().to_string(), new.runs().to_string());
             match (normalize::response(before, old)?, normalize::response(after, new)?) {
@@ -75,20 +79,21 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
                 }
                 _ => {}
             }
-            match differences.is_empty() {
-                true => self.tally.add(Change::Same),
-                false => self.add_entry(Entry {
+            if differences.is_empty() {
+                self.tally.add(Change::Same)
+            } else {
+                self.add_entry(Entry {
                     after: Some(new.id),
                     differences,
                     ..Entry::of_call(Change::Changed, before, old)
-                }),
+                })
             }
         }
         let mut added: Vec<usize> = unpaired.into_values().flatten().collect();
         added.sort_unstable();
-        added
-            .into_iter()
-            .for_each(|number| self.add_entry(Entry::of_call(Change::Added, after, &after.calls()[number])));
+        for index in added {
+            self.add_entry(Entry::of_call(Change::Added, after, &after.calls()[index]));
+        }
         Ok(())
     }
 
@@ -119,8 +124,8 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
 
 /// The latest whole list of a server's tools.
 pub(super) fn tools(session: &Session, peer: &str) -> Result<Option<Catalog>, journal::Error> {
-    for peer in session.state.peers.iter().rev().filter(|it| it.record.name == peer) {
-        // An agent's skills come as a catalog too, and only then are there facts.
+    for peer in session.state.peers.iter().rev().filter(|recorded| recorded.record.name == peer) {
+        // An A2A peer's skills come as a catalog too, and only that has a card summary.
         if let Some((catalog, _)) = session.catalog(peer)?.filter(|(catalog, _)| catalog.card_summary.is_empty()) {
             return Ok(Some(catalog));
         }
@@ -128,10 +133,10 @@ pub(super) fn tools(session: &Session, peer: &str) -> Result<Option<Catalog>, jo
     Ok(None)
 }
 
-/// The latest card of an agent.
+/// The latest card of an A2A peer.
 pub(super) fn card(session: &Session, peer: &str) -> Result<Option<Card>, journal::Error> {
-    let peers = session.state.peers.iter().filter(|it| it.record.name == peer);
-    let lists = peers.flat_map(|peer| &peer.list_calls).filter_map(|number| session.calls().get(*number));
+    let peers = session.state.peers.iter().filter(|recorded| recorded.record.name == peer);
+    let lists = peers.flat_map(|peer| &peer.list_calls).filter_map(|index| session.calls().get(*index));
     for call in lists.rev().filter(|call| a2a::has_method(&call.target.method)) {
         if let Some(card) = session.answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
             return Ok(Some(card));

@@ -14,7 +14,7 @@ use crate::util::text::truncate;
 const MAX_DIFFERENCES: usize = 100;
 /// Deeper than this, text is only text. Each text that is opened may nest as deeply again.
 const MAX_TEXT_DEPTH: usize = 64;
-/// How many columns of a value are shown, and how many bytes of two texts before they part.
+/// How many columns of a value are shown, and how many bytes of two texts before they diverge.
 const SHOWN_COLUMNS: usize = 72;
 const LEAD_BYTES: usize = 16;
 
@@ -27,10 +27,12 @@ impl FromStr for Ignore {
 
     fn from_str(text: &str) -> Result<Ignore, String> {
         let is_name = !text.is_empty() && !text.contains(['$', '[', ']', '.']);
-        let path = match text {
-            _ if text.starts_with('$') => text.to_owned(),
-            _ if is_name => format!("$..[{}]", Value::from(text)),
-            _ => format!("$..{}", text.trim_start_matches('.')),
+        let path = if text.starts_with('$') {
+            text.to_owned()
+        } else if is_name {
+            format!("$..[{}]", Value::from(text))
+        } else {
+            format!("$..{}", text.trim_start_matches('.'))
         };
         JsonPath::parse(&path).map(Ignore).map_err(|error| {
             format!("{}; write a member's name, or a JSONPath such as '$.items[*].updated_at'", error.message())
@@ -51,8 +53,8 @@ pub struct Difference {
 impl Difference {
     /// One line that is safe to draw.
     pub fn describe(&self) -> String {
-        let (path, shown) =
-            (truncate(&self.path, 2 * SHOWN_COLUMNS), |value: &Value| truncate(&value.to_string(), SHOWN_COLUMNS));
+        let path = truncate(&self.path, 2 * SHOWN_COLUMNS);
+        let shown = |value: &Value| truncate(&value.to_string(), SHOWN_COLUMNS);
         match (&self.before, &self.after) {
             (Some(Value::String(before)), Some(Value::String(after)))
                 if before.len().max(after.len()) > SHOWN_COLUMNS =>
@@ -85,7 +87,8 @@ impl Differences {
 
     /// Adds a difference in something that has a name and no path, such as a call's state.
     pub fn compare_field(&mut self, name: &str, before: impl Into<Value>, after: impl Into<Value>) {
-        let (before, after) = (before.into(), after.into());
+        let before = before.into();
+        let after = after.into();
         if before != after {
             self.push(name, Some(&before), Some(&after));
         }
@@ -93,16 +96,21 @@ impl Differences {
 
     pub fn compare(&mut self, before: &Value, after: &Value, ignored: &[Ignore]) {
         if before != after {
-            let sides = [before, after].into_iter().filter(|_| !ignored.is_empty());
-            let skipped = sides.flat_map(|side| pointers(&expand_embedded(side, 0), ignored)).collect();
+            let mut skipped = HashSet::new();
+            if !ignored.is_empty() {
+                for side in [before, after] {
+                    skipped.extend(pointers(&expand_embedded(side, 0), ignored));
+                }
+            }
             Walk { found: self, skipped }.pair(&Location::root(), Some(before), Some(after));
         }
     }
 
     fn push(&mut self, path: &str, before: Option<&Value>, after: Option<&Value>) {
-        match self.kept.len() < MAX_DIFFERENCES {
-            true => self.kept.push(Difference { path: path.into(), before: before.cloned(), after: after.cloned() }),
-            false => self.more += 1,
+        if self.kept.len() < MAX_DIFFERENCES {
+            self.kept.push(Difference { path: path.into(), before: before.cloned(), after: after.cloned() })
+        } else {
+            self.more += 1
         }
     }
 }
@@ -114,7 +122,9 @@ pub fn without_ignored(value: Value, ignored: &[Ignore]) -> Value {
     }
     let mut value = expand_embedded(&value, 0);
     for pointer in pointers(&value, ignored) {
-        value.pointer_mut(&pointer).map(Value::take);
+        if let Some(ignored) = value.pointer_mut(&pointer) {
+            *ignored = Value::Null;
+        }
     }
     value
 }
@@ -124,7 +134,7 @@ fn pointers(value: &Value, ignored: &[Ignore]) -> Vec<String> {
     nodes.map(|node| node.location().to_json_pointer()).collect()
 }
 
-/// The object or list that a text spells.
+/// The object or list that a string holds as JSON text.
 fn embedded_json(value: &Value, depth: usize) -> Option<Value> {
     let text = value.as_str().filter(|text| depth < MAX_TEXT_DEPTH && text.trim_start().starts_with(['{', '[']))?;
     serde_json::from_str(text).ok()
@@ -133,8 +143,8 @@ fn embedded_json(value: &Value, depth: usize) -> Option<Value> {
 fn expand_embedded(value: &Value, depth: usize) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| expand_embedded(item, depth + 1)).collect(),
-        Value::Object(members) => {
-            members.iter().map(|(name, it)| (name.clone(), expand_embedded(it, depth + 1))).collect()
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| (name.clone(), expand_embedded(value, depth + 1))).collect()
         }
         _ => embedded_json(value, depth).map_or_else(|| value.clone(), |inner| expand_embedded(&inner, depth)),
     }
@@ -158,9 +168,9 @@ impl Location {
         Location { path: "$".into(), pointer: String::new(), depth: 0 }
     }
 
-    fn member(&self, name: &str) -> Location {
-        let is_plain = name.starts_with(|it: char| !it.is_ascii_digit())
-            && name.chars().all(|it| it.is_alphanumeric() || it == '_');
+    fn field(&self, name: &str) -> Location {
+        let is_plain = name.starts_with(|ch: char| !ch.is_ascii_digit())
+            && name.chars().all(|ch| ch.is_alphanumeric() || ch == '_');
         let step = if is_plain { format!(".{name}") } else { format!("[{}]", Value::from(name)) };
         self.below(&step, &name.replace('~', "~0").replace('/', "~1"))
     }
@@ -192,13 +202,14 @@ impl Walk<'_> {
         match (before, after) {
             (Some(Value::Object(before)), Some(Value::Object(after))) => {
                 for name in before.keys().chain(after.keys().filter(|name| !before.contains_key(*name))) {
-                    self.pair(&at.member(name), before.get(name), after.get(name));
+                    self.pair(&at.field(name), before.get(name), after.get(name));
                 }
             }
             (Some(Value::Array(before)), Some(Value::Array(after))) => {
                 // Setting an equal tail aside keeps one new item from shifting all that follow it.
                 let tail = before.iter().rev().zip(after.iter().rev()).take_while(|(a, b)| a == b).count();
-                let (before, after) = (&before[..before.len() - tail], &after[..after.len() - tail]);
+                let before = &before[..before.len() - tail];
+                let after = &after[..after.len() - tail];
                 for index in 0..before.len().max(after.len()) {
                     self.pair(&at.item(index), before.get(index), after.get(index));
                 }
@@ -219,15 +230,16 @@ mod tests {
     use super::*;
 
     fn lines(before: Value, after: Value, ignored: &[&str]) -> Vec<String> {
-        let (mut found, ignored) =
-            (Differences::default(), Vec::from_iter(ignored.iter().map(|it| it.parse().unwrap())));
+        let mut found = Differences::default();
+        let ignored = Vec::from_iter(ignored.iter().map(|path| path.parse().unwrap()));
         found.compare(&before, &after, &ignored);
         found.kept.iter().map(Difference::describe).collect()
     }
 
     #[test]
     fn json_in_text_is_compared_and_ignored_by_its_structure() {
-        let (before, after) = (json!({"t": r#"{"a":1,"x-at":2}"#}), json!({"t": r#"{ "x-at": 3, "a": 1 }"#}));
+        let before = json!({"t": r#"{"a":1,"x-at":2}"#});
+        let after = json!({"t": r#"{ "x-at": 3, "a": 1 }"#});
         assert_eq!(lines(before.clone(), after.clone(), &[]), [r#"$.t["x-at"]: 2 → 3"#]);
         for ignored in ["x-at", r#"$.t["x-at"]"#, "t.*", "$.t"] {
             assert!(lines(before.clone(), after.clone(), &[ignored]).is_empty(), "{ignored}");
@@ -242,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn long_texts_are_shown_where_they_part() {
+    fn long_texts_are_shown_where_they_diverge() {
         let text = |end: &str| json!("é".repeat(200) + end);
         assert_eq!(lines(text("à"), text("\u{9b}"), &[]), [r#"$: "…ééééééééà" → "…éééééééé\u{9b}""#]);
     }

@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 
 use crate::config::{Binding, LlmApi, Version};
-use crate::engine::{Call, Key};
+use crate::engine::{Call, CallKind, Key};
 use crate::journal;
-use crate::protocol::a2a::{self, Dialect, Part, task};
+use crate::protocol::a2a::{Dialect, Part, task};
+use crate::protocol::mcp;
 use crate::protocol::mcp::key::{self, KeyPath};
-use crate::protocol::mcp::{self};
 use crate::session::{Answer, Session};
 use crate::util::text::{nearest, truncate};
 
 /// The dialect in which messages are compared.
 pub const CANONICAL: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
-/// What a result says about its own delivery, which depends on the era.
+/// What a result says about its own delivery, which depends on the protocol generation.
 const ENVELOPE: [&str; 4] = ["_meta", "resultType", "ttlMs", "cacheScope"];
 
 /// The value of some JSON, or its text if that is nested too deeply to parse.
@@ -28,10 +28,13 @@ pub fn arguments(session: &Session, call: &Call) -> Result<(Value, KeyPath), jou
     if key_at.is_empty() {
         key_at = key::find_path(None, None, &arguments);
     }
-    // A tapped agent's own key is among the arguments with nothing to mark it.
-    if let Some(key) = call.sent_key().map(Key::as_str).filter(|_| key_at.is_empty() && call.claims.key_argument) {
-        let mut members = arguments.as_object().into_iter().flatten();
-        key_at.extend(members.find(|(_, value)| *value == key).map(|(name, _)| name.clone()));
+    // A tapped client's own key is among the arguments with nothing to mark it.
+    if key_at.is_empty()
+        && call.claims.key_argument
+        && let Some(key) = call.sent_key().map(Key::as_str)
+    {
+        let mut fields = arguments.as_object().into_iter().flatten();
+        key_at.extend(fields.find(|(_, value)| *value == key).map(|(name, _)| name.clone()));
     }
     Ok((arguments, key_at))
 }
@@ -41,8 +44,8 @@ pub fn mcp_arguments(method: &str, arguments: Value, key_at: &[String]) -> Value
     let known = key::find_path(None, None, &arguments);
     match arguments {
         Value::Null => json!({}),
-        _ if method == mcp::CALL_TOOL => key::without(key::without(arguments, key_at), &known),
-        Value::Object(members) => members.into_iter().filter(|(name, _)| name != "_meta").collect(),
+        arguments if method == mcp::CALL_TOOL => key::without(key::without(arguments, key_at), &known),
+        Value::Object(fields) => fields.into_iter().filter(|(name, _)| name != "_meta").collect(),
         other => other,
     }
 }
@@ -57,11 +60,11 @@ fn serialize_parts(parts: Vec<Part>, from: Dialect) -> Value {
 }
 
 pub fn dialect(session: &Session, call: &Call) -> Dialect {
-    session.state.call_index(call.id).and_then(|number| session.state.dialect(number)).unwrap_or(CANONICAL)
+    session.state.call_index(call.id).and_then(|index| session.state.dialect(index)).unwrap_or(CANONICAL)
 }
 
 pub fn is_send(call: &Call) -> bool {
-    &*call.target.method == a2a::SEND
+    call.kind() == CallKind::Send
 }
 
 /// Equal for two calls of one name that ask for the same thing. It is null if a trace does not say.
@@ -70,33 +73,34 @@ pub fn request(session: &Session, call: &Call) -> Result<Value, journal::Error> 
     if call.gaps.arguments && arguments.is_null() {
         return Ok(arguments);
     }
-    Ok(match is_send(call) {
-        true => message_parts(&arguments, dialect(session, call)),
-        false => mcp_arguments(&call.target.method, arguments, &key_at),
+    Ok(if is_send(call) {
+        message_parts(&arguments, dialect(session, call))
+    } else {
+        mcp_arguments(&call.target.method, arguments, &key_at)
     })
 }
 
-/// Its answer, in a form that is the same in every era and dialect.
+/// Its answer, in a form that is the same in every protocol generation and dialect.
 pub fn response(session: &Session, call: &Call) -> Result<Option<Value>, journal::Error> {
     Ok(session.answer(call)?.map(|answer| match (&answer, parse(answer.json())) {
         (Answer::Error(_), error) => json!({"error": error}),
         (_, result) if is_send(call) => {
             let from = dialect(session, call);
-            let artifacts =
-                task::artifacts(&result).into_iter().map(|it| json!({"parts": serialize_parts(it.parts, from)}));
+            let artifacts = task::artifacts(&result)
+                .into_iter()
+                .map(|artifact| json!({"parts": serialize_parts(artifact.parts, from)}));
             let state = result.get("status").map(|_| task::phase_of(&result));
             json!({"state": state, "says": task::status_text(&result), "artifacts": Value::from_iter(artifacts)})
         }
-        (_, Value::Object(mut members)) => {
-            members
-                .retain(|name, value| !(ENVELOPE.contains(&name.as_str()) || (name == "isError" && *value == false)));
-            members.into()
+        (_, Value::Object(mut fields)) => {
+            fields.retain(|name, value| !(ENVELOPE.contains(&name.as_str()) || (name == "isError" && *value == false)));
+            fields.into()
         }
         (_, other) => other,
     }))
 }
 
-/// The names of a recording's peers, each once. A model's server is none.
+/// The names of a recording's peers, each once. An LLM's server is not a peer.
 pub fn peers(session: &Session) -> Vec<&str> {
     let peers = session.state.peers.iter().filter(|peer| LlmApi::named(&peer.record.protocol).is_none());
     let mut names: Vec<&str> = peers.map(|peer| peer.record.name.as_str()).collect();
@@ -107,11 +111,16 @@ pub fn peers(session: &Session) -> Vec<&str> {
 
 /// The recorded peer that is `wanted`, or else the `likely` one, or else the only one.
 pub fn peer(session: &Session, wanted: Option<&str>, likely: Option<&str>) -> Result<String, String> {
-    let (names, file) = (peers(session), session.path().display());
+    let names = peers(session);
+    let file = session.path().display();
     let list = truncate(&names.join(", "), 300);
+    if names.is_empty() {
+        return Err(format!("{file}: it has no peer and no calls; `indoubt sessions` shows which recordings do"));
+    }
+    if let Some(name) = wanted.or(likely).filter(|name| names.contains(name)) {
+        return Ok(name.into());
+    }
     match (wanted, &names[..]) {
-        (_, []) => Err(format!("{file}: it has no peer and no calls; `indoubt sessions` shows which recordings do")),
-        _ if let Some(name) = wanted.or(likely).filter(|name| names.contains(name)) => Ok(name.into()),
         (Some(name), _) => {
             let near = nearest(name, names.iter().copied()).unwrap_or_default();
             Err(format!("{file}: it has no peer named `{name}`. Did you mean `{near}`? It has: {list}"))

@@ -9,9 +9,9 @@ use super::comparison::{Change, Entry, Tally};
 use super::json_diff::{Differences, Ignore};
 use super::normalize;
 use crate::config::{Peer, RuleOverrides};
-use crate::engine::{Approval, Call, CallId, Contract, ContractSource, HintPolicy, State};
+use crate::engine::{Approval, Call, CallId, CallKind, Contract, ContractSource, HintPolicy, State};
 use crate::protocol::a2a::message;
-use crate::protocol::mcp::{self, Catalog, Tool, key};
+use crate::protocol::mcp::{Catalog, Tool, key};
 use crate::runtime::{self, ArgumentInput, CallDriver, CallSpec, Error, NewCall, Runtime};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
@@ -31,7 +31,7 @@ pub struct Options {
 
 /// Gives `report` an entry for each recorded call, as soon as that has been sent or skipped.
 pub async fn rerun(
-    desk: &Runtime,
+    runtime: &Runtime,
     session: &Session,
     mut options: Options,
     mut report: impl FnMut(Entry),
@@ -42,15 +42,17 @@ pub async fn rerun(
     if calls().any(normalize::is_send) {
         options.against = options.against.into_agent();
     } else if options.against.is_agent() && calls().next().is_some() {
-        let (file, live) = (session.path().display(), &options.against.name);
+        let file = session.path().display();
+        let live = &options.against.name;
         return Err(Error::Refused(format!("{file}: `{name}` is an MCP server, and `{live}` an agent; name a server")));
     }
-    let catalog = match calls().any(|call| &*call.target.method == mcp::CALL_TOOL) {
-        true => desk.tools(options.against.clone(), &RuleOverrides::default(), true).await?,
-        false => Rc::default(),
+    let catalog = if calls().any(|call| call.kind() == CallKind::Tool) {
+        runtime.tools(options.against.clone(), &RuleOverrides::default(), true).await?
+    } else {
+        Rc::default()
     };
-    let is_own = desk.store.own_session_path(session.path()).is_some();
-    let mut rerun = Rerun { desk, session, options, catalog, is_own, doubt: None, ids: HashMap::new() };
+    let is_own = runtime.store.own_session_path(session.path()).is_some();
+    let mut rerun = Rerun { runtime, session, options, catalog, is_own, doubt: None, ids: HashMap::new() };
     let mut tally = Tally::default();
     for call in calls() {
         let entry = rerun.rerun_call(call).await?;
@@ -61,7 +63,7 @@ pub async fn rerun(
 }
 
 struct Rerun<'a> {
-    desk: &'a Runtime,
+    runtime: &'a Runtime,
     session: &'a Session,
     options: Options,
     catalog: Rc<Catalog>,
@@ -69,7 +71,7 @@ struct Rerun<'a> {
     is_own: bool,
     /// A write of this run that ended in doubt. Later writes may build on it.
     doubt: Option<CallId>,
-    /// The live agent's id for each recorded task and context: at most two for each send.
+    /// The live peer's id for each recorded task and context: at most two for each send.
     ids: HashMap<String, String>,
 }
 
@@ -78,18 +80,27 @@ impl Rerun<'_> {
         let session = self.session;
         let entry = |change: Change, reason: Option<String>| Entry { reason, ..Entry::of_call(change, session, call) };
         let skip = |reason: String| Ok(entry(Change::Skipped, Some(reason)));
-        let (catalog, is_tool) = (self.catalog.clone(), &*call.target.method == mcp::CALL_TOOL);
-        let tool = catalog.find(&call.target.name).filter(|_| is_tool);
+        let catalog = self.catalog.clone();
+        let is_tool = call.kind() == CallKind::Tool;
+        let tool = if is_tool { catalog.find(&call.target.name) } else { None };
         let write = self.why_write(call, tool);
         if call.runs().max == 0 && call.attempts.iter().all(|attempt| attempt.never_ran()) {
             return skip("It never reached the recorded peer.".into());
-        } else if is_tool && tool.is_none() && call.state() == State::Done && !call.is_write() {
+        }
+        if is_tool && tool.is_none() && call.state() == State::Done && !call.is_write() {
             return Ok(entry(Change::Missing, Some("The live peer does not list this tool.".into())));
-        } else if session.lacks_arguments(call)? {
+        }
+        if session.lacks_arguments(call)? {
             return skip("Its arguments were not kept.".into());
-        } else if let Some(why) = write.filter(|_| !self.options.sends_writes) {
+        }
+        if !self.options.sends_writes
+            && let Some(why) = write
+        {
             return skip(format!("{why} --writes sends it."));
-        } else if let Some(doubt) = self.doubt.filter(|_| write.is_some()) {
+        }
+        if write.is_some()
+            && let Some(doubt) = self.doubt
+        {
             return skip(format!("It is a write, and call {doubt} before it is in doubt."));
         }
         let arguments = match self.arguments(call, tool, write.is_some())? {
@@ -97,18 +108,22 @@ impl Rerun<'_> {
             Err(reason) => return skip(reason.into()),
         };
 
-        let (owner, id) = (self.desk.own_session()?, self.begin(call, arguments, write.is_some()).await?);
-        owner.recorder.until(|live| live.call(id).is_none_or(|call| !call.is_active())).await?;
-        let live = owner.recorder.session();
+        let live_session = self.runtime.own_session()?;
+        let id = self.begin(call, arguments, write.is_some()).await?;
+        live_session.recorder.until(|live| live.call(id).is_none_or(|call| !call.is_active())).await?;
+        let live = live_session.recorder.session();
         let new = live.call(id).ok_or_else(|| Error::Refused(format!("call {id} is no longer in its recording")))?;
-        self.doubt = self.doubt.or((write.is_some() && new.state() == State::InDoubt).then_some(id));
+        if write.is_some() && new.state() == State::InDoubt {
+            self.doubt.get_or_insert(id);
+        }
         self.learn_ids(call, &live, new)?;
         // Such a call shows its task as a later message left it, and that message is compared in its turn.
         let was_answered = call.task().is_some_and(|task| task.continued_by.is_some());
-        let (before, after) = (normalize::response(session, call)?, normalize::response(&live, new)?);
+        let before = normalize::response(session, call)?;
+        let after = normalize::response(&live, new)?;
         let is_withheld =
             session.answer(call)?.is_some_and(|answer| crate::journal::placeholder::is_withheld(answer.json()));
-        let before = before.filter(|_| !is_withheld);
+        let before = if is_withheld { None } else { before };
         let mut differences = Differences::default();
         let is_comparable = matches!(call.state(), State::Done | State::Failed) && call.state() != new.state();
         if before.is_none() && after.is_some() && !is_comparable {
@@ -117,7 +132,7 @@ impl Rerun<'_> {
         }
         let state = if was_answered { State::NeedsInput } else { call.state() };
         differences.compare_field("state", state.name(), new.state().name());
-        if let Some((before, after)) = before.as_ref().zip(after.as_ref()).filter(|_| !was_answered) {
+        if !was_answered && let (Some(before), Some(after)) = (&before, &after) {
             differences.compare(before, after, &self.options.ignored);
         }
         let change = if differences.is_empty() { Change::Same } else { Change::Changed };
@@ -127,24 +142,33 @@ impl Rerun<'_> {
     /// Why a call is not known to be a read. Anyone can write a recording, so that alone never
     /// makes one, unless the user's own rule is what it recorded.
     fn why_write(&self, call: &Call, tool: Option<&Tool>) -> Option<&'static str> {
-        let rules = self.options.against.rules(&call.target.name, &RuleOverrides::default()).rules;
-        let hint = tool.and_then(|tool| tool.definition()["annotations"]["readOnlyHint"].as_bool());
-        match (rules.contract, call.contract()) {
-            _ if READS.contains(&&*call.target.method) => None,
-            (Some(Contract::Read), _) => None,
-            (Some(_), _) => Some("Your config makes it a write."),
-            _ if normalize::is_send(call) => Some("A message to an agent is a write."),
-            (_, (Contract::Read, ContractSource::Declared)) if self.is_own && hint != Some(false) => None,
-            (_, (contract, ContractSource::Declared)) if contract != Contract::Read => {
-                Some("It was recorded as a write.")
-            }
-            _ if hint == Some(true) && rules.hints != HintPolicy::Ignore => None,
-            _ if hint == Some(true) => Some("Your config ignores the hint that it is a read."),
-            (_, (Contract::Read, _)) => {
-                Some("Only the recording calls it a read, and not your config or the live peer.")
-            }
-            _ => Some("Nothing says that it is a read."),
+        if call.kind() == CallKind::Fetch {
+            return None;
         }
+        let rules = self.options.against.rules(&call.target.name, &RuleOverrides::default()).rules;
+        if let Some(contract) = rules.contract {
+            return (contract != Contract::Read).then_some("Your config makes it a write.");
+        }
+        if normalize::is_send(call) {
+            return Some("A message to an agent is a write.");
+        }
+        let hint = tool.and_then(|tool| tool.definition()["annotations"]["readOnlyHint"].as_bool());
+        let (recorded, source) = call.contract();
+        if source == ContractSource::Declared {
+            if recorded != Contract::Read {
+                return Some("It was recorded as a write.");
+            }
+            if self.is_own && hint != Some(false) {
+                return None;
+            }
+        }
+        if hint == Some(true) {
+            return (rules.hints == HintPolicy::Ignore).then_some("Your config ignores the hint that it is a read.");
+        }
+        if recorded == Contract::Read {
+            return Some("Only the recording calls it a read, and not your config or the live peer.");
+        }
+        Some("Nothing says that it is a read.")
     }
 
     /// What to send, or why the same request cannot be made.
@@ -157,11 +181,12 @@ impl Rerun<'_> {
         let (mut arguments, key_at) = normalize::arguments(self.session, call)?;
         if call.gaps.arguments {
             return Ok(Err("The trace does not hold its arguments."));
-        } else if mask::holds_ours(&self.session.with_reveal(Reveal::MarkedMasks, || self.session.arguments(call))?.0) {
+        }
+        if mask::holds_ours(&self.session.with_reveal(Reveal::MarkedMasks, || self.session.arguments(call))?.0) {
             return Ok(Err("Its arguments were recorded with a secret masked."));
         }
-        match &*call.target.method {
-            _ if normalize::is_send(call) => {
+        match call.kind() {
+            CallKind::Send => {
                 let task = message::task(&arguments).map(|task| self.ids.get(task.as_str()));
                 if task == Some(None) {
                     return Ok(Err("It answers a task that this run has not started."));
@@ -175,8 +200,8 @@ impl Rerun<'_> {
                 return Ok(Ok(new));
             }
             // On a read, an argument that looks like a key names some earlier write.
-            mcp::CALL_TOOL if !is_write => {}
-            mcp::CALL_TOOL => {
+            CallKind::Tool if !is_write => {}
+            CallKind::Tool => {
                 let key_arg = self.options.against.rules(&call.target.name, &RuleOverrides::default()).key_arg;
                 let live_at = key::find_path(tool, key_arg.as_deref(), &arguments);
                 arguments = key::without(runtime::strip_call_ids(call, arguments, &key_at), &live_at);
@@ -190,18 +215,19 @@ impl Rerun<'_> {
     }
 
     async fn begin(&self, call: &Call, arguments: Object, is_write: bool) -> Result<CallId, Error> {
-        let (peer, name) = (self.options.against.clone(), &*call.target.name);
+        let peer = self.options.against.clone();
+        let name = &*call.target.name;
         let Some(method) = READS.into_iter().find(|method| *method == &*call.target.method) else {
             let approval = if self.options.is_approved { Approval::Granted } else { Approval::NobodyToAsk };
             let overrides = RuleOverrides { attempts: is_write.then_some(1), ..RuleOverrides::default() };
             let new = NewCall { overrides, ..NewCall::new(peer, name, ArgumentInput::Json(arguments), approval) };
-            return Ok(self.desk.call(new).await?.handle.call);
+            return Ok(self.runtime.call(new).await?.handle.call);
         };
-        let plan = CallSpec::read(method, name, arguments.into(), peer.setup_rules(&RuleOverrides::default()));
-        Ok(CallDriver::begin(&self.desk.own_session()?.connection(peer)?, plan)?.id)
+        let spec = CallSpec::read(method, name, arguments.into(), peer.setup_rules(&RuleOverrides::default()));
+        Ok(CallDriver::begin(&self.runtime.own_session()?.connection(peer)?, spec)?.id)
     }
 
-    /// Keeps a conversation together, whose later messages name what the recorded agent answered.
+    /// Keeps a conversation together, whose later messages name what the recorded peer answered.
     fn learn_ids(&mut self, old: &Call, live: &Session, new: &Call) -> Result<(), Error> {
         if let Some((before, after)) = old.task().zip(new.task()) {
             self.ids.insert(before.id.as_str().into(), after.id.as_str().into());

@@ -184,7 +184,8 @@ fn only_the_masks_at_the_recorded_positions_are_restored() {
     assert_eq!(masked.1, [1]);
     assert_eq!(restored(&masked, Reveal::Everything), text.as_bytes());
     let unlisted = String::from_utf8(mask::reveal(&mask::mark(&masked.0, None), Reveal::Everything)).unwrap();
-    assert!(mask::holds_ours(&unlisted) && !unlisted.contains("Only-Ours-1"));
+    assert!(mask::holds_ours(&unlisted));
+    assert!(!unlisted.contains("Only-Ours-1"));
 }
 
 #[test]
@@ -216,10 +217,9 @@ fn masking_keeps_json_valid_and_is_undone_exactly() {
         }
         let masked = recorded(&mut finder_with(&[SECRET]), json.as_bytes());
         let text = String::from_utf8(masked.0.clone()).unwrap();
-        assert!(
-            serde_json::from_str::<Value>(&text).is_ok() && !text.contains("12345\\") && !text.contains("12345\""),
-            "{text}"
-        );
+        assert!(serde_json::from_str::<Value>(&text).is_ok(), "{text}");
+        assert!(!text.contains("12345\\"), "{text}");
+        assert!(!text.contains("12345\""), "{text}");
         assert_eq!(String::from_utf8(restored(&masked, Reveal::Everything)).unwrap(), json);
     }
 }
@@ -234,7 +234,8 @@ fn a_masks_name_is_not_taken_from_the_text() {
 fn bytes_that_are_not_text_keep_their_places() {
     let bytes = b"\xff\xfe password=Tr0ub4dor \xb0";
     let masked = recorded(&mut finder_with(&[]), bytes);
-    assert!(masked.0.starts_with(b"\xff\xfe password=[secret:password:") && masked.0.ends_with(b"] \xb0"));
+    assert!(masked.0.starts_with(b"\xff\xfe password=[secret:password:"));
+    assert!(masked.0.ends_with(b"] \xb0"));
     assert_eq!(restored(&masked, Reveal::Everything), bytes);
 }
 

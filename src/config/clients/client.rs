@@ -1,4 +1,4 @@
-//! The clients, and how to tell whose a file is.
+//! The known clients, and how to detect which one a config file belongs to.
 
 use std::path::Path;
 use std::time::Duration;
@@ -52,30 +52,40 @@ impl Client {
         }
     }
 
-    /// Accepts the makers' spellings too, such as `VS Code` and `gemini-cli`.
+    /// Accepts the vendors' spellings too, such as `VS Code` and `gemini-cli`.
     pub fn named(name: &str) -> Option<Client> {
-        let letters = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
-        let name = letters(name);
-        Client::ALL.into_iter().find(|client| letters(client.name()) == name.trim_end_matches("cli"))
+        let normalize = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
+        let name = normalize(name);
+        Client::ALL.into_iter().find(|client| normalize(client.name()) == name.trim_end_matches("cli"))
     }
 
-    /// The key that holds a file's servers says whose it is. Six clients share `mcpServers`, so
-    /// there the file's place decides, or else a key that only one of them uses.
+    /// The key that holds a file's servers identifies its client. Six clients share `mcpServers`, so
+    /// there the file's path decides, or else a key that only one of them uses.
     pub(super) fn detect(root: &Node, format: Format, path: &Path) -> Client {
-        let placed = Client::from_path(path);
-        let mcp = root.get("mcp");
-        match root.get("mcpServers") {
-            _ if format == Format::Toml => Client::Codex,
-            Some(servers) => placed
+        if format == Format::Toml {
+            return Client::Codex;
+        }
+        let by_path = Client::from_path(path);
+        if let Some(servers) = root.get("mcpServers") {
+            return by_path
                 .filter(|client| !matches!(client, Client::VsCode | Client::Zed | Client::OpenCode | Client::Codex))
-                .unwrap_or_else(|| Client::from_keys(root, servers)),
-            None if root.get("context_servers").is_some() => Client::Zed,
-            None if root.get("servers").is_some() => Client::VsCode,
-            None if root.get("projects").is_some_and(Node::is_table) => Client::ClaudeCode,
-            None if placed == Some(Client::Gemini) => Client::Gemini,
-            None if placed != Some(Client::OpenCode) && mcp.is_some_and(is_editor_settings) => Client::VsCode,
-            None if mcp.is_some_and(|mcp| mcp.members().iter().any(|it| it.value.is_table())) => Client::OpenCode,
-            None => placed.unwrap_or(Client::Unknown),
+                .unwrap_or_else(|| Client::from_keys(root, servers));
+        }
+        let mcp = root.get("mcp");
+        if root.get("context_servers").is_some() {
+            Client::Zed
+        } else if root.get("servers").is_some() {
+            Client::VsCode
+        } else if root.get("projects").is_some_and(Node::is_table) {
+            Client::ClaudeCode
+        } else if by_path == Some(Client::Gemini) {
+            Client::Gemini
+        } else if by_path != Some(Client::OpenCode) && mcp.is_some_and(is_editor_settings) {
+            Client::VsCode
+        } else if mcp.is_some_and(|mcp| mcp.members().iter().any(|member| member.value.is_table())) {
+            Client::OpenCode
+        } else {
+            by_path.unwrap_or(Client::Unknown)
         }
     }
 
@@ -130,7 +140,7 @@ impl Client {
         (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(365.0 * 86_400.0)))
     }
 
-    /// How long it waits for a tool unless told otherwise, where its maker documents one figure.
+    /// How long it waits for a tool unless told otherwise, where its vendor documents one figure.
     pub(super) fn default_timeout(self) -> Option<Duration> {
         match self {
             Client::Gemini => Some(Duration::from_secs(600)),

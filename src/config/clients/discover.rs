@@ -30,7 +30,8 @@ pub fn discover(mut warn: impl FnMut(Error)) -> Vec<DiscoveredEntry> {
 }
 
 pub(super) fn is_overridden(entry: &Entry, all: &[Entry]) -> bool {
-    let rank = |scope| [Scope::User, Scope::Project, Scope::Local, Scope::System].iter().position(|it| *it == scope);
+    let rank =
+        |scope| [Scope::User, Scope::Project, Scope::Local, Scope::System].iter().position(|other| *other == scope);
     all.iter()
         .any(|other| other.client == entry.client && other.name == entry.name && rank(other.scope) > rank(entry.scope))
 }

@@ -38,7 +38,7 @@ pub struct Entry {
     pub project: Option<PathBuf>,
     /// The server itself, without any tap that is in front of it.
     pub target: Target,
-    /// `stdio`, `http`, `sse`, one that is not spoken here, or `none`.
+    /// `stdio`, `http`, `sse`, an unsupported one, or `none`.
     pub transport: &'static str,
     /// The words of its command as they are written, with any tap.
     pub raw_command: Vec<String>,
@@ -74,7 +74,7 @@ impl Entry {
         entry
     }
 
-    /// Why it cannot be used as a peer, whatever today's variables are.
+    /// Why it cannot be used as a peer, whatever the current environment is.
     pub fn why_unusable(&self) -> Option<String> {
         if self.is_disabled {
             Some("is disabled; enable it in that file to use it".into())
@@ -100,8 +100,8 @@ impl Entry {
 
     /// Whether `command` is a whole command line, which some clients split or give to a shell.
     pub fn is_command_line(&self) -> bool {
-        let (holder, key) = self.command_table();
-        let Some(program) = holder.get(key).and_then(Node::text) else { return false };
+        let (table, key) = self.command_table();
+        let Some(program) = table.get(key).and_then(Node::text) else { return false };
         // A path with spaces in it is one word.
         program
             .trim()
@@ -121,36 +121,36 @@ impl Entry {
                 let url = url.text().ok_or_else(|| format!("has a `{key}` that is not a string"))?;
                 self.read_url(node, url, if key == "httpUrl" { Some("http") } else { declared })
             }
-            _ if self.client == Client::Zed && node.get("settings").is_some() => {
+            (_, None) if self.client == Client::Zed && node.get("settings").is_some() => {
                 Err("belongs to a Zed extension, and names nothing to start".into())
             }
-            _ => Err("has no `command` and no `url`".into()),
+            (_, None) => Err("has no `command` and no `url`".into()),
         }
     }
 
     fn read_command(&mut self) -> Result<(), String> {
         self.transport = "stdio";
-        let (holder, key) = self.command_table();
-        let mut written = match holder.get(key).map(|program| &program.kind) {
-            Some(Kind::Text(program)) => [vec![program.clone()], words(holder, "args")?].concat(),
-            Some(Kind::List(_)) => words(holder, key)?,
+        let (table, key) = self.command_table();
+        let mut raw_command = match table.get(key).map(|program| &program.kind) {
+            Some(Kind::Text(program)) => [vec![program.clone()], words(table, "args")?].concat(),
+            Some(Kind::List(_)) => words(table, key)?,
             _ => return Err(format!("has a `{key}` that is not a string")),
         };
-        if written.first().is_none_or(|program| program.trim().is_empty()) {
+        if raw_command.first().is_none_or(|program| program.trim().is_empty()) {
             return Err(format!("has an empty `{key}`"));
         }
-        let env = [pairs(holder, "env")?, pairs(holder, "environment")?].concat();
+        let env = [pairs(table, "env")?, pairs(table, "environment")?].concat();
         let cwd = self.node.get("cwd").and_then(Node::text).map(PathBuf::from);
-        if let Some(split) = shlex::split(&written[0]).filter(|split| self.is_command_line() && !split.is_empty()) {
-            written.splice(..1, split);
+        if let Some(split) = shlex::split(&raw_command[0]).filter(|split| self.is_command_line() && !split.is_empty()) {
+            raw_command.splice(..1, split);
         }
-        self.tap = Tap::parse(&written);
-        let mut command = written.as_slice();
+        self.tap = Tap::parse(&raw_command);
+        let mut command = raw_command.as_slice();
         while let Some(tap) = Tap::parse(command) {
             command = &command[tap.words.len()..];
         }
         self.target = Target::Command { command: command.to_vec(), env, cwd };
-        self.raw_command = written;
+        self.raw_command = raw_command;
         Ok(())
     }
 
@@ -194,7 +194,10 @@ fn words(table: &Node, key: &str) -> Result<Vec<String>, String> {
 
 fn pairs(table: &Node, key: &str) -> Result<Vec<(String, String)>, String> {
     let Some(node) = table.get(key) else { return Ok(Vec::new()) };
-    let set = node.members().iter().filter(|member| !matches!(member.value.kind, Kind::Null));
-    let pairs: Option<Vec<_>> = set.map(|member| Some((member.name.clone(), member.value.word()?))).collect();
-    pairs.filter(|_| node.is_table()).ok_or_else(|| format!("needs `{key}` to be a table of strings"))
+    let invalid = || format!("needs `{key}` to be a table of strings");
+    if !node.is_table() {
+        return Err(invalid());
+    }
+    let members = node.members().iter().filter(|member| !matches!(member.value.kind, Kind::Null));
+    members.map(|member| Ok((member.name.clone(), member.value.word().ok_or_else(invalid)?))).collect()
 }

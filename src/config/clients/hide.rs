@@ -20,7 +20,8 @@ pub fn url(url: &str) -> String {
         _ => {
             let (base, query) = url.split_once('?').unwrap_or((&url, ""));
             let name = |pair: &str| redact::word(pair.split('=').next().unwrap_or_default());
-            let pairs: Vec<String> = query.split_terminator('&').map(|it| format!("{}={HIDDEN}", name(it))).collect();
+            let pairs: Vec<String> =
+                query.split_terminator('&').map(|pair| format!("{}={HIDDEN}", name(pair))).collect();
             format!("{}?{}", Secrets::default().hide_url(base), pairs.join("&")).trim_end_matches('?').to_owned()
         }
     }

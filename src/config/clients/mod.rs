@@ -59,7 +59,7 @@ pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, E
             client_timeout: entry.client_timeout(),
             ..RuleOverrides::default()
         };
-        // The usual budget would cut a long timeout short.
+        // The default budget would cut a long timeout short.
         rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > RuleOverrides::default().finish().rules.budget);
         config.peers.push(Peer {
             unset: None,
@@ -80,11 +80,9 @@ pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, E
 
 fn format(path: &Path, text: &str) -> Format {
     let is_named_json = path.extension().is_some_and(|extension| extension == "json" || extension == "jsonc");
-    match text.trim_start().chars().next() {
-        Some('{' | '/') => Format::Json,
-        _ if is_named_json && (text.trim().is_empty() || Node::parse(text, Format::Toml).is_err()) => Format::Json,
-        _ => Format::Toml,
-    }
+    let is_json = text.trim_start().starts_with(['{', '/'])
+        || (is_named_json && (text.trim().is_empty() || Node::parse(text, Format::Toml).is_err()));
+    if is_json { Format::Json } else { Format::Toml }
 }
 
 impl Document {
@@ -99,8 +97,12 @@ impl Document {
             let entries = (0..servers.len()).filter(|at| is_last(*at)).map(|at| {
                 let Member { name, value, .. } = servers[at];
                 let mut entry = Entry::new(name, value, client, &file);
-                (entry.scope, entry.project, entry.timeout) = (scope, project.clone(), client.timeout(&root, value));
-                if let Some(mcp) = root.get("mcp").filter(|_| client == Client::Gemini) {
+                entry.scope = scope;
+                entry.project = project.clone();
+                entry.timeout = client.timeout(&root, value);
+                if client == Client::Gemini
+                    && let Some(mcp) = root.get("mcp")
+                {
                     entry.is_disabled |= mcp.list_contains("excluded", name) == Some(true)
                         || mcp.list_contains("allowed", name) == Some(false);
                 }
@@ -113,13 +115,16 @@ impl Document {
         })?;
         let mut entries = read(servers, places::scope(&file));
 
-        let projects = root.get("projects").filter(|_| client == Client::ClaudeCode);
-        let projects = projects.map(Node::members).unwrap_or_default();
+        let projects = match root.get("projects") {
+            Some(projects) if client == Client::ClaudeCode => projects.members(),
+            _ => &[],
+        };
         for project in projects {
             let servers = self::servers(&project.value, client).unwrap_or_default();
             entries.extend(read(servers, (Scope::Local, Some(project.name.clone().into()))));
         }
-        let at = |directory: &PathBuf| projects.iter().find(|it| places::is_same(Path::new(&it.name), directory));
+        let at =
+            |directory: &PathBuf| projects.iter().find(|project| places::is_same(Path::new(&project.name), directory));
         let project = places::project_directories().iter().find_map(at).cloned();
         Ok(Document { format, entries, project })
     }
@@ -127,12 +132,16 @@ impl Document {
     /// The entries that apply in the current directory.
     fn entries_here(&self) -> Vec<Entry> {
         let here = self.project.as_ref().map(|project| Path::new(&project.name));
-        let entries = self.entries.iter().filter(|it| it.scope != Scope::Local || it.project.as_deref() == here);
-        entries.map(|it| Entry { is_disabled: it.is_disabled || self.disables_here(it), ..it.clone() }).collect()
+        let entries =
+            self.entries.iter().filter(|entry| entry.scope != Scope::Local || entry.project.as_deref() == here);
+        entries
+            .map(|entry| Entry { is_disabled: entry.is_disabled || self.disables_here(entry), ..entry.clone() })
+            .collect()
     }
 
     fn disables_here(&self, entry: &Entry) -> bool {
-        let lists = |key| self.project.as_ref().and_then(|it| it.value.list_contains(key, &entry.name)) == Some(true);
+        let lists =
+            |key| self.project.as_ref().and_then(|project| project.value.list_contains(key, &entry.name)) == Some(true);
         lists("disabledMcpServers") || (entry.scope == Scope::Project && lists("disabledMcpjsonServers"))
     }
 }
@@ -151,12 +160,12 @@ fn servers(root: &Node, client: Client) -> Result<Vec<&Member>, &'static str> {
         return Err(key);
     }
     // In OpenCode 1, `servers` could be a server's name. Such an entry holds more than tables.
-    let is_nested = |inner: &&Node| key == "mcp" && inner.members().iter().all(|it| it.value.is_table());
+    let is_nested = |inner: &&Node| key == "mcp" && inner.members().iter().all(|member| member.value.is_table());
     let members = match table.get("servers").filter(is_nested) {
         Some(inner) => table
             .members()
             .iter()
-            .filter(|it| it.value.get("type").and_then(Node::text).is_some())
+            .filter(|member| member.value.get("type").and_then(Node::text).is_some())
             .chain(inner.members())
             .collect(),
         None => Vec::from_iter(table.members()),

@@ -20,7 +20,7 @@ pub fn of(client: Client) -> Vec<PathBuf> {
     all.filter(|(owner, _)| *owner == client).map(|(_, path)| path).collect()
 }
 
-/// Whose a file is by its absolute path, and its project if it has one.
+/// The scope of the file at an absolute path, and its project if it has one.
 pub(super) fn scope(path: &Path) -> (Scope, Option<PathBuf>) {
     let is_in = |files: Vec<(Client, PathBuf)>| files.iter().any(|(_, known)| known == path || is_same(known, path));
     if is_in(system_files()) {
@@ -61,20 +61,22 @@ fn project_files() -> Vec<(Client, PathBuf)> {
 
 fn user_files() -> Vec<(Client, PathBuf)> {
     let Some(base) = directories::BaseDirs::new() else { return Vec::new() };
-    let (home, apps) = (base.home_dir(), base.config_dir());
-    let moved =
-        |name: &str, usual: PathBuf| std::env::var_os(name).filter(|it| !it.is_empty()).map_or(usual, PathBuf::from);
+    let home = base.home_dir();
+    let apps = base.config_dir();
+    let from_env = |name: &str, default: PathBuf| {
+        std::env::var_os(name).filter(|value| !value.is_empty()).map_or(default, PathBuf::from)
+    };
     // Zed and OpenCode use this on macOS too.
-    let config = moved("XDG_CONFIG_HOME", home.join(".config"));
+    let config = from_env("XDG_CONFIG_HOME", home.join(".config"));
     vec![
         (Client::ClaudeDesktop, apps.join("Claude/claude_desktop_config.json")),
-        (Client::ClaudeCode, moved("CLAUDE_CONFIG_DIR", home.to_owned()).join(".claude.json")),
+        (Client::ClaudeCode, from_env("CLAUDE_CONFIG_DIR", home.to_owned()).join(".claude.json")),
         (Client::Cursor, home.join(".cursor/mcp.json")),
         (Client::VsCode, apps.join("Code/User/mcp.json")),
         (Client::VsCode, apps.join("Code/User/settings.json")),
         (Client::Windsurf, home.join(".codeium/windsurf/mcp_config.json")),
         (Client::Gemini, home.join(".gemini/settings.json")),
-        (Client::Codex, moved("CODEX_HOME", home.join(".codex")).join("config.toml")),
+        (Client::Codex, from_env("CODEX_HOME", home.join(".codex")).join("config.toml")),
         (Client::Zed, config.join("zed/settings.json")),
         (Client::Cline, home.join(".cline/data/settings/cline_mcp_settings.json")),
         (Client::Cline, apps.join("Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json")),
@@ -84,9 +86,10 @@ fn user_files() -> Vec<(Client, PathBuf)> {
 }
 
 fn system_files() -> Vec<(Client, PathBuf)> {
-    let (claude, gemini) = match platform::IS_MACOS {
-        true => ("/Library/Application Support/ClaudeCode", "/Library/Application Support/GeminiCli"),
-        false => ("/etc/claude-code", "/etc/gemini-cli"),
+    let (claude, gemini) = if platform::IS_MACOS {
+        ("/Library/Application Support/ClaudeCode", "/Library/Application Support/GeminiCli")
+    } else {
+        ("/etc/claude-code", "/etc/gemini-cli")
     };
     vec![
         (Client::ClaudeCode, Path::new(claude).join("managed-mcp.json")),

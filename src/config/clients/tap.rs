@@ -32,11 +32,14 @@ impl Tap {
         apart.or_else(|| self.words.iter().find_map(|word| word.strip_prefix("--approve=")))
     }
 
-    /// Its options but for those in `dropped`, each of which takes a value, and `--guard`.
+    /// Its options, except those in `dropped`, each of which takes a value, and `--guard`.
     pub fn options_without(&self, dropped: &[&str]) -> Vec<String> {
         let mut options = self.words[1..self.words.len() - 1].to_vec();
-        subcommand(&options).map(|at| options.remove(at));
-        let (mut options, mut kept) = (options.into_iter(), Vec::new());
+        if let Some(index) = subcommand(&options) {
+            options.remove(index);
+        }
+        let mut options = options.into_iter();
+        let mut kept = Vec::new();
         while let Some(word) = options.next() {
             if dropped.contains(&word.as_str()) {
                 options.next();

@@ -10,11 +10,14 @@ fn entries(path: &str, text: &str) -> Vec<Entry> {
 }
 
 fn entry(path: &str, fields: &str) -> Entry {
-    let key = match path {
-        _ if path.contains("vscode") => "servers",
-        _ if path.contains("opencode") => "mcp",
-        _ if path.contains("zed") => "context_servers",
-        _ => "mcpServers",
+    let key = if path.contains("vscode") {
+        "servers"
+    } else if path.contains("opencode") {
+        "mcp"
+    } else if path.contains("zed") {
+        "context_servers"
+    } else {
+        "mcpServers"
     };
     entries(path, &format!(r#"{{"{key}": {{"shop": {{{fields}}}}}}}"#)).remove(0)
 }
@@ -34,7 +37,7 @@ fn the_client_is_detected_from_the_content() {
         (Client::OpenCode, r#"{"mcp": {"timeout": {}, "servers": {"a": {"type": "local", "command": ["d", "-v"]}}}}"#),
         (Client::Codex, "model = 'm'\n[mcp_servers.a]\ncommand = 'd'\nargs = ['-v']"),
     ] {
-        let found: Vec<_> = entries("copy", text).iter().map(|it| (it.client, it.target.summary())).collect();
+        let found: Vec<_> = entries("copy", text).iter().map(|entry| (entry.client, entry.target.summary())).collect();
         assert_eq!(found, [(client, "d -v".to_owned())], "{text}");
     }
     assert!(!is_client_config(Path::new("config.toml"), "[peers.mcp_servers]\ncommand = 'd'"));
@@ -87,7 +90,8 @@ fn a_url_means_the_transport_that_its_client_would_use() {
 
 #[test]
 fn each_client_fills_in_its_own_syntax_and_no_other() {
-    let expand = |path, text| entry(path, r#""command": "d""#).expand(text, &mut Secrets::default()).map(|it| it.0);
+    let expand =
+        |path, text| entry(path, r#""command": "d""#).expand(text, &mut Secrets::default()).map(|expanded| expanded.0);
     let text = "$CARGO_PKG_NAME ${CARGO_PKG_NAME} ${env:CARGO_PKG_NAME} ${NEVER_SET:-x} $5";
     for (path, filled) in [
         ("claude_desktop_config.json", text),

@@ -26,7 +26,7 @@ pub enum Kind {
     Number(String),
     Text(String),
     List(Vec<Node>),
-    /// Commas part the members of an inline table, and line breaks those of any other.
+    /// Commas separate the members of an inline table, and line breaks those of any other.
     Table {
         members: Vec<Member>,
         is_inline: bool,
@@ -133,23 +133,26 @@ fn parse_json(text: &str) -> Result<Node, (usize, String)> {
 /// The parser refuses that, so it is given a replacement character of the same length.
 fn replace_lone_surrogates(text: &str) -> String {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut next) = (text.to_owned(), 0);
+    let mut replaced = text.to_owned();
+    let mut next = 0;
     for (at, _) in text.match_indices('\\') {
+        if at < next {
+            continue;
+        }
         next = match (unit(at), unit(at + 6)) {
-            _ if at < next => next,
             (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at + 12,
             (Some(0xd800..0xe000), _) => {
-                mended.replace_range(at..at + 6, "\\ufffd");
+                replaced.replace_range(at..at + 6, "\\ufffd");
                 at + 6
             }
             _ => at + 2,
         };
     }
-    mended
+    replaced
 }
 
 /// The values among `nodes`, with a property as its name and then its value. The CST keeps every
-/// byte, so adding up lengths in `offset` gives each value's place.
+/// byte, so adding up lengths in `offset` gives each value's span.
 fn json_values(nodes: Vec<CstNode>, offset: &mut usize) -> Vec<Node> {
     let mut values = Vec::new();
     for node in nodes {
@@ -171,12 +174,16 @@ fn json_values(nodes: Vec<CstNode>, offset: &mut usize) -> Vec<Node> {
         } else {
             let written = node.to_string();
             *offset += written.len();
-            match (node.as_string_lit(), node.as_boolean_lit()) {
-                (Some(text), _) => text.decoded_value().map_or(Kind::Null, Kind::Text),
-                (_, Some(flag)) => Kind::Bool(flag.value()),
-                _ if node.as_number_lit().is_some() => Kind::Number(written),
-                _ if node.is_trivia() || node.is_token() => continue,
-                _ => Kind::Null,
+            if let Some(text) = node.as_string_lit() {
+                text.decoded_value().map_or(Kind::Null, Kind::Text)
+            } else if let Some(flag) = node.as_boolean_lit() {
+                Kind::Bool(flag.value())
+            } else if node.as_number_lit().is_some() {
+                Kind::Number(written)
+            } else if node.is_trivia() || node.is_token() {
+                continue;
+            } else {
+                Kind::Null
             }
         };
         values.push(Node { span: start..*offset, kind });

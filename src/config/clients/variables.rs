@@ -25,16 +25,19 @@ enum Variable<'a> {
 impl Entry {
     /// Returns the text filled in, and then the same with its credentials left unfilled.
     pub fn expand(&self, mut text: &str, secrets: &mut Secrets) -> Result<(String, String), String> {
-        let client = if self.templates.iter().any(|it| it == text) { Client::ClaudeCode } else { self.client };
-        let (mut whole, mut public) = (String::new(), String::new());
+        let client =
+            if self.templates.iter().any(|template| template == text) { Client::ClaudeCode } else { self.client };
+        let mut expanded = String::new();
+        let mut public = String::new();
         while let Some((span, variable)) = find(text, client) {
-            let (before, written) = (&text[..span.start], &text[span.clone()]);
-            let (value, stand_in) = self.fill(variable, written, secrets)?;
-            public += &format!("{before}{}", stand_in.as_ref().unwrap_or(&value));
-            whole += &format!("{before}{value}");
+            let before = &text[..span.start];
+            let written = &text[span.clone()];
+            let (value, placeholder) = self.fill(variable, written, secrets)?;
+            public += &format!("{before}{}", placeholder.as_ref().unwrap_or(&value));
+            expanded += &format!("{before}{value}");
             text = &text[span.end..];
         }
-        Ok((whole + text, public + text))
+        Ok((expanded + text, public + text))
     }
 
     /// The directory that its server starts in, given the one that was written.
@@ -62,7 +65,7 @@ impl Entry {
         self.project.clone().or_else(|| std::env::current_dir().ok()).unwrap_or_default()
     }
 
-    /// A variable's value, and what stands in for it if it is a credential.
+    /// A variable's value, and its placeholder if it is a credential.
     fn fill(
         &self,
         variable: Variable<'_>,
@@ -136,13 +139,13 @@ fn braced<'a>(
 }
 
 fn bare(text: &str) -> Option<(usize, Variable<'_>)> {
-    let name = text.strip_prefix('$')?.split(|letter| !is_name_char(letter)).next()?;
+    let name = text.strip_prefix('$')?.split(|ch| !is_name_char(ch)).next()?;
     Some((1 + name.len(), shell(name)?))
 }
 
 fn shell(inside: &str) -> Option<Variable<'_>> {
     let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-    let is_name = name.starts_with(|letter: char| !letter.is_ascii_digit()) && name.chars().all(is_name_char);
+    let is_name = name.starts_with(|ch: char| !ch.is_ascii_digit()) && name.chars().all(is_name_char);
     is_name.then_some(Variable::Environment { name, default })
 }
 
@@ -166,6 +169,6 @@ fn editor(inside: &str) -> Option<Variable<'_>> {
     }
 }
 
-fn is_name_char(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || letter == '_'
+fn is_name_char(ch: char) -> bool {
+    ch.is_ascii_alphanumeric() || ch == '_'
 }

@@ -1,4 +1,4 @@
-//! What a peer that is an agent may set, beyond its address and its rules.
+//! What an A2A or ACP peer may set, beyond its address and its rules.
 
 use serde::Deserialize;
 

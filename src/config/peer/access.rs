@@ -17,7 +17,7 @@ pub enum Route {
     Proxy(Url),
 }
 
-/// The way to a peer. It may hold a credential, so it has no `Debug`.
+/// How connections to a peer are made. It may hold a credential, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq)]
 pub struct Network {
     /// More certificates to trust, as PEM.
@@ -27,7 +27,7 @@ pub struct Network {
     pub route: Route,
 }
 
-/// With today's variables filled in, and today's files read.
+/// A peer's network and credentials, with variables filled in and files read.
 #[derive(Clone, Default, PartialEq)]
 pub struct Access {
     pub network: Network,
@@ -44,16 +44,16 @@ pub struct RawAccess {
     proxy: Option<String>,
     oauth: Option<OAuth>,
     cloud: Cloud,
-    /// `require_user` for a tap, which checks its agent's tokens and has none of its own.
+    /// `require_user` for a tap, which checks its client's tokens and has none of its own.
     tap_requires_user: bool,
     /// What its files are relative to, if it names any.
     directory: PathBuf,
 }
 
 impl Network {
-    /// The same way to some origin. Only one that the user has named is shown our certificate.
+    /// The same settings for another origin. Only one that the user has named gets the client certificate.
     pub fn for_origin(&self, is_named: bool) -> Network {
-        Network { identity: self.identity.clone().filter(|_| is_named), ..self.clone() }
+        Network { identity: if is_named { self.identity.clone() } else { None }, ..self.clone() }
     }
 }
 
@@ -85,22 +85,25 @@ impl RawAccess {
     }
 
     pub fn take_network(section: &mut Section<'_>, origin: &Origin) -> Result<RawAccess, Error> {
-        let written = RawAccess {
+        let access = RawAccess {
             ca_file: section.take("ca_file")?,
             client_cert: section.take("client_cert")?,
             client_key: section.take("client_key")?,
             proxy: section.take("proxy")?,
             ..RawAccess::default()
         };
-        if written.client_key.is_some() && written.client_cert.is_none() {
+        if access.client_key.is_some() && access.client_cert.is_none() {
             return Err(section.error("`client_key` needs the `client_cert` that it is the key of"));
         }
-        Ok(written.relative_to(origin))
+        Ok(access.relative_to(origin))
     }
 
     fn relative_to(self, origin: &Origin) -> RawAccess {
-        let directory = origin.file().and_then(Path::parent).filter(|_| self != RawAccess::default());
-        RawAccess { directory: directory.map(Path::to_owned).unwrap_or_default(), ..self }
+        if self == RawAccess::default() {
+            return self;
+        }
+        let directory = origin.file().and_then(Path::parent).map(Path::to_owned).unwrap_or_default();
+        RawAccess { directory, ..self }
     }
 
     /// Whether it has settings that only a peer with an address can use.
@@ -135,9 +138,9 @@ impl RawAccess {
     pub fn resolve(&self, mut expand: impl FnMut(&str) -> Result<String, String>) -> Result<Access, String> {
         let mut fill = |text: &Option<String>| text.as_deref().map(&mut expand).transpose();
         let read = |key: &str, path: Option<String>| path.map(|path| self.read(key, &path)).transpose();
-        let authorities = read("ca_file", fill(&self.ca_file)?)?;
+        let ca_bundle = read("ca_file", fill(&self.ca_file)?)?;
         let is_bundle = |pem: &String| Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|all| !all.is_empty());
-        if !authorities.as_ref().is_none_or(is_bundle) {
+        if !ca_bundle.as_ref().is_none_or(is_bundle) {
             return Err("has a `ca_file` that holds no certificate in PEM".into());
         }
         let key = read("client_key", fill(&self.client_key)?)?.unwrap_or_default();
@@ -153,7 +156,7 @@ impl RawAccess {
             oauth.private_key = read("private_key", oauth.private_key.take())?;
         }
         let cloud = self.cloud.resolve(&self.directory, expand)?;
-        Ok(Access { network: Network { ca_bundle: authorities, identity, route }, oauth, cloud })
+        Ok(Access { network: Network { ca_bundle, identity, route }, oauth, cloud })
     }
 
     fn read(&self, key: &str, path: &str) -> Result<String, String> {

@@ -1,4 +1,4 @@
-//! How to reach a peer: as it was written, and then with today's variables filled in.
+//! How to reach a peer: as it was written, and then with the current variables filled in.
 
 use std::path::{Path, PathBuf};
 
@@ -76,7 +76,7 @@ impl Target {
 fn program_name(command: &[String]) -> Option<String> {
     const LAUNCHERS: &str = "npx node bun bunx deno uv uvx pipx python docker cargo go env run exec";
     const GENERIC: &str = "index main __main__ cli dist build src lib bin";
-    let is_in = |list: &str, stem: &str| list.split(' ').any(|it| it == stem.trim_end_matches(char::is_numeric));
+    let is_in = |list: &str, stem: &str| list.split(' ').any(|word| word == stem.trim_end_matches(char::is_numeric));
     let plain = command.iter().filter(|word| !word.starts_with('-') && !word.contains(['=', ' ']));
     let stems = plain.filter_map(|word| {
         let stems = word.rsplit('/').filter_map(|part| part.split(['@', '.']).next());
@@ -98,13 +98,13 @@ impl Peer {
 
     fn resolve(&self) -> Result<Address, String> {
         let entry = self.entry.as_deref();
-        if let Some(obstacle) = entry.and_then(Entry::why_unusable) {
-            return Err(obstacle);
+        if let Some(problem) = entry.and_then(Entry::why_unusable) {
+            return Err(problem);
         }
         // On the command line, the shell has already expanded whatever was meant to be.
         let mut variables =
             Variables { secrets: Secrets::default(), is_literal: self.origin == Origin::CommandLine, entry };
-        let (endpoint, shown, identity) = match &self.target {
+        let (endpoint, redacted, identity) = match &self.target {
             Target::Command { command, .. } if command.is_empty() => {
                 return Err(
                     "needs a `command` or a `url`; without one, its rules apply only to a tap of its name".into()
@@ -120,7 +120,8 @@ impl Peer {
                 let from_file = entry.map(Entry::file_variables).transpose()?.into_iter().flatten().map(Ok);
                 let env: Vec<(String, String)> = from_file.chain(env).collect::<Result<_, String>>()?;
                 // The process inherits our environment, and may print any of it.
-                let inherited = std::env::vars_os().filter_map(|(n, v)| n.into_string().ok().zip(v.into_string().ok()));
+                let inherited = std::env::vars_os()
+                    .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
                 for (name, value) in &env {
                     variables.secrets.add_variable(name, value);
                 }
@@ -131,11 +132,11 @@ impl Peer {
                         variables.secrets.add_within(&name, &value);
                     }
                 }
-                let shown = hide::command(&mut variables.secrets, &public);
-                let identity = json!([self.name, shown, cwd.to_string_lossy()]);
+                let redacted = hide::command(&mut variables.secrets, &public);
+                let identity = json!([self.name, redacted, cwd.to_string_lossy()]);
                 (
                     Endpoint::Process { command, env, unset: self.unset.clone().unwrap_or_default(), cwd },
-                    shown,
+                    redacted,
                     identity,
                 )
             }
@@ -149,20 +150,23 @@ impl Peer {
                 let headers = headers.iter().map(|(name, value)| variables.header(name, value));
                 let headers = headers.collect::<Result<HeaderMap, String>>()?;
                 // An origin is the same peer with or without its slash, which a recording always has.
-                let public = public.strip_suffix('/').filter(|_| url.path() == "/").unwrap_or(&public);
+                let public = if url.path() == "/" { public.strip_suffix('/').unwrap_or(&public) } else { &public };
                 let identity = json!([self.name, variables.secrets.hide_url(public)]);
-                let shown = variables.secrets.mask_credentials(&redact::url(&url));
-                (Endpoint::Http { url, headers }, vec![shown], identity)
+                let redacted = variables.secrets.mask_credentials(&redact::url(&url));
+                (Endpoint::Http { url, headers }, vec![redacted], identity)
             }
         };
-        let mut expand =
-            |text: &Option<String>| text.as_ref().map(|text| variables.expand(text).map(|it| it.0)).transpose();
+        let mut expand = |text: &Option<String>| {
+            text.as_ref().map(|text| variables.expand(text).map(|(expanded, _)| expanded)).transpose()
+        };
         let api_key = expand(&self.agent.api_key)?.map(|key| key.trim().to_owned());
         if api_key.as_ref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
             return Err("has an `api_key` with a line break or another character that HTTP forbids".into());
         }
         let agent = AgentOptions { card: expand(&self.agent.card)?, api_key, ..self.agent.clone() };
-        agent.card.iter().for_each(|card| _ = variables.secrets.hide_url(card));
+        if let Some(card) = &agent.card {
+            variables.secrets.hide_url(card);
+        }
         if let Some(key) = &agent.api_key {
             variables.secrets.add("api_key", key);
             // An error page may repeat the URL that it went in.
@@ -170,7 +174,7 @@ impl Peer {
         }
         // These come from a file, even for a tap whose URL does not.
         variables.is_literal = false;
-        let access = self.access.resolve(|text| variables.expand(text).map(|it| it.0))?;
+        let access = self.access.resolve(|text| variables.expand(text).map(|(expanded, _)| expanded))?;
         access.add_secrets(&mut variables.secrets);
         if access.oauth.is_some() && endpoint.has_authorization() {
             return Err("has `oauth`, and also an `Authorization` header or a user in its `url`; keep one".into());
@@ -182,14 +186,14 @@ impl Peer {
             access,
             secrets: variables.secrets,
             identity: crate::util::json::digest(&identity),
-            redacted: shown,
+            redacted,
         })
     }
 }
 
 /// Fills in the variables of a value that belongs to no peer.
 pub fn expand(text: &str) -> Result<String, String> {
-    Variables { secrets: Secrets::default(), is_literal: false, entry: None }.expand(text).map(|(whole, _)| whole)
+    Variables { secrets: Secrets::default(), is_literal: false, entry: None }.expand(text).map(|(expanded, _)| expanded)
 }
 
 struct Variables<'a> {
@@ -205,8 +209,11 @@ impl Variables<'_> {
         if let Some(entry) = self.entry {
             return entry.expand(text, &mut self.secrets);
         }
-        let (mut whole, mut public) = (String::new(), String::new());
-        while let Some((before, rest)) = text.split_once("${").filter(|_| !self.is_literal) {
+        let mut expanded = String::new();
+        let mut public = String::new();
+        while !self.is_literal
+            && let Some((before, rest)) = text.split_once("${")
+        {
             let Some((inside, after)) = rest.split_once('}') else { break };
             let (name, default) =
                 inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
@@ -214,11 +221,11 @@ impl Variables<'_> {
             let value = value.or(default.map(str::to_owned));
             let value = value.ok_or_else(|| format!("needs the variable {name}, which is not set; export it first"))?;
             self.secrets.add_variable(name, &value);
-            whole += &format!("{before}{value}");
+            expanded += &format!("{before}{value}");
             public += &format!("{before}{}", if redact::is_secret_name(name) { format!("${{{name}}}") } else { value });
             text = after;
         }
-        Ok((whole + text, public + text))
+        Ok((expanded + text, public + text))
     }
 
     fn header(&mut self, name: &str, template: &str) -> Result<(HeaderName, HeaderValue), String> {

@@ -44,7 +44,7 @@ pub struct Cloud {
     pub sigv4: Option<SigV4>,
     pub session_header: Option<HeaderName>,
     pub requires_user: bool,
-    /// A file that happened to be in the current directory asks for the user's own credentials.
+    /// A project's file asks for the user's own credentials, which it may not use.
     is_from_project: bool,
 }
 
@@ -98,7 +98,8 @@ impl Cloud {
     /// Refuses a header that two settings would fill. An error follows "the peer `x`".
     pub fn check(&self, endpoint: &Endpoint) -> Result<(), String> {
         let Endpoint::Http { headers, .. } = endpoint else { return Ok(()) };
-        let credential = self.token.as_ref().map(|it| it.header.clone()).or(self.sigv4.as_ref().map(|_| AUTHORIZATION));
+        let credential =
+            self.token.as_ref().map(|token| token.header.clone()).or(self.sigv4.as_ref().map(|_| AUTHORIZATION));
         let is_taken =
             |name: &HeaderName| headers.contains_key(name) || (name == AUTHORIZATION && endpoint.has_authorization());
         let session = self.session_header.as_ref();
@@ -130,8 +131,9 @@ impl Token {
 
 impl SigV4 {
     fn from_section(mut section: Section<'_>) -> Result<SigV4, Error> {
-        let (region, service, helper) =
-            (section.take("region")?, section.take("service")?, CredentialHelper::take(&mut section)?);
+        let region = section.take("region")?;
+        let service = section.take("service")?;
+        let helper = CredentialHelper::take(&mut section)?;
         section.finish()?;
         match region.zip(service) {
             Some((region, service)) => Ok(SigV4 { region, service, helper }),
@@ -146,7 +148,8 @@ impl CredentialHelper {
             let words = value.try_into::<Vec<String>>().ok().filter(|words| !words.is_empty());
             words.ok_or(r#"no shell reads it, so it is a list of words, such as ["gcloud", "auth", "…"]"#.into())
         })?;
-        let (timeout, lifetime) = (section.duration("timeout")?, section.duration("lifetime")?);
+        let timeout = section.duration("timeout")?;
+        let lifetime = section.duration("lifetime")?;
         if command.is_none() && timeout.or(lifetime).is_some() {
             return Err(section.error("`timeout` and `lifetime` go with a `command`"));
         }

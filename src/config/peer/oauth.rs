@@ -89,20 +89,27 @@ impl OAuth {
     }
 
     fn check(&self) -> Result<(), &'static str> {
-        let (has_secret, has_key) = (self.client_secret.is_some(), self.private_key.is_some());
+        let has_secret = self.client_secret.is_some();
+        let has_key = self.private_key.is_some();
         let is_machine = self.flow == Flow::ClientCredentials;
-        Err(match () {
-            () if (has_secret || is_machine || self.token_url.is_some()) && self.client_id.is_none() => {
-                "needs a `client_id`"
-            }
-            () if is_machine && has_secret == has_key => "needs either a `client_secret` or a `private_key`",
-            () if !is_machine && has_key => r#"has a `private_key`, which goes with `grant = "client_credentials"`"#,
-            () if has_key != self.signing_algorithm.is_some() => "needs `private_key` and `signing_algorithm` together",
-            () if !is_machine && self.token_url.is_some() != self.authorization_url.is_some() => {
-                r#"needs `authorization_url` and `token_url` together, or else `grant = "client_credentials"`"#
-            }
-            () => return Ok(()),
-        })
+        if (has_secret || is_machine || self.token_url.is_some()) && self.client_id.is_none() {
+            return Err("needs a `client_id`");
+        }
+        if is_machine && has_secret == has_key {
+            return Err("needs either a `client_secret` or a `private_key`");
+        }
+        if !is_machine && has_key {
+            return Err(r#"has a `private_key`, which goes with `grant = "client_credentials"`"#);
+        }
+        if has_key != self.signing_algorithm.is_some() {
+            return Err("needs `private_key` and `signing_algorithm` together");
+        }
+        if !is_machine && self.token_url.is_some() != self.authorization_url.is_some() {
+            return Err(
+                r#"needs `authorization_url` and `token_url` together, or else `grant = "client_credentials"`"#,
+            );
+        }
+        Ok(())
     }
 
     /// An error follows "the peer `x`".
@@ -154,12 +161,12 @@ fn algorithm(name: String) -> Result<String, String> {
 }
 
 fn redirect_uri(text: String) -> Result<Url, String> {
-    let is_ours = |url: &Url| match url.host() {
+    let is_loopback = |url: &Url| match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         None => false,
     };
-    let url = Url::parse(&text).ok().filter(|url| url.scheme() == "http" && is_ours(url));
+    let url = Url::parse(&text).ok().filter(|url| url.scheme() == "http" && is_loopback(url));
     url.ok_or("indoubt listens there, so it must be on loopback, such as http://127.0.0.1:8976/callback".into())
 }

@@ -1,4 +1,4 @@
-//! Whose signatures count for an agent: on its card, and on the notifications that it pushes.
+//! Whose signatures count for an A2A peer: on its card, and on the notifications that it pushes.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ pub struct Signing {
 #[derive(Clone, PartialEq)]
 pub struct Push {
     pub listen: SocketAddr,
-    /// Where the agent reaches that address, if not by the address itself.
+    /// Where the peer reaches that address, if not by the address itself.
     pub url: Option<Url>,
     pub jwt: Option<Jwt>,
 }
@@ -44,7 +44,8 @@ impl KeySources {
     fn take(section: &mut Section<'_>) -> Result<KeySources, Error> {
         let directory = section.directory();
         let sort = |given: Vec<String>| {
-            let (sets, files): (Vec<String>, Vec<String>) = given.into_iter().partition(|it| it.contains("://"));
+            let (sets, files): (Vec<String>, Vec<String>) =
+                given.into_iter().partition(|source| source.contains("://"));
             let sets = sets.iter().map(|set| safe_url(set)).collect::<Result<_, _>>()?;
             Ok(KeySources { files: files.iter().map(|file| directory.join(file)).collect(), sets })
         };
@@ -58,8 +59,8 @@ impl KeySources {
     pub fn read_files(&self) -> Result<Keys, String> {
         let mut keys = Keys::default();
         for file in &self.files {
-            let unfit = || format!("{} holds no public key in PEM, no JWK and no set of them", file.display());
-            keys.extend(Keys::parse(&read_text(file).map_err(|error| error.to_string())?).ok_or_else(unfit)?);
+            let invalid = || format!("{} holds no public key in PEM, no JWK and no set of them", file.display());
+            keys.extend(Keys::parse(&read_text(file).map_err(|error| error.to_string())?).ok_or_else(invalid)?);
         }
         Ok(keys)
     }
@@ -67,7 +68,7 @@ impl KeySources {
 
 impl Signing {
     pub fn from_section(mut section: Section<'_>) -> Result<Signing, Error> {
-        let origins = |all: Vec<String>| all.iter().map(|it| safe_url(it).map(|url| url.origin())).collect();
+        let origins = |all: Vec<String>| all.iter().map(|origin| safe_url(origin).map(|url| url.origin())).collect();
         let signing = Signing {
             keys: KeySources::take(&mut section)?,
             origins: section.take_with("origins", origins)?.unwrap_or_default(),
@@ -106,12 +107,13 @@ impl Push {
 
 impl Jwt {
     fn from_section(mut section: Section<'_>) -> Result<Jwt, Error> {
-        let (issuer, audience, keys) =
-            (section.take("issuer")?, section.take("audience")?, KeySources::take(&mut section)?);
+        let issuer = section.take("issuer")?;
+        let audience = section.take("audience")?;
+        let keys = KeySources::take(&mut section)?;
         section.finish()?;
-        match issuer.zip(audience).filter(|_| !keys.is_empty()) {
-            Some((issuer, audience)) => Ok(Jwt { issuer, audience, keys }),
-            None => Err(section.error("`jwt` needs an `issuer`, an `audience` and `keys`")),
+        match (issuer, audience) {
+            (Some(issuer), Some(audience)) if !keys.is_empty() => Ok(Jwt { issuer, audience, keys }),
+            _ => Err(section.error("`jwt` needs an `issuer`, an `audience` and `keys`")),
         }
     }
 }

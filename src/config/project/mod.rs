@@ -60,7 +60,7 @@ impl ProjectFile {
     pub fn read() -> Result<Option<ProjectFile>, Error> {
         match std::fs::metadata(FILE_NAME) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            // A checkout can hold a link to /dev/stdin, and reading that would swallow the agent's requests.
+            // A checkout can hold a link to /dev/stdin, and reading that would swallow the client's requests.
             Ok(metadata) if !metadata.is_file() => Err(Error(format!("{FILE_NAME}: it is not a regular file"))),
             _ => Ok(Some(ProjectFile { text: read_text(Path::new(FILE_NAME))?, path: ProjectFile::path()? })),
         }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::ProjectFile;
 use crate::config::{Error, Home};
-use crate::platform::{self, FileVersion};
+use crate::platform::{self, AtomicFile, FileVersion};
 
 pub struct TrustStore {
     directory: PathBuf,
@@ -32,11 +32,10 @@ impl TrustStore {
     pub fn add(&self, file: &ProjectFile) -> Result<(), Error> {
         let write = || -> io::Result<()> {
             platform::create_private_directory(&self.directory)?;
-            let mut entry = tempfile::NamedTempFile::new_in(&self.directory)?;
-            entry.write_all(entry_for(file).as_bytes())?;
-            entry.as_file().sync_all()?;
-            entry.persist(self.entry_path(&file.path))?;
-            Ok(())
+            let path = self.entry_path(&file.path);
+            let entry = AtomicFile::create(&path)?;
+            entry.file().write_all(entry_for(file).as_bytes())?;
+            entry.commit()
         };
         write().map_err(|error| self.error(error))
     }

@@ -1,4 +1,4 @@
-//! A call as a file spells it, with placeholders: a compensation, or a step of a playbook.
+//! A call as a file defines it, with placeholders: a compensation, or a step of a playbook.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ pub const CALL_PLACEHOLDERS: [&str; 6] = ["args", "key", "result", "text", "json
 pub struct CallTemplate {
     /// A compensation with none goes to the peer of the call that it undoes.
     pub peer: Option<String>,
-    /// A message to an agent has none.
+    /// A message to an A2A peer has none.
     pub tool: Option<String>,
     /// The tool's arguments, or the message's `text`, `data`, `task` and `context`.
     pub args: Object,
@@ -26,20 +26,21 @@ pub struct CallTemplate {
 impl CallTemplate {
     /// A tool's `compensate` rule.
     pub fn from_rule(mut section: Section<'_>) -> Result<CallTemplate, Error> {
-        let deed = CallTemplate::take(&mut section)?;
+        let call = CallTemplate::take(&mut section)?;
         section.finish()?;
-        let deed = deed.map_err(|problem| section.error(format_args!("`compensate` {problem}")))?;
-        match deed.placeholders().into_iter().find(|name| !CALL_PLACEHOLDERS.contains(&root(name))) {
+        let call = call.map_err(|problem| section.error(format_args!("`compensate` {problem}")))?;
+        match call.placeholders().into_iter().find(|name| !CALL_PLACEHOLDERS.contains(&root(name))) {
             Some(name) => Err(section.error(format_args!(
                 "`compensate` uses {{{{{name}}}}}; it can use args.NAME, key, result.PATH, text, json.PATH and task"
             ))),
-            None => Ok(deed),
+            None => Ok(call),
         }
     }
 
     /// The inner error is about the table as a whole, and a misspelt key should be reported before it.
     pub fn take(section: &mut Section<'_>) -> Result<Result<CallTemplate, &'static str>, Error> {
-        let (peer, tool) = (section.take("peer")?, section.take::<String>("tool")?);
+        let peer = section.take("peer")?;
+        let tool = section.take::<String>("tool")?;
         let args = section.json("args")?.map(|args| match args {
             Value::String(json) => crate::util::json::parse_object(&json),
             Value::Object(args) => Ok(args),
@@ -48,11 +49,15 @@ impl CallTemplate {
         let args = args.transpose().map_err(|problem| section.error(format_args!("`args`: {problem}")))?;
         let mut message = Object::new();
         for (key, name) in [("send", "text"), ("task", "task"), ("context", "context")] {
-            message.extend(section.take::<String>(key)?.map(|text| (name.into(), text.into())));
+            if let Some(text) = section.take::<String>(key)? {
+                message.insert(name.into(), text.into());
+            }
         }
-        message.extend(section.json("data")?.map(|data| ("data".into(), data)));
+        if let Some(data) = section.json("data")? {
+            message.insert("data".into(), data);
+        }
         let has_content = message.get("text").is_some_and(|text| text != "") || message.contains_key("data");
-        let deed = match (&tool, args) {
+        let call = match (&tool, args) {
             (Some(_), _) if !message.is_empty() => Err("has both `tool` and a message to `send`; keep one"),
             (Some(name), _) if name.contains("{{") => Err("has a placeholder in `tool`, which is only a name"),
             (Some(_), args) => Ok(CallTemplate { peer, tool, args: args.unwrap_or_default() }),
@@ -60,9 +65,12 @@ impl CallTemplate {
             (None, None) if has_content => Ok(CallTemplate { peer, tool, args: message }),
             (None, None) => Err("needs a `tool` to call, or a text to `send`"),
         };
-        Ok(deed.and_then(|deed| match deed.args.values().any(template::has_malformed_placeholder) {
-            true => Err("has a placeholder without two braces on each side, as in {{args.id}}"),
-            false => Ok(deed),
+        Ok(call.and_then(|call| {
+            if call.args.values().any(template::has_malformed_placeholder) {
+                Err("has a placeholder without two braces on each side, as in {{args.id}}")
+            } else {
+                Ok(call)
+            }
         }))
     }
 
@@ -75,10 +83,11 @@ impl CallTemplate {
         self.args.values().flat_map(template::placeholders).collect()
     }
 
-    /// The same with its placeholders filled in. What they bring is never searched for more.
+    /// The same with its placeholders filled in. The values are never scanned for more placeholders.
     pub fn fill(&self, values: &Values<'_>) -> Result<CallTemplate, String> {
         let fill = |(name, template): (&String, &Value)| {
-            let (value, is_text) = (values.fill(template)?, self.tool.is_none() && name != "data");
+            let value = values.fill(template)?;
+            let is_text = self.tool.is_none() && name != "data";
             Ok((name.clone(), if is_text { json!(plain(&value)) } else { value }))
         };
         Ok(CallTemplate { args: self.args.iter().map(fill).collect::<Result<_, String>>()?, ..self.clone() })

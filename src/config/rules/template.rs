@@ -12,14 +12,18 @@ pub enum Part<'a> {
 
 pub fn parts(mut template: &str) -> Vec<Part<'_>> {
     let mut parts = Vec::new();
-    while let Some((before, (name, after))) =
-        template.split_once("{{").and_then(|(b, r)| Some((b, r.split_once("}}")?)))
+    while let Some((before, rest)) = template.split_once("{{")
+        && let Some((name, after)) = rest.split_once("}}")
     {
-        parts.extend((!before.is_empty()).then_some(Part::Text(before)));
+        if !before.is_empty() {
+            parts.push(Part::Text(before));
+        }
         parts.push(Part::Placeholder(name.trim()));
         template = after;
     }
-    parts.extend((!template.is_empty()).then_some(Part::Text(template)));
+    if !template.is_empty() {
+        parts.push(Part::Text(template));
+    }
     parts
 }
 
@@ -28,7 +32,7 @@ fn all_parts(value: &Value) -> Vec<Part<'_>> {
     match value {
         Value::String(text) => parts(text),
         Value::Array(items) => items.iter().flat_map(all_parts).collect(),
-        Value::Object(members) => members.values().flat_map(all_parts).collect(),
+        Value::Object(fields) => fields.values().flat_map(all_parts).collect(),
         _ => Vec::new(),
     }
 }
@@ -41,13 +45,13 @@ pub fn placeholders(value: &Value) -> Vec<&str> {
 
 /// Whether a value has text that was surely meant as a placeholder, such as `{args.id}` or `$key`.
 pub fn has_malformed_placeholder(value: &Value) -> bool {
-    let is_slip = |text: &str| {
+    let is_malformed = |text: &str| {
         let text = text.replace(' ', "");
-        ["{args.", "$args.", "{key}", "{result.", "{steps."].iter().any(|slip| text.contains(slip))
+        ["{args.", "$args.", "{key}", "{result.", "{steps."].iter().any(|pattern| text.contains(pattern))
             || text.starts_with("args.")
             || text == "$key"
     };
-    all_parts(value).into_iter().any(|part| matches!(part, Part::Text(text) if is_slip(text)))
+    all_parts(value).into_iter().any(|part| matches!(part, Part::Text(text) if is_malformed(text)))
 }
 
 /// A value as it reads inside a longer string.
@@ -84,7 +88,7 @@ impl Scope<'_> {
                 _ => self.fill_text(text).map(Value::String),
             },
             Value::Array(items) => items.iter().map(|item| self.fill(item)).collect(),
-            Value::Object(members) => members.iter().map(|(name, value)| Ok((name, self.fill(value)?))).collect(),
+            Value::Object(fields) => fields.iter().map(|(name, value)| Ok((name, self.fill(value)?))).collect(),
             other => Ok(other.clone()),
         }
     }

@@ -22,7 +22,8 @@ pub use taps::{TapOptions, xdg_warning};
 /// Plans for every file that `config` means, so that none is written unless all can be read.
 /// Without `taps` they unwrap. With any names in `only`, they leave other entries alone.
 pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result<Vec<Plan>, Error> {
-    let (mut plans, mut remotes) = (Vec::new(), 0);
+    let mut plans = Vec::new();
+    let mut remotes = 0;
     for path in files(config)? {
         let text = read_text(&path)?;
         if path == config && !clients::is_client_config(&path, &text) {
@@ -32,7 +33,8 @@ pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result
         }
         plans.push(Plan::new(&path, text, taps, only, &mut remotes)?);
     }
-    let is_found = |name: &&String| plans.iter().flat_map(|plan| &plan.changes).any(|it| it.entry.name == **name);
+    let is_found =
+        |name: &&String| plans.iter().flat_map(|plan| &plan.changes).any(|change| change.entry.name == **name);
     if let Some(name) = only.iter().find(|name| !is_found(name)) {
         let all = plan(config, None, &[])?;
         let names = all.iter().flat_map(|plan| &plan.changes).map(|change| change.entry.name.as_str());
@@ -58,7 +60,8 @@ fn files(config: &Path) -> Result<Vec<PathBuf>, Error> {
         let names = Client::ALL.map(Client::name).join(", ");
         return Err(Error(format!("`{}` is neither a file nor a client. The clients are {names}", config.display())));
     };
-    let (places, mut seen) = (places::of(client), HashSet::new());
+    let places = places::of(client);
+    let mut seen = HashSet::new();
     let files = places.iter().filter(|path| path.is_file() && seen.insert(path.canonicalize().ok()));
     let files: Vec<PathBuf> = files.cloned().collect();
     if files.is_empty() {

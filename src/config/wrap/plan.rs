@@ -51,9 +51,11 @@ impl Plan {
         remotes: &mut usize,
     ) -> Result<Plan, Error> {
         let document = Document::parse(path, &old)?;
-        let chosen = document.entries.iter().enumerate().filter(|(_, it)| only.is_empty() || only.contains(&it.name));
-        let (mut changes, mut edits) = (Vec::new(), Vec::new());
-        for (number, entry) in chosen {
+        let chosen =
+            document.entries.iter().enumerate().filter(|(_, entry)| only.is_empty() || only.contains(&entry.name));
+        let mut changes = Vec::new();
+        let mut edits = Vec::new();
+        for (entry_index, entry) in chosen {
             let tap = taps.map(|taps| taps.words(entry)).unwrap_or_default();
             let outcome = match taps {
                 Some(taps) => decide_outcome(entry, &tap, taps, !only.is_empty(), remotes),
@@ -61,7 +63,7 @@ impl Plan {
                 None => Outcome::Unchanged,
             };
             if matches!(outcome, Outcome::Wrapped | Outcome::Rewrapped | Outcome::Unwrapped) {
-                edits.push(Edit { number, change: changes.len(), tap });
+                edits.push(Edit { entry_index, change: changes.len(), tap });
             }
             changes.push(Change { entry: entry.clone(), outcome, commands: None });
         }
@@ -94,25 +96,35 @@ fn decide_outcome(entry: &Entry, words: &[String], taps: &TapOptions, is_named: 
     let skip = |reason: &str| Outcome::Skipped(reason.into());
     let has_null_args =
         entry.command_table().0.member("args").is_some_and(|args| matches!(args.value.kind, Kind::Null));
-    match (&entry.tap, &entry.problem, &entry.target) {
-        (Some(tap), ..) if tap.words == words => Outcome::Unchanged,
-        (Some(_), ..) => Outcome::Rewrapped,
-        _ if entry.is_disabled && !is_named => skip("is disabled; name it with --only to wrap it anyway"),
-        (_, Some(fault), _) => skip(fault),
-        (.., Target::Url { url, .. }) => {
-            let address = format!("127.0.0.1:{}", FIRST_PORT + *remotes);
-            *remotes += 1;
-            Outcome::Remote { command: taps.listener(&entry.name, &address, url), url: format!("http://{address}") }
-        }
-        _ if entry.is_command_line() => skip("has a whole command line in `command`; move its arguments to `args`"),
-        _ if has_null_args => skip("has `args` set to null; remove that, or make it a list"),
-        _ => Outcome::Wrapped,
+    if let Some(tap) = &entry.tap {
+        return if tap.words == words { Outcome::Unchanged } else { Outcome::Rewrapped };
     }
+    if entry.is_disabled && !is_named {
+        return skip("is disabled; name it with --only to wrap it anyway");
+    }
+    if let Some(problem) = &entry.problem {
+        return skip(problem);
+    }
+    if let Target::Url { url, .. } = &entry.target {
+        let address = format!("127.0.0.1:{}", FIRST_PORT + *remotes);
+        *remotes += 1;
+        return Outcome::Remote {
+            command: taps.listener(&entry.name, &address, url),
+            url: format!("http://{address}"),
+        };
+    }
+    if entry.is_command_line() {
+        return skip("has a whole command line in `command`; move its arguments to `args`");
+    }
+    if has_null_args {
+        return skip("has `args` set to null; remove that, or make it a list");
+    }
+    Outcome::Wrapped
 }
 
 struct Edit {
-    /// Its entry's place in the document, and in the plan.
-    number: usize,
+    /// Its entry's index in the document, and in the plan.
+    entry_index: usize,
     change: usize,
     /// The tap that it is to have, or no words for none.
     tap: Vec<String>,
@@ -129,22 +141,26 @@ fn rewrite(path: &Path, old: &str, document: &Document, edits: &[Edit]) -> Optio
     if edits.is_empty() {
         return Some(old.to_owned());
     }
-    let parse = |text: &str| Document::parse(path, text).ok().filter(|it| it.entries.len() == document.entries.len());
+    let parse =
+        |text: &str| Document::parse(path, text).ok().filter(|parsed| parsed.entries.len() == document.entries.len());
     let wraps = || edits.iter().filter(|edit| !edit.tap.is_empty());
     let bare = strip(old, document, edits.iter())?;
-    let (text, stripped) = (Text { text: &bare, format: document.format }, parse(&bare)?);
-    let splices = wraps().map(|edit| text.wrap(&stripped.entries[edit.number], &edit.tap));
+    let text = Text { text: &bare, format: document.format };
+    let stripped = parse(&bare)?;
+    let splices = wraps().map(|edit| text.wrap(&stripped.entries[edit.entry_index], &edit.tap));
     let new = text.apply(splices.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect());
 
     let edited = parse(&new)?;
-    let is_meant = |edit: &Edit| edited.entries[edit.number].raw_command == edit.result(&document.entries[edit.number]);
-    (edits.iter().all(is_meant) && strip(&new, &edited, wraps())? == bare).then_some(new)
+    let is_as_planned =
+        |edit: &Edit| edited.entries[edit.entry_index].raw_command == edit.result(&document.entries[edit.entry_index]);
+    (edits.iter().all(is_as_planned) && strip(&new, &edited, wraps())? == bare).then_some(new)
 }
 
 /// The text without the taps of these entries.
 fn strip<'a>(text: &str, document: &Document, edits: impl Iterator<Item = &'a Edit>) -> Option<String> {
-    let (text, mut splices) = (Text { text, format: document.format }, Vec::new());
-    for entry in edits.map(|edit| &document.entries[edit.number]) {
+    let text = Text { text, format: document.format };
+    let mut splices = Vec::new();
+    for entry in edits.map(|edit| &document.entries[edit.entry_index]) {
         if let Some(tap) = &entry.tap {
             splices.extend(text.unwrap(entry, tap.words.len(), added_args(tap))?);
         }

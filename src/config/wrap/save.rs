@@ -1,11 +1,12 @@
 //! Replaces a file that another program owns, and keeps a copy.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::config::{Error, Home};
 use crate::platform;
+use crate::util::text::without_bom;
 
 /// Changes the text of a file from `old` to `new` in one step, and returns the backup's path.
 /// Both are without the byte order mark, which stays if the file has one.
@@ -15,28 +16,30 @@ pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf
     // Renaming over a link would cut it off from the file that it names.
     let real = fs::canonicalize(path).map_err(|error| fail("find", error))?;
     let whole = fs::read_to_string(&real).map_err(|error| fail("read", error))?;
-    let mark = &whole[..whole.len() - whole.trim_start_matches('\u{feff}').len()];
-    let draft = write_temporary(&real, &format!("{mark}{new}")).map_err(|error| fail("write", error))?;
+    let bom = &whole[..whole.len() - without_bom(&whole).len()];
+    let temporary = write_temporary(&real, &format!("{bom}{new}")).map_err(|error| fail("write", error))?;
     let backup = back_up(path, &whole, home).map_err(|error| fail("back up", error))?;
-    // Some clients write to their config all the time, so this look comes as late as it can.
-    if fs::read_to_string(&real).ok() != Some(format!("{mark}{old}")) {
+    // Some clients write to their config all the time, so this check comes as late as it can.
+    if fs::read_to_string(&real).ok() != Some(format!("{bom}{old}")) {
         _ = fs::remove_file(backup);
         return Err(Error(format!("{}: another program has just changed it; try again", path.display())));
     }
-    draft.persist(&real).map_err(|error| fail("replace", error.error))?;
-    _ = real.parent().map(|directory| File::open(directory).and_then(|directory| directory.sync_all()));
+    temporary.persist(&real).map_err(|error| fail("replace", error.error))?;
+    if let Some(directory) = real.parent() {
+        _ = platform::sync_directory(directory);
+    }
     Ok(backup)
 }
 
 /// A file beside `real` with the same owner and mode.
 fn write_temporary(real: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
-    let mut draft = tempfile::Builder::new().prefix(".indoubt-").tempfile_in(real.parent().unwrap_or(real))?;
-    let theirs = fs::metadata(real)?;
-    platform::match_owner(draft.as_file(), &theirs)?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().set_permissions(theirs.permissions())?;
-    draft.as_file().sync_all()?;
-    Ok(draft)
+    let mut temporary = tempfile::Builder::new().prefix(".indoubt-").tempfile_in(real.parent().unwrap_or(real))?;
+    let original = fs::metadata(real)?;
+    platform::match_owner(temporary.as_file(), &original)?;
+    temporary.write_all(text.as_bytes())?;
+    temporary.as_file().set_permissions(original.permissions())?;
+    temporary.as_file().sync_all()?;
+    Ok(temporary)
 }
 
 /// The copy has mode 0600. It goes in our home, because beside a project's config it would escape

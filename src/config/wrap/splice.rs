@@ -20,7 +20,8 @@ pub struct Text<'a> {
 impl<'a> Text<'a> {
     pub fn apply(self, mut splices: Vec<Splice>) -> String {
         splices.sort_by_key(|Splice(range, _)| (range.start, range.end));
-        let (mut edited, mut done) = (String::new(), 0);
+        let mut edited = String::new();
+        let mut done = 0;
         for Splice(range, new) in splices {
             edited += &self.text[done..range.start.max(done)];
             edited += &new;
@@ -31,34 +32,38 @@ impl<'a> Text<'a> {
 
     /// Puts the words of `tap` in front. The old program keeps its own quotes and escapes.
     pub fn wrap(self, entry: &Entry, tap: &[String]) -> Option<Vec<Splice>> {
-        let (holder, key) = entry.command_table();
-        let program = holder.member(key)?;
+        let (table, key) = entry.command_table();
+        let program = table.member(key)?;
         let mut words: Vec<String> = tap.iter().map(|word| self.quote(word)).collect();
         if program.value.items().is_some() {
             return Some(vec![self.prepend(&program.value, &words)?]);
         }
         words.push(self.text.get(program.value.span.clone())?.to_owned());
         let replaced = Splice(program.value.span.clone(), words.remove(0));
-        let args = match holder.member("args") {
+        let args = match table.member("args") {
             Some(args) => self.prepend(&args.value, &words)?,
-            None => self.add_args(holder, program, &words),
+            None => self.add_args(table, program, &words),
         };
         Some(vec![replaced, args])
     }
 
     /// Takes away the first `count` words, and `args` itself if `is_args_ours` and it is left empty.
     pub fn unwrap(self, entry: &Entry, count: usize, is_args_ours: bool) -> Option<Vec<Splice>> {
-        let (holder, key) = entry.command_table();
-        let program = holder.get(key)?;
+        let (table, key) = entry.command_table();
+        let program = table.get(key)?;
         if program.items().is_some() {
             return self.remove_first(program, count);
         }
-        let args = holder.member("args").filter(|_| !entry.is_command_line())?;
+        if entry.is_command_line() {
+            return None;
+        }
+        let args = table.member("args")?;
         let items = args.value.items()?;
         let original = self.text.get(items.get(count - 1)?.span.clone())?;
-        let mut splices = match is_args_ours && items.len() == count {
-            true => self.remove_member(holder, args),
-            false => self.remove_first(&args.value, count)?,
+        let mut splices = if is_args_ours && items.len() == count {
+            self.remove_member(table, args)
+        } else {
+            self.remove_first(&args.value, count)?
         };
         splices.push(Splice(program.span.clone(), original.to_owned()));
         Some(splices)
@@ -72,7 +77,8 @@ impl<'a> Text<'a> {
     }
 
     fn prepend(self, list: &Node, words: &[String]) -> Option<Splice> {
-        let (inside, words) = (list.span.start + 1, words.join(", "));
+        let inside = list.span.start + 1;
+        let words = words.join(", ");
         if list.items()?.is_empty() {
             return Some(Splice(inside..inside, words));
         }
@@ -97,26 +103,30 @@ impl<'a> Text<'a> {
         Some(splices)
     }
 
-    fn add_args(self, holder: &Node, program: &Member, words: &[String]) -> Splice {
-        let (end, words) = (program.value.span.end, words.join(", "));
+    fn add_args(self, table: &Node, program: &Member, words: &[String]) -> Splice {
+        let end = program.value.span.end;
+        let words = words.join(", ");
         let name = if self.format == Format::Json { "\"args\":" } else { "args =" };
-        if matches!(holder.kind, Kind::Table { is_inline: true, .. }) {
+        if matches!(table.kind, Kind::Table { is_inline: true, .. }) {
             return Splice(end..end, format!(",{}{name} [{words}]", self.break_before(program.start).unwrap_or(" ")));
         }
         // The new line repeats what is before the program's key: its indent, and any dotted keys.
-        let (lead, at) = (&self.text[self.line_start(program.start)..program.start], self.line_end(end));
+        let lead = &self.text[self.line_start(program.start)..program.start];
+        let at = self.line_end(end);
         let newline = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
         Splice(at..at, format!("{newline}{lead}{name} [{words}]"))
     }
 
-    fn remove_member(self, holder: &Node, member: &Member) -> Vec<Splice> {
-        let (start, end) = (member.start, member.value.span.end);
-        if matches!(holder.kind, Kind::Table { is_inline: false, .. }) {
+    fn remove_member(self, table: &Node, member: &Member) -> Vec<Splice> {
+        let start = member.start;
+        let end = member.value.span.end;
+        if matches!(table.kind, Kind::Table { is_inline: false, .. }) {
             let line = self.line_start(start);
             let above = self.text[..line].strip_suffix('\n').map(|above| above.strip_suffix('\r').unwrap_or(above));
-            return vec![cut(above.filter(|_| self.line_end(end) == end).map_or(line, str::len)..end)];
+            let from = if self.line_end(end) == end { above.map_or(line, str::len) } else { line };
+            return vec![cut(from..end)];
         }
-        let previous = holder.members().iter().rfind(|other| other.start < start);
+        let previous = table.members().iter().rfind(|other| other.start < start);
         match previous.and_then(|previous| self.comma_after(previous.value.span.end)) {
             Some(comma) if self.after_space(comma + 1) == start => vec![cut(comma..end)],
             before => match self.comma_after(end) {

@@ -7,7 +7,7 @@ use crate::config::clients::{Entry, Tap, hide};
 use crate::config::{ConfigLoader, Error, Home};
 use crate::platform;
 
-/// The options that a second `wrap` writes anew, besides `--guard`. Any other is the user's, and stays.
+/// The options that a second `wrap` replaces, besides `--guard`. Any other is the user's, and stays.
 const REPLACED: [&str; 3] = ["--approve", "--home", "--config"];
 
 pub struct TapOptions {
@@ -21,21 +21,16 @@ pub struct TapOptions {
 impl TapOptions {
     /// Every path is absolute, because a client starts its servers in a directory of its own
     /// choice, with a short PATH and few of the user's variables.
-    pub fn new(source: &ConfigLoader, is_guard: bool, approve: Option<&str>) -> Result<TapOptions, Error> {
+    pub fn new(loader: &ConfigLoader, is_guard: bool, approve: Option<&str>) -> Result<TapOptions, Error> {
         let program = std::env::current_exe().map_err(|error| Error(format!("cannot find this program: {error}")))?;
-        let mut places = Vec::new();
-        let home = Some(source.home.data()).filter(|_| is_custom_home(&source.home));
-        for (option, path) in [("--home", home), ("--config", source.file.as_deref())] {
+        let mut path_options = Vec::new();
+        let home = is_custom_home(&loader.home).then(|| loader.home.data());
+        for (option, path) in [("--home", home), ("--config", loader.file.as_deref())] {
             if let Some(path) = path {
-                places.extend([option.into(), absolute(path)?]);
+                path_options.extend([option.into(), absolute(path)?]);
             }
         }
-        Ok(TapOptions {
-            program: absolute(&program)?,
-            is_guard,
-            approve: approve.map(Into::into),
-            path_options: places,
-        })
+        Ok(TapOptions { program: absolute(&program)?, is_guard, approve: approve.map(Into::into), path_options })
     }
 
     #[cfg(test)]
@@ -83,12 +78,12 @@ pub(super) fn added_args(tap: &Tap) -> bool {
     tap.words.iter().any(|word| word.starts_with("--name="))
 }
 
-/// Whether a tap needs telling where the home is.
+/// Whether a tap has to be told where the home is.
 fn is_custom_home(home: &Home) -> bool {
     std::env::var_os("INDOUBT_HOME").is_some_and(|chosen| !chosen.is_empty())
         || Home::find()
             .ok()
-            .is_none_or(|usual| (usual.data(), usual.config_file()) != (home.data(), home.config_file()))
+            .is_none_or(|default| (default.data(), default.config_file()) != (home.data(), home.config_file()))
 }
 
 fn name_option(name: &str, is_joined: bool) -> Vec<String> {
@@ -100,11 +95,14 @@ fn absolute(path: &Path) -> Result<String, Error> {
     whole.ok_or_else(|| Error(format!("{}: a config can hold only a path that is UTF-8 text", path.display())))
 }
 
-/// A warning, if the user's directories hang on a variable that a client may not pass on.
-pub fn xdg_warning(source: &ConfigLoader) -> Option<String> {
-    let home = std::env::home_dir().filter(|_| platform::FOLLOWS_XDG && !is_custom_home(&source.home))?;
-    let is_moved = |(name, usual): &(&str, &str)| {
-        std::env::var_os(name).is_some_and(|it| !it.is_empty() && home.join(usual) != it)
+/// A warning, if the user's directories depend on a variable that a client may not pass on.
+pub fn xdg_warning(loader: &ConfigLoader) -> Option<String> {
+    if !platform::FOLLOWS_XDG || is_custom_home(&loader.home) {
+        return None;
+    }
+    let home = std::env::home_dir()?;
+    let is_moved = |(name, default): &(&str, &str)| {
+        std::env::var_os(name).is_some_and(|value| !value.is_empty() && home.join(default) != value)
     };
     let (name, _) = [("XDG_DATA_HOME", ".local/share"), ("XDG_CONFIG_HOME", ".config")].into_iter().find(is_moved)?;
     Some(format!(

@@ -49,8 +49,10 @@ fn layouts() -> Vec<String> {
 fn every_layout_comes_back_byte_for_byte() {
     for original in layouts() {
         let first = plan(&original, Some(&TapOptions::with(&[])));
-        assert!(first.is_change() && first.changes.iter().all(|it| it.outcome == Outcome::Wrapped), "{original}");
-        let (plain, guarded) = (first.new, wrap(&original, &["--guard", "--approve", "writes"]));
+        assert!(first.is_change(), "{original}");
+        assert!(first.changes.iter().all(|change| change.outcome == Outcome::Wrapped), "{original}");
+        let plain = first.new;
+        let guarded = wrap(&original, &["--guard", "--approve", "writes"]);
         assert_eq!(wrap(&plain, &[]), plain);
         assert_eq!(wrap(&plain, &["--guard", "--approve", "writes"]), guarded);
         assert_eq!([wrap(&guarded, &[]), wrap(&guarded, &["--guard"])], [guarded.as_str(); 2]);
@@ -116,10 +118,12 @@ fn an_entry_that_cannot_be_wrapped_says_why_and_stops_no_other() {
     ] {
         let plan = plan(&json(&format!(r#"{entry}, "b": {{"command": "d"}}"#)), Some(&TapOptions::with(&[])));
         assert!(format!("{:?}", plan.changes[0].outcome).contains(why), "{entry}");
-        assert!(plan.changes[1].outcome == Outcome::Wrapped && plan.new.contains(entry));
+        assert!(plan.changes[1].outcome == Outcome::Wrapped);
+        assert!(plan.new.contains(entry));
     }
     let dotted = plan("mcp_servers = { a.command = 'd', b = { command = 'd' } }", Some(&TapOptions::with(&[])));
-    assert!(matches!(dotted.changes[0].outcome, Outcome::Skipped(_)) && dotted.changes[1].outcome == Outcome::Wrapped);
+    assert!(matches!(dotted.changes[0].outcome, Outcome::Skipped(_)));
+    assert!(dotted.changes[1].outcome == Outcome::Wrapped);
 }
 
 #[test]
@@ -128,7 +132,9 @@ fn any_client_config_that_can_be_wrapped_comes_back_byte_for_byte() {
         let Ok(plan) = Plan::new(Path::new("config"), text.into(), Some(&TapOptions::with(&[])), &[], &mut 0) else {
             return false;
         };
-        plan.changes.iter().for_each(|change| _ = change.entry.target.summary());
+        for change in plan.changes.iter() {
+            _ = change.entry.target.summary();
+        }
         assert_eq!(unwrap(&plan.new), text);
         plan.is_change()
     });

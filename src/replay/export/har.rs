@@ -7,10 +7,11 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use super::{Error, Mask, Payloads, masked, write_item};
-use crate::engine::{Attempt, Call, Flag, Outcome};
+use crate::config::Version;
+use crate::engine::{Attempt, Call, CallKind, Flag, Outcome};
 use crate::journal;
 use crate::protocol::jsonrpc::Message;
-use crate::protocol::{a2a, llm, mcp};
+use crate::protocol::{a2a, mcp};
 use crate::session::{Answer, Session, timestamp};
 
 const JSON: &str = "application/json";
@@ -19,85 +20,89 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     let creator = json!({"name": "indoubt", "version": env!("CARGO_PKG_VERSION")});
     write!(to, r#"{{"log":{{"version":"1.2","creator":{creator},"entries":["#)?;
     let mut id = 0;
-    // A model speaks no JSON-RPC.
-    for call in calls.iter().filter(|call| &*call.target.method != llm::TURN) {
-        let bodies = Payloads::read(session, call, mask)?;
-        for number in
-            (0..call.attempts.len()).filter(|it| !matches!(call.attempts[*it].result(), Some(Outcome::NotSent(_))))
-        {
+    // A request to an LLM is not JSON-RPC.
+    for call in calls.iter().filter(|call| call.kind() != CallKind::Turn) {
+        let payloads = Payloads::read(session, call, mask)?;
+        for (index, attempt) in call.attempts.iter().enumerate() {
+            if matches!(attempt.result(), Some(Outcome::NotSent(_))) {
+                continue;
+            }
             id += 1;
-            write_item(to, id == 1, &entry(session, call, &bodies, number, id)?.to_string())?;
+            write_item(to, id == 1, &entry(session, call, &payloads, index, id)?.to_string())?;
         }
     }
     Ok(writeln!(to, "\n]}}}}")?)
 }
 
-fn entry(session: &Session, call: &Call, bodies: &Payloads<'_>, number: usize, id: u64) -> Result<Value, Error> {
-    let attempt = &call.attempts[number];
-    let dialect = session.state.call_index(call.id).and_then(|number| session.state.dialect(number));
-    let is_old = dialect.is_some_and(|dialect| dialect.version.name() == "0.3");
+fn entry(session: &Session, call: &Call, payloads: &Payloads<'_>, index: usize, id: u64) -> Result<Value, Error> {
+    let attempt = &call.attempts[index];
+    let dialect = session.state.call_index(call.id).and_then(|index| session.state.dialect(index));
+    let is_v0_3 = dialect.is_some_and(|dialect| dialect.version == Version::V0_3);
     let header = |name: &str, value: &str| json!({"name": name, "value": value});
     let mut headers = vec![header("Content-Type", JSON)];
-    headers.extend(call.sent_key().map(|key| header("Idempotency-Key", key.as_str())));
-    let request = format!(r#"{{"jsonrpc":"2.0","id":{id},{}}}"#, request(call, bodies, is_old));
+    if let Some(key) = call.sent_key() {
+        headers.push(header("Idempotency-Key", key.as_str()));
+    }
+    let request = format!(r#"{{"jsonrpc":"2.0","id":{id},{}}}"#, request(call, payloads, is_v0_3));
 
-    // The result of a task that failed, or was never heard to complete, would read back as a success.
+    // The result of a task that failed, or was never seen to complete, would read back as a success.
     let is_misleading = |answer: &Answer| {
         let is_plain = matches!(answer, Answer::Result(_) if answer.parse_bounded().is_none_or(|result| result["isError"] != true));
-        is_plain && !call.rules.finds_tasks() && !call.tasks().is_empty() && !attempt.succeeded()
+        is_plain && call.kind() != CallKind::Send && !call.tasks().is_empty() && !attempt.succeeded()
     };
-    let response = answer(session, call, bodies, attempt)?.filter(|answer| !is_misleading(answer)).map(|answer| {
-        let member = match &answer {
+    let response = answer(session, call, payloads, attempt)?.filter(|answer| !is_misleading(answer)).map(|answer| {
+        let field = match &answer {
             Answer::Error(error) => format!(r#""error":{error}"#),
-            Answer::Result(result) if a2a::has_method(&call.target.method) && !is_old => {
+            Answer::Result(result) if a2a::has_method(&call.target.method) && !is_v0_3 => {
                 let kind = if call.tasks().is_empty() { "message" } else { "task" };
                 format!(r#""result":{{"{kind}":{result}}}"#)
             }
             Answer::Result(result) => format!(r#""result":{result}"#),
         };
-        format!(r#"{{"jsonrpc":"2.0","id":{id},{member}}}"#)
+        format!(r#"{{"jsonrpc":"2.0","id":{id},{field}}}"#)
     });
-    let struck = call.faults().iter().filter(|fault| fault.attempt() == Some(number));
-    let struck: String = struck.map(|fault| format!("; {}", fault.clause())).collect();
-    let fate = bodies.masking.text(&(attempt.describe_outcome() + &struck));
-    let quoted = fate.split_once("HTTP ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
+    let faults = call.faults().iter().filter(|fault| fault.attempt() == Some(index));
+    let faults: String = faults.map(|fault| format!("; {}", fault.clause())).collect();
+    let outcome = payloads.masking.text(&(attempt.describe_outcome() + &faults));
+    let quoted = outcome.split_once("HTTP ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
     // A status that an error only quotes must not read back as a refusal.
     let quoted = quoted.filter(|status| attempt.never_ran() || ![401, 403, 405, 406, 413, 415].contains(status));
     let status = if response.is_some() { 200 } else { quoted.unwrap_or(0) };
-    let (text, kinds) =
-        (response.unwrap_or_default(), Vec::from_iter((status == 200).then(|| header("Content-Type", JSON))));
+    let text = response.unwrap_or_default();
+    let response_headers = Vec::from_iter((status == 200).then(|| header("Content-Type", JSON)));
     let ended = attempt.answered_at().or(attempt.end().map(|(at, _)| at)).unwrap_or(session.now());
     let took_ms = ended.since(attempt.started.steady).as_micros() as f64 / 1_000.0;
     Ok(json!({
         "startedDateTime": format!("{:.3}", timestamp(attempt.started.wall)),
         "time": took_ms,
         "request": {
-            "method": "POST", "url": url(session, call, bodies), "httpVersion": "HTTP/1.1", "cookies": [],
+            "method": "POST", "url": url(session, call, payloads), "httpVersion": "HTTP/1.1", "cookies": [],
             "headers": headers, "queryString": [], "postData": {"mimeType": JSON, "text": request},
             "headersSize": -1, "bodySize": request.len(),
         },
         "response": {
             "status": status, "statusText": if status == 200 { "OK" } else { "" }, "httpVersion": "HTTP/1.1",
-            "cookies": [], "headers": kinds, "content": {"size": text.len(), "mimeType": JSON, "text": text},
+            "cookies": [], "headers": response_headers, "content": {"size": text.len(), "mimeType": JSON, "text": text},
             "redirectURL": "", "headersSize": -1, "bodySize": text.len(),
         },
         "cache": {},
         "timings": {"send": 0, "wait": took_ms, "receive": 0},
-        "comment": fate,
+        "comment": outcome,
         "_indoubt": {
-            "call": call.id, "peer": bodies.masking.text(&call.target.peer), "key": call.key, "state": call.state(),
+            "call": call.id, "peer": payloads.masking.text(&call.target.peer), "key": call.key, "state": call.state(),
             "left_ms": attempt.abandoned.map(|(at, _)| at.since(attempt.started.steady).as_millis() as u64),
             "gaps": call.gaps, "runs": call.runs(), "flags": call.flags().collect::<Vec<Flag>>(), "end": attempt.end().map(|(_, end)| end),
         },
     }))
 }
 
-/// A request's method and parameters, as members of an object.
-fn request(call: &Call, bodies: &Payloads<'_>, is_old: bool) -> String {
-    let (method, name, arguments) =
-        (&*call.target.method, json!(bodies.masking.text(&call.target.name)), &bodies.arguments);
+/// A request's method and parameters, as fields of an object.
+fn request(call: &Call, payloads: &Payloads<'_>, is_v0_3: bool) -> String {
+    let method = &*call.target.method;
+    let name = json!(payloads.masking.text(&call.target.name));
+    let arguments = &payloads.arguments;
     if a2a::has_method(method) {
-        let method = if is_old { "message/send" } else { "SendMessage" };
+        let method = if is_v0_3 { "message/send" } else { "SendMessage" };
         return format!(r#""method":"{method}","params":{{"message":{arguments}}}"#);
     }
     let meta =
@@ -113,26 +118,26 @@ fn request(call: &Call, bodies: &Payloads<'_>, is_old: bool) -> String {
 fn answer(
     session: &Session,
     call: &Call,
-    bodies: &Payloads<'_>,
+    payloads: &Payloads<'_>,
     attempt: &Attempt,
 ) -> Result<Option<Answer>, journal::Error> {
     let is_task = attempt.result() == Some(&Outcome::Accepted);
     let Some(reply) = attempt.answer.filter(|reply| !is_task && Some(*reply) != call.answer()) else {
-        return Ok(bodies.answer.as_ref().filter(|_| is_task || attempt.answer.is_some()).cloned());
+        return Ok(if is_task || attempt.answer.is_some() { payloads.answer.clone() } else { None });
     };
     let text = session.text_of((reply.0, 0))?.unwrap_or_default();
     let answer = Message::parse(&text).into_iter().nth(reply.1.into()).and_then(|message| {
         let error = message.error.map(|error| Answer::Error(error.get().to_owned()));
         error.or(message.result.map(|result| Answer::Result(result.get().to_owned())))
     });
-    Ok(answer.map(|answer| masked(&answer, &bodies.masking)))
+    Ok(answer.map(|answer| masked(&answer, &payloads.masking)))
 }
 
 /// A peer on stdio gets a host that can never exist.
-fn url(session: &Session, call: &Call, bodies: &Payloads<'_>) -> String {
+fn url(session: &Session, call: &Call, payloads: &Payloads<'_>) -> String {
     let recorded = session.state.peer(call.target.identity).and_then(|peer| peer.record.url.as_deref());
-    recorded.map(|url| bodies.masking.text(url)).unwrap_or_else(|| {
-        let name = bodies.masking.text(&call.target.peer);
-        format!("http://{:.63}.invalid/", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-"))
+    recorded.map(|url| payloads.masking.text(url)).unwrap_or_else(|| {
+        let name = payloads.masking.text(&call.target.peer);
+        format!("http://{:.63}.invalid/", name.replace(|ch: char| !ch.is_ascii_alphanumeric(), "-"))
     })
 }

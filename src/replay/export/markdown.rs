@@ -6,13 +6,13 @@
 use std::io::Write;
 
 use super::{Error, Mask, Payloads};
-use crate::engine::{Call, Flag, State, Time};
+use crate::engine::{Call, CallKind, Flag, State, Time};
 use crate::protocol::a2a;
 use crate::session::{Answer, Session, advice, timeline_entries, timestamp};
 use crate::util::json::{self, Outline};
 use crate::util::text::{duration, plural, sanitize, sanitize_lines, truncate};
 
-/// A report is for pasting, so it tells so many stories, lists so many calls, and quotes so much of a body.
+/// A report is for pasting, so these limit its stories, its calls, its steps and what it quotes of a payload.
 const MAX_STORIES: usize = 20;
 const MAX_ROWS: usize = 100;
 const MAX_STEPS: usize = 20;
@@ -20,7 +20,7 @@ const MAX_QUOTED_BYTES: usize = 1_000;
 
 pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
     let mut findings: Vec<(usize, &Call)> = calls.iter().filter_map(|call| Some((priority(call)?, *call))).collect();
-    findings.sort_by_key(|(gravity, _)| *gravity);
+    findings.sort_by_key(|(priority, _)| *priority);
     writeln!(to, "# Incident report: session {}\n", code(session.id()))?;
     write_summary(session, calls, mask, to)?;
 
@@ -36,16 +36,16 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
         writeln!(to, "\n## Calls\n\n| Time (UTC) | Id | Peer | Call | State | Runs | Tries | Took | Flags |")?;
         writeln!(to, "|{}", " --- |".repeat(9))?;
     }
-    // Of a long list, the part to show is the one that leads up to the gravest finding.
-    let gravest = findings.first().and_then(|(_, gravest)| calls.iter().position(|call| call.id == gravest.id));
-    let from = gravest.unwrap_or(0).saturating_sub(MAX_ROWS / 2).min(calls.len().saturating_sub(MAX_ROWS));
+    // Of a long list, the part to show is the one that leads up to the most serious finding.
+    let worst = findings.first().and_then(|(_, worst)| calls.iter().position(|call| call.id == worst.id));
+    let from = worst.unwrap_or(0).saturating_sub(MAX_ROWS / 2).min(calls.len().saturating_sub(MAX_ROWS));
     for call in calls[from..].iter().take(MAX_ROWS) {
-        let bodies = Payloads::read(session, call, mask)?;
+        let payloads = Payloads::read(session, call, mask)?;
         let cells = [
             clock(call.opened.wall),
             code(call.id.as_str()),
-            code(&bodies.masking.text(&call.target.peer)),
-            format!("{}{}", if call.parent.is_some() { "└ " } else { "" }, code(&title(call, &bodies))),
+            code(&payloads.masking.text(&call.target.peer)),
+            format!("{}{}", if call.parent.is_some() { "└ " } else { "" }, code(&title(call, &payloads))),
             call.state().label().into(),
             call.runs().to_string(),
             call.tries().to_string(),
@@ -59,46 +59,49 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     Ok(writeln!(to, "\n*Runs* is the least and the most times that a call can have taken effect. {masked}")?)
 }
 
-/// The rank of a call that deserves a story, the gravest first.
+/// The rank of a call that deserves a story, the most serious first.
 fn priority(call: &Call) -> Option<usize> {
     let state = call.state();
-    let troubles = [
+    let problems = [
         call.has(Flag::Duplicate),
         state == State::InDoubt && call.is_write(),
         call.has(Flag::MaybeDuplicate),
         call.needs_attention(),
         call.is_own_work()
             && !matches!(state, State::Done | State::Running)
-            && call.task().is_none_or(|it| it.continued_by.is_none()),
-        call.is_write() && (call.tries() > 1 || !call.attempts.iter().any(|it| it.succeeded())) && state == State::Done,
+            && call.task().is_none_or(|task| task.continued_by.is_none()),
+        call.is_write()
+            && (call.tries() > 1 || !call.attempts.iter().any(|attempt| attempt.succeeded()))
+            && state == State::Done,
     ];
-    troubles.iter().position(|has| *has)
+    problems.iter().position(|has| *has)
 }
 
 fn write_summary(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
     let count = |test: &dyn Fn(&Call) -> bool| calls.iter().filter(|call| test(call)).count();
-    let troubles = [
+    let problems = [
         (count(&|call| call.has(Flag::Duplicate)), "write", "ran more than once"),
         (count(&|call| call.state() == State::InDoubt && call.is_write()), "write", "may or may not have run"),
         (count(&|call| call.has(Flag::MaybeDuplicate)), "write", "may have run more than once"),
         (count(&|call| call.has(Flag::Orphan)), "call", "may still be running with nobody waiting"),
     ];
-    let troubles = troubles.iter().filter(|(count, ..)| *count > 0);
-    let troubles: Vec<String> =
-        troubles.map(|(count, noun, what)| format!("{} {what}.", plural(*count, noun))).collect();
+    let problems = problems.iter().filter(|(count, ..)| *count > 0);
+    let problems: Vec<String> =
+        problems.map(|(count, noun, what)| format!("{} {what}.", plural(*count, noun))).collect();
     let headline =
-        if troubles.is_empty() { "No duplicate, write in doubt or orphan.".into() } else { troubles.join(" ") };
+        if problems.is_empty() { "No duplicate, write in doubt or orphan.".into() } else { problems.join(" ") };
     writeln!(to, "**{headline}**\n")?;
 
     let span = session.state.last_moment().wall.since(Time(session.started().as_microsecond()));
     let live = if session.is_live { ", and still live" } else { "" };
     writeln!(to, "- **When:** {} UTC, for {}{live}", session.started().strftime("%F %T"), duration(span))?;
     let peers: Vec<String> =
-        session.state.peers.iter().take(MAX_ROWS).map(|it| code(&mask.text(&it.record.name))).collect();
+        session.state.peers.iter().take(MAX_ROWS).map(|peer| code(&mask.text(&peer.record.name))).collect();
     writeln!(to, "- **Peers:** {}", peers.join(", "))?;
     let states = State::ALL.map(|state| (count(&|call| call.is_own_work() && call.state() == state), state.name()));
     let states = states.iter().filter(|(count, _)| *count > 0).map(|(count, name)| format!(", {count} {name}"));
-    let (own, states) = (count(&Call::is_own_work), states.collect::<String>().replace('_', " "));
+    let own = count(&Call::is_own_work);
+    let states = states.collect::<String>().replace('_', " ");
     let lookups = calls.len() - own - count(&Call::is_group);
     let lookups = (lookups > 0).then(|| format!("; and {} to verify them", plural(lookups, "lookup")));
     writeln!(to, "- **Calls:** {own} in all{states}{}", lookups.unwrap_or_default())?;
@@ -109,11 +112,12 @@ fn write_summary(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl 
 }
 
 fn write_story(session: &Session, call: &Call, number: usize, mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
-    let bodies = Payloads::read(session, call, mask)?;
-    let said = |text: &str| prose(&bodies.masking.text(text));
-    let (peer, state) = (code(&bodies.masking.text(&call.target.peer)), call.state().name().replace('_', " "));
-    writeln!(to, "\n### {number}. {} on {peer}: {state}, runs {}\n", code(&title(call, &bodies)), call.runs())?;
-    writeln!(to, "- **Why:** {}", said(&call.explain()))?;
+    let payloads = Payloads::read(session, call, mask)?;
+    let masked_prose = |text: &str| prose(&payloads.masking.text(text));
+    let peer = code(&payloads.masking.text(&call.target.peer));
+    let state = call.state().name().replace('_', " ");
+    writeln!(to, "\n### {number}. {} on {peer}: {state}, runs {}\n", code(&title(call, &payloads)), call.runs())?;
+    writeln!(to, "- **Why:** {}", masked_prose(&call.explain()))?;
     for flag in call.flags() {
         writeln!(to, "- **Flagged {}:** {}.", flag.name(), flag.meaning())?;
     }
@@ -121,20 +125,20 @@ fn write_story(session: &Session, call: &Call, number: usize, mask: &Mask, to: &
     writeln!(to, "- **Call:** {}{key}, contract {}", code(call.id.as_str()), call.contract().0.name())?;
     for (action, effect) in advice(call).into_iter().filter(|(action, _)| *action != "answer") {
         let (verb, flag) = action.split_at(action.find(' ').unwrap_or(action.len()));
-        writeln!(to, "- **Next:** `indoubt {verb} {}{flag}` {}.", call.id, said(&effect))?;
+        writeln!(to, "- **Next:** `indoubt {verb} {}{flag}` {}.", call.id, masked_prose(&effect))?;
     }
 
-    let beats = timeline_entries(call, session.now());
-    if !beats.is_empty() {
+    let steps = timeline_entries(call, session.now());
+    if !steps.is_empty() {
         writeln!(to, "\n| Time (UTC) | Step | What happened |\n| --- | --- | --- |")?;
     }
-    for beat in beats.iter().take(MAX_STEPS) {
-        let at = call.opened.wall + beat.from.since(call.opened.steady);
-        writeln!(to, "| {} | {} | {} |", clock(at), beat.label, said(&beat.text))?;
+    for step in steps.iter().take(MAX_STEPS) {
+        let at = call.opened.wall + step.from.since(call.opened.steady);
+        writeln!(to, "| {} | {} | {} |", clock(at), step.label, masked_prose(&step.text))?;
     }
-    write_omitted(beats.len(), MAX_STEPS, "step", to)?;
-    writeln!(to, "\nArguments:\n\n{}", block(&bodies.arguments))?;
-    if let Some(answer) = &bodies.answer {
+    write_omitted(steps.len(), MAX_STEPS, "step", to)?;
+    writeln!(to, "\nArguments:\n\n{}", block(&payloads.arguments))?;
+    if let Some(answer) = &payloads.answer {
         let kind = if matches!(answer, Answer::Error(_)) { "Error" } else { "Answer" };
         writeln!(to, "\n{kind}:\n\n{}", block(&answer.readable()))?;
     }
@@ -148,24 +152,24 @@ fn write_omitted(count: usize, shown: usize, noun: &str, to: &mut impl Write) ->
     }
 }
 
-fn title(call: &Call, bodies: &Payloads<'_>) -> String {
-    let said = (&*call.target.method == a2a::SEND).then(|| a2a::message::brief(&bodies.arguments)).flatten();
-    let brief = said.unwrap_or_else(|| json::brief(&bodies.arguments, &bodies.key_at));
-    truncate(format!("{} {brief}", bodies.masking.text(call.target.title())).trim_end(), 60)
+fn title(call: &Call, payloads: &Payloads<'_>) -> String {
+    let message = if call.kind() == CallKind::Send { a2a::message::brief(&payloads.arguments) } else { None };
+    let brief = message.unwrap_or_else(|| json::brief(&payloads.arguments, &payloads.key_at));
+    truncate(format!("{} {brief}", payloads.masking.text(call.target.title())).trim_end(), 60)
 }
 
 fn clock(wall: Time) -> String {
     timestamp(wall).strftime("%T%.3f").to_string()
 }
 
-/// A sentence for the middle of a line. A word stays as it is only if no dialect reads anything into it.
+/// A sentence for the middle of a line. A word stays as it is only if it is not markup in any Markdown dialect.
 fn prose(text: &str) -> String {
     let is_plain = |word: &str| {
         let core =
             word.trim_start_matches(['(', '"', '\'']).trim_end_matches(['.', ',', ':', ';', ')', '"', '\'', '?', '%']);
-        let is_measure = core.starts_with(|it: char| it.is_ascii_digit())
-            && core.trim_end_matches(['m', 's']).chars().all(|it| it.is_ascii_digit() || it == '.');
-        let is_word = core.chars().all(|it| it.is_alphanumeric() || "-–·'…_=".contains(it));
+        let is_measure = core.starts_with(|ch: char| ch.is_ascii_digit())
+            && core.trim_end_matches(['m', 's']).chars().all(|ch| ch.is_ascii_digit() || ch == '.');
+        let is_word = core.chars().all(|ch| ch.is_alphanumeric() || "-–·'…_=".contains(ch));
         is_measure || (is_word && !core.starts_with('_') && !core.ends_with('_') && !core.contains("=="))
     };
     let shown = sanitize(text);
@@ -176,7 +180,8 @@ fn prose(text: &str) -> String {
 /// A code span. A bar would end a table's cell even there, so it becomes a broken one.
 fn code(text: &str) -> String {
     let text = truncate(text, 1_024).replace('|', "¦");
-    let (ticks, pad) = (fence(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
+    let ticks = fence(&text, 1);
+    let pad = if text.contains('`') || text.is_empty() { " " } else { "" };
     format!("{ticks}{pad}{text}{pad}{ticks}")
 }
 
@@ -184,15 +189,16 @@ fn block(text: &str) -> String {
     let laid_out = Outline::new(text.to_owned()).map(|outline| outline.pretty());
     let (language, text) = laid_out.map_or_else(|text| ("text", text), |json| ("json", json));
     let head = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
-    let (shown, cut) = (sanitize_lines(head), if head.len() < text.len() { "…" } else { "" });
+    let shown = sanitize_lines(head);
+    let cut = if head.len() < text.len() { "…" } else { "" };
     let ticks = fence(&shown, 3);
     format!("{ticks}{language}\n{shown}{cut}\n{ticks}")
 }
 
 /// More backticks than the text has in a row, so that it cannot close its own quotation.
-fn fence(text: &str, least: usize) -> String {
-    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
-    "`".repeat(least.max(longest + 1))
+fn fence(text: &str, min_len: usize) -> String {
+    let longest = text.split(|ch| ch != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(min_len.max(longest + 1))
 }
 
 #[cfg(test)]

@@ -33,8 +33,11 @@ impl Mask {
 
     /// Learns the secrets of every call, also of those that a filter leaves out.
     pub(super) fn learn(&self, session: &Session) -> Result<(), journal::Error> {
+        if !self.is_on {
+            return Ok(());
+        }
         let mut finder = self.of_session.borrow_mut();
-        for call in session.calls().iter().filter(|_| self.is_on) {
+        for call in session.calls() {
             if let Some(key) = &call.key {
                 finder.keep(key.as_str());
             }
@@ -80,7 +83,8 @@ impl Mask {
 
     /// A call's report, masked and on one line.
     pub fn report(&self, call: &Call, report: &impl Serialize) -> serde_json::Result<String> {
-        let (line, masking) = (serde_json::to_string(report)?, self.of(call));
+        let line = serde_json::to_string(report)?;
+        let masking = self.of(call);
         Ok(json::escape_controls(&masking.json(&line)).to_string())
     }
 
@@ -91,9 +95,10 @@ impl Mask {
 
     /// A fingerprint that is still equal for equal requests, and cannot confirm a guess at a secret.
     pub(super) fn fingerprint(&self, request: Digest) -> Digest {
-        match self.is_on && request != Digest::default() {
-            true => json::digest_of(&(self.salt.as_u64_pair(), request)),
-            false => request,
+        if self.is_on && request != Digest::default() {
+            json::digest_of(&(self.salt.as_u64_pair(), request))
+        } else {
+            request
         }
     }
 }

@@ -56,13 +56,14 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-/// Writes the calls that match the filter, and returns how many there were. It holds the bodies of
+/// Writes the calls that match the filter, and returns how many there were. It holds the payloads of
 /// one call at a time.
 pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usize, Error> {
-    let is_known = |(number, call): &(usize, &Call)| session.state.is_known(*number) && call.is_listed();
+    let is_known = |(index, call): &(usize, &Call)| session.state.is_known(*index) && call.is_listed();
     let calls = session.calls().iter().enumerate().filter(is_known).map(|(_, call)| call);
     let calls: Vec<&Call> = calls.filter(|call| options.filter.matches(session, call)).collect();
-    let (mut to, mask) = (BufWriter::with_capacity(64 << 10, to), &options.mask);
+    let mut to = BufWriter::with_capacity(64 << 10, to);
+    let mask = &options.mask;
     mask.learn(session)?;
     match options.format {
         Format::Otlp => otlp::write(session, &calls, mask, &mut to)?,
@@ -97,7 +98,7 @@ pub fn save(session: &Session, options: &Options, path: &Path) -> Result<usize, 
     file.persist(&real).map(|_| count).map_err(|error| failed(error.error))
 }
 
-/// A call's bodies, masked and each on one line.
+/// A call's payloads, masked and each on one line.
 struct Payloads<'a> {
     arguments: String,
     key_at: KeyPath,
@@ -108,7 +109,8 @@ struct Payloads<'a> {
 
 impl<'a> Payloads<'a> {
     fn read(session: &Session, call: &'a Call, mask: &'a Mask) -> Result<Payloads<'a>, journal::Error> {
-        let (masking, (arguments, key_at)) = (mask.of(call), session.arguments(call)?);
+        let masking = mask.of(call);
+        let (arguments, key_at) = session.arguments(call)?;
         let arguments = json::compact(&masking.json(&arguments));
         let answer = session.answer(call)?.map(|answer| masked(&answer, &masking));
         Ok(Payloads { arguments, key_at, answer, masking })

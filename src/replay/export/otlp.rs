@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Error, Mask, Payloads, write_item};
-use crate::engine::{AttemptEnd, Call, Flag, State, Time};
+use crate::engine::{AttemptEnd, Call, CallKind, Flag, State, Time};
 use crate::import::own_otlp::{ARGUMENTS, ERROR, PEER, PROTOCOL, RECORD, RESULT, REVISION, SESSION};
 use crate::journal::{self, Arguments};
 use crate::protocol::a2a::{self, message};
@@ -70,7 +70,7 @@ struct Attribute {
 enum Any {
     #[serde(rename = "stringValue")]
     Text(String),
-    /// OTLP JSON spells 64-bit numbers as strings.
+    /// OTLP JSON encodes 64-bit numbers as strings.
     #[serde(rename = "intValue")]
     Int(String),
     #[serde(rename = "arrayValue")]
@@ -88,7 +88,9 @@ impl Attributes {
 
     fn list<'a>(&mut self, key: &'static str, values: impl Iterator<Item = &'a str>) {
         let values: Vec<Any> = values.map(|value| Any::Text(value.into())).collect();
-        self.0.extend((!values.is_empty()).then_some(Attribute { key, value: Any::List { values } }));
+        if !values.is_empty() {
+            self.0.push(Attribute { key, value: Any::List { values } });
+        }
     }
 }
 
@@ -102,10 +104,10 @@ pub(super) struct SpanOptions {
 
 pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
     write!(to, "{}", head())?;
-    for (number, call) in calls.iter().enumerate() {
+    for (index, call) in calls.iter().enumerate() {
         write_item(
             to,
-            number == 0,
+            index == 0,
             &span(session, call, mask, SpanOptions { revision: None, max_body_bytes: usize::MAX })?,
         )?;
     }
@@ -114,18 +116,22 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
 
 /// A document up to its first span. [`TAIL`] follows the last.
 pub(super) fn head() -> String {
-    let (mut attributes, version) = (Attributes::default(), env!("CARGO_PKG_VERSION"));
+    let mut attributes = Attributes::default();
+    let version = env!("CARGO_PKG_VERSION");
     attributes.text("service.name", "indoubt");
     attributes.text("service.version", version);
-    let (resource, scope) = (json!({"attributes": attributes}), json!({"name": "indoubt", "version": version}));
+    let resource = json!({"attributes": attributes});
+    let scope = json!({"name": "indoubt", "version": version});
     format!(r#"{{"resourceSpans":[{{"resource":{resource},"scopeSpans":[{{"scope":{scope},"spans":["#)
 }
 
-pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: SpanOptions) -> Result<String, Error> {
-    let (bodies, now) = (Payloads::read(session, call, mask)?, session.now());
-    let clean = |text: &str| bodies.masking.text(text);
-    let (mut attributes, peer) = (Attributes::default(), clean(&call.target.peer));
-    let name = describe(call, session.protocol_name(call), &bodies, &peer, &mut attributes);
+pub(super) fn span(session: &Session, call: &Call, mask: &Mask, options: SpanOptions) -> Result<String, Error> {
+    let payloads = Payloads::read(session, call, mask)?;
+    let now = session.now();
+    let clean = |text: &str| payloads.masking.text(text);
+    let mut attributes = Attributes::default();
+    let peer = clean(&call.target.peer);
+    let name = describe(call, session.protocol_name(call), &payloads, &peer, &mut attributes);
     locate(session, call, &mut attributes);
 
     let why = clean(&call.explain());
@@ -133,7 +139,9 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: SpanOpt
     attributes.text(SESSION, session.id());
     attributes.text(PEER, peer);
     attributes.text(PROTOCOL, session.protocol_name(call));
-    call.key.iter().for_each(|key| attributes.text("indoubt.key", key.as_str()));
+    if let Some(key) = &call.key {
+        attributes.text("indoubt.key", key.as_str());
+    }
     attributes.text("indoubt.contract", call.contract().0.name());
     attributes.text("indoubt.state", call.state().name());
     attributes.int("indoubt.runs.min", call.runs().min);
@@ -142,40 +150,44 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: SpanOpt
     attributes.list("indoubt.flags", call.flags().map(Flag::name));
     attributes.list("indoubt.tasks", call.tasks().iter().map(|task| task.id.as_str()));
     attributes.text("indoubt.why", &why);
-    edition.revision.into_iter().for_each(|revision| attributes.int(REVISION, revision));
+    if let Some(revision) = options.revision {
+        attributes.int(REVISION, revision);
+    }
 
-    let other = usize::from(&*call.target.method != mcp::CALL_TOOL);
-    let answer = bodies
+    let other = usize::from(call.kind() != CallKind::Tool);
+    let answer = payloads
         .answer
         .as_ref()
-        .map(|it| (if matches!(it, Answer::Error(_)) { ERROR } else { RESULT[other] }, it.json()));
-    let all = [(ARGUMENTS[other], &*bodies.arguments)].into_iter().chain(answer);
-    let (fitting, omitted): (Vec<_>, Vec<_>) = all.partition(|(_, json)| json.len() <= edition.max_body_bytes);
-    fitting.into_iter().for_each(|(key, json)| attributes.text(key, json));
+        .map(|answer| (if matches!(answer, Answer::Error(_)) { ERROR } else { RESULT[other] }, answer.json()));
+    let all = [(ARGUMENTS[other], &*payloads.arguments)].into_iter().chain(answer);
+    let (fitting, omitted): (Vec<_>, Vec<_>) = all.partition(|(_, json)| json.len() <= options.max_body_bytes);
+    for (key, json) in fitting {
+        attributes.text(key, json);
+    }
     attributes.list("indoubt.omitted", omitted.into_iter().map(|(key, _)| key));
 
     let none = json::raw("{}");
-    let mut transcript = session.transcript(call, Arguments { json: &none, key_at: bodies.key_at.clone() }, clean);
+    let mut transcript = session.transcript(call, Arguments { json: &none, key_at: payloads.key_at.clone() }, clean);
     transcript.inherit.request = mask.fingerprint(call.request);
     attributes.text(RECORD, serde_json::to_string(&transcript)?);
 
-    let status = error_type(call, &bodies, &mut attributes).map(|kind| {
+    let status = error_type(call, &payloads, &mut attributes).map(|kind| {
         attributes.text("error.type", kind);
         Status { code: STATUS_ERROR, message: why }
     });
     let nanos = |at: Time| (call.opened.wall + at.since(call.opened.steady)).0.max(0).saturating_mul(1_000).to_string();
-    let beats = timeline_entries(call, now);
-    // A playbook or a conversation lasts though it has no beats.
-    let least_end = call.opened.steady + call.elapsed(now).unwrap_or_default();
-    let events = beats.iter().take(MAX_EVENTS).map(|beat| {
+    let entries = timeline_entries(call, now);
+    // A playbook or a conversation has a duration, but no timeline entries.
+    let earliest_end = call.opened.steady + call.elapsed(now).unwrap_or_default();
+    let events = entries.iter().take(MAX_EVENTS).map(|entry| {
         let mut attributes = Attributes::default();
-        attributes.text("indoubt.detail", clean(&beat.text));
-        attributes.int("indoubt.duration_us", beat.to.since(beat.from).as_micros());
-        let name = format!("indoubt.{}", beat.label.split(' ').next().unwrap_or_default());
-        Event { time_unix_nano: nanos(beat.from), name, attributes }
+        attributes.text("indoubt.detail", clean(&entry.text));
+        attributes.int("indoubt.duration_us", entry.to.since(entry.from).as_micros());
+        let name = format!("indoubt.{}", entry.label.split(' ').next().unwrap_or_default());
+        Event { time_unix_nano: nanos(entry.from), name, attributes }
     });
     let (trace_id, mut span_id, mut parent_span_id) = ids(session, call)?;
-    if let Some(revision) = edition.revision {
+    if let Some(revision) = options.revision {
         parent_span_id = Some(std::mem::replace(&mut span_id, hex(&(call.id, session.id(), revision), 16)));
     }
     Ok(serde_json::to_string(&Span {
@@ -185,24 +197,26 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, edition: SpanOpt
         name,
         kind: KIND_CLIENT,
         start_time_unix_nano: nanos(call.opened.steady),
-        end_time_unix_nano: nanos(beats.iter().map(|beat| beat.to).fold(least_end, Time::max)),
+        end_time_unix_nano: nanos(entries.iter().map(|entry| entry.to).fold(earliest_end, Time::max)),
         attributes,
         events: events.collect(),
-        dropped_events_count: beats.len().saturating_sub(MAX_EVENTS),
+        dropped_events_count: entries.len().saturating_sub(MAX_EVENTS),
         status: status.unwrap_or_default(),
     })?)
 }
 
 /// Adds what the conventions say of this kind of call, and returns the span's name.
-fn describe(call: &Call, protocol: &str, bodies: &Payloads<'_>, peer: &str, attributes: &mut Attributes) -> String {
-    let (method, name) = (&*call.target.method, bodies.masking.text(&call.target.name));
+fn describe(call: &Call, protocol: &str, payloads: &Payloads<'_>, peer: &str, attributes: &mut Attributes) -> String {
+    let method = &*call.target.method;
+    let name = payloads.masking.text(&call.target.name);
     if a2a::has_method(method) {
         attributes.text("gen_ai.operation.name", "invoke_agent");
         attributes.text("gen_ai.provider.name", "a2a");
         attributes.text("gen_ai.agent.name", peer);
-        let said = [bodies.answer.as_ref().map(Answer::value), serde_json::from_str(&bodies.arguments).ok()];
-        let context = said.iter().flatten().find_map(message::context);
-        context.into_iter().for_each(|context| attributes.text("gen_ai.conversation.id", context));
+        let messages = [payloads.answer.as_ref().map(Answer::value), serde_json::from_str(&payloads.arguments).ok()];
+        if let Some(context) = messages.iter().flatten().find_map(message::context) {
+            attributes.text("gen_ai.conversation.id", context);
+        }
         return format!("invoke_agent {peer}");
     }
     if protocol == journal::BUILT_IN {
@@ -231,24 +245,29 @@ fn locate(session: &Session, call: &Call, attributes: &mut Attributes) {
     if let Some(url) = peer.url.as_deref().and_then(|url| url::Url::parse(url).ok()) {
         attributes.text("network.transport", "tcp");
         attributes.text("network.protocol.name", "http");
-        url.host_str().into_iter().for_each(|host| attributes.text("server.address", host));
-        url.port_or_known_default().into_iter().for_each(|port| attributes.int("server.port", port));
+        if let Some(host) = url.host_str() {
+            attributes.text("server.address", host);
+        }
+        if let Some(port) = url.port_or_known_default() {
+            attributes.int("server.port", port);
+        }
     } else if !peer.command.is_empty() {
         attributes.text("network.transport", "pipe");
     }
 }
 
 /// A JSON-RPC code, `tool_error`, `timeout`, or else the state, if the call did not go well.
-fn error_type(call: &Call, bodies: &Payloads<'_>, attributes: &mut Attributes) -> Option<String> {
-    let (state, end) = (call.state(), call.attempts.last().and_then(|attempt| attempt.end()).map(|(_, end)| end));
-    let code = bodies.answer.as_ref().and_then(Answer::code);
+fn error_type(call: &Call, payloads: &Payloads<'_>, attributes: &mut Attributes) -> Option<String> {
+    let state = call.state();
+    let end = call.attempts.last().and_then(|attempt| attempt.end()).map(|(_, end)| end);
+    let code = payloads.answer.as_ref().and_then(Answer::code);
     Some(match (state, code) {
         (State::Done | State::Held | State::Running | State::NeedsInput, _) => return None,
         (_, Some(code)) => {
             attributes.text("rpc.response.status_code", code.to_string());
             code.to_string()
         }
-        (State::Failed, _) if &*call.target.method == mcp::CALL_TOOL => "tool_error".into(),
+        (State::Failed, _) if call.kind() == CallKind::Tool => "tool_error".into(),
         (State::InDoubt, _) if end == Some(AttemptEnd::TimedOut) => "timeout".into(),
         _ => state.name().into(),
     })
@@ -258,12 +277,14 @@ fn error_type(call: &Call, bodies: &Payloads<'_>, attributes: &mut Attributes) -
 fn ids(session: &Session, call: &Call) -> Result<(String, String, Option<String>), journal::Error> {
     let parent = |call: &Call| session.call(call.parent?);
     let root = std::iter::successors(Some(call), |call| parent(call)).take(MAX_DEPTH).last().unwrap_or(call);
-    // A send of ours names its own span, and an agent names the span that made the request.
+    // A send of ours names its own span, and a client names the span that made the request.
     let own = |call: &Call| {
-        let key = call.key.as_ref().filter(|_| a2a::has_method(&call.target.method));
-        key.map(|key| message::own_trace(call.id, key)).filter(|own| mcp::trace(own) == call.trace)
+        if !a2a::has_method(&call.target.method) {
+            return None;
+        }
+        call.key.as_ref().map(|key| message::own_trace(call.id, key)).filter(|own| mcp::trace(own) == call.trace)
     };
-    let part = |context: &Option<String>, place: usize| Some(context.as_ref()?.split('-').nth(place)?.to_owned());
+    let part = |context: &Option<String>, index: usize| Some(context.as_ref()?.split('-').nth(index)?.to_owned());
     let span = |call: &Call| part(&own(call), 2).unwrap_or_else(|| hex(&("span", call.id), 16));
     let given = if own(root).is_some() { None } else { session.traceparent(root)? };
     let trace = part(&own(root), 1).or(part(&given, 1)).unwrap_or_else(|| hex(&("trace", root.id), 32));

@@ -27,7 +27,7 @@ use crate::secrets::redact;
 use crate::session::Session;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// How much of a recording is read at once. It holds too few calls for any to be forgotten unsent.
+/// How much of a recording is read at once. It holds too few calls for any to be evicted before it is sent.
 const SLICE_BYTES: u64 = 128 << 10;
 const MAX_QUEUED_BYTES: usize = 16 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -51,10 +51,11 @@ pub struct Stream {
 impl Stream {
     /// `warn` is called at most once, when spans are first dropped.
     pub fn start(collector: Collector, mask: Mask, warn: impl Fn(String) + Send + 'static) -> std::io::Result<Stream> {
-        let ((sessions, arrivals), (end, ended)) = (mpsc::channel(), oneshot::channel());
+        let (sessions, requests) = mpsc::channel();
+        let (end, ended) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = std::thread::Builder::new().name("otlp".into()).spawn(move || {
-            let outbox = SpanQueue {
+            let queue = SpanQueue {
                 collector,
                 spans: RefCell::default(),
                 bytes: Cell::default(),
@@ -62,7 +63,7 @@ impl Stream {
                 changed: Notify::new(),
                 warn: Cell::new(Some(Box::new(warn))),
             };
-            runtime.block_on(run(&outbox, &mask, arrivals, ended));
+            runtime.block_on(run(&queue, &mask, requests, ended));
             // A name lookup that hangs must not keep the process alive.
             runtime.shutdown_background();
         })?;
@@ -86,44 +87,46 @@ impl Drop for Stream {
     }
 }
 
-async fn run(outbox: &SpanQueue, mask: &Mask, arrivals: Receiver<FollowRequest>, ended: oneshot::Receiver<()>) {
-    let hurry = Notify::new();
+async fn run(queue: &SpanQueue, mask: &Mask, requests: Receiver<FollowRequest>, ended: oneshot::Receiver<()>) {
+    let flush_now = Notify::new();
     let deadline = async {
         _ = ended.await;
-        hurry.notify_one();
+        flush_now.notify_one();
         sleep(FLUSH_TIMEOUT).await;
     };
     tokio::select! {
-        _ = async { tokio::join!(follow(outbox, mask, arrivals, &hurry), outbox.deliver()) } => {}
-        () = deadline => outbox.warn_dropped("it had not taken them all when indoubt ended"),
+        _ = async { tokio::join!(follow(queue, mask, requests, &flush_now), queue.deliver()) } => {}
+        () = deadline => queue.warn_dropped("it had not taken them all when indoubt ended"),
     }
 }
 
-async fn follow(outbox: &SpanQueue, mask: &Mask, arrivals: Receiver<FollowRequest>, hurry: &Notify) {
-    let (mut followers, mut is_ending) = (Vec::new(), false);
+async fn follow(queue: &SpanQueue, mask: &Mask, requests: Receiver<FollowRequest>, flush_now: &Notify) {
+    let mut followers = Vec::new();
+    let mut is_ending = false;
     while !is_ending {
         is_ending = loop {
-            match arrivals.try_recv() {
+            match requests.try_recv() {
                 // A session that this process takes over again may still have its follower.
-                Ok((path, _)) if followers.iter().flatten().any(|it: &Follower| it.session.path() == path) => {}
+                Ok((path, _))
+                    if followers.iter().flatten().any(|follower: &Follower| follower.session.path() == path) => {}
                 Ok((path, from)) => followers.push(Follower::open(&path, from)),
                 Err(error) => break error == TryRecvError::Disconnected,
             }
         };
         for follower in std::mem::take(&mut followers) {
-            let read = async { follower?.catch_up(outbox, mask, is_ending).await };
+            let read = async { follower?.catch_up(queue, mask, is_ending).await };
             match read.await {
                 Ok(follower) if follower.session.is_live => followers.push(Ok(follower)),
                 Ok(_) => {}
-                Err(error) => outbox.warn_dropped(&error.to_string()),
+                Err(error) => queue.warn_dropped(&error.to_string()),
             }
         }
         if !is_ending {
-            _ = timeout(POLL_INTERVAL, hurry.notified()).await;
+            _ = timeout(POLL_INTERVAL, flush_now.notified()).await;
         }
     }
-    outbox.is_complete.set(true);
-    outbox.changed.notify_one();
+    queue.is_complete.set(true);
+    queue.changed.notify_one();
 }
 
 struct Follower {
@@ -131,7 +134,7 @@ struct Follower {
     /// The bytes before this are an earlier owner's, and so were its to send.
     from: u64,
     rows: usize,
-    /// The calls that have changed, and have yet to come to rest.
+    /// The calls that have changed, and are still in progress.
     pending: BTreeSet<usize>,
     /// For each call, the hash of the verdict that was last sent, or 0.
     sent: Vec<u32>,
@@ -144,7 +147,7 @@ impl Follower {
         Ok(Follower { session, from, rows: 0, pending: BTreeSet::new(), sent: Vec::new() })
     }
 
-    async fn catch_up(mut self, outbox: &SpanQueue, mask: &Mask, is_ending: bool) -> Result<Follower, Error> {
+    async fn catch_up(mut self, queue: &SpanQueue, mask: &Mask, is_ending: bool) -> Result<Follower, Error> {
         loop {
             let earlier = self.from.saturating_sub(self.session.extent().0);
             self.session.poll(if earlier > 0 { earlier.min(SLICE_BYTES) } else { SLICE_BYTES })?;
@@ -154,12 +157,13 @@ impl Follower {
             self.rows = session.row_count();
 
             let is_last = is_ending && session.is_caught_up;
-            for number in self.pending.extract_if(.., |number| is_last || !session.calls()[*number].is_in_progress()) {
-                let (call, sent) = (&session.calls()[number], &mut self.sent[number]);
+            for index in self.pending.extract_if(.., |index| is_last || !session.calls()[*index].is_in_progress()) {
+                let call = &session.calls()[index];
+                let sent = &mut self.sent[index];
                 let before = std::mem::replace(sent, verdict_hash(call));
                 if earlier == 0 && before != *sent && call.is_listed() {
-                    let revision = (before != 0).then(|| session.span(number).end);
-                    outbox.push(otlp::span(
+                    let revision = (before != 0).then(|| session.span(index).end);
+                    queue.push(otlp::span(
                         session,
                         call,
                         mask,
@@ -176,9 +180,12 @@ impl Follower {
 }
 
 fn verdict_hash(call: &Call) -> u32 {
-    let (mut hasher, runs) = (DefaultHasher::new(), call.runs());
+    let mut hasher = DefaultHasher::new();
+    let runs = call.runs();
     (call.state().name(), runs.min, runs.max, call.attempts.len(), call.client_requests().len()).hash(&mut hasher);
-    call.flags().for_each(|flag| flag.name().hash(&mut hasher));
+    for flag in call.flags() {
+        flag.name().hash(&mut hasher);
+    }
     hasher.finish() as u32 | 1
 }
 
@@ -194,8 +201,18 @@ struct SpanQueue {
     warn: Cell<Option<Warn>>,
 }
 
-/// Why a batch was not taken, and the least pause before another try if one may do better.
-type ExportFailure = (String, Option<Duration>);
+/// Why a collector did not accept a batch.
+struct ExportFailure {
+    cause: String,
+    /// The shortest pause before another attempt, if one may succeed.
+    retry_after: Option<Duration>,
+}
+
+impl ExportFailure {
+    fn transient(cause: String) -> ExportFailure {
+        ExportFailure { cause, retry_after: Some(Duration::ZERO) }
+    }
+}
 
 impl SpanQueue {
     fn push(&self, span: String) {
@@ -240,17 +257,22 @@ impl SpanQueue {
                 self.changed.notified().await;
                 continue;
             };
-            for tried in 1..=MAX_ATTEMPTS {
+            for attempt in 1..=MAX_ATTEMPTS {
                 let posted = timeout(TIMEOUT, self.post(&client, batch.clone())).await;
-                match posted.unwrap_or_else(|_| Err(("it does not answer".into(), Some(Duration::ZERO)))) {
-                    Ok(()) => break,
-                    // A process that is ending does not stay long for a collector that is down.
-                    Err((_, Some(least))) if tried < if self.is_complete.get() { 2 } else { MAX_ATTEMPTS } => {
-                        let pause = (INITIAL_BACKOFF * 2_u32.pow(tried - 1)).mul_f64(0.5 + fastrand::f64() / 2.0);
-                        sleep(pause.max(least).min(MAX_BACKOFF)).await;
+                let Err(failure) =
+                    posted.unwrap_or_else(|_| Err(ExportFailure::transient("it does not answer".into())))
+                else {
+                    break;
+                };
+                // A process that is ending does not stay long for a collector that is down.
+                let max_attempts = if self.is_complete.get() { 2 } else { MAX_ATTEMPTS };
+                match failure.retry_after {
+                    Some(shortest) if attempt < max_attempts => {
+                        let pause = (INITIAL_BACKOFF * 2_u32.pow(attempt - 1)).mul_f64(0.5 + fastrand::f64() / 2.0);
+                        sleep(pause.max(shortest).min(MAX_BACKOFF)).await;
                     }
-                    Err((cause, _)) => {
-                        self.warn_dropped(&cause);
+                    _ => {
+                        self.warn_dropped(&failure.cause);
                         break;
                     }
                 }
@@ -265,18 +287,20 @@ impl SpanQueue {
         request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let mut reply = client.send(request, &SendGate::default()).await.map_err(|failure| {
             let (Failure::Unsent(cause) | Failure::Refused(cause) | Failure::Broken(cause)) = failure;
-            (cause, Some(Duration::ZERO))
+            ExportFailure::transient(cause)
         })?;
         let status = reply.status().as_u16();
         if !reply.status().is_success() {
-            let asked = reply.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-            let pause = matches!(status, 429 | 502..=504).then(|| Duration::from_secs(asked.unwrap_or(0)));
-            return Err((format!("it answered with HTTP {status}"), pause));
+            let seconds = reply.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            let pause = matches!(status, 429 | 502..=504).then(|| Duration::from_secs(seconds.unwrap_or(0)));
+            return Err(ExportFailure { cause: format!("it answered with HTTP {status}"), retry_after: pause });
         }
         let Ok(Some(ResponsePart::Body(Segment::Whole(body)))) = reply.next().await else { return Ok(()) };
         let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         match answer["partialSuccess"]["rejectedSpans"].to_string().trim_matches('"').parse::<u64>() {
-            Ok(rejected @ 1..) => Err((format!("it rejected {rejected} of them"), None)),
+            Ok(rejected @ 1..) => {
+                Err(ExportFailure { cause: format!("it rejected {rejected} of them"), retry_after: None })
+            }
             _ => Ok(()),
         }
     }

@@ -1,4 +1,4 @@
-//! The recorded A2A agent, for a client of any dialect.
+//! A mock of a recorded A2A peer, for a client of any dialect.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use crate::replay::{diff, normalize};
 use crate::session::{Session, Timeline};
 use crate::util::text::{excerpt, nearest};
 
-/// What a card says of how to reach the real agent, and of who vouches for that.
+/// The fields of a card about the real peer's interfaces, security and signatures.
 const OMITTED_CARD_FIELDS: [&str; 6] = [
     "additionalInterfaces",
     "security",
@@ -44,7 +44,7 @@ struct StartedTask {
 
 pub struct MockAgent {
     timeline: Timeline,
-    script: ResponseIndex,
+    responses: ResponseIndex,
     card: Value,
     /// It has at most the tasks that the recording has.
     tasks: HashMap<TaskId, StartedTask>,
@@ -53,20 +53,23 @@ pub struct MockAgent {
 }
 
 impl MockAgent {
-    pub fn new(session: Session, peer: String, tell: Notifier) -> Result<MockAgent, journal::Error> {
-        let (script, recorded) = (ResponseIndex::new(&session, &peer, tell)?, diff::card(&session, &peer)?);
+    pub fn new(session: Session, peer: String, notify: Notifier) -> Result<MockAgent, journal::Error> {
+        let responses = ResponseIndex::new(&session, &peer, notify)?;
+        let recorded = diff::card(&session, &peer)?;
         let mut card = json!({
             "name": peer, "description": "A recorded agent.", "version": "recorded", "skills": [],
             "defaultInputModes": ["text/plain"], "defaultOutputModes": ["text/plain"],
         });
-        let members = recorded.iter().filter_map(|card| card.json().as_object()).flatten();
-        members
-            .filter(|(name, _)| !OMITTED_CARD_FIELDS.contains(&name.as_str()))
-            .for_each(|(name, it)| card[name] = it.clone());
+        let fields = recorded.iter().filter_map(|card| card.json().as_object()).flatten();
+        for (name, value) in fields {
+            if !OMITTED_CARD_FIELDS.contains(&name.as_str()) {
+                card[name] = value.clone();
+            }
+        }
         card["capabilities"] = json!({"streaming": recorded.is_none_or(|card| card.supports_streaming())});
         Ok(MockAgent {
             timeline: Timeline::new(vec![session]),
-            script,
+            responses,
             card,
             tasks: HashMap::new(),
             ids: HashMap::new(),
@@ -78,13 +81,13 @@ impl MockAgent {
     }
 
     /// Answers a request that reached us at `origin`.
-    pub fn handle_request(&mut self, asking: &ParsedRequest<'_>, origin: &str, query: &str) -> AgentResponse {
-        let dialect = asking.dialect;
-        let id = match asking.op {
+    pub fn handle_request(&mut self, parsed: &ParsedRequest<'_>, origin: &str, query: &str) -> AgentResponse {
+        let dialect = parsed.dialect;
+        let id = match parsed.op {
             Op::Card | Op::ExtendedCard => return AgentResponse::Result(self.card(origin)),
-            Op::Send | Op::Stream => return self.send(asking).unwrap_or_else(|it| error(-32603, it.to_string())),
-            Op::List => return AgentResponse::Result(self.list(asking, query)),
-            Op::Get | Op::Cancel | Op::Subscribe => asking.task.clone().unwrap_or_else(|| "".into()),
+            Op::Send | Op::Stream => return self.send(parsed).unwrap_or_else(|cause| error(-32603, cause.to_string())),
+            Op::List => return AgentResponse::Result(self.list(parsed, query)),
+            Op::Get | Op::Cancel | Op::Subscribe => parsed.task.clone().unwrap_or_else(|| "".into()),
         };
         let Some(started) = self.tasks.get_mut(&id) else {
             let near = nearest(id.as_str(), self.tasks.keys().map(TaskId::as_str));
@@ -92,7 +95,7 @@ impl MockAgent {
             return error(-32001, format!("No message so far has started a task `{id}`.{near}"));
         };
         let phase = task::phase_of(&started.current);
-        match asking.op {
+        match parsed.op {
             Op::Subscribe if phase.is_terminal() => return error(-32004, format!("Task `{id}` has ended.")),
             Op::Subscribe => return AgentResponse::Task(id),
             Op::Cancel if let Some(cancelled) = started.cancelled.take() => started.current = cancelled,
@@ -110,8 +113,9 @@ impl MockAgent {
         let offers = [("1.0", "JSONRPC"), ("1.0", "HTTP+JSON"), ("0.3", "JSONRPC"), ("0.3", "HTTP+JSON")];
         let offer = |(version, binding)| json!({"url": origin, "protocolBinding": binding, "protocolVersion": version});
         card["supportedInterfaces"] = offers.into_iter().map(offer).collect();
-        (card["url"], card["protocolVersion"], card["preferredTransport"]) =
-            (origin.into(), "0.3.0".into(), "JSONRPC".into());
+        card["url"] = origin.into();
+        card["protocolVersion"] = "0.3.0".into();
+        card["preferredTransport"] = "JSONRPC".into();
         card
     }
 
@@ -119,47 +123,50 @@ impl MockAgent {
     pub fn task(&self, id: &TaskId, dialect: Dialect, is_fresh: bool) -> Value {
         let Some(started) = self.tasks.get(id) else { return Value::Null };
         let mut now = convert::result(self.renamed(started.current.clone()), started.dialect, dialect);
-        if let Some(members) = now.as_object_mut().filter(|_| is_fresh) {
-            members.shift_remove("artifacts");
-            members.insert("status".into(), json!({"state": convert::state(TaskPhase::Working, dialect)}));
+        if is_fresh && let Some(fields) = now.as_object_mut() {
+            fields.shift_remove("artifacts");
+            fields.insert("status".into(), json!({"state": convert::state(TaskPhase::Working, dialect)}));
         }
         now
     }
 
-    fn list(&self, asking: &ParsedRequest<'_>, query: &str) -> Value {
-        let (params, mut pairs) = (normalize::parse(asking.json), url::form_urlencoded::parse(query.as_bytes()));
+    fn list(&self, parsed: &ParsedRequest<'_>, query: &str) -> Value {
+        let params = normalize::parse(parsed.json);
+        let mut pairs = url::form_urlencoded::parse(query.as_bytes());
         let in_query = pairs.find(|(name, _)| name == "contextId").map(|(_, context)| context);
         let context = message::context(&params).or(in_query.as_deref());
-        let tasks = self.tasks.keys().map(|id| self.task(id, asking.dialect, false));
-        let tasks: Vec<Value> = tasks.filter(|it| context.is_none() || message::context(it) == context).collect();
+        let tasks = self.tasks.keys().map(|id| self.task(id, parsed.dialect, false));
+        let tasks: Vec<Value> = tasks.filter(|task| context.is_none() || message::context(task) == context).collect();
         json!({"nextPageToken": "", "pageSize": tasks.len(), "totalSize": tasks.len(), "tasks": tasks})
     }
 
-    fn send(&mut self, asking: &ParsedRequest<'_>) -> Result<AgentResponse, journal::Error> {
-        let message = asking.message();
+    fn send(&mut self, parsed: &ParsedRequest<'_>) -> Result<AgentResponse, journal::Error> {
+        let message = parsed.message();
         let request = Request {
             method: a2a::SEND,
             name: a2a::SEND_NAME,
-            arguments: normalize::message_parts(&message, asking.dialect),
+            arguments: normalize::message_parts(&message, parsed.dialect),
         };
-        let take = match self.script.next(&self.timeline.sessions[0], &request) {
-            Ok(take) => take,
+        let response = match self.responses.next(&self.timeline.sessions[0], &request) {
+            Ok(response) => response,
             // A2A wants a list of typed objects as an error's data.
-            Err(miss) => return Ok(AgentResponse::Error(json!({"code": miss["code"], "message": miss["message"]}))),
+            Err(error) => return Ok(AgentResponse::Error(json!({"code": error["code"], "message": error["message"]}))),
         };
-        let call = self.session().calls()[take.call].clone();
-        let (from, recorded) =
-            (normalize::dialect(self.session(), &call), normalize::arguments(self.session(), &call)?.0);
-        let keys = call.key.iter().cloned().chain(self.session().state.key_aliases(take.call));
-        keys.for_each(|key| self.rename(Some(key.as_str()), message::key(&message)));
+        let call = self.session().calls()[response.call].clone();
+        let from = normalize::dialect(self.session(), &call);
+        let recorded = normalize::arguments(self.session(), &call)?.0;
+        let keys = call.key.iter().cloned().chain(self.session().state.key_aliases(response.call));
+        for key in keys {
+            self.rename(Some(key.as_str()), message::key(&message));
+        }
         self.rename(message::context(&recorded), message::context(&message));
-        let started = take.task.and_then(|task| call.tasks().get(task));
+        let started = response.task.and_then(|task| call.tasks().get(task));
         if let Some(task) = started {
-            let started = self.start(take, &call, task, from)?;
+            let started = self.start(response, &call, task, from)?;
             self.rename(message::context(&started.current), message::context(&message));
             self.tasks.insert(task.id.clone(), started);
         }
-        let (text, is_success) = match (take.kind, started) {
+        let (text, is_success) = match (response.kind, started) {
             (ResponseKind::NoResponse, _) => return Ok(AgentResponse::NoResponse),
             (ResponseKind::Disconnect | ResponseKind::NotInTrace(_), _) => return Ok(AgentResponse::Disconnect),
             (ResponseKind::Answer(_, true), Some(task)) => return Ok(AgentResponse::Task(task.id.clone())),
@@ -168,8 +175,8 @@ impl MockAgent {
             }
         };
         Ok(match Envelope::open(&text, !is_success) {
-            Some(Envelope::Result(result)) if let Ok(said) = ParsedResponse::parse(result) => {
-                AgentResponse::Result(convert::result(self.renamed(said.value()), from, asking.dialect))
+            Some(Envelope::Result(result)) if let Ok(parsed_response) = ParsedResponse::parse(result) => {
+                AgentResponse::Result(convert::result(self.renamed(parsed_response.value()), from, parsed.dialect))
             }
             Some(Envelope::Error(json, _)) => AgentResponse::Error(as_rpc(normalize::parse(json))),
             _ => AgentResponse::Disconnect,
@@ -179,16 +186,23 @@ impl MockAgent {
     /// The task as far as it went before our side next did something to it.
     fn start(
         &mut self,
-        take: RecordedResponse,
+        response: RecordedResponse,
         call: &Call,
         task: &Task,
         dialect: Dialect,
     ) -> Result<StartedTask, journal::Error> {
-        let answered = task.continued_by.and_then(|heir| self.session().call(heir)).map(|heir| heir.opened.wall);
-        let cancel = task.cancel.as_ref().map(|it| call.opened.wall + it.requested.since(call.opened.steady));
-        let cancel = cancel.filter(|_| answered.is_none() && task.phase == TaskPhase::Canceled);
+        let answered = task
+            .continued_by
+            .and_then(|continuation| self.session().call(continuation))
+            .map(|continuation| continuation.opened.wall);
+        let cancel = match &task.cancel {
+            Some(cancel) if answered.is_none() && task.phase == TaskPhase::Canceled => {
+                Some(call.opened.wall + cancel.requested.since(call.opened.steady))
+            }
+            _ => None,
+        };
         let last = normalize::parse(&self.session().task(task)?);
-        let earlier = answered.or(cancel).map(|wall| self.as_of(wall, take.call, &task.id)).transpose()?.flatten();
+        let earlier = answered.or(cancel).map(|wall| self.as_of(wall, response.call, &task.id)).transpose()?.flatten();
         let mut now = earlier.unwrap_or_else(|| last.clone());
         // Of a task that only a search has named, nothing else is known.
         if !now.is_object() {
@@ -208,14 +222,17 @@ impl MockAgent {
 
     fn rename(&mut self, recorded: Option<&str>, given: Option<&str>) {
         const MAX_ID_BYTES: usize = 1 << 10;
-        let pair = recorded.zip(given.filter(|id| id.len() <= MAX_ID_BYTES));
-        self.ids.extend(pair.map(|(recorded, given)| (recorded.to_owned(), given.to_owned())));
+        if let (Some(recorded), Some(given)) = (recorded, given)
+            && given.len() <= MAX_ID_BYTES
+        {
+            self.ids.insert(recorded.to_owned(), given.to_owned());
+        }
     }
 
     fn renamed(&self, mut result: Value) -> Value {
         let mut open = vec![&mut result];
-        while let Some(holder) = open.pop() {
-            for (name, value) in holder.as_object_mut().into_iter().flatten() {
+        while let Some(object) = open.pop() {
+            for (name, value) in object.as_object_mut().into_iter().flatten() {
                 match (name.as_str(), value) {
                     ("messageId" | "contextId", Value::String(id)) => *id = self.ids.get(id).unwrap_or(id).clone(),
                     ("history", Value::Array(messages)) => open.extend(messages),

@@ -1,4 +1,4 @@
-//! A recorded server or agent on HTTP.
+//! Serves a mock MCP server or A2A peer on HTTP.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -32,7 +32,7 @@ const EVENT_QUEUE_LEN: usize = 16;
 
 struct HttpMock {
     peer: RefCell<MockPeer>,
-    allowed: Allowlist,
+    allowlist: Allowlist,
     bound: IpAddr,
     /// Some task may have moved on.
     changed: Notify,
@@ -42,39 +42,40 @@ struct HttpMock {
 type HttpResult = io::Result<Response<Body>>;
 
 /// Serves until it is interrupted.
-pub fn serve_http(stand_in: MockPeer, listen: &str, allowed: Allowlist, tell: Notifier) -> Result<()> {
+pub fn serve_http(peer: MockPeer, listen: &str, allowlist: Allowlist, notify: Notifier) -> Result<()> {
     let listen = hosts::parse_listen_address(listen).map_err(|problem| anyhow!(problem))?;
     runtime::run(async {
         let interruption = runtime::wait_for_interrupt();
         let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;
-        let path = if matches!(stand_in, MockPeer::Server(_)) { "/mcp" } else { "/" };
+        let path = if matches!(peer, MockPeer::Server(_)) { "/mcp" } else { "/" };
         _ = writeln!(io::stderr(), "listening on http://{bound}{path}");
         if !bound.ip().is_loopback() {
-            tell("This address is not loopback, so anyone who can reach it can read the recorded answers.");
+            notify("This address is not loopback, so anyone who can reach it can read the recorded answers.");
         }
-        let site = Rc::new(HttpMock { peer: stand_in.into(), allowed, bound: bound.ip(), changed: Notify::new() });
-        server::accept(listener, interruption, move |request| site.clone().respond(request)).await;
+        let mock = Rc::new(HttpMock { peer: peer.into(), allowlist, bound: bound.ip(), changed: Notify::new() });
+        server::accept(listener, interruption, move |request| mock.clone().respond(request)).await;
         Ok(())
     })?
 }
 
 impl HttpMock {
     async fn respond(self: Rc<HttpMock>, request: hyper::Request<Incoming>) -> HttpResult {
-        let (head, body) = match server::read_request(request, &self.allowed, self.bound).await {
+        let (head, body) = match server::read_request(request, &self.allowlist, self.bound).await {
             Ok(request) => request,
             Err((status, problem)) => return Ok(json_response(status, error_response("null", -32600, problem))),
         };
         let text = String::from_utf8_lossy(&body);
-        let said = match &mut *self.peer.borrow_mut() {
+        let server_response = match &mut *self.peer.borrow_mut() {
             MockPeer::Agent(_) => None,
             MockPeer::Server(server) if head.method == Method::POST => Some(server.handle_request(&text)),
-            // A client that looks for a login has to find that there is none.
-            _ if head.uri.path().contains("/.well-known/") => {
-                return Ok(json_response(StatusCode::NOT_FOUND, String::new()));
+            MockPeer::Server(_) => {
+                // A client that looks for a login has to find that there is none.
+                let is_discovery = head.uri.path().contains("/.well-known/");
+                let status = if is_discovery { StatusCode::NOT_FOUND } else { StatusCode::METHOD_NOT_ALLOWED };
+                return Ok(json_response(status, String::new()));
             }
-            _ => return Ok(json_response(StatusCode::METHOD_NOT_ALLOWED, String::new())),
         };
-        match said {
+        match server_response {
             None => self.as_agent(&head, &text).await,
             Some(ServerResponse::Line(line)) => Ok(json_response(StatusCode::OK, line)),
             Some(ServerResponse::NotRequired) => Ok(json_response(StatusCode::ACCEPTED, String::new())),
@@ -92,7 +93,7 @@ impl HttpMock {
 
     async fn as_agent(self: Rc<HttpMock>, head: &Parts, text: &str) -> HttpResult {
         let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let Some(asking) = ParsedRequest::new(head.method.as_str(), head.uri.path(), header(a2a::VERSION_HEADER), text)
+        let Some(parsed) = ParsedRequest::new(head.method.as_str(), head.uri.path(), header(a2a::VERSION_HEADER), text)
         else {
             let problem =
                 "A recorded agent has its card, sends, and the requests to get, list, follow and cancel tasks.";
@@ -101,45 +102,49 @@ impl HttpMock {
                 None => json_response(StatusCode::NOT_FOUND, error_response("null", -32601, problem)),
             });
         };
-        let client = Client { dialect: asking.dialect, id: asking.id.map_or("null", |id| id.get()).to_owned() };
+        let client = Client { dialect: parsed.dialect, id: parsed.id.map_or("null", |id| id.get()).to_owned() };
         let origin = format!("http://{}", header("host").unwrap_or_default());
-        let heard = self.agent(|agent| agent.handle_request(&asking, &origin, head.uri.query().unwrap_or_default()));
+        let agent_response =
+            self.agent(|agent| agent.handle_request(&parsed, &origin, head.uri.query().unwrap_or_default()));
         self.changed.notify_waiters();
-        let result = match heard {
+        let result = match agent_response {
             AgentResponse::NoResponse => return std::future::pending().await,
             AgentResponse::Disconnect => return Err(io::ErrorKind::ConnectionAborted.into()),
             AgentResponse::Error(error) => return Ok(client.error(error)),
-            AgentResponse::Task(id) if asking.op.is_stream() => {
-                let opening = self.agent(|agent| agent.task(&id, client.dialect, asking.op.is_send()));
+            AgentResponse::Task(id) if parsed.op.is_stream() => {
+                let opening = self.agent(|agent| agent.task(&id, client.dialect, parsed.op.is_send()));
                 return Ok(self.stream(client, opening, Some(id)));
             }
-            AgentResponse::Result(message) if asking.op.is_stream() => return Ok(self.stream(client, message, None)),
+            AgentResponse::Result(message) if parsed.op.is_stream() => return Ok(self.stream(client, message, None)),
             AgentResponse::Task(id) => loop {
-                let (changed, at_once) = (self.changed.notified(), asking.returns_immediately());
-                let now = self.agent(|agent| agent.task(&id, client.dialect, at_once));
-                if at_once || task::phase_of(&now) != TaskPhase::Working {
+                let changed = self.changed.notified();
+                let immediately = parsed.returns_immediately();
+                let now = self.agent(|agent| agent.task(&id, client.dialect, immediately));
+                if immediately || task::phase_of(&now) != TaskPhase::Working {
                     break now;
                 }
                 changed.await;
             },
             AgentResponse::Result(result) => result,
         };
-        let result = if asking.op == Op::Send { task::as_send_result(&result, client.dialect) } else { result };
+        let result = if parsed.op == Op::Send { task::as_send_result(&result, client.dialect) } else { result };
         Ok(json_response(StatusCode::OK, client.result(&result)))
     }
 
-    /// Opens with a task or a message, and follows a task until it comes to rest.
+    /// Opens with a task or a message, and follows a task until it stops working.
     fn stream(self: Rc<HttpMock>, client: Client, opening: Value, id: Option<TaskId>) -> Response<Body> {
         let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"))]);
         let (response, feed) = streamed(StatusCode::OK, headers, EVENT_QUEUE_LEN);
         spawn_local(async move {
-            let mut told = Assembly::default();
-            let mut events = told.catch_up(opening, client.dialect);
+            let mut sent = Assembly::default();
+            let mut events = sent.catch_up(opening, client.dialect);
             loop {
                 let changed = self.changed.notified();
                 let now = id.as_ref().map(|id| self.agent(|agent| agent.task(id, client.dialect, false)));
                 let is_working = now.as_ref().is_some_and(|now| task::phase_of(now) == TaskPhase::Working);
-                events.extend(now.into_iter().flat_map(|now| told.catch_up(now, client.dialect)));
+                if let Some(now) = now {
+                    events.extend(sent.catch_up(now, client.dialect));
+                }
                 for update in events.drain(..) {
                     _ = feed.send(Ok(event(&client.result(&update)))).await;
                 }
@@ -156,7 +161,7 @@ impl HttpMock {
     }
 }
 
-/// How to wrap what is said to one client.
+/// How to wrap the responses to one client.
 struct Client {
     dialect: Dialect,
     id: String,

@@ -1,4 +1,4 @@
-//! Stands in for a recorded peer. It reads the recording and nothing else, and so runs nothing.
+//! Mocks a recorded peer. It reads the recording and nothing else, and so runs nothing.
 
 mod agent;
 mod http;
@@ -27,31 +27,38 @@ pub enum MockPeer {
 }
 
 impl MockPeer {
-    pub fn new(file: &Path, peer: Option<&str>, tell: Notifier) -> Result<MockPeer> {
-        // An agent's task has to be shown as it stood before it was answered or cancelled. Keeping
-        // the past costs memory, so a file is read for it only then, and a pipe at once.
-        let with_past = || Session::open_with_history(file).and_then(|mut it| it.poll(u64::MAX).map(|_| it));
+    pub fn new(file: &Path, peer: Option<&str>, notify: Notifier) -> Result<MockPeer> {
+        // An A2A task has to be shown as it stood before it was answered or cancelled. Keeping
+        // the history costs memory, so a file is read for it only then, and a pipe at once.
+        let with_history =
+            || Session::open_with_history(file).and_then(|mut session| session.poll(u64::MAX).map(|_| session));
         let is_file = file.is_file();
-        let session = if is_file { Session::load(file)? } else { with_past()? };
-        session.damage().for_each(|damage| tell(&format!("{}: {damage}", file.display())));
-        let peer = normalize::peer(&session, peer, None).map_err(|problem| anyhow!(problem))?;
-        if !session.calls().iter().any(|it| *it.target.peer == peer && a2a::has_method(&it.target.method)) {
-            return Ok(MockPeer::Server(Box::new(server::MockServer::new(session, peer, tell)?)));
+        let session = if is_file { Session::load(file)? } else { with_history()? };
+        for damage in session.damage() {
+            notify(&format!("{}: {damage}", file.display()));
         }
-        if session.calls().iter().any(|it| *it.target.peer == peer && session.lacks_arguments(it).unwrap_or(false)) {
+        let peer = normalize::peer(&session, peer, None).map_err(|problem| anyhow!(problem))?;
+        if !session.calls().iter().any(|call| *call.target.peer == peer && a2a::has_method(&call.target.method)) {
+            return Ok(MockPeer::Server(Box::new(server::MockServer::new(session, peer, notify)?)));
+        }
+        if session
+            .calls()
+            .iter()
+            .any(|call| *call.target.peer == peer && session.lacks_arguments(call).unwrap_or(false))
+        {
             return Err(anyhow!("{}: `{peer}` cannot be served, because {NOT_KEPT}", file.display()));
         }
-        let session = if is_file { with_past()? } else { session };
-        Ok(MockPeer::Agent(Box::new(agent::MockAgent::new(session, peer, tell)?)))
+        let session = if is_file { with_history()? } else { session };
+        Ok(MockPeer::Agent(Box::new(agent::MockAgent::new(session, peer, notify)?)))
     }
 }
 
 /// A JSON-RPC response, with its `result` or its `error`, on one line.
-fn response(id: &str, member: &str, json: &str) -> String {
+fn response(id: &str, field: &str, json: &str) -> String {
     if crate::journal::placeholder::is_withheld(json) {
         return error_response(id, -32603, &format!("There is no answer to give, because {NOT_KEPT}."));
     }
-    let line = crate::util::json::compact(&format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{json}}}"#));
+    let line = crate::util::json::compact(&format!(r#"{{"jsonrpc":"2.0","id":{id},"{field}":{json}}}"#));
     crate::util::json::escape_controls(&line).into_owned()
 }
 

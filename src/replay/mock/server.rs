@@ -1,4 +1,4 @@
-//! The recorded MCP server, for a client of either era.
+//! A mock of a recorded MCP server, for a client of either protocol generation.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,7 @@ use crate::protocol::mcp::{self, Catalog, ParsedRequest, key};
 use crate::replay::{diff, normalize};
 use crate::session::{Answer, Session};
 use crate::util::json::Object;
+use crate::util::text::without_bom;
 
 const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
@@ -32,16 +33,17 @@ pub enum ServerResponse {
 
 pub struct MockServer {
     session: Session,
-    script: ResponseIndex,
+    responses: ResponseIndex,
     /// Its `capabilities`, `serverInfo` and `instructions`.
     handshake: Object,
     catalog: Catalog,
 }
 
 impl MockServer {
-    pub fn new(session: Session, peer: String, tell: Notifier) -> Result<MockServer, journal::Error> {
-        let (script, catalog) = (ResponseIndex::new(&session, &peer, tell)?, diff::tools(&session, &peer)?);
-        let mut server = MockServer { session, script, handshake: Object::new(), catalog: Catalog::default() };
+    pub fn new(session: Session, peer: String, notify: Notifier) -> Result<MockServer, journal::Error> {
+        let responses = ResponseIndex::new(&session, &peer, notify)?;
+        let catalog = diff::tools(&session, &peer)?;
+        let mut server = MockServer { session, responses, handshake: Object::new(), catalog: Catalog::default() };
         server.catalog = catalog.unwrap_or_else(|| {
             let mut catalog = Catalog::default();
             catalog.add_page(json!({"tools": server.synthesize_list(mcp::CALL_TOOL)}));
@@ -52,31 +54,33 @@ impl MockServer {
     }
 
     fn calls_of(&self, method: &str) -> impl Iterator<Item = &Call> {
-        let firsts = self.script.first_calls.iter().map(|number| &self.session.calls()[*number]);
-        firsts.filter(move |call| &*call.target.method == method)
+        let calls = self.responses.first_calls.iter().map(|index| &self.session.calls()[*index]);
+        calls.filter(move |call| &*call.target.method == method)
     }
 
-    /// What the recorded handshake said, in whichever era, and the rest as the calls suggest.
+    /// What the recorded handshake said, in either generation, and the rest as the calls suggest.
     fn recorded_handshake(&self, peer: &str) -> Result<Object, journal::Error> {
-        let mut said = Value::Null;
+        let mut handshake = Value::Null;
         for call in self.calls_of(mcp::DISCOVER).chain(self.calls_of(mcp::INITIALIZE)) {
             let result = self.session.answer(call)?.and_then(|answer| answer.parse_bounded());
-            said = result.filter(|result| result["capabilities"].is_object()).unwrap_or(said);
+            handshake = result.filter(|result| result["capabilities"].is_object()).unwrap_or(handshake);
         }
-        let mut capabilities = said["capabilities"].as_object().cloned().unwrap_or_default();
+        let mut capabilities = handshake["capabilities"].as_object().cloned().unwrap_or_default();
         for (kind, method) in CAPABILITIES {
             if self.calls_of(method).next().is_some() || (kind == "tools" && !self.catalog.tools.is_empty()) {
                 capabilities.entry(kind).or_insert(json!({}));
             }
             // A recording never changes, so there is nothing to listen for.
-            let offer = capabilities.get_mut(kind).and_then(Value::as_object_mut);
-            offer.into_iter().for_each(|it| it.retain(|name, _| name != "listChanged" && name != "subscribe"));
+            if let Some(capability) = capabilities.get_mut(kind).and_then(Value::as_object_mut) {
+                capability.retain(|name, _| name != "listChanged" && name != "subscribe");
+            }
         }
-        let info = [&said["serverInfo"], &said["_meta"][SERVER_INFO]].into_iter().find(|info| info.is_object());
+        let info =
+            [&handshake["serverInfo"], &handshake["_meta"][SERVER_INFO]].into_iter().find(|info| info.is_object());
         let info = info.cloned().unwrap_or_else(|| json!({"name": peer, "version": "recorded"}));
-        let instructions = said.get("instructions").map(|text| ("instructions".to_owned(), text.clone()));
-        let members = [("capabilities".to_owned(), capabilities.into()), ("serverInfo".to_owned(), info)];
-        Ok(members.into_iter().chain(instructions).collect())
+        let instructions = handshake.get("instructions").map(|text| ("instructions".to_owned(), text.clone()));
+        let fields = [("capabilities".to_owned(), capabilities.into()), ("serverInfo".to_owned(), info)];
+        Ok(fields.into_iter().chain(instructions).collect())
     }
 
     /// The list of all that was used by a method, for a recording that has no such list.
@@ -90,8 +94,8 @@ impl MockServer {
                 _ => json!({"name": name}),
             });
             if method == mcp::CALL_TOOL {
-                let asked = normalize::request(&self.session, call).unwrap_or_default();
-                for argument in asked.as_object().into_iter().flat_map(Object::keys) {
+                let arguments = normalize::request(&self.session, call).unwrap_or_default();
+                for argument in arguments.as_object().into_iter().flat_map(Object::keys) {
                     item["inputSchema"]["properties"][argument] = json!({});
                 }
                 if !call.is_write() {
@@ -104,45 +108,52 @@ impl MockServer {
 
     /// Answers one line or body, which may be a batch.
     pub fn handle_request(&mut self, text: &str) -> ServerResponse {
-        let mended = jsonrpc::replace_non_finite(text);
-        let text = mended.as_deref().unwrap_or(text).trim_start_matches('\u{feff}').trim();
-        let (messages, mut lines, mut rest) = (Message::parse(text), Vec::new(), ServerResponse::NotRequired);
+        let repaired = jsonrpc::replace_non_finite(text);
+        let text = without_bom(repaired.as_deref().unwrap_or(text)).trim();
+        let messages = Message::parse(text);
+        let mut lines = Vec::new();
+        let mut rest = ServerResponse::NotRequired;
         if messages.is_empty() {
             return ServerResponse::Line(error_response("null", -32700, "This is not a JSON-RPC message."));
         }
         for message in &messages {
-            let Some(id) = message.id.filter(|_| message.method.is_some()).map(RawValue::get) else { continue };
+            let (Some(id), Some(_)) = (message.id.map(RawValue::get), &message.method) else { continue };
             match self.answer(id, message) {
                 Ok(ServerResponse::Line(line)) => lines.push(line),
                 Ok(lost) => rest = lost,
                 Err(error) => lines.push(error_response(id, -32603, &error.to_string())),
             }
         }
-        match lines.is_empty() {
-            true => rest,
-            false if text.starts_with('[') => ServerResponse::Line(format!("[{}]", lines.join(","))),
-            false => ServerResponse::Line(lines.remove(0)),
+        if lines.is_empty() {
+            rest
+        } else if text.starts_with('[') {
+            ServerResponse::Line(format!("[{}]", lines.join(",")))
+        } else {
+            ServerResponse::Line(lines.remove(0))
         }
     }
 
     fn answer(&mut self, id: &str, message: &Message<'_>) -> Result<ServerResponse, journal::Error> {
-        let (asking, params) = (ParsedRequest::new(message), message.params::<BTreeMap<String, &RawValue>>());
+        let parsed = ParsedRequest::new(message);
+        let params = message.params::<BTreeMap<String, &RawValue>>();
         let meta = params.get("_meta").map(|meta| normalize::parse(meta.get())).unwrap_or_default();
-        let (method, name) = (asking.method, asking.name());
+        let method = parsed.method;
+        let name = parsed.name();
         let is_modern = method != mcp::INITIALIZE && (meta[VERSION].is_string() || method == mcp::DISCOVER);
         let arguments = normalize::parse(message.arguments());
         let listed = || key::find_path(self.catalog.find(&name), None, &arguments);
-        let key_at = self.script.key_paths.get(&*name).cloned().unwrap_or_else(listed);
+        let key_at = self.responses.key_paths.get(&*name).cloned().unwrap_or_else(listed);
         let mut request =
             Request { method, name: &name, arguments: normalize::mcp_arguments(method, arguments.clone(), &[]) };
-        if !self.script.has(&request) {
+        if !self.responses.has(&request) {
             request.arguments = normalize::mcp_arguments(method, arguments, &key_at);
         }
 
-        let made = match method {
+        let synthesized = match method {
             mcp::INITIALIZE => {
                 let offered = jsonrpc::text(params.get("protocolVersion").copied());
-                let version = LEGACY.into_iter().find(|it| offered.as_deref() == Some(it)).unwrap_or(LEGACY[0]);
+                let version =
+                    LEGACY.into_iter().find(|version| offered.as_deref() == Some(version)).unwrap_or(LEGACY[0]);
                 Some(
                     [("protocolVersion".to_owned(), version.into())]
                         .into_iter()
@@ -165,15 +176,15 @@ impl MockServer {
                     "A recording has no changes to listen for.",
                 )));
             }
-            _ if self.script.has(&request) => None,
+            "resources/list" | "resources/templates/list" | "prompts/list" if self.responses.has(&request) => None,
             "resources/list" => Some(json!({"resources": self.synthesize_list("resources/read")})),
             "resources/templates/list" => Some(json!({"resourceTemplates": []})),
             "prompts/list" => Some(json!({"prompts": self.synthesize_list("prompts/get")})),
             _ => None,
         };
-        let answer = match made {
+        let answer = match synthesized {
             Some(result) => Answer::Result(result.to_string()),
-            None => match self.script.next(&self.session, &request).map(|take| (take.kind, take.call)) {
+            None => match self.responses.next(&self.session, &request).map(|response| (response.kind, response.call)) {
                 Err(error) => Answer::Error(error.to_string()),
                 Ok((ResponseKind::Answer(reply, _), _)) if let Some(answer) = self.session.reply(reply)? => answer,
                 Ok((ResponseKind::NotInTrace(attempt), call)) => {
@@ -194,15 +205,18 @@ impl MockServer {
 
     fn tools(&self, is_modern: bool) -> Vec<Value> {
         let mut tools: Vec<Value> = self.catalog.tools.iter().map(|tool| tool.definition().clone()).collect();
-        for tool in tools.iter_mut().filter(|_| !is_modern).filter_map(Value::as_object_mut) {
-            // The older era has structured results only as objects.
+        if is_modern {
+            return tools;
+        }
+        for tool in tools.iter_mut().filter_map(Value::as_object_mut) {
+            // The older generation has structured results only as objects.
             tool.retain(|name, schema| name != "outputSchema" || schema["type"] == "object");
         }
         tools
     }
 }
 
-/// An answer of the kind that a trace tells of, where it does not hold the answer itself.
+/// An answer of the kind that a trace reports, where it does not hold the answer itself.
 fn synthesize_answer(method: &str, attempt: &Attempt) -> Answer {
     let how = attempt.result().and_then(Outcome::cause).map_or("it succeeded", |cause| &cause.text);
     let text = format!("indoubt: the trace does not hold this answer, only that {how}.");
@@ -215,21 +229,24 @@ fn synthesize_answer(method: &str, attempt: &Attempt) -> Answer {
     }
 }
 
-/// The result as the client's era has it, where that differs. Its members stay exactly as they were.
+/// The result in the form of the client's generation, where that differs. Its fields stay exactly as they were.
 fn convert_result(method: &str, result: &str, is_modern: bool) -> Result<Option<String>, &'static str> {
-    let Some(mut members) = jsonrpc::object::<BTreeMap<String, Box<RawValue>>>(result) else { return Ok(None) };
-    let count = members.len();
+    let Some(mut fields) = jsonrpc::object::<BTreeMap<String, Box<RawValue>>>(result) else { return Ok(None) };
+    let count = fields.len();
     if is_modern {
         let is_cacheable = method.ends_with("/list") || ["resources/read", mcp::DISCOVER].contains(&method);
         let wanted = [("resultType", json!("complete")), ("ttlMs", json!(0)), ("cacheScope", json!("private"))];
         for (name, value) in wanted.into_iter().take(if is_cacheable { 3 } else { 1 }) {
-            members
-                .extend(to_raw_value(&value).ok().filter(|_| !members.contains_key(name)).map(|it| (name.into(), it)));
+            if !fields.contains_key(name)
+                && let Ok(value) = to_raw_value(&value)
+            {
+                fields.insert(name.into(), value);
+            }
         }
-    } else if members.remove("resultType").is_some_and(|kind| kind.get() != r#""complete""#) {
+    } else if fields.remove("resultType").is_some_and(|kind| kind.get() != r#""complete""#) {
         return Err("The recorded answer is not a final one, and only a client of MCP 2026-07-28 can read it.");
     } else {
-        members.retain(|name, value| name != "structuredContent" || value.get().starts_with('{'));
+        fields.retain(|name, value| name != "structuredContent" || value.get().starts_with('{'));
     }
-    Ok((members.len() != count).then(|| serde_json::to_string(&members).ok()).flatten())
+    Ok(if fields.len() == count { None } else { serde_json::to_string(&fields).ok() })
 }

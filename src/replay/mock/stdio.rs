@@ -1,4 +1,4 @@
-//! A recorded server on stdin and stdout.
+//! Serves a mock MCP server on stdin and stdout.
 
 use std::io::{self, BufRead, Write};
 
@@ -9,8 +9,8 @@ use super::{MockPeer, error_response};
 use crate::net::{Lines, MAX_FRAME_BYTES, Segment};
 
 /// Serves until stdin ends.
-pub fn serve_stdio(stand_in: MockPeer) -> Result<()> {
-    let MockPeer::Server(mut server) = stand_in else {
+pub fn serve_stdio(peer: MockPeer) -> Result<()> {
+    let MockPeer::Server(mut server) = peer else {
         bail!("the recorded peer is an A2A agent, and those speak only HTTP; add --listen with a port, such as 7701");
     };
     match serve_lines(&mut server) {
@@ -20,26 +20,28 @@ pub fn serve_stdio(stand_in: MockPeer) -> Result<()> {
 }
 
 fn serve_lines(server: &mut MockServer) -> io::Result<()> {
-    let (mut input, mut output, mut lines) = (io::stdin().lock(), io::stdout().lock(), Lines::new(MAX_FRAME_BYTES));
+    let mut input = io::stdin().lock();
+    let mut output = io::stdout().lock();
+    let mut lines = Lines::new(MAX_FRAME_BYTES);
     loop {
         let chunk = match input.fill_buf() {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             chunk => chunk?,
         };
-        let (read, pieces) =
-            (chunk.len(), if chunk.is_empty() { Vec::from_iter(lines.finish()) } else { lines.push(chunk) });
+        let read = chunk.len();
+        let segments = if chunk.is_empty() { Vec::from_iter(lines.finish()) } else { lines.push(chunk) };
         input.consume(read);
-        for piece in pieces {
-            let said = match piece {
+        for segment in segments {
+            let response = match segment {
                 Segment::Whole(line) if line.trim_ascii().is_empty() => continue,
                 Segment::Whole(line) => server.handle_request(&String::from_utf8_lossy(&line)),
                 Segment::Truncated(_) => {
                     ServerResponse::Line(error_response("null", -32600, "The request is over the limit of 64 MiB."))
                 }
             };
-            // A broken connection is silence too. If we ended, the next process would start the
+            // A recorded disconnect also becomes no response. If we ended, the next process would start the
             // recording over, and lose the same reply for ever.
-            if let ServerResponse::Line(line) = said {
+            if let ServerResponse::Line(line) = response {
                 output.write_all((line + "\n").as_bytes()).and_then(|()| output.flush())?;
             }
         }

@@ -37,8 +37,8 @@ pub struct Lookup {
 impl Verify {
     pub fn from_section(mut section: Section<'_>) -> Result<Verify, Error> {
         let tool = section.take::<String>("tool")?;
-        let args =
-            section.take_with("args", |args: toml::Table| serde_json::to_value(args).map_err(|e| e.to_string()))?;
+        let args = section
+            .take_with("args", |args: toml::Table| serde_json::to_value(args).map_err(|error| error.to_string()))?;
         let found = section.take_with("found", |path: String| {
             let sample = fill_path(&path, |_| Ok("sample".into()))?;
             JsonPath::parse(&sample)
@@ -58,7 +58,7 @@ impl Verify {
         let (Matcher::Path(pattern) | Matcher::Text(pattern)) = &matcher;
         let args = args.unwrap_or(json!({}));
         let templates = json!([args, pattern]);
-        // Taken literally, such a slip would look for the wrong thing, and find it absent.
+        // Taken literally, such a typo would look for the wrong thing, and find it absent.
         if template::has_malformed_placeholder(&templates) {
             return Err(section.error("`verify` has a placeholder without two braces on each side, as in {{args.id}}"));
         }
@@ -95,8 +95,10 @@ impl Lookup {
         match &self.matcher {
             Matcher::Text(needle) if needle.is_empty() => EffectCount::Failed("`contains` came out empty".into()),
             Matcher::Text(needle) => {
-                let haystack =
-                    structured.filter(|_| texts.is_empty()).map_or_else(|| texts.join("\n"), Value::to_string);
+                let haystack = match structured {
+                    Some(structured) if texts.is_empty() => structured.to_string(),
+                    _ => texts.join("\n"),
+                };
                 EffectCount::Signs(saturate(haystack.matches(needle.as_str()).count()))
             }
             Matcher::Path(path) => count_path(path, structured, texts).unwrap_or_else(EffectCount::Failed),
@@ -107,21 +109,24 @@ impl Lookup {
 fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<EffectCount, String> {
     let stem = stem(path);
     let parse = |path: &str| JsonPath::parse(path).map_err(|error| format!("{path} is not a JSONPath: {error}"));
-    let (whole, start) = (parse(path)?, parse(stem)?);
+    let whole = parse(path)?;
+    let start = parse(stem)?;
     let has_stem = |document: &&Value| !start.query(document).is_empty();
 
     // SDKs wrap a result that is not an object as {"result": …}. A path from the root means what
     // is inside, which is what the user sees as the result's text.
-    let wrapped = structured.and_then(Value::as_object).filter(|it| stem == "$" && it.len() == 1);
-    let structured = wrapped.and_then(|it| it.get("result")).or(structured).filter(|it| !it.is_string());
+    let wrapped = structured.and_then(Value::as_object).filter(|object| stem == "$" && object.len() == 1);
+    let structured = wrapped.and_then(|object| object.get("result")).or(structured).filter(|value| !value.is_string());
     let parsed: Vec<Value> = texts.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
     let documents: Vec<&Value> = match structured.filter(has_stem) {
         Some(structured) => vec![structured],
         None if structured.is_none() && parsed.is_empty() => return Err("the result is not JSON".into()),
         None => parsed.iter().filter(has_stem).collect(),
     };
-    let find = |path: &JsonPath| documents.iter().flat_map(|it| path.query(it).all()).collect::<Vec<&Value>>();
-    let (nodes, matches) = (find(&start), find(&whole));
+    let find =
+        |path: &JsonPath| documents.iter().flat_map(|document| path.query(document).all()).collect::<Vec<&Value>>();
+    let nodes = find(&start);
+    let matches = find(&whole);
     if nodes.is_empty() {
         return Err(format!("the result has no {stem}"));
     }
@@ -136,18 +141,22 @@ fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<
     if !nodes.iter().all(|node| node.is_array() || node.is_object()) {
         return Err(format!("{stem} is not a list or an object"));
     }
-    // A name that none of a list's items has is more likely a slip than an absence.
-    if let Some(tail) = path[stem.len()..].strip_prefix("[*]").filter(|_| matches.is_empty()) {
-        let (items, inner) = (format!("{stem}[*]"), format!("${tail}"));
-        let member = format!("{items}{}", &self::stem(&inner)[1..]);
-        if !find(&parse(&items)?).is_empty() && find(&parse(&member)?).is_empty() {
-            return Err(format!("the result has no {member}"));
+    // A name that none of a list's items has is more likely a typo than an absence.
+    if matches.is_empty()
+        && let Some(tail) = path[stem.len()..].strip_prefix("[*]")
+    {
+        let items = format!("{stem}[*]");
+        let inner = format!("${tail}");
+        let field = format!("{items}{}", &self::stem(&inner)[1..]);
+        if !find(&parse(&items)?).is_empty() && find(&parse(&field)?).is_empty() {
+            return Err(format!("the result has no {field}"));
         }
     }
     // Only the items of a list are surely one effect each. A match that is itself a list, or a
-    // member of an object, may be there whether it stands for one effect or for ten.
-    let is_exact = nodes.iter().all(|node| node.is_array()) && !matches.iter().any(|it| it.is_array());
-    Ok(if is_exact { EffectCount::Effects } else { EffectCount::Signs }(saturate(matches.len())))
+    // field of an object, may be there whether it stands for one effect or for ten.
+    let is_exact = nodes.iter().all(|node| node.is_array()) && !matches.iter().any(|found| found.is_array());
+    let count = saturate(matches.len());
+    Ok(if is_exact { EffectCount::Effects(count) } else { EffectCount::Signs(count) })
 }
 
 fn saturate(count: usize) -> u32 {
@@ -162,12 +171,15 @@ struct Quoting {
 }
 
 impl Quoting {
-    fn step(&mut self, letter: char) {
+    fn step(&mut self, ch: char) {
+        if self.is_escaped {
+            self.is_escaped = false;
+            return;
+        }
         match self.quote {
-            _ if self.is_escaped => self.is_escaped = false,
-            Some(_) if letter == '\\' => self.is_escaped = true,
-            Some(quote) if letter == quote => self.quote = None,
-            None if letter == '\'' || letter == '"' => self.quote = Some(letter),
+            Some(_) if ch == '\\' => self.is_escaped = true,
+            Some(quote) if ch == quote => self.quote = None,
+            None if ch == '\'' || ch == '"' => self.quote = Some(ch),
             _ => {}
         }
     }
@@ -175,34 +187,39 @@ impl Quoting {
 
 /// The part of a path before its first wildcard, filter, slice or descent.
 fn stem(path: &str) -> &str {
-    let (mut quoting, mut segment) = (Quoting::default(), 0);
-    for (at, letter) in path.char_indices() {
-        match letter {
-            _ if quoting.quote.is_some() => {}
-            '.' if path[at..].starts_with("..") => return path[..at].trim_end(),
-            '.' | '[' => segment = at,
-            '*' | '?' | ':' | ',' => return path[..segment].trim_end(),
-            _ => {}
+    let mut quoting = Quoting::default();
+    let mut segment = 0;
+    for (at, ch) in path.char_indices() {
+        if quoting.quote.is_none() {
+            match ch {
+                '.' if path[at..].starts_with("..") => return path[..at].trim_end(),
+                '.' | '[' => segment = at,
+                '*' | '?' | ':' | ',' => return path[..segment].trim_end(),
+                _ => {}
+            }
         }
-        quoting.step(letter);
+        quoting.step(ch);
     }
     path
 }
 
 /// Fills a path so that each value stays one literal, whatever characters it holds.
 fn fill_path(template: &str, get: impl Fn(&str) -> Result<Value, String>) -> Result<String, String> {
-    let (mut path, mut quoting) = (String::new(), Quoting::default());
+    let mut path = String::new();
+    let mut quoting = Quoting::default();
     for part in template::parts(template) {
         match part {
             Part::Text(text) => {
-                text.chars().for_each(|letter| quoting.step(letter));
+                for ch in text.chars() {
+                    quoting.step(ch);
+                }
                 path += text;
             }
             Part::Placeholder(name) if quoting.quote.is_some() => {
-                for letter in template::plain(&get(name)?).chars() {
-                    match letter {
-                        '\\' | '\'' | '"' | '\0'..='\x1f' => path += &format!("\\u{:04X}", u32::from(letter)),
-                        _ => path.push(letter),
+                for ch in template::plain(&get(name)?).chars() {
+                    match ch {
+                        '\\' | '\'' | '"' | '\0'..='\x1f' => path += &format!("\\u{:04X}", u32::from(ch)),
+                        _ => path.push(ch),
                     }
                 }
             }
